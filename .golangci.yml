@@ -1,0 +1,54 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - misspell
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+  exclusions:
+    presets: [std-error-handling]
+    rules:
+      - path: _test\.go
+        linters: [bodyclose]
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point one way.
+    depguard:
+      rules:
+        leaves:
+          files: ["${base-path}/envelope/*.go", "${base-path}/loop/*.go", "${base-path}/retry/*.go", "${base-path}/health/*.go", "!$test"]
+          deny:
+            - pkg: github.com/relay/relay
+              desc: envelope, loop, retry and health import nothing of ours
+        public:
+          files: ["${base-path}/client/*.go", "${base-path}/dedupe/*.go", "${base-path}/transport/*.go", "!$test"]
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: a public package declares the small interfaces that it needs
+        client:
+          files: ["${base-path}/client/*.go", "!$test"]
+          deny:
+            - pkg: github.com/redis
+              desc: the client pulls in no Redis
+            - pkg: github.com/relay/relay/dedupe
+              desc: the client pulls in no Redis
+            - pkg: go.etcd.io/bbolt
+              desc: the client pulls in no storage
+        config:
+          files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/node/**", "!${base-path}/internal/config/**", "!$test"]
+          deny:
+            - pkg: github.com/relay/relay/internal/config
+              desc: only cmd and node see the config
+
+formatters:
+  enable: [gofmt, goimports]
