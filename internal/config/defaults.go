@@ -1,0 +1,45 @@
+package config
+
+import (
+	"log/slog"
+	"time"
+)
+
+const day = 24 * time.Hour
+
+// Default returns a role's defaults. It has no data directory and no destination: set DataDir,
+// and call AddDestination.
+func Default(role Role) *Config {
+	c := &Config{
+		Role:    role,
+		Storage: Storage{MaxBytes: 10 * GiB, MinFree: 256 * MiB, Retain: time.Hour, History: 7 * day},
+		Limits:  Limits{MessageBytes: 8 * MiB, BatchBytes: 32 * MiB, InFlightBytes: 128 * MiB},
+		Retry:   Retry{Enabled: true, Initial: time.Second, Max: 30 * time.Second, Multiplier: 2, Jitter: 0.2},
+		Health:  Health{Interval: time.Second, Timeout: 5 * time.Second},
+		Dedupe:  Dedupe{TTL: day, MaxMemory: GiB},
+		Log:     Log{Format: "text", Level: slog.LevelInfo},
+		Loop:    Loop{WatchEvery: time.Second, StallAfter: 2 * time.Second},
+	}
+	c.Listen, c.Admin.Listen = role.addresses()
+	return c
+}
+
+func (r Role) addresses() (listen, admin string) {
+	if r == Secondary {
+		return "127.0.0.1:7080", "127.0.0.1:7081"
+	}
+	return "127.0.0.1:7070", "127.0.0.1:7071"
+}
+
+// newDestination returns a destination's defaults, some of which it takes from c.
+func (c *Config) newDestination() Destination {
+	return Destination{
+		Name:    DefaultName,
+		Topics:  []string{"*"},
+		Retry:   c.Retry,
+		Health:  c.Health,
+		TLS:     ClientTLS{CA: c.TLS.CA},
+		Timeout: 10 * time.Second,
+		Webhook: Webhook{Concurrency: 32, DeadOn: []int{400, 413, 415, 422}, OnDead: HoldKey},
+	}
+}

@@ -1,0 +1,131 @@
+package config
+
+import "time"
+
+// DefaultName names the destination that --to and --sink set, and one that the file leaves unnamed.
+const DefaultName = "default"
+
+// Kind is what a destination delivers to.
+type Kind string
+
+// The kinds of destination. All but KindRelay are sinks.
+const (
+	KindRelay   Kind = "relay"
+	KindWebhook Kind = "webhook"
+	KindStream  Kind = "stream"
+	KindFile    Kind = "file"
+	KindStdout  Kind = "stdout"
+)
+
+// The values of Webhook.OnDead.
+const (
+	HoldKey  = "hold_key"
+	Continue = "continue"
+)
+
+// Destination is one place that messages go.
+type Destination struct {
+	Name string `key:"name"`
+	// To and Sink are the URLs as they were written, secrets included. Exactly one is set.
+	// For a webhook, Sink is the URL to call.
+	To   []string `key:"to,secret"`
+	Sink string   `key:"sink,secret"`
+	// Token is already in each of Peers that has none of its own, or in a webhook's Headers.
+	Token string `key:"token,secret"`
+
+	// Kind, and the one of Peers, Stream and File that goes with it, are worked out from the URLs.
+	Kind   Kind
+	Peers  []Peer
+	Stream Stream
+	File   string
+
+	// Topics are the patterns that it takes; * matches any run of characters. Default: "*".
+	Topics []string `key:"topics"`
+	// SendWhen, if set, must hold for anything to be sent.
+	SendWhen *Condition `key:"send_when"`
+	// StopWhen, while it holds, makes dead letters of messages whose send has failed.
+	StopWhen *Condition `key:"stop_when"`
+	Retry    Retry      `key:"retry"`
+	Health   Health     `key:"health"`
+	TLS      ClientTLS  `key:"tls"`
+	// Timeout ends a send that has made no progress for so long. Default 10 s.
+	Timeout time.Duration `key:"timeout"`
+	// Bandwidth is in bytes a second on the wire. Zero, the default, is no limit.
+	Bandwidth Size `key:"bandwidth"`
+	// Rate is in messages a second, retries included. Zero, the default, is no limit.
+	Rate float64 `key:"rate"`
+	// MaxPendingBytes is the backlog past which its topics are refused. Zero, the default, is no limit.
+	MaxPendingBytes Size `key:"max_pending_bytes"`
+
+	Webhook
+}
+
+// Webhook holds the settings that only a webhook may be given.
+type Webhook struct {
+	// Concurrency is the most requests in flight. Default 32.
+	Concurrency int `key:"concurrency"`
+	// DeadOn are the statuses that make a dead letter. Default 400, 413, 415 and 422, less SuccessOn.
+	DeadOn []int `key:"dead_on"`
+	// SuccessOn are the statuses, besides 2xx, that count as delivered.
+	SuccessOn []int `key:"success_on"`
+	// OnDead says what later messages of a dead letter's key do: HoldKey, the default, or Continue.
+	OnDead string `key:"on_dead"`
+	// Allow lists, as "METHOD /path", what Relay-Method and Relay-Path may ask for.
+	Allow []string `key:"allow"`
+	// Headers are added to every request.
+	Headers map[string]string `key:"headers,secret"`
+	// SigningSecrets are Standard Webhooks secrets. Each of them signs every request.
+	SigningSecrets []string `key:"signing_secrets,secret"`
+}
+
+// Peer is one relay in a failover list.
+type Peer struct {
+	// URL has no user part, fragment or trailing slash.
+	URL   string
+	Token string
+	// Pin is the SHA-256 of the peer's public key, or nil.
+	Pin []byte
+}
+
+// Stream is a Redis stream.
+type Stream struct {
+	// URL is the server's, without the stream and maxlen parameters.
+	URL  string
+	Name string
+	// MaxLen is the length to trim to. Zero never trims.
+	MaxLen int64
+}
+
+// ClientTLS names the PEM files used toward a destination.
+type ClientTLS struct {
+	// CA replaces the system's authorities.
+	CA string `key:"ca"`
+	// Cert and Key are the client's certificate, for mutual TLS.
+	Cert string `key:"cert"`
+	Key  string `key:"key"`
+	// ServerName is the name to expect in place of the URL's host.
+	ServerName string `key:"server_name"`
+}
+
+// Condition is a check, or a combination of checks. Exactly one field is set.
+type Condition struct {
+	// HTTP is a URL that must answer a GET with 2xx.
+	HTTP string `key:"http,secret"`
+	// TCP is a host:port that must accept a connection.
+	TCP   string          `key:"tcp"`
+	Redis *RedisCondition `key:"redis"`
+	// File is a path that must exist.
+	File string `key:"file"`
+	// Exec is a program and its arguments, which must exit with 0.
+	Exec []string    `key:"exec"`
+	All  []Condition `key:"all"`
+	Any  []Condition `key:"any"`
+	Not  *Condition  `key:"not"`
+}
+
+// RedisCondition holds when the server answers, Key (if set) exists, and its value is Equals (if set).
+type RedisCondition struct {
+	URL    string  `key:"url,secret"`
+	Key    string  `key:"key"`
+	Equals *string `key:"equals"`
+}
