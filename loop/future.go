@@ -1,0 +1,74 @@
+package loop
+
+import "context"
+
+// A Future is the result of a job, which arrives on the loop.
+type Future[T any] struct {
+	pool *Pool
+	fn   func(context.Context) (T, error)
+
+	// The worker writes these, and the loop reads them once done is set.
+	value T
+	err   error
+
+	done      bool
+	callbacks []func(T, error)
+	completed Signal
+}
+
+// Submit queues fn for a worker of p. The context that fn receives ends with
+// ctx, at shutdown, and when fn returns.
+//
+// The future can fail without fn having run: with the context's error if that
+// has ended by the time a worker is free, with [context.Canceled] during
+// shutdown, and with [ErrPoolClosed] after [Pool.Close].
+func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error)) *Future[T] {
+	f := &Future[T]{pool: p, fn: fn}
+	if err := p.enqueue(ctx, f); err != nil {
+		f.err, f.done = err, true
+	}
+	return f
+}
+
+func (f *Future[T]) run(ctx context.Context) {
+	if f.err = ctx.Err(); f.err == nil {
+		f.value, f.err = f.fn(ctx)
+	}
+	f.fn = nil
+}
+
+func (f *Future[T]) complete() {
+	f.pool.loop.jobs--
+	f.done = true
+	f.completed.Notify()
+	for _, fn := range f.callbacks {
+		fn(f.value, f.err)
+	}
+	f.callbacks = nil
+}
+
+// Await gives the loop up until the job has finished, and returns its result.
+// If t is cancelled Await fails at once, while the job may still be running:
+// the task must then leave alone whatever it lent to the job.
+func (f *Future[T]) Await(t *Task) (T, error) {
+	err := t.ctx.Err()
+	if !f.done {
+		err = f.completed.Wait(t, 0)
+	}
+	if err != nil {
+		var zero T
+		return zero, err
+	}
+	return f.value, f.err
+}
+
+// Then has fn called on the loop with the job's result, never before the
+// current event has ended. Shutdown waits for every job that a pool accepted,
+// and for its callbacks.
+func (f *Future[T]) Then(fn func(T, error)) {
+	if f.done {
+		f.pool.loop.Post(f.pool.name, func() { fn(f.value, f.err) })
+		return
+	}
+	f.callbacks = append(f.callbacks, fn)
+}

@@ -1,0 +1,185 @@
+package loop
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// ErrPoolClosed is the result of a job submitted after [Pool.Close].
+var ErrPoolClosed = errors.New("the worker pool is closed")
+
+// A Pool runs blocking jobs off the loop, a bounded number at a time, starting
+// them in the order of submission. Workers start on demand and are reused.
+type Pool struct {
+	loop *Loop
+	name string
+
+	mu      sync.Mutex
+	changed sync.Cond // idle workers wait here
+	size    int
+	queue   []job
+	workers map[*worker]struct{}
+	running int
+	closed  bool
+	aborted bool
+}
+
+// A promise is a [Future] of any type, as its pool sees it.
+type promise interface {
+	run(context.Context) // on a worker
+	complete()           // on the loop, afterwards
+}
+
+type job struct {
+	promise
+	ctx context.Context
+}
+
+// A worker describes one goroutine of a pool. The pool's lock guards it.
+type worker struct {
+	goroutine goroutineID
+	current   attempt // zero while idle
+}
+
+// An attempt is a job in progress.
+type attempt struct {
+	ctx       context.Context
+	cancel    context.CancelFunc
+	started   time.Time
+	cancelled time.Time // when the watchdog first saw that ctx had ended
+	reported  bool
+}
+
+// NewPool returns a pool that runs up to size jobs at a time, and at least one.
+func (l *Loop) NewPool(name string, size int) *Pool {
+	p := &Pool{loop: l, name: name, size: max(size, 1), workers: make(map[*worker]struct{})}
+	p.changed.L = &p.mu
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pools = append(l.pools, p)
+	return p
+}
+
+func (l *Loop) livePools() []*Pool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Clone(l.pools)
+}
+
+// Resize changes how many jobs may run at a time. It interrupts none.
+func (p *Pool) Resize(size int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.size = max(size, 1)
+	p.hire()
+	p.changed.Broadcast()
+}
+
+// Close refuses new jobs, and does not wait. Jobs already submitted still run;
+// then the workers end and the pool leaves [Loop.Stats].
+func (p *Pool) Close() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.closed = true
+	p.changed.Broadcast()
+	p.leaveIfFinished()
+}
+
+// abort closes the pool and cancels its jobs, running or queued.
+func (p *Pool) abort() {
+	p.Close()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.aborted = true
+	for w := range p.workers {
+		if w.current.cancel != nil {
+			w.current.cancel()
+		}
+	}
+}
+
+func (p *Pool) enqueue(ctx context.Context, f promise) error {
+	if p.loop.stopping {
+		return context.Canceled
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		return ErrPoolClosed
+	}
+	p.loop.jobs++
+	p.queue = append(p.queue, job{f, ctx})
+	p.hire()
+	p.changed.Signal()
+	return nil
+}
+
+// hire starts the workers that the queue needs. The caller holds the lock.
+func (p *Pool) hire() {
+	for len(p.workers) < min(p.size, p.running+len(p.queue)) {
+		w := new(worker)
+		p.workers[w] = struct{}{}
+		p.loop.workers.Go(func() { p.work(w) })
+	}
+}
+
+func (p *Pool) work(w *worker) {
+	self := currentGoroutine()
+	for {
+		j, ok := p.take(w, self)
+		if !ok {
+			return
+		}
+		j.run(j.ctx)
+		// Released first, so that a job submitted on completion finds this worker free.
+		p.release(w)
+		p.loop.Post(p.name, j.complete)
+	}
+}
+
+// take waits for a job, and reports false when the worker is no longer needed.
+func (p *Pool) take(w *worker, self goroutineID) (job, bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.queue) == 0 && !p.closed && len(p.workers) <= p.size {
+		p.changed.Wait()
+	}
+	if len(p.queue) == 0 || len(p.workers) > p.size {
+		delete(p.workers, w)
+		p.leaveIfFinished()
+		return job{}, false
+	}
+	j := p.queue[0]
+	p.queue[0], p.queue = job{}, p.queue[1:]
+	p.running++
+
+	ctx, cancel := context.WithCancel(j.ctx)
+	if p.aborted {
+		cancel()
+	}
+	*w = worker{self, attempt{ctx: ctx, cancel: cancel, started: time.Now()}}
+	return job{j.promise, ctx}, true
+}
+
+func (p *Pool) release(w *worker) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	w.current.cancel()
+	w.current = attempt{}
+	p.running--
+}
+
+// leaveIfFinished makes the loop forget a closed pool that has no workers
+// left. The caller holds the pool's lock, which comes before the loop's.
+func (p *Pool) leaveIfFinished() {
+	if !p.closed || len(p.workers) > 0 {
+		return
+	}
+	l := p.loop
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pools = slices.DeleteFunc(l.pools, func(other *Pool) bool { return other == p })
+}

@@ -1,0 +1,92 @@
+package loop
+
+import (
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+)
+
+// watch reports stalls until the loop has stopped. It has a goroutine of its
+// own, so it works when the loop does not, and the loop never waits on its log.
+func (l *Loop) watch() {
+	ticker := time.NewTicker(l.opts.WatchEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			l.inspect()
+		case <-l.done:
+			return
+		}
+	}
+}
+
+func (l *Loop) inspect() {
+	// Taking stacks stops the world: do it only when needed, and once for all reports.
+	stacks := sync.OnceValue(allStacks)
+	if t, stalled := l.meter.inspect(); stalled {
+		l.opts.Logger.Warn("task is holding the event loop",
+			"task", t.name, "for", t.held(), "stack", stacks()[t.goroutine])
+	}
+	for _, p := range l.livePools() {
+		for _, w := range p.newlyStuck() {
+			l.opts.Logger.Warn("worker is stuck",
+				"pool", p.name, "for", time.Since(w.current.started),
+				"cancelled", !w.current.cancelled.IsZero(), "stack", stacks()[w.goroutine])
+		}
+	}
+}
+
+// newlyStuck returns a copy of each worker whose job is overdue, once a job.
+func (p *Pool) newlyStuck() []worker {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var stuck []worker
+	for w := range p.workers {
+		if a := &w.current; a.ctx != nil && !a.reported && a.overdue(p.loop.opts) {
+			a.reported = true
+			stuck = append(stuck, *w)
+		}
+	}
+	return stuck
+}
+
+// overdue tells a stuck job from a slow one: a slow network call is normal,
+// but one that ignores the end of its context is not.
+func (a *attempt) overdue(opts Options) bool {
+	if a.cancelled.IsZero() && a.ctx.Err() != nil {
+		a.cancelled = time.Now()
+	}
+	deaf := !a.cancelled.IsZero() && time.Since(a.cancelled) >= opts.StallAfter
+	return deaf || time.Since(a.started) > opts.WorkerStuckAfter
+}
+
+// A goroutineID is the number in the heading of a goroutine's stack trace,
+// which is the only way to find that trace from another goroutine.
+type goroutineID string
+
+func currentGoroutine() goroutineID {
+	var heading [32]byte
+	return goroutineOf(string(heading[:runtime.Stack(heading[:], false)]))
+}
+
+func goroutineOf(stack string) goroutineID {
+	id, _, _ := strings.Cut(strings.TrimPrefix(stack, "goroutine "), " ")
+	return goroutineID(id)
+}
+
+func allStacks() map[goroutineID]string {
+	const limit = 32 << 20
+	buf := make([]byte, 256<<10)
+	n := runtime.Stack(buf, true)
+	for n == len(buf) && n < limit {
+		buf = make([]byte, 2*n)
+		n = runtime.Stack(buf, true)
+	}
+	stacks := make(map[goroutineID]string)
+	for stack := range strings.SplitSeq(string(buf[:n]), "\n\n") {
+		stacks[goroutineOf(stack)] = stack
+	}
+	return stacks
+}

@@ -1,0 +1,86 @@
+package retry
+
+import (
+	"cmp"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	// maxRetryAfter bounds how long a receiver can keep a sender away.
+	maxRetryAfter = time.Hour
+	// maxDelay keeps the arithmetic on delays clear of overflow.
+	maxDelay = 100 * 365 * 24 * time.Hour
+)
+
+// A Policy says whether and how soon a failed send is tried again.
+type Policy struct {
+	// Enabled allows retries. Without it, a failure leaves a [Machine] in [Held].
+	Enabled bool
+	// Initial is the delay after the first failure. Zero means 1s.
+	Initial time.Duration
+	// Max is the longest delay, jitter included. Zero means 30s.
+	Max time.Duration
+	// Multiplier, at least 1, is the growth from one delay to the next. Zero means 2.
+	Multiplier float64
+	// Jitter, from 0 to 1, is the share by which a delay may randomly differ
+	// from its nominal length. Zero means that delays are exact.
+	Jitter float64
+	// MaxAttempts limits the sends of one message. Zero means no limit. It is
+	// for the caller to apply: a [Machine] never gives a destination up.
+	MaxAttempts int
+}
+
+// Delay returns how long to wait after the given number of failures in a row,
+// counted from 1. The result is positive.
+//
+// A positive retryAfter is the receiver's own request. It can only lengthen
+// the delay, past Max if need be, and counts for an hour at most.
+func (p Policy) Delay(failures int, retryAfter time.Duration) time.Duration {
+	return max(p.backoff(failures), p.obey(retryAfter))
+}
+
+func (p Policy) backoff(failures int) time.Duration {
+	p = p.normalized()
+	b := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(p.Initial),
+		backoff.WithRandomizationFactor(p.Jitter),
+		// All the growth is taken in one step, so a long outage costs no more work.
+		backoff.WithMultiplier(math.Pow(p.Multiplier, float64(max(failures, 1)-1))),
+		// The library adds jitter after its cap. Leave room for that: clipping
+		// instead would make half of all senders wait for exactly Max.
+		backoff.WithMaxInterval(time.Duration(float64(p.Max)/(1+p.Jitter))),
+		// By default it gives up after 15 minutes.
+		backoff.WithMaxElapsedTime(0),
+	)
+	b.NextBackOff() // the initial interval, before that step
+	return min(max(b.NextBackOff(), 1), p.Max)
+}
+
+// obey spreads a Retry-After upward, so that senders who were all told the
+// same do not all return together.
+func (p Policy) obey(retryAfter time.Duration) time.Duration {
+	asked := min(max(retryAfter, 0), maxRetryAfter)
+	spread := time.Duration(rand.Float64() * p.normalized().Jitter * float64(asked))
+	return min(asked+spread, maxRetryAfter)
+}
+
+// normalized fills in the defaults, and brings every figure into its range.
+func (p Policy) normalized() Policy {
+	p.Initial = min(cmp.Or(max(p.Initial, 0), time.Second), maxDelay)
+	p.Max = min(cmp.Or(max(p.Max, 0), 30*time.Second), maxDelay)
+	p.Multiplier = atLeast(cmp.Or(p.Multiplier, 2), 1)
+	p.Jitter = min(atLeast(p.Jitter, 0), 1)
+	return p
+}
+
+// atLeast is max, except that NaN gives the floor too.
+func atLeast(x, floor float64) float64 {
+	if x > floor {
+		return x
+	}
+	return floor
+}
