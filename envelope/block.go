@@ -1,0 +1,156 @@
+package envelope
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// A Block is a run of encoded envelopes. It says nothing of where it is stored, so a block that is
+// compressed once can rest in a journal, cross the link and rest in another as it is.
+//
+//	codec    1 byte: 1 plain, 2 zstd
+//	count    uvarint
+//	heads    uvarint: the length of all heads
+//	data     uvarint: the length of all payloads
+//	content  the heads (see head.go), then the payloads; under zstd, one frame for each
+//
+// Heads and payloads are compressed apart because random ids would spoil the statistics of text.
+type Block []byte
+
+const (
+	codecPlain = 1
+	codecZstd  = 2
+
+	// BlockBytes is the most that a block holds before compression, unless it holds one message.
+	BlockBytes = 64 << 10
+	// BlockCount is the most envelopes that a block holds.
+	BlockCount = 2048
+
+	maxBlockBytes = MaxData + BlockBytes
+	minCompressed = 512 // below this, a frame's overhead eats the gain
+)
+
+// ErrMalformed is the error for bytes that are not a block.
+var ErrMalformed = errors.New("malformed block")
+
+// The coders are safe for concurrent use and hold no state between calls.
+var (
+	compressor      = newCompressor()
+	decompressor, _ = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(maxBlockBytes), zstd.WithDecoderConcurrency(0))
+	scratch         = sync.Pool{New: func() any { return new(packer) }}
+)
+
+func newCompressor() *zstd.Encoder {
+	enc, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(2*BlockBytes), zstd.WithEncoderCRC(false))
+	enc.EncodeAll([]byte{0}, nil) // the first call makes channels, which must not belong to a synctest bubble
+	return enc
+}
+
+// A packer is the reusable memory in which a block is built.
+type packer struct{ heads, data, out []byte }
+
+// Pack encodes the longest prefix of envelopes that fits one block, and returns its length, which
+// is at least one. The caller passes at least one envelope.
+func Pack(envelopes []Envelope) (Block, int) {
+	p := scratch.Get().(*packer)
+	defer scratch.Put(p)
+	p.heads, p.data = p.heads[:0], p.data[:0]
+
+	n, previous := 0, &Envelope{}
+	for ; n < min(len(envelopes), BlockCount); n++ {
+		e := &envelopes[n]
+		heads := appendHead(p.heads, e, previous)
+		if len(heads)+len(p.data)+len(e.Data) > BlockBytes {
+			if n == 0 {
+				return seal(make([]byte, 0, len(heads)+len(e.Data)+1024), 1, heads, e.Data), 1
+			}
+			break
+		}
+		p.heads, p.data, previous = heads, append(p.data, e.Data...), e
+	}
+	p.out = seal(p.out[:0], n, p.heads, p.data)
+	return slices.Clone(p.out), n
+}
+
+func seal(dst []byte, count int, heads, data []byte) Block {
+	dst = append(dst, codecZstd)
+	for _, n := range []int{count, len(heads), len(data)} {
+		dst = binary.AppendUvarint(dst, uint64(n))
+	}
+	start, size := len(dst), len(heads)+len(data)
+	if size >= minCompressed {
+		if dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst)); len(dst)-start < size {
+			return dst
+		}
+	}
+	dst[0] = codecPlain
+	return append(append(dst[:start], heads...), data...)
+}
+
+type preamble struct {
+	codec              byte
+	count, heads, data int
+	content            []byte
+}
+
+func (b Block) preamble() (preamble, error) {
+	if len(b) == 0 {
+		return preamble{}, ErrMalformed
+	}
+	if b[0] != codecPlain && b[0] != codecZstd {
+		return preamble{}, fmt.Errorf("%w: unknown codec %d", ErrMalformed, b[0])
+	}
+	r := reader{rest: b[1:]}
+	count, heads, data := r.uvarint(), r.uvarint(), r.uvarint()
+	if r.bad || count == 0 || count > BlockCount || heads > BlockBytes || data > MaxData || (count > 1 && heads+data > BlockBytes) {
+		return preamble{}, ErrMalformed
+	}
+	return preamble{b[0], int(count), int(heads), int(data), r.rest}, nil
+}
+
+// Count returns the number of envelopes in b, or 0 if it is malformed.
+func (b Block) Count() int {
+	p, _ := b.preamble()
+	return p.count
+}
+
+// Size returns the bytes that b takes once decompressed, or 0 if it is malformed.
+func (b Block) Size() int {
+	p, _ := b.preamble()
+	return p.heads + p.data
+}
+
+// Unpack appends b's envelopes to dst. They may point into b, which must not change afterwards.
+// It checks the encoding only: call Validate on envelopes from a stranger.
+func (b Block) Unpack(dst []Envelope) ([]Envelope, error) {
+	p, err := b.preamble()
+	if err != nil {
+		return dst, err
+	}
+	content, size := p.content, p.heads+p.data
+	if p.codec == codecZstd {
+		const slack = 16 // lets the decoder copy in whole words
+		if content, err = decompressor.DecodeAll(content, make([]byte, 0, size+slack)); err != nil {
+			return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
+		}
+	}
+	if len(content) != size {
+		return dst, ErrMalformed
+	}
+
+	d := headDecoder{heads: reader{rest: content[:p.heads]}, data: reader{rest: content[p.heads:]}, left: p.count}
+	out, previous := slices.Grow(dst, p.count)[:len(dst)+p.count], &Envelope{}
+	for i := len(dst); i < len(out); i++ {
+		d.decode(&out[i], previous)
+		previous = &out[i]
+	}
+	if !d.heads.done() || !d.data.done() {
+		return dst, ErrMalformed
+	}
+	return out, nil
+}

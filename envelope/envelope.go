@@ -1,0 +1,82 @@
+// Package envelope defines relay's message, its limits and its encodings: blocks for the disk and
+// the link, JSON lines for people and applications.
+//
+// An envelope's id is fixed when it is accepted and is the same on every attempt.
+package envelope
+
+import (
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+// An Envelope is one message. Its origin, topic and id together name it.
+type Envelope struct {
+	ID     string
+	Topic  string
+	Origin string    // the node that first accepted it
+	Time   time.Time // when, by that node's clock, to the millisecond
+
+	Key       string        // orders webhook calls; empty: no order
+	Delay     time.Duration // from Time, served at the final sink
+	ExpiresIn time.Duration // from Time; zero: never
+
+	ContentType string
+	Method      string   // the webhook's method; empty: POST
+	Path        string   // beneath the webhook's URL
+	Headers     []Header // traceparent, relay-meta-* and ce-*, in lower case
+
+	Replay bool // an operator sent it again, so dedupe lets it through
+	Data   []byte
+}
+
+// A Header is a piece of metadata that travels with a message.
+type Header struct{ Name, Value string }
+
+// NewID returns a UUIDv7.
+func NewID() string { return uuid.Must(uuid.NewV7()).String() }
+
+// Expired reports whether e is past its expiry.
+func (e *Envelope) Expired(now time.Time) bool {
+	return e.ExpiresIn > 0 && now.Sub(e.Time) >= e.ExpiresIn
+}
+
+// AppendName appends bytes that name e, and no envelope of another origin, topic or id.
+func (e *Envelope) AppendName(dst []byte) []byte {
+	return appendString(appendString(appendString(dst, e.Origin), e.Topic), e.ID)
+}
+
+// Clone returns a copy that shares no memory with e. A decoded envelope keeps its whole block
+// alive, so clone those that outlive their neighbours.
+func (e *Envelope) Clone() Envelope {
+	c := *e
+	for _, s := range []*string{&c.ID, &c.Topic, &c.Origin, &c.Key, &c.ContentType, &c.Method, &c.Path} {
+		*s = strings.Clone(*s)
+	}
+	c.Headers = nil
+	for _, h := range e.Headers {
+		c.Headers = append(c.Headers, Header{strings.Clone(h.Name), strings.Clone(h.Value)})
+	}
+	c.Data = append([]byte{}, e.Data...)
+	return c
+}
+
+// Match reports whether s fits pattern, in which * stands for any run of characters.
+func Match(pattern, s string) bool {
+	prefix, pattern, wild := strings.Cut(pattern, "*")
+	s, ok := strings.CutPrefix(s, prefix)
+	if !ok || !wild {
+		return ok && s == ""
+	}
+	for {
+		part, rest, more := strings.Cut(pattern, "*")
+		if !more {
+			return strings.HasSuffix(s, part)
+		}
+		if _, s, ok = strings.Cut(s, part); !ok {
+			return false
+		}
+		pattern = rest
+	}
+}

@@ -1,0 +1,210 @@
+package envelope
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"time"
+	"unsafe"
+)
+
+// A head is everything in an envelope but its payload:
+//
+//	flags   uvarint
+//	length  uvarint: of the payload
+//	id      16 bytes under hasUUID, else a string
+//	the fields that the other flags name, in the order of the flags
+//
+// A string is a uvarint length and its bytes. A "new" field differs from that of the head before
+// it in the block, and is otherwise left out. Times and durations are in milliseconds.
+const (
+	hasUUID = 1 << iota
+	newTopic
+	newOrigin
+	newTime
+	newContentType
+	hasKey
+	isReplay
+	hasDelay
+	hasExpiry
+	hasMethod
+	hasPath
+	hasHeaders
+	unknownFlags
+)
+
+const uuidText = 36
+
+func flag(bit uint64, set bool) uint64 {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+func appendHead(dst []byte, e, previous *Envelope) []byte {
+	id, isUUID := packUUID(e.ID)
+	flags := flag(hasUUID, isUUID) | flag(newTopic, e.Topic != previous.Topic) |
+		flag(newOrigin, e.Origin != previous.Origin) | flag(newTime, e.Time.UnixMilli() != previous.Time.UnixMilli()) |
+		flag(newContentType, e.ContentType != previous.ContentType) | flag(hasKey, e.Key != "") |
+		flag(isReplay, e.Replay) | flag(hasDelay, e.Delay > 0) | flag(hasExpiry, e.ExpiresIn > 0) |
+		flag(hasMethod, e.Method != "") | flag(hasPath, e.Path != "") | flag(hasHeaders, len(e.Headers) > 0)
+	text := func(bit uint64, s string) {
+		if flags&bit != 0 {
+			dst = appendString(dst, s)
+		}
+	}
+	number := func(bit uint64, n int64) {
+		if flags&bit != 0 {
+			dst = binary.AppendVarint(dst, n)
+		}
+	}
+
+	dst = binary.AppendUvarint(binary.AppendUvarint(dst, flags), uint64(len(e.Data)))
+	if isUUID {
+		dst = append(dst, id[:]...)
+	} else {
+		dst = appendString(dst, e.ID)
+	}
+	text(newTopic, e.Topic)
+	text(newOrigin, e.Origin)
+	number(newTime, e.Time.UnixMilli()-previous.Time.UnixMilli())
+	text(newContentType, e.ContentType)
+	text(hasKey, e.Key)
+	number(hasDelay, max(e.Delay.Milliseconds(), 1))
+	number(hasExpiry, max(e.ExpiresIn.Milliseconds(), 1))
+	text(hasMethod, e.Method)
+	text(hasPath, e.Path)
+	number(hasHeaders, int64(len(e.Headers)))
+	for _, h := range e.Headers {
+		dst = appendString(appendString(dst, h.Name), h.Value)
+	}
+	return dst
+}
+
+type headDecoder struct {
+	heads, data reader
+	left        int    // heads not yet decoded
+	ids         []byte // the text of all the block's UUIDs, in one allocation
+}
+
+func (d *headDecoder) decode(e, previous *Envelope) {
+	r := &d.heads
+	flags := r.uvarint()
+	r.bad = r.bad || flags >= unknownFlags
+	text := func(bit uint64, otherwise string) string {
+		if flags&bit == 0 {
+			return otherwise
+		}
+		return r.string()
+	}
+	number := func(bit uint64) int64 {
+		if flags&bit == 0 {
+			return 0
+		}
+		return r.varint()
+	}
+
+	e.Data = d.data.bytes(r.uvarint())
+	if flags&hasUUID != 0 {
+		e.ID = d.unpackUUID(r.bytes(16))
+	} else {
+		e.ID = r.string()
+	}
+	e.Topic = text(newTopic, previous.Topic)
+	e.Origin = text(newOrigin, previous.Origin)
+	if e.Time = previous.Time; flags&newTime != 0 {
+		e.Time = time.UnixMilli(previous.Time.UnixMilli() + r.varint()).UTC()
+	}
+	e.ContentType = text(newContentType, previous.ContentType)
+	e.Key = text(hasKey, "")
+	e.Replay = flags&isReplay != 0
+	e.Delay = time.Duration(number(hasDelay)) * time.Millisecond
+	e.ExpiresIn = time.Duration(number(hasExpiry)) * time.Millisecond
+	e.Method = text(hasMethod, "")
+	e.Path = text(hasPath, "")
+	e.Headers = nil
+	for n := number(hasHeaders); n > 0 && !r.bad; n-- {
+		e.Headers = append(e.Headers, Header{r.string(), r.string()})
+	}
+	d.left--
+}
+
+// packUUID packs only the canonical lower-case form, which is the one that unpacks to the same text.
+func packUUID(s string) (id [16]byte, ok bool) {
+	if len(s) != uuidText || s[8] != '-' || s[13] != '-' || s[18] != '-' || s[23] != '-' {
+		return id, false
+	}
+	var seen byte
+	for i, at := range [16]byte{0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34} {
+		high, low := nibbles[s[at]], nibbles[s[at+1]]
+		id[i], seen = high<<4|low, seen|high|low
+	}
+	return id, seen <= 0xf
+}
+
+// nibbles holds the value of each lower-case hex digit, and 0xff for any other byte.
+var nibbles = func() (table [256]byte) {
+	for i := range table {
+		table[i] = 0xff
+	}
+	for i, digit := range "0123456789abcdef" {
+		table[digit] = byte(i)
+	}
+	return table
+}()
+
+func (d *headDecoder) unpackUUID(id []byte) string {
+	if len(id) != 16 {
+		return ""
+	}
+	if len(d.ids) == 0 {
+		d.ids = make([]byte, uuidText*d.left)
+	}
+	text := d.ids[:uuidText]
+	d.ids = d.ids[uuidText:]
+	hex.Encode(text, id[:4])
+	hex.Encode(text[9:], id[4:6])
+	hex.Encode(text[14:], id[6:8])
+	hex.Encode(text[19:], id[8:10])
+	hex.Encode(text[24:], id[10:])
+	text[8], text[13], text[18], text[23] = '-', '-', '-', '-'
+	return unsafe.String(&text[0], uuidText)
+}
+
+func appendString(dst []byte, s string) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
+}
+
+// A reader takes values off bytes that never change. Once it runs short it is bad, and gives zeros.
+type reader struct {
+	rest []byte
+	bad  bool
+}
+
+func (r *reader) done() bool { return !r.bad && len(r.rest) == 0 }
+
+func (r *reader) uvarint() uint64 {
+	v, n := binary.Uvarint(r.rest)
+	r.rest, r.bad = r.rest[max(n, 0):], r.bad || n <= 0
+	return v
+}
+
+func (r *reader) varint() int64 {
+	v := r.uvarint()
+	return int64(v>>1) ^ -int64(v&1)
+}
+
+func (r *reader) bytes(n uint64) []byte {
+	if n > uint64(len(r.rest)) {
+		r.bad = true
+		return nil
+	}
+	b := r.rest[:n:n]
+	r.rest = r.rest[n:]
+	return b
+}
+
+func (r *reader) string() string {
+	b := r.bytes(r.uvarint())
+	return unsafe.String(unsafe.SliceData(b), len(b))
+}

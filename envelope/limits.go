@@ -1,0 +1,135 @@
+package envelope
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Limits that no setting raises, in bytes unless they say otherwise.
+const (
+	MaxData        = 32 << 20
+	MaxName        = 255 // a topic, an origin, an id, a key, a content type
+	MaxPath        = 2048
+	MaxHeaders     = 64 // how many
+	MaxHeaderBytes = 16 << 10
+	MaxDuration    = 10 * 365 * 24 * time.Hour // a delay or an expiry
+)
+
+// Validate returns an error that names the first field of e that breaks a rule. The fields of a
+// valid envelope are safe in an HTTP header and a log line, and its path cannot climb.
+func (e *Envelope) Validate() error {
+	if err := checkName("topic", e.Topic); err != nil {
+		return err
+	}
+	if err := checkName("origin", e.Origin); err != nil {
+		return err
+	}
+	if e.ID == "" {
+		return errors.New("id is empty")
+	}
+	for _, f := range [...]struct{ name, value string }{{"id", e.ID}, {"key", e.Key}, {"content type", e.ContentType}} {
+		if err := checkText(f.name, f.value, MaxName); err != nil {
+			return err
+		}
+	}
+	switch {
+	case len(e.Data) > MaxData:
+		return fmt.Errorf("payload is %d bytes, over the limit of %d", len(e.Data), MaxData)
+	case e.Delay < 0 || e.Delay > MaxDuration:
+		return errors.New("delay must be between zero and ten years")
+	case e.ExpiresIn < 0 || e.ExpiresIn > MaxDuration:
+		return errors.New("expiry must be between zero and ten years")
+	case e.Method != "" && !slices.Contains([]string{"POST", "PUT", "PATCH", "DELETE", "GET"}, e.Method):
+		return fmt.Errorf("method %.40q is not one of POST, PUT, PATCH, DELETE and GET", e.Method)
+	}
+	if err := checkPath(e.Path); err != nil {
+		return err
+	}
+	return checkHeaders(e.Headers)
+}
+
+func checkName(field, s string) error {
+	if s == "" || len(s) > MaxName {
+		return fmt.Errorf("%s must be 1 to %d bytes long, not %d", field, MaxName, len(s))
+	}
+	for _, c := range s {
+		if (c < 'a' || c > 'z') && (c < 'A' || c > 'Z') && (c < '0' || c > '9') && !strings.ContainsRune("._-:@", c) {
+			return fmt.Errorf("%s %q has the character %q: use letters, digits and . _ - : @", field, s, c)
+		}
+	}
+	return nil
+}
+
+func checkText(field, s string, limit int) error {
+	if len(s) > limit {
+		return fmt.Errorf("%s is %d bytes long, over the limit of %d", field, len(s), limit)
+	}
+	if s == "" {
+		return nil
+	}
+	if s[0] == ' ' || s[len(s)-1] == ' ' { // HTTP would trim it, and so change it
+		return fmt.Errorf("%s %.80q begins or ends with a space", field, s)
+	}
+	for i := range len(s) {
+		if s[i] >= ' ' && s[i] <= '~' {
+			continue
+		}
+		if !utf8.ValidString(s) || strings.ContainsFunc(s, unicode.IsControl) {
+			return fmt.Errorf("%s %.80q has a control character or is not UTF-8", field, s)
+		}
+		break
+	}
+	return nil
+}
+
+// checkPath refuses whatever a server might read as a step up, however often it decodes the path.
+func checkPath(target string) error {
+	if err := checkText("path", target, MaxPath); err != nil || target == "" {
+		return err
+	}
+	raw, _, _ := strings.Cut(target, "?")
+	path, err := url.PathUnescape(raw)
+	if err != nil || !strings.HasPrefix(raw, "/") || strings.ContainsAny(target, " #") {
+		return fmt.Errorf("path %.80q must begin with / and be URL-encoded", target)
+	}
+	decoded := strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", `\`, "%25", `\`).Replace(strings.ToLower(path))
+	climbs := strings.Contains(decoded, `\`) || strings.Contains(decoded, "//") || strings.ContainsFunc(decoded, unicode.IsControl)
+	for segment := range strings.SplitSeq(decoded, "/") {
+		segment, _, _ = strings.Cut(segment, ";")
+		climbs = climbs || segment == "." || segment == ".."
+	}
+	if climbs {
+		return fmt.Errorf("path %.80q could leave the webhook's path", target)
+	}
+	return nil
+}
+
+// Carried reports whether a header of this lower-case name travels with a message.
+func Carried(name string) bool {
+	return name == "traceparent" || name == "tracestate" || strings.HasPrefix(name, "relay-meta-") || strings.HasPrefix(name, "ce-")
+}
+
+func checkHeaders(headers []Header) error {
+	size := 0
+	for _, h := range headers {
+		if !Carried(h.Name) || !httpguts.ValidHeaderFieldName(h.Name) || h.Name != strings.ToLower(h.Name) {
+			return fmt.Errorf("%.80q cannot be the name of metadata", h.Name)
+		}
+		if err := checkText(h.Name, h.Value, MaxHeaderBytes); err != nil {
+			return err
+		}
+		size += len(h.Name) + len(h.Value)
+	}
+	if len(headers) > MaxHeaders || size > MaxHeaderBytes {
+		return fmt.Errorf("metadata is %d fields and %d bytes, over the limit of %d fields and %d bytes", len(headers), size, MaxHeaders, MaxHeaderBytes)
+	}
+	return nil
+}

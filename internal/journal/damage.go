@@ -1,0 +1,72 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/relay/relay/internal/vfs"
+)
+
+// Damage is a stretch of a segment that was synced and no longer reads.
+type Damage struct {
+	Segment       string
+	Offset, Bytes int64
+	KeptIn        string // the file with a copy of the bytes; empty if none could be written
+}
+
+// Damaged returns how many damaged stretches have been found. Deleting their copies resets it at
+// the next start.
+func (j *Journal) Damaged() int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return len(j.damage)
+}
+
+func (j *Journal) damageDir() string { return filepath.Join(j.opts.Dir, "damaged") }
+
+func (j *Journal) loadDamage() {
+	j.damage = map[string]bool{}
+	if j.opts.ReadOnly {
+		return
+	}
+	copies, _ := j.opts.FS.ReadDir(j.damageDir())
+	for _, c := range copies {
+		if !strings.HasSuffix(c.Name(), vfs.TempSuffix) {
+			j.damage[c.Name()] = true
+		}
+	}
+}
+
+// setAside reports the bytes between two frames, if there are any.
+func (j *Journal) setAside(s Segment, file io.ReaderAt, from, to int64) {
+	if from < to {
+		j.report(s, file, from, to)
+	}
+}
+
+// report counts a damaged stretch once, and copies it to where it outlives its segment.
+func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
+	name := fmt.Sprintf("%s@%d", s.name(), from)
+	j.mu.Lock()
+	known := j.damage[name]
+	j.damage[name] = true
+	j.mu.Unlock()
+	if known {
+		return
+	}
+
+	d := Damage{Segment: j.path(s), Offset: from, Bytes: max(to-from, 0)}
+	if !j.opts.ReadOnly {
+		kept, data := filepath.Join(j.damageDir(), name), make([]byte, d.Bytes)
+		n, _ := file.ReadAt(data, from)
+		if errors.Join(vfs.MkdirAll(j.opts.FS, j.damageDir()), vfs.WriteFile(j.opts.FS, kept, data[:n])) == nil {
+			d.KeptIn = kept
+		}
+	}
+	if j.opts.OnDamage != nil {
+		j.opts.OnDamage(d)
+	}
+}

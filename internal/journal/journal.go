@@ -1,0 +1,149 @@
+// Package journal is an append-only log in segment files, with group commit.
+//
+// It holds entries, each a run of records at consecutive positions, and notes: a small map whose
+// changes commit atomically with entries. Each segment begins with a snapshot of the notes, so
+// they outlive the segment that brought them, and opening reads the newest segment only.
+//
+// Invariants:
+//   - Append returns nil only after the fsync that covers it. A segment whose write or fsync
+//     failed is never written again.
+//   - Each opening, and each failure, begins a random epoch. A position and its epoch therefore
+//     identify a record, and all history before it, even among restored and cloned directories.
+//   - Damage costs only the frames that it hit. It is counted and its bytes are kept.
+//
+// A Journal is safe for concurrent use.
+package journal
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/internal/group"
+	"github.com/relay/relay/internal/vfs"
+)
+
+// ErrClosed is the error for a write to a closed or read-only journal.
+var ErrClosed = errors.New("journal is closed")
+
+// Options configure a journal. Only FS and Dir are required.
+type Options struct {
+	FS           vfs.FS
+	Dir          string
+	SegmentBytes int64 // a segment past this size is ended; zero: 16 MiB
+	ReadOnly     bool  // change nothing on disk, not even a torn tail
+
+	OnCommit func()              // the head has moved; must not block
+	OnSync   func(time.Duration) // how long an fsync took
+	OnError  func(error)         // a write or an fsync failed
+	OnDamage func(Damage)        // found for the first time
+}
+
+// Notes are changes to a journal's notes. An empty value deletes its key.
+type Notes map[string][]byte
+
+// A Commit is entries and notes. If it has notes, recovery keeps all of it or none; if not,
+// recovery from a crash before its fsync may keep a prefix.
+type Commit struct {
+	Entries []Entry // Append fills in where each one went
+	Notes   Notes
+	Lazy    bool // do not wait for an fsync: a power cut may undo it
+}
+
+// Head is the end of the journal.
+type Head struct {
+	Position uint64           // of the next record
+	Totals   map[string]Tally // all that was ever routed to each destination; read-only
+}
+
+// A Journal is an open log. Its caller makes sure that no other process writes the directory.
+type Journal struct {
+	opts  Options
+	queue *group.Queue[*Commit]
+
+	// Owned by whoever has the queue's turn.
+	file     vfs.File // the newest segment; nil if the next write must begin another
+	epoch    uint64
+	numbered uint64 // the highest segment number ever used
+	rollAt   int64
+	anchored bool // the newest segment has a sound snapshot
+	unsynced bool
+	closed   bool
+	buffer   []byte
+
+	mu       sync.Mutex // writers of the fields below also hold the turn, but for pending and damage
+	state    state
+	segments []Segment
+	pending  Notes
+	damage   map[string]bool
+}
+
+// Append writes c, sharing an fsync with other callers.
+func (j *Journal) Append(c Commit) error { return j.queue.Do(&c) }
+
+// Sync makes everything written or noted so far survive a power cut.
+func (j *Journal) Sync() error { return j.Append(Commit{}) }
+
+// SetNote changes a note at once in memory, and on disk with the next commit, which may be an
+// empty one. It never blocks. Set any one key either this way or in commits, not both.
+func (j *Journal) SetNote(key string, value []byte) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.pending[key] = value
+}
+
+// Note returns a note's value, or nil.
+func (j *Journal) Note(key string) []byte {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if value, ok := j.pending[key]; ok {
+		return value
+	}
+	return j.state.notes[key]
+}
+
+// Notes returns the notes whose keys begin with prefix, by the rest of their key.
+func (j *Journal) Notes(prefix string) Notes {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	found := Notes{}
+	for _, notes := range []Notes{j.state.notes, j.pending} {
+		for key, value := range notes {
+			if rest, ok := strings.CutPrefix(key, prefix); ok {
+				found[rest] = value
+			}
+		}
+	}
+	maps.DeleteFunc(found, func(_ string, value []byte) bool { return len(value) == 0 })
+	return found
+}
+
+// Head returns the end of what has been committed.
+func (j *Journal) Head() Head {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.state.Head
+}
+
+// Epochs returns the journal's recent epochs.
+func (j *Journal) Epochs() Epochs {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.state.epochs)
+}
+
+// Close syncs and closes the journal. It can still be read.
+func (j *Journal) Close() error {
+	if j.opts.ReadOnly {
+		return nil
+	}
+	err := j.Sync()
+	j.queue.Alone(func() {
+		j.closed = true
+		j.closeFile()
+	})
+	return err
+}

@@ -1,0 +1,155 @@
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"os"
+
+	"github.com/relay/relay/internal/group"
+	"github.com/relay/relay/internal/vfs"
+)
+
+// Open recovers the journal in opts.Dir. It needs no free space, and no content makes it fail.
+func Open(opts Options) (*Journal, error) {
+	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, 16<<20)
+	j := &Journal{opts: opts, state: newState(), pending: Notes{}, epoch: newEpoch(), rollAt: opts.SegmentBytes, closed: opts.ReadOnly}
+	j.queue = group.New(j.flush)
+	if !opts.ReadOnly {
+		if err := vfs.MkdirAll(opts.FS, opts.Dir); err != nil {
+			return nil, err
+		}
+	}
+	j.loadDamage()
+	var err error
+	if j.segments, err = j.listSegments(); err != nil {
+		return nil, err
+	}
+	if len(j.segments) > 0 {
+		if err := j.recover(); err != nil {
+			return nil, err
+		}
+	}
+	return j, nil
+}
+
+// recover rebuilds the state from the newest sound snapshot on, and cuts a torn tail.
+func (j *Journal) recover() error {
+	last := len(j.segments) - 1
+	from, r := last+1, replay{}
+	for from > 0 && !r.anchored {
+		from--
+		if err := j.replay(from, &r); err != nil {
+			return err
+		}
+		if from == last {
+			j.anchored = r.anchored
+		}
+		if !r.anchored && from > 0 {
+			j.state = newState()
+		}
+	}
+	for i := from + 1; i <= last; i++ {
+		if err := j.replay(i, &r); err != nil {
+			return err
+		}
+	}
+	newest := j.newest()
+	torn := r.end < newest.Size
+	newest.End, newest.Size, j.numbered = j.state.Position, r.end, newest.number
+	if j.opts.ReadOnly {
+		return nil
+	}
+	return j.resume(torn)
+}
+
+// resume makes the newest segment the one to write. What a killed process left unsynced in it is
+// synced first, since from now on it will be acknowledged and sent.
+func (j *Journal) resume(torn bool) error {
+	name := j.path(*j.newest())
+	file, err := j.opts.FS.OpenFile(name, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	if torn {
+		err = file.Truncate(j.newest().Size)
+	}
+	if err = errors.Join(err, file.Sync(), file.Close(), j.opts.FS.SyncDir(j.opts.Dir)); err == nil && j.anchored {
+		j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY|os.O_APPEND)
+	}
+	return err
+}
+
+// A replay is what reading one segment found.
+type replay struct {
+	anchored bool  // a sound snapshot
+	end      int64 // of the last frame that counts
+}
+
+// replay applies a segment's frames to the state. A frame before a seal always counts. After the
+// last seal, frames count up to the first flaw, and tied entries only with their notes.
+func (j *Journal) replay(i int, result *replay) error {
+	s, isNewest := j.segments[i], i == len(j.segments)-1
+	file, r, err := j.openFrames(s, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+
+	*result = replay{}
+	j.state.Position = max(j.state.Position, s.First)
+	apply := func(frames []frame) {
+		for i := range frames {
+			f := &frames[i]
+			j.setAside(s, file, result.end, f.offset)
+			j.apply(s, f)
+			result.anchored, result.end = result.anchored || f.kind == kindSnapshot, f.end()
+		}
+	}
+	var unsealed []frame
+	for {
+		f, err := r.next()
+		if errors.Is(err, io.EOF) || (err == nil && !isNewest && f.position+uint64(f.count) > s.End) {
+			break
+		}
+		if err != nil {
+			return err
+		}
+		if unsealed = append(unsealed, f); f.kind == kindSeal {
+			apply(unsealed)
+			unsealed = unsealed[:0]
+		}
+	}
+	apply(wholeCommits(unsealed, result.end))
+	if result.end == 0 { // a segment is born with sound frames, so this is no torn write
+		j.setAside(s, file, 0, s.Size)
+	}
+	return nil
+}
+
+// wholeCommits returns the frames that run unbroken from an offset to the end of a commit.
+func wholeCommits(frames []frame, offset int64) []frame {
+	whole := 0
+	for i, f := range frames {
+		if f.offset != offset {
+			break
+		}
+		if offset = f.end(); f.kind != kindTied {
+			whole = i + 1
+		}
+	}
+	return frames[:whole]
+}
+
+func (j *Journal) apply(s Segment, f *frame) {
+	j.state.Position = max(j.state.Position, f.position)
+	switch {
+	case f.isEntry():
+		e := f.entry(s.number)
+		j.state.add(&e)
+	case f.kind == kindNotes:
+		j.state.setNotes(decodeNotes(f.payload))
+	case f.kind == kindSnapshot:
+		j.state = decodeState(f)
+	}
+}

@@ -1,0 +1,129 @@
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/vfs"
+)
+
+// Format is the version of the files that this package writes. It ends each segment's name, where
+// damage to the file cannot reach it.
+const Format = 1
+
+const nameFormat = "%010d-%016x-%08x.j%d" // number, first position, salt, format
+
+// A Segment is one file of the journal.
+type Segment struct {
+	First, End uint64 // the positions in it
+	Size       int64
+	Modified   time.Time // when its last entry was written
+
+	number uint64
+	salt   uint32
+}
+
+func (s Segment) name() string { return fmt.Sprintf(nameFormat, s.number, s.First, s.salt, Format) }
+
+func (j *Journal) path(s Segment) string { return filepath.Join(j.opts.Dir, s.name()) }
+
+// listSegments returns the directory's segments, oldest first, and clears away unfinished ones.
+func (j *Journal) listSegments() ([]Segment, error) {
+	files, err := j.opts.FS.ReadDir(j.opts.Dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var segments []Segment
+	for _, file := range files {
+		var s Segment
+		var format int
+		if _, err := fmt.Sscanf(file.Name(), nameFormat, &s.number, &s.First, &s.salt, &format); err != nil {
+			continue
+		}
+		switch {
+		case format != Format:
+			return nil, fmt.Errorf("%s has format %d and this relay reads format %d: run a newer relay", j.opts.Dir, format, Format)
+		case strings.HasSuffix(file.Name(), vfs.TempSuffix) && !j.opts.ReadOnly:
+			_ = j.opts.FS.Remove(filepath.Join(j.opts.Dir, file.Name()))
+		case file.Name() == s.name():
+			info, err := file.Info()
+			if err != nil {
+				return nil, err
+			}
+			s.Size, s.Modified = info.Size(), info.ModTime()
+			segments = append(segments, s)
+		}
+	}
+	slices.SortFunc(segments, func(a, b Segment) int { return cmp.Compare(a.number, b.number) })
+	for i := 1; i < len(segments); i++ {
+		segments[i-1].End = segments[i].First
+	}
+	return segments, nil
+}
+
+// Segments returns the journal's files, oldest first.
+func (j *Journal) Segments() []Segment {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return slices.Clone(j.segments)
+}
+
+// First returns the oldest position that the journal still holds.
+func (j *Journal) First() uint64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if len(j.segments) == 0 {
+		return j.state.Position
+	}
+	return j.segments[0].First
+}
+
+// Size returns the bytes in the journal's files.
+func (j *Journal) Size() (size int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for i := range j.segments {
+		size += j.segments[i].Size
+	}
+	return size
+}
+
+// Drop unlinks, oldest first, the segments that hold nothing at or after a position. The newest
+// goes too if it has entries, once another has taken over its notes.
+func (j *Journal) Drop(before uint64) (err error) {
+	for dropped := true; dropped && err == nil; {
+		j.queue.Alone(func() { dropped, err = j.dropOldest(before) })
+	}
+	return err
+}
+
+func (j *Journal) dropOldest(before uint64) (bool, error) {
+	if j.closed {
+		return false, ErrClosed
+	}
+	if len(j.segments) == 0 || j.segments[0].End > before {
+		return false, nil
+	}
+	oldest := j.segments[0]
+	if len(j.segments) == 1 && oldest.First == oldest.End {
+		return false, nil
+	}
+	if len(j.segments) == 1 || !j.anchored {
+		if err := j.roll(); err != nil {
+			return false, j.fail(err)
+		}
+	}
+	if err := j.opts.FS.Remove(j.path(oldest)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return false, err
+	}
+	j.mu.Lock()
+	j.segments = j.segments[1:]
+	j.mu.Unlock()
+	return true, j.opts.FS.SyncDir(j.opts.Dir) // or a power cut could bring back an older one only
+}

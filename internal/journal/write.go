@@ -1,0 +1,211 @@
+package journal
+
+import (
+	"bytes"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/vfs"
+)
+
+// writeChunk bounds the memory in which frames are gathered for one write call.
+const writeChunk = 512 << 10
+
+func newEpoch() uint64 { return rand.Uint64() | 1 }
+
+// flush writes a group of commits and the pending notes, and shows them to readers only then.
+func (j *Journal) flush(commits []*Commit) error {
+	if j.closed {
+		return ErrClosed
+	}
+	j.mu.Lock()
+	noted := maps.Clone(j.pending)
+	j.mu.Unlock()
+
+	sync := slices.ContainsFunc(commits, func(c *Commit) bool { return !c.Lazy })
+	commits = append(commits, &Commit{Notes: noted})
+	empty := !slices.ContainsFunc(commits, func(c *Commit) bool { return len(c.Entries)+len(c.Notes) > 0 })
+	if empty && (!sync || !j.unsynced) {
+		return nil
+	}
+	if j.file == nil || j.newest().Size >= j.rollAt {
+		if err := j.roll(); err != nil {
+			return j.fail(err)
+		}
+	}
+	w := j.newWriter()
+	for _, c := range commits {
+		w.commit(c)
+	}
+	if err := w.finish(sync); err != nil {
+		return j.fail(err)
+	}
+	j.publish(commits, noted, w)
+	return nil
+}
+
+func (j *Journal) newest() *Segment { return &j.segments[len(j.segments)-1] }
+
+func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
+	j.mu.Lock()
+	moved := w.head.Position != j.state.Position
+	j.state.Totals = w.head.Totals
+	for _, c := range commits {
+		for i := range c.Entries {
+			j.state.add(&c.Entries[i])
+		}
+		j.state.setNotes(c.Notes)
+	}
+	maps.DeleteFunc(j.pending, func(key string, value []byte) bool {
+		written, ok := noted[key]
+		return ok && bytes.Equal(written, value)
+	})
+	newest := j.newest()
+	newest.Size, newest.End = w.offset, w.head.Position
+	if moved {
+		newest.Modified = w.now
+	}
+	j.mu.Unlock()
+	if moved && j.opts.OnCommit != nil {
+		j.opts.OnCommit()
+	}
+}
+
+// fail gives up the newest segment: after a failed write or fsync, nothing says what the disk
+// holds, and a second fsync would report a success that is not one. The next segment begins at
+// the last good position, which hides whatever of the failed group could not be cut.
+func (j *Journal) fail(err error) error {
+	if j.opts.OnError != nil {
+		j.opts.OnError(err)
+	}
+	j.epoch = newEpoch()
+	if j.file != nil {
+		if j.file.Truncate(j.newest().Size) == nil {
+			_ = j.file.Sync() // for the cut alone
+		}
+		j.closeFile()
+		_ = j.roll() // the next write tries again
+	}
+	return err
+}
+
+func (j *Journal) closeFile() {
+	if j.file != nil {
+		_ = j.file.Close()
+		j.file = nil
+	}
+}
+
+// roll begins a new segment.
+func (j *Journal) roll() error {
+	if j.file != nil && j.unsynced {
+		if err := j.file.Sync(); err != nil {
+			return err
+		}
+	}
+	j.closeFile()
+
+	j.numbered++
+	s := Segment{First: j.state.Position, End: j.state.Position, Modified: time.Now(), number: j.numbered, salt: rand.Uint32()}
+	snapshot := appendFrame(nil, s.salt, frame{kind: kindSnapshot, position: s.First, payload: j.state.encode()}, nil)
+	start := appendFrame(slices.Concat(snapshot, snapshot), s.salt, frame{kind: kindSeal, position: s.First}, nil)
+	s.Size = int64(len(start))
+	err := vfs.WriteFile(j.opts.FS, j.path(s), start)
+	if err == nil {
+		j.file, err = j.opts.FS.OpenFile(j.path(s), os.O_WRONLY|os.O_APPEND)
+	}
+	if err != nil {
+		_ = j.opts.FS.Remove(j.path(s))
+		return err
+	}
+	j.anchored, j.unsynced = true, false
+	j.rollAt = max(j.opts.SegmentBytes, 4*s.Size) // so that large notes are not most of what is written
+	j.mu.Lock()
+	j.segments = append(j.segments, s)
+	j.mu.Unlock()
+	return nil
+}
+
+// A writer lays one group's frames at the end of the newest segment. It keeps its first error.
+type writer struct {
+	*Journal
+	segment Segment
+	head    Head
+	offset  int64
+	now     time.Time
+	prefix  []byte
+	err     error
+}
+
+func (j *Journal) newWriter() *writer {
+	j.buffer = j.buffer[:0]
+	head := Head{j.state.Position, maps.Clone(j.state.Totals)}
+	return &writer{Journal: j, segment: *j.newest(), head: head, offset: j.newest().Size, now: time.Now()}
+}
+
+func (w *writer) commit(c *Commit) {
+	kind := kindEntry
+	if len(c.Notes) > 0 {
+		kind = kindTied
+	}
+	for i := range c.Entries {
+		e := &c.Entries[i]
+		e.Place, e.Epoch, e.Time = Place{w.head.Position, w.segment.number, w.offset}, w.epoch, w.now
+		for k := range e.Routes {
+			r := &e.Routes[k]
+			r.Before = w.head.Totals[r.Destination]
+			w.head.Totals[r.Destination] = r.Before.Plus(r.Tally)
+		}
+		w.prefix = e.appendPrefix(w.prefix[:0])
+		w.frame(frame{kind: kind, count: uint32(e.Count), payload: w.prefix}, e.Body)
+		e.next = w.offset
+	}
+	if len(c.Notes) > 0 {
+		w.frame(frame{kind: kindNotes, payload: c.Notes.encode(nil)}, nil)
+	}
+}
+
+func (w *writer) frame(f frame, body []byte) {
+	f.position, f.epoch = w.head.Position, w.epoch
+	w.buffer = appendFrame(w.buffer, w.segment.salt, f, body)
+	if len(w.buffer)+len(body) <= writeChunk {
+		w.buffer = append(w.buffer, body...)
+	} else {
+		w.drain()
+		w.write(body)
+	}
+	w.offset += headerSize + int64(len(f.payload)+len(body))
+	w.head.Position += uint64(f.count)
+}
+
+func (w *writer) write(b []byte) {
+	if w.err == nil && len(b) > 0 {
+		_, w.err = w.file.Write(b)
+	}
+}
+
+func (w *writer) drain() {
+	w.write(w.buffer)
+	w.buffer = w.buffer[:0]
+}
+
+func (w *writer) finish(sync bool) error {
+	w.drain()
+	if w.unsynced = true; w.err != nil || !sync {
+		return w.err
+	}
+	start := time.Now()
+	if err := w.file.Sync(); err != nil {
+		return err
+	}
+	if w.opts.OnSync != nil {
+		w.opts.OnSync(time.Since(start))
+	}
+	w.unsynced = false
+	w.frame(frame{kind: kindSeal}, nil)
+	w.drain()
+	return w.err
+}

@@ -1,0 +1,82 @@
+// Package vfs is the seam between relay and the disk, where tests fail calls and cut the power.
+//
+// A file's bytes survive a power cut only after its Sync, and its name only after a SyncDir.
+package vfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// ErrLocked is the error of Lock when another process holds the lock.
+var ErrLocked = errors.New("locked by another process")
+
+// FS is a filesystem. Methods that package os also has behave as they do there. What it creates
+// is private to its owner.
+type FS interface {
+	OpenFile(name string, flag int) (File, error)
+	Mkdir(name string) error
+	Remove(name string) error
+	Rename(from, to string) error
+	Stat(name string) (fs.FileInfo, error)
+	ReadDir(name string) ([]fs.DirEntry, error)
+	SameFile(a, b fs.FileInfo) bool
+	SyncDir(name string) error
+	// Free returns the bytes that can still be written on dir's volume.
+	Free(dir string) (int64, error)
+	// Lock takes a lock that ends with the process, or fails at once.
+	Lock(name string) (io.Closer, error)
+}
+
+// File is an open file.
+type File interface {
+	io.ReaderAt
+	io.WriteCloser
+	Sync() error
+	Truncate(size int64) error
+	Stat() (fs.FileInfo, error)
+}
+
+// MkdirAll makes dir and any missing parents, so that they survive a power cut.
+func MkdirAll(fsys FS, dir string) error {
+	parent := filepath.Dir(dir)
+	if _, err := fsys.Stat(dir); err == nil {
+		_ = fsys.SyncDir(parent) // in case its maker crashed first; a parent that is not ours may refuse
+		return nil
+	}
+	if parent != dir {
+		if err := MkdirAll(fsys, parent); err != nil {
+			return err
+		}
+	}
+	if err := fsys.Mkdir(dir); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return fsys.SyncDir(parent)
+}
+
+// TempSuffix ends the name of a file that WriteFile has not finished.
+const TempSuffix = ".tmp"
+
+// WriteFile puts data under name so that a power cut leaves either all of it or the old file.
+func WriteFile(fsys FS, name string, data []byte) error {
+	temp := name + TempSuffix
+	f, err := fsys.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	if _, err = f.Write(data); err == nil {
+		err = f.Sync()
+	}
+	if err = errors.Join(err, f.Close()); err == nil {
+		err = fsys.Rename(temp, name)
+	}
+	if err != nil {
+		_ = fsys.Remove(temp)
+		return err
+	}
+	return fsys.SyncDir(filepath.Dir(name))
+}
