@@ -124,9 +124,9 @@ func (l *Loop) shutDown() {
 	for _, p := range l.livePools() {
 		p.abort()
 	}
-	for len(l.tasks) > 0 || l.jobs > 0 {
+	// The queue comes first, because serve may have taken the token for it.
+	for l.runPosted(); len(l.tasks) > 0 || l.jobs > 0; l.runPosted() {
 		<-l.wake
-		l.runPosted()
 	}
 	l.mu.Lock()
 	l.stopped = true
