@@ -27,6 +27,7 @@ type Batch struct {
 	Records []Record // the messages, on their way to a sink
 
 	Sender    string        // the sending node's name
+	Forwarder bool          // it passes on messages of other origins
 	Backlog   uint64        // messages that it holds for this lane beyond this batch
 	Heartbeat time.Duration // the longest that it stays silent; zero: it makes no such promise
 }

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+// The states of a message at a destination.
+const (
+	Pending   = "pending"
+	Retrying  = "retrying"
+	Delayed   = "delayed"
+	Dead      = "dead"
+	Delivered = "delivered"
+	Duplicate = "duplicate"
+)
+
+// The reasons for a dead letter.
+const (
+	Refused  = "refused"
+	Conflict = "conflict"
+	Expired  = "expired"
+	Stopped  = "stopped"
+	Unrouted = "unrouted"
+	TooLarge = "too_large"
+	Attempts = "attempts"
+)
+
+// A Filter picks messages. A zero field picks all, and Topic may use *.
+type Filter struct {
+	ID          string    `json:"id,omitempty"`
+	Key         string    `json:"key,omitempty"`
+	Topic       string    `json:"topic,omitempty"`
+	Origin      string    `json:"origin,omitempty"`
+	Destination string    `json:"destination,omitempty"`
+	State       string    `json:"state,omitempty"`
+	Reason      string    `json:"reason,omitempty"`
+	Since       time.Time `json:"since,omitzero"`  // accepted at or after
+	Before      time.Time `json:"before,omitzero"` // accepted before
+}
+
+// A Selection is the messages that a replay or a discard is for: a filter, or all.
+type Selection struct {
+	Filter
+	All    bool `json:"all,omitempty"`
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// A Query is one page of a search.
+type Query struct {
+	Filter
+	Limit   int
+	After   string // the Next of the page before
+	Details bool   // fill in Envelope and History; the page may then end early, to bound its size
+}
+
+// A Page is the messages that a search found: the parked ones, then the journal's, oldest first.
+type Page struct {
+	Messages []Message `json:"messages"`
+	Next     string    `json:"next"` // empty on the last page
+}
+
+// A Message is the state of one message at one destination.
+type Message struct {
+	ID            string     `json:"id"`
+	Topic         string     `json:"topic"`
+	Origin        string     `json:"origin"`
+	Key           string     `json:"key,omitempty"`
+	Time          time.Time  `json:"time"`
+	Bytes         int        `json:"bytes"`
+	Destination   string     `json:"destination"`
+	State         string     `json:"state"`
+	Attempts      int        `json:"attempts"`
+	Reason        string     `json:"reason"` // of a dead letter; else "key" or "claim" for one that waits on those
+	LastError     string     `json:"last_error,omitempty"`
+	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
+	History       []Attempt  `json:"history,omitempty"`
+
+	Envelope *envelope.Envelope `json:"-"`
+}
+
+// An Attempt is one call to a webhook.
+type Attempt struct {
+	Time   time.Time `json:"time"`
+	Status int       `json:"status"`          // zero if there was no reply
+	Reply  string    `json:"reply,omitempty"` // its first KiB
+	Error  string    `json:"error,omitempty"`
+}

@@ -1,0 +1,92 @@
+package api
+
+import "time"
+
+// Status is the state of a node. Accepted, Duplicates and Delivered count from the data
+// directory's first day.
+type Status struct {
+	Role          string  `json:"role"`
+	Name          string  `json:"name"`
+	Version       string  `json:"version"`
+	UptimeSeconds float64 `json:"uptime_seconds"`
+	// Time is the node's clock, against which a viewer counts down.
+	Time time.Time `json:"time"`
+
+	Retry        Retry         `json:"retry"`
+	Accepted     uint64        `json:"accepted"`
+	Duplicates   uint64        `json:"duplicates"`
+	Dead         uint64        `json:"dead"` // includes those of no destination
+	Storage      Storage       `json:"storage"`
+	Dedupe       *Dedupe       `json:"dedupe,omitempty"` // on a node with a sink
+	Destinations []Destination `json:"destinations"`
+	Origins      []Origin      `json:"origins"`
+	// Warnings are what else an operator should know, each a sentence with its next step.
+	Warnings []string `json:"warnings"`
+}
+
+// Retry is the retry switch.
+type Retry struct {
+	Enabled bool `json:"enabled"`
+}
+
+// Storage is the state of the data directory.
+type Storage struct {
+	Bytes     int64  `json:"bytes"`
+	MaxBytes  int64  `json:"max_bytes"`
+	FreeBytes int64  `json:"free_bytes"`
+	Full      bool   `json:"full"`
+	Damaged   int    `json:"damaged"`
+	Error     string `json:"error,omitempty"` // why the node does not accept
+}
+
+// Dedupe is the state of the dedupe store.
+type Dedupe struct {
+	Store     string `json:"store"`   // "redis" or "embedded"
+	Pending   uint64 `json:"pending"` // records with no verdict yet
+	Evicted   uint64 `json:"evicted"` // keys that the store dropped before their TTL
+	Shortened bool   `json:"window_shortened"`
+	LastError string `json:"last_error,omitempty"`
+}
+
+// Destination is the state of one destination.
+type Destination struct {
+	Name   string `json:"name"`
+	Kind   string `json:"kind"`   // "relay", "webhook", "redis", "file" or "stdout"
+	Target string `json:"target"` // where it sends, without secrets
+	State  string `json:"state"`  // "ready", "backoff", "waiting", "held" or "paused"
+	// Cause says in plain words why messages are not moving, and NextStep what happens next or
+	// what to do. Both are empty when nothing is stuck.
+	Cause    string `json:"cause,omitempty"`
+	NextStep string `json:"next_step,omitempty"`
+
+	Pending      uint64 `json:"pending"` // all that is neither delivered nor dead, parked or not
+	PendingBytes uint64 `json:"pending_bytes"`
+	Retrying     uint64 `json:"retrying"` // parked on its own timer, behind its key, or on another node's claim
+	Delayed      uint64 `json:"delayed"`
+	Dead         uint64 `json:"dead"`
+	Delivered    uint64 `json:"delivered"`
+	WireBytes    uint64 `json:"wire_bytes"` // sent and received since the start
+
+	OldestPendingSeconds float64    `json:"oldest_pending_seconds"`
+	Failures             int        `json:"failures"` // in a row
+	NextAttemptAt        *time.Time `json:"next_attempt_at"`
+	LastError            string     `json:"last_error"`
+	Condition            Condition  `json:"condition"`
+}
+
+// Condition is what a destination's checks last found.
+type Condition struct {
+	Holds  bool   `json:"holds"`
+	Detail string `json:"detail"`
+}
+
+// Origin is a relay that sends to this one.
+type Origin struct {
+	Name      string    `json:"name"`
+	LastHeard time.Time `json:"last_heard"`
+	Backlog   uint64    `json:"backlog"` // what it still held then
+	// State is "active" if it sent messages in the last minute, "quiet" if it keeps its heartbeat
+	// or has none, and "silent" if it has missed three heartbeats.
+	State            string  `json:"state"`
+	HeartbeatSeconds float64 `json:"heartbeat_seconds"`
+}
