@@ -1,0 +1,149 @@
+package config
+
+import (
+	"encoding/base64"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+var (
+	destinationName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
+	topicPattern    = regexp.MustCompile(`^[^\s\pC]+$`)
+	allowRule       = regexp.MustCompile(`^([A-Z]+|\*) /\S*$`)
+)
+
+func (l *loader) checkDestinations(c *Config) {
+	if len(c.Destinations) == 0 {
+		l.failAt(l.src.File, "", "no destination: give --to URL or --sink URL, or list destinations in a config file")
+	}
+	names, files := map[string]bool{}, map[string]bool{}
+	for i := range c.Destinations {
+		d, path := &c.Destinations[i], destinationPath(i)
+		l.checkDestination(path, d)
+
+		// A name becomes part of file names, and some filesystems ignore case.
+		name := strings.ToLower(d.Name)
+		l.require(!names[name], path+".name", "another destination is named %s; give each its own name", quoteKey(d.Name))
+		names[name] = true
+		if file, err := filepath.Abs(d.File); d.File != "" && err == nil {
+			l.require(!files[file], path+".sink", "another destination writes to this file")
+			files[file] = true
+		}
+	}
+}
+
+func (l *loader) checkDestination(path string, d *Destination) {
+	l.require(destinationName.MatchString(d.Name) && strings.Trim(d.Name, ".") != "", path+".name",
+		"want 1 to 64 letters, digits and . _ -, and not only dots")
+	l.require(len(d.Topics) > 0, path+".topics", "an empty list takes nothing; leave the key out to take every topic")
+	for _, pattern := range d.Topics {
+		l.require(topicPattern.MatchString(pattern), path+".topics", `want a list of patterns with no spaces, such as ["orders.*", "alarm"]`)
+	}
+	l.fitRetry(path+".retry", &d.Retry)
+	l.checkPacing(path, d.Retry, d.Health)
+	l.positive(path+".timeout", d.Timeout)
+	l.checkPair(path+".tls", d.TLS.Cert, d.TLS.Key)
+	l.require(token.MatchString(d.Token), path+".token", tokenRule)
+	l.checkCondition(path+".send_when", d.SendWhen)
+	l.checkCondition(path+".stop_when", d.StopWhen)
+
+	switch l.resolve(path, d); d.Kind {
+	case "": // its URL has been reported
+	case KindWebhook:
+		l.checkWebhook(path, &d.Webhook)
+		l.checkHeaders(path, d)
+	default:
+		l.refuseForeignKeys(path, d)
+	}
+}
+
+// refuseForeignKeys reports keys that would have no effect on d, which is not a webhook.
+func (l *loader) refuseForeignKeys(path string, d *Destination) {
+	for _, f := range fieldsOf(reflect.ValueOf(d.Webhook)) {
+		l.require(!l.given(join(path, f.key)), join(path, f.key), "only a webhook takes this key, and this is a %s destination", d.Kind)
+	}
+	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay or a webhook takes a token")
+}
+
+func (l *loader) checkWebhook(path string, w *Webhook) {
+	l.require(w.Concurrency >= 1 && w.Concurrency <= 4096, path+".concurrency", "must be from 1 to 4096")
+	l.require(w.OnDead == HoldKey || w.OnDead == Continue, path+".on_dead", "want %s or %s", HoldKey, Continue)
+	for _, status := range w.SuccessOn {
+		l.require(status >= 200 && status <= 599, path+".success_on", "want HTTP statuses from 200 to 599")
+	}
+	succeeds := func(status int) bool { return slices.Contains(w.SuccessOn, status) }
+	if !l.given(path + ".dead_on") {
+		w.DeadOn = slices.DeleteFunc(w.DeadOn, succeeds)
+	}
+	for _, status := range w.DeadOn {
+		l.require(status >= 300 && status <= 599, path+".dead_on", "want HTTP statuses from 300 to 599")
+		l.require(!succeeds(status), path+".dead_on", "%d is in success_on too", status)
+	}
+	for _, rule := range w.Allow {
+		l.require(allowRule.MatchString(rule), path+".allow", `want a method and a path, such as "PUT /orders/*"`)
+	}
+	for _, secret := range w.SigningSecrets {
+		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
+		l.require(err == nil && len(key) > 0, path+".signing_secrets", "want whsec_ and then base64, such as `openssl rand -base64 32` prints")
+	}
+}
+
+// checkHeaders also puts the names in canonical form, and adds the token.
+func (l *loader) checkHeaders(path string, d *Destination) {
+	headers := map[string]string{}
+	if d.Token != "" {
+		headers["Authorization"] = "Bearer " + d.Token
+	}
+	for name, value := range d.Headers {
+		name = http.CanonicalHeaderKey(name)
+		switch _, twice := headers[name]; {
+		case !httpguts.ValidHeaderFieldName(name):
+			l.fail(path+".headers", `want "Name: value", with no space or separator in the name`)
+		case !httpguts.ValidHeaderFieldValue(value):
+			l.fail(path+".headers", "the value of %s has a line break or a control character", name)
+		case twice:
+			l.fail(path+".headers", "%s is set twice (token sets Authorization)", name)
+		}
+		headers[name] = value
+	}
+	d.Headers = headers
+}
+
+func (l *loader) checkCondition(path string, c *Condition) {
+	if c == nil {
+		return
+	}
+	set := slices.DeleteFunc(fieldsOf(reflect.ValueOf(*c)), func(f field) bool { return f.value.IsZero() })
+	if len(set) != 1 {
+		l.fail(path, "want exactly one of http, tcp, redis, file, exec, all, any and not; combine checks with all or any")
+		return
+	}
+	switch path := join(path, set[0].key); set[0].key {
+	case "http":
+		if _, err := parseHTTP(c.HTTP); err != nil {
+			l.fail(path, "%v", err)
+		}
+	case "tcp":
+		l.checkAddress(path, c.TCP)
+	case "redis":
+		l.checkRedisURL(path+".url", c.Redis.URL)
+		l.require(c.Redis.Equals == nil || c.Redis.Key != "", path+".equals", "needs key too")
+	case "exec":
+		l.require(len(c.Exec) > 0 && c.Exec[0] != "", path, "want a program, and then its arguments")
+	case "not":
+		l.checkCondition(path, c.Not)
+	case "all", "any":
+		parts := slices.Concat(c.All, c.Any)
+		l.require(len(parts) > 0, path, "want at least one check")
+		for i := range parts {
+			l.checkCondition(fmt.Sprintf("%s[%d]", path, i), &parts[i])
+		}
+	}
+}

@@ -1,0 +1,38 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+)
+
+// defaultDataDir never falls back on a temporary directory: a backlog must outlive a reboot.
+func defaultDataDir(role Role, env map[string]string) (string, error) {
+	state := stateDir(runtime.GOOS, env)
+	if state == "" {
+		return "", errors.New("this user has no home or state directory")
+	}
+	dir := filepath.Join(state, string(role))
+	if inMemory(dir) {
+		return "", fmt.Errorf("the default, %s, is on a filesystem that is held in memory", dir)
+	}
+	return dir, nil
+}
+
+func stateDir(goos string, env map[string]string) string {
+	systemd, home := filepath.SplitList(env["STATE_DIRECTORY"]), env["HOME"]
+	switch {
+	case len(systemd) > 0 && filepath.IsAbs(systemd[0]):
+		return systemd[0]
+	case filepath.IsAbs(env["XDG_STATE_HOME"]):
+		return filepath.Join(env["XDG_STATE_HOME"], "relay")
+	case goos == "windows" && env["LOCALAPPDATA"] != "":
+		return filepath.Join(env["LOCALAPPDATA"], "relay")
+	case !filepath.IsAbs(home), home == "/", home == "/nonexistent": // as service accounts have
+		return ""
+	case goos == "darwin":
+		return filepath.Join(home, "Library", "Application Support", "relay")
+	}
+	return filepath.Join(home, ".local", "state", "relay")
+}

@@ -1,0 +1,209 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+)
+
+// A field is one key of a section.
+type field struct {
+	key    string
+	secret bool
+	value  reflect.Value
+}
+
+func fieldsOf(section reflect.Value) []field {
+	var fields []field
+	for _, f := range reflect.VisibleFields(section.Type()) {
+		if key, option, _ := strings.Cut(f.Tag.Get("key"), ","); key != "" {
+			fields = append(fields, field{key, option == "secret", section.FieldByIndex(f.Index)})
+		}
+	}
+	return fields
+}
+
+func join(path, key string) string { return strings.TrimPrefix(path+"."+key, ".") }
+
+type entry struct{ key, value *yaml.Node }
+
+// entries lists a mapping's keys and values, followed by those that "<<" merges in.
+func (l *loader) entries(n *yaml.Node, path string) []entry {
+	if n.Kind != yaml.MappingNode {
+		l.failAt(l.line(n), path, `want "key: value" pairs`)
+		return nil
+	}
+	var own, merged []entry
+	seen := map[string]*yaml.Node{}
+	for pair := range slices.Chunk(n.Content, 2) {
+		key, value := pair[0], pair[1]
+		switch first := seen[key.Value]; {
+		case first != nil:
+			l.failAt(l.line(key), path, "duplicate key %s, first set on line %d", quoteKey(key.Value), first.Line)
+		case key.Tag == "!!merge" && value.Kind == yaml.SequenceNode:
+			for _, source := range value.Content {
+				merged = append(merged, l.entries(source, path)...)
+			}
+		case key.Tag == "!!merge":
+			merged = append(merged, l.entries(value, path)...)
+		default:
+			own = append(own, entry{key, value})
+		}
+		seen[key.Value] = key
+	}
+	for _, e := range merged {
+		if seen[e.key.Value] == nil {
+			own, seen[e.key.Value] = append(own, e), e.key
+		}
+	}
+	return own
+}
+
+// decodeFields sets a section's keys. A key with no value keeps its default.
+func (l *loader) decodeFields(entries []entry, section reflect.Value, path string) {
+	fields := fieldsOf(section)
+	inFile := map[string]bool{}
+	for _, e := range entries {
+		name, where := e.key.Value, l.line(e.key)
+		i := slices.IndexFunc(fields, func(f field) bool { return name == f.key || f.secret && name == f.key+"_file" })
+		if i < 0 {
+			l.failAt(where, path, "unknown key %s; the nearest valid key is %q", quoteKey(name), nearestKey(name, section))
+			continue
+		}
+		f := fields[i]
+		switch path := join(path, f.key); {
+		case isNull(e.value), f.secret && e.value.Kind == yaml.ScalarNode && e.value.Value == "":
+			continue
+		case inFile[f.key]:
+			l.failAt(where, path, "give %s or %[1]s_file, not both", f.key)
+		case l.given(path): // by a flag or a variable
+		case name == f.key:
+			l.set(f, path, where, e.value)
+		default:
+			l.setFromFile(f, path, where, e.value)
+		}
+		inFile[f.key] = true
+	}
+}
+
+func (l *loader) set(f field, path, where string, n *yaml.Node) {
+	l.where[path] = where
+	if f.key == "exec" && n.Kind != yaml.SequenceNode {
+		l.fail(path, "want a list such as [program, argument]; no shell is run")
+		return
+	}
+	l.decode(n, f.value, path)
+}
+
+// setFromFile sets a secret from the file that n names. A list has an item on each line, and
+// headers a "Name: value" on each.
+func (l *loader) setFromFile(f field, path, where string, n *yaml.Node) {
+	text, err := readText(n.Value)
+	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
+		err = pathErr.Err // the "path" may be the secret itself, under the wrong key
+	}
+	lines := sequence(strings.Split(text, "\n"))
+	switch kind := f.value.Kind(); {
+	case err != nil:
+		l.failAt(where, path+"_file", "cannot read the file: %v", err)
+	case len(lines.Content) == 0:
+		l.failAt(where, path+"_file", "the file is empty")
+	case kind == reflect.Slice:
+		l.set(f, path, where, lines)
+	case kind == reflect.Map:
+		l.set(f, path, where, headerLines(lines))
+	case len(lines.Content) > 1:
+		l.failAt(where, path+"_file", "the file has more than one line")
+	default:
+		l.set(f, path, where, lines.Content[0])
+	}
+}
+
+func headerLines(lines *yaml.Node) *yaml.Node {
+	mapping := &yaml.Node{Kind: yaml.MappingNode}
+	for _, line := range lines.Content {
+		name, value, ok := strings.Cut(line.Value, ":")
+		if !ok {
+			name = "" // no header's name, so the line is refused without being quoted
+		}
+		mapping.Content = append(mapping.Content, scalar(name), scalar(strings.TrimSpace(value)))
+	}
+	return mapping
+}
+
+func (l *loader) decode(n *yaml.Node, v reflect.Value, path string) {
+	switch v.Kind() {
+	case reflect.Struct:
+		l.decodeFields(l.entries(n, path), v, path)
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		l.decode(n, v.Elem(), path)
+	case reflect.Slice:
+		items := n.Content
+		if n.Kind != yaml.SequenceNode {
+			items = []*yaml.Node{n} // one item may go without brackets
+		}
+		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
+		for i, item := range items {
+			l.decode(item, v.Index(i), fmt.Sprintf("%s[%d]", path, i))
+		}
+	case reflect.Map:
+		v.Set(reflect.MakeMap(v.Type()))
+		for _, e := range l.entries(n, path) {
+			value := reflect.New(v.Type().Elem()).Elem()
+			l.decode(e.value, value, path)
+			v.SetMapIndex(reflect.ValueOf(e.key.Value), value)
+		}
+	default:
+		if n.Kind != yaml.ScalarNode {
+			l.fail(path, "want a single value")
+		} else if err := parseValue(n.Value, v); err != nil {
+			l.fail(path, "%v", err)
+		}
+	}
+}
+
+var keyStart = regexp.MustCompile(`^[\pL\pN_.-]{0,40}`)
+
+// quoteKey quotes only what looks like a key: a missing space makes one key of "token:secret".
+func quoteKey(key string) string {
+	start := keyStart.FindString(key)
+	if start != key {
+		start += "…"
+	}
+	return fmt.Sprintf("%q", start)
+}
+
+// nearestKey prefers the same name in a section below, for a key that was put one level too high.
+func nearestKey(name string, section reflect.Value) string {
+	name = strings.ToLower(keyStart.FindString(name))
+	var keys []string
+	for _, f := range fieldsOf(section) {
+		keys = append(keys, f.key)
+		if f.secret {
+			keys = append(keys, f.key+"_file")
+		}
+	}
+	distance := func(key string) int { return levenshtein.ComputeDistance(name, key) }
+	nearest := slices.MinFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
+	if distance(nearest) <= 1 {
+		return nearest
+	}
+	for _, f := range fieldsOf(section) {
+		below := f.value
+		if f.key == "destinations" {
+			below = reflect.ValueOf(Destination{})
+		}
+		if below.Kind() == reflect.Struct && slices.ContainsFunc(fieldsOf(below), func(b field) bool { return b.key == name }) {
+			return f.key + "." + name
+		}
+	}
+	return nearest
+}

@@ -1,0 +1,127 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"strings"
+
+	"github.com/relay/relay/internal/secure"
+)
+
+// Routing describes, for people, where the node listens and where each topic goes. It holds no secret.
+func (c *Config) Routing() string {
+	var b strings.Builder
+	row := func(label, value string) { fmt.Fprintf(&b, "  %-10s %s\n", label, value) }
+
+	fmt.Fprintln(&b, strings.TrimSpace(string(c.Role)+" "+c.Name))
+	row("listen", c.Listen)
+	row("admin", c.Admin.Listen)
+	row("data", c.DataDir)
+	for _, d := range c.Destinations {
+		if d.Kind != KindRelay {
+			row("dedupe", c.Dedupe.describe())
+			break
+		}
+	}
+	for _, d := range c.Destinations {
+		fmt.Fprintf(&b, "\ndestination %s\n", d.Name)
+		row("topics", strings.Join(d.Topics, ", "))
+		row(string(d.Kind), d.Target())
+		if d.SendWhen != nil {
+			row("send when", d.SendWhen.describe())
+		}
+		if d.StopWhen != nil {
+			row("stop when", d.StopWhen.describe())
+		}
+		if !d.Retry.Enabled {
+			row("retry", "off")
+		}
+	}
+	return b.String()
+}
+
+// Target says where the destination delivers. It holds no secret.
+func (d *Destination) Target() string {
+	switch d.Kind {
+	case KindRelay:
+		hosts := make([]string, len(d.Peers))
+		for i, peer := range d.Peers {
+			hosts[i] = secure.Redact(peer.URL)
+		}
+		return strings.Join(hosts, ", then ")
+	case KindWebhook:
+		return secure.Redact(d.Sink)
+	case KindStream:
+		return fmt.Sprintf("%q on %s", d.Stream.Name, secure.Redact(d.Stream.URL))
+	}
+	return cmp.Or(d.File, "standard output")
+}
+
+func (d Dedupe) describe() string {
+	store := "embedded"
+	if d.Redis != "" {
+		store = secure.Redact(d.Redis)
+	}
+	return fmt.Sprintf("%s, for %v", store, d.TTL)
+}
+
+// describe leaves out a program's arguments and the value that a key must equal: either may be a secret.
+func (c *Condition) describe() string {
+	list := func(parts []Condition, word string) string {
+		texts := make([]string, len(parts))
+		for i := range parts {
+			texts[i] = parts[i].describe()
+		}
+		return "(" + strings.Join(texts, word) + ")"
+	}
+	switch {
+	case c.HTTP != "":
+		return "http " + secure.Redact(c.HTTP)
+	case c.TCP != "":
+		return "tcp " + c.TCP
+	case c.Redis != nil:
+		return strings.TrimSpace("redis " + secure.Redact(c.Redis.URL) + " " + c.Redis.Key)
+	case c.File != "":
+		return "file " + c.File
+	case c.Exec != nil:
+		return "exec " + c.Exec[0]
+	case c.Not != nil:
+		return "not " + c.Not.describe()
+	case c.All != nil:
+		return list(c.All, " and ")
+	}
+	return list(c.Any, " or ")
+}
+
+// RestartOnly names the keys that differ between the running config and the next one, and that
+// a reload cannot change.
+func RestartOnly(running, next *Config) []string {
+	var changed []string
+	note := func(key string, differs bool) {
+		if differs {
+			changed = append(changed, key)
+		}
+	}
+	section := func(path string, a, b any) {
+		others := fieldsOf(reflect.ValueOf(b))
+		for i, f := range fieldsOf(reflect.ValueOf(a)) {
+			note(join(path, f.key), !f.value.Equal(others[i].value))
+		}
+	}
+	note("role", running.Role != next.Role)
+	note("name", running.Name != next.Name)
+	note("listen", running.Listen != next.Listen)
+	note("admin.listen", running.Admin.Listen != next.Admin.Listen)
+	note("data_dir", running.DataDir != next.DataDir)
+	// Its default moves with data_dir, which has then been named.
+	note("auth.invites_file", running.Auth.InvitesFile != next.Auth.InvitesFile && running.DataDir == next.DataDir)
+	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
+	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
+	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))
+	note("log.format", running.Log.Format != next.Log.Format)
+	section("dedupe", running.Dedupe, next.Dedupe)
+	section("limits", running.Limits, next.Limits)
+	section("loop", running.Loop, next.Loop)
+	return changed
+}

@@ -1,0 +1,164 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const (
+	maxFileBytes = 1 << 20
+	// An alias can repeat or contain itself, so a small file is not always a small tree.
+	maxNodes = 200_000
+	maxDepth = 64
+
+	// While the file is parsed, these private-use characters stand for the braces of ${VAR},
+	// which YAML would otherwise take as its own inside [...] and {...}.
+	openBrace, closeBrace = "\uE000", "\uE001"
+)
+
+var (
+	variable  = regexp.MustCompile(`\$\{(\w+)\}`)
+	reference = regexp.MustCompile(`\$\$\{|\$\{(\w+\})?`)
+	braces    = strings.NewReplacer(openBrace, "{", closeBrace, "}")
+)
+
+// readText reads a small text file, whatever its byte order mark says it is.
+func readText(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	if len(text) > maxFileBytes {
+		return "", &os.PathError{Op: "read", Path: path, Err: errors.New("larger than 1 MiB")}
+	}
+	return string(text), err
+}
+
+// parseFile returns the file's tree with its variables expanded, or nil if there is nothing to read.
+func (l *loader) parseFile() *yaml.Node {
+	if l.src.File == "" {
+		return nil
+	}
+	text, err := readText(l.src.File)
+	if err != nil {
+		l.failAt("", "", "config file: %v", err)
+		return nil
+	}
+	root, err := parseYAML(variable.ReplaceAllString(text, "$$"+openBrace+"${1}"+closeBrace))
+	if err != nil {
+		l.failAt(l.src.File, "", "%v", err)
+		return nil
+	}
+	if root == nil {
+		return nil
+	}
+	if l.expand(root); len(l.problems) > 0 {
+		return nil
+	}
+	return root
+}
+
+func parseYAML(text string) (root *yaml.Node, err error) {
+	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var doc yaml.Node
+		switch err := decoder.Decode(&doc); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil && strings.Contains(err.Error(), "unknown anchor"):
+			// The parser's message quotes the value, which may be a secret.
+			return nil, errors.New("a value starts with * but names no anchor; put it in quotes")
+		case err != nil:
+			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(doc.Content[0]):
+			continue
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second YAML document starts here; remove the ---", doc.Line)
+		}
+		root = doc.Content[0]
+		if budget := maxNodes; !followAliases(root, maxDepth, &budget) {
+			return nil, errors.New("too large or too deeply nested, once its aliases are followed")
+		}
+	}
+}
+
+// followAliases puts what each alias names in its place, and reports whether the tree is in bounds.
+func followAliases(n *yaml.Node, depth int, budget *int) bool {
+	if *budget--; *budget < 0 || depth == 0 {
+		return false
+	}
+	for i, child := range n.Content {
+		if child.Kind == yaml.AliasNode {
+			n.Content[i] = child.Alias
+		}
+		if !followAliases(n.Content[i], depth-1, budget) {
+			return false
+		}
+	}
+	return true
+}
+
+// expand replaces ${VAR} in the values under root. The file is parsed by now, so no variable can
+// change its structure.
+func (l *loader) expand(root *yaml.Node) {
+	seen := map[*yaml.Node]bool{} // an aliased value must not be expanded twice
+	var walk func(n *yaml.Node, isKey bool)
+	walk = func(n *yaml.Node, isKey bool) {
+		if seen[n] {
+			return
+		}
+		seen[n] = true
+		if !strings.HasPrefix(n.ShortTag(), "!!") {
+			l.failAt(l.line(n), "", "a value that starts with ! must be in quotes")
+		}
+		if n.Value = braces.Replace(n.Value); !isKey {
+			n.Value = reference.ReplaceAllStringFunc(n.Value, func(ref string) string { return l.lookUp(n, ref) })
+		}
+		for i, child := range n.Content {
+			walk(child, n.Kind == yaml.MappingNode && i%2 == 0)
+		}
+	}
+	walk(root, false)
+}
+
+func (l *loader) lookUp(n *yaml.Node, ref string) string {
+	switch ref {
+	case "$${":
+		return "${"
+	case "${":
+		l.failAt(l.line(n), "", "write a variable as ${NAME}, or $${ for the characters themselves")
+		return ""
+	}
+	name := strings.Trim(ref, "${}")
+	value, ok := l.env[name]
+	if !ok {
+		l.failAt(l.line(n), "", "the variable %s is not set", name)
+	}
+	return value
+}
+
+func (l *loader) line(n *yaml.Node) string { return fmt.Sprintf("%s: line %d", l.src.File, n.Line) }
+
+func isNull(n *yaml.Node) bool { return n.Tag == "!!null" }
+
+func scalar(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
+
+// sequence makes a list of the items that are not blank.
+func sequence(items []string) *yaml.Node {
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, item := range items {
+		if item = strings.TrimSpace(item); item != "" {
+			list.Content = append(list.Content, scalar(item))
+		}
+	}
+	return list
+}

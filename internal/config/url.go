@@ -1,0 +1,175 @@
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The errors of net/url quote the URL, so none of them is passed on.
+var errMalformedURL = errors.New("not a valid URL; check the host and port, and percent-encode any / ? # % or space in a token or password")
+
+// resolve works out d's kind and target from its URLs. If it cannot, Kind stays empty.
+func (l *loader) resolve(path string, d *Destination) {
+	if (len(d.To) == 0) == (d.Sink == "") {
+		l.fail(path, "want either to, for another relay, or sink, for an application")
+		return
+	}
+	if d.Sink != "" {
+		if err := d.parseSink(); err != nil {
+			d.Kind = ""
+			l.fail(path+".sink", "%v", err)
+		}
+		return
+	}
+	d.Kind = KindRelay
+	for i, raw := range d.To {
+		peer, err := parsePeer(raw)
+		if err != nil {
+			l.fail(fmt.Sprintf("%s.to[%d]", path, i), "%v", err)
+		}
+		peer.Token = cmp.Or(peer.Token, d.Token)
+		d.Peers = append(d.Peers, peer)
+	}
+}
+
+func parseHTTP(raw string) (*url.URL, error) {
+	if scheme := schemeOf(raw); scheme != "http" && scheme != "https" {
+		return nil, errors.New("want a URL that starts with http:// or https://")
+	}
+	u, err := url.Parse(raw)
+	if err != nil || u.Hostname() == "" || !validPort(cmp.Or(u.Port(), "80")) {
+		return nil, errMalformedURL
+	}
+	return u, nil
+}
+
+func schemeOf(raw string) string {
+	scheme, _, _ := strings.Cut(raw, ":")
+	return strings.ToLower(scheme)
+}
+
+func parsePeer(raw string) (Peer, error) {
+	u, err := parseHTTP(raw)
+	switch {
+	case err != nil:
+		return Peer{}, err
+	case strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"): // part of the token was taken for the host
+		return Peer{}, errMalformedURL
+	case u.RawQuery != "":
+		return Peer{}, errors.New("a relay's URL takes no query; a token goes before the host, as in https://TOKEN@host:7080")
+	}
+	peer := Peer{URL: u.Scheme + "://" + u.Host + strings.TrimRight(u.EscapedPath(), "/"), Token: u.User.Username()}
+	if password, ok := u.User.Password(); ok {
+		peer.Token += ":" + password
+	}
+	if !token.MatchString(peer.Token) {
+		return Peer{}, errors.New(tokenRule)
+	}
+	if u.Fragment == "" {
+		return peer, nil
+	}
+	digits, ok := strings.CutPrefix(u.Fragment, "sha256=")
+	if peer.Pin, err = hex.DecodeString(digits); !ok || err != nil || len(peer.Pin) != sha256.Size {
+		return Peer{}, errors.New("want #sha256= and 64 hex digits, as `relay invite` prints; was the URL cut short?")
+	}
+	if u.Scheme != "https" {
+		return Peer{}, errors.New("a URL with a pin must start with https://")
+	}
+	return peer, nil
+}
+
+func (d *Destination) parseSink() (err error) {
+	switch scheme := schemeOf(d.Sink); {
+	case d.Sink == "stdout":
+		d.Kind = KindStdout
+	case scheme == "http" || scheme == "https":
+		d.Kind = KindWebhook
+		_, err = parseHTTP(d.Sink)
+	case scheme == "file":
+		d.Kind = KindFile
+		d.File, err = parseFileURL(d.Sink)
+	case isRedis(scheme):
+		d.Kind = KindStream
+		d.Stream, err = parseStream(d.Sink)
+	default:
+		err = errors.New("want https://host/path, redis://host?stream=NAME, file:PATH or stdout")
+	}
+	return err
+}
+
+func parseFileURL(raw string) (string, error) {
+	_, path, _ := strings.Cut(raw, ":")
+	if rest, ok := strings.CutPrefix(path, "//"); ok {
+		switch host, _, _ := strings.Cut(rest, "/"); host {
+		case "", ".", "..":
+			path = rest
+		case "localhost":
+			path = strings.TrimPrefix(rest, host)
+		default:
+			return "", errors.New("write file:///absolute/path, with three slashes, or file:relative/path, with none")
+		}
+	}
+	decoded, err := url.PathUnescape(path)
+	if err != nil || strings.ContainsAny(path, "?#") {
+		return "", errors.New("percent-encode any % ? or # in the file's path")
+	}
+	if name := decoded[strings.LastIndex(decoded, "/")+1:]; strings.Trim(name, ".") == "" {
+		return "", errors.New("want the path of a file, such as file:///var/lib/app/inbox.ndjson")
+	}
+	if drive := strings.TrimPrefix(decoded, "/"); filepath.VolumeName(drive) != "" { // file:///C:/inbox
+		decoded = drive
+	}
+	return filepath.Clean(decoded), nil
+}
+
+func isRedis(scheme string) bool {
+	return slices.Contains([]string{"redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"}, scheme)
+}
+
+func parseRedis(raw string) (*url.URL, url.Values, error) {
+	if !isRedis(schemeOf(raw)) {
+		return nil, nil, errors.New("want a URL that starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
+	}
+	u, err := url.Parse(raw)
+	if err != nil || u.Host == "" || u.Fragment != "" || strings.Contains(u.Path, "@") || !validPort(cmp.Or(u.Port(), "6379")) {
+		return nil, nil, errMalformedURL
+	}
+	query, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
+		return nil, nil, errMalformedURL
+	}
+	return u, query, nil
+}
+
+func (l *loader) checkRedisURL(path, raw string) {
+	if _, _, err := parseRedis(raw); err != nil {
+		l.fail(path, "%v", err)
+	}
+}
+
+func parseStream(raw string) (Stream, error) {
+	u, query, err := parseRedis(raw)
+	if err != nil {
+		return Stream{}, err
+	}
+	stream := Stream{Name: query.Get("stream")}
+	if stream.Name == "" {
+		return Stream{}, errors.New("name the stream, as in redis://host:6379/0?stream=inbox")
+	}
+	if stream.MaxLen, err = strconv.ParseInt(cmp.Or(query.Get("maxlen"), "0"), 10, 64); err != nil || stream.MaxLen < 0 {
+		return Stream{}, errors.New("maxlen must be a whole number, 0 or more")
+	}
+	query.Del("stream")
+	query.Del("maxlen")
+	u.RawQuery = query.Encode()
+	stream.URL = u.String()
+	return stream, nil
+}

@@ -1,0 +1,85 @@
+package config
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"reflect"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// parseValue sets v from text. Its errors say what is wanted and never quote the text, which may
+// be a secret under the wrong key.
+func parseValue(text string, v reflect.Value) error {
+	var ok bool
+	var want string
+	switch trimmed := strings.TrimSpace(text); p := v.Addr().Interface().(type) {
+	case *bool:
+		*p, ok = parseBool(trimmed)
+		want = "true or false"
+	case *int:
+		n, err := strconv.Atoi(trimmed)
+		*p, ok = n, err == nil && n >= 0
+		want = "a whole number, 0 or more"
+	case *float64:
+		n, err := strconv.ParseFloat(trimmed, 64)
+		*p, ok = n, err == nil && n >= 0 && !math.IsInf(n, 0)
+		want = "a number, 0 or more, such as 2 or 0.5"
+	case *time.Duration:
+		*p, ok = parseDuration(trimmed)
+		want = "a duration with a unit, such as 500ms, 30s, 5m, 1h or 7d"
+	case *Size:
+		*p, ok = parseSize(trimmed)
+		want = "a size such as 4096, 64KiB, 8MiB or 1.5GiB"
+	case *slog.Level:
+		ok = p.UnmarshalText([]byte(trimmed)) == nil
+		want = "debug, info, warn or error"
+	default:
+		v.SetString(text)
+		return nil
+	}
+	if !ok {
+		return errors.New("want " + want)
+	}
+	return nil
+}
+
+func parseBool(text string) (value, ok bool) {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on", "1":
+		return true, true
+	case "false", "no", "off", "0":
+		return false, true
+	}
+	return false, false
+}
+
+// parseDuration reads Go's durations, after an optional number of days.
+func parseDuration(text string) (time.Duration, bool) {
+	const longest = 100 * 365 * day
+	days, rest, hasDays := strings.Cut(text, "d")
+	if !hasDays {
+		days, rest = "0", text
+	} else if rest == "" {
+		rest = "0"
+	}
+	n, daysErr := strconv.ParseFloat(days, 64)
+	d, restErr := time.ParseDuration(rest)
+	total := n*float64(day) + float64(d)
+	return time.Duration(n*float64(day)) + d, daysErr == nil && restErr == nil && n >= 0 && d >= 0 && total <= float64(longest)
+}
+
+// parseSize refuses commas, since "1,5GiB" would be read as 15 GiB, and a fraction of one byte,
+// since "1.000" may mean a thousand.
+func parseSize(text string) (Size, bool) {
+	n, err := humanize.ParseBytes(text)
+	ambiguous := strings.Contains(text, ",") || strings.TrimLeft(text, "0123456789.") == "" && strings.Contains(text, ".")
+	return Size(n), err == nil && !ambiguous && n <= 1<<60
+}
+
+// String gives the size in the units that the file takes.
+func (s Size) String() string { return humanize.IBytes(uint64(s)) }
