@@ -1,0 +1,69 @@
+package parked
+
+import (
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/journal"
+)
+
+// State says why a message is out of the line.
+type State uint8
+
+// The states of a parked message.
+const (
+	Delayed   State = iota // its time has not come
+	Contested              // another node has claimed it, and may yet deliver it
+	Retrying               // its call failed, and it has a timer of its own
+	Behind                 // an earlier message of its key is parked
+	Dead                   // a dead letter
+	states
+)
+
+// A Message is a parked envelope, for one destination.
+type Message struct {
+	Ref         uint64 // set by the store: non-zero, rises in the order of Add, never reused
+	Destination string
+	envelope.Envelope
+
+	State         State
+	Reason, Error string
+	Attempts      int
+	Keyed         bool // it holds a place, by Ref, in the queue of its destination, origin and key
+
+	Wait  time.Duration // input: it is due after this long
+	Due   time.Time     // output: when it is due
+	Since time.Time     // output: when it was first parked
+
+	Epoch, Position uint64 // of the record that it came from
+}
+
+// A Change is applied whole or not at all. A Ref that is gone is ignored.
+type Change struct {
+	Add []Message
+	// Update replaces State, Reason, Error, Attempts, Keyed, Wait and Replay of each Ref.
+	Update []Message
+	Remove []uint64
+	Notes  journal.Notes // the caller's, committed with the rest
+}
+
+// A Key names a queue of messages within a destination.
+type Key struct{ Origin, Key string }
+
+// A Limit bounds a read by messages and by the bytes of their payloads. The first message is
+// returned whatever its size, and zero sets no bound.
+type Limit struct{ Count, Bytes int }
+
+// A Summary describes the messages of one destination.
+type Summary struct {
+	Count [states]uint64
+	Bytes uint64 // of the payloads of all but dead letters
+
+	// When Ripe and Ready next have something: zero if never; may be too early, never too late.
+	NextRipe, NextReady time.Time
+	Oldest              time.Time // Since of the oldest message that is not dead
+
+	// A lower bound on Position among the Delayed, Retrying and Behind, if there are any.
+	Lowest    uint64
+	HasLowest bool
+}
