@@ -1,0 +1,161 @@
+package memfs
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+)
+
+const sectorBytes = 512
+
+// Keep says which unsynced changes had reached the disk when the power went.
+type Keep int64
+
+// The two extremes.
+const (
+	KeepNone Keep = -1
+	KeepAll  Keep = -2
+)
+
+// KeepSome keeps sectors, file sizes and directory changes at random, in no order. The same seed
+// and the same history give the same choice.
+func KeepSome(seed uint64) Keep { return Keep(seed << 1 >> 1) }
+
+// Crash cuts the power, so that every later call on m and its files fails, and returns what the
+// next boot sees. It can be called again, for another outcome of the same cut.
+func (m *FS) Crash(keep Keep) *FS {
+	next, dice := m.Kill(), dice{keep, rand.New(rand.NewPCG(uint64(keep), 0))}
+	for _, c := range next.unsynced {
+		if dice.keeps() {
+			c.persist()
+		}
+	}
+	next.unsynced = nil
+	next.walk(func(n *node) {
+		if n.isDir() {
+			n.entries = maps.Clone(n.diskEntries)
+		} else {
+			n.crash(dice)
+		}
+	})
+	return next
+}
+
+// Kill ends the process as Crash does, but leaves the power on: the next process sees all that
+// this one did, and what was not synced still is not. Locks are released.
+func (m *FS) Kill() *FS {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.ended = true
+	return m.copy()
+}
+
+// Clone returns a backup: all that a process can see now, synced. It leaves m as it is.
+func (m *FS) Clone() *FS {
+	m.mu.Lock()
+	backup := m.copy()
+	m.mu.Unlock()
+	backup.unsynced = nil
+	backup.walk(func(n *node) {
+		n.diskEntries, n.dirty = maps.Clone(n.entries), []span{{0, len(n.data)}}
+		n.sync()
+	})
+	return backup
+}
+
+func (m *FS) copy() *FS {
+	next, copies := New(), copier{}
+	next.root, next.capacity = copies.of(m.root), m.capacity
+	for _, c := range m.unsynced {
+		var links change
+		for _, l := range c {
+			links = append(links, link{copies.of(l.dir), l.name, copies.of(l.node)})
+		}
+		next.unsynced = append(next.unsynced, links)
+	}
+	next.walk(func(*node) {})
+	return next
+}
+
+// walk lets fn change each node that has a name, parents first and in a fixed order, and then
+// counts names and space afresh. No file may be open.
+func (m *FS) walk(fn func(*node)) {
+	m.used = 0
+	seen := map[*node]bool{}
+	for queue := []*node{m.root}; len(queue) > 0; queue = queue[1:] {
+		n := queue[0]
+		if n.refs++; seen[n] { // a crash kept a rename, and lost the one before it
+			continue
+		}
+		fn(n)
+		seen[n], n.refs = true, 1
+		m.used += int64(len(n.data))
+		for _, name := range slices.Sorted(maps.Keys(n.entries)) {
+			queue = append(queue, n.entries[name])
+		}
+	}
+}
+
+// A copier copies each node once.
+type copier map[*node]*node
+
+func (c copier) of(n *node) *node {
+	if n == nil || c[n] != nil {
+		return c[n]
+	}
+	twin := &node{modified: n.modified, data: slices.Clone(n.data), disk: slices.Clone(n.disk), dirty: slices.Clone(n.dirty), shortest: n.shortest}
+	c[n] = twin
+	twin.entries, twin.diskEntries = c.all(n.entries), c.all(n.diskEntries)
+	return twin
+}
+
+func (c copier) all(entries map[string]*node) map[string]*node {
+	twins := maps.Clone(entries)
+	for name, n := range entries {
+		twins[name] = c.of(n)
+	}
+	return twins
+}
+
+// crash leaves in a file what the disk held.
+func (n *node) crash(d dice) {
+	if n.shortest < len(n.disk) && d.keeps() {
+		n.disk = n.disk[:n.shortest]
+	}
+	if len(n.data) > len(n.disk) {
+		n.disk = resized(n.disk, d.size(len(n.disk), len(n.data)))
+	}
+	kept := map[int]bool{}
+	for _, s := range n.dirty {
+		for at, end := s.from, min(s.to, len(n.disk)); at < end; {
+			sector := at / sectorBytes
+			if _, decided := kept[sector]; !decided {
+				kept[sector] = d.keeps()
+			}
+			next := min((sector+1)*sectorBytes, end)
+			if kept[sector] {
+				copy(n.disk[at:], n.data[at:next])
+			}
+			at = next
+		}
+	}
+	n.data, n.dirty, n.shortest = slices.Clone(n.disk), nil, len(n.disk)
+}
+
+// dice make the choices that a Keep stands for.
+type dice struct {
+	keep Keep
+	rand *rand.Rand
+}
+
+func (d dice) keeps() bool { return d.keep == KeepAll || (d.keep != KeepNone && d.rand.IntN(3) > 0) }
+
+func (d dice) size(synced, written int) int {
+	switch {
+	case d.keeps():
+		return written
+	case d.keeps():
+		return synced + d.rand.IntN(written-synced)
+	}
+	return synced
+}

@@ -1,0 +1,83 @@
+package memfs
+
+import (
+	"io/fs"
+	"time"
+)
+
+// A node is a file or a directory.
+type node struct {
+	modified time.Time
+	refs     int // its name and its open files; at zero, its space comes back
+
+	entries, diskEntries map[string]*node // nil in a file
+
+	data, disk []byte
+	dirty      []span // of data, written since the last Sync
+	shortest   int    // the least that len(data) has been since the last Sync
+}
+
+type span struct{ from, to int }
+
+func newDir() *node {
+	return &node{modified: time.Now(), refs: 1, entries: map[string]*node{}, diskEntries: map[string]*node{}}
+}
+
+func (n *node) isDir() bool { return n.entries != nil }
+
+func (n *node) write(b []byte, at int) {
+	n.data = resized(n.data, max(len(n.data), at+len(b)))
+	copy(n.data[at:], b)
+	if last := len(n.dirty) - 1; last >= 0 && n.dirty[last].to == at {
+		n.dirty[last].to += len(b)
+	} else {
+		n.dirty = append(n.dirty, span{at, at + len(b)})
+	}
+	n.modified = time.Now()
+}
+
+func (n *node) truncate(size int) {
+	n.data, n.shortest, n.modified = resized(n.data, size), min(n.shortest, size), time.Now()
+	for i, s := range n.dirty {
+		n.dirty[i] = span{min(s.from, size), min(s.to, size)}
+	}
+}
+
+func (n *node) sync() {
+	n.disk = resized(n.disk[:n.shortest], len(n.data))
+	for _, s := range n.dirty {
+		copy(n.disk[s.from:], n.data[s.from:s.to])
+	}
+	n.dirty, n.shortest = nil, len(n.data)
+}
+
+// resized cuts b to a size, or pads it with zeros.
+func resized(b []byte, size int) []byte {
+	if size <= len(b) {
+		return b[:size]
+	}
+	return append(b, make([]byte, size-len(b))...)
+}
+
+// info implements fs.FileInfo.
+type info struct {
+	node     *node
+	name     string
+	size     int64
+	modified time.Time
+}
+
+func (n *node) info(name string) info { return info{n, name, int64(len(n.data)), n.modified} }
+
+func (i info) Name() string       { return i.name }
+func (i info) Size() int64        { return i.size }
+func (i info) ModTime() time.Time { return i.modified }
+func (i info) IsDir() bool        { return i.node.isDir() }
+func (i info) Sys() any           { return i.node }
+
+func (i info) Mode() fs.FileMode {
+	if i.IsDir() {
+		return fs.ModeDir | 0o700
+	}
+	return 0o600
+}
