@@ -1,0 +1,181 @@
+package envelope
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"strings"
+	"time"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/tidwall/gjson"
+)
+
+const (
+	jsonType   = "application/json"
+	metaPrefix = "relay-meta-"
+	cePrefix   = "ce-"
+
+	// maxDepth is how deeply a payload may nest and still stand in a line as JSON.
+	maxDepth = 1000
+)
+
+// AppendJSON appends e as a sink shows it: one object that begins with its id, and no newline.
+// A Parser reads it back to the same content type and payload, except that a JSON payload loses
+// the space around it, and is compacted if it has line breaks.
+func (e *Envelope) AppendJSON(dst []byte) []byte {
+	dst = appendQuoted(append(dst, `{"id":`...), e.ID)
+	dst = appendQuoted(append(dst, `,"topic":`...), e.Topic)
+	dst = appendQuoted(append(dst, `,"origin":`...), e.Origin)
+	dst = appendTime(append(dst, `,"time":`...), e.Time)
+	return append(e.appendPayload(e.appendOptions(dst)), '}')
+}
+
+// AppendBatchLine appends e as a producer submits it, newline included. The payload is in base64,
+// which keeps every byte and costs less than checking that it could stand as JSON.
+func (e *Envelope) AppendBatchLine(dst []byte) []byte {
+	dst = appendQuoted(append(dst, `{"id":`...), e.ID)
+	dst = appendQuoted(append(dst, `,"topic":`...), e.Topic)
+	return append(e.appendBase64(e.appendOptions(dst)), "}\n"...)
+}
+
+func (e *Envelope) appendOptions(dst []byte) []byte {
+	dst = appendOptional(dst, `,"key":`, e.Key)
+	if e.Delay > 0 {
+		dst = appendOptional(dst, `,"delay":`, e.Delay.String())
+	}
+	if e.ExpiresIn > 0 {
+		dst = appendOptional(dst, `,"expires_in":`, e.ExpiresIn.String())
+	}
+	dst = appendOptional(dst, `,"method":`, e.Method)
+	dst = appendOptional(dst, `,"path":`, e.Path)
+	if len(e.Headers) == 0 {
+		return dst
+	}
+	for _, h := range e.Headers {
+		if h.Name == "traceparent" || h.Name == "tracestate" {
+			dst = appendMember(append(dst, ','), h.Name, h.Value)
+		}
+	}
+	return e.appendGroup(e.appendGroup(dst, `,"meta":{`, metaPrefix), `,"ce":{`, cePrefix)
+}
+
+// appendGroup appends the headers that begin with prefix as one object, if there are any.
+func (e *Envelope) appendGroup(dst []byte, opening, prefix string) []byte {
+	start := len(dst)
+	for _, h := range e.Headers {
+		if name, ok := strings.CutPrefix(h.Name, prefix); ok {
+			dst, opening = appendMember(append(dst, opening...), name, h.Value), ","
+		}
+	}
+	if len(dst) == start {
+		return dst
+	}
+	return append(dst, '}')
+}
+
+func (e *Envelope) appendPayload(dst []byte) []byte {
+	if !utf8.Valid(e.Data) {
+		return e.appendBase64(dst)
+	}
+	data, claimsJSON := view(e.Data), isJSON(e.ContentType)
+	if claimsJSON && !nestsPast(data, maxDepth) && gjson.Valid(data) {
+		value := bytes.TrimSpace(e.Data)
+		if e.ContentType != jsonType || value[0] == '"' {
+			dst = appendOptional(dst, `,"content_type":`, e.ContentType)
+		}
+		return appendOnOneLine(append(dst, `,"data":`...), value)
+	}
+	dst = appendOptional(dst, `,"content_type":`, e.ContentType)
+	if claimsJSON {
+		dst = append(dst, `,"data_is_text":true`...)
+	}
+	return appendQuoted(append(dst, `,"data":`...), data)
+}
+
+func (e *Envelope) appendBase64(dst []byte) []byte {
+	dst = append(appendOptional(dst, `,"content_type":`, e.ContentType), `,"data_base64":"`...)
+	return append(base64.StdEncoding.AppendEncode(dst, e.Data), '"')
+}
+
+func appendOnOneLine(dst, value []byte) []byte {
+	if bytes.IndexByte(value, '\n') < 0 && bytes.IndexByte(value, '\r') < 0 {
+		return append(dst, value...)
+	}
+	buf := bytes.NewBuffer(dst)
+	_ = json.Compact(buf, value) // it is valid
+	return buf.Bytes()
+}
+
+func appendOptional(dst []byte, opening, value string) []byte {
+	if value == "" {
+		return dst
+	}
+	return appendQuoted(append(dst, opening...), value)
+}
+
+func appendMember(dst []byte, name, value string) []byte {
+	return appendQuoted(append(appendQuoted(dst, name), ':'), value)
+}
+
+// appendQuoted appends s, which is UTF-8, as a JSON string.
+func appendQuoted(dst []byte, s string) []byte {
+	const digits = "0123456789abcdef"
+	dst = append(dst, '"')
+	start := 0
+	for i := range len(s) {
+		c := s[i]
+		if c >= ' ' && c != '"' && c != '\\' {
+			continue
+		}
+		dst, start = append(dst, s[start:i]...), i+1
+		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
+			dst = append(dst, '\\', `"\nrt`[short])
+		} else {
+			dst = append(dst, '\\', 'u', '0', '0', digits[c>>4], digits[c&0xf])
+		}
+	}
+	return append(append(dst, s[start:]...), '"')
+}
+
+// appendTime adds the milliseconds itself, because a custom layout is several times slower.
+func appendTime(dst []byte, t time.Time) []byte {
+	dst = t.UTC().AppendFormat(append(dst, '"'), time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(dst[:len(dst)-1], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10), 'Z', '"')
+}
+
+// isJSON reports whether a content type is application/json or has the suffix +json.
+func isJSON(contentType string) bool {
+	if contentType == jsonType {
+		return true
+	}
+	media, _, _ := strings.Cut(contentType, ";")
+	media = strings.ToLower(strings.TrimSpace(media))
+	return media == jsonType || strings.HasSuffix(media, "+json")
+}
+
+// nestsPast guards gjson, which recurses without bound and would overflow the stack.
+func nestsPast(s string, limit int) bool {
+	if len(s) <= limit || strings.Count(s, "[")+strings.Count(s, "{") <= limit {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(s) && depth <= limit; i++ {
+		switch c := s[i]; {
+		case c == '"':
+			quoted = !quoted
+		case quoted && c == '\\':
+			i++
+		case !quoted && (c == '[' || c == '{'):
+			depth++
+		case !quoted && (c == ']' || c == '}'):
+			depth--
+		}
+	}
+	return depth > limit
+}
+
+// view returns b as a string without copying it.
+func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }

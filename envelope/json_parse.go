@@ -1,0 +1,266 @@
+package envelope
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+	"unsafe"
+
+	"github.com/tidwall/gjson"
+)
+
+// A Parser reads batch lines. Its zero value is ready to use.
+type Parser struct {
+	decoded []byte // the payloads that came in base64
+}
+
+// Reset reuses the memory of the envelopes parsed so far, which must no longer be in use.
+func (p *Parser) Reset() { p.decoded = p.decoded[:0] }
+
+// Parse overwrites e with the message in one JSON object. The result points into object and into
+// p. It has no origin or time, may have no id, and is not yet validated.
+func (p *Parser) Parse(e *Envelope, object []byte) error {
+	text := view(object)
+	if err := checkJSON(text); err != nil {
+		return err
+	}
+	root := gjson.Parse(text)
+	if !root.IsObject() {
+		return errors.New("not a JSON object")
+	}
+	*e = Envelope{}
+	l := line{Envelope: e}
+	var err error
+	root.ForEach(func(name, value gjson.Result) bool {
+		if err = l.set(name.Str, &value); err != nil {
+			err = fmt.Errorf("field %.80q %w", name.Str, err)
+		}
+		return err == nil
+	})
+	if err != nil {
+		return err
+	}
+	if err := SortHeaders(e.Headers); err != nil {
+		return err
+	}
+	return p.setPayload(&l)
+}
+
+func checkJSON(text string) error {
+	switch {
+	case !utf8.ValidString(text):
+		return errors.New("invalid UTF-8: send binary payloads in data_base64")
+	case nestsPast(text, maxDepth+1):
+		return fmt.Errorf("JSON is nested more than %d deep: send such a payload in data_base64", maxDepth)
+	case !gjson.Valid(text):
+		// gjson does not say why.
+		return fmt.Errorf("invalid JSON: %w", json.Unmarshal(unview(text), new(json.RawMessage)))
+	}
+	return nil
+}
+
+func (p *Parser) setPayload(l *line) (err error) {
+	e := l.Envelope
+	switch hasBase64 := l.base64.Type != gjson.Null; {
+	case l.data.Exists() == hasBase64:
+		return errors.New(`exactly one of the fields "data" and "data_base64" is needed`)
+	case hasBase64:
+		start := len(p.decoded)
+		if p.decoded, err = base64.StdEncoding.AppendDecode(p.decoded, unview(l.base64.Str)); err != nil {
+			return fmt.Errorf(`field "data_base64": %w`, err)
+		}
+		e.Data = slices.Clip(p.decoded[start:])
+	case l.data.Type == gjson.String && (l.isText || !isJSON(e.ContentType)):
+		var text string
+		if err := setString(&text, &l.data); err != nil {
+			return fmt.Errorf(`field "data" %w`, err)
+		}
+		e.Data = unview(text)
+	case l.isText:
+		return errors.New(`field "data" must be a string under "data_is_text"`)
+	default:
+		if e.Data = unview(l.data.Raw); e.ContentType == "" {
+			e.ContentType = jsonType
+		}
+	}
+	return nil
+}
+
+// A line is an envelope whose fields are being read. The payload waits for the content type.
+type line struct {
+	*Envelope
+	data, base64 gjson.Result
+	isText       bool
+	seen         uint32 // a bit for each field
+}
+
+// set takes one field. Its errors continue a sentence that begins with the field's name.
+func (l *line) set(name string, value *gjson.Result) (err error) {
+	var bit int
+	switch name {
+	case "id":
+		bit, err = 0, setString(&l.ID, value)
+	case "topic":
+		bit, err = 1, setString(&l.Topic, value)
+	case "data":
+		bit, l.data = 2, *value
+	case "data_base64":
+		bit, l.base64, err = 3, *value, setString(new(string), value)
+	case "data_is_text":
+		if bit, l.isText = 4, value.Type == gjson.True; !value.IsBool() {
+			err = errors.New("must be true or false")
+		}
+	case "content_type":
+		bit, err = 5, setString(&l.ContentType, value)
+	case "key":
+		bit, err = 6, setString(&l.Key, value)
+	case "delay":
+		bit, err = 7, setDuration(&l.Delay, value)
+	case "expires_in":
+		bit, err = 8, setDuration(&l.ExpiresIn, value)
+	case "method":
+		bit, err = 9, setString(&l.Method, value)
+	case "path":
+		bit, err = 10, setString(&l.Path, value)
+	case "traceparent":
+		bit, err = 11, l.addHeader(name, value)
+	case "tracestate":
+		bit, err = 12, l.addHeader(name, value)
+	case "meta":
+		bit, err = 13, l.addGroup(metaPrefix, value)
+	case "ce":
+		bit, err = 14, l.addGroup(cePrefix, value)
+	default:
+		// What a sink or a dead-letter export adds is ignored, so that its lines can be sent again.
+		ignored := slices.Index([]string{"origin", "time", "mark", "destination", "reason", "error", "attempts"}, name)
+		if ignored < 0 {
+			return errors.New("is unknown")
+		}
+		bit = 15 + ignored
+	}
+	if l.seen&(1<<bit) != 0 {
+		return errors.New("appears twice")
+	}
+	l.seen |= 1 << bit
+	return err
+}
+
+func (l *line) addHeader(name string, value *gjson.Result) error {
+	h := Header{Name: name}
+	if err := setString(&h.Value, value); err != nil || value.Type == gjson.Null {
+		return err
+	}
+	if len(l.Headers) == MaxHeaders {
+		return fmt.Errorf("is over the limit of %d fields of metadata", MaxHeaders)
+	}
+	l.Headers = append(l.Headers, h)
+	return nil
+}
+
+func (l *line) addGroup(prefix string, group *gjson.Result) (err error) {
+	if group.Type == gjson.Null {
+		return nil
+	}
+	if !group.IsObject() {
+		return errors.New("must be an object of strings")
+	}
+	group.ForEach(func(name, value gjson.Result) bool {
+		if err = l.addHeader(prefix+strings.ToLower(name.Str), &value); err != nil {
+			err = fmt.Errorf("has %.80q, which %w", name.Str, err)
+		}
+		return err == nil
+	})
+	return err
+}
+
+// SortHeaders orders headers by name, so that a message is the same however it was submitted.
+// A name that appears twice is an error.
+func SortHeaders(headers []Header) error {
+	if len(headers) < 2 {
+		return nil
+	}
+	slices.SortFunc(headers, func(a, b Header) int { return strings.Compare(a.Name, b.Name) })
+	for i, h := range headers[1:] {
+		if h.Name == headers[i].Name {
+			return fmt.Errorf("metadata %.80q appears twice", h.Name)
+		}
+	}
+	return nil
+}
+
+// setString takes null for an absent field.
+func setString(dst *string, value *gjson.Result) error {
+	if value.Type != gjson.String && value.Type != gjson.Null {
+		return errors.New("must be a string")
+	}
+	if escaped := len(value.Raw) != len(value.Str)+2; escaped && hasLoneSurrogate(value.Raw) {
+		return errors.New("has half a surrogate pair, which is not UTF-8")
+	}
+	*dst = value.Str
+	return nil
+}
+
+// hasLoneSurrogate reports whether a valid JSON string has an escape that decoding would replace.
+func hasLoneSurrogate(raw string) bool {
+	unit := func(hex string) rune {
+		n, _ := strconv.ParseUint(hex[:4], 16, 16)
+		return rune(n)
+	}
+	for {
+		_, escape, found := strings.Cut(raw, `\`)
+		if !found {
+			return false
+		}
+		if raw = escape[1:]; escape[0] != 'u' || !utf16.IsSurrogate(unit(raw)) {
+			continue
+		}
+		low, paired := strings.CutPrefix(raw[4:], `\u`)
+		if !paired || utf16.DecodeRune(unit(raw), unit(low)) == unicode.ReplacementChar {
+			return true
+		}
+		raw = low
+	}
+}
+
+func setDuration(dst *time.Duration, value *gjson.Result) (err error) {
+	if value.Type == gjson.Null {
+		return nil
+	}
+	if *dst, err = ParseDuration(value.String()); err != nil {
+		return fmt.Errorf("is wrong: %w", err)
+	}
+	return nil
+}
+
+// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
+// a number of seconds.
+func ParseDuration(s string) (time.Duration, error) {
+	days, rest, hasDays := strings.Cut(s, "d")
+	switch {
+	case !hasDays && isDecimal(s):
+		days, rest = "0", s+"s"
+	case !hasDays:
+		days, rest = "0", s
+	case rest == "":
+		rest = "0"
+	}
+	hours, daysErr := time.ParseDuration(days + "h")
+	d, err := time.ParseDuration(rest)
+	if daysErr != nil || err != nil || !isDecimal(days) || d < 0 || hours > MaxDuration/24 || d > MaxDuration-24*hours {
+		return 0, fmt.Errorf("%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds", s)
+	}
+	return 24*hours + d, nil
+}
+
+func isDecimal(s string) bool { return s != "" && strings.Trim(s, "0123456789.") == "" }
+
+// unview returns s as bytes that nobody may change, without copying it.
+func unview(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
