@@ -10,10 +10,7 @@ import (
 	"github.com/relay/relay/internal/secure"
 )
 
-var (
-	nodeName = regexp.MustCompile(`^[A-Za-z0-9._:@-]{1,128}$`)
-	token    = regexp.MustCompile(`^([!-~]([ -~]*[!-~])?)?$`)
-)
+var token = regexp.MustCompile(`^([!-~]([ -~]*[!-~])?)?$`)
 
 const tokenRule = "a token must be printable ASCII on one line, with no space at either end"
 
@@ -40,7 +37,7 @@ func (l *loader) positive(path string, d time.Duration) {
 }
 
 func (l *loader) check(c *Config) {
-	l.require(c.Name == "" || nodeName.MatchString(c.Name), "name", "want 1 to 128 letters, digits and . _ : @ -")
+	l.require(c.Name == "" || secure.ValidName(c.Name), "name", "%v", secure.ErrBadName)
 	l.require(c.Log.Format == "text" || c.Log.Format == "json", "log.format", "want text or json")
 	l.positive("loop.watch_every", c.Loop.WatchEvery)
 	l.positive("loop.stall_after", c.Loop.StallAfter)

@@ -15,7 +15,7 @@ import (
 
 var (
 	destinationName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,64}$`)
-	topicPattern    = regexp.MustCompile(`^[^\s\pC]+$`)
+	topicPattern    = regexp.MustCompile(`^[A-Za-z0-9._:@*-]+$`)
 	allowRule       = regexp.MustCompile(`^([A-Z]+|\*) /\S*$`)
 )
 
@@ -44,7 +44,7 @@ func (l *loader) checkDestination(path string, d *Destination) {
 		"want 1 to 64 letters, digits and . _ -, and not only dots")
 	l.require(len(d.Topics) > 0, path+".topics", "an empty list takes nothing; leave the key out to take every topic")
 	for _, pattern := range d.Topics {
-		l.require(topicPattern.MatchString(pattern), path+".topics", `want a list of patterns with no spaces, such as ["orders.*", "alarm"]`)
+		l.require(topicPattern.MatchString(pattern), path+".topics", `want a list of patterns made of letters, digits and . _ : @ - *, such as ["orders.*", "alarm"]`)
 	}
 	l.fitRetry(path+".retry", &d.Retry)
 	l.checkPacing(path, d.Retry, d.Health)
@@ -134,7 +134,7 @@ func (l *loader) checkCondition(path string, c *Condition) {
 		l.checkAddress(path, c.TCP)
 	case "redis":
 		l.checkRedisURL(path+".url", c.Redis.URL)
-		l.require(c.Redis.Equals == nil || c.Redis.Key != "", path+".equals", "needs key too")
+		l.require(c.Redis.Key != "", path+".key", "name the key to read")
 	case "exec":
 		l.require(len(c.Exec) > 0 && c.Exec[0] != "", path, "want a program, and then its arguments")
 	case "not":

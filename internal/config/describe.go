@@ -81,7 +81,7 @@ func (c *Condition) describe() string {
 	case c.TCP != "":
 		return "tcp " + c.TCP
 	case c.Redis != nil:
-		return strings.TrimSpace("redis " + secure.Redact(c.Redis.URL) + " " + c.Redis.Key)
+		return fmt.Sprintf("redis %q on %s", c.Redis.Key, secure.Redact(c.Redis.URL))
 	case c.File != "":
 		return "file " + c.File
 	case c.Exec != nil:
@@ -119,6 +119,9 @@ func RestartOnly(running, next *Config) []string {
 	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
 	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
 	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))
+	// Connections that are already open would escape a new client_ca.
+	note("tls.client_ca", (running.TLS.ClientCA == "") != (next.TLS.ClientCA == ""))
+	note("admin.tls.client_ca", (running.Admin.TLS.ClientCA == "") != (next.Admin.TLS.ClientCA == ""))
 	note("log.format", running.Log.Format != next.Log.Format)
 	section("dedupe", running.Dedupe, next.Dedupe)
 	section("limits", running.Limits, next.Limits)

@@ -123,7 +123,7 @@ type Condition struct {
 	Not  *Condition  `key:"not"`
 }
 
-// RedisCondition holds when the server answers, Key (if set) exists, and its value is Equals (if set).
+// RedisCondition holds when Key exists and, unless Equals is nil, has that value.
 type RedisCondition struct {
 	URL    string  `key:"url,secret"`
 	Key    string  `key:"key"`

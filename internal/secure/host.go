@@ -1,8 +1,10 @@
 package secure
 
 import (
+	"net/http"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -19,4 +21,38 @@ func Loopback(address string) bool {
 func hostname(address string) string {
 	u := url.URL{Host: address}
 	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
+}
+
+// browserFault says why a request to a listener with no token may come from another site's page,
+// or returns "".
+func (g *Guard) browserFault(r *http.Request, hosts []string) string {
+	fromBrowser := len(r.Header["Origin"]) > 0 || len(r.Header["Sec-Fetch-Site"]) > 0
+	// A page can read from its own name with neither header, so the admin API checks every request.
+	if (g.admin || fromBrowser) && foreignHost(r, hosts) {
+		if g.admin {
+			return "this Host is served only with a token: set admin.token, or list the name in admin.hosts"
+		}
+		return "a browser may use this Host only with a token: set auth.token"
+	}
+	if fromBrowser && !g.isPublic(r) && crossOrigin(r) {
+		return "another site's page may not call this API"
+	}
+	return ""
+}
+
+// foreignHost catches DNS rebinding, in which a page has its own name resolve to this machine.
+// An IP address cannot be rebound, and a client certificate is no part of such a request.
+func foreignHost(r *http.Request, hosts []string) bool {
+	host := hostname(r.Host)
+	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+		return false
+	}
+	return !slices.ContainsFunc(hosts, func(allowed string) bool { return hostname(allowed) == host })
+}
+
+// crossOrigin holds reads to the rule that net/http applies to writes.
+func crossOrigin(r *http.Request) bool {
+	asWrite := *r
+	asWrite.Method = http.MethodPost
+	return new(http.CrossOriginProtection).Check(&asWrite) != nil
 }

@@ -1,0 +1,141 @@
+// Package secure decides who may call a node, and keeps its traffic and its secrets private:
+// bearer tokens, invites, the rules for browsers, and TLS in both directions.
+//
+// It fails closed. An invites file that cannot be read admits nobody, and a certificate file that
+// cannot be used leaves the last good one in force. It starts no goroutine: files are read again
+// when they are needed.
+package secure
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/json"
+	"net/http"
+	"strings"
+	"sync/atomic"
+)
+
+// Policy is what a Guard enforces.
+type Policy struct {
+	// Token, if set, must be presented, unless an invite's is.
+	Token string
+	// NeedsToken refuses requests without a token even when Token is empty and nobody is invited.
+	NeedsToken bool
+	// Hosts are the names, besides localhost and IP addresses, that are served without a token.
+	Hosts []string
+}
+
+type digest = [sha256.Size]byte
+
+// A Guard stands in front of one listener's handler.
+type Guard struct {
+	policy  atomic.Pointer[policy]
+	invites *Invites
+	admin   bool
+	public  func(*http.Request) bool
+}
+
+type policy struct {
+	Policy
+	digest digest // comparing digests keeps the token's length secret too
+}
+
+// NewProducerGuard guards the producer API and the link. invites may be nil.
+func NewProducerGuard(p Policy, invites *Invites) *Guard {
+	g := &Guard{invites: invites}
+	g.Set(p)
+	return g
+}
+
+// NewAdminGuard guards the admin API. public, which may be nil, picks the GET and HEAD requests
+// that need no token because they reveal nothing, such as those for the dashboard's own files.
+func NewAdminGuard(p Policy, public func(*http.Request) bool) *Guard {
+	g := &Guard{admin: true, public: public}
+	g.Set(p)
+	return g
+}
+
+// Set replaces the policy, from the next request on.
+func (g *Guard) Set(p Policy) {
+	g.policy.Store(&policy{p, sha256.Sum256([]byte(p.Token))})
+}
+
+type originKey struct{}
+
+// Origin returns the only origin that a request may send as, or "" if it may send as any.
+func Origin(ctx context.Context) string {
+	origin, _ := ctx.Value(originKey{}).(string)
+	return origin
+}
+
+// Wrap returns a handler that passes next only the requests that the guard admits.
+func (g *Guard) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		origin, status, why := g.judge(r)
+		if status != http.StatusOK {
+			refuse(w, status, why)
+			return
+		}
+		if origin != "" {
+			r = r.WithContext(context.WithValue(r.Context(), originKey{}, origin))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (g *Guard) judge(r *http.Request) (origin string, status int, why string) {
+	p, invited := g.policy.Load(), g.invites.current()
+	if p.Token == "" && !p.NeedsToken && !invited.inUse {
+		if why := g.browserFault(r, p.Hosts); why != "" {
+			return "", http.StatusForbidden, why
+		}
+		return "", http.StatusOK, ""
+	}
+
+	token := bearer(r)
+	if token != "" {
+		presented := sha256.Sum256([]byte(token))
+		if subtle.ConstantTimeCompare(presented[:], p.digest[:]) == 1 {
+			return "", http.StatusOK, ""
+		}
+		// The time that this look-up takes can tell only about hashes, which lead to no token.
+		if origin, ok := invited.origins[presented]; ok {
+			return origin, http.StatusOK, ""
+		}
+	}
+	switch {
+	// A sender probes /health with its token. A 200 there would hide why its sends fail.
+	case g.isPublic(r) && (token == "" || r.URL.Path != "/health"):
+		return "", http.StatusOK, ""
+	case token == "":
+		return "", http.StatusUnauthorized, `a token is needed: send "Authorization: Bearer TOKEN"`
+	}
+	return "", http.StatusUnauthorized, "the token is wrong, or has been revoked"
+}
+
+func (g *Guard) isPublic(r *http.Request) bool {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		return false
+	}
+	return r.URL.Path == "/health" || r.URL.Path == "/live" || g.public != nil && g.public(r)
+}
+
+func bearer(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return strings.TrimSpace(token)
+}
+
+// refuse answers with an RFC 9457 problem.
+func refuse(w http.ResponseWriter, status int, detail string) {
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="relay"`)
+	}
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(status)
+	// If the write fails, the caller has gone.
+	_ = json.NewEncoder(w).Encode(map[string]any{"type": "about:blank", "title": http.StatusText(status), "status": status, "detail": detail})
+}
