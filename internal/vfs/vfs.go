@@ -34,6 +34,7 @@ type FS interface {
 // File is an open file.
 type File interface {
 	io.ReaderAt
+	io.WriterAt
 	io.WriteCloser
 	Sync() error
 	Truncate(size int64) error
@@ -79,4 +80,26 @@ func WriteFile(fsys FS, name string, data []byte) error {
 		return err
 	}
 	return fsys.SyncDir(filepath.Dir(name))
+}
+
+// Salvage cuts a file at end, and makes its bytes from start on survive a power cut, whatever
+// became of their writer. It writes them again, in place, because bytes whose fsync failed still
+// read back, and yet no later fsync stores them.
+func Salvage(fsys FS, name string, start, end int64) (err error) {
+	f, err := fsys.OpenFile(name, os.O_RDWR)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, f.Close()) }()
+	info, err := f.Stat()
+	if err == nil && info.Size() > end {
+		err = f.Truncate(end)
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := io.Copy(io.NewOffsetWriter(f, start), io.NewSectionReader(f, start, end-start)); err != nil {
+		return err
+	}
+	return f.Sync()
 }

@@ -51,7 +51,16 @@ func (f *file) ReadAt(b []byte, at int64) (n int, err error) {
 	return n, err
 }
 
-func (f *file) Write(b []byte) (n int, err error) {
+func (f *file) Write(b []byte) (int, error) { return f.write(b, &f.offset) }
+
+func (f *file) WriteAt(b []byte, at int64) (int, error) {
+	if at < 0 || f.flag&os.O_APPEND != 0 {
+		return 0, &fs.PathError{Op: string(OpWrite), Path: f.name, Err: fs.ErrInvalid}
+	}
+	return f.write(b, new(int(at)))
+}
+
+func (f *file) write(b []byte, offset *int) (n int, err error) {
 	err = f.fs.faultyCall(OpWrite, f.name, func(fault error) error {
 		if err := f.usable(os.O_RDONLY); err != nil {
 			return err
@@ -63,15 +72,15 @@ func (f *file) Write(b []byte) (n int, err error) {
 		}
 		size := len(f.node.data)
 		if f.flag&os.O_APPEND != 0 {
-			f.offset = size
+			*offset = size
 		}
-		if room := max(f.fs.free()+int64(size-f.offset), 0); int64(len(b)) > room {
+		if room := max(f.fs.free()+int64(size-*offset), 0); int64(len(b)) > room {
 			b, fault = b[:room], ErrNoSpace
 		}
 		if n = len(b); n > 0 {
-			f.node.write(b, f.offset)
+			f.node.write(b, *offset)
 		}
-		f.offset += n
+		*offset += n
 		f.fs.used += int64(len(f.node.data) - size)
 		return fault
 	})
