@@ -1,0 +1,186 @@
+// Package btree keeps sorted rows of numbers in a scratch file, behind a cache of fixed size.
+//
+// It is for an index that can be made again. Nothing is synced and there are no transactions, so
+// a scattered write costs one page. Nothing is mapped, so memory is the cache and four bytes a
+// page: the checksum against which every page that is read back is checked.
+//
+// Invariants:
+//   - A page that does not read back as written is never used. The file is then damaged for good,
+//     and its answers mean nothing: check Err before acting on them.
+//   - A page that cannot be written stays in memory, so a full disk loses nothing. Call Spill
+//     between batches to keep that memory bounded.
+//
+// A File and its trees are for one goroutine at a time.
+package btree
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"os"
+	"path/filepath"
+	"unsafe"
+)
+
+const (
+	pageWords = 512
+	pageBytes = 8 * pageWords
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// A page is a node of a tree: a head word, then its rows in order.
+type page struct {
+	words *[pageWords]uint64
+	id    uint32
+	dirty bool
+	used  bool // since it last came up for eviction
+}
+
+func (p *page) bytes() []byte { return (*[pageBytes]byte)(unsafe.Pointer(p.words))[:] }
+
+// A File holds trees. It appears on disk only once they outgrow the cache, or are saved.
+type File struct {
+	path  string
+	file  *os.File
+	trees []*Tree
+	sums  []uint32 // by page; there is no page zero
+	free  []uint32
+	err   error
+
+	limit  int
+	cached map[uint32]*page
+	queue  []*page // in the order in which they come up for eviction
+	stuck  []*page // cached, but out of the queue because they could not be written
+	spare  []*page
+}
+
+// New returns an empty file that caches so many bytes.
+func New(path string, cacheBytes int) *File {
+	return &File{path: path, sums: []uint32{0}, limit: cacheBytes / pageBytes, cached: map[uint32]*page{}}
+}
+
+// Err returns the first failure to read a page back.
+func (f *File) Err() error { return f.err }
+
+// Size returns the bytes of all pages, free ones included.
+func (f *File) Size() int64 { return int64(len(f.sums)-1) * pageBytes }
+
+// Spill tries again to write the pages that could not be written. It fails if they still take
+// more than so many bytes.
+func (f *File) Spill(tolerated int) error {
+	for len(f.stuck) > 0 {
+		if err := f.evict(f.stuck[0]); err != nil {
+			if len(f.stuck)*pageBytes <= tolerated {
+				return nil
+			}
+			return err
+		}
+		f.stuck = f.stuck[1:]
+	}
+	return nil
+}
+
+// Close releases the file, without saving it.
+func (f *File) Close() {
+	if f.file != nil {
+		_ = f.file.Close() // a write that it reports as lost fails its checksum
+	}
+}
+
+// page returns a page, or an empty leaf in place of one that is damaged. It stays valid until trim.
+func (f *File) page(id uint32) *page {
+	if p := f.cached[id]; p != nil {
+		p.used = true
+		return p
+	}
+	p := f.admit(id)
+	_, err := f.file.ReadAt(p.bytes(), offset(id))
+	if err == nil && crc32.Checksum(p.bytes(), castagnoli) != f.sums[id] {
+		err = errors.New("wrong checksum")
+	}
+	if err != nil {
+		p.words[0] = 0
+		if f.err == nil {
+			f.err = fmt.Errorf("page %d of %s: %w", id, f.path, err)
+		}
+	}
+	return p
+}
+
+func offset(id uint32) int64 { return int64(id-1) * pageBytes }
+
+// allocate returns a page with a head word and no rows.
+func (f *File) allocate(head uint64) *page {
+	id := uint32(len(f.sums))
+	if n := len(f.free); n > 0 {
+		id, f.free = f.free[n-1], f.free[:n-1]
+	} else {
+		f.sums = append(f.sums, 0)
+	}
+	p := f.cached[id]
+	if p == nil {
+		p = f.admit(id)
+	}
+	p.words[0], p.dirty = head, true
+	return p
+}
+
+func (f *File) release(p *page) {
+	p.dirty = false
+	f.free = append(f.free, p.id)
+}
+
+func (f *File) admit(id uint32) *page {
+	var p *page
+	if n := len(f.spare); n > 0 {
+		p, f.spare = f.spare[n-1], f.spare[:n-1]
+	} else {
+		p = &page{words: new([pageWords]uint64)}
+	}
+	p.id, f.cached[id], f.queue = id, p, append(f.queue, p)
+	return p
+}
+
+// trim brings the cache back to its size. A page that was used again gets a second turn.
+func (f *File) trim() {
+	for len(f.queue) > f.limit {
+		p := f.queue[0]
+		f.queue = f.queue[1:]
+		if p.used {
+			p.used, f.queue = false, append(f.queue, p)
+		} else if f.evict(p) != nil {
+			f.stuck = append(f.stuck, p)
+		}
+	}
+}
+
+func (f *File) evict(p *page) error {
+	if err := f.write(p); err != nil {
+		return err
+	}
+	delete(f.cached, p.id)
+	const enough = 16 // for the deepest descent
+	if len(f.spare) < enough {
+		f.spare = append(f.spare, p)
+	}
+	return nil
+}
+
+func (f *File) write(p *page) (err error) {
+	if !p.dirty {
+		return nil
+	}
+	if f.file == nil {
+		if err = os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
+			return err
+		}
+		if f.file, err = os.OpenFile(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+			return err
+		}
+	}
+	if _, err = f.file.WriteAt(p.bytes(), offset(p.id)); err == nil {
+		f.sums[p.id], p.dirty = crc32.Checksum(p.bytes(), castagnoli), false
+	}
+	return err
+}

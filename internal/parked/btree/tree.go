@@ -1,0 +1,166 @@
+package btree
+
+import (
+	"slices"
+	"sort"
+)
+
+// A Tree is a set of rows of one width, in the order of their first few words: their keys.
+//
+// A page's head word is its number of rows, plus branchBit in a branch. A branch's row is a key
+// and the page that holds the keys from there on; the first row's key counts as the lowest of all.
+// A page is freed when it empties, and never merged.
+type Tree struct {
+	file       *File
+	key, width int
+	root       uint32 // zero: the tree is empty
+}
+
+const branchBit = 1 << 32
+
+// Tree adds a tree whose rows are a key and a value of so many words.
+func (f *File) Tree(key, value int) *Tree {
+	t := &Tree{file: f, key: key, width: key + value}
+	f.trees = append(f.trees, t)
+	return t
+}
+
+// Seek returns the first row at or after a key, or nil. It is valid until the file is next used.
+func (t *Tree) Seek(key ...uint64) []uint64 {
+	if t.file.trim(); t.root == 0 {
+		return nil
+	}
+	return t.seek(t.node(t.root), key)
+}
+
+// Put adds a row, or replaces the one with its key.
+func (t *Tree) Put(row ...uint64) {
+	if t.file.trim(); t.root == 0 {
+		t.root = t.file.allocate(0).id
+	}
+	left := t.node(t.root)
+	if link := t.put(left, row); link != nil {
+		root := t.view(t.file.allocate(branchBit))
+		root.insert(0, t.link(left))
+		root.insert(1, link)
+		t.root = root.id
+	}
+}
+
+// Delete removes the row with a key, if there is one.
+func (t *Tree) Delete(key ...uint64) {
+	if t.file.trim(); t.root != 0 && t.remove(t.node(t.root), key) {
+		t.root = 0
+	}
+}
+
+func (t *Tree) seek(n node, key []uint64) []uint64 {
+	for i, _ := n.find(key); i < n.count(); i++ {
+		if !n.branch() {
+			return n.row(i)
+		}
+		if row := t.seek(t.child(n, i), key); row != nil {
+			return row
+		}
+	}
+	return nil
+}
+
+// put returns the link to n's new sibling, if n had to split.
+func (t *Tree) put(n node, row []uint64) []uint64 {
+	i, found := n.find(row[:t.key])
+	switch {
+	case n.branch():
+		if link := t.put(t.child(n, i), row); link != nil {
+			return t.insert(n, i+1, link)
+		}
+	case !found:
+		return t.insert(n, i, row)
+	case !slices.Equal(n.row(i), row):
+		copy(n.row(i), row)
+		n.dirty = true
+	}
+	return nil
+}
+
+// insert makes row n's i'th, and returns the link to n's new sibling if n had to split.
+func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
+	count := n.count()
+	if 1+(count+1)*n.width <= pageWords {
+		n.insert(i, row)
+		return nil
+	}
+	keep := count / 2
+	if i == count { // rising keys leave full pages behind them
+		keep = count * 7 / 8
+	}
+	right := t.view(t.file.allocate(n.words[0] - uint64(keep)))
+	copy(right.words[1:], n.from(keep))
+	n.words[0], n.dirty = n.words[0]-uint64(count-keep), true
+	if i <= keep {
+		n.insert(i, row)
+	} else {
+		right.insert(i-keep, row)
+	}
+	return t.link(right)
+}
+
+// remove reports whether it emptied n, and so freed it.
+func (t *Tree) remove(n node, key []uint64) bool {
+	i, found := n.find(key)
+	if n.branch() {
+		found = t.remove(t.child(n, i), key)
+	}
+	if !found {
+		return false
+	}
+	copy(n.from(i), n.from(i+1))
+	n.words[0], n.dirty = n.words[0]-1, true
+	if n.count() > 0 {
+		return false
+	}
+	t.file.release(n.page)
+	return true
+}
+
+// link returns the row by which a branch points to n.
+func (t *Tree) link(n node) []uint64 { return append(n.row(0)[:t.key:t.key], uint64(n.id)) }
+
+func (t *Tree) child(n node, i int) node { return t.node(uint32(n.row(i)[t.key])) }
+func (t *Tree) node(id uint32) node      { return t.view(t.file.page(id)) }
+
+func (t *Tree) view(p *page) node {
+	n := node{p, t.width}
+	if n.branch() {
+		n.width = t.key + 1
+	}
+	return n
+}
+
+// A node is a page seen as rows.
+type node struct {
+	*page
+	width int
+}
+
+func (n node) branch() bool        { return n.words[0]&branchBit != 0 }
+func (n node) count() int          { return int(uint32(n.words[0])) }
+func (n node) row(i int) []uint64  { return n.words[1+i*n.width:][:n.width] }
+func (n node) from(i int) []uint64 { return n.words[1+i*n.width : 1+n.count()*n.width] }
+
+// find returns where a key belongs: in a leaf the first row at or after it, in a branch the link
+// that covers it.
+func (n node) find(key []uint64) (i int, found bool) {
+	compare := func(i int) int { return slices.Compare(n.row(i)[:len(key)], key) }
+	if n.branch() {
+		return sort.Search(n.count()-1, func(i int) bool { return compare(i+1) > 0 }), false
+	}
+	i = sort.Search(n.count(), func(i int) bool { return compare(i) >= 0 })
+	return i, i < n.count() && compare(i) == 0
+}
+
+func (n node) insert(i int, row []uint64) {
+	n.words[0], n.dirty = n.words[0]+1, true
+	copy(n.from(i+1), n.from(i))
+	copy(n.row(i), row)
+}

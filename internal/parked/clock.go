@@ -1,0 +1,57 @@
+package parked
+
+import (
+	"math"
+	"sync/atomic"
+	"time"
+)
+
+// A tick is a time on the store's clock, in microseconds. Zero stands for no time.
+type tick = uint64
+
+// A clock never goes backward. It follows the monotonic clock during a run, and the wall clock
+// between runs unless that went back. So a wrong wall clock can end a wait early, and can lengthen
+// it by no more than the time for which the store was closed.
+type clock struct {
+	start time.Time
+	base  atomic.Uint64 // the tick at start
+}
+
+// A reading is one moment on both clocks.
+type reading struct {
+	tick tick
+	wall time.Time
+}
+
+// resume starts c from the last reading of an earlier run, or from the wall clock if there is none.
+func (c *clock) resume(last reading) {
+	c.start = time.Now()
+	if last.tick == 0 {
+		last = reading{1, time.UnixMicro(0)}
+	}
+	c.base.Store(last.tick + tick(max(c.start.UnixMicro()-last.wall.UnixMicro(), 0)))
+}
+
+func (c *clock) read() reading {
+	elapsed := time.Since(c.start).Truncate(time.Microsecond)
+	return reading{c.base.Load() + tick(elapsed.Microseconds()), time.Now()}
+}
+
+// reach moves c forward, if it is short of a tick that has been seen to pass.
+func (c *clock) reach(t tick) {
+	if now := c.read().tick; now < t {
+		c.base.Add(t - now)
+	}
+}
+
+// after returns the tick that ends a wait.
+func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
+
+// time returns a tick as a wall time.
+func (r reading) time(t tick) time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	const longest = math.MaxInt64 / int64(time.Microsecond)
+	return r.wall.Add(time.Duration(min(max(int64(t-r.tick), -longest), longest)) * time.Microsecond)
+}

@@ -1,0 +1,126 @@
+package parked
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/journal"
+)
+
+// noteEvery is how much of a wait a crash can undo, if the wall clock then goes back.
+const noteEvery = time.Minute
+
+// Compact gives back the space of messages that are gone. While the journal's finished segments
+// are over twice the size of what is live, it moves the oldest one's messages to the end and drops
+// it, so that each byte moved is paid for by a byte freed. Other calls run between its steps.
+// Call it every second or so.
+func (s *Store) Compact(ctx context.Context) error {
+	if err := s.withIndex(ctx, s.dropAllIfEmpty); err != nil {
+		return err
+	}
+	segments := s.journal.Segments()
+	for _, oldest := range finished(segments) {
+		if !s.wasteful() {
+			break
+		}
+		if err := s.vacate(ctx, oldest); err != nil {
+			return err
+		}
+	}
+	return s.withIndex(ctx, func(x *index) error {
+		if s.oversized(x) {
+			s.resetIndex()
+			return s.catchUp(ctx)
+		}
+		if s.waiting() && s.clock.read().tick-s.noted >= tick(noteEvery.Microseconds()) {
+			return s.commit(nil, nil)
+		}
+		return nil
+	})
+}
+
+// dropAllIfEmpty needs no free space but for the last segment, so it works on a full disk.
+func (s *Store) dropAllIfEmpty(x *index) error {
+	if len(s.accounts()) > 0 {
+		return nil
+	}
+	if x.file.Size() > 0 {
+		x.file.Remove()
+		s.index = s.newIndex()
+	}
+	return s.journal.Drop(s.journal.Head().Position)
+}
+
+// finished returns the segments that are no longer written.
+func finished(segments []journal.Segment) []journal.Segment {
+	return segments[:max(len(segments)-1, 0)]
+}
+
+func (s *Store) wasteful() bool {
+	var size uint64
+	for _, segment := range finished(s.journal.Segments()) {
+		size += uint64(segment.Size)
+	}
+	_, _, stored := s.accounts().total()
+	return size > 2*stored
+}
+
+// oversized reports whether the index is mostly free pages, and quick to make again.
+func (s *Store) oversized(x *index) bool {
+	const slack, perMessage, quick = 256 << 10, 2 << 10, 1 << 18
+	messages, _, _ := s.accounts().total()
+	return uint64(x.file.Size()) > slack+perMessage*messages && s.journal.Head().Position-s.journal.First() < quick
+}
+
+// vacate moves the live messages out of the oldest segment, and drops it. Its updates and removals
+// can go with it, since they are about no later put.
+func (s *Store) vacate(ctx context.Context, oldest journal.Segment) error {
+	var d decoder
+	var refs []uint64
+	bytes := 0
+	whole, err := s.survey(ctx, oldest.First, oldest.End, func(e *journal.Entry) error {
+		if !d.decodeMeta(e) || d.kind != kindPut {
+			return nil
+		}
+		for i := range d.records {
+			refs = append(refs, d.records[i].Ref)
+		}
+		if bytes += envelope.Block(e.Body).Size(); len(refs) < stepCount && bytes < stepBytes {
+			return nil
+		}
+		step := refs
+		refs, bytes = refs[:0], 0
+		return s.move(ctx, step, oldest.End)
+	})
+	if err == nil {
+		err = s.move(ctx, refs, oldest.End)
+	}
+	if err == nil {
+		err = s.journal.Drop(oldest.End)
+	}
+	if err == nil && !whole {
+		err = s.rebuild(ctx) // to forget the messages that could not be moved
+	}
+	return err
+}
+
+// move puts again, as they are now, those of some messages that lie before a position.
+func (s *Store) move(ctx context.Context, refs []uint64, before uint64) error {
+	return s.withIndex(ctx, func(x *index) error {
+		var live []slot
+		for _, ref := range refs {
+			if at := x.slot(ref); at.ref != 0 && at.body.Position < before {
+				live = append(live, at)
+			}
+		}
+		records, err := s.fetch(live)
+		if err != nil || len(records) == 0 {
+			return err
+		}
+		if err := s.spill(false); err != nil {
+			return err
+		}
+		return s.commit(appendBlocks(nil, kindPut, records), nil)
+	})
+}

@@ -1,0 +1,86 @@
+package parked
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/wire"
+)
+
+// A ledger has an account for each destination with a message. Every commit carries it in a note,
+// so that it is known before the index is. The note is uvarints:
+//
+//	the clock's tick, and the wall time then, in Unix microseconds
+//	for each destination: its name behind its length, then the fields of its account
+type ledger map[string]account
+
+const ledgerNote = "parked/ledger"
+
+// An account sums up a destination's messages.
+type account struct {
+	count   [states]uint64
+	keyed   uint64
+	payload uint64 // the bytes of all but dead letters
+	stored  uint64 // the bytes that all take in the journal
+
+	nextRipe, nextReady, oldest tick
+	lowest                      uint64
+}
+
+func (a *account) fields() []*uint64 {
+	fields := []*uint64{&a.keyed, &a.payload, &a.stored, &a.nextRipe, &a.nextReady, &a.oldest, &a.lowest}
+	for state := range a.count {
+		fields = append(fields, &a.count[state])
+	}
+	return fields
+}
+
+func (a *account) messages() (n uint64) {
+	for _, count := range a.count {
+		n += count
+	}
+	return n
+}
+
+func (a *account) summary(now reading) Summary {
+	return Summary{
+		Count: a.count, Bytes: a.payload,
+		NextRipe: now.time(a.nextRipe), NextReady: now.time(a.nextReady), Oldest: now.time(a.oldest),
+		Lowest: a.lowest, HasLowest: a.count[Delayed]+a.count[Retrying]+a.count[Behind] > 0,
+	}
+}
+
+// total returns how many messages there are, how many of them are dead, and their bytes in the journal.
+func (l ledger) total() (messages, dead, stored uint64) {
+	for _, a := range l {
+		messages, dead, stored = messages+a.messages(), dead+a.count[Dead], stored+a.stored
+	}
+	return messages, dead, stored
+}
+
+func (l ledger) destinations() []string { return slices.Sorted(maps.Keys(l)) }
+
+func (l ledger) encode(now reading) []byte {
+	b := wire.Uints(nil, now.tick, uint64(now.wall.UnixMicro()))
+	for name, a := range l {
+		b = wire.Bytes(b, name)
+		for _, field := range a.fields() {
+			b = wire.Uints(b, *field)
+		}
+	}
+	return b
+}
+
+func decodeLedger(note []byte) (ledger, reading) {
+	l, r := ledger{}, wire.Reader{Rest: note}
+	last := reading{r.Uint(), time.UnixMicro(int64(r.Uint()))}
+	for r.More() {
+		name, a := r.Text(), account{}
+		for _, field := range a.fields() {
+			*field = r.Uint()
+		}
+		l[name] = a
+	}
+	return l, last
+}
