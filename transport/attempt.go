@@ -1,0 +1,179 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+const (
+	maxPatience = 10
+	minStep     = 512
+)
+
+// stalled is the error for a silence of that length.
+type stalled time.Duration
+
+func (s stalled) Error() string {
+	return fmt.Sprintf("timeout: no progress for %s", time.Duration(s).Round(time.Millisecond))
+}
+func (stalled) Unwrap() error { return context.DeadlineExceeded }
+
+// An attempt is one request on the link. It is cancelled, which drops its connection, when it makes
+// no progress: no connection made, no bytes taken from the body, no interim reply.
+type attempt struct {
+	peer     *Peer
+	timeout  time.Duration
+	patience int
+
+	unanswered bool // it timed out although the whole body was written
+
+	mu        sync.Mutex
+	timer     *time.Timer // nil once it is over
+	allowance time.Duration
+	connected bool
+	written   bool
+}
+
+func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *SendError) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	nonce := rand.Uint64()
+	req, err := a.newRequest(ctx, encodeBatch(b, nonce))
+	if err != nil {
+		return envelope.Ack{}, &SendError{Err: err, NotSent: true}
+	}
+
+	a.watch(cancel)
+	r, err := a.peer.do(req)
+	connected, written := a.stop()
+	if err != nil {
+		_, timedOut := errors.AsType[stalled](err)
+		a.unanswered = timedOut && written
+		return envelope.Ack{}, &SendError{Err: err, NotSent: !connected, Shrink: connected && !errors.Is(err, context.Canceled)}
+	}
+	return r.acknowledgement(echoOf(b, nonce))
+}
+
+func (r reply) acknowledgement(sent echo) (envelope.Ack, *SendError) {
+	status := r.StatusCode
+	if status/100 != 2 {
+		tooLarge := status == http.StatusRequestEntityTooLarge
+		return envelope.Ack{}, &SendError{
+			Err: problemOf(r.Response, r.body), Status: status, RetryAfter: RetryAfter(r.Header, time.Now()),
+			TooLarge: tooLarge, Shrink: tooLarge || status == http.StatusRequestTimeout || status == http.StatusGatewayTimeout,
+		}
+	}
+	switch ack, err := decodeAck(r.body, sent); {
+	case errors.Is(err, errNotAFrame):
+		return ack, &SendError{Err: r.foreign("a relay's acknowledgement"), Status: status}
+	case err != nil:
+		return ack, &SendError{Err: fmt.Errorf("bad acknowledgement: %w", err), Status: status}
+	default:
+		return ack, nil
+	}
+}
+
+func (a *attempt) newRequest(ctx context.Context, parts [][]byte) (*http.Request, error) {
+	size := 0
+	for _, part := range parts {
+		size += len(part)
+	}
+	req, err := a.peer.newRequest(httptrace.WithClientTrace(ctx, a.trace(size)), http.MethodPost, linkPath)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", linkType)
+	req.Header.Set("Connection", progressHeader)
+	req.Header.Set(progressHeader, strconv.FormatInt(a.timeout.Milliseconds()/4, 10))
+	// The mark makes a repeat harmless. This unsent header lets net/http make one when a kept
+	// connection turns out to be closed.
+	req.Header["Idempotency-Key"] = nil
+	req.GetBody = func() (io.ReadCloser, error) {
+		return io.NopCloser(&watchedBody{attempt: a, rest: slices.Clone(parts), step: minStep}), nil
+	}
+	req.ContentLength = int64(size)
+	req.Body, err = req.GetBody()
+	return req, err
+}
+
+func (a *attempt) trace(size int) *httptrace.ClientTrace {
+	return &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) {
+			a.progress(func() { a.connected, a.written, a.allowance = true, false, a.timeout })
+		},
+		// A proxy that buffers the body gives no sign of its progress. So each timeout at this point
+		// doubles the next wait, up to the time that the slowest acceptable link would need.
+		WroteRequest: func(info httptrace.WroteRequestInfo) {
+			a.progress(func() {
+				a.written, a.allowance = info.Err == nil, min(a.timeout<<a.patience, a.timeout+atFloorRate(size))
+			})
+		},
+		Got1xxResponse: func(int, textproto.MIMEHeader) error {
+			a.progress(func() {})
+			return nil
+		},
+	}
+}
+
+func (a *attempt) watch(cancel context.CancelCauseFunc) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.allowance = a.timeout
+	a.timer = time.AfterFunc(a.timeout, func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		cancel(stalled(a.allowance))
+	})
+}
+
+// progress runs step and restarts the timer, unless the attempt is over.
+func (a *attempt) progress(step func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.timer != nil {
+		step()
+		a.timer.Reset(a.allowance)
+	}
+}
+
+func (a *attempt) stop() (connected, written bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.timer.Stop()
+	a.timer = nil
+	return a.connected, a.written
+}
+
+// A watchedBody reports each read as progress, since it shows that the bytes before were written.
+// It gives small steps to a slow connection and large ones to a fast one. It leaves the blocks alone
+// once the attempt is over, although net/http may still be reading.
+type watchedBody struct {
+	attempt *attempt
+	rest    net.Buffers
+	step    int
+	readAt  time.Time
+}
+
+func (b *watchedBody) Read(p []byte) (n int, err error) {
+	if time.Since(b.readAt) < b.attempt.timeout/100 {
+		b.step = min(2*b.step, chunkBytes)
+	} else {
+		b.step = max(b.step/2, minStep)
+	}
+	b.readAt, err = time.Now(), net.ErrClosed
+	b.attempt.progress(func() { n, err = b.rest.Read(p[:min(len(p), b.step)]) })
+	return n, err
+}

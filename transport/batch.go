@@ -1,0 +1,120 @@
+package transport
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A workspace is the memory in which one chunk of a batch is parsed. It is held only for that long,
+// never while waiting for a client.
+type workspace struct {
+	parser    envelope.Parser
+	envelopes []envelope.Envelope
+}
+
+var workspaces = sync.Pool{New: func() any {
+	return &workspace{envelopes: make([]envelope.Envelope, envelope.BlockCount)}
+}}
+
+// A batchReader stages the messages of one request, a chunk at a time.
+type batchReader struct {
+	handler  *handler
+	upload   *upload
+	limit    limit
+	staging  Staging
+	splitter splitter
+	count    int
+}
+
+// batch serves POST /v1/batch.
+func (h *handler) batch(u *upload) error {
+	b := batchReader{handler: h, upload: u, limit: limit{h.BatchBytes, "a batch (limits.batch_bytes)"}, staging: h.node.Begin()}
+	if err := h.decoders.content(u, b.limit, b.read); err != nil {
+		return err
+	}
+	if b.count > 0 {
+		if err := b.staging.Commit(); err != nil {
+			return err
+		}
+	}
+	u.answer(http.StatusAccepted, "application/json", fmt.Appendf(u.buf[:0], "{\"accepted\":%d}\n", b.count))
+	return nil
+}
+
+func (b *batchReader) read(src io.Reader, size int64) error {
+	if size > b.limit.bytes {
+		return b.limit.exceeded()
+	}
+	if size < 0 {
+		size = b.limit.bytes
+	}
+	for u, left := b.upload, size; ; {
+		ended, err := u.fill(src, left)
+		switch {
+		case err != nil:
+			return err
+		case int64(len(u.buf)) > left:
+			return b.limit.exceeded()
+		case !ended && len(u.buf) < chunkBytes:
+			continue
+		}
+		used, err := b.stage(u.buf, ended)
+		if ended || err != nil {
+			return err
+		}
+		u.buf, left = u.buf[:copy(u.buf, u.buf[used:])], left-int64(used)
+	}
+}
+
+// stage stages the whole messages in chunk, and returns how many of its bytes it is done with.
+func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
+	w := workspaces.Get().(*workspace)
+	defer workspaces.Put(w)
+	for rest := chunk; ; {
+		before, n := len(rest), 0
+		if n, rest, err = b.parse(w, rest, last); err == nil && n > 0 {
+			b.count += n
+			err = b.add(w.envelopes[:n], before-len(rest))
+		}
+		clear(w.envelopes[:min(n+1, len(w.envelopes))]) // they would pin the chunk
+		if err != nil || n < len(w.envelopes) {
+			return len(chunk) - len(rest), err
+		}
+	}
+}
+
+// add charges the text's size for its blocks, which are seldom larger.
+func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
+	if err := b.upload.charge(int64(text)); err != nil {
+		return err
+	}
+	return b.staging.Add(envelopes)
+}
+
+// parse reads messages into w until it is full or the whole ones run out.
+func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest []byte, err error) {
+	w.parser.Reset()
+	gate := b.handler.newGate(b.upload.request)
+	for ; n < len(w.envelopes); n++ {
+		var object []byte
+		if object, text, err = b.splitter.next(text, last); err == nil && object == nil {
+			break
+		}
+		if err == nil {
+			err = w.parser.Parse(&w.envelopes[n], object)
+		}
+		if err != nil {
+			err = refusal{http.StatusBadRequest, err}
+		} else {
+			err = gate.admit(&w.envelopes[n])
+		}
+		if err != nil {
+			return n, text, fmt.Errorf("%s: %w", b.splitter.position(), err)
+		}
+	}
+	return n, text, nil
+}

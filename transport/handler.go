@@ -1,0 +1,185 @@
+// Package transport is relay's HTTP: the producer API, and both ends of the link between relays.
+//
+// A 2xx follows the node's word that the messages are synced, and nothing of a refused request is
+// stored. Memory is taken as bytes arrive, never on a client's say-so, from one budget. A sender
+// believes only an acknowledgement that echoes its own request. Authentication is left to
+// middleware.
+package transport
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A Node is the relay behind a handler. Its errors choose the answer: see ErrUnavailable.
+type Node interface {
+	// Name is the origin of the messages that it accepts.
+	Name() string
+	// Routes reports whether some destination takes the topic.
+	Routes(topic string) bool
+	// Accept returns once one valid message is synced, and keeps no reference to it.
+	Accept(*envelope.Envelope) error
+	// Begin starts a batch.
+	Begin() Staging
+	// Receive unpacks, validates and stores a batch from the link. A sender that holds an invite
+	// may send only as origin, which is otherwise empty.
+	Receive(b *envelope.Batch, origin string) (envelope.Ack, error)
+	// Health returns why it cannot accept, or nil.
+	Health() error
+	// Live returns nil if its loop turns.
+	Live(context.Context) error
+}
+
+// A Staging gathers the messages of one batch. One that is dropped stores nothing.
+type Staging interface {
+	// Add takes at least one valid message, and keeps no reference to any.
+	Add([]envelope.Envelope) error
+	// Commit stores them all or none, and returns once they are synced.
+	Commit() error
+}
+
+// Options are a handler's limits, in bytes, and its surroundings.
+type Options struct {
+	MessageBytes     int64 // a producer's payload; zero: 8 MiB
+	BatchBytes       int64 // a batch's body, decompressed; zero: 32 MiB
+	LinkMessageBytes int64 // a payload on the link, give or take a block; zero: envelope.MaxData
+	InFlightBytes    int64 // all the requests in progress; zero: 64 MiB
+
+	// Origin returns the origin to which a request's invite confines it, or "". It may be nil.
+	Origin func(context.Context) string
+	// Logger gets each refusal, at debug level. It may be nil.
+	Logger *slog.Logger
+}
+
+const (
+	topicsPath = "/v1/topics/"
+	batchPath  = "/v1/batch"
+	linkPath   = "/v1/envelopes"
+	healthPath = "/health"
+	livePath   = "/live"
+
+	// healthy is how a sender tells a relay from whatever else answers 200.
+	healthy = `{"status":"ok","service":"relay"}` + "\n"
+)
+
+type handler struct {
+	Options
+	node     Node
+	budget   *budget
+	decoders *decoders
+}
+
+// NewHandler returns the producer API and the receiving end of the link.
+func NewHandler(node Node, o Options) http.Handler {
+	o.MessageBytes = min(cmp.Or(o.MessageBytes, 8<<20), envelope.MaxData)
+	o.BatchBytes = cmp.Or(o.BatchBytes, 32<<20)
+	o.LinkMessageBytes = cmp.Or(o.LinkMessageBytes, envelope.MaxData)
+	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	if o.Origin == nil {
+		o.Origin = func(context.Context) string { return "" }
+	}
+	return &handler{o, node, &budget{limit: cmp.Or(o.InFlightBytes, 64<<20)}, newDecoders()}
+}
+
+// ServeHTTP routes by hand: a ServeMux would redirect odd paths, and answer errors in plain text.
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	switch path := r.URL.Path; {
+	case strings.HasPrefix(path, topicsPath):
+		h.post(w, r, (*handler).message)
+	case path == batchPath:
+		h.post(w, r, (*handler).batch)
+	case path == linkPath:
+		h.post(w, r, (*handler).link)
+	case path == healthPath:
+		probe(w, r, h.node.Health)
+	case path == livePath:
+		probe(w, r, func() error { return h.node.Live(r.Context()) })
+	default:
+		WriteProblem(w, http.StatusNotFound, "no such path: send messages to POST /v1/topics/{topic} or POST /v1/batch")
+	}
+}
+
+func (h *handler) post(w http.ResponseWriter, r *http.Request, serve func(*handler, *upload) error) {
+	if r.Method != http.MethodPost {
+		refuseMethod(w, http.MethodPost)
+		return
+	}
+	u := newUpload(w, r, h.budget)
+	defer u.release()
+	if err := serve(h, u); err != nil {
+		u.release()
+		h.Logger.Debug("request refused", "remote", r.RemoteAddr, "error", err)
+		u.refuse(err)
+	}
+}
+
+func probe(w http.ResponseWriter, r *http.Request, check func() error) {
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		refuseMethod(w, "GET, HEAD")
+		return
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	if err := check(); err != nil {
+		WriteProblem(w, http.StatusServiceUnavailable, err.Error())
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, healthy)
+}
+
+func refuseMethod(w http.ResponseWriter, allowed string) {
+	w.Header().Set("Allow", allowed)
+	WriteProblem(w, http.StatusMethodNotAllowed, "this path takes only "+allowed)
+}
+
+func (h *handler) link(u *upload) error {
+	u.reportProgress()
+	body, err := u.readAll(u, u.request.ContentLength, limit{maxLinkBytes, "a link request"})
+	if err != nil {
+		return err
+	}
+	b, nonce, err := decodeBatch(body)
+	if err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	largest, err := h.checkBlocks(b.Blocks)
+	if err != nil {
+		return err
+	}
+	if err := u.charge(largest); err != nil { // the node unpacks them one at a time
+		return err
+	}
+	u.keep() // the node may hold on to the blocks
+	ack, err := h.node.Receive(b, h.Origin(u.request.Context()))
+	if err != nil {
+		return err
+	}
+	u.answer(http.StatusOK, linkType, encodeAck(echoOf(b, nonce), ack))
+	return nil
+}
+
+// checkBlocks returns the size of the largest block, decompressed.
+func (h *handler) checkBlocks(blocks []envelope.Block) (largest int64, err error) {
+	var total int64
+	for i, b := range blocks {
+		if b.Count() == 0 {
+			return 0, refusal{http.StatusBadRequest, fmt.Errorf("block %d: %w", i+1, envelope.ErrMalformed)}
+		}
+		size := int64(b.Size())
+		total, largest = total+size, max(largest, size)
+	}
+	switch {
+	case largest > h.LinkMessageBytes+envelope.BlockBytes:
+		return 0, limit{h.LinkMessageBytes, "a message on the link"}.exceeded()
+	case total > maxLinkContent:
+		return 0, limit{maxLinkContent, "a decompressed link request"}.exceeded()
+	}
+	return largest, nil
+}

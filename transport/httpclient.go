@@ -1,0 +1,83 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+const (
+	// connectTimeout ends a dial or a handshake that its request has abandoned.
+	connectTimeout = time.Minute
+	clientIdle     = 90 * time.Second // under serverIdle, so that the client closes first
+	replyGrace     = time.Second
+)
+
+// NewHTTPClient returns an HTTP/1.1 client that keeps up to conns idle connections a host, honours
+// HTTPS_PROXY and its kin, and follows no redirect. It sets no time limit on a request: use the
+// context. A nil config means the system's roots.
+func NewHTTPClient(dial DialFunc, config *tls.Config, conns int) *http.Client {
+	dial = orSystem(dial)
+	return &http.Client{
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		Transport: &http.Transport{
+			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+				ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+				defer cancel()
+				conn, err := dial(ctx, network, address)
+				if err != nil {
+					return nil, err
+				}
+				return newPatientConn(conn), nil
+			},
+			Proxy:                  http.ProxyFromEnvironment,
+			Protocols:              onlyHTTP1(),
+			TLSClientConfig:        config.Clone(),
+			TLSHandshakeTimeout:    connectTimeout,
+			MaxIdleConnsPerHost:    conns,
+			IdleConnTimeout:        clientIdle,
+			MaxResponseHeaderBytes: 256 << 10,
+			DisableCompression:     true,
+		},
+	}
+}
+
+// A patientConn holds back a failed write until what the peer sent has been read. A server that
+// answers early and closes breaks the write, and net/http would report that and not the answer.
+type patientConn struct {
+	net.Conn
+	finished chan struct{}
+	finish   func()
+}
+
+func newPatientConn(conn net.Conn) *patientConn {
+	finished := make(chan struct{})
+	return &patientConn{conn, finished, sync.OnceFunc(func() { close(finished) })}
+}
+
+func (c *patientConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil {
+		c.finish()
+	}
+	return n, err
+}
+
+func (c *patientConn) Write(p []byte) (int, error) {
+	n, err := c.Conn.Write(p)
+	if err != nil {
+		select {
+		case <-c.finished:
+		case <-time.After(replyGrace):
+		}
+	}
+	return n, err
+}
+
+func (c *patientConn) Close() error {
+	c.finish()
+	return c.Conn.Close()
+}

@@ -1,0 +1,135 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+// message serves POST /v1/topics/{topic}.
+func (h *handler) message(u *upload) error {
+	r, l := u.request, h.messageLimit()
+	e := &envelope.Envelope{Topic: r.URL.Path[len(topicsPath):]}
+	err := h.decoders.content(u, l, func(src io.Reader, size int64) (err error) {
+		e.Data, err = u.readAll(src, size, l)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := readHeaders(e, r.Header); err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	gate := h.newGate(r)
+	if err := gate.admit(e); err != nil {
+		return err
+	}
+	if err := h.node.Accept(e); err != nil {
+		return err
+	}
+	u.answer(http.StatusAccepted, "application/json", appendReceipt(u.buf[:0], e.ID))
+	return nil
+}
+
+func (h *handler) messageLimit() limit {
+	return limit{h.MessageBytes, "a payload (limits.message_bytes)"}
+}
+
+func appendReceipt(dst []byte, id string) []byte {
+	dst = append(dst, `{"id":"`...)
+	for _, c := range []byte(id) { // a valid id has no control characters
+		if c == '"' || c == '\\' {
+			dst = append(dst, '\\')
+		}
+		dst = append(dst, c)
+	}
+	return append(dst, "\"}\n"...)
+}
+
+func readHeaders(e *envelope.Envelope, header http.Header) error {
+	for name, values := range header {
+		var err error
+		switch value := values[0]; name {
+		case "Idempotency-Key":
+			e.ID, err = unquote(value)
+		case "Content-Type":
+			e.ContentType = value
+		case "Relay-Key":
+			e.Key = value
+		case "Relay-Delay":
+			e.Delay, err = envelope.ParseDuration(value)
+		case "Relay-Expires-In":
+			e.ExpiresIn, err = envelope.ParseDuration(value)
+		case "Relay-Method":
+			e.Method = value
+		case "Relay-Path":
+			e.Path = value
+		case "Accept", "Accept-Encoding", "Authorization", "Connection", "Content-Length", "User-Agent":
+			continue // the usual ones, spared the allocation below
+		default:
+			if name = strings.ToLower(name); envelope.Carried(name) {
+				e.Headers = append(e.Headers, envelope.Header{Name: name, Value: strings.Join(values, ", ")})
+			}
+			continue
+		}
+		if len(values) > 1 {
+			err = errors.New("it appears twice")
+		}
+		if err != nil {
+			return fmt.Errorf("header %s: %w", name, err)
+		}
+	}
+	return envelope.SortHeaders(e.Headers)
+}
+
+// unquote takes an id that is bare, or quoted as a structured field.
+func unquote(id string) (string, error) {
+	if !strings.HasPrefix(id, `"`) {
+		return id, nil
+	}
+	bare, err := strconv.Unquote(id)
+	if err != nil {
+		return "", fmt.Errorf("%.80q is not properly quoted", id)
+	}
+	return bare, nil
+}
+
+// A gate completes and checks the messages of one request.
+type gate struct {
+	node    Node
+	payload limit
+	origin  string
+	now     time.Time
+	routed  string // the last topic that passed
+}
+
+func (h *handler) newGate(r *http.Request) gate {
+	origin := h.Origin(r.Context())
+	if origin == "" {
+		origin = h.node.Name()
+	}
+	return gate{node: h.node, payload: h.messageLimit(), origin: origin, now: time.UnixMilli(time.Now().UnixMilli()).UTC()}
+}
+
+func (g *gate) admit(e *envelope.Envelope) error {
+	if int64(len(e.Data)) > g.payload.bytes {
+		return g.payload.exceeded()
+	}
+	if e.Origin, e.Time = g.origin, g.now; e.ID == "" {
+		e.ID = envelope.NewID()
+	}
+	if err := e.Validate(); err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	if e.Topic != g.routed && !g.node.Routes(e.Topic) {
+		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)
+	}
+	g.routed = e.Topic
+	return nil
+}

@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"context"
+	"math"
+	"net"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+// A DialFunc opens a connection. Where one is asked for, nil means the system's network.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
+func orSystem(dial DialFunc) DialFunc {
+	if dial == nil {
+		return new(net.Dialer).DialContext
+	}
+	return dial
+}
+
+// A Meter counts and paces the bytes of the connections that it dials, both directions together.
+// It sits beneath TLS and HTTP, so their overhead counts.
+type Meter struct {
+	dial    DialFunc
+	limiter *rate.Limiter
+	bytes   atomic.Uint64
+}
+
+// NewMeter returns a meter with no limit on bandwidth.
+func NewMeter(dial DialFunc) *Meter {
+	return &Meter{dial: orSystem(dial), limiter: rate.NewLimiter(rate.Inf, math.MaxInt32)}
+}
+
+// SetBandwidth sets the limit, for open connections too. Zero removes it.
+func (m *Meter) SetBandwidth(bytesPerSecond int64) {
+	limit, burst := rate.Inf, int64(math.MaxInt32)
+	if bytesPerSecond > 0 {
+		limit, burst = rate.Limit(bytesPerSecond), min(max(bytesPerSecond/20, 16), burst)
+	}
+	m.limiter.SetLimit(limit)
+	m.limiter.SetBurst(int(burst))
+}
+
+// Bytes returns how many bytes have been sent and received.
+func (m *Meter) Bytes() uint64 { return m.bytes.Load() }
+
+// Dial opens a metered connection.
+func (m *Meter) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := m.dial(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	open, cancel := context.WithCancel(context.Background())
+	return &meteredConn{conn, m, open, cancel}, nil
+}
+
+type meteredConn struct {
+	net.Conn
+	meter  *Meter
+	open   context.Context
+	cancel context.CancelFunc
+}
+
+func (c *meteredConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p[:c.step(len(p))])
+	c.meter.bytes.Add(uint64(n))
+	c.pay(n)
+	return n, err
+}
+
+func (c *meteredConn) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		n := c.step(len(p) - written)
+		c.pay(n)
+		n, err = c.Conn.Write(p[written : written+n])
+		c.meter.bytes.Add(uint64(n))
+		written += n
+	}
+	return written, err
+}
+
+func (c *meteredConn) Close() error {
+	defer c.cancel()
+	return c.Conn.Close()
+}
+
+// step returns how many of n bytes may move at once.
+func (c *meteredConn) step(n int) int { return min(n, c.meter.limiter.Burst()) }
+
+// pay waits until n bytes fit the bandwidth, or the connection is closed.
+func (c *meteredConn) pay(n int) {
+	for n > 0 && c.open.Err() == nil {
+		if step := c.step(n); c.meter.limiter.WaitN(c.open, step) == nil { // it fails if the burst just shrank
+			n -= step
+		}
+	}
+}

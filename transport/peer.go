@@ -1,0 +1,114 @@
+package transport
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/tidwall/gjson"
+)
+
+// A Peer is a relay to send to.
+type Peer struct {
+	URL    string       // its path, if any, is a prefix
+	Token  string       // empty: the URL's user part, if any
+	Client *http.Client // nil: NewHTTPClient's defaults
+}
+
+// newPeer moves the secrets out of the URL.
+func newPeer(p Peer) Peer {
+	u, err := url.Parse(p.URL)
+	if err != nil {
+		u = &url.URL{} // every request then fails, without quoting it
+	}
+	p.Token = cmp.Or(p.Token, u.User.Username())
+	p.URL = strings.TrimSuffix((&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(), "/")
+	if p.Client == nil {
+		p.Client = NewHTTPClient(nil, nil, 2)
+	}
+	return p
+}
+
+func (p *Peer) newRequest(ctx context.Context, method, path string) (*http.Request, error) {
+	req, err := http.NewRequestWithContext(ctx, method, p.URL+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("User-Agent", "relay")
+	if p.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+p.Token)
+	}
+	return req, nil
+}
+
+// A reply is a response and the start of its body.
+type reply struct {
+	*http.Response
+	body []byte
+}
+
+// foreign describes a 2xx that did not come from a relay.
+func (r reply) foreign(expected string) error {
+	return fmt.Errorf("the answer is not %s, so a captive portal or another server may be in the way: %w", expected, problemOf(r.Response, r.body))
+}
+
+// do returns an error only if there was no answer.
+func (p *Peer) do(req *http.Request) (reply, error) {
+	resp, err := p.Client.Do(req)
+	if err != nil {
+		return reply{}, p.broken(req.Context(), err)
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
+	if err != nil && resp.StatusCode/100 == 2 { // any other status says enough
+		return reply{}, p.broken(req.Context(), err)
+	}
+	return reply{resp, body}, nil
+}
+
+// broken names why a connection failed, and drops the idle ones, which may be as dead.
+func (p *Peer) broken(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); cause != nil {
+		err = cause
+	} else if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapper.Err
+	}
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	p.Client.CloseIdleConnections()
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return fmt.Errorf("the connection closed before the answer: %w", err)
+	}
+	return tidyError{oneLine(redact(err.Error(), p.Token), 300), err}
+}
+
+// A tidyError rewords an error that may quote whatever the peer sent.
+type tidyError struct {
+	text string
+	err  error
+}
+
+func (e tidyError) Error() string { return e.text }
+func (e tidyError) Unwrap() error { return e.err }
+
+func (p *Peer) check(ctx context.Context) error {
+	req, err := p.newRequest(ctx, http.MethodGet, healthPath)
+	if err != nil {
+		return err
+	}
+	switch r, err := p.do(req); {
+	case err != nil:
+		return err
+	case r.StatusCode/100 != 2:
+		return problemOf(r.Response, r.body)
+	case gjson.GetBytes(r.body, "service").Str != "relay" || gjson.GetBytes(r.body, "status").Str != "ok":
+		return r.foreign("a relay's")
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package transport
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// The errors that a Node wraps to choose its answer.
+var (
+	ErrUnavailable = errors.New("unavailable")                    // 503, as is any error not listed here
+	ErrUnrouted    = errors.New("no destination takes the topic") // 422
+	ErrTooLarge    = errors.New("too large")                      // 413
+	ErrInvalid     = errors.New("invalid")                        // 400
+	ErrForbidden   = errors.New("forbidden")                      // 403
+)
+
+// A refusal is an error of the handler's own, with its status.
+type refusal struct {
+	status int
+	error
+}
+
+func statusOf(err error) int {
+	if r, ok := errors.AsType[refusal](err); ok {
+		return r.status
+	}
+	switch {
+	case errors.Is(err, ErrUnrouted):
+		return http.StatusUnprocessableEntity
+	case errors.Is(err, ErrTooLarge):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, ErrForbidden):
+		return http.StatusForbidden
+	}
+	return http.StatusServiceUnavailable
+}
+
+// A Problem is an error answer, as RFC 9457 lays it out.
+type Problem struct {
+	Title  string `json:"title"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+}
+
+func (p *Problem) Error() string {
+	text := strings.TrimSpace(fmt.Sprintf("%d %s", p.Status, p.Title))
+	if p.Detail == "" {
+		return text
+	}
+	return text + ": " + p.Detail
+}
+
+const (
+	problemType   = "application/problem+json"
+	maxReplyBytes = 16 << 10
+	maxRetryAfter = time.Hour
+)
+
+// WriteProblem answers with problem JSON. A 503 gets a Retry-After, unless it has one.
+func WriteProblem(w http.ResponseWriter, status int, detail string) {
+	body, _ := json.Marshal(Problem{http.StatusText(status), status, detail})
+	h := w.Header()
+	h.Set("Content-Type", problemType)
+	h.Set("Content-Length", strconv.Itoa(len(body)+1))
+	h.Set("X-Content-Type-Options", "nosniff")
+	if status == http.StatusServiceUnavailable && h.Get("Retry-After") == "" {
+		h.Set("Retry-After", "1")
+	}
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n'))
+}
+
+// ReadProblem returns a *Problem that describes an unwanted answer, whoever gave it, in one line
+// that is safe to print. The caller closes the body.
+func ReadProblem(resp *http.Response) error {
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // a part of it will do
+	return problemOf(resp, body)
+}
+
+func problemOf(resp *http.Response, body []byte) *Problem {
+	text := string(body)
+	var theirs struct{ Detail string }
+	isProblem := json.Unmarshal(body, &theirs) == nil && theirs.Detail != ""
+	if isProblem {
+		text = theirs.Detail
+	}
+	if resp.Request != nil { // some servers echo the request
+		if _, token, _ := strings.Cut(resp.Request.Header.Get("Authorization"), " "); token != "" {
+			text = redact(text, token)
+		}
+	}
+
+	p := &Problem{Title: http.StatusText(resp.StatusCode), Status: resp.StatusCode}
+	if to, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
+		p.Detail = fmt.Sprintf("a redirect to %q, which relay does not follow", oneLine(to.Host, 120))
+	} else if isProblem {
+		p.Detail = oneLine(text, 1000)
+	} else if text = oneLine(text, 120); text != "" {
+		p.Detail = strconv.Quote(text)
+	}
+	return p
+}
+
+// redact hides a token, unless it is so short that it would match ordinary words.
+func redact(text, token string) string {
+	if len(token) < 6 {
+		return text
+	}
+	return strings.ReplaceAll(text, token, "[token]")
+}
+
+// oneLine returns the first runes of a stranger's text, with single spaces for all that is not visible.
+func oneLine(text string, runes int) string {
+	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
+	line := []rune(strings.Join(words, " "))
+	if len(line) > runes {
+		line = append(line[:runes], '…')
+	}
+	return string(line)
+}
+
+// RetryAfter returns how long an answer's Retry-After asks to wait, up to an hour, or zero.
+func RetryAfter(h http.Header, now time.Time) time.Duration {
+	value := h.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	at, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	if theirs, err := http.ParseTime(h.Get("Date")); err == nil {
+		now = theirs // the two clocks may disagree
+	}
+	return min(max(at.Sub(now), 0), maxRetryAfter)
+}

@@ -1,0 +1,107 @@
+package transport
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"crypto/tls"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	maxConnections = 4096
+	maxHeaderBytes = 32 << 10
+	headerTimeout  = 20 * time.Second // the TLS handshake has as long again
+	writeTimeout   = 2 * stallTimeout
+	serverIdle     = 2 * time.Minute
+)
+
+// NewServer returns an HTTP/1.1 server that bounds its connections, and the time and memory that
+// each can take. A handler has 30 s to read a body and a minute to answer, unless it moves those
+// deadlines as it makes progress. The logger may be nil.
+func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler:           handler,
+		Protocols:         onlyHTTP1(),
+		MaxHeaderBytes:    maxHeaderBytes,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       stallTimeout,
+		WriteTimeout:      writeTimeout,
+		IdleTimeout:       serverIdle,
+		ConnState:         newConnections(maxConnections).track,
+		ErrorLog:          log.New(serverLog{cmp.Or(logger, slog.New(slog.DiscardHandler))}, "", 0),
+	}
+}
+
+// onlyHTTP1 gives each request a connection, so that dropping a silent one harms no other.
+func onlyHTTP1() *http.Protocols {
+	var p http.Protocols
+	p.SetHTTP1(true)
+	return &p
+}
+
+type serverLog struct{ logger *slog.Logger }
+
+func (l serverLog) Write(line []byte) (int, error) {
+	text, level := strings.TrimSpace(string(line)), slog.LevelError
+	if strings.Contains(text, "TLS handshake error") { // any passer-by can cause these
+		level = slog.LevelDebug
+	}
+	l.logger.Log(context.Background(), level, "HTTP server error", "error", text)
+	return len(line), nil
+}
+
+// connections caps the open connections. A new one past the cap displaces the one that has waited
+// longest for a request's headers, which is itself only if all the others are being served.
+type connections struct {
+	limit int
+
+	mu      sync.Mutex
+	open    map[net.Conn]*list.Element // nil while a request is being served
+	waiting list.List                  // of net.Conn, longest first
+}
+
+func newConnections(limit int) *connections {
+	return &connections{limit: limit, open: map[net.Conn]*list.Element{}}
+}
+
+func (c *connections) track(conn net.Conn, state http.ConnState) {
+	displaced := c.move(conn, state)
+	if secure, ok := displaced.(*tls.Conn); ok {
+		displaced = secure.NetConn() // a TLS goodbye could block the accept loop
+	}
+	if displaced != nil {
+		_ = displaced.Close()
+	}
+}
+
+func (c *connections) move(conn net.Conn, state http.ConnState) (displaced net.Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	place, known := c.open[conn]
+	if !known && state != http.StateNew {
+		return nil // displaced already
+	}
+	if place != nil {
+		c.waiting.Remove(place)
+	}
+	switch state {
+	case http.StateNew, http.StateIdle:
+		c.open[conn] = c.waiting.PushBack(conn)
+	case http.StateActive:
+		c.open[conn] = nil
+	default:
+		delete(c.open, conn)
+	}
+	if len(c.open) > c.limit {
+		displaced = c.waiting.Remove(c.waiting.Front()).(net.Conn)
+		delete(c.open, displaced)
+	}
+	return displaced
+}

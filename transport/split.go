@@ -1,0 +1,136 @@
+package transport
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+)
+
+const byteOrderMark = "\ufeff"
+
+// A splitter finds the objects in a batch, which is NDJSON or one array, as its chunks arrive. It
+// leaves checking them to the parser.
+type splitter struct {
+	state    splitState
+	breaks   int // line breaks passed
+	line     int // where the last object, or error, began
+	elements int
+}
+
+type splitState int
+
+const (
+	atStart splitState = iota
+	inLines
+	afterBracket
+	afterComma
+	afterElement
+	afterArray
+)
+
+// position names the last object, or the place of the last error.
+func (s *splitter) position() string {
+	if s.elements > 0 && s.state != afterArray {
+		return fmt.Sprintf("line %d, element %d", s.line, s.elements)
+	}
+	return fmt.Sprintf("line %d", s.line)
+}
+
+// next cuts the first object off text. It returns none when text has no whole one: the caller then
+// passes the rest again with more behind it, unless that was the last of the batch.
+func (s *splitter) next(text []byte, last bool) (object, rest []byte, err error) {
+	for {
+		text = s.skipSpace(text)
+		s.line = s.breaks + 1
+		switch {
+		case len(text) == 0:
+			if last && s.state >= afterBracket && s.state != afterArray {
+				err = errors.New("the array is not closed")
+			}
+			return nil, text, err
+		case !last && len(text) < len(byteOrderMark):
+			return nil, text, nil
+		case s.state == atStart && text[0] == '[':
+			s.state = afterBracket
+		case s.state == atStart && (text[0] == 0xff || text[0] == 0xfe):
+			return nil, text, errors.New("the batch looks like UTF-16: save it as UTF-8")
+		case s.state <= inLines:
+			s.state = inLines
+			return nextLine(text, last)
+		case s.state == afterArray:
+			return nil, text, errors.New("text follows the array")
+		case s.state != afterComma && text[0] == ']':
+			s.state = afterArray
+		case s.state != afterElement:
+			return s.nextElement(text, last)
+		case text[0] == ',':
+			s.state = afterComma
+		default:
+			return nil, text, errors.New("a comma or ] must follow it")
+		}
+		text = text[1:]
+	}
+}
+
+// skipSpace also skips byte order marks, which begin each of several files that were joined.
+func (s *splitter) skipSpace(text []byte) []byte {
+	for len(text) > 0 {
+		switch c := text[0]; {
+		case c == '\n':
+			s.breaks++
+		case c == byteOrderMark[0] && bytes.HasPrefix(text, []byte(byteOrderMark)):
+			text = text[len(byteOrderMark)-1:]
+		case c != ' ' && c != '\t' && c != '\r':
+			return text
+		}
+		text = text[1:]
+	}
+	return text
+}
+
+func nextLine(text []byte, last bool) (object, rest []byte, err error) {
+	switch end := bytes.IndexByte(text, '\n'); {
+	case end >= 0:
+		return text[:end], text[end:], nil
+	case last:
+		return text, nil, nil
+	}
+	return nil, text, nil
+}
+
+func (s *splitter) nextElement(text []byte, last bool) (object, rest []byte, err error) {
+	if text[0] != '{' {
+		s.elements++
+		return nil, text, errors.New("not a JSON object")
+	}
+	end := objectEnd(text)
+	if end < 0 && !last {
+		return nil, text, nil
+	}
+	if end < 0 {
+		end = len(text) // for the parser to say what is wrong
+	}
+	s.state, s.elements, s.breaks = afterElement, s.elements+1, s.breaks+bytes.Count(text[:end], []byte{'\n'})
+	return text[:end], text[end:], nil
+}
+
+// objectEnd returns the length of the object that begins text, or -1 if it does not end.
+func objectEnd(text []byte) int {
+	for i, depth := 0, 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			for i++; i < len(text) && text[i] != '"'; i++ {
+				if text[i] == '\\' {
+					i++
+				}
+			}
+		case '{':
+			depth++
+		case '}':
+			if depth--; depth == 0 {
+				return i + 1
+			}
+		}
+	}
+	return -1
+}
