@@ -1,0 +1,127 @@
+// Package dedupe decides which copy of a message is delivered.
+//
+// A node claims a message's key for a record that it has already synced, and the claim names that
+// record. Judging a record again, after a crash or a lost reply, therefore finds its own claim and
+// does not mistake it for a duplicate. A claim is not a delivery: another node's claim drops a copy
+// only once that node has published that it delivered its own.
+//
+// A store that forgets a claim causes a repeat, never a loss.
+package dedupe
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"sync/atomic"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A Key names a message within a group.
+type Key [16]byte
+
+// A Token names a record and its content. A journal's epochs are random, so one stands for a node.
+type Token struct{ Epoch, Position, Fingerprint uint64 }
+
+// A Claim is a record's bid to be the copy of its message that is delivered.
+type Claim struct {
+	Key   Key
+	Token Token
+}
+
+// NewClaim returns the claim of the record that holds e. The fingerprint leaves out what an honest
+// repeat may change, such as the time and the trace headers.
+func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim {
+	var short [192]byte
+	buf := short[:0]
+	if len(group)+len(e.Origin)+len(e.Topic)+len(e.ID) > len(short)-8 {
+		var long [4 * (envelope.MaxName + 2)]byte // apart, so that usual names do not pay to clear it
+		buf = long[:0]
+	}
+	name := sha256.Sum256(e.AppendName(append(binary.AppendUvarint(buf, uint64(len(group))), group...)))
+	return Claim{Key(name[:]), Token{epoch, position, fingerprint(e)}}
+}
+
+func fingerprint(e *envelope.Envelope) uint64 {
+	payload := xxhash.Sum64(e.Data)
+	if e.Key == "" && e.Method == "" && e.Path == "" {
+		return payload
+	}
+	var parts [32]byte
+	for i, part := range [...]uint64{payload, xxhash.Sum64String(e.Key), xxhash.Sum64String(e.Method), xxhash.Sum64String(e.Path)} {
+		binary.BigEndian.PutUint64(parts[8*i:], part)
+	}
+	return xxhash.Sum64(parts[:])
+}
+
+// A Verdict says what to do with a record.
+type Verdict uint8
+
+// The verdicts. All but Contested are final.
+const (
+	Deliver   Verdict = iota
+	Duplicate         // another copy is delivered in its place
+	Conflict          // its id was claimed for other content
+	Contested         // a live node has claimed it and not yet delivered it: ask again later
+)
+
+// Progress says that an epoch's node is alive, and has delivered its records before Position.
+type Progress struct{ Epoch, Position uint64 }
+
+// Stats say whether a store has had to forget claims early.
+type Stats struct {
+	Evicted   uint64 // keys lost since the store was made
+	Shortened bool   // some were lost within the last TTL
+}
+
+// A Store remembers claims for a TTL. It is safe for concurrent use.
+type Store interface {
+	// Judge returns a verdict for each claim. The claims are of synced records, in journal order,
+	// and may share keys. mine reports whether a token names a record of the caller's journal.
+	// A call is safe to repeat, whether it failed or not.
+	Judge(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error)
+	// Publish tells the other nodes of this one's progress. A position never goes back.
+	Publish(ctx context.Context, progress []Progress) error
+	// Stats never blocks.
+	Stats() Stats
+}
+
+// against judges the record that t names, given the token that holds its key. It answers Contested
+// for any other node's claim to the same content, and leaves the store to look into that node.
+func (t Token) against(holder Token, mine func(Token) bool) Verdict {
+	switch {
+	case holder == t:
+		return Deliver
+	case holder.Fingerprint != t.Fingerprint:
+		return Conflict
+	case !mine(holder):
+		return Contested
+	case holder.Position < t.Position:
+		return Duplicate
+	default:
+		return Deliver // only an earlier record excuses a later one, or each could excuse the other
+	}
+}
+
+// losses are the keys that a store forgot early.
+type losses struct {
+	count atomic.Uint64
+	last  atomic.Pointer[time.Time]
+}
+
+func (l *losses) add(n uint64) {
+	if n > 0 {
+		l.count.Add(n)
+		l.happened()
+	}
+}
+
+func (l *losses) happened() { l.last.Store(new(time.Now())) }
+
+func (l *losses) stats(ttl time.Duration) Stats {
+	last := l.last.Load()
+	return Stats{Evicted: l.count.Load(), Shortened: last != nil && time.Since(*last) < ttl}
+}

@@ -1,0 +1,187 @@
+package dedupe
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"time"
+)
+
+// Embedded is a Store for one node: a table in memory, backed by a Log.
+//
+// It ages claims by a clock of its own, which follows the monotonic clock while the process runs
+// and consults the wall clock only for the gap between two runs. That clock never goes back.
+type Embedded struct {
+	log       Log
+	ttl       time.Duration
+	maxMemory int64
+	started   time.Time
+	losses    losses
+
+	turn   chan struct{} // a lock on the fields below, which a context can stop waiting for
+	table  table
+	offset time.Duration // the store's clock when it started
+	loaded bool
+	unread uint64 // until it is loaded: the position of the log's next record
+	last   stamp  // and the stamp of the one before
+	buffer []byte
+}
+
+// NewEmbedded returns a store whose claims last for ttl, or less if they outgrow maxMemory bytes.
+// The first call to Judge reads the log.
+func NewEmbedded(log Log, ttl time.Duration, maxMemory int64) *Embedded {
+	return &Embedded{
+		log: log, ttl: ttl, maxMemory: maxMemory, started: time.Now(),
+		turn:  make(chan struct{}, 1),
+		table: table{seed: maphash.MakeSeed(), grain: min(ttl/100, time.Second)},
+	}
+}
+
+func (e *Embedded) unlock() { <-e.turn }
+
+func (e *Embedded) now() stamp { return stamp{time.Now(), e.offset + time.Since(e.started)} }
+
+// Judge implements Store. No other node shares the store, so a token that is not the caller's has
+// no live owner, and is taken over.
+func (e *Embedded) Judge(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	select {
+	case e.turn <- struct{}{}:
+		defer e.unlock()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if !e.loaded {
+		if err := e.load(ctx); err != nil {
+			return nil, fmt.Errorf("read the claims: %w", err)
+		}
+	}
+	now := e.now()
+	e.expire(now.clock)
+	end := e.table.end
+	verdicts := e.claim(claims, mine, now)
+	if e.table.end > end {
+		if err := e.log.Append(e.buffer); err != nil {
+			e.table.truncate(end)
+			return nil, fmt.Errorf("write the claims: %w", err)
+		}
+	}
+	e.losses.add(e.evict())
+	return verdicts, nil
+}
+
+// claim judges the claims, and puts those that win a key in the table and, as a record, in e.buffer.
+func (e *Embedded) claim(claims []Claim, mine func(Token) bool, now stamp) []Verdict {
+	verdicts, record := make([]Verdict, len(claims)), e.log.End()
+	e.buffer = now.appendTo(e.buffer[:0])
+	var previous Token
+	for i := range claims {
+		c := &claims[i]
+		at := e.table.find(&c.Key)
+		if at.slot != nil {
+			if verdict := c.Token.against(e.table.token(*at.slot), mine); verdict != Contested {
+				verdicts[i] = verdict
+				continue
+			}
+		}
+		e.table.put(at, c, now.clock, record)
+		e.buffer, previous = appendClaim(e.buffer, c, previous), c.Token
+	}
+	return verdicts
+}
+
+func (e *Embedded) expire(now time.Duration) {
+	e.table.dropWhile(func(r *run) bool { return now-r.newest >= e.ttl })
+}
+
+func (e *Embedded) evict() uint64 {
+	return e.table.dropWhile(func(*run) bool { return e.table.over(e.maxMemory) })
+}
+
+// load reads the log, from where an earlier call stopped.
+func (e *Embedded) load(ctx context.Context) error {
+	var claims []Claim
+	for record, err := range e.log.Records(e.unread) {
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		claims = e.restore(record, claims[:0])
+		e.unread = record.Position + 1
+	}
+	e.resumeClock()
+	e.loaded = true
+	return nil
+}
+
+// restore puts a record's claims in the table. It returns scratch for the next call.
+func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
+	at, claims, ok := record.decode(scratch)
+	if !ok {
+		e.losses.happened()
+		return claims
+	}
+	e.last = at
+	e.expire(at.clock)
+	for i := range claims {
+		e.table.put(e.table.find(&claims[i].Key), &claims[i], at.clock, record.Position)
+	}
+	if e.evict() > 0 {
+		e.losses.happened() // but they were counted by the run that first evicted them
+	}
+	return claims
+}
+
+// resumeClock sets the store's clock to the last record's, plus the time that has passed since.
+func (e *Embedded) resumeClock() {
+	gap := e.started.Sub(e.last.wall)
+	e.offset = e.last.clock + min(max(gap, 0), e.ttl)
+	if gap < 0 {
+		// The wall clock went back. Without a stamp by the new one, the next start would again find
+		// that no time has passed. If this one fails, that start tries again.
+		_ = e.log.Append(e.now().appendTo(nil))
+	}
+}
+
+// Publish implements Store. There is nobody to tell.
+func (e *Embedded) Publish(context.Context, []Progress) error { return nil }
+
+// Stats implements Store.
+func (e *Embedded) Stats() Stats { return e.losses.stats(e.ttl) }
+
+// Expire frees the memory and the log of the claims that have expired or been evicted. Call it
+// every few seconds. It waits for a Judge in progress, and for the disk.
+func (e *Embedded) Expire() {
+	e.turn <- struct{}{}
+	defer e.unlock()
+	if e.loaded {
+		e.expire(e.now().clock)
+	} else if time.Since(e.started) < e.ttl {
+		return // any record may still be live
+	}
+	keep := e.log.End()
+	if e.loaded && !e.table.empty() {
+		keep = e.table.runs[0].record
+	}
+	_ = e.log.Trim(keep) // the next call tries again
+}
+
+// ShedOldest gives up the oldest claims to free their disk space. It reports whether it freed any.
+func (e *Embedded) ShedOldest() bool {
+	e.turn <- struct{}{}
+	defer e.unlock()
+	first, ok := e.log.Shed()
+	if !ok {
+		return false
+	}
+	if e.loaded {
+		e.expire(e.now().clock)
+	}
+	e.losses.count.Add(e.table.dropWhile(func(r *run) bool { return r.record < first }))
+	e.losses.happened()
+	return true
+}

@@ -1,0 +1,87 @@
+package dedupe
+
+import "iter"
+
+// An index finds a table's rows by the hashes of their keys. It is many small open-addressed
+// shards, each resized alone and by a quarter, so that memory follows the number of keys closely.
+type index [256]shard
+
+// A slot holds enough of a hash to be moved without a look at its row. A tag of zero is no slot.
+type slot struct{ tag, row uint32 }
+
+type shard struct {
+	slots []slot
+	used  int
+}
+
+func (x *index) shard(hash uint64) (s *shard, tag uint32) {
+	return &x[hash>>56], uint32(hash) | 1
+}
+
+func (s *shard) home(tag uint32) int { return int(uint64(tag) * uint64(len(s.slots)) >> 32) }
+
+func (s *shard) after(i int) int {
+	if i++; i < len(s.slots) {
+		return i
+	}
+	return 0
+}
+
+// matches yields the places of the slots that have a tag.
+func (s *shard) matches(tag uint32) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i := s.home(tag); s.used > 0 && s.slots[i].tag != 0; i = s.after(i) {
+			if s.slots[i].tag == tag && !yield(i) {
+				return
+			}
+		}
+	}
+}
+
+func (s *shard) insert(entry slot) {
+	if s.used++; 5*s.used > 4*len(s.slots) {
+		s.resize()
+	}
+	s.place(entry)
+}
+
+func (s *shard) place(entry slot) {
+	i := s.home(entry.tag)
+	for s.slots[i].tag != 0 {
+		i = s.after(i)
+	}
+	s.slots[i] = entry
+}
+
+// remove empties a slot, and moves back the later ones that the hole would hide.
+func (s *shard) remove(hole int) {
+	for i := s.after(hole); s.slots[i].tag != 0; i = s.after(i) {
+		if s.distance(s.home(s.slots[i].tag), i) >= s.distance(hole, i) {
+			s.slots[hole], hole = s.slots[i], i
+		}
+	}
+	s.slots[hole] = slot{}
+	if s.used--; 2*s.used+minSlots < len(s.slots) {
+		s.resize()
+	}
+}
+
+func (s *shard) distance(from, to int) int {
+	if to < from {
+		return to - from + len(s.slots)
+	}
+	return to - from
+}
+
+const minSlots = 8
+
+// resize leaves the shard 64% full. It grows again at 80%, and shrinks at 50%.
+func (s *shard) resize() {
+	old := s.slots
+	s.slots = make([]slot, max(s.used*25/16, minSlots))
+	for _, entry := range old {
+		if entry.tag != 0 {
+			s.place(entry)
+		}
+	}
+}

@@ -1,0 +1,80 @@
+package dedupe
+
+import (
+	"encoding/binary"
+	"iter"
+	"time"
+)
+
+// A Log keeps an embedded store's claims across restarts, as records at rising positions.
+// The store makes one call at a time.
+type Log interface {
+	// Append adds a record at End, and returns once it is synced. It does not keep data.
+	Append(data []byte) error
+	// End returns the position of the next record.
+	End() uint64
+	// Records yields the records at or after a position. An error is the last thing that it yields.
+	Records(from uint64) iter.Seq2[Record, error]
+	// Trim frees what it can of the records before a position.
+	Trim(before uint64) error
+	// Shed frees the oldest part of the log, and returns the position at which the rest begins.
+	// It reports false if it freed nothing.
+	Shed() (first uint64, ok bool)
+}
+
+// A Record is the claims that one call to Judge made. Its data is:
+//
+//	wall         8 bytes: Unix time in milliseconds
+//	clock        8 bytes: the store's own time in nanoseconds
+//	then, for each claim:
+//	key          16 bytes
+//	fingerprint  8 bytes
+//	epoch        uvarint: exclusive-or with the claim before
+//	position     varint: difference from the claim before
+type Record struct {
+	Position uint64
+	Data     []byte
+}
+
+// A stamp is one moment on the wall clock and on the store's.
+type stamp struct {
+	wall  time.Time
+	clock time.Duration
+}
+
+const (
+	stampBytes = 16
+	fixedBytes = len(Key{}) + 8 // of a claim
+)
+
+func (s stamp) appendTo(dst []byte) []byte {
+	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(dst, uint64(s.wall.UnixMilli())), uint64(s.clock))
+}
+
+func appendClaim(dst []byte, c *Claim, previous Token) []byte {
+	dst = binary.LittleEndian.AppendUint64(append(dst, c.Key[:]...), c.Token.Fingerprint)
+	dst = binary.AppendUvarint(dst, c.Token.Epoch^previous.Epoch)
+	return binary.AppendVarint(dst, int64(c.Token.Position-previous.Position))
+}
+
+// decode appends r's claims to dst, and reports whether r is well formed.
+func (r Record) decode(dst []Claim) (stamp, []Claim, bool) {
+	if len(r.Data) < stampBytes {
+		return stamp{}, dst, false
+	}
+	at := stamp{time.UnixMilli(int64(binary.LittleEndian.Uint64(r.Data))), time.Duration(binary.LittleEndian.Uint64(r.Data[8:]))}
+	var c Claim
+	rest := r.Data[stampBytes:]
+	for len(rest) > fixedBytes {
+		c.Key, c.Token.Fingerprint = Key(rest), binary.LittleEndian.Uint64(rest[len(c.Key):])
+		epoch, n := binary.Uvarint(rest[fixedBytes:])
+		step, m := binary.Varint(rest[fixedBytes+max(n, 0):])
+		if n <= 0 || m <= 0 {
+			break
+		}
+		c.Token.Epoch ^= epoch
+		c.Token.Position += uint64(step)
+		dst, rest = append(dst, c), rest[fixedBytes+n+m:]
+	}
+	return at, dst, len(rest) == 0
+}

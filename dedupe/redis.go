@@ -1,0 +1,187 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// maxRounds bounds how often one call tries for a key that keeps changing hands.
+const maxRounds = 4
+
+// takeOver replaces a claim, unless another standby got there first.
+const takeOver = `
+local held = redis.call('GET', KEYS[1])
+if held and held ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
+return 1`
+
+// Redis is a Store that several nodes can share. Every command that it sends is safe to repeat,
+// because go-redis resends after a lost reply. Its scripts travel whole, as EVAL: they are short,
+// and a pipeline cannot recover from NOSCRIPT.
+type Redis struct {
+	client       redis.UniversalClient
+	ttl, silence time.Duration
+	slabs        sync.Pool
+	evictions    evictions
+}
+
+// An Option changes a default of a Redis store.
+type Option func(*Redis)
+
+// WithSilence sets how long a node may say nothing before its undelivered claims are taken over.
+// The default is a minute.
+func WithSilence(d time.Duration) Option { return func(r *Redis) { r.silence = d } }
+
+// NewRedis returns a store whose claims last for ttl. The caller closes the client.
+func NewRedis(client redis.UniversalClient, ttl time.Duration, opts ...Option) *Redis {
+	r := &Redis{client: client, ttl: ttl, silence: time.Minute}
+	r.slabs.New = func() any { return newSlab(ttl) }
+	r.evictions.started = time.Now()
+	for _, opt := range opts {
+		opt(r)
+	}
+	return r
+}
+
+// Stats implements Store. It counts every key that Redis has evicted, a claim or not.
+func (r *Redis) Stats() Stats { return r.evictions.stats(r.ttl) }
+
+// Judge implements Store.
+func (r *Redis) Judge(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error) {
+	r.evictions.poll(ctx, r.client)
+	verdicts := make([]Verdict, len(claims))
+	for start := 0; start < len(claims); start += slabClaims {
+		end := min(start+slabClaims, len(claims))
+		if err := r.judge(ctx, claims[start:end], verdicts[start:end], mine); err != nil {
+			return nil, err
+		}
+	}
+	return verdicts, nil
+}
+
+// A dispute is a claim that Redis refused.
+type dispute struct {
+	Claim
+	verdict *Verdict
+	held    string // the key's value; empty if it has gone since
+}
+
+func (r *Redis) judge(ctx context.Context, claims []Claim, verdicts []Verdict, mine func(Token) bool) error {
+	refused, err := r.claim(ctx, claims)
+	if err != nil {
+		return err
+	}
+	open := make([]dispute, len(refused))
+	for n, i := range refused {
+		verdicts[i] = Contested
+		open[n] = dispute{Claim: claims[i], verdict: &verdicts[i]}
+	}
+	for round := 0; len(open) > 0 && round < maxRounds; round++ {
+		if open, err = r.settle(ctx, open, mine); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claim sets the keys that are free, and returns the indexes of the other claims.
+func (r *Redis) claim(ctx context.Context, claims []Claim) (refused []int, err error) {
+	pipe := r.client.Pipeline()
+	if err := r.announce(ctx, pipe, claims); err != nil {
+		return nil, err
+	}
+	s := r.slabs.Get().(*slab)
+	defer r.slabs.Put(s)
+	if err := pipe.BatchProcess(ctx, s.fill(ctx, claims)...); err != nil {
+		return nil, err
+	}
+	if err := execute(ctx, pipe); err != nil {
+		return nil, err
+	}
+	for i := range claims {
+		if !s.commands[i].Val() {
+			refused = append(refused, i)
+		}
+	}
+	return refused, nil
+}
+
+// settle gives the disputes their verdicts, and returns those whose keys changed hands meanwhile.
+func (r *Redis) settle(ctx context.Context, open []dispute, mine func(Token) bool) ([]dispute, error) {
+	if err := r.readHolders(ctx, open); err != nil {
+		return nil, err
+	}
+	open = slices.DeleteFunc(open, func(d dispute) bool {
+		if holder, ok := parseToken(d.held); ok {
+			*d.verdict = d.Token.against(holder, mine)
+		}
+		return *d.verdict != Contested
+	})
+	owners, err := r.readOwners(ctx, open)
+	if err != nil {
+		return nil, err
+	}
+	abandoned := slices.DeleteFunc(open, func(d dispute) bool {
+		holder, ok := parseToken(d.held)
+		owner := owners[holder.Epoch]
+		if ok && owner.position > holder.Position {
+			*d.verdict = Duplicate
+			return true
+		}
+		return ok && owner.alive
+	})
+	return r.seize(ctx, abandoned)
+}
+
+func (r *Redis) readHolders(ctx context.Context, open []dispute) error {
+	pipe, replies := r.client.Pipeline(), make([]*redis.StringCmd, len(open))
+	for i := range open {
+		replies[i] = pipe.Get(ctx, open[i].redisKey())
+	}
+	err := execute(ctx, pipe)
+	for i := range open {
+		open[i].held = replies[i].Val()
+	}
+	return err
+}
+
+// seize takes the keys that are still as they were read, and returns the other disputes.
+func (r *Redis) seize(ctx context.Context, abandoned []dispute) (lost []dispute, err error) {
+	pipe, replies := r.client.Pipeline(), make([]*redis.Cmd, len(abandoned))
+	for i, d := range abandoned {
+		replies[i] = pipe.Eval(ctx, takeOver, []string{d.redisKey()}, d.held, d.Token.appendTo(nil), milliseconds(r.ttl))
+	}
+	if err := execute(ctx, pipe); err != nil {
+		return nil, err
+	}
+	for i, d := range abandoned {
+		if replies[i].Val() == int64(1) {
+			*d.verdict = Deliver
+		} else {
+			lost = append(lost, d)
+		}
+	}
+	return lost, nil
+}
+
+// execute runs a pipeline and returns its first failure. Exec's own error may be no more than the
+// first command's, and a missing key is no failure.
+func execute(ctx context.Context, pipe redis.Pipeliner) error {
+	commands, err := pipe.Exec(ctx)
+	for i := 0; err == nil || errors.Is(err, redis.Nil); i++ {
+		if i == len(commands) {
+			return nil
+		}
+		err = commands[i].Err()
+	}
+	return err
+}
+
+// milliseconds formats d for PX, which refuses zero.
+func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }

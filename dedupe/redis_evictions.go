@@ -1,0 +1,81 @@
+package dedupe
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	pollInterval    = time.Second
+	refusedInterval = time.Minute // after a server has forbidden INFO
+	pollTimeout     = time.Second
+)
+
+// evictions follow the servers' counts of evicted keys.
+type evictions struct {
+	losses
+	started time.Time
+	due     atomic.Int64 // when to poll next, as a duration since started
+
+	mu     sync.Mutex
+	counts map[string]uint64 // by run of a server
+}
+
+// poll reads the counts if it is time to. A failure costs only the figure, so it is not reported.
+func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
+	now, due := time.Since(e.started), e.due.Load()
+	if int64(now) < due || !e.due.CompareAndSwap(due, int64(now+pollInterval)) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	var err error
+	if cluster, ok := client.(*redis.ClusterClient); ok {
+		err = cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return e.read(ctx, master) })
+	} else {
+		err = e.read(ctx, client)
+	}
+	if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command") {
+		e.due.Store(int64(now + refusedInterval))
+	}
+}
+
+func (e *evictions) read(ctx context.Context, server redis.Cmdable) error {
+	info, err := server.Info(ctx).Result()
+	if err != nil {
+		return err
+	}
+	count, err := strconv.ParseUint(infoField(info, "evicted_keys"), 10, 64)
+	if err != nil {
+		return err
+	}
+	uptime, err := time.ParseDuration(infoField(info, "uptime_in_seconds") + "s")
+	younger := err == nil && uptime+time.Second <= time.Since(e.started)
+	e.observe(infoField(info, "run_id"), count, younger)
+	return nil
+}
+
+// observe takes a server's first count as history, unless the server is younger than the store.
+func (e *evictions) observe(run string, count uint64, younger bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.counts == nil {
+		e.counts = map[string]uint64{}
+	}
+	if before, known := e.counts[run]; (known || younger) && count > before {
+		e.add(count - before)
+	}
+	e.counts[run] = count
+}
+
+func infoField(info, name string) string {
+	_, rest, _ := strings.Cut(info, "\n"+name+":")
+	value, _, _ := strings.Cut(rest, "\r")
+	return value
+}

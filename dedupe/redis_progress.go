@@ -1,0 +1,81 @@
+package dedupe
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// raise publishes a position. Positions are compared as text of one width, because Lua's numbers
+// hold only 53 bits.
+const raise = `
+local position = redis.call('GET', KEYS[1])
+if not position or position < ARGV[1] then position = ARGV[1] end
+redis.call('SET', KEYS[1], position, 'PX', ARGV[2])
+return redis.call('SET', KEYS[2], '1', 'PX', ARGV[3])`
+
+// An epoch's two keys share a Cluster slot, so that they are read and written together.
+func positionKey(epoch uint64) string { return fmt.Sprintf("%s{%016x}:position", prefix, epoch) }
+func aliveKey(epoch uint64) string    { return fmt.Sprintf("%s{%016x}:alive", prefix, epoch) }
+
+// Publish implements Store.
+func (r *Redis) Publish(ctx context.Context, progress []Progress) error {
+	r.evictions.poll(ctx, r.client)
+	pipe := r.client.Pipeline()
+	for _, p := range progress {
+		keys := []string{positionKey(p.Epoch), aliveKey(p.Epoch)}
+		pipe.Eval(ctx, raise, keys, fmt.Sprintf("%020d", p.Position), milliseconds(r.ttl+r.silence), milliseconds(r.silence))
+	}
+	return execute(ctx, pipe)
+}
+
+// announce marks the claims' epochs alive, ahead of whatever is put in pipe next.
+func (r *Redis) announce(ctx context.Context, pipe redis.Pipeliner, claims []Claim) error {
+	var epochs []uint64
+	for i := range claims {
+		if epoch := claims[i].Token.Epoch; !slices.Contains(epochs, epoch) {
+			epochs = append(epochs, epoch)
+			pipe.Do(ctx, "set", aliveKey(epoch), "1", "px", milliseconds(r.silence))
+		}
+	}
+	if _, ordered := r.client.(*redis.Client); ordered {
+		return nil
+	}
+	return execute(ctx, pipe) // a Cluster's pipeline keeps no order between shards
+}
+
+// An owner is what Redis knows of the node behind an epoch.
+type owner struct {
+	position uint64
+	alive    bool
+}
+
+// readOwners returns, by epoch, the owners of the claims that stand in the disputes' way.
+func (r *Redis) readOwners(ctx context.Context, open []dispute) (map[uint64]owner, error) {
+	pipe, replies := r.client.Pipeline(), map[uint64]*redis.SliceCmd{}
+	for _, d := range open {
+		if holder, ok := parseToken(d.held); ok && replies[holder.Epoch] == nil {
+			replies[holder.Epoch] = pipe.MGet(ctx, positionKey(holder.Epoch), aliveKey(holder.Epoch))
+		}
+	}
+	if err := execute(ctx, pipe); err != nil {
+		return nil, err
+	}
+	owners := map[uint64]owner{}
+	for epoch, reply := range replies {
+		values := reply.Val()
+		if len(values) != 2 {
+			return nil, fmt.Errorf("redis answered an MGET of 2 keys with %d values", len(values))
+		}
+		o := owner{alive: values[1] != nil}
+		text, _ := values[0].(string)
+		if position, err := strconv.ParseUint(text, 10, 64); err == nil {
+			o.position = position
+		}
+		owners[epoch] = o
+	}
+	return owners, nil
+}

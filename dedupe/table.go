@@ -1,0 +1,148 @@
+package dedupe
+
+import (
+	"encoding/binary"
+	"hash/maphash"
+	"math"
+	"sort"
+	"time"
+)
+
+const (
+	chunkRows = 1024
+	runRows   = 4096 // the most in a run
+
+	rowCost = 42 // bytes: a row, and its share of the index
+	runCost = 64
+)
+
+// A table is a queue of claims, oldest first, with an index by key. Rows are numbered as they come.
+// Neither rows nor slots hold a pointer, so the garbage collector never reads them.
+type table struct {
+	seed  maphash.Seed
+	grain time.Duration // the longest time that a run spans
+
+	first, end uint64
+	chunks     []*[chunkRows]row // beginning with the one that holds first
+	runs       []run
+	index      index
+}
+
+type row struct {
+	key         Key
+	fingerprint [8]byte // not a uint64, whose alignment would pad the row
+	offset      uint32  // of its position from its run's
+}
+
+// A run is what consecutive rows have in common. They expire together, when the newest does.
+type run struct {
+	first           uint64 // row
+	epoch, position uint64
+	record          uint64 // in the log, of the first row
+	oldest, newest  time.Duration
+}
+
+func (t *table) empty() bool { return t.first == t.end }
+
+// over reports whether the table has outgrown a number of bytes, or the index's row numbers.
+func (t *table) over(limit int64) bool {
+	rows := int64(t.end - t.first)
+	return rows > 0 && (rows*rowCost+int64(len(t.runs))*runCost > limit || rows > math.MaxInt32)
+}
+
+func (t *table) row(n uint64) *row { return &t.chunks[n/chunkRows-t.first/chunkRows][n%chunkRows] }
+
+// number restores the high bits that a slot leaves out of a row's number.
+func (t *table) number(s slot) uint64 { return t.first + uint64(s.row-uint32(t.first)) }
+
+// A lookup is where a key stands in the index, until the table next changes.
+type lookup struct {
+	shard *shard
+	tag   uint32
+	slot  *slot // nil if the key is absent
+}
+
+func (t *table) find(key *Key) lookup {
+	s, tag := t.index.shard(maphash.Bytes(t.seed, key[:]))
+	for i := range s.matches(tag) {
+		if t.row(t.number(s.slots[i])).key == *key {
+			return lookup{s, tag, &s.slots[i]}
+		}
+	}
+	return lookup{s, tag, nil}
+}
+
+func (t *table) token(s slot) Token {
+	n := t.number(s)
+	r := &t.runs[sort.Search(len(t.runs), func(i int) bool { return t.runs[i].first > n })-1]
+	row := t.row(n)
+	return Token{r.epoch, r.position + uint64(row.offset), binary.LittleEndian.Uint64(row.fingerprint[:])}
+}
+
+// put adds a claim, made at a time and kept in a record of the log, in place of any for its key.
+func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
+	r := t.runFor(c.Token, now, record)
+	r.newest = now
+	if t.end/chunkRows-t.first/chunkRows == uint64(len(t.chunks)) {
+		t.chunks = append(t.chunks, new([chunkRows]row))
+	}
+	row := t.row(t.end)
+	row.key, row.offset = c.Key, uint32(c.Token.Position-r.position)
+	binary.LittleEndian.PutUint64(row.fingerprint[:], c.Token.Fingerprint)
+	if at.slot != nil {
+		at.slot.row = uint32(t.end)
+	} else {
+		at.shard.insert(slot{at.tag, uint32(t.end)})
+	}
+	t.end++
+}
+
+func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
+	if len(t.runs) > 0 {
+		r := &t.runs[len(t.runs)-1]
+		if r.epoch == token.Epoch && token.Position-r.position <= math.MaxUint32 && now-r.oldest <= t.grain && t.end-r.first < runRows {
+			return r
+		}
+	}
+	t.runs = append(t.runs, run{first: t.end, epoch: token.Epoch, position: token.Position, record: record, oldest: now})
+	return &t.runs[len(t.runs)-1]
+}
+
+// unindex removes a row's slot, unless a later row has taken its key.
+func (t *table) unindex(n uint64) {
+	s, tag := t.index.shard(maphash.Bytes(t.seed, t.row(n).key[:]))
+	for i := range s.matches(tag) {
+		if s.slots[i].row == uint32(n) {
+			s.remove(i)
+			return
+		}
+	}
+}
+
+// dropWhile drops the oldest row for as long as its run meets a condition, and returns how many went.
+func (t *table) dropWhile(condition func(*run) bool) uint64 {
+	start := t.first
+	for !t.empty() && condition(&t.runs[0]) {
+		t.unindex(t.first)
+		if t.first++; t.first%chunkRows == 0 {
+			t.chunks[0], t.chunks = nil, t.chunks[1:]
+		}
+		if t.empty() {
+			t.runs = nil
+		} else if len(t.runs) > 1 && t.runs[1].first == t.first {
+			t.runs = t.runs[1:]
+		}
+	}
+	return t.first - start
+}
+
+// truncate takes back the rows from a number on. The claims that they replaced stay forgotten.
+func (t *table) truncate(end uint64) {
+	for t.end > end {
+		t.end--
+		t.unindex(t.end)
+		if last := len(t.runs) - 1; t.runs[last].first == t.end || t.empty() {
+			t.runs = t.runs[:last]
+		}
+	}
+}

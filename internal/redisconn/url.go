@@ -1,0 +1,132 @@
+package redisconn
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// No error quotes the URL: with one character unescaped, a password can land in any part of it.
+var (
+	errScheme    = errors.New("a Redis URL starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
+	errMalformed = errors.New("malformed Redis URL: check its hosts and ports, and percent-encode its password")
+	errDatabase  = errors.New("the database in a Redis URL is a number, as in redis://host:6379/0, and a Cluster has only 0")
+	errMaster    = errors.New("a Sentinel URL names its master, as in redis+sentinel://host1,host2/master")
+	errHosts     = errors.New("only redis+sentinel:// and redis+cluster:// take several hosts")
+	errOption    = errors.New("a Redis URL's query takes only stream, maxlen, db, username, password, " +
+		"sentinel_username, sentinel_password, dial_timeout, read_timeout and write_timeout")
+)
+
+// A Target is what a Redis URL says.
+type Target struct {
+	Query url.Values
+
+	tls     bool
+	options redis.UniversalOptions
+}
+
+// Parse reads a URL of any form that Open takes.
+func Parse(rawURL string) (*Target, error) {
+	scheme, rest, ok := strings.Cut(rawURL, "://")
+	base, mode, _ := strings.Cut(strings.ToLower(scheme), "+")
+	if !ok || (base != "redis" && base != "rediss") || !slices.Contains([]string{"", "sentinel", "cluster"}, mode) {
+		return nil, errScheme
+	}
+	hosts, rest := cutHosts(rest)
+	u, err := url.Parse("redis://" + rest)
+	if err != nil || u.Fragment != "" || strings.Contains(u.Path, "@") {
+		return nil, errMalformed
+	}
+	t := &Target{tls: base == "rediss"}
+	if t.Query, err = url.ParseQuery(u.RawQuery); err != nil {
+		return nil, errMalformed
+	}
+	t.options.IsClusterMode = mode == "cluster" // or go-redis would take a single seed for a plain server
+	t.setCredentials(u.User)
+	if err := cmp.Or(t.setHosts(hosts, mode), t.setPath(u.Path, mode), t.setOptions()); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// Identity names the database, by nothing secret, and alike however the URL is spelt.
+func (t *Target) Identity() string {
+	return fmt.Sprintf("%q %q %d", slices.Sorted(slices.Values(t.options.Addrs)), t.options.MasterName, t.options.DB)
+}
+
+// cutHosts takes the hosts out of a URL's remainder, because net/url cannot parse a list of them.
+func cutHosts(s string) (hosts, rest string) {
+	end := strings.IndexAny(s+"/", "/?#")
+	start := strings.LastIndexByte(s[:end], '@') + 1
+	return s[start:end], s[:start] + "host" + s[end:]
+}
+
+func (t *Target) setHosts(hosts, mode string) error {
+	defaultPort := "6379"
+	if mode == "sentinel" {
+		defaultPort = "26379"
+	}
+	for host := range strings.SplitSeq(hosts, ",") {
+		u, err := url.Parse("http://" + host)
+		if err != nil || u.Hostname() == "" {
+			return errMalformed
+		}
+		port := cmp.Or(u.Port(), defaultPort)
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+			return errMalformed
+		}
+		t.options.Addrs = append(t.options.Addrs, net.JoinHostPort(strings.ToLower(u.Hostname()), port))
+	}
+	if mode == "" && len(t.options.Addrs) > 1 {
+		return errHosts
+	}
+	return nil
+}
+
+func (t *Target) setPath(path, mode string) error {
+	path = strings.Trim(path, "/")
+	if mode == "sentinel" {
+		if t.options.MasterName, path, _ = strings.Cut(path, "/"); t.options.MasterName == "" {
+			return errMaster
+		}
+	}
+	db, err := strconv.ParseUint(cmp.Or(t.Query.Get("db"), path, "0"), 10, 31)
+	if err != nil || (mode == "cluster" && db != 0) {
+		return errDatabase
+	}
+	t.options.DB = int(db)
+	return nil
+}
+
+func (t *Target) setCredentials(user *url.Userinfo) {
+	password, _ := user.Password()
+	t.options.Username = cmp.Or(t.Query.Get("username"), user.Username())
+	t.options.Password = cmp.Or(t.Query.Get("password"), password)
+	t.options.SentinelUsername = t.Query.Get("sentinel_username")
+	t.options.SentinelPassword = t.Query.Get("sentinel_password")
+}
+
+func (t *Target) setOptions() (err error) {
+	timeouts := map[string]*time.Duration{
+		"dial_timeout": &t.options.DialTimeout, "read_timeout": &t.options.ReadTimeout, "write_timeout": &t.options.WriteTimeout,
+	}
+	others := []string{"stream", "maxlen", "db", "username", "password", "sentinel_username", "sentinel_password"}
+	for name := range t.Query {
+		if timeout := timeouts[name]; timeout != nil {
+			if *timeout, err = time.ParseDuration(t.Query.Get(name)); err != nil || *timeout <= 0 {
+				return fmt.Errorf("%s in a Redis URL is a duration, such as 5s", name)
+			}
+		} else if !slices.Contains(others, name) {
+			return errOption
+		}
+	}
+	return nil
+}

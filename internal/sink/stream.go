@@ -1,0 +1,132 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/redisconn"
+)
+
+// streamScript adds a batch's entries and moves the lane's mark, if the batch follows that mark.
+// It returns the mark that it found.
+//
+//	KEYS  the stream, the mark
+//	ARGV  the lowest and the highest position to follow, the new mark, maxlen, then the entries
+//	      (see streamArgs)
+//
+// Redis does not undo a script that fails, so all that can fail comes before the first entry: the
+// first SET changes nothing, but meets a full, read-only or forbidding server, and the first XADD
+// meets a key of another type. Redis does not check its memory again once a script has written.
+// Positions are compared as text of one width, because Lua's numbers hold only 53 bits.
+const streamScript = `
+local call, unpack, A, stream = redis.call, unpack, ARGV, KEYS[1]
+local mark = call('GET', KEYS[2]) or '` + noStreamMark + `'
+local position = string.match(mark, '^(%d+):[0-9a-f]+$')
+if not position or #position ~= 20 or #mark ~= 37 or position < A[1] or position > A[2] then return mark end
+call('SET', KEYS[2], mark)
+
+local i, n = 5, #A
+while i <= n do
+  local topic, origin, time = A[i+2], A[i+3], A[i+4]
+  local from, to = i + 5, i + 4 + A[i+1]
+  local last = to + 2 * A[i]
+  for k = to + 1, last, 2 do
+    call('XADD', stream, '*', 'id', A[k], 'topic', topic, 'origin', origin, 'time', time, 'data', A[k+1], unpack(A, from, to))
+  end
+  i = last + 1
+end
+
+call('SET', KEYS[2], A[3])
+if A[4] ~= '0' then call('XTRIM', stream, 'MAXLEN', A[4]) end
+return mark`
+
+// A Stream is a sink that adds each message to a Redis stream exactly once. The lane's mark is in
+// the same Redis, so whatever loses entries takes the mark back with them.
+type Stream struct {
+	client     redis.UniversalClient
+	script     *redis.Script
+	timeout    time.Duration
+	name       string
+	maxLen     uint64
+	markPrefix string
+	receiver   string
+}
+
+// NewStream returns a sink for the stream that rawURL names in its query. The client is for that
+// URL, and the caller closes it. Each call to Redis gets timeout.
+func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duration) (*Stream, error) {
+	target, err := redisconn.Parse(rawURL)
+	if err != nil {
+		return nil, err
+	}
+	name := target.Query.Get("stream")
+	if name == "" {
+		return nil, errors.New("name the stream, as in redis://host:6379/0?stream=inbox")
+	}
+	maxLen, err := strconv.ParseUint(cmp.Or(target.Query.Get("maxlen"), "0"), 10, 63)
+	if err != nil {
+		return nil, errors.New("maxlen must be a whole number, 0 or more")
+	}
+	if plain, ok := client.(*redis.Client); ok {
+		client = plain.WithTimeout(timeout) // or the client's own, shorter one would end a large batch
+	}
+	digest := sha256.Sum256([]byte(target.Identity() + " " + name))
+	return &Stream{
+		client: client, script: redis.NewScript(streamScript), timeout: timeout, name: name, maxLen: maxLen,
+		markPrefix: streamMarkPrefix(name), receiver: "redis-" + hex.EncodeToString(digest[:12]),
+	}, nil
+}
+
+// Send adds b's records if b follows the lane's mark. An empty batch only reads the mark.
+//
+// When go-redis loses a reply and sends the batch again by itself, the answer is the one that any
+// repeat gets: not taken, with b's own mark as the previous one.
+func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	key := fmt.Sprintf("%s%016x", s.markPrefix, b.To.Lane)
+	text, err := s.exchange(ctx, key, b)
+	if err != nil {
+		return envelope.Ack{}, fmt.Errorf("redis stream: %w", err)
+	}
+	previous, ok := parseStreamMark(text, b.To.Lane)
+	if !ok {
+		return envelope.Ack{}, fmt.Errorf("redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it", b.To.Lane)
+	}
+	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: b.Follows(s.receiver, previous)}, nil
+}
+
+// exchange offers b, and returns the mark that stood before it.
+func (s *Stream) exchange(ctx context.Context, key string, b *envelope.Batch) (string, error) {
+	if len(b.Records) == 0 {
+		text, err := s.client.Get(ctx, key).Result()
+		if errors.Is(err, redis.Nil) {
+			return noStreamMark, nil
+		}
+		return text, err
+	}
+	head := []string{streamPosition(b.Acked[s.receiver]), streamPosition(b.From), formatStreamMark(b.To), strconv.FormatUint(s.maxLen, 10)}
+	return s.script.Run(ctx, s.client, []string{s.name, key}, streamArgs(head, b.Records)...).Text()
+}
+
+// Check pings the server that holds the stream.
+func (s *Stream) Check(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	server := s.client
+	if cluster, ok := server.(*redis.ClusterClient); ok {
+		if server, err = cluster.MasterForKey(ctx, s.name); err != nil {
+			return err
+		}
+	}
+	return server.Ping(ctx).Err()
+}
