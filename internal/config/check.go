@@ -12,7 +12,10 @@ import (
 
 var token = regexp.MustCompile(`^([!-~]([ -~]*[!-~])?)?$`)
 
-const tokenRule = "a token must be printable ASCII on one line, with no space at either end"
+const (
+	tokenRule = "a token must be printable ASCII on one line, with no space at either end"
+	tildeRule = "only a shell expands ~; write the whole path, or ${HOME}"
+)
 
 // NeedsToken reports whether the main listener must refuse every request that has no token:
 // others can reach it, and nothing else guards it.
@@ -39,6 +42,7 @@ func (l *loader) positive(path string, d time.Duration) {
 func (l *loader) check(c *Config) {
 	l.require(c.Name == "" || secure.ValidName(c.Name), "name", "%v", secure.ErrBadName)
 	l.require(c.Log.Format == "text" || c.Log.Format == "json", "log.format", "want text or json")
+	l.require(!strings.HasPrefix(c.DataDir, "~"), "data_dir", tildeRule)
 	l.positive("loop.watch_every", c.Loop.WatchEvery)
 	l.positive("loop.stall_after", c.Loop.StallAfter)
 	l.checkListeners(c)

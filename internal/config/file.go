@@ -62,7 +62,8 @@ func (l *loader) parseFile() *yaml.Node {
 	if root == nil {
 		return nil
 	}
-	if l.expand(root); len(l.problems) > 0 {
+	before := len(l.problems)
+	if l.expand(root); len(l.problems) > before { // a value left blank would be reported twice
 		return nil
 	}
 	return root

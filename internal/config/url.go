@@ -124,6 +124,9 @@ func parseFileURL(raw string) (string, error) {
 	if name := decoded[strings.LastIndex(decoded, "/")+1:]; strings.Trim(name, ".") == "" {
 		return "", errors.New("want the path of a file, such as file:///var/lib/app/inbox.ndjson")
 	}
+	if strings.HasPrefix(decoded, "~") {
+		return "", errors.New(tildeRule)
+	}
 	if drive := strings.TrimPrefix(decoded, "/"); filepath.VolumeName(drive) != "" { // file:///C:/inbox
 		decoded = drive
 	}

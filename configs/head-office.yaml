@@ -1,0 +1,22 @@
+# Head office, fed by shops that run shop.yaml. Run it on two machines for a standby.
+#
+# It listens off loopback with no certificate, so it makes its own, and admits only those
+# whom `relay invite NAME` has invited.
+role: secondary
+listen: 0.0.0.0:7080
+
+dedupe:
+  redis: ${REDIS_URL} # such as redis://:password@redis:6379/0, with no query
+  group: head-office # both machines feed the same applications
+
+storage:
+  retain: 7d
+
+destinations:
+  - name: sales
+    topics: ["sales.*", "refunds.*"]
+    sink: ${REDIS_URL}?stream=sales
+
+  # It takes every topic, so nothing that a shop sends is left without a destination.
+  - name: archive
+    sink: file:///var/lib/relay/archive.ndjson
