@@ -1,0 +1,114 @@
+// Package metrics exports a node's figures to Prometheus.
+//
+// Whatever status already knows is read from it at each scrape, so the two never disagree; only
+// events are counted here. Labels come from the config or from fixed sets, never from messages.
+package metrics
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/loop"
+)
+
+// statusTimeout is below Prometheus's default scrape timeout, so that a stalled loop is reported
+// and not merely absent.
+const statusTimeout = 3 * time.Second
+
+// Metrics counts a node's events. Its methods may be called from any goroutine.
+type Metrics struct {
+	registry    *prometheus.Registry
+	attempts    *prometheus.CounterVec
+	deadLetters *prometheus.CounterVec
+	retryDelay  *prometheus.HistogramVec
+	latency     *prometheus.HistogramVec
+	fsync       prometheus.Histogram
+}
+
+// New returns metrics on a registry of their own, so that a process can hold several nodes.
+func New() *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(registry)
+	return &Metrics{
+		registry: registry,
+		attempts: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "relay_attempts_total",
+			Help: "Sends of a batch, or calls to a webhook, by outcome.",
+		}, []string{"destination", "outcome"}),
+		deadLetters: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "relay_dead_letters_total",
+			Help: "Messages that became dead letters, by reason.",
+		}, []string{"destination", "reason"}),
+		retryDelay: add.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "relay_retry_delay_seconds",
+			Help:    "Delays chosen after failures.",
+			Buckets: []float64{.1, .5, 1, 2, 4, 8, 16, 30, 60, 300, 900, 3600},
+		}, []string{"destination"}),
+		latency: add.NewHistogramVec(prometheus.HistogramOpts{
+			Name:    "relay_delivery_latency_seconds",
+			Help:    "Time from accept to delivery, sampled once a batch or webhook call.",
+			Buckets: []float64{.001, .0025, .005, .01, .025, .1, .25, 1, 5, 30, 300, 3600, 6 * 3600, 24 * 3600},
+		}, []string{"destination"}),
+		fsync: add.NewHistogram(prometheus.HistogramOpts{
+			Name:    "relay_fsync_seconds",
+			Help:    "Time that each sync of the journal took.",
+			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5},
+		}),
+	}
+}
+
+// Attempt counts one send. The outcome must come from a fixed set.
+func (m *Metrics) Attempt(destination, outcome string) {
+	m.attempts.WithLabelValues(destination, outcome).Inc()
+}
+
+// RetryDelay records the delay that was chosen after a failure.
+func (m *Metrics) RetryDelay(destination string, d time.Duration) {
+	m.retryDelay.WithLabelValues(destination).Observe(d.Seconds())
+}
+
+// Delivered records the latency of one batch or webhook call. A negative one, which an origin's
+// fast clock gives, counts as zero.
+func (m *Metrics) Delivered(destination string, latency time.Duration) {
+	m.latency.WithLabelValues(destination).Observe(max(latency, 0).Seconds())
+}
+
+// DeadLetter counts n new dead letters.
+func (m *Metrics) DeadLetter(destination, reason string, n int) {
+	m.deadLetters.WithLabelValues(destination, reason).Add(float64(n))
+}
+
+// Synced records one sync of the journal.
+func (m *Metrics) Synced(d time.Duration) {
+	m.fsync.Observe(d.Seconds())
+}
+
+// Handler serves the metrics, calling status and loop once a scrape. If status fails, or its
+// context ends, relay_up is 0 and the figures that do not come from it are still served.
+func (m *Metrics) Handler(status func(context.Context) (api.Status, error), loop func() loop.Stats) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), statusTimeout)
+		defer cancel()
+		st, err := status(ctx)
+		stats := loop()
+
+		now := prometheus.NewRegistry()
+		now.MustRegister(prometheus.CollectorFunc(func(ch chan<- prometheus.Metric) {
+			s := snapshot{out: ch}
+			s.gauge("relay_up", "1 if the node gave its status for this scrape.", flag(err == nil))
+			s.loop(stats)
+			if err == nil {
+				s.status(st)
+			}
+		}))
+		promhttp.HandlerFor(prometheus.Gatherers{m.registry, now}, promhttp.HandlerOpts{}).ServeHTTP(w, r)
+	})
+}

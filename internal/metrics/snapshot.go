@@ -1,0 +1,118 @@
+package metrics
+
+import (
+	"maps"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/loop"
+)
+
+// A snapshot turns a node's state at one moment into samples that all carry its labels.
+type snapshot struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (s snapshot) status(st api.Status) {
+	s.with("role", st.Role).with("name", st.Name).with("version", st.Version).
+		gauge("relay_info", "Always 1. The labels describe the node.", 1)
+	s.gauge("relay_retry_enabled", "1 while the retry switch is on.", flag(st.Retry.Enabled))
+	s.gauge("relay_warnings", "Warnings in the node's status.", float64(len(st.Warnings)))
+	s.counter("relay_accepted_total", "Messages accepted and synced.", float64(st.Accepted))
+	s.counter("relay_duplicates_total", "Messages that dedupe dropped as repeats.", float64(st.Duplicates))
+	s.gauge("relay_dead_letters", "Dead letters held, those of no destination included.", float64(st.Dead))
+	s.storage(st.Storage)
+	s.origins(st.Origins)
+	if st.Dedupe != nil {
+		s.with("store", st.Dedupe.Store).dedupe(*st.Dedupe)
+	}
+	for _, d := range st.Destinations {
+		s.with("destination", d.Name).destination(d)
+	}
+}
+
+func (s snapshot) storage(st api.Storage) {
+	s.gauge("relay_storage_bytes", "Size of the data directory.", float64(st.Bytes))
+	s.gauge("relay_storage_max_bytes", "The setting storage.max_bytes.", float64(st.MaxBytes))
+	s.gauge("relay_storage_free_bytes", "Free space on the data directory's volume.", float64(st.FreeBytes))
+	s.gauge("relay_storage_full", "1 while the node refuses messages for lack of room.", flag(st.Full))
+	s.gauge("relay_storage_failing", "1 while the node refuses messages because of its storage, full or not.", flag(st.Full || st.Error != ""))
+	s.gauge("relay_storage_damaged", "Damaged pieces of the journal that were set aside.", float64(st.Damaged))
+}
+
+func (s snapshot) dedupe(d api.Dedupe) {
+	s.gauge("relay_dedupe_pending", "Records that have no verdict yet.", float64(d.Pending))
+	s.counter("relay_dedupe_evicted_total", "Keys that the store dropped before their TTL.", float64(d.Evicted))
+	s.gauge("relay_dedupe_window_shortened", "1 while repeats are remembered for less than dedupe.ttl.", flag(d.Shortened))
+	s.gauge("relay_dedupe_failing", "1 while the store answers with errors.", flag(d.LastError != ""))
+}
+
+func (s snapshot) destination(d api.Destination) {
+	for _, state := range []string{"ready", "backoff", "waiting", "held", "paused"} {
+		s.with("state", state).gauge("relay_destination_state", "1 for the state that a destination is in.", flag(d.State == state))
+	}
+	s.gauge("relay_pending_messages", "The backlog: messages neither delivered nor dead.", float64(d.Pending))
+	s.gauge("relay_pending_bytes", "Size of the backlog.", float64(d.PendingBytes))
+	s.gauge("relay_oldest_pending_seconds", "Age of the oldest message in the backlog.", d.OldestPendingSeconds)
+	s.gauge("relay_retrying_messages", "Messages parked on a timer, behind a key or on a claim.", float64(d.Retrying))
+	s.gauge("relay_delayed_messages", "Messages parked until their delay is over.", float64(d.Delayed))
+	s.gauge("relay_dead_messages", "Dead letters held for a destination.", float64(d.Dead))
+	s.gauge("relay_consecutive_failures", "Failed sends since the last one that worked.", float64(d.Failures))
+	s.gauge("relay_condition_holds", "1 while a destination's checks pass.", flag(d.Condition.Holds))
+	s.counter("relay_delivered_total", "Messages delivered.", float64(d.Delivered))
+	s.counter("relay_wire_bytes_total", "Bytes sent and received on the network.", float64(d.WireBytes))
+}
+
+// origins adds them up, since a secondary may hear from any number.
+func (s snapshot) origins(origins []api.Origin) {
+	var backlog uint64
+	count := map[string]int{}
+	for _, o := range origins {
+		count[o.State]++
+		backlog += o.Backlog
+	}
+	for _, state := range []string{"active", "quiet", "silent"} {
+		s.with("state", state).gauge("relay_origins", "Relays that send to this one, by state.", float64(count[state]))
+	}
+	s.gauge("relay_origin_backlog_messages", "Messages that all origins held when last heard from.", float64(backlog))
+}
+
+func (s snapshot) loop(st loop.Stats) {
+	s.gauge("relay_loop_lag_seconds", "The longest that an event lately waited for its turn.", st.Lag.Seconds())
+	s.gauge("relay_loop_queued", "Events that wait for their turn.", float64(st.Queued))
+	s.counter("relay_loop_busy_seconds_total", "Time that the loop spent running events.", st.Busy.Seconds())
+	s.counter("relay_loop_stalls_total", "Events that held the loop past the watchdog's limit.", float64(st.Stalls))
+	for _, p := range st.Pools {
+		s := s.with("pool", p.Name)
+		s.gauge("relay_pool_size", "Jobs that a worker pool may run at a time.", float64(p.Size))
+		s.gauge("relay_pool_running", "Jobs that a worker pool is running.", float64(p.Running))
+		s.gauge("relay_pool_queued", "Jobs that wait for a worker.", float64(p.Queued))
+	}
+}
+
+func (s snapshot) with(label, value string) snapshot {
+	labels := prometheus.Labels{label: value}
+	maps.Copy(labels, s.labels)
+	return snapshot{s.out, labels}
+}
+
+func (s snapshot) gauge(name, help string, value float64) {
+	s.emit(name, help, prometheus.GaugeValue, value)
+}
+
+func (s snapshot) counter(name, help string, value float64) {
+	s.emit(name, help, prometheus.CounterValue, value)
+}
+
+func (s snapshot) emit(name, help string, kind prometheus.ValueType, value float64) {
+	s.out <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, s.labels), kind, value)
+}
+
+func flag(on bool) float64 {
+	if on {
+		return 1
+	}
+	return 0
+}
