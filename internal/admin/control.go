@@ -1,0 +1,116 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// A server holds the handlers that do more than pass a request on.
+type server struct{ backend Backend }
+
+// done is the reply of an operation that has nothing else to say.
+type done struct {
+	OK bool `json:"ok"`
+}
+
+type inviteRequest struct {
+	Name string `json:"name"`
+	URL  string `json:"url,omitempty"`
+}
+
+func (s server) status(w http.ResponseWriter, r *http.Request) error {
+	status, err := s.backend.Status(r.Context())
+	if err != nil {
+		return err
+	}
+	status.Destinations = list(status.Destinations)
+	status.Origins = list(status.Origins)
+	status.Warnings = list(status.Warnings)
+	return reply(w, status)
+}
+
+// list keeps an empty list from being encoded as null.
+func list[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+func (s server) setRetry(w http.ResponseWriter, r *http.Request) error {
+	var body struct {
+		Enabled *bool `json:"enabled"`
+	}
+	if err := readBody(w, r, &body); err != nil {
+		return err
+	}
+	if body.Enabled == nil {
+		return invalid(`"enabled" is missing: send {"enabled": true} or {"enabled": false}`)
+	}
+	if err := s.backend.SetRetry(r.Context(), *body.Enabled); err != nil {
+		return err
+	}
+	return reply(w, api.Retry{Enabled: *body.Enabled})
+}
+
+func (s server) setPaused(paused bool) handler {
+	return command(func(r *http.Request) error {
+		return s.backend.SetPaused(r.Context(), r.PathValue("name"), paused)
+	})
+}
+
+// discard does not count the destination as a filter: a forgotten "before" must not drop a backlog.
+func (s server) discard(ctx context.Context, sel api.Selection) (api.Result, error) {
+	switch {
+	case sel.Destination == "":
+		return api.Result{}, invalid(`"destination" is missing: a discard is for one destination`)
+	case !sel.All && sel.Filter == (api.Filter{Destination: sel.Destination}):
+		return api.Result{}, invalid(`besides the destination, give a filter such as "before", or "all"`)
+	}
+	return s.backend.Discard(ctx, sel)
+}
+
+func (s server) invite(w http.ResponseWriter, r *http.Request) error {
+	var body inviteRequest
+	if err := readBody(w, r, &body); err != nil {
+		return err
+	}
+	if body.Name == "" {
+		return invalid(`"name" is missing: it is the origin that the invite may send as`)
+	}
+	invite, err := s.backend.Invite(r.Context(), body.Name, body.URL)
+	if err != nil {
+		return err
+	}
+	return reply(w, invite)
+}
+
+// command handles an operation that takes no body.
+func command(do func(*http.Request) error) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if err := readBody(w, r, &struct{}{}); err != nil {
+			return err
+		}
+		if err := do(r); err != nil {
+			return err
+		}
+		return reply(w, done{OK: true})
+	}
+}
+
+// selecting handles an operation on a selection of messages.
+func selecting(do func(context.Context, api.Selection) (api.Result, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		sel, err := readSelection(w, r)
+		if err != nil {
+			return err
+		}
+		result, err := do(r.Context(), sel)
+		if err != nil {
+			return err
+		}
+		return reply(w, result)
+	}
+}

@@ -1,0 +1,78 @@
+// Backlog and throughput, from the statuses that this page has seen.
+
+/** @import { Status } from "./api.js" */
+import { clone, fill, find, setText } from "./dom.js";
+import { count, plural } from "./format.js";
+
+/** @typedef {{at: number, values: number[]}} Point  One value for each series, at a time in seconds. */
+
+const width = 600, height = 100; // of the plot's viewBox
+const keptSeconds = 600;
+const gapSeconds = 10; // a longer silence breaks the line
+
+export class Charts {
+  #backlog = new Chart(find("#backlog"));
+  #throughput = new Chart(find("#throughput"));
+  /** @type {{uptime: number, totals: number[]} | undefined} */
+  #last;
+
+  /** @param {Status} status */
+  add({ uptime_seconds: uptime, accepted, destinations }) {
+    /** @param {"pending" | "delivered"} field */
+    const sum = (field) => destinations.reduce((total, d) => total + d[field], 0);
+    const at = Date.now() / 1000, totals = [accepted, sum("delivered")], last = this.#last;
+    // A poll just after an action spans too little time for a rate.
+    if (last && uptime >= last.uptime && uptime < last.uptime + 0.5) return;
+    this.#backlog.add({ at, values: [sum("pending")] });
+    if (last && uptime > last.uptime) {
+      this.#throughput.add({ at, values: totals.map((n, i) => Math.max(0, n - last.totals[i]) / (uptime - last.uptime)) });
+    }
+    this.#last = { uptime, totals };
+  }
+}
+
+class Chart {
+  /** @type {Point[]} */
+  #points = [];
+  #figure;
+
+  /** @param {HTMLElement} figure */
+  constructor(figure) {
+    this.#figure = figure;
+    figure.append(clone("plot"));
+  }
+
+  /** @param {Point} latest */
+  add(latest) {
+    const points = [...this.#points.filter((p) => p.at > latest.at - keptSeconds && p.at <= latest.at), latest];
+    const minutes = Math.max(1, Math.ceil((latest.at - points[0].at) / 60));
+    const peak = roundUp(Math.max(1, ...points.flatMap((p) => p.values)));
+    this.#points = points;
+    fill(this.#figure, { ".peak": count(peak), ".span": `${plural(minutes, "minute")} ago` });
+
+    latest.values.forEach((value, i) => {
+      const series = [".first", ".second"][i];
+      const lines = runs(points).map((run) =>
+        run.map((p) => [width * (1 - (latest.at - p.at) / 60 / minutes), height * (1 - p.values[i] / peak)]));
+      const areas = lines.map((line) => [[line[0][0], height], ...line, [line[line.length - 1][0], height]]);
+      find(`${series} .line`, this.#figure).setAttribute("d", path(lines));
+      find(`${series} .area`, this.#figure).setAttribute("d", path(areas));
+      setText(find(`${series} b`, this.#figure), count(value));
+    });
+  }
+}
+
+/** Splits points where polls are missing. @param {Point[]} points */
+function runs(points) {
+  const starts = [...points.keys()].filter((i) => i === 0 || points[i].at - points[i - 1].at > gapSeconds);
+  return starts.map((start, i) => points.slice(start, starts[i + 1]));
+}
+
+/** @param {number[][][]} lines */
+const path = (lines) => lines.map((line) => `M${line.map(([x, y]) => `${x.toFixed(1)} ${y.toFixed(1)}`).join("L")}`).join("");
+
+/** Rounds up to 1, 2 or 5 times a power of ten. @param {number} n */
+function roundUp(n) {
+  const power = 10 ** Math.floor(Math.log10(n));
+  return power * ([1, 2, 5].find((step) => step * power >= n) ?? 10);
+}

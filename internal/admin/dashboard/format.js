@@ -1,0 +1,53 @@
+// Numbers, times and states, in words.
+
+/** @param {number} n */
+export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 10 ? 1 : 0 });
+
+/** @param {number} n @param {string} noun */
+export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** @param {number} n */
+export function bytes(n) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  const power = Math.min(Math.floor(Math.log2(Math.max(n, 1)) / 10), units.length - 1);
+  return `${count(n / 1024 ** power)} ${units[power]}`;
+}
+
+/** Gives the two largest units, such as "3m 20s". @param {number} seconds */
+export function duration(seconds) {
+  const s = Math.max(0, Math.round(seconds));
+  const [m, h, d] = [60, 3600, 86400].map((unit) => Math.floor(s / unit));
+  if (d > 0) return `${d}d ${h % 24}h`;
+  if (h > 0) return `${h}h ${m % 60}m`;
+  return m > 0 ? `${m}m ${s % 60}s` : `${s}s`;
+}
+
+/** Gives a time in the reader's zone. @param {string | number} time */
+export const moment = (time) =>
+  new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
+
+/** @param {string} text */
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Gives the colour of a state of a destination, a message or an origin. @param {string} state */
+export function tone(state) {
+  if (["ready", "delivered", "active"].includes(state)) return "good";
+  if (["backoff", "waiting", "retrying"].includes(state)) return "warn";
+  return ["held", "dead", "silent"].includes(state) ? "bad" : "idle";
+}
+
+/** @type {Readonly<Record<string, string>>} */
+const reasons = {
+  refused: "Refused by the application",
+  conflict: "Its id was used for other content",
+  expired: "Expired before delivery",
+  stopped: "Stopped by stop_when or an operator",
+  unrouted: "No destination takes it",
+  too_large: "Too large for the path",
+  attempts: "Out of attempts",
+  key: "Behind an earlier message with its key",
+  claim: "Another node has claimed it",
+};
+
+/** @param {string} name */
+export const reason = (name) => reasons[name] ?? name;

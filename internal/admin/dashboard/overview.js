@@ -1,0 +1,150 @@
+// What a status says: the headline, warnings, destinations, totals and origins.
+
+/** @import { Destination, Origin, Status } from "./api.js" */
+import * as api from "./api.js";
+import { fill, find, onAction, setPill, setText, showList } from "./dom.js";
+import { bytes, capital, count, duration, plural, tone } from "./format.js";
+
+/** @typedef {{tone: string, headline: string, subline: string}} Summary */
+
+/** @param {Status} status */
+export function showStatus(status) {
+  const { storage } = status;
+  fill(document, {
+    "#name": status.name,
+    "#about": `${status.role} · relay ${status.version} · up ${duration(status.uptime_seconds)}`,
+    "#totals .accepted": count(status.accepted),
+    "#totals .duplicates": count(status.duplicates),
+    "#totals .dedupe": capital(status.dedupe?.store ?? "at the receiver"),
+    "#totals .storage": `${bytes(storage.bytes)} of ${bytes(storage.max_bytes)}`,
+  });
+  find("#retry").ariaChecked = String(status.retry.enabled);
+  showSummary(summarize(status));
+
+  showList(find("#notices"), "notice", notices(status), (text) => text, (item, text) => setPill(item, text, "warn"));
+  const destinations = status.destinations.toSorted((a, b) => urgency(b) - urgency(a));
+  showList(find("#destinations"), "destination", destinations, (d) => d.name, (card, d) => showDestination(card, d, status));
+
+  const origins = status.origins.toSorted((a, b) => Number(silent(b)) - Number(silent(a)));
+  find("#origins").hidden = origins.length === 0;
+  showList(find("#origins tbody"), "origin-row", origins, (o) => o.name, (row, o) => showOrigin(row, o, status));
+}
+
+/** @param {Summary} summary */
+export function showSummary({ tone, headline, subline }) {
+  find("#summary").dataset.tone = tone;
+  fill(document, { "#headline": headline, "#subline": subline });
+  document.title = `${headline} · ${find("#name").textContent}`;
+}
+
+/** @param {Destination} d */
+const troubled = (d) => d.state !== "ready" || Boolean(d.cause);
+
+/** @param {Destination} d */
+const urgency = (d) => (d.state === "paused" ? 1 : 2) * Number(troubled(d));
+
+/** @param {Origin} origin */
+const silent = (origin) => origin.state === "silent";
+
+/** @param {Destination} d */
+const toneOf = (d) => (d.state === "ready" && d.cause ? "warn" : tone(d.state));
+
+/** Picks the one thing that the reader most needs to know. @param {Status} status @returns {Summary} */
+function summarize(status) {
+  const { storage, destinations } = status;
+  if (storage.full || storage.error) {
+    const subline = storage.error ?? "storage is full: it accepts again as the backlog drains, or once you raise storage.max_bytes";
+    return { tone: "bad", headline: "This node is refusing new messages", subline: capital(subline) };
+  }
+  const stuck = destinations.filter((d) => urgency(d) === 2);
+  const paused = destinations.filter((d) => d.state === "paused");
+  if (stuck.length > 0) {
+    const what = stuck.every((d) => d.state === "ready") ? "Some messages to" : "Delivery to";
+    const headline = `${what} ${names(stuck)} ${what === "Delivery to" ? "is" : "are"} stuck`;
+    return { tone: stuck.some((d) => d.state === "held") ? "bad" : "warn", headline, subline: backlog(stuck) };
+  }
+  if (paused.length > 0) {
+    return { tone: "idle", headline: `Delivery to ${names(paused)} is paused`, subline: backlog(paused) };
+  }
+  const subline = backlog(destinations);
+  if (status.dead > 0) return { tone: "warn", headline: `Delivering, with ${plural(status.dead, "dead letter")}`, subline };
+  const warnings = notices(status).length;
+  if (warnings > 0) return { tone: "warn", headline: `Delivering, with ${plural(warnings, "warning")}`, subline };
+  return { tone: "good", headline: "Nothing is stuck", subline };
+}
+
+/** @param {Destination[]} destinations */
+function names(destinations) {
+  return destinations.length > 2 ? plural(destinations.length, "destination") : destinations.map((d) => d.name).join(" and ");
+}
+
+/** @param {Destination[]} destinations */
+function backlog(destinations) {
+  const pending = destinations.reduce((sum, d) => sum + d.pending, 0);
+  if (pending === 0) return "No message is pending.";
+  const oldest = Math.max(...destinations.map((d) => d.oldest_pending_seconds));
+  return `${plural(pending, "message")} pending, safe on disk. The oldest has waited ${duration(oldest)}.`;
+}
+
+/** @param {Status} status */
+function notices({ retry, storage, dedupe, origins, warnings }) {
+  const lost = origins.filter(silent).length;
+  return [
+    !retry.enabled && "Automatic retry is off: after a failed send, messages are held until you turn it on or press Retry now.",
+    storage.damaged > 0 && `The journal was damaged in ${plural(storage.damaged, "place")}. The bytes are kept; see relay verify.`,
+    dedupe?.last_error && `Dedupe is failing, so sinks wait: ${dedupe.last_error}`,
+    dedupe?.window_shortened && "Dedupe is short of memory, and remembers ids for less than dedupe.ttl.",
+    lost > 0 && `Heartbeats have stopped from ${plural(lost, "origin")}, listed below.`,
+    ...warnings,
+  ].flatMap((text) => (text ? [text] : []));
+}
+
+/** @param {HTMLElement} card @param {Destination} d @param {Status} status */
+function showDestination(card, d, status) {
+  const paused = d.state === "paused";
+  const detail = d.last_error || (d.condition.holds ? "" : d.condition.detail);
+  card.dataset.tone = toneOf(d);
+  setPill(find(".state", card), d.state, toneOf(d));
+  fill(card, {
+    ".name": d.name,
+    ".target": d.target || d.kind,
+    ".pause": paused ? "Resume" : "Pause",
+    ".cause": capital(d.cause ?? ""),
+    ".next-step": capital(d.next_step ?? ""),
+    ".last-error": d.cause?.includes(detail) ? "" : detail,
+    ".pending": count(d.pending),
+    ".oldest": d.pending > 0 ? duration(d.oldest_pending_seconds) : "–",
+    ".retrying": count(d.retrying),
+    ".delayed": count(d.delayed),
+    ".dead": count(d.dead),
+    ".delivered": count(d.delivered),
+  });
+  find(".trouble", card).hidden = !troubled(d);
+
+  // The wait is by the node's clock, which the reader's need not match.
+  const next = find(".next", card);
+  next.hidden = d.next_attempt_at === null;
+  next.dataset.due = String(performance.now() + Date.parse(d.next_attempt_at ?? status.time) - Date.parse(status.time));
+  countDown(next);
+
+  const button = find(".pause", card);
+  button.ariaLabel = `${button.textContent} ${d.name}`;
+  onAction(button, () => api.setPaused(d.name, !paused).then(() => `${paused ? "Resumed" : "Paused"} ${d.name}.`));
+}
+
+/** @param {HTMLElement} next */
+export function countDown(next) {
+  const seconds = Math.ceil((Number(next.dataset.due) - performance.now()) / 1000);
+  setText(find(".countdown", next), seconds > 0 ? `in ${duration(seconds)}` : "now");
+}
+
+/** @param {HTMLElement} row @param {Origin} origin @param {Status} status */
+function showOrigin(row, origin, status) {
+  setPill(find(".state", row), origin.state, tone(origin.state));
+  fill(row, {
+    ".name": origin.name,
+    ".heard": `${duration((Date.parse(status.time) - Date.parse(origin.last_heard)) / 1000)} ago`,
+    ".backlog": count(origin.backlog),
+    ".heartbeat": origin.heartbeat_seconds > 0 ? `every ${duration(origin.heartbeat_seconds)}` : "none",
+  });
+}

@@ -1,0 +1,113 @@
+package admin
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// ParseTime reads a time as operators write it: RFC 3339, a date (midnight in now's zone), or how
+// long before now, such as 90m, 7d or 1d12h.
+func ParseTime(s string, now time.Time) (time.Time, error) {
+	t, ok := parseTime(s, now)
+	// The zero time, in a filter, would pick everything.
+	if !ok || t.Year() < 1900 {
+		return time.Time{}, fmt.Errorf(
+			"%.40q is not a time: write 2027-01-31T09:30:00Z, 2027-01-31, or how long ago, such as 1h or 7d", s)
+	}
+	return t, nil
+}
+
+func parseTime(s string, now time.Time) (time.Time, bool) {
+	// In a query that nobody escaped, the + of a zone arrives as a space.
+	if t, err := time.Parse(time.RFC3339, strings.Replace(s, " ", "+", 1)); err == nil {
+		return t, true
+	}
+	if t, err := time.ParseInLocation(time.DateOnly, s, now.Location()); err == nil {
+		return t, true
+	}
+	if count, rest, ok := strings.Cut(s, "d"); ok {
+		days, err := strconv.ParseUint(count, 10, 16)
+		now = now.Add(-time.Duration(days) * 24 * time.Hour)
+		if err != nil || rest == "" {
+			return now, err == nil
+		}
+		s = rest
+	}
+	ago, err := time.ParseDuration(s)
+	return now.Add(-ago), err == nil && ago >= 0
+}
+
+// textFields and timeFields name the fields of a filter, as both a query and a selection do.
+func textFields(f *api.Filter) map[string]*string {
+	return map[string]*string{
+		"id": &f.ID, "key": &f.Key, "topic": &f.Topic, "origin": &f.Origin,
+		"destination": &f.Destination, "state": &f.State, "reason": &f.Reason,
+	}
+}
+
+func timeFields(f *api.Filter) map[string]*time.Time {
+	return map[string]*time.Time{"since": &f.Since, "before": &f.Before}
+}
+
+func filterKeys(except ...string) []string {
+	var f api.Filter
+	keys := append(slices.Sorted(maps.Keys(textFields(&f))), slices.Sorted(maps.Keys(timeFields(&f)))...)
+	return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(except, key) })
+}
+
+// setFilter sets the field named key, which is one of filterKeys.
+func setFilter(f *api.Filter, key, value string, now time.Time) error {
+	if field, ok := textFields(f)[key]; ok {
+		*field = value
+		return nil
+	}
+	t, err := ParseTime(value, now)
+	if err != nil {
+		return invalid("%s: %v", key, err)
+	}
+	*timeFields(f)[key] = t
+	return nil
+}
+
+func encodeFilter(f api.Filter) url.Values {
+	values := url.Values{}
+	for key, field := range textFields(&f) {
+		if *field != "" {
+			values.Set(key, *field)
+		}
+	}
+	for key, field := range timeFields(&f) {
+		if !field.IsZero() {
+			values.Set(key, field.Format(time.RFC3339Nano))
+		}
+	}
+	return values
+}
+
+func states() []string {
+	return []string{api.Pending, api.Retrying, api.Delayed, api.Dead, api.Delivered, api.Duplicate}
+}
+
+// reasons are those of dead letters, then those for which a parked message waits.
+func reasons() []string {
+	return []string{api.Refused, api.Conflict, api.Expired, api.Stopped, api.Unrouted, api.TooLarge, api.Attempts, "key", "claim"}
+}
+
+func checkFilter(f api.Filter) error {
+	switch {
+	case f.State != "" && !slices.Contains(states(), f.State):
+		return invalid("unknown state %.40q: use %s", f.State, strings.Join(states(), ", "))
+	case f.Reason != "" && !slices.Contains(reasons(), f.Reason):
+		return invalid("unknown reason %.40q: use %s", f.Reason, strings.Join(reasons(), ", "))
+	case !f.Since.IsZero() && !f.Before.IsZero() && !f.Since.Before(f.Before):
+		return invalid("since must be earlier than before")
+	}
+	return nil
+}

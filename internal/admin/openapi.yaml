@@ -1,0 +1,409 @@
+openapi: 3.1.0
+info:
+  title: relay admin API
+  version: "1"
+  description: >
+    Shows and steers one relay node. An unknown query key or JSON field is a 400. Bodies are JSON of
+    at most 64 KiB, whatever their Content-Type.
+servers:
+  - {url: "http://127.0.0.1:7071", description: a primary}
+  - {url: "http://127.0.0.1:7081", description: a secondary}
+security: [{token: []}, {}]
+
+paths:
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Prometheus metrics
+      responses:
+        "200": {description: The metrics., content: {text/plain: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/status:
+    get:
+      operationId: status
+      summary: The node's state
+      responses:
+        "200": {description: The state., content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/messages:
+    get:
+      operationId: search
+      summary: Search messages, parked ones first, then the journal's, oldest first
+      parameters:
+        - $ref: "#/components/parameters/id"
+        - $ref: "#/components/parameters/key"
+        - $ref: "#/components/parameters/topic"
+        - $ref: "#/components/parameters/origin"
+        - $ref: "#/components/parameters/destination"
+        - $ref: "#/components/parameters/state"
+        - $ref: "#/components/parameters/reason"
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/before"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/after"
+        - {name: details, in: query, description: Add each message's history and payload., schema: {type: boolean}}
+      responses:
+        "200": {$ref: "#/components/responses/Page"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/messages/{id}:
+    get:
+      operationId: message
+      summary: Every match of an id, with history and payload; 404 if there is none
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+        - $ref: "#/components/parameters/key"
+        - $ref: "#/components/parameters/topic"
+        - $ref: "#/components/parameters/origin"
+        - $ref: "#/components/parameters/destination"
+        - $ref: "#/components/parameters/state"
+        - $ref: "#/components/parameters/reason"
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/before"
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/after"
+      responses:
+        "200": {$ref: "#/components/responses/Page"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/dead/export:
+    get:
+      operationId: exportDead
+      summary: Stream dead letters as batch lines
+      description: If it fails midway, the last line is not JSON and the connection is cut.
+      parameters:
+        - $ref: "#/components/parameters/id"
+        - $ref: "#/components/parameters/key"
+        - $ref: "#/components/parameters/topic"
+        - $ref: "#/components/parameters/origin"
+        - $ref: "#/components/parameters/destination"
+        - $ref: "#/components/parameters/reason"
+        - $ref: "#/components/parameters/since"
+        - $ref: "#/components/parameters/before"
+      responses:
+        "200": {description: One dead letter a line., content: {application/x-ndjson: {schema: {$ref: "#/components/schemas/DeadLine"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/retry:
+    put:
+      operationId: setRetry
+      summary: Set the retry switch, until a restart or a reload
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Retry"}}}}
+      responses:
+        "200": {description: The switch., content: {application/json: {schema: {$ref: "#/components/schemas/Retry"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/retry/now:
+    post:
+      operationId: retryNow
+      summary: Try at once, without waiting for a timer
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/pause:
+    post:
+      operationId: pauseAll
+      summary: Pause every destination
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/resume:
+    post:
+      operationId: resumeAll
+      summary: Resume every destination
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/destinations/{name}/pause:
+    post:
+      operationId: pause
+      summary: Pause a destination until it is resumed
+      parameters: [{$ref: "#/components/parameters/name"}]
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/destinations/{name}/resume:
+    post:
+      operationId: resume
+      summary: Resume a destination
+      parameters: [{$ref: "#/components/parameters/name"}]
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/reload:
+    post:
+      operationId: reload
+      summary: Read the config again; a bad one leaves the old one running
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/dead/replay:
+    post:
+      operationId: replayDead
+      summary: Send dead letters again
+      requestBody: {$ref: "#/components/requestBodies/Selection"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/dead/discard:
+    post:
+      operationId: discardDead
+      summary: Drop dead letters for good
+      requestBody: {$ref: "#/components/requestBodies/Selection"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/dead/add:
+    post:
+      operationId: addDead
+      summary: Make dead letters, with the reason stopped, of pending or parked messages
+      requestBody: {$ref: "#/components/requestBodies/Selection"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/replay:
+    post:
+      operationId: replay
+      summary: Send delivered, retained messages again
+      requestBody: {$ref: "#/components/requestBodies/Selection"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/discard:
+    post:
+      operationId: discard
+      summary: Drop undelivered messages for good; needs a destination, and another filter or all
+      requestBody: {$ref: "#/components/requestBodies/Selection"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/invites:
+    post:
+      operationId: invite
+      summary: Let a primary send as one origin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/InviteRequest"}}}}
+      responses:
+        "200": {description: The invite., content: {application/json: {schema: {$ref: "#/components/schemas/Invite"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/invites/{name}:
+    delete:
+      operationId: revoke
+      summary: End an invite
+      parameters: [{$ref: "#/components/parameters/name"}]
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: "The setting admin.token, if the node has one."}
+
+  parameters:
+    name: {name: name, in: path, required: true, schema: {type: string}}
+    id: {name: id, in: query, schema: {type: string}}
+    key: {name: key, in: query, description: The ordering key., schema: {type: string}}
+    topic: {name: topic, in: query, description: "* matches any run of characters.", schema: {type: string}}
+    origin: {name: origin, in: query, schema: {type: string}}
+    destination: {name: destination, in: query, schema: {type: string}}
+    state: {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
+    reason: {name: reason, in: query, schema: {$ref: "#/components/schemas/Reason"}}
+    since: {name: since, in: query, description: Accepted at or after., schema: {$ref: "#/components/schemas/When"}}
+    before: {name: before, in: query, description: Accepted before., schema: {$ref: "#/components/schemas/When"}}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+    after: {name: after, in: query, description: The `next` of the page before., schema: {type: string}}
+
+  requestBodies:
+    Selection: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+
+  responses:
+    Done: {description: It is done., content: {application/json: {schema: {$ref: "#/components/schemas/Done"}}}}
+    Page: {description: A page of messages., content: {application/json: {schema: {$ref: "#/components/schemas/Page"}}}}
+    Result: {description: How many messages., content: {application/json: {schema: {$ref: "#/components/schemas/Result"}}}}
+    Problem:
+      description: 400 malformed, 401 no valid token, 403 from another site, 404 not found, 409 not possible now, 413 too large, 5xx the node failed.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
+
+  schemas:
+    State: {type: string, enum: [pending, retrying, delayed, dead, delivered, duplicate]}
+    Reason: {type: string, enum: [refused, conflict, expired, stopped, unrouted, too_large, attempts, key, claim]}
+    When:
+      type: string
+      description: RFC 3339, a date in the node's time zone, or how long ago.
+      examples: ["2027-01-31T09:30:00Z", "2027-01-31", 1h, 7d]
+    Problem:
+      type: object
+      description: RFC 9457.
+      properties:
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string, description: The cause.}
+    Done:
+      type: object
+      properties:
+        ok: {type: boolean}
+    Status:
+      type: object
+      properties:
+        role: {type: string}
+        name: {type: string}
+        version: {type: string}
+        uptime_seconds: {type: number}
+        time: {type: string, format: date-time, description: The node's clock.}
+        retry: {$ref: "#/components/schemas/Retry"}
+        accepted: {type: integer, description: Since the data directory was made.}
+        duplicates: {type: integer, description: Since the data directory was made.}
+        dead: {type: integer, description: "Dead letters held, those of no destination included."}
+        storage: {$ref: "#/components/schemas/Storage"}
+        dedupe: {$ref: "#/components/schemas/Dedupe"}
+        destinations: {type: array, items: {$ref: "#/components/schemas/Destination"}}
+        origins: {type: array, items: {$ref: "#/components/schemas/Origin"}}
+        warnings: {type: array, items: {type: string}}
+    Retry:
+      type: object
+      required: [enabled]
+      properties:
+        enabled: {type: boolean}
+    Storage:
+      type: object
+      properties:
+        bytes: {type: integer}
+        max_bytes: {type: integer}
+        free_bytes: {type: integer}
+        full: {type: boolean}
+        damaged: {type: integer}
+        error: {type: string, description: Why the node does not accept.}
+    Dedupe:
+      type: object
+      description: Only on a node with a sink.
+      properties:
+        store: {type: string, enum: [redis, embedded]}
+        pending: {type: integer, description: Records with no verdict yet.}
+        evicted: {type: integer, description: Keys dropped before their TTL.}
+        window_shortened: {type: boolean}
+        last_error: {type: string}
+    Destination:
+      type: object
+      properties:
+        name: {type: string}
+        kind: {type: string, enum: [relay, webhook, redis, file, stdout]}
+        target: {type: string, description: "Where it sends, without secrets."}
+        state: {type: string, enum: [ready, backoff, waiting, held, paused]}
+        cause: {type: string, description: Why messages are not moving. Absent when nothing is stuck.}
+        next_step: {type: string, description: "What happens next, or what to do."}
+        pending: {type: integer, description: All that is neither delivered nor dead.}
+        pending_bytes: {type: integer}
+        retrying: {type: integer}
+        delayed: {type: integer}
+        dead: {type: integer}
+        delivered: {type: integer}
+        wire_bytes: {type: integer, description: Sent and received since the start.}
+        oldest_pending_seconds: {type: number}
+        failures: {type: integer, description: In a row.}
+        next_attempt_at: {type: [string, "null"], format: date-time}
+        last_error: {type: string}
+        condition: {$ref: "#/components/schemas/Condition"}
+    Condition:
+      type: object
+      properties:
+        holds: {type: boolean}
+        detail: {type: string}
+    Origin:
+      type: object
+      properties:
+        name: {type: string}
+        last_heard: {type: string, format: date-time}
+        backlog: {type: integer, description: What it still held then.}
+        state: {type: string, enum: [active, quiet, silent]}
+        heartbeat_seconds: {type: number}
+    Page:
+      type: object
+      properties:
+        messages:
+          type: array
+          description: Each has the fields of Content only when details are asked for.
+          items:
+            allOf: [{$ref: "#/components/schemas/Message"}, {$ref: "#/components/schemas/Content"}]
+        next: {type: string, description: Empty on the last page.}
+    Message:
+      type: object
+      description: The state of one message at one destination.
+      properties:
+        id: {type: string}
+        topic: {type: string}
+        origin: {type: string}
+        key: {type: string}
+        time: {type: string, format: date-time}
+        bytes: {type: integer}
+        destination: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        attempts: {type: integer}
+        reason: {type: string, description: "A Reason, or empty."}
+        last_error: {type: string}
+        next_attempt_at: {type: string, format: date-time}
+        history: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
+    Attempt:
+      type: object
+      description: One call to a webhook.
+      properties:
+        time: {type: string, format: date-time}
+        status: {type: integer, description: Zero if there was no reply.}
+        reply: {type: string, description: Its first KiB.}
+        error: {type: string}
+    Content:
+      type: object
+      description: The payload and optional fields, as in a line of /v1/batch.
+      properties:
+        content_type: {type: string}
+        data: {description: "JSON as it was sent, or a string of other UTF-8 text."}
+        data_is_text: {type: boolean, description: "The payload claims to be JSON but is not, so data is its text."}
+        data_base64: {type: string, contentEncoding: base64}
+        delay: {type: string}
+        expires_in: {type: string}
+        method: {type: string}
+        path: {type: string}
+        traceparent: {type: string}
+        tracestate: {type: string}
+        meta: {type: object, additionalProperties: {type: string}}
+        ce: {type: object, additionalProperties: {type: string}}
+    DeadLine:
+      type: object
+      allOf: [{$ref: "#/components/schemas/Content"}]
+      properties:
+        id: {type: string}
+        topic: {type: string}
+        origin: {type: string}
+        key: {type: string}
+        time: {type: string, format: date-time}
+        destination: {type: string}
+        reason: {$ref: "#/components/schemas/Reason"}
+        error: {type: string}
+        attempts: {type: integer}
+    Selection:
+      type: object
+      description: Needs a filter or all. A message must fit every filter given, also beside all.
+      additionalProperties: false
+      properties:
+        id: {type: string, minLength: 1}
+        key: {type: string, minLength: 1}
+        topic: {type: string, minLength: 1}
+        origin: {type: string, minLength: 1}
+        destination: {type: string, minLength: 1}
+        state: {$ref: "#/components/schemas/State"}
+        reason: {$ref: "#/components/schemas/Reason"}
+        since: {$ref: "#/components/schemas/When"}
+        before: {$ref: "#/components/schemas/When"}
+        all: {type: boolean}
+        dry_run: {type: boolean, description: "Count, and change nothing."}
+    Result:
+      type: object
+      properties:
+        count: {type: integer, description: "Messages that it changed, or would have."}
+        dry_run: {type: boolean}
+    InviteRequest:
+      type: object
+      required: [name]
+      additionalProperties: false
+      properties:
+        name: {type: string, description: The origin that the invite may send as.}
+        url: {type: string, description: Where the primary reaches this node.}
+    Invite:
+      type: object
+      properties:
+        name: {type: string}
+        url: {type: string, description: "The primary's `to`. A secret, shown only once."}

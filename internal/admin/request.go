@@ -1,0 +1,140 @@
+package admin
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+)
+
+const (
+	maxBody      = 64 << 10
+	defaultLimit = 100
+	maxLimit     = 1000
+)
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", api.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// checkQuery refuses a query with a key that is repeated, or is not one of keys.
+func checkQuery(raw string, keys []string) error {
+	values, err := url.ParseQuery(raw)
+	if err != nil {
+		return invalid("the query is malformed: %v", err)
+	}
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		switch {
+		case len(keys) == 0:
+			return invalid("unknown query key %.40q: this endpoint takes none", key)
+		case !slices.Contains(keys, key):
+			return invalid("unknown query key %.40q: use %s", key, strings.Join(keys, ", "))
+		case len(values[key]) > 1:
+			return invalid("the query gives %q more than once", key)
+		}
+	}
+	return nil
+}
+
+// readQuery reads a query that checkQuery has passed. An empty value picks all, as in a form.
+func readQuery(r *http.Request) (api.Query, error) {
+	q, now := api.Query{Limit: defaultLimit}, time.Now()
+	for key, values := range r.URL.Query() {
+		if values[0] == "" {
+			continue
+		}
+		if err := setQuery(&q, key, values[0], now); err != nil {
+			return q, err
+		}
+	}
+	return q, checkFilter(q.Filter)
+}
+
+func setQuery(q *api.Query, key, value string, now time.Time) (err error) {
+	switch key {
+	case "after":
+		q.After = value
+	case "limit":
+		if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > maxLimit {
+			return invalid("limit %.40q is not a number from 1 to %d", value, maxLimit)
+		}
+	case "details":
+		if q.Details, err = strconv.ParseBool(value); err != nil {
+			return invalid("details %.40q is not true or false", value)
+		}
+	default:
+		return setFilter(&q.Filter, key, value, now)
+	}
+	return nil
+}
+
+// readSelection refuses an empty field: that is a script's unset variable, and would pick all.
+func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error) {
+	var sel api.Selection
+	var fields map[string]any
+	if err := readBody(w, r, &fields); err != nil {
+		return sel, err
+	}
+	now := time.Now()
+	flags := map[string]*bool{"all": &sel.All, "dry_run": &sel.DryRun}
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		text, _ := fields[key].(string)
+		on, isBool := fields[key].(bool)
+		switch flag := flags[key]; {
+		case flag != nil && isBool:
+			*flag = on
+		case flag != nil:
+			return sel, invalid("%q must be true or false", key)
+		case !slices.Contains(filterKeys(), key):
+			return sel, invalid("unknown field %.40q: use %s, all, dry_run", key, strings.Join(filterKeys(), ", "))
+		case text == "":
+			return sel, invalid("%q must be a string that is not empty", key)
+		default:
+			if err := setFilter(&sel.Filter, key, text, now); err != nil {
+				return sel, err
+			}
+		}
+	}
+	if !sel.All && sel.Filter == (api.Filter{}) {
+		return sel, invalid(`nothing is selected: give a filter, such as {"id": "…"}, or {"all": true}`)
+	}
+	return sel, checkFilter(sel.Filter)
+}
+
+// readBody decodes one JSON object, whatever the Content-Type. An empty body leaves v as it is.
+func readBody(w http.ResponseWriter, r *http.Request, v any) error {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if err != nil {
+		return fmt.Errorf("%w: reading a body of at most %d bytes: %w", api.ErrInvalid, maxBody, err)
+	}
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if len(body) == 0 {
+		return nil
+	}
+	if body[0] != '{' {
+		return invalid("the body is not a JSON object")
+	}
+	dec := json.NewDecoder(bytes.NewReader(body))
+	dec.DisallowUnknownFields()
+	err = dec.Decode(v)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return invalid("%q must be a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
+	}
+	if err != nil {
+		return invalid("the JSON body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	if dec.InputOffset() < int64(len(body)) {
+		return invalid("the body goes on after its JSON object")
+	}
+	return nil
+}

@@ -1,0 +1,178 @@
+// Package admin is the operator's side of a node: the HTTP API, its description, the dashboard,
+// and a client for the CLI.
+//
+// The API is strict, because a misspelt filter must never widen a discard: whatever it does not
+// understand is a 400 that names the cause. It checks no credentials; the caller wraps it, and
+// lets through the requests that are [Public].
+package admin
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/transport"
+)
+
+// A Backend is the node that the API shows and steers. An error that wraps [api.ErrNotFound],
+// [api.ErrInvalid] or [api.ErrConflict] becomes a 404, 400 or 409, and its text is shown.
+type Backend interface {
+	Status(ctx context.Context) (api.Status, error)
+	Search(ctx context.Context, q api.Query) (api.Page, error)
+
+	SetRetry(ctx context.Context, enabled bool) error
+	RetryNow(ctx context.Context) error
+	// SetPaused applies to every destination if destination is empty.
+	SetPaused(ctx context.Context, destination string, paused bool) error
+	Reload(ctx context.Context) error
+
+	ReplayDead(ctx context.Context, s api.Selection) (api.Result, error)
+	DiscardDead(ctx context.Context, s api.Selection) (api.Result, error)
+	// AddDead makes dead letters of pending or parked messages.
+	AddDead(ctx context.Context, s api.Selection) (api.Result, error)
+	// Replay sends delivered, retained messages again.
+	Replay(ctx context.Context, s api.Selection) (api.Result, error)
+	// Discard drops undelivered messages of one destination.
+	Discard(ctx context.Context, s api.Selection) (api.Result, error)
+
+	Invite(ctx context.Context, name, url string) (api.Invite, error)
+	Revoke(ctx context.Context, name string) error
+}
+
+// writeTimeout bounds each write of a reply. The work before it has no limit.
+const writeTimeout = time.Minute
+
+// NewHandler serves the API over backend, the dashboard, and metrics at /metrics.
+func NewHandler(backend Backend, metrics http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	methods := map[string][]string{}
+	for _, route := range routes(backend, metrics) {
+		mux.Handle(route.method+" "+route.path, route)
+		methods[route.path] = append(methods[route.path], route.method)
+	}
+	for path, allowed := range methods {
+		mux.Handle(path, wrongMethod(strings.Join(allowed, ", ")))
+	}
+	mux.HandleFunc("/", serveStatic)
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Referrer-Policy", "no-referrer")
+		w.Header().Set("Cache-Control", "no-store")
+		mux.ServeHTTP(w, r)
+	})
+}
+
+// A handler answers a request, or returns an error before it has written anything.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// A route is one operation of openapi.yaml.
+type route struct {
+	method, path string
+	query        []string // the keys that it takes
+	handle       handler
+}
+
+func routes(b Backend, metrics http.Handler) []route {
+	s := server{b}
+	return []route{
+		{http.MethodGet, "/metrics", nil, func(w http.ResponseWriter, r *http.Request) error {
+			metrics.ServeHTTP(w, r)
+			return nil
+		}},
+		{http.MethodGet, "/v1/status", nil, s.status},
+		{http.MethodGet, "/v1/messages", append(filterKeys(), "limit", "after", "details"), s.search},
+		{http.MethodGet, "/v1/messages/{id...}", append(filterKeys("id"), "limit", "after"), s.message},
+		{http.MethodGet, "/v1/dead/export", filterKeys("state"), s.export},
+
+		{http.MethodPut, "/v1/retry", nil, s.setRetry},
+		{http.MethodPost, "/v1/retry/now", nil, command(func(r *http.Request) error { return b.RetryNow(r.Context()) })},
+		{http.MethodPost, "/v1/pause", nil, s.setPaused(true)},
+		{http.MethodPost, "/v1/resume", nil, s.setPaused(false)},
+		{http.MethodPost, "/v1/destinations/{name}/pause", nil, s.setPaused(true)},
+		{http.MethodPost, "/v1/destinations/{name}/resume", nil, s.setPaused(false)},
+		{http.MethodPost, "/v1/reload", nil, command(func(r *http.Request) error { return b.Reload(r.Context()) })},
+
+		{http.MethodPost, "/v1/dead/replay", nil, selecting(b.ReplayDead)},
+		{http.MethodPost, "/v1/dead/discard", nil, selecting(b.DiscardDead)},
+		{http.MethodPost, "/v1/dead/add", nil, selecting(b.AddDead)},
+		{http.MethodPost, "/v1/replay", nil, selecting(b.Replay)},
+		{http.MethodPost, "/v1/discard", nil, selecting(s.discard)},
+
+		{http.MethodPost, "/v1/invites", nil, s.invite},
+		{http.MethodDelete, "/v1/invites/{name}", nil, command(func(r *http.Request) error {
+			return b.Revoke(r.Context(), r.PathValue("name"))
+		})},
+	}
+}
+
+func (rt route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A replay of a large backlog outlasts any server's write timeout.
+	setWriteDeadline(w, time.Time{})
+	err := checkQuery(r.URL.RawQuery, rt.query)
+	if err == nil {
+		err = rt.handle(w, r)
+	}
+	if err != nil {
+		transport.WriteProblem(w, statusOf(err), err.Error())
+	}
+}
+
+func statusOf(err error) int {
+	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case tooLarge:
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, api.ErrNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, api.ErrInvalid):
+		return http.StatusBadRequest
+	case errors.Is(err, api.ErrConflict):
+		return http.StatusConflict
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+func wrongMethod(allowed string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Allow", allowed)
+		transport.WriteProblem(w, http.StatusMethodNotAllowed, fmt.Sprintf("%.80q takes %s", r.URL.Path, allowed))
+	}
+}
+
+func reply(w http.ResponseWriter, v any) error {
+	var body bytes.Buffer
+	enc := json.NewEncoder(&body)
+	enc.SetEscapeHTML(false) // payloads stay readable; nosniff keeps them from being a page
+	if err := enc.Encode(v); err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/json")
+	_ = write(w, body.Bytes()) // nobody is left to tell
+	return nil
+}
+
+func write(w http.ResponseWriter, p []byte) error {
+	for piece := range slices.Chunk(p, 64<<10) { // so that a slow reader that makes progress stays
+		setWriteDeadline(w, time.Now().Add(writeTimeout))
+		if _, err := w.Write(piece); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func setWriteDeadline(w http.ResponseWriter, t time.Time) {
+	_ = http.NewResponseController(w).SetWriteDeadline(t) // a writer with no connection has none
+}
