@@ -22,7 +22,7 @@ import (
 type Node interface {
 	// Name is the origin of the messages that it accepts.
 	Name() string
-	// Routes reports whether some destination takes the topic.
+	// Routes reports whether some destination takes the topic, to which it keeps no reference.
 	Routes(topic string) bool
 	// Accept returns once one valid message is synced, and keeps no reference to it.
 	Accept(*envelope.Envelope) error

@@ -1,0 +1,128 @@
+// Package client sends messages to a relay from a Go program.
+//
+// Send returns once the relay has synced the message. Concurrent calls share requests, yet each has
+// its own outcome. A call retries under one id until its context ends, so the relay's dedupe drops
+// any repeat.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"github.com/relay/relay/transport"
+)
+
+// The errors that Send wraps. Where the relay answered, the error also holds a *transport.Problem.
+var (
+	ErrInvalid      = errors.New("invalid message")
+	ErrTooLarge     = errors.New("message too large")
+	ErrUnrouted     = errors.New("unrouted topic")
+	ErrUnauthorized = errors.New("not authorized")
+	ErrUnavailable  = errors.New("relay unavailable") // why a call was retrying when it ended
+	ErrClosed       = errors.New("client closed")
+)
+
+const (
+	firstRetry = 50 * time.Millisecond
+	lastRetry  = 5 * time.Second
+)
+
+// A Client sends to one relay. It is safe for concurrent use, and best shared.
+type Client struct {
+	url      string
+	token    string
+	http     *http.Client
+	ownsHTTP bool
+
+	open  context.Context
+	close context.CancelFunc
+	wg    sync.WaitGroup
+
+	mu      sync.Mutex
+	queue   []*call
+	workers int
+}
+
+// An Option configures a Client.
+type Option func(*Client)
+
+// WithToken sets the bearer token, in place of any in the URL.
+func WithToken(token string) Option { return func(c *Client) { c.token = token } }
+
+// WithHTTPClient sets the HTTP client, as for a private CA. Its redirect policy is not used.
+func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h } }
+
+// New returns a client of the relay at a URL such as http://127.0.0.1:7070. The URL's user part, if
+// any, is the token. It makes no connection yet.
+func New(address string, options ...Option) (*Client, error) {
+	u, err := url.Parse(address)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
+		// Neither the URL nor err is quoted: they may hold a token.
+		return nil, errors.New("the relay's URL must look like http://127.0.0.1:7070 or https://TOKEN@host:7070")
+	}
+	endpoint := url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(u.Path, "/")}
+	c := &Client{url: endpoint.JoinPath("v1/batch").String(), token: u.User.Username()}
+	for _, option := range options {
+		option(c)
+	}
+	if c.ownsHTTP = c.http == nil; c.ownsHTTP {
+		c.http = transport.NewHTTPClient(nil, nil, maxRequests)
+	}
+	own := *c.http
+	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	c.http = &own
+	c.open, c.close = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// Send returns m's id once the relay has synced it. While the relay is full or out of reach, it
+// retries until ctx ends.
+//
+// A message may have been stored although its call ended with ctx or with Close. Send then returns
+// the id with the error: to try again without making a duplicate, send it under that id.
+func (c *Client) Send(ctx context.Context, m Message) (id string, err error) {
+	id, line, err := m.encode()
+	if err != nil {
+		return "", err
+	}
+	var delays backoff.BackOff
+	for last := (outcome{}); ; {
+		o := c.submit(ctx, m.Topic, line)
+		if o.interrupted && last.err != nil {
+			return id, fmt.Errorf("%w, after %w", o.err, last.err)
+		}
+		if !errors.Is(o.err, ErrUnavailable) {
+			return id, o.err
+		}
+		if last = o; delays == nil {
+			delays = backoff.NewExponentialBackOff(
+				backoff.WithInitialInterval(firstRetry), backoff.WithMaxInterval(lastRetry), backoff.WithMaxElapsedTime(0))
+		}
+		select {
+		case <-time.After(max(delays.NextBackOff(), o.retryAfter)):
+		case <-ctx.Done():
+		case <-c.open.Done():
+		}
+	}
+}
+
+// Close ends the calls in progress with ErrClosed, and releases the client's connections. There is
+// nothing to flush: a message whose Send has succeeded is with the relay.
+func (c *Client) Close() error {
+	c.mu.Lock()
+	c.close()
+	c.mu.Unlock()
+	c.wg.Wait()
+	if c.ownsHTTP {
+		c.http.CloseIdleConnections()
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package client
+
+import (
+	"encoding/base64"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A Message is a payload for a topic. Every other field is optional.
+type Message struct {
+	Topic string
+	Data  []byte // any bytes, delivered as they are; Send keeps no reference
+
+	ID          string        // names it within its origin and topic; empty: a new UUIDv7
+	Key         string        // messages of one key reach a webhook in order
+	ContentType string        // with a JSON type, a file sink shows Data as JSON and not as a string
+	Delay       time.Duration // before the final sink gets it
+	ExpiresIn   time.Duration // after which it becomes a dead letter; zero: never
+
+	Method string // of the webhook call; empty: POST
+	Path   string // beneath the webhook's URL
+
+	Traceparent string
+	Tracestate  string
+	Meta        map[string]string // Relay-Meta-* headers, without the prefix
+	CloudEvent  map[string]string // ce-* attributes, without the prefix
+}
+
+// encode checks m as the relay would, so that it cannot spoil a shared request.
+func (m *Message) encode() (id string, line []byte, err error) {
+	e := envelope.Envelope{
+		ID: m.ID, Topic: m.Topic, Origin: "client", // the relay sets the real origin
+		Key: m.Key, Delay: m.Delay, ExpiresIn: m.ExpiresIn,
+		ContentType: m.ContentType, Method: m.Method, Path: m.Path, Headers: m.headers(), Data: m.Data,
+	}
+	if e.ID == "" {
+		e.ID = envelope.NewID()
+	}
+	if len(e.Data) > envelope.MaxData {
+		return "", nil, fmt.Errorf("%w: the payload is %d bytes, and no relay takes over %d", ErrTooLarge, len(e.Data), envelope.MaxData)
+	}
+	if err = envelope.SortHeaders(e.Headers); err == nil {
+		err = e.Validate()
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	const fieldNames = 72
+	size := fieldNames + len(e.ID) + len(e.Topic) + len(e.Key) + len(e.ContentType) + base64.StdEncoding.EncodedLen(len(e.Data))
+	return e.ID, e.AppendBatchLine(make([]byte, 0, size)), nil
+}
+
+func (m *Message) headers() (headers []envelope.Header) {
+	add := func(name, value string) {
+		headers = append(headers, envelope.Header{Name: strings.ToLower(name), Value: value})
+	}
+	if m.Traceparent != "" {
+		add("traceparent", m.Traceparent)
+	}
+	if m.Tracestate != "" {
+		add("tracestate", m.Tracestate)
+	}
+	for name, value := range m.Meta {
+		add("relay-meta-"+name, value)
+	}
+	for name, value := range m.CloudEvent {
+		add("ce-"+name, value)
+	}
+	return headers
+}

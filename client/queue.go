@@ -1,0 +1,150 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"time"
+)
+
+const (
+	maxRequests = 2         // at a time; calls queue behind them, which is what fills a batch
+	batchBytes  = 512 << 10 // unless one message is larger
+)
+
+// A call is one attempt at one message.
+type call struct {
+	topic string
+	line  []byte
+	done  chan outcome
+	batch *batch // nil while it is queued; guarded by Client.mu
+}
+
+// An outcome is how an attempt ended.
+type outcome struct {
+	err         error
+	retryAfter  time.Duration
+	interrupted bool // by the caller, so it says nothing of the relay
+}
+
+// A batch is calls that share requests. Those are cancelled when no caller waits for them any more.
+type batch struct {
+	calls   []*call
+	ctx     context.Context
+	cancel  context.CancelFunc
+	waiting int // guarded by Client.mu
+}
+
+// submit makes one attempt.
+func (c *Client) submit(ctx context.Context, topic string, line []byte) outcome {
+	if ctx.Err() != nil {
+		return outcome{err: ctx.Err(), interrupted: true}
+	}
+	k := &call{topic: topic, line: line, done: make(chan outcome, 1)}
+	if !c.enqueue(k) {
+		return outcome{err: ErrClosed, interrupted: true}
+	}
+	select {
+	case o := <-k.done:
+		return o
+	case <-ctx.Done():
+		c.abandon(k)
+		return outcome{err: ctx.Err(), interrupted: true}
+	}
+}
+
+func (c *Client) enqueue(k *call) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.open.Err() != nil {
+		return false
+	}
+	c.queue = append(c.queue, k)
+	if c.workers < maxRequests {
+		c.workers++
+		c.wg.Go(c.work)
+	}
+	return true
+}
+
+func (c *Client) abandon(k *call) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if k.batch == nil {
+		c.queue = slices.DeleteFunc(c.queue, func(queued *call) bool { return queued == k })
+	} else if k.batch.waiting--; k.batch.waiting == 0 {
+		k.batch.cancel()
+	}
+}
+
+// work sends batches until the queue is empty.
+func (c *Client) work() {
+	for {
+		runtime.Gosched() // callers that can run now join this batch, and a lone one waits for nobody
+		b := c.take()
+		if b == nil {
+			return
+		}
+		c.deliver(b.ctx, b.calls)
+		b.cancel()
+	}
+}
+
+// take returns the head of the queue, or retires the worker and returns nil.
+func (c *Client) take() *batch {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.queue) == 0 {
+		c.workers--
+		return nil
+	}
+	b, size := &batch{}, 0
+	for _, k := range c.queue {
+		if size += len(k.line); size > batchBytes && b.waiting > 0 {
+			break
+		}
+		k.batch = b
+		b.waiting++
+	}
+	b.calls = slices.Clone(c.queue[:b.waiting])
+	c.queue = slices.Delete(c.queue, 0, b.waiting)
+	b.ctx, b.cancel = context.WithCancel(c.open)
+	return b
+}
+
+// deliver gives each call its outcome. The relay refuses a batch whole, so a refusal that may be
+// due to only some of its messages is narrowed down.
+func (c *Client) deliver(ctx context.Context, calls []*call) {
+	o := c.post(ctx, calls)
+	var parts [][]*call
+	switch {
+	case o.err == nil:
+	case isFull(o.err): // one destination's topics can be refused alone
+		parts = byTopic(calls)
+	case errors.Is(o.err, ErrInvalid), errors.Is(o.err, ErrTooLarge), errors.Is(o.err, ErrUnrouted):
+		parts = slices.Collect(slices.Chunk(calls, (len(calls)+1)/2))
+	}
+	if len(parts) > 1 {
+		for _, part := range parts {
+			c.deliver(ctx, part)
+		}
+		return
+	}
+	for _, k := range calls {
+		k.done <- o
+	}
+}
+
+func byTopic(calls []*call) (groups [][]*call) {
+	index := map[string]int{}
+	for _, k := range calls {
+		i, seen := index[k.topic]
+		if !seen {
+			i, groups = len(groups), append(groups, nil)
+			index[k.topic] = i
+		}
+		groups[i] = append(groups[i], k)
+	}
+	return groups
+}
