@@ -1,0 +1,126 @@
+package redistest
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// A Sentinel watches a master and its replica.
+type Sentinel struct{ sentinel, master, replica *Server }
+
+// StartSentinel runs the three processes, and returns once a failover is possible.
+func StartSentinel(t testing.TB) *Sentinel {
+	t.Helper()
+	s := &Sentinel{master: Start(t)}
+	s.replica = Start(t, "--replicaof", host, s.master.port())
+	s.replica.awaitCopyOf(s.master)
+	config := fmt.Sprintf("sentinel monitor main %s %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n", host, s.master.port())
+	s.sentinel = start(t, config, func() []string { return []string{"--sentinel"} })
+	s.sentinel.awaitReply("master-link-status ok", "sentinel", "replicas", "main")
+	return s
+}
+
+// URL returns a redis+sentinel:// URL.
+func (s *Sentinel) URL() string { return "redis+sentinel://" + s.sentinel.Addr + "/main" }
+
+// FailOver kills the master once its replica has caught up, and waits for the replica's promotion.
+func (s *Sentinel) FailOver() {
+	s.replica.awaitCopyOf(s.master)
+	s.master.Kill()
+	s.sentinel.awaitReply(s.replica.port(), "sentinel", "get-master-addr-by-name", "main")
+}
+
+// A Cluster has three shards. Running it takes Redis 7 or later, which can choose its bus port.
+type Cluster struct {
+	t       testing.TB
+	masters []*Server
+}
+
+const (
+	slots  = 16384
+	shards = 3
+)
+
+// StartCluster runs a Cluster, and returns once it serves every slot.
+func StartCluster(t testing.TB) *Cluster {
+	t.Helper()
+	c := &Cluster{t: t}
+	for i := range shards {
+		master := c.join()
+		master.Do("cluster", "addslotsrange", (i*slots+shards-1)/shards, ((i+1)*slots+shards-1)/shards-1)
+		c.masters = append(c.masters, master)
+	}
+	c.awaitAll("cluster_state:ok", "cluster", "info")
+	return c
+}
+
+// join starts a node and introduces it to the masters.
+func (c *Cluster) join() *Server {
+	var bus string
+	node := start(c.t, serverConfig, func() []string {
+		bus = freePort(c.t)
+		return []string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000", "--cluster-replica-validity-factor", "0"}
+	})
+	node.Do("cluster", "set-config-epoch", len(c.masters)+1)
+	for _, master := range c.masters {
+		master.Do("cluster", "meet", host, node.port(), bus)
+	}
+	return node
+}
+
+// URL returns a redis+cluster:// URL with every master as a seed.
+func (c *Cluster) URL() string {
+	var seeds []string
+	for _, master := range c.masters {
+		seeds = append(seeds, master.Addr)
+	}
+	return "redis+cluster://" + strings.Join(seeds, ",")
+}
+
+// FailOver gives the master of a key a replica, kills the master once that has caught up, and
+// waits until the Cluster has promoted it.
+func (c *Cluster) FailOver(key string) {
+	shard := int(c.masters[0].Do("cluster", "keyslot", key).(int64)) * shards / slots
+	master, replica := c.masters[shard], c.join()
+	id := master.Do("cluster", "myid")
+	Await(c.t, "the replica to know its master", func() bool {
+		return replica.Client.Do(c.t.Context(), "cluster", "replicate", id).Err() == nil
+	})
+	replica.awaitCopyOf(master)
+	c.awaitAll(replica.Addr, "cluster", "replicas", id)
+
+	master.Kill()
+	c.masters = slices.Replace(c.masters, shard, shard+1, replica)
+	replica.awaitReply("role:master", "info", "replication")
+	c.awaitAll("cluster_state:ok", "cluster", "info")
+}
+
+func (c *Cluster) awaitAll(want string, command ...any) {
+	for _, master := range c.masters {
+		master.awaitReply(want, command...)
+	}
+}
+
+func (s *Server) awaitReply(want string, command ...any) {
+	Await(s.t, fmt.Sprintf("%q from %v", want, command), func() bool {
+		return strings.Contains(fmt.Sprint(s.Client.Do(s.t.Context(), command...).Val()), want)
+	})
+}
+
+// awaitCopyOf waits until s holds all that master holds now.
+func (s *Server) awaitCopyOf(master *Server) {
+	s.awaitReply("master_link_status:up", "info", "replication")
+	want := master.offset()
+	Await(s.t, "the replica to catch up", func() bool { return s.offset() >= want })
+}
+
+func (s *Server) offset() (offset int64) {
+	_, rest, _ := strings.Cut(s.Do("info", "replication").(string), "\nmaster_repl_offset:")
+	_, err := fmt.Sscan(rest, &offset)
+	require.NoError(s.t, err)
+	return offset
+}
