@@ -90,8 +90,9 @@ func (l *loader) checkWebhook(path string, w *Webhook) {
 		l.require(allowRule.MatchString(rule), path+".allow", `want a method and a path, such as "PUT /orders/*"`)
 	}
 	for _, secret := range w.SigningSecrets {
-		key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, "whsec_"))
-		l.require(err == nil && len(key) > 0, path+".signing_secrets", "want whsec_ and then base64, such as `openssl rand -base64 32` prints")
+		key, encoded := strings.CutPrefix(secret, "whsec_")
+		_, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(key, "="))
+		l.require(key != "" && (!encoded || err == nil), path+".signing_secrets", "want whsec_ and then base64, or plain text")
 	}
 }
 

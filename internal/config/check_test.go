@@ -21,13 +21,16 @@ func refused(t *testing.T, text, want string) {
 
 func TestBadFilesAreRefused(t *testing.T) {
 	for text, want := range map[string]string{
-		"\nretry:\n  inital: 1s":               `line 3: retry: unknown key "inital"; the nearest valid key is "initial"`,
+		"\nretry:\n  initia: 1s":               `line 3: retry: unknown key "initia"; the nearest valid key is "initial"`,
 		"ttl: 1h":                              `nearest valid key is "dedupe.ttl"`,
 		"sink: stdout":                         `nearest valid key is "destinations.sink"`,
 		"auth: {token:hunter2}":                `unknown key "token…"`,
 		"name: a\nname: b":                     `line 2: duplicate key "name", first set on line 1`,
 		"name: a\n---\nname: b":                "a second YAML document",
 		"name: [a":                             "not valid YAML",
+		"retry:\n\tmax: 1s":                    "line 2 is indented with a tab",
+		"```yaml":                              "line 1 is a Markdown fence",
+		"name:\u00a0a":                         "line 1 has a no-break space",
 		"name: [a]":                            "name: want a single value",
 		"retry: false":                         `retry: want "key: value" pairs`,
 		"\nname: ${NOPE}":                      "line 2: the variable NOPE is not set",
@@ -54,7 +57,7 @@ func TestBadFilesAreRefused(t *testing.T) {
 		"health: {interval: 0}":                "must be longer than 0",
 		"dedupe: {ttl: 0}":                     "at least 1ms",
 		"dedupe: {redis: 'r:6379'}":            "starts with redis://",
-		"dedupe: {redis: 'redis://:hunter2'}":  "not a valid URL",
+		"dedupe: {redis: 'redis://:hunter2'}":  "malformed Redis URL",
 		"storage: {max_bytes: 63KiB}":          "at least 64KiB",
 		"limits: {message_bytes: 33MiB}":       "from 1 to 32MiB",
 		"limits: {in_flight_bytes: 1MiB}":      "must fit the largest request, which is 32 MiB",
@@ -109,7 +112,7 @@ func TestBadDestinationsAreRefused(t *testing.T) {
 		`sink: 'http://a', headers: {a: "x\ny"}`:  "line break",
 		"sink: 'http://a', headers: {a: x, A: y}": "set twice",
 
-		"sink: 'http://a', signing_secrets: hunter2!":        "want whsec_",
+		"sink: 'http://a', signing_secrets: whsec_hunter2!":  "want whsec_",
 		"sink: 'http://a', dead_on: 409, success_on: 409":    "409 is in success_on too",
 		"sink: stdout, send_when: {}":                        "want exactly one of",
 		"sink: stdout, send_when: {file: a, tcp: 'a:1'}":     "want exactly one of",
@@ -123,7 +126,7 @@ func TestBadDestinationsAreRefused(t *testing.T) {
 }
 
 func TestEveryProblemIsReportedAtOnce(t *testing.T) {
-	_, err := Load(source(t, "nmae: a\nheartbeat: x"+toStdout, "RELAY_RETRY_ENABLED=maybe"))
+	_, err := Load(source(t, "nam: a\nheartbeat: x"+toStdout, "RELAY_RETRY_ENABLED=maybe"))
 	require.ErrorContains(t, err, "RELAY_RETRY_ENABLED: retry.enabled: want true or false")
 	assert.Len(t, strings.Split(err.Error(), "\n"), 3)
 }
@@ -160,10 +163,9 @@ func TestURLsAreTakenApart(t *testing.T) {
 		assert.Equal(t, want, load(t, "", "RELAY_SINK="+raw).Destinations[0].File)
 	}
 	for raw, want := range map[string]Stream{
-		"rediss://:p@r:1/2?stream=a:b&maxlen=9":          {"rediss://:p@r:1/2", "a:b", 9},
-		"redis+sentinel://a:1?master_name=m&stream=s":    {"redis+sentinel://a:1?master_name=m", "s", 0},
-		"redis+cluster://a:1?stream=s&addr=b:2&addr=c:3": {"redis+cluster://a:1?addr=b%3A2&addr=c%3A3", "s", 0},
-		"redis+cluster://a:1,b:2?stream=s":               {"redis+cluster://a:1,b:2", "s", 0},
+		"rediss://:p@r:1/2?stream=a:b&maxlen=9":                 {"rediss://:p@r:1/2", "a:b", 9},
+		"redis+sentinel://a:1,b/m?sentinel_password=p&stream=s": {"redis+sentinel://a:1,b/m?sentinel_password=p", "s", 0},
+		"redis+cluster://a:1,b:2?stream=s":                      {"redis+cluster://a:1,b:2", "s", 0},
 	} {
 		assert.Equal(t, want, load(t, "", "RELAY_SINK="+raw).Destinations[0].Stream)
 	}

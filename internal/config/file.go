@@ -79,7 +79,7 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 			// The parser's message quotes the value, which may be a secret.
 			return nil, errors.New("a value starts with * but names no anchor; put it in quotes")
 		case err != nil:
-			return nil, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), pasteHint(text))
 		case isNull(doc.Content[0]):
 			continue
 		case root != nil:
@@ -90,6 +90,21 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 			return nil, errors.New("too large or too deeply nested, once its aliases are followed")
 		}
 	}
+}
+
+// pasteHint points at a character that editors and web pages leave behind, which the parser's errors do not name.
+func pasteHint(text string) string {
+	for i, line := range strings.Split(text, "\n") {
+		switch line = strings.TrimLeft(line, " "); {
+		case strings.HasPrefix(line, "\t"):
+			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf(" (line %d has a no-break space; type a plain one)", i+1)
+		}
+	}
+	return ""
 }
 
 // followAliases puts what each alias names in its place, and reports whether the tree is in bounds.

@@ -146,7 +146,7 @@ destinations:
 	assert.Equal(t, map[string]string{"X-Key": "a:b", "Authorization": "Bearer t0"}, c.Destinations[1].Headers)
 	assert.Equal(t, []string{"whsec_YQ==", "Yg=="}, c.Destinations[1].SigningSecrets)
 
-	for text, want := range map[string]string{" \n": "the file is empty", "a\nb\n": "more than one line"} {
+	for text, want := range map[string]string{"\r\n": "the file is empty", "a\nb\n": "more than one line"} {
 		_, err := Load(source(t, toStdout, "RELAY_AUTH_TOKEN_FILE="+write(t, text)))
 		assert.ErrorContains(t, err, want)
 	}

@@ -8,9 +8,10 @@ import (
 	"fmt"
 	"net/url"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/relay/relay/internal/redisconn"
 )
 
 // The errors of net/url quote the URL, so none of them is passed on.
@@ -96,7 +97,7 @@ func (d *Destination) parseSink() (err error) {
 	case scheme == "file":
 		d.Kind = KindFile
 		d.File, err = parseFileURL(d.Sink)
-	case isRedis(scheme):
+	case strings.HasPrefix(scheme, "redis"):
 		d.Kind = KindStream
 		d.Stream, err = parseStream(d.Sink)
 	default:
@@ -133,36 +134,18 @@ func parseFileURL(raw string) (string, error) {
 	return filepath.Clean(decoded), nil
 }
 
-func isRedis(scheme string) bool {
-	return slices.Contains([]string{"redis", "rediss", "redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"}, scheme)
-}
-
-func parseRedis(raw string) (*url.URL, url.Values, error) {
-	if !isRedis(schemeOf(raw)) {
-		return nil, nil, errors.New("want a URL that starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
-	}
-	u, err := url.Parse(raw)
-	if err != nil || u.Host == "" || u.Fragment != "" || strings.Contains(u.Path, "@") || !validPort(cmp.Or(u.Port(), "6379")) {
-		return nil, nil, errMalformedURL
-	}
-	query, err := url.ParseQuery(u.RawQuery)
-	if err != nil {
-		return nil, nil, errMalformedURL
-	}
-	return u, query, nil
-}
-
 func (l *loader) checkRedisURL(path, raw string) {
-	if _, _, err := parseRedis(raw); err != nil {
+	if _, err := redisconn.Parse(raw); err != nil {
 		l.fail(path, "%v", err)
 	}
 }
 
 func parseStream(raw string) (Stream, error) {
-	u, query, err := parseRedis(raw)
+	target, err := redisconn.Parse(raw)
 	if err != nil {
 		return Stream{}, err
 	}
+	query := target.Query
 	stream := Stream{Name: query.Get("stream")}
 	if stream.Name == "" {
 		return Stream{}, errors.New("name the stream, as in redis://host:6379/0?stream=inbox")
@@ -172,7 +155,7 @@ func parseStream(raw string) (Stream, error) {
 	}
 	query.Del("stream")
 	query.Del("maxlen")
-	u.RawQuery = query.Encode()
-	stream.URL = u.String()
+	server, _, _ := strings.Cut(raw, "?")
+	stream.URL = strings.TrimSuffix(server+"?"+query.Encode(), "?")
 	return stream, nil
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/url"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -35,7 +34,7 @@ func TestScrubKeepsTheCauseAndDropsTheURL(t *testing.T) {
 	assert.EqualError(t, err, "send: context canceled")
 	assert.ErrorIs(t, err, context.Canceled)
 
-	_, err = url.Parse("redis://user:secret")
+	_, err = http.NewRequest(http.MethodGet, "https://user:secret", nil)
 	assert.EqualError(t, Scrub(err), "not a valid URL")
 	assert.NoError(t, Scrub(nil))
 }
