@@ -1,0 +1,70 @@
+package sink
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxRotated is how many rotated files, newest first, are searched for a mark.
+const maxRotated = 8
+
+// adoptRotated looks for the lane's mark where rotation may have put it. It changes only a file
+// that holds the lane's newest lines, since a name alone does not make a file ours.
+func (f *File) adoptRotated() error {
+	paths, err := f.rotated()
+	if err != nil {
+		return err
+	}
+	newest := &tail{}
+	for _, path := range paths {
+		t, err := readTail(f.fs, path, f.mark.Lane)
+		if err == nil && t.reached > newest.reached {
+			newest = t
+		}
+		if err = unlessOutOfReach(err); err != nil {
+			return err
+		}
+	}
+	if newest.reached > f.mark.Position {
+		_, err = f.adopt(newest)
+	}
+	return unlessOutOfReach(err)
+}
+
+// unlessOutOfReach forgives a rotated file that is gone or is not ours to open. That risks a
+// repeat, where an error would stop delivery for good.
+func unlessOutOfReach(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
+}
+
+// rotated returns the newest files beside ours whose names begin with its stem.
+func (f *File) rotated() ([]string, error) {
+	dir, name := filepath.Dir(f.path), filepath.Base(f.path)
+	stem := cmp.Or(strings.TrimSuffix(name, filepath.Ext(name)), name)
+	entries, err := f.fs.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if entry.Name() == name || !strings.HasPrefix(entry.Name(), stem) || !entry.Type().IsRegular() {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Size() > 0 {
+			files = append(files, info)
+		}
+	}
+	slices.SortStableFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	var paths []string
+	for _, info := range files[:min(len(files), maxRotated)] {
+		paths = append(paths, filepath.Join(dir, info.Name()))
+	}
+	return paths, nil
+}

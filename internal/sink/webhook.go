@@ -1,0 +1,139 @@
+package sink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/transport"
+)
+
+// WebhookOptions configure a webhook. Only URL is required.
+type WebhookOptions struct {
+	URL            string
+	Client         *http.Client      // only its Transport is used; nil: the default one
+	Timeout        time.Duration     // without progress; zero: 10 s
+	Headers        map[string]string // they win over a message's own
+	SigningSecrets []string          // whsec_ and base64, or plain text; each signs every request
+	Allow          []string          // "METHOD /path" patterns that a message may ask for
+	DeadOn         []int             // statuses that refuse a message for good
+	SuccessOn      []int             // statuses that count as a delivery, besides 2xx
+}
+
+// An Outcome says what became of a call, and whose fault a failure is.
+type Outcome int
+
+// The outcomes of a call.
+const (
+	Delivered Outcome = iota + 1
+	Refused           // the message will never be taken
+	Failed            // this message was not taken, and others may be
+	Down              // the destination takes nothing just now
+)
+
+// A Reply is the result of one call.
+type Reply struct {
+	Outcome    Outcome
+	Status     int    // zero if there was no answer
+	Body       string // its first KiB, with our secrets blanked
+	RetryAfter time.Duration
+	Err        error // nil only when delivered
+}
+
+// A Webhook makes one HTTP request for each message. It is safe for concurrent use.
+type Webhook struct {
+	opts    WebhookOptions
+	client  *http.Client
+	url     *url.URL
+	headers http.Header
+	keys    signingKeys
+	secrets secrets
+}
+
+// NewWebhook checks opts and returns their webhook.
+func NewWebhook(opts WebhookOptions) (*Webhook, error) {
+	u, err := url.Parse(opts.URL)
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
+		return nil, errors.New("a webhook's URL must look like https://host/path") // url's error would quote it
+	}
+	opts.Timeout = cmp.Or(opts.Timeout, 10*time.Second)
+	w := &Webhook{opts: opts, url: u, client: &http.Client{Transport: http.DefaultTransport}}
+	if opts.Client != nil && opts.Client.Transport != nil {
+		w.client = opts.Client
+	}
+	if w.headers, err = operatorHeaders(opts.Headers, u.User); err != nil {
+		return nil, err
+	}
+	if w.keys, err = parseSigningKeys(opts.SigningSecrets); err != nil {
+		return nil, err
+	}
+	for _, rule := range opts.Allow {
+		if !strings.Contains(rule, " /") {
+			return nil, fmt.Errorf(`allow rule %q must be a method and a path, such as "PUT /orders/*"`, rule)
+		}
+	}
+	w.secrets = findSecrets(u, w.headers, opts.SigningSecrets)
+	return w, nil
+}
+
+// Call sends e at most once. The first attempt is number 1.
+func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) Reply {
+	target, err := w.target(e)
+	if err != nil {
+		return Reply{Outcome: Refused, Err: err}
+	}
+	x := beginExchange(ctx, w.opts.Timeout)
+	defer x.end()
+	request := http.Request{Method: cmp.Or(e.Method, http.MethodPost), URL: target, Host: w.headers.Get("Host"), Header: w.header(e, attempt)}
+
+	// Going to the transport itself follows no redirect, and keeps the URL out of errors.
+	response, err := w.client.Transport.RoundTrip(x.prepare(&request, e.Data))
+	if err != nil {
+		outcome, cause := x.blame(err)
+		if x.reused.Load() && x.suspect() {
+			w.client.CloseIdleConnections() // they are likely to be as dead as this one
+		}
+		return Reply{Outcome: outcome, Err: w.secrets.blankError(cause)}
+	}
+	reply := Reply{Outcome: w.outcome(response.StatusCode), Status: response.StatusCode}
+	reply.Body = w.secrets.blank(x.read(response), replyBytes)
+	if reply.Outcome != Delivered {
+		reply.RetryAfter = transport.RetryAfter(response.Header, time.Now())
+		reply.Err = statusError(reply.Status)
+	}
+	return reply
+}
+
+func (w *Webhook) outcome(status int) Outcome {
+	switch {
+	case slices.Contains(w.opts.SuccessOn, status):
+		return Delivered
+	case slices.Contains(w.opts.DeadOn, status):
+		return Refused
+	case status/100 == 2:
+		return Delivered
+	case status/100 == 3:
+		return Down
+	}
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return Down
+	}
+	return Failed
+}
+
+func statusError(status int) error {
+	text := strings.TrimSpace(fmt.Sprintf("the webhook answered %d %s", status, http.StatusText(status)))
+	if status/100 == 3 {
+		text += ": relay follows no redirect, so set the sink to the final URL"
+	}
+	return errors.New(text)
+}

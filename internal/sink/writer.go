@@ -1,0 +1,43 @@
+package sink
+
+import (
+	"context"
+	"io"
+	"sync"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A Writer is an ordered sink that prints a JSON line for each message. It keeps no mark, so a
+// batch that is sent again is printed again.
+type Writer struct {
+	mu      sync.Mutex
+	out     io.Writer
+	buffer  []byte
+	midLine bool // a failed write left half a line
+}
+
+// NewWriter returns a sink that writes to out.
+func NewWriter(out io.Writer) *Writer { return &Writer{out: out} }
+
+// Send writes b's records, in one call.
+func (w *Writer) Send(_ context.Context, b *envelope.Batch) (envelope.Ack, error) {
+	if b.Empty() {
+		return envelope.Ack{}, nil
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	lines := w.buffer
+	if w.midLine {
+		lines = append(lines, '\n')
+	}
+	for i := range b.Records {
+		lines = append(b.Records[i].AppendJSON(lines), '\n')
+	}
+	n, err := w.out.Write(lines)
+	if n > 0 {
+		w.midLine = lines[n-1] != '\n'
+	}
+	w.buffer = emptied(lines)
+	return envelope.Ack{Taken: err == nil}, err
+}
