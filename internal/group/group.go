@@ -2,9 +2,13 @@
 package group
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 )
+
+// errPanicked stands until a flush returns, so that its panic is nobody's success.
+var errPanicked = errors.New("the shared flush panicked")
 
 // A Queue gathers the items that arrive while one flush runs, and gives them to the next. It has
 // no goroutine: the first caller of each group flushes for the rest, so a lone caller waits for nobody.
@@ -32,7 +36,7 @@ func (q *Queue[T]) Do(item T) error {
 	q.mu.Lock()
 	first := q.open == nil
 	if first {
-		q.open = &gathering[T]{done: make(chan struct{})}
+		q.open = &gathering[T]{done: make(chan struct{}), err: errPanicked}
 	}
 	g := q.open
 	g.items = append(g.items, item)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/relay/relay/internal/vfs"
@@ -44,6 +45,20 @@ func (j *Journal) loadDamage() {
 func (j *Journal) setAside(s Segment, file io.ReaderAt, from, to int64) {
 	if from < to {
 		j.report(s, file, from, to)
+	}
+}
+
+// missing reports a segment whose file is gone, unless it was dropped.
+func (j *Journal) missing(s Segment) {
+	var listed bool
+	j.queue.Alone(func() { // waits out a Drop that has unlinked it, and not yet said so
+		listed = slices.ContainsFunc(j.segments, func(t Segment) bool { return t.number == s.number })
+		if listed && j.newest().number == s.number {
+			j.closeFile() // or commits would go on into a file without a name
+		}
+	})
+	if listed {
+		j.report(s, strings.NewReader(""), 0, 0)
 	}
 }
 

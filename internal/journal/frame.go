@@ -99,6 +99,16 @@ func (r *frameReader) next() (frame, error) {
 	return frame{}, io.EOF
 }
 
+// skipTo follows a place's hint, unless it is stale and would pass over the place.
+func (r *frameReader) skipTo(p Place) {
+	if p.Offset <= 0 || p.Offset > r.size-headerSize {
+		return
+	}
+	if f, ok, _ := r.frameAt(p.Offset); ok && f.position <= p.Position {
+		r.offset = p.Offset
+	}
+}
+
 func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 	le := binary.LittleEndian
 	h, err := r.view(at, headerSize)

@@ -6,7 +6,7 @@
 //
 // Invariants:
 //   - Append returns nil only after the fsync that covers it. A segment whose write or fsync
-//     failed is never written again.
+//     failed is never appended to again, and no later fsync is trusted with bytes written before.
 //   - Each opening, and each failure, begins a random epoch. A position and its epoch therefore
 //     identify a record, and all history before it, even among restored and cloned directories.
 //   - Damage costs only the frames that it hit. It is counted and its bytes are kept.
@@ -69,8 +69,9 @@ type Journal struct {
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
 	rollAt   int64
-	anchored bool // the newest segment has a sound snapshot
-	unsynced bool
+	anchored bool  // the newest segment has a sound snapshot
+	synced   Place // how far the newest segment is known to be on the disk
+	unsynced bool  // a lazy commit lies past that
 	closed   bool
 	buffer   []byte
 
@@ -92,7 +93,7 @@ func (j *Journal) Sync() error { return j.Append(Commit{}) }
 func (j *Journal) SetNote(key string, value []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.pending[key] = value
+	j.pending[key] = slices.Clone(value)
 }
 
 // Note returns a note's value, or nil.

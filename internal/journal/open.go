@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
+	"syscall"
 
 	"github.com/relay/relay/internal/group"
 	"github.com/relay/relay/internal/vfs"
@@ -55,34 +57,44 @@ func (j *Journal) recover() error {
 		}
 	}
 	newest := j.newest()
-	torn := r.end < newest.Size
+	size := newest.Size
 	newest.End, newest.Size, j.numbered = j.state.Position, r.end, newest.number
 	if j.opts.ReadOnly {
 		return nil
 	}
-	return j.resume(torn)
+	if j.anchored { // any other is never appended to, and so can keep its damaged bytes
+		size = r.end
+	}
+	return j.resume(r, size)
 }
 
-// resume makes the newest segment the one to write. What a killed process left unsynced in it is
-// synced first, since from now on it will be acknowledged and sent.
-func (j *Journal) resume(torn bool) error {
+// resume cuts the newest segment to a size, and makes it the one to write. What the last process
+// left past its last seal is stored first, since from now on it will be acknowledged and sent.
+func (j *Journal) resume(r replay, size int64) error {
 	name := j.path(*j.newest())
-	file, err := j.opts.FS.OpenFile(name, os.O_WRONLY)
-	if err != nil {
+	err := vfs.Salvage(j.opts.FS, name, max(r.sealed-headerSize, 0), size)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "write" && errors.Is(err, syscall.ENOSPC) {
+		err = vfs.Salvage(j.opts.FS, name, size, size) // a full copy-on-write volume cannot even overwrite
+	}
+	j.synced = Place{Position: j.state.Position, Offset: r.end}
+	if err = errors.Join(err, j.opts.FS.SyncDir(j.opts.Dir)); err != nil || !j.anchored {
 		return err
 	}
-	if torn {
-		err = file.Truncate(j.newest().Size)
+	if j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY|os.O_APPEND); err != nil || r.sealed == r.end {
+		return err
 	}
-	if err = errors.Join(err, file.Sync(), file.Close(), j.opts.FS.SyncDir(j.opts.Dir)); err == nil && j.anchored {
-		j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY|os.O_APPEND)
+	if w := j.newWriter(); w.seal() == nil {
+		j.newest().Size = w.offset
+	} else {
+		j.closeFile() // the next write begins a segment
 	}
-	return err
+	return nil
 }
 
 // A replay is what reading one segment found.
 type replay struct {
 	anchored bool  // a sound snapshot
+	sealed   int64 // the end of the last seal
 	end      int64 // of the last frame that counts
 }
 
@@ -90,7 +102,7 @@ type replay struct {
 // last seal, frames count up to the first flaw, and tied entries only with their notes.
 func (j *Journal) replay(i int, result *replay) error {
 	s, isNewest := j.segments[i], i == len(j.segments)-1
-	file, r, err := j.openFrames(s, 0)
+	file, r, err := j.openFrames(s)
 	if err != nil {
 		return err
 	}
@@ -117,12 +129,12 @@ func (j *Journal) replay(i int, result *replay) error {
 		}
 		if unsealed = append(unsealed, f); f.kind == kindSeal {
 			apply(unsealed)
-			unsealed = unsealed[:0]
+			unsealed, result.sealed = unsealed[:0], f.end()
 		}
 	}
 	apply(wholeCommits(unsealed, result.end))
 	if result.end == 0 { // a segment is born with sound frames, so this is no torn write
-		j.setAside(s, file, 0, s.Size)
+		j.report(s, file, 0, s.Size)
 	}
 	return nil
 }

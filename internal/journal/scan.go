@@ -45,17 +45,18 @@ func (j *Journal) segmentFrom(position uint64) (Segment, bool) {
 }
 
 func (j *Journal) scanSegment(s Segment, from Place, to uint64, yield func(*Entry, error) bool) (more bool, err error) {
-	if from.Segment != s.number {
-		from.Offset = 0
-	}
-	file, r, err := j.openFrames(s, from.Offset)
+	file, r, err := j.openFrames(s)
 	if errors.Is(err, fs.ErrNotExist) {
-		return true, nil // dropped since we looked
+		j.missing(s)
+		return true, nil
 	}
 	if err != nil {
 		return false, err
 	}
 	defer file.Close()
+	if from.Segment == s.number {
+		r.skipTo(from)
+	}
 
 	for reached := s.First; reached < to; {
 		start := r.offset
@@ -77,7 +78,7 @@ func (j *Journal) scanSegment(s Segment, from Place, to uint64, yield func(*Entr
 	return true, nil
 }
 
-func (j *Journal) openFrames(s Segment, offset int64) (vfs.File, *frameReader, error) {
+func (j *Journal) openFrames(s Segment) (vfs.File, *frameReader, error) {
 	file, err := j.opts.FS.OpenFile(j.path(s), os.O_RDONLY)
-	return file, &frameReader{file: file, salt: s.salt, offset: offset, size: s.Size}, err
+	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, err
 }

@@ -53,7 +53,7 @@ func (s *state) setNotes(notes Notes) {
 		if len(value) == 0 {
 			delete(s.notes, key)
 		} else {
-			s.notes[key] = value
+			s.notes[key] = bytes.Clone(value)
 		}
 	}
 }
@@ -101,7 +101,7 @@ func decodeNotes(b []byte) Notes {
 	notes := Notes{}
 	for r := (wire.Reader{Rest: b}); r.More(); {
 		key := r.Text()
-		notes[key] = bytes.Clone(r.Bytes())
+		notes[key] = r.Bytes()
 	}
 	return notes
 }

@@ -2,6 +2,8 @@ package journal
 
 import (
 	"bytes"
+	"errors"
+	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -43,6 +45,9 @@ func (j *Journal) flush(commits []*Commit) error {
 	if err := w.finish(sync); err != nil {
 		return j.fail(err)
 	}
+	if j.unsynced = !sync; sync {
+		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize} // all but the seal
+	}
 	j.publish(commits, noted, w)
 	return nil
 }
@@ -83,11 +88,38 @@ func (j *Journal) fail(err error) error {
 	}
 	j.epoch = newEpoch()
 	if j.file != nil {
-		if j.file.Truncate(j.newest().Size) == nil {
-			_ = j.file.Sync() // for the cut alone
-		}
 		j.closeFile()
+		_ = j.salvage()
 		_ = j.roll() // the next write tries again
+	}
+	return err
+}
+
+// salvage cuts the newest segment after its last commit, and stores afresh what was not synced.
+func (j *Journal) salvage() error {
+	s := j.newest()
+	err := vfs.Salvage(j.opts.FS, j.path(*s), j.synced.Offset, s.Size)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	j.synced = Place{Position: s.End, Offset: s.Size}
+	return nil
+}
+
+// leaveSegment closes the newest segment with all of its entries on the disk. Its notes do not
+// matter, since the next snapshot has them.
+func (j *Journal) leaveSegment() (err error) {
+	switch {
+	case j.synced.Position == j.state.Position:
+	case j.file == nil:
+		err = j.salvage()
+	default:
+		if err = j.file.Sync(); err == nil {
+			j.synced = Place{Position: j.state.Position, Offset: j.newest().Size}
+		}
+	}
+	if err == nil {
+		j.closeFile()
 	}
 	return err
 }
@@ -101,13 +133,9 @@ func (j *Journal) closeFile() {
 
 // roll begins a new segment.
 func (j *Journal) roll() error {
-	if j.file != nil && j.unsynced {
-		if err := j.file.Sync(); err != nil {
-			return err
-		}
+	if err := j.leaveSegment(); err != nil {
+		return err
 	}
-	j.closeFile()
-
 	j.numbered++
 	s := Segment{First: j.state.Position, End: j.state.Position, Modified: time.Now(), number: j.numbered, salt: rand.Uint32()}
 	snapshot := appendFrame(nil, s.salt, frame{kind: kindSnapshot, position: s.First, payload: j.state.encode()}, nil)
@@ -121,7 +149,7 @@ func (j *Journal) roll() error {
 		_ = j.opts.FS.Remove(j.path(s))
 		return err
 	}
-	j.anchored, j.unsynced = true, false
+	j.anchored, j.unsynced, j.synced = true, false, Place{Position: s.First, Offset: s.Size}
 	j.rollAt = max(j.opts.SegmentBytes, 4*s.Size) // so that large notes are not most of what is written
 	j.mu.Lock()
 	j.segments = append(j.segments, s)
@@ -194,7 +222,7 @@ func (w *writer) drain() {
 
 func (w *writer) finish(sync bool) error {
 	w.drain()
-	if w.unsynced = true; w.err != nil || !sync {
+	if w.err != nil || !sync {
 		return w.err
 	}
 	start := time.Now()
@@ -204,7 +232,10 @@ func (w *writer) finish(sync bool) error {
 	if w.opts.OnSync != nil {
 		w.opts.OnSync(time.Since(start))
 	}
-	w.unsynced = false
+	return w.seal()
+}
+
+func (w *writer) seal() error {
 	w.frame(frame{kind: kindSeal}, nil)
 	w.drain()
 	return w.err

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // ErrLocked is the error of Lock when another process holds the lock.
@@ -43,10 +44,16 @@ type File interface {
 
 // MkdirAll makes dir and any missing parents, so that they survive a power cut.
 func MkdirAll(fsys FS, dir string) error {
+	dir = filepath.Clean(dir)
 	parent := filepath.Dir(dir)
 	if _, err := fsys.Stat(dir); err == nil {
-		_ = fsys.SyncDir(parent) // in case its maker crashed first; a parent that is not ours may refuse
-		return nil
+		err = fsys.SyncDir(parent) // in case its maker crashed first
+		for _, notOurs := range []error{fs.ErrPermission, errors.ErrUnsupported, syscall.EROFS, syscall.EINVAL} {
+			if errors.Is(err, notOurs) {
+				return nil
+			}
+		}
+		return err
 	}
 	if parent != dir {
 		if err := MkdirAll(fsys, parent); err != nil {
