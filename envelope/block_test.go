@@ -1,0 +1,110 @@
+package envelope
+
+import (
+	"bytes"
+	"encoding/binary"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// repack sends envelopes through as many blocks as they need.
+func repack(t require.TestingT, envelopes []Envelope) (out []Envelope, blocks []Block) {
+	for len(envelopes) > 0 {
+		b, n := Pack(envelopes)
+		require.Equal(t, n, b.Count())
+		require.True(t, n == 1 || b.Size() <= BlockBytes)
+		var err error
+		out, err = b.Unpack(out)
+		require.NoError(t, err)
+		envelopes, blocks = envelopes[n:], append(blocks, b)
+	}
+	for i := range out {
+		out[i] = out[i].Clone()
+	}
+	return out, blocks
+}
+
+func TestBlocksGiveBackWhatWasPacked(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		in := rapid.SliceOfN(envelopes(), 1, 12).Draw(t, "envelopes")
+		for i := range in {
+			in[i].Replay = rapid.Bool().Draw(t, "replay")
+			in[i].Data = bytes.Repeat(in[i].Data, rapid.SampledFrom([]int{1, 1, 1, 5000}).Draw(t, "repeats"))
+		}
+		out, _ := repack(t, in)
+		require.Equal(t, in, out)
+	})
+}
+
+func TestABlockHoldsABoundedCount(t *testing.T) {
+	_, blocks := repack(t, slices.Repeat([]Envelope{sale()}, BlockCount+1))
+	require.Len(t, blocks, 2)
+	assert.Equal(t, BlockCount, blocks[0].Count())
+}
+
+func sampleBlocks() []Block {
+	e := sale()
+	e.ID, e.Key, e.Headers, e.Data = NewID(), "k", []Header{{"ce-type", "sale"}}, []byte(`{"total":12}`)
+	plain, _ := Pack([]Envelope{e})
+	compressed, _ := Pack(slices.Repeat([]Envelope{e}, 50))
+	return []Block{plain, compressed}
+}
+
+func TestACutOrExtendedBlockIsMalformed(t *testing.T) {
+	for _, b := range sampleBlocks() {
+		for n := range b {
+			_, err := b[:n].Unpack(nil)
+			require.ErrorIs(t, err, ErrMalformed, "cut at %d", n)
+		}
+		_, err := append(b, 0).Unpack(nil)
+		require.ErrorIs(t, err, ErrMalformed)
+	}
+}
+
+// Left to its defaults, zstd would decode up to 64 GiB.
+func TestABlockCannotExpandPastItsStatedSize(t *testing.T) {
+	const bomb = 16 << 20
+	b := Block{codecZstd, 1, 8}
+	b = binary.AppendUvarint(b, 100)
+	frame := compressor.EncodeAll(make([]byte, bomb), nil)
+
+	unbounded, err := zstd.NewReader(nil)
+	require.NoError(t, err)
+	defer unbounded.Close()
+	out, err := unbounded.DecodeAll(frame, make([]byte, 0, 108))
+	require.NoError(t, err)
+	require.Equal(t, bomb, len(out), "the trap is gone")
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, err = append(b, frame...).Unpack(nil)
+	runtime.ReadMemStats(&after)
+	assert.ErrorIs(t, err, ErrMalformed)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(bomb/2))
+}
+
+func FuzzBlock(f *testing.F) {
+	for _, b := range sampleBlocks() {
+		f.Add([]byte(b))
+	}
+	f.Fuzz(func(t *testing.T, b []byte) {
+		got, err := Block(b).Unpack(nil)
+		if err != nil {
+			require.ErrorIs(t, err, ErrMalformed)
+			return
+		}
+		require.Len(t, got, Block(b).Count())
+		for _, e := range got {
+			if e.Validate() == nil {
+				again, _ := repack(t, []Envelope{e})
+				require.Equal(t, string(e.AppendJSON(nil)), string(again[0].AppendJSON(nil)))
+			}
+		}
+	})
+}

@@ -1,0 +1,142 @@
+package envelope
+
+import (
+	"net/url"
+	"path"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/net/http/httpguts"
+	"pgregory.net/rapid"
+)
+
+func sale() Envelope {
+	return Envelope{ID: "order-1", Topic: "sales", Origin: "shop", Time: time.UnixMilli(1800000000012).UTC()}
+}
+
+func orZero[T any](g *rapid.Generator[T]) *rapid.Generator[T] {
+	var zero T
+	return rapid.OneOf(rapid.Just(zero), g)
+}
+
+// envelopes generates valid envelopes that are not replays, with their headers in order.
+func envelopes() *rapid.Generator[Envelope] {
+	name := rapid.StringMatching(`[ab]|[a-zA-Z0-9._:@-]{1,12}`)
+	text := rapid.StringMatching(`[!-~é😀]([ -~é]{0,10}[!-~])?`)
+	id := rapid.OneOf(text, rapid.StringMatching(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{11}[0-9a-fA-G]`))
+	duration := orZero(rapid.Map(rapid.Int64Range(1, MaxDuration.Milliseconds()), func(ms int64) time.Duration {
+		return time.Duration(ms) * time.Millisecond
+	}))
+	header := rapid.Custom(func(t *rapid.T) Header {
+		return Header{rapid.StringMatching(`traceparent|tracestate|(ce|relay-meta)-[a-z]{1,4}`).Draw(t, "name"), orZero(text).Draw(t, "value")}
+	})
+	data := rapid.OneOf(rapid.SliceOf(rapid.Byte()), rapid.Map(rapid.OneOf(rapid.String(), jsonish()), func(s string) []byte { return []byte(s) }))
+	return rapid.Custom(func(t *rapid.T) Envelope {
+		e := Envelope{
+			ID: id.Draw(t, "id"), Topic: name.Draw(t, "topic"), Origin: name.Draw(t, "origin"),
+			Time: time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
+			Key:  orZero(text).Draw(t, "key"), Delay: duration.Draw(t, "delay"), ExpiresIn: duration.Draw(t, "expiry"),
+			ContentType: rapid.SampledFrom([]string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}).Draw(t, "type"),
+			Method:      orZero(rapid.Just("PUT")).Draw(t, "method"), Path: orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
+			Headers: rapid.SliceOfNDistinct(header, 0, 4, func(h Header) string { return h.Name }).Draw(t, "headers"),
+			Data:    data.Draw(t, "data"),
+		}
+		require.NoError(t, SortHeaders(e.Headers))
+		require.NoError(t, e.Validate())
+		return e.Clone()
+	})
+}
+
+func joined(pieces ...string) *rapid.Generator[string] {
+	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), func(s []string) string { return strings.Join(s, "") })
+}
+
+// jsonish generates text that is often JSON, and otherwise close to it.
+func jsonish() *rapid.Generator[string] {
+	return joined(`{"a": `, `}`, `[`, `]`, `,`, `"x\n"`, `"\ud800"`, `"`, `1.50`, `-`, `0`, `null`, `{"b":[1, 2]}`, " ", "\n", "\r", "\t")
+}
+
+func TestValidateNamesTheBrokenField(t *testing.T) {
+	long := strings.Repeat("x", MaxName+1)
+	for want, spoil := range map[string]func(*Envelope){
+		"topic must be":           func(e *Envelope) { e.Topic = "" },
+		"has the character '/'":   func(e *Envelope) { e.Topic = "a/b" },
+		"origin must be":          func(e *Envelope) { e.Origin = long },
+		"id is empty":             func(e *Envelope) { e.ID = "" },
+		"id is 256 bytes":         func(e *Envelope) { e.ID = long },
+		"ends with a space":       func(e *Envelope) { e.Key = "k " },
+		"control character":       func(e *Envelope) { e.ContentType = "a\r\nb" },
+		"payload is":              func(e *Envelope) { e.Data = make([]byte, MaxData+1) },
+		"delay must":              func(e *Envelope) { e.Delay = -1 },
+		"expiry must":             func(e *Envelope) { e.ExpiresIn = MaxDuration + 1 },
+		"method":                  func(e *Envelope) { e.Method = "CONNECT" },
+		"must begin with /":       func(e *Envelope) { e.Path = "a" },
+		"could leave":             func(e *Envelope) { e.Path = "/a/%252e%252e/b" },
+		"the name of metadata":    func(e *Envelope) { e.Headers = []Header{{"authorization", "x"}} },
+		"over the limit of 64 fi": func(e *Envelope) { e.Headers = []Header{{"ce-a", strings.Repeat("x", MaxHeaderBytes)}} },
+	} {
+		e := sale()
+		spoil(&e)
+		assert.ErrorContains(t, e.Validate(), want)
+	}
+}
+
+func TestValidTextIsSafeInAHeader(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		e := sale()
+		e.Key = joined("a", "é", " ", "\t", "\r", "\n", "\x00", "\x7f", "\u0085", "\xff").Draw(t, "key")
+		if e.Validate() == nil {
+			require.True(t, httpguts.ValidHeaderFieldValue(e.Key))
+			require.Equal(t, strings.TrimSpace(e.Key), strings.ToValidUTF8(e.Key, "?"))
+		}
+	})
+}
+
+func TestAValidPathStaysPutHoweverOftenItIsDecoded(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		e := sale()
+		e.Path = "/" + joined("/", "a", ".", "..", "%2e", "%2E", "%2f", "%5c", "%25", "%", "2e", "%32", "%65", `\`).Draw(t, "path")
+		if e.Validate() != nil {
+			return
+		}
+		for p, before := e.Path, ""; p != before; {
+			require.True(t, strings.HasPrefix(path.Clean("/hook"+strings.ReplaceAll(p, `\`, "/"))+"/", "/hook/"), p)
+			if before = p; strings.Contains(p, "%") {
+				p, _ = url.PathUnescape(p)
+			}
+		}
+	})
+}
+
+func TestMatchAgreesWithARegularExpression(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pattern, s := joined("a", "b", ".", "*").Draw(t, "pattern"), joined("a", "b", ".").Draw(t, "s")
+		model := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$")
+		require.Equal(t, model.MatchString(s), Match(pattern, s))
+	})
+}
+
+func TestNamesDoNotRunTogether(t *testing.T) {
+	a, b := Envelope{Origin: "ab", Topic: "c", ID: "d"}, Envelope{Origin: "a", Topic: "bc", ID: "d"}
+	assert.NotEqual(t, a.AppendName(nil), b.AppendName(nil))
+}
+
+func TestExpiryCountsFromAcceptance(t *testing.T) {
+	e := sale()
+	assert.False(t, e.Expired(e.Time.Add(MaxDuration)))
+	e.ExpiresIn = time.Minute
+	assert.False(t, e.Expired(e.Time.Add(time.Minute-1)))
+	assert.True(t, e.Expired(e.Time.Add(time.Minute)))
+}
+
+func TestABatchFollowsOnlyAMarkBetweenTheLastAckAndItsStart(t *testing.T) {
+	b := Batch{From: 20, Acked: map[string]uint64{"hq": 10}}
+	for position, want := range map[uint64]bool{9: false, 10: true, 20: true, 21: false} {
+		assert.Equal(t, want, b.Follows("hq", Mark{Position: position}), position)
+	}
+	assert.True(t, b.Follows("standby", Mark{}))
+}

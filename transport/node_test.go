@@ -1,0 +1,140 @@
+package transport
+
+import (
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/envelope"
+)
+
+// A fakeNode keeps what it accepts in memory, and routes every topic but "nowhere".
+type fakeNode struct {
+	err error // what everything fails with
+
+	mu      sync.Mutex
+	stored  []envelope.Envelope
+	batches []*envelope.Batch
+	origin  string // of the last batch
+}
+
+func (*fakeNode) Name() string                 { return "shop" }
+func (*fakeNode) Routes(topic string) bool     { return topic != "nowhere" }
+func (n *fakeNode) Begin() Staging             { return &fakeStaging{node: n} }
+func (n *fakeNode) Health() error              { return n.err }
+func (n *fakeNode) Live(context.Context) error { return nil }
+
+func (n *fakeNode) Accept(e *envelope.Envelope) error { return n.store(e.Clone()) }
+
+func (n *fakeNode) store(envelopes ...envelope.Envelope) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.err == nil {
+		n.stored = append(n.stored, envelopes...)
+	}
+	return n.err
+}
+
+func (n *fakeNode) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.batches, n.origin = append(n.batches, b), origin
+	return envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From}, Taken: true}, n.err
+}
+
+func (n *fakeNode) messages() []envelope.Envelope {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.stored
+}
+
+type fakeStaging struct {
+	node   *fakeNode
+	staged []envelope.Envelope
+}
+
+func (s *fakeStaging) Add(envelopes []envelope.Envelope) error {
+	for _, e := range envelopes {
+		s.staged = append(s.staged, e.Clone())
+	}
+	return nil
+}
+
+func (s *fakeStaging) Commit() error { return s.node.store(s.staged...) }
+
+// serve runs h on loopback and returns its URL.
+func serve(t testing.TB, h http.Handler) string {
+	server := httptest.NewUnstartedServer(nil)
+	server.Config = NewServer(h, nil)
+	server.Start()
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// call makes a request without a network. The header is names and values in turn.
+func call(h http.Handler, method, path string, body io.Reader, header ...string) *http.Response {
+	req := httptest.NewRequest(method, path, body)
+	for i := 0; i < len(header); i += 2 {
+		req.Header.Add(header[i], header[i+1])
+	}
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, req)
+	return w.Result()
+}
+
+func post(h http.Handler, path, body string, header ...string) *http.Response {
+	return call(h, http.MethodPost, path, strings.NewReader(body), header...)
+}
+
+func bodyOf(t require.TestingT, resp *http.Response) string {
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	return string(body)
+}
+
+func requireProblem(t *testing.T, resp *http.Response, status int, detail string) {
+	t.Helper()
+	defer resp.Body.Close()
+	err := ReadProblem(resp)
+	require.Equal(t, status, resp.StatusCode, err)
+	require.Equal(t, problemType, resp.Header.Get("Content-Type"))
+	require.ErrorContains(t, err, detail)
+}
+
+// A pipeListener is a network in memory, for tests in virtual time.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+}
+
+// servePipes runs a server until the test ends, and returns the way to reach it.
+func servePipes(t *testing.T, server *http.Server) DialFunc {
+	l := &pipeListener{make(chan net.Conn), make(chan struct{})}
+	go func() { _ = server.Serve(l) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return func(context.Context, string, string) (net.Conn, error) {
+		near, far := net.Pipe()
+		l.conns <- far
+		return near, nil
+	}
+}
+
+func (l *pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *pipeListener) Close() error   { close(l.closed); return nil }
+func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
