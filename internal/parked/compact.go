@@ -24,7 +24,7 @@ func (s *Store) Compact(ctx context.Context) error {
 		if !s.wasteful() {
 			break
 		}
-		if err := s.vacate(ctx, oldest); err != nil {
+		if dropped, err := s.vacate(ctx, oldest); !dropped || err != nil {
 			return err
 		}
 	}
@@ -74,12 +74,32 @@ func (s *Store) oversized(x *index) bool {
 }
 
 // vacate moves the live messages out of the oldest segment, and drops it. Its updates and removals
-// can go with it, since they are about no later put.
-func (s *Store) vacate(ctx context.Context, oldest journal.Segment) error {
+// can go with it, since no later put needs them. It gives up if the index is rebuilt meanwhile,
+// which can bring back a message that it has passed.
+func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped bool, err error) {
+	resets := s.resets.Load()
+	whole, err := s.moveAll(ctx, oldest)
+	if err != nil {
+		return false, err
+	}
+	err = s.withIndex(ctx, func(*index) error {
+		if dropped = s.resets.Load() == resets; !dropped {
+			return nil
+		}
+		return s.journal.Drop(oldest.End)
+	})
+	if err == nil && !whole {
+		err = s.rebuild(ctx) // to forget the messages that could not be moved
+	}
+	return dropped, err
+}
+
+// moveAll moves a segment's live messages in steps, and reports whether it was free of damage.
+func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, err error) {
 	var d decoder
 	var refs []uint64
 	bytes := 0
-	whole, err := s.survey(ctx, oldest.First, oldest.End, func(e *journal.Entry) error {
+	whole, err = s.survey(ctx, from.First, from.End, func(e *journal.Entry) error {
 		if !d.decodeMeta(e) || d.kind != kindPut {
 			return nil
 		}
@@ -91,18 +111,12 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) error {
 		}
 		step := refs
 		refs, bytes = refs[:0], 0
-		return s.move(ctx, step, oldest.End)
+		return s.move(ctx, step, from.End)
 	})
-	if err == nil {
-		err = s.move(ctx, refs, oldest.End)
+	if err != nil {
+		return false, err
 	}
-	if err == nil {
-		err = s.journal.Drop(oldest.End)
-	}
-	if err == nil && !whole {
-		err = s.rebuild(ctx) // to forget the messages that could not be moved
-	}
-	return err
+	return whole, s.move(ctx, refs, from.End)
 }
 
 // move puts again, as they are now, those of some messages that lie before a position.

@@ -77,6 +77,7 @@ func (s *Store) loadIndex() bool {
 
 // resetIndex deletes the index, and leaves the journal to be replayed into a new one.
 func (s *Store) resetIndex() {
+	s.resets.Add(1)
 	s.index.file.Remove()
 	s.index, s.replayed = s.newIndex(), nil
 	if s.journal.First() < s.journal.Head().Position || len(s.accounts()) > 0 {

@@ -44,6 +44,7 @@ type Store struct {
 	journal    *journal.Journal
 	clock      clock
 	ledger     atomic.Pointer[ledger] // as of the last commit; read-only
+	resets     atomic.Uint64          // how often the index has been thrown away
 	closed     chan struct{}
 	close      func() error
 	background sync.WaitGroup
