@@ -102,7 +102,8 @@ func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, err
 	if !ok {
 		return envelope.Ack{}, fmt.Errorf("redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it", b.To.Lane)
 	}
-	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: b.Follows(s.receiver, previous)}, nil
+	taken := len(b.Records) > 0 && b.Follows(s.receiver, previous)
+	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: taken}, nil
 }
 
 // exchange offers b, and returns the mark that stood before it.

@@ -1,0 +1,195 @@
+package dedupe_test
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/internal/redistest"
+)
+
+func TestMain(m *testing.M) {
+	redisconn.SetLogger(slog.New(slog.DiscardHandler))
+	os.Exit(m.Run())
+}
+
+func newRedis(t testing.TB, url string) *dedupe.Redis {
+	return dedupe.NewRedis(redistest.Open(t, url), time.Hour)
+}
+
+func (n node) publish(t *testing.T, s dedupe.Store, position uint64) {
+	t.Helper()
+	require.NoError(t, s.Publish(t.Context(), []dedupe.Progress{{Epoch: n[0], Position: position}}))
+}
+
+func (n node) key(suffix string) string { return fmt.Sprintf("relay:{%016x}:%s", n[0], suffix) }
+
+// awaitHealthy waits for the client to find a server that has come back.
+func awaitHealthy(t *testing.T, s dedupe.Store) {
+	redistest.Await(t, "a store that works", func() bool {
+		_, err := s.Judge(t.Context(), node{9}.claims(-100, 100, 0), node{9}.mine)
+		return err == nil
+	})
+}
+
+func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
+	t.Parallel()
+	const position = 1<<63 + 1 // no double tells it from its neighbours
+	server := redistest.Start(t)
+	s, a, b := newRedis(t, server.URL()), node{1}, node{2}
+	a.expect(t, s, deliver, a.claim("a", "x", position))
+	b.expect(t, s, contested, b.claim("a", "x", 1)) // before any Publish
+	a.publish(t, s, position)
+	b.expect(t, s, contested, b.claim("a", "x", 1))
+	a.publish(t, s, position+1)
+	a.publish(t, s, 9)
+	b.expect(t, s, duplicate, b.claim("a", "x", 1))
+
+	assert.Greater(t, server.Client.TTL(t.Context(), a.key("position")).Val(), time.Hour)
+	server.Do("del", a.key("alive"))
+	b.expect(t, s, duplicate, b.claim("a", "x", 1))
+	a.publish(t, s, 9)
+	assert.InDelta(t, 60, server.Client.TTL(t.Context(), a.key("alive")).Val().Seconds(), 20)
+}
+
+func TestOnlyOneStandbyTakesOver(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.StartProxy(t, server)
+	s, a, b, c := newRedis(t, server.URL()), node{1}, node{2}, node{3}
+	a.expect(t, s, deliver, a.claim("a", "x", 1))
+	server.Do("del", a.key("alive"))
+
+	won := make(chan []dedupe.Verdict, 1)
+	proxy.Before("eval", func() {
+		verdicts, _ := s.Judge(t.Context(), []dedupe.Claim{c.claim("a", "x", 1)}, c.mine)
+		won <- verdicts
+	})
+	b.expect(t, newRedis(t, proxy.URL()), contested, b.claim("a", "x", 1))
+	require.Zero(t, proxy.Pending())
+	assert.Equal(t, []dedupe.Verdict{deliver}, <-won)
+	a.expect(t, s, contested, a.claim("a", "x", 1))
+}
+
+func TestClaimThatExpiresBetweenSetAndGetIsTaken(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.StartProxy(t, server)
+	s, a := newRedis(t, proxy.URL()), node{1}
+	a.expect(t, s, deliver, a.claim("a", "x", 1))
+	proxy.Before("get", func() { server.Client.FlushAll(t.Context()) })
+	a.expect(t, s, deliver, a.claim("a", "x", 2))
+	a.expect(t, s, duplicate, a.claim("a", "x", 3))
+}
+
+func TestLostRepliesDropNothing(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	proxy := redistest.StartProxy(t, server)
+	s, a, b := newRedis(t, proxy.URL()), node{1}, node{2}
+
+	proxy.LoseReplies("nx", 1) // go-redis sends the pipeline again by itself
+	a.expect(t, s, deliver, a.claims(0, 10, 0)...)
+	require.Zero(t, proxy.Pending())
+
+	proxy.LoseReplies("nx", 2)
+	_, err := s.Judge(t.Context(), a.claims(10, 10, 10), a.mine)
+	require.Error(t, err)
+	assert.EqualValues(t, 21, server.Do("dbsize"))
+	a.expect(t, s, deliver, a.claims(10, 10, 10)...)
+
+	server.Do("del", a.key("alive"))
+	proxy.LoseReplies("eval", 1)
+	b.expect(t, s, deliver, b.claims(0, 20, 0)...)
+	require.Zero(t, proxy.Pending())
+}
+
+func TestRefusalIsAnErrorAndNoVerdict(t *testing.T) {
+	t.Parallel()
+	master := redistest.Start(t)
+	for want, c := range map[string]struct{ refuse, heal []any }{
+		"OOM":      {[]any{"config", "set", "maxmemory", 1}, []any{"config", "set", "maxmemory", 0}},
+		"READONLY": {[]any{"replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):]}, []any{"replicaof", "no", "one"}},
+		// The pipeline's first command passes, and its error is the only one that Exec returns.
+		"NOPERM": {[]any{"acl", "setuser", "default", "resetkeys", "~*:alive"}, []any{"acl", "setuser", "default", "allkeys"}},
+	} {
+		server := redistest.Start(t)
+		s, a := newRedis(t, server.URL()), node{1}
+		server.Do(c.refuse...)
+		_, err := s.Judge(t.Context(), a.claims(0, 3, 0), a.mine)
+		require.ErrorContains(t, err, want)
+		require.Error(t, s.Publish(t.Context(), []dedupe.Progress{{Epoch: 1}}), want)
+		server.Do(c.heal...)
+		a.expect(t, s, deliver, a.claims(0, 3, 0)...)
+	}
+}
+
+func TestRedisThatForgetsCausesOnlyRepeats(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	s, a := newRedis(t, server.URL()), node{1}
+	a.expect(t, s, deliver, a.claim("a", "x", 1))
+	a.publish(t, s, 2)
+	server.RestartEmpty()
+	a.publish(t, s, 2) // with its scripts gone
+	a.expect(t, s, deliver, a.claim("a", "x", 2))
+	a.expect(t, s, duplicate, a.claim("a", "x", 3))
+}
+
+func TestEvictionsShortenTheWindow(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, "--maxmemory", "2mb", "--maxmemory-policy", "volatile-lru")
+	s, a, next := newRedis(t, server.URL()), node{1}, 0
+	redistest.Await(t, "evictions", func() bool {
+		_, _ = s.Judge(t.Context(), a.claims(next, 500, 0), a.mine) // Redis may refuse while it evicts
+		next += 500
+		return s.Stats().Shortened
+	})
+	assert.NotZero(t, s.Stats().Evicted)
+
+	server.Do("config", "set", "maxmemory", 0)
+	later := newRedis(t, server.URL())
+	a.publish(t, later, 1)
+	assert.Zero(t, later.Stats(), "evictions before a node's start are not its own")
+}
+
+func TestInfoAndConfigMayBeForbidden(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Do("acl", "setuser", "relay", "on", ">secret", "~relay:*", "+set", "+get", "+mget", "+eval")
+	s, a, b := newRedis(t, "redis://relay:secret@"+server.Addr), node{1}, node{2}
+	a.expect(t, s, deliver, a.claim("a", "x", 1))
+	a.publish(t, s, 2)
+	b.expect(t, s, duplicate, b.claim("a", "x", 1))
+	assert.Zero(t, s.Stats())
+}
+
+func survivesFailover(t *testing.T, url string, failOver func()) {
+	s, a, b := newRedis(t, url), node{1}, node{2}
+	a.expect(t, s, deliver, a.claims(0, 100, 0)...)
+	a.publish(t, s, 100)
+	failOver()
+	awaitHealthy(t, s)
+	a.expect(t, s, duplicate, a.claims(0, 100, 100)...)
+	b.expect(t, s, duplicate, b.claims(0, 100, 0)...)
+	a.expect(t, s, deliver, a.claims(100, 100, 200)...)
+}
+
+func TestClaimsSurviveSentinelFailover(t *testing.T) {
+	t.Parallel()
+	sentinel := redistest.StartSentinel(t)
+	survivesFailover(t, sentinel.URL(), sentinel.FailOver)
+}
+
+func TestClaimsSurviveClusterFailover(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	survivesFailover(t, cluster.URL(), func() { cluster.FailOver(node{1}.key("position")) })
+}

@@ -1,0 +1,206 @@
+package dedupe_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/vfs/memfs"
+)
+
+const (
+	deliver   = dedupe.Deliver
+	duplicate = dedupe.Duplicate
+	conflict  = dedupe.Conflict
+	contested = dedupe.Contested
+)
+
+// A node is the epochs of one journal. It claims in the last.
+type node []uint64
+
+func (n node) mine(t dedupe.Token) bool { return slices.Contains(n, t.Epoch) }
+
+func (n node) claim(id, data string, position uint64) dedupe.Claim {
+	e := envelope.Envelope{Origin: "shop", Topic: "sales", ID: id, Data: []byte(data)}
+	return dedupe.NewClaim("group", &e, n[len(n)-1], position)
+}
+
+// claims returns claims to count ids, numbered from first, at positions from position.
+func (n node) claims(first, count int, position uint64) []dedupe.Claim {
+	claims := make([]dedupe.Claim, count)
+	for i := range claims {
+		claims[i] = n.claim(fmt.Sprint(first+i), "x", position+uint64(i))
+	}
+	return claims
+}
+
+func (n node) judge(t testing.TB, s dedupe.Store, claims ...dedupe.Claim) []dedupe.Verdict {
+	t.Helper()
+	verdicts, err := s.Judge(t.Context(), claims, n.mine)
+	require.NoError(t, err)
+	require.Len(t, verdicts, len(claims))
+	return verdicts
+}
+
+// expect requires the same verdict for all the claims.
+func (n node) expect(t testing.TB, s dedupe.Store, want dedupe.Verdict, claims ...dedupe.Claim) {
+	t.Helper()
+	for i, got := range n.judge(t, s, claims...) {
+		require.Equal(t, want, got, "claim %d", i)
+	}
+}
+
+// A backend makes a store. Calling start again is a restart of the node after a power cut.
+type backend func(t *testing.T, ttl time.Duration) (start func() dedupe.Store)
+
+func TestEmbeddedConforms(t *testing.T) {
+	t.Parallel()
+	conform(t, func(t *testing.T, ttl time.Duration) func() dedupe.Store {
+		disk := memfs.New()
+		return func() dedupe.Store {
+			disk = disk.Crash(memfs.KeepNone)
+			return dedupe.NewEmbedded(openLog(t, disk), ttl, 1<<30)
+		}
+	})
+}
+
+func TestRedisConforms(t *testing.T) {
+	t.Parallel()
+	conform(t, onRedis(redistest.Start(t).URL()))
+}
+
+func TestClusterConforms(t *testing.T) {
+	t.Parallel()
+	oneSeed, _, _ := strings.Cut(redistest.StartCluster(t).URL(), ",")
+	conform(t, onRedis(oneSeed))
+}
+
+func onRedis(url string) backend {
+	return func(t *testing.T, ttl time.Duration) func() dedupe.Store {
+		flush := func(ctx context.Context, server *redis.Client) error { return server.FlushAll(ctx).Err() }
+		switch client := redistest.Open(t, url).(type) {
+		case *redis.ClusterClient:
+			require.NoError(t, client.ForEachMaster(t.Context(), flush))
+		case *redis.Client:
+			require.NoError(t, flush(t.Context(), client))
+		}
+		return func() dedupe.Store {
+			return dedupe.NewRedis(redistest.Open(t, url), ttl, dedupe.WithSilence(50*time.Millisecond))
+		}
+	}
+}
+
+func conform(t *testing.T, backend backend) {
+	a := node{1}
+	run := func(name string, test func(*testing.T, dedupe.Store)) {
+		t.Run(name, func(t *testing.T) { test(t, backend(t, time.Hour)()) })
+	}
+	run("a record judged again gets the same verdict", func(t *testing.T, s dedupe.Store) {
+		batch := []dedupe.Claim{a.claim("a", "x", 1), a.claim("a", "x", 2), a.claim("a", "y", 3), a.claim("b", "y", 4)}
+		for range 2 {
+			assert.Equal(t, []dedupe.Verdict{deliver, duplicate, conflict, deliver}, a.judge(t, s, batch...))
+		}
+		assert.Empty(t, a.judge(t, s))
+		assert.Zero(t, s.Stats())
+	})
+	run("a later record does not excuse an earlier one", func(t *testing.T, s dedupe.Store) {
+		a.expect(t, s, deliver, a.claim("a", "x", math.MaxUint64-1))
+		a.expect(t, s, deliver, a.claim("a", "x", math.MaxUint64-2))
+		a.expect(t, s, duplicate, a.claim("a", "x", math.MaxUint64))
+	})
+	run("a large batch keeps its order", func(t *testing.T, s dedupe.Store) {
+		verdicts := a.judge(t, s, append(a.claims(0, 1500, 0), a.claims(0, 1500, 1500)...)...)
+		assert.Equal(t, append(make([]dedupe.Verdict, 1500), slices.Repeat([]dedupe.Verdict{duplicate}, 1500)...), verdicts)
+	})
+	run("concurrent calls agree on one content", func(t *testing.T, s dedupe.Store) {
+		var wg sync.WaitGroup
+		var delivered atomic.Int32
+		for i := range uint64(8) {
+			wg.Go(func() {
+				verdicts, err := s.Judge(t.Context(), []dedupe.Claim{a.claim("a", fmt.Sprint(i), i)}, a.mine)
+				if assert.NoError(t, err) && verdicts[0] == deliver {
+					delivered.Add(1)
+				}
+			})
+		}
+		wg.Wait()
+		assert.EqualValues(t, 1, delivered.Load())
+	})
+	run("a dead node's claim is taken over by one copy", func(t *testing.T, s dedupe.Store) {
+		b := node{2}
+		a.expect(t, s, deliver, a.claim("a", "x", 1))
+		b.expect(t, s, conflict, b.claim("a", "y", 6))
+		var verdicts []dedupe.Verdict
+		redistest.Await(t, "the takeover", func() bool {
+			verdicts = b.judge(t, s, b.claim("a", "x", 7), b.claim("a", "x", 8))
+			return verdicts[0] != contested
+		})
+		assert.Equal(t, []dedupe.Verdict{deliver, duplicate}, verdicts)
+	})
+	run("a cancelled call fails", func(t *testing.T, s dedupe.Store) {
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, err := s.Judge(ctx, a.claims(0, 1, 0), a.mine)
+		assert.ErrorIs(t, err, context.Canceled)
+	})
+	t.Run("claims survive a restart", func(t *testing.T) {
+		start := backend(t, time.Hour)
+		a.expect(t, start(), deliver, a.claims(0, 100, 0)...)
+		s, restarted := start(), node{1, 3}
+		restarted.expect(t, s, deliver, a.claims(0, 100, 0)...)
+		restarted.expect(t, s, duplicate, restarted.claims(0, 100, 100)...)
+		restarted.expect(t, s, conflict, restarted.claim("0", "y", 200))
+	})
+	t.Run("a claim expires, even with a TTL of zero", func(t *testing.T) {
+		for _, ttl := range []time.Duration{0, 50 * time.Millisecond} {
+			s := backend(t, ttl)()
+			a.expect(t, s, deliver, a.claim("a", "x", 1))
+			redistest.Await(t, "the claim to expire", func() bool { return a.judge(t, s, a.claim("a", "y", 2))[0] == deliver })
+		}
+	})
+}
+
+func TestClaimCoversNameAndContent(t *testing.T) {
+	base := envelope.Envelope{Origin: "o", Topic: "t", ID: "i", Data: []byte("x")}
+	want := dedupe.NewClaim("g", &base, 1, 2)
+	for name, c := range map[string]struct {
+		change           func(*envelope.Envelope)
+		key, fingerprint bool // whether it stays
+	}{
+		"id":      {func(e *envelope.Envelope) { e.ID = "j" }, false, true},
+		"borders": {func(e *envelope.Envelope) { e.Origin, e.Topic = "ot", "" }, false, true},
+		"payload": {func(e *envelope.Envelope) { e.Data = nil }, true, false},
+		"key":     {func(e *envelope.Envelope) { e.Key = "k" }, true, false},
+		"method":  {func(e *envelope.Envelope) { e.Method = "PUT" }, true, false},
+		"path":    {func(e *envelope.Envelope) { e.Path = "/p" }, true, false},
+		"time":    {func(e *envelope.Envelope) { e.Time = time.Now() }, true, true},
+		"trace":   {func(e *envelope.Envelope) { e.Headers = []envelope.Header{{Name: "traceparent", Value: "v"}} }, true, true},
+	} {
+		e := base
+		c.change(&e)
+		got := dedupe.NewClaim("g", &e, 1, 2)
+		assert.Equal(t, c.key, got.Key == want.Key, name)
+		assert.Equal(t, c.fingerprint, got.Token == want.Token, name)
+	}
+	assert.NotEqual(t, want.Key, dedupe.NewClaim("h", &base, 1, 2).Key)
+}
+
+func TestNewClaimDoesNotAllocate(t *testing.T) {
+	for _, name := range []string{"short", strings.Repeat("n", envelope.MaxName)} {
+		e := envelope.Envelope{Origin: name, Topic: name, ID: name, Key: name}
+		assert.Zero(t, testing.AllocsPerRun(100, func() { dedupe.NewClaim(name, &e, 1, 2) }))
+	}
+}
