@@ -1,0 +1,263 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/parked"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/transport"
+)
+
+// rereadEvery is how often a line that cannot send looks for messages that have expired.
+const rereadEvery = time.Second
+
+// A line sends a destination's messages in order, one batch at a time.
+type line struct {
+	*destination
+	size batchSize
+
+	next     *stretch // read, and not yet acknowledged
+	readAt   time.Time
+	prefetch *loop.Future[*stretch]
+
+	// The receiver may hold the records before doubt without our knowing. None of them may leave
+	// the line until it has answered, or its mark could no longer be verified.
+	doubt    uint64
+	tooLarge *stretch // a batch of one message that was refused for its size
+	failure  error
+	spokeAt  time.Time
+}
+
+func newLine(d *destination) *line {
+	l := &line{destination: d, size: newBatchSize(d.spec)}
+	if d.spec.Target != nil {
+		l.doubt = d.engine.head.Position
+	}
+	return l
+}
+
+func (l *line) step(t *loop.Task) error {
+	s, err := l.upcoming(t)
+	if err != nil {
+		return err
+	}
+	leaving := s.leavers.positions
+	switch {
+	case len(leaving) > 0 && leaving[0] < l.doubt && !l.stopping():
+		return l.offer(t, l.question(), rereadEvery)
+	case len(leaving) > 0:
+		return l.parkLeavers(t, s)
+	case s.count > 0:
+		return l.offer(t, s, rereadEvery)
+	case s.end.place.Position > l.cursor.place.Position:
+		l.advance(s.end)
+		return nil
+	}
+	if silence := l.silence(); silence != 0 {
+		return l.wait(t, max(silence, 0))
+	}
+	return l.offer(t, l.question(), 0)
+}
+
+// upcoming returns the stretch at the cursor, reading it only if the one in hand will not do.
+func (l *line) upcoming(t *loop.Task) (s *stretch, err error) {
+	if l.prefetch != nil {
+		prefetch := l.prefetch
+		l.prefetch = nil
+		if s, err := prefetch.Await(t); err == nil && l.next == nil {
+			l.next, l.readAt = s, time.Now()
+		}
+	}
+	if s := l.next; s != nil && !l.stale(s) {
+		return s, nil
+	}
+	l.catchUp()
+	if l.next = nil; l.cursor.place.Position >= l.readable() {
+		l.oldest = time.Time{}
+		return l.question(), nil
+	}
+	if l.next, err = l.readFrom(l.cursor).Await(t); err == nil {
+		l.readAt, l.oldest = time.Now(), l.next.oldest
+	}
+	return l.next, err
+}
+
+func (l *line) stale(s *stretch) bool {
+	grown := !s.full && s.end.place.Position < l.readable() && time.Since(l.readAt) >= rereadEvery
+	return s.from.place.Position != l.cursor.place.Position || grown || (s.count > 0 && l.stopping()) ||
+		(!s.expires.IsZero() && !time.Now().Before(s.expires))
+}
+
+func (l *line) readFrom(from cursor) *loop.Future[*stretch] {
+	r := l.newReader(from, l.size.bytes, l.size.count)
+	if l.pace != nil {
+		r.maxCount = min(r.maxCount, l.pace.Burst())
+	}
+	r.doom = l.doom()
+	return submit(l.destination, r.read)
+}
+
+// stopping reports whether stop_when applies to the message at the cursor: its send has failed, or
+// would, since the receiver is down.
+func (l *line) stopping() bool {
+	return l.gate.Stopping() && (l.cursor.place.Position < l.failedTo || l.gate.Down())
+}
+
+func (l *line) doom() func(uint64) (parked.Message, bool) {
+	switch {
+	case l.stopping():
+		fate, failedTo, down := stopped(l.name, l.failure), l.failedTo, l.gate.Down()
+		return func(position uint64) (parked.Message, bool) { return fate, down || position < failedTo }
+	case l.tooLarge != nil:
+		fate, refused := deadLetter(l.name, api.TooLarge, l.failure.Error()), l.tooLarge.first
+		return func(position uint64) (parked.Message, bool) { return fate, position == refused }
+	}
+	return nil
+}
+
+func (l *line) parkLeavers(t *loop.Task, s *stretch) error {
+	wasStopping := l.stopping()
+	if err := l.park(t, &s.leavers); err != nil {
+		l.next = nil
+		return err
+	}
+	s.leavers, l.tooLarge = exit{}, nil
+	if s.count > 0 && wasStopping {
+		l.failedTo = min(l.failedTo, s.from.place.Position)
+	}
+	if wasStopping && !l.gate.Down() {
+		l.gate.RetryNow() // nothing is left to back off for, and later messages get their one send
+	}
+	return nil
+}
+
+// question returns an empty stretch, whose batch asks the receiver for its mark.
+func (l *line) question() *stretch { return &stretch{from: l.cursor, end: l.cursor} }
+
+// silence returns how long an idle line stays silent: zero if it should speak now, and less than
+// zero if it has no reason to.
+func (l *line) silence() time.Duration {
+	var every time.Duration
+	switch {
+	case l.spec.Target == nil:
+		return -1
+	case l.gate.Failures() > 0: // only an answer ends the backoff
+		return 0
+	case l.spec.Kind == Relay && l.engine.heartbeat > 0:
+		every = l.engine.heartbeat
+	case l.spec.Kind == Stream && l.retains(): // Redis may lose what it has acknowledged
+		every = l.spec.Checks.Interval
+	default:
+		return -1
+	}
+	return max(every-time.Since(l.spokeAt), 0)
+}
+
+func (l *line) retains() bool {
+	for _, s := range l.acked {
+		if s.last > l.engine.journal.First() {
+			return true
+		}
+	}
+	return false
+}
+
+// offer sends a stretch if the gate and the rate allow it, and otherwise waits for a change.
+func (l *line) offer(t *loop.Task, s *stretch, patience time.Duration) error {
+	if open, _ := l.gate.Open(); !open || l.run.halting {
+		return l.wait(t, patience)
+	}
+	if wait := l.throttle(s.count); wait > 0 {
+		return l.wait(t, wait)
+	}
+	if s.count > 0 {
+		l.oldest = s.oldest
+	}
+	b, target, started := l.batch(s), l.spec.Target, time.Now()
+	sending := submit(l.destination, func(ctx context.Context) (envelope.Ack, error) { return target.Send(ctx, b) })
+	if s.full && l.gate.Failures() == 0 {
+		l.prefetch = l.readFrom(s.end)
+	}
+	ack, err := sending.Await(t)
+	l.spokeAt = time.Now()
+	if err == nil && ack.Taken != b.Follows(ack.Receiver, ack.Previous) {
+		err = errors.New("the receiver's answer contradicts its own mark")
+	}
+	if err != nil {
+		if l.run.ctx.Err() == nil && t.Context().Err() == nil {
+			l.failed(s, err, patience == 0)
+		}
+		return nil
+	}
+
+	l.doubt = 0
+	if s.count > 0 || patience == 0 {
+		l.gate.Succeeded()
+	}
+	if !ack.Taken {
+		l.next, l.prefetch, l.tooLarge = nil, nil, nil
+		return l.reconcile(t, ack)
+	}
+	if s.count > 0 {
+		l.engine.Events.Attempt(l.name, "delivered")
+		l.engine.Events.Delivered(l.name, time.Since(s.sent))
+		l.size.succeeded(s, time.Since(started))
+		l.acknowledged(ack.Receiver, s.end.place.Position)
+		l.next = nil
+		l.advance(s.end)
+	}
+	return nil
+}
+
+func (l *line) batch(s *stretch) *envelope.Batch {
+	e := l.engine
+	b := &envelope.Batch{
+		From: s.from.place.Position, To: l.markAt(s.end), Acked: make(map[string]uint64, len(l.acked)),
+		Blocks: s.blocks, Records: s.records,
+	}
+	for receiver, span := range l.acked {
+		b.Acked[receiver] = span.last
+	}
+	if l.spec.Kind == Relay {
+		pending := l.pending().Count
+		b.Sender, b.Forwarder, b.Heartbeat = e.Name, e.Intake.Forwarder(), e.heartbeat
+		b.Backlog = pending - min(pending, uint64(s.count))
+	}
+	return b
+}
+
+func (l *line) failed(s *stretch, err error, idle bool) {
+	if idle && l.gate.Failures() == 0 {
+		return // a missed heartbeat must not hold back the next message
+	}
+	how, ok := errors.AsType[*transport.SendError](err)
+	if !ok {
+		how = &transport.SendError{}
+	}
+	l.engine.Events.Attempt(l.name, "failed")
+	l.next, l.prefetch, l.tooLarge, l.failure = nil, nil, nil, err
+	if !how.NotSent {
+		l.doubt = max(l.doubt, s.end.place.Position)
+	}
+	l.size.failed(s, how)
+	switch {
+	case how.TooLarge && s.count == 1: // it is in doubt, so the path must first pass an empty batch
+		l.tooLarge = s
+	case how.TooLarge && s.count > 1: // a smaller batch goes at once
+	default:
+		l.failedTo = max(l.failedTo, s.end.place.Position)
+		l.gate.Failed(err, how.RetryAfter)
+	}
+}
+
+func stopped(destination string, cause error) parked.Message {
+	text := "stop_when holds"
+	if cause != nil {
+		text += ", and the send failed: " + cause.Error()
+	}
+	return deadLetter(destination, api.Stopped, text)
+}

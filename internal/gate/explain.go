@@ -1,0 +1,54 @@
+package gate
+
+import (
+	"fmt"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/retry"
+)
+
+// Explain fills in a destination's state, why it is in that state, and what comes next.
+func (g *Gate) Explain(d *api.Destination) {
+	condition := g.condition()
+	d.State, d.Failures = string(g.decision.State), g.Failures()
+	d.Condition = api.Condition{Holds: condition.Holds, Detail: condition.Detail}
+	if until := g.decision.Until.UTC(); !until.IsZero() {
+		d.NextAttemptAt = &until
+	}
+	if g.failure != nil {
+		d.LastError = g.failure.Error()
+	}
+
+	switch g.decision.State {
+	case retry.Paused:
+		d.Cause = "An operator paused this destination."
+		d.NextStep = fmt.Sprintf("Messages are kept. Run `relay resume %s` to send them.", g.opts.Name)
+	case retry.Held:
+		d.Cause = "A send failed and retry is off: " + d.LastError
+		d.NextStep = "Messages are kept. Run `relay retry on`, or `relay retry now` for one attempt."
+	case retry.Waiting:
+		d.Cause = "The receiver fails its health check: " + condition.Detail
+		if !g.sendWhen.result.Holds {
+			d.Cause = "send_when does not hold: " + g.sendWhen.result.Detail
+		}
+		d.NextStep = fmt.Sprintf("Messages are kept. Relay checks every %s, and sends once the check passes.", g.own.interval)
+	case retry.Backoff:
+		d.Cause = "The last send failed: " + d.LastError
+		d.NextStep = "Messages are kept. Relay tries again when its timer fires; `relay retry now` skips the wait."
+	case retry.Ready:
+	}
+}
+
+// log writes a line when the state changes.
+func (g *Gate) log() {
+	if g.decision.State == g.logged {
+		return
+	}
+	g.logged = g.decision.State
+	var d api.Destination
+	if g.Explain(&d); g.logged == retry.Ready {
+		g.opts.Logger.Info("destination is ready")
+	} else {
+		g.opts.Logger.Warn("destination is not sending", "state", d.State, "cause", d.Cause)
+	}
+}

@@ -1,0 +1,176 @@
+// Package gate decides when one destination may send. It drives a retry.Machine on the event
+// loop: it sets the machine's timers, and polls only those checks whose answer matters now, so
+// that an idle, healthy destination costs nothing. Call its methods on the loop only.
+package gate
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/relay/relay/health"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/retry"
+)
+
+// Checks are a destination's conditions. Any may be nil.
+type Checks struct {
+	Own      health.Check // the receiver's health, probed after a failure
+	SendWhen health.Check // polled while there is something to send
+	StopWhen health.Check // polled while something has failed
+
+	Interval, Timeout time.Duration
+}
+
+// Options tie a gate to its destination.
+type Options struct {
+	Name   string
+	Loop   *loop.Loop
+	Logger *slog.Logger
+
+	Demand   func() bool // there is something to send
+	Retrying func() bool // some message has failed on its own
+	OnChange func()      // Open or Stopping may have a new answer
+	OnDelay  func(time.Duration)
+}
+
+// A Gate holds one destination's retry state. It outlives changes of policy and checks.
+type Gate struct {
+	opts    Options
+	pool    *loop.Pool
+	machine *retry.Machine
+	policy  retry.Policy
+
+	own, sendWhen, stopWhen *poller
+
+	decision retry.Decision
+	timer    *loop.Timer
+	failure  error
+	logged   retry.State
+}
+
+// New returns a gate that is ready. Call Configure before anything else.
+func New(opts Options) *Gate {
+	g := &Gate{opts: opts, machine: retry.New(retry.Policy{}), logged: retry.Ready}
+	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
+	g.own = g.newPoller(maxOverlap, g.probing)
+	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
+	g.stopWhen = g.newPoller(1, func() bool { return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying()) })
+	return g
+}
+
+// Configure replaces the checks. Their polls end with ctx.
+func (g *Gate) Configure(ctx context.Context, c Checks) {
+	g.own.set(ctx, c.Own, c)
+	g.sendWhen.set(ctx, c.SendWhen, c)
+	g.stopWhen.set(ctx, c.StopWhen, c)
+	g.changed()
+}
+
+// Close stops the gate's timers and workers.
+func (g *Gate) Close() {
+	g.Configure(context.Background(), Checks{})
+	g.timer.Stop()
+	g.pool.Close()
+}
+
+func (g *Gate) trying() bool {
+	return g.decision.State != retry.Paused && g.decision.State != retry.Held
+}
+
+// probing reports whether the receiver's own check is part of the condition now.
+func (g *Gate) probing() bool { return g.Failures() > 0 && g.policy.Enabled && g.trying() }
+
+// Open reports whether a send may start, and whether it is a trial, which must go alone. No send
+// starts on an answer that is older than the last failure or the last idle spell.
+func (g *Gate) Open() (open, trial bool) {
+	g.Poll()
+	return g.decision.Send && g.sendWhen.current() && (!g.probing() || g.own.current()), g.decision.Trial
+}
+
+// Stopping reports whether stop_when holds.
+func (g *Gate) Stopping() bool { return g.stopWhen.known && g.stopWhen.result.Holds }
+
+// Down reports whether the receiver fails its own check.
+func (g *Gate) Down() bool { return g.Failures() > 0 && g.policy.Enabled && !g.own.result.Holds }
+
+// Poll starts the polls that have become wanted.
+func (g *Gate) Poll() {
+	g.own.start()
+	g.sendWhen.start()
+	g.stopWhen.start()
+}
+
+// Failed records a failed send, and the wait that the receiver asked for.
+func (g *Gate) Failed(err error, retryAfter time.Duration) {
+	g.failure = err
+	g.machine.Failed(time.Now(), retryAfter)
+	g.own.forget()
+	g.changed()
+}
+
+// Succeeded records an acknowledgement.
+func (g *Gate) Succeeded() {
+	if g.Failures() == 0 && !g.decision.Trial {
+		return
+	}
+	g.failure, g.own.result = nil, health.Result{Holds: true}
+	g.own.forget()
+	g.machine.Succeeded()
+	g.changed()
+}
+
+// SetPolicy changes the retry policy.
+func (g *Gate) SetPolicy(p retry.Policy) {
+	g.policy = p
+	g.machine.SetPolicy(p)
+	g.changed()
+}
+
+// Policy returns the retry policy.
+func (g *Gate) Policy() retry.Policy { return g.policy }
+
+// SetPaused stops or resumes sending.
+func (g *Gate) SetPaused(paused bool) {
+	g.machine.SetPaused(paused)
+	g.changed()
+}
+
+// RetryNow skips the timer, and has the conditions checked afresh.
+func (g *Gate) RetryNow() {
+	g.machine.RetryNow()
+	g.own.forget()
+	g.sendWhen.forget()
+	g.changed()
+}
+
+// Failures returns the number of failed sends since the last acknowledgement.
+func (g *Gate) Failures() int { return g.machine.Failures() }
+
+func (g *Gate) condition() health.Result {
+	switch {
+	case !g.sendWhen.result.Holds:
+		return health.Result{Detail: "send_when: " + g.sendWhen.result.Detail}
+	case g.Down():
+		return g.own.result
+	}
+	return g.sendWhen.result
+}
+
+// changed derives the decision from the facts, and sets the timer that it asks for.
+func (g *Gate) changed() {
+	now := time.Now()
+	g.machine.Observe(now, g.condition().Holds)
+	before := g.decision
+	g.decision = g.machine.Decide(now)
+	g.timer.Stop()
+	if until := g.decision.Until; !until.IsZero() {
+		g.timer = g.opts.Loop.After(until.Sub(now), g.opts.Name+"/backoff", g.changed)
+		if !until.Equal(before.Until) {
+			g.opts.OnDelay(g.decision.Delay)
+		}
+	}
+	g.log()
+	g.Poll()
+	g.opts.OnChange()
+}

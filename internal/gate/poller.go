@@ -1,0 +1,83 @@
+package gate
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/relay/relay/health"
+	"github.com/relay/relay/loop"
+)
+
+// maxOverlap is how many probes of a receiver may run at once. They overlap so that one which
+// hangs in a dead link does not hide the receiver's return until it times out.
+const maxOverlap = 6
+
+// A poller runs one check every interval for as long as it is wanted.
+type poller struct {
+	gate    *Gate
+	wanted  func() bool
+	overlap int
+
+	ctx               context.Context
+	check             health.Check
+	interval, timeout time.Duration
+
+	result health.Result // the latest; true until there is one
+	known  bool          // result comes from the present spell of polling
+
+	timer             *loop.Timer
+	started, answered int // an answer counts only if its poll started after that of the last one
+	running           int
+}
+
+func (g *Gate) newPoller(overlap int, wanted func() bool) *poller {
+	return &poller{gate: g, wanted: wanted, overlap: overlap, result: health.Result{Holds: true}}
+}
+
+func (p *poller) set(ctx context.Context, check health.Check, c Checks) {
+	p.forget()
+	p.ctx, p.check, p.interval, p.timeout = ctx, check, c.Interval, c.Timeout
+	if check == nil {
+		p.result = health.Result{Holds: true}
+	}
+}
+
+func (p *poller) current() bool { return p.check == nil || p.known }
+
+// forget ends the present spell of polling.
+func (p *poller) forget() {
+	p.timer.Stop()
+	p.timer, p.known, p.answered = nil, false, p.started
+}
+
+func (p *poller) start() {
+	if p.check != nil && p.timer == nil {
+		p.tick()
+	}
+}
+
+func (p *poller) tick() {
+	if p.ctx.Err() != nil || !p.wanted() {
+		p.forget()
+		return
+	}
+	jittered := time.Duration(float64(p.interval) * (0.8 + 0.4*rand.Float64()))
+	p.timer = p.gate.opts.Loop.After(jittered, p.gate.opts.Name+"/check", p.tick)
+	if p.running >= p.overlap {
+		return
+	}
+	p.running++
+	p.started++
+	number, check := p.started, p.check
+	ctx, cancel := context.WithTimeout(p.ctx, p.timeout)
+	loop.Submit(ctx, p.gate.pool, func(ctx context.Context) (health.Result, error) {
+		return check.Check(ctx), nil
+	}).Then(func(result health.Result, err error) {
+		cancel()
+		if p.running--; err == nil && p.ctx.Err() == nil && number > p.answered {
+			p.result, p.known, p.answered = result, true, number
+			p.gate.changed()
+		}
+	})
+}

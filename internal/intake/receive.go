@@ -1,0 +1,71 @@
+package intake
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/journal"
+	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/transport"
+)
+
+// markPrefix and a lane in hex are the key of a note that holds the lane's position and hash.
+const markPrefix = "mark/"
+
+// Receive stores a batch from the link, together with its mark, if it follows the lane's mark.
+// A sender that holds an invite passes its name as origin, and its messages get that origin.
+func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
+	if origin != "" && b.Forwarder {
+		// Under one origin, the ids of its several origins would collide.
+		return envelope.Ack{}, fmt.Errorf("%w: an invite sends as %q only, and this sender passes on other origins: give it the receiver's auth.token", transport.ErrForbidden, origin)
+	}
+	lock, _ := in.lanes.LoadOrStore(b.To.Lane, new(sync.Mutex))
+	lock.(*sync.Mutex).Lock()
+	defer lock.(*sync.Mutex).Unlock()
+
+	key := markPrefix + strconv.FormatUint(b.To.Lane, 16)
+	ack := envelope.Ack{Receiver: in.id}
+	if r := (wire.Reader{Rest: in.dir.Messages.Note(key)}); r.More() {
+		ack.Previous = envelope.Mark{Lane: b.To.Lane, Position: r.Uint(), Hash: r.Uint()}
+	}
+	in.heard(cmp.Or(origin, b.Sender), b)
+	if ack.Taken = b.Follows(in.id, ack.Previous); !ack.Taken || b.Empty() {
+		return ack, nil
+	}
+
+	s := in.stage()
+	s.notes = journal.Notes{key: wire.Uints(nil, b.To.Position, b.To.Hash)}
+	if err := s.addBlocks(b.Blocks, origin); err != nil {
+		return envelope.Ack{}, fmt.Errorf("%w: %w", transport.ErrInvalid, err)
+	}
+	return ack, s.Commit()
+}
+
+// addBlocks checks every message, and keeps each block as it came unless an origin must change.
+func (s *staging) addBlocks(blocks []envelope.Block, origin string) (err error) {
+	var envelopes []envelope.Envelope
+	for _, block := range blocks {
+		if envelopes, err = block.Unpack(envelopes[:0]); err != nil {
+			return err
+		}
+		renamed := false
+		for i := range envelopes {
+			e := &envelopes[i]
+			if origin != "" && e.Origin != origin {
+				e.Origin, renamed = origin, true
+			}
+			if err := e.Validate(); err != nil {
+				return err
+			}
+		}
+		if renamed {
+			s.entries = s.table.Pack(s.entries, envelopes)
+		} else {
+			s.entries = append(s.entries, s.table.Entry(block, envelopes))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package node
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"net/url"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/relay/relay/health"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/delivery"
+	"github.com/relay/relay/internal/gate"
+	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/retry"
+	"github.com/relay/relay/transport"
+)
+
+// A destination is the clients and the spec that are built from one destination's config.
+type destination struct {
+	node   *Node
+	config config.Destination
+	spec   delivery.Spec
+
+	meter *transport.Meter
+	http  []*http.Client
+	redis []redis.UniversalClient
+	file  *sink.File
+}
+
+func (d *destination) build() (err error) {
+	c := &d.config
+	d.meter = transport.NewMeter(d.node.env.Dial)
+	d.meter.SetBandwidth(int64(c.Bandwidth))
+	d.spec = delivery.Spec{
+		Name: c.Name, Topics: c.Topics, Retry: retry.Policy(c.Retry), Timeout: c.Timeout,
+		Rate: c.Rate, Bandwidth: int(min(c.Bandwidth, config.GiB)), MaxPendingBytes: uint64(c.MaxPendingBytes),
+		Checks:  gate.Checks{Interval: c.Health.Interval, Timeout: c.Health.Timeout},
+		Address: c.Target, WireBytes: d.meter.Bytes,
+	}
+	if d.spec.Checks.SendWhen, err = d.condition(c.SendWhen); err != nil {
+		return err
+	}
+	if d.spec.Checks.StopWhen, err = d.condition(c.StopWhen); err != nil {
+		return err
+	}
+
+	switch c.Kind {
+	case config.KindRelay:
+		return d.buildLink()
+	case config.KindWebhook:
+		return d.buildWebhook()
+	case config.KindStream:
+		return d.buildStream()
+	case config.KindFile:
+		d.file = sink.NewFile(d.node.env.FS, c.File)
+		d.spec.Kind, d.spec.Target = delivery.File, d.file
+	case config.KindStdout:
+		d.spec.Kind, d.spec.Target = delivery.Stdout, sink.NewWriter(d.node.env.Stdout)
+	}
+	return nil
+}
+
+func (d *destination) buildLink() error {
+	var peers []transport.Peer
+	for _, p := range d.config.Peers {
+		client, err := d.httpClient(p.URL, p.Pin, 2)
+		if err != nil {
+			return err
+		}
+		peers = append(peers, transport.Peer{URL: p.URL, Token: p.Token, Client: client})
+	}
+	sender := transport.NewSender(peers, d.config.Timeout)
+	d.spec.Kind, d.spec.Target, d.spec.Address = delivery.Relay, sender, sender.Target
+	d.spec.Checks.Own = health.Func("health", sender.Check)
+	return nil
+}
+
+func (d *destination) buildWebhook() error {
+	c := &d.config
+	client, err := d.httpClient(c.Sink, nil, c.Concurrency)
+	if err != nil {
+		return err
+	}
+	d.spec.Kind, d.spec.Concurrency, d.spec.HoldKey = delivery.Webhook, c.Concurrency, c.OnDead == config.HoldKey
+	d.spec.Caller, err = sink.NewWebhook(sink.WebhookOptions{
+		URL: c.Sink, Client: client, Timeout: c.Timeout, Headers: c.Headers,
+		SigningSecrets: c.SigningSecrets, Allow: c.Allow, DeadOn: c.DeadOn, SuccessOn: c.SuccessOn,
+	})
+	return err
+}
+
+func (d *destination) buildStream() error {
+	var settings *tls.Config
+	var err error
+	if d.config.TLS != (config.ClientTLS{}) {
+		if settings, err = d.tls(d.config.Stream.URL, nil); err != nil {
+			return err
+		}
+	}
+	client, err := d.redisClient(d.config.Sink, d.meter.Dial, settings)
+	if err != nil {
+		return err
+	}
+	stream, err := sink.NewStream(client, d.config.Sink, d.config.Timeout)
+	if err != nil {
+		return err
+	}
+	d.spec.Kind, d.spec.Target, d.spec.Checks.Own = delivery.Stream, stream, health.Func("redis", stream.Check)
+	return nil
+}
+
+func (d *destination) tls(rawURL string, pin []byte) (*tls.Config, error) {
+	t := d.config.TLS
+	options := secure.ClientOptions{ServerName: t.ServerName, CA: t.CA, Cert: t.Cert, Key: t.Key, Pin: pin}
+	if u, err := url.Parse(rawURL); err == nil {
+		options.Host = u.Host
+	}
+	return secure.ClientTLS(d.node.env.FS, options, d.node.log)
+}
+
+func (d *destination) httpClient(rawURL string, pin []byte, conns int) (*http.Client, error) {
+	settings, err := d.tls(rawURL, pin)
+	client := transport.NewHTTPClient(d.meter.Dial, settings, conns)
+	d.http = append(d.http, client)
+	return client, err
+}
+
+func (d *destination) redisClient(rawURL string, dial transport.DialFunc, settings *tls.Config) (redis.UniversalClient, error) {
+	client, err := redisconn.Open(rawURL, dial, settings)
+	if err == nil {
+		d.redis = append(d.redis, client)
+	}
+	return client, err
+}
+
+// condition builds an operator's check. Its traffic is not the destination's, and is not metered.
+func (d *destination) condition(c *config.Condition) (health.Check, error) {
+	switch {
+	case c == nil:
+		return nil, nil
+	case c.HTTP != "":
+		client := transport.NewHTTPClient(d.node.env.Dial, nil, 1)
+		d.http = append(d.http, client)
+		return health.HTTP(client, c.HTTP), nil
+	case c.TCP != "":
+		return health.TCP(d.node.env.Dial, c.TCP), nil
+	case c.File != "":
+		return health.File(c.File), nil
+	case c.Exec != nil:
+		return health.Exec(c.Exec), nil
+	case c.Redis != nil:
+		client, err := d.redisClient(c.Redis.URL, d.node.env.Dial, nil)
+		return health.Redis(func(ctx context.Context, key string) (string, bool, error) {
+			value, err := client.Get(ctx, key).Result()
+			if errors.Is(err, redis.Nil) {
+				return "", false, nil
+			}
+			return value, err == nil, err
+		}, c.Redis.Key, c.Redis.Equals), err
+	case c.Not != nil:
+		inner, err := d.condition(c.Not)
+		return health.Not(inner), err
+	case c.All != nil:
+		return d.combine(health.All, c.All)
+	}
+	return d.combine(health.Any, c.Any)
+}
+
+func (d *destination) combine(join func(...health.Check) health.Check, conditions []config.Condition) (_ health.Check, err error) {
+	checks := make([]health.Check, len(conditions))
+	for i := range conditions {
+		if checks[i], err = d.condition(&conditions[i]); err != nil {
+			return nil, err
+		}
+	}
+	return join(checks...), nil
+}
+
+// closeClients may be called while a send is under way, and ends it.
+func (d *destination) closeClients() {
+	for _, client := range d.redis {
+		_ = client.Close()
+	}
+}
+
+// close may be called only once nothing is being sent.
+func (d *destination) close() {
+	for _, client := range d.http {
+		client.CloseIdleConnections()
+	}
+	if d.file != nil {
+		_ = d.file.Close()
+	}
+}

@@ -1,0 +1,67 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/secure"
+)
+
+// Invite returns the URL with which a primary may send as name. base is where the primary reaches
+// this node; if it is empty, the listener's address or else the host's name is used.
+func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error) {
+	n.mu.Lock()
+	cfg := n.config
+	n.mu.Unlock()
+
+	var pin []byte
+	if n.producer.tls != nil && !cfg.TLS.Terminated {
+		pin = n.producer.tls.Pin()
+	}
+	if base == "" && cfg.TLS.Terminated {
+		return api.Invite{}, fmt.Errorf("%w: tls.terminated is set, so give the proxy's address with --url", api.ErrInvalid)
+	}
+	if base == "" {
+		base = n.ownURL()
+	}
+	if _, err := secure.InviteURL(base, "token", pin); err != nil { // before an invite is spent on it
+		return api.Invite{}, fmt.Errorf("%w: %w", api.ErrInvalid, err)
+	}
+	token, err := n.producer.invites.Invite(ctx, name)
+	if errors.Is(err, secure.ErrBadName) {
+		err = fmt.Errorf("%w: %w", api.ErrInvalid, err)
+	}
+	if err != nil {
+		return api.Invite{}, err
+	}
+	n.log.Info("invited a primary", "origin", name)
+	url, err := secure.InviteURL(base, token, pin)
+	return api.Invite{Name: name, URL: url}, err
+}
+
+func (n *Node) ownURL() string {
+	host, port, _ := net.SplitHostPort(n.Addr().String())
+	if net.ParseIP(host).IsUnspecified() {
+		host, _ = os.Hostname()
+	}
+	if n.producer.tls == nil {
+		return "http://" + net.JoinHostPort(host, port)
+	}
+	return "https://" + net.JoinHostPort(host, port)
+}
+
+// Revoke ends every invite of a name.
+func (n *Node) Revoke(ctx context.Context, name string) error {
+	err := n.producer.invites.Revoke(ctx, name)
+	if errors.Is(err, secure.ErrNotInvited) {
+		return fmt.Errorf("%w: %w", api.ErrNotFound, err)
+	}
+	if err == nil {
+		n.log.Info("revoked a primary", "origin", name)
+	}
+	return err
+}

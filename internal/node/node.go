@@ -1,0 +1,222 @@
+// Package node wires a config into a running relay. Both roles are this one node.
+package node
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/claimlog"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/delivery"
+	"github.com/relay/relay/internal/intake"
+	"github.com/relay/relay/internal/metrics"
+	"github.com/relay/relay/internal/parked"
+	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/internal/storage"
+	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/transport"
+)
+
+// ErrConfig is wrapped by the errors of Open and Run that a change of the config would cure.
+var ErrConfig = errors.New("bad config")
+
+// stopGrace is how long requests and sends that are under way get to finish at a stop.
+const stopGrace = 1500 * time.Millisecond
+
+// Env is the world around a node, which tests replace.
+type Env struct {
+	FS     vfs.FS
+	Dial   transport.DialFunc
+	Listen func(addr string) (net.Listener, error)
+	Stdout io.Writer
+
+	Logger  *slog.Logger
+	Level   *slog.LevelVar // if set, a reload sets it
+	Version string
+	Load    func() (*config.Config, error) // reads the config again, for a reload
+
+	// IndexDir is where the parked store keeps its index, always on the real filesystem. Empty: in
+	// the data directory.
+	IndexDir string
+}
+
+// System returns the real filesystem, network and stdout.
+func System() Env {
+	return Env{
+		FS: vfs.OS{}, Dial: new(net.Dialer).DialContext, Stdout: os.Stdout,
+		Listen: func(addr string) (net.Listener, error) { return net.Listen("tcp", addr) },
+	}
+}
+
+// A Node is one relay.
+type Node struct {
+	*delivery.Engine
+
+	env      Env
+	log      *slog.Logger
+	role     config.Role
+	started  time.Time
+	loop     *loop.Loop
+	metrics  *metrics.Metrics
+	dir      *storage.Dir
+	intake   *intake.Intake
+	redis    io.Closer // dedupe's client, if any
+	closers  []io.Closer
+	producer listener
+	admin    listener
+
+	mu           sync.Mutex // one reload at a time
+	config       *config.Config
+	destinations []*destination
+}
+
+// Open locks the data directory, recovers it, and binds both ports. The caller must then call Run.
+func Open(cfg *config.Config, env Env) (*Node, error) {
+	n := &Node{env: env, role: cfg.Role, config: cfg, metrics: metrics.New(), started: time.Now()}
+	n.log = cmp.Or(env.Logger, slog.New(slog.DiscardHandler))
+	n.loop = loop.New(loop.Options{Logger: n.log, WatchEvery: cfg.Loop.WatchEvery, StallAfter: cfg.Loop.StallAfter})
+	err := n.openEngine(cfg)
+	if err == nil {
+		err = n.openListeners(cfg)
+	}
+	if err != nil {
+		n.closeClients()
+		_ = n.close()
+		return nil, err
+	}
+	return n, nil
+}
+
+func (n *Node) openEngine(cfg *config.Config) (err error) {
+	n.dir, err = storage.Open(storage.Options{
+		FS: n.env.FS, Path: cfg.DataDir, Limits: storageLimits(cfg), Logger: n.log,
+		OnCommit: func() { n.Committed() }, OnSync: n.metrics.Synced,
+	})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.dir)
+	id, name := identity(n.dir.Messages, cfg.Name)
+	n.intake = intake.New(n.dir, id)
+
+	store, err := parked.Open(parked.Options{Journal: n.dir.Parked, IndexDir: cmp.Or(n.env.IndexDir, filepath.Join(cfg.DataDir, "index")), Logger: n.log})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, store)
+	claims, err := n.openDedupe(cfg.Dedupe)
+	if err != nil {
+		return err
+	}
+	n.Engine, err = delivery.New(delivery.Options{
+		Name: name, Loop: n.loop, Dir: n.dir, Parked: store, Intake: n.intake,
+		Dedupe: claims, Group: cmp.Or(cfg.Dedupe.Group, name), Events: n.metrics, Logger: n.log,
+	})
+	return err
+}
+
+func (n *Node) openDedupe(cfg config.Dedupe) (dedupe.Store, error) {
+	if cfg.Redis == "" {
+		store := dedupe.NewEmbedded(claimlog.New(n.dir.Claims), cfg.TTL, int64(cfg.MaxMemory))
+		n.dir.ShedClaims = store.ShedOldest
+		return store, nil
+	}
+	client, err := redisconn.Open(cfg.Redis, n.env.Dial, nil)
+	if err != nil {
+		return nil, fmt.Errorf("%w: dedupe.redis: %w", ErrConfig, err)
+	}
+	n.redis = client
+	return dedupe.NewRedis(client, cfg.TTL), nil
+}
+
+func storageLimits(cfg *config.Config) storage.Limits {
+	s := cfg.Storage
+	return storage.Limits{MaxBytes: int64(s.MaxBytes), MinFree: int64(s.MinFree), Retain: s.Retain, History: s.History}
+}
+
+// Run serves until ctx ends, and then closes the node.
+func (n *Node) Run(ctx context.Context) error {
+	turning, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
+	var wg sync.WaitGroup
+	wg.Go(func() { _ = n.loop.Run(turning) })
+
+	n.mu.Lock()
+	cfg := n.config
+	err := n.configure(turning, cfg)
+	n.mu.Unlock()
+	if err == nil {
+		n.log.Info("relay is running", "role", n.role, "name", n.Name, "listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)
+		err = n.serve(ctx)
+	}
+
+	stopLoop()
+	n.closeClients() // which ends any call that a frozen Redis holds
+	wg.Wait()
+	return errors.Join(err, n.close())
+}
+
+func (n *Node) serve(ctx context.Context) (err error) {
+	failed := make(chan error, 2)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, l := range []*listener{&n.producer, &n.admin} {
+		wg.Go(func() { failed <- l.server.Serve(l.socket) })
+	}
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+
+	n.log.Info("stopping")
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
+	var stopping sync.WaitGroup
+	stopping.Go(func() { n.producer.shutdown(grace) })
+	stopping.Go(func() { n.admin.shutdown(grace) })
+	_ = n.Stop(grace) // what is still under way is sent again at the next start
+	stopping.Wait()
+	cancel()
+	return err
+}
+
+func (n *Node) closeClients() {
+	if n.redis != nil {
+		_ = n.redis.Close()
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, d := range n.destinations {
+		d.closeClients()
+	}
+}
+
+func (n *Node) close() (err error) {
+	for _, d := range n.destinations {
+		d.close()
+	}
+	for _, c := range slices.Backward(n.closers) {
+		if closeErr := c.Close(); !errors.Is(closeErr, net.ErrClosed) {
+			err = errors.Join(err, closeErr)
+		}
+	}
+	return err
+}
+
+// Status describes the node.
+func (n *Node) Status(ctx context.Context) (api.Status, error) {
+	s, err := n.Engine.Status(ctx)
+	s.Role, s.Version, s.UptimeSeconds = string(n.role), n.env.Version, time.Since(n.started).Round(time.Millisecond).Seconds()
+	return s, err
+}

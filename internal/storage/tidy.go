@@ -1,0 +1,80 @@
+package storage
+
+import (
+	"time"
+
+	"github.com/relay/relay/internal/journal"
+)
+
+// A checkpoint says that every message before a position had been delivered by some time.
+type checkpoint struct {
+	position uint64
+	time     time.Time
+}
+
+// SetPassed says that no destination needs the messages before a position. It never blocks.
+func (d *Dir) SetPassed(position uint64) { d.passed.Store(position) }
+
+// Pin keeps every message on disk until the function that it returns is called.
+func (d *Dir) Pin() (unpin func()) {
+	d.pins.Add(1)
+	return func() { d.pins.Add(-1) }
+}
+
+// droppable returns the position before which messages may be dropped.
+func (d *Dir) droppable() uint64 {
+	if d.pins.Load() > 0 {
+		return 0
+	}
+	return d.passed.Load()
+}
+
+// Tidy drops what has been kept long enough, and finds out whether a full or failed directory
+// works again. Call it about once a second.
+func (d *Dir) Tidy() {
+	d.expire(time.Now())
+	need := max(d.refused.Load(), frameBytes)
+	if d.makeRoom(need) == nil {
+		d.hasRoom()
+	} else {
+		d.refused.CompareAndSwap(0, need)
+	}
+	if failure := d.failure.Load(); failure != nil {
+		probe := journal.Commit{Notes: journal.Notes{"probe": nil}}
+		if d.Messages.Append(probe) != nil || !d.failure.CompareAndSwap(failure, nil) {
+			return
+		}
+		d.opts.Logger.Info("the data directory can be written again")
+	}
+	d.keepReserve()
+}
+
+// expire applies Retain and History. Its errors are the journals' to report, and it runs again.
+func (d *Dir) expire(now time.Time) {
+	d.freeing.Lock()
+	defer d.freeing.Unlock()
+	limits, passed := d.Limits(), d.passed.Load()
+
+	if d.delivered == nil { // what an earlier run delivered is as old as its segment
+		d.delivered = []checkpoint{{min(passed, writtenBefore(d.Messages, now.Add(-limits.Retain))), now.Add(-limits.Retain)}}
+	}
+	if last := d.delivered[len(d.delivered)-1]; passed != last.position && now.Sub(last.time) >= limits.Retain/64 {
+		d.delivered = append(d.delivered, checkpoint{passed, now})
+	}
+	for len(d.delivered) > 1 && now.Sub(d.delivered[1].time) >= limits.Retain {
+		d.delivered = d.delivered[1:]
+	}
+	_ = d.Messages.Drop(min(d.droppable(), d.delivered[0].position))
+	_ = d.History.Drop(writtenBefore(d.History, now.Add(-limits.History)))
+}
+
+// writtenBefore returns the end of the leading segments that were last written by t.
+func writtenBefore(j *journal.Journal, t time.Time) (end uint64) {
+	for _, s := range j.Segments() {
+		if s.Modified.After(t) {
+			break
+		}
+		end = s.End
+	}
+	return end
+}
