@@ -24,6 +24,14 @@ export function setText(element, text) {
   if (element.textContent !== text && !selected(element)) element.textContent = text;
 }
 
+/** Like setText, but shows what is between backticks as code. @param {HTMLElement} element @param {string} text */
+export function setProse(element, text) {
+  const parts = text.split("`");
+  if (element.textContent === parts.join("") || selected(element)) return;
+  element.replaceChildren(...parts.map((part, i) =>
+    (i % 2 === 0 ? part : Object.assign(document.createElement("code"), { textContent: part }))));
+}
+
 /** Sets the text of the element that each selector finds. @param {ParentNode} root @param {Record<string, string>} texts */
 export function fill(root, texts) {
   for (const [selector, text] of Object.entries(texts)) setText(find(selector, root), text);

@@ -16,10 +16,9 @@ export function bytes(n) {
 /** Gives the two largest units, such as "3m 20s". @param {number} seconds */
 export function duration(seconds) {
   const s = Math.max(0, Math.round(seconds));
-  const [m, h, d] = [60, 3600, 86400].map((unit) => Math.floor(s / unit));
-  if (d > 0) return `${d}d ${h % 24}h`;
-  if (h > 0) return `${h}h ${m % 60}m`;
-  return m > 0 ? `${m}m ${s % 60}s` : `${s}s`;
+  const amounts = [s / 86400, (s / 3600) % 24, (s / 60) % 60, s % 60].map(Math.floor);
+  const first = amounts.findIndex((n) => n > 0);
+  return amounts.flatMap((n, i) => (n > 0 && i <= first + 1 ? [n + "dhms"[i]] : [])).join(" ") || "0s";
 }
 
 /** Gives a time in the reader's zone. @param {string | number} time */

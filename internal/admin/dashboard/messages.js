@@ -15,6 +15,7 @@ class Table {
   /** @type {Message[]} */
   #messages = [];
   #next = "";
+  #wanted = pageSize;
   #request = 0; // only the newest may show its answer
   #section;
   #template;
@@ -32,7 +33,10 @@ class Table {
     this.#template = template;
     this.#empty = empty;
     this.#showRow = showRow;
-    find(".more", section).onclick = () => this.#fetch(this.#messages, this.#next, pageSize);
+    find(".more", section).onclick = () => {
+      this.#wanted = this.#messages.length + pageSize;
+      this.#fetch(this.#messages, this.#next, pageSize);
+    };
   }
 
   /** @param {Record<string, string>} filter */
@@ -42,10 +46,10 @@ class Table {
     return this.#fetch([], "", pageSize);
   }
 
-  /** Reads again as many rows as are shown. @param {Record<string, string>} filter */
+  /** Reads again as many rows as were asked for. @param {Record<string, string>} filter */
   refresh(filter) {
     this.#filter = filter;
-    return this.#fetch([], "", Math.min(Math.max(this.#messages.length, pageSize), 1000));
+    return this.#fetch([], "", Math.min(this.#wanted, 1000));
   }
 
   /** @param {Message[]} earlier @param {string} after @param {number} limit */

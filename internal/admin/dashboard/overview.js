@@ -2,7 +2,7 @@
 
 /** @import { Destination, Origin, Status } from "./api.js" */
 import * as api from "./api.js";
-import { fill, find, onAction, setPill, setText, showList } from "./dom.js";
+import { fill, find, onAction, setPill, setProse, setText, showList } from "./dom.js";
 import { bytes, capital, count, duration, plural, tone } from "./format.js";
 
 /** @typedef {{tone: string, headline: string, subline: string}} Summary */
@@ -59,8 +59,8 @@ function summarize(status) {
   const stuck = destinations.filter((d) => urgency(d) === 2);
   const paused = destinations.filter((d) => d.state === "paused");
   if (stuck.length > 0) {
-    const what = stuck.every((d) => d.state === "ready") ? "Some messages to" : "Delivery to";
-    const headline = `${what} ${names(stuck)} ${what === "Delivery to" ? "is" : "are"} stuck`;
+    const partly = stuck.every((d) => d.state === "ready");
+    const headline = partly ? `Some messages to ${names(stuck)} are stuck` : `Delivery to ${names(stuck)} is stuck`;
     return { tone: stuck.some((d) => d.state === "held") ? "bad" : "warn", headline, subline: backlog(stuck) };
   }
   if (paused.length > 0) {
@@ -108,9 +108,7 @@ function showDestination(card, d, status) {
   fill(card, {
     ".name": d.name,
     ".target": d.target || d.kind,
-    ".pause": paused ? "Resume" : "Pause",
-    ".cause": capital(d.cause ?? ""),
-    ".next-step": capital(d.next_step ?? ""),
+    ".cause": d.cause ?? "",
     ".last-error": d.cause?.includes(detail) ? "" : detail,
     ".pending": count(d.pending),
     ".oldest": d.pending > 0 ? duration(d.oldest_pending_seconds) : "–",
@@ -119,6 +117,7 @@ function showDestination(card, d, status) {
     ".dead": count(d.dead),
     ".delivered": count(d.delivered),
   });
+  setProse(find(".next-step", card), d.next_step ?? "");
   find(".trouble", card).hidden = !troubled(d);
 
   // The wait is by the node's clock, which the reader's need not match.
@@ -127,9 +126,10 @@ function showDestination(card, d, status) {
   next.dataset.due = String(performance.now() + Date.parse(d.next_attempt_at ?? status.time) - Date.parse(status.time));
   countDown(next);
 
-  const button = find(".pause", card);
-  button.ariaLabel = `${button.textContent} ${d.name}`;
-  onAction(button, () => api.setPaused(d.name, !paused).then(() => `${paused ? "Resumed" : "Paused"} ${d.name}.`));
+  const button = find(".pause", card), verb = paused ? "Resume" : "Pause";
+  if (button.textContent !== verb) button.textContent = verb; // even if selected: it must say what it does
+  button.ariaLabel = `${verb} ${d.name}`;
+  onAction(button, () => api.setPaused(d.name, !paused).then(() => `${verb}d ${d.name}.`));
 }
 
 /** @param {HTMLElement} next */

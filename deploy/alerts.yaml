@@ -1,0 +1,117 @@
+# Prometheus alert rules for relay. RelayDown expects the scrape job to be named "relay".
+groups:
+  - name: relay
+    rules:
+      - alert: RelayDown
+        expr: up{job="relay"} == 0 or relay_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is down or gives no status"
+          description: "Check that the process runs, and look in its log for a stalled task."
+
+      - alert: RelayRefusingMessages
+        expr: relay_storage_failing == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses new messages"
+          description: "Its storage is full or failing, and `relay status` says which. Drain the backlog, or make room."
+
+      - alert: RelayStorageNearlyFull
+        expr: >
+          relay_storage_bytes > 0.8 * relay_storage_max_bytes
+          and on (job, instance) relay_oldest_pending_seconds > 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A backlog is filling the storage of {{ $labels.instance }}"
+          description: "Mend the destination that is behind, or raise storage.max_bytes."
+
+      - alert: RelayDiskNearlyFull
+        expr: relay_storage_free_bytes < 2^30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The volume of {{ $labels.instance }} has under 1 GiB free"
+          description: "Below storage.min_free the node refuses new messages."
+
+      - alert: RelayJournalDamaged
+        expr: relay_storage_damaged > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The journal of {{ $labels.instance }} was damaged"
+          description: "The damaged bytes were set aside. Check the disk, and run `relay verify` while the node is stopped."
+
+      - alert: RelayBacklogOld
+        expr: >
+          relay_oldest_pending_seconds > 900
+          and relay_pending_messages > relay_delayed_messages
+          unless ignoring (state) relay_destination_state{state="paused"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Messages to {{ $labels.destination }} have waited {{ $value | humanizeDuration }}"
+          description: "`relay status` on {{ $labels.instance }} gives the cause and the next step."
+
+      - alert: RelayDestinationHeld
+        expr: relay_destination_state{state="held"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} is held, and will not retry by itself"
+          description: "Run `relay retry on` or `relay retry now` on {{ $labels.instance }}."
+
+      - alert: RelayDestinationLeftPaused
+        expr: relay_destination_state{state="paused"} == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.destination }} has been paused for four hours"
+          description: "Run `relay resume` on {{ $labels.instance }} if it was forgotten."
+
+      - alert: RelayDeadLetters
+        expr: relay_dead_letters > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds {{ $value }} dead letters"
+          description: "See why with `relay dead list`, then replay or discard them."
+
+      - alert: RelayDedupeFailing
+        expr: relay_dedupe_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Dedupe fails on {{ $labels.instance }}, so its sinks wait"
+          description: "`relay status` shows the store's error."
+
+      - alert: RelayDedupeWindowShortened
+        expr: relay_dedupe_window_shortened == 1 or increase(relay_dedupe_evicted_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} forgets ids before dedupe.ttl"
+          description: "Give the store more memory, or lower dedupe.ttl."
+
+      - alert: RelayOriginSilent
+        expr: relay_origins{state="silent"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} origins have stopped sending heartbeats"
+          description: "`relay status` on {{ $labels.instance }} names them."
+
+      - alert: RelaySlowFsync
+        expr: histogram_quantile(0.99, rate(relay_fsync_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take {{ $value | humanizeDuration }}"
+          description: "Every producer waits for them. Check the disk."
+
+      - alert: RelayLoopStalled
+        expr: increase(relay_loop_stalls_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A task held the loop of {{ $labels.instance }}"
+          description: "The log has its name and stack."

@@ -1,0 +1,203 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+)
+
+var _ Backend = (*Client)(nil)
+
+// A fake is a node that keeps a status and some messages, and notes each change asked of it.
+type fake struct {
+	mu       sync.Mutex
+	status   api.Status
+	messages []api.Message
+	pageSize int          // zero: the query's limit
+	before   func() error // runs before each call, and may fail it
+	calls    [][]any
+	queries  []api.Query
+}
+
+func (f *fake) with(do func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	do()
+}
+
+func (f *fake) run(do func()) (err error) {
+	f.with(func() {
+		if f.before != nil {
+			err = f.before()
+		}
+		if err == nil {
+			do()
+		}
+	})
+	return err
+}
+
+func (f *fake) note(call ...any) error {
+	return f.run(func() { f.calls = append(f.calls, call) })
+}
+
+// take returns the calls since it was last asked.
+func (f *fake) take() (calls [][]any) {
+	f.with(func() { calls, f.calls = f.calls, nil })
+	return calls
+}
+
+func fits(f api.Filter, m api.Message) bool {
+	is := func(want, got string) bool { return want == "" || want == got }
+	return is(f.ID, m.ID) && is(f.State, m.State) && is(f.Destination, m.Destination) && is(f.Topic, m.Topic)
+}
+
+func (f *fake) Status(context.Context) (st api.Status, err error) {
+	err = f.run(func() {
+		st = f.status
+		st.Destinations = slices.Clone(st.Destinations)
+		for _, m := range f.messages {
+			if m.State == api.Dead {
+				st.Dead++
+			}
+		}
+	})
+	return st, err
+}
+
+func (f *fake) Search(_ context.Context, q api.Query) (page api.Page, err error) {
+	err = f.run(func() {
+		f.queries = append(f.queries, q)
+		if f.pageSize > 0 {
+			q.Limit = f.pageSize
+		}
+		start, _ := strconv.Atoi(q.After)
+		for i := start; i < len(f.messages); i++ {
+			if i == start+q.Limit { // a page looks only so far, and so can be empty
+				page.Next = strconv.Itoa(i)
+				return
+			}
+			if fits(q.Filter, f.messages[i]) {
+				page.Messages = append(page.Messages, f.messages[i])
+			}
+		}
+	})
+	return page, err
+}
+
+func (f *fake) SetRetry(_ context.Context, enabled bool) error {
+	f.with(func() { f.status.Retry.Enabled = enabled })
+	return f.note("SetRetry", enabled)
+}
+
+func (f *fake) SetPaused(_ context.Context, name string, paused bool) error {
+	f.with(func() {
+		for i, d := range f.status.Destinations {
+			if d.Name == name {
+				f.status.Destinations[i].State = map[bool]string{true: "paused", false: "ready"}[paused]
+			}
+		}
+	})
+	return f.note("SetPaused", name, paused)
+}
+
+func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
+	result := api.Result{DryRun: s.DryRun}
+	err := f.note(method, s)
+	f.with(func() {
+		f.messages = slices.DeleteFunc(f.messages, func(m api.Message) bool {
+			picked := m.State == api.Dead && fits(s.Filter, m)
+			if picked {
+				result.Count++
+			}
+			return picked && !s.DryRun
+		})
+	})
+	return result, err
+}
+
+func (f *fake) RetryNow(context.Context) error              { return f.note("RetryNow") }
+func (f *fake) Reload(context.Context) error                { return f.note("Reload") }
+func (f *fake) Revoke(_ context.Context, name string) error { return f.note("Revoke", name) }
+
+func (f *fake) Invite(_ context.Context, name, url string) (api.Invite, error) {
+	return api.Invite{Name: name, URL: url + "#sha256=pin"}, f.note("Invite", name, url)
+}
+
+func (f *fake) ReplayDead(_ context.Context, s api.Selection) (api.Result, error) {
+	return f.remove("ReplayDead", s)
+}
+
+func (f *fake) DiscardDead(_ context.Context, s api.Selection) (api.Result, error) {
+	return f.remove("DiscardDead", s)
+}
+
+func (f *fake) AddDead(_ context.Context, s api.Selection) (api.Result, error) {
+	return f.remove("AddDead", s)
+}
+
+func (f *fake) Replay(_ context.Context, s api.Selection) (api.Result, error) {
+	return f.remove("Replay", s)
+}
+
+func (f *fake) Discard(_ context.Context, s api.Selection) (api.Result, error) {
+	return f.remove("Discard", s)
+}
+
+func noon() time.Time { return time.Date(2026, 3, 6, 12, 0, 0, 0, time.UTC) }
+
+func deadLetter(id, contentType, data string) api.Message {
+	e := &envelope.Envelope{ID: id, Topic: "orders.paid", Origin: "store-12", Time: noon(), ContentType: contentType, Data: []byte(data)}
+	return api.Message{
+		ID: id, Topic: e.Topic, Origin: e.Origin, Time: e.Time, Bytes: len(data), Envelope: e,
+		Destination: "billing", State: api.Dead, Reason: api.Refused, LastError: "422 Unprocessable Entity", Attempts: 2,
+	}
+}
+
+func deadLetters(n int) (messages []api.Message) {
+	for i := range n {
+		messages = append(messages, deadLetter(fmt.Sprint("order-", i), "application/json", fmt.Sprintf(`{"n":%d}`, i)))
+	}
+	return messages
+}
+
+// A site is the API over a fake, on a real socket.
+type site struct {
+	*Client
+	t *testing.T
+}
+
+func serve(t *testing.T, f *fake) site {
+	metrics := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "relay_up 1") })
+	server := httptest.NewServer(NewHandler(f, metrics))
+	t.Cleanup(server.Close)
+	return site{NewClient(server.Listener.Addr().String(), "", server.Client()), t}
+}
+
+// curl sends a request such as "PUT /v1/retry", with the Content-Type of curl -d.
+func (s site) curl(request, body string) (*http.Response, string) {
+	s.t.Helper()
+	method, path, _ := strings.Cut(request, " ")
+	req, err := http.NewRequestWithContext(s.t.Context(), method, s.base+path, strings.NewReader(body))
+	require.NoError(s.t, err)
+	req.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	resp, err := s.http.Do(req)
+	require.NoError(s.t, err)
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	require.NoError(s.t, err)
+	return resp, string(text)
+}
