@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/redisconn"
+)
+
+// stopWithin and flushWithin together stay under the five seconds that a stop may take.
+const stopWithin = 4 * time.Second
+
+// asDaemon gives cmd the flags of a role, and makes it run a node.
+func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Command {
+	src := config.Source{Role: defaults.Role, Env: a.env}
+	f, set := cmd.Flags(), &src.Flags
+	f.SortFlags = false
+	f.StringSliceVar(&set.To, "to", nil, "forward to the relay at this `URL`; several make a failover list")
+	f.StringVar(&set.Sink, "sink", "", "deliver to this `URL`: https://, redis://, file:// or stdout")
+	f.StringVarP(&src.File, "config", "c", "", "read settings from this YAML `FILE`")
+	f.StringVar(&set.Listen, "listen", "", "take messages at `ADDR` (default "+defaults.Listen+")")
+	f.StringVar(&set.Admin, "admin", "", "serve the dashboard and admin API at `ADDR` (default "+defaults.Admin.Listen+")")
+	f.StringVar(&set.DataDir, "data-dir", "", "keep messages in `DIR` (default: in your state directory)")
+	f.StringVar(&set.Name, "name", "", "the `NAME` of this origin (default: the host's, with a suffix)")
+	f.StringVar(&set.Redis, "redis", "", "keep dedupe claims in the Redis at `URL` (default: embedded)")
+	retry := f.Bool("retry", true, "retry after a failure; with --retry=false, messages are held")
+	f.StringVar(&set.LogFormat, "log-format", "", "log in this `FORMAT`: text or json (default text)")
+	f.StringVar(&set.LogLevel, "log-level", "", "log from this `LEVEL` up: debug, info, warn or error (default info)")
+
+	cmd.Args = takes(0, 0)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if f.Changed("retry") {
+			set.Retry = retry
+		}
+		return a.daemon(cmd.Context(), src)
+	}
+	return cmd
+}
+
+func (a *app) daemon(ctx context.Context, src config.Source) error {
+	hangups := a.detach()
+	defer signal.Stop(hangups)
+	return stopping(ctx, func() error {
+		cfg, err := config.Load(src)
+		if err != nil {
+			return configError{err}
+		}
+		env := a.nodeEnv(cfg.Log)
+		env.Load = func() (*config.Config, error) { return config.Load(src) }
+		n, err := openNode(cfg, env)
+		if err != nil {
+			return err
+		}
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go reloadOn(ctx, hangups, n)
+		return n.Run(ctx)
+	})
+}
+
+// detach keeps the process's surroundings from stopping a daemon: stderr can no longer block, a
+// write to a closed stdout fails like any other, and SIGHUP goes to the channel that it returns.
+func (a *app) detach() chan os.Signal {
+	a.logs = startLogQueue(a.stderr)
+	a.stderr = a.logs
+	// Ignoring SIGPIPE would do as well, but the programs of exec conditions would inherit that.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	return hangups
+}
+
+func reloadOn(ctx context.Context, hangups <-chan os.Signal, n *node.Node) {
+	for {
+		select {
+		case <-hangups:
+			_ = n.Reload(ctx) // it logs its outcome
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// stopping returns the result of work, or gives up on it stopWithin after ctx has ended.
+func stopping(ctx context.Context, work func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(stopWithin):
+		return fmt.Errorf("still stopping after %v, so exiting now; all that was accepted is on disk", stopWithin)
+	}
+}
+
+// nodeEnv returns the surroundings of a node in this process.
+func (a *app) nodeEnv(log config.Log) node.Env {
+	env := node.System()
+	env.Stdout, env.Version = a.stdout, buildVersion()
+	env.Logger, env.Level = a.logs.logger(log)
+	redisconn.SetLogger(env.Logger)
+	return env
+}
+
+func openNode(cfg *config.Config, env node.Env) (*node.Node, error) {
+	n, err := node.Open(cfg, env)
+	if errors.Is(err, node.ErrConfig) {
+		return nil, configError{err}
+	}
+	return n, err
+}

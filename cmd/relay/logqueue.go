@@ -1,0 +1,103 @@
+package main
+
+import (
+	"io"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/internal/config"
+)
+
+const (
+	logQueueBytes = 1 << 20
+	flushWithin   = 500 * time.Millisecond
+)
+
+// A logQueue is a writer that never waits for the one behind it. When that falls logQueueBytes
+// behind, the queue drops whole lines, and logs how many once it moves again.
+type logQueue struct {
+	wake chan struct{}
+	done chan struct{}
+
+	mu      sync.Mutex
+	waiting []byte
+	dropped int
+	closed  bool
+	log     *slog.Logger // writes to this queue
+}
+
+func startLogQueue(w io.Writer) *logQueue {
+	q := &logQueue{wake: make(chan struct{}, 1), done: make(chan struct{})}
+	q.logger(config.Log{})
+	go q.drain(w)
+	return q
+}
+
+// logger returns a logger that writes to q, and its level.
+func (q *logQueue) logger(settings config.Log) (*slog.Logger, *slog.LevelVar) {
+	level := new(slog.LevelVar)
+	level.Set(settings.Level)
+	options := &slog.HandlerOptions{Level: level}
+	var handler slog.Handler = slog.NewTextHandler(q, options)
+	if settings.Format == "json" {
+		handler = slog.NewJSONHandler(q, options)
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.log = slog.New(handler)
+	return q.log, level
+}
+
+func (q *logQueue) Write(line []byte) (int, error) {
+	q.mu.Lock()
+	if len(q.waiting) < logQueueBytes {
+		q.waiting = append(q.waiting, line...)
+	} else {
+		q.dropped++
+	}
+	q.mu.Unlock()
+	q.notify()
+	return len(line), nil
+}
+
+// Close writes what is waiting, unless that takes longer than flushWithin.
+func (q *logQueue) Close() {
+	q.mu.Lock()
+	q.closed = true
+	q.mu.Unlock()
+	q.notify()
+	select {
+	case <-q.done:
+	case <-time.After(flushWithin):
+	}
+}
+
+func (q *logQueue) notify() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (q *logQueue) drain(w io.Writer) {
+	defer close(q.done)
+	var lines []byte
+	for range q.wake {
+		q.mu.Lock()
+		lines, q.waiting = q.waiting, lines[:0]
+		dropped, closed, log := q.dropped, q.closed, q.log
+		q.dropped = 0
+		q.mu.Unlock()
+
+		if dropped > 0 {
+			log.Error("dropped log lines, because nothing was reading stderr", "count", dropped)
+		}
+		if len(lines) > 0 {
+			_, _ = w.Write(lines) // there is nowhere else to say that it failed
+		}
+		if closed && dropped == 0 {
+			return
+		}
+	}
+}

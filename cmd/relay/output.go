@@ -1,0 +1,141 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+func jsonFlag(cmd *cobra.Command, asJSON *bool) {
+	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, for scripts")
+}
+
+// printJSON prints v on one line. What JSON lets stand but a terminal would obey is escaped too.
+func (a *app) printJSON(v any) error {
+	var encoded, safe strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	for _, r := range encoded.String() {
+		if r == '\n' || unicode.IsGraphic(r) {
+			safe.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&safe, `\u%04x`, unit)
+		}
+	}
+	_, err := io.WriteString(a.stdout, safe.String())
+	return err
+}
+
+// report prints a result: v for a script, or else a line for a person.
+func (a *app) report(asJSON bool, v any, line string) error {
+	if asJSON {
+		return a.printJSON(v)
+	}
+	_, err := fmt.Fprintln(a.stdout, escape(line))
+	return err
+}
+
+// notef says something on stderr that is not the result.
+func (a *app) notef(format string, args ...any) {
+	fmt.Fprintln(a.stderr, escape(fmt.Sprintf(format, args...)))
+}
+
+// escape spells out whatever in s could move a terminal's cursor, or hide or reorder text.
+func escape(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if invalid := r == utf8.RuneError && size == 1; invalid || !unicode.IsGraphic(r) {
+			b.WriteString(strings.Trim(strconv.Quote(s[:size]), `"`))
+		} else {
+			b.WriteRune(r)
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// A page is text for a person, in which runs of rows are aligned. It escapes every cell.
+type page struct{ *tabwriter.Writer }
+
+func newPage(w io.Writer) page { return page{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
+
+// row adds a line. One of a single cell, or none, ends the alignment of those above it.
+func (p page) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = escape(cell)
+	}
+	fmt.Fprintln(p, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+}
+
+// field adds a labelled value, unless that is empty.
+func (p page) field(label, value string) {
+	if value != "" {
+		p.row("  "+label, value)
+	}
+}
+
+func number[T int | uint64](n T) string { return humanize.Comma(int64(n)) }
+
+// counted returns "1 message" or "1,200 messages".
+func counted[T int | uint64](n T, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return number(n) + " " + noun + "s"
+}
+
+func size[T int | int64 | uint64](bytes T) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+// span gives a length of time in its two largest units.
+func span(seconds float64) string {
+	switch s := int64(math.Round(max(seconds, 0))); {
+	case s < 60:
+		return fmt.Sprintf("%ds", s)
+	case s < 3600:
+		return fmt.Sprintf("%dm%02ds", s/60, s%60)
+	case s < 86400:
+		return fmt.Sprintf("%dh%02dm", s/3600, s/60%60)
+	default:
+		return fmt.Sprintf("%dd%02dh", s/86400, s/3600%24)
+	}
+}
+
+// clock gives a time in the viewer's zone, in a form that --since takes.
+func clock(t time.Time) string { return t.Local().Format(time.RFC3339) }
+
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// progressBar returns a bar that shows only on a terminal. A total of -1 is unknown.
+func (a *app) progressBar(total int64, options ...progressbar.Option) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total, append(options,
+		progressbar.OptionSetWriter(a.stderr),
+		progressbar.OptionSetVisibility(isTerminal(a.stderr)),
+		progressbar.OptionSetWidth(20),
+		progressbar.OptionShowCount(),
+		progressbar.OptionSetSpinnerChangeInterval(0),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionClearOnFinish())...)
+}

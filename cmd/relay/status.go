@@ -1,0 +1,154 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/relay/relay/internal/api"
+)
+
+func (a *app) statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show what is moving, what is stuck, why, and what happens next",
+		Example: `  relay status
+  relay status --watch --admin 127.0.0.1:7081
+  relay status --json | jq '.destinations[].pending'`,
+		Args: takes(0, 0),
+	}
+	watch := cmd.Flags().BoolP("watch", "w", false, "show it again every second, until interrupted")
+	return a.asRemote(cmd, func(ctx context.Context, r remote, _ []string) error {
+		s, err := r.status(ctx)
+		switch {
+		case err != nil:
+			return err
+		case *watch:
+			return a.watch(ctx, r, s)
+		case r.json:
+			return a.printJSON(s)
+		}
+		return printStatus(a.stdout, s)
+	})
+}
+
+// watch outlasts the daemon's restarts, since those are what one watches.
+func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
+	const clearScreen = "\x1b[H\x1b[2J"
+	for failure := error(nil); ctx.Err() == nil; s, failure = r.status(ctx) {
+		var frame bytes.Buffer
+		if isTerminal(a.stdout) {
+			frame.WriteString(clearScreen)
+		}
+		var err error
+		switch {
+		case failure != nil:
+			a.notef("%s  no status: %v", clock(time.Now()), failure)
+		case r.json:
+			err = a.printJSON(s)
+		default:
+			_ = printStatus(&frame, s)
+			frame.WriteByte('\n')
+			_, err = frame.WriteTo(a.stdout) // in one write, so that it does not flicker
+		}
+		if err != nil {
+			return err
+		}
+		sleep(ctx, time.Second)
+	}
+	return nil
+}
+
+func printStatus(w io.Writer, s api.Status) error {
+	p := newPage(w)
+	retry := "retry on"
+	if !s.Retry.Enabled {
+		retry = "retry OFF"
+	}
+	p.row(fmt.Sprintf("%s %s, up %s, %s", s.Role, s.Name, span(s.UptimeSeconds), retry))
+	p.row(fmt.Sprintf("%s accepted, %s, %s", number(s.Accepted), counted(s.Duplicates, "duplicate"), counted(s.Dead, "dead letter")))
+	p.destinations(s.Destinations)
+	for _, d := range s.Destinations {
+		p.trouble(d, s.Time)
+	}
+	p.origins(s.Origins, s.Time)
+	p.row()
+	p.storage(s.Storage)
+	if s.Dedupe != nil {
+		p.dedupe(*s.Dedupe)
+	}
+	if len(s.Warnings) > 0 {
+		p.row()
+	}
+	for _, warning := range s.Warnings {
+		p.row("warning: " + warning)
+	}
+	return p.Flush()
+}
+
+func (p page) destinations(destinations []api.Destination) {
+	p.row()
+	p.row("DESTINATION", "STATE", "PENDING", "OLDEST", "DELIVERED", "DEAD", "TARGET")
+	for _, d := range destinations {
+		oldest := "-"
+		if d.Pending > 0 {
+			oldest = span(d.OldestPendingSeconds)
+		}
+		p.row(d.Name, d.State, number(d.Pending), oldest, number(d.Delivered), number(d.Dead), d.Target)
+	}
+}
+
+// trouble says why a destination's messages are not moving, if they are not.
+func (p page) trouble(d api.Destination, now time.Time) {
+	if d.Cause == "" && d.NextStep == "" && d.NextAttemptAt == nil && d.Retrying+d.Delayed == 0 {
+		return
+	}
+	p.row()
+	p.row(d.Name + ": " + d.State)
+	p.field("cause", d.Cause)
+	p.field("next step", d.NextStep)
+	if d.NextAttemptAt != nil {
+		p.field("next attempt", fmt.Sprintf("in %s, after %s", span(d.NextAttemptAt.Sub(now).Seconds()), counted(d.Failures, "failure")))
+	}
+	if d.Retrying+d.Delayed > 0 {
+		p.field("parked", fmt.Sprintf("%s retrying, %s delayed", number(d.Retrying), number(d.Delayed)))
+	}
+}
+
+func (p page) origins(origins []api.Origin, now time.Time) {
+	if len(origins) == 0 {
+		return
+	}
+	p.row()
+	p.row("ORIGIN", "STATE", "LAST HEARD", "BACKLOG")
+	for _, o := range origins {
+		p.row(o.Name, o.State, span(now.Sub(o.LastHeard).Seconds())+" ago", number(o.Backlog))
+	}
+}
+
+func (p page) storage(s api.Storage) {
+	p.row("storage", fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes)))
+	switch {
+	case s.Error != "":
+		p.row("", "NOT ACCEPTING: "+s.Error)
+	case s.Full:
+		p.row("", "NOT ACCEPTING: it is full")
+	}
+	if s.Damaged > 0 {
+		p.row("", "DAMAGED in "+counted(s.Damaged, "place"))
+	}
+}
+
+func (p page) dedupe(d api.Dedupe) {
+	p.row("dedupe", fmt.Sprintf("%s, with %s to check", d.Store, counted(d.Pending, "message")))
+	if d.Shortened {
+		p.row("", "its window is cut short: "+counted(d.Evicted, "key")+" evicted")
+	}
+	if d.LastError != "" {
+		p.row("", "FAILING: "+d.LastError)
+	}
+}
