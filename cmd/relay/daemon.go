@@ -33,8 +33,7 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 	f.StringVar(&set.Name, "name", "", "the `NAME` of this origin (default: the host's, with a suffix)")
 	f.StringVar(&set.Redis, "redis", "", "keep dedupe claims in the Redis at `URL` (default: embedded)")
 	retry := f.Bool("retry", true, "retry after a failure; with --retry=false, messages are held")
-	f.StringVar(&set.LogFormat, "log-format", "", "log in this `FORMAT`: text or json (default text)")
-	f.StringVar(&set.LogLevel, "log-level", "", "log from this `LEVEL` up: debug, info, warn or error (default info)")
+	logFlags(cmd, set)
 
 	cmd.Args = takes(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -44,6 +43,11 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 		return a.daemon(cmd.Context(), src)
 	}
 	return cmd
+}
+
+func logFlags(cmd *cobra.Command, set *config.Flags) {
+	choiceFlag(cmd, &set.LogFormat, "log-format", "log in this `FORMAT`", "text", "json")
+	choiceFlag(cmd, &set.LogLevel, "log-level", "log from this `LEVEL` up", "debug", "info", "warn", "error")
 }
 
 func (a *app) daemon(ctx context.Context, src config.Source) error {

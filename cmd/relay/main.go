@@ -89,9 +89,15 @@ them when it can. A secondary drops repeats and delivers to your application.`
 			root.AddCommand(cmd)
 		}
 	}
-	group("Run", a.primaryCommand(), a.secondaryCommand())
-	group("Look", a.statusCommand())
+	group("Run", a.devCommand(), a.primaryCommand(), a.secondaryCommand())
+	group("Send and look", a.sendCommand(), a.statusCommand(), a.messagesCommand(), a.drainCommand())
+	group("Steer", a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.reloadCommand(),
+		a.deadCommand(), a.replayCommand(), a.discardCommand())
+	group("Set up", a.inviteCommand(), a.revokeCommand(), a.configCommand(), a.verifyCommand())
 	root.AddCommand(a.versionCommand())
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Args, completion.RunE = cobra.ArbitraryArgs, needsChild
 	return root
 }
 

@@ -24,25 +24,31 @@ func jsonFlag(cmd *cobra.Command, asJSON *bool) {
 	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, for scripts")
 }
 
-// printJSON prints v on one line. What JSON lets stand but a terminal would obey is escaped too.
+// printJSON prints v on one line.
 func (a *app) printJSON(v any) error {
-	var encoded, safe strings.Builder
-	encoder := json.NewEncoder(&encoded)
+	encoder := json.NewEncoder(jsonEscaper{a.stdout})
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(v); err != nil {
-		return err
-	}
-	for _, r := range encoded.String() {
-		if r == '\n' || unicode.IsGraphic(r) {
-			safe.WriteRune(r)
+	return encoder.Encode(v)
+}
+
+// A jsonEscaper takes whole lines of JSON, and escapes what JSON lets stand but a terminal would obey.
+type jsonEscaper struct{ w io.Writer }
+
+func (j jsonEscaper) Write(lines []byte) (int, error) {
+	safe := make([]byte, 0, len(lines))
+	for _, r := range string(lines) {
+		if r < ' ' || unicode.IsGraphic(r) { // in JSON, the former can only be white space
+			safe = utf8.AppendRune(safe, r)
 			continue
 		}
 		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&safe, `\u%04x`, unit)
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
 		}
 	}
-	_, err := io.WriteString(a.stdout, safe.String())
-	return err
+	if _, err := j.w.Write(safe); err != nil {
+		return 0, err
+	}
+	return len(lines), nil
 }
 
 // report prints a result: v for a script, or else a line for a person.
@@ -130,12 +136,13 @@ func isTerminal(stream any) bool {
 
 // progressBar returns a bar that shows only on a terminal. A total of -1 is unknown.
 func (a *app) progressBar(total int64, options ...progressbar.Option) *progressbar.ProgressBar {
-	return progressbar.NewOptions64(total, append(options,
+	return progressbar.NewOptions64(total, append([]progressbar.Option{
 		progressbar.OptionSetWriter(a.stderr),
 		progressbar.OptionSetVisibility(isTerminal(a.stderr)),
 		progressbar.OptionSetWidth(20),
 		progressbar.OptionShowCount(),
 		progressbar.OptionSetSpinnerChangeInterval(0),
-		progressbar.OptionThrottle(100*time.Millisecond),
-		progressbar.OptionClearOnFinish())...)
+		progressbar.OptionThrottle(100 * time.Millisecond),
+		progressbar.OptionClearOnFinish(),
+	}, options...)...)
 }

@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/relay/relay/envelope"
 )
 
 // A usageError is a wrong call, and a configError a wrong config. Both exit with 2.
@@ -34,26 +37,26 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// parent returns a command that only holds others. Left to itself, cobra would answer a misspelt
-// one with help and a status of 0.
+// parent returns a command that only holds others.
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name, Short: short, Args: cobra.ArbitraryArgs, SuggestionsMinimumDistance: 2,
-		DisableFlagsInUseLine: true,
-		FParseErrWhitelist:    cobra.FParseErrWhitelist{UnknownFlags: true}, // the misspelling matters more
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				cmd.PrintErr(cmd.UsageString(), "\n")
-				return usagef("a command is missing")
-			}
-			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
-				return usagef("unknown command %.40q: did you mean %s?", args[0], strings.Join(near, " or "))
-			}
-			return usagef("unknown command %.40q", args[0])
-		},
+		Use: name, Short: short, Args: cobra.ArbitraryArgs, RunE: needsChild, SuggestionsMinimumDistance: 2,
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true}, // a misspelt command matters more
 	}
 	cmd.AddCommand(children...)
 	return cmd
+}
+
+// needsChild runs in place of a missing or misspelt command, for which cobra would exit with 0.
+func needsChild(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		cmd.PrintErr(cmd.UsageString(), "\n")
+		return usagef("a command is missing")
+	}
+	if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+		return usagef("unknown command %.12q: did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return usagef("unknown command %.12q", args[0])
 }
 
 // A nonEmpty is a text flag for which "", as from an unset shell variable, must not pass for absent.
@@ -68,4 +71,22 @@ func (n *nonEmpty) Set(value string) error {
 	}
 	*n = nonEmpty(value)
 	return nil
+}
+
+// choiceFlag adds a flag whose values the help lists and the shell completes. Others check them.
+func choiceFlag(cmd *cobra.Command, value *string, name, usage string, choices ...string) {
+	cmd.Flags().Var((*nonEmpty)(value), name, usage+": "+strings.Join(choices, ", "))
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// A duration is a flag that takes what Relay-Delay does, such as 90s, 7d or a number of seconds.
+type duration time.Duration
+
+func (*duration) String() string { return "" }
+func (*duration) Type() string   { return "duration" }
+
+func (d *duration) Set(value string) error {
+	parsed, err := envelope.ParseDuration(value)
+	*d = duration(parsed)
+	return err
 }

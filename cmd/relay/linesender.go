@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A lineSender sends lines in their order while the next are read. Whatever stops it, the lines up
+// to some point have been sent, and none after it.
+type lineSender struct {
+	*producer
+	progress func(offset int64)
+
+	limit     int // on a request's bytes, once the relay has refused a larger one; zero: none
+	sent      int // messages
+	lastSent  int // the last line known to be stored
+	lastDoubt int // the last line that may be
+}
+
+func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	r := &lineReader{ctx: ctx, input: input, parse: parse, outbox: make(chan *batch, 1)}
+	read := make(chan error, 1)
+	go func() { read <- r.run() }()
+	for {
+		select {
+		case <-ctx.Done():
+			return errInterrupted
+		case b, more := <-r.outbox:
+			if !more {
+				return errors.Join(<-read, ctx.Err())
+			}
+			if err := s.sendBatch(ctx, b.body, b.spans); err != nil {
+				return err
+			}
+			s.progress(b.offset)
+		}
+	}
+}
+
+// sendBatch halves its requests while they are refused. That both fits them to the relay's limits,
+// and closes in on a line that it will not take.
+func (s *lineSender) sendBatch(ctx context.Context, body []byte, spans []lineSpan) error {
+	for len(spans) > 0 {
+		count, bytes := s.fit(spans)
+		last := spans[count-1].number
+		err := s.post(ctx, body[:bytes], count)
+		if s.inDoubt {
+			s.lastDoubt = max(s.lastDoubt, last)
+		}
+		switch {
+		case err == nil:
+			s.sent, s.lastSent = s.sent+count, last
+			body, spans = body[bytes:], spans[count:]
+		case !refusedContent(err):
+			return err
+		case count == 1:
+			return fmt.Errorf("line %d: %w", last, err)
+		default:
+			s.limit = bytes / 2
+		}
+	}
+	return nil
+}
+
+// fit returns how many of the messages go in the next request, which is at least one, and their size.
+func (s *lineSender) fit(spans []lineSpan) (count, bytes int) {
+	for _, span := range spans {
+		if count > 0 && s.limit > 0 && bytes+span.bytes > s.limit {
+			break
+		}
+		count, bytes = count+1, bytes+span.bytes
+	}
+	return count, bytes
+}
+
+// account says, after a failure, where to go on from.
+func (s *lineSender) account() error {
+	text := "nothing was sent"
+	if s.sent > 0 {
+		text = fmt.Sprintf("sent %s, up to line %d; go on from line %d", counted(s.sent, "message"), s.lastSent, s.lastSent+1)
+	}
+	if s.lastDoubt > s.lastSent {
+		text += fmt.Sprintf(", though lines up to %d went unacknowledged and may have been stored", s.lastDoubt)
+	}
+	return errors.New(text)
+}

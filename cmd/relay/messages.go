@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/tidwall/gjson"
+
+	"github.com/relay/relay/internal/admin"
+	"github.com/relay/relay/internal/api"
+)
+
+// shownBytes is as much of a payload as a person is shown.
+const shownBytes = 4 << 10
+
+func (a *app) messagesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "messages [ID]",
+		Short: "Find messages, or show one with its attempts and payload",
+		Example: `  relay messages --state retrying
+  relay messages --key order-1042 --since 3d
+  relay messages 0194f0a2-7c1e-7b3a-9d41-5e8f2c6a1b90`,
+		Args: takes(0, 1),
+	}
+	var q api.Query
+	queryFlags(cmd, &q)
+	stateFlag(cmd, &q.Filter, api.Pending, api.Retrying, api.Delayed, api.Dead, api.Delivered, api.Duplicate)
+	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
+		if len(args) == 1 {
+			return a.showMessage(ctx, r, args[0], q.Filter)
+		}
+		return a.listMessages(ctx, r, q, "No messages match.")
+	})
+}
+
+func queryFlags(cmd *cobra.Command, q *api.Query) {
+	filterFlags(cmd, &q.Filter)
+	reasonFlag(cmd, &q.Filter)
+	cmd.Flags().IntVar(&q.Limit, "limit", 100, "list at most `N`, up to 1000")
+	cmd.Flags().StringVar(&q.After, "after", "", "go on from the `CURSOR` that the last page gave")
+}
+
+func (a *app) listMessages(ctx context.Context, r remote, q api.Query, none string) error {
+	found, err := r.Search(ctx, q)
+	switch {
+	case err != nil:
+		return err
+	case r.json:
+		return a.printJSON(found)
+	case len(found.Messages) == 0:
+		a.notef("%s", none)
+		return nil
+	}
+	p := newPage(a.stdout)
+	p.row("ID", "TOPIC", "ORIGIN", "ACCEPTED", "DESTINATION", "STATE", "ATTEMPTS", "ERROR")
+	for _, m := range found.Messages {
+		p.row(m.ID, m.Topic, m.Origin, clock(m.Time), cmp.Or(m.Destination, "-"), stateOf(m), number(m.Attempts), fmt.Sprintf("%.80s", m.LastError))
+	}
+	if err := p.Flush(); err != nil {
+		return err
+	}
+	if found.Next != "" {
+		a.notef("For the next page, add --after %s", found.Next)
+	}
+	return nil
+}
+
+func stateOf(m api.Message) string {
+	if m.Reason == "" {
+		return m.State
+	}
+	return m.State + " (" + m.Reason + ")"
+}
+
+func (a *app) showMessage(ctx context.Context, r remote, id string, filter api.Filter) error {
+	matches, err := r.Message(ctx, id, filter)
+	if err != nil {
+		return err
+	}
+	if r.json {
+		objects := make([]json.RawMessage, len(matches))
+		for i, m := range matches {
+			objects[i] = m.JSON
+		}
+		return a.printJSON(map[string]any{"messages": objects, "next": ""})
+	}
+	p := newPage(a.stdout)
+	for i, m := range matches {
+		if i > 0 {
+			p.row()
+		}
+		p.match(m)
+	}
+	return p.Flush()
+}
+
+func (p page) match(m admin.Match) {
+	p.row(m.ID + ": " + stateOf(m.Message))
+	p.field("topic", m.Topic)
+	p.field("origin", m.Origin)
+	p.field("key", m.Key)
+	p.field("accepted", clock(m.Time))
+	p.field("destination", m.Destination)
+	for _, option := range []string{"delay", "expires_in", "method", "path", "traceparent", "meta", "ce"} {
+		p.field(strings.ReplaceAll(option, "_", " "), gjson.GetBytes(m.JSON, option).String())
+	}
+	p.field("attempts", number(m.Attempts))
+	for _, try := range m.History {
+		p.row("", clock(try.Time)+"  "+outcomeOf(try))
+	}
+	p.field("last error", m.LastError)
+	if m.NextAttemptAt != nil {
+		p.field("next attempt", clock(*m.NextAttemptAt))
+	}
+	p.field("content type", m.ContentType)
+	p.field("size", size(m.Bytes))
+	label, payload := "payload", gjson.ParseBytes(m.Data).String()
+	if m.DataBase64 != nil {
+		label, payload = "in base64", base64.StdEncoding.EncodeToString(m.DataBase64)
+	}
+	if len(payload) > shownBytes {
+		payload = strings.ToValidUTF8(payload[:shownBytes], "") + "… (--json has all of it)"
+	}
+	p.field(label, payload)
+}
+
+func outcomeOf(try api.Attempt) string {
+	if try.Status == 0 {
+		return try.Error
+	}
+	return strings.TrimSpace(strconv.Itoa(try.Status) + " " + try.Reply)
+}

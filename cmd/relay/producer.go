@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"github.com/tidwall/gjson"
+
+	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/transport"
+)
+
+// A request is tried again after requestTimeout plus the time that its body needs on a slow link.
+const (
+	requestTimeout = 30 * time.Second
+	slowLink       = 4 << 10 // bytes a second
+)
+
+var (
+	errInterrupted = errors.New("interrupted")
+	errNoReceipt   = errors.New("the answer is not a relay's receipt: is --url right?")
+)
+
+// A producer posts batches to a relay, one at a time so that they keep their order.
+type producer struct {
+	*endpoint
+	patience time.Duration // how long to keep trying one batch; zero: for ever
+	notef    func(format string, args ...any)
+
+	reached bool // a relay has answered at this address
+	inDoubt bool // since the last receipt, a request went unanswered and may have been stored
+}
+
+// post returns once the relay has synced the count messages in body.
+func (p *producer) post(ctx context.Context, body []byte, count int) error {
+	if p.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.patience)
+		defer cancel()
+	}
+	delays := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
+	var last error
+	for {
+		retryAfter, err := p.try(ctx, body, count)
+		switch {
+		case err == nil:
+			p.inDoubt = false
+			return nil
+		case ctx.Err() != nil:
+			return errors.Join(p.gaveUp(ctx), last)
+		case !p.passing(err):
+			return p.explain(err, "--url")
+		case last == nil:
+			p.notef("Waiting for the relay: %v", err)
+		}
+		if last = err; !sleep(ctx, max(delays.NextBackOff(), retryAfter)) {
+			return errors.Join(p.gaveUp(ctx), last)
+		}
+	}
+}
+
+func (p *producer) gaveUp(ctx context.Context) error {
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("the relay took nothing for %v; --timeout sets how long to wait", p.patience)
+	}
+	return errInterrupted
+}
+
+// passing reports whether waiting may cure a failure. An address where no relay has yet answered is
+// more likely wrong than down, unless the user has asked to wait for ever.
+func (p *producer) passing(err error) bool {
+	if problem, ok := errors.AsType[*transport.Problem](err); ok {
+		return problem.Status >= 500 || problem.Status == http.StatusTooManyRequests || problem.Status == http.StatusRequestTimeout
+	}
+	if unreached(err) {
+		return p.reached || p.patience == 0
+	}
+	return p.reached || !misdirected(err)
+}
+
+func misdirected(err error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return untrusted || errors.Is(err, http.ErrSchemeMismatch) || errors.Is(err, errNoReceipt)
+}
+
+func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(body)/slowLink)*time.Second)
+	defer cancel()
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/v1/batch", bytes.NewReader(body))
+	if err != nil {
+		return 0, secure.Scrub(err)
+	}
+	req.Header.Set("Content-Type", "application/x-ndjson")
+	if p.token != "" {
+		req.Header.Set("Authorization", "Bearer "+p.token)
+	}
+	resp, err := p.http.Do(req)
+	if err != nil {
+		p.inDoubt = p.inDoubt || !(unreached(err) || misdirected(err))
+		return 0, secure.Scrub(err)
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode/100 != 2 {
+		p.reached = true
+		p.inDoubt = p.inDoubt || resp.StatusCode >= 500 // a failed fsync, or a proxy that gave up
+		return transport.RetryAfter(resp.Header, time.Now()), readRefusal(resp)
+	}
+	receipt, err := io.ReadAll(io.LimitReader(resp.Body, 1024))
+	if err != nil {
+		p.inDoubt = true
+		return 0, err
+	}
+	if gjson.GetBytes(receipt, "accepted").Num != float64(count) {
+		return 0, errNoReceipt
+	}
+	p.reached = true
+	return 0, nil
+}
+
+// readRefusal leaves out the line number that the relay gives, which counts from the batch's start.
+func readRefusal(resp *http.Response) error {
+	err := transport.ReadProblem(resp)
+	if problem, ok := errors.AsType[*transport.Problem](err); ok {
+		problem.Detail = strings.TrimPrefix(problem.Detail, "line 1: ")
+	}
+	return err
+}
+
+// refusedContent reports whether the relay refused a batch for what is in it, or for its size.
+func refusedContent(err error) bool {
+	problem, ok := errors.AsType[*transport.Problem](err)
+	return ok && (problem.Status == http.StatusBadRequest || problem.Status == http.StatusRequestEntityTooLarge ||
+		problem.Status == http.StatusUnprocessableEntity)
+}

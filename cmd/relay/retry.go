@@ -1,0 +1,31 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/relay/relay/internal/api"
+)
+
+func (a *app) retryCommand() *cobra.Command {
+	now := &cobra.Command{Use: "now", Short: "Try at once wherever a timer runs or messages are held", Args: takes(0, 0)}
+	return parent("retry", "Switch retries on or off, or try at once",
+		a.retrySwitch(true, "on", "Retry after failures, until a restart or a reload",
+			"Retry is on, until a restart or a reload."),
+		a.retrySwitch(false, "off", "Hold messages after a failure, until a restart or a reload",
+			"Retry is off, until a restart or a reload. After a failure messages are held, and none is dropped."),
+		a.asRemote(now, func(ctx context.Context, r remote, _ []string) error {
+			return a.command(ctx, r, "Trying now. 'relay status' shows how it went.", r.RetryNow)
+		}))
+}
+
+func (a *app) retrySwitch(enabled bool, name, short, did string) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: takes(0, 0)}
+	return a.asRemote(cmd, func(ctx context.Context, r remote, _ []string) error {
+		if err := promptly(ctx, func(ctx context.Context) error { return r.SetRetry(ctx, enabled) }); err != nil {
+			return err
+		}
+		return a.report(r.json, api.Retry{Enabled: enabled}, did)
+	})
+}

@@ -1,0 +1,225 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/schollz/progressbar/v3"
+	"github.com/spf13/cobra"
+
+	"github.com/relay/relay/envelope"
+)
+
+// sendOptions are the flags and arguments of send.
+type sendOptions struct {
+	template             envelope.Envelope // what the flags say of each message
+	url, file            string
+	lines, batch, newIDs bool
+	json                 bool
+	timeout              time.Duration
+	credentials          credentials
+}
+
+func (a *app) sendCommand() *cobra.Command {
+	o := sendOptions{timeout: time.Minute}
+	cmd := &cobra.Command{
+		Use:   "send TOPIC [DATA]",
+		Short: "Send a message, or a file of them",
+		Long: `Send DATA, a file or stdin as one message, and print its id once it is synced.
+
+With --lines, each line is one payload. With --batch, or --lines and no TOPIC,
+each line is a message as /v1/batch takes it and 'relay dead export' writes it.
+Both stream input of any size, in order, and stop at the first bad line.`,
+		Example: `  relay send orders '{"total": 12}' --id order-1042
+  relay send photos --file receipt.jpg
+  tail -f app.log | relay send logs --lines --timeout 0
+  relay send --batch --file export.ndjson`,
+		Args: cobra.MatchAll(takes(0, 2), func(_ *cobra.Command, args []string) error { return o.check(args) }),
+		RunE: func(cmd *cobra.Command, args []string) error { return a.send(cmd.Context(), o, args) },
+	}
+	f, t := cmd.Flags(), &o.template
+	f.SortFlags = false
+	f.VarP((*nonEmpty)(&o.file), "file", "f", "read this `FILE`, not stdin")
+	f.BoolVar(&o.lines, "lines", false, "send each line as one payload")
+	f.BoolVar(&o.batch, "batch", false, "send each line as the message that it describes")
+	f.BoolVar(&o.newIDs, "new-ids", false, "with --batch, replace the ids, so that dedupe takes none for a repeat")
+	f.Var((*nonEmpty)(&t.ID), "id", "the message's `ID`; with --lines, line N gets ID-N (default: a new UUIDv7)")
+	f.StringVar(&t.Key, "key", "", "the ordering `KEY`")
+	f.StringVar(&t.ContentType, "content-type", "", "the payload's `TYPE` (default: JSON, text or bytes, as it looks)")
+	f.Var((*duration)(&t.Delay), "delay", "deliver only after this `DURATION`")
+	f.Var((*duration)(&t.ExpiresIn), "expires-in", "make a dead letter if undelivered after this `DURATION`")
+	f.Var((*duration)(&o.timeout), "timeout", "give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)")
+	jsonFlag(cmd, &o.json)
+	f.Var((*nonEmpty)(&o.url), "url", "the relay's `URL` (default http://"+a.primary.Listen+")")
+	o.credentials.flags(cmd, "RELAY_AUTH_TOKEN")
+	return cmd
+}
+
+// check completes the options from the arguments, and refuses those that do not go together.
+func (o *sendOptions) check(args []string) error {
+	o.batch = o.batch || (o.lines && len(args) == 0)
+	t := &o.template
+	switch {
+	case o.batch && len(args) > 0:
+		return usagef("--batch takes no TOPIC or DATA: each line has its own. Name a file with --file")
+	case o.batch && (t.ID+t.Key+t.ContentType != "" || t.Delay+t.ExpiresIn != 0):
+		return usagef("batch lines have their own ids, keys, types and times: give a TOPIC and --lines, or drop those flags")
+	case o.batch:
+		return nil
+	case len(args) == 0:
+		return usagef("the TOPIC is missing: relay send TOPIC [DATA]")
+	case len(args) == 2 && o.file != "":
+		return usagef("give DATA or --file, not both")
+	case len(args) == 2 && o.lines:
+		return usagef("--lines reads stdin or --file, and takes no DATA")
+	case o.newIDs:
+		return usagef("--new-ids goes with --batch")
+	}
+	t.Topic = args[0]
+	sample := *t
+	return complete(&sample)
+}
+
+func (a *app) send(ctx context.Context, o sendOptions, args []string) error {
+	e, err := a.endpoint(cmp.Or(o.url, a.primary.Listen), o.credentials)
+	if err != nil {
+		return err
+	}
+	defer e.http.CloseIdleConnections()
+	input, length, err := a.openInput(o.file, args)
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+	p := &producer{endpoint: e, patience: o.timeout, notef: a.notef}
+	if o.lines || o.batch {
+		return a.sendLines(ctx, p, o, input, length)
+	}
+	return a.sendOne(ctx, p, o, input)
+}
+
+// openInput returns what is to be sent, and its length if that is known or else -1.
+func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error) {
+	input := io.NopCloser(a.stdin)
+	f, _ := a.stdin.(*os.File)
+	switch {
+	case len(args) == 2 && args[1] != "-":
+		return io.NopCloser(strings.NewReader(args[1])), -1, nil
+	case file != "" && file != "-":
+		var err error
+		if f, err = os.Open(file); err != nil {
+			return nil, 0, err
+		}
+		input = f
+	case isTerminal(a.stdin):
+		a.notef("Reading what you type. End it with Ctrl-D.")
+	}
+	if info, err := f.Stat(); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		return input, info.Size(), nil
+	}
+	return input, -1, nil
+}
+
+func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.Reader) error {
+	m := o.template
+	read := make(chan error, 1)
+	go func() { // a read cannot be interrupted
+		var err error
+		m.Data, err = io.ReadAll(io.LimitReader(input, envelope.MaxData+1))
+		read <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return errInterrupted
+	case err := <-read:
+		if err != nil {
+			return err
+		}
+	}
+	if len(m.Data) > envelope.MaxData {
+		return fmt.Errorf("the payload is over %s, the most that a message can hold; to send its lines, add --lines", size(envelope.MaxData))
+	}
+	m.ContentType = cmp.Or(m.ContentType, contentType(m.Data))
+	if err := complete(&m); err != nil {
+		return err
+	}
+	if err := p.post(ctx, m.AppendBatchLine(nil), 1); err != nil {
+		if p.inDoubt {
+			return fmt.Errorf("%w\nit may have been stored: to try again with no duplicate, add --id %s", err, m.ID)
+		}
+		return err
+	}
+	return a.report(o.json, map[string]string{"id": m.ID}, m.ID)
+}
+
+func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input io.Reader, length int64) error {
+	typed := o.file == "" && isTerminal(a.stdin) // a bar would overwrite it
+	bar := a.progressBar(length, progressbar.OptionShowBytes(true), progressbar.OptionSetVisibility(isTerminal(a.stderr) && !typed))
+	p.notef = func(format string, args ...any) {
+		_ = bar.Clear()
+		a.notef(format, args...)
+	}
+	s := lineSender{producer: p, progress: func(offset int64) { _ = bar.Set64(offset) }}
+	err := s.send(ctx, input, o.lineParser())
+	_ = bar.Clear()
+	result := map[string]int{"accepted": s.sent}
+	switch {
+	case err == nil:
+		return a.report(o.json, result, "Sent "+counted(s.sent, "message")+".")
+	case o.json:
+		return errors.Join(err, s.account(), a.printJSON(result))
+	}
+	return errors.Join(err, s.account())
+}
+
+// lineParser returns what makes a message of each line.
+func (o *sendOptions) lineParser() lineParser {
+	if o.batch {
+		var parser envelope.Parser
+		return func(m *envelope.Envelope, line []byte, _ int) error {
+			parser.Reset()
+			err := parser.Parse(m, line)
+			if o.newIDs {
+				m.ID = ""
+			}
+			return err
+		}
+	}
+	return func(m *envelope.Envelope, line []byte, number int) error {
+		*m = o.template
+		if m.Data = line; m.ContentType == "" {
+			m.ContentType = contentType(line)
+		}
+		if m.ID != "" {
+			m.ID = fmt.Sprint(m.ID, "-", number)
+		}
+		return nil
+	}
+}
+
+// complete fixes m's id, so that no retry can make a second message of it, and checks it.
+func complete(m *envelope.Envelope) error {
+	if m.ID == "" {
+		m.ID = envelope.NewID()
+	}
+	m.Origin = "unsent" // the relay gives it its own
+	return m.Validate()
+}
+
+func contentType(data []byte) string {
+	switch {
+	case !utf8.Valid(data):
+		return "application/octet-stream"
+	case json.Valid(data):
+		return "application/json"
+	}
+	return "text/plain; charset=utf-8"
+}

@@ -1,0 +1,65 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+
+	"github.com/relay/relay/transport"
+)
+
+var errCut = errors.New("network is unreachable (the demo has cut the link)")
+
+// A Link is a network that can be cut. It is safe for concurrent use.
+type Link struct {
+	dial transport.DialFunc
+
+	mu  sync.Mutex
+	up  context.Context // ends at the next cut
+	cut context.CancelFunc
+}
+
+// NewLink returns a link over dial that works until it is cut.
+func NewLink(dial transport.DialFunc) *Link {
+	l := &Link{dial: dial}
+	l.up, l.cut = context.WithCancel(context.Background())
+	return l
+}
+
+// Dial opens a connection that the next cut closes.
+func (l *Link) Dial(ctx context.Context, network, address string) (net.Conn, error) {
+	l.mu.Lock()
+	up := l.up
+	l.mu.Unlock()
+	if up.Err() != nil {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: errCut}
+	}
+	conn, err := l.dial(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return cuttable{conn, context.AfterFunc(up, func() { conn.Close() })}, nil
+}
+
+// cutUntil closes the link's connections, and refuses new ones until heal is called.
+func (l *Link) cutUntil() (heal func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.cut()
+	return func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.up, l.cut = context.WithCancel(context.Background())
+	}
+}
+
+type cuttable struct {
+	net.Conn
+	forget func() bool
+}
+
+func (c cuttable) Close() error {
+	c.forget()
+	return c.Conn.Close()
+}
