@@ -45,5 +45,5 @@ func (b *Batch) Follows(receiver string, have Mark) bool {
 type Ack struct {
 	Receiver string // a stable identity; empty for one that cannot tell what it has lost
 	Previous Mark   // its synced mark on the lane before this batch; zero if it had none
-	Taken    bool   // the batch followed that mark, and is synced
+	Taken    bool   // the batch followed that mark, and is synced; says nothing of an empty one
 }

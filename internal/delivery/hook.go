@@ -18,8 +18,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// maxStreak is how many messages in a row may fail on their own before the webhook is blamed.
-const maxStreak = 1000
+const (
+	// maxStreak is how many messages in a row may fail on their own before the webhook is blamed.
+	maxStreak = 1000
+	// maxCrowding is how long one slow key may keep the rest of the line out of the window.
+	maxCrowding = 10 * time.Second
+)
 
 // A hook calls a webhook: many messages at once, but those of one key in order. It holds a window
 // of messages in memory, from the line and from the parked store. This file starts calls and
@@ -60,6 +64,7 @@ type call struct {
 	source   source
 	order    uint64 // its position in the line, or its ref in the parked store
 	attempts int
+	began    time.Time // its latest attempt
 	failure  error
 	failedAt uint64 // hook.started when it last failed
 
@@ -146,7 +151,7 @@ func (h *hook) pick(trial bool) *call {
 func (h *hook) call(c *call) {
 	h.calling++
 	h.started++
-	c.attempts++
+	c.attempts, c.began = c.attempts+1, time.Now()
 	r, caller, number, attempt := h.run, h.spec.Caller, h.started, c.attempts
 	r.busy++
 	loop.Submit(r.ctx, h.pool, func(ctx context.Context) (sink.Reply, error) {
@@ -250,9 +255,26 @@ func (h *hook) nextOfKey(c *call) {
 	q := h.keys[keyOf(c.Envelope)]
 	if q.calls[0], q.calls = nil, q.calls[1:]; len(q.calls) == 0 {
 		delete(h.keys, keyOf(c.Envelope))
+	} else if h.crowds(q, c) {
+		h.block(q, keyOf(c.Envelope))
 	} else {
 		h.makeRunnable(q.calls[0])
 	}
+}
+
+// crowds reports whether a key, at the pace of its last call, would keep others waiting too long.
+func (h *hook) crowds(q *keyQueue, last *call) bool {
+	return last.source == fromLine && last.attempts > 0 && len(q.calls) > windowCount/4 &&
+		h.read.place.Position < h.readable() && time.Since(last.began) > maxCrowding/time.Duration(len(q.calls))
+}
+
+// block sends the rest of a key to the parked store, from where it goes on in order.
+func (h *hook) block(q *keyQueue, key parked.Key) {
+	for _, follower := range q.calls {
+		h.follow(follower)
+	}
+	q.calls, q.blocked = nil, true
+	h.outcomes.blocked = append(h.outcomes.blocked, key)
 }
 
 // parkCall sends a call that had its turn to the parked store. If it keeps its place in its key's
@@ -265,11 +287,8 @@ func (h *hook) parkCall(c *call, fate parked.Message) {
 		return
 	}
 	q := h.keys[keyOf(c.Envelope)]
-	for _, follower := range q.calls[1:] {
-		h.follow(follower)
-	}
-	q.calls, q.blocked = nil, true
-	h.outcomes.blocked = append(h.outcomes.blocked, keyOf(c.Envelope))
+	q.calls = q.calls[1:]
+	h.block(q, keyOf(c.Envelope))
 }
 
 func (h *hook) follow(c *call) {

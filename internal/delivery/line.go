@@ -184,7 +184,8 @@ func (l *line) offer(t *loop.Task, s *stretch, patience time.Duration) error {
 	}
 	ack, err := sending.Await(t)
 	l.spokeAt = time.Now()
-	if err == nil && ack.Taken != b.Follows(ack.Receiver, ack.Previous) {
+	follows := b.Follows(ack.Receiver, ack.Previous)
+	if err == nil && !b.Empty() && ack.Taken != follows {
 		err = errors.New("the receiver's answer contradicts its own mark")
 	}
 	if err != nil {
@@ -198,7 +199,7 @@ func (l *line) offer(t *loop.Task, s *stretch, patience time.Duration) error {
 	if s.count > 0 || patience == 0 {
 		l.gate.Succeeded()
 	}
-	if !ack.Taken {
+	if !follows {
 		l.next, l.prefetch, l.tooLarge = nil, nil, nil
 		return l.reconcile(t, ack)
 	}

@@ -87,13 +87,11 @@ function backlog(destinations) {
 }
 
 /** @param {Status} status */
-function notices({ retry, storage, dedupe, origins, warnings }) {
+function notices({ retry, dedupe, origins, warnings }) {
   const lost = origins.filter(silent).length;
   return [
     !retry.enabled && "Automatic retry is off: after a failed send, messages are held until you turn it on or press Retry now.",
-    storage.damaged > 0 && `The journal was damaged in ${plural(storage.damaged, "place")}. The bytes are kept; see relay verify.`,
     dedupe?.last_error && `Dedupe is failing, so sinks wait: ${dedupe.last_error}`,
-    dedupe?.window_shortened && "Dedupe is short of memory, and remembers ids for less than dedupe.ttl.",
     lost > 0 && `Heartbeats have stopped from ${plural(lost, "origin")}, listed below.`,
     ...warnings,
   ].flatMap((text) => (text ? [text] : []));

@@ -1,0 +1,270 @@
+package node_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+)
+
+// quick makes timers short, so that tests wait on the work and not on the backoff.
+const quick = "retry: {initial: 20ms, max: 100ms}\nhealth: {interval: 20ms}\n"
+
+// A relay is a node in this process, on real files and sockets.
+type relay struct {
+	*node.Node
+	t    *testing.T
+	dir  string
+	stop func()
+}
+
+// start runs a node on a config, in which $DIR stands for the test's own directory.
+func start(t *testing.T, yaml string, args ...any) *relay {
+	r := &relay{t: t, dir: t.TempDir()}
+	r.write(yaml, args...)
+	r.start()
+	return r
+}
+
+func (r *relay) path(name string) string { return filepath.Join(r.dir, name) }
+
+func (r *relay) write(yaml string, args ...any) {
+	text := strings.ReplaceAll(fmt.Sprintf(yaml, args...), "$DIR", filepath.ToSlash(r.dir))
+	require.NoError(r.t, os.WriteFile(r.path("relay.yaml"), []byte(text), 0o600))
+}
+
+func (r *relay) open() (*node.Node, error) {
+	env := node.System()
+	env.Logger = slog.New(slog.NewTextHandler(r.t.Output(), nil))
+	env.Load = func() (*config.Config, error) {
+		return config.Load(config.Source{
+			Role: config.Primary, File: r.path("relay.yaml"),
+			Flags: config.Flags{Listen: "127.0.0.1:0", Admin: "127.0.0.1:0", DataDir: r.path("data")},
+		})
+	}
+	cfg, err := env.Load()
+	require.NoError(r.t, err)
+	return node.Open(cfg, env)
+}
+
+func (r *relay) start() {
+	n, err := r.open()
+	require.NoError(r.t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- n.Run(ctx) }()
+	r.Node, r.stop = n, sync.OnceFunc(func() {
+		cancel()
+		assert.NoError(r.t, <-done)
+	})
+	r.t.Cleanup(r.stop)
+	r.await("its destinations", func(s api.Status) bool { return len(s.Destinations) > 0 })
+}
+
+func (r *relay) restart() {
+	r.stop()
+	r.start()
+}
+
+func (r *relay) reload(yaml string, args ...any) error {
+	r.write(yaml, args...)
+	return r.Reload(r.t.Context())
+}
+
+func (r *relay) url() string { return "http://" + r.Addr().String() }
+
+// post sends batch lines, and returns the status.
+func (r *relay) post(lines ...string) int {
+	resp, err := http.Post(r.url()+"/v1/batch", "", strings.NewReader(strings.Join(lines, "\n")))
+	require.NoError(r.t, err)
+	defer resp.Body.Close()
+	return resp.StatusCode
+}
+
+func (r *relay) send(lines ...string) {
+	r.t.Helper()
+	require.Equal(r.t, http.StatusAccepted, r.post(lines...))
+}
+
+// line returns a batch line whose payload is its id. Fields are names and values in turn.
+func line(id string, fields ...string) string {
+	if !slices.Contains(fields, "topic") {
+		fields = append(fields, "topic", "orders")
+	}
+	if !slices.Contains(fields, "data") {
+		fields = append(fields, "data", id)
+	}
+	text := fmt.Sprintf(`{"id":%q`, id)
+	for pair := range slices.Chunk(fields, 2) {
+		text += fmt.Sprintf(",%q:%q", pair[0], pair[1])
+	}
+	return text + "}"
+}
+
+// series returns n ids with a prefix, and their lines.
+func series(prefix string, n int, fields ...string) (ids, lines []string) {
+	for i := range n {
+		ids = append(ids, fmt.Sprintf("%s%d", prefix, i))
+		lines = append(lines, line(ids[i], fields...))
+	}
+	return ids, lines
+}
+
+func eventually(t *testing.T, what func() string, condition func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("timed out waiting for " + what())
+		}
+	}
+}
+
+func (r *relay) status() api.Status {
+	s, err := r.Status(r.t.Context())
+	require.NoError(r.t, err)
+	return s
+}
+
+func (r *relay) await(what string, condition func(api.Status) bool) (s api.Status) {
+	r.t.Helper()
+	eventually(r.t, func() string { return fmt.Sprintf("%s: %+v", what, s) }, func() bool {
+		s = r.status()
+		return condition(s)
+	})
+	return s
+}
+
+// awaitFirst waits for a condition on the first destination.
+func (r *relay) awaitFirst(what string, condition func(api.Destination) bool) api.Destination {
+	r.t.Helper()
+	return r.await(what, func(s api.Status) bool { return condition(s.Destinations[0]) }).Destinations[0]
+}
+
+func (r *relay) awaitState(state string) api.Destination {
+	r.t.Helper()
+	return r.awaitFirst(state, func(d api.Destination) bool { return d.State == state })
+}
+
+// awaitCounts waits until the first destination has just these counts.
+func (r *relay) awaitCounts(pending, delivered, dead uint64) api.Destination {
+	r.t.Helper()
+	return r.awaitFirst(fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead), func(d api.Destination) bool {
+		return d.Pending == pending && d.Delivered == delivered && d.Dead == dead
+	})
+}
+
+func (r *relay) drain() api.Status {
+	r.t.Helper()
+	return r.await("no backlog", func(s api.Status) bool {
+		return !slices.ContainsFunc(s.Destinations, func(d api.Destination) bool { return d.Pending > 0 })
+	})
+}
+
+func (r *relay) search(f api.Filter) []api.Message {
+	page, err := r.Search(r.t.Context(), api.Query{Filter: f, Limit: 1000, Details: true})
+	require.NoError(r.t, err)
+	return page.Messages
+}
+
+// reasons returns the reason of each dead letter, by id.
+func (r *relay) reasons() map[string]string {
+	reasons := map[string]string{}
+	for _, m := range r.search(api.Filter{State: api.Dead}) {
+		reasons[m.ID] = m.Reason
+	}
+	return reasons
+}
+
+// run runs an operator's command, and returns how many messages it changed.
+func (r *relay) run(command func(context.Context, api.Selection) (api.Result, error), f api.Filter) int {
+	r.t.Helper()
+	result, err := command(r.t.Context(), api.Selection{Filter: f, All: f == api.Filter{}})
+	require.NoError(r.t, err)
+	return result.Count
+}
+
+// ids returns the ids in a file sink.
+func (r *relay) ids(file string) (ids []string) {
+	data, _ := os.ReadFile(r.path(file))
+	for text := range strings.Lines(string(data)) {
+		ids = append(ids, strings.Split(text, `"`)[3])
+	}
+	return ids
+}
+
+// An app is a webhook that answers as it is told, and remembers its calls.
+type app struct {
+	*httptest.Server
+	mu       sync.Mutex
+	answer   func(id string) int
+	calls    []string
+	accepted []string
+}
+
+func newApp(t *testing.T, answer func(id string) int) *app {
+	a := &app{answer: answer}
+	a.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		id := r.Header.Get("Relay-Id")
+		a.mu.Lock()
+		answer := a.answer
+		a.calls = append(a.calls, id)
+		a.mu.Unlock()
+		status := answer(id)
+		if status == http.StatusOK {
+			a.mu.Lock()
+			a.accepted = append(a.accepted, id)
+			a.mu.Unlock()
+		}
+		w.WriteHeader(status)
+		_, _ = fmt.Fprintf(w, "status %d", status)
+	}))
+	t.Cleanup(a.Close)
+	return a
+}
+
+func always(status int) func(string) int { return func(string) int { return status } }
+
+// failing answers status to the ids with a prefix, and 200 to the rest.
+func failing(prefix string, status int) func(string) int {
+	return func(id string) int {
+		if strings.HasPrefix(id, prefix) {
+			return status
+		}
+		return http.StatusOK
+	}
+}
+
+func (a *app) set(answer func(string) int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.answer = answer
+}
+
+func (a *app) got() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.accepted)
+}
+
+func (a *app) called() int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.calls)
+}
