@@ -1,0 +1,154 @@
+package sim
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/vfs/memfs"
+)
+
+// emptyJournal is more than the notes in a journal that holds no entry.
+const emptyJournal = 8 << 10
+
+// drain replays every dead letter, and waits until each node has had nothing to do for a while.
+func (w *world) drain(calm time.Duration) {
+	w.t.Helper()
+	w.logf("draining")
+	busyAt := time.Now()
+	w.await(30*time.Minute, max(calm/4, 250*time.Millisecond), func() (err error) {
+		for _, h := range w.everyHost() {
+			err = errors.Join(err, h.drained())
+		}
+		if err != nil {
+			busyAt = time.Now()
+		} else if time.Since(busyAt) < calm {
+			err = errors.New("work keeps turning up")
+		}
+		return err
+	})
+}
+
+func (h *host) drained() error {
+	s, err := h.status()
+	if err != nil {
+		return fmt.Errorf("%s: %w", h.name, err)
+	}
+	if s.Dead > 0 {
+		_ = h.replayDead() // the next status tells
+	}
+	idle := s.Dead == 0 && s.Storage.Error == ""
+	for _, d := range s.Destinations {
+		idle = idle && d.Pending == 0 && d.PendingBytes == 0 && d.State == "ready" && d.Failures == 0
+	}
+	assert.Zero(h.world.t, s.Storage.Damaged, "DAMAGE: %s reports some, although no disk has altered synced bytes", h.name)
+	if !idle {
+		return stuck(s)
+	}
+	return nil
+}
+
+type stuck api.Status
+
+func (s stuck) Error() string {
+	text, _ := json.Marshal(api.Status(s))
+	return "STUCK: " + string(text)
+}
+
+// replayDead first checks that each dead letter has deserved it.
+func (h *host) replayDead() error {
+	w := h.world
+	return h.operate(func(ctx context.Context, n *node.Node) error {
+		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead}, Limit: 1000})
+		for _, dead := range page.Messages {
+			deserved := w.model.find(func(m *message) bool { return m.ID == dead.ID && m.mayDie(dead.Reason) })
+			assert.NotEmpty(w.t, deserved, "BLAMED: %s made a dead letter of %s: %s, %s", h.name, dead.ID, dead.Reason, dead.LastError)
+		}
+		if err == nil {
+			_, err = n.ReplayDead(ctx, api.Selection{All: true})
+		}
+		return err
+	})
+}
+
+func (m *message) mayDie(reason string) bool {
+	return (reason == api.Refused && strings.HasSuffix(m.ID, poison)) ||
+		(reason == api.Expired && m.ExpiresIn != "") || (reason == api.Unrouted && m.Topic == unroutedTopic)
+}
+
+// finish ends a story whose faults are over. It drains the system, cuts all power so that only
+// what was synced counts, drains again, checks the sinks, and demands the space back.
+func (w *world) finish(calm time.Duration) tally {
+	w.t.Helper()
+	w.webhook.cure()
+	w.drain(calm)
+	for _, h := range w.everyHost() {
+		h.trap.Store(nil)
+		h.crash(powerCut(memfs.KeepNone), 0)
+	}
+	w.drain(0)
+	w.noteFailover()
+	checked := w.check()
+	w.checkCounters()
+	w.reclaim()
+	return checked
+}
+
+func (w *world) noteFailover() {
+	used := 0
+	for _, h := range w.secondaries {
+		if h.mustStatus().Accepted > 0 {
+			used++
+		}
+	}
+	if used > 1 {
+		w.model.note(failedOver)
+	}
+}
+
+// checkCounters compares what status says a file was given with the lines in it.
+func (w *world) checkCounters() {
+	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored) {
+		return
+	}
+	for _, h := range w.everyHost() {
+		for _, d := range h.mustStatus().Destinations {
+			if d.Kind == "file" {
+				assert.EqualValues(w.t, len(h.lines()), d.Delivered, "MISCOUNTED: delivered at %s", h.name)
+			}
+		}
+	}
+}
+
+func (w *world) reclaim() {
+	w.t.Helper()
+	for _, h := range w.everyHost() {
+		require.NoError(w.t, h.reload(func(c *config.Config) { c.Storage.Retain, c.Storage.History = 0, 0 }))
+	}
+	w.await(10*time.Second, time.Second, func() (err error) {
+		for _, h := range w.everyHost() {
+			disk := h.peek()
+			for _, folder := range []string{"messages", "parked", "history"} {
+				if files, _ := disk.ReadDir(dataDir + "/" + folder); len(files) > 1 || bytesIn(disk, folder) > emptyJournal {
+					err = fmt.Errorf("PINNED: %s keeps %d bytes in %d files in %s", h.name, bytesIn(disk, folder), len(files), folder)
+				}
+			}
+		}
+		return err
+	})
+}
+
+func (h *host) mustStatus() api.Status {
+	s, err := h.status()
+	require.NoError(h.world.t, err)
+	return s
+}

@@ -1,0 +1,284 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Events that put some promise out of force. Whatever is not listed here excuses nothing.
+const (
+	primaryRestored   = "a primary was restored"
+	primaryCloned     = "a primary was cloned"
+	secondaryRestored = "a secondary was restored"
+	redisRolledBack   = "Redis was rolled back"
+	clockJumped       = "the clock jumped"
+	diskFilled        = "a disk was full"
+	secondarySilent   = "a secondary was down, or cut off from Redis"
+	failedOver        = "both secondaries took messages"
+)
+
+// unroutedTopic is one that the secondaries' sinks take only once the world is healed.
+const unroutedTopic = "unrouted"
+
+// A model knows what was sent and what befell the system, and from that what the sinks must hold.
+type model struct {
+	mu       sync.Mutex
+	messages []*message
+	byID     map[string]*message
+	events   map[string]bool
+}
+
+// An arrival is a message as a sink has it.
+type arrival struct {
+	ID, Topic, Origin, Key string
+	Data                   []byte `json:"data_base64"`
+
+	at             time.Duration // zero in a file
+	idempotencyKey string        // at a webhook
+}
+
+func (m *model) add(msg *message, idSuffix string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byID == nil {
+		m.byID = map[string]*message{}
+	}
+	msg.sequence = len(m.messages) + 1
+	msg.ID = fmt.Sprint("m", msg.sequence, idSuffix)
+	m.messages, m.byID[msg.ID] = append(m.messages, msg), msg
+}
+
+func (m *model) update(messages []*message, change func(*message)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, msg := range messages {
+		change(msg)
+	}
+}
+
+func (m *model) sending(messages []*message, now time.Duration) {
+	m.update(messages, func(msg *message) {
+		if msg.requests++; msg.requests == 1 {
+			msg.sentAt = now
+		}
+	})
+}
+
+func (m *model) accept(messages []*message) {
+	m.update(messages, func(msg *message) { msg.accepted = true })
+}
+
+// find returns the messages for which match is true.
+func (m *model) find(match func(*message) bool) []*message {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(m.messages), func(msg *message) bool { return !match(msg) })
+}
+
+// note records an event, and the messages whose only copy it may have taken.
+func (m *model) note(event string, atRisk ...*message) {
+	m.update(atRisk, func(msg *message) { msg.atRisk[event] = true })
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.events == nil {
+		m.events = map[string]bool{}
+	}
+	m.events[event] = true
+}
+
+func (m *model) happened(events ...string) bool {
+	return slices.ContainsFunc(events, func(event string) bool { return m.events[event] })
+}
+
+// strays reports whether a message may become a dead letter before dedupe has seen it. Its replay
+// then passes dedupe, and comes out of order.
+func (m *message) strays() bool { return m.ExpiresIn != "" || m.Topic == unroutedTopic }
+
+// retained reports whether a sender can always send again what its receiver has lost.
+func (w *world) retained() bool {
+	return w.plan.retain == forever && w.plan.maxBytes == 0 && !w.model.happened(diskFilled, clockJumped)
+}
+
+// mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
+func (w *world) mustArrive(m *message, sink string) bool {
+	switch {
+	case !m.accepted || m.atRisk[primaryRestored]:
+		return false
+	case sink == toLocal:
+		return true
+	case sink == toStream && m.atRisk[redisRolledBack] && (!w.retained() || w.model.happened(secondaryRestored)):
+		return false
+	case m.atRisk[secondaryRestored]:
+		// The primary must speak to that secondary again, on the same lane. A dead letter's claim
+		// counts as delivered, so one that is lost with its directory is not taken again.
+		return w.retained() && w.plan.heartbeat > 0 && w.plan.secondaries == 1 && !w.model.happened(primaryRestored, primaryCloned) &&
+			(!w.plan.redisDedupe || (!m.strays() && !strings.HasSuffix(m.ID, poison)))
+	}
+	return true
+}
+
+// mustBeOnce is promise 3: either the marks leave only one copy, or dedupe drops the others.
+func (w *world) mustBeOnce(m *message, sink string) bool {
+	copied := w.model.happened(primaryRestored, primaryCloned)
+	switch {
+	case sink == toWebhook:
+		return false
+	case sink == toLocal:
+		return !copied && (m.requests == 1 || (!m.strays() && w.embeddedHolds(m.primary)))
+	case w.model.happened(secondaryRestored):
+		return false
+	case m.requests == 1 && !copied && !w.model.happened(failedOver):
+		return true
+	case m.strays():
+		return false
+	case w.plan.redisDedupe:
+		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) && w.model.happened(failedOver)
+		return w.plan.ttl == forever && !w.model.happened(redisRolledBack) && !takenOver
+	}
+	return !w.model.happened(failedOver) && !slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
+}
+
+func (w *world) embeddedHolds(h *host) bool {
+	shed := h.shedClaims.Load() && (w.plan.maxBytes != 0 || w.model.happened(diskFilled))
+	return w.plan.ttl == forever && !shed && !w.model.happened(clockJumped)
+}
+
+// mustKeepOrder is promise 4, for a message's first arrival.
+func (w *world) mustKeepOrder(m *message, sink string) bool {
+	switch {
+	case m.Delay != "" || m.strays() || m.replays > 0 || m.atRisk[primaryRestored]:
+		return false
+	case sink == toLocal:
+		return !w.model.happened(primaryCloned)
+	case sink == toWebhook && m.Key == "", sink == toStream && !w.mustArrive(m, sink) && m.accepted:
+		return false
+	}
+	return !w.model.happened(failedOver, secondaryRestored)
+}
+
+// arrivals returns what a sink holds, in its order.
+func (w *world) arrivals(sink string) (all []arrival) {
+	hosts := w.secondaries
+	switch sink {
+	case toWebhook:
+		return w.webhook.received()
+	case toStream:
+		return w.redis.snapshot().stream
+	case toLocal:
+		hosts = w.primaries
+	}
+	for _, h := range hosts {
+		all = append(all, h.lines()...)
+	}
+	return all
+}
+
+func (h *host) lines() (all []arrival) {
+	lines, _ := h.peek().ReadFile(sinkFile)
+	for line := range bytes.Lines(lines) {
+		var a arrival
+		require.NoError(h.world.t, json.Unmarshal(line, &a), "a broken line in %s's file: %.200q", h.name, line)
+		all = append(all, a)
+	}
+	return all
+}
+
+// A tally counts pairs of a message and a sink, and how many of them each promise was checked for.
+type tally struct{ pairs, arrived, once, ordered int }
+
+// check compares every sink with the model. Call it once nothing moves.
+func (w *world) check() (total tally) {
+	var problems []string
+	for _, sink := range []string{toLocal, toFile, toWebhook, toStream} {
+		if w.plan.topics[sink] != nil {
+			a := audit{world: w, sink: sink, tally: &total, count: map[*message]int{}, last: map[queue]*message{}, keys: map[*message]string{}}
+			for _, got := range w.arrivals(sink) {
+				a.arrive(got)
+			}
+			a.conclude()
+			problems = append(problems, a.problems[:min(len(a.problems), 10)]...)
+		}
+	}
+	require.Empty(w.t, problems, "%s\nevents: %v", strings.Join(problems, "\n"), w.model.events)
+	return total
+}
+
+// An audit checks one sink.
+type audit struct {
+	*world
+	*tally
+	sink     string
+	count    map[*message]int
+	last     map[queue]*message
+	keys     map[*message]string
+	problems []string
+}
+
+// A queue is messages that keep their order.
+type queue struct {
+	primary *host
+	key     string
+}
+
+func (a *audit) problem(kind, id, format string, args ...any) {
+	a.problems = append(a.problems, fmt.Sprintf("%s: %s at %s: ", kind, id, a.sink)+fmt.Sprintf(format, args...))
+}
+
+func (a *audit) arrive(got arrival) {
+	m := a.model.byID[got.ID]
+	if m == nil || m.requests == 0 || !a.plan.reaches(a.sink, m.Topic) {
+		a.problem("UNWANTED", got.ID, "nobody sent it there")
+		return
+	}
+	if got.Topic != m.Topic || got.Origin != m.primary.origin || got.Key != m.Key || !bytes.Equal(got.Data, m.Data) {
+		a.problem("ALTERED", m.ID, "topic %q, origin %q, key %q, %d bytes", got.Topic, got.Origin, got.Key, len(got.Data))
+	}
+	if key, seen := a.keys[m]; seen && key != got.idempotencyKey {
+		a.problem("ALTERED", m.ID, "Idempotency-Key %q, then %q", key, got.idempotencyKey)
+	}
+	a.keys[m] = got.idempotencyKey
+	if delay, _ := time.ParseDuration(m.Delay); got.at != 0 && got.at < m.sentAt+delay-time.Millisecond && !a.model.happened(clockJumped) {
+		a.problem("EARLY", m.ID, "after %s of its %s", got.at-m.sentAt, delay)
+	}
+	if a.count[m]++; a.count[m] == 1 && a.mustKeepOrder(m, a.sink) {
+		a.follow(m)
+	}
+}
+
+func (a *audit) follow(m *message) {
+	q := queue{primary: m.primary}
+	if a.sink == toWebhook {
+		q.key = m.Key
+	}
+	if last := a.last[q]; last != nil && last.sequence > m.sequence {
+		a.problem("OUT OF ORDER", m.ID, "it came after %s", last.ID)
+	}
+	a.last[q] = m
+	a.ordered++
+}
+
+func (a *audit) conclude() {
+	for _, m := range a.model.messages {
+		if !a.plan.reaches(a.sink, m.Topic) || !m.accepted && a.count[m] == 0 {
+			continue
+		}
+		if a.pairs++; a.mustArrive(m, a.sink) {
+			if a.arrived++; a.count[m] == 0 {
+				a.problem("LOST", m.ID, "topic %s, delay %q, expiry %q", m.Topic, m.Delay, m.ExpiresIn)
+			}
+		}
+		if a.mustBeOnce(m, a.sink) {
+			if a.once++; a.count[m] > 1+m.replays {
+				a.problem("REPEATED", m.ID, "%d times, after %d requests and %d replays; topic %s, delay %q, expiry %q",
+					a.count[m], m.requests, m.replays, m.Topic, m.Delay, m.ExpiresIn)
+			}
+		}
+	}
+}

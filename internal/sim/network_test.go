@@ -1,0 +1,219 @@
+package sim
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+// Weather is what a route does to the connections on it.
+type weather string
+
+const (
+	fair         weather = ""
+	refused      weather = "refused"
+	blackhole    weather = "blackhole" // a dial hangs, and a connection that is used goes silent for good
+	flaky        weather = "flaky"     // any write may reset its connection
+	lostReplies  weather = "lost replies"
+	lateReplies  weather = "late replies"
+	lateRequests weather = "late requests" // they arrive after their sender has given up
+	intercepted  weather = "intercepted"   // the middlebox answers
+)
+
+const (
+	latency  = 2 * time.Millisecond
+	lateness = 15 * time.Second // past a destination's timeout
+)
+
+// Addresses are on loopback only so that no proxy variable applies. None reaches a real socket.
+const (
+	producerIP  = "127.0.0.2"
+	webhookIP   = "127.0.0.3"
+	redisIP     = "127.0.0.4"
+	middleboxIP = "127.0.0.5"
+)
+
+// A route leads from a client's address to a server's.
+type route struct{ from, to string }
+
+// A network joins processes in memory.
+type network struct {
+	mu        sync.Mutex
+	rand      *rand.Rand
+	weather   map[route]weather
+	listeners map[string]*listener
+	wires     map[*wire]bool
+}
+
+func newNetwork(seed uint64) *network {
+	return &network{rand: newRand(seed), weather: map[route]weather{}, listeners: map[string]*listener{}, wires: map[*wire]bool{}}
+}
+
+func (n *network) set(r route, to weather) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	from := n.weather[r]
+	n.weather[r] = to
+	for w := range n.wires {
+		if w.route == r && (to == refused || to == intercepted || from == intercepted) {
+			w.reset()
+		}
+	}
+}
+
+// carry applies the weather to a write, and returns how long that takes to arrive.
+func (n *network) carry(w *wire, isReply bool) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	switch weather := n.weather[w.route]; {
+	case weather == blackhole:
+		w.silence()
+	case weather == lostReplies && isReply, weather == flaky && n.rand.IntN(4) == 0:
+		w.reset()
+	case weather == lateReplies && isReply, weather == lateRequests && !isReply:
+		return lateness
+	}
+	return latency
+}
+
+func (n *network) forget(w *wire) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.wires, w)
+}
+
+// A process is the network as one program sees it, until that ends.
+type process struct {
+	network *network
+	ip      string
+	ended   chan struct{}
+	serving atomic.Bool
+}
+
+func (n *network) spawn(ip string) *process {
+	return &process{network: n, ip: ip, ended: make(chan struct{})}
+}
+
+func (p *process) isOver() bool {
+	select {
+	case <-p.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// end closes all of a process's sockets. After a power cut, its peers hear nothing of that.
+func (p *process) end(silently bool) {
+	n := p.network
+	n.mu.Lock()
+	if !p.isOver() {
+		close(p.ended)
+	}
+	var own []*conn
+	for w := range n.wires {
+		for _, c := range []*conn{w.client, w.server} {
+			if c.owner == p {
+				own = append(own, c)
+			}
+		}
+	}
+	n.mu.Unlock()
+	for _, c := range own {
+		if silently && c.peer.owner.ip != producerIP { // which shares the machine
+			c.silence()
+		}
+		_ = c.Close()
+	}
+}
+
+func (p *process) dial(ctx context.Context, _, addr string) (net.Conn, error) {
+	c, err := p.connect(addr)
+	if c != nil || err != nil {
+		return c, err
+	}
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-p.ended:
+		return nil, net.ErrClosed
+	}
+}
+
+// connect returns neither a connection nor an error if nothing answers.
+func (p *process) connect(addr string) (net.Conn, error) {
+	n := p.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	ip, _, _ := net.SplitHostPort(addr)
+	r := route{p.ip, ip}
+	if n.weather[r] == intercepted {
+		addr = middleboxIP + ":80"
+	}
+	l := n.listeners[addr]
+	switch {
+	case n.weather[r] == blackhole:
+		return nil, nil
+	case n.weather[r] == refused || p.isOver() || l == nil || l.owner.isOver():
+		return nil, connError("dial", syscall.ECONNREFUSED)
+	}
+	w := newWire(n, r, p, l.owner)
+	n.wires[w] = true
+	l.backlog <- w.server
+	return w.client, nil
+}
+
+// listen takes only the port from addr.
+func (p *process) listen(addr string) (net.Listener, error) {
+	_, port, err := net.SplitHostPort(addr)
+	l := &listener{owner: p, addr: net.JoinHostPort(p.ip, port), backlog: make(chan net.Conn, 256), closed: make(chan struct{})}
+	p.network.mu.Lock()
+	defer p.network.mu.Unlock()
+	p.network.listeners[l.addr] = l
+	return l, err
+}
+
+// serve answers HTTP on port 80 until the process ends.
+func (p *process) serve(handler http.Handler) {
+	l, _ := p.listen(":80")
+	go func() {
+		<-p.ended
+		_ = l.Close()
+	}()
+	go http.Serve(l, handler) //nolint:errcheck // it ends with its listener
+}
+
+type listener struct {
+	owner   *process
+	addr    string
+	backlog chan net.Conn
+	closed  chan struct{}
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	l.owner.serving.Store(true)
+	select {
+	case c := <-l.backlog:
+		return c, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l *listener) Close() error {
+	n := l.owner.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.listeners[l.addr] == l {
+		delete(n.listeners, l.addr)
+		close(l.closed)
+	}
+	return nil
+}
+
+func (l *listener) Addr() net.Addr { return address(l.addr) }

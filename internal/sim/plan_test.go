@@ -1,0 +1,95 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/config"
+)
+
+const (
+	day = 24 * time.Hour
+
+	// forever outlasts any seed.
+	forever = 30 * day
+)
+
+// The destinations' names.
+const (
+	toLink    = "link"  // on each primary
+	toLocal   = "local" // a file on each primary
+	toFile    = "file"  // and the rest are on each secondary
+	toWebhook = "webhook"
+	toStream  = "stream"
+)
+
+// A plan is a topology and its settings. A zero setting is relay's default, but for retain.
+type plan struct {
+	primaries, secondaries int
+	topics                 map[string][]string // of each destination that exists
+
+	redisDedupe bool
+	ttl, retain time.Duration
+	heartbeat   time.Duration
+	maxBytes    config.Size
+}
+
+// pair returns the plan of one primary and one secondary, whose sinks take every topic.
+func pair(sinks ...string) plan {
+	p := plan{primaries: 1, secondaries: 1, topics: map[string][]string{toLink: {"*"}}}
+	for _, name := range sinks {
+		p.topics[name] = []string{"*"}
+	}
+	return p
+}
+
+func primaryIP(i int) string   { return fmt.Sprintf("127.0.1.%d", i+1) }
+func secondaryIP(i int) string { return fmt.Sprintf("127.0.2.%d", i+1) }
+
+func (p *plan) takes(destination, topic string) bool {
+	return slices.ContainsFunc(p.topics[destination], func(pattern string) bool { return envelope.Match(pattern, topic) })
+}
+
+// reaches reports whether a topic's messages are meant for a sink.
+func (p *plan) reaches(sink, topic string) bool {
+	return p.takes(sink, topic) && (sink == toLocal || p.takes(toLink, topic))
+}
+
+func (p *plan) config(h *host) (c *config.Config, err error) {
+	c = config.Default(h.role)
+	c.Name, c.DataDir, c.Heartbeat = h.origin, dataDir, p.heartbeat
+	c.Storage.Retain, c.Storage.MinFree = p.retain, 0
+	c.Loop.WatchEvery = time.Hour // no virtual time passes while a task runs
+	if p.ttl != 0 {
+		c.Dedupe.TTL = p.ttl
+	}
+	if p.maxBytes != 0 {
+		c.Storage.MaxBytes = p.maxBytes
+	}
+	add := func(name, sink string, to ...string) {
+		if p.topics[name] != nil && err == nil {
+			if err = c.AddDestination(name, sink, to...); err == nil {
+				c.Destinations[len(c.Destinations)-1].Topics = p.topics[name]
+			}
+		}
+	}
+
+	if h.role == config.Primary {
+		var peers []string
+		for i := range p.secondaries {
+			peers = append(peers, "http://"+secondaryIP(i)+":7080")
+		}
+		add(toLink, "", peers...)
+		add(toLocal, "file://"+sinkFile)
+		return c, err
+	}
+	if c.Dedupe.Group = "hq"; p.redisDedupe {
+		c.Dedupe.Redis = "redis://" + redisIP + ":6379"
+	}
+	add(toFile, "file://"+sinkFile)
+	add(toWebhook, "http://"+webhookIP+"/hook")
+	add(toStream, "redis://"+redisIP+":6379/0?stream=inbox")
+	return c, err
+}

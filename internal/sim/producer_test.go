@@ -1,0 +1,101 @@
+package sim
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"time"
+)
+
+// A message is what a producer sends. Its JSON is a line of a batch.
+type message struct {
+	ID        string `json:"id"`
+	Topic     string `json:"topic"`
+	Key       string `json:"key,omitempty"`
+	Data      []byte `json:"data_base64"`
+	Delay     string `json:"delay,omitempty"`
+	ExpiresIn string `json:"expires_in,omitempty"`
+
+	// The rest is the model's, under its lock.
+	primary  *host
+	sequence int
+	sentAt   time.Duration
+	requests int // that may have stored it
+	accepted bool
+	replays  int
+	atRisk   map[string]bool // the restores and rollbacks that it may not have survived
+}
+
+// compose returns a new message for a primary. Its payload is not text, and does not compress.
+func (w *world) compose(h *host, topic string, size int, idSuffix string) *message {
+	m := &message{Topic: topic, Data: make([]byte, 1+size), primary: h, atRisk: map[string]bool{}}
+	w.model.add(m, idSuffix)
+	var seed [32]byte
+	copy(seed[:], m.ID)
+	_, _ = rand.NewChaCha8(seed).Read(m.Data)
+	m.Data[0] = 0xff
+	return m
+}
+
+// batch returns n plain messages.
+func (w *world) batch(h *host, n, size int) (messages []*message) {
+	for range n {
+		messages = append(messages, w.compose(h, "orders", size, ""))
+	}
+	return messages
+}
+
+// post sends messages in one request, and reports whether they were accepted.
+func (w *world) post(messages ...*message) bool {
+	h := messages[0].primary
+	if h.serving() == nil {
+		return false
+	}
+	w.model.sending(messages, w.now())
+	status := 0
+	if resp, err := w.client.Do(newRequest("http://"+h.ip+":7070", messages)); err == nil {
+		body, _ := io.ReadAll(resp.Body)
+		_ = resp.Body.Close()
+		if status = resp.StatusCode; status != http.StatusAccepted && status != http.StatusServiceUnavailable {
+			w.t.Errorf("%s answers a good request with %d %s", h.name, status, body)
+		}
+	}
+	w.logf("%s gets %s to %s: %d", h.name, messages[0].ID, messages[len(messages)-1].ID, status)
+	if status == http.StatusAccepted {
+		w.model.accept(messages)
+	}
+	return status == http.StatusAccepted
+}
+
+// send posts messages until they are accepted.
+func (w *world) send(messages ...*message) {
+	w.t.Helper()
+	w.await(time.Minute, 250*time.Millisecond, func() error {
+		if !w.post(messages...) {
+			return fmt.Errorf("%s does not accept", messages[0].primary.name)
+		}
+		return nil
+	})
+}
+
+func newRequest(url string, messages []*message) *http.Request {
+	if m := messages[0]; len(messages) == 1 {
+		req, _ := http.NewRequest(http.MethodPost, url+"/v1/topics/"+m.Topic, bytes.NewReader(m.Data))
+		for name, value := range map[string]string{"Idempotency-Key": m.ID, "Relay-Key": m.Key, "Relay-Delay": m.Delay, "Relay-Expires-In": m.ExpiresIn} {
+			if value != "" {
+				req.Header.Set(name, value)
+			}
+		}
+		req.GetBody = nil // or net/http could repeat it without the model's knowledge
+		return req
+	}
+	var lines bytes.Buffer
+	for _, m := range messages {
+		_ = json.NewEncoder(&lines).Encode(m)
+	}
+	req, _ := http.NewRequest(http.MethodPost, url+"/v1/batch", &lines)
+	return req
+}

@@ -1,0 +1,209 @@
+package sim
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/relay/relay/internal/config"
+)
+
+var (
+	seeds     = flag.Uint64("seeds", 24, "how many seeds to simulate")
+	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
+	oneSeed   = flag.Uint64("seed", 0, "simulate only this seed, and log its history")
+)
+
+func TestSimulation(t *testing.T) {
+	t.Parallel()
+	first, count := *firstSeed, *seeds
+	if *oneSeed != 0 {
+		first, count = *oneSeed, 1
+	}
+	var mu sync.Mutex
+	var total tally
+	t.Cleanup(func() {
+		t.Logf("%d seeds; of %d pairs of a message and a sink, %d had to arrive, %d only once, and %d in order",
+			count, total.pairs, total.arrived, total.once, total.ordered)
+	})
+	for seed := first; seed < first+count; seed++ {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
+			checked := simulate(t, seed)
+			mu.Lock()
+			defer mu.Unlock()
+			total = tally{total.pairs + checked.pairs, total.arrived + checked.arrived, total.once + checked.once, total.ordered + checked.ordered}
+		})
+	}
+}
+
+// A simulation is one seed's story.
+type simulation struct {
+	*world
+	rand   *rand.Rand
+	faults []fault
+	busy   sync.WaitGroup // faults that have yet to end
+
+	traffic   context.Context
+	producers sync.WaitGroup
+}
+
+// simulate runs a seed. An odd one is strict: it has no fault that excuses a loss, a repeat or a
+// change of order.
+func simulate(t *testing.T, seed uint64) (checked tally) {
+	r, strict := newRand(seed), seed%2 == 1
+	s := &simulation{world: newWorld(t, seed, choosePlan(r, strict)), rand: r}
+	s.chooseFaults(strict)
+	ahead := time.Duration(0)
+	if !strict && s.chance(4) {
+		ahead = 365 * day
+		s.runAt(t, pick(r, 0, 2*ahead, 30*ahead), func(*testing.T) {
+			s.storm()
+			for _, h := range s.everyHost() {
+				h.crash(s.ending(), 0)
+			}
+		})
+		s.model.note(clockJumped)
+	}
+	s.runAt(t, ahead, func(*testing.T) {
+		s.storm()
+		s.heal()
+		checked = s.finish(lateness + time.Second)
+	})
+	return checked
+}
+
+func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
+
+// chance is true one time in n.
+func (s *simulation) chance(n int) bool { return s.rand.IntN(n) == 0 }
+
+func choosePlan(r *rand.Rand, strict bool) plan {
+	p := plan{
+		primaries: 1 + r.IntN(3), secondaries: 1, redisDedupe: r.IntN(2) == 0, ttl: forever,
+		retain: pick(r, 0, 5*time.Second, forever, forever), heartbeat: pick(r, 0, 5*time.Second),
+		maxBytes: pick(r, 0, 0, 192*config.KiB, config.MiB),
+		topics:   map[string][]string{toLink: {"*"}},
+	}
+	if !strict {
+		p.secondaries, p.ttl = 1+r.IntN(2), pick(r, 5*time.Second, forever, forever, forever)
+	}
+	if r.IntN(3) == 0 {
+		p.topics[toLocal] = pick(r, []string{"*"}, []string{"audit"})
+		p.topics[toLink] = pick(r, []string{"*"}, []string{"orders.*", unroutedTopic})
+	}
+	sinks := []string{toFile, toWebhook, toStream}
+	r.Shuffle(len(sinks), func(i, j int) { sinks[i], sinks[j] = sinks[j], sinks[i] })
+	p.topics[sinks[0]] = []string{"orders.*", "audit", unroutedTopic}
+	for _, sink := range sinks[1 : 1+r.IntN(3)] {
+		p.topics[sink] = pick(r, []string{"orders.*", "audit"}, []string{"orders.paid"}, []string{"audit"})
+	}
+	return p
+}
+
+// storm sends traffic and injects faults, and returns once both are over.
+func (s *simulation) storm() {
+	var stop context.CancelFunc
+	s.traffic, stop = context.WithCancel(s.ctx)
+	for _, h := range s.secondaries {
+		_ = h.reload(routeUnrouted(false))
+	}
+	for _, h := range s.primaries {
+		s.produce(h)
+	}
+	for range 6 + s.rand.IntN(12) {
+		time.Sleep(s.upTo(4 * time.Second))
+		pick(s.rand, s.faults...)(s)
+	}
+	time.Sleep(s.upTo(4 * time.Second))
+	stop()
+	s.producers.Wait()
+	s.busy.Wait()
+}
+
+func (s *simulation) upTo(d time.Duration) time.Duration {
+	return time.Duration(s.rand.Int64N(d.Milliseconds())) * time.Millisecond
+}
+
+// routeUnrouted returns the edit that gives unroutedTopic to the plan's sink for it, or takes it away.
+func routeUnrouted(routed bool) func(*config.Config) {
+	const disabled = unroutedTopic + ".not-yet"
+	from, to := unroutedTopic, disabled
+	if routed {
+		from, to = to, from
+	}
+	return func(c *config.Config) {
+		for i := range c.Destinations {
+			d := &c.Destinations[i]
+			if at := slices.Index(d.Topics, from); at >= 0 {
+				d.Topics = slices.Replace(slices.Clone(d.Topics), at, at+1, to)
+			}
+		}
+	}
+}
+
+func (s *simulation) heal() {
+	for _, h := range s.everyHost() {
+		h.trap.Store(nil)
+		h.volume().SetCapacity(roomy)
+	}
+	for _, h := range s.secondaries {
+		s.await(5*time.Minute, time.Second, func() error { return h.reload(routeUnrouted(true)) })
+	}
+}
+
+// produce runs a primary's producer, which sends one request at a time. It tries again after a
+// failure, though not for ever, and now and then repeats a request that was accepted.
+func (s *simulation) produce(h *host) {
+	r := newRand(s.rand.Uint64())
+	s.producers.Go(func() {
+		var accepted [][]*message
+		for s.traffic.Err() == nil {
+			if len(accepted) > 0 && r.IntN(8) == 0 {
+				s.post(pick(r, accepted...)...)
+			}
+			request := make([]*message, pick(r, 1, 1, 1, 2, 5, 12))
+			for i := range request {
+				request[i] = s.invent(r, h)
+			}
+			for tries := 0; tries < 8 && s.traffic.Err() == nil; tries++ {
+				if s.post(request...) {
+					accepted = append(accepted, request)
+					break
+				}
+				sleep(s.traffic, time.Second)
+			}
+			sleep(s.traffic, pick(r, 0, 0, 3*time.Millisecond, 500*time.Millisecond, 3*time.Second, 5*time.Second))
+		}
+	})
+}
+
+func (s *simulation) invent(r *rand.Rand, h *host) *message {
+	topic, size, suffix := pick(r, "orders.new", "orders.new", "orders.paid", "audit"), r.IntN(400), ""
+	var delay, expiresIn string
+	switch r.IntN(32) {
+	case 0:
+		topic = unroutedTopic
+	case 1:
+		size = 20 << 10 // a block that crosses the link whole
+	case 2:
+		suffix = poison
+	case 3:
+		suffix = stubborn
+	case 4, 5:
+		delay = pick(r, "1s", "8s", "40s")
+	case 6, 7:
+		expiresIn = pick(r, "1s", "5s", "20s")
+	}
+	if !s.plan.takes(toLink, topic) && !s.plan.takes(toLocal, topic) {
+		topic = "orders.new"
+	}
+	m := s.compose(h, topic, size, suffix)
+	s.model.update([]*message{m}, func(m *message) { m.Key, m.Delay, m.ExpiresIn = pick(r, "", "a", "b", "c"), delay, expiresIn })
+	return m
+}
