@@ -1,0 +1,60 @@
+# Run `make help` for the targets.
+
+VERSION  ?= $(shell git describe --tags --dirty --match 'v[0-9]*' 2>/dev/null || \
+	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null || echo v0.0.0)
+ARCH     ?= $(shell go env GOARCH | sed 's/^arm$$/armv7/')
+SEEDS    ?= 2000
+DURATION ?= 10m
+FUZZTIME ?= 2m
+
+PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
+BINARIES  := $(PLATFORMS:%=dist/relay-%)
+MODULES   := $(dir $(wildcard go.mod */go.mod))
+BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' $(BUILDFLAGS)
+
+# The binaries are phony too: go knows best what is out of date.
+.PHONY: help build test lint vuln sim soak fuzz bench dist deb clean $(BINARIES)
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/relay
+	$(BUILD) -o bin/relay ./cmd/relay
+
+test: ## Run the tests, with the race detector
+	go test -race ./...
+
+lint: ## Run golangci-lint on every module, and tsc on the dashboard
+	for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || exit; done
+	tsc --checkJs --project internal/admin/dashboard
+
+vuln: ## Look for known vulnerabilities, with govulncheck
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 ./...
+
+sim: ## Simulate whole systems under faults, for SEEDS seeds
+	go test ./internal/sim -run TestSimulation -seeds $(SEEDS) -timeout 0
+
+soak: ## Run the real binaries under load and faults, for DURATION
+	go test ./e2e -run TestSoak -soak $(DURATION) -timeout 0 -v
+
+fuzz: ## Run every fuzz target, each for FUZZTIME
+	@grep -r --include='*_test.go' -o '^func Fuzz[A-Za-z0-9_]*' . | sort | while IFS=': ' read -r file _ target; do \
+		echo "$$target, in $$file"; \
+		(cd "$${file%/*}" && go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -timeout 0) || exit; \
+	done
+
+bench: ## Measure relay beside NATS JetStream
+	cd bench && go run .
+
+dist: $(BINARIES) ## Build static binaries for every platform, in dist/
+	cd dist && shasum -a 256 $(notdir $(BINARIES)) > SHA256SUMS
+
+$(BINARIES): platform = $(subst -, ,$(basename $*))
+$(BINARIES): dist/relay-%:
+	GOOS=$(word 1,$(platform)) GOARCH=$(subst armv7,arm,$(word 2,$(platform))) GOARM=7 $(BUILD) -o $@ ./cmd/relay
+
+deb: dist/relay-linux-$(ARCH) ## Build a Debian package in dist/, for ARCH: amd64, arm64 or armv7
+	deploy/deb/build $< $(subst armv7,armhf,$(ARCH)) $(VERSION) dist
+
+clean: ## Remove what was built
+	rm -rf bin dist

@@ -1,0 +1,64 @@
+// Package deploy has no code. Its tests keep the files here in step with relay's config.
+package deploy
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/relay/relay/internal/config"
+)
+
+func TestPackagedConfigsPairAndWriteOnlyWhereTheUnitsAllow(t *testing.T) {
+	primary, err := config.Load(config.Source{Role: config.Primary, File: "deb/primary.yaml"})
+	require.NoError(t, err)
+	secondary, err := config.Load(config.Source{Role: config.Secondary, File: "deb/secondary.yaml"})
+	require.NoError(t, err)
+
+	assert.Equal(t, "http://"+secondary.Listen, primary.Destinations[0].Peers[0].URL)
+	for _, path := range []string{primary.DataDir, secondary.DataDir, secondary.Destinations[0].File} {
+		assert.Regexp(t, `^/var/lib/relay/`, path)
+	}
+}
+
+func TestUnitsDifferOnlyInTheirRole(t *testing.T) {
+	read := func(role string) string {
+		unit, err := os.ReadFile("systemd/relay-" + role + ".service")
+		require.NoError(t, err)
+		_, settings, _ := strings.Cut(string(unit), "\nAfter=")
+		return strings.ReplaceAll(settings, role, "ROLE")
+	}
+	assert.Contains(t, read("primary"), "ExecStart=/usr/bin/relay ROLE --config /etc/relay/ROLE.yaml")
+	assert.Equal(t, read("primary"), read("secondary"))
+}
+
+func TestComposeServicesPassTheRulesForLeavingLoopback(t *testing.T) {
+	text, err := os.ReadFile("compose.yaml")
+	require.NoError(t, err)
+	var compose struct {
+		Services map[config.Role]struct{ Environment map[string]string }
+	}
+	require.NoError(t, yaml.Unmarshal(text, &compose))
+	load := func(role config.Role) *config.Config {
+		env := []string{"RELAY_DATA_DIR=/data"} // as the image has it
+		for name, value := range compose.Services[role].Environment {
+			env = append(env, name+"="+os.Expand(value, func(reference string) string {
+				variable, _, _ := strings.Cut(reference, ":?")
+				return "value-of-" + variable
+			}))
+		}
+		cfg, err := config.Load(config.Source{Role: role, Env: env})
+		require.NoError(t, err)
+		assert.True(t, cfg.NeedsToken())
+		assert.NotEmpty(t, cfg.Admin.Token)
+		return cfg
+	}
+	primary, secondary := load(config.Primary), load(config.Secondary)
+
+	assert.Equal(t, config.Peer{URL: "http://secondary:7080", Token: secondary.Auth.Token}, primary.Destinations[0].Peers[0])
+	assert.False(t, secondary.OwnCertificate(), "the primary speaks plain HTTP")
+}
