@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -60,7 +59,8 @@ func (a *app) daemon(ctx context.Context, src config.Source) error {
 		}
 		env := a.nodeEnv(cfg.Log)
 		env.Load = func() (*config.Config, error) { return config.Load(src) }
-		n, err := openNode(cfg, env)
+		redisconn.SetLogger(env.Logger)
+		n, err := node.Open(cfg, env)
 		if err != nil {
 			return err
 		}
@@ -116,14 +116,5 @@ func (a *app) nodeEnv(log config.Log) node.Env {
 	env := node.System()
 	env.Stdout, env.Version = a.stdout, buildVersion()
 	env.Logger, env.Level = a.logs.logger(log)
-	redisconn.SetLogger(env.Logger)
 	return env
-}
-
-func openNode(cfg *config.Config, env node.Env) (*node.Node, error) {
-	n, err := node.Open(cfg, env)
-	if errors.Is(err, node.ErrConfig) {
-		return nil, configError{err}
-	}
-	return n, err
 }

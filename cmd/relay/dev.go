@@ -91,9 +91,9 @@ func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions)
 		}
 		env := a.nodeEnv(cfg.Log)
 		log := env.Logger
-		env.Logger, env.Dial = log.With("node", cfg.Role), link.Dial
+		env.Logger, env.Dial = log.With("node", cfg.Name), link.Dial
 		env.Load = func() (*config.Config, error) { return config.Load(src) }
-		n, err := openNode(cfg, env)
+		n, err := node.Open(cfg, env)
 		if err == nil {
 			group.Go(func() error { return n.Run(ctx) })
 		}

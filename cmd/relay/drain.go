@@ -92,8 +92,12 @@ func drainLabel(s api.Status) string {
 func undrained(s api.Status) error {
 	text := "stopped waiting, with " + counted(pendingIn(s), "message") + " pending"
 	for _, d := range s.Destinations {
-		if d.Pending > 0 {
-			text += fmt.Sprintf("\n%s has %s (%s). %s %s", d.Name, number(d.Pending), d.State, escape(d.Cause), escape(d.NextStep))
+		if d.Pending == 0 {
+			continue
+		}
+		text += fmt.Sprintf("\n%s has %s, and is %s", d.Name, number(d.Pending), d.State)
+		if d.Cause != "" {
+			text += "\n" + escape(d.Cause) + "\n" + escape(d.NextStep)
 		}
 	}
 	return errors.New(text)

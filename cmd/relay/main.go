@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
 )
 
 func main() {
@@ -60,7 +61,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		fmt.Fprintf(a.stderr, "See '%s --help'.\n", cmd.CommandPath())
 		return 2
 	}
-	if _, wrong := errors.AsType[configError](err); wrong {
+	if _, wrong := errors.AsType[configError](err); wrong || errors.Is(err, node.ErrConfig) {
 		return 2
 	}
 	return 1

@@ -3,11 +3,11 @@ package main
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
 	"strings"
 	"time"
 
@@ -26,7 +26,7 @@ const (
 
 var (
 	errInterrupted = errors.New("interrupted")
-	errNoReceipt   = errors.New("the answer is not a relay's receipt: is --url right?")
+	errNoReceipt   = errors.New("the answer is not a relay's receipt: check --url")
 )
 
 // A producer posts batches to a relay, one at a time so that they keep their order.
@@ -35,7 +35,7 @@ type producer struct {
 	patience time.Duration // how long to keep trying one batch; zero: for ever
 	notef    func(format string, args ...any)
 
-	reached bool // a relay has answered at this address
+	reached bool // the address has taken a connection
 	inDoubt bool // since the last receipt, a request went unanswered and may have been stored
 }
 
@@ -75,26 +75,23 @@ func (p *producer) gaveUp(ctx context.Context) error {
 	return errInterrupted
 }
 
-// passing reports whether waiting may cure a failure. An address where no relay has yet answered is
+// passing reports whether waiting may cure a failure. An address that has never been reached is
 // more likely wrong than down, unless the user has asked to wait for ever.
 func (p *producer) passing(err error) bool {
 	if problem, ok := errors.AsType[*transport.Problem](err); ok {
 		return problem.Status >= 500 || problem.Status == http.StatusTooManyRequests || problem.Status == http.StatusRequestTimeout
 	}
-	if unreached(err) {
-		return p.reached || p.patience == 0
+	if errors.Is(err, errNoReceipt) {
+		return false
 	}
-	return p.reached || !misdirected(err)
-}
-
-func misdirected(err error) bool {
-	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return untrusted || errors.Is(err, http.ErrSchemeMismatch) || errors.Is(err, errNoReceipt)
+	return p.reached || (p.patience == 0 && unreached(err))
 }
 
 func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(body)/slowLink)*time.Second)
 	defer cancel()
+	connected := false
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }})
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/v1/batch", bytes.NewReader(body))
 	if err != nil {
 		return 0, secure.Scrub(err)
@@ -104,13 +101,13 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 		req.Header.Set("Authorization", "Bearer "+p.token)
 	}
 	resp, err := p.http.Do(req)
+	p.reached = p.reached || connected
 	if err != nil {
-		p.inDoubt = p.inDoubt || !(unreached(err) || misdirected(err))
+		p.inDoubt = p.inDoubt || connected
 		return 0, secure.Scrub(err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		p.reached = true
 		p.inDoubt = p.inDoubt || resp.StatusCode >= 500 // a failed fsync, or a proxy that gave up
 		return transport.RetryAfter(resp.Header, time.Now()), readRefusal(resp)
 	}
@@ -122,7 +119,6 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 	if gjson.GetBytes(receipt, "accepted").Num != float64(count) {
 		return 0, errNoReceipt
 	}
-	p.reached = true
 	return 0, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -52,13 +53,28 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 		}
 		defer e.http.CloseIdleConnections()
 		r.Client = admin.NewClient(e.url, e.token, e.http)
-		err = run(cmd.Context(), r, args)
-		if problem, ok := errors.AsType[*transport.Problem](err); ok && problem.Status == http.StatusBadRequest {
-			return usageError{err}
-		}
-		return e.explain(err, "--admin")
+		return e.explain(plainly(run(cmd.Context(), r, args)), "--admin")
 	}
 	return cmd
+}
+
+// plainly drops the HTTP from a refusal that the daemon has put in its own words.
+func plainly(err error) error {
+	problem, ok := errors.AsType[*transport.Problem](err)
+	if !ok {
+		return err
+	}
+	kind, cause, _ := strings.Cut(problem.Detail, ": ")
+	switch kind {
+	case api.ErrInvalid.Error():
+		return usagef("%s", cause)
+	case api.ErrNotFound.Error(), api.ErrConflict.Error():
+		return errors.New(cause)
+	}
+	if problem.Status == http.StatusNotFound {
+		return fmt.Errorf("%w\nthis is not relay's admin API: --admin takes the address in admin.listen", err)
+	}
+	return err
 }
 
 // findDaemon says so when it falls back: the first may only be down, and the user may mean that one.
