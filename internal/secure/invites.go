@@ -59,6 +59,7 @@ type invited struct {
 	at      time.Time
 	text    string
 	origins map[digest]string
+	existed bool // then or earlier
 	inUse   bool
 }
 
@@ -182,8 +183,13 @@ func (in *Invites) reread(since time.Time) *invited {
 	}
 	next.at = time.Now()
 	data, err := readFile(in.fs, in.path)
-	// A file that goes missing leaves the door shut.
-	if next.inUse = next.inUse || !errors.Is(err, fs.ErrNotExist); next.inUse {
+	// A file that goes missing leaves the door shut. A disk error shuts it only while it lasts.
+	missing := errors.Is(err, fs.ErrNotExist)
+	if !missing && !next.existed {
+		_, statErr := in.fs.Stat(in.path)
+		next.existed = err == nil || statErr == nil
+	}
+	if next.inUse = next.existed || !missing; next.inUse {
 		in.problem.note(in.log, "cannot read the invites file; no invite is honoured", err)
 	}
 	if text := string(data); text != next.text {
