@@ -1,0 +1,85 @@
+package main
+
+import (
+	"time"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// sites is what the backlog workloads need of either system, when its link is a proxy.
+type sites struct {
+	*route
+	link          *proxy
+	sender        *process
+	senderDir     string
+	hold, release func() // stop and start delivery, with the link up
+}
+
+// queue sends n orders that cannot leave yet, and returns what they cost the sender.
+func (s sites) queue(n int) (disk, peak float64) {
+	style := batches()
+	style.streamed = true
+	empty := s.t.dirBytes(s.senderDir)
+	s.send(orders(n), style)
+	return float64(s.t.dirBytes(s.senderDir)-empty) / float64(n), s.sender.peakMiB()
+}
+
+// drain builds a backlog of n orders, and times its way over the link.
+func (s sites) drain(n int) figures {
+	s.hold()
+	disk, peak := s.queue(n)
+	before := s.link.bytes.Load()
+	found := s.time(n, s.release)
+	found[wireBytes] = float64(s.link.bytes.Load()-before) / float64(n)
+	found[diskBytes], found[queuedPeak], found[senderPeak] = disk, peak, s.sender.peakMiB()
+	s.verify()
+	return found
+}
+
+// outage cuts the link for a minute, and times from its return until the first message arrives.
+func (s sites) outage() figures {
+	s.warm()
+	s.link.cut()
+	s.queue(s.t.count(1000))
+	s.t.sleep(s.t.shorten(time.Minute))
+	before := s.arrived()
+	seconds := s.t.clock(func() {
+		s.link.heal()
+		s.t.until(func() bool { return s.arrived() > before })
+	})
+	s.await()
+	s.verify()
+	return figures{duration: seconds}
+}
+
+// longOutage queues n orders behind a cut link, questions the primary, kills it, and then has its
+// successor deliver them.
+func (p *relayPair) longOutage(n int) figures {
+	r, found := p.route, figures{}
+	p.link.cut()
+	found[diskBytes], found[queuedPeak] = p.sites().queue(n)
+	found[statusTime] = typicalMillis(21, func() { p.primary.status() })
+	found[findTime] = typicalMillis(1, p.findNewest)
+	peak := p.primary.peakMiB()
+
+	p.primary.kill()
+	start := time.Now()
+	p.primary.launch()
+	r.send(orders(1), singly(1))
+	found[restartTime] = time.Since(start).Seconds()
+
+	found[rate] = r.time(n, p.link.heal)[rate]
+	found[senderPeak] = max(peak, p.primary.peakMiB())
+	r.verify()
+	return found
+}
+
+// findNewest searches the primary for the id of the last message made, the worst case for a scan.
+func (p *relayPair) findNewest() {
+	newest := orders(1)
+	newest.first = p.route.next - 1
+	id := newest.collect()[0].id
+	if found := p.primary.search(api.Filter{ID: id}); len(found) != 1 {
+		p.t.failf("a search for %s found %d messages", id, len(found))
+	}
+}

@@ -1,0 +1,26 @@
+package main
+
+const perSecond = "msg/s"
+
+// The figures that workloads report. They are never assigned to.
+var (
+	rate         = figure{"rate", perSecond}
+	duration     = figure{"time", "s"}
+	senderPeak   = figure{"sender's peak", "MiB"}
+	queuedPeak   = figure{"peak while queueing", "MiB"}
+	receiverPeak = figure{"receiver's peak", "MiB"}
+	wireBytes    = figure{"wire", "B"}
+	diskBytes    = figure{"disk", "B"}
+	latencyP50   = figure{"p50", "ms"}
+	latencyP99   = figure{"p99", "ms"}
+	restartTime  = figure{"restart", "s"}
+	statusTime   = figure{"status", "ms"}
+	findTime     = figure{"find", "ms"}
+	pageTime     = figure{"page", "ms"}
+	metricsTime  = figure{"metrics", "ms"}
+	dashTime     = figure{"dashboard", "ms"}
+	replayRate   = figure{"replay", perSecond}
+	parkRate     = figure{"parking", perSecond}
+	share        = figure{"share", "%"}
+	cpuShare     = figure{"CPU", "%"}
+)

@@ -1,0 +1,126 @@
+// Command bench measures relay, and NATS JetStream beside it, and prints a Markdown table.
+//
+// Each run starts real processes at their default settings, on loopback and on the real disk. A
+// figure is reported only if every message arrived. It reads /proc, so it runs on Linux only.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+)
+
+const natsPackage = "github.com/nats-io/nats-server/v2@v2.15.3"
+
+// options are the command's flags.
+type options struct {
+	only                  *regexp.Regexp
+	scale                 float64
+	runs                  int
+	peer, wide, verbose   bool
+	relay, nats, svg, dir string
+}
+
+func main() {
+	log.SetFlags(0)
+	o := options{only: regexp.MustCompile("")}
+	flag.TextVar(o.only, "only", o.only, "run only the workloads whose names match this `regexp`")
+	flag.Float64Var(&o.scale, "scale", 1, "multiply message counts by this; below 1, it also shortens the outage and the idle time")
+	flag.IntVar(&o.runs, "runs", 3, "report the median of this many runs")
+	flag.BoolVar(&o.peer, "peer", true, "measure the peers too")
+	flag.BoolVar(&o.wide, "wide", false, "run the wide set, each workload at two sizes, in place of the comparison")
+	flag.BoolVar(&o.verbose, "v", false, "log each process's CPU seconds and peak memory")
+	flag.StringVar(&o.relay, "relay", "", "use this relay `binary` (default: build one)")
+	flag.StringVar(&o.nats, "nats", "", "use this nats-server `binary` (default: install "+natsPackage+")")
+	flag.StringVar(&o.svg, "svg", "", "write a chart of the headline rows to this `file`")
+	flag.StringVar(&o.dir, "dir", "", "keep binaries and data under this `directory`, on a real disk (default: in the user's cache)")
+	flag.Parse()
+	if flag.NArg() > 0 || o.scale <= 0 || o.runs < 1 {
+		log.Fatal("bench takes no arguments, and -scale and -runs must be positive")
+	}
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, o)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, o options) error {
+	rows, table := comparison(), comparisonTable
+	if o.wide {
+		rows, table = wideSet(), wideTable
+	}
+	rows = slices.DeleteFunc(rows, func(r row) bool { return !o.only.MatchString(r.name) })
+	if len(rows) == 0 {
+		return fmt.Errorf("no workload's name matches %q", o.only)
+	}
+	if o.svg != "" && (!o.peer || !slices.ContainsFunc(rows, row.charted)) {
+		return errors.New("-svg needs a headline row of the comparison, and its peer")
+	}
+	measurements := plan(rows, o.peer || o.wide)
+	if err := o.prepare(ctx, slices.ContainsFunc(measurements, (*measurement).needsNATS)); err != nil {
+		return err
+	}
+	heading, err := heading(o)
+	if err != nil {
+		return err
+	}
+
+	err = measureAll(ctx, o, measurements)
+	fmt.Printf("%s\n\n%s", heading, table(rows))
+	if err != nil || o.svg == "" {
+		return err
+	}
+	return os.WriteFile(o.svg, []byte(chart(rows)), 0o644)
+}
+
+// prepare makes the working directory, and the binaries that were not given.
+func (o *options) prepare(ctx context.Context, needsNATS bool) (err error) {
+	if o.dir == "" {
+		cache, err := os.UserCacheDir()
+		if err != nil {
+			return err
+		}
+		o.dir = filepath.Join(cache, "relay-bench")
+	}
+	if o.dir, err = filepath.Abs(o.dir); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(o.dir, 0o700); err != nil {
+		return err
+	}
+	if o.relay == "" {
+		o.relay = filepath.Join(o.dir, "relay")
+		if err := o.install(ctx, "./cmd/relay"); err != nil {
+			return err
+		}
+	}
+	if o.nats == "" && needsNATS {
+		o.nats = filepath.Join(o.dir, "nats-server")
+		return o.install(ctx, natsPackage)
+	}
+	return nil
+}
+
+// install builds in relay's own module, so that this one's dependencies do not change the binary.
+func (o *options) install(ctx context.Context, pkg string) error {
+	log.Println("building", pkg)
+	cmd := exec.CommandContext(ctx, "go", "install", pkg)
+	cmd.Dir, cmd.Stderr = "..", os.Stderr
+	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+o.dir)
+	if err := cmd.Run(); err != nil {
+		return fmt.Errorf("go install %s: %w", pkg, err)
+	}
+	return nil
+}

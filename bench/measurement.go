@@ -1,0 +1,120 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A figure is something that a run finds, with the unit that it is shown in.
+type figure struct{ name, unit string }
+
+// figures are the findings of one run.
+type figures map[figure]float64
+
+// A schedule says when a measurement runs.
+type schedule int
+
+const (
+	everyRun schedule = iota // in turn with the others
+	once                     // too long to repeat
+	together                 // once, beside the others of its kind, as it mostly waits
+)
+
+// A measurement is one workload on one system. Several rows can show its figures.
+type measurement struct {
+	system, workload string
+	schedule         schedule
+	run              func(*trial) figures
+
+	results []figures
+	err     error
+}
+
+func measure(system, workload string, s schedule, run func(*trial) figures) *measurement {
+	return &measurement{system: system, workload: workload, schedule: s, run: run}
+}
+
+func (m *measurement) needsNATS() bool { return strings.HasPrefix(m.system, "NATS") }
+
+// plan lists the measurements that rows show, each once.
+func plan(rows []row, withBases bool) (list []*measurement) {
+	for _, r := range rows {
+		if !slices.Contains(list, r.subject) {
+			list = append(list, r.subject)
+		}
+		if withBases && r.base != nil && !slices.Contains(list, r.base) {
+			list = append(list, r.base)
+		}
+	}
+	return list
+}
+
+// measureAll goes round the measurements, so that a slow spell of the machine falls on all alike.
+// One that fails does not stop the others.
+func measureAll(ctx context.Context, o options, list []*measurement) (err error) {
+	for run := range o.runs {
+		for _, m := range list {
+			if m.schedule == everyRun || m.schedule == once && run == 0 {
+				m.take(ctx, o)
+			}
+		}
+	}
+	var wg sync.WaitGroup
+	for _, m := range list {
+		if m.schedule == together {
+			wg.Go(func() { m.take(ctx, o) })
+		}
+	}
+	wg.Wait()
+	for _, m := range list {
+		err = errors.Join(err, m.err)
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+// take adds one run to the results, unless an earlier one failed.
+func (m *measurement) take(ctx context.Context, o options) {
+	if m.err != nil || ctx.Err() != nil {
+		return
+	}
+	name, start := m.workload+" on "+m.system, time.Now()
+	found, err := runTrial(ctx, o, len(m.results) == 0, m.run)
+	if err != nil {
+		m.err = fmt.Errorf("%s: %w", name, err)
+		log.Printf("%s: failed", name)
+		return
+	}
+	m.results = append(m.results, found)
+	log.Printf("%s (%.1f s): %s", name, time.Since(start).Seconds(), found)
+}
+
+// values returns what each run found for f, in rising order, or nothing if any run failed.
+func (m *measurement) values(f figure) (values []float64) {
+	if m == nil || m.err != nil {
+		return nil
+	}
+	for _, found := range m.results {
+		values = append(values, found[f])
+	}
+	slices.Sort(values)
+	return values
+}
+
+func (found figures) String() string {
+	var parts []string
+	for f, v := range found {
+		parts = append(parts, f.name+" "+f.format(v))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, ", ")
+}
+
+func median(sorted []float64) float64 {
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}

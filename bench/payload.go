@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"time"
+)
+
+// A payload appends the body of the i-th message.
+type payload func(b []byte, r *rand.Rand, i int) []byte
+
+// order is an event from a chain of shops: about 256 bytes of JSON.
+func order(b []byte, r *rand.Rand, i int) []byte {
+	opening := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
+	at := opening.Add(time.Duration(i*20+r.IntN(20)) * time.Millisecond)
+	b = fmt.Appendf(b, `{"event":"order.%s","order_id":"ord_%012x","customer_id":%d,"store":"store-%02d","created_at":"`,
+		pick(r, "created", "paid", "packed", "shipped", "refunded"), r.Int64N(1<<48), 100_000+r.IntN(900_000), r.IntN(40))
+	b = at.AppendFormat(b, "2006-01-02T15:04:05.000Z")
+	b = append(b, `","items":[`...)
+	total := 0
+	for range 1 + r.IntN(2) {
+		quantity, cents := 1+r.IntN(4), 100+r.IntN(9900)
+		total += quantity * cents
+		b = fmt.Appendf(b, `{"sku":"SKU-%05d","qty":%d,"price":%d.%02d},`, r.IntN(100_000), quantity, cents/100, cents%100)
+	}
+	return fmt.Appendf(b[:len(b)-1], `],"total":%d.%02d,"currency":"%s","payment":"%s"}`,
+		total/100, total%100, pick(r, "EUR", "USD", "GBP"), pick(r, "card", "cash", "wallet", "voucher"))
+}
+
+func pick(r *rand.Rand, words ...string) string { return words[r.IntN(len(words))] }
+
+// reading is a sensor's value: 20 bytes of JSON.
+func reading(b []byte, r *rand.Rand, _ int) []byte {
+	return fmt.Appendf(b, `{"s":%d,"t":%d.%02d}`, 1000+r.IntN(9000), 10+r.IntN(30), r.IntN(100))
+}
+
+// orderList is a JSON array of orders that just reaches size bytes.
+func orderList(size int) payload {
+	return func(b []byte, r *rand.Rand, i int) []byte {
+		end := len(b) + size
+		for b = append(b, '['); len(b) < end; b = append(b, ',') {
+			b = order(b, r, i)
+		}
+		return append(b[:len(b)-1], ']')
+	}
+}
+
+// noise is 256 bytes that do not compress.
+func noise(b []byte, r *rand.Rand, _ int) []byte {
+	for range 256 {
+		b = append(b, byte(r.Uint32()))
+	}
+	return b
+}

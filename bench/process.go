@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/procfs"
+	"github.com/redis/go-redis/v9"
+)
+
+// A process is a server that a trial started. If it exits by itself, the trial fails.
+type process struct {
+	t    *trial
+	name string
+	proc procfs.Proc
+	kill func() // returns once it has gone
+}
+
+// command prepares a program that no RELAY_ variable of the caller's can move off its defaults.
+func command(ctx context.Context, program string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RELAY_") })
+	return cmd
+}
+
+// start runs a server, and returns once it listens at addr.
+func (t *trial) start(name, addr, program string, args ...string) *process {
+	output, err := os.Create(t.path(name + ".log"))
+	t.check(err)
+	defer output.Close()
+
+	ctx, cancel := context.WithCancel(t.ctx)
+	gone := make(chan struct{})
+	p := &process{t: t, name: name, kill: func() { cancel(); <-gone }}
+	cmd := command(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = output, output
+	t.check(cmd.Start())
+	t.background(func() {
+		defer close(gone)
+		if _ = cmd.Wait(); ctx.Err() == nil {
+			t.failf("%s ended: %s", name, cmd.ProcessState)
+		}
+	})
+	p.proc, err = procfs.NewProc(cmd.Process.Pid)
+	t.check(err)
+	t.processes = append(slices.DeleteFunc(t.processes, func(old *process) bool { return old.name == name }), p)
+
+	t.until(func() bool {
+		conn, err := net.Dial("tcp", addr)
+		return err == nil && conn.Close() == nil
+	})
+	return p
+}
+
+func (t *trial) startRedis() *redis.Client {
+	addr := t.freeAddrs(1)[0]
+	host, port, _ := net.SplitHostPort(addr)
+	t.start("redis", addr, "redis-server", "--bind", host, "--port", port, "--dir", t.root)
+	client := redis.NewClient(&redis.Options{Addr: addr})
+	t.cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func redisURL(c *redis.Client) string { return "redis://" + c.Options().Addr }
+
+// cpuSeconds sums the scheduler's figure for each thread, which is finer than the process's ticks.
+func (p *process) cpuSeconds() (seconds float64) {
+	threads, err := procfs.AllThreads(p.proc.PID)
+	p.t.check(err)
+	for _, thread := range threads {
+		stat, err := thread.Schedstat()
+		p.t.check(err)
+		seconds += float64(stat.RunningNanoseconds) / 1e9
+	}
+	return seconds
+}
+
+// peakMiB returns the most memory that the process has had resident.
+func (p *process) peakMiB() float64 {
+	status, err := p.proc.NewStatus()
+	p.t.check(err)
+	return float64(status.VmHWM) / (1 << 20)
+}
+
+// logTails returns the last lines that each process wrote, to explain a failure.
+func (t *trial) logTails() string {
+	var tails strings.Builder
+	for _, p := range t.processes {
+		text, _ := os.ReadFile(t.path(p.name + ".log"))
+		lines := slices.Collect(strings.Lines(string(text)))
+		for _, line := range lines[max(0, len(lines)-4):] {
+			fmt.Fprintf(&tails, "\n    %s: %s", p.name, strings.TrimSpace(line))
+		}
+	}
+	return tails.String()
+}
+
+// dirBytes returns the size of all files under dir.
+func (t *trial) dirBytes(dir string) (total int64) {
+	t.check(filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
+		if errors.Is(err, fs.ErrNotExist) { // its owner is running
+			return nil
+		}
+		if err == nil && info.Mode().IsRegular() {
+			total += info.Size()
+		}
+		return err
+	}))
+	return total
+}

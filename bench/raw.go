@@ -1,0 +1,116 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"strconv"
+)
+
+// A rawConn writes ready-made requests and reads their answers. It does as little as it can, for
+// either protocol, because it shares the cores with the system that it loads.
+type rawConn struct {
+	t    *trial
+	conn net.Conn
+	in   *bufio.Reader
+}
+
+func (t *trial) dialRaw(addr string) *rawConn {
+	conn, err := net.Dial("tcp", addr)
+	t.check(err)
+	context.AfterFunc(t.ctx, func() { _ = conn.Close() })
+	return &rawConn{t: t, conn: conn, in: bufio.NewReader(conn)}
+}
+
+// prepareRaw opens a connection for each producer, and unless s is streamed makes all n requests.
+func (t *trial) prepareRaw(s style, n int, dial func() *rawConn, request func(i int) []byte, call func(*rawConn, []byte)) (send func()) {
+	if !s.streamed {
+		ready := make([][]byte, n)
+		t.deal(2, n, func(_, i int) { ready[i] = request(i) })
+		request = func(i int) []byte { return ready[i] }
+	}
+	conns := make([]*rawConn, s.producers)
+	for i := range conns {
+		conns[i] = dial()
+	}
+	return func() { t.deal(s.producers, n, func(producer, i int) { call(conns[producer], request(i)) }) }
+}
+
+func (c *rawConn) write(b []byte) {
+	_, err := c.conn.Write(b)
+	c.t.check(err)
+}
+
+// line returns the next line without its ending. It is valid until the next read.
+func (c *rawConn) line() []byte {
+	line, err := c.in.ReadSlice('\n')
+	c.t.check(err)
+	return bytes.TrimRight(line, "\r\n")
+}
+
+// httpRequest returns a POST. Each of headers ends in CRLF.
+func httpRequest(path, headers string, body []byte) []byte {
+	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s", path, headers, len(body), body)
+}
+
+// post sends an HTTP request, which must get a 202.
+func (c *rawConn) post(request []byte) {
+	c.write(request)
+	accepted, length := bytes.HasPrefix(c.line(), []byte("HTTP/1.1 202")), -1
+	for line := c.line(); len(line) > 0; line = c.line() {
+		if value, ok := bytes.CutPrefix(line, []byte("Content-Length: ")); ok {
+			length, _ = strconv.Atoi(string(value))
+		}
+	}
+	body, err := c.in.Peek(length)
+	c.t.check(err)
+	if !accepted {
+		c.t.failf("relay refused a request: %s", body)
+	}
+	_, _ = c.in.Discard(length)
+}
+
+// natsRequest returns a publication whose answer goes to the inbox of the connection that sends it.
+// It has a gap for that inbox, which publish fills.
+func natsRequest(subject string, m message) []byte {
+	header := "NATS/1.0\r\nNats-Msg-Id: " + m.id + "\r\n\r\n"
+	return fmt.Appendf(nil, "HPUB %s %s %d %d\r\n%s%s\r\n", subject, natsInboxGap, len(header), len(header)+len(m.data), header, m.data)
+}
+
+const natsInboxGap = "_INBOX.?????"
+
+// appendNATSInbox appends a name that is as long as the gap, and differs for each connection.
+func (c *rawConn) appendNATSInbox(b []byte) []byte {
+	const fiveDigits = 10_000
+	return strconv.AppendInt(append(b, "_INBOX."...), int64(fiveDigits+c.conn.LocalAddr().(*net.TCPAddr).Port), 10)
+}
+
+func (t *trial) dialRawNATS(addr string) *rawConn {
+	c := t.dialRaw(addr)
+	c.write(fmt.Appendf(nil, "CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB %s 1\r\nPING\r\n", c.appendNATSInbox(nil)))
+	c.skipTo("PONG")
+	return c
+}
+
+// publish sends a NATS request, which the stream must acknowledge.
+func (c *rawConn) publish(request []byte) {
+	c.appendNATSInbox(request[:bytes.Index(request, []byte(natsInboxGap))])
+	c.write(request)
+	c.skipTo("MSG ")
+	if ack := c.line(); bytes.Contains(ack, []byte(`"error"`)) {
+		c.t.failf("NATS refused a message: %s", ack)
+	}
+}
+
+// skipTo reads up to a NATS operation, and answers any pings on the way.
+func (c *rawConn) skipTo(operation string) {
+	for line := c.line(); !bytes.HasPrefix(line, []byte(operation)); line = c.line() {
+		if string(line) == "PING" {
+			c.write([]byte("PONG\r\n"))
+		} else if !bytes.HasPrefix(line, []byte("INFO ")) {
+			c.t.failf("NATS said %q", line)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/relay/relay/client"
+	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/vfs"
+)
+
+// A relaySetup is how a pair differs from the plainest: embedded dedupe, a file, a direct link.
+type relaySetup struct {
+	redis     bool // for dedupe
+	sink      sinkKind
+	files     int    // how many file sinks, if more than one
+	link      *shape // put a proxy between the nodes
+	bandwidth int    // the primary's own limit
+	tls       bool
+	fs        vfs.FS // run both nodes inside the harness, on this
+}
+
+// A relayPair is a primary, a secondary and the sink.
+type relayPair struct {
+	sink
+	route              *route
+	t                  *trial
+	primary, secondary *relayNode
+	link               *proxy
+}
+
+func (t *trial) startRelay(setup relaySetup) *relayPair {
+	p := &relayPair{t: t}
+	p.route = &route{system: p, t: t}
+	p.startSecondary(setup)
+
+	addr := p.secondary.addr
+	if setup.link != nil {
+		p.link = t.startProxy(addr, *setup.link)
+		addr = p.link.addr
+	}
+	to := "http://" + addr
+	if setup.tls {
+		invite, err := p.secondary.admin.Invite(t.ctx, "primary", "https://"+addr)
+		t.check(err)
+		to = invite.URL
+	}
+	destination := settings{"to": to, "bandwidth": setup.bandwidth}
+	p.primary = t.startNode("primary", "primary", settings{"destinations": []settings{destination}}, setup.fs)
+	return p
+}
+
+func (p *relayPair) startSecondary(setup relaySetup) {
+	t, s := p.t, settings{}
+	if setup.redis {
+		server := t.startRedis()
+		s["dedupe"] = settings{"redis": redisURL(server)}
+		if setup.sink == toStream {
+			p.sink = streamSink{t, server}
+		}
+	}
+	switch setup.sink {
+	case toFile:
+		p.sink = fileSink{p, max(1, setup.files)}
+	case toWebhook:
+		p.sink = t.startWebhook()
+	}
+	var destinations []settings
+	for i, url := range p.urls() {
+		destinations = append(destinations, settings{"name": fmt.Sprint("sink-", i), "sink": url})
+	}
+	s["destinations"] = destinations
+	if setup.tls {
+		files, err := secure.OwnCertificate(vfs.OS{}, t.path("tls"), slog.New(slog.DiscardHandler))
+		t.check(err)
+		s["tls"] = settings{"cert": files.Cert, "key": files.Key}
+	}
+	p.secondary = t.startNode("secondary", "secondary", s, setup.fs)
+}
+
+func (p *relayPair) prepare(l load, s style) func() { return p.primary.prepare(l, s) }
+
+func (p *relayPair) sites() sites {
+	return sites{
+		route: p.route, link: p.link, sender: p.primary.process, senderDir: p.primary.dataDir(),
+		hold: func() { p.primary.setPaused(true) }, release: func() { p.primary.setPaused(false) },
+	}
+}
+
+func (n *relayNode) prepare(l load, s style) (send func()) {
+	if s.library {
+		return n.prepareLibrary(l, s)
+	}
+	dial := func() *rawConn { return n.t.dialRaw(n.addr) }
+	request := func(i int) []byte { return relayRequest(l.part(i, s.batch), s) }
+	return n.t.prepareRaw(s, l.parts(s.batch), dial, request, (*rawConn).post)
+}
+
+func relayRequest(l load, s style) []byte {
+	if s.batch > 1 {
+		return httpRequest("/v1/batch", "", l.ndjson())
+	}
+	m := l.collect()[0]
+	return httpRequest("/v1/topics/"+l.topic, "Content-Type: application/json\r\nIdempotency-Key: "+m.id+"\r\n", m.data)
+}
+
+func (n *relayNode) prepareLibrary(l load, s style) (send func()) {
+	t, messages := n.t, l.collect()
+	c, err := client.New("http://" + n.addr)
+	t.check(err)
+	t.cleanup(func() { _ = c.Close() })
+	return func() {
+		t.deal(s.producers, l.n, func(_, i int) {
+			m := &messages[i]
+			_, err := c.Send(t.ctx, client.Message{Topic: l.topic, ID: m.id, ContentType: "application/json", Data: m.data})
+			t.check(err)
+		})
+	}
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/dustin/go-humanize"
+)
+
+// A row sets one figure of a measurement against the same figure of another.
+type row struct {
+	name    string // what -only matches
+	title   string
+	figure  figure
+	subject *measurement
+	base    *measurement // the peer, if any; in the wide set, the smaller size
+	target  target
+	label   string // in the chart, if it is a headline
+}
+
+func (r row) charted() bool { return r.label != "" }
+
+// ratio returns the subject's median over the base's, if both were measured.
+func (r row) ratio() (float64, bool) {
+	subject, base := r.subject.values(r.figure), r.base.values(r.figure)
+	if len(subject) == 0 || len(base) == 0 {
+		return 0, false
+	}
+	return median(subject) / median(base), true
+}
+
+// A target bounds a figure, or its ratio to the peer's. A bound of zero is none.
+type target struct {
+	least, most float64
+	ofRatio     bool
+}
+
+func times(ratio float64) target { return target{least: ratio, ofRatio: true} }
+func atMost(v float64) target    { return target{most: v} }
+
+func (g target) describe(f figure) string {
+	switch {
+	case g == target{}:
+		return ""
+	case g.ofRatio:
+		return fmt.Sprintf("≥ %g×", g.least)
+	case g.least == 0:
+		return fmt.Sprintf("≤ %g %s", g.most, f.unit)
+	case g.most == 0:
+		return fmt.Sprintf("≥ %g %s", g.least, f.unit)
+	}
+	return fmt.Sprintf("%g–%g %s", g.least, g.most, f.unit)
+}
+
+// verdict says whether the target holds for the medians of all of judged. It is empty if there is
+// no target, or nothing to hold it against.
+func (r row) verdict(judged ...*measurement) string {
+	if r.target == (target{}) {
+		return ""
+	}
+	for _, m := range judged {
+		values := m.values(r.figure)
+		ratio, compared := r.ratio()
+		if len(values) == 0 || r.target.ofRatio && !compared {
+			return ""
+		}
+		v := median(values)
+		if r.target.ofRatio {
+			v = ratio
+		}
+		if v < r.target.least || r.target.most > 0 && v > r.target.most {
+			return "**no**"
+		}
+	}
+	return "yes"
+}
+
+func (f figure) format(v float64) string { return number(v) + " " + f.unit }
+
+// number rounds to three significant digits.
+func number(v float64) string {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
+	if math.Abs(rounded) < 1000 {
+		return strconv.FormatFloat(rounded, 'f', -1, 64)
+	}
+	return humanize.Commaf(rounded)
+}

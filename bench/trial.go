@@ -1,0 +1,166 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/procfs"
+)
+
+const (
+	trialLimit = 5 * time.Minute // at a scale of 1 or less
+	pollEvery  = 4 * time.Millisecond
+)
+
+// A trial is one run of one measurement, and owns all that the run starts. As in a test, a failure
+// ends the goroutine that meets it; it also cancels ctx, which ends the others.
+type trial struct {
+	options
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	root    string
+	compare bool // check ids and payloads, and not only the count
+
+	mu        sync.Mutex
+	cleanups  []func()
+	processes []*process
+}
+
+func runTrial(ctx context.Context, o options, compare bool, run func(*trial) figures) (found figures, err error) {
+	t := &trial{options: o, compare: compare}
+	if t.root, err = os.MkdirTemp(o.dir, "run-"); err != nil {
+		return nil, err
+	}
+	ctx, stop := context.WithTimeoutCause(ctx, time.Duration(float64(trialLimit)*max(1, o.scale)), errors.New("it took too long"))
+	defer stop()
+	t.ctx, t.cancel = context.WithCancelCause(ctx)
+
+	var wg sync.WaitGroup
+	wg.Go(func() { found = run(t) })
+	wg.Wait()
+	if err = context.Cause(t.ctx); err != nil {
+		err = fmt.Errorf("%w%s", err, t.logTails())
+	}
+	t.cancel(nil)
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		cleanup()
+	}
+	return found, errors.Join(err, os.RemoveAll(t.root))
+}
+
+// check fails the trial if err is not nil.
+func (t *trial) check(err error) {
+	if err != nil {
+		t.cancel(err)
+		runtime.Goexit()
+	}
+}
+
+func (t *trial) failf(format string, args ...any) { t.check(fmt.Errorf(format, args...)) }
+
+// cleanup has f run when the trial is over, after ctx has ended.
+func (t *trial) cleanup(f func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cleanups = append(t.cleanups, f)
+}
+
+// background runs f, which must return once ctx has ended.
+func (t *trial) background(f func()) {
+	var wg sync.WaitGroup
+	wg.Go(f)
+	t.cleanup(wg.Wait)
+}
+
+// parallel runs f(0) to f(n-1) at once, and waits for them.
+func (t *trial) parallel(n int, f func(i int)) {
+	var wg sync.WaitGroup
+	for i := range n {
+		wg.Go(func() { f(i) })
+	}
+	wg.Wait()
+	t.check(t.ctx.Err())
+}
+
+func (t *trial) sleep(d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-t.ctx.Done():
+		t.check(t.ctx.Err())
+	}
+}
+
+func (t *trial) until(done func() bool) {
+	for !done() {
+		t.sleep(pollEvery)
+	}
+}
+
+// count scales a number of messages.
+func (t *trial) count(n int) int { return max(1, int(float64(n)*t.scale)) }
+
+// shorten scales a wait, but never up.
+func (t *trial) shorten(d time.Duration) time.Duration {
+	return time.Duration(float64(d) * min(1, t.scale))
+}
+
+func (t *trial) path(name string) string { return filepath.Join(t.root, name) }
+
+func (t *trial) listen() net.Listener {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	t.check(err)
+	return l
+}
+
+// freeAddrs returns n different loopback addresses for a process to listen on.
+func (t *trial) freeAddrs(n int) (addrs []string) {
+	for range n {
+		l := t.listen()
+		defer l.Close()
+		addrs = append(addrs, l.Addr().String())
+	}
+	return addrs
+}
+
+// clock returns the seconds that work takes. With -v, it logs what each process spent meanwhile.
+func (t *trial) clock(work func()) float64 {
+	runtime.GC() // so that the garbage of preparing is not collected on the clock
+	if t.verbose {
+		self, err := procfs.Self()
+		t.check(err)
+		for _, p := range append([]*process{{t: t, name: "harness", proc: self}}, t.processes...) {
+			before := p.cpuSeconds()
+			defer func() { log.Printf("    %-10s %6.2f CPU s %6.0f MiB", p.name, p.cpuSeconds()-before, p.peakMiB()) }()
+		}
+	}
+	start := time.Now()
+	work()
+	return time.Since(start).Seconds()
+}
+
+// typicalMillis returns the median time of several calls.
+func typicalMillis(calls int, call func()) float64 {
+	return median(sampleMillis(calls, func() {}, call))
+}
+
+// sampleMillis times each of several calls, in rising order. Before each, rest runs off the clock.
+func sampleMillis(calls int, rest, call func()) []float64 {
+	times := make([]float64, calls)
+	for i := range times {
+		rest()
+		start := time.Now()
+		call()
+		times[i] = time.Since(start).Seconds() * 1000
+	}
+	slices.Sort(times)
+	return times
+}

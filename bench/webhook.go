@@ -1,0 +1,79 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"sync"
+)
+
+const (
+	// poisonTopic is the topic to which the webhook always answers 500.
+	poisonTopic = "poison"
+	// webhookConcurrency is relay's default.
+	webhookConcurrency = 32
+)
+
+// A webhook is an application that does nothing but keep a tally.
+type webhook struct {
+	url string
+
+	mu    sync.Mutex
+	tally tally
+}
+
+func (t *trial) startWebhook() *webhook {
+	l := t.listen()
+	h := &webhook{url: "http://" + l.Addr().String() + "/hook"}
+	server := &http.Server{Handler: h}
+	t.background(func() { _ = server.Serve(l) })
+	t.cleanup(func() { _ = server.Close() })
+	return h
+}
+
+func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	data, err := io.ReadAll(r.Body)
+	if err != nil || r.Header.Get("Relay-Topic") == poisonTopic {
+		w.WriteHeader(http.StatusInternalServerError)
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tally.add(r.Header.Get("Relay-Id"), data)
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (h *webhook) urls() []string { return []string{h.url} }
+func (h *webhook) arrived() int   { return h.contents()[0].count }
+
+func (h *webhook) contents() []tally {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return []tally{h.tally}
+}
+
+// A plainClient calls the webhook straight from memory, with net/http.
+type plainClient struct {
+	*webhook
+	t *trial
+}
+
+func (t *trial) startPlainClient() *route {
+	return &route{system: plainClient{t.startWebhook(), t}, t: t}
+}
+
+func (c plainClient) prepare(l load, s style) (send func()) {
+	messages := l.collect()
+	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: s.producers}}
+	return func() {
+		c.t.deal(s.producers, l.n, func(_, i int) {
+			request, err := http.NewRequestWithContext(c.t.ctx, http.MethodPost, c.url, bytes.NewReader(messages[i].data))
+			c.t.check(err)
+			request.Header.Set("Content-Type", "application/json")
+			request.Header.Set("Relay-Id", messages[i].id)
+			response, err := client.Do(request)
+			c.t.check(err)
+			c.t.check(response.Body.Close())
+		})
+	}
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// A sized workload takes a count, of messages unless it says otherwise.
+type sized func(t *trial, n int) figures
+
+// A view is one figure of a wide workload, as a row shows it.
+type view struct {
+	title  string
+	figure figure
+	target target
+}
+
+// twoSizes returns a row for each view of a workload, which runs with n and with ten times n.
+func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []row) {
+	at := func(factor int) *measurement {
+		return measure("relay", fmt.Sprintf("%s %d×", name, factor), s, func(t *trial) figures { return run(t, factor*t.count(n)) })
+	}
+	small, large := at(1), at(10)
+	for _, v := range views {
+		rows = append(rows, row{name: name, title: v.title, figure: v.figure, subject: large, base: small, target: v.target})
+	}
+	return rows
+}
+
+func speed(title string) view { return view{title: title, figure: rate} }
+
+// carried is a plain run from end to end. The load's own count is replaced.
+func carried(setup relaySetup, l load, s style) sized {
+	return func(t *trial, n int) figures {
+		l.n = n
+		return t.startRelay(setup).route.throughput(l, s)
+	}
+}
+
+func drained(link *shape) sized {
+	return func(t *trial, n int) figures { return t.startRelay(relaySetup{link: link}).sites().drain(n) }
+}
+
+// wideSet is the workloads that relay is not tuned to. Titles give the smaller size.
+func wideSet() []row {
+	return slices.Concat(payloadRows(), senderRows(), pathRows(), webhookRows(), operatorRows())
+}
+
+func payloadRows() []row {
+	of := func(p payload, binary bool, batch int) sized {
+		return carried(relaySetup{}, load{topic: "data", payload: p, binary: binary}, style{producers: 4, batch: batch})
+	}
+	return slices.Concat(
+		twoSizes("payload-20b", everyRun, 30_000, of(reading, false, 500), speed("30,000 payloads of 20 B")),
+		twoSizes("payload-4k", everyRun, 2000, of(orderList(4<<10), false, 100), speed("2,000 of 4 KiB")),
+		twoSizes("payload-1m", everyRun, 10, of(orderList(1<<20), false, 1), speed("10 of 1 MiB")),
+		twoSizes("payload-random", everyRun, 20_000, of(noise, true, 500), speed("20,000 of 256 random bytes")),
+	)
+}
+
+func senderRows() []row {
+	return slices.Concat(
+		twoSizes("producers-1", everyRun, 150, carried(relaySetup{}, orders(0), singly(1)), speed("1 producer, 150 requests")),
+		twoSizes("producers-1000", everyRun, 3000, carried(relaySetup{}, orders(0), singly(1000)), speed("1,000 producers, 3,000 requests")),
+		twoSizes("primaries", once, 50, manyPrimaries,
+			speed("50 primaries (whole nodes, inside the harness) drain 400 each to one secondary"),
+			view{"the secondary's peak memory", receiverPeak, target{}}),
+		twoSizes("send-lines", everyRun, 20_000, sendLines, speed("`relay send --lines`, 20,000 lines")),
+	)
+}
+
+func pathRows() []row {
+	slowDisk := relaySetup{fs: slowFS{delay: 20 * time.Millisecond}}
+	return slices.Concat(
+		twoSizes("destinations", everyRun, 2000, carried(relaySetup{files: 20}, orders(0), batches()), speed("2,000 to each of 20 files")),
+		twoSizes("tls", everyRun, 25_000, carried(relaySetup{tls: true}, orders(0), batches()), speed("25,000 over TLS, with an invite")),
+		twoSizes("rtt", once, 20_000, drained(longLink()), speed("draining 20,000 over a 600 ms round trip")),
+		twoSizes("64kbit", once, 80, drained(&shape{bandwidth: 64_000 / 8}), speed("draining 80 over 64 kbit/s")),
+		twoSizes("bandwidth", once, 3000, limitedLink,
+			view{"wire traffic against `bandwidth: 256KiB`, draining 3,000", share, target{least: 90, most: 110}}),
+		twoSizes("fsync-batch", once, 10_000, carried(slowDisk, orders(0), batches()),
+			speed("fsync 20 ms slower (nodes inside the harness): 10,000 in batches")),
+		twoSizes("fsync-request", once, 400, carried(slowDisk, orders(0), singly(64)), speed("the same: 400 requests on 64 connections")),
+	)
+}
+
+func webhookRows() []row {
+	keyed := func(keys int) sized {
+		l := orders(0)
+		l.keys = keys
+		return carried(relaySetup{sink: toWebhook}, l, batches())
+	}
+	parkedRows := func(name, title string, l load, count func(api.Destination) uint64) []row {
+		return twoSizes("parked-"+name, once, 100_000, parking(l, count),
+			view{"parking 100,000 " + title, parkRate, target{}},
+			view{"the node's peak memory, with Redis dedupe", receiverPeak, atMost(128)},
+			view{"other webhook traffic, against its speed before", share, target{}})
+	}
+	delayed, dead, blocked := orders(0), orders(0), poison(0)
+	delayed.fields = `"delay":"1d",`
+	dead.fields = `"method":"DELETE",` // which no rule allows
+	blocked.keys = 1
+	return slices.Concat(
+		twoSizes("webhook-1-key", everyRun, 600, keyed(1), speed("600 to a webhook, on 1 key")),
+		twoSizes("webhook-10000-keys", once, 10_000, keyed(10_000), speed("10,000 to a webhook, on 10,000 keys")),
+		twoSizes("poison", once, 1000, behindPoison,
+			view{"1,000 good messages behind 100 that get a 500", rate, target{least: 100}}),
+		parkedRows("delayed", "delayed messages", delayed, func(d api.Destination) uint64 { return d.Delayed }),
+		parkedRows("dead", "dead letters", dead, func(d api.Destination) uint64 { return d.Dead }),
+		parkedRows("key", "behind one failing key", blocked, func(d api.Destination) uint64 { return d.Retrying }),
+	)
+}
+
+func operatorRows() []row {
+	return slices.Concat(
+		twoSizes("admin", once, 100_000, operate,
+			view{"on a backlog of 100,000: status", statusTime, atMost(10)},
+			view{"`/metrics`", metricsTime, target{}},
+			view{"the dashboard's calls on opening", dashTime, target{}},
+			view{"the first page of a search", pageTime, target{}},
+			view{"finding one id", findTime, atMost(1000)},
+			speed("draining it"),
+			view{"replaying it", replayRate, target{}}),
+		twoSizes("admin-searching", once, 100_000, drainWhileSearching, speed("draining it while searches by id run without a break")),
+		twoSizes("idle", together, 1, idle, view{"an idle pair with 1 file sink: share of one core", cpuShare, target{}}),
+	)
+}

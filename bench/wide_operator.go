@@ -1,0 +1,78 @@
+package main
+
+import (
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+)
+
+func (t *trial) startBacklog(n int) (p *relayPair, release func()) {
+	p = t.startRelay(relaySetup{})
+	s := p.sites()
+	s.hold()
+	s.queue(n)
+	return p, s.release
+}
+
+// operate times what an operator does with a backlog: look at it, let it go, and send it all again.
+func operate(t *trial, n int) figures {
+	p, release := t.startBacklog(n)
+	r, node := p.route, p.primary
+	found := figures{
+		statusTime:  typicalMillis(21, func() { node.status() }),
+		metricsTime: typicalMillis(21, func() { node.get("/metrics") }),
+		dashTime:    typicalMillis(3, func() { node.get("/"); node.status(); node.search(api.Filter{State: api.Dead}) }),
+		pageTime:    typicalMillis(3, func() { node.search(api.Filter{State: api.Pending}) }),
+		findTime:    typicalMillis(3, p.findNewest),
+	}
+	found[rate] = r.time(n, release)[rate]
+
+	t.until(func() bool { return node.status().Destinations[0].Pending == 0 })
+	r.due = append(r.due, r.due...)
+	found[replayRate] = r.time(n, func() {
+		result, err := node.admin.Replay(t.ctx, api.Selection{All: true})
+		t.check(err)
+		if result.Count != n {
+			t.failf("a replay of all %d messages took %d", n, result.Count)
+		}
+	})[rate]
+	r.verify()
+	return found
+}
+
+func (n *relayNode) get(path string) {
+	response, err := http.Get("http://" + n.adminAddr + path)
+	n.t.check(err)
+	defer response.Body.Close()
+	_, err = io.Copy(io.Discard, response.Body)
+	n.t.check(err)
+	if response.StatusCode != http.StatusOK {
+		n.t.failf("GET %s: %s", path, response.Status)
+	}
+}
+
+func drainWhileSearching(t *trial, n int) figures {
+	p, release := t.startBacklog(n)
+	t.background(func() {
+		for { // until the trial's end fails a search
+			p.findNewest()
+		}
+	})
+	found := p.route.time(n, release)
+	p.route.verify()
+	return found
+}
+
+// idle measures the CPU that a pair with n file sinks uses when it has nothing to do.
+func idle(t *trial, n int) figures {
+	p := t.startRelay(relaySetup{files: n})
+	p.route.warm()
+	p.route.verify()
+	t.sleep(t.shorten(2 * time.Second)) // for the work that follows a delivery
+	used := func() float64 { return p.primary.cpuSeconds() + p.secondary.cpuSeconds() }
+	before := used()
+	seconds := t.clock(func() { t.sleep(t.shorten(10 * time.Second)) })
+	return figures{cpuShare: 100 * (used() - before) / seconds}
+}
