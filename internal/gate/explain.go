@@ -2,9 +2,15 @@ package gate
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/retry"
+)
+
+const (
+	logBurst = 10
+	logEvery = 5 * time.Second
 )
 
 // Explain fills in a destination's state, why it is in that state, and what comes next.
@@ -39,9 +45,17 @@ func (g *Gate) Explain(d *api.Destination) {
 	}
 }
 
-// log writes a line when the state changes.
+// log writes a line when the state changes. A webhook can flap with every call, so after a burst
+// the lines are spaced out, and each gives the state as it is then.
 func (g *Gate) log() {
-	if g.decision.State == g.logged {
+	if g.decision.State == g.logged || g.logLater != nil {
+		return
+	}
+	if !g.logRate.Allow() {
+		g.logLater = g.opts.Loop.After(logEvery, g.opts.Name+"/log", func() {
+			g.logLater = nil
+			g.log()
+		})
 		return
 	}
 	g.logged = g.decision.State

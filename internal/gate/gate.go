@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/relay/relay/health"
 	"github.com/relay/relay/loop"
 	"github.com/relay/relay/retry"
@@ -46,12 +48,15 @@ type Gate struct {
 	decision retry.Decision
 	timer    *loop.Timer
 	failure  error
+
 	logged   retry.State
+	logRate  *rate.Limiter
+	logLater *loop.Timer
 }
 
 // New returns a gate that is ready. Call Configure before anything else.
 func New(opts Options) *Gate {
-	g := &Gate{opts: opts, machine: retry.New(retry.Policy{}), logged: retry.Ready}
+	g := &Gate{opts: opts, machine: retry.New(retry.Policy{}), logged: retry.Ready, logRate: rate.NewLimiter(rate.Every(logEvery), logBurst)}
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
@@ -71,6 +76,7 @@ func (g *Gate) Configure(ctx context.Context, c Checks) {
 func (g *Gate) Close() {
 	g.Configure(context.Background(), Checks{})
 	g.timer.Stop()
+	g.logLater.Stop()
 	g.pool.Close()
 }
 
