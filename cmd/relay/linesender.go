@@ -30,8 +30,11 @@ func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser
 		case <-ctx.Done():
 			return errInterrupted
 		case b, more := <-r.outbox:
+			if ctx.Err() != nil { // the reader may have dropped a batch
+				return errInterrupted
+			}
 			if !more {
-				return errors.Join(<-read, ctx.Err())
+				return <-read
 			}
 			if err := s.sendBatch(ctx, b.body, b.spans); err != nil {
 				return err

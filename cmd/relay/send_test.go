@@ -1,0 +1,184 @@
+package main
+
+import (
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/iotest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/relay/relay/transport"
+)
+
+func TestSendTakesAnArgumentAFileOrStdin(t *testing.T) {
+	d := startOutbox(t, "")
+	assert.Equal(t, "o-1\n", d.ok("send", "orders", `{"n":1}`, "--id", "o-1", "--key", "k"))
+	id := strings.TrimSpace(d.ok("send", "files", "--file", writeFile(t, "\xff\x00")))
+	d.piping("two\nlines\n").ok("send", "notes", "--id", "n-1", "--content-type", "text/markdown")
+
+	assert.Equal(t, []delivery{
+		{ID: "o-1", Topic: "orders", Key: "k", Data: []byte(`{"n":1}`)},
+		{ID: id, Topic: "files", ContentType: "application/octet-stream", DataBase64: []byte("\xff\x00")},
+		{ID: "n-1", Topic: "notes", ContentType: "text/markdown", Data: []byte(`"two\nlines\n"`)},
+	}, d.delivered())
+}
+
+func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
+	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("{\"a\":1}\r\n café\r\n")
+	require.NoError(t, err)
+	d := startOutbox(t, "")
+	var want []string
+	for _, text := range []string{
+		"{\"a\":1}\n café\n",
+		"{\"a\":1}\n café",
+		"\ufeff{\"a\":1}\r\n\r\n \t\r\n\ufeff café\r\n\r\n",
+		utf16,
+	} {
+		d.stdin = iotest.OneByteReader(strings.NewReader(text))
+		assert.Equal(t, "Sent 2 messages.\n", d.ok("send", "t", "--lines"))
+		want = append(want, `{"a":1}`, `" café"`)
+	}
+	assert.Contains(t, d.piping("a\rb\r").fails(1, "send", "t", "--lines"), "CR alone")
+	assert.Equal(t, want, d.payloads())
+}
+
+// numbered returns n lines of JSON, of about width bytes each.
+func numbered(n, width int) []string {
+	lines := make([]string, n)
+	for i := range lines {
+		lines[i] = fmt.Sprintf(`"%0*d"`, width, i)
+	}
+	return lines
+}
+
+func TestLinesKeepTheirOrderAcrossBatchesAndFitTheRelaysLimit(t *testing.T) {
+	d := startOutbox(t, "limits: {batch_bytes: 512KiB}")
+	lines := numbered(2500, 600)
+	lines[1000] = numbered(1, readBytes+1)[0]
+	assert.JSONEq(t, `{"accepted": 2500}`, d.ok("send", "t", "--lines", "--json", "--file", writeFile(t, strings.Join(lines, "\n"))))
+	assert.Equal(t, lines, d.payloads())
+}
+
+func TestABadLineIsNamedAndAllBeforeItIsSent(t *testing.T) {
+	good := strings.Repeat(`{"topic":"orders","data":1}`+"\n\n", 50)
+	for name, c := range map[string]struct{ line, want string }{
+		"malformed": {`{"topic":`, "invalid JSON"},
+		"invalid":   {`{"topic":"a b","data":1}`, "has the character"},
+		"unrouted":  {`{"topic":"other","data":1}`, "422"},
+		"too large": {`{"topic":"orders","data":"` + strings.Repeat("x", 2000) + `"}`, "413"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := startOutbox(t, "limits: {message_bytes: 1KiB}\ndestinations: [{name: default, topics: [orders]}]")
+			said := d.piping(good+c.line+"\n"+good).fails(1, "send", "--batch")
+			assert.Regexp(t, "line 101: .*"+c.want, said)
+			assert.NotContains(t, said, "line 1:")
+			assert.Contains(t, said, "sent 50 messages, up to line 99")
+			assert.EqualValues(t, 50, d.status().Accepted)
+		})
+	}
+}
+
+type endless struct{}
+
+func (endless) Read(p []byte) (int, error) { return len(p), nil }
+
+func TestInputWithNoEndIsRefused(t *testing.T) {
+	s := shell{t: t, url: closedAddress(t), stdin: endless{}}
+	assert.Contains(t, s.fails(1, "send", "t"), "over 32 MiB")
+	assert.Contains(t, s.fails(1, "send", "t", "--lines"), "line 1: it is longer than")
+}
+
+func TestASlowPipeKeepsNoLineWaiting(t *testing.T) {
+	d := startOutbox(t, "")
+	var pipe *io.PipeWriter
+	d.stdin, pipe = io.Pipe()
+	defer pipe.Close()
+	send := d.start("send", "t", "--lines")
+	fmt.Fprint(pipe, "1\n")
+	d.stdout.await(t, `"data":1`)
+	fmt.Fprint(pipe, "2\nhalf a li")
+	d.stdout.await(t, `"data":2`)
+
+	assert.Equal(t, 1, send.stop(), "an interrupt ends it, though its read is stuck")
+	assert.Contains(t, send.stderr.String(), "interrupted")
+	d.stdin = nil
+	assert.Equal(t, []string{"1", "2"}, d.payloads())
+}
+
+func TestSendingAFileAgainRepeatsItOnlyUnderNewIDs(t *testing.T) {
+	d := startOutbox(t, "")
+	for range 2 {
+		d.piping("1\n2\n").ok("send", "t", "--lines", "--id", "monday")
+		d.piping(`{"topic":"t","id":"x","data":3}`).ok("send", "--batch")
+	}
+	d.piping(`{"topic":"t","id":"x","data":3}`).ok("send", "--batch", "--new-ids")
+	assert.Equal(t, []string{"1", "2", "3", "3"}, d.payloads())
+}
+
+func proxyTo(d daemon) http.Handler {
+	return httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: d.url})
+}
+
+func TestRetriesObeyRetryAfterAndMakeNoDuplicates(t *testing.T) {
+	d := startOutbox(t, "")
+	var requests atomic.Int32
+	var refusedAt atomic.Pointer[time.Time]
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch requests.Add(1) {
+		case 1: // stored, but the answer is lost
+			proxyTo(d).ServeHTTP(httptest.NewRecorder(), r)
+			panic(http.ErrAbortHandler)
+		case 2:
+			refusedAt.Store(new(time.Now()))
+			transport.WriteProblem(w, http.StatusServiceUnavailable, "full")
+		default:
+			assert.GreaterOrEqual(t, time.Since(*refusedAt.Load()), time.Second)
+			proxyTo(d).ServeHTTP(w, r)
+		}
+	}))
+	defer proxy.Close()
+
+	d.piping("1\n2\n3\n").ok("send", "t", "--lines", "--url", proxy.URL)
+	assert.Equal(t, []string{"1", "2", "3"}, d.payloads())
+	assert.EqualValues(t, 3, d.status().Duplicates)
+}
+
+func TestGivingUpSaysWhatIsInDoubt(t *testing.T) {
+	silent := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer silent.Close()
+	s := shell{t: t, url: silent.URL}
+	assert.Regexp(t, `took nothing for 300ms(?s:.*)add --id \S{36}\n`, s.fails(1, "send", "t", "x", "--timeout", "300ms"))
+	assert.Contains(t, s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms"), "lines up to 2 went unacknowledged")
+}
+
+func TestSomeoneElses200IsNoReceipt(t *testing.T) {
+	portal := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }))
+	defer portal.Close()
+	assert.Contains(t, shell{t: t, url: portal.URL}.fails(1, "send", "t", "x"), "not a relay's receipt")
+}
+
+func TestTLSNeedsTheAuthorityOrTheRightPin(t *testing.T) {
+	d := startOutbox(t, "")
+	front := httptest.NewUnstartedServer(proxyTo(d))
+	front.Config.ErrorLog = log.New(io.Discard, "", 0)
+	front.StartTLS()
+	defer front.Close()
+	ca := writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})))
+
+	assert.Contains(t, d.fails(1, "send", "t", "1", "--url", front.URL), "--ca")
+	assert.Contains(t, d.fails(1, "send", "t", "2", "--url", front.URL+"#sha256="+strings.Repeat("0", 64)), "does not match the pin")
+	d.ok("send", "t", "3", "--url", front.URL, "--ca", ca)
+	assert.Equal(t, []string{"3"}, d.payloads())
+}

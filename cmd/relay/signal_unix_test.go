@@ -1,0 +1,71 @@
+//go:build unix
+
+package main
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// startProcess runs a daemon that delivers to stdout in a process of its own.
+func startProcess(t *testing.T, stdout io.Writer, args ...string) (*exec.Cmd, *stream, shell) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)...)
+	logs := new(stream)
+	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"TEST_AS_RELAY=1", "GORACE=atexit_sleep_ms=0"}, stdout, logs
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() { _ = cmd.Wait() })
+	addresses := logs.await(t, runningPattern)
+	return cmd, logs, shell{t: t, url: addresses[0], primary: addresses[1]}
+}
+
+func TestHangupReloadsAndTerminateStopsCleanly(t *testing.T) {
+	file := writeFile(t, "retry: {enabled: true}")
+	cmd, logs, s := startProcess(t, io.Discard, "--config", file)
+	require.NoError(t, os.WriteFile(file, []byte("retry: {enabled: false}"), 0o600))
+	require.NoError(t, cmd.Process.Signal(syscall.SIGHUP))
+	logs.await(t, "reloaded")
+	assert.False(t, s.status().Retry.Enabled)
+
+	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	assert.NoError(t, cmd.Wait())
+	assert.Contains(t, logs.String(), "stopping", "the last logs are flushed")
+}
+
+func TestAClosedStdoutIsOnlyAFailedSend(t *testing.T) {
+	reader, stdout, err := os.Pipe()
+	require.NoError(t, err)
+	defer stdout.Close()
+	reader.Close()
+	cmd, logs, s := startProcess(t, stdout)
+	s.ok("send", "t", "x")
+	logs.await(t, "broken pipe")
+	assert.EqualValues(t, 1, s.status().Destinations[0].Pending)
+
+	require.NoError(t, cmd.Process.Signal(os.Interrupt))
+	assert.NoError(t, cmd.Wait())
+}
+
+func TestAStuckStdoutDoesNotOutlastAStop(t *testing.T) {
+	reader, stdout, err := os.Pipe()
+	require.NoError(t, err)
+	defer stdout.Close()
+	defer reader.Close()
+	cmd, _, s := startProcess(t, stdout)
+	s.ok("send", "t", strings.Repeat("x", 1<<20))
+	_, err = reader.Read(make([]byte, 1)) // the write has begun, and is more than a pipe holds
+	require.NoError(t, err)
+
+	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))
+	defer time.AfterFunc(patience, func() { _ = cmd.Process.Kill() }).Stop()
+	_ = cmd.Wait()
+	assert.True(t, cmd.ProcessState.Exited(), "it had to be killed")
+}
