@@ -1,0 +1,91 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/redistest"
+)
+
+// takeoverAfter is how long a node may be silent before its claims are taken over.
+const takeoverAfter = time.Minute
+
+// A site is two secondaries that feed one stream, and a primary that has sent both the same batch
+// because the first one's acknowledgement was lost.
+type site struct {
+	app            stream
+	first, standby *daemon
+	sales          *series
+}
+
+// contest returns a site whose first secondary has claimed the batch and, being paused, not delivered it.
+func contest(t *testing.T) site {
+	redis := redistest.Start(t)
+	s := site{app: stream{t, redis.URL()}}
+	config := []string{sink(s.app.url()), "dedupe: {group: hq, redis: '" + redis.URL() + "'}"}
+	s.first, s.standby = secondary(t, config...), secondary(t, config...)
+	s.first.pause()
+
+	link, detour := startProxy(t, s.first.addr), startProxy(t, s.standby.addr)
+	link.set(lossy)
+	detour.set(cut)
+	p := primary(t, fmt.Sprintf("destinations: [{to: [%q, %q]}]", link.url(), detour.url()))
+	s.sales = send(p, "sales", 100)
+	await(t, "the first secondary's claims", func() bool { return claims(redis) == 100 })
+
+	detour.set(fair)
+	drain(p)
+	await(t, "the standby to park its copies", func() bool { return s.standby.destination().Retrying == 100 })
+	assert.Contains(t, s.standby.destination().Cause, "Another node")
+	requireOnce(t, s.app)
+	return s
+}
+
+func TestAStandbyDropsWhatTheFirstSecondaryDelivers(t *testing.T) {
+	t.Parallel()
+	s := contest(t)
+	s.first.resume()
+	drain(s.first, s.standby)
+	requireOnce(t, s.app, s.sales)
+	assert.EqualValues(t, 100, s.standby.status().Duplicates)
+}
+
+func TestAStandbyDropsWhatTheFirstSecondaryDeliversAfterARestart(t *testing.T) {
+	t.Parallel()
+	s := contest(t)
+	for _, d := range []*daemon{s.first, s.standby} {
+		d.kill()
+		d.start()
+	}
+	s.first.resume()
+	drain(s.first, s.standby)
+	requireOnce(t, s.app, s.sales)
+}
+
+// The next two take a real minute. They start it before t.Parallel, so that it passes during other tests.
+
+func TestAStandbyDeliversWhatADeadSecondaryClaimed(t *testing.T) {
+	s := contest(t)
+	s.first.kill()
+	t.Parallel()
+	drain(s.standby)
+	requireOnce(t, s.app, s.sales)
+}
+
+func TestAStandbyWaitsForASecondaryThatIsStalledButAlive(t *testing.T) {
+	s := contest(t)
+	overdue := time.Now().Add(takeoverAfter + 4*time.Second)
+	t.Parallel()
+	time.Sleep(time.Until(overdue))
+	require.EqualValues(t, 100, s.standby.destination().Retrying)
+
+	s.first.resume()
+	drain(s.first, s.standby)
+	requireOnce(t, s.app, s.sales)
+}

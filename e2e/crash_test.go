@@ -1,0 +1,116 @@
+//go:build linux
+
+package e2e
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/redistest"
+)
+
+// A pair is a primary and a secondary, with a link between them that can be broken.
+type pair struct {
+	primary, secondary *daemon
+	link               *proxy
+}
+
+// startPair takes the secondary's config.
+func startPair(t testing.TB, config ...string) pair {
+	s := secondary(t, config...)
+	link := startProxy(t, s.addr)
+	return pair{primary(t, to(link.url())), s, link}
+}
+
+func (p pair) drain() {
+	p.primary.t.Helper()
+	drain(p.primary, p.secondary)
+}
+
+// A fault breaks something for a moment, and mends it.
+type fault func()
+
+func moment() { time.Sleep(rand.N(100 * time.Millisecond)) }
+
+func (p pair) kills() []fault {
+	return []fault{
+		func() { p.primary.kill(); moment(); p.primary.start() },
+		func() { p.secondary.kill(); moment(); p.secondary.start() },
+		func() { p.secondary.kill(); p.primary.kill(); p.primary.start(); p.secondary.start() },
+	}
+}
+
+func (p pair) cuts() []fault {
+	return []fault{
+		func() { p.link.set(cut); moment(); p.link.set(fair) },
+		func() { p.link.set(lossy); moment(); p.link.set(fair) },
+	}
+}
+
+// torment runs 30 rounds of kills, cuts and any other faults under load, and returns what was sent.
+// Each round waits for messages to reach the secondary, so that it strikes a system at work.
+func (p pair) torment(others ...fault) []*series {
+	all := []*series{{topic: "sales"}, {topic: "stock"}, {topic: "visits"}}
+	stop := load(p.primary, 10, 15*time.Millisecond, all...)
+	faults := append(append(p.kills(), p.cuts()...), others...)
+	for round := range 30 {
+		p.secondary.awaitAccepted(int(p.secondary.status().Accepted) + 1)
+		moment()
+		faults[round%len(faults)]()
+	}
+	stop()
+	p.drain()
+	require.Zero(p.primary.t, p.primary.status().Dead+p.secondary.status().Dead)
+	return all
+}
+
+func dedupeIn(redis string) string { return "dedupe: {redis: '" + redis + "'}" }
+
+func TestKillsAndCutsLeaveEachMessageOnce(t *testing.T) {
+	t.Parallel()
+	t.Run("in a file, with embedded dedupe", func(t *testing.T) {
+		t.Parallel()
+		app := newInbox(t)
+		requireOnce(t, app, startPair(t, sink(app.url())).torment()...)
+	})
+	t.Run("in a file, with Redis dedupe", func(t *testing.T) {
+		t.Parallel()
+		app := newInbox(t)
+		requireOnce(t, app, startPair(t, sink(app.url()), dedupeIn(redistest.Start(t).URL())).torment()...)
+	})
+	t.Run("in a stream", func(t *testing.T) {
+		t.Parallel()
+		app := stream{t, redistest.Start(t).URL()}
+		requireOnce(t, app, startPair(t, sink(app.url()), dedupeIn(app.redis)).torment()...)
+	})
+	// Dedupe is embedded here: a Redis that forgets claims lets a producer's repeat through.
+	t.Run("in a stream that comes back from older snapshots", func(t *testing.T) {
+		t.Parallel()
+		redis := redistest.Start(t)
+		app := stream{t, redis.URL()}
+		p := startPair(t, sink(app.url()))
+		all := p.torment(func() { redis.Restart(); moment(); redis.Save() })
+		redis.Restart() // with no traffic left to show that entries are missing
+		app.awaitLength(all[0].sent + all[1].sent + all[2].sent)
+		p.drain()
+		requireOnce(t, app, all...)
+	})
+}
+
+func TestAProducersRepeatIsDroppedAfterARestart(t *testing.T) {
+	t.Parallel()
+	app := newInbox(t)
+	p := startPair(t, sink(app.url()))
+	send(p.primary, "sales", 100)
+	p.drain()
+
+	p.secondary.kill()
+	p.secondary.start()
+	sales := send(p.primary, "sales", 150)
+	p.drain()
+	requireOnce(t, app, sales)
+	require.EqualValues(t, 100, p.secondary.status().Duplicates)
+}

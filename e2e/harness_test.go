@@ -1,0 +1,165 @@
+//go:build linux
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+)
+
+// patience bounds every wait. It is spent only by a test that fails.
+const patience = 2 * time.Minute
+
+// relayPath is the relay under test. Only TestMain sets it.
+var relayPath = os.Getenv("E2E_BINARY")
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line still wins
+	flag.Parse()
+	if relayPath == "" {
+		dir, err := os.MkdirTemp("", "relay-e2e")
+		if err != nil {
+			panic(err)
+		}
+		defer os.RemoveAll(dir)
+		relayPath = filepath.Join(dir, "relay")
+		if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", relayPath, "../cmd/relay").CombinedOutput(); err != nil {
+			panic(fmt.Sprintf("cannot build relay: %v\n%s", err, out))
+		}
+	}
+	m.Run()
+}
+
+// dependOnSources lists the module's directories, so that go test sees an edit of the daemon as a
+// reason not to reuse a cached result.
+var dependOnSources = sync.OnceFunc(func() {
+	_ = filepath.WalkDir("..", func(_ string, entry fs.DirEntry, _ error) error {
+		if entry.IsDir() && entry.Name() == ".git" {
+			return fs.SkipDir
+		}
+		return nil
+	})
+})
+
+// command returns a process that cannot outlive the tests, and inherits none of their environment.
+func command(program string, args ...string) *exec.Cmd {
+	dependOnSources()
+	cmd := exec.Command(program, args...)
+	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+// cli runs a relay command to its end.
+func cli(t testing.TB, args ...string) (code int, output string) {
+	t.Helper()
+	cmd := command(relayPath, args...)
+	out, err := cmd.CombinedOutput()
+	require.NotNil(t, cmd.ProcessState, "%v", err)
+	return cmd.ProcessState.ExitCode(), string(out)
+}
+
+func await(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	pause := 2 * time.Millisecond
+	for deadline := time.Now().Add(patience); !condition(); pause = min(2*pause, 50*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting for %s", what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// reserve returns a loopback address that stays the test's own while nothing listens on it. A
+// socket that is bound and not listening keeps the port from being handed out, refuses connections,
+// and lets a server that is told the address bind it too.
+func reserve(t testing.TB) string {
+	t.Helper()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = syscall.Close(fd) })
+	require.NoError(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
+	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	bound, err := syscall.Getsockname(fd)
+	require.NoError(t, err)
+	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
+}
+
+// nowhere returns a URL that refuses connections.
+func nowhere(t testing.TB) string { return "http://" + reserve(t) }
+
+// An answer is an HTTP response. If there was none, its status is zero and its body says why.
+type answer struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// request makes one request, with headers given as names and values in turn.
+func request(method, url string, body io.Reader, headers ...string) answer {
+	req, err := http.NewRequest(method, url, body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	for i := 0; i < len(headers); i += 2 {
+		req.Header.Set(headers[i], headers[i+1])
+	}
+	resp, err := (&http.Client{Timeout: patience}).Do(req)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	return answer{resp.StatusCode, resp.Header, string(text)}
+}
+
+func get(url string) answer { return request(http.MethodGet, url, nil) }
+
+func post(url, body string, headers ...string) answer {
+	return request(http.MethodPost, url, strings.NewReader(body), headers...)
+}
+
+func readFile(t testing.TB, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(data)
+}
+
+func writeFile(t testing.TB, path, text string) {
+	t.Helper()
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+}
+
+// copyDir makes to a copy of from, whatever it held before.
+func copyDir(t testing.TB, from, to string) {
+	t.Helper()
+	require.NoError(t, os.RemoveAll(to))
+	require.NoError(t, os.CopyFS(to, os.DirFS(from)))
+}
+
+// filesIn returns the paths of the files beneath a directory, in order.
+func filesIn(dir string) (paths []string) {
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	return paths
+}

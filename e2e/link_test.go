@@ -1,0 +1,119 @@
+//go:build linux
+
+package e2e
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/redistest"
+)
+
+func TestALostAcknowledgementAndAnOutageLongerThanTheWindowRepeatNothing(t *testing.T) {
+	t.Parallel()
+	redis, app := redistest.Start(t), newInbox(t)
+	p := startPair(t, sink(app.url()), "dedupe: {ttl: 1s, redis: '"+redis.URL()+"'}")
+
+	p.link.set(lossy)
+	sales := send(p.primary, "sales", 100)
+	p.secondary.awaitAccepted(100)
+	drain(p.secondary)
+	p.link.set(cut)
+	await(t, "the claims to expire", func() bool { return claims(redis) == 0 })
+	require.EqualValues(t, 100, p.primary.destination().Pending)
+
+	p.secondary.kill()
+	p.secondary.start()
+	sales.send(p.primary, 100)
+	p.link.set(fair)
+	p.drain()
+	requireOnce(t, app, sales)
+}
+
+func TestDeliveryResumesWithinTwoSecondsOfTheSecondarysReturn(t *testing.T) {
+	app := newInbox(t)
+	s := newDaemon(t, "secondary", sink(app.url()))
+	p := newDaemon(t, "primary", to(s.url())).start()
+	sales := send(p, "sales", 100)
+	await(t, "the backoff to grow well past two seconds", func() bool {
+		next := p.destination().NextAttemptAt
+		return next != nil && time.Until(*next) > 5*time.Second
+	})
+	waiting := p.awaitState("waiting")
+	assert.Contains(t, waiting.Cause, "connection refused")
+	assert.Equal(t, 1, waiting.Failures, "no attempt is spent while the check fails")
+
+	s.start()
+	returned := time.Now()
+	s.awaitAccepted(1)
+	assert.Less(t, time.Since(returned), 2*time.Second)
+	drain(p, s)
+	requireOnce(t, app, sales)
+}
+
+func TestALinkThatGoesSilentIsGivenUp(t *testing.T) {
+	t.Parallel()
+	app := newInbox(t)
+	s := secondary(t, sink(app.url()))
+	link := startProxy(t, s.addr)
+	p := primary(t, to(link.url(), "timeout: 2s"))
+	sales := send(p, "sales", 10)
+	drain(p, s)
+
+	// The secondary moves to a new address, and the connections to the old one never close.
+	link.set(silent)
+	s.stop()
+	s.addr = reserve(t)
+	s.env["RELAY_LISTEN"] = s.addr
+	link.move(s.start().addr)
+	link.set(fair)
+
+	sales.send(p, 10)
+	await(t, "delivery to resume", func() bool {
+		d := p.destination()
+		require.LessOrEqual(t, d.Failures, 2, "it takes at most two timeouts")
+		return d.Pending == 0
+	})
+	drain(s)
+	requireOnce(t, app, sales)
+}
+
+func TestAChainOfThreeSurvivesKillsAtEveryHop(t *testing.T) {
+	t.Parallel()
+	app := newInbox(t)
+	last := secondary(t, sink(app.url()))
+	middle := secondary(t, to(last.url()))
+	first := primary(t, "name: store-12", to(middle.url()))
+
+	sales := &series{topic: "sales"}
+	stop := load(first, 10, 10*time.Millisecond, sales)
+	for _, d := range []*daemon{first, middle, last, middle, first, last} {
+		last.awaitAccepted(int(last.status().Accepted) + 1)
+		d.kill()
+		d.start()
+	}
+	stop()
+	drain(first, middle, last)
+	requireOnce(t, app, sales)
+	assert.Contains(t, readFile(t, app.path), `"origin":"store-12"`)
+}
+
+func TestWireTrafficStaysWithinATenthOfTheBandwidth(t *testing.T) {
+	const bandwidth = 64 << 10
+	s := secondary(t, sink(newInbox(t).url()))
+	link := startProxy(t, s.addr)
+	send(primary(t, to(link.url(), "bandwidth: 64KiB")), "sales", 12_000)
+
+	passing := func(bytes int64) (int64, time.Time) {
+		await(t, "traffic", func() bool { return link.carried.Load() >= bytes })
+		return link.carried.Load(), time.Now()
+	}
+	before, began := passing(bandwidth / 2)
+	after, ended := passing(before + 5*bandwidth)
+	rate := float64(after-before) / ended.Sub(began).Seconds()
+	t.Logf("%.0f bytes a second, of %d", rate, bandwidth)
+	assert.InEpsilon(t, bandwidth, rate, 0.1)
+}

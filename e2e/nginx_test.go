@@ -1,0 +1,136 @@
+//go:build linux
+
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const nginxConfig = `daemon off; master_process off; pid pid; events {}
+http {
+	access_log access.log;
+	client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+	server {
+		listen %s;
+		client_max_body_size 1m;
+		if (-f %s/healed) { break; }
+		%s
+		location / { proxy_pass %s; }
+	}
+}`
+
+// An nginx stands before a secondary, with its usual limit of 1 MiB on bodies.
+type nginx struct {
+	t        testing.TB
+	url, dir string
+}
+
+// startNginx runs an nginx that obeys some rewrite rules until it is healed.
+func startNginx(t testing.TB, upstream *daemon, rules string) nginx {
+	if _, err := exec.LookPath("nginx"); err != nil {
+		t.Skip("nginx is not installed")
+	}
+	addr, dir := reserve(t), t.TempDir()
+	writeFile(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(nginxConfig, addr, dir, rules, upstream.url()))
+	cmd := command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
+	cmd.Stderr = os.Stderr
+	require.NoError(t, cmd.Start())
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+	})
+	n := nginx{t, "http://" + addr, dir}
+	await(t, "nginx to start", func() bool { return get(n.url+"/live").status != 0 })
+	return n
+}
+
+func (n nginx) heal() { writeFile(n.t, filepath.Join(n.dir, "healed"), "") }
+
+// answered returns how many batches got a status.
+func (n nginx) answered(status int) int {
+	return strings.Count(readFile(n.t, filepath.Join(n.dir, "access.log")), fmt.Sprintf(`/v1/envelopes HTTP/1.1" %d `, status))
+}
+
+// Health checks pass here, so the primary keeps offering the same batch.
+func TestAProxysErrorsAreNotBlamedOnTheMessages(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{400, 401, 403, 404, 500} {
+		t.Run(fmt.Sprint(status), func(t *testing.T) {
+			t.Parallel()
+			app := newInbox(t)
+			s := secondary(t, sink(app.url()))
+			front := startNginx(t, s, fmt.Sprintf("if ($request_method = POST) { return %d; }", status))
+			p := primary(t, to(front.url))
+			sales := send(p, "sales", 100)
+			await(t, "several refusals", func() bool { return front.answered(status) >= 6 || p.destination().Pending < 100 })
+			require.EqualValues(t, 100, p.destination().Pending)
+			p.awaitError(fmt.Sprint(status))
+
+			front.heal()
+			drain(p, s)
+			requireOnce(t, app, sales)
+			assert.Zero(t, p.status().Dead)
+		})
+	}
+}
+
+func TestSomeoneElsesAnswerIsNoAcknowledgement(t *testing.T) {
+	t.Parallel()
+	for name, portal := range map[string]struct{ rules, cause string }{
+		"a login page": {`default_type text/html; return 200 "<html>Welcome aboard</html>";`, "captive portal"},
+		"nothing":      {`return 200 "";`, "captive portal"},
+		"empty JSON":   {`default_type application/json; return 200 "{}";`, "captive portal"},
+		"a redirect":   {`if ($uri = /login) { return 200 "Welcome"; } return 302 /login;`, "302"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			app := newInbox(t)
+			s := secondary(t, sink(app.url()))
+			front := startNginx(t, s, portal.rules)
+			p := primary(t, to(front.url))
+			sales := send(p, "sales", 100)
+			stuck := p.awaitState("waiting")
+			assert.EqualValues(t, 100, stuck.Pending)
+			assert.Contains(t, stuck.LastError, portal.cause)
+			assert.Contains(t, stuck.Cause, portal.cause)
+
+			front.heal()
+			drain(p, s)
+			requireOnce(t, app, sales)
+		})
+	}
+}
+
+func TestBatchesShrinkToFitThePathAndATooLargeMessageBlocksNothing(t *testing.T) {
+	t.Parallel()
+	app := newInbox(t)
+	s := secondary(t, sink(app.url()))
+	front := startNginx(t, s, "")
+	p := primary(t, to(front.url))
+
+	p.pause()
+	photos := (&series{topic: "photos", noise: 8 << 10}).send(p, 400)
+	video := (&series{topic: "video", noise: 2 << 20}).send(p, 1)
+	photos.send(p, 200)
+	p.resume()
+	drain(p, s)
+	requireOnce(t, app, photos)
+	assert.Greater(t, front.answered(http.StatusRequestEntityTooLarge), 1, "a batch of photos was refused too")
+	assert.EqualValues(t, 1, p.status().Dead)
+	assert.Contains(t, p.must(http.MethodGet, "/v1/messages?state=dead&reason=too_large", ""), `"video-0"`)
+
+	p.configure(to(s.url()))
+	p.reload()
+	p.must(http.MethodPost, "/v1/dead/replay", `{"all": true}`)
+	drain(p, s)
+	requireOnce(t, app, photos, video)
+}

@@ -1,0 +1,123 @@
+//go:build linux
+
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/redistest"
+)
+
+func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
+	terminate := func(t *testing.T, d *daemon, status int) {
+		began := time.Now()
+		assert.Equal(t, status, d.stop(), "the exit status")
+		assert.Less(t, time.Since(began), 5*time.Second)
+	}
+	t.Run("during a backoff", func(t *testing.T) {
+		t.Parallel()
+		app := newInbox(t)
+		s := newDaemon(t, "secondary", sink(app.url()))
+		p := newDaemon(t, "primary", to(s.url()), "retry: {initial: 1h}").start()
+		sales := send(p, "sales", 100)
+		p.awaitState("waiting")
+		terminate(t, p, 0)
+		s.start()
+		drain(p.start(), s)
+		requireOnce(t, app, sales)
+	})
+	t.Run("with a hung link and a hung producer", func(t *testing.T) {
+		t.Parallel()
+		app := newInbox(t)
+		p := startPair(t, sink(app.url()))
+		p.secondary.freeze()
+		sales := send(p.primary, "sales", 100)
+		await(t, "the batch to leave", func() bool { return p.link.carried.Load() > 0 })
+		beginUpload(t, p.primary)
+		p.primary.status() // by now it has taken the connection
+		terminate(t, p.primary, 0)
+		p.secondary.thaw()
+		p.primary.start()
+		p.drain()
+		requireOnce(t, app, sales)
+	})
+	t.Run("with a hung webhook", func(t *testing.T) {
+		t.Parallel()
+		var hung atomic.Bool
+		app := startWebhook(t, func(ctx context.Context, _ message) int {
+			if hung.CompareAndSwap(false, true) {
+				<-ctx.Done()
+				return http.StatusInternalServerError
+			}
+			return http.StatusOK
+		})
+		p := primary(t, sink(app.URL, "timeout: 1h"))
+		sales := send(p, "sales", 100)
+		await(t, "a call to hang", hung.Load)
+		terminate(t, p, 0)
+		drain(p.start())
+		app.awaitAll(t, sales)
+	})
+	t.Run("with a frozen Redis", func(t *testing.T) {
+		t.Parallel()
+		redis := redistest.Start(t)
+		app := stream{t, redis.URL()}
+		s := secondary(t, sink(app.url()), dedupeIn(app.redis))
+		sales := send(s, "sales", 100)
+		drain(s)
+		s.pause()
+		sales.send(s, 100)
+		await(t, "the verdicts", func() bool { return s.status().Dedupe.Pending == 0 })
+
+		redis.Freeze()
+		s.resume()         // hangs the sink
+		sales.send(s, 100) // and dedupe
+		terminate(t, s, 0)
+		redis.Thaw()
+		drain(s.start())
+		requireOnce(t, app, sales)
+	})
+	t.Run("with nobody reading its output", func(t *testing.T) {
+		t.Parallel()
+		unread, stdout, err := os.Pipe()
+		require.NoError(t, err)
+		defer unread.Close()
+		defer stdout.Close()
+		p := newDaemon(t, "primary", sink("stdout"))
+		p.stdout = stdout
+		sales := send(p.start(), "sales", 2000) // more than a pipe holds
+		_, err = unread.Read(make([]byte, 1))
+		require.NoError(t, err)
+		terminate(t, p, 1) // nothing can interrupt that write, so it says that it gave up
+
+		app := newInbox(t)
+		p.configure(sink(app.url()))
+		drain(p.start())
+		requireOnce(t, app, sales)
+	})
+}
+
+// beginUpload opens a request whose body the caller may or may not go on with.
+func beginUpload(t testing.TB, d *daemon) net.Conn {
+	conn := connect(t, d)
+	_, err := fmt.Fprint(conn, "POST /v1/topics/slow HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8388608\r\n\r\nx")
+	require.NoError(t, err)
+	return conn
+}
+
+func connect(t testing.TB, d *daemon) net.Conn {
+	conn, err := net.Dial("tcp", d.addr)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
