@@ -13,6 +13,7 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
@@ -54,6 +55,8 @@ type Options struct {
 	Group  string // dedupe's
 	Events Events
 	Logger *slog.Logger
+
+	TidyEvery time.Duration // how often space is given back; zero: every second
 }
 
 // An Engine delivers one node's messages for as long as its loop runs.
@@ -80,6 +83,7 @@ type Engine struct {
 
 // New returns an engine with no destinations. Call Configure once its loop runs.
 func New(opts Options) (*Engine, error) {
+	opts.TidyEvery = cmp.Or(opts.TidyEvery, tidyEvery)
 	e := &Engine{Options: opts, journal: opts.Dir.Messages, chores: opts.Loop.NewPool("chores", 5)}
 	e.head = e.journal.Head()
 	e.returns = newReturns(e.journal, opts.Parked)
@@ -176,14 +180,14 @@ func (e *Engine) tidy(t *loop.Task) {
 			}
 			return nil
 		})
-		if t.Sleep(tidyEvery) != nil {
+		if t.Sleep(e.TidyEvery) != nil {
 			return
 		}
 	}
 }
 
 func (e *Engine) compact(t *loop.Task) {
-	for t.Sleep(tidyEvery) == nil {
+	for t.Sleep(e.TidyEvery) == nil {
 		_ = e.chore(t, e.Parked.Compact) // storage reports a failed write, and this runs again
 	}
 }

@@ -48,11 +48,11 @@ func (l *line) step(t *loop.Task) error {
 	leaving := s.leavers.positions
 	switch {
 	case len(leaving) > 0 && leaving[0] < l.doubt && !l.stopping():
-		return l.offer(t, l.question(), rereadEvery)
+		return l.offer(t, l.question(), false)
 	case len(leaving) > 0:
 		return l.parkLeavers(t, s)
 	case s.count > 0:
-		return l.offer(t, s, rereadEvery)
+		return l.offer(t, s, false)
 	case s.end.place.Position > l.cursor.place.Position:
 		l.advance(s.end)
 		return nil
@@ -60,7 +60,7 @@ func (l *line) step(t *loop.Task) error {
 	if silence := l.silence(); silence != 0 {
 		return l.wait(t, max(silence, 0))
 	}
-	return l.offer(t, l.question(), 0)
+	return l.offer(t, l.question(), true)
 }
 
 // upcoming returns the stretch at the cursor, reading it only if the one in hand will not do.
@@ -87,9 +87,19 @@ func (l *line) upcoming(t *loop.Task) (s *stretch, err error) {
 }
 
 func (l *line) stale(s *stretch) bool {
-	grown := !s.full && s.end.place.Position < l.readable() && time.Since(l.readAt) >= rereadEvery
+	grown := l.outgrown(s) && time.Since(l.readAt) >= rereadEvery
 	return s.from.place.Position != l.cursor.place.Position || grown || (s.count > 0 && l.stopping()) ||
 		(!s.expires.IsZero() && !time.Now().Before(s.expires))
+}
+
+func (l *line) outgrown(s *stretch) bool { return !s.full && s.end.place.Position < l.readable() }
+
+// patience returns how long a line that cannot send may wait unwoken; zero is no limit.
+func (l *line) patience() time.Duration {
+	if s := l.next; s != nil && (l.outgrown(s) || !s.expires.IsZero()) {
+		return rereadEvery
+	}
+	return 0
 }
 
 func (l *line) readFrom(from cursor) *loop.Future[*stretch] {
@@ -167,9 +177,10 @@ func (l *line) retains() bool {
 }
 
 // offer sends a stretch if the gate and the rate allow it, and otherwise waits for a change.
-func (l *line) offer(t *loop.Task, s *stretch, patience time.Duration) error {
+// An idle line has no message to send after it.
+func (l *line) offer(t *loop.Task, s *stretch, idle bool) error {
 	if open, _ := l.gate.Open(); !open || l.run.halting {
-		return l.wait(t, patience)
+		return l.wait(t, l.patience())
 	}
 	if wait := l.throttle(s.count); wait > 0 {
 		return l.wait(t, wait)
@@ -190,13 +201,13 @@ func (l *line) offer(t *loop.Task, s *stretch, patience time.Duration) error {
 	}
 	if err != nil {
 		if l.run.ctx.Err() == nil && t.Context().Err() == nil {
-			l.failed(s, err, patience == 0)
+			l.failed(s, err, idle)
 		}
 		return nil
 	}
 
 	l.doubt = 0
-	if s.count > 0 || patience == 0 {
+	if s.count > 0 || idle {
 		l.gate.Succeeded()
 	}
 	if !follows {

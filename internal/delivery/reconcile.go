@@ -67,6 +67,11 @@ func (l *line) skip(t *loop.Task, ack envelope.Ack) error {
 
 // rewind goes back for what a receiver has acknowledged and then lost.
 func (l *line) rewind(t *loop.Task, ack envelope.Ack) error {
+	unpin, err := submit(l.destination, func(context.Context) (func(), error) { return l.engine.Dir.Pin(), nil }).Await(t)
+	if err != nil {
+		return err
+	}
+	defer unpin()
 	had := l.acked[ack.Receiver]
 	from := max(ack.Previous.Position, had.first)
 	if first := l.engine.journal.First(); from < first {
@@ -87,7 +92,7 @@ func (l *line) rewind(t *loop.Task, ack envelope.Ack) error {
 	start.delivered, start.skew = c.delivered-min(c.delivered, gap.end.delivered), c.skew-gap.end.skew
 	l.acked[ack.Receiver] = span{had.first, ack.Previous.Position}
 	l.advance(start)
-	l.engine.Dir.SetPassed(l.engine.passed())
+	l.engine.noteProgress()
 	if len(l.acked) > 1 && l.spec.Kind == Relay {
 		return l.changeLane(t) // another receiver's mark would let us skip what only this one had
 	}

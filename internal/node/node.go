@@ -51,6 +51,8 @@ type Env struct {
 	// IndexDir is where the parked store keeps its index, always on the real filesystem. Empty: in
 	// the data directory.
 	IndexDir string
+	// TidyEvery is how often the node gives back space. Zero: every second.
+	TidyEvery time.Duration
 }
 
 // System returns the real filesystem, network and stdout.
@@ -123,7 +125,7 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	}
 	n.Engine, err = delivery.New(delivery.Options{
 		Name: name, Loop: n.loop, Dir: n.dir, Parked: store, Intake: n.intake,
-		Dedupe: claims, Group: cmp.Or(cfg.Dedupe.Group, name), Events: n.metrics, Logger: n.log,
+		Dedupe: claims, Group: cmp.Or(cfg.Dedupe.Group, name), Events: n.metrics, Logger: n.log, TidyEvery: n.env.TidyEvery,
 	})
 	return err
 }

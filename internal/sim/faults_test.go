@@ -122,7 +122,7 @@ func (s *simulation) failCalls() {
 		}
 		return nil
 	})
-	s.after(func() { h.setTrap(func(memfs.Call) error { return nil }) })
+	s.after(h.disarm)
 }
 
 func (s *simulation) fillDisk() {
@@ -149,15 +149,8 @@ func (s *simulation) reload() {
 
 func (s *simulation) pause() {
 	h := s.anyHost()
-	setPaused := func(paused bool) error {
-		return h.operate(func(ctx context.Context, n *node.Node) error { return n.SetPaused(ctx, "", paused) })
-	}
-	_ = setPaused(true)
-	s.after(func() {
-		for deadline := time.Now().Add(10 * time.Minute); setPaused(false) != nil && time.Now().Before(deadline); {
-			time.Sleep(time.Second)
-		}
-	})
+	_ = h.setPaused(true)
+	s.after(func() { _ = h.setPaused(false) })
 }
 
 func (s *simulation) replayDead() { _ = s.anyHost().replayDead() }
@@ -219,6 +212,9 @@ func (s *simulation) clonePrimary() {
 }
 
 func (s *simulation) rollRedisBack() {
+	if s.rollingBack.Swap(true) { // or a later snapshot would bring back what an earlier one lost
+		return
+	}
 	s.logf("Redis saves a snapshot")
 	snapshot, empty := s.redis.snapshot(), s.chance(4)
 	if empty {
@@ -227,6 +223,7 @@ func (s *simulation) rollRedisBack() {
 	s.after(func() {
 		s.logf("Redis goes back to its snapshot; empty: %t", empty)
 		s.redis.restore(snapshot)
+		s.rollingBack.Store(false)
 		s.model.note(redisRolledBack, s.model.find(everything)...)
 	})
 }

@@ -91,8 +91,9 @@ func (w *world) finish(calm time.Duration) tally {
 	w.t.Helper()
 	w.webhook.cure()
 	w.drain(calm)
+	w.tidyEvery.Store(0)
 	for _, h := range w.everyHost() {
-		h.trap.Store(nil)
+		h.disarm()
 		h.crash(powerCut(memfs.KeepNone), 0)
 	}
 	w.drain(0)

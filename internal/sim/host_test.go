@@ -30,7 +30,7 @@ type host struct {
 	origin   string // the node's name, which a clone shares
 	role     config.Role
 
-	trap       atomic.Pointer[memfs.Hook]
+	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	shedClaims atomic.Bool
 
 	mu       sync.Mutex
@@ -101,7 +101,7 @@ func (h *host) live(ctx context.Context) {
 
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
-		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config,
+		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
 		Logger: h.world.logger(h.name), IndexDir: filepath.Join(h.world.indexDir, h.name),
 	})
 	if err == nil {
@@ -129,6 +129,12 @@ func (h *host) onCall(c memfs.Call) error {
 }
 
 func (h *host) setTrap(hook memfs.Hook) { h.trap.Store(&hook) }
+
+func (h *host) disarm() {
+	if h.trap.Load() != nil {
+		h.setTrap(func(memfs.Call) error { return nil })
+	}
+}
 
 // atCall runs fault in place of the n'th filesystem call from now that counts.
 func (h *host) atCall(n int, counts func(memfs.Op) bool, fault memfs.Hook) {
@@ -232,6 +238,10 @@ func (h *host) status() (s api.Status, err error) {
 		return err
 	})
 	return s, err
+}
+
+func (h *host) setPaused(paused bool) error {
+	return h.operate(func(ctx context.Context, n *node.Node) error { return n.SetPaused(ctx, "", paused) })
 }
 
 // edit changes the config for the next start or reload.

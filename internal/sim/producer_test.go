@@ -59,7 +59,9 @@ func (w *world) post(messages ...*message) bool {
 	if resp, err := w.client.Do(newRequest("http://"+h.ip+":7070", messages)); err == nil {
 		body, _ := io.ReadAll(resp.Body)
 		_ = resp.Body.Close()
-		if status = resp.StatusCode; status != http.StatusAccepted && status != http.StatusServiceUnavailable {
+		status = resp.StatusCode
+		shut := status == http.StatusUnauthorized && h.trap.Load() != nil // it could not look for invites
+		if status != http.StatusAccepted && status != http.StatusServiceUnavailable && !shut {
 			w.t.Errorf("%s answers a good request with %d %s", h.name, status, body)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,6 +49,8 @@ type simulation struct {
 	rand   *rand.Rand
 	faults []fault
 	busy   sync.WaitGroup // faults that have yet to end
+
+	rollingBack atomic.Bool
 
 	traffic   context.Context
 	producers sync.WaitGroup
@@ -149,8 +152,9 @@ func routeUnrouted(routed bool) func(*config.Config) {
 
 func (s *simulation) heal() {
 	for _, h := range s.everyHost() {
-		h.trap.Store(nil)
+		h.disarm()
 		h.volume().SetCapacity(roomy)
+		s.await(5*time.Minute, time.Second, func() error { return h.setPaused(false) }) // a backup may be paused
 	}
 	for _, h := range s.secondaries {
 		s.await(5*time.Minute, time.Second, func() error { return h.reload(routeUnrouted(true)) })

@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,6 +30,8 @@ type world struct {
 	plan     plan
 	seed     uint64
 	indexDir string
+
+	tidyEvery atomic.Int64 // a duration, which a story that lasts days makes long to save its own time
 
 	primaries, secondaries []*host
 	redis                  *redis

@@ -3,6 +3,7 @@ package storage
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/dustin/go-humanize"
 
@@ -80,18 +81,19 @@ func (d *Dir) makeRoom(need int64) *shortage {
 		if short == nil {
 			return nil
 		}
-		if !dropOldest(d.Messages, d.droppable()) && !dropOldest(d.History, d.History.Head().Position) && !d.shedClaims(short) {
+		if !dropOldest(d.Messages, d.droppable(), d.dropMessages) && !dropOldest(d.History, math.MaxUint64, d.dropHistory) && !d.shedClaims(short) {
 			return short
 		}
 	}
 }
 
 // dropOldest drops j's oldest segment if it ends by a position, and reports whether it did.
-func dropOldest(j *journal.Journal, before uint64) bool {
+func dropOldest(j *journal.Journal, before uint64, drop func(before uint64)) bool {
 	segments := j.Segments()
-	if len(segments) == 0 || segments[0].End > before || j.Drop(segments[0].End) != nil {
+	if len(segments) == 0 || segments[0].End > before {
 		return false
 	}
+	drop(segments[0].End)
 	return j.Segments()[0] != segments[0]
 }
 
@@ -110,6 +112,12 @@ func (d *Dir) size() (bytes int64) {
 }
 
 func (d *Dir) reserveBytes() int64 { return min(max(d.Limits().MaxBytes/64, 16<<10), 1<<20) }
+
+// volumeFull reports whether a write may have failed for want of space.
+func (d *Dir) volumeFull() bool {
+	free, err := d.opts.FS.Free(d.opts.Path)
+	return err == nil && free < d.reserveBytes()
+}
 
 func (d *Dir) keepReserve() {
 	if d.reserved.Load() {

@@ -48,6 +48,7 @@ type Dir struct {
 	ShedClaims func() bool
 
 	opts     Options
+	opened   time.Time
 	lock     io.Closer
 	limits   atomic.Pointer[Limits]
 	passed   atomic.Uint64 // no destination needs a message before this position
@@ -63,7 +64,7 @@ type Dir struct {
 
 // Open locks a data directory, making it if need be, and recovers its journals.
 func Open(opts Options) (*Dir, error) {
-	d := &Dir{opts: opts}
+	d := &Dir{opts: opts, opened: time.Now()}
 	d.SetLimits(opts.Limits)
 	err := d.open()
 	if errors.Is(err, vfs.ErrLocked) {

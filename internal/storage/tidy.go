@@ -12,11 +12,15 @@ type checkpoint struct {
 	time     time.Time
 }
 
-// SetPassed says that no destination needs the messages before a position. It never blocks.
+// SetPassed says that no destination needs the messages before a position, and that the notes of
+// Messages say so. It never blocks.
 func (d *Dir) SetPassed(position uint64) { d.passed.Store(position) }
 
-// Pin keeps every message on disk until the function that it returns is called.
+// Pin keeps every message on disk until the function that it returns is called. It waits for a drop
+// that is under way; that function never blocks.
 func (d *Dir) Pin() (unpin func()) {
+	d.freeing.Lock()
+	defer d.freeing.Unlock()
 	d.pins.Add(1)
 	return func() { d.pins.Add(-1) }
 }
@@ -28,6 +32,21 @@ func (d *Dir) droppable() uint64 {
 	}
 	return d.passed.Load()
 }
+
+// dropMessages drops the segments that end by a position, once the cursors that have passed them
+// are synced: a cursor that a crash left among dropped messages could verify no mark. Only a volume
+// that has no room for that sync does without it.
+func (d *Dir) dropMessages(before uint64) {
+	segments := d.Messages.Segments()
+	if len(segments) == 0 || segments[0].End > before || (len(segments) == 1 && segments[0].First == segments[0].End) {
+		return
+	}
+	if err := d.Messages.Sync(); err == nil || d.volumeFull() {
+		_ = d.Messages.Drop(before)
+	}
+}
+
+func (d *Dir) dropHistory(before uint64) { _ = d.History.Drop(before) }
 
 // Tidy drops what has been kept long enough, and finds out whether a full or failed directory
 // works again. Call it about once a second.
@@ -56,7 +75,7 @@ func (d *Dir) expire(now time.Time) {
 	limits, passed := d.Limits(), d.passed.Load()
 
 	if d.delivered == nil { // what an earlier run delivered is as old as its segment
-		d.delivered = []checkpoint{{min(passed, writtenBefore(d.Messages, now.Add(-limits.Retain))), now.Add(-limits.Retain)}}
+		d.delivered = []checkpoint{{min(passed, d.olderThan(d.Messages, limits.Retain)), now.Add(-limits.Retain)}}
 	}
 	if last := d.delivered[len(d.delivered)-1]; passed != last.position && now.Sub(last.time) >= limits.Retain/64 {
 		d.delivered = append(d.delivered, checkpoint{passed, now})
@@ -64,14 +83,19 @@ func (d *Dir) expire(now time.Time) {
 	for len(d.delivered) > 1 && now.Sub(d.delivered[1].time) >= limits.Retain {
 		d.delivered = d.delivered[1:]
 	}
-	_ = d.Messages.Drop(min(d.droppable(), d.delivered[0].position))
-	_ = d.History.Drop(writtenBefore(d.History, now.Add(-limits.History)))
+	d.dropMessages(min(d.droppable(), d.delivered[0].position))
+	d.dropHistory(d.olderThan(d.History, limits.History))
 }
 
-// writtenBefore returns the end of the leading segments that were last written by t.
-func writtenBefore(j *journal.Journal, t time.Time) (end uint64) {
+// olderThan returns the end of the leading segments that have not been written for an age. One that
+// is dated in the future, because the clock has gone back, counts from the start of this run.
+func (d *Dir) olderThan(j *journal.Journal, age time.Duration) (end uint64) {
 	for _, s := range j.Segments() {
-		if s.Modified.After(t) {
+		since := time.Since(s.Modified)
+		if since < 0 {
+			since = time.Since(d.opened)
+		}
+		if since < age {
 			break
 		}
 		end = s.End

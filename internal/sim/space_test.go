@@ -1,0 +1,71 @@
+package sim
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/vfs/memfs"
+)
+
+func TestAFullVolumeAtRestartStartsDrainsAndAcceptsAgain(t *testing.T) {
+	t.Parallel()
+	for _, role := range []config.Role{config.Primary, config.Secondary} {
+		for _, spent := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s/reserve spent=%t", role, spent), func(t *testing.T) {
+				plan := pair(toWebhook)
+				plan.maxBytes, plan.retain = 512*config.KiB, time.Hour
+				w := newWorld(t, 1, plan)
+				p, h, onward := w.primaries[0], w.primaries[0], w.link()
+				if role == config.Secondary {
+					h, onward = w.secondaries[0], route{w.secondaries[0].ip, webhookIP}
+				}
+				h.edit(func(c *config.Config) { c.Storage.MinFree = 64 * config.KiB })
+				w.run(t, func(t *testing.T) {
+					w.setWeather(onward, refused)
+					for range 30 {
+						w.send(w.batch(p, 4, 2<<10)...)
+					}
+					time.Sleep(time.Second)
+					h.crash(powerCut(memfs.KeepNone), time.Second)
+					if spent {
+						require.NoError(t, h.volume().Remove(dataDir+"/reserve"))
+					}
+					h.volume().SetCapacity(h.volume().Used()) // another program has the rest, for good
+					time.Sleep(3 * time.Second)
+					require.True(t, h.mustStatus().Storage.Full)
+					assert.Equal(t, h != p, w.post(w.batch(p, 1, 100)...))
+
+					w.setWeather(onward, fair)
+					w.drain(0)
+					w.send(w.batch(p, 4, 2<<10)...)
+					w.finish(0)
+				})
+			})
+		}
+	}
+}
+
+func TestOnePoisonMessageInEachSegmentPinsNoSpace(t *testing.T) {
+	t.Parallel()
+	const segment, segments = 32 << 10, 24 // together past storage.max_bytes
+	plan := pair(toWebhook)
+	plan.maxBytes = 16 * segment
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		p, s := w.primaries[0], w.secondaries[0]
+		for i := range segments {
+			w.send(append(w.batch(p, 4, segment/4), w.compose(p, "orders", 50, []string{poison, stubborn}[i%2]))...)
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(5 * time.Second)
+		d := s.destination()
+		assert.Equal(t, [3]uint64{4 * segments, segments / 2, segments / 2}, [3]uint64{d.Delivered, d.Retrying, d.Dead}, "delivered, retrying and dead")
+		assert.Less(t, bytesIn(s.peek(), "messages")+bytesIn(s.peek(), "parked"), int64(segment))
+		w.finish(0)
+	})
+}
