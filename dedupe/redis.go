@@ -170,8 +170,8 @@ func (r *Redis) seize(ctx context.Context, abandoned []dispute) (lost []dispute,
 	return lost, nil
 }
 
-// execute runs a pipeline and returns its first failure. Exec's own error may be no more than the
-// first command's, and a missing key is no failure.
+// execute runs a pipeline and returns its first failure. Exec counts a missing key as an error,
+// and that would hide a real one behind it.
 func execute(ctx context.Context, pipe redis.Pipeliner) error {
 	commands, err := pipe.Exec(ctx)
 	for i := 0; err == nil || errors.Is(err, redis.Nil); i++ {

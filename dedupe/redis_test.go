@@ -117,8 +117,7 @@ func TestRefusalIsAnErrorAndNoVerdict(t *testing.T) {
 	for want, c := range map[string]struct{ refuse, heal []any }{
 		"OOM":      {[]any{"config", "set", "maxmemory", 1}, []any{"config", "set", "maxmemory", 0}},
 		"READONLY": {[]any{"replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):]}, []any{"replicaof", "no", "one"}},
-		// The pipeline's first command passes, and its error is the only one that Exec returns.
-		"NOPERM": {[]any{"acl", "setuser", "default", "resetkeys", "~*:alive"}, []any{"acl", "setuser", "default", "allkeys"}},
+		"NOPERM":   {[]any{"acl", "setuser", "default", "resetkeys", "~*:alive"}, []any{"acl", "setuser", "default", "allkeys"}},
 	} {
 		server := redistest.Start(t)
 		s, a := newRedis(t, server.URL()), node{1}
@@ -129,6 +128,14 @@ func TestRefusalIsAnErrorAndNoVerdict(t *testing.T) {
 		server.Do(c.heal...)
 		a.expect(t, s, deliver, a.claims(0, 3, 0)...)
 	}
+}
+
+func TestFailureLateInAPipelineIsReported(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	server.Do("lpush", node{2}.key("position"), "x")
+	err := newRedis(t, server.URL()).Publish(t.Context(), []dedupe.Progress{{Epoch: 1}, {Epoch: 2}})
+	assert.ErrorContains(t, err, "WRONGTYPE")
 }
 
 func TestRedisThatForgetsCausesOnlyRepeats(t *testing.T) {
