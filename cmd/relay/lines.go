@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -23,14 +24,19 @@ const (
 	maxLineBytes = 2 * envelope.MaxData
 )
 
-// A lineParser overwrites m with the message on the line of that number.
-type lineParser func(m *envelope.Envelope, line []byte, number int) error
-
 // A batch is messages from consecutive lines, encoded for /v1/batch.
 type batch struct {
 	body   []byte
 	spans  []lineSpan
 	offset int64 // of the input that had been read by its end
+}
+
+// spareBatches are those that have been sent, for their memory.
+var spareBatches = sync.Pool{New: func() any { return new(batch) }}
+
+func (b *batch) recycle() {
+	b.body, b.spans = b.body[:0], b.spans[:0]
+	spareBatches.Put(b)
 }
 
 // A lineSpan ties a message to its line in the input, and to its bytes in a batch.
@@ -54,7 +60,7 @@ type lineReader struct {
 func (r *lineReader) run() error {
 	defer close(r.outbox)
 	defer r.handOver()
-	r.open = new(batch)
+	r.open = spareBatches.Get().(*batch)
 	lines := decodeText(bufio.NewReaderSize(r, readBytes))
 	var m envelope.Envelope
 	for number := 1; ; number++ {
@@ -107,7 +113,9 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	r.offset += int64(n)
 	if !r.full {
 		select {
-		case r.open = <-r.outbox:
+		case waiting := <-r.outbox:
+			r.open.recycle()
+			r.open = waiting
 		default:
 		}
 	}
@@ -123,7 +131,7 @@ func (r *lineReader) handOver() {
 	case r.outbox <- r.open:
 	case <-r.ctx.Done():
 	}
-	r.open = new(batch)
+	r.open = spareBatches.Get().(*batch)
 }
 
 // decodeText reads UTF-16, which is what Windows PowerShell saves, as UTF-8.

@@ -40,6 +40,7 @@ func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser
 				return err
 			}
 			s.progress(b.offset)
+			b.recycle()
 		}
 	}
 }

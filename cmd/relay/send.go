@@ -3,14 +3,12 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/schollz/progressbar/v3"
 	"github.com/spf13/cobra"
@@ -168,8 +166,17 @@ func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input i
 		a.notef(format, args...)
 	}
 	s := lineSender{producer: p, progress: func(offset int64) { _ = bar.Set64(offset) }}
-	err := s.send(ctx, input, o.lineParser())
+	payloads := payloadParser{template: o.template}
+	parse := payloads.parse
+	if o.batch {
+		parse = batchParser(o.newIDs)
+	}
+	err := s.send(ctx, input, parse)
 	_ = bar.Clear()
+	if err == nil && payloads.objects > 0 && payloads.others > 0 {
+		a.notef("Among JSON objects, %s went as text, from line %d on. To refuse such lines, add --content-type %s.",
+			counted(payloads.others, "line"), payloads.firstOther, jsonType)
+	}
 	result := map[string]int{"accepted": s.sent}
 	switch {
 	case err == nil:
@@ -178,48 +185,4 @@ func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input i
 		return errors.Join(err, s.account(), a.printJSON(result))
 	}
 	return errors.Join(err, s.account())
-}
-
-// lineParser returns what makes a message of each line.
-func (o *sendOptions) lineParser() lineParser {
-	if o.batch {
-		var parser envelope.Parser
-		return func(m *envelope.Envelope, line []byte, _ int) error {
-			parser.Reset()
-			err := parser.Parse(m, line)
-			if o.newIDs {
-				m.ID = ""
-			}
-			return err
-		}
-	}
-	return func(m *envelope.Envelope, line []byte, number int) error {
-		*m = o.template
-		if m.Data = line; m.ContentType == "" {
-			m.ContentType = contentType(line)
-		}
-		if m.ID != "" {
-			m.ID = fmt.Sprint(m.ID, "-", number)
-		}
-		return nil
-	}
-}
-
-// complete fixes m's id, so that no retry can make a second message of it, and checks it.
-func complete(m *envelope.Envelope) error {
-	if m.ID == "" {
-		m.ID = envelope.NewID()
-	}
-	m.Origin = "unsent" // the relay gives it its own
-	return m.Validate()
-}
-
-func contentType(data []byte) string {
-	switch {
-	case !utf8.Valid(data):
-		return "application/octet-stream"
-	case json.Valid(data):
-		return "application/json"
-	}
-	return "text/plain; charset=utf-8"
 }

@@ -54,6 +54,17 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 	assert.Equal(t, want, d.payloads())
 }
 
+func TestBrokenJSONLinesAreNotSentInSilence(t *testing.T) {
+	d := startOutbox(t, "")
+	const mixed = "{\"a\":1}\n{\"a\":2},\n"
+	assert.Contains(t, d.piping("[\n  {\"a\": 1}\n]\n").fails(1, "send", "t", "--lines"), "jq -c")
+	assert.Contains(t, d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType), "line 2: it is not valid JSON")
+	send := d.piping(mixed).start("send", "t", "--lines")
+	require.Zero(t, send.wait())
+	assert.Contains(t, send.stderr.String(), "1 line went as text, from line 2 on")
+	assert.EqualValues(t, 3, d.status().Accepted)
+}
+
 // numbered returns n lines of JSON, of about width bytes each.
 func numbered(n, width int) []string {
 	lines := make([]string, n)
