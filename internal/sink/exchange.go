@@ -19,6 +19,9 @@ const (
 	drainBytes = 64 << 10 // of a reply are read, so that its connection can serve again
 	smallBody  = 4 << 10  // or less goes out with the headers, and has no progress to watch
 
+	// slowestByte is the most time that one byte of an upload is thought to need, unseen.
+	slowestByte = time.Millisecond
+
 	// staleAfter is how long a connection must have been idle for its loss to be put down to that.
 	staleAfter = 500 * time.Millisecond
 )
@@ -54,9 +57,11 @@ func (x *exchange) gotConn(info httptrace.GotConnInfo) {
 	}
 }
 
-func (x *exchange) progress() {
+func (x *exchange) progress() { x.allow(x.timeout) }
+
+func (x *exchange) allow(silence time.Duration) {
 	if x.ctx.Err() == nil {
-		x.timer.Reset(x.timeout)
+		x.timer.Reset(silence)
 	}
 }
 
@@ -67,11 +72,11 @@ func (x *exchange) end() {
 
 // prepare gives r its body, in a form that net/http will not send twice. It would if r looked
 // idempotent, by its method or a header, and had no body or one that it could rewind.
-func (x *exchange) prepare(r *http.Request, data []byte) *http.Request {
+func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Request {
 	r.ContentLength = int64(len(data))
 	switch {
 	case len(data) > smallBody:
-		r.Body = io.NopCloser(&upload{x, data})
+		r.Body = io.NopCloser(&upload{exchange: x, data: data, attempt: attempt, began: time.Now()})
 	case len(data) > 0 || r.Method == http.MethodGet:
 		r.Body = io.NopCloser(bytes.NewReader(data))
 	default: // an empty reader would be sent chunked, so hide the header instead
@@ -86,16 +91,22 @@ func (x *exchange) prepare(r *http.Request, data []byte) *http.Request {
 // An upload is a body that counts being read as progress.
 type upload struct {
 	*exchange
-	rest []byte
+	data    []byte
+	sent    int
+	attempt int
+	began   time.Time
 }
 
+// Read cannot see bytes move once they are in a buffer, the kernel's or a proxy's. So that they
+// get through, a silence may last longer by the time spent so far, and by a timeout for each
+// earlier attempt.
 func (u *upload) Read(b []byte) (int, error) {
-	if len(u.rest) == 0 {
-		return 0, io.EOF
+	n := copy(b, u.data[u.sent:])
+	u.sent += n
+	grace := time.Since(u.began) + time.Duration(max(u.attempt-1, 0))*u.timeout
+	if u.allow(u.timeout + min(grace, time.Duration(u.sent)*slowestByte)); u.sent == len(u.data) {
+		return n, io.EOF
 	}
-	u.progress()
-	n := copy(b, u.rest)
-	u.rest = u.rest[n:]
 	return n, nil
 }
 

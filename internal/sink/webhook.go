@@ -94,7 +94,7 @@ func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) R
 	request := http.Request{Method: cmp.Or(e.Method, http.MethodPost), URL: target, Host: w.headers.Get("Host"), Header: w.header(e, attempt)}
 
 	// Going to the transport itself follows no redirect, and keeps the URL out of errors.
-	response, err := w.client.Transport.RoundTrip(x.prepare(&request, e.Data))
+	response, err := w.client.Transport.RoundTrip(x.prepare(&request, e.Data, attempt))
 	if err != nil {
 		outcome, cause := x.blame(err)
 		if x.reused.Load() && x.suspect() {

@@ -1,0 +1,314 @@
+package sink
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	standard "github.com/standard-webhooks/standard-webhooks/libraries/go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/transport"
+)
+
+func order() *envelope.Envelope {
+	return &envelope.Envelope{ID: "order-1", Topic: "sales", Origin: "store-12", ContentType: "application/json", Data: []byte(`{"n": 1}`)}
+}
+
+// pipes is a listener whose connections have no buffers, and work in virtual time.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+func (p pipes) Close() error   { close(p); return nil }
+func (p pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
+func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	p <- server
+	return client, nil
+}
+
+// hookTo returns a webhook whose every connection leads, in memory, to handler.
+func hookTo(t *testing.T, opts WebhookOptions, handler http.HandlerFunc) *Webhook {
+	listener, server := make(pipes), &http.Server{Handler: handler}
+	go func() { _ = server.Serve(listener) }()
+	opts.Client = &http.Client{Transport: &http.Transport{DialContext: listener.dial}}
+	t.Cleanup(func() { _ = server.Close() })
+	if opts.URL == "" {
+		opts.URL = "http://app.test/hook"
+	}
+	w, err := NewWebhook(opts)
+	require.NoError(t, err)
+	return w
+}
+
+// requestFor returns what a server sees of e, or nil if no call is made.
+func requestFor(t *testing.T, opts WebhookOptions, e *envelope.Envelope) (*http.Request, []byte, Reply) {
+	var seen *http.Request
+	var body []byte
+	reply := hookTo(t, opts, func(_ http.ResponseWriter, r *http.Request) {
+		seen = r
+		body, _ = io.ReadAll(r.Body)
+	}).Call(t.Context(), e, 3)
+	return seen, body, reply
+}
+
+func TestWebhookGetsTheBytesAndHeaders(t *testing.T) {
+	e := order()
+	e.Key, e.Headers = "till-4", []envelope.Header{{Name: "ce-type", Value: "sale"}, {Name: "relay-meta-tenant", Value: "theirs"}}
+	opts := WebhookOptions{URL: "http://me:pass@app.test/hook?a=1", Headers: map[string]string{"relay-meta-tenant": "ours", "Host": "inner"}}
+	r, body, reply := requestFor(t, opts, e)
+	assert.Equal(t, Reply{Outcome: Delivered, Status: 200}, reply)
+	assert.Equal(t, "POST inner/hook?a=1", r.Method+" "+r.Host+r.RequestURI)
+	assert.Equal(t, e.Data, body)
+	assert.Equal(t, http.Header{
+		"Content-Type": {"application/json"}, "Content-Length": {"8"}, "Accept-Encoding": {"gzip"}, "User-Agent": {"relay"},
+		"Relay-Id": {"order-1"}, "Relay-Topic": {"sales"}, "Relay-Origin": {"store-12"}, "Relay-Key": {"till-4"}, "Relay-Attempt": {"3"},
+		"Idempotency-Key": {"6fca7aacbc48ca5477f29be413b53611"}, "Ce-Type": {"sale"}, "Relay-Meta-Tenant": {"ours"}, "Authorization": {"Basic bWU6cGFzcw=="},
+	}, r.Header)
+	assert.NotEqual(t, idempotencyKey(&envelope.Envelope{Origin: "ab", Topic: "c"}), idempotencyKey(&envelope.Envelope{Origin: "a", Topic: "bc"}))
+}
+
+func TestWebhookSignaturesVerifyWithEverySecret(t *testing.T) {
+	current, plain := "whsec_"+base64.StdEncoding.EncodeToString([]byte("the current signing key")), "an older secret"
+	r, body, _ := requestFor(t, WebhookOptions{SigningSecrets: []string{current, plain}}, order())
+	assert.Equal(t, r.Header.Get("Idempotency-Key"), r.Header.Get("Webhook-Id"))
+	first, err := standard.NewWebhook(current)
+	require.NoError(t, err)
+	second, err := standard.NewWebhookRaw([]byte(plain))
+	require.NoError(t, err)
+	assert.NoError(t, first.Verify(body, r.Header))
+	assert.NoError(t, second.Verify(body, r.Header))
+	assert.Error(t, first.Verify(append(body, ' '), r.Header))
+}
+
+func TestWebhookOutcomeByStatus(t *testing.T) {
+	w := hookTo(t, WebhookOptions{DeadOn: []int{422, 403}, SuccessOn: []int{409, 303}}, func(w http.ResponseWriter, r *http.Request) {
+		status, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
+		assert.Equal(t, "/hook", r.URL.Path)
+		w.Header().Set("Location", "/elsewhere")
+		w.Header().Set("Retry-After", "7")
+		w.WriteHeader(status)
+	})
+	for outcome, statuses := range map[Outcome][]int{
+		Delivered: {200, 204, 409, 303}, Refused: {422, 403}, Failed: {400, 408, 500}, Down: {301, 307, 401, 404, 429, 502, 503, 504},
+	} {
+		for _, status := range statuses {
+			reply := w.Call(t.Context(), &envelope.Envelope{ID: strconv.Itoa(status)}, 1)
+			assert.Equal(t, outcome, reply.Outcome, status)
+			if assert.Equal(t, outcome == Delivered, reply.Err == nil); reply.Err != nil {
+				assert.ErrorContains(t, reply.Err, strconv.Itoa(status))
+				assert.Equal(t, 7*time.Second, reply.RetryAfter)
+			}
+		}
+	}
+}
+
+func TestWebhookCallsOnlyWhatIsAllowedBeneathItsURL(t *testing.T) {
+	opts := WebhookOptions{URL: "http://app.test/api/?token=s3&a_b=1", Allow: []string{"PUT /orders/*", "* /ping", "DELETE /"}}
+	for asked, want := range map[string]string{
+		"POST ":             "POST /api/?token=s3&a_b=1",
+		"DELETE ":           "DELETE /api/?token=s3&a_b=1",
+		" /ping":            "POST /api/ping?token=s3&a_b=1",
+		"PUT /orders/a%2Fb": "PUT /api/orders/a%2Fb?token=s3&a_b=1",
+		"GET /ping?token=x&%54oken=x&token[]=x&a.b=2&v=2;token=x": "GET /api/ping?token=s3&a_b=1&v=2%3Btoken=x",
+
+		"PUT ": "", "POST /orders/1": "", "PUT /admin?/orders/1": "", "PUT /orders/../admin": "", "PUT /orders/%2e%2e/admin": "",
+	} {
+		e := order()
+		e.Method, e.Path, _ = strings.Cut(asked, " ")
+		r, _, reply := requestFor(t, opts, e)
+		if want == "" {
+			assert.Nil(t, r, asked)
+			assert.Equal(t, Refused, reply.Outcome, asked)
+			assert.Error(t, reply.Err)
+		} else if assert.NoError(t, reply.Err) {
+			assert.Equal(t, want, r.Method+" "+r.RequestURI)
+		}
+	}
+}
+
+func TestWebhookNeverResendsByItself(t *testing.T) {
+	for _, method := range []string{"POST", "GET", "DELETE"} {
+		for _, size := range []int{0, 10, 2 * smallBody} {
+			synctest.Test(t, func(t *testing.T) {
+				var calls atomic.Int32
+				w := hookTo(t, WebhookOptions{Allow: []string{"* /"}}, func(_ http.ResponseWriter, r *http.Request) {
+					body, _ := io.ReadAll(r.Body)
+					assert.Len(t, body, size)
+					assert.Empty(t, r.TransferEncoding)
+					assert.NotEmpty(t, r.Header.Get("Idempotency-Key"))
+					if calls.Add(1)%2 == 0 {
+						panic(http.ErrAbortHandler)
+					}
+				})
+				e := order()
+				e.Method, e.Data = method, make([]byte, size)
+				for idle, want := range map[time.Duration]Outcome{0: Failed, time.Minute: Down} {
+					require.Equal(t, Delivered, w.Call(t.Context(), e, 1).Outcome)
+					time.Sleep(idle)
+					assert.Equal(t, want, w.Call(t.Context(), e, 1).Outcome, "%s of %d bytes, idle for %s", method, size, idle)
+				}
+				assert.EqualValues(t, 4, calls.Load())
+			})
+		}
+	}
+}
+
+func TestWebhookTimeoutIsTimeWithoutProgress(t *testing.T) {
+	large := order()
+	large.Data = make([]byte, 1<<20)
+	hang := func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		<-r.Context().Done()
+	}
+	slowReader := func(_ http.ResponseWriter, r *http.Request) {
+		for err := error(nil); err == nil; time.Sleep(time.Second) {
+			_, err = io.CopyN(io.Discard, r.Body, 16<<10)
+		}
+	}
+	buffering := func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		time.Sleep(15 * time.Second)
+	}
+	trickle := func(w http.ResponseWriter, _ *http.Request) {
+		for http.NewResponseController(w).Flush() == nil {
+			time.Sleep(3 * time.Second)
+			_, _ = w.Write([]byte("."))
+		}
+	}
+	for name, c := range map[string]struct {
+		handler http.HandlerFunc
+		e       *envelope.Envelope
+		attempt int
+		want    Outcome
+		seconds float64
+	}{
+		"hung":                  {hang, order(), 5, Failed, 10},
+		"hung on a large body":  {hang, large, 1, Failed, 10},
+		"slow upload":           {slowReader, large, 1, Delivered, 65},
+		"buffered, on a retry":  {buffering, large, 2, Delivered, 15},
+		"a reply that trickles": {trickle, order(), 1, Delivered, 10},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			assert.Equal(t, c.want, hookTo(t, WebhookOptions{}, c.handler).Call(t.Context(), c.e, c.attempt).Outcome, name)
+			assert.InDelta(t, c.seconds, time.Since(start).Seconds(), 1, name)
+			time.Sleep(time.Minute) // for the handler to end
+		})
+	}
+}
+
+func TestWebhookKeepsTheStartOfAnEndlessReplyWithoutSecrets(t *testing.T) {
+	opts := WebhookOptions{
+		URL: "http://me:hunter2@app.test/services/T0PS3CRETPATH?key=qu%20ery", SigningSecrets: []string{"signing-secret"},
+		Headers: map[string]string{"X-Token": "Bearer header-token"},
+	}
+	echo := "no route T0PS3CRETPATH for hunter2, qu ery, signing-secret, header-token "
+	reply := hookTo(t, opts, func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusInternalServerError)
+		_, err := fmt.Fprintf(w, "%-*s", replyBytes-6, echo)
+		for err == nil {
+			_, err = io.WriteString(w, "header-token")
+		}
+	}).Call(t.Context(), order(), 1)
+	assert.Len(t, reply.Body, replyBytes)
+	assert.Regexp(t, `^no route \*+ for \*+, \*+, \*+, \*+ +\*{6}$`, reply.Body)
+}
+
+func TestWebhookThatCannotBeReachedIsDown(t *testing.T) {
+	start := func(config *tls.Config) *httptest.Server {
+		s := httptest.NewUnstartedServer(nil)
+		s.TLS, s.Config.ErrorLog = config, log.New(io.Discard, "", 0)
+		s.StartTLS()
+		t.Cleanup(s.Close)
+		return s
+	}
+	untrusted, demanding := start(nil), start(&tls.Config{ClientAuth: tls.RequireAnyClientCert})
+	dialing := func(dial transport.DialFunc) *http.Client { return transport.NewHTTPClient(dial, nil, 1) }
+	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }
+	hang := func(context.Context, string, string) (net.Conn, error) {
+		<-t.Context().Done()
+		return nil, net.ErrClosed
+	}
+	for cause, opts := range map[string]WebhookOptions{
+		"cannot connect": {URL: untrusted.URL, Client: dialing(refuse)},
+		"no connection":  {URL: untrusted.URL, Client: dialing(hang), Timeout: time.Millisecond},
+		"x509":           {URL: untrusted.URL},
+		"certificate":    {URL: demanding.URL, Client: &http.Client{Transport: transport.NewHTTPClient(nil, demanding.Client().Transport.(*http.Transport).TLSClientConfig, 1).Transport}},
+	} {
+		opts.URL += "/hidden?hidden"
+		w, err := NewWebhook(opts)
+		require.NoError(t, err)
+		reply := w.Call(t.Context(), order(), 1)
+		assert.Equal(t, Down, reply.Outcome, reply.Err)
+		assert.ErrorContains(t, reply.Err, cause)
+		assert.NotContains(t, reply.Err.Error(), "hidden")
+	}
+}
+
+func TestWebhookRefusesBadOptionsWithoutQuotingSecrets(t *testing.T) {
+	const good = "http://app.test"
+	for cause, opts := range map[string]WebhookOptions{
+		"URL":           {URL: "http://app.test/hidden%"},
+		"line break":    {URL: good, Headers: map[string]string{"X-Token": "hidden\n"}},
+		"name":          {URL: good, Headers: map[string]string{"X Token": "hidden"}},
+		"relay sets it": {URL: good, Headers: map[string]string{"Idempotency-Key": "hidden"}},
+		"base64":        {URL: good, SigningSecrets: []string{"whsec_hidden!"}},
+		"allow rule":    {URL: good, Allow: []string{"/orders"}},
+	} {
+		_, err := NewWebhook(opts)
+		require.ErrorContains(t, err, cause)
+		assert.NotContains(t, err.Error(), "hidden")
+	}
+}
+
+func BenchmarkWebhook(b *testing.B) {
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	defer server.Close()
+	client, e := transport.NewHTTPClient(nil, nil, 64), order()
+	e.Data = make([]byte, 256)
+	w, err := NewWebhook(WebhookOptions{URL: server.URL, Client: client})
+	require.NoError(b, err)
+	run := func(name string, call func() error) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			b.SetParallelism(16)
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					if err := call(); err != nil {
+						b.Error(err)
+					}
+				}
+			})
+		})
+	}
+	run("relay", func() error { return w.Call(context.Background(), e, 1).Err })
+	run("plain", func() error {
+		response, err := client.Post(server.URL, e.ContentType, bytes.NewReader(e.Data))
+		if err != nil {
+			return err
+		}
+		return response.Body.Close()
+	})
+}
