@@ -2,7 +2,7 @@ package main
 
 const perSecond = "msg/s"
 
-// The figures that workloads report. They are never assigned to.
+// The figures that workloads report. They are constants in all but name.
 var (
 	rate         = figure{"rate", perSecond}
 	duration     = figure{"time", "s"}

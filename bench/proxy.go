@@ -22,7 +22,7 @@ type proxy struct {
 	shape  shape
 	addr   string
 	target string
-	bytes  atomic.Int64 // carried, in both directions
+	bytes  atomic.Int64 // taken in, in both directions
 
 	mu   sync.Mutex
 	up   context.Context // ends when the link is cut
@@ -90,6 +90,7 @@ func (p *proxy) read(from net.Conn, inFlight chan<- chunk) {
 		if p.shape.bandwidth > 0 {
 			time.Sleep(time.Duration(n) * time.Second / time.Duration(p.shape.bandwidth))
 		}
+		p.bytes.Add(int64(n))
 		inFlight <- chunk{bytes.Clone(buf[:n]), time.Now().Add(p.shape.delay)}
 	}
 }
@@ -98,7 +99,6 @@ func (p *proxy) write(to net.Conn, inFlight <-chan chunk, hangUp func()) {
 	defer hangUp()
 	for c := range inFlight {
 		time.Sleep(time.Until(c.due))
-		p.bytes.Add(int64(len(c.data)))
 		if _, err := to.Write(c.data); err != nil {
 			hangUp()
 		}

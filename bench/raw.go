@@ -96,7 +96,8 @@ func (t *trial) dialRawNATS(addr string) *rawConn {
 
 // publish sends a NATS request, which the stream must acknowledge.
 func (c *rawConn) publish(request []byte) {
-	c.appendNATSInbox(request[:bytes.Index(request, []byte(natsInboxGap))])
+	head, _, _ := bytes.Cut(request, []byte(natsInboxGap))
+	c.appendNATSInbox(head) // in place, over the gap
 	c.write(request)
 	c.skipTo("MSG ")
 	if ack := c.line(); bytes.Contains(ack, []byte(`"error"`)) {

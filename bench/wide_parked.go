@@ -26,7 +26,7 @@ func parking(l load, count func(api.Destination) uint64) sized {
 	return func(t *trial, n int) figures {
 		p := t.startRelay(relaySetup{redis: true, sink: toWebhook})
 		r, others := p.route, orders(t.count(20_000))
-		r.warm()
+		r.carry(others, batches()) // or only the first timing would pay for connections and buffers
 		before := r.carry(others, batches())[rate]
 
 		l.n = n

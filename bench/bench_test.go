@@ -1,0 +1,102 @@
+package main
+
+import (
+	"io"
+	"testing"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
+)
+
+func try(t *testing.T, run func(*trial)) error {
+	_, err := runTrial(t.Context(), options{dir: t.TempDir(), scale: 1}, true, func(t *trial) figures { run(t); return nil })
+	return err
+}
+
+func TestOrdersAreJSONOfAbout256BytesUnderRandomUUIDs(t *testing.T) {
+	const n = 2000
+	ids, size := map[string]bool{}, 0
+	for m := range orders(n).messages() {
+		require.True(t, gjson.ValidBytes(m.data), "%s", m.data)
+		require.EqualValues(t, 4, uuid.MustParse(m.id).Version())
+		ids[m.id], size = true, size+len(m.data)
+	}
+	assert.Len(t, ids, n)
+	assert.InDelta(t, 256, size/n, 16)
+}
+
+// A faulty system delivers what its fault leaves of the messages.
+type faulty struct {
+	fault func([]message) []message
+	tally tally
+}
+
+func (f *faulty) arrived() int      { return f.tally.count }
+func (f *faulty) contents() []tally { return []tally{f.tally} }
+
+func (f *faulty) prepare(l load, _ style) func() {
+	return func() {
+		for _, m := range f.fault(l.collect()) {
+			f.tally.add(m.id, m.data)
+		}
+	}
+}
+
+func TestARunCountsOnlyIfTheSameMessagesArrive(t *testing.T) {
+	through := func(fault func([]message) []message) error {
+		return try(t, func(t *trial) {
+			r := &route{system: &faulty{fault: fault}, t: t}
+			r.carry(orders(10), batches())
+			r.verify()
+		})
+	}
+	require.NoError(t, through(func(m []message) []message { m[0], m[1] = m[1], m[0]; return m }))
+	assert.ErrorContains(t, through(func(m []message) []message { return append(m, m[0]) }), "only 10 were sent")
+	assert.ErrorContains(t, through(func(m []message) []message { m[0] = m[1]; return m }), "are not the 10")
+	assert.ErrorContains(t, through(func(m []message) []message { m[0].data[9]++; return m }), "are not the 10")
+}
+
+func TestTheProxyDelaysCountsAndCuts(t *testing.T) {
+	const delay = 20 * time.Millisecond
+	require.NoError(t, try(t, func(r *trial) {
+		echo := r.listen()
+		defer echo.Close()
+		r.background(func() {
+			if conn, err := echo.Accept(); err == nil {
+				_, _ = io.Copy(conn, conn)
+			}
+		})
+		p := r.startProxy(echo.Addr().String(), shape{delay: delay})
+		c, start := r.dialRaw(p.addr), time.Now()
+		c.write([]byte("ping\n"))
+		assert.Equal(t, "ping", string(c.line()))
+		assert.GreaterOrEqual(t, time.Since(start), 2*delay)
+		assert.EqualValues(t, 10, p.bytes.Load())
+
+		p.cut()
+		_, err := c.in.ReadByte()
+		assert.Error(t, err)
+	}))
+}
+
+func TestAVerdictFollowsTheMedians(t *testing.T) {
+	ran := func(values ...float64) *measurement {
+		m := &measurement{}
+		for _, v := range values {
+			m.results = append(m.results, figures{rate: v})
+		}
+		return m
+	}
+	verdict := func(g target, peer *measurement) string {
+		r := row{figure: rate, subject: ran(900, 10, 20), base: peer, target: g}
+		return r.verdict(r.subject)
+	}
+	assert.Equal(t, "yes", verdict(times(2), ran(10)))
+	assert.Equal(t, "**no**", verdict(times(2), ran(11)))
+	assert.Empty(t, verdict(times(2), ran()))
+	assert.Equal(t, "yes", verdict(atMost(20), nil))
+	assert.Equal(t, "**no**", verdict(atMost(19), nil))
+}
