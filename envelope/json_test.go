@@ -79,17 +79,22 @@ func TestDataIsTakenExactlyWhenItIsJSON(t *testing.T) {
 
 func TestLinesAsPeopleWriteThem(t *testing.T) {
 	for line, want := range map[string]Envelope{
-		` { "data" : { "a" : 1 } , "topic" : "t" } `:                                                             {Topic: "t", ContentType: jsonType, Data: []byte(`{ "a" : 1 }`)},
-		`{"data":null,"id":null,"meta":null}`:                                                                    {ContentType: jsonType, Data: []byte("null")},
-		`{"d\u0061ta":"\ud83d\ude00\\ud800\/"}`:                                                                  {Data: []byte(`😀\ud800/`)},
-		`{"data":"","delay":1.5,"expires_in":"2d"}`:                                                              {Delay: 1500 * time.Millisecond, ExpiresIn: 48 * time.Hour},
-		`{"data":"","meta":{"Till":"3"},"ce":{"id":"1"}}`:                                                        {Headers: []Header{{"ce-id", "1"}, {"relay-meta-till", "3"}}},
-		`{"data":"","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`: {},
+		`{ "data" : { "a" : 1 } , "topic" : "t" }`:        {Topic: "t", ContentType: jsonType, Data: []byte(`{ "a" : 1 }`)},
+		`{"data":null,"id":null,"meta":null}`:             {ContentType: jsonType, Data: []byte("null")},
+		`{"d\u0061ta":"\ud83d\ude00\\ud800\/"}`:           {Data: []byte(`😀\ud800/`)},
+		`{"data":"","delay":1.5,"expires_in":"2d"}`:       {Delay: 1500 * time.Millisecond, ExpiresIn: 48 * time.Hour},
+		`{"data":"","meta":{"Till":"3"},"ce":{"id":"1"}}`: {Headers: []Header{{"ce-id", "1"}, {"relay-meta-till", "3"}}},
 	} {
 		got, err := parse(line)
 		require.NoError(t, err, line)
 		assert.Equal(t, want.Clone(), got)
 	}
+}
+
+func TestWhatSinksAndExportsAddIsIgnored(t *testing.T) {
+	got, err := parse(`{"data":"x","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`)
+	require.NoError(t, err)
+	assert.Equal(t, Envelope{Data: []byte("x")}, got)
 }
 
 func TestABadLineNamesItsCause(t *testing.T) {

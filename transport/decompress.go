@@ -81,7 +81,7 @@ func (d *decoder) reset(coding string, packed io.Reader) error {
 
 func (d *decoder) Read(p []byte) (int, error) {
 	n, err := d.src.Read(p)
-	if err != nil && err != io.EOF {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = d.blame(err)
 	}
 	return n, err

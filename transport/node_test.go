@@ -49,12 +49,6 @@ func (n *fakeNode) Receive(b *envelope.Batch, origin string) (envelope.Ack, erro
 	return envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From}, Taken: true}, n.err
 }
 
-func (n *fakeNode) messages() []envelope.Envelope {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.stored
-}
-
 type fakeStaging struct {
 	node   *fakeNode
 	staged []envelope.Envelope

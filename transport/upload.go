@@ -137,7 +137,7 @@ func (u *upload) fill(src io.Reader, most int64) (ended bool, err error) {
 	for n := 0; err == nil && len(u.buf) < cap(u.buf); u.buf = u.buf[:len(u.buf)+n] {
 		n, err = src.Read(u.buf[len(u.buf):cap(u.buf)])
 	}
-	if err == io.EOF {
+	if errors.Is(err, io.EOF) {
 		return true, nil
 	}
 	return false, err
