@@ -151,10 +151,10 @@ type dice struct {
 func (d dice) keeps() bool { return d.keep == KeepAll || (d.keep != KeepNone && d.rand.IntN(3) > 0) }
 
 func (d dice) size(synced, written int) int {
-	switch {
-	case d.keeps():
+	if d.keeps() {
 		return written
-	case d.keeps():
+	}
+	if d.keeps() { // a second throw, for a size in between
 		return synced + d.rand.IntN(written-synced)
 	}
 	return synced
