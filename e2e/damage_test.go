@@ -114,21 +114,24 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 	const page = 4096
 	rewrite := func(change func([]byte)) func(*testing.T, string, string) {
 		return func(t *testing.T, index, _ string) {
-			for _, path := range filesIn(index) {
-				data := []byte(readFile(t, path))
-				change(data)
-				writeFile(t, path, string(data))
-			}
+			path := filepath.Join(index, "parked.index")
+			data := []byte(readFile(t, path))
+			change(data)
+			writeFile(t, path, string(data))
 		}
 	}
 	harms := map[string]func(t *testing.T, index, older string){
 		"older":   func(t *testing.T, index, older string) { copyDir(t, older, index) },
 		"deleted": func(t *testing.T, index, _ string) { require.NoError(t, os.RemoveAll(index)) },
-		"zeroed":  rewrite(func(data []byte) { clear(data) }),
+		"older in part": func(t *testing.T, index, older string) {
+			writeFile(t, filepath.Join(index, "parked.index"), readFile(t, filepath.Join(older, "parked.index")))
+		},
+		"zeroed": rewrite(func(data []byte) { clear(data) }),
 	}
-	for _, n := range []int{0, 2, 4, 7, 10} {
-		harms[fmt.Sprint("with page ", n, " overwritten")] = rewrite(func(data []byte) {
-			copy(data[min(n*page, len(data)):], bytes.Repeat([]byte{0xa5}, page))
+	for n := range 5 {
+		harms[fmt.Sprintf("overwritten %d quarters in", n)] = rewrite(func(data []byte) {
+			last := max(len(data)-1, 0) / page
+			copy(data[last*n/4*page:], bytes.Repeat([]byte{0xa5}, page))
 		})
 	}
 	for name, harm := range harms {

@@ -100,6 +100,27 @@ func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 	}
 }
 
+func TestARestoredSecondaryIsSentTheGapAgain(t *testing.T) {
+	t.Parallel()
+	app, backup := newInbox(t), t.TempDir()
+	p := startPair(t, sink(app.url()))
+	p.secondary.pause()
+	sales := send(p.primary, "sales", 100)
+	drain(p.primary)
+	p.secondary.stop()
+	copyDir(t, p.secondary.dataDir(), backup)
+	p.secondary.start()
+	sales.send(p.primary, 100)
+	drain(p.primary)
+
+	p.secondary.kill()
+	copyDir(t, backup, p.secondary.dataDir())
+	p.secondary.start().resume()
+	sales.send(p.primary, 100)
+	p.drain()
+	requireOnce(t, app, sales)
+}
+
 func TestASecondDaemonOnOneDirectoryChangesNothing(t *testing.T) {
 	t.Parallel()
 	app := newInbox(t)

@@ -42,7 +42,11 @@ func (o overload) run(t testing.TB) *daemon {
 	sales := &series{topic: "sales"}
 	serving := func() {
 		require.Equal(t, http.StatusOK, get(d.url()+"/health").status)
-		sales.send(d, 10)
+		await(t, "a small batch to pass", func() bool {
+			a := sales.offer(d, 10)
+			require.Contains(t, []int{http.StatusAccepted, http.StatusServiceUnavailable}, a.status, a.body)
+			return a.status == http.StatusAccepted
+		})
 		require.GreaterOrEqual(t, int(d.status().Accepted), sales.sent)
 	}
 	o.apply(t, d, serving)

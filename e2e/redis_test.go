@@ -117,11 +117,11 @@ func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 				sales.send(p.primary, 100)
 				drain(p.primary) // the link keeps accepting
 				p.secondary.awaitError(c.cause)
-				time.Sleep(2 * time.Second) // room for ten retries or more
+				time.Sleep(2 * time.Second) // room for six retries or more
 				c.relent(redis)
 				drain(p.secondary)
 				requireOnce(t, app, sales)
-				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 8, "lines in the log")
+				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 4, "lines in the log")
 			})
 		}
 	}
