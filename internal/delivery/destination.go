@@ -148,8 +148,9 @@ func (d *destination) repeat(name string, step, finish func(*loop.Task) error) {
 				}
 				d.trouble, last = err, err
 				d.rest(t, troubleRetry)
-			} else if last != nil {
-				d.trouble, last = nil, nil
+				d.trouble = nil // now, since a step that finds nothing to do may wait for ever
+			} else {
+				last = nil
 			}
 		}
 		if d.trouble = nil; finish != nil {

@@ -175,6 +175,7 @@ func (e *Engine) tidy(t *loop.Task) {
 				embedded.Expire()
 			}
 			e.Dir.Tidy()
+			_ = e.returns.finish() // or a crash leaves a replayed message among the dead letters
 			if first := e.journal.First(); first != trimmed && e.judge.trim(first) == nil && e.trimLeft(first, math.MaxUint64) == nil {
 				trimmed = first
 			}

@@ -55,7 +55,9 @@ func (l *line) skip(t *loop.Task, ack envelope.Ack) error {
 		if err != nil {
 			return err
 		}
-		if l.markAt(s.end) == theirs {
+		// An operator may have withdrawn records since they were sent. Then none was left out.
+		whole := cursor{place: s.end.place, skew: l.cursor.skew}
+		if l.markAt(s.end) == theirs || l.markAt(whole) == theirs {
 			l.acknowledged(ack.Receiver, theirs.Position)
 			l.advance(s.end)
 			return nil

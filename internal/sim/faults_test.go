@@ -21,12 +21,13 @@ func (s *simulation) chooseFaults(strict bool) {
 	kinds := []fault{
 		(*simulation).breakLink, (*simulation).intercept, (*simulation).breakSink, (*simulation).breakRedis,
 		(*simulation).crash, (*simulation).crashAtCall, (*simulation).crashAtCall, (*simulation).restart,
-		(*simulation).failCalls, (*simulation).fillDisk,
+		(*simulation).failCalls, (*simulation).fillDisk, (*simulation).rotate, (*simulation).reroute,
 		(*simulation).reload, (*simulation).pause, (*simulation).replayDead, (*simulation).replayOne,
 	}
 	if !strict {
 		kinds = append(kinds, pick(s.rand,
-			(*simulation).breakLink, (*simulation).restorePrimary, (*simulation).clonePrimary, (*simulation).restoreSecondary, (*simulation).rollRedisBack))
+			(*simulation).breakLink, (*simulation).withdraw, (*simulation).restorePrimary, (*simulation).clonePrimary,
+			(*simulation).restoreSecondary, (*simulation).rollRedisBack))
 		kinds = append(kinds, kinds[len(kinds)-1], kinds[len(kinds)-1])
 	}
 	s.faults = append(slices.DeleteFunc(kinds, func(fault) bool { return s.chance(3) }), (*simulation).breakLink)
@@ -147,6 +148,25 @@ func (s *simulation) reload() {
 	})
 }
 
+func (s *simulation) reroute() { _ = pick(s.rand, s.secondaries...).reload(routeUnrouted(s.chance(2))) }
+
+// rotate renames a sink's file, as logrotate does.
+func (s *simulation) rotate() {
+	if h := s.anyHost(); h.rotations < maxRotations {
+		h.rotations++
+		h.logf("has its file rotated: %v", h.volume().Rename(sinkFile, fmt.Sprint(sinkFile, ".", h.rotations)))
+	}
+}
+
+// withdraw has an operator make dead letters of one topic's backlog.
+func (s *simulation) withdraw() {
+	s.model.note(withdrawn)
+	_ = s.anyHost().operate(func(ctx context.Context, n *node.Node) error {
+		_, err := n.AddDead(ctx, api.Selection{Filter: api.Filter{Topic: withdrawnTopic}})
+		return err
+	})
+}
+
 func (s *simulation) pause() {
 	h := s.anyHost()
 	_ = h.setPaused(true)
@@ -202,7 +222,7 @@ func (s *simulation) clonePrimary() {
 		return
 	}
 	clone := s.newHost(config.Primary, fmt.Sprint("p", n+1), primaryIP(n))
-	clone.origin, clone.disk = original.origin, original.peek()
+	clone.origin, clone.disk, clone.rotations = original.origin, original.peek(), original.rotations
 	clone.disk.SetCapacity(roomy)
 	clone.logf("is a clone of %s", original.name)
 	s.model.note(primaryCloned)

@@ -82,7 +82,8 @@ func (h *host) replayDead() error {
 
 func (m *message) mayDie(reason string) bool {
 	return (reason == api.Refused && strings.HasSuffix(m.ID, poison)) ||
-		(reason == api.Expired && m.ExpiresIn != "") || (reason == api.Unrouted && m.Topic == unroutedTopic)
+		(reason == api.Expired && m.ExpiresIn != "") || (reason == api.Unrouted && m.Topic == unroutedTopic) ||
+		(reason == api.Stopped && m.Topic == withdrawnTopic)
 }
 
 // finish ends a story whose faults are over. It drains the system, cuts all power so that only
@@ -118,7 +119,7 @@ func (w *world) noteFailover() {
 
 // checkCounters compares what status says a file was given with the lines in it.
 func (w *world) checkCounters() {
-	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored) {
+	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn) {
 		return
 	}
 	for _, h := range w.everyHost() {

@@ -21,7 +21,17 @@ const (
 	dataDir  = "/data"
 	sinkFile = "/out/inbox.ndjson"
 	roomy    = 1 << 40 // a volume's capacity
+
+	maxRotations = 4
 )
+
+// sinkFiles returns the names that a file sink's lines may be under, oldest first.
+func sinkFiles() (names []string) {
+	for i := range maxRotations {
+		names = append(names, fmt.Sprint(sinkFile, ".", i+1))
+	}
+	return append(names, sinkFile)
+}
 
 // A host is a machine that runs one node, and starts it again whenever it ends.
 type host struct {
@@ -32,6 +42,7 @@ type host struct {
 
 	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	shedClaims atomic.Bool
+	rotations  int
 
 	mu       sync.Mutex
 	disk     *memfs.FS
@@ -64,12 +75,16 @@ func powerCut(keep memfs.Keep) ending {
 	return ending{"loses power, keeping " + kept, true, func(disk *memfs.FS) *memfs.FS { return disk.Crash(keep) }}
 }
 
-// restoredFrom puts a backup in place of the data directory. The sink's file stays as it is.
+// restoredFrom puts a backup in place of the data directory. The sink's files stay as they are.
 func restoredFrom(backup *memfs.FS) ending {
 	return ending{"is restored from its backup", false, func(disk *memfs.FS) *memfs.FS {
-		restored := backup.Clone()
-		if lines, err := disk.Kill().ReadFile(sinkFile); err == nil {
-			_ = restored.WriteFile(sinkFile, lines)
+		restored, old := backup.Clone(), disk.Kill()
+		restored.SetCapacity(roomy)
+		for _, name := range sinkFiles() {
+			_ = restored.Remove(name)
+			if lines, err := old.ReadFile(name); err == nil {
+				_ = restored.WriteFile(name, lines)
+			}
 		}
 		return restored
 	}}

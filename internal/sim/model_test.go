@@ -21,11 +21,14 @@ const (
 	clockJumped       = "the clock jumped"
 	diskFilled        = "a disk was full"
 	secondarySilent   = "a secondary was down, or cut off from Redis"
+	withdrawn         = "an operator made dead letters, perhaps of messages that had been sent"
 	failedOver        = "both secondaries took messages"
 )
 
-// unroutedTopic is one that the secondaries' sinks take only once the world is healed.
-const unroutedTopic = "unrouted"
+const (
+	unroutedTopic  = "unrouted" // reloads give it to a sink and take it away
+	withdrawnTopic = "audit"
+)
 
 // A model knows what was sent and what befell the system, and from that what the sinks must hold.
 type model struct {
@@ -128,7 +131,7 @@ func (w *world) mustArrive(m *message, sink string) bool {
 func (w *world) mustBeOnce(m *message, sink string) bool {
 	copied := w.model.happened(primaryRestored, primaryCloned)
 	switch {
-	case sink == toWebhook:
+	case sink == toWebhook || w.model.happened(withdrawn):
 		return false
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.strays() && w.embeddedHolds(m.primary)))
@@ -154,6 +157,8 @@ func (w *world) embeddedHolds(h *host) bool {
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
 	case m.Delay != "" || m.strays() || m.replays > 0 || m.atRisk[primaryRestored]:
+		return false
+	case m.Topic == withdrawnTopic && w.model.happened(withdrawn):
 		return false
 	case sink == toLocal:
 		return !w.model.happened(primaryCloned)
@@ -181,7 +186,12 @@ func (w *world) arrivals(sink string) (all []arrival) {
 }
 
 func (h *host) lines() (all []arrival) {
-	lines, _ := h.peek().ReadFile(sinkFile)
+	var lines []byte
+	disk := h.peek()
+	for _, name := range sinkFiles() {
+		text, _ := disk.ReadFile(name)
+		lines = append(lines, text...)
+	}
 	for line := range bytes.Lines(lines) {
 		var a arrival
 		require.NoError(h.world.t, json.Unmarshal(line, &a), "a broken line in %s's file: %.200q", h.name, line)

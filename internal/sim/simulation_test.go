@@ -172,8 +172,11 @@ func (s *simulation) produce(h *host) {
 				s.post(pick(r, accepted...)...)
 			}
 			request := make([]*message, pick(r, 1, 1, 1, 2, 5, 12))
+			if r.IntN(60) == 0 {
+				request = make([]*message, 120) // more than one block, and more than a first batch
+			}
 			for i := range request {
-				request[i] = s.invent(r, h)
+				request[i] = s.invent(r, h, i%20 == 0 || len(request) <= 5) // no request outgrows storage.max_bytes
 			}
 			for tries := 0; tries < 8 && s.traffic.Err() == nil; tries++ {
 				if s.post(request...) {
@@ -187,14 +190,16 @@ func (s *simulation) produce(h *host) {
 	})
 }
 
-func (s *simulation) invent(r *rand.Rand, h *host) *message {
+func (s *simulation) invent(r *rand.Rand, h *host, mayBeLarge bool) *message {
 	topic, size, suffix := pick(r, "orders.new", "orders.new", "orders.paid", "audit"), r.IntN(400), ""
 	var delay, expiresIn string
 	switch r.IntN(32) {
 	case 0:
 		topic = unroutedTopic
 	case 1:
-		size = 20 << 10 // a block that crosses the link whole
+		if mayBeLarge {
+			size = 20 << 10 // a block that crosses the link whole
+		}
 	case 2:
 		suffix = poison
 	case 3:

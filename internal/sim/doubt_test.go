@@ -1,0 +1,74 @@
+package sim
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/vfs/memfs"
+)
+
+func TestARestoredPrimaryDoesNotTrustAMarkFromItsLostFuture(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toFile))
+	w.run(t, func(t *testing.T) {
+		p := w.primaries[0]
+		w.send(w.batch(p, 3, 100)...)
+		w.drain(time.Second)
+		backup := p.peek()
+		w.send(w.batch(p, 3, 100)...)
+		w.drain(0)
+
+		w.setWeather(w.link(), refused)
+		p.crash(restoredFrom(backup), 0)
+		w.send(w.batch(p, 5, 100)...) // at the positions that the secondary's mark covers, and past them
+		w.setWeather(w.link(), fair)
+		assert.Equal(t, tally{11, 11, 11, 11}, w.finish(0))
+	})
+}
+
+func TestAStandbyDeliversWhatADeadSecondaryHadClaimed(t *testing.T) {
+	t.Parallel()
+	plan := pair(toWebhook)
+	plan.secondaries, plan.redisDedupe = 2, true
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		first, standby := w.secondaries[0], w.secondaries[1]
+		w.setWeather(route{first.ip, webhookIP}, refused)
+		w.setWeather(w.link(), lostReplies)
+		w.send(w.batch(w.primaries[0], 5, 100)...)
+
+		time.Sleep(3 * time.Minute)
+		require.EqualValues(t, 5, standby.destination().Retrying, "copies that wait on a live node's claims")
+		require.Empty(t, w.arrivals(toWebhook))
+		first.crash(powerCut(memfs.KeepNone), forever)
+		time.Sleep(time.Minute + 5*time.Second)
+		assert.Len(t, w.arrivals(toWebhook), 5)
+		w.check()
+	})
+}
+
+func TestDiscardingOneMessageOfAnUnacknowledgedBatchRepeatsNoOther(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.ttl = time.Second
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		p := w.primaries[0]
+		w.setWeather(w.link(), lostReplies)
+		w.send(w.batch(p, 5, 100)...)
+		time.Sleep(time.Minute)
+		require.NoError(t, p.operate(func(ctx context.Context, n *node.Node) error {
+			result, err := n.Discard(ctx, api.Selection{Filter: api.Filter{ID: "m3"}})
+			assert.Equal(t, 1, result.Count)
+			return err
+		}))
+		w.setWeather(w.link(), fair)
+		assert.Equal(t, 5, w.finish(0).once)
+	})
+}
