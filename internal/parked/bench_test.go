@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/internal/vfs"
 )
 
-// BenchmarkMillion parks a million messages of about 256 bytes on the real disk, a thousand at a
+// BenchmarkMillion parks a million messages of about 220 bytes on the real disk, a thousand at a
 // time, and then scans them, rebuilds their index and takes some out. Run it with -benchtime 1x.
 func BenchmarkMillion(b *testing.B) {
 	b.Run("delayed", func(b *testing.B) {

@@ -241,7 +241,7 @@ func TestDamagedUpdatesAndRemovalsAreOnlyUndone(t *testing.T) {
 	r := newRig(t)
 	r.add(letters(0, 3)...)
 	want := r.all()
-	r.apply(Change{Update: []Message{{Ref: 1, State: Retrying}}, Remove: []uint64{2}})
+	r.apply(Change{Update: []Message{{Ref: 1, State: Dead, Reason: "expired"}}, Remove: []uint64{2}})
 	r.apply(Change{Remove: []uint64{3}})
 	damage(r, 3)
 	damage(r, 4)

@@ -95,6 +95,10 @@ func (s *Store) shutDown() (err error) {
 	if s.waiting() {
 		err = s.commit(nil, nil)
 	}
+	if s.index.file.Err() != nil {
+		s.index.file.Remove()
+		return nil
+	}
 	s.warn(s.index.file.Save(s.stamp()))
 	return err
 }

@@ -14,6 +14,7 @@ type Tree struct {
 	file       *File
 	key, width int
 	root       uint32 // zero: the tree is empty
+	recent     uint32 // the leaf where a seek last ended, or zero
 }
 
 const branchBit = 1 << 32
@@ -30,7 +31,17 @@ func (t *Tree) Seek(key ...uint64) []uint64 {
 	if t.file.trim(); t.root == 0 {
 		return nil
 	}
-	return t.seek(t.node(t.root), key)
+	return t.seek(t.node(t.start(key)), key)
+}
+
+// start returns the page to seek a key from. Seeks come in runs, so the last leaf often spans it.
+func (t *Tree) start(key []uint64) uint32 {
+	if p := t.file.cached[t.recent]; p != nil {
+		if n := t.view(p); n.count() > 0 && n.compare(0, key) <= 0 && n.compare(n.count()-1, key) >= 0 {
+			return t.recent
+		}
+	}
+	return t.root
 }
 
 // Put adds a row, or replaces the one with its key.
@@ -57,6 +68,7 @@ func (t *Tree) Delete(key ...uint64) {
 func (t *Tree) seek(n node, key []uint64) []uint64 {
 	for i, _ := n.find(key); i < n.count(); i++ {
 		if !n.branch() {
+			t.recent = n.id
 			return n.row(i)
 		}
 		if row := t.seek(t.child(n, i), key); row != nil {
@@ -120,6 +132,7 @@ func (t *Tree) remove(n node, key []uint64) bool {
 		return false
 	}
 	t.file.release(n.page)
+	t.recent = 0 // another tree may take the page
 	return true
 }
 
@@ -148,15 +161,16 @@ func (n node) count() int          { return int(uint32(n.words[0])) }
 func (n node) row(i int) []uint64  { return n.words[1+i*n.width:][:n.width] }
 func (n node) from(i int) []uint64 { return n.words[1+i*n.width : 1+n.count()*n.width] }
 
+func (n node) compare(i int, key []uint64) int { return slices.Compare(n.row(i)[:len(key)], key) }
+
 // find returns where a key belongs: in a leaf the first row at or after it, in a branch the link
 // that covers it.
 func (n node) find(key []uint64) (i int, found bool) {
-	compare := func(i int) int { return slices.Compare(n.row(i)[:len(key)], key) }
 	if n.branch() {
-		return sort.Search(n.count()-1, func(i int) bool { return compare(i+1) > 0 }), false
+		return sort.Search(n.count()-1, func(i int) bool { return n.compare(i+1, key) > 0 }), false
 	}
-	i = sort.Search(n.count(), func(i int) bool { return compare(i) >= 0 })
-	return i, i < n.count() && compare(i) == 0
+	i = sort.Search(n.count(), func(i int) bool { return n.compare(i, key) >= 0 })
+	return i, i < n.count() && n.compare(i, key) == 0
 }
 
 func (n node) insert(i int, row []uint64) {
