@@ -10,7 +10,7 @@ FUZZTIME ?= 2m
 PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
 BINARIES  := $(PLATFORMS:%=dist/relay-%)
 MODULES   := $(dir $(wildcard go.mod */go.mod))
-BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)' $(BUILDFLAGS)
+BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
 
 # The binaries are phony too: go knows best what is out of date.
 .PHONY: help build test lint vuln sim soak fuzz bench dist deb clean $(BINARIES)
@@ -25,7 +25,7 @@ test: ## Run the tests, with the race detector
 	go test -race ./...
 
 lint: ## Run golangci-lint on every module, and tsc on the dashboard
-	for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || exit; done
+	for module in $(MODULES); do (cd $$module && golangci-lint run --allow-serial-runners ./...) || exit; done
 	tsc --checkJs --project internal/admin/dashboard
 
 vuln: ## Look for known vulnerabilities, with govulncheck
