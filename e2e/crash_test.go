@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -11,44 +10,6 @@ import (
 
 	"github.com/relay/relay/internal/redistest"
 )
-
-// A pair is a primary and a secondary, with a link between them that can be broken.
-type pair struct {
-	primary, secondary *daemon
-	link               *proxy
-}
-
-// startPair takes the secondary's config.
-func startPair(t testing.TB, config ...string) pair {
-	s := secondary(t, config...)
-	link := startProxy(t, s.addr)
-	return pair{primary(t, to(link.url())), s, link}
-}
-
-func (p pair) drain() {
-	p.primary.t.Helper()
-	drain(p.primary, p.secondary)
-}
-
-// A fault breaks something for a moment, and mends it.
-type fault func()
-
-func moment() { time.Sleep(rand.N(100 * time.Millisecond)) }
-
-func (p pair) kills() []fault {
-	return []fault{
-		func() { p.primary.kill(); moment(); p.primary.start() },
-		func() { p.secondary.kill(); moment(); p.secondary.start() },
-		func() { p.secondary.kill(); p.primary.kill(); p.primary.start(); p.secondary.start() },
-	}
-}
-
-func (p pair) cuts() []fault {
-	return []fault{
-		func() { p.link.set(cut); moment(); p.link.set(fair) },
-		func() { p.link.set(lossy); moment(); p.link.set(fair) },
-	}
-}
 
 // torment runs 30 rounds of kills, cuts and any other faults under load, and returns what was sent.
 // Each round waits for messages to reach the secondary, so that it strikes a system at work.
@@ -66,8 +27,6 @@ func (p pair) torment(others ...fault) []*series {
 	require.Zero(p.primary.t, p.primary.status().Dead+p.secondary.status().Dead)
 	return all
 }
-
-func dedupeIn(redis string) string { return "dedupe: {redis: '" + redis + "'}" }
 
 func TestKillsAndCutsLeaveEachMessageOnce(t *testing.T) {
 	t.Parallel()

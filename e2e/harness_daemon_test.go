@@ -54,6 +54,9 @@ func destination(kind, url string, keys []string) string {
 	return fmt.Sprintf("destinations: [{%s: %q, %s}]", kind, url, strings.Join(keys, ", "))
 }
 
+// dedupeIn returns the config line for dedupe in the Redis at a URL.
+func dedupeIn(redis string) string { return "dedupe: {redis: '" + redis + "'}" }
+
 // newDaemon returns a daemon with the default settings, which has not started.
 func newDaemon(t testing.TB, role string, config ...string) *daemon {
 	d := &daemon{t: t, role: role, dir: t.TempDir(), addr: reserve(t), admin: reserve(t)}

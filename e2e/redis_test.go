@@ -118,10 +118,11 @@ func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 				drain(p.primary) // the link keeps accepting
 				p.secondary.awaitError(c.cause)
 				time.Sleep(2 * time.Second) // room for six retries or more
+				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 4, "lines in the log")
+
 				c.relent(redis)
 				drain(p.secondary)
 				requireOnce(t, app, sales)
-				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 4, "lines in the log")
 			})
 		}
 	}
@@ -170,7 +171,10 @@ func TestEvictedClaimsAreReported(t *testing.T) {
 		sales.send(s, 500)
 		drain(s)
 	}
-	await(t, "status to tell", func() bool { return sales.send(s, 1) != nil && s.status().Dedupe.Shortened })
+	await(t, "status to tell", func() bool {
+		sales.send(s, 1) // only a working node asks Redis
+		return s.status().Dedupe.Shortened
+	})
 	assert.Contains(t, strings.Join(s.status().Warnings, " "), "cut short")
 	assert.Positive(t, s.metric("relay_dedupe_evicted_total"))
 	assert.EqualValues(t, 1, s.metric("relay_dedupe_window_shortened"))

@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"sync/atomic"
@@ -105,19 +103,4 @@ func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
 		drain(p.start())
 		requireOnce(t, app, sales)
 	})
-}
-
-// beginUpload opens a request whose body the caller may or may not go on with.
-func beginUpload(t testing.TB, d *daemon) net.Conn {
-	conn := connect(t, d)
-	_, err := fmt.Fprint(conn, "POST /v1/topics/slow HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8388608\r\n\r\nx")
-	require.NoError(t, err)
-	return conn
-}
-
-func connect(t testing.TB, d *daemon) net.Conn {
-	conn, err := net.Dial("tcp", d.addr)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = conn.Close() })
-	return conn
 }

@@ -4,17 +4,14 @@ package e2e
 
 import (
 	"context"
-	"math/rand/v2"
 	"net/http"
 	"os"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
 )
 
 func TestWholeLinesReachTheConfiguredPathAfterRotation(t *testing.T) {
@@ -125,31 +122,4 @@ func TestAFlakyWebhookGetsEachKeyInOrderThroughKills(t *testing.T) {
 	stop()
 	p.drain()
 	assert.EqualValues(t, all[0].sent+all[1].sent+all[2].sent, app.taken.Load())
-}
-
-// An orderedWebhook fails one call in ten, and fails its test if a message comes before an earlier
-// one of its series has been taken. It allows repeats.
-type orderedWebhook struct {
-	url   string
-	taken atomic.Int64 // not counting repeats
-}
-
-func startOrderedWebhook(t testing.TB, all ...*series) *orderedWebhook {
-	h, next := &orderedWebhook{}, map[string]*atomic.Int64{}
-	for _, s := range all {
-		next[s.topic] = new(atomic.Int64)
-	}
-	h.url = serve(t, func(w http.ResponseWriter, r *http.Request) {
-		m := messageOf(r)
-		if rand.N(10) == 0 || m.data == "" {
-			w.WriteHeader(http.StatusInternalServerError)
-			return
-		}
-		n, due := gjson.Get(m.data, "n").Int(), next[m.topic]
-		if due.CompareAndSwap(n, n+1) {
-			h.taken.Add(1)
-		}
-		assert.Less(t, n, due.Load(), "%s came early", m.id)
-	}).URL
-	return h
 }

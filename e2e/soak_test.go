@@ -70,17 +70,6 @@ func TestSoak(t *testing.T) {
 	assert.EqualValues(t, orders.sent, hook.taken.Load())
 }
 
-// stalls are the faults that break no connection and end no process.
-func (p pair) stalls() []fault {
-	return []fault{
-		func() { p.link.set(silent); moment(); p.link.set(fair) },
-		func() { p.primary.freeze(); moment(); p.primary.thaw() },
-		func() { p.secondary.freeze(); moment(); p.secondary.thaw() },
-		func() { p.secondary.pause(); moment(); p.secondary.resume() },
-		func() { p.primary.reload(); p.secondary.reload() },
-	}
-}
-
 // A gauge follows one figure of a daemon that must not grow.
 type gauge struct {
 	daemon       *daemon
