@@ -33,7 +33,7 @@ func (g *Gate) Explain(d *api.Destination) {
 		d.Cause = "A send failed and retry is off: " + d.LastError
 		d.NextStep = "Messages are kept. Run `relay retry on`, or `relay retry now` for one attempt."
 	case retry.Waiting:
-		d.Cause = "The receiver fails its health check: " + condition.Detail
+		d.Cause = "The receiver fails its check, " + condition.Detail
 		if !g.sendWhen.result.Holds {
 			d.Cause = "send_when does not hold: " + g.sendWhen.result.Detail
 		}
@@ -48,7 +48,8 @@ func (g *Gate) Explain(d *api.Destination) {
 // log writes a line when the state changes. A webhook can flap with every call, so after a burst
 // the lines are spaced out, and each gives the state as it is then.
 func (g *Gate) log() {
-	if g.decision.State == g.logged || g.logLater != nil {
+	passing := g.decision.State == retry.Backoff && (g.decision.Trial || (g.probing() && !g.own.current()))
+	if g.decision.State == g.logged || passing || g.logLater != nil {
 		return
 	}
 	if !g.logRate.Allow() {

@@ -76,7 +76,7 @@ func (d *destination) buildLink() error {
 	}
 	sender := transport.NewSender(peers, d.config.Timeout)
 	d.spec.Kind, d.spec.Target, d.spec.Address = delivery.Relay, sender, sender.Target
-	d.spec.Checks.Own = health.Func("health", sender.Check)
+	d.spec.Checks.Own = health.Func("GET /health", sender.Check)
 	return nil
 }
 
@@ -110,7 +110,7 @@ func (d *destination) buildStream() error {
 	if err != nil {
 		return err
 	}
-	d.spec.Kind, d.spec.Target, d.spec.Checks.Own = delivery.Stream, stream, health.Func("redis", stream.Check)
+	d.spec.Kind, d.spec.Target, d.spec.Checks.Own = delivery.Stream, stream, health.Func("PING", stream.Check)
 	return nil
 }
 
