@@ -53,7 +53,7 @@ as pending. The daemon goes on accepting, so stop its producers first.`,
 func (a *app) drain(ctx context.Context, r remote, s api.Status) (api.Status, error) {
 	most := pendingIn(s)
 	bar := a.progressBar(int64(max(most, 1)), progressbar.OptionSetPredictTime(false))
-	defer bar.Clear()
+	defer func() { _ = bar.Clear() }()
 	var failure error
 	for pendingIn(s) > 0 {
 		most = max(most, pendingIn(s))
