@@ -74,9 +74,9 @@ func TestABadFileAtSIGHUPLeavesTheOldConfigRunning(t *testing.T) {
 	t.Parallel()
 	app := newInbox(t)
 	p := primary(t, sink(app.url()))
-	p.configure(sink(newInbox(t).url()), "retry: {inital: 1s}")
+	p.configure(sink(newInbox(t).url()), "retry: {initail: 1s}")
 	p.signal(syscall.SIGHUP)
-	await(t, "the complaint", func() bool { return strings.Contains(p.log(), "inital") })
+	await(t, "the complaint", func() bool { return strings.Contains(p.log(), "initail") })
 
 	sales := send(p, "sales", 10)
 	drain(p)

@@ -58,8 +58,8 @@ func TestADaemonThatCannotStartSaysWhy(t *testing.T) {
 		}
 	}
 	t.Run("a misspelt key", func(t *testing.T) {
-		d := newDaemon(t, "primary", to(nowhere(t)), "retry:", "  inital: 1s")
-		refused(t, d, 2, "line 3", `"inital"`, `"initial"`)
+		d := newDaemon(t, "primary", to(nowhere(t)), "retry:", "  initail: 1s")
+		refused(t, d, 2, "line 3", `"initail"`, `"initial"`)
 		assert.NoDirExists(t, d.dataDir())
 	})
 	t.Run("a file where the directory should be", func(t *testing.T) {

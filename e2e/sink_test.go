@@ -56,8 +56,8 @@ func TestHalfALineIsWrittenAgainWhole(t *testing.T) {
 
 	// As if it had died in the middle of the write.
 	copyDir(t, beforeWriting, p.dataDir())
-	text := readFile(t, app.path)
-	writeFile(t, app.path, text[:strings.Index(text, `"n":60`)])
+	written, _, _ := strings.Cut(readFile(t, app.path), `"n":60`)
+	writeFile(t, app.path, written)
 	p.start().resume()
 	drain(p)
 	requireOnce(t, app, sales)
