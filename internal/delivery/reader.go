@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/relay/relay/dedupe"
@@ -70,6 +71,9 @@ type reader struct {
 	loose    []envelope.Envelope // for a relay, and not yet in a block
 	looseRaw int
 	raw      int
+	// sparse is set once anything has been passed over. What is kept is then copied, since it would
+	// keep its neighbours in memory too.
+	sparse bool
 }
 
 func (d *destination) newReader(from cursor, maxBytes, maxCount int) *reader {
@@ -116,6 +120,7 @@ func (r *reader) read(ctx context.Context) (*stretch, error) {
 
 func (r *reader) entry(e *journal.Entry) (err error) {
 	route, first, end := e.Route(r.spec.Name), e.Place.Position, e.End()
+	r.sparse = r.sparse || route == nil || int(route.Tally.Count) < e.Count
 	if route == nil || route.Tally.Count == 0 {
 		r.end.place = end
 		if end.Position > r.to {
@@ -170,6 +175,9 @@ func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
 		}
 		r.packLoose()
 		r.begin(e, e.Time)
+		if r.sparse {
+			block = slices.Clone(block)
+		}
 		r.blocks, r.count, r.size, r.raw = append(r.blocks, block), r.count+e.Count, r.size+len(block), r.raw+block.Size()
 	}
 	r.pass(route.Tally)
@@ -197,15 +205,16 @@ func (r *reader) record(e *journal.Entry, m *envelope.Envelope) {
 	left := r.left.Has(position)
 	switch {
 	case left || verdict == dedupe.Duplicate:
+		r.sparse = true
 	case r.skip || r.finished.has(position):
-		r.end.delivered++
+		r.sparse, r.end.delivered = true, r.end.delivered+1
 	default:
 		if fates := r.fates(e, m, position, verdict); fates != nil {
 			held := int(r.leavers.tally.Bytes) + recordBytes*len(r.leavers.positions)
 			if r.full = held >= maxLeavingBytes; !r.full {
 				r.leavers.leave(position, m, fates...)
 			}
-			left = true
+			left, r.sparse = true, true
 		} else {
 			r.send(e, m, position)
 		}
@@ -290,18 +299,22 @@ func (r *reader) send(e *journal.Entry, m *envelope.Envelope, position uint64) {
 	}
 	r.count, r.size, r.raw = r.count+1, r.size+size, r.raw+size
 	r.end.delivered++
+	kept := *m
+	if r.sparse {
+		kept = m.Clone()
+	}
 
 	if r.spec.isSink() {
 		if r.records == nil {
 			r.records = make([]envelope.Record, 0, min(r.to-position, uint64(min(r.maxCount, r.maxBytes/size+16))))
 		}
-		r.records = append(r.records, envelope.Record{Envelope: *m, Mark: mark(r.lane, position+1, e.Epoch, r.end.skew)})
+		r.records = append(r.records, envelope.Record{Envelope: kept, Mark: mark(r.lane, position+1, e.Epoch, r.end.skew)})
 		return
 	}
 	if r.looseRaw+size > envelope.BlockBytes*7/8 || len(r.loose) == envelope.BlockCount { // the rest is for the heads
 		r.packLoose()
 	}
-	r.loose, r.looseRaw = append(r.loose, *m), r.looseRaw+size
+	r.loose, r.looseRaw = append(r.loose, kept), r.looseRaw+size
 }
 
 func (r *reader) packLoose() {

@@ -88,7 +88,7 @@ func (h *homecoming) add(destination string, meta routing.Meta, e *envelope.Enve
 	if i < 0 {
 		i, h.runs = len(h.runs), append(h.runs, homeRun{destination: destination, meta: meta})
 	}
-	h.runs[i].envelopes = append(h.runs[i].envelopes, *e)
+	h.runs[i].envelopes = append(h.runs[i].envelopes, e.Clone())
 }
 
 func (h *homecoming) entries() (entries []journal.Entry) {
