@@ -80,9 +80,12 @@ type Node struct {
 	producer listener
 	admin    listener
 
-	mu           sync.Mutex // one reload at a time
-	config       *config.Config
-	destinations []*destination
+	mu     sync.Mutex // one reload at a time
+	config *config.Config
+
+	// Writers hold mu too. A stop cannot wait for mu, since a reload may be waiting on a frozen Redis.
+	destinationsMu sync.Mutex
+	destinations   []*destination
 }
 
 // Open locks the data directory, recovers it, and binds both ports. The caller must then call Run.
@@ -197,15 +200,18 @@ func (n *Node) closeClients() {
 	if n.redis != nil {
 		_ = n.redis.Close()
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
+	n.destinationsMu.Lock()
+	defer n.destinationsMu.Unlock()
 	for _, d := range n.destinations {
 		d.closeClients()
 	}
 }
 
 func (n *Node) close() (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
 	for _, d := range n.destinations {
+		d.closeClients() // of any that a reload added during the stop
 		d.close()
 	}
 	for _, c := range slices.Backward(n.closers) {

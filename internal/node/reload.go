@@ -79,6 +79,8 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) (err error) {
 				d.close()
 			}
 		}
+		n.destinationsMu.Lock()
+		defer n.destinationsMu.Unlock()
 		n.destinations = kept
 	}()
 

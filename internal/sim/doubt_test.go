@@ -2,13 +2,16 @@ package sim
 
 import (
 	"context"
+	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
 	"github.com/relay/relay/internal/vfs/memfs"
 )
@@ -70,5 +73,64 @@ func TestDiscardingOneMessageOfAnUnacknowledgedBatchRepeatsNoOther(t *testing.T)
 		}))
 		w.setWeather(w.link(), fair)
 		assert.Equal(t, 5, w.finish(0).once)
+	})
+}
+
+func TestAPowerCutAtTheMomentOfAnAnswerLosesNothing(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toFile))
+	w.run(t, func(*testing.T) {
+		p, s := w.primaries[0], w.secondaries[0]
+		for _, count := range []int{1, 5} { // each has its own endpoint
+			w.setWeather(w.link(), refused)
+			w.send(w.batch(p, count, 100)...)
+			p.crash(powerCut(memfs.KeepNone), 0)
+			w.setWeather(w.link(), fair)
+			w.drain(0)
+		}
+
+		w.send(w.batch(p, 5, 100)...)
+		w.await(time.Second, latency/2, p.drained)
+		s.crash(powerCut(memfs.KeepNone), 0)
+		w.finish(0)
+	})
+}
+
+func TestAStopDoesNotWaitForAReloadThatWaitsForAFrozenRedis(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toStream))
+	w.run(t, func(t *testing.T) {
+		p, s := w.primaries[0], w.secondaries[0]
+		w.send(w.batch(p, 1, 100)...)
+		w.drain(0)
+		w.setWeather(route{s.ip, redisIP}, blackhole)
+		w.send(w.batch(p, 1, 100)...)
+		time.Sleep(100 * time.Millisecond)
+		go s.reload(func(c *config.Config) { c.Destinations[0].Timeout = time.Minute }) //nolint:errcheck // the stop may fail it
+		synctest.Wait()
+
+		stopping := s.serving()
+		s.restart(0)
+		time.Sleep(3 * time.Second)
+		require.NotNil(t, s.serving())
+		require.NotSame(t, stopping, s.serving())
+		w.setWeather(route{s.ip, redisIP}, fair)
+		w.finish(0)
+	})
+}
+
+func TestSomeoneElses200IsNoAcknowledgement(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toFile))
+	w.run(t, func(*testing.T) {
+		for _, body := range []string{"", "{}", "<html>Sign in</html>"} {
+			w.middlebox.set(answering(http.StatusOK, body))
+			w.setWeather(w.link(), intercepted)
+			w.send(w.batch(w.primaries[0], 2, 100)...)
+			time.Sleep(time.Minute)
+			assert.Contains(w.t, w.primaries[0].destination().LastError, "captive portal")
+		}
+		w.setWeather(w.link(), fair)
+		w.finish(0)
 	})
 }

@@ -194,7 +194,11 @@ func (h *host) lines() (all []arrival) {
 	}
 	for line := range bytes.Lines(lines) {
 		var a arrival
-		require.NoError(h.world.t, json.Unmarshal(line, &a), "a broken line in %s's file: %.200q", h.name, line)
+		err := json.Unmarshal(line, &a)
+		if err != nil && h.world.model.happened(primaryRestored, primaryCloned, secondaryRestored) {
+			continue // a torn end is mended by the next send, and a copy may have nothing to send
+		}
+		require.NoError(h.world.t, err, "a broken line in %s's file: %.200q", h.name, line)
 		all = append(all, a)
 	}
 	return all

@@ -151,6 +151,7 @@ func routeUnrouted(routed bool) func(*config.Config) {
 }
 
 func (s *simulation) heal() {
+	s.webhook.cure()
 	for _, h := range s.everyHost() {
 		h.disarm()
 		h.volume().SetCapacity(roomy)
@@ -158,6 +159,10 @@ func (s *simulation) heal() {
 	}
 	for _, h := range s.secondaries {
 		s.await(5*time.Minute, time.Second, func() error { return h.reload(routeUnrouted(true)) })
+	}
+	s.drain(0)
+	for _, h := range s.primaries { // which must all accept again
+		s.send(s.compose(h, "orders.paid", 100, ""))
 	}
 }
 
