@@ -9,6 +9,7 @@
 //	go test ./internal/sim -run Simulation -seed 17 -v       one seed, with its history
 //	go test ./internal/sim -run Sweep -sweep                 a fault at every filesystem call
 //
+// Odd seeds are strict: they have one secondary, and no restore, clone, rollback, damage or clock jump.
 // A seed fixes the topology, the traffic and the faults. It does not fix the order of goroutines or
 // relay's own jitter, so a failure may need -count to show again.
 //

@@ -27,7 +27,7 @@ func (s *simulation) chooseFaults(strict bool) {
 	if !strict {
 		kinds = append(kinds, pick(s.rand,
 			(*simulation).breakLink, (*simulation).withdraw, (*simulation).restorePrimary, (*simulation).clonePrimary,
-			(*simulation).restoreSecondary, (*simulation).rollRedisBack))
+			(*simulation).restoreSecondary, (*simulation).rollRedisBack, (*simulation).flipBit))
 		kinds = append(kinds, kinds[len(kinds)-1], kinds[len(kinds)-1])
 	}
 	s.faults = append(slices.DeleteFunc(kinds, func(fault) bool { return s.chance(3) }), (*simulation).breakLink)
@@ -213,6 +213,13 @@ func (s *simulation) restorePrimary() {
 
 func (s *simulation) restoreSecondary() {
 	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.note(secondaryRestored, s.model.find(everything)...) })
+}
+
+// flipBit puts at risk all that has been sent. The journal's own tests bound what it may cost.
+func (s *simulation) flipBit() {
+	s.model.note(bitFlipped)
+	s.victim().crash(damaged(pick(s.rand, "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
+	s.model.note(bitFlipped, s.model.find(everything)...)
 }
 
 // clonePrimary starts a copy of a primary, with a producer of its own.

@@ -50,7 +50,7 @@ func (h *host) drained() error {
 	for _, d := range s.Destinations {
 		idle = idle && d.Pending == 0 && d.PendingBytes == 0 && d.State == "ready" && d.Failures == 0
 	}
-	assert.Zero(h.world.t, s.Storage.Damaged, "DAMAGE: %s reports some, although no disk has altered synced bytes", h.name)
+	assert.True(h.world.t, s.Storage.Damaged == 0 || h.world.model.happened(bitFlipped), "DAMAGE: %s reports some, and no bit has flipped", h.name)
 	if !idle {
 		return stuck(s)
 	}
@@ -119,7 +119,7 @@ func (w *world) noteFailover() {
 
 // checkCounters compares what status says a file was given with the lines in it.
 func (w *world) checkCounters() {
-	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn) {
+	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn, bitFlipped) {
 		return
 	}
 	for _, h := range w.everyHost() {
@@ -140,7 +140,7 @@ func (w *world) reclaim() {
 		for _, h := range w.everyHost() {
 			disk := h.peek()
 			for _, folder := range []string{"messages", "parked", "history"} {
-				if files, _ := disk.ReadDir(dataDir + "/" + folder); len(files) > 1 || bytesIn(disk, folder) > emptyJournal {
+				if files := segmentsIn(disk, folder); len(files) > 1 || bytesIn(disk, folder) > emptyJournal {
 					err = fmt.Errorf("PINNED: %s keeps %d bytes in %d files in %s", h.name, bytesIn(disk, folder), len(files), folder)
 				}
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -87,6 +88,22 @@ func restoredFrom(backup *memfs.FS) ending {
 			}
 		}
 		return restored
+	}}
+}
+
+// damaged flips one bit in one of a journal's files. The choice is any number.
+func damaged(journal string, choice uint64) ending {
+	return ending{"is killed, and a bit flips in " + journal, false, func(old *memfs.FS) *memfs.FS {
+		disk := old.Kill().Clone()
+		if files := segmentsIn(disk, journal); len(files) > 0 {
+			name := dataDir + "/" + journal + "/" + files[choice%uint64(len(files))].Name()
+			if data, _ := disk.ReadFile(name); len(data) > 0 {
+				data[choice>>8%uint64(len(data))] ^= 1
+				disk.SetCapacity(roomy)
+				_ = disk.WriteFile(name, data)
+			}
+		}
+		return disk
 	}}
 }
 
@@ -215,13 +232,15 @@ func (h *host) volume() *memfs.FS {
 // peek returns a copy of the disk, whose calls meet no trap.
 func (h *host) peek() *memfs.FS { return h.volume().Clone() }
 
-// bytesIn returns the size of the files in one of the data directory's folders.
-func bytesIn(disk *memfs.FS, folder string) (size int64) {
-	files, _ := disk.ReadDir(dataDir + "/" + folder)
-	for _, file := range files {
-		if info, err := file.Info(); err == nil && info.Mode()&fs.ModeDir == 0 {
-			size += info.Size()
-		}
+func segmentsIn(disk *memfs.FS, journal string) []fs.DirEntry {
+	files, _ := disk.ReadDir(dataDir + "/" + journal)
+	return slices.DeleteFunc(files, fs.DirEntry.IsDir)
+}
+
+func bytesIn(disk *memfs.FS, journal string) (size int64) {
+	for _, file := range segmentsIn(disk, journal) {
+		info, _ := file.Info()
+		size += info.Size()
 	}
 	return size
 }

@@ -22,6 +22,7 @@ const (
 	diskFilled        = "a disk was full"
 	secondarySilent   = "a secondary was down, or cut off from Redis"
 	withdrawn         = "an operator made dead letters, perhaps of messages that had been sent"
+	bitFlipped        = "a journal was damaged"
 	failedOver        = "both secondaries took messages"
 )
 
@@ -97,6 +98,8 @@ func (m *model) note(event string, atRisk ...*message) {
 }
 
 func (m *model) happened(events ...string) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	return slices.ContainsFunc(events, func(event string) bool { return m.events[event] })
 }
 
@@ -112,7 +115,7 @@ func (w *world) retained() bool {
 // mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
 func (w *world) mustArrive(m *message, sink string) bool {
 	switch {
-	case !m.accepted || m.atRisk[primaryRestored]:
+	case !m.accepted || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
 		return false
 	case sink == toLocal:
 		return true
@@ -131,7 +134,7 @@ func (w *world) mustArrive(m *message, sink string) bool {
 func (w *world) mustBeOnce(m *message, sink string) bool {
 	copied := w.model.happened(primaryRestored, primaryCloned)
 	switch {
-	case sink == toWebhook || w.model.happened(withdrawn):
+	case sink == toWebhook || w.model.happened(withdrawn, bitFlipped):
 		return false
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.strays() && w.embeddedHolds(m.primary)))
@@ -156,7 +159,7 @@ func (w *world) embeddedHolds(h *host) bool {
 // mustKeepOrder is promise 4, for a message's first arrival.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
-	case m.Delay != "" || m.strays() || m.replays > 0 || m.atRisk[primaryRestored]:
+	case m.Delay != "" || m.strays() || m.replays > 0 || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
 		return false
 	case m.Topic == withdrawnTopic && w.model.happened(withdrawn):
 		return false

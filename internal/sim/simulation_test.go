@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	seeds     = flag.Uint64("seeds", 24, "how many seeds to simulate")
+	seeds     = flag.Uint64("seeds", 32, "how many seeds to simulate")
 	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
 	oneSeed   = flag.Uint64("seed", 0, "simulate only this seed, and log its history")
 )
@@ -56,8 +56,7 @@ type simulation struct {
 	producers sync.WaitGroup
 }
 
-// simulate runs a seed. An odd one is strict: it has no fault that excuses a loss, a repeat or a
-// change of order.
+// simulate runs a seed. An odd one is strict: none of its faults excuses a loss or a change of order.
 func simulate(t *testing.T, seed uint64) (checked tally) {
 	r, strict := newRand(seed), seed%2 == 1
 	s := &simulation{world: newWorld(t, seed, choosePlan(r, strict)), rand: r}
