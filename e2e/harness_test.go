@@ -116,7 +116,10 @@ func request(method, url string, body io.Reader, headers ...string) answer {
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
-	resp, err := (&http.Client{Timeout: patience}).Do(req)
+	// A connection of its own, since a kept one may lead to a daemon that has since been killed.
+	client := &http.Client{Timeout: patience, Transport: &http.Transport{ExpectContinueTimeout: patience}}
+	defer client.CloseIdleConnections()
+	resp, err := client.Do(req)
 	if err != nil {
 		return answer{body: err.Error()}
 	}

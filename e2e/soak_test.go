@@ -45,9 +45,9 @@ func TestSoak(t *testing.T) {
 	gauges := slices.Concat(watch("steady", steady), watch("killed", killed))
 
 	stops := []func(){
-		load(killed.primary, 25, 100*time.Millisecond, sales, stock),
-		load(steady.primary, 50, 100*time.Millisecond, visits),
-		load(steady.primary, 2, 200*time.Millisecond, orders),
+		load(killed.primary, 50, 400*time.Millisecond, sales, stock),
+		load(steady.primary, 100, 300*time.Millisecond, visits),
+		load(steady.primary, 3, 500*time.Millisecond, orders),
 	}
 	rounds := 0
 	for end := time.Now().Add(*soakFor); (time.Now().Before(end) || rounds < 4) && !t.Failed(); rounds++ {
