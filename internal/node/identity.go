@@ -22,9 +22,11 @@ func identity(j *journal.Journal, configured string) (id, name string) {
 	}
 	random := func(length int) string { return strings.ToLower(rand.Text()[:length]) }
 	id = keep("id", func() string { return random(16) })
-	name = keep("name", func() string {
+	if configured != "" {
+		return id, configured
+	}
+	return id, keep("name", func() string {
 		host, _ := os.Hostname()
 		return cmp.Or(regexp.MustCompile(`[A-Za-z0-9_-]{1,63}`).FindString(host), "relay") + "-" + random(8)
 	})
-	return id, cmp.Or(configured, name)
 }

@@ -117,7 +117,7 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	id, name := identity(n.dir.Messages, cfg.Name)
 	n.intake = intake.New(n.dir, id)
 
-	store, err := parked.Open(parked.Options{Journal: n.dir.Parked, IndexDir: cmp.Or(n.env.IndexDir, filepath.Join(cfg.DataDir, "index")), Logger: n.log})
+	store, err := parked.Open(parked.Options{Journal: n.dir.Parked, IndexDir: cmp.Or(n.env.IndexDir, filepath.Join(cfg.DataDir, storage.IndexDir)), Logger: n.log})
 	if err != nil {
 		return err
 	}

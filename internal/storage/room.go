@@ -108,7 +108,7 @@ func (d *Dir) size() (bytes int64) {
 	for _, j := range d.Journals() {
 		bytes += j.Size()
 	}
-	return bytes
+	return bytes + d.indexBytes.Load()
 }
 
 func (d *Dir) reserveBytes() int64 { return min(max(d.Limits().MaxBytes/64, 16<<10), 1<<20) }

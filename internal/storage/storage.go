@@ -19,6 +19,9 @@ import (
 	"github.com/relay/relay/internal/vfs"
 )
 
+// IndexDir is the folder, in a data directory, of the parked store's index.
+const IndexDir = "index"
+
 // Limits are the settings under storage in the config.
 type Limits struct {
 	MaxBytes, MinFree int64
@@ -47,16 +50,17 @@ type Dir struct {
 	// ShedClaims, if set before the first write, drops the oldest claims and reports whether it did.
 	ShedClaims func() bool
 
-	opts     Options
-	opened   time.Time
-	lock     io.Closer
-	limits   atomic.Pointer[Limits]
-	passed   atomic.Uint64 // no destination needs a message before this position
-	admitted atomic.Int64  // bytes on their way to the journal
-	refused  atomic.Int64  // the size of the last write, if there was no room for it
-	failure  atomic.Pointer[error]
-	reserved atomic.Bool
-	pins     atomic.Int32
+	opts       Options
+	opened     time.Time
+	lock       io.Closer
+	limits     atomic.Pointer[Limits]
+	passed     atomic.Uint64 // no destination needs a message before this position
+	admitted   atomic.Int64  // bytes on their way to the journal
+	refused    atomic.Int64  // the size of the last write, if there was no room for it
+	failure    atomic.Pointer[error]
+	indexBytes atomic.Int64 // as of the last Tidy
+	reserved   atomic.Bool
+	pins       atomic.Int32
 
 	freeing   sync.Mutex
 	delivered []checkpoint // under freeing

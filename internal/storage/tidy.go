@@ -52,6 +52,7 @@ func (d *Dir) dropHistory(before uint64) { _ = d.History.Drop(before) }
 // works again. Call it about once a second.
 func (d *Dir) Tidy() {
 	d.expire(time.Now())
+	d.measureIndex()
 	need := max(d.refused.Load(), frameBytes)
 	if d.makeRoom(need) == nil {
 		d.hasRoom()
@@ -66,6 +67,17 @@ func (d *Dir) Tidy() {
 		d.opts.Logger.Info("the data directory can be written again")
 	}
 	d.keepReserve()
+}
+
+func (d *Dir) measureIndex() {
+	var bytes int64
+	files, _ := d.opts.FS.ReadDir(d.path(IndexDir))
+	for _, file := range files {
+		if info, err := file.Info(); err == nil {
+			bytes += info.Size()
+		}
+	}
+	d.indexBytes.Store(bytes)
 }
 
 // expire applies Retain and History. Its errors are the journals' to report, and it runs again.
