@@ -109,7 +109,7 @@ type Limits struct {
 	MessageBytes Size `key:"message_bytes"`
 	// BatchBytes bounds one request, decompressed. Default 32 MiB.
 	BatchBytes Size `key:"batch_bytes"`
-	// InFlightBytes bounds all requests being read at once. Default 128 MiB, or four batches if more.
+	// InFlightBytes bounds all requests being read at once. Default 64 MiB, or two batches if more.
 	InFlightBytes Size `key:"in_flight_bytes"`
 }
 

@@ -13,7 +13,7 @@ func Default(role Role) *Config {
 	c := &Config{
 		Role:    role,
 		Storage: Storage{MaxBytes: 10 * GiB, MinFree: 256 * MiB, Retain: time.Hour, History: 7 * day},
-		Limits:  Limits{MessageBytes: 8 * MiB, BatchBytes: 32 * MiB, InFlightBytes: 128 * MiB},
+		Limits:  Limits{MessageBytes: 8 * MiB, BatchBytes: 32 * MiB, InFlightBytes: 64 * MiB},
 		Retry:   Retry{Enabled: true, Initial: time.Second, Max: 30 * time.Second, Multiplier: 2, Jitter: 0.2},
 		Health:  Health{Interval: time.Second, Timeout: 5 * time.Second},
 		Dedupe:  Dedupe{TTL: day, MaxMemory: GiB},

@@ -215,7 +215,7 @@ func (l *loader) complete(c *Config) {
 	}
 	c.Auth.InvitesFile = cmp.Or(c.Auth.InvitesFile, filepath.Join(c.DataDir, "invites"))
 	if !l.given("limits.in_flight_bytes") {
-		c.Limits.InFlightBytes = max(c.Limits.InFlightBytes, 4*c.Limits.BatchBytes)
+		c.Limits.InFlightBytes = max(c.Limits.InFlightBytes, 2*c.Limits.BatchBytes)
 	}
 }
 

@@ -111,7 +111,7 @@ tls: {ca: all.pem}
 func TestDefaultsGiveWayToWhatIsSet(t *testing.T) {
 	assert.Equal(t, time.Hour, load(t, "retry: {initial: 1h}"+toStdout).Retry.Max)
 	assert.Equal(t, time.Millisecond, load(t, "", "RELAY_RETRY_MAX=1ms", "RELAY_SINK=stdout").Destinations[0].Retry.Initial)
-	assert.Equal(t, GiB, load(t, "limits: {batch_bytes: 256MiB}"+toStdout).Limits.InFlightBytes)
+	assert.Equal(t, 512*MiB, load(t, "limits: {batch_bytes: 256MiB}"+toStdout).Limits.InFlightBytes)
 	assert.Equal(t, []int{400, 413, 415}, load(t, "destinations: [{sink: 'http://a', success_on: 422}]").Destinations[0].DeadOn)
 }
 
