@@ -73,6 +73,7 @@ func newWorld(t *testing.T, seed uint64, p plan) *world {
 		if t.Failed() || *oneSeed != 0 {
 			t.Logf("seed %d, plan %+v\n%s", seed, p, &w.history)
 		}
+		*w = world{} // package testing keeps this closure until the last seed is over
 	})
 	return w
 }
