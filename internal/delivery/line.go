@@ -212,6 +212,7 @@ func (l *line) offer(t *loop.Task, s *stretch, idle bool) error {
 	}
 	if !follows {
 		l.next, l.prefetch, l.tooLarge = nil, nil, nil
+		l.doubt = ack.Previous.Position // until the cursor has caught up, which may fail
 		return l.reconcile(t, ack)
 	}
 	if s.count > 0 {

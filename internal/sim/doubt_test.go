@@ -76,6 +76,31 @@ func TestDiscardingOneMessageOfAnUnacknowledgedBatchRepeatsNoOther(t *testing.T)
 	})
 }
 
+func TestAReadErrorWhileVerifyingAMarkKeepsTheBatchInDoubt(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.ttl = time.Second
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		p := w.primaries[0]
+		batch := w.batch(p, 4, 100)
+		require.NoError(t, p.setPaused(true))
+		batch[1].ExpiresIn, batch[2].ExpiresIn = "1ms", "10s" // one leaves before the send, one could after
+		w.send(batch[:2]...)
+		w.send(batch[2:]...)
+		time.Sleep(time.Second)
+		w.setWeather(w.link(), lostReplies)
+		require.NoError(t, p.setPaused(false))
+		time.Sleep(time.Minute)
+		require.Len(t, w.arrivals(toFile), 3)
+
+		p.atCall(1, func(op memfs.Op) bool { return op == memfs.OpRead }, func(memfs.Call) error { return memfs.ErrIO })
+		w.setWeather(w.link(), fair)
+		time.Sleep(time.Minute)
+		assert.Equal(t, 4, w.finish(0).once)
+	})
+}
+
 func TestAPowerCutAtTheMomentOfAnAnswerLosesNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toFile))
