@@ -206,16 +206,24 @@ func (h *hook) loadLine(t *loop.Task) error {
 		return err
 	}
 
+	h.admitStretch(s, held)
+	return nil
+}
+
+// admitStretch makes calls of a stretch's records. held says which of their keys are parked.
+func (h *hook) admitStretch(s *stretch, held []bool) {
 	calls := make([]call, len(s.records))
-	for i := range calls {
-		before := s.before[i]
-		calls[i] = call{Envelope: &s.records[i].Envelope, order: before.place.Position, before: before, accepted: s.oldest}
+	var counted journal.Tally
+	for i, at := range s.spots {
+		h.deliveredEarlier(at.repassed.Minus(counted))
+		counted = at.repassed
+		calls[i] = call{Envelope: &s.records[i].Envelope, order: at.before.place.Position, before: at.before, claim: at.claim, accepted: s.oldest}
 		h.admit(&calls[i])
 		h.enqueue(&calls[i], held[i])
 	}
+	h.deliveredEarlier(s.repassed.Minus(counted))
 	h.read = s.end
 	h.moveCursor()
-	return nil
 }
 
 // sweep makes dead letters of waiting messages that have expired, or that stop_when applies to.
@@ -252,7 +260,7 @@ func (h *hook) stopParked(t *loop.Task) error {
 	}
 	e, name, hold, held := h.engine, h.name, h.spec.HoldKey, maps.Clone(h.held)
 	return h.do(t, func(ctx context.Context) error {
-		_, err := e.revise(ctx, func(d string, s parked.State) bool { return d == name && s == parked.Retrying }, func(m *parked.Message, x *revision) bool {
+		_, err := e.revise(ctx, only(parked.Retrying, name), func(m *parked.Message, x *revision) bool {
 			if held[m.Ref] || m.Attempts == 0 {
 				return false
 			}

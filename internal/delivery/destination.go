@@ -45,6 +45,9 @@ type destination struct {
 	lastError  error     // of any call to a webhook
 	trouble    error     // the node's own failure to read or park
 
+	unanswered time.Time // since when sends have been under way with no answer; zero if none is
+	throttled  time.Time // until when the rate last held a send back
+
 	run *run // nil while it is halted
 }
 
@@ -80,9 +83,7 @@ func (d *destination) adopt(spec *Spec) {
 		d.pool = e.Loop.NewPool(d.name, 1)
 		d.gate = gate.New(gate.Options{
 			Name: d.name, Loop: e.Loop, Logger: d.log, OnChange: d.wake.Notify,
-			Demand: func() bool {
-				return d.pending().Count > uint64(d.parked().Count[parked.Delayed]) || d.spec.Kind == Relay && e.heartbeat > 0
-			},
+			Demand:   d.wantsToSend,
 			Retrying: func() bool { return d.parked().Count[parked.Retrying] > 0 },
 			OnDelay:  func(delay time.Duration) { e.Events.RetryDelay(d.name, delay) },
 		})
@@ -104,11 +105,36 @@ func (d *destination) adopt(spec *Spec) {
 	d.publishSettled()
 }
 
+func (d *destination) wantsToSend() bool {
+	return d.pending().Count > d.parked().Count[parked.Delayed] || d.askEvery() > 0
+}
+
+// askEvery returns how often an idle destination asks its receiver for its mark; zero is never.
+func (d *destination) askEvery() time.Duration {
+	switch {
+	case d.spec.Kind == Relay:
+		return d.engine.heartbeat
+	case d.spec.Kind == Stream && d.retains(): // Redis may lose what it has acknowledged
+		return d.spec.Checks.Interval
+	}
+	return 0
+}
+
+func (d *destination) retains() bool {
+	for _, s := range d.acked {
+		if s.last > d.engine.journal.First() {
+			return true
+		}
+	}
+	return false
+}
+
 func (d *destination) applyRetry() {
 	policy := d.spec.Retry
 	if on := d.engine.retrySwitch; on != nil {
 		policy.Enabled = *on
 	}
+	d.forced = false
 	d.gate.SetPolicy(policy)
 }
 
@@ -218,7 +244,9 @@ func (d *destination) throttle(n int) time.Duration {
 	if d.pace == nil || d.pace.AllowN(time.Now(), n) {
 		return 0
 	}
-	return max(time.Duration((float64(n)-d.pace.Tokens())/d.spec.Rate*float64(time.Second)), time.Millisecond)
+	wait := max(time.Duration((float64(n)-d.pace.Tokens())/d.spec.Rate*float64(time.Second)), time.Millisecond)
+	d.throttled = time.Now().Add(wait)
+	return wait
 }
 
 func (d *destination) parked() parked.Summary { return d.engine.Parked.Summary(d.name) }

@@ -71,6 +71,7 @@ type call struct {
 	// For one from the line.
 	slot     *list.Element
 	before   cursor
+	claim    uint64 // see claimPosition
 	accepted time.Time
 	since    finished // what has been finished between this call and the next in the window
 }
@@ -149,9 +150,12 @@ func (h *hook) pick(trial bool) *call {
 }
 
 func (h *hook) call(c *call) {
+	c.attempts, c.began = c.attempts+1, time.Now()
+	if h.calling == 0 {
+		h.unanswered = c.began
+	}
 	h.calling++
 	h.started++
-	c.attempts, c.began = c.attempts+1, time.Now()
 	r, caller, number, attempt := h.run, h.spec.Caller, h.started, c.attempts
 	r.busy++
 	loop.Submit(r.ctx, h.pool, func(ctx context.Context) (sink.Reply, error) {
@@ -162,7 +166,10 @@ func (h *hook) call(c *call) {
 		return reply, nil
 	}).Then(func(reply sink.Reply, cancelled error) {
 		defer h.done(r)
-		if h.calling--; cancelled == nil {
+		if h.calling, h.unanswered = h.calling-1, time.Now(); h.calling == 0 {
+			h.unanswered = time.Time{}
+		}
+		if cancelled == nil {
 			h.record(c, reply)
 			h.answered(c, number, reply)
 			h.dispatch()
@@ -262,10 +269,15 @@ func (h *hook) nextOfKey(c *call) {
 	}
 }
 
-// crowds reports whether a key, at the pace of its last call, would keep others waiting too long.
+// crowds reports whether a key fills much of the window and, at the pace of its last call, would
+// keep the rest of the line waiting too long. Large messages fill it with few calls.
 func (h *hook) crowds(q *keyQueue, last *call) bool {
-	return last.source == fromLine && last.attempts > 0 && len(q.calls) > windowCount/4 &&
-		h.read.place.Position < h.readable() && time.Since(last.began) > maxCrowding/time.Duration(len(q.calls))
+	if last.source != fromLine || last.attempts == 0 || h.hasRoom(fromLine) || len(q.calls) <= h.load[fromLine].count/4 {
+		return false
+	}
+	unread := h.engine.head.Totals[h.name].Minus(h.read.passed).Count
+	turns := min(uint64(len(q.calls))+unread, windowCount)
+	return unread > 0 && time.Since(last.began) > maxCrowding/time.Duration(turns)
 }
 
 // block sends the rest of a key to the parked store, from where it goes on in order.
@@ -303,6 +315,7 @@ func (h *hook) follow(c *call) {
 func (h *hook) setAside(c *call, fate parked.Message) {
 	fate.Attempts = c.attempts
 	if c.source == fromLine {
+		fate.Position = c.claim
 		h.outcomes.leave(c.order, c.Envelope, fate)
 		h.outcomes.leaving = append(h.outcomes.leaving, c) // it stays in the window until it is stored
 		return

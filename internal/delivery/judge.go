@@ -36,6 +36,7 @@ type judge struct {
 	wake    loop.Signal
 	failure error
 	oldest  time.Time // when the first record that it has failed to judge was accepted
+	asked   time.Time // when the present hearing began; zero if there is none
 }
 
 // A judgement is how far the judge has come.
@@ -79,7 +80,9 @@ func (j *judge) run(t *loop.Task) {
 		}
 
 		h := &hearing{judge: j, sinks: sinks, judgement: j.judgement, to: e.head.Position}
+		j.asked = time.Now()
 		err := e.chore(t, h.hold)
+		j.asked = time.Time{}
 		if t.Context().Err() != nil {
 			return
 		}
@@ -184,7 +187,10 @@ func (j *judge) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdic
 	ctx, cancel := context.WithTimeout(ctx, judgeTimeout)
 	defer cancel()
 	epochs := j.engine.journal.Epochs()
-	return j.engine.Dedupe.Judge(ctx, claims, func(t dedupe.Token) bool { return epochs.At(t.Position) == t.Epoch })
+	return j.engine.Dedupe.Judge(ctx, claims, func(t dedupe.Token) bool {
+		epoch := epochs.At(t.Position)
+		return t.Epoch == epoch || t.Epoch == heir(epoch)
+	})
 }
 
 // again returns a verdict for each message: a new one if it is contested, else Deliver. While the
@@ -196,7 +202,7 @@ func (j *judge) again(ctx context.Context, messages []parked.Message) []dedupe.V
 	for i := range messages {
 		if verdicts[i] = dedupe.Deliver; messages[i].State == parked.Contested {
 			m := &messages[i]
-			claims = append(claims, dedupe.NewClaim(j.engine.Group, &m.Envelope, m.Epoch, m.Position))
+			claims = append(claims, dedupe.NewClaim(j.engine.Group, &m.Envelope, heir(m.Epoch), m.Position))
 			indexes, verdicts[i] = append(indexes, i), dedupe.Contested
 		}
 	}

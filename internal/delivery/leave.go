@@ -56,7 +56,7 @@ func (x *exit) empty() bool { return len(x.positions)+len(x.Add)+len(x.Update)+l
 func (x *exit) leave(position uint64, e *envelope.Envelope, as ...parked.Message) {
 	x.positions, x.tally = append(x.positions, position), x.tally.Plus(routing.Tally(e))
 	for _, m := range as {
-		m.Envelope, m.Position = e.Clone(), position
+		m.Envelope = e.Clone()
 		x.Add = append(x.Add, m)
 	}
 }

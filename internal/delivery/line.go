@@ -151,29 +151,16 @@ func (l *line) question() *stretch { return &stretch{from: l.cursor, end: l.curs
 // silence returns how long an idle line stays silent: zero if it should speak now, and less than
 // zero if it has no reason to.
 func (l *line) silence() time.Duration {
-	var every time.Duration
+	every := l.askEvery()
 	switch {
 	case l.spec.Target == nil:
 		return -1
 	case l.gate.Failures() > 0: // only an answer ends the backoff
 		return 0
-	case l.spec.Kind == Relay && l.engine.heartbeat > 0:
-		every = l.engine.heartbeat
-	case l.spec.Kind == Stream && l.retains(): // Redis may lose what it has acknowledged
-		every = l.spec.Checks.Interval
-	default:
+	case every == 0:
 		return -1
 	}
 	return max(every-time.Since(l.spokeAt), 0)
-}
-
-func (l *line) retains() bool {
-	for _, s := range l.acked {
-		if s.last > l.engine.journal.First() {
-			return true
-		}
-	}
-	return false
 }
 
 // offer sends a stretch if the gate and the rate allow it, and otherwise waits for a change.
@@ -193,8 +180,9 @@ func (l *line) offer(t *loop.Task, s *stretch, idle bool) error {
 	if s.full && l.gate.Failures() == 0 {
 		l.prefetch = l.readFrom(s.end)
 	}
+	l.unanswered = started
 	ack, err := sending.Await(t)
-	l.spokeAt = time.Now()
+	l.spokeAt, l.unanswered = time.Now(), time.Time{}
 	follows := b.Follows(ack.Receiver, ack.Previous)
 	if err == nil && !b.Empty() && ack.Taken != follows {
 		err = errors.New("the receiver's answer contradicts its own mark")

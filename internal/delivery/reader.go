@@ -32,10 +32,11 @@ type stretch struct {
 	from, end cursor // end stands once the messages are delivered and the leavers parked
 	full      bool   // a limit ended it
 	routed    journal.Tally
+	repassed  journal.Tally // what it passed over because an earlier run had delivered it
 
 	blocks  []envelope.Block  // for a relay
 	records []envelope.Record // for a sink
-	before  []cursor          // for a webhook: the cursor at each record
+	spots   []spot            // for a webhook: where each record is
 	count   int
 	size    int    // what counts against maxBytes
 	first   uint64 // the position of the first message
@@ -45,6 +46,13 @@ type stretch struct {
 	oldest  time.Time // when the first message was accepted here
 	sent    time.Time // when its origin accepted it
 	expires time.Time // the earliest expiry, if any
+}
+
+// A spot is where a record lies in a stretch.
+type spot struct {
+	before   cursor
+	repassed journal.Tally // the stretch's, up to here
+	claim    uint64        // see claimPosition
 }
 
 // A reader reads one stretch, off the loop. It changes nothing.
@@ -207,7 +215,7 @@ func (r *reader) record(e *journal.Entry, m *envelope.Envelope) {
 	case left || verdict == dedupe.Duplicate:
 		r.sparse = true
 	case r.skip || r.finished.has(position):
-		r.sparse, r.end.delivered = true, r.end.delivered+1
+		r.sparse, r.end.delivered, r.repassed = true, r.end.delivered+1, r.repassed.Plus(tally)
 	default:
 		if fates := r.fates(e, m, position, verdict); fates != nil {
 			held := int(r.leavers.tally.Bytes) + recordBytes*len(r.leavers.positions)
@@ -237,7 +245,7 @@ func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, 
 	case verdict == dedupe.Contested:
 		fate = parked.Message{Destination: name, State: parked.Contested, Wait: recheckEvery}
 	case !r.rule.Takes(m.Topic):
-		return r.reroute(e, m)
+		return r.reroute(e, m, position)
 	case m.Expired(r.now):
 		fate = expired(name)
 	case r.spec.isSink() && r.delay(e, m) > 0:
@@ -250,17 +258,17 @@ func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, 
 			return nil
 		}
 	}
-	fate.Epoch = e.Epoch
+	fate.Epoch, fate.Position = e.Epoch, claimPosition(e, position)
 	return []parked.Message{fate}
 }
 
 // reroute hands a message that its destination no longer takes to those that have taken its topic
 // since. If there are none, it is a dead letter.
-func (r *reader) reroute(e *journal.Entry, m *envelope.Envelope) (fates []parked.Message) {
-	index := int(r.end.place.Position - e.Place.Position)
+func (r *reader) reroute(e *journal.Entry, m *envelope.Envelope, position uint64) (fates []parked.Message) {
+	index := int(position - e.Place.Position)
 	for _, rule := range r.engine.table() {
 		if route := e.Route(rule.Destination); rule.Takes(m.Topic) && (route == nil || !route.Has(index)) {
-			fate := parked.Message{Destination: rule.Destination, State: parked.Delayed}
+			fate := parked.Message{Destination: rule.Destination, State: parked.Delayed, Position: claimPosition(e, position)}
 			if rule.Sink {
 				fate.Wait = r.delay(e, m)
 			}
@@ -295,7 +303,7 @@ func (r *reader) send(e *journal.Entry, m *envelope.Envelope, position uint64) {
 		r.expires = expires
 	}
 	if r.spec.Kind == Webhook {
-		r.before = append(r.before, r.end)
+		r.spots = append(r.spots, spot{r.end, r.repassed, claimPosition(e, position)})
 	}
 	r.count, r.size, r.raw = r.count+1, r.size+size, r.raw+size
 	r.end.delivered++

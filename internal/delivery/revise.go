@@ -31,6 +31,11 @@ func (b *batcher) full(data []byte) bool {
 	return true
 }
 
+// only returns the scope of some destinations' parked messages in one state.
+func only(state parked.State, destinations ...string) func(string, parked.State) bool {
+	return func(d string, s parked.State) bool { return s == state && slices.Contains(destinations, d) }
+}
+
 // revise shows each parked message in scope to change, and commits what that does, in batches. It
 // returns the number for which change reported true.
 func (e *Engine) revise(ctx context.Context, scope func(string, parked.State) bool, change func(*parked.Message, *revision) bool) (count int, err error) {
@@ -60,17 +65,21 @@ func (e *Engine) revise(ctx context.Context, scope func(string, parked.State) bo
 	return count, commit()
 }
 
+// selected returns the scope of an operator's selection, among the dead letters or among the rest.
+func selected(s api.Selection, dead bool) func(string, parked.State) bool {
+	scope := scopeOf(&s.Filter)
+	return func(d string, state parked.State) bool { return (state == parked.Dead) == dead && scope(d, state) }
+}
+
 // reviseSelected is revise for an operator's selection.
 func (e *Engine) reviseSelected(ctx context.Context, s api.Selection, dead bool, change func(*parked.Message, *revision)) (int, error) {
-	scope := scopeOf(&s.Filter)
-	return e.revise(ctx, func(d string, state parked.State) bool { return (state == parked.Dead) == dead && scope(d, state) },
-		func(m *parked.Message, r *revision) bool {
-			picked := matchesParked(&s.Filter, m)
-			if picked && !s.DryRun {
-				change(m, r)
-			}
-			return picked
-		})
+	return e.revise(ctx, selected(s, dead), func(m *parked.Message, r *revision) bool {
+		picked := matchesParked(&s.Filter, m)
+		if picked && !s.DryRun {
+			change(m, r)
+		}
+		return picked
+	})
 }
 
 // operate runs an operator's command on the backlog, and logs what it did.
@@ -93,31 +102,49 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, comm
 // expiry. One whose destination no longer takes it goes to those that do, or stays if there are none.
 func (e *Engine) ReplayDead(ctx context.Context, s api.Selection) (api.Result, error) {
 	return e.operate(ctx, "replayed dead letters", s, func(l *ledger) (int, error) {
-		table, stranded := e.table(), 0
-		count, err := e.reviseSelected(ctx, s, true, func(m *parked.Message, r *revision) {
-			m.Replay, m.ExpiresIn = true, 0
-			takers := slices.DeleteFunc(slices.Clone(table), func(rule routing.Rule) bool { return !rule.Takes(m.Topic) })
-			if i := slices.IndexFunc(takers, func(rule routing.Rule) bool { return rule.Destination == m.Destination }); i >= 0 {
-				if m.Keyed && l.accounts[m.Destination].spec.Kind == Webhook { // it keeps its place ahead of its key
-					r.Update = append(r.Update, parked.Message{Ref: m.Ref, Envelope: m.Envelope, Destination: m.Destination, State: parked.Behind, Keyed: true})
-					return
-				}
-				takers = takers[i : i+1]
+		table, stranded := e.table(), false
+		count, err := e.revise(ctx, selected(s, true), func(m *parked.Message, r *revision) bool {
+			if !matchesParked(&s.Filter, m) {
+				return false
 			}
-			if len(takers) == 0 {
-				stranded++
-				return
+			destinations := takers(table, m)
+			if len(destinations) == 0 {
+				stranded = true
+			} else if !s.DryRun {
+				r.replay(m, destinations, l)
 			}
-			for _, rule := range takers {
-				r.home.add(rule.Destination, routing.Meta{}, &m.Envelope)
-			}
-			r.home.refs = append(r.home.refs, m.Ref)
+			return len(destinations) > 0
 		})
-		if err == nil && stranded > 0 && stranded == count {
+		if err == nil && stranded && count == 0 {
 			err = fmt.Errorf("%w: no destination takes the topics of these dead letters; add one and reload", api.ErrConflict)
 		}
-		return count - stranded, err
+		return count, err
 	})
+}
+
+// takers returns a dead letter's own destination if that takes its topic, and else all that do.
+func takers(table routing.Table, m *parked.Message) (destinations []string) {
+	for _, rule := range table {
+		if rule.Takes(m.Topic) {
+			destinations = append(destinations, rule.Destination)
+		}
+	}
+	if slices.Contains(destinations, m.Destination) {
+		return []string{m.Destination}
+	}
+	return destinations
+}
+
+func (r *revision) replay(m *parked.Message, destinations []string, l *ledger) {
+	m.Replay, m.ExpiresIn = true, 0
+	if m.Keyed && destinations[0] == m.Destination && l.accounts[m.Destination].spec.Kind == Webhook { // it keeps its place ahead of its key
+		r.Update = append(r.Update, parked.Message{Ref: m.Ref, Envelope: m.Envelope, Destination: m.Destination, State: parked.Behind, Keyed: true})
+		return
+	}
+	for _, destination := range destinations {
+		r.home.add(destination, routing.Meta{}, &m.Envelope)
+	}
+	r.home.refs = append(r.home.refs, m.Ref)
 }
 
 // DiscardDead drops dead letters for good.

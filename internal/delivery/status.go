@@ -88,56 +88,19 @@ func (d *destination) status() api.Destination {
 	}
 
 	judge := d.engine.judge
-	unjudged := d.spec.isSink() && judge.failure != nil && d.inLine().Count > 0
 	age := func(since time.Time, applies bool) {
 		if applies && !since.IsZero() {
 			s.OldestPendingSeconds = max(s.OldestPendingSeconds, time.Since(since).Round(time.Millisecond).Seconds())
 		}
 	}
 	age(d.oldest, d.inLine().Count > 0 && d.cursor.place.Position < d.readable())
-	age(judge.oldest, unjudged)
+	age(judge.oldest, d.needsJudge() && judge.failure != nil)
 	age(summary.Oldest, s.Retrying > 0 && s.Delayed == 0) // a delay that was asked for is not lateness
 
-	switch {
-	case s.State != string(retry.Ready):
-	case d.trouble != nil:
-		s.State, s.LastError = string(retry.Backoff), d.trouble.Error()
-		s.Cause, s.NextStep = "This node cannot read or park messages: "+s.LastError, "Relay tries again every second. Check the data directory's disk."
-	case unjudged:
-		s.State, s.LastError = string(retry.Waiting), judge.failure.Error()
-		s.Condition = api.Condition{Detail: "dedupe: " + s.LastError}
-		s.Cause, s.NextStep = "Dedupe cannot give its verdicts: "+s.LastError, "Messages are kept. Relay tries again every second."
-	default:
-		d.explainParked(&s, summary)
+	if s.State == string(retry.Ready) {
+		d.explain(&s, summary)
 	}
 	return s
-}
-
-// explainParked says why messages wait at a destination that is ready.
-func (d *destination) explainParked(s *api.Destination, summary parked.Summary) {
-	count := func(state parked.State) string { return messages(uint64(summary.Count[state])) }
-	due := func(t time.Time) {
-		if t = t.UTC(); !t.IsZero() {
-			s.NextAttemptAt = &t
-		}
-	}
-	switch {
-	case summary.Count[parked.Retrying] > 0 && !d.gate.Policy().Enabled:
-		s.Cause = "The webhook failed for " + count(parked.Retrying) + ", and retry is off."
-		s.NextStep = "Run `relay retry on`, or `relay retry now` for one attempt."
-	case summary.Count[parked.Retrying] > 0:
-		s.Cause = "The webhook failed for " + count(parked.Retrying) + "; others go on."
-		s.NextStep = "Each is tried again on its own timer. `relay messages --state retrying` shows the errors."
-		due(summary.NextReady)
-	case summary.Count[parked.Behind] > 0 && summary.Count[parked.Dead] > 0:
-		s.Cause = "A dead letter holds back " + count(parked.Behind) + " with the same key."
-		s.NextStep = "See `relay dead list`, then replay or discard it."
-	case summary.Count[parked.Contested] > 0:
-		s.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + " and not yet delivered them."
-		s.NextStep = "Relay drops its copies once that node has delivered, or delivers them if it stays silent for a minute."
-	case summary.Count[parked.Delayed] > 0:
-		due(summary.NextRipe)
-	}
 }
 
 func messages(n uint64) string {

@@ -23,16 +23,17 @@ func (e *Engine) RetryNow(ctx context.Context) error {
 	e.operating.Lock()
 	defer e.operating.Unlock()
 	var waiting []*destination
+	var names []string
 	err := e.on(ctx, "retry now", func() {
 		for _, d := range e.destinations {
 			if d.parked().Count[parked.Retrying] > 0 {
-				waiting = append(waiting, d)
+				waiting, names = append(waiting, d), append(names, d.name)
 			}
 		}
 	})
 	if err == nil && waiting != nil {
 		err = e.halted(ctx, waiting, func() error {
-			_, err := e.revise(ctx, func(_ string, s parked.State) bool { return s == parked.Retrying }, func(m *parked.Message, r *revision) bool {
+			_, err := e.revise(ctx, only(parked.Retrying, names...), func(m *parked.Message, r *revision) bool {
 				m.Wait = 0
 				r.Update = append(r.Update, *m)
 				return true

@@ -62,6 +62,15 @@ func (h *hook) finishCall(c *call, f finished) {
 	h.moveCursor()
 }
 
+// deliveredEarlier counts what an earlier run delivered after the newest open call. With none
+// open, the cursor passes it at once.
+func (h *hook) deliveredEarlier(t journal.Tally) {
+	if last := h.open.Back(); last != nil {
+		waiting := last.Value.(*call)
+		waiting.since.delivered, h.early = waiting.since.delivered.Plus(t), h.early.Plus(t)
+	}
+}
+
 func (h *hook) moveCursor() {
 	c := h.read
 	if first := h.open.Front(); first != nil {

@@ -257,3 +257,29 @@ func TestRetryAfterPausesTheWebhook(t *testing.T) {
 	r.send(line("m"))
 	assert.Greater(t, time.Until(*r.awaitState("backoff").NextAttemptAt), 9*time.Minute)
 }
+
+func TestASlowKeyOfLargeMessagesHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, func(string) int {
+		time.Sleep(100 * time.Millisecond)
+		return 200
+	})
+	r := start(t, webhook, a.URL, "")
+	_, lines := series("slow", 800, "key", "slow", "data", strings.Repeat("x", 16<<10))
+	r.send(append(lines, line("other"))...)
+	eventually(t, t.Name, func() bool { return slices.Contains(a.got(), "other") })
+}
+
+func TestAnEarlierRetryNowDoesNotOutlastRetryOff(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, always(500))
+	r := start(t, webhook, a.URL, "retry: {initial: 500ms, max: 500ms}")
+	r.send(line("m"))
+	r.awaitFirst("a parked message", func(d api.Destination) bool { return d.Retrying == 1 })
+	require.NoError(t, r.RetryNow(t.Context()))
+	eventually(t, t.Name, func() bool { return a.called() > 1 })
+	require.NoError(t, r.SetRetry(t.Context(), false))
+	time.Sleep(100 * time.Millisecond) // for a call that was under way
+	calls := a.called()
+	assert.Never(t, func() bool { return a.called() > calls }, 700*time.Millisecond, 20*time.Millisecond)
+}

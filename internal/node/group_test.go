@@ -1,0 +1,95 @@
+package node_test
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/redistest"
+)
+
+// member is a node of a dedupe group. All share a name, so that their messages share ids.
+const member = webhook + "\nname: shop\ndedupe: {redis: %q}"
+
+// silenceAll makes it as if every node of the group had said nothing for a minute.
+func silenceAll(t *testing.T, redis *redistest.Server) {
+	keys, ok := redis.Do("keys", "relay:*:alive").([]any)
+	require.True(t, ok)
+	redis.Do(slices.Concat([]any{"del"}, keys)...)
+}
+
+func (r *relay) awaitContested() {
+	r.t.Helper()
+	r.awaitFirst("a copy that waits on a claim", func(d api.Destination) bool { return d.Retrying == 1 })
+}
+
+// awaitRecheck waits until the only message, a contested copy, has been judged again.
+func (r *relay) awaitRecheck() api.Message {
+	r.t.Helper()
+	var m api.Message
+	judged := time.Now().Add(2 * time.Second)
+	eventually(r.t, r.t.Name, func() bool {
+		found := r.search(api.Filter{})
+		if len(found) != 1 {
+			return false
+		}
+		m = found[0]
+		return m.Reason != "claim" || m.NextAttemptAt.After(judged)
+	})
+	return m
+}
+
+func TestACopyWaitsUntilTheNodeThatTookItsClaimOverHasDelivered(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	join := func(more string) *relay { return start(t, member, "file://$DIR/inbox", more, redis.URL()) }
+	first, heir, third := join(gated), join(gated), join("")
+	first.send(line("m"))
+	first.awaitState("waiting")
+	first.stop()
+	heir.send(line("m"))
+	heir.awaitContested()
+	heir.awaitRecheck() // by now it has published a position past its copy
+
+	silenceAll(t, redis)
+	heir.awaitFirst("the takeover", func(d api.Destination) bool { return d.Retrying == 0 })
+	third.send(line("m"))
+	third.await("a verdict", func(s api.Status) bool { return s.Duplicates+s.Destinations[0].Retrying == 1 })
+	require.Zero(t, third.status().Duplicates, "nobody has delivered it")
+
+	heir.touch("open")
+	third.await("a duplicate", func(s api.Status) bool { return s.Duplicates == 1 })
+	assert.Equal(t, []string{"m"}, heir.ids("inbox"))
+	assert.Empty(t, third.ids("inbox"))
+}
+
+func TestACopyWaitsWhileADelayedMessageIsRetriedElsewhere(t *testing.T) {
+	t.Parallel()
+	redis, a := redistest.Start(t), newApp(t, always(500))
+	first, standby := start(t, member, a.URL, "", redis.URL()), start(t, member, a.URL, "", redis.URL())
+	first.send(line("m", "delay", "300ms"))
+	eventually(t, t.Name, func() bool { return a.called() > 5 })
+	standby.send(line("m", "delay", "300ms"))
+	standby.await("a verdict", func(s api.Status) bool { return s.Duplicates+s.Destinations[0].Retrying == 1 })
+	require.Equal(t, "claim", standby.awaitRecheck().Reason, "nobody has delivered it")
+
+	a.set(always(200))
+	standby.await("a duplicate", func(s api.Status) bool { return s.Duplicates == 1 })
+	assert.Equal(t, []string{"m"}, a.got())
+}
+
+func TestAnIdleStreamWithAConditionSendsAgainWhatRedisLost(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t)
+	r := start(t, webhook, redis.URL()+"?stream=inbox", gated)
+	r.touch("open")
+	r.send(line("m"))
+	r.awaitCounts(0, 1, 0)
+	time.Sleep(100 * time.Millisecond) // an idle spell of several health intervals
+	redis.Do("flushall")
+	eventually(t, t.Name, func() bool { return redis.Do("xlen", "inbox") == int64(1) })
+}
