@@ -97,8 +97,11 @@ func (e *Engine) adopt(s Settings, specs []*Spec, next []*destination) {
 	e.noteProgress()
 }
 
-// resume starts the destinations that are halted.
+// resume starts the destinations that are halted, unless the engine has been stopped.
 func (e *Engine) resume() {
+	if e.stopped {
+		return
+	}
 	for _, d := range e.destinations {
 		d.start()
 	}

@@ -106,7 +106,8 @@ func (d *destination) adopt(spec *Spec) {
 }
 
 func (d *destination) wantsToSend() bool {
-	return d.pending().Count > d.parked().Count[parked.Delayed] || d.askEvery() > 0
+	asks := d.askEvery() > 0 || (d.spec.Target != nil && d.gate.Failures() > 0)
+	return asks || d.pending().Count > d.parked().Count[parked.Delayed]
 }
 
 // askEvery returns how often an idle destination asks its receiver for its mark; zero is never.

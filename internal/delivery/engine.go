@@ -78,6 +78,7 @@ type Engine struct {
 	retrySwitch  *bool // the operator's, until the next reload
 	progressed   loop.Signal
 	unsaved      bool
+	stopped      bool
 	warning      string
 }
 
@@ -196,7 +197,7 @@ func (e *Engine) compact(t *loop.Task) {
 // Stop lets sends that are under way finish, briefly, and notes where each destination stands.
 func (e *Engine) Stop(ctx context.Context) error {
 	var all []*destination
-	if err := e.on(ctx, "stop", func() { all = e.destinations }); err != nil {
+	if err := e.on(ctx, "stop", func() { all, e.stopped = e.destinations, true }); err != nil {
 		return err
 	}
 	err := e.halt(ctx, all...)

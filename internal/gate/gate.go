@@ -60,6 +60,7 @@ func New(opts Options) *Gate {
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
+	g.sendWhen.lapses = true // or a destination with nothing to send would wait on an old answer
 	g.stopWhen = g.newPoller(1, func() bool { return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying()) })
 	return g
 }
@@ -80,8 +81,9 @@ func (g *Gate) Close() {
 	g.pool.Close()
 }
 
+// trying reports whether a send may follow without another word from an operator.
 func (g *Gate) trying() bool {
-	return g.decision.State != retry.Paused && g.decision.State != retry.Held
+	return g.decision.Send || (g.decision.State != retry.Paused && g.decision.State != retry.Held)
 }
 
 // probing reports whether the receiver's own check is part of the condition now.

@@ -18,6 +18,7 @@ type poller struct {
 	gate    *Gate
 	wanted  func() bool
 	overlap int
+	lapses  bool // a false result becomes true once the check is not wanted
 
 	ctx               context.Context
 	check             health.Check
@@ -58,8 +59,15 @@ func (p *poller) start() {
 }
 
 func (p *poller) tick() {
-	if p.ctx.Err() != nil || !p.wanted() {
+	if p.ctx.Err() != nil {
 		p.forget()
+		return
+	}
+	if !p.wanted() {
+		if p.forget(); p.lapses && !p.result.Holds {
+			p.result = health.Result{Holds: true}
+			p.gate.changed()
+		}
 		return
 	}
 	jittered := time.Duration(float64(p.interval) * (0.8 + 0.4*rand.Float64()))

@@ -231,3 +231,37 @@ func TestAHeartbeatTellsAQuietOriginFromADeadOne(t *testing.T) {
 	hq.restart()
 	hq.await("a silent shop", is("silent"))
 }
+
+func TestRetryNowSendsUnderAConditionWhileRetryIsOff(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, always(503))
+	r := start(t, webhook, a.URL, gated+", retry: {enabled: false}")
+	r.touch("open")
+	r.send(line("m"))
+	r.awaitState("held")
+	a.set(always(200))
+	require.NoError(t, r.RetryNow(t.Context()))
+	r.awaitCounts(0, 1, 0)
+}
+
+func TestADestinationWithNothingLeftToSendDoesNotWait(t *testing.T) {
+	t.Parallel()
+	r := start(t, inbox, gated)
+	r.send(line("m"))
+	r.awaitState("waiting")
+	r.run(r.Discard, api.Filter{})
+	assert.Empty(t, r.awaitState("ready").Cause)
+}
+
+func TestAnEmptiedLinkWithAConditionLeavesItsBackoff(t *testing.T) {
+	t.Parallel()
+	hq, gone := start(t, inbox, ""), start(t, inbox, "")
+	gone.stop()
+	shop := start(t, link, gone.url(), gated)
+	shop.touch("open")
+	shop.send(line("m"))
+	shop.awaitState("waiting")
+	shop.run(shop.Discard, api.Filter{})
+	require.NoError(t, shop.reload(link, hq.url(), gated))
+	assert.Zero(t, shop.awaitState("ready").Failures)
+}

@@ -109,3 +109,27 @@ func TestReplayingAnExpiredMessageDeliversIt(t *testing.T) {
 	r.run(r.ReplayDead, api.Filter{})
 	r.awaitCounts(0, 1, 0)
 }
+
+func TestADryRunCountsOnlyTheDeadLettersThatAReplayWouldSend(t *testing.T) {
+	t.Parallel()
+	hq := start(t, inbox, "topics: [orders]")
+	shop := start(t, link, hq.url(), "")
+	shop.send(line("a", "topic", "refunds"), line("b", "topic", "returns"))
+	hq.await("dead letters", func(s api.Status) bool { return s.Dead == 2 })
+	require.NoError(t, hq.reload(inbox, "topics: [refunds]"))
+
+	dry, err := hq.ReplayDead(t.Context(), api.Selection{All: true, DryRun: true})
+	require.NoError(t, err)
+	assert.Equal(t, 1, dry.Count)
+	assert.Equal(t, 1, hq.run(hq.ReplayDead, api.Filter{}))
+}
+
+func TestACommandDuringAStopStartsNoSend(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, always(200))
+	r := start(t, webhook, a.URL, "")
+	require.NoError(t, r.Stop(t.Context()))
+	r.send(line("m"))
+	r.run(r.Discard, api.Filter{ID: "other"})
+	assert.Never(t, func() bool { return a.called() > 0 }, 300*time.Millisecond, 10*time.Millisecond)
+}
