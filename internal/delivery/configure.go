@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/relay/relay/internal/parked"
 	"github.com/relay/relay/internal/routing"
 )
 
@@ -95,42 +94,4 @@ func (e *Engine) adopt(s Settings, specs []*Spec, next []*destination) {
 		d.adopt(specs[i])
 	}
 	e.noteProgress()
-}
-
-// resume starts the destinations that are halted, unless the engine has been stopped.
-func (e *Engine) resume() {
-	if e.stopped {
-		return
-	}
-	for _, d := range e.destinations {
-		d.start()
-	}
-	e.judge.wake.Notify()
-	e.wakeAll()
-}
-
-// halt stops destinations, and waits until none of their workers is running.
-func (e *Engine) halt(ctx context.Context, destinations ...*destination) error {
-	var halted []<-chan struct{}
-	err := e.on(ctx, "halt", func() {
-		for _, d := range destinations {
-			halted = append(halted, d.halt())
-		}
-	})
-	for _, done := range halted {
-		select {
-		case <-done:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return err
-}
-
-func undelivered(s parked.Summary) uint64 {
-	return retrying(s) + uint64(s.Count[parked.Delayed])
-}
-
-func retrying(s parked.Summary) uint64 {
-	return uint64(s.Count[parked.Retrying] + s.Count[parked.Behind] + s.Count[parked.Contested])
 }

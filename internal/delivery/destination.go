@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"context"
 	"log/slog"
 	"sync/atomic"
 	"time"
@@ -15,10 +14,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-const (
-	haltGrace    = time.Second // for sends under way, at a reload or a stop
-	choreWorkers = 3           // reading, parking and releasing, beside the sends
-)
+// choreWorkers read, park and release, beside the sends.
+const choreWorkers = 3
 
 // A destination is what lines and hooks have in common. It outlives changes of its spec.
 type destination struct {
@@ -51,15 +48,6 @@ type destination struct {
 	run *run // nil while it is halted
 }
 
-// A run is the tasks and jobs of a destination between a start and a halt.
-type run struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	busy    int
-	halting bool
-	done    chan struct{}
-}
-
 func (e *Engine) newDestination(name string) *destination {
 	d := &destination{engine: e, name: name, log: e.Logger.With("destination", name), returnedTo: e.head.Position}
 	d.progress = decodeProgress(e.journal.Note(progressPrefix + name))
@@ -72,7 +60,7 @@ func (d *destination) rule(spec *Spec) routing.Rule {
 		Destination: d.name, Topics: spec.Topics, Sink: spec.isSink(), MaxPending: spec.MaxPendingBytes,
 		Pending: func() uint64 {
 			routed := d.engine.journal.Head().Totals[d.name].Bytes
-			return routed - min(routed, d.settled.Load()) + uint64(d.parked().Bytes)
+			return routed - min(routed, d.settled.Load()) + d.parked().Bytes
 		},
 	}
 }
@@ -144,102 +132,6 @@ func (d *destination) close() {
 	d.pool.Close()
 }
 
-func (d *destination) start() {
-	if d.run != nil {
-		return
-	}
-	d.run = &run{done: make(chan struct{})}
-	d.run.ctx, d.run.cancel = context.WithCancel(context.Background())
-	d.gate.Configure(d.run.ctx, d.spec.Checks)
-	if d.hook, d.early = nil, (journal.Tally{}); d.spec.Kind == Webhook {
-		d.hook = newHook(d)
-		d.repeat("hook", d.hook.step, d.hook.finish)
-	} else {
-		d.repeat("line", newLine(d).step, nil)
-	}
-	d.repeat("release", d.release, nil)
-}
-
-// repeat runs step, as a task, until the destination halts, and then finish.
-func (d *destination) repeat(name string, step, finish func(*loop.Task) error) {
-	r := d.run
-	r.busy++
-	d.engine.Loop.Go(d.name+"/"+name, func(t *loop.Task) {
-		defer d.done(r)
-		var last error
-		for !r.halting && t.Context().Err() == nil {
-			err := step(t)
-			if err != nil && !r.halting && t.Context().Err() == nil {
-				if last == nil {
-					d.log.Error("cannot work on the backlog", "error", err)
-				}
-				d.trouble, last = err, err
-				d.rest(t, troubleRetry)
-				d.trouble = nil // now, since a step that finds nothing to do may wait for ever
-			} else {
-				last = nil
-			}
-		}
-		if d.trouble = nil; finish != nil {
-			_ = finish(t) // what it cannot store is sent again
-		}
-	})
-}
-
-// rest waits for a time that only a halt cuts short.
-func (d *destination) rest(t *loop.Task, length time.Duration) {
-	until := time.Now().Add(length)
-	for time.Until(until) > 0 && d.wait(t, time.Until(until)) == nil && !d.run.halting {
-		continue
-	}
-}
-
-// wait waits to be woken, or for a limit unless that is zero.
-func (d *destination) wait(t *loop.Task, limit time.Duration) error {
-	if d.run.halting {
-		return nil
-	}
-	return d.wake.Wait(t, limit)
-}
-
-// halt ends the run, and returns a channel that is closed once its last job is over.
-func (d *destination) halt() <-chan struct{} {
-	r := d.run
-	if r == nil {
-		r = &run{done: make(chan struct{})}
-		close(r.done)
-	} else if !r.halting {
-		r.halting = true
-		d.engine.Loop.After(haltGrace, d.name+"/halt", r.cancel)
-		d.wake.Notify()
-	}
-	return r.done
-}
-
-func (d *destination) done(r *run) {
-	if r.busy--; r.busy == 0 {
-		r.cancel()
-		d.noteProgress()
-		d.run = nil
-		close(r.done)
-	}
-}
-
-// submit gives a job to the destination's workers. A halt waits for it.
-func submit[T any](d *destination, job func(context.Context) (T, error)) *loop.Future[T] {
-	r := d.run
-	r.busy++
-	f := loop.Submit(r.ctx, d.pool, job)
-	f.Then(func(T, error) { d.done(r) })
-	return f
-}
-
-// do runs a job on the destination's workers, and awaits it.
-func (d *destination) do(t *loop.Task, job func(context.Context) error) error {
-	_, err := submit(d, func(ctx context.Context) (struct{}, error) { return struct{}{}, job(ctx) }).Await(t)
-	return err
-}
-
 // throttle takes n messages' worth of the rate limit, or returns how long it is until it can.
 func (d *destination) throttle(n int) time.Duration {
 	if d.pace == nil || d.pace.AllowN(time.Now(), n) {
@@ -248,68 +140,4 @@ func (d *destination) throttle(n int) time.Duration {
 	wait := max(time.Duration((float64(n)-d.pace.Tokens())/d.spec.Rate*float64(time.Second)), time.Millisecond)
 	d.throttled = time.Now().Add(wait)
 	return wait
-}
-
-func (d *destination) parked() parked.Summary { return d.engine.Parked.Summary(d.name) }
-
-// readable returns the position up to which the destination may read.
-func (d *destination) readable() uint64 {
-	if d.spec.isSink() {
-		return min(d.engine.judge.place.Position, d.engine.head.Position)
-	}
-	return d.engine.head.Position
-}
-
-// outOfLine returns what was routed to the destination and is no longer in its line.
-func (d *destination) outOfLine() journal.Tally {
-	return d.cursor.passed.Plus(d.early).Plus(d.engine.leftTotal(d.name).Minus(d.cursor.left))
-}
-
-// inLine returns what waits in the journal.
-func (d *destination) inLine() journal.Tally {
-	if d.cursor.place.Position >= d.engine.head.Position {
-		return journal.Tally{}
-	}
-	return d.engine.head.Totals[d.name].Minus(d.outOfLine())
-}
-
-// pending returns all that is neither delivered nor dead.
-func (d *destination) pending() journal.Tally {
-	s := d.parked()
-	return d.inLine().Plus(journal.Tally{Count: undelivered(s), Bytes: uint64(s.Bytes)})
-}
-
-// catchUp moves the cursor to the head, without reading, if nothing between them is routed here.
-func (d *destination) catchUp() {
-	if head := d.engine.head; d.cursor.passed == head.Totals[d.name] && d.cursor.place.Position < head.Position {
-		d.cursor.place.Position = head.Position
-	}
-}
-
-func (d *destination) advance(c cursor) {
-	d.cursor = c
-	if head := d.engine.head; c.place.Position >= head.Position && d.hook == nil {
-		d.cursor.left = d.engine.leftTotal(d.name) // forgets any that damage hid
-	}
-	d.publishSettled()
-	d.changed()
-}
-
-func (d *destination) publishSettled() { d.settled.Store(d.outOfLine().Bytes) }
-
-// changed has the destination's progress saved soon.
-func (d *destination) changed() {
-	d.unsaved, d.engine.unsaved = true, true
-	d.engine.progressed.Notify()
-}
-
-func (d *destination) noteProgress() {
-	if !d.unsaved {
-		return
-	}
-	if d.hook != nil {
-		d.ahead = d.hook.finishedAhead()
-	}
-	d.unsaved = false
-	d.engine.journal.SetNote(progressPrefix+d.name, d.encode())
 }

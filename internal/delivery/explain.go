@@ -66,7 +66,7 @@ func elapsed(since time.Time) time.Duration {
 
 // explainParked says why messages wait at a destination that is ready.
 func (d *destination) explainParked(s *api.Destination, summary parked.Summary) {
-	count := func(state parked.State) string { return messages(uint64(summary.Count[state])) }
+	count := func(state parked.State) string { return messages(summary.Count[state]) }
 	due := func(t time.Time) {
 		if t = t.UTC(); !t.IsZero() {
 			s.NextAttemptAt = &t

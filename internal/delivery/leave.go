@@ -104,7 +104,3 @@ func (d *destination) park(t *loop.Task, x *exit) error {
 	d.engine.wakeAll() // a message may have been parked for another destination
 	return nil
 }
-
-func deadLetter(destination, reason, cause string) parked.Message {
-	return parked.Message{Destination: destination, State: parked.Dead, Reason: reason, Error: cause}
-}

@@ -254,11 +254,3 @@ func (l *line) failed(s *stretch, err error, idle bool) {
 		l.gate.Failed(err, how.RetryAfter)
 	}
 }
-
-func stopped(destination string, cause error) parked.Message {
-	text := "stop_when holds"
-	if cause != nil {
-		text += ", and the send failed: " + cause.Error()
-	}
-	return deadLetter(destination, api.Stopped, text)
-}

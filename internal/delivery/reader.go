@@ -3,12 +3,10 @@ package delivery
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/parked"
 	"github.com/relay/relay/internal/positions"
@@ -26,34 +24,6 @@ const (
 	// recordBytes is about what a message takes in memory beside its payload.
 	recordBytes = 256
 )
-
-// A stretch is one read of a destination's line.
-type stretch struct {
-	from, end cursor // end stands once the messages are delivered and the leavers parked
-	full      bool   // a limit ended it
-	routed    journal.Tally
-	repassed  journal.Tally // what it passed over because an earlier run had delivered it
-
-	blocks  []envelope.Block  // for a relay
-	records []envelope.Record // for a sink
-	spots   []spot            // for a webhook: where each record is
-	count   int
-	size    int    // what counts against maxBytes
-	first   uint64 // the position of the first message
-
-	leavers exit
-
-	oldest  time.Time // when the first message was accepted here
-	sent    time.Time // when its origin accepted it
-	expires time.Time // the earliest expiry, if any
-}
-
-// A spot is where a record lies in a stretch.
-type spot struct {
-	before   cursor
-	repassed journal.Tally // the stretch's, up to here
-	claim    uint64        // see claimPosition
-}
 
 // A reader reads one stretch, off the loop. It changes nothing.
 type reader struct {
@@ -164,43 +134,36 @@ func (r *reader) entry(e *journal.Entry) (err error) {
 
 // whole deals with an entry without unpacking it, if it can.
 func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
-	block, first, end := envelope.Block(e.Body), e.Place.Position, e.End()
-	plain := !r.left.Any(first, end.Position) && first >= r.finished.through
-	if r.skip {
-		plain = plain && (!r.spec.isSink() || !r.verdicts.duplicate.Any(first, end.Position))
-	} else {
-		plain = plain && !r.spec.isSink() && r.doom == nil && len(route.Mask) == 0 && route.Rule == r.rule.ID() &&
-			!routing.MetaOf(e).Has(routing.Expiring) && block.Size() >= wholeBlockBytes
-	}
-	if !plain {
+	switch {
+	case !r.skip && !r.crossesAsItIs(e, route), !r.untouched(e):
 		return false
-	}
-	if !r.skip {
-		if r.size+len(block) > r.maxBytes || r.count+e.Count > r.maxCount || r.raw+block.Size() > maxRawBytes {
-			if r.full = r.count > 0; r.full || e.Count > 1 {
-				return r.full
-			}
-		}
-		r.packLoose()
-		r.begin(e, e.Time)
-		if r.sparse {
-			block = slices.Clone(block)
-		}
-		r.blocks, r.count, r.size, r.raw = append(r.blocks, block), r.count+e.Count, r.size+len(block), r.raw+block.Size()
+	case !r.skip && !r.sendBlock(e):
+		return r.full
 	}
 	r.pass(route.Tally)
-	r.end.place, r.end.delivered = end, r.end.delivered+route.Tally.Count
+	r.end.place, r.end.delivered = e.End(), r.end.delivered+route.Tally.Count
 	return true
+}
+
+// untouched reports whether none of an entry's records has left, been finished, or is a duplicate.
+func (r *reader) untouched(e *journal.Entry) bool {
+	first, end := e.Place.Position, e.End().Position
+	if r.left.Any(first, end) || first < r.finished.through {
+		return false
+	}
+	return !r.spec.isSink() || !r.verdicts.duplicate.Any(first, end)
+}
+
+// crossesAsItIs reports whether all of a block is for a relay, and none of it can need parking.
+func (r *reader) crossesAsItIs(e *journal.Entry, route *journal.Route) bool {
+	if r.spec.isSink() || r.doom != nil || routing.MetaOf(e).Has(routing.Expiring) {
+		return false
+	}
+	return len(route.Mask) == 0 && route.Rule == r.rule.ID() && envelope.Block(e.Body).Size() >= wholeBlockBytes
 }
 
 func (r *reader) pass(t journal.Tally) {
 	r.end.passed, r.routed = r.end.passed.Plus(t), r.routed.Plus(t)
-}
-
-func (r *reader) begin(e *journal.Entry, sent time.Time) {
-	if r.count == 0 {
-		r.first, r.oldest, r.sent = r.end.place.Position, e.Time, sent
-	}
 }
 
 // record deals with the record at the cursor, unless that would pass a limit.
@@ -233,123 +196,4 @@ func (r *reader) record(e *journal.Entry, m *envelope.Envelope) {
 	if r.pass(tally); left {
 		r.end.left, r.end.skew = r.end.left.Plus(tally), r.end.skew+mix(position)
 	}
-}
-
-// fates returns what to park in place of a record that must leave the line, or nil.
-func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, verdict dedupe.Verdict) []parked.Message {
-	name := r.spec.Name
-	var fate parked.Message
-	switch {
-	case verdict == dedupe.Conflict:
-		fate = conflict(name)
-	case verdict == dedupe.Contested:
-		fate = parked.Message{Destination: name, State: parked.Contested, Wait: recheckEvery}
-	case !r.rule.Takes(m.Topic):
-		return r.reroute(e, m, position)
-	case m.Expired(r.now):
-		fate = expired(name)
-	case r.spec.isSink() && r.delay(e, m) > 0:
-		fate = parked.Message{Destination: name, State: parked.Delayed, Wait: r.delay(e, m)}
-	case r.doom == nil:
-		return nil
-	default:
-		var doomed bool
-		if fate, doomed = r.doom(position); !doomed {
-			return nil
-		}
-	}
-	fate.Epoch, fate.Position = e.Epoch, claimPosition(e, position)
-	return []parked.Message{fate}
-}
-
-// reroute hands a message that its destination no longer takes to those that have taken its topic
-// since. If there are none, it is a dead letter.
-func (r *reader) reroute(e *journal.Entry, m *envelope.Envelope, position uint64) (fates []parked.Message) {
-	index := int(position - e.Place.Position)
-	for _, rule := range r.engine.table() {
-		if route := e.Route(rule.Destination); rule.Takes(m.Topic) && (route == nil || !route.Has(index)) {
-			fate := parked.Message{Destination: rule.Destination, State: parked.Delayed, Position: claimPosition(e, position)}
-			if rule.Sink {
-				fate.Wait = r.delay(e, m)
-			}
-			fates = append(fates, fate)
-		}
-	}
-	if fates == nil {
-		fates = append(fates, deadLetter(r.spec.Name, api.Unrouted, "the destination does not take its topic"))
-	}
-	return fates
-}
-
-// delay returns what remains of a message's delay. A wrong clock, here or at the origin, cannot
-// make that longer than the delay itself.
-func (r *reader) delay(e *journal.Entry, m *envelope.Envelope) time.Duration {
-	if m.Delay == 0 || routing.MetaOf(e).Has(routing.Served) {
-		return 0
-	}
-	return max(0, m.Delay-max(0, r.now.Sub(m.Time), r.now.Sub(e.Time)))
-}
-
-func (r *reader) send(e *journal.Entry, m *envelope.Envelope, position uint64) {
-	size := len(m.Data) + len(m.ID) + len(m.Key) + len(m.Path)
-	for _, h := range m.Headers {
-		size += len(h.Name) + len(h.Value)
-	}
-	if r.full = r.count > 0 && (r.size+size > r.maxBytes || r.count >= r.maxCount || r.raw+size > maxRawBytes); r.full {
-		return
-	}
-	r.begin(e, m.Time)
-	if expires := m.Time.Add(m.ExpiresIn); m.ExpiresIn > 0 && (r.expires.IsZero() || expires.Before(r.expires)) {
-		r.expires = expires
-	}
-	if r.spec.Kind == Webhook {
-		r.spots = append(r.spots, spot{r.end, r.repassed, claimPosition(e, position)})
-	}
-	r.count, r.size, r.raw = r.count+1, r.size+size, r.raw+size
-	r.end.delivered++
-	kept := *m
-	if r.sparse {
-		kept = m.Clone()
-	}
-
-	if r.spec.isSink() {
-		if r.records == nil {
-			r.records = make([]envelope.Record, 0, min(r.to-position, uint64(min(r.maxCount, r.maxBytes/size+16))))
-		}
-		r.records = append(r.records, envelope.Record{Envelope: kept, Mark: mark(r.lane, position+1, e.Epoch, r.end.skew)})
-		return
-	}
-	if r.looseRaw+size > envelope.BlockBytes*7/8 || len(r.loose) == envelope.BlockCount { // the rest is for the heads
-		r.packLoose()
-	}
-	r.loose, r.looseRaw = append(r.loose, kept), r.looseRaw+size
-}
-
-func (r *reader) packLoose() {
-	for rest := r.loose; len(rest) > 0; {
-		block, n := envelope.Pack(rest)
-		r.blocks, r.size, rest = append(r.blocks, block), r.size+len(block), rest[n:]
-	}
-	r.loose, r.size, r.looseRaw = r.loose[:0], r.size-r.looseRaw, 0
-}
-
-// mark returns a lane's mark at a position. The epoch of the record before it vouches for the
-// journal up to there, and the skew for which of those records were sent.
-func mark(lane, position, epoch, skew uint64) envelope.Mark {
-	return envelope.Mark{Lane: lane, Position: position, Hash: epoch + skew}
-}
-
-// mix spreads a position over 64 bits, so that sums over different sets differ.
-func mix(position uint64) uint64 {
-	x := (position + 1) * 0x9e3779b97f4a7c15
-	x = (x ^ x>>32) * 0xd6e8feb86659fd93
-	return x ^ x>>32
-}
-
-func conflict(destination string) parked.Message {
-	return deadLetter(destination, api.Conflict, "an earlier message has the same id and other content")
-}
-
-func expired(destination string) parked.Message {
-	return deadLetter(destination, api.Expired, "it expired before it was delivered")
 }

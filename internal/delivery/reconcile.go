@@ -9,6 +9,19 @@ import (
 	"github.com/relay/relay/loop"
 )
 
+// mark returns a lane's mark at a position. The epoch of the record before it vouches for the
+// journal up to there, and the skew for which of those records were sent.
+func mark(lane, position, epoch, skew uint64) envelope.Mark {
+	return envelope.Mark{Lane: lane, Position: position, Hash: epoch + skew}
+}
+
+// mix spreads a position over 64 bits, so that sums over different sets differ.
+func mix(position uint64) uint64 {
+	x := (position + 1) * 0x9e3779b97f4a7c15
+	x = (x ^ x>>32) * 0xd6e8feb86659fd93
+	return x ^ x>>32
+}
+
 func (l *line) markAt(c cursor) envelope.Mark {
 	return mark(l.lane, c.place.Position, l.engine.journal.Epochs().At(c.place.Position-1), c.skew)
 }

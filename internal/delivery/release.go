@@ -174,9 +174,3 @@ func (e *Engine) releaseRipe(ctx context.Context, destination string, orphans bo
 	}
 	return len(ripe), duplicates, e.store(destination, &stay)
 }
-
-// becomes returns the update that gives a parked message another fate.
-func becomes(m *parked.Message, fate parked.Message) parked.Message {
-	fate.Ref, fate.Envelope, fate.Attempts = m.Ref, m.Envelope, max(fate.Attempts, m.Attempts)
-	return fate
-}

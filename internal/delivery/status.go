@@ -21,10 +21,10 @@ func (e *Engine) Status(ctx context.Context) (api.Status, error) {
 	}
 	s.Name, s.Time, s.Storage, s.Origins = e.Name, time.Now().UTC(), e.Dir.Status(), e.Intake.Origins()
 	for _, name := range e.Parked.Destinations() {
-		s.Dead += uint64(e.Parked.Summary(name).Count[parked.Dead])
+		s.Dead += e.Parked.Summary(name).Count[parked.Dead]
 	}
 	if n := e.Parked.Summary(routing.Unrouted).Count[parked.Dead]; n > 0 {
-		s.Warnings = append(s.Warnings, fmt.Sprintf("No destination takes the topics of %s from the link. Add one, then run `relay dead replay --reason unrouted`.", messages(uint64(n))))
+		s.Warnings = append(s.Warnings, fmt.Sprintf("No destination takes the topics of %s from the link. Add one, then run `relay dead replay --reason unrouted`.", messages(n)))
 	}
 	if s.Storage.Damaged > 0 {
 		s.Warnings = append(s.Warnings, "Damaged parts of the journal were skipped. Their bytes are in the data directory's damaged folders. Check the disk.")
@@ -79,7 +79,7 @@ func (d *destination) status() api.Destination {
 	s := api.Destination{
 		Name: d.name, Kind: string(d.spec.Kind), Target: d.spec.Address(), WireBytes: d.spec.WireBytes(),
 		Pending: pending.Count, PendingBytes: pending.Bytes,
-		Retrying: retrying(summary), Delayed: uint64(summary.Count[parked.Delayed]), Dead: uint64(summary.Count[parked.Dead]),
+		Retrying: retrying(summary), Delayed: summary.Count[parked.Delayed], Dead: summary.Count[parked.Dead],
 		Delivered: d.cursor.delivered + d.early.Count + d.parkedDelivered,
 	}
 	d.gate.Explain(&s)

@@ -67,18 +67,3 @@ func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error 
 	}
 	return errors.Join(err, e.journal.Sync())
 }
-
-// halted runs fn while destinations are halted, so that it may change their backlogs.
-func (e *Engine) halted(ctx context.Context, destinations []*destination, fn func() error) error {
-	lasting := context.WithoutCancel(ctx)
-	err := e.halt(lasting, destinations...)
-	if err == nil {
-		err = fn()
-	}
-	return errors.Join(err, e.on(lasting, "resume", func() {
-		for _, d := range destinations {
-			d.publishSettled()
-		}
-		e.resume()
-	}))
-}

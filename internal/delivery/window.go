@@ -3,7 +3,9 @@ package delivery
 import (
 	"container/list"
 	"slices"
+	"time"
 
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/journal"
 )
 
@@ -12,6 +14,39 @@ const (
 	windowCount = 4096
 	windowBytes = 4 << 20
 )
+
+// A source is where a message in the window came from.
+type source int
+
+const (
+	fromLine source = iota
+	fromParked
+)
+
+// A call is one message in the window.
+type call struct {
+	*envelope.Envelope
+	source   source
+	order    uint64 // its position in the line, or its ref in the parked store
+	attempts int
+	began    time.Time // its latest attempt
+	failure  error
+	failedAt uint64 // hook.started when it last failed
+
+	// For one from the line.
+	slot     *list.Element
+	before   cursor
+	claim    uint64 // see claimPosition
+	accepted time.Time
+	since    finished // what has been finished between this call and the next in the window
+}
+
+// finished is what became of messages from the line.
+type finished struct{ delivered, left journal.Tally }
+
+func (f finished) plus(g finished) finished {
+	return finished{f.delivered.Plus(g.delivered), f.left.Plus(g.left)}
+}
 
 // A window keeps a webhook's cursor at the oldest message of the line that is not finished, while
 // later ones finish in any order.
