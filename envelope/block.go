@@ -7,17 +7,19 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 )
 
 // A Block is a run of encoded envelopes. It says nothing of where it is stored, so a block that is
 // compressed once can rest in a journal, cross the link and rest in another as it is.
 //
-//	codec    1 byte: 1 plain, 2 zstd
+//	codec    1 byte: 1 plain, 2 zstd, 3 S2
 //	count    uvarint
 //	heads    uvarint: the length of all heads
 //	data     uvarint: the length of all payloads
-//	content  the heads (see head.go), then the payloads; under zstd, one frame for each
+//	content  the heads (see head.go), then the payloads; under zstd, one frame for each;
+//	         under S2, one block for both
 //
 // Heads and payloads are compressed apart because random ids would spoil the statistics of text.
 type Block []byte
@@ -25,9 +27,12 @@ type Block []byte
 const (
 	codecPlain = 1
 	codecZstd  = 2
+	codecS2    = 3
 
 	// BlockBytes is the most that a block holds before compression, unless it holds one message.
 	BlockBytes = 64 << 10
+	// TightBytes is the size, before compression, from which Pack does as well as PackTightly.
+	TightBytes = 16 << 10
 	// BlockCount is the most envelopes that a block holds.
 	BlockCount = 2048
 
@@ -55,8 +60,14 @@ func newCompressor() *zstd.Encoder {
 type packer struct{ heads, data, out []byte }
 
 // Pack encodes the longest prefix of envelopes that fits one block, and returns its length, which
-// is at least one. The caller passes at least one envelope.
-func Pack(envelopes []Envelope) (Block, int) {
+// is at least one. The caller passes at least one envelope. A small block is compressed lightly:
+// zstd would cost several times as much a message as it does in a full one, while a producer waits.
+func Pack(envelopes []Envelope) (Block, int) { return pack(envelopes, TightBytes) }
+
+// PackTightly is Pack for the link, where every byte counts.
+func PackTightly(envelopes []Envelope) (Block, int) { return pack(envelopes, minCompressed) }
+
+func pack(envelopes []Envelope, tightFrom int) (Block, int) {
 	p := scratch.Get().(*packer)
 	defer scratch.Put(p)
 	p.heads, p.data = p.heads[:0], p.data[:0]
@@ -67,29 +78,37 @@ func Pack(envelopes []Envelope) (Block, int) {
 		heads := appendHead(p.heads, e, previous)
 		if len(heads)+len(p.data)+len(e.Data) > BlockBytes {
 			if n == 0 {
-				return seal(make([]byte, 0, len(heads)+len(e.Data)+1024), 1, heads, e.Data), 1
+				return seal(make([]byte, 0, len(heads)+len(e.Data)+1024), 1, heads, e.Data, tightFrom), 1
 			}
 			break
 		}
 		p.heads, p.data, previous = heads, append(p.data, e.Data...), e
 	}
-	p.out = seal(p.out[:0], n, p.heads, p.data)
+	p.out = seal(p.out[:0], n, p.heads, p.data, tightFrom)
 	return slices.Clone(p.out), n
 }
 
-func seal(dst []byte, count int, heads, data []byte) Block {
+func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	dst = append(dst, codecZstd)
 	for _, n := range []int{count, len(heads), len(data)} {
 		dst = binary.AppendUvarint(dst, uint64(n))
 	}
 	start, size := len(dst), len(heads)+len(data)
-	if size >= minCompressed {
+	if size >= tightFrom {
 		if dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst)); len(dst)-start < size {
 			return dst
 		}
 	}
 	dst[0] = codecPlain
-	return append(append(dst[:start], heads...), data...)
+	dst = append(append(dst[:start], heads...), data...)
+	if size >= minCompressed && size < tightFrom {
+		dst = slices.Grow(dst, s2.MaxEncodedLen(size))
+		if light := s2.Encode(dst[len(dst):], dst[start:]); len(light) < size {
+			dst[0] = codecS2
+			dst = append(dst[:start], light...)
+		}
+	}
+	return dst
 }
 
 type preamble struct {
@@ -102,7 +121,7 @@ func (b Block) preamble() (preamble, error) {
 	if len(b) == 0 {
 		return preamble{}, ErrMalformed
 	}
-	if b[0] != codecPlain && b[0] != codecZstd {
+	if b[0] < codecPlain || b[0] > codecS2 {
 		return preamble{}, fmt.Errorf("%w: unknown codec %d", ErrMalformed, b[0])
 	}
 	r := reader{rest: b[1:]}
@@ -111,6 +130,20 @@ func (b Block) preamble() (preamble, error) {
 		return preamble{}, ErrMalformed
 	}
 	return preamble{b[0], int(count), int(heads), int(data), r.rest}, nil
+}
+
+func (p preamble) decompress() ([]byte, error) {
+	switch size := p.heads + p.data; p.codec {
+	case codecZstd:
+		const slack = 16 // lets the decoder copy in whole words
+		return decompressor.DecodeAll(p.content, make([]byte, 0, size+slack))
+	case codecS2:
+		if n, err := s2.DecodedLen(p.content); err != nil || n != size {
+			return nil, s2.ErrCorrupt
+		}
+		return s2.Decode(nil, p.content)
+	}
+	return p.content, nil
 }
 
 // Count returns the number of envelopes in b, or 0 if it is malformed.
@@ -132,14 +165,11 @@ func (b Block) Unpack(dst []Envelope) ([]Envelope, error) {
 	if err != nil {
 		return dst, err
 	}
-	content, size := p.content, p.heads+p.data
-	if p.codec == codecZstd {
-		const slack = 16 // lets the decoder copy in whole words
-		if content, err = decompressor.DecodeAll(content, make([]byte, 0, size+slack)); err != nil {
-			return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
-		}
+	content, err := p.decompress()
+	if err != nil {
+		return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
-	if len(content) != size {
+	if len(content) != p.heads+p.data {
 		return dst, ErrMalformed
 	}
 

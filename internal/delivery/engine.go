@@ -34,6 +34,9 @@ const (
 	saveEvery    = 20 * time.Millisecond // a crash forgets this much progress, at the cost of repeats
 	tidyEvery    = time.Second
 	troubleRetry = time.Second // after a disk error
+
+	busyCount = 8 // records since the last look, from which traffic is heavy
+	gatherFor = 20 * time.Millisecond
 )
 
 // Events receives what metrics count.
@@ -71,6 +74,7 @@ type Engine struct {
 
 	// Owned by the loop.
 	head         journal.Head
+	looked       uint64         // the head at the last look
 	destinations []*destination // in the config's order, then the one for unrouted messages
 	judge        *judge
 	heartbeat    time.Duration
@@ -85,8 +89,9 @@ type Engine struct {
 // New returns an engine with no destinations. Call Configure once its loop runs.
 func New(opts Options) (*Engine, error) {
 	opts.TidyEvery = cmp.Or(opts.TidyEvery, tidyEvery)
-	e := &Engine{Options: opts, journal: opts.Dir.Messages, chores: opts.Loop.NewPool("chores", 5)}
+	e := &Engine{Options: opts, journal: opts.Dir.Messages, chores: opts.Loop.NewPool("chores", 7)}
 	e.head = e.journal.Head()
+	e.looked = e.head.Position
 	e.returns = newReturns(e.journal, opts.Parked)
 	e.judge = newJudge(e)
 	// If damage took the journal's end, new records will have positions that old ones had.
@@ -104,13 +109,22 @@ func (e *Engine) start() {
 // Committed tells the engine that the journal has grown. It never blocks.
 func (e *Engine) Committed() {
 	if !e.announced.Swap(true) {
-		e.Loop.Post("committed", func() {
-			e.announced.Store(false)
-			e.head = e.journal.Head()
-			e.judge.wake.Notify()
-			e.wakeAll()
-		})
+		e.Loop.Post("committed", e.look)
 	}
+}
+
+// look shows the destinations what has been committed. A batch costs several fsyncs whatever its
+// size, so under heavy traffic the next look waits for more to gather. Light traffic never waits.
+func (e *Engine) look() {
+	if position := e.journal.Head().Position; position >= e.looked+busyCount {
+		e.Loop.After(gatherFor, "committed", e.look)
+	} else {
+		e.announced.Store(false)
+	}
+	e.head = e.journal.Head()
+	e.looked = e.head.Position
+	e.judge.wake.Notify()
+	e.wakeAll()
 }
 
 func (e *Engine) wakeAll() {

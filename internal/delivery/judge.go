@@ -3,15 +3,12 @@ package delivery
 import (
 	"context"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/parked"
 	"github.com/relay/relay/internal/positions"
-	"github.com/relay/relay/internal/routing"
 	"github.com/relay/relay/internal/wire"
 	"github.com/relay/relay/loop"
 	"github.com/relay/relay/retry"
@@ -20,9 +17,7 @@ import (
 const (
 	judgedNote = "judged" // the judge's position and the count of duplicates, as uvarints
 
-	judgeBatch      = 4096
-	judgeBatchBytes = 8 << 20
-	judgeTimeout    = 10 * time.Second
+	judgeTimeout = 10 * time.Second
 )
 
 // The judge is dedupe's cursor. It claims ids only for records that are synced, and syncs its
@@ -33,9 +28,10 @@ type judge struct {
 	duplicate, conflict, contested positions.Set
 
 	judgement
+	next    *loop.Future[*hearing]
 	wake    loop.Signal
 	failure error
-	oldest  time.Time // when the first record that it has failed to judge was accepted
+	oldest  time.Time // when the first record of the latest hearing was accepted
 	asked   time.Time // when the present hearing began; zero if there is none
 }
 
@@ -69,8 +65,7 @@ func (j *judge) run(t *loop.Task) {
 	e, failures := j.engine, 0
 	backoff := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}
 	for t.Context().Err() == nil {
-		sinks, behind := j.sinks()
-		if j.place.Position < behind {
+		if _, behind := j.sinks(); j.place.Position < behind {
 			j.place = journal.Place{Position: behind}
 		}
 		if j.place.Position >= e.head.Position {
@@ -78,23 +73,47 @@ func (j *judge) run(t *loop.Task) {
 			_ = j.wake.Wait(t, 0)
 			continue
 		}
-
-		h := &hearing{judge: j, sinks: sinks, judgement: j.judgement, to: e.head.Position}
 		j.asked = time.Now()
-		err := e.chore(t, h.hold)
-		j.asked = time.Time{}
-		if t.Context().Err() != nil {
+		err := j.hear(t)
+		if j.asked = (time.Time{}); t.Context().Err() != nil {
 			return
 		}
 		if j.report(err); err != nil {
 			failures++
-			j.oldest = h.oldest
 			_ = t.Sleep(backoff.Delay(failures, 0))
 			continue
 		}
-		j.judgement, failures = h.judgement, 0
+		failures = 0
 		e.wakeAll()
 	}
+}
+
+// hear judges one batch. Under a backlog it has the next one read meanwhile, to keep the store busy.
+func (j *judge) hear(t *loop.Task) error {
+	reading := j.next
+	if j.next = nil; reading == nil {
+		reading = j.read(t, j.place)
+	}
+	h, err := reading.Await(t)
+	if err != nil || h.from != j.place.Position {
+		return err
+	}
+	if j.oldest = h.oldest; h.place.Position < h.to {
+		j.next = j.read(t, h.place)
+	}
+	h.duplicates = j.duplicates
+	if err = j.engine.chore(t, h.hold); err == nil {
+		j.judgement = h.judgement
+	} else {
+		j.next = nil
+	}
+	return err
+}
+
+func (j *judge) read(t *loop.Task, from journal.Place) *loop.Future[*hearing] {
+	h := &hearing{judge: j, from: from.Position, to: j.engine.head.Position, judgement: judgement{place: from}}
+	h.sinks, _ = j.sinks()
+	return loop.Submit(t.Context(), j.engine.chores, func(context.Context) (*hearing, error) { return h, h.gather() })
 }
 
 func (j *judge) report(err error) {
@@ -104,80 +123,6 @@ func (j *judge) report(err error) {
 		j.engine.Logger.Info("dedupe works again")
 	}
 	j.failure = err
-}
-
-// A hearing judges one batch of records, off the loop.
-type hearing struct {
-	judge *judge
-	sinks []string
-	to    uint64
-	judgement
-	oldest time.Time
-}
-
-func (h *hearing) hold(ctx context.Context) error {
-	j := h.judge
-	claims, err := h.gather()
-	if err != nil {
-		return err
-	}
-	verdicts, err := j.ask(ctx, claims)
-	if err != nil {
-		return err
-	}
-	withheld := map[dedupe.Verdict][]uint64{}
-	for i, verdict := range verdicts {
-		if verdict != dedupe.Deliver {
-			withheld[verdict] = append(withheld[verdict], claims[i].Token.Position)
-		}
-	}
-	h.duplicates += uint64(len(withheld[dedupe.Duplicate]))
-	notes := journal.Notes{judgedNote: wire.Uints(nil, h.place.Position, h.duplicates)}
-	j.duplicate.Add(notes, withheld[dedupe.Duplicate])
-	j.conflict.Add(notes, withheld[dedupe.Conflict])
-	j.contested.Add(notes, withheld[dedupe.Contested])
-	return j.engine.journal.Append(journal.Commit{Notes: notes, Lazy: len(claims) == 0})
-}
-
-// gather returns the claims of the next records that are new and are for some sink.
-func (h *hearing) gather() ([]dedupe.Claim, error) {
-	engine := h.judge.engine
-	claims := make([]dedupe.Claim, 0, min(h.to-h.place.Position, judgeBatch+256))
-	var envelopes []envelope.Envelope
-	var routes []*journal.Route
-	size := 0
-	for e, err := range engine.journal.Scan(h.place, h.to) {
-		if err != nil {
-			return nil, err
-		}
-		if len(claims) >= judgeBatch || size >= judgeBatchBytes {
-			return claims, nil
-		}
-		from := h.place.Position
-		h.place, routes = e.End(), routes[:0]
-		for _, name := range h.sinks {
-			if route := e.Route(name); route != nil {
-				routes = append(routes, route)
-			}
-		}
-		if len(routes) == 0 || routing.MetaOf(e).Has(routing.Returned) {
-			continue
-		}
-		if envelopes, err = envelope.Block(e.Body).Unpack(envelopes[:0]); err != nil {
-			return nil, err
-		}
-		if size += envelope.Block(e.Body).Size(); h.oldest.IsZero() {
-			h.oldest = e.Time
-		}
-		for i := range envelopes {
-			position := e.Place.Position + uint64(i)
-			if m := &envelopes[i]; position >= from && !m.Replay && slices.ContainsFunc(routes, func(r *journal.Route) bool { return r.Has(i) }) {
-				claims = append(claims, dedupe.NewClaim(engine.Group, m, e.Epoch, position))
-			}
-		}
-	}
-	h.place.Position = h.to
-	return claims, nil
 }
 
 func (j *judge) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdict, error) {

@@ -14,9 +14,6 @@ import (
 )
 
 const (
-	// wholeBlockBytes is the size from which a block crosses the link as it is. Smaller ones
-	// compress better together.
-	wholeBlockBytes = 16 << 10
 	// maxRawBytes bounds a batch's messages before compression, however well they compress.
 	maxRawBytes = 64 << 20
 	// maxLeavingBytes bounds the messages that one read holds in order to park them.
@@ -159,7 +156,7 @@ func (r *reader) crossesAsItIs(e *journal.Entry, route *journal.Route) bool {
 	if r.spec.isSink() || r.doom != nil || routing.MetaOf(e).Has(routing.Expiring) {
 		return false
 	}
-	return len(route.Mask) == 0 && route.Rule == r.rule.ID() && envelope.Block(e.Body).Size() >= wholeBlockBytes
+	return len(route.Mask) == 0 && route.Rule == r.rule.ID() && envelope.Block(e.Body).Size() >= envelope.TightBytes
 }
 
 func (r *reader) pass(t journal.Tally) {

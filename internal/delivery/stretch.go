@@ -103,7 +103,7 @@ func (r *reader) send(e *journal.Entry, m *envelope.Envelope, position uint64) {
 
 func (r *reader) packLoose() {
 	for rest := r.loose; len(rest) > 0; {
-		block, n := envelope.Pack(rest)
+		block, n := envelope.PackTightly(rest)
 		r.blocks, r.size, rest = append(r.blocks, block), r.size+len(block), rest[n:]
 	}
 	r.loose, r.size, r.looseRaw = r.loose[:0], r.size-r.looseRaw, 0

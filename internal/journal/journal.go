@@ -68,6 +68,7 @@ type Journal struct {
 	file     vfs.File // the newest segment; nil if the next write must begin another
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
+	padded   int64  // the newest segment may hold zeros up to here
 	rollAt   int64
 	anchored bool  // the newest segment has a sound snapshot
 	synced   Place // how far the newest segment is known to be on the disk

@@ -80,7 +80,7 @@ func (j *Journal) resume(r replay, size int64) error {
 	if err = errors.Join(err, j.opts.FS.SyncDir(j.opts.Dir)); err != nil || !j.anchored {
 		return err
 	}
-	if j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY|os.O_APPEND); err != nil || r.sealed == r.end {
+	if j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY); err != nil || r.sealed == r.end {
 		return err
 	}
 	if w := j.newWriter(); w.seal() == nil {

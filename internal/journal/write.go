@@ -13,8 +13,12 @@ import (
 	"github.com/relay/relay/internal/vfs"
 )
 
-// writeChunk bounds the memory in which frames are gathered for one write call.
-const writeChunk = 512 << 10
+const (
+	// writeChunk bounds the memory in which frames are gathered for one write call.
+	writeChunk = 512 << 10
+	// maxPadding is how far ahead of small commits the newest segment is filled with zeros.
+	maxPadding = 128 << 10
+)
 
 func newEpoch() uint64 { return rand.Uint64() | 1 }
 
@@ -125,10 +129,14 @@ func (j *Journal) leaveSegment() (err error) {
 }
 
 func (j *Journal) closeFile() {
-	if j.file != nil {
-		_ = j.file.Close()
-		j.file = nil
+	if j.file == nil {
+		return
 	}
+	if size := j.newest().Size; j.padded > size {
+		_ = j.file.Truncate(size) // if the zeros stay, nothing reads them
+	}
+	_ = j.file.Close()
+	j.file, j.padded = nil, 0
 }
 
 // roll begins a new segment.
@@ -143,7 +151,7 @@ func (j *Journal) roll() error {
 	s.Size = int64(len(start))
 	err := vfs.WriteFile(j.opts.FS, j.path(s), start)
 	if err == nil {
-		j.file, err = j.opts.FS.OpenFile(j.path(s), os.O_WRONLY|os.O_APPEND)
+		j.file, err = j.opts.FS.OpenFile(j.path(s), os.O_WRONLY)
 	}
 	if err != nil {
 		_ = j.opts.FS.Remove(j.path(s))
@@ -162,7 +170,8 @@ type writer struct {
 	*Journal
 	segment Segment
 	head    Head
-	offset  int64
+	offset  int64 // of the next frame
+	written int64 // where the buffer goes
 	now     time.Time
 	prefix  []byte
 	err     error
@@ -171,7 +180,8 @@ type writer struct {
 func (j *Journal) newWriter() *writer {
 	j.buffer = j.buffer[:0]
 	head := Head{j.state.Position, maps.Clone(j.state.Totals)}
-	return &writer{Journal: j, segment: *j.newest(), head: head, offset: j.newest().Size, now: time.Now()}
+	s := *j.newest()
+	return &writer{Journal: j, segment: s, head: head, offset: s.Size, written: s.Size, now: time.Now()}
 }
 
 func (w *writer) commit(c *Commit) {
@@ -211,7 +221,8 @@ func (w *writer) frame(f frame, body []byte) {
 
 func (w *writer) write(b []byte) {
 	if w.err == nil && len(b) > 0 {
-		_, w.err = w.file.Write(b)
+		_, w.err = w.file.WriteAt(b, w.written)
+		w.written += int64(len(b))
 	}
 }
 
@@ -225,6 +236,7 @@ func (w *writer) finish(sync bool) error {
 	if w.err != nil || !sync {
 		return w.err
 	}
+	w.pad()
 	start := time.Now()
 	if err := w.file.Sync(); err != nil {
 		return err
@@ -233,6 +245,16 @@ func (w *writer) finish(sync bool) error {
 		w.opts.OnSync(time.Since(start))
 	}
 	return w.seal()
+}
+
+// pad writes zeros for the next small commits to overwrite. Their fsyncs then change no metadata,
+// and take a fraction of the time. To recovery, the zeros are a torn tail.
+func (w *writer) pad() {
+	padding := min(maxPadding, w.opts.SegmentBytes/16)
+	if small := w.offset-w.segment.Size <= padding/8; small && w.offset+headerSize > w.padded {
+		_, _ = w.file.WriteAt(make([]byte, padding), w.offset) // the commit does not need them
+		w.padded = w.offset + padding
+	}
 }
 
 func (w *writer) seal() error {

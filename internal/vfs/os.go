@@ -11,13 +11,15 @@ import (
 // OS is the real filesystem.
 type OS struct{}
 
+type osFile struct{ *os.File }
+
 // OpenFile implements FS.
 func (OS) OpenFile(name string, flag int) (File, error) {
 	f, err := os.OpenFile(name, flag, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
+	return osFile{f}, nil
 }
 
 // Mkdir implements FS.
