@@ -31,6 +31,12 @@ func natsThroughput(system, workload string, n int, s style) *measurement {
 	})
 }
 
+func plainThroughput(system string, apart bool) *measurement {
+	return measure(system, "webhook", everyRun, func(t *trial) figures {
+		return t.startPlainClient(apart).throughput(orders(t.count(60_000)), singly(webhookConcurrency))
+	})
+}
+
 func throughputRows() []row {
 	var (
 		library = style{producers: 64, batch: 1, library: true}
@@ -48,9 +54,8 @@ func throughputRows() []row {
 		natsClient       = natsThroughput(natsDefault, "client", 120_000, library)
 		natsRequests     = natsThroughput(natsDefault, "request", 80_000, singly(64))
 		natsSyncRequests = natsThroughput(natsSyncing, "request", 10_000, singly(64))
-		plain            = measure("net/http", "webhook", everyRun, func(t *trial) figures {
-			return t.startPlainClient().throughput(orders(t.count(60_000)), singly(webhookConcurrency))
-		})
+		plain            = plainThroughput("net/http", false)
+		plainApart       = plainThroughput("net/http apart", true)
 	)
 	return []row{
 		{"batch-redis", "4 producers, batches of 500; Redis dedupe, file sink", rate, redis, natsBatches, times(2), "Batches, Redis dedupe"},
@@ -61,7 +66,8 @@ func throughputRows() []row {
 		{"client", "64 goroutines on the Go client, one message a call", rate, client, natsClient, times(2), "Go client, one message a call"},
 		{"request", "64 connections, one message a request", rate, requests, natsRequests, times(0.8), "One message a request"},
 		{"request-syncing", "the same; both sync", rate, requests, natsSyncRequests, times(7), "The same, NATS syncing too"},
-		{"webhook", "producer to webhook, beside a plain Go client; 32 calls at once", rate, hook, plain, times(0.7), ""},
+		{"webhook", "producer to webhook, 32 calls at once; a plain Go client in the webhook's process", rate, hook, plain, times(0.7), ""},
+		{"webhook-apart", "the same; the plain client in a process of its own, as relay is", rate, hook, plainApart, times(0.7), ""},
 		{"latency-p50", "idle, one message, producer to file: median", latencyP50, latency, nil, atMost(3), ""},
 		{"latency-p99", "the same: 99th percentile", latencyP99, latency, nil, atMost(10), ""},
 	}

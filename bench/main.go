@@ -32,6 +32,12 @@ type options struct {
 
 func main() {
 	log.SetFlags(0)
+	if job := os.Getenv(plainJob); job != "" {
+		if err := runPlainJob(job); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	o := options{only: regexp.MustCompile("")}
 	flag.TextVar(o.only, "only", o.only, "run only the workloads whose names match this `regexp`")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply message counts by this; below 1, it also shortens the outage and the idle time")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"io"
 	"net/http"
 	"sync"
@@ -50,30 +49,4 @@ func (h *webhook) contents() []tally {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return []tally{h.tally}
-}
-
-// A plainClient calls the webhook straight from memory, with net/http.
-type plainClient struct {
-	*webhook
-	t *trial
-}
-
-func (t *trial) startPlainClient() *route {
-	return &route{system: plainClient{t.startWebhook(), t}, t: t}
-}
-
-func (c plainClient) prepare(l load, s style) (send func()) {
-	messages := l.collect()
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: s.producers}}
-	return func() {
-		c.t.deal(s.producers, l.n, func(_, i int) {
-			request, err := http.NewRequestWithContext(c.t.ctx, http.MethodPost, c.url, bytes.NewReader(messages[i].data))
-			c.t.check(err)
-			request.Header.Set("Content-Type", "application/json")
-			request.Header.Set("Relay-Id", messages[i].id)
-			response, err := client.Do(request)
-			c.t.check(err)
-			c.t.check(response.Body.Close())
-		})
-	}
 }

@@ -13,6 +13,7 @@ const (
 
 	firstBatchBytes = 64 << 10 // on the wire, at the start and after a failure
 	maxBatchBytes   = 4 << 20
+	maxGrowth       = 16
 	ceilingFor      = 10 * time.Minute // after which a path that refused a size is tried again
 )
 
@@ -46,7 +47,8 @@ func (b *batchSize) succeeded(s *stretch, took time.Duration) {
 	case took > 2*b.quick:
 		b.bytes = max(b.bytes/2, min(b.bytes, 8<<10))
 	case s.full && took <= b.quick:
-		if b.bytes = min(max(4*b.bytes, 1<<10), b.most); time.Now().Before(b.until) {
+		growth := int(min(2*b.quick/max(took, 1), maxGrowth)) // so that the next is not slow even if none of that was latency
+		if b.bytes = min(max(growth*b.bytes, 1<<10), b.most); time.Now().Before(b.until) {
 			b.bytes = min(b.bytes, b.ceiling)
 		}
 	}
