@@ -95,7 +95,8 @@ export function startSearch() {
 
 export class DeadLetters {
   #table = new Table(find("#dead"), "dead-row", "None. A message that relay gives up on is kept here.", (row, m) => {
-    fill(row, { ".reason": reason(m.reason), ".last-error": m.last_error ?? "" });
+    const error = m.reason === "expired" ? "" : m.last_error; // an expiry's error only repeats its reason
+    fill(row, { ".reason": reason(m.reason), ".last-error": error ?? "" });
     const selection = { ...filterFor(m), reason: m.reason, ...(m.destination && { destination: m.destination }) };
     onAction(find(".replay", row), () => replay(selection));
     onAction(find(".discard", row), () => discard(selection));
