@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/porttest"
 )
 
 // A daemon is one relay. It keeps its ports, its directory and its log across restarts.
@@ -59,7 +60,7 @@ func dedupeIn(redis string) string { return "dedupe: {redis: '" + redis + "'}" }
 
 // newDaemon returns a daemon with the default settings, which has not started.
 func newDaemon(t testing.TB, role string, config ...string) *daemon {
-	d := &daemon{t: t, role: role, dir: t.TempDir(), addr: reserve(t), admin: reserve(t)}
+	d := &daemon{t: t, role: role, dir: t.TempDir(), addr: porttest.Reserve(t), admin: porttest.Reserve(t)}
 	d.env = map[string]string{"RELAY_LISTEN": d.addr, "RELAY_ADMIN_LISTEN": d.admin, "RELAY_DATA_DIR": d.dataDir()}
 	d.configure(config...)
 	writeFile(t, d.logFile(), "")

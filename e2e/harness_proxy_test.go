@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/porttest"
 )
 
 // A weather is how a proxy treats its connections.
@@ -44,7 +46,7 @@ func (f *flow) close() {
 }
 
 func startProxy(t testing.TB, target string) *proxy {
-	p := &proxy{addr: reserve(t), target: target, flows: map[*flow]bool{}}
+	p := &proxy{addr: porttest.Reserve(t), target: target, flows: map[*flow]bool{}}
 	listener, err := net.Listen("tcp", p.addr)
 	require.NoError(t, err)
 	var wg sync.WaitGroup

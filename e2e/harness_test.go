@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/porttest"
 )
 
 // patience bounds every wait. It is spent only by a test that fails.
@@ -82,23 +84,8 @@ func await(t testing.TB, what string, condition func() bool) {
 	}
 }
 
-// reserve returns a loopback address that stays the test's own while nothing listens on it. A
-// socket that is bound and not listening keeps the port from being handed out, refuses connections,
-// and lets a server that is told the address bind it too.
-func reserve(t testing.TB) string {
-	t.Helper()
-	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = syscall.Close(fd) })
-	require.NoError(t, syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1))
-	require.NoError(t, syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	bound, err := syscall.Getsockname(fd)
-	require.NoError(t, err)
-	return fmt.Sprint("127.0.0.1:", bound.(*syscall.SockaddrInet4).Port)
-}
-
 // nowhere returns a URL that refuses connections.
-func nowhere(t testing.TB) string { return "http://" + reserve(t) }
+func nowhere(t testing.TB) string { return "http://" + porttest.Reserve(t) }
 
 // An answer is an HTTP response. If there was none, its status is zero and its body says why.
 type answer struct {

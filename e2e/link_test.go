@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/porttest"
 	"github.com/relay/relay/internal/redistest"
 )
 
@@ -66,7 +67,7 @@ func TestALinkThatGoesSilentIsGivenUp(t *testing.T) {
 	// The secondary moves to a new address, and the connections to the old one never close.
 	link.set(silent)
 	s.stop()
-	s.addr = reserve(t)
+	s.addr = porttest.Reserve(t)
 	s.env["RELAY_LISTEN"] = s.addr
 	link.move(s.start().addr)
 	link.set(fair)

@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/porttest"
 )
 
 const nginxConfig = `daemon off; master_process off; pid pid; events {}
@@ -39,7 +41,7 @@ func startNginx(t testing.TB, upstream *daemon, rules string) nginx {
 	if _, err := exec.LookPath("nginx"); err != nil {
 		t.Skip("nginx is not installed")
 	}
-	addr, dir := reserve(t), t.TempDir()
+	addr, dir := porttest.Reserve(t), t.TempDir()
 	writeFile(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(nginxConfig, addr, dir, rules, upstream.url()))
 	cmd := command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
 	cmd.Stderr = os.Stderr

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/porttest"
 	"github.com/relay/relay/internal/redistest"
 )
 
@@ -89,7 +90,7 @@ func TestRelayRecoversFromARedisThatForgets(t *testing.T) {
 
 func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 	t.Parallel()
-	host, port, _ := net.SplitHostPort(reserve(t))
+	host, port, _ := net.SplitHostPort(porttest.Reserve(t))
 	type change func(*redistest.Server)
 	do := func(args ...any) change { return func(redis *redistest.Server) { redis.Do(args...) } }
 	for name, c := range map[string]struct {

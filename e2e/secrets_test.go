@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/porttest"
 	"github.com/relay/relay/internal/redistest"
 )
 
@@ -33,7 +34,7 @@ func TestSecretsStayOutOfEverythingThatRelaySays(t *testing.T) {
 		fmt.Fprintln(w, r.URL, user, password, r.Header.Get("Authorization"), r.Header.Get("X-Key"))
 	}).Listener.Addr().String()
 	redis := redistest.Start(t, "--user", "relay", "on", ">another", "+@all", "~*")
-	fill := strings.NewReplacer("SECRET", secret, "ECHO", echo, "DOWN", reserve(t), "REDIS", redis.Addr).Replace
+	fill := strings.NewReplacer("SECRET", secret, "ECHO", echo, "DOWN", porttest.Reserve(t), "REDIS", redis.Addr).Replace
 
 	config := fill(`
 log: {level: debug}
@@ -80,7 +81,7 @@ destinations:
 
 func TestABadURLIsNotQuoted(t *testing.T) {
 	t.Parallel()
-	fill := strings.NewReplacer("SECRET", secret, "DOWN", reserve(t)).Replace
+	fill := strings.NewReplacer("SECRET", secret, "DOWN", porttest.Reserve(t)).Replace
 	for _, flags := range []string{
 		"--to http://SECRET%zz@DOWN",
 		"--to https://SECRET@DOWN#sha256=short",

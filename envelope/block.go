@@ -7,27 +7,27 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/snappy"
 	"github.com/klauspost/compress/zstd"
 )
 
 // A Block is a run of encoded envelopes. It says nothing of where it is stored, so a block that is
 // compressed once can rest in a journal, cross the link and rest in another as it is.
 //
-//	codec    1 byte: 1 plain, 2 zstd, 3 S2
+//	codec    1 byte: 1 plain, 2 zstd, 3 Snappy
 //	count    uvarint
 //	heads    uvarint: the length of all heads
 //	data     uvarint: the length of all payloads
 //	content  the heads (see head.go), then the payloads; under zstd, one frame for each;
-//	         under S2, one block for both
+//	         under Snappy, one block for both
 //
 // Heads and payloads are compressed apart because random ids would spoil the statistics of text.
 type Block []byte
 
 const (
-	codecPlain = 1
-	codecZstd  = 2
-	codecS2    = 3
+	codecPlain  = 1
+	codecZstd   = 2
+	codecSnappy = 3
 
 	// BlockBytes is the most that a block holds before compression, unless it holds one message.
 	BlockBytes = 64 << 10
@@ -102,9 +102,9 @@ func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	dst[0] = codecPlain
 	dst = append(append(dst[:start], heads...), data...)
 	if size >= minCompressed && size < tightFrom {
-		dst = slices.Grow(dst, s2.MaxEncodedLen(size))
-		if light := s2.Encode(dst[len(dst):], dst[start:]); len(light) < size {
-			dst[0] = codecS2
+		dst = slices.Grow(dst, snappy.MaxEncodedLen(size))
+		if light := snappy.Encode(dst[len(dst):], dst[start:]); len(light) < size {
+			dst[0] = codecSnappy
 			dst = append(dst[:start], light...)
 		}
 	}
@@ -121,7 +121,7 @@ func (b Block) preamble() (preamble, error) {
 	if len(b) == 0 {
 		return preamble{}, ErrMalformed
 	}
-	if b[0] < codecPlain || b[0] > codecS2 {
+	if b[0] < codecPlain || b[0] > codecSnappy {
 		return preamble{}, fmt.Errorf("%w: unknown codec %d", ErrMalformed, b[0])
 	}
 	r := reader{rest: b[1:]}
@@ -137,11 +137,11 @@ func (p preamble) decompress() ([]byte, error) {
 	case codecZstd:
 		const slack = 16 // lets the decoder copy in whole words
 		return decompressor.DecodeAll(p.content, make([]byte, 0, size+slack))
-	case codecS2:
-		if n, err := s2.DecodedLen(p.content); err != nil || n != size {
-			return nil, s2.ErrCorrupt
+	case codecSnappy:
+		if n, err := snappy.DecodedLen(p.content); err != nil || n != size {
+			return nil, snappy.ErrCorrupt
 		}
-		return s2.Decode(nil, p.content)
+		return snappy.Decode(nil, p.content)
 	}
 	return p.content, nil
 }

@@ -64,10 +64,13 @@ func (l *loader) checkDestination(path string, d *Destination) {
 	}
 }
 
-// refuseForeignKeys reports keys that would have no effect on d, which is not a webhook.
+// refuseForeignKeys reports keys that would have no effect on d, which is not a webhook. A key that
+// only spells out its default passes, so that one template can serve every kind.
 func (l *loader) refuseForeignKeys(path string, d *Destination) {
-	for _, f := range fieldsOf(reflect.ValueOf(d.Webhook)) {
-		l.require(!l.given(join(path, f.key)), join(path, f.key), "only a webhook takes this key, and this is a %s destination", d.Kind)
+	defaults := fieldsOf(reflect.ValueOf(new(Config).newDestination().Webhook))
+	for i, f := range fieldsOf(reflect.ValueOf(d.Webhook)) {
+		// Printed, an empty list or map equals a nil one.
+		l.require(fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", defaults[i].value), join(path, f.key), "only a webhook takes this key, and this is a %s destination", d.Kind)
 	}
 	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay or a webhook takes a token")
 }

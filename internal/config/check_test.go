@@ -92,7 +92,7 @@ func TestBadDestinationsAreRefused(t *testing.T) {
 		"to: 'https://hq?token=hunter2'":          "takes no query",
 		"to: 'https://hunter2@hq#sha256=ab'":      "cut short",
 		"to: 'http://hq#sha256=" + pin + "'":      "must start with https://",
-		"to: 'http://a', concurrency: 32":         "concurrency: only a webhook takes this key",
+		"to: 'http://a', concurrency: 16":         "concurrency: only a webhook takes this key",
 		"sink: stdout, token: hunter2":            "only a relay or a webhook",
 		"sink: 'amqp://hunter2@a'":                "want https://host/path",
 		"sink: 'redis://:hunter2@r'":              "name the stream",

@@ -251,7 +251,8 @@ func (w *writer) finish(sync bool) error {
 // and take a fraction of the time. To recovery, the zeros are a torn tail.
 func (w *writer) pad() {
 	padding := min(maxPadding, w.opts.SegmentBytes/16)
-	if small := w.offset-w.segment.Size <= padding/8; small && w.offset+headerSize > w.padded {
+	small, idle := w.offset-w.segment.Size <= padding/8, w.head.Position == w.segment.First
+	if small && !idle && w.offset+headerSize > w.padded {
 		_, _ = w.file.WriteAt(make([]byte, padding), w.offset) // the commit does not need them
 		w.padded = w.offset + padding
 	}

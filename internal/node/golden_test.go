@@ -28,6 +28,8 @@ destinations:
 const everyField = `{"id":"full","topic":"onward","key":"k","method":"PUT","path":"/a?b=1","traceparent":"t",` +
 	`"meta":{"till":"3"},"ce":{"type":"sale"},"content_type":"image/png","data_base64":"/wA="}`
 
+var padding = strings.Repeat("x", 600)
+
 func goldenDir(format int) string { return fmt.Sprint("testdata/format", format) }
 
 func makeGolden(t *testing.T) {
@@ -40,8 +42,9 @@ func makeGolden(t *testing.T) {
 	r.send(line("refused", "topic", "calls", "key", "k"), line("behind", "topic", "calls", "key", "k"), line("failing", "topic", "calls"))
 	r.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 2 })
 	require.NoError(t, r.SetPaused(t.Context(), "", true))
-	_, lines := series("m", 100)
-	r.send(append(lines, everyField, line("0198c0de-0000-7000-8000-000000000001", "topic", "onward"))...)
+	_, lines := series("m", 100, "data", padding) // the sizes give a block of each codec
+	r.send(lines...)
+	r.send(everyField, line("0198c0de-0000-7000-8000-000000000001", "topic", "onward", "data", padding))
 	r.stop()
 	for _, name := range []string{"messages", "parked", "claims", "history"} {
 		require.NoError(t, os.CopyFS(goldenDir(journal.Format)+"/"+name, os.DirFS(r.path("data/"+name))))
@@ -71,7 +74,7 @@ func TestEveryFormatsDirectoryOpensAndDrains(t *testing.T) {
 		require.NoError(t, r.RetryNow(t.Context()))
 		r.run(r.ReplayDead, api.Filter{Reason: api.Refused})
 		assert.Equal(t, 1, r.run(r.Discard, api.Filter{ID: "late", Destination: "file"}))
-		r.send(line("m0"), line("new"))
+		r.send(line("m0", "data", padding), line("new"))
 		r.drain()
 		hq.drain()
 

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/porttest"
 	"github.com/relay/relay/internal/redisconn"
 )
 
@@ -157,9 +157,8 @@ func Await(t testing.TB, what string, condition func() bool) {
 }
 
 func freePort(t testing.TB) string {
-	listener := listen(t)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	_, port, _ := net.SplitHostPort(porttest.Reserve(t))
+	return port
 }
 
 func listen(t testing.TB) net.Listener {
