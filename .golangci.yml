@@ -42,8 +42,6 @@ linters:
               desc: the client pulls in no Redis
             - pkg: github.com/relay/relay/dedupe
               desc: the client pulls in no Redis
-            - pkg: go.etcd.io/bbolt
-              desc: the client pulls in no storage
         config:
           files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/node/**", "!${base-path}/internal/config/**", "!$test"]
           deny:

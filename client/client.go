@@ -33,6 +33,8 @@ var (
 const (
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = 5 * time.Second
+
+	writeBuffer = 64 << 10 // so that a usual batch is one system call
 )
 
 // A Client sends to one relay. It is safe for concurrent use, and best shared.
@@ -75,6 +77,7 @@ func New(address string, options ...Option) (*Client, error) {
 	}
 	if c.ownsHTTP = c.http == nil; c.ownsHTTP {
 		c.http = transport.NewHTTPClient(nil, nil, maxRequests)
+		c.http.Transport.(*http.Transport).WriteBufferSize = writeBuffer
 	}
 	own := *c.http
 	own.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }

@@ -132,20 +132,6 @@ func (b Block) preamble() (preamble, error) {
 	return preamble{b[0], int(count), int(heads), int(data), r.rest}, nil
 }
 
-func (p preamble) decompress() ([]byte, error) {
-	switch size := p.heads + p.data; p.codec {
-	case codecZstd:
-		const slack = 16 // lets the decoder copy in whole words
-		return decompressor.DecodeAll(p.content, make([]byte, 0, size+slack))
-	case codecSnappy:
-		if n, err := snappy.DecodedLen(p.content); err != nil || n != size {
-			return nil, snappy.ErrCorrupt
-		}
-		return snappy.Decode(nil, p.content)
-	}
-	return p.content, nil
-}
-
 // Count returns the number of envelopes in b, or 0 if it is malformed.
 func (b Block) Count() int {
 	p, _ := b.preamble()
@@ -156,31 +142,4 @@ func (b Block) Count() int {
 func (b Block) Size() int {
 	p, _ := b.preamble()
 	return p.heads + p.data
-}
-
-// Unpack appends b's envelopes to dst. They may point into b, which must not change afterwards.
-// It checks the encoding only: call Validate on envelopes from a stranger.
-func (b Block) Unpack(dst []Envelope) ([]Envelope, error) {
-	p, err := b.preamble()
-	if err != nil {
-		return dst, err
-	}
-	content, err := p.decompress()
-	if err != nil {
-		return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
-	}
-	if len(content) != p.heads+p.data {
-		return dst, ErrMalformed
-	}
-
-	d := headDecoder{heads: reader{rest: content[:p.heads]}, data: reader{rest: content[p.heads:]}, left: p.count}
-	out, previous := slices.Grow(dst, p.count)[:len(dst)+p.count], &Envelope{}
-	for i := len(dst); i < len(out); i++ {
-		d.decode(&out[i], previous)
-		previous = &out[i]
-	}
-	if !d.heads.done() || !d.data.done() {
-		return dst, ErrMalformed
-	}
-	return out, nil
 }

@@ -83,8 +83,7 @@ func appendHead(dst []byte, e, previous *Envelope) []byte {
 
 type headDecoder struct {
 	heads, data reader
-	left        int    // heads not yet decoded
-	ids         []byte // the text of all the block's UUIDs, in one allocation
+	ids         []byte // room for the text of the remaining heads' UUIDs
 }
 
 func (d *headDecoder) decode(e, previous *Envelope) {
@@ -126,7 +125,6 @@ func (d *headDecoder) decode(e, previous *Envelope) {
 	for n := number(hasHeaders); n > 0 && !r.bad; n-- {
 		e.Headers = append(e.Headers, Header{r.string(), r.string()})
 	}
-	d.left--
 }
 
 // packUUID packs only the canonical lower-case form, which is the one that unpacks to the same text.
@@ -156,9 +154,6 @@ var nibbles = func() (table [256]byte) {
 func (d *headDecoder) unpackUUID(id []byte) string {
 	if len(id) != 16 {
 		return ""
-	}
-	if len(d.ids) == 0 {
-		d.ids = make([]byte, uuidText*d.left)
 	}
 	text := d.ids[:uuidText]
 	d.ids = d.ids[uuidText:]

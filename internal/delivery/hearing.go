@@ -53,7 +53,7 @@ func (h *hearing) hold(ctx context.Context) error {
 func (h *hearing) gather() error {
 	engine := h.judge.engine
 	h.claims = make([]dedupe.Claim, 0, min(h.to-h.place.Position, judgeBatch+256))
-	var envelopes []envelope.Envelope
+	var unpacker envelope.Unpacker
 	var routes []*journal.Route
 	size := 0
 	for e, err := range engine.journal.Scan(h.place, h.to) {
@@ -73,7 +73,8 @@ func (h *hearing) gather() error {
 		if len(routes) == 0 || routing.MetaOf(e).Has(routing.Returned) {
 			continue
 		}
-		if envelopes, err = envelope.Block(e.Body).Unpack(envelopes[:0]); err != nil {
+		envelopes, err := unpacker.Unpack(e.Body)
+		if err != nil {
 			return err
 		}
 		if size += envelope.Block(e.Body).Size(); h.oldest.IsZero() {

@@ -80,10 +80,11 @@ func (l *ledger) rows(ctx context.Context, f api.Filter, from uint64) iter.Seq2[
 	return func(yield func(*row, error) bool) {
 		from, to := l.bounds(&f, from)
 		verdicts := l.engine.judge.verdicts()
+		var unpacker envelope.Unpacker
 		var envelopes []envelope.Envelope
 		for e, err := range l.engine.journal.Scan(journal.Place{Position: from}, to) {
 			if err == nil {
-				envelopes, err = envelope.Block(e.Body).Unpack(envelopes[:0])
+				envelopes, err = unpacker.Unpack(e.Body)
 			}
 			if err == nil {
 				err = ctx.Err()

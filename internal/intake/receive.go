@@ -45,10 +45,11 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 }
 
 // addBlocks checks every message, and keeps each block as it came unless an origin must change.
-func (s *staging) addBlocks(blocks []envelope.Block, origin string) (err error) {
-	var envelopes []envelope.Envelope
+func (s *staging) addBlocks(blocks []envelope.Block, origin string) error {
+	var unpacker envelope.Unpacker
 	for _, block := range blocks {
-		if envelopes, err = block.Unpack(envelopes[:0]); err != nil {
+		envelopes, err := unpacker.Unpack(block)
+		if err != nil {
 			return err
 		}
 		renamed := false

@@ -1,0 +1,66 @@
+package envelope
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/klauspost/compress/snappy"
+)
+
+// Unpack appends b's envelopes to dst. They may point into b, which must not change afterwards.
+// It checks the encoding only: call Validate on envelopes from a stranger.
+func (b Block) Unpack(dst []Envelope) ([]Envelope, error) { return new(Unpacker).unpack(dst, b) }
+
+// An Unpacker unpacks one block after another into the same memory. Its zero value is ready to use.
+type Unpacker struct {
+	envelopes    []Envelope
+	content, ids []byte
+}
+
+// Unpack is Block.Unpack for a caller that keeps nothing, not even a string, past its next call.
+func (u *Unpacker) Unpack(b Block) (_ []Envelope, err error) {
+	u.envelopes, err = u.unpack(u.envelopes[:0], b)
+	return u.envelopes, err
+}
+
+func (u *Unpacker) unpack(dst []Envelope, b Block) ([]Envelope, error) {
+	p, err := b.preamble()
+	if err != nil {
+		return dst, err
+	}
+	content, err := u.decompress(p)
+	if err != nil {
+		return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	if len(content) != p.heads+p.data {
+		return dst, ErrMalformed
+	}
+
+	u.ids = slices.Grow(u.ids[:0], uuidText*p.count)
+	d := headDecoder{heads: reader{rest: content[:p.heads]}, data: reader{rest: content[p.heads:]}, ids: u.ids[:cap(u.ids)]}
+	out, previous := slices.Grow(dst, p.count)[:len(dst)+p.count], &Envelope{}
+	for i := len(dst); i < len(out); i++ {
+		d.decode(&out[i], previous)
+		previous = &out[i]
+	}
+	if !d.heads.done() || !d.data.done() {
+		return dst, ErrMalformed
+	}
+	return out, nil
+}
+
+func (u *Unpacker) decompress(p preamble) ([]byte, error) {
+	if p.codec == codecPlain {
+		return p.content, nil
+	}
+	const slack = 16 // lets zstd copy in whole words
+	size := p.heads + p.data
+	u.content = slices.Grow(u.content[:0], size+slack)
+	if p.codec == codecZstd {
+		return decompressor.DecodeAll(p.content, u.content[:0:size+slack])
+	}
+	if n, err := snappy.DecodedLen(p.content); err != nil || n != size {
+		return nil, snappy.ErrCorrupt
+	}
+	return snappy.Decode(u.content[:size], p.content)
+}
