@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/klauspost/compress/snappy"
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -102,8 +102,8 @@ func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	dst[0] = codecPlain
 	dst = append(append(dst[:start], heads...), data...)
 	if size >= minCompressed && size < tightFrom {
-		dst = slices.Grow(dst, snappy.MaxEncodedLen(size))
-		if light := snappy.Encode(dst[len(dst):], dst[start:]); len(light) < size {
+		dst = slices.Grow(dst, s2.MaxEncodedLen(size))
+		if light := s2.EncodeSnappy(dst[len(dst):], dst[start:]); len(light) < size {
 			dst[0] = codecSnappy
 			dst = append(dst[:start], light...)
 		}

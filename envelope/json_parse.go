@@ -19,7 +19,7 @@ import (
 
 // A Parser reads batch lines. Its zero value is ready to use.
 type Parser struct {
-	decoded []byte // the payloads that came in base64
+	decoded []byte // the payloads that came in base64, and what cutBase64 left of their objects
 }
 
 // Reset reuses the memory of the envelopes parsed so far, which must no longer be in use.
@@ -28,7 +28,35 @@ func (p *Parser) Reset() { p.decoded = p.decoded[:0] }
 // Parse overwrites e with the message in one JSON object. The result points into object and into
 // p. It has no origin or time, may have no id, and is not yet validated.
 func (p *Parser) Parse(e *Envelope, object []byte) error {
-	text := view(object)
+	if head, data, ok := p.cutBase64(view(object)); ok && p.parse(e, head) == nil {
+		e.Data = data
+		return nil
+	}
+	return p.parse(e, view(object))
+}
+
+// cutBase64 decodes a payload in base64 that ends an object, and returns the object with an empty
+// one in its place. Base64 needs no JSON check, and it is most of a line from the Go client.
+func (p *Parser) cutBase64(text string) (head string, data []byte, ok bool) {
+	const opening, closing = `,"data_base64":"`, `"}`
+	rest, closed := strings.CutSuffix(text, closing)
+	if !closed {
+		return "", nil, false
+	}
+	head, encoded, found := strings.Cut(rest, opening)
+	if !found || strings.Contains(encoded, "\n") || strings.Contains(encoded, "\r") { // the decoder would skip them
+		return "", nil, false
+	}
+	start := len(p.decoded)
+	decoded, err := base64.StdEncoding.AppendDecode(p.decoded, unview(encoded))
+	if err != nil {
+		return "", nil, false
+	}
+	p.decoded = append(append(decoded, head...), opening+closing...)
+	return view(p.decoded[len(decoded):]), slices.Clip(decoded[start:]), true
+}
+
+func (p *Parser) parse(e *Envelope, text string) error {
 	if err := checkJSON(text); err != nil {
 		return err
 	}

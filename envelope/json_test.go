@@ -65,6 +65,22 @@ func TestABatchLineKeepsEveryByte(t *testing.T) {
 	})
 }
 
+func TestBase64ReadsTheSameWhenItEndsTheLine(t *testing.T) {
+	heads := []string{`{"id":"a"`, `{"id":"a`, `{"id":"a\`, `{"meta":{"a":"b"`, `{"data":1`, `{"data_base64":""`, `{`, `[{"id":"a"`, ``}
+	parts := []string{"", "QUJD", "QQ==", "Q", "=", `\/`, `\n`, "\n", "\r", `"`, `","key":"`, `"}`, "\xff"}
+	for _, head := range heads {
+		for i := range len(parts) * len(parts) {
+			line := head + `,"data_base64":"` + parts[i/len(parts)] + parts[i%len(parts)] + `"}`
+			got, err := parse(line)
+			want, wantErr := parse(line + " ")
+			require.Equal(t, wantErr == nil, err == nil, line)
+			if err == nil {
+				require.Equal(t, want, got, line)
+			}
+		}
+	}
+}
+
 func TestDataIsTakenExactlyWhenItIsJSON(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		data := jsonish().Draw(t, "data")

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"net"
@@ -24,6 +25,7 @@ func orSystem(dial DialFunc) DialFunc {
 type Meter struct {
 	dial    DialFunc
 	limiter *rate.Limiter
+	burst   atomic.Int64 // the limiter's, or zero if there is no limit and it need not be asked
 	bytes   atomic.Uint64
 }
 
@@ -34,12 +36,13 @@ func NewMeter(dial DialFunc) *Meter {
 
 // SetBandwidth sets the limit, for open connections too. Zero removes it.
 func (m *Meter) SetBandwidth(bytesPerSecond int64) {
-	limit, burst := rate.Inf, int64(math.MaxInt32)
+	limit, burst := rate.Inf, int64(0)
 	if bytesPerSecond > 0 {
-		limit, burst = rate.Limit(bytesPerSecond), min(max(bytesPerSecond/20, 16), burst)
+		limit, burst = rate.Limit(bytesPerSecond), min(max(bytesPerSecond/20, 16), math.MaxInt32)
+		m.limiter.SetBurst(int(burst))
 	}
 	m.limiter.SetLimit(limit)
-	m.limiter.SetBurst(int(burst))
+	m.burst.Store(burst)
 }
 
 // Bytes returns how many bytes have been sent and received.
@@ -86,11 +89,11 @@ func (c *meteredConn) Close() error {
 }
 
 // step returns how many of n bytes may move at once.
-func (c *meteredConn) step(n int) int { return min(n, c.meter.limiter.Burst()) }
+func (c *meteredConn) step(n int) int { return min(n, cmp.Or(int(c.meter.burst.Load()), n)) }
 
 // pay waits until n bytes fit the bandwidth, or the connection is closed.
 func (c *meteredConn) pay(n int) {
-	for n > 0 && c.open.Err() == nil {
+	for n > 0 && c.meter.burst.Load() > 0 && c.open.Err() == nil {
 		if step := c.step(n); c.meter.limiter.WaitN(c.open, step) == nil { // it fails if the burst just shrank
 			n -= step
 		}
