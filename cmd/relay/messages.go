@@ -124,6 +124,9 @@ func (p page) match(m admin.Match) {
 	if m.DataBase64 != nil {
 		label, payload = "in base64", base64.StdEncoding.EncodeToString(m.DataBase64)
 	}
+	if m.PayloadDropped {
+		payload = "(no longer kept: see storage.retain)"
+	}
 	if len(payload) > shownBytes {
 		payload = strings.ToValidUTF8(payload[:shownBytes], "") + "… (--json has all of it)"
 	}

@@ -49,7 +49,7 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 && q.After == "" {
-		return fmt.Errorf("%w: no message here has the id %.255q; delivered ones are kept for storage.retain", api.ErrNotFound, q.ID)
+		return fmt.Errorf("%w: no message here has the id %.255q; delivered ones are kept for storage.retain, and a webhook's for storage.history", api.ErrNotFound, q.ID)
 	}
 	return replyPage(w, page, true)
 }

@@ -336,6 +336,7 @@ components:
         reason: {type: string, description: "A Reason, or empty."}
         last_error: {type: string}
         next_attempt_at: {type: string, format: date-time}
+        payload_dropped: {type: boolean, description: "It is past storage.retain, and known only from a webhook's history."}
         history: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
     Attempt:
       type: object

@@ -77,7 +77,8 @@ type Message struct {
 	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
 	History       []Attempt  `json:"history,omitempty"`
 
-	Envelope *envelope.Envelope `json:"-"`
+	PayloadDropped bool               `json:"payload_dropped,omitempty"` // only a webhook's history still tells of it
+	Envelope       *envelope.Envelope `json:"-"`
 }
 
 // An Attempt is one call to a webhook.

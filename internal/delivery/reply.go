@@ -22,7 +22,13 @@ func (h *hook) record(c *call, reply sink.Reply) {
 	}
 	h.engine.Events.Attempt(h.name, outcome)
 	if h.engine.Dir.Limits().History > 0 {
-		h.outcomes.attempts.Add(history.SubjectOf(h.name, c.Envelope), attempt)
+		position := c.order
+		if c.source == fromParked {
+			position = h.engine.head.Position
+		}
+		h.outcomes.attempts.Add(&history.Attempt{
+			Attempt: attempt, Message: c.Envelope, Destination: h.name, Position: position, Bytes: len(c.Data), Number: c.attempts,
+		})
 	}
 }
 

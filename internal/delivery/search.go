@@ -6,21 +6,21 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/history"
 	"github.com/relay/relay/internal/parked"
 	"github.com/relay/relay/internal/routing"
 )
 
 const (
 	// maxPageBytes bounds the payloads in one page.
-	maxPageBytes = 8 << 20
-	// bookmarkFormat is a page's Next: the last parked ref, or the last position plus one, and its route.
-	bookmarkFormat = "%d.%d.%d"
+	maxPageBytes   = 8 << 20
+	bookmarkFormat = "%d.%d.%d.%d"
 )
 
+// A bookmark is a page's Next: the last parked ref, or the last place in the history plus one, or
+// the last position plus one and its route.
 type bookmark struct {
-	ref, position uint64
-	route         int
+	ref, place, position uint64
+	route                int
 }
 
 // A search gathers one page.
@@ -34,18 +34,21 @@ type search struct {
 // Search returns a page of the messages that a query picks. It reads off the loop, so delivery goes on.
 func (e *Engine) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	s := &search{Query: q, page: api.Page{Messages: []api.Message{}}}
-	if _, err := fmt.Sscanf(q.After, bookmarkFormat, &s.last.ref, &s.last.position, &s.last.route); err != nil && q.After != "" {
+	if _, err := fmt.Sscanf(q.After, bookmarkFormat, &s.last.ref, &s.last.place, &s.last.position, &s.last.route); err != nil && q.After != "" {
 		return s.page, fmt.Errorf("%w: after must be the next of an earlier page", api.ErrInvalid)
 	}
 	l, err := e.ledger(ctx, q.Destination)
-	if err == nil && s.last.position == 0 {
+	if err == nil && s.last.place == 0 && s.last.position == 0 {
 		err = s.searchParked(ctx, e.Parked)
+	}
+	if err == nil && s.page.Next == "" && s.last.position == 0 {
+		err = s.searchHistory(ctx, e)
 	}
 	if err == nil && s.page.Next == "" {
 		err = s.searchJournal(ctx, l)
 	}
 	if err == nil && q.Details && q.ID != "" {
-		err = e.addHistory(ctx, s.page.Messages)
+		err = e.addHistory(ctx, q.ID, s.page.Messages)
 	}
 	return s.page, err
 }
@@ -53,7 +56,7 @@ func (e *Engine) Search(ctx context.Context, q api.Query) (api.Page, error) {
 // add reports whether the page had room.
 func (s *search) add(at bookmark, e *envelope.Envelope, m api.Message) bool {
 	if len(s.page.Messages) >= s.Limit || s.bytes >= maxPageBytes {
-		s.page.Next = fmt.Sprintf(bookmarkFormat, s.last.ref, s.last.position, s.last.route)
+		s.page.Next = fmt.Sprintf(bookmarkFormat, s.last.ref, s.last.place, s.last.position, s.last.route)
 		return false
 	}
 	kept := *e
@@ -61,10 +64,10 @@ func (s *search) add(at bookmark, e *envelope.Envelope, m api.Message) bool {
 		kept.Data = nil
 	}
 	kept = kept.Clone()
-	if s.Details {
+	if s.Details && !m.PayloadDropped {
 		m.Envelope, s.bytes = &kept, s.bytes+len(e.Data)
 	}
-	m.ID, m.Topic, m.Origin, m.Key, m.Time, m.Bytes = kept.ID, kept.Topic, kept.Origin, kept.Key, e.Time, len(e.Data)
+	m.ID, m.Topic, m.Origin, m.Key, m.Time, m.Bytes = kept.ID, kept.Topic, kept.Origin, kept.Key, e.Time, max(m.Bytes, len(e.Data))
 	s.page.Messages, s.last = append(s.page.Messages, m), at
 	return true
 }
@@ -144,22 +147,4 @@ func (s *search) searchJournal(ctx context.Context, l *ledger) error {
 		}
 	}
 	return nil
-}
-
-func (e *Engine) addHistory(ctx context.Context, messages []api.Message) error {
-	found := map[history.Subject][]api.Attempt{}
-	for i := range messages {
-		found[history.SubjectOf(messages[i].Destination, messages[i].Envelope)] = nil
-	}
-	if len(found) == 0 {
-		return nil
-	}
-	err := history.Find(ctx, e.Dir.History, found)
-	for i := range messages {
-		if m := &messages[i]; m.State != api.Duplicate {
-			m.History = found[history.SubjectOf(m.Destination, m.Envelope)]
-			m.Attempts = max(m.Attempts, len(m.History))
-		}
-	}
-	return err
 }

@@ -1,17 +1,20 @@
 // Package history keeps webhook attempts in a journal of their own, for operators to look up.
 // Nothing depends on it, so it is written without an fsync and gives way when room is short.
 //
-// An entry's body is a run of attempts:
+// An entry's body is an envelope.Block. Each envelope has a message's id, topic, origin, key and
+// time, and in place of its payload:
 //
-//	subject (8 bytes), time (Unix ms), status, reply, error
+//	position, payload size, attempt number, time (Unix ms), status, destination, reply, error
+//
+// An entry's meta is the lowest position among its attempts.
 package history
 
 import (
+	"cmp"
 	"context"
-	"encoding/binary"
+	"iter"
+	"slices"
 	"time"
-
-	"github.com/cespare/xxhash/v2"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
@@ -19,58 +22,76 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-// Kept is how many of a message's latest attempts Find returns.
-const Kept = 100
-
-// A Subject stands for one message at one destination.
-type Subject uint64
-
-// SubjectOf returns the subject of e's attempts at a destination.
-func SubjectOf(destination string, e *envelope.Envelope) Subject {
-	var name [256]byte
-	return Subject(xxhash.Sum64(e.AppendName(wire.Bytes(name[:0], destination))))
+// An Attempt is one call about one message. It delivered the message if it has no error.
+type Attempt struct {
+	api.Attempt
+	Message     *envelope.Envelope // without its payload, once it has been stored
+	Destination string
+	Position    uint64 // in the journal of messages, at or before the record that shows its delivery
+	Bytes       int    // of the payload
+	Number      int
+	Place       uint64 // set by Scan: its position in the history
 }
 
 // A Batch is attempts that have not been written yet. Its zero value is empty.
-type Batch struct{ entries []journal.Entry }
+type Batch struct {
+	envelopes []envelope.Envelope
+	positions []uint64
+	data      []byte
+}
 
 // Empty reports whether b holds no attempt.
-func (b *Batch) Empty() bool { return len(b.entries) == 0 }
+func (b *Batch) Empty() bool { return len(b.envelopes) == 0 }
 
 // Add adds an attempt.
-func (b *Batch) Add(subject Subject, a api.Attempt) {
-	if b.Empty() || len(b.entries[len(b.entries)-1].Body) >= envelope.BlockBytes {
-		b.entries = append(b.entries, journal.Entry{})
-	}
-	e := &b.entries[len(b.entries)-1]
-	e.Body = binary.LittleEndian.AppendUint64(e.Body, uint64(subject))
-	e.Body = wire.Bytes(wire.Bytes(wire.Uints(e.Body, uint64(a.Time.UnixMilli()), uint64(a.Status)), a.Reply), a.Error)
-	e.Count++
+func (b *Batch) Add(a *Attempt) {
+	m, start := a.Message, len(b.data)
+	b.data = wire.Uints(b.data, a.Position, uint64(a.Bytes), uint64(a.Number), uint64(a.Time.UnixMilli()), uint64(a.Status))
+	b.data = wire.Bytes(wire.Bytes(wire.Bytes(b.data, a.Destination), a.Reply), a.Error)
+	b.envelopes = append(b.envelopes, envelope.Envelope{ID: m.ID, Topic: m.Topic, Origin: m.Origin, Key: m.Key, Time: m.Time, Data: b.data[start:]})
+	b.positions = append(b.positions, a.Position)
 }
 
 // Write appends b to j.
 func (b *Batch) Write(j *journal.Journal) error {
-	return j.Append(journal.Commit{Entries: b.entries, Lazy: true})
+	var entries []journal.Entry
+	for done := 0; done < len(b.envelopes); {
+		block, n := envelope.Pack(b.envelopes[done:])
+		entries = append(entries, journal.Entry{Count: n, Body: block, Meta: wire.Uints(nil, slices.Min(b.positions[done:done+n]))})
+		done += n
+	}
+	return j.Append(journal.Commit{Entries: entries, Lazy: true})
 }
 
-// Find fills in the attempts, oldest first, of the subjects that are keys of found.
-func Find(ctx context.Context, j *journal.Journal, found map[Subject][]api.Attempt) error {
-	for e, err := range j.Scan(journal.Place{}, j.Head().Position) {
-		if err != nil {
-			return err
-		}
-		for r := (wire.Reader{Rest: e.Body}); len(r.Rest) > 8; {
-			subject := Subject(binary.LittleEndian.Uint64(r.Rest))
-			r.Rest = r.Rest[8:]
-			at, status, reply, failure := r.Uint(), r.Uint(), r.Bytes(), r.Bytes()
-			if list, wanted := found[subject]; wanted {
-				a := api.Attempt{Time: time.UnixMilli(int64(at)).UTC(), Status: int(status), Reply: string(reply), Error: string(failure)}
-				found[subject] = append(list[max(0, len(list)+1-Kept):], a)
+// Scan yields, oldest first, the attempts from a place on whose Position is below a limit and whose
+// message keep picks. An attempt and its strings are valid until the next.
+func Scan(ctx context.Context, j *journal.Journal, from, below uint64, keep func(*envelope.Envelope) bool) iter.Seq2[*Attempt, error] {
+	return func(yield func(*Attempt, error) bool) {
+		var unpacker envelope.Unpacker
+		for e, err := range j.Scan(journal.Place{Position: from}, j.Head().Position) {
+			var envelopes []envelope.Envelope
+			if err = cmp.Or(err, ctx.Err()); err == nil && (&wire.Reader{Rest: e.Meta}).Uint() < below {
+				envelopes, err = unpacker.Unpack(e.Body)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for i := range envelopes {
+				if place := e.Place.Position + uint64(i); place >= from && keep(&envelopes[i]) {
+					if a := decode(&envelopes[i], place); a.Position < below && !yield(a, nil) {
+						return
+					}
+				}
 			}
 		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
 	}
-	return nil
+}
+
+func decode(e *envelope.Envelope, place uint64) *Attempt {
+	r := wire.Reader{Rest: e.Data}
+	a := &Attempt{Message: e, Place: place, Position: r.Uint(), Bytes: int(r.Uint()), Number: int(r.Uint())}
+	a.Time, a.Status = time.UnixMilli(int64(r.Uint())).UTC(), int(r.Uint())
+	a.Destination, a.Reply, a.Error, e.Data = r.Text(), r.Text(), r.Text(), nil
+	return a
 }

@@ -54,6 +54,7 @@
  * @property {string} reason
  * @property {string} [last_error]
  * @property {string} [next_attempt_at]
+ * @property {boolean} [payload_dropped]
  * @property {Attempt[]} [history]
  * @property {string} [content_type]
  * @property {unknown} [data]

@@ -38,6 +38,7 @@ function match(m) {
     ".where": m.destination ? `To ${m.destination}` : "To no destination",
     ".payload-title": [
       `Payload, ${bytes(m.bytes)}`,
+      m.payload_dropped && "no longer kept",
       m.data_base64 !== undefined && "in base64",
       text.length > shownCharacters && "only its start (relay messages ID shows it all)",
     ].filter(Boolean).join(", "),
@@ -48,6 +49,7 @@ function match(m) {
     fill(field, { dt: name, dd: typeof value === "string" ? value : JSON.stringify(value) });
     return field;
   }));
+  find(".payload", section).hidden = Boolean(m.payload_dropped);
   find(".history", section).hidden = !m.history;
   find(".history ol", section).append(...(m.history ?? []).map(attempt));
   return section;
