@@ -37,6 +37,9 @@ func (e *Envelope) AppendJSON(dst []byte) []byte {
 func (e *Envelope) AppendBatchLine(dst []byte) []byte {
 	dst = appendQuoted(append(dst, `{"id":`...), e.ID)
 	dst = appendQuoted(append(dst, `,"topic":`...), e.Topic)
+	if e.Replay {
+		dst = append(dst, `,"replay":true`...)
+	}
 	return append(e.appendBase64(e.appendOptions(dst)), "}\n"...)
 }
 

@@ -143,9 +143,7 @@ func (l *line) set(name string, value *gjson.Result) (err error) {
 	case "data_base64":
 		bit, l.base64, err = 3, *value, setString(new(string), value)
 	case "data_is_text":
-		if bit, l.isText = 4, value.Type == gjson.True; !value.IsBool() {
-			err = errors.New("must be true or false")
-		}
+		bit, err = 4, setBool(&l.isText, value)
 	case "content_type":
 		bit, err = 5, setString(&l.ContentType, value)
 	case "key":
@@ -166,13 +164,15 @@ func (l *line) set(name string, value *gjson.Result) (err error) {
 		bit, err = 13, l.addGroup(metaPrefix, value)
 	case "ce":
 		bit, err = 14, l.addGroup(cePrefix, value)
+	case "replay":
+		bit, err = 15, setBool(&l.Replay, value)
 	default:
 		// What a sink or a dead-letter export adds is ignored, so that its lines can be sent again.
 		ignored := slices.Index([]string{"origin", "time", "mark", "destination", "reason", "error", "attempts"}, name)
 		if ignored < 0 {
 			return errors.New("is unknown")
 		}
-		bit = 15 + ignored
+		bit = 16 + ignored
 	}
 	if l.seen&(1<<bit) != 0 {
 		return errors.New("appears twice")
@@ -220,6 +220,13 @@ func SortHeaders(headers []Header) error {
 		if h.Name == headers[i].Name {
 			return fmt.Errorf("metadata %.80q appears twice", h.Name)
 		}
+	}
+	return nil
+}
+
+func setBool(dst *bool, value *gjson.Result) error {
+	if *dst = value.Type == gjson.True; !value.IsBool() && value.Type != gjson.Null {
+		return errors.New("must be true or false")
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/vfs"
 )
 
 func (a *app) configCommand() *cobra.Command {
@@ -19,6 +21,9 @@ topic goes. Nothing is started or contacted, and no secret is printed.`,
 		Args:    takes(1, 1),
 		RunE: func(_ *cobra.Command, args []string) error {
 			cfg, err := config.Load(config.Source{File: args[0], Env: a.env})
+			if err == nil {
+				err = node.CheckTLS(vfs.OS{}, cfg)
+			}
 			if err != nil {
 				return configError{err}
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -23,7 +24,7 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 	src := config.Source{Role: defaults.Role, Env: a.env}
 	f, set := cmd.Flags(), &src.Flags
 	f.SortFlags = false
-	f.StringSliceVar(&set.To, "to", nil, "forward to the relay at this `URL`; several make a failover list")
+	to := f.StringArray("to", nil, "forward to the relay at this `URL`; several make a failover list")
 	f.StringVar(&set.Sink, "sink", "", "deliver to this `URL`: https://, redis://, file:// or stdout")
 	f.StringVarP(&src.File, "config", "c", "", "read settings from this YAML `FILE`")
 	f.StringVar(&set.Listen, "listen", "", "take messages at `ADDR` (default "+defaults.Listen+")")
@@ -36,6 +37,9 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 
 	cmd.Args = takes(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		for _, list := range *to { // pflag would quote a list that it cannot split, tokens and all
+			set.To = append(set.To, strings.Split(list, ",")...)
+		}
 		if f.Changed("retry") {
 			set.Retry = retry
 		}

@@ -80,7 +80,7 @@ func (a *app) deadExportCommand() *cobra.Command {
 		Use:   "export",
 		Short: "Write dead letters to stdout, as lines that can be sent again",
 		Example: `  relay dead export --reason refused > refused.ndjson
-  relay send --batch --new-ids --file refused.ndjson`,
+  relay send --batch --file refused.ndjson`,
 		Args: takes(0, 0),
 	}
 	var filter api.Filter

@@ -11,7 +11,8 @@ func (a *app) inviteCommand() *cobra.Command {
 		Use:   "invite NAME",
 		Short: "Print the one URL that a new primary needs",
 		Long: `Print the one URL that a new primary needs. It holds a token that may send only
-as NAME and, if this secondary made its own certificate, that certificate's pin.`,
+as NAME and, if this secondary made its own certificate, that certificate's pin.
+From the first invite on, the secondary takes nothing without a token.`,
 		Example: "  relay invite store-12 --url https://hq.example.com:7080",
 		Args:    takes(1, 1),
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -15,6 +16,9 @@ import (
 
 const jsonType = "application/json"
 
+// opensDocument matches the first line of JSON that goes on in the next, and not a log's "[INFO] …".
+var opensDocument = regexp.MustCompile(`^[\[{]$|^(\[\s*)?\{\s*".*[,\[{]$|^\[\s*\{$`)
+
 // A lineParser overwrites m with the message on the line of that number, which is not blank.
 type lineParser func(m *envelope.Envelope, line []byte, number int) error
 
@@ -22,10 +26,13 @@ type lineParser func(m *envelope.Envelope, line []byte, number int) error
 func batchParser(newIDs bool) lineParser {
 	var parser envelope.Parser
 	return func(m *envelope.Envelope, line []byte, _ int) error {
+		if bytes.HasPrefix(bytes.TrimSpace(line), []byte("[")) {
+			return errors.New("this is a JSON array: make lines of it with jq -c '.[]'")
+		}
 		parser.Reset()
 		err := parser.Parse(m, line)
 		if newIDs {
-			m.ID = ""
+			m.ID, m.Replay = "", false // dedupe then drops the repeat that a lost answer causes
 		}
 		return err
 	}
@@ -37,10 +44,12 @@ type payloadParser struct {
 	template        envelope.Envelope
 	objects, others int
 	firstOther      int
+	begun           bool
 }
 
 func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) error {
-	*m = p.template
+	first := !p.begun
+	*m, p.begun = p.template, true
 	if m.Data = line; m.ID != "" {
 		m.ID = fmt.Sprint(m.ID, "-", number)
 	}
@@ -52,7 +61,7 @@ func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) err
 	}
 	m.ContentType = contentType(line)
 	switch line = bytes.TrimSpace(line); {
-	case number == 1 && (string(line) == "[" || string(line) == "{"):
+	case first && m.ContentType != jsonType && opensDocument.Match(line):
 		return errors.New("this is JSON spread over lines: make lines of an array with jq -c '.[]', or send it whole without --lines")
 	case m.ContentType != jsonType:
 		p.others, p.firstOther = p.others+1, cmp.Or(p.firstOther, number)

@@ -66,6 +66,14 @@ func TestConfigCheckPrintsTheRoutingOrEveryProblem(t *testing.T) {
 
 	problems := s.fails(2, "config", "check", writeFile(t, "lisen: x\nretry: {enabld: true}\n"))
 	assert.Regexp(t, `line 1.*listen.*\n.*line 2.*enabled`, problems)
+
+	for _, tls := range []string{"tls: {cert: nope, key: nope}\ndestinations: [{sink: stdout}]", "destinations: [{to: 'https://hq:7080', tls: {ca: nope}}]"} {
+		assert.Contains(t, s.fails(2, "config", "check", writeFile(t, "data_dir: d\n"+tls)), "nope: no such file")
+	}
+}
+
+func TestABadFlagIsRefusedWithoutItsSecret(t *testing.T) {
+	assert.NotContains(t, shell{t: t}.fails(2, "primary", "--data-dir", t.TempDir(), "--to", `https://a"s3cr3t@127.0.0.1:1`), "s3cr3t")
 }
 
 func TestVersionAndCompletion(t *testing.T) {

@@ -33,6 +33,9 @@ func (a *app) messagesCommand() *cobra.Command {
 	stateFlag(cmd, &q.Filter, api.Pending, api.Retrying, api.Delayed, api.Dead, api.Delivered, api.Duplicate)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
 		if len(args) == 1 {
+			if cmd.Flags().Changed("limit") || q.After != "" {
+				return usagef("an ID shows all its matches: for pages, use --id in its place")
+			}
 			return a.showMessage(ctx, r, args[0], q.Filter)
 		}
 		return a.listMessages(ctx, r, q, "No messages match.")

@@ -59,6 +59,10 @@ func TestCommandsFindADaemonOfEitherRole(t *testing.T) {
 	assert.Equal(t, "shop", both.status().Name)
 	assert.Contains(t, both.ok("invite", "store-1"), "@"+hq.url)
 
+	noSecondary := shell{t: t, primary: shop.primary, secondary: closedAddress(t)}
+	assert.Contains(t, noSecondary.fails(1, "invite", "store-1"), "this is a primary")
+	shop.ok("send", "t", "still needs no token")
+
 	alone := shell{t: t, primary: closedAddress(t), secondary: hq.secondary}
 	j := alone.start("status")
 	require.Zero(t, j.wait())
@@ -124,6 +128,16 @@ func TestDeadLettersAreMadeListedExportedReplayedAndDiscarded(t *testing.T) {
 	assert.Equal(t, "Discarded 1 dead letter.\n", d.ok("dead", "discard", "--id", "m-2"))
 	assert.JSONEq(t, `{"count": 2, "dry_run": false}`, d.ok("dead", "replay", "--all", "--json"))
 	assert.Equal(t, []string{`"a"`, `"c"`}, d.payloads())
+}
+
+func TestAnExportPassesTheDedupeThatHasSeenItsIDs(t *testing.T) {
+	d := startOutbox(t, "")
+	d.ok("send", "t", "1", "--id", "m")
+	d.ok("send", "t", "2", "--id", "m")
+	d.ok("drain")
+	d.piping(d.ok("dead", "export")).ok("send", "--batch")
+	assert.Equal(t, []string{"1", "2"}, d.payloads())
+	assert.EqualValues(t, 1, d.status().Dead)
 }
 
 func TestReplayRepeatsAndDiscardDrops(t *testing.T) {

@@ -57,12 +57,16 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 func TestBrokenJSONLinesAreNotSentInSilence(t *testing.T) {
 	d := startOutbox(t, "")
 	const mixed = "{\"a\":1}\n{\"a\":2},\n"
-	assert.Contains(t, d.piping("[\n  {\"a\": 1}\n]\n").fails(1, "send", "t", "--lines"), "jq -c")
+	for _, spread := range []string{"[\n  {\"a\": 1}\n]\n", "\n{\n\"a\": 1}", "[{\"a\":1},\n{\"a\":2}]", "[{\n\"a\":1}]", "{\"a\": [\n1]}"} {
+		assert.Contains(t, d.piping(spread).fails(1, "send", "t", "--lines"), "jq -c", spread)
+	}
+	assert.Contains(t, d.piping(`[{"topic":"t","data":1}]`).fails(1, "send", "--batch"), "jq -c")
 	assert.Contains(t, d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType), "line 2: it is not valid JSON")
 	send := d.piping(mixed).start("send", "t", "--lines")
 	require.Zero(t, send.wait())
 	assert.Contains(t, send.stderr.String(), "1 line went as text, from line 2 on")
-	assert.EqualValues(t, 3, d.status().Accepted)
+	d.piping("[INFO] begun {\n").ok("send", "t", "--lines")
+	assert.EqualValues(t, 4, d.status().Accepted)
 }
 
 // numbered returns n lines of JSON, of about width bytes each.

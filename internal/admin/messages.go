@@ -22,6 +22,7 @@ type deadFields struct {
 	Reason      string `json:"reason"`
 	Error       string `json:"error"`
 	Attempts    int    `json:"attempts"`
+	Replay      bool   `json:"replay"` // or dedupe, which has seen its id, would drop it when it is sent again
 }
 
 func (s server) search(w http.ResponseWriter, r *http.Request) error {
@@ -141,7 +142,7 @@ func (s server) exportPage(ctx context.Context, q api.Query) (lines []byte, next
 		if m.Envelope == nil {
 			return nil, "", fmt.Errorf("the payload of dead letter %q cannot be read", m.ID)
 		}
-		fields, err := json.Marshal(deadFields{m.Destination, m.Reason, m.LastError, m.Attempts})
+		fields, err := json.Marshal(deadFields{m.Destination, m.Reason, m.LastError, m.Attempts, true})
 		if err != nil {
 			return nil, "", err
 		}

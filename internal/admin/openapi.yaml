@@ -375,6 +375,7 @@ components:
         reason: {$ref: "#/components/schemas/Reason"}
         error: {type: string}
         attempts: {type: integer}
+        replay: {type: boolean, description: "Always true, so that dedupe lets the line through."}
     Selection:
       type: object
       description: Needs a filter or all. A message must fit every filter given, also beside all.

@@ -217,7 +217,7 @@ func (h *hook) admitStretch(s *stretch, held []bool) {
 	for i, at := range s.spots {
 		h.deliveredEarlier(at.repassed.Minus(counted))
 		counted = at.repassed
-		calls[i] = call{Envelope: &s.records[i].Envelope, order: at.before.place.Position, before: at.before, claim: at.claim, accepted: s.oldest}
+		calls[i] = call{Envelope: &s.records[i].Envelope, order: at.before.place.Position, before: at.before, claim: at.claim, accepted: at.accepted}
 		h.admit(&calls[i])
 		h.enqueue(&calls[i], held[i])
 	}

@@ -40,6 +40,7 @@ type destination struct {
 	releasing  bool      // some may be on their way back
 	forced     bool      // an operator asked for a retry of parked messages, although retry is off
 	lastError  error     // of any call to a webhook
+	missed     error     // of the last heartbeat, if nothing has passed since
 	trouble    error     // the node's own failure to read or park
 
 	unanswered time.Time // since when sends have been under way with no answer; zero if none is

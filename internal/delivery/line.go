@@ -34,7 +34,7 @@ type line struct {
 
 func newLine(d *destination) *line {
 	l := &line{destination: d, size: newBatchSize(d.spec)}
-	if d.spec.Target != nil {
+	if d.missed = nil; d.spec.Target != nil {
 		l.doubt = d.engine.head.Position
 	}
 	return l
@@ -194,7 +194,7 @@ func (l *line) offer(t *loop.Task, s *stretch, idle bool) error {
 		return nil
 	}
 
-	l.doubt = 0
+	l.doubt, l.missed = 0, nil
 	if s.count > 0 || idle {
 		l.gate.Succeeded()
 	}
@@ -224,6 +224,7 @@ func (l *line) batch(s *stretch) *envelope.Batch {
 		b.Acked[receiver] = span.last
 	}
 	if l.spec.Kind == Relay {
+		e.Intake.SendsOn(l.lane)
 		pending := l.pending().Count
 		b.Sender, b.Forwarder, b.Heartbeat = e.Name, e.Intake.Forwarder(), e.heartbeat
 		b.Backlog = pending - min(pending, uint64(s.count))
@@ -232,8 +233,12 @@ func (l *line) batch(s *stretch) *envelope.Batch {
 }
 
 func (l *line) failed(s *stretch, err error, idle bool) {
-	if idle && l.gate.Failures() == 0 {
-		return // a missed heartbeat must not hold back the next message
+	if idle && l.gate.Failures() == 0 { // a missed heartbeat must not hold back the next message
+		if l.missed == nil {
+			l.log.Warn("idle destination fails", "error", err)
+		}
+		l.missed = err
+		return
 	}
 	how, ok := errors.AsType[*transport.SendError](err)
 	if !ok {

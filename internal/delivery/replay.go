@@ -2,10 +2,12 @@ package delivery
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/parked"
@@ -70,6 +72,7 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 		}
 		var home homecoming
 		var batch batcher
+		var sent recent
 		commit := func() error {
 			entries := home.entries()
 			if home = (homecoming{}); entries == nil {
@@ -90,6 +93,9 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 			if routing.MetaOf(r.entry).Has(routing.Copied) || (!matches(&since, r.Envelope) && r.entry.Time.Before(s.Since)) {
 				continue
 			}
+			if !sent.add(dedupe.NewClaim(r.account.spec.Name, r.Envelope, 0, 0)) {
+				continue
+			}
 			if count++; s.DryRun {
 				continue
 			}
@@ -102,4 +108,25 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 		}
 		return count, commit()
 	})
+}
+
+// recentCount is how many messages back, at least, a replay knows a repeat.
+const recentCount = 50_000
+
+// recent is the latest messages of a replay. The journal may hold a message several times, from a
+// producer's repeat or an earlier replay, and no dedupe would drop the copies.
+type recent struct{ newer, older map[[3]uint64]struct{} }
+
+// add reports whether a claim is new.
+func (r *recent) add(c dedupe.Claim) bool {
+	key := [3]uint64{binary.LittleEndian.Uint64(c.Key[:]), binary.LittleEndian.Uint64(c.Key[8:]), c.Token.Fingerprint}
+	_, inNewer := r.newer[key]
+	if _, inOlder := r.older[key]; inNewer || inOlder {
+		return false
+	}
+	if len(r.newer)%recentCount == 0 {
+		r.newer, r.older = map[[3]uint64]struct{}{}, r.newer
+	}
+	r.newer[key] = struct{}{}
+	return true
 }

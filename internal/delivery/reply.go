@@ -117,7 +117,7 @@ func (h *hook) parkCall(c *call, fate parked.Message) {
 func (h *hook) setAside(c *call, fate parked.Message) {
 	fate.Attempts = c.attempts
 	if c.source == fromLine {
-		fate.Position = c.claim
+		fate.Position, fate.Waited = c.claim, time.Since(c.accepted)
 		h.outcomes.leave(c.order, c.Envelope, fate)
 		h.outcomes.leaving = append(h.outcomes.leaving, c) // it stays in the window until it is stored
 		return

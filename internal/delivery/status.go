@@ -50,6 +50,9 @@ func (e *Engine) status() api.Status {
 	for _, d := range e.configured() {
 		s.Duplicates += d.parkedDuplicates
 		s.Destinations = append(s.Destinations, d.status())
+		if d.failsIdle() {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("Destination %q has nothing to send, but fails: %v", d.name, d.missed))
+		}
 	}
 	if sinks, _ := e.judge.sinks(); len(sinks) > 0 {
 		s.Dedupe = e.judge.status()
@@ -86,6 +89,9 @@ func (d *destination) status() api.Destination {
 	if s.LastError == "" && d.lastError != nil && s.Retrying > 0 {
 		s.LastError = d.lastError.Error()
 	}
+	if d.failsIdle() {
+		s.LastError = d.missed.Error()
+	}
 
 	judge := d.engine.judge
 	age := func(since time.Time, applies bool) {
@@ -95,13 +101,15 @@ func (d *destination) status() api.Destination {
 	}
 	age(d.oldest, d.inLine().Count > 0 && d.cursor.place.Position < d.readable())
 	age(judge.oldest, d.needsJudge() && judge.failure != nil)
-	age(summary.Oldest, s.Retrying > 0 && s.Delayed == 0) // a delay that was asked for is not lateness
+	age(summary.Oldest, s.Retrying > 0)
 
 	if s.State == string(retry.Ready) {
 		d.explain(&s, summary)
 	}
 	return s
 }
+
+func (d *destination) failsIdle() bool { return d.missed != nil && d.gate.Failures() == 0 }
 
 func messages(n uint64) string {
 	if n == 1 {

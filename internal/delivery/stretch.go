@@ -34,6 +34,7 @@ type spot struct {
 	before   cursor
 	repassed journal.Tally // the stretch's, up to here
 	claim    uint64        // see claimPosition
+	accepted time.Time
 }
 
 func (r *reader) begin(e *journal.Entry, sent time.Time) {
@@ -79,7 +80,7 @@ func (r *reader) send(e *journal.Entry, m *envelope.Envelope, position uint64) {
 		r.expires = expires
 	}
 	if r.spec.Kind == Webhook {
-		r.spots = append(r.spots, spot{r.end, r.repassed, claimPosition(e, position)})
+		r.spots = append(r.spots, spot{r.end, r.repassed, claimPosition(e, position), e.Time})
 	}
 	r.count, r.size, r.raw = r.count+1, r.size+size, r.raw+size
 	r.end.delivered++

@@ -24,6 +24,7 @@ type Intake struct {
 	id      string
 	singles *group.Queue[*envelope.Envelope]
 	lanes   sync.Map // lane → *sync.Mutex
+	own     sync.Map // the lanes on which this node sends
 
 	table     atomic.Pointer[routing.Table]
 	rerouting sync.RWMutex // read-held from the last look at the table until the commit is over

@@ -22,6 +22,9 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 		// Under one origin, the ids of its several origins would collide.
 		return envelope.Ack{}, fmt.Errorf("%w: an invite sends as %q only, and this sender passes on other origins: give it the receiver's auth.token", transport.ErrForbidden, origin)
 	}
+	if _, own := in.own.Load(b.To.Lane); own { // each message would go round for ever
+		return envelope.Ack{}, fmt.Errorf("%w: this relay is sending to itself: point `to` at the other relay's listen address", transport.ErrInvalid)
+	}
 	lock, _ := in.lanes.LoadOrStore(b.To.Lane, new(sync.Mutex))
 	lock.(*sync.Mutex).Lock()
 	defer lock.(*sync.Mutex).Unlock()
@@ -43,6 +46,9 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	}
 	return ack, s.Commit()
 }
+
+// SendsOn notes a lane as this node's own, so that Receive refuses it.
+func (in *Intake) SendsOn(lane uint64) { in.own.LoadOrStore(lane, true) }
 
 // addBlocks checks every message, and keeps each block as it came unless an origin must change.
 func (s *staging) addBlocks(blocks []envelope.Block, origin string) error {

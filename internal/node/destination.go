@@ -115,8 +115,7 @@ func (d *destination) buildStream() error {
 }
 
 func (d *destination) tls(rawURL string, pin []byte) (*tls.Config, error) {
-	t := d.config.TLS
-	options := secure.ClientOptions{ServerName: t.ServerName, CA: t.CA, Cert: t.Cert, Key: t.Key, Pin: pin}
+	options := clientOptions(d.config.TLS, pin)
 	if u, err := url.Parse(rawURL); err == nil {
 		options.Host = u.Host
 	}

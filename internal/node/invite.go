@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/secure"
 )
 
@@ -18,6 +19,9 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 	cfg := n.config
 	n.mu.Unlock()
 
+	if cfg.Role != config.Secondary { // its producers would need tokens from then on
+		return api.Invite{}, fmt.Errorf("%w: this is a primary, and invites are made on the secondary that it sends to", api.ErrConflict)
+	}
 	var pin []byte
 	if n.producer.tls != nil && !cfg.TLS.Terminated {
 		pin = n.producer.tls.Pin()

@@ -94,10 +94,6 @@ func adminPolicy(cfg *config.Config) secure.Policy {
 	return secure.Policy{Token: cfg.Admin.Token, Hosts: cfg.Admin.Hosts}
 }
 
-func serverFiles(t config.ServerTLS) secure.ServerFiles {
-	return secure.ServerFiles{Cert: t.Cert, Key: t.Key, ClientCA: t.ClientCA}
-}
-
 func (n *Node) producerFiles(cfg *config.Config) (secure.ServerFiles, error) {
 	if !cfg.OwnCertificate() {
 		return serverFiles(cfg.TLS.ServerTLS), nil

@@ -133,3 +133,17 @@ func TestACommandDuringAStopStartsNoSend(t *testing.T) {
 	r.run(r.Discard, api.Filter{ID: "other"})
 	assert.Never(t, func() bool { return a.called() > 0 }, 300*time.Millisecond, 10*time.Millisecond)
 }
+
+func TestAReplaySendsAMessageOnceHoweverManyCopiesAreRetained(t *testing.T) {
+	t.Parallel()
+	hq := start(t, inbox, "")
+	shop := start(t, link, hq.url(), "")
+	shop.send(line("m"), line("m"), line("m"))
+	shop.drain()
+	assert.Equal(t, 1, shop.run(shop.Replay, api.Filter{ID: "m"}))
+	shop.drain()
+	hq.drain()
+	assert.Equal(t, 1, hq.run(hq.Replay, api.Filter{ID: "m"}))
+	hq.drain()
+	assert.Equal(t, []string{"m", "m", "m"}, hq.ids("inbox"))
+}

@@ -91,3 +91,43 @@ func TestCountsKeepWhatWasDeliveredPastAnUnfinishedCall(t *testing.T) {
 	r.awaitCounts(0, 11, 0)
 	assert.Len(t, a.got(), 11)
 }
+
+func TestStatusAgesAFailingMessageFromItsArrival(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, always(500))
+	r := start(t, webhook, a.URL, "")
+	require.NoError(t, r.SetPaused(t.Context(), "", true))
+	r.send(line("failing"), line("later", "delay", "1d"))
+	before := r.awaitFirst("some age", func(d api.Destination) bool { return d.OldestPendingSeconds > 0.5 })
+	require.NoError(t, r.SetPaused(t.Context(), "", false))
+	after := r.awaitFirst("both to be parked", func(d api.Destination) bool { return d.Retrying == 1 && d.Delayed == 1 && a.called() > 1 })
+	assert.GreaterOrEqual(t, after.OldestPendingSeconds, before.OldestPendingSeconds)
+}
+
+func TestStatusShowsAFailedHeartbeat(t *testing.T) {
+	t.Parallel()
+	hq := start(t, inbox+"\nauth: {token: the-right-token-0123456789}", "")
+	shop := start(t, link+"\nheartbeat: 50ms", hq.url(), "")
+	s := shop.await("a warning", func(s api.Status) bool { return len(s.Warnings) > 0 })
+	assert.Contains(t, s.Destinations[0].LastError, "401")
+	assert.Equal(t, "ready", s.Destinations[0].State)
+
+	require.NoError(t, hq.reload(inbox, ""))
+	shop.await("no warning", func(s api.Status) bool { return len(s.Warnings) == 0 && s.Destinations[0].LastError == "" })
+}
+
+func TestStatusSaysThatARelaySendsToItself(t *testing.T) {
+	t.Parallel()
+	hq := start(t, inbox, "")
+	shop := start(t, link, hq.url(), "")
+	require.NoError(t, shop.reload(link, shop.url(), ""))
+	shop.send(line("m"))
+	s := shop.await("an error", func(s api.Status) bool { return s.Destinations[0].LastError != "" || s.Accepted > 1 })
+	assert.Contains(t, s.Destinations[0].LastError, "sending to itself")
+	assert.EqualValues(t, 1, s.Accepted)
+
+	require.NoError(t, shop.reload(link, hq.url(), ""))
+	shop.drain()
+	hq.drain()
+	assert.Equal(t, []string{"m"}, hq.ids("inbox"))
+}

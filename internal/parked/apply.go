@@ -36,7 +36,7 @@ func (c *Change) blocks(now reading, head uint64) []block {
 	added, updated, removed := make([]record, len(c.Add)), make([]record, len(c.Update)), make([]record, len(c.Remove))
 	for i, m := range c.Add {
 		m.Ref = head + uint64(i) + 1
-		added[i] = record{Message: m, due: now.after(m.Wait), since: now.tick}
+		added[i] = record{Message: m, due: now.after(m.Wait), since: now.before(m.Waited)}
 	}
 	for i, m := range c.Update {
 		updated[i] = record{Message: m, due: now.after(m.Wait)}

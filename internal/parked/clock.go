@@ -47,6 +47,11 @@ func (c *clock) reach(t tick) {
 // after returns the tick that ends a wait.
 func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
 
+// before returns the tick that began a wait.
+func (r reading) before(wait time.Duration) tick {
+	return r.tick - min(tick(max(wait, 0).Microseconds()), r.tick-1)
+}
+
 // time returns a tick as a wall time.
 func (r reading) time(t tick) time.Time {
 	if t == 0 {

@@ -210,7 +210,7 @@ func (x *index) ledger() ledger {
 		a.nextReady, _ = x.first(id, callable)
 		a.lowest, _ = x.first(id, unsettled)
 		a.oldest = 0
-		for state := range Dead { // since rises with Ref
+		for state := Contested; state < Dead; state++ { // a delay that was asked for is not lateness
 			if _, ref := x.first(id, state); ref != 0 {
 				if since := x.slot(ref).since; a.oldest == 0 || since < a.oldest {
 					a.oldest = since

@@ -31,9 +31,10 @@ type Message struct {
 	Attempts      int
 	Keyed         bool // it holds a place, by Ref, in the queue of its destination, origin and key
 
-	Wait  time.Duration // input: it is due after this long
-	Due   time.Time     // output: when it is due
-	Since time.Time     // output: when it was first parked
+	Wait   time.Duration // input: it is due after this long
+	Waited time.Duration // input to Add: how long it had waited in the line
+	Due    time.Time     // output: when it is due
+	Since  time.Time     // output: when it began to wait
 
 	Epoch, Position uint64 // of the record that it came from
 }
@@ -61,7 +62,7 @@ type Summary struct {
 
 	// When Ripe and Ready next have something: zero if never; may be too early, never too late.
 	NextRipe, NextReady time.Time
-	Oldest              time.Time // Since of the oldest message that is not dead
+	Oldest              time.Time // Since of the first parked of those that are neither dead nor delayed
 
 	// A lower bound on Position among the Delayed, Retrying and Behind, if there are any.
 	Lowest    uint64

@@ -166,7 +166,9 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 			continue
 		}
 		want.Bytes += uint64(len(d.Data))
-		earliest(&want.Oldest, d.Since)
+		if d.State != Delayed {
+			earliest(&want.Oldest, d.Since)
+		}
 		switch first := !d.Keyed || m.queue(dest, d.Key)[0].Ref == d.Ref; {
 		case d.State <= Contested:
 			earliest(&want.NextRipe, d.Due)
