@@ -198,6 +198,7 @@ func FuzzSegment(f *testing.F) {
 		resalted = appendFrame(resalted, salt, fr, nil)
 		f.Add(resalted, fr.payload, byte(fr.kind), uint16(fr.count))
 	}
+	f.Add([]byte{}, []byte("0"), byte(kindSnapshot), uint16(11))
 	f.Fuzz(func(t *testing.T, bare, payload []byte, k byte, count uint16) {
 		disk := memfs.New()
 		content := appendFrame(slices.Clone(bare), salt, frame{kind: kind(k), position: 6, count: uint32(count), payload: payload}, nil)

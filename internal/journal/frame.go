@@ -124,6 +124,9 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 		return f, false, err
 	}
 	f = frame{kind(h[36]), le.Uint64(h[16:]), le.Uint64(h[24:]), le.Uint32(h[32:]), at, whole[headerSize:size:size]}
+	if !f.isEntry() {
+		f.count = 0 // any other would hide the records after it
+	}
 	return f, le.Uint32(h[8:]) == crc32.Checksum(f.payload, castagnoli), nil
 }
 
