@@ -68,8 +68,12 @@ const (
 	Contested         // a live node has claimed it and not yet delivered it: ask again later
 )
 
-// Progress says that an epoch's node is alive, and has delivered its records before Position.
-type Progress struct{ Epoch, Position uint64 }
+// Progress says that an epoch's node is alive, and has delivered its records before Position,
+// but for those in Except, which is in order.
+type Progress struct {
+	Epoch, Position uint64
+	Except          []uint64
+}
 
 // Stats say whether a store has had to forget claims early.
 type Stats struct {

@@ -130,7 +130,7 @@ func (r *Redis) settle(ctx context.Context, open []dispute, mine func(Token) boo
 	abandoned := slices.DeleteFunc(open, func(d dispute) bool {
 		holder, ok := parseToken(d.held)
 		owner := owners[holder.Epoch]
-		if ok && owner.position > holder.Position {
+		if ok && owner.delivered(holder.Position) {
 			*d.verdict = Duplicate
 			return true
 		}

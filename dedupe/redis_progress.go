@@ -5,15 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-// raise publishes a position. Positions are compared as text of one width, because Lua's numbers
+// raise publishes a position, and after it each exception behind a comma. Positions are compared as text of one width, because Lua's numbers
 // hold only 53 bits.
 const raise = `
 local position = redis.call('GET', KEYS[1])
-if not position or position < ARGV[1] then position = ARGV[1] end
+if not position or position:sub(1, 20) <= ARGV[1]:sub(1, 20) then position = ARGV[1] end
 redis.call('SET', KEYS[1], position, 'PX', ARGV[2])
 return redis.call('SET', KEYS[2], '1', 'PX', ARGV[3])`
 
@@ -27,7 +28,11 @@ func (r *Redis) Publish(ctx context.Context, progress []Progress) error {
 	pipe := r.client.Pipeline()
 	for _, p := range progress {
 		keys := []string{positionKey(p.Epoch), aliveKey(p.Epoch)}
-		pipe.Eval(ctx, raise, keys, fmt.Sprintf("%020d", p.Position), milliseconds(r.ttl+r.silence), milliseconds(r.silence))
+		text := fmt.Appendf(nil, "%020d", p.Position)
+		for _, position := range p.Except {
+			text = strconv.AppendUint(append(text, ','), position, 10)
+		}
+		pipe.Eval(ctx, raise, keys, text, milliseconds(r.ttl+r.silence), milliseconds(r.silence))
 	}
 	return execute(ctx, pipe)
 }
@@ -50,7 +55,26 @@ func (r *Redis) announce(ctx context.Context, pipe redis.Pipeliner, claims []Cla
 // An owner is what Redis knows of the node behind an epoch.
 type owner struct {
 	position uint64
+	except   []uint64
 	alive    bool
+}
+
+// parse reads what raise stored. If it cannot, the owner has delivered nothing.
+func (o *owner) parse(text string) {
+	var positions []uint64
+	for field := range strings.SplitSeq(text, ",") {
+		position, err := strconv.ParseUint(field, 10, 64)
+		if err != nil {
+			return
+		}
+		positions = append(positions, position)
+	}
+	o.position, o.except = positions[0], positions[1:]
+}
+
+func (o *owner) delivered(position uint64) bool {
+	_, excepted := slices.BinarySearch(o.except, position)
+	return position < o.position && !excepted
 }
 
 // readOwners returns, by epoch, the owners of the claims that stand in the disputes' way.
@@ -72,9 +96,7 @@ func (r *Redis) readOwners(ctx context.Context, open []dispute) (map[uint64]owne
 		}
 		o := owner{alive: values[1] != nil}
 		text, _ := values[0].(string)
-		if position, err := strconv.ParseUint(text, 10, 64); err == nil {
-			o.position = position
-		}
+		o.parse(text)
 		owners[epoch] = o
 	}
 	return owners, nil

@@ -59,6 +59,19 @@ func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
 	assert.InDelta(t, 60, server.Client.TTL(t.Context(), a.key("alive")).Val().Seconds(), 20)
 }
 
+func TestAnExceptionHoldsBackOnlyItsOwnCopy(t *testing.T) {
+	t.Parallel()
+	s, a, b := newRedis(t, redistest.Start(t).URL()), node{1}, node{2}
+	a.expect(t, s, deliver, a.claim("parked", "x", 3))
+	a.expect(t, s, deliver, a.claim("sent", "x", 4))
+	require.NoError(t, s.Publish(t.Context(), []dedupe.Progress{{Epoch: 1, Position: 5, Except: []uint64{0, 3}}}))
+	b.expect(t, s, duplicate, b.claim("sent", "x", 1))
+	a.publish(t, s, 4) // a late one
+	b.expect(t, s, contested, b.claim("parked", "x", 2))
+	a.publish(t, s, 5)
+	b.expect(t, s, duplicate, b.claim("parked", "x", 2))
+}
+
 func TestOnlyOneStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)

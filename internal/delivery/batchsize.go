@@ -18,7 +18,7 @@ const (
 )
 
 // batchSize adapts batches to a link: they grow while they cross it quickly, and halve when they
-// are refused for their size, time out or are cut off. A sink's batches have a fixed size.
+// are refused for their size, time out or are cut off. Those of a file or stdout have a fixed size.
 type batchSize struct {
 	bytes, count int
 
@@ -30,10 +30,14 @@ type batchSize struct {
 }
 
 func newBatchSize(spec *Spec) batchSize {
-	if spec.isSink() {
+	b := batchSize{count: math.MaxInt32, adapts: true, most: maxBatchBytes, quick: spec.Timeout / 4}
+	switch spec.Kind {
+	case Relay:
+	case Stream:
+		b.count, b.most = sinkBatchCount, sinkBatchBytes
+	default:
 		return batchSize{bytes: sinkBatchBytes, count: sinkBatchCount}
 	}
-	b := batchSize{count: math.MaxInt32, adapts: true, most: maxBatchBytes, quick: spec.Timeout / 4}
 	if spec.Bandwidth > 0 {
 		b.most = min(b.most, max(spec.Bandwidth, 8<<10))
 	}

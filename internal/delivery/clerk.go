@@ -44,6 +44,12 @@ func (h *hook) step(t *loop.Task) error {
 	if err := h.stopParked(t); err != nil {
 		return err
 	}
+	if h.hurried {
+		h.clerk.lookAgain = time.Time{}
+	}
+	if err := h.hurry(t, h.held); err != nil {
+		return err
+	}
 	if err := h.loadParked(t); err != nil {
 		return err
 	}
@@ -84,7 +90,7 @@ func (h *hook) lineWaits() bool { return h.hasRoom(fromLine) && h.read.place.Pos
 
 // idle reports whether the clerk has nothing to do now, and for how long at most; zero is no limit.
 func (h *hook) idle() (limit time.Duration, idle bool) {
-	if !h.outcomes.empty() || h.lineWaits() {
+	if !h.outcomes.empty() || h.lineWaits() || h.hurried {
 		return 0, false
 	}
 	if h.calling > 0 || !h.outcomes.attempts.Empty() {
@@ -101,12 +107,13 @@ func (h *hook) idle() (limit time.Duration, idle bool) {
 	return limit, true
 }
 
+func (h *hook) retries() bool { return h.gate.Policy().Enabled || h.forced }
+
 // untilReady returns how long it is until parked messages should be loaded, if any should.
 func (h *hook) untilReady() (time.Duration, bool) {
 	s := h.parked()
-	retryOff := !h.gate.Policy().Enabled && !h.forced && s.Count[parked.Retrying] > 0
 	allLoaded := s.Count[parked.Retrying]+s.Count[parked.Behind] <= uint64(len(h.held))
-	if s.NextReady.IsZero() || retryOff || allLoaded || !h.hasRoom(fromParked) {
+	if s.NextReady.IsZero() || (!h.retries() && s.Count[parked.Behind] == 0) || allLoaded || !h.hasRoom(fromParked) {
 		return 0, false
 	}
 	return max(time.Until(s.NextReady), time.Until(h.clerk.lookAgain)), true
@@ -159,16 +166,18 @@ func (h *hook) loadParked(t *loop.Task) error {
 	if wait, some := h.untilReady(); !some || wait > 0 {
 		return nil
 	}
-	store, name, held := h.engine.Parked, h.name, maps.Clone(h.held)
+	store, name, held, retries := h.engine.Parked, h.name, maps.Clone(h.held), h.retries()
 	ready, err := submit(h.destination, func(context.Context) ([]parked.Message, error) {
-		return store.Ready(name, parkedBatch(), func(ref uint64) bool { return held[ref] })
+		return store.Ready(name, parkedBatch(), func(ref uint64, s parked.State) bool { return held[ref] || (s == parked.Retrying && !retries) })
 	}).Await(t)
 	if err == nil && len(ready) == 0 {
-		h.clerk.lookAgain, h.forced = time.Now().Add(readyEvery), false
+		if h.clerk.lookAgain, h.forced = time.Now().Add(readyEvery), false; !h.retries() {
+			h.clerk.lookAgain = time.Now().Add(rereadEvery) // that look passed over every retry
+		}
 	}
 	for i := range ready {
 		m := &ready[i]
-		c := &call{Envelope: &m.Envelope, source: fromParked, order: m.Ref, attempts: m.Attempts}
+		c := &call{Envelope: &m.Envelope, source: fromParked, order: m.Ref, attempts: m.Attempts, parkedFor: m.Error}
 		h.admit(c)
 		h.enqueue(c, false)
 	}
@@ -218,6 +227,7 @@ func (h *hook) admitStretch(s *stretch, held []bool) {
 		h.deliveredEarlier(at.repassed.Minus(counted))
 		counted = at.repassed
 		calls[i] = call{Envelope: &s.records[i].Envelope, order: at.before.place.Position, before: at.before, claim: at.claim, accepted: at.accepted}
+		calls[i].attempts = h.prior.attempts(calls[i].order)
 		h.admit(&calls[i])
 		h.enqueue(&calls[i], held[i])
 	}

@@ -38,8 +38,10 @@ type destination struct {
 	failedTo   uint64    // the end of the last batch that failed
 	returnedTo uint64    // the end of the last records that came back to the line
 	releasing  bool      // some may be on their way back
-	forced     bool      // an operator asked for a retry of parked messages, although retry is off
+	hurried    bool      // an operator has asked for a retry of parked messages
+	forced     bool      // and they are being retried, even if retry is off
 	lastError  error     // of any call to a webhook
+	unjudged   error     // dedupe's, on the copies that wait on a claim
 	missed     error     // of the last heartbeat, if nothing has passed since
 	trouble    error     // the node's own failure to read or park
 

@@ -103,7 +103,9 @@ func (e *Engine) start() {
 	e.Loop.Go("tidy", e.tidy)
 	e.Loop.Go("compact", e.compact)
 	e.Loop.Go("judge", e.judge.run)
-	e.Loop.Go("publish", e.judge.publish)
+	if _, alone := e.Dedupe.(*dedupe.Embedded); !alone {
+		e.Loop.Go("publish", e.judge.publish)
+	}
 }
 
 // Committed tells the engine that the journal has grown. It never blocks.

@@ -83,6 +83,10 @@ func (d *destination) explainParked(s *api.Destination, summary parked.Summary) 
 	case summary.Count[parked.Behind] > 0 && summary.Count[parked.Dead] > 0:
 		s.Cause = "A dead letter holds back " + count(parked.Behind) + " with the same key."
 		s.NextStep = "See `relay dead list`, then replay or discard it."
+	case summary.Count[parked.Contested] > 0 && d.unjudged != nil:
+		s.LastError = d.unjudged.Error()
+		s.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + ", and dedupe cannot say whether it delivered them: " + s.LastError
+		s.NextStep = "Messages are kept. Check dedupe's Redis; relay asks again every " + recheckEvery.String() + "."
 	case summary.Count[parked.Contested] > 0:
 		s.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + " and not yet delivered them."
 		s.NextStep = "Relay drops its copies once that node has delivered, or delivers them if it stays silent for a minute."

@@ -24,8 +24,10 @@ func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, 
 		return r.reroute(e, m, position)
 	case m.Expired(r.now):
 		fate = expired(name)
+	case r.spec.isSink() && r.delay(e, m) > 0 && m.Expired(r.now.Add(r.delay(e, m))):
+		fate = deadLetter(name, api.Expired, "it would expire before its delay is over")
 	case r.spec.isSink() && r.delay(e, m) > 0:
-		fate = parked.Message{Destination: name, State: parked.Delayed, Wait: r.delay(e, m)}
+		fate = parked.Message{Destination: name, State: parked.Delayed, Due: r.now.Add(r.delay(e, m))}
 	case r.doom == nil:
 		return nil
 	default:

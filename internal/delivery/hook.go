@@ -28,6 +28,7 @@ type hook struct {
 	allowed int // calls at once; it ramps up after a failure
 	streak  int
 	paced   *loop.Timer
+	onWire  time.Duration // what the latest calls need of the bandwidth
 
 	started   uint64 // calls so far, which numbers them
 	passed    uint64 // the highest number that was delivered
@@ -59,7 +60,7 @@ func (h *hook) dispatch() {
 	for len(h.runnable[fromLine])+len(h.runnable[fromParked]) > 0 && !h.run.halting {
 		open, trial := h.gate.Open()
 		trialUnderWay := trial && h.calling > 0 && h.started > h.lastBlame
-		if !open || trialUnderWay || h.calling >= h.allowed {
+		if !open || trialUnderWay || h.calling >= h.allowed || h.onWire >= h.wireRoom() {
 			return
 		}
 		if wait := h.throttle(1); wait > 0 {
@@ -75,22 +76,61 @@ func (h *hook) dispatch() {
 	}
 }
 
-// pick takes turns between the sources, so that neither starves the other. A trial is any message,
-// lest one bad message stand for the whole webhook.
+// wireRoom bounds the calls that share a bandwidth, or each would starve the others until all timed out.
+func (h *hook) wireRoom() time.Duration { return max(h.spec.Timeout/4, 1) }
+
+// joinWire counts a call against the bandwidth until it ends, or until it must have been sent, so that
+// a slow answer holds back no other.
+func (h *hook) joinWire(c *call) (leave func()) {
+	if h.spec.Bandwidth == 0 {
+		return func() {}
+	}
+	share := time.Duration(float64(len(c.Data)+sink.CallBytes) / float64(h.spec.Bandwidth) * float64(time.Second))
+	var timer *loop.Timer
+	leave = func() {
+		timer.Stop()
+		h.onWire, share = h.onWire-share, 0
+	}
+	h.onWire += share
+	timer = h.engine.Loop.After(max(h.onWire, h.wireRoom()), h.name+"/bandwidth", func() {
+		leave()
+		h.dispatch()
+	})
+	return leave
+}
+
+// pick takes turns between the sources, so that neither starves the other.
 func (h *hook) pick(trial bool) *call {
+	if trial && (h.spec.Concurrency > 1 || h.gate.Failures() > 1) {
+		c := h.leastTried()
+		h.runnable[c.source] = slices.DeleteFunc(h.runnable[c.source], func(other *call) bool { return other == c })
+		return c
+	}
 	if h.turn = 1 - h.turn; len(h.runnable[h.turn]) == 0 {
 		h.turn = 1 - h.turn
 	}
 	queue := &h.runnable[h.turn]
-	if trial && (h.spec.Concurrency > 1 || h.gate.Failures() > 1) {
-		i := rand.IntN(len(*queue))
-		c := (*queue)[i]
-		*queue = slices.Delete(*queue, i, i+1)
-		return c
-	}
 	c := (*queue)[0]
 	(*queue)[0], *queue = nil, (*queue)[1:]
 	return c
+}
+
+// leastTried returns any of the runnable calls with the fewest attempts, or nil. It makes the trial,
+// lest some bad messages stand for the whole webhook.
+func (h *hook) leastTried() (least *call) {
+	equals := 0
+	for _, queue := range h.runnable {
+		for _, c := range queue {
+			if least == nil || c.attempts < least.attempts {
+				least, equals = c, 1
+			} else if c.attempts == least.attempts {
+				if equals++; rand.IntN(equals) == 0 {
+					least = c
+				}
+			}
+		}
+	}
+	return least
 }
 
 func (h *hook) call(c *call) {
@@ -102,6 +142,7 @@ func (h *hook) call(c *call) {
 	h.started++
 	r, caller, number, attempt := h.run, h.spec.Caller, h.started, c.attempts
 	r.busy++
+	leaveWire := h.joinWire(c)
 	loop.Submit(r.ctx, h.pool, func(ctx context.Context) (sink.Reply, error) {
 		reply := caller.Call(ctx, c.Envelope, attempt)
 		if reply.Outcome != sink.Delivered {
@@ -110,6 +151,7 @@ func (h *hook) call(c *call) {
 		return reply, nil
 	}).Then(func(reply sink.Reply, cancelled error) {
 		defer h.done(r)
+		leaveWire()
 		if h.calling, h.unanswered = h.calling-1, time.Now(); h.calling == 0 {
 			h.unanswered = time.Time{}
 		}

@@ -31,6 +31,7 @@ type judge struct {
 	next    *loop.Future[*hearing]
 	wake    loop.Signal
 	failure error
+	returns int       // how often parked messages have begun to go back to a line
 	oldest  time.Time // when the first record of the latest hearing was accepted
 	asked   time.Time // when the present hearing began; zero if there is none
 }
@@ -140,23 +141,22 @@ func (j *judge) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdic
 
 // again returns a verdict for each message: a new one if it is contested, else Deliver. While the
 // store fails, contested messages stay so.
-func (j *judge) again(ctx context.Context, messages []parked.Message) []dedupe.Verdict {
+func (j *judge) again(ctx context.Context, messages []parked.Message) ([]dedupe.Verdict, error) {
 	verdicts := make([]dedupe.Verdict, len(messages))
 	var claims []dedupe.Claim
 	var indexes []int
 	for i := range messages {
 		if verdicts[i] = dedupe.Deliver; messages[i].State == parked.Contested {
 			m := &messages[i]
-			claims = append(claims, dedupe.NewClaim(j.engine.Group, &m.Envelope, heir(m.Epoch), m.Position))
+			claims = append(claims, dedupe.NewClaim(j.engine.Group, &m.Envelope, heir(m.Epoch), m.Position-1))
 			indexes, verdicts[i] = append(indexes, i), dedupe.Contested
 		}
 	}
-	if fresh, err := j.ask(ctx, claims); err == nil {
-		for k, i := range indexes {
-			verdicts[i] = fresh[k]
-		}
+	fresh, err := j.ask(ctx, claims)
+	for k, verdict := range fresh {
+		verdicts[indexes[k]] = verdict
 	}
-	return verdicts
+	return verdicts, err
 }
 
 // trim forgets the verdicts on records before a position.

@@ -76,7 +76,7 @@ func (e *Engine) store(destination string, x *exit) error {
 	dead := map[cause]int{}
 	for _, messages := range [][]parked.Message{x.Add, x.Update} {
 		for i := range messages {
-			if m := &messages[i]; m.State == parked.Dead {
+			if m := &messages[i]; m.State == parked.Dead && m.Since.IsZero() { // a new fate, not one that was read
 				dead[cause{m.Destination, m.Reason}]++
 			}
 		}

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 
@@ -26,15 +27,32 @@ const maxReceivers = 16
 // ahead is what a webhook has finished past its cursor: all before through, but for open.
 type ahead struct {
 	through uint64
-	open    []uint64 // in order
+	open    []unfinished // in order
+}
+
+type unfinished struct {
+	position uint64
+	attempts int
+}
+
+// find returns the index in open at which a position is, or would be.
+func (a ahead) find(position uint64) (int, bool) {
+	return slices.BinarySearchFunc(a.open, position, func(u unfinished, p uint64) int { return cmp.Compare(u.position, p) })
 }
 
 func (a ahead) has(position uint64) bool {
 	if position >= a.through {
 		return false
 	}
-	_, open := slices.BinarySearch(a.open, position)
+	_, open := a.find(position)
 	return !open
+}
+
+func (a ahead) attempts(position uint64) int {
+	if i, open := a.find(position); open {
+		return a.open[i].attempts
+	}
+	return 0
 }
 
 // progress is what a destination keeps across restarts, as a note in the journal.
@@ -58,7 +76,7 @@ func newLane() uint64 { return rand.Uint64() | 1 }
 //	lane, paused, position, passed (count, bytes), left (count, bytes), delivered, skew,
 //	delivered while parked, duplicates while parked,
 //	number of receivers, and for each: its id (a string), first, last
-//	through, and to the end each open position less the one before it
+//	through, and to the end each open position less the one before it, and its attempts
 func (p *progress) encode() []byte {
 	c, paused := &p.cursor, uint64(0)
 	if p.paused {
@@ -71,8 +89,8 @@ func (p *progress) encode() []byte {
 	}
 	b = wire.Uints(b, p.ahead.through)
 	previous := uint64(0)
-	for _, position := range p.ahead.open {
-		b, previous = wire.Uints(b, position-previous), position
+	for _, u := range p.ahead.open {
+		b, previous = wire.Uints(b, u.position-previous, uint64(u.attempts)), u.position
 	}
 	return b
 }
@@ -95,7 +113,7 @@ func decodeProgress(note []byte) progress {
 	p.ahead.through = r.Uint()
 	for position := uint64(0); r.More(); {
 		position += r.Uint()
-		p.ahead.open = append(p.ahead.open, position)
+		p.ahead.open = append(p.ahead.open, unfinished{position, int(r.Uint())})
 	}
 	if p.lane == 0 {
 		p.lane = newLane()

@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/relay/relay/dedupe"
@@ -15,14 +16,33 @@ import (
 const (
 	publishEvery = 100 * time.Millisecond // at most, while messages are being delivered
 	aliveEvery   = 10 * time.Second       // at least, while any are not
+
+	maxExceptions = 1024
 )
 
-// A frontier is the positions before which this node has delivered all that it claimed.
+// A frontier is the positions before which this node has delivered all that it claimed, but for
+// some that are parked.
 //
 // The first passes contested copies, or two nodes that each hold a copy of the other's claim would
 // wait on each other for ever. So it cannot speak for a claim that such a copy takes over later.
 // Those claims are made under the heir of the record's epoch, whose position passes no such copy.
-type frontier struct{ own, inherited uint64 }
+type frontier struct {
+	own, inherited uint64
+	except         []uint64 // in order
+}
+
+// settled returns the position before which there is no exception, given one of f's own.
+func (f frontier) settled(position uint64) uint64 {
+	if len(f.except) > 0 {
+		return min(position, f.except[0])
+	}
+	return position
+}
+
+func (f frontier) upTo(epoch, position uint64) dedupe.Progress {
+	n, _ := slices.BinarySearch(f.except, position)
+	return dedupe.Progress{Epoch: epoch, Position: position, Except: f.except[:n]}
+}
 
 // heir returns the name under which an epoch's contested copies take claims over.
 func heir(epoch uint64) uint64 { return ^epoch }
@@ -30,11 +50,11 @@ func heir(epoch uint64) uint64 { return ^epoch }
 // progress returns what the group has yet to hear, given the last frontier that it heard.
 func (f frontier) progress(epochs journal.Epochs, published frontier) (progress []dedupe.Progress) {
 	for _, epoch := range epochs {
-		if epoch.End > published.own {
-			progress = append(progress, dedupe.Progress{Epoch: epoch.ID, Position: min(f.own, epoch.End)})
+		if epoch.End > published.settled(published.own) {
+			progress = append(progress, f.upTo(epoch.ID, min(f.own, epoch.End)))
 		}
-		if epoch.End > published.inherited {
-			progress = append(progress, dedupe.Progress{Epoch: heir(epoch.ID), Position: min(f.inherited, epoch.End)})
+		if epoch.End > published.settled(published.inherited) {
+			progress = append(progress, f.upTo(heir(epoch.ID), min(f.inherited, epoch.End)))
 		}
 	}
 	return progress
@@ -51,17 +71,21 @@ func (j *judge) publish(t *loop.Task) {
 			_ = e.progressed.Wait(t, aliveEvery)
 			continue
 		}
-		f, contested := j.frontier(t)
-		f = frontier{max(f.own, published.own), max(f.inherited, published.inherited)}
-		overdue := f.inherited < e.head.Position && time.Since(at) >= aliveEvery
+		f := j.frontier(t)
+		if f.own < published.own {
+			f = published
+		}
+		f.inherited = max(f.inherited, published.inherited)
+		moved := f.own != published.own || f.inherited != published.inherited || !slices.Equal(f.except, published.except)
+		overdue := f.settled(f.inherited) < e.head.Position && time.Since(at) >= aliveEvery
 		switch {
-		case f != published || overdue:
+		case moved || overdue:
 			pause := troubleRetry
 			if j.tell(t, f.progress(e.journal.Epochs(), published)) == nil {
 				published, at, pause = f, time.Now(), publishEvery
 			}
 			_ = t.Sleep(pause)
-		case contested: // each look reads the parked store
+		case j.parksAny(): // each look reads the parked store
 			_ = t.Sleep(recheckEvery / 4)
 		default:
 			_ = e.progressed.Wait(t, aliveEvery)
@@ -77,47 +101,77 @@ func (j *judge) tell(t *loop.Task, progress []dedupe.Progress) error {
 	})
 }
 
-// frontier returns where the node stands, and whether it holds contested copies.
-func (j *judge) frontier(t *loop.Task) (f frontier, contested bool) {
-	e, before := j.engine, j.deliveredTo()
+// frontier returns where the node stands.
+func (j *judge) frontier(t *loop.Task) frontier {
+	e, before := j.engine, j.passedTo()
 	var holders []string
 	for _, d := range e.destinations {
 		if d.parked().Count[parked.Contested] > 0 {
 			holders = append(holders, d.name)
 		}
 	}
-	if holders == nil {
-		return frontier{before, before}, false
+	if !j.parksAny() {
+		return frontier{own: before, inherited: before}
 	}
-	first, _ := loop.Submit(t.Context(), e.chores, func(ctx context.Context) (uint64, error) {
-		return firstContested(ctx, e.Parked, holders) // on an error zero, which promises nothing
-	}).Await(t)
-	// The read may miss a copy that was parked meanwhile, or one that went back to the line.
-	after := j.deliveredTo()
-	return frontier{after, min(before, first, after)}, true
+	sinks, _ := j.sinks()
+	returned := j.returns
+	var f frontier
+	err := e.chore(t, func(ctx context.Context) (err error) {
+		ctx, cancel := context.WithTimeout(ctx, judgeTimeout)
+		defer cancel()
+		if f.own, f.except, err = exceptions(ctx, e.Parked, sinks, before); err == nil {
+			f.inherited, err = firstContested(ctx, e.Parked, holders)
+		}
+		return err
+	})
+	if err != nil || j.returns != returned { // the read may have missed one that went back to the line
+		return frontier{}
+	}
+	f.inherited = min(f.inherited, f.own)
+	return f
+}
+
+func (j *judge) parksAny() bool {
+	return slices.ContainsFunc(j.engine.destinations, func(d *destination) bool { return d.spec.isSink() && undelivered(d.parked()) > 0 })
+}
+
+// exceptions returns the claims before a position whose messages are parked. It moves the position
+// back if they are too many, and to zero if the place of one is not known.
+func exceptions(ctx context.Context, store *parked.Store, sinks []string, before uint64) (_ uint64, except []uint64, _ error) {
+	for _, name := range sinks {
+		claims, err := store.Unsettled(ctx, name, maxExceptions+1)
+		if err != nil || (len(claims) > 0 && claims[0] == unknownClaim) {
+			return 0, nil, err
+		}
+		for _, claim := range claims {
+			except = append(except, claim-1)
+		}
+	}
+	if slices.Sort(except); len(except) > maxExceptions {
+		before = min(before, except[maxExceptions])
+	}
+	n, _ := slices.BinarySearch(except, before)
+	return before, slices.Compact(except[:n]), nil
 }
 
 // firstContested returns the lowest position among some destinations' contested copies. Each
 // destination parks them in order.
 func firstContested(ctx context.Context, store *parked.Store, destinations []string) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, judgeTimeout)
-	defer cancel()
 	first := uint64(math.MaxUint64)
 	for _, name := range destinations {
 		for m, err := range store.Scan(ctx, 0, only(parked.Contested, name)) {
 			if err != nil {
 				return 0, err
 			}
-			first = min(first, m.Position)
+			first = min(first, m.Position-1)
 			break
 		}
 	}
 	return first, nil
 }
 
-// deliveredTo returns the position before which no record waits for a sink, in the line or parked,
-// unless it is contested.
-func (j *judge) deliveredTo() uint64 {
+// passedTo returns the position before which no record waits in a sink's line.
+func (j *judge) passedTo() uint64 {
 	position := j.engine.head.Position
 	for _, d := range j.engine.destinations {
 		if !d.spec.isSink() {
@@ -127,18 +181,17 @@ func (j *judge) deliveredTo() uint64 {
 			return 0
 		}
 		position = min(position, d.cursor.place.Position)
-		if s := d.parked(); s.HasLowest {
-			position = min(position, s.Lowest)
-		}
 	}
 	return position
 }
 
-// claimPosition returns a position no later than that of a record's claim, which it holds the
-// frontier at if it is parked. One that came back to the line no longer knows where its claim is.
+const unknownClaim = 0
+
+// claimPosition returns what a record is parked under: the position of its claim, plus one. One that
+// came back to the line no longer knows where its claim is.
 func claimPosition(e *journal.Entry, position uint64) uint64 {
 	if routing.MetaOf(e).Has(routing.Returned) {
-		return 0
+		return unknownClaim
 	}
-	return position
+	return position + 1
 }

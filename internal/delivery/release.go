@@ -100,6 +100,14 @@ func (h *homecoming) entries() (entries []journal.Entry) {
 
 // release brings back the parked messages whose time has come.
 func (d *destination) release(t *loop.Task) error {
+	if err := d.freeKeys(t); err != nil {
+		return err
+	}
+	if d.hook == nil {
+		if err := d.hurry(t, nil); err != nil {
+			return err
+		}
+	}
 	s := d.parked()
 	// Only a webhook retries from the parked store, but this may have been one until a reload.
 	orphans := d.hook == nil && !s.NextReady.IsZero()
@@ -115,38 +123,46 @@ func (d *destination) release(t *loop.Task) error {
 	}
 
 	e := d.engine
-	var found, duplicates int
+	var r released
 	d.releasing = true
-	err := d.do(t, func(ctx context.Context) (err error) {
-		found, duplicates, err = e.releaseRipe(ctx, d.name, orphans)
-		return err
-	})
+	e.judge.returns++
+	err := d.do(t, func(ctx context.Context) error { return r.release(ctx, e, d.name, orphans) })
 	d.releasing, d.returnedTo = false, e.journal.Head().Position
 	if err != nil {
 		return err
 	}
-	if duplicates > 0 {
-		d.parkedDuplicates += uint64(duplicates)
+	if r.unjudged != nil && d.unjudged == nil {
+		d.log.Warn("dedupe is failing, so copies of other nodes' claims wait", "error", r.unjudged)
+	}
+	if d.unjudged = r.unjudged; r.duplicates > 0 {
+		d.parkedDuplicates += uint64(r.duplicates)
 		d.changed()
 	}
-	if found == 0 {
+	if r.found == 0 {
 		d.rest(t, 50*time.Millisecond)
 	}
 	return nil
 }
 
-func (e *Engine) releaseRipe(ctx context.Context, destination string, orphans bool) (found, duplicates int, err error) {
+// released is what came of one batch of ripe messages.
+type released struct {
+	found, duplicates int
+	unjudged          error
+}
+
+func (r *released) release(ctx context.Context, e *Engine, destination string, orphans bool) error {
 	if err := e.returns.finish(); err != nil {
-		return 0, 0, err
+		return err
 	}
 	ripe, err := e.Parked.Ripe(destination, parkedBatch())
 	if err == nil && len(ripe) == 0 && orphans {
-		ripe, err = e.Parked.Ready(destination, parkedBatch(), func(uint64) bool { return false })
+		ripe, err = e.Parked.Ready(destination, parkedBatch(), nil)
 	}
 	if err != nil {
-		return 0, 0, err
+		return err
 	}
-	verdicts := e.judge.again(ctx, ripe)
+	verdicts, unjudged := e.judge.again(ctx, ripe)
+	r.found, r.unjudged = len(ripe), unjudged
 
 	var home homecoming
 	var stay exit
@@ -162,7 +178,7 @@ func (e *Engine) releaseRipe(ctx context.Context, destination string, orphans bo
 			continue
 		case verdict == dedupe.Duplicate:
 			meta.Flags = routing.Duplicate
-			duplicates++
+			r.duplicates++
 		case m.State == parked.Contested:
 			meta.Flags = 0
 		}
@@ -170,7 +186,7 @@ func (e *Engine) releaseRipe(ctx context.Context, destination string, orphans bo
 		home.refs = append(home.refs, m.Ref)
 	}
 	if err := e.returns.move(home.entries(), home.refs); err != nil || stay.empty() {
-		return len(ripe), duplicates, err
+		return err
 	}
-	return len(ripe), duplicates, e.store(destination, &stay)
+	return e.store(destination, &stay)
 }

@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"net/http"
 	"time"
 
 	"github.com/relay/relay/internal/api"
@@ -54,7 +55,8 @@ func (h *hook) answered(c *call, number uint64, reply sink.Reply) {
 func (h *hook) failed(c *call, number uint64, reply sink.Reply) {
 	policy := h.gate.Policy()
 	othersPass := c.failure != nil && h.passed > c.failedAt
-	alone := policy.Enabled && (reply.Outcome == sink.Failed || othersPass)
+	asBefore := mayBeItsOwn(reply) && c.parkedFor == reply.Err.Error()
+	alone := policy.Enabled && (reply.Outcome == sink.Failed || othersPass || asBefore)
 	if c.failure, c.failedAt = reply.Err, h.started; alone && c.attempts == 1 {
 		h.streak++
 	}
@@ -70,18 +72,35 @@ func (h *hook) failed(c *call, number uint64, reply sink.Reply) {
 		h.bury(c, deadLetter(h.name, api.Attempts, reply.Err.Error()))
 	case alone && h.streak <= maxStreak:
 		wait := policy.Delay(c.attempts, reply.RetryAfter)
+		if c.ExpiresIn > 0 {
+			wait = min(wait, time.Until(c.Time.Add(c.ExpiresIn))+readyEvery)
+		}
 		h.engine.Events.RetryDelay(h.name, wait)
 		h.parkCall(c, parked.Message{Destination: h.name, State: parked.Retrying, Error: reply.Err.Error(), Wait: wait, Keyed: true})
 	default:
 		h.putBack(c)
+		h.changed() // its attempts
 	}
 }
 
-// blame backs the destination off. Calls that fail together count as one failure.
+// mayBeItsOwn reports whether a reply could be about one message, as a 404 could.
+func mayBeItsOwn(reply sink.Reply) bool {
+	return reply.Status != 0 && reply.Status != http.StatusTooManyRequests && reply.RetryAfter == 0
+}
+
+// blame backs the destination off. Calls that fail together count as one failure. If the webhook
+// has just been working, an untried message has its trial at once, to tell whose fault it is.
 func (h *hook) blame(number uint64, reply sink.Reply) {
-	if number > h.lastBlame || h.gate.Failures() == 0 || (reply.RetryAfter > 0 && !h.obeying) {
-		h.lastBlame, h.obeying, h.allowed = h.started, reply.RetryAfter > 0, 1
-		h.gate.Failed(reply.Err, reply.RetryAfter)
+	if number <= h.lastBlame && h.gate.Failures() > 0 && (reply.RetryAfter == 0 || h.obeying) {
+		return
+	}
+	worked := h.gate.Failures() == 0 && h.passed > 0 && h.streak < maxStreak
+	h.lastBlame, h.obeying, h.allowed = h.started, reply.RetryAfter > 0, 1
+	h.gate.Failed(reply.Err, reply.RetryAfter)
+	if worked && mayBeItsOwn(reply) && h.spec.Concurrency > 1 && h.gate.Policy().Enabled {
+		if next := h.leastTried(); next != nil && next.attempts == 0 {
+			h.gate.RetryNow()
+		}
 	}
 }
 

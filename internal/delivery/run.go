@@ -18,6 +18,7 @@ type run struct {
 	cancel  context.CancelFunc
 	busy    int
 	halting bool
+	freed   bool // see freeKeys
 	done    chan struct{}
 }
 

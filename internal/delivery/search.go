@@ -141,6 +141,7 @@ func (s *search) searchJournal(ctx context.Context, l *ledger) error {
 			if found.LastError, found.NextAttemptAt = status.LastError, status.NextAttemptAt; r.position < r.account.failedTo {
 				found.Attempts = status.Failures
 			}
+			found.Attempts = max(found.Attempts, r.account.ahead.attempts(r.position))
 		}
 		if !s.add(bookmark{position: r.position + 1, route: r.route}, r.Envelope, found) {
 			break

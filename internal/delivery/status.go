@@ -103,8 +103,12 @@ func (d *destination) status() api.Destination {
 	age(judge.oldest, d.needsJudge() && judge.failure != nil)
 	age(summary.Oldest, s.Retrying > 0)
 
-	if s.State == string(retry.Ready) {
+	switch {
+	case s.State == string(retry.Ready):
 		d.explain(&s, summary)
+	case s.State == string(retry.Backoff) && s.NextAttemptAt == nil && d.hook != nil && d.hook.calling == 0:
+		s.NextStep = "No message is ready to be sent. The next one that is will be the trial."
+		d.explainParked(&s, summary)
 	}
 	return s
 }

@@ -20,33 +20,12 @@ func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
 
 // RetryNow ends every wait that follows a failure: the destinations', and each parked message's.
 func (e *Engine) RetryNow(ctx context.Context) error {
-	e.operating.Lock()
-	defer e.operating.Unlock()
-	var waiting []*destination
-	var names []string
-	err := e.on(ctx, "retry now", func() {
+	return e.on(ctx, "retry now", func() {
 		for _, d := range e.destinations {
-			if d.parked().Count[parked.Retrying] > 0 {
-				waiting, names = append(waiting, d), append(names, d.name)
-			}
-		}
-	})
-	if err == nil && waiting != nil {
-		err = e.halted(ctx, waiting, func() error {
-			_, err := e.revise(ctx, only(parked.Retrying, names...), func(m *parked.Message, r *revision) bool {
-				m.Wait = 0
-				r.Update = append(r.Update, *m)
-				return true
-			})
-			return err
-		})
-	}
-	return errors.Join(err, e.on(ctx, "retry now", func() {
-		for _, d := range e.destinations {
-			d.forced = d.parked().Count[parked.Retrying] > 0
+			d.hurried = d.parked().Count[parked.Retrying] > 0
 			d.gate.RetryNow()
 		}
-	}))
+	})
 }
 
 // SetPaused pauses or resumes a destination, or all if the name is empty. A pause survives a restart.

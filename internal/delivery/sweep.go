@@ -56,3 +56,52 @@ func (h *hook) stopParked(t *loop.Task) error {
 		return err
 	})
 }
+
+// hurry ends the timers of parked messages, if an operator has asked for that. Held ones are due.
+func (d *destination) hurry(t *loop.Task, held map[uint64]bool) error {
+	if !d.hurried {
+		return nil
+	}
+	d.hurried, held = false, maps.Clone(held)
+	err := d.do(t, func(ctx context.Context) error {
+		_, err := d.engine.revise(ctx, only(parked.Retrying, d.name), func(m *parked.Message, x *revision) bool {
+			if !held[m.Ref] {
+				m.Wait = 0
+				x.Update = append(x.Update, *m)
+			}
+			return !held[m.Ref]
+		})
+		return err
+	})
+	d.forced, d.hurried = true, d.hurried || err != nil
+	return err
+}
+
+// freeKeys has dead letters let go of their keys, once, if the destination no longer holds keys.
+func (d *destination) freeKeys(t *loop.Task) error {
+	s, e := d.parked(), d.engine
+	if d.spec.HoldKey || d.run.freed || s.Count[parked.Dead] == 0 || s.Count[parked.Behind] == 0 {
+		return nil
+	}
+	err := d.do(t, func(ctx context.Context) error {
+		for !e.operating.TryLock() { // whoever has it may be halting this job
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(readyEvery):
+			}
+		}
+		defer e.operating.Unlock()
+		_, err := e.revise(ctx, only(parked.Dead, d.name), func(m *parked.Message, x *revision) bool {
+			keyed := m.Keyed
+			if m.Keyed = false; keyed {
+				x.Update = append(x.Update, *m)
+			}
+			return keyed
+		})
+		return err
+	})
+	d.run.freed = err == nil
+	d.wake.Notify()
+	return err
+}

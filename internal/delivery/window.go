@@ -2,7 +2,6 @@ package delivery
 
 import (
 	"container/list"
-	"slices"
 	"time"
 
 	"github.com/relay/relay/envelope"
@@ -26,12 +25,13 @@ const (
 // A call is one message in the window.
 type call struct {
 	*envelope.Envelope
-	source   source
-	order    uint64 // its position in the line, or its ref in the parked store
-	attempts int
-	began    time.Time // its latest attempt
-	failure  error
-	failedAt uint64 // hook.started when it last failed
+	source    source
+	order     uint64 // its position in the line, or its ref in the parked store
+	attempts  int
+	began     time.Time // its latest attempt
+	failure   error
+	failedAt  uint64 // hook.started when it last failed
+	parkedFor string // the error with which it last failed alone
 
 	// For one from the line.
 	slot     *list.Element
@@ -120,9 +120,10 @@ func (h *hook) moveCursor() {
 func (h *hook) finishedAhead() ahead {
 	a := ahead{through: max(h.read.place.Position, h.prior.through)}
 	for slot := h.open.Front(); slot != nil; slot = slot.Next() {
-		a.open = append(a.open, slot.Value.(*call).order)
+		c := slot.Value.(*call)
+		a.open = append(a.open, unfinished{c.order, c.attempts})
 	}
-	unread, _ := slices.BinarySearch(h.prior.open, h.read.place.Position)
+	unread, _ := h.prior.find(h.read.place.Position)
 	a.open = append(a.open, h.prior.open[unread:]...)
 	return a
 }

@@ -42,6 +42,10 @@ func (g *Gate) Explain(d *api.Destination) {
 		d.Cause = "The last send failed: " + d.LastError
 		d.NextStep = "Messages are kept. Relay tries again when its timer fires; `relay retry now` skips the wait."
 	case retry.Ready:
+		if !g.sendWhen.current() && g.sendWhen.running > 0 {
+			d.Cause = "send_when has not answered yet."
+			d.NextStep = fmt.Sprintf("Messages are kept. A check that takes over %s counts as false.", g.sendWhen.timeout)
+		}
 	}
 }
 

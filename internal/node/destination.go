@@ -88,7 +88,7 @@ func (d *destination) buildWebhook() error {
 	}
 	d.spec.Kind, d.spec.Concurrency, d.spec.HoldKey = delivery.Webhook, c.Concurrency, c.OnDead == config.HoldKey
 	d.spec.Caller, err = sink.NewWebhook(sink.WebhookOptions{
-		URL: c.Sink, Client: client, Timeout: c.Timeout, Headers: c.Headers,
+		URL: c.Sink, Client: client, Timeout: c.Timeout, Bandwidth: d.spec.Bandwidth, Headers: c.Headers,
 		SigningSecrets: c.SigningSecrets, Allow: c.Allow, DeadOn: c.DeadOn, SuccessOn: c.SuccessOn,
 	})
 	return err
@@ -106,7 +106,7 @@ func (d *destination) buildStream() error {
 	if err != nil {
 		return err
 	}
-	stream, err := sink.NewStream(client, d.config.Sink, d.config.Timeout)
+	stream, err := sink.NewStream(client, d.config.Sink, d.config.Timeout, d.spec.Bandwidth)
 	if err != nil {
 		return err
 	}

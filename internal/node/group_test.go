@@ -82,6 +82,24 @@ func TestACopyWaitsWhileADelayedMessageIsRetriedElsewhere(t *testing.T) {
 	assert.Equal(t, []string{"m"}, a.got())
 }
 
+func TestParkedMessagesHoldBackOnlyTheirOwnCopies(t *testing.T) {
+	t.Parallel()
+	redis, a := redistest.Start(t), newApp(t, failing("bad", 500))
+	first, standby := start(t, member, a.URL, "", redis.URL()), start(t, member, a.URL, "", redis.URL())
+	_, lines := series("m", 20)
+	lines = append([]string{line("later", "delay", "1h"), line("bad")}, lines...)
+	first.send(lines...)
+	first.awaitCounts(2, 20, 0)
+	standby.send(lines...)
+	standby.await("all but two copies to go", func(s api.Status) bool { return s.Duplicates == 20 && s.Destinations[0].Retrying == 2 })
+
+	first.restart()
+	a.set(always(200))
+	standby.await("one more to go", func(s api.Status) bool { return s.Duplicates == 21 && s.Destinations[0].Retrying == 1 })
+	redis.Kill()
+	standby.awaitCause("dedupe cannot say")
+}
+
 func TestAnIdleStreamWithAConditionSendsAgainWhatRedisLost(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)

@@ -42,6 +42,14 @@ func TestStatusNamesADedupeThatHangs(t *testing.T) {
 	assert.Empty(t, r.awaitCounts(0, 1, 0).Cause)
 }
 
+func TestStatusNamesACheckThatHangs(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, func(string) int { <-t.Context().Done(); return 200 })
+	r := start(t, inbox, "health: {timeout: 1m}, send_when: {http: '"+a.URL+"'}")
+	r.send(line("m"))
+	r.awaitCause("send_when has not answered")
+}
+
 func TestStatusNamesTheRate(t *testing.T) {
 	t.Parallel()
 	for _, sink := range []string{"file://$DIR/inbox", newApp(t, always(200)).URL} {

@@ -37,6 +37,9 @@ func (c *Change) blocks(now reading, head uint64) []block {
 	for i, m := range c.Add {
 		m.Ref = head + uint64(i) + 1
 		added[i] = record{Message: m, due: now.after(m.Wait), since: now.before(m.Waited)}
+		if !m.Due.IsZero() {
+			added[i].due = now.at(m.Due)
+		}
 	}
 	for i, m := range c.Update {
 		updated[i] = record{Message: m, due: now.after(m.Wait)}

@@ -47,6 +47,14 @@ func (c *clock) reach(t tick) {
 // after returns the tick that ends a wait.
 func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
 
+// at returns the whole millisecond that follows a time. Two clocks are never read at quite the same
+// moment, and finer ticks would let that reorder messages that are due together.
+func (r reading) at(t time.Time) tick {
+	const millisecond = 1000
+	exact := int64(r.tick) + t.Sub(r.wall).Microseconds()
+	return tick(max(exact+millisecond*3/2, millisecond)) / millisecond * millisecond
+}
+
 // before returns the tick that began a wait.
 func (r reading) before(wait time.Duration) tick {
 	return r.tick - min(tick(max(wait, 0).Microseconds()), r.tick-1)

@@ -208,7 +208,6 @@ func (x *index) ledger() ledger {
 		}
 		a.nextRipe, _ = x.first(id, ripening)
 		a.nextReady, _ = x.first(id, callable)
-		a.lowest, _ = x.first(id, unsettled)
 		a.oldest = 0
 		for state := Contested; state < Dead; state++ { // a delay that was asked for is not lateness
 			if _, ref := x.first(id, state); ref != 0 {

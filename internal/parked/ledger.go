@@ -25,11 +25,10 @@ type account struct {
 	stored  uint64 // the bytes that all take in the journal
 
 	nextRipe, nextReady, oldest tick
-	lowest                      uint64
 }
 
 func (a *account) fields() []*uint64 {
-	fields := []*uint64{&a.keyed, &a.payload, &a.stored, &a.nextRipe, &a.nextReady, &a.oldest, &a.lowest}
+	fields := []*uint64{&a.keyed, &a.payload, &a.stored, &a.nextRipe, &a.nextReady, &a.oldest}
 	for state := range a.count {
 		fields = append(fields, &a.count[state])
 	}
@@ -47,7 +46,6 @@ func (a *account) summary(now reading) Summary {
 	return Summary{
 		Count: a.count, Bytes: a.payload,
 		NextRipe: now.time(a.nextRipe), NextReady: now.time(a.nextReady), Oldest: now.time(a.oldest),
-		Lowest: a.lowest, HasLowest: a.count[Delayed]+a.count[Retrying]+a.count[Behind] > 0,
 	}
 }
 

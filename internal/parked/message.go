@@ -33,10 +33,10 @@ type Message struct {
 
 	Wait   time.Duration // input: it is due after this long
 	Waited time.Duration // input to Add: how long it had waited in the line
-	Due    time.Time     // output: when it is due
+	Due    time.Time     // when it is due; as an input to Add, it stands in for Wait
 	Since  time.Time     // output: when it began to wait
 
-	Epoch, Position uint64 // of the record that it came from
+	Epoch, Position uint64 // the caller's, to name the record that it came from
 }
 
 // A Change is applied whole or not at all. A Ref that is gone is ignored.
@@ -63,8 +63,4 @@ type Summary struct {
 	// When Ripe and Ready next have something: zero if never; may be too early, never too late.
 	NextRipe, NextReady time.Time
 	Oldest              time.Time // Since of the first parked of those that are neither dead nor delayed
-
-	// A lower bound on Position among the Delayed, Retrying and Behind, if there are any.
-	Lowest    uint64
-	HasLowest bool
 }

@@ -156,6 +156,7 @@ func (m *model) checkReady(t *rapid.T) {
 
 func (m *model) checkSummary(t *rapid.T, dest string) {
 	var want Summary
+	var positions []uint64
 	earliest := func(so *time.Time, at time.Time) {
 		if so.IsZero() || at.Before(*so) {
 			*so = at
@@ -177,9 +178,13 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 		case first:
 			earliest(&want.NextReady, d.Since)
 		}
-		if d.State != Contested && (!want.HasLowest || d.Position < want.Lowest) {
-			want.Lowest, want.HasLowest = d.Position, true
+		if d.State != Contested {
+			positions = append(positions, d.Position)
 		}
 	}
+	slices.Sort(positions)
+	lowest, err := m.Unsettled(context.Background(), dest, 3)
+	require.NoError(t, err)
+	require.Equal(t, positions[:min(3, len(positions))], lowest)
 	require.Equal(t, want, m.Summary(dest))
 }

@@ -63,23 +63,37 @@ func (s *Store) Ripe(dest string, limit Limit) ([]Message, error) {
 //
 // It leaves out a message for which skip is true, and the rest of its queue. skip may be nil, and
 // must not call the store.
-func (s *Store) Ready(dest string, limit Limit, skip func(ref uint64) bool) ([]Message, error) {
-	wanted := func(ref uint64) bool { return skip == nil || !skip(ref) }
+func (s *Store) Ready(dest string, limit Limit, skip func(ref uint64, s State) bool) ([]Message, error) {
+	wanted := func(s slot) bool { return skip == nil || !skip(s.ref, s.state) }
 	messages, err := s.read(context.Background(), limit, func(x *index, p *pick, now tick) {
 		for at, ref := range x.walk(destinationID(dest), callable, 0) {
-			if at > now || (wanted(ref) && !p.add(x.slot(ref))) {
+			if head := x.slot(ref); at > now || (wanted(head) && !p.add(head)) {
 				break
 			}
 		}
 		for i := 0; i < len(p.slots) && !p.full; i++ {
 			if ahead := &p.slots[i]; ahead.keyed {
-				if follower := x.slot(x.next(ahead.queue, ahead.ref)); follower.state == Behind && wanted(follower.ref) {
+				if follower := x.slot(x.next(ahead.queue, ahead.ref)); follower.state == Behind && wanted(follower) {
 					p.add(follower)
 				}
 			}
 		}
 	})
 	return slices.Collect(messages), err
+}
+
+// Unsettled returns, in order, the lowest Positions of the messages that are Delayed, Retrying or Behind.
+func (s *Store) Unsettled(ctx context.Context, dest string, most int) (positions []uint64, err error) {
+	err = s.withIndex(ctx, func(x *index) error {
+		positions = nil
+		for position := range x.walk(destinationID(dest), unsettled, 0) {
+			if positions = append(positions, position); len(positions) == most {
+				break
+			}
+		}
+		return nil
+	})
+	return positions, err
 }
 
 // Holds reports whether each key's queue has a message. It does not block if dest has no keyed one.

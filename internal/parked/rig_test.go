@@ -85,7 +85,7 @@ func (r *rig) ripe() []string {
 }
 
 func (r *rig) ready(limit Limit, skip func(uint64) bool) []string {
-	messages, err := r.Ready(hook, limit, skip)
+	messages, err := r.Ready(hook, limit, func(ref uint64, _ State) bool { return skip != nil && skip(ref) })
 	require.NoError(r.t, err)
 	return ids(messages)
 }

@@ -155,7 +155,11 @@ func (r *redis) eval(script string, keys, args []string) string {
 		r.set(keys[0], args[1], args[2])
 		return ":1\r\n"
 	case strings.Contains(script, "local position"):
-		r.set(keys[0], max(r.get(keys[0]), args[0]), args[1])
+		position := r.get(keys[0])
+		if position == "" || position[:20] <= args[0][:20] {
+			position = args[0]
+		}
+		r.set(keys[0], position, args[1])
 		r.set(keys[1], "1", args[2])
 		return replyOK
 	}

@@ -18,6 +18,10 @@ const (
 	replyBytes = 1 << 10  // of a reply are kept
 	drainBytes = 64 << 10 // of a reply are read, so that its connection can serve again
 	smallBody  = 4 << 10  // or less goes out with the headers, and has no progress to watch
+	writeBytes = 32 << 10 // the most that net/http writes between two signs of progress
+
+	// CallBytes is a generous guess at what a call takes on the wire beside its payload.
+	CallBytes = 1 << 10
 
 	// slowestByte is the most time that one byte of an upload is thought to need, unseen.
 	slowestByte = time.Millisecond
@@ -143,4 +147,12 @@ func (x *exchange) blame(err error) (Outcome, error) {
 		return Down, fmt.Errorf("an idle connection to the webhook had gone stale: %w", err)
 	}
 	return Failed, fmt.Errorf("the webhook dropped the connection without an answer: %w", err)
+}
+
+// transferTime returns how long bytes take at a bandwidth, of which zero is no limit.
+func transferTime(bytes, bandwidth int) time.Duration {
+	if bandwidth == 0 {
+		return 0
+	}
+	return time.Duration(float64(bytes) / float64(bandwidth) * float64(time.Second))
 }

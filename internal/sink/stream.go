@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"os"
 	"strconv"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/transport"
 )
 
 // streamScript adds a batch's entries and moves the lane's mark, if the batch follows that mark.
@@ -49,12 +51,19 @@ call('SET', KEYS[2], A[3])
 if A[4] ~= '0' then call('XTRIM', stream, 'MAXLEN', A[4]) end
 return mark`
 
+const (
+	entryBytes  = 128 // about what an entry takes on the wire beside its payload
+	maxPatience = 10
+)
+
 // A Stream is a sink that adds each message to a Redis stream exactly once. The lane's mark is in
 // the same Redis, so whatever loses entries takes the mark back with them.
 type Stream struct {
 	client     redis.UniversalClient
 	script     *redis.Script
 	timeout    time.Duration
+	bandwidth  int
+	patience   int // sends that have timed out in a row, each with one message
 	name       string
 	maxLen     uint64
 	markPrefix string
@@ -62,8 +71,9 @@ type Stream struct {
 }
 
 // NewStream returns a sink for the stream that rawURL names in its query. The client is for that
-// URL, and the caller closes it. Each call to Redis gets timeout.
-func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duration) (*Stream, error) {
+// URL, and the caller closes it. Each call to Redis gets timeout, and the time that its bytes take at
+// the client's bandwidth, if it has one.
+func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duration, bandwidth int) (*Stream, error) {
 	target, err := redisconn.Parse(rawURL)
 	if err != nil {
 		return nil, err
@@ -77,11 +87,11 @@ func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duratio
 		return nil, errors.New("maxlen must be a whole number, 0 or more")
 	}
 	if plain, ok := client.(*redis.Client); ok {
-		client = plain.WithTimeout(timeout) // or the client's own, shorter one would end a large batch
+		client = plain.WithTimeout(0) // so that only each call's deadline ends it
 	}
 	digest := sha256.Sum256([]byte(target.Identity() + " " + name))
 	return &Stream{
-		client: client, script: redis.NewScript(streamScript), timeout: timeout, name: name, maxLen: maxLen,
+		client: client, script: redis.NewScript(streamScript), timeout: timeout, bandwidth: bandwidth, name: name, maxLen: maxLen,
 		markPrefix: streamMarkPrefix(name), receiver: "redis-" + hex.EncodeToString(digest[:12]),
 	}, nil
 }
@@ -91,12 +101,19 @@ func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duratio
 // When go-redis loses a reply and sends the batch again by itself, the answer is the one that any
 // repeat gets: not taken, with b's own mark as the previous one.
 func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.allowance(b))
 	defer cancel()
 	key := fmt.Sprintf("%s%016x", s.markPrefix, b.To.Lane)
 	text, err := s.exchange(ctx, key, b)
+	timedOut := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
+	switch {
+	case err == nil && !b.Empty():
+		s.patience = max(s.patience-1, 0)
+	case timedOut && len(b.Records) == 1:
+		s.patience = min(s.patience+1, maxPatience)
+	}
 	if err != nil {
-		return envelope.Ack{}, fmt.Errorf("redis stream: %w", err)
+		return envelope.Ack{}, &transport.SendError{Err: fmt.Errorf("redis stream: %w", err), Shrink: timedOut}
 	}
 	previous, ok := parseStreamMark(text, b.To.Lane)
 	if !ok {
@@ -104,6 +121,16 @@ func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, err
 	}
 	taken := len(b.Records) > 0 && b.Follows(s.receiver, previous)
 	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: taken}, nil
+}
+
+// allowance returns how long b may take. Redis gives no sign of progress, so a batch that times out
+// is halved, and a single message gets twice as long, up to what the slowest link would need.
+func (s *Stream) allowance(b *envelope.Batch) time.Duration {
+	size := 0
+	for i := range b.Records {
+		size += len(b.Records[i].Data) + entryBytes
+	}
+	return min(s.timeout<<s.patience, s.timeout+time.Duration(size)*slowestByte) + transferTime(size, s.bandwidth)
 }
 
 // exchange offers b, and returns the mark that stood before it.

@@ -23,7 +23,7 @@ type streamRig struct {
 }
 
 func newStreamRig(t testing.TB, server, query string) streamRig {
-	s, err := NewStream(redistest.Open(t, server+"?"+query), server+"?"+query, 20*time.Second)
+	s, err := NewStream(redistest.Open(t, server+"?"+query), server+"?"+query, 20*time.Second, 0)
 	require.NoError(t, err)
 	return streamRig{s, t}
 }
@@ -247,7 +247,7 @@ func TestStreamReceiverIgnoresCredentials(t *testing.T) {
 	assert.NotEqual(t, want, receiver("redis://127.0.0.1:1", "stream=a"))
 
 	for _, bad := range []string{"redis://h", "redis://h?stream=a&maxlen=-1", "file:x"} {
-		_, err := NewStream(nil, bad, time.Second)
+		_, err := NewStream(nil, bad, time.Second, 0)
 		assert.Error(t, err, bad)
 	}
 }

@@ -20,6 +20,7 @@ type WebhookOptions struct {
 	URL            string
 	Client         *http.Client      // only its Transport is used; nil: the default one
 	Timeout        time.Duration     // without progress; zero: 10 s
+	Bandwidth      int               // that Client keeps to, in bytes a second; the time spent on it is no silence
 	Headers        map[string]string // they win over a message's own
 	SigningSecrets []string          // whsec_ and base64, or plain text; each signs every request
 	Allow          []string          // "METHOD /path" patterns that a message may ask for
@@ -89,7 +90,7 @@ func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) R
 	if err != nil {
 		return Reply{Outcome: Refused, Err: err}
 	}
-	x := beginExchange(ctx, w.opts.Timeout)
+	x := beginExchange(ctx, w.opts.Timeout+transferTime(CallBytes+min(len(e.Data), writeBytes), w.opts.Bandwidth))
 	defer x.end()
 	request := http.Request{Method: cmp.Or(e.Method, http.MethodPost), URL: target, Host: w.headers.Get("Host"), Header: w.header(e, attempt)}
 
