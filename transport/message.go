@@ -124,6 +124,9 @@ func (g *gate) admit(e *envelope.Envelope) error {
 	if e.Origin, e.Time = g.origin, g.now; e.ID == "" {
 		e.ID = envelope.NewID()
 	}
+	if e.Replay {
+		e.ExpiresIn = 0
+	}
 	if err := e.Validate(); err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}

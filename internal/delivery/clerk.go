@@ -130,8 +130,14 @@ func (h *hook) storeOutcomes(t *loop.Task) error {
 	o, e := h.clerk.storing, h.engine
 	attempts, settled := o.attempts, o.settled
 	o.attempts, o.settled = history.Batch{}, homecoming{}
-	_ = h.do(t, func(context.Context) error { // these are only for look-up, so a failure holds nothing up
+	if len(o.blocked) > 0 {
+		h.noteProgress()
+	}
+	_ = h.do(t, func(context.Context) error { // a failure of these holds nothing up
 		_ = attempts.Write(e.Dir.History)
+		if len(o.blocked) > 0 { // or a crash would repeat a key's delivered messages behind its parked ones
+			_ = e.journal.Sync()
+		}
 		if len(settled.runs) == 0 {
 			return nil
 		}
@@ -227,7 +233,8 @@ func (h *hook) admitStretch(s *stretch, held []bool) {
 		h.deliveredEarlier(at.repassed.Minus(counted))
 		counted = at.repassed
 		calls[i] = call{Envelope: &s.records[i].Envelope, order: at.before.place.Position, before: at.before, claim: at.claim, accepted: at.accepted}
-		calls[i].attempts = h.prior.attempts(calls[i].order)
+		calls[i].failures = h.prior.attempts(calls[i].order)
+		calls[i].attempts = calls[i].failures
 		h.admit(&calls[i])
 		h.enqueue(&calls[i], held[i])
 	}

@@ -55,9 +55,10 @@ func (h *hook) answered(c *call, number uint64, reply sink.Reply) {
 func (h *hook) failed(c *call, number uint64, reply sink.Reply) {
 	policy := h.gate.Policy()
 	othersPass := c.failure != nil && h.passed > c.failedAt
-	asBefore := mayBeItsOwn(reply) && c.parkedFor == reply.Err.Error()
+	aboutIt := reply.Status == http.StatusNotFound || reply.Status == http.StatusForbidden
+	asBefore := aboutIt && mayBeItsOwn(reply) && c.parkedFor == reply.Err.Error() && h.gate.Failures() == 0
 	alone := policy.Enabled && (reply.Outcome == sink.Failed || othersPass || asBefore)
-	if c.failure, c.failedAt = reply.Err, h.started; alone && c.attempts == 1 {
+	if c.failure, c.failedAt, c.failures = reply.Err, h.started, c.attempts; alone && c.attempts == 1 {
 		h.streak++
 	}
 	if h.gate.Stopping() {

@@ -28,6 +28,7 @@ type call struct {
 	source    source
 	order     uint64 // its position in the line, or its ref in the parked store
 	attempts  int
+	failures  int       // its attempts, but for one that is under way or was cancelled
 	began     time.Time // its latest attempt
 	failure   error
 	failedAt  uint64 // hook.started when it last failed
@@ -121,7 +122,7 @@ func (h *hook) finishedAhead() ahead {
 	a := ahead{through: max(h.read.place.Position, h.prior.through)}
 	for slot := h.open.Front(); slot != nil; slot = slot.Next() {
 		c := slot.Value.(*call)
-		a.open = append(a.open, unfinished{c.order, c.attempts})
+		a.open = append(a.open, unfinished{c.order, c.failures})
 	}
 	unread, _ := h.prior.find(h.read.place.Position)
 	a.open = append(a.open, h.prior.open[unread:]...)

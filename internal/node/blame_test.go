@@ -140,3 +140,36 @@ func TestEqualDelaysKeepTheirOrder(t *testing.T) {
 	r.drain()
 	assert.Equal(t, ids, r.ids("inbox"))
 }
+
+func TestParkedMessagesBackOffAWebhookThatIsDown(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, failing("bad", 503))
+	r := start(t, webhook, a.URL, "rate: 10")
+	r.send(line("m0"), line("bad"), line("m1"), line("m2"), line("m3"))
+	r.awaitFirst("a parked message", func(d api.Destination) bool { return d.Delivered == 4 })
+	r.awaitFirst("a growing backoff", func(d api.Destination) bool { return d.Failures > 2 })
+}
+
+func TestACancelledCallIsNoFailure(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, func(string) int { <-t.Context().Done(); return 200 })
+	r := start(t, webhook, a.URL, "timeout: 1m")
+	r.send(line("m"))
+	eventually(t, t.Name, func() bool { return a.called() == 1 })
+	require.NoError(t, r.SetPaused(t.Context(), "", true))
+	r.restart()
+	assert.Zero(t, r.search(api.Filter{})[0].Attempts)
+}
+
+func TestAReplayDropsTheExpiryOfADeadLetterThatHoldsItsKey(t *testing.T) {
+	t.Parallel()
+	a := newApp(t, always(400))
+	r := start(t, webhook, a.URL, "")
+	r.send(line("first", "key", "k", "expires_in", "2s"), line("second", "key", "k"))
+	r.awaitCounts(1, 0, 1)
+	r.awaitFirst("the expiry", func(d api.Destination) bool { return d.OldestPendingSeconds > 2 })
+	a.set(always(200))
+	r.run(r.ReplayDead, api.Filter{ID: "first"})
+	r.drain()
+	assert.Equal(t, []string{"first", "second"}, a.got())
+}

@@ -61,6 +61,9 @@ type record struct {
 func (r *record) setStatus(from *record) {
 	r.State, r.Reason, r.Error, r.Attempts = from.State, from.Reason, from.Error, from.Attempts
 	r.Keyed, r.Replay, r.due = from.Keyed, from.Replay, from.due
+	if r.Replay {
+		r.ExpiresIn = 0
+	}
 }
 
 // share returns the bytes of journal that each of b's records accounts for.

@@ -42,7 +42,7 @@ type Message struct {
 // A Change is applied whole or not at all. A Ref that is gone is ignored.
 type Change struct {
 	Add []Message
-	// Update replaces State, Reason, Error, Attempts, Keyed, Wait and Replay of each Ref.
+	// Update replaces State, Reason, Error, Attempts, Keyed, Wait and Replay of each Ref. A replay has no expiry.
 	Update []Message
 	Remove []uint64
 	Notes  journal.Notes // the caller's, committed with the rest

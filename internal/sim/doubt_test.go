@@ -159,3 +159,22 @@ func TestSomeoneElses200IsNoAcknowledgement(t *testing.T) {
 		w.finish(0)
 	})
 }
+
+func TestAPowerCutRepeatsNoMessageBehindTheLaterOnesOfItsKey(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toWebhook))
+	w.run(t, func(t *testing.T) {
+		p := w.primaries[0]
+		batch := w.batch(p, 1, 100)
+		batch = append(batch, w.compose(p, batch[0].Topic, 100, stubborn))
+		batch[0].Key, batch[1].Key = "k", "k"
+		w.send(batch...)
+		time.Sleep(500 * time.Millisecond)
+		require.EqualValues(t, 1, w.secondaries[0].destination().Retrying)
+		w.secondaries[0].crash(powerCut(memfs.KeepNone), 0)
+		w.webhook.cure()
+		w.finish(0)
+		arrivals := w.arrivals(toWebhook)
+		assert.Equal(t, batch[1].ID, arrivals[len(arrivals)-1].ID)
+	})
+}

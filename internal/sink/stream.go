@@ -104,7 +104,7 @@ func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, err
 	ctx, cancel := context.WithTimeout(ctx, s.allowance(b))
 	defer cancel()
 	key := fmt.Sprintf("%s%016x", s.markPrefix, b.To.Lane)
-	text, err := s.exchange(ctx, key, b)
+	text, err := s.exchangeUntilCancelled(ctx, key, b)
 	timedOut := errors.Is(err, os.ErrDeadlineExceeded) || errors.Is(err, context.DeadlineExceeded)
 	switch {
 	case err == nil && !b.Empty():
@@ -131,6 +131,24 @@ func (s *Stream) allowance(b *envelope.Batch) time.Duration {
 		size += len(b.Records[i].Data) + entryBytes
 	}
 	return min(s.timeout<<s.patience, s.timeout+time.Duration(size)*slowestByte) + transferTime(size, s.bandwidth)
+}
+
+// exchangeUntilCancelled does not wait for go-redis, which heeds only a deadline. The mark makes a
+// batch that arrives after all as harmless as one that timed out.
+func (s *Stream) exchangeUntilCancelled(ctx context.Context, key string, b *envelope.Batch) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		text, err = s.exchange(ctx, key, b)
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return text, err
+	case <-ctx.Done():
+		return "", fmt.Errorf("no answer in time: %w", ctx.Err())
+	}
 }
 
 // exchange offers b, and returns the mark that stood before it.
