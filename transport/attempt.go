@@ -73,7 +73,7 @@ func (r reply) acknowledgement(sent echo) (envelope.Ack, *SendError) {
 		tooLarge := status == http.StatusRequestEntityTooLarge
 		return envelope.Ack{}, &SendError{
 			Err: problemOf(r.Response, r.body), Status: status, RetryAfter: RetryAfter(r.Header, time.Now()),
-			TooLarge: tooLarge, Shrink: tooLarge || status == http.StatusRequestTimeout || status == http.StatusGatewayTimeout,
+			TooLarge: tooLarge, Shrink: tooLarge || status == http.StatusRequestTimeout || status == http.StatusBadGateway || status == http.StatusGatewayTimeout,
 		}
 	}
 	switch ack, err := decodeAck(r.body, sent); {

@@ -82,6 +82,8 @@ func TestExportCanBeSentAgain(t *testing.T) {
 		var got envelope.Envelope
 		require.NoError(t, new(envelope.Parser).Parse(&got, line))
 		got.Origin, got.Time = dead[i].Origin, dead[i].Time
+		assert.True(t, got.Replay)
+		got.Replay = false
 		assert.Equal(t, *dead[i].Envelope, got)
 		assert.JSONEq(t, `["billing","refused","422 Unprocessable Entity",2]`, gjson.GetBytes(line, "[destination,reason,error,attempts]").Raw)
 	}

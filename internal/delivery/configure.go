@@ -90,6 +90,7 @@ func (e *Engine) adopt(s Settings, specs []*Spec, next []*destination) {
 		}
 	}
 	e.destinations, e.heartbeat, e.retryDefault, e.retrySwitch = next, s.Heartbeat, s.RetryEnabled, nil
+	e.warning = ""
 	for i, d := range next {
 		d.adopt(specs[i])
 	}

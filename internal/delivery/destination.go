@@ -34,16 +34,17 @@ type destination struct {
 	early   journal.Tally // delivered past the cursor
 	settled atomic.Uint64 // the bytes routed to it that are out of its line, for the intake
 
-	oldest     time.Time // when the first message in the line was accepted here
-	failedTo   uint64    // the end of the last batch that failed
-	returnedTo uint64    // the end of the last records that came back to the line
-	releasing  bool      // some may be on their way back
-	hurried    bool      // an operator has asked for a retry of parked messages
-	forced     bool      // and they are being retried, even if retry is off
-	lastError  error     // of any call to a webhook
-	unjudged   error     // dedupe's, on the copies that wait on a claim
-	missed     error     // of the last heartbeat, if nothing has passed since
-	trouble    error     // the node's own failure to read or park
+	oldest      time.Time // when the first message in the line was accepted here
+	failedTo    uint64    // the end of the last batch that failed
+	failedAlone int       // the size of that batch, if it was one message
+	returnedTo  uint64    // the end of the last records that came back to the line
+	releasing   bool      // some may be on their way back
+	hurried     bool      // an operator has asked for a retry of parked messages
+	forced      bool      // and they are being retried, even if retry is off
+	lastError   error     // of any call to a webhook
+	unjudged    error     // dedupe's, on the copies that wait on a claim
+	missed      error     // of the last heartbeat, if nothing has passed since
+	trouble     error     // the node's own failure to read or park
 
 	unanswered time.Time // since when sends have been under way with no answer; zero if none is
 	throttled  time.Time // until when the rate last held a send back

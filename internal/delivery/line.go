@@ -30,6 +30,7 @@ type line struct {
 	tooLarge *stretch // a batch of one message that was refused for its size
 	failure  error
 	spokeAt  time.Time
+	answered string // the address of the last acknowledgement
 }
 
 func newLine(d *destination) *line {
@@ -255,7 +256,9 @@ func (l *line) failed(s *stretch, err error, idle bool) {
 		l.tooLarge = s
 	case how.TooLarge && s.count > 1: // a smaller batch goes at once
 	default:
-		l.failedTo = max(l.failedTo, s.end.place.Position)
+		if l.failedTo, l.failedAlone = max(l.failedTo, s.end.place.Position), 0; s.count == 1 && how.Shrink {
+			l.failedAlone = s.size
+		}
 		l.gate.Failed(err, how.RetryAfter)
 	}
 }

@@ -88,6 +88,9 @@ func (r *reader) read(ctx context.Context) (*stretch, error) {
 	if r.end.place.Position == r.head.Position {
 		r.end.passed = r.head.Totals[r.spec.Name]
 	}
+	if unseen := r.end.passed.Minus(r.from.passed.Plus(r.routed)); unseen.Count > 0 && !r.skip && r.from.place.Position < r.engine.journal.First() {
+		r.engine.journal.ReportLostBefore()
+	}
 	r.packLoose()
 	s := r.stretch
 	return &s, nil

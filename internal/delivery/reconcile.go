@@ -36,6 +36,13 @@ func (l *line) acknowledged(receiver string, position uint64) {
 		s.first = l.cursor.place.Position
 		l.forgetOldestReceiver()
 	}
+	address := l.spec.Address()
+	if !known && l.spec.Kind == Relay && l.answered == address && len(l.acked) > 0 {
+		l.log.Warn("a relay with another data directory answers at this address", "target", address)
+		l.engine.warning = fmt.Sprintf("Destination %q is answered by a relay with another data directory than before. "+
+			"If the old one was lost with messages undelivered, send them again with `relay replay --since`.", l.name)
+	}
+	l.answered = address
 	l.acked[receiver] = span{s.first, position}
 }
 

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/parked"
@@ -27,7 +29,7 @@ func (e *Engine) Status(ctx context.Context) (api.Status, error) {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("No destination takes the topics of %s from the link. Add one, then run `relay dead replay --reason unrouted`.", messages(n)))
 	}
 	if s.Storage.Damaged > 0 {
-		s.Warnings = append(s.Warnings, "Damaged parts of the journal were skipped. Their bytes are in the data directory's damaged folders. Check the disk.")
+		s.Warnings = append(s.Warnings, "Damaged or missing parts of the journal were skipped. What is left of them is in the data directory's damaged folders. Check the disk.")
 	}
 	if s.Dedupe != nil && s.Dedupe.Shortened {
 		s.Warnings = append(s.Warnings, "The dedupe window is cut short: keys are evicted before dedupe.ttl. Give Redis more memory, or raise dedupe.max_memory.")
@@ -109,6 +111,8 @@ func (d *destination) status() api.Destination {
 	case s.State == string(retry.Backoff) && s.NextAttemptAt == nil && d.hook != nil && d.hook.calling == 0:
 		s.NextStep = "No message is ready to be sent. The next one that is will be the trial."
 		d.explainParked(&s, summary)
+	case s.State == string(retry.Backoff) && d.failedAlone > firstBatchBytes && s.Failures > 2:
+		s.NextStep += fmt.Sprintf(" The first pending message takes %s, which may be more than the path carries: `relay dead add --id` sets it aside.", humanize.IBytes(uint64(d.failedAlone)))
 	}
 	return s
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -59,6 +60,21 @@ func (j *Journal) missing(s Segment) {
 	})
 	if listed {
 		j.report(s, strings.NewReader(""), 0, 0)
+	}
+}
+
+// ReportLostBefore counts as damage that segments which were still needed are gone from the front.
+func (j *Journal) ReportLostBefore() {
+	j.report(Segment{First: j.First()}, strings.NewReader(""), 0, 0)
+}
+
+// CheckNewest finds out if the file that is being written has been deleted.
+func (j *Journal) CheckNewest() {
+	if segments := j.Segments(); len(segments) > 0 {
+		s := segments[len(segments)-1]
+		if _, err := j.opts.FS.Stat(j.path(s)); errors.Is(err, fs.ErrNotExist) {
+			j.missing(s)
+		}
 	}
 }
 

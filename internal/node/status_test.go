@@ -1,7 +1,6 @@
 package node_test
 
 import (
-	"crypto/rand"
 	"strings"
 	"testing"
 
@@ -63,11 +62,7 @@ func TestStatusNamesTheBandwidth(t *testing.T) {
 	t.Parallel()
 	hq := start(t, inbox, "")
 	shop := start(t, link, hq.url(), "bandwidth: 8KiB")
-	var noise strings.Builder
-	for range 10_000 {
-		noise.WriteString(rand.Text())
-	}
-	shop.send(line("m", "data", noise.String()))
+	shop.send(line("m", "data", noise(260_000)))
 	shop.awaitCause("bandwidth")
 }
 

@@ -45,7 +45,9 @@ func (f *File) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	case <-ctx.Done():
 		return envelope.Ack{}, fmt.Errorf("waiting to write %s: %w", f.path, context.Cause(ctx))
 	}
+	f.hold(true)
 	ack, err := f.send(b)
+	f.hold(false)
 	if err != nil {
 		f.sure = false
 	}
@@ -53,6 +55,13 @@ func (f *File) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 		_ = f.Close() // which was called meanwhile, and left the file to us
 	}
 	return ack, err
+}
+
+// hold keeps out another relay, which would take a write that is under way for a torn one.
+func (f *File) hold(held bool) {
+	if f.file != nil {
+		f.file.Hold(held)
+	}
 }
 
 // Close closes the file. It does not wait for a Send, which may be hung.
@@ -159,6 +168,7 @@ func (f *File) open() error {
 		f.file, err = f.fs.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
 	}
 	if err == nil {
+		f.hold(true)
 		f.opened, err = f.file.Stat()
 	}
 	return err

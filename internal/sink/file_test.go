@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -176,6 +177,42 @@ func TestFileKeepsOthersText(t *testing.T) {
 		ended := strings.TrimSuffix(text, "\n") + "\n"
 		assert.Equal(t, []string{"0", ended, "1", ended, "2"}, linesIn(disk, inbox))
 	}
+}
+
+func TestFileLosesNothingOfOthersWhoAppendToIt(t *testing.T) {
+	const batches, size = 100, 100
+	path := filepath.Join(t.TempDir(), "inbox")
+	var writers sync.WaitGroup
+	for lane := range uint64(2) {
+		writers.Go(func() {
+			f := NewFile(vfs.OS{}, path)
+			defer f.Close()
+			for i := range batches {
+				b := fileBatch(i*size, (i+1)*size)
+				b.To.Lane += lane
+				for k := range b.Records {
+					b.Records[k].Mark.Lane += lane
+				}
+				_, err := f.Send(t.Context(), b)
+				assert.NoError(t, err)
+			}
+		})
+	}
+	writers.Wait()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	assert.Equal(t, 2*batches*size, bytes.Count(text, []byte("\n")))
+}
+
+func TestFileKeepsALineThatIsAppendedWhileItIsMended(t *testing.T) {
+	disk := memfs.New()
+	require.NoError(t, deliver(t, NewFile(disk, inbox), 0, 2))
+	tail, err := readTail(disk, inbox, markAt(0).Lane)
+	require.NoError(t, err)
+	editInbox(t, disk, func(text []byte) []byte { return append(text, "theirs\n"...) })
+	_, err = tail.mend(disk)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"0", "1", "theirs\n"}, linesIn(disk, inbox))
 }
 
 func TestFileTrustsNoMarkBehindAHole(t *testing.T) {

@@ -30,6 +30,7 @@ type tail struct {
 	reached uint64        // the lane's last position, counted or not
 
 	run, end int64  // where the last run begins, and where what counts ends
+	cut      bool   // something follows end. If not, whatever does by now is someone else's
 	foreign  []byte // to append after a cut at end: others' text from behind it, and a missing newline
 }
 
@@ -61,7 +62,7 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 		switch {
 		case !inRun:
 		case l.broken:
-			t.end, t.run, t.mark = l.start, l.start, envelope.Mark{}
+			t.end, t.run, t.mark, t.cut = l.start, l.start, envelope.Mark{}, true
 		case l.marked:
 			t.run = l.start
 		default:
@@ -86,7 +87,11 @@ func (t *tail) keepForeign(r *backReader, others []line, size int64) {
 
 // mend leaves the file synced and ending in a whole line, and returns its size.
 func (t *tail) mend(fsys vfs.FS) (int64, error) {
-	if err := vfs.Salvage(fsys, t.path, t.run, t.end); err != nil || len(t.foreign) == 0 {
+	store := vfs.Rewrite
+	if t.cut {
+		store = vfs.Salvage
+	}
+	if err := store(fsys, t.path, t.run, t.end); err != nil || len(t.foreign) == 0 {
 		return t.end, err
 	}
 	file, err := fsys.OpenFile(t.path, os.O_WRONLY|os.O_APPEND)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/dustin/go-humanize"
 
@@ -18,6 +19,11 @@ var ErrTooLarge = errors.New("larger than storage.max_bytes allows")
 const (
 	reserveFile = "reserve"
 	frameBytes  = 256 // more than the journal adds to an entry with a few routes
+
+	// A refusal makes the directory count as full for refusalStands. After that it does only if it
+	// has no room for smallWrite, or senders that wait for health would never offer less.
+	refusalStands = 3 * time.Second
+	smallWrite    = 128 << 10
 )
 
 // Admit appends new messages if there is room for them, or can be made.
@@ -32,7 +38,7 @@ func (d *Dir) Admit(c journal.Commit) error {
 	defer d.admitted.Add(-need)
 	if d.shortfall(d.admitted.Add(need)) != nil {
 		if short := d.makeRoom(d.admitted.Load()); short != nil {
-			if d.refused.Swap(need) == 0 {
+			if d.refusedAt.Store(new(time.Now())); d.refused.Swap(need) == 0 {
 				d.opts.Logger.Warn("refusing new messages", "cause", short)
 			}
 			return short

@@ -52,11 +52,12 @@ type Dir struct {
 
 	opts       Options
 	opened     time.Time
-	lock       io.Closer
+	locks      []io.Closer
 	limits     atomic.Pointer[Limits]
 	passed     atomic.Uint64 // no destination needs a message before this position
 	admitted   atomic.Int64  // bytes on their way to the journal
 	refused    atomic.Int64  // the size of the last write, if there was no room for it
+	refusedAt  atomic.Pointer[time.Time]
 	failure    atomic.Pointer[error]
 	indexBytes atomic.Int64 // as of the last Tidy
 	reserved   atomic.Bool
@@ -86,7 +87,7 @@ func (d *Dir) open() (err error) {
 			return err
 		}
 	}
-	if d.lock, err = d.opts.FS.Lock(d.path("lock")); err != nil {
+	if err := d.lock(); err != nil {
 		return err
 	}
 	open := func(name string, onCommit func()) (j *journal.Journal) {
@@ -111,6 +112,21 @@ func (d *Dir) open() (err error) {
 	return nil
 }
 
+// lock locks a file, which works everywhere, and the directory, which nobody deletes as stale.
+func (d *Dir) lock() error {
+	file, err := d.opts.FS.Lock(d.path("lock"))
+	if err != nil {
+		return err
+	}
+	d.locks = []io.Closer{file}
+	if dir, err := d.opts.FS.Lock(d.opts.Path); err == nil {
+		d.locks = append(d.locks, dir)
+	} else if errors.Is(err, vfs.ErrLocked) {
+		return errors.Join(err, file.Close())
+	}
+	return nil
+}
+
 func (d *Dir) path(name string) string { return filepath.Join(d.opts.Path, name) }
 
 // Journals returns all the directory's journals.
@@ -131,7 +147,10 @@ func (d *Dir) Close() (err error) {
 			err = errors.Join(err, j.Close())
 		}
 	}
-	return errors.Join(err, d.lock.Close())
+	for _, lock := range d.locks {
+		err = errors.Join(err, lock.Close())
+	}
+	return err
 }
 
 func (d *Dir) damaged(damage journal.Damage) {

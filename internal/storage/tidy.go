@@ -51,8 +51,14 @@ func (d *Dir) dropHistory(before uint64) { _ = d.History.Drop(before) }
 // Tidy drops what has been kept long enough, and finds out whether a full or failed directory
 // works again. Call it about once a second.
 func (d *Dir) Tidy() {
+	for _, j := range d.Journals() {
+		j.CheckNewest()
+	}
 	d.expire(time.Now())
 	d.measureIndex()
+	if at, size := d.refusedAt.Load(), d.refused.Load(); at != nil && time.Since(*at) >= refusalStands {
+		d.refused.CompareAndSwap(size, min(size, smallWrite))
+	}
 	need := max(d.refused.Load(), frameBytes)
 	if d.makeRoom(need) == nil {
 		d.hasRoom()

@@ -43,6 +43,9 @@ func (OS) SameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) }
 // Lock implements FS.
 func (OS) Lock(name string) (io.Closer, error) {
 	lock := flock.New(name)
+	if info, err := os.Stat(name); err == nil && info.IsDir() {
+		lock = flock.New(name, flock.SetFlag(os.O_RDONLY))
+	}
 	locked, err := lock.TryLock()
 	if err == nil && !locked {
 		err = ErrLocked

@@ -24,3 +24,14 @@ func (OS) Free(dir string) (int64, error) {
 	err := unix.Statfs(dir, &stat)
 	return int64(stat.Bavail) * int64(stat.Bsize), err //nolint:unconvert // the types differ by platform
 }
+
+// Hold implements File.
+func (f osFile) Hold(held bool) {
+	how := unix.LOCK_UN
+	if held {
+		how = unix.LOCK_EX
+	}
+	for errors.Is(unix.Flock(int(f.Fd()), how), unix.EINTR) {
+		continue
+	}
+}

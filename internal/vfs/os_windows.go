@@ -15,3 +15,6 @@ func (OS) Free(dir string) (int64, error) {
 	err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
 	return int64(free), err
 }
+
+// Hold implements File. Windows has only locks that would keep readers out too.
+func (osFile) Hold(bool) {}

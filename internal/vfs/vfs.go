@@ -40,6 +40,9 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	Stat() (fs.FileInfo, error)
+	// Hold waits until nobody else holds the file, where the system has advisory locks, and holds it
+	// until it is called with false or the file is closed.
+	Hold(held bool)
 }
 
 // MkdirAll makes dir and any missing parents, so that they survive a power cut.
@@ -89,17 +92,26 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	return fsys.SyncDir(filepath.Dir(name))
 }
 
-// Salvage cuts a file at end, and makes its bytes from start on survive a power cut, whatever
-// became of their writer. It writes them again, in place, because bytes whose fsync failed still
-// read back, and yet no later fsync stores them.
-func Salvage(fsys FS, name string, start, end int64) (err error) {
+// Salvage cuts a file at end, and rewrites it from start.
+func Salvage(fsys FS, name string, start, end int64) error {
+	return rewrite(fsys, name, start, end, true)
+}
+
+// Rewrite makes a stretch of a file survive a power cut, whatever became of its writer. It writes the
+// bytes again, in place, because those whose fsync failed still read back, and yet no later fsync
+// stores them.
+func Rewrite(fsys FS, name string, start, end int64) error {
+	return rewrite(fsys, name, start, end, false)
+}
+
+func rewrite(fsys FS, name string, start, end int64, cut bool) (err error) {
 	f, err := fsys.OpenFile(name, os.O_RDWR)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
 	info, err := f.Stat()
-	if err == nil && info.Size() > end {
+	if err == nil && cut && info.Size() > end {
 		err = f.Truncate(end)
 	}
 	if err != nil {

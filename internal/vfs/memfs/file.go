@@ -101,6 +101,9 @@ func (f *file) Sync() error {
 	})
 }
 
+// Hold does nothing: a disk in memory has one process.
+func (f *file) Hold(bool) {}
+
 func (f *file) Truncate(size int64) error {
 	return f.fs.call(OpTruncate, f.name, func() error {
 		growth := size - int64(len(f.node.data))
