@@ -119,7 +119,7 @@ func (d *Dir) lock() error {
 		return err
 	}
 	d.locks = []io.Closer{file}
-	if dir, err := d.opts.FS.Lock(d.opts.Path); err == nil {
+	if dir, err := d.opts.FS.Lock(d.opts.Path + "/"); err == nil {
 		d.locks = append(d.locks, dir)
 	} else if errors.Is(err, vfs.ErrLocked) {
 		return errors.Join(err, file.Close())

@@ -4,6 +4,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/gofrs/flock"
 )
@@ -43,7 +44,7 @@ func (OS) SameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) }
 // Lock implements FS.
 func (OS) Lock(name string) (io.Closer, error) {
 	lock := flock.New(name)
-	if info, err := os.Stat(name); err == nil && info.IsDir() {
+	if strings.HasSuffix(name, "/") {
 		lock = flock.New(name, flock.SetFlag(os.O_RDONLY))
 	}
 	locked, err := lock.TryLock()

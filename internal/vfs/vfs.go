@@ -28,7 +28,7 @@ type FS interface {
 	SyncDir(name string) error
 	// Free returns the bytes that can still be written on dir's volume.
 	Free(dir string) (int64, error)
-	// Lock takes a lock that ends with the process, or fails at once.
+	// Lock takes a lock that ends with the process, or fails at once. A directory's name ends in "/".
 	Lock(name string) (io.Closer, error)
 }
 
