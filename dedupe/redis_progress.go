@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// raise publishes a position, and after it each exception behind a comma. Positions are compared as text of one width, because Lua's numbers
-// hold only 53 bits.
+// raise publishes a position, and after it each exception behind a comma. Positions are compared as
+// text of one width, because Lua's numbers hold only 53 bits.
 const raise = `
 local position = redis.call('GET', KEYS[1])
 if not position or position:sub(1, 20) <= ARGV[1]:sub(1, 20) then position = ARGV[1] end

@@ -64,7 +64,7 @@ func elapsed(since time.Time) time.Duration {
 	return time.Since(since).Truncate(time.Second)
 }
 
-// explainParked says why messages wait at a destination that is ready.
+// explainParked says why messages wait at a destination whose gate is open.
 func (d *destination) explainParked(s *api.Destination, summary parked.Summary) {
 	count := func(state parked.State) string { return messages(summary.Count[state]) }
 	due := func(t time.Time) {

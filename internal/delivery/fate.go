@@ -13,7 +13,7 @@ import (
 
 // fates returns what to park in place of a record that must leave the line, or nil.
 func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, verdict dedupe.Verdict) []parked.Message {
-	name := r.spec.Name
+	name, delay := r.spec.Name, r.delay(e, m)
 	var fate parked.Message
 	switch {
 	case verdict == dedupe.Conflict:
@@ -24,10 +24,10 @@ func (r *reader) fates(e *journal.Entry, m *envelope.Envelope, position uint64, 
 		return r.reroute(e, m, position)
 	case m.Expired(r.now):
 		fate = expired(name)
-	case r.spec.isSink() && r.delay(e, m) > 0 && m.Expired(r.now.Add(r.delay(e, m))):
+	case r.spec.isSink() && delay > 0 && m.Expired(r.now.Add(delay)):
 		fate = deadLetter(name, api.Expired, "it would expire before its delay is over")
-	case r.spec.isSink() && r.delay(e, m) > 0:
-		fate = parked.Message{Destination: name, State: parked.Delayed, Due: r.now.Add(r.delay(e, m))}
+	case r.spec.isSink() && delay > 0:
+		fate = parked.Message{Destination: name, State: parked.Delayed, Due: r.now.Add(delay)}
 	case r.doom == nil:
 		return nil
 	default:

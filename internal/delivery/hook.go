@@ -85,7 +85,7 @@ func (h *hook) joinWire(c *call) (leave func()) {
 	if h.spec.Bandwidth == 0 {
 		return func() {}
 	}
-	share := time.Duration(float64(len(c.Data)+sink.CallBytes) / float64(h.spec.Bandwidth) * float64(time.Second))
+	share := sink.TransferTime(len(c.Data)+sink.CallBytes, h.spec.Bandwidth)
 	var timer *loop.Timer
 	leave = func() {
 		timer.Stop()

@@ -14,12 +14,12 @@ const shownAttempts = 100
 
 // searchHistory finds the messages that a webhook took, and that the journal no longer retains.
 func (s *search) searchHistory(ctx context.Context, e *Engine) error {
-	segments := e.journal.Segments()
-	if s.Reason != "" || (s.State != "" && s.State != api.Delivered) || len(segments) == 0 || segments[0].First == 0 {
+	retained := e.journal.First()
+	if s.Reason != "" || (s.State != "" && s.State != api.Delivered) || retained == 0 {
 		return nil
 	}
 	picked := func(m *envelope.Envelope) bool { return matches(&s.Filter, m) }
-	for a, err := range history.Scan(ctx, e.Dir.History, s.last.place, segments[0].First, picked) {
+	for a, err := range history.Scan(ctx, e.Dir.History, s.last.place, retained, picked) {
 		if err != nil {
 			return err
 		}

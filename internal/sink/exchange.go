@@ -149,8 +149,8 @@ func (x *exchange) blame(err error) (Outcome, error) {
 	return Failed, fmt.Errorf("the webhook dropped the connection without an answer: %w", err)
 }
 
-// transferTime returns how long bytes take at a bandwidth, of which zero is no limit.
-func transferTime(bytes, bandwidth int) time.Duration {
+// TransferTime returns how long bytes take at a bandwidth, of which zero is no limit.
+func TransferTime(bytes, bandwidth int) time.Duration {
 	if bandwidth == 0 {
 		return 0
 	}

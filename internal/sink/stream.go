@@ -130,7 +130,7 @@ func (s *Stream) allowance(b *envelope.Batch) time.Duration {
 	for i := range b.Records {
 		size += len(b.Records[i].Data) + entryBytes
 	}
-	return min(s.timeout<<s.patience, s.timeout+time.Duration(size)*slowestByte) + transferTime(size, s.bandwidth)
+	return min(s.timeout<<s.patience, s.timeout+time.Duration(size)*slowestByte) + TransferTime(size, s.bandwidth)
 }
 
 // exchangeUntilCancelled does not wait for go-redis, which heeds only a deadline. The mark makes a

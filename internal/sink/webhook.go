@@ -90,7 +90,7 @@ func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) R
 	if err != nil {
 		return Reply{Outcome: Refused, Err: err}
 	}
-	x := beginExchange(ctx, w.opts.Timeout+transferTime(CallBytes+min(len(e.Data), writeBytes), w.opts.Bandwidth))
+	x := beginExchange(ctx, w.opts.Timeout+TransferTime(CallBytes+min(len(e.Data), writeBytes), w.opts.Bandwidth))
 	defer x.end()
 	request := http.Request{Method: cmp.Or(e.Method, http.MethodPost), URL: target, Host: w.headers.Get("Host"), Header: w.header(e, attempt)}
 
