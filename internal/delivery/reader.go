@@ -88,12 +88,23 @@ func (r *reader) read(ctx context.Context) (*stretch, error) {
 	if r.end.place.Position == r.head.Position {
 		r.end.passed = r.head.Totals[r.spec.Name]
 	}
-	if unseen := r.end.passed.Minus(r.from.passed.Plus(r.routed)); unseen.Count > 0 && !r.skip && r.from.place.Position < r.engine.journal.First() {
+	if r.missedOldest() {
 		r.engine.journal.ReportLostBefore()
 	}
 	r.packLoose()
 	s := r.stretch
 	return &s, nil
+}
+
+// missedOldest reports whether the read passed over records whose segments are gone from the
+// journal's front. An earlier read may have stopped right at their end, without learning of them:
+// from there, only a gap that no damage accounts for counts.
+func (r *reader) missedOldest() bool {
+	if unseen := r.end.passed.Minus(r.from.passed.Plus(r.routed)); unseen.Count == 0 || r.skip {
+		return false
+	}
+	j, from := r.engine.journal, r.from.place.Position
+	return from < j.First() || (from == j.First() && j.Damaged() == 0)
 }
 
 func (r *reader) entry(e *journal.Entry) (err error) {

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/redistest"
 )
 
 func noise(bytes int) string {
@@ -38,15 +39,28 @@ func TestOneRefusedBatchDoesNotKeepANodeFull(t *testing.T) {
 
 func TestAMissingOldestSegmentIsDamage(t *testing.T) {
 	t.Parallel()
-	r := start(t, inbox+"\nstorage: {max_bytes: 4MiB}", gated)
+	t.Run("all judged", func(t *testing.T) { loseOldestSegment(t, false) })
+	t.Run("judged up to its end", func(t *testing.T) { loseOldestSegment(t, true) })
+}
+
+func loseOldestSegment(t *testing.T, judgeLags bool) {
+	redis := redistest.Start(t)
+	r := start(t, member+"\nstorage: {max_bytes: 4MiB}", "file://$DIR/inbox", gated, redis.URL())
+	judged := func(s api.Status) bool { return s.Dedupe.Pending == 0 }
 	r.send(line("lost", "data", noise(600<<10)))
+	r.await("a verdict", judged)
+	if judgeLags {
+		redis.Do("config", "set", "maxmemory", "1")
+	}
 	r.send(line("kept"))
+	r.await("a verdict, or none", func(s api.Status) bool { return judged(s) || s.Dedupe.LastError != "" })
 	r.stop()
 	segments, err := filepath.Glob(r.path("data/messages/*.j*"))
 	require.NoError(t, err)
 	require.NoError(t, os.Remove(segments[0]))
 	r.touch("open")
 	r.start()
+	redis.Do("config", "set", "maxmemory", "0")
 	r.await("damage", func(s api.Status) bool { return s.Storage.Damaged == 1 })
 	r.drain()
 	assert.Equal(t, []string{"kept"}, r.ids("inbox"))
