@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -143,7 +144,7 @@ func (t *trial) freeAddrs(n int) (addrs []string) {
 
 // clock returns the seconds that work takes. With -v, it logs what each process spent meanwhile.
 func (t *trial) clock(work func()) float64 {
-	runtime.GC() // so that the garbage of preparing is not collected on the clock
+	debug.FreeOSMemory() // so that the garbage of preparing is neither collected nor given back on the clock
 	if t.verbose {
 		self, err := procfs.Self()
 		t.check(err)

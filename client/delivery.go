@@ -3,6 +3,7 @@ package client
 import (
 	"fmt"
 	"strings"
+	"unsafe"
 
 	"github.com/relay/relay/envelope"
 )
@@ -28,7 +29,9 @@ func (d *Delivery) Meta(name string) string {
 
 // parseDeliveries reads the answer to a fetch. The results point into it.
 func parseDeliveries(answer []byte) ([]Delivery, error) {
-	deliveries, err := envelope.ParseFetched(answer, func(f envelope.Fetched) Delivery { return Delivery{*f.Envelope, f.Attempt, string(f.Lease)} })
+	deliveries, err := envelope.ParseFetched(answer, func(f envelope.Fetched) Delivery {
+		return Delivery{*f.Envelope, f.Attempt, unsafe.String(unsafe.SliceData(f.Lease), len(f.Lease))}
+	})
 	if err != nil {
 		return nil, fmt.Errorf("the answer is not an inbox's, or the relay is newer than this client: %w", err)
 	}

@@ -79,6 +79,11 @@ type Builder struct {
 	previous Envelope
 }
 
+// GrowLike takes at once as much memory as another builder has used.
+func (b *Builder) GrowLike(other *Builder) {
+	b.heads, b.data = slices.Grow(b.heads, len(other.heads)*9/8), slices.Grow(b.data, len(other.data)*9/8)
+}
+
 // Add reports false, and adds nothing, if the block is full.
 func (b *Builder) Add(e *Envelope) bool {
 	if b.count == BlockCount || !b.add(e, &b.previous) {
@@ -94,12 +99,12 @@ func (b *Builder) Block() Block { return seal(nil, b.count, b.heads, b.data, mat
 // Pack encodes the longest prefix of envelopes that fits one block, and returns its length, which
 // is at least one. The caller passes at least one envelope. A small block is compressed lightly:
 // zstd would cost several times as much a message as it does in a full one, while a producer waits.
-func Pack(envelopes []Envelope) (Block, int) { return pack(envelopes, TightBytes) }
+func Pack(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, TightBytes) }
 
 // PackTightly is Pack for the link, where every byte counts.
-func PackTightly(envelopes []Envelope) (Block, int) { return pack(envelopes, minCompressed) }
+func PackTightly(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, minCompressed) }
 
-func pack(envelopes []Envelope, tightFrom int) (Block, int) {
+func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
 	p := scratch.Get()
 	defer scratch.Put(p)
 	p.heads, p.data = p.heads[:0], p.data[:0]
@@ -117,7 +122,7 @@ func pack(envelopes []Envelope, tightFrom int) (Block, int) {
 		previous = e
 	}
 	p.out = seal(p.out[:0], n, p.heads, p.data, tightFrom)
-	return slices.Clone(p.out), n
+	return arena.keep(p.out), n
 }
 
 // Share returns the first of some envelopes to give to Pack: all, or half if they would leave a small

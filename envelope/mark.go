@@ -42,6 +42,9 @@ type Batch struct {
 	Current   string   // if set, the receiver that the sender uses: to any other it promises no heartbeat
 	Gone      []string // data directories that have been replaced, whose claims in dedupe are void
 
+	// InUse is set by a stream that may still be reading Blocks after it has passed on the answer.
+	InUse bool
+
 	Receives bool     // the sender is a site that has a stream to receive on, or is trying to open one
 	Arrival  *Arrival // set by a site, on a batch that has come down to it
 }

@@ -305,6 +305,6 @@ func (s *Sender) finish(peer int, c *outgoing, ack envelope.Ack, failure *SendEr
 		c.done(envelope.Ack{}, failure)
 		return
 	}
-	ack.Address = s.Peers[peer].URL
+	ack.Address, c.batch.InUse = s.Peers[peer].URL, c.writers.Load() > 0
 	c.done(ack, nil)
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
@@ -39,8 +40,9 @@ type outgoing struct {
 	retried bool // on a second stream
 	sent    bool // some of it may have reached a receiver
 
-	unwatch func() bool // stops the watch on ctx
-	probes  bool        // it asks for a sign of life
+	unwatch func() bool  // stops the watch on ctx
+	probes  bool         // it asks for a sign of life
+	writers atomic.Int32 // that are reading its blocks
 }
 
 // A stream is the sending end of one WebSocket. Its batches are written, and answered, in the order
@@ -235,16 +237,21 @@ func (s *stream) write() {
 		if c.sent, s.written = true, s.written+1; c.probes {
 			flags = wantsProgress
 		}
+		c.writers.Add(1)
 		s.mu.Unlock()
-		if s.out.write(batchFrame(c.batch, flags, &s.sent)...) != nil {
+		err := s.out.write(batchFrame(c.batch, flags, &s.sent)...)
+		if c.writers.Add(-1); err != nil {
 			return // the reader finds out why, or the timer does
 		}
 	}
 }
 
-// batchFrame returns a batch's frame in parts. A large batch's blocks cross as they are.
+// batchFrame returns a batch's frame in parts. A large batch's blocks cross as they are. So does
+// a lone query among large batches, which is not worth a deflater's megabyte.
 func batchFrame(b *envelope.Batch, flags byte, sent *history) [][]byte {
-	if plain, ok := plainBlocks(b.Blocks); ok {
+	plain, small := plainBlocks(b.Blocks)
+	wasQuiet := sent.quiet
+	if sent.quiet = small; small && (wasQuiet || len(plain) > 0) {
 		if body := bytes.Join(batchParts(nil, b, plain), nil); len(body) <= maxSmallBody/2 {
 			return [][]byte{sent.deflate([]byte{frameSmallBatch | flags}, body)}
 		}

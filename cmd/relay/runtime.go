@@ -10,9 +10,12 @@ import (
 
 const (
 	// Between two collections, this much garbage may pile up however small the heap.
-	leastGarbage, mostGarbage = 3 << 20, 20 << 20
-	// collectorShare is the part of one core above which the collector is given more.
-	collectorShare = 0.07
+	leastGarbage, mostGarbage = 2 << 20, 24 << 20
+	// collectorShare is the part of one core above which the collector is given more. It is measured
+	// over paceEvery or longer, so that the burst of a start does not count.
+	collectorShare, paceEvery = 0.07, 100 * time.Millisecond
+	// smallHeap is the live heap of a node that only forwards.
+	smallHeap = 6 << 20
 )
 
 // tuneRuntime fits Go's runtime to relay's work, but for what the environment sets.
@@ -25,8 +28,9 @@ func tuneRuntime() {
 	}
 }
 
-// A pacer allows as much garbage as keeps the collector within its share, or a quarter of the live heap.
-// Go's default, as much as is live, collects a small busy heap all the time and doubles a large dedupe table.
+// A pacer allows as much garbage as keeps the collector within its share, or as is live beyond a small
+// heap, up to mostGarbage or a quarter of the live heap. Go's default, as much as is live, collects a
+// small busy heap all the time and doubles a large dedupe table.
 type pacer struct {
 	garbage float64
 	busy    float64 // the collector's seconds so far
@@ -43,11 +47,14 @@ func (p *pacer) pace() {
 // percent takes in a collection, and returns the GOGC for the next.
 func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
 	const leastHeap = 4 << 20 // of which Go takes the percentage, if less is live
-	if busy-p.busy > collectorShare*now.Sub(p.at).Seconds() {
-		p.garbage *= 1.2
-	} else {
-		p.garbage /= 1.2
+	if elapsed := now.Sub(p.at); elapsed >= paceEvery {
+		if busy-p.busy > collectorShare*elapsed.Seconds() {
+			p.garbage *= 1.5
+		} else {
+			p.garbage /= 1.5
+		}
+		p.busy, p.at = busy, now
 	}
-	p.garbage, p.busy, p.at = min(max(p.garbage, leastGarbage), mostGarbage), busy, now
+	p.garbage = min(max(p.garbage, float64(live)-smallHeap, leastGarbage), mostGarbage)
 	return int(max(100*p.garbage/float64(max(live, leastHeap)), 25))
 }

@@ -121,8 +121,9 @@ func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (
 	switch r.Outcome {
 	case ordered.Acknowledge:
 		s.delivered(time.Since(b.Sent))
-		s.acknowledged(b, &x.Ack)
-		b.Release() // but not after a failure, when the sink may still be reading it
+		if s.acknowledged(b, &x.Ack); !x.Request.InUse { // as it may also be after a failure
+			b.Release()
+		}
 	case ordered.BackOff:
 		s.gate.Failed(r.Err, r.RetryAfter)
 	case ordered.Missed:

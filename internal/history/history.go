@@ -63,6 +63,9 @@ func (b *Batch) Add(a *Attempt) {
 	e := envelope.Envelope{ID: m.ID, Topic: m.Topic, Origin: m.Origin, Key: m.Key, Time: m.Time, Data: b.data}
 	if b.Empty() || !b.parts[len(b.parts)-1].Add(&e) {
 		next := &part{lowest: a.Home}
+		if !b.Empty() {
+			next.GrowLike(&b.parts[len(b.parts)-1].Builder)
+		}
 		if !next.Add(&e) {
 			return // no reply that is kept is so long
 		}

@@ -45,13 +45,17 @@ const (
 )
 
 func (l Lease) append(dst []byte, destination string) []byte {
+	b := l.encode(destination)
+	return base64.RawURLEncoding.AppendEncode(dst, b[:])
+}
+
+func (l Lease) encode(destination string) [leaseBytes]byte {
 	var space [128]byte
 	b := space[:0]
 	for _, n := range [...]uint64{l.ID, l.Home, l.name} {
 		b = binary.LittleEndian.AppendUint64(b, n)
 	}
-	b = binary.LittleEndian.AppendUint64(b, xxhash.Sum64(append(b, destination...)))
-	return base64.RawURLEncoding.AppendEncode(dst, b[:leaseBytes])
+	return [leaseBytes]byte(binary.LittleEndian.AppendUint64(b, xxhash.Sum64(append(b, destination...))))
 }
 
 func parseLease(text, destination string) (l Lease, ok bool) {
@@ -59,10 +63,9 @@ func parseLease(text, destination string) (l Lease, ok bool) {
 	if len(text) != leaseText {
 		return l, false
 	}
-	if _, err := base64.RawURLEncoding.Decode(b[:], []byte(text)); err != nil {
+	if n, err := base64.RawURLEncoding.Decode(b[:], []byte(text)); err != nil || n != leaseBytes {
 		return l, false
 	}
 	l = Lease{binary.LittleEndian.Uint64(b[:]), Subject{binary.LittleEndian.Uint64(b[8:]), binary.LittleEndian.Uint64(b[16:])}}
-	var again [leaseText]byte
-	return l, string(l.append(again[:0], destination)) == text
+	return l, l.encode(destination) == b
 }

@@ -13,6 +13,7 @@ type Batch struct {
 	in      *Intake
 	routes  *Routes
 	entries []journal.Entry
+	arena   envelope.Arena
 	returns map[int]string // the entries that hold exported dead letters of this node, with their destination
 	notes   journal.Notes
 	arrival *envelope.Arrival // if they have come down to this site
@@ -29,7 +30,7 @@ func (b *Batch) Add(envelopes []envelope.Envelope) {
 			n++
 		}
 		first := len(b.entries)
-		b.entries, envelopes = b.table(destination).Pack(b.entries, envelopes[:n]), envelopes[n:]
+		b.entries, envelopes = b.table(destination).PackInto(&b.arena, b.entries, envelopes[:n]), envelopes[n:]
 		for i := first; destination != "" && i < len(b.entries); i++ {
 			if b.returns == nil {
 				b.returns = map[int]string{}
@@ -69,8 +70,9 @@ func (b *Batch) Checkpoint(key string, value []byte) {
 	b.notes[key] = value
 }
 
-// Commit stores the batch, and returns once it is synced.
+// Commit stores the batch, and returns once it is synced. That ends the batch, whatever the result.
 func (b *Batch) Commit() error {
+	defer b.arena.Release()
 	b.in.rerouting.RLock()
 	defer b.in.rerouting.RUnlock()
 	if err := b.reroute(); err != nil {

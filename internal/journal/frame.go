@@ -65,13 +65,14 @@ func appendFrame(dst []byte, salt uint32, f frame, tail []byte) []byte {
 	return append(dst, f.payload...)
 }
 
-// A frameReader reads a segment's frames. It never reuses memory, so payloads stay valid.
+// A frameReader reads a segment's frames. Payloads stay valid until its buffers are released.
 type frameReader struct {
 	file   io.ReaderAt
 	salt   uint32
 	offset int64
 	size   int64
 
+	buffers  *Buffers // may be nil
 	window   []byte
 	windowAt int64
 }
@@ -135,10 +136,12 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 // view returns at least n bytes from offset at. Bytes that the file has lost read as zeros.
 func (r *frameReader) view(at, n int64) ([]byte, error) {
 	if at < r.windowAt || at+n > r.windowAt+int64(len(r.window)) {
-		window := make([]byte, max(n, min(readAhead, r.size-at)))
-		if _, err := r.file.ReadAt(window, at); err != nil && !errors.Is(err, io.EOF) {
+		window := r.buffers.take(max(n, min(readAhead, r.size-at)))
+		read, err := r.file.ReadAt(window, at)
+		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
+		clear(window[read:])
 		r.window, r.windowAt = window, at
 	}
 	return r.window[at-r.windowAt:], nil

@@ -15,10 +15,15 @@ import (
 // over positions that were freed or damaged. An error is the last thing that it yields.
 // Entries stay valid for as long as the caller keeps them.
 func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
+	return j.ScanInto(nil, from, to)
+}
+
+// ScanInto is Scan, with entries that stay valid only until some buffers are released.
+func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		for at, more := from, true; more && at.Position < to; {
 			var err error
-			if at.Position, more, err = j.scanSegment(at, to, yield); err != nil {
+			if at.Position, more, err = j.scanSegment(buffers, at, to, yield); err != nil {
 				yield(nil, err)
 				return
 			}
@@ -27,7 +32,7 @@ func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
 }
 
 // scanSegment scans the first segment with a position at or after from's, and returns its end.
-func (j *Journal) scanSegment(from Place, to uint64, yield func(*Entry, error) bool) (end uint64, more bool, err error) {
+func (j *Journal) scanSegment(buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool) (end uint64, more bool, err error) {
 	j.files.RLock()
 	s, finished, ok := j.segmentFrom(from.Position)
 	if !ok || s.First >= to {
@@ -44,7 +49,7 @@ func (j *Journal) scanSegment(from Place, to uint64, yield func(*Entry, error) b
 		return 0, false, err
 	}
 	defer file.Close()
-	if from.Segment != s.number {
+	if r.buffers = buffers; from.Segment != s.number {
 		from = j.hint(from.Position)
 	}
 	if from.Segment == s.number {

@@ -127,8 +127,9 @@ func (s *Sender) Follows(at Situation) bool {
 }
 
 // HasRoom reports whether a stream's window takes another batch, given those that are under way.
+// At least half of a batch like those must fit.
 func (s *Sender) HasRoom(batches, bytes int) bool {
-	return batches < maxUnderWay && bytes < s.size.window
+	return batches < maxUnderWay && bytes+bytes/max(2*batches, 1) < s.size.window
 }
 
 // Limits returns the bounds on the next batch, given whether a stream carries it.

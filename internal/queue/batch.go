@@ -47,10 +47,11 @@ type Batch struct {
 	finished journal.Tally   // the messages, and the duplicates that it passed
 	sources  routing.Sources // of those; not with Blocks or Items
 	shared   []unique.Handle[string]
+	buffers  journal.Buffers
 	memory   *memory
 }
 
-// memory is what one batch after another lies in.
+// memory is the slices that batches reuse.
 type memory struct {
 	records  []envelope.Record
 	unpacker envelope.Unpacker // of those
@@ -59,8 +60,10 @@ type memory struct {
 
 var memories = spare.Pool[memory]{New: func() *memory { return new(memory) }}
 
-// Release lets a later read use b's memory. Copies of its Items stay valid, and nothing of its Records does.
+// Release lets a later read use b's memory. Copies of its Items stay valid, and nothing of its Records
+// or Blocks does.
 func (b *Batch) Release() {
+	b.buffers.Release()
 	if m := b.memory; m != nil {
 		clear(b.Records)
 		clear(b.Items)

@@ -22,26 +22,26 @@ type circumstances struct {
 	sendsExpired bool
 }
 
-// dispose returns how a record must be parked, or false if it may be sent.
-func dispose(m *envelope.Envelope, c *circumstances) (parked.Message, bool) {
+// dispose returns how a record must be parked, or nil if it may be sent.
+func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
 	delay := c.delay(m)
 	switch {
 	case c.verdict == dedupe.Conflict:
-		return conflict(), true
+		return new(conflict())
 	case c.verdict == dedupe.Contested:
-		return parked.Message{State: parked.Contested, Wait: RecheckEvery}, true
+		return &parked.Message{State: parked.Contested, Wait: RecheckEvery}
 	case !c.routed:
-		return unrouted(m), true
+		return new(unrouted(m))
 	case !c.taken:
-		return Moving(c.now.Add(delay)), true
+		return new(Moving(c.now.Add(delay)))
 	case m.Expired(c.now) && !c.sendsExpired:
-		return Expired(), true
+		return new(Expired())
 	case !c.sink || delay == 0:
-		return parked.Message{}, false
+		return nil
 	case m.Expired(c.now.Add(delay)):
-		return DeadLetter(api.Expired, "it would expire before its delay is over"), true
+		return new(DeadLetter(api.Expired, "it would expire before its delay is over"))
 	}
-	return parked.Message{State: parked.Delayed, Due: c.now.Add(delay)}, true
+	return &parked.Message{State: parked.Delayed, Due: c.now.Add(delay)}
 }
 
 // delay returns what remains of a message's delay. A wrong clock, here or at the origin, cannot

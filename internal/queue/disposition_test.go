@@ -39,11 +39,11 @@ func TestWhatBecomesOfARecordWhenItsTurnComes(t *testing.T) {
 		{name: "it moves only after its delay", delay: m, is: is{untaken: true}, want: "wait 1m0s"},
 		{name: "no destination has its topic", is: is{untaken: true, unrouted: true}, want: "unrouted"},
 	} {
-		as, parks := dispose(&envelope.Envelope{Time: now.Add(-c.age), Delay: c.delay, ExpiresIn: c.expires}, &circumstances{
+		as := dispose(&envelope.Envelope{Time: now.Add(-c.age), Delay: c.delay, ExpiresIn: c.expires}, &circumstances{
 			now: now, stored: now.Add(-c.stored), verdict: c.verdict, served: c.is.served, sink: !c.is.link, taken: !c.is.untaken, routed: !c.is.unrouted,
 		})
 		got := "send"
-		if parks {
+		if as != nil {
 			got = map[parked.State]string{parked.Dead: as.Reason, parked.Contested: "recheck", parked.Delayed: "wait " + as.Due.Sub(now).String()}[as.State]
 		}
 		assert.Equal(t, c.want, got, c.name)

@@ -87,7 +87,7 @@ func (l *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (supersede
 	var outdated envelope.Runs
 	var unpacker envelope.Unpacker
 	undo := map[[2]uint64]keyed{}
-	for e, err := range q.scan(at, to) {
+	for e, err := range q.scan(nil, at, to) {
 		var envelopes []envelope.Envelope
 		route := (*journal.Route)(nil)
 		if err == nil {

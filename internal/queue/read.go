@@ -73,7 +73,11 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 			return nil, err
 		}
 	}
-	for e, err := range q.scan(read.From.Place, read.To) {
+	buffers := &r.buffers
+	if read.Form == Items { // they outlive their batch
+		buffers = nil
+	}
+	for e, err := range q.scan(buffers, read.From.Place, read.To) {
 		if err == nil {
 			err = ctx.Err()
 		}
@@ -96,6 +100,9 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 	r.hashTo(r.End.Position)
 	r.packLoose()
 	r.addSource(routing.Source{})
+	if r.sparse { // they hold mostly what was passed over, and Park may point into them
+		r.buffers = journal.Buffers{}
+	}
 	return new(r.Batch), nil
 }
 
@@ -258,9 +265,9 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 		r.Batch.Count++
 	default:
 		m.Lost = m.Lost || r.view.lost.Has(position)
-		if as, parks := r.disposition(e, meta, m, position); parks {
+		if as := r.disposition(e, meta, m, position); as != nil {
 			if r.Full = !r.Park.Empty() && r.Park.Bytes() >= r.parkBytes; !r.Full {
-				r.Park.Park(position, m, lineages.At(i, r.rule.Sink), as)
+				r.Park.Park(position, m, lineages.At(i, r.rule.Sink), *as)
 				r.sparse, r.End.SkipHash = true, r.End.SkipHash+positions.Hash(position)
 			}
 			return
@@ -291,19 +298,22 @@ func (r *reader) addSource(s routing.Source) {
 	}
 }
 
-func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope, position uint64) (parked.Message, bool) {
+func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope, position uint64) *parked.Message {
 	if meta.Has(routing.Dead) {
-		return DeadLetter(routing.DeadOf(e)), true
+		return new(DeadLetter(routing.DeadOf(e)))
 	}
 	c := circumstances{
 		now: r.now, stored: e.Time, served: meta.Has(routing.Served), verdict: r.view.verdicts.Of(position),
 		sink: r.rule.Sink, taken: r.queue.site != nil || r.rule.Takes(m.Topic), sendsExpired: r.Expired,
 	}
 	c.routed = c.taken || r.Table.Takes(m.Topic)
-	if as, parks := dispose(m, &c); parks || r.DeadLetter == nil {
-		return as, parks
+	if as := dispose(m, &c); as != nil || r.DeadLetter == nil {
+		return as
 	}
-	return r.DeadLetter(position)
+	if as, dies := r.DeadLetter(position); dies {
+		return new(as)
+	}
+	return nil
 }
 
 // send adds the entry's i'th message to the batch, and reports whether that had room.

@@ -40,11 +40,12 @@ func (q *Queue) cursorAt(c Cursor, head journal.Head) Cursor {
 	return c
 }
 
-// scan is the journal's Scan. For a site it passes over the segments that have nothing for it.
-func (q *Queue) scan(from journal.Place, to uint64) iter.Seq2[*journal.Entry, error] {
+// scan is the journal's ScanInto. For a site it passes over the segments that have nothing for it,
+// and takes no buffers, since a batch's blocks are then shared.
+func (q *Queue) scan(buffers *journal.Buffers, from journal.Place, to uint64) iter.Seq2[*journal.Entry, error] {
 	j := q.dir.Messages
 	if q.site == nil {
-		return j.Scan(from, to)
+		return j.ScanInto(buffers, from, to)
 	}
 	return func(yield func(*journal.Entry, error) bool) {
 		segments := j.Segments()

@@ -116,7 +116,7 @@ func (q *Queue) entries(ctx context.Context, wanted *positions.Bitmap) iter.Seq2
 	return func(yield func(*journal.Entry, error) bool) {
 		reader := wanted.Reader()
 		for _, r := range wanted.Cover() {
-			for e, err := range q.scan(journal.Place{Position: r.First}, r.End) {
+			for e, err := range q.scan(nil, journal.Place{Position: r.First}, r.End) {
 				if err == nil {
 					err = ctx.Err()
 				}

@@ -45,7 +45,7 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 	var sources routing.Sources // of those
 	var tally journal.Tally
 	var unpacker envelope.Unpacker
-	for e, err := range q.scan(from, head.Position) {
+	for e, err := range q.scan(nil, from, head.Position) {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}

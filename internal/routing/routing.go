@@ -90,6 +90,11 @@ func (t Table) Forwards(topic string) (forwards, sinks bool) {
 // Pack appends the entries for new messages to dst. It sets Sunk on those that go both to a sink
 // and to another relay.
 func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
+	return t.PackInto(nil, dst, envelopes)
+}
+
+// PackInto is Pack, with the entries' bodies in an arena.
+func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
 	var forwards, sinks bool
 	for i := 0; i < len(envelopes) && len(t) > 1; i++ {
 		if i == 0 || envelopes[i].Topic != envelopes[i-1].Topic {
@@ -98,7 +103,7 @@ func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journa
 		envelopes[i].Sunk = envelopes[i].Sunk || (forwards && sinks)
 	}
 	for len(envelopes) > 0 {
-		block, n := envelope.Pack(envelope.Share(envelopes))
+		block, n := arena.Pack(envelope.Share(envelopes))
 		dst, envelopes = append(dst, t.Entry(block, envelopes[:n])), envelopes[n:]
 	}
 	return dst
