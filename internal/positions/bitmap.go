@@ -10,7 +10,7 @@ import (
 // A Bitmap is a set of positions in memory. Its zero value is empty.
 type Bitmap struct {
 	chunks  map[uint64]*chunk // none is empty, and every full one is the same
-	changed map[uint64]bool   // since the last Flush
+	changed map[uint64]bool   // since the last Flush; true if the chunk was there then
 	count   uint64
 }
 
@@ -38,12 +38,22 @@ func (b *Bitmap) put(number uint64, c chunk) {
 // edit changes a copy of a chunk, and keeps it.
 func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
 	var before chunk
-	if old := b.chunks[number]; old != nil {
+	old := b.chunks[number]
+	if old != nil {
 		before = *old
 	}
 	if after := change(before); after != before {
 		b.put(number, after)
-		b.changed[number] = true
+		b.noteChange(number, old != nil)
+	}
+}
+
+// noteChange forgets a chunk that has come and gone, so that a bitmap that is never flushed does not grow.
+func (b *Bitmap) noteChange(number uint64, existed bool) {
+	if stored, noted := b.changed[number]; !noted {
+		b.changed[number] = existed
+	} else if !stored && b.chunks[number] == nil {
+		delete(b.changed, number)
 	}
 }
 
@@ -52,7 +62,8 @@ func (b *Bitmap) Add(position uint64) {
 	number := position / chunkSize
 	if c := b.chunks[number]; c != nil && !c.has(position) { // in place, unless that might fill the chunk
 		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
-			c[position%chunkSize/8], b.count, b.changed[number] = bits, b.count+1, true
+			c[position%chunkSize/8], b.count = bits, b.count+1
+			b.noteChange(number, true)
 			return
 		}
 	}

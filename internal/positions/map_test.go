@@ -128,3 +128,13 @@ func TestADigestTellsRunsAndStatesApart(t *testing.T) {
 		}
 	}
 }
+
+func TestAMapThatIsNeverFlushedRemembersNothingOfWhatHasGone(t *testing.T) {
+	m := &Map{}
+	for first := uint64(0); first < 100*chunkSize; first += 700 {
+		r := envelope.Run{First: first, End: first + 700}
+		m.Set(r, envelope.Pending)
+		m.Set(r, envelope.Unsaid)
+	}
+	require.Empty(t, m.of(envelope.Pending).changed)
+}
