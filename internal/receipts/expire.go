@@ -33,6 +33,7 @@ func (t *Tracker) Expire() {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.note() // or a lane could go while its notes still say that it is owed something
 	notes, newer, kept := journal.Notes{}, map[uint64]int{}, 0
 	for _, m := range marks {
 		l := t.lanes[m.Lane]

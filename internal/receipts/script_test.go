@@ -112,6 +112,9 @@ func TestScripts(t *testing.T) {
 		return scripttest.Commands{
 			"take": d.take, "update": d.update, "ask": d.ask, "tie": d.tie, "follow": d.follow, "damage": d.damage,
 			"audit": d.audit,
+			"finish": func(l scripttest.Line) {
+				d.tracker.Finish(l.Word(), routing.Source{Lane: lane(l), Position: l.Run("at").First})
+			},
 			"sync":  func(scripttest.Line) { s.Must(d.journal.Sync()) },
 			"crash": func(scripttest.Line) { d.fs = d.fs.Crash(memfs.KeepNone); d.open() },
 			"freed": func(l scripttest.Line) { d.tracker.Freed(lane(l), uint64(l.Int("before"))) },
