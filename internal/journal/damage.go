@@ -86,7 +86,7 @@ func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 	name := fmt.Sprintf("%s@%d", s.name(), from)
 	j.mu.Lock()
 	known := j.damage[name]
-	j.damage[name], j.found = true, j.found+1
+	j.damage[name], j.metDamage = true, true
 	j.mu.Unlock()
 	if known {
 		return

@@ -70,6 +70,7 @@ type Journal struct {
 	numbered uint64 // the highest segment number ever used
 	padded   int64  // the newest segment may hold zeros up to here
 	rollAt   int64
+	nextSize int64 // the SegmentBytes of the next segment
 	anchored bool  // the newest segment has a sound snapshot
 	synced   Place // how far the newest segment is known to be on the disk
 	unsynced bool  // a lazy commit lies past that
@@ -80,7 +81,7 @@ type Journal struct {
 	// reader never takes a file for what it was before a rewrite. It comes after the turn.
 	files sync.RWMutex
 
-	mu        sync.Mutex // writers of the fields below also hold the turn, but for the last three
+	mu        sync.Mutex // writers of the fields below also hold the turn, except those of summaries, pending and damage
 	state     state
 	segments  []Segment
 	opening   int64               // the bytes with which the newest segment began
@@ -89,7 +90,7 @@ type Journal struct {
 	tags      index // of the newest segment, from where this process began to write
 	pending   Notes
 	damage    map[string]bool
-	found     int // how often a read has met damage
+	metDamage bool
 }
 
 // Append writes c, sharing an fsync with other callers.

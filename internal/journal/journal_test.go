@@ -230,3 +230,30 @@ func TestANewerFormatIsRefused(t *testing.T) {
 	_, err := Open(Options{FS: disk, Dir: testDir})
 	assert.ErrorContains(t, err, "run a newer relay")
 }
+
+func TestEntriesInBuffersLastUntilThoseAreReleased(t *testing.T) {
+	j := open(t, memfs.New(), 0)
+	var bodies []string
+	for i := range 8 * (maxLent + 2) {
+		bodies = append(bodies, strings.Repeat(string(rune('0'+i%64)), readAhead/8))
+	}
+	write(t, j, bodies...)
+	scan := func(b *Buffers, from uint64) (found [][]byte) {
+		for e, err := range j.ScanInto(b, Place{Position: from}, j.Head().Position) {
+			require.NoError(t, err)
+			found = append(found, e.Body)
+		}
+		return found
+	}
+	var kept, reused Buffers
+	found := scan(&kept, 0)
+	for from := range uint64(3) {
+		scan(&reused, 9*from)
+		assert.Len(t, reused.lent, maxLent)
+		reused.Release()
+	}
+	require.Len(t, found, len(bodies))
+	for i, body := range found {
+		require.Equal(t, bodies[i], string(body))
+	}
+}

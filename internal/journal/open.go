@@ -15,7 +15,7 @@ import (
 // Open recovers the journal in opts.Dir. It needs no free space, and no content makes it fail.
 func Open(opts Options) (*Journal, error) {
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, 16<<20)
-	j := &Journal{opts: opts, state: newState(), pending: Notes{}, summaries: map[uint64]*Summary{}, epoch: newEpoch(), rollAt: opts.SegmentBytes, closed: opts.ReadOnly}
+	j := &Journal{opts: opts, state: newState(), pending: Notes{}, summaries: map[uint64]*Summary{}, epoch: newEpoch(), rollAt: opts.SegmentBytes, nextSize: opts.SegmentBytes, closed: opts.ReadOnly}
 	j.queue = group.New(j.flush)
 	if !opts.ReadOnly {
 		if err := vfs.MkdirAll(opts.FS, opts.Dir); err != nil {
@@ -37,7 +37,7 @@ func Open(opts Options) (*Journal, error) {
 			return nil, err
 		}
 	}
-	j.foundAtOpen = j.found > 0
+	j.foundAtOpen = j.metDamage
 	return j, nil
 }
 

@@ -176,7 +176,16 @@ func (j *Journal) Roll() (err error) {
 }
 
 // SegmentBytes returns the size past which a segment is ended.
-func (j *Journal) SegmentBytes() int64 { return j.opts.SegmentBytes }
+func (j *Journal) SegmentBytes() int64 {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.opts.SegmentBytes
+}
+
+// SetSegmentBytes changes that size. The newest segment may end sooner for it, but not later.
+func (j *Journal) SetSegmentBytes(size int64) {
+	j.queue.Alone(func() { j.nextSize, j.rollAt = size, min(j.rollAt, max(size, 4*j.opening)) })
+}
 
 // RollBytes returns about how many bytes Roll adds.
 func (j *Journal) RollBytes() int64 {

@@ -184,9 +184,10 @@ func (j *Journal) roll() error {
 		return err
 	}
 	j.anchored, j.unsynced, j.synced = true, false, Place{Position: s.First, Offset: s.Size}
-	j.rollAt = max(j.opts.SegmentBytes, 4*s.Size) // so that large notes are not most of what is written
+	j.rollAt = max(j.nextSize, 4*s.Size) // so that large notes are not most of what is written
 	j.mu.Lock()
 	j.segments, j.opening, j.summaries[s.number] = append(j.segments, s), s.Size, newSummary()
+	j.opts.SegmentBytes = j.nextSize
 	j.mu.Unlock()
 	return nil
 }

@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"crypto/rand"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -110,4 +111,17 @@ func TestBatchesShrinkOnA502AndStatusNamesAMessageThatCannotPass(t *testing.T) {
 	shop.awaitFirst("advice", func(d api.Destination) bool {
 		return d.Delivered == 10 && strings.Contains(d.NextStep, "relay dead add")
 	})
+}
+
+func TestSegmentsFollowAReloadedLimit(t *testing.T) {
+	t.Parallel()
+	const limited = "storage: {max_bytes: %s}\ndestinations: [{sink: inbox}]"
+	r := start(t, limited, "1MiB")
+	require.NoError(t, r.reload(limited, "1GiB"))
+	for i := range 40 {
+		r.send(line(fmt.Sprint("m", i), "data", noise(50<<10)))
+	}
+	segments, err := filepath.Glob(r.path("data/messages/*"))
+	require.NoError(t, err)
+	assert.LessOrEqual(t, len(segments), 3)
 }

@@ -158,7 +158,13 @@ func (d *Dir) Damaged() (n int) {
 }
 
 // SetLimits changes the limits of an open directory.
-func (d *Dir) SetLimits(limits Limits) { d.limits.Store(&limits) }
+func (d *Dir) SetLimits(limits Limits) {
+	if old := d.limits.Swap(&limits); old != nil && old.segmentBytes() != limits.segmentBytes() {
+		for _, j := range d.Journals() {
+			j.SetSegmentBytes(limits.segmentBytes())
+		}
+	}
+}
 
 // Limits returns the limits in force.
 func (d *Dir) Limits() Limits { return *d.limits.Load() }
