@@ -193,7 +193,10 @@ func (s *Set) Requeue(ctx context.Context, messages []parked.Message, flags func
 
 // A handover is who owes requeued messages' receipts, by destination: those that they go to, and those
 // that they leave for others.
-type handover struct{ stay, take, leave map[string]routing.Sources }
+type handover struct {
+	stay, take, leave map[string]routing.Sources
+	staying           []*parked.Message
+}
 
 func (h *handover) add(m *parked.Message, destinations []string) {
 	add := func(by *map[string]routing.Sources, destination string) {
@@ -206,6 +209,7 @@ func (h *handover) add(m *parked.Message, destinations []string) {
 	}
 	if destinations[0] == m.Destination {
 		add(&h.stay, m.Destination)
+		h.staying = append(h.staying, m)
 		return
 	}
 	add(&h.leave, m.Destination)
@@ -225,6 +229,11 @@ func (h *handover) around(t *receipts.Tracker, commit func() error) error {
 	relieved, err := h.leave, commit()
 	if err != nil {
 		relieved = h.take
+		for _, m := range h.staying {
+			var source routing.Sources
+			source.Add(m.Source)
+			t.Update(m.Destination, source, stateOf(m))
+		}
 	}
 	for name, sources := range relieved {
 		t.Update(name, sources, envelope.Unsaid)

@@ -130,6 +130,7 @@ func (q *Queue) Tend(ctx context.Context, topics []string) error {
 	if err != nil {
 		return err
 	}
+	defer b.Release()
 	if b.Count == 0 && b.Park.Empty() {
 		q.Acknowledge(b)
 	}
