@@ -45,6 +45,8 @@ type Intake struct {
 	singles *group.Queue[*single]
 	lanes   laneLocks
 
+	newOrigins atomic.Uint64
+
 	routes    atomic.Pointer[Routes]
 	rerouting sync.RWMutex // read-held from the last look at the routes until the commit is over
 }
@@ -102,7 +104,13 @@ func (in *Intake) Reroute(routes Routes, check func() error) error {
 
 // Exclusively runs change while no message is being stored. Those on their way are then routed again.
 func (in *Intake) Exclusively(change func() error) error {
-	return in.Reroute(*in.routes.Load(), change)
+	in.rerouting.Lock()
+	defer in.rerouting.Unlock()
+	err := change()
+	if err == nil {
+		in.routes.Store(new(*in.routes.Load()))
+	}
+	return err
 }
 
 // Routes reports whether any destination takes a topic.

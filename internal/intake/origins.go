@@ -16,12 +16,16 @@ import (
 // complement).
 const originPrefix = "origin/"
 
-// leftPrefix and a site's name are the key of a note: when its last stream was last heard from (Unix ms).
-const leftPrefix = "last-heard/"
+// lastHeardPrefix and a site's name are the key of a note: when its last stream was last heard from (Unix ms).
+const lastHeardPrefix = "last-heard/"
 
 const (
 	activeFor        = time.Minute
 	missedHeartbeats = 3
+
+	// Past maxOrigins, those that were heard from longest ago are forgotten. That is checked for one new
+	// origin in trimEvery.
+	maxOrigins, trimEvery = 32768, 1024
 )
 
 func (in *Intake) heard(sender string, b *envelope.Batch) {
@@ -33,6 +37,9 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 			return
 		}
 	}
+	if !r.More() && in.newOrigins.Add(1)%trimEvery == 1 {
+		in.trimOrigins()
+	}
 	_, active := r.Uint(), r.Uint()
 	if !b.Empty() {
 		active = now
@@ -40,16 +47,24 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 	j.SetNote(originPrefix+sender, wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())))
 }
 
+func (in *Intake) trimOrigins() {
+	origins := in.Origins()
+	slices.SortFunc(origins, func(a, b api.Origin) int { return b.LastHeard.Compare(a.LastHeard) })
+	for _, o := range origins[min(len(origins), maxOrigins):] {
+		in.dir.Messages.SetNote(originPrefix+o.Name, nil)
+	}
+}
+
 // HeardFrom notes when a site was last heard from on a stream that has ended. It never blocks.
 func (in *Intake) HeardFrom(site string, at time.Time) {
 	if !at.IsZero() {
-		in.dir.Messages.SetNote(leftPrefix+site, wire.Uints(nil, uint64(at.UnixMilli())))
+		in.dir.Messages.SetNote(lastHeardPrefix+site, wire.Uints(nil, uint64(at.UnixMilli())))
 	}
 }
 
 // LastHeard returns what HeardFrom last noted, or the zero time.
 func (in *Intake) LastHeard(site string) time.Time {
-	if r := (wire.Reader{Rest: in.dir.Messages.Note(leftPrefix + site)}); r.More() {
+	if r := (wire.Reader{Rest: in.dir.Messages.Note(lastHeardPrefix + site)}); r.More() {
 		return time.UnixMilli(int64(r.Uint()))
 	}
 	return time.Time{}
@@ -80,7 +95,7 @@ func (in *Intake) Origins() []api.Origin {
 // nothing if it comes back.
 func (in *Intake) Forget(origin string) error {
 	j := in.dir.Messages
-	if j.SetNote(leftPrefix+origin, nil); j.Note(originPrefix+origin) == nil {
+	if j.SetNote(lastHeardPrefix+origin, nil); j.Note(originPrefix+origin) == nil {
 		return fmt.Errorf("%w: no site or origin is named %.80q; `relay sites` and `relay status` list them", api.ErrNotFound, origin)
 	}
 	j.SetNote(originPrefix+origin, nil)

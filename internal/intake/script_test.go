@@ -3,9 +3,11 @@ package intake_test
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/intake"
@@ -92,6 +94,16 @@ func TestScripts(t *testing.T) {
 			"commit":     func(scripttest.Line) { s.OK(d.batch.Commit()) },
 			"checkpoint": func(scripttest.Line) { s.Say("%q", d.Dir.Messages.Note("source")) },
 			"full":       func(l scripttest.Line) { s.Say("%t", d.Intake.Full(l.Word()) != nil) },
+			"crowd": func(l scripttest.Line) {
+				for i := range l.Int("of") {
+					_, err := d.Intake.Receive(&envelope.Batch{Sender: fmt.Sprint("pod-", i)}, "")
+					if s.Must(err); i%16 == 15 {
+						time.Sleep(time.Millisecond)
+					}
+				}
+				origins := d.Intake.Origins()
+				s.Say("%d origins, of which the first is %s", len(origins), origins[0].Name)
+			},
 			"origins": func(scripttest.Line) {
 				for _, o := range d.Intake.Origins() {
 					s.Say("%s: %s", o.Name, o.State)
