@@ -8,7 +8,8 @@
 // Nothing is sent while paused or while the condition is false. Only an
 // acknowledgement resets the backoff that failures have built up, so a
 // receiver that flaps, or looks healthy and fails sends, is still backed off.
-// Only an acknowledgement or the operator cuts a Retry-After short.
+// Only an acknowledgement, [Machine.RetryNow] or switching retries on cuts a
+// Retry-After short.
 package retry
 
 import "time"
@@ -116,10 +117,11 @@ func (m *Machine) Observe(now time.Time, holds bool) {
 // RetryNow asks for one trial, whatever the timer says and even when [Held].
 // It is ignored while paused. While the condition is false, the trial waits
 // for it: the machine is [Waiting], held or not, so that its owner probes.
-func (m *Machine) RetryNow() {
-	if !m.paused && m.outage.failures > 0 {
-		m.outage.requested = true
-	}
+// It reports whether a trial will follow.
+func (m *Machine) RetryNow() bool {
+	heeded := !m.paused && m.outage.failures > 0
+	m.outage.requested = m.outage.requested || heeded
+	return heeded
 }
 
 // Failures returns the number of failed sends since the last acknowledgement.

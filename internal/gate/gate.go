@@ -56,7 +56,7 @@ type Gate struct {
 	logLater *loop.Timer
 }
 
-// New returns a gate that is ready. Call Configure before anything else.
+// New returns a gate that is ready. It has no checks until Configure.
 func New(opts Options) *Gate {
 	g := &Gate{opts: opts, machine: retry.New(retry.Policy{}), logged: retry.Ready, logRate: rate.NewLimiter(rate.Every(logEvery), logBurst)}
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
@@ -192,8 +192,9 @@ func (g *Gate) SetPaused(paused bool) {
 
 // RetryNow skips the timer, and has the conditions checked afresh.
 func (g *Gate) RetryNow() {
-	g.notBefore = time.Time{}
-	g.machine.RetryNow()
+	if g.machine.RetryNow() {
+		g.notBefore = time.Time{}
+	}
 	g.own.forget()
 	g.sendWhen.forget()
 	g.changed()

@@ -140,9 +140,13 @@ func TestScripts(t *testing.T) {
 		})
 		commands := scripttest.Commands{
 			"configure": d.configure, "now": d.now, "retry": d.retry, "polls": d.polls, "open": d.open,
-			"backlog":   func(l scripttest.Line) { d.demand = l.Word() != "empty" },
-			"sending":   func(scripttest.Line) { d.gate.Sending(true) },
-			"failed":    func(l scripttest.Line) { d.gate.Failed(errors.New("refused"), l.Duration("retry_after")) },
+			"backlog": func(l scripttest.Line) { d.demand = l.Word() != "empty" },
+			"sending": func(scripttest.Line) { d.gate.Sending(true) },
+			"failed":  func(l scripttest.Line) { d.gate.Failed(errors.New("refused"), l.Duration("retry_after")) },
+			"permits": func(scripttest.Line) {
+				permits, wait := d.gate.Permits()
+				s.Say("%t, wait %s", permits, wait)
+			},
 			"succeeded": func(scripttest.Line) { d.gate.Succeeded() },
 			"pause":     func(l scripttest.Line) { d.gate.SetPaused(l.Word() != "off") },
 		}
