@@ -113,6 +113,37 @@ func receiptFrame(lane, end uint64) []byte {
 	return appendLinkReceipt([]byte{frameReceipt}, &envelope.Receipt{Lane: lane, From: 10, Spans: []envelope.Span{{End: end, State: envelope.Delivered}}})
 }
 
+func TestABatchThatIsAnsweredBeforeItIsWrittenStaysInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hasty := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if s, err := acceptStream(w, r, timeout); err == nil {
+				defer s.close()
+				_, _, _ = s.next()
+				_ = s.write(ackFrame())
+				time.Sleep(time.Second)
+			}
+		})
+		s := NewSender(SenderOptions{Peers: []Peer{peerOver(servePipes(t, NewServer(hasty, nil)))}, Timeout: timeout})
+		defer s.Close()
+		early, usual := batchOf(1<<20), batchOf(1<<20)
+		mustSend(t, s, early)
+		assert.True(t, early.InUse)
+
+		s, _ = newPath(t, NewHandler(&fakeNode{}, Options{})).sender()
+		mustSend(t, s, usual)
+		assert.False(t, usual.InUse)
+	})
+}
+
+func TestOnlyAQueryThatFollowsASmallBatchIsDeflated(t *testing.T) {
+	var sent history
+	var kinds []byte
+	for _, b := range []*envelope.Batch{{}, {}, batchOf(1 << 20), {}, batchOf(1 << 20), batchOf(10), {}} {
+		kinds = append(kinds, batchFrame(b, 0, &sent)[0][0])
+	}
+	assert.Equal(t, []byte{frameBatch, frameSmallBatch, frameBatch, frameBatch, frameBatch, frameSmallBatch, frameSmallBatch}, kinds)
+}
+
 func TestABadAnswerAcknowledgesAndFreesNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		acknowledges bool // the first batch, before the bad frame

@@ -40,14 +40,14 @@ type Subscription struct {
 	SubscriptionOptions
 	handler *handler
 
-	mu      sync.Mutex
-	lines   []line        // by peer
-	changed chan struct{} // closed and replaced when a line changes
-	hurry   chan struct{} // likewise, to end the waits after failures
+	mu        sync.Mutex
+	addresses []address     // by peer
+	changed   chan struct{} // closed and replaced when an address changes
+	hurry     chan struct{} // likewise, to end the waits after failures
 }
 
-// A line is what is known of one address.
-type line struct {
+// An address is what is known of one peer.
+type address struct {
 	secondary string // the id that last answered there
 	tried     bool   // since Run began
 	open      bool
@@ -56,7 +56,7 @@ type line struct {
 
 // Subscribe implements Handler.
 func (h *handler) Subscribe(o SubscriptionOptions) *Subscription {
-	s := &Subscription{SubscriptionOptions: o, handler: h, lines: make([]line, len(o.Peers)), changed: make(chan struct{}), hurry: make(chan struct{})}
+	s := &Subscription{SubscriptionOptions: o, handler: h, addresses: make([]address, len(o.Peers)), changed: make(chan struct{}), hurry: make(chan struct{})}
 	s.Peers = nil
 	for _, p := range o.Peers {
 		s.Peers = append(s.Peers, newPeer(p))
@@ -70,7 +70,7 @@ func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func())
 	defer s.release()
 	var wg sync.WaitGroup
 	for i := range s.Peers {
-		s.change(i, func(l *line) { l.tried = false })
+		s.change(i, func(a *address) { a.tried = false })
 	}
 	for i := range s.Peers {
 		wg.Go(func() {
@@ -132,19 +132,19 @@ func (s *Subscription) Hurry() {
 	s.hurry = make(chan struct{})
 }
 
-func (s *Subscription) change(i int, edit func(*line)) {
+func (s *Subscription) change(i int, edit func(*address)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	edit(&s.lines[i])
+	edit(&s.addresses[i])
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
 
 // has returns the secondaries whose streams one from the i'th address must not replace. The caller holds s.mu.
 func (s *Subscription) has(i int) (ids []string) {
-	for k, l := range s.lines {
-		if l.open && (k < i || !s.PreferFirst) {
-			ids = append(ids, l.secondary)
+	for k, a := range s.addresses {
+		if a.open && (k < i || !s.PreferFirst) {
+			ids = append(ids, a.secondary)
 		}
 	}
 	return ids
@@ -154,11 +154,14 @@ func (s *Subscription) has(i int) (ids []string) {
 func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		due, changed := (i == 0 || s.lines[i-1].tried) && !slices.Contains(s.has(i), s.lines[i].secondary), s.changed
-		s.lines[i].tried = s.lines[i].tried || (!due && (i == 0 || s.lines[i-1].tried))
+		next, changed := i == 0 || s.addresses[i-1].tried, s.changed
+		served, tried := slices.Contains(s.has(i), s.addresses[i].secondary), s.addresses[i].tried
 		s.mu.Unlock()
-		if due {
+		if next && !served {
 			return true
+		}
+		if next && !tried { // the turn passes to the address after it
+			s.change(i, func(a *address) { a.tried = true })
 		}
 		select {
 		case <-changed:
@@ -171,8 +174,8 @@ func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 // receive opens one stream and serves it to its end. It reports whether it opened.
 func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, took func()) bool {
 	sock, answer, err := s.dial(ctx, i, ping)
-	s.change(i, func(l *line) {
-		*l = line{secondary: cmp.Or(answer.Get(secondaryHeader), l.secondary), tried: true, open: err == nil, err: err}
+	s.change(i, func(a *address) {
+		*a = address{secondary: cmp.Or(answer.Get(secondaryHeader), a.secondary), tried: true, open: err == nil, err: err}
 	})
 	if err != nil {
 		return false
@@ -193,7 +196,7 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 	} else if _, refused := errors.AsType[refusal](err); !refused {
 		err = errors.New("the stream was closed")
 	}
-	s.change(i, func(l *line) { l.open, l.err = false, err })
+	s.change(i, func(a *address) { a.open, a.err = false, err })
 	return true
 }
 
@@ -238,12 +241,12 @@ func (s *Subscription) State() (open int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var causes []string
-	for i, l := range s.lines {
-		served := slices.ContainsFunc(s.lines, func(other line) bool { return other.open && other.secondary == l.secondary })
-		if l.open {
+	for i, a := range s.addresses {
+		served := slices.ContainsFunc(s.addresses, func(other address) bool { return other.open && other.secondary == a.secondary })
+		if a.open {
 			open++
-		} else if l.err != nil && !served {
-			causes = append(causes, fmt.Sprintf("%s: %v", s.Peers[i].URL, l.err))
+		} else if a.err != nil && !served {
+			causes = append(causes, fmt.Sprintf("%s: %v", s.Peers[i].URL, a.err))
 		}
 	}
 	if causes != nil {

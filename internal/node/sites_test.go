@@ -228,7 +228,12 @@ func TestASiteKeepsOneStreamToEachSecondary(t *testing.T) {
 
 	site := startShop(t, both, invite, strings.Replace(invite, "127.0.0.1", "localhost", 1), strings.Replace(invite, hq.addr, standby.addr, 1))
 	site.awaitTill("new")
-	site.awaitFirst("two streams", func(d api.Destination) bool { return d.Receive.Connected == 2 })
+	for range 20 { // whichever address is looked at first
+		site.pause("hq", true)
+		site.awaitFirst("no stream", func(d api.Destination) bool { return d.Receive.Connected == 0 })
+		site.pause("hq", false)
+		site.awaitFirst("two streams", func(d api.Destination) bool { return d.Receive.Connected == 2 })
+	}
 	hq.send(price("twice"))
 	standby.send(price("twice"))
 	hq.awaitDeliveredTo("store-1", 1)
