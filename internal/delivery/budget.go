@@ -98,7 +98,7 @@ func (s *sender) afford(t *loop.Task, b *queue.Batch) (bool, error) {
 	switch fits, ever := l.spending.Fits(b.Size, s.flight.bytes()); {
 	case !fits && len(s.flight) > 0:
 		return false, s.wait(t, 0)
-	case !fits && b.Count > 1:
+	case (!fits || !ever) && b.Count > 1:
 		s.reread()
 		return false, nil
 	case !ever:

@@ -156,7 +156,7 @@ func (e *Engine) setFleets(specs []*Spec, find func(string) *Spec) {
 			f.Disband()
 		}
 	}
-	_, _ = e.roster.refresh() // the invites report their own errors, and are read again
+	_ = e.roster.refresh() // the invites report their own errors, and are read again
 }
 
 func (e *Engine) adopt(s Settings, specs []*Spec) {

@@ -120,12 +120,16 @@ func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error)
 	if len(answers) == 0 {
 		return nil
 	}
-	for err == nil && in.queueWaits() && in.liesAhead(answers) { // as after a restart
-		err = in.loadQueue(t)
+	for more := true; more && err == nil; {
+		for _, a := range answers {
+			in.finishLate(a)
+		}
+		if more = in.queueWaits() && in.liesAhead(answers); more { // as after a restart
+			err = in.loadQueue(t)
+		}
 	}
 	for _, a := range answers {
 		if err == nil {
-			in.finishLate(a)
 			err = in.finishLateParked(t, a)
 		}
 	}

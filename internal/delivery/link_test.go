@@ -96,6 +96,17 @@ func TestABudgetRenewsAtMidnight(t *testing.T) {
 	})
 }
 
+func TestABatchThatIsLargerThanABudgetIsSplitAndNotRejected(t *testing.T) {
+	withLink(t, func(s *Spec) { s.Budget = ordered.Budget{Bytes: 32 << 10} }, func(r *rig) {
+		time.Sleep(24*time.Hour - 20*time.Second)
+		r.accept(1, 40<<10)
+		r.after(time.Second)
+		r.expiresIn = 100 * time.Hour
+		r.accept(6, 10<<10)
+		assert.Zero(t, r.after(time.Minute).Dead)
+	})
+}
+
 func TestARateByTheHourSpreadsMessagesOverIt(t *testing.T) {
 	withLink(t, func(s *Spec) { s.Rate = 6.0 / 3600 }, func(r *rig) {
 		r.accept(10, 10)

@@ -34,6 +34,8 @@ type rig struct {
 	t    *testing.T
 	far  *farEnd
 	sent []string
+
+	expiresIn time.Duration // of the messages that it accepts
 }
 
 // withLink runs a test on a rig. edit may change the link's spec.
@@ -75,7 +77,7 @@ func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
 // accept stores n messages of a size that do not compress, each in a commit of its own.
 func (r *rig) accept(n, size int) {
 	for range n {
-		e := envelope.Envelope{ID: fmt.Sprint("m", len(r.sent)), Topic: "orders", Origin: "shop", Time: time.Now(), Data: make([]byte, size)}
+		e := envelope.Envelope{ID: fmt.Sprint("m", len(r.sent)), Topic: "orders", Origin: "shop", Time: time.Now(), ExpiresIn: r.expiresIn, Data: make([]byte, size)}
 		_, _ = rand.NewChaCha8([32]byte{byte(len(r.sent))}).Read(e.Data)
 		require.NoError(r.t, r.Intake.Accept(&e))
 		r.sent = append(r.sent, e.ID)

@@ -32,6 +32,8 @@ type roster struct {
 	mu     sync.Mutex
 	names  []string     // as last read
 	readAt journal.Head // the journal before that
+
+	changed atomic.Bool // the names have, and RefreshSites has yet to act on it
 }
 
 // A listing is one destination with sites.
@@ -55,23 +57,23 @@ func (r *roster) set(fleets []listing) {
 	r.names, r.readAt = nil, r.journal.Head()
 }
 
-// refresh reads the invites, and reports whether they have changed. A new site may have been invited at
-// any time since the last read, by another secondary, so it gets the broadcasts from then on.
-func (r *roster) refresh() (changed bool, err error) {
+// refresh reads the invites. A new site may have been invited at any time since the last read, by
+// another secondary, so it gets the broadcasts from then on.
+func (r *roster) refresh() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	fleets, head := r.listings(), r.journal.Head()
 	if len(fleets) == 0 {
-		return false, nil
+		return nil
 	}
 	names, err := r.invites.Invited(true)
 	if err != nil {
 		for _, l := range fleets {
 			l.KeepFrom(r.readAt.Position, false)
 		}
-		return false, err
+		return err
 	}
-	changed = !slices.Equal(names, r.names)
+	changed := !slices.Equal(names, r.names)
 	for _, l := range fleets {
 		for i := 0; changed && i < len(names); i++ {
 			if l.spec.matches(names[i]) {
@@ -80,8 +82,10 @@ func (r *roster) refresh() (changed bool, err error) {
 		}
 		l.KeepFrom(head.Position, true)
 	}
-	r.names, r.readAt = names, head
-	return changed, nil
+	if r.names, r.readAt = names, head; changed {
+		r.changed.Store(true)
+	}
+	return nil
 }
 
 // find reads the invites again if a site should have a queue, and has none.
@@ -89,7 +93,7 @@ func (r *roster) find(site string) error {
 	if !slices.ContainsFunc(r.listings(), func(l listing) bool { return !l.Has(site) && l.spec.matches(site) }) {
 		return nil
 	}
-	if _, err := r.refresh(); err != nil {
+	if err := r.refresh(); err != nil {
 		return fmt.Errorf("%w: %w", intake.ErrNoInvites, err)
 	}
 	return nil

@@ -72,8 +72,7 @@ func (e *Engine) Heard(site string, b *envelope.Batch) {
 
 // RefreshSites reads the invites. A new site has its queues, and a revoked one has lost its stream, when it returns.
 func (e *Engine) RefreshSites(ctx context.Context) error {
-	changed, err := e.roster.refresh()
-	if !changed {
+	if err := e.roster.refresh(); err != nil || !e.roster.changed.Swap(false) {
 		return err
 	}
 	names, _ := e.Invites.Invited(false)

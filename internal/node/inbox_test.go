@@ -303,3 +303,19 @@ func TestAStoppedReceiveGivesBackWhatItHasNotTried(t *testing.T) {
 	r.fetch("", "c/1", "d/1")
 	r.awaitCounts(2, 2, 0)
 }
+
+func TestAnAckAfterARestartCountsHoweverManyLeasesItHas(t *testing.T) {
+	t.Parallel()
+	r := start(t, jobs, "")
+	_, lines := series("m", 9000)
+	r.send(lines...)
+	var held []fetched
+	for len(held) < len(lines) {
+		var answer struct{ Messages []fetched }
+		_, text := r.inbox("jobs/fetch", "", `{"max":10000}`)
+		require.NoError(t, json.Unmarshal([]byte(text), &answer))
+		held = append(held, answer.Messages...)
+	}
+	r.restart()
+	r.answer(len(held), "ack", "", held...)
+}
