@@ -110,7 +110,8 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 			}
 		}
 	}
-	return count, commit()
+	err = commit()
+	return count, err
 }
 
 // notRetained returns a warning if records that a replay's times cover may have been freed.

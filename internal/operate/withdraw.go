@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/relay/relay/envelope"
@@ -18,6 +19,9 @@ import (
 func isFull(err error) bool {
 	return errors.Is(err, storage.ErrFull) || errors.Is(err, storage.ErrTooLarge)
 }
+
+// withdrawnAtOnce bounds the bytes of all the withdrawals that are being gathered, of which each site has its own.
+const withdrawnAtOnce = 16 << 20
 
 // A withdrawal takes some of one destination's messages out of delivery, in one commit.
 type withdrawal struct {
@@ -65,15 +69,18 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 		return 0, nil
 	}
 	sel.State = api.Pending
-	open := map[string]*withdrawal{}
-	commit := func(destination string) error {
-		w := open[destination]
-		delete(open, destination)
-		err := o.commit(ctx, s, destination, w)
-		if err == nil {
+	open, held := map[string]*withdrawal{}, 0
+	commit := func(destinations ...string) error {
+		for _, name := range destinations {
+			w := open[name]
+			delete(open, name)
+			held -= w.change.Bytes()
+			if err := o.commit(ctx, s, name, w); err != nil {
+				return err
+			}
 			count += w.count
 		}
-		return err
+		return nil
 	}
 	for r, err := range o.rows(ctx, s, &sel) {
 		if err != nil {
@@ -88,24 +95,24 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt}}
 		}
 		w := open[name]
+		held -= w.change.Bytes()
 		if w.count++; as != nil {
 			w.change.Park(r.position, r.Envelope, r.lineage(sink && r.position < s.Deduped), *as)
 		} else {
 			w.change.Discard(r.position, r.Envelope, r.lineage(sink))
 			w.discarded = append(w.discarded, deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}) // dedupe claims for it, if it has not yet
 		}
-		if w.change.Bytes() >= o.dir.MoveBytes() {
-			if err := commit(name); err != nil {
-				return count, err
-			}
+		if held += w.change.Bytes(); held >= withdrawnAtOnce {
+			err = commit(slices.Collect(maps.Keys(open))...)
+		} else if w.change.Bytes() >= o.dir.MoveBytes() {
+			err = commit(name)
 		}
-	}
-	for name := range open {
-		if err := commit(name); err != nil {
+		if err != nil {
 			return count, err
 		}
 	}
-	return count, nil
+	err = commit(slices.Collect(maps.Keys(open))...)
+	return count, err
 }
 
 // discardForwarded gives up the picked copies of forwarded messages. That does not call them back.
