@@ -108,6 +108,12 @@ func TestStalledNodeStillShowsItsLoop(t *testing.T) {
 	})
 }
 
+func TestWhatSitesHoldIsShownAsALinksIs(t *testing.T) {
+	text := scrapeOf(t, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: &api.Fleet{}, Link: api.Link{RemoteDead: 2}}}})
+	assert.Contains(t, text, `relay_remote_dead_messages{destination="shops"} 2`)
+	assert.NotContains(t, text, "relay_link_streams")
+}
+
 func TestOriginsAddNoSeries(t *testing.T) {
 	many := status()
 	for i := range 500 {

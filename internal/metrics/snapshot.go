@@ -81,17 +81,23 @@ func (s snapshot) destination(d api.Destination) {
 	s.gauge("relay_condition_holds", "1 while a destination's checks pass.", flag(d.Condition.Holds))
 	s.counter("relay_delivered_total", "Messages delivered.", float64(d.Delivered))
 	s.counter("relay_wire_bytes_total", "Bytes sent and received on the network.", float64(d.WireBytes))
+	if d.Carrier != "" || d.Sites != nil {
+		s.receipts(d.Link)
+	}
 	if d.Carrier != "" {
 		s.link(d.Link)
 	}
 }
 
-func (s snapshot) link(l api.Link) {
+func (s snapshot) receipts(l api.Link) {
 	s.gauge("relay_forwarded_messages", "Messages that another relay has acknowledged, and not yet settled.", float64(l.Forwarded))
 	s.gauge("relay_remote_dead_messages", "Forwarded messages that are dead letters at the far end.", float64(l.RemoteDead))
 	s.gauge("relay_remote_delayed_messages", "Forwarded messages that wait at the far end for their delay.", float64(l.RemoteDelayed))
 	s.gauge("relay_one_copy_messages", "Forwarded messages whose copy here was dropped to make room.", float64(l.OneCopy))
 	s.counter("relay_superseded_total", "Messages that a newer one of their key has ended.", float64(l.Superseded))
+}
+
+func (s snapshot) link(l api.Link) {
 	s.gauge("relay_clock_offset_seconds", "How far the receiver's clock is ahead of this node's.", l.ClockOffsetSeconds)
 	s.gauge("relay_link_streams", "1 while a stream carries a link, and 0 while POST does.", flag(l.Carrier == "stream"))
 	if l.Budget != nil {
