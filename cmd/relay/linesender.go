@@ -12,6 +12,7 @@ import (
 type lineSender struct {
 	*producer
 	arrays   bool // the input may be one JSON array, whose elements then stand for lines
+	numbered bool // the ids are made of the lines' numbers
 	progress func(offset int64)
 
 	unit      string // "line" or "element"
@@ -88,7 +89,11 @@ func (s *lineSender) fit(spans []lineSpan) (count, bytes int) {
 func (s *lineSender) account() error {
 	text := "nothing was sent"
 	if s.sent > 0 {
-		text = fmt.Sprintf("sent %s, up to %s %d; go on from %[2]s %[4]d", counted(s.sent, "message"), s.unit, s.lastSent, s.lastSent+1)
+		advice := fmt.Sprintf("go on from %s %d", s.unit, s.lastSent+1)
+		if s.numbered { // the rest alone would get the ids of the first lines
+			advice = "send the whole input again under the same --id, and dedupe will drop those"
+		}
+		text = fmt.Sprintf("sent %s, up to %s %d; %s", counted(s.sent, "message"), s.unit, s.lastSent, advice)
 	}
 	if s.lastDoubt > s.lastSent {
 		text += fmt.Sprintf(", though %ss up to %d went unacknowledged and may have been stored", s.unit, s.lastDoubt)

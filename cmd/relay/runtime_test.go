@@ -8,7 +8,7 @@ import (
 )
 
 func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
-	const live = 8 << 20
+	const live = 5 << 20
 	p := &pacer{at: time.Unix(0, 0)}
 	collect := func(live uint64, share float64) (percent int) {
 		for range 50 {
@@ -19,5 +19,15 @@ func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
 	assert.Equal(t, 100*leastGarbage/live, collect(live, 0.01))
 	assert.Equal(t, 100*mostGarbage/live, collect(live, 0.5))
 	assert.Equal(t, 100*leastGarbage/live, collect(live, 0.01))
+	assert.Equal(t, 100*(16<<20-smallHeap)/(16<<20), collect(16<<20, 0.01))
 	assert.Equal(t, 25, collect(1<<30, 0.5))
+}
+
+func TestThePacerIgnoresABurst(t *testing.T) {
+	const live = 4 << 20
+	p := &pacer{at: time.Unix(0, 0)}
+	for i := range 10 {
+		busy := time.Duration(i) * 5 * time.Millisecond
+		assert.Equal(t, 100*leastGarbage/live, p.percent(live, busy.Seconds(), time.Unix(0, 0).Add(busy)))
+	}
 }

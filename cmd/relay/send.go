@@ -167,7 +167,7 @@ func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input i
 		_ = bar.Clear()
 		a.notef(format, args...)
 	}
-	s := lineSender{producer: p, arrays: o.batch, progress: func(offset int64) { _ = bar.Set64(offset) }}
+	s := lineSender{producer: p, arrays: o.batch, numbered: o.template.ID != "", progress: func(offset int64) { _ = bar.Set64(offset) }}
 	payloads := payloadParser{template: o.template}
 	parse := payloads.parse
 	if o.batch {

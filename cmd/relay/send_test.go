@@ -189,6 +189,14 @@ func TestASlowPipeKeepsNoLineWaiting(t *testing.T) {
 	assert.Equal(t, []string{"1", "2"}, d.payloads())
 }
 
+func TestLinesWithNumberedIDsAreToBeSentAgainWhole(t *testing.T) {
+	d := startOutbox(t, "")
+	args := []string{"send", "t", "--lines", "--id", "monday", "--content-type", "application/json"}
+	assert.Contains(t, d.piping("1\n{\n3\n").fails(1, args...), "up to line 1; send the whole input again")
+	d.piping("1\n2\n3\n").ok(args...)
+	assert.Equal(t, []string{"1", "2", "3"}, d.payloads())
+}
+
 func TestSendingAFileAgainRepeatsItOnlyUnderNewIDs(t *testing.T) {
 	d := startOutbox(t, "")
 	for range 2 {
