@@ -43,23 +43,24 @@ func (n *node) messages() []envelope.Envelope {
 }
 
 type staging struct {
+	full   bool
 	node   *node
 	staged []envelope.Envelope
 }
 
-func (s *staging) Add(envelopes []envelope.Envelope) error {
+func (s *staging) Add(envelopes []envelope.Envelope) {
 	for _, e := range envelopes {
-		if e.Topic == "full" {
-			return fmt.Errorf("%w: the destination is full", transport.ErrUnavailable)
-		}
+		s.full = s.full || e.Topic == "full"
 		if !s.node.discard {
 			s.staged = append(s.staged, e.Clone())
 		}
 	}
-	return nil
 }
 
 func (s *staging) Commit() error {
+	if s.full {
+		return fmt.Errorf("%w: the destination is full", transport.ErrUnavailable)
+	}
 	s.node.mu.Lock()
 	defer s.node.mu.Unlock()
 	s.node.stored = append(s.node.stored, s.staged...)

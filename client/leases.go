@@ -8,6 +8,8 @@ import (
 	"net/url"
 	"sync"
 	"time"
+
+	"github.com/relay/relay/transport"
 )
 
 const (
@@ -39,7 +41,7 @@ type report struct {
 }
 
 func (in inbox) report(ctx context.Context, r report) outcome {
-	_, o := in.call(ctx, r.verb, r.fields, request{mostBytes: receiptBytes})
+	_, o := in.call(ctx, r.verb, r.fields, request{mostBytes: transport.ReceiptBytes})
 	return o
 }
 

@@ -3,9 +3,12 @@ package client
 import (
 	"context"
 	"errors"
+	"net/http"
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/relay/relay/transport"
 )
 
 const (
@@ -140,12 +143,12 @@ func (c *Client) deliver(ctx context.Context, calls []*call) {
 	}
 	o := c.post(ctx, *body, len(calls))
 	var parts [][]*call
-	switch {
+	switch problem, answered := errors.AsType[*transport.Problem](o.err); {
 	case o.err == nil:
 		reuse(body)
-	case isFull(o.err): // one destination's topics can be refused alone
+	case answered && problem.Status == http.StatusServiceUnavailable: // one destination's topics can be refused alone
 		parts = byTopic(calls)
-	case errors.Is(o.err, ErrInvalid), errors.Is(o.err, ErrTooLarge), errors.Is(o.err, ErrUnrouted):
+	case answered && problem.RefusesContent():
 		parts = slices.Collect(slices.Chunk(calls, (len(calls)+1)/2))
 	}
 	if len(parts) > 1 {

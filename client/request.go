@@ -14,25 +14,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/transport"
 )
 
-// A request is given up, and tried again, after requestTimeout plus the time that its body needs on
-// a slow link.
-const (
-	requestTimeout = 30 * time.Second
-	slowLink       = 4 << 10 // bytes a second
-
-	receiptBytes = 1024
-)
-
 // post sends a batch of so many messages.
 func (c *Client) post(ctx context.Context, body []byte, count int) outcome {
-	receipt, o := c.do(ctx, request{url: c.batchURL, contentType: envelope.BinaryType, body: body, bytes: len(body), mostBytes: receiptBytes})
-	if o.err == nil && gjson.GetBytes(receipt, "accepted").Num != float64(count) {
+	receipt, o := c.do(ctx, request{url: c.batchURL, contentType: envelope.BinaryType, body: body, bytes: len(body), mostBytes: transport.ReceiptBytes})
+	if o.err == nil && !transport.Accepts(receipt, count) {
 		return outcome{err: fmt.Errorf("%w: the answer is not a relay's receipt: %.80q", ErrUnavailable, receipt)}
 	}
 	if problem, ok := errors.AsType[*transport.Problem](o.err); ok && strings.HasPrefix(problem.Detail, "line ") { // which is no fault of a message
@@ -58,7 +47,7 @@ func (c *Client) do(ctx context.Context, r request) ([]byte, outcome) {
 	if c.open.Err() != nil {
 		return nil, outcome{err: ErrClosed, interrupted: true}
 	}
-	limited, cancel := context.WithTimeout(ctx, requestTimeout+r.wait+time.Duration(r.bytes/slowLink)*time.Second)
+	limited, cancel := context.WithTimeout(ctx, transport.RequestTimeout(r.bytes)+r.wait)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
 	req, err := http.NewRequestWithContext(limited, http.MethodPost, r.url.String(), bytes.NewReader(r.body))
@@ -130,15 +119,10 @@ func refused(resp *http.Response) outcome {
 		kind = ErrTooLarge
 	case status == http.StatusUnprocessableEntity:
 		kind = ErrUnrouted
-	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= 500:
+	case problem.Temporary():
 		kind = ErrUnavailable
 	default:
 		return outcome{err: problem}
 	}
 	return outcome{err: fmt.Errorf("%w: %w", kind, problem), retryAfter: transport.RetryAfter(resp.Header, time.Now())}
-}
-
-func isFull(err error) bool {
-	problem, ok := errors.AsType[*transport.Problem](err)
-	return ok && problem.Status == http.StatusServiceUnavailable
 }

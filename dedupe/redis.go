@@ -198,3 +198,12 @@ func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []col
 
 // milliseconds formats d for PX, which refuses zero.
 func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
+
+// Expire implements Store. Redis does that itself.
+func (r *Redis) Expire() {}
+
+// Shed implements Store. No claim is in the data directory.
+func (r *Redis) Shed() bool { return false }
+
+// Traits implements Store.
+func (r *Redis) Traits() Traits { return Traits{Name: "redis", Shared: true} }

@@ -36,12 +36,3 @@ func (r *Redis) Put(ctx context.Context, claims []Claim) error {
 		return execute(ctx, pipe)
 	})
 }
-
-// Expire implements Store. Redis does that itself.
-func (r *Redis) Expire() {}
-
-// Shed implements Store. No claim is in the data directory.
-func (r *Redis) Shed() bool { return false }
-
-// Traits implements Store.
-func (r *Redis) Traits() Traits { return Traits{Name: "redis", Shared: true} }

@@ -5,11 +5,14 @@
 package envelope
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/relay/relay/internal/duration"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -100,4 +103,37 @@ func Match(pattern, s string) bool {
 		}
 		pattern = rest
 	}
+}
+
+// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
+// a number of seconds.
+func ParseDuration(s string) (time.Duration, error) {
+	text := s
+	if duration.IsNumber(s) {
+		text += "s"
+	}
+	if d, ok := duration.Parse(text); ok && d <= MaxDuration {
+		return d, nil
+	}
+	return 0, fmt.Errorf("%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds", s)
+}
+
+// MatchAny reports whether s fits any of some patterns.
+func MatchAny(patterns []string, s string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool { return Match(pattern, s) })
+}
+
+// SortHeaders orders headers by name, so that a message is the same however it was submitted.
+// A name that appears twice is an error.
+func SortHeaders(headers []Header) error {
+	if len(headers) < 2 {
+		return nil
+	}
+	slices.SortFunc(headers, func(a, b Header) int { return strings.Compare(a.Name, b.Name) })
+	for i, h := range headers[1:] {
+		if h.Name == headers[i].Name {
+			return fmt.Errorf("metadata %.80q appears twice", h.Name)
+		}
+	}
+	return nil
 }

@@ -13,14 +13,14 @@ import (
 
 func TestInboundHeadersSurviveABlockAndALine(t *testing.T) {
 	e := envelope.Envelope{ID: "1", Topic: "t", Origin: "o", Time: time.UnixMilli(1).UTC(), Data: []byte("x")}
-	assert.Empty(t, e.AppendFields(nil))
+	assert.Empty(t, e.AppendOptions(nil))
 	e.Headers = envelope.InboundHeaders(http.Header{
 		"X-Hub-Signature-256": {"sha256=00"}, "X-Twice": {"a", "b"}, "X-Odd": {"caf\xe9\tnoir"}, "X-Empty": {""},
 		"Connection": {"close, x-hop"}, "X-Hop": {"1"}, "Authorization": {"Bearer s"}, "Cookie": {"c=1"}, "Content-Type": {"text/plain"},
 		"X_http_method_override": {"DELETE"},
 	})
 	require.NoError(t, e.Validate())
-	assert.JSONEq(t, `{"headers":{"x-empty":"","x-hub-signature-256":"sha256=00","x-odd":"caf\ufffd\tnoir","x-twice":"a, b"}}`, string(e.AppendFields(nil)))
+	assert.JSONEq(t, `{"headers":{"x-empty":"","x-hub-signature-256":"sha256=00","x-odd":"caf\ufffd\tnoir","x-twice":"a, b"}}`, string(e.AppendOptions(nil)))
 
 	block, _ := envelope.Pack([]envelope.Envelope{e})
 	unpacked, err := block.Unpack(nil)

@@ -86,9 +86,9 @@ func (e *Envelope) appendRareOptions(dst []byte) []byte {
 	return e.appendGroup(dst, `,"headers":{`, InboundPrefix)
 }
 
-// AppendFields appends a line's optional fields, less its key and content type, as one object. It
+// AppendOptions appends a line's optional fields, less its key and content type, as one object. It
 // appends nothing if e has none.
-func (e *Envelope) AppendFields(dst []byte) []byte {
+func (e *Envelope) AppendOptions(dst []byte) []byte {
 	start := len(dst)
 	if dst = e.appendRareOptions(dst); len(dst) == start {
 		return dst

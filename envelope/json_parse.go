@@ -231,21 +231,6 @@ func (l *line) addGroup(prefix string, group *gjson.Result) (err error) {
 	return err
 }
 
-// SortHeaders orders headers by name, so that a message is the same however it was submitted.
-// A name that appears twice is an error.
-func SortHeaders(headers []Header) error {
-	if len(headers) < 2 {
-		return nil
-	}
-	slices.SortFunc(headers, func(a, b Header) int { return strings.Compare(a.Name, b.Name) })
-	for i, h := range headers[1:] {
-		if h.Name == headers[i].Name {
-			return fmt.Errorf("metadata %.80q appears twice", h.Name)
-		}
-	}
-	return nil
-}
-
 func setBool(dst *bool, value *gjson.Result) error {
 	if *dst = value.Type == gjson.True; !value.IsBool() && value.Type != gjson.Null {
 		return errors.New("must be true or false")
@@ -296,28 +281,6 @@ func setDuration(dst *time.Duration, value *gjson.Result) (err error) {
 	}
 	return nil
 }
-
-// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
-// a number of seconds.
-func ParseDuration(s string) (time.Duration, error) {
-	days, rest, hasDays := strings.Cut(s, "d")
-	switch {
-	case !hasDays && isDecimal(s):
-		days, rest = "0", s+"s"
-	case !hasDays:
-		days, rest = "0", s
-	case rest == "":
-		rest = "0"
-	}
-	hours, daysErr := time.ParseDuration(days + "h")
-	d, err := time.ParseDuration(rest)
-	if daysErr != nil || err != nil || !isDecimal(days) || d < 0 || hours > MaxDuration/24 || d > MaxDuration-24*hours {
-		return 0, fmt.Errorf("%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds", s)
-	}
-	return 24*hours + d, nil
-}
-
-func isDecimal(s string) bool { return s != "" && strings.Trim(s, "0123456789.") == "" }
 
 // unview returns s as bytes that nobody may change, without copying it.
 func unview(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

@@ -10,7 +10,7 @@ type Mark struct {
 	Hash     uint64 // of those records' random identities; only the sender can check it
 }
 
-// A Record is an envelope and the mark that stands once it is delivered.
+// A Record is an envelope and the receiver's mark after it.
 type Record struct {
 	Envelope
 	Mark Mark

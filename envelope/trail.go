@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-// A Trail is what relays note on a message as it travels. No application sees it.
+// A Trail is what relays note on a message as it travels. No sink shows it.
 type Trail struct {
 	// Via is the nodes that it has left, in eight bytes each. A receiver adds its sender only if it
 	// will forward the message itself, so most blocks are stored as they came.

@@ -59,8 +59,8 @@ func (a *attempt) overdue(opts Options) bool {
 	if a.cancelled.IsZero() && a.ctx.Err() != nil {
 		a.cancelled = time.Now()
 	}
-	deaf := !a.cancelled.IsZero() && time.Since(a.cancelled) >= opts.StallAfter
-	return deaf || (time.Since(a.started) > opts.WorkerStuckAfter && a.ctx.Value(lastingKey{}) == nil)
+	ignoresCancel := !a.cancelled.IsZero() && time.Since(a.cancelled) >= opts.StallAfter
+	return ignoresCancel || (time.Since(a.started) > opts.WorkerStuckAfter && a.ctx.Value(lastingKey{}) == nil)
 }
 
 type lastingKey struct{}

@@ -101,13 +101,14 @@ func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
 	if err := b.upload.charge(int64(text) + query*int64(len(envelopes))); err != nil {
 		return err
 	}
-	return b.staging.Add(envelopes)
+	b.staging.Add(envelopes)
+	return nil
 }
 
 // parse reads messages into w until it is full or the whole ones run out.
 func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest []byte, err error) {
 	w.parser.Reset()
-	gate := b.handler.newGate(b.upload.request)
+	admission := b.handler.newAdmission(b.upload.request)
 	for ; n < len(w.envelopes); n++ {
 		var object []byte
 		if object, text, err = b.splitter.next(text, last); err == nil && object == nil {
@@ -120,7 +121,7 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 			err = refusal{http.StatusBadRequest, err}
 		} else {
 			w.envelopes[n].DropInboundMark() // it would take the query and headers past a webhook's allow list
-			err = gate.admit(&w.envelopes[n])
+			err = admission.admit(&w.envelopes[n])
 		}
 		if err != nil {
 			return n, text, fmt.Errorf("%s: %w", b.splitter.position(), err)

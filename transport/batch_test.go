@@ -149,7 +149,7 @@ func FuzzBatch(f *testing.F) {
 type nullNode struct{ fakeNode }
 
 func (n *nullNode) Begin() Staging                { return n }
-func (*nullNode) Add([]envelope.Envelope) error   { return nil }
+func (*nullNode) Add([]envelope.Envelope)         {}
 func (*nullNode) Commit() error                   { return nil }
 func (*nullNode) Accept(*envelope.Envelope) error { return nil }
 

@@ -33,7 +33,7 @@ const (
 	MaxReceive = 64
 )
 
-// Sites are what a node that sends down to sites has besides.
+// Sites is the part of a node that sends down to sites.
 type Sites interface {
 	// Addressable returns why a valid message cannot reach the site that it is for, or why one from a
 	// site reaches nothing, or nil.

@@ -9,7 +9,6 @@ package transport
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"log/slog"
 	"math/rand/v2"
@@ -17,7 +16,6 @@ import (
 	"net/url"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/relay/relay/envelope"
 )
@@ -46,7 +44,7 @@ type Node interface {
 // A Staging gathers the messages of one batch. One that is dropped stores nothing.
 type Staging interface {
 	// Add takes at least one valid message, and keeps no reference to any.
-	Add([]envelope.Envelope) error
+	Add([]envelope.Envelope)
 	// Commit stores them all or none, and returns once they are synced.
 	Commit() error
 }
@@ -78,6 +76,17 @@ const (
 	// healthy is how a sender tells a relay from whatever else answers 200.
 	healthy = `{"status":"ok","service":"relay"}` + "\n"
 )
+
+// A Handler is the producer API and the receiving end of the link.
+type Handler interface {
+	http.Handler
+	// Inbound returns a handler for one inbound webhook. It shares the limits and the memory budget.
+	Inbound(Webhook) http.Handler
+	// Subscribe returns a site's end of the link, which shares those too.
+	Subscribe(SubscriptionOptions) *Subscription
+	// Close ends the streams, and waits for the batches that are being stored, until the context ends.
+	Close(context.Context)
+}
 
 type handler struct {
 	Options
@@ -166,58 +175,4 @@ func probe(w http.ResponseWriter, r *http.Request, check func() error) {
 func refuseMethod(w http.ResponseWriter, allowed string) {
 	w.Header().Set("Allow", allowed)
 	WriteProblem(w, http.StatusMethodNotAllowed, "this path takes only "+allowed)
-}
-
-func (h *handler) link(u *upload) error {
-	began := time.Now()
-	u.reportProgress()
-	body, err := u.readAll(u, u.request.ContentLength, limit{maxLinkBytes, "a link request"})
-	if err != nil {
-		return err
-	}
-	b, echo, err := decodeBatch(body)
-	if err != nil {
-		return refusal{http.StatusBadRequest, err}
-	}
-	if b.Node != 0 {
-		b.Skew -= time.Since(began)
-	}
-	ack, err := h.receive(u, b, h.Origin(u.request.Context()))
-	if err != nil {
-		return err
-	}
-	u.answer(http.StatusOK, linkType, encodeAck(echo, &ack))
-	return nil
-}
-
-// receive gives the node a batch from either carrier, whose memory is u's.
-func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope.Ack, error) {
-	largest, err := h.checkBlocks(b.Blocks)
-	if err == nil {
-		err = u.charge(largest + 16*int64(len(b.Positions))) // the node unpacks the blocks one at a time
-	}
-	if err != nil {
-		return envelope.Ack{}, err
-	}
-	u.keep() // the node may hold on to the blocks
-	return h.node.Receive(b, origin)
-}
-
-// checkBlocks returns the size of the largest block, decompressed.
-func (h *handler) checkBlocks(blocks []envelope.Block) (largest int64, err error) {
-	var total int64
-	for i, b := range blocks {
-		if b.Count() == 0 {
-			return 0, refusal{http.StatusBadRequest, fmt.Errorf("block %d: %w", i+1, envelope.ErrMalformed)}
-		}
-		size := int64(b.Size())
-		total, largest = total+size, max(largest, size)
-	}
-	switch {
-	case largest > h.LinkMessageBytes+envelope.BlockBytes:
-		return 0, limit{h.LinkMessageBytes, "a message on the link"}.exceeded()
-	case total > maxLinkContent:
-		return 0, limit{maxLinkContent, "a decompressed link request"}.exceeded()
-	}
-	return largest, nil
 }

@@ -1,22 +1,10 @@
 package transport
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/relay/relay/envelope"
 )
-
-// A Handler is the producer API and the receiving end of the link.
-type Handler interface {
-	http.Handler
-	// Inbound returns a handler for one inbound webhook. It shares the limits and the memory budget.
-	Inbound(Webhook) http.Handler
-	// Subscribe returns a site's end of the link, which shares those too.
-	Subscribe(SubscriptionOptions) *Subscription
-	// Close ends the streams, and waits for the batches that are being stored, until the context ends.
-	Close(context.Context)
-}
 
 // A Webhook is an address at which somebody else's requests become messages.
 type Webhook interface {

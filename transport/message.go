@@ -32,8 +32,8 @@ func (h *handler) message(u *upload) error {
 
 // accept stores a request's one message, and answers with its id.
 func (h *handler) accept(u *upload, e *envelope.Envelope) error {
-	gate := h.newGate(u.request)
-	if err := gate.admit(e); err != nil {
+	admission := h.newAdmission(u.request)
+	if err := admission.admit(e); err != nil {
 		return err
 	}
 	if err := h.node.Accept(e); err != nil {
@@ -123,8 +123,8 @@ func unquote(id string) (string, error) {
 	return bare, nil
 }
 
-// A gate completes and checks the messages of one request.
-type gate struct {
+// An admission completes and checks the messages of one request.
+type admission struct {
 	node       Node
 	sites      Sites // may be nil
 	invited    bool
@@ -135,23 +135,23 @@ type gate struct {
 	routed, to string // the last topic and site that passed
 }
 
-func (h *handler) newGate(r *http.Request) gate {
+func (h *handler) newAdmission(r *http.Request) admission {
 	origin := h.Origin(r.Context())
-	return gate{
+	return admission{
 		node: h.node, sites: h.Sites, invited: origin != "", payload: h.messageLimit(), origin: cmp.Or(origin, h.node.Name()),
 		query: r.URL.RawQuery, now: envelope.Now(),
 	}
 }
 
-func (g *gate) admit(e *envelope.Envelope) error {
-	if int64(len(e.Data)) > g.payload.bytes {
-		return g.payload.exceeded()
+func (a *admission) admit(e *envelope.Envelope) error {
+	if int64(len(e.Data)) > a.payload.bytes {
+		return a.payload.exceeded()
 	}
-	if e.Origin, e.Time = g.origin, g.now; e.ID == "" {
+	if e.Origin, e.Time = a.origin, a.now; e.ID == "" {
 		e.ID = e.DefaultID()
 	}
 	if e.Query == "" {
-		e.Query = g.query
+		e.Query = a.query
 	}
 	if e.Replay {
 		e.ExpiresIn = 0
@@ -159,14 +159,14 @@ func (g *gate) admit(e *envelope.Envelope) error {
 	if err := e.Validate(); err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
-	if e.Topic != g.routed && !g.node.Routes(e.Topic) {
+	if e.Topic != a.routed && !a.node.Routes(e.Topic) {
 		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)
 	}
-	if g.sites != nil && (e.To != "" || g.invited) && (e.Topic != g.routed || e.To != g.to) {
-		if err := g.sites.Addressable(e); err != nil {
+	if a.sites != nil && (e.To != "" || a.invited) && (e.Topic != a.routed || e.To != a.to) {
+		if err := a.sites.Addressable(e); err != nil {
 			return err
 		}
 	}
-	g.routed, g.to = e.Topic, e.To
+	a.routed, a.to = e.Topic, e.To
 	return nil
 }

@@ -85,11 +85,10 @@ type fakeStaging struct {
 	staged []envelope.Envelope
 }
 
-func (s *fakeStaging) Add(envelopes []envelope.Envelope) error {
+func (s *fakeStaging) Add(envelopes []envelope.Envelope) {
 	for _, e := range envelopes {
 		s.staged = append(s.staged, e.Clone())
 	}
-	return nil
 }
 
 func (s *fakeStaging) Commit() error { return s.node.store(s.staged...) }

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,17 +15,16 @@ import (
 // A Peer is a relay to send to.
 type Peer struct {
 	URL    string       // its path, if any, is a prefix
-	Token  string       // empty: the URL's user part, if any
+	Token  string       // may be empty
 	Client *http.Client // nil: NewHTTPClient's defaults
 }
 
-// newPeer moves the secrets out of the URL.
+// newPeer takes any secrets out of the URL.
 func newPeer(p Peer) Peer {
 	u, err := url.Parse(p.URL)
 	if err != nil {
 		u = &url.URL{} // every request then fails, without quoting it
 	}
-	p.Token = cmp.Or(p.Token, u.User.Username())
 	p.URL = strings.TrimSuffix((&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(), "/")
 	if p.Client == nil {
 		p.Client = NewHTTPClient(nil, nil, 2)

@@ -77,9 +77,9 @@ func WriteProblem(w http.ResponseWriter, status int, detail string) {
 	_, _ = w.Write(append(body, '\n'))
 }
 
-// ReadProblem returns a *Problem that describes an unwanted answer, whoever gave it, in one line
-// that is safe to print. The caller closes the body.
-func ReadProblem(resp *http.Response) error {
+// ReadProblem describes an unwanted answer, whoever gave it, in one line that is safe to print. The
+// caller closes the body.
+func ReadProblem(resp *http.Response) *Problem {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // a part of it will do
 	return problemOf(resp, body)
 }

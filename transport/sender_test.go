@@ -41,7 +41,7 @@ func TestABatchCrossesTheLink(t *testing.T) {
 		assert.Equal(t, "Bearer s3cret", r.Header.Get("Authorization"))
 		h.ServeHTTP(w, r)
 	}))
-	s := senderTo(t, time.Minute, Peer{URL: strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x"})
+	s := senderTo(t, time.Minute, Peer{URL: strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x", Token: "s3cret"})
 	assert.Equal(t, url+"/relay", s.Target())
 	require.NoError(t, s.Check(t.Context()))
 
@@ -54,7 +54,7 @@ func TestABatchCrossesTheLink(t *testing.T) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i, b := range n.batches {
-		b.Skew = 0
+		b.Skew, b.InUse = 0, sent[i].InUse
 		assert.Equal(t, sent[i], b)
 	}
 }

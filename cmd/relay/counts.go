@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 
 	"github.com/relay/relay/internal/api"
 )
@@ -28,26 +27,4 @@ func (a *app) countMessages(ctx context.Context, r remote, filter api.Filter) er
 		}
 	}
 	return p.Flush()
-}
-
-// writePayload writes the payload of the one record that a filter picks, byte for byte.
-func (a *app) writePayload(ctx context.Context, r remote, filter api.Filter) error {
-	if filter.ID == "" && filter.Ref == "" {
-		return usagef("--payload needs an ID, or --ref")
-	}
-	found, err := r.Search(ctx, api.Query{Filter: filter, Limit: 2})
-	switch {
-	case err != nil:
-		return err
-	case len(found.Messages) != 1:
-		return errors.New("--payload needs exactly one match: 'relay messages ID' gives each one's ref, for --ref")
-	}
-	payload, err := r.Payload(ctx, found.Messages[0].Ref)
-	if err == nil && isTerminal(a.stdout) {
-		payload = []byte(escape(string(payload)) + "\n")
-	}
-	if err == nil {
-		_, err = a.stdout.Write(payload)
-	}
-	return err
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// Credentials are the flags that say how to trust a daemon, and what to show it.
+// credentials are the flags that say how to trust a daemon, and what to show it.
 type credentials struct {
 	token    string
 	variable string // holds the token when nothing else does

@@ -32,8 +32,7 @@ func stateFlag(cmd *cobra.Command, filter *api.Filter, states ...string) {
 func reasonFlag(cmd *cobra.Command, filter *api.Filter) {
 	cmd.Flags().Var((*nonEmpty)(&filter.Error), "error", "only those whose last error is this `TEXT`, as --count shows it")
 	cmd.Flags().Var((*nonEmpty)(&filter.Reply), "reply", "only dead letters whose webhook replied this `TEXT`, as --count shows it")
-	choiceFlag(cmd, &filter.Reason, "reason", "only dead for this `REASON`",
-		api.Refused, api.Conflict, api.Expired, api.Stopped, api.Unrouted, api.TooLarge, api.Attempts, api.Loop)
+	choiceFlag(cmd, &filter.Reason, "reason", "only dead for this `REASON`", api.DeadReasons()...)
 }
 
 // A moment is a flag that holds a time, which may be given as how long ago.

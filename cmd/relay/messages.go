@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -32,7 +33,7 @@ func (a *app) messagesCommand() *cobra.Command {
 	var q query
 	queryFlags(cmd, &q)
 	payload := cmd.Flags().Bool("payload", false, "write only the payload of the one match, byte for byte")
-	stateFlag(cmd, &q.Filter, api.Pending, api.Retrying, api.Delayed, api.Dead, api.Forwarded, api.Delivered, api.Duplicate, api.Discarded, api.Superseded)
+	stateFlag(cmd, &q.Filter, api.States()...)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
 		if len(args) == 1 && (*payload || q.count) {
 			q.ID, args = args[0], nil
@@ -201,4 +202,26 @@ func outcomeOf(try api.Attempt) string {
 		return try.Error
 	}
 	return strings.TrimSpace(strconv.Itoa(try.Status) + " " + try.Reply)
+}
+
+// writePayload writes the payload of the one record that a filter picks, byte for byte.
+func (a *app) writePayload(ctx context.Context, r remote, filter api.Filter) error {
+	if filter.ID == "" && filter.Ref == "" {
+		return usagef("--payload needs an ID, or --ref")
+	}
+	found, err := r.Search(ctx, api.Query{Filter: filter, Limit: 2})
+	switch {
+	case err != nil:
+		return err
+	case len(found.Messages) != 1:
+		return errors.New("--payload needs exactly one match: 'relay messages ID' gives each one's ref, for --ref")
+	}
+	payload, err := r.Payload(ctx, found.Messages[0].Ref)
+	if err == nil && isTerminal(a.stdout) {
+		payload = []byte(escape(string(payload)) + "\n")
+	}
+	if err == nil {
+		_, err = a.stdout.Write(payload)
+	}
+	return err
 }

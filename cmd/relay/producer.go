@@ -12,16 +12,9 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"github.com/tidwall/gjson"
 
 	"github.com/relay/relay/internal/secure"
 	"github.com/relay/relay/transport"
-)
-
-// A request is tried again after requestTimeout plus the time that its body needs on a slow link.
-const (
-	requestTimeout = 30 * time.Second
-	slowLink       = 4 << 10 // bytes a second
 )
 
 var (
@@ -79,7 +72,7 @@ func (p *producer) gaveUp(ctx context.Context) error {
 // more likely wrong than down, unless the user has asked to wait for ever.
 func (p *producer) passing(err error) bool {
 	if problem, ok := errors.AsType[*transport.Problem](err); ok {
-		return problem.Status >= 500 || problem.Status == http.StatusTooManyRequests || problem.Status == http.StatusRequestTimeout
+		return problem.Temporary()
 	}
 	if errors.Is(err, errNoReceipt) {
 		return false
@@ -88,7 +81,7 @@ func (p *producer) passing(err error) bool {
 }
 
 func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout+time.Duration(len(body)/slowLink)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, transport.RequestTimeout(len(body)))
 	defer cancel()
 	connected := false
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }})
@@ -111,12 +104,12 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 		p.inDoubt = p.inDoubt || resp.StatusCode >= 500 // a failed fsync, or a proxy that gave up
 		return transport.RetryAfter(resp.Header, time.Now()), readRefusal(resp)
 	}
-	receipt, err := io.ReadAll(io.LimitReader(resp.Body, 1024))
+	receipt, err := io.ReadAll(io.LimitReader(resp.Body, transport.ReceiptBytes))
 	if err != nil {
 		p.inDoubt = true
 		return 0, err
 	}
-	if gjson.GetBytes(receipt, "accepted").Num != float64(count) {
+	if !transport.Accepts(receipt, count) {
 		return 0, errNoReceipt
 	}
 	return 0, nil
@@ -124,16 +117,13 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 
 // readRefusal leaves out the line number that the relay gives, which counts from the batch's start.
 func readRefusal(resp *http.Response) error {
-	err := transport.ReadProblem(resp)
-	if problem, ok := errors.AsType[*transport.Problem](err); ok {
-		problem.Detail = strings.TrimPrefix(problem.Detail, "line 1: ")
-	}
-	return err
+	problem := transport.ReadProblem(resp)
+	problem.Detail = strings.TrimPrefix(problem.Detail, "line 1: ")
+	return problem
 }
 
 // refusedContent reports whether the relay refused a batch for what is in it, or for its size.
 func refusedContent(err error) bool {
 	problem, ok := errors.AsType[*transport.Problem](err)
-	return ok && (problem.Status == http.StatusBadRequest || problem.Status == http.StatusRequestEntityTooLarge ||
-		problem.Status == http.StatusUnprocessableEntity)
+	return ok && problem.RefusesContent()
 }

@@ -39,7 +39,6 @@ func (s server) sites(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(sites, func(a, b api.Site) int { return api.Naturally(a.Name, b.Name) })
 	return reply(w, api.Sites{Sites: list(sites)})
 }
 

@@ -5,11 +5,11 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/duration"
 )
 
 // ParseTime reads a time as operators write it: RFC 3339, a date with or without a time of day (in
@@ -34,16 +34,8 @@ func parseTime(s string, now time.Time) (time.Time, bool) {
 			return t, true
 		}
 	}
-	if count, rest, ok := strings.Cut(s, "d"); ok {
-		days, err := strconv.ParseUint(count, 10, 16)
-		now = now.Add(-time.Duration(days) * 24 * time.Hour)
-		if err != nil || rest == "" {
-			return now, err == nil
-		}
-		s = rest
-	}
-	ago, err := time.ParseDuration(s)
-	return now.Add(-ago), err == nil && ago >= 0
+	ago, ok := duration.Parse(s)
+	return now.Add(-ago), ok
 }
 
 // textFields and timeFields name the fields of a filter, as both a query and a selection do.
@@ -93,21 +85,12 @@ func encodeFilter(f api.Filter) url.Values {
 	return values
 }
 
-func states() []string {
-	return []string{api.Pending, api.Retrying, api.Delayed, api.Dead, api.Forwarded, api.Delivered, api.Duplicate, api.Discarded, api.Superseded}
-}
-
-// reasons are those of dead letters, then those for which a parked message waits.
-func reasons() []string {
-	return []string{api.Refused, api.Conflict, api.Expired, api.Stopped, api.Unrouted, api.TooLarge, api.Attempts, api.Loop, "key", "claim"}
-}
-
 func checkFilter(f api.Filter) error {
-	switch {
-	case f.State != "" && !slices.Contains(states(), f.State):
-		return invalid("unknown state %.40q: use %s", f.State, strings.Join(states(), ", "))
-	case f.Reason != "" && !slices.Contains(reasons(), f.Reason):
-		return invalid("unknown reason %.40q: use %s", f.Reason, strings.Join(reasons(), ", "))
+	switch reasons := append(api.DeadReasons(), api.BehindKey, api.OnClaim); {
+	case f.State != "" && !slices.Contains(api.States(), f.State):
+		return invalid("unknown state %.40q: use %s", f.State, strings.Join(api.States(), ", "))
+	case f.Reason != "" && !slices.Contains(reasons, f.Reason):
+		return invalid("unknown reason %.40q: use %s", f.Reason, strings.Join(reasons, ", "))
 	case !f.Since.IsZero() && !f.Before.IsZero() && !f.Since.Before(f.Before):
 		return invalid("since must be earlier than before")
 	}

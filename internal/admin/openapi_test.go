@@ -120,8 +120,8 @@ func TestOpenAPIHasEveryFieldOfAnExport(t *testing.T) {
 
 func TestOpenAPIHasEveryStateAndReason(t *testing.T) {
 	s := readSpec(t)
-	assert.Equal(t, `["`+strings.Join(states(), `","`)+`"]`, s.Get("components.schemas.State.enum").Raw)
-	assert.Equal(t, `["`+strings.Join(reasons(), `","`)+`"]`, s.Get("components.schemas.Reason.enum").Raw)
+	assert.Equal(t, `["`+strings.Join(api.States(), `","`)+`"]`, s.Get("components.schemas.State.enum").Raw)
+	assert.Equal(t, `["`+strings.Join(append(api.DeadReasons(), api.BehindKey, api.OnClaim), `","`)+`"]`, s.Get("components.schemas.Reason.enum").Raw)
 }
 
 func TestOpenAPIReferencesResolve(t *testing.T) {

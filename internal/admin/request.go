@@ -1,9 +1,6 @@
 package admin
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -121,24 +118,8 @@ func readBody(w http.ResponseWriter, r *http.Request, v any) error {
 	if err != nil {
 		return fmt.Errorf("%w: reading a body of at most %d bytes: %w", api.ErrInvalid, maxBody, err)
 	}
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
-	if len(body) == 0 {
-		return nil
-	}
-	if body[0] != '{' {
-		return invalid("the body is not a JSON object")
-	}
-	dec := json.NewDecoder(bytes.NewReader(body))
-	dec.DisallowUnknownFields()
-	err = dec.Decode(v)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return invalid("%q must be a %s, not a %s", wrong.Field, wrong.Type, wrong.Value)
-	}
-	if err != nil {
-		return invalid("the JSON body: %.200s", strings.TrimPrefix(err.Error(), "json: "))
-	}
-	if dec.InputOffset() < int64(len(body)) {
-		return invalid("the body goes on after its JSON object")
+	if err := api.DecodeBody(body, v); err != nil {
+		return invalid("%v", err)
 	}
 	return nil
 }

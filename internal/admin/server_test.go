@@ -197,13 +197,13 @@ func TestParseTime(t *testing.T) {
 	now := noon().In(time.FixedZone("", 2*3600))
 	for text, ago := range map[string]time.Duration{
 		"2026-03-06T11:00:00Z": time.Hour, "2026-03-06T11:00:00+02:00": 3 * time.Hour, "2026-03-06T11:00:00 02:00": 3 * time.Hour,
-		"2026-03-06": 14 * time.Hour, "90m": 90 * time.Minute, "7d": 7 * 24 * time.Hour, "1d12h": 36 * time.Hour, "0s": 0,
+		"2026-03-06": 14 * time.Hour, "90m": 90 * time.Minute, "7d": 7 * 24 * time.Hour, "1d12h": 36 * time.Hour, "1.5d": 36 * time.Hour, "0s": 0,
 	} {
 		got, err := ParseTime(text, now)
 		require.NoError(t, err, text)
 		assert.Equal(t, ago, now.Sub(got), text)
 	}
-	for _, text := range []string{"", "7", "d", "-1h", "-1d", "1d-1h", "1.5d", "99999999d", "2026-02-30", "yesterday"} {
+	for _, text := range []string{"", "7", "d", "-1h", "-1d", "1d-1h", "99999999d", "2026-02-30", "yesterday"} {
 		_, err := ParseTime(text, now)
 		assert.ErrorContains(t, err, "is not a time", text)
 	}

@@ -32,6 +32,22 @@ const (
 	Loop     = "loop"
 )
 
+// The reasons for which a parked message waits, other than its own timer.
+const (
+	BehindKey = "key"
+	OnClaim   = "claim"
+)
+
+// States returns all the states.
+func States() []string {
+	return []string{Pending, Retrying, Delayed, Dead, Forwarded, Delivered, Duplicate, Discarded, Superseded}
+}
+
+// DeadReasons returns all the reasons for a dead letter.
+func DeadReasons() []string {
+	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop}
+}
+
 // A Filter picks messages. A zero field picks all, and Topic may use *.
 type Filter struct {
 	Ref         string    `json:"ref,omitempty"` // a Message's, which picks that one alone

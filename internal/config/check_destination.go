@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/sink"
 )
 
@@ -140,4 +141,19 @@ func (l *loader) checkHeaders(path string, d *Destination) {
 		headers[name] = value
 	}
 	d.Headers = headers
+}
+
+// takes reports whether a destination takes a topic.
+func (d *Destination) takes(topic string) bool {
+	return envelope.MatchAny(d.Topics, topic)
+}
+
+// checkProduced checks a topic on which the node makes messages by itself.
+func (l *loader) checkProduced(c *Config, path, topic string, from *Destination) {
+	if err := envelope.CheckTopic(topic); err != nil {
+		l.fail(path, "%v", err)
+		return
+	}
+	taken := slices.ContainsFunc(c.Destinations, func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) })
+	l.require(taken, path, "no destination would get %q; add it to the topics of one", topic)
 }

@@ -8,7 +8,6 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/inbound"
 )
 
@@ -26,21 +25,6 @@ type Inbound struct {
 // Options returns the webhook's options, less its logger.
 func (in *Inbound) Options() inbound.Options {
 	return inbound.Options{Name: in.Name, Topic: in.Topic, Provider: in.Provider, Secrets: in.Secrets, IDHeader: in.IDHeader}
-}
-
-// takes reports whether a destination takes a topic.
-func (d *Destination) takes(topic string) bool {
-	return slices.ContainsFunc(d.Topics, func(pattern string) bool { return envelope.Match(pattern, topic) })
-}
-
-// checkProduced checks a topic on which the node makes messages by itself.
-func (l *loader) checkProduced(c *Config, path, topic string, from *Destination) {
-	if err := envelope.CheckTopic(topic); err != nil {
-		l.fail(path, "%v", err)
-		return
-	}
-	taken := slices.ContainsFunc(c.Destinations, func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) })
-	l.require(taken, path, "no destination would get %q; add it to the topics of one", topic)
 }
 
 func (l *loader) checkInbound(c *Config) {

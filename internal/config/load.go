@@ -233,7 +233,7 @@ func likelyRole(destinations []Destination) Role {
 	return Secondary
 }
 
-// fitRetry makes a default or inherited delay give way to one that was set at path.
+// fitRetry adjusts a default or inherited delay to one that was set at path.
 func (l *loader) fitRetry(path string, r *Retry) {
 	if !l.given(path+".max") && !l.given("retry.max") {
 		r.Max = max(r.Max, r.Initial)

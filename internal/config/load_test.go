@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode/utf16"
 
+	"github.com/relay/relay/internal/duration"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -169,12 +170,12 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 
 func TestDurationsAndSizes(t *testing.T) {
 	for text, want := range map[string]time.Duration{"0": 0, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour, "250ms": 250 * time.Millisecond} {
-		got, ok := parseDuration(text)
+		got, ok := duration.Parse(text)
 		assert.True(t, ok, text)
 		assert.Equal(t, want, got, text)
 	}
 	for _, text := range []string{"", "30", "-1s", "d", "1d-1h", "NaNd", "1e9d", "7days"} {
-		_, ok := parseDuration(text)
+		_, ok := duration.Parse(text)
 		assert.False(t, ok, text)
 	}
 	for text, want := range map[string]Size{"0": 0, "4096": 4096, "64KiB": 64 * KiB, "1.5 GiB": 1536 * MiB, "2MB": 2e6} {

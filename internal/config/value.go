@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/relay/relay/internal/duration"
 )
 
 // parseValue sets v from text. Its errors say what is wanted and never quote the text, which may
@@ -39,7 +40,7 @@ func parseValue(text string, v reflect.Value) error {
 		_, _, ok = p.Parts()
 		want = "a size for each day or month, such as 200MiB/day or 5GiB/month"
 	case *time.Duration:
-		*p, ok = parseDuration(trimmed)
+		*p, ok = duration.Parse(trimmed)
 		want = "a duration with a unit, such as 500ms, 30s, 5m, 1h or 7d"
 	case *Size:
 		*p, ok = parseSize(trimmed)
@@ -70,21 +71,6 @@ func parseBool(text string) (value, ok bool) {
 		return false, true
 	}
 	return false, false
-}
-
-// parseDuration reads Go's durations, after an optional number of days.
-func parseDuration(text string) (time.Duration, bool) {
-	const longest = 100 * 365 * day
-	days, rest, hasDays := strings.Cut(text, "d")
-	if !hasDays {
-		days, rest = "0", text
-	} else if rest == "" {
-		rest = "0"
-	}
-	n, daysErr := strconv.ParseFloat(days, 64)
-	d, restErr := time.ParseDuration(rest)
-	total := n*float64(day) + float64(d)
-	return time.Duration(n*float64(day)) + d, daysErr == nil && restErr == nil && n >= 0 && d >= 0 && total <= float64(longest)
 }
 
 // parseSize refuses commas, since "1,5GiB" would be read as 15 GiB, and a fraction of one byte,

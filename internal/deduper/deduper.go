@@ -41,7 +41,7 @@ const (
 // A Deduper gives verdicts on one journal's records.
 type Deduper struct {
 	// OnDuplicates hears of records from a link that repeat one of this journal, and of that one's claim,
-	// before their verdicts are final. It may be nil, and must not block.
+	// before their verdicts are final. It may be nil, and may wait for the journal.
 	OnDuplicates func(sink string, duplicates []routing.Source, claims []uint64)
 
 	store    dedupe.Store

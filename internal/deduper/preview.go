@@ -36,7 +36,7 @@ func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
 	d.previews.put(block, claims)
 }
 
-// claimsOf leaves zero the claims of the messages that pass dedupe.
+// claimsOf leaves zero the claims of the messages that bypass dedupe: replays and lost ones.
 func (d *Deduper) claimsOf(claims []dedupe.Claim, envelopes []envelope.Envelope) {
 	for i := range envelopes {
 		if e := &envelopes[i]; !e.Replay && !e.Lost {

@@ -41,7 +41,7 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 		return err
 	}
 
-	ctx = context.WithoutCancel(ctx) // from here on, half done is worse than late
+	ctx = context.WithoutCancel(ctx) // from here on, a cancel would leave it half applied
 	err := e.halt(ctx, outgoing, func(d *destination) bool { return find(d.name) == nil || !find(d.name).keepsLeases(d.spec) })
 	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
 		if err == nil && !spec.traits().Forwards {

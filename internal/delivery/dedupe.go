@@ -33,10 +33,8 @@ type dedupeDriver struct {
 }
 
 func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
-	for _, destination := range *d.destinations {
-		if !destination.spec.traits().Forwards {
-			sinks = append(sinks, destination.queue)
-		}
+	for _, destination := range d.destinations.sinks() {
+		sinks = append(sinks, destination.queue)
 	}
 	return sinks
 }

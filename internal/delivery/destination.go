@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -116,7 +117,7 @@ func (d *destination) adopt(spec *Spec, heartbeat time.Duration) {
 	case old == nil && wait > 0:
 		d.gate.Failed(errors.New("the receiver asked for a pause, with Retry-After, before the restart"), wait)
 	case old != nil && old != spec && d.gate.Failures() > 0 && d.gate.Policy().Enabled && (d.gate.NotBefore().IsZero() || old.Address() != spec.Address()):
-		d.gate.RetryNow() // the edit may be the cure
+		d.gate.RetryNow() // the new settings may fix the failure
 	}
 	d.queue.CatchUp()
 }
@@ -320,4 +321,9 @@ func (ds destinations) save() (changed bool) {
 		changed = d.save() || changed
 	}
 	return changed
+}
+
+// sinks returns those that do not forward.
+func (ds destinations) sinks() destinations {
+	return slices.DeleteFunc(slices.Clone(ds), func(d *destination) bool { return d.spec.traits().Forwards })
 }

@@ -119,7 +119,7 @@ func (l *link) heard(ack *envelope.Ack, current bool) {
 	l.progressed.Notify()
 }
 
-// forwarded plans to ask about a batch: at once, if copies might otherwise have to give way for room.
+// forwarded plans to ask about a batch: at once, if copies might otherwise be dropped for room.
 func (l *link) forwarded(b *queue.Batch) {
 	l.schedule.Forwarded(time.Now(), b.From.Position)
 	if l.unasked += b.Size; !l.to.Streams() && int64(l.unasked) > l.Dir.Limits().MaxBytes/16 {
@@ -182,7 +182,7 @@ func (l *link) finish(t *loop.Task) {
 	l.closeBudget()
 }
 
-func (l *link) hasQuestions() bool {
+func (l *link) needsRound() bool {
 	return len(l.queue.Holdings()) > 0 || l.lane.Left() || l.lane.Suspects() || (!l.met && l.wasForwarded() && len(l.lane.Unmet(l.to.Addresses())) > 0)
 }
 
@@ -192,7 +192,7 @@ func (l *link) wasForwarded() bool { return l.unasked > 0 }
 // ask makes a round when one is due, and the gate permits it.
 func (l *link) ask(t *loop.Task) error {
 	wait, planned := l.schedule.Wait(time.Now(), l.queue.HoldsFrom)
-	if l.wantsToAsk = planned && wait <= 0 && l.hasQuestions(); !l.wantsToAsk {
+	if l.wantsToAsk = planned && wait <= 0 && l.needsRound(); !l.wantsToAsk {
 		switch {
 		case !planned:
 			return l.wait(t, 0)
@@ -251,7 +251,7 @@ func (l *link) round(t *loop.Task) error {
 	if end.Within > 0 {
 		l.resendAt = now.Add(end.Within)
 	}
-	if l.lane.heard = true; l.hasQuestions() {
+	if l.lane.heard = true; l.needsRound() {
 		l.schedule.Finished(now, end, total.news, total.busy)
 	}
 	l.settled()

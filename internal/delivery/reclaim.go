@@ -57,10 +57,8 @@ func (d *dedupeDriver) watchSilence() bool {
 }
 
 func (d *dedupeDriver) holdSinks(hold *gate.Hold) {
-	for _, destination := range *d.destinations {
-		if !destination.spec.traits().Forwards {
-			destination.gate.Hold(hold)
-		}
+	for _, destination := range d.destinations.sinks() {
+		destination.gate.Hold(hold)
 	}
 }
 
@@ -86,7 +84,7 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 	var sinks destinations
 	defer func() { _ = e.on(ctx, "reclaim", e.resume) }()
 	err = e.on(ctx, "reclaim", func() {
-		sinks = slices.DeleteFunc(slices.Clone(e.destinations), func(d *destination) bool { return d.spec.traits().Forwards })
+		sinks = e.destinations.sinks()
 	})
 	if err == nil {
 		err = e.halt(ctx, sinks, func(*destination) bool { return true })

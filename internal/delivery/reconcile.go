@@ -17,7 +17,7 @@ func (s *sender) measure(t *loop.Task, from queue.Cursor, to uint64) (*queue.Bat
 	return submit(s.run.ctx, &s.tasks, func(ctx context.Context) (*queue.Batch, error) { return s.queue.Measure(ctx, from, to, verdicts) }).Await(t)
 }
 
-// verify passes over what the receiver already has, if our own journal bears its mark out.
+// verify passes over what the receiver already has, if our own journal gives the same hash at its mark.
 func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 	s.reread()
 	var measured *queue.Batch

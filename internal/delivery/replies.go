@@ -32,8 +32,8 @@ type retryLimits struct {
 	maxAttempts int
 }
 
-// A callResult is what came of a call. If its worker has judged by some limits whether to store a
-// reply, the dispatcher must judge by the same, or the message would end with no reply, or with two.
+// A callResult is what came of a call. If its worker has used some limits to decide whether to store a
+// reply, the dispatcher must use the same, or the message would end with no reply, or with two.
 type callResult struct {
 	sink.Reply
 	limits *retryLimits
@@ -94,7 +94,7 @@ func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, er
 	return func(ctx context.Context) (result callResult, err error) {
 		c.Last = func() bool {
 			result.limits = w.limits.Load()
-			return result.limits.stopWhen || result.limits.maxAttempts > 0 && attempt >= result.limits.maxAttempts
+			return result.limits.stopWhen || dispatch.Exhausted(attempt, result.limits.maxAttempts)
 		}
 		result.Reply, err = recorder.Call(ctx, settings, caller, c)
 		return result, err

@@ -57,9 +57,9 @@ func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
 
 		var running sync.WaitGroup
 		defer running.Wait()
-		turning, stop := context.WithCancel(t.Context())
+		loopCtx, stop := context.WithCancel(t.Context())
 		defer stop()
-		running.Go(func() { _ = r.Loop.Run(turning) })
+		running.Go(func() { _ = r.Loop.Run(loopCtx) })
 		spec := &Spec{
 			Name: "hq", Sink: r.far, Topics: []string{"*"}, Timeout: 10 * time.Second, Checks: gate.Checks{Interval: time.Second, Timeout: time.Second},
 			Retry:   retry.Policy{Enabled: true, Initial: time.Second, Max: time.Minute, Multiplier: 2},

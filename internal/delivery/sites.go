@@ -16,7 +16,7 @@ import (
 // rivalStands is how long status warns of two relays that receive under one name.
 const rivalStands = 10 * time.Minute
 
-// A takeover is when a site's open stream last gave way to another process's.
+// A takeover is when a site's open stream was last replaced by another process's.
 type takeover struct {
 	at    time.Time
 	rival bool // and not merely the same relay, back from a power cut

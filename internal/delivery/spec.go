@@ -1,7 +1,6 @@
 package delivery
 
 import (
-	"slices"
 	"time"
 
 	"github.com/relay/relay/envelope"
@@ -67,7 +66,7 @@ func (s *Spec) keepsLeases(old *Spec) bool {
 }
 
 func (s *Spec) matches(site string) bool {
-	return slices.ContainsFunc(s.Sites, func(pattern string) bool { return envelope.Match(pattern, site) })
+	return envelope.MatchAny(s.Sites, site)
 }
 
 func (s *Spec) rule() routing.Rule {

@@ -1,12 +1,9 @@
 package delivery
 
 import (
-	"cmp"
 	"time"
 
-	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/operate"
-	"github.com/relay/relay/internal/ordered"
 	"github.com/relay/relay/internal/wire"
 )
 
@@ -15,7 +12,7 @@ type State struct {
 	Paused    bool
 	NotBefore time.Time // the end of the receiver's Retry-After
 	Losses    operate.Losses
-	Asked     time.Duration // the length of that Retry-After; zero if it is not known
+	Asked     time.Duration // the length of that Retry-After
 }
 
 // obey notes the end of a Retry-After, or the zero time for none.
@@ -27,8 +24,7 @@ func (s *State) obey(notBefore time.Time) {
 
 // wait returns what is left of a Retry-After. A clock that has gone back does not make it longer.
 func (s *State) wait() time.Duration {
-	left := time.Until(s.NotBefore)
-	return min(left, cmp.Or(s.Asked, left))
+	return min(time.Until(s.NotBefore), s.Asked)
 }
 
 // StateNote returns the key of a destination's state in the journal's notes.
@@ -57,37 +53,4 @@ func decodeState(note []byte) State {
 	}
 	s.Asked = time.Duration(r.Uint()) * time.Millisecond
 	return s
-}
-
-// A lane is a destination's, with its receivers, and whether either has changed since it was saved.
-type lane struct {
-	ordered.Lane
-	changed bool
-	fresh   bool // no note has it yet
-
-	ordered.Receivers
-	heard   bool
-	notedAt time.Time
-}
-
-// noteReceiversEvery spares each batch the note of when its receiver was last heard. An old one only
-// makes a silence seem longer.
-const noteReceiversEvery = 10 * time.Second
-
-func loadLane(j *journal.Journal, destination string) lane {
-	note := j.Note(ordered.LaneNote(destination))
-	return lane{Lane: ordered.DecodeLane(note), changed: len(note) == 0, fresh: len(note) == 0, Receivers: ordered.DecodeReceivers(j.Note(ordered.ReceiversNote(destination)))}
-}
-
-func (l *lane) unsaved() bool {
-	return l.changed || (l.heard && time.Since(l.notedAt) >= noteReceiversEvery)
-}
-
-func (l *lane) note(notes journal.Notes, destination string) {
-	if l.changed {
-		notes[ordered.LaneNote(destination)], l.changed = l.Lane.Encode(), false
-	}
-	if l.unsaved() {
-		notes[ordered.ReceiversNote(destination)], l.heard, l.notedAt = l.Receivers.Encode(), false, time.Now()
-	}
 }

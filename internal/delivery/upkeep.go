@@ -75,7 +75,7 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 }
 
-// audit keeps the receipts true where no delivery tells: for duplicates, for what damage has taken, and
+// audit corrects the receipts that no delivery updates: for duplicates, for what damage has taken, and
 // once for dead letters. Each may read a whole backlog, so it rests for longer the longer it took.
 func (e *Engine) audit(t *loop.Task) {
 	for damage, retold, pause := 0, false, e.TidyEvery; t.Sleep(pause) == nil; {
@@ -103,7 +103,7 @@ func (e *Engine) audit(t *loop.Task) {
 						e.Logger.Warn("messages from the link are lost here, and their senders will send them again", "destination", q.Name(), "messages", lost)
 					}
 				}
-				if q.Site() != "" { // no dedupe stands before it
+				if q.Site() != "" { // a site's queue is not deduplicated
 					continue
 				}
 				if err := q.FollowDuplicates(ctx); err != nil {

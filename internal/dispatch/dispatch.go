@@ -1,6 +1,6 @@
 // Package dispatch hands out one destination's messages singly, under leases: many at once, but those
 // of one key in order. It decides which message goes next, whose fault a failure is, and what
-// becomes of the message. It does no I/O and reads no clock.
+// becomes of the message. A Dispatcher does no I/O and reads no clock.
 //
 // It holds a window of messages in memory, from the queue and from the parked store. Its driver
 // fills the window, makes a call for each lease or hands it to a worker, and stores the outcomes.

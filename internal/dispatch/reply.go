@@ -105,6 +105,9 @@ func (d *Dispatcher) finish(m *Message, now time.Time) {
 	d.nextOfKey(m, crowds)
 }
 
+// Exhausted reports whether an attempt is a message's last, under a limit of which zero is none.
+func Exhausted(attempt, limit int) bool { return limit > 0 && attempt >= limit }
+
 // retry decides what becomes of a message whose call failed, and returns its own wait, if it gets one.
 func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Duration) {
 	policy, own := d.settings.Policy, d.ownFault(m, &r, c.Now)
@@ -119,7 +122,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		d.failed(m, r, own, c.Retrying, c.Now)
 	}
 	switch {
-	case policy.MaxAttempts > 0 && m.Attempts >= policy.MaxAttempts:
+	case Exhausted(m.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
 	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled): // a sample must make room for the next
 		if wait = policy.Delay(m.Attempts, r.RetryAfter); c.Delay != nil {

@@ -1,5 +1,5 @@
 // Package history keeps webhook attempts in a journal of their own, for operators to look up.
-// Nothing depends on it, so it is written without an fsync and gives way when room is short.
+// Nothing depends on it, so it is written without an fsync and is dropped when room is short.
 //
 // An entry's body is an envelope.Block. Each envelope has a message's id, topic, origin, key and
 // time, and in place of its payload:

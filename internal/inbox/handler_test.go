@@ -65,13 +65,13 @@ func TestAFetchGivesAFileSinksFields(t *testing.T) {
 func TestABadRequestSaysWhyAndChangesNothing(t *testing.T) {
 	for _, c := range [][3]string{
 		{"jobs/fetch", `{"max": 0}`, "from 1 to 10000"},
-		{"jobs/fetch", `{"max": "5"}`, "cannot take this string"},
+		{"jobs/fetch", `{"max": "5"}`, "must be a whole number, not this string"},
 		{"jobs/fetch", `{"wait": "1h"}`, "from 0s to 5m"},
 		{"jobs/fetch", `{"lease": "0s"}`, "from 1ms to 12h"},
 		{"jobs/fetch", `{"lease": "soon"}`, "is not a duration"},
 		{"jobs/fetch", `{"limit": 5}`, "unknown field"},
-		{"jobs/fetch", `{} {}`, "not one JSON object"},
-		{"jobs/ack", `["LEASE"]`, "not one JSON object"},
+		{"jobs/fetch", `{} {}`, "goes on after its JSON object"},
+		{"jobs/ack", `["LEASE"]`, "not a JSON object"},
 		{"jobs/ack", `{}`, "is missing"},
 		{"jobs/ack", `{"leases": ["LEASE", "order-1"]}`, "is not a lease of inbox"},
 		{"jobs/ack", `{"leases": ["` + strings.Repeat("A", leaseText) + `"]}`, "is not a lease of inbox"},

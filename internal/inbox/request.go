@@ -1,14 +1,13 @@
 package inbox
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
 )
 
 // The limits of a request, and its defaults.
@@ -27,19 +26,8 @@ const (
 
 // decode reads a body, which may be empty, into fields. example shows a right one.
 func decode(body []byte, fields any, example string) error {
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))); len(body) == 0 {
-		return nil
-	}
-	d := json.NewDecoder(bytes.NewReader(body))
-	d.DisallowUnknownFields()
-	err := d.Decode(fields)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
-		err = fmt.Errorf("field %q cannot take this %s", wrong.Field, wrong.Value)
-	} else if ok || (err == nil && d.InputOffset() < int64(len(body))) {
-		err = errors.New("the body is not one JSON object")
-	}
-	if err != nil {
-		return fmt.Errorf("%.200s; want a body such as %s", strings.TrimPrefix(err.Error(), "json: "), example)
+	if err := api.DecodeBody(body, fields); err != nil {
+		return fmt.Errorf("%w; want a body such as %s", err, example)
 	}
 	return nil
 }

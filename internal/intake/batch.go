@@ -127,3 +127,25 @@ func (b *Batch) reroute() error {
 	}
 	return nil
 }
+
+// owed returns, by destination, the sources of the records in some entries.
+func owed(entries []journal.Entry) map[string]routing.Sources {
+	var by map[string]routing.Sources
+	for i := range entries {
+		e := &entries[i]
+		if len(e.Meta) == 0 {
+			continue
+		}
+		lineages := routing.LineagesOf(e)
+		for k := range e.Routes {
+			if route := &e.Routes[k]; routing.IsDestination(route.Destination) {
+				sources := by[route.Destination]
+				if lineages.AddSources(&sources, route, nil); by == nil {
+					by = map[string]routing.Sources{}
+				}
+				by[route.Destination] = sources
+			}
+		}
+	}
+	return by
+}

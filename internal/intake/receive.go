@@ -11,7 +11,6 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/receipts"
 	"github.com/relay/relay/internal/routing"
 	"github.com/relay/relay/internal/spare"
@@ -92,14 +91,14 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		}
 		var positions envelope.Runs
 		positions, rest = rest.Cut(uint64(len(envelopes)))
-		changed, odd, forwards := block.Loose(), false, false
+		changed, mixed, forwards := block.Loose(), false, false
 		for i := range envelopes {
 			e := &envelopes[i]
 			if i == 0 || e.Topic != envelopes[i-1].Topic {
 				forwards, _ = table.Forwards(e.Topic)
-				odd = odd || !b.asked(e)
+				mixed = mixed || !b.asked(e)
 			}
-			odd = odd || (e.Via != "" && b.loops(e))
+			mixed = mixed || (e.Via != "" && b.loops(e))
 			changed = arrive(e, from, origin, forwards) || changed
 			if err := e.Validate(); err != nil {
 				return err
@@ -112,8 +111,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		}
 		first := len(b.entries)
 		switch {
-		case odd:
-			positions = b.addOdd(table, envelopes, positions)
+		case mixed:
+			positions = b.addMixed(table, envelopes, positions)
 		case changed:
 			b.entries = table.Pack(b.entries, envelopes)
 		default:
@@ -165,13 +164,13 @@ func (b *Batch) loops(e *envelope.Envelope) bool {
 
 // asked reports whether a message that has come down to this site is one that it asked for.
 func (b *Batch) asked(e *envelope.Envelope) bool {
-	return b.arrival == nil || (&routing.Rule{Topics: b.arrival.Topics}).Takes(e.Topic)
+	return b.arrival == nil || envelope.MatchAny(b.arrival.Topics, e.Topic)
 }
 
-// addOdd adds messages of which some were not asked for, and are dead letters, or have been here before.
+// addMixed adds messages of which some were not asked for, and are dead letters, or have been here before.
 // Those are settled at once if a sink on their way took them, and are dead letters if not. It returns the
 // positions of those that it stores.
-func (b *Batch) addOdd(table routing.Table, envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
+func (b *Batch) addMixed(table routing.Table, envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
 	all := slices.Collect(positions.All())
 	var run []envelope.Envelope
 	for i, e := range envelopes {
@@ -193,26 +192,4 @@ func (b *Batch) addOdd(table routing.Table, envelopes []envelope.Envelope, posit
 	}
 	b.entries = table.Pack(b.entries, run)
 	return stored
-}
-
-// owed returns, by destination, the sources of the records in some entries.
-func owed(entries []journal.Entry) map[string]routing.Sources {
-	var by map[string]routing.Sources
-	for i := range entries {
-		e := &entries[i]
-		if len(e.Meta) == 0 {
-			continue
-		}
-		lineages := routing.LineagesOf(e)
-		for k := range e.Routes {
-			if route := &e.Routes[k]; routing.IsDestination(route.Destination) {
-				sources := by[route.Destination]
-				if lineages.AddSources(&sources, route, nil); by == nil {
-					by = map[string]routing.Sources{}
-				}
-				by[route.Destination] = sources
-			}
-		}
-	}
-	return by
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/relay/relay/internal/vfs"
@@ -56,7 +55,7 @@ func (j *Journal) setAside(s Segment, file io.ReaderAt, from, to int64) {
 func (j *Journal) missing(s Segment) {
 	var listed bool
 	j.queue.Alone(func() { // waits out a Drop that has unlinked it, and not yet said so
-		listed = slices.ContainsFunc(j.segments, func(t Segment) bool { return t.number == s.number })
+		listed = j.index(s) >= 0
 		if listed && j.newest().number == s.number {
 			j.closeFile() // or commits would go on into a file without a name
 		}

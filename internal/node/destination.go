@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay/internal/delivery"
 	"github.com/relay/relay/internal/gate"
 	"github.com/relay/relay/internal/ordered"
+	"github.com/relay/relay/internal/postgres"
 	"github.com/relay/relay/internal/reply"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/retry"
@@ -190,7 +191,7 @@ func (d *destination) closeClients() {
 	}
 }
 
-// close may be called only once nothing is being sent.
+// close releases the sink. A webhook's calls that are under way still finish.
 func (d *destination) close() {
 	for _, client := range d.http {
 		client.CloseIdleConnections()
@@ -198,4 +199,26 @@ func (d *destination) close() {
 	if d.spec.Sink != nil {
 		_ = d.spec.Sink.Close()
 	}
+}
+
+// oauth2 returns a webhook's client credentials, or nil if it has none.
+func (d *destination) oauth2() (*sink.OAuth2, error) {
+	o := d.config.OAuth2
+	if o == nil {
+		return nil, nil
+	}
+	client, err := d.node.httpClient(o.TokenURL, d.meter.Dial, o.TLS, nil, 1)
+	return &sink.OAuth2{
+		TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, Params: o.Params,
+		Transport: client.Transport.(*http.Transport),
+	}, err
+}
+
+func (d *destination) openTable() (sink.Sink, error) {
+	target, err := postgres.Parse(d.config.Sink)
+	if err != nil {
+		return nil, err
+	}
+	d.spec.Address = target.String
+	return sink.NewTable(target, d.meter.Dial, d.config.Timeout, d.spec.Bandwidth), nil
 }

@@ -165,13 +165,13 @@ func storageLimits(cfg *config.Config) storage.Limits {
 
 // Run serves until ctx ends, and then closes the node.
 func (n *Node) Run(ctx context.Context) error {
-	turning, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
+	loopCtx, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
 	var wg sync.WaitGroup
-	wg.Go(func() { _ = n.loop.Run(turning) })
+	wg.Go(func() { _ = n.loop.Run(loopCtx) })
 
 	n.mu.Lock()
 	cfg := n.config
-	err := n.configure(turning, cfg)
+	err := n.configure(loopCtx, cfg)
 	n.mu.Unlock()
 	if err == nil {
 		n.log.Info("relay is running", "role", n.role, "name", n.Name, "listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)

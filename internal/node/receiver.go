@@ -53,14 +53,9 @@ func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err err
 	return strconv.FormatUint(s.Intake.Hop(), 16), timeout, err
 }
 
-type staging struct{ batch *intake.Batch }
+type staging struct{ *intake.Batch }
 
-func (s staging) Commit() error { return answerFor(s.batch.Commit()) }
-
-func (s staging) Add(envelopes []envelope.Envelope) error {
-	s.batch.Add(envelopes)
-	return nil
-}
+func (s staging) Commit() error { return answerFor(s.Batch.Commit()) }
 
 // answerFor wraps an error of the intake in the one that chooses its HTTP status.
 func answerFor(err error) error {

@@ -38,7 +38,7 @@ func (p *page) overlaps(lowest, highest uint64) bool {
 	return highest >= p.from.home && lowest <= p.last
 }
 
-// add puts a message on the page if it belongs there. It replaces one with its ref if it is newer news.
+// add puts a message on the page if it belongs there. If newer is set, it replaces one with the same ref.
 func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if r.compare(p.from) < 0 || (p.end != nil && r.compare(*p.end) >= 0) {
 		return

@@ -130,9 +130,9 @@ func parkedState(s parked.State) string {
 func parkedReason(m *parked.Message) string {
 	switch m.State {
 	case parked.Behind:
-		return "key"
+		return api.BehindKey
 	case parked.Contested:
-		return "claim"
+		return api.OnClaim
 	default:
 		return m.Reason
 	}

@@ -126,7 +126,7 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 		}
 	}
 	all := make([]api.Site, 0, len(sites))
-	for _, name := range slices.Sorted(maps.Keys(sites)) {
+	for _, name := range slices.SortedFunc(maps.Keys(sites), api.Naturally) {
 		out := sites[name]
 		stream, connected := s.Streams[name]
 		heard := o.intake.LastHeard(name)

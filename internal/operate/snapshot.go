@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// A Snapshot is the state of a node's delivery at one moment. It shares nothing that changes.
+// A Snapshot is the state of a node's delivery at one moment. Only the queues of sites are read later.
 type Snapshot struct {
 	Now          time.Time
 	RetryEnabled bool

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/journal"
 )
 
-// spans remembers the homes that each segment of a journal speaks of, where entries do not come in
-// the order of those. A page then reads only the segments that can add to it.
+// spans caches each segment's lowest and highest home, for a journal whose entries are not in the
+// order of homes. A page then reads only the segments that can add to it.
 type spans struct {
 	mu    sync.Mutex
 	known map[uint64]span // by segment

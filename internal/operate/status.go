@@ -86,7 +86,7 @@ func describe(s *Snapshot) api.Status {
 	return status
 }
 
-// warnings returns one for each cause that stands.
+// warnings returns a destination's current warnings.
 func (s *Snapshot) warnings(d *Destination, described *api.Destination) (warnings []string) {
 	if s.Now.Sub(d.Losses.NotRetained) < LossStands {
 		warnings = append(warnings, fmt.Sprintf("Destination %q lost messages that it had acknowledged, and some are no longer kept here. "+

@@ -16,9 +16,9 @@ const (
 // A Match picks messages by their destination and state. A nil one picks all.
 type Match func(dest string, s State) bool
 
-// Only returns the match for one destination's messages in some states.
+// Only returns the match for one destination's messages in some states or, with none, in any.
 func Only(dest string, states ...State) Match {
-	return func(d string, s State) bool { return d == dest && slices.Contains(states, s) }
+	return func(d string, s State) bool { return d == dest && (len(states) == 0 || slices.Contains(states, s)) }
 }
 
 // Scan yields, in order of Home and then of Ref, the messages that match from a cursor on. The loop

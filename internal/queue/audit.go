@@ -66,7 +66,7 @@ func (q *Queue) Audit(ctx context.Context) (lost uint64, err error) {
 	if err := scan(); err != nil {
 		return 0, err
 	}
-	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, func(name string, _ parked.State) bool { return name == q.name }) {
+	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(q.name)) {
 		if err != nil {
 			return 0, err
 		}

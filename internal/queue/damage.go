@@ -28,7 +28,7 @@ func (q *Queue) distrustNotes() {
 	q.Save(journal.Notes{})
 }
 
-// digest returns a short one of the forwarded positions, which is zero for none.
+// digest returns a short hash of the forwarded positions, or zero if there are none.
 func (f *forwarded) digest() uint64 {
 	var digest positions.Digest
 	for r, s := range positions.Spans(positions.Everywhere, f.layers()...) {

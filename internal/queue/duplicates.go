@@ -56,7 +56,7 @@ func (q *Queue) FollowDuplicates(ctx context.Context) error {
 		return nil
 	}
 	requeuedTo, requeued := q.lastRequeue(), q.RequeuedAhead()
-	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, func(name string, _ parked.State) bool { return name == q.name }) {
+	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(q.name)) {
 		if err != nil {
 			return err
 		}

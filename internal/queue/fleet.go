@@ -144,7 +144,7 @@ func (f *Fleet) Unneeded() *positions.Bitmap {
 }
 
 // needs returns which records any of some queues needs: those from a position on but for the unneeded ones,
-// and the held ones. If stored, it goes by the saved cursors, and without the copies that have given way.
+// and the held ones. If stored, it goes by the saved cursors, and without the copies that were dropped.
 func needs(queues []*Queue, stored bool) (from uint64, unneeded, held *positions.Bitmap) {
 	type reader struct {
 		*Queue
@@ -196,11 +196,11 @@ func (q *Queue) addUnsettled(to *positions.Bitmap) {
 	}
 }
 
-// GiveWay implements storage.Holder.
-func (f *Fleet) GiveWay(ctx context.Context, before uint64) error {
+// DropCopies implements storage.Holder.
+func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	for _, q := range f.members() {
 		if _, copies := q.Kept(); copies.First() < before {
-			if err := q.GiveWay(ctx, before); err != nil {
+			if err := q.DropCopies(ctx, before); err != nil {
 				return err
 			}
 		}
@@ -221,7 +221,7 @@ func (f *Fleet) Queued() (all, delayed journal.Tally) {
 	return f.backlog.Plus(f.routedAt(head).Minus(f.routed)), delayed
 }
 
-// Held implements intake.Limit's, as of the same moment as Queued.
+// Held returns the bytes of pending messages and of dead letters, as of the same moment as Queued.
 func (f *Fleet) Held() (pending, dead uint64) {
 	queued, _ := f.Queued()
 	f.mu.RLock()

@@ -154,7 +154,7 @@ func (q *Queue) Query(h Holding, from uint64) (query envelope.Query, more bool) 
 	return query, runs == receipts.MaxDigestRuns
 }
 
-// GiveUp has what pick's holdings have from a position on sent again, and returns how many that are.
+// GiveUp marks as missing the records from a position on, in the holdings that pick takes. It returns their number.
 func (q *Queue) GiveUp(pick func(Holding) bool, from uint64) (n uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -191,7 +191,7 @@ func (q *Queue) Missing() bool {
 	return q.count(envelope.State.Missing) > 0
 }
 
-// OneCopy returns how many forwarded records have given way for room.
+// OneCopy returns how many forwarded records were dropped for room.
 func (q *Queue) OneCopy() (n uint64) {
 	q.mu.Lock()
 	defer q.mu.Unlock()

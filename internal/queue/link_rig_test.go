@@ -74,11 +74,11 @@ func (d *driver) upstream(l scripttest.Line) {
 	d.Say("%s", scripttest.Spans(new(d.Dir.Receipts.Answer(envelope.Query{Lane: lane(l), Run: l.Run("at")}, envelope.MaxSpans))))
 }
 
-// giveWay before=POSITION drops copies, as a full directory does.
-func (d *driver) giveWay(l scripttest.Line) {
+// dropCopies before=POSITION drops copies, as a full directory does.
+func (d *driver) dropCopies(l scripttest.Line) {
 	var holder storage.Holder = d.queue()
 	if d.queue().Site() != "" {
 		holder = d.fleet()
 	}
-	d.OK(holder.GiveWay(d.Context(), uint64(l.Int("before"))))
+	d.OK(holder.DropCopies(d.Context(), uint64(l.Int("before"))))
 }

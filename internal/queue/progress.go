@@ -28,7 +28,7 @@ type Progress struct {
 	Duplicates uint64         // copies that were found to be so while they waited on a claim, and that the parked store does not count
 	Attempts   map[uint64]int // failed calls, by the position of a record that is still queued
 	SentTo     uint64         // while a resend is under way: where the cursor was before it
-	DroppedTo  uint64         // the forwarded records before it have given way for room
+	DroppedTo  uint64         // the forwarded records before it were dropped for room
 	Superseded uint64         // forwarded records that a newer one of their key has ended
 	Miscounted bool           // Finished may count records that damage has taken from the journal's totals
 	Unsettled  uint64         // of a site's: a digest of the forwarded positions, which shows whether damage has taken their notes

@@ -11,7 +11,7 @@
 //   - What is queued is what was routed, less what is finished and what is skipped. So counts need
 //     no record to be read, and freeing records changes none.
 //   - A forwarded record is kept until the receiver that took it says that it is settled, unless it
-//     gives way for room. If that receiver no longer has it, it is queued again where it lies.
+//     is dropped for room. If that receiver no longer has it, it is queued again where it lies.
 //   - The tracker hears of a record's end before the cursor or the parked store does.
 //   - A destination is given a record at most once, whatever becomes of its topics.
 //
@@ -35,8 +35,8 @@ import (
 // A Queue is one destination's backlog. Its methods never block, unless they take a context.
 type Queue struct {
 	name    string
-	delayed string // the name of the route that counts those
-	site    *site  // nil unless it is one
+	delayed string // the name of the route that counts its delayed messages
+	site    *site  // nil unless it is a site's queue
 	dir     *storage.Dir
 	events  Events
 	tracker *receipts.Tracker

@@ -12,7 +12,7 @@ import (
 // Resent is what came of a Resend.
 type Resent struct {
 	Queued uint64
-	Gone   uint64 // records that had given way or were damaged, and that no other relay has for this one
+	Gone   uint64 // records that were dropped or damaged, and that no other relay has for this one
 }
 
 // Resend moves the cursor back to the forwarded records that are missing, and queues those alone. The
@@ -24,14 +24,7 @@ func (q *Queue) Resend(ctx context.Context) (resent Resent, err error) {
 	if err := q.dropOutdated(ctx); err != nil {
 		return resent, err
 	}
-	missing, wanted := &positions.Map{}, &positions.Bitmap{}
-	q.mu.Lock()
-	for r, s := range positions.Spans(positions.Everywhere, q.layers()...) {
-		if s.Missing() {
-			missing.Set(r, s)
-		}
-	}
-	q.mu.Unlock()
+	missing, wanted := q.missing(), &positions.Bitmap{}
 	missing.AddTo(wanted)
 	found, tally, err := q.find(ctx, wanted)
 	if err != nil {
@@ -92,4 +85,17 @@ func (q *Queue) find(ctx context.Context, wanted *positions.Bitmap) (found envel
 		}
 	}
 	return found, tally, nil
+}
+
+// missing returns the forwarded records that their receivers no longer have.
+func (q *Queue) missing() *positions.Map {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	missing := &positions.Map{}
+	for r, s := range positions.Spans(positions.Everywhere, q.layers()...) {
+		if s.Missing() {
+			missing.Set(r, s)
+		}
+	}
+	return missing
 }

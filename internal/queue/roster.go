@@ -32,7 +32,7 @@ type request struct {
 
 // wants reports whether the site takes a topic, or all that a pattern matches.
 func (r *request) wants(topic string) bool {
-	return r == nil || slices.ContainsFunc(r.topics, func(pattern string) bool { return envelope.Match(pattern, topic) })
+	return r == nil || envelope.MatchAny(r.topics, topic)
 }
 
 func (m *membership) load(note []byte) {

@@ -92,7 +92,7 @@ func TestScripts(t *testing.T) {
 		return d.Commands(scripttest.Commands{
 			"read": d.read, "verify": d.verify, "finish": d.finish, "withdraw": d.withdraw, "rewind": d.rewind,
 			"forward": d.forward, "receipt": d.receipt, "resend": d.resend, "link": d.link, "supersede": d.supersede,
-			"receive": d.receive, "upstream": d.upstream, "give-way": d.giveWay,
+			"receive": d.receive, "upstream": d.upstream, "drop-copies": d.dropCopies,
 			"ask": d.ask, "sift": d.sift, "look": d.look, "catch-up": d.catchUp, "follow": d.follow, "retire": d.retire, "sites": d.sites,
 			"park":    func(scripttest.Line) { s.OK(d.queue().Commit(s.Context(), &d.batch.Park)) },
 			"ack":     func(scripttest.Line) { d.queue().Acknowledge(d.batch); d.save() },

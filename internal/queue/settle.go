@@ -132,10 +132,10 @@ func (q *Queue) entries(ctx context.Context, wanted *positions.Bitmap) iter.Seq2
 	}
 }
 
-// GiveWay implements storage.Holder. For the records that came here on a link it notes where they
+// DropCopies implements storage.Holder. For the records that came here on a link it notes where they
 // were, so that their senders still get their receipts. A site takes its part of a broadcast over now,
 // since it cannot once the record is gone.
-func (q *Queue) GiveWay(ctx context.Context, before uint64) error {
+func (q *Queue) DropCopies(ctx context.Context, before uint64) error {
 	q.settling.Lock()
 	defer q.settling.Unlock()
 	before = min(before, q.Position().Position)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
@@ -90,59 +89,4 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 	}
 	q.site.sifted, q.progress.Finished, q.changed = end, q.progress.Finished.Plus(tally), q.changed || len(unwanted) > 0
 	return nil
-}
-
-// state changes whenever the first queued record may have.
-type state struct {
-	cursor, ended uint64
-	waits         bool
-}
-
-func (q *Queue) state() state {
-	queued, _ := q.Queued()
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	p := &q.progress
-	return state{p.Cursor.Position, p.Finished.Count + q.tallies.skipped.Count, queued.Count > 0}
-}
-
-// NeedsTending reports whether Tend has anything to do, given a head that the queue has caught up to.
-func (q *Queue) NeedsTending(topics []string, head journal.Head) bool {
-	now := q.state()
-	return now.cursor < head.Position && (now != q.site.tended || q.Sifted(topics) < head.Position)
-}
-
-// Tend does for a site that is away what its sender would: it sifts, and moves the cursor past what
-// nobody needs. It is for the goroutine that moves the cursor.
-func (q *Queue) Tend(ctx context.Context, topics []string) error {
-	head := q.dir.Messages.Head().Position
-	if q.Sifted(topics) < head {
-		if err := q.Sift(ctx, head); err != nil {
-			return err
-		}
-	}
-	q.CatchUp()
-	now := q.state()
-	if now == q.site.tended {
-		return nil
-	}
-	b, err := q.Read(ctx, Read{From: q.Position(), To: q.dir.Messages.Head().Position, Bytes: 1, Count: 1, Form: Records})
-	if err != nil {
-		return err
-	}
-	defer b.Release()
-	if b.Count == 0 && b.Park.Empty() {
-		q.Acknowledge(b)
-	}
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.site.tended, q.site.oldest = now, b.Oldest
-	return nil
-}
-
-// Oldest returns when a site's first queued message was accepted, as of the last Tend.
-func (q *Queue) Oldest() time.Time {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.site.oldest
 }

@@ -12,15 +12,15 @@ import (
 // passedPrefix and a site's queue hold the broadcasts that it did not want, in the notes of the journal of messages.
 const passedPrefix = "passed/"
 
-// site is what a site's queue has besides. It holds two routes: its own, and its fleet's broadcasts.
+// site is the extra state of a site's queue. It holds two routes: its own, and its fleet's broadcasts.
 // The queue's lock guards its plain fields.
 type site struct {
 	fleet *Fleet
 	membership
 	passed *positions.Bitmap
 
-	sifted Cursor // the records before it are those that it wants
-	tended state  // as Tend last found it
+	sifted Cursor    // the records before it are those that it wants
+	tended tendState // as Tend last found it
 	oldest time.Time
 }
 

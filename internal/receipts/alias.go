@@ -17,7 +17,7 @@ import (
 const aliasPrefix = "alias/"
 
 // An Alias ties a run of a lane to as many positions of this node's journal, where no record does: a
-// duplicate to the record whose claim it met, or a forwarded message to the copy that gave way for room.
+// duplicate to the record whose claim it met, or a forwarded message to the copy that was dropped for room.
 type Alias struct {
 	Lane uint64
 	envelope.Run

@@ -6,9 +6,6 @@ import (
 	"github.com/relay/relay/internal/wire"
 )
 
-// tagDead is an entry's field with the reason and the cause of a dead letter.
-const tagDead = 15
-
 // DeadEntry returns the entry for a new message that must become a dead letter of no destination.
 func DeadEntry(e envelope.Envelope, reason, cause string) journal.Entry {
 	entry := Table{}.Pack(nil, []envelope.Envelope{e})[0]

@@ -41,11 +41,12 @@ type Meta struct {
 
 // The tags of an entry's fields.
 const (
-	tagLineage = 1 // for each record: home, epoch and claim, as varints to add to those of the one before
-	tagRouted  = 2 // the Routed of all records
-	tagLane    = 3 // the lane on which new records came, and their positions on it as envelope.Runs
-	tagSources = 4 // for each requeued record: its source's lane and position, as varints to add
-	tagBarred  = 5 // a destination that counts among the Routed of new records, though they do not go there
+	tagLineage = 1  // for each record: home, epoch and claim, as varints to add to those of the one before
+	tagRouted  = 2  // the Routed of all records
+	tagLane    = 3  // the lane on which new records came, and their positions on it as envelope.Runs
+	tagSources = 4  // for each requeued record: its source's lane and position, as varints to add
+	tagBarred  = 5  // a destination that counts among the Routed of new records, though they do not go there
+	tagDead    = 15 // the reason and the cause of a dead letter
 )
 
 // MetaOf returns an entry's meta.
@@ -193,4 +194,12 @@ func routed(e *journal.Entry, i int) (names string) {
 		}
 	}
 	return names
+}
+
+// addField appends a tagged field to an entry's meta.
+func addField(e *journal.Entry, tag uint64, value []byte) {
+	if len(e.Meta) == 0 {
+		e.Meta = wire.Uints(nil, 0, 0)
+	}
+	e.Meta = wire.Bytes(wire.Uints(e.Meta, tag), value)
 }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/journal"
-	"github.com/relay/relay/internal/wire"
 )
 
 // ReplyEntry returns the entry for the reply to a request. It must never go to the destination that made
@@ -22,8 +21,5 @@ func (t Table) ReplyEntry(e envelope.Envelope, request *envelope.Envelope, maker
 
 // SetBarred notes on an entry of new messages a destination that they must never move to.
 func SetBarred(e *journal.Entry, destination string) {
-	if len(e.Meta) == 0 {
-		e.Meta = wire.Uints(nil, 0, 0)
-	}
-	e.Meta = wire.Bytes(wire.Uints(e.Meta, tagBarred), destination)
+	addField(e, tagBarred, []byte(destination))
 }

@@ -15,7 +15,7 @@ import (
 
 // Names of routes that no configured destination can have.
 const (
-	// Accepted is the route of every new message. Nothing reads it: its tally is their count.
+	// Accepted is the route of every new message. It has no queue: its tally is their count.
 	Accepted = ""
 	// Unrouted is the route of a message that arrived on the link and that no destination takes.
 	Unrouted = "(unrouted)"
@@ -53,7 +53,7 @@ type Rule struct {
 
 // Takes reports whether the rule matches a topic.
 func (r *Rule) Takes(topic string) bool {
-	return slices.ContainsFunc(r.Topics, func(pattern string) bool { return envelope.Match(pattern, topic) })
+	return envelope.MatchAny(r.Topics, topic)
 }
 
 // ID is equal for rules with the same topics.
@@ -132,7 +132,7 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 			e.Routes = appendDelayed(e.Routes, rule, envelopes)
 		}
 	}
-	add(Unrouted, 0, func(i int) bool { return t.strands(e.Routes, i, &envelopes[i]) })
+	add(Unrouted, 0, func(i int) bool { return t.unrouted(e.Routes, i, &envelopes[i]) })
 	return e
 }
 

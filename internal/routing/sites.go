@@ -121,9 +121,9 @@ func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.En
 	return append(routes, sum)
 }
 
-// strands reports whether the i'th message of an entry with some routes reaches no destination, or
+// unrouted reports whether the i'th message of an entry with some routes reaches no destination, or
 // misses the site that it is for.
-func (t Table) strands(routes []journal.Route, i int, e *envelope.Envelope) bool {
+func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) bool {
 	taken := false
 	for k := range routes {
 		if r := &routes[k]; r.Has(i) && IsDestination(r.Destination) {

@@ -30,10 +30,7 @@ func (ss *Sources) AddRun(lane uint64, r envelope.Run) {
 
 // SetSources notes on an entry of new messages the position that each has on a lane.
 func SetSources(e *journal.Entry, lane uint64, positions envelope.Runs) {
-	if len(e.Meta) == 0 {
-		e.Meta = wire.Uints(nil, 0, 0)
-	}
-	e.Meta = wire.Bytes(wire.Uints(e.Meta, tagLane), positions.Append(wire.Uints(nil, lane), 0))
+	addField(e, tagLane, positions.Append(wire.Uints(nil, lane), 0))
 }
 
 // Source returns the i'th record's source. It is quick when i rises from call to call.

@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/journal"
 )
 
-// Thin returns a copy of an entry with only the records that keep picks. The others give way to
+// Thin returns a copy of an entry with only the records that keep picks. The others are replaced by
 // empty envelopes that no route has, so that every record stays at its position. envelopes is the
 // entry's content, which Thin overwrites.
 func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool) *journal.Entry {

@@ -10,11 +10,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/json"
 	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/relay/relay/transport"
 )
 
 // Policy is what a Guard enforces.
@@ -160,8 +161,5 @@ func (g *Guard) refuse(w http.ResponseWriter, status int, detail string) {
 			w.Header().Add("WWW-Authenticate", `Basic realm="relay"`)
 		}
 	}
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(status)
-	// If the write fails, the caller has gone.
-	_ = json.NewEncoder(w).Encode(map[string]any{"type": "about:blank", "title": http.StatusText(status), "status": status, "detail": detail})
+	transport.WriteProblem(w, status, detail)
 }

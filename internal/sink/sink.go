@@ -11,12 +11,13 @@ package sink
 
 import (
 	"context"
+	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/transport"
 )
 
-// A Sink is where a destination's messages go. It is a [Batcher] or a [Caller], unless it is Fetched.
+// A Sink is where a destination's messages go. It is a [Batcher] or a [Caller], unless it is Fetched or is [Sites].
 type Sink interface {
 	Traits() Traits
 	// Check returns why a send would fail now, or nil. It is polled after a failure, several at a
@@ -90,3 +91,24 @@ type Rejection struct {
 
 func (r *Rejection) Error() string { return r.Err.Error() }
 func (r *Rejection) Unwrap() error { return r.Err }
+
+// An Outcome says what became of a call, and whose fault a failure is.
+type Outcome int
+
+// The outcomes of a call.
+const (
+	Delivered Outcome = iota + 1
+	Refused           // the message will never be taken
+	Failed            // this message was not taken, and others may be
+	Down              // the destination takes nothing just now
+)
+
+// A Reply is the result of one call.
+type Reply struct {
+	Outcome    Outcome
+	Status     int    // zero if there was no answer
+	Body       string // its first KiB, with our secrets blanked
+	RetryAfter time.Duration
+	Err        error    // nil only when delivered
+	Content    *Content // nil unless there was an answer, and the webhook has ContentBytes
+}

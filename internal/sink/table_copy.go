@@ -61,7 +61,7 @@ func (r *copyReader) appendRow(e *envelope.Envelope) {
 	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(b, 8), uint64(e.Time.UnixMicro()-postgresEpoch))
 	b = appendColumn(appendNullable(appendNullable(b, e.Key), e.ContentType), e.Data)
 	if start := len(b) + len(copyNull); r.fields {
-		if b = e.AppendFields(append(append(b, copyNull...), jsonbVersion)); len(b) == start+1 {
+		if b = e.AppendOptions(append(append(b, copyNull...), jsonbVersion)); len(b) == start+1 {
 			b = b[:start]
 		} else {
 			binary.BigEndian.PutUint32(b[start-len(copyNull):], uint32(len(b)-start))

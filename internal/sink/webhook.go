@@ -38,27 +38,6 @@ type WebhookOptions struct {
 	ContentBytes   int               // of an answer's body to return in Content; zero: none
 }
 
-// An Outcome says what became of a call, and whose fault a failure is.
-type Outcome int
-
-// The outcomes of a call.
-const (
-	Delivered Outcome = iota + 1
-	Refused           // the message will never be taken
-	Failed            // this message was not taken, and others may be
-	Down              // the destination takes nothing just now
-)
-
-// A Reply is the result of one call.
-type Reply struct {
-	Outcome    Outcome
-	Status     int    // zero if there was no answer
-	Body       string // its first KiB, with our secrets blanked
-	RetryAfter time.Duration
-	Err        error    // nil only when delivered
-	Content    *Content // nil unless there was an answer, and the webhook has ContentBytes
-}
-
 // A Webhook is a [Caller] that makes one HTTP request for each message. It is safe for concurrent use.
 type Webhook struct {
 	opts      WebhookOptions

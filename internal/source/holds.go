@@ -38,7 +38,7 @@ func (h *holds) expire(now time.Time, after time.Duration) {
 	}
 }
 
-func (h *holds) leave(r *row) { h.rows = append(h.rows, r.seq) }
+func (h *holds) skip(r *row) { h.rows = append(h.rows, r.seq) }
 
 func (h *holds) hold(topic string, table routing.Table) {
 	h.topics = append(h.topics, topic)
@@ -62,7 +62,7 @@ func (h *holds) pass(rows []row, table routing.Table) []row {
 			waiting[r.topic] = true
 			h.hold(r.topic, table)
 		case r.size > envelope.MaxData:
-			h.leave(&r)
+			h.skip(&r)
 		default:
 			return false
 		}

@@ -203,7 +203,7 @@ func (o *Outbox) store(rows []row) ([]int64, error) {
 	case len(rows) > 1:
 		o.limit = len(rows) / 2
 	case errors.Is(err, storage.ErrTooLarge):
-		o.held.leave(&rows[0])
+		o.held.skip(&rows[0])
 	default:
 		o.limit, o.held.full = 1, err
 		o.held.hold(rows[0].topic, o.opts.Intake.Table())

@@ -18,7 +18,7 @@ import (
 )
 
 // A Holder is one destination's queue, which keeps records from being freed. Its methods are safe
-// for concurrent use, and never block.
+// for concurrent use, and only DropCopies blocks.
 type Holder interface {
 	// Cursor returns a position before which it needs no record, but for those that Kept returns. The
 	// notes of Messages say so.
@@ -26,8 +26,8 @@ type Holder interface {
 	// Kept returns the earlier positions that are queued again, and those of its copies of forwarded
 	// messages. The caller may change both.
 	Kept() (queued, copies *positions.Bitmap)
-	// GiveWay gives up the copies before a position. It may block.
-	GiveWay(ctx context.Context, before uint64) error
+	// DropCopies gives up the copies before a position.
+	DropCopies(ctx context.Context, before uint64) error
 	// Unneeded returns the later positions that it does not need either.
 	Unneeded() *positions.Bitmap
 	// Queued returns what waits in the journal, and those of them with a delay that it has yet to park.

@@ -2,17 +2,13 @@ package storage
 
 import (
 	"context"
-	"slices"
-	"sync"
-	"time"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/positions"
 	"github.com/relay/relay/internal/routing"
 )
 
-// dropCopies has the oldest copies of forwarded messages give way that make some room, and reports
+// dropCopies drops the oldest copies of forwarded messages that make some room, and reports
 // whether any did. The caller holds d.freeing.
 //
 // If one destination's own bytes are the cause, another's copies stay unless they take more room than
@@ -42,7 +38,7 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 		}
 		for _, h := range holders {
 			_, before := h.Kept()
-			if h.GiveWay(ctx, s.End) != nil {
+			if h.DropCopies(ctx, s.End) != nil {
 				return false
 			}
 			if _, after := h.Kept(); after.Len() < before.Len() {
@@ -65,50 +61,4 @@ func (d *Dir) copyBytes(destination string, copies *positions.Bitmap, segments [
 		}
 	}
 	return bytes
-}
-
-// lateEnds are the records that were settled long after they were sent, so that storage.retain can
-// count from then. A restart forgets them.
-type lateEnds struct {
-	mu sync.Mutex
-	by map[string][]lateEnd
-}
-
-// A lateEnd is those of a sixteenth of storage.retain.
-type lateEnd struct {
-	until time.Time
-	positions.Bitmap
-}
-
-// Retain says that some of a destination's forwarded records have just been settled. It never blocks.
-func (d *Dir) Retain(destination string, settled envelope.Runs) {
-	step := d.Limits().Retain / 16
-	if len(settled) == 0 || step == 0 {
-		return
-	}
-	if settled[0].First >= d.olderThan(d.Messages.Segments(), step) {
-		return
-	}
-	l := &d.lateEnds
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	ends := l.by[destination]
-	if n := len(ends); n == 0 || time.Now().After(ends[n-1].until) {
-		ends = append(ends, lateEnd{until: time.Now().Add(step)})
-	}
-	for _, r := range settled {
-		ends[len(ends)-1].AddRun(r)
-	}
-	l.by[destination] = ends
-}
-
-// retain has a destination's hold keep the records that were settled within an age.
-func (l *lateEnds) retain(destination string, h *hold, age time.Duration) {
-	h.keeps() // first, or one that is settled meanwhile would be in neither
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.by[destination] = slices.DeleteFunc(l.by[destination], func(e lateEnd) bool { return time.Since(e.until) >= age })
-	for i := range l.by[destination] {
-		h.kept.AddAll(&l.by[destination][i].Bitmap)
-	}
 }

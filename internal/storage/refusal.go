@@ -2,12 +2,10 @@ package storage
 
 import (
 	"context"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/routing"
 )
 
@@ -137,26 +135,4 @@ func (d *Dir) allFull() (short *shortage) {
 		short.destination = ""
 	}
 	return short
-}
-
-// Health returns the reason why the directory can take no message at all, or nil.
-func (d *Dir) Health() error {
-	if short := d.allFull(); short != nil {
-		return d.explain(short)
-	}
-	if err := d.failure.Load(); err != nil {
-		return fmt.Errorf("cannot write to the data directory: %w", *err)
-	}
-	return nil
-}
-
-// Status describes the directory.
-func (d *Dir) Status() api.Storage {
-	s := api.Storage{Bytes: d.size(), MaxBytes: d.Limits().MaxBytes, Full: d.allFull() != nil}
-	s.FreeBytes, _ = d.opts.FS.Free(d.opts.Path)
-	s.Damaged = d.Damaged()
-	if err := d.Health(); err != nil {
-		s.Error = err.Error()
-	}
-	return s
 }

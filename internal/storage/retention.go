@@ -2,9 +2,12 @@ package storage
 
 import (
 	"slices"
+	"sync"
 	"time"
 
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/journal"
+	"github.com/relay/relay/internal/positions"
 )
 
 // retention remembers when each destination's cursor passed where, so that storage.retain counts
@@ -42,4 +45,50 @@ func (r retention) released(destination string, cursor, old uint64, now time.Tim
 // crosses reports whether a finished segment ends after one position and by another.
 func crosses(segments []journal.Segment, from, to uint64) bool {
 	return slices.ContainsFunc(segments[:max(len(segments)-1, 0)], func(s journal.Segment) bool { return from < s.End && s.End <= to })
+}
+
+// lateEnds are the records that were settled long after they were sent, so that storage.retain can
+// count from then. A restart forgets them.
+type lateEnds struct {
+	mu sync.Mutex
+	by map[string][]lateEnd
+}
+
+// A lateEnd is the records that were settled within one sixteenth of storage.retain.
+type lateEnd struct {
+	until time.Time
+	positions.Bitmap
+}
+
+// Retain says that some of a destination's forwarded records have just been settled. It never blocks.
+func (d *Dir) Retain(destination string, settled envelope.Runs) {
+	step := d.Limits().Retain / 16
+	if len(settled) == 0 || step == 0 {
+		return
+	}
+	if settled[0].First >= d.olderThan(d.Messages.Segments(), step) {
+		return
+	}
+	l := &d.lateEnds
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ends := l.by[destination]
+	if n := len(ends); n == 0 || time.Now().After(ends[n-1].until) {
+		ends = append(ends, lateEnd{until: time.Now().Add(step)})
+	}
+	for _, r := range settled {
+		ends[len(ends)-1].AddRun(r)
+	}
+	l.by[destination] = ends
+}
+
+// retain has a destination's hold keep the records that were settled within an age.
+func (l *lateEnds) retain(destination string, h *hold, age time.Duration) {
+	h.keeps() // first, or one that is settled meanwhile would be in neither
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.by[destination] = slices.DeleteFunc(l.by[destination], func(e lateEnd) bool { return time.Since(e.until) >= age })
+	for i := range l.by[destination] {
+		h.kept.AddAll(&l.by[destination][i].Bitmap)
+	}
 }

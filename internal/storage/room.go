@@ -86,7 +86,7 @@ func (d *Dir) reserve(r request) (release func(), _ error) {
 }
 
 // AppendSpare appends entries that nothing depends on to a journal, if they fit in half of what new
-// messages leave free. The next request or Tidy has older ones give way. Its errors are the
+// messages leave free. The next request or Tidy drops older ones. Its errors are the
 // journal's to report.
 func (d *Dir) AppendSpare(j *journal.Journal, c journal.Commit) {
 	limits := d.Limits()
@@ -220,7 +220,7 @@ func (d *Dir) roomToMove(ctx context.Context, destination string, promised int64
 	return nil
 }
 
-// makeRoom frees what may give way, a segment at a time, until check finds no shortage.
+// makeRoom frees what may be dropped, a segment at a time, until check finds no shortage.
 func (d *Dir) makeRoom(ctx context.Context, check func() *shortage) *shortage {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()

@@ -2,7 +2,7 @@
 //
 // Invariants:
 //   - A record is freed only when no destination needs it, going by cursors that are synced.
-//   - Room goes first to undelivered messages. Delivered ones and webhook history give way to them,
+//   - Room goes first to undelivered messages. Delivered ones and webhook history are dropped for them,
 //     then the copies of forwarded ones, and when nothing is left to give, new messages are refused.
 //   - Each destination is billed for its own bytes. With several, those that hold much are refused
 //     first, so that the others go on.
@@ -45,8 +45,9 @@ type Options struct {
 	IndexDir string // of the parked store, on the real filesystem; empty: in the data directory
 	Logger   *slog.Logger
 
-	OnCommit func()              // Messages has grown; must not block
-	OnSync   func(time.Duration) // an fsync took this long
+	OnCommit func()               // Messages has grown; must not block
+	OnSync   func(time.Duration)  // an fsync took this long
+	OnDamage func(journal.Damage) // found for the first time
 }
 
 // A Dir is an open data directory. It is safe for concurrent use.
@@ -188,4 +189,7 @@ func (d *Dir) Close() (err error) {
 func (d *Dir) damaged(damage journal.Damage) {
 	d.opts.Logger.Error("skipped damage in the journal",
 		"segment", damage.Segment, "offset", damage.Offset, "bytes", damage.Bytes, "kept_in", damage.KeptIn)
+	if d.opts.OnDamage != nil {
+		d.opts.OnDamage(damage)
+	}
 }

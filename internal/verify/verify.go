@@ -43,7 +43,7 @@ func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 	}
 	report := Report{Damage: []string{}}
 	readOnly := &existingLock{FS: fsys}
-	dir, err := storage.Open(storage.Options{FS: readOnly, Path: path, ReadOnly: true, Logger: slog.New(damageLog{&report})})
+	dir, err := storage.Open(storage.Options{FS: readOnly, Path: path, ReadOnly: true, Logger: slog.New(slog.DiscardHandler), OnDamage: report.add})
 	if readOnly.held {
 		return Report{}, fmt.Errorf("a relay is running on %s: stop it first, or see 'relay status' for the damage that it has met", path)
 	}
@@ -60,6 +60,10 @@ func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 		err = ctx.Err()
 	}
 	return report, err
+}
+
+func (r *Report) add(d journal.Damage) {
+	r.Damage = append(r.Damage, fmt.Sprintf("%s: %d bytes from offset %d", d.Segment, d.Bytes, d.Offset))
 }
 
 func checkLayout(fsys vfs.FS, path string) error {
@@ -118,20 +122,4 @@ func (l *existingLock) Lock(name string) (io.Closer, error) {
 	lock, err := l.FS.Lock(name)
 	l.held = errors.Is(err, vfs.ErrLocked)
 	return lock, err
-}
-
-// A damageLog adds to a report the damage that storage logs, which is all that it logs when it only reads.
-type damageLog struct{ report *Report }
-
-func (damageLog) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelError }
-func (d damageLog) WithAttrs([]slog.Attr) slog.Handler             { return d }
-func (d damageLog) WithGroup(string) slog.Handler                  { return d }
-
-func (d damageLog) Handle(_ context.Context, record slog.Record) error {
-	fields := map[string]slog.Value{}
-	for attr := range record.Attrs {
-		fields[attr.Key] = attr.Value
-	}
-	d.report.Damage = append(d.report.Damage, fmt.Sprintf("%v: %v bytes from offset %v", fields["segment"], fields["bytes"], fields["offset"]))
-	return nil
 }

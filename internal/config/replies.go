@@ -1,0 +1,31 @@
+package config
+
+import "strings"
+
+// checkReplies refuses a reply that nobody would get, and replies that would answer each other for ever.
+func (l *loader) checkReplies(c *Config) {
+	for i := range c.Destinations {
+		if d, path := &c.Destinations[i], destinationPath(i)+".reply_topic"; d.ReplyTopic != "" && d.Kind == KindWebhook {
+			l.checkProduced(c, path, d.ReplyTopic, d)
+			cycle := c.replyCycle([]string{d.Name}, d, map[string]bool{})
+			l.require(cycle == nil, path, "replies would go round in a cycle, through %s; narrow their topics", strings.Join(cycle, ", "))
+		}
+	}
+}
+
+// replyCycle returns a way by which the replies of from lead back to the first destination of path, or nil.
+func (c *Config) replyCycle(path []string, from *Destination, seen map[string]bool) []string {
+	for i := range c.Destinations {
+		switch next := &c.Destinations[i]; {
+		case next == from || next.ReplyTopic == "" || !next.takes(from.ReplyTopic) || seen[next.Name]:
+		case next.Name == path[0]:
+			return path
+		default:
+			seen[next.Name] = true
+			if cycle := c.replyCycle(append(path, next.Name), next, seen); cycle != nil {
+				return cycle
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+// Package duration reads lengths of time as people write them in configs, flags and headers.
+package duration
+
+import (
+	"strings"
+	"time"
+)
+
+const longest = 100 * 365 * 24 * time.Hour
+
+// Parse reads Go's syntax, which may begin with days as in 1d12h. It takes zero to a hundred years.
+func Parse(text string) (time.Duration, bool) {
+	days, rest, hasDays := strings.Cut(text, "d")
+	if !hasDays {
+		days, rest = "0", text
+	} else if rest == "" {
+		rest = "0"
+	}
+	hours, daysErr := time.ParseDuration(days + "h")
+	d, err := time.ParseDuration(rest)
+	if daysErr != nil || err != nil || !IsNumber(days) || d < 0 || hours > longest/24 || d > longest-24*hours {
+		return 0, false
+	}
+	return 24*hours + d, true
+}
+
+// IsNumber reports whether text is only digits and points.
+func IsNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789.") == "" }

@@ -1,0 +1,63 @@
+package transport
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+func (h *handler) link(u *upload) error {
+	began := time.Now()
+	u.reportProgress()
+	body, err := u.readAll(u, u.request.ContentLength, limit{maxLinkBytes, "a link request"})
+	if err != nil {
+		return err
+	}
+	b, echo, err := decodeBatch(body)
+	if err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	if b.Node != 0 {
+		b.Skew -= time.Since(began)
+	}
+	ack, err := h.receive(u, b, h.Origin(u.request.Context()))
+	if err != nil {
+		return err
+	}
+	u.answer(http.StatusOK, linkType, encodeAck(echo, &ack))
+	return nil
+}
+
+// receive gives the node a batch from either carrier, whose memory is u's.
+func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope.Ack, error) {
+	largest, err := h.checkBlocks(b.Blocks)
+	if err == nil {
+		err = u.charge(largest + 16*int64(len(b.Positions))) // the node unpacks the blocks one at a time
+	}
+	if err != nil {
+		return envelope.Ack{}, err
+	}
+	u.keep() // the node may hold on to the blocks
+	return h.node.Receive(b, origin)
+}
+
+// checkBlocks returns the size of the largest block, decompressed.
+func (h *handler) checkBlocks(blocks []envelope.Block) (largest int64, err error) {
+	var total int64
+	for i, b := range blocks {
+		if b.Count() == 0 {
+			return 0, refusal{http.StatusBadRequest, fmt.Errorf("block %d: %w", i+1, envelope.ErrMalformed)}
+		}
+		size := int64(b.Size())
+		total, largest = total+size, max(largest, size)
+	}
+	switch {
+	case largest > h.LinkMessageBytes+envelope.BlockBytes:
+		return 0, limit{h.LinkMessageBytes, "a message on the link"}.exceeded()
+	case total > maxLinkContent:
+		return 0, limit{maxLinkContent, "a decompressed link request"}.exceeded()
+	}
+	return largest, nil
+}
