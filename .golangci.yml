@@ -28,10 +28,10 @@ linters:
         leaves:
           files: ["${base-path}/envelope/*.go", "${base-path}/loop/*.go", "${base-path}/retry/*.go", "${base-path}/health/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/relay/relay/internal/wire$, github.com/relay/relay/internal/spare$]
+          allow: [github.com/relay/relay/internal/wire$, github.com/relay/relay/internal/spare$, github.com/relay/relay/internal/duration$]
           deny:
             - pkg: github.com/relay/relay
-              desc: envelope, loop, retry and health import nothing of ours but wire and spare
+              desc: envelope, loop, retry and health import nothing of ours but wire, spare and duration
         public:
           files: ["${base-path}/client/*.go", "${base-path}/dedupe/*.go", "${base-path}/transport/*.go", "!$test"]
           list-mode: lax
