@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/queue"
 	"github.com/relay/relay/internal/routing"
 	"github.com/relay/relay/internal/storage"
+	"github.com/relay/relay/loop"
 )
 
 // ErrBacklog is the error for settings that leave out a destination with undelivered messages.
@@ -43,6 +44,11 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 
 	ctx = context.WithoutCancel(ctx) // from here on, a cancel would leave it half applied
 	err := e.halt(ctx, outgoing, func(d *destination) bool { return find(d.name) == nil || !find(d.name).keepsLeases(d.spec) })
+	if err == nil && slices.ContainsFunc(outgoing, func(d *destination) bool {
+		return d.spec.traits().Forwards && find(d.name) != nil && !find(d.name).traits().Forwards
+	}) {
+		err = e.holdDedupe(ctx)
+	}
 	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
 		if err == nil && !spec.traits().Forwards {
 			if err = e.queues.ReleaseSkipped(ctx, e.queues.Queue(spec.Name)); err != nil {
@@ -69,6 +75,16 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	_ = e.Dir.Messages.Sync() // new lanes, before they are used; if it fails, the worst is a repeat
 	return errors.Join(err, e.on(ctx, "configure", e.resume))
+}
+
+// holdDedupe is for a link that becomes a sink. A verdict that left that sink out could make a duplicate
+// of a message that was discarded at the link and sent again.
+func (e *Engine) holdDedupe(ctx context.Context) error {
+	idle, err := loop.Call(ctx, e.Loop, "configure", e.dedupe.hold)
+	if err == nil {
+		<-idle
+	}
+	return err
 }
 
 func (e *Engine) routes(specs []*Spec) (routes intake.Routes) {
@@ -200,6 +216,7 @@ func (e *Engine) resume() {
 	for _, d := range e.destinations {
 		d.start()
 	}
+	e.dedupe.held = nil
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -286,5 +287,27 @@ func TestAMessageDiscardedAtALinkAndSentAgainReachesTheSinkThatTheLinkBecomes(t 
 		r.pause("", false)
 		r.drain()
 		assert.Equal(t, []string{"first", "again", "last"}, r.ids("out"))
+	}
+}
+
+func TestDiscardedMessagesThatAreSentAgainWhileALinkBecomesASinkReachIt(t *testing.T) {
+	t.Parallel()
+	const beside = `, {name: other, sink: "file://$DIR/other"}]`
+	for range 5 {
+		r := start(t, quick+"destinations: [{name: link, to: %q}"+beside, reserve(t).url())
+		r.pause("link", true)
+		ids, lines := series("m", 100)
+		r.send(lines...)
+		require.Equal(t, len(ids), r.run(r.Discard, api.Filter{Destination: "link"}))
+		var sending sync.WaitGroup
+		for i := range lines {
+			if r.send(lines[i]); i == 10 {
+				sending.Go(func() { assert.NoError(t, r.reload(`destinations: [{name: link, sink: "file://$DIR/out"}`+beside)) })
+			}
+		}
+		sending.Wait()
+		r.pause("", false)
+		r.drain()
+		require.Equal(t, ids, r.ids("out"))
 	}
 }
