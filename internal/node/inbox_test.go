@@ -319,3 +319,24 @@ func TestAnAckAfterARestartCountsHoweverManyLeasesItHas(t *testing.T) {
 	r.restart()
 	r.answer(len(held), "ack", "", held...)
 }
+
+func TestAWorkersAnswersReachTheStartOfAChain(t *testing.T) {
+	t.Parallel()
+	hq := reserve(t).startOn(jobs, "")
+	hop := reserve(t).startOn(link, hq.url(), "")
+	shop := start(t, link, hop.url(), "")
+	shop.send(line("done"), line("bad"), line("held"))
+	got := hq.fetch("", "done/1", "bad/1", "held/1")
+	hq.answer(1, "ack", "", got[0])
+	hq.answer(1, "nack", `"dead":true`, got[1])
+	shop.awaitMessage("done", "delivered")
+	shop.awaitMessage("bad", "forwarded dead refused")
+
+	hop.wipe()
+	hop.start()
+	hq.wipe()
+	hq.start()
+	hq.answer(2, "ack", "", hq.fetch("", "bad/1", "held/1")...)
+	shop.awaitMessage("held", "delivered")
+	shop.awaitCounts(0, 3, 0)
+}

@@ -59,3 +59,21 @@ func TestPostgresFromTableToTable(t *testing.T) {
 		return db.Texts("SELECT locktype FROM pg_locks WHERE locktype = 'advisory'") == nil
 	})
 }
+
+func TestAnOutboxKeepsItsRowsWhileItsNodeIsFull(t *testing.T) {
+	t.Parallel()
+	db := pgtest.Start(t).New(t)
+	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + `INSERT INTO outbox (id, topic, data)
+		SELECT 'm' || n, 't', (SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part) FROM generate_series(0, 599) n`)
+	hq := reserve(t)
+	shop := start(t, quick+"storage: {max_bytes: 1MiB}\ndestinations: [{to: %q}]\nsources: [{name: orders, postgres: '%s&table=outbox'}]", hq.url(), db.URL)
+	full := shop.awaitFirst("a full node", func(d api.Destination) bool { return d.Full != "" })
+	assert.Less(t, full.Pending, uint64(300))
+	shop.restart()
+
+	hq.startOn(inbox, "")
+	shop.awaitCounts(0, 600, 0)
+	ids, _ := series("m", 600)
+	assert.Equal(t, ids, hq.ids("inbox"))
+	eventually(t, func() string { return "an empty table" }, func() bool { return db.Texts("SELECT id FROM outbox") == nil })
+}
