@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/journal"
 	"github.com/relay/relay/internal/parked"
 	"github.com/relay/relay/internal/queue"
+	"github.com/relay/relay/internal/routing"
 	"github.com/relay/relay/internal/storage"
 )
 
@@ -28,16 +29,37 @@ type withdrawal struct {
 	change    queue.Change
 	discarded []deduper.Record
 	count     int
+	held      int // about how many bytes of memory it takes
+}
+
+// add discards a record or, given a disposition, parks it. It returns about how many bytes it keeps.
+func (w *withdrawal) add(r *row, as *parked.Message, claimed, releases bool) int {
+	const positionBytes = 16
+	if w.count++; as != nil {
+		w.change.Park(r.position, r.Envelope, r.lineage(claimed), *as)
+		return parked.IndexBytes + len(r.Data)
+	}
+	if w.change.Discard(r.position, r.Envelope, r.lineage(!r.at.Traits.Forwards)); !releases {
+		return positionBytes
+	}
+	w.discarded = append(w.discarded, deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}) // dedupe claims for it, if it has not yet
+	return parked.IndexBytes + len(r.Data)
+}
+
+// releases reports whether dedupe is told of what a destination discards. For a link that matters only if
+// an edit makes a sink of it.
+func (s *Snapshot) releases(destination string) bool {
+	if _, site := routing.SplitRoute(destination); site != "" {
+		return false
+	}
+	d := s.find(destination)
+	return d != nil && d.Fleet == nil && slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
 // commit tells dedupe of the discarded messages first, so that a producer can send them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
-	switch d := s.find(destination); {
-	case d == nil:
-	case d.Traits.Forwards && d.Fleet == nil && slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards }):
-		_ = o.deduper.Release(ctx, destination, w.discarded) // which matters only if an edit makes a sink of the link
-	case !d.Traits.Forwards:
-		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil {
+	if s.releases(destination) {
+		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil && !s.find(destination).Traits.Forwards {
 			return fmt.Errorf("%w: dedupe cannot be told, and would drop these messages if they were sent again: %w", api.ErrConflict, err)
 		}
 	}
@@ -74,7 +96,7 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 		for _, name := range destinations {
 			w := open[name]
 			delete(open, name)
-			held -= w.change.Bytes()
+			held -= w.held
 			if err := o.commit(ctx, s, name, w); err != nil {
 				return err
 			}
@@ -95,14 +117,8 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt}}
 		}
 		w := open[name]
-		held -= w.change.Bytes()
-		if w.count++; as != nil {
-			w.change.Park(r.position, r.Envelope, r.lineage(sink && r.position < s.Deduped), *as)
-		} else {
-			w.change.Discard(r.position, r.Envelope, r.lineage(sink))
-			w.discarded = append(w.discarded, deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}) // dedupe claims for it, if it has not yet
-		}
-		if held += w.change.Bytes(); held >= withdrawnAtOnce {
+		kept := w.add(r, as, sink && r.position < s.Deduped, s.releases(name))
+		if w.held, held = w.held+kept, held+kept; held >= withdrawnAtOnce {
 			err = commit(slices.Collect(maps.Keys(open))...)
 		} else if w.change.Bytes() >= o.dir.MoveBytes() {
 			err = commit(name)
