@@ -99,6 +99,7 @@ func (s *sender) afford(t *loop.Task, b *queue.Batch) (bool, error) {
 	case !fits && len(s.flight) > 0:
 		return false, s.wait(t, 0)
 	case (!fits || !ever) && b.Count > 1:
+		s.fewer = b.Count / 2 // a read's limit on bytes does not count all that a message takes
 		s.reread()
 		return false, nil
 	case !ever:

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/relay/relay/internal/intake"
 	"github.com/relay/relay/internal/operate"
@@ -80,11 +81,11 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 // holdDedupe is for a link that becomes a sink. A verdict that left that sink out could make a duplicate
 // of a message that was discarded at the link and sent again.
 func (e *Engine) holdDedupe(ctx context.Context) error {
-	idle, err := loop.Call(ctx, e.Loop, "configure", e.dedupe.hold)
-	if err == nil {
-		<-idle
+	for ; ; time.Sleep(time.Millisecond) {
+		if idle, err := loop.Call(ctx, e.Loop, "configure", e.dedupe.hold); idle || err != nil {
+			return err
+		}
 	}
-	return err
 }
 
 func (e *Engine) routes(specs []*Spec) (routes intake.Routes) {
@@ -216,7 +217,7 @@ func (e *Engine) resume() {
 	for _, d := range e.destinations {
 		d.start()
 	}
-	e.dedupe.held = nil
+	e.dedupe.held = false
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 }

@@ -3,7 +3,6 @@ package delivery
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/relay/relay/internal/deduper"
@@ -28,7 +27,7 @@ type dedupeDriver struct {
 	failure error
 	oldest  time.Time // when the first record of the latest batch was accepted
 	asked   time.Time // when the present batch began; zero if there is none
-	held    func()    // while it is set, no batch begins; it is called once none is under way
+	held    bool      // no batch may begin
 
 	aliveAt, notedAt time.Time
 	silent           bool // for so long that the sinks wait for a check of their claims
@@ -53,8 +52,7 @@ func (d *dedupeDriver) follow() {
 func (d *dedupeDriver) run(t *loop.Task) {
 	backoff, failures := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}, 0
 	for t.Context().Err() == nil {
-		if d.held != nil {
-			d.held()
+		if d.held {
 			_ = d.wake.Wait(t, 0)
 			continue
 		}
@@ -78,12 +76,10 @@ func (d *dedupeDriver) run(t *loop.Task) {
 	}
 }
 
-// hold stops the verdicts until the engine resumes. The channel is closed once none is being given.
-func (d *dedupeDriver) hold() <-chan struct{} {
-	idle := make(chan struct{})
-	d.held = sync.OnceFunc(func() { close(idle) })
-	d.wake.Notify()
-	return idle
+// hold stops the verdicts until the engine resumes, and reports whether the last have been given.
+func (d *dedupeDriver) hold() (idle bool) {
+	d.held = true
+	return d.asked.IsZero()
 }
 
 // step decides one batch. Under a backlog it has the next one read meanwhile, to keep the store busy.

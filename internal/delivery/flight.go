@@ -121,7 +121,7 @@ func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (
 	switch r.Outcome {
 	case ordered.Acknowledge:
 		s.delivered(time.Since(b.Sent))
-		if s.acknowledged(b, &x.Ack); !x.Request.InUse { // as it may also be after a failure
+		if s.acknowledged(b, &x.Ack); !x.Request.InUse { // nor after a failure, when a sink may still be reading it
 			b.Release()
 		}
 	case ordered.BackOff:

@@ -154,6 +154,9 @@ func (in *inboxDriver) liesAhead(answers []*answer) bool {
 
 // finishLate finishes those of an answer's late acks that are in the window.
 func (in *inboxDriver) finishLate(a *answer) {
+	if len(a.late) == 0 {
+		return
+	}
 	now, held := time.Now(), map[*dispatch.Message]uint64{}
 	for id, l := range in.leases {
 		held[l.message] = id

@@ -1,6 +1,8 @@
 package delivery
 
 import (
+	"crypto/sha512"
+	"fmt"
 	"testing"
 	"time"
 
@@ -104,6 +106,19 @@ func TestABatchThatIsLargerThanABudgetIsSplitAndNotRejected(t *testing.T) {
 		r.expiresIn = 100 * time.Hour
 		r.accept(6, 10<<10)
 		assert.Zero(t, r.after(time.Minute).Dead)
+	})
+}
+
+func TestMessagesThatAreMostlyTopicKeepToABudget(t *testing.T) {
+	withLink(t, func(s *Spec) { s.Budget = ordered.Budget{Bytes: 32 << 10} }, func(r *rig) {
+		batch := r.Intake.Begin()
+		for i := range 2000 {
+			batch.Add([]envelope.Envelope{{ID: fmt.Sprint(i), Topic: fmt.Sprintf("%x", sha512.Sum512(fmt.Append(nil, i))), Origin: "shop", Time: time.Now()}})
+		}
+		require.NoError(t, batch.Commit())
+		assert.Zero(t, r.after(time.Hour).Dead)
+		assert.InDelta(t, 32<<10, r.far.look().wireBytes, 32<<10)
+		assert.NotEmpty(t, r.far.look().ids)
 	})
 }
 

@@ -32,6 +32,7 @@ type sender struct {
 	stepHead uint64 // the journal's, when the step began
 
 	noRoomTo uint64 // a site's expired messages before it could not be parked
+	fewer    int    // if set, the most messages in the next batch, since the last was too large for the budget
 }
 
 func newSender(o *outlet, l *lane, heartbeat func() time.Duration) *sender {
@@ -231,6 +232,9 @@ func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
 	}
 	if s.link != nil && s.link.spending != nil && s.link.spending.Left() > 0 {
 		r.Bytes = min(r.Bytes, s.link.spending.BatchBytes(s.flight.bytes()))
+	}
+	if s.fewer > 0 {
+		r.Count, s.fewer = min(r.Count, s.fewer), 0
 	}
 	if r.Expired = from.Position < s.noRoomTo; s.fleet != nil {
 		return submit(s.run.ctx, &s.tasks, s.fleet.reader(s, r))

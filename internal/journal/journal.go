@@ -60,8 +60,8 @@ type Head struct {
 
 // A Journal is an open log. Its caller makes sure that no other process writes the directory.
 type Journal struct {
-	opts        Options
-	foundAtOpen bool // damage, by recovery
+	opts        Options // a roll may change SegmentBytes, under mu
+	foundAtOpen bool    // damage, by recovery
 	queue       *group.Queue[*Commit]
 
 	// Owned by whoever has the queue's turn.
@@ -81,7 +81,7 @@ type Journal struct {
 	// reader never takes a file for what it was before a rewrite. It comes after the turn.
 	files sync.RWMutex
 
-	mu        sync.Mutex // writers of the fields below also hold the turn, except those of summaries, pending and damage
+	mu        sync.Mutex // writers of the fields below also hold the turn, except those of summaries, pending, damage and metDamage
 	state     state
 	segments  []Segment
 	opening   int64               // the bytes with which the newest segment began
