@@ -52,7 +52,7 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
 		if err == nil && !spec.traits().Forwards {
-			if err = e.queues.ReleaseSkipped(ctx, e.queues.Queue(spec.Name)); err != nil {
+			if err = e.queues.ReleaseDiscarded(ctx, e.queues.Queue(spec.Name)); err != nil {
 				err = fmt.Errorf("destination %q cannot become a sink until dedupe answers: %w", spec.Name, err)
 			}
 		}

@@ -311,3 +311,20 @@ func TestDiscardedMessagesThatAreSentAgainWhileALinkBecomesASinkReachIt(t *testi
 		require.Equal(t, ids, r.ids("out"))
 	}
 }
+
+func TestALinksDeadLetterAndItsRepeatArriveOnceAtTheSinkThatItBecomes(t *testing.T) {
+	inParallel(t, map[string]bool{"replayed before": true, "replayed after": false}, func(t *testing.T, before bool) {
+		r := start(t, quick+"destinations: [{name: link, to: %q}]", reserve(t).url())
+		r.pause("link", true)
+		r.send(line("first"), line("m"), line("m"))
+		require.Equal(t, 2, r.run(r.AddDead, api.Filter{ID: "m"}))
+		if before {
+			r.run(r.ReplayDead, api.Filter{})
+		}
+		require.NoError(t, r.reload(`destinations: [{name: link, sink: "file://$DIR/out"}]`))
+		r.run(r.ReplayDead, api.Filter{})
+		r.pause("", false)
+		r.drain()
+		assert.Equal(t, []string{"first", "m"}, r.ids("out"))
+	})
+}

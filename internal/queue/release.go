@@ -5,10 +5,8 @@ import (
 	"context"
 
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deduper"
 	"github.com/relay/relay/internal/parked"
-	"github.com/relay/relay/internal/positions"
 	"github.com/relay/relay/internal/routing"
 )
 
@@ -123,48 +121,4 @@ func (s *Set) Reclaim(ctx context.Context, q *Queue) error {
 		}
 		return cmp.Or(err, q.Commit(ctx, &c))
 	})
-}
-
-// ReleaseSkipped tells dedupe of the records that a link has skipped, if it has just become a sink. Their
-// claims would otherwise make a duplicate of a message that was discarded and sent again.
-func (s *Set) ReleaseSkipped(ctx context.Context, q *Queue) error {
-	c := s.deduper.Cursor()
-	if lost := c.Sinks == nil && s.damagedAt == s.dir.Messages.Head().Position; lost || c.Serves(q.name) { // a start must not need Redis
-		return nil
-	}
-	err := q.eachRecord(ctx, q.Skipped().Load(), func(records []deduper.Record) error { return s.deduper.Release(ctx, q.name, records) })
-	if err != nil || q.loadTallies().skipped.Count == 0 {
-		return err
-	}
-	// Those that were sent again may have had their verdict already, for another sink.
-	withheld := s.deduper.Withheld()
-	withheld.RemoveBefore(q.Unsettled())
-	return q.eachRecord(ctx, withheld, func(records []deduper.Record) error {
-		_, err := s.deduper.Redecide(ctx, q.name, records)
-		return err
-	})
-}
-
-// eachRecord shows the queue's records at some positions to visit, an entry at a time.
-func (q *Queue) eachRecord(ctx context.Context, wanted *positions.Bitmap, visit func([]deduper.Record) error) error {
-	for e, err := range q.entries(ctx, wanted) {
-		if err != nil {
-			return err
-		}
-		envelopes, err := envelope.Block(e.Body).Unpack(nil)
-		if err != nil {
-			return err
-		}
-		var records []deduper.Record
-		route, lineages := q.Route(e), routing.LineagesOf(e)
-		for i := range envelopes {
-			if route.Has(i) && wanted.Has(e.Place.Position+uint64(i)) {
-				records = append(records, deduper.Record{Envelope: &envelopes[i], Lineage: lineages.At(i, true)})
-			}
-		}
-		if err := visit(records); err != nil {
-			return err
-		}
-	}
-	return nil
 }
