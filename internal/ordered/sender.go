@@ -42,7 +42,9 @@ type Sender struct {
 	failedAlone int    // the size of that batch, if it was one message that a smaller one might have passed
 	failure     error
 	rejected    *rejection
-	missed      error // of the last idle query, if nothing has passed since
+	refusedTo   uint64 // the end of the last batch of one message that was refused for its size
+	asksFirst   bool   // and no answer has come since
+	missed      error  // of the last idle query, if nothing has passed since
 	spokeAt     time.Time
 }
 
@@ -104,7 +106,7 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	case parks:
 		b.Park.InDoubt = first < s.doubt
 		return Park, 0
-	case b.Count > 0 && at.Withdrawn:
+	case b.Count > 0 && (at.Withdrawn || s.asksFirst):
 		return Ask, 0
 	case b.Count > 0:
 		return Send, 0
@@ -240,7 +242,7 @@ func (s *Sender) Answered(x *Exchange) Result {
 	if _, known := x.Request.Acked[x.Ack.Receiver]; !follows && (x.Request.After != envelope.Mark{} || (x.Request.Known && !known)) {
 		return Result{Outcome: Reread} // which says nothing of what it has
 	}
-	s.doubt, s.missed = 0, nil
+	s.doubt, s.missed, s.asksFirst = 0, nil, false
 	switch {
 	case !follows:
 		s.doubt, s.rejected = x.Ack.Previous.Position, nil // until the cursor has caught up, which may fail
@@ -283,8 +285,12 @@ func (s *Sender) failed(x *Exchange) Result {
 	}
 	s.size.failed(b, how, x.Ended)
 	if how.TooLarge && b.Count > 0 {
-		if b.Count == 1 { // it is in doubt, so the path must first pass an empty batch
+		// A path may refuse everything for a moment. So a message is blamed only if it is refused twice,
+		// and an empty batch passes after each time. It is in doubt, which brings on the second.
+		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
+		} else if b.Count == 1 {
+			s.refusedTo, s.asksFirst = b.First+1, true
 		}
 		return Result{Outcome: Reread, Err: x.Err}
 	}
