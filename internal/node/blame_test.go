@@ -109,12 +109,12 @@ func TestOnDeadContinueFreesTheKeysThatWereHeld(t *testing.T) {
 func TestRetryOffHoldsOnlyWhatFailed(t *testing.T) {
 	t.Parallel()
 	a := newApp(t, func(id string) int { return map[string]int{"failing": 500, "refused": 400}[id] })
-	r := start(t, webhook, a.URL, "")
+	r := start(t, webhook, a.URL, patient)
 	r.send(line("failing"), line("refused", "key", "k"))
 	r.awaitFirst("both to be parked", func(d api.Destination) bool { return d.Retrying == 1 && d.Dead == 1 })
-	require.NoError(t, r.reload(webhook, a.URL, patient))
-	calls := a.called()
-	eventually(t, t.Name, func() bool { return r.RetryNow(t.Context()) == nil && a.called() > calls })
+	require.NoError(t, r.RetryNow(t.Context()))
+	// A failure that came with retry off would hold the destination.
+	eventually(t, t.Name, func() bool { return r.search(api.Filter{ID: "failing"})[0].Attempts == 2 })
 	require.NoError(t, r.reload(webhook, a.URL, "retry: {enabled: false}"))
 	a.set(always(200))
 	r.run(r.ReplayDead, api.Filter{ID: "refused"})
