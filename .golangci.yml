@@ -28,14 +28,14 @@ linters:
         leaves:
           files: ["${base-path}/envelope/*.go", "${base-path}/loop/*.go", "${base-path}/retry/*.go", "${base-path}/health/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/relay/relay/internal/wire$, github.com/relay/relay/internal/spare$, github.com/relay/relay/internal/duration$]
+          allow: [github.com/relay/relay/internal/base/wire$, github.com/relay/relay/internal/base/spare$, github.com/relay/relay/internal/base/duration$]
           deny:
             - pkg: github.com/relay/relay
               desc: envelope, loop, retry and health import nothing of ours but wire, spare and duration
         public:
           files: ["${base-path}/client/*.go", "${base-path}/dedupe/*.go", "${base-path}/transport/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/relay/relay/internal/wire$, github.com/relay/relay/internal/spare$]
+          allow: [github.com/relay/relay/internal/base/wire$, github.com/relay/relay/internal/base/spare$]
           deny:
             - pkg: github.com/relay/relay/internal
               desc: a public package declares the small interfaces that it needs

@@ -37,7 +37,7 @@ vuln: ## Look for known vulnerabilities, with govulncheck
 	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 ./...
 
 sim: ## Simulate whole systems under faults, for SEEDS seeds
-	go test ./internal/sim -run TestSimulation -seeds $(SEEDS) -timeout 0
+	go test ./internal/testkit/sim -run TestSimulation -seeds $(SEEDS) -timeout 0
 
 soak: ## Run the real binaries under load and faults, for DURATION
 	go test ./e2e -run TestSoak -soak $(DURATION) -timeout 0 -v

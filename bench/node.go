@@ -8,9 +8,9 @@ import (
 
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config" //nolint:depguard // embed stands in for cmd/relay
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/vfs"
 )
 
 // settings are a part of a config file.

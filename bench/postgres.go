@@ -7,8 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/relay/relay/internal/pgtest"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
 func postgresRows() []row {

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/relay/relay/internal/proxytest"
+import "github.com/relay/relay/internal/testkit/proxytest"
 
 // A shape is what a proxy does to each direction of a connection. The zero shape does nothing.
 type shape = proxytest.Options

@@ -5,8 +5,8 @@ import (
 	"log/slog"
 
 	"github.com/relay/relay/client"
-	"github.com/relay/relay/internal/secure"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 // A relaySetup is how a pair differs from the plainest: embedded dedupe, a file, a direct link.

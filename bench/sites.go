@@ -14,9 +14,9 @@ import (
 
 	"github.com/relay/relay/client"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/secure"
-	"github.com/relay/relay/internal/vfs"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/secure"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 // producerToken is head office's auth.token.

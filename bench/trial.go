@@ -16,7 +16,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/relay/relay/internal/porttest"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 const (

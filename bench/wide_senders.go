@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
 )
 
 // manyPrimaries has n primaries release their backlogs on one secondary at the same moment. They

@@ -11,7 +11,7 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // claimNew makes b.N new claims in batches of 500.

@@ -11,10 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/claimlog"
-	"github.com/relay/relay/internal/journal"
-	"github.com/relay/relay/internal/vfs"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/claimlog"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 func openLog(t testing.TB, disk vfs.FS) dedupe.Log {

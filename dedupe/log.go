@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // A Log keeps an embedded store's claims across restarts, as records at rising positions.

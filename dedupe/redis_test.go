@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/dedupe"
-	"github.com/relay/relay/internal/redisconn"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/connect/redisconn"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 func TestMain(m *testing.M) {

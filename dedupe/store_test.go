@@ -17,8 +17,8 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redistest"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/testkit/memfs"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 const (

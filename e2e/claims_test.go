@@ -10,8 +10,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/proxytest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/proxytest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // takeoverAfter is how long a node may be silent before its claims are taken over.

@@ -25,7 +25,7 @@ func newestSegment(d *daemon) string {
 	return slices.Max(segments)
 }
 
-// A block is where some messages lie in a segment. internal/journal/frame.go draws its header.
+// A block is where some messages lie in a segment. internal/store/journal/frame.go draws its header.
 type block struct{ start, lengthAt, end, messages int }
 
 func blocksIn(segment string) (blocks []block) {

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/porttest"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 const exampleToken, exampleSecret = "t0ken", "whsec_c2VjcmV0LWtleQ=="

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/pgtest"
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/pgtest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // A guide is a page of docs/guides, whose configs a test runs.

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/porttest"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 // A daemon is one relay. It keeps its ports, its directory and its log across restarts.

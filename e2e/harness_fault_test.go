@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 // A pair is a primary and a secondary, with a link between them that can be broken.

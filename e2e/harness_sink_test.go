@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // An application is the far end of a sink.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/porttest"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 // patience bounds every wait. It is spent only by a test that fails.

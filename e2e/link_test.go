@@ -9,9 +9,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/proxytest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/proxytest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 func TestALostAcknowledgementAndAnOutageLongerThanTheWindowRepeatNothing(t *testing.T) {

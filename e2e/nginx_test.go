@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 const nginxConfig = `daemon off; master_process off; pid pid; events {}

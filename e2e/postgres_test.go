@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/pgtest"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
 var outboxRows = flag.Int("rows", 2000, "how many rows TestOutboxToTableUnderKills moves; it causes a fault for every 250")

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // requireAll checks that an application got every message of some series and no other, in any order,

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // claims returns how many of dedupe's claims a Redis holds.

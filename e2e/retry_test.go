@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 const retryOff, retryOn = "retry: {enabled: false}", "retry: {enabled: true}"

@@ -17,8 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // Every secret in these tests has this word in it.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 var soakFor = flag.Duration("soak", 5*time.Second, "how long TestSoak keeps up its load and faults")

@@ -22,7 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 // madeUpHost is in every certificate. Only a test's proxy knows where it is.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // BinaryType is the media type of a batch in the form that the Go client sends. It keeps every byte, and

@@ -10,8 +10,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/relay/relay/internal/spare"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/spare"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // A Block is a run of encoded envelopes. It says nothing of where it is stored, so a block that is

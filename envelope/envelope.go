@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/relay/relay/internal/duration"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/duration"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // An Envelope is one message. Its origin, topic and id together name it.

@@ -3,7 +3,7 @@ package envelope
 import (
 	"cmp"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // FetchedType is the media type of an inbox's messages in the form that the Go client asks for. It

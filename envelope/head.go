@@ -6,7 +6,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // A head is everything in an envelope but its payload:

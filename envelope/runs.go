@@ -4,7 +4,7 @@ import (
 	"iter"
 	"math"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // MaxPosition bounds the positions that a sender may name.

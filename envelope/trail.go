@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // A Trail is what relays note on a message as it travels. No sink shows it.

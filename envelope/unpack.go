@@ -8,7 +8,7 @@ import (
 
 	"github.com/klauspost/compress/snappy"
 
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // slack after a block's content lets zstd copy in whole vectors.

@@ -6,7 +6,7 @@ import (
 	"net/http"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/spare"
+	"github.com/relay/relay/internal/base/spare"
 )
 
 // A workspace is the memory in which one chunk of a batch is parsed. It is held only for that long,

@@ -8,7 +8,7 @@ import (
 
 	"github.com/klauspost/compress/flate"
 
-	"github.com/relay/relay/internal/spare"
+	"github.com/relay/relay/internal/base/spare"
 )
 
 // A history is the latest bodies of small batches, which both ends of a stream keep. The coders are

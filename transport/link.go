@@ -8,7 +8,7 @@ import (
 	"hash/crc32"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // A POST on the link carries one frame each way:

@@ -13,7 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // Both carriers of the link have the same bodies. Numbers are uvarints, times are in milliseconds, a

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // openByHand returns the sending end of a stream, on which a test writes its own frames.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 // pushEvery is how often receipts are pushed, at most.

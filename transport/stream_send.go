@@ -14,7 +14,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 )
 
 const (

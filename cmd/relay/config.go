@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/vfs"
 )
 
 func (a *app) configCommand() *cobra.Command {

@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/redisconn"
 )
 
 // stopWithin and flushWithin together stay under the five seconds that a stop may take.

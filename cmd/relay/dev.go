@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/internal/demo"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/secure"
 )
 
 type devOptions struct {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/secure"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 

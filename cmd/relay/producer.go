@@ -13,7 +13,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
 )
 
 func (a *app) schemaCommand() *cobra.Command {

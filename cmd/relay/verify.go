@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/relay/relay/internal/verify"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/verify"
 )
 
 func (a *app) verifyCommand() *cobra.Command {

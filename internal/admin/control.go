@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 // A server holds the handlers that do more than pass a request on.

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 // outage is a node whose link to hq is down. Its clock is far from the browser's.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/duration"
+	"github.com/relay/relay/internal/base/duration"
 )
 
 // ParseTime reads a time as operators write it: RFC 3339, a date with or without a time of day (in

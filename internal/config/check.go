@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 var token = regexp.MustCompile(`^([!-~]([ -~]*[!-~])?)?$`)

@@ -6,8 +6,8 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/relay/relay/internal/redisconn"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/redisconn"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 // Routing describes, for people, where the node listens and where each topic goes. It holds no secret.

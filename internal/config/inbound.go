@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/relay/relay/internal/inbound"
+	"github.com/relay/relay/internal/accept/inbound"
 )
 
 // Inbound is an address, on the main listener, for somebody else's webhook.

@@ -1,6 +1,6 @@
 package config
 
-import "github.com/relay/relay/internal/postgres"
+import "github.com/relay/relay/internal/connect/postgres"
 
 // checkTable checks a Postgres sink, whose URL is valid.
 func (l *loader) checkTable(path string, d *Destination) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
 )
 
 // Outbox is a Postgres table that messages are taken from.

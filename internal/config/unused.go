@@ -10,8 +10,8 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redisconn"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/redisconn"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/internal/sink"
 )
 

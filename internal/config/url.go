@@ -12,8 +12,8 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/relay/relay/internal/postgres"
-	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/sink"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/relay/relay/internal/duration"
+	"github.com/relay/relay/internal/base/duration"
 )
 
 // parseValue sets v from text. Its errors say what is wanted and never quote the text, which may

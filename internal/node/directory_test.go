@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 func noise(bytes int) string {

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // fannedOut has two gated files whose topics are edited, one that takes everything, and any more.

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/porttest"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 func TestLargeMessagesThatAlwaysFailHoldUpNoOthers(t *testing.T) {

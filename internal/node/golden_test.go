@@ -15,10 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/journal"
-	"github.com/relay/relay/internal/proxytest"
-	"github.com/relay/relay/internal/redistest"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/proxytest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // A golden node's TTL and history outlast any day on which this runs.

@@ -23,10 +23,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/porttest"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 // quick makes timers short, so that tests wait on the work and not on the backoff.

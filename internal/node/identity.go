@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/intake"
-	"github.com/relay/relay/internal/journal"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
 )
 
 // identity returns the id under which a data directory answers on the link, its age, and the node's name:

@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/relay/relay/internal/accept/inbound"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/inbound"
 	"github.com/relay/relay/transport"
 )
 

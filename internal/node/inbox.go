@@ -8,9 +8,9 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/inbox"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/transport"
 )
 

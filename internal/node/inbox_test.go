@@ -18,7 +18,7 @@ import (
 
 	"github.com/relay/relay/client"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 const jobs = quick + "destinations: [{name: jobs, sink: inbox, %s}]\n"

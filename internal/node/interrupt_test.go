@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 func TestCallsUnderWayFinish(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 )
 
 // Invite returns the URL with which a primary may send as name. base is where the primary reaches

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 

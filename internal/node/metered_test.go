@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/proxytest"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/testkit/memfs"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 func (r *relay) behindProxy() *proxytest.Proxy {

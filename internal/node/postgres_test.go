@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/pgtest"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
 func TestPostgresFromTableToTable(t *testing.T) {

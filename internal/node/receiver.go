@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/delivery"
-	"github.com/relay/relay/internal/intake"
-	"github.com/relay/relay/internal/storage"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
 	"github.com/relay/relay/transport"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/wire"
+	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/transport"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/delivery"
-	"github.com/relay/relay/internal/secure"
+	"github.com/relay/relay/internal/connect/secure"
+	"github.com/relay/relay/internal/deliver/delivery"
 )
 
 // Reload reads the config again and puts it in force. If it fails, the old one goes on running.

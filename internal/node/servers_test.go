@@ -14,7 +14,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 func TestEveryClientTakesAPrivateAuthorityAndACertificate(t *testing.T) {

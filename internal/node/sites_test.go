@@ -12,7 +12,7 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/proxytest"
+	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 func TestEachSiteGetsItsMessagesOnceAndInOrder(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/relay/relay/internal/proxytest"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/proxytest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 func TestABandwidthMakesNoSendTimeOut(t *testing.T) {

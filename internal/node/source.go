@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/postgres"
-	"github.com/relay/relay/internal/source"
+	"github.com/relay/relay/internal/connect/postgres"
 )
 
 // sources are the outboxes that are running.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/redisconn"
-	"github.com/relay/relay/internal/secure"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/connect/redisconn"
+	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 	"github.com/relay/relay/transport"
 )
 

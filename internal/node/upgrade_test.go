@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 // startAndStop runs a node until it has its destinations, or until it fails.

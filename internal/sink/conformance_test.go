@@ -21,12 +21,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/redisconn"
-	"github.com/relay/relay/internal/redistest"
 	"github.com/relay/relay/internal/sink"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/testkit/redistest"
 	"github.com/relay/relay/transport"
 )
 

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
 )
 
 // runBytes ends a run of lines, which bounds how far back a power cut can leave a hole.

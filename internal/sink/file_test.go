@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/vfs"
-	"github.com/relay/relay/internal/vfs/memfs"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 const (

@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redisconn"
+	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/transport"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 	"github.com/relay/relay/transport"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/redistest"
+	"github.com/relay/relay/internal/testkit/redistest"
 )
 
 // A streamRig is a stream sink under test, which has only the permissions that the manual lists.

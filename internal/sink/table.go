@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/transport"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
 )
 
 // refusalsStand is how long a search's findings are trusted after their last use. The table may change.

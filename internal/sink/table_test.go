@@ -17,9 +17,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/pgtest"
-	"github.com/relay/relay/internal/postgres"
+	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/testkit/pgtest"
 	"github.com/relay/relay/transport"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/vfs"
+	"github.com/relay/relay/internal/base/vfs"
 )
 
 const (

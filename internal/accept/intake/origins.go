@@ -1,0 +1,103 @@
+package intake
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/wire"
+)
+
+// originPrefix and a sender's name are the key of a note: when it was last heard from and when it
+// last sent messages (Unix ms), its backlog, its heartbeat (ms), and its clock's skew (ms, as two's
+// complement).
+const originPrefix = "origin/"
+
+// lastHeardPrefix and a site's name are the key of a note: when its last stream was last heard from (Unix ms).
+const lastHeardPrefix = "last-heard/"
+
+const (
+	activeFor        = time.Minute
+	missedHeartbeats = 3
+
+	// Past maxOrigins, those that were heard from longest ago are forgotten. That is checked for one new
+	// origin in trimEvery.
+	maxOrigins, trimEvery = 32768, 1024
+)
+
+func (in *Intake) heard(sender string, b *envelope.Batch) {
+	j, now := in.dir.Messages, uint64(time.Now().UnixMilli())
+	r := wire.Reader{Rest: j.Note(originPrefix + sender)}
+	backlog, heartbeat := b.Backlog, b.Heartbeat
+	if b.Current != "" && b.Current != in.self.ID { // it sends to another receiver
+		if backlog, heartbeat = 0, 0; !r.More() {
+			return
+		}
+	}
+	if !r.More() && in.newOrigins.Add(1)%trimEvery == 1 {
+		in.trimOrigins()
+	}
+	_, active := r.Uint(), r.Uint()
+	if !b.Empty() {
+		active = now
+	}
+	j.SetNote(originPrefix+sender, wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())))
+}
+
+func (in *Intake) trimOrigins() {
+	origins := in.Origins()
+	slices.SortFunc(origins, func(a, b api.Origin) int { return b.LastHeard.Compare(a.LastHeard) })
+	for _, o := range origins[min(len(origins), maxOrigins):] {
+		in.dir.Messages.SetNote(originPrefix+o.Name, nil)
+	}
+}
+
+// HeardFrom notes when a site was last heard from on a stream that has ended. It never blocks.
+func (in *Intake) HeardFrom(site string, at time.Time) {
+	if !at.IsZero() {
+		in.dir.Messages.SetNote(lastHeardPrefix+site, wire.Uints(nil, uint64(at.UnixMilli())))
+	}
+}
+
+// LastHeard returns what HeardFrom last noted, or the zero time.
+func (in *Intake) LastHeard(site string) time.Time {
+	if r := (wire.Reader{Rest: in.dir.Messages.Note(lastHeardPrefix + site)}); r.More() {
+		return time.UnixMilli(int64(r.Uint()))
+	}
+	return time.Time{}
+}
+
+// Origins lists the relays that have sent to this one, by name.
+func (in *Intake) Origins() []api.Origin {
+	notes := in.dir.Messages.Notes(originPrefix)
+	origins := make([]api.Origin, 0, len(notes))
+	for _, name := range slices.Sorted(maps.Keys(notes)) {
+		r := wire.Reader{Rest: notes[name]}
+		heard, active := time.UnixMilli(int64(r.Uint())), time.UnixMilli(int64(r.Uint()))
+		backlog, heartbeat, skew := r.Uint(), time.Duration(r.Uint())*time.Millisecond, time.Duration(r.Uint())*time.Millisecond
+		o := api.Origin{Name: name, LastHeard: heard.UTC(), Backlog: backlog, HeartbeatSeconds: heartbeat.Seconds(), State: "quiet"}
+		o.ClockOffsetSeconds = api.ClockOffset(-skew)
+		switch {
+		case heartbeat > 0 && time.Since(heard) > missedHeartbeats*heartbeat:
+			o.State = "silent"
+		case time.Since(active) < activeFor:
+			o.State = "active"
+		}
+		origins = append(origins, o)
+	}
+	return origins
+}
+
+// Forget takes an origin off the list, until it is heard from again. Its marks stay, so that it repeats
+// nothing if it comes back.
+func (in *Intake) Forget(origin string) error {
+	j := in.dir.Messages
+	if j.SetNote(lastHeardPrefix+origin, nil); j.Note(originPrefix+origin) == nil {
+		return fmt.Errorf("%w: no site or origin is named %.80q; `relay sites` and `relay status` list them", api.ErrNotFound, origin)
+	}
+	j.SetNote(originPrefix+origin, nil)
+	return j.Sync()
+}

@@ -1,0 +1,70 @@
+package intake
+
+import (
+	"slices"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// headBytes is more than a reply usually takes beside its payload, with its note and its claim.
+const headBytes = 1 << 10
+
+// A Reservation is room for one message that does not exist yet. It is for one goroutine.
+type Reservation struct {
+	in           *Intake
+	maker        string
+	destinations []string
+	bytes        int // of payload
+	releases     []func()
+}
+
+// Reserve takes room for a message that one destination, its maker, will make for the others. It
+// takes bytes, or less if so many slots at once would then take over a sixteenth of the storage.
+func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, error) {
+	routes := in.routes.Load()
+	r := &Reservation{in: in, maker: maker, bytes: int(min(int64(bytes), in.dir.Limits().MaxBytes/16/int64(max(slots, 1))))}
+	for _, rule := range routes.Table {
+		if rule.Destination != maker && rule.Takes(topic) {
+			r.destinations = append(r.destinations, rule.Destination)
+		}
+	}
+	for _, limit := range routes.Limits {
+		if slices.Contains(r.destinations, limit.Destination) {
+			if err := limit.admit(1); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return r, r.take(r.bytes + headBytes)
+}
+
+func (r *Reservation) take(bytes int) error {
+	release, err := r.in.dir.Reserve(int64(bytes), r.destinations)
+	if err == nil {
+		r.releases = append(r.releases, release)
+	}
+	return err
+}
+
+// Fit takes more room if a payload needs it and there is any, and returns how much of the payload fits.
+func (r *Reservation) Fit(bytes int) int {
+	if bytes > r.bytes && r.take(bytes-r.bytes) == nil {
+		r.bytes = bytes
+	}
+	return min(bytes, r.bytes)
+}
+
+// Commit stores a valid reply to a request and a note together, and returns once they are synced.
+func (r *Reservation) Commit(e envelope.Envelope, request *envelope.Envelope, key string, note []byte) error {
+	r.in.rerouting.RLock()
+	defer r.in.rerouting.RUnlock()
+	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{r.in.Table().ReplyEntry(e, request, r.maker)}, Notes: journal.Notes{key: note}})
+}
+
+// Release gives the room back. What was committed counts as stored by then.
+func (r *Reservation) Release() {
+	for _, release := range r.releases {
+		release()
+	}
+}

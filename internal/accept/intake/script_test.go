@@ -1,0 +1,121 @@
+package intake_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/storage"
+	"github.com/relay/relay/internal/testkit/memfs"
+	"github.com/relay/relay/internal/testkit/scripttest"
+)
+
+type driver struct {
+	*scripttest.Node
+	batch *intake.Batch
+}
+
+// begin [checkpoint=TEXT] gathers its input in a batch, for commit.
+func (d *driver) begin(l scripttest.Line) {
+	d.batch = d.Intake.Begin()
+	if d.batch.Add(d.Messages(l.Input)); l.Has("checkpoint") {
+		d.batch.Checkpoint("source", []byte(l.Text("checkpoint")))
+	}
+}
+
+// singles accepts each message on a goroutine of its own. The others arrive during the first one's fsync.
+func (d *driver) singles(l scripttest.Line) {
+	release := make(chan struct{})
+	d.FS.SetHook(func(c memfs.Call) error {
+		if c.Op == memfs.OpSync {
+			<-release
+		}
+		return nil
+	})
+	messages, before := d.Messages(l.Input), d.Dir.Messages.Head().Position
+	errs := make([]error, len(messages))
+	var producers sync.WaitGroup
+	for i := range messages {
+		producers.Go(func() { errs[i] = d.Intake.Accept(&messages[i]) })
+		synctest.Wait()
+	}
+	close(release)
+	producers.Wait()
+	for i, err := range errs {
+		if errors.Is(err, storage.ErrFull) || errors.Is(err, intake.ErrBacklog) {
+			d.Say("%s: refused", messages[i].ID)
+		} else {
+			d.Must(err)
+		}
+	}
+	for e, err := range d.Dir.Messages.Scan(journal.Place{Position: before}, d.Dir.Messages.Head().Position) {
+		d.Must(err)
+		d.Say("a block of %d", e.Count)
+	}
+}
+
+// receive from=POSITION to=POSITION [lane=N] [acked=POSITION] [invite=NAME] [forwarder] [own] [heartbeat=DURATION]
+// offers its input as a batch from the link.
+func (d *driver) receive(l scripttest.Line) {
+	b := &envelope.Batch{
+		From: uint64(l.Int("from")), To: envelope.Mark{Lane: uint64(cmp.Or(l.Int("lane"), 1)), Position: uint64(l.Int("to"))},
+		Acked: map[string]uint64{"1": uint64(l.Int("acked"))}, Sender: "shop", Forwarder: l.Has("forwarder"), Heartbeat: l.Duration("heartbeat"),
+	}
+	if l.Has("own") {
+		b.Node = d.Intake.Hop()
+	}
+	for _, m := range d.Messages(l.Input) {
+		if b.Forwarder {
+			m.Origin = "till"
+		}
+		block, _ := envelope.Pack([]envelope.Envelope{m})
+		b.Blocks = append(b.Blocks, block)
+	}
+	ack, err := d.Intake.Receive(b, l.Text("invite"))
+	if refusal, ok := errors.AsType[*intake.Refusal](err); ok {
+		d.Say("refused: %v", refusal)
+	} else if d.OK(err) {
+		d.Say("mark was %d, taken: %t", ack.Previous.Position, ack.Taken)
+	}
+}
+
+func TestScripts(t *testing.T) {
+	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
+		d := &driver{Node: scripttest.NewNode(s)}
+		return d.Commands(scripttest.Commands{
+			"begin": d.begin, "singles": d.singles, "receive": d.receive,
+			"commit":     func(scripttest.Line) { s.OK(d.batch.Commit()) },
+			"checkpoint": func(scripttest.Line) { s.Say("%q", d.Dir.Messages.Note("source")) },
+			"full":       func(l scripttest.Line) { s.Say("%t", d.Intake.Full(l.Word()) != nil) },
+			"crowd": func(l scripttest.Line) {
+				for i := range l.Int("of") {
+					_, err := d.Intake.Receive(&envelope.Batch{Sender: fmt.Sprint("pod-", i)}, "")
+					if s.Must(err); i%16 == 15 {
+						time.Sleep(time.Millisecond)
+					}
+				}
+				origins := d.Intake.Origins()
+				s.Say("%d origins, of which the first is %s", len(origins), origins[0].Name)
+			},
+			"origins": func(scripttest.Line) {
+				for _, o := range d.Intake.Origins() {
+					s.Say("%s: %s", o.Name, o.State)
+				}
+			},
+			"senders": func(scripttest.Line) {
+				b, err := d.Queues.Queue("file").Read(s.Context(), d.NextRead("file"))
+				s.Must(err)
+				for _, r := range b.Records {
+					s.Say("%s from %s", r.ID, r.Origin)
+				}
+			},
+		})
+	})
+}

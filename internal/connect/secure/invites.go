@@ -1,0 +1,239 @@
+package secure
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+const (
+	// rereadAfter bounds how long another process's change to the file goes unseen.
+	rereadAfter = 500 * time.Millisecond
+	lockPoll    = 10 * time.Millisecond
+	lockWait    = 5 * time.Second
+)
+
+// The errors of Invite and Revoke that are the caller's fault.
+var (
+	ErrBadName    = errors.New("a name is 1 to 255 bytes of letters and digits, in any script, and . _ : @ -")
+	ErrNotInvited = errors.New("nobody of that name is invited")
+)
+
+// ValidName reports whether name can be a node's name, and so an invite's.
+func ValidName(name string) bool { return envelope.CheckOrigin(name) == nil }
+
+// Invites is a file with a line for each invite: the SHA-256 of its token in hex, a space, and
+// its origin. Several processes may share it. The file outlives its last invite, and while it
+// exists a token is needed.
+type Invites struct {
+	fs   vfs.FS
+	path string
+	log  *slog.Logger
+
+	mu      sync.Mutex // held while the file is read
+	latest  atomic.Pointer[invited]
+	problem problemLog
+}
+
+// invited is the file as it was at one time.
+type invited struct {
+	at      time.Time
+	text    string
+	origins map[digest]string
+	names   []string // sorted
+	err     error    // why it could not be read, though it is in use
+	existed bool     // then or earlier
+	inUse   bool
+}
+
+// NewInvites returns the invites kept at path, which need not exist.
+func NewInvites(fsys vfs.FS, path string, log *slog.Logger) *Invites {
+	in := &Invites{fs: fsys, path: path, log: log}
+	in.latest.Store(&invited{})
+	return in
+}
+
+// Invite returns a new token that may send only as name. Earlier tokens of that name stay valid.
+func (in *Invites) Invite(ctx context.Context, name string) (token string, err error) {
+	if !ValidName(name) {
+		return "", ErrBadName
+	}
+	token = rand.Text()
+	err = in.edit(ctx, func(lines []string) ([]string, error) {
+		return append(lines, fmt.Sprintf("%x %s", sha256.Sum256([]byte(token)), name)), nil
+	})
+	if err != nil {
+		return "", err
+	}
+	return token, nil
+}
+
+// Revoke ends every token of that name.
+func (in *Invites) Revoke(ctx context.Context, name string) error {
+	return in.edit(ctx, func(lines []string) ([]string, error) {
+		kept := slices.DeleteFunc(lines, func(line string) bool {
+			_, origin, ok := parseInvite(line)
+			return ok && origin == name
+		})
+		if len(kept) == len(lines) {
+			return nil, ErrNotInvited
+		}
+		return kept, nil
+	})
+}
+
+// Invited returns the invited origins, sorted, as of a moment ago or, if afresh, of now. The caller must not
+// change them.
+func (in *Invites) Invited(afresh bool) ([]string, error) {
+	if afresh {
+		in.reread(time.Now())
+	}
+	now := in.current()
+	return now.names, now.err
+}
+
+// InviteURL returns the URL to give a primary: base, which is where the primary reaches this node,
+// with the token and the pin. Pass no pin unless this node's own certificate is the one seen there.
+func InviteURL(base, token string, pin []byte) (string, error) {
+	u, err := url.Parse(base)
+	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" {
+		return "", errors.New("want the URL that the primary will use, such as https://hq.example.com:7080")
+	}
+	u.User, u.Fragment = url.User(token), ""
+	if pin != nil {
+		if u.Scheme != "https" {
+			return "", errors.New("this node serves TLS, so its URL must start with https://")
+		}
+		u.Fragment = "sha256=" + hex.EncodeToString(pin)
+	}
+	return u.String(), nil
+}
+
+// edit replaces the file's lines. Lines that it does not understand stay as they are.
+func (in *Invites) edit(ctx context.Context, change func(lines []string) ([]string, error)) error {
+	lock, err := in.lock(ctx)
+	if err != nil {
+		return fmt.Errorf("lock the invites file: %w", err)
+	}
+	defer lock.Close()
+	text, err := readFile(in.fs, in.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("read the invites file: %w", err)
+	}
+	lines, err := change(splitLines(string(text)))
+	if err != nil {
+		return err
+	}
+	if err := vfs.WriteFile(in.fs, in.path, []byte(strings.Join(append(lines, ""), "\n"))); err != nil {
+		return fmt.Errorf("write the invites file: %w", err)
+	}
+	in.reread(time.Now())
+	return nil
+}
+
+// lock locks a file beside the invites, since theirs is replaced.
+func (in *Invites) lock(ctx context.Context) (io.Closer, error) {
+	if err := vfs.MkdirAll(in.fs, filepath.Dir(in.path)); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	for {
+		lock, err := in.fs.Lock(in.path + ".lock")
+		if !errors.Is(err, vfs.ErrLocked) {
+			return lock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(lockPoll):
+		}
+	}
+}
+
+func (in *Invites) current() invited {
+	if in == nil {
+		return invited{}
+	}
+	if latest := in.latest.Load(); time.Since(latest.at) < rereadAfter {
+		return *latest
+	}
+	return *in.reread(time.Now().Add(-rereadAfter))
+}
+
+// reread reads the file, unless someone else has done so after since.
+func (in *Invites) reread(since time.Time) *invited {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	next := *in.latest.Load()
+	if next.at.After(since) {
+		return &next
+	}
+	next.at = time.Now()
+	data, err := readFile(in.fs, in.path)
+	// Once the file has existed, a token is needed even if it goes missing. A disk error has that effect only while it lasts.
+	missing := errors.Is(err, fs.ErrNotExist)
+	if !missing && !next.existed {
+		_, statErr := in.fs.Stat(in.path)
+		next.existed = err == nil || statErr == nil
+	}
+	if next.inUse, next.err = next.existed || !missing, nil; next.inUse {
+		next.err = err
+		in.problem.note(in.log, "cannot read the invites file; no invite is honoured", err)
+	}
+	if string(data) != next.text {
+		next.text = string(data)
+		next.origins = in.parse(next.text)
+		next.names = slices.Compact(slices.Sorted(maps.Values(next.origins)))
+	}
+	in.latest.Store(&next)
+	return &next
+}
+
+func (in *Invites) parse(text string) map[digest]string {
+	origins, damaged := map[digest]string{}, 0
+	for _, line := range splitLines(text) {
+		if hash, origin, ok := parseInvite(line); ok {
+			origins[hash] = origin
+		} else if !strings.HasPrefix(line, "#") {
+			damaged++
+		}
+	}
+	if damaged > 0 {
+		in.log.Warn("skipped damaged lines in the invites file", "path", in.path, "lines", damaged)
+	}
+	return origins
+}
+
+func splitLines(text string) []string {
+	return strings.FieldsFunc(strings.TrimPrefix(text, byteOrderMark), func(r rune) bool { return r == '\n' || r == '\r' })
+}
+
+func parseInvite(line string) (hash digest, origin string, ok bool) {
+	words := strings.Fields(line)
+	if len(words) != 2 || !ValidName(words[1]) {
+		return hash, "", false
+	}
+	raw, err := hex.DecodeString(words[0])
+	if err != nil || len(raw) != len(hash) {
+		return hash, "", false
+	}
+	return digest(raw), words[1], true
+}

@@ -1,0 +1,139 @@
+package secure
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+func invitesPath(t *testing.T) string { return filepath.Join(t.TempDir(), "shared", "invites") }
+
+func secondary(path string) (*Invites, *Guard) {
+	invites := NewInvites(vfs.OS{}, path, quiet())
+	return invites, NewProducerGuard(Policy{}, invites)
+}
+
+func invite(t *testing.T, invites *Invites, name string) string {
+	t.Helper()
+	token, err := invites.Invite(t.Context(), name)
+	require.NoError(t, err)
+	return token
+}
+
+func TestAnInviteNamesItsOriginAndIsRevokedAlone(t *testing.T) {
+	invites, g := secondary(invitesPath(t))
+	a, again, b := invite(t, invites, "a"), invite(t, invites, "a"), invite(t, invites, "b")
+	g.Set(Policy{Token: "any"})
+	for token, origin := range map[string]string{a: "a", again: "a", b: "b", "any": ""} {
+		assert.Equal(t, origin, send(g, token).Body.String())
+	}
+
+	require.NoError(t, invites.Revoke(t.Context(), "a"))
+	assert.Equal(t, 401, send(g, a).Code)
+	assert.Equal(t, 401, send(g, again).Code)
+	assert.Equal(t, 401, call(g, "GET", "http://hq/health", "Authorization", "Bearer "+a).Code)
+	assert.Equal(t, 200, send(g, b).Code)
+
+	assert.ErrorIs(t, invites.Revoke(t.Context(), "a"), ErrNotInvited)
+	_, err := invites.Invite(t.Context(), "a\nb")
+	assert.ErrorIs(t, err, ErrBadName)
+}
+
+func TestTheDoorStaysShutAfterTheFirstInvite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := invitesPath(t)
+		invites, g := secondary(path)
+		require.ErrorIs(t, invites.Revoke(t.Context(), "a"), ErrNotInvited)
+		require.Equal(t, 200, send(g, "").Code)
+
+		invite(t, invites, "a")
+		require.NoError(t, invites.Revoke(t.Context(), "a"))
+		assert.Equal(t, 401, send(g, "").Code)
+		_, restarted := secondary(path)
+		assert.Equal(t, 401, send(restarted, "").Code)
+
+		token := invite(t, invites, "a")
+		require.NoError(t, os.Remove(path))
+		time.Sleep(time.Second)
+		assert.Equal(t, 401, send(g, "").Code)
+		assert.Equal(t, 401, send(g, token).Code)
+
+		require.NoError(t, os.Mkdir(path, 0o700)) // there, but unreadable
+		_, restarted = secondary(path)
+		assert.Equal(t, 401, send(restarted, "").Code)
+	})
+}
+
+func TestAnotherSecondarySeesAChangeWithinASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := invitesPath(t)
+		invites, _ := secondary(path)
+		_, other := secondary(path)
+		send(other, "")
+
+		token := invite(t, invites, "a")
+		time.Sleep(time.Second)
+		assert.Equal(t, "a", send(other, token).Body.String())
+		require.NoError(t, invites.Revoke(t.Context(), "a"))
+		time.Sleep(time.Second)
+		assert.Equal(t, 401, send(other, token).Code)
+	})
+}
+
+func TestConcurrentWritersLoseNoInvite(t *testing.T) {
+	path := invitesPath(t)
+	tokens := make([]string, 8)
+	var wg sync.WaitGroup
+	for i := range tokens {
+		wg.Go(func() {
+			var err error
+			tokens[i], err = NewInvites(vfs.OS{}, path, quiet()).Invite(t.Context(), fmt.Sprint(i))
+			assert.NoError(t, err)
+		})
+	}
+	wg.Wait()
+	_, g := secondary(path)
+	for i, token := range tokens {
+		assert.Equal(t, fmt.Sprint(i), send(g, token).Body.String())
+	}
+}
+
+func TestTheFileIsPrivateAndSurvivesAnEditor(t *testing.T) {
+	path := invitesPath(t)
+	invites, _ := secondary(path)
+	token := invite(t, invites, "a")
+	requirePrivate(t, path)
+	text := string(read(t, path))
+	assert.NotContains(t, text, token)
+
+	put(t, path, []byte(byteOrderMark+strings.ReplaceAll(text+"\n# note\nabc damaged", "\n", "\r\n")))
+	other := invite(t, invites, "b")
+	_, g := secondary(path)
+	assert.Equal(t, "a", send(g, token).Body.String())
+	assert.Equal(t, "b", send(g, other).Body.String())
+	assert.Contains(t, string(read(t, path)), "abc damaged")
+}
+
+func TestInviteURL(t *testing.T) {
+	got, err := InviteURL("https://hq:7080", "T", []byte{0xab})
+	require.NoError(t, err)
+	assert.Equal(t, "https://T@hq:7080#sha256=ab", got)
+	got, err = InviteURL("http://old@[::1]:7080/relay#old", "T", nil)
+	require.NoError(t, err)
+	assert.Equal(t, "http://T@[::1]:7080/relay", got)
+
+	for _, base := range []string{"", "hq:7080", "https://:7080", "https://hq?a=b", "http://hq"} {
+		_, err := InviteURL(base, "T", []byte{0xab})
+		assert.Error(t, err, base)
+	}
+}

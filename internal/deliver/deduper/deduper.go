@@ -1,0 +1,294 @@
+// Package deduper is dedupe's cursor in the journal, and the watermarks that a node publishes to
+// its dedupe group.
+//
+// Invariants:
+//   - It claims ids only for records that are synced. A claim names its record, so claiming again
+//     after a crash changes nothing.
+//   - Verdicts are synced, in one commit with the cursor, before any sink can read them. A batch that
+//     the node's own store lets through whole needs no sync: after a power cut it is let through again.
+//   - The cursor is valid for the sinks that are noted with it. For any other, it goes back to that
+//     one's backlog.
+//   - A watermark passes no claim whose message is undelivered, unless it lists that claim.
+//
+// A Deduper is safe for concurrent use. One goroutine at a time may call Decide.
+package deduper
+
+import (
+	"context"
+	"hash/maphash"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+const (
+	cursorNote = "judged"
+
+	// timeout bounds one exchange with the store.
+	timeout = 10 * time.Second
+
+	// Bounds on one batch.
+	batchCount = 4096
+	batchBytes = 8 << 20
+)
+
+// A Deduper gives verdicts on one journal's records.
+type Deduper struct {
+	// OnDuplicates hears of records from a link that repeat one of this journal, and of that one's claim,
+	// before their verdicts are final. It may be nil, and may wait for the journal.
+	OnDuplicates func(sink string, duplicates []routing.Source, claims []uint64)
+
+	store    dedupe.Store
+	group    string
+	journal  *journal.Journal
+	previews previews
+
+	noting sync.Mutex // from reading a set of verdicts until its change is committed
+}
+
+// New returns the deduper of a journal, in a group.
+func New(store dedupe.Store, group string, j *journal.Journal) *Deduper {
+	return &Deduper{store: store, group: group, journal: j, previews: previews{seed: maphash.MakeSeed()}}
+}
+
+// A Cursor is how far the deduper has come.
+type Cursor struct {
+	Place      journal.Place
+	Duplicates uint64
+	Sinks      []string // whose records before Place have verdicts; nil: it is not known, as in format 1
+}
+
+// encode writes the position, the count of duplicates, the number of sinks and their names.
+func (c *Cursor) encode() []byte {
+	b := wire.Uints(nil, c.Place.Position, c.Duplicates, uint64(len(c.Sinks)))
+	for _, name := range c.Sinks {
+		b = wire.Bytes(b, name)
+	}
+	return b
+}
+
+// Cursor returns the cursor of the last commit.
+func (d *Deduper) Cursor() Cursor {
+	r := wire.Reader{Rest: d.journal.Note(cursorNote)}
+	c := Cursor{Place: journal.Place{Position: r.Uint()}, Duplicates: r.Uint()}
+	if r.More() {
+		c.Sinks = []string{}
+		for n := r.Uint(); n > 0 && !r.Bad; n-- {
+			c.Sinks = append(c.Sinks, r.Text())
+		}
+	}
+	return c
+}
+
+// Serves reports whether dedupe has stood before a destination.
+func (c Cursor) Serves(destination string) bool {
+	return slices.Contains(c.Sinks, destination) || (c.Sinks == nil && c.Place.Position > 0)
+}
+
+// Follow returns c as it stands for the sinks whose cursors are given, in a journal that ends at
+// head. It passes what no sink needs, and goes back for the backlog of one that was no sink before.
+func (c Cursor) Follow(sinks map[string]uint64, head uint64) Cursor {
+	next, behind := c, head
+	next.Sinks = make([]string, 0, len(sinks))
+	for name, position := range sinks {
+		if c.Sinks != nil && !slices.Contains(c.Sinks, name) && position < next.Place.Position {
+			next.Place = journal.Place{Position: position}
+		}
+		next.Sinks, behind = append(next.Sinks, name), min(behind, position)
+	}
+	if slices.Sort(next.Sinks); next.Place.Position < behind {
+		next.Place = journal.Place{Position: behind}
+	}
+	return next
+}
+
+// A Batch is the claims of some consecutive records.
+type Batch struct {
+	From   Cursor
+	End    journal.Place
+	Oldest time.Time // when the first of them was accepted
+
+	claims []dedupe.Claim
+	linked []journal.Entry // those with claims that may have a source, without their bodies
+}
+
+// Read returns the next batch of records, from a cursor up to a position, that are new to dedupe and
+// are for one of the cursor's sinks.
+func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
+	b := &Batch{From: from, End: from.Place, claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256))}
+	var unpacker envelope.Unpacker
+	var routes []*journal.Route
+	var opened []dedupe.Claim
+	size, duplicates := 0, d.set(dedupe.Duplicate, "").Reader()
+	for e, err := range d.journal.Scan(from.Place, to) {
+		if err != nil {
+			return nil, err
+		}
+		if len(b.claims) >= batchCount || size >= batchBytes {
+			return b, nil
+		}
+		b.End, routes = e.End(), routes[:0]
+		for _, name := range from.Sinks {
+			if route := e.Route(name); route != nil {
+				routes = append(routes, route)
+			}
+		}
+		meta := routing.MetaOf(e)
+		if len(routes) == 0 || (meta.Has(routing.Requeued) && !meta.Has(routing.Unclaimed)) {
+			continue
+		}
+		claims := d.previews.take(e.Body)
+		if claims == nil {
+			envelopes, err := unpacker.Unpack(e.Body)
+			if err != nil {
+				return nil, err
+			}
+			opened = append(opened[:0], make([]dedupe.Claim, len(envelopes))...)
+			claims = opened
+			d.claimsOf(claims, envelopes)
+		}
+		if size += envelope.Block(e.Body).Size(); b.Oldest.IsZero() {
+			b.Oldest = e.Time
+		}
+		lineages := routing.LineagesOf(e)
+		if len(e.Meta) > 0 {
+			b.linked = append(b.linked, journal.Entry{Count: e.Count, Routes: e.Routes, Meta: slices.Clone(e.Meta), Place: e.Place})
+		}
+		for i, claim := range claims {
+			position := e.Place.Position + uint64(i)
+			if position < from.Place.Position || claim.Key == (dedupe.Key{}) || duplicates.Has(position) ||
+				!slices.ContainsFunc(routes, func(r *journal.Route) bool { return r.Has(i) }) {
+				continue
+			}
+			claim.Token.Epoch, claim.Token.Position, claim.Home = e.Epoch, position, lineages.Home(i)+1
+			b.claims = append(b.claims, claim)
+		}
+	}
+	b.End.Position = to
+	return b, nil
+}
+
+// Decide gets the verdicts on a batch and commits them, given the count of duplicates so far. It
+// returns the cursor after the batch.
+func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Cursor, error) {
+	verdicts, err := d.ask(ctx, b.claims)
+	if err != nil {
+		return Cursor{}, err
+	}
+	overrides, err := d.overrides(ctx, b.claims, verdicts, b.From.Sinks)
+	if err == nil {
+		err = d.tie(ctx, b.claims, b.repeats(verdicts), overrides)
+	}
+	if err != nil {
+		return Cursor{}, err
+	}
+
+	type set struct {
+		verdict dedupe.Verdict
+		sink    string
+	}
+	sets, delivered := map[set][]uint64{}, map[int]bool{}
+	for _, o := range overrides {
+		s := set{o.verdict, o.sink}
+		sets[s], delivered[o.index] = append(sets[s], b.claims[o.index].Token.Position), delivered[o.index] || o.verdict == dedupe.Deliver
+	}
+	next := Cursor{b.End, duplicates, b.From.Sinks}
+	for i, verdict := range verdicts {
+		if s := (set{verdict: verdict}); verdict != dedupe.Deliver {
+			if sets[s] = append(sets[s], b.claims[i].Token.Position); verdict == dedupe.Duplicate && !delivered[i] {
+				next.Duplicates++
+			}
+		}
+	}
+
+	d.noting.Lock()
+	defer d.noting.Unlock()
+	notes := journal.Notes{cursorNote: next.encode()}
+	for s, positions := range sets {
+		d.set(s.verdict, s.sink).Add(notes, positions)
+	}
+	repeatable := len(b.claims) == 0 || (len(sets) == 0 && !d.store.Traits().Shared)
+	return next, d.journal.Append(journal.Commit{Notes: notes, Lazy: repeatable})
+}
+
+func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdict, error) {
+	if len(claims) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return d.store.Claim(ctx, claims, d.mine())
+}
+
+// mine returns a test of whether a token names a record of the journal.
+func (d *Deduper) mine() func(dedupe.Token) bool {
+	epochs := d.journal.Epochs()
+	return func(t dedupe.Token) bool {
+		epoch := epochs.At(t.Position)
+		return t.Epoch == epoch || t.Epoch == takeoverID(epoch)
+	}
+}
+
+// Recheck returns a new verdict for each of a sink's copies that wait on another node's claim.
+func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]dedupe.Verdict, error) {
+	claims := make([]dedupe.Claim, len(copies))
+	for i, c := range copies {
+		claims[i] = dedupe.NewClaim(d.group, c.Envelope, takeoverID(c.Epoch), c.Claim-1)
+		claims[i].Home = c.Home
+	}
+	verdicts, err := d.ask(ctx, claims)
+	if err != nil {
+		return nil, err
+	}
+	overrides, err := d.overrides(ctx, claims, verdicts, []string{sink})
+	if err != nil {
+		return nil, err
+	}
+	for _, o := range overrides {
+		verdicts[o.index] = o.verdict
+	}
+	var repeats []repeat
+	for i, c := range copies {
+		if verdicts[i] == dedupe.Duplicate && c.Source.Lane != 0 {
+			repeats = append(repeats, repeat{i, sink, c.Source})
+		}
+	}
+	return verdicts, d.tie(ctx, claims, repeats, overrides)
+}
+
+// Reach returns an error unless the store answers.
+func (d *Deduper) Reach(ctx context.Context) error {
+	_, err := d.lookup(ctx, []dedupe.Key{d.anyReleaseKey()})
+	return err
+}
+
+// TakenOver returns the indexes of the records whose claims another node now holds.
+func (d *Deduper) TakenOver(ctx context.Context, records []Record) (taken []int, err error) {
+	keys := make([]dedupe.Key, len(records))
+	for i, r := range records {
+		keys[i] = dedupe.NewClaim(d.group, r.Envelope, 0, 0).Key
+	}
+	holders, err := d.lookup(ctx, keys)
+	if err != nil {
+		return nil, err
+	}
+	mine := d.mine()
+	for i, holder := range holders {
+		if holder != (dedupe.Token{}) && !mine(holder) {
+			taken = append(taken, i)
+		}
+	}
+	return taken, nil
+}
+
+// A Record is a message and where its claim was made.
+type Record struct {
+	*envelope.Envelope
+	routing.Lineage
+}

@@ -1,0 +1,108 @@
+package deduper
+
+import (
+	"context"
+	"strings"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+)
+
+// Verdicts other than Deliver are sets of positions in the journal's notes, under these names. Where
+// one sink's verdict differs, it is in a set under overridePrefix, the sink and the name.
+var verdictNames = [...]string{dedupe.Deliver: "deliver", dedupe.Duplicate: "duplicate", dedupe.Conflict: "conflict", dedupe.Contested: "contested"}
+
+const overridePrefix = "verdict/"
+
+// set returns the positions that have a verdict at one sink or, if that is empty, at the node.
+func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
+	prefix := verdictNames[v] + "/"
+	if sink != "" {
+		prefix = overridePrefix + sink + "/" + prefix
+	}
+	return positions.Set{Journal: d.journal, Prefix: prefix}
+}
+
+// Verdicts reads the verdicts at one sink, quickly when positions come in order. A nil one, as for a
+// destination that is no sink, says Deliver.
+type Verdicts struct {
+	node, sink [len(verdictNames)]*positions.Reader
+}
+
+// Verdicts returns a reader of the verdicts given so far at a sink.
+func (d *Deduper) Verdicts(sink string) *Verdicts {
+	v := &Verdicts{}
+	for verdict := range dedupe.Verdict(len(verdictNames)) {
+		v.node[verdict], v.sink[verdict] = d.set(verdict, "").Reader(), d.set(verdict, sink).Reader()
+	}
+	return v
+}
+
+// Of returns the verdict on a record.
+func (v *Verdicts) Of(position uint64) dedupe.Verdict {
+	for verdict := dedupe.Duplicate; v != nil && verdict <= dedupe.Contested; verdict++ {
+		if !v.node[verdict].Has(position) {
+			continue
+		}
+		for own := dedupe.Deliver; own < dedupe.Contested; own++ {
+			if v.sink[own].Has(position) {
+				return own
+			}
+		}
+		return verdict
+	}
+	return dedupe.Deliver
+}
+
+// AllDeliver reports whether dedupe has withheld no record in [from, to).
+func (v *Verdicts) AllDeliver(from, to uint64) bool {
+	return v == nil || (!v.node[dedupe.Duplicate].Any(from, to) && !v.node[dedupe.Conflict].Any(from, to) && !v.node[dedupe.Contested].Any(from, to))
+}
+
+// Withheld returns the records that are duplicates or conflicts at the node.
+func (d *Deduper) Withheld() *positions.Bitmap {
+	withheld := d.set(dedupe.Duplicate, "").Load()
+	withheld.AddAll(d.set(dedupe.Conflict, "").Load())
+	return withheld
+}
+
+// Forget drops the verdicts on the records in [from, to), but for those in keep, which may be nil.
+func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
+	d.noting.Lock()
+	defer d.noting.Unlock()
+	sinks := map[string]bool{"": true}
+	for key := range d.journal.Notes(overridePrefix) {
+		sink, _, _ := strings.Cut(key, "/")
+		sinks[sink] = true
+	}
+	notes := journal.Notes{}
+	for sink := range sinks {
+		for verdict := range dedupe.Verdict(len(verdictNames)) {
+			d.set(verdict, sink).Remove(notes, from, to, keep)
+		}
+	}
+	return d.journal.Append(journal.Commit{Notes: notes, Lazy: true})
+}
+
+// Redecide asks again about some of a sink's queued records that dedupe has withheld, and notes the
+// verdicts that are final. It returns how many of them are duplicates.
+func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record) (duplicates uint64, err error) {
+	verdicts, err := d.Recheck(ctx, sink, copies)
+	if err != nil {
+		return 0, err
+	}
+	decided := map[dedupe.Verdict][]uint64{}
+	for i, verdict := range verdicts {
+		if verdict != dedupe.Contested {
+			decided[verdict] = append(decided[verdict], copies[i].Claim-1)
+		}
+	}
+	d.noting.Lock()
+	defer d.noting.Unlock()
+	notes := journal.Notes{}
+	for verdict, positions := range decided {
+		d.set(verdict, sink).Add(notes, positions)
+	}
+	return uint64(len(decided[dedupe.Duplicate])), d.journal.Append(journal.Commit{Notes: notes})
+}

@@ -1,0 +1,174 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/deliver/queue"
+)
+
+// ReplayDead sends dead letters again.
+func (e *Engine) ReplayDead(ctx context.Context, s api.Selection) (api.Result, error) {
+	return e.operate(ctx, "replayed dead letters", s, false, e.operator.ReplayDead)
+}
+
+// DiscardDead drops dead letters.
+func (e *Engine) DiscardDead(ctx context.Context, s api.Selection) (api.Result, error) {
+	return e.operate(ctx, "discarded dead letters", s, false, e.operator.DiscardDead)
+}
+
+// Discard drops undelivered messages.
+func (e *Engine) Discard(ctx context.Context, s api.Selection) (api.Result, error) {
+	return e.operate(ctx, "discarded messages", s, true, e.operator.Discard)
+}
+
+// AddDead makes dead letters of undelivered messages.
+func (e *Engine) AddDead(ctx context.Context, s api.Selection) (api.Result, error) {
+	return e.operate(ctx, "made dead letters", s, true, e.operator.AddDead)
+}
+
+// Replay sends delivered messages again. That is the answer to a warning of loss, and so ends it.
+func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
+	result, err := e.operate(ctx, "replayed messages", s, false, e.operator.Replay)
+	if err == nil && !s.DryRun && s.ID == "" && s.Ref == "" {
+		err = e.steer(ctx, s.Destination, func(d *destination) { d.state.Losses = operate.Losses{} })
+	}
+	return result, err
+}
+
+// operate runs an operator's command, and logs what it did. If the command withdraws undelivered
+// messages, their destinations are halted meanwhile.
+func (e *Engine) operate(ctx context.Context, what string, s api.Selection, withdraws bool,
+	command func(context.Context, *operate.Snapshot, api.Selection) (api.Result, error),
+) (result api.Result, err error) {
+	if err := e.operating.Acquire(ctx, 1); err != nil {
+		return result, err
+	}
+	defer e.operating.Release(1)
+	lasting := context.WithoutCancel(ctx)
+	defer func() { err = errors.Join(err, e.on(lasting, what, e.resume)) }()
+	if withdraws && !s.DryRun {
+		var affected destinations
+		if err := e.on(ctx, what, func() {
+			affected = slices.DeleteFunc(e.destinations.configured(s.Destination), func(d *destination) bool { return s.Site != "" && d.spec.Sites == nil })
+		}); err != nil {
+			return result, err
+		}
+		if err := e.halt(lasting, affected, func(*destination) bool { return false }); err != nil {
+			return result, err
+		}
+	}
+	snapshot, err := e.snapshot(ctx)
+	if err != nil {
+		return result, err
+	}
+	if result, err = command(ctx, snapshot, s); !s.DryRun && result.Count > 0 {
+		e.Logger.Info(what, "messages", result.Count)
+	}
+	return result, err
+}
+
+// SetRetry switches retry on or off for every destination, until the next Configure.
+func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
+	return e.on(ctx, "retry switch", func() {
+		e.retrySwitch = &enabled
+		e.Logger.Info("retry switched", "enabled", enabled)
+		for _, d := range e.destinations {
+			d.applyRetry(&enabled)
+		}
+	})
+}
+
+// RetryNow ends every wait that follows a failure: the destinations', and each parked message's.
+func (e *Engine) RetryNow(ctx context.Context) error {
+	return e.on(ctx, "retry now", func() {
+		for _, d := range e.destinations {
+			d.retryNow()
+		}
+	})
+}
+
+func (d *destination) retryNow() {
+	if d.calls != nil {
+		d.calls.hurry()
+	}
+	d.gate.RetryNow()
+	d.hurry()
+	d.eachLink(func(each *destination) {
+		if each.link().askNow(); each != d {
+			each.gate.RetryNow()
+		}
+	})
+}
+
+// SetRetryAt is SetRetry for one destination.
+func (e *Engine) SetRetryAt(ctx context.Context, name string, enabled bool) error {
+	return e.steer(ctx, name, func(d *destination) {
+		d.log.Info("retry switched", "enabled", enabled)
+		d.applyRetry(&enabled)
+	})
+}
+
+// RetryNowAt is RetryNow for one destination.
+func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
+	return e.steer(ctx, name, (*destination).retryNow)
+}
+
+// AskForReceipts has every link that holds something unsettled ask now.
+func (e *Engine) AskForReceipts(ctx context.Context) error {
+	return e.on(ctx, "ask", func() {
+		for _, d := range e.destinations {
+			d.eachLink(func(d *destination) { d.link().askNow() })
+		}
+	})
+}
+
+// Resend has the unsettled messages of a destination sent again, or those of all if the name is empty.
+func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, err error) {
+	links := 0
+	err = e.steer(ctx, name, func(d *destination) {
+		queues := []*queue.Queue{d.queue}
+		if d.spec.Sites != nil {
+			queues = e.queues.Fleet(d.name).Queues()
+		} else if d.link() == nil {
+			return
+		}
+		links++
+		for _, q := range queues {
+			result.Count += int(q.GiveUpCopied())
+		}
+		d.eachLink(func(d *destination) { d.wake.Notify() })
+	})
+	if err == nil && links == 0 {
+		err = fmt.Errorf("%w: only a destination with `to` or `sites` forwards messages; a sink has `relay replay`", api.ErrInvalid)
+	}
+	return result, err
+}
+
+// SetPaused pauses or resumes a destination, or all if the name is empty. A pause survives a restart.
+func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error {
+	return e.steer(ctx, name, func(d *destination) {
+		d.state.Paused = paused
+		d.gate.SetPaused(paused)
+	})
+}
+
+// steer changes the state of a destination, or of all if the name is empty, and syncs it.
+func (e *Engine) steer(ctx context.Context, name string, change func(*destination)) error {
+	var found destinations
+	err := e.on(ctx, "steer", func() {
+		found = e.destinations.configured(name)
+		for _, d := range found {
+			change(d)
+			d.save()
+		}
+	})
+	if err == nil && found == nil {
+		return operate.NoSuchDestination(name)
+	}
+	return errors.Join(err, e.Dir.Messages.Sync())
+}

@@ -1,0 +1,185 @@
+// Package delivery runs a node's destinations on the event loop. It holds their lifecycle, and thin
+// drivers that do the I/O for the packages that decide: ordered, dispatch and deduper.
+//
+// Invariants:
+//   - All state here belongs to the loop. Workers read, write and send, on values that it hands them.
+//   - A destination's queue is changed by its own tasks or, while those are halted, by one command.
+//   - A sink reads no record that has no verdict yet.
+//
+// Exported methods are for other goroutines, and may block.
+package delivery
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/storage"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/transport"
+)
+
+const (
+	troubleRetry = time.Second // after a disk error
+
+	busyCount = 8 // records since the last look, from which traffic is heavy
+	gatherFor = 20 * time.Millisecond
+)
+
+// Events receives what metrics count.
+type Events interface {
+	queue.Events
+	Failed(destination string)
+	RetryDelay(destination string, d time.Duration)
+	Deliveries(destination string) func(latency time.Duration)
+}
+
+// Options are the parts that an engine works with.
+type Options struct {
+	Name    string // the node's
+	Loop    *loop.Loop
+	Dir     *storage.Dir
+	Intake  *intake.Intake
+	Dedupe  dedupe.Store
+	Group   string  // dedupe's
+	Invites Invites // needed only if a destination has sites
+	Events  Events
+	Logger  *slog.Logger
+
+	TidyEvery time.Duration // how often space is given back; zero: every second
+}
+
+// shared is what all of a node's drivers work with.
+type shared struct {
+	Options
+	queues  *queue.Set
+	deduper *deduper.Deduper
+	chores  *loop.Pool
+
+	streams    map[string]*transport.Downlink // by site
+	head       journal.Head                   // of the journal, as far as the drivers have been shown it
+	deduped    deduper.Cursor                 // sinks read up to it
+	progressed loop.Signal                    // a destination has something to save
+}
+
+// chore runs fn off the loop, and awaits it.
+func (s *shared) chore(t *loop.Task, fn func(context.Context) error) error {
+	_, err := loop.Submit(t.Context(), s.chores, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }).Await(t)
+	return err
+}
+
+// An Engine delivers one node's messages for as long as its loop runs.
+type Engine struct {
+	*shared
+	operator *operate.Operator
+	roster   roster
+
+	operating *semaphore.Weighted // one reload, replay or discard at a time
+	announced atomic.Bool
+
+	// Owned by the loop.
+	destinations destinations
+	dedupe       dedupeDriver
+	retryDefault bool
+	retrySwitch  *bool               // the operator's, until the next reload
+	takeovers    map[string]takeover // by site
+	stopped      bool
+}
+
+// New returns an engine with no destinations. Call Configure once its loop runs.
+func New(opts Options) (*Engine, error) {
+	opts.TidyEvery = cmp.Or(opts.TidyEvery, time.Second)
+	s := &shared{Options: opts, chores: opts.Loop.NewPool("chores", 8), head: opts.Dir.Messages.Head()}
+	s.deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages)
+	s.deduped, opts.Intake.Preview = s.deduper.Cursor(), s.deduper.Preview
+	queues, err := queue.Open(opts.Dir, s.deduper, opts.Intake, opts.Events)
+	s.queues = queues
+	e := &Engine{shared: s, operating: semaphore.NewWeighted(1), operator: operate.New(opts.Dir, queues, s.deduper, opts.Intake)}
+	e.roster.invites, e.roster.journal, e.streams, e.takeovers = opts.Invites, opts.Dir.Messages, map[string]*transport.Downlink{}, map[string]takeover{}
+	e.dedupe = dedupeDriver{shared: s, destinations: &e.destinations}
+	return e, err
+}
+
+func (e *Engine) start() {
+	e.Loop.Go("save", e.save)
+	e.Loop.Go("tidy", e.tidy)
+	e.Loop.Go("compact", e.compact)
+	e.Loop.Go("audit", e.audit)
+	e.Loop.Go("invites", e.watchInvites)
+	e.Loop.Go("dedupe", e.dedupe.run)
+	if e.Dedupe.Traits().Shared {
+		e.Loop.Go("publish", e.dedupe.publish)
+		e.Loop.Go("reclaim", e.reclaim)
+	}
+}
+
+// Committed tells the engine that the journal has grown. It never blocks.
+func (e *Engine) Committed() {
+	if !e.announced.Swap(true) {
+		e.Loop.Post("committed", e.look)
+	}
+}
+
+// look shows the destinations what has been committed. A batch costs several fsyncs whatever its
+// size, so under heavy traffic the next look waits for more to gather. Light traffic never waits.
+func (e *Engine) look() {
+	if e.Dir.Messages.Head().Position >= e.head.Position+busyCount {
+		e.Loop.After(gatherFor, "committed", e.look)
+	} else {
+		e.announced.Store(false)
+	}
+	before := e.head
+	e.head = e.Dir.Messages.Head()
+	e.dedupe.wake.Notify()
+	e.destinations.wake()
+	for _, d := range e.destinations {
+		if f := d.sites(); f != nil {
+			f.show(before)
+		}
+	}
+}
+
+// Stop lets calls that are under way finish until ctx ends, and notes where each destination stands.
+func (e *Engine) Stop(ctx context.Context) error {
+	var all destinations
+	if err := e.on(ctx, "stop", func() { all, e.stopped = e.destinations, true }); err != nil {
+		return err
+	}
+	lasting := context.WithoutCancel(ctx)
+	defer context.AfterFunc(ctx, func() {
+		e.Loop.Post("stop", func() {
+			for _, d := range all {
+				d.cancelCalls()
+			}
+		})
+	})()
+	// What the cancelled calls leave behind takes a moment to store.
+	limit, cancel := context.WithCancel(lasting)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(storeGrace, cancel) })()
+	err := e.halt(limit, all, func(*destination) bool { return true })
+	_ = e.on(lasting, "stop", func() { e.destinations.save() })
+	return err
+}
+
+const storeGrace = 250 * time.Millisecond
+
+// on runs fn on the loop, and waits for it. Once begun it is not given up, so fn may write to the
+// caller's variables.
+func (e *Engine) on(ctx context.Context, name string, fn func()) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	_, err := loop.Call(context.WithoutCancel(ctx), e.Loop, name, func() struct{} { fn(); return struct{}{} })
+	return err
+}

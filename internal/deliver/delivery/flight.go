@@ -1,0 +1,157 @@
+package delivery
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/loop"
+)
+
+// A flight is the batches that are under way, in order. Only a stream has more than one.
+type flight []*flying
+
+// flying is one batch that is under way. One without a request had nothing to send.
+type flying struct {
+	ordered.Exchange
+	cancel    context.CancelFunc
+	done      bool
+	cancelled bool
+}
+
+func (fl flight) bytes() (n int) {
+	for _, f := range fl {
+		n += f.Batch.Size
+	}
+	return n
+}
+
+func (fl flight) cancel() {
+	for _, f := range fl {
+		if f.cancel != nil {
+			f.cancel()
+		}
+	}
+}
+
+// launch makes an exchange's request, and has the task woken by its answer.
+func (s *sender) launch(f *flying) {
+	ctx, cancel := context.WithCancel(s.run.ctx)
+	answered := func(ack envelope.Ack, err error) {
+		f.Ack, f.Err, f.Ended, f.done, f.cancelled = ack, err, time.Now(), true, err != nil && ctx.Err() != nil
+		cancel()
+		s.wake.Notify()
+	}
+	if f.cancel, s.flight = cancel, append(s.flight, f); s.next == f.Batch {
+		s.next = nil
+	}
+	if s.link != nil {
+		s.link.to.Start(ctx, f.Request, func(ack envelope.Ack, err error) { s.Loop.Post("answered", func() { answered(ack, err) }) })
+	} else {
+		batcher, request := s.spec.Sink.(sink.Batcher), f.Request
+		submit(ctx, &s.tasks, func(ctx context.Context) (envelope.Ack, error) { return batcher.Send(ctx, request) }).Then(answered)
+	}
+	s.flightChanged(f.Began)
+}
+
+func (s *sender) flightChanged(now time.Time) {
+	if len(s.flight) == 0 {
+		s.unanswered = time.Time{}
+	} else if s.unanswered.IsZero() {
+		s.unanswered = now
+	}
+	s.gate.Sending(len(s.flight) > 0 && s.flight[0].Batch.Count > 0)
+	if s.link != nil {
+		s.link.underWay = len(s.flight) > 0
+	}
+}
+
+// land takes the first batch off the flight, and does what its answer asks for. Unless that is an
+// acknowledgement, the batches behind it are void.
+func (s *sender) land(t *loop.Task) (err error) {
+	f := s.flight[0]
+	s.flight[0], s.flight, s.unanswered = nil, s.flight[1:], time.Time{}
+	defer func() { s.flightChanged(time.Now()) }()
+	switch {
+	case f.Request == nil:
+		s.acknowledge(f.Batch)
+		return nil
+	case f.cancelled:
+		s.core.Cancelled(f.Batch)
+		s.next = f.Batch
+		s.void()
+		return nil
+	}
+	if f.Err == nil && s.link != nil {
+		s.link.heard(&f.Ack, true)
+	}
+	r := s.core.Answered(&f.Exchange)
+	if err = s.conclude(t, &f.Exchange, r); r.Outcome != ordered.Acknowledge && f.Batch.Count > 0 {
+		s.next = f.Batch // for its age
+		s.void()
+	}
+	return err
+}
+
+// void gives up on the batches under way, which the receiver may or may not take. Their answers
+// are still read, so the stream goes on.
+func (s *sender) void() {
+	for _, f := range s.flight {
+		s.core.Cancelled(f.Batch)
+	}
+	s.flight = nil
+	s.flightChanged(time.Now())
+	s.reread()
+}
+
+// conclude does what the core has made of an exchange.
+func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (err error) {
+	b := x.Batch
+	if r.Err == nil && (b.Count > 0 || x.Idle) {
+		if s.gate.Succeeded(); x.Failures > 0 {
+			s.hurry()
+		}
+	} else if r.Err != nil && r.Outcome != ordered.Missed {
+		s.Events.Failed(s.label)
+		s.reread()
+	}
+	switch r.Outcome {
+	case ordered.Acknowledge:
+		s.delivered(time.Since(b.Sent))
+		if s.acknowledged(b, &x.Ack); !x.Request.InUse { // nor after a failure, when a sink may still be reading it
+			b.Release()
+		}
+	case ordered.BackOff:
+		s.gate.Failed(r.Err, r.RetryAfter)
+	case ordered.Missed:
+		if r.First {
+			s.log.Warn("idle destination fails", "error", r.Err)
+		}
+	case ordered.Verify:
+		err = s.verify(t, x)
+	case ordered.Rewind:
+		err = s.rewind(t, x.Ack)
+	case ordered.Reread:
+		return nil
+	}
+	if err == nil && r.Err == nil && len(s.flight) == 0 && s.queue.HasWithdrawn() {
+		s.reread()
+		s.saveNow()
+		return s.do(t, s.queue.ResolveWithdrawn)
+	}
+	return err
+}
+
+func (s *sender) acknowledged(b *queue.Batch, ack *envelope.Ack) {
+	s.lane.changed = s.lane.changed || len(s.lane.Acked) > 0
+	if s.link == nil {
+		s.acknowledge(b)
+		return
+	}
+	s.queue.Forward(b, queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID})
+	s.link.forwarded(b)
+	s.progressed.Notify()
+}

@@ -1,0 +1,337 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/storage"
+	"github.com/relay/relay/loop"
+)
+
+// rereadEvery is how often a destination that cannot send looks for messages that have expired.
+const rereadEvery = time.Second
+
+// A sender drives an ordered.Sender: it reads batches, sends them, and moves the cursor.
+type sender struct {
+	*outlet
+	core   *ordered.Sender
+	lane   *lane
+	traits sink.Traits
+	link   *link // nil unless the destination is another relay
+
+	next     *queue.Batch // read, and not yet sent
+	readAt   time.Time
+	flight   flight
+	stepHead uint64 // the journal's, when the step began
+
+	noRoomTo uint64 // a site's expired messages before it could not be parked
+	fewer    int    // if set, the most messages in the next batch, since the last was too large for the budget
+}
+
+func newSender(o *outlet, l *lane, heartbeat func() time.Duration) *sender {
+	settings := ordered.Settings{Traits: o.spec.traits(), Timeout: o.spec.Timeout, Bandwidth: o.spec.Bandwidth}
+	s := &sender{outlet: o, core: ordered.New(settings, &l.Lane, o.Dir.Messages.Head().Position), lane: l, traits: settings.Traits}
+	if to, ok := o.spec.Sink.(sink.Forwarder); ok {
+		s.link = newLink(o, to, l, heartbeat)
+	}
+	return s
+}
+
+func (s *sender) situation(b *queue.Batch) ordered.Situation {
+	at := ordered.Situation{
+		Now: time.Now(), Batch: b, Failures: s.gate.Failures(), StopWhen: s.gate.Stopping(), Down: s.gate.Down(),
+		Withdrawn: s.queue.HasWithdrawn(), AskEvery: s.askEvery(),
+	}
+	if s.link != nil {
+		at.Missing, at.Suspects = s.queue.Missing(), s.lane.Suspects()
+	}
+	return at
+}
+
+// askEvery returns how often an idle destination asks its receiver for its mark; zero is never.
+func (s *sender) askEvery() time.Duration {
+	switch {
+	case s.link != nil:
+		return s.link.heartbeat()
+	case s.traits.MayLose && s.lane.Reaches(s.Dir.Messages.First()):
+		return s.spec.Checks.Interval
+	}
+	return 0
+}
+
+func (s *sender) asks() bool {
+	return s.spec.Receive != nil || s.askEvery() > 0 || s.gate.Failures() > 0 || (s.link != nil && (s.link.wantsToAsk || s.link.prefers || s.queue.Missing()))
+}
+
+// finish gives the batches under way their grace.
+func (s *sender) finish(t *loop.Task) {
+	for len(s.flight) > 0 && (s.flight[0].done || s.wake.Wait(t, 0) == nil) {
+		if s.flight[0].done {
+			_ = s.land(t) // at worst, it is in doubt
+		}
+	}
+	if s.void(); s.fleet != nil {
+		delete(s.fleet.sending, s)
+		if s.link.latest != nil {
+			s.link.latest.Close()
+			s.link.latest = s.queue.Latest()
+		}
+	}
+	if s.link != nil {
+		s.link.finish(t)
+		s.lane.notedAt = time.Time{}
+		s.saveNow()
+		s.unsaved = true
+	}
+}
+
+func (s *sender) gateChanged() {
+	if s.traits.Remote && s.gate.Forbids() {
+		s.flight.cancel()
+	}
+	if s.link != nil {
+		s.link.gateChanged()
+	}
+}
+
+func (s *sender) describe(d *operate.Destination) {
+	if d.Sender = s.core.Trouble(); len(s.flight) > 0 {
+		d.Oldest = s.flight[0].Batch.Oldest
+	} else if s.next != nil {
+		d.Oldest = s.next.Oldest
+	}
+	if s.link != nil {
+		d.Link = s.link.describe()
+	}
+}
+
+func (s *sender) step(t *loop.Task) error {
+	if len(s.flight) > 0 && s.flight[0].done {
+		return s.land(t)
+	}
+	if s.stepHead = s.head.Position; s.hasReceipts() {
+		return s.link.apply(t, s.link.applicable())
+	}
+	if s.fleet != nil {
+		if err := s.prepare(t); err != nil {
+			return err
+		}
+	}
+	if err := s.supersede(t); err != nil {
+		return err
+	}
+	if len(s.flight) > 0 {
+		return s.follow(t)
+	}
+	s.queue.CatchUp()
+	b, err := s.upcoming(t, s.queue.Position())
+	if err != nil {
+		return err
+	}
+	at := s.situation(b)
+	switch step, limit := s.core.Next(at); step {
+	case ordered.Resend:
+		return s.resend(t)
+	case ordered.Park:
+		return s.park(t, at)
+	case ordered.Send:
+		return s.exchange(t, b, false)
+	case ordered.Ask, ordered.AskIdle:
+		return s.exchange(t, nothingAt(s.queue.Position()), step == ordered.AskIdle)
+	case ordered.Pass:
+		s.acknowledge(b)
+		return nil
+	default:
+		return s.wait(t, limit)
+	}
+}
+
+func (s *sender) hasReceipts() bool { return s.fleet != nil && s.link.applicable() > 0 }
+
+// wait does not, if an answer or a commit has come while the step awaited a worker.
+func (s *sender) wait(t *loop.Task, limit time.Duration) error {
+	if (len(s.flight) > 0 && s.flight[0].done) || s.stepHead != s.head.Position || s.hasReceipts() {
+		return nil
+	}
+	return s.outlet.wait(t, limit)
+}
+
+// follow reads the batch after those under way, and sends it too if the window has room.
+func (s *sender) follow(t *loop.Task) error {
+	last := s.flight[len(s.flight)-1].Batch
+	pipelines := s.link != nil && s.link.to.Streams() && s.core.HasRoom(len(s.flight), s.flight.bytes()) &&
+		(s.fleet == nil || s.flight.bytes() < s.fleet.share())
+	if s.gate.Failures() > 0 || s.flight[0].Batch.Count == 0 || (!pipelines && (!last.Full || s.next != nil)) {
+		return s.wait(t, 0)
+	}
+	b, err := s.upcoming(t, last.End)
+	switch {
+	case err != nil || s.flight[0].done: // during the read
+		return err
+	case !pipelines:
+	case s.core.Follows(s.situation(b)):
+		return s.exchange(t, b, false)
+	case b.Count == 0 && b.Park.Empty() && b.End.Position > b.From.Position:
+		s.flight, s.next = append(s.flight, &flying{Exchange: ordered.Exchange{Batch: b}, done: true}), nil
+		return nil
+	}
+	return s.wait(t, 0)
+}
+
+func nothingAt(at queue.Cursor) *queue.Batch { return &queue.Batch{From: at, End: at} }
+
+// upcoming returns the batch at a cursor, reading it only if the one in hand will not do.
+func (s *sender) upcoming(t *loop.Task, from queue.Cursor) (*queue.Batch, error) {
+	if s.next != nil && !s.stale(s.next, from) {
+		return s.next, nil
+	}
+	if from.Position >= s.readable() {
+		s.next = nil
+		return nothingAt(from), nil
+	}
+	b, err := s.read(from).Await(t)
+	s.next, s.readAt = b, time.Now()
+	return b, err
+}
+
+func (s *sender) stale(b *queue.Batch, from queue.Cursor) bool {
+	grown := s.outgrown(b) && time.Since(s.readAt) >= rereadEvery
+	return s.readAt.IsZero() || b.From.Position != from.Position || grown ||
+		(b.Count > 0 && s.core.Stopping(s.situation(b), b.From.Position)) || (!b.Expires.IsZero() && !time.Now().Before(b.Expires))
+}
+
+// readable also waits for keep: latest, and for a site's queue to be sifted.
+func (s *sender) readable() uint64 {
+	to := min(s.outlet.readable(), s.queue.Sifted(s.spec.Topics))
+	if s.link != nil && s.link.latest != nil {
+		return min(to, s.link.latest.Position())
+	}
+	return to
+}
+
+func (s *sender) outgrown(b *queue.Batch) bool { return !b.Full && b.End.Position < s.readable() }
+
+// reread has the next step read its batch anew.
+func (s *sender) reread() { s.readAt = time.Time{} }
+
+func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
+	r := s.newRead(from)
+	r.To, r.Lane, r.Form, r.DeadLetter = s.readable(), s.lane.ID, queue.Records, s.core.DeadLetter(s.situation(nil), from.Position)
+	if r.Bytes, r.Count = s.core.Limits(s.link != nil && s.link.to.Streams()); s.pace != nil {
+		r.Count = min(r.Count, s.pace.Burst())
+	}
+	if s.traits.Forwards {
+		r.Form = queue.Blocks
+	}
+	if s.link != nil && s.link.spending != nil && s.link.spending.Left() > 0 {
+		r.Bytes = min(r.Bytes, s.link.spending.BatchBytes(s.flight.bytes()))
+	}
+	if s.fewer > 0 {
+		r.Count, s.fewer = min(r.Count, s.fewer), 0
+	}
+	if r.Expired = from.Position < s.noRoomTo; s.fleet != nil {
+		return submit(s.run.ctx, &s.tasks, s.fleet.reader(s, r))
+	}
+	return submit(s.run.ctx, &s.tasks, func(ctx context.Context) (*queue.Batch, error) { return s.queue.Read(ctx, r) })
+}
+
+// supersede applies keep: latest to the records that have come since.
+func (s *sender) supersede(t *loop.Task) error {
+	if s.link == nil || s.link.latest == nil {
+		return nil
+	}
+	s.link.latest.Trim()
+	var sent uint64
+	if n := len(s.flight); n > 0 {
+		sent = s.flight[n-1].Batch.End.Position
+	}
+	for to, doubt := min(s.head.Position, s.queue.Sifted(s.spec.Topics)), s.core.Trouble().Doubt; s.link.latest.Position() < to && !s.run.halting; s.progressed.Notify() {
+		n, err := submit(t.Context(), &s.tasks, func(ctx context.Context) (int, error) { return s.link.latest.Advance(ctx, to, sent, doubt) }).Await(t)
+		if err != nil {
+			return err
+		}
+		if n > 0 {
+			s.reread()
+		}
+	}
+	return nil
+}
+
+func (s *sender) park(t *loop.Task, at ordered.Situation) error {
+	b := at.Batch
+	err := s.commit(t, &b.Park)
+	if err != nil || b.Park.InDoubt { // which changes the skip hash
+		s.reread()
+	}
+	// A broadcast that one site parks frees nothing while another is away, so no wait would make room.
+	if s.fleet != nil && errors.Is(err, storage.ErrFull) && b.From.Position >= s.noRoomTo {
+		s.noRoomTo = b.End.Position
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if b.Park = (queue.Change{}); s.core.Parked(at) {
+		s.gate.RetryNow()
+	}
+	return nil
+}
+
+func (s *sender) acknowledge(b *queue.Batch) {
+	if s.queue.Acknowledge(b); s.next == b {
+		s.next = nil
+	}
+	s.progressed.Notify()
+}
+
+// exchange sends a batch if the gate, the budget and the rate allow it, and otherwise waits for a change.
+func (s *sender) exchange(t *loop.Task, b *queue.Batch, idle bool) error {
+	if open, _ := s.gate.Open(); !open || s.run.halting {
+		if s.next != nil && (s.outgrown(s.next) || !s.next.Expires.IsZero()) {
+			return s.wait(t, rereadEvery)
+		}
+		if s.link != nil && s.link.spending != nil {
+			s.reread() // under the next period's budget
+		}
+		return s.wait(t, 0)
+	}
+	if affordable, err := s.afford(t, b); !affordable {
+		return err
+	}
+	if wait := s.throttle(b.Count); wait > 0 {
+		return s.wait(t, wait)
+	}
+	s.launch(&flying{Exchange: ordered.Exchange{Batch: b, Request: s.request(b), Idle: idle, Failures: s.gate.Failures(), Began: time.Now()}})
+	return nil
+}
+
+func (s *sender) request(b *queue.Batch) *envelope.Batch {
+	r := s.core.Request(b)
+	if s.link == nil {
+		return r
+	}
+	sending := uint64(b.Count)
+	for _, f := range s.flight {
+		if sending += uint64(f.Batch.Count); f.Request != nil {
+			r.After = f.Request.To
+		}
+	}
+	if s.link.describeSender(r, sending); len(s.flight) == 0 && len(s.queue.Holdings()) > 0 {
+		s.lane.Introduce(r)
+	}
+	return r
+}
+
+// saveNow notes the lane and the cursor together.
+func (s *sender) saveNow() {
+	notes := journal.Notes{}
+	s.lane.note(notes, s.name)
+	s.queue.Save(notes)
+}

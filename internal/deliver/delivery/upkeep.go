@@ -1,0 +1,121 @@
+package delivery
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/loop"
+)
+
+// saveEvery is how much progress a crash forgets, at the cost of repeats.
+const saveEvery = 20 * time.Millisecond
+
+// save writes cursors soon after they move.
+func (e *Engine) save(t *loop.Task) {
+	for failed := false; ; {
+		if !e.destinations.save() && !failed {
+			if e.progressed.Wait(t, 0) != nil {
+				return
+			}
+			continue
+		}
+		pause := saveEvery
+		if failed = e.chore(t, func(context.Context) error { return e.Dir.Messages.Append(journal.Commit{Lazy: true}) }) != nil; failed {
+			pause = troubleRetry
+		}
+		if t.Sleep(pause) != nil {
+			return
+		}
+	}
+}
+
+// tidy gives back space. Storage reports a failed write, and this runs again.
+func (e *Engine) tidy(t *loop.Task) {
+	for {
+		_ = e.chore(t, func(ctx context.Context) error {
+			e.Dedupe.Expire()
+			e.deduper.Expire()
+			return e.queues.Tidy(ctx)
+		})
+		if t.Sleep(e.TidyEvery) != nil {
+			return
+		}
+	}
+}
+
+func (e *Engine) compact(t *loop.Task) {
+	for t.Sleep(e.TidyEvery) == nil {
+		_ = e.chore(t, e.Dir.CompactParked)
+		for _, d := range e.destinations {
+			e.freeKeys(t, d)
+		}
+	}
+}
+
+// freeKeys has a destination's dead letters let go of their keys, once, if it no longer holds keys.
+func (e *Engine) freeKeys(t *loop.Task, d *destination) {
+	spec, s := d.spec, d.queue.Parked()
+	if spec.HoldKey || d.keysFreed == spec || s.Count[parked.Dead] == 0 || s.Count[parked.Behind] == 0 {
+		return
+	}
+	freed := false
+	_ = e.chore(t, func(ctx context.Context) error {
+		if e.operating.TryAcquire(1) { // or else next time
+			defer e.operating.Release(1)
+			freed = e.queues.FreeKeys(ctx, d.queue) == nil
+		}
+		return nil
+	})
+	if t.Context().Err() == nil && freed {
+		d.keysFreed = spec
+		d.wake.Notify()
+	}
+}
+
+// audit corrects the receipts that no delivery updates: for duplicates, for what damage has taken, and
+// once for dead letters. Each may read a whole backlog, so it rests for longer the longer it took.
+func (e *Engine) audit(t *loop.Task) {
+	for damage, retold, pause := 0, false, e.TidyEvery; t.Sleep(pause) == nil; {
+		began := time.Now()
+		var queues []*queue.Queue
+		for _, d := range e.destinations {
+			if queues = append(queues, d.queue); d.spec.Sites != nil {
+				queues = append(queues, e.queues.Fleet(d.name).Queues()...)
+			}
+		}
+		err := e.chore(t, func(ctx context.Context) error {
+			found := e.Dir.Damaged()
+			for _, q := range queues {
+				if !retold {
+					if err := q.RetellDead(ctx); err != nil {
+						return err
+					}
+				}
+				if found != damage || q.Owes() {
+					lost, err := q.Audit(ctx)
+					if err != nil {
+						return err
+					}
+					if lost > 0 {
+						e.Logger.Warn("messages from the link are lost here, and their senders will send them again", "destination", q.Name(), "messages", lost)
+					}
+				}
+				if q.Site() != "" { // a site's queue is not deduplicated
+					continue
+				}
+				if err := q.FollowDuplicates(ctx); err != nil {
+					return err
+				}
+			}
+			damage, retold = found, true
+			e.Dir.Receipts.Audited()
+			return nil
+		})
+		if pause = max(e.TidyEvery, 20*time.Since(began)); err != nil {
+			pause = max(pause, time.Minute)
+		}
+	}
+}

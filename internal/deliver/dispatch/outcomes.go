@@ -1,0 +1,129 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+)
+
+// outcomes are what has yet to be stored. Records that are parked need room, and may have to wait for
+// it. Changes to parked messages make room, so they do not wait for those.
+type outcomes struct {
+	settled *Settlement
+	toPark  []toPark
+}
+
+type toPark struct {
+	*Message
+	as parked.Message
+}
+
+// A Settlement is changes to parked messages, for one commit.
+type Settlement struct {
+	Change queue.Change
+
+	refs []uint64
+	keys []parked.Key // that it holds
+}
+
+func (s *Settlement) add(m *Message, holds bool) {
+	if s.refs = append(s.refs, m.Ref); holds {
+		s.keys = append(s.keys, m.key())
+	}
+}
+
+func (d *Dispatcher) settling() *Settlement {
+	if d.settled == nil {
+		d.settled = &Settlement{}
+	}
+	return d.settled
+}
+
+// setAside gives a message a disposition. A record stays in the window until that is stored.
+func (d *Dispatcher) setAside(m *Message, as parked.Message) {
+	if as.Attempts = m.Attempts; m.queued() {
+		if m.state, d.toPark = parking, append(d.toPark, toPark{m, as}); as.Keyed {
+			count(d.adding, m.key(), 1)
+		}
+		return
+	}
+	d.settling().Change.Update(&m.Message, as)
+	if d.settling().add(m, as.Keyed); as.Keyed {
+		count(d.updating, m.key(), 1)
+	}
+	d.drop(m)
+}
+
+// Unstored reports whether there is anything for TakeSettlement or NextParking.
+func (d *Dispatcher) Unstored() bool { return d.settled != nil || len(d.toPark) > 0 }
+
+// Unparked reports whether there is anything for NextParking.
+func (d *Dispatcher) Unparked() bool { return len(d.toPark) > 0 }
+
+// TakeSettlement returns the changes to parked messages so far, or nil. The driver must commit them,
+// and call Settled, before it reads the parked store again.
+func (d *Dispatcher) TakeSettlement() (s *Settlement) {
+	s, d.settled = d.settled, nil
+	return s
+}
+
+// Settled says that a settlement is committed.
+func (d *Dispatcher) Settled(s *Settlement) {
+	for _, ref := range s.refs {
+		delete(d.loaded, ref)
+	}
+	for _, k := range s.keys {
+		count(d.updating, k, -1)
+	}
+}
+
+// A Parking is records to park, for one commit.
+type Parking struct {
+	Change queue.Change
+	// Keyed says that the queue's progress must be synced first. Otherwise a crash could repeat a key's
+	// delivered messages after its parked ones.
+	Keyed bool
+
+	count int
+}
+
+// NextParking returns the next records to park, up to about so many bytes, or nil. It returns the
+// same ones until Parked is called.
+func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
+	if len(d.toPark) == 0 {
+		return nil
+	}
+	p := &Parking{}
+	for ; p.count < len(d.toPark) && (p.count == 0 || p.Change.Bytes() < bytes); p.count++ {
+		m := d.toPark[p.count]
+		m.as.Waited, p.Keyed = now.Sub(m.Since), p.Keyed || m.as.Keyed
+		p.Change.Park(m.Position(), &m.Envelope, m.Lineage, m.as)
+	}
+	return p
+}
+
+// Parked says that the last NextParking is committed.
+func (d *Dispatcher) Parked(p *Parking) {
+	for _, m := range d.toPark[:p.count] {
+		d.drop(m.Message)
+		d.unpark(m)
+	}
+	d.toPark = slices.Delete(d.toPark, 0, p.count)
+}
+
+func (d *Dispatcher) unpark(m toPark) {
+	if m.as.Keyed {
+		count(d.adding, m.key(), -1)
+	}
+}
+
+func (d *Dispatcher) unparkAll(out map[*Message]bool) {
+	d.toPark = slices.DeleteFunc(d.toPark, func(m toPark) bool {
+		if out[m.Message] {
+			d.unpark(m)
+		}
+		return out[m.Message]
+	})
+}

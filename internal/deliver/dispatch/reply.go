@@ -1,0 +1,155 @@
+package dispatch
+
+import (
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// expiryMargin makes a retry that waits for its expiry come just after it.
+const expiryMargin = 50 * time.Millisecond
+
+// Conditions are what the driver knows when a call ends.
+type Conditions struct {
+	Now      time.Time
+	StopWhen bool   // it holds
+	Retrying uint64 // parked messages that wait on their own timers
+
+	Delay  *time.Duration // that a worker has asked for, in place of the policy's
+	RanOut bool           // the lease did, which has been wait enough
+
+	MaxAttempts *int // as the call's worker saw it, in place of the policy's
+}
+
+// An Effect is what a reply means to the driver. It must ask BackOff as well.
+type Effect struct {
+	Works bool          // the destination does, so any backoff ends
+	Wait  time.Duration // the message got a timer of its own
+}
+
+// Reply ends a lease with the reply to its call.
+func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
+	if d.endLease(m); !d.settings.Fetched {
+		d.timeCall(m, r.Outcome == sink.Delivered, c.Now)
+	}
+	wasWithdrawn := m.state == withdrawn
+	switch r.Outcome {
+	case sink.Delivered:
+		if e.Works = d.delivered(m, c.Now); !wasWithdrawn {
+			d.finish(m, c.Now)
+		}
+	case sink.Refused:
+		if r.Status != 0 { // else no call was made
+			e.Works, d.refusals, d.refusal = d.answered(m), d.refusals+1, r
+		}
+		if !wasWithdrawn {
+			d.deadLetter(m, queue.DeadLetter(api.Refused, parked.WithReply(r.Err.Error(), r.Body)))
+		}
+	default:
+		if !wasWithdrawn {
+			e.Wait = d.retry(m, r, c)
+		}
+	}
+	if wasWithdrawn {
+		m.state = gone
+		d.nextOfKey(m, false)
+	}
+	return e
+}
+
+// Release ends a lease whose call was cancelled. That counts as no attempt.
+func (d *Dispatcher) Release(m *Message) {
+	d.endLease(m)
+	if m.Attempts--; m.state == withdrawn {
+		m.state = gone
+		d.nextOfKey(m, false)
+	} else {
+		d.putBack(m)
+	}
+}
+
+// Done finishes a message that waits for a lease, since a worker whose lease ran out has done it after
+// all. It reports whether it did, which it does not if that is out of the key's turn.
+func (d *Dispatcher) Done(m *Message, now time.Time) bool {
+	if m.state != waiting || !d.unschedule(m) {
+		return false
+	}
+	m.began = now
+	d.finish(m, now)
+	return true
+}
+
+// DoneParked is Done for a message that is in the parked store, and is not Loaded.
+func (d *Dispatcher) DoneParked(p *parked.Message) {
+	d.loaded[p.Ref] = &Message{Message: *p, source: sourceOf(p.State), state: gone}
+	d.finishParked(d.loaded[p.Ref])
+}
+
+func (d *Dispatcher) finishParked(m *Message) {
+	d.settling().Change.Delivered(&m.Message)
+	d.settling().add(m, false)
+}
+
+func (d *Dispatcher) finish(m *Message, now time.Time) {
+	crowds := d.crowds(m, now)
+	if m.queued() {
+		d.progress.Finish(queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source}, true)
+	} else {
+		d.finishParked(m)
+	}
+	d.drop(m)
+	d.nextOfKey(m, crowds)
+}
+
+// Exhausted reports whether an attempt is a message's last, under a limit of which zero is none.
+func Exhausted(attempt, limit int) bool { return limit > 0 && attempt >= limit }
+
+// retry decides what becomes of a message whose call failed, and returns its own wait, if it gets one.
+func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Duration) {
+	policy, own := d.settings.Policy, d.ownFault(m, &r, c.Now)
+	if c.MaxAttempts != nil {
+		policy.MaxAttempts = *c.MaxAttempts
+	}
+	if m.failure, m.failedAt = r.Err, d.started; c.StopWhen {
+		d.deadLetter(m, queue.Stopped(r.Err.Error()))
+		return 0
+	}
+	if !d.settings.Fetched {
+		d.failed(m, r, own, c.Retrying, c.Now)
+	}
+	switch {
+	case Exhausted(m.Attempts, policy.MaxAttempts):
+		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
+	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled): // a sample must make room for the next
+		if wait = policy.Delay(m.Attempts, r.RetryAfter); c.Delay != nil {
+			wait = *c.Delay
+		}
+		if m.ExpiresIn > 0 {
+			wait = min(wait, m.Born().Add(m.ExpiresIn).Sub(c.Now)+expiryMargin)
+		}
+		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
+	default:
+		if d.putBack(m); m.queued() {
+			d.progress.Failed(m.Position(), m.Attempts)
+		}
+	}
+	return wait
+}
+
+// deadLetter parks a message as a dead letter, which holds back its key if on_dead says so.
+func (d *Dispatcher) deadLetter(m *Message, as parked.Message) {
+	as.Keyed = d.settings.HoldKey
+	d.park(m, as)
+}
+
+// park sends a message that had its turn to the parked store. If it keeps its place in its key's
+// order there, the rest of the key follows it.
+func (d *Dispatcher) park(m *Message, as parked.Message) {
+	as.Keyed = as.Keyed && m.Key != ""
+	d.setAside(m, as)
+	d.nextOfKey(m, as.Keyed)
+}

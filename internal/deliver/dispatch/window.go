@@ -1,0 +1,238 @@
+package dispatch
+
+import (
+	"maps"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+)
+
+// A source is read again once its part of the window is within all of these, and by as much. Large
+// messages count little toward the first bound on bytes, so that a few hide no small ones.
+const (
+	ReadCount = 2048
+	ReadBytes = 2 << 20
+
+	largeBytes = 64 << 10 // the most that one message counts toward ReadBytes
+	heldBytes  = 16 << 20
+
+	// fetchedBytes bounds the messages that workers hold. Those take no room from the rest of the window.
+	fetchedBytes = 64 << 20
+)
+
+// A load is the messages in the window from one source.
+type load struct{ count, capped, bytes int }
+
+func (l *load) add(m *Message, sign int) {
+	l.count, l.capped, l.bytes = l.count+sign, l.capped+sign*min(len(m.Data), largeBytes), l.bytes+sign*len(m.Data)
+}
+
+func (d *Dispatcher) hasRoom(s source) bool {
+	l, out := &d.loads[s], &d.fetched[s]
+	return l.count-out.count <= ReadCount && l.capped-out.capped <= ReadBytes && l.bytes-out.bytes <= heldBytes
+}
+
+// countFetched counts a lease that begins or ends.
+func (d *Dispatcher) countFetched(m *Message, sign int) {
+	if d.settings.Fetched {
+		d.fetched[m.source].add(m, sign)
+		d.fetchedBytes += sign * len(m.Data)
+	}
+}
+
+// A window keeps the cursor at the oldest open record, while later ones finish in any order.
+type window struct {
+	read        queue.Cursor // how far the queue has been read
+	unread      uint64       // about how many records wait after that
+	first, last *Message     // the open records, in the queue's order
+	sampled     map[uint64]*Message
+	loaded      map[uint64]*Message // by Ref, until their outcome is stored
+	loads       [sources]load
+
+	fetched      [sources]load // the part of loads that workers hold
+	fetchedBytes int
+}
+
+func newWindow(from queue.Cursor) window {
+	return window{read: from, sampled: map[uint64]*Message{}, loaded: map[uint64]*Message{}}
+}
+
+// ReadFrom returns where the queue is to be read on, and whether the window has room for that.
+func (d *Dispatcher) ReadFrom() (queue.Cursor, bool) { return d.read, d.hasRoom(fromQueue) }
+
+// SetBacklog tells the dispatcher how many of the destination's records are queued, read or not.
+func (d *Dispatcher) SetBacklog(queued uint64) {
+	d.unread = queued - min(queued, uint64(d.loads[fromQueue].count+d.loads[fromSample].count))
+}
+
+// HasRoomFor reports whether the window has room for parked messages in a state, Retrying or Behind.
+func (d *Dispatcher) HasRoomFor(s parked.State) bool { return d.hasRoom(sourceOf(s)) }
+
+func sourceOf(s parked.State) source {
+	if s == parked.Retrying {
+		return fromRetry
+	}
+	return fromBehind
+}
+
+// Loaded returns the refs of the parked messages that are in the window, or whose outcome is not stored.
+func (d *Dispatcher) Loaded() map[uint64]bool {
+	refs := make(map[uint64]bool, len(d.loaded))
+	for ref := range d.loaded {
+		refs[ref] = true
+	}
+	return refs
+}
+
+// LoadedCount returns how many parked messages in a state, Retrying or Behind, are in the window.
+func (d *Dispatcher) LoadedCount(s parked.State) int { return d.loads[sourceOf(s)].count }
+
+// Empty reports whether the window holds no message.
+func (d *Dispatcher) Empty() bool { return d.loads == [sources]load{} }
+
+// Oldest returns when the oldest open record was accepted, or the zero time.
+func (d *Dispatcher) Oldest() time.Time {
+	if d.first == nil {
+		return time.Time{}
+	}
+	return d.first.Since
+}
+
+// AddBatch adds a batch that was read from ReadFrom, and whose Park is committed. held says for each
+// item whether its key has a parked message.
+func (d *Dispatcher) AddBatch(b *queue.Batch, held []bool) {
+	for _, passed := range b.Duplicates {
+		d.progress.Finish(passed, false)
+	}
+	messages := make([]Message, len(b.Items))
+	for i := range b.Items {
+		item := &b.Items[i]
+		if m := d.sampled[item.At.Position]; m != nil {
+			d.adopt(m, item.At)
+		} else if !d.progress.Finished(item.At.Position) { // a sample may have finished during the read
+			m := d.admit(&messages[i], item, fromQueue)
+			d.link(m)
+			d.enqueue(m, held[i])
+		}
+	}
+	for position := range d.sampled {
+		if position < b.End.Position { // the read has parked it
+			d.Withdraw(func(p uint64) bool { return p == position }, nil)
+		}
+	}
+	d.SkipTo(b.End)
+}
+
+// SkipTo says that nothing else lies before a cursor.
+func (d *Dispatcher) SkipTo(c queue.Cursor) {
+	d.read = c
+	d.moveCursor()
+}
+
+// AddParked adds what parked.Store.Ready returned for refs that are not Loaded.
+func (d *Dispatcher) AddParked(ready []parked.Message) {
+	for i := range ready {
+		m := &Message{Message: ready[i], source: sourceOf(ready[i].State)}
+		d.loaded[m.Ref] = m
+		d.loads[m.source].add(m, 1)
+		d.enqueue(m, false)
+	}
+}
+
+func (d *Dispatcher) admit(m *Message, item *queue.Item, s source) *Message {
+	m.Envelope, m.Lineage, m.Attempts, m.Since, m.at, m.source = item.Envelope, item.Lineage, item.Attempts, item.Accepted, item.At, s
+	d.loads[s].add(m, 1)
+	return m
+}
+
+// adopt makes a sample an open record, now that the queue has been read up to it.
+func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
+	delete(d.sampled, m.Position())
+	wasRunnable := m.state == waiting && d.unschedule(m)
+	if d.loads[fromSample].add(m, -1); m.state == leased && d.settings.Fetched {
+		d.fetched[fromSample].add(m, -1)
+		d.fetched[fromQueue].add(m, 1)
+	}
+	m.source, m.at = fromQueue, at
+	d.loads[fromQueue].add(m, 1)
+	if d.link(m); wasRunnable {
+		d.makeRunnable(m)
+	}
+}
+
+func (d *Dispatcher) link(m *Message) {
+	if m.open, m.previous = true, d.last; d.last != nil {
+		d.last.next = m
+	} else {
+		d.first = m
+	}
+	d.last = m
+}
+
+// drop takes a message out of the window. A parked one stays Loaded.
+func (d *Dispatcher) drop(m *Message) {
+	m.state = gone
+	if d.loads[m.source].add(m, -1); m.source == fromSample {
+		delete(d.sampled, m.Position())
+	}
+	if !m.open {
+		return
+	}
+	if m.next != nil {
+		m.next.previous = m.previous
+	} else {
+		d.last = m.previous
+	}
+	if m.previous != nil {
+		m.previous.next = m.next
+	} else {
+		d.first = m.next
+		d.moveCursor()
+	}
+	m.open, m.next, m.previous = false, nil, nil
+}
+
+func (d *Dispatcher) moveCursor() {
+	if d.first != nil {
+		d.progress.MoveTo(d.first.at)
+	} else {
+		d.progress.MoveTo(d.read)
+	}
+}
+
+// Window returns the messages in the window, and the Loaded ones that have left it.
+func (d *Dispatcher) Window() (all []*Message) {
+	for m := d.first; m != nil; m = m.next {
+		all = append(all, m)
+	}
+	for _, more := range []map[uint64]*Message{d.sampled, d.loaded} {
+		for m := range maps.Values(more) {
+			all = append(all, m)
+		}
+	}
+	return all
+}
+
+// Withdraw forgets the messages that an operator has taken out of delivery: the records that are now
+// skipped, and the Loaded ones that are now removed or dead. The reply to one that is leased is ignored.
+func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[uint64]bool) {
+	out := map[*Message]bool{}
+	for _, m := range d.Window() {
+		if m.state == gone || m.state == withdrawn || (m.queued() && !skipped(m.Position())) || (!m.queued() && !removed[m.Ref]) {
+			continue
+		}
+		was := m.state
+		if d.drop(m); was == leased {
+			m.state = withdrawn // it keeps its place ahead of its key until its call ends
+		} else {
+			out[m] = true
+		}
+		if !m.queued() {
+			delete(d.loaded, m.Ref)
+		}
+	}
+	d.unscheduleAll(func(m *Message) bool { return out[m] })
+	d.unqueueAll(out)
+	d.unparkAll(out)
+}

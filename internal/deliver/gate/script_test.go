@@ -1,0 +1,158 @@
+package gate_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/relay/relay/health"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/testkit/scripttest"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/retry"
+)
+
+// A check gives the answer that a script has set: "passes", "fails" or "hangs".
+type check struct {
+	mu     sync.Mutex
+	answer string
+	polls  int
+}
+
+func (c *check) run(ctx context.Context) error {
+	c.mu.Lock()
+	answer := c.answer
+	c.polls++
+	c.mu.Unlock()
+	switch answer {
+	case "hangs":
+		<-ctx.Done()
+		return ctx.Err()
+	case "fails":
+		return errors.New("it is false")
+	}
+	return nil
+}
+
+// A driver's methods run on the loop. Timers start at 10 s and double. Checks run about every 2 s.
+type driver struct {
+	*scripttest.Script
+	gate   *gate.Gate
+	checks map[string]*check
+	demand bool
+
+	stopping bool // as OnChange last found it
+}
+
+var checkNames = []string{"own", "send_when", "stop_when"}
+
+// configure [own=ANSWER] [send_when=ANSWER] [stop_when=ANSWER] says which checks there are.
+func (d *driver) configure(l scripttest.Line) {
+	checks := gate.Checks{Interval: 2 * time.Second, Timeout: time.Minute}
+	for i, to := range []*health.Check{&checks.Own, &checks.SendWhen, &checks.StopWhen} {
+		if name := checkNames[i]; l.Has(name) {
+			d.checks[name] = &check{answer: l.Text(name)}
+			*to = health.Func(name, d.checks[name].run)
+		}
+	}
+	d.gate.Configure(d.Context(), checks)
+	d.retry(scripttest.Line{})
+}
+
+// now takes the keys of configure, and changes what those checks answer.
+func (d *driver) now(l scripttest.Line) {
+	for name, c := range d.checks {
+		if c.mu.Lock(); l.Has(name) {
+			c.answer = l.Text(name)
+		}
+		c.mu.Unlock()
+	}
+}
+
+// retry [on|off|now]
+func (d *driver) retry(l scripttest.Line) {
+	if l.Word() == "now" {
+		d.gate.RetryNow()
+		return
+	}
+	d.gate.SetPolicy(retry.Policy{Enabled: l.Word() != "off", Initial: 10 * time.Second, Max: time.Hour})
+}
+
+// polls CHECK at_least=N shows whether a check has run at all since the last look, and that often.
+func (d *driver) polls(l scripttest.Line) {
+	c := d.checks[l.Word()]
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch least := max(l.Int("at_least"), 1); {
+	case c.polls == 0:
+		d.Say("none")
+	case c.polls >= least:
+		d.Say("at least %d", least)
+	default:
+		d.Say("fewer than %d", least)
+	}
+	c.polls = 0
+}
+
+// open asks whether a send may start. With why, it shows the cause too.
+func (d *driver) open(l scripttest.Line) {
+	open, trial := d.gate.Open()
+	var status api.Destination
+	d.gate.Explain(&status)
+	text := status.State + ": shut"
+	if open {
+		text = status.State + map[bool]string{false: ": open", true: ": open for a trial"}[trial]
+	}
+	if at := status.NextAttemptAt; at != nil && status.State == "backoff" {
+		text += fmt.Sprint(" for ", time.Until(*at))
+	}
+	if d.gate.Stopping() {
+		text += ", stopping"
+	}
+	if d.gate.Stopping() != d.stopping {
+		text += ", and OnChange has not said so"
+	}
+	if d.Say("%s", text); l.Has("why") {
+		d.Say("%s", status.Cause)
+	}
+}
+
+func TestScripts(t *testing.T) {
+	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
+		l, d := loop.New(loop.Options{}), &driver{Script: s, checks: map[string]*check{}}
+		var running sync.WaitGroup
+		running.Go(func() { _ = l.Run(s.Context()) })
+		s.Cleanup(running.Wait)
+		on := func(fn func()) {
+			_, err := loop.Call(s.Context(), l, "script", func() bool { fn(); return true })
+			s.Must(err)
+		}
+		on(func() {
+			d.gate = gate.New(gate.Options{
+				Loop: l, Logger: slog.New(slog.DiscardHandler), OnChange: func() { d.stopping = d.gate.Stopping() }, OnDelay: func(time.Duration) {},
+				Demand: func() bool { return d.demand }, Retrying: func() bool { return false },
+			})
+		})
+		commands := scripttest.Commands{
+			"configure": d.configure, "now": d.now, "retry": d.retry, "polls": d.polls, "open": d.open,
+			"backlog": func(l scripttest.Line) { d.demand = l.Word() != "empty" },
+			"sending": func(scripttest.Line) { d.gate.Sending(true) },
+			"failed":  func(l scripttest.Line) { d.gate.Failed(errors.New("refused"), l.Duration("retry_after")) },
+			"permits": func(scripttest.Line) {
+				permits, wait := d.gate.Permits()
+				s.Say("%t, wait %s", permits, wait)
+			},
+			"succeeded": func(scripttest.Line) { d.gate.Succeeded() },
+			"pause":     func(l scripttest.Line) { d.gate.SetPaused(l.Word() != "off") },
+		}
+		for name, command := range commands {
+			commands[name] = func(l scripttest.Line) { on(func() { command(l) }) }
+		}
+		return commands
+	})
+}

@@ -1,0 +1,209 @@
+package operate
+
+import (
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/retry"
+)
+
+// noticeable is how long a wait must have lasted for status to name it.
+const noticeable = 2 * time.Second
+
+const refusalsStep = "If a proxy or a setting is the cause, correct it, and run `relay dead replay --reason refused`."
+
+// describe returns a destination's counts and state, and why its messages are not moving.
+func (s *Snapshot) describe(d *Destination) api.Destination {
+	out, summary, pending := d.Gate, &d.Counts.Parked, d.Counts.Pending()
+	out.Name, out.Kind, out.Target, out.WireBytes = d.Name, d.Traits.Kind, d.Address, d.WireBytes
+	out.Pending, out.PendingBytes, out.Delivered = pending.Count, pending.Bytes, d.Counts.Delivered
+	out.Retrying, out.Delayed, out.Dead, out.DeadBytes = summary.Waiting(), summary.Count[parked.Delayed], summary.Count[parked.Dead], summary.DeadBytes
+	out.Link = d.describeLink()
+	calls := d.Dispatcher
+	if out.RefusesEverything = calls != nil && calls.Refusals > 0 && out.Dead > 0; calls != nil && calls.LastError != nil &&
+		out.LastError == "" && (out.Retrying > 0 || out.RefusesEverything) {
+		out.LastError = calls.LastError.Error()
+	}
+	if calls != nil {
+		out.Inbox = calls.Inbox
+	}
+	if d.failsIdle() {
+		out.LastError = d.Sender.Missed.Error()
+	}
+	// Any cause is a fault, unless its explanation says that the wait is expected.
+	out.Stuck, out.RetryEnabled, out.MaxPendingBytes = out.Stuck || out.Cause == "", d.RetryEnabled, d.MaxPendingBytes
+
+	age := func(since time.Time, applies bool) {
+		if applies && !since.IsZero() {
+			out.OldestPendingSeconds = max(out.OldestPendingSeconds, s.Now.Sub(since).Round(time.Millisecond).Seconds())
+		}
+	}
+	age(d.Oldest, d.Counts.Queued.Count > 0)
+	age(s.Dedupe.Oldest, d.needsDedupe() && s.Dedupe.Err != nil)
+	age(summary.Oldest, out.Retrying > 0)
+
+	switch retry.State(out.State) {
+	case retry.Ready:
+		if s.explain(d, &out); out.Cause == "" {
+			s.explainForwarded(d, &out)
+		}
+	case retry.Backoff:
+		d.explainBackoff(&out)
+	}
+	if d.failsIdle() && out.Cause == "" {
+		out.Cause, out.NextStep = "Nothing waits to be sent, but the receiver does not answer: "+out.LastError, "Relay keeps checking, and keeps any new messages."
+	}
+	out.Stuck = out.Stuck && out.Cause != ""
+	return out
+}
+
+func (d *Destination) needsDedupe() bool { return !d.Traits.Forwards && d.Counts.Queued.Count > 0 }
+
+func (d *Destination) explainBackoff(out *api.Destination) {
+	calls := d.Dispatcher
+	switch {
+	case calls != nil && calls.Streak > 0:
+		out.Cause = fmt.Sprintf("The webhook fails everything: the last %d calls failed, the latest with: %s", calls.Streak, out.LastError)
+		out.NextStep = "Messages are kept. When its timer fires, relay tries a few that it has not tried yet; `relay retry now` skips the wait."
+	case calls != nil && out.NextAttemptAt == nil && calls.Calling == 0:
+		out.NextStep = "No message is ready to be sent. The next one that is will be the trial."
+		d.explainParked(out)
+	case d.Sender.TooLarge > 0 && out.Failures > 2:
+		out.NextStep += fmt.Sprintf(" The first pending message takes %s, which may be more than the path carries: `relay dead add --id` takes it out of the queue.", humanize.IBytes(uint64(d.Sender.TooLarge)))
+	}
+}
+
+// refusals says what a webhook that refuses everything answers.
+func (d *Destination) refusals() string {
+	r := &d.Dispatcher.Refusal
+	text := fmt.Sprintf("The last %d messages all became dead letters: %v", d.Dispatcher.Refusals, r.Err)
+	if reply := strings.Join(strings.Fields(r.Body), " "); reply != "" {
+		text += fmt.Sprintf(", with the reply %.200q", reply)
+	}
+	return text + "."
+}
+
+// explain says why messages wait although the gate is open.
+func (s *Snapshot) explain(d *Destination, out *api.Destination) {
+	switch {
+	case isFull(d.Trouble):
+		out.State, out.LastError = string(retry.Waiting), d.Trouble.Error()
+		out.Condition = api.Condition{Detail: "storage is full"}
+		out.Cause, out.NextStep = "Some messages must leave the queue before the rest can go on, and "+out.LastError, "Messages are kept. Relay tries again every second."
+	case d.Trouble != nil:
+		out.State, out.LastError = string(retry.Backoff), d.Trouble.Error()
+		out.Cause, out.NextStep = "This node cannot read or park messages: "+out.LastError, "Relay tries again every second. Check the data directory's disk."
+	case d.needsDedupe() && s.Dedupe.Err != nil:
+		out.State, out.LastError = string(retry.Waiting), s.Dedupe.Err.Error()
+		out.Condition = api.Condition{Detail: "dedupe: " + out.LastError}
+		out.Cause, out.NextStep = "Dedupe cannot check for repeats: "+out.LastError, "Messages are kept. Relay tries again every second."
+	case d.Dispatcher != nil && d.Dispatcher.NoRoom != nil && out.Pending > 0:
+		out.State, out.LastError = string(retry.Waiting), d.Dispatcher.NoRoom.Error()
+		out.Condition = api.Condition{Detail: "no room for replies"}
+		out.Cause, out.NextStep = "No call is made, since "+out.LastError, "Messages are kept. Calls go on once the destinations of reply_topic have room."
+	case out.RefusesEverything:
+		out.Cause, out.NextStep = "The webhook refuses everything. "+d.refusals(), refusalsStep
+	case out.Inbox != nil && out.Pending > 0:
+		s.explainInbox(d, out)
+	case out.Pending > 0:
+		if d.explainParked(out); out.Cause == "" {
+			s.explainPace(d, out)
+		}
+	}
+}
+
+// explainPace names a limit or a slow answer that keeps messages waiting while nothing has failed.
+func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
+	sending, deduping := s.elapsed(d.Unanswered), s.elapsed(s.Dedupe.Asked)
+	behind := max(sending.Seconds(), out.OldestPendingSeconds) >= noticeable.Seconds()
+	switch {
+	case d.Bandwidth > 0 && !d.Unanswered.IsZero() && behind:
+		out.Stuck = false
+		out.Cause = fmt.Sprintf("Sending keeps to a bandwidth of %s a second. The present send has taken %s so far.", humanize.IBytes(uint64(d.Bandwidth)), sending)
+		out.NextStep = "Messages go out at that pace. To send faster, raise bandwidth and reload."
+	case sending >= noticeable && !d.Traits.Remote:
+		out.Cause = fmt.Sprintf("A write has been under way for %s.", sending)
+		out.NextStep = "Messages are kept. Check the sink's disk, or the program that reads it."
+	case sending >= noticeable:
+		out.Stuck = sending > d.Timeout
+		out.Cause = fmt.Sprintf("The receiver has given no answer for %s.", sending)
+		out.NextStep = fmt.Sprintf("Messages are kept. A send that makes no progress for the destination's timeout, %s, counts as failed.", d.Timeout)
+	case s.Now.Sub(d.Throttled) < time.Second:
+		out.Stuck = false
+		out.Cause = fmt.Sprintf("Sending keeps to a rate of %s.", describeRate(d.Rate))
+		out.NextStep = "Messages go out at that pace. To send faster, raise rate and reload."
+	case deduping >= noticeable && d.needsDedupe():
+		out.Cause = fmt.Sprintf("Dedupe has given no answer for %s.", deduping)
+		out.NextStep = "Messages are kept. If this lasts, check dedupe's Redis and the data directory's disk."
+	}
+}
+
+// describeRate gives a rate by the shortest unit that makes it at least one message.
+func describeRate(perSecond float64) string {
+	count, unit := fmt.Sprintf("%.6g", perSecond*3600), "an hour"
+	switch {
+	case perSecond >= 1 && perSecond*10 == math.Round(perSecond*10):
+		count, unit = fmt.Sprintf("%g", perSecond), "a second"
+	case perSecond*60 >= 1:
+		count, unit = fmt.Sprintf("%.6g", perSecond*60), "a minute"
+	}
+	if count == "1" {
+		return "1 message " + unit
+	}
+	return count + " messages " + unit
+}
+
+// elapsed returns the whole seconds since a time, or zero for the zero time.
+func (s *Snapshot) elapsed(since time.Time) time.Duration {
+	if since.IsZero() {
+		return 0
+	}
+	return s.Now.Sub(since).Truncate(time.Second)
+}
+
+// explainParked says why parked messages wait.
+func (d *Destination) explainParked(out *api.Destination) {
+	summary, failed := &d.Counts.Parked, "The webhook failed for "
+	if out.Inbox != nil {
+		failed = "A worker failed for "
+	}
+	count := func(state parked.State) string { return Messages(summary.Count[state]) }
+	due := func(t time.Time) {
+		if t = t.UTC(); !t.IsZero() {
+			out.NextAttemptAt = &t
+		}
+	}
+	switch {
+	case summary.Count[parked.Retrying] > 0 && !d.RetryEnabled:
+		out.Cause = failed + count(parked.Retrying) + ", and retry is off."
+		out.NextStep = "Run `relay retry on`, or `relay retry now` for one attempt."
+	case summary.Count[parked.Retrying] > 0:
+		out.Cause = failed + count(parked.Retrying) + "; others go on."
+		out.NextStep = "Each is tried again on its own timer. `relay messages --state retrying` shows the errors."
+		due(summary.NextRetry)
+	case summary.Count[parked.Behind] > 0 && summary.Count[parked.Dead] > 0:
+		out.Cause = "A dead letter holds back " + count(parked.Behind) + " with the same key."
+		out.NextStep = "See `relay dead list`, then replay or discard it."
+	case summary.Count[parked.Contested] > 0 && d.RecheckErr != nil:
+		out.LastError = d.RecheckErr.Error()
+		out.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + ", and dedupe cannot say whether it delivered them: " + out.LastError
+		out.NextStep = "Messages are kept. Check dedupe's Redis; relay asks again every " + queue.RecheckEvery.String() + "."
+	case summary.Count[parked.Contested] > 0:
+		out.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + " and not yet delivered them."
+		out.NextStep = "Relay drops its copies once that node has delivered, or delivers them if it stays silent for a minute."
+	case summary.Count[parked.Delayed] > 0:
+		if out.Delayed == out.Pending {
+			out.Stuck = out.Failures > 0
+			out.Cause = "Relay-Delay holds back " + count(parked.Delayed) + "."
+			out.NextStep = "Each is sent when its delay is over. `relay messages --state delayed` gives the times."
+		}
+		due(summary.NextRipe)
+	}
+}

@@ -1,0 +1,170 @@
+package operate
+
+import (
+	"context"
+	"iter"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// A row is one record of the journal at one destination. It is valid until the next.
+type row struct {
+	*envelope.Envelope
+	ref      ref
+	state    string
+	entry    *journal.Entry
+	position uint64
+	lineages *routing.Lineages
+	at       *destinationView
+}
+
+func (r *row) lineage(claimed bool) routing.Lineage {
+	return r.lineages.At(int(r.position-r.entry.Place.Position), claimed)
+}
+
+type destinationView struct {
+	*Destination
+	*queue.View
+	queue *queue.Queue
+}
+
+// stateOf returns a record's state as the admin API names it, or nothing if it was skipped.
+func (v *destinationView) stateOf(position uint64, meta routing.Meta) string {
+	s := v.State(position, meta)
+	if s == queue.Ended && v.Far(position) == envelope.Superseded {
+		return api.Superseded
+	}
+	return [...]string{queue.Queued: api.Pending, queue.Duplicate: api.Duplicate, queue.Delivered: api.Delivered, queue.Forwarded: api.Forwarded, queue.Ended: api.Discarded}[s]
+}
+
+// A rowReader gives the rows that a selector picks, as of one moment. Skipped records are not among them.
+type rowReader struct {
+	*selector
+	views    map[string]*destinationView   // by queue
+	fleets   map[string][]*destinationView // those of each destination's sites, in the order of their refs
+	unpacker envelope.Unpacker
+}
+
+func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
+	r := &rowReader{selector: sel, views: map[string]*destinationView{}, fleets: map[string][]*destinationView{}}
+	for i := 0; i < len(s.Destinations) && !sel.onlyParked(); i++ {
+		d := &s.Destinations[i]
+		for _, q := range o.queuesOf(d) {
+			if !sel.picksDestination(q.Name()) {
+				continue
+			}
+			var verdicts *deduper.Verdicts
+			if !d.Traits.Forwards {
+				verdicts = o.deduper.Verdicts(d.Name)
+			}
+			v := &destinationView{d, q.Snapshot(verdicts), q}
+			if r.views[q.Name()] = v; d.Fleet != nil {
+				v.Destination, r.fleets[d.Name] = d.site(q), append(r.fleets[d.Name], v)
+			}
+		}
+		slices.SortFunc(r.fleets[d.Name], func(a, b *destinationView) int { return strings.Compare(a.Name, b.Name) })
+	}
+	return r
+}
+
+// start returns the lowest position that can hold a row. No record lies before its home.
+func (r *rowReader) start(from ref) uint64 {
+	start := uint64(math.MaxUint64)
+	for _, v := range r.views {
+		switch r.State {
+		case api.Pending:
+			start = min(start, v.Cursor())
+		case api.Forwarded, api.Discarded, api.Superseded:
+			start = min(start, v.Unsettled())
+		case "", api.Delivered, api.Duplicate:
+			start = 0
+		}
+	}
+	return max(start, max(from.home, 1)-1)
+}
+
+// rowsOf shows visit an entry's rows, until that returns false.
+func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, err error) {
+	type reading struct {
+		*journal.Route
+		views []*destinationView
+	}
+	var routes []reading
+	for i := range e.Routes {
+		if route := &e.Routes[i]; r.views[route.Destination] != nil {
+			routes = append(routes, reading{route, []*destinationView{r.views[route.Destination]}})
+		} else if sites := r.fleets[route.Destination]; sites != nil {
+			routes = append(routes, reading{route, sites})
+		}
+	}
+	if routes == nil {
+		return true, nil
+	}
+	envelopes, err := r.unpacker.Unpack(e.Body)
+	meta, lineages := routing.MetaOf(e), routing.LineagesOf(e)
+	found := &row{entry: e, lineages: &lineages}
+	for i := range envelopes {
+		if !r.picksMessage(&envelopes[i]) {
+			continue
+		}
+		found.Envelope, found.position = &envelopes[i], e.Place.Position+uint64(i)
+		for _, route := range routes {
+			for k := 0; k < len(route.views) && route.Has(i); k++ {
+				at := route.views[k]
+				if found.at, found.ref = at, (ref{home: lineages.Home(i) + 1, destination: at.Name}); !r.picksRef(found.ref) || !at.queue.Reaches(found.position) {
+					continue
+				}
+				if found.state = at.stateOf(found.position, meta); found.state != "" && r.picksState(found.state) && !visit(found) {
+					return false, nil
+				}
+			}
+		}
+	}
+	return err == nil, err
+}
+
+// rows yields all the rows, in the journal's order.
+func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Seq2[*row, error] {
+	return func(yield func(*row, error) bool) {
+		head := o.dir.Messages.Head().Position
+		r := o.rowReader(s, sel)
+		for e, err := range scan(ctx, o.dir.Messages, sel.ID, r.start(sel.from()), head) {
+			more := false
+			if err == nil {
+				more, err = r.rowsOf(e, func(found *row) bool { return yield(found, nil) })
+			}
+			if err != nil {
+				yield(nil, err)
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
+
+// scan is a journal's Scan that ends with a context. Given an id, it passes over most entries without it.
+func scan(ctx context.Context, j *journal.Journal, id string, from, to uint64) iter.Seq2[*journal.Entry, error] {
+	entries := j.Scan(journal.Place{Position: from}, to)
+	if id != "" {
+		entries = j.Find(routing.Tag(id), from, to)
+	}
+	return func(yield func(*journal.Entry, error) bool) {
+		for e, err := range entries {
+			if err == nil {
+				err = ctx.Err()
+			}
+			if !yield(e, err) || err != nil {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,140 @@
+package operate
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// Search returns a page of the messages that a query picks.
+//
+// A record moves from the journal to the parked store, and from there to a later place in the journal.
+// Search looks in that order, under one view of what was skipped, so it finds one that is on its way.
+func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Page, error) {
+	result := api.Page{Messages: []api.Message{}}
+	sel, err := o.check(s, &q.Filter)
+	if err != nil {
+		return result, err
+	}
+	p := newPage(sel.from(), q.Limit, q.Details)
+	if sel.ref != nil {
+		p.last = sel.ref.home
+	}
+	if q.After != "" {
+		var ok bool
+		if p.from, ok = sel.resume(q.After); !ok {
+			return result, fmt.Errorf("%w: after must be the next of an earlier page", api.ErrInvalid)
+		}
+	}
+
+	rows := o.rowReader(s, &sel)
+	if err := o.searchHomes(ctx, rows, p); err != nil {
+		return result, err
+	}
+	if err := o.searchParked(ctx, &sel, p); err != nil {
+		return result, err
+	}
+	if err := o.searchRequeued(ctx, rows, p); err != nil {
+		return result, err
+	}
+	if err := o.searchHistory(ctx, &sel, p); err != nil {
+		return result, err
+	}
+	if !q.Brief {
+		if err := o.addHistory(ctx, s, p.found, q.Details && (q.ID != "" || q.Ref != "")); err != nil {
+			return result, err
+		}
+	}
+	for _, f := range p.found {
+		f.Node = o.intake.Node()
+		result.Messages = append(result.Messages, f.Message)
+	}
+	if p.end != nil {
+		result.Next = sel.next(*p.end)
+	}
+	return result, nil
+}
+
+// searchHomes finds the records that are where they were first stored.
+func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) error {
+	for e, err := range scan(ctx, o.dir.Messages, rows.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
+		if err != nil || e.Place.Position >= p.last {
+			return err
+		}
+		if e.Route(routing.Requeues) == nil {
+			if _, err := rows.rowsOf(e, func(r *row) bool { return p.addRow(r) }); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// addRow reports whether a later home could be on the page.
+func (p *page) addRow(r *row) bool {
+	m := api.Message{State: r.state}
+	switch status := &r.at.Gate; r.state {
+	case api.Delivered:
+		m.Attempts = max(1, routing.MetaOf(r.entry).Attempts)
+	case api.Forwarded:
+		m.Attempts, m.Remote = 1, remote(r.at.Far(r.position))
+	case api.Pending:
+		if m.LastError, m.NextAttemptAt = status.LastError, status.NextAttemptAt; r.position < r.at.Sender.FailedTo {
+			m.Attempts = status.Failures
+		}
+		m.Attempts = max(m.Attempts, r.at.Attempts(r.position))
+	}
+	p.add(r.ref, r.Envelope, m, true)
+	return r.ref.home <= p.last
+}
+
+func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) error {
+	for m, err := range o.dir.Parked.Scan(ctx, p.from.cursor(), sel.scope) {
+		if err != nil {
+			return err
+		}
+		r := parkedRef(&m)
+		if m.Home > p.last || (p.end != nil && r.home == p.end.home && r.serial > p.end.serial) {
+			break
+		}
+		if !sel.picksParked(&m) {
+			continue
+		}
+		found := api.Message{State: parkedState(m.State), Attempts: m.Attempts, Reason: parkedReason(&m)}
+		found.LastError, found.Reply = m.Cause()
+		if due := m.Due.UTC(); m.State != parked.Dead && m.State != parked.Behind {
+			found.NextAttemptAt = &due
+		}
+		p.add(r, &m.Envelope, found, true)
+	}
+	return nil
+}
+
+func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page) error {
+	j, start := o.dir.Messages, rows.start(p.from)
+	relevant := func(s journal.Segment) bool {
+		summary, known := j.KnownSummary(s)
+		return s.End > start && (!known || summary.Routes[routing.Requeues].Tally.Count > 0)
+	}
+	homes := func(e *journal.Entry) (lowest, highest uint64) {
+		if lowest = math.MaxUint64; e.Route(routing.Requeues) != nil {
+			lineages := routing.LineagesOf(e)
+			for i := range e.Count {
+				lowest, highest = min(lowest, lineages.Home(i)+1), max(highest, lineages.Home(i)+1)
+			}
+		}
+		return lowest, highest
+	}
+	return o.requeued.visit(ctx, j, rows.ID, relevant, homes, p, func(e *journal.Entry) error {
+		_, err := rows.rowsOf(e, func(r *row) bool {
+			p.addRow(r)
+			return true
+		})
+		return err
+	})
+}

@@ -1,0 +1,162 @@
+package operate
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/retry"
+)
+
+// Fleet is the state of a destination's sites.
+type Fleet struct {
+	Queues    *queue.Fleet
+	Connected map[string]*Destination // by site, while the destination runs
+}
+
+// Stream is the state of the stream on which a site receives.
+type Stream struct{ Heard time.Time }
+
+// site returns the state of one of a destination's sites.
+func (d *Destination) site(q *queue.Queue) *Destination {
+	if connected := d.Fleet.Connected[q.Site()]; connected != nil {
+		return connected
+	}
+	away := &Destination{Name: q.Name(), Traits: d.Traits, Counts: q.Counts(), Oldest: q.Oldest(), Gate: api.Destination{State: string(retry.Waiting)}}
+	away.Sender.Doubt = ^uint64(0) // nothing remembers what it was last sent
+	return away
+}
+
+func (s *Snapshot) connected(site string) bool {
+	_, ok := s.Streams[site]
+	return ok
+}
+
+// describeFleet returns a destination's counts over all its sites, and why their messages are not moving.
+func (s *Snapshot) describeFleet(d *Destination) api.Destination {
+	var away, stuck []string
+	var waiting uint64
+	var first api.Destination // of the stuck ones
+	whole, fleet := *d, &api.Fleet{}
+	whole.Counts, whole.Oldest = queue.Counts{}, time.Time{}
+	for _, q := range d.Fleet.Queues.Queues() {
+		site := d.site(q)
+		whole.Counts.Add(&site.Counts)
+		if site.Counts.Queued.Count > 0 && !site.Oldest.IsZero() && (whole.Oldest.IsZero() || site.Oldest.Before(whole.Oldest)) {
+			whole.Oldest = site.Oldest
+		}
+		fleet.Count++
+		switch n := site.Counts.Pending().Count + site.Counts.Forwarded; {
+		case s.connected(q.Site()):
+			if fleet.Connected++; n == 0 || d.Fleet.Connected[q.Site()] == nil {
+				continue
+			}
+			described := s.describe(site)
+			if described.Stuck {
+				stuck = append(stuck, q.Site())
+			}
+			if described.Cause != "" && (first.Cause == "" || (described.Stuck && !first.Stuck)) {
+				first = described
+			}
+		case n > 0:
+			away, waiting = append(away, q.Site()), waiting+n
+		}
+	}
+	out := s.describe(&whole)
+	stored, _ := d.Fleet.Queues.Queued()
+	out.Sites, out.PendingBytes, fleet.Awaited = fleet, min(out.PendingBytes, stored.Bytes+whole.Counts.Parked.Bytes), len(away)
+	switch {
+	case out.Cause != "":
+	case first.Stuck || (first.Cause != "" && away == nil):
+		out.Cause, out.NextStep, out.LastError, out.Stuck = "At "+first.Target+": "+first.Cause, first.NextStep, first.LastError, first.Stuck
+		if len(stuck) > 1 {
+			out.NextStep += fmt.Sprintf(" Messages are stuck for %s: see `relay sites`.", named(stuck))
+		}
+	case away != nil:
+		out.Cause, out.NextStep, out.Stuck = fmt.Sprintf("Not connected, with %s undelivered: %s.", Messages(waiting), named(away)), awayStep, true
+	}
+	return out
+}
+
+const awayStep = "Messages are kept until a site returns. `relay forget NAME --discard` retires one that never will."
+
+// named returns the first few of some names.
+func named(names []string) string {
+	slices.SortFunc(names, api.Naturally)
+	if len(names) <= 4 {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:3], ", "), len(names)-3)
+}
+
+func (s *Snapshot) siteWarnings() []string {
+	if len(s.Rivals) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Two relays have asked to receive as %s. The newer stream wins, so each gets only some of the messages. Give each relay an invite of its own.", named(slices.Clone(s.Rivals)))}
+}
+
+// Sites describes the relays that are invited, and the others that have a queue.
+func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
+	sites := map[string]*api.Site{}
+	site := func(name string) *api.Site {
+		if sites[name] == nil {
+			sites[name] = &api.Site{Name: name, Destinations: []string{}}
+		}
+		return sites[name]
+	}
+	for _, name := range invited {
+		site(name).Invited = true
+	}
+	for i := range s.Destinations {
+		if d := &s.Destinations[i]; d.Fleet != nil {
+			for _, q := range d.Fleet.Queues.Queues() {
+				s.addQueue(site(q.Site()), d, q)
+			}
+		}
+	}
+	for _, origin := range o.intake.Origins() {
+		if known := sites[origin.Name]; known != nil {
+			known.LastHeard, known.Backlog = &origin.LastHeard, origin.Backlog
+		}
+	}
+	all := make([]api.Site, 0, len(sites))
+	for _, name := range slices.SortedFunc(maps.Keys(sites), api.Naturally) {
+		out := sites[name]
+		stream, connected := s.Streams[name]
+		heard := o.intake.LastHeard(name)
+		if out.Connected = connected; stream.Heard.After(heard) {
+			heard = stream.Heard
+		}
+		if !heard.IsZero() && (out.LastHeard == nil || heard.After(*out.LastHeard)) {
+			out.LastHeard = new(heard.UTC())
+		}
+		all = append(all, *out)
+	}
+	return all
+}
+
+func (s *Snapshot) addQueue(out *api.Site, d *Destination, q *queue.Queue) {
+	site := d.site(q)
+	c := &site.Counts
+	out.Destinations, out.Receive = append(out.Destinations, d.Name), q.Asked()
+	out.Pending, out.Forwarded, out.Delivered = out.Pending+c.Pending().Count, out.Forwarded+c.Forwarded, out.Delivered+c.Delivered
+	out.Dead, out.RemoteDead = out.Dead+c.Parked.Count[parked.Dead], out.RemoteDead+c.RemoteDead
+	switch {
+	case out.Cause != "" || c.Pending().Count+c.Forwarded == 0:
+	case !out.Invited:
+		out.Cause, out.NextStep = "It is revoked.", "Messages are kept. Invite it again under the same name, or run `relay forget NAME --discard`."
+	case !s.connected(out.Name) && out.Receive == nil:
+		out.Cause, out.NextStep = "It has never asked to receive.", "Messages are kept. Start it with `receive` on its destination for this secondary."
+	case !s.connected(out.Name):
+		out.Cause, out.NextStep = "It is not connected.", awayStep
+	default:
+		described := s.describe(site)
+		out.Cause, out.NextStep = described.Cause, described.NextStep
+	}
+}

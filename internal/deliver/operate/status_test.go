@@ -1,0 +1,107 @@
+package operate
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/storage"
+)
+
+var errBroken = errors.New("broken")
+
+// ready returns a snapshot of one webhook whose gate is open, and which holds nothing.
+func ready() (*Snapshot, *Destination) {
+	s := &Snapshot{Now: time.Now(), Destinations: []Destination{{
+		Name: "hook", Traits: sink.Traits{Remote: true}, Gate: api.Destination{State: "ready"}, RetryEnabled: true, Dispatcher: &Dispatcher{},
+	}}}
+	return s, &s.Destinations[0]
+}
+
+func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
+	type holds map[parked.State]uint64
+	for _, c := range []struct {
+		queued       uint64
+		parked       holds
+		change       func(*Snapshot, *Destination)
+		state, cause string // no cause: there must be none
+	}{
+		{queued: 5, state: "ready"},
+		{parked: holds{parked.Dead: 1}, state: "ready"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-time.Second) }, state: "ready"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-3 * time.Second) }, state: "ready", cause: "no answer for 3s"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Rate, d.Throttled = 5, s.Now }, state: "ready", cause: "a rate of 5 messages"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Rate, d.Throttled = 1.0/60, s.Now }, state: "ready", cause: "a rate of 1 message a minute"},
+		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Asked = s.Now.Add(-time.Minute) }, state: "ready", cause: "Dedupe has given no answer"},
+		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Err = errBroken }, state: "waiting", cause: "Dedupe cannot check for repeats: broken"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) { s.Dedupe.Err, d.Traits.Forwards = errBroken, true }, state: "ready"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = storage.ErrFull }, state: "waiting", cause: "storage is full"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = errBroken }, state: "backoff", cause: "cannot read or park"},
+		{parked: holds{parked.Retrying: 2}, state: "ready", cause: "failed for 2 messages; others go on"},
+		{parked: holds{parked.Retrying: 1}, change: func(_ *Snapshot, d *Destination) { d.RetryEnabled = false }, state: "ready", cause: "1 message, and retry is off"},
+		{parked: holds{parked.Behind: 3, parked.Dead: 1}, state: "ready", cause: "A dead letter holds back 3 messages"},
+		{parked: holds{parked.Contested: 1}, state: "ready", cause: "has claimed 1 message and not yet delivered"},
+		{parked: holds{parked.Contested: 1}, change: func(_ *Snapshot, d *Destination) { d.RecheckErr = errBroken }, state: "ready", cause: "dedupe cannot say"},
+		{parked: holds{parked.Delayed: 2}, state: "ready", cause: "Relay-Delay holds back 2 messages"},
+		{queued: 1, parked: holds{parked.Delayed: 2}, state: "ready"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Gate.State, d.Dispatcher.Streak = "backoff", 9 }, state: "backoff", cause: "the last 9 calls failed"},
+		{parked: holds{parked.Dead: 10}, change: func(_ *Snapshot, d *Destination) {
+			d.Dispatcher.Refusals, d.Dispatcher.Refusal = 10, sink.Reply{Err: errBroken, Body: "no\r\n  certificate\x1b"}
+		}, state: "ready", cause: `broken, with the reply "no certificate\x1b"`},
+	} {
+		s, d := ready()
+		d.Counts.Queued.Count = c.queued
+		for state, n := range c.parked {
+			d.Counts.Parked.Count[state] = n
+		}
+		if c.change != nil {
+			c.change(s, d)
+		}
+		got := describe(s).Destinations[0]
+		assert.Equal(t, c.state, got.State, c.cause)
+		assert.Contains(t, got.Cause, c.cause)
+		assert.Equal(t, c.cause == "", got.Cause == "", got.Cause)
+		assert.Equal(t, c.cause == "", got.NextStep == "", "a cause comes with a next step")
+	}
+}
+
+func TestAWaitAtTheFarEndIsAFaultOnlyIfTheReceiverReportsOne(t *testing.T) {
+	s, d := ready()
+	d.Dispatcher, d.Link, d.Counts.Forwarded = nil, &Link{Lingering: true}, 1
+	got := describe(s).Destinations[0]
+	assert.Contains(t, got.Cause, "The receiver holds 1 message")
+	assert.False(t, got.Stuck)
+
+	d.Counts.RemoteDead = 1
+	assert.True(t, describe(s).Destinations[0].Stuck)
+}
+
+func TestEachWarningStandsUntilItsOwnCauseIsGone(t *testing.T) {
+	s, d := ready()
+	require.Empty(t, describe(s).Warnings)
+	d.Losses = Losses{NotRetained: s.Now}
+	d.Link = &Link{Ungrouped: true, Balanced: true}
+	d.Sender.Missed, s.Dedupe.Stats.Shortened = errBroken, true
+
+	for _, c := range []struct {
+		warning string
+		end     func()
+	}{
+		{"lost messages that it had acknowledged", func() { s.Now = s.Now.Add(LossStands) }},
+		{"cannot drop each other's repeats", func() { d.Link.Ungrouped = false }},
+		{"may arrive out of order", func() { d.Link.Streams = true }},
+		{"has nothing to send, but fails: broken", func() { d.Sender.Missed = nil }},
+		{"dedupe window is cut short", func() { s.Dedupe.Stats.Shortened = false }},
+	} {
+		before := describe(s).Warnings
+		require.Contains(t, before[0], c.warning)
+		c.end()
+		require.Equal(t, before[1:], describe(s).Warnings)
+	}
+}

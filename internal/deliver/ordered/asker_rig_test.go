@@ -1,0 +1,116 @@
+package ordered_test
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/testkit/scripttest"
+)
+
+// An askerRig plays the addresses at which a sender asks for receipts.
+type askerRig struct {
+	*scripttest.Script
+	receivers ordered.Receivers
+	schedule  ordered.Schedule
+	holdings  []queue.Holding
+}
+
+func (r *askerRig) holds(receiver string) bool {
+	return slices.ContainsFunc(r.holdings, func(h queue.Holding) bool { return h.Receiver == receiver })
+}
+
+// holds [by=(RECEIVERS)] says who has unsettled messages.
+func (r *askerRig) setHoldings(l scripttest.Line) {
+	r.holdings = nil
+	for _, receiver := range l.List("by") {
+		r.holdings = append(r.holdings, queue.Holding{Receiver: receiver, Lane: 1})
+	}
+}
+
+func (r *askerRig) hear(receiver, address string, l scripttest.Line) {
+	ack := &envelope.Ack{Receiver: receiver, Address: address, Age: cmp.Or(l.Duration("age"), 1000*time.Hour), Group: uint64(l.Int("group"))}
+	r.receivers.Heard(ack, time.Now(), r.holds)
+}
+
+// heard RECEIVER at=ADDRESS [age=DURATION] [group=N] takes in the answer to a batch. By default its directory is old.
+func (r *askerRig) heard(l scripttest.Line) {
+	r.hear(l.Word(), l.Text("at"), l)
+	if r.receivers.Current = l.Word(); r.receivers.Suspects() {
+		r.Say("batches wait for a round")
+	}
+}
+
+// round [resend_after=DURATION] has a line of input for each address: ADDRESS [answers=(RECEIVERS)] [age=DURATION].
+// Those receivers answer there in turn.
+func (r *askerRig) round(l scripttest.Line) {
+	var addresses, asked []string
+	for _, at := range l.Input {
+		addresses = append(addresses, at.Name)
+	}
+	round, turns := r.receivers.NewRound(r.holdings, addresses, false), map[string]int{}
+	for address, _, more := round.Next(); more; address, _, more = round.Next() {
+		at, pages := l.Input[slices.Index(addresses, address)], round.Pages()
+		if !at.Has("answers") {
+			asked = append(asked, "nobody at "+address)
+			round.Failed()
+			continue
+		}
+		receiver := at.List("answers")[turns[address]%len(at.List("answers"))]
+		asked, turns[address] = append(asked, receiver+" at "+address), turns[address]+1
+		for h := range pages {
+			if h.Receiver == receiver {
+				pages[h] = ordered.Done
+			}
+		}
+		r.hear(receiver, address, at)
+		round.Answered(receiver, pages)
+	}
+	r.Say("asked %s", cmp.Or(strings.Join(asked, ", "), "nobody"))
+	for _, receiver := range round.Replaced(time.Now()) {
+		r.Say("%s is replaced", receiver)
+	}
+	end := round.End(time.Now(), l.Duration("resend_after"))
+	for _, receiver := range end.Silent {
+		r.Say("%s has been silent for too long", receiver)
+	}
+	if end.Within > 0 {
+		r.Say("a resend is due in %s", end.Within)
+	}
+}
+
+// receivers at=(ADDRESSES) shows what status is told of those at some addresses, and which are gone.
+func (r *askerRig) show(l scripttest.Line) {
+	ungrouped, balanced := r.receivers.Spread(l.List("at"))
+	r.Say("known: %v, gone: %v, ungrouped: %t, balanced: %t", slices.Sorted(maps.Keys(r.receivers.Known)), r.receivers.Gone(time.Now()), ungrouped, balanced)
+}
+
+func (r *askerRig) restart(scripttest.Line) {
+	r.receivers = ordered.DecodeReceivers(r.receivers.Encode())
+}
+
+func (r *askerRig) forwarded(scripttest.Line) { r.schedule.Forwarded(time.Now(), 0) }
+
+// plan [rounds=N [unanswered] [news]] says when the next round is, or makes some and shows the wait before each.
+func (r *askerRig) plan(l scripttest.Line) {
+	var waits []string
+	for range max(l.Int("rounds"), 1) {
+		wait, planned := r.schedule.Wait(time.Now(), func(uint64) bool { return len(r.holdings) > 0 })
+		if !planned {
+			break
+		}
+		if waits = append(waits, fmt.Sprint(wait)); l.Has("rounds") {
+			time.Sleep(wait)
+			r.schedule.Wait(time.Now(), func(uint64) bool { return true })
+			r.schedule.Begin()
+			r.schedule.Finished(time.Now(), ordered.End{Unanswered: l.Has("unanswered")}, l.Has("news"), 0)
+		}
+	}
+	r.Say("%s", cmp.Or(strings.Join(waits, " "), "never"))
+}

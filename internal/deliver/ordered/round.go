@@ -1,0 +1,207 @@
+package ordered
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/transport"
+)
+
+// triesEach is how many connections a round makes for each receiver at an address where several answer.
+const triesEach = 4
+
+// A Round asks each receiver that holds something for its receipts, once. It also tells those that the
+// sender has left to expect no heartbeat, and meets those at addresses that have never answered.
+type Round struct {
+	receivers *Receivers
+	open      map[queue.Holding]uint64 // the position of each one's next page
+	answered  map[string]bool
+	unmet     []string // addresses
+	replaced  []string
+
+	addresses []string // to visit; the first is being visited
+	tries     int      // there, since the last that brought a page
+	last      string   // who answered the last
+	crowded   bool     // one that was not wanted has answered there
+	failed    bool
+}
+
+// NewRound returns a round over some addresses, of which those that have never answered are met if meet is set.
+func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet bool) *Round {
+	r := &Round{receivers: rs, open: map[queue.Holding]uint64{}, answered: map[string]bool{}, addresses: slices.Clone(addresses)}
+	if rs.Known == nil {
+		rs.Known = map[string]*Receiver{}
+	}
+	for _, h := range holdings {
+		if r.open[h] = 0; rs.Known[h.Receiver] == nil { // damage has taken the note
+			rs.Known[h.Receiver] = &Receiver{}
+		}
+	}
+	if meet {
+		r.unmet = rs.Unmet(addresses)
+	}
+	urgency := func(address string) int {
+		if rs.any(func(k *Receiver) bool { return k.Suspect && k.Address == address }) {
+			return 0
+		} else if current := rs.Known[rs.Current]; current != nil && current.Address == address {
+			return 1
+		}
+		return 2
+	}
+	slices.SortStableFunc(r.addresses, func(a, b string) int { return urgency(a) - urgency(b) })
+	return r
+}
+
+// Unmet returns those of some addresses where nobody has answered, once somebody has at any.
+func (rs *Receivers) Unmet(addresses []string) []string {
+	return slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
+		return rs.Current == "" || rs.any(func(r *Receiver) bool { return r.Address == address })
+	})
+}
+
+// Left reports whether a receiver expects heartbeats that now go to another.
+func (rs *Receivers) Left() bool {
+	return rs.any(func(r *Receiver) bool { return r.Promised && r != rs.Known[rs.Current] })
+}
+
+func (r *Round) holds(receiver string) bool {
+	for h := range r.open {
+		if h.Receiver == receiver {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *Round) wanted(id string) bool {
+	k := r.receivers.Known[id]
+	return k != nil && (r.holds(id) || (!r.answered[id] && (k.Suspect || (k.Promised && id != r.receivers.Current))))
+}
+
+// Next returns where to ask next, and whether on a fresh connection, or false at the round's end.
+func (r *Round) Next() (address string, fresh, ok bool) {
+	for ; len(r.addresses) > 0; r.leave() {
+		address = r.addresses[0]
+		wanted, known := 0, 0
+		for id, k := range r.receivers.Known {
+			if k.Address == address {
+				if known++; r.wanted(id) {
+					wanted++
+				}
+			}
+		}
+		first := r.tries == 0 && r.last == ""
+		switch {
+		case r.failed:
+		case wanted > 0 && r.tries < triesEach*known && (r.crowded || r.tries == 0):
+			return address, !r.wanted(cmp.Or(r.last, r.receivers.Current)), true
+		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)): // a holder may have moved here
+			return address, false, true
+		}
+	}
+	return "", false, false
+}
+
+// leave ends the visit to an address. A suspect that has not answered there is replaced.
+func (r *Round) leave() {
+	rs := r.receivers
+	for id, k := range rs.Known {
+		if k.Address == r.addresses[0] && k.Suspect {
+			k.Suspect, r.replaced = false, append(r.replaced, id)
+			maps.DeleteFunc(r.open, func(h queue.Holding, _ uint64) bool { return h.Receiver == id })
+		}
+	}
+	r.addresses, r.tries, r.last, r.crowded, r.failed = r.addresses[1:], 0, "", false, false
+}
+
+// Replaced returns the receivers that have been found to be replaced since the last call. All that they
+// hold must be sent again at once.
+func (r *Round) Replaced(now time.Time) (replaced []string) {
+	rs := r.receivers
+	for _, id := range r.replaced {
+		if delete(rs.Known, id); rs.gone == nil {
+			rs.gone = map[string]time.Time{}
+		}
+		rs.gone[id] = now
+	}
+	replaced, r.replaced = r.replaced, nil
+	return replaced
+}
+
+// Pages returns the holdings to ask about at the present address, each with the position of its next page.
+func (r *Round) Pages() map[queue.Holding]uint64 {
+	pages := map[queue.Holding]uint64{}
+	for _, here := range []bool{true, false} {
+		for h, from := range r.open {
+			if k := r.receivers.Known[h.Receiver]; len(pages) < transport.MaxQueries && (k != nil && k.Address == r.addresses[0]) == here {
+				pages[h] = from
+			}
+		}
+	}
+	return pages
+}
+
+// Done is the position of the page after a holding's last.
+const Done = ^uint64(0)
+
+// Answered takes in who has answered, once Receivers has heard it, and where the pages now stand.
+func (r *Round) Answered(receiver string, pages map[queue.Holding]uint64) {
+	r.tries++
+	for h, from := range pages {
+		if from != r.open[h] && h.Receiver == receiver {
+			r.tries = 0
+		}
+		if r.open[h] = from; from == Done {
+			delete(r.open, h)
+		}
+	}
+	if k := r.receivers.Known[receiver]; receiver != r.receivers.Current {
+		k.Promised = false
+	}
+	r.answered[receiver], r.last, r.crowded = true, receiver, r.crowded || !r.holds(receiver)
+}
+
+// Failed says that nobody has answered at the present address.
+func (r *Round) Failed() { r.failed = true }
+
+// An End is what a round has found.
+type End struct {
+	Unanswered bool          // some receiver that was wanted
+	Silent     []string      // the receivers whose messages must now be sent again
+	Within     time.Duration // the next such is due; zero: none is
+}
+
+// End ends a round. A receiver's silence counts only between rounds in which another has answered.
+func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
+	for id, k := range r.receivers.Known {
+		k.Suspect = false // its address is no longer in the list
+		if !r.holds(id) || r.answered[id] {
+			if k.Promised && (k.Displaced || now.Sub(k.Heard) > promiseStands) {
+				k.Promised = false
+			}
+			end.Unanswered = end.Unanswered || (!r.answered[id] && r.wanted(id))
+			continue
+		}
+		if end.Unanswered = true; len(r.answered) == 0 {
+			k.countedTo = time.Time{}
+			continue
+		}
+		if !k.countedTo.IsZero() {
+			k.Silent += min(now.Sub(k.countedTo), 2*askUnanswered)
+		}
+		switch k.countedTo = now; {
+		case resendAfter == 0:
+		case k.Silent >= resendAfter:
+			end.Silent = append(end.Silent, id)
+		case end.Within == 0 || resendAfter-k.Silent < end.Within:
+			end.Within = resendAfter - k.Silent
+		}
+	}
+	return end
+}
+
+// promiseStands is how long a sender tries to tell a receiver that it has moved to another.
+const promiseStands = 7 * 24 * time.Hour

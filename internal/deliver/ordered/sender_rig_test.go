@@ -1,0 +1,146 @@
+package ordered_test
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/testkit/scripttest"
+	"github.com/relay/relay/transport"
+)
+
+var (
+	steps    = []string{ordered.Wait: "wait", ordered.Pass: "pass", ordered.Park: "park", ordered.Send: "send", ordered.Ask: "ask", ordered.AskIdle: "ask, idle", ordered.Resend: "resend"}
+	outcomes = []string{
+		ordered.InStep: "in step", ordered.Acknowledge: "acknowledge", ordered.Verify: "verify", ordered.Rewind: "rewind",
+		ordered.Reread: "read again", ordered.BackOff: "back off", ordered.Missed: "missed",
+	}
+)
+
+// A senderRig plays the queue and the receivers of a link's sender. In its journal, a mark's hash is
+// a hundred more than its position.
+type senderRig struct {
+	*scripttest.Script
+	lane   ordered.Lane
+	lanes  []uint64 // that it has had
+	sender *ordered.Sender
+	flight []*ordered.Exchange
+	last   *ordered.Exchange // that was answered
+}
+
+func newSenderRig(s *scripttest.Script) *senderRig {
+	return &senderRig{Script: s, lane: ordered.NewLane()}
+}
+
+// start [head=POSITION] starts a sender on the lane as it was stored.
+func (r *senderRig) start(l scripttest.Line) {
+	r.lane, r.flight = ordered.DecodeLane(r.lane.Encode()), nil
+	r.sender = ordered.New(ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second}, &r.lane, uint64(l.Int("head")))
+	r.lanes = slices.Compact(append(r.lanes, r.lane.ID))
+}
+
+func (r *senderRig) mark(position uint64) envelope.Mark {
+	return envelope.Mark{Lane: r.lane.ID, Position: position, Hash: position + 100}
+}
+
+// batch reads at=RUN [count=N] [size=SIZE] [full] [parks=POSITION]. By default each position is a message.
+func (r *senderRig) batch(l scripttest.Line) *queue.Batch {
+	at := l.Run("at")
+	b := &queue.Batch{Count: int(at.Len()), Size: l.Int("size"), Full: l.Has("full"), First: at.First, Mark: r.mark(at.End)}
+	if b.From.Position, b.End.Position = at.First, at.End; l.Has("count") {
+		b.Count = l.Int("count")
+	}
+	if l.Has("parks") {
+		b.Park.Park(uint64(l.Int("parks")), &envelope.Envelope{}, routing.Lineage{}, queue.Expired())
+	}
+	return b
+}
+
+// next BATCH [missing] [suspects] [withdrawn] [failures=N] [heartbeat=DURATION] says what to do with a batch.
+func (r *senderRig) next(l scripttest.Line) {
+	at := ordered.Situation{
+		Now: time.Now(), Batch: r.batch(l), Failures: l.Int("failures"), AskEvery: l.Duration("heartbeat"),
+		Missing: l.Has("missing"), Suspects: l.Has("suspects"), Withdrawn: l.Has("withdrawn"),
+	}
+	step, limit := r.sender.Next(at)
+	text := steps[step]
+	if limit > 0 {
+		text += fmt.Sprint(" for ", limit)
+	}
+	if dead := r.sender.DeadLetter(at, at.Batch.First); dead != nil {
+		if as, dies := dead(at.Batch.First); dies {
+			text += "; the first becomes a dead letter: " + as.Reason
+		}
+	}
+	r.Say("%s", text)
+}
+
+// send BATCH [idle] puts a batch under way, behind any that are.
+func (r *senderRig) send(l scripttest.Line) {
+	x := &ordered.Exchange{Batch: r.batch(l), Idle: l.Has("idle"), Began: time.Now()}
+	if x.Request = r.sender.Request(x.Batch); len(r.flight) > 0 {
+		x.Request.After = r.flight[len(r.flight)-1].Request.To
+	}
+	r.flight = append(r.flight, x)
+}
+
+// answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, as one with that mark would.
+func (r *senderRig) answer(l scripttest.Line) {
+	x := r.flight[0]
+	if x.Ack = (envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))}); l.Has("mark") {
+		x.Ack.Previous = r.mark(uint64(l.Int("mark")))
+		x.Ack.Previous.Hash = cmp.Or(uint64(l.Int("hash")), x.Ack.Previous.Hash)
+	}
+	x.Ack.Taken = x.Request.Follows(l.Word(), x.Ack.Previous) != l.Has("lies")
+	r.land()
+}
+
+// fail [status=N] [timeout] [unsent] fails the first batch.
+func (r *senderRig) fail(l scripttest.Line) {
+	tooLarge := l.Int("status") == http.StatusRequestEntityTooLarge
+	r.flight[0].Err = &transport.SendError{
+		Err: errors.New("it failed"), Status: l.Int("status"), TooLarge: tooLarge, Shrink: tooLarge || l.Has("timeout"), NotSent: l.Has("unsent"),
+	}
+	r.land()
+}
+
+func (r *senderRig) land() {
+	r.last, r.flight = r.flight[0], r.flight[1:]
+	r.last.Ended = time.Now()
+	result := r.sender.Answered(r.last)
+	if r.Say("%s", outcomes[result.Outcome]); result.Outcome == ordered.Rewind {
+		r.Say("from %d", r.sender.RewindTo(r.last.Ack))
+	}
+}
+
+// verify [unreached] measures the queue up to the last answer's mark.
+func (r *senderRig) verify(l scripttest.Line) {
+	measured := &queue.Batch{Mark: r.mark(r.last.Ack.Previous.Position)}
+	if l.Has("unreached") {
+		measured = nil
+	}
+	r.Say("%s", outcomes[r.sender.Verified(r.last, measured).Outcome])
+}
+
+func (r *senderRig) limits(scripttest.Line) {
+	bytes, _ := r.sender.Limits(false)
+	r.Say("%d KiB", bytes>>10)
+}
+
+func (r *senderRig) showLane(scripttest.Line) {
+	r.lanes = slices.Compact(append(r.lanes, r.lane.ID))
+	text := fmt.Sprint("lane ", len(r.lanes))
+	for _, receiver := range slices.Sorted(maps.Keys(r.lane.Acked)) {
+		text += fmt.Sprintf(", %s has %d..%d", receiver, r.lane.Acked[receiver].First, r.lane.Acked[receiver].Last)
+	}
+	r.Say("%s", text)
+}

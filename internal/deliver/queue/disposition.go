@@ -1,0 +1,85 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/store/parked"
+)
+
+// circumstances are all that decides what becomes of a queued record when its turn comes.
+type circumstances struct {
+	now     time.Time
+	stored  time.Time // when the record was written
+	served  bool      // its delay is known to be over
+	verdict dedupe.Verdict
+	sink    bool // the destination is one
+	taken   bool // the destination takes the topic
+	routed  bool // some destination does
+
+	sendsExpired bool
+}
+
+// dispose returns how a record must be parked, or nil if it may be sent.
+func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
+	delay := c.delay(m)
+	switch {
+	case c.verdict == dedupe.Conflict:
+		return new(conflict())
+	case c.verdict == dedupe.Contested:
+		return &parked.Message{State: parked.Contested, Wait: RecheckEvery}
+	case !c.routed:
+		return new(unrouted(m))
+	case !c.taken:
+		return new(Moving(c.now.Add(delay)))
+	case m.Expired(c.now) && !c.sendsExpired:
+		return new(Expired())
+	case !c.sink || delay == 0:
+		return nil
+	case m.Expired(c.now.Add(delay)):
+		return new(DeadLetter(api.Expired, "it would expire before its delay is over"))
+	}
+	return &parked.Message{State: parked.Delayed, Due: c.now.Add(delay)}
+}
+
+// delay returns what remains of a message's delay. A wrong clock, here or at the origin, cannot
+// make that longer than the delay itself.
+func (c *circumstances) delay(m *envelope.Envelope) time.Duration {
+	if m.Delay == 0 || c.served {
+		return 0
+	}
+	return max(0, m.Delay-max(0, c.now.Sub(m.Born()), c.now.Sub(c.stored)))
+}
+
+// Moving returns the disposition of a message whose topic its destination no longer takes. It is
+// requeued at a time, for the destinations that take the topic then.
+func Moving(due time.Time) parked.Message { return parked.Message{State: parked.Delayed, Due: due} }
+
+// DeadLetter returns the disposition of a dead letter.
+func DeadLetter(reason, cause string) parked.Message {
+	return parked.Message{State: parked.Dead, Reason: reason, Error: cause}
+}
+
+// Expired returns the disposition of a message that has expired.
+func Expired() parked.Message { return DeadLetter(api.Expired, "it expired before it was delivered") }
+
+// Stopped returns the disposition of a message that stop_when applies to, given why its send failed.
+func Stopped(failure string) parked.Message {
+	if failure != "" {
+		failure = ", and the send failed: " + failure
+	}
+	return DeadLetter(api.Stopped, "stop_when holds"+failure)
+}
+
+func conflict() parked.Message {
+	return DeadLetter(api.Conflict, "an earlier message has the same id and other content")
+}
+
+func unrouted(m *envelope.Envelope) parked.Message {
+	if m.To != "" {
+		return DeadLetter(api.Unrouted, "it is for the site "+m.To+", and no destination takes its topic for a site of that name")
+	}
+	return DeadLetter(api.Unrouted, "the destination does not take its topic, and no other that does is still without it")
+}

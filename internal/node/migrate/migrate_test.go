@@ -1,0 +1,58 @@
+package migrate
+
+import (
+	"testing"
+
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/scripttest"
+)
+
+// format1Note returns the note that a line describes. Each of its messages has one byte.
+func format1Note(l scripttest.Line) []byte {
+	number := func(key string) uint64 { return uint64(l.Int(key)) }
+	note := wire.Uints(nil, number("lane"), number("paused"), number("position"), number("position"), number("position"),
+		number("skipped"), number("skipped"), number("delivered"), number("skip_hash"), number("delivered_parked"), number("duplicates_parked"))
+	note = wire.Uints(wire.Bytes(wire.Uints(note, 1), "hq"), 0, number("position"), number("through"))
+	var previous uint64
+	for _, open := range l.Input {
+		position := uint64(open.Int("position"))
+		note, previous = wire.Uints(note, position-previous, uint64(open.Int("attempts"))), position
+	}
+	return note
+}
+
+// Whole directories that the first release wrote are tested in internal/node.
+func TestScripts(t *testing.T) {
+	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
+		n := scripttest.NewNode(s)
+		return n.Commands(scripttest.Commands{
+			// progress DESTINATION stores a note of format 1, with a line of input for each open record.
+			"progress": func(l scripttest.Line) {
+				s.Must(n.Dir.Messages.Append(journal.Commit{Notes: journal.Notes{format1Progress + l.Word(): format1Note(l)}}))
+			},
+			"migrate": func(scripttest.Line) {
+				s.Say("notes of format 1: %d", len(n.Dir.Messages.Notes(format1Progress)))
+				s.OK(Dir(n.Dir))
+			},
+
+			// converted DESTINATION shows what its notes of format 2 say.
+			"converted": func(l scripttest.Line) {
+				j, name := n.Dir.Messages, l.Word()
+				q, read := n.Queues.Queue(name), n.NextRead(name)
+				read.Form = queue.Items
+				b, err := q.Read(s.Context(), read)
+				s.Must(err)
+				paused := string(j.Note(delivery.StateNote(name))) == string((&delivery.State{Paused: true}).Encode())
+				lane := ordered.DecodeLane(j.Note(ordered.LaneNote(name)))
+				s.Say("lane %d, acknowledged to %d, skip hash %d, paused: %t", lane.ID, lane.Acked["hq"].Last, q.Position().SkipHash, paused)
+				for _, item := range b.Items {
+					s.Say("%s: attempts=%d", item.ID, item.Attempts)
+				}
+			},
+		})
+	})
+}

@@ -1,0 +1,59 @@
+// Package claimlog keeps the embedded dedupe store's claims in a journal, one entry to a record.
+// Damage therefore costs only the claims that it hit.
+package claimlog
+
+import (
+	"iter"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// Log implements dedupe.Log.
+type Log struct{ journal *journal.Journal }
+
+// New returns a log in j, which holds nothing else. The caller closes j.
+func New(j *journal.Journal) *Log { return &Log{j} }
+
+// Append adds a record and syncs it.
+func (l *Log) Append(data []byte) error { return l.append(data) }
+
+func (l *Log) append(records ...[]byte) error {
+	entries := make([]journal.Entry, len(records))
+	for i, data := range records {
+		entries[i] = journal.Entry{Count: 1, Body: data}
+	}
+	return l.journal.Append(journal.Commit{Entries: entries})
+}
+
+// End returns the position of the next record.
+func (l *Log) End() uint64 { return l.journal.Head().Position }
+
+// Records yields the records at or after a position.
+func (l *Log) Records(from uint64) iter.Seq2[dedupe.Record, error] {
+	return func(yield func(dedupe.Record, error) bool) {
+		for entry, err := range l.journal.Scan(journal.Place{Position: from}, l.End()) {
+			var record dedupe.Record
+			if err == nil {
+				record = dedupe.Record{Position: entry.Place.Position, Data: entry.Body}
+			}
+			if !yield(record, err) {
+				return
+			}
+		}
+	}
+}
+
+// Trim unlinks the segments that hold nothing at or after a position.
+func (l *Log) Trim(before uint64) error { return l.journal.Drop(before) }
+
+// Shed unlinks the oldest segment that holds a record.
+func (l *Log) Shed() (first uint64, ok bool) {
+	for _, s := range l.journal.Segments() {
+		if s.End > s.First {
+			_ = l.journal.Drop(s.End) // what counts is whether it has gone
+			return s.End, l.journal.First() >= s.End
+		}
+	}
+	return 0, false
+}

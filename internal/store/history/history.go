@@ -1,0 +1,117 @@
+// Package history keeps webhook attempts in a journal of their own, for operators to look up.
+// Nothing depends on it, so it is written without an fsync and is dropped when room is short.
+//
+// An entry's body is an envelope.Block. Each envelope has a message's id, topic, origin, key and
+// time, and in place of its payload:
+//
+//	home, payload size, attempt number, time (Unix ms), status, destination, reply, error, exact (1)
+//
+// An entry's meta is the lowest and the highest home among its attempts. Format 1 has neither exact
+// nor the highest, and its home may be a later position.
+package history
+
+import (
+	"iter"
+	"math"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// An Attempt is one call about one message. It delivered the message if it has no error.
+type Attempt struct {
+	api.Attempt
+	Message     *envelope.Envelope // without its payload, once it has been stored
+	Destination string
+	Home        uint64 // the position that names its record
+	Exact       bool   // else Home only lies at or after that
+	Bytes       int    // of the payload
+	Number      int
+}
+
+// maxError keeps an attempt within a block.
+const maxError = 16 << 10
+
+// A Batch is attempts that have not been written yet. Its zero value is empty.
+type Batch struct {
+	parts []*part
+	data  []byte
+}
+
+// A part is the attempts of one entry.
+type part struct {
+	envelope.Builder
+	tags            []byte
+	lowest, highest uint64 // home
+}
+
+// Empty reports whether b holds no attempt.
+func (b *Batch) Empty() bool { return len(b.parts) == 0 }
+
+// Add adds an attempt.
+func (b *Batch) Add(a *Attempt) {
+	m, text := a.Message, a.Error[:min(len(a.Error), maxError)]
+	b.data = wire.Uints(b.data[:0], a.Home, uint64(a.Bytes), uint64(a.Number), uint64(a.Time.UnixMilli()), uint64(a.Status))
+	b.data = wire.Bytes(wire.Bytes(wire.Bytes(b.data, a.Destination), a.Reply), text)
+	if a.Exact {
+		b.data = append(b.data, 1)
+	}
+	e := envelope.Envelope{ID: m.ID, Topic: m.Topic, Origin: m.Origin, Key: m.Key, Time: m.Time, Data: b.data}
+	if b.Empty() || !b.parts[len(b.parts)-1].Add(&e) {
+		next := &part{lowest: a.Home}
+		if !b.Empty() {
+			next.GrowLike(&b.parts[len(b.parts)-1].Builder)
+		}
+		if !next.Add(&e) {
+			return // no reply that is kept is so long
+		}
+		b.parts = append(b.parts, next)
+	}
+	p := b.parts[len(b.parts)-1]
+	p.tags, p.lowest, p.highest = routing.Tag(m.ID).Append(p.tags), min(p.lowest, a.Home), max(p.highest, a.Home)
+}
+
+// Commit returns the commit that writes b.
+func (b *Batch) Commit() journal.Commit {
+	c := journal.Commit{Lazy: true}
+	for _, p := range b.parts {
+		block := p.Block()
+		c.Entries = append(c.Entries, journal.Entry{Count: block.Count(), Body: block, Meta: wire.Uints(nil, p.lowest, p.highest), Tags: p.tags})
+	}
+	return c
+}
+
+// Homes returns bounds on the homes of an entry's attempts.
+func Homes(e *journal.Entry) (lowest, highest uint64) {
+	r := wire.Reader{Rest: e.Meta}
+	if lowest, highest = r.Uint(), math.MaxUint64; r.More() {
+		highest = r.Uint()
+	}
+	return lowest, highest
+}
+
+// Attempts yields those of an entry's attempts whose message keep picks, with their index. An attempt and its strings
+// are valid until the unpacker is next used.
+func Attempts(e *journal.Entry, unpacker *envelope.Unpacker, keep func(*envelope.Envelope) bool) (iter.Seq2[int, *Attempt], error) {
+	envelopes, err := unpacker.Unpack(e.Body)
+	return func(yield func(int, *Attempt) bool) {
+		for i := range envelopes {
+			if keep(&envelopes[i]) && !yield(i, decode(&envelopes[i])) {
+				return
+			}
+		}
+	}, err
+}
+
+func decode(e *envelope.Envelope) *Attempt {
+	r := wire.Reader{Rest: e.Data}
+	a := &Attempt{Message: e, Home: r.Uint(), Bytes: int(r.Uint()), Number: int(r.Uint())}
+	a.Time, a.Status = time.UnixMilli(int64(r.Uint())).UTC(), int(r.Uint())
+	a.Destination, a.Reply, a.Error, e.Data = r.Text(), r.Text(), r.Text(), nil
+	a.Exact = r.More()
+	return a
+}

@@ -1,0 +1,212 @@
+package journal
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+func edit(t *testing.T, disk *memfs.FS, path string, change func([]byte) []byte) {
+	data, err := disk.ReadFile(path)
+	require.NoError(t, err)
+	require.NoError(t, disk.WriteFile(path, change(data)))
+}
+
+func spoil(b []byte, text string) []byte {
+	b[bytes.Index(b, []byte(text))] ^= 1
+	return b
+}
+
+// filled returns a closed journal of n numbered entries behind a note, and its disk.
+func filled(t require.TestingT, n int, segmentBytes int64) (*memfs.FS, *Journal) {
+	disk := memfs.New()
+	j := open(t, disk, segmentBytes)
+	require.NoError(t, j.Append(Commit{Notes: Notes{"k": []byte("v")}}))
+	write(t, j, numbered(n)...)
+	require.NoError(t, j.Close())
+	return disk, j
+}
+
+// requireUsable checks that j holds want, takes more, and has it all after a power cut.
+func requireUsable(t *testing.T, disk *memfs.FS, j *Journal, want []string) {
+	require.Equal(t, want, read(t, j))
+	write(t, j, "more")
+	require.Equal(t, slices.Concat(want, []string{"more"}), read(t, open(t, disk.Crash(memfs.KeepNone), roomy)))
+}
+
+func TestATornTailIsCutAtAnyByte(t *testing.T) {
+	base := memfs.New()
+	j := open(t, base, roomy)
+	write(t, j, "earlier")
+	start := j.Size()
+	require.NoError(t, j.Append(Commit{Entries: entries("a", "b"), Notes: Notes{"k": []byte("v")}}))
+	for cut := start; cut <= j.Size(); cut++ {
+		for _, zeros := range []int{0, 4096} {
+			disk := base.Clone()
+			edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return append(b[:cut], make([]byte, zeros)...) })
+			want, note := []string{"earlier"}, ""
+			if cut >= j.Size()-headerSize { // only the seal is torn
+				want, note = []string{"earlier", "a", "b"}, "v"
+			}
+			reopened := open(t, disk, roomy)
+			require.Equal(t, note, string(reopened.Note("k")))
+			require.Zero(t, reopened.Damaged())
+			requireUsable(t, disk, reopened, want)
+		}
+	}
+}
+
+func TestAFlippedBitCostsOneEntryAtMost(t *testing.T) {
+	const n = 7
+	base, j := filled(t, n, tiny)
+	require.Greater(t, len(j.Segments()), 1)
+	for _, s := range j.Segments() {
+		for at := range s.Size {
+			disk := base.Clone()
+			var flawed []byte
+			edit(t, disk, j.path(s), func(b []byte) []byte {
+				b[at] ^= 1 << (at % 8)
+				flawed = b
+				return b
+			})
+			var found []Damage
+			reopened, err := Open(Options{FS: disk, Dir: testDir, OnDamage: func(d Damage) { found = append(found, d) }})
+			require.NoError(t, err)
+			got := read(t, reopened)
+			require.Equal(t, got, slices.DeleteFunc(numbered(n), func(body string) bool { return !slices.Contains(got, body) }))
+			require.GreaterOrEqual(t, len(got), n-1)
+			require.Equal(t, "v", string(reopened.Note("k")))
+			require.Equal(t, j.Head().Position, reopened.Head().Position)
+			if len(got) < n {
+				require.Equal(t, 1, reopened.Damaged())
+			}
+			for _, d := range found {
+				kept, err := disk.ReadFile(d.KeptIn)
+				require.NoError(t, err)
+				require.Equal(t, flawed[d.Offset:][:d.Bytes], kept)
+				require.True(t, d.Offset <= at && at < d.Offset+d.Bytes)
+			}
+			requireUsable(t, disk, reopened, got)
+		}
+	}
+}
+
+func TestDamageIsCountedOnceAndOutlivesItsSegment(t *testing.T) {
+	disk, j := filled(t, 3, roomy)
+	edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return spoil(b, "message 01") })
+	j = open(t, disk, roomy)
+	assert.Equal(t, read(t, j), read(t, j))
+	require.NoError(t, j.Drop(j.Head().Position))
+	assert.Equal(t, 1, j.Damaged())
+	assert.Equal(t, 1, open(t, disk.Crash(memfs.KeepNone), roomy).Damaged())
+}
+
+func TestDamageIsNoTornWriteAfterAPowerCutTookTheSeal(t *testing.T) {
+	disk := memfs.New()
+	require.NoError(t, open(t, disk, roomy).Append(Commit{Entries: entries(numbered(3)...)}))
+	disk = disk.Crash(memfs.KeepNone)
+	j := open(t, disk, roomy)
+	edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return spoil(b, "message 00") })
+	j = open(t, disk.Kill(), roomy)
+	assert.Equal(t, numbered(3)[1:], read(t, j))
+	assert.Equal(t, 1, j.Damaged())
+}
+
+func TestAFrameInsideAMessageIsNotBelieved(t *testing.T) {
+	disk := memfs.New()
+	j := open(t, disk, roomy)
+	forged := appendFrame(nil, 0, frame{kind: kindEntry, count: 1, payload: []byte("\x00\x00\x00forged")}, nil)
+	write(t, j, "carrier"+string(forged), "after")
+	edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return spoil(b, "carrier") })
+	assert.Equal(t, []string{"after"}, read(t, open(t, disk, roomy)))
+}
+
+func TestNotesComeFromOlderSegmentsWhenBothSnapshotsAreDamaged(t *testing.T) {
+	disk, j := filled(t, 7, tiny)
+	edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return spoil(spoil(b, magic), magic) })
+	reopened := open(t, disk, tiny)
+	assert.Equal(t, numbered(7), read(t, reopened))
+	assert.Equal(t, j.Head(), reopened.Head())
+	assert.Equal(t, 1, reopened.Damaged())
+	require.NoError(t, reopened.Drop(j.newest().First))
+	assert.Equal(t, "v", string(open(t, disk.Crash(memfs.KeepNone), tiny).Note("k")))
+}
+
+func TestARuinedSegmentCostsOnlyItsOwnEntries(t *testing.T) {
+	const n = 16
+	base, j := filled(t, n, tiny)
+	middle, newest := j.Segments()[1], *j.newest()
+	for name, c := range map[string]struct {
+		segment Segment
+		content []byte // nil: the file is removed
+	}{
+		"middle missing":     {middle, nil},
+		"middle emptied":     {middle, []byte{}},
+		"middle overwritten": {middle, []byte(strings.Repeat(magic, 500))},
+		"newest emptied":     {newest, []byte{}},
+		"newest zeroed":      {newest, make([]byte, newest.Size)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			disk := base.Clone()
+			require.NoError(t, disk.Remove(j.path(c.segment)))
+			if c.content != nil {
+				require.NoError(t, disk.WriteFile(j.path(c.segment), c.content))
+			}
+			reopened := open(t, disk, tiny)
+			assert.Equal(t, "v", string(reopened.Note("k")))
+			requireUsable(t, disk, reopened, slices.Delete(numbered(n), int(c.segment.First/2), int(c.segment.End/2)))
+			assert.Equal(t, 1, reopened.Damaged())
+		})
+	}
+}
+
+func TestATruncatedOldSegmentKeepsItsStart(t *testing.T) {
+	disk, j := filled(t, 16, tiny)
+	s := j.Segments()[1]
+	edit(t, disk, j.path(s), func(b []byte) []byte { return b[:bytes.LastIndex(b, []byte("message"))] })
+	j = open(t, disk, tiny)
+	requireUsable(t, disk, j, slices.Delete(numbered(16), int(s.End/2)-1, int(s.End/2)))
+	assert.Equal(t, 1, j.Damaged())
+}
+
+func TestASegmentRemovedUnderTheWriterIsCountedAndLeft(t *testing.T) {
+	disk := memfs.New()
+	j := open(t, disk, roomy)
+	write(t, j, "gone")
+	require.NoError(t, disk.Remove(j.path(*j.newest())))
+	requireUsable(t, disk, j, []string{})
+	assert.Equal(t, 1, j.Damaged())
+}
+
+// FuzzSegment opens any bytes as a segment: bare, and as a frame whose checksums are right.
+func FuzzSegment(f *testing.F) {
+	disk, j := filled(f, 3, roomy)
+	sound, err := disk.ReadFile(j.path(*j.newest()))
+	require.NoError(f, err)
+	const salt = 1
+	s := Segment{number: 1, salt: salt}
+	var resalted []byte
+	for r := (frameReader{file: bytes.NewReader(sound), salt: j.newest().salt, size: int64(len(sound))}); r.offset < r.size; {
+		fr, err := r.next()
+		require.NoError(f, err)
+		resalted = appendFrame(resalted, salt, fr, nil)
+		f.Add(resalted, fr.payload, byte(fr.kind), uint16(fr.count))
+	}
+	f.Add([]byte{}, []byte("0"), byte(kindSnapshot), uint16(11))
+	f.Fuzz(func(t *testing.T, bare, payload []byte, k byte, count uint16) {
+		disk := memfs.New()
+		content := appendFrame(slices.Clone(bare), salt, frame{kind: kind(k), position: 6, count: uint32(count), payload: payload}, nil)
+		require.NoError(t, disk.WriteFile(j.path(s), content))
+		j := open(t, disk, roomy)
+		head := j.Head().Position
+		read(t, j)
+		write(t, j, "more")
+		require.Equal(t, []string{"more"}, readFrom(t, open(t, disk.Crash(memfs.KeepNone), roomy), Place{Position: head}))
+	})
+}

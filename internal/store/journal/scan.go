@@ -1,0 +1,106 @@
+package journal
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"iter"
+	"os"
+	"sort"
+
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+// Scan yields the entries that hold a record at or after from and before to, in order. It passes
+// over positions that were freed or damaged. An error is the last thing that it yields.
+// Entries stay valid for as long as the caller keeps them.
+func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
+	return j.ScanInto(nil, from, to)
+}
+
+// ScanInto is Scan, with entries that stay valid only until some buffers are released.
+func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*Entry, error] {
+	return func(yield func(*Entry, error) bool) {
+		for at, more := from, true; more && at.Position < to; {
+			var err error
+			if at.Position, more, err = j.scanSegment(buffers, at, to, yield); err != nil {
+				yield(nil, err)
+				return
+			}
+		}
+	}
+}
+
+// scanSegment scans the first segment with a position at or after from's, and returns its end.
+func (j *Journal) scanSegment(buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool) (end uint64, more bool, err error) {
+	j.files.RLock()
+	s, finished, ok := j.segmentFrom(from.Position)
+	if !ok || s.First >= to {
+		j.files.RUnlock()
+		return to, false, nil
+	}
+	file, r, err := j.openFrames(s, finished)
+	j.files.RUnlock()
+	if errors.Is(err, fs.ErrNotExist) {
+		j.missing(s)
+		return s.End, true, nil
+	}
+	if err != nil {
+		return 0, false, err
+	}
+	defer file.Close()
+	if r.buffers = buffers; from.Segment != s.number {
+		from = j.hint(from.Position)
+	}
+	if from.Segment == s.number {
+		r.skipTo(from)
+	}
+
+	to = min(to, s.End)
+	for reached := s.First; reached < to; {
+		start := r.offset
+		f, err := r.next()
+		if errors.Is(err, io.EOF) { // short of the segment's last record
+			j.report(s, file, start, r.size)
+			break
+		}
+		if err != nil {
+			return 0, false, err
+		}
+		j.setAside(s, file, start, f.offset)
+		if reached = f.position + uint64(f.count); f.isEntry() && reached > from.Position && f.position < to {
+			if e := f.entry(s.number); !yield(&e, nil) {
+				return 0, false, nil
+			}
+		}
+	}
+	return s.End, true, nil
+}
+
+// segmentFrom returns the first segment with a position at or after one, and whether it is finished.
+func (j *Journal) segmentFrom(position uint64) (s Segment, finished, ok bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	i := sort.Search(len(j.segments), func(i int) bool { return j.segments[i].End > position })
+	if i == len(j.segments) {
+		return Segment{}, false, false
+	}
+	return j.segments[i], i < len(j.segments)-1, true
+}
+
+// openFrames reads a segment up to its Size, or else whole. The whole size comes from the open file,
+// since that in a directory listing may be stale.
+func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, error) {
+	file, err := j.opts.FS.OpenFile(j.path(s), os.O_RDONLY)
+	if err != nil {
+		return nil, nil, err
+	}
+	if whole {
+		info, err := file.Stat()
+		if err != nil {
+			return nil, nil, errors.Join(err, file.Close())
+		}
+		s.Size = info.Size()
+	}
+	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
+}

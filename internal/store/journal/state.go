@@ -1,0 +1,85 @@
+package journal
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/relay/relay/internal/base/wire"
+)
+
+// An Epoch is the records from First up to End, written by one process without a failure between.
+type Epoch struct{ ID, First, End uint64 }
+
+// Epochs are a journal's epochs, oldest first.
+type Epochs []Epoch
+
+// maxEpochs bounds the list. Forgetting an epoch can cause a repeat, never a loss.
+const maxEpochs = 1024
+
+// At returns the id of the epoch that wrote a position, or zero if it is not known.
+func (es Epochs) At(position uint64) uint64 {
+	for _, e := range slices.Backward(es) {
+		if e.First <= position && position < e.End {
+			return e.ID
+		}
+	}
+	return 0
+}
+
+// state is what a snapshot holds: all that reading the journal from its start would tell.
+type state struct {
+	Head
+	epochs Epochs
+	notes  folders
+}
+
+func newState() state {
+	return state{Head: Head{Totals: Totals{recent: map[string]Tally{}}}, notes: folders{}}
+}
+
+// add accounts for an entry. The caller sees to it that nobody else holds s.Totals.
+func (s *state) add(e *Entry) {
+	s.Position = e.End().Position
+	for _, r := range e.Routes {
+		s.Totals.recent[r.Destination] = r.Before.Plus(r.Tally)
+	}
+	if n := len(s.epochs); n == 0 || s.epochs[n-1].ID != e.Epoch {
+		s.epochs = append(s.epochs[max(0, n+1-maxEpochs):], Epoch{ID: e.Epoch, First: e.Place.Position})
+	}
+	s.epochs[len(s.epochs)-1].End = s.Position
+}
+
+// encode returns a snapshot's payload:
+//
+//	number of epochs, and for each: id, first, end
+//	number of totals, and for each: destination, count, bytes
+//	the notes
+func (s *state) encode() []byte {
+	b := wire.Uints(nil, uint64(len(s.epochs)))
+	for _, e := range s.epochs {
+		b = wire.Uints(b, e.ID, e.First, e.End)
+	}
+	totals := maps.Collect(s.Totals.All())
+	b = wire.Uints(b, uint64(len(totals)))
+	for _, name := range slices.Sorted(maps.Keys(totals)) {
+		b = wire.Uints(wire.Bytes(b, name), totals[name].Count, totals[name].Bytes)
+	}
+	for _, notes := range s.notes {
+		b = notes.encode(b)
+	}
+	return b
+}
+
+func decodeState(f *frame) state {
+	s, r := newState(), wire.Reader{Rest: f.payload}
+	s.Position = f.position
+	for n := r.Uint(); n > 0 && !r.Bad; n-- {
+		s.epochs = append(s.epochs, Epoch{r.Uint(), r.Uint(), r.Uint()})
+	}
+	for n := r.Uint(); n > 0 && !r.Bad; n-- {
+		name := r.Text()
+		s.Totals.recent[name] = Tally{r.Uint(), r.Uint()}
+	}
+	s.notes.set(decodeNotes(r.Rest))
+	return s
+}

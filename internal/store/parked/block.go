@@ -1,0 +1,209 @@
+package parked
+
+import (
+	"encoding/binary"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A block is one entry of the journal: a run of records of one kind. The entry's Meta is the kind,
+// as one byte, and then for each record:
+//
+//	             put  update  remove
+//	ref           x     x       x     delta
+//	flags         x     x             uvarint: the state in the low three bits, then those below
+//	attempts      x     x             delta
+//	due           x     x             delta, in ticks
+//	reason        x     x             string, under newReason
+//	error         x     x             string, under newError
+//	destination   x                   string, under newDestination
+//	since         x                   delta, in ticks
+//	epoch         x                   delta
+//	home          x                   delta
+//	claim         x                   delta from home, under hasClaim; else it is home
+//	routed        x                   string, under newRouted
+//	source        x                   two deltas, its lane and position, under hasSource
+//
+// A delta is a varint to add to that field of the record before, and a string that is not new is
+// that record's too. A put's Body is an envelope.Block with an envelope for each record.
+type block struct {
+	kind    kind
+	records []record
+	entry   journal.Entry
+}
+
+type kind byte
+
+const (
+	kindPut    kind = iota + 1 // a whole message, new or moved by compaction
+	kindUpdate                 // a new status for a message, if it is there
+	kindRemove
+)
+
+const (
+	stateMask = 1<<3 - 1
+	isKeyed   = 1 << (iota + 2)
+	isReplay
+	newReason
+	newError
+	newDestination
+	hasClaim
+	newRouted
+	hasSource
+)
+
+// blockRecords keeps blocks small, since timers pick single messages out of them.
+const blockRecords = 64
+
+// A record is a message with its times on the store's clock.
+type record struct {
+	Message
+	due, since tick
+}
+
+// setStatus copies the fields that an update replaces.
+func (r *record) setStatus(from *record) {
+	r.State, r.Reason, r.Error, r.Attempts = from.State, from.Reason, from.Error, from.Attempts
+	r.Keyed, r.Replay, r.due = from.Keyed, from.Replay, from.due
+	if r.Replay {
+		r.ExpiresIn = 0
+	}
+}
+
+// share returns the bytes of journal that each of b's records accounts for.
+func (b *block) share() uint64 {
+	const framing = 48
+	return uint64((framing+len(b.entry.Meta)+len(b.entry.Body))/len(b.records) + 1)
+}
+
+// appendBlocks encodes records, which the blocks keep.
+func appendBlocks(blocks []block, k kind, records []record) []block {
+	var envelopes []envelope.Envelope
+	for len(records) > 0 {
+		e := journal.Entry{Count: min(len(records), blockRecords), Meta: []byte{byte(k)}}
+		if k == kindPut {
+			envelopes = envelopes[:0]
+			for i := range e.Count {
+				envelopes = append(envelopes, records[i].Envelope)
+			}
+			e.Body, e.Count = envelope.Pack(envelopes)
+		}
+		previous := &record{}
+		for i := range e.Count {
+			e.Meta, previous = records[i].encode(e.Meta, k, previous), &records[i]
+		}
+		blocks, records = append(blocks, block{k, records[:e.Count], e}), records[e.Count:]
+	}
+	return blocks
+}
+
+func flag(bit uint64, set bool) uint64 {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+func (r *record) encode(dst []byte, k kind, previous *record) []byte {
+	flags := uint64(r.State) | flag(isKeyed, r.Keyed) | flag(isReplay, r.Replay) | flag(newReason, r.Reason != previous.Reason) |
+		flag(newError, r.Error != previous.Error) | flag(newDestination, r.Destination != previous.Destination) |
+		flag(hasClaim, k == kindPut && r.Claim != r.Home) | flag(newRouted, k == kindPut && r.Routed != previous.Routed) |
+		flag(hasSource, k == kindPut && r.Source.Lane != 0)
+	delta := func(v, before uint64) { dst = binary.AppendVarint(dst, int64(v-before)) }
+	text := func(bit uint64, s string) {
+		if flags&bit != 0 {
+			dst = wire.Bytes(dst, s)
+		}
+	}
+
+	if delta(r.Ref, previous.Ref); k == kindRemove {
+		return dst
+	}
+	dst = wire.Uints(dst, flags)
+	delta(uint64(r.Attempts), uint64(previous.Attempts))
+	delta(r.due, previous.due)
+	text(newReason, r.Reason)
+	text(newError, r.Error)
+	if k == kindPut {
+		text(newDestination, r.Destination)
+		delta(r.since, previous.since)
+		delta(r.Epoch, previous.Epoch)
+		if delta(r.Home, previous.Home); flags&hasClaim != 0 {
+			delta(r.Claim, r.Home)
+		}
+		if text(newRouted, r.Routed); flags&hasSource != 0 {
+			delta(r.Source.Lane, previous.Source.Lane)
+			delta(r.Source.Position, previous.Source.Position)
+		}
+	}
+	return dst
+}
+
+func (r *record) decode(src *wire.Reader, k kind, previous *record) {
+	delta := func(before uint64) uint64 { return before + uint64(src.Int()) }
+	if r.Ref = delta(previous.Ref); k == kindRemove {
+		return
+	}
+	flags := src.Uint()
+	text := func(bit uint64, before string) string {
+		if flags&bit == 0 {
+			return before
+		}
+		return src.Text()
+	}
+
+	r.State, r.Keyed, r.Replay = State(flags&stateMask), flags&isKeyed != 0, flags&isReplay != 0
+	src.Bad = src.Bad || r.State >= states
+	r.Attempts, r.due = int(delta(uint64(previous.Attempts))), delta(previous.due)
+	r.Reason, r.Error = text(newReason, previous.Reason), text(newError, previous.Error)
+	if k == kindPut {
+		r.Destination = text(newDestination, previous.Destination)
+		r.since, r.Epoch, r.Home = delta(previous.since), delta(previous.Epoch), delta(previous.Home)
+		if r.Claim = r.Home; flags&hasClaim != 0 {
+			r.Claim = delta(r.Home)
+		}
+		if r.Routed = text(newRouted, previous.Routed); flags&hasSource != 0 {
+			r.Source.Lane, r.Source.Position = delta(previous.Source.Lane), delta(previous.Source.Position)
+		}
+	}
+}
+
+// A decoder reads blocks into memory that it reuses.
+type decoder struct {
+	block
+	envelopes []envelope.Envelope
+}
+
+// decode reads an entry's records, with their envelopes, and reports whether it is a block.
+func (d *decoder) decode(e *journal.Entry) bool {
+	if !d.decodeMeta(e) {
+		return false
+	}
+	if d.kind != kindPut {
+		return true
+	}
+	var err error
+	if d.envelopes, err = envelope.Block(e.Body).Unpack(d.envelopes[:0]); err != nil || len(d.envelopes) != e.Count {
+		return false
+	}
+	for i := range d.records {
+		d.records[i].Envelope = d.envelopes[i]
+	}
+	return true
+}
+
+// decodeMeta is decode without the envelopes.
+func (d *decoder) decodeMeta(e *journal.Entry) bool {
+	if len(e.Meta) == 0 || e.Count < 1 || e.Count > blockRecords {
+		return false
+	}
+	d.kind, d.entry, d.records = kind(e.Meta[0]), *e, append(d.records[:0], make([]record, e.Count)...)
+	src, previous := wire.Reader{Rest: e.Meta[1:]}, &record{}
+	for i := range d.records {
+		d.records[i].decode(&src, d.kind, previous)
+		previous = &d.records[i]
+	}
+	return d.kind >= kindPut && d.kind <= kindRemove && !src.Bad && !src.More()
+}

@@ -1,0 +1,172 @@
+package parked
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// noteEvery is how much of a wait a crash can undo, if the wall clock then goes back.
+const noteEvery = time.Minute
+
+// Compact gives back the space of messages that are gone. It moves the oldest segment's messages to
+// the end and drops it, while the finished segments are over twice the size of what is live, so
+// that each byte moved is paid for by a byte freed. While urgent reports true, it does so for a
+// thirty-second part of the journal, and shrinks the index too. Other calls run between its steps.
+// Call it every second or so.
+func (s *Store) Compact(ctx context.Context, urgent func() bool) error {
+	s.compacting.Lock()
+	defer s.compacting.Unlock()
+	if err := s.withIndex(ctx, s.dropAllIfEmpty); err != nil {
+		return err
+	}
+	if err := s.compactJournal(ctx, urgent); err != nil {
+		return err
+	}
+	return s.withIndex(ctx, func(x *index) error {
+		if s.oversized(x, urgent()) {
+			s.resetIndex()
+			return s.catchUp(ctx)
+		}
+		if s.waiting() && s.clock.read().tick-s.noted >= tick(noteEvery.Microseconds()) {
+			return s.commit(nil, nil)
+		}
+		return nil
+	})
+}
+
+// compactJournal makes at most one pass over the segments.
+func (s *Store) compactJournal(ctx context.Context, urgent func() bool) error {
+	const least = 4 << 10
+	s.residue = min(s.residue, s.waste())
+	pressed := s.waste()-s.residue >= max(s.journal.Size()/32, least) && urgent()
+	segments := s.journal.Segments()
+	for i, oldest := range segments {
+		newest := i == len(segments)-1
+		if (newest || !s.wasteful()) && (!pressed || !urgent() || s.waste() <= s.residue) {
+			return nil
+		}
+		if newest {
+			if err := s.journal.Roll(); err != nil {
+				return err
+			}
+			oldest = s.journal.Segments()[0]
+		}
+		if dropped, err := s.vacate(ctx, oldest); !dropped || err != nil {
+			return err
+		}
+	}
+	s.residue = s.waste()
+	return nil
+}
+
+// waste returns the bytes of the journal that no message needs.
+func (s *Store) waste() int64 {
+	_, _, stored := s.accounts().total()
+	return max(s.journal.Size()-int64(stored), 0)
+}
+
+// dropAllIfEmpty needs no free space but for the last segment, so it works on a full disk.
+func (s *Store) dropAllIfEmpty(x *index) error {
+	if len(s.accounts()) > 0 {
+		return nil
+	}
+	if x.file.Size() > 0 {
+		x.file.Remove()
+		s.index, s.peak = s.newIndex(), 0
+	}
+	return s.journal.Drop(s.journal.Head().Position)
+}
+
+// finished returns the segments that are no longer written.
+func finished(segments []journal.Segment) []journal.Segment {
+	return segments[:max(len(segments)-1, 0)]
+}
+
+func (s *Store) wasteful() bool {
+	var size uint64
+	for _, segment := range finished(s.journal.Segments()) {
+		size += uint64(segment.Size)
+	}
+	_, _, stored := s.accounts().total()
+	return size > 2*stored
+}
+
+// oversized reports whether the index is mostly free pages and quick to make again, or has lost an
+// eighth of its messages while room is short.
+func (s *Store) oversized(x *index, urgent bool) bool {
+	const slack, perMessage, quick, least = 256 << 10, 2 << 10, 1 << 18, 64
+	messages, _, _ := s.accounts().total()
+	if urgent && s.peak >= messages+max(s.peak/8, least) {
+		return true
+	}
+	return uint64(x.file.Size()) > slack+perMessage*messages && s.journal.Head().Position-s.journal.First() < quick
+}
+
+// vacate moves the live messages out of the oldest segment, and drops it. Its updates and removals
+// can go with it, since no later put needs them. It gives up if the index is rebuilt meanwhile,
+// which can bring back a message that it has passed.
+func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped bool, err error) {
+	resets := s.resets.Load()
+	whole, err := s.moveAll(ctx, oldest)
+	if err != nil {
+		return false, err
+	}
+	err = s.withIndex(ctx, func(*index) error {
+		if dropped = s.resets.Load() == resets; !dropped {
+			return nil
+		}
+		return s.journal.Drop(oldest.End)
+	})
+	if err == nil && !whole {
+		err = s.rebuild(ctx) // to forget the messages that could not be moved
+	}
+	return dropped, err
+}
+
+// moveAll moves a segment's live messages in steps, and reports whether it was free of damage.
+func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, err error) {
+	var d decoder
+	var refs []uint64
+	bytes := 0
+	whole, err = s.survey(ctx, from.First, from.End, func(e *journal.Entry) error {
+		if !d.decodeMeta(e) || d.kind != kindPut {
+			return nil
+		}
+		for i := range d.records {
+			refs = append(refs, d.records[i].Ref)
+		}
+		if bytes += envelope.Block(e.Body).Size(); len(refs) < stepCount && bytes < stepBytes {
+			return nil
+		}
+		step := refs
+		refs, bytes = refs[:0], 0
+		return s.move(ctx, step, from.End)
+	})
+	if err != nil {
+		return false, err
+	}
+	return whole, s.move(ctx, refs, from.End)
+}
+
+// move puts again, as they are now, those of some messages that lie before a position.
+func (s *Store) move(ctx context.Context, refs []uint64, before uint64) error {
+	return s.withIndex(ctx, func(x *index) error {
+		var live []slot
+		for _, ref := range refs {
+			if at := x.slot(ref); at.ref != 0 && at.body.Position < before {
+				live = append(live, at)
+			}
+		}
+		records, err := s.fetch(live)
+		if err != nil || len(records) == 0 {
+			return err
+		}
+		if err := s.spill(false); err != nil {
+			return err
+		}
+		return s.commit(appendBlocks(nil, kindPut, records), nil)
+	})
+}

@@ -1,0 +1,95 @@
+package parked
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// counters has an account for each destination with a message. Every commit carries it in a note,
+// so that it is known before the index is. The note is uvarints:
+//
+//	the clock's tick, and the wall time then, in Unix microseconds
+//	for each destination: its name behind its length, then the fields of its account
+type counters map[string]account
+
+const (
+	countersNote = "parked/counters"
+
+	// Format 1's note lacks an account's last two fields, until the index has been rebuilt.
+	format1Note   = "parked/ledger"
+	format1Fields = 11
+)
+
+// An account sums up a destination's messages.
+type account struct {
+	count   [states]uint64
+	keyed   uint64
+	payload uint64 // the bytes of all but dead letters
+	dead    uint64 // the bytes of dead letters
+	stored  uint64 // the bytes that all take in the journal
+
+	nextRipe, nextRetry, nextFree, oldest tick
+}
+
+func (a *account) fields() []*uint64 {
+	fields := []*uint64{&a.keyed, &a.payload, &a.stored, &a.nextRipe, &a.nextRetry, &a.oldest}
+	for state := range a.count {
+		fields = append(fields, &a.count[state])
+	}
+	return append(fields, &a.dead, &a.nextFree)
+}
+
+func (a *account) messages() (n uint64) {
+	for _, count := range a.count {
+		n += count
+	}
+	return n
+}
+
+func (a *account) summary(now reading) Summary {
+	return Summary{
+		Count: a.count, Bytes: a.payload, DeadBytes: a.dead,
+		NextRipe: now.time(a.nextRipe), NextRetry: now.time(a.nextRetry), NextFree: now.time(a.nextFree), Oldest: now.time(a.oldest),
+	}
+}
+
+// total returns how many messages there are, how many of them are dead, and their bytes in the journal.
+func (l counters) total() (messages, dead, stored uint64) {
+	for _, a := range l {
+		messages, dead, stored = messages+a.messages(), dead+a.count[Dead], stored+a.stored
+	}
+	return messages, dead, stored
+}
+
+func (l counters) destinations() []string { return slices.Sorted(maps.Keys(l)) }
+
+func (l counters) encode(now reading) []byte {
+	b := wire.Uints(nil, now.tick, uint64(now.wall.UnixMicro()))
+	for name, a := range l {
+		b = wire.Bytes(b, name)
+		for _, field := range a.fields() {
+			b = wire.Uints(b, *field)
+		}
+	}
+	return b
+}
+
+func loadCounters(j *journal.Journal) (counters, reading) {
+	l, r, fields := counters{}, wire.Reader{Rest: j.Note(countersNote)}, len(new(account).fields())
+	if !r.More() {
+		r.Rest, fields = j.Note(format1Note), format1Fields
+	}
+	last := reading{r.Uint(), time.UnixMicro(int64(r.Uint()))}
+	for r.More() {
+		name, a := r.Text(), account{}
+		for _, field := range a.fields()[:fields] {
+			*field = r.Uint()
+		}
+		l[name] = a
+	}
+	return l, last
+}

@@ -1,0 +1,200 @@
+package parked
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// A model is the store's promises, kept with a slice in order of Ref.
+type model struct {
+	*rig
+	messages []Message
+	lastRef  uint64
+	made     int
+}
+
+func TestStoreFollowsItsModel(t *testing.T) {
+	indexDir := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			require.NoError(t, os.RemoveAll(indexDir))
+			m := &model{rig: &rig{t: t, fs: memfs.New(), indexDir: indexDir}}
+			m.open()
+			defer m.stop()
+			t.Repeat(map[string]func(*rapid.T){
+				"add":              func(t *rapid.T) { m.change(Change{Add: m.drawChange(t).Add}) },
+				"change":           func(t *rapid.T) { m.change(m.drawChange(t)) },
+				"refuse":           m.refuse,
+				"wait":             func(t *rapid.T) { time.Sleep(drawWait(t)) },
+				"compact":          func(*rapid.T) { m.compact() },
+				"compact urgently": func(t *rapid.T) { require.NoError(t, m.Compact(context.Background(), urgent)) },
+				"restart":          func(*rapid.T) { m.restart() },
+				"crash": func(t *rapid.T) {
+					m.crash(memfs.KeepSome(rapid.Uint64().Draw(t, "seed")))
+					m.start()
+					m.checkSummary(t, hook)
+					m.background.Wait()
+				},
+				"": m.check,
+			})
+		})
+	})
+}
+
+func drawWait(t *rapid.T) time.Duration {
+	return time.Duration(rapid.IntRange(0, 3).Draw(t, "wait")) * time.Minute
+}
+
+func (m *model) drawMessage(t *rapid.T) Message {
+	m.made++
+	pick := func(from ...string) string { return rapid.SampledFrom(from).Draw(t, "text") }
+	state := rapid.SampledFrom([]State{Behind, Retrying, Dead, Delayed, Contested}).Draw(t, "state")
+	d := message(fmt.Sprint("m", m.made), pick("a", "b", ""), state, drawWait(t))
+	d.Destination, d.Reason, d.Error = pick(hook, "other"), pick("", "refused"), pick("", "500")
+	d.Keyed, d.Replay = rapid.IntRange(0, 3).Draw(t, "loose") < 3, m.made%3 == 0
+	d.Attempts, d.Epoch, d.Home = m.made%4, uint64(m.made%2)<<63, rapid.Uint64Range(0, 9).Draw(t, "home")
+	d.Claim, d.Routed = rapid.SampledFrom([]uint64{0, d.Home, 20}).Draw(t, "claim"), pick("", "a,b")
+	return d
+}
+
+func (m *model) drawChange(t *rapid.T) (c Change) {
+	ref := rapid.SampledFrom(append(refs(m.messages), 0, 1<<40))
+	c.Add = rapid.SliceOfN(rapid.Custom(m.drawMessage), 0, 4).Draw(t, "add")
+	c.Update = rapid.SliceOfN(rapid.Custom(m.drawMessage), 0, 3).Draw(t, "update")
+	for i := range c.Update {
+		c.Update[i].Ref = ref.Draw(t, "ref")
+	}
+	c.Remove = rapid.SliceOfN(ref, 0, 4).Draw(t, "remove")
+	return c
+}
+
+func (m *model) change(c Change) {
+	m.apply(c)
+	now, added := time.Now(), c.Add
+	for _, got := range m.all() {
+		if got.Ref <= m.lastRef {
+			continue
+		}
+		require.NotEmpty(m.t, added)
+		a := added[0]
+		a.Ref, a.Since, a.Due = got.Ref, now, now.Add(a.Wait)
+		m.messages, m.lastRef, added = append(m.messages, a), got.Ref, added[1:]
+	}
+	require.Empty(m.t, added, "each new Ref is above all earlier ones")
+	for _, u := range c.Update {
+		if i := slices.Index(refs(m.messages), u.Ref); i >= 0 {
+			to := &m.messages[i]
+			to.State, to.Reason, to.Error, to.Attempts = u.State, u.Reason, u.Error, u.Attempts
+			to.Keyed, to.Replay, to.Due = u.Keyed, u.Replay, now.Add(u.Wait)
+		}
+	}
+	m.messages = m.where(func(d Message) bool { return !slices.Contains(c.Remove, d.Ref) })
+}
+
+func (m *model) refuse(t *rapid.T) {
+	c := m.drawChange(t)
+	c.Remove = append(c.Remove, 0)
+	m.fs.SetHook(func(memfs.Call) error { return syscall.ENOSPC })
+	defer m.fs.SetHook(nil)
+	require.ErrorIs(t, m.Apply(c), syscall.ENOSPC)
+}
+
+func (m *model) where(keep func(Message) bool) []Message {
+	return slices.DeleteFunc(slices.Clone(m.messages), func(d Message) bool { return !keep(d) })
+}
+
+func (m *model) queue(dest, key string) []Message {
+	return m.where(func(d Message) bool { return d.Keyed && d.Destination == dest && d.Key == key })
+}
+
+func isDue(d Message) bool { return !d.Due.After(time.Now()) }
+
+func (m *model) check(t *rapid.T) {
+	got := m.all()
+	require.Equal(t, facts(m.messages), facts(got))
+	for i, want := range m.messages {
+		require.True(t, want.Due.Equal(got[i].Due) && want.Since.Equal(got[i].Since), "the times of %s", want.ID)
+	}
+	destinations := each(m.messages, func(d *Message) string { return d.Destination })
+	slices.Sort(destinations)
+	require.Equal(t, slices.Compact(destinations), m.Destinations())
+
+	ripe := m.where(func(d Message) bool { return d.Destination == hook && d.State <= Contested && isDue(d) })
+	slices.SortStableFunc(ripe, func(a, b Message) int { return a.Due.Compare(b.Due) })
+	require.Equal(t, ids(ripe), m.ripe())
+	m.checkReady(t)
+	m.checkSummary(t, hook)
+	m.checkSummary(t, "other")
+}
+
+func (m *model) checkReady(t *rapid.T) {
+	skip := func(ref uint64) bool { return ref%5 == 0 }
+	callable := func(d Message) bool { return !skip(d.Ref) && (d.State == Behind || (d.State == Retrying && isDue(d))) }
+	got := m.ready(Limit{}, skip)
+	want := ids(m.where(func(d Message) bool { return d.Destination == hook && !d.Keyed && callable(d) }))
+	for _, key := range []string{"a", "b", ""} {
+		queue, n := m.queue(hook, key), 0
+		require.Equal(t, len(queue) > 0, m.holds(key))
+		for n < len(queue) && callable(queue[n]) && (n == 0 || (queue[0].State == Behind && queue[n].State == Behind)) {
+			n++
+		}
+		run := ids(queue[:n])
+		require.True(t, slices.IsSortedFunc(run, func(a, b string) int { return slices.Index(got, a) - slices.Index(got, b) }))
+		want = append(want, run...)
+	}
+	require.ElementsMatch(t, want, got)
+}
+
+func (m *model) checkSummary(t *rapid.T, dest string) {
+	var want Summary
+	var positions []uint64
+	firsts := map[State]Message{}
+	earliest := func(so *time.Time, at time.Time) {
+		if so.IsZero() || at.Before(*so) {
+			*so = at
+		}
+	}
+	for _, d := range m.where(func(d Message) bool { return d.Destination == dest }) {
+		if want.Count[d.State]++; d.State == Dead {
+			want.DeadBytes += uint64(len(d.Data))
+			continue
+		}
+		want.Bytes += uint64(len(d.Data))
+		if first := firsts[d.State]; d.State != Delayed && (first.Ref == 0 || d.Home < first.Home) {
+			firsts[d.State] = d
+		}
+		switch first := !d.Keyed || m.queue(dest, d.Key)[0].Ref == d.Ref; {
+		case d.State <= Contested:
+			earliest(&want.NextRipe, d.Due)
+		case first && d.State == Retrying:
+			earliest(&want.NextRetry, d.Due)
+		case first:
+			earliest(&want.NextFree, d.Since)
+		}
+		if d.State != Contested {
+			positions = append(positions, d.Home)
+		}
+	}
+	slices.Sort(positions)
+	for _, first := range firsts {
+		earliest(&want.Oldest, first.Since)
+	}
+	lineages, err := m.Lineages(context.Background(), 0, Only(dest, Delayed, Retrying, Behind), 3)
+	require.NoError(t, err)
+	var lowest []uint64
+	for _, l := range lineages {
+		lowest = append(lowest, l.Home)
+	}
+	require.Equal(t, positions[:min(3, len(positions))], lowest)
+	require.Equal(t, want, m.Summary(dest))
+}

@@ -1,0 +1,86 @@
+package parked
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A slot is what the index knows of a message. The zero slot stands for none.
+type slot struct {
+	ref uint64
+	standing
+	share        uint64        // of the journal's bytes
+	body, status journal.Place // of the blocks with its latest put, and its latest put or update
+}
+
+// A standing is what decides the lists that a message is on.
+type standing struct {
+	destination uint64
+	queue       queueID
+	state       State
+	keyed       bool
+	due, since  tick
+	home, claim uint64
+	size        uint64 // of its payload
+}
+
+func destinationID(name string) uint64 { return xxhash.Sum64String(name) }
+
+// A queueID names a key's queue. Producers choose keys, so it must not be possible to find two
+// that share one.
+type queueID [2]uint64
+
+func queueOf(destination string, k Key) queueID {
+	name := make([]byte, 0, 128)
+	sum := sha256.Sum256(append(wire.Bytes(wire.Bytes(name, destination), k.Origin), k.Key...))
+	return queueID{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])}
+}
+
+// ready returns the list that the message is on while nothing of its key is ahead of it, and its
+// rank there, which is zero if there is no such list.
+func (s *slot) ready() (list, tick) {
+	switch s.state {
+	case Retrying:
+		return retryable, s.due
+	case Behind:
+		return free, s.since
+	default:
+		return 0, 0
+	}
+}
+
+// locate notes that the message has a record in the block at a place.
+func (s *slot) locate(k kind, at journal.Place) {
+	if s.status = at; k == kindPut {
+		s.body = at
+	}
+}
+
+const slotWords = 16
+
+func (s *slot) row() [slotWords]uint64 {
+	return [...]uint64{
+		s.ref, s.destination, s.queue[0], s.queue[1], uint64(s.state) | flag(isKeyed, s.keyed),
+		s.due, s.since, s.home, s.size<<32 | s.share,
+		s.body.Position, s.body.Segment, uint64(s.body.Offset),
+		s.status.Position, s.status.Segment, uint64(s.status.Offset), s.claim,
+	}
+}
+
+func slotOf(row []uint64) slot {
+	place := func(w []uint64) journal.Place {
+		return journal.Place{Position: w[0], Segment: w[1], Offset: int64(w[2])}
+	}
+	return slot{
+		ref: row[0], share: uint64(uint32(row[8])), body: place(row[9:]), status: place(row[12:]),
+		standing: standing{
+			destination: row[1], queue: queueID{row[2], row[3]}, state: State(row[4] & stateMask), keyed: row[4]&isKeyed != 0,
+			due: row[5], since: row[6], home: row[7], claim: row[15], size: row[8] >> 32,
+		},
+	}
+}

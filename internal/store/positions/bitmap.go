@@ -1,0 +1,217 @@
+package positions
+
+import (
+	"slices"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A Bitmap is a set of positions in memory. Its zero value is empty.
+type Bitmap struct {
+	chunks  map[uint64]*chunk // none is empty, and every full one is the same
+	changed map[uint64]bool   // since the last Flush; true if the chunk was there then
+	count   uint64
+}
+
+// put replaces a chunk.
+func (b *Bitmap) put(number uint64, c chunk) {
+	if b.chunks == nil {
+		b.chunks, b.changed = map[uint64]*chunk{}, map[uint64]bool{}
+	}
+	old, count := b.chunks[number], c.count()
+	if b.count += count; old != nil {
+		b.count -= old.count()
+	}
+	switch {
+	case count == 0:
+		delete(b.chunks, number)
+	case count == chunkSize:
+		b.chunks[number] = full
+	case old == nil || old == full:
+		b.chunks[number] = new(c)
+	default:
+		*old = c
+	}
+}
+
+// edit changes a copy of a chunk, and keeps it.
+func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
+	var before chunk
+	old := b.chunks[number]
+	if old != nil {
+		before = *old
+	}
+	if after := change(before); after != before {
+		b.put(number, after)
+		b.noteChange(number, old != nil)
+	}
+}
+
+// noteChange forgets a chunk that has come and gone, so that a bitmap that is never flushed does not grow.
+func (b *Bitmap) noteChange(number uint64, existed bool) {
+	if stored, noted := b.changed[number]; !noted {
+		b.changed[number] = existed
+	} else if !stored && b.chunks[number] == nil {
+		delete(b.changed, number)
+	}
+}
+
+// Add adds a position.
+func (b *Bitmap) Add(position uint64) {
+	number := position / chunkSize
+	if c := b.chunks[number]; c != nil && !c.has(position) { // in place, unless that might fill the chunk
+		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
+			c[position%chunkSize/8], b.count = bits, b.count+1
+			b.noteChange(number, true)
+			return
+		}
+	}
+	b.AddRun(envelope.Run{First: position, End: position + 1})
+}
+
+// AddRun adds a run.
+func (b *Bitmap) AddRun(r envelope.Run) {
+	for number := r.First / chunkSize; r.First < r.End && number*chunkSize < r.End; number++ {
+		b.edit(number, func(c chunk) chunk { return c.with(inChunk(r, number), 0xff) })
+	}
+}
+
+// AddAll adds the positions of another bitmap.
+func (b *Bitmap) AddAll(other *Bitmap) {
+	for number, theirs := range other.chunks {
+		b.edit(number, func(c chunk) chunk {
+			for i := range c {
+				c[i] |= theirs[i]
+			}
+			return c
+		})
+	}
+}
+
+// RemoveAll removes the positions of another bitmap.
+func (b *Bitmap) RemoveAll(other *Bitmap) {
+	for number, theirs := range other.chunks {
+		b.edit(number, func(c chunk) chunk {
+			for i := range c {
+				c[i] &^= theirs[i]
+			}
+			return c
+		})
+	}
+}
+
+// KeepOnly removes, from a position on, those that another bitmap lacks.
+func (b *Bitmap) KeepOnly(other *Bitmap, from uint64) {
+	lacking := b.Clone()
+	lacking.RemoveBefore(from)
+	lacking.RemoveAll(other)
+	b.RemoveAll(lacking)
+}
+
+// RemoveRun removes a run, in a time that does not depend on how far it reaches past b.
+func (b *Bitmap) RemoveRun(r envelope.Run) {
+	for _, number := range b.appendNumbers(make([]uint64, 0, 4), r) {
+		b.edit(number, func(c chunk) chunk { return c.with(inChunk(r, number), 0) })
+	}
+}
+
+// RemoveBefore removes the positions before one.
+func (b *Bitmap) RemoveBefore(end uint64) { b.RemoveRun(envelope.Run{End: end}) }
+
+// appendNumbers appends the numbers of b's chunks that a run reaches, in no order.
+func (b *Bitmap) appendNumbers(dst []uint64, r envelope.Run) []uint64 {
+	if r.First >= r.End {
+		return dst
+	}
+	first, last := r.First/chunkSize, (r.End-1)/chunkSize
+	if last-first < uint64(len(b.chunks)) {
+		for number := first; number <= last; number++ {
+			if b.chunks[number] != nil {
+				dst = append(dst, number)
+			}
+		}
+		return dst
+	}
+	for number := range b.chunks {
+		if first <= number && number <= last {
+			dst = append(dst, number)
+		}
+	}
+	return dst
+}
+
+// inChunk returns the part of a run that lies in a chunk.
+func inChunk(r envelope.Run, number uint64) envelope.Run {
+	return envelope.Run{First: max(r.First, number*chunkSize), End: min(r.End, (number+1)*chunkSize)}
+}
+
+// Has reports whether a position is in b.
+func (b *Bitmap) Has(position uint64) bool {
+	c := b.chunks[position/chunkSize]
+	return c != nil && c.has(position)
+}
+
+// First returns b's first position, or Everywhere.End.
+func (b *Bitmap) First() uint64 {
+	first := Everywhere.End / chunkSize
+	for number := range b.chunks {
+		first = min(first, number)
+	}
+	if c := b.chunks[first]; c != nil {
+		return c.first(first)
+	}
+	return Everywhere.End
+}
+
+// Cover returns a few rising runs that hold all of b, with long gaps between them.
+func (b *Bitmap) Cover() (cover envelope.Runs) {
+	numbers := b.appendNumbers(nil, Everywhere)
+	slices.Sort(numbers)
+	for i, number := range numbers {
+		if i > 0 && number-numbers[i-1] <= coverGap {
+			cover[len(cover)-1].End = (number + 1) * chunkSize
+		} else {
+			cover = append(cover, envelope.Run{First: b.chunks[number].first(number), End: (number + 1) * chunkSize})
+		}
+	}
+	return cover
+}
+
+// coverGap is the distance, in chunks, from which Cover begins another run. No entry is so long, and
+// a search for the next one would take longer than reading on.
+const coverGap = 256
+
+// Reader returns a reader of b, which must not change while it is in use.
+func (b *Bitmap) Reader() *Reader {
+	return &Reader{load: func(number uint64) *chunk { return b.chunks[number] }}
+}
+
+// Len returns how many positions b has.
+func (b *Bitmap) Len() uint64 { return b.count }
+
+// Empty reports whether b has no position.
+func (b *Bitmap) Empty() bool { return b.count == 0 }
+
+// Clone returns a copy of b that has nothing to flush.
+func (b *Bitmap) Clone() *Bitmap {
+	clone := &Bitmap{}
+	for number, c := range b.chunks {
+		clone.put(number, *c)
+	}
+	return clone
+}
+
+// Flush puts in notes the changes that make s equal to b, given that it was after the last Flush or Load.
+func (b *Bitmap) Flush(notes journal.Notes, s Set) {
+	for number := range b.changed {
+		if c := b.chunks[number]; c != nil {
+			notes[s.key(number)] = c.encode()
+		} else if len(s.Journal.Note(s.key(number))) > 0 {
+			notes[s.key(number)] = nil
+		}
+	}
+	if len(b.changed) > 0 {
+		b.changed = map[uint64]bool{} // a cleared map would stay as large, and as slow to walk
+	}
+}

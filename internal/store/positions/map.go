@@ -1,0 +1,221 @@
+package positions
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A Map gives some positions a state each, and all others envelope.Unsaid. It takes a bit for each
+// position of a chunk whose states differ, and a few bytes for a chunk whose states are the same.
+// Its zero value is empty, and a nil one can be read.
+//
+// It is stored as one [Set] for each state, under a prefix and the state's number.
+type Map struct{ sets []stateSet }
+
+type stateSet struct {
+	state envelope.State
+	*Bitmap
+}
+
+// MapOf returns a map that gives a bitmap's positions one state, and shares its memory.
+func MapOf(b *Bitmap, s envelope.State) *Map { return &Map{[]stateSet{{s, b}}} }
+
+func (m *Map) all() []stateSet {
+	if m == nil {
+		return nil
+	}
+	return m.sets
+}
+
+func (m *Map) of(s envelope.State) *Bitmap {
+	i, found := slices.BinarySearchFunc(m.sets, s, func(set stateSet, s envelope.State) int { return cmp.Compare(set.state, s) })
+	if !found {
+		m.sets = slices.Insert(m.sets, i, stateSet{s, &Bitmap{}})
+	}
+	return m.sets[i].Bitmap
+}
+
+// Set gives a run a state.
+func (m *Map) Set(r envelope.Run, s envelope.State) {
+	for _, set := range m.sets {
+		if set.state != s {
+			set.RemoveRun(r)
+		}
+	}
+	if s != envelope.Unsaid {
+		m.of(s).AddRun(r)
+	}
+}
+
+// Changes returns the parts of a run that are in m with another state than s.
+func (m *Map) Changes(r envelope.Run, s envelope.State) (changes envelope.Runs) {
+	for run, state := range Spans(r, m) {
+		if state != s {
+			changes = changes.Add(run.First, run.End)
+		}
+	}
+	return changes
+}
+
+// At returns the state of a position.
+func (m *Map) At(position uint64) envelope.State {
+	for _, set := range m.all() {
+		if set.Has(position) {
+			return set.state
+		}
+	}
+	return envelope.Unsaid
+}
+
+// Count returns how many positions have a state that pick takes. A nil one takes all.
+func (m *Map) Count(pick func(envelope.State) bool) (n uint64) {
+	for _, set := range m.all() {
+		if pick == nil || pick(set.state) {
+			n += set.count
+		}
+	}
+	return n
+}
+
+// Empty reports whether no position has a state.
+func (m *Map) Empty() bool { return m.Count(nil) == 0 }
+
+// AddTo adds m's positions to a bitmap.
+func (m *Map) AddTo(b *Bitmap) {
+	for _, set := range m.all() {
+		b.AddAll(set.Bitmap)
+	}
+}
+
+// Clone returns a copy of m that has nothing to flush.
+func (m *Map) Clone() *Map {
+	clone := &Map{}
+	for _, set := range m.all() {
+		clone.sets = append(clone.sets, stateSet{set.state, set.Clone()})
+	}
+	return clone
+}
+
+// Everywhere is the run of all positions.
+var Everywhere = envelope.Run{End: envelope.MaxPosition}
+
+// First returns the first position that has a state in any of some maps, or Everywhere.End.
+func First(layers ...*Map) uint64 {
+	first := Everywhere.End
+	for _, m := range layers {
+		for _, set := range m.all() {
+			first = min(first, set.First())
+		}
+	}
+	return first
+}
+
+// Spans yields, in order, the longest runs within one whose positions have the same state. Where
+// several maps give a position a state, the highest counts. The maps must not change meanwhile.
+func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope.State] {
+	return func(yield func(envelope.Run, envelope.State) bool) {
+		var sets []stateSet
+		var numbers []uint64
+		for _, m := range layers {
+			for _, set := range m.all() {
+				if set.count > 0 {
+					sets, numbers = append(sets, set), set.appendNumbers(numbers, within)
+				}
+			}
+		}
+		slices.SortFunc(sets, func(a, b stateSet) int { return cmp.Compare(b.state, a.state) })
+		slices.Sort(numbers)
+
+		var open envelope.Run
+		var state envelope.State
+		add := func(r envelope.Run, s envelope.State) bool {
+			if s == state && r.First == open.End {
+				open.End = r.End
+				return true
+			}
+			more := state == envelope.Unsaid || yield(open, state)
+			open, state = r, s
+			return more
+		}
+		for _, number := range slices.Compact(numbers) {
+			if !spansOfChunk(number, within, sets, add) {
+				return
+			}
+		}
+		add(envelope.Run{}, envelope.Unsaid)
+	}
+}
+
+// spansOfChunk shows add the states of one chunk, given the sets from the highest state down.
+func spansOfChunk(number uint64, within envelope.Run, sets []stateSet, add func(envelope.Run, envelope.State) bool) bool {
+	type layer struct {
+		*chunk
+		state envelope.State
+	}
+	layers := make([]layer, 0, 4)
+	for _, set := range sets {
+		if c := set.chunks[number]; c != nil {
+			layers = append(layers, layer{c, set.state})
+		}
+	}
+	r := inChunk(within, number)
+	if layers[0].chunk == full {
+		return add(r, layers[0].state)
+	}
+	for p := r.First; p < r.End; p++ {
+		for _, l := range layers {
+			if l.has(p) {
+				if !add(envelope.Run{First: p, End: p + 1}, l.state) {
+					return false
+				}
+				break
+			}
+		}
+	}
+	return true
+}
+
+// Flush puts in notes the changes since the last Flush or LoadMaps.
+func (m *Map) Flush(notes journal.Notes, j *journal.Journal, prefix string) {
+	for _, set := range m.sets {
+		if len(set.changed) > 0 {
+			set.Flush(notes, Set{j, prefix + strconv.Itoa(int(set.state)) + "/"})
+		}
+	}
+}
+
+// LoadMaps returns each map that is stored under a prefix, its name and a slash, by that name.
+func LoadMaps(j *journal.Journal, prefix string) map[string]*Map {
+	loaded := map[string]*Map{}
+	for key, note := range j.Notes(prefix) {
+		parts := strings.Split(key, "/")
+		if len(parts) < 2 {
+			continue
+		}
+		name := strings.Join(parts[:len(parts)-2], "/")
+		state, _ := strconv.ParseUint(parts[len(parts)-2], 10, 8)
+		number, _ := strconv.ParseUint(parts[len(parts)-1], 16, 64)
+		if loaded[name] == nil {
+			loaded[name] = &Map{}
+		}
+		loaded[name].of(envelope.State(state)).put(number, decode(note))
+	}
+	return loaded
+}
+
+// LoadMap returns the map that is stored under a prefix, which may be empty.
+func LoadMap(j *journal.Journal, prefix string) *Map { return cmp.Or(LoadMaps(j, prefix)[""], &Map{}) }
+
+// A Digest sums up runs and their states, in order. Two ends of a link compare theirs.
+type Digest uint64
+
+// Add adds a run.
+func (d *Digest) Add(r envelope.Run, s envelope.State) {
+	*d = Digest(Hash(Hash(Hash(uint64(*d)+r.First)+r.End) + uint64(s)))
+}

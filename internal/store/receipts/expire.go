@@ -1,0 +1,66 @@
+package receipts
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+)
+
+// Each resend takes a new lane, and so does each new data directory, so old lanes must go. A sender that
+// comes back to one finds that nothing is held, and sends its unsettled messages again.
+const (
+	// MaxLanes bounds the lanes of all senders. Those that have been idle for longest go.
+	MaxLanes = 32768
+	// A data directory's lanes, other than its newest lanesEach, go once they have been idle for keepIdle.
+	lanesEach = 16
+	keepIdle  = 24 * time.Hour
+
+	expireEvery = 10 * time.Minute
+)
+
+// Expire forgets old lanes, but none with a message that is held here or a stream that is open. It
+// does nothing if it has run lately, and is for one goroutine.
+func (t *Tracker) Expire() {
+	if time.Since(t.expiredAt).Abs() < expireEvery {
+		return
+	}
+	t.expiredAt = time.Now()
+	marks := slices.SortedFunc(maps.Values(t.marks()), func(a, b Mark) int { return b.Moved.Compare(a.Moved) })
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.note() // or a lane could go while its notes still say that it is owed something
+	notes, newer, kept := journal.Notes{}, map[uint64]int{}, 0
+	for _, m := range marks {
+		l := t.lanes[m.Lane]
+		replaced := m.Sender != 0 && newer[m.Sender] >= lanesEach && time.Since(m.Moved) >= keepIdle
+		if newer[m.Sender]++; (kept < MaxLanes && !replaced) || l.inUse() || t.Mark(m.Lane) != m {
+			kept++
+			continue
+		}
+		if l != nil {
+			l.ends.Set(positions.Everywhere, envelope.Unsaid)
+			t.flush(notes, m.Lane)
+			delete(t.lanes, m.Lane)
+		}
+		notes[markPrefix+hex(m.Lane)], notes[doubtedPrefix+hex(m.Lane)] = nil, nil
+	}
+	maps.DeleteFunc(t.lanes, func(_ uint64, l *lane) bool { return !l.inUse() && l.ends.Empty() && l.doubted == 0 })
+	t.journal.SetNotes(notes)
+}
+
+func (l *lane) inUse() bool {
+	if l == nil {
+		return false
+	}
+	for _, owed := range l.owed {
+		if !owed.Empty() {
+			return true
+		}
+	}
+	return len(l.watchers) > 0
+}

@@ -1,0 +1,132 @@
+package receipts_test
+
+import (
+	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/receipts"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/testkit/memfs"
+	"github.com/relay/relay/internal/testkit/scripttest"
+)
+
+// A driver plays the intake and the queues around a tracker. Each command takes lane=N, which is 1 by default.
+type driver struct {
+	*scripttest.Script
+	fs      *memfs.FS
+	journal *journal.Journal
+	tracker *receipts.Tracker
+	watcher *receipts.Watcher
+}
+
+func (d *driver) open() {
+	var err error
+	d.journal, err = journal.Open(journal.Options{FS: d.fs, Dir: "/j"})
+	d.Must(err)
+	d.tracker = receipts.Open(d.journal)
+	d.watcher = d.tracker.NewWatcher(func() {})
+}
+
+func lane(l scripttest.Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
+
+func sources(l scripttest.Line) routing.Sources { return routing.Sources{lane(l): {l.Run("at")}} }
+
+// take at=RUN [by=(PARTIES)] [sender=N] [lanes=N] [uncommitted] stores a batch, on one lane or on several from that one on.
+func (d *driver) take(l scripttest.Line) {
+	notes := journal.Notes{}
+	for i := range uint64(max(l.Int("lanes"), 1)) {
+		for _, party := range l.List("by") {
+			d.tracker.Owe(party, routing.Sources{lane(l) + i: {l.Run("at")}})
+		}
+		mark := receipts.Mark{Mark: envelope.Mark{Lane: lane(l) + i, Position: l.Run("at").End}, Sender: uint64(l.Int("sender")), Moved: time.Now()}
+		if key, value := mark.Note(); !l.Has("uncommitted") {
+			notes[key] = value
+		}
+	}
+	d.Must(d.journal.Append(journal.Commit{Notes: notes}))
+}
+
+// update PARTY at=RUN is=STATE gives word of some records.
+func (d *driver) update(l scripttest.Line) {
+	d.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.State(l.Text("is"))))
+}
+
+// ask at=RUN [spans=N] answers a query. Its input, lines of STATE at=RUN, is what the sender believes.
+func (d *driver) ask(l scripttest.Line) {
+	var digest positions.Digest
+	for _, belief := range l.Input {
+		digest.Add(belief.Run("at"), d.State(belief.Name))
+	}
+	receipt := d.tracker.Answer(envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)}, cmp.Or(l.Int("spans"), envelope.MaxSpans))
+	d.Say("%s", scripttest.Spans(&receipt))
+}
+
+// tie PARTY at=RUN to=POSITION has some records follow this node's, from a position on.
+func (d *driver) tie(l scripttest.Line) {
+	var aliases []receipts.Alias
+	for p := range (envelope.Runs{l.Run("at")}).All() {
+		aliases = receipts.AddAlias(aliases, routing.Source{Lane: lane(l), Position: p}, uint64(l.Int("to"))+p-l.Run("at").First)
+	}
+	d.tracker.Tie(l.Word(), aliases)
+}
+
+// follow PARTY local=RUN is=STATE gives word of this node's records.
+func (d *driver) follow(l scripttest.Line) {
+	states := &positions.Map{}
+	states.Set(l.Run("local"), d.State(l.Text("is")))
+	d.Say("changed %d, aliases left: %d", d.tracker.UpdateAliased(l.Word(), states), len(d.tracker.Aliases(l.Word())))
+}
+
+// damage [under=PREFIX] flips a bit in the first such note, by default one of what is owed, and starts again.
+func (d *driver) damage(l scripttest.Line) {
+	d.Must(d.journal.Close())
+	files, err := d.fs.ReadDir("/j")
+	d.Must(err)
+	name := "/j/" + files[0].Name()
+	data, err := d.fs.ReadFile(name)
+	d.Must(err)
+	data[bytes.Index(data, []byte(cmp.Or(l.Text("under"), "owed/")))] ^= 1
+	d.Must(d.fs.WriteFile(name, data))
+	d.open()
+}
+
+// audit [PARTY at=RUN] ends the audit after a start, in which a party may be found to have some records.
+func (d *driver) audit(l scripttest.Line) {
+	if l.Has("at") {
+		d.tracker.LoseUnowed(sources(l), d.tracker.Snapshot(l.Word()))
+	}
+	d.tracker.Audited()
+}
+
+func TestScripts(t *testing.T) {
+	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
+		d := &driver{Script: s, fs: memfs.New()}
+		d.open()
+		return scripttest.Commands{
+			"take": d.take, "update": d.update, "ask": d.ask, "tie": d.tie, "follow": d.follow, "damage": d.damage,
+			"audit": d.audit,
+			"finish": func(l scripttest.Line) {
+				d.tracker.Finish(l.Word(), routing.Source{Lane: lane(l), Position: l.Run("at").First})
+			},
+			"sync":  func(scripttest.Line) { s.Must(d.journal.Sync()) },
+			"crash": func(scripttest.Line) { d.fs = d.fs.Crash(memfs.KeepNone); d.open() },
+			"freed": func(l scripttest.Line) { d.tracker.Freed(lane(l), uint64(l.Int("before"))) },
+			"owed": func(l scripttest.Line) {
+				s.Say("%d, of which stored: %d", d.tracker.Owed(l.Word()), d.tracker.Stored(l.Word()))
+			},
+			"watch":  func(l scripttest.Line) { d.watcher.Watch(uint64(l.Int("lane"))) },
+			"push":   func(l scripttest.Line) { s.Say("%s", scripttest.Spans(new(d.watcher.Take(uint64(l.Int("before")))))) },
+			"expire": func(scripttest.Line) { d.tracker.Expire(); s.Say("lanes: %d", len(d.journal.Notes("mark/"))) },
+			"notes": func(l scripttest.Line) {
+				s.Say("%s", scripttest.List(slices.Sorted(maps.Keys(d.journal.Notes(l.Text("under"))))))
+			},
+		}
+	})
+}

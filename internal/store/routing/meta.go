@@ -1,0 +1,205 @@
+package routing
+
+import (
+	"encoding/binary"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A Flag says something of all the records in an entry. The values are stored.
+type Flag uint64
+
+// The flags.
+const (
+	Expiring  Flag = 1 << iota // at least one has an expiry
+	Requeued                   // they were in the journal before, and have a Lineage each
+	Served                     // their delay is over
+	Copied                     // they repeat delivered messages, at an operator's request
+	Delivered                  // while they were parked
+	Duplicate                  // found to be so while they were parked
+	Unclaimed                  // requeued, and yet new to dedupe
+	Dead                       // a source could not refuse it; see DeadEntry
+
+	// Finished records are stored only so that a search finds them. They are never delivered.
+	Finished = Delivered | Duplicate
+)
+
+// Meta is what an entry says of its records. It is stored as:
+//
+//	flags, attempts   uvarints
+//	fields            to the end, each a tag and its bytes behind their length
+//
+// A reader passes over a tag that it does not know, so the format has room for more.
+type Meta struct {
+	Flags    Flag
+	Attempts int // that it took to deliver each of them, if Delivered
+}
+
+// The tags of an entry's fields.
+const (
+	tagLineage = 1  // for each record: home, epoch and claim, as varints to add to those of the one before
+	tagRouted  = 2  // the Routed of all records
+	tagLane    = 3  // the lane on which new records came, and their positions on it as envelope.Runs
+	tagSources = 4  // for each requeued record: its source's lane and position, as varints to add
+	tagBarred  = 5  // a destination that counts among the Routed of new records, though they do not go there
+	tagDead    = 15 // the reason and the cause of a dead letter
+)
+
+// MetaOf returns an entry's meta.
+func MetaOf(e *journal.Entry) Meta {
+	r := wire.Reader{Rest: e.Meta}
+	return Meta{Flag(r.Uint()), int(r.Uint())}
+}
+
+// Has reports whether any of the flags is set.
+func (m Meta) Has(flags Flag) bool { return m.Flags&flags != 0 }
+
+func (m Meta) encode(envelopes []envelope.Envelope) []byte {
+	for i := range envelopes {
+		if envelopes[i].ExpiresIn > 0 {
+			m.Flags |= Expiring
+		}
+	}
+	if m == (Meta{}) {
+		return nil
+	}
+	return wire.Uints(nil, uint64(m.Flags), uint64(m.Attempts))
+}
+
+// A Lineage is what a record keeps through parking and requeueing. Positions in it are one more
+// than the journal's, so that zero is none.
+type Lineage struct {
+	// Home is where the record was first stored, and names it from then on. It is zero only for one
+	// that format 1 requeued.
+	Home uint64
+	// Epoch and Claim name the record's claim in dedupe. Claim is zero if it has made none, and
+	// Epoch is then that of Home.
+	Epoch, Claim uint64
+	// Routed is the destinations that it was first routed to, between commas.
+	Routed string
+	Source Source
+}
+
+// WasRouted reports whether the record was first routed to a destination.
+func (l *Lineage) WasRouted(destination string) bool {
+	return slices.Contains(strings.Split(l.Routed, ","), destination)
+}
+
+// Unroute notes that the record moves from a destination undelivered, so that it may be given back to it.
+func (l *Lineage) Unroute(destination string) {
+	l.Routed = strings.Join(slices.DeleteFunc(strings.Split(l.Routed, ","), func(d string) bool { return d == destination }), ",")
+}
+
+func appendLineages(meta []byte, lineages []Lineage) []byte {
+	var field, sources []byte
+	var previous Lineage
+	sourced := false
+	for _, l := range lineages {
+		for _, delta := range [...]uint64{l.Home - previous.Home, l.Epoch - previous.Epoch, l.Claim - previous.Claim} {
+			field = binary.AppendVarint(field, int64(delta))
+		}
+		sources = binary.AppendVarint(binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane)), int64(l.Source.Position-previous.Source.Position))
+		previous, sourced = l, sourced || l.Source.Lane != 0
+	}
+	if meta = wire.Bytes(wire.Uints(meta, tagLineage), field); sourced {
+		meta = wire.Bytes(wire.Uints(meta, tagSources), sources)
+	}
+	return wire.Bytes(wire.Uints(meta, tagRouted), previous.Routed)
+}
+
+// Lineages gives the lineage of each record in one entry.
+type Lineages struct {
+	entry  *journal.Entry
+	meta   Meta
+	stored []Lineage
+	barred string
+
+	lane          uint64
+	runs          envelope.Runs
+	run, runStart int // the run that Source last looked in, and the index of its first record
+}
+
+// LineagesOf returns the lineages of an entry's records.
+func LineagesOf(e *journal.Entry) Lineages {
+	r := wire.Reader{Rest: e.Meta}
+	ls := Lineages{entry: e, meta: Meta{Flag(r.Uint()), int(r.Uint())}}
+	var routed string
+	for r.More() {
+		switch tag, field := r.Uint(), (wire.Reader{Rest: r.Bytes()}); tag {
+		case tagLineage:
+			for l := (Lineage{}); field.More(); ls.stored = append(ls.stored, l) {
+				l.Home, l.Epoch, l.Claim = l.Home+uint64(field.Int()), l.Epoch+uint64(field.Int()), l.Claim+uint64(field.Int())
+			}
+		case tagRouted:
+			routed = string(field.Rest)
+		case tagBarred:
+			ls.barred = "," + string(field.Rest)
+		case tagLane:
+			ls.lane = field.Uint()
+			ls.runs, _ = envelope.ParseRuns(field.Rest, 0, envelope.MaxPosition)
+		case tagSources:
+			for i, s := 0, (Source{}); i < len(ls.stored); i++ {
+				s = Source{s.Lane + uint64(field.Int()), s.Position + uint64(field.Int())}
+				ls.stored[i].Source = s
+			}
+		}
+	}
+	for i := range ls.stored {
+		ls.stored[i].Routed = routed
+	}
+	return ls
+}
+
+// Home returns the position that names the i'th record.
+func (ls *Lineages) Home(i int) uint64 {
+	if i < len(ls.stored) && ls.stored[i].Home != 0 {
+		return ls.stored[i].Home - 1
+	}
+	return ls.entry.Place.Position + uint64(i)
+}
+
+// At returns the i'th record's lineage, given whether dedupe has passed it in this entry.
+func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
+	position := ls.entry.Place.Position + uint64(i)
+	if i < len(ls.stored) {
+		l = ls.stored[i]
+	} else {
+		l.Routed, l.Source = routed(ls.entry, i)+ls.barred, ls.Source(i)
+	}
+	isNew := !ls.meta.Has(Requeued) || ls.meta.Has(Unclaimed)
+	if l.Home == 0 && (isNew || ls.meta.Has(Copied)) {
+		l.Home = position + 1
+	}
+	if !ls.meta.Has(Requeued) || (claimed && isNew) {
+		l.Epoch = ls.entry.Epoch
+	}
+	if claimed && isNew {
+		l.Claim = position + 1
+	}
+	return l
+}
+
+func routed(e *journal.Entry, i int) (names string) {
+	for k := range e.Routes {
+		switch r := &e.Routes[k]; {
+		case !IsDestination(r.Destination) || !r.Has(i):
+		case names == "":
+			names = r.Destination
+		default:
+			names += "," + r.Destination
+		}
+	}
+	return names
+}
+
+// addField appends a tagged field to an entry's meta.
+func addField(e *journal.Entry, tag uint64, value []byte) {
+	if len(e.Meta) == 0 {
+		e.Meta = wire.Uints(nil, 0, 0)
+	}
+	e.Meta = wire.Bytes(wire.Uints(e.Meta, tag), value)
+}

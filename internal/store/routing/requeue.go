@@ -1,0 +1,61 @@
+package routing
+
+import (
+	"slices"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A Requeue gathers messages that become records again. Its zero value is empty.
+type Requeue struct{ runs []run }
+
+// A run is messages that can share entries.
+type run struct {
+	destinations []string
+	meta         Meta
+	envelopes    []envelope.Envelope
+	lineages     []Lineage
+}
+
+// Empty reports whether q holds no message.
+func (q *Requeue) Empty() bool { return len(q.runs) == 0 }
+
+// Add adds a copy of a message, as one record for some destinations.
+func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations ...string) {
+	meta.Flags |= Requeued
+	i := len(q.runs) - 1
+	for i >= 0 && (q.runs[i].meta != meta || q.runs[i].lineages[0].Routed != l.Routed || !slices.Equal(q.runs[i].destinations, destinations)) {
+		i--
+	}
+	if i < 0 || (!meta.Has(Finished) && q.overtakes(i, destinations)) {
+		i, q.runs = len(q.runs), append(q.runs, run{destinations: destinations, meta: meta})
+	}
+	r := &q.runs[i]
+	r.envelopes, r.lineages = append(r.envelopes, e.Clone()), append(r.lineages, l)
+}
+
+// overtakes reports whether a message added to the i'th run would pass a later one of its destinations.
+func (q *Requeue) overtakes(i int, destinations []string) bool {
+	return slices.ContainsFunc(q.runs[i+1:], func(r run) bool {
+		return !r.meta.Has(Finished) && slices.ContainsFunc(r.destinations, func(d string) bool { return slices.Contains(destinations, d) })
+	})
+}
+
+// Entries returns the entries that hold q's messages.
+func (q *Requeue) Entries() (entries []journal.Entry) {
+	for _, r := range q.runs {
+		for done := 0; done < len(r.envelopes); {
+			block, n := envelope.Pack(r.envelopes[done:])
+			envelopes := r.envelopes[done : done+n]
+			e := journal.Entry{Count: n, Body: block, Tags: Tags(envelopes), Meta: appendLineages(r.meta.encode(envelopes), r.lineages[done:done+n])}
+			e.Routes = []journal.Route{{Destination: Requeues, Tally: journal.Tally{Count: uint64(n)}}}
+			route := choose(envelopes, func(int) bool { return !r.meta.Has(Finished) })
+			for _, route.Destination = range r.destinations {
+				e.Routes = append(e.Routes, route)
+			}
+			entries, done = append(entries, e), done+n
+		}
+	}
+	return entries
+}

@@ -1,0 +1,175 @@
+// Package routing decides, as messages are accepted, which destinations they are for, and writes
+// that on their journal entries. A later edit of the config therefore cannot make a destination
+// overlook its backlog, and a destination can pass on a block without opening it.
+package routing
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// Names of routes that no configured destination can have.
+const (
+	// Accepted is the route of every new message. It has no queue: its tally is their count.
+	Accepted = ""
+	// Unrouted is the route of a message that arrived on the link and that no destination takes.
+	Unrouted = "(unrouted)"
+	// Requeues is a route of every requeued record, by which a search knows the segments that have any.
+	Requeues = "(requeued)"
+
+	delayedPrefix   = "(delayed)"
+	addressedPrefix = "(addressed)"
+)
+
+// Delayed returns the name of the route that counts a sink's new messages that have a delay. Room
+// is reserved for parking them.
+func Delayed(destination string) string { return delayedPrefix + destination }
+
+// DelayedFor is the reverse of Delayed.
+func DelayedFor(route string) (destination string, ok bool) {
+	return strings.CutPrefix(route, delayedPrefix)
+}
+
+// IsDestination reports whether a route has a queue, and is not only there to be counted.
+func IsDestination(route string) bool {
+	return route != Accepted && route != Requeues && !strings.HasPrefix(route, delayedPrefix) && !strings.HasPrefix(route, addressedPrefix)
+}
+
+// A Rule says which topics a destination takes.
+type Rule struct {
+	Destination string
+	Topics      []string
+	Sink        bool     // it is an application, and not another relay
+	Sites       Roster   // nil unless it has them
+	OtherSites  []Roster // if it has: those of the node's other destinations
+
+	onlyToAll bool
+}
+
+// Takes reports whether the rule matches a topic.
+func (r *Rule) Takes(topic string) bool {
+	return envelope.MatchAny(r.Topics, topic)
+}
+
+// ID is equal for rules with the same topics.
+func (r *Rule) ID() uint64 { return xxhash.Sum64String(strings.Join(r.Topics, "\n")) >> 29 }
+
+// A Table is the rules of all a node's destinations. It does not change once in use.
+type Table []Rule
+
+// Takes reports whether any rule matches a topic.
+func (t Table) Takes(topic string) bool {
+	return slices.ContainsFunc(t, func(r Rule) bool { return r.Takes(topic) })
+}
+
+// Find returns a destination's rule, or nil.
+func (t Table) Find(destination string) *Rule {
+	for i := range t {
+		if t[i].Destination == destination {
+			return &t[i]
+		}
+	}
+	return nil
+}
+
+// Forwards reports whether a topic goes to another relay, and whether it goes to a sink.
+func (t Table) Forwards(topic string) (forwards, sinks bool) {
+	for i := range t {
+		if t[i].Takes(topic) {
+			forwards, sinks = forwards || !t[i].Sink, sinks || t[i].Sink
+		}
+	}
+	return forwards, sinks
+}
+
+// Pack appends the entries for new messages to dst. It sets Sunk on those that go both to a sink
+// and to another relay.
+func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
+	return t.PackInto(nil, dst, envelopes)
+}
+
+// PackInto is Pack, with the entries' bodies in an arena.
+func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
+	var forwards, sinks bool
+	for i := 0; i < len(envelopes) && len(t) > 1; i++ {
+		if i == 0 || envelopes[i].Topic != envelopes[i-1].Topic {
+			forwards, sinks = t.Forwards(envelopes[i].Topic)
+		}
+		envelopes[i].Sunk = envelopes[i].Sunk || (forwards && sinks)
+	}
+	for len(envelopes) > 0 {
+		block, n := arena.Pack(envelope.Share(envelopes))
+		dst, envelopes = append(dst, t.Entry(block, envelopes[:n])), envelopes[n:]
+	}
+	return dst
+}
+
+// Entry returns the entry for a block of new messages, whose content is envelopes.
+func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journal.Entry {
+	e := journal.Entry{Count: len(envelopes), Body: block, Meta: Meta{}.encode(envelopes), Tags: Tags(envelopes)}
+	e.Routes = append(make([]journal.Route, 0, 2), journal.Route{Destination: Accepted, Tally: journal.Tally{Count: uint64(len(envelopes))}})
+	add := func(destination string, rule uint64, takes func(int) bool) {
+		if route := choose(envelopes, takes); route.Tally.Count > 0 {
+			route.Destination, route.Rule = destination, rule
+			e.Routes = append(e.Routes, route)
+		}
+	}
+	delays := false
+	for i := range envelopes {
+		delays = delays || envelopes[i].Delay > 0
+	}
+	for i := range t {
+		rule := &t[i]
+		add(rule.Destination, rule.ID(), func(i int) bool { return rule.offers(&envelopes[i]) && (rule.Sites == nil || envelopes[i].To == "") })
+		if rule.Sites != nil {
+			e.Routes = appendAddressed(e.Routes, rule, envelopes)
+		} else if delays && rule.Sink {
+			e.Routes = appendDelayed(e.Routes, rule, envelopes)
+		}
+	}
+	add(Unrouted, 0, func(i int) bool { return t.unrouted(e.Routes, i, &envelopes[i]) })
+	return e
+}
+
+func appendDelayed(routes []journal.Route, rule *Rule, envelopes []envelope.Envelope) []journal.Route {
+	route := journal.Route{Destination: Delayed(rule.Destination)}
+	for i := range envelopes {
+		if m := &envelopes[i]; m.Delay > 0 && rule.Takes(m.Topic) {
+			route.Tally = route.Tally.Plus(Tally(m))
+		}
+	}
+	if route.Tally.Count == 0 {
+		return routes
+	}
+	return append(routes, route)
+}
+
+// choose returns the route of the messages that takes picks, by their topic, origin and site alone.
+func choose(envelopes []envelope.Envelope, takes func(i int) bool) (route journal.Route) {
+	var mask [envelope.BlockCount / 8]byte
+	var taken bool
+	for i := range envelopes {
+		e := &envelopes[i]
+		if before := &envelopes[max(i-1, 0)]; i == 0 || e.Topic != before.Topic || e.Origin != before.Origin || e.To != before.To {
+			taken = takes(i)
+		}
+		if taken {
+			mask[i/8] |= 1 << (i % 8)
+			route.Tally = route.Tally.Plus(Tally(e))
+		}
+	}
+	if n := int(route.Tally.Count); n > 0 && n < len(envelopes) {
+		route.Mask = slices.Clone(mask[:(len(envelopes)+7)/8])
+	}
+	return route
+}
+
+// Tally returns what one message adds to a backlog.
+func Tally(e *envelope.Envelope) journal.Tally {
+	return journal.Tally{Count: 1, Bytes: uint64(len(e.Data))}
+}

@@ -1,0 +1,153 @@
+package routing
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A destination with sites has a route under its own name for the messages to all of them, so those
+// are stored once, and one for each site that a message is addressed to.
+
+// A Roster says which sites a destination keeps a queue for. It never blocks.
+type Roster interface{ Has(site string) bool }
+
+// SiteRoute returns the name of the route, and of the queue, for one of a destination's sites.
+func SiteRoute(destination, site string) string { return destination + ":" + site }
+
+// SplitRoute is the reverse of SiteRoute. Any other route has no site.
+func SplitRoute(route string) (destination, site string) {
+	destination, site, _ = strings.Cut(route, ":")
+	return destination, site
+}
+
+// Owner returns the destination that a route belongs to.
+func Owner(route string) string {
+	destination, _ := SplitRoute(route)
+	return destination
+}
+
+// Addressed returns the name of the route that counts a destination's new messages to single sites.
+func Addressed(destination string) string { return addressedPrefix + destination }
+
+// FromSite reports whether the rule has sites, and any of the node's sent a message. No such message goes
+// down again, or a site could read another's messages, and send it commands.
+func (r *Rule) FromSite(e *envelope.Envelope) bool {
+	if r.Sites == nil {
+		return false
+	}
+	site := sender(e)
+	return r.Sites.Has(site) || slices.ContainsFunc(r.OtherSites, func(other Roster) bool { return other.Has(site) })
+}
+
+// sender returns the name of the invite with which a message came, if it came with one.
+func sender(e *envelope.Envelope) string {
+	name, _, _ := strings.Cut(e.Origin, "/")
+	return name
+}
+
+// offers reports whether the rule takes a message, if it has the site that the message is for.
+func (r *Rule) offers(e *envelope.Envelope) bool {
+	return r.Takes(e.Topic) && !r.FromSite(e) && (e.To == "" || !r.onlyToAll)
+}
+
+// Route returns the route by which the rule's destination takes a message, or false.
+func (r *Rule) Route(e *envelope.Envelope) (string, bool) {
+	switch {
+	case !r.offers(e):
+		return "", false
+	case r.Sites == nil || e.To == "":
+		return r.Destination, true
+	}
+	return SiteRoute(r.Destination, e.To), r.Sites.Has(e.To)
+}
+
+// Keeps reports whether a queue would still take a topic. A site's keeps what it has been given.
+func (t Table) Keeps(queue, topic string) bool {
+	destination, site := SplitRoute(queue)
+	rule := t.Find(destination)
+	if rule == nil || rule.Sites == nil {
+		return rule != nil && site == "" && rule.Takes(topic)
+	}
+	return rule.Sites.Has(site)
+}
+
+// Without returns the table for messages that must not go to a destination.
+func (t Table) Without(destination string) Table {
+	return slices.DeleteFunc(slices.Clone(t), func(r Rule) bool { return r.Destination == destination })
+}
+
+// Below returns the table for messages that have come down to this site on a destination. One that is
+// addressed has arrived, and goes to none of this node's own sites.
+func (t Table) Below(destination string) Table {
+	t = t.Without(destination)
+	for i := range t {
+		t[i].onlyToAll = t[i].Sites != nil
+	}
+	return t
+}
+
+// appendAddressed appends a route for each site that a rule has messages for, and one that counts them all.
+func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.Envelope) []journal.Route {
+	var indexes map[string]int
+	sum := journal.Route{Destination: Addressed(rule.Destination)}
+	for i := range envelopes {
+		e := &envelopes[i]
+		if e.To == "" || !rule.offers(e) {
+			continue
+		}
+		k, known := indexes[e.To]
+		if !known && !rule.Sites.Has(e.To) {
+			continue
+		} else if !known {
+			if indexes == nil {
+				indexes = map[string]int{}
+			}
+			k, indexes[e.To] = len(routes), len(routes)
+			routes = append(routes, journal.Route{Destination: SiteRoute(rule.Destination, e.To), Rule: rule.ID()})
+		}
+		r := &routes[k]
+		r.Mask = append(r.Mask, make([]byte, i/8+1-len(r.Mask))...)
+		r.Mask[i/8] |= 1 << (i % 8)
+		if r.Tally, sum.Tally = r.Tally.Plus(Tally(e)), sum.Tally.Plus(Tally(e)); int(r.Tally.Count) == len(envelopes) {
+			r.Mask = nil
+		}
+	}
+	if indexes == nil {
+		return routes
+	}
+	return append(routes, sum)
+}
+
+// unrouted reports whether the i'th message of an entry with some routes reaches no destination, or
+// misses the site that it is for.
+func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) bool {
+	taken := false
+	for k := range routes {
+		if r := &routes[k]; r.Has(i) && IsDestination(r.Destination) {
+			if _, site := SplitRoute(r.Destination); site != "" || e.To == "" {
+				return false
+			}
+			taken = true
+		}
+	}
+	return !taken || slices.ContainsFunc(t, func(r Rule) bool { return r.Sites != nil && r.offers(e) })
+}
+
+// Union returns a route with the records of two routes of one entry. Either may be nil. Its Before
+// lacks that of a missing one.
+func Union(a, b *journal.Route) *journal.Route {
+	if a == nil {
+		return b
+	} else if b == nil {
+		return a
+	}
+	both := &journal.Route{Rule: a.Rule, Tally: a.Tally.Plus(b.Tally), Before: a.Before.Plus(b.Before), Mask: make([]byte, max(len(a.Mask), len(b.Mask)))}
+	copy(both.Mask, a.Mask)
+	for i, bits := range b.Mask {
+		both.Mask[i] |= bits
+	}
+	return both
+}

@@ -1,0 +1,67 @@
+package routing
+
+import (
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// A Source is where the relay that sent a record has it: a lane, and a position in that relay's
+// journal. Its zero value stands for a record that nobody awaits a receipt for.
+type Source struct{ Lane, Position uint64 }
+
+// Sources are the sources of some records, by lane. A nil one is empty.
+type Sources map[uint64]envelope.Runs
+
+// Add adds a source, unless it is zero.
+func (ss *Sources) Add(s Source) {
+	if s.Lane != 0 {
+		ss.AddRun(s.Lane, envelope.Run{First: s.Position, End: s.Position + 1})
+	}
+}
+
+// AddRun adds a run of a lane.
+func (ss *Sources) AddRun(lane uint64, r envelope.Run) {
+	if *ss == nil {
+		*ss = Sources{}
+	}
+	(*ss)[lane] = (*ss)[lane].Add(r.First, r.End)
+}
+
+// SetSources notes on an entry of new messages the position that each has on a lane.
+func SetSources(e *journal.Entry, lane uint64, positions envelope.Runs) {
+	addField(e, tagLane, positions.Append(wire.Uints(nil, lane), 0))
+}
+
+// Source returns the i'th record's source. It is quick when i rises from call to call.
+func (ls *Lineages) Source(i int) Source {
+	if i < len(ls.stored) {
+		return ls.stored[i].Source
+	}
+	if i < ls.runStart {
+		ls.run, ls.runStart = 0, 0
+	}
+	for ; ls.run < len(ls.runs); ls.run++ {
+		r := ls.runs[ls.run]
+		if offset := uint64(i - ls.runStart); offset < r.Len() {
+			return Source{ls.lane, r.First + offset}
+		}
+		ls.runStart += int(r.Len())
+	}
+	return Source{}
+}
+
+// AddSources adds the sources of the records that take a route, and that pick takes. A nil pick takes all.
+func (ls *Lineages) AddSources(dst *Sources, route *journal.Route, pick func(position uint64) bool) {
+	if ls.stored == nil && (ls.runs == nil || (len(route.Mask) == 0 && pick == nil)) {
+		for _, r := range ls.runs {
+			dst.AddRun(ls.lane, r)
+		}
+		return
+	}
+	for i := range ls.entry.Count {
+		if route.Has(i) && (pick == nil || pick(ls.entry.Place.Position+uint64(i))) {
+			dst.Add(ls.Source(i))
+		}
+	}
+}

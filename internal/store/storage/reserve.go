@@ -1,0 +1,54 @@
+package storage
+
+import (
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+const reserveFile = "reserve"
+
+func (d *Dir) reserveBytes() int64 { return min(max(d.Limits().MaxBytes/64, 16<<10), 1<<20) }
+
+// volumeFull reports whether a write may have failed for want of space.
+func (d *Dir) volumeFull() bool {
+	free, err := d.opts.FS.Free(d.opts.Path)
+	return err == nil && free < d.reserveBytes()
+}
+
+func (d *Dir) keepReserve() {
+	if d.reserved.Load() {
+		return
+	}
+	name := d.path(reserveFile)
+	_, err := d.opts.FS.Stat(name)
+	if free, _ := d.opts.FS.Free(d.opts.Path); err != nil && free >= 2*d.reserveBytes() {
+		err = vfs.WriteFile(d.opts.FS, name, make([]byte, d.reserveBytes()))
+	}
+	d.reserved.Store(err == nil)
+}
+
+func (d *Dir) spendReserve() {
+	if d.reserved.Swap(false) {
+		_ = d.opts.FS.Remove(d.path(reserveFile))
+	}
+}
+
+// failed gives up the reserve on any error: systems name a full disk or quota in many ways.
+func (d *Dir) failed(err error) {
+	if d.failure.Swap(&err) == nil {
+		d.opts.Logger.Error("cannot write to the data directory", "error", err)
+	}
+	d.spendReserve()
+}
+
+// recoverWrites finds out whether a directory that failed a write works again, and then makes the reserve again.
+func (d *Dir) recoverWrites() {
+	if failure := d.failure.Load(); failure != nil {
+		probe := journal.Commit{Notes: journal.Notes{"probe": nil}}
+		if d.Messages.Append(probe) != nil || !d.failure.CompareAndSwap(failure, nil) {
+			return
+		}
+		d.opts.Logger.Info("the data directory can be written again")
+	}
+	d.keepReserve()
+}

@@ -1,0 +1,161 @@
+package memfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+// file implements vfs.File. Its filesystem's lock guards it.
+type file struct {
+	fs     *FS
+	node   *node
+	name   string
+	flag   int
+	offset int
+	locked bool
+	closed bool
+}
+
+// usable returns an error if f is closed, or was opened in a mode that rules the call out.
+func (f *file) usable(unless ...int) error {
+	if f.closed {
+		return fs.ErrClosed
+	}
+	if slices.Contains(unless, f.flag&(os.O_WRONLY|os.O_RDWR)) {
+		return syscall.EBADF
+	}
+	return nil
+}
+
+func (f *file) ReadAt(b []byte, at int64) (n int, err error) {
+	err = f.fs.call(OpRead, f.name, func() error {
+		if at < 0 {
+			return fs.ErrInvalid
+		}
+		err := f.usable(os.O_WRONLY)
+		if err == nil && at < int64(len(f.node.data)) {
+			n = copy(b, f.node.data[at:])
+		}
+		return err
+	})
+	if err == nil && n < len(b) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (f *file) Write(b []byte) (int, error) { return f.write(b, &f.offset) }
+
+func (f *file) WriteAt(b []byte, at int64) (int, error) {
+	if at < 0 || f.flag&os.O_APPEND != 0 {
+		return 0, &fs.PathError{Op: string(OpWrite), Path: f.name, Err: fs.ErrInvalid}
+	}
+	return f.write(b, new(int(at)))
+}
+
+func (f *file) write(b []byte, offset *int) (n int, err error) {
+	err = f.fs.faultyCall(OpWrite, f.name, func(fault error) error {
+		if err := f.usable(os.O_RDONLY); err != nil {
+			return err
+		}
+		if errors.Is(fault, ErrShortWrite) {
+			b = b[:len(b)/2]
+		} else if fault != nil {
+			return fault
+		}
+		size := len(f.node.data)
+		if f.flag&os.O_APPEND != 0 {
+			*offset = size
+		}
+		if room := max(f.fs.free()+int64(size-*offset), 0); int64(len(b)) > room {
+			b, fault = b[:room], ErrNoSpace
+		}
+		if n = len(b); n > 0 {
+			f.node.write(b, *offset)
+		}
+		*offset += n
+		f.fs.used += int64(len(f.node.data) - size)
+		return fault
+	})
+	return n, err
+}
+
+func (f *file) Sync() error {
+	return f.fs.faultyCall(OpSync, f.name, func(fault error) error {
+		if err := f.usable(); err != nil {
+			return err
+		}
+		if fault != nil {
+			f.node.dirty = nil
+		} else {
+			f.node.sync()
+		}
+		return fault
+	})
+}
+
+// Hold does nothing: a disk in memory has one process.
+func (f *file) Hold(bool) {}
+
+func (f *file) Truncate(size int64) error {
+	return f.fs.call(OpTruncate, f.name, func() error {
+		growth := size - int64(len(f.node.data))
+		switch err := f.usable(os.O_RDONLY); {
+		case err != nil:
+			return err
+		case size < 0:
+			return fs.ErrInvalid
+		case growth > f.fs.free():
+			return ErrNoSpace
+		}
+		f.node.truncate(int(size))
+		f.fs.used += growth
+		return nil
+	})
+}
+
+func (f *file) Stat() (found fs.FileInfo, err error) {
+	err = f.fs.call(OpStat, f.name, func() error {
+		found = f.node.info(filepath.Base(f.name))
+		return f.usable()
+	})
+	return found, err
+}
+
+// Close closes the file even when it fails, as close(2) does.
+func (f *file) Close() error {
+	return f.fs.faultyCall(OpClose, f.name, func(fault error) error {
+		if err := f.usable(); err != nil {
+			return err
+		}
+		if f.closed = true; f.locked {
+			delete(f.fs.locks, f.node)
+		}
+		f.fs.release(f.node)
+		return fault
+	})
+}
+
+// ReadFile returns a file's bytes.
+func (m *FS) ReadFile(name string) (data []byte, err error) {
+	err = m.onExisting(OpRead, name, func(l link) error {
+		data = slices.Clone(l.node.data)
+		return nil
+	})
+	return data, err
+}
+
+// WriteFile replaces a file with a synced one, and makes its directory if need be.
+func (m *FS) WriteFile(name string, data []byte) error {
+	if err := vfs.MkdirAll(m, filepath.Dir(name)); err != nil {
+		return err
+	}
+	return vfs.WriteFile(m, name, data)
+}

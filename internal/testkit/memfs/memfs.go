@@ -1,0 +1,152 @@
+// Package memfs is a filesystem in memory, on which tests fail any call and cut the power.
+//
+// It keeps two views of every file and directory: what a process sees, and what the disk holds.
+// Only Sync and SyncDir bring the second up to the first. As on Linux, bytes that a failed Sync
+// should have written stay readable, but never reach the disk.
+//
+// An FS is one process's life: Crash and Kill end it, and return the FS of the next process.
+// It is safe for concurrent use, starts no goroutine, and takes relative paths from its root.
+package memfs
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"sync"
+	"syscall"
+
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+// Errors that a Hook can return, besides any of its own.
+var (
+	// ErrIO fails the call, which then has no effect, except that a Sync loses what it should have written.
+	ErrIO error = syscall.EIO
+	// ErrNoSpace fails the call in the same way. It is also the error of a write past the capacity.
+	ErrNoSpace error = syscall.ENOSPC
+	// ErrShortWrite lets a write store half of its bytes before it fails.
+	ErrShortWrite = io.ErrShortWrite
+	// ErrPowerCut fails this call and every later one. Crash or Kill then gives the next FS.
+	ErrPowerCut = errors.New("the power is cut")
+)
+
+// An Op is a kind of call.
+type Op string
+
+// The calls of an FS and its files.
+const (
+	OpOpen     Op = "open"
+	OpMkdir    Op = "mkdir"
+	OpRemove   Op = "remove"
+	OpRename   Op = "rename"
+	OpStat     Op = "stat"
+	OpReadDir  Op = "readdir"
+	OpSyncDir  Op = "syncdir"
+	OpFree     Op = "free"
+	OpLock     Op = "lock"
+	OpRead     Op = "read"
+	OpWrite    Op = "write"
+	OpSync     Op = "sync"
+	OpTruncate Op = "truncate"
+	OpClose    Op = "close"
+)
+
+// A Call is about to be made.
+type Call struct {
+	N    int // 1 for the first call on an FS
+	Op   Op
+	Path string // for a file, the name under which it was opened; for a rename, the old name
+}
+
+// A Hook sees each call before it is made, and fails it by returning an error. It runs on the
+// caller's goroutine with no lock held, so it may block, or use the FS.
+type Hook func(Call) error
+
+// FailAt returns a hook that fails the n'th call, and no other.
+func FailAt(n int, err error) Hook {
+	return func(c Call) error {
+		if c.N == n {
+			return err
+		}
+		return nil
+	}
+}
+
+// FS implements vfs.FS.
+type FS struct {
+	mu       sync.Mutex
+	root     *node
+	unsynced []change // to directories, oldest first
+	locks    map[*node]bool
+	used     int64
+	capacity int64
+	hook     Hook
+	calls    int
+	ended    bool
+}
+
+var _ vfs.FS = (*FS)(nil)
+
+// New returns an empty filesystem that holds a tebibyte.
+func New() *FS { return &FS{root: newDir(), locks: map[*node]bool{}, capacity: 1 << 40} }
+
+// SetHook replaces the hook, which may be nil. The FS of the next process does not inherit it.
+func (m *FS) SetHook(hook Hook) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.hook = hook
+}
+
+// SetCapacity sets how many bytes all files together may hold. It may be less than they do hold.
+func (m *FS) SetCapacity(bytes int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.capacity = bytes
+}
+
+// Used returns the bytes in all files that have a name or are open.
+func (m *FS) Used() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.used
+}
+
+// Calls returns how many calls have been made.
+func (m *FS) Calls() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.calls
+}
+
+// call runs fn under the lock, unless the hook fails the call.
+func (m *FS) call(op Op, path string, fn func() error) error {
+	return m.faultyCall(op, path, func(fault error) error {
+		if fault != nil {
+			return fault
+		}
+		return fn()
+	})
+}
+
+// faultyCall is for calls that leave a trace when they fail: fn gets the hook's error.
+func (m *FS) faultyCall(op Op, path string, fn func(fault error) error) error {
+	m.mu.Lock()
+	m.calls++
+	call, hook, ended := Call{m.calls, op, path}, m.hook, m.ended
+	m.mu.Unlock()
+	var fault error
+	if hook != nil && !ended {
+		fault = hook(call)
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := ErrPowerCut
+	if m.ended = m.ended || errors.Is(fault, ErrPowerCut); !m.ended {
+		err = fn(fault)
+	}
+	if err != nil {
+		return &fs.PathError{Op: string(op), Path: path, Err: err}
+	}
+	return nil
+}

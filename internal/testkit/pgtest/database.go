@@ -1,0 +1,113 @@
+package pgtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/testkit/porttest"
+)
+
+// Start runs a server of the test's own, which it may kill.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	s, err := Launch(porttest.Reserve(t), "fsync=off")
+	needs(t, err)
+	t.Cleanup(s.Remove)
+	return s
+}
+
+func needs(t testing.TB, err error) {
+	t.Helper()
+	if errors.Is(err, ErrMissing) {
+		t.Skip(err)
+	}
+	require.NoError(t, err)
+}
+
+var (
+	shared       *Server
+	launchShared = sync.OnceValue(func() error {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return err
+		}
+		_ = listener.Close()
+		shared, err = Launch(listener.Addr().String(), "fsync=off")
+		return err
+	})
+	schemas atomic.Int64
+)
+
+// Main is the TestMain of a package that calls New.
+func Main(m *testing.M) {
+	m.Run()
+	if shared != nil {
+		shared.Remove()
+	}
+}
+
+// A DB is an empty schema, which its URL makes the default one.
+type DB struct {
+	Addr   string
+	Schema string
+	URL    string // "&table=NAME" can be added
+
+	t testing.TB
+}
+
+// New returns a DB on the server that a package's tests share.
+func New(t testing.TB) *DB {
+	t.Helper()
+	needs(t, launchShared())
+	return shared.New(t)
+}
+
+// New returns a DB on this server.
+func (s *Server) New(t testing.TB) *DB {
+	t.Helper()
+	schema := fmt.Sprint("test", schemas.Add(1))
+	db := &DB{Addr: s.Addr, Schema: schema, URL: s.URL("postgres") + "&search_path=" + schema, t: t}
+	db.Exec("CREATE SCHEMA " + schema)
+	return db
+}
+
+// Via returns the URL with another address, such as a proxy's.
+func (db *DB) Via(addr string) string { return strings.Replace(db.URL, db.Addr, addr, 1) }
+
+// Connect returns a connection that ends with the test.
+func (db *DB) Connect() *pgx.Conn {
+	db.t.Helper()
+	conn, err := pgx.Connect(db.t.Context(), db.URL)
+	require.NoError(db.t, err)
+	db.t.Cleanup(func() { _ = conn.Close(context.Background()) })
+	return conn
+}
+
+// Exec runs statements that must succeed.
+func (db *DB) Exec(sql string, args ...any) {
+	db.t.Helper()
+	conn := db.Connect()
+	defer conn.Close(db.t.Context())
+	_, err := conn.Exec(db.t.Context(), sql, args...)
+	require.NoError(db.t, err, sql)
+}
+
+// Texts returns the values of a query with one column.
+func (db *DB) Texts(sql string, args ...any) []string {
+	db.t.Helper()
+	conn := db.Connect()
+	defer conn.Close(db.t.Context())
+	rows, _ := conn.Query(db.t.Context(), sql, args...)
+	texts, err := pgx.AppendRows([]string(nil), rows, pgx.RowTo[string])
+	require.NoError(db.t, err, sql)
+	return texts
+}

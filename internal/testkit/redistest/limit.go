@@ -1,0 +1,104 @@
+package redistest
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"testing"
+
+	"github.com/relay/relay/internal/testkit/proxytest"
+)
+
+// A Request is what a Limit knows of a command.
+type Request struct {
+	Arguments, Bytes int
+	Pipelined        int // commands that came before it without waiting for their replies
+	ConnectionBytes  int // that its connection has carried, its own included
+}
+
+// A Limit returns the error with which a hosted service refuses a request, or "" to let it pass, or Drop.
+type Limit func(Request) string
+
+// Drop is a Limit's answer that closes the connection without a reply.
+const Drop = "drop"
+
+// StartLimited returns the URL of a service that stands before a server and applies a limit.
+func StartLimited(t testing.TB, s *Server, limit Limit) string {
+	proxy := proxytest.New(limitedListener{listen(t), limit}, s.Addr, proxytest.Options{})
+	t.Cleanup(proxy.Close)
+	return "redis://" + proxy.Addr()
+}
+
+type limitedListener struct {
+	net.Listener
+	limit Limit
+}
+
+func (l limitedListener) Accept() (net.Conn, error) {
+	client, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &limitedConn{Conn: client, limit: l.limit, in: bufio.NewReaderSize(client, 1<<20)}, nil
+}
+
+// A limitedConn reads a client's commands. It replaces a refused one with a script that returns the
+// refusal, so that replies stay in order.
+type limitedConn struct {
+	net.Conn
+	limit   Limit
+	in      *bufio.Reader
+	last    Request
+	command []byte // what is left to read of the last one
+}
+
+func (c *limitedConn) Read(p []byte) (n int, err error) {
+	if len(c.command) == 0 {
+		if c.command, err = c.next(); err != nil {
+			return 0, err
+		}
+	}
+	n = copy(p, c.command)
+	c.command = c.command[n:]
+	return n, nil
+}
+
+func (c *limitedConn) next() (command []byte, err error) {
+	r := &c.last
+	if r.Pipelined++; c.in.Buffered() == 0 {
+		r.Pipelined = 0
+	}
+	if command, r.Arguments, err = readCommand(c.in); err != nil {
+		return nil, err
+	}
+	r.Bytes, r.ConnectionBytes = len(command), r.ConnectionBytes+len(command)
+	switch refusal := c.limit(*r); refusal {
+	case "":
+		return command, nil
+	case Drop:
+		return nil, io.EOF
+	default:
+		return fmt.Appendf(nil, "EVAL \"return {err='%s'}\" 0\r\n", refusal), nil
+	}
+}
+
+func readCommand(in *bufio.Reader) (_ []byte, arguments int, err error) {
+	var command bytes.Buffer
+	length := func() (n int) {
+		var line string
+		if line, err = in.ReadString('\n'); err == nil {
+			command.WriteString(line)
+			_, err = fmt.Sscan(line[1:], &n)
+		}
+		return n
+	}
+	arguments = length()
+	for i := 0; i < arguments && err == nil; i++ {
+		if n := length(); err == nil {
+			_, err = io.CopyN(&command, in, int64(n+len("\r\n")))
+		}
+	}
+	return command.Bytes(), arguments, err
+}

@@ -1,0 +1,83 @@
+package redistest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/secure"
+)
+
+// TLS starts servers that speak TLS and demand a client certificate. A nil TLS starts plain ones.
+type TLS struct {
+	// The PEM files of one certificate for 127.0.0.1. It is the authority's, the servers' and the clients'.
+	Cert, Key string
+
+	config *tls.Config
+}
+
+// NewTLS makes a certificate that no system trusts.
+func NewTLS(t testing.TB) *TLS {
+	t.Helper()
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "redistest"}, IPAddresses: []net.IP{net.ParseIP(host)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	require.NoError(t, err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	require.NoError(t, err)
+
+	write := func(kind string, der []byte) string {
+		path := filepath.Join(t.TempDir(), "file.pem")
+		require.NoError(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		return path
+	}
+	certs := &TLS{Cert: write("CERTIFICATE", certificate), Key: write("PRIVATE KEY", private)}
+	certs.config, err = secure.ClientTLS(vfs.OS{}, secure.ClientOptions{CA: certs.Cert, Cert: certs.Cert, Key: certs.Key}, slog.New(slog.DiscardHandler))
+	require.NoError(t, err)
+	return certs
+}
+
+// Open is the package's Open, for a client that has the certificate.
+func (certs *TLS) Open(t testing.TB, url string) redis.UniversalClient {
+	t.Helper()
+	if certs == nil {
+		return open(t, url, nil)
+	}
+	return open(t, url, certs.config)
+}
+
+func (certs *TLS) scheme() string {
+	if certs == nil {
+		return "redis"
+	}
+	return "rediss"
+}
+
+// listenOn returns a server's arguments. A TLS server has a plain port too, which clients must not pick.
+func (certs *TLS) listenOn(t testing.TB, port string) []string {
+	if certs == nil {
+		return []string{"--port", port}
+	}
+	return []string{
+		"--port", freePort(t), "--tls-port", port, "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.Cert,
+		"--tls-replication", "yes", "--tls-cluster", "yes",
+	}
+}

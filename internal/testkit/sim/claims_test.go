@@ -1,0 +1,91 @@
+package sim
+
+import (
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// retaining returns a pair that frees no segment, which would take syncs of its own.
+func retaining() plan {
+	p := pair(toFile)
+	p.retain = time.Hour
+	return p
+}
+
+func TestALoneMessageCostsOneSyncAtThePrimaryAndTwoAtTheSecondary(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, retaining())
+	w.run(t, func(t *testing.T) {
+		lone := func() {
+			w.send(w.batch(w.primaries[0], 1, 256)...)
+			time.Sleep(time.Minute)
+		}
+		lone()
+		var syncs [2]atomic.Int32
+		for i, h := range w.everyHost() {
+			h.setTrap(func(c memfs.Call) error {
+				if c.Op == memfs.OpSync || c.Op == memfs.OpSyncDir {
+					syncs[i].Add(1)
+				}
+				return nil
+			})
+		}
+		for range 5 {
+			lone()
+		}
+		assert.Equal(t, []int32{5, 10}, []int32{syncs[0].Load(), syncs[1].Load()})
+		w.finish(0)
+	})
+}
+
+func TestADeliveredMessageWhoseClaimAPowerCutUndidIsClaimedAgain(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, retaining())
+	w.run(t, func(t *testing.T) {
+		p, s := w.primaries[0], w.secondaries[0]
+		failWhile := func(fails func(memfs.Call) bool) {
+			s.setTrap(func(c memfs.Call) error {
+				if fails(c) {
+					return memfs.ErrIO
+				}
+				return nil
+			})
+		}
+		const many = 600 // so that the claims have a file to read
+		w.send(w.batch(p, many, 1)...)
+		w.drain(time.Second)
+
+		failWhile(func(c memfs.Call) bool { return c.Op == memfs.OpWrite && slices.Contains(sinkFiles(), c.Path) })
+		last := w.batch(p, 2, 100)
+		for _, m := range last { // the second's commit syncs the first's claim
+			w.send(m)
+			time.Sleep(time.Second)
+		}
+		s.disarm()
+		time.Sleep(time.Minute)
+		require.Len(t, w.arrivals(toFile), many+2)
+
+		var started atomic.Bool
+		failWhile(func(c memfs.Call) bool { // so the sink finds its mark before dedupe has caught up
+			if strings.Contains(c.Path, "history") {
+				started.Store(true)
+			}
+			return started.Load() && c.Op == memfs.OpRead && strings.Contains(c.Path, "claims")
+		})
+		s.crash(powerCut(memfs.KeepNone), 0)
+		time.Sleep(time.Minute)
+		s.disarm()
+		w.send(last...)
+		time.Sleep(time.Minute)
+		assert.Len(t, s.lines(sinkFiles()...), many+2)
+		w.finish(0)
+	})
+}

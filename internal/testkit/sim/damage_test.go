@@ -1,0 +1,111 @@
+package sim
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+func (w *world) reached(m *message, sink string) bool {
+	return slices.ContainsFunc(w.arrivals(sink), func(a arrival) bool { return a.ID == m.ID })
+}
+
+// The journal's count of messages goes back with the damage, while the cursor's does not.
+func TestDamageToADeliveredMessageLosesNoLaterOne(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.retain = time.Hour
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		p := w.primaries[0]
+		batch := w.batch(p, 3, 100)
+		for _, m := range batch[:2] {
+			w.send(m)
+			w.drain(time.Second)
+		}
+		w.model.note(bitFlipped)
+		p.crash(damagedAt(batch[1].Data), 0)
+		time.Sleep(time.Second)
+		require.Positive(t, p.mustStatus().Storage.Damaged)
+		w.send(batch[2])
+		w.drain(time.Second)
+		assert.True(t, w.reached(batch[2], toFile))
+	})
+}
+
+func TestDamageToADeliveredCommandLosesNoBroadcast(t *testing.T) {
+	t.Parallel()
+	s, office := fedOffice(t)
+	shop := s.tierOf(office).shops[0]
+	s.run(t, func(*testing.T) {
+		batch := s.batch(s.primaries[0], 2, 100) // of one size, so that one could pass for the other
+		s.model.update(batch[:1], func(m *message) { m.To = shop.site() })
+		s.send(batch[0])
+		s.drain(4 * time.Second)
+		shop.hosts[0].crash(powerCut(memfs.KeepNone), time.Minute)
+		s.send(batch[1])
+		time.Sleep(3 * time.Second)
+		s.model.note(bitFlipped)
+		office.crash(damagedAt(batch[0].Data), 0)
+		s.drain(4 * time.Second)
+		s.checkApps()
+	})
+}
+
+func TestAStandbyDeliversWhatARunningSecondaryLostToDamage(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.secondaries, plan.redisDedupe = 2, true
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		first, m := w.secondaries[0], w.compose(w.primaries[0], "orders", 100, "")
+		first.edit(func(c *config.Config) { c.Destinations[0].SendWhen = &config.Condition{TCP: middleboxIP + ":81"} })
+		first.crash(powerCut(memfs.KeepAll), 0)
+		time.Sleep(time.Second)
+		w.setImpairment(w.link(), lostReplies)
+		w.send(m)
+		time.Sleep(time.Minute)
+		require.EqualValues(t, 1, w.secondaries[1].destination().Retrying, "copies that wait on a claim")
+
+		w.model.note(bitFlipped)
+		flipAt(first.volume(), m.Data)
+		require.NoError(t, first.reload(func(c *config.Config) { c.Destinations[0].SendWhen = nil }))
+		time.Sleep(3 * time.Second)
+		require.Positive(t, first.mustStatus().Storage.Damaged)
+		w.setImpairment(w.link(), unimpaired)
+		w.setImpairment(route{w.primaries[0].ip, w.secondaries[1].ip}, refused)
+		w.send(w.batch(w.primaries[0], 1, 100)...) // a later claim, of which the first has news for its group
+		time.Sleep(3 * time.Minute)
+		assert.True(t, w.reached(m, toFile))
+	})
+}
+
+func TestDamageToWhatASiteHoldsSettlesNoBroadcast(t *testing.T) {
+	t.Parallel()
+	s, office := fedOffice(t)
+	shop := s.tierOf(office).shops[0]
+	shop.topics = []string{"orders"}
+	s.run(t, func(t *testing.T) {
+		require.NoError(t, shop.hosts[0].serving().SetPaused(s.ctx, shop.sinks[0], true))
+		s.send(s.batch(s.primaries[0], 3, 100)...)
+		time.Sleep(3 * time.Second)
+		shop.hosts[0].crash(powerCut(memfs.KeepAll), forever)
+		time.Sleep(6 * time.Minute)
+		batch := s.batch(s.primaries[0], 1, 100) // so that the site's cursor is saved again
+		s.model.update(batch, func(m *message) { m.Topic = "audit" })
+		s.send(batch...)
+		time.Sleep(6 * time.Minute)
+		s.model.note(bitFlipped)
+		office.crash(damagedAt([]byte("forwarded/link:"+shop.site())), 0)
+		time.Sleep(5 * time.Second)
+		require.Positive(t, office.mustStatus().Storage.Damaged)
+		time.Sleep(20 * time.Minute)
+		s.observe()
+	})
+}

@@ -1,0 +1,51 @@
+// Package sim tests relay's promises on whole systems. It holds only tests.
+//
+// Real nodes run under testing/synctest, on memfs and on a network in memory, between producers and
+// models of a webhook and of Redis. A test injects faults, heals them, demands that everything
+// drains and that space comes back, and then compares what the sinks hold with what was accepted.
+//
+//	go test ./internal/testkit/sim                                       a quick, fixed sample
+//	go test ./internal/testkit/sim -run Simulation -seeds 2000           seeds 1 to 2000, of each kind
+//	go test ./internal/testkit/sim -run OfFaults -seed 17 -v             one seed, with its history
+//	go test ./internal/testkit/sim -run OfFeatures -features stuck,cap   only those features, to narrow a failure
+//	go test ./internal/testkit/sim -run Sweep -sweep                     a fault at every filesystem call
+//
+// # Seeds of faults
+//
+// These break networks, disks and processes under concurrent producers. Odd seeds are strict: they
+// have one secondary, and no restore, clone, rollback, damage or clock jump.
+//
+// # Seeds of features
+//
+// These give one primary several destinations, and combine stuck destinations, a small cap, delays,
+// keys, poison, config edits, operator commands and kills. They check progress as well as safety:
+//
+//	STARVED        a message that nothing blocks took over a minute
+//	REFUSED        a topic whose destinations hold nothing got 503 for 15 s
+//	NOT FREED      a discard made no room
+//	OVER THE CAP   the data directory passed storage.max_bytes
+//	UNNOTICED      a webhook came back, and had no call for 2 s
+//	MISCOUNTED     status disagrees with what was routed, discarded and delivered
+//	SEARCH         a paged search listed a record twice, or not at all
+//
+// # Seeds of topologies, and of sites
+//
+// These build chains, rings, standbys, load balancers, and head offices with shops. They wipe, replace,
+// restore, damage and retire the relays that receive, under small caps, delays, dead letters and
+// keep: latest, over both carriers. After each step they compare the senders with the applications:
+//
+//	NOT DELIVERED  a sender lists as delivered what an application does not have
+//	NO COPY        a sender has let go of such a message, and does not count it as having one copy
+//	OVERWRITTEN    under keep: latest, an older message of a key arrived last
+//
+// A repeat or a change of order fails unless one of the manual's limits covers that message.
+//
+// # Limits
+//
+// A seed fixes the topology, the traffic and the faults. It does not fix the order of goroutines or
+// relay's own jitter, so a failure may need -count to show again.
+//
+// A bubble has one clock. Clocks therefore jump only while every node is down, and all together.
+// Filesystem calls take no time. The clock stands still while a goroutine waits for a mutex, so code that
+// sleeps under one hangs a seed until -timeout.
+package sim

@@ -1,0 +1,264 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// A fault begins at once, and ends by itself.
+type fault func(*simulation)
+
+// chooseFaults leaves out some kinds at random, so that the others come thicker.
+func (s *simulation) chooseFaults(strict bool) {
+	kinds := []fault{
+		(*simulation).breakLink, (*simulation).intercept, (*simulation).breakSink, (*simulation).breakRedis,
+		(*simulation).crash, (*simulation).crashAtCall, (*simulation).crashAtCall, (*simulation).restart,
+		(*simulation).failCalls, (*simulation).fillDisk, (*simulation).rotate, (*simulation).reroute,
+		(*simulation).reload, (*simulation).pause, (*simulation).replayDead, (*simulation).replayOne,
+	}
+	if !strict {
+		kinds = append(kinds, pick(s.rand,
+			(*simulation).breakLink, (*simulation).withdraw, (*simulation).restorePrimary, (*simulation).clonePrimary,
+			(*simulation).restoreSecondary, (*simulation).rollRedisBack, (*simulation).flipBit))
+		kinds = append(kinds, kinds[len(kinds)-1], kinds[len(kinds)-1])
+	}
+	s.faults = append(slices.DeleteFunc(kinds, func(fault) bool { return s.chance(3) }), (*simulation).breakLink)
+}
+
+// after runs end after a time that is usually short.
+func (s *simulation) after(end func()) { s.later(s.length(), end) }
+
+func (s *simulation) later(wait time.Duration, do func()) {
+	s.busy.Go(func() {
+		time.Sleep(wait)
+		do()
+	})
+}
+
+func (s *simulation) length() time.Duration {
+	return s.upTo(pick(s.rand, 100*time.Millisecond, 2*time.Second, 5*time.Second, 5*time.Second, 20*time.Second, 20*time.Second, 90*time.Second))
+}
+
+func (s *simulation) anyHost() *host { return pick(s.rand, s.everyHost()...) }
+
+// victim returns a host that is about to be down.
+func (s *simulation) victim() *host {
+	h := s.anyHost()
+	if h.role == config.Secondary {
+		s.model.note(secondarySilent)
+	}
+	if s.onVictim != nil {
+		s.onVictim(h)
+	}
+	return h
+}
+
+func anyEnding(r *rand.Rand) ending {
+	return pick(r, killed(), powerCut(memfs.KeepNone), powerCut(memfs.KeepAll), powerCut(memfs.KeepSome(r.Uint64())))
+}
+
+func (s *simulation) impair(r route, to impairment) {
+	s.setImpairment(r, to)
+	s.after(func() { s.setImpairment(r, unimpaired) })
+}
+
+func (s *simulation) anyImpairment() impairment {
+	return pick(s.rand, refused, blackhole, flaky, lostReplies, lostReplies, lateReplies, lateRequests)
+}
+
+func (s *simulation) anyLink() route {
+	return route{pick(s.rand, s.primaries...).ip, pick(s.rand, s.secondaries...).ip}
+}
+
+func (s *simulation) breakLink() { s.impair(s.anyLink(), s.anyImpairment()) }
+
+func (s *simulation) intercept() {
+	status := pick(s.rand, http.StatusOK, http.StatusOK, http.StatusFound, http.StatusBadRequest, http.StatusUnauthorized,
+		http.StatusRequestEntityTooLarge, http.StatusTooManyRequests, http.StatusBadGateway)
+	s.logf("the middlebox answers %d", status)
+	s.middlebox.set(answering(status, pick(s.rand, "", "{}", "<html>Sign in</html>")))
+	s.impair(s.anyLink(), intercepted)
+}
+
+func (s *simulation) breakSink() {
+	if s.chance(2) {
+		s.impair(route{pick(s.rand, s.secondaries...).ip, webhookIP}, s.anyImpairment())
+		return
+	}
+	status := pick(s.rand, http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable)
+	s.logf("the webhook answers %d", status)
+	s.webhook.setOutage(status)
+	s.after(func() { s.webhook.setOutage(0) })
+}
+
+func (s *simulation) breakRedis() {
+	s.model.note(secondarySilent)
+	s.impair(route{pick(s.rand, s.secondaries...).ip, redisIP}, s.anyImpairment())
+}
+
+func (s *simulation) crash()   { s.victim().crash(anyEnding(s.rand), s.length()) }
+func (s *simulation) restart() { s.victim().restart(s.length()) }
+
+func (s *simulation) crashAtCall() {
+	h := s.victim()
+	h.atCall(1+s.rand.IntN(20), changesDisk, h.crashing(anyEnding(s.rand), s.length()))
+}
+
+// failCalls fails one call, or every few for a while.
+func (s *simulation) failCalls() {
+	h, err := s.victim(), pick(s.rand, memfs.ErrIO, memfs.ErrNoSpace, memfs.ErrShortWrite)
+	if s.chance(2) {
+		h.atCall(1+s.rand.IntN(20), changesDisk, func(memfs.Call) error { return err })
+		return
+	}
+	every := 1 + s.rand.IntN(9)
+	h.logf("fails one filesystem call in %d: %v", every, err)
+	h.setTrap(func(c memfs.Call) error {
+		if c.N%every == 0 {
+			return err
+		}
+		return nil
+	})
+	s.after(h.disarm)
+}
+
+func (s *simulation) fillDisk() {
+	h := s.victim()
+	room := s.rand.Int64N(8<<10) - 2<<10
+	h.logf("has %d bytes left on its volume", room)
+	s.model.note(diskFilled)
+	h.volume().SetCapacity(max(h.volume().Used()+room, 0))
+	s.after(func() {
+		h.logf("has room on its volume")
+		h.volume().SetCapacity(roomy)
+	})
+}
+
+func (s *simulation) reload() {
+	h, timeout, concurrency, rate := s.anyHost(), time.Second+s.upTo(10*time.Second), 1+s.rand.IntN(8), pick(s.rand, 0.0, 0, 30)
+	_ = h.reload(func(c *config.Config) {
+		for i := range c.Destinations {
+			d := &c.Destinations[i]
+			d.Timeout, d.Concurrency, d.Rate = timeout, concurrency, config.Rate(rate)
+		}
+	})
+}
+
+func (s *simulation) reroute() { _ = pick(s.rand, s.secondaries...).reload(routeUnrouted(s.chance(2))) }
+
+// rotate renames a sink's file, as logrotate does.
+func (s *simulation) rotate() {
+	if h := s.anyHost(); h.rotations < maxRotations {
+		h.rotations++
+		h.logf("has its file rotated: %v", h.volume().Rename(sinkFile, fmt.Sprint(sinkFile, ".", h.rotations)))
+	}
+}
+
+// withdraw has an operator make dead letters of one topic's backlog.
+func (s *simulation) withdraw() {
+	s.model.note(withdrawn)
+	_ = s.anyHost().operate(func(ctx context.Context, n *node.Node) error {
+		_, err := n.AddDead(ctx, api.Selection{Filter: api.Filter{Topic: withdrawnTopic}})
+		return err
+	})
+}
+
+func (s *simulation) pause() {
+	h := s.anyHost()
+	_ = h.setPaused(true)
+	s.after(func() { _ = h.setPaused(false) })
+}
+
+func (s *simulation) replayDead() { _ = s.anyHost().replayDead() }
+
+// replayOne has a node send one delivered message again.
+func (s *simulation) replayOne() {
+	h, sent := s.anyHost(), s.model.find(func(m *message) bool { return m.accepted })
+	which := s.rand.Uint64()
+	if len(sent) == 0 {
+		return
+	}
+	m := sent[which%uint64(len(sent))]
+	_ = h.operate(func(ctx context.Context, n *node.Node) error {
+		result, err := n.Replay(ctx, api.Selection{Filter: api.Filter{ID: m.ID}})
+		h.logf("replays %s: %d, %v", m.ID, result.Count, err)
+		if err != nil { // a commit whose fsync failed may have been stored, with a copy for each destination
+			result.Count = len(s.plan.topics)
+		}
+		s.model.update([]*message{m}, func(m *message) { m.replays += result.Count })
+		return err
+	})
+}
+
+func everything(*message) bool { return true }
+
+// backUp copies a host's disk, and a while later puts the copy back.
+func (s *simulation) backUp(h *host, restored func()) {
+	h.logf("is backed up")
+	backup, downtime := h.peek(), s.upTo(time.Second)
+	s.after(func() {
+		h.crash(restoredFrom(backup), downtime)
+		restored()
+	})
+}
+
+func (s *simulation) restorePrimary() {
+	h := pick(s.rand, s.primaries...)
+	safe := s.model.find(func(m *message) bool { return m.primary == h && m.accepted })
+	s.backUp(h, func() {
+		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h && !slices.Contains(safe, m) })...)
+	})
+}
+
+func (s *simulation) restoreSecondary() {
+	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.note(secondaryRestored, s.model.find(everything)...) })
+}
+
+// flipBit puts at risk all that has been sent. The journal's own tests bound what it may cost.
+func (s *simulation) flipBit() {
+	s.model.note(bitFlipped)
+	s.victim().crash(damaged(pick(s.rand, "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
+	s.model.note(bitFlipped, s.model.find(everything)...)
+}
+
+// clonePrimary starts a copy of a primary, with a producer of its own.
+func (s *simulation) clonePrimary() {
+	n, original := len(s.primaries), pick(s.rand, s.primaries...)
+	if n > s.plan.primaries+1 {
+		return
+	}
+	clone := s.newHost(config.Primary, fmt.Sprint("p", n+1), primaryIP(n))
+	clone.origin, clone.disk, clone.rotations = original.origin, original.peek(), original.rotations
+	clone.disk.SetCapacity(roomy)
+	clone.logf("is a clone of %s", original.name)
+	s.model.note(primaryCloned)
+	s.primaries = append(s.primaries, clone)
+	s.start(clone)
+	s.produce(clone)
+}
+
+func (s *simulation) rollRedisBack() {
+	if s.rollingBack.Swap(true) { // or a later snapshot would bring back what an earlier one lost
+		return
+	}
+	s.logf("Redis saves a snapshot")
+	snapshot, empty := s.redis.snapshot(), s.chance(4)
+	if empty {
+		snapshot = redisData{keys: map[string]redisValue{}}
+	}
+	s.after(func() {
+		s.logf("Redis goes back to its snapshot; empty: %t", empty)
+		s.redis.restore(snapshot)
+		s.rollingBack.Store(false)
+		s.model.note(redisRolledBack, s.model.find(everything)...)
+	})
+}

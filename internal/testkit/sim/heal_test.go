@@ -1,0 +1,214 @@
+package sim
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// emptyJournal is more than the notes in a journal that holds no entry.
+const emptyJournal = 8 << 10
+
+// unfreedNotes is how many bytes of old notes it takes for storage to begin a new segment.
+const unfreedNotes = 64 << 10
+
+// drain replays every dead letter, and waits until each node has had nothing to do for a while.
+func (w *world) drain(calm time.Duration) {
+	w.t.Helper()
+	w.logf("draining")
+	busyAt := time.Now()
+	w.await(30*time.Minute, max(calm/4, 250*time.Millisecond), func() (err error) {
+		for _, h := range w.everyHost() {
+			err = errors.Join(err, h.drained())
+		}
+		if err != nil {
+			busyAt = time.Now()
+		} else if time.Since(busyAt) < calm {
+			err = errors.New("work keeps turning up")
+		}
+		return err
+	})
+}
+
+func (h *host) drained() error {
+	s, err := h.status()
+	if err != nil {
+		return fmt.Errorf("%s: %w", h.name, err)
+	}
+	if s.Dead > 0 && errors.Is(h.replayDead(), api.ErrConflict) { // of other errors, the next status tells
+		h.discardLeftOver()
+	}
+	idle := s.Dead == 0 && s.Storage.Error == ""
+	for _, d := range s.Destinations {
+		idle = idle && d.Pending+d.Forwarded == 0 && d.PendingBytes == 0 && d.State == "ready" && d.Failures == 0
+	}
+	if s.Storage.Damaged > 0 && !h.world.model.happened(bitFlipped) {
+		h.world.problem("DAMAGE", "%s reports some, and no bit has flipped", h.name)
+	}
+	if !idle {
+		return stuck(s)
+	}
+	return nil
+}
+
+// sentAll is drained for a node that need not have its receipts.
+func (h *host) sentAll() error {
+	if d := h.destination(); d.Pending > 0 {
+		return fmt.Errorf("%s has %d pending", h.name, d.Pending)
+	}
+	return nil
+}
+
+type stuck api.Status
+
+func (s stuck) Error() string {
+	text, _ := json.Marshal(api.Status(s))
+	return "STUCK: " + string(text)
+}
+
+// replayDead first checks that each dead letter has deserved it.
+func (h *host) replayDead() error {
+	w := h.world
+	return h.operate(func(ctx context.Context, n *node.Node) error {
+		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead}, Limit: 1000})
+		for _, dead := range page.Messages {
+			deserved := w.model.find(func(m *message) bool { return m.ID == dead.ID && m.mayDie(dead.Reason) })
+			assert.NotEmpty(w.t, deserved, "BLAMED: %s made a dead letter of %s: %s, %s", h.name, dead.ID, dead.Reason, dead.LastError)
+		}
+		if err == nil {
+			_, err = n.ReplayDead(ctx, api.Selection{All: true})
+		}
+		return err
+	})
+}
+
+// discardLeftOver is for a record that was parked twice, because damage took the note of the first time. Only
+// one of the two can move to a destination.
+func (h *host) discardLeftOver() {
+	if h.world.model.happened(bitFlipped) {
+		_ = h.operate(func(ctx context.Context, n *node.Node) error {
+			_, err := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Reason: api.Unrouted}, All: true})
+			return err
+		})
+	}
+}
+
+func (m *message) mayDie(reason string) bool {
+	return (reason == api.Refused && strings.HasSuffix(m.ID, poison)) ||
+		(reason == api.Expired && m.ExpiresIn != "") ||
+		(reason == api.Unrouted && (m.Topic == unroutedTopic || m.Topic == movingTopic)) ||
+		(reason == api.Stopped && (m.Topic == withdrawnTopic || m.stopped))
+}
+
+// finish ends a test whose faults are over. It settles the system, checks the sinks, and demands
+// the space back.
+func (w *world) finish(calm time.Duration) tally {
+	w.t.Helper()
+	w.settle(calm)
+	w.noteFailover()
+	checked := w.check()
+	w.checkCounters()
+	w.reclaim()
+	return checked
+}
+
+// settle drains the system, cuts all power so that only what was synced counts, and drains again.
+func (w *world) settle(calm time.Duration) {
+	w.t.Helper()
+	w.webhook.cure()
+	w.drain(calm)
+	w.tidyEvery.Store(0)
+	for _, h := range w.everyHost() {
+		h.disarm()
+		h.crash(powerCut(memfs.KeepNone), 0)
+	}
+	w.drain(0)
+}
+
+func (w *world) noteFailover() {
+	used := 0
+	for _, h := range w.secondaries {
+		if h.mustStatus().Accepted > 0 {
+			used++
+		}
+	}
+	if used > 1 {
+		w.model.note(failedOver)
+	}
+}
+
+// checkCounters compares what status says a file was given with the lines in it.
+func (w *world) checkCounters() {
+	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn, bitFlipped) {
+		return
+	}
+	for _, h := range w.everyHost() {
+		for _, d := range h.mustStatus().Destinations {
+			if d.Kind == "file" {
+				assert.EqualValues(w.t, len(h.lines(sinkFiles()...)), d.Delivered, "MISCOUNTED: delivered at %s", h.name)
+			}
+		}
+	}
+}
+
+func (w *world) reclaim() {
+	w.t.Helper()
+	for _, h := range w.everyHost() {
+		require.NoError(w.t, h.reload(func(c *config.Config) { c.Storage.Retain, c.Storage.History = 0, 0 }))
+	}
+	w.await(10*time.Second, time.Second, func() (err error) {
+		for _, h := range w.everyHost() {
+			disk := h.peek()
+			for _, folder := range []string{"messages", "parked", "history"} {
+				allowed := int64(emptyJournal)
+				if holdsNoRecord(disk, folder) {
+					allowed += unfreedNotes
+				}
+				if files := segmentsIn(disk, folder); len(files) > 1 || bytesIn(disk, folder)-notedClaims(disk, folder) > allowed {
+					err = fmt.Errorf("PINNED: %s keeps %d bytes in %d files in %s", h.name, bytesIn(disk, folder), len(files), folder)
+				}
+			}
+		}
+		return err
+	})
+}
+
+func holdsNoRecord(disk *memfs.FS, folder string) bool {
+	j, err := journal.Open(journal.Options{FS: disk, Dir: dataDir + "/" + folder, ReadOnly: true})
+	return err == nil && j.First() == j.Head().Position
+}
+
+var claimKey = regexp.MustCompile("claim/at/")
+
+// notedClaims returns the bytes of dedupe's newest claims in a journal's files. They stay for dedupe.ttl.
+func notedClaims(disk *memfs.FS, journal string) (size int64) {
+	for _, file := range segmentsIn(disk, journal) {
+		content, _ := disk.ReadFile(dataDir + "/" + journal + "/" + file.Name())
+		for _, at := range claimKey.FindAllIndex(content, -1) { // a key and its value are each behind their length
+			key := int(content[at[0]-1])
+			value, n := binary.Uvarint(content[at[0]+key:])
+			size += int64(1+key+n) + int64(value)
+		}
+	}
+	return size
+}
+
+func (h *host) mustStatus() api.Status {
+	s, err := h.status()
+	require.NoError(h.world.t, err)
+	return s
+}

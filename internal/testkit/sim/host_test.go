@@ -1,0 +1,328 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+const (
+	dataDir     = "/data"
+	sinkFile    = "/out/inbox.ndjson"
+	invitesFile = "/etc/invites"
+	roomy       = 1 << 40 // a volume's capacity
+
+	alarmsFile    = "/out/alarms.ndjson"
+	convertedFile = "/out/converted.ndjson" // of a link that was reloaded into a sink
+
+	maxRotations = 4
+)
+
+// sinkFiles returns the names that a file sink's lines may be under, oldest first.
+func sinkFiles() (names []string) {
+	for i := range maxRotations {
+		names = append(names, fmt.Sprint(sinkFile, ".", i+1))
+	}
+	return append(names, sinkFile)
+}
+
+// A host is a machine that runs one node, and starts it again whenever it ends.
+type host struct {
+	world    *world
+	name, ip string
+	origin   string // the node's name, which a clone shares
+	role     config.Role
+	token    string // that its producers need, if any
+
+	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
+	shedClaims atomic.Bool
+	retired    atomic.Bool // it never starts again
+	rotations  int
+
+	mu          sync.Mutex
+	disk        *memfs.FS
+	edits       []func(*config.Config) // on top of the plan
+	incarnation *incarnation           // nil while it is down
+	downtime    time.Duration          // before the next start
+}
+
+// An incarnation is one run of a node.
+type incarnation struct {
+	*process
+	node *node.Node // nil until it has opened
+	stop context.CancelFunc
+}
+
+// An ending says what the next process finds on the disk.
+type ending struct {
+	name   string
+	silent bool
+	disk   func(*memfs.FS) *memfs.FS
+}
+
+func killed() ending { return ending{"is killed", false, (*memfs.FS).Kill} }
+
+func powerCut(keep memfs.Keep) ending {
+	kept := map[memfs.Keep]string{memfs.KeepNone: "none", memfs.KeepAll: "all"}[keep]
+	if kept == "" {
+		kept = "some"
+	}
+	return ending{"loses power, keeping " + kept, true, func(disk *memfs.FS) *memfs.FS { return disk.Crash(keep) }}
+}
+
+// restoredFrom puts a backup in place of the data directory. The invites and the sink's files stay as they are.
+func restoredFrom(backup *memfs.FS) ending {
+	return ending{"is restored from its backup", false, func(disk *memfs.FS) *memfs.FS {
+		restored, old := backup.Clone(), disk.Kill()
+		restored.SetCapacity(roomy)
+		for _, name := range append(sinkFiles(), invitesFile) {
+			_ = restored.Remove(name)
+			if lines, err := old.ReadFile(name); err == nil {
+				_ = restored.WriteFile(name, lines)
+			}
+		}
+		return restored
+	}}
+}
+
+// damaged flips one bit in one of a journal's files. The choice is any number.
+func damaged(journal string, choice uint64) ending {
+	return ending{"is killed, and a bit flips in " + journal, false, func(old *memfs.FS) *memfs.FS {
+		disk := old.Kill().Clone()
+		if files := segmentsIn(disk, journal); len(files) > 0 {
+			name := dataDir + "/" + journal + "/" + files[choice%uint64(len(files))].Name()
+			if data, _ := disk.ReadFile(name); len(data) > 0 {
+				data[spot(data, choice>>8)] ^= 1
+				disk.SetCapacity(roomy)
+				_ = disk.WriteFile(name, data)
+			}
+		}
+		return disk
+	}}
+}
+
+// spot picks any byte of a segment or, half the time, one in any frame. Notes are small, and would seldom be hit.
+func spot(segment []byte, choice uint64) int {
+	const magic = "\xf7rly"
+	if frames := bytes.Split(segment, []byte(magic)); choice%2 == 0 && len(frames) > 1 {
+		return len(bytes.Join(frames[:1+choice/2%uint64(len(frames)-1)], []byte(magic)))
+	}
+	return int(choice / 2 % uint64(len(segment)))
+}
+
+func (h *host) logf(format string, args ...any) { h.world.logf(h.name+" "+format, args...) }
+
+// address is where producers and other relays reach it.
+func (h *host) address() string {
+	if h.role == config.Primary {
+		return h.ip + ":7070"
+	}
+	return h.ip + ":7080"
+}
+
+func (h *host) supervise(ctx context.Context) {
+	for ctx.Err() == nil && !h.retired.Load() {
+		h.live(ctx)
+		h.mu.Lock()
+		downtime := max(h.downtime, 100*time.Millisecond)
+		h.incarnation, h.downtime = nil, 0
+		h.mu.Unlock()
+		sleep(ctx, downtime)
+	}
+}
+
+func (h *host) live(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	l := &incarnation{process: h.world.network.spawn(h.ip), stop: stop}
+	defer l.end(false)
+	h.mu.Lock()
+	disk := h.disk
+	h.incarnation = l
+	h.mu.Unlock()
+	disk.SetHook(h.onCall)
+
+	cfg, _ := h.config()
+	n, err := node.Open(cfg, node.Env{
+		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
+		Logger: h.world.logger(h.name), IndexDir: filepath.Join(h.world.indexDir, h.name),
+	})
+	if err == nil {
+		h.mu.Lock()
+		l.node = n
+		h.mu.Unlock()
+		err = n.Run(ctx)
+	}
+	if err != nil && !l.isOver() {
+		h.logf("exits: %v", err)
+		if h.trap.Load() == nil && !errors.Is(err, memfs.ErrNoSpace) && !errors.Is(err, memfs.ErrIO) {
+			h.world.problem("EXITS", "%s, with no fault to excuse it: %v", h.name, err)
+		}
+	}
+}
+
+func (h *host) onCall(c memfs.Call) error {
+	if c.Op == memfs.OpRemove && strings.Contains(c.Path, "claims") {
+		h.shedClaims.Store(true)
+	}
+	if trap := h.trap.Load(); trap != nil {
+		return (*trap)(c)
+	}
+	return nil
+}
+
+func (h *host) setTrap(hook memfs.Hook) { h.trap.Store(&hook) }
+
+func (h *host) disarm() {
+	if h.trap.Load() != nil {
+		h.setTrap(func(memfs.Call) error { return nil })
+	}
+}
+
+// atCall runs fault in place of the n'th filesystem call from now that counts.
+func (h *host) atCall(n int, counts func(memfs.Op) bool, fault memfs.Hook) {
+	var seen atomic.Int64
+	h.setTrap(func(c memfs.Call) error {
+		if !counts(c.Op) || seen.Add(1) != int64(n) {
+			return nil
+		}
+		h.logf("meets a fault at %s %s", c.Op, c.Path)
+		return fault(c)
+	})
+}
+
+func anyCall(memfs.Op) bool    { return true }
+func isWrite(op memfs.Op) bool { return op == memfs.OpWrite }
+
+// changesDisk reports whether a call can need space.
+func changesDisk(op memfs.Op) bool {
+	switch op {
+	case memfs.OpStat, memfs.OpReadDir, memfs.OpFree, memfs.OpRead, memfs.OpClose:
+		return false
+	}
+	return true
+}
+
+// crash ends the node at once, if it is running. It may be called from a trap.
+func (h *host) crash(e ending, downtime time.Duration) {
+	h.logf("%s, for %s", e.name, downtime)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.incarnation != nil {
+		h.incarnation.end(e.silent)
+		defer h.incarnation.stop()
+	}
+	h.disk.SetHook(nil)
+	h.disk, h.downtime = e.disk(h.disk), downtime
+}
+
+// crashing returns a fault for atCall.
+func (h *host) crashing(e ending, downtime time.Duration) memfs.Hook {
+	return func(memfs.Call) error {
+		h.crash(e, downtime)
+		return memfs.ErrPowerCut
+	}
+}
+
+// restart stops the node as SIGTERM does.
+func (h *host) restart(downtime time.Duration) {
+	h.logf("is stopped, for %s", downtime)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.downtime = downtime; h.incarnation != nil {
+		h.incarnation.stop()
+	}
+}
+
+func (h *host) volume() *memfs.FS {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.disk
+}
+
+// peek returns a copy of the disk, whose calls meet no trap.
+func (h *host) peek() *memfs.FS { return h.volume().Clone() }
+
+func segmentsIn(disk *memfs.FS, journal string) []fs.DirEntry {
+	files, _ := disk.ReadDir(dataDir + "/" + journal)
+	return slices.DeleteFunc(files, fs.DirEntry.IsDir)
+}
+
+func bytesIn(disk *memfs.FS, journal string) (size int64) {
+	for _, file := range segmentsIn(disk, journal) {
+		info, _ := file.Info()
+		size += info.Size()
+	}
+	return size
+}
+
+var errDown = errors.New("the node is down")
+
+// serving returns the node, or nil if it is not serving.
+func (h *host) serving() *node.Node {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if l := h.incarnation; l != nil && l.serving.Load() && !l.isOver() {
+		return l.node
+	}
+	return nil
+}
+
+// operate runs an operator's command.
+func (h *host) operate(command func(context.Context, *node.Node) error) error {
+	n := h.serving()
+	if n == nil {
+		return errDown
+	}
+	return command(h.world.t.Context(), n)
+}
+
+func (h *host) status() (s api.Status, err error) {
+	err = h.operate(func(ctx context.Context, n *node.Node) error {
+		s, err = n.Status(ctx)
+		return err
+	})
+	return s, err
+}
+
+func (h *host) setPaused(paused bool) error {
+	return h.operate(func(ctx context.Context, n *node.Node) error { return n.SetPaused(ctx, "", paused) })
+}
+
+// edit changes the config for the next start or reload.
+func (h *host) edit(change func(*config.Config)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.edits = append(h.edits, change)
+}
+
+func (h *host) reload(change func(*config.Config)) error {
+	h.edit(change)
+	return h.operate(func(ctx context.Context, n *node.Node) error { return n.Reload(ctx) })
+}
+
+func (h *host) config() (*config.Config, error) {
+	c, err := h.world.plan.config(h)
+	if err != nil {
+		panic(fmt.Sprintf("the plan makes a bad config: %v", err))
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, change := range h.edits {
+		change(c)
+	}
+	return c, nil
+}

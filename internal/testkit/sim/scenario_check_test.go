@@ -1,0 +1,241 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+const (
+	// progressLimit is how long a message that nothing blocks may take, once it is due.
+	progressLimit = time.Minute
+
+	// returnLimit is how long relay may take to notice that a webhook can be reached again.
+	returnLimit = 2 * time.Second
+)
+
+// outputs returns what a destination's application holds. A converted link has two applications.
+func (s *scenario) outputs(d *destination) [][]arrival {
+	if d.name == toLink {
+		return [][]arrival{s.arrivals(toFile), s.node.lines(convertedFile)}
+	}
+	return [][]arrival{s.arrivals(d.name)}
+}
+
+// missing returns the messages that nothing blocks, and that a destination has not delivered.
+func (s *scenario) missing(d *destination) []*message {
+	arrived := map[string]bool{}
+	for _, a := range slices.Concat(s.outputs(d)...) {
+		arrived[a.ID] = true
+	}
+	return slices.DeleteFunc(slices.Clone(s.sent), func(m *message) bool { return d.entries[m] == nil || arrived[m.ID] || s.blocked(m, d) })
+}
+
+// plusDelay extends a time limit by the time for which a message may be delayed.
+func (s *scenario) plusDelay(limit time.Duration) time.Duration {
+	if s.has[withDelays] {
+		return limit + longestDelay
+	}
+	return limit
+}
+
+// awaitProgress is promise 8: what is not stuck arrives, while the stuck stays stuck.
+func (s *scenario) awaitProgress() {
+	limit := s.plusDelay(progressLimit)
+	deadline := time.Now().Add(limit)
+	for _, d := range s.destinations {
+		missing := s.missing(d)
+		for ; len(missing) > 0 && time.Now().Before(deadline); missing = s.missing(d) {
+			time.Sleep(5 * time.Second)
+		}
+		if len(missing) > 0 {
+			status := s.statusOf(d)
+			if s.has[withInbox] && d.name == toWebhook && status.Condition.Detail == "storage is full" {
+				continue // a worker may have failed them by chance, and a retry needs room
+			}
+			s.problem("STARVED", "%s and %d more have not reached %s after %s; it is %s, with %d pending: %s",
+				missing[0].ID, len(missing)-1, d.name, limit, status.State, status.Pending, status.Cause)
+		}
+	}
+}
+
+// checkStillStuck makes sure that a stuck destination has delivered only the message from before,
+// and that status says why.
+func (s *scenario) checkStillStuck() {
+	time.Sleep(3 * time.Second) // after a start, the first attempt must have its time to fail
+	for _, d := range s.destinations {
+		if d.stuck == "" {
+			continue
+		}
+		if n := len(slices.Concat(s.outputs(d)...)); n != 1 && d.stuck != unanswered {
+			s.problem("NOT STUCK", "%s is %s, and has delivered %d messages", d.name, d.stuck, n)
+		}
+		if status := s.statusOf(d); status.Pending > 0 && status.Cause == "" {
+			s.problem("UNEXPLAINED", "%s is %s with %d pending, and status gives no cause", d.name, d.stuck, status.Pending)
+		}
+	}
+}
+
+// checkWebhookReturn brings back a webhook that was down, which must then be called at once.
+func (s *scenario) checkWebhookReturn() {
+	d := s.destination(toWebhook)
+	if d.stuck != down || s.has[withInbox] { // an inbox's worker may die with the first messages
+		return
+	}
+	d.stuck = ""
+	waiting := slices.ContainsFunc(s.missing(d), func(m *message) bool { return m.Delay == "" && m.Key == "" })
+	before := len(s.webhook.received())
+	s.setImpairment(route{s.node.ip, d.ip}, unimpaired)
+	time.Sleep(returnLimit)
+	if waiting && len(s.webhook.received()) == before {
+		s.problem("UNNOTICED", "the webhook has been back for %s, and has had no message", returnLimit)
+	}
+}
+
+// watchDisk checks the data directory's size ten times a second, until it is stopped. The size may
+// briefly pass the cap by a segment and a commit.
+func (s *scenario) watchDisk() (stop func()) {
+	ctx, cancel := context.WithCancel(s.ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for ; s.plan.maxBytes != 0 && ctx.Err() == nil; sleep(ctx, 100*time.Millisecond) {
+			s.checkDisk(s.plan.maxBytes/16 + s.plan.maxBytes/32)
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
+
+// checkDisk compares the cap with the files, and with status, which also counts the parked index.
+func (s *scenario) checkDisk(excess config.Size) {
+	if s.plan.maxBytes == 0 {
+		return
+	}
+	if s.plan.maxBytes < 256*config.KiB {
+		excess += 48 * config.KiB // snapshots and padding
+	}
+	status, _ := s.node.status() // zero while it is down
+	if files := bytesUnder(s.node.volume(), dataDir); max(files, status.Storage.Bytes) > int64(s.plan.maxBytes+excess) {
+		s.problem("OVER THE CAP", "%d bytes in files and %d in status, under a cap of %d", files, status.Storage.Bytes, s.plan.maxBytes)
+	}
+}
+
+// checkDiskAtRest gives the node time to free what it can, and then allows only a few notes more.
+func (s *scenario) checkDiskAtRest() {
+	if s.plan.maxBytes != 0 {
+		time.Sleep(refusalLimit)
+		s.checkDisk(s.plan.maxBytes / 64)
+	}
+}
+
+// bytesUnder leaves out the reserve file, whose size is fixed.
+func bytesUnder(disk *memfs.FS, dir string) (size int64) {
+	files, _ := disk.ReadDir(dir)
+	for _, file := range files {
+		if file.IsDir() {
+			size += bytesUnder(disk, path.Join(dir, file.Name()))
+		} else if info, err := file.Info(); err == nil && file.Name() != "reserve" {
+			size += info.Size()
+		}
+	}
+	return size
+}
+
+// checkTotals makes sure that every record is counted once: as pending, dead, forwarded, delivered, a
+// duplicate or discarded. A message may be counted twice while it changes state, so it tries again.
+func (s *scenario) checkTotals() {
+	awaitAnswers()
+	for _, d := range s.destinations {
+		for tries := 1; ; tries++ {
+			status, want := s.statusOf(d), bounds{least: -d.uncounted}
+			for m := range d.entries {
+				want = want.plus(s.counted(m, d, status.Pending+status.Dead == 0))
+			}
+			if want.hold(status.Pending + status.Dead + status.Forwarded + status.Delivered) {
+				break
+			}
+			if tries == 3 {
+				s.problem("MISCOUNTED", "%s has %d pending, %d dead, %d forwarded and %d delivered, which must add up to %+v", d.name, status.Pending, status.Dead, status.Forwarded, status.Delivered, want)
+				break
+			}
+			awaitAnswers()
+		}
+	}
+	status := s.node.mustStatus()
+	if int(status.Accepted) != s.records {
+		s.problem("MISCOUNTED", "%d accepted in status, of %d", status.Accepted, s.records)
+	}
+	want := s.duplicates
+	if s.has[withMoves] || s.destination(toLink).converted { // a record may meet dedupe again at each destination
+		want.most *= len(s.destinations)
+	}
+	if !want.hold(status.Duplicates) && !s.claimsShed() {
+		s.problem("MISCOUNTED", "%d duplicates in status, of %+v", status.Duplicates, want)
+	}
+}
+
+// checkSinks compares every application with the model. Call it once nothing moves.
+func (s *scenario) checkSinks() (total tally) {
+	anywhere := map[*message]int{}
+	for _, d := range s.destinations {
+		counts := map[*message]int{}
+		for _, arrivals := range s.outputs(d) {
+			a := s.audit(d.name, s, &total, arrivals)
+			for _, problem := range a.problems {
+				kind, text, _ := strings.Cut(problem, ": ")
+				s.problem(kind, "%s", text)
+			}
+			for _, m := range s.sent {
+				counts[m], anywhere[m] = counts[m]+a.count[m], anywhere[m]+a.count[m]
+				if a.count[m] > 0 && a.count[m] > s.deliveries(m, d).most && (d.name != toWebhook || !s.killed) {
+					s.problem("REPEATED", "%s", s.describe(m, d, a.count[m]))
+				}
+			}
+		}
+		s.checkArrivals(d, counts, &total)
+	}
+	for _, m := range s.sent {
+		if anywhere[m] == 0 && !s.discarded(m) {
+			s.problem("LOST", "%s reached no destination; topic %s, delay %q", m.ID, m.Topic, m.Delay)
+		}
+	}
+	return total
+}
+
+func (s *scenario) describe(m *message, d *destination, arrivals int) string {
+	return fmt.Sprintf("%s at %s: %d times, not %+v; topic %s, delay %q, %+v", m.ID, d.name, arrivals, s.deliveries(m, d), m.Topic, m.Delay, *d.entries[m])
+}
+
+// checkArrivals makes sure that a destination has lost nothing, and that status counts what it delivered.
+func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total *tally) {
+	delivered, exact := 0, d.name != toLink && (d.name != toWebhook || !s.claimsShed())
+	for _, m := range s.sent {
+		e := d.entries[m]
+		if e == nil {
+			continue
+		}
+		want := s.deliveries(m, d)
+		total.pairs, total.arrived = total.pairs+1, total.arrived+min(want.least, 1)
+		if want.most == 1 && (d.name != toWebhook || !s.killed) {
+			total.once++
+		}
+		if counts[m] < want.least {
+			s.problem("LOST", "%s", s.describe(m, d, counts[m]))
+		}
+		delivered += min(counts[m], want.most)
+		// After a kill, a webhook may have had a message that the node then handed over.
+		exact = exact && !e.inDoubt && (d.name != toWebhook || !s.killed || !e.optional)
+	}
+	if got := s.statusOf(d).Delivered; exact && int(got) != delivered {
+		s.problem("MISCOUNTED", "%s has %d delivered in status, and made %d distinct deliveries", d.name, got, delivered)
+	}
+}

@@ -1,0 +1,183 @@
+package sim
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+const (
+	salesTopic  = "sales" // which goes up from the shops
+	officeToken = "the-token-of-head-office"
+)
+
+// TestSimulationOfSites is TestSimulationOfTopologies for a head office, perhaps with a standby and a
+// relay that sends to them, and shops that open their own streams.
+func TestSimulationOfSites(t *testing.T) {
+	t.Parallel()
+	runSeeds(t, func(t *testing.T, seed uint64) (checked tally) {
+		s := newTopology(t, seed)
+		s.chooseSites(t)
+		s.run(t, func(*testing.T) { checked = s.play() })
+		return checked
+	})
+}
+
+func (s *topology) chooseSites(t *testing.T) {
+	fed := s.chance(2)
+	if fed {
+		s.addTier("p", 1, true)
+	}
+	office := s.addTier("hq", pick(s.rand, 1, 2), !fed, toFile)
+	office.balanced, office.topics = false, []string{salesTopic}
+	var invites []byte
+	for _, name := range []string{"a", "b", "c"}[:2+s.rand.IntN(2)] {
+		shop := s.addTier("shop-"+name, 1, true, pick(s.rand, toFile, toFile, toWebhook))
+		s.tiers[len(s.tiers)-2].next, shop.next, shop.office = office, office, office // addTier has chained them
+		shop.grouped, shop.topics = false, pick(s.rand, []string{"orders", "audit"}, []string{"orders"})
+		office.shops = append(office.shops, shop)
+		invites = fmt.Appendf(invites, "%x %s\n", sha256.Sum256([]byte(shop.invite())), shop.site())
+	}
+	office.next = nil
+	for _, h := range office.hosts {
+		h.role, h.token = config.Secondary, officeToken
+		require.NoError(t, h.disk.WriteFile(invitesFile, invites))
+	}
+}
+
+// site returns the name under which a shop is invited, or nothing for any other tier.
+func (t *tier) site() string {
+	if t.office == nil {
+		return ""
+	}
+	return t.hosts[0].name
+}
+
+func (t *tier) invite() string { return "the-invite-of-" + t.site() }
+
+// connectSites adds what a head office, and the relays that send to one, have besides.
+func (s *topology) connectSites(t *tier, c *config.Config) {
+	if t.shops != nil {
+		c.Auth.Token, c.Auth.InvitesFile = officeToken, invitesFile
+		d := c.Destinations[0] // for the defaults
+		d.Name, d.Kind, d.Sink, d.File, d.Sites, d.Topics = toLink, config.KindSites, "", "", []string{"shop-*"}, []string{"orders", "audit"}
+		if s.latest {
+			d.Keep = config.KeepLatest
+		}
+		c.Destinations = slices.Insert(c.Destinations, 0, d)
+	}
+	if t.next == nil || t.next.shops == nil {
+		return
+	}
+	link, token := &c.Destinations[0], officeToken
+	if t.office != nil {
+		link.Topics, link.Receive, link.IsSite, token = []string{salesTopic}, t.topics, true, t.invite()
+	}
+	for i := range link.Peers {
+		link.Peers[i].Token = token
+	}
+}
+
+// address gives a new message the topic of its direction, and perhaps one shop.
+func (s *topology) address(m *message) {
+	office := s.tiers[len(s.tiers)-1].office
+	switch {
+	case office == nil:
+	case s.tierOf(m.primary).office != nil:
+		m.Topic = salesTopic
+	case m.Topic == unroutedTopic:
+		m.Topic = "orders"
+	case m.Topic == "orders" && s.chance(3):
+		m.To = pick(s.rand, office.shops...).site()
+	}
+}
+
+// leave takes a shop away for a long time.
+func (s *topology) leave() {
+	if office := s.tiers[len(s.tiers)-1].office; office != nil {
+		h := pick(s.rand, office.shops...).hosts[0]
+		s.onVictim(h)
+		h.crash(anyEnding(s.rand), 10*time.Second+s.upTo(time.Minute))
+	}
+}
+
+// fedOffice returns a relay that sends to one head office, and its shops.
+func fedOffice(t *testing.T) (s *topology, office *host) {
+	for seed := uint64(1); ; seed++ {
+		s = newTopology(t, seed)
+		if s.chooseSites(t); len(s.secondaries) == 1 && !s.latest {
+			return s, s.secondaries[0]
+		}
+	}
+}
+
+func TestDamageToTheNotesOfSitesLosesNoBroadcast(t *testing.T) {
+	t.Parallel()
+	s, office := fedOffice(t)
+	for _, shop := range s.tierOf(office).shops {
+		shop.hosts[0].edit(func(c *config.Config) { c.Destinations[0].SendWhen = &config.Condition{TCP: middleboxIP + ":81"} })
+	}
+	s.run(t, func(t *testing.T) {
+		s.send(s.batch(s.primaries[0], 3, 100)...)
+		time.Sleep(3 * time.Second)
+		s.model.note(bitFlipped)
+		office.crash(damagedAt([]byte("site/")), 0)
+		time.Sleep(3 * time.Second)
+		for _, shop := range s.tierOf(office).shops {
+			require.NoError(t, shop.hosts[0].reload(func(c *config.Config) { c.Destinations[0].SendWhen = nil }))
+		}
+		s.drain(4 * time.Second)
+		s.checkApps()
+	})
+}
+
+func TestAnOfficeThatCannotReadItsInvitesSettlesNoBroadcast(t *testing.T) {
+	t.Parallel()
+	s, office := fedOffice(t)
+	office.setTrap(func(c memfs.Call) error {
+		if c.Path == invitesFile {
+			return memfs.ErrIO
+		}
+		return nil
+	})
+	s.run(t, func(*testing.T) {
+		s.send(s.batch(s.primaries[0], 3, 100)...)
+		time.Sleep(15 * time.Second)
+		s.observe()
+		office.disarm()
+		s.drain(4 * time.Second)
+		s.checkApps()
+	})
+}
+
+func TestAnOfficeWarnsOfMessagesThatASiteLostWithTheirOnlyCopy(t *testing.T) {
+	t.Parallel()
+	s := newTopology(t, 1)
+	for seed := uint64(2); len(s.tiers) == 0 || len(s.secondaries) > 0 || s.latest; seed++ { // until one has no relay before it
+		s = newTopology(t, seed)
+		s.chooseSites(t)
+	}
+	office, shop := s.tiers[0], s.tiers[1]
+	office.maxBytes, shop.maxBytes = 512*config.KiB, ample
+	s.run(t, func(t *testing.T) {
+		h, site := office.hosts[0], shop.hosts[0]
+		require.NoError(t, site.serving().SetPaused(s.ctx, shop.sinks[0], true))
+		for h.mustStatus().Destinations[0].OneCopy == 0 {
+			batch := s.batch(h, 3, 8<<10)
+			s.model.update(batch, func(m *message) { m.To = shop.site() })
+			s.send(batch...)
+			time.Sleep(time.Second)
+		}
+		site.crash(restoredFrom(memfs.New()), 0)
+		time.Sleep(time.Minute)
+		require.Positive(t, s.reportedGone(h))
+		s.checkSenders()
+	})
+}

@@ -1,0 +1,202 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// What may happen at a tier. The model knows each as an event, behind the tier's name.
+const (
+	interrupted   = " had a relay stop, fail or lose its way to a sink"
+	lostDisk      = " lost a disk"
+	lostUnsettled = " lost a disk while the message had no receipt"
+)
+
+// The ways to lose a disk.
+const (
+	wiped    = "wiped"
+	restored = "restored"
+	retired  = "retired"
+)
+
+// chooseFaults leaves out some kinds at random, but always has a way to lose a disk.
+func (s *topology) chooseFaults() []func(*topology) {
+	s.onVictim = func(h *host) { s.model.note(s.tierOf(h).name + interrupted) }
+	kinds := []func(*topology){
+		(*topology).breakLink, (*topology).breakLink, (*topology).breakSink, (*topology).stall, (*topology).stall, (*topology).flood,
+		(*topology).crash, (*topology).crashAtCall, (*topology).restart, (*topology).failCalls, (*topology).pause,
+		(*topology).replayDead, (*topology).resend, (*topology).discardDead, (*topology).leave,
+	}
+	kinds = slices.DeleteFunc(kinds, func(func(*topology)) bool { return s.chance(2) })
+	if s.chance(6) {
+		kinds = append(kinds, (*topology).fillDisk)
+	}
+	for range 1 + s.rand.IntN(2) {
+		loss := pick(s.rand, (*topology).wipe, (*topology).wipe, (*topology).replace, (*topology).restore, (*topology).restore, (*topology).retire, (*topology).flipBit)
+		kinds = append(kinds, loss, loss)
+	}
+	return kinds
+}
+
+// anyReceiver returns a relay that others send to.
+func (s *topology) anyReceiver() *host {
+	return pick(s.rand, slices.DeleteFunc(s.everyHost(), func(h *host) bool { return !s.receives(s.tierOf(h)) })...)
+}
+
+func (s *topology) breakLink() {
+	from := pick(s.rand, slices.DeleteFunc(s.everyHost(), func(h *host) bool { return s.tierOf(h).next == nil })...)
+	t := s.tierOf(from).next
+	to := pick(s.rand, t.hosts...)
+	r := route{from.ip, to.ip}
+	if t.balanced {
+		r = pick(s.rand, route{from.ip, s.balancerIP(t)}, route{s.balancerIP(t), to.ip})
+	}
+	s.impair(r, s.anyImpairment())
+}
+
+func (s *topology) breakSink() {
+	if s.chance(2) {
+		s.logf("the webhook answers 503")
+		s.webhook.setOutage(http.StatusServiceUnavailable)
+		s.after(func() { s.webhook.setOutage(0) })
+		return
+	}
+	h := s.anyReceiver()
+	s.onVictim(h)
+	s.impair(route{h.ip, pick(s.rand, webhookIP, redisIP)}, s.anyImpairment())
+}
+
+// stall pauses a whole tier, so that what it is sent stays unsettled.
+func (s *topology) stall() {
+	t, length := s.tierOf(s.anyReceiver()), 5*time.Second+s.upTo(30*time.Second)
+	s.logf("tier %s is paused for %s", t.name, length)
+	for _, h := range t.hosts {
+		_ = h.setPaused(true)
+		s.later(length, func() { _ = h.setPaused(false) })
+	}
+}
+
+// flood sends more than a small node holds to a stalled tier, so that copies must give way.
+func (s *topology) flood() {
+	if s.flooded || !slices.ContainsFunc(s.tiers, (*tier).small) {
+		return
+	}
+	s.flooded = true
+	s.stall()
+	for range 24 {
+		h := pick(s.rand, s.primaries...)
+		if !s.offer(s.plain(h, "orders", 8<<10, ""), s.plain(h, "orders", 8<<10, ""), s.plain(h, "orders", 8<<10, "")) {
+			return
+		}
+		time.Sleep(30 * time.Millisecond)
+	}
+}
+
+func (t *tier) small() bool { return t.maxBytes < ample }
+
+// resend is the operator's command.
+func (s *topology) resend() {
+	h := s.anyHost()
+	s.model.note(resent)
+	_ = h.operate(func(ctx context.Context, n *node.Node) error {
+		result, err := n.Resend(ctx, "")
+		h.logf("is told to resend: %d, %v", result.Count, err)
+		return err
+	})
+}
+
+// discardDead discards one of the dead letters that a webhook has refused.
+func (s *topology) discardDead() {
+	h := s.anyReceiver()
+	_ = h.operate(func(ctx context.Context, n *node.Node) error {
+		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead, Reason: api.Refused}, Limit: 1})
+		for _, row := range page.Messages {
+			s.model.note(s.tierOf(h).name+discarded, s.model.byID[row.ID])
+			result, err := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Ref: row.Ref}})
+			h.logf("discards %s: %d, %v", row.ID, result.Count, err)
+		}
+		return err
+	})
+}
+
+// strike ends a relay now, in a few milliseconds, or at one of its next filesystem calls.
+func (s *topology) strike(h *host, e ending) {
+	downtime := pick(s.rand, 0, s.length())
+	if s.chance(2) {
+		h.atCall(1+s.rand.IntN(12), changesDisk, h.crashing(e, downtime))
+	} else {
+		s.later(pick(s.rand, 0, s.upTo(10*time.Millisecond), s.upTo(time.Second)), func() { h.crash(e, downtime) })
+	}
+}
+
+// losing returns an ending after which a relay has the disk of a backup, which may be empty. safe
+// picks the messages that were settled before the time that the loss undoes.
+func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*message) bool) ending {
+	t, e := s.tierOf(h), restoredFrom(backup)
+	t.lost[way] = true
+	s.onVictim(h)
+	return ending{"loses its disk, and is " + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
+		s.model.note(t.name+lostDisk, s.model.find(everything)...)
+		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
+		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h })...)
+		return e.disk(disk)
+	}}
+}
+
+func isSettled(m *message) bool { return m.settled }
+
+func (s *topology) wipe() {
+	h := s.anyReceiver()
+	s.strike(h, s.losing(h, wiped, memfs.New(), isSettled))
+}
+
+// replace is a wipe after which the relay has another name too.
+func (s *topology) replace() {
+	h, name := s.anyReceiver(), s.rand.Uint32()
+	e := s.losing(h, wiped, memfs.New(), isSettled)
+	s.later(s.upTo(time.Second), func() {
+		if !s.tierOf(h).produces { // a producer's name is its messages' origin
+			h.edit(func(c *config.Config) { c.Name = fmt.Sprint(h.name, "-", name) })
+		}
+		h.crash(e, 0)
+	})
+}
+
+func (s *topology) restore() {
+	h := s.anyReceiver()
+	h.logf("is backed up")
+	safe := s.model.find(isSettled)
+	e, downtime := s.losing(h, restored, h.peek(), func(m *message) bool { return slices.Contains(safe, m) }), s.upTo(time.Second)
+	s.after(func() { h.crash(e, downtime) })
+}
+
+// retire ends a relay for ever, if another can stand in for it.
+func (s *topology) retire() {
+	h := s.anyReceiver()
+	if !slices.ContainsFunc(s.secondaries, func(other *host) bool { return other != h && s.tierOf(other) == s.tierOf(h) }) {
+		s.wipe()
+		return
+	}
+	s.secondaries = slices.DeleteFunc(s.secondaries, func(other *host) bool { return other == h })
+	e := s.losing(h, retired, memfs.New(), isSettled)
+	s.later(s.upTo(pick(s.rand, 10*time.Millisecond, time.Second)), func() {
+		h.retired.Store(true)
+		h.crash(e, 0)
+	})
+}
+
+// flipBit damages a journal, which excuses the loss only of the relay's own messages.
+func (s *topology) flipBit() {
+	h := s.anyReceiver()
+	s.onVictim(h)
+	s.model.note(bitFlipped, s.model.find(func(m *message) bool { return m.primary == h })...)
+	h.crash(damaged(pick(s.rand, "messages", "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
+}

@@ -1,0 +1,194 @@
+package sim
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/redisconn"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+func TestMain(m *testing.M) {
+	redisconn.SetLogger(slog.New(slog.DiscardHandler))
+	os.Exit(m.Run())
+}
+
+// A world is one whole system. Its disks, its sinks and its model outlast a period.
+type world struct {
+	plan     plan
+	seed     uint64
+	indexDir string
+
+	tidyEvery atomic.Int64 // a duration, which a test that lasts days makes long to save its own time
+
+	primaries, secondaries []*host
+	redis                  *redis
+	webhook                *webhook
+	middlebox              middlebox
+	model                  model
+
+	elapsed time.Duration // in earlier periods
+	period
+
+	historyMu sync.Mutex
+	history   bytes.Buffer
+	reported  sync.Map // the kinds of problem
+}
+
+// A period is one bubble, and so one setting of the clock.
+type period struct {
+	t       *testing.T
+	began   time.Time
+	network *network
+	client  *http.Client // the producers'
+	ctx     context.Context
+	hosts   sync.WaitGroup
+}
+
+func newRand(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0x72656c6179)) }
+
+// newWorld returns a world that prints its history if the test fails.
+func newWorld(t *testing.T, seed uint64, p plan) *world {
+	w := &world{plan: p, seed: seed, indexDir: t.TempDir()}
+	w.redis = &redis{clock: w.now, redisData: redisData{keys: map[string]redisValue{}}}
+	w.webhook = &webhook{clock: w.now}
+	for i := range p.primaries {
+		w.primaries = append(w.primaries, w.newHost(config.Primary, fmt.Sprint("p", i+1), primaryIP(i)))
+	}
+	for i := range p.secondaries {
+		w.secondaries = append(w.secondaries, w.newHost(config.Secondary, fmt.Sprint("s", i+1), secondaryIP(i)))
+	}
+	t.Cleanup(func() {
+		if t.Failed() || *oneSeed != 0 {
+			t.Logf("seed %d, plan %+v\n%s", seed, w.plan, &w.history)
+		}
+		*w = world{} // package testing keeps this closure until the last seed is over
+	})
+	return w
+}
+
+func (w *world) newHost(role config.Role, name, ip string) *host {
+	return &host{world: w, role: role, name: name, origin: name, ip: ip, disk: memfs.New()}
+}
+
+func (w *world) everyHost() []*host { return slices.Concat(w.primaries, w.secondaries) }
+
+// run starts the system in a new bubble, runs test, and stops it.
+func (w *world) run(t *testing.T, test func(*testing.T)) { w.runAt(t, 0, test) }
+
+// runAt is run with the clock set ahead. A later period with less of that sees the clock go back.
+func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) {
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(ahead)
+		ctx, stop := context.WithCancel(t.Context())
+		w.period = period{t: t, began: time.Now(), network: newNetwork(w.seed), ctx: ctx}
+		w.logf("the clock reads %s", w.began.UTC().Format(time.DateTime))
+		others := w.startOthers()
+		defer func() {
+			stop()
+			w.hosts.Wait()
+			for _, p := range others {
+				p.end(false)
+			}
+			w.elapsed = w.now()
+			time.Sleep(time.Minute) // for net/http to give up on the connections
+		}()
+		for _, h := range w.everyHost() {
+			w.start(h)
+		}
+		synctest.Wait()
+		test(t)
+	})
+}
+
+// startOthers starts all that is not relay.
+func (w *world) startOthers() []*process {
+	n := w.network
+	producers, webhook, redis, middlebox := n.spawn(producerIP), n.spawn(webhookIP), n.spawn(redisIP), n.spawn(middleboxIP)
+	w.client = &http.Client{Transport: &http.Transport{DialContext: producers.dial}}
+	webhook.serve(w.webhook)
+	middlebox.serve(&w.middlebox)
+	stream := n.spawn(streamIP)
+	w.redis.serve(redis)
+	w.redis.serve(stream)
+	return []*process{producers, webhook, redis, stream, middlebox}
+}
+
+func (w *world) start(h *host) { w.hosts.Go(func() { h.supervise(w.ctx) }) }
+
+// now is the time since the first period began, without the jumps.
+func (w *world) now() time.Duration { return w.elapsed + time.Since(w.began) }
+
+func (w *world) setImpairment(r route, to impairment) {
+	w.logf("route %s to %s: %q", r.from, r.to, to)
+	w.network.set(r, to)
+}
+
+// link is the route from the first primary to the first secondary.
+func (w *world) link() route { return route{w.primaries[0].ip, w.secondaries[0].ip} }
+
+func (w *world) logf(format string, args ...any) {
+	_, _ = w.Write(fmt.Appendf(nil, format+"\n", args...))
+}
+
+// problem fails the test, and prints only the first problem of each kind.
+func (w *world) problem(kind, format string, args ...any) {
+	if _, again := w.reported.LoadOrStore(kind, true); !again {
+		text := kind + ": " + fmt.Sprintf(format, args...)
+		w.logf("%s", text)
+		w.t.Error(text)
+	}
+}
+
+// Write adds a line to the history.
+func (w *world) Write(line []byte) (int, error) {
+	w.historyMu.Lock()
+	defer w.historyMu.Unlock()
+	return fmt.Fprintf(&w.history, "%9.3f %s", w.now().Seconds(), line)
+}
+
+func (w *world) logger(name string) *slog.Logger {
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		switch a.Key {
+		case slog.TimeKey:
+			return slog.String("log", name)
+		case slog.LevelKey:
+			return slog.Attr{}
+		}
+		return a
+	}}))
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// await polls until check finds nothing wrong, and fails the test if that takes longer than limit.
+func (w *world) await(limit, every time.Duration, check func() error) {
+	w.t.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(every) {
+		synctest.Wait()
+		err := check()
+		if err == nil {
+			return
+		}
+		if !time.Now().Before(deadline) {
+			w.t.Fatalf("after %s: %v", limit, err)
+		}
+	}
+}
