@@ -8,6 +8,7 @@ linters:
     - depguard
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -19,6 +20,15 @@ linters:
       - path: _test\.go
         linters: [bodyclose]
   settings:
+    lll:
+      line-length: 120
+      tab-width: 4
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/internal/testkit/rules/rules.go
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -54,3 +64,7 @@ linters:
 
 formatters:
   enable: [gofmt, goimports]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

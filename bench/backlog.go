@@ -29,7 +29,9 @@ func (s sites) queue(n int) (disk, peak float64) {
 func (s sites) drain(n int) figures {
 	s.hold()
 	disk, peak := s.queue(n)
-	before, returned, start := s.link.Carried(), s.link.Returned(), s.release
+	before := s.link.Carried()
+	returned := s.link.Returned()
+	start := s.release
 	if s.link.shape.Delay > 0 {
 		// The clock waits for the first messages to leave: a new NATS source first spends round trips.
 		const handshake = 4 << 10
@@ -40,7 +42,9 @@ func (s sites) drain(n int) figures {
 	found := s.time(n, start)
 	found[wireBytes] = float64(s.link.Carried()-before) / float64(n)
 	found[returnedBytes] = float64(s.link.Returned()-returned) / float64(n)
-	found[diskBytes], found[queuedPeak], found[senderPeak] = disk, peak, s.sender.peakMiB()
+	found[diskBytes] = disk
+	found[queuedPeak] = peak
+	found[senderPeak] = s.sender.peakMiB()
 	s.verify()
 	return found
 }
@@ -64,7 +68,8 @@ func (s sites) outage() figures {
 // longOutage queues n orders behind a cut link, questions the primary, kills it, and then has its
 // successor forward them all to a paused sink before any is delivered.
 func (p *relayPair) longOutage(n int) figures {
-	r, found := p.route, figures{}
+	r := p.route
+	found := figures{}
 	p.link.cut()
 	found[diskBytes], found[queuedPeak] = p.sites().queue(n)
 	found[statusTime] = typicalMillis(21, func() { p.primary.status() })

@@ -18,7 +18,8 @@ func baselineTable(rows []row, wide bool) string {
 	table := line("name", "workload", "relay", "baseline", "ratio") + "|---|---|--:|--:|--:|\n"
 	add := func(r row, size string, m *measurement) {
 		if m.baseline != nil {
-			r.subject, r.base = m, m.baseline
+			r.subject = m
+			r.base = m.baseline
 			table += line("`"+r.name+"`"+size, r.title, cell(m, r.figure), cell(m.baseline, r.figure), ratioCell(r))
 		}
 	}

@@ -14,17 +14,24 @@ import (
 )
 
 func try(t *testing.T, run func(*trial)) error {
-	_, err := runTrial(t.Context(), options{dir: t.TempDir(), scale: 1}, true, func(t *trial) figures { run(t); return nil })
+	_, err := runTrial(
+		t.Context(),
+		options{dir: t.TempDir(), scale: 1},
+		true,
+		func(t *trial) figures { run(t); return nil },
+	)
 	return err
 }
 
 func TestOrdersAreJSONOfAbout256BytesUnderRandomUUIDs(t *testing.T) {
 	const n = 2000
-	ids, size := map[string]bool{}, 0
+	ids := map[string]bool{}
+	size := 0
 	for m := range orders(n).messages() {
 		require.True(t, gjson.ValidBytes(m.data), "%s", m.data)
 		require.EqualValues(t, 4, uuid.MustParse(m.id).Version())
-		ids[m.id], size = true, size+len(m.data)
+		ids[m.id] = true
+		size += len(m.data)
 	}
 	assert.Len(t, ids, n)
 	assert.InDelta(t, 256, size/n, 16)
@@ -72,7 +79,8 @@ func TestTheProxyDelaysCountsAndCuts(t *testing.T) {
 			}
 		})
 		p := r.startProxy(echo.Addr().String(), shape{Delay: delay})
-		c, start := r.dialRaw(p.Addr()), time.Now()
+		c := r.dialRaw(p.Addr())
+		start := time.Now()
 		c.write([]byte("ping\n"))
 		assert.Equal(t, "ping", string(c.line()))
 		assert.GreaterOrEqual(t, time.Since(start), 2*delay)
@@ -109,7 +117,9 @@ func TestTheBaselineRunsInTurnAndIsShownBesideEachSize(t *testing.T) {
 		order = append(order, t.relay)
 		return figures{rate: float64(n * len(t.relay))}
 	}
-	rows := append(twoSizes("apart", once, 100, run, speed("a title")), inHarness(twoSizes("inside", once, 100, run, speed("")))...)
+	rows := append(
+		twoSizes("apart", once, 100, run, speed("a title")),
+		inHarness(twoSizes("inside", once, 100, run, speed("")))...)
 	o := options{dir: t.TempDir(), scale: 1, runs: 1, relay: "newest"}
 	require.NoError(t, measureAll(t.Context(), o, withBaselines(plan(rows, true), "old")))
 
@@ -124,14 +134,20 @@ func TestAPageKeepsItsProseAndGetsNewFigures(t *testing.T) {
 	ran := func(system string, v float64) *measurement {
 		return &measurement{system: system, results: []figures{{rate: v}}}
 	}
-	sections := []section{{"Speed", []row{{title: "batches", figure: rate, subject: ran("relay", 3000), base: ran(natsSyncing, 1000)}}}}
+	sections := []section{
+		{"Speed", []row{{title: "batches", figure: rate, subject: ran("relay", 3000), base: ran(natsSyncing, 1000)}}},
+	}
 	path := filepath.Join(t.TempDir(), "page.md")
 	require.NoError(t, os.WriteFile(path, []byte("before\n"+pageOpening+"stale\n"+pageClosing+"after\n"), 0o600))
 	require.NoError(t, writePage(path, "A machine.", sections))
 	page, err := os.ReadFile(path)
 	require.NoError(t, err)
-	assert.Equal(t, "before\n"+pageOpening+"\nA machine.\n\n## Speed\n\n|workload|relay|peer|ratio|\n|---|--:|--:|--:|\n"+
-		"|batches|3,000/s|1,000/s (syncing)|3.00×|\n\n"+pageClosing+"after\n", string(page))
+	assert.Equal(
+		t,
+		"before\n"+pageOpening+"\nA machine.\n\n## Speed\n\n|workload|relay|peer|ratio|\n|---|--:|--:|--:|\n"+
+			"|batches|3,000/s|1,000/s (syncing)|3.00×|\n\n"+pageClosing+"after\n",
+		string(page),
+	)
 
 	require.NoError(t, os.WriteFile(path, []byte("no place for figures\n"), 0o600))
 	assert.ErrorContains(t, writePage(path, "", sections), "needs the lines")

@@ -31,19 +31,45 @@ func chart(rows []row) string {
 
 	const title = "Messages a second, from producer to the far site"
 	var svg strings.Builder
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" role="img" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="14" fill="%s">
+	fmt.Fprintf(
+		&svg,
+		`<svg xmlns="http://www.w3.org/2000/svg" role="img" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="14" fill="%s">
 <title>%s</title>
 <text x="%d" y="18" font-size="16" font-weight="600">%[4]s</text>
-`, chartWidth, barsTop+rowHeight*len(rows), textColour, title, barsLeft)
+`,
+		chartWidth,
+		barsTop+rowHeight*len(rows),
+		textColour,
+		title,
+		barsLeft,
+	)
 	bar(&svg, barsLeft, 29, barHeight, relayColour, "relay, syncing before it answers")
 	bar(&svg, barsLeft+265, 29, barHeight, peerColour, "NATS JetStream, syncing every 2 min")
 
 	for i, r := range rows {
 		y := barsTop + i*rowHeight
-		ours, theirs := median(r.subject.values(r.figure)), median(r.base.values(r.figure))
-		fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n", barsLeft-12, y+barHeight+6, html.EscapeString(r.label))
-		bar(&svg, barsLeft, y, barsWidth*ours/longest, relayColour,
-			fmt.Sprintf(`%s<tspan dx="8" fill="%s" font-weight="700">%.1f×</tspan>`, number(ours), relayColour, ours/theirs))
+		ours := median(r.subject.values(r.figure))
+		theirs := median(r.base.values(r.figure))
+		fmt.Fprintf(
+			&svg,
+			`<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n",
+			barsLeft-12,
+			y+barHeight+6,
+			html.EscapeString(r.label),
+		)
+		bar(
+			&svg,
+			barsLeft,
+			y,
+			barsWidth*ours/longest,
+			relayColour,
+			fmt.Sprintf(
+				`%s<tspan dx="8" fill="%s" font-weight="700">%.1f×</tspan>`,
+				number(ours),
+				relayColour,
+				ours/theirs,
+			),
+		)
 		bar(&svg, barsLeft, y+barHeight+2, barsWidth*theirs/longest, peerColour, number(theirs))
 	}
 	return svg.String() + "</svg>\n"
@@ -51,6 +77,16 @@ func chart(rows []row) string {
 
 // bar draws one bar, with its caption (which is markup) to the right.
 func bar(svg *strings.Builder, x, y int, width float64, colour, caption string) {
-	fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%.1f" height="%d" rx="2" fill="%s"/><text x="%.1f" y="%d">%s</text>`+"\n",
-		x, y, width, barHeight, colour, float64(x)+width+6, y+barHeight-4, caption)
+	fmt.Fprintf(
+		svg,
+		`<rect x="%d" y="%d" width="%.1f" height="%d" rx="2" fill="%s"/><text x="%.1f" y="%d">%s</text>`+"\n",
+		x,
+		y,
+		width,
+		barHeight,
+		colour,
+		float64(x)+width+6,
+		y+barHeight-4,
+		caption,
+	)
 }

@@ -18,7 +18,10 @@ func longLink() *shape { return &shape{Delay: 300 * time.Millisecond} }
 func comparison() []section {
 	uplink := relayThroughput("batch-embedded", relaySetup{}, orders(million), batches())
 	return []section{
-		{"Throughput", slices.Concat(throughputRows(uplink), payloadsBesideNATS(), applicationRows(), postgresRows(), inboxRows())},
+		{
+			"Throughput",
+			slices.Concat(throughputRows(uplink), payloadsBesideNATS(), applicationRows(), postgresRows(), inboxRows()),
+		},
 		{"Links", slices.Concat(quietRows(), linkRows())},
 		{"Disk and memory", slices.Concat(writeRows(), backlogRows())},
 		{"Sites", siteRows(uplink)},
@@ -47,8 +50,13 @@ func throughputRows(embedded *measurement) []row {
 		redis     = relayThroughput("batch-redis", relaySetup{redis: true}, orders(million), batches())
 		stream    = relayThroughput("batch-stream", relaySetup{redis: true, sink: toStream}, orders(400_000), batches())
 		client    = relayThroughput("client", relaySetup{}, orders(250_000), library).withoutBaseline()
-		sendBatch = relayThroughput("client-batch", relaySetup{}, orders(million), style{producers: 4, batch: 500, library: true}).withoutBaseline()
-		requests  = relayThroughput("request", relaySetup{}, orders(80_000), singly(64))
+		sendBatch = relayThroughput(
+			"client-batch",
+			relaySetup{},
+			orders(million),
+			style{producers: 4, batch: 500, library: true},
+		).withoutBaseline()
+		requests = relayThroughput("request", relaySetup{}, orders(80_000), singly(64))
 
 		natsBatches      = natsThroughput(natsDefault, "batch", orders(300_000), batches())
 		natsSyncBatches  = natsThroughput(natsSyncing, "batch", orders(14_000), batches()).onlyOnce()
@@ -57,14 +65,62 @@ func throughputRows(embedded *measurement) []row {
 		natsSyncRequests = natsThroughput(natsSyncing, "request", orders(10_000), singly(64)).onlyOnce()
 	)
 	return []row{
-		{"batch-redis", "4 producers, batches of 500, Redis dedupe", rate, redis, natsBatches, times(3), "Batches, Redis dedupe"},
+		{
+			"batch-redis",
+			"4 producers, batches of 500, Redis dedupe",
+			rate,
+			redis,
+			natsBatches,
+			times(3),
+			"Batches, Redis dedupe",
+		},
 		{"batch-syncing", "the same, NATS syncing", rate, redis, natsSyncBatches, target{}, ""},
-		{"batch-stream", "the same, into a Redis stream", rate, stream, natsBatches, times(1.8), "Batches into a Redis stream"},
-		{"batch-embedded", "batches, embedded dedupe", rate, embedded, natsBatches, times(4.5), "Batches, embedded dedupe"},
+		{
+			"batch-stream",
+			"the same, into a Redis stream",
+			rate,
+			stream,
+			natsBatches,
+			times(1.8),
+			"Batches into a Redis stream",
+		},
+		{
+			"batch-embedded",
+			"batches, embedded dedupe",
+			rate,
+			embedded,
+			natsBatches,
+			times(4.5),
+			"Batches, embedded dedupe",
+		},
 		{"client-batch", "the Go client's `SendBatch`", rate, sendBatch, natsBatches, times(5), "Go client, batches"},
-		{"client", "its `Send`, from 64 goroutines", rate, client, natsClient, times(2), "Go client, one message a call"},
-		{"request", "one message a request, 64 connections", rate, requests, natsRequests, times(1.2), "One message a request"},
-		{"request-syncing", "the same, NATS syncing", rate, requests, natsSyncRequests, times(7), "The same, NATS syncing too"},
+		{
+			"client",
+			"its `Send`, from 64 goroutines",
+			rate,
+			client,
+			natsClient,
+			times(2),
+			"Go client, one message a call",
+		},
+		{
+			"request",
+			"one message a request, 64 connections",
+			rate,
+			requests,
+			natsRequests,
+			times(1.2),
+			"One message a request",
+		},
+		{
+			"request-syncing",
+			"the same, NATS syncing",
+			rate,
+			requests,
+			natsSyncRequests,
+			times(7),
+			"The same, NATS syncing too",
+		},
 	}
 }
 
@@ -72,7 +128,8 @@ func throughputRows(embedded *measurement) []row {
 func payloadsBesideNATS() []row {
 	of := func(name, title string, l func(int) load, n, batch int) row {
 		s := style{producers: 4, batch: batch}
-		relay, nats := relayThroughput(name, relaySetup{}, l(n), s), natsThroughput(natsDefault, name, l(n/3), s)
+		relay := relayThroughput(name, relaySetup{}, l(n), s)
+		nats := natsThroughput(natsDefault, name, l(n/3), s)
 		return row{name, title, rate, relay.onlyOnce(), nats.onlyOnce(), times(1), ""}
 	}
 	return []row{

@@ -14,8 +14,18 @@ const fetchSize = 500
 
 func inboxRows() []row {
 	var (
-		inbox = measure("relay", "inbox", everyRun, func(t *trial) figures { return t.fromInbox(t.count(million)) }).withoutBaseline()
-		pull  = measure(natsDefault, "inbox", everyRun, func(t *trial) figures { return t.fromPullConsumer(t.count(300_000)) })
+		inbox = measure(
+			"relay",
+			"inbox",
+			everyRun,
+			func(t *trial) figures { return t.fromInbox(t.count(million)) },
+		).withoutBaseline()
+		pull = measure(
+			natsDefault,
+			"inbox",
+			everyRun,
+			func(t *trial) figures { return t.fromPullConsumer(t.count(300_000)) },
+		)
 	)
 	return []row{{"inbox", "inbox: fetching 500 and acknowledging", rate, inbox, pull, times(2), ""}}
 }
@@ -53,7 +63,8 @@ func (t *trial) fromInbox(n int) figures {
 		ctx, stop := context.WithCancel(t.ctx)
 		defer stop()
 		err := c.Receive(ctx, "", func(_ context.Context, d *client.Delivery) error {
-			if w.tally.add(d.ID, d.Data); w.tally.count == n {
+			w.tally.add(d.ID, d.Data)
+			if w.tally.count == n {
 				stop()
 			}
 			return nil
@@ -72,7 +83,10 @@ func (t *trial) fromPullConsumer(n int) figures {
 		Name: "outbox", Subjects: []string{"orders"}, Storage: jetstream.FileStorage, AllowBatchPublish: true,
 	})
 	t.check(err)
-	consumer, err := stream.CreateConsumer(t.ctx, jetstream.ConsumerConfig{Durable: "worker", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 65_536})
+	consumer, err := stream.CreateConsumer(
+		t.ctx,
+		jetstream.ConsumerConfig{Durable: "worker", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 65_536},
+	)
 	t.check(err)
 	info := func() *jetstream.ConsumerInfo {
 		info, err := consumer.Info(t.ctx)

@@ -16,7 +16,8 @@ func idleLatency(t *trial) figures {
 	p := t.startRelay(relaySetup{})
 	p.route.warm()
 	times := make([]float64, t.count(500))
-	conn, arrivals := t.dialRaw(p.primary.addr), p.arrivals(len(times))
+	conn := t.dialRaw(p.primary.addr)
+	arrivals := p.arrivals(len(times))
 	for i := range times {
 		p.route.await()
 		t.sleep(5 * time.Millisecond)
@@ -32,7 +33,11 @@ func idleLatency(t *trial) figures {
 
 func percentiles(times []float64) figures {
 	slices.Sort(times)
-	return figures{latencyP50: median(times), latencyP95: times[len(times)*95/100], latencyP99: times[len(times)*99/100]}
+	return figures{
+		latencyP50: median(times),
+		latencyP95: times[len(times)*95/100],
+		latencyP99: times[len(times)*99/100],
+	}
 }
 
 func (t *trial) next(arrivals <-chan time.Time) (at time.Time) {
@@ -46,7 +51,8 @@ func (t *trial) next(arrivals <-chan time.Time) (at time.Time) {
 
 // arrivals gives the moments at which the next n lines reach the first file.
 func (p *relayPair) arrivals(n int) <-chan time.Time {
-	t, moments := p.t, make(chan time.Time, n)
+	t := p.t
+	moments := make(chan time.Time, n)
 	file, err := os.Open(p.sink.(fileSink).path(0))
 	t.check(err)
 	t.cleanup(func() { _ = file.Close() })

@@ -58,10 +58,12 @@ func (l load) messages() iter.Seq[message] {
 			source.Seed(seed, ^seed)
 			binary.BigEndian.PutUint64(id[:], r.Uint64()&^0xf000|0x4000) // version 4
 			binary.BigEndian.PutUint64(id[8:], r.Uint64()>>2|1<<63)      // the RFC's variant
-			if m.id = id.String(); l.idPrefix != "" {
+			m.id = id.String()
+			if l.idPrefix != "" {
 				m.id = l.idPrefix + strconv.Itoa(i+1)
 			}
-			if m.data = l.payload(m.data[:0], r, m.number); !yield(m) {
+			m.data = l.payload(m.data[:0], r, m.number)
+			if !yield(m) {
 				return
 			}
 		}
@@ -83,7 +85,8 @@ func (l load) parts(size int) int { return (l.n + size - 1) / size }
 
 // part returns the i-th run of size messages.
 func (l load) part(i, size int) load {
-	l.first, l.n = l.first+i*size, min(size, l.n-i*size)
+	l.first += i * size
+	l.n = min(size, l.n-i*size)
 	return l
 }
 

@@ -41,17 +41,32 @@ func main() {
 	}
 	o := options{only: regexp.MustCompile("")}
 	flag.TextVar(o.only, "only", o.only, "run only the workloads whose names match this `regexp`")
-	flag.Float64Var(&o.scale, "scale", 1, "multiply message counts by this; below 1, it also shortens the outage and the idle time")
+	flag.Float64Var(
+		&o.scale,
+		"scale",
+		1,
+		"multiply message counts by this; below 1, it also shortens the outage and the idle time",
+	)
 	flag.IntVar(&o.runs, "runs", 3, "report the median of this many runs")
 	flag.BoolVar(&o.peer, "peer", true, "measure the peers too")
 	flag.BoolVar(&o.wide, "wide", false, "run the wide set, each workload at two sizes, in place of the comparison")
 	flag.BoolVar(&o.verbose, "v", false, "log each process's CPU seconds and peak memory")
 	flag.StringVar(&o.relay, "relay", "", "use this relay `binary` (default: build one)")
-	flag.StringVar(&o.baseline, "baseline", "", "also run this other relay `binary` in turn, and show each row beside it")
+	flag.StringVar(
+		&o.baseline,
+		"baseline",
+		"",
+		"also run this other relay `binary` in turn, and show each row beside it",
+	)
 	flag.StringVar(&o.nats, "nats", "", "use this nats-server `binary` (default: install "+natsPackage+")")
 	flag.StringVar(&o.svg, "svg", "", "write a chart of the headline rows to this `file`")
 	flag.StringVar(&o.page, "page", "", "replace the figures in this Markdown `file` with those of a whole run")
-	flag.StringVar(&o.dir, "dir", "", "keep binaries and data under this `directory`, on a real disk (default: in the user's cache)")
+	flag.StringVar(
+		&o.dir,
+		"dir",
+		"",
+		"keep binaries and data under this `directory`, on a real disk (default: in the user's cache)",
+	)
 	flag.Parse()
 	if flag.NArg() > 0 || o.scale <= 0 || o.runs < 1 {
 		log.Fatal("bench takes no arguments, and -scale and -runs must be positive")
@@ -67,12 +82,14 @@ func main() {
 
 func run(ctx context.Context, o options) error {
 	var rows []row
-	sections, table := comparison(), comparisonTable
+	sections := comparison()
+	table := comparisonTable
 	for _, s := range sections {
 		rows = append(rows, s.rows...)
 	}
 	if o.wide {
-		rows, table = wideSet(), wideTable
+		rows = wideSet()
+		table = wideTable
 	}
 	rows = slices.DeleteFunc(rows, func(r row) bool { return !o.only.MatchString(r.name) })
 	if len(rows) == 0 {
@@ -105,7 +122,11 @@ func run(ctx context.Context, o options) error {
 	}
 
 	err = measureAll(ctx, o, measurements)
-	fmt.Printf("%s\nA figure is a median, with the least and the most; one with no range ran once.\n\n%s", machine, table(rows))
+	fmt.Printf(
+		"%s\nA figure is a median, with the least and the most; one with no range ran once.\n\n%s",
+		machine,
+		table(rows),
+	)
 	if o.baseline != "" {
 		fmt.Printf("\n%s", baselineTable(rows, o.wide))
 	}
@@ -127,7 +148,8 @@ func (o *options) prepare(ctx context.Context, needsNATS bool) (err error) {
 		}
 		o.dir = filepath.Join(cache, "relay-bench")
 	}
-	if o.dir, err = filepath.Abs(o.dir); err != nil {
+	o.dir, err = filepath.Abs(o.dir)
+	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(o.dir, 0o700); err != nil {
@@ -150,7 +172,8 @@ func (o *options) prepare(ctx context.Context, needsNATS bool) (err error) {
 func (o *options) install(ctx context.Context, pkg string) error {
 	log.Println("building", pkg)
 	cmd := exec.CommandContext(ctx, "go", "install", pkg)
-	cmd.Dir, cmd.Stderr = "..", os.Stderr
+	cmd.Dir = ".."
+	cmd.Stderr = os.Stderr
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+o.dir)
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("go install %s: %w", pkg, err)

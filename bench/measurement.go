@@ -105,7 +105,8 @@ func (m *measurement) take(ctx context.Context, o options) {
 		return
 	}
 	o.relay = cmp.Or(m.binary, o.relay)
-	name, start := m.workload+" on "+m.system, time.Now()
+	name := m.workload + " on " + m.system
+	start := time.Now()
 	found, err := runTrial(ctx, o, len(m.results) == 0, m.run)
 	if err != nil {
 		m.err = fmt.Errorf("%s: %w", name, err)

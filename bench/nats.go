@@ -32,14 +32,16 @@ func (t *trial) startNATS(setup natsSetup) *natsPair {
 	p := &natsPair{natsSetup: setup, t: t}
 	p.route = &route{system: p, t: t}
 	addrs := t.freeAddrs(3)
-	hubAddr, linkAddr := addrs[0], addrs[1]
+	hubAddr := addrs[0]
+	linkAddr := addrs[1]
 	p.leafAddr = addrs[2]
 
 	compression := ""
 	if setup.compression != "" {
 		compression = ", compression: " + setup.compression
 	}
-	hub, leaf := compression, compression
+	hub := compression
+	leaf := compression
 	if setup.tls {
 		files := t.certificate()
 		hub += fmt.Sprintf(", tls {cert_file: %q, key_file: %q}", files.Cert, files.Key)

@@ -7,7 +7,8 @@ import (
 )
 
 func (p *natsPair) prepare(l load, s style) (send func()) {
-	t, messages := p.t, l.collect()
+	t := p.t
+	messages := l.collect()
 	if s.batch == 1 && !s.library {
 		dial := func() *rawConn { return t.dialRawNATS(p.leafAddr) }
 		request := func(i int) []byte { return natsRequest(l.topic, messages[i]) }
@@ -16,7 +17,11 @@ func (p *natsPair) prepare(l load, s style) (send func()) {
 
 	producers := make([]natsProducer, s.producers)
 	for i := range producers {
-		producers[i] = natsProducer{t: t, js: producers[0].js, msg: &nats.Msg{Subject: l.topic, Header: nats.Header{jetstream.MsgIDHeader: {""}}}}
+		producers[i] = natsProducer{
+			t:   t,
+			js:  producers[0].js,
+			msg: &nats.Msg{Subject: l.topic, Header: nats.Header{jetstream.MsgIDHeader: {""}}},
+		}
 		if i == 0 || !s.library {
 			producers[i].js = p.connect(p.leafAddr)
 		}
@@ -42,7 +47,8 @@ type natsProducer struct {
 }
 
 func (p natsProducer) fill(m message) *nats.Msg {
-	p.msg.Header[jetstream.MsgIDHeader][0], p.msg.Data = m.id, m.data
+	p.msg.Header[jetstream.MsgIDHeader][0] = m.id
+	p.msg.Data = m.data
 	return p.msg
 }
 

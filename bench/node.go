@@ -34,7 +34,8 @@ func (t *trial) startNode(role config.Role, name string, s settings, fsys vfs.FS
 		n.embed(s, fsys)
 	} else {
 		addrs := t.freeAddrs(2)
-		n.addr, n.adminAddr = addrs[0], addrs[1]
+		n.addr = addrs[0]
+		n.adminAddr = addrs[1]
 		n.writeConfig(s)
 		n.launch()
 	}
@@ -47,8 +48,10 @@ func (n *relayNode) configFile() string { return n.t.path(n.name + ".yaml") }
 func (n *relayNode) dataDir() string    { return n.t.path(n.name) }
 
 func (n *relayNode) writeConfig(s settings) {
-	s["name"], s["data_dir"] = n.name, n.dataDir()
-	s["listen"], s["admin"] = n.addr, settings{"listen": n.adminAddr}
+	s["name"] = n.name
+	s["data_dir"] = n.dataDir()
+	s["listen"] = n.addr
+	s["admin"] = settings{"listen": n.adminAddr}
 	text, err := json.Marshal(s) // which is YAML too
 	n.t.check(err)
 	n.t.check(os.WriteFile(n.configFile(), text, 0o600))
@@ -59,7 +62,8 @@ func (n *relayNode) launch() {
 }
 
 func (n *relayNode) embed(s settings, fsys vfs.FS) {
-	n.addr, n.adminAddr = "127.0.0.1:0", "127.0.0.1:0"
+	n.addr = "127.0.0.1:0"
+	n.adminAddr = "127.0.0.1:0"
 	n.writeConfig(s)
 	cfg, err := config.Load(config.Source{Role: n.role, File: n.configFile()})
 	n.t.check(err)
@@ -67,7 +71,8 @@ func (n *relayNode) embed(s settings, fsys vfs.FS) {
 	env.FS = fsys
 	embedded, err := node.Open(cfg, env)
 	n.t.check(err)
-	n.addr, n.adminAddr = embedded.Addr().String(), embedded.AdminAddr().String()
+	n.addr = embedded.Addr().String()
+	n.adminAddr = embedded.AdminAddr().String()
 	n.t.background(func() { n.t.check(embedded.Run(n.t.ctx)) })
 }
 

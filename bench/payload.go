@@ -13,15 +13,36 @@ type payload func(b []byte, r *rand.Rand, i int) []byte
 func order(b []byte, r *rand.Rand, i int) []byte {
 	opening := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
 	at := opening.Add(time.Duration(i*20+r.IntN(20)) * time.Millisecond)
-	b = fmt.Appendf(b, `{"event":"order.%s","order_id":"ord_%012x","customer_id":%d,"store":"store-%02d","created_at":"`,
-		pick(r, "created", "paid", "packed", "shipped", "refunded"), r.Int64N(1<<48), 100_000+r.IntN(900_000), r.IntN(40))
+	b = fmt.Appendf(
+		b,
+		`{"event":"order.%s","order_id":"ord_%012x","customer_id":%d,"store":"store-%02d","created_at":"`,
+		pick(
+			r,
+			"created",
+			"paid",
+			"packed",
+			"shipped",
+			"refunded",
+		),
+		r.Int64N(1<<48),
+		100_000+r.IntN(900_000),
+		r.IntN(40),
+	)
 	b = at.AppendFormat(b, "2006-01-02T15:04:05.000Z")
 	b = append(b, `","items":[`...)
 	total := 0
 	for range 1 + r.IntN(2) {
-		quantity, cents := 1+r.IntN(4), 100+r.IntN(9900)
+		quantity := 1 + r.IntN(4)
+		cents := 100 + r.IntN(9900)
 		total += quantity * cents
-		b = fmt.Appendf(b, `{"sku":"SKU-%05d","qty":%d,"price":%d.%02d},`, r.IntN(100_000), quantity, cents/100, cents%100)
+		b = fmt.Appendf(
+			b,
+			`{"sku":"SKU-%05d","qty":%d,"price":%d.%02d},`,
+			r.IntN(100_000),
+			quantity,
+			cents/100,
+			cents%100,
+		)
 	}
 	return fmt.Appendf(b[:len(b)-1], `],"total":%d.%02d,"currency":"%s","payment":"%s"}`,
 		total/100, total%100, pick(r, "EUR", "USD", "GBP"), pick(r, "card", "cash", "wallet", "voucher"))
@@ -36,8 +57,22 @@ func reading(b []byte, r *rand.Rand, _ int) []byte {
 
 // sentence is about 40 bytes of text.
 func sentence(b []byte, r *rand.Rand, _ int) []byte {
-	return fmt.Appendf(b, "%s %d %s at %02d:%02d by %s", pick(r, "door", "pump", "freezer", "gate", "boiler"), r.IntN(500),
-		pick(r, "opened", "was reset", "raised an alarm", "passed its check"), r.IntN(24), r.IntN(60), pick(r, "the timer", "a key", "remote control"))
+	return fmt.Appendf(
+		b,
+		"%s %d %s at %02d:%02d by %s",
+		pick(r, "door", "pump", "freezer", "gate", "boiler"),
+		r.IntN(500),
+		pick(
+			r,
+			"opened",
+			"was reset",
+			"raised an alarm",
+			"passed its check",
+		),
+		r.IntN(24),
+		r.IntN(60),
+		pick(r, "the timer", "a key", "remote control"),
+	)
 }
 
 // orderList is a JSON array of orders that just reaches size bytes.

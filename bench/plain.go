@@ -31,7 +31,8 @@ func (c plainClient) prepare(l load, s style) (send func()) {
 	self, err := os.Executable()
 	t.check(err)
 	cmd := command(t.ctx, self)
-	cmd.Env, cmd.Stderr = append(cmd.Env, fmt.Sprintf("%s=%s %d %d %d", plainJob, c.url, l.first, l.n, s.producers)), os.Stderr
+	cmd.Env = append(cmd.Env, fmt.Sprintf("%s=%s %d %d %d", plainJob, c.url, l.first, l.n, s.producers))
+	cmd.Stderr = os.Stderr
 	start, startErr := cmd.StdinPipe()
 	ready, readyErr := cmd.StdoutPipe()
 	t.check(errors.Join(startErr, readyErr, cmd.Start()))

@@ -14,10 +14,25 @@ import (
 func postgresRows() []row {
 	const n = 500_000
 	var (
-		sink   = measure("relay", "postgres-sink", everyRun, func(t *trial) figures { return t.intoTable(t.count(n)) }).withoutBaseline()
+		sink = measure(
+			"relay",
+			"postgres-sink",
+			everyRun,
+			func(t *trial) figures { return t.intoTable(t.count(n)) },
+		).withoutBaseline()
 		plain  = measure("COPY", "postgres-sink", everyRun, func(t *trial) figures { return t.plainCopy(t.count(n)) })
-		source = measure("relay", "postgres-source", once, func(t *trial) figures { return t.fromOutbox(t.count(million)) }).withoutBaseline()
-		small  = measure("100,000 rows", "postgres-source", once, func(t *trial) figures { return t.fromOutbox(t.count(million / 10)) })
+		source = measure(
+			"relay",
+			"postgres-source",
+			once,
+			func(t *trial) figures { return t.fromOutbox(t.count(million)) },
+		).withoutBaseline()
+		small = measure(
+			"100,000 rows",
+			"postgres-source",
+			once,
+			func(t *trial) figures { return t.fromOutbox(t.count(million / 10)) },
+		)
 	)
 	return []row{
 		{"postgres-sink", "a backlog into a Postgres table", rate, sink, plain, times(0.7), ""},
@@ -53,10 +68,14 @@ func (db *database) exec(sql string) {
 // fill adds a load to a table, with more values for each row after its id, topic, content_type and data.
 func (db *database) fill(table string, l load, columns []string, values ...any) {
 	messages := l.collect()
-	_, err := db.CopyFrom(db.t.ctx, pgx.Identifier{table}, append([]string{"id", "topic", "content_type", "data"}, columns...),
+	_, err := db.CopyFrom(
+		db.t.ctx,
+		pgx.Identifier{table},
+		append([]string{"id", "topic", "content_type", "data"}, columns...),
 		pgx.CopyFromSlice(l.n, func(i int) ([]any, error) {
 			return append([]any{messages[i].id, l.topic, "application/json", messages[i].data}, values...), nil
-		}))
+		}),
+	)
 	db.t.check(err)
 }
 
@@ -81,7 +100,12 @@ func (s tableSystem) arrived() int                     { return int(s.node.statu
 
 func (t *trial) intoTable(n int) figures {
 	db := t.startDatabase()
-	node := t.startNode("secondary", "secondary", settings{"destinations": []settings{{"sink": db.url + "&table=inbox"}}}, nil)
+	node := t.startNode(
+		"secondary",
+		"secondary",
+		settings{"destinations": []settings{{"sink": db.url + "&table=inbox"}}},
+		nil,
+	)
 	r := &route{system: tableSystem{db, node}, t: t}
 	r.warm()
 	node.setPaused(true)
@@ -105,7 +129,8 @@ func (t *trial) plainCopy(n int) figures {
 	db.exec("CHECKPOINT")
 	seconds := t.clock(func() {
 		tag, err := db.PgConn().CopyFrom(t.ctx, &encoded, "COPY inbox"+columns+"FROM STDIN (FORMAT binary)")
-		if t.check(err); tag.RowsAffected() != int64(n) {
+		t.check(err)
+		if tag.RowsAffected() != int64(n) {
 			t.failf("COPY added %d of %d rows", tag.RowsAffected(), n)
 		}
 	})
@@ -114,11 +139,15 @@ func (t *trial) plainCopy(n int) figures {
 
 // fromOutbox times n waiting rows through a primary and a secondary, into a file.
 func (t *trial) fromOutbox(n int) figures {
-	db, p := t.startDatabase(), t.startRelay(relaySetup{})
+	db := t.startDatabase()
+	p := t.startRelay(relaySetup{})
 	db.fill("outbox", p.route.expect(orders(n)), nil)
 	db.exec("CHECKPOINT")
 	p.primary.writeConfig(settings{
-		"destinations": []settings{{"to": "http://" + p.secondary.addr}}, "sources": []settings{{"postgres": db.url + "&table=outbox"}},
+		"destinations": []settings{
+			{"to": "http://" + p.secondary.addr},
+		},
+		"sources": []settings{{"postgres": db.url + "&table=outbox"}},
 	})
 	seconds := t.clock(func() {
 		t.check(p.primary.admin.Reload(t.ctx))

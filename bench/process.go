@@ -40,17 +40,31 @@ func (t *trial) start(name, addr, program string, args ...string) *process {
 	defer output.Close()
 
 	if t.traceSyncs { // -D leaves the server our own child
-		program, args = "strace", append([]string{"-D", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", t.path(name + ".syncs"), program}, args...)
+		args = append(
+			[]string{
+				"-D",
+				"-f",
+				"--seccomp-bpf",
+				"-e",
+				"trace=fsync,fdatasync",
+				"-o",
+				t.path(name + ".syncs"),
+				program,
+			},
+			args...)
+		program = "strace"
 	}
 	ctx, cancel := context.WithCancel(t.ctx)
 	gone := make(chan struct{})
 	p := &process{t: t, name: name, kill: func() { cancel(); <-gone }}
 	cmd := command(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Stdout = output
+	cmd.Stderr = output
 	t.check(cmd.Start())
 	t.background(func() {
 		defer close(gone)
-		if _ = cmd.Wait(); ctx.Err() == nil {
+		_ = cmd.Wait()
+		if ctx.Err() == nil {
 			t.failf("%s ended: %s", name, cmd.ProcessState)
 		}
 	})

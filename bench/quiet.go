@@ -30,7 +30,15 @@ func quietRows() []row {
 	}
 	loneRow := func(name, title string, l load, g target) row {
 		best := natsOver(natsSetup{link: &shape{}, compression: "s2_best"})
-		return row{name, title, wireBytes, lone("relay", name, relayOver(relaySetup{link: &shape{}}), l), lone(natsBest, name, best, l), g, ""}
+		return row{
+			name,
+			title,
+			wireBytes,
+			lone("relay", name, relayOver(relaySetup{link: &shape{}}), l),
+			lone(natsBest, name, best, l),
+			g,
+			"",
+		}
 	}
 	rare := func(system string, start pair) *measurement {
 		return measure(system, "rare", throughout, func(t *trial) figures { return start(t).rare() })
@@ -150,11 +158,15 @@ func loneWrites(t *trial) figures {
 	syscall.Sync() // what earlier runs have left to write
 	spent := func() figures {
 		return figures{
-			senderSyncs: p.primary.syncs(), receiverSyncs: p.secondary.syncs(),
-			senderWrites: p.primary.writtenBytes(), receiverWrites: p.secondary.writtenBytes(), deviceWrites: t.deviceBytes(),
+			senderSyncs:    p.primary.syncs(),
+			receiverSyncs:  p.secondary.syncs(),
+			senderWrites:   p.primary.writtenBytes(),
+			receiverWrites: p.secondary.writtenBytes(),
+			deviceWrites:   t.deviceBytes(),
 		}
 	}
-	n, before := t.count(loneCount), spent()
+	n := t.count(loneCount)
+	before := spent()
 	p.route.trickle(orders(n), loneGap, func() {})
 	found := spent()
 	for f := range found {

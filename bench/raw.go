@@ -25,7 +25,13 @@ func (t *trial) dialRaw(addr string) *rawConn {
 }
 
 // prepareRaw opens a connection for each producer, and unless s is streamed makes all n requests.
-func (t *trial) prepareRaw(s style, n int, dial func() *rawConn, request func(i int) []byte, call func(*rawConn, []byte)) (send func()) {
+func (t *trial) prepareRaw(
+	s style,
+	n int,
+	dial func() *rawConn,
+	request func(i int) []byte,
+	call func(*rawConn, []byte),
+) (send func()) {
 	if !s.streamed {
 		ready := make([][]byte, n)
 		t.deal(2, n, func(_, i int) { ready[i] = request(i) })
@@ -52,7 +58,14 @@ func (c *rawConn) line() []byte {
 
 // httpRequest returns a POST. Each of headers ends in CRLF.
 func httpRequest(path, headers string, body []byte) []byte {
-	return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s", path, headers, len(body), body)
+	return fmt.Appendf(
+		nil,
+		"POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s",
+		path,
+		headers,
+		len(body),
+		body,
+	)
 }
 
 // post sends an HTTP request, which must get a 202.
@@ -65,8 +78,10 @@ func (c *rawConn) post(request []byte) {
 // offer sends an HTTP request, which must get a 202 or a 503, and returns the body of a 503.
 func (c *rawConn) offer(request []byte) (refusal string) {
 	c.write(request)
-	status, length := c.line(), -1
-	accepted, full := bytes.HasPrefix(status, []byte("HTTP/1.1 202")), bytes.HasPrefix(status, []byte("HTTP/1.1 503"))
+	status := c.line()
+	length := -1
+	accepted := bytes.HasPrefix(status, []byte("HTTP/1.1 202"))
+	full := bytes.HasPrefix(status, []byte("HTTP/1.1 503"))
 	for line := c.line(); len(line) > 0; line = c.line() {
 		if value, ok := bytes.CutPrefix(line, []byte("Content-Length: ")); ok {
 			length, _ = strconv.Atoi(string(value))
@@ -88,7 +103,16 @@ func (c *rawConn) offer(request []byte) (refusal string) {
 // It has a gap for that inbox, which publish fills.
 func natsRequest(subject string, m message) []byte {
 	header := "NATS/1.0\r\nNats-Msg-Id: " + m.id + "\r\n\r\n"
-	return fmt.Appendf(nil, "HPUB %s %s %d %d\r\n%s%s\r\n", subject, natsInboxGap, len(header), len(header)+len(m.data), header, m.data)
+	return fmt.Appendf(
+		nil,
+		"HPUB %s %s %d %d\r\n%s%s\r\n",
+		subject,
+		natsInboxGap,
+		len(header),
+		len(header)+len(m.data),
+		header,
+		m.data,
+	)
 }
 
 const natsInboxGap = "_INBOX.?????"
@@ -101,7 +125,13 @@ func (c *rawConn) appendNATSInbox(b []byte) []byte {
 
 func (t *trial) dialRawNATS(addr string) *rawConn {
 	c := t.dialRaw(addr)
-	c.write(fmt.Appendf(nil, "CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB %s 1\r\nPING\r\n", c.appendNATSInbox(nil)))
+	c.write(
+		fmt.Appendf(
+			nil,
+			"CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB %s 1\r\nPING\r\n",
+			c.appendNATSInbox(nil),
+		),
+	)
 	c.skipTo("PONG")
 	return c
 }

@@ -51,7 +51,8 @@ func (t *trial) startRelay(setup relaySetup) *relayPair {
 }
 
 func (p *relayPair) startSecondary(setup relaySetup) {
-	t, s := p.t, settings{}
+	t := p.t
+	s := settings{}
 	if setup.redis {
 		server := t.startRedis()
 		s["dedupe"] = settings{"redis": redisURL(server)}
@@ -87,8 +88,13 @@ func (p *relayPair) prepare(l load, s style) func() { return p.primary.prepare(l
 
 func (p *relayPair) sites() sites {
 	return sites{
-		route: p.route, link: p.link, sender: p.primary.process, senderDir: p.primary.dataDir(),
-		hold: func() { p.primary.setPaused(true) }, release: func() { p.primary.setPaused(false) }, arrivals: p.arrivals,
+		route:     p.route,
+		link:      p.link,
+		sender:    p.primary.process,
+		senderDir: p.primary.dataDir(),
+		hold:      func() { p.primary.setPaused(true) },
+		release:   func() { p.primary.setPaused(false) },
+		arrivals:  p.arrivals,
 	}
 }
 
@@ -106,11 +112,16 @@ func relayRequest(l load, s style) []byte {
 		return httpRequest("/v1/batch", "", l.ndjson())
 	}
 	m := l.collect()[0]
-	return httpRequest("/v1/topics/"+l.topic, "Content-Type: "+l.contentType()+"\r\nIdempotency-Key: "+m.id+"\r\n", m.data)
+	return httpRequest(
+		"/v1/topics/"+l.topic,
+		"Content-Type: "+l.contentType()+"\r\nIdempotency-Key: "+m.id+"\r\n",
+		m.data,
+	)
 }
 
 func (n *relayNode) prepareLibrary(l load, s style) (send func()) {
-	t, messages := n.t, l.collect()
+	t := n.t
+	messages := l.collect()
 	c, err := client.New("http://" + n.addr)
 	t.check(err)
 	t.cleanup(func() { _ = c.Close() })

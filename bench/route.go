@@ -55,7 +55,8 @@ func (r *route) warm() {
 
 // await returns once all that is due has arrived.
 func (r *route) await() {
-	want, got := 0, 0
+	want := 0
+	got := 0
 	for _, l := range r.due {
 		want += l.n
 	}

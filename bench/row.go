@@ -24,7 +24,8 @@ func (r row) charted() bool { return r.label != "" }
 
 // ratio returns the subject's median over the base's, if both were measured and the base's is not zero.
 func (r row) ratio() (float64, bool) {
-	subject, base := r.subject.values(r.figure), r.base.values(r.figure)
+	subject := r.subject.values(r.figure)
+	base := r.base.values(r.figure)
 	if len(subject) == 0 || len(base) == 0 || median(base) == 0 {
 		return 0, false
 	}

@@ -30,13 +30,25 @@ var (
 
 func siteRows(up *measurement) []row {
 	fleet := func(invited int) *measurement {
-		return measure("relay", fmt.Sprint("fleet-", invited), once, func(t *trial) figures { return t.fleet(t.count(1000), t.count(invited)) })
+		return measure(
+			"relay",
+			fmt.Sprint("fleet-", invited),
+			once,
+			func(t *trial) figures { return t.fleet(t.count(1000), t.count(invited)) },
+		)
 	}
 	var (
-		down         = measure("relay", "down", everyRun, func(t *trial) figures { return t.downToOneSite(t.count(million)) })
+		down = measure(
+			"relay",
+			"down",
+			everyRun,
+			func(t *trial) figures { return t.downToOneSite(t.count(million)) },
+		)
 		small, large = fleet(1000), fleet(10_000)
 	)
-	down.noBaseline, small.noBaseline, large.noBaseline = true, true, true // no earlier release has sites
+	down.noBaseline = true
+	small.noBaseline = true
+	large.noBaseline = true // no earlier release has sites
 	return []row{
 		{"sites-down", "batches down to one site, beside the uplink", rate, down, up, times(0.8), ""},
 		{"sites-memory", "1,000 connected sites: the secondary's peak memory", senderPeak, small, nil, atMost(200), ""},
@@ -57,7 +69,13 @@ type downlink struct{ *relayPair }
 
 func (d downlink) prepare(l load, s style) func() {
 	request := func(i int) []byte { return withToken(relayRequest(l.part(i, s.batch), s)) }
-	return d.t.prepareRaw(s, l.parts(s.batch), func() *rawConn { return d.t.dialRaw(d.primary.addr) }, request, (*rawConn).post)
+	return d.t.prepareRaw(
+		s,
+		l.parts(s.batch),
+		func() *rawConn { return d.t.dialRaw(d.primary.addr) },
+		request,
+		(*rawConn).post,
+	)
 }
 
 func withToken(request []byte) []byte {
@@ -66,15 +84,22 @@ func withToken(request []byte) []byte {
 
 func (t *trial) startHeadOffice(s settings) *relayNode {
 	s["auth"] = settings{"token": producerToken, "invites_file": t.path("invites")}
-	s["destinations"] = []settings{{"name": "shops", "sites": []string{"store-*"}, "topics": []string{"orders"}}, {"name": "sales", "sink": "file://" + t.path("sales"), "topics": []string{"sales"}}}
+	s["destinations"] = []settings{
+		{"name": "shops", "sites": []string{"store-*"}, "topics": []string{"orders"}},
+		{"name": "sales", "sink": "file://" + t.path("sales"), "topics": []string{"sales"}},
+	}
 	return t.startNode("secondary", "head-office", s, nil)
 }
 
 func (t *trial) startSite(name, invite, sink string, fsys vfs.FS) *relayNode {
-	destinations := []settings{{"name": "till", "sink": sink, "topics": []string{"orders"}}, {"name": "hq", "to": invite, "receive": []string{"orders"}}}
+	destinations := []settings{
+		{"name": "till", "sink": sink, "topics": []string{"orders"}},
+		{"name": "hq", "to": invite, "receive": []string{"orders"}},
+	}
 	s := settings{"destinations": destinations}
 	if fsys != nil { // a thousand watchdogs in one process would each stop it, to take everyone's stacks
-		s["loop"], s["storage"] = settings{"stall_after": "1h"}, settings{"max_bytes": "4MiB"}
+		s["loop"] = settings{"stall_after": "1h"}
+		s["storage"] = settings{"max_bytes": "4MiB"}
 	}
 	return t.startNode("primary", name, s, fsys)
 }
@@ -86,7 +111,8 @@ func (s oneFile) arrived() int { return int(s.pair.secondary.status().Destinatio
 
 func (t *trial) downToOneSite(n int) figures {
 	p := &relayPair{t: t, primary: t.startHeadOffice(settings{})}
-	p.sink, p.route = oneFile{fileSink{p, 1}}, &route{system: downlink{p}, t: t}
+	p.sink = oneFile{fileSink{p, 1}}
+	p.route = &route{system: downlink{p}, t: t}
 	invite, err := p.primary.admin.Invite(t.ctx, "store-1", "")
 	t.check(err)
 	p.secondary = t.startSite("store-1", invite.URL, p.urls()[0], nil)
@@ -123,7 +149,8 @@ func (t *trial) fleet(connected, invited int) figures {
 	})
 
 	send := t.producerOverTLS(hq.addr, address.Fragment)
-	payload, sent := orders(1).collect()[0].data, 0
+	payload := orders(1).collect()[0].data
+	sent := 0
 	broadcast := func() {
 		send("", payload)
 		sent += connected
@@ -142,7 +169,8 @@ func (t *trial) fleet(connected, invited int) figures {
 	}
 	broadcast()
 
-	idle, cpu := max(t.shorten(time.Minute), time.Second), hq.cpuSeconds() // which covers each site's check of its stream
+	idle := max(t.shorten(time.Minute), time.Second)
+	cpu := hq.cpuSeconds() // which covers each site's check of its stream
 	t.sleep(idle)
 	found[idleCPU] = 100 * (hq.cpuSeconds() - cpu) / idle.Seconds()
 	for i := range invited { // so that every site has a running total
@@ -163,7 +191,11 @@ func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []by
 	t.check(err)
 	config, err := secure.ClientTLS(vfs.OS{}, secure.ClientOptions{Pin: sum}, slog.New(slog.DiscardHandler))
 	t.check(err)
-	c, err := client.New("https://"+addr, client.WithToken(producerToken), client.WithHTTPClient(&http.Client{Transport: &http.Transport{TLSClientConfig: config}}))
+	c, err := client.New(
+		"https://"+addr,
+		client.WithToken(producerToken),
+		client.WithHTTPClient(&http.Client{Transport: &http.Transport{TLSClientConfig: config}}),
+	)
 	t.check(err)
 	t.cleanup(func() { _ = c.Close() })
 	return func(site string, payload []byte) {

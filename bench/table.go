@@ -28,15 +28,25 @@ func describeMachine(o options) (string, error) {
 	}
 	disk := &procfs.MountInfo{}
 	for _, m := range mounts {
-		if strings.HasPrefix(o.dir+"/", strings.TrimSuffix(m.MountPoint, "/")+"/") && len(m.MountPoint) >= len(disk.MountPoint) {
+		if strings.HasPrefix(o.dir+"/", strings.TrimSuffix(m.MountPoint, "/")+"/") &&
+			len(m.MountPoint) >= len(disk.MountPoint) {
 			disk = m
 		}
 	}
 	if disk.FSType == "tmpfs" {
 		return "", fmt.Errorf("%s is in memory, where a sync costs nothing; give -dir a place on a disk", o.dir)
 	}
-	text := fmt.Sprintf("%s, %d cores, %.0f GiB, %s; %s/%s, %s. Runs: %d.",
-		cpus[0].ModelName, runtime.NumCPU(), float64(*memory.MemTotalBytes)/(1<<30), disk.FSType, runtime.GOOS, runtime.GOARCH, runtime.Version(), o.runs)
+	text := fmt.Sprintf(
+		"%s, %d cores, %.0f GiB, %s; %s/%s, %s. Runs: %d.",
+		cpus[0].ModelName,
+		runtime.NumCPU(),
+		float64(*memory.MemTotalBytes)/(1<<30),
+		disk.FSType,
+		runtime.GOOS,
+		runtime.GOARCH,
+		runtime.Version(),
+		o.runs,
+	)
 	if o.scale != 1 {
 		text += fmt.Sprintf("\n**Sizes are %g times those that the rows name.**", o.scale)
 	}
@@ -50,7 +60,15 @@ func comparisonTable(rows []row) string {
 		if peer != "" {
 			peer = r.base.system + ": " + peer
 		}
-		table += line("`"+r.name+"`", r.title, cell(r.subject, r.figure), peer, ratioCell(r), r.target.describe(r.figure), r.verdict(r.subject))
+		table += line(
+			"`"+r.name+"`",
+			r.title,
+			cell(r.subject, r.figure),
+			peer,
+			ratioCell(r),
+			r.target.describe(r.figure),
+			r.verdict(r.subject),
+		)
 	}
 	return table
 }

@@ -42,17 +42,23 @@ type trial struct {
 
 func runTrial(ctx context.Context, o options, compare bool, run func(*trial) figures) (found figures, err error) {
 	t := &trial{options: o, compare: compare}
-	if t.root, err = os.MkdirTemp(o.dir, "run-"); err != nil {
+	t.root, err = os.MkdirTemp(o.dir, "run-")
+	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithTimeoutCause(ctx, time.Duration(float64(trialLimit)*max(1, o.scale)), errors.New("it took too long"))
+	ctx, stop := context.WithTimeoutCause(
+		ctx,
+		time.Duration(float64(trialLimit)*max(1, o.scale)),
+		errors.New("it took too long"),
+	)
 	defer stop()
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 
 	var wg sync.WaitGroup
 	wg.Go(func() { found = run(t) })
 	wg.Wait()
-	if err = context.Cause(t.ctx); err != nil {
+	err = context.Cause(t.ctx)
+	if err != nil {
 		err = fmt.Errorf("%w%s", err, t.logTails())
 	}
 	t.cancel(nil)

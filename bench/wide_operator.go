@@ -19,13 +19,17 @@ func (t *trial) startBacklog(n int) (p *relayPair, release func()) {
 // operate times what an operator does with a backlog: look at it, let it go, and send it all again.
 func operate(t *trial, n int) figures {
 	p, release := t.startBacklog(n)
-	r, node := p.route, p.primary
+	r := p.route
+	node := p.primary
 	found := figures{
 		statusTime:  typicalMillis(21, func() { node.status() }),
 		metricsTime: typicalMillis(21, func() { node.get("/metrics") }),
-		dashTime:    typicalMillis(3, func() { node.get("/"); node.status(); node.search(api.Filter{State: api.Dead}) }),
-		pageTime:    typicalMillis(3, func() { node.search(api.Filter{State: api.Pending}) }),
-		findTime:    typicalMillis(3, p.findNewest),
+		dashTime: typicalMillis(
+			3,
+			func() { node.get("/"); node.status(); node.search(api.Filter{State: api.Dead}) },
+		),
+		pageTime: typicalMillis(3, func() { node.search(api.Filter{State: api.Pending}) }),
+		findTime: typicalMillis(3, p.findNewest),
 	}
 	found[rate] = r.time(n, release)[rate]
 

@@ -25,7 +25,8 @@ func behindPoison(t *trial, n int) figures {
 func parking(l load, count func(api.Destination) uint64) sized {
 	return func(t *trial, n int) figures {
 		p := t.startRelay(relaySetup{redis: true, sink: toWebhook})
-		r, others := p.route, orders(t.count(20_000))
+		r := p.route
+		others := orders(t.count(20_000))
 		r.carry(others, batches()) // or only the first timing would pay for connections and buffers
 		before := r.carry(others, batches())[rate]
 
@@ -38,6 +39,11 @@ func parking(l load, count func(api.Destination) uint64) sized {
 
 		after := r.carry(others, batches())[rate]
 		r.verify()
-		return figures{parkRate: float64(n) / seconds, rate: after, share: 100 * after / before, receiverPeak: p.secondary.peakMiB()}
+		return figures{
+			parkRate:     float64(n) / seconds,
+			rate:         after,
+			share:        100 * after / before,
+			receiverPeak: p.secondary.peakMiB(),
+		}
 	}
 }

@@ -19,8 +19,17 @@ func stuckRows() []row {
 	const n = 200_000
 	kept := target{least: 90}
 	return slices.Concat(
-		twoSizes("stuck-one", everyRun, n, besideStuck(func(n int) int { return n + 1 }),
-			view{"traffic beside a stuck destination that has one message: 200,000 under a 3 MB cap, against the same with nothing stuck", share, kept}),
+		twoSizes(
+			"stuck-one",
+			everyRun,
+			n,
+			besideStuck(func(n int) int { return n + 1 }),
+			view{
+				"traffic beside a stuck destination that has one message: 200,000 under a 3 MB cap, against the same with nothing stuck",
+				share,
+				kept,
+			},
+		),
 		twoSizes("stuck-mixed", everyRun, n, besideStuck(func(int) int { return 100 }),
 			view{"the same, with 1% more messages in each batch for the stuck destination", share, kept}),
 	)
@@ -43,7 +52,8 @@ func besideStuck(every func(n int) int) sized {
 // rateUnderCap returns the speed at which a load reaches a file through one node with little room, or
 // zero if the node stops accepting. Dedupe is in Redis, so that its keys take none of the room.
 func (t *trial) rateUnderCap(name string, l load) float64 {
-	down, file := t.startProxy("", shape{}), t.path(name+".ndjson")
+	down := t.startProxy("", shape{})
+	file := t.path(name + ".ndjson")
 	down.cut()
 	node := t.startNode("primary", name, settings{
 		"storage": settings{"max_bytes": max(l.n*roomPerOrder, 512<<10)},
@@ -58,7 +68,8 @@ func (t *trial) rateUnderCap(name string, l load) float64 {
 	r := &route{system: c, t: t}
 	send := c.prepare(r.expect(l), batches())
 	seconds := t.clock(func() {
-		if send(); !c.stopped.Load() {
+		send()
+		if !c.stopped.Load() {
 			r.await()
 		}
 	})

@@ -77,9 +77,17 @@ func New(address string, options ...Option) (*Client, error) {
 	}
 	if strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
 		// A / in a token ends the host early, and the rest of the token would go to the wrong one.
-		return nil, errors.New("the relay's URL has an @ after its host: percent-encode the token, or write that @ as %40")
+		return nil, errors.New(
+			"the relay's URL has an @ after its host: percent-encode the token, or write that @ as %40",
+		)
 	}
-	endpoint := url.URL{Scheme: u.Scheme, Host: u.Host, Path: cmp.Or(u.Path, "/"), RawPath: u.RawPath, RawQuery: u.RawQuery}
+	endpoint := url.URL{
+		Scheme:   u.Scheme,
+		Host:     u.Host,
+		Path:     cmp.Or(u.Path, "/"),
+		RawPath:  u.RawPath,
+		RawQuery: u.RawQuery,
+	}
 	c := &Client{url: &endpoint, batchURL: endpoint.JoinPath("v1/batch"), token: u.User.Username()}
 	if rest, ok := u.User.Password(); ok { // a token may hold a colon
 		c.token += ":" + rest
@@ -87,7 +95,8 @@ func New(address string, options ...Option) (*Client, error) {
 	for _, option := range options {
 		option(c)
 	}
-	if c.ownsHTTP = c.http == nil; c.ownsHTTP {
+	c.ownsHTTP = c.http == nil
+	if c.ownsHTTP {
 		c.http = transport.NewHTTPClient(nil, nil, idleConnections)
 		c.http.Transport.(*http.Transport).WriteBufferSize = writeBuffer
 	}
@@ -118,10 +127,12 @@ func (c *Client) SendBatch(ctx context.Context, messages []Message) ([]string, e
 	for i := range messages {
 		size += messages[i].size()
 	}
-	ids, body := make([]string, len(messages)), newBody(size)
+	ids := make([]string, len(messages))
+	body := newBody(size)
 	for i := range messages {
 		var err error
-		if ids[i], *body, err = messages[i].encode(*body); err != nil {
+		ids[i], *body, err = messages[i].encode(*body)
+		if err != nil {
 			return nil, fmt.Errorf("message %d: %w", i+1, err)
 		}
 	}
@@ -147,9 +158,15 @@ func (c *Client) retry(ctx context.Context, attempt func() outcome) error {
 		if !errors.Is(o.err, ErrUnavailable) {
 			return o.err
 		}
-		if last = o; delays == nil {
+		last = o
+		if delays == nil {
 			delays = backoff.NewExponentialBackOff(
-				backoff.WithInitialInterval(firstRetry), backoff.WithMaxInterval(lastRetry), backoff.WithMaxElapsedTime(0))
+				backoff.WithInitialInterval(
+					firstRetry,
+				),
+				backoff.WithMaxInterval(lastRetry),
+				backoff.WithMaxElapsedTime(0),
+			)
 		}
 		select {
 		case <-time.After(max(delays.NextBackOff(), o.retryAfter)):

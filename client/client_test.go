@@ -88,7 +88,8 @@ func newClient(t testing.TB, url string, options ...client.Option) *client.Clien
 // crowd connects to n, and sends the messages while every request is held up, so that they share
 // the next one. It returns a channel for each one's error.
 func crowd(t *testing.T, n *node, messages []client.Message) []chan error {
-	gate, h := make(chan struct{}), relay(n)
+	gate := make(chan struct{})
+	h := relay(n)
 	var held atomic.Int32
 	c := connect(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		held.Add(1)
@@ -136,9 +137,19 @@ func hang(entered, left chan struct{}) http.HandlerFunc {
 func TestEveryFieldArrives(t *testing.T) {
 	n := &node{}
 	id, err := connect(t, relay(n)).Send(t.Context(), client.Message{
-		Topic: "sales", ID: `a "quoted" id`, Key: "k", ContentType: "text/csv", Data: []byte("a,b"),
-		Delay: time.Minute, ExpiresIn: 48 * time.Hour, Method: "PUT", Path: "/orders/1",
-		Traceparent: "00-ab", Tracestate: "a=b", Meta: map[string]string{"Till": "3"}, CloudEvent: map[string]string{"type": "sale"},
+		Topic:       "sales",
+		ID:          `a "quoted" id`,
+		Key:         "k",
+		ContentType: "text/csv",
+		Data:        []byte("a,b"),
+		Delay:       time.Minute,
+		ExpiresIn:   48 * time.Hour,
+		Method:      "PUT",
+		Path:        "/orders/1",
+		Traceparent: "00-ab",
+		Tracestate:  "a=b",
+		Meta:        map[string]string{"Till": "3"},
+		CloudEvent:  map[string]string{"type": "sale"},
 	})
 	require.NoError(t, err)
 	got := n.messages()[0]
@@ -161,7 +172,11 @@ func TestATopicAnEventsNameAndTheURLsQueryArrive(t *testing.T) {
 		client.Message{Topic: "é/../b/", CloudEvent: map[string]string{"source": "/till/1", "id": "e1"}})
 	require.NoError(t, err)
 	got := n.messages()[0]
-	assert.Equal(t, []string{"/till/1#e1", "/till/1#e1", "é/../b/", "site=3"}, []string{id, got.ID, got.Topic, got.Query})
+	assert.Equal(
+		t,
+		[]string{"/till/1#e1", "/till/1#e1", "é/../b/", "site=3"},
+		[]string{id, got.ID, got.Topic, got.Query},
+	)
 }
 
 func TestPayloadAndContentTypeArriveExactly(t *testing.T) {
@@ -187,8 +202,10 @@ func TestConcurrentCallsShareARequest(t *testing.T) {
 }
 
 func TestABadMessageFailsOnlyItsOwnCall(t *testing.T) {
-	n, messages := &node{}, sales(20)
-	messages[3].Topic, messages[11].Data = "nowhere", make([]byte, 1<<20+1)
+	n := &node{}
+	messages := sales(20)
+	messages[3].Topic = "nowhere"
+	messages[11].Data = make([]byte, 1<<20+1)
 	want := map[int]error{3: client.ErrUnrouted, 11: client.ErrTooLarge}
 	for i, result := range crowd(t, n, messages)[:20] {
 		assert.ErrorIs(t, <-result, want[i], "message %d", i)
@@ -259,7 +276,8 @@ func TestACallThatEndsWhileRetryingSaysWhy(t *testing.T) {
 }
 
 func TestCancellingTheLastCallerDropsTheRequest(t *testing.T) {
-	entered, left := make(chan struct{}), make(chan struct{})
+	entered := make(chan struct{})
+	left := make(chan struct{})
 	c := connect(t, hang(entered, left))
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() { <-entered; cancel() }()
@@ -279,13 +297,15 @@ func TestCloseEndsCalls(t *testing.T) {
 }
 
 func TestTokenComesFromTheURLOrAnOption(t *testing.T) {
-	server := httptest.NewServer(http.StripPrefix("/relay", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "Bearer right:token" {
-			transport.WriteProblem(w, http.StatusUnauthorized, "wrong token")
-			return
-		}
-		relay(&node{}).ServeHTTP(w, r)
-	})))
+	server := httptest.NewServer(
+		http.StripPrefix("/relay", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "Bearer right:token" {
+				transport.WriteProblem(w, http.StatusUnauthorized, "wrong token")
+				return
+			}
+			relay(&node{}).ServeHTTP(w, r)
+		})),
+	)
 	defer server.Close()
 	send := func(token string, options ...client.Option) error {
 		url := strings.Replace(server.URL, "//", "//"+token+"@", 1) + "/relay/"
@@ -309,7 +329,11 @@ func TestAnUntrustedCertificateIsNotRetried(t *testing.T) {
 	defer server.Close()
 	_, err := newClient(t, server.URL).Send(t.Context(), client.Message{Topic: "sales"})
 	assert.ErrorContains(t, err, "certificate")
-	_, err = newClient(t, server.URL, client.WithHTTPClient(server.Client())).Send(t.Context(), client.Message{Topic: "sales"})
+	_, err = newClient(
+		t,
+		server.URL,
+		client.WithHTTPClient(server.Client()),
+	).Send(t.Context(), client.Message{Topic: "sales"})
 	assert.NoError(t, err)
 }
 
@@ -325,7 +349,11 @@ func TestABadURLIsRefusedWithoutQuotingIt(t *testing.T) {
 func BenchmarkSend(b *testing.B) {
 	n := &node{discard: true}
 	c := connect(b, relay(n))
-	m := client.Message{Topic: "sales", ContentType: "application/json", Data: []byte(`"` + strings.Repeat("x", 254) + `"`)}
+	m := client.Message{
+		Topic:       "sales",
+		ContentType: "application/json",
+		Data:        []byte(`"` + strings.Repeat("x", 254) + `"`),
+	}
 	var sent atomic.Int64
 	var wg sync.WaitGroup
 	b.ReportAllocs()
@@ -373,7 +401,8 @@ func TestARelayThatReadsTheBatchAsJSONIsNoFaultOfTheMessage(t *testing.T) {
 	var requests atomic.Int32
 	h := relay(&node{})
 	c := connect(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Del("Content-Type"); requests.Add(1) > 1 {
+		r.Header.Del("Content-Type")
+		if requests.Add(1) > 1 {
 			cancel()
 		}
 		h.ServeHTTP(w, r)

@@ -28,7 +28,8 @@ type inbox struct {
 
 // call completes a request, and makes it.
 func (in inbox) call(ctx context.Context, verb string, fields map[string]any, r request) ([]byte, outcome) {
-	r.url, r.contentType = in.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb), "application/json"
+	r.url = in.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb)
+	r.contentType = "application/json"
 	r.url.RawQuery = ""
 	r.body, _ = json.Marshal(fields) // they are strings, numbers and flags
 	return in.do(ctx, r)
@@ -86,7 +87,10 @@ func (h *holder) run(ctx context.Context) error {
 	})()
 	tick := time.NewTicker(min(reportEvery, h.lease/6))
 	defer tick.Stop()
-	for reported, extended, over := 0, time.Now(), false; !over; {
+	reported := 0
+	extended := time.Now()
+	over := false
+	for !over {
 		select {
 		case <-h.handled:
 			over = true
@@ -102,7 +106,11 @@ func (h *holder) run(ctx context.Context) error {
 		case over:
 			reports = append(reports, report{"nack", map[string]any{"leases": leasesOf(rest), "untried": true}})
 		case time.Since(extended) >= h.lease/3:
-			reports, extended = append(reports, report{"extend", map[string]any{"leases": leasesOf(rest), "lease": h.lease.String()}}), time.Now()
+			reports = append(
+				reports,
+				report{"extend", map[string]any{"leases": leasesOf(rest), "lease": h.lease.String()}},
+			)
+			extended = time.Now()
 		}
 		for _, r := range reports {
 			if err := h.retry(lasting, func() outcome { return h.report(lasting, r) }); err != nil {
@@ -122,7 +130,11 @@ func reportsOf(deliveries []Delivery, results []error) (reports []report) {
 			continue
 		}
 		v, _ := errors.AsType[verdict](err)
-		fields := map[string]any{"leases": leasesOf(deliveries[i : i+1]), "error": fmt.Sprintf("%.1024s", err), "dead": v.dead}
+		fields := map[string]any{
+			"leases": leasesOf(deliveries[i : i+1]),
+			"error":  fmt.Sprintf("%.1024s", err),
+			"dead":   v.dead,
+		}
 		if v.delay != nil {
 			fields["delay"] = v.delay.String()
 		}

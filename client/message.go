@@ -46,9 +46,15 @@ func (m *Message) encode(batch []byte) (id string, _ []byte, err error) {
 		e.ID = e.DefaultID()
 	}
 	if len(e.Data) > envelope.MaxData {
-		return "", nil, fmt.Errorf("%w: the payload is %d bytes, and no relay takes over %d", ErrTooLarge, len(e.Data), envelope.MaxData)
+		return "", nil, fmt.Errorf(
+			"%w: the payload is %d bytes, and no relay takes over %d",
+			ErrTooLarge,
+			len(e.Data),
+			envelope.MaxData,
+		)
 	}
-	if err = envelope.SortHeaders(e.Headers); err == nil {
+	err = envelope.SortHeaders(e.Headers)
+	if err == nil {
 		err = e.Validate()
 	}
 	if err != nil {

@@ -80,8 +80,11 @@ func (c *Client) abandon(k *call) {
 	defer c.mu.Unlock()
 	if k.batch == nil {
 		c.queue = slices.DeleteFunc(c.queue, func(queued *call) bool { return queued == k })
-	} else if k.batch.waiting--; k.batch.waiting == 0 {
-		k.batch.cancel()
+	} else {
+		k.batch.waiting--
+		if k.batch.waiting == 0 {
+			k.batch.cancel()
+		}
 	}
 }
 
@@ -119,9 +122,11 @@ func (c *Client) take(sent *batch) (_ *batch, wait time.Duration) {
 			return nil, wait
 		}
 	}
-	b, size := &batch{began: time.Now()}, 0
+	b := &batch{began: time.Now()}
+	size := 0
 	for _, k := range c.queue {
-		if size += len(k.encoded); size > batchBytes && b.waiting > 0 {
+		size += len(k.encoded)
+		if size > batchBytes && b.waiting > 0 {
 			break
 		}
 		k.batch = b
@@ -167,7 +172,8 @@ func byTopic(calls []*call) (groups [][]*call) {
 	for _, k := range calls {
 		i, seen := index[k.topic]
 		if !seen {
-			i, groups = len(groups), append(groups, nil)
+			i = len(groups)
+			groups = append(groups, nil)
 			index[k.topic] = i
 		}
 		groups[i] = append(groups[i], k)

@@ -95,18 +95,28 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 	var holders errgroup.Group
 	holders.SetLimit(maxHolders)
 	defer func() { _ = holders.Wait() }() // if the handler panics
-	for size, reporting := 1, false; ; {
+	size := 1
+	reporting := false
+	for {
 		deliveries, err := r.fetch(ctx, size)
 		if len(deliveries) == 0 { // a report may yet free the next message of a key
-			if err = cmp.Or(holders.Wait(), context.Cause(ctx), err); err != nil || (r.untilEmpty && !reporting) {
+			err = cmp.Or(holders.Wait(), context.Cause(ctx), err)
+			if err != nil || (r.untilEmpty && !reporting) {
 				return err
 			}
 			reporting = false
 			continue
 		}
-		h, began := &holder{inbox: r.inbox, deliveries: deliveries, handled: make(chan struct{}), results: make([]error, 0, len(deliveries))}, time.Now()
+		h := &holder{
+			inbox:      r.inbox,
+			deliveries: deliveries,
+			handled:    make(chan struct{}),
+			results:    make([]error, 0, len(deliveries)),
+		}
+		began := time.Now()
 		holders.Go(func() (err error) {
-			if err = h.run(ctx); err != nil {
+			err = h.run(ctx)
+			if err != nil {
 				err = fmt.Errorf("cannot report on fetched messages, so they may come again: %w", err)
 				stop(err)
 			}
@@ -114,19 +124,36 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 		})
 		h.handle(ctx, handle)
 		reporting = true
-		size = int(min(int64(r.max), 4*int64(size), max(1, int64(len(deliveries))*int64(fetchWork)/max(int64(time.Since(began)), 1))))
+		size = int(
+			min(
+				int64(r.max),
+				4*int64(size),
+				max(1, int64(len(deliveries))*int64(fetchWork)/max(int64(time.Since(began)), 1)),
+			),
+		)
 	}
 }
 
 func (r *receiver) fetch(ctx context.Context, size int) (deliveries []Delivery, err error) {
-	wait, told := fetchWait, false
+	wait := fetchWait
+	told := false
 	if r.untilEmpty {
 		wait = 0
 	}
 	var answer []byte
 	attempt := func() (o outcome) {
 		fields := map[string]any{"max": size, "wait": wait.String(), "lease": r.lease.String()}
-		answer, o = r.call(ctx, "fetch", fields, request{accept: envelope.FetchedType, wait: wait, bytes: min(size<<10, fetchBytes), mostBytes: mostFetchBytes})
+		answer, o = r.call(
+			ctx,
+			"fetch",
+			fields,
+			request{
+				accept:    envelope.FetchedType,
+				wait:      wait,
+				bytes:     min(size<<10, fetchBytes),
+				mostBytes: mostFetchBytes,
+			},
+		)
 		if errors.Is(o.err, ErrUnavailable) && !told && !r.untilEmpty {
 			r.onRetry(o.err)
 			told = true

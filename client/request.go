@@ -20,12 +20,29 @@ import (
 
 // post sends a batch of so many messages.
 func (c *Client) post(ctx context.Context, body []byte, count int) outcome {
-	receipt, o := c.do(ctx, request{url: c.batchURL, contentType: envelope.BinaryType, body: body, bytes: len(body), mostBytes: transport.ReceiptBytes})
+	receipt, o := c.do(
+		ctx,
+		request{
+			url:         c.batchURL,
+			contentType: envelope.BinaryType,
+			body:        body,
+			bytes:       len(body),
+			mostBytes:   transport.ReceiptBytes,
+		},
+	)
 	if o.err == nil && !transport.Accepts(receipt, count) {
 		return outcome{err: fmt.Errorf("%w: the answer is not a relay's receipt: %.80q", ErrUnavailable, receipt)}
 	}
-	if problem, ok := errors.AsType[*transport.Problem](o.err); ok && strings.HasPrefix(problem.Detail, "line ") { // which is no fault of a message
-		return outcome{err: fmt.Errorf("%w: it read a binary batch as JSON: upgrade it, and let no proxy change the Content-Type", ErrUnavailable)}
+	if problem, ok := errors.AsType[*transport.Problem](
+		o.err,
+	); ok &&
+		strings.HasPrefix(problem.Detail, "line ") { // which is no fault of a message
+		return outcome{
+			err: fmt.Errorf(
+				"%w: it read a binary batch as JSON: upgrade it, and let no proxy change the Content-Type",
+				ErrUnavailable,
+			),
+		}
 	}
 	return o
 }
@@ -101,7 +118,10 @@ func (c *Client) unanswered(ctx context.Context, err error) outcome {
 	if ctx.Err() != nil {
 		return outcome{err: ctx.Err(), interrupted: true}
 	}
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, http.ErrSchemeMismatch) {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](
+		err,
+	); untrusted ||
+		errors.Is(err, http.ErrSchemeMismatch) {
 		return outcome{err: err} // waiting will not help
 	}
 	return outcome{err: fmt.Errorf("%w: %w", ErrUnavailable, err)}

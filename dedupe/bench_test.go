@@ -65,7 +65,8 @@ func (l *countingLog) Records(uint64) iter.Seq2[dedupe.Record, error] {
 func BenchmarkEmbedded(b *testing.B) {
 	for name, maxMemory := range map[string]int64{"growing": 1 << 30, "evicting": 32 << 20} {
 		b.Run(name, func(b *testing.B) {
-			log, before := new(countingLog), heap()
+			log := new(countingLog)
+			before := heap()
 			s := dedupe.NewEmbedded(log, time.Hour, maxMemory)
 			claimNew(b, s)
 			b.ReportMetric((heap()-before)/float64(uint64(b.N)-s.Stats().Evicted), "B/key")

@@ -89,7 +89,8 @@ func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 	now := e.now()
 	e.expire(now.clock)
 	end := e.table.end
-	if use(now); e.table.end > end {
+	use(now)
+	if e.table.end > end {
 		if err := e.log.Append(e.buffer); err != nil {
 			e.table.truncate(end)
 			return fmt.Errorf("write the claims: %w", err)
@@ -101,7 +102,8 @@ func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 
 // claim puts in the table and, as a record, in e.buffer the claims whose key is free or Contested.
 func (e *Embedded) claim(claims []Claim, now stamp, against func(*Claim, Token) Verdict) []Verdict {
-	verdicts, record := make([]Verdict, len(claims)), e.log.End()
+	verdicts := make([]Verdict, len(claims))
+	record := e.log.End()
 	e.buffer = now.appendTo(e.buffer[:0])
 	var previous Token
 	for i := range claims {
@@ -117,7 +119,8 @@ func (e *Embedded) claim(claims []Claim, now stamp, against func(*Claim, Token) 
 			}
 		}
 		e.table.put(at, c, now.clock, record)
-		e.buffer, previous = appendClaim(e.buffer, c, previous), c.Token
+		e.buffer = appendClaim(e.buffer, c, previous)
+		previous = c.Token
 	}
 	return verdicts
 }

@@ -21,7 +21,8 @@ func (x *index) shard(hash uint64) (s *shard, tag uint32) {
 func (s *shard) home(tag uint32) int { return int(uint64(tag) * uint64(len(s.slots)) >> 32) }
 
 func (s *shard) after(i int) int {
-	if i++; i < len(s.slots) {
+	i++
+	if i < len(s.slots) {
 		return i
 	}
 	return 0
@@ -39,7 +40,8 @@ func (s *shard) matches(tag uint32) iter.Seq[int] {
 }
 
 func (s *shard) insert(entry slot) {
-	if s.used++; 5*s.used > 4*len(s.slots) {
+	s.used++
+	if 5*s.used > 4*len(s.slots) {
 		s.resize()
 	}
 	s.place(entry)
@@ -57,11 +59,13 @@ func (s *shard) place(entry slot) {
 func (s *shard) remove(hole int) {
 	for i := s.after(hole); s.slots[i].tag != 0; i = s.after(i) {
 		if s.distance(s.home(s.slots[i].tag), i) >= s.distance(hole, i) {
-			s.slots[hole], hole = s.slots[i], i
+			s.slots[hole] = s.slots[i]
+			hole = i
 		}
 	}
 	s.slots[hole] = slot{}
-	if s.used--; 2*s.used+minSlots < len(s.slots) {
+	s.used--
+	if 2*s.used+minSlots < len(s.slots) {
 		s.resize()
 	}
 }

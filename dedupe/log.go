@@ -51,7 +51,10 @@ const (
 )
 
 func (s stamp) appendTo(dst []byte) []byte {
-	return binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(dst, uint64(s.wall.UnixMilli())), uint64(s.clock))
+	return binary.LittleEndian.AppendUint64(
+		binary.LittleEndian.AppendUint64(dst, uint64(s.wall.UnixMilli())),
+		uint64(s.clock),
+	)
 }
 
 func appendClaim(dst []byte, c *Claim, previous Token) []byte {
@@ -65,14 +68,20 @@ func (r Record) decode(dst []Claim) (stamp, []Claim, bool) {
 	if len(r.Data) < stampBytes {
 		return stamp{}, dst, false
 	}
-	at := stamp{time.UnixMilli(int64(binary.LittleEndian.Uint64(r.Data))), time.Duration(binary.LittleEndian.Uint64(r.Data[8:]))}
+	at := stamp{
+		time.UnixMilli(int64(binary.LittleEndian.Uint64(r.Data))),
+		time.Duration(binary.LittleEndian.Uint64(r.Data[8:])),
+	}
 	var c Claim
 	for fields := (wire.Reader{Rest: r.Data[stampBytes:]}); !fields.Done(); dst = append(dst, c) {
-		fixed, epoch, step := fields.Take(uint64(fixedBytes)), fields.Uint(), fields.Int()
+		fixed := fields.Take(uint64(fixedBytes))
+		epoch := fields.Uint()
+		step := fields.Int()
 		if fields.Bad {
 			return at, dst, false
 		}
-		c.Key, c.Token.Fingerprint = Key(fixed), binary.LittleEndian.Uint64(fixed[len(c.Key):])
+		c.Token.Fingerprint = binary.LittleEndian.Uint64(fixed[len(c.Key):])
+		c.Key = Key(fixed)
 		c.Token.Epoch ^= epoch
 		c.Token.Position += uint64(step)
 	}

@@ -92,7 +92,8 @@ func (r *Redis) decide(ctx context.Context, claims []Claim, verdicts []Verdict, 
 		open[n] = collision{Claim: claims[i], verdict: &verdicts[i]}
 	}
 	for round := 0; len(open) > 0 && round < maxRounds; round++ {
-		if open, err = r.resolve(ctx, open, mine); err != nil {
+		open, err = r.resolve(ctx, open, mine)
+		if err != nil {
 			return err
 		}
 	}
@@ -144,7 +145,8 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 			*d.verdict = Duplicate
 			return true
 		}
-		if ok = ok && owner.alive; ok {
+		ok = ok && owner.alive
+		if ok {
 			waiting = append(waiting, d)
 		}
 		return ok
@@ -166,7 +168,8 @@ func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 }
 
 func (r *Redis) readHolders(ctx context.Context, open []collision) error {
-	pipe, replies := r.client.Pipeline(), make([]*redis.StringCmd, len(open))
+	pipe := r.client.Pipeline()
+	replies := make([]*redis.StringCmd, len(open))
 	for i := range open {
 		replies[i] = pipe.Get(ctx, open[i].redisKey())
 	}
@@ -179,9 +182,17 @@ func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 
 // takeOver takes the keys that are still as they were read, and returns the other collisions.
 func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []collision, err error) {
-	pipe, replies := r.client.Pipeline(), make([]*redis.Cmd, len(abandoned))
+	pipe := r.client.Pipeline()
+	replies := make([]*redis.Cmd, len(abandoned))
 	for i, d := range abandoned {
-		replies[i] = pipe.Eval(ctx, takeOverScript, []string{d.redisKey()}, d.held, d.Token.appendTo(nil), milliseconds(r.ttl))
+		replies[i] = pipe.Eval(
+			ctx,
+			takeOverScript,
+			[]string{d.redisKey()},
+			d.held,
+			d.Token.appendTo(nil),
+			milliseconds(r.ttl),
+		)
 	}
 	if err := execute(ctx, pipe); err != nil {
 		return nil, err

@@ -29,7 +29,8 @@ type evictions struct {
 
 // poll reads the counts if it is time to. A failure costs only the figure, so it is not reported.
 func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
-	now, due := time.Since(e.started), e.due.Load()
+	now := time.Since(e.started)
+	due := e.due.Load()
 	if int64(now) < due || !e.due.CompareAndSwap(due, int64(now+pollInterval)) {
 		return
 	}
@@ -37,7 +38,10 @@ func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
 	defer cancel()
 	var err error
 	if cluster, ok := client.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error { return e.read(ctx, master) })
+		err = cluster.ForEachMaster(
+			ctx,
+			func(ctx context.Context, master *redis.Client) error { return e.read(ctx, master) },
+		)
 	} else {
 		err = e.read(ctx, client)
 	}

@@ -10,7 +10,8 @@ import (
 func (r *Redis) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	tokens := make([]Token, len(keys))
 	err := r.pipelines.each(ctx, len(keys), func(start, end int) error {
-		pipe, replies := r.client.Pipeline(), make([]*redis.StringCmd, end-start)
+		pipe := r.client.Pipeline()
+		replies := make([]*redis.StringCmd, end-start)
 		for i, key := range keys[start:end] {
 			replies[i] = pipe.Get(ctx, (&Claim{Key: key}).redisKey())
 		}

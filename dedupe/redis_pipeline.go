@@ -40,7 +40,8 @@ func (l *pipelineLimit) length() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.halvings > 0 && time.Since(l.changed) >= regrowAfter {
-		l.halvings, l.changed = l.halvings-1, time.Now()
+		l.halvings--
+		l.changed = time.Now()
 	}
 	return slabClaims >> l.halvings
 }
@@ -49,7 +50,8 @@ func (l *pipelineLimit) halve() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if slabClaims>>l.halvings > 1 {
-		l.halvings, l.changed = l.halvings+1, time.Now()
+		l.halvings++
+		l.changed = time.Now()
 	}
 }
 

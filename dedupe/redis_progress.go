@@ -27,7 +27,11 @@ func aliveKey(epoch uint64) string    { return fmt.Sprintf("%s{%016x}:alive", pr
 // Publish implements Store.
 func (r *Redis) Publish(ctx context.Context, progress []Progress) error {
 	r.evictions.poll(ctx, r.client)
-	return r.pipelines.each(ctx, len(progress), func(start, end int) error { return r.publish(ctx, progress[start:end]) })
+	return r.pipelines.each(
+		ctx,
+		len(progress),
+		func(start, end int) error { return r.publish(ctx, progress[start:end]) },
+	)
 }
 
 func (r *Redis) publish(ctx context.Context, progress []Progress) error {
@@ -92,7 +96,8 @@ func (o *owner) parse(text string) {
 		}
 		positions = append(positions, position)
 	}
-	o.position, o.except = positions[0], positions[1:]
+	o.position = positions[0]
+	o.except = positions[1:]
 }
 
 func (o *owner) delivered(position uint64) bool {
@@ -102,7 +107,8 @@ func (o *owner) delivered(position uint64) bool {
 
 // readOwners returns, by epoch, the owners of the claims that stand in the collisions' way.
 func (r *Redis) readOwners(ctx context.Context, open []collision) (map[uint64]owner, error) {
-	pipe, replies := r.client.Pipeline(), map[uint64]*redis.SliceCmd{}
+	pipe := r.client.Pipeline()
+	replies := map[uint64]*redis.SliceCmd{}
 	for _, d := range open {
 		if holder, ok := parseToken(d.held); ok && replies[holder.Epoch] == nil {
 			replies[holder.Epoch] = pipe.MGet(ctx, positionKey(holder.Epoch), aliveKey(holder.Epoch))

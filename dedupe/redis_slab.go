@@ -43,7 +43,8 @@ type slab struct {
 }
 
 func newSlab(ttl time.Duration) *slab {
-	s, px := new(slab), any(milliseconds(ttl))
+	s := new(slab)
+	px := any(milliseconds(ttl))
 	for i := range slabClaims {
 		copy(s.keys[i][:], prefix)
 		s.args[i] = [...]any{"set", s.keys[i][:], s.tokens[i][:], "nx", "px", px}

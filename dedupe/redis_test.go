@@ -44,7 +44,9 @@ func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
 	t.Parallel()
 	const position = 1<<63 + 1 // no double tells it from its neighbours
 	server := redistest.Start(t)
-	s, a, b := newRedis(t, server.URL()), node{1}, node{2}
+	s := newRedis(t, server.URL())
+	a := node{1}
+	b := node{2}
 	a.expect(t, s, deliver, a.claim("a", "x", position))
 	b.expect(t, s, contested, b.claim("a", "x", 1)) // before any Publish
 	a.publish(t, s, position)
@@ -62,7 +64,9 @@ func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
 
 func TestAnExceptionHoldsBackOnlyItsOwnCopy(t *testing.T) {
 	t.Parallel()
-	s, a, b := newRedis(t, redistest.Start(t).URL()), node{1}, node{2}
+	s := newRedis(t, redistest.Start(t).URL())
+	a := node{1}
+	b := node{2}
 	a.expect(t, s, deliver, a.claim("parked", "x", 3))
 	a.expect(t, s, deliver, a.claim("sent", "x", 4))
 	require.NoError(t, s.Publish(t.Context(), []dedupe.Progress{{Epoch: 1, Position: 5, Except: []uint64{0, 3}}}))
@@ -77,7 +81,10 @@ func TestOnlyOneStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	proxy := redistest.StartProxy(t, server)
-	s, a, b, c := newRedis(t, server.URL()), node{1}, node{2}, node{3}
+	s := newRedis(t, server.URL())
+	a := node{1}
+	b := node{2}
+	c := node{3}
 	a.expect(t, s, deliver, a.claim("a", "x", 1))
 	server.Do("del", a.key("alive"))
 
@@ -96,7 +103,8 @@ func TestClaimThatExpiresBetweenSetAndGetIsTaken(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	proxy := redistest.StartProxy(t, server)
-	s, a := newRedis(t, proxy.URL()), node{1}
+	s := newRedis(t, proxy.URL())
+	a := node{1}
 	a.expect(t, s, deliver, a.claim("a", "x", 1))
 	proxy.Before("get", func() { server.Client.FlushAll(t.Context()) })
 	a.expect(t, s, deliver, a.claim("a", "x", 2))
@@ -107,7 +115,9 @@ func TestLostRepliesDropNothing(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	proxy := redistest.StartProxy(t, server)
-	s, a, b := newRedis(t, proxy.URL()), node{1}, node{2}
+	s := newRedis(t, proxy.URL())
+	a := node{1}
+	b := node{2}
 
 	proxy.LoseReplies("nx", 1) // go-redis sends the pipeline again by itself
 	a.expect(t, s, deliver, a.claims(0, 10, 0)...)
@@ -134,7 +144,8 @@ func TestRefusalIsAnErrorAndNoVerdict(t *testing.T) {
 		"NOPERM":   {[]any{"acl", "setuser", redistest.Dedupe, "resetkeys", "~*:alive"}, []any{"acl", "setuser", redistest.Dedupe, "allkeys"}},
 	} {
 		server := redistest.Start(t)
-		s, a := newRedis(t, server.URL()), node{1}
+		s := newRedis(t, server.URL())
+		a := node{1}
 		server.Do(c.refuse...)
 		_, err := s.Claim(t.Context(), a.claims(0, 3, 0), a.mine)
 		require.ErrorContains(t, err, want)
@@ -155,7 +166,8 @@ func TestFailureLateInAPipelineIsReported(t *testing.T) {
 func TestRedisThatForgetsCausesOnlyRepeats(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	s, a := newRedis(t, server.URL()), node{1}
+	s := newRedis(t, server.URL())
+	a := node{1}
 	a.expect(t, s, deliver, a.claim("a", "x", 1))
 	a.publish(t, s, 2)
 	server.RestartEmpty()
@@ -167,7 +179,9 @@ func TestRedisThatForgetsCausesOnlyRepeats(t *testing.T) {
 func TestEvictionsShortenTheWindow(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, "--maxmemory", "2mb", "--maxmemory-policy", "volatile-lru")
-	s, a, next := newRedis(t, server.URL()), node{1}, 0
+	s := newRedis(t, server.URL())
+	a := node{1}
+	next := 0
 	redistest.Await(t, "evictions", func() bool {
 		_, _ = s.Claim(t.Context(), a.claims(next, 500, 0), a.mine) // Redis may refuse while it evicts
 		next += 500
@@ -185,7 +199,9 @@ func TestInfoAndConfigMayBeForbidden(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	server.Do("acl", "setuser", redistest.Dedupe, "-info")
-	s, a, b := newRedis(t, server.URL()+"/3"), node{1}, node{2}
+	s := newRedis(t, server.URL()+"/3")
+	a := node{1}
+	b := node{2}
 	a.expect(t, s, deliver, a.claim("a", "x", 1))
 	a.publish(t, s, 2)
 	b.expect(t, s, duplicate, b.claim("a", "x", 1))
@@ -193,7 +209,9 @@ func TestInfoAndConfigMayBeForbidden(t *testing.T) {
 }
 
 func survivesFailover(t *testing.T, certs *redistest.TLS, url string, failOver func()) *dedupe.Redis {
-	s, a, b := dedupe.NewRedis(certs.Open(t, redistest.As(redistest.Dedupe, url)), time.Hour), node{1}, node{2}
+	s := dedupe.NewRedis(certs.Open(t, redistest.As(redistest.Dedupe, url)), time.Hour)
+	a := node{1}
+	b := node{2}
 	a.expect(t, s, deliver, a.claims(0, 100, 0)...)
 	a.publish(t, s, 100)
 	failOver()
@@ -214,7 +232,9 @@ func TestClaimsSurviveSentinelFailoverOverTLS(t *testing.T) {
 
 func TestClaimsSurviveClusterFailoverAndMigrationOverTLS(t *testing.T) {
 	t.Parallel()
-	certs, a, b := redistest.NewTLS(t), node{1}, node{2}
+	certs := redistest.NewTLS(t)
+	a := node{1}
+	b := node{2}
 	cluster := certs.StartCluster(t)
 	s := survivesFailover(t, certs, cluster.URL(), func() { cluster.FailOver(a.key("position")) })
 	cluster.BeginMigration(a.key("position"))
@@ -232,7 +252,9 @@ func TestPipelinesShrinkToAServersLimit(t *testing.T) {
 			}
 			return ""
 		})
-		s, a, b := newRedis(t, url), node{1}, node{2}
+		s := newRedis(t, url)
+		a := node{1}
+		b := node{2}
 		a.expect(t, s, deliver, a.claims(0, 1500, 0)...)
 		var progress []dedupe.Progress
 		for epoch := range uint64(100) {

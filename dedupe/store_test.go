@@ -110,7 +110,11 @@ func onRedis(url string) backend {
 			require.NoError(t, flush(t.Context(), client))
 		}
 		return func() dedupe.Store {
-			return dedupe.NewRedis(redistest.Open(t, redistest.As(redistest.Dedupe, url)), ttl, dedupe.WithSilence(50*time.Millisecond))
+			return dedupe.NewRedis(
+				redistest.Open(t, redistest.As(redistest.Dedupe, url)),
+				ttl,
+				dedupe.WithSilence(50*time.Millisecond),
+			)
 		}
 	}
 }
@@ -135,7 +139,14 @@ func conform(t *testing.T, backend backend) {
 	}
 	run("a sink's own line is a duplicate", func(t *testing.T, s dedupe.Store) {
 		a.expect(t, s, deliver, typed("application/json", spread, 1))
-		a.expect(t, s, duplicate, typed("application/json", compact, 2), typed("application/json", " "+compact+"\n", 3), typed("application/json", spread, 4))
+		a.expect(
+			t,
+			s,
+			duplicate,
+			typed("application/json", compact, 2),
+			typed("application/json", " "+compact+"\n", 3),
+			typed("application/json", spread, 4),
+		)
 		a.expect(t, s, conflict, typed("application/json", `{"a":2}`, 5), typed("text/plain", compact+"\n", 6))
 	})
 	run("a claim of the first release matches the same bytes", func(t *testing.T, s dedupe.Store) {
@@ -160,7 +171,8 @@ func conform(t *testing.T, backend backend) {
 		a.expect(t, s, conflict, requeued("b", "y", 5))
 	})
 	run("a look-up gives each key's holder, and claims nothing", func(t *testing.T, s dedupe.Store) {
-		first, free := a.claim("a", "x", 1), a.claim("b", "x", 2)
+		first := a.claim("a", "x", 1)
+		free := a.claim("b", "x", 2)
 		a.verdicts(t, s, first, a.claim("a", "y", 3))
 		for range 2 {
 			assert.Equal(t, []dedupe.Token{{}, first.Token, {}, first.Token}, holders(t, s, free, first, free, first))
@@ -169,7 +181,9 @@ func conform(t *testing.T, backend backend) {
 	})
 	t.Run("a put replaces any holder, and survives a restart", func(t *testing.T) {
 		start := backend(t, time.Hour)
-		s, other, free := start(), node{2}.claim("a", "y", 7), a.claim("b", "x", 2)
+		s := start()
+		other := node{2}.claim("a", "y", 7)
+		free := a.claim("b", "x", 2)
 		a.expect(t, s, deliver, a.claim("a", "x", 1))
 		require.NoError(t, s.Put(t.Context(), []dedupe.Claim{other, a.claim("b", "z", 3), free}))
 		require.NoError(t, s.Put(t.Context(), nil))
@@ -179,13 +193,18 @@ func conform(t *testing.T, backend backend) {
 		a.expect(t, s, duplicate, a.claim("b", "x", 4))
 	})
 	t.Run("a put expires", func(t *testing.T) {
-		s, c := backend(t, 50*time.Millisecond)(), a.claim("a", "x", 1)
+		s := backend(t, 50*time.Millisecond)()
+		c := a.claim("a", "x", 1)
 		require.NoError(t, s.Put(t.Context(), []dedupe.Claim{c}))
 		redistest.Await(t, "the put to expire", func() bool { return holders(t, s, c)[0] == dedupe.Token{} })
 	})
 	run("a large batch keeps its order", func(t *testing.T, s dedupe.Store) {
 		verdicts := a.verdicts(t, s, append(a.claims(0, 1500, 0), a.claims(0, 1500, 1500)...)...)
-		assert.Equal(t, append(make([]dedupe.Verdict, 1500), slices.Repeat([]dedupe.Verdict{duplicate}, 1500)...), verdicts)
+		assert.Equal(
+			t,
+			append(make([]dedupe.Verdict, 1500), slices.Repeat([]dedupe.Verdict{duplicate}, 1500)...),
+			verdicts,
+		)
 	})
 	run("concurrent calls agree on one content", func(t *testing.T, s dedupe.Store) {
 		var wg sync.WaitGroup
@@ -221,7 +240,8 @@ func conform(t *testing.T, backend backend) {
 	t.Run("claims survive a restart", func(t *testing.T) {
 		start := backend(t, time.Hour)
 		a.expect(t, start(), deliver, a.claims(0, 100, 0)...)
-		s, restarted := start(), node{1, 3}
+		s := start()
+		restarted := node{1, 3}
 		restarted.expect(t, s, deliver, a.claims(0, 100, 0)...)
 		restarted.expect(t, s, duplicate, restarted.claims(0, 100, 100)...)
 		restarted.expect(t, s, conflict, restarted.claim("0", "y", 200))
@@ -230,7 +250,11 @@ func conform(t *testing.T, backend backend) {
 		for _, ttl := range []time.Duration{0, 50 * time.Millisecond} {
 			s := backend(t, ttl)()
 			a.expect(t, s, deliver, a.claim("a", "x", 1))
-			redistest.Await(t, "the claim to expire", func() bool { return a.verdicts(t, s, a.claim("a", "y", 2))[0] == deliver })
+			redistest.Await(
+				t,
+				"the claim to expire",
+				func() bool { return a.verdicts(t, s, a.claim("a", "y", 2))[0] == deliver },
+			)
 		}
 	})
 }
@@ -242,8 +266,11 @@ func TestClaimCoversNameAndContent(t *testing.T) {
 		change           func(*envelope.Envelope)
 		key, fingerprint bool // whether it stays
 	}{
-		"id":      {func(e *envelope.Envelope) { e.ID = "j" }, false, true},
-		"borders": {func(e *envelope.Envelope) { e.Origin, e.Topic = "ot", "" }, false, true},
+		"id": {func(e *envelope.Envelope) { e.ID = "j" }, false, true},
+		"borders": {func(e *envelope.Envelope) {
+			e.Origin = "ot"
+			e.Topic = ""
+		}, false, true},
 		"payload": {func(e *envelope.Envelope) { e.Data = nil }, true, false},
 		"key":     {func(e *envelope.Envelope) { e.Key = "k" }, true, false},
 		"method":  {func(e *envelope.Envelope) { e.Method = "PUT" }, true, false},

@@ -107,7 +107,8 @@ func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
 		t.chunks = append(t.chunks, new([chunkRows]row))
 	}
 	row := t.row(t.end)
-	row.key, row.offset = c.Key, uint32(c.Token.Position-r.position)
+	row.key = c.Key
+	row.offset = uint32(c.Token.Position - r.position)
 	binary.LittleEndian.PutUint64(row.fingerprint[:], c.Token.Fingerprint)
 	if at.slot != nil {
 		at.slot.row = uint32(t.end)
@@ -120,11 +121,15 @@ func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
 func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
 	if len(t.runs) > 0 {
 		r := &t.runs[len(t.runs)-1]
-		if r.epoch == token.Epoch && token.Position-r.position <= math.MaxUint32 && now-r.oldest <= t.grain && t.end-r.first < runRows {
+		if r.epoch == token.Epoch && token.Position-r.position <= math.MaxUint32 && now-r.oldest <= t.grain &&
+			t.end-r.first < runRows {
 			return r
 		}
 	}
-	t.runs = append(t.runs, run{first: t.end, epoch: token.Epoch, position: token.Position, record: record, oldest: now})
+	t.runs = append(
+		t.runs,
+		run{first: t.end, epoch: token.Epoch, position: token.Position, record: record, oldest: now},
+	)
 	return &t.runs[len(t.runs)-1]
 }
 
@@ -144,8 +149,10 @@ func (t *table) dropWhile(condition func(*run) bool) uint64 {
 	start := t.first
 	for !t.empty() && condition(&t.runs[0]) {
 		t.unindex(t.first)
-		if t.first++; t.first%chunkRows == 0 {
-			t.chunks[0], t.chunks = nil, t.chunks[1:]
+		t.first++
+		if t.first%chunkRows == 0 {
+			t.chunks[0] = nil
+			t.chunks = t.chunks[1:]
 		}
 		if t.empty() {
 			t.runs = nil

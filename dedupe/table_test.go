@@ -15,7 +15,8 @@ func TestTableAgreesWithAMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	const first = math.MaxUint32 - 10000 // so that the index's row numbers wrap
 	table := table{seed: maphash.MakeSeed(), grain: time.Second, first: first, end: first}
-	rows, latest := map[uint64]Claim{}, map[Key]uint64{}
+	rows := map[uint64]Claim{}
+	latest := map[Key]uint64{}
 	forget := func(from, to uint64) {
 		for n := from; n < to; n++ {
 			if key := rows[n].Key; latest[key] == n {
@@ -33,7 +34,8 @@ func TestTableAgreesWithAMap(t *testing.T) {
 			if held != (at.slot != nil) || held && table.token(*at.slot) != rows[n].Token {
 				t.Fatalf("round %d: the table and the map differ on %v", round, c.Key)
 			}
-			rows[table.end], latest[c.Key] = c, table.end
+			rows[table.end] = c
+			latest[c.Key] = table.end
 			table.put(at, &c, 0, 0)
 		}
 		switch random.IntN(6) {
@@ -60,9 +62,11 @@ func FuzzRecord(f *testing.F) {
 	f.Add(make([]byte, stampBytes+fixedBytes+1))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		at, claims, _ := Record{Data: data}.decode(nil)
-		again, previous := at.appendTo(nil), Token{}
+		again := at.appendTo(nil)
+		previous := Token{}
 		for _, c := range claims {
-			again, previous = appendClaim(again, &c, previous), c.Token
+			again = appendClaim(again, &c, previous)
+			previous = c.Token
 		}
 		_, decoded, ok := Record{Data: again}.decode(nil)
 		require.True(t, ok)

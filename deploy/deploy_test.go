@@ -45,12 +45,20 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	}
 	program, err := os.Executable() // verify needs ExecStart's program to exist
 	require.NoError(t, err)
-	dir, args := t.TempDir(), []string{"verify"}
+	dir := t.TempDir()
+	args := []string{"verify"}
 	for _, name := range []string{"relay-primary.service", "relay-secondary.service"} {
 		unit, err := os.ReadFile("systemd/" + name)
 		require.NoError(t, err)
 		args = append(args, filepath.Join(dir, name))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, name), bytes.ReplaceAll(unit, []byte("/usr/bin/relay"), []byte(program)), 0o644))
+		require.NoError(
+			t,
+			os.WriteFile(
+				filepath.Join(dir, name),
+				bytes.ReplaceAll(unit, []byte("/usr/bin/relay"), []byte(program)),
+				0o644,
+			),
+		)
 	}
 	out, err := exec.CommandContext(t.Context(), "systemd-analyze", args...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
@@ -87,8 +95,13 @@ func TestComposeServicesPassTheRulesForLeavingLoopback(t *testing.T) {
 		assert.NotEmpty(t, cfg.Admin.Token)
 		return cfg
 	}
-	primary, secondary := load(config.Primary), load(config.Secondary)
+	primary := load(config.Primary)
+	secondary := load(config.Secondary)
 
-	assert.Equal(t, config.Peer{URL: "http://secondary:7080", Token: secondary.Auth.Token}, primary.Destinations[0].Peers[0])
+	assert.Equal(
+		t,
+		config.Peer{URL: "http://secondary:7080", Token: secondary.Auth.Token},
+		primary.Destinations[0].Peers[0],
+	)
 	assert.False(t, secondary.OwnCertificate(), "the primary speaks plain HTTP")
 }

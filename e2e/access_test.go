@@ -35,10 +35,12 @@ func TestANodeOfAnyNameIsInvitedAndRevoked(t *testing.T) {
 func TestAReadTokenLooksAndChangesNothing(t *testing.T) {
 	t.Parallel()
 	s := secondary(t, sink("stdout"))
-	token, file := invite(s, "north").User.Username(), filepath.Join(s.dir, "read-token")
+	token := invite(s, "north").User.Username()
+	file := filepath.Join(s.dir, "read-token")
 	s.stop()
 	writeFile(t, file, "looking\r\n")
-	s.env["RELAY_ADMIN_TOKEN"], s.env["RELAY_ADMIN_READ_TOKEN_FILE"] = "changing", file
+	s.env["RELAY_ADMIN_TOKEN"] = "changing"
+	s.env["RELAY_ADMIN_READ_TOKEN_FILE"] = file
 	s.start()
 
 	ask := func(method, path string) answer {
@@ -58,9 +60,13 @@ func TestAReadTokenLooksAndChangesNothing(t *testing.T) {
 
 func TestAnInheritedAuthorityDoesNotReplaceTheSystemsForDedupe(t *testing.T) {
 	t.Parallel()
-	public, private, app := redistest.NewTLS(t), redistest.NewTLS(t), newInbox(t)
+	public := redistest.NewTLS(t)
+	private := redistest.NewTLS(t)
+	app := newInbox(t)
 	s := newDaemon(t, "secondary", sink(app.url()), dedupeIn(public.Start(t).URL()), "tls: {ca: '"+private.Cert+"'}")
-	s.env["SSL_CERT_FILE"], s.env["RELAY_DEDUPE_TLS_CERT"], s.env["RELAY_DEDUPE_TLS_KEY"] = public.Cert, public.Cert, public.Key
+	s.env["SSL_CERT_FILE"] = public.Cert
+	s.env["RELAY_DEDUPE_TLS_CERT"] = public.Cert
+	s.env["RELAY_DEDUPE_TLS_KEY"] = public.Key
 	sales := send(s.start(), "sales", 3)
 	drain(s)
 	requireOnce(t, app, sales)

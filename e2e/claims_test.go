@@ -30,10 +30,12 @@ func contest(t *testing.T, c carrier) site {
 	redis := redistest.Start(t)
 	s := site{app: stream{t, redis.URL()}}
 	config := []string{sink(s.app.url()), "dedupe: {group: hq, redis: '" + redis.URL() + "'}"}
-	s.first, s.standby = secondary(t, config...), secondary(t, config...)
+	s.first = secondary(t, config...)
+	s.standby = secondary(t, config...)
 	s.first.pause()
 
-	link, detour := proxytest.Start(t, s.first.addr, proxytest.Options{}), proxytest.Start(t, s.standby.addr, proxytest.Options{})
+	link := proxytest.Start(t, s.first.addr, proxytest.Options{})
+	detour := proxytest.Start(t, s.standby.addr, proxytest.Options{})
 	link.Set(proxytest.Lossy)
 	detour.Set(proxytest.Cut)
 	p := primary(t, fmt.Sprintf("destinations: [{to: [%q, %q], %s}]", link.URL(), detour.URL(), c))

@@ -17,7 +17,9 @@ import (
 
 func TestTheExampleConfigsPairOnOneMachine(t *testing.T) {
 	t.Parallel()
-	redis, p, s := redistest.Start(t), newDaemon(t, "primary"), newDaemon(t, "secondary")
+	redis := redistest.Start(t)
+	p := newDaemon(t, "primary")
+	s := newDaemon(t, "secondary")
 	ports := strings.NewReplacer(
 		"127.0.0.1:7070", p.addr, "127.0.0.1:7071", p.admin,
 		"127.0.0.1:7080", s.addr, "127.0.0.1:7081", s.admin, "127.0.0.1:6379", redis.Addr,
@@ -39,7 +41,8 @@ func TestTheExampleConfigsPairOnOneMachine(t *testing.T) {
 
 func TestNoEditOfTheConfigLosesABacklog(t *testing.T) {
 	t.Parallel()
-	app, old := newInbox(t), nowhere(t)
+	app := newInbox(t)
+	old := nowhere(t)
 	s := secondary(t, sink(app.url()))
 	spare := "- {name: spare, topics: [other], to: '" + old + "'}"
 	p := primary(t, "destinations:", spare, "- {name: hq, to: '"+old+"'}")

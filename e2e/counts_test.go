@@ -28,12 +28,14 @@ func TestCountsAddUpAfterKillsWhileRetriesEnd(t *testing.T) {
 				if _, again := tried.LoadOrStore(m.id, true); !again {
 					return http.StatusInternalServerError
 				}
-				if retries.Add(1); strings.HasSuffix(m.id, refusedSuffix) {
+				retries.Add(1)
+				if strings.HasSuffix(m.id, refusedSuffix) {
 					return http.StatusUnprocessableEntity
 				}
 				return http.StatusOK
 			})
-			d, sales := primary(t, sink(app.URL)), &series{topic: "sales"}
+			d := primary(t, sink(app.URL))
+			sales := &series{topic: "sales"}
 			for range rounds {
 				before := retries.Load()
 				sales.send(d, each)

@@ -33,7 +33,8 @@ func blocksIn(segment string) (blocks []block) {
 	number := func(at int) int { return int(binary.LittleEndian.Uint32([]byte(segment[at : at+4]))) }
 	for at := 0; strings.HasPrefix(segment[at:], "\xf7rly"); {
 		b := block{at, at + length, at + header + number(at+length), number(at + count)}
-		if at = b.end; b.messages > 0 {
+		at = b.end
+		if b.messages > 0 {
 			blocks = append(blocks, b)
 		}
 	}
@@ -46,7 +47,8 @@ func TestATornWriteCostsOnlyItself(t *testing.T) {
 	earlier := send(p, "earlier", 5)
 	require.Equal(t, http.StatusAccepted, post(p.url()+"/v1/topics/torn", "1", "Idempotency-Key", "1").status)
 	p.kill()
-	path, backup := newestSegment(p), t.TempDir()
+	path := newestSegment(p)
+	backup := t.TempDir()
 	whole := readFile(t, path)
 	last := blocksIn(whole)[1]
 	copyDir(t, p.dataDir(), backup)
@@ -85,7 +87,8 @@ func TestOneFlippedBitCostsOneBlock(t *testing.T) {
 
 			segment := []byte(readFile(t, newestSegment(p)))
 			blocks := blocksIn(string(segment))
-			hit, before := blocks[len(blocks)/2], 0
+			hit := blocks[len(blocks)/2]
+			before := 0
 			for _, b := range blocks[:len(blocks)/2] {
 				before += b.messages
 			}
@@ -99,12 +102,17 @@ func TestOneFlippedBitCostsOneBlock(t *testing.T) {
 			for n := range sales.sent {
 				want = append(want, sales.message(n))
 			}
-			want, got := slices.Delete(want, before, before+hit.messages), slices.Collect(app.messages())
+			want = slices.Delete(want, before, before+hit.messages)
+			got := slices.Collect(app.messages())
 			require.True(t, slices.Equal(want, got), "want all but the block's, %d, and got %d", len(want), len(got))
 			assert.Equal(t, 1, p.status().Storage.Damaged)
 			kept := filesIn(filepath.Join(p.dataDir(), "messages", "damaged"))
 			require.Len(t, kept, 1)
-			assert.True(t, bytes.Contains([]byte(readFile(t, kept[0])), segment[hit.start:hit.end]), "its bytes are kept")
+			assert.True(
+				t,
+				bytes.Contains([]byte(readFile(t, kept[0])), segment[hit.start:hit.end]),
+				"its bytes are kept",
+			)
 		})
 	}
 }
@@ -145,7 +153,8 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 				return map[string]int{"refused": 422, "failing": 500}[m.topic]
 			})
 			p := primary(t, sink(app.URL))
-			index, older := filepath.Join(p.dataDir(), "index"), t.TempDir()
+			index := filepath.Join(p.dataDir(), "index")
+			older := t.TempDir()
 			refused := send(p, "refused", 50)
 			drain(p)
 			p.stop()
@@ -153,7 +162,11 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 
 			refused.send(p.start(), 50)
 			failing := send(p, "failing", 20)
-			await(t, "them to be parked", func() bool { d := p.destination(); return d.Dead == 100 && d.Retrying == 20 })
+			await(
+				t,
+				"them to be parked",
+				func() bool { d := p.destination(); return d.Dead == 100 && d.Retrying == 20 },
+			)
 			p.pause()
 			waiting := send(p, "waiting", 30)
 			p.stop()
@@ -161,7 +174,12 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 			harm(t, index, older)
 
 			d := p.start().destination()
-			require.EqualValues(t, []uint64{100, 20, 50}, []uint64{d.Dead, d.Retrying, d.Pending}, "dead, retrying and pending")
+			require.EqualValues(
+				t,
+				[]uint64{100, 20, 50},
+				[]uint64{d.Dead, d.Retrying, d.Pending},
+				"dead, retrying and pending",
+			)
 			healed.Store(true)
 			p.resume()
 			p.must(http.MethodPost, "/v1/dead/replay", `{"all": true}`)

@@ -74,7 +74,8 @@ func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			app, backup := newInbox(t), t.TempDir()
+			app := newInbox(t)
+			backup := t.TempDir()
 			s := secondary(t, sink(app.url()))
 			p := primary(t, "name: store-12", to(s.url()))
 			old := send(p, "old", 100)
@@ -85,7 +86,8 @@ func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 			drain(p)
 			p.stop()
 
-			all, senders := []*series{old, {topic: "new"}, {topic: "other"}}, reuse(t, p, backup)
+			all := []*series{old, {topic: "new"}, {topic: "other"}}
+			senders := reuse(t, p, backup)
 			for _, d := range senders {
 				d.start()
 			}
@@ -103,7 +105,8 @@ func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 
 func TestARestoredSecondaryIsSentTheGapAgain(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, c carrier) {
-		app, backup := newInbox(t), t.TempDir()
+		app := newInbox(t)
+		backup := t.TempDir()
 		p := startPairOn(t, c, sink(app.url()))
 		p.secondary.pause()
 		sales := send(p.primary, "sales", 100)

@@ -36,25 +36,41 @@ func startExample(t *testing.T, relay *daemon, script string, args ...string) ex
 		t.Skip(name + " is not installed")
 	}
 	dir := t.TempDir()
-	e := example{command(interpreter, append([]string{"../examples/" + script}, args...)...), t, filepath.Join(dir, "out"), filepath.Join(dir, "err")}
-	e.Env = []string{"PATH=" + os.Getenv("PATH"), "PYTHONDONTWRITEBYTECODE=1", "RELAY_URL=" + relay.url(), "RELAY_TOKEN=" + exampleToken, "SIGNING_SECRET=" + exampleSecret}
+	e := example{
+		command(interpreter, append([]string{"../examples/" + script}, args...)...),
+		t,
+		filepath.Join(dir, "out"),
+		filepath.Join(dir, "err"),
+	}
+	e.Env = []string{
+		"PATH=" + os.Getenv("PATH"),
+		"PYTHONDONTWRITEBYTECODE=1",
+		"RELAY_URL=" + relay.url(),
+		"RELAY_TOKEN=" + exampleToken,
+		"SIGNING_SECRET=" + exampleSecret,
+	}
 	create := func(path string) *os.File {
 		f, err := os.Create(path)
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = f.Close() })
 		return f
 	}
-	e.Stdout, e.Stderr = create(e.stdout), create(e.stderr)
+	e.Stdout = create(e.stdout)
+	e.Stderr = create(e.stderr)
 	require.NoError(t, e.Start())
 	t.Cleanup(func() {
-		if e.kill(); t.Failed() {
+		e.kill()
+		if t.Failed() {
 			t.Logf("%s said:\n%s", script, readFile(t, e.stderr))
 		}
 	})
 	return e
 }
 
-func (e example) kill() { _, _ = e.Process.Kill(), e.Wait() }
+func (e example) kill() {
+	_ = e.Process.Kill()
+	_ = e.Wait()
+}
 
 func (e example) awaitRetry() {
 	await(e.t, "a failed try", func() bool { return strings.Contains(readFile(e.t, e.stderr), "trying again") })
@@ -71,10 +87,17 @@ func TestExamplesSendVerifyAndWorkAnInbox(t *testing.T) {
 			const payload = `{"note":"café","total":12}`
 			hookAddr := porttest.Reserve(t)
 			_, port, _ := net.SplitHostPort(hookAddr)
-			d := newDaemon(t, "primary", "auth: {token: "+exampleToken+"}", "destinations:",
+			d := newDaemon(
+				t,
+				"primary",
+				"auth: {token: "+exampleToken+"}",
+				"destinations:",
 				"- {name: work, sink: inbox, token: "+exampleToken+", topics: [shop/*]}",
-				"- {name: hook, sink: 'http://"+hookAddr+"', signing_secrets: [whsec_b2xk, '"+exampleSecret+"'], topics: [shop/*]}").brisk()
-			send, hook, work := startExample(t, d, scripts.send, "shop/orders", payload), startExample(t, d, scripts.verify, port), startExample(t, d, scripts.work, "work")
+				"- {name: hook, sink: 'http://"+hookAddr+"', signing_secrets: [whsec_b2xk, '"+exampleSecret+"'], topics: [shop/*]}",
+			).brisk()
+			send := startExample(t, d, scripts.send, "shop/orders", payload)
+			hook := startExample(t, d, scripts.verify, port)
+			work := startExample(t, d, scripts.work, "work")
 			send.awaitRetry()
 			d.start()
 			require.NoError(t, send.Wait())
@@ -84,7 +107,20 @@ func TestExamplesSendVerifyAndWorkAnInbox(t *testing.T) {
 
 			assert.Equal(t, http.StatusUnauthorized, post("http://"+hookAddr, payload).status)
 			now := fmt.Sprint(time.Now().Unix())
-			assert.Equal(t, http.StatusUnauthorized, post("http://"+hookAddr, payload, "webhook-id", "1", "webhook-timestamp", now, "webhook-signature", "v1,"+strings.Repeat("A", 43)+"=").status)
+			assert.Equal(
+				t,
+				http.StatusUnauthorized,
+				post(
+					"http://"+hookAddr,
+					payload,
+					"webhook-id",
+					"1",
+					"webhook-timestamp",
+					now,
+					"webhook-signature",
+					"v1,"+strings.Repeat("A", 43)+"=",
+				).status,
+			)
 			unrouted := startExample(t, d, scripts.send, "other", payload)
 			require.Error(t, unrouted.Wait())
 			assert.Contains(t, readFile(t, unrouted.stderr), "no destination takes the topic")
@@ -95,7 +131,8 @@ func TestExamplesSendVerifyAndWorkAnInbox(t *testing.T) {
 func TestExampleTillKeepsItsSalesThroughACrash(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	db, out := filepath.Join(dir, "till.db"), filepath.Join(dir, "sales")
+	db := filepath.Join(dir, "till.db")
+	out := filepath.Join(dir, "sales")
 	d := newDaemon(t, "primary", sink("file:"+out))
 	first := startExample(t, d, "python/till.py", db, "100", "250")
 	first.awaitRetry()

@@ -84,7 +84,8 @@ func TestGuideToAFleet(t *testing.T) {
 	shops := map[string]*daemon{}
 	for _, name := range []string{"store-1", "store-2", "store-3"} {
 		shop := g.daemon("primary", "shop.yaml")
-		shop.env["STORE"], shops[name] = name, shop
+		shops[name] = shop
+		shop.env["STORE"] = name
 		invite := regexp.MustCompile(`http://\S+`).FindString(hq.run("invite", name, "--url", hq.url()))
 		writeFile(t, filepath.Join(shop.dir, name+".invite"), invite)
 	}
@@ -92,7 +93,11 @@ func TestGuideToAFleet(t *testing.T) {
 	shops["store-1"].start().run("send", "sales", "1", "--id", "sale-1")
 	hq.run("send", "prices", "2", "--id", "price-1", "--token", "try-me")
 	hq.run("send", "commands", "3", "--id", "command-1", "--to", "store-3", "--token", "try-me")
-	await(t, "two shops to have the price", func() bool { return strings.Contains(hq.run("messages", "price-1"), "delivered to 2 of 3 sites") })
+	await(
+		t,
+		"two shops to have the price",
+		func() bool { return strings.Contains(hq.run("messages", "price-1"), "delivered to 2 of 3 sites") },
+	)
 	assert.Regexp(t, `store-3 +away +never +0 +2 `, hq.run("sites"))
 
 	hq.kill()
@@ -102,7 +107,8 @@ func TestGuideToAFleet(t *testing.T) {
 	shops["store-1"].run("drain", "--delivered")
 	assert.Contains(t, hq.run("messages", "price-1"), "delivered to 3 of 3 sites")
 	ids := func(d *daemon, file string) []string {
-		return regexp.MustCompile(`(sale|price|command)-1`).FindAllString(readFile(t, filepath.Join(d.dir, file+".ndjson")), -1)
+		return regexp.MustCompile(`(sale|price|command)-1`).
+			FindAllString(readFile(t, filepath.Join(d.dir, file+".ndjson")), -1)
 	}
 	assert.Equal(t, []string{"sale-1"}, ids(hq, "sales"))
 	for name, want := range map[string][]string{"store-1": {"price-1"}, "store-2": {"price-1"}, "store-3": {"price-1", "command-1"}} {
@@ -113,7 +119,8 @@ func TestGuideToAFleet(t *testing.T) {
 func TestGuideToAShip(t *testing.T) {
 	t.Parallel()
 	g := readGuide(t, "ship")
-	satellite, wifi := newDaemon(t, "secondary", sink("stdout")), newDaemon(t, "secondary", sink("stdout"))
+	satellite := newDaemon(t, "secondary", sink("stdout"))
+	wifi := newDaemon(t, "secondary", sink("stdout"))
 	arrived := captureStdout(satellite)
 	g.replace("127.0.0.1:7080", satellite.addr)
 	g.replace("127.0.0.1:7090", wifi.addr)
@@ -126,7 +133,11 @@ func TestGuideToAShip(t *testing.T) {
 
 	satellite.start()
 	ship.run("drain", "--delivered")
-	assert.ElementsMatch(t, []string{"alarm-1", "fix-3"}, regexp.MustCompile(`(alarm|fix)-\d`).FindAllString(arrived(), -1))
+	assert.ElementsMatch(
+		t,
+		[]string{"alarm-1", "fix-3"},
+		regexp.MustCompile(`(alarm|fix)-\d`).FindAllString(arrived(), -1),
+	)
 	assert.Regexp(t, `superseded +2 messages\n +budget .* of 1.0 MiB left`, ship.run("status"))
 
 	wifi.start()
@@ -137,7 +148,8 @@ func TestGuideToAShip(t *testing.T) {
 func standbyPair(g *guide) (first, second *daemon, sales func() any) {
 	redis := redistest.Start(g.t)
 	g.replace("127.0.0.1:6379", redis.Addr)
-	first, second = g.daemon("secondary", "hq.yaml").start(), g.daemon("secondary", "hq.yaml").start()
+	first = g.daemon("secondary", "hq.yaml").start()
+	second = g.daemon("secondary", "hq.yaml").start()
 	g.replace("127.0.0.1:7080", first.addr)
 	g.replace("127.0.0.1:7090", second.addr)
 	g.replace("resend_after: 5s", "resend_after: 1s")
@@ -182,17 +194,24 @@ func TestGuideToALoadBalancer(t *testing.T) {
 
 func TestGuideToAPostgresOutbox(t *testing.T) {
 	t.Parallel()
-	g, server := readGuide(t, "postgres"), pgtest.Start(t)
-	shop, hq := server.New(t), server.New(t)
+	g := readGuide(t, "postgres")
+	server := pgtest.Start(t)
+	shop := server.New(t)
+	hq := server.New(t)
 	g.replace("postgres:///shop?", shop.URL+"&")
 	g.replace("postgres:///hq?", hq.URL+"&")
 	s := g.daemon("secondary", "hq.yaml").start()
 	g.replace("127.0.0.1:7080", s.addr)
 	p := g.daemon("primary", "shop.yaml").start()
-	statements := regexp.MustCompile(`(?m)^psql .*?"(.*)"$`).FindAllStringSubmatch(strings.ReplaceAll(g.block("sh"), `\"`, `"`), -1)
+	statements := regexp.MustCompile(`(?m)^psql .*?"(.*)"$`).
+		FindAllStringSubmatch(strings.ReplaceAll(g.block("sh"), `\"`, `"`), -1)
 	require.Len(t, statements, 2)
 
-	await(t, "relay to create the outbox", func() bool { return shop.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" })
+	await(
+		t,
+		"relay to create the outbox",
+		func() bool { return shop.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" },
+	)
 	shop.Exec(statements[0][1])
 	p.awaitAccepted(1)
 	p.run("drain", "--delivered")
@@ -203,7 +222,8 @@ func TestGuideToAPostgresOutbox(t *testing.T) {
 
 func TestGuideToAPartnersAPI(t *testing.T) {
 	t.Parallel()
-	g, addr := readGuide(t, "partner-api"), porttest.Reserve(t)
+	g := readGuide(t, "partner-api")
+	addr := porttest.Reserve(t)
 	g.replace("127.0.0.1:8000", addr)
 	d := g.daemon("primary", "partner.yaml")
 	d.env["PARTNER_SECRET"] = "try-me"

@@ -70,7 +70,9 @@ func newDaemon(t testing.TB, role string, config ...string) *daemon {
 
 // brisk shortens the delays between retries and checks.
 func (d *daemon) brisk() *daemon {
-	d.env["RELAY_RETRY_INITIAL"], d.env["RELAY_RETRY_MAX"], d.env["RELAY_HEALTH_INTERVAL"] = "20ms", "200ms", "50ms"
+	d.env["RELAY_RETRY_INITIAL"] = "20ms"
+	d.env["RELAY_RETRY_MAX"] = "200ms"
+	d.env["RELAY_HEALTH_INTERVAL"] = "50ms"
 	return d
 }
 
@@ -92,18 +94,26 @@ func (d *daemon) launch() bool {
 	defer log.Close()
 	earlier := len(d.log())
 
-	cmd, exited := command(relayPath, append([]string{d.role, "--config", d.configFile()}, d.flags...)...), make(chan struct{})
-	cmd.Dir, cmd.Stdout, cmd.Stderr = d.dir, d.stdout, log
+	cmd := command(relayPath, append([]string{d.role, "--config", d.configFile()}, d.flags...)...)
+	exited := make(chan struct{})
+	cmd.Dir = d.dir
+	cmd.Stdout = d.stdout
+	cmd.Stderr = log
 	for name, value := range d.env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
 	require.NoError(d.t, cmd.Start())
-	d.cmd, d.exited = cmd, exited
+	d.cmd = cmd
+	d.exited = exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)
 	}()
-	await(d.t, "the "+d.role+" to start", func() bool { return !d.running() || strings.Contains(d.log()[earlier:], "relay is running") })
+	await(
+		d.t,
+		"the "+d.role+" to start",
+		func() bool { return !d.running() || strings.Contains(d.log()[earlier:], "relay is running") },
+	)
 	return d.running()
 }
 
@@ -166,7 +176,8 @@ func (d *daemon) finish() {
 		d.t.Logf("the log of the %s at %s ends:\n%s", d.role, d.addr, log[max(len(log)-3000, 0):])
 	}
 	if d.running() {
-		if d.thaw(); d.t.Failed() {
+		d.thaw()
+		if d.t.Failed() {
 			d.t.Logf("its status: %s", d.ask(http.MethodGet, "/v1/status", "").body)
 		}
 		d.kill()
@@ -216,7 +227,11 @@ func (d *daemon) awaitState(state string) (found api.Destination) {
 func (d *daemon) awaitError(pattern string) (found api.Destination) {
 	d.t.Helper()
 	re := regexp.MustCompile(pattern)
-	await(d.t, "an error like "+pattern, func() bool { found = d.destination(); return re.MatchString(found.LastError) })
+	await(
+		d.t,
+		"an error like "+pattern,
+		func() bool { found = d.destination(); return re.MatchString(found.LastError) },
+	)
 	return found
 }
 

@@ -94,7 +94,11 @@ func (s stream) url() string { return s.redis + "?stream=" + streamKey }
 func (s stream) awaitLength(n int) {
 	s.t.Helper()
 	client := redistest.Open(s.t, s.redis)
-	await(s.t, fmt.Sprint(n, " stream entries"), func() bool { return client.XLen(s.t.Context(), streamKey).Val() >= int64(n) })
+	await(
+		s.t,
+		fmt.Sprint(n, " stream entries"),
+		func() bool { return client.XLen(s.t.Context(), streamKey).Val() >= int64(n) },
+	)
 }
 
 func (s stream) messages() iter.Seq[message] {
@@ -121,7 +125,8 @@ func startWebhook(t testing.TB, decide func(context.Context, message) int) *webh
 	h.Server = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		m := messageOf(r)
 		status := decide(r.Context(), m)
-		if w.WriteHeader(status); status == http.StatusOK {
+		w.WriteHeader(status)
+		if status == http.StatusOK {
 			h.mu.Lock()
 			defer h.mu.Unlock()
 			h.taken[m] = true
@@ -164,7 +169,8 @@ type orderedWebhook struct {
 }
 
 func startOrderedWebhook(t testing.TB, all ...*series) *orderedWebhook {
-	h, next := &orderedWebhook{}, map[string]*atomic.Int64{}
+	h := &orderedWebhook{}
+	next := map[string]*atomic.Int64{}
 	for _, s := range all {
 		next[s.topic] = new(atomic.Int64)
 	}
@@ -174,7 +180,8 @@ func startOrderedWebhook(t testing.TB, all ...*series) *orderedWebhook {
 			w.WriteHeader(http.StatusInternalServerError)
 			return
 		}
-		n, due := gjson.Get(m.data, "n").Int(), next[m.topic]
+		n := gjson.Get(m.data, "n").Int()
+		due := next[m.topic]
 		if due.CompareAndSwap(n, n+1) {
 			h.taken.Add(1)
 		}

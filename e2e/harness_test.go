@@ -38,7 +38,8 @@ func TestMain(m *testing.M) {
 		}
 		defer os.RemoveAll(dir)
 		relayPath = filepath.Join(dir, "relay")
-		if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", relayPath, "../cmd/relay").CombinedOutput(); err != nil {
+		if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", relayPath, "../cmd/relay").
+			CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("cannot build relay: %v\n%s", err, out))
 		}
 	}
@@ -60,7 +61,8 @@ var dependOnSources = sync.OnceFunc(func() {
 func command(program string, args ...string) *exec.Cmd {
 	dependOnSources()
 	cmd := exec.Command(program, args...)
-	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env = []string{}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 

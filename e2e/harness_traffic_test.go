@@ -32,7 +32,8 @@ type series struct {
 }
 
 func (s *series) message(n int) message {
-	id, noise := fmt.Sprint(s.topic, "-", n), make([]byte, max(s.noise, 48))
+	id := fmt.Sprint(s.topic, "-", n)
+	noise := make([]byte, max(s.noise, 48))
 	_, _ = rand.NewChaCha8(sha256.Sum256([]byte(id))).Read(noise)
 	return message{s.topic, id, fmt.Sprintf(`{"n":%d,"noise":"%s"}`, n, hex.EncodeToString(noise))}
 }
@@ -75,7 +76,12 @@ func load(d *daemon, n int, pause time.Duration, all ...*series) (stop func()) {
 			for accepted := true; d.t.Context().Err() == nil && (ctx.Err() == nil || !accepted); time.Sleep(pause) {
 				a := s.offer(d, n)
 				accepted = a.status == http.StatusAccepted
-				if !assert.Contains(d.t, []int{0, http.StatusAccepted, http.StatusServiceUnavailable}, a.status, a.body) {
+				if !assert.Contains(
+					d.t,
+					[]int{0, http.StatusAccepted, http.StatusServiceUnavailable},
+					a.status,
+					a.body,
+				) {
 					return
 				}
 			}

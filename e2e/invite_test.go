@@ -16,7 +16,8 @@ import (
 
 // exposed has a secondary listen off loopback, behind a random token. Tests still reach it by 127.0.0.1.
 func exposed(s *daemon) *daemon {
-	s.env["RELAY_LISTEN"], s.env["RELAY_AUTH_TOKEN"] = strings.Replace(s.addr, "127.0.0.1", "0.0.0.0", 1), rand.Text()
+	s.env["RELAY_LISTEN"] = strings.Replace(s.addr, "127.0.0.1", "0.0.0.0", 1)
+	s.env["RELAY_AUTH_TOKEN"] = rand.Text()
 	return s
 }
 
@@ -36,9 +37,14 @@ func TestOneInvitePairsTwoDaemonsAndRevokingItStopsThatPrimaryAlone(t *testing.T
 	require.Regexp(t, `^https://.+@.+#sha256=.+`, invitation.String())
 	north := primary(t, "name: north", to(invitation.String()))
 	south := primary(t, "name: south", to(invite(s, "south").String()))
-	sales, stock := send(north, "sales", 10), send(south, "stock", 10)
+	sales := send(north, "sales", 10)
+	stock := send(south, "stock", 10)
 	drain(north, south, s)
-	assert.NotContains(t, readFile(t, filepath.Join(s.dataDir(), "invites"))+s.log()+north.log(), invitation.User.Username())
+	assert.NotContains(
+		t,
+		readFile(t, filepath.Join(s.dataDir(), "invites"))+s.log()+north.log(),
+		invitation.User.Username(),
+	)
 
 	code, out := cli(t, "revoke", "north", "--admin", s.admin)
 	require.Zero(t, code, out)
@@ -79,7 +85,12 @@ func TestAnInviteFixesTheOriginAndTheCertificate(t *testing.T) {
 func TestAConfigThatIsOpenOffLoopbackIsRefused(t *testing.T) {
 	t.Parallel()
 	for key, line := range map[string]string{"auth.token": "listen: 0.0.0.0:0", "admin.token": "admin: {listen: '0.0.0.0:0'}"} {
-		code, message := cli(t, "config", "check", newDaemon(t, "primary", to(nowhere(t)), "data_dir: data", line).configFile())
+		code, message := cli(
+			t,
+			"config",
+			"check",
+			newDaemon(t, "primary", to(nowhere(t)), "data_dir: data", line).configFile(),
+		)
 		assert.Equal(t, 2, code, line)
 		assert.Contains(t, message, key)
 	}

@@ -16,7 +16,8 @@ import (
 
 func TestALostAcknowledgementAndAnOutageLongerThanTheWindowRepeatNothing(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, c carrier) {
-		redis, app := redistest.Start(t), newInbox(t)
+		redis := redistest.Start(t)
+		app := newInbox(t)
 		p := startPairOn(t, c, sink(app.url()), "dedupe: {ttl: 1s, redis: '"+redis.URL()+"'}")
 
 		p.link.Set(proxytest.Lossy)

@@ -23,7 +23,8 @@ func anchors(page string) (all []string) {
 
 func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	link, readme := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`), readFile(t, "../README.md")
+	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	readme := readFile(t, "../README.md")
 	for _, path := range append(filesIn("../docs"), "../README.md", "../CHANGELOG.md", "../examples/README.md", "../bench/README.md") {
 		if filepath.Ext(path) != ".md" {
 			continue

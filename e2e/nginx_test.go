@@ -49,7 +49,8 @@ func startNginx(t testing.TB, rules string, upstreams ...*daemon) nginx {
 	for _, d := range upstreams {
 		servers += "server " + d.addr + " max_fails=0; "
 	}
-	addr, dir := porttest.Reserve(t), t.TempDir()
+	addr := porttest.Reserve(t)
+	dir := t.TempDir()
 	return runNginx(t, addr, dir, fmt.Sprintf(nginxServer, servers, addr, dir, rules))
 }
 
@@ -91,7 +92,11 @@ func TestAProxysErrorsAreNotBlamedOnTheMessages(t *testing.T) {
 			front := startNginx(t, fmt.Sprintf("if ($request_method = POST) { return %d; }", status), s)
 			p := primary(t, to(front.url))
 			sales := send(p, "sales", 100)
-			await(t, "several refusals", func() bool { return front.answered(status) >= 6 || p.destination().Pending < 100 })
+			await(
+				t,
+				"several refusals",
+				func() bool { return front.answered(status) >= 6 || p.destination().Pending < 100 },
+			)
 			require.EqualValues(t, 100, p.destination().Pending)
 			p.awaitError(fmt.Sprint(status))
 
@@ -182,7 +187,11 @@ func TestAStreamThatNginxClosesWhileItIsIdleCostsNoAttempt(t *testing.T) {
 	p := primary(t, to(front.url))
 	sales := send(p, "sales", 10)
 	p.settle()
-	await(t, "nginx to close the stream", func() bool { return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `) })
+	await(
+		t,
+		"nginx to close the stream",
+		func() bool { return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `) },
+	)
 
 	sales.send(p, 10)
 	assert.Equal(t, "stream", p.settle().Carrier)

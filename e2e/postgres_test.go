@@ -21,7 +21,11 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-var outboxRows = flag.Int("rows", 2000, "how many rows TestOutboxToTableUnderKills moves; it causes a fault for every 250")
+var outboxRows = flag.Int(
+	"rows",
+	2000,
+	"how many rows TestOutboxToTableUnderKills moves; it causes a fault for every 250",
+)
 
 // placeOrders commits orders with their messages. After a lost answer it can be run again.
 const placeOrders = `
@@ -32,9 +36,15 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 	t.Parallel()
 	const perCommit, perFault = 5, 250
 	tills := []string{"left", "right"}
-	shopServer, hqServer := pgtest.Start(t), pgtest.Start(t)
-	shop, hq := shopServer.New(t), hqServer.New(t)
-	shop.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + "CREATE TABLE orders (till text, n int, PRIMARY KEY (till, n))")
+	shopServer := pgtest.Start(t)
+	hqServer := pgtest.Start(t)
+	shop := shopServer.New(t)
+	hq := hqServer.New(t)
+	shop.Exec(
+		postgres.Outbox.Create(
+			postgres.Table{"outbox"},
+		) + "CREATE TABLE orders (till text, n int, PRIMARY KEY (till, n))",
+	)
 	p := startPair(t, sink(hq.URL+"&table=inbox"))
 	p.primary.configure(to(p.link.URL()), fmt.Sprintf("sources: [{postgres: '%s&table=outbox'}]", shop.URL))
 	p.primary.reload()

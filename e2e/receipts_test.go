@@ -35,7 +35,8 @@ func requireAll(t testing.TB, app application, all ...*series) (repeats int) {
 
 func TestWipesOfASecondaryWhoseApplicationIsDownLeaveEachMessageOnce(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, c carrier) {
-		app, up := newInbox(t), t.TempDir()+"/up"
+		app := newInbox(t)
+		up := t.TempDir() + "/up"
 		p := startPairOn(t, c, sink(app.url(), "send_when: {file: '"+up+"'}"))
 		sales := &series{topic: "sales"}
 		stop := load(p.primary, 10, 15*time.Millisecond, sales)
@@ -65,7 +66,8 @@ type fleet struct {
 func startFleet(t testing.TB, url string, topics ...string) (f fleet) {
 	f.t = t
 	for _, topic := range topics {
-		f.shops, f.series = append(f.shops, primary(t, to(url, "resend_after: 2s"))), append(f.series, &series{topic: topic})
+		f.shops = append(f.shops, primary(t, to(url, "resend_after: 2s")))
+		f.series = append(f.series, &series{topic: topic})
 	}
 	return f
 }
@@ -87,9 +89,11 @@ func (f fleet) under(faults func()) {
 
 // reach waits until a secondary accepts more. A stream stays where it is, so the shops restart meanwhile.
 func (f fleet) reach(d *daemon) {
-	accepted, turn := d.status().Accepted, 0
+	accepted := d.status().Accepted
+	turn := 0
 	await(f.t, "a secondary to get work", func() bool {
-		if turn++; turn%5 == 0 {
+		turn++
+		if turn%5 == 0 {
 			shop := f.shops[turn/5%len(f.shops)]
 			shop.kill()
 			shop.start()
@@ -109,7 +113,9 @@ func TestSecondariesBehindNginxAreAddedKilledAndWiped(t *testing.T) {
 			member := func() *daemon {
 				return newDaemon(t, "secondary", sink(app.url()), "dedupe: {group: hq, redis: '"+app.redis+"'}").brisk()
 			}
-			first, second, added := member().start(), member().start(), member()
+			first := member().start()
+			second := member().start()
+			added := member()
 			f := startFleet(t, startNginx(t, rules, first, second, added).url, "north", "south", "east", "west")
 
 			f.under(func() {

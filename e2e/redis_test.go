@@ -105,9 +105,11 @@ func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 			t.Run(name+" as the "+job, func(t *testing.T) {
 				t.Parallel()
 				redis := redistest.Start(t)
-				app, config := stream{t, redis.URL()}, ""
+				app := stream{t, redis.URL()}
+				config := ""
 				if job == "dedupe" {
-					app, config = stream{t, redistest.Start(t).URL()}, dedupeIn(redis.URL())
+					app = stream{t, redistest.Start(t).URL()}
+					config = dedupeIn(redis.URL())
 				}
 				p := startPair(t, sink(app.url()), config)
 				sales := send(p.primary, "sales", 100)
@@ -146,7 +148,8 @@ func TestDedupeAndTheStreamSurviveAFailover(t *testing.T) {
 			url, failOver := start(t)
 			app := stream{t, url}
 			p := startPair(t, sink(app.url()), dedupeIn(url))
-			sales, stock := send(p.primary, "sales", 100), &series{topic: "stock"}
+			sales := send(p.primary, "sales", 100)
+			stock := &series{topic: "stock"}
 			p.drain()
 
 			stop := load(p.primary, 5, 50*time.Millisecond, stock)
@@ -162,7 +165,8 @@ func TestDedupeAndTheStreamSurviveAFailover(t *testing.T) {
 
 func TestEvictedClaimsAreReported(t *testing.T) {
 	t.Parallel()
-	redis, app := redistest.Start(t, "--maxmemory", "3mb", "--maxmemory-policy", "volatile-lru"), newInbox(t)
+	redis := redistest.Start(t, "--maxmemory", "3mb", "--maxmemory-policy", "volatile-lru")
+	app := newInbox(t)
 	s := secondary(t, sink(app.url()), dedupeIn(redis.URL()))
 	sales := send(s, "sales", 10)
 	drain(s)

@@ -24,7 +24,8 @@ func TestEachMessageHasOneReplyThroughKills(t *testing.T) {
 	var calls atomic.Int64
 	partner := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		n, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
-		if calls.Add(1); n%7 == 0 && r.Header.Get("Relay-Attempt") == "1" { // so that some end while they are parked
+		calls.Add(1)
+		if n%7 == 0 && r.Header.Get("Relay-Attempt") == "1" { // so that some end while they are parked
 			w.WriteHeader(http.StatusInternalServerError)
 		} else if n%5 == 0 {
 			w.WriteHeader(http.StatusUnprocessableEntity)

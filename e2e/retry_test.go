@@ -46,7 +46,11 @@ func TestRetryOffHoldsMessagesAndDropsNone(t *testing.T) {
 		return func(p pair) {
 			file(p, line)
 			p.primary.signal(syscall.SIGHUP)
-			await(p.primary.t, "the reload", func() bool { return p.primary.status().Retry.Enabled == (line == retryOn) })
+			await(
+				p.primary.t,
+				"the reload",
+				func() bool { return p.primary.status().Retry.Enabled == (line == retryOn) },
+			)
 		}
 	}
 	for name, c := range map[string]struct{ off, release func(pair) }{
@@ -62,7 +66,8 @@ func TestRetryOffHoldsMessagesAndDropsNone(t *testing.T) {
 		},
 		"by flag, over the environment": {
 			func(p pair) {
-				p.primary.env["RELAY_RETRY_ENABLED"], p.primary.flags = "true", []string{"--retry=false"}
+				p.primary.env["RELAY_RETRY_ENABLED"] = "true"
+				p.primary.flags = []string{"--retry=false"}
 				restart(p)
 			},
 			restart,
@@ -85,7 +90,8 @@ func TestNoPayloadIsSentWhileTheHealthCheckFails(t *testing.T) {
 	t.Parallel()
 	var upgrades, sends, checks atomic.Int32
 	sick := serve(t, func(w http.ResponseWriter, r *http.Request) {
-		switch w.WriteHeader(http.StatusServiceUnavailable); r.URL.Path {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		switch r.URL.Path {
 		case "/health":
 			checks.Add(1)
 		case "/v1/link":

@@ -34,7 +34,16 @@ func TestSecretsStayOutOfEverythingThatRelaySays(t *testing.T) {
 		fmt.Fprintln(w, r.URL, user, password, r.Header.Get("Authorization"), r.Header.Get("X-Key"))
 	}).Listener.Addr().String()
 	redis := redistest.Start(t, "--user", "relay", "on", ">another", "+@all", "~*")
-	fill := strings.NewReplacer("SECRET", secret, "ECHO", echo, "DOWN", porttest.Reserve(t), "REDIS", redis.Addr).Replace
+	fill := strings.NewReplacer(
+		"SECRET",
+		secret,
+		"ECHO",
+		echo,
+		"DOWN",
+		porttest.Reserve(t),
+		"REDIS",
+		redis.Addr,
+	).Replace
 
 	config := fill(`
 log: {level: debug}
@@ -51,17 +60,27 @@ destinations:
   - {name: when-http, to: "http://DOWN", send_when: {http: "http://SECRET-t@DOWN/health?key=SECRET-v"}}
   - {name: when-redis, to: "http://DOWN", send_when: {redis: {url: "redis://:SECRET-w@DOWN", key: go}}}`)
 	p := newDaemon(t, "primary", config).brisk()
-	s := newDaemon(t, "secondary", "log: {level: debug, format: json}", sink("stdout"), fill(dedupeIn("redis://relay:SECRET-x@REDIS")))
+	s := newDaemon(
+		t,
+		"secondary",
+		"log: {level: debug, format: json}",
+		sink("stdout"),
+		fill(dedupeIn("redis://relay:SECRET-x@REDIS")),
+	)
 
 	for _, d := range []*daemon{p, s} {
-		d.env["RELAY_AUTH_TOKEN"], d.env["RELAY_ADMIN_TOKEN"] = secret+"-y", secret+"-z"
+		d.env["RELAY_AUTH_TOKEN"] = secret + "-y"
+		d.env["RELAY_ADMIN_TOKEN"] = secret + "-z"
 		offer := func(token string) answer {
 			return post(d.url()+"/v1/topics/sales", "1", "Idempotency-Key", "order-1", "Authorization", "Bearer "+token)
 		}
 		d.start()
 		require.Equal(t, http.StatusAccepted, offer(secret+"-y").status)
 		await(t, "every destination to have something to report", func() bool {
-			return !slices.ContainsFunc(d.status().Destinations, func(d api.Destination) bool { return d.Cause == "" && d.Dead == 0 })
+			return !slices.ContainsFunc(
+				d.status().Destinations,
+				func(d api.Destination) bool { return d.Cause == "" && d.Dead == 0 },
+			)
 		})
 
 		said := map[string]string{"a 401": offer(secret + "-wrong").body}

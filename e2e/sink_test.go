@@ -44,7 +44,8 @@ func TestWholeLinesReachTheConfiguredPathAfterRotation(t *testing.T) {
 
 func TestHalfALineIsWrittenAgainWhole(t *testing.T) {
 	t.Parallel()
-	app, beforeWriting := newInbox(t), t.TempDir()
+	app := newInbox(t)
+	beforeWriting := t.TempDir()
 	p := primary(t, sink(app.url()))
 	p.pause()
 	sales := send(p, "sales", 100)

@@ -24,8 +24,12 @@ const soakStorage = "storage: {max_bytes: 32MiB, retain: 5s, history: 5s}"
 // since a restart would hide a leak.
 func TestSoak(t *testing.T) {
 	t.Parallel()
-	redis, killedApp, steadyApp := redistest.Start(t), newInbox(t), newInbox(t)
-	sales, stock, visits := &series{topic: "sales"}, &series{topic: "stock"}, &series{topic: "visits"}
+	redis := redistest.Start(t)
+	killedApp := newInbox(t)
+	steadyApp := newInbox(t)
+	sales := &series{topic: "sales"}
+	stock := &series{topic: "stock"}
+	visits := &series{topic: "visits"}
 	orders := &series{topic: "orders", key: "orders"}
 	hook := startOrderedWebhook(t, orders)
 
@@ -86,7 +90,8 @@ func watch(name string, p pair) (gauges []*gauge) {
 			{name: "descriptors", metric: "process_open_fds", unit: 1, slack: 10},
 			{name: "disk, MiB", metric: "relay_storage_bytes", unit: 1 << 20, slack: 3},
 		} {
-			g.daemon, g.name = d, name+" "+d.role+": "+g.name
+			g.daemon = d
+			g.name = name + " " + d.role + ": " + g.name
 			gauges = append(gauges, &g)
 		}
 	}
@@ -109,7 +114,8 @@ func (g *gauge) check(t *testing.T) {
 		part := slices.Sorted(slices.Values(g.samples[quarter*len(g.samples)/4 : (quarter+1)*len(g.samples)/4]))
 		return part[len(part)/2]
 	}
-	early, late := median(1), median(3)
+	early := median(1)
+	late := median(3)
 	t.Logf("%-32s %6.1f, then %6.1f; peak %6.1f", g.name, early, late, slices.Max(g.samples))
 	assert.LessOrEqual(t, late, early+g.slack, "%s has grown", g.name)
 }

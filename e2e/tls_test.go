@@ -58,7 +58,8 @@ type keyring struct {
 }
 
 func newKeyring(t testing.TB, issuer, trusted *credential) keyring {
-	k, c := keyring{t, t.TempDir()}, issue(t, issuer)
+	k := keyring{t, t.TempDir()}
+	c := issue(t, issuer)
 	k.putCert("cert", c)
 	k.putKey(c)
 	k.putCert("ca", trusted)
@@ -87,7 +88,9 @@ func (k keyring) config(caKey string) string {
 
 func TestMutualTLSAdmitsOnlyThoseWhomBothEndsTrust(t *testing.T) {
 	t.Parallel()
-	ours, theirs, app := issue(t, nil), issue(t, nil), newInbox(t)
+	ours := issue(t, nil)
+	theirs := issue(t, nil)
+	app := newInbox(t)
 	s := secondary(t, sink(app.url()), newKeyring(t, ours, ours).server())
 	url := "https://" + s.addr
 
@@ -110,8 +113,11 @@ func TestMutualTLSAdmitsOnlyThoseWhomBothEndsTrust(t *testing.T) {
 
 func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 	t.Parallel()
-	old, fresh, app := issue(t, nil), issue(t, nil), newInbox(t)
-	server, client := newKeyring(t, old, old), newKeyring(t, old, old)
+	old := issue(t, nil)
+	fresh := issue(t, nil)
+	app := newInbox(t)
+	server := newKeyring(t, old, old)
+	client := newKeyring(t, old, old)
 	s := secondary(t, sink(app.url()), server.server())
 	link := proxytest.Start(t, s.addr, proxytest.Options{})
 	p := primary(t, to("https://"+link.Addr(), client.client()))
@@ -125,7 +131,8 @@ func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 	}
 	flowsOnANewConnection()
 
-	serverCert, clientCert := issue(t, fresh), issue(t, fresh)
+	serverCert := issue(t, fresh)
+	clientCert := issue(t, fresh)
 	server.putCert("cert", serverCert)
 	client.putCert("cert", clientCert)
 	flowsOnANewConnection() // on the last pairs that matched
@@ -133,7 +140,11 @@ func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 	server.putKey(serverCert)
 	link.Set(proxytest.Cut)
 	link.Set(proxytest.Healthy)
-	await(t, "the primary to meet the new certificate", func() bool { return strings.Contains(p.destination().Cause, "unknown authority") })
+	await(
+		t,
+		"the primary to meet the new certificate",
+		func() bool { return strings.Contains(p.destination().Cause, "unknown authority") },
+	)
 
 	client.putKey(clientCert)
 	client.putCert("ca", fresh)
@@ -146,7 +157,8 @@ func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 
 func TestHTTPSProxyIsHonoured(t *testing.T) {
 	t.Parallel()
-	authority, app := issue(t, nil), newInbox(t)
+	authority := issue(t, nil)
+	app := newInbox(t)
 	s := secondary(t, sink(app.url()), newKeyring(t, authority, authority).server())
 	var open atomic.Bool
 	toSecondary := proxytest.Start(t, s.addr, proxytest.Options{})

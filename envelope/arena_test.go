@@ -16,7 +16,8 @@ func TestAnArenaKeepsEachBlockAsPackMakesIt(t *testing.T) {
 		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(messages[0].Data)
 		plain, _ := Pack(messages)
 		kept, _ := arena.Pack(messages)
-		want, got = append(want, plain), append(got, kept)
+		want = append(want, plain)
+		got = append(got, kept)
 		assert.Equal(t, i > 0, arena.slab != nil, "a small block takes no slab")
 	}
 	assert.Equal(t, want, got)

@@ -26,10 +26,16 @@ var errBinary = errors.New("it is not a message in the form of " + BinaryType)
 // AppendBinary appends e as a producer submits it in a batch of BinaryType.
 func (e *Envelope) AppendBinary(dst []byte) []byte {
 	submitted := *e
-	submitted.Origin, submitted.Time, submitted.Replay, submitted.Conflict, submitted.Trail = "", none.Time, false, false, Trail{}
+	submitted.Origin = ""
+	submitted.Time = none.Time
+	submitted.Replay = false
+	submitted.Conflict = false
+	submitted.Trail = Trail{}
 	var space [128]byte
 	start := len(dst) + BinaryPrefix
-	dst = append(wire.Bytes(binary.LittleEndian.AppendUint32(dst, 0), appendHead(space[:0], &submitted, &none)), e.Data...)
+	dst = append(
+		wire.Bytes(binary.LittleEndian.AppendUint32(dst, 0), appendHead(space[:0], &submitted, &none)),
+		e.Data...)
 	binary.LittleEndian.PutUint32(dst[start-BinaryPrefix:], uint32(len(dst)-start))
 	return dst
 }
@@ -47,7 +53,8 @@ func (p *Parser) ParseBinary(e *Envelope, message []byte) error {
 	start := len(p.decoded)
 	p.decoded = slices.Grow(p.decoded, uuidText)[:start+uuidText]
 	d := headDecoder{heads: wire.Reader{Rest: head}, data: r, ids: p.decoded[start:]}
-	if d.decode(e, &none); !d.heads.Done() || !d.data.Done() {
+	d.decode(e, &none)
+	if !d.heads.Done() || !d.data.Done() {
 		return errBinary
 	}
 	return SortHeaders(e.Headers)

@@ -49,12 +49,22 @@ var ErrMalformed = errors.New("malformed block")
 // The coders are safe for concurrent use and hold no state between calls.
 var (
 	compressor      = newCompressor()
-	decompressor, _ = zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxMemory(maxBlockBytes), zstd.WithDecoderConcurrency(0))
-	scratch         = spare.Pool[packer]{New: func() *packer { return new(packer) }}
+	decompressor, _ = zstd.NewReader(
+		nil,
+		zstd.WithDecodeAllCapLimit(true),
+		zstd.WithDecoderMaxMemory(maxBlockBytes),
+		zstd.WithDecoderConcurrency(0),
+	)
+	scratch = spare.Pool[packer]{New: func() *packer { return new(packer) }}
 )
 
 func newCompressor() *zstd.Encoder {
-	enc, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(2*BlockBytes), zstd.WithEncoderCRC(false))
+	enc, _ := zstd.NewWriter(
+		nil,
+		zstd.WithEncoderLevel(zstd.SpeedFastest),
+		zstd.WithWindowSize(2*BlockBytes),
+		zstd.WithEncoderCRC(false),
+	)
 	enc.EncodeAll([]byte{0}, nil) // the first call makes channels, which must not belong to a synctest bubble
 	return enc
 }
@@ -68,7 +78,8 @@ func (p *packer) add(e, previous *Envelope) bool {
 	if len(heads)+len(p.data)+len(e.Data) > BlockBytes {
 		return false
 	}
-	p.heads, p.data = heads, append(p.data, e.Data...)
+	p.heads = heads
+	p.data = append(p.data, e.Data...)
 	return true
 }
 
@@ -81,7 +92,8 @@ type Builder struct {
 
 // GrowLike takes at once as much memory as another builder has used.
 func (b *Builder) GrowLike(other *Builder) {
-	b.heads, b.data = slices.Grow(b.heads, len(other.heads)*9/8), slices.Grow(b.data, len(other.data)*9/8)
+	b.heads = slices.Grow(b.heads, len(other.heads)*9/8)
+	b.data = slices.Grow(b.data, len(other.data)*9/8)
 }
 
 // Add reports false, and adds nothing, if the block is full.
@@ -89,7 +101,8 @@ func (b *Builder) Add(e *Envelope) bool {
 	if b.count == BlockCount || !b.add(e, &b.previous) {
 		return false
 	}
-	b.count, b.previous = b.count+1, *e
+	b.count++
+	b.previous = *e
 	return true
 }
 
@@ -107,9 +120,11 @@ func PackTightly(envelopes []Envelope) (Block, int) { return pack(nil, envelopes
 func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
 	p := scratch.Get()
 	defer scratch.Put(p)
-	p.heads, p.data = p.heads[:0], p.data[:0]
+	p.heads = p.heads[:0]
+	p.data = p.data[:0]
 
-	n, previous := 0, &none
+	n := 0
+	previous := &none
 	for ; n < min(len(envelopes), BlockCount); n++ {
 		e := &envelopes[n]
 		if !p.add(e, previous) {
@@ -131,7 +146,8 @@ func Share(envelopes []Envelope) []Envelope {
 	const usualHead, roomy = 20, BlockBytes + TightBytes + TightBytes/4
 	size := 0
 	for i := range envelopes {
-		if size += usualHead + len(envelopes[i].Data); size > roomy {
+		size += usualHead + len(envelopes[i].Data)
+		if size > roomy {
 			return envelopes
 		}
 	}
@@ -146,9 +162,11 @@ func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	for _, n := range []int{count, len(heads), len(data)} {
 		dst = binary.AppendUvarint(dst, uint64(n))
 	}
-	start, size := len(dst), len(heads)+len(data)
+	start := len(dst)
+	size := len(heads) + len(data)
 	if size >= tightFrom {
-		if dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst)); len(dst)-start < size {
+		dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst))
+		if len(dst)-start < size {
 			return dst
 		}
 	}
@@ -178,8 +196,11 @@ func (b Block) preamble() (preamble, error) {
 		return preamble{}, fmt.Errorf("%w: unknown codec %d", ErrMalformed, b[0])
 	}
 	r := wire.Reader{Rest: b[1:]}
-	count, heads, data := r.Uint(), r.Uint(), r.Uint()
-	if r.Bad || count == 0 || count > BlockCount || heads > BlockBytes || data > MaxData || (count > 1 && heads+data > BlockBytes) {
+	count := r.Uint()
+	heads := r.Uint()
+	data := r.Uint()
+	if r.Bad || count == 0 || count > BlockCount || heads > BlockBytes || data > MaxData ||
+		(count > 1 && heads+data > BlockBytes) {
 		return preamble{}, ErrMalformed
 	}
 	return preamble{b[0], int(count), int(heads), int(data), r.Rest}, nil

@@ -22,7 +22,8 @@ func repack(t require.TestingT, envelopes []Envelope) (out []Envelope, blocks []
 		var err error
 		out, err = b.Unpack(out)
 		require.NoError(t, err)
-		envelopes, blocks = envelopes[n:], append(blocks, b)
+		envelopes = envelopes[n:]
+		blocks = append(blocks, b)
 	}
 	for i := range out {
 		out[i] = out[i].Clone()
@@ -51,7 +52,10 @@ func TestABlockHoldsABoundedCount(t *testing.T) {
 
 func sampleBlocks() []Block {
 	e := sale()
-	e.ID, e.Key, e.Headers, e.Data = NewID(), "k", []Header{{"ce-type", "sale"}}, []byte(`{"total":12}`)
+	e.ID = NewID()
+	e.Key = "k"
+	e.Headers = []Header{{"ce-type", "sale"}}
+	e.Data = []byte(`{"total":12}`)
 	plain, _ := Pack([]Envelope{e})
 	compressed, _ := Pack(slices.Repeat([]Envelope{e}, 50))
 	return []Block{plain, compressed}

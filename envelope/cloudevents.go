@@ -42,10 +42,12 @@ func (e *Envelope) idFromBody() string {
 	if media == eventType {
 		return idOf(root)
 	}
-	all, named := sha256.New(), false
+	all := sha256.New()
+	named := false
 	for _, event := range root.ForEach {
 		id := idOf(event)
-		if named = id != "" && root.IsArray(); !named {
+		named = id != "" && root.IsArray()
+		if !named {
 			break
 		}
 		all.Write([]byte(id + "\n"))
@@ -112,7 +114,8 @@ func DecodeAttribute(header string) (string, error) {
 		for i := 0; i < len(value); i++ {
 			if value[i] == '%' && i+3 <= len(value) {
 				if more, err := hex.AppendDecode(decoded, unview(value[i+1:i+3])); err == nil {
-					decoded, i = more, i+2
+					decoded = more
+					i += 2
 					continue
 				}
 			}

@@ -66,7 +66,11 @@ func TestSourceAndIDNameAnEventInEveryMode(t *testing.T) {
 	assert.Equal(t, "/a#b%23c", binary("/a", "b#c").DefaultID())
 	assert.Equal(t, "/K%C3%B6ln#%201", binary("/Köln", " 1").DefaultID())
 	assert.Equal(t, "ce-fb859b54f5a1099a018ea6a0a33f89b3", binary("/a", strings.Repeat("x", MaxName)).DefaultID())
-	assert.Equal(t, "ce-batch-50f355fbae2da7487034e3a0b7660229", body(eventBatchType, "[\n"+event+`, {"source": "/b", "id": "2"}]`).DefaultID())
+	assert.Equal(
+		t,
+		"ce-batch-50f355fbae2da7487034e3a0b7660229",
+		body(eventBatchType, "[\n"+event+`, {"source": "/b", "id": "2"}]`).DefaultID(),
+	)
 
 	for _, e := range []*Envelope{
 		binary("", "e1"), binary("/till/1", ""), body(jsonType, event), body(eventType, event[:len(event)-1]),

@@ -98,7 +98,8 @@ func Match(pattern, s string) bool {
 		if !more {
 			return strings.HasSuffix(s, part)
 		}
-		if _, s, ok = strings.Cut(s, part); !ok {
+		_, s, ok = strings.Cut(s, part)
+		if !ok {
 			return false
 		}
 		pattern = rest
@@ -115,7 +116,10 @@ func ParseDuration(s string) (time.Duration, error) {
 	if d, ok := duration.Parse(text); ok && d <= MaxDuration {
 		return d, nil
 	}
-	return 0, fmt.Errorf("%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds", s)
+	return 0, fmt.Errorf(
+		"%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds",
+		s,
+	)
 }
 
 // MatchAny reports whether s fits any of some patterns.

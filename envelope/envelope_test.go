@@ -32,16 +32,30 @@ func envelopes() *rapid.Generator[Envelope] {
 		return time.Duration(ms) * time.Millisecond
 	}))
 	header := rapid.Custom(func(t *rapid.T) Header {
-		return Header{rapid.StringMatching(`traceparent|tracestate|(ce|relay-meta)-[a-z]{1,4}`).Draw(t, "name"), orZero(text).Draw(t, "value")}
+		return Header{
+			rapid.StringMatching(`traceparent|tracestate|(ce|relay-meta)-[a-z]{1,4}`).Draw(t, "name"),
+			orZero(text).Draw(t, "value"),
+		}
 	})
-	data := rapid.OneOf(rapid.SliceOf(rapid.Byte()), rapid.Map(rapid.OneOf(rapid.String(), jsonish()), func(s string) []byte { return []byte(s) }))
+	data := rapid.OneOf(
+		rapid.SliceOf(rapid.Byte()),
+		rapid.Map(rapid.OneOf(rapid.String(), jsonish()), func(s string) []byte { return []byte(s) }),
+	)
 	return rapid.Custom(func(t *rapid.T) Envelope {
 		e := Envelope{
-			ID: id.Draw(t, "id"), Topic: name.Draw(t, "topic"), Origin: name.Draw(t, "origin"),
-			Time: time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
-			Key:  orZero(text).Draw(t, "key"), Delay: duration.Draw(t, "delay"), ExpiresIn: duration.Draw(t, "expiry"),
-			ContentType: rapid.SampledFrom([]string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}).Draw(t, "type"),
-			Method:      orZero(rapid.Just("PUT")).Draw(t, "method"), Path: orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
+			ID:        id.Draw(t, "id"),
+			Topic:     name.Draw(t, "topic"),
+			Origin:    name.Draw(t, "origin"),
+			Time:      time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
+			Key:       orZero(text).Draw(t, "key"),
+			Delay:     duration.Draw(t, "delay"),
+			ExpiresIn: duration.Draw(t, "expiry"),
+			ContentType: rapid.SampledFrom([]string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}).
+				Draw(t, "type"),
+			Method: orZero(
+				rapid.Just("PUT"),
+			).Draw(t, "method"),
+			Path:    orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
 			Query:   orZero(text).Draw(t, "query"),
 			Headers: rapid.SliceOfNDistinct(header, 0, 4, func(h Header) string { return h.Name }).Draw(t, "headers"),
 			Data:    data.Draw(t, "data"),
@@ -53,12 +67,33 @@ func envelopes() *rapid.Generator[Envelope] {
 }
 
 func joined(pieces ...string) *rapid.Generator[string] {
-	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), func(s []string) string { return strings.Join(s, "") })
+	return rapid.Map(
+		rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8),
+		func(s []string) string { return strings.Join(s, "") },
+	)
 }
 
 // jsonish generates text that is often JSON, and otherwise close to it.
 func jsonish() *rapid.Generator[string] {
-	return joined(`{"a": `, `}`, `[`, `]`, `,`, `"x\n"`, `"\ud800"`, `"`, `1.50`, `-`, `0`, `null`, `{"b":[1, 2]}`, " ", "\n", "\r", "\t")
+	return joined(
+		`{"a": `,
+		`}`,
+		`[`,
+		`]`,
+		`,`,
+		`"x\n"`,
+		`"\ud800"`,
+		`"`,
+		`1.50`,
+		`-`,
+		`0`,
+		`null`,
+		`{"b":[1, 2]}`,
+		" ",
+		"\n",
+		"\r",
+		"\t",
+	)
 }
 
 func TestValidateNamesTheBrokenField(t *testing.T) {
@@ -112,13 +147,31 @@ func TestValidTextIsSafeInAHeader(t *testing.T) {
 func TestAValidPathStaysPutHoweverOftenItIsDecoded(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		e := sale()
-		e.Path = "/" + joined("/", "a", ".", "..", "%2e", "%2E", "%2f", "%5c", "%25", "%", "2e", "%32", "%65", `\`).Draw(t, "path")
+		e.Path = "/" + joined(
+			"/",
+			"a",
+			".",
+			"..",
+			"%2e",
+			"%2E",
+			"%2f",
+			"%5c",
+			"%25",
+			"%",
+			"2e",
+			"%32",
+			"%65",
+			`\`,
+		).Draw(t, "path")
 		if e.Validate() != nil {
 			return
 		}
-		for p, before := e.Path, ""; p != before; {
+		p := e.Path
+		before := ""
+		for p != before {
 			require.True(t, strings.HasPrefix(path.Clean("/hook"+strings.ReplaceAll(p, `\`, "/"))+"/", "/hook/"), p)
-			if before = p; strings.Contains(p, "%") {
+			before = p
+			if strings.Contains(p, "%") {
 				p, _ = url.PathUnescape(p)
 			}
 		}
@@ -127,14 +180,16 @@ func TestAValidPathStaysPutHoweverOftenItIsDecoded(t *testing.T) {
 
 func TestMatchAgreesWithARegularExpression(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		pattern, s := joined("a", "b", ".", "*").Draw(t, "pattern"), joined("a", "b", ".").Draw(t, "s")
+		pattern := joined("a", "b", ".", "*").Draw(t, "pattern")
+		s := joined("a", "b", ".").Draw(t, "s")
 		model := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$")
 		require.Equal(t, model.MatchString(s), Match(pattern, s))
 	})
 }
 
 func TestNamesDoNotRunTogether(t *testing.T) {
-	a, b := Envelope{Origin: "ab", Topic: "c", ID: "d"}, Envelope{Origin: "a", Topic: "bc", ID: "d"}
+	a := Envelope{Origin: "ab", Topic: "c", ID: "d"}
+	b := Envelope{Origin: "a", Topic: "bc", ID: "d"}
 	assert.NotEqual(t, a.AppendName(nil), b.AppendName(nil))
 }
 

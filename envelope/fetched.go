@@ -29,7 +29,8 @@ func AppendFetched(dst []byte, count int, message func(i int) Fetched) []byte {
 	dst = wire.Uints(dst, uint64(count))
 	for i := range count {
 		f := message(i)
-		head, previous = appendHead(head[:0], f.Envelope, cmp.Or(previous, &none)), f.Envelope
+		head = appendHead(head[:0], f.Envelope, cmp.Or(previous, &none))
+		previous = f.Envelope
 		dst = append(wire.Bytes(wire.Uints(wire.Bytes(dst, f.Lease), uint64(f.Attempt)), head), f.Data...)
 	}
 	return dst
@@ -42,15 +43,18 @@ func ParseFetched[T any](b []byte, convert func(Fetched) T) ([]T, error) {
 	r := wire.Reader{Rest: b}
 	count := r.UpTo(uint64(len(b) / leastBytes))
 	var e Envelope
-	all, d := make([]T, count), headDecoder{ids: make([]byte, uuidText*count)}
+	all := make([]T, count)
+	d := headDecoder{ids: make([]byte, uuidText*count)}
 	for i := range all {
 		f := Fetched{&e, r.Bytes(), int(r.Uint())}
 		d.heads = wire.Reader{Rest: r.Bytes()}
 		d.data = r
-		if d.decode(&e, &e); !d.heads.Done() {
+		d.decode(&e, &e)
+		if !d.heads.Done() {
 			return nil, ErrMalformed
 		}
-		all[i], r = convert(f), d.data
+		all[i] = convert(f)
+		r = d.data
 	}
 	if !r.Done() {
 		return nil, ErrMalformed

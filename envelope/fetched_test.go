@@ -10,7 +10,14 @@ import (
 func TestFetchedMessagesReadBackAndNoPartOfThemDoes(t *testing.T) {
 	var sent []Fetched
 	for i, size := range []int{3, BlockBytes, 600} {
-		e := Envelope{ID: NewID(), Topic: "t", Origin: "o", Time: time.UnixMilli(int64(5 + i/2)).UTC(), Key: "ab"[i%2:], Data: make([]byte, size)}
+		e := Envelope{
+			ID:     NewID(),
+			Topic:  "t",
+			Origin: "o",
+			Time:   time.UnixMilli(int64(5 + i/2)).UTC(),
+			Key:    "ab"[i%2:],
+			Data:   make([]byte, size),
+		}
 		sent = append(sent, Fetched{&e, []byte(NewID()), i + 1})
 	}
 	keep := func(f Fetched) Fetched { return Fetched{new(*f.Envelope), f.Lease, f.Attempt} }

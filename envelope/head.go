@@ -124,7 +124,8 @@ func (d *headDecoder) decode(e, previous *Envelope) {
 	}
 	e.Topic = text(newTopic, previous.Topic)
 	e.Origin = text(newOrigin, previous.Origin)
-	if e.Time = previous.Time; flags&newTime != 0 {
+	e.Time = previous.Time
+	if flags&newTime != 0 {
 		e.Time = time.UnixMilli(previous.Time.UnixMilli() + r.Int()).UTC()
 	}
 	e.ContentType = text(newContentType, previous.ContentType)
@@ -140,10 +141,12 @@ func (d *headDecoder) decode(e, previous *Envelope) {
 	}
 	e.Query = text(hasQuery, "")
 	e.Conflict = flags&isConflict != 0
-	if e.Trail = previous.Trail; flags&newTrail != 0 {
+	e.Trail = previous.Trail
+	if flags&newTrail != 0 {
 		e.Trail = readTrail(r)
 	}
-	e.To, e.ReturnTo = text(newTo, previous.To), nil
+	e.To = text(newTo, previous.To)
+	e.ReturnTo = nil
 }
 
 // packUUID packs only the canonical lower-case form, which is the one that unpacks to the same text.
@@ -153,8 +156,10 @@ func packUUID(s string) (id [16]byte, ok bool) {
 	}
 	var seen byte
 	for i, at := range [16]byte{0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34} {
-		high, low := nibbles[s[at]], nibbles[s[at+1]]
-		id[i], seen = high<<4|low, seen|high|low
+		high := nibbles[s[at]]
+		low := nibbles[s[at+1]]
+		id[i] = high<<4 | low
+		seen = seen | high | low
 	}
 	return id, seen <= 0xf
 }
@@ -181,6 +186,9 @@ func (d *headDecoder) unpackUUID(id []byte) string {
 	hex.Encode(text[14:], id[6:8])
 	hex.Encode(text[19:], id[8:10])
 	hex.Encode(text[24:], id[10:])
-	text[8], text[13], text[18], text[23] = '-', '-', '-', '-'
+	text[8] = '-'
+	text[13] = '-'
+	text[18] = '-'
+	text[23] = '-'
 	return unsafe.String(&text[0], uuidText)
 }

@@ -39,7 +39,10 @@ func InboundHeaders(header http.Header) []Header {
 	kept := make([]Header, 0, len(header))
 	for name, values := range header {
 		if stored := InboundPrefix + strings.ToLower(name); isInbound(stored) && !hopByHop[name] {
-			kept = append(kept, Header{stored, strings.ToValidUTF8(strings.TrimSpace(strings.Join(values, ", ")), "\uFFFD")})
+			kept = append(
+				kept,
+				Header{stored, strings.ToValidUTF8(strings.TrimSpace(strings.Join(values, ", ")), "\uFFFD")},
+			)
 		}
 	}
 	_ = SortHeaders(kept) // a request's names are distinct

@@ -90,7 +90,8 @@ func (e *Envelope) appendRareOptions(dst []byte) []byte {
 // appends nothing if e has none.
 func (e *Envelope) AppendOptions(dst []byte) []byte {
 	start := len(dst)
-	if dst = e.appendRareOptions(dst); len(dst) == start {
+	dst = e.appendRareOptions(dst)
+	if len(dst) == start {
 		return dst
 	}
 	dst[start] = '{'
@@ -102,7 +103,8 @@ func (e *Envelope) appendGroup(dst []byte, opening, prefix string) []byte {
 	start := len(dst)
 	for _, h := range e.Headers {
 		if name, ok := strings.CutPrefix(h.Name, prefix); ok {
-			dst, opening = appendMember(append(dst, opening...), name, h.Value), ","
+			dst = appendMember(append(dst, opening...), name, h.Value)
+			opening = ","
 		}
 	}
 	if len(dst) == start {
@@ -115,7 +117,8 @@ func (e *Envelope) appendPayload(dst []byte) []byte {
 	if !utf8.Valid(e.Data) {
 		return e.appendBase64(dst)
 	}
-	data, claimsJSON := view(e.Data), isJSON(e.ContentType)
+	data := view(e.Data)
+	claimsJSON := isJSON(e.ContentType)
 	if claimsJSON && validJSON(data) {
 		value := bytes.TrimSpace(e.Data)
 		if e.ContentType != jsonType || value[0] == '"' {
@@ -183,7 +186,8 @@ func appendQuoted(dst []byte, s string) []byte {
 	start := 0
 	for i := skipPlain(s, 0); i < len(s); i = skipPlain(s, i+1) {
 		c := s[i]
-		dst, start = append(dst, s[start:i]...), i+1
+		dst = append(dst, s[start:i]...)
+		start = i + 1
 		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
 			dst = append(dst, '\\', `"\nrt`[short])
 		} else {

@@ -53,7 +53,8 @@ func (l *line) read(text string) (err error) {
 			}
 		})
 	} else {
-		end, err = scanJSON(text, maxDepth+1), errors.New("not a JSON object")
+		end = scanJSON(text, maxDepth+1)
+		err = errors.New("not a JSON object")
 	}
 	switch {
 	case end == tooDeep:
@@ -71,7 +72,8 @@ func (l *line) member(rawName, rawValue string) error {
 		name = gjson.Parse(rawName).Str
 	}
 	value := gjson.Result{Type: gjson.String, Raw: rawValue}
-	if value.Str, plain = plainString(rawValue); !plain {
+	value.Str, plain = plainString(rawValue)
+	if !plain {
 		value = gjson.Parse(rawValue)
 	}
 	if err := l.set(name, &value); err != nil {
@@ -95,7 +97,8 @@ func (p *Parser) setPayload(l *line) (err error) {
 		return errors.New(`exactly one of the fields "data" and "data_base64" is needed`)
 	case hasBase64:
 		start := len(p.decoded)
-		if p.decoded, err = base64.StdEncoding.AppendDecode(p.decoded, unview(l.base64.Str)); err != nil {
+		p.decoded, err = base64.StdEncoding.AppendDecode(p.decoded, unview(l.base64.Str))
+		if err != nil {
 			return fmt.Errorf(`field "data_base64": %w`, err)
 		}
 		e.Data = slices.Clip(p.decoded[start:])
@@ -108,7 +111,8 @@ func (p *Parser) setPayload(l *line) (err error) {
 	case l.isText:
 		return errors.New(`field "data" must be a string under "data_is_text"`)
 	default:
-		if e.Data = unview(l.data.Raw); e.ContentType == "" {
+		e.Data = unview(l.data.Raw)
+		if e.ContentType == "" {
 			e.ContentType = jsonType
 		}
 	}
@@ -131,53 +135,79 @@ func (l *line) set(name string, value *gjson.Result) (err error) {
 	var bit int
 	switch name {
 	case "id":
-		bit, err = 0, setString(&l.ID, value)
+		bit = 0
+		err = setString(&l.ID, value)
 	case "topic":
-		bit, err = 1, setString(&l.Topic, value)
+		bit = 1
+		err = setString(&l.Topic, value)
 	case "data":
-		bit, l.data = 2, *value
+		bit = 2
+		l.data = *value
 	case "data_base64":
-		bit, l.base64, err = 3, *value, setString(new(string), value)
+		bit = 3
+		l.base64 = *value
+		err = setString(new(string), value)
 	case "data_is_text":
-		bit, err = 4, setBool(&l.isText, value)
+		bit = 4
+		err = setBool(&l.isText, value)
 	case "content_type":
-		bit, err = 5, setString(&l.ContentType, value)
+		bit = 5
+		err = setString(&l.ContentType, value)
 	case "key":
-		bit, err = 6, setString(&l.Key, value)
+		bit = 6
+		err = setString(&l.Key, value)
 	case "delay":
-		bit, err = 7, setDuration(&l.Delay, value)
+		bit = 7
+		err = setDuration(&l.Delay, value)
 	case "expires_in":
-		bit, err = 8, setDuration(&l.ExpiresIn, value)
+		bit = 8
+		err = setDuration(&l.ExpiresIn, value)
 	case "method":
-		bit, err = 9, setString(&l.Method, value)
+		bit = 9
+		err = setString(&l.Method, value)
 	case "path":
-		bit, err = 10, setString(&l.Path, value)
+		bit = 10
+		err = setString(&l.Path, value)
 	case "traceparent":
-		bit, err = 11, l.addHeader(name, value)
+		bit = 11
+		err = l.addHeader(name, value)
 	case "tracestate":
-		bit, err = 12, l.addHeader(name, value)
+		bit = 12
+		err = l.addHeader(name, value)
 	case "meta":
-		bit, err = 13, l.addGroup(metaPrefix, value)
+		bit = 13
+		err = l.addGroup(metaPrefix, value)
 	case "ce":
-		bit, err = 14, l.addGroup(cePrefix, value)
+		bit = 14
+		err = l.addGroup(cePrefix, value)
 	case "replay":
-		bit, err = 15, setBool(&l.Replay, value)
+		bit = 15
+		err = setBool(&l.Replay, value)
 	case "query":
-		bit, err = 16, setString(&l.Query, value)
+		bit = 16
+		err = setString(&l.Query, value)
 	case "conflict":
-		bit, err = 17, setBool(&l.Conflict, value)
+		bit = 17
+		err = setBool(&l.Conflict, value)
 	case "node":
-		bit, err = 18, setString(&l.exportedFrom.Node, value)
+		bit = 18
+		err = setString(&l.exportedFrom.Node, value)
 	case "destination":
-		bit, l.exportedFrom.Destination = 19, value.Str
+		bit = 19
+		l.exportedFrom.Destination = value.Str
 	case "reason":
-		bit, l.reason = 20, value.Str
+		bit = 20
+		l.reason = value.Str
 	case "return":
-		bit, err = 21, setBool(&l.returns, value)
+		bit = 21
+		err = setBool(&l.returns, value)
 	case "headers":
-		bit, err = 22, l.addGroup(InboundPrefix, value)
+		bit = 22
+		err = l.addGroup(InboundPrefix, value)
 	case "to":
-		if bit, err = 23, setString(&l.To, value); err == nil && value.Type == gjson.String && l.To == "" {
+		bit = 23
+		err = setString(&l.To, value)
+		if err == nil && value.Type == gjson.String && l.To == "" {
 			err = errors.New("is empty: name a site, or leave it out to send to all")
 		}
 	default:
@@ -223,7 +253,8 @@ func (l *line) addGroup(prefix string, group *gjson.Result) (err error) {
 		return errors.New("must be an object of strings")
 	}
 	group.ForEach(func(name, value gjson.Result) bool {
-		if err = l.addHeader(prefix+strings.ToLower(name.Str), &value); err != nil {
+		err = l.addHeader(prefix+strings.ToLower(name.Str), &value)
+		if err != nil {
 			err = fmt.Errorf("has %.80q, which %w", name.Str, err)
 		}
 		return err == nil
@@ -232,7 +263,8 @@ func (l *line) addGroup(prefix string, group *gjson.Result) (err error) {
 }
 
 func setBool(dst *bool, value *gjson.Result) error {
-	if *dst = value.Type == gjson.True; !value.IsBool() && value.Type != gjson.Null {
+	*dst = value.Type == gjson.True
+	if !value.IsBool() && value.Type != gjson.Null {
 		return errors.New("must be true or false")
 	}
 	return nil
@@ -261,7 +293,8 @@ func hasLoneSurrogate(raw string) bool {
 		if !found {
 			return false
 		}
-		if raw = escape[1:]; escape[0] != 'u' || !utf16.IsSurrogate(unit(raw)) {
+		raw = escape[1:]
+		if escape[0] != 'u' || !utf16.IsSurrogate(unit(raw)) {
 			continue
 		}
 		low, paired := strings.CutPrefix(raw[4:], `\u`)
@@ -276,7 +309,8 @@ func setDuration(dst *time.Duration, value *gjson.Result) (err error) {
 	if value.Type == gjson.Null {
 		return nil
 	}
-	if *dst, err = ParseDuration(value.String()); err != nil {
+	*dst, err = ParseDuration(value.String())
+	if err != nil {
 		return fmt.Errorf("is wrong: %w", err)
 	}
 	return nil

@@ -66,7 +66,8 @@ func scanObject(s string, i, depth int, visit func(name, value string)) int {
 	if depth == 0 {
 		return tooDeep
 	}
-	if i = skipSpace(s, i+1); byteAt(s, i) == '}' {
+	i = skipSpace(s, i+1)
+	if byteAt(s, i) == '}' {
 		return i + 1
 	}
 	for byteAt(s, i) == '"' {
@@ -83,7 +84,8 @@ func scanObject(s string, i, depth int, visit func(name, value string)) int {
 		if visit != nil {
 			visit(s[i:nameEnd], s[start:end])
 		}
-		if i = skipSpace(s, end); byteAt(s, i) == '}' {
+		i = skipSpace(s, end)
+		if byteAt(s, i) == '}' {
 			return i + 1
 		} else if byteAt(s, i) != ',' {
 			break
@@ -97,14 +99,17 @@ func scanArray(s string, i, depth int) int {
 	if depth == 0 {
 		return tooDeep
 	}
-	if i = skipSpace(s, i+1); byteAt(s, i) == ']' {
+	i = skipSpace(s, i+1)
+	if byteAt(s, i) == ']' {
 		return i + 1
 	}
 	for {
-		if i = scanValue(s, i, depth-1); i < 0 {
+		i = scanValue(s, i, depth-1)
+		if i < 0 {
 			return i
 		}
-		if i = skipSpace(s, i); byteAt(s, i) == ']' {
+		i = skipSpace(s, i)
+		if byteAt(s, i) == ']' {
 			return i + 1
 		} else if byteAt(s, i) != ',' {
 			return notJSON
@@ -115,11 +120,13 @@ func scanArray(s string, i, depth int) int {
 
 func scanString(s string, i int) int {
 	for i++; ; {
-		switch i = skipPlain(s, i); byteAt(s, i) {
+		i = skipPlain(s, i)
+		switch byteAt(s, i) {
 		case '"':
 			return i + 1
 		case '\\':
-			if i = scanEscape(s, i); i < 0 {
+			i = scanEscape(s, i)
+			if i < 0 {
 				return i
 			}
 		default:
@@ -180,7 +187,8 @@ func scanNumber(s string, i int) int {
 		i = scanDigits(s, i+1)
 	}
 	if byteAt(s, i)|0x20 == 'e' {
-		if i++; byteAt(s, i) == '+' || byteAt(s, i) == '-' {
+		i++
+		if byteAt(s, i) == '+' || byteAt(s, i) == '-' {
 			i++
 		}
 		i = scanDigits(s, i)

@@ -31,7 +31,8 @@ func TestASinkLineShowsThePayloadInItsPlainestForm(t *testing.T) {
 		{"image/png", "\xff", `"content_type":"image/png","data_base64":"/w=="}`},
 	} {
 		e := sale()
-		e.ContentType, e.Data = c.contentType, []byte(c.data)
+		e.ContentType = c.contentType
+		e.Data = []byte(c.data)
 		assert.Equal(t, head+c.want, string(e.AppendJSON(nil)))
 	}
 }
@@ -43,7 +44,8 @@ func TestASinkLineIsValidBatchInput(t *testing.T) {
 		require.True(t, json.Valid(line) && utf8.Valid(line) && !bytes.ContainsAny(line, "\r\n"), "%q", line)
 		predicted := want.LineData()
 		if isJSON(want.ContentType) && json.Valid(want.Data) && utf8.Valid(want.Data) {
-			if want.Data = bytes.TrimSpace(want.Data); bytes.ContainsAny(want.Data, "\r\n") {
+			want.Data = bytes.TrimSpace(want.Data)
+			if bytes.ContainsAny(want.Data, "\r\n") {
 				var compact bytes.Buffer
 				require.NoError(t, json.Compact(&compact, want.Data))
 				want.Data = compact.Bytes()
@@ -51,7 +53,8 @@ func TestASinkLineIsValidBatchInput(t *testing.T) {
 		}
 		got, err := parse(string(line))
 		require.NoError(t, err)
-		got.Origin, got.Time = want.Origin, want.Time
+		got.Origin = want.Origin
+		got.Time = want.Time
 		require.Equal(t, want, got)
 		require.Equal(t, string(got.Data), string(predicted))
 		require.Equal(t, string(got.Data), string(got.LineData()))
@@ -63,13 +66,24 @@ func TestABatchLineKeepsEveryByte(t *testing.T) {
 		want := envelopes().Draw(t, "envelope")
 		got, err := parse(string(want.AppendBatchLine(nil)))
 		require.NoError(t, err)
-		got.Origin, got.Time = want.Origin, want.Time
+		got.Origin = want.Origin
+		got.Time = want.Time
 		require.Equal(t, want, got)
 	})
 }
 
 func TestBase64ReadsTheSameWhenItEndsTheLine(t *testing.T) {
-	heads := []string{`{"id":"a"`, `{"id":"a`, `{"id":"a\`, `{"meta":{"a":"b"`, `{"data":1`, `{"data_base64":""`, `{`, `[{"id":"a"`, ``}
+	heads := []string{
+		`{"id":"a"`,
+		`{"id":"a`,
+		`{"id":"a\`,
+		`{"meta":{"a":"b"`,
+		`{"data":1`,
+		`{"data_base64":""`,
+		`{`,
+		`[{"id":"a"`,
+		``,
+	}
 	parts := []string{"", "QUJD", "QQ==", "Q", "=", `\/`, `\n`, "\n", "\r", `"`, `","key":"`, `"}`, "\xff"}
 	for _, head := range heads {
 		for i := range len(parts) * len(parts) {
@@ -111,7 +125,9 @@ func TestLinesAsPeopleWriteThem(t *testing.T) {
 }
 
 func TestWhatSinksAndExportsAddIsIgnored(t *testing.T) {
-	got, err := parse(`{"data":"x","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`)
+	got, err := parse(
+		`{"data":"x","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`,
+	)
 	require.NoError(t, err)
 	assert.Equal(t, Envelope{Data: []byte("x")}, got)
 }
@@ -172,7 +188,8 @@ func TestDeepNestingCannotOverflowTheStack(t *testing.T) {
 
 	for _, depth := range []int{maxDepth, maxDepth + 1} {
 		e := sale()
-		e.ContentType, e.Data = jsonType, []byte(strings.Repeat("[", depth)+`"[\"["`+strings.Repeat("]", depth))
+		e.ContentType = jsonType
+		e.Data = []byte(strings.Repeat("[", depth) + `"[\"["` + strings.Repeat("]", depth))
 		line := string(e.AppendJSON(nil))
 		assert.Equal(t, depth > maxDepth, strings.Contains(line, "data_is_text"))
 		got, err := parse(line)
@@ -198,13 +215,15 @@ func TestDurations(t *testing.T) {
 
 func benchmarkSale() Envelope {
 	e := sale()
-	e.ID, e.ContentType = NewID(), jsonType
+	e.ID = NewID()
+	e.ContentType = jsonType
 	e.Data = []byte(`{"items":[` + strings.Repeat(`{"sku":"a1b2c3d4e5","count":3,"price":1234.50},`, 5) + `null]}`)
 	return e
 }
 
 func BenchmarkAppendJSON(b *testing.B) {
-	e, line := benchmarkSale(), []byte(nil)
+	e := benchmarkSale()
+	line := []byte(nil)
 	b.ReportAllocs()
 	for b.Loop() {
 		line = e.AppendJSON(line[:0])

@@ -34,7 +34,11 @@ func (e *Envelope) Validate() error {
 	if err := CheckTopic(e.Topic); err != nil {
 		return err
 	}
-	if err := checkName("origin", e.Origin, "._-:@/"); err != nil { // a slash follows the name of an invited node that passed it on
+	if err := checkName(
+		"origin",
+		e.Origin,
+		"._-:@/",
+	); err != nil { // a slash follows the name of an invited node that passed it on
 		return err
 	}
 	if e.To != "" {
@@ -125,7 +129,8 @@ func checkPath(target string) error {
 		return fmt.Errorf("path %.80q must begin with / and be URL-encoded", target)
 	}
 	decoded := strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", `\`, "%25", `\`).Replace(strings.ToLower(path))
-	climbs := strings.Contains(decoded, `\`) || strings.Contains(decoded, "//") || strings.ContainsFunc(decoded, unicode.IsControl)
+	climbs := strings.Contains(decoded, `\`) || strings.Contains(decoded, "//") ||
+		strings.ContainsFunc(decoded, unicode.IsControl)
 	for segment := range strings.SplitSeq(decoded, "/") {
 		segment, _, _ = strings.Cut(segment, ";")
 		climbs = climbs || segment == "." || segment == ".."
@@ -144,7 +149,8 @@ func Carried(name string) bool {
 func checkHeaders(headers []Header) error {
 	size := 0
 	for _, h := range headers {
-		if !Carried(h.Name) && !isInbound(h.Name) || !httpguts.ValidHeaderFieldName(h.Name) || h.Name != strings.ToLower(h.Name) {
+		if !Carried(h.Name) && !isInbound(h.Name) || !httpguts.ValidHeaderFieldName(h.Name) ||
+			h.Name != strings.ToLower(h.Name) {
 			return fmt.Errorf("%.80q cannot be the name of metadata", h.Name)
 		}
 		value := h.Value
@@ -159,7 +165,13 @@ func checkHeaders(headers []Header) error {
 		size += len(h.Name) + len(h.Value)
 	}
 	if len(headers) > MaxHeaders || size > MaxHeaderBytes {
-		return fmt.Errorf("metadata is %d fields and %d bytes, over the limit of %d fields and %d bytes", len(headers), size, MaxHeaders, MaxHeaderBytes)
+		return fmt.Errorf(
+			"metadata is %d fields and %d bytes, over the limit of %d fields and %d bytes",
+			len(headers),
+			size,
+			MaxHeaders,
+			MaxHeaderBytes,
+		)
 	}
 	return nil
 }

@@ -39,7 +39,8 @@ func (s State) Missing() bool { return s >= NotHeld }
 
 // Dead reports whether the message is a dead letter, and why. A later release may know more reasons.
 func (s State) Dead() (reason string, dead bool) {
-	if dead = s >= firstDead && s.Held(); dead && int(s-firstDead) < len(deadReasons) {
+	dead = s >= firstDead && s.Held()
+	if dead && int(s-firstDead) < len(deadReasons) {
 		reason = deadReasons[s-firstDead]
 	}
 	return reason, dead

@@ -53,8 +53,10 @@ func (rs Runs) All() iter.Seq[uint64] {
 func (rs Runs) Cut(n uint64) (first, rest Runs) {
 	for n > 0 && len(rs) > 0 {
 		taken := min(n, rs[0].Len())
-		first, n = append(first, Run{rs[0].First, rs[0].First + taken}), n-taken
-		if rs[0].First += taken; rs[0].Len() == 0 {
+		first = append(first, Run{rs[0].First, rs[0].First + taken})
+		n -= taken
+		rs[0].First += taken
+		if rs[0].Len() == 0 {
 			rs = rs[1:]
 		}
 	}
@@ -65,7 +67,8 @@ func (rs Runs) Cut(n uint64) (first, rest Runs) {
 // one if its length less two follows. So a lone position takes a byte, and a long run a few.
 func (rs Runs) Append(dst []byte, from uint64) []byte {
 	for _, r := range rs {
-		if gap := (r.First - from) << 1; r.Len() == 1 {
+		gap := (r.First - from) << 1
+		if r.Len() == 1 {
 			dst = wire.Uints(dst, gap)
 		} else {
 			dst = wire.Uints(dst, gap|1, r.Len()-2)
@@ -79,12 +82,14 @@ func (rs Runs) Append(dst []byte, from uint64) []byte {
 func ParseRuns(encoded []byte, from, to uint64) (rs Runs, ok bool) {
 	r := wire.Reader{Rest: encoded}
 	for r.More() && from < to && to <= MaxPosition {
-		gap, length := r.UpTo(2*(to-from)-1), uint64(1)
+		gap := r.UpTo(2*(to-from) - 1)
+		length := uint64(1)
 		if gap&1 != 0 {
 			length = r.UpTo(to) + 2
 		}
 		first := from + gap>>1
-		if from = first + length; from > to {
+		from = first + length
+		if from > to {
 			return nil, false
 		}
 		rs = rs.Add(first, from)

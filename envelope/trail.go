@@ -46,14 +46,24 @@ func (t *Trail) HasLeft(node uint64) bool {
 }
 
 func (t *Trail) appendTrail(dst []byte) []byte {
-	return binary.AppendVarint(wire.Bytes(wire.Uints(dst, flag(1, t.Sunk)|flag(2, t.Lost)|flag(4, t.Late)), t.Via), t.Skew.Milliseconds())
+	return binary.AppendVarint(
+		wire.Bytes(wire.Uints(dst, flag(1, t.Sunk)|flag(2, t.Lost)|flag(4, t.Late)), t.Via),
+		t.Skew.Milliseconds(),
+	)
 }
 
 func readTrail(r *wire.Reader) Trail {
 	flags := r.UpTo(7)
-	t := Trail{Sunk: flags&1 != 0, Lost: flags&2 != 0, Late: flags&4 != 0, Via: r.View(), Skew: time.Duration(r.Int()) * time.Millisecond}
+	t := Trail{
+		Sunk: flags&1 != 0,
+		Lost: flags&2 != 0,
+		Late: flags&4 != 0,
+		Via:  r.View(),
+		Skew: time.Duration(r.Int()) * time.Millisecond,
+	}
 	if len(t.Via)%hopBytes != 0 {
-		t.Via, r.Bad = "", true
+		t.Via = ""
+		r.Bad = true
 	}
 	return t
 }

@@ -40,7 +40,8 @@ func (u *Unpacker) UnpackMore(b Block) (_ []Envelope, err error) {
 // Reset reuses the memory of all that was unpacked. It lets go of what a rare large message took.
 func (u *Unpacker) Reset() {
 	clear(u.envelopes)
-	if u.memory = u.memory[:0]; cap(u.memory) > 4<<20 {
+	u.memory = u.memory[:0]
+	if cap(u.memory) > 4<<20 {
 		*u = Unpacker{}
 	}
 }
@@ -60,13 +61,15 @@ func (u *Unpacker) unpack(dst []Envelope, b Block) ([]Envelope, error) {
 	if err != nil {
 		return dst, err
 	}
-	content, room := p.content, uuidText*p.count
+	content := p.content
+	room := uuidText * p.count
 	if p.codec != codecPlain {
 		room += p.heads + p.data + slack
 	}
 	memory := u.take(room)
 	if p.codec != codecPlain {
-		if content, err = p.decompress(memory[uuidText*p.count : uuidText*p.count]); err != nil {
+		content, err = p.decompress(memory[uuidText*p.count : uuidText*p.count])
+		if err != nil {
 			return dst, fmt.Errorf("%w: %w", ErrMalformed, err)
 		}
 	}
@@ -74,8 +77,13 @@ func (u *Unpacker) unpack(dst []Envelope, b Block) ([]Envelope, error) {
 		return dst, ErrMalformed
 	}
 
-	d := headDecoder{heads: wire.Reader{Rest: content[:p.heads]}, data: wire.Reader{Rest: content[p.heads:]}, ids: memory[:uuidText*p.count]}
-	out, previous := slices.Grow(dst, p.count)[:len(dst)+p.count], &none
+	d := headDecoder{
+		heads: wire.Reader{Rest: content[:p.heads]},
+		data:  wire.Reader{Rest: content[p.heads:]},
+		ids:   memory[:uuidText*p.count],
+	}
+	out := slices.Grow(dst, p.count)[:len(dst)+p.count]
+	previous := &none
 	for i := len(dst); i < len(out); i++ {
 		d.decode(&out[i], previous)
 		previous = &out[i]
@@ -88,7 +96,8 @@ func (u *Unpacker) unpack(dst []Envelope, b Block) ([]Envelope, error) {
 
 // decompress appends a compressed block's content to dst.
 func (p preamble) decompress(dst []byte) ([]byte, error) {
-	start, size := len(dst), p.heads+p.data
+	start := len(dst)
+	size := p.heads + p.data
 	dst = slices.Grow(dst, size+slack)
 	if p.codec == codecZstd {
 		content, err := decompressor.DecodeAll(p.content, dst[start:start:start+size+slack])

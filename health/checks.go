@@ -103,7 +103,11 @@ func Exec(argv []string) Check {
 
 // Redis holds when key exists and, unless equals is nil, has that value.
 // Errors from get are shown, so they must hold no secret.
-func Redis(get func(ctx context.Context, key string) (value string, found bool, err error), key string, equals *string) Check {
+func Redis(
+	get func(ctx context.Context, key string) (value string, found bool, err error),
+	key string,
+	equals *string,
+) Check {
 	name := fmt.Sprintf("redis key %q", key)
 	return checkFunc(func(ctx context.Context) Result {
 		value, exists, err := get(ctx, key)

@@ -68,7 +68,8 @@ func TestTCPTellsARefusalFromNoAnswer(t *testing.T) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
-	dial, addr := new(net.Dialer).DialContext, listener.Addr().String()
+	dial := new(net.Dialer).DialContext
+	addr := listener.Addr().String()
 	assert.Equal(t, holds("tcp "+addr+" accepts connections"), run(t, health.TCP(dial, addr)))
 
 	// The near end of a connection is a port that refuses, and that nobody else can take.

@@ -90,7 +90,8 @@ func evaluate(ctx context.Context, checks []Check, onHold func()) (yes, no, unsu
 	var wg sync.WaitGroup
 	for i, c := range checks {
 		wg.Go(func() {
-			if results[i] = c.Check(ctx); results[i].Holds {
+			results[i] = c.Check(ctx)
+			if results[i].Holds {
 				onHold()
 			}
 		})

@@ -23,8 +23,12 @@ func unknown(detail string) outcome { return outcome{Err: true, Detail: detail} 
 func run(t *testing.T, c health.Check) outcome { return outcome(c.Check(t.Context())) }
 
 func TestACheckThatCannotBeEvaluatedNeverMakesAConditionHold(t *testing.T) {
-	up, down, broken := holds("up"), fails("down"), unknown("broken")
-	all, anyOf, not := health.All, health.Any, health.Not
+	up := holds("up")
+	down := fails("down")
+	broken := unknown("broken")
+	all := health.All
+	anyOf := health.Any
+	not := health.Not
 	for name, c := range map[string]struct {
 		check health.Check
 		want  outcome
@@ -63,7 +67,8 @@ func takes(name string, d time.Duration) health.Check {
 }
 
 func TestAHungCheckTakesNoTimeFromTheOthers(t *testing.T) {
-	hung, slow := takes("hung", time.Hour), takes("slow", 4*time.Second)
+	hung := takes("hung", time.Hour)
+	slow := takes("slow", 4*time.Second)
 	for name, c := range map[string]struct {
 		check health.Check
 		want  outcome

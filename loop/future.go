@@ -25,13 +25,15 @@ type Future[T any] struct {
 func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error)) *Future[T] {
 	f := &Future[T]{pool: p, fn: fn}
 	if err := p.enqueue(ctx, f); err != nil {
-		f.err, f.done = err, true
+		f.err = err
+		f.done = true
 	}
 	return f
 }
 
 func (f *Future[T]) run(ctx context.Context) {
-	if f.err = ctx.Err(); f.err == nil {
+	f.err = ctx.Err()
+	if f.err == nil {
 		f.value, f.err = f.fn(ctx)
 	}
 	f.fn = nil

@@ -190,7 +190,8 @@ func TestEverySkipsMissedBeatsAndCanStopItself(t *testing.T) {
 		var beats []int64
 		var timer *loop.Timer
 		timer = l.Every(100*time.Millisecond, "beat", func() {
-			if beats = append(beats, time.Since(began).Milliseconds()); len(beats) == 4 {
+			beats = append(beats, time.Since(began).Milliseconds())
+			if len(beats) == 4 {
 				timer.Stop()
 			}
 		})
@@ -206,12 +207,14 @@ func TestPostsAndTimersDoNotStarveEachOther(t *testing.T) {
 		var order string
 		var post, timer func()
 		post = func() {
-			if order += "p"; len(order) < 5 {
+			order += "p"
+			if len(order) < 5 {
 				l.Post("post", post)
 			}
 		}
 		timer = func() {
-			if order += "t"; len(order) < 5 {
+			order += "t"
+			if len(order) < 5 {
 				l.After(0, "timer", timer)
 			}
 		}

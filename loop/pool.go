@@ -153,7 +153,8 @@ func (p *Pool) take(w *worker, self goroutineID) (job, bool) {
 		return job{}, false
 	}
 	j := p.queue[0]
-	p.queue[0], p.queue = job{}, p.queue[1:]
+	p.queue[0] = job{}
+	p.queue = p.queue[1:]
 	p.running++
 
 	ctx, cancel := context.WithCancel(j.ctx)

@@ -29,7 +29,8 @@ func work(d time.Duration) func(context.Context) (int, error) {
 // submitSeconds submits n jobs of a second each. The result fills with the
 // second in which each one completes.
 func submitSeconds(t *testing.T, p *loop.Pool, n int) []int {
-	began, finished := time.Now(), make([]int, n)
+	began := time.Now()
+	finished := make([]int, n)
 	for i := range n {
 		loop.Submit(t.Context(), p, work(time.Second)).Then(func(_ int, err error) {
 			assert.NoError(t, err)
@@ -140,7 +141,8 @@ func BenchmarkSubmitThen(b *testing.B) {
 	left := b.N
 	var next func(int, error)
 	next = func(int, error) {
-		if left--; left < 0 {
+		left--
+		if left < 0 {
 			stop()
 			return
 		}

@@ -110,7 +110,8 @@ func (m *meter) end() {
 func (m *meter) inspect() (turn, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.lag, m.lastLag = 0, m.lag
+	m.lastLag = m.lag
+	m.lag = 0
 	stalled := m.countStall(m.current.held())
 	return m.current, stalled
 }

@@ -44,7 +44,8 @@ func (t *Task) start(fn func(*Task)) {
 	// The coroutine always runs to its end, so Pull's stop is not needed.
 	t.next, _ = iter.Pull(func(yield func(struct{}) bool) {
 		defer t.keepStack()
-		t.yield, t.goroutine = yield, currentGoroutine()
+		t.yield = yield
+		t.goroutine = currentGoroutine()
 		t.loop.meter.moveTo(t.goroutine)
 		fn(t)
 	})

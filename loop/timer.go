@@ -50,7 +50,8 @@ func (t *Timer) Stop() {
 // next round, or a chain of zero delays could hold the loop for ever.
 func (l *Loop) runTimers() {
 	q := &l.timers
-	now, newest := time.Now(), q.serial
+	now := time.Now()
+	newest := q.serial
 	for q.Len() > 0 {
 		t := q.heap[0]
 		due := t.due
@@ -73,7 +74,8 @@ type timerQueue struct {
 
 func (q *timerQueue) add(t *Timer, due time.Time) {
 	q.serial++
-	t.due, t.serial = due, q.serial
+	t.due = due
+	t.serial = q.serial
 	heap.Push(q, t)
 }
 
@@ -88,13 +90,15 @@ func (q *timerQueue) next() time.Time {
 func (q *timerQueue) Len() int { return len(q.heap) }
 
 func (q *timerQueue) Less(i, j int) bool {
-	a, b := q.heap[i], q.heap[j]
+	a := q.heap[i]
+	b := q.heap[j]
 	return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.serial, b.serial)) < 0
 }
 
 func (q *timerQueue) Swap(i, j int) {
 	q.heap[i], q.heap[j] = q.heap[j], q.heap[i]
-	q.heap[i].index, q.heap[j].index = i, j
+	q.heap[i].index = i
+	q.heap[j].index = j
 }
 
 func (q *timerQueue) Push(x any) {
@@ -106,7 +110,8 @@ func (q *timerQueue) Push(x any) {
 func (q *timerQueue) Pop() any {
 	last := len(q.heap) - 1
 	t := q.heap[last]
-	q.heap[last], q.heap = nil, q.heap[:last]
+	q.heap[last] = nil
+	q.heap = q.heap[:last]
 	t.index = notQueued
 	return t
 }

@@ -158,7 +158,8 @@ func (m *Machine) Decide(now time.Time) Decision {
 func (m *Machine) arm(now time.Time) {
 	o := &m.outage
 	o.timers++
-	o.armed, o.due = now, now.Add(m.policy.backoff(o.timers))
+	o.armed = now
+	o.due = now.Add(m.policy.backoff(o.timers))
 }
 
 func (o *outage) until() time.Time { return later(o.due, o.notBefore) }

@@ -165,11 +165,13 @@ func TestAThreeDayOutageDoublesUpToMaxAndEndsAtOnce(t *testing.T) {
 		"the check fails, with jitter": {jittered(), false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			m, now := retry.New(c.policy), at(0)
+			m := retry.New(c.policy)
+			now := at(0)
 			m.Failed(now, 0)
 			m.Observe(now, c.healthy)
 
-			nominal, j := time.Second, c.policy.Jitter
+			nominal := time.Second
+			j := c.policy.Jitter
 			for {
 				d := m.Decide(now)
 				require.False(t, d.Send)
@@ -179,7 +181,8 @@ func TestAThreeDayOutageDoublesUpToMaxAndEndsAtOnce(t *testing.T) {
 				if d.Until.After(at(threeDays)) {
 					break
 				}
-				now, nominal = d.Until, min(2*nominal, c.policy.Max)
+				now = d.Until
+				nominal = min(2*nominal, c.policy.Max)
 				if c.healthy {
 					require.Equal(t, trial(retry.Backoff), m.Decide(now))
 					m.Failed(now, 0)

@@ -58,7 +58,10 @@ func (h *history) Fail(t *rapid.T) {
 
 func (h *history) Succeed(*rapid.T) {
 	h.machine.Succeeded()
-	h.failures, h.asked, h.notBefore, h.notAfter = 0, false, time.Time{}, time.Time{}
+	h.failures = 0
+	h.asked = false
+	h.notBefore = time.Time{}
+	h.notAfter = time.Time{}
 }
 
 func (h *history) Observe(t *rapid.T) {

@@ -59,7 +59,8 @@ func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *Se
 	}
 
 	a.watch(cancel)
-	if req.Close = a.fresh; a.fresh {
+	req.Close = a.fresh
+	if a.fresh {
 		a.peer.Client.CloseIdleConnections()
 	}
 	r, err := a.peer.do(req)
@@ -67,7 +68,11 @@ func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *Se
 	if err != nil {
 		_, timedOut := errors.AsType[stalled](err)
 		a.unanswered = timedOut && written
-		return envelope.Ack{}, &SendError{Err: err, NotSent: !connected, Shrink: connected && !errors.Is(err, context.Canceled)}
+		return envelope.Ack{}, &SendError{
+			Err:     err,
+			NotSent: !connected,
+			Shrink:  connected && !errors.Is(err, context.Canceled),
+		}
 	}
 	return r.acknowledgement(b, nonce)
 }
@@ -117,13 +122,18 @@ func (a *attempt) newRequest(ctx context.Context, parts [][]byte) (*http.Request
 func (a *attempt) trace(size int) *httptrace.ClientTrace {
 	return &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) {
-			a.progress(func() { a.connected, a.written, a.allowance = true, false, a.timeout })
+			a.progress(func() {
+				a.connected = true
+				a.written = false
+				a.allowance = a.timeout
+			})
 		},
 		// A proxy that buffers the body gives no sign of its progress. So each timeout at this point
 		// doubles the next wait, up to the time that the slowest acceptable link would need.
 		WroteRequest: func(info httptrace.WroteRequestInfo) {
 			a.progress(func() {
-				a.written, a.allowance = info.Err == nil, min(a.timeout<<a.patience, a.timeout+atFloorRate(size))
+				a.written = info.Err == nil
+				a.allowance = min(a.timeout<<a.patience, a.timeout+atFloorRate(size))
 			})
 		},
 		Got1xxResponse: func(int, textproto.MIMEHeader) error {
@@ -171,7 +181,8 @@ type watchedBody struct {
 }
 
 func (b *watchedBody) Read(p []byte) (n int, err error) {
-	step, err := b.stepper.next(b.attempt.timeout), net.ErrClosed
+	step := b.stepper.next(b.attempt.timeout)
+	err = net.ErrClosed
 	b.attempt.progress(func() { n, err = b.rest.Read(p[:min(len(p), step)]) })
 	return n, err
 }

@@ -64,7 +64,11 @@ func slowBehindBuffers(t *testing.T, dial DialFunc) DialFunc {
 func TestASlowLinkThatMakesProgressDoesNotTimeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		_, err := senderTo(t, timeout, peerOver(slowBehindBuffers(t, relayOverPipes(t)))).Send(t.Context(), batchOf(1<<20))
+		_, err := senderTo(
+			t,
+			timeout,
+			peerOver(slowBehindBuffers(t, relayOverPipes(t))),
+		).Send(t.Context(), batchOf(1<<20))
 		require.NoError(t, err)
 		assert.Greater(t, time.Since(start), 10*timeout)
 	})
@@ -90,7 +94,8 @@ func TestATightBandwidthDoesNotTimeOut(t *testing.T) {
 
 func TestPatienceGrowsWhereAProxyHidesProgress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, b := senderTo(t, timeout, peerOver(slowBehindBuffers(t, behindProxy(t)))), batchOf(250_000)
+		s := senderTo(t, timeout, peerOver(slowBehindBuffers(t, behindProxy(t))))
+		b := batchOf(250_000)
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 10s")
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 20s")
 		for range 2 { // and it is remembered
@@ -115,7 +120,8 @@ func (c mutedConn) Write(p []byte) (int, error) {
 
 func TestASilentConnectionIsDroppedAndRedialled(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dial, switches := relayOverPipes(t), make(chan *atomic.Bool, 2)
+		dial := relayOverPipes(t)
+		switches := make(chan *atomic.Bool, 2)
 		s := senderTo(t, timeout, peerOver(func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
 			muted := new(atomic.Bool)
@@ -125,7 +131,8 @@ func TestASilentConnectionIsDroppedAndRedialled(t *testing.T) {
 		require.NoError(t, s.Check(t.Context()))
 		(<-switches).Store(true)
 
-		start, failure := time.Now(), failedSend(t, s, batchOf(1))
+		start := time.Now()
+		failure := failedSend(t, s, batchOf(1))
 		assert.Equal(t, timeout, time.Since(start))
 		assert.ErrorIs(t, failure, context.DeadlineExceeded)
 		assert.Equal(t, &SendError{Err: failure.Err, Shrink: true}, failure)
@@ -200,7 +207,8 @@ http {
 func TestThroughNginx(t *testing.T) {
 	s := senderTo(t, time.Minute, Peer{URL: startNginx(t, serve(t, NewHandler(&fakeNode{}, Options{})))})
 	require.Eventually(t, func() bool { return s.Check(t.Context()) == nil }, 30*time.Second, 5*time.Millisecond)
-	small, large := batchOf(100_000), batchOf(4<<20)
+	small := batchOf(100_000)
+	large := batchOf(4 << 20)
 	for range 20 {
 		failure := failedSend(t, s, large)
 		require.True(t, failure.TooLarge, failure)

@@ -33,9 +33,16 @@ type batchReader struct {
 
 // batch serves POST /v1/batch.
 func (h *handler) batch(u *upload) error {
-	b := batchReader{handler: h, upload: u, limit: limit{h.BatchBytes, "a batch (limits.batch_bytes)"}, staging: h.node.Begin()}
-	if b.decode = (*envelope.Parser).Parse; u.request.Header.Get("Content-Type") == envelope.BinaryType {
-		b.decode, b.splitter.state = (*envelope.Parser).ParseBinary, inBinary
+	b := batchReader{
+		handler: h,
+		upload:  u,
+		limit:   limit{h.BatchBytes, "a batch (limits.batch_bytes)"},
+		staging: h.node.Begin(),
+	}
+	b.decode = (*envelope.Parser).Parse
+	if u.request.Header.Get("Content-Type") == envelope.BinaryType {
+		b.decode = (*envelope.Parser).ParseBinary
+		b.splitter.state = inBinary
 	}
 	if err := h.decoders.content(u, b.limit, b.read); err != nil {
 		return err
@@ -56,7 +63,9 @@ func (b *batchReader) read(src io.Reader, size int64) error {
 	if size < 0 {
 		size = b.limit.bytes
 	}
-	for u, left := b.upload, size; ; {
+	u := b.upload
+	left := size
+	for {
 		ended, err := u.fill(src, left)
 		switch {
 		case err != nil:
@@ -70,7 +79,8 @@ func (b *batchReader) read(src io.Reader, size int64) error {
 		if ended || err != nil {
 			return err
 		}
-		u.buf, left = u.buf[:copy(u.buf, u.buf[used:])], left-int64(used)
+		u.buf = u.buf[:copy(u.buf, u.buf[used:])]
+		left -= int64(used)
 	}
 }
 
@@ -79,8 +89,10 @@ func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
 	w := workspaces.Get()
 	defer workspaces.Put(w)
 	for rest := chunk; ; {
-		before, n := len(rest), 0
-		if n, rest, err = b.parse(w, rest, last); err == nil && n > 0 {
+		before := len(rest)
+		n := 0
+		n, rest, err = b.parse(w, rest, last)
+		if err == nil && n > 0 {
 			b.count += n
 			err = b.add(w.envelopes[:n], before-len(rest))
 		}
@@ -111,7 +123,8 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 	admission := b.handler.newAdmission(b.upload.request)
 	for ; n < len(w.envelopes); n++ {
 		var object []byte
-		if object, text, err = b.splitter.next(text, last); err == nil && object == nil {
+		object, text, err = b.splitter.next(text, last)
+		if err == nil && object == nil {
 			break
 		}
 		if err == nil {

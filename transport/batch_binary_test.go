@@ -17,7 +17,13 @@ import (
 )
 
 func postBinary(n *fakeNode, body []byte) *http.Response {
-	return post(NewHandler(n, Options{MessageBytes: 1 << 20}), batchPath, string(body), "Content-Type", envelope.BinaryType)
+	return post(
+		NewHandler(n, Options{MessageBytes: 1 << 20}),
+		batchPath,
+		string(body),
+		"Content-Type",
+		envelope.BinaryType,
+	)
 }
 
 func binaryOf(envelopes ...envelope.Envelope) (body []byte) {
@@ -28,19 +34,40 @@ func binaryOf(envelopes ...envelope.Envelope) (body []byte) {
 }
 
 func TestABinaryBatchStoresWhatTheSameLinesDo(t *testing.T) {
-	sent := []envelope.Envelope{{
-		ID: "one", Topic: "a", Key: "k", Delay: time.Minute, ExpiresIn: time.Hour, ContentType: "text/csv", Method: "PUT", Path: "/p",
-		Headers: []envelope.Header{{Name: "traceparent", Value: "00-ab"}, {Name: "ce-type", Value: "sale"}}, Data: []byte("a,b"),
-	}}
+	sent := []envelope.Envelope{
+		{
+			ID:          "one",
+			Topic:       "a",
+			Key:         "k",
+			Delay:       time.Minute,
+			ExpiresIn:   time.Hour,
+			ContentType: "text/csv",
+			Method:      "PUT",
+			Path:        "/p",
+			Headers: []envelope.Header{
+				{Name: "traceparent", Value: "00-ab"},
+				{Name: "ce-type", Value: "sale"},
+			},
+			Data: []byte("a,b"),
+		},
+	}
 	for i := range 2*envelope.BlockCount + 1 { // past a workspace, and with messages that straddle chunks
-		sent = append(sent, envelope.Envelope{ID: envelope.NewID(), Topic: fmt.Sprint("t", i%2), Data: bytes.Repeat([]byte{byte(i)}, i%200)})
+		sent = append(
+			sent,
+			envelope.Envelope{
+				ID:    envelope.NewID(),
+				Topic: fmt.Sprint("t", i%2),
+				Data:  bytes.Repeat([]byte{byte(i)}, i%200),
+			},
+		)
 	}
 	sent[9].Data = make([]byte, 2*chunkBytes)
 	var lines []byte
 	for _, e := range sent {
 		lines = e.AppendBatchLine(lines)
 	}
-	want, got := &fakeNode{}, &fakeNode{}
+	want := &fakeNode{}
+	got := &fakeNode{}
 	post(NewHandler(want, Options{}), batchPath, string(lines))
 	assert.JSONEq(t, fmt.Sprintf(`{"accepted": %d}`, len(sent)), bodyOf(t, postBinary(got, binaryOf(sent...))))
 	require.Len(t, got.stored, len(sent))
@@ -55,7 +82,9 @@ func TestABinaryBatchStoresWhatTheSameLinesDo(t *testing.T) {
 func withHead(e envelope.Envelope) []byte {
 	block, _ := envelope.Pack([]envelope.Envelope{e})
 	r := wire.Reader{Rest: block[1:]}
-	_, head, _ := r.Uint(), r.Uint(), r.Uint()
+	_ = r.Uint()
+	head := r.Uint()
+	_ = r.Uint()
 	message := append(wire.Uints(nil, head), r.Rest...)
 	return append(binary.LittleEndian.AppendUint32(nil, uint32(len(message))), message...)
 }
@@ -100,8 +129,15 @@ func TestOneBadBinaryMessageRefusesAllAndIsNamed(t *testing.T) {
 }
 
 func FuzzBinaryBatch(f *testing.F) {
-	f.Add(binaryOf(envelope.Envelope{ID: envelope.NewID(), Topic: "a", Data: []byte("1")},
-		envelope.Envelope{Topic: "b", Key: "k", Delay: time.Second, Headers: []envelope.Header{{Name: "ce-a", Value: "b"}}}))
+	f.Add(binaryOf(
+		envelope.Envelope{ID: envelope.NewID(), Topic: "a", Data: []byte("1")},
+		envelope.Envelope{
+			Topic:   "b",
+			Key:     "k",
+			Delay:   time.Second,
+			Headers: []envelope.Header{{Name: "ce-a", Value: "b"}},
+		},
+	))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		n := &fakeNode{}
 		if resp := postBinary(n, body); resp.StatusCode != http.StatusAccepted {

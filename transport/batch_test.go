@@ -39,7 +39,12 @@ func TestABatchReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"\ufeff\r\n[\r\n  " + first + " ,\r\n  " + strings.ReplaceAll(second, ",", ",\r\n") + "\r\n]\r\n",
 	} {
 		n := &fakeNode{}
-		assert.JSONEq(t, `{"accepted": 2}`, bodyOf(t, post(NewHandler(n, Options{}), batchPath, body, "Content-Type", "text/plain")), body)
+		assert.JSONEq(
+			t,
+			`{"accepted": 2}`,
+			bodyOf(t, post(NewHandler(n, Options{}), batchPath, body, "Content-Type", "text/plain")),
+			body,
+		)
 		assert.Equal(t, []string{`{"s":"}\"]"}`, "\x01\x02"}, payloads(n.stored))
 	}
 	for _, body := range []string{"", "\n", "[ ]"} {
@@ -78,7 +83,8 @@ func TestMessagesSurviveChunkBoundaries(t *testing.T) {
 	var want, lines []string
 	for i, size := range slices.Concat(slices.Repeat([]int{0}, 3*envelope.BlockCount), []int{3 * chunkBytes}, slices.Repeat([]int{999}, 600)) {
 		e := envelope.Envelope{ID: "1", Topic: "a", Data: []byte(fmt.Sprint(i, strings.Repeat("x", size)))}
-		want, lines = append(want, string(e.Data)), append(lines, string([][]byte{e.AppendJSON(nil), e.AppendBatchLine(nil)}[i%2]))
+		want = append(want, string(e.Data))
+		lines = append(lines, string([][]byte{e.AppendJSON(nil), e.AppendBatchLine(nil)}[i%2]))
 	}
 	for _, body := range []string{strings.Join(lines, "\n"), "[" + strings.Join(lines, ",") + "]"} {
 		n := &fakeNode{}
@@ -93,13 +99,16 @@ func split(text []byte, step int) (objects []string, failure string) {
 	var rest []byte
 	for last := false; !last; {
 		n := min(step, len(text))
-		rest, text, last = append(rest, text[:n]...), text[n:], n == len(text)
+		rest = append(rest, text[:n]...)
+		last = n == len(text)
+		text = text[n:]
 		for {
 			object, after, err := s.next(rest, last)
 			if err != nil {
 				return objects, s.position() + ": " + err.Error()
 			}
-			if rest = after; object == nil {
+			rest = after
+			if object == nil {
 				break
 			}
 			objects = append(objects, s.position()+": "+string(object))
@@ -117,7 +126,9 @@ func requireSplitsAlike(t require.TestingT, text []byte, step int) {
 
 func TestSplittingDoesNotDependOnChunks(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		pieces := rapid.SliceOf(rapid.SampledFrom([]string{first, first + ",", "[", "]", ",", "\n", " ", "\ufeff", `"`, `\`, "{", "}"}))
+		pieces := rapid.SliceOf(
+			rapid.SampledFrom([]string{first, first + ",", "[", "]", ",", "\n", " ", "\ufeff", `"`, `\`, "{", "}"}),
+		)
 		text := rapid.SampledFrom([]string{"", "["}).Draw(t, "start") + strings.Join(pieces.Draw(t, "pieces"), "")
 		requireSplitsAlike(t, []byte(text), rapid.IntRange(1, 9).Draw(t, "step"))
 	})
@@ -126,10 +137,15 @@ func TestSplittingDoesNotDependOnChunks(t *testing.T) {
 func FuzzBatch(f *testing.F) {
 	f.Add([]byte(first + "\r\n" + second))
 	f.Add([]byte("\ufeff[" + first + ", " + second + "]"))
-	f.Add([]byte(`{"topic":"a","data":"\ud83d\ude00","delay":"1d","meta":{"a":"b"},"content_type":"a/b+json","data_is_text":true}`))
+	f.Add(
+		[]byte(
+			`{"topic":"a","data":"\ud83d\ude00","delay":"1d","meta":{"a":"b"},"content_type":"a/b+json","data_is_text":true}`,
+		),
+	)
 	f.Fuzz(func(t *testing.T, body []byte) {
 		requireSplitsAlike(t, body, 1+len(body)/7)
-		n, again := &fakeNode{}, &fakeNode{}
+		n := &fakeNode{}
+		again := &fakeNode{}
 		if resp := post(NewHandler(n, Options{}), batchPath, string(body)); resp.StatusCode != http.StatusAccepted {
 			require.Contains(t, []int{400, 422}, resp.StatusCode)
 			require.Empty(t, n.stored)
@@ -138,7 +154,11 @@ func FuzzBatch(f *testing.F) {
 		for i, e := range n.stored { // whatever is accepted makes a line that is accepted as the same
 			line := e.AppendJSON(nil)
 			require.True(t, json.Valid(line))
-			require.Equal(t, http.StatusAccepted, post(NewHandler(again, Options{}), batchPath, string(line)).StatusCode)
+			require.Equal(
+				t,
+				http.StatusAccepted,
+				post(NewHandler(again, Options{}), batchPath, string(line)).StatusCode,
+			)
 			again.stored[i].Time = e.Time
 			require.Equal(t, string(line), string(again.stored[i].AppendJSON(nil)))
 		}
@@ -158,9 +178,20 @@ func BenchmarkBatch(b *testing.B) {
 	const count = 500
 	var body []byte
 	for range count {
-		body = fmt.Appendf(body, `{"topic":"sales","id":%q,"data":{"order":%q,"at":"2027-01-01T10:00:%02d.%03dZ","store":"store-%d","currency":"EUR",`+
-			`"items":[{"sku":"%x","count":2,"price":%.2f},{"sku":"%x","count":1,"price":%.2f}],"payment":"card","paid":true}}`+"\n",
-			uuid.NewString(), uuid.NewString(), rand.N(60), rand.N(1000), rand.N(99), rand.Uint32(), 99*rand.Float64(), rand.Uint32(), 99*rand.Float64())
+		body = fmt.Appendf(
+			body,
+			`{"topic":"sales","id":%q,"data":{"order":%q,"at":"2027-01-01T10:00:%02d.%03dZ","store":"store-%d","currency":"EUR",`+
+				`"items":[{"sku":"%x","count":2,"price":%.2f},{"sku":"%x","count":1,"price":%.2f}],"payment":"card","paid":true}}`+"\n",
+			uuid.NewString(),
+			uuid.NewString(),
+			rand.N(60),
+			rand.N(1000),
+			rand.N(99),
+			rand.Uint32(),
+			99*rand.Float64(),
+			rand.Uint32(),
+			99*rand.Float64(),
+		)
 	}
 	h := NewHandler(&nullNode{}, Options{})
 	b.SetBytes(int64(len(body)))

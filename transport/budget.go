@@ -35,15 +35,20 @@ func (a *account) charge(n int64) error {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	reserve, others, wanted := b.limit/8, b.used-a.held, a.held+n
+	reserve := b.limit / 8
+	others := b.used - a.held
+	wanted := a.held + n
 	fits := others+wanted <= b.limit-reserve
 	alone := others <= reserve
-	small := (wanted <= smallRequest && others+wanted <= b.limit-reserve/4) || (wanted <= tinyRequest && others+wanted <= b.limit)
+	small := (wanted <= smallRequest && others+wanted <= b.limit-reserve/4) ||
+		(wanted <= tinyRequest && others+wanted <= b.limit)
 	if !fits && !alone && !small {
-		b.used, a.held = others, 0
+		b.used = others
+		a.held = 0
 		return errBusy
 	}
-	b.used, a.held = others+wanted, wanted
+	b.used = others + wanted
+	a.held = wanted
 	return nil
 }
 
@@ -51,5 +56,6 @@ func (a *account) charge(n int64) error {
 func (a *account) settle() {
 	a.budget.mu.Lock()
 	defer a.budget.mu.Unlock()
-	a.budget.used, a.held = a.budget.used-a.held, 0
+	a.budget.used -= a.held
+	a.held = 0
 }

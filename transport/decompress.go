@@ -53,7 +53,10 @@ func (ds *decoders) content(u *upload, l limit, use func(src io.Reader, size int
 	case "gzip", "x-gzip", "deflate", "zstd":
 	default:
 		u.writer.Header().Set("Accept-Encoding", "gzip, deflate, zstd")
-		return refusal{http.StatusUnsupportedMediaType, fmt.Errorf("Content-Encoding %.40q is not gzip, deflate or zstd", coding)}
+		return refusal{
+			http.StatusUnsupportedMediaType,
+			fmt.Errorf("Content-Encoding %.40q is not gzip, deflate or zstd", coding),
+		}
 	}
 	framing := l.bytes/1000 + 1024 // what does not compress grows a little
 	packed, err := u.readAll(u, u.request.ContentLength, limit{l.bytes + framing, "when compressed, " + l.of})
@@ -82,9 +85,11 @@ func (d *decoder) reset(coding string, packed []byte) (err error) {
 	d.packed.Reset(packed)
 	switch {
 	case coding == "zstd":
-		d.src, err = d.zstd, d.zstd.Reset(&d.packed)
+		d.src = d.zstd
+		err = d.zstd.Reset(&d.packed)
 	case coding != "deflate":
-		d.src, err = &d.gzip, d.gzip.Reset(&d.packed)
+		d.src = &d.gzip
+		err = d.gzip.Reset(&d.packed)
 	case hasZlibHeader(packed):
 		d.src, err = zlib.NewReader(&d.packed)
 	default: // HTTP's deflate is zlib, but Loki's clients and others send the bare stream

@@ -27,7 +27,13 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 // dial opens a stream, with some more headers.
-func (p *Peer) dial(ctx context.Context, timeout time.Duration, headers http.Header, d *dialing, progress func()) (*socket, error) {
+func (p *Peer) dial(
+	ctx context.Context,
+	timeout time.Duration,
+	headers http.Header,
+	d *dialing,
+	progress func(),
+) (*socket, error) {
 	req, err := p.newRequest(ctx, http.MethodGet, streamPath)
 	if err != nil {
 		return nil, err
@@ -39,18 +45,24 @@ func (p *Peer) dial(ctx context.Context, timeout time.Duration, headers http.Hea
 		progress()
 	}})
 
-	stepped, client := &steppedConn{timeout: timeout}, *p.Client
+	stepped := &steppedConn{timeout: timeout}
+	client := *p.Client
 	client.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
 		resp, err := p.Client.Do(r)
 		if err == nil {
 			d.header = resp.Header
 			if conn, upgraded := resp.Body.(io.ReadWriteCloser); upgraded {
-				stepped.ReadWriteCloser, resp.Body = conn, stepped
+				resp.Body = stepped
+				stepped.ReadWriteCloser = conn
 			}
 		}
 		return resp, err
 	})
-	ws, resp, err := websocket.Dial(ctx, req.URL.String(), &websocket.DialOptions{HTTPClient: &client, HTTPHeader: req.Header, Subprotocols: []string{streamProtocol}}) //nolint:bodyclose // the library does
+	ws, resp, err := websocket.Dial(
+		ctx,
+		req.URL.String(),
+		&websocket.DialOptions{HTTPClient: &client, HTTPHeader: req.Header, Subprotocols: []string{streamProtocol}},
+	) //nolint:bodyclose // the library does
 	switch {
 	case err == nil:
 		return newSocket(ws, stepped), nil

@@ -67,10 +67,16 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return refusal{http.StatusBadRequest, fmt.Errorf("header %s: %w", receiveHeader, err)}
 	case d.Site == "" || h.Sites == nil:
-		return refusal{http.StatusForbidden, errors.New("only a site can receive: run `relay invite NAME` at this secondary, and put the URL that it prints in `to`")}
+		return refusal{
+			http.StatusForbidden,
+			errors.New(
+				"only a site can receive: run `relay invite NAME` at this secondary, and put the URL that it prints in `to`",
+			),
+		}
 	}
 	id, timeout, err := h.Sites.AdmitSite(d.Site)
-	if w.Header().Set(secondaryHeader, id); err != nil {
+	w.Header().Set(secondaryHeader, id)
+	if err != nil {
 		return err
 	} else if slices.Contains(has, id) {
 		return refusal{http.StatusConflict, errors.New("the site receives from this secondary at another address")}
@@ -87,7 +93,14 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	d.bytes = &sock.conn.bytes
-	d.stream = &stream{timeout: timeout, idle: 2*ping + timeout, pinged: true, sent: history{size: siteHistoryBytes}, answered: d.answered, pushed: d.pushed}
+	d.stream = &stream{
+		timeout:  timeout,
+		idle:     2*ping + timeout,
+		pinged:   true,
+		sent:     history{size: siteHistoryBytes},
+		answered: d.answered,
+		pushed:   d.pushed,
+	}
 	d.stream.ended = func(e ending) {
 		h.streams.remove(place)
 		d.ended(e)
@@ -104,7 +117,8 @@ func (d *Downlink) readRequest(header string) (ping time.Duration, has []string,
 	d.Node, errs[0] = strconv.ParseUint(values.Get("node"), 16, 64)
 	d.Run, errs[1] = strconv.ParseUint(values.Get("run"), 16, 64)
 	ms, errs[2] = strconv.ParseUint(values.Get("ping"), 10, 32)
-	if d.Topics = values["topic"]; errors.Join(err, errors.Join(errs[:]...)) != nil || len(d.Topics) == 0 || len(d.Topics) > MaxReceive {
+	d.Topics = values["topic"]
+	if errors.Join(err, errors.Join(errs[:]...)) != nil || len(d.Topics) == 0 || len(d.Topics) > MaxReceive {
 		return 0, nil, fmt.Errorf("want node, run, ping, and 1 to %d topics", MaxReceive)
 	}
 	for _, pattern := range d.Topics {

@@ -29,7 +29,8 @@ func (s *Sender) record(peer int, failure *SendError) {
 func (s *Sender) moveTo(peer int) {
 	if peer != s.current {
 		s.retire()
-		s.current, s.failures = peer, 0
+		s.current = peer
+		s.failures = 0
 	}
 }
 
@@ -41,7 +42,8 @@ func (s *Sender) Check(ctx context.Context) error {
 	s.mu.Unlock()
 	order := make([]int, len(s.Peers))
 	for n := range order {
-		if order[n] = n; !s.PreferFirst {
+		order[n] = n
+		if !s.PreferFirst {
 			order[n] = (current + n) % len(s.Peers)
 		}
 	}

@@ -111,7 +111,15 @@ func NewHandler(node Node, o Options) Handler {
 	if o.Admits == nil {
 		o.Admits = func(*http.Request) bool { return true }
 	}
-	return &handler{o, node, &budget{limit: cmp.Or(o.InFlightBytes, 64<<20)}, newDecoders(), streams{limit: maxStreams, admits: o.Admits}, rand.Uint64(), sync.Map{}}
+	return &handler{
+		o,
+		node,
+		&budget{limit: cmp.Or(o.InFlightBytes, 64<<20)},
+		newDecoders(),
+		streams{limit: maxStreams, admits: o.Admits},
+		rand.Uint64(),
+		sync.Map{},
+	}
 }
 
 // ServeHTTP routes by hand: a ServeMux would redirect odd paths, and answer errors in plain text.

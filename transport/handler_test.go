@@ -25,18 +25,56 @@ import (
 
 func TestHeadersBecomeFields(t *testing.T) {
 	n := &fakeNode{}
-	resp := post(NewHandler(n, Options{}), "/v1/topics/sales", "\xff\x00",
-		"Idempotency-Key", `"a \"b\""`, "Content-Type", "image/png", "Relay-Key", "k", "Relay-Delay", "90", "Relay-Expires-In", "1d",
-		"Relay-Method", "PUT", "Relay-Path", "/a", "Traceparent", "00-ab", "Relay-Meta-Till", "3", "Relay-Meta-Till", "4",
-		"Ce-Type", "sale", "Cookie", "not carried")
+	resp := post(
+		NewHandler(n, Options{}),
+		"/v1/topics/sales",
+		"\xff\x00",
+		"Idempotency-Key",
+		`"a \"b\""`,
+		"Content-Type",
+		"image/png",
+		"Relay-Key",
+		"k",
+		"Relay-Delay",
+		"90",
+		"Relay-Expires-In",
+		"1d",
+		"Relay-Method",
+		"PUT",
+		"Relay-Path",
+		"/a",
+		"Traceparent",
+		"00-ab",
+		"Relay-Meta-Till",
+		"3",
+		"Relay-Meta-Till",
+		"4",
+		"Ce-Type",
+		"sale",
+		"Cookie",
+		"not carried",
+	)
 	require.Equal(t, http.StatusAccepted, resp.StatusCode)
 	assert.JSONEq(t, `{"id": "a \"b\""}`, bodyOf(t, resp))
 	got := n.stored[0]
 	assert.False(t, got.Time.IsZero())
 	assert.Equal(t, envelope.Envelope{
-		ID: `a "b"`, Topic: "sales", Origin: "shop", Time: got.Time, Key: "k", Delay: 90 * time.Second, ExpiresIn: 24 * time.Hour,
-		ContentType: "image/png", Method: "PUT", Path: "/a", Data: []byte("\xff\x00"),
-		Headers: []envelope.Header{{Name: "ce-type", Value: "sale"}, {Name: "relay-meta-till", Value: "3, 4"}, {Name: "traceparent", Value: "00-ab"}},
+		ID:          `a "b"`,
+		Topic:       "sales",
+		Origin:      "shop",
+		Time:        got.Time,
+		Key:         "k",
+		Delay:       90 * time.Second,
+		ExpiresIn:   24 * time.Hour,
+		ContentType: "image/png",
+		Method:      "PUT",
+		Path:        "/a",
+		Data:        []byte("\xff\x00"),
+		Headers: []envelope.Header{
+			{Name: "ce-type", Value: "sale"},
+			{Name: "relay-meta-till", Value: "3, 4"},
+			{Name: "traceparent", Value: "00-ab"},
+		},
 	}, got)
 }
 
@@ -53,7 +91,11 @@ func TestAnInviteSetsTheOrigin(t *testing.T) {
 	post(h, "/v1/topics/sales", "")
 	post(h, batchPath, `{"topic":"sales","origin":"forged","data":1}`)
 	post(h, linkPath, frameOf(&envelope.Batch{}))
-	assert.Equal(t, []string{"store-12", "store-12", "store-12"}, []string{n.stored[0].Origin, n.stored[1].Origin, n.origin})
+	assert.Equal(
+		t,
+		[]string{"store-12", "store-12", "store-12"},
+		[]string{n.stored[0].Origin, n.stored[1].Origin, n.origin},
+	)
 }
 
 func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
@@ -67,7 +109,12 @@ func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
 	requireProblem(t, post(h, "/v1/topics/a*b", ""), 400, "the character '*'")
 	requireProblem(t, post(h, "/v1/topics/nowhere", ""), 422, `takes the topic "nowhere"`)
 	requireProblem(t, post(h, sales, "", "Relay-Delay", "soon"), 400, "Relay-Delay")
-	requireProblem(t, post(h, sales, "", "Ce-Subject", "%C0%A0"), 400, "Ce-Subject: \"%C0%A0\" is not percent-encoded UTF-8")
+	requireProblem(
+		t,
+		post(h, sales, "", "Ce-Subject", "%C0%A0"),
+		400,
+		"Ce-Subject: \"%C0%A0\" is not percent-encoded UTF-8",
+	)
 	requireProblem(t, post(h, sales+"?"+strings.Repeat("x", 9000), ""), 400, "query is 9000 bytes")
 	requireProblem(t, post(h, sales, "", "Relay-Path", "/../x"), 400, "could leave")
 	requireProblem(t, post(h, sales, "", "Idempotency-Key", `"a`), 400, "quoted")
@@ -75,7 +122,12 @@ func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
 	requireProblem(t, post(h, sales, "", "Content-Encoding", "br"), 415, "not gzip, deflate or zstd")
 	for _, coding := range []string{"gzip", "deflate", "zstd"} {
 		packed := compress(coding, "hello")
-		requireProblem(t, post(h, sales, packed+"and some more text", "Content-Encoding", coding), 400, "not valid "+coding)
+		requireProblem(
+			t,
+			post(h, sales, packed+"and some more text", "Content-Encoding", coding),
+			400,
+			"not valid "+coding,
+		)
 		requireProblem(t, post(h, sales, "plain text", "Content-Encoding", coding), 400, "not valid "+coding)
 		requireProblem(t, post(h, sales, packed[:len(packed)-2], "Content-Encoding", coding), 400, "not valid "+coding)
 	}
@@ -113,7 +165,12 @@ func compress(coding, text string) string {
 	case "deflate":
 		w = zlib.NewWriter(&packed)
 	case "zstd":
-		w, _ = zstd.NewWriter(&packed, zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(1), zstd.WithEncoderLevel(zstd.SpeedFastest))
+		w, _ = zstd.NewWriter(
+			&packed,
+			zstd.WithWindowSize(1<<20),
+			zstd.WithEncoderConcurrency(1),
+			zstd.WithEncoderLevel(zstd.SpeedFastest),
+		)
 	default:
 		return text
 	}
@@ -129,13 +186,23 @@ func TestLimitsAreExactHoweverTheBodyComes(t *testing.T) {
 			n := &fakeNode{}
 			h := NewHandler(n, Options{MessageBytes: int64(size), BatchBytes: int64(size)})
 			fits := line + strings.Repeat(" ", size-len(line))
-			good, bad := compress(coding, fits), compress(coding, fits+" ")
+			good := compress(coding, fits)
+			bad := compress(coding, fits+" ")
 			for _, path := range []string{"/v1/topics/a", batchPath} {
 				unsized := func(s string) io.Reader { return iotest.HalfReader(strings.NewReader(s)) }
 				require.Equal(t, 202, post(h, path, good, "Content-Encoding", coding).StatusCode)
-				require.Equal(t, 202, call(h, http.MethodPost, path, unsized(good), "Content-Encoding", coding).StatusCode)
+				require.Equal(
+					t,
+					202,
+					call(h, http.MethodPost, path, unsized(good), "Content-Encoding", coding).StatusCode,
+				)
 				requireProblem(t, post(h, path, bad, "Content-Encoding", coding), 413, fmt.Sprint(size, " bytes"))
-				requireProblem(t, call(h, http.MethodPost, path, unsized(bad), "Content-Encoding", coding), 413, fmt.Sprint(size, " bytes"))
+				requireProblem(
+					t,
+					call(h, http.MethodPost, path, unsized(bad), "Content-Encoding", coding),
+					413,
+					fmt.Sprint(size, " bytes"),
+				)
 			}
 			require.Len(t, n.stored, 4)
 			require.True(t, fits == string(n.stored[1].Data))
@@ -165,7 +232,12 @@ func TestAHugeZstdWindowIsRefused(t *testing.T) {
 	defer trusting.Close()
 	_, err = io.ReadAll(trusting)
 	require.NoError(t, err, "by default zstd grants the window")
-	requireProblem(t, post(NewHandler(&fakeNode{}, Options{}), "/v1/topics/a", frame, "Content-Encoding", "zstd"), 413, "zstd window")
+	requireProblem(
+		t,
+		post(NewHandler(&fakeNode{}, Options{}), "/v1/topics/a", frame, "Content-Encoding", "zstd"),
+		413,
+		"zstd window",
+	)
 }
 
 func TestRetryAfter(t *testing.T) {
@@ -177,5 +249,10 @@ func TestRetryAfter(t *testing.T) {
 	} {
 		assert.Equal(t, want, RetryAfter(http.Header{"Retry-After": {value}}, now), value)
 	}
-	assert.Equal(t, time.Minute, RetryAfter(http.Header{"Retry-After": {at(time.Minute)}, "Date": {at(0)}}, time.Unix(0, 0)), "our clock is wrong")
+	assert.Equal(
+		t,
+		time.Minute,
+		RetryAfter(http.Header{"Retry-After": {at(time.Minute)}, "Date": {at(0)}}, time.Unix(0, 0)),
+		"our clock is wrong",
+	)
 }

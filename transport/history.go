@@ -35,7 +35,8 @@ func (h *history) add(body []byte) {
 }
 
 func (h *history) deflate(dst, body []byte) []byte {
-	out, w := bytes.NewBuffer(dst), deflaters.Get()
+	out := bytes.NewBuffer(dst)
+	w := deflaters.Get()
 	defer deflaters.Put(w)
 	w.ResetDict(out, h.bodies)
 	_, _ = w.Write(body) // to memory

@@ -35,7 +35,10 @@ func TestARedirectIsNotFollowedIntoABodylessGET(t *testing.T) {
 
 func TestIdleConnectionsAreKeptForEveryWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pipes := servePipes(t, NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }), nil))
+		pipes := servePipes(
+			t,
+			NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }), nil),
+		)
 		var dials atomic.Int32
 		dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 			dials.Add(1)

@@ -58,7 +58,8 @@ func decodeBatch(frame []byte) (*envelope.Batch, echo, error) {
 	}
 	b, err := readBatch(r, e.version > 1)
 	if err == nil {
-		e.from, e.to = b.From, b.To
+		e.from = b.From
+		e.to = b.To
 	}
 	return b, e, err
 }
@@ -74,7 +75,8 @@ func decodeAck(frame []byte, sent *envelope.Batch, nonce uint64) (envelope.Ack, 
 	if err != nil {
 		return envelope.Ack{}, err
 	}
-	if e.from, e.to = readEnds(r); !r.Bad && e != echoOf(sent, nonce) {
+	e.from, e.to = readEnds(r)
+	if !r.Bad && e != echoOf(sent, nonce) {
 		return envelope.Ack{}, errors.New("it belongs to another request")
 	}
 	return readAck(r, sent)
@@ -85,12 +87,17 @@ func beginFrame(magic string, e echo) []byte {
 }
 
 func openFrame(magic string, frame []byte) (*wire.Reader, echo, error) {
-	start, end := len(magic)+1, len(frame)-crc32.Size
+	start := len(magic) + 1
+	end := len(frame) - crc32.Size
 	switch {
 	case end < start || !bytes.HasPrefix(frame, []byte(magic)):
 		return nil, echo{}, errNotAFrame
 	case frame[start-1] == 0 || frame[start-1] > linkVersion:
-		return nil, echo{}, fmt.Errorf("link format %d is unknown to this relay, which speaks format %d: upgrade the older one", frame[start-1], linkVersion)
+		return nil, echo{}, fmt.Errorf(
+			"link format %d is unknown to this relay, which speaks format %d: upgrade the older one",
+			frame[start-1],
+			linkVersion,
+		)
 	case checksum(0, frame[:end]) != binary.LittleEndian.Uint32(frame[end:]):
 		return nil, echo{}, errChecksum
 	}

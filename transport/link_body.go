@@ -44,7 +44,10 @@ func appendEnds(dst []byte, from uint64, to envelope.Mark) []byte {
 }
 
 func readEnds(r *wire.Reader) (from uint64, to envelope.Mark) {
-	to.Lane, from, to.Position, to.Hash = r.Uint(), r.Uint(), r.Uint(), r.Uint()
+	to.Lane = r.Uint()
+	from = r.Uint()
+	to.Position = r.Uint()
+	to.Hash = r.Uint()
 	return from, to
 }
 
@@ -58,7 +61,8 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 	head = wire.Uints(head, uint64(len(blocks)))
 	parts := make([][]byte, 1, len(blocks)+3)
 	for _, block := range blocks {
-		head, parts = wire.Uints(head, uint64(len(block))), append(parts, block)
+		head = wire.Uints(head, uint64(len(block)))
+		parts = append(parts, block)
 	}
 	parts[0] = head
 
@@ -85,7 +89,10 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 func readBatch(r *wire.Reader, hasSecondPart bool) (*envelope.Batch, error) {
 	b := &envelope.Batch{}
 	b.From, b.To = readEnds(r)
-	b.Forwarder, b.Backlog, b.Heartbeat, b.Sender = r.UpTo(1) == 1, r.Uint(), readDuration(r), readName(r)
+	b.Forwarder = r.UpTo(1) == 1
+	b.Backlog = r.Uint()
+	b.Heartbeat = readDuration(r)
+	b.Sender = readName(r)
 	for n := r.UpTo(maxReceivers); n > 0 && !r.Bad; n-- {
 		if b.Acked == nil {
 			b.Acked = map[string]uint64{}
@@ -93,7 +100,8 @@ func readBatch(r *wire.Reader, hasSecondPart bool) (*envelope.Batch, error) {
 		receiver := readName(r)
 		b.Acked[receiver] = r.Uint()
 	}
-	if b.Blocks = readBlocks(r); hasSecondPart {
+	b.Blocks = readBlocks(r)
+	if hasSecondPart {
 		readSecondPart(r, b)
 	}
 	if !r.Done() || !isText(b.Sender) {
@@ -105,7 +113,8 @@ func readBatch(r *wire.Reader, hasSecondPart bool) (*envelope.Batch, error) {
 func readSecondPart(r *wire.Reader, b *envelope.Batch) {
 	b.Node = r.Uint()
 	flags := r.UpTo(3)
-	b.Known, b.Receives = flags&1 != 0, flags&2 != 0
+	b.Known = flags&1 != 0
+	b.Receives = flags&2 != 0
 	if distance := r.UpTo(b.From + 1); distance > 0 {
 		b.After = envelope.Mark{Lane: b.To.Lane, Position: b.From - (distance - 1), Hash: r.Uint()}
 	}
@@ -126,7 +135,8 @@ func readSecondPart(r *wire.Reader, b *envelope.Batch) {
 	for n := r.UpTo(MaxQueries); n > 0 && !r.Bad; n-- {
 		q := envelope.Query{Receiver: readName(r), Lane: r.Uint()}
 		q.First = r.UpTo(envelope.MaxPosition)
-		q.End, q.Digest = q.First+r.UpTo(envelope.MaxPosition-q.First), r.Uint()
+		q.End = q.First + r.UpTo(envelope.MaxPosition-q.First)
+		q.Digest = r.Uint()
 		b.Queries = append(b.Queries, q)
 	}
 	b.Skew = time.Since(time.UnixMilli(int64(r.UpTo(maxMilliseconds)))).Truncate(time.Millisecond)
@@ -147,8 +157,15 @@ func appendAck(dst []byte, a *envelope.Ack, withSecondPart bool) []byte {
 
 // readAck accepts only receipts that answer the queries of the batch that was sent.
 func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
-	a := envelope.Ack{Taken: r.UpTo(1) == 1, Previous: envelope.Mark{Lane: r.Uint(), Position: r.Uint(), Hash: r.Uint()}, Receiver: readName(r)}
-	a.Since, a.Age, a.Skew, a.Group = r.Uint(), readDuration(r), time.Duration(r.Int())*time.Millisecond, r.Uint()
+	a := envelope.Ack{
+		Taken:    r.UpTo(1) == 1,
+		Previous: envelope.Mark{Lane: r.Uint(), Position: r.Uint(), Hash: r.Uint()},
+		Receiver: readName(r),
+	}
+	a.Since = r.Uint()
+	a.Age = readDuration(r)
+	a.Skew = time.Duration(r.Int()) * time.Millisecond
+	a.Group = r.Uint()
 	for n := r.UpTo(MaxQueries); n > 0 && !r.Bad; n-- {
 		a.Receipts = append(a.Receipts, readLinkReceipt(r))
 	}
@@ -158,9 +175,16 @@ func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
 	for i := range a.Receipts {
 		receipt := &a.Receipts[i]
 		if !slices.ContainsFunc(sent.Queries, func(q envelope.Query) bool {
-			return q.Receiver == a.Receiver && q.Lane == receipt.Lane && q.First == receipt.From && receipt.End() <= q.End
+			return q.Receiver == a.Receiver && q.Lane == receipt.Lane && q.First == receipt.From &&
+				receipt.End() <= q.End
 		}) {
-			return envelope.Ack{}, fmt.Errorf("%w: lane %x, from %d to %d", errForeignReceipt, receipt.Lane, receipt.From, receipt.End())
+			return envelope.Ack{}, fmt.Errorf(
+				"%w: lane %x, from %d to %d",
+				errForeignReceipt,
+				receipt.Lane,
+				receipt.From,
+				receipt.End(),
+			)
 		}
 	}
 	return a, nil
@@ -172,7 +196,8 @@ func appendLinkReceipt(dst []byte, receipt *envelope.Receipt) []byte {
 	dst = wire.Uints(dst, receipt.Lane, receipt.From, uint64(len(receipt.Spans)))
 	first := receipt.From
 	for _, s := range receipt.Spans {
-		dst, first = wire.Uints(dst, s.End-first, uint64(s.State)), s.End
+		dst = wire.Uints(dst, s.End-first, uint64(s.State))
+		first = s.End
 	}
 	return dst
 }
@@ -181,7 +206,10 @@ func readLinkReceipt(r *wire.Reader) envelope.Receipt {
 	receipt := envelope.Receipt{Lane: r.Uint(), From: r.UpTo(envelope.MaxPosition)}
 	for n := r.UpTo(envelope.MaxSpans); n > 0 && !r.Bad; n-- {
 		length := r.UpTo(envelope.MaxPosition - receipt.End())
-		receipt.Spans = append(receipt.Spans, envelope.Span{End: receipt.End() + length, State: envelope.State(r.UpTo(uint64(envelope.Lost)))})
+		receipt.Spans = append(
+			receipt.Spans,
+			envelope.Span{End: receipt.End() + length, State: envelope.State(r.UpTo(uint64(envelope.Lost)))},
+		)
 		r.Bad = r.Bad || length == 0
 	}
 	r.Bad = r.Bad || len(receipt.Spans) == 0

@@ -51,7 +51,8 @@ func (h *handler) checkBlocks(blocks []envelope.Block) (largest int64, err error
 			return 0, refusal{http.StatusBadRequest, fmt.Errorf("block %d: %w", i+1, envelope.ErrMalformed)}
 		}
 		size := int64(b.Size())
-		total, largest = total+size, max(largest, size)
+		total += size
+		largest = max(largest, size)
 	}
 	switch {
 	case largest > h.LinkMessageBytes+envelope.BlockBytes:

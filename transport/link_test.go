@@ -36,27 +36,69 @@ func seal(content []byte) []byte {
 
 func TestFramesGiveBackWhatWasEncoded(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		number, small, name := rapid.Uint64(), rapid.Uint64Range(1, 1000), rapid.StringMatching(`[a-z0-9-]{1,20}`)
+		number := rapid.Uint64()
+		small := rapid.Uint64Range(1, 1000)
+		name := rapid.StringMatching(`[a-z0-9-]{1,20}`)
 		b := &envelope.Batch{
-			From: 2000 + small.Draw(t, "from"), To: envelope.Mark{Lane: small.Draw(t, "lane"), Hash: number.Draw(t, "hash")},
-			Sender: name.Draw(t, "sender"), Forwarder: rapid.Bool().Draw(t, "forwarder"), Known: rapid.Bool().Draw(t, "known"),
-			Backlog: number.Draw(t, "backlog"), Heartbeat: time.Duration(rapid.Uint32().Draw(t, "heartbeat")) * time.Millisecond,
-			Node: number.Draw(t, "node"), Freed: small.Draw(t, "freed"), Current: name.Draw(t, "current"), Gone: rapid.SliceOfN(name, 1, 3).Draw(t, "gone"),
-			Acked: rapid.MapOfN(name, number, 1, 5).Draw(t, "acked"),
+			From: 2000 + small.Draw(
+				t,
+				"from",
+			),
+			To: envelope.Mark{Lane: small.Draw(t, "lane"), Hash: number.Draw(t, "hash")},
+			Sender: name.Draw(
+				t,
+				"sender",
+			),
+			Forwarder: rapid.Bool().Draw(t, "forwarder"),
+			Known:     rapid.Bool().Draw(t, "known"),
+			Backlog: number.Draw(
+				t,
+				"backlog",
+			),
+			Heartbeat: time.Duration(rapid.Uint32().Draw(t, "heartbeat")) * time.Millisecond,
+			Node: number.Draw(
+				t,
+				"node",
+			),
+			Freed:   small.Draw(t, "freed"),
+			Current: name.Draw(t, "current"),
+			Gone:    rapid.SliceOfN(name, 1, 3).Draw(t, "gone"),
+			Acked:   rapid.MapOfN(name, number, 1, 5).Draw(t, "acked"),
 		}
-		if b.To.Position = b.From; rapid.Bool().Draw(t, "pipelined") {
+		b.To.Position = b.From
+		if rapid.Bool().Draw(t, "pipelined") {
 			b.After = envelope.Mark{Lane: b.To.Lane, Position: small.Draw(t, "after"), Hash: number.Draw(t, "its hash")}
 		}
 		for _, gap := range rapid.SliceOf(rapid.Uint64Range(0, 200)).Draw(t, "gaps") {
 			b.To.Position += gap%3*gap + 1
-			b.Blocks, b.Positions = append(b.Blocks, batchOf(1).Blocks...), b.Positions.Add(b.To.Position-1, b.To.Position)
+			b.Blocks = append(b.Blocks, batchOf(1).Blocks...)
+			b.Positions = b.Positions.Add(b.To.Position-1, b.To.Position)
 		}
 		ack := envelope.Ack{
-			Receiver: name.Draw(t, "receiver"), Previous: rapid.Make[envelope.Mark]().Draw(t, "previous"), Taken: rapid.Bool().Draw(t, "taken"),
-			Since: number.Draw(t, "since"), Age: time.Hour, Skew: -time.Minute, Group: number.Draw(t, "group"),
-			Receipts: []envelope.Receipt{{Lane: 4, From: 5, Spans: []envelope.Span{{End: 6, State: envelope.Dead("refused")}, {End: 900, State: envelope.Delivered}}}},
+			Receiver: name.Draw(
+				t,
+				"receiver",
+			),
+			Previous: rapid.Make[envelope.Mark]().Draw(t, "previous"),
+			Taken:    rapid.Bool().Draw(t, "taken"),
+			Since:    number.Draw(t, "since"),
+			Age:      time.Hour,
+			Skew:     -time.Minute,
+			Group:    number.Draw(t, "group"),
+			Receipts: []envelope.Receipt{
+				{
+					Lane: 4,
+					From: 5,
+					Spans: []envelope.Span{
+						{End: 6, State: envelope.Dead("refused")},
+						{End: 900, State: envelope.Delivered},
+					},
+				},
+			},
 		}
-		b.Queries = []envelope.Query{{Receiver: ack.Receiver, Lane: 4, Run: envelope.Run{First: 5, End: 900}, Digest: number.Draw(t, "digest")}}
+		b.Queries = []envelope.Query{
+			{Receiver: ack.Receiver, Lane: 4, Run: envelope.Run{First: 5, End: 900}, Digest: number.Draw(t, "digest")},
+		}
 
 		got, echo, err := decodeBatch([]byte(frameOf(b)))
 		require.NoError(t, err)
@@ -69,14 +111,26 @@ func TestFramesGiveBackWhatWasEncoded(t *testing.T) {
 }
 
 func TestARequestInFormatOneGetsItsAnswerInFormatOne(t *testing.T) {
-	request, _ := hex.DecodeString("524c594201" + "07010a0b03" + "0105e807" + "0473686f70" + "010268710a" + "020102" + "aabbcc")
+	request, _ := hex.DecodeString(
+		"524c594201" + "07010a0b03" + "0105e807" + "0473686f70" + "010268710a" + "020102" + "aabbcc",
+	)
 	b, echo, err := decodeBatch(seal(request))
 	require.NoError(t, err)
 	want := batchOf(0)
-	want.Blocks, want.Positions, want.Node = []envelope.Block{{0xaa}, {0xbb, 0xcc}}, nil, 0
+	want.Blocks = []envelope.Block{{0xaa}, {0xbb, 0xcc}}
+	want.Positions = nil
+	want.Node = 0
 	assert.Equal(t, want, b)
 
-	answer := encodeAck(echo, &envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10, Hash: 2}, Taken: true, Age: time.Hour})
+	answer := encodeAck(
+		echo,
+		&envelope.Ack{
+			Receiver: "hq",
+			Previous: envelope.Mark{Lane: 1, Position: 10, Hash: 2},
+			Taken:    true,
+			Age:      time.Hour,
+		},
+	)
 	assert.Equal(t, "524c594101"+"07010a0b03"+"01010a02"+"026871", hex.EncodeToString(answer[:len(answer)-4]))
 	assert.Equal(t, uint32(0xe3069283), checksum(0, []byte("12345"), []byte("6789")))
 }
@@ -85,7 +139,14 @@ func TestAReceiptMustAnswerAQuery(t *testing.T) {
 	b := batchOf(0)
 	b.Queries = []envelope.Query{{Receiver: "hq", Lane: 1, Run: envelope.Run{First: 2, End: 8}}}
 	answer := func(receiver string, lane, from uint64, spans ...envelope.Span) error {
-		_, err := decodeAck(encodeAck(echoOf(b, 7), &envelope.Ack{Receiver: receiver, Receipts: []envelope.Receipt{{Lane: lane, From: from, Spans: spans}}}), b, 7)
+		_, err := decodeAck(
+			encodeAck(
+				echoOf(b, 7),
+				&envelope.Ack{Receiver: receiver, Receipts: []envelope.Receipt{{Lane: lane, From: from, Spans: spans}}},
+			),
+			b,
+			7,
+		)
 		return err
 	}
 	all := envelope.Span{End: 8, State: envelope.Delivered}
@@ -130,14 +191,20 @@ func TestBadFramesNeverReachTheNode(t *testing.T) {
 	requireProblem(t, post(h, linkPath, "{}"), 400, "not in the link's format")
 	requireProblem(t, post(h, linkPath, good[:4]+"\x03"+good[5:]), 400, "link format 3")
 	miscounted := batchOf(10)
-	miscounted.To.Position, miscounted.Positions[0].End = 12, 12
+	miscounted.To.Position = 12
+	miscounted.Positions[0].End = 12
 	requireProblem(t, post(h, linkPath, frameOf(miscounted)), 400, "malformed")
 	requireProblem(t, post(h, linkPath, good[:len(good)-1]), 400, "checksum")
 	requireProblem(t, post(h, linkPath, frameOf(&envelope.Batch{Sender: "a\nb"})), 400, "malformed")
 	requireProblem(t, post(h, linkPath, frameOf(&envelope.Batch{Blocks: []envelope.Block{{9}}})), 400, "block 1")
 	requireProblem(t, post(h, linkPath, frameOf(batchOf(200_000))), 413, "a message on the link")
 	full, _ := envelope.Pack([]envelope.Envelope{{Data: make([]byte, envelope.BlockBytes)}})
-	requireProblem(t, post(h, linkPath, frameOf(&envelope.Batch{Blocks: slices.Repeat([]envelope.Block{full}, 8192)})), 413, "decompressed")
+	requireProblem(
+		t,
+		post(h, linkPath, frameOf(&envelope.Batch{Blocks: slices.Repeat([]envelope.Block{full}, 8192)})),
+		413,
+		"decompressed",
+	)
 	assert.Empty(t, n.batches)
 }
 
@@ -145,7 +212,16 @@ func TestBadFramesNeverReachTheNode(t *testing.T) {
 func FuzzLink(f *testing.F) {
 	sent := batchOf(10)
 	sent.Queries = []envelope.Query{{Receiver: "hq", Lane: 1, Run: envelope.Run{First: 2, End: 800}}}
-	ack := envelope.Ack{Receiver: "hq", Receipts: []envelope.Receipt{{Lane: 1, From: 2, Spans: []envelope.Span{{End: 5, State: envelope.Delivered}, {End: 9, State: envelope.Lost}}}}}
+	ack := envelope.Ack{
+		Receiver: "hq",
+		Receipts: []envelope.Receipt{
+			{
+				Lane:  1,
+				From:  2,
+				Spans: []envelope.Span{{End: 5, State: envelope.Delivered}, {End: 9, State: envelope.Lost}},
+			},
+		},
+	}
 	for _, frame := range []string{frameOf(sent), string(encodeAck(echoOf(sent, 7), &ack))} {
 		f.Add([]byte(frame[:len(frame)-4]))
 	}
@@ -160,7 +236,12 @@ func FuzzLink(f *testing.F) {
 		if ack, err := decodeAck(frame, sent, 7); err == nil {
 			for _, receipt := range ack.Receipts {
 				for run := range receipt.All {
-					require.True(t, 2 <= run.First && run.First < run.End && run.End <= 800, "it speaks of %v, which was not asked for", run)
+					require.True(
+						t,
+						2 <= run.First && run.First < run.End && run.End <= 800,
+						"it speaks of %v, which was not asked for",
+						run,
+					)
 				}
 			}
 			again, err := decodeAck(encodeAck(echoOf(sent, 7), &ack), sent, 7)

@@ -15,7 +15,8 @@ import (
 
 // message serves POST /v1/topics/{topic}.
 func (h *handler) message(u *upload) error {
-	r, l := u.request, h.messageLimit()
+	r := u.request
+	l := h.messageLimit()
 	e := &envelope.Envelope{Topic: strings.TrimPrefix(pathOf(r.URL), topicsPath)}
 	err := h.decoders.content(u, l, func(src io.Reader, size int64) (err error) {
 		e.Data, err = u.readAll(src, size, l)
@@ -61,13 +62,15 @@ func appendReceipt(dst []byte, id string) []byte {
 func readHeaders(e *envelope.Envelope, header http.Header) error {
 	for name, values := range header {
 		var err error
-		switch value := values[0]; name {
+		value := values[0]
+		switch name {
 		case "Idempotency-Key":
 			e.ID, err = unquote(value)
 		case "Content-Type":
 			e.ContentType = value
 		case "Relay-To":
-			if e.To = value; value == "" { // as from an unset variable, which must not reach every site
+			e.To = value
+			if value == "" { // as from an unset variable, which must not reach every site
 				err = errors.New("it is empty: name a site, or leave it out to send to all")
 			}
 		case "Relay-Key":
@@ -138,8 +141,13 @@ type admission struct {
 func (h *handler) newAdmission(r *http.Request) admission {
 	origin := h.Origin(r.Context())
 	return admission{
-		node: h.node, sites: h.Sites, invited: origin != "", payload: h.messageLimit(), origin: cmp.Or(origin, h.node.Name()),
-		query: r.URL.RawQuery, now: envelope.Now(),
+		node:    h.node,
+		sites:   h.Sites,
+		invited: origin != "",
+		payload: h.messageLimit(),
+		origin:  cmp.Or(origin, h.node.Name()),
+		query:   r.URL.RawQuery,
+		now:     envelope.Now(),
 	}
 }
 
@@ -147,7 +155,9 @@ func (a *admission) admit(e *envelope.Envelope) error {
 	if int64(len(e.Data)) > a.payload.bytes {
 		return a.payload.exceeded()
 	}
-	if e.Origin, e.Time = a.origin, a.now; e.ID == "" {
+	e.Origin = a.origin
+	e.Time = a.now
+	if e.ID == "" {
 		e.ID = e.DefaultID()
 	}
 	if e.Query == "" {
@@ -167,6 +177,7 @@ func (a *admission) admit(e *envelope.Envelope) error {
 			return err
 		}
 	}
-	a.routed, a.to = e.Topic, e.To
+	a.routed = e.Topic
+	a.to = e.To
 	return nil
 }

@@ -37,9 +37,11 @@ func NewMeter(dial DialFunc) *Meter {
 
 // SetBandwidth sets the limit, for open connections too. Zero removes it.
 func (m *Meter) SetBandwidth(bytesPerSecond int64) {
-	limit, burst := rate.Inf, int64(0)
+	limit := rate.Inf
+	burst := int64(0)
 	if bytesPerSecond > 0 {
-		limit, burst = rate.Limit(bytesPerSecond), min(max(bytesPerSecond/20, 16), math.MaxInt32)
+		limit = rate.Limit(bytesPerSecond)
+		burst = min(max(bytesPerSecond/20, 16), math.MaxInt32)
 		m.limiter.SetBurst(int(burst))
 	}
 	m.limiter.SetLimit(limit)

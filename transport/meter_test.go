@@ -19,7 +19,8 @@ func TestBandwidthCoversAllConnectionsBothWaysAndChangesLive(t *testing.T) {
 		pump := func(move func([]byte) (int, error), count *atomic.Int64) {
 			for buf := make([]byte, 32<<10); ; {
 				n, err := move(buf)
-				if count.Add(int64(n)); err != nil {
+				count.Add(int64(n))
+				if err != nil {
 					return
 				}
 			}

@@ -47,7 +47,8 @@ func (n *fakeNode) store(envelopes ...envelope.Envelope) error {
 func (n *fakeNode) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.batches, n.origin = append(n.batches, b), origin
+	n.batches = append(n.batches, b)
+	n.origin = origin
 	return envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From}, Taken: true}, n.err
 }
 
@@ -75,7 +76,8 @@ func (w fakeWatcher) Take(uint64) (r envelope.Receipt) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.news) > 0 {
-		r, w.news = w.news[0], w.news[1:]
+		r = w.news[0]
+		w.news = w.news[1:]
 	}
 	return r
 }

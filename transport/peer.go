@@ -25,7 +25,10 @@ func newPeer(p Peer) Peer {
 	if err != nil {
 		u = &url.URL{} // every request then fails, without quoting it
 	}
-	p.URL = strings.TrimSuffix((&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(), "/")
+	p.URL = strings.TrimSuffix(
+		(&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(),
+		"/",
+	)
 	if p.Client == nil {
 		p.Client = NewHTTPClient(nil, nil, 2)
 	}
@@ -52,7 +55,11 @@ type reply struct {
 
 // foreign describes a 2xx that did not come from a relay.
 func (r reply) foreign(expected string) error {
-	return fmt.Errorf("the answer is not %s, so a captive portal or another server may be in the way: %w", expected, problemOf(r.Response, r.body))
+	return fmt.Errorf(
+		"the answer is not %s, so a captive portal or another server may be in the way: %w",
+		expected,
+		problemOf(r.Response, r.body),
+	)
 }
 
 // do returns an error only if there was no answer.

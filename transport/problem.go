@@ -102,8 +102,11 @@ func problemOf(resp *http.Response, body []byte) *Problem {
 		p.Detail = fmt.Sprintf("a redirect to %q, which relay does not follow", oneLine(to.Host, 120))
 	} else if isProblem {
 		p.Detail = oneLine(text, 1000)
-	} else if text = oneLine(text, 120); text != "" {
-		p.Detail = strconv.Quote(text)
+	} else {
+		text = oneLine(text, 120)
+		if text != "" {
+			p.Detail = strconv.Quote(text)
+		}
 	}
 	return p
 }

@@ -23,10 +23,12 @@ func Accepts(answer []byte, count int) bool {
 
 // Temporary reports whether the same request may pass later.
 func (p *Problem) Temporary() bool {
-	return p.Status >= http.StatusInternalServerError || p.Status == http.StatusTooManyRequests || p.Status == http.StatusRequestTimeout
+	return p.Status >= http.StatusInternalServerError || p.Status == http.StatusTooManyRequests ||
+		p.Status == http.StatusRequestTimeout
 }
 
 // RefusesContent reports whether a batch was refused for what is in it, or for its size, so that a part of it may pass.
 func (p *Problem) RefusesContent() bool {
-	return p.Status == http.StatusBadRequest || p.Status == http.StatusRequestEntityTooLarge || p.Status == http.StatusUnprocessableEntity
+	return p.Status == http.StatusBadRequest || p.Status == http.StatusRequestEntityTooLarge ||
+		p.Status == http.StatusUnprocessableEntity
 }

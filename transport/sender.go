@@ -27,8 +27,12 @@ func (e *SendError) Unwrap() error { return e.Err }
 func refusedWith(p *Problem, retryAfter time.Duration) *SendError {
 	tooLarge := p.Status == http.StatusRequestEntityTooLarge
 	return &SendError{
-		Err: p, Status: p.Status, RetryAfter: retryAfter, TooLarge: tooLarge,
-		Shrink: tooLarge || p.Status == http.StatusRequestTimeout || p.Status == http.StatusBadGateway || p.Status == http.StatusGatewayTimeout,
+		Err:        p,
+		Status:     p.Status,
+		RetryAfter: retryAfter,
+		TooLarge:   tooLarge,
+		Shrink: tooLarge || p.Status == http.StatusRequestTimeout || p.Status == http.StatusBadGateway ||
+			p.Status == http.StatusGatewayTimeout,
 	}
 }
 
@@ -161,7 +165,8 @@ func (s *Sender) Ask(ctx context.Context, address string, fresh bool, b *envelop
 func await(c *outgoing, start func(*outgoing)) (ack envelope.Ack, err error) {
 	answered := make(chan struct{})
 	c.done = func(a envelope.Ack, e error) {
-		ack, err = a, e
+		ack = a
+		err = e
 		close(answered)
 	}
 	start(c)
@@ -217,7 +222,8 @@ func (s *Sender) listening() Listener {
 func (s *Sender) ended(peer int, e ending, d *dialing) {
 	cancelled := errors.Is(e.cause, context.Canceled)
 	s.mu.Lock()
-	if c := &s.carriers[peer]; e.opened {
+	c := &s.carriers[peer]
+	if e.opened {
 		c.unopened = 0
 	} else if d.connected.Load() && d.status == 0 && !cancelled {
 		c.unopened++
@@ -252,8 +258,11 @@ func (s *Sender) ended(peer int, e ending, d *dialing) {
 func (s *Sender) fail(peer int, calls []*outgoing, failure SendError, counted bool) {
 	for _, c := range calls {
 		own := failure
-		own.NotSent, own.TooLarge = !c.sent, failure.TooLarge && c == calls[0]
-		c.aside, counted = c.aside || counted, counted || !c.aside
+		own.NotSent = !c.sent
+		own.TooLarge = failure.TooLarge && c == calls[0]
+		wasAside := c.aside
+		c.aside = wasAside || counted
+		counted = counted || !wasAside
 		s.finish(peer, c, envelope.Ack{}, &own)
 	}
 }
@@ -298,13 +307,15 @@ func (s *Sender) post(peer int, c *outgoing, fresh bool) *SendError {
 }
 
 func (s *Sender) finish(peer int, c *outgoing, ack envelope.Ack, failure *SendError) {
-	if !c.aside && !errors.Is(c.ctx.Err(), context.Canceled) && (failure != nil || ack.Taken || c.batch.After == envelope.Mark{}) {
+	if !c.aside && !errors.Is(c.ctx.Err(), context.Canceled) &&
+		(failure != nil || ack.Taken || c.batch.After == envelope.Mark{}) {
 		s.record(peer, failure)
 	}
 	if failure != nil {
 		c.done(envelope.Ack{}, failure)
 		return
 	}
-	ack.Address, c.batch.InUse = s.Peers[peer].URL, c.writers.Load() > 0
+	ack.Address = s.Peers[peer].URL
+	c.batch.InUse = c.writers.Load() > 0
 	c.done(ack, nil)
 }

@@ -41,7 +41,11 @@ func TestABatchCrossesTheLink(t *testing.T) {
 		assert.Equal(t, "Bearer s3cret", r.Header.Get("Authorization"))
 		h.ServeHTTP(w, r)
 	}))
-	s := senderTo(t, time.Minute, Peer{URL: strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x", Token: "s3cret"})
+	s := senderTo(
+		t,
+		time.Minute,
+		Peer{URL: strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x", Token: "s3cret"},
+	)
 	assert.Equal(t, url+"/relay", s.Target())
 	require.NoError(t, s.Check(t.Context()))
 
@@ -49,12 +53,22 @@ func TestABatchCrossesTheLink(t *testing.T) {
 	for _, b := range sent {
 		ack, err := s.Send(t.Context(), b)
 		require.NoError(t, err)
-		assert.Equal(t, envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From}, Taken: true, Address: s.Target()}, ack)
+		assert.Equal(
+			t,
+			envelope.Ack{
+				Receiver: "hq",
+				Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From},
+				Taken:    true,
+				Address:  s.Target(),
+			},
+			ack,
+		)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for i, b := range n.batches {
-		b.Skew, b.InUse = 0, sent[i].InUse
+		b.Skew = 0
+		b.InUse = sent[i].InUse
 		assert.Equal(t, sent[i], b)
 	}
 }
@@ -73,11 +87,15 @@ func TestSomeoneElsesAnswerIsNeitherAnAcknowledgementNorHealth(t *testing.T) {
 		{401, `{"detail":"the token was revoked\n"}`, "401 Unauthorized: the token was revoked"},
 		{500, "you sent Bearer s3cret-token", "you sent Bearer [token]"},
 	} {
-		s := senderTo(t, time.Minute, Peer{Token: "s3cret-token", URL: serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-			w.Header().Set("Location", "http://portal.invalid/login?session=1")
-			w.WriteHeader(c.status)
-			_, _ = io.WriteString(w, c.body)
-		}))})
+		s := senderTo(
+			t,
+			time.Minute,
+			Peer{Token: "s3cret-token", URL: serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Location", "http://portal.invalid/login?session=1")
+				w.WriteHeader(c.status)
+				_, _ = io.WriteString(w, c.body)
+			}))},
+		)
 		failure := failedSend(t, s, batchOf(1))
 		assert.Equal(t, &SendError{Err: failure.Err, Status: c.status}, failure)
 		for _, err := range []error{failure, s.Check(t.Context())} {
@@ -108,9 +126,18 @@ func TestFailuresSayWhatToDoNext(t *testing.T) {
 		want.Err = got.Err
 		assert.Equal(t, want, *got)
 	}
-	check(Peer{URL: serve(t, NewHandler(&fakeNode{err: ErrUnavailable}, Options{}))}, SendError{Status: 503, RetryAfter: time.Second})
-	check(Peer{URL: serve(t, NewHandler(&fakeNode{}, Options{LinkMessageBytes: 1}))}, SendError{Status: 413, TooLarge: true, Shrink: true})
-	check(Peer{URL: serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))}, SendError{Shrink: true})
+	check(
+		Peer{URL: serve(t, NewHandler(&fakeNode{err: ErrUnavailable}, Options{}))},
+		SendError{Status: 503, RetryAfter: time.Second},
+	)
+	check(
+		Peer{URL: serve(t, NewHandler(&fakeNode{}, Options{LinkMessageBytes: 1}))},
+		SendError{Status: 413, TooLarge: true, Shrink: true},
+	)
+	check(
+		Peer{URL: serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))},
+		SendError{Shrink: true},
+	)
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
 	check(Peer{URL: "http://127.0.0.1", Client: NewHTTPClient(refuse, nil, 1)}, SendError{NotSent: true})
 }
@@ -122,7 +149,8 @@ type switchedPeer struct {
 }
 
 func newSwitchedPeer(t *testing.T) *switchedPeer {
-	p, h := &switchedPeer{}, NewHandler(&fakeNode{}, Options{})
+	p := &switchedPeer{}
+	h := NewHandler(&fakeNode{}, Options{})
 	p.URL = serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if p.unhealthy.Load() || (p.failing.Load() && r.URL.Path == linkPath) {
 			WriteProblem(w, http.StatusServiceUnavailable, "broken")
@@ -134,7 +162,9 @@ func newSwitchedPeer(t *testing.T) *switchedPeer {
 }
 
 func TestFailoverStaysWithThePeerThatWorks(t *testing.T) {
-	a, b, c := newSwitchedPeer(t), newSwitchedPeer(t), newSwitchedPeer(t)
+	a := newSwitchedPeer(t)
+	b := newSwitchedPeer(t)
+	c := newSwitchedPeer(t)
 	s := senderTo(t, time.Minute, a.Peer, b.Peer, c.Peer)
 	checkPicks := func(want *switchedPeer) {
 		t.Helper()
@@ -160,5 +190,9 @@ func TestFailoverStaysWithThePeerThatWorks(t *testing.T) {
 	a.unhealthy.Store(true)
 	c.unhealthy.Store(true)
 	const broken = "503 Service Unavailable: broken"
-	assert.EqualError(t, s.Check(t.Context()), fmt.Sprintf("%s: %s; %s: %[2]s; %[4]s: %[2]s", a.URL, broken, b.URL, c.URL))
+	assert.EqualError(
+		t,
+		s.Check(t.Context()),
+		fmt.Sprintf("%s: %s; %s: %[2]s; %[4]s: %[2]s", a.URL, broken, b.URL, c.URL),
+	)
 }

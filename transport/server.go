@@ -52,7 +52,8 @@ func onlyHTTP1() *http.Protocols {
 type serverLog struct{ logger *slog.Logger }
 
 func (l serverLog) Write(line []byte) (int, error) {
-	text, level := strings.TrimSpace(string(line)), slog.LevelError
+	text := strings.TrimSpace(string(line))
+	level := slog.LevelError
 	if strings.Contains(text, "TLS handshake error") { // any client can cause these
 		level = slog.LevelDebug
 	}

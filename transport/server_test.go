@@ -53,7 +53,8 @@ func TestSlowClientsAreCutAndSlowLinksAreNot(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				dial := servePipes(t, NewServer(NewHandler(&fakeNode{}, Options{}), nil))
-				start, conn := time.Now(), announce(t, dial, "", max(c.head+c.rate*c.seconds, 1))
+				start := time.Now()
+				conn := announce(t, dial, "", max(c.head+c.rate*c.seconds, 1))
 				var wg sync.WaitGroup
 				wg.Go(func() {
 					_, _ = conn.Write(make([]byte, c.head))
@@ -91,7 +92,12 @@ func TestPastTheBudgetLargeUploadsAreRefusedAndSmallOnesPass(t *testing.T) {
 
 		_ = hog.Close()
 		synctest.Wait()
-		assert.Equal(t, http.StatusAccepted, post(h, "/v1/topics/a", large+large+large).StatusCode, "alone, even one over the budget passes")
+		assert.Equal(
+			t,
+			http.StatusAccepted,
+			post(h, "/v1/topics/a", large+large+large).StatusCode,
+			"alone, even one over the budget passes",
+		)
 	})
 }
 
@@ -128,7 +134,12 @@ func TestOfACrowdOfLargestUploadsSomeSucceed(t *testing.T) {
 
 func TestARefusalComesAtOnceAndDoesNotBreakTheUpload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		conn := announce(t, servePipes(t, NewServer(NewHandler(&fakeNode{}, Options{MessageBytes: 100}), nil)), "", 4<<20)
+		conn := announce(
+			t,
+			servePipes(t, NewServer(NewHandler(&fakeNode{}, Options{MessageBytes: 100}), nil)),
+			"",
+			4<<20,
+		)
 		requireProblem(t, answerOn(t, conn), 413, "at most 100 bytes") // before a byte of the body
 		_, err := conn.Write(make([]byte, 4<<20))
 		assert.NoError(t, err, "a broken write would hide the answer")

@@ -68,7 +68,11 @@ func (s *socket) write(parts ...[]byte) error {
 	defer s.writing.Unlock()
 	s.sumOut = checksum(s.sumOut, parts...)
 	if len(parts) == 1 {
-		return s.ws.Write(context.Background(), websocket.MessageBinary, binary.LittleEndian.AppendUint32(parts[0], s.sumOut))
+		return s.ws.Write(
+			context.Background(),
+			websocket.MessageBinary,
+			binary.LittleEndian.AppendUint32(parts[0], s.sumOut),
+		)
 	}
 	return s.conn.gather(func() error {
 		w, err := s.ws.Writer(context.Background(), websocket.MessageBinary)
@@ -88,7 +92,8 @@ func (s *socket) next() (kind byte, rest io.Reader, err error) {
 	_, rest, err = s.ws.Reader(context.Background())
 	var first [1]byte
 	if err == nil {
-		if _, err = io.ReadFull(rest, first[:]); errors.Is(err, io.EOF) {
+		_, err = io.ReadFull(rest, first[:])
+		if errors.Is(err, io.EOF) {
 			return 0, http.NoBody, nil // an empty frame is of no kind
 		}
 	}
@@ -101,7 +106,8 @@ func (s *socket) verify(head, rest []byte) ([]byte, error) {
 	if end < 0 {
 		return nil, errBadFrame
 	}
-	if s.sumIn = checksum(s.sumIn, head, rest[:end]); s.sumIn != binary.LittleEndian.Uint32(rest[end:]) {
+	s.sumIn = checksum(s.sumIn, head, rest[:end])
+	if s.sumIn != binary.LittleEndian.Uint32(rest[end:]) {
 		return nil, errChecksum
 	}
 	return rest[:end], nil
@@ -155,7 +161,8 @@ func (c *steppedConn) gather(write func() error) error {
 	err := write()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.gathered = nil; err == nil {
+	c.gathered = nil
+	if err == nil {
 		err = w.Flush()
 	}
 	w.Reset(nil)
@@ -174,7 +181,8 @@ func (c *steppedConn) Write(p []byte) (int, error) {
 
 func (c *steppedConn) writeSteps(p []byte) (written int, err error) {
 	for n := 0; written < len(p) && err == nil; written += n {
-		if n, err = c.ReadWriteCloser.Write(p[written:min(len(p), written+c.stepper.next(c.timeout))]); c.wrote != nil {
+		n, err = c.ReadWriteCloser.Write(p[written:min(len(p), written+c.stepper.next(c.timeout))])
+		if c.wrote != nil {
 			c.wrote()
 		}
 	}

@@ -100,7 +100,8 @@ func (s *splitter) skipSpace(text []byte) []byte {
 
 func (s *splitter) nextBinary(text []byte, last bool) (message, rest []byte, err error) {
 	if len(text) >= envelope.BinaryPrefix {
-		size, rest := binary.LittleEndian.Uint32(text), text[envelope.BinaryPrefix:]
+		size := binary.LittleEndian.Uint32(text)
+		rest := text[envelope.BinaryPrefix:]
 		if uint64(size) <= uint64(len(rest)) {
 			s.elements++
 			return rest[:size], rest[size:], nil
@@ -137,13 +138,17 @@ func (s *splitter) nextElement(text []byte, last bool) (object, rest []byte, err
 	if end < 0 {
 		end = len(text) // for the parser to say what is wrong
 	}
-	s.state, s.elements, s.breaks = afterElement, s.elements+1, s.breaks+bytes.Count(text[:end], []byte{'\n'})
+	s.state = afterElement
+	s.elements++
+	s.breaks += bytes.Count(text[:end], []byte{'\n'})
 	return text[:end], text[end:], nil
 }
 
 // objectEnd returns the length of the object that begins text, or -1 if it does not end.
 func objectEnd(text []byte) int {
-	for i, depth := 0, 0; i < len(text); i++ {
+	i := 0
+	depth := 0
+	for ; i < len(text); i++ {
 		switch text[i] {
 		case '"':
 			for i++; i < len(text) && text[i] != '"'; i++ {
@@ -154,7 +159,8 @@ func objectEnd(text []byte) int {
 		case '{':
 			depth++
 		case '}':
-			if depth--; depth == 0 {
+			depth--
+			if depth == 0 {
 				return i + 1
 			}
 		}

@@ -32,7 +32,8 @@ func (s *socket) reply() []byte {
 		if err != nil {
 			return nil
 		}
-		if body, _ := io.ReadAll(rest); kind != frameProgress {
+		body, _ := io.ReadAll(rest)
+		if kind != frameProgress {
 			return append([]byte{kind}, body[:len(body)-4]...)
 		}
 	}
@@ -53,7 +54,8 @@ func TestABadFrameEndsItsStreamWithACauseAndStoresNothing(t *testing.T) {
 	raw := func(message []byte) func(*socket) error {
 		return func(s *socket) error { return s.ws.Write(context.Background(), websocket.MessageBinary, message) }
 	}
-	large, flipped := streamFrame(100_000), seal(streamFrame(100_000))
+	large := streamFrame(100_000)
+	flipped := seal(streamFrame(100_000))
 	flipped[50_000] ^= 1
 	for name, c := range map[string]struct {
 		write  func(*socket) error
@@ -106,11 +108,18 @@ func answering(frames ...[]byte) http.Handler {
 }
 
 func ackFrame() []byte {
-	return appendAck([]byte{frameAck}, &envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10}, Taken: true}, true)
+	return appendAck(
+		[]byte{frameAck},
+		&envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10}, Taken: true},
+		true,
+	)
 }
 
 func receiptFrame(lane, end uint64) []byte {
-	return appendLinkReceipt([]byte{frameReceipt}, &envelope.Receipt{Lane: lane, From: 10, Spans: []envelope.Span{{End: end, State: envelope.Delivered}}})
+	return appendLinkReceipt(
+		[]byte{frameReceipt},
+		&envelope.Receipt{Lane: lane, From: 10, Spans: []envelope.Span{{End: end, State: envelope.Delivered}}},
+	)
 }
 
 func TestABatchThatIsAnsweredBeforeItIsWrittenStaysInUse(t *testing.T) {
@@ -125,7 +134,8 @@ func TestABatchThatIsAnsweredBeforeItIsWrittenStaysInUse(t *testing.T) {
 		})
 		s := NewSender(SenderOptions{Peers: []Peer{peerOver(servePipes(t, NewServer(hasty, nil)))}, Timeout: timeout})
 		defer s.Close()
-		early, usual := batchOf(1<<20), batchOf(1<<20)
+		early := batchOf(1 << 20)
+		usual := batchOf(1 << 20)
 		mustSend(t, s, early)
 		assert.True(t, early.InUse)
 
@@ -141,7 +151,11 @@ func TestOnlyAQueryThatFollowsASmallBatchIsDeflated(t *testing.T) {
 	for _, b := range []*envelope.Batch{{}, {}, batchOf(1 << 20), {}, batchOf(1 << 20), batchOf(10), {}} {
 		kinds = append(kinds, batchFrame(b, 0, &sent)[0][0])
 	}
-	assert.Equal(t, []byte{frameBatch, frameSmallBatch, frameBatch, frameBatch, frameBatch, frameSmallBatch, frameSmallBatch}, kinds)
+	assert.Equal(
+		t,
+		[]byte{frameBatch, frameSmallBatch, frameBatch, frameBatch, frameBatch, frameSmallBatch, frameSmallBatch},
+		kinds,
+	)
 }
 
 func TestABadAnswerAcknowledgesAndFreesNothing(t *testing.T) {
@@ -166,7 +180,8 @@ func TestABadAnswerAcknowledgesAndFreesNothing(t *testing.T) {
 					frames = [][]byte{ackFrame(), c.frame}
 				}
 				s, heard := newPath(t, answering(frames...)).sender()
-				began, errs := time.Now(), sendAll(t, s, pipeline(1, 1))
+				began := time.Now()
+				errs := sendAll(t, s, pipeline(1, 1))
 				assert.Less(t, time.Since(began), time.Second)
 				assert.Equal(t, c.acknowledges, errs[0] == nil)
 				require.ErrorContains(t, errs[1], "bad answer on the stream")
@@ -189,7 +204,8 @@ func (s *socket) begin(t *testing.T, size, part int) io.Writer {
 func TestSlowStreamsAreCutAndGiveTheirMemoryBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := NewHandler(&fakeNode{}, Options{InFlightBytes: 4 << 20})
-		p, memory := newPath(t, h), h.(*handler).budget
+		p := newPath(t, h)
+		memory := h.(*handler).budget
 		used := func() int64 {
 			time.Sleep(time.Second)
 			memory.mu.Lock()
@@ -238,7 +254,9 @@ func TestAtTheCapTheStreamThatWasLongestUnusedGivesWay(t *testing.T) {
 // The fuzzers' frames get a right checksum, which would otherwise hide the rest of the parser.
 
 func FuzzStreamFromASender(f *testing.F) {
-	plain := append([]byte{frameBatch}, wire.Bytes(nil, string(bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil)))...)
+	plain := append(
+		[]byte{frameBatch},
+		wire.Bytes(nil, string(bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil)))...)
 	f.Add(streamFrame(10), plain, false)
 	f.Add([]byte{frameProgress}, bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil), true)
 	f.Fuzz(func(t *testing.T, first, second []byte, deflates bool) {
@@ -248,7 +266,8 @@ func FuzzStreamFromASender(f *testing.F) {
 			}
 			n := &fakeNode{}
 			h := NewHandler(n, Options{})
-			p, answers := newPath(t, h), 0
+			p := newPath(t, h)
+			answers := 0
 			s := p.openByHand()
 			require.NoError(t, s.write(slices.Clone(first)))
 			require.NoError(t, s.write(slices.Clone(second)))
@@ -271,7 +290,8 @@ func FuzzStreamFromAReceiver(f *testing.F) {
 	f.Fuzz(func(t *testing.T, first, second, third []byte) {
 		synctest.Test(t, func(t *testing.T) {
 			s, heard := newPath(t, answering(first, second, third)).sender()
-			began, batches := time.Now(), pipeline(1, 1)
+			began := time.Now()
+			batches := pipeline(1, 1)
 			acknowledged := make(chan uint64, len(batches))
 			for _, b := range batches {
 				s.Start(t.Context(), b, func(ack envelope.Ack, _ error) {

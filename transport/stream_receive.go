@@ -55,7 +55,8 @@ type receivingEnd struct {
 
 // run serves until the stream ends, and returns why it did.
 func (e *receivingEnd) run() error {
-	e.timer, e.watcher = time.AfterFunc(e.idle, func() { e.silent.Store(true); e.close() }), e.handler.node.Watch(e.notify)
+	e.timer = time.AfterFunc(e.idle, func() { e.silent.Store(true); e.close() })
+	e.watcher = e.handler.node.Watch(e.notify)
 	ping := cmp.Or(e.ping, math.MaxInt64)
 	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) }) // the timer finds out
 	defer func() {
@@ -89,7 +90,8 @@ func (e *receivingEnd) run() error {
 
 // leave ends the stream, after the frame that is being served if it has all arrived.
 func (e *receivingEnd) leave() {
-	if e.leaving.Store(true); !e.busy.Load() {
+	e.leaving.Store(true)
+	if !e.busy.Load() {
 		e.close()
 	} else {
 		time.AfterFunc(time.Second, e.close)
@@ -112,7 +114,11 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 			return err
 		}
 	}
-	body, err := e.readBody(u, kind, &frameBody{end: e, rest: rest, deadline: began.Add(stallTimeout), progressAt: began})
+	body, err := e.readBody(
+		u,
+		kind,
+		&frameBody{end: e, rest: rest, deadline: began.Add(stallTimeout), progressAt: began},
+	)
 	if err != nil || kind == frameProgress {
 		return err
 	}
@@ -121,7 +127,8 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 		return refusal{http.StatusBadRequest, err}
 	}
 	// A batch that waited behind others has taken longer to arrive, which is no difference of clocks.
-	if b.Skew -= time.Since(began); b.After != (envelope.Mark{}) {
+	b.Skew -= time.Since(began)
+	if b.After != (envelope.Mark{}) {
 		b.Skew = min(b.Skew, e.skew)
 	}
 	e.skew = b.Skew
@@ -129,7 +136,8 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 
 	if b.To.Lane != e.lane {
 		e.answering.Lock()
-		e.lane, e.acked = b.To.Lane, 0
+		e.lane = b.To.Lane
+		e.acked = 0
 		e.watcher.Watch(e.lane)
 		e.answering.Unlock()
 	}
@@ -150,24 +158,30 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 
 // readBody returns a frame's body, checked and inflated.
 func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []byte, err error) {
-	head, size, most := []byte{kind}, int64(-1), limit{maxSmallBody, "a small batch"}
+	head := []byte{kind}
+	size := int64(-1)
+	most := limit{maxSmallBody, "a small batch"}
 	switch kind &^ wantsProgress {
 	case frameBatch:
 		n, err := binary.ReadUvarint(src)
 		if err != nil {
 			return nil, refusal{http.StatusBadRequest, errBadFrame}
 		}
-		head, size, most = wire.Uints(head, n), int64(min(n, maxLinkBytes))+4, limit{maxLinkBytes, "a link request"}
+		head = wire.Uints(head, n)
+		size = int64(min(n, maxLinkBytes)) + 4
+		most = limit{maxLinkBytes, "a link request"}
 	case frameSmallBatch, frameProgress:
 	default:
 		return nil, refusal{http.StatusBadRequest, fmt.Errorf("%w: its kind is %d", errBadFrame, kind)}
 	}
-	if body, err = u.readAll(src, size, most); size >= 0 && int64(len(u.buf)) > size {
+	body, err = u.readAll(src, size, most)
+	if size >= 0 && int64(len(u.buf)) > size {
 		return nil, refusal{http.StatusBadRequest, fmt.Errorf("%w: it is longer than it says", errBadFrame)}
 	} else if err != nil {
 		return nil, err
 	}
-	if body, err = e.verify(head, body); err == nil && kind&^wantsProgress == frameSmallBatch {
+	body, err = e.verify(head, body)
+	if err == nil && kind&^wantsProgress == frameSmallBatch {
 		body, err = e.received.inflate(body)
 		u.recycle()
 	}
@@ -180,7 +194,8 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 func (e *receivingEnd) answer(b *envelope.Batch, ack *envelope.Ack) error {
 	e.answering.Lock()
 	defer e.answering.Unlock()
-	frame, last := []byte{frameTaken}, &e.last
+	frame := []byte{frameTaken}
+	last := &e.last
 	if !ack.Taken || ack.Receipts != nil || ack.Receiver != last.Receiver || ack.Previous != last.Previous ||
 		ack.Since != last.Since || ack.Group != last.Group || (ack.Skew-last.Skew).Abs() > time.Second {
 		frame = appendAck([]byte{frameAck}, ack, true)
@@ -251,8 +266,10 @@ func (b *frameBody) Read(p []byte) (int, error) {
 	now := time.Now()
 	left := min(b.deadline.Sub(now)+atFloorRate(n), stallTimeout)
 	b.deadline = now.Add(left)
-	if e.timer.Reset(left); now.Sub(b.progressAt) >= e.progressEvery {
-		b.progressAt, err = now, e.write([]byte{frameProgress})
+	e.timer.Reset(left)
+	if now.Sub(b.progressAt) >= e.progressEvery {
+		b.progressAt = now
+		err = e.write([]byte{frameProgress})
 	}
 	return n, err
 }

@@ -113,7 +113,9 @@ func (s *stream) start(first *outgoing, open func(context.Context, func()) (*soc
 func (s *stream) opened(sock *socket, took time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.out, s.heardAt, s.handshake = sock, time.Now(), took
+	s.out = sock
+	s.heardAt = time.Now()
+	s.handshake = took
 	s.arm()
 	s.startWriter()
 }
@@ -123,7 +125,8 @@ func (s *stream) end() {
 	e := ending{cause: context.Cause(s.ctx), calls: s.calls, opened: !s.heardAt.IsZero()}
 	_, timedOut := errors.AsType[stalled](e.cause)
 	e.stale = s.reused && !timedOut && !errors.Is(e.cause, context.Canceled)
-	s.calls, s.over = nil, true
+	s.calls = nil
+	s.over = true
 	s.timer.Stop()
 	s.mu.Unlock()
 	for _, c := range e.calls {
@@ -139,11 +142,15 @@ func (s *stream) add(c *outgoing) bool {
 	if s.over || s.retiring || s.ctx.Err() != nil {
 		return false
 	}
-	c.unwatch, c.probes = context.AfterFunc(c.ctx, func() { s.stop(context.Canceled) }), false
-	if s.calls = append(s.calls, c); len(s.calls) == 1 && !s.heardAt.IsZero() {
+	c.unwatch = context.AfterFunc(c.ctx, func() { s.stop(context.Canceled) })
+	c.probes = false
+	s.calls = append(s.calls, c)
+	if len(s.calls) == 1 && !s.heardAt.IsZero() {
 		s.reused = true
-		if s.arm(); time.Since(s.heardAt) >= suspectAfter && !s.pinged {
-			c.probes, s.limit = true, errStreamDropped
+		s.arm()
+		if time.Since(s.heardAt) >= suspectAfter && !s.pinged {
+			c.probes = true
+			s.limit = errStreamDropped
 			s.timer.Reset(min(2*s.handshake+time.Second/2, s.timeout))
 		}
 	}
@@ -155,7 +162,8 @@ func (s *stream) add(c *outgoing) bool {
 func (s *stream) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.retiring = true; len(s.calls) == 0 {
+	s.retiring = true
+	if len(s.calls) == 0 {
 		s.stop(errStreamIdle)
 	}
 }
@@ -199,10 +207,15 @@ func (s *stream) heard(answers, progress bool) (c *outgoing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if answers && s.written > 0 {
-		c, s.calls[0], s.calls, s.written = s.calls[0], nil, s.calls[1:], s.written-1
+		c = s.calls[0]
+		s.calls[0] = nil
+		s.calls = s.calls[1:]
+		s.written--
 		c.unwatch()
 	}
-	if s.heardAt, s.reused = time.Now(), false; answers || progress || errors.Is(s.limit, errStreamDropped) || (s.pinged && len(s.calls) == 0) {
+	s.heardAt = time.Now()
+	s.reused = false
+	if answers || progress || errors.Is(s.limit, errStreamDropped) || (s.pinged && len(s.calls) == 0) {
 		s.arm()
 	}
 	return c
@@ -229,18 +242,23 @@ func (s *stream) startWriter() {
 func (s *stream) write() {
 	for {
 		s.mu.Lock()
-		if s.writing = s.written < len(s.calls); !s.writing {
+		s.writing = s.written < len(s.calls)
+		if !s.writing {
 			s.mu.Unlock()
 			return
 		}
-		c, flags := s.calls[s.written], byte(0)
-		if c.sent, s.written = true, s.written+1; c.probes {
+		c := s.calls[s.written]
+		flags := byte(0)
+		c.sent = true
+		s.written++
+		if c.probes {
 			flags = wantsProgress
 		}
 		c.writers.Add(1)
 		s.mu.Unlock()
 		err := s.out.write(batchFrame(c.batch, flags, &s.sent)...)
-		if c.writers.Add(-1); err != nil {
+		c.writers.Add(-1)
+		if err != nil {
 			return // the reader finds out why, or the timer does
 		}
 	}
@@ -251,12 +269,14 @@ func (s *stream) write() {
 func batchFrame(b *envelope.Batch, flags byte, sent *history) [][]byte {
 	plain, small := plainBlocks(b.Blocks)
 	wasQuiet := sent.quiet
-	if sent.quiet = small; small && (wasQuiet || len(plain) > 0) {
+	sent.quiet = small
+	if small && (wasQuiet || len(plain) > 0) {
 		if body := bytes.Join(batchParts(nil, b, plain), nil); len(body) <= maxSmallBody/2 {
 			return [][]byte{sent.deflate([]byte{frameSmallBatch | flags}, body)}
 		}
 	}
-	parts, size := batchParts(nil, b, b.Blocks), 0
+	parts := batchParts(nil, b, b.Blocks)
+	size := 0
 	for _, part := range parts {
 		size += len(part)
 	}
@@ -267,7 +287,8 @@ func batchFrame(b *envelope.Batch, flags byte, sent *history) [][]byte {
 func plainBlocks(blocks []envelope.Block) (plain []envelope.Block, small bool) {
 	size := 0
 	for _, block := range blocks {
-		if size += block.Size(); size > smallBatchBytes {
+		size += block.Size()
+		if size > smallBatchBytes {
 			return nil, false
 		}
 	}
@@ -302,7 +323,8 @@ func (r *replyReader) run() error {
 		case len(frame) > maxReplyBytes:
 			return fmt.Errorf("bad answer on the stream: a frame is over %d bytes", maxReplyBytes)
 		}
-		if frame, err = r.verify([]byte{kind}, frame); err == nil {
+		frame, err = r.verify([]byte{kind}, frame)
+		if err == nil {
 			err = r.take(kind, &wire.Reader{Rest: frame})
 		}
 		if _, refused := errors.AsType[*Problem](err); refused {
@@ -347,20 +369,27 @@ func (r *replyReader) takeAck(kind byte, body *wire.Reader, sent *envelope.Batch
 	ack := r.last
 	if kind == frameAck {
 		ack, err = readAck(body, sent)
-	} else if ack.Taken, ack.Age = true, ack.Age+time.Since(r.lastAt); r.lastAt.IsZero() || !body.Done() {
-		err = errBadFrame
+	} else {
+		ack.Taken = true
+		ack.Age += time.Since(r.lastAt)
+		if r.lastAt.IsZero() || !body.Done() {
+			err = errBadFrame
+		}
 	}
 	if err != nil {
 		return err
 	}
-	r.last, r.lastAt, r.lane = afterBatch(ack, sent), time.Now(), sent.To.Lane
+	r.last = afterBatch(ack, sent)
+	r.lastAt = time.Now()
+	r.lane = sent.To.Lane
 	r.answered(r.heard(true, false), ack, nil)
 	return nil
 }
 
 // afterBatch returns what frameTaken stands for after an acknowledgement.
 func afterBatch(a envelope.Ack, b *envelope.Batch) envelope.Ack {
-	if a.Receipts = nil; a.Taken && !b.Empty() {
+	a.Receipts = nil
+	if a.Taken && !b.Empty() {
 		a.Previous = b.To
 	}
 	return a

@@ -74,7 +74,8 @@ func (p *path) pass(from, to net.Conn, muted *atomic.Bool) {
 	}()
 	buf := make([]byte, 16<<10)
 	for n, err := from.Read(buf); err == nil; n, err = from.Read(buf) {
-		if p.carried.Add(int64(n)); !muted.Load() {
+		p.carried.Add(int64(n))
+		if !muted.Load() {
 			packets <- packet{append([]byte(nil), buf[:n]...), time.Now().Add(p.delay)}
 		}
 	}
@@ -91,8 +92,13 @@ func (p *path) each(change func(*flow)) int {
 }
 
 func (p *path) connections() int { return p.each(func(*flow) {}) }
-func (p *path) cut()             { p.each(func(f *flow) { _, _ = f.near.Close(), f.far.Close() }) }
-func (p *path) forget()          { p.each(func(f *flow) { f.mutedUp.Store(true); f.mutedDown.Store(true) }) }
+func (p *path) cut() {
+	p.each(func(f *flow) {
+		_ = f.near.Close()
+		_ = f.far.Close()
+	})
+}
+func (p *path) forget() { p.each(func(f *flow) { f.mutedUp.Store(true); f.mutedDown.Store(true) }) }
 
 // news is a Listener that remembers.
 type news struct {
@@ -104,7 +110,8 @@ func (n *news) Pushed(_ string, r envelope.Receipt) { n.receipts <- r }
 func (n *news) Cut()                                { n.cuts.Add(1) }
 
 func (p *path) sender() (*Sender, *news) {
-	s, n := NewSender(SenderOptions{Peers: []Peer{peerOver(p.dial)}, Timeout: timeout}), &news{receipts: make(chan envelope.Receipt, 16)}
+	s := NewSender(SenderOptions{Peers: []Peer{peerOver(p.dial)}, Timeout: timeout})
+	n := &news{receipts: make(chan envelope.Receipt, 16)}
 	s.Listen(n)
 	p.t.Cleanup(s.Close)
 	return s, n
@@ -122,7 +129,8 @@ func pipeline(sizes ...int) (batches []*envelope.Batch) {
 	for i, size := range sizes {
 		b := batchOf(size)
 		b.From += uint64(i)
-		b.To.Position, b.Positions = b.From+1, envelope.Runs{{First: b.From, End: b.From + 1}}
+		b.To.Position = b.From + 1
+		b.Positions = envelope.Runs{{First: b.From, End: b.From + 1}}
 		if i > 0 {
 			b.After = batches[i-1].To
 		}
@@ -148,7 +156,8 @@ func TestAStreamCarriesManyBatchesInOneRoundTrip(t *testing.T) {
 		n := &fakeNode{}
 		p := newPath(t, NewHandler(n, Options{}))
 		s, _ := p.sender()
-		sent, began := pipeline(10, 20, smallBatchBytes, 0, 1<<20, 30), time.Now()
+		sent := pipeline(10, 20, smallBatchBytes, 0, 1<<20, 30)
+		began := time.Now()
 		assert.Equal(t, make([]error, len(sent)), sendAll(t, s, sent))
 		assert.Equal(t, 4*p.delay, time.Since(began), "one round trip opens it")
 		assert.True(t, s.Streams())
@@ -156,7 +165,8 @@ func TestAStreamCarriesManyBatchesInOneRoundTrip(t *testing.T) {
 		require.Len(t, n.batches, len(sent))
 		for i, b := range n.batches {
 			require.Equal(t, sent[i].Blocks[0].Plain(), b.Blocks[0].Plain())
-			b.Blocks, b.Skew = sent[i].Blocks, 0
+			b.Blocks = sent[i].Blocks
+			b.Skew = 0
 			assert.Equal(t, sent[i], b)
 		}
 	})
@@ -257,7 +267,11 @@ func TestNewBatchesDoNotPutOffTheTimeoutOfADeadStream(t *testing.T) {
 		var failed atomic.Bool
 		for began := time.Now(); !failed.Load(); time.Sleep(time.Second) {
 			require.LessOrEqual(t, time.Since(began), timeout+time.Second)
-			s.Start(t.Context(), batchOf(1), func(_ envelope.Ack, err error) { failed.CompareAndSwap(false, err != nil) })
+			s.Start(
+				t.Context(),
+				batchOf(1),
+				func(_ envelope.Ack, err error) { failed.CompareAndSwap(false, err != nil) },
+			)
 		}
 	})
 }

@@ -136,7 +136,11 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 	case !httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "websocket") ||
 		!httpguts.HeaderValuesContainsToken(r.Header["Sec-Websocket-Protocol"], streamProtocol):
 		w.Header().Set("Upgrade", "websocket")
-		WriteProblem(w, http.StatusUpgradeRequired, "this path takes only a WebSocket with the protocol "+streamProtocol+"; a proxy may have dropped the upgrade")
+		WriteProblem(
+			w,
+			http.StatusUpgradeRequired,
+			"this path takes only a WebSocket with the protocol "+streamProtocol+"; a proxy may have dropped the upgrade",
+		)
 		return
 	case r.Header.Get(receiveHeader) != "":
 		if err := h.downlink(w, r); err != nil {
@@ -160,7 +164,8 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 	}
 	defer h.streams.remove(place)
 	e.prepare = func(*envelope.Batch) error {
-		if h.streams.used(place); !h.Admits(r) {
+		h.streams.used(place)
+		if !h.Admits(r) {
 			return errRevoked
 		}
 		return nil

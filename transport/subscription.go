@@ -56,7 +56,13 @@ type address struct {
 
 // Subscribe implements Handler.
 func (h *handler) Subscribe(o SubscriptionOptions) *Subscription {
-	s := &Subscription{SubscriptionOptions: o, handler: h, addresses: make([]address, len(o.Peers)), changed: make(chan struct{}), hurry: make(chan struct{})}
+	s := &Subscription{
+		SubscriptionOptions: o,
+		handler:             h,
+		addresses:           make([]address, len(o.Peers)),
+		changed:             make(chan struct{}),
+		hurry:               make(chan struct{}),
+	}
 	s.Peers = nil
 	for _, p := range o.Peers {
 		s.Peers = append(s.Peers, newPeer(p))
@@ -77,7 +83,8 @@ func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func())
 			for failures := 0; s.awaitTurn(ctx, i); {
 				began := time.Now()
 				opened := s.receive(ctx, i, cmp.Or(ping, defaultPing), took)
-				if failures++; opened && time.Since(began) >= steadyAfter {
+				failures++
+				if opened && time.Since(began) >= steadyAfter {
 					failures = 1
 				}
 				s.rest(ctx, s.Delay(failures))
@@ -108,7 +115,10 @@ func (s *Subscription) others() (ids []string) {
 // claim makes a secondary that has answered this subscription's, unless it is another's.
 func (s *Subscription) claim(id string) error {
 	if owner, _ := s.handler.subscribers.LoadOrStore(id, s); owner != s {
-		return fmt.Errorf("destination %q receives from that secondary, which sends to one stream only: list all the topics there", owner.(*Subscription).Arrival.Destination)
+		return fmt.Errorf(
+			"destination %q receives from that secondary, which sends to one stream only: list all the topics there",
+			owner.(*Subscription).Arrival.Destination,
+		)
 	}
 	return nil
 }
@@ -154,8 +164,10 @@ func (s *Subscription) has(i int) (ids []string) {
 func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 	for ctx.Err() == nil {
 		s.mu.Lock()
-		next, changed := i == 0 || s.addresses[i-1].tried, s.changed
-		served, tried := slices.Contains(s.has(i), s.addresses[i].secondary), s.addresses[i].tried
+		next := i == 0 || s.addresses[i-1].tried
+		changed := s.changed
+		served := slices.Contains(s.has(i), s.addresses[i].secondary)
+		tried := s.addresses[i].tried
 		s.mu.Unlock()
 		if next && !served {
 			return true
@@ -175,7 +187,12 @@ func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, took func()) bool {
 	sock, answer, err := s.dial(ctx, i, ping)
 	s.change(i, func(a *address) {
-		*a = address{secondary: cmp.Or(answer.Get(secondaryHeader), a.secondary), tried: true, open: err == nil, err: err}
+		*a = address{
+			secondary: cmp.Or(answer.Get(secondaryHeader), a.secondary),
+			tried:     true,
+			open:      err == nil,
+			err:       err,
+		}
 	})
 	if err != nil {
 		return false
@@ -191,20 +208,27 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 		},
 	}
 	defer context.AfterFunc(ctx, e.leave)()
-	if err = e.run(); e.silent.Load() {
+	err = e.run()
+	if e.silent.Load() {
 		err = fmt.Errorf("the stream went silent, and a check got no answer within %s", s.Timeout)
 	} else if _, refused := errors.AsType[refusal](err); !refused {
 		err = errors.New("the stream was closed")
 	}
-	s.change(i, func(a *address) { a.open, a.err = false, err })
+	s.change(i, func(a *address) {
+		a.open = false
+		a.err = err
+	})
 	return true
 }
 
 func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*socket, http.Header, error) {
 	s.mu.Lock()
 	request := url.Values{
-		"topic": s.Arrival.Topics, "has": append(s.has(i), s.others()...), "ping": {strconv.FormatInt(ping.Milliseconds(), 10)},
-		"node": {strconv.FormatUint(s.Node, 16)}, "run": {strconv.FormatUint(s.handler.run, 16)},
+		"topic": s.Arrival.Topics,
+		"has":   append(s.has(i), s.others()...),
+		"ping":  {strconv.FormatInt(ping.Milliseconds(), 10)},
+		"node":  {strconv.FormatUint(s.Node, 16)},
+		"run":   {strconv.FormatUint(s.handler.run, 16)},
 	}
 	s.mu.Unlock()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -213,7 +237,13 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 	defer limit.Stop()
 
 	var d dialing
-	sock, err := s.Peers[i].dial(ctx, s.Timeout, http.Header{receiveHeader: {request.Encode()}}, &d, func() { limit.Reset(s.Timeout) })
+	sock, err := s.Peers[i].dial(
+		ctx,
+		s.Timeout,
+		http.Header{receiveHeader: {request.Encode()}},
+		&d,
+		func() { limit.Reset(s.Timeout) },
+	)
 	id := d.header.Get(secondaryHeader)
 	if id != "" && (err == nil || d.status == http.StatusConflict) {
 		if taken := s.claim(id); taken != nil {
@@ -227,9 +257,16 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 	case err == nil && !named:
 		sock.close()
 		err = errors.New("a proxy dropped the header " + receiveHeader)
-	case err == nil, named, d.status == http.StatusUnauthorized, d.status == http.StatusForbidden, d.status >= http.StatusInternalServerError:
+	case err == nil,
+		named,
+		d.status == http.StatusUnauthorized,
+		d.status == http.StatusForbidden,
+		d.status >= http.StatusInternalServerError:
 	case d.status != 0:
-		err = fmt.Errorf("receiving needs a WebSocket, so upgrade that relay or let its proxy pass the upgrade: %w", err)
+		err = fmt.Errorf(
+			"receiving needs a WebSocket, so upgrade that relay or let its proxy pass the upgrade: %w",
+			err,
+		)
 	default:
 		err = s.Peers[i].broken(ctx, err)
 	}
@@ -242,7 +279,10 @@ func (s *Subscription) State() (open int, err error) {
 	defer s.mu.Unlock()
 	var causes []string
 	for i, a := range s.addresses {
-		served := slices.ContainsFunc(s.addresses, func(other address) bool { return other.open && other.secondary == a.secondary })
+		served := slices.ContainsFunc(
+			s.addresses,
+			func(other address) bool { return other.open && other.secondary == a.secondary },
+		)
 		if a.open {
 			open++
 		} else if a.err != nil && !served {

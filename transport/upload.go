@@ -67,8 +67,10 @@ func newUpload(w http.ResponseWriter, r *http.Request, b *budget) *upload {
 func (u *upload) reportProgress() {
 	h := u.request.Header
 	ms, err := strconv.ParseUint(h.Get(progressHeader), 10, 32)
-	if err == nil && u.request.ProtoAtLeast(1, 1) && httpguts.HeaderValuesContainsToken(h["Connection"], progressHeader) {
-		u.progressEvery, u.progressAt = max(time.Duration(ms)*time.Millisecond, minProgress), time.Now()
+	if err == nil && u.request.ProtoAtLeast(1, 1) &&
+		httpguts.HeaderValuesContainsToken(h["Connection"], progressHeader) {
+		u.progressEvery = max(time.Duration(ms)*time.Millisecond, minProgress)
+		u.progressAt = time.Now()
 	}
 }
 
@@ -88,7 +90,10 @@ func (u *upload) Read(p []byte) (int, error) {
 	case err == io.EOF:
 		u.received = true
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = refusal{http.StatusRequestTimeout, fmt.Errorf("the body stalled, or came slower than %d bytes a second", floorRate)}
+		err = refusal{
+			http.StatusRequestTimeout,
+			fmt.Errorf("the body stalled, or came slower than %d bytes a second", floorRate),
+		}
 	default:
 		err = refusal{http.StatusBadRequest, fmt.Errorf("the body broke off: %w", err)}
 	}
@@ -164,12 +169,16 @@ func (u *upload) grow(most int64) error {
 	}
 	grown := append(*pooled, u.buf...)
 	u.recycle()
-	u.buf, u.pooled = grown, pooled
+	u.buf = grown
+	u.pooled = pooled
 	return nil
 }
 
 // keep leaves the buffer's bytes to the caller. They stay charged.
-func (u *upload) keep() { u.buf, u.pooled = nil, nil }
+func (u *upload) keep() {
+	u.buf = nil
+	u.pooled = nil
+}
 
 func (u *upload) recycle() {
 	if pool := buffers[cap(u.buf)]; pool != nil && u.pooled != nil {

@@ -51,7 +51,8 @@ func (r *lineReader) readArray(text io.Reader) error {
 // and the next character, which it leaves unread.
 func skipSpace(text *bufio.Reader) (breaks int, next rune, err error) {
 	for {
-		switch next, _, err = text.ReadRune(); {
+		next, _, err = text.ReadRune()
+		switch {
 		case err != nil:
 			return breaks, 0, err
 		case next == '\n':

@@ -22,13 +22,19 @@ const stopWithin = 4400 * time.Millisecond
 // asDaemon gives cmd the flags of a role, and makes it run a node.
 func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Command {
 	src := config.Source{Role: defaults.Role, Env: a.env}
-	f, set := cmd.Flags(), &src.Flags
+	f := cmd.Flags()
+	set := &src.Flags
 	f.SortFlags = false
 	to := f.StringArray("to", nil, "forward to the relay at this `URL`; several make a failover list")
 	f.StringVar(&set.Sink, "sink", "", "deliver to this `URL`: https://, redis://, file:// or stdout")
 	f.StringVarP(&src.File, "config", "c", "", "read settings from this YAML `FILE`")
 	f.StringVar(&set.Listen, "listen", "", "take messages at `ADDR` (default "+defaults.Listen+")")
-	f.StringVar(&set.Admin, "admin", "", "serve the dashboard and admin API at `ADDR` (default "+defaults.Admin.Listen+")")
+	f.StringVar(
+		&set.Admin,
+		"admin",
+		"",
+		"serve the dashboard and admin API at `ADDR` (default "+defaults.Admin.Listen+")",
+	)
 	f.StringVar(&set.DataDir, "data-dir", "", "keep messages in `DIR` (default: in your state directory)")
 	f.StringVar(&set.Name, "name", "", "the `NAME` of this origin (default: the host's, with a suffix)")
 	f.StringVar(&set.Redis, "redis", "", "keep dedupe claims in the Redis at `URL` (default: embedded)")
@@ -118,7 +124,8 @@ func stopping(ctx context.Context, work func() error) error {
 // nodeEnv returns the surroundings of a node in this process.
 func (a *app) nodeEnv(log config.Log) node.Env {
 	env := node.System()
-	env.Stdout, env.Version = a.stdout, buildVersion()
+	env.Stdout = a.stdout
+	env.Version = buildVersion()
 	env.Logger, env.Level = a.logs.logger(log)
 	return env
 }

@@ -29,7 +29,11 @@ func TestAFlagBeatsAVariableOnlyWhenItIsGiven(t *testing.T) {
 
 func TestAPortInUseIsAFailureAndABadCertificateAWrongConfig(t *testing.T) {
 	d := startOutbox(t, "")
-	assert.Contains(t, d.fails(1, daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--listen", d.url)...), "cannot listen on "+d.url)
+	assert.Contains(
+		t,
+		d.fails(1, daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--listen", d.url)...),
+		"cannot listen on "+d.url,
+	)
 	notPEM := writeFile(t, "")
 	d.env = []string{"RELAY_TLS_CERT=" + notPEM, "RELAY_TLS_KEY=" + notPEM}
 	assert.Contains(t, d.fails(2, daemonArgs("primary", t.TempDir(), "--sink", "stdout")...), "TLS")
@@ -39,7 +43,8 @@ func TestAStopThatHangsIsGivenUpInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
-		start, hung := time.Now(), make(chan error)
+		start := time.Now()
+		hung := make(chan error)
 		defer close(hung)
 		assert.ErrorContains(t, stopping(ctx, func() error { return <-hung }), "still stopping")
 		assert.Equal(t, time.Hour+stopWithin, time.Since(start))
@@ -65,7 +70,8 @@ func TestLogsAreDroppedWholeAndCountedWhileStderrIsStuck(t *testing.T) {
 			stuck.Close()
 		}()
 		text, _ := io.ReadAll(reader)
-		kept, dropped := 0, 0
+		kept := 0
+		dropped := 0
 		for line := range strings.Lines(string(text)) {
 			require.True(t, gjson.Valid(line))
 			if gjson.Get(line, "level").Str == slog.LevelInfo.String() {
@@ -80,7 +86,9 @@ func TestLogsAreDroppedWholeAndCountedWhileStderrIsStuck(t *testing.T) {
 
 func devArgs(more ...string) []string {
 	const free = "127.0.0.1:0"
-	return append([]string{"dev", "--listen", free, "--admin", free, "--secondary-listen", free, "--secondary-admin", free}, more...)
+	return append(
+		[]string{"dev", "--listen", free, "--admin", free, "--secondary-listen", free, "--secondary-admin", free},
+		more...)
 }
 
 func TestDevDeliversWhatItsCurlLineSendsAndLeavesNothingBehind(t *testing.T) {

@@ -40,7 +40,12 @@ Messages come out on stdout. The data is temporary, and is removed at exit.`,
 	f.StringVar(&o.primary.Listen, "listen", a.primary.Listen, "the primary takes messages at `ADDR`")
 	f.StringVar(&o.primary.Admin, "admin", a.primary.Admin.Listen, "the primary's dashboard is at `ADDR`")
 	f.StringVar(&o.secondary.Listen, "secondary-listen", a.secondary.Listen, "the secondary takes the link at `ADDR`")
-	f.StringVar(&o.secondary.Admin, "secondary-admin", a.secondary.Admin.Listen, "the secondary's dashboard is at `ADDR`")
+	f.StringVar(
+		&o.secondary.Admin,
+		"secondary-admin",
+		a.secondary.Admin.Listen,
+		"the secondary's dashboard is at `ADDR`",
+	)
 	logFlags(cmd, &o.primary)
 	return cmd
 }
@@ -48,7 +53,9 @@ Messages come out on stdout. The data is temporary, and is removed at exit.`,
 func (a *app) dev(ctx context.Context, o devOptions) error {
 	for _, address := range []string{o.primary.Listen, o.primary.Admin, o.secondary.Listen, o.secondary.Admin} {
 		if !secure.Loopback(address) {
-			return usagef("dev listens on loopback only, as at 127.0.0.1:7070; to serve others, see 'relay primary' and 'relay secondary'")
+			return usagef(
+				"dev listens on loopback only, as at 127.0.0.1:7070; to serve others, see 'relay primary' and 'relay secondary'",
+			)
 		}
 	}
 	ctx, stop := context.WithCancel(ctx)
@@ -68,9 +75,13 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	o.primary.Name, o.primary.DataDir = "store-12", filepath.Join(dir, "primary")
-	o.secondary.Name, o.secondary.DataDir, o.secondary.Sink = "head-office", filepath.Join(dir, "secondary"), "stdout"
-	o.secondary.LogFormat, o.secondary.LogLevel = o.primary.LogFormat, o.primary.LogLevel
+	o.primary.Name = "store-12"
+	o.primary.DataDir = filepath.Join(dir, "primary")
+	o.secondary.Name = "head-office"
+	o.secondary.DataDir = filepath.Join(dir, "secondary")
+	o.secondary.Sink = "stdout"
+	o.secondary.LogFormat = o.primary.LogFormat
+	o.secondary.LogLevel = o.primary.LogLevel
 	return stopping(ctx, func() error {
 		group, ctx := errgroup.WithContext(ctx)
 		err := a.startDev(ctx, group, o)
@@ -91,7 +102,8 @@ func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions)
 		}
 		env := a.nodeEnv(cfg.Log)
 		log := env.Logger
-		env.Logger, env.Dial = log.With("node", cfg.Name), link.Dial
+		env.Logger = log.With("node", cfg.Name)
+		env.Dial = link.Dial
 		env.Load = func() (*config.Config, error) { return config.Load(src) }
 		n, err := node.Open(cfg, env)
 		if err == nil {

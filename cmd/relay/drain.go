@@ -54,9 +54,20 @@ its producers first.`,
 		case err != nil:
 			return err
 		case result["remote_dead"] > 0:
-			return a.report(r.json, result, "Nothing is pending, but the far end has "+counted(result["remote_dead"], "dead letter")+": see 'relay messages --state forwarded'.")
+			return a.report(
+				r.json,
+				result,
+				"Nothing is pending, but the far end has "+counted(
+					result["remote_dead"],
+					"dead letter",
+				)+": see 'relay messages --state forwarded'.",
+			)
 		case s.Dead > 0:
-			return a.report(r.json, result, "Nothing is pending. 'relay dead list' shows "+counted(s.Dead, "dead letter")+".")
+			return a.report(
+				r.json,
+				result,
+				"Nothing is pending. 'relay dead list' shows "+counted(s.Dead, "dead letter")+".",
+			)
 		}
 		return a.report(r.json, result, "Nothing is pending.")
 	})
@@ -98,7 +109,8 @@ func (a *app) drain(ctx context.Context, r remote, s api.Status, delivered goal)
 		}
 		switch next, err := r.status(ctx); {
 		case err == nil:
-			s, failure = next, nil
+			s = next
+			failure = nil
 		case ctx.Err() == nil:
 			failure = err
 		}
@@ -116,7 +128,10 @@ func drainLabel(s api.Status) string {
 }
 
 func undrained(s api.Status, delivered goal) error {
-	text := "stopped waiting, with " + counted(delivered.leftIn(s), "message") + map[goal]string{false: " pending", true: " undelivered"}[delivered]
+	text := "stopped waiting, with " + counted(
+		delivered.leftIn(s),
+		"message",
+	) + map[goal]string{false: " pending", true: " undelivered"}[delivered]
 	for _, d := range s.Destinations {
 		if delivered.leftAt(d) == 0 {
 			continue

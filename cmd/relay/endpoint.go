@@ -96,7 +96,12 @@ func (e *endpoint) explain(err error, flag string) error {
 		return fmt.Errorf("%w\nname its authority with --ca, or use the URL from 'relay invite'", secure.Scrub(err))
 	}
 	if unreached(err) {
-		return fmt.Errorf("cannot reach %s: %w\nstart relay there, or give its address with %s", secure.Redact(e.url), secure.Scrub(err), flag)
+		return fmt.Errorf(
+			"cannot reach %s: %w\nstart relay there, or give its address with %s",
+			secure.Redact(e.url),
+			secure.Scrub(err),
+			flag,
+		)
 	}
 	return err
 }

@@ -21,7 +21,11 @@ func filterFlags(cmd *cobra.Command, filter *api.Filter) {
 	f.Var((*nonEmpty)(&filter.Origin), "origin", "only from the origin of this `NAME`")
 	f.Var((*nonEmpty)(&filter.Destination), "destination", "only for the destination of this `NAME`")
 	f.Var((*nonEmpty)(&filter.Site), "site", "only for the site of this `NAME`")
-	f.Var((*moment)(&filter.Since), "since", "only those accepted from this `TIME` on: 90m, 7d, 2027-01-31, '2027-01-31 09:30' or RFC 3339")
+	f.Var(
+		(*moment)(&filter.Since),
+		"since",
+		"only those accepted from this `TIME` on: 90m, 7d, 2027-01-31, '2027-01-31 09:30' or RFC 3339",
+	)
 	f.Var((*moment)(&filter.Before), "before", "only those accepted before this `TIME`")
 }
 
@@ -30,8 +34,10 @@ func stateFlag(cmd *cobra.Command, filter *api.Filter, states ...string) {
 }
 
 func reasonFlag(cmd *cobra.Command, filter *api.Filter) {
-	cmd.Flags().Var((*nonEmpty)(&filter.Error), "error", "only those whose last error is this `TEXT`, as --count shows it")
-	cmd.Flags().Var((*nonEmpty)(&filter.Reply), "reply", "only dead letters whose webhook replied this `TEXT`, as --count shows it")
+	cmd.Flags().
+		Var((*nonEmpty)(&filter.Error), "error", "only those whose last error is this `TEXT`, as --count shows it")
+	cmd.Flags().
+		Var((*nonEmpty)(&filter.Reply), "reply", "only dead letters whose webhook replied this `TEXT`, as --count shows it")
 	choiceFlag(cmd, &filter.Reason, "reason", "only dead for this `REASON`", api.DeadReasons()...)
 }
 

@@ -52,7 +52,15 @@ func (s *stream) String() string {
 func (s *stream) await(t *testing.T, pattern string) []string {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
-	require.Eventually(t, func() bool { return re.MatchString(s.String()) }, patience, poll, "no %q in:\n%s", pattern, s)
+	require.Eventually(
+		t,
+		func() bool { return re.MatchString(s.String()) },
+		patience,
+		poll,
+		"no %q in:\n%s",
+		pattern,
+		s,
+	)
 	return re.FindStringSubmatch(s.String())[1:]
 }
 
@@ -74,7 +82,8 @@ type job struct {
 
 func (s shell) start(args ...string) *job {
 	ctx, cancel := context.WithCancel(context.Background())
-	j, code := &job{interrupt: cancel}, make(chan int, 1)
+	j := &job{interrupt: cancel}
+	code := make(chan int, 1)
 	j.wait = sync.OnceValue(func() int { return <-code })
 	a := app{
 		stdin: s.stdin, stdout: &j.stdout, stderr: &j.stderr, env: s.env,
@@ -133,14 +142,25 @@ func startDaemon(t *testing.T, role string, args ...string) daemon {
 	d := daemon{shell: shell{t: t}, dir: t.TempDir()}
 	d.job = d.start(daemonArgs(role, d.dir, args...)...)
 	addresses := d.stderr.await(t, runningPattern)
-	d.url, d.primary, d.secondary = addresses[0], addresses[1], addresses[1]
+	d.url = addresses[0]
+	d.primary = addresses[1]
+	d.secondary = addresses[1]
 	return d
 }
 
 // startOutbox starts a node that delivers to its stdout, under the settings in a config file.
 func startOutbox(t *testing.T, settings string) daemon {
 	t.Helper()
-	return startDaemon(t, "primary", "--sink", "stdout", "--name", "shop", "--config", writeFile(t, "role: primary\n"+settings))
+	return startDaemon(
+		t,
+		"primary",
+		"--sink",
+		"stdout",
+		"--name",
+		"shop",
+		"--config",
+		writeFile(t, "role: primary\n"+settings),
+	)
 }
 
 func (s shell) status() (status api.Status) {

@@ -30,7 +30,9 @@ func batchParser(newIDs bool) lineParser {
 		err := parser.Parse(m, line)
 		if newIDs {
 			// It is no replay now, so dedupe drops the repeat that a lost answer causes. It keeps ReturnTo.
-			m.ID, m.Replay, m.Conflict = envelope.NewID(), false, false
+			m.ID = envelope.NewID()
+			m.Replay = false
+			m.Conflict = false
 		}
 		return err
 	}
@@ -47,8 +49,10 @@ type payloadParser struct {
 
 func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) error {
 	first := !p.begun
-	*m, p.begun = p.template, true
-	if m.Data = line; m.ID != "" {
+	*m = p.template
+	p.begun = true
+	m.Data = line
+	if m.ID != "" {
 		m.ID = fmt.Sprint(m.ID, "-", number)
 	}
 	switch {
@@ -58,11 +62,15 @@ func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) err
 		return nil
 	}
 	m.ContentType = contentType(line)
-	switch line = bytes.TrimSpace(line); {
+	line = bytes.TrimSpace(line)
+	switch {
 	case first && m.ContentType != jsonType && opensDocument.Match(line):
-		return errors.New("this is JSON spread over lines: make lines of an array with jq -c '.[]', or send it whole without --lines")
+		return errors.New(
+			"this is JSON spread over lines: make lines of an array with jq -c '.[]', or send it whole without --lines",
+		)
 	case m.ContentType != jsonType:
-		p.others, p.firstOther = p.others+1, cmp.Or(p.firstOther, number)
+		p.others++
+		p.firstOther = cmp.Or(p.firstOther, number)
 	case line[0] == '{':
 		p.objects++
 	}

@@ -38,7 +38,8 @@ type batch struct {
 var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) recycle() {
-	b.body, b.spans = b.body[:0], b.spans[:0]
+	b.body = b.body[:0]
+	b.spans = b.spans[:0]
 	spareBatches.Put(b)
 }
 
@@ -120,7 +121,8 @@ func (r *lineReader) add(m *envelope.Envelope, text []byte, number int) error {
 	if err := complete(m); err != nil {
 		return err
 	}
-	b, start := r.open, len(r.open.body)
+	b := r.open
+	start := len(r.open.body)
 	b.body = m.AppendBatchLine(b.body)
 	b.spans = append(b.spans, lineSpan{number, len(b.body) - start})
 	if len(b.body) >= batchBytes {
@@ -152,7 +154,9 @@ func (r *lineReader) handOver() {
 	if len(r.open.spans) == 0 {
 		return
 	}
-	r.open.unit, r.open.offset, r.full = r.unit, r.offset, len(r.open.body) >= batchBytes
+	r.open.unit = r.unit
+	r.open.offset = r.offset
+	r.full = len(r.open.body) >= batchBytes
 	select {
 	case r.outbox <- r.open:
 	case <-r.ctx.Done():
@@ -173,7 +177,8 @@ func readLine(lines *bufio.Reader) ([]byte, error) {
 	line, err := lines.ReadSlice('\n')
 	var long []byte
 	for errors.Is(err, bufio.ErrBufferFull) {
-		if long = append(long, line...); len(long) > maxLineBytes {
+		long = append(long, line...)
+		if len(long) > maxLineBytes {
 			return nil, errTooLong
 		}
 		line, err = lines.ReadSlice('\n')

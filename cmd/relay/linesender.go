@@ -61,8 +61,10 @@ func (s *lineSender) sendBatch(ctx context.Context, body []byte, spans []lineSpa
 		}
 		switch {
 		case err == nil:
-			s.sent, s.lastSent = s.sent+count, last
-			body, spans = body[bytes:], spans[count:]
+			s.sent += count
+			s.lastSent = last
+			body = body[bytes:]
+			spans = spans[count:]
 		case !refusedContent(err):
 			return err
 		case count == 1:
@@ -80,7 +82,8 @@ func (s *lineSender) fit(spans []lineSpan) (count, bytes int) {
 		if count > 0 && s.limit > 0 && bytes+span.bytes > s.limit {
 			break
 		}
-		count, bytes = count+1, bytes+span.bytes
+		count++
+		bytes += span.bytes
 	}
 	return count, bytes
 }

@@ -85,8 +85,12 @@ func (q *logQueue) drain(w io.Writer) {
 	var lines []byte
 	for range q.wake {
 		q.mu.Lock()
-		lines, q.waiting = q.waiting, lines[:0]
-		dropped, closed, log := q.dropped, q.closed, q.log
+		spent := lines[:0]
+		lines = q.waiting
+		q.waiting = spent
+		dropped := q.dropped
+		closed := q.closed
+		log := q.log
 		q.dropped = 0
 		q.mu.Unlock()
 

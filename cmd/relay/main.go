@@ -45,7 +45,8 @@ type app struct {
 
 // run carries out a command line, and returns the exit status.
 func (a *app) run(ctx context.Context, args []string) int {
-	root, parsed := a.rootCommand(), false
+	root := a.rootCommand()
+	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -80,7 +81,8 @@ them when it can. A secondary drops repeats and delivers to your application.`
   relay send orders '{"total": 12}'
   relay status`
 	root.Version = buildVersion()
-	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SilenceErrors = true
+	root.SilenceUsage = true
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 
@@ -92,14 +94,31 @@ them when it can. A secondary drops repeats and delivers to your application.`
 		}
 	}
 	group("Run", a.devCommand(), a.primaryCommand(), a.secondaryCommand())
-	group("Send and look", a.sendCommand(), a.receiveCommand(), a.statusCommand(), a.sitesCommand(), a.messagesCommand(), a.drainCommand())
+	group(
+		"Send and look",
+		a.sendCommand(),
+		a.receiveCommand(),
+		a.statusCommand(),
+		a.sitesCommand(),
+		a.messagesCommand(),
+		a.drainCommand(),
+	)
 	group("Control", a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.reloadCommand(),
 		a.deadCommand(), a.replayCommand(), a.resendCommand(), a.discardCommand())
-	group("Set up", a.inviteCommand(), a.revokeCommand(), a.forgetCommand(), a.configCommand(), a.schemaCommand(), a.verifyCommand())
+	group(
+		"Set up",
+		a.inviteCommand(),
+		a.revokeCommand(),
+		a.forgetCommand(),
+		a.configCommand(),
+		a.schemaCommand(),
+		a.verifyCommand(),
+	)
 	root.AddCommand(a.versionCommand())
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
-	completion.Args, completion.RunE = cobra.ArbitraryArgs, needsChild
+	completion.Args = cobra.ArbitraryArgs
+	completion.RunE = needsChild
 	return root
 }
 

@@ -60,7 +60,11 @@ func TestErrorsDoNotRepeatATokenInAURL(t *testing.T) {
 
 func TestConfigCheckPrintsTheRoutingOrEveryProblem(t *testing.T) {
 	s := shell{t: t, env: []string{"HOOK=https://app.example/s3cr3t"}}
-	routing := s.ok("config", "check", writeFile(t, "data_dir: d\ndestinations:\n  - {name: app, sink: '${HOOK}', topics: [orders.*]}\n"))
+	routing := s.ok(
+		"config",
+		"check",
+		writeFile(t, "data_dir: d\ndestinations:\n  - {name: app, sink: '${HOOK}', topics: [orders.*]}\n"),
+	)
 	assert.Regexp(t, `destination app\n +topics +orders\.\*\n +webhook +https://app.example`, routing)
 	assert.NotContains(t, routing, "s3cr3t")
 
@@ -73,7 +77,11 @@ func TestConfigCheckPrintsTheRoutingOrEveryProblem(t *testing.T) {
 }
 
 func TestABadFlagIsRefusedWithoutItsSecret(t *testing.T) {
-	assert.NotContains(t, shell{t: t}.fails(2, "primary", "--data-dir", t.TempDir(), "--to", `https://a"s3cr3t@127.0.0.1:1`), "s3cr3t")
+	assert.NotContains(
+		t,
+		shell{t: t}.fails(2, "primary", "--data-dir", t.TempDir(), "--to", `https://a"s3cr3t@127.0.0.1:1`),
+		"s3cr3t",
+	)
 }
 
 func TestVersionAndCompletion(t *testing.T) {

@@ -36,7 +36,8 @@ func (a *app) messagesCommand() *cobra.Command {
 	stateFlag(cmd, &q.Filter, api.States()...)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
 		if len(args) == 1 && (*payload || q.count) {
-			q.ID, args = args[0], nil
+			q.ID = args[0]
+			args = nil
 		}
 		if *payload {
 			return a.writePayload(ctx, r, q.Filter)
@@ -60,7 +61,8 @@ type query struct {
 func queryFlags(cmd *cobra.Command, q *query) {
 	filterFlags(cmd, &q.Filter)
 	reasonFlag(cmd, &q.Filter)
-	cmd.Flags().BoolVar(&q.count, "count", false, "count them by state, reason, error, reply, topic, destination, site and origin")
+	cmd.Flags().
+		BoolVar(&q.count, "count", false, "count them by state, reason, error, reply, topic, destination, site and origin")
 	cmd.Flags().IntVar(&q.Limit, "limit", 100, "list at most `N`, up to 1000")
 	cmd.Flags().StringVar(&q.After, "after", "", "go on from the `CURSOR` that the last page gave")
 }
@@ -104,7 +106,17 @@ func (p page) messages(messages []api.Message) {
 	}
 	row("REF", "ID", "TOPIC", "ORIGIN", "ACCEPTED", "DESTINATION", "STATE", "ATTEMPTS", "ERROR")
 	for _, m := range messages {
-		row(m.Ref, m.ID, m.Topic, m.Origin, clock(m.Time), destinationOf(m), stateOf(m), number(m.Attempts), fmt.Sprintf("%.80s", m.LastError))
+		row(
+			m.Ref,
+			m.ID,
+			m.Topic,
+			m.Origin,
+			clock(m.Time),
+			destinationOf(m),
+			stateOf(m),
+			number(m.Attempts),
+			fmt.Sprintf("%.80s", m.LastError),
+		)
 	}
 }
 
@@ -184,9 +196,11 @@ func (p page) content(m admin.Match) {
 	}
 	p.field("content type", m.ContentType)
 	p.field("size", size(m.Bytes))
-	label, payload := "payload", gjson.ParseBytes(m.Data).String()
+	label := "payload"
+	payload := gjson.ParseBytes(m.Data).String()
 	if m.DataBase64 != nil {
-		label, payload = "in base64", base64.StdEncoding.EncodeToString(m.DataBase64)
+		label = "in base64"
+		payload = base64.StdEncoding.EncodeToString(m.DataBase64)
 	}
 	if m.PayloadDropped {
 		payload = "(no longer kept: see storage.retain)"

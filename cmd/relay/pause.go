@@ -26,9 +26,11 @@ func (a *app) resumeCommand() *cobra.Command {
 func (a *app) asPauseSwitch(cmd *cobra.Command, paused bool, didFormat string) *cobra.Command {
 	cmd.Args = takes(0, 1)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
-		destination, shown := "", "every destination"
+		destination := ""
+		shown := "every destination"
 		if len(args) == 1 {
-			destination, shown = args[0], args[0]
+			destination = args[0]
+			shown = args[0]
 		}
 		return a.command(ctx, r, fmt.Sprintf(didFormat, shown), func(ctx context.Context) error {
 			return r.SetPaused(ctx, destination, paused)

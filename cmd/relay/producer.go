@@ -40,7 +40,12 @@ func (p *producer) post(ctx context.Context, body []byte, count int) error {
 		defer cancel()
 	}
 	delays := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(50*time.Millisecond), backoff.WithMaxInterval(2*time.Second), backoff.WithMaxElapsedTime(0))
+		backoff.WithInitialInterval(
+			50*time.Millisecond,
+		),
+		backoff.WithMaxInterval(2*time.Second),
+		backoff.WithMaxElapsedTime(0),
+	)
 	var last error
 	for {
 		retryAfter, err := p.try(ctx, body, count)
@@ -55,7 +60,8 @@ func (p *producer) post(ctx context.Context, body []byte, count int) error {
 		case last == nil:
 			p.notef("Waiting for the relay: %v", err)
 		}
-		if last = err; !sleep(ctx, max(delays.NextBackOff(), retryAfter)) {
+		last = err
+		if !sleep(ctx, max(delays.NextBackOff(), retryAfter)) {
 			return errors.Join(p.gaveUp(ctx), last)
 		}
 	}
@@ -84,7 +90,10 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 	ctx, cancel := context.WithTimeout(ctx, transport.RequestTimeout(len(body)))
 	defer cancel()
 	connected := false
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }})
+	ctx = httptrace.WithClientTrace(
+		ctx,
+		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }},
+	)
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/v1/batch", bytes.NewReader(body))
 	if err != nil {
 		return 0, secure.Scrub(err)

@@ -45,7 +45,11 @@ func TestAFarDeadLetterEndsADrainAndIsShownWithItsReason(t *testing.T) {
 	assert.Contains(t, shop.ok("drain", "--delivered"), "the far end has 1 dead letter")
 	assert.Regexp(t, `far end +1 dead letter`, shop.ok("status"))
 	assert.Regexp(t, `forwarded(?s:.*)dead.*refused`, shop.ok("messages", "m-2"))
-	assert.JSONEq(t, `{"state": "dead", "reason": "refused"}`, gjson.Get(shop.ok("messages", "m-2", "--json"), "messages.0.remote").Raw)
+	assert.JSONEq(
+		t,
+		`{"state": "dead", "reason": "refused"}`,
+		gjson.Get(shop.ok("messages", "m-2", "--json"), "messages.0.remote").Raw,
+	)
 }
 
 func TestResendSendsOnlyWhatIsUnsettled(t *testing.T) {

@@ -48,16 +48,26 @@ message, 65 makes it a dead letter, and any other has it tried again.`,
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.BoolVarP(&o.follow, "follow", "f", false, "wait for more messages, until interrupted")
-	f.Var((*duration)(&o.lease), "lease", "if this process dies, others get its messages after this `DURATION` (default 1m)")
+	f.Var(
+		(*duration)(&o.lease),
+		"lease",
+		"if this process dies, others get its messages after this `DURATION` (default 1m)",
+	)
 	f.Bool("json", false, "accepted as by other commands: the lines are always JSON")
-	f.Var((*nonEmpty)(&o.url), "url", "the relay's `URL` (default "+a.primary.Listen+" or "+a.secondary.Listen+", whichever has the inbox)")
+	f.Var(
+		(*nonEmpty)(&o.url),
+		"url",
+		"the relay's `URL` (default "+a.primary.Listen+" or "+a.secondary.Listen+", whichever has the inbox)",
+	)
 	o.credentials.flags(cmd, "RELAY_INBOX_TOKEN")
 	return cmd
 }
 
 func (o *receiveOptions) check(args []string, dash int) error {
 	if dash >= 0 {
-		if args, o.program = args[:dash], args[dash:]; len(o.program) == 0 {
+		o.program = args[dash:]
+		args = args[:dash]
+		if len(o.program) == 0 {
 			return usagef("the PROGRAM after -- is missing")
 		}
 		if _, err := exec.LookPath(o.program[0]); err != nil {
@@ -80,9 +90,16 @@ func (o *receiveOptions) check(args []string, dash int) error {
 func (a *app) receive(ctx context.Context, o receiveOptions) (err error) {
 	addresses := []string{o.url}
 	if o.url == "" {
-		addresses = slices.DeleteFunc([]string{a.primary.Listen, a.secondary.Listen}, func(address string) bool { return !listening(address) })
+		addresses = slices.DeleteFunc(
+			[]string{a.primary.Listen, a.secondary.Listen},
+			func(address string) bool { return !listening(address) },
+		)
 		if len(addresses) == 0 {
-			return fmt.Errorf("nothing listens on %s or %s\nstart relay, or give its address with --url", a.primary.Listen, a.secondary.Listen)
+			return fmt.Errorf(
+				"nothing listens on %s or %s\nstart relay, or give its address with --url",
+				a.primary.Listen,
+				a.secondary.Listen,
+			)
 		}
 	}
 	for _, address := range addresses {
@@ -105,7 +122,10 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 		return usageError{err}
 	}
 	defer c.Close()
-	options := []client.ReceiveOption{client.WithLease(o.lease), client.OnRetry(func(err error) { a.notef("Waiting for the relay: %v", err) })}
+	options := []client.ReceiveOption{
+		client.WithLease(o.lease),
+		client.OnRetry(func(err error) { a.notef("Waiting for the relay: %v", err) }),
+	}
 	if !o.follow {
 		options = append(options, client.UntilEmpty())
 	}
@@ -154,10 +174,19 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 // runProgram lets the program end by itself if relay is interrupted: a terminal interrupts it too.
 func (a *app) runProgram(program []string, d *client.Delivery) error {
 	cmd := exec.Command(program[0], program[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(d.Data), a.stdout, a.stderr
+	cmd.Stdin = bytes.NewReader(d.Data)
+	cmd.Stdout = a.stdout
+	cmd.Stderr = a.stderr
 	cmd.WaitDelay = time.Second // for a child that it leaves behind with its stdin open
-	cmd.Env = append(slices.Clone(a.env), "RELAY_MESSAGE_ID="+d.ID, "RELAY_MESSAGE_TOPIC="+d.Topic, "RELAY_MESSAGE_ORIGIN="+d.Origin,
-		"RELAY_MESSAGE_KEY="+d.Key, "RELAY_MESSAGE_CONTENT_TYPE="+d.ContentType, "RELAY_MESSAGE_ATTEMPT="+strconv.Itoa(d.Attempt))
+	cmd.Env = append(
+		slices.Clone(a.env),
+		"RELAY_MESSAGE_ID="+d.ID,
+		"RELAY_MESSAGE_TOPIC="+d.Topic,
+		"RELAY_MESSAGE_ORIGIN="+d.Origin,
+		"RELAY_MESSAGE_KEY="+d.Key,
+		"RELAY_MESSAGE_CONTENT_TYPE="+d.ContentType,
+		"RELAY_MESSAGE_ATTEMPT="+strconv.Itoa(d.Attempt),
+	)
 	if err := cmd.Run(); err != nil && !errors.Is(err, exec.ErrWaitDelay) {
 		return fmt.Errorf("%s: %w", program[0], err)
 	}

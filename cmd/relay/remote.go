@@ -41,7 +41,8 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	)
 	cmd.Flags().SortFlags = false
 	jsonFlag(cmd, &r.json)
-	cmd.Flags().Var((*nonEmpty)(&address), "admin", "the daemon's admin `ADDR` or URL (default "+first+", else "+second+")")
+	cmd.Flags().
+		Var((*nonEmpty)(&address), "admin", "the daemon's admin `ADDR` or URL (default "+first+", else "+second+")")
 	creds.flags(cmd, "RELAY_ADMIN_TOKEN")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if address == "" {

@@ -18,7 +18,11 @@ func TestStatusAndDrainSayWhyMessagesAreStuck(t *testing.T) {
 	d.ok("send", "orders", "x")
 	d.stderr.await(t, "state=waiting")
 
-	assert.Regexp(t, `default +waiting +1 (?s:.*)cause .*connection refused.*\n +next step +\w.*\n +next attempt +when the cause is gone`, d.ok("status"))
+	assert.Regexp(
+		t,
+		`default +waiting +1 (?s:.*)cause .*connection refused.*\n +next step +\w.*\n +next attempt +when the cause is gone`,
+		d.ok("status"),
+	)
 	assert.Regexp(t, `1 message pending(?s:.*)connection refused`, d.fails(1, "drain", "--timeout", "50ms"))
 
 	assert.JSONEq(t, `{"enabled": false}`, d.ok("retry", "off", "--json"))
@@ -121,7 +125,17 @@ func TestDeadLettersAreMadeListedExportedReplayedAndDiscarded(t *testing.T) {
 		other.piping(export).ok("send", flag)
 		got := other.delivered()
 		require.Len(t, got, 3)
-		assert.Equal(t, delivery{ID: "m-3", Topic: "orders", Key: "k", ContentType: "text/plain; charset=utf-8", Data: []byte(`"c"`)}, got[2])
+		assert.Equal(
+			t,
+			delivery{
+				ID:          "m-3",
+				Topic:       "orders",
+				Key:         "k",
+				ContentType: "text/plain; charset=utf-8",
+				Data:        []byte(`"c"`),
+			},
+			got[2],
+		)
 	}
 
 	d.ok("resume")
@@ -192,7 +206,8 @@ func TestAMessageIsShownWithItsAttemptsAndCannotSteerTheTerminal(t *testing.T) {
 	d.ok("send", "orders", payload, "--id", id)
 	assert.Contains(t, d.ok("drain"), "1 dead letter")
 
-	shown, asJSON := d.ok("messages", id), d.ok("messages", id, "--json")
+	shown := d.ok("messages", id)
+	asJSON := d.ok("messages", id, "--json")
 	assert.Regexp(t, `dead \(refused\)(?s:.*)Z?  422 no .*thanks`, shown)
 	assert.Contains(t, shown, `\x1b]0;title\a\u009b2J`)
 	assert.Equal(t, payload, gjson.Get(asJSON, "messages.0.data").Str)
@@ -227,6 +242,9 @@ func TestVerifyRefusesARunningNodeAndFailsOnDamage(t *testing.T) {
 	segments, _ := filepath.Glob(filepath.Join(d.dir, "messages", "*"))
 	segment, err := os.ReadFile(segments[0])
 	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(segments[0], []byte(strings.Replace(string(segment), "to find", "to lose", 1)), 0o600))
+	require.NoError(
+		t,
+		os.WriteFile(segments[0], []byte(strings.Replace(string(segment), "to find", "to lose", 1)), 0o600),
+	)
 	assert.Contains(t, d.fails(1, "verify", d.dir), "damage in 1 place")
 }

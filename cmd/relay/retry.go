@@ -9,7 +9,11 @@ import (
 )
 
 func (a *app) retryCommand() *cobra.Command {
-	now := &cobra.Command{Use: "now [DESTINATION]", Short: "Try at once wherever a timer runs or messages are held", Args: takes(0, 1)}
+	now := &cobra.Command{
+		Use:   "now [DESTINATION]",
+		Short: "Try at once wherever a timer runs or messages are held",
+		Args:  takes(0, 1),
+	}
 	return parent("retry", "Switch retries on or off, or try at once",
 		a.retrySwitch(true, "on", "Retry after failures, until a restart or a reload",
 			"Retry is on, until a restart or a reload."),

@@ -38,9 +38,15 @@ type pacer struct {
 }
 
 func (p *pacer) pace() {
-	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/cpu/classes/gc/mark/idle:cpu-seconds"}}
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"},
+		{Name: "/cpu/classes/gc/total:cpu-seconds"},
+		{Name: "/cpu/classes/gc/mark/idle:cpu-seconds"},
+	}
 	metrics.Read(samples)
-	debug.SetGCPercent(p.percent(samples[0].Value.Uint64(), samples[1].Value.Float64()-samples[2].Value.Float64(), time.Now()))
+	debug.SetGCPercent(
+		p.percent(samples[0].Value.Uint64(), samples[1].Value.Float64()-samples[2].Value.Float64(), time.Now()),
+	)
 	runtime.AddCleanup(new(*byte), (*pacer).pace, p) // after the next collection
 }
 
@@ -53,7 +59,8 @@ func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
 		} else {
 			p.garbage /= 1.5
 		}
-		p.busy, p.at = busy, now
+		p.busy = busy
+		p.at = now
 	}
 	p.garbage = min(max(p.garbage, float64(live)-smallHeap, leastGarbage), mostGarbage)
 	return int(max(100*p.garbage/float64(max(live, leastHeap)), 25))

@@ -44,11 +44,17 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 		Args: cobra.MatchAll(takes(0, 2), func(_ *cobra.Command, args []string) error { return o.check(args) }),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.send(cmd.Context(), o, args) },
 	}
-	f, t := cmd.Flags(), &o.template
+	f := cmd.Flags()
+	t := &o.template
 	f.SortFlags = false
 	f.VarP((*nonEmpty)(&o.file), "file", "f", "read this `FILE`, not stdin")
 	f.BoolVar(&o.lines, "lines", false, "send each line as one payload")
-	f.BoolVar(&o.batch, "batch", false, "send each line, or each element of a JSON array, as the message that it describes")
+	f.BoolVar(
+		&o.batch,
+		"batch",
+		false,
+		"send each line, or each element of a JSON array, as the message that it describes",
+	)
 	f.BoolVar(&o.newIDs, "new-ids", false, "with --batch, replace the ids, so that dedupe takes none for a repeat")
 	f.Var((*nonEmpty)(&t.ID), "id", "the message's `ID`; with --lines, line N gets ID-N (default: a new UUIDv7)")
 	f.Var((*nonEmpty)(&t.To), "to", "only for the `SITE` of this name (default: all that match)")
@@ -56,7 +62,11 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 	f.StringVar(&t.ContentType, "content-type", "", "the payload's `TYPE` (default: JSON, text or bytes, as it looks)")
 	f.Var((*duration)(&t.Delay), "delay", "deliver only after this `DURATION`")
 	f.Var((*duration)(&t.ExpiresIn), "expires-in", "make a dead letter if undelivered after this `DURATION`")
-	f.Var((*duration)(&o.timeout), "timeout", "give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)")
+	f.Var(
+		(*duration)(&o.timeout),
+		"timeout",
+		"give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)",
+	)
 	jsonFlag(cmd, &o.json)
 	f.Var((*nonEmpty)(&o.url), "url", "the relay's `URL` (default http://"+a.primary.Listen+")")
 	o.credentials.flags(cmd, "RELAY_AUTH_TOKEN")
@@ -71,7 +81,9 @@ func (o *sendOptions) check(args []string) error {
 	case o.batch && len(args) > 0:
 		return usagef("--batch takes no TOPIC or DATA: each line has its own. Name a file with --file")
 	case o.batch && (t.ID+t.To+t.Key+t.ContentType != "" || t.Delay+t.ExpiresIn != 0):
-		return usagef("batch lines have their own ids, sites, keys, types and times: give a TOPIC and --lines, or drop those flags")
+		return usagef(
+			"batch lines have their own ids, sites, keys, types and times: give a TOPIC and --lines, or drop those flags",
+		)
 	case o.batch:
 		return nil
 	case len(args) == 0:
@@ -115,7 +127,8 @@ func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error
 		return io.NopCloser(strings.NewReader(args[1])), -1, nil
 	case file != "" && file != "-":
 		var err error
-		if f, err = os.Open(file); err != nil {
+		f, err = os.Open(file)
+		if err != nil {
 			return nil, 0, err
 		}
 		input = f
@@ -145,7 +158,10 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 		}
 	}
 	if len(m.Data) > envelope.MaxData {
-		return fmt.Errorf("the payload is over %s, the most that a message can hold; to send its lines, add --lines", size(envelope.MaxData))
+		return fmt.Errorf(
+			"the payload is over %s, the most that a message can hold; to send its lines, add --lines",
+			size(envelope.MaxData),
+		)
 	}
 	m.ContentType = cmp.Or(m.ContentType, contentType(m.Data))
 	if err := complete(&m); err != nil {
@@ -162,12 +178,21 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 
 func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input io.Reader, length int64) error {
 	typed := o.file == "" && isTerminal(a.stdin) // a bar would overwrite it
-	bar := a.progressBar(length, progressbar.OptionShowBytes(true), progressbar.OptionSetVisibility(isTerminal(a.stderr) && !typed))
+	bar := a.progressBar(
+		length,
+		progressbar.OptionShowBytes(true),
+		progressbar.OptionSetVisibility(isTerminal(a.stderr) && !typed),
+	)
 	p.notef = func(format string, args ...any) {
 		_ = bar.Clear()
 		a.notef(format, args...)
 	}
-	s := lineSender{producer: p, arrays: o.batch, numbered: o.template.ID != "", progress: func(offset int64) { _ = bar.Set64(offset) }}
+	s := lineSender{
+		producer: p,
+		arrays:   o.batch,
+		numbered: o.template.ID != "",
+		progress: func(offset int64) { _ = bar.Set64(offset) },
+	}
 	payloads := payloadParser{template: o.template}
 	parse := payloads.parse
 	if o.batch {

@@ -61,7 +61,11 @@ func TestBrokenJSONLinesAreNotSentInSilence(t *testing.T) {
 	for _, spread := range []string{"[\n  {\"a\": 1}\n]\n", "\n{\n\"a\": 1}", "[{\"a\":1},\n{\"a\":2}]", "[{\n\"a\":1}]", "{\"a\": [\n1]}"} {
 		assert.Contains(t, d.piping(spread).fails(1, "send", "t", "--lines"), "jq -c", spread)
 	}
-	assert.Contains(t, d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType), "line 2: it is not valid JSON")
+	assert.Contains(
+		t,
+		d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType),
+		"line 2: it is not valid JSON",
+	)
 	send := d.piping(mixed).start("send", "t", "--lines")
 	require.Zero(t, send.wait())
 	assert.Contains(t, send.stderr.String(), "1 line went as text, from line 2 on")
@@ -139,7 +143,11 @@ func TestLinesKeepTheirOrderAcrossBatchesAndFitTheRelaysLimit(t *testing.T) {
 	d := startOutbox(t, "limits: {batch_bytes: 512KiB}")
 	lines := numbered(2500, 600)
 	lines[1000] = numbered(1, readBytes+1)[0]
-	assert.JSONEq(t, `{"accepted": 2500}`, d.ok("send", "t", "--lines", "--json", "--file", writeFile(t, strings.Join(lines, "\n"))))
+	assert.JSONEq(
+		t,
+		`{"accepted": 2500}`,
+		d.ok("send", "t", "--lines", "--json", "--file", writeFile(t, strings.Join(lines, "\n"))),
+	)
 	assert.Equal(t, lines, d.payloads())
 }
 
@@ -236,11 +244,21 @@ func TestRetriesObeyRetryAfterAndMakeNoDuplicates(t *testing.T) {
 }
 
 func TestGivingUpSaysWhatIsInDoubt(t *testing.T) {
-	silent := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	silent := httptest.NewServer(
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
+	)
 	defer silent.Close()
 	s := shell{t: t, url: silent.URL}
-	assert.Regexp(t, `took nothing for 300ms(?s:.*)add --id \S{36}\n`, s.fails(1, "send", "t", "x", "--timeout", "300ms"))
-	assert.Contains(t, s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms"), "lines up to 2 went unacknowledged")
+	assert.Regexp(
+		t,
+		`took nothing for 300ms(?s:.*)add --id \S{36}\n`,
+		s.fails(1, "send", "t", "x", "--timeout", "300ms"),
+	)
+	assert.Contains(
+		t,
+		s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms"),
+		"lines up to 2 went unacknowledged",
+	)
 }
 
 func TestSomeoneElses200IsNoReceipt(t *testing.T) {
@@ -258,7 +276,11 @@ func TestTLSNeedsTheAuthorityOrTheRightPin(t *testing.T) {
 	ca := writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})))
 
 	assert.Contains(t, d.fails(1, "send", "t", "1", "--url", front.URL), "--ca")
-	assert.Contains(t, d.fails(1, "send", "t", "2", "--url", front.URL+"#sha256="+strings.Repeat("0", 64)), "does not match the pin")
+	assert.Contains(
+		t,
+		d.fails(1, "send", "t", "2", "--url", front.URL+"#sha256="+strings.Repeat("0", 64)),
+		"does not match the pin",
+	)
 	d.ok("send", "t", "3", "--url", front.URL, "--ca", ca)
 	assert.Equal(t, []string{"3"}, d.payloads())
 }

@@ -18,9 +18,14 @@ import (
 // startProcess runs a daemon that delivers to stdout in a process of its own.
 func startProcess(t *testing.T, stdout io.Writer, args ...string) (*exec.Cmd, *stream, shell) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)...)
+	cmd := exec.CommandContext(
+		t.Context(),
+		os.Args[0],
+		daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)...)
 	logs := new(stream)
-	cmd.Env, cmd.Stdout, cmd.Stderr = []string{"TEST_AS_RELAY=1", "GORACE=atexit_sleep_ms=0"}, stdout, logs
+	cmd.Env = []string{"TEST_AS_RELAY=1", "GORACE=atexit_sleep_ms=0"}
+	cmd.Stdout = stdout
+	cmd.Stderr = logs
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
 	addresses := logs.await(t, runningPattern)

@@ -44,7 +44,8 @@ and PENDING waits here for it. With a NAME, say why its messages wait.`,
 			return nil
 		}
 		p := newPage(a.stdout)
-		if p.sites(all.Sites); len(args) == 1 {
+		p.sites(all.Sites)
+		if len(args) == 1 {
 			p.row()
 			p.field("receives", strings.Join(all.Sites[0].Receive, ", "))
 			p.field("cause", all.Sites[0].Cause)
@@ -61,7 +62,16 @@ func (p page) sites(sites []api.Site) {
 		if s.LastHeard != nil {
 			heard = span(time.Since(*s.LastHeard).Seconds()) + " ago"
 		}
-		p.row(s.Name, siteState(s), heard, number(s.Backlog), number(s.Pending), number(s.Forwarded), number(s.Delivered), number(s.Dead+s.RemoteDead))
+		p.row(
+			s.Name,
+			siteState(s),
+			heard,
+			number(s.Backlog),
+			number(s.Pending),
+			number(s.Forwarded),
+			number(s.Delivered),
+			number(s.Dead+s.RemoteDead),
+		)
 	}
 }
 

@@ -82,7 +82,14 @@ func printStatus(w io.Writer, s api.Status) error {
 		retry += " except for " + strings.Join(others, ", ")
 	}
 	p.row(fmt.Sprintf("%s %s, up %s, %s", s.Role, s.Name, span(s.UptimeSeconds), retry))
-	p.row(fmt.Sprintf("%s accepted, %s, %s", number(s.Accepted), counted(s.Duplicates, "duplicate"), counted(s.Dead, "dead letter")))
+	p.row(
+		fmt.Sprintf(
+			"%s accepted, %s, %s",
+			number(s.Accepted),
+			counted(s.Duplicates, "duplicate"),
+			counted(s.Dead, "dead letter"),
+		),
+	)
 	p.refusals(s)
 	p.destinations(s.Destinations)
 	for _, d := range s.Destinations {
@@ -146,7 +153,10 @@ func roomUsed(s api.Status) string {
 
 func (p page) destinations(destinations []api.Destination) {
 	p.row()
-	forwards := slices.ContainsFunc(destinations, func(d api.Destination) bool { return d.Carrier != "" || d.Forwarded > 0 })
+	forwards := slices.ContainsFunc(
+		destinations,
+		func(d api.Destination) bool { return d.Carrier != "" || d.Forwarded > 0 },
+	)
 	row := func(forwarded string, cells ...string) {
 		if forwards {
 			cells = slices.Insert(cells, 4, forwarded)
@@ -159,7 +169,17 @@ func (p page) destinations(destinations []api.Destination) {
 		if d.Pending > 0 {
 			oldest = span(d.OldestPendingSeconds)
 		}
-		row(number(d.Forwarded), d.Name, d.State, number(d.Pending), oldest, number(d.Delivered), number(d.Dead), size(d.StoredBytes), d.Target)
+		row(
+			number(d.Forwarded),
+			d.Name,
+			d.State,
+			number(d.Pending),
+			oldest,
+			number(d.Delivered),
+			number(d.Dead),
+			size(d.StoredBytes),
+			d.Target,
+		)
 	}
 }
 
@@ -243,12 +263,21 @@ func (p page) origins(origins []api.Origin, now time.Time) {
 	p.row()
 	p.row("ORIGIN", "STATE", "LAST HEARD", "BACKLOG", "CLOCK")
 	for _, o := range origins {
-		p.row(o.Name, o.State, span(now.Sub(o.LastHeard).Seconds())+" ago", number(o.Backlog), offset(o.ClockOffsetSeconds))
+		p.row(
+			o.Name,
+			o.State,
+			span(now.Sub(o.LastHeard).Seconds())+" ago",
+			number(o.Backlog),
+			offset(o.ClockOffsetSeconds),
+		)
 	}
 }
 
 func (p page) storage(s api.Storage) {
-	p.row("storage", fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes)))
+	p.row(
+		"storage",
+		fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes)),
+	)
 	switch {
 	case s.Error != "":
 		p.row("", "NOT ACCEPTING: "+s.Error)

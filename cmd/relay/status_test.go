@@ -29,7 +29,11 @@ func TestStatusTellsOnlyOfAttemptsThatWillBeMade(t *testing.T) {
 	} {
 		assert.Regexp(t, "next attempt +"+want+"\n", statusText(t, api.Storage{}, d))
 	}
-	assert.NotContains(t, statusText(t, api.Storage{}, api.Destination{State: "waiting", NextAttemptAt: soon}), "next attempt")
+	assert.NotContains(
+		t,
+		statusText(t, api.Storage{}, api.Destination{State: "waiting", NextAttemptAt: soon}),
+		"next attempt",
+	)
 }
 
 func TestStatusNamesWhoIsRefusedAndWhoseBytesFillTheNode(t *testing.T) {
@@ -47,8 +51,13 @@ func TestStatusNamesWhoIsRefusedAndWhoseBytesFillTheNode(t *testing.T) {
 	storage.Full = true
 	assert.Contains(t, statusText(t, storage, alarms, logs), "NOT ACCEPTING any message: storage is full."+shares)
 
-	alarms.RefusesEverything, alarms.Cause = true, "400 no certificate"
-	assert.Regexp(t, `EVERY MESSAGE to alarms is refused(?s:.*)cause +400 no certificate`, statusText(t, storage, alarms))
+	alarms.RefusesEverything = true
+	alarms.Cause = "400 no certificate"
+	assert.Regexp(
+		t,
+		`EVERY MESSAGE to alarms is refused(?s:.*)cause +400 no certificate`,
+		statusText(t, storage, alarms),
+	)
 }
 
 // twins is a node with two records of one id. It passes on the selection of each replay.
@@ -67,7 +76,8 @@ func (twins) Search(_ context.Context, q api.Query) (page api.Page, _ error) {
 }
 
 func (n twins) Replay(_ context.Context, s api.Selection) (api.Result, error) {
-	if n.selections <- s; s.DryRun {
+	n.selections <- s
+	if s.DryRun {
 		return api.Result{Count: 1, DryRun: true, AsOf: "t1"}, nil
 	}
 	return api.Result{Count: 1, Warning: "Older messages are no longer kept."}, nil

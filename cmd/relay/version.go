@@ -29,7 +29,9 @@ func (a *app) versionCommand() *cobra.Command {
 		RunE: func(*cobra.Command, []string) error {
 			platform := runtime.GOOS + "/" + runtime.GOARCH
 			if asJSON {
-				return a.printJSON(map[string]string{"version": buildVersion(), "go": runtime.Version(), "platform": platform})
+				return a.printJSON(
+					map[string]string{"version": buildVersion(), "go": runtime.Version(), "platform": platform},
+				)
 			}
 			_, err := fmt.Fprintln(a.stdout, "relay", buildVersion(), runtime.Version(), platform)
 			return err

@@ -45,7 +45,8 @@ func open(browser context.Context, t *testing.T, handler http.Handler, view stri
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
 	ctx, closeTab := chromedp.NewContext(browser, chromedp.WithNewWindow(true))
-	console, read := chromedp.Console(ctx), make(chan struct{})
+	console := chromedp.Console(ctx)
+	read := make(chan struct{})
 	go func() {
 		defer close(read)
 		for message, err := range console {
@@ -77,8 +78,12 @@ func (p tab) click(selector string) (again func()) {
 	p.t.Helper()
 	p.see(selector, "")
 	var x, y float64
-	_, err := fmt.Sscan(p.eval(fmt.Sprintf("(e => { e.scrollIntoView({block: 'nearest'}); const r = e.getBoundingClientRect(); "+
-		"return `${r.x + r.width/2} ${r.y + r.height/2}` })($(%q))", selector)), &x, &y)
+	_, err := fmt.Sscan(
+		p.eval(fmt.Sprintf("(e => { e.scrollIntoView({block: 'nearest'}); const r = e.getBoundingClientRect(); "+
+			"return `${r.x + r.width/2} ${r.y + r.height/2}` })($(%q))", selector)),
+		&x,
+		&y,
+	)
 	require.NoError(p.t, err)
 	p.do(chromedp.MouseClickXY(x, y))
 	return func() { p.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2))) }
@@ -113,7 +118,10 @@ func (p tab) fitsPhone() {
 // eval returns the value of a JavaScript expression, in which $ finds an element, as text.
 func (p tab) eval(expression string) string {
 	p.t.Helper()
-	text, err := chromedp.Run(p.ctx, chromedp.Evaluate[string]("($ => String("+expression+"))(s => document.querySelector(s))"))
+	text, err := chromedp.Run(
+		p.ctx,
+		chromedp.Evaluate[string]("($ => String("+expression+"))(s => document.querySelector(s))"),
+	)
 	require.NoError(p.t, err)
 	return text
 }
@@ -129,7 +137,10 @@ func (p tab) await(expression, want string) {
 // see waits for an element to be visible, and to show text.
 func (p tab) see(selector, text string) {
 	p.t.Helper()
-	visible := fmt.Sprintf("$(%q)?.checkVisibility({visibilityProperty: true}) ? $(%[1]q).innerText : undefined", selector)
+	visible := fmt.Sprintf(
+		"$(%q)?.checkVisibility({visibilityProperty: true}) ? $(%[1]q).innerText : undefined",
+		selector,
+	)
 	require.EventuallyWithT(p.t, func(c *assert.CollectT) {
 		got := p.eval(visible)
 		assert.NotEqual(c, "undefined", got)

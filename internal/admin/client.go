@@ -137,7 +137,13 @@ func (c *Client) RetryNow(ctx context.Context) error {
 
 // SetRetryAt is SetRetry for one destination.
 func (c *Client) SetRetryAt(ctx context.Context, destination string, enabled bool) error {
-	_, err := call[api.Retry](ctx, c, http.MethodPut, "/v1/destinations/"+segment(destination)+"/retry", api.Retry{Enabled: enabled})
+	_, err := call[api.Retry](
+		ctx,
+		c,
+		http.MethodPut,
+		"/v1/destinations/"+segment(destination)+"/retry",
+		api.Retry{Enabled: enabled},
+	)
 	return err
 }
 

@@ -28,7 +28,12 @@ func (s server) status(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	status.Destinations = list(status.Destinations)
-	status.Origins = list(slices.SortedFunc(slices.Values(status.Origins), func(a, b api.Origin) int { return api.Naturally(a.Name, b.Name) }))
+	status.Origins = list(
+		slices.SortedFunc(
+			slices.Values(status.Origins),
+			func(a, b api.Origin) int { return api.Naturally(a.Name, b.Name) },
+		),
+	)
 	status.ReadOnly = secure.ReadOnly(r.Context())
 	status.Warnings = list(status.Warnings)
 	return reply(w, status)

@@ -21,7 +21,8 @@ var groupedFields = [...]string{"state", "reason", "error", "reply", "topic", "d
 
 func valuesOf(m *api.Message) [len(groupedFields)]string {
 	cause := m.LastError
-	if m.State != api.Dead && m.State != api.Retrying { // a queued message shows its destination's error, which no filter picks
+	if m.State != api.Dead &&
+		m.State != api.Retrying { // a queued message shows its destination's error, which no filter picks
 		cause = ""
 	}
 	return [...]string{m.State, m.Reason, cause, m.Reply, m.Topic, m.Destination, m.Site, m.Origin}
@@ -29,10 +30,12 @@ func valuesOf(m *api.Message) [len(groupedFields)]string {
 
 // counts pages through a search, so it counts each message once, whatever becomes of it meanwhile.
 func (s server) counts(w http.ResponseWriter, r *http.Request) error {
-	limit, values := math.MaxInt, r.URL.Query()
+	limit := math.MaxInt
+	values := r.URL.Query()
 	if text := values.Get("limit"); text != "" {
 		var err error
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 {
+		limit, err = strconv.Atoi(text)
+		if err != nil || limit < 1 {
 			return invalid("limit %.40q is not a number from 1 up", text)
 		}
 	}
@@ -54,7 +57,9 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 				tallies[field].add(value)
 			}
 		}
-		counts.Count, counts.More, q.After = counts.Count+len(page.Messages), page.Next != "", page.Next
+		counts.Count += len(page.Messages)
+		counts.More = page.Next != ""
+		q.After = page.Next
 	}
 	for i, field := range groupedFields {
 		if len(tallies[i].groups) > 0 {
@@ -82,12 +87,16 @@ func (t *tally) add(value string) {
 		t.index = map[string]int{}
 		fallthrough
 	default:
-		t.index[value], t.groups = len(t.groups), append(t.groups, api.Group{Value: value, Count: 1})
+		t.index[value] = len(t.groups)
+		t.groups = append(t.groups, api.Group{Value: value, Count: 1})
 	}
 }
 
 func (t *tally) grouping(field string) api.Grouping {
-	slices.SortFunc(t.groups, func(a, b api.Group) int { return cmp.Or(b.Count-a.Count, api.Naturally(a.Value, b.Value)) })
+	slices.SortFunc(
+		t.groups,
+		func(a, b api.Group) int { return cmp.Or(b.Count-a.Count, api.Naturally(a.Value, b.Value)) },
+	)
 	g := api.Grouping{Field: field, Values: t.groups[:min(len(t.groups), shownValues)], Other: t.other}
 	for _, rest := range t.groups[len(g.Values):] {
 		g.Other += rest.Count

@@ -23,7 +23,11 @@ func TestCountsAddUpAcrossPagesAndManyValues(t *testing.T) {
 	counts, err := s.Counts(t.Context(), api.Filter{State: api.Dead})
 	require.NoError(t, err)
 	assert.Equal(t, n, counts.Count)
-	assert.Equal(t, api.Grouping{Field: "reason", Values: []api.Group{{Value: api.Refused, Count: n}}}, counts.Groups[1])
+	assert.Equal(
+		t,
+		api.Grouping{Field: "reason", Values: []api.Group{{Value: api.Refused, Count: n}}},
+		counts.Groups[1],
+	)
 	topics := counts.Groups[3]
 	assert.Equal(t, []api.Group{{Value: "t2", Count: 3}, {Value: "t3", Count: 1}}, topics.Values[:2])
 	assert.Equal(t, n-shownValues-2, topics.Other)
@@ -43,7 +47,17 @@ func TestAPayloadComesByteForByteAsADownload(t *testing.T) {
 }
 
 func TestNamesSortAsPeopleCount(t *testing.T) {
-	want := []string{"hq", "store", "store-02", "store-2", "store-2b", "store-10", "store-10-1", "store-99999999999999999999", "store-a"}
+	want := []string{
+		"hq",
+		"store",
+		"store-02",
+		"store-2",
+		"store-2b",
+		"store-10",
+		"store-10-1",
+		"store-99999999999999999999",
+		"store-a",
+	}
 	got := slices.Clone(want)
 	slices.Reverse(got)
 	assert.Equal(t, want, slices.SortedFunc(slices.Values(got), api.Naturally))

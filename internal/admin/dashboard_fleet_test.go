@@ -14,13 +14,29 @@ import (
 
 func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	for i := range 120 {
-		f.sites = append(f.sites, api.Site{Name: fmt.Sprint("store-", i), Invited: true, Connected: true, LastHeard: new(noon()), Destinations: []string{"shops"}})
+		f.sites = append(
+			f.sites,
+			api.Site{
+				Name:         fmt.Sprint("store-", i),
+				Invited:      true,
+				Connected:    true,
+				LastHeard:    new(noon()),
+				Destinations: []string{"shops"},
+			},
+		)
 	}
 	away := &f.sites[70]
-	away.Connected, away.Receive, away.Pending = false, []string{"*"}, 3
+	away.Connected = false
+	away.Receive = []string{"*"}
+	away.Pending = 3
 	f.status.Origins[1].State = "silent"
-	f.status.Destinations = []api.Destination{{Name: "shops", Kind: "sites", State: "ready", Sites: &api.Fleet{Count: 120, Connected: 119, Awaited: 1}}}
-	f.messages = []api.Message{{Ref: "1", ID: "for-70", Destination: "shops", Site: away.Name, State: api.Pending}, {Ref: "2", Site: "store-1", State: api.Pending}}
+	f.status.Destinations = []api.Destination{
+		{Name: "shops", Kind: "sites", State: "ready", Sites: &api.Fleet{Count: 120, Connected: 119, Awaited: 1}},
+	}
+	f.messages = []api.Message{
+		{Ref: "1", ID: "for-70", Destination: "shops", Site: away.Name, State: api.Pending},
+		{Ref: "2", Site: "store-1", State: api.Pending},
+	}
 
 	p := open(browser, t, NewHandler(f, nil), "")
 	p.see("#headline", "Heartbeats have stopped from store-40")
@@ -30,7 +46,10 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 
 	p.press("#to-fleet", kb.Enter)
 	p.see("#fleet h2", "120 sites")
-	p.await("[...document.querySelectorAll('#fleet .name')].slice(0, 5).map(a => a.innerText)", "store-40,store-70,store-0,store-1,store-2")
+	p.await(
+		"[...document.querySelectorAll('#fleet .name')].slice(0, 5).map(a => a.innerText)",
+		"store-40,store-70,store-0,store-1,store-2",
+	)
 	p.fitsPhone()
 	p.press("#fleet [name=name]", "70")
 	p.see("#fleet .note", "1 of them fits")

@@ -14,9 +14,15 @@ import (
 )
 
 func discardsOnlyWhatItAskedAbout(browser context.Context, t *testing.T, f *fake) {
-	f.messages = []api.Message{deadLetter("x", "", "first"), deadLetter("x", "", "second"), deadLetter("x", "", "third"), deadLetter("y", "", "")}
+	f.messages = []api.Message{
+		deadLetter("x", "", "first"),
+		deadLetter("x", "", "second"),
+		deadLetter("x", "", "third"),
+		deadLetter("y", "", ""),
+	}
 	f.messages[3].Reply = "no such customer"
-	second, group := f.messages[1].Ref, f.messages[3].Ref
+	second := f.messages[1].Ref
+	group := f.messages[3].Ref
 	p := open(browser, t, NewHandler(f, nil), "#/dead")
 
 	p.see("#dead tr:nth-child(2) .ref", second)
@@ -43,7 +49,11 @@ func discardsOnlyWhatItAskedAbout(browser context.Context, t *testing.T, f *fake
 	p.see("#confirm .fields", "no such customer")
 	p.press("#confirm [value=yes]", kb.Enter)
 	p.see("#toast", "Replayed 1 dead letter.")
-	assert.Equal(t, []any{"ReplayDead", api.Selection{Filter: api.Filter{Reply: "no such customer"}, All: true, AsOf: group}}, f.take()[1])
+	assert.Equal(
+		t,
+		[]any{"ReplayDead", api.Selection{Filter: api.Filter{Reply: "no such customer"}, All: true, AsOf: group}},
+		f.take()[1],
+	)
 
 	p.press("#to-dead", kb.Enter)
 	p.see("#dead h2", "2 dead letters")
@@ -72,8 +82,10 @@ func actsOnceOnADoubleClick(browser context.Context, t *testing.T, f *fake) {
 
 	p.click("#dead tr:nth-child(2) .id")
 	p.see(".payload", `{"n":1}`)
-	p.eval("$('#details').style.margin = '0', $('#details').style.inset = (r => `${r.y - 15}px auto auto ${r.right - $('#details').offsetWidth + 20}px`)" +
-		"($('#dead tr:nth-child(2) .replay').getBoundingClientRect())") // Close now covers a Replay, as it may on a phone
+	p.eval(
+		"$('#details').style.margin = '0', $('#details').style.inset = (r => `${r.y - 15}px auto auto ${r.right - $('#details').offsetWidth + 20}px`)" +
+			"($('#dead tr:nth-child(2) .replay').getBoundingClientRect())",
+	) // Close now covers a Replay, as it may on a phone
 	again = p.click("#details button")
 	p.await("$('#details').open", "false")
 	again()
@@ -126,13 +138,21 @@ func findsMessages(browser context.Context, t *testing.T, f *fake) {
 func showsWhatWasSent(browser context.Context, t *testing.T, f *fake) {
 	const markup, object = `<img class=planted src=x><b class=planted>bold</b>`, `{"b":1,"2":9007199254740993,"b":[]}`
 	text := deadLetter(markup, "text/html", markup+"\x00\u202e")
-	text.LastError, text.Reply, text.Attempts = markup, markup, 265
+	text.LastError = markup
+	text.Reply = markup
+	text.Attempts = 265
 	for i := range 100 {
 		text.History = append(text.History, api.Attempt{Time: noon(), Status: 422, Reply: fmt.Sprint(markup, i)})
 	}
-	f.messages = []api.Message{text, deadLetter(strings.Repeat("w", 255), "application/json", object), deadLetter("large", "", strings.Repeat("x ", 1<<19))}
+	f.messages = []api.Message{
+		text,
+		deadLetter(strings.Repeat("w", 255), "application/json", object),
+		deadLetter("large", "", strings.Repeat("x ", 1<<19)),
+	}
 	hq := &f.status.Destinations[1]
-	hq.Cause, hq.NextStep, f.status.Warnings = markup, "`"+markup+"` \"`relay retry now`\"", []string{markup + " `relay retry now`"}
+	hq.Cause = markup
+	hq.NextStep = "`" + markup + "` \"`relay retry now`\""
+	f.status.Warnings = []string{markup + " `relay retry now`"}
 
 	p := open(browser, t, NewHandler(f, nil), "")
 	for _, selector := range []string{hqCard + ".cause", hqCard + ".next-step", "#warnings"} {

@@ -18,16 +18,44 @@ import (
 // outage is a node whose link to hq is down. Its clock is far from the browser's.
 func outage() *fake {
 	return &fake{messages: deadLetters(2), status: api.Status{
-		Role: "secondary", Name: "depot-3", Version: "1.0.0", UptimeSeconds: 93_000, Time: noon(),
-		Retry: api.Retry{Enabled: true}, Accepted: 1_284_020, Duplicates: 31,
-		Storage: api.Storage{Bytes: 81 << 20, MaxBytes: 10 << 30, RetainSeconds: 3600}, Dedupe: &api.Dedupe{Store: "redis"},
+		Role:          "secondary",
+		Name:          "depot-3",
+		Version:       "1.0.0",
+		UptimeSeconds: 93_000,
+		Time:          noon(),
+		Retry:         api.Retry{Enabled: true},
+		Accepted:      1_284_020,
+		Duplicates:    31,
+		Storage: api.Storage{
+			Bytes:         81 << 20,
+			MaxBytes:      10 << 30,
+			RetainSeconds: 3600,
+		},
+		Dedupe: &api.Dedupe{Store: "redis"},
 		Destinations: []api.Destination{
-			{Name: "billing", Kind: "webhook", Target: "https://billing.example", State: "ready", RetryEnabled: true, Delivered: 1_283_987, Dead: 2},
 			{
-				Name: "hq", Kind: "relay", Target: "https://hq.example:7080", State: "backoff", RetryEnabled: true, Stuck: true,
-				Cause: "The last send failed.", NextStep: "Messages are kept. `relay retry now` skips the wait.",
-				LastError: "dial tcp: connection refused", Pending: 12_400, OldestPendingSeconds: 415,
-				Delivered: 1_271_620, NextAttemptAt: new(noon().Add(25 * time.Hour)),
+				Name:         "billing",
+				Kind:         "webhook",
+				Target:       "https://billing.example",
+				State:        "ready",
+				RetryEnabled: true,
+				Delivered:    1_283_987,
+				Dead:         2,
+			},
+			{
+				Name:                 "hq",
+				Kind:                 "relay",
+				Target:               "https://hq.example:7080",
+				State:                "backoff",
+				RetryEnabled:         true,
+				Stuck:                true,
+				Cause:                "The last send failed.",
+				NextStep:             "Messages are kept. `relay retry now` skips the wait.",
+				LastError:            "dial tcp: connection refused",
+				Pending:              12_400,
+				OldestPendingSeconds: 415,
+				Delivered:            1_271_620,
+				NextAttemptAt:        new(noon().Add(25 * time.Hour)),
 			},
 		},
 		Origins: []api.Origin{
@@ -84,8 +112,10 @@ func namesTheTrouble(browser context.Context, t *testing.T, f *fake) {
 		{destination{State: "ready", Stuck: true, Link: api.Link{Forwarded: 2, RemoteDead: 1}}, "warn", "2 dead letters at the far end", "No message is pending"},
 	} {
 		p.change(f, func() {
-			f.messages, f.status.Destinations = nil, []destination{c.both, c.both}
-			f.status.Destinations[0].Name, f.status.Destinations[1].Name = "billing", "hq"
+			f.messages = nil
+			f.status.Destinations = []destination{c.both, c.both}
+			f.status.Destinations[0].Name = "billing"
+			f.status.Destinations[1].Name = "hq"
 		})
 		p.see("#headline", c.headline)
 		p.see("#subline", c.subline)
@@ -102,12 +132,27 @@ func namesTheTrouble(browser context.Context, t *testing.T, f *fake) {
 }
 
 func showsEachKindOfDestination(browser context.Context, t *testing.T, f *fake) {
-	billing, hq := &f.status.Destinations[0], &f.status.Destinations[1]
-	billing.Kind, billing.Inbox, billing.StoredBytes = "inbox", &api.Inbox{Leased: 7}, 3<<20
-	hq.State, hq.NextAttemptAt, hq.Condition.Detail = "waiting", nil, "the budget is spent"
-	hq.Link = api.Link{Forwarded: 30, RemoteDead: 4, OneCopy: 5, Carrier: "stream", Budget: &api.Budget{Bytes: 5 << 30, RenewsAt: noon().Add(50 * time.Hour)}}
-	f.status.Sources = []api.Source{{Name: "orders", State: "backoff", Cause: "Postgres does not answer.", Accepted: 88}}
-	f.messages = []api.Message{{Ref: "1@hq", ID: "a", State: api.Forwarded, Remote: &api.Remote{State: api.Dead, Reason: api.Expired}}}
+	billing := &f.status.Destinations[0]
+	hq := &f.status.Destinations[1]
+	billing.Kind = "inbox"
+	billing.Inbox = &api.Inbox{Leased: 7}
+	billing.StoredBytes = 3 << 20
+	hq.State = "waiting"
+	hq.NextAttemptAt = nil
+	hq.Condition.Detail = "the budget is spent"
+	hq.Link = api.Link{
+		Forwarded:  30,
+		RemoteDead: 4,
+		OneCopy:    5,
+		Carrier:    "stream",
+		Budget:     &api.Budget{Bytes: 5 << 30, RenewsAt: noon().Add(50 * time.Hour)},
+	}
+	f.status.Sources = []api.Source{
+		{Name: "orders", State: "backoff", Cause: "Postgres does not answer.", Accepted: 88},
+	}
+	f.messages = []api.Message{
+		{Ref: "1@hq", ID: "a", State: api.Forwarded, Remote: &api.Remote{State: api.Dead, Reason: api.Expired}},
+	}
 
 	p := open(browser, t, NewHandler(f, nil), "")
 	p.see("#headline", "The budget of hq is spent")
@@ -141,7 +186,16 @@ func steersByKeyboard(browser context.Context, t *testing.T, f *fake) {
 	time.Sleep(gesture)
 	p.keys(kb.Enter)
 	p.see("#toast", "Resumed billing")
-	assert.Equal(t, [][]any{{"SetRetryAt", "hq", true}, {"RetryNowAt", "hq"}, {"SetPaused", "billing", true}, {"SetPaused", "billing", false}}, f.take())
+	assert.Equal(
+		t,
+		[][]any{
+			{"SetRetryAt", "hq", true},
+			{"RetryNowAt", "hq"},
+			{"SetPaused", "billing", true},
+			{"SetPaused", "billing", false},
+		},
+		f.take(),
+	)
 }
 
 func neverLooksFresh(browser context.Context, t *testing.T, f *fake) {

@@ -59,14 +59,18 @@ func (f *fake) note(call ...any) error {
 
 // take returns the calls since it was last asked.
 func (f *fake) take() (calls [][]any) {
-	f.with(func() { calls, f.calls = f.calls, nil })
+	f.with(func() {
+		calls = f.calls
+		f.calls = nil
+	})
 	return calls
 }
 
 func fits(f api.Filter, m api.Message) bool {
 	is := func(want, got string) bool { return want == "" || want == got }
 	return is(f.Ref, m.Ref) && is(f.ID, m.ID) && is(f.State, m.State) && is(f.Destination, m.Destination) && is(f.Topic, m.Topic) &&
-		is(f.Origin, m.Origin) && is(f.Site, m.Site) && is(f.Reply, m.Reply) && !m.Time.Before(f.Since)
+		is(f.Origin, m.Origin) && is(f.Site, m.Site) && is(f.Reply, m.Reply) &&
+		!m.Time.Before(f.Since)
 }
 
 func (f *fake) Status(context.Context) (st api.Status, err error) {
@@ -136,8 +140,10 @@ func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
 	f.with(func() {
 		var refs []string // a token lists what its dry run counted
 		for i, m := range f.messages {
-			if m.State == api.Dead && fits(s.Filter, m) && (s.AsOf == "" || slices.Contains(strings.Fields(s.AsOf), m.Ref)) {
-				if refs = append(refs, m.Ref); !s.DryRun && method == "ReplayDead" {
+			if m.State == api.Dead && fits(s.Filter, m) &&
+				(s.AsOf == "" || slices.Contains(strings.Fields(s.AsOf), m.Ref)) {
+				refs = append(refs, m.Ref)
+				if !s.DryRun && method == "ReplayDead" {
 					f.messages[i].State = api.Delivered
 				}
 			}
@@ -145,7 +151,9 @@ func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
 		f.messages = slices.DeleteFunc(f.messages, func(m api.Message) bool {
 			return !s.DryRun && m.State == api.Dead && slices.Contains(refs, m.Ref)
 		})
-		if result.Count, result.Warning = len(refs), f.warning; s.DryRun {
+		result.Count = len(refs)
+		result.Warning = f.warning
+		if s.DryRun {
 			result.AsOf = strings.Join(refs, " ")
 		}
 	})
@@ -199,11 +207,28 @@ func (f *fake) Discard(_ context.Context, s api.Selection) (api.Result, error) {
 func noon() time.Time { return time.Date(2026, 3, 6, 12, 0, 0, 0, time.UTC) }
 
 func deadLetter(id, contentType, data string) api.Message {
-	e := &envelope.Envelope{ID: id, Topic: "orders.paid", Origin: "store-12", Time: noon(), ContentType: contentType, Data: []byte(data)}
+	e := &envelope.Envelope{
+		ID:          id,
+		Topic:       "orders.paid",
+		Origin:      "store-12",
+		Time:        noon(),
+		ContentType: contentType,
+		Data:        []byte(data),
+	}
 	return api.Message{
-		Ref: fmt.Sprintf("r%x", crc32.ChecksumIEEE([]byte(id+data))), Node: "n1",
-		ID: id, Topic: e.Topic, Origin: e.Origin, Time: e.Time, Bytes: len(data), Envelope: e,
-		Destination: "billing", State: api.Dead, Reason: api.Refused, LastError: "422 Unprocessable Entity", Attempts: 2,
+		Ref:         fmt.Sprintf("r%x", crc32.ChecksumIEEE([]byte(id+data))),
+		Node:        "n1",
+		ID:          id,
+		Topic:       e.Topic,
+		Origin:      e.Origin,
+		Time:        e.Time,
+		Bytes:       len(data),
+		Envelope:    e,
+		Destination: "billing",
+		State:       api.Dead,
+		Reason:      api.Refused,
+		LastError:   "422 Unprocessable Entity",
+		Attempts:    2,
 	}
 }
 

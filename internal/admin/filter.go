@@ -19,7 +19,9 @@ func ParseTime(s string, now time.Time) (time.Time, error) {
 	// The zero time, in a filter, would pick everything.
 	if !ok || t.Year() < 1900 {
 		return time.Time{}, fmt.Errorf(
-			"%.40q is not a time: write 2027-01-31T09:30:00Z, 2027-01-31 09:30, 2027-01-31, or how long ago, such as 1h or 7d", s)
+			"%.40q is not a time: write 2027-01-31T09:30:00Z, 2027-01-31 09:30, 2027-01-31, or how long ago, such as 1h or 7d",
+			s,
+		)
 	}
 	return t, nil
 }
@@ -41,8 +43,17 @@ func parseTime(s string, now time.Time) (time.Time, bool) {
 // textFields and timeFields name the fields of a filter, as both a query and a selection do.
 func textFields(f *api.Filter) map[string]*string {
 	return map[string]*string{
-		"ref": &f.Ref, "id": &f.ID, "key": &f.Key, "topic": &f.Topic, "origin": &f.Origin,
-		"destination": &f.Destination, "site": &f.Site, "state": &f.State, "reason": &f.Reason, "error": &f.Error, "reply": &f.Reply,
+		"ref":         &f.Ref,
+		"id":          &f.ID,
+		"key":         &f.Key,
+		"topic":       &f.Topic,
+		"origin":      &f.Origin,
+		"destination": &f.Destination,
+		"site":        &f.Site,
+		"state":       &f.State,
+		"reason":      &f.Reason,
+		"error":       &f.Error,
+		"reply":       &f.Reply,
 	}
 }
 

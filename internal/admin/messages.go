@@ -44,7 +44,9 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if q.ID, q.Details = r.PathValue("id"), true; q.ID == "" {
+	q.ID = r.PathValue("id")
+	q.Details = true
+	if q.ID == "" {
 		return invalid("the id is empty")
 	}
 	page, err := s.page(r.Context(), q)
@@ -52,7 +54,11 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 && q.After == "" {
-		return fmt.Errorf("%w: no message here has the id %.255q; delivered ones are kept for storage.retain, and a webhook's for storage.history", api.ErrNotFound, q.ID)
+		return fmt.Errorf(
+			"%w: no message here has the id %.255q; delivered ones are kept for storage.retain, and a webhook's for storage.history",
+			api.ErrNotFound,
+			q.ID,
+		)
 	}
 	return replyPage(w, page, true)
 }
@@ -68,7 +74,11 @@ func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 || page.Messages[0].Envelope == nil {
-		return fmt.Errorf("%w: the payload of %.80q is not kept here; a delivered one stays for storage.retain", api.ErrNotFound, q.Ref)
+		return fmt.Errorf(
+			"%w: the payload of %.80q is not kept here; a delivered one stays for storage.retain",
+			api.ErrNotFound,
+			q.Ref,
+		)
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Disposition", "attachment")
@@ -136,7 +146,9 @@ func (s server) export(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	q.State, q.Details, q.Limit = api.Dead, true, maxLimit
+	q.State = api.Dead
+	q.Details = true
+	q.Limit = maxLimit
 	lines, next, err := s.exportPage(r.Context(), q)
 	if err != nil {
 		return err
@@ -144,7 +156,8 @@ func (s server) export(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set("Content-Type", "application/x-ndjson")
 	for write(w, lines) == nil && next != "" {
 		q.After = next
-		if lines, next, err = s.exportPage(r.Context(), q); err != nil {
+		lines, next, err = s.exportPage(r.Context(), q)
+		if err != nil {
 			// The 200 has gone, so mark the file as incomplete, and cut the transfer.
 			_ = write(w, fmt.Appendf(nil, "%s%q\n", incomplete, err))
 			_ = http.NewResponseController(w).Flush()
@@ -163,7 +176,9 @@ func (s server) exportPage(ctx context.Context, q api.Query) (lines []byte, next
 		if m.Envelope == nil {
 			return nil, "", fmt.Errorf("the payload of dead letter %q cannot be read", m.ID)
 		}
-		fields, err := json.Marshal(deadFields{m.Node, m.Destination, m.Reason, m.LastError, m.Attempts, true, m.Envelope.Conflict})
+		fields, err := json.Marshal(
+			deadFields{m.Node, m.Destination, m.Reason, m.LastError, m.Attempts, true, m.Envelope.Conflict},
+		)
 		if err != nil {
 			return nil, "", err
 		}

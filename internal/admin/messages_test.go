@@ -59,7 +59,10 @@ func TestMessageGivesEveryMatchWithItsPayload(t *testing.T) {
 
 func TestAnyIDCanBeLookedUp(t *testing.T) {
 	for _, id := range []string{"a/b", "/", "a//b", ".", "..", "a?b#c", "100%", "blå bær"} {
-		got, err := serve(t, &fake{messages: []api.Message{deadLetter(id, "", "")}}).Message(t.Context(), id, api.Filter{})
+		got, err := serve(
+			t,
+			&fake{messages: []api.Message{deadLetter(id, "", "")}},
+		).Message(t.Context(), id, api.Filter{})
 		require.NoError(t, err, id)
 		assert.Equal(t, id, got[0].ID)
 	}
@@ -67,7 +70,8 @@ func TestAnyIDCanBeLookedUp(t *testing.T) {
 
 func TestExportCanBeSentAgain(t *testing.T) {
 	dead := append(deadLetters(3), deadLetter("text", "text/plain", "a\nb}"), deadLetter("binary", "image/png", "\xff"))
-	dead[0].Envelope.Key, dead[0].Envelope.Query = "k", "a=b"
+	dead[0].Envelope.Key = "k"
+	dead[0].Envelope.Query = "a=b"
 	dead[1].Envelope.Conflict = true
 	dead[0].Envelope.Headers = []envelope.Header{{Name: "relay-meta-till", Value: "4"}}
 	pending := api.Message{ID: "pending", State: api.Pending}
@@ -82,12 +86,18 @@ func TestExportCanBeSentAgain(t *testing.T) {
 	for i, line := range lines {
 		var got envelope.Envelope
 		require.NoError(t, new(envelope.Parser).Parse(&got, line))
-		got.Origin, got.Time = dead[i].Origin, dead[i].Time
+		got.Origin = dead[i].Origin
+		got.Time = dead[i].Time
 		assert.True(t, got.Replay)
 		assert.Equal(t, &envelope.Address{Node: "n1", Destination: "billing"}, got.ReturnTo)
-		got.Replay, got.ReturnTo = false, nil
+		got.Replay = false
+		got.ReturnTo = nil
 		assert.Equal(t, *dead[i].Envelope, got)
-		assert.JSONEq(t, `["billing","refused","422 Unprocessable Entity",2]`, gjson.GetBytes(line, "[destination,reason,error,attempts]").Raw)
+		assert.JSONEq(
+			t,
+			`["billing","refused","422 Unprocessable Entity",2]`,
+			gjson.GetBytes(line, "[destination,reason,error,attempts]").Raw,
+		)
 	}
 }
 
@@ -116,7 +126,8 @@ func TestASelectionIsHeldToOneRecordOrToItsDryRun(t *testing.T) {
 func TestFailedExportDoesNotLookComplete(t *testing.T) {
 	failAtPage := func(n int) site {
 		return serve(t, &fake{messages: deadLetters(6), pageSize: 2, before: func() error {
-			if n--; n == 0 {
+			n--
+			if n == 0 {
 				return errors.New("disk failed")
 			}
 			return nil

@@ -46,7 +46,8 @@ func (s spec) properties(schema string) map[string]gjson.Result {
 func keys(m map[string]gjson.Result) []string { return slices.Sorted(maps.Keys(m)) }
 
 func TestOpenAPIHasEveryRouteAndQueryKey(t *testing.T) {
-	want, got := map[string][]string{}, map[string][]string{}
+	want := map[string][]string{}
+	got := map[string][]string{}
 	for _, r := range routes(&fake{}, nil) {
 		want[r.method+" "+strings.ReplaceAll(r.path, "...", "")] = slices.Sorted(slices.Values(r.query))
 	}
@@ -55,7 +56,8 @@ func TestOpenAPIHasEveryRouteAndQueryKey(t *testing.T) {
 		for method, operation := range operations.Map() {
 			var query []string
 			for _, p := range operation.Get("parameters").Array() {
-				if p = s.resolve(p); p.Get("in").Str == "query" {
+				p = s.resolve(p)
+				if p.Get("in").Str == "query" {
 					query = append(query, p.Get("name").Str)
 				}
 			}
@@ -75,7 +77,8 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 	} {
 		typ := reflect.TypeOf(v)
 		name := strings.ToUpper(typ.Name()[:1]) + typ.Name()[1:]
-		want, got := map[string]string{}, map[string]string{}
+		want := map[string]string{}
+		got := map[string]string{}
 		for _, field := range reflect.VisibleFields(typ) {
 			if tag, _, _ := strings.Cut(field.Tag.Get("json"), ","); !field.Anonymous && tag != "-" {
 				want[tag] = jsonType(field.Type)
@@ -104,12 +107,20 @@ func jsonType(t reflect.Type) string {
 func TestOpenAPIHasEveryFieldOfAnExport(t *testing.T) {
 	full := deadLetter("a", "application/json", "not JSON")
 	e := full.Envelope
-	e.Key, e.Delay, e.ExpiresIn, e.Method, e.Path = "k", time.Second, time.Hour, "PUT", "/a"
-	e.Query, e.Conflict = "a=b", true
+	e.Key = "k"
+	e.Delay = time.Second
+	e.ExpiresIn = time.Hour
+	e.Method = "PUT"
+	e.Path = "/a"
+	e.Query = "a=b"
+	e.Conflict = true
 	for _, name := range []string{"ce-type", "relay-meta-a", "traceparent", "tracestate"} {
 		e.Headers = append(e.Headers, envelope.Header{Name: name, Value: "v"})
 	}
-	_, lines := serve(t, &fake{messages: []api.Message{full, deadLetter("b", "", "\xff")}}).curl("GET /v1/dead/export", "")
+	_, lines := serve(
+		t,
+		&fake{messages: []api.Message{full, deadLetter("b", "", "\xff")}},
+	).curl("GET /v1/dead/export", "")
 	sent := map[string]gjson.Result{}
 	for line := range strings.Lines(lines) {
 		maps.Copy(sent, gjson.Parse(line).Map())
@@ -121,7 +132,11 @@ func TestOpenAPIHasEveryFieldOfAnExport(t *testing.T) {
 func TestOpenAPIHasEveryStateAndReason(t *testing.T) {
 	s := readSpec(t)
 	assert.Equal(t, `["`+strings.Join(api.States(), `","`)+`"]`, s.Get("components.schemas.State.enum").Raw)
-	assert.Equal(t, `["`+strings.Join(append(api.DeadReasons(), api.BehindKey, api.OnClaim), `","`)+`"]`, s.Get("components.schemas.Reason.enum").Raw)
+	assert.Equal(
+		t,
+		`["`+strings.Join(append(api.DeadReasons(), api.BehindKey, api.OnClaim), `","`)+`"]`,
+		s.Get("components.schemas.Reason.enum").Raw,
+	)
 }
 
 func TestOpenAPIReferencesResolve(t *testing.T) {

@@ -47,7 +47,8 @@ func checkQuery(raw string, keys []string) error {
 func readQuery(r *http.Request) (api.Query, error) { return parseQuery(r.URL.Query()) }
 
 func parseQuery(query url.Values) (api.Query, error) {
-	q, now := api.Query{Limit: defaultLimit}, time.Now()
+	q := api.Query{Limit: defaultLimit}
+	now := time.Now()
 	for key, values := range query {
 		if values[0] == "" {
 			continue
@@ -64,11 +65,13 @@ func setQuery(q *api.Query, key, value string, now time.Time) (err error) {
 	case "after":
 		q.After = value
 	case "limit":
-		if q.Limit, err = strconv.Atoi(value); err != nil || q.Limit < 1 || q.Limit > maxLimit {
+		q.Limit, err = strconv.Atoi(value)
+		if err != nil || q.Limit < 1 || q.Limit > maxLimit {
 			return invalid("limit %.40q is not a number from 1 to %d", value, maxLimit)
 		}
 	case "details":
-		if q.Details, err = strconv.ParseBool(value); err != nil {
+		q.Details, err = strconv.ParseBool(value)
+		if err != nil {
 			return invalid("details %.40q is not true or false", value)
 		}
 	default:
@@ -95,7 +98,11 @@ func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error
 		case flag != nil:
 			return sel, invalid("%q must be true or false", key)
 		case key != "as_of" && !slices.Contains(filterKeys(), key):
-			return sel, invalid("unknown field %.40q: use %s, all, dry_run, as_of", key, strings.Join(filterKeys(), ", "))
+			return sel, invalid(
+				"unknown field %.40q: use %s, all, dry_run, as_of",
+				key,
+				strings.Join(filterKeys(), ", "),
+			)
 		case text == "":
 			return sel, invalid("%q must be a string that is not empty", key)
 		case key == "as_of":

@@ -109,7 +109,12 @@ func routes(b Backend, metrics http.Handler) []route {
 		{http.MethodGet, "/v1/dead/export", filterKeys("state"), s.export},
 
 		{http.MethodPut, "/v1/retry", nil, s.setRetry},
-		{http.MethodPost, "/v1/retry/now", nil, command(func(r *http.Request) error { return b.RetryNow(r.Context()) })},
+		{
+			http.MethodPost,
+			"/v1/retry/now",
+			nil,
+			command(func(r *http.Request) error { return b.RetryNow(r.Context()) }),
+		},
 		{http.MethodPut, "/v1/destinations/{name}/retry", nil, s.setRetry},
 		{http.MethodPost, "/v1/destinations/{name}/retry/now", nil, command(func(r *http.Request) error {
 			return b.RetryNowAt(r.Context(), r.PathValue("name"))
@@ -128,7 +133,12 @@ func routes(b Backend, metrics http.Handler) []route {
 
 		{http.MethodPost, "/v1/resend", nil, s.resend},
 		{http.MethodPost, "/v1/destinations/{name}/resend", nil, s.resend},
-		{http.MethodPost, "/v1/receipts/now", nil, command(func(r *http.Request) error { return b.AskForReceipts(r.Context()) })},
+		{
+			http.MethodPost,
+			"/v1/receipts/now",
+			nil,
+			command(func(r *http.Request) error { return b.AskForReceipts(r.Context()) }),
+		},
 
 		{http.MethodPost, "/v1/forget", nil, s.forget},
 		{http.MethodPost, "/v1/invites", nil, s.invite},

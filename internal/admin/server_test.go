@@ -27,10 +27,21 @@ func fullFilter() api.Filter {
 
 func TestCommandsReachTheBackend(t *testing.T) {
 	f := &fake{}
-	c, ctx := serve(t, f), t.Context()
+	c := serve(t, f)
+	ctx := t.Context()
 	require.NoError(t, errors.Join(
-		c.SetRetry(ctx, false), c.RetryNow(ctx), c.Reload(ctx), c.Revoke(ctx, "store-12"),
-		c.SetPaused(ctx, "a/b.c", true), c.SetPaused(ctx, "hq", false), c.SetPaused(ctx, "", true), c.SetPaused(ctx, "", false),
+		c.SetRetry(ctx, false),
+		c.RetryNow(ctx),
+		c.Reload(ctx),
+		c.Revoke(ctx, "store-12"),
+		c.SetPaused(
+			ctx,
+			"a/b.c",
+			true,
+		),
+		c.SetPaused(ctx, "hq", false),
+		c.SetPaused(ctx, "", true),
+		c.SetPaused(ctx, "", false),
 	))
 	invite, err := c.Invite(ctx, "ship", "https://hq:7080")
 	require.NoError(t, err)
@@ -126,7 +137,9 @@ func TestBackendErrorsChooseTheStatus(t *testing.T) {
 		404: api.ErrNotFound, 400: api.ErrInvalid, 409: api.ErrConflict, 503: context.Canceled, 500: errors.New("disk"),
 	} {
 		err := fmt.Errorf("hq: %w", cause)
-		problem, ok := errors.AsType[*transport.Problem](serve(t, &fake{before: func() error { return err }}).Reload(t.Context()))
+		problem, ok := errors.AsType[*transport.Problem](
+			serve(t, &fake{before: func() error { return err }}).Reload(t.Context()),
+		)
 		require.True(t, ok)
 		assert.Equal(t, status, problem.Status)
 		assert.Equal(t, err.Error(), problem.Detail)
@@ -184,7 +197,9 @@ func TestClientRefusesAnotherServersPage(t *testing.T) {
 }
 
 func TestClientErrorsHoldNoSecret(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	server := httptest.NewServer(
+		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
+	)
 	defer server.Close()
 	for _, host := range []string{server.Listener.Addr().String(), "not a host"} {
 		err := NewClient("http://s3cret@"+host, "", server.Client()).Reload(t.Context())

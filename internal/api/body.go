@@ -11,7 +11,8 @@ import (
 
 // DecodeBody reads a request's one JSON object, which has no unknown field. An empty body leaves v as it is.
 func DecodeBody(body []byte, v any) error {
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))); len(body) == 0 {
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if len(body) == 0 {
 		return nil
 	}
 	if body[0] != '{' {

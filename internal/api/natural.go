@@ -7,16 +7,24 @@ import (
 
 // Naturally compares names as people order them, with store-2 before store-10.
 func Naturally(a, b string) int {
-	for x, y := a, b; x != "" && y != ""; {
-		i, j := digits(x), digits(y)
+	x := a
+	y := b
+	for x != "" && y != "" {
+		i := digits(x)
+		j := digits(y)
 		order := 0
 		if i > 0 && j > 0 {
-			m, n := strings.TrimLeft(x[:i], "0"), strings.TrimLeft(y[:j], "0")
+			m := strings.TrimLeft(x[:i], "0")
+			n := strings.TrimLeft(y[:j], "0")
 			order = cmp.Or(len(m)-len(n), strings.Compare(m, n))
 		} else {
-			i, j, order = 1, 1, cmp.Compare(x[0], y[0])
+			i = 1
+			j = 1
+			order = cmp.Compare(x[0], y[0])
 		}
-		if x, y = x[i:], y[j:]; order != 0 || (x == "") != (y == "") {
+		x = x[i:]
+		y = y[j:]
+		if order != 0 || (x == "") != (y == "") {
 			return cmp.Or(order, len(x)-len(y))
 		}
 	}

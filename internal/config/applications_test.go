@@ -56,6 +56,9 @@ func TestMistakesInApplicationsAreNamed(t *testing.T) {
 }
 
 func TestConfigCheckSaysThatClientCertificatesShutProvidersOut(t *testing.T) {
-	c := load(t, "inbound: [{name: t, provider: none}]\ntls: {cert: c, key: k, client_ca: ca}\ndestinations: [{sink: stdout}]")
+	c := load(
+		t,
+		"inbound: [{name: t, provider: none}]\ntls: {cert: c, key: k, client_ca: ca}\ndestinations: [{sink: stdout}]",
+	)
 	assert.Contains(t, c.Routing(), "tls.client_ca shuts out")
 }

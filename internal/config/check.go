@@ -73,16 +73,33 @@ func (l *loader) checkListeners(c *Config) {
 	l.require(c.Admin.ReadToken == "" || c.Admin.Token != "" && c.Admin.Token != c.Admin.ReadToken, "admin.read_token",
 		"needs a different admin.token too, or its holders could change things")
 	for _, host := range c.Admin.Hosts {
-		l.require(host != "" && !strings.ContainsAny(host, "/@* "), "admin.hosts", "want host names, with no scheme or wildcard")
+		l.require(
+			host != "" && !strings.ContainsAny(host, "/@* "),
+			"admin.hosts",
+			"want host names, with no scheme or wildcard",
+		)
 	}
-	if listen, admin := l.checkAddress("listen", c.Listen), l.checkAddress("admin.listen", c.Admin.Listen); !listen || !admin {
+	listen := l.checkAddress("listen", c.Listen)
+	admin := l.checkAddress("admin.listen", c.Admin.Listen)
+	if !listen || !admin {
 		return
 	}
-	l.require(c.Listen != c.Admin.Listen || strings.HasSuffix(c.Listen, ":0"), "admin.listen", "must differ from listen")
+	l.require(
+		c.Listen != c.Admin.Listen || strings.HasSuffix(c.Listen, ":0"),
+		"admin.listen",
+		"must differ from listen",
+	)
 
 	// A secondary may start with no token, because invites are made while it runs.
 	const exposed = "%s is not a loopback address, so it needs %s or %s; or set auth.open: true if the network is trusted"
-	l.require(c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != "", "listen", exposed, c.Listen, "auth.token", "tls.client_ca")
+	l.require(
+		c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != "",
+		"listen",
+		exposed,
+		c.Listen,
+		"auth.token",
+		"tls.client_ca",
+	)
 	l.require(secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.Token != "" || c.Admin.TLS.ClientCA != "",
 		"admin.listen", exposed, c.Admin.Listen, "admin.token", "admin.tls.client_ca")
 }
@@ -115,9 +132,18 @@ func (l *loader) checkSizes(c *Config) {
 	largest := max(limits.MessageBytes, limits.BatchBytes)
 	l.require(c.Storage.MaxBytes >= 64*KiB, "storage.max_bytes", "must be at least 64KiB")
 	l.require(c.Dedupe.MaxMemory > 0, "dedupe.max_memory", "must be more than 0")
-	l.require(limits.MessageBytes > 0 && limits.MessageBytes <= 32*MiB, "limits.message_bytes", "must be from 1 to 32MiB")
+	l.require(
+		limits.MessageBytes > 0 && limits.MessageBytes <= 32*MiB,
+		"limits.message_bytes",
+		"must be from 1 to 32MiB",
+	)
 	l.require(limits.BatchBytes > 0 && limits.BatchBytes <= GiB, "limits.batch_bytes", "must be from 1 to 1GiB")
-	l.require(limits.InFlightBytes >= largest, "limits.in_flight_bytes", "must fit the largest request, which is %v", largest)
+	l.require(
+		limits.InFlightBytes >= largest,
+		"limits.in_flight_bytes",
+		"must fit the largest request, which is %v",
+		largest,
+	)
 }
 
 func (l *loader) checkPacing(path string, r Retry, h Health) {

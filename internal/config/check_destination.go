@@ -22,11 +22,14 @@ func (l *loader) checkDestinations(c *Config) {
 	if len(c.Destinations) == 0 {
 		l.failAt(l.src.File, "", "no destination: give --to URL or --sink URL, or list destinations in a config file")
 	}
-	names, files := map[string]bool{}, map[string]bool{}
+	names := map[string]bool{}
+	files := map[string]bool{}
 	for i := range c.Destinations {
-		d, path := &c.Destinations[i], destinationPath(i)
+		d := &c.Destinations[i]
+		path := destinationPath(i)
 		l.checkDestination(path, d)
-		if l.checkInboxAccess(c, path, d); d.Kind == KindSites {
+		l.checkInboxAccess(c, path, d)
+		if d.Kind == KindSites {
 			l.checkSites(c, path, d)
 		}
 
@@ -90,7 +93,13 @@ func (l *loader) refuseKeys(path string, section, defaults any, owner string, ki
 	others := fieldsOf(reflect.ValueOf(defaults))
 	for i, f := range fieldsOf(reflect.ValueOf(section)) {
 		// Printed, an empty list or map equals a nil one.
-		l.require(fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", others[i].value), join(path, f.key), "only %s takes this key, and this is a %s destination", owner, kind)
+		l.require(
+			fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", others[i].value),
+			join(path, f.key),
+			"only %s takes this key, and this is a %s destination",
+			owner,
+			kind,
+		)
 	}
 }
 
@@ -100,7 +109,13 @@ func (l *loader) checkLink(path string, d *Destination) {
 		return
 	}
 	l.require(d.Keep == KeepAll || d.Keep == KeepLatest, path+".keep", "want %s or %s", KeepAll, KeepLatest)
-	l.require(d.Carrier == CarrierStream || d.Carrier == CarrierPost, path+".carrier", "want %s or %s", CarrierStream, CarrierPost)
+	l.require(
+		d.Carrier == CarrierStream || d.Carrier == CarrierPost,
+		path+".carrier",
+		"want %s or %s",
+		CarrierStream,
+		CarrierPost,
+	)
 }
 
 func (l *loader) checkWebhook(path string, w *Webhook) {
@@ -117,7 +132,12 @@ func (l *loader) checkWebhook(path string, w *Webhook) {
 		l.require(!succeeds(status), path+".dead_on", "%d is in success_on too", status)
 	}
 	for _, rule := range w.Allow {
-		l.require(rule == sink.AllowHeaders || allowRule.MatchString(rule), path+".allow", `want a method and a path, such as "PUT /orders/*", or %q`, sink.AllowHeaders)
+		l.require(
+			rule == sink.AllowHeaders || allowRule.MatchString(rule),
+			path+".allow",
+			`want a method and a path, such as "PUT /orders/*", or %q`,
+			sink.AllowHeaders,
+		)
 	}
 	for _, secret := range w.SigningSecrets {
 		err := sink.CheckSigningSecret(secret)
@@ -154,6 +174,9 @@ func (l *loader) checkProduced(c *Config, path, topic string, from *Destination)
 		l.fail(path, "%v", err)
 		return
 	}
-	taken := slices.ContainsFunc(c.Destinations, func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) })
+	taken := slices.ContainsFunc(
+		c.Destinations,
+		func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) },
+	)
 	l.require(taken, path, "no destination would get %q; add it to the topics of one", topic)
 }

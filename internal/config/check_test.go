@@ -156,7 +156,11 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 func TestNothingStartsOpenByAccident(t *testing.T) {
 	for _, address := range []string{":7070", "0.0.0.0:7070", "[::]:7070", "192.0.2.1:7070", "localhost.example:7070"} {
 		refused(t, "role: primary\nadmin: {token: t}\nlisten: '"+address+"'"+toStdout, "needs auth.token")
-		refused(t, "auth: {token: t}\ntls: {cert: c, key: k, client_ca: a}\nadmin: {listen: '"+address+"'}"+toStdout, "needs admin.token")
+		refused(
+			t,
+			"auth: {token: t}\ntls: {cert: c, key: k, client_ca: a}\nadmin: {listen: '"+address+"'}"+toStdout,
+			"needs admin.token",
+		)
 	}
 	for text, want := range map[string]struct{ needsToken, ownCertificate bool }{
 		"role: primary\nlisten: '[::1]:1'":                                  {false, false},
@@ -272,8 +276,18 @@ func TestSettingsWithNoEffectAreNamed(t *testing.T) {
 }
 
 func TestAMisspeltVariableIsNamed(t *testing.T) {
-	c := load(t, "name: ${RELAY_NAME2}"+toStdout, "RELAY_AUTH_TOKN=secret", "RELAY_DATADIR=/d", "RELAY_ADMIN_TOKENFILE=f",
-		"RELAY_NAME2=n", "RELAY_RETRY_ENABLD=", "RELAY_LOG_LEVEL=warn", "RELAY_PORT=tcp://10.0.0.1:7070", "RELAY_SERVICE_HOST=10.0.0.1")
+	c := load(
+		t,
+		"name: ${RELAY_NAME2}"+toStdout,
+		"RELAY_AUTH_TOKN=secret",
+		"RELAY_DATADIR=/d",
+		"RELAY_ADMIN_TOKENFILE=f",
+		"RELAY_NAME2=n",
+		"RELAY_RETRY_ENABLD=",
+		"RELAY_LOG_LEVEL=warn",
+		"RELAY_PORT=tcp://10.0.0.1:7070",
+		"RELAY_SERVICE_HOST=10.0.0.1",
+	)
 	assert.Equal(t, []string{
 		"RELAY_ADMIN_TOKENFILE has no effect: the nearest variable is RELAY_ADMIN_TOKEN_FILE",
 		"RELAY_AUTH_TOKN has no effect: the nearest variable is RELAY_AUTH_TOKEN",

@@ -64,27 +64,35 @@ func (c *Condition) walk(path string, yield func(string, *Condition) bool) bool 
 
 // checkCondition checks c without its parts.
 func (l *loader) checkCondition(path string, c *Condition, d *Destination) {
-	set := slices.DeleteFunc(fieldsOf(reflect.ValueOf(*c)), func(f field) bool { return f.value.IsZero() || f.key == "tls" })
+	set := slices.DeleteFunc(
+		fieldsOf(reflect.ValueOf(*c)),
+		func(f field) bool { return f.value.IsZero() || f.key == "tls" },
+	)
 	if len(set) != 1 {
-		l.fail(path, "want exactly one of http, tcp, redis, file, exec, all, any and not; combine checks with all or any")
+		l.fail(
+			path,
+			"want exactly one of http, tcp, redis, file, exec, all, any and not; combine checks with all or any",
+		)
 		return
 	}
-	switch path := join(path, set[0].key); set[0].key {
+	keyPath := join(path, set[0].key)
+	switch set[0].key {
 	case "http":
 		var err error
-		if c.HTTP, err = requestURL(c.HTTP); err != nil {
-			l.fail(path, "%v", err)
+		c.HTTP, err = requestURL(c.HTTP)
+		if err != nil {
+			l.fail(keyPath, "%v", err)
 			return
 		}
 	case "tcp":
-		l.checkAddress(path, c.TCP)
+		l.checkAddress(keyPath, c.TCP)
 	case "redis":
-		l.checkRedisURL(path+".url", c.Redis.URL)
-		l.require(c.Redis.Key != "", path+".key", "name the key to read")
+		l.checkRedisURL(keyPath+".url", c.Redis.URL)
+		l.require(c.Redis.Key != "", keyPath+".key", "name the key to read")
 	case "exec":
-		l.require(len(c.Exec) > 0 && c.Exec[0] != "", path, "want a program, and then its arguments")
+		l.require(len(c.Exec) > 0 && c.Exec[0] != "", keyPath, "want a program, and then its arguments")
 	case "all", "any":
-		l.require(len(c.All)+len(c.Any) > 0, path, "want at least one check")
+		l.require(len(c.All)+len(c.Any) > 0, keyPath, "want at least one check")
 	}
 	l.checkPair(path+".tls", c.TLS.Cert, c.TLS.Key)
 	if usesTLS(c.URL()) {

@@ -21,7 +21,8 @@ func defaultDataDir(role Role, env map[string]string) (string, error) {
 }
 
 func stateDir(goos string, env map[string]string) string {
-	systemd, home := filepath.SplitList(env["STATE_DIRECTORY"]), env["HOME"]
+	systemd := filepath.SplitList(env["STATE_DIRECTORY"])
+	home := env["HOME"]
 	switch {
 	case len(systemd) > 0 && filepath.IsAbs(systemd[0]):
 		return systemd[0]

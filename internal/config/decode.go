@@ -43,7 +43,8 @@ func (l *loader) entries(n *yaml.Node, path string) []entry {
 	var own, merged []entry
 	seen := map[string]*yaml.Node{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		key, value := pair[0], pair[1]
+		key := pair[0]
+		value := pair[1]
 		switch first := seen[key.Value]; {
 		case first != nil:
 			l.failAt(l.line(key), path, "duplicate key %s, first set on line %d", quoteKey(key.Value), first.Line)
@@ -60,7 +61,8 @@ func (l *loader) entries(n *yaml.Node, path string) []entry {
 	}
 	for _, e := range merged {
 		if seen[e.key.Value] == nil {
-			own, seen[e.key.Value] = append(own, e), e.key
+			own = append(own, e)
+			seen[e.key.Value] = e.key
 		}
 	}
 	return own
@@ -71,10 +73,17 @@ func (l *loader) decodeFields(entries []entry, section reflect.Value, path strin
 	fields := fieldsOf(section)
 	inFile := map[string]bool{}
 	for _, e := range entries {
-		name, where := e.key.Value, l.line(e.key)
+		name := e.key.Value
+		where := l.line(e.key)
 		i := slices.IndexFunc(fields, func(f field) bool { return name == f.key || f.secret && name == f.key+"_file" })
 		if i < 0 {
-			l.failAt(where, path, "unknown key %s; the nearest valid key is %q", quoteKey(name), nearestKey(name, section))
+			l.failAt(
+				where,
+				path,
+				"unknown key %s; the nearest valid key is %q",
+				quoteKey(name),
+				nearestKey(name, section),
+			)
 			continue
 		}
 		f := fields[i]
@@ -205,7 +214,8 @@ func nearestKey(name string, section reflect.Value) string {
 		if f.key == "destinations" {
 			below = reflect.ValueOf(Destination{})
 		}
-		if below.Kind() == reflect.Struct && slices.ContainsFunc(fieldsOf(below), func(b field) bool { return b.key == name }) {
+		if below.Kind() == reflect.Struct &&
+			slices.ContainsFunc(fieldsOf(below), func(b field) bool { return b.key == name }) {
 			return f.key + "." + name
 		}
 	}

@@ -15,16 +15,24 @@ import (
 func exampleEnv() []string {
 	invite := "https://TOKEN@hq.example:7080#sha256=" + strings.Repeat("0", 64)
 	return []string{
-		home, "STORE=store-12", "HQ_INVITE=" + invite, "STANDBY_INVITE=" + invite, "SHORE_INVITE=" + invite,
+		home,
+		"STORE=store-12",
+		"HQ_INVITE=" + invite,
+		"STANDBY_INVITE=" + invite,
+		"SHORE_INVITE=" + invite,
 		"WIFI_INVITE=" + strings.Replace(invite, "hq.", "port.", 1),
-		"REDIS_URL=redis://:password@redis:6379/0", "HQ_TOKEN=0123456789abcdef0123", "PARTNER_TOKEN=t", "PARTNER_SIGNING_SECRET=whsec_c2VjcmV0",
+		"REDIS_URL=redis://:password@redis:6379/0",
+		"HQ_TOKEN=0123456789abcdef0123",
+		"PARTNER_TOKEN=t",
+		"PARTNER_SIGNING_SECRET=whsec_c2VjcmV0",
 	}
 }
 
 func TestExamplesLoad(t *testing.T) {
 	paths, err := filepath.Glob("../../configs/*.yaml")
 	require.NoError(t, err)
-	examples, kinds := map[string]*Config{}, map[string][]Kind{}
+	examples := map[string]*Config{}
+	kinds := map[string][]Kind{}
 	for _, path := range paths {
 		name := strings.TrimSuffix(filepath.Base(path), ".yaml")
 		examples[name], err = Load(Source{File: path, Env: exampleEnv()})
@@ -35,8 +43,14 @@ func TestExamplesLoad(t *testing.T) {
 		}
 	}
 	require.Equal(t, map[string][]Kind{
-		"primary": {KindRelay}, "secondary": {KindFile}, "shop": {KindRelay, KindWebhook}, "head-office": {KindStream, KindSites, KindFile},
-		"ship": {KindRelay, KindRelay, KindRelay, KindRelay}, "outbox": {KindWebhook},
+		"primary": {
+			KindRelay,
+		},
+		"secondary":   {KindFile},
+		"shop":        {KindRelay, KindWebhook},
+		"head-office": {KindStream, KindSites, KindFile},
+		"ship":        {KindRelay, KindRelay, KindRelay, KindRelay},
+		"outbox":      {KindWebhook},
 	}, kinds)
 	assert.Equal(t, "http://"+examples["secondary"].Listen, examples["primary"].Destinations[0].Peers[0].URL)
 	assert.True(t, examples["head-office"].OwnCertificate())

@@ -63,7 +63,8 @@ func (l *loader) parseFile() *yaml.Node {
 		return nil
 	}
 	before := len(l.problems)
-	if l.expand(root); len(l.problems) > before { // a value left blank would be reported twice
+	l.expand(root)
+	if len(l.problems) > before { // a value left blank would be reported twice
 		return nil
 	}
 	return root
@@ -95,7 +96,8 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 // pasteHint points at a character that editors and web pages leave behind, which the parser's errors do not name.
 func pasteHint(text string) string {
 	for i, line := range strings.Split(text, "\n") {
-		switch line = strings.TrimLeft(line, " "); {
+		line = strings.TrimLeft(line, " ")
+		switch {
 		case strings.HasPrefix(line, "\t"):
 			return fmt.Sprintf(" (line %d is indented with a tab; use spaces)", i+1)
 		case strings.HasPrefix(line, "```"):
@@ -109,7 +111,8 @@ func pasteHint(text string) string {
 
 // followAliases puts what each alias names in its place, and reports whether the tree is in bounds.
 func followAliases(n *yaml.Node, depth int, budget *int) bool {
-	if *budget--; *budget < 0 || depth == 0 {
+	*budget--
+	if *budget < 0 || depth == 0 {
 		return false
 	}
 	for i, child := range n.Content {
@@ -136,7 +139,8 @@ func (l *loader) expand(root *yaml.Node) {
 		if !strings.HasPrefix(n.ShortTag(), "!!") {
 			l.failAt(l.line(n), "", "a value that starts with ! must be in quotes")
 		}
-		if n.Value = braces.Replace(n.Value); !isKey {
+		n.Value = braces.Replace(n.Value)
+		if !isKey {
 			n.Value = reference.ReplaceAllStringFunc(n.Value, func(ref string) string { return l.lookUp(n, ref) })
 		}
 		for i, child := range n.Content {
@@ -173,7 +177,8 @@ func scalar(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, V
 func sequence(items []string) *yaml.Node {
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, item := range items {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			list.Content = append(list.Content, scalar(item))
 		}
 	}

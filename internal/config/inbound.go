@@ -24,15 +24,23 @@ type Inbound struct {
 
 // Options returns the webhook's options, less its logger.
 func (in *Inbound) Options() inbound.Options {
-	return inbound.Options{Name: in.Name, Topic: in.Topic, Provider: in.Provider, Secrets: in.Secrets, IDHeader: in.IDHeader}
+	return inbound.Options{
+		Name:     in.Name,
+		Topic:    in.Topic,
+		Provider: in.Provider,
+		Secrets:  in.Secrets,
+		IDHeader: in.IDHeader,
+	}
 }
 
 func (l *loader) checkInbound(c *Config) {
 	names := map[string]bool{}
 	for i := range c.Inbound {
-		in, path := &c.Inbound[i], fmt.Sprintf("inbound[%d]", i)
+		in := &c.Inbound[i]
+		path := fmt.Sprintf("inbound[%d]", i)
 		l.checkName("inbound webhook", path, in.Name, names)
-		if in.Topic = cmp.Or(in.Topic, in.Name); in.Topic != "" {
+		in.Topic = cmp.Or(in.Topic, in.Name)
+		if in.Topic != "" {
 			l.checkProduced(c, path+".topic", in.Topic, nil)
 		}
 		if err := inbound.CheckProvider(in.Provider); err != nil {
@@ -40,10 +48,18 @@ func (l *loader) checkInbound(c *Config) {
 		} else if _, err := inbound.New(in.Options()); err != nil {
 			l.fail(path+".secrets", "%v", err)
 		}
-		l.require(in.Provider != inbound.None || len(in.Secrets) > 0 || !c.NeedsToken() && c.Auth.Token == "", path+".secrets",
-			"listen needs a token, so provider none needs a secret of its own")
-		l.require(in.IDHeader == "" || httpguts.ValidHeaderFieldName(in.IDHeader) && !slices.Contains([]string{"authorization", "cookie"}, strings.ToLower(in.IDHeader)),
-			path+".id_header", "want the name of a header that holds no secret, such as X-Request-Id")
+		l.require(
+			in.Provider != inbound.None || len(in.Secrets) > 0 || !c.NeedsToken() && c.Auth.Token == "",
+			path+".secrets",
+			"listen needs a token, so provider none needs a secret of its own",
+		)
+		l.require(
+			in.IDHeader == "" ||
+				httpguts.ValidHeaderFieldName(in.IDHeader) &&
+					!slices.Contains([]string{"authorization", "cookie"}, strings.ToLower(in.IDHeader)),
+			path+".id_header",
+			"want the name of a header that holds no secret, such as X-Request-Id",
+		)
 	}
 }
 

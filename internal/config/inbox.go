@@ -5,8 +5,11 @@ const inboxLeases = 1 << 16
 
 // checkInbox also gives concurrency an inbox's default.
 func (l *loader) checkInbox(path string, d *Destination) {
-	rest, defaults := *d, new(Config).newDestination()
-	rest.Concurrency, rest.OnDead, rest.Token = defaults.Concurrency, defaults.OnDead, ""
+	rest := *d
+	defaults := new(Config).newDestination()
+	rest.Concurrency = defaults.Concurrency
+	rest.OnDead = defaults.OnDead
+	rest.Token = ""
 	l.refuseForeignKeys(path, &rest)
 	if !l.given(path + ".concurrency") {
 		d.Concurrency = inboxLeases

@@ -18,9 +18,11 @@ import (
 func Load(src Source) (*Config, error) {
 	l := newLoader(src)
 	c := Default(src.Role)
-	c.Listen, c.Admin.Listen = "", "" // they follow from the role, which may not be known yet
+	c.Listen = ""
+	c.Admin.Listen = "" // they follow from the role, which may not be known yet
 	for _, step := range []func(*Config){l.read, l.complete, l.check} {
-		if step(c); len(l.problems) > 0 {
+		step(c)
+		if len(l.problems) > 0 {
 			return nil, errors.Join(l.problems...)
 		}
 	}
@@ -31,9 +33,12 @@ func Load(src Source) (*Config, error) {
 // URLs of relays.
 func (c *Config) AddDestination(name, sink string, to ...string) error {
 	d := c.newDestination()
-	d.Name, d.Sink, d.To = name, sink, to
+	d.Name = name
+	d.Sink = sink
+	d.To = to
 	l := newLoader(Source{})
-	if l.resolve(destinationPath(len(c.Destinations)), &d); len(l.problems) > 0 {
+	l.resolve(destinationPath(len(c.Destinations)), &d)
+	if len(l.problems) > 0 {
 		return errors.Join(l.problems...)
 	}
 	c.Destinations = append(c.Destinations, d)
@@ -70,7 +75,10 @@ func (l *loader) fail(path, format string, args ...any) {
 }
 
 func (l *loader) failAt(where, path, format string, args ...any) {
-	parts := slices.DeleteFunc([]string{where, path, fmt.Sprintf(format, args...)}, func(s string) bool { return s == "" })
+	parts := slices.DeleteFunc(
+		[]string{where, path, fmt.Sprintf(format, args...)},
+		func(s string) bool { return s == "" },
+	)
 	l.problems = append(l.problems, errors.New(strings.Join(parts, ": ")))
 }
 
@@ -121,8 +129,10 @@ func (l *loader) readOutsideFile(section reflect.Value, path string, flags map[s
 // readVariable sets a key from its variable. An empty variable counts as unset, so that one left
 // blank by a script cannot erase a token.
 func (l *loader) readVariable(f field, path, name string) {
-	value, file := l.env[name], l.env[name+"_FILE"]
-	if l.known = append(l.known, name); f.secret {
+	value := l.env[name]
+	file := l.env[name+"_FILE"]
+	l.known = append(l.known, name)
+	if f.secret {
 		l.known = append(l.known, name+"_FILE")
 	}
 	switch {
@@ -158,7 +168,8 @@ func (l *loader) readFile(root *yaml.Node, c *Config) {
 		return
 	}
 	for i, item := range list.Content {
-		d, path := c.newDestination(), destinationPath(i)
+		d := c.newDestination()
+		path := destinationPath(i)
 		l.where[path] = l.line(item)
 		l.decode(item, reflect.ValueOf(&d).Elem(), path)
 		c.Destinations = append(c.Destinations, d)
@@ -168,14 +179,18 @@ func (l *loader) readFile(root *yaml.Node, c *Config) {
 // readDefaultDestination applies --to or --sink, or else their variables. They replace the URL of
 // the destination named "default" and leave its other settings.
 func (l *loader) readDefaultDestination(c *Config) {
-	to, sink := l.src.Flags.To, l.src.Flags.Sink
-	toWhere, sinkWhere := "--to", "--sink"
+	to := l.src.Flags.To
+	sink := l.src.Flags.Sink
+	toWhere := "--to"
+	sinkWhere := "--sink"
 	if len(to) == 0 && sink == "" {
 		l.readVariable(field{value: reflect.ValueOf(&to).Elem(), secret: true}, "to", "RELAY_TO")
 		l.readVariable(field{value: reflect.ValueOf(&sink).Elem(), secret: true}, "sink", "RELAY_SINK")
-		toWhere, sinkWhere = l.where["to"], l.where["sink"]
+		toWhere = l.where["to"]
+		sinkWhere = l.where["sink"]
 	}
-	key, where := "to", toWhere
+	key := "to"
+	where := toWhere
 	switch {
 	case len(to) == 0 && sink == "":
 		return
@@ -183,7 +198,8 @@ func (l *loader) readDefaultDestination(c *Config) {
 		l.failAt("", "", "give %s or %s, not both; a config file can list several destinations", toWhere, sinkWhere)
 		return
 	case sink != "":
-		key, where = "sink", sinkWhere
+		key = "sink"
+		where = sinkWhere
 	}
 	if len(c.Destinations) == 0 {
 		l.fitRetry("retry", &c.Retry)
@@ -191,10 +207,17 @@ func (l *loader) readDefaultDestination(c *Config) {
 	}
 	i := slices.IndexFunc(c.Destinations, func(d Destination) bool { return d.Name == DefaultName })
 	if i < 0 {
-		l.failAt(where, "", "sets the destination named %q, but %s has only others; name one of them so, or set the URL there", DefaultName, l.src.File)
+		l.failAt(
+			where,
+			"",
+			"sets the destination named %q, but %s has only others; name one of them so, or set the URL there",
+			DefaultName,
+			l.src.File,
+		)
 		return
 	}
-	c.Destinations[i].To, c.Destinations[i].Sink = to, sink
+	c.Destinations[i].To = to
+	c.Destinations[i].Sink = sink
 	l.where[join(destinationPath(i), key)] = where
 }
 
@@ -209,12 +232,18 @@ func (l *loader) complete(c *Config) {
 		return
 	}
 	listen, admin := c.Role.addresses()
-	c.Listen, c.Admin.Listen = cmp.Or(c.Listen, listen), cmp.Or(c.Admin.Listen, admin)
+	c.Listen = cmp.Or(c.Listen, listen)
+	c.Admin.Listen = cmp.Or(c.Admin.Listen, admin)
 
 	if c.DataDir == "" {
 		var err error
-		if c.DataDir, err = defaultDataDir(c.Role, l.env); err != nil {
-			l.fail("data_dir", "%v; set data_dir, RELAY_DATA_DIR or --data-dir to a directory that survives a restart", err)
+		c.DataDir, err = defaultDataDir(c.Role, l.env)
+		if err != nil {
+			l.fail(
+				"data_dir",
+				"%v; set data_dir, RELAY_DATA_DIR or --data-dir to a directory that survives a restart",
+				err,
+			)
 		}
 	}
 	c.Auth.InvitesFile = cmp.Or(c.Auth.InvitesFile, filepath.Join(c.DataDir, "invites"))

@@ -44,7 +44,8 @@ func TestOneFlagGivesTheDefaults(t *testing.T) {
 	require.NoError(t, err)
 
 	want := Default(Secondary)
-	want.DataDir, want.Auth.InvitesFile = "d", filepath.Join("d", "invites")
+	want.DataDir = "d"
+	want.Auth.InvitesFile = filepath.Join("d", "invites")
 	require.NoError(t, want.AddDestination(DefaultName, "stdout"))
 	assert.Equal(t, want, got)
 	assert.Equal(t, "127.0.0.1:7080", got.Listen)
@@ -52,9 +53,19 @@ func TestOneFlagGivesTheDefaults(t *testing.T) {
 }
 
 func TestFlagBeatsVariableBeatsFile(t *testing.T) {
-	src := source(t, "name: file\nheartbeat: 1m\ndedupe: {group: file}\nauth: {token_file: /missing}"+toStdout,
-		"RELAY_NAME=env", "RELAY_DEDUPE_GROUP=${env}", "RELAY_RETRY_ENABLED=true", "RELAY_AUTH_TOKEN=t", "RELAY_LOG_LEVEL=debug",
-		"RELAY_ADMIN_HOSTS=a, b", "RELAY_TLS_TERMINATED=1", "RELAY_HEARTBEAT=", "RELAY_PORT=tcp://10.0.0.1:7070")
+	src := source(
+		t,
+		"name: file\nheartbeat: 1m\ndedupe: {group: file}\nauth: {token_file: /missing}"+toStdout,
+		"RELAY_NAME=env",
+		"RELAY_DEDUPE_GROUP=${env}",
+		"RELAY_RETRY_ENABLED=true",
+		"RELAY_AUTH_TOKEN=t",
+		"RELAY_LOG_LEVEL=debug",
+		"RELAY_ADMIN_HOSTS=a, b",
+		"RELAY_TLS_TERMINATED=1",
+		"RELAY_HEARTBEAT=",
+		"RELAY_PORT=tcp://10.0.0.1:7070",
+	)
 	src.Flags = Flags{Name: "flag", Retry: new(false)}
 	c, err := Load(src)
 	require.NoError(t, err)
@@ -102,7 +113,8 @@ destinations:
 retry: {initial: 5s, max_attempts: 3}
 tls: {ca: all.pem}
 `, "RELAY_HEALTH_INTERVAL=7s")
-	a, b := c.Destinations[0], c.Destinations[1]
+	a := c.Destinations[0]
+	b := c.Destinations[1]
 	assert.Equal(t, Retry{true, 2 * time.Second, 2 * time.Second, 2, 0.2, 3}, a.Retry)
 	assert.Equal(t, Retry{false, 5 * time.Second, 30 * time.Second, 2, 0.2, 3}, b.Retry)
 	assert.Equal(t, Health{7 * time.Second, 9 * time.Second}, b.Health)
@@ -112,9 +124,17 @@ tls: {ca: all.pem}
 
 func TestDefaultsGiveWayToWhatIsSet(t *testing.T) {
 	assert.Equal(t, time.Hour, load(t, "retry: {initial: 1h}"+toStdout).Retry.Max)
-	assert.Equal(t, time.Millisecond, load(t, "", "RELAY_RETRY_MAX=1ms", "RELAY_SINK=stdout").Destinations[0].Retry.Initial)
+	assert.Equal(
+		t,
+		time.Millisecond,
+		load(t, "", "RELAY_RETRY_MAX=1ms", "RELAY_SINK=stdout").Destinations[0].Retry.Initial,
+	)
 	assert.Equal(t, 512*MiB, load(t, "limits: {batch_bytes: 256MiB}"+toStdout).Limits.InFlightBytes)
-	assert.Equal(t, []int{400, 413, 415}, load(t, "destinations: [{sink: 'http://a', success_on: 422}]").Destinations[0].DeadOn)
+	assert.Equal(
+		t,
+		[]int{400, 413, 415},
+		load(t, "destinations: [{sink: 'http://a', success_on: 422}]").Destinations[0].DeadOn,
+	)
 }
 
 func TestVariablesExpandOnceAndOnlyInValues(t *testing.T) {
@@ -135,13 +155,24 @@ destinations:
 }
 
 func TestSecretsComeFromFiles(t *testing.T) {
-	c := load(t, `
+	c := load(
+		t,
+		`
 auth: {token: "", token_file: ${TOKEN}}
 destinations:
   - {name: a, to_file: ${PEERS}}
   - {name: b, sink_file: ${HOOK}, token_file: ${TOKEN}, headers_file: ${HEADERS}, signing_secrets_file: ${KEYS}}
-`, "TOKEN="+write(t, "\uFEFFt0\r\n\r\n"), "PEERS="+write(t, "http://a\n\nhttp://b\n"), "HOOK="+write(t, "http://app/x\n"),
-		"HEADERS="+write(t, "x-key: a:b\n"), "KEYS="+write(t, "whsec_YQ==\nYg==\n"), "RELAY_DEDUPE_REDIS_FILE="+write(t, "redis://r\n"))
+`,
+		"TOKEN="+write(t, "\uFEFFt0\r\n\r\n"),
+		"PEERS="+write(t, "http://a\n\nhttp://b\n"),
+		"HOOK="+write(t, "http://app/x\n"),
+		"HEADERS="+write(
+			t,
+			"x-key: a:b\n",
+		),
+		"KEYS="+write(t, "whsec_YQ==\nYg==\n"),
+		"RELAY_DEDUPE_REDIS_FILE="+write(t, "redis://r\n"),
+	)
 	assert.Equal(t, "t0", c.Auth.Token)
 	assert.Equal(t, "redis://r", c.Dedupe.Redis)
 	assert.Len(t, c.Destinations[0].Peers, 2)
@@ -202,7 +233,11 @@ func TestRole(t *testing.T) {
 
 func TestDefaultDataDir(t *testing.T) {
 	type env = map[string]string
-	assert.Equal(t, "/var/lib/relay", stateDir("linux", env{"STATE_DIRECTORY": "/var/lib/relay:/b", "XDG_STATE_HOME": "/x"}))
+	assert.Equal(
+		t,
+		"/var/lib/relay",
+		stateDir("linux", env{"STATE_DIRECTORY": "/var/lib/relay:/b", "XDG_STATE_HOME": "/x"}),
+	)
 	assert.Equal(t, "/x/relay", stateDir("linux", env{"XDG_STATE_HOME": "/x", "HOME": "/h"}))
 	assert.Equal(t, "/h/.local/state/relay", stateDir("linux", env{"XDG_STATE_HOME": "relative", "HOME": "/h"}))
 	assert.Equal(t, "/h/Library/Application Support/relay", stateDir("darwin", env{"HOME": "/h"}))
@@ -216,7 +251,9 @@ func TestDefaultDataDir(t *testing.T) {
 }
 
 func FuzzLoad(f *testing.F) {
-	f.Add("retry: {max: 1d}\ndestinations: [&a {to: 'https://t@h#sha256=00', send_when: {not: {file: ${HOME}}}}, {<<: *a}]")
+	f.Add(
+		"retry: {max: 1d}\ndestinations: [&a {to: 'https://t@h#sha256=00', send_when: {not: {file: ${HOME}}}}, {<<: *a}]",
+	)
 	f.Add(toStdout)
 	f.Fuzz(func(t *testing.T, text string) {
 		if c, err := Load(source(t, strings.ReplaceAll(text, "_file", ""))); err == nil {
@@ -228,7 +265,11 @@ func FuzzLoad(f *testing.F) {
 
 func TestASecretsFileMayEndItsLinesInAnyWay(t *testing.T) {
 	for _, ending := range []string{"\n", "\r\n", "\r", " \n\n"} {
-		c := load(t, "destinations: [{sink: 'http://a', signing_secrets_file: '${FILE}'}]", "FILE="+write(t, "\uFEFFone"+ending+"two"+ending))
+		c := load(
+			t,
+			"destinations: [{sink: 'http://a', signing_secrets_file: '${FILE}'}]",
+			"FILE="+write(t, "\uFEFFone"+ending+"two"+ending),
+		)
 		assert.Equal(t, []string{"one", "two"}, c.Destinations[0].SigningSecrets, "%q", ending)
 	}
 }

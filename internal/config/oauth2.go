@@ -24,14 +24,20 @@ func (l *loader) checkOAuth2(path string, d *Destination) {
 	}
 	path += ".oauth2"
 	var err error
-	if o.TokenURL, err = requestURL(o.TokenURL); err != nil {
+	o.TokenURL, err = requestURL(o.TokenURL)
+	if err != nil {
 		l.fail(path+".token_url", "%v", err)
 	}
 	l.require(o.ClientID != "", path+".client_id", "is missing")
 	l.require(o.ClientSecret != "" || d.TLS.Cert != "", path+".client_secret", "is missing")
 	l.require(d.Headers["Authorization"] == "", path, "sets Authorization, and so does token or headers; keep one")
 	for name := range o.Params {
-		l.require(!slices.Contains([]string{"scope", "client_id", "client_secret"}, name), path+".params", "%s has a key of its own", name)
+		l.require(
+			!slices.Contains([]string{"scope", "client_id", "client_secret"}, name),
+			path+".params",
+			"%s has a key of its own",
+			name,
+		)
 	}
 	o.TLS.inherit(d.TLS)
 }

@@ -5,10 +5,17 @@ import "strings"
 // checkReplies refuses a reply that nobody would get, and replies that would answer each other for ever.
 func (l *loader) checkReplies(c *Config) {
 	for i := range c.Destinations {
-		if d, path := &c.Destinations[i], destinationPath(i)+".reply_topic"; d.ReplyTopic != "" && d.Kind == KindWebhook {
+		d := &c.Destinations[i]
+		path := destinationPath(i) + ".reply_topic"
+		if d.ReplyTopic != "" && d.Kind == KindWebhook {
 			l.checkProduced(c, path, d.ReplyTopic, d)
 			cycle := c.replyCycle([]string{d.Name}, d, map[string]bool{})
-			l.require(cycle == nil, path, "replies would go round in a cycle, through %s; narrow their topics", strings.Join(cycle, ", "))
+			l.require(
+				cycle == nil,
+				path,
+				"replies would go round in a cycle, through %s; narrow their topics",
+				strings.Join(cycle, ", "),
+			)
 		}
 	}
 }

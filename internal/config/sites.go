@@ -20,14 +20,23 @@ func (l *loader) checkPatterns(path string, patterns []string) {
 func (l *loader) checkSites(c *Config, path string, d *Destination) {
 	l.require(c.Role == Secondary, path+".sites", "only a secondary has sites, since they need its invites")
 	for _, pattern := range d.Sites {
-		l.require(secure.ValidName(strings.ReplaceAll(pattern, "*", "x")), path+".sites", `want a list of invites' names, in which * matches anything, such as ["store-*"]`)
+		l.require(
+			secure.ValidName(strings.ReplaceAll(pattern, "*", "x")),
+			path+".sites",
+			`want a list of invites' names, in which * matches anything, such as ["store-*"]`,
+		)
 	}
 	defaults := new(Config).newDestination()
 	rest := d.Link
-	rest.Keep, rest.ResendAfter = defaults.Keep, defaults.ResendAfter
+	rest.Keep = defaults.Keep
+	rest.ResendAfter = defaults.ResendAfter
 	l.refuseKeys(path, rest, defaults.Link, "another relay, with `to`,", d.Kind)
 	l.require(d.Bandwidth == 0, path+".bandwidth", "set it at each site, where it covers both directions")
-	l.require(d.StopWhen == nil, path+".stop_when", "messages wait for a site for as long as it takes; use Relay-Expires-In or `relay forget` to give up")
+	l.require(
+		d.StopWhen == nil,
+		path+".stop_when",
+		"messages wait for a site for as long as it takes; use Relay-Expires-In or `relay forget` to give up",
+	)
 }
 
 // checkReceive also works out which destinations are those of a site that receives.
@@ -46,15 +55,23 @@ func (l *loader) checkReceive(c *Config, path string, d *Destination) {
 	key := path + ".receive"
 	l.checkPatterns(key, d.Receive)
 	l.require(len(d.Receive) <= transport.MaxReceive, key, "at most %d patterns", transport.MaxReceive)
-	l.require(!slices.ContainsFunc(d.Peers, func(p Peer) bool { return p.Token == "" }), key, "only a site can receive: in to, put the URL that `relay invite` prints at each secondary")
+	l.require(
+		!slices.ContainsFunc(d.Peers, func(p Peer) bool { return p.Token == "" }),
+		key,
+		"only a site can receive: in to, put the URL that `relay invite` prints at each secondary",
+	)
 	l.require(len(c.Destinations) > 1, key, "nothing would take what comes down: add a destination with a sink")
 	for i := range c.Destinations {
 		other := &c.Destinations[i]
 		if other == d {
 			break
 		}
-		l.require(!other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.URL == b.URL }), key,
-			"destination %s receives from the same secondary, which sends to one stream only: list all the topics there", quoteKey(other.Name))
+		l.require(
+			!other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.URL == b.URL }),
+			key,
+			"destination %s receives from the same secondary, which sends to one stream only: list all the topics there",
+			quoteKey(other.Name),
+		)
 	}
 }
 

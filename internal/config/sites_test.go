@@ -40,5 +40,9 @@ func TestEveryDestinationUnderAReceivingInviteSaysSo(t *testing.T) {
   - {name: other, to: "http://u@partner"}
   - {name: newer, to: "http://v@hq"}`))
 	require.NoError(t, err)
-	assert.Equal(t, []bool{true, true, false, true}, []bool{c.Destinations[0].IsSite, c.Destinations[1].IsSite, c.Destinations[2].IsSite, c.Destinations[3].IsSite})
+	assert.Equal(
+		t,
+		[]bool{true, true, false, true},
+		[]bool{c.Destinations[0].IsSite, c.Destinations[1].IsSite, c.Destinations[2].IsSite, c.Destinations[3].IsSite},
+	)
 }

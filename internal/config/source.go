@@ -19,8 +19,10 @@ type Outbox struct {
 func (l *loader) checkSources(c *Config) {
 	names := map[string]bool{}
 	for i := range c.Sources {
-		s, path := &c.Sources[i], fmt.Sprintf("sources[%d]", i)
-		s.Name, s.Timeout = cmp.Or(s.Name, DefaultName), cmp.Or(s.Timeout, 10*time.Second)
+		s := &c.Sources[i]
+		path := fmt.Sprintf("sources[%d]", i)
+		s.Name = cmp.Or(s.Name, DefaultName)
+		s.Timeout = cmp.Or(s.Timeout, 10*time.Second)
 		l.checkName("source", path, s.Name, names)
 		if _, err := postgres.Parse(s.Postgres); err != nil {
 			l.fail(path+".postgres", "%v", err)

@@ -25,9 +25,11 @@ type ClientTLS struct {
 
 // inherit fills in the files that t does not name.
 func (t *ClientTLS) inherit(from ClientTLS) {
-	t.CA, t.SystemToo = cmp.Or(t.CA, from.CA), t.CA == "" && from.CA != ""
+	t.SystemToo = t.CA == "" && from.CA != ""
+	t.CA = cmp.Or(t.CA, from.CA)
 	if t.Cert == "" {
-		t.Cert, t.Key = from.Cert, from.Key
+		t.Cert = from.Cert
+		t.Key = from.Key
 	}
 }
 
@@ -38,12 +40,16 @@ func usesTLS(rawURL string) bool {
 
 // givesTLSFiles reports whether any key of the tls section under path was given.
 func (l *loader) givesTLSFiles(path string) bool {
-	return slices.ContainsFunc([]string{"ca", "cert", "key", "server_name"}, func(key string) bool { return l.given(path + ".tls." + key) })
+	return slices.ContainsFunc(
+		[]string{"ca", "cert", "key", "server_name"},
+		func(key string) bool { return l.given(path + ".tls." + key) },
+	)
 }
 
 // verifiesChain reports whether some server of d is checked against authorities.
 func (d *Destination) verifiesChain() bool {
-	return usesTLS(d.Sink) || d.OAuth2 != nil && usesTLS(d.OAuth2.TokenURL) || slices.ContainsFunc(d.Peers, func(p Peer) bool { return usesTLS(p.URL) && p.Pin == nil })
+	return usesTLS(d.Sink) || d.OAuth2 != nil && usesTLS(d.OAuth2.TokenURL) ||
+		slices.ContainsFunc(d.Peers, func(p Peer) bool { return usesTLS(p.URL) && p.Pin == nil })
 }
 
 func (d *Destination) conditionUsesTLS() bool {

@@ -30,7 +30,10 @@ func (c *Config) has(kinds ...Kind) bool {
 }
 
 func (c *Config) hasSink() bool {
-	return slices.ContainsFunc(c.Destinations, func(d Destination) bool { return d.Kind != KindRelay && d.Kind != KindSites })
+	return slices.ContainsFunc(
+		c.Destinations,
+		func(d Destination) bool { return d.Kind != KindRelay && d.Kind != KindSites },
+	)
 }
 
 const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempts; other destinations retry until they deliver, " +
@@ -49,9 +52,18 @@ func (l *loader) checkUnused(c *Config) {
 	l.unused(c, c.Admin.Token != "", "admin.hosts", "with admin.token, every Host is served")
 	l.unused(c, c.Admin.TLS.Terminated, "admin.tls.terminated", "the admin listener has TLS only with admin.tls.cert")
 	l.unused(c, c.TLS.Terminated && c.Role == Primary, "tls.terminated", "a primary has TLS only with tls.cert")
-	l.unused(c, c.Auth.Open && secure.Loopback(c.Listen) && secure.Loopback(c.Admin.Listen), "auth.open", "both listeners are on loopback")
+	l.unused(
+		c,
+		c.Auth.Open && secure.Loopback(c.Listen) && secure.Loopback(c.Admin.Listen),
+		"auth.open",
+		"both listeners are on loopback",
+	)
 	l.misspeltVariables(c)
-	l.require(!l.givesTLSFiles("dedupe") || usesTLS(c.Dedupe.Redis), "dedupe.tls", "needs a dedupe.redis that starts with rediss")
+	l.require(
+		!l.givesTLSFiles("dedupe") || usesTLS(c.Dedupe.Redis),
+		"dedupe.tls",
+		"needs a dedupe.redis that starts with rediss",
+	)
 
 	trusts := usesTLS(c.Dedupe.Redis)
 	for i := range c.Destinations {
@@ -80,29 +92,54 @@ func (l *loader) misspeltVariables(c *Config) {
 func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	if d.Retry.MaxAttempts > 0 && d.Kind != KindWebhook && d.Kind != KindInbox {
 		l.require(!l.given(path+".retry.max_attempts"), path+".retry.max_attempts", onlyWebhooksCount)
-		l.unused(c, true, "retry.max_attempts", fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name))
+		l.unused(
+			c,
+			true,
+			"retry.max_attempts",
+			fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name),
+		)
 	}
 	encrypted := d.verifiesChain() || slices.ContainsFunc(d.To, usesTLS)
 	l.require(!l.givesTLSFiles(path) || encrypted || d.conditionUsesTLS(), path+".tls", needsTLSURL)
-	l.unused(c, encrypted && !d.verifiesChain() && !d.conditionUsesTLS(), path+".tls.ca", "the pin in the URL is the whole check")
+	l.unused(
+		c,
+		encrypted && !d.verifiesChain() && !d.conditionUsesTLS(),
+		path+".tls.ca",
+		"the pin in the URL is the whole check",
+	)
 
 	local := d.Kind == KindFile || d.Kind == KindStdout
 	l.unused(c, local, path+".timeout", "a write to a file or stdout has no time limit")
 	l.unused(c, local && d.Bandwidth > 0, path+".bandwidth", "a file or stdout is not on the wire; use rate")
-	l.unused(c, (local || d.Kind == KindInbox) && d.SendWhen == nil && d.StopWhen == nil, path+".health", "the destination has nothing to check")
+	l.unused(
+		c,
+		(local || d.Kind == KindInbox) && d.SendWhen == nil && d.StopWhen == nil,
+		path+".health",
+		"the destination has nothing to check",
+	)
 
 	l.unused(c, d.PreferFirst && len(d.Peers) == 1, path+".prefer_first", "to has only one address")
 
 	ownTokens := d.Kind == KindRelay && !slices.ContainsFunc(d.Peers, func(p Peer) bool { return p.Token == d.Token })
 	l.unused(c, ownTokens, path+".token", "each URL has a token of its own")
-	if u, err := url.Parse(d.Sink); err == nil && u.User != nil && (d.Headers["Authorization"] != "" || d.OAuth2 != nil) {
-		c.Unused = append(c.Unused, path+".sink has a user part with no effect: token, headers or oauth2 set Authorization")
+	if u, err := url.Parse(
+		d.Sink,
+	); err == nil && u.User != nil &&
+		(d.Headers["Authorization"] != "" || d.OAuth2 != nil) {
+		c.Unused = append(
+			c.Unused,
+			path+".sink has a user part with no effect: token, headers or oauth2 set Authorization",
+		)
 	}
 	for _, rule := range d.Allow {
 		method, _, _ := strings.Cut(rule, " ")
-		if rule != sink.AllowHeaders && method != "*" && !slices.Contains(envelope.Methods, method) || strings.Contains(rule, "?") {
-			c.Unused = append(c.Unused, fmt.Sprintf("%q in %s.allow has no effect: a rule matches a path without its query, and one of %s",
-				rule, path, strings.Join(envelope.Methods, ", ")))
+		if rule != sink.AllowHeaders && method != "*" && !slices.Contains(envelope.Methods, method) ||
+			strings.Contains(rule, "?") {
+			c.Unused = append(
+				c.Unused,
+				fmt.Sprintf("%q in %s.allow has no effect: a rule matches a path without its query, and one of %s",
+					rule, path, strings.Join(envelope.Methods, ", ")),
+			)
 		}
 	}
 	l.unusedInRedisURL(c, path+".sink", d.Sink, true)
@@ -126,9 +163,22 @@ func (l *loader) unusedInRedisURL(c *Config, path, raw string, isStream bool) {
 		}
 	}
 	for _, name := range target.Overrides {
-		c.Unused = append(c.Unused, fmt.Sprintf("%s gives %s twice, and only the one in its query has an effect", path, name))
+		c.Unused = append(
+			c.Unused,
+			fmt.Sprintf("%s gives %s twice, and only the one in its query has an effect", path, name),
+		)
 	}
 	note(!isStream, "only a sink has a stream", "stream", "maxlen")
-	note(!strings.HasSuffix(schemeOf(raw), "+sentinel"), "the URL names no Sentinel", "sentinel_username", "sentinel_password")
-	note(isStream && !strings.HasSuffix(schemeOf(raw), "+cluster"), "set the destination's timeout", "read_timeout", "write_timeout")
+	note(
+		!strings.HasSuffix(schemeOf(raw), "+sentinel"),
+		"the URL names no Sentinel",
+		"sentinel_username",
+		"sentinel_password",
+	)
+	note(
+		isStream && !strings.HasSuffix(schemeOf(raw), "+cluster"),
+		"set the destination's timeout",
+		"read_timeout",
+		"write_timeout",
+	)
 }

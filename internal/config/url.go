@@ -18,7 +18,9 @@ import (
 )
 
 // The errors of net/url quote the URL, so none of them is passed on.
-var errMalformedURL = errors.New("not a valid URL; check the host and port, and percent-encode any / ? # % or space in a token or password")
+var errMalformedURL = errors.New(
+	"not a valid URL; check the host and port, and percent-encode any / ? # % or space in a token or password",
+)
 
 // resolve works out d's kind and target from its URLs. If it cannot, Kind stays empty.
 func (l *loader) resolve(path string, d *Destination) {
@@ -27,7 +29,10 @@ func (l *loader) resolve(path string, d *Destination) {
 		return
 	}
 	if (len(d.To) == 0) == (d.Sink == "") || len(d.Sites) > 0 {
-		l.fail(path, "want either to, for another relay, or sink, for an application, or sites, for relays that this one has invited")
+		l.fail(
+			path,
+			"want either to, for another relay, or sink, for an application, or sites, for relays that this one has invited",
+		)
 		return
 	}
 	if d.Sink != "" {
@@ -82,14 +87,17 @@ func requestURL(raw string) (string, error) {
 	}
 	scheme, rest, _ := strings.Cut(raw, "://")
 	end := strings.IndexAny(rest+"/", "/?")
-	authority, target := rest[:end], rest[end:]
+	authority := rest[:end]
+	target := rest[end:]
 
 	// In user:12/cd@host the password has a slash, but to a parser user:12 is the host.
 	path, query, _ := strings.Cut(target, "?")
 	host := u.Hostname()
 	surelyHost := host == "localhost" || net.ParseIP(host) != nil || strings.Contains(host, ".") && host == u.Host
 	if !surelyHost && strings.Contains(path+queryValues.ReplaceAllString(query, ""), "@") {
-		return "", errors.New("the @ after the host makes the URL ambiguous; percent-encode any / or ? in a password, or write the @ as %40")
+		return "", errors.New(
+			"the @ after the host makes the URL ambiguous; percent-encode any / or ? in a password, or write the @ as %40",
+		)
 	}
 	return scheme + "://" + authority + notInURL.ReplaceAllStringFunc(target, func(match string) string {
 		if len(match) == 3 && match[0] == '%' {
@@ -112,7 +120,9 @@ func parsePeer(raw string) (Peer, error) {
 	case strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"): // part of the token was taken for the host
 		return Peer{}, errMalformedURL
 	case u.RawQuery != "":
-		return Peer{}, errors.New("a relay's URL takes no query; a token goes before the host, as in https://TOKEN@host:7080")
+		return Peer{}, errors.New(
+			"a relay's URL takes no query; a token goes before the host, as in https://TOKEN@host:7080",
+		)
 	}
 	peer := Peer{URL: u.Scheme + "://" + u.Host + strings.TrimRight(u.EscapedPath(), "/"), Token: u.User.Username()}
 	if password, ok := u.User.Password(); ok {
@@ -125,7 +135,8 @@ func parsePeer(raw string) (Peer, error) {
 		return peer, nil
 	}
 	digits, ok := strings.CutPrefix(u.Fragment, "sha256=")
-	if peer.Pin, err = hex.DecodeString(digits); !ok || err != nil || len(peer.Pin) != sha256.Size {
+	peer.Pin, err = hex.DecodeString(digits)
+	if !ok || err != nil || len(peer.Pin) != sha256.Size {
 		return Peer{}, errors.New("want #sha256= and 64 hex digits, as `relay invite` prints; was the URL cut short?")
 	}
 	if u.Scheme != "https" {
@@ -153,7 +164,9 @@ func (d *Destination) parseSink() (err error) {
 		d.Kind = KindTable
 		_, err = postgres.Parse(d.Sink)
 	default:
-		err = errors.New("want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, file:PATH, inbox or stdout")
+		err = errors.New(
+			"want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, file:PATH, inbox or stdout",
+		)
 	}
 	return err
 }

@@ -24,7 +24,8 @@ func parseValue(text string, v reflect.Value) error {
 		want = "true or false"
 	case *int:
 		n, err := strconv.Atoi(trimmed)
-		*p, ok = n, err == nil && n >= 0
+		*p = n
+		ok = err == nil && n >= 0
 		want = "a whole number, 0 or more"
 	case *float64:
 		*p, ok = parseNumber(trimmed)
@@ -33,7 +34,8 @@ func parseValue(text string, v reflect.Value) error {
 		number, unit, hasUnit := strings.Cut(trimmed, "/")
 		seconds := map[string]float64{"": 1, "s": 1, "m": 60, "h": 3600}[strings.TrimSpace(unit)]
 		n, valid := parseNumber(strings.TrimSpace(number))
-		*p, ok = Rate(n/max(seconds, 1)), valid && seconds > 0 && (!hasUnit || unit != "")
+		*p = Rate(n / max(seconds, 1))
+		ok = valid && seconds > 0 && (!hasUnit || unit != "")
 		want = "a number of messages, 0 or more, such as 50, 0.5, 100/m or 20/h"
 	case *Budget:
 		*p = Budget(trimmed)
@@ -77,7 +79,8 @@ func parseBool(text string) (value, ok bool) {
 // since "1.000" may mean a thousand.
 func parseSize(text string) (Size, bool) {
 	n, err := humanize.ParseBytes(text)
-	ambiguous := strings.Contains(text, ",") || strings.TrimLeft(text, "0123456789.") == "" && strings.Contains(text, ".")
+	ambiguous := strings.Contains(text, ",") ||
+		strings.TrimLeft(text, "0123456789.") == "" && strings.Contains(text, ".")
 	return Size(n), err == nil && !ambiguous && n <= 1<<60
 }
 

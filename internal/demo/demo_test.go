@@ -45,8 +45,10 @@ func TestTradeGoesOnThroughOutagesInWhichQuotesExpire(t *testing.T) {
 		const rounds, round = 3, upFor + downFor
 		ctx, cancel := context.WithTimeout(t.Context(), rounds*round)
 		defer cancel()
-		link, start := pipeLink(), time.Now()
-		sentWhileUp, expired := map[bool]int{}, 0
+		link := pipeLink()
+		start := time.Now()
+		sentWhileUp := map[bool]int{}
+		expired := 0
 		send := func(ctx context.Context, m client.Message) (string, error) {
 			assert.True(t, json.Valid(m.Data), "%s", m.Data)
 			_, err := link.Dial(ctx, "tcp", "hq")

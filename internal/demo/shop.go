@@ -52,10 +52,27 @@ func anyProduct() product {
 // sale returns the messages of one customer's visit.
 func (s *shop) sale() []client.Message {
 	s.orders++
-	order, p, quantity := fmt.Sprint("order-", s.orders), anyProduct(), 1+rand.N(4)
+	order := fmt.Sprint("order-", s.orders)
+	p := anyProduct()
+	quantity := 1 + rand.N(4)
 	messages := []client.Message{
-		message("orders.created", order, `{"order":%q,"till":%d,"sku":%q,"quantity":%d}`, order, 1+rand.N(3), p.sku, quantity),
-		message("orders.paid", order, `{"order":%q,"cents":%d,"method":%q}`, order, p.cents*quantity, pick("card", "card", "cash", "voucher")),
+		message(
+			"orders.created",
+			order,
+			`{"order":%q,"till":%d,"sku":%q,"quantity":%d}`,
+			order,
+			1+rand.N(3),
+			p.sku,
+			quantity,
+		),
+		message(
+			"orders.paid",
+			order,
+			`{"order":%q,"cents":%d,"method":%q}`,
+			order,
+			p.cents*quantity,
+			pick("card", "card", "cash", "voucher"),
+		),
 	}
 	if rand.N(8) == 0 {
 		messages = append(messages, message("stock.low", p.sku, `{"sku":%q,"left":%d}`, p.sku, rand.N(6)))
@@ -72,5 +89,10 @@ func (s *shop) quote() client.Message {
 }
 
 func message(topic, key, format string, args ...any) client.Message {
-	return client.Message{Topic: topic, Key: key, ContentType: "application/json", Data: fmt.Appendf(nil, format, args...)}
+	return client.Message{
+		Topic:       topic,
+		Key:         key,
+		ContentType: "application/json",
+		Data:        fmt.Appendf(nil, format, args...),
+	}
 }

@@ -72,7 +72,10 @@ func TestAttemptsAreCountedAcrossRestarts(t *testing.T) {
 	assert.Equal(t, 3, a.called())
 
 	require.NoError(t, r.RetryNow(t.Context()))
-	d := r.awaitFirst("the true cause", func(d api.Destination) bool { return d.NextAttemptAt == nil && d.Retrying == 1 })
+	d := r.awaitFirst(
+		"the true cause",
+		func(d api.Destination) bool { return d.NextAttemptAt == nil && d.Retrying == 1 },
+	)
 	assert.Contains(t, d.Cause, "A dead letter holds back")
 }
 

@@ -54,10 +54,12 @@ func (d *destination) build() (err error) {
 		Checks:  gate.Checks{Interval: c.Health.Interval, Timeout: c.Health.Timeout},
 		Address: c.Target, WireBytes: d.meter.Bytes,
 	}
-	if d.spec.Checks.SendWhen, err = d.condition(c.SendWhen); err != nil {
+	d.spec.Checks.SendWhen, err = d.condition(c.SendWhen)
+	if err != nil {
 		return err
 	}
-	if d.spec.Checks.StopWhen, err = d.condition(c.StopWhen); err != nil {
+	d.spec.Checks.StopWhen, err = d.condition(c.StopWhen)
+	if err != nil {
 		return err
 	}
 
@@ -79,14 +81,32 @@ func (d *destination) openLink() (sink.Sink, error) {
 		}
 		peers = append(peers, transport.Peer{URL: p.URL, Token: p.Token, Client: client})
 	}
-	link := sink.NewLink(transport.SenderOptions{Peers: peers, Timeout: c.Timeout, PostOnly: c.Carrier == config.CarrierPost, PreferFirst: c.PreferFirst})
-	d.spec.Address, d.spec.ResendAfter, d.spec.PreferFirst, d.spec.KeepLatest = link.Target, c.ResendAfter, c.PreferFirst, c.Keep == config.KeepLatest
+	link := sink.NewLink(
+		transport.SenderOptions{
+			Peers:       peers,
+			Timeout:     c.Timeout,
+			PostOnly:    c.Carrier == config.CarrierPost,
+			PreferFirst: c.PreferFirst,
+		},
+	)
+	d.spec.Address = link.Target
+	d.spec.ResendAfter = c.ResendAfter
+	d.spec.PreferFirst = c.PreferFirst
+	d.spec.KeepLatest = c.Keep == config.KeepLatest
 	size, monthly, _ := c.Budget.Parts()
 	d.spec.Budget = ordered.Budget{Bytes: uint64(size), Monthly: monthly}
-	if d.spec.IsSite = c.IsSite; len(c.Receive) > 0 {
+	d.spec.IsSite = c.IsSite
+	if len(c.Receive) > 0 {
 		d.spec.Receive = d.node.link.Subscribe(transport.SubscriptionOptions{
-			Arrival: envelope.Arrival{Destination: c.Name, Topics: c.Receive}, Node: d.node.intake.Hop(), Peers: peers, Timeout: c.Timeout,
-			PreferFirst: c.PreferFirst, Delay: func(failures int) time.Duration { return d.spec.Retry.Delay(failures, 0) },
+			Arrival: envelope.Arrival{
+				Destination: c.Name,
+				Topics:      c.Receive,
+			},
+			Node:        d.node.intake.Hop(),
+			Peers:       peers,
+			Timeout:     c.Timeout,
+			PreferFirst: c.PreferFirst,
+			Delay:       func(failures int) time.Duration { return d.spec.Retry.Delay(failures, 0) },
 		})
 	}
 	return link, nil
@@ -94,7 +114,9 @@ func (d *destination) openLink() (sink.Sink, error) {
 
 func (d *destination) openSites() (sink.Sink, error) {
 	c := &d.config
-	d.spec.Sites, d.spec.ResendAfter, d.spec.KeepLatest = c.Sites, c.ResendAfter, c.Keep == config.KeepLatest
+	d.spec.Sites = c.Sites
+	d.spec.ResendAfter = c.ResendAfter
+	d.spec.KeepLatest = c.Keep == config.KeepLatest
 	return sink.Sites{}, nil
 }
 
@@ -111,7 +133,8 @@ func (d *destination) openWebhook() (sink.Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.spec.Concurrency, d.spec.HoldKey = c.Concurrency, c.OnDead == config.HoldKey
+	d.spec.Concurrency = c.Concurrency
+	d.spec.HoldKey = c.OnDead == config.HoldKey
 	return sink.NewWebhook(sink.WebhookOptions{
 		URL: c.Sink, Client: client, Timeout: c.Timeout, Bandwidth: d.spec.Bandwidth, Headers: c.Headers,
 		SigningSecrets: c.SigningSecrets, Allow: c.Allow, DeadOn: c.DeadOn, SuccessOn: c.SuccessOn, OAuth2: credentials,
@@ -133,7 +156,11 @@ func (d *destination) openFile() (sink.Sink, error) {
 
 func (d *destination) openStdout() (sink.Sink, error) { return sink.NewWriter(d.node.env.Stdout), nil }
 
-func (d *destination) redisClient(rawURL string, dial transport.DialFunc, t config.ClientTLS) (redis.UniversalClient, error) {
+func (d *destination) redisClient(
+	rawURL string,
+	dial transport.DialFunc,
+	t config.ClientTLS,
+) (redis.UniversalClient, error) {
 	client, err := d.node.redisClient(rawURL, dial, t)
 	if err == nil {
 		d.redis = append(d.redis, client)
@@ -174,10 +201,14 @@ func (d *destination) condition(c *config.Condition) (health.Check, error) {
 	return d.combine(health.Any, c.Any)
 }
 
-func (d *destination) combine(join func(...health.Check) health.Check, conditions []config.Condition) (_ health.Check, err error) {
+func (d *destination) combine(
+	join func(...health.Check) health.Check,
+	conditions []config.Condition,
+) (_ health.Check, err error) {
 	checks := make([]health.Check, len(conditions))
 	for i := range conditions {
-		if checks[i], err = d.condition(&conditions[i]); err != nil {
+		checks[i], err = d.condition(&conditions[i])
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -44,10 +44,18 @@ func TestDelayAndExpirySurviveARestart(t *testing.T) {
 	hq := reserve(t).startOn(inbox, "")
 	shop := start(t, link, hq.url(), gated)
 	sent := time.Now()
-	shop.send(line("late", "delay", "3s"), line("stale", "expires_in", "1ms"), line("now"), line("never", "delay", "1h"))
+	shop.send(
+		line("late", "delay", "3s"),
+		line("stale", "expires_in", "1ms"),
+		line("now"),
+		line("never", "delay", "1h"),
+	)
 	shop.restart()
 	shop.touch("open")
-	shop.awaitFirst("three messages to have left", func(d api.Destination) bool { return d.Pending == 0 && d.Forwarded+d.Delivered == 3 })
+	shop.awaitFirst(
+		"three messages to have left",
+		func(d api.Destination) bool { return d.Pending == 0 && d.Forwarded+d.Delivered == 3 },
+	)
 	assert.Equal(t, map[string]string{"stale": api.Expired}, shop.reasons())
 
 	hq.restart()
@@ -57,7 +65,10 @@ func TestDelayAndExpirySurviveARestart(t *testing.T) {
 	assert.Len(t, hq.search(api.Filter{State: api.Delayed, ID: "never"}), 1)
 	assert.Len(t, hq.search(api.Filter{ID: "late"}), 1)
 	shop.awaitCounts(0, 2, 1)
-	d := shop.awaitFirst("word of the delay", func(d api.Destination) bool { return strings.Contains(d.Cause, "Relay-Delay") })
+	d := shop.awaitFirst(
+		"word of the delay",
+		func(d api.Destination) bool { return strings.Contains(d.Cause, "Relay-Delay") },
+	)
 	assert.Equal(t, []uint64{1, 1}, []uint64{d.Forwarded, d.RemoteDelayed})
 	assert.False(t, d.Stuck, "a delay is no fault")
 }
@@ -110,7 +121,10 @@ func TestDestinationsAreIndependent(t *testing.T) {
 	r.send(line("b1", "topic", "bulk.logs", "data", strings.Repeat("x", 100)), line("a1", "topic", "alarm"))
 	assert.Equal(t, http.StatusServiceUnavailable, r.post(line("b2", "topic", "bulk.logs")))
 	r.send(line("a2", "topic", "alarm"))
-	r.await("the others", func(s api.Status) bool { return s.Destinations[1].Delivered == 2 && s.Destinations[2].Delivered == 3 })
+	r.await(
+		"the others",
+		func(s api.Status) bool { return s.Destinations[1].Delivered == 2 && s.Destinations[2].Delivered == 3 },
+	)
 	assert.Equal(t, []string{"a1", "a2"}, r.ids("alarms"))
 	assert.Empty(t, r.ids("bulk"))
 
@@ -226,7 +240,10 @@ func TestAHeartbeatTellsAQuietOriginFromADeadOne(t *testing.T) {
 	shop := start(t, link+"\nname: shop\nheartbeat: 100ms", hq.url(), "")
 	is := func(state string) func(api.Status) bool {
 		return func(s api.Status) bool {
-			return slices.ContainsFunc(s.Origins, func(o api.Origin) bool { return o.Name == "shop" && o.State == state })
+			return slices.ContainsFunc(
+				s.Origins,
+				func(o api.Origin) bool { return o.Name == "shop" && o.State == state },
+			)
 		}
 	}
 	hq.await("a quiet shop", is("quiet"))
@@ -260,7 +277,8 @@ func TestADestinationWithNothingLeftToSendDoesNotWait(t *testing.T) {
 
 func TestAnEmptiedLinkWithAConditionLeavesItsBackoff(t *testing.T) {
 	t.Parallel()
-	hq, gone := start(t, inbox, ""), start(t, inbox, "")
+	hq := start(t, inbox, "")
+	gone := start(t, inbox, "")
 	gone.stop()
 	shop := start(t, link, gone.url(), gated)
 	shop.touch("open")
@@ -301,8 +319,11 @@ func TestDiscardedMessagesThatAreSentAgainWhileALinkBecomesASinkReachIt(t *testi
 		require.Equal(t, len(ids), r.run(r.Discard, api.Filter{Destination: "link"}))
 		var sending sync.WaitGroup
 		for i := range lines {
-			if r.send(lines[i]); i == 10 {
-				sending.Go(func() { assert.NoError(t, r.reload(`destinations: [{name: link, sink: "file://$DIR/out"}`+beside)) })
+			r.send(lines[i])
+			if i == 10 {
+				sending.Go(
+					func() { assert.NoError(t, r.reload(`destinations: [{name: link, sink: "file://$DIR/out"}`+beside)) },
+				)
 			}
 		}
 		sending.Wait()

@@ -89,7 +89,8 @@ func TestDeletingTheLockFileLetsNoSecondNodeIn(t *testing.T) {
 // limited returns the URL of a proxy that passes no upgrade, and answers 502 to a body over a limit.
 func limited(t *testing.T, far *relay, limit int64) string {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Del("Upgrade"); r.ContentLength > limit {
+		r.Header.Del("Upgrade")
+		if r.ContentLength > limit {
 			_, _ = io.Copy(io.Discard, r.Body)
 			w.WriteHeader(http.StatusBadGateway)
 			return

@@ -34,7 +34,10 @@ func waysToWait() map[string]func(*relay) {
 		"delayed, and parked": func(r *relay) {
 			r.touch("open")
 			r.send(line("m", "delay", "1500ms"))
-			r.await("delays", func(s api.Status) bool { return s.Destinations[0].Delayed+s.Destinations[1].Delayed == 2 })
+			r.await(
+				"delays",
+				func(s api.Status) bool { return s.Destinations[0].Delayed+s.Destinations[1].Delayed == 2 },
+			)
 		},
 		"replayed": func(r *relay) {
 			behind(r)
@@ -78,7 +81,9 @@ func TestATopicsEditWithNoNewTakerMakesADeadLetter(t *testing.T) {
 func TestALinksBacklogMeetsDedupeWhenItBecomesASink(t *testing.T) {
 	type edit struct{ webhook, restart, dead bool }
 	inParallel(t, map[string]edit{
-		"a file, by a reload": {}, "a webhook, by a restart": {webhook: true, restart: true}, "its dead letters": {dead: true},
+		"a file, by a reload":     {},
+		"a webhook, by a restart": {webhook: true, restart: true},
+		"its dead letters":        {dead: true},
 	}, func(t *testing.T, c edit) {
 		a := newApp(t, always(200))
 		url := map[bool]string{true: a.URL, false: "file://$DIR/inbox"}[c.webhook]
@@ -90,7 +95,8 @@ func TestALinksBacklogMeetsDedupeWhenItBecomesASink(t *testing.T) {
 			require.Equal(t, 3, r.run(r.AddDead, api.Filter{}))
 		}
 
-		if r.write(webhook, url, ""); c.restart {
+		r.write(webhook, url, "")
+		if c.restart {
 			r.restart()
 		} else {
 			require.NoError(t, r.Reload(t.Context()))
@@ -203,7 +209,8 @@ func TestADiscardedMessageThatIsSentAgainGoesOnlyWhereItWasDiscarded(t *testing.
 			r.awaitDead(1)
 			require.Equal(t, 1, r.run(r.DiscardDead, api.Filter{}))
 		}
-		if a.set(always(200)); c.restart {
+		a.set(always(200))
+		if c.restart {
 			r.restart()
 		}
 		r.pause("hook", false)
@@ -219,8 +226,10 @@ func TestADiscardedMessageThatIsSentAgainGoesOnlyWhereItWasDiscarded(t *testing.
 
 func TestADiscardedMessageIsDeliveredByAnotherMemberOfTheGroup(t *testing.T) {
 	t.Parallel()
-	a, config := newApp(t, always(422)), hookAndFile+dedupeStores()["redis"](t)
-	first, standby := start(t, config, a.URL, ""), start(t, config, a.URL, "")
+	a := newApp(t, always(422))
+	config := hookAndFile + dedupeStores()["redis"](t)
+	first := start(t, config, a.URL, "")
+	standby := start(t, config, a.URL, "")
 	first.send(line("m"))
 	first.awaitDead(1)
 	first.drain()

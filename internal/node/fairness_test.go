@@ -48,65 +48,74 @@ func TestLargeMessagesThatAlwaysFailHoldUpNoOthers(t *testing.T) {
 }
 
 func TestGoodMessagesPassThousandsThatFail(t *testing.T) {
-	inParallel(t, map[string]bool{"from the same origin": false, "from another origin": true}, func(t *testing.T, forwarded bool) {
-		const bad = 6000
-		a := newApp(t, failing("bad", 500))
-		r := start(t, webhook, a.URL, "retry: {initial: 200ms, max: 1s}")
-		source := r
-		if forwarded {
-			source = start(t, link, r.url(), "")
-		}
-		_, lines := series("bad", bad)
-		source.send(lines...)
-		r.await("the bad ones", func(s api.Status) bool { return s.Accepted == bad })
-		good, lines := series("good", 100)
-		r.send(lines...)
-		r.awaitCounts(bad, 100, 0)
-		assert.ElementsMatch(t, good, a.got())
-	})
+	inParallel(
+		t,
+		map[string]bool{"from the same origin": false, "from another origin": true},
+		func(t *testing.T, forwarded bool) {
+			const bad = 6000
+			a := newApp(t, failing("bad", 500))
+			r := start(t, webhook, a.URL, "retry: {initial: 200ms, max: 1s}")
+			source := r
+			if forwarded {
+				source = start(t, link, r.url(), "")
+			}
+			_, lines := series("bad", bad)
+			source.send(lines...)
+			r.await("the bad ones", func(s api.Status) bool { return s.Accepted == bad })
+			good, lines := series("good", 100)
+			r.send(lines...)
+			r.awaitCounts(bad, 100, 0)
+			assert.ElementsMatch(t, good, a.got())
+		},
+	)
 }
 
 func TestRetriesOfSlowFailuresLeaveSlotsForOthers(t *testing.T) {
 	const concurrency, bad, slow = 8, 16, 200 * time.Millisecond
-	inParallel(t, map[string]time.Duration{"a late 500": 0, "a timeout": 2 * slow}, func(t *testing.T, hang time.Duration) {
-		var mu sync.Mutex
-		var retries, underWay, most int
-		tried := map[string]bool{}
-		count := func(id string, change int) {
+	inParallel(
+		t,
+		map[string]time.Duration{"a late 500": 0, "a timeout": 2 * slow},
+		func(t *testing.T, hang time.Duration) {
+			var mu sync.Mutex
+			var retries, underWay, most int
+			tried := map[string]bool{}
+			count := func(id string, change int) {
+				mu.Lock()
+				defer mu.Unlock()
+				if tried[id] {
+					retries += max(change, 0)
+					underWay += change
+					most = max(most, underWay)
+				}
+				tried[id] = tried[id] || change < 0
+			}
+			a := newApp(t, func(id string) int {
+				if !strings.HasPrefix(id, "bad") {
+					return 200
+				}
+				count(id, 1)
+				time.Sleep(slow)
+				count(id, -1)
+				time.Sleep(hang)
+				return 500
+			})
+			r := start(t, webhook, a.URL, fmt.Sprintf("concurrency: %d, timeout: %s", concurrency, 2*slow))
+			_, lines := series("bad", bad)
+			r.send(lines...)
+			sent := 0
+			eventually(t, func() string { return "a round of retries" }, func() bool {
+				sent++
+				r.send(line(fmt.Sprint("good", sent)))
+				mu.Lock()
+				defer mu.Unlock()
+				return retries >= bad
+			})
+			r.awaitCounts(bad, uint64(sent), 0)
 			mu.Lock()
 			defer mu.Unlock()
-			if tried[id] {
-				retries, underWay = retries+max(change, 0), underWay+change
-				most = max(most, underWay)
-			}
-			tried[id] = tried[id] || change < 0
-		}
-		a := newApp(t, func(id string) int {
-			if !strings.HasPrefix(id, "bad") {
-				return 200
-			}
-			count(id, 1)
-			time.Sleep(slow)
-			count(id, -1)
-			time.Sleep(hang)
-			return 500
-		})
-		r := start(t, webhook, a.URL, fmt.Sprintf("concurrency: %d, timeout: %s", concurrency, 2*slow))
-		_, lines := series("bad", bad)
-		r.send(lines...)
-		sent := 0
-		eventually(t, func() string { return "a round of retries" }, func() bool {
-			sent++
-			r.send(line(fmt.Sprint("good", sent)))
-			mu.Lock()
-			defer mu.Unlock()
-			return retries >= bad
-		})
-		r.awaitCounts(bad, uint64(sent), 0)
-		mu.Lock()
-		defer mu.Unlock()
-		assert.Less(t, most, concurrency, "retries under way at once")
-	})
+			assert.Less(t, most, concurrency, "retries under way at once")
+		},
+	)
 }
 
 func TestAWebhookThatFailsEverythingWithAnyStatusIsBackedOffAndReported(t *testing.T) {

@@ -30,7 +30,11 @@ func TestDeadLettersArePickedByTheirReplyAndCountEveryAttempt(t *testing.T) {
 	page, err := r.Search(t.Context(), api.Query{Filter: sku, Limit: 10})
 	require.NoError(t, err)
 	details := r.search(api.Filter{ID: "a"})[0]
-	assert.Equal(t, []int{1, 3, 3, 3}, []int{len(page.Messages), page.Messages[0].Attempts, details.Attempts, len(details.History)})
+	assert.Equal(
+		t,
+		[]int{1, 3, 3, 3},
+		[]int{len(page.Messages), page.Messages[0].Attempts, details.Attempts, len(details.History)},
+	)
 }
 
 func TestTheNextPageKeepsTheFirstPagesTimes(t *testing.T) {
@@ -67,7 +71,11 @@ func TestOnlyAFaultIsStuck(t *testing.T) {
 func TestOneDestinationsRetryCanBeSwitched(t *testing.T) {
 	t.Parallel()
 	a := newApp(t, always(503))
-	r := start(t, quick+"destinations: [{name: own, sink: %s, retry: {enabled: false}}, {name: other, sink: inbox}]", a.URL)
+	r := start(
+		t,
+		quick+"destinations: [{name: own, sink: %s, retry: {enabled: false}}, {name: other, sink: inbox}]",
+		a.URL,
+	)
 	r.send(line("m"))
 	assert.False(t, r.awaitState("held").RetryEnabled)
 	require.NoError(t, r.RetryNowAt(t.Context(), "own"))

@@ -72,12 +72,21 @@ func goldens() map[string]golden {
 	everyState := golden{
 		accepted: 31, duplicates: 2, unpassed: 1, counts: [3][3]uint64{{7, 2, 3}, {5, 3, 2}, {2, 1, 1}},
 		found: map[string]string{
-			"file delivered": "done waited", "file duplicate": "done p0", "file pending": "requeued p0 replayed p1 p2 p3",
-			"file dead conflict": "done", "file dead stopped": "added",
-			"file dead unrouted": "retired", "(unrouted) dead unrouted": "unknown",
-			"hook delivered": "recovered past0 past1", "hook pending": "unfinished", "hook retrying": "f0",
-			"hook retrying key": "k1 k2 f1", "hook dead refused": "k0 past-refused",
-			"link delivered": "sent", "link pending": "o0 o1", "link dead expired": "expired",
+			"file delivered":           "done waited",
+			"file duplicate":           "done p0",
+			"file pending":             "requeued p0 replayed p1 p2 p3",
+			"file dead conflict":       "done",
+			"file dead stopped":        "added",
+			"file dead unrouted":       "retired",
+			"(unrouted) dead unrouted": "unknown",
+			"hook delivered":           "recovered past0 past1",
+			"hook pending":             "unfinished",
+			"hook retrying":            "f0",
+			"hook retrying key":        "k1 k2 f1",
+			"hook dead refused":        "k0 past-refused",
+			"link delivered":           "sent",
+			"link pending":             "o0 o1",
+			"link dead expired":        "expired",
 		},
 		replays:   []string{"added", "retired", "unknown", "done", "k0", "past-refused", "expired"},
 		file:      "done waited requeued p0 replayed p1 p2 p3 added retired unknown done",
@@ -90,8 +99,14 @@ func goldens() map[string]golden {
 		"paused": {
 			accepted: 109, duplicates: 1, counts: [3][3]uint64{{101, 1, 1}, {2, 0, 1}, {2, 0, 0}},
 			found: map[string]string{
-				"file delivered": "done", "file duplicate": "done", "file dead conflict": "done", "file pending": hundred,
-				"hook dead refused": "refused", "hook retrying key": "behind", "hook retrying": "failing", "link pending": "full " + uuid,
+				"file delivered":     "done",
+				"file duplicate":     "done",
+				"file dead conflict": "done",
+				"file pending":       hundred,
+				"hook dead refused":  "refused",
+				"hook retrying key":  "behind",
+				"hook retrying":      "failing",
+				"link pending":       "full " + uuid,
 			},
 			replays: []string{"refused"}, file: hundred, calls: "behind failing refused", forwarded: "full " + uuid,
 			more: func(s *site) {
@@ -104,12 +119,24 @@ func goldens() map[string]golden {
 			},
 		},
 		"doubt": {
-			accepted: 15, duplicates: 1, unpassed: 1, counts: [3][3]uint64{{4, 1, 1}, {}, {4, 1, 1}},
+			accepted:   15,
+			duplicates: 1,
+			unpassed:   1,
+			counts:     [3][3]uint64{{4, 1, 1}, {}, {4, 1, 1}},
 			found: map[string]string{
-				"file delivered": "acknowledged", "file pending": "d0 d1 d2 unsent", "file dead stopped": "added", "file duplicate": "d0",
-				"link delivered": "acknowledged", "link pending": "d0 d1 d2 unsent", "link dead stopped": "added",
+				"file delivered":    "acknowledged",
+				"file pending":      "d0 d1 d2 unsent",
+				"file dead stopped": "added",
+				"file duplicate":    "d0",
+				"link delivered":    "acknowledged",
+				"link pending":      "d0 d1 d2 unsent",
+				"link dead stopped": "added",
 			},
-			replays: []string{"added"}, file: "acknowledged d0 d1 d2 unsent added", forwarded: "acknowledged d0 d1 d2 unsent added",
+			replays: []string{
+				"added",
+			},
+			file:      "acknowledged d0 d1 d2 unsent added",
+			forwarded: "acknowledged d0 d1 d2 unsent added",
 		},
 	}
 }
@@ -171,7 +198,8 @@ func (g golden) checkContents(s *site) {
 		}
 	}
 	varies := func(row string) bool {
-		return strings.HasPrefix(row, "late ") || s.full && (strings.HasSuffix(row, api.Delivered) || strings.HasSuffix(row, api.Duplicate))
+		return strings.HasPrefix(row, "late ") ||
+			s.full && (strings.HasSuffix(row, api.Delivered) || strings.HasSuffix(row, api.Duplicate))
 	}
 	assert.ElementsMatch(s.t, slices.DeleteFunc(want, varies), slices.DeleteFunc(s.rows(), varies))
 	surplus := g.unpassed
@@ -206,10 +234,14 @@ func (g golden) checkDelivery(s *site) {
 	s.configure("orders, retired, unknown")
 	require.NoError(s.t, s.Reload(s.t.Context()))
 	for _, id := range g.replays {
-		s.await("the file and the link", func(s api.Status) bool { return s.Destinations[0].Pending+s.Destinations[2].Pending == 0 })
+		s.await(
+			"the file and the link",
+			func(s api.Status) bool { return s.Destinations[0].Pending+s.Destinations[2].Pending == 0 },
+		)
 		assert.NotZero(s.t, s.run(s.ReplayDead, api.Filter{ID: id}), id)
 	}
-	status, far := s.settle(), s.hq.drain()
+	status := s.settle()
+	far := s.hq.drain()
 
 	calls := s.app.got()
 	slices.SortStableFunc(calls, func(a, b string) int { return cmp.Compare(a[0], b[0]) })

@@ -26,7 +26,11 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-var writeGolden = flag.Bool("write-golden", false, "write the newest format's missing directories in testdata; a released one never changes")
+var writeGolden = flag.Bool(
+	"write-golden",
+	false,
+	"write the newest format's missing directories in testdata; a released one never changes",
+)
 
 // writeGoldens writes the directories that the newest format does not have yet.
 func writeGoldens(t *testing.T) {
@@ -43,7 +47,8 @@ func writeGoldens(t *testing.T) {
 // meanwhile, the copy is what kill -9 would leave.
 func (r *relay) save(dir string) {
 	require.NoError(r.t, fs.WalkDir(os.DirFS(r.dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() || slices.Contains([]string{"relay.yaml", "open", "data/lock", "data/reserve"}, name) {
+		if err != nil || entry.IsDir() ||
+			slices.Contains([]string{"relay.yaml", "open", "data/lock", "data/reserve"}, name) {
 			return err
 		}
 		require.NoError(r.t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o750))
@@ -64,7 +69,11 @@ func newSite(t *testing.T, fsys vfs.FS, maxBytes string, answer func(string) int
 // awaitRow waits until a search shows a row, as rows gives it.
 func (s *site) awaitRow(row string) {
 	s.t.Helper()
-	eventually(s.t, func() string { return row + " in " + strings.Join(s.rows(), ", ") }, func() bool { return slices.Contains(s.rows(), row) })
+	eventually(
+		s.t,
+		func() string { return row + " in " + strings.Join(s.rows(), ", ") },
+		func() bool { return slices.Contains(s.rows(), row) },
+	)
 }
 
 func writePaused(t *testing.T, dir string) {
@@ -141,10 +150,19 @@ func reachEveryState(t *testing.T) *site {
 	recovered.Store(true)
 	require.NoError(t, s.RetryNow(t.Context()))
 	s.awaitRow("recovered hook delivered")
-	s.send(call("k0", "key", "k"), call("k1", "key", "k"), call("k2", "key", "k"), call("f0", "key", "f"), call("f1", "key", "f"))
+	s.send(
+		call("k0", "key", "k"),
+		call("k1", "key", "k"),
+		call("k2", "key", "k"),
+		call("f0", "key", "f"),
+		call("f1", "key", "f"),
+	)
 	s.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 4 })
 	s.send(call("unfinished"), call("past0"), call("past-refused"), call("past1"))
-	s.await("calls past it", func(s api.Status) bool { return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2 })
+	s.await(
+		"calls past it",
+		func(s api.Status) bool { return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2 },
+	)
 
 	// Backlogs, with records that left them and records that were requeued.
 	s.send(line("late", "delay", "3650d"), line("requeued", "delay", "1s"))
@@ -248,11 +266,15 @@ func writeDoubt(t *testing.T, dir string) {
 // writeClaim saves a node with two copies that wait on another node's claims.
 func writeClaim(t *testing.T, dir string) {
 	redis := redistest.Start(t)
-	first, standby := start(t, goldenMember, gated, redis.URL()), start(t, goldenMember, "", redis.URL())
+	first := start(t, goldenMember, gated, redis.URL())
+	standby := start(t, goldenMember, "", redis.URL())
 	first.send(line("theirs"), line("ours"))
 	first.await("its claims", func(s api.Status) bool { return s.Dedupe.Pending == 0 })
 	standby.send(line("theirs"), line("done"), line("ours"))
-	standby.awaitFirst("two copies that wait", func(d api.Destination) bool { return d.Retrying == 2 && d.Delivered == 1 })
+	standby.awaitFirst(
+		"two copies that wait",
+		func(d api.Destination) bool { return d.Retrying == 2 && d.Delivered == 1 },
+	)
 	standby.stop()
 	standby.save(dir)
 }

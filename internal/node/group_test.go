@@ -47,7 +47,9 @@ func TestACopyWaitsUntilTheNodeThatTookItsClaimOverHasDelivered(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	join := func(more string) *relay { return start(t, member, "file://$DIR/inbox", more, redis.URL()) }
-	first, successor, third := join(gated), join(gated), join("")
+	first := join(gated)
+	successor := join(gated)
+	third := join("")
 	first.send(line("m"))
 	first.awaitState("waiting")
 	first.stop()
@@ -69,8 +71,10 @@ func TestACopyWaitsUntilTheNodeThatTookItsClaimOverHasDelivered(t *testing.T) {
 
 func TestACopyWaitsWhileADelayedMessageIsRetriedElsewhere(t *testing.T) {
 	t.Parallel()
-	redis, a := redistest.Start(t), newApp(t, always(500))
-	first, standby := start(t, member, a.URL, "", redis.URL()), start(t, member, a.URL, "", redis.URL())
+	redis := redistest.Start(t)
+	a := newApp(t, always(500))
+	first := start(t, member, a.URL, "", redis.URL())
+	standby := start(t, member, a.URL, "", redis.URL())
 	first.send(line("m", "delay", "300ms"))
 	eventually(t, t.Name, func() bool { return a.called() > 5 })
 	standby.send(line("m", "delay", "300ms"))
@@ -84,18 +88,26 @@ func TestACopyWaitsWhileADelayedMessageIsRetriedElsewhere(t *testing.T) {
 
 func TestParkedMessagesHoldBackOnlyTsuccessorOwnCopies(t *testing.T) {
 	t.Parallel()
-	redis, a := redistest.Start(t), newApp(t, failing("bad", 500))
-	first, standby := start(t, member, a.URL, "", redis.URL()), start(t, member, a.URL, "", redis.URL())
+	redis := redistest.Start(t)
+	a := newApp(t, failing("bad", 500))
+	first := start(t, member, a.URL, "", redis.URL())
+	standby := start(t, member, a.URL, "", redis.URL())
 	_, lines := series("m", 20)
 	lines = append([]string{line("later", "delay", "1h"), line("bad")}, lines...)
 	first.send(lines...)
 	first.awaitCounts(2, 20, 0)
 	standby.send(lines...)
-	standby.await("all but two copies to go", func(s api.Status) bool { return s.Duplicates == 20 && s.Destinations[0].Retrying == 2 })
+	standby.await(
+		"all but two copies to go",
+		func(s api.Status) bool { return s.Duplicates == 20 && s.Destinations[0].Retrying == 2 },
+	)
 
 	first.restart()
 	a.set(always(200))
-	standby.await("one more to go", func(s api.Status) bool { return s.Duplicates == 21 && s.Destinations[0].Retrying == 1 })
+	standby.await(
+		"one more to go",
+		func(s api.Status) bool { return s.Duplicates == 21 && s.Destinations[0].Retrying == 1 },
+	)
 	redis.Kill()
 	standby.awaitCause("dedupe cannot say")
 }

@@ -246,9 +246,12 @@ func (r *relay) awaitState(state string) api.Destination {
 // awaitCounts waits until the first destination has just these counts.
 func (r *relay) awaitCounts(pending, delivered, dead uint64) api.Destination {
 	r.t.Helper()
-	return r.awaitFirst(fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead), func(d api.Destination) bool {
-		return d.Pending == pending && d.Delivered == delivered && d.Dead == dead
-	})
+	return r.awaitFirst(
+		fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead),
+		func(d api.Destination) bool {
+			return d.Pending == pending && d.Delivered == delivered && d.Dead == dead
+		},
+	)
 }
 
 func (r *relay) drain() api.Status {
@@ -367,7 +370,11 @@ func (a *app) got() []string {
 
 func (a *app) awaitCalled(t *testing.T, n int) {
 	t.Helper()
-	eventually(t, func() string { return fmt.Sprintf("%d calls, and not %d", n, a.called()) }, func() bool { return a.called() >= n })
+	eventually(
+		t,
+		func() string { return fmt.Sprintf("%d calls, and not %d", n, a.called()) },
+		func() bool { return a.called() >= n },
+	)
 }
 
 func (a *app) called() int {

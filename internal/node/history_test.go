@@ -28,7 +28,11 @@ func TestAWebhooksMessagesCanBeFoundAfterTheirPayloadsHaveGone(t *testing.T) {
 	late := r.search(api.Filter{ID: "late"})
 	require.Len(t, late, 1)
 	m := late[0]
-	assert.Equal(t, []any{api.Delivered, "order-7", "default", 12, len(m.History)}, []any{m.State, m.Key, m.Destination, m.Bytes, m.Attempts})
+	assert.Equal(
+		t,
+		[]any{api.Delivered, "order-7", "default", 12, len(m.History)},
+		[]any{m.State, m.Key, m.Destination, m.Bytes, m.Attempts},
+	)
 	assert.Equal(t, []int{500, 200}, []int{m.History[0].Status, m.History[len(m.History)-1].Status})
 	assert.Nil(t, m.Envelope)
 	assert.Len(t, r.search(api.Filter{State: api.Pending}), 1)
@@ -40,7 +44,8 @@ func TestAWebhooksMessagesCanBeFoundAfterTheirPayloadsHaveGone(t *testing.T) {
 		for _, m := range page.Messages {
 			paged = append(paged, m.ID)
 		}
-		if q.After = page.Next; q.After == "" {
+		q.After = page.Next
+		if q.After == "" {
 			break
 		}
 	}

@@ -29,7 +29,8 @@ func identity(j *journal.Journal, configured string) (self intake.Identity) {
 		return random(16)
 	})
 	self.Born = time.UnixMilli(int64(new(wire.Reader{Rest: j.Note("born")}).Uint())) // long ago, in format 1
-	if self.Name = configured; configured != "" {
+	self.Name = configured
+	if configured != "" {
 		return self
 	}
 	self.Name = keep("name", func() string {

@@ -20,7 +20,8 @@ func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	for _, c := range cfg.Inbound {
 		options := c.Options()
 		options.Logger = n.log
-		if hooks[c.Name], err = inbound.New(options); err != nil {
+		hooks[c.Name], err = inbound.New(options)
+		if err != nil {
 			return nil, fmt.Errorf("%w: inbound %q: %w", ErrConfig, c.Name, err)
 		}
 	}
@@ -38,7 +39,11 @@ func (n *Node) serveInbound(producer transport.Handler, next http.Handler) http.
 		}
 		switch hook := (*n.inbound.Load())[strings.TrimRight(name, "/")]; {
 		case hook == nil:
-			transport.WriteProblem(w, http.StatusNotFound, "no inbound webhook has this name: see `inbound` in the config")
+			transport.WriteProblem(
+				w,
+				http.StatusNotFound,
+				"no inbound webhook has this name: see `inbound` in the config",
+			)
 		case hook.Verifies():
 			producer.Inbound(hook).ServeHTTP(w, r)
 		default:

@@ -17,7 +17,12 @@ import (
 )
 
 func (r *relay) hook(path, body string, header http.Header) int {
-	request, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, r.url()+"/v1/inbound/"+path, strings.NewReader(body))
+	request, err := http.NewRequestWithContext(
+		r.t.Context(),
+		http.MethodPost,
+		r.url()+"/v1/inbound/"+path,
+		strings.NewReader(body),
+	)
 	require.NoError(r.t, err)
 	request.Header = header
 	response, err := http.DefaultClient.Do(request)
@@ -45,9 +50,22 @@ func TestAnInboundWebhookCrossesTheLinkIntact(t *testing.T) {
 		now := time.Now()
 		signature, _ := signer.Sign(id, now, []byte(body))
 		return http.Header{
-			"Webhook-Id": {id}, "Webhook-Timestamp": {fmt.Sprint(now.Unix())}, "Webhook-Signature": {signature},
-			"Content-Type": {"application/json; charset=x"}, "Content-Encoding": {"gzip"}, "User-Agent": {"Pay/1"}, "X-Event": {"paid"},
-			"Cookie": {"c=1"}, "Authorization": {"Basic eDp5"}, "Relay-Delay": {"1h"}, "Relay-Key": {"forged"}, "Relay-Origin": {"forged"},
+			"Webhook-Id":        {id},
+			"Webhook-Timestamp": {fmt.Sprint(now.Unix())},
+			"Webhook-Signature": {signature},
+			"Content-Type": {
+				"application/json; charset=x",
+			},
+			"Content-Encoding": {"gzip"},
+			"User-Agent":       {"Pay/1"},
+			"X-Event":          {"paid"},
+			"Cookie": {
+				"c=1",
+			},
+			"Authorization": {"Basic eDp5"},
+			"Relay-Delay":   {"1h"},
+			"Relay-Key":     {"forged"},
+			"Relay-Origin":  {"forged"},
 		}
 	}
 	assert.Equal(t, http.StatusUnauthorized, edge.hook("pay", body+" ", signed("a")))
@@ -56,7 +74,10 @@ func TestAnInboundWebhookCrossesTheLinkIntact(t *testing.T) {
 	for range 2 {
 		assert.Equal(t, http.StatusAccepted, edge.hook("pay/?b=%2F&a=1&a=2&tenant=8&_method=DELETE", body, signed("a")))
 	}
-	hq.await("the repeat to be dropped", func(s api.Status) bool { return s.Duplicates == 1 && s.Destinations[0].Delivered == 1 })
+	hq.await(
+		"the repeat to be dropped",
+		func(s api.Status) bool { return s.Duplicates == 1 && s.Destinations[0].Delivered == 1 },
+	)
 	require.Len(t, calls, 1)
 
 	call := <-calls
@@ -78,7 +99,10 @@ func TestAnInboundWebhookCrossesTheLinkIntact(t *testing.T) {
 
 func TestAnInboundWebhookWithNoSecretIsGuardedAsProducersAre(t *testing.T) {
 	t.Parallel()
-	r := start(t, "limits: {message_bytes: 9}\ninbound: [{name: open, provider: none}]\ndestinations: [{sink: 'file:$DIR/out'}]")
+	r := start(
+		t,
+		"limits: {message_bytes: 9}\ninbound: [{name: open, provider: none}]\ndestinations: [{sink: 'file:$DIR/out'}]",
+	)
 	assert.Equal(t, http.StatusForbidden, r.hook("open", "x", http.Header{"Origin": {"https://other.example"}}))
 	assert.Equal(t, http.StatusRequestEntityTooLarge, r.hook("open", "0123456789", http.Header{}))
 	assert.Equal(t, http.StatusAccepted, r.hook("open?q=1", "x", http.Header{"X-Event": {"paid"}}))
@@ -97,7 +121,11 @@ func TestAProducerCannotPoseAsAnInboundWebhook(t *testing.T) {
 
 	r.send(`{"id":"bare","topic":"t","data":1,"query":"admin=1","headers":{"Relay-Inbound":"pay"}}`)
 	call := <-calls
-	assert.Equal(t, []string{"/hook", "admin=1", ""}, []string{call.RequestURI, call.Header.Get("Relay-Query"), call.Header.Get("Relay-Inbound")})
+	assert.Equal(
+		t,
+		[]string{"/hook", "admin=1", ""},
+		[]string{call.RequestURI, call.Header.Get("Relay-Query"), call.Header.Get("Relay-Inbound")},
+	)
 
 	r.send(`{"id":"exported","topic":"t","data":1,"query":"q=1","headers":{"relay-inbound":"pay","x-tenant":"8"}}`)
 	r.await("its end", func(s api.Status) bool { return s.Destinations[0].Delivered+s.Destinations[0].Dead == 2 })
@@ -107,5 +135,9 @@ func TestAProducerCannotPoseAsAnInboundWebhook(t *testing.T) {
 	require.NoError(t, r.reload(config, app.URL, "headers"))
 	r.run(r.ReplayDead, api.Filter{ID: "exported"})
 	call = <-calls
-	assert.Equal(t, []string{"/hook?q=1", "8", ""}, []string{call.RequestURI, call.Header.Get("X-Tenant"), call.Header.Get("Relay-Inbound")})
+	assert.Equal(
+		t,
+		[]string{"/hook?q=1", "8", ""},
+		[]string{call.RequestURI, call.Header.Get("X-Tenant"), call.Header.Get("Relay-Inbound")},
+	)
 }

@@ -15,7 +15,9 @@ import (
 )
 
 func (d *destination) openInbox() (sink.Sink, error) {
-	d.spec.Concurrency, d.spec.HoldKey, d.spec.Bandwidth = d.config.Concurrency, d.config.OnDead == config.HoldKey, 0
+	d.spec.Concurrency = d.config.Concurrency
+	d.spec.HoldKey = d.config.OnDead == config.HoldKey
+	d.spec.Bandwidth = 0
 	return sink.Inbox{}, nil
 }
 
@@ -83,7 +85,11 @@ func (n *Node) noteClosedInboxes(s *api.Status) {
 		}
 		d := &s.Destinations[i]
 		d.Stuck = true
-		d.Cause, d.NextStep = "The inbox is closed: it has no token, and since the first invite its address needs one.", "Messages are kept. Give the destination a token, and reload."
-		s.Warnings = append(s.Warnings, fmt.Sprintf("Inbox %q has no token, so nobody can fetch from it. Give it one, and reload.", c.Name))
+		d.Cause = "The inbox is closed: it has no token, and since the first invite its address needs one."
+		d.NextStep = "Messages are kept. Give the destination a token, and reload."
+		s.Warnings = append(
+			s.Warnings,
+			fmt.Sprintf("Inbox %q has no token, so nobody can fetch from it. Give it one, and reload.", c.Name),
+		)
 	}
 }

@@ -31,7 +31,8 @@ type fetched struct {
 func (r *relay) inbox(path, token, body string) (status int, answer string) {
 	req, err := http.NewRequest(http.MethodPost, r.url()+"/v1/inbox/"+path, strings.NewReader(body))
 	require.NoError(r.t, err)
-	if req.Close = true; token != "" {
+	req.Close = true
+	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token)
 	}
 	resp, err := http.DefaultClient.Do(req)
@@ -67,7 +68,11 @@ func (r *relay) answer(count int, verb, fields string, messages ...fetched) {
 	for _, m := range messages {
 		leases = append(leases, `"`+m.Lease+`"`)
 	}
-	_, text := r.inbox("jobs/"+verb, "", "{"+strings.TrimSuffix(`"leases":[`+strings.Join(leases, ",")+"],"+fields, ",")+"}")
+	_, text := r.inbox(
+		"jobs/"+verb,
+		"",
+		"{"+strings.TrimSuffix(`"leases":[`+strings.Join(leases, ",")+"],"+fields, ",")+"}",
+	)
 	require.JSONEq(r.t, fmt.Sprintf(`{"count":%d}`, count), text)
 }
 
@@ -88,7 +93,11 @@ func TestAnInboxKeepsKeyOrderAndHistory(t *testing.T) {
 	r.answer(1, "nack", `"dead":true,"error":"bad order"`, r.fetch("", "a1/2")...)
 	r.fetch("") // the dead letter holds its key
 	dead := r.search(api.Filter{ID: "a1"})[0]
-	assert.Equal(t, []string{api.Refused, "bad order", "no stock"}, []string{dead.Reason, dead.LastError, dead.History[0].Error})
+	assert.Equal(
+		t,
+		[]string{api.Refused, "bad order", "no stock"},
+		[]string{dead.Reason, dead.LastError, dead.History[0].Error},
+	)
 
 	r.run(r.ReplayDead, api.Filter{})
 	r.answer(1, "ack", "", r.fetch("", "a1/1")...)
@@ -110,7 +119,8 @@ func TestLeases(t *testing.T) {
 			r.answer(1, "ack", "", held...)
 		},
 		"a stale nack or extend is ignored": func(r *relay) {
-			stale, fresh := r.fetch(brief, "m/1"), r.fetch("", "m/2")
+			stale := r.fetch(brief, "m/1")
+			fresh := r.fetch("", "m/2")
 			r.answer(0, "nack", `"dead":true`, stale...)
 			r.answer(0, "extend", "", stale...)
 			r.answer(1, "ack", "", fresh...)
@@ -121,7 +131,8 @@ func TestLeases(t *testing.T) {
 			r.answer(1, "ack", "", late...)
 		},
 		"and while another worker has it": func(r *relay) {
-			late, fresh := r.fetch(brief, "m/1"), r.fetch("", "m/2")
+			late := r.fetch(brief, "m/1")
+			fresh := r.fetch("", "m/2")
 			r.answer(1, "ack", "", late...)
 			r.answer(0, "ack", "", fresh...)
 		},
@@ -249,12 +260,20 @@ func TestWorkersShareAnInboxThroughTheGoClient(t *testing.T) {
 	t.Parallel()
 	r := start(t, jobs, "token: secret")
 	var messages []client.Message
-	want, got := map[string][]string{}, map[string][]string{}
+	want := map[string][]string{}
+	got := map[string][]string{}
 	for i := range 200 {
-		m := client.Message{Topic: "orders", Key: fmt.Sprint("k", i%20), ContentType: "application/json", Data: fmt.Appendf(nil, "[\n%d] ", i)}
-		messages, want[m.Key] = append(messages, m), append(want[m.Key], string(m.Data))
+		m := client.Message{
+			Topic:       "orders",
+			Key:         fmt.Sprint("k", i%20),
+			ContentType: "application/json",
+			Data:        fmt.Appendf(nil, "[\n%d] ", i),
+		}
+		messages = append(messages, m)
+		want[m.Key] = append(want[m.Key], string(m.Data))
 	}
-	ids, err := r.client("").SendBatch(t.Context(), append(messages, client.Message{Topic: "bad", Meta: map[string]string{"Why": "no stock"}}))
+	ids, err := r.client("").
+		SendBatch(t.Context(), append(messages, client.Message{Topic: "bad", Meta: map[string]string{"Why": "no stock"}}))
 	require.NoError(t, err)
 
 	ctx, stop := context.WithCancel(t.Context())

@@ -48,8 +48,11 @@ func TestRetryAfterOutlastsAReloadAndARestart(t *testing.T) {
 		do     func(r *relay, url string)
 	}
 	inParallel(t, map[string]interruption{
-		"a 429 and a new token": {429, func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url, "token: second")) }},
-		"a 503 and a restart":   {503, func(r *relay, _ string) { r.restart() }},
+		"a 429 and a new token": {
+			429,
+			func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url, "token: second")) },
+		},
+		"a 503 and a restart": {503, func(r *relay, _ string) { r.restart() }},
 		"a 429 and two restarts": {429, func(r *relay, _ string) {
 			r.restart()
 			r.restart()

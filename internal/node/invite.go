@@ -21,14 +21,20 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 	n.mu.Unlock()
 
 	if cfg.Role != config.Secondary { // its producers would need tokens from then on
-		return api.Invite{}, fmt.Errorf("%w: this is a primary, and invites are made on the secondary that it sends to", api.ErrConflict)
+		return api.Invite{}, fmt.Errorf(
+			"%w: this is a primary, and invites are made on the secondary that it sends to",
+			api.ErrConflict,
+		)
 	}
 	var pin []byte
 	if n.producer.tls != nil && !cfg.TLS.Terminated {
 		pin = n.producer.tls.Pin()
 	}
 	if base == "" && cfg.TLS.Terminated {
-		return api.Invite{}, fmt.Errorf("%w: tls.terminated is set, so give the proxy's address with --url", api.ErrInvalid)
+		return api.Invite{}, fmt.Errorf(
+			"%w: tls.terminated is set, so give the proxy's address with --url",
+			api.ErrInvalid,
+		)
 	}
 	if base == "" {
 		base = n.ownURL()
@@ -81,7 +87,8 @@ func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Resul
 	invited := false
 	result, queued, err := n.ForgetSite(ctx, name, discard, func() error {
 		names, err := n.producer.invites.Invited(true)
-		if invited = slices.Contains(names, name); invited {
+		invited = slices.Contains(names, name)
+		if invited {
 			return n.Revoke(ctx, name)
 		}
 		return err
@@ -89,7 +96,8 @@ func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Resul
 	if err != nil {
 		return result, err
 	}
-	if err = n.intake.Forget(name); (invited || queued) && errors.Is(err, api.ErrNotFound) { // it has never sent
+	err = n.intake.Forget(name)
+	if (invited || queued) && errors.Is(err, api.ErrNotFound) { // it has never sent
 		err = nil
 	}
 	return result, err

@@ -37,7 +37,8 @@ func (n *Node) openListeners(cfg *config.Config) error {
 		InFlightBytes: int64(cfg.Limits.InFlightBytes), Origin: secure.Origin, Logger: n.log,
 	}
 	// The link takes whatever any primary can accept, unless the operator has asked for less.
-	if limits.LinkMessageBytes = envelope.MaxData; cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
+	limits.LinkMessageBytes = envelope.MaxData
+	if cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
 		limits.LinkMessageBytes = limits.MessageBytes
 	}
 	n.producer.guard = secure.NewProducerGuard(producerPolicy(cfg), n.producer.invites)
@@ -47,10 +48,18 @@ func (n *Node) openListeners(cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	limits.Admits, limits.Sites = n.producer.guard.Admits, sites{n.Engine}
+	limits.Admits = n.producer.guard.Admits
+	limits.Sites = sites{n.Engine}
 	producer := transport.NewHandler(receiver{n.Name, n.intake, n.dir, n.loop, n.Engine}, limits)
-	n.link, n.producer.closeStreams = producer, producer.Close
-	if err := n.bind(&n.producer, "listen", cfg.Listen, files, n.serveInbound(producer, n.producer.guard.Wrap(producer))); err != nil {
+	n.link = producer
+	n.producer.closeStreams = producer.Close
+	if err := n.bind(
+		&n.producer,
+		"listen",
+		cfg.Listen,
+		files,
+		n.serveInbound(producer, n.producer.guard.Wrap(producer)),
+	); err != nil {
 		return err
 	}
 	n.producer.server.Handler = n.serveInboxes(n.producer.server.Handler)
@@ -60,11 +69,13 @@ func (n *Node) openListeners(cfg *config.Config) error {
 
 func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, handler http.Handler) (err error) {
 	if files.Cert != "" {
-		if l.tls, err = secure.NewServer(n.env.FS, files, n.log); err != nil {
+		l.tls, err = secure.NewServer(n.env.FS, files, n.log)
+		if err != nil {
 			return fmt.Errorf("%w: TLS for %s: %w", ErrConfig, key, err)
 		}
 	}
-	if l.socket, err = n.env.Listen(addr); err != nil {
+	l.socket, err = n.env.Listen(addr)
+	if err != nil {
 		return fmt.Errorf("cannot listen on %s (%s): %w; stop what uses the port, or choose another", addr, key, err)
 	}
 	n.closers = append(n.closers, l.socket)

@@ -22,7 +22,8 @@ func (r *relay) behindProxy() *proxytest.Proxy {
 func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
 		shore := start(t, inbox, "")
-		wifi, satellite := shore.behindProxy(), shore.behindProxy()
+		wifi := shore.behindProxy()
+		satellite := shore.behindProxy()
 		wifi.Set(proxytest.Cut)
 		ship := start(t, failover, wifi.URL(), satellite.URL(), carrier+", prefer_first: true")
 		other := start(t, failover, wifi.URL(), satellite.URL(), carrier)
@@ -32,7 +33,10 @@ func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
 		}
 
 		wifi.Set(proxytest.Healthy)
-		ship.awaitFirst("the first address, though it is idle", func(d api.Destination) bool { return d.Target == wifi.URL() })
+		ship.awaitFirst(
+			"the first address, though it is idle",
+			func(d api.Destination) bool { return d.Target == wifi.URL() },
+		)
 		assert.Equal(t, satellite.URL(), other.status().Destinations[0].Target, "without prefer_first it stays")
 		other.stop()
 		airtime := satellite.Carried()
@@ -45,7 +49,10 @@ func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
 
 func (r *relay) awaitSpentBudget() api.Destination {
 	r.t.Helper()
-	return r.awaitFirst("a spent budget", func(d api.Destination) bool { return d.State == "waiting" && strings.Contains(d.Cause, "budget") })
+	return r.awaitFirst(
+		"a spent budget",
+		func(d api.Destination) bool { return d.State == "waiting" && strings.Contains(d.Cause, "budget") },
+	)
 }
 
 // sendNoise sends n messages that take about 1 KiB each on the wire, and returns their ids.
@@ -91,12 +98,16 @@ func TestABudgetHoldsThroughRestartsUntilItIsRaised(t *testing.T) {
 func TestABudgetHoldsThroughPowerCuts(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
 		const budget = 512 << 10
-		shore, disk := start(t, inbox, ""), memfs.New()
+		shore := start(t, inbox, "")
+		disk := memfs.New()
 		path := shore.behindProxy()
 		ship := prepare(t, disk).startOn(link, path.URL(), carrier+", budget: 512KiB/month, bandwidth: 128KiB")
 		ship.sendNoise(1500)
 		for cut := int64(100 << 10); cut < budget; cut += 100 << 10 {
-			ship.await("traffic", func(s api.Status) bool { return path.Carried() > cut || s.Destinations[0].State == "waiting" })
+			ship.await(
+				"traffic",
+				func(s api.Status) bool { return path.Carried() > cut || s.Destinations[0].State == "waiting" },
+			)
 			path.Set(proxytest.Cut)
 			disk = disk.Crash(memfs.KeepNone)
 			ship.halt()
@@ -123,7 +134,13 @@ func TestKeepLatestSendsOnlyTheNewestOfEachKey(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
 		shore := start(t, inbox, "")
 		ship := start(t, link, shore.url(), carrier+", keep: latest, "+gated)
-		ship.send(line("a1", "key", "a"), line("plain1"), line("b1", "key", "b"), line("a2", "key", "a"), line("plain2"))
+		ship.send(
+			line("a1", "key", "a"),
+			line("plain1"),
+			line("b1", "key", "b"),
+			line("a2", "key", "a"),
+			line("plain2"),
+		)
 		ship.send(line("other topic", "key", "a", "topic", "refunds"))
 		ship.restart()
 		ship.send(line("a3", "key", "a"))
@@ -159,7 +176,8 @@ func TestTheFirstNodeHearsThatAHopSupersededItsMessage(t *testing.T) {
 	t.Parallel()
 	shore := start(t, inbox, "")
 	ship := start(t, link, shore.url(), "keep: latest, "+gated)
-	engine, pump := start(t, link+"\nname: engine", ship.url(), ""), start(t, link+"\nname: pump", ship.url(), "")
+	engine := start(t, link+"\nname: engine", ship.url(), "")
+	pump := start(t, link+"\nname: pump", ship.url(), "")
 	pump.send(line("another origin", "key", "k"))
 	pump.awaitForwarded(1)
 	engine.send(line("old", "key", "k"), line("new", "key", "k"))
@@ -170,16 +188,22 @@ func TestTheFirstNodeHearsThatAHopSupersededItsMessage(t *testing.T) {
 }
 
 func TestARateMayBeByTheMinuteOrTheHour(t *testing.T) {
-	inParallel(t, map[string][2]string{"minute": {"rate: 1/m", "a minute"}, "hour": {"rate: 3/h", "3 messages an hour"}}, func(t *testing.T, c [2]string) {
-		rate, words := c[0], c[1]
-		shore, a := start(t, inbox, ""), newApp(t, always(http.StatusOK))
-		for _, r := range []*relay{start(t, link, shore.url(), rate), start(t, webhook, a.URL, rate)} {
-			r.send(line("a"), line("b"), line("c"), line("d"))
-			r.awaitCounts(3, 1, 0)
-			r.awaitCause(words)
-		}
-		assert.Equal(t, []string{"a", "a"}, slices.Concat(shore.ids("inbox"), a.got()))
-	})
+	inParallel(
+		t,
+		map[string][2]string{"minute": {"rate: 1/m", "a minute"}, "hour": {"rate: 3/h", "3 messages an hour"}},
+		func(t *testing.T, c [2]string) {
+			rate := c[0]
+			words := c[1]
+			shore := start(t, inbox, "")
+			a := newApp(t, always(http.StatusOK))
+			for _, r := range []*relay{start(t, link, shore.url(), rate), start(t, webhook, a.URL, rate)} {
+				r.send(line("a"), line("b"), line("c"), line("d"))
+				r.awaitCounts(3, 1, 0)
+				r.awaitCause(words)
+			}
+			assert.Equal(t, []string{"a", "a"}, slices.Concat(shore.ids("inbox"), a.got()))
+		},
+	)
 }
 
 func TestAReplayedDeadLetterSupersedesNothingAtAHop(t *testing.T) {

@@ -133,12 +133,16 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	name, group := self.Name, cmp.Or(cfg.Dedupe.Group, self.Name)
-	if self.Abandon, self.Group = claims.Abandon, xxhash.Sum64String(self.ID)|1; claims.Traits().Shared {
+	name := self.Name
+	group := cmp.Or(cfg.Dedupe.Group, self.Name)
+	self.Abandon = claims.Abandon
+	self.Group = xxhash.Sum64String(self.ID) | 1
+	if claims.Traits().Shared {
 		self.Group = xxhash.Sum64String(group) | 1
 	}
 	self.FindSite = func(name string) error { return n.FindSite(name) }
-	n.intake, n.producer.invites = intake.New(n.dir, self), secure.NewInvites(n.env.FS, invitesFile(cfg), n.log)
+	n.intake = intake.New(n.dir, self)
+	n.producer.invites = secure.NewInvites(n.env.FS, invitesFile(cfg), n.log)
 	n.Engine, err = delivery.New(delivery.Options{
 		Name: name, Loop: n.loop, Dir: n.dir, Intake: n.intake, Invites: n.producer.invites,
 		Dedupe: claims, Group: group, Events: n.metrics, Logger: n.log, TidyEvery: n.env.TidyEvery,
@@ -174,7 +178,19 @@ func (n *Node) Run(ctx context.Context) error {
 	err := n.configure(loopCtx, cfg)
 	n.mu.Unlock()
 	if err == nil {
-		n.log.Info("relay is running", "role", n.role, "name", n.Name, "listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)
+		n.log.Info(
+			"relay is running",
+			"role",
+			n.role,
+			"name",
+			n.Name,
+			"listen",
+			n.Addr().String(),
+			"admin",
+			n.AdminAddr().String(),
+			"data_dir",
+			cfg.DataDir,
+		)
 		err = n.serve(ctx)
 	}
 
@@ -242,6 +258,8 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	s, err := n.Engine.Status(ctx)
 	n.noteClosedInboxes(&s)
 	s.Sources = n.sources.status()
-	s.Role, s.Version, s.UptimeSeconds = string(n.role), n.env.Version, time.Since(n.started).Round(time.Millisecond).Seconds()
+	s.Role = string(n.role)
+	s.Version = n.env.Version
+	s.UptimeSeconds = time.Since(n.started).Round(time.Millisecond).Seconds()
 	return s, err
 }

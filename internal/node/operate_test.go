@@ -32,7 +32,8 @@ func TestSearchPagesThroughEveryMatchOnce(t *testing.T) {
 				got = append(got, fmt.Sprint(m.ID, " ", m.Destination, " ", m.State))
 			}
 		}
-		if q.After = page.Next; q.After == "" {
+		q.After = page.Next
+		if q.After == "" {
 			break
 		}
 	}
@@ -81,7 +82,13 @@ func TestWithdrawnMessagesAreNotDelivered(t *testing.T) {
 			a := newApp(t, always(200))
 			r := start(t, webhook, map[string]string{"file": "file://$DIR/inbox", "webhook": a.URL}[kind], gated)
 			delivered := func() []string { return append(a.got(), r.ids("inbox")...) }
-			r.send(line("junk1", "topic", "junk"), line("a"), line("odd"), line("junk2", "topic", "junk", "delay", "1h"), line("b"))
+			r.send(
+				line("junk1", "topic", "junk"),
+				line("a"),
+				line("odd"),
+				line("junk2", "topic", "junk", "delay", "1h"),
+				line("b"),
+			)
 
 			assert.Equal(t, 2, r.run(r.Discard, api.Filter{Destination: "default", Topic: "junk"}))
 			assert.Equal(t, 1, r.run(r.AddDead, api.Filter{ID: "odd"}))

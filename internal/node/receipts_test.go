@@ -26,7 +26,10 @@ func onEachCarrier(t *testing.T, test func(t *testing.T, carrier string)) {
 
 func (r *relay) awaitForwarded(n int) api.Destination {
 	r.t.Helper()
-	return r.awaitFirst(fmt.Sprint(n, " forwarded"), func(d api.Destination) bool { return d.Pending == 0 && d.Forwarded == uint64(n) })
+	return r.awaitFirst(
+		fmt.Sprint(n, " forwarded"),
+		func(d api.Destination) bool { return d.Pending == 0 && d.Forwarded == uint64(n) },
+	)
 }
 
 // awaitMessage waits until a message has some state at each destination. A forwarded one's goes on with
@@ -37,7 +40,8 @@ func (r *relay) awaitMessage(id, want string) {
 	eventually(r.t, func() string { return fmt.Sprintf("%s to be %q, and not %q", id, want, got) }, func() bool {
 		var words []string
 		for _, m := range r.search(api.Filter{ID: id}) {
-			if words = append(words, m.State); m.Remote != nil {
+			words = append(words, m.State)
+			if m.Remote != nil {
 				words = append(words, m.Remote.State, m.Remote.Reason)
 			}
 		}
@@ -91,11 +95,13 @@ func TestAWipedSecondaryIsSentEverythingAgainInOrder(t *testing.T) {
 				shop.send(lines...)
 				shop.awaitForwarded(100)
 
-				if hq.wipe(); s.restarts {
+				hq.wipe()
+				if s.restarts {
 					shop.stop()
 				}
 				hq.touch("open")
-				if hq.start(); s.restarts {
+				hq.start()
+				if s.restarts {
 					shop.start()
 				}
 				if s.sendsMore {
@@ -133,14 +139,18 @@ func TestAWipedMiddleHopLosesNothing(t *testing.T) {
 
 func TestARebootOfTheSecondaryRepeatsNothing(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
-		hq, standby := reserve(t).startOn(inbox, gated), start(t, inbox, "")
+		hq := reserve(t).startOn(inbox, gated)
+		standby := start(t, inbox, "")
 		shop := start(t, failover, hq.url(), standby.url(), carrier)
 		shop.send(line("before"))
 		shop.awaitForwarded(1)
 		hq.stop()
 		shop.send(line("meanwhile"))
 		shop.awaitMessage("meanwhile", "delivered")
-		d := shop.awaitFirst("a countdown", func(d api.Destination) bool { return strings.Contains(d.NextStep, "Another receiver answers") })
+		d := shop.awaitFirst(
+			"a countdown",
+			func(d api.Destination) bool { return strings.Contains(d.NextStep, "Another receiver answers") },
+		)
 		assert.Contains(t, d.Cause, "does not answer")
 
 		hq.touch("open")
@@ -157,12 +167,14 @@ func TestAStandbyGetsWhatADeadSecondaryHeld(t *testing.T) {
 		for name, after := range map[string]string{"after resend_after": "300ms", "on command": "0s"} {
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
-				hq, standby := reserve(t).startOn(inbox, gated), start(t, inbox, "")
+				hq := reserve(t).startOn(inbox, gated)
+				standby := start(t, inbox, "")
 				shop := start(t, failover, hq.url(), standby.url(), carrier+", resend_after: "+after)
 				ids, lines := series("m", 100)
 				shop.send(lines...)
 				shop.awaitForwarded(100)
-				if hq.stop(); after == "0s" {
+				hq.stop()
+				if after == "0s" {
 					shop.awaitCause("does not answer")
 					assert.Zero(t, standby.status().Accepted)
 					result, err := shop.Resend(t.Context(), "")
@@ -192,7 +204,10 @@ func TestWhatDamageTookAtTheSecondaryIsSentAgainUnasked(t *testing.T) {
 		text, err := os.ReadFile(segments[0])
 		require.NoError(t, err)
 		require.Contains(t, string(text), "payload of damaged")
-		require.NoError(t, os.WriteFile(segments[0], []byte(strings.Replace(string(text), "of damaged", "of DAMAGED", 1)), 0o600))
+		require.NoError(
+			t,
+			os.WriteFile(segments[0], []byte(strings.Replace(string(text), "of damaged", "of DAMAGED", 1)), 0o600),
+		)
 
 		hq.touch("open")
 		hq.start()
@@ -216,7 +231,8 @@ func TestAFarDeadLetterKeepsOnlyItsOwnBytes(t *testing.T) {
 
 func TestASenderHearsOfADeadLetterThatCameRightBeforeACrash(t *testing.T) {
 	t.Parallel()
-	disk, hq := memfs.New(), reserve(t)
+	disk := memfs.New()
+	hq := reserve(t)
 	hq.fs = disk
 	hq.startOn(webhook, newApp(t, always(http.StatusUnprocessableEntity)).URL, "name: app")
 	hq.pause("app", true)

@@ -31,12 +31,15 @@ func (r *relay) replayRequest(n int) (taken bool) {
 	require.Equal(r.t, http.StatusOK, resp.StatusCode, "%s", answer)
 
 	require.Equal(r.t, "RLYA\x01", string(answer[:5]))
-	sent, got := wire.Reader{Rest: request[5:]}, wire.Reader{Rest: answer[5 : len(answer)-4]}
+	sent := wire.Reader{Rest: request[5:]}
+	got := wire.Reader{Rest: answer[5 : len(answer)-4]}
 	for _, echoed := range []string{"nonce", "lane", "from", "to", "hash"} {
 		require.Equal(r.t, sent.Uint(), got.Uint(), echoed)
 	}
 	taken = got.Uint() == 1
-	_, _, _ = got.Uint(), got.Uint(), got.Uint() // the previous mark
+	_ = got.Uint()
+	_ = got.Uint()
+	_ = got.Uint() // the previous mark
 	require.NotEmpty(r.t, got.Text(), "the receiver")
 	require.True(r.t, got.Done(), "format 1 has nothing more")
 	return taken
@@ -71,9 +74,17 @@ func TestFacingAReleasedSecondaryAPrimaryKeepsItsBacklogAndSaysWhichToUpgrade(t 
 		case "/health":
 			_, _ = io.WriteString(w, `{"status":"ok","service":"relay"}`)
 		case "/v1/envelopes":
-			transport.WriteProblem(w, http.StatusBadRequest, "link format 2 is unknown to this relay, which speaks format 1: upgrade the older one")
+			transport.WriteProblem(
+				w,
+				http.StatusBadRequest,
+				"link format 2 is unknown to this relay, which speaks format 1: upgrade the older one",
+			)
 		default:
-			transport.WriteProblem(w, http.StatusNotFound, "no such path: send messages to POST /v1/topics/{topic} or POST /v1/batch")
+			transport.WriteProblem(
+				w,
+				http.StatusNotFound,
+				"no such path: send messages to POST /v1/topics/{topic} or POST /v1/batch",
+			)
 		}
 	}))
 	defer released.Close()

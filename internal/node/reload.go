@@ -41,7 +41,10 @@ func (n *Node) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	certificates := map[*secure.Server]secure.ServerFiles{n.producer.tls: producerFiles, n.admin.tls: serverFiles(next.Admin.TLS)}
+	certificates := map[*secure.Server]secure.ServerFiles{
+		n.producer.tls: producerFiles,
+		n.admin.tls:    serverFiles(next.Admin.TLS),
+	}
 	delete(certificates, nil)
 	for _, files := range certificates {
 		if _, err := secure.NewServer(n.env.FS, files, n.log); err != nil {
@@ -81,7 +84,8 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) (err error) {
 	}
 	var next []*destination
 	defer func() {
-		kept, dropped := next, n.destinations
+		kept := next
+		dropped := n.destinations
 		if err != nil {
 			kept, dropped = dropped, kept
 		} else {
@@ -102,17 +106,22 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) (err error) {
 	settings := delivery.Settings{RetryEnabled: cfg.Retry.Enabled, Heartbeat: cfg.Heartbeat}
 	for _, c := range cfg.Destinations {
 		d := &destination{node: n, config: c}
-		if i := slices.IndexFunc(n.destinations, func(old *destination) bool { return reflect.DeepEqual(old.config, c) }); i >= 0 {
+		if i := slices.IndexFunc(
+			n.destinations,
+			func(old *destination) bool { return reflect.DeepEqual(old.config, c) },
+		); i >= 0 {
 			d = n.destinations[i]
 		} else {
 			err = d.build()
 		}
-		if next = append(next, d); err != nil {
+		next = append(next, d)
+		if err != nil {
 			return fmt.Errorf("%w: destination %q: %w", ErrConfig, c.Name, err)
 		}
 		settings.Destinations = append(settings.Destinations, &d.spec)
 	}
-	if err = n.Configure(ctx, settings); errors.Is(err, delivery.ErrBacklog) {
+	err = n.Configure(ctx, settings)
+	if errors.Is(err, delivery.ErrBacklog) {
 		return fmt.Errorf("%w: %w", ErrConfig, err)
 	}
 	return err

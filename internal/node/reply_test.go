@@ -41,7 +41,11 @@ func TestEachCallThatEndsAMessageMakesOneReply(t *testing.T) {
 			_, _ = fmt.Fprint(w, `{"access_token": "t0ken"}`)
 			return
 		}
-		assert.Equal(t, []string{"Bearer t0ken", "orders"}, []string{r.Header.Get("Authorization"), r.Header.Get("Relay-Topic")})
+		assert.Equal(
+			t,
+			[]string{"Bearer t0ken", "orders"},
+			[]string{r.Header.Get("Authorization"), r.Header.Get("Relay-Topic")},
+		)
 		switch id := r.Header.Get("Relay-Id"); {
 		case id == "dropped":
 			panic(http.ErrAbortHandler)
@@ -50,10 +54,12 @@ func TestEachCallThatEndsAMessageMakesOneReply(t *testing.T) {
 		case id == "refused":
 			http.Error(w, "no such product", http.StatusUnprocessableEntity)
 		case id == "long":
-			w.Header()["Content-Type"], w.Header()["Location"] = []string{strings.Repeat("x", 300)}, []string{"/\xff"}
+			w.Header()["Content-Type"] = []string{strings.Repeat("x", 300)}
+			w.Header()["Location"] = []string{"/\xff"}
 			_, _ = fmt.Fprint(w, strings.Repeat("x", 200_000))
 		default:
-			w.Header()["Content-Type"], w.Header()["Location"] = []string{"a/b"}, []string{"/orders/77"}
+			w.Header()["Content-Type"] = []string{"a/b"}
+			w.Header()["Location"] = []string{"/orders/77"}
 			w.WriteHeader(http.StatusCreated)
 			_, _ = fmt.Fprint(w, "\x00\xff")
 		}
@@ -61,7 +67,15 @@ func TestEachCallThatEndsAMessageMakesOneReply(t *testing.T) {
 	t.Cleanup(partner.Close)
 	r := start(t, withReplies, "name: shop\nlimits: {message_bytes: 100000}", partner.URL,
 		"retry: {max_attempts: 2}, oauth2: {token_url: '"+partner.URL+"/token', client_id: a, client_secret: b}", "")
-	r.send(line("good", "key", "k"), line("flaky"), line("failing"), line("dropped"), line("refused"), line("long"), line("unasked", "method", "PUT"))
+	r.send(
+		line("good", "key", "k"),
+		line("flaky"),
+		line("failing"),
+		line("dropped"),
+		line("refused"),
+		line("long"),
+		line("unasked", "method", "PUT"),
+	)
 	r.awaitCounts(0, 3, 4)
 	r.drain()
 
@@ -71,11 +85,18 @@ func TestEachCallThatEndsAMessageMakesOneReply(t *testing.T) {
 		require.Len(t, replies[id], 1, id)
 		assert.Equal(t, status, replies[id][0].Get("meta.status").Str, id)
 	}
-	assert.JSONEq(t, `["replies", "shop", "k", "a/b", "AP8=", {"in-reply-to": "good", "location": "/orders/77", "status": "201"}]`,
-		replies["good"][0].Get("[topic,origin,key,content_type,data_base64,meta]").Raw)
+	assert.JSONEq(
+		t,
+		`["replies", "shop", "k", "a/b", "AP8=", {"in-reply-to": "good", "location": "/orders/77", "status": "201"}]`,
+		replies["good"][0].Get("[topic,origin,key,content_type,data_base64,meta]").Raw,
+	)
 	assert.Equal(t, "no such product\n", replies["refused"][0].Get("data").Str)
 	assert.Contains(t, replies["dropped"][0].Get("meta.error").Str, "connection")
-	assert.JSONEq(t, `{"in-reply-to": "long", "status": "200", "truncated": "true"}`, replies["long"][0].Get("meta").Raw)
+	assert.JSONEq(
+		t,
+		`{"in-reply-to": "long", "status": "200", "truncated": "true"}`,
+		replies["long"][0].Get("meta").Raw,
+	)
 	assert.Len(t, replies["long"][0].Get("data").Str, 100_000)
 
 	r.restart()
@@ -162,7 +183,10 @@ func TestAChangeOfMaxAttemptsDuringACallLeavesOneReply(t *testing.T) {
 		r := start(t, withReplies, "", partner.URL, fmt.Sprintf("retry: {max_attempts: %d}", most[0]), "")
 		r.send(line("held"))
 		partner.awaitCalled(t, 1)
-		require.NoError(t, r.reload(withReplies, "", partner.URL, fmt.Sprintf("retry: {max_attempts: %d}", most[1]), ""))
+		require.NoError(
+			t,
+			r.reload(withReplies, "", partner.URL, fmt.Sprintf("retry: {max_attempts: %d}", most[1]), ""),
+		)
 
 		close(release)
 		r.awaitCounts(0, 0, 1)

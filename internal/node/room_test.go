@@ -43,7 +43,8 @@ func (r *relay) carry(mebibytes int, extra func(batch int) []string, fields ...s
 	r.t.Helper()
 	for batch := range mebibytes * 16 {
 		ids, lines := heavy(batch, fields...)
-		if all = append(all, ids...); extra != nil {
+		all = append(all, ids...)
+		if extra != nil {
 			lines = slices.Insert(lines, 2, extra(batch)...)
 		}
 		r.push(lines...)
@@ -58,9 +59,11 @@ func (r *relay) fill(batch func(i int) []string) (accepted int, detail string) {
 	lines := batch(0)
 	for last := time.Now(); time.Since(last) < 1200*time.Millisecond; {
 		var status int
-		if status, detail = r.offer(lines...); status == http.StatusAccepted {
+		status, detail = r.offer(lines...)
+		if status == http.StatusAccepted {
 			accepted++
-			lines, last = batch(accepted), time.Now()
+			lines = batch(accepted)
+			last = time.Now()
 			require.Less(r.t, accepted, 1000, "the node never refuses")
 			continue
 		}
@@ -98,10 +101,16 @@ func TestAStuckDestinationKeepsOnlyItsOwnBytes(t *testing.T) {
 		"a gated webhook, in some":        {"sink", "gated", 7},
 		"a webhook that is down, in many": {"sink", "down", 2},
 	}, func(t *testing.T, c stuck) {
-		a, hq := newApp(t, always(200)), start(t, inbox, "")
-		path := proxytest.Start(t, map[string]string{"to": hq.Addr().String(), "sink": a.Listener.Addr().String()}[c.key], proxytest.Options{})
+		a := newApp(t, always(200))
+		hq := start(t, inbox, "")
+		path := proxytest.Start(
+			t,
+			map[string]string{"to": hq.Addr().String(), "sink": a.Listener.Addr().String()}[c.key],
+			proxytest.Options{},
+		)
 		r := start(t, besideOrders, "max_bytes: 1MiB", fmt.Sprintf("%s: %q, %s", c.key, path.URL(), gated))
-		if r.pause("bulk", c.how == "paused"); c.how == "down" {
+		r.pause("bulk", c.how == "paused")
+		if c.how == "down" {
 			path.Set(proxytest.Cut)
 		}
 		if c.how != "gated" {
@@ -169,9 +178,11 @@ func TestAFullDestinationIsNamedAndRefusesOnlyItsOwnTopics(t *testing.T) {
 		"a backlog": {}, "delayed messages": {fields: []string{"delay", "1h"}}, "dead letters": {dead: true},
 	}, func(t *testing.T, c cause) {
 		const limit = 2 * mebibyte
-		destination, wayOut := gatedFile, "relay discard"
+		destination := gatedFile
+		wayOut := "relay discard"
 		if c.dead {
-			destination, wayOut = fmt.Sprintf("sink: %q", newApp(t, always(422)).URL), "relay dead discard"
+			destination = fmt.Sprintf("sink: %q", newApp(t, always(422)).URL)
+			wayOut = "relay dead discard"
 		}
 		r := start(t, besideOrders, "max_bytes: 2MiB", destination)
 		if c.fields != nil {
@@ -240,36 +251,48 @@ func TestABacklogThatDrainsToASlowWebhookDoesNotGrowTheDisk(t *testing.T) {
 		}
 		r.send(lines...)
 		after := func(n uint64) api.Status {
-			return r.await("deliveries", func(s api.Status) bool { return s.Destinations[0].Delivered >= n && s.Dedupe.Pending == 0 })
+			return r.await(
+				"deliveries",
+				func(s api.Status) bool { return s.Destinations[0].Delivered >= n && s.Dedupe.Pending == 0 },
+			)
 		}
 		before := after(10)
 		later := after(before.Destinations[0].Delivered + 200)
 		deliveries := later.Destinations[0].Delivered - before.Destinations[0].Delivered
-		assert.Less(t, (later.Storage.Bytes-before.Storage.Bytes)/int64(deliveries), int64(500), "bytes for each, with its history")
+		assert.Less(
+			t,
+			(later.Storage.Bytes-before.Storage.Bytes)/int64(deliveries),
+			int64(500),
+			"bytes for each, with its history",
+		)
 	})
 }
 
 func TestParkingSmallMessagesAtSeveralDestinationsKeepsToTheCap(t *testing.T) {
-	inParallel(t, map[string][]string{"delayed": {"delay", "1h"}, "expired": {"expires_in", "1ms"}}, func(t *testing.T, fields []string) {
-		config := quick + "storage: {max_bytes: 512KiB}\ndestinations:"
-		for i := range 8 {
-			config += fmt.Sprintf("\n  - {name: f%d, sink: 'file://$DIR/f%[1]d'}", i)
-		}
-		r := start(t, "%s", config)
-		r.pause("", true)
-		accepted, _ := r.fill(func(i int) []string {
-			_, lines := series(fmt.Sprint("m", i, "-"), 100, fields...)
-			return lines
-		})
-		require.NotZero(t, accepted)
-		largest := r.watchDisk()
-		r.pause("", false)
-		time.Sleep(2500 * time.Millisecond) // for parking, and for the index to be measured
-		assert.LessOrEqual(t, largest(), int64(512<<10)*9/8)
-		for _, d := range r.status().Destinations {
-			assert.EqualValues(t, 100*accepted, d.Pending+d.Dead)
-		}
-	})
+	inParallel(
+		t,
+		map[string][]string{"delayed": {"delay", "1h"}, "expired": {"expires_in", "1ms"}},
+		func(t *testing.T, fields []string) {
+			config := quick + "storage: {max_bytes: 512KiB}\ndestinations:"
+			for i := range 8 {
+				config += fmt.Sprintf("\n  - {name: f%d, sink: 'file://$DIR/f%[1]d'}", i)
+			}
+			r := start(t, "%s", config)
+			r.pause("", true)
+			accepted, _ := r.fill(func(i int) []string {
+				_, lines := series(fmt.Sprint("m", i, "-"), 100, fields...)
+				return lines
+			})
+			require.NotZero(t, accepted)
+			largest := r.watchDisk()
+			r.pause("", false)
+			time.Sleep(2500 * time.Millisecond) // for parking, and for the index to be measured
+			assert.LessOrEqual(t, largest(), int64(512<<10)*9/8)
+			for _, d := range r.status().Destinations {
+				assert.EqualValues(t, 100*accepted, d.Pending+d.Dead)
+			}
+		},
+	)
 }
 
 func TestDiscardingAThirdOfAFullNodesDeadLettersMakesRoom(t *testing.T) {
@@ -320,7 +343,10 @@ func TestBothEndsSayThatAFullDestinationStopsTheLink(t *testing.T) {
 		shop.send(line("behind"))
 
 		says := func(text string) bool {
-			return !slices.ContainsFunc([]string{`"bulk"`, "link", "stop", "relay discard"}, func(s string) bool { return !strings.Contains(text, s) })
+			return !slices.ContainsFunc(
+				[]string{`"bulk"`, "link", "stop", "relay discard"},
+				func(s string) bool { return !strings.Contains(text, s) },
+			)
 		}
 		hq.awaitFirst("the cause", func(d api.Destination) bool { return says(d.Full) })
 		shop.awaitFirst("the cause", func(d api.Destination) bool { return says(d.LastError) })
@@ -334,27 +360,35 @@ func TestBothEndsSayThatAFullDestinationStopsTheLink(t *testing.T) {
 }
 
 func TestAReplayWarnsOfWhatIsNoLongerRetained(t *testing.T) {
-	inParallel(t, map[string]bool{"the oldest segments are gone": false, "they keep a stuck message": true}, func(t *testing.T, stuck bool) {
-		r := start(t, besideOrders, "max_bytes: 1MiB", gatedFile)
-		began := time.Now().Add(-time.Second)
-		if stuck {
-			r.send(line("held", "topic", "bulk"))
-		}
-		orders := r.carry(2, nil)
-		recent := time.Now().Add(2 * time.Millisecond)
-		time.Sleep(time.Until(recent) + time.Millisecond)
-		r.push(line("recent"))
-		r.await("the orders", func(s api.Status) bool { return s.Destinations[1].Pending == 0 })
+	inParallel(
+		t,
+		map[string]bool{"the oldest segments are gone": false, "they keep a stuck message": true},
+		func(t *testing.T, stuck bool) {
+			r := start(t, besideOrders, "max_bytes: 1MiB", gatedFile)
+			began := time.Now().Add(-time.Second)
+			if stuck {
+				r.send(line("held", "topic", "bulk"))
+			}
+			orders := r.carry(2, nil)
+			recent := time.Now().Add(2 * time.Millisecond)
+			time.Sleep(time.Until(recent) + time.Millisecond)
+			r.push(line("recent"))
+			r.await("the orders", func(s api.Status) bool { return s.Destinations[1].Pending == 0 })
 
-		replay := func(since time.Time) api.Result {
-			result, err := r.Replay(t.Context(), api.Selection{Filter: api.Filter{Destination: "orders", Since: since}, DryRun: true})
-			require.NoError(t, err)
-			return result
-		}
-		all, last := replay(began), replay(recent)
-		assert.Less(t, all.Count, len(orders))
-		assert.NotEmpty(t, all.Warning)
-		assert.Equal(t, 1, last.Count)
-		assert.Empty(t, last.Warning)
-	})
+			replay := func(since time.Time) api.Result {
+				result, err := r.Replay(
+					t.Context(),
+					api.Selection{Filter: api.Filter{Destination: "orders", Since: since}, DryRun: true},
+				)
+				require.NoError(t, err)
+				return result
+			}
+			all := replay(began)
+			last := replay(recent)
+			assert.Less(t, all.Count, len(orders))
+			assert.NotEmpty(t, all.Warning)
+			assert.Equal(t, 1, last.Count)
+			assert.Empty(t, last.Warning)
+		},
+	)
 }

@@ -35,9 +35,18 @@ func TestRecordsThatShareAnIDEachShowTheirOwnAttempts(t *testing.T) {
 		}
 		return records
 	}
-	want := []string{"orders delivered 2 [500 200]", "orders duplicate 0 []", "orders dead 0 []", "refunds dead 1 [422]"}
+	want := []string{
+		"orders delivered 2 [500 200]",
+		"orders duplicate 0 []",
+		"orders dead 0 []",
+		"refunds dead 1 [422]",
+	}
 	await := func() { // an attempt is recorded a moment after it is counted
-		eventually(t, func() string { return fmt.Sprintf("%q, and not %q", want, shown()) }, func() bool { return slices.Equal(want, shown()) })
+		eventually(
+			t,
+			func() string { return fmt.Sprintf("%q, and not %q", want, shown()) },
+			func() bool { return slices.Equal(want, shown()) },
+		)
 	}
 	await()
 	r.restart()
@@ -82,13 +91,16 @@ func TestASearchShowsEachRecordOnceWhileStatesChange(t *testing.T) {
 		c.before(r)
 
 		var paged []string
-		for q, pages := (api.Query{Limit: 25}), 1; ; pages++ {
+		q := api.Query{Limit: 25}
+		pages := 1
+		for ; ; pages++ {
 			page, err := r.Search(t.Context(), q)
 			require.NoError(t, err)
 			for _, m := range page.Messages {
 				paged = append(paged, m.ID)
 			}
-			if q.After = page.Next; q.After == "" {
+			q.After = page.Next
+			if q.After == "" {
 				break
 			}
 			if pages == 3 {
@@ -121,16 +133,19 @@ func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 		}
 		var spared []string
 		if c.dead {
-			state, spared = api.Dead, add("older", 20, "older") // accepted before the dry run, and dead after it
+			state = api.Dead
+			spared = add("older", 20, "older") // accepted before the dry run, and dead after it
 		}
-		if add("counted", 2, "counted"); c.dead {
+		add("counted", 2, "counted")
+		if c.dead {
 			r.run(r.AddDead, api.Filter{Topic: "counted"})
 		}
 		dry, err := c.command(r)(t.Context(), api.Selection{All: true, DryRun: true})
 		require.NoError(t, err)
 		require.Equal(t, 2, dry.Count)
 
-		if spared = append(spared, add("newer", 20, "newer")...); c.dead {
+		spared = append(spared, add("newer", 20, "newer")...)
+		if c.dead {
 			r.run(r.AddDead, api.Filter{})
 		}
 		result, err := c.command(r)(t.Context(), api.Selection{All: true, AsOf: dry.AsOf})
@@ -147,7 +162,12 @@ func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 func TestARefPicksOneOfTheRecordsThatShareAnID(t *testing.T) {
 	t.Parallel()
 	r := start(t, fannedOut, "orders", "")
-	r.send(line("m", "data", "first"), line("m", "data", "second"), line("m", "data", "third"), line("m", "data", "fourth"))
+	r.send(
+		line("m", "data", "first"),
+		line("m", "data", "second"),
+		line("m", "data", "third"),
+		line("m", "data", "fourth"),
+	)
 	r.await("y's conflicts", func(s api.Status) bool { return s.Destinations[2].Dead == 3 })
 	refs := map[string]string{} // by destination and payload
 	for _, m := range r.search(api.Filter{ID: "m"}) {

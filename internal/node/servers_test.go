@@ -29,7 +29,9 @@ func TestEveryClientTakesAPrivateAuthorityAndACertificate(t *testing.T) {
 	monitor.StartTLS()
 	defer monitor.Close()
 
-	r := start(t, `
+	r := start(
+		t,
+		`
 dedupe: {redis: %q, tls: &tls {ca: %q, cert: %[2]q, key: %q}}
 destinations:
   - name: own
@@ -39,8 +41,17 @@ destinations:
     sink: %q
     tls: *tls
     send_when: {all: [{http: %[4]q}, {redis: *flag}]}
-`, redistest.As(redistest.Dedupe, redis.URL()), certs.Cert, certs.Key, monitor.URL,
-		redistest.As(redistest.Condition, redis.URL()+"/0"), redistest.As(redistest.Stream, redis.URL())+"/2?stream=inbox")
+`,
+		redistest.As(redistest.Dedupe, redis.URL()),
+		certs.Cert,
+		certs.Key,
+		monitor.URL,
+		redistest.As(
+			redistest.Condition,
+			redis.URL()+"/0",
+		),
+		redistest.As(redistest.Stream, redis.URL())+"/2?stream=inbox",
+	)
 	r.send(line("a"), line("a"), line("b"))
 	r.drain()
 	assert.Equal(t, []string{"a", "b"}, r.ids("out"))
@@ -57,7 +68,11 @@ func TestABacklogDrainsIntoARedisWithLimits(t *testing.T) {
 		}
 		return ""
 	})
-	r := start(t, "retry: {initial: 1h}\ndestinations: [{sink: '%s?stream=inbox'}]", url) // so no step may wait for the timer
+	r := start(
+		t,
+		"retry: {initial: 1h}\ndestinations: [{sink: '%s?stream=inbox'}]",
+		url,
+	) // so no step may wait for the timer
 	_, before := series("a", 5000)
 	_, after := series("b", 10)
 	r.send(append(append(before, line("large", "data", strings.Repeat("x", 2<<20))), after...)...)
@@ -88,7 +103,8 @@ destinations:
 	r.drain()
 
 	streams := redistest.Open(t, redis.URL()+"/1")
-	entries, lines := streams.XRange(t.Context(), "inbox", "-", "+").Val(), strings.Split(r.read("files/out"), "\n")
+	entries := streams.XRange(t.Context(), "inbox", "-", "+").Val()
+	lines := strings.Split(r.read("files/out"), "\n")
 	require.Len(t, entries, len(topics))
 	for i, topic := range topics {
 		call := <-calls

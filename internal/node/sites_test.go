@@ -19,14 +19,19 @@ func TestEachSiteGetsItsMessagesOnceAndInOrder(t *testing.T) {
 	t.Parallel()
 	hq := startHeadOffice(t, "", "")
 	hq.send(price("before-any-invite"))
-	one, two := startShop(t, both, hq.invite("store-1")), startShop(t, both, hq.invite("store-2"))
+	one := startShop(t, both, hq.invite("store-1"))
+	two := startShop(t, both, hq.invite("store-2"))
 	away := hq.invite("store-3")
 
 	hq.send(price("p1"), commandFor("for-1", "store-1"), commandFor("for-3", "store-3"), price("p2"))
 	one.awaitTill("p1", "for-1", "p2")
 	hq.awaitDeliveredTo("store-1", 3)
 	hq.awaitDeliveredTo("store-2", 2)
-	assert.Equal(t, map[string]string{"store-1": api.Delivered, "store-2": api.Delivered, "store-3": api.Pending}, hq.statesOf("p1"))
+	assert.Equal(
+		t,
+		map[string]string{"store-1": api.Delivered, "store-2": api.Delivered, "store-3": api.Pending},
+		hq.statesOf("p1"),
+	)
 	assert.Len(t, hq.search(api.Filter{Site: "store-3"}), 3)
 	d := hq.status().Destinations[0]
 	assert.Equal(t, &api.Fleet{Count: 3, Connected: 2, Awaited: 1}, d.Sites)
@@ -99,7 +104,8 @@ func TestASiteCannotSendToAnother(t *testing.T) {
 	t.Parallel()
 	hq := startHeadOffice(t, "", "")
 	invite := hq.invite("store-1")
-	one, two := startShop(t, both, invite), startShop(t, both, hq.invite("store-2"))
+	one := startShop(t, both, invite)
+	two := startShop(t, both, hq.invite("store-2"))
 	one.send(commandFor("through-the-link", "store-2"), price("to-all"))
 	hq.awaitDead(2)
 
@@ -113,7 +119,8 @@ func TestASiteCannotSendToAnother(t *testing.T) {
 
 func TestAWipedSiteGetsWhatItHadNotDelivered(t *testing.T) {
 	t.Parallel()
-	hq, app := startHeadOffice(t, "", ""), newApp(t, failing("p", http.StatusServiceUnavailable))
+	hq := startHeadOffice(t, "", "")
+	app := newApp(t, failing("p", http.StatusServiceUnavailable))
 	site := start(t, shop, hq.invite("store-1"), both, app.URL)
 	hq.send(commandFor("c1", "store-1"), price("p1", "key", "k"), price("p2", "key", "k"))
 	hq.awaitSite("store-1", "2 forwarded", func(s api.Site) bool { return s.Forwarded == 2 && s.Delivered == 1 })
@@ -127,13 +134,17 @@ func TestAWipedSiteGetsWhatItHadNotDelivered(t *testing.T) {
 
 func TestTheSenderOfABroadcastLearnsItsEndAtEverySite(t *testing.T) {
 	t.Parallel()
-	hq, app := startHeadOffice(t, "", ""), newApp(t, failing("bad", http.StatusBadRequest))
+	hq := startHeadOffice(t, "", "")
+	app := newApp(t, failing("bad", http.StatusBadRequest))
 	erp := start(t, quick+"destinations: [{to: %q}]", hq.invite("erp"))
 	startShop(t, both, hq.invite("store-1"))
 	away := hq.invite("store-2")
 	erp.send(price("good"), price("bad"), commandFor("c1", "store-1"), commandFor("lost", "store-9"))
 	hq.awaitDeliveredTo("store-1", 3)
-	erp.awaitFirst("only the command", func(d api.Destination) bool { return d.Delivered == 1 && d.Forwarded == 3 && d.RemoteDead == 1 })
+	erp.awaitFirst(
+		"only the command",
+		func(d api.Destination) bool { return d.Delivered == 1 && d.Forwarded == 3 && d.RemoteDead == 1 },
+	)
 	assert.Equal(t, map[string]string{"lost": api.Unrouted}, hq.reasons())
 
 	two := start(t, shop, away, both, app.URL)
@@ -222,11 +233,22 @@ func TestASiteKeepsOneStreamToEachSecondary(t *testing.T) {
 	hq := startHeadOffice(t, "", "")
 	invite := hq.invite("store-1")
 	standby := reserve(t)
-	standby.role, standby.token = config.Secondary, hq.token
-	standby.startOn(strings.Replace(headOffice, "auth: {", "auth: {invites_file: "+hq.path("data/invites")+", ", 1), ", keep: latest", "")
+	standby.role = config.Secondary
+	standby.token = hq.token
+	standby.startOn(
+		strings.Replace(headOffice, "auth: {", "auth: {invites_file: "+hq.path("data/invites")+", ", 1),
+		", keep: latest",
+		"",
+	)
 	standby.send(price("old", "key", "k"), price("new", "key", "k"))
 
-	site := startShop(t, both, invite, strings.Replace(invite, "127.0.0.1", "localhost", 1), strings.Replace(invite, hq.addr, standby.addr, 1))
+	site := startShop(
+		t,
+		both,
+		invite,
+		strings.Replace(invite, "127.0.0.1", "localhost", 1),
+		strings.Replace(invite, hq.addr, standby.addr, 1),
+	)
 	site.awaitTill("new")
 	for range 20 { // whichever address is looked at first
 		site.pause("hq", true)
@@ -281,7 +303,13 @@ func TestBothEndsNoticeAStreamThatANATHasDropped(t *testing.T) {
 	hq := startHeadOffice(t, ", timeout: 1s", "")
 	nat := proxytest.Start(t, hq.addr, proxytest.Options{})
 	invite := strings.Replace(hq.invite("store-1"), hq.addr, nat.Addr(), 1)
-	site := start(t, "heartbeat: 100ms\n"+strings.Replace(shop, "{name: hq,", "{name: hq, timeout: 1s,", 1), invite, both, "file://$DIR/till")
+	site := start(
+		t,
+		"heartbeat: 100ms\n"+strings.Replace(shop, "{name: hq,", "{name: hq, timeout: 1s,", 1),
+		invite,
+		both,
+		"file://$DIR/till",
+	)
 	hq.awaitConnected("store-1", true)
 
 	nat.Set(proxytest.Silent)
@@ -310,7 +338,8 @@ func TestASlowSiteDelaysNoOther(t *testing.T) {
 func TestASiteCannotSendToTheSitesOfAnotherDestination(t *testing.T) {
 	t.Parallel()
 	hq := startHeadOffice(t, "", `  - {name: depots, sites: ["depot-*"], topics: ["prices.*", "commands.*"]}`)
-	store, depot := startShop(t, both, hq.invite("store-1")), startShop(t, both, hq.invite("depot-1"))
+	store := startShop(t, both, hq.invite("store-1"))
+	depot := startShop(t, both, hq.invite("depot-1"))
 	store.send(commandFor("from-a-store", "depot-1"), price("to-all"))
 	store.drain()
 	hq.send(price("p1"))
@@ -321,7 +350,11 @@ func TestASiteCannotSendToTheSitesOfAnotherDestination(t *testing.T) {
 func TestAReplyToASitesMessageGoesToThatSiteAlone(t *testing.T) {
 	t.Parallel()
 	app := newApp(t, always(http.StatusOK))
-	hq := startHeadOffice(t, "", fmt.Sprintf(`  - {name: orders, sink: %q, topics: [orders], reply_topic: commands.reply}`, app.URL))
+	hq := startHeadOffice(
+		t,
+		"",
+		fmt.Sprintf(`  - {name: orders, sink: %q, topics: [orders], reply_topic: commands.reply}`, app.URL),
+	)
 	asks := startShop(t, both, hq.invite("store-1"))
 	hq.invite("store-2")
 	asks.send(line("o1", "topic", "orders"))
@@ -346,20 +379,30 @@ func TestExpiredBroadcastsAtAFullHeadOfficeDoNotStopASite(t *testing.T) {
 	require.Greater(t, sent, 20)
 
 	site := startShop(t, both, returns)
-	hq.awaitSite("store-1", "all to be dead letters", func(s api.Site) bool { return s.Pending == 0 && s.Dead+s.RemoteDead == uint64(sent) })
+	hq.awaitSite(
+		"store-1",
+		"all to be dead letters",
+		func(s api.Site) bool { return s.Pending == 0 && s.Dead+s.RemoteDead == uint64(sent) },
+	)
 	assert.Empty(t, site.ids("till"))
 }
 
 func TestAReplayedBroadcastGoesOnToASitesOwnSites(t *testing.T) {
 	t.Parallel()
-	hq, region := startHeadOffice(t, "", ""), reserve(t)
+	hq := startHeadOffice(t, "", "")
+	region := reserve(t)
 	above := hq.invite("store-region")
 	hq.send(price("p1"), commandFor("c1", "store-region"))
 	require.Equal(t, 2, hq.run(hq.AddDead, api.Filter{}))
 
-	region.role, region.token = config.Secondary, hq.token
-	region.startOn(strings.Replace(headOffice, "name: hq", "name: region", 1), "", fmt.Sprintf(`  - {name: up, to: %q, topics: [none], receive: [%s]}
-  - {name: till, sink: "file://$DIR/till", topics: ["prices.*", "commands.*"]}`, above, both))
+	region.role = config.Secondary
+	region.token = hq.token
+	region.startOn(
+		strings.Replace(headOffice, "name: hq", "name: region", 1),
+		"",
+		fmt.Sprintf(`  - {name: up, to: %q, topics: [none], receive: [%s]}
+  - {name: till, sink: "file://$DIR/till", topics: ["prices.*", "commands.*"]}`, above, both),
+	)
 	site := startShop(t, both, region.invite("store-1"))
 	require.Equal(t, 2, hq.run(hq.ReplayDead, api.Filter{}))
 	hq.send(price("p2"))

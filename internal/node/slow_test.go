@@ -14,7 +14,12 @@ func TestABandwidthMakesNoSendTimeOut(t *testing.T) {
 	for name, sink := range map[string]string{"webhook": newApp(t, always(200)).URL, "stream": redistest.Start(t).URL() + "?stream=s"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := start(t, webhook, sink, "bandwidth: 32KiB, timeout: 2s, retry: {initial: 1h, max: 1h"+map[string]string{"webhook": ", max_attempts: 1"}[name]+"}")
+			r := start(
+				t,
+				webhook,
+				sink,
+				"bandwidth: 32KiB, timeout: 2s, retry: {initial: 1h, max: 1h"+map[string]string{"webhook": ", max_attempts: 1"}[name]+"}",
+			)
 			_, lines := series("m", 40, "data", strings.Repeat("x", 3000))
 			r.send(append(lines, line("large", "data", strings.Repeat("x", 100_000)))...)
 			r.awaitCounts(0, 41, 0)

@@ -103,7 +103,10 @@ func TestStatusAgesAFailingMessageFromItsArrival(t *testing.T) {
 	r.send(line("failing"), line("later", "delay", "1d"))
 	before := r.awaitFirst("some age", func(d api.Destination) bool { return d.OldestPendingSeconds > 0.5 })
 	require.NoError(t, r.SetPaused(t.Context(), "", false))
-	after := r.awaitFirst("both to be parked", func(d api.Destination) bool { return d.Retrying == 1 && d.Delayed == 1 && a.called() > 1 })
+	after := r.awaitFirst(
+		"both to be parked",
+		func(d api.Destination) bool { return d.Retrying == 1 && d.Delayed == 1 && a.called() > 1 },
+	)
 	assert.GreaterOrEqual(t, after.OldestPendingSeconds, before.OldestPendingSeconds)
 }
 
@@ -116,7 +119,10 @@ func TestStatusShowsAFailedHeartbeat(t *testing.T) {
 	assert.Equal(t, "ready", s.Destinations[0].State)
 
 	require.NoError(t, hq.reload(inbox, ""))
-	shop.await("no warning", func(s api.Status) bool { return len(s.Warnings) == 0 && s.Destinations[0].LastError == "" })
+	shop.await(
+		"no warning",
+		func(s api.Status) bool { return len(s.Warnings) == 0 && s.Destinations[0].LastError == "" },
+	)
 }
 
 func TestStatusSaysThatARelaySendsToItself(t *testing.T) {

@@ -22,10 +22,23 @@ func serverFiles(t config.ServerTLS) secure.ServerFiles {
 }
 
 func clientOptions(t config.ClientTLS, pin []byte) secure.ClientOptions {
-	return secure.ClientOptions{ServerName: t.ServerName, CA: t.CA, SystemToo: t.SystemToo, Cert: t.Cert, Key: t.Key, Pin: pin}
+	return secure.ClientOptions{
+		ServerName: t.ServerName,
+		CA:         t.CA,
+		SystemToo:  t.SystemToo,
+		Cert:       t.Cert,
+		Key:        t.Key,
+		Pin:        pin,
+	}
 }
 
-func (n *Node) httpClient(rawURL string, dial transport.DialFunc, t config.ClientTLS, pin []byte, conns int) (*http.Client, error) {
+func (n *Node) httpClient(
+	rawURL string,
+	dial transport.DialFunc,
+	t config.ClientTLS,
+	pin []byte,
+	conns int,
+) (*http.Client, error) {
 	options := clientOptions(t, pin)
 	if u, err := url.Parse(rawURL); err == nil {
 		options.Host = u.Host

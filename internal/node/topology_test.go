@@ -71,7 +71,8 @@ func TestAMessageThatGoesRoundARingToNoSinkIsADeadLetter(t *testing.T) {
 func balance(t *testing.T, relays ...*relay) string {
 	var turn atomic.Int64
 	front := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
-		r.Out.URL.Scheme, r.Out.URL.Host = "http", relays[turn.Add(1)%int64(len(relays))].Addr().String()
+		r.Out.URL.Scheme = "http"
+		r.Out.URL.Host = relays[turn.Add(1)%int64(len(relays))].Addr().String()
 	}})
 	t.Cleanup(front.Close)
 	return front.URL
@@ -79,8 +80,10 @@ func balance(t *testing.T, relays ...*relay) string {
 
 func TestBehindALoadBalancerAStreamKeepsOrderAndStatusSaysThatPOSTCannot(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
-		redis, a := redistest.Start(t), newApp(t, always(http.StatusOK))
-		first, second := start(t, member, a.URL, gated, redis.URL()), start(t, member, a.URL, gated, redis.URL())
+		redis := redistest.Start(t)
+		a := newApp(t, always(http.StatusOK))
+		first := start(t, member, a.URL, gated, redis.URL())
+		second := start(t, member, a.URL, gated, redis.URL())
 		shop := start(t, link, balance(t, first, second), carrier)
 		ids, lines := series("m", 20, "key", "k")
 		for i, line := range lines {
@@ -105,9 +108,16 @@ func TestBehindALoadBalancerAStreamKeepsOrderAndStatusSaysThatPOSTCannot(t *test
 func TestAWaitingCopyOutlastsTheTTLOfItsClaim(t *testing.T) {
 	t.Parallel()
 	const brief = webhook + "\nname: shop\ndedupe: {redis: %q, ttl: 1s}"
-	redis, a := redistest.Start(t), newApp(t, always(http.StatusOK))
-	first, standby := start(t, brief, a.URL, gated, redis.URL()), start(t, brief, a.URL, "", redis.URL())
-	shop := start(t, quick+"destinations: [{name: first, to: %q}, {name: standby, to: %q, "+gated+"}]", first.url(), standby.url())
+	redis := redistest.Start(t)
+	a := newApp(t, always(http.StatusOK))
+	first := start(t, brief, a.URL, gated, redis.URL())
+	standby := start(t, brief, a.URL, "", redis.URL())
+	shop := start(
+		t,
+		quick+"destinations: [{name: first, to: %q}, {name: standby, to: %q, "+gated+"}]",
+		first.url(),
+		standby.url(),
+	)
 	shop.send(line("m"))
 	first.await("its claim", func(s api.Status) bool { return s.Accepted == 1 && s.Dedupe.Pending == 0 })
 	shop.touch("open")
@@ -178,7 +188,8 @@ func TestAForgottenOriginLeavesStatusAndLosesItsInvite(t *testing.T) {
 
 func TestAnOriginThatMovedToTheStandbyRaisesNoAlarm(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
-		hq, standby := reserve(t).startOn(inbox, ""), start(t, inbox, "")
+		hq := reserve(t).startOn(inbox, "")
+		standby := start(t, inbox, "")
 		shop := start(t, failover+"\nheartbeat: 100ms", hq.url(), standby.url(), carrier)
 		shop.send(line("a"))
 		shop.settle()
@@ -208,31 +219,55 @@ func (by skewed) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestDelayAndExpiryFollowElapsedTimeWhenTheClocksDisagree(t *testing.T) {
-	inParallel(t, map[string]time.Duration{"slow": -2 * time.Hour, "fast": 2 * time.Hour}, func(t *testing.T, skew time.Duration) {
-		hq := start(t, inbox, "")
-		region := start(t, link, hq.url(), "")
-		accepted := time.Now().Add(skew - 10*time.Minute).Truncate(time.Second)
-		messages := []envelope.Envelope{
-			{ID: "fresh", ExpiresIn: time.Hour}, {ID: "stale", ExpiresIn: time.Minute}, {ID: "late", Delay: time.Hour}, {ID: "due", Delay: time.Minute},
-		}
-		for i := range messages {
-			messages[i].Topic, messages[i].Origin, messages[i].Time = "orders", "shop", accepted
-		}
-		block, _ := envelope.Pack(messages)
-		shop := transport.NewSender(transport.SenderOptions{
-			Peers: []transport.Peer{{URL: region.url(), Client: &http.Client{Transport: skewed(skew)}}}, Timeout: time.Minute, PostOnly: true,
-		})
-		ack, err := shop.Send(t.Context(), &envelope.Batch{
-			To: envelope.Mark{Lane: 1, Position: 4, Hash: 1}, Positions: envelope.Runs{{End: 4}}, Blocks: []envelope.Block{block}, Sender: "shop", Node: 1,
-		})
-		require.NoError(t, err)
-		assert.InDelta(t, -skew.Seconds(), ack.Skew.Seconds(), 60)
-		assert.InDelta(t, skew.Seconds(), region.status().Origins[0].ClockOffsetSeconds, 60)
+	inParallel(
+		t,
+		map[string]time.Duration{"slow": -2 * time.Hour, "fast": 2 * time.Hour},
+		func(t *testing.T, skew time.Duration) {
+			hq := start(t, inbox, "")
+			region := start(t, link, hq.url(), "")
+			accepted := time.Now().Add(skew - 10*time.Minute).Truncate(time.Second)
+			messages := []envelope.Envelope{
+				{
+					ID:        "fresh",
+					ExpiresIn: time.Hour,
+				},
+				{ID: "stale", ExpiresIn: time.Minute},
+				{ID: "late", Delay: time.Hour},
+				{ID: "due", Delay: time.Minute},
+			}
+			for i := range messages {
+				messages[i].Topic = "orders"
+				messages[i].Origin = "shop"
+				messages[i].Time = accepted
+			}
+			block, _ := envelope.Pack(messages)
+			shop := transport.NewSender(transport.SenderOptions{
+				Peers: []transport.Peer{
+					{URL: region.url(), Client: &http.Client{Transport: skewed(skew)}},
+				},
+				Timeout:  time.Minute,
+				PostOnly: true,
+			})
+			ack, err := shop.Send(t.Context(), &envelope.Batch{
+				To: envelope.Mark{
+					Lane:     1,
+					Position: 4,
+					Hash:     1,
+				},
+				Positions: envelope.Runs{{End: 4}},
+				Blocks:    []envelope.Block{block},
+				Sender:    "shop",
+				Node:      1,
+			})
+			require.NoError(t, err)
+			assert.InDelta(t, -skew.Seconds(), ack.Skew.Seconds(), 60)
+			assert.InDelta(t, skew.Seconds(), region.status().Origins[0].ClockOffsetSeconds, 60)
 
-		hq.awaitCounts(1, 2, 0)
-		hq.awaitMessage("late", "delayed")
-		assert.ElementsMatch(t, []string{"fresh", "due"}, hq.ids("inbox"))
-		assert.Equal(t, map[string]string{"stale": api.Expired}, region.reasons())
-		assert.WithinDuration(t, accepted, hq.search(api.Filter{ID: "fresh"})[0].Time, 0)
-	})
+			hq.awaitCounts(1, 2, 0)
+			hq.awaitMessage("late", "delayed")
+			assert.ElementsMatch(t, []string{"fresh", "due"}, hq.ids("inbox"))
+			assert.Equal(t, map[string]string{"stale": api.Expired}, region.reasons())
+			assert.WithinDuration(t, accepted, hq.search(api.Filter{ID: "fresh"})[0].Time, 0)
+		},
+	)
 }

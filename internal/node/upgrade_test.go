@@ -53,7 +53,9 @@ func cutFirstStart(t *testing.T, name string, g golden, n int) {
 		if c.N != n {
 			return nil
 		}
-		reading.Store(slices.Contains([]memfs.Op{memfs.OpRead, memfs.OpReadDir, memfs.OpStat, memfs.OpFree, memfs.OpClose}, c.Op))
+		reading.Store(
+			slices.Contains([]memfs.Op{memfs.OpRead, memfs.OpReadDir, memfs.OpStat, memfs.OpFree, memfs.OpClose}, c.Op),
+		)
 		return memfs.ErrPowerCut
 	})
 	restart := func(keep memfs.Keep) {

@@ -13,22 +13,27 @@ import (
 )
 
 func TestStatusCountsDownToNoAttemptWhileSendWhenIsFalse(t *testing.T) {
-	inParallel(t, map[string]int{"a message's own timer": 500, "the destination's": 503}, func(t *testing.T, status int) {
-		r := start(t, webhook, newApp(t, always(status)).URL, patient+", "+gated)
-		r.touch("open")
-		r.send(line("m"))
-		r.awaitFirst("a countdown", func(d api.Destination) bool { return d.NextAttemptAt != nil })
-		require.NoError(t, os.Remove(r.path("open")))
-		assert.Nil(t, r.awaitState("waiting").NextAttemptAt)
-		r.touch("open")
-		r.awaitFirst("a countdown or a delivery", func(d api.Destination) bool { return d.NextAttemptAt != nil })
-	})
+	inParallel(
+		t,
+		map[string]int{"a message's own timer": 500, "the destination's": 503},
+		func(t *testing.T, status int) {
+			r := start(t, webhook, newApp(t, always(status)).URL, patient+", "+gated)
+			r.touch("open")
+			r.send(line("m"))
+			r.awaitFirst("a countdown", func(d api.Destination) bool { return d.NextAttemptAt != nil })
+			require.NoError(t, os.Remove(r.path("open")))
+			assert.Nil(t, r.awaitState("waiting").NextAttemptAt)
+			r.touch("open")
+			r.awaitFirst("a countdown or a delivery", func(d api.Destination) bool { return d.NextAttemptAt != nil })
+		},
+	)
 }
 
 func TestEachWarningOfLossStandsUntilAReplay(t *testing.T) {
 	t.Parallel()
 	const twoLinks = quick + "storage: {max_bytes: 1MiB}\ndestinations: [{name: north, to: %q}, {name: south, to: %q}]"
-	north, south := reserve(t).startOn(inbox, gated), reserve(t).startOn(inbox, gated)
+	north := reserve(t).startOn(inbox, gated)
+	south := reserve(t).startOn(inbox, gated)
 	shop := start(t, twoLinks, north.url(), south.url())
 	shop.carry(2, nil) // so that the first copies give way
 	assert.Contains(t, strings.Join(shop.drain().Warnings, " "), "only the receiver has them")

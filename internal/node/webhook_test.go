@@ -36,9 +36,11 @@ func TestEveryKeyStaysInOrderWhenCallsFailAtRandom(t *testing.T) {
 				for i := range 100 {
 					key := fmt.Sprint("k", rand.IntN(20))
 					id := fmt.Sprintf("%s/%d/%d", key, round, i)
-					want[key], lines = append(want[key], id), append(lines, line(id, "key", key))
+					want[key] = append(want[key], id)
+					lines = append(lines, line(id, "key", key))
 				}
-				if r.send(lines...); round == 5 {
+				r.send(lines...)
+				if round == 5 {
 					r.restart()
 				}
 			}

@@ -44,7 +44,11 @@ type subject struct {
 
 // subjects lists every sink. Its traits decide which rules it must keep.
 var subjects = map[string]func(*testing.T) subject{
-	"relay": linkSubject, "webhook": webhookSubject, "redis": streamSubject, "file": fileSubject, "stdout": stdoutSubject,
+	"relay":    linkSubject,
+	"webhook":  webhookSubject,
+	"redis":    streamSubject,
+	"file":     fileSubject,
+	"stdout":   stdoutSubject,
 	"postgres": tableSubject,
 }
 
@@ -127,9 +131,11 @@ func (t *trial) batch(from, to int) *envelope.Batch {
 	for i := 0; i < len(messages); {
 		if t.sink.Traits().Forwards {
 			block, n := envelope.Pack(messages[i:])
-			b.Blocks, i = append(b.Blocks, block), i+n
+			b.Blocks = append(b.Blocks, block)
+			i += n
 		} else {
-			b.Records, i = append(b.Records, envelope.Record{Envelope: messages[i], Mark: mark(from + i + 1)}), i+1
+			b.Records = append(b.Records, envelope.Record{Envelope: messages[i], Mark: mark(from + i + 1)})
+			i++
 		}
 	}
 	return b
@@ -151,7 +157,8 @@ func (t *trial) deliver(ctx context.Context, from, to int) error {
 	}
 	for i := from; i < to; i++ {
 		reply := t.sink.(sink.Caller).Call(ctx, new(message(i)), 1)
-		if assert.Equal(t, reply.Err == nil, reply.Outcome == sink.Delivered); reply.Err != nil {
+		assert.Equal(t, reply.Err == nil, reply.Outcome == sink.Delivered)
+		if reply.Err != nil {
 			assert.Equal(t, sink.Down, reply.Outcome, "the message is not at fault")
 			return reply.Err
 		}
@@ -323,7 +330,9 @@ func webhookSubject(t *testing.T) subject {
 	}))
 	t.Cleanup(server.Close)
 	return subject{arrived: out.ids, open: func(dial transport.DialFunc) sink.Sink {
-		w, err := sink.NewWebhook(sink.WebhookOptions{URL: server.URL + "/" + password, Client: transport.NewHTTPClient(dial, nil, 1)})
+		w, err := sink.NewWebhook(
+			sink.WebhookOptions{URL: server.URL + "/" + password, Client: transport.NewHTTPClient(dial, nil, 1)},
+		)
 		require.NoError(t, err)
 		return w
 	}}
@@ -357,7 +366,8 @@ func linkSubject(t *testing.T) subject {
 		Flags: config.Flags{Sink: "stdout", Listen: "127.0.0.1:0", Admin: "127.0.0.1:0", DataDir: t.TempDir()},
 	})
 	require.NoError(t, err)
-	env, out := node.System(), new(output)
+	env := node.System()
+	out := new(output)
 	env.Stdout = out
 	n, err := node.Open(cfg, env)
 	require.NoError(t, err)
@@ -365,7 +375,11 @@ func linkSubject(t *testing.T) subject {
 	go func() { stopped <- n.Run(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-stopped) })
 	return subject{arrived: out.ids, open: func(dial transport.DialFunc) sink.Sink {
-		peer := transport.Peer{URL: "http://" + n.Addr().String(), Token: password, Client: transport.NewHTTPClient(dial, nil, 1)}
+		peer := transport.Peer{
+			URL:    "http://" + n.Addr().String(),
+			Token:  password,
+			Client: transport.NewHTTPClient(dial, nil, 1),
+		}
 		return sink.NewLink(transport.SenderOptions{Peers: []transport.Peer{peer}, Timeout: patience})
 	}}
 }

@@ -20,7 +20,8 @@ func (x *exchange) readContent(response *http.Response, limit int) *Content {
 		return c
 	}
 	data, err := io.ReadAll(io.LimitReader(download{x, response.Body}, int64(limit)+1))
-	c.Data, c.Truncated = data[:min(len(data), limit)], len(data) > limit || err != nil
+	c.Data = data[:min(len(data), limit)]
+	c.Truncated = len(data) > limit || err != nil
 	return c
 }
 

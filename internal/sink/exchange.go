@@ -108,7 +108,8 @@ func (u *upload) Read(b []byte) (int, error) {
 	n := copy(b, u.data[u.sent:])
 	u.sent += n
 	grace := time.Since(u.began) + time.Duration(max(u.attempt-1, 0))*u.timeout
-	if u.allow(u.timeout + min(grace, time.Duration(u.sent)*slowestByte)); u.sent == len(u.data) {
+	u.allow(u.timeout + min(grace, time.Duration(u.sent)*slowestByte))
+	if u.sent == len(u.data) {
 		return n, io.EOF
 	}
 	return n, nil
@@ -136,9 +137,17 @@ func (x *exchange) blame(err error) (Outcome, error) {
 	op, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case x.timedOut() && x.connected.Load():
-		return Failed, fmt.Errorf("%w: the webhook made no progress for %s; if it needs longer, raise the destination's timeout", errNoProgress, x.timeout)
+		return Failed, fmt.Errorf(
+			"%w: the webhook made no progress for %s; if it needs longer, raise the destination's timeout",
+			errNoProgress,
+			x.timeout,
+		)
 	case x.timedOut():
-		return Down, fmt.Errorf("%w: no connection to the webhook within the destination's timeout of %s", errNoProgress, x.timeout)
+		return Down, fmt.Errorf(
+			"%w: no connection to the webhook within the destination's timeout of %s",
+			errNoProgress,
+			x.timeout,
+		)
 	case x.ctx.Err() != nil:
 		return Down, context.Cause(x.ctx)
 	case !x.connected.Load() || (op != nil && op.Op == "remote error"): // TLS 1.3 refuses a client after the handshake

@@ -59,7 +59,8 @@ func (f *File) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	if err != nil {
 		f.sure = false
 	}
-	if <-f.turn; f.closed.Load() {
+	<-f.turn
+	if f.closed.Load() {
 		_ = f.Close() // which was called meanwhile, and left the file to us
 	}
 	return ack, err
@@ -86,7 +87,8 @@ func (f *File) Close() error {
 
 func (f *File) closeFile() error {
 	file := f.file
-	if f.file = nil; file == nil {
+	f.file = nil
+	if file == nil {
 		return nil
 	}
 	return file.Close()
@@ -97,7 +99,8 @@ func (f *File) send(b *envelope.Batch) (envelope.Ack, error) {
 		return envelope.Ack{}, fmt.Errorf("write %s: %w", f.path, fs.ErrClosed)
 	}
 	if f.mark.Lane != b.To.Lane {
-		f.mark, f.sure = envelope.Mark{Lane: b.To.Lane}, false
+		f.mark = envelope.Mark{Lane: b.To.Lane}
+		f.sure = false
 	}
 	if !f.sure || !f.undisturbed() {
 		if err := f.reopen(); err != nil {
@@ -118,7 +121,8 @@ func (f *File) send(b *envelope.Batch) (envelope.Ack, error) {
 		}
 		records = records[n:]
 	}
-	f.mark, ack.Taken = b.To, true
+	f.mark = b.To
+	ack.Taken = true
 	return ack, nil
 }
 

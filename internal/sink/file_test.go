@@ -37,7 +37,13 @@ func markAt(position int) envelope.Mark {
 func fileBatch(from, to int) *envelope.Batch {
 	b := &envelope.Batch{From: uint64(from), To: markAt(to)}
 	for i := from; i < to; i++ {
-		e := envelope.Envelope{ID: strconv.Itoa(i), Topic: "t", Origin: "o", Time: time.UnixMilli(1e12), Data: bytes.Repeat([]byte("x"), 200)}
+		e := envelope.Envelope{
+			ID:     strconv.Itoa(i),
+			Topic:  "t",
+			Origin: "o",
+			Time:   time.UnixMilli(1e12),
+			Data:   bytes.Repeat([]byte("x"), 200),
+		}
 		b.Records = append(b.Records, envelope.Record{Envelope: e, Mark: markAt(i + 1)})
 	}
 	return b
@@ -46,7 +52,8 @@ func fileBatch(from, to int) *envelope.Batch {
 // deliver acts as a sender does: it sends a batch, and then whatever of it the sink lacks.
 func deliver(t testing.TB, f *File, from, to int) error {
 	ack, err := f.Send(t.Context(), fileBatch(from, to))
-	if have := int(ack.Previous.Position); err == nil && !ack.Taken {
+	have := int(ack.Previous.Position)
+	if err == nil && !ack.Taken {
 		require.Equal(t, markAt(have), ack.Previous)
 		require.True(t, from < have && have <= to, "mark %d", have)
 		_, err = f.Send(t.Context(), fileBatch(have, to))
@@ -154,7 +161,8 @@ func TestFileFollowsRotation(t *testing.T) {
 			require.NoError(t, disk.WriteFile(bystander, []byte(text)))
 			f := NewFile(disk, inbox)
 			require.NoError(t, deliver(t, f, 0, 2))
-			if c.rotate(t, disk); c.restart {
+			c.rotate(t, disk)
+			if c.restart {
 				f = NewFile(disk, inbox)
 			}
 			require.NoError(t, deliver(t, f, 0, 4))
@@ -166,7 +174,8 @@ func TestFileFollowsRotation(t *testing.T) {
 
 func TestFileCutsItsOwnHalfLineAtAnyByte(t *testing.T) {
 	b := fileBatch(1, 2)
-	b.Records[0].ContentType, b.Records[0].Data = "application/json", []byte(`{"a":1,"mark":"BwAAAAAAAAAAAAAAAAAAAGM"}`)
+	b.Records[0].ContentType = "application/json"
+	b.Records[0].Data = []byte(`{"a":1,"mark":"BwAAAAAAAAAAAAAAAAAAAGM"}`)
 	second := appendMarkedLine(nil, &b.Records[0], true)
 	for cut := range second {
 		disk := memfs.New()
@@ -278,7 +287,8 @@ func TestFileRefusesWhatIsNotARegularFile(t *testing.T) {
 
 func TestFileThatHangsHoldsUpNeitherCloseNorAnotherSend(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		disk, release := memfs.New(), make(chan struct{})
+		disk := memfs.New()
+		release := make(chan struct{})
 		disk.SetHook(func(c memfs.Call) error {
 			if c.Op == memfs.OpWrite {
 				<-release
@@ -345,7 +355,8 @@ func sweepFile(t *testing.T, base *memfs.FS, before fileRun) {
 	} {
 		for n := 1; n <= dry.Calls(); n++ {
 			t.Run(fmt.Sprint(faults, " at call ", n), func(t *testing.T) {
-				disk, r := base.Kill(), before
+				disk := base.Kill()
+				r := before
 				disk.SetHook(func(c memfs.Call) error { return map[int]error{n: faults[0], n + 1: faults[1]}[c.N] })
 				r.live(t, disk)
 				r.finish(t, disk.Kill())
@@ -388,13 +399,15 @@ func FuzzFileTail(f *testing.F) {
 }
 
 func BenchmarkFile(b *testing.B) {
-	f, batch := NewFile(vfs.OS{}, filepath.Join(b.TempDir(), "inbox")), fileBatch(0, 4000)
+	f := NewFile(vfs.OS{}, filepath.Join(b.TempDir(), "inbox"))
+	batch := fileBatch(0, 4000)
 	defer f.Close()
 	b.ReportAllocs()
 	for b.Loop() {
 		ack, err := f.Send(b.Context(), batch)
 		require.True(b, err == nil && ack.Taken)
-		batch.From, batch.To.Position = batch.To.Position, batch.To.Position+4000
+		batch.From = batch.To.Position
+		batch.To.Position += 4000
 	}
 	b.ReportMetric(float64(b.N*4000)/b.Elapsed().Seconds(), "msg/s")
 }

@@ -20,12 +20,27 @@ import (
 )
 
 // messageHeaders describe each message, and only relay sets them.
-var messageHeaders = []string{"relay-id", "relay-topic", "relay-origin", "relay-key", "relay-query", "relay-attempt", "idempotency-key"}
+var messageHeaders = []string{
+	"relay-id",
+	"relay-topic",
+	"relay-origin",
+	"relay-key",
+	"relay-query",
+	"relay-attempt",
+	"idempotency-key",
+}
 
 // CheckHeader returns why a header cannot be added to every request, or nil. It quotes no value,
 // and no name that may be part of one.
 func CheckHeader(name, value string) error {
-	others := []string{"webhook-id", "webhook-timestamp", "webhook-signature", "content-length", "transfer-encoding", "trailer"}
+	others := []string{
+		"webhook-id",
+		"webhook-timestamp",
+		"webhook-signature",
+		"content-length",
+		"transfer-encoding",
+		"trailer",
+	}
 	if slices.Contains(slices.Concat(messageHeaders, others), strings.ToLower(name)) {
 		return fmt.Errorf("header %s cannot be configured: relay sets it for each message", name)
 	}
@@ -59,7 +74,8 @@ func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Hea
 
 func (w *Webhook) header(e *envelope.Envelope, attempt int) http.Header {
 	const most = 12
-	h, values := make(http.Header, len(w.headers)+len(e.Headers)+most), make([]string, 0, most)
+	h := make(http.Header, len(w.headers)+len(e.Headers)+most)
+	values := make([]string, 0, most)
 	set := func(name, value string) {
 		if value != "" {
 			values = append(values, value)
@@ -67,7 +83,8 @@ func (w *Webhook) header(e *envelope.Envelope, attempt int) http.Header {
 		}
 	}
 	set("User-Agent", "relay")
-	if addInboundHeaders(h, e); w.opts.ContentBytes > 0 {
+	addInboundHeaders(h, e)
+	if w.opts.ContentBytes > 0 {
 		delete(h, "Accept-Encoding") // a reply has no field for its encoding
 	}
 	for _, m := range e.Headers {
@@ -87,9 +104,13 @@ func (w *Webhook) header(e *envelope.Envelope, attempt int) http.Header {
 	set("Relay-Attempt", strconv.Itoa(attempt))
 	set("Idempotency-Key", key)
 	if len(w.keys) > 0 {
-		id, now, theirs := key, strconv.FormatInt(time.Now().Unix(), 10), ""
+		id := key
+		now := strconv.FormatInt(time.Now().Unix(), 10)
+		theirs := ""
 		if h.Get("Webhook-Signature") != "" { // a provider's, which stays valid only under its own id and time
-			id, now, theirs = h.Get("Webhook-Id"), h.Get("Webhook-Timestamp"), h.Get("Webhook-Signature")+" "
+			id = h.Get("Webhook-Id")
+			now = h.Get("Webhook-Timestamp")
+			theirs = h.Get("Webhook-Signature") + " "
 		}
 		set("Webhook-Id", id)
 		set("Webhook-Timestamp", now)

@@ -14,7 +14,9 @@ import (
 // an inbound webhook does. An exported one needs it.
 const AllowHeaders = "headers"
 
-var errHeadersNotAllowed = errors.New(`it has "headers" but came from a producer, not an inbound webhook, and the destination's allow list does not have "` + AllowHeaders + `"`)
+var errHeadersNotAllowed = errors.New(
+	`it has "headers" but came from a producer, not an inbound webhook, and the destination's allow list does not have "` + AllowHeaders + `"`,
+)
 
 // checkRequestHeaders returns why e's headers and query may not join its request, or nil.
 func (w *Webhook) checkRequestHeaders(e *envelope.Envelope) error {
@@ -27,7 +29,11 @@ func (w *Webhook) checkRequestHeaders(e *envelope.Envelope) error {
 // addInboundHeaders adds the headers with which an inbound webhook came, less those that relay sets.
 func addInboundHeaders(h http.Header, e *envelope.Envelope) {
 	for _, m := range e.Headers {
-		if name, ok := strings.CutPrefix(m.Name, envelope.InboundPrefix); ok && !slices.Contains(messageHeaders, strings.ReplaceAll(name, "_", "-")) {
+		if name, ok := strings.CutPrefix(
+			m.Name,
+			envelope.InboundPrefix,
+		); ok &&
+			!slices.Contains(messageHeaders, strings.ReplaceAll(name, "_", "-")) {
 			h.Set(name, m.Value)
 		}
 	}

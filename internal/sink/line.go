@@ -29,7 +29,8 @@ func appendMarkedLine(dst []byte, r *envelope.Record, beginsRun bool) []byte {
 	var space [maxMarkBytes]byte
 	mark := binary.LittleEndian.AppendUint64(space[:0], r.Mark.Lane)
 	mark = binary.LittleEndian.AppendUint64(mark, r.Mark.Hash)
-	if mark = binary.AppendUvarint(mark, r.Mark.Position); beginsRun {
+	mark = binary.AppendUvarint(mark, r.Mark.Position)
+	if beginsRun {
 		mark = append(mark, 1)
 	}
 	dst = r.AppendJSON(dst)
@@ -52,7 +53,11 @@ func parseMark(ending []byte) (mark envelope.Mark, beginsRun, ok bool) {
 	if n <= 0 {
 		return mark, false, false
 	}
-	mark = envelope.Mark{Lane: binary.LittleEndian.Uint64(b), Position: position, Hash: binary.LittleEndian.Uint64(b[8:])}
+	mark = envelope.Mark{
+		Lane:     binary.LittleEndian.Uint64(b),
+		Position: position,
+		Hash:     binary.LittleEndian.Uint64(b[8:]),
+	}
 	flag := string(b[16+n:])
 	return mark, flag == "\x01", flag == "\x01" || flag == ""
 }

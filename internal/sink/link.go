@@ -14,7 +14,14 @@ func NewLink(o transport.SenderOptions) Link { return Link{transport.NewSender(o
 
 // Traits describes a link.
 func (Link) Traits() Traits {
-	return Traits{Kind: "relay", Forwards: true, Remote: true, KeepsMark: true, BatchBytes: 4 << 20, BatchCount: math.MaxInt32}
+	return Traits{
+		Kind:       "relay",
+		Forwards:   true,
+		Remote:     true,
+		KeepsMark:  true,
+		BatchBytes: 4 << 20,
+		BatchCount: math.MaxInt32,
+	}
 }
 
 // Close closes the idle connections.

@@ -56,7 +56,13 @@ func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error
 		return nil, errors.New("token_url must look like https://host/path") // url's error would quote it
 	}
 	t := &tokens{endpoint: endpoint, transport: o.Transport, timeout: timeout, secrets: others.with(o.ClientSecret)}
-	t.config = clientcredentials.Config{TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, EndpointParams: url.Values{}}
+	t.config = clientcredentials.Config{
+		TokenURL:       o.TokenURL,
+		ClientID:       o.ClientID,
+		ClientSecret:   o.ClientSecret,
+		Scopes:         o.Scopes,
+		EndpointParams: url.Values{},
+	}
 	for name, value := range o.Params {
 		t.config.EndpointParams.Set(name, value)
 	}
@@ -91,12 +97,16 @@ func (t *tokens) fetch() (*token, error) {
 		return current, nil
 	}
 	// A redirect could take the client's secret to another host.
-	client := &http.Client{Transport: t.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := &http.Client{
+		Transport:     t.transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), oauth2.HTTPClient, client), t.timeout)
 	defer cancel()
 	issued, err := t.config.Token(ctx)
 	op, _ := errors.AsType[*net.OpError](err)
-	if t.unreachable.Store(op != nil && op.Op == "dial"); err != nil {
+	t.unreachable.Store(op != nil && op.Op == "dial")
+	if err != nil {
 		return nil, t.explain(err)
 	}
 	next := &token{header: issued.Type() + " " + issued.AccessToken, secrets: t.secrets.with(issued.AccessToken)}
@@ -128,7 +138,8 @@ func (t *tokens) explain(err error) error {
 	e := &tokenError{text: err.Error()}
 	if answer, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		status := answer.Response.StatusCode
-		e.text, e.retryAfter = fmt.Sprintf("it answered %d %s", status, http.StatusText(status)), transport.RetryAfter(answer.Response.Header, time.Now())
+		e.text = fmt.Sprintf("it answered %d %s", status, http.StatusText(status))
+		e.retryAfter = transport.RetryAfter(answer.Response.Header, time.Now())
 		if errorCode.MatchString(answer.ErrorCode) {
 			e.text += " (" + answer.ErrorCode + ")"
 		}
@@ -151,7 +162,8 @@ func (t *tokens) call(ctx context.Context, request func(*token) Reply) Reply {
 		if reply.Status != http.StatusUnauthorized {
 			return reply
 		}
-		if t.refused(current); fresh || again {
+		t.refused(current)
+		if fresh || again {
 			return reply
 		}
 	}

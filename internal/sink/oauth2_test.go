@@ -27,7 +27,8 @@ type partner struct {
 
 func newPartner(t *testing.T) *partner {
 	t.Parallel()
-	p, mux := new(partner), http.NewServeMux()
+	p := new(partner)
+	mux := http.NewServeMux()
 	mux.HandleFunc("/token", func(w http.ResponseWriter, r *http.Request) {
 		if failure := p.failure.Load(); failure != nil {
 			(*failure)(w, r)
@@ -37,12 +38,22 @@ func newPartner(t *testing.T) *partner {
 		assert.Equal(t, []string{"shop", password, "client_credentials", "a b", "api"},
 			[]string{id, secret, r.FormValue("grant_type"), r.FormValue("scope"), r.FormValue("audience")})
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = fmt.Fprintf(w, `{"access_token": "token-%d", "token_type": "bearer", "expires_in": %d}`, p.issued.Add(1), p.lifetime.Load())
+		_, _ = fmt.Fprintf(
+			w,
+			`{"access_token": "token-%d", "token_type": "bearer", "expires_in": %d}`,
+			p.issued.Add(1),
+			p.lifetime.Load(),
+		)
 	})
 	mux.HandleFunc("/api", func(w http.ResponseWriter, r *http.Request) {
 		p.calls.Add(1)
 		var n int64
-		if _, err := fmt.Sscanf(r.Header.Get("Authorization"), "Bearer token-%d", &n); err != nil || n < p.oldest.Load() {
+		if _, err := fmt.Sscanf(
+			r.Header.Get("Authorization"),
+			"Bearer token-%d",
+			&n,
+		); err != nil ||
+			n < p.oldest.Load() {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = fmt.Fprint(w, "you sent ", r.Header.Get("Authorization"))
@@ -58,10 +69,16 @@ func newPartner(t *testing.T) *partner {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
 	var err error
-	p.Webhook, err = sink.NewWebhook(sink.WebhookOptions{URL: server.URL + "/api", DeadOn: []int{400}, OAuth2: &sink.OAuth2{
-		TokenURL: server.URL + "/token?key=" + password, ClientID: "shop", ClientSecret: password, Scopes: []string{"a", "b"},
-		Params: map[string]string{"audience": "api"}, Transport: &http.Transport{DialContext: dial},
-	}})
+	p.Webhook, err = sink.NewWebhook(
+		sink.WebhookOptions{URL: server.URL + "/api", DeadOn: []int{400}, OAuth2: &sink.OAuth2{
+			TokenURL:     server.URL + "/token?key=" + password,
+			ClientID:     "shop",
+			ClientSecret: password,
+			Scopes:       []string{"a", "b"},
+			Params:       map[string]string{"audience": "api"},
+			Transport:    &http.Transport{DialContext: dial},
+		}},
+	)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = p.Close() })
 	return p
@@ -117,7 +134,9 @@ func TestOAuth2EndpointsFailureIsTheDestinations(t *testing.T) {
 
 	for status, want := range map[int]string{400: "400 Bad Request (invalid_client)", 503: "503", 307: "307"} {
 		p.failure.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header()["Content-Type"], w.Header()["Location"], w.Header()["Retry-After"] = []string{"application/json"}, []string{"/elsewhere"}, []string{"7"}
+			w.Header()["Content-Type"] = []string{"application/json"}
+			w.Header()["Location"] = []string{"/elsewhere"}
+			w.Header()["Retry-After"] = []string{"7"}
 			w.WriteHeader(status)
 			_, _ = fmt.Fprintf(w, `{"error": "invalid_client", "error_description": %q}`, r.FormValue("client_secret"))
 		})))

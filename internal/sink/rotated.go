@@ -25,7 +25,8 @@ func (f *File) adoptRotated() error {
 		if err == nil && t.reached > newest.reached {
 			newest = t
 		}
-		if err = ignoreUnreadable(err); err != nil {
+		err = ignoreUnreadable(err)
+		if err != nil {
 			return err
 		}
 	}
@@ -46,7 +47,8 @@ func ignoreUnreadable(err error) error {
 
 // rotated returns the newest files beside ours whose names begin with its stem.
 func (f *File) rotated() ([]string, error) {
-	dir, name := filepath.Dir(f.path), filepath.Base(f.path)
+	dir := filepath.Dir(f.path)
+	name := filepath.Base(f.path)
 	stem := cmp.Or(strings.TrimSuffix(name, filepath.Ext(name)), name)
 	entries, err := f.fs.ReadDir(dir)
 	if err != nil {

@@ -46,7 +46,11 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 func (ss secrets) with(more ...string) secrets {
 	found := slices.DeleteFunc(slices.Clone(more), func(s string) bool { return len(s) < minSecret })
 	for _, s := range found {
-		found = append(found, url.QueryEscape(s), strings.ReplaceAll(s, "/", `\/`)) // as a URL, and some JSON, would have it
+		found = append(
+			found,
+			url.QueryEscape(s),
+			strings.ReplaceAll(s, "/", `\/`),
+		) // as a URL, and some JSON, would have it
 	}
 	found = append(found, ss...)
 	slices.Sort(found)

@@ -23,7 +23,9 @@ func CheckSigningSecret(secret string) error {
 // the standard's libraries decode it as base64, and other verifiers use the text itself.
 func SigningKeys(secret string) ([][]byte, error) {
 	if strings.HasPrefix(secret, "whsk_") || strings.HasPrefix(secret, "whpk_") {
-		return nil, errors.New("whsk_ and whpk_ are ed25519 keys, and relay signs with HMAC-SHA256: use a whsec_ secret")
+		return nil, errors.New(
+			"whsk_ and whpk_ are ed25519 keys, and relay signs with HMAC-SHA256: use a whsec_ secret",
+		)
 	}
 	var keys signingKeys
 	encoded, prefixed := strings.CutPrefix(secret, secretPrefix)

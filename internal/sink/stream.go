@@ -94,14 +94,27 @@ func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duratio
 	}
 	digest := sha256.Sum256([]byte(target.Identity() + " " + name))
 	return &Stream{
-		client: client, script: redis.NewScript(streamScript), timeout: timeout, bandwidth: bandwidth, name: name, maxLen: maxLen,
-		markPrefix: streamMarkPrefix(name), receiver: "redis-" + hex.EncodeToString(digest[:12]),
+		client:     client,
+		script:     redis.NewScript(streamScript),
+		timeout:    timeout,
+		bandwidth:  bandwidth,
+		name:       name,
+		maxLen:     maxLen,
+		markPrefix: streamMarkPrefix(name),
+		receiver:   "redis-" + hex.EncodeToString(digest[:12]),
 	}, nil
 }
 
 // Traits describes a Redis stream.
 func (*Stream) Traits() Traits {
-	return Traits{Kind: "redis", Remote: true, KeepsMark: true, MayLose: true, BatchBytes: batchBytes, BatchCount: batchCount}
+	return Traits{
+		Kind:       "redis",
+		Remote:     true,
+		KeepsMark:  true,
+		MayLose:    true,
+		BatchBytes: batchBytes,
+		BatchCount: batchCount,
+	}
 }
 
 // Close closes the client, which ends a send that is under way.
@@ -129,7 +142,10 @@ func (s *Stream) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, err
 	}
 	previous, ok := parseStreamMark(text, b.To.Lane)
 	if !ok {
-		return envelope.Ack{}, fmt.Errorf("redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it", b.To.Lane)
+		return envelope.Ack{}, fmt.Errorf(
+			"redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it",
+			b.To.Lane,
+		)
 	}
 	taken := len(b.Records) > 0 && b.Follows(s.receiver, previous)
 	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: taken}, nil
@@ -141,10 +157,13 @@ func (s *Stream) explain(ctx context.Context, b *envelope.Batch, err error) *tra
 	failure := &transport.SendError{Err: fmt.Errorf("redis stream: %w", err)}
 	switch op, _ := errors.AsType[*net.OpError](err); {
 	case isTimeout(err):
-		failure.Err, failure.Shrink = fmt.Errorf("redis stream: no answer within the destination's timeout: %w", err), true
+		failure.Err = fmt.Errorf("redis stream: no answer within the destination's timeout: %w", err)
+		failure.Shrink = true
 	case b.Empty(), ctx.Err() != nil, op != nil && op.Op == "dial":
 	default:
-		if failure.Shrink, failure.TooLarge = true, s.tooLarge(ctx, b, err); failure.TooLarge {
+		failure.Shrink = true
+		failure.TooLarge = s.tooLarge(ctx, b, err)
+		if failure.TooLarge {
 			failure.Err = fmt.Errorf("redis stream: Redis refuses a request of about %d bytes and takes smaller ones; "+
 				"see its limits, such as proto-max-bulk-len: %w", requestSize(b), err)
 		}
@@ -172,7 +191,11 @@ func (s *Stream) allowance(b *envelope.Batch) time.Duration {
 
 // await gives a call the time that b may take. It does not wait for go-redis, which heeds only a
 // deadline. The mark makes a batch that arrives after all as harmless as one that timed out.
-func (s *Stream) await(ctx context.Context, b *envelope.Batch, call func(context.Context) (string, error)) (string, error) {
+func (s *Stream) await(
+	ctx context.Context,
+	b *envelope.Batch,
+	call func(context.Context) (string, error),
+) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.allowance(b))
 	defer cancel()
 	var text string
@@ -199,7 +222,8 @@ func (s *Stream) exchange(ctx context.Context, b *envelope.Batch) (string, error
 		}
 		return text, err
 	}
-	return s.script.Run(ctx, s.client, s.keys(b), streamArgs(s.head(b.Acked[s.receiver], b.From, b.To), b.Records)...).Text()
+	return s.script.Run(ctx, s.client, s.keys(b), streamArgs(s.head(b.Acked[s.receiver], b.From, b.To), b.Records)...).
+		Text()
 }
 
 func (s *Stream) markKey(b *envelope.Batch) string {
@@ -210,7 +234,12 @@ func (s *Stream) keys(b *envelope.Batch) []string { return []string{s.name, s.ma
 
 // head returns the script's arguments before the entries.
 func (s *Stream) head(lowest, highest uint64, to envelope.Mark) []string {
-	return []string{streamPosition(lowest), streamPosition(highest), formatStreamMark(to), strconv.FormatUint(s.maxLen, 10)}
+	return []string{
+		streamPosition(lowest),
+		streamPosition(highest),
+		formatStreamMark(to),
+		strconv.FormatUint(s.maxLen, 10),
+	}
 }
 
 // Check pings the server that holds the stream.
@@ -219,7 +248,8 @@ func (s *Stream) Check(ctx context.Context) (err error) {
 	defer cancel()
 	server := s.client
 	if cluster, ok := server.(*redis.ClusterClient); ok {
-		if server, err = cluster.MasterForKey(ctx, s.name); err != nil {
+		server, err = cluster.MasterForKey(ctx, s.name)
+		if err != nil {
 			return err
 		}
 	}

@@ -20,12 +20,20 @@ import (
 func streamArgs(head []string, records []envelope.Record) []any {
 	texts := slices.Grow(head, 2*len(records)+16)
 	for len(records) > 0 {
-		first, n := &records[0].Envelope, 1
+		first := &records[0].Envelope
+		n := 1
 		for n < len(records) && shareFields(first, &records[n].Envelope) {
 			n++
 		}
 		start := len(texts)
-		texts = append(texts, strconv.Itoa(n), "", first.Topic, first.Origin, first.Time.UTC().Format("2006-01-02T15:04:05.000Z"))
+		texts = append(
+			texts,
+			strconv.Itoa(n),
+			"",
+			first.Topic,
+			first.Origin,
+			first.Time.UTC().Format("2006-01-02T15:04:05.000Z"),
+		)
 		optional := len(texts)
 		texts = appendOptionalFields(texts, first)
 		texts[start+1] = strconv.Itoa(len(texts) - optional)

@@ -41,7 +41,9 @@ func slotTag(key string) string {
 		return key
 	}
 	// The whole key picks the slot, and cannot stand in braces. Every slot has a number below 110,000.
-	for n, slot := 0, clusterSlot(key); ; n++ {
+	n := 0
+	slot := clusterSlot(key)
+	for ; ; n++ {
 		if tag := strconv.Itoa(n); clusterSlot(tag) == slot {
 			return tag
 		}

@@ -36,7 +36,8 @@ var scriptTimedOut = regexp.MustCompile(`(?i)timed? ?out|time limit|execution ti
 func (s *Stream) tooLarge(ctx context.Context, b *envelope.Batch, failure error) bool {
 	rounds := 1
 	if len(b.Records) == 1 {
-		if rounds = deadLetterRounds; requestSize(b) <= 2*smallRequest {
+		rounds = deadLetterRounds
+		if requestSize(b) <= 2*smallRequest {
 			return false
 		}
 	} else if reply, ok := errors.AsType[redis.Error](failure); ok && scriptTimedOut.MatchString(reply.Error()) {
@@ -62,7 +63,8 @@ func (s *Stream) dryRun(ctx context.Context, b *envelope.Batch) error {
 // dryRunInPieces sends as many bytes as b has, in small requests on one connection.
 func (s *Stream) dryRunInPieces(ctx context.Context, b *envelope.Batch) error {
 	_, err := s.await(ctx, b, func(ctx context.Context) (string, error) {
-		keys, args := s.keys(b), append(streamArgs(s.dryRunHead(), nil), make([]byte, smallRequest))
+		keys := s.keys(b)
+		args := append(streamArgs(s.dryRunHead(), nil), make([]byte, smallRequest))
 		if err := s.script.Run(ctx, s.client, keys, args...).Err(); err != nil { // a pipeline cannot load the script
 			return "", err
 		}

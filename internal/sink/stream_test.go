@@ -38,7 +38,10 @@ func openStreamRig(t testing.TB, certs *redistest.TLS, sinkURL, consumerURL, que
 func streamBatch(from, to uint64) *envelope.Batch {
 	b := &envelope.Batch{From: from, To: envelope.Mark{Lane: 7, Position: to, Hash: ^to}}
 	for position := from; position < to; position++ {
-		b.Records = append(b.Records, envelope.Record{Envelope: envelope.Envelope{ID: fmt.Sprint(position), Topic: "t", Origin: "o"}})
+		b.Records = append(
+			b.Records,
+			envelope.Record{Envelope: envelope.Envelope{ID: fmt.Sprint(position), Topic: "t", Origin: "o"}},
+		)
 	}
 	return b
 }
@@ -72,7 +75,14 @@ func (r streamRig) holds(from, to uint64) {
 func TestStreamEntriesHaveTheFieldsOfALine(t *testing.T) {
 	t.Parallel()
 	r := newStreamRig(t, redistest.Start(t).URL(), "stream=inbox")
-	plain := envelope.Envelope{ID: "i", Topic: "t", Origin: "o", Time: time.UnixMilli(1e12 + 50), ContentType: "text/plain", Data: []byte("text")}
+	plain := envelope.Envelope{
+		ID:          "i",
+		Topic:       "t",
+		Origin:      "o",
+		Time:        time.UnixMilli(1e12 + 50),
+		ContentType: "text/plain",
+		Data:        []byte("text"),
+	}
 	b := streamBatch(0, 0)
 	b.To.Position = 100
 	for _, change := range []func(*envelope.Envelope){
@@ -303,16 +313,21 @@ func BenchmarkStream(b *testing.B) {
 	for name, sharing := range map[string]int{"batched": 500, "single": 1} {
 		b.Run(name, func(b *testing.B) {
 			server := redistest.Start(b)
-			r, batch := newStreamRig(b, server.URL(), "stream=inbox"), streamBatch(0, 2000)
+			r := newStreamRig(b, server.URL(), "stream=inbox")
+			batch := streamBatch(0, 2000)
 			for i := range batch.Records {
 				e := &batch.Records[i].Envelope
-				e.ID, e.Time, e.ContentType = envelope.NewID(), time.UnixMilli(int64(i/sharing)), "application/json"
+				e.ID = envelope.NewID()
+				e.Time = time.UnixMilli(int64(i / sharing))
+				e.ContentType = "application/json"
 				e.Data = fmt.Appendf(nil, "%-256s", e.ID)
 			}
 			b.ReportAllocs()
 			b.ResetTimer()
-			for ; batch.From < uint64(b.N); batch.From, batch.To.Position = batch.To.Position, batch.To.Position+2000 {
+			for batch.From < uint64(b.N) {
 				r.send(batch)
+				batch.From = batch.To.Position
+				batch.To.Position += 2000
 			}
 			info := server.Client.InfoMap(b.Context())
 			figure := func(section, name string) float64 {

@@ -41,13 +41,18 @@ type Table struct {
 // time that dial's bandwidth, if it has one, takes from it.
 func NewTable(target *postgres.Target, dial transport.DialFunc, timeout time.Duration, bandwidth int) *Table {
 	digest := sha256.Sum256([]byte(target.String()))
-	t := &Table{name: target.Table, receiver: "postgres-" + hex.EncodeToString(digest[:12]), silence: timeout + TransferTime(copyBytes, bandwidth)}
+	t := &Table{
+		name:     target.Table,
+		receiver: "postgres-" + hex.EncodeToString(digest[:12]),
+		silence:  timeout + TransferTime(copyBytes, bandwidth),
+	}
 	t.session = postgres.NewSession(target, dial, t.prepare)
 	return t
 }
 
 func (t *Table) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
-	if t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name); err == nil {
+	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
+	if err == nil {
 		_, err = postgres.Marks.Ensure(ctx, conn, t.inbox.Table.Marks())
 	}
 	return err
@@ -55,7 +60,14 @@ func (t *Table) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
 
 // Traits describes a table.
 func (*Table) Traits() Traits {
-	return Traits{Kind: "postgres", Remote: true, KeepsMark: true, MayLose: true, BatchBytes: tableBatchBytes, BatchCount: tableBatchCount}
+	return Traits{
+		Kind:       "postgres",
+		Remote:     true,
+		KeepsMark:  true,
+		MayLose:    true,
+		BatchBytes: tableBatchBytes,
+		BatchCount: tableBatchCount,
+	}
 }
 
 // Close ends a send that is under way.
@@ -77,10 +89,14 @@ func (t *Table) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, erro
 	ack := envelope.Ack{Receiver: t.receiver}
 	err := t.session.Do(ctx, t.patience(b), func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if b.Empty() {
-			ack.Previous, err = scanMark(conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane)), b.To.Lane)
+			ack.Previous, err = scanMark(
+				conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane)),
+				b.To.Lane,
+			)
 			return err
 		}
-		if err = t.store(ctx, conn, b, &ack, t.copyRows); t.blamesRow(err) {
+		err = t.store(ctx, conn, b, &ack, t.copyRows)
+		if t.blamesRow(err) {
 			err = t.storeCarefully(ctx, conn, b, &ack)
 		}
 		return err
@@ -137,14 +153,22 @@ func scanMark(row pgx.Row, lane uint64) (envelope.Mark, error) {
 type insertFunc func(context.Context, *pgx.Conn, []envelope.Record) error
 
 // store inserts b's records and moves the mark, in one transaction, if b follows the mark.
-func (t *Table) store(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack, insert insertFunc) error {
+func (t *Table) store(
+	ctx context.Context,
+	conn *pgx.Conn,
+	b *envelope.Batch,
+	ack *envelope.Ack,
+	insert insertFunc,
+) error {
 	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback(ctx) }() // if that fails, pgx closes the connection
-	inbox, lane := t.name.Name(), int64(b.To.Lane)
-	if ack.Previous, err = scanMark(tx.QueryRow(ctx, t.marksSQL(lockMark), inbox, lane), b.To.Lane); err != nil || !b.Follows(t.receiver, ack.Previous) {
+	inbox := t.name.Name()
+	lane := int64(b.To.Lane)
+	ack.Previous, err = scanMark(tx.QueryRow(ctx, t.marksSQL(lockMark), inbox, lane), b.To.Lane)
+	if err != nil || !b.Follows(t.receiver, ack.Previous) {
 		return err
 	}
 	if err := insert(ctx, conn, b.Records); err != nil {

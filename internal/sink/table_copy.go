@@ -35,11 +35,13 @@ func newCopyReader(records []envelope.Record, fields bool) *copyReader {
 
 func (r *copyReader) Read(p []byte) (int, error) {
 	if r.read == len(r.buffer) {
-		r.buffer, r.read = r.buffer[:0], 0
+		r.buffer = r.buffer[:0]
+		r.read = 0
 	}
 	for len(r.records) > 0 && r.read == 0 && len(r.buffer) <= len(p)/2 {
 		r.appendRow(&r.records[0].Envelope)
-		if r.records = r.records[1:]; len(r.records) == 0 {
+		r.records = r.records[1:]
+		if len(r.records) == 0 {
 			r.buffer = append(r.buffer, copyTrailer...)
 		}
 	}
@@ -60,8 +62,10 @@ func (r *copyReader) appendRow(e *envelope.Envelope) {
 	b = appendColumn(appendColumn(appendColumn(b, e.ID), e.Topic), e.Origin)
 	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(b, 8), uint64(e.Time.UnixMicro()-postgresEpoch))
 	b = appendColumn(appendNullable(appendNullable(b, e.Key), e.ContentType), e.Data)
-	if start := len(b) + len(copyNull); r.fields {
-		if b = e.AppendOptions(append(append(b, copyNull...), jsonbVersion)); len(b) == start+1 {
+	start := len(b) + len(copyNull)
+	if r.fields {
+		b = e.AppendOptions(append(append(b, copyNull...), jsonbVersion))
+		if len(b) == start+1 {
 			b = b[:start]
 		} else {
 			binary.BigEndian.PutUint32(b[start-len(copyNull):], uint32(len(b)-start))

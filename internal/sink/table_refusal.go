@@ -53,7 +53,10 @@ func (t *Table) blamesRow(err error) bool {
 		return slices.Contains(t.inbox.Columns, e.ColumnName)
 	}
 	// Bad data, a constraint, a value too large for an index, and a trigger's RAISE or ASSERT.
-	return slices.ContainsFunc([]string{"22", "23", "54000", "P0"}, func(code string) bool { return strings.HasPrefix(e.Code, code) })
+	return slices.ContainsFunc(
+		[]string{"22", "23", "54000", "P0"},
+		func(code string) bool { return strings.HasPrefix(e.Code, code) },
+	)
 }
 
 var errRefusals = errors.New("the table refuses some rows")
@@ -61,10 +64,12 @@ var errRefusals = errors.New("the table refuses some rows")
 // storeCarefully is store for a batch that was refused. It stores it only if no row is refused now,
 // and otherwise notes which are.
 func (t *Table) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack) (err error) {
-	if t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name); err != nil { // a column's type may have changed
+	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
+	if err != nil { // a column's type may have changed
 		return err
 	}
-	if err = t.store(ctx, conn, b, ack, t.search); errors.Is(err, errRefusals) {
+	err = t.store(ctx, conn, b, ack, t.search)
+	if errors.Is(err, errRefusals) {
 		return nil
 	}
 	return err
@@ -82,11 +87,14 @@ func (t *Table) search(ctx context.Context, conn *pgx.Conn, records []envelope.R
 		next := "ROLLBACK TO run"
 		switch err := t.copyRows(ctx, conn, records[:n]); {
 		case err == nil:
-			records, n, next = records[n:], 2*n, "RELEASE run; SAVEPOINT run"
+			records = records[n:]
+			n = 2 * n
+			next = "RELEASE run; SAVEPOINT run"
 		case !t.blamesRow(err):
 			return err
 		case n == 1:
-			causes[records[0].Mark.Position], records = err, records[1:]
+			causes[records[0].Mark.Position] = err
+			records = records[1:]
 		default:
 			n /= 2
 		}

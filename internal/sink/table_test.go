@@ -56,16 +56,33 @@ func TestTableIsMadeAndKeepsEveryField(t *testing.T) {
 	tr := tableTrial(t, db, db.URL+"&table="+url.PathEscape(db.Schema)+"."+url.QueryEscape(name))
 	b := tr.batch(0, 3)
 	b.Records[0].Envelope = envelope.Envelope{
-		ID: "é'\\N", Topic: "заказы", Origin: "o", Time: time.UnixMilli(1798761600123), Key: "k", ContentType: "a/b", Data: []byte("\x00\\.\n\xff"),
-		Query: "a=1", Headers: []envelope.Header{{Name: "relay-meta-x", Value: "y"}},
+		ID:          "é'\\N",
+		Topic:       "заказы",
+		Origin:      "o",
+		Time:        time.UnixMilli(1798761600123),
+		Key:         "k",
+		ContentType: "a/b",
+		Data:        []byte("\x00\\.\n\xff"),
+		Query:       "a=1",
+		Headers:     []envelope.Header{{Name: "relay-meta-x", Value: "y"}},
 	}
-	b.Records[1].Data, b.Records[2].Data = nil, bytes.Repeat([]byte{7}, 300_000)
+	b.Records[1].Data = nil
+	b.Records[2].Data = bytes.Repeat([]byte{7}, 300_000)
 	require.True(t, tr.send(b).Taken)
 
 	from := " FROM " + postgres.Table{name}.SQL()
-	assert.Equal(t, []string{`é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`},
-		db.Texts("SELECT concat_ws('|', id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, encode(data, 'hex'), fields)"+from+" WHERE seq = 1"))
-	assert.Equal(t, []string{"0", "300000"}, db.Texts("SELECT length(data)::text"+from+" WHERE num_nulls(key, content_type, fields) = 3 ORDER BY seq"))
+	assert.Equal(
+		t,
+		[]string{`é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`},
+		db.Texts(
+			"SELECT concat_ws('|', id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, encode(data, 'hex'), fields)"+from+" WHERE seq = 1",
+		),
+	)
+	assert.Equal(
+		t,
+		[]string{"0", "300000"},
+		db.Texts("SELECT length(data)::text"+from+" WHERE num_nulls(key, content_type, fields) = 3 ORDER BY seq"),
+	)
 }
 
 func TestTableRejectsOnlyTheRowsThatItRefuses(t *testing.T) {
@@ -135,8 +152,12 @@ func TestTableNeedsOnlyItsColumnsAndItsRights(t *testing.T) {
 	tr := tableTrial(t, db, url)
 	require.ErrorContains(t, tr.deliver(t.Context(), 0, 2), "`relay schema inbox`")
 
-	db.Exec(inboxSQL + postgres.Marks.Create(postgres.Table{"relay_marks"}) + "ALTER TABLE inbox DROP fields, ALTER id TYPE varchar(9);" +
-		"GRANT INSERT ON inbox TO " + user + "; GRANT SELECT, INSERT, UPDATE ON relay_marks TO " + user)
+	db.Exec(
+		inboxSQL + postgres.Marks.Create(
+			postgres.Table{"relay_marks"},
+		) + "ALTER TABLE inbox DROP fields, ALTER id TYPE varchar(9);" +
+			"GRANT INSERT ON inbox TO " + user + "; GRANT SELECT, INSERT, UPDATE ON relay_marks TO " + user,
+	)
 	require.NoError(t, tr.deliver(t.Context(), 0, 2))
 	tr.holds(2)
 

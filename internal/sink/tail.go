@@ -47,12 +47,15 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	}
 
 	size := info.Size()
-	t, r := &tail{path: path, run: size, end: size}, &backReader{file: file}
+	t := &tail{path: path, run: size, end: size}
+	r := &backReader{file: file}
 	var others []line // in the last run, last first
-	inRun, longest := true, int64(0)
+	inRun := true
+	longest := int64(0)
 	for at := size; at > 0 && size-at <= searchBytes+longest && (inRun || t.mark.Position == 0) && longest < maxLine; {
 		l := r.lineBefore(at)
-		at, longest = l.start, max(longest, l.end-l.start)
+		at = l.start
+		longest = max(longest, l.end-l.start)
 		if l.marked && l.mark.Lane == lane {
 			t.reached = max(t.reached, l.mark.Position)
 			if t.mark.Position == 0 && !l.broken {
@@ -62,7 +65,10 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 		switch {
 		case !inRun:
 		case l.broken:
-			t.end, t.run, t.mark, t.cut = l.start, l.start, envelope.Mark{}, true
+			t.end = l.start
+			t.run = l.start
+			t.mark = envelope.Mark{}
+			t.cut = true
 		case l.marked:
 			t.run = l.start
 		default:
@@ -136,11 +142,13 @@ func (r *backReader) bytes(from, to int64) []byte {
 // lineBefore returns the line that ends at an offset.
 func (r *backReader) lineBefore(end int64) line {
 	ending := r.bytes(max(end-int64(maxMarkField), 0), end)
-	l, last := line{end: end}, ending[len(ending)-1]
+	l := line{end: end}
+	last := ending[len(ending)-1]
 	l.mark, l.beginsRun, l.marked = parseMark(ending)
 
 	var holed bool
-	if l.start, holed = r.lineStart(end); end-l.start >= maxLine {
+	l.start, holed = r.lineStart(end)
+	if end-l.start >= maxLine {
 		return line{start: l.start, end: end}
 	}
 	if holed || last != '\n' {
@@ -160,7 +168,8 @@ func (r *backReader) lineStart(end int64) (start int64, holed bool) {
 		b := r.bytes(max(start-step, 0), start)
 		newline := bytes.LastIndexByte(b, '\n')
 		b = b[newline+1:]
-		start, holed = start-int64(len(b)), holed || bytes.IndexByte(b, 0) >= 0
+		start -= int64(len(b))
+		holed = holed || bytes.IndexByte(b, 0) >= 0
 		if newline >= 0 {
 			break
 		}

@@ -48,7 +48,8 @@ func (w *Webhook) allows(method, path string) bool {
 // mergeQuery adds to the operator's query those of a message's parameters that it does not set.
 func mergeQuery(own, asked string) string {
 	split := func(query string) []string { return strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) }
-	merged, taken := split(own), map[string]bool{}
+	merged := split(own)
+	taken := map[string]bool{}
 	for _, parameter := range merged {
 		taken[parameterName(parameter)] = true
 	}

@@ -62,7 +62,8 @@ func NewWebhook(opts WebhookOptions) (*Webhook, error) {
 		opts.Client = transport.NewHTTPClient(nil, nil, http.DefaultMaxIdleConnsPerHost)
 	}
 	w := &Webhook{opts: opts, url: u, transport: opts.Client.Transport.(*http.Transport)}
-	if w.headers, err = operatorHeaders(opts.Headers, u.User); err != nil {
+	w.headers, err = operatorHeaders(opts.Headers, u.User)
+	if err != nil {
 		return nil, err
 	}
 	for i, secret := range opts.SigningSecrets {
@@ -79,7 +80,8 @@ func NewWebhook(opts WebhookOptions) (*Webhook, error) {
 	}
 	w.secrets = findSecrets(u, w.headers, opts.SigningSecrets)
 	if opts.OAuth2 != nil {
-		if w.tokens, err = newTokens(opts.OAuth2, opts.Timeout, w.secrets); err != nil {
+		w.tokens, err = newTokens(opts.OAuth2, opts.Timeout, w.secrets)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -91,7 +93,8 @@ func (*Webhook) Traits() Traits { return Traits{Kind: "webhook", Remote: true} }
 
 // Close closes each connection once it is idle.
 func (w *Webhook) Close() error {
-	if w.transport.CloseIdleConnections(); w.tokens != nil {
+	w.transport.CloseIdleConnections()
+	if w.tokens != nil {
 		w.tokens.transport.CloseIdleConnections()
 	}
 	return nil
@@ -147,7 +150,8 @@ func firstHop(via *http.Transport, hop *url.URL) string {
 // Call sends e at most once, or twice if its token is refused. The first attempt is number 1.
 func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) Reply {
 	target, err := w.target(e)
-	if err = cmp.Or(err, w.checkRequestHeaders(e)); err != nil {
+	err = cmp.Or(err, w.checkRequestHeaders(e))
+	if err != nil {
 		return Reply{Outcome: Refused, Err: err}
 	}
 	if w.tokens == nil {
@@ -160,10 +164,22 @@ func (w *Webhook) Call(ctx context.Context, e *envelope.Envelope, attempt int) R
 	})
 }
 
-func (w *Webhook) request(ctx context.Context, e *envelope.Envelope, target *url.URL, header http.Header, attempt int, hidden secrets) Reply {
+func (w *Webhook) request(
+	ctx context.Context,
+	e *envelope.Envelope,
+	target *url.URL,
+	header http.Header,
+	attempt int,
+	hidden secrets,
+) Reply {
 	x := beginExchange(ctx, w.opts.Timeout+TransferTime(CallBytes+min(len(e.Data), writeBytes), w.opts.Bandwidth))
 	defer x.end()
-	request := http.Request{Method: cmp.Or(e.Method, http.MethodPost), URL: withInboundQuery(target, e), Host: w.headers.Get("Host"), Header: header}
+	request := http.Request{
+		Method: cmp.Or(e.Method, http.MethodPost),
+		URL:    withInboundQuery(target, e),
+		Host:   w.headers.Get("Host"),
+		Header: header,
+	}
 
 	// Going to the transport itself follows no redirect, and keeps the URL out of errors.
 	response, err := w.transport.RoundTrip(x.prepare(&request, e.Data, attempt))
@@ -203,8 +219,14 @@ func (w *Webhook) outcome(status int) Outcome {
 		return Down
 	}
 	switch status {
-	case http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusProxyAuthRequired, http.StatusTooManyRequests,
-		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+	case http.StatusUnauthorized,
+		http.StatusForbidden,
+		http.StatusNotFound,
+		http.StatusProxyAuthRequired,
+		http.StatusTooManyRequests,
+		http.StatusBadGateway,
+		http.StatusServiceUnavailable,
+		http.StatusGatewayTimeout:
 		return Down
 	}
 	return Failed

@@ -28,7 +28,13 @@ import (
 )
 
 func order() *envelope.Envelope {
-	return &envelope.Envelope{ID: "order-1", Topic: "sales", Origin: "store-12", ContentType: "application/json", Data: []byte(`{"n": 1}`)}
+	return &envelope.Envelope{
+		ID:          "order-1",
+		Topic:       "sales",
+		Origin:      "store-12",
+		ContentType: "application/json",
+		Data:        []byte(`{"n": 1}`),
+	}
 }
 
 // pipes is a listener whose connections have no buffers, and work in virtual time.
@@ -51,7 +57,8 @@ func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
 
 // webhookTo returns a webhook whose every connection leads, in memory, to handler.
 func webhookTo(t *testing.T, opts WebhookOptions, handler http.HandlerFunc) *Webhook {
-	listener, server := make(pipes), &http.Server{Handler: handler}
+	listener := make(pipes)
+	server := &http.Server{Handler: handler}
 	go func() { _ = server.Serve(listener) }()
 	opts.Client = &http.Client{Transport: &http.Transport{DialContext: listener.dial}}
 	t.Cleanup(func() { _ = server.Close() })
@@ -76,22 +83,47 @@ func requestFor(t *testing.T, opts WebhookOptions, e *envelope.Envelope) (*http.
 
 func TestWebhookGetsTheBytesAndHeaders(t *testing.T) {
 	e := order()
-	e.Key, e.Headers = "till-4", []envelope.Header{{Name: "ce-type", Value: "sale"}, {Name: "relay-meta-tenant", Value: "theirs"}}
-	opts := WebhookOptions{URL: "http://me:pass@app.test/hook?a=1", Headers: map[string]string{"relay-meta-tenant": "ours", "Host": "inner"}}
+	e.Key = "till-4"
+	e.Headers = []envelope.Header{{Name: "ce-type", Value: "sale"}, {Name: "relay-meta-tenant", Value: "theirs"}}
+	opts := WebhookOptions{
+		URL:     "http://me:pass@app.test/hook?a=1",
+		Headers: map[string]string{"relay-meta-tenant": "ours", "Host": "inner"},
+	}
 	r, body, reply := requestFor(t, opts, e)
 	assert.Equal(t, Reply{Outcome: Delivered, Status: 200}, reply)
 	assert.Equal(t, "POST inner/hook?a=1", r.Method+" "+r.Host+r.RequestURI)
 	assert.Equal(t, e.Data, body)
 	assert.Equal(t, http.Header{
-		"Content-Type": {"application/json"}, "Content-Length": {"8"}, "Accept-Encoding": {"gzip"}, "User-Agent": {"relay"},
-		"Relay-Id": {"order-1"}, "Relay-Topic": {"sales"}, "Relay-Origin": {"store-12"}, "Relay-Key": {"till-4"}, "Relay-Attempt": {"3"},
-		"Idempotency-Key": {"6fca7aacbc48ca5477f29be413b53611"}, "Ce-Type": {"sale"}, "Relay-Meta-Tenant": {"ours"}, "Authorization": {"Basic bWU6cGFzcw=="},
+		"Content-Type": {
+			"application/json",
+		},
+		"Content-Length":  {"8"},
+		"Accept-Encoding": {"gzip"},
+		"User-Agent":      {"relay"},
+		"Relay-Id": {
+			"order-1",
+		},
+		"Relay-Topic":   {"sales"},
+		"Relay-Origin":  {"store-12"},
+		"Relay-Key":     {"till-4"},
+		"Relay-Attempt": {"3"},
+		"Idempotency-Key": {
+			"6fca7aacbc48ca5477f29be413b53611",
+		},
+		"Ce-Type":           {"sale"},
+		"Relay-Meta-Tenant": {"ours"},
+		"Authorization":     {"Basic bWU6cGFzcw=="},
 	}, r.Header)
-	assert.NotEqual(t, idempotencyKey(&envelope.Envelope{Origin: "ab", Topic: "c"}), idempotencyKey(&envelope.Envelope{Origin: "a", Topic: "bc"}))
+	assert.NotEqual(
+		t,
+		idempotencyKey(&envelope.Envelope{Origin: "ab", Topic: "c"}),
+		idempotencyKey(&envelope.Envelope{Origin: "a", Topic: "bc"}),
+	)
 }
 
 func TestWebhookSignaturesVerifyWithEverySecret(t *testing.T) {
-	current, plain := "whsec_"+base64.StdEncoding.EncodeToString([]byte("the current signing key")), "an older secret"
+	current := "whsec_" + base64.StdEncoding.EncodeToString([]byte("the current signing key"))
+	plain := "an older secret"
 	r, body, _ := requestFor(t, WebhookOptions{SigningSecrets: []string{current, plain}}, order())
 	assert.Equal(t, r.Header.Get("Idempotency-Key"), r.Header.Get("Webhook-Id"))
 	first, err := standard.NewWebhook(current)
@@ -116,8 +148,14 @@ func TestWebhookSecretWithoutAPrefixVerifiesUnderEitherReading(t *testing.T) {
 
 func TestWebhookGetsAProducersTextOnlyInHeaders(t *testing.T) {
 	e := order()
-	e.Topic, e.Origin, e.Query = "a/../продажи", "店-12", "admin=1&b=%20"
-	e.Headers = []envelope.Header{{Name: "ce-subject", Value: "Euro € 😀"}, {Name: "ce-x", Value: `"100%"`}, {Name: "relay-meta-a", Value: "100% so"}}
+	e.Topic = "a/../продажи"
+	e.Origin = "店-12"
+	e.Query = "admin=1&b=%20"
+	e.Headers = []envelope.Header{
+		{Name: "ce-subject", Value: "Euro € 😀"},
+		{Name: "ce-x", Value: `"100%"`},
+		{Name: "relay-meta-a", Value: "100% so"},
+	}
 	r, _, _ := requestFor(t, WebhookOptions{URL: "http://app.test/hook?a=1"}, e)
 	assert.Equal(t, "/hook?a=1", r.RequestURI)
 	for name, want := range map[string]string{
@@ -144,7 +182,8 @@ func TestReplayedConflictHasAKeyOfItsOwn(t *testing.T) {
 		key := idempotencyKey(e)
 		assert.NotContains(t, keys, key)
 		keys[key] = true
-		e.Time, e.Replay = time.Now(), true
+		e.Time = time.Now()
+		e.Replay = true
 		assert.Equal(t, key, idempotencyKey(e), "on another relay, or at another time")
 	}
 	assert.Contains(t, keys, "37f1b8730bc757bcf8819408dc04e65a", "applications store it")
@@ -161,26 +200,35 @@ func TestWebhookWaitsThirtySecondsAndNamesTheSetting(t *testing.T) {
 			time.Sleep(wait)
 		})
 		assert.Equal(t, Delivered, w.Call(t.Context(), &envelope.Envelope{ID: "29s"}, 1).Outcome)
-		assert.ErrorContains(t, w.Call(t.Context(), &envelope.Envelope{ID: "31s"}, 1).Err, "for 30s; if it needs longer, raise the destination's timeout")
+		assert.ErrorContains(
+			t,
+			w.Call(t.Context(), &envelope.Envelope{ID: "31s"}, 1).Err,
+			"for 30s; if it needs longer, raise the destination's timeout",
+		)
 		time.Sleep(time.Minute) // for the handler to end
 	})
 }
 
 func TestWebhookOutcomeByStatus(t *testing.T) {
-	w := webhookTo(t, WebhookOptions{DeadOn: []int{422, 403}, SuccessOn: []int{409, 303}}, func(w http.ResponseWriter, r *http.Request) {
-		status, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
-		assert.Equal(t, "/hook", r.URL.Path)
-		w.Header().Set("Location", "/elsewhere")
-		w.Header().Set("Retry-After", "7")
-		w.WriteHeader(status)
-	})
+	w := webhookTo(
+		t,
+		WebhookOptions{DeadOn: []int{422, 403}, SuccessOn: []int{409, 303}},
+		func(w http.ResponseWriter, r *http.Request) {
+			status, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
+			assert.Equal(t, "/hook", r.URL.Path)
+			w.Header().Set("Location", "/elsewhere")
+			w.Header().Set("Retry-After", "7")
+			w.WriteHeader(status)
+		},
+	)
 	for outcome, statuses := range map[Outcome][]int{
 		Delivered: {200, 204, 409, 303}, Refused: {422, 403}, Failed: {400, 408, 500}, Down: {301, 307, 401, 404, 407, 429, 502, 503, 504},
 	} {
 		for _, status := range statuses {
 			reply := w.Call(t.Context(), &envelope.Envelope{ID: strconv.Itoa(status)}, 1)
 			assert.Equal(t, outcome, reply.Outcome, status)
-			if assert.Equal(t, outcome == Delivered, reply.Err == nil); reply.Err != nil {
+			assert.Equal(t, outcome == Delivered, reply.Err == nil)
+			if reply.Err != nil {
 				assert.ErrorContains(t, reply.Err, strconv.Itoa(status))
 				assert.Equal(t, 7*time.Second, reply.RetryAfter)
 			}
@@ -189,7 +237,10 @@ func TestWebhookOutcomeByStatus(t *testing.T) {
 }
 
 func TestWebhookCallsOnlyWhatIsAllowedBeneathItsURL(t *testing.T) {
-	opts := WebhookOptions{URL: "http://app.test/api/?token=s3&a_b=1", Allow: []string{"PUT /orders/*", "* /ping", "DELETE /"}}
+	opts := WebhookOptions{
+		URL:   "http://app.test/api/?token=s3&a_b=1",
+		Allow: []string{"PUT /orders/*", "* /ping", "DELETE /"},
+	}
 	for asked, want := range map[string]string{
 		"POST ":             "POST /api/?token=s3&a_b=1",
 		"DELETE ":           "DELETE /api/?token=s3&a_b=1",
@@ -227,11 +278,20 @@ func TestWebhookNeverResendsByItself(t *testing.T) {
 					}
 				})
 				e := order()
-				e.Method, e.Data = method, make([]byte, size)
+				e.Method = method
+				e.Data = make([]byte, size)
 				for idle, want := range map[time.Duration]Outcome{0: Failed, time.Minute: Down} {
 					require.Equal(t, Delivered, w.Call(t.Context(), e, 1).Outcome)
 					time.Sleep(idle)
-					assert.Equal(t, want, w.Call(t.Context(), e, 1).Outcome, "%s of %d bytes, idle for %s", method, size, idle)
+					assert.Equal(
+						t,
+						want,
+						w.Call(t.Context(), e, 1).Outcome,
+						"%s of %d bytes, idle for %s",
+						method,
+						size,
+						idle,
+					)
 				}
 				assert.EqualValues(t, 4, calls.Load())
 			})
@@ -276,7 +336,17 @@ func TestWebhookTimeoutIsTimeWithoutProgress(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			assert.Equal(t, c.want, webhookTo(t, WebhookOptions{Timeout: 10 * time.Second}, c.handler).Call(t.Context(), c.e, c.attempt).Outcome, name)
+			assert.Equal(
+				t,
+				c.want,
+				webhookTo(
+					t,
+					WebhookOptions{Timeout: 10 * time.Second},
+					c.handler,
+				).Call(t.Context(), c.e, c.attempt).
+					Outcome,
+				name,
+			)
 			assert.InDelta(t, c.seconds, time.Since(start).Seconds(), 1, name)
 			time.Sleep(time.Minute) // for the handler to end
 		})
@@ -285,8 +355,9 @@ func TestWebhookTimeoutIsTimeWithoutProgress(t *testing.T) {
 
 func TestWebhookKeepsTheStartOfAnEndlessReplyWithoutSecrets(t *testing.T) {
 	opts := WebhookOptions{
-		URL: "http://me:hunter2@app.test/services/T0PS3CRETPATH?key=qu%20ery", SigningSecrets: []string{"signing-secret"},
-		Headers: map[string]string{"X-Token": "Bearer header-token"},
+		URL:            "http://me:hunter2@app.test/services/T0PS3CRETPATH?key=qu%20ery",
+		SigningSecrets: []string{"signing-secret"},
+		Headers:        map[string]string{"X-Token": "Bearer header-token"},
 	}
 	echo := "no route T0PS3CRETPATH for hunter2, qu ery, signing-secret, header-token "
 	reply := webhookTo(t, opts, func(w http.ResponseWriter, _ *http.Request) {
@@ -303,12 +374,14 @@ func TestWebhookKeepsTheStartOfAnEndlessReplyWithoutSecrets(t *testing.T) {
 func TestWebhookThatCannotBeReachedIsDown(t *testing.T) {
 	start := func(config *tls.Config) *httptest.Server {
 		s := httptest.NewUnstartedServer(nil)
-		s.TLS, s.Config.ErrorLog = config, log.New(io.Discard, "", 0)
+		s.TLS = config
+		s.Config.ErrorLog = log.New(io.Discard, "", 0)
 		s.StartTLS()
 		t.Cleanup(s.Close)
 		return s
 	}
-	untrusted, demanding := start(nil), start(&tls.Config{ClientAuth: tls.RequireAnyClientCert})
+	untrusted := start(nil)
+	demanding := start(&tls.Config{ClientAuth: tls.RequireAnyClientCert})
 	dialing := func(dial transport.DialFunc) *http.Client { return transport.NewHTTPClient(dial, nil, 1) }
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }
 	hang := func(context.Context, string, string) (net.Conn, error) {
@@ -350,9 +423,12 @@ func TestWebhookRefusesBadOptionsWithoutQuotingSecrets(t *testing.T) {
 }
 
 func BenchmarkWebhook(b *testing.B) {
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }))
+	server := httptest.NewServer(
+		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }),
+	)
 	defer server.Close()
-	client, e := transport.NewHTTPClient(nil, nil, 64), order()
+	client := transport.NewHTTPClient(nil, nil, 64)
+	e := order()
 	e.Data = make([]byte, 256)
 	w, err := NewWebhook(WebhookOptions{URL: server.URL, Client: client})
 	require.NoError(b, err)

@@ -22,7 +22,8 @@ func (c *choking) Write(b []byte) (int, error) {
 
 func TestWriterRepeatsAFailedBatchOnLinesOfItsOwn(t *testing.T) {
 	var out choking
-	w, b := NewWriter(&out), fileBatch(0, 2)
+	w := NewWriter(&out)
+	b := fileBatch(0, 2)
 	ack, err := w.Send(t.Context(), fileBatch(0, 0))
 	require.NoError(t, err)
 	assert.Zero(t, ack)

@@ -83,7 +83,12 @@ func (w *Webhook) Open(header http.Header, body []byte) (*envelope.Envelope, err
 		}
 		return nil, err
 	}
-	e := &envelope.Envelope{Topic: w.opts.Topic, ID: header.Get(w.opts.IDHeader), ContentType: header.Get("Content-Type"), Data: body}
+	e := &envelope.Envelope{
+		Topic:       w.opts.Topic,
+		ID:          header.Get(w.opts.IDHeader),
+		ContentType: header.Get("Content-Type"),
+		Data:        body,
+	}
 	if w.opts.IDHeader == "" {
 		e.ID = w.provider.id(header, body)
 	}
@@ -112,7 +117,11 @@ func (w *Webhook) verify(header http.Header, body []byte) error {
 		return errors.New("the signature is wrong: check the secret, and that no proxy changes the body")
 	}
 	if age := time.Since(c.signedAt); !c.signedAt.IsZero() && age.Abs() > tolerance {
-		return fmt.Errorf("the signature's timestamp is %s from relay's clock, and may be at most %s", age.Abs().Round(time.Second), tolerance)
+		return fmt.Errorf(
+			"the signature's timestamp is %s from relay's clock, and may be at most %s",
+			age.Abs().Round(time.Second),
+			tolerance,
+		)
 	}
 	return nil
 }
@@ -123,7 +132,8 @@ func (w *Webhook) verifyToken(header http.Header) error {
 		token = strings.TrimSpace(bearer)
 	}
 	presented := sha256.Sum256([]byte(token)) // comparing digests keeps the length secret too
-	if w.Verifies() && !slices.ContainsFunc(w.keys, func(digest []byte) bool { return hmac.Equal(digest, presented[:]) }) {
+	if w.Verifies() &&
+		!slices.ContainsFunc(w.keys, func(digest []byte) bool { return hmac.Equal(digest, presented[:]) }) {
 		return errors.New("send this webhook's secret as a bearer token, or as the password of Basic authentication")
 	}
 	return nil

@@ -38,7 +38,14 @@ func standard(family string) func(string, time.Time) http.Header {
 	return func(secret string, at time.Time) http.Header {
 		signer, _ := standardwebhooks.NewWebhook(secret)
 		signature, _ := signer.Sign("d-1", at, []byte(body))
-		return headers(family+"-id", "d-1", family+"-timestamp", fmt.Sprint(at.Unix()), family+"-signature", "v1a,AAAA v1,AAAA "+signature)
+		return headers(
+			family+"-id",
+			"d-1",
+			family+"-timestamp",
+			fmt.Sprint(at.Unix()),
+			family+"-signature",
+			"v1a,AAAA v1,AAAA "+signature,
+		)
 	}
 }
 
@@ -48,10 +55,18 @@ var senders = map[string]func(secret string, at time.Time) http.Header{
 		return headers("X-GitHub-Delivery", "d-1", "X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac(secret, body)))
 	},
 	"shopify": func(secret string, _ time.Time) http.Header {
-		return headers("X-Shopify-Webhook-Id", "d-1", "X-Shopify-Hmac-SHA256", base64.StdEncoding.EncodeToString(mac(secret, body)))
+		return headers(
+			"X-Shopify-Webhook-Id",
+			"d-1",
+			"X-Shopify-Hmac-SHA256",
+			base64.StdEncoding.EncodeToString(mac(secret, body)),
+		)
 	},
 	"stripe": func(secret string, at time.Time) http.Header {
-		return headers("Stripe-Signature", fmt.Sprintf("t=%d,v1=00,v1=%x,v0=zz", at.Unix(), mac(secret, fmt.Sprint(at.Unix(), ".", body))))
+		return headers(
+			"Stripe-Signature",
+			fmt.Sprintf("t=%d,v1=00,v1=%x,v0=zz", at.Unix(), mac(secret, fmt.Sprint(at.Unix(), ".", body))),
+		)
 	},
 	"standard-webhooks":      standard("webhook"),
 	"standard-webhooks svix": standard("svix"),
@@ -66,7 +81,8 @@ func webhook(t *testing.T, provider string, secrets ...string) *Webhook {
 func TestEachProviderIsVerifiedAndNamesItsMessage(t *testing.T) {
 	for name, sign := range senders {
 		t.Run(name, func(t *testing.T) {
-			provider, now := strings.Fields(name)[0], time.Now()
+			provider := strings.Fields(name)[0]
+			now := time.Now()
 			w := webhook(t, provider, "whsec_b2xk", secret)
 			e, err := w.Open(sign(secret, now), []byte(body))
 			require.NoError(t, err)

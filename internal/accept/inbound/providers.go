@@ -74,7 +74,8 @@ func (c *claim) complete(want string) (claim, error) {
 // timed is complete for a signature that covers a timestamp, in Unix seconds.
 func (c *claim) timed(timestamp, want string) (claim, error) {
 	seconds, err := strconv.ParseUint(timestamp, 10, 40)
-	if c.signedAt = time.Unix(int64(seconds), 0); err != nil {
+	c.signedAt = time.Unix(int64(seconds), 0)
+	if err != nil {
 		c.signatures = nil
 	}
 	return c.complete(want)
@@ -88,7 +89,9 @@ func githubClaim(header http.Header) (c claim, _ error) {
 }
 
 func shopifyClaim(header http.Header) (c claim, _ error) {
-	c.add(base64.StdEncoding.DecodeString(cmp.Or(header.Get("X-Shopify-Hmac-Sha256"), header.Get("Shopify-Hmac-Sha256"))))
+	c.add(
+		base64.StdEncoding.DecodeString(cmp.Or(header.Get("X-Shopify-Hmac-Sha256"), header.Get("Shopify-Hmac-Sha256"))),
+	)
 	return c.complete("X-Shopify-Hmac-Sha256: BASE64")
 }
 
@@ -111,7 +114,8 @@ func standardClaim(header http.Header) (c claim, _ error) {
 	if header.Get("Webhook-Id") == "" { // so the id that is signed is the one that names the message
 		family = "Svix-"
 	}
-	id, timestamp := header.Get(family+"Id"), header.Get(family+"Timestamp")
+	id := header.Get(family + "Id")
+	timestamp := header.Get(family + "Timestamp")
 	for signature := range strings.FieldsSeq(header.Get(family + "Signature")) {
 		if encoded, ok := strings.CutPrefix(signature, "v1,"); ok && id != "" {
 			c.add(base64.StdEncoding.DecodeString(encoded))

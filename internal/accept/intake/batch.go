@@ -25,12 +25,14 @@ func (in *Intake) Begin() *Batch { return &Batch{in: in, routes: in.routes.Load(
 // Add adds valid messages, and keeps no reference to any.
 func (b *Batch) Add(envelopes []envelope.Envelope) {
 	for len(envelopes) > 0 {
-		destination, n := b.returnsTo(&envelopes[0]), 1
+		destination := b.returnsTo(&envelopes[0])
+		n := 1
 		for n < len(envelopes) && b.returnsTo(&envelopes[n]) == destination {
 			n++
 		}
 		first := len(b.entries)
-		b.entries, envelopes = b.table(destination).PackInto(&b.arena, b.entries, envelopes[:n]), envelopes[n:]
+		b.entries = b.table(destination).PackInto(&b.arena, b.entries, envelopes[:n])
+		envelopes = envelopes[n:]
 		for i := first; destination != "" && i < len(b.entries); i++ {
 			if b.returns == nil {
 				b.returns = map[int]string{}
@@ -81,7 +83,10 @@ func (b *Batch) Commit() error {
 	for _, limit := range b.routes.Limits {
 		var adding journal.Tally
 		for e := range slices.Values(b.entries) {
-			if route := routing.Union(e.Route(limit.Destination), e.Route(routing.Addressed(limit.Destination))); route != nil {
+			if route := routing.Union(
+				e.Route(limit.Destination),
+				e.Route(routing.Addressed(limit.Destination)),
+			); route != nil {
 				adding = adding.Plus(route.Tally)
 			}
 		}
@@ -140,7 +145,8 @@ func owed(entries []journal.Entry) map[string]routing.Sources {
 		for k := range e.Routes {
 			if route := &e.Routes[k]; routing.IsDestination(route.Destination) {
 				sources := by[route.Destination]
-				if lineages.AddSources(&sources, route, nil); by == nil {
+				lineages.AddSources(&sources, route, nil)
+				if by == nil {
 					by = map[string]routing.Sources{}
 				}
 				by[route.Destination] = sources

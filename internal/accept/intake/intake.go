@@ -155,7 +155,8 @@ func (in *Intake) acceptTogether(group []*single) error {
 		}
 		return nil
 	}
-	if !errors.Is(err, storage.ErrFull) || !slices.ContainsFunc(group, func(s *single) bool { return s.Topic != group[0].Topic }) {
+	if !errors.Is(err, storage.ErrFull) ||
+		!slices.ContainsFunc(group, func(s *single) bool { return s.Topic != group[0].Topic }) {
 		return err
 	}
 	topics := map[string][]*single{}

@@ -31,7 +31,8 @@ func (ls *laneLocks) lock(lane uint64) (unlock func()) {
 		l.Unlock()
 		ls.mu.Lock()
 		defer ls.mu.Unlock()
-		if l.users--; l.users == 0 {
+		l.users--
+		if l.users == 0 {
 			delete(ls.held, lane)
 		}
 	}

@@ -29,22 +29,30 @@ const (
 )
 
 func (in *Intake) heard(sender string, b *envelope.Batch) {
-	j, now := in.dir.Messages, uint64(time.Now().UnixMilli())
+	j := in.dir.Messages
+	now := uint64(time.Now().UnixMilli())
 	r := wire.Reader{Rest: j.Note(originPrefix + sender)}
-	backlog, heartbeat := b.Backlog, b.Heartbeat
+	backlog := b.Backlog
+	heartbeat := b.Heartbeat
 	if b.Current != "" && b.Current != in.self.ID { // it sends to another receiver
-		if backlog, heartbeat = 0, 0; !r.More() {
+		backlog = 0
+		heartbeat = 0
+		if !r.More() {
 			return
 		}
 	}
 	if !r.More() && in.newOrigins.Add(1)%trimEvery == 1 {
 		in.trimOrigins()
 	}
-	_, active := r.Uint(), r.Uint()
+	_ = r.Uint()
+	active := r.Uint()
 	if !b.Empty() {
 		active = now
 	}
-	j.SetNote(originPrefix+sender, wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())))
+	j.SetNote(
+		originPrefix+sender,
+		wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())),
+	)
 }
 
 func (in *Intake) trimOrigins() {
@@ -76,9 +84,18 @@ func (in *Intake) Origins() []api.Origin {
 	origins := make([]api.Origin, 0, len(notes))
 	for _, name := range slices.Sorted(maps.Keys(notes)) {
 		r := wire.Reader{Rest: notes[name]}
-		heard, active := time.UnixMilli(int64(r.Uint())), time.UnixMilli(int64(r.Uint()))
-		backlog, heartbeat, skew := r.Uint(), time.Duration(r.Uint())*time.Millisecond, time.Duration(r.Uint())*time.Millisecond
-		o := api.Origin{Name: name, LastHeard: heard.UTC(), Backlog: backlog, HeartbeatSeconds: heartbeat.Seconds(), State: "quiet"}
+		heard := time.UnixMilli(int64(r.Uint()))
+		active := time.UnixMilli(int64(r.Uint()))
+		backlog := r.Uint()
+		heartbeat := time.Duration(r.Uint()) * time.Millisecond
+		skew := time.Duration(r.Uint()) * time.Millisecond
+		o := api.Origin{
+			Name:             name,
+			LastHeard:        heard.UTC(),
+			Backlog:          backlog,
+			HeartbeatSeconds: heartbeat.Seconds(),
+			State:            "quiet",
+		}
 		o.ClockOffsetSeconds = api.ClockOffset(-skew)
 		switch {
 		case heartbeat > 0 && time.Since(heard) > missedHeartbeats*heartbeat:
@@ -95,8 +112,13 @@ func (in *Intake) Origins() []api.Origin {
 // nothing if it comes back.
 func (in *Intake) Forget(origin string) error {
 	j := in.dir.Messages
-	if j.SetNote(lastHeardPrefix+origin, nil); j.Note(originPrefix+origin) == nil {
-		return fmt.Errorf("%w: no site or origin is named %.80q; `relay sites` and `relay status` list them", api.ErrNotFound, origin)
+	j.SetNote(lastHeardPrefix+origin, nil)
+	if j.Note(originPrefix+origin) == nil {
+		return fmt.Errorf(
+			"%w: no site or origin is named %.80q; `relay sites` and `relay status` list them",
+			api.ErrNotFound,
+			origin,
+		)
 	}
 	j.SetNote(originPrefix+origin, nil)
 	return j.Sync()

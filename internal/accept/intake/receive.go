@@ -26,13 +26,22 @@ const leastSkew = 250 * time.Millisecond
 // that origin.
 func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	if b.Node == in.Hop() {
-		return envelope.Ack{}, &Refusal{Err: errors.New("this relay is sending to itself: point `to` at the other relay's listen address")}
+		return envelope.Ack{}, &Refusal{
+			Err: errors.New("this relay is sending to itself: point `to` at the other relay's listen address"),
+		}
 	}
 	defer in.lanes.lock(b.To.Lane)()
 
-	tracker, sender := in.dir.Receipts, cmp.Or(origin, b.Sender)
+	tracker := in.dir.Receipts
+	sender := cmp.Or(origin, b.Sender)
 	mark := tracker.Mark(b.To.Lane)
-	ack := envelope.Ack{Receiver: in.self.ID, Previous: mark.Mark, Since: mark.Since, Age: time.Since(in.self.Born), Skew: b.Skew}
+	ack := envelope.Ack{
+		Receiver: in.self.ID,
+		Previous: mark.Mark,
+		Since:    mark.Since,
+		Age:      time.Since(in.self.Born),
+		Skew:     b.Skew,
+	}
 	if slices.ContainsFunc(in.Table(), func(r routing.Rule) bool { return r.Sink }) {
 		ack.Group = in.self.Group
 	}
@@ -47,10 +56,12 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	for _, q := range b.Queries {
 		if q.Receiver == in.self.ID && spans > 0 {
 			receipt := tracker.Answer(q, spans)
-			ack.Receipts, spans = append(ack.Receipts, receipt), spans-len(receipt.Spans)
+			ack.Receipts = append(ack.Receipts, receipt)
+			spans -= len(receipt.Spans)
 		}
 	}
-	if ack.Taken = b.Follows(in.self.ID, mark.Mark); !ack.Taken || b.Empty() {
+	ack.Taken = b.Follows(in.self.ID, mark.Mark)
+	if !ack.Taken || b.Empty() {
 		return ack, nil
 	}
 
@@ -83,7 +94,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	defer unpackers.Put(unpacker)
 	defer unpacker.Reset()
 	b.arrival = from.Arrival
-	rest, table := slices.Clone(from.Positions), b.table("")
+	rest := slices.Clone(from.Positions)
+	table := b.table("")
 	for _, block := range from.Blocks {
 		envelopes, err := unpacker.Unpack(block)
 		if err != nil {
@@ -91,7 +103,9 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		}
 		var positions envelope.Runs
 		positions, rest = rest.Cut(uint64(len(envelopes)))
-		changed, mixed, forwards := block.Loose(), false, false
+		changed := block.Loose()
+		mixed := false
+		forwards := false
 		for i := range envelopes {
 			e := &envelopes[i]
 			if i == 0 || e.Topic != envelopes[i-1].Topic {
@@ -117,14 +131,20 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 			b.entries = table.Pack(b.entries, envelopes)
 		default:
 			entry := table.Entry(block, envelopes)
-			if b.entries = append(b.entries, entry); b.in.Preview != nil && slices.ContainsFunc(table, func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil }) {
+			b.entries = append(b.entries, entry)
+			if b.in.Preview != nil &&
+				slices.ContainsFunc(
+					table,
+					func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil },
+				) {
 				b.in.Preview(block, envelopes)
 			}
 		}
 		for i := first; i < len(b.entries) && from.Positions != nil; i++ {
 			var own envelope.Runs
 			own, positions = positions.Cut(uint64(b.entries[i].Count))
-			if routing.SetSources(&b.entries[i], from.To.Lane, own); b.arrival != nil {
+			routing.SetSources(&b.entries[i], from.To.Lane, own)
+			if b.arrival != nil {
 				routing.SetBarred(&b.entries[i], b.arrival.Destination)
 			}
 		}
@@ -135,13 +155,15 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 // arrive changes what crossing a link changes in a message, and reports whether anything did.
 func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
 	if origin != "" && e.Origin != origin {
-		if changed = true; e.Via != "" || (from.Forwarder && e.Origin != from.Sender) {
+		changed = true
+		if e.Via != "" || (from.Forwarder && e.Origin != from.Sender) {
 			origin = passedOn(origin, e.Origin)
 		}
 		e.Origin = origin
 	}
 	if (e.Delay > 0 || e.ExpiresIn > 0) && from.Skew.Abs() >= leastSkew {
-		e.Skew, changed = e.Skew+from.Skew, true
+		e.Skew += from.Skew
+		changed = true
 	}
 	if forwards {
 		e.Left(from.Node)
@@ -170,21 +192,34 @@ func (b *Batch) asked(e *envelope.Envelope) bool {
 // addMixed adds messages of which some were not asked for, and are dead letters, or have been here before.
 // Those are settled at once if a sink on their way took them, and are dead letters if not. It returns the
 // positions of those that it stores.
-func (b *Batch) addMixed(table routing.Table, envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
+func (b *Batch) addMixed(
+	table routing.Table,
+	envelopes []envelope.Envelope,
+	positions envelope.Runs,
+) (stored envelope.Runs) {
 	all := slices.Collect(positions.All())
 	var run []envelope.Envelope
 	for i, e := range envelopes {
 		switch {
 		case !b.asked(&e):
-			b.entries, run = table.Pack(b.entries, run), nil
+			b.entries = table.Pack(b.entries, run)
+			run = nil
 			b.AddDead(e, api.Unrouted, "it came down with a topic that is not in receive")
 		case !b.loops(&e):
 			run = append(run, e)
 		case e.Sunk && e.HasLeft(b.in.Hop()):
 			continue
 		default:
-			b.entries, run = table.Pack(b.entries, run), nil
-			b.AddDead(e, api.Loop, fmt.Sprintf("it came back to this relay and no sink on its way took it, or it has crossed more than %d links", envelope.MaxHops))
+			b.entries = table.Pack(b.entries, run)
+			run = nil
+			b.AddDead(
+				e,
+				api.Loop,
+				fmt.Sprintf(
+					"it came back to this relay and no sink on its way took it, or it has crossed more than %d links",
+					envelope.MaxHops,
+				),
+			)
 		}
 		if i < len(all) {
 			stored = stored.Add(all[i], all[i]+1)

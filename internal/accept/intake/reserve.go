@@ -23,7 +23,11 @@ type Reservation struct {
 // takes bytes, or less if so many slots at once would then take over a sixteenth of the storage.
 func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, error) {
 	routes := in.routes.Load()
-	r := &Reservation{in: in, maker: maker, bytes: int(min(int64(bytes), in.dir.Limits().MaxBytes/16/int64(max(slots, 1))))}
+	r := &Reservation{
+		in:    in,
+		maker: maker,
+		bytes: int(min(int64(bytes), in.dir.Limits().MaxBytes/16/int64(max(slots, 1)))),
+	}
 	for _, rule := range routes.Table {
 		if rule.Destination != maker && rule.Takes(topic) {
 			r.destinations = append(r.destinations, rule.Destination)
@@ -59,7 +63,12 @@ func (r *Reservation) Fit(bytes int) int {
 func (r *Reservation) Commit(e envelope.Envelope, request *envelope.Envelope, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
-	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{r.in.Table().ReplyEntry(e, request, r.maker)}, Notes: journal.Notes{key: note}})
+	return r.in.dir.Messages.Append(
+		journal.Commit{
+			Entries: []journal.Entry{r.in.Table().ReplyEntry(e, request, r.maker)},
+			Notes:   journal.Notes{key: note},
+		},
+	)
 }
 
 // Release gives the room back. What was committed counts as stored by then.

@@ -25,7 +25,8 @@ type driver struct {
 // begin [checkpoint=TEXT] gathers its input in a batch, for commit.
 func (d *driver) begin(l scripttest.Line) {
 	d.batch = d.Intake.Begin()
-	if d.batch.Add(d.Messages(l.Input)); l.Has("checkpoint") {
+	d.batch.Add(d.Messages(l.Input))
+	if l.Has("checkpoint") {
 		d.batch.Checkpoint("source", []byte(l.Text("checkpoint")))
 	}
 }
@@ -39,7 +40,8 @@ func (d *driver) singles(l scripttest.Line) {
 		}
 		return nil
 	})
-	messages, before := d.Messages(l.Input), d.Dir.Messages.Head().Position
+	messages := d.Messages(l.Input)
+	before := d.Dir.Messages.Head().Position
 	errs := make([]error, len(messages))
 	var producers sync.WaitGroup
 	for i := range messages {
@@ -65,8 +67,16 @@ func (d *driver) singles(l scripttest.Line) {
 // offers its input as a batch from the link.
 func (d *driver) receive(l scripttest.Line) {
 	b := &envelope.Batch{
-		From: uint64(l.Int("from")), To: envelope.Mark{Lane: uint64(cmp.Or(l.Int("lane"), 1)), Position: uint64(l.Int("to"))},
-		Acked: map[string]uint64{"1": uint64(l.Int("acked"))}, Sender: "shop", Forwarder: l.Has("forwarder"), Heartbeat: l.Duration("heartbeat"),
+		From: uint64(
+			l.Int("from"),
+		),
+		To: envelope.Mark{Lane: uint64(cmp.Or(l.Int("lane"), 1)), Position: uint64(l.Int("to"))},
+		Acked: map[string]uint64{
+			"1": uint64(l.Int("acked")),
+		},
+		Sender:    "shop",
+		Forwarder: l.Has("forwarder"),
+		Heartbeat: l.Duration("heartbeat"),
 	}
 	if l.Has("own") {
 		b.Node = d.Intake.Hop()
@@ -97,7 +107,8 @@ func TestScripts(t *testing.T) {
 			"crowd": func(l scripttest.Line) {
 				for i := range l.Int("of") {
 					_, err := d.Intake.Receive(&envelope.Batch{Sender: fmt.Sprint("pod-", i)}, "")
-					if s.Must(err); i%16 == 15 {
+					s.Must(err)
+					if i%16 == 15 {
 						time.Sleep(time.Millisecond)
 					}
 				}

@@ -34,25 +34,29 @@ func digest(rows []row) (sum uint64) {
 }
 
 func (c checkpoint) encode() []byte {
-	b, end := wire.Uints(nil, c.accepted, c.digest), int64(0)
+	b := wire.Uints(nil, c.accepted, c.digest)
+	end := int64(0)
 	for seqs := c.seqs; len(seqs) > 0; {
 		n := 1
 		for n < len(seqs) && seqs[n] == seqs[n-1]+1 {
 			n++
 		}
 		b = wire.Uints(binary.AppendVarint(b, seqs[0]-end), uint64(n))
-		end, seqs = seqs[0]+int64(n), seqs[n:]
+		end = seqs[0] + int64(n)
+		seqs = seqs[n:]
 	}
 	return b
 }
 
 func decodeCheckpoint(note []byte) (c checkpoint) {
 	r := wire.Reader{Rest: note}
-	c.accepted, c.digest = r.Uint(), r.Uint()
+	c.accepted = r.Uint()
+	c.digest = r.Uint()
 	for seq := int64(0); r.More(); {
 		seq += r.Int()
 		for range min(r.Uint(), batchRows) {
-			c.seqs, seq = append(c.seqs, seq), seq+1
+			c.seqs = append(c.seqs, seq)
+			seq++
 		}
 	}
 	return c

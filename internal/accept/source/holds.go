@@ -31,10 +31,13 @@ func (h *holds) expire(now time.Time, after time.Duration) {
 		h.full = nil // a whole step has passed with no refusal
 	}
 	if len(h.topics) == 0 || now.Sub(h.since) >= after {
-		h.topics, h.destinations, h.since = nil, nil, now
+		h.topics = nil
+		h.destinations = nil
+		h.since = now
 	}
 	if len(h.rows) == 0 || now.Sub(h.rowsSince) >= recheckOversized {
-		h.rows, h.rowsSince = nil, now
+		h.rows = nil
+		h.rowsSince = now
 	}
 }
 

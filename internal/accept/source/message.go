@@ -15,17 +15,39 @@ const invalidTopic = "relay.invalid"
 
 // addRows adds a message, or else a dead letter, for each row.
 func addRows(batch *intake.Batch, rows []row, origin string, messageBytes int) {
-	now, valid := envelope.Now(), make([]envelope.Envelope, 0, len(rows))
+	now := envelope.Now()
+	valid := make([]envelope.Envelope, 0, len(rows))
 	for i := range rows {
 		r := &rows[i]
-		e := envelope.Envelope{ID: r.id, Topic: r.topic, Origin: origin, Time: now, Key: r.key, ContentType: r.contentType, Data: r.data}
+		e := envelope.Envelope{
+			ID:          r.id,
+			Topic:       r.topic,
+			Origin:      origin,
+			Time:        now,
+			Key:         r.key,
+			ContentType: r.contentType,
+			Data:        r.data,
+		}
 		if e.ID == "" {
 			e.ID = r.madeUpID()
 		}
 		if err := e.Validate(); err != nil {
-			batch.AddDead(r.repaired(e), api.Refused, fmt.Sprintf("the row with seq %d is not a valid message: %v", r.seq, err))
+			batch.AddDead(
+				r.repaired(e),
+				api.Refused,
+				fmt.Sprintf("the row with seq %d is not a valid message: %v", r.seq, err),
+			)
 		} else if r.size > messageBytes {
-			batch.AddDead(e, api.TooLarge, fmt.Sprintf("the row with seq %d has %d bytes, and limits.message_bytes is %d", r.seq, r.size, messageBytes))
+			batch.AddDead(
+				e,
+				api.TooLarge,
+				fmt.Sprintf(
+					"the row with seq %d has %d bytes, and limits.message_bytes is %d",
+					r.seq,
+					r.size,
+					messageBytes,
+				),
+			)
 		} else {
 			valid = append(valid, e)
 		}
@@ -45,10 +67,17 @@ func (r *row) repaired(e envelope.Envelope) envelope.Envelope {
 		field       *string
 	}{{"content-type", e.ContentType, &good.ContentType}, {"id", e.ID, &good.ID}, {"key", e.Key, &good.Key}, {"topic", e.Topic, &good.Topic}} {
 		standIn := *c.field
-		if *c.field = c.value; good.Validate() != nil {
+		*c.field = c.value
+		if good.Validate() != nil {
 			*c.field = standIn
 			quoted := strconv.Quote(c.value)
-			good.Headers = append(good.Headers, envelope.Header{Name: "relay-meta-invalid-" + c.name, Value: strings.TrimSpace(strings.ToValidUTF8(quoted[:min(len(quoted), 2048)], ""))})
+			good.Headers = append(
+				good.Headers,
+				envelope.Header{
+					Name:  "relay-meta-invalid-" + c.name,
+					Value: strings.TrimSpace(strings.ToValidUTF8(quoted[:min(len(quoted), 2048)], "")),
+				},
+			)
 		}
 	}
 	return good

@@ -92,7 +92,8 @@ func (o *Outbox) Run(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if o.publish(err); err == nil && busy {
+		o.publish(err)
+		if err == nil && busy {
 			continue
 		}
 		wait := o.opts.RetryEvery
@@ -116,7 +117,8 @@ func (o *Outbox) prepare(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	var locked bool
-	if err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1)", int64(xxhash.Sum64String("relay "+found.Table.SQL()))).Scan(&locked); err != nil {
+	if err := conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1)", int64(xxhash.Sum64String("relay "+found.Table.SQL()))).
+		Scan(&locked); err != nil {
 		return err
 	}
 	if !locked {
@@ -148,7 +150,8 @@ func (o *Outbox) step(ctx context.Context, conn *pgx.Conn, busy bool) (more bool
 	err = o.transact(ctx, conn, func() ([]int64, error) {
 		bytes := min(batchBytes, o.opts.Intake.BatchBytes())
 		rows, err := o.sql.readFirst(ctx, conn, &o.held, o.limit, bytes)
-		if more = len(rows) > 0; err != nil || !more {
+		more = len(rows) > 0
+		if err != nil || !more {
 			return nil, err
 		}
 		o.resize(rows, bytes)
@@ -181,7 +184,10 @@ func (o *Outbox) transact(ctx context.Context, conn *pgx.Conn, choose func() ([]
 		return err
 	})
 	if err == nil && kept > 0 {
-		return fmt.Errorf("%d of the rows that relay took were not deleted by its DELETE: look for a trigger, a row policy or another reader", kept)
+		return fmt.Errorf(
+			"%d of the rows that relay took were not deleted by its DELETE: look for a trigger, a row policy or another reader",
+			kept,
+		)
 	}
 	return err
 }
@@ -191,7 +197,8 @@ func (o *Outbox) store(rows []row) ([]int64, error) {
 	if len(rows) == 0 {
 		return nil, nil
 	}
-	batch, next := o.opts.Intake.Begin(), o.saved.next(rows)
+	batch := o.opts.Intake.Begin()
+	next := o.saved.next(rows)
 	addRows(batch, rows, o.opts.Origin, o.opts.MessageBytes)
 	batch.Checkpoint(o.note(), next.encode())
 	switch err := batch.Commit(); {
@@ -205,7 +212,8 @@ func (o *Outbox) store(rows []row) ([]int64, error) {
 	case errors.Is(err, storage.ErrTooLarge):
 		o.held.skip(&rows[0])
 	default:
-		o.limit, o.held.full = 1, err
+		o.limit = 1
+		o.held.full = err
 		o.held.hold(rows[0].topic, o.opts.Intake.Table())
 	}
 	return nil, nil
@@ -216,20 +224,34 @@ func (o *Outbox) Status() api.Source { return *o.status.Load() }
 
 // publish sets the status, given the last step's error.
 func (o *Outbox) publish(err error) {
-	s := api.Source{Name: o.opts.Name, Kind: "postgres", Target: o.opts.Target.String(), State: "ready", Accepted: o.saved.accepted}
+	s := api.Source{
+		Name:     o.opts.Name,
+		Kind:     "postgres",
+		Target:   o.opts.Target.String(),
+		State:    "ready",
+		Accepted: o.saved.accepted,
+	}
 	switch {
 	case errors.Is(err, errStandby):
-		s.State, s.Cause, s.NextStep = "standby", err.Error(), "this relay takes over when that one stops"
+		s.State = "standby"
+		s.Cause = err.Error()
+		s.NextStep = "this relay takes over when that one stops"
 	case err != nil:
-		s.State, s.Failures, s.LastError = "backoff", o.failures+1, err.Error()
-		s.Cause, s.NextStep = "cannot take rows: "+err.Error(), fmt.Sprintf("the rows stay in the table, and relay tries again every %s", o.opts.RetryEvery)
+		s.State = "backoff"
+		s.Failures = o.failures + 1
+		s.LastError = err.Error()
+		s.Cause = "cannot take rows: " + err.Error()
+		s.NextStep = fmt.Sprintf("the rows stay in the table, and relay tries again every %s", o.opts.RetryEvery)
 	case o.held.full != nil:
-		s.State, s.Cause, s.NextStep = "waiting", o.held.full.Error(), "the rows stay in the table until there is room"
+		s.State = "waiting"
+		s.Cause = o.held.full.Error()
+		s.NextStep = "the rows stay in the table until there is room"
 	case len(o.held.rows) > 0:
 		s.Cause = fmt.Sprintf("the row with seq %d is too large to store, even as a dead letter", o.held.rows[0])
 		s.NextStep = "it stays in the table, and other rows go on; delete it, or replace it with a smaller one"
 	}
-	s.Oversized, o.failures = len(o.held.rows), s.Failures
+	s.Oversized = len(o.held.rows)
+	o.failures = s.Failures
 	switch before := o.status.Swap(&s); {
 	case before == nil, before.State == s.State && (before.Cause == "") == (s.Cause == ""):
 	case s.Cause != "":

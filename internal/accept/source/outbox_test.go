@@ -51,7 +51,10 @@ func newDB(t *testing.T) *pgtest.DB {
 
 func newRig(t *testing.T, db *pgtest.DB) *rig {
 	dir, err := storage.Open(storage.Options{
-		FS: vfs.OS{}, Path: t.TempDir(), Limits: storage.Limits{MaxBytes: 4 << 20}, Logger: slog.New(slog.DiscardHandler),
+		FS:     vfs.OS{},
+		Path:   t.TempDir(),
+		Limits: storage.Limits{MaxBytes: 4 << 20},
+		Logger: slog.New(slog.DiscardHandler),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
@@ -90,7 +93,8 @@ func (r *rig) start() *rig {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { outbox.Run(ctx) })
-	r.outbox, r.stop = outbox, func() {
+	r.outbox = outbox
+	r.stop = func() {
 		cancel()
 		running.Wait()
 	}
@@ -100,7 +104,10 @@ func (r *rig) start() *rig {
 
 // insert adds a row for each "topic/id".
 func (r *rig) insert(rows ...string) {
-	r.db.Exec("INSERT INTO outbox (topic, id, data) SELECT split_part(r, '/', 1), split_part(r, '/', 2), 'x' FROM unnest($1::text[]) r", rows)
+	r.db.Exec(
+		"INSERT INTO outbox (topic, id, data) SELECT split_part(r, '/', 1), split_part(r, '/', 2), 'x' FROM unnest($1::text[]) r",
+		rows,
+	)
 }
 
 func (r *rig) await(what string, condition func() bool) {
@@ -119,7 +126,10 @@ func (r *rig) awaitState(state string) (s api.Source) {
 // leaves waits until just these ids are in the table.
 func (r *rig) leaves(ids ...string) {
 	r.Helper()
-	r.await(fmt.Sprint("the rows ", ids), func() bool { return slices.Equal(ids, r.db.Texts("SELECT coalesce(id, '') FROM outbox ORDER BY seq")) })
+	r.await(
+		fmt.Sprint("the rows ", ids),
+		func() bool { return slices.Equal(ids, r.db.Texts("SELECT coalesce(id, '') FROM outbox ORDER BY seq")) },
+	)
 }
 
 // stored returns the journal's messages, and a line for each dead letter among them.
@@ -128,7 +138,8 @@ func (r *rig) stored() (messages []envelope.Envelope, dead []string) {
 		require.NoError(r, err)
 		messages, err = envelope.Block(bytes.Clone(e.Body)).Unpack(messages)
 		require.NoError(r, err)
-		if reason, cause := routing.DeadOf(e); routing.MetaOf(e).Has(routing.Dead) {
+		reason, cause := routing.DeadOf(e)
+		if routing.MetaOf(e).Has(routing.Dead) {
 			dead = append(dead, reason+": "+cause)
 		}
 	}
@@ -146,17 +157,34 @@ func (r *rig) ids() (ids []string) {
 func TestRowsBecomeMessagesInOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.New(t)).start()
-	r.await("the table", func() bool { return r.db.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" })
-	r.db.Exec(`INSERT INTO outbox (id, topic, key, content_type, data) VALUES ('é''', 'заказы', 'k', 'a/b', '\x00ff'), (NULL, 't', NULL, NULL, '');
+	r.await(
+		"the table",
+		func() bool { return r.db.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" },
+	)
+	r.db.Exec(
+		`INSERT INTO outbox (id, topic, key, content_type, data) VALUES ('é''', 'заказы', 'k', 'a/b', '\x00ff'), (NULL, 't', NULL, NULL, '');
 		INSERT INTO outbox (topic, data) VALUES ('t', 'x');
-		INSERT INTO outbox (id, topic, data) SELECT i, 't', repeat('x', 100)::bytea FROM generate_series(3, 4999) i`)
+		INSERT INTO outbox (id, topic, data) SELECT i, 't', repeat('x', 100)::bytea FROM generate_series(3, 4999) i`,
+	)
 	r.leaves()
 
 	messages, dead := r.stored()
 	require.Len(t, messages, 5000)
 	assert.Empty(t, dead)
 	assert.WithinDuration(t, time.Now(), messages[0].Time, time.Minute)
-	assert.Equal(t, envelope.Envelope{ID: "é'", Topic: "заказы", Origin: "shop", Time: messages[0].Time, Key: "k", ContentType: "a/b", Data: []byte{0, 255}}, messages[0])
+	assert.Equal(
+		t,
+		envelope.Envelope{
+			ID:          "é'",
+			Topic:       "заказы",
+			Origin:      "shop",
+			Time:        messages[0].Time,
+			Key:         "k",
+			ContentType: "a/b",
+			Data:        []byte{0, 255},
+		},
+		messages[0],
+	)
 	assert.Regexp(t, `^2-[0-9a-f]{16}$`, messages[1].ID)
 	assert.Len(t, messages[2].ID, 36)
 	for i := 3; i < len(messages); i++ {
@@ -235,9 +263,16 @@ func TestAFullDestinationLeavesItsRowsAndThoseThatMustFollowThem(t *testing.T) {
 	pending.Store(1000)
 	r.route(intake.Routes{
 		Table: routing.Table{
-			{Destination: "full", Topics: []string{"a"}}, {Destination: "shares", Topics: []string{"a", "b"}}, {Destination: "apart", Topics: []string{"c"}},
+			{
+				Destination: "full",
+				Topics:      []string{"a"},
+			},
+			{Destination: "shares", Topics: []string{"a", "b"}},
+			{Destination: "apart", Topics: []string{"c"}},
 		},
-		Limits: []*intake.Limit{{Destination: "full", MaxBytes: 1000, Held: func() (uint64, uint64) { return pending.Load(), 0 }}},
+		Limits: []*intake.Limit{
+			{Destination: "full", MaxBytes: 1000, Held: func() (uint64, uint64) { return pending.Load(), 0 }},
+		},
 	})
 	r.insert("b/1", "c/2", "a/3", "b/4", "c/5", "a/6", "c/7")
 	r.start().leaves("3", "4", "6")

@@ -71,8 +71,15 @@ func read(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (rows []
 			return nil, fmt.Errorf("the types of the table's columns have changed: seq has %d bytes", len(v[0]))
 		}
 		r := row{
-			seq: int64(binary.BigEndian.Uint64(v[0])), id: string(v[1]), topic: string(v[2]), key: string(v[3]), contentType: string(v[4]),
-			data: append([]byte(nil), v[5]...), size: int(binary.BigEndian.Uint32(v[6])),
+			seq: int64(
+				binary.BigEndian.Uint64(v[0]),
+			),
+			id:          string(v[1]),
+			topic:       string(v[2]),
+			key:         string(v[3]),
+			contentType: string(v[4]),
+			data:        append([]byte(nil), v[5]...),
+			size:        int(binary.BigEndian.Uint32(v[6])),
 		}
 		head = wire.Uints(head[:0], xxhash.Sum64(r.data))
 		for _, value := range v[:5] {

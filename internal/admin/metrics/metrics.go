@@ -36,7 +36,10 @@ type Metrics struct {
 // New returns metrics on a registry of their own, so that a process can hold several nodes.
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(
+		collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
+	)
 	add := promauto.With(registry)
 	return &Metrics{
 		registry: registry,

@@ -29,8 +29,17 @@ func status() api.Status {
 		Storage: api.Storage{Bytes: 100, MaxBytes: 200, Error: "fsync failed"},
 		Dedupe:  &api.Dedupe{Store: "redis", Evicted: 9},
 		Destinations: []api.Destination{
-			{Name: "hq", State: "backoff", Pending: 7, OldestPendingSeconds: 41.5, Delivered: 5, WireBytes: 900, StoredBytes: 80, Full: "no room",
-				Link: api.Link{Carrier: "stream", Forwarded: 3, Budget: &api.Budget{Bytes: 9}}},
+			{
+				Name:                 "hq",
+				State:                "backoff",
+				Pending:              7,
+				OldestPendingSeconds: 41.5,
+				Delivered:            5,
+				WireBytes:            900,
+				StoredBytes:          80,
+				Full:                 "no room",
+				Link:                 api.Link{Carrier: "stream", Forwarded: 3, Budget: &api.Budget{Bytes: 9}},
+			},
 			{Name: "app", State: "ready", DeadBytes: 16, RefusesEverything: true, Inbox: &api.Inbox{Leased: 2}},
 		},
 		Sources: []api.Source{{Name: "orders", State: "ready", Accepted: 9}},
@@ -102,14 +111,22 @@ func TestScrapeShowsOneStatusAndTheEvents(t *testing.T) {
 
 func TestStalledNodeStillShowsItsLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		text := scrape(t, func(ctx context.Context) (api.Status, error) { <-ctx.Done(); return api.Status{}, ctx.Err() })
+		text := scrape(
+			t,
+			func(ctx context.Context) (api.Status, error) { <-ctx.Done(); return api.Status{}, ctx.Err() },
+		)
 		assert.Subset(t, strings.Split(text, "\n"), []string{"relay_up 0", "relay_loop_lag_seconds 0.25"})
 		assert.NotContains(t, text, "relay_accepted_total", "a zero would look like a reset")
 	})
 }
 
 func TestWhatSitesHoldIsShownAsALinksIs(t *testing.T) {
-	text := scrapeOf(t, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: &api.Fleet{}, Link: api.Link{RemoteDead: 2}}}})
+	text := scrapeOf(
+		t,
+		api.Status{
+			Destinations: []api.Destination{{Name: "shops", Sites: &api.Fleet{}, Link: api.Link{RemoteDead: 2}}},
+		},
+	)
 	assert.Contains(t, text, `relay_remote_dead_messages{destination="shops"} 2`)
 	assert.NotContains(t, text, "relay_link_streams")
 }

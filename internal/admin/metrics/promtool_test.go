@@ -37,7 +37,16 @@ type node struct {
 func healthyNode() *node {
 	n := &node{Metrics: New(), loop: loop.Stats{Pools: []loop.PoolStats{{Name: "hq", Size: 8}}}, Status: api.Status{
 		Storage: api.Storage{Bytes: 90, MaxBytes: 100, FreeBytes: 1 << 40}, // retained messages fill it
-		Dedupe:  &api.Dedupe{Store: "redis"}, Destinations: []api.Destination{{Name: "hq", State: "ready", Link: api.Link{Carrier: "stream", Budget: &api.Budget{Bytes: 100, LeftBytes: 50}}}},
+		Dedupe: &api.Dedupe{
+			Store: "redis",
+		},
+		Destinations: []api.Destination{
+			{
+				Name:  "hq",
+				State: "ready",
+				Link:  api.Link{Carrier: "stream", Budget: &api.Budget{Bytes: 100, LeftBytes: 50}},
+			},
+		},
 	}}
 	n.hq = &n.Destinations[0]
 	return n
@@ -65,7 +74,10 @@ func (n *node) series(t *testing.T, minutes int) (input []map[string]string) {
 			values = fmt.Sprintf("%f+0x%d", value, minutes)
 		}
 		name, labels, _ := strings.Cut(strings.TrimSuffix(series, "}"), "{")
-		input = append(input, map[string]string{"series": name + `{job="relay",instance="n1",` + labels + "}", "values": values})
+		input = append(
+			input,
+			map[string]string{"series": name + `{job="relay",instance="n1",` + labels + "}", "values": values},
+		)
 	}
 	return input
 }
@@ -78,7 +90,10 @@ func (n *node) expect(t *testing.T, minutes int, queries map[string][]string) ma
 		for _, labels := range labelSets {
 			samples = append(samples, map[string]any{"labels": labels, "value": 1})
 		}
-		checks = append(checks, map[string]any{"expr": query, "eval_time": fmt.Sprint(minutes, "m"), "exp_samples": samples})
+		checks = append(
+			checks,
+			map[string]any{"expr": query, "eval_time": fmt.Sprint(minutes, "m"), "exp_samples": samples},
+		)
 	}
 	return map[string]any{"interval": "1m", "input_series": n.series(t, minutes), "promql_expr_test": checks}
 }
@@ -94,7 +109,9 @@ func promtool(t *testing.T, args ...string) {
 func runTests(t *testing.T, tests ...any) {
 	rules, err := filepath.Abs("../../../deploy/alerts.yaml")
 	require.NoError(t, err)
-	text, err := yaml.Marshal(map[string]any{"rule_files": []string{rules}, "evaluation_interval": "1m", "tests": tests})
+	text, err := yaml.Marshal(
+		map[string]any{"rule_files": []string{rules}, "evaluation_interval": "1m", "tests": tests},
+	)
 	require.NoError(t, err)
 	file := filepath.Join(t.TempDir(), "tests.yaml")
 	require.NoError(t, os.WriteFile(file, text, 0o600))
@@ -104,11 +121,21 @@ func runTests(t *testing.T, tests ...any) {
 
 func TestEachAlertFiresForItsFaultAlone(t *testing.T) {
 	t.Parallel()
-	old := func(n *node) { n.hq.Pending, n.hq.OldestPendingSeconds = 1, 1000 }
+	old := func(n *node) {
+		n.hq.Pending = 1
+		n.hq.OldestPendingSeconds = 1000
+	}
 	faults := map[string]func(*node){
-		"RelayRemoteDeadLetters":        func(n *node) { n.hq.Forwarded, n.hq.RemoteDead = 1, 1 },
-		"RelayReceiptsStopped":          func(n *node) { n.hq.Forwarded = 1 },
-		"RelayOneCopy":                  func(n *node) { n.hq.Forwarded, n.hq.OneCopy, n.hq.Delivered = 1, 1, 1 },
+		"RelayRemoteDeadLetters": func(n *node) {
+			n.hq.Forwarded = 1
+			n.hq.RemoteDead = 1
+		},
+		"RelayReceiptsStopped": func(n *node) { n.hq.Forwarded = 1 },
+		"RelayOneCopy": func(n *node) {
+			n.hq.Forwarded = 1
+			n.hq.OneCopy = 1
+			n.hq.Delivered = 1
+		},
 		"RelayBudgetLow":                func(n *node) { n.hq.Budget.LeftBytes = 9 },
 		"RelayDown":                     func(n *node) { n.err = errors.New("no status") },
 		"RelayRefusingMessages":         func(n *node) { n.Storage.Full = true },
@@ -133,11 +160,15 @@ func TestEachAlertFiresForItsFaultAlone(t *testing.T) {
 	const firing = `count by (alertname) (ALERTS{alertstate="firing"})`
 	delayed := healthyNode()
 	old(delayed)
-	delayed.hq.Delayed, delayed.hq.Forwarded, delayed.hq.RemoteDelayed = 1, 1, 1
+	delayed.hq.Delayed = 1
+	delayed.hq.Forwarded = 1
+	delayed.hq.RemoteDelayed = 1
 	tests := []any{delayed.expect(t, 15, map[string][]string{"ALERTS": nil})}
 	for alert, cause := range faults {
-		n, minutes := healthyNode(), 15
-		if cause(n); n.hq.State == "paused" {
+		n := healthyNode()
+		minutes := 15
+		cause(n)
+		if n.hq.State == "paused" {
 			minutes += 4 * 60
 		}
 		tests = append(tests, n.expect(t, minutes, map[string][]string{firing: {fmt.Sprintf("{alertname=%q}", alert)}}))
@@ -152,7 +183,8 @@ func TestEveryPanelsQueryFindsData(t *testing.T) {
 	n.RetryDelay("hq", time.Second)
 	n.Deliveries("hq")(time.Second)
 	n.DeadLetter("hq", api.Refused, 1)
-	queries, variables := map[string][]string{}, strings.NewReplacer("$instance", "n1", "$__rate_interval", "5m")
+	queries := map[string][]string{}
+	variables := strings.NewReplacer("$instance", "n1", "$__rate_interval", "5m")
 	for _, query := range gjson.Get(read(t, "deploy/grafana.json"), "panels.#.targets.#.expr|@flatten").Array() {
 		queries["count("+variables.Replace(query.Str)+") > bool 0"] = []string{"{}"}
 	}

@@ -12,7 +12,8 @@ const longest = 100 * 365 * 24 * time.Hour
 func Parse(text string) (time.Duration, bool) {
 	days, rest, hasDays := strings.Cut(text, "d")
 	if !hasDays {
-		days, rest = "0", text
+		days = "0"
+		rest = text
 	} else if rest == "" {
 		rest = "0"
 	}

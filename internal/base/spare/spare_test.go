@@ -9,7 +9,8 @@ import (
 
 func TestOneObjectOutlastsCollectionsAndIsGivenOutOnce(t *testing.T) {
 	p := Pool[int]{New: func() *int { return new(int) }}
-	first, second := p.Get(), p.Get()
+	first := p.Get()
+	second := p.Get()
 	p.Put(first)
 	p.Put(second)
 	for range 3 {

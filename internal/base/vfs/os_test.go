@@ -11,7 +11,8 @@ import (
 )
 
 func TestAnOpenFileCanBeReplacedRotatedAndRemoved(t *testing.T) {
-	disk, name := OS{}, filepath.Join(t.TempDir(), "file")
+	disk := OS{}
+	name := filepath.Join(t.TempDir(), "file")
 	open := func(flag int) File {
 		f, err := disk.OpenFile(name, flag)
 		require.NoError(t, err)

@@ -36,7 +36,8 @@ func (r *Reader) Done() bool { return !r.Bad && len(r.Rest) == 0 }
 func (r *Reader) Uint() uint64 {
 	v, n := binary.Uvarint(r.Rest)
 	if n <= 0 {
-		r.Rest, r.Bad = nil, true
+		r.Rest = nil
+		r.Bad = true
 		return 0
 	}
 	r.Rest = r.Rest[n:]
@@ -47,7 +48,8 @@ func (r *Reader) Uint() uint64 {
 func (r *Reader) UpTo(most uint64) uint64 {
 	v := r.Uint()
 	if v > most {
-		r.Rest, r.Bad = nil, true
+		r.Rest = nil
+		r.Bad = true
 		return 0
 	}
 	return v
@@ -62,7 +64,8 @@ func (r *Reader) Int() int64 {
 // Take reads n bytes, without copying them.
 func (r *Reader) Take(n uint64) []byte {
 	if n > uint64(len(r.Rest)) {
-		r.Rest, r.Bad = nil, true
+		r.Rest = nil
+		r.Bad = true
 		return nil
 	}
 	b := r.Rest[:n:n]

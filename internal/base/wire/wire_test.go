@@ -16,7 +16,8 @@ func TestFieldsReadBackAndAnyCutIsNoticed(t *testing.T) {
 		r := wire.Reader{Rest: whole[:n]}
 		fields := []any{r.Uint(), r.Uint(), r.Text(), r.Bytes()}
 		assert.False(t, r.More())
-		if assert.Equal(t, n < len(whole), r.Bad); !r.Bad {
+		assert.Equal(t, n < len(whole), r.Bad)
+		if !r.Bad {
 			assert.Equal(t, []any{uint64(0), uint64(math.MaxUint64), "text", []byte{0, 1}}, fields)
 		}
 	}
@@ -32,7 +33,11 @@ func TestAnAbsurdLengthIsBad(t *testing.T) {
 func TestSignedBoundedAndFixedFields(t *testing.T) {
 	whole := wire.Bytes(append(wire.Uints(binary.AppendVarint(nil, math.MinInt64), 7), "ab"...), "text")
 	r := wire.Reader{Rest: whole}
-	assert.Equal(t, []any{int64(math.MinInt64), uint64(7), []byte("ab"), "text"}, []any{r.Int(), r.UpTo(7), r.Take(2), r.View()})
+	assert.Equal(
+		t,
+		[]any{int64(math.MinInt64), uint64(7), []byte("ab"), "text"},
+		[]any{r.Int(), r.UpTo(7), r.Take(2), r.View()},
+	)
 	assert.True(t, r.Done())
 
 	r = wire.Reader{Rest: wire.Uints(nil, 8)}

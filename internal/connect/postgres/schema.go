@@ -64,7 +64,13 @@ var (
 
 // typeNames are the names in pg_type that will do for each kind of column.
 var typeNames = map[string][]string{
-	"bigint": {"int8"}, "text": {"text", "varchar"}, "timestamptz": {"timestamptz"}, "bytea": {"bytea"}, "jsonb": {"jsonb"},
+	"bigint": {
+		"int8",
+	},
+	"text":        {"text", "varchar"},
+	"timestamptz": {"timestamptz"},
+	"bytea":       {"bytea"},
+	"jsonb":       {"jsonb"},
 }
 
 // Create returns the statement that makes a table, if it is missing.
@@ -89,8 +95,14 @@ func (s Schema) Ensure(ctx context.Context, conn *pgx.Conn, t Table) (Found, err
 		return found, err
 	}
 	_, createErr := conn.Exec(ctx, s.Create(t))
-	if found, err = s.check(ctx, conn, t); err != nil && createErr != nil { // else another relay made it just now
-		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL", t.SQL(), createErr, s.command)
+	found, err = s.check(ctx, conn, t)
+	if err != nil && createErr != nil { // else another relay made it just now
+		return found, fmt.Errorf(
+			"table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL",
+			t.SQL(),
+			createErr,
+			s.command,
+		)
 	}
 	return found, err
 }
@@ -136,7 +148,12 @@ func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, erro
 		}
 	}
 	if faults != nil {
-		return Found{}, fmt.Errorf("in table %s, %s; compare it with `relay schema %s`", t.SQL(), strings.Join(faults, ", and "), s.command)
+		return Found{}, fmt.Errorf(
+			"in table %s, %s; compare it with `relay schema %s`",
+			t.SQL(),
+			strings.Join(faults, ", and "),
+			s.command,
+		)
 	}
 	return found, nil
 }

@@ -48,7 +48,11 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	s := &Session{config: t.config.Copy(), prepare: prepare, turn: make(chan struct{}, 1)}
 	s.closed, s.close = context.WithCancel(context.Background())
 	params := s.config.RuntimeParams
-	params["application_name"] = fmt.Sprintf("%.12s %s", cmp.Or(params["application_name"], "relay"), strings.ToLower(rand.Text()[:12]))
+	params["application_name"] = fmt.Sprintf(
+		"%.12s %s",
+		cmp.Or(params["application_name"], "relay"),
+		strings.ToLower(rand.Text()[:12]),
+	)
 	params["client_encoding"] = "UTF8"
 	s.config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil } // dial does it
 	s.config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
@@ -73,7 +77,10 @@ func (s *Session) Do(ctx context.Context, silence time.Duration, work Work) erro
 		return context.Cause(ctx)
 	}
 
-	timer := time.AfterFunc(silence, func() { cancel(fmt.Errorf("%w: Postgres made no progress for %s", ErrTimeout, silence)) })
+	timer := time.AfterFunc(
+		silence,
+		func() { cancel(fmt.Errorf("%w: Postgres made no progress for %s", ErrTimeout, silence)) },
+	)
 	defer timer.Stop()
 	s.moved.Store(new(func() { timer.Reset(silence) }))
 	defer s.moved.Store(nil)
@@ -96,7 +103,8 @@ func (s *Session) connect(ctx context.Context) (err error) {
 	if s.conn != nil {
 		return nil
 	}
-	if s.conn, err = pgx.ConnectConfig(ctx, s.config); err != nil {
+	s.conn, err = pgx.ConnectConfig(ctx, s.config)
+	if err != nil {
 		return err
 	}
 	if _, err := s.conn.Exec(ctx, settings); err != nil {
@@ -130,7 +138,8 @@ func (s *Session) Close() {
 func oneLine(err error) error {
 	var lines []string
 	for line := range strings.Lines(err.Error()) {
-		if line = strings.TrimSpace(line); len(lines) == 0 || line != lines[len(lines)-1] {
+		line = strings.TrimSpace(line)
+		if len(lines) == 0 || line != lines[len(lines)-1] {
 			lines = append(lines, line)
 		}
 	}

@@ -28,10 +28,14 @@ type Table []string
 func ParseTable(name string) (Table, error) {
 	parts := strings.Split(name, ".")
 	bad := func(part string) bool {
-		return part == "" || len(part) > maxIdentifier || !utf8.ValidString(part) || strings.ContainsFunc(part, unicode.IsControl)
+		return part == "" || len(part) > maxIdentifier || !utf8.ValidString(part) ||
+			strings.ContainsFunc(part, unicode.IsControl)
 	}
 	if len(parts) > 2 || slices.ContainsFunc(parts, bad) {
-		return nil, fmt.Errorf("a table is NAME or SCHEMA.NAME, each of 1 to %d bytes and with no control character", maxIdentifier)
+		return nil, fmt.Errorf(
+			"a table is NAME or SCHEMA.NAME, each of 1 to %d bytes and with no control character",
+			maxIdentifier,
+		)
 	}
 	if parts[len(parts)-1] == marksTable {
 		return nil, fmt.Errorf("relay keeps its marks in %s: choose another table", marksTable)
@@ -68,22 +72,32 @@ func Parse(raw string) (*Target, error) {
 		return nil, errors.New("want a URL such as postgres://user@host/database?table=NAME")
 	}
 	// The errors of net/url quote the URL. An @ after the host is the end of a password that was cut short.
-	malformed := errors.New("not a valid URL; check the host and port, and percent-encode any / ? # % @ ; or space in a password or a table's name")
+	malformed := errors.New(
+		"not a valid URL; check the host and port, and percent-encode any / ? # % @ ; or space in a password or a table's name",
+	)
 	server, rawQuery, _ := strings.Cut(rest, "?")
 	_, database, _ := strings.Cut(server, "/")
 	query, err := url.ParseQuery(rawQuery)
-	if _, urlErr := url.Parse(raw); err != nil || urlErr != nil || strings.Contains(database+rawQuery, "@") || strings.Contains(raw, "#") {
+	if _, urlErr := url.Parse(
+		raw,
+	); err != nil || urlErr != nil || strings.Contains(database+rawQuery, "@") ||
+		strings.Contains(raw, "#") {
 		return nil, malformed
 	}
 	if len(query["table"]) != 1 {
 		return nil, errors.New("name one table, as in postgres://user@host/database?table=NAME")
 	}
 	t := new(Target)
-	if t.Table, err = ParseTable(query.Get("table")); err != nil {
+	t.Table, err = ParseTable(query.Get("table"))
+	if err != nil {
 		return nil, err
 	}
-	others := slices.DeleteFunc(strings.Split(rawQuery, "&"), func(p string) bool { return p == "" || strings.HasPrefix(p, "table=") })
-	if t.config, err = pgx.ParseConfig(strings.TrimSuffix("postgres://"+server+"?"+strings.Join(others, "&"), "?")); err != nil {
+	others := slices.DeleteFunc(
+		strings.Split(rawQuery, "&"),
+		func(p string) bool { return p == "" || strings.HasPrefix(p, "table=") },
+	)
+	t.config, err = pgx.ParseConfig(strings.TrimSuffix("postgres://"+server+"?"+strings.Join(others, "&"), "?"))
+	if err != nil {
 		text := err.Error() // "cannot parse `URL`: why"
 		if end := strings.LastIndex(text, "`: "); end >= 0 && !strings.Contains(text[end:], "as URL") {
 			return nil, errors.New(text[end+len("`: "):])
@@ -96,5 +110,10 @@ func Parse(raw string) (*Target, error) {
 // String says where the table is. It holds no secret.
 func (t *Target) String() string {
 	c := t.config
-	return fmt.Sprintf("%q on postgres://%s/%s", strings.Join(t.Table, "."), net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), url.PathEscape(c.Database))
+	return fmt.Sprintf(
+		"%q on postgres://%s/%s",
+		strings.Join(t.Table, "."),
+		net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))),
+		url.PathEscape(c.Database),
+	)
 }

@@ -32,7 +32,8 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 		return nil, err
 	}
 	o := &target.options
-	if o.Dialer = dial; target.tls {
+	o.Dialer = dial
+	if target.tls {
 		o.Dialer = withTLS(dial, tlsConfig, o.Addrs[0])
 		o.TLSConfig = new(tls.Config) // only so that go-redis picks the TLS ports of a Cluster's nodes
 	}

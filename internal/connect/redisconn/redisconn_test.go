@@ -63,10 +63,14 @@ func TestDeadServerCostsFewDialsAndIsLogged(t *testing.T) {
 	redisconn.SetLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	defer redisconn.SetLogger(slog.New(slog.DiscardHandler))
 	dials := 0
-	client, err := redisconn.Open("redis://:hunter2@cache", func(ctx context.Context, network, addr string) (net.Conn, error) {
-		dials++
-		return refuse(ctx, network, addr)
-	}, nil)
+	client, err := redisconn.Open(
+		"redis://:hunter2@cache",
+		func(ctx context.Context, network, addr string) (net.Conn, error) {
+			dials++
+			return refuse(ctx, network, addr)
+		},
+		nil,
+	)
 	require.NoError(t, err)
 	defer client.Close()
 	assert.Zero(t, dials)

@@ -18,11 +18,13 @@ import (
 var (
 	errScheme    = errors.New("a Redis URL starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
 	errMalformed = errors.New("malformed Redis URL: check its hosts and ports, and percent-encode its password")
-	errDatabase  = errors.New("the database in a Redis URL is a number, as in redis://host:6379/0, and a Cluster has only 0")
-	errMaster    = errors.New("a Sentinel URL names its master, as in redis+sentinel://host1,host2/master")
-	errHosts     = errors.New("only redis+sentinel:// and redis+cluster:// take several hosts")
-	errRepeated  = errors.New("a Redis URL's query gives a parameter twice")
-	errOption    = errors.New("a Redis URL's query takes only stream, maxlen, db, username, password, " +
+	errDatabase  = errors.New(
+		"the database in a Redis URL is a number, as in redis://host:6379/0, and a Cluster has only 0",
+	)
+	errMaster   = errors.New("a Sentinel URL names its master, as in redis+sentinel://host1,host2/master")
+	errHosts    = errors.New("only redis+sentinel:// and redis+cluster:// take several hosts")
+	errRepeated = errors.New("a Redis URL's query gives a parameter twice")
+	errOption   = errors.New("a Redis URL's query takes only stream, maxlen, db, username, password, " +
 		"sentinel_username, sentinel_password, dial_timeout, read_timeout and write_timeout")
 )
 
@@ -49,7 +51,8 @@ func Parse(rawURL string) (*Target, error) {
 		return nil, errMalformed
 	}
 	t := &Target{tls: base == "rediss"}
-	if t.Query, err = url.ParseQuery(u.RawQuery); err != nil {
+	t.Query, err = url.ParseQuery(u.RawQuery)
+	if err != nil {
 		return nil, errMalformed
 	}
 	t.options.IsClusterMode = mode == "cluster" // or go-redis would take a single seed for a plain server
@@ -62,10 +65,12 @@ func Parse(rawURL string) (*Target, error) {
 
 // Stream returns the stream that a sink's URL names, and the length to trim it to, or zero.
 func (t *Target) Stream() (name string, maxLen uint64, err error) {
-	if name = t.Query.Get("stream"); name == "" {
+	name = t.Query.Get("stream")
+	if name == "" {
 		return "", 0, errors.New("name the stream, as in redis://host:6379/0?stream=inbox")
 	}
-	if maxLen, err = strconv.ParseUint(cmp.Or(t.Query.Get("maxlen"), "0"), 10, 63); err != nil {
+	maxLen, err = strconv.ParseUint(cmp.Or(t.Query.Get("maxlen"), "0"), 10, 63)
+	if err != nil {
 		return "", 0, errors.New("maxlen must be a whole number, 0 or more")
 	}
 	return name, maxLen, nil
@@ -118,7 +123,8 @@ func (t *Target) setHosts(hosts, mode string) error {
 func (t *Target) setPath(path, mode string) error {
 	path = strings.Trim(path, "/")
 	if mode == "sentinel" {
-		if t.options.MasterName, path, _ = strings.Cut(path, "/"); t.options.MasterName == "" {
+		t.options.MasterName, path, _ = strings.Cut(path, "/")
+		if t.options.MasterName == "" {
 			return errMaster
 		}
 	}
@@ -149,7 +155,9 @@ func (t *Target) parameterOr(name, other string) string {
 
 func (t *Target) setOptions() (err error) {
 	timeouts := map[string]*time.Duration{
-		"dial_timeout": &t.options.DialTimeout, "read_timeout": &t.options.ReadTimeout, "write_timeout": &t.options.WriteTimeout,
+		"dial_timeout":  &t.options.DialTimeout,
+		"read_timeout":  &t.options.ReadTimeout,
+		"write_timeout": &t.options.WriteTimeout,
 	}
 	others := []string{"stream", "maxlen", "db", "username", "password", "sentinel_username", "sentinel_password"}
 	for name, values := range t.Query {
@@ -157,7 +165,8 @@ func (t *Target) setOptions() (err error) {
 			return errRepeated
 		}
 		if timeout := timeouts[name]; timeout != nil {
-			if *timeout, err = time.ParseDuration(t.Query.Get(name)); err != nil || *timeout <= 0 {
+			*timeout, err = time.ParseDuration(t.Query.Get(name))
+			if err != nil || *timeout <= 0 {
 				return fmt.Errorf("%s in a Redis URL is a duration, such as 5s", name)
 			}
 		} else if !slices.Contains(others, name) {

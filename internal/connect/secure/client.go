@@ -11,7 +11,9 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-var errWrongPin = errors.New("the server's key does not match the pin in the URL: either another machine answered, or the key changed and a new invite is needed")
+var errWrongPin = errors.New(
+	"the server's key does not match the pin in the URL: either another machine answered, or the key changed and a new invite is needed",
+)
 
 // ClientOptions say how to trust one server, and what to show it.
 type ClientOptions struct {
@@ -75,7 +77,9 @@ func verifyChain(chain []*x509.Certificate, roots *x509.CertPool, name string) e
 	for _, cert := range chain[1:] {
 		intermediates.AddCert(cert)
 	}
-	if _, err := chain[0].Verify(x509.VerifyOptions{Roots: roots, Intermediates: intermediates, DNSName: name}); err != nil {
+	if _, err := chain[0].Verify(
+		x509.VerifyOptions{Roots: roots, Intermediates: intermediates, DNSName: name},
+	); err != nil {
 		return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 	}
 	return nil

@@ -95,7 +95,8 @@ func (g *Guard) Admits(r *http.Request) bool {
 }
 
 func (g *Guard) decide(r *http.Request) (origin string, status int, why string) {
-	p, invited := g.policy.Load(), g.invites.current()
+	p := g.policy.Load()
+	invited := g.invites.current()
 	if p.Token == "" && !p.NeedsToken && !invited.inUse {
 		if why := g.browserFault(r, p.Hosts); why != "" {
 			return "", http.StatusForbidden, why
@@ -147,7 +148,8 @@ func presentedTokens(r *http.Request) (tokens []string, basic bool) {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		tokens = []string{strings.TrimSpace(token)}
 	} else if user, password, ok := r.BasicAuth(); ok {
-		tokens, basic = []string{password, user, user + ":" + password}, true
+		tokens = []string{password, user, user + ":" + password}
+		basic = true
 	}
 	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" }), basic
 }

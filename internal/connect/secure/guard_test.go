@@ -20,7 +20,8 @@ func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
 // call sends a request through g to a handler that answers with its origin. Headers come in pairs.
 func call(g *Guard, method, url string, headers ...string) *httptest.ResponseRecorder {
-	r, w := httptest.NewRequest(method, url, nil), httptest.NewRecorder()
+	r := httptest.NewRequest(method, url, nil)
+	w := httptest.NewRecorder()
 	for pair := range slices.Chunk(headers, 2) {
 		r.Header.Set(pair[0], pair[1])
 	}
@@ -55,7 +56,13 @@ func TestTokens(t *testing.T) {
 		{"GET", "/", "", 200},
 		{"POST", "/", "", 401},
 	} {
-		assert.Equal(t, c.want, call(g, c.method, "http://any.example"+c.path, "Authorization", c.authorization).Code, "%+v", c)
+		assert.Equal(
+			t,
+			c.want,
+			call(g, c.method, "http://any.example"+c.path, "Authorization", c.authorization).Code,
+			"%+v",
+			c,
+		)
 	}
 
 	g.Set(Policy{Token: "next"})
@@ -66,7 +73,11 @@ func TestTokens(t *testing.T) {
 func TestATokenMayComeAsBasic(t *testing.T) {
 	post := func(token, credentials string, headers ...string) *httptest.ResponseRecorder {
 		headers = append(headers, "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(credentials)))
-		return call(NewProducerGuard(Policy{Token: token, NeedsToken: true}, nil), "POST", "http://hq/v1/topics/t", headers...)
+		return call(
+			NewProducerGuard(Policy{Token: token, NeedsToken: true}, nil),
+			"POST",
+			"http://hq/v1/topics/t",
+			headers...)
 	}
 	for credentials, want := range map[string]int{"anyone:right": 200, ":right": 200, "right:": 200, "right:x": 200, "anyone:wrong": 401, ":": 401} {
 		assert.Equal(t, want, post("right", credentials).Code, credentials)
@@ -74,7 +85,11 @@ func TestATokenMayComeAsBasic(t *testing.T) {
 	assert.Equal(t, 200, post("a:b", "a:b").Code)
 	assert.Equal(t, 401, post("", ":").Code)
 	assert.Equal(t, 403, post("right", ":right", "Origin", "http://other.example").Code)
-	assert.Equal(t, []string{`Bearer realm="relay"`, `Basic realm="relay"`}, post("right", ":wrong").Header().Values("WWW-Authenticate"))
+	assert.Equal(
+		t,
+		[]string{`Bearer realm="relay"`, `Basic realm="relay"`},
+		post("right", ":wrong").Header().Values("WWW-Authenticate"),
+	)
 }
 
 func TestAReadTokenChangesNothing(t *testing.T) {
@@ -136,7 +151,8 @@ func BenchmarkGuard(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			g := NewProducerGuard(Policy{Token: token}, NewInvites(memfs.New(), "/invites", quiet()))
 			h := g.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-			r, w := httptest.NewRequest(http.MethodPost, "/v1/batch", nil), httptest.NewRecorder()
+			r := httptest.NewRequest(http.MethodPost, "/v1/batch", nil)
+			w := httptest.NewRecorder()
 			r.Header.Set("Authorization", "Bearer "+token)
 			b.ReportAllocs()
 			for b.Loop() {

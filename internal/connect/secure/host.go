@@ -44,7 +44,10 @@ func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 // An IP address cannot be rebound, and a client certificate is no part of such a request.
 func foreignHost(r *http.Request, hosts []string) bool {
 	host := hostname(r.Host)
-	if _, err := netip.ParseAddr(host); err == nil || host == "localhost" || r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+	if _, err := netip.ParseAddr(
+		host,
+	); err == nil || host == "localhost" ||
+		r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
 		return false
 	}
 	return !slices.ContainsFunc(hosts, func(allowed string) bool { return hostname(allowed) == host })

@@ -116,7 +116,8 @@ func InviteURL(base, token string, pin []byte) (string, error) {
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" {
 		return "", errors.New("want the URL that the primary will use, such as https://hq.example.com:7080")
 	}
-	u.User, u.Fragment = url.User(token), ""
+	u.User = url.User(token)
+	u.Fragment = ""
 	if pin != nil {
 		if u.Scheme != "https" {
 			return "", errors.New("this node serves TLS, so its URL must start with https://")
@@ -194,7 +195,9 @@ func (in *Invites) reread(since time.Time) *invited {
 		_, statErr := in.fs.Stat(in.path)
 		next.existed = err == nil || statErr == nil
 	}
-	if next.inUse, next.err = next.existed || !missing, nil; next.inUse {
+	next.inUse = next.existed || !missing
+	next.err = nil
+	if next.inUse {
 		next.err = err
 		in.problem.note(in.log, "cannot read the invites file; no invite is honoured", err)
 	}
@@ -208,7 +211,8 @@ func (in *Invites) reread(since time.Time) *invited {
 }
 
 func (in *Invites) parse(text string) map[digest]string {
-	origins, damaged := map[digest]string{}, 0
+	origins := map[digest]string{}
+	damaged := 0
 	for _, line := range splitLines(text) {
 		if hash, origin, ok := parseInvite(line); ok {
 			origins[hash] = origin
@@ -223,7 +227,10 @@ func (in *Invites) parse(text string) map[digest]string {
 }
 
 func splitLines(text string) []string {
-	return strings.FieldsFunc(strings.TrimPrefix(text, byteOrderMark), func(r rune) bool { return r == '\n' || r == '\r' })
+	return strings.FieldsFunc(
+		strings.TrimPrefix(text, byteOrderMark),
+		func(r rune) bool { return r == '\n' || r == '\r' },
+	)
 }
 
 func parseInvite(line string) (hash digest, origin string, ok bool) {

@@ -32,7 +32,9 @@ func invite(t *testing.T, invites *Invites, name string) string {
 
 func TestAnInviteNamesItsOriginAndIsRevokedAlone(t *testing.T) {
 	invites, g := secondary(invitesPath(t))
-	a, again, b := invite(t, invites, "a"), invite(t, invites, "a"), invite(t, invites, "b")
+	a := invite(t, invites, "a")
+	again := invite(t, invites, "a")
+	b := invite(t, invites, "b")
 	g.Set(Policy{Token: "any"})
 	for token, origin := range map[string]string{a: "a", again: "a", b: "b", "any": ""} {
 		assert.Equal(t, origin, send(g, token).Body.String())

@@ -54,7 +54,11 @@ func ownKey(fsys vfs.FS, path string, log *slog.Logger) (*ecdsa.PrivateKey, erro
 		if err := fsys.Rename(path, aside); err != nil {
 			return nil, err
 		}
-		log.Error("the certificate's key is damaged, so a new one is made; restore it from a backup, or invite each primary again", "kept", aside)
+		log.Error(
+			"the certificate's key is damaged, so a new one is made; restore it from a backup, or invite each primary again",
+			"kept",
+			aside,
+		)
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -26,12 +26,14 @@ func Presents(r *http.Request, token string) bool {
 // AdmitInbox guards an inbox, which its own token opens and no other. One without a token is open only
 // while the listener is. If it returns false, it has answered the request.
 func (g *Guard) AdmitInbox(w http.ResponseWriter, r *http.Request, token string) bool {
-	status, why := http.StatusUnauthorized, ""
+	status := http.StatusUnauthorized
+	why := ""
 	switch {
 	case token == "" && g.NeedsToken():
 		why = "this inbox has no token, and is closed since its address needs one: give the destination a token, and reload"
 	case token == "":
-		status, why = http.StatusForbidden, g.browserFault(r, nil)
+		status = http.StatusForbidden
+		why = g.browserFault(r, nil)
 	case Presents(r, token):
 	case r.Header.Get("Authorization") == "":
 		why = `this inbox needs its destination's token: send "Authorization: Bearer TOKEN"`

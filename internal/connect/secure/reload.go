@@ -120,7 +120,8 @@ func (r *reloading[T]) reload() error {
 	if r.value != nil {
 		r.log.Info("reloaded TLS files", "paths", r.paths)
 	}
-	r.files, r.value = files, value
+	r.files = files
+	r.value = value
 	return nil
 }
 

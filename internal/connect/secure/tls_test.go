@@ -45,9 +45,15 @@ func issue(t *testing.T, issuer *identity, name string, changes ...func(*x509.Ce
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: name}, DNSNames: []string{"hq.test"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IsCA: issuer == nil, BasicConstraintsValid: true,
+		Subject: pkix.Name{
+			CommonName: name,
+		},
+		DNSNames:              []string{"hq.test"},
+		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore:             time.Now().Add(-time.Hour),
+		NotAfter:              time.Now().Add(time.Hour),
+		IsCA:                  issuer == nil,
+		BasicConstraintsValid: true,
 	}
 	for _, change := range changes {
 		change(template)
@@ -62,8 +68,12 @@ func issue(t *testing.T, issuer *identity, name string, changes ...func(*x509.Ce
 	key, err := x509.MarshalECPrivateKey(private)
 	require.NoError(t, err)
 	return &identity{
-		leaf, private,
-		pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}),
+		leaf,
+		private,
+		pem.EncodeToMemory(
+			&pem.Block{Type: "CERTIFICATE", Bytes: der},
+		),
+		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}),
 	}
 }
 
@@ -125,7 +135,9 @@ func newDialer(t *testing.T, address string, o ClientOptions, proxy *url.URL) di
 	o.Host = address
 	config, err := ClientTLS(vfs.OS{}, o, quiet())
 	require.NoError(t, err)
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Proxy: http.ProxyURL(proxy)}}
+	client := &http.Client{
+		Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true, Proxy: http.ProxyURL(proxy)},
+	}
 	return func() (string, error) {
 		resp, err := client.Get("https://" + address)
 		if err != nil {
@@ -158,7 +170,8 @@ func tunnel(t *testing.T) (*url.URL, *atomic.Int32) {
 
 func TestTheServerIsCheckedDirectlyAndThroughAProxy(t *testing.T) {
 	ca := issue(t, nil, "ca")
-	good, unfit := issue(t, ca, "hq"), issue(t, nil, "hq", noIP, expired)
+	good := issue(t, ca, "hq")
+	unfit := issue(t, nil, "hq", noIP, expired)
 	trusted := file(t, ca.cert)
 	for name, c := range map[string]struct {
 		server *identity
@@ -180,7 +193,8 @@ func TestTheServerIsCheckedDirectlyAndThroughAProxy(t *testing.T) {
 			_, address := serve(t, c.server.files(t))
 			proxy, tunnels := tunnel(t)
 			for _, via := range []*url.URL{nil, proxy} {
-				if _, err := newDialer(t, address, c.client, via)(); c.fault == "" {
+				_, err := newDialer(t, address, c.client, via)()
+				if c.fault == "" {
 					assert.NoError(t, err)
 				} else {
 					assert.ErrorContains(t, err, c.fault)
@@ -207,8 +221,10 @@ func TestMutualTLSAdmitsOnlyTheAuthoritysClients(t *testing.T) {
 }
 
 func TestCertificatesAndAuthoritiesAreSwappedUnderTraffic(t *testing.T) {
-	oldCA, newCA := issue(t, nil, "old"), issue(t, nil, "new")
-	server, client := issue(t, oldCA, "hq1").files(t), issue(t, oldCA, "shop1").files(t)
+	oldCA := issue(t, nil, "old")
+	newCA := issue(t, nil, "new")
+	server := issue(t, oldCA, "hq1").files(t)
+	client := issue(t, oldCA, "shop1").files(t)
 	server.ClientCA = file(t, oldCA.cert)
 	_, address := serve(t, server)
 	dial := newDialer(t, address, ClientOptions{CA: server.ClientCA, Cert: client.Cert, Key: client.Key}, nil)
@@ -227,7 +243,8 @@ func TestCertificatesAndAuthoritiesAreSwappedUnderTraffic(t *testing.T) {
 	}
 	defer stopTraffic()
 
-	hq2, shop2 := issue(t, newCA, "hq2"), issue(t, newCA, "shop2")
+	hq2 := issue(t, newCA, "hq2")
+	shop2 := issue(t, newCA, "shop2")
 	for _, step := range []struct {
 		path string
 		data []byte
@@ -255,8 +272,12 @@ func TestCertificatesAndAuthoritiesAreSwappedUnderTraffic(t *testing.T) {
 }
 
 func TestBadFilesAreRefusedAtFirstAndLoggedOnceLater(t *testing.T) {
-	a, b := issue(t, nil, "a"), issue(t, nil, "b")
-	files := ServerFiles{Cert: file(t, append([]byte(byteOrderMark), bytes.ReplaceAll(a.cert, []byte("\n"), []byte("\r\n"))...)), Key: file(t, a.key)}
+	a := issue(t, nil, "a")
+	b := issue(t, nil, "b")
+	files := ServerFiles{
+		Cert: file(t, append([]byte(byteOrderMark), bytes.ReplaceAll(a.cert, []byte("\n"), []byte("\r\n"))...)),
+		Key:  file(t, a.key),
+	}
 	var logged bytes.Buffer
 	s, err := NewServer(vfs.OS{}, files, slog.New(slog.NewTextHandler(&logged, nil)))
 	require.NoError(t, err)
@@ -281,11 +302,17 @@ func TestBadFilesAreRefusedAtFirstAndLoggedOnceLater(t *testing.T) {
 }
 
 func TestABundleJoinedFromEditedFilesKeepsEveryAuthority(t *testing.T) {
-	authority, other := issue(t, nil, "authority"), issue(t, nil, "other")
+	authority := issue(t, nil, "authority")
+	other := issue(t, nil, "other")
 	_, address := serve(t, issue(t, authority, "hq").files(t))
 	for _, ending := range []string{"\r\n", "\r"} {
 		bundle := bytes.Join([][]byte{other.cert, []byte(byteOrderMark), authority.cert, other.cert}, nil)
-		newDialer(t, address, ClientOptions{CA: file(t, bytes.ReplaceAll(bundle, []byte("\n"), []byte(ending)))}, nil).meets(t, "hq")
+		newDialer(
+			t,
+			address,
+			ClientOptions{CA: file(t, bytes.ReplaceAll(bundle, []byte("\n"), []byte(ending)))},
+			nil,
+		).meets(t, "hq")
 	}
 }
 
@@ -317,11 +344,14 @@ func TestAnOwnCertificateKeepsItsPinWhileItsKeySurvives(t *testing.T) {
 
 func TestASessionResumesUnlessTheClientHasACertificate(t *testing.T) {
 	authority := issue(t, nil, "authority")
-	hq, shop, ca := issue(t, authority, "hq").files(t), issue(t, authority, "shop").files(t), file(t, authority.cert)
+	hq := issue(t, authority, "hq").files(t)
+	shop := issue(t, authority, "shop").files(t)
+	ca := file(t, authority.cert)
 	server, address := serve(t, hq)
 	_, other := serve(t, issue(t, authority, "hq").files(t))
 	resumes := func(o ClientOptions, addresses ...string) (resumed []bool) {
-		o.Host, o.ServerName = address, "hq.test"
+		o.Host = address
+		o.ServerName = "hq.test"
 		config, err := ClientTLS(vfs.OS{}, o, quiet())
 		require.NoError(t, err)
 		client := &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
@@ -335,5 +365,9 @@ func TestASessionResumesUnlessTheClientHasACertificate(t *testing.T) {
 	}
 	assert.Equal(t, []bool{false, true}, resumes(ClientOptions{Pin: server.Pin()}, address, address))
 	assert.Equal(t, []bool{false, true, false}, resumes(ClientOptions{CA: ca}, address, address, other))
-	assert.Equal(t, []bool{false, false}, resumes(ClientOptions{CA: ca, Cert: shop.Cert, Key: shop.Key}, address, address))
+	assert.Equal(
+		t,
+		[]bool{false, false},
+		resumes(ClientOptions{CA: ca, Cert: shop.Cert, Key: shop.Key}, address, address),
+	)
 }

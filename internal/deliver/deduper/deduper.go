@@ -94,15 +94,18 @@ func (c Cursor) Serves(destination string) bool {
 // Follow returns c as it stands for the sinks whose cursors are given, in a journal that ends at
 // head. It passes what no sink needs, and goes back for the backlog of one that was no sink before.
 func (c Cursor) Follow(sinks map[string]uint64, head uint64) Cursor {
-	next, behind := c, head
+	next := c
+	behind := head
 	next.Sinks = make([]string, 0, len(sinks))
 	for name, position := range sinks {
 		if c.Sinks != nil && !slices.Contains(c.Sinks, name) && position < next.Place.Position {
 			next.Place = journal.Place{Position: position}
 		}
-		next.Sinks, behind = append(next.Sinks, name), min(behind, position)
+		next.Sinks = append(next.Sinks, name)
+		behind = min(behind, position)
 	}
-	if slices.Sort(next.Sinks); next.Place.Position < behind {
+	slices.Sort(next.Sinks)
+	if next.Place.Position < behind {
 		next.Place = journal.Place{Position: behind}
 	}
 	return next
@@ -121,11 +124,16 @@ type Batch struct {
 // Read returns the next batch of records, from a cursor up to a position, that are new to dedupe and
 // are for one of the cursor's sinks.
 func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
-	b := &Batch{From: from, End: from.Place, claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256))}
+	b := &Batch{
+		From:   from,
+		End:    from.Place,
+		claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256)),
+	}
 	var unpacker envelope.Unpacker
 	var routes []*journal.Route
 	var opened []dedupe.Claim
-	size, duplicates := 0, d.set(dedupe.Duplicate, "").Reader()
+	size := 0
+	duplicates := d.set(dedupe.Duplicate, "").Reader()
 	for e, err := range d.journal.Scan(from.Place, to) {
 		if err != nil {
 			return nil, err
@@ -133,7 +141,8 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 		if len(b.claims) >= batchCount || size >= batchBytes {
 			return b, nil
 		}
-		b.End, routes = e.End(), routes[:0]
+		b.End = e.End()
+		routes = routes[:0]
 		for _, name := range from.Sinks {
 			if route := e.Route(name); route != nil {
 				routes = append(routes, route)
@@ -153,12 +162,16 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 			claims = opened
 			d.claimsOf(claims, envelopes)
 		}
-		if size += envelope.Block(e.Body).Size(); b.Oldest.IsZero() {
+		size += envelope.Block(e.Body).Size()
+		if b.Oldest.IsZero() {
 			b.Oldest = e.Time
 		}
 		lineages := routing.LineagesOf(e)
 		if len(e.Meta) > 0 {
-			b.linked = append(b.linked, journal.Entry{Count: e.Count, Routes: e.Routes, Meta: slices.Clone(e.Meta), Place: e.Place})
+			b.linked = append(
+				b.linked,
+				journal.Entry{Count: e.Count, Routes: e.Routes, Meta: slices.Clone(e.Meta), Place: e.Place},
+			)
 		}
 		for i, claim := range claims {
 			position := e.Place.Position + uint64(i)
@@ -166,7 +179,9 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 				!slices.ContainsFunc(routes, func(r *journal.Route) bool { return r.Has(i) }) {
 				continue
 			}
-			claim.Token.Epoch, claim.Token.Position, claim.Home = e.Epoch, position, lineages.Home(i)+1
+			claim.Token.Epoch = e.Epoch
+			claim.Token.Position = position
+			claim.Home = lineages.Home(i) + 1
 			b.claims = append(b.claims, claim)
 		}
 	}
@@ -193,15 +208,19 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 		verdict dedupe.Verdict
 		sink    string
 	}
-	sets, delivered := map[set][]uint64{}, map[int]bool{}
+	sets := map[set][]uint64{}
+	delivered := map[int]bool{}
 	for _, o := range overrides {
 		s := set{o.verdict, o.sink}
-		sets[s], delivered[o.index] = append(sets[s], b.claims[o.index].Token.Position), delivered[o.index] || o.verdict == dedupe.Deliver
+		sets[s] = append(sets[s], b.claims[o.index].Token.Position)
+		delivered[o.index] = delivered[o.index] || o.verdict == dedupe.Deliver
 	}
 	next := Cursor{b.End, duplicates, b.From.Sinks}
 	for i, verdict := range verdicts {
-		if s := (set{verdict: verdict}); verdict != dedupe.Deliver {
-			if sets[s] = append(sets[s], b.claims[i].Token.Position); verdict == dedupe.Duplicate && !delivered[i] {
+		s := (set{verdict: verdict})
+		if verdict != dedupe.Deliver {
+			sets[s] = append(sets[s], b.claims[i].Token.Position)
+			if verdict == dedupe.Duplicate && !delivered[i] {
 				next.Duplicates++
 			}
 		}

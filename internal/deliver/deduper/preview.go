@@ -56,9 +56,11 @@ func (p *previews) put(block envelope.Block, claims []dedupe.Claim) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.count == 0 {
-		p.byBlock, p.since = map[uint64][]dedupe.Claim{}, time.Now()
+		p.byBlock = map[uint64][]dedupe.Claim{}
+		p.since = time.Now()
 	}
-	p.byBlock[key], p.count = claims, p.count+len(claims)-len(p.byBlock[key])
+	p.count = p.count + len(claims) - len(p.byBlock[key])
+	p.byBlock[key] = claims
 }
 
 // take returns a block's claims, or nil.
@@ -80,6 +82,7 @@ func (d *Deduper) Expire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if time.Since(p.since) >= previewStands {
-		p.byBlock, p.count = nil, 0
+		p.byBlock = nil
+		p.count = 0
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 func TestAPreviewServesItsOwnBlockOnceAndNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d, data := New(nil, "group", nil), make([]byte, envelope.TightBytes)
+		d := New(nil, "group", nil)
+		data := make([]byte, envelope.TightBytes)
 		envelopes := []envelope.Envelope{{ID: "a", Topic: "t", Data: data}, {ID: "b", Topic: "t", Replay: true}}
 		block, _ := envelope.Pack(envelopes)
 		other, _ := envelope.Pack(envelopes[:1])

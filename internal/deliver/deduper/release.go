@@ -46,7 +46,11 @@ func (d *Deduper) Release(ctx context.Context, sink string, records []Record) er
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := d.store.Put(ctx, append(releases, dedupe.Claim{Key: d.anyReleaseKey(), Token: releases[0].Token})); err != nil || d.store.Traits().Shared {
+	if err := d.store.Put(
+		ctx,
+		append(releases, dedupe.Claim{Key: d.anyReleaseKey(), Token: releases[0].Token}),
+	); err != nil ||
+		d.store.Traits().Shared {
 		return err
 	}
 	return d.journal.Sync() // see dedupe.Log
@@ -61,7 +65,12 @@ type override struct {
 }
 
 // overrides returns the verdicts on the claims that meet a released one.
-func (d *Deduper) overrides(ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, sinks []string) (all []override, err error) {
+func (d *Deduper) overrides(
+	ctx context.Context,
+	claims []dedupe.Claim,
+	verdicts []dedupe.Verdict,
+	sinks []string,
+) (all []override, err error) {
 	var withheld []int
 	for i, verdict := range verdicts {
 		if verdict == dedupe.Duplicate || verdict == dedupe.Conflict {
@@ -89,8 +98,14 @@ func (d *Deduper) overrides(ctx context.Context, claims []dedupe.Claim, verdicts
 }
 
 // followReleases returns a sink's verdicts on those of some claims that meet a released one.
-func (d *Deduper) followReleases(ctx context.Context, sink string, claims []dedupe.Claim, open []int) (map[int]*override, error) {
-	own, keys := map[int]*override{}, make([]dedupe.Key, len(open))
+func (d *Deduper) followReleases(
+	ctx context.Context,
+	sink string,
+	claims []dedupe.Claim,
+	open []int,
+) (map[int]*override, error) {
+	own := map[int]*override{}
+	keys := make([]dedupe.Key, len(open))
 	for k, i := range open {
 		keys[k] = claims[i].Key
 	}
@@ -100,7 +115,8 @@ func (d *Deduper) followReleases(ctx context.Context, sink string, claims []dedu
 			return nil, err
 		}
 		for k, i := range open {
-			if keys[k] = releaseKey(claims[i].Key, sink, holders[k]); own[i] != nil {
+			keys[k] = releaseKey(claims[i].Key, sink, holders[k])
+			if own[i] != nil {
 				own[i].holder = holders[k]
 			}
 		}
@@ -111,20 +127,24 @@ func (d *Deduper) followReleases(ctx context.Context, sink string, claims []dedu
 		var released []int
 		var successors []dedupe.Claim
 		for k, i := range open {
-			if c := claims[i]; releases[k] != (dedupe.Token{}) {
+			c := claims[i]
+			if releases[k] != (dedupe.Token{}) {
 				c.Key = derive(keys[k], "successor")
-				released, successors = append(released, i), append(successors, c)
+				released = append(released, i)
+				successors = append(successors, c)
 			}
 		}
 		verdicts, err := d.ask(ctx, successors)
 		if err != nil {
 			return nil, err
 		}
-		open, keys = nil, slices.Delete(keys, 0, len(keys))
+		open = nil
+		keys = slices.Delete(keys, 0, len(keys))
 		for k, i := range released {
 			own[i] = &override{sink: sink, index: i, verdict: verdicts[k]}
 			if verdicts[k] == dedupe.Duplicate || verdicts[k] == dedupe.Conflict { // that one may be released too
-				open, keys = append(open, i), append(keys, successors[k].Key)
+				open = append(open, i)
+				keys = append(keys, successors[k].Key)
 			} else {
 				own[i].verdict = dedupe.Deliver // if it is contested too: a repeat is the safe side
 			}

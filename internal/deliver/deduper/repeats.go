@@ -30,7 +30,9 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 			}
 			i := int(position - e.Place.Position)
 			for _, sink := range b.From.Sinks {
-				if route, source := e.Route(sink), lineages.Source(i); route != nil && route.Has(i) && source.Lane != 0 {
+				route := e.Route(sink)
+				source := lineages.Source(i)
+				if route != nil && route.Has(i) && source.Lane != 0 {
 					repeats = append(repeats, repeat{next, sink, source})
 				}
 			}
@@ -57,7 +59,9 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 	if err != nil {
 		return err
 	}
-	sources, firsts, mine := map[string][]routing.Source{}, map[string][]uint64{}, d.mine()
+	sources := map[string][]routing.Source{}
+	firsts := map[string][]uint64{}
+	mine := d.mine()
 	for i, r := range repeats {
 		holder := holders[i]
 		if o, released := own[repeat{index: r.index, sink: r.sink}]; released && o.verdict != dedupe.Duplicate {
@@ -66,7 +70,8 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 			holder = o.holder
 		}
 		if holder != (dedupe.Token{}) && mine(holder) {
-			sources[r.sink], firsts[r.sink] = append(sources[r.sink], r.source), append(firsts[r.sink], holder.Position)
+			sources[r.sink] = append(sources[r.sink], r.source)
+			firsts[r.sink] = append(firsts[r.sink], holder.Position)
 		}
 	}
 	for sink := range sources {

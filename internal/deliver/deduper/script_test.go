@@ -10,20 +10,28 @@ import (
 )
 
 func TestScripts(t *testing.T) {
-	names := map[dedupe.Verdict]string{dedupe.Deliver: "deliver", dedupe.Duplicate: "duplicate", dedupe.Conflict: "conflict", dedupe.Contested: "contested"}
+	names := map[dedupe.Verdict]string{
+		dedupe.Deliver:   "deliver",
+		dedupe.Duplicate: "duplicate",
+		dedupe.Conflict:  "conflict",
+		dedupe.Contested: "contested",
+	}
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		n := scripttest.NewNode(s)
 		return n.Commands(scripttest.Commands{
 			// verdicts SINK shows the stored cursor, and the verdict on each of the sink's records before it.
 			"verdicts": func(l scripttest.Line) {
-				cursor, verdicts := n.Deduper.Cursor(), n.Deduper.Verdicts(l.Word())
+				cursor := n.Deduper.Cursor()
+				verdicts := n.Deduper.Verdicts(l.Word())
 				s.Say("cursor=%d duplicates=%d", cursor.Place.Position, cursor.Duplicates)
 				for e, err := range n.Dir.Messages.Scan(journal.Place{}, cursor.Place.Position) {
 					s.Must(err)
 					messages, err := envelope.Block(e.Body).Unpack(nil)
 					s.Must(err)
 					for i := range messages {
-						if route, position := e.Route(l.Word()), e.Place.Position+uint64(i); route != nil && route.Has(i) {
+						route := e.Route(l.Word())
+						position := e.Place.Position + uint64(i)
+						if route != nil && route.Has(i) {
 							s.Say("%d %s: %s", position, messages[i].ID, names[verdicts.Of(position)])
 						}
 					}

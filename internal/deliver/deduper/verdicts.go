@@ -11,7 +11,12 @@ import (
 
 // Verdicts other than Deliver are sets of positions in the journal's notes, under these names. Where
 // one sink's verdict differs, it is in a set under overridePrefix, the sink and the name.
-var verdictNames = [...]string{dedupe.Deliver: "deliver", dedupe.Duplicate: "duplicate", dedupe.Conflict: "conflict", dedupe.Contested: "contested"}
+var verdictNames = [...]string{
+	dedupe.Deliver:   "deliver",
+	dedupe.Duplicate: "duplicate",
+	dedupe.Conflict:  "conflict",
+	dedupe.Contested: "contested",
+}
 
 const overridePrefix = "verdict/"
 
@@ -34,7 +39,8 @@ type Verdicts struct {
 func (d *Deduper) Verdicts(sink string) *Verdicts {
 	v := &Verdicts{}
 	for verdict := range dedupe.Verdict(len(verdictNames)) {
-		v.node[verdict], v.sink[verdict] = d.set(verdict, "").Reader(), d.set(verdict, sink).Reader()
+		v.node[verdict] = d.set(verdict, "").Reader()
+		v.sink[verdict] = d.set(verdict, sink).Reader()
 	}
 	return v
 }
@@ -57,7 +63,8 @@ func (v *Verdicts) Of(position uint64) dedupe.Verdict {
 
 // AllDeliver reports whether dedupe has withheld no record in [from, to).
 func (v *Verdicts) AllDeliver(from, to uint64) bool {
-	return v == nil || (!v.node[dedupe.Duplicate].Any(from, to) && !v.node[dedupe.Conflict].Any(from, to) && !v.node[dedupe.Contested].Any(from, to))
+	return v == nil ||
+		(!v.node[dedupe.Duplicate].Any(from, to) && !v.node[dedupe.Conflict].Any(from, to) && !v.node[dedupe.Contested].Any(from, to))
 }
 
 // Withheld returns the records that are duplicates or conflicts at the node.

@@ -43,7 +43,8 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 		}
 	}
 	slices.Sort(w.Except)
-	if w.Except = slices.Compact(w.Except); len(waiting) > 0 {
+	w.Except = slices.Compact(w.Except)
+	if len(waiting) > 0 {
 		w.Takeover = min(before, max(waiting[0].Home, 1)-1)
 	}
 	return w
@@ -54,13 +55,22 @@ func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, be
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	first := func(from uint64, most int, states ...parked.State) ([]routing.Lineage, error) {
-		return store.Lineages(ctx, from, func(d string, s parked.State) bool { return slices.Contains(sinks, d) && slices.Contains(states, s) }, most)
+		return store.Lineages(
+			ctx,
+			from,
+			func(d string, s parked.State) bool { return slices.Contains(sinks, d) && slices.Contains(states, s) },
+			most,
+		)
 	}
 	undelivered, err := first(0, maxExceptions+1, parked.Delayed, parked.Retrying, parked.Behind)
 	if err != nil {
 		return Watermarks{}, err
 	}
-	dead, err := first(1, maxExceptions+1, parked.Dead) // those of format 1 have no home, and were published as delivered
+	dead, err := first(
+		1,
+		maxExceptions+1,
+		parked.Dead,
+	) // those of format 1 have no home, and were published as delivered
 	if err != nil {
 		return Watermarks{}, err
 	}
@@ -120,6 +130,9 @@ func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progr
 func (d *Deduper) Publish(ctx context.Context, w, published Watermarks, doubted uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	epochs := slices.DeleteFunc(slices.Clone(d.journal.Epochs()), func(e journal.Epoch) bool { return e.End <= doubted })
+	epochs := slices.DeleteFunc(
+		slices.Clone(d.journal.Epochs()),
+		func(e journal.Epoch) bool { return e.End <= doubted },
+	)
 	return d.store.Publish(ctx, w.progress(epochs, published))
 }

@@ -42,7 +42,8 @@ func (l *link) account() {
 	}
 	reading := l.spec.WireBytes()
 	s.Add(time.Now(), reading-l.counted)
-	if l.counted = reading; s.Reserve(0) {
+	l.counted = reading
+	if s.Reserve(0) {
 		l.noteSpending()
 	}
 	switch {
@@ -61,9 +62,12 @@ func (l *link) hold(why string) {
 	l.heldUntil = s.Renews()
 	l.watchRenewal()
 	l.gate.Hold(&gate.Hold{
-		Detail:   "the budget " + why,
-		Cause:    fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
-		NextStep: fmt.Sprintf("Messages are kept until it renews, at %s. To send sooner, raise budget and reload.", s.Renews().UTC().Format(time.RFC3339)),
+		Detail: "the budget " + why,
+		Cause:  fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
+		NextStep: fmt.Sprintf(
+			"Messages are kept until it renews, at %s. To send sooner, raise budget and reload.",
+			s.Renews().UTC().Format(time.RFC3339),
+		),
 	})
 }
 
@@ -71,7 +75,8 @@ func (l *link) hold(why string) {
 func (l *link) watchRenewal() {
 	l.renewal.Stop()
 	l.renewal = l.Loop.After(min(time.Until(l.heldUntil), time.Minute), l.name+"/budget", func() {
-		if l.account(); !l.heldUntil.IsZero() {
+		l.account()
+		if !l.heldUntil.IsZero() {
 			l.watchRenewal()
 		}
 	})
@@ -83,7 +88,8 @@ func (l *link) closeBudget() {
 		l.spending.Release()
 		l.noteSpending()
 		l.renewal.Stop()
-		l.spending, l.heldUntil = nil, time.Time{}
+		l.spending = nil
+		l.heldUntil = time.Time{}
 		l.gate.Hold(nil)
 	}
 }
@@ -103,12 +109,21 @@ func (s *sender) afford(t *loop.Task, b *queue.Batch) (bool, error) {
 		s.reread()
 		return false, nil
 	case !ever:
-		s.core.Reject(b, fmt.Sprintf("it takes %s, which is more than the whole budget", humanize.IBytes(uint64(b.Size))))
+		s.core.Reject(
+			b,
+			fmt.Sprintf("it takes %s, which is more than the whole budget", humanize.IBytes(uint64(b.Size))),
+		)
 		s.reread()
 		return false, nil
 	case !fits:
 		if l.heldUntil.IsZero() {
-			l.hold(fmt.Sprintf("has %s left, and the next message takes %s", humanize.IBytes(l.spending.Left()), humanize.IBytes(uint64(b.Size))))
+			l.hold(
+				fmt.Sprintf(
+					"has %s left, and the next message takes %s",
+					humanize.IBytes(l.spending.Left()),
+					humanize.IBytes(uint64(b.Size)),
+				),
+			)
 		}
 		return false, nil
 	case l.spending.Reserve(b.Size + s.flight.bytes()):

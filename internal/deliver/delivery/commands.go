@@ -54,7 +54,10 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, with
 	if withdraws && !s.DryRun {
 		var affected destinations
 		if err := e.on(ctx, what, func() {
-			affected = slices.DeleteFunc(e.destinations.configured(s.Destination), func(d *destination) bool { return s.Site != "" && d.spec.Sites == nil })
+			affected = slices.DeleteFunc(
+				e.destinations.configured(s.Destination),
+				func(d *destination) bool { return s.Site != "" && d.spec.Sites == nil },
+			)
 		}); err != nil {
 			return result, err
 		}
@@ -66,7 +69,8 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, with
 	if err != nil {
 		return result, err
 	}
-	if result, err = command(ctx, snapshot, s); !s.DryRun && result.Count > 0 {
+	result, err = command(ctx, snapshot, s)
+	if !s.DryRun && result.Count > 0 {
 		e.Logger.Info(what, "messages", result.Count)
 	}
 	return result, err
@@ -99,7 +103,8 @@ func (d *destination) retryNow() {
 	d.gate.RetryNow()
 	d.hurry()
 	d.eachLink(func(each *destination) {
-		if each.link().askNow(); each != d {
+		each.link().askNow()
+		if each != d {
 			each.gate.RetryNow()
 		}
 	})
@@ -144,7 +149,10 @@ func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, er
 		d.eachLink(func(d *destination) { d.wake.Notify() })
 	})
 	if err == nil && links == 0 {
-		err = fmt.Errorf("%w: only a destination with `to` or `sites` forwards messages; a sink has `relay replay`", api.ErrInvalid)
+		err = fmt.Errorf(
+			"%w: only a destination with `to` or `sites` forwards messages; a sink has `relay replay`",
+			api.ErrInvalid,
+		)
 	}
 	return result, err
 }

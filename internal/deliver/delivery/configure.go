@@ -38,13 +38,20 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	var outgoing destinations
 	if err := e.on(ctx, "configure", func() {
-		outgoing = slices.DeleteFunc(slices.Clone(e.destinations), func(d *destination) bool { return find(d.name) == d.spec })
+		outgoing = slices.DeleteFunc(
+			slices.Clone(e.destinations),
+			func(d *destination) bool { return find(d.name) == d.spec },
+		)
 	}); err != nil {
 		return err
 	}
 
 	ctx = context.WithoutCancel(ctx) // from here on, a cancel would leave it half applied
-	err := e.halt(ctx, outgoing, func(d *destination) bool { return find(d.name) == nil || !find(d.name).keepsLeases(d.spec) })
+	err := e.halt(
+		ctx,
+		outgoing,
+		func(d *destination) bool { return find(d.name) == nil || !find(d.name).keepsLeases(d.spec) },
+	)
 	if err == nil && slices.ContainsFunc(outgoing, func(d *destination) bool {
 		return d.spec.traits().Forwards && find(d.name) != nil && !find(d.name).traits().Forwards
 	}) {
@@ -52,7 +59,8 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
 		if err == nil && !spec.traits().Forwards {
-			if err = e.queues.ReleaseDiscarded(ctx, e.queues.Queue(spec.Name)); err != nil {
+			err = e.queues.ReleaseDiscarded(ctx, e.queues.Queue(spec.Name))
+			if err != nil {
 				err = fmt.Errorf("destination %q cannot become a sink until dedupe answers: %w", spec.Name, err)
 			}
 		}
@@ -90,22 +98,28 @@ func (e *Engine) holdDedupe(ctx context.Context) error {
 
 func (e *Engine) routes(specs []*Spec) (routes intake.Routes) {
 	for _, spec := range specs {
-		rule, q := spec.rule(), e.queues.Queue(spec.Name)
+		rule := spec.rule()
+		q := e.queues.Queue(spec.Name)
 		held := func() (uint64, uint64) {
 			c := q.Counts()
 			return c.Pending().Bytes, c.Parked.DeadBytes
 		}
 		if spec.Sites != nil {
 			f := e.queues.Fleet(spec.Name)
-			rule.Sites, held = f, f.Held
+			rule.Sites = f
+			held = f.Held
 			for _, other := range specs {
 				if other != spec && other.Sites != nil {
 					rule.OtherSites = append(rule.OtherSites, e.queues.Fleet(other.Name))
 				}
 			}
 		}
-		if routes.Table = append(routes.Table, rule); spec.MaxPendingBytes > 0 {
-			routes.Limits = append(routes.Limits, &intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, Held: held})
+		routes.Table = append(routes.Table, rule)
+		if spec.MaxPendingBytes > 0 {
+			routes.Limits = append(
+				routes.Limits,
+				&intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, Held: held},
+			)
 		}
 	}
 	return routes
@@ -118,7 +132,13 @@ func (e *Engine) takeBack(ctx context.Context, name string) error {
 		return nil
 	}
 	resent, err := q.Resend(ctx)
-	e.Logger.Warn("a link has become a sink, which gets the messages that had no receipt", "destination", name, "messages", resent.Queued)
+	e.Logger.Warn(
+		"a link has become a sink, which gets the messages that had no receipt",
+		"destination",
+		name,
+		"messages",
+		resent.Queued,
+	)
 	return err
 }
 
@@ -127,19 +147,38 @@ func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(st
 	fleets := e.queues.FleetNames()
 	for _, name := range queues {
 		destination, site := routing.SplitRoute(name)
-		spec, counts := find(destination), e.queues.Queue(name).Counts()
-		n, hasSites := counts.Pending().Count+counts.Forwarded, spec != nil && spec.Sites != nil
+		spec := find(destination)
+		counts := e.queues.Queue(name).Counts()
+		n := counts.Pending().Count + counts.Forwarded
+		hasSites := spec != nil && spec.Sites != nil
 		switch {
 		case n == 0:
 		case site != "" && (!hasSites || !spec.matches(site)):
-			return fmt.Errorf("%w: site %q has %s undelivered and is not among the sites of destination %q: put it back until it has them, "+
-				"or until you have run `relay forget %[2]s --discard`", ErrBacklog, site, operate.Messages(n), destination)
+			return fmt.Errorf(
+				"%w: site %q has %s undelivered and is not among the sites of destination %q: put it back until it has them, "+
+					"or until you have run `relay forget %[2]s --discard`",
+				ErrBacklog,
+				site,
+				operate.Messages(n),
+				destination,
+			)
 		case site != "" || slices.Contains(fleets, name):
 		case spec == nil:
-			return fmt.Errorf("%w: destination %q has %s undelivered and is not in the config: put it back under that name (its URL may change) "+
-				"until it has drained, or until you have run `relay discard --destination %s --all`", ErrBacklog, name, operate.Messages(n), name)
+			return fmt.Errorf(
+				"%w: destination %q has %s undelivered and is not in the config: put it back under that name (its URL may change) "+
+					"until it has drained, or until you have run `relay discard --destination %s --all`",
+				ErrBacklog,
+				name,
+				operate.Messages(n),
+				name,
+			)
 		case hasSites && !e.Dir.Messages.RecoveredPastDamage(): // which may have taken the note that it had sites before
-			return fmt.Errorf("%w: destination %q has %s undelivered, which no site would get: give the sites a destination of another name", ErrBacklog, name, operate.Messages(n))
+			return fmt.Errorf(
+				"%w: destination %q has %s undelivered, which no site would get: give the sites a destination of another name",
+				ErrBacklog,
+				name,
+				operate.Messages(n),
+			)
 		}
 	}
 	for _, name := range fleets { // or whatever takes its name would get its last broadcasts
@@ -163,13 +202,15 @@ func (e *Engine) setFleets(specs []*Spec, find func(string) *Spec) {
 	}
 	e.roster.set(fleets)
 	for _, name := range e.queues.FleetNames() {
-		f, spec := e.queues.Fleet(name), cmp.Or(find(name), &Spec{})
+		f := e.queues.Fleet(name)
+		spec := cmp.Or(find(name), &Spec{})
 		for _, q := range f.Queues() {
 			if !spec.matches(q.Site()) {
 				retire(f, q.Site())
 			}
 		}
-		if f.Measure(); spec.Sites == nil {
+		f.Measure()
+		if spec.Sites == nil {
 			f.Disband()
 		}
 	}
@@ -189,7 +230,9 @@ func (e *Engine) adopt(s Settings, specs []*Spec) {
 			d = newDestination(e.shared, spec.Name, nil)
 		}
 		d.adopt(spec, s.Heartbeat)
-		if next, users.Holders[d.name] = append(next, d), d.queue; spec.Sites != nil {
+		next = append(next, d)
+		users.Holders[d.name] = d.queue
+		if spec.Sites != nil {
 			users.Holders[d.name] = e.queues.Fleet(d.name)
 		} else if !spec.traits().Forwards {
 			users.ClaimBytes = e.Dedupe.Traits().ClaimBytes
@@ -200,10 +243,13 @@ func (e *Engine) adopt(s Settings, specs []*Spec) {
 			d.close()
 		}
 	}
-	e.destinations, e.retryDefault, e.retrySwitch = next, s.RetryEnabled, nil
+	e.destinations = next
+	e.retryDefault = s.RetryEnabled
+	e.retrySwitch = nil
 	e.Dir.SetUsers(users)
 	e.dropStreams(slices.Sorted(maps.Keys(e.streams)))
-	if e.dedupe.follow(); e.Dedupe.Traits().Shared {
+	e.dedupe.follow()
+	if e.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}
 	e.destinations.save()

@@ -50,23 +50,27 @@ func (d *dedupeDriver) follow() {
 }
 
 func (d *dedupeDriver) run(t *loop.Task) {
-	backoff, failures := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}, 0
+	backoff := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}
+	failures := 0
 	for t.Context().Err() == nil {
 		if d.held {
 			_ = d.wake.Wait(t, 0)
 			continue
 		}
-		if d.follow(); d.deduped.Place.Position >= d.head.Position {
+		d.follow()
+		if d.deduped.Place.Position >= d.head.Position {
 			d.report(nil)
 			_ = d.wake.Wait(t, 0)
 			continue
 		}
 		d.asked = time.Now()
 		err := d.step(t)
-		if d.asked = (time.Time{}); t.Context().Err() != nil {
+		d.asked = (time.Time{})
+		if t.Context().Err() != nil {
 			return
 		}
-		if d.report(err); err != nil {
+		d.report(err)
+		if err != nil {
 			failures++
 			_ = t.Sleep(backoff.Delay(failures, 0))
 			continue
@@ -85,14 +89,16 @@ func (d *dedupeDriver) hold() (idle bool) {
 // step decides one batch. Under a backlog it has the next one read meanwhile, to keep the store busy.
 func (d *dedupeDriver) step(t *loop.Task) error {
 	reading := d.next
-	if d.next = nil; reading == nil {
+	d.next = nil
+	if reading == nil {
 		reading = d.read(t, d.deduped)
 	}
 	b, err := reading.Await(t)
 	if err != nil || !d.standsAt(b.From) {
 		return err
 	}
-	if d.oldest = b.Oldest; b.End.Position < d.head.Position {
+	d.oldest = b.Oldest
+	if b.End.Position < d.head.Position {
 		d.next = d.read(t, deduper.Cursor{Place: b.End, Sinks: b.From.Sinks})
 	}
 	duplicates := d.deduped.Duplicates
@@ -116,7 +122,11 @@ func (d *dedupeDriver) standsAt(c deduper.Cursor) bool {
 
 func (d *dedupeDriver) read(t *loop.Task, from deduper.Cursor) *loop.Future[*deduper.Batch] {
 	to := d.head.Position
-	return loop.Submit(t.Context(), d.chores, func(context.Context) (*deduper.Batch, error) { return d.deduper.Read(from, to) })
+	return loop.Submit(
+		t.Context(),
+		d.chores,
+		func(context.Context) (*deduper.Batch, error) { return d.deduper.Read(from, to) },
+	)
 }
 
 func (d *dedupeDriver) report(err error) {
@@ -147,9 +157,15 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 		w := d.watermarks(t).After(published)
 		switch overdue := !w.Covers(d.head.Position) && time.Since(at) >= aliveEvery; {
 		case overdue || !w.Equal(published):
-			pause, last := troubleRetry, published
-			if d.chore(t, func(ctx context.Context) error { return d.deduper.Publish(ctx, w, last, d.Dir.ClaimsInDoubt()) }) == nil {
-				published, at, pause = w, time.Now(), publishEvery
+			pause := troubleRetry
+			last := published
+			if d.chore(
+				t,
+				func(ctx context.Context) error { return d.deduper.Publish(ctx, w, last, d.Dir.ClaimsInDoubt()) },
+			) == nil {
+				published = w
+				at = time.Now()
+				pause = publishEvery
 				d.alive()
 			}
 			_ = t.Sleep(pause)
@@ -167,15 +183,18 @@ func (d *dedupeDriver) parksAny() bool {
 
 // watermarks returns where the node stands, or zeros if it cannot tell just now.
 func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
-	requeues, before := d.queues.Requeues(), d.head.Position
+	requeues := d.queues.Requeues()
+	before := d.head.Position
 	var names []string
 	for _, q := range d.sinks() {
 		if q.RequeuedAhead() { // requeued messages have new positions but old claims
 			return deduper.Watermarks{}
 		}
-		names, before = append(names, q.Name()), min(before, q.Position().Position)
+		names = append(names, q.Name())
+		before = min(before, q.Position().Position)
 	}
-	w, err := deduper.Watermarks{Own: before, Takeover: before}, error(nil)
+	w := deduper.Watermarks{Own: before, Takeover: before}
+	err := error(nil)
 	if d.parksAny() {
 		w, err = loop.Submit(t.Context(), d.chores, func(ctx context.Context) (deduper.Watermarks, error) {
 			return deduper.ReadWatermarks(ctx, d.Dir.Parked, names, before)

@@ -67,16 +67,25 @@ type destination struct {
 // newDestination returns a destination or, given a fleet, one of that one's sites.
 func newDestination(s *shared, name string, f *fleet) *destination {
 	label, site := routing.SplitRoute(name)
-	o := &outlet{shared: s, name: name, label: label, fleet: f, log: s.Logger.With("destination", label), queue: s.queues.Queue(name)}
+	o := &outlet{
+		shared: s,
+		name:   name,
+		label:  label,
+		fleet:  f,
+		log:    s.Logger.With("destination", label),
+		queue:  s.queues.Queue(name),
+	}
 	gateLog := o.log
 	if f == nil {
 		o.tasks = tasks{loop: s.Loop, pool: s.Loop.NewPool(name, 1), log: o.log}
 	} else { // sites come and go, and `relay sites` has their states
-		o.log, gateLog = o.log.With("site", site), slog.New(slog.DiscardHandler)
+		o.log = o.log.With("site", site)
+		gateLog = slog.New(slog.DiscardHandler)
 		o.tasks = tasks{loop: s.Loop, pool: f.pool, log: o.log}
 	}
 	o.state = decodeState(s.Dir.Messages.Note(StateNote(name)))
-	o.saved, o.delivered = o.state, s.Events.Deliveries(label)
+	o.saved = o.state
+	o.delivered = s.Events.Deliveries(label)
 	d := &destination{outlet: o, lane: loadLane(s.Dir.Messages, name)}
 	o.gate = gate.New(gate.Options{
 		Name: label, Loop: s.Loop, Logger: gateLog, OnChange: d.gateChanged, Demand: d.wantsToSend,
@@ -91,10 +100,14 @@ const choreWorkers = 4
 
 // adopt gives a destination a spec. It is halted, unless that is the one in force.
 func (d *destination) adopt(spec *Spec, heartbeat time.Duration) {
-	old, wait := d.spec, d.state.wait()
-	d.spec, d.heartbeat = spec, heartbeat
+	old := d.spec
+	wait := d.state.wait()
+	d.spec = spec
+	d.heartbeat = heartbeat
 	if old != spec {
-		if d.pace, d.driver = nil, nil; spec.Rate > 0 {
+		d.pace = nil
+		d.driver = nil
+		if spec.Rate > 0 {
 			d.pace = rate.NewLimiter(rate.Limit(spec.Rate), int(min(max(spec.Rate/10, 1), 1<<20)))
 		}
 		d.gate.Hold(nil)
@@ -128,7 +141,8 @@ func (d *destination) applyRetry(enabled *bool) {
 	if enabled != nil {
 		policy.Enabled = *enabled
 	}
-	if d.gate.SetPolicy(policy); d.calls != nil {
+	d.gate.SetPolicy(policy)
+	if d.calls != nil {
 		d.calls.configure()
 	}
 }
@@ -139,10 +153,12 @@ func (d *destination) wantsToSend() bool {
 }
 
 func (d *destination) gateChanged() {
-	if d.wake.Notify(); d.driver != nil {
+	d.wake.Notify()
+	if d.driver != nil {
 		d.driver.gateChanged()
 	}
-	if d.state.obey(d.gate.NotBefore()); d.state != d.saved {
+	d.state.obey(d.gate.NotBefore())
+	if d.state != d.saved {
 		d.progressed.Notify()
 	}
 }
@@ -228,7 +244,8 @@ func (d *destination) save() bool {
 	}
 	notes := journal.Notes{}
 	if d.state != d.saved {
-		notes[StateNote(d.name)], d.saved = d.state.Encode(), d.state
+		notes[StateNote(d.name)] = d.state.Encode()
+		d.saved = d.state
 	}
 	d.lane.note(notes, d.name)
 	d.queue.Save(notes)

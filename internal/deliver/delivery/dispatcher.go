@@ -62,7 +62,8 @@ func (w *dispatcher) settings() dispatch.Settings {
 
 func (w *dispatcher) configure() {
 	w.core.Configure(w.settings())
-	w.forced, w.lookAgain = false, lookAgain{}
+	w.forced = false
+	w.lookAgain = lookAgain{}
 }
 
 func (w *dispatcher) hurry()       { w.hurried = w.queue.Parked().Count[parked.Retrying] > 0 }
@@ -70,12 +71,14 @@ func (w *dispatcher) asks() bool   { return false }
 func (w *dispatcher) gateChanged() {}
 
 func (w *dispatcher) describe(d *operate.Destination) {
-	d.Oldest, d.Dispatcher = w.core.Oldest(), &operate.Dispatcher{Calling: w.core.Leased(), LastError: w.lastError, Streak: w.core.Streak()}
+	d.Oldest = w.core.Oldest()
+	d.Dispatcher = &operate.Dispatcher{Calling: w.core.Leased(), LastError: w.lastError, Streak: w.core.Streak()}
 	d.Dispatcher.Refusal, d.Dispatcher.Refusals = w.core.RefusesAll()
 }
 
 func (w *dispatcher) suspend(drain bool) {
-	w.suspended, w.draining = true, drain
+	w.suspended = true
+	w.draining = drain
 	w.paced.Stop()
 }
 
@@ -145,14 +148,23 @@ func (w *dispatcher) record(m *parked.Message, reply sink.Reply, now time.Time) 
 		w.delivered(now.Sub(m.Time))
 	} else {
 		w.Events.Failed(w.name)
-		attempt.Error, w.lastError = reply.Err.Error(), reply.Err
+		attempt.Error = reply.Err.Error()
+		w.lastError = reply.Err
 	}
 	if w.Dir.Limits().History == 0 {
 		return
 	}
-	a := history.Attempt{Attempt: attempt, Message: &m.Envelope, Destination: w.name, Home: w.head.Position, Bytes: len(m.Data), Number: m.Attempts}
+	a := history.Attempt{
+		Attempt:     attempt,
+		Message:     &m.Envelope,
+		Destination: w.name,
+		Home:        w.head.Position,
+		Bytes:       len(m.Data),
+		Number:      m.Attempts,
+	}
 	if m.Home != 0 {
-		a.Home, a.Exact = m.Home-1, true
+		a.Home = m.Home - 1
+		a.Exact = true
 	}
 	w.attempts.Add(&a)
 }

@@ -74,7 +74,8 @@ type shared struct {
 
 // chore runs fn off the loop, and awaits it.
 func (s *shared) chore(t *loop.Task, fn func(context.Context) error) error {
-	_, err := loop.Submit(t.Context(), s.chores, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }).Await(t)
+	_, err := loop.Submit(t.Context(), s.chores, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }).
+		Await(t)
 	return err
 }
 
@@ -101,11 +102,19 @@ func New(opts Options) (*Engine, error) {
 	opts.TidyEvery = cmp.Or(opts.TidyEvery, time.Second)
 	s := &shared{Options: opts, chores: opts.Loop.NewPool("chores", 8), head: opts.Dir.Messages.Head()}
 	s.deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages)
-	s.deduped, opts.Intake.Preview = s.deduper.Cursor(), s.deduper.Preview
+	s.deduped = s.deduper.Cursor()
+	opts.Intake.Preview = s.deduper.Preview
 	queues, err := queue.Open(opts.Dir, s.deduper, opts.Intake, opts.Events)
 	s.queues = queues
-	e := &Engine{shared: s, operating: semaphore.NewWeighted(1), operator: operate.New(opts.Dir, queues, s.deduper, opts.Intake)}
-	e.roster.invites, e.roster.journal, e.streams, e.takeovers = opts.Invites, opts.Dir.Messages, map[string]*transport.Downlink{}, map[string]takeover{}
+	e := &Engine{
+		shared:    s,
+		operating: semaphore.NewWeighted(1),
+		operator:  operate.New(opts.Dir, queues, s.deduper, opts.Intake),
+	}
+	e.roster.invites = opts.Invites
+	e.roster.journal = opts.Dir.Messages
+	e.streams = map[string]*transport.Downlink{}
+	e.takeovers = map[string]takeover{}
 	e.dedupe = dedupeDriver{shared: s, destinations: &e.destinations}
 	return e, err
 }
@@ -152,7 +161,10 @@ func (e *Engine) look() {
 // Stop lets calls that are under way finish until ctx ends, and notes where each destination stands.
 func (e *Engine) Stop(ctx context.Context) error {
 	var all destinations
-	if err := e.on(ctx, "stop", func() { all, e.stopped = e.destinations, true }); err != nil {
+	if err := e.on(ctx, "stop", func() {
+		all = e.destinations
+		e.stopped = true
+	}); err != nil {
 		return err
 	}
 	lasting := context.WithoutCancel(ctx)

@@ -50,7 +50,8 @@ func (w *dispatcher) work(t *loop.Task, dispatch func()) error {
 	if err == nil && (unparked == nil || errors.Is(unparked, storage.ErrFull)) {
 		err = w.loadQueue(t)
 	}
-	if err = errors.Join(cmp.Or(unparked, err), w.sample(t)); t.Context().Err() == nil {
+	err = errors.Join(cmp.Or(unparked, err), w.sample(t))
+	if t.Context().Err() == nil {
 		dispatch()
 	}
 	return err
@@ -70,7 +71,11 @@ func (w *dispatcher) idle(t *loop.Task) error {
 // review takes in what an operator's command has done during a halt, and ends the suspension.
 func (w *dispatcher) review(t *loop.Task) error {
 	refs := slices.Collect(maps.Keys(w.core.Loaded()))
-	pending, err := submit(w.run.ctx, &w.tasks, func(ctx context.Context) ([]bool, error) { return w.Dir.Parked.Pending(ctx, refs) }).Await(t)
+	pending, err := submit(
+		w.run.ctx,
+		&w.tasks,
+		func(ctx context.Context) ([]bool, error) { return w.Dir.Parked.Pending(ctx, refs) },
+	).Await(t)
 	if err != nil || w.run.halting {
 		return err
 	}
@@ -79,7 +84,9 @@ func (w *dispatcher) review(t *loop.Task) error {
 		removed[ref] = !pending[i]
 	}
 	w.core.Withdraw(w.queue.Skipped().Reader().Has, removed)
-	w.suspended, w.draining, w.lookAgain = false, false, lookAgain{}
+	w.suspended = false
+	w.draining = false
+	w.lookAgain = lookAgain{}
 	return nil
 }
 
@@ -120,11 +127,13 @@ func (w *dispatcher) patience() (limit time.Duration, idle bool) {
 
 // sweep parks the waiting messages that must not be called. While a webhook's gate is open, a lease finds them.
 func (w *dispatcher) sweep() {
-	now, stopping := time.Now(), w.gate.Stopping()
+	now := time.Now()
+	stopping := w.gate.Stopping()
 	if open, _ := w.gate.Open(); !stopping && (open && !w.spec.traits().Fetched || now.Sub(w.sweptAt) < rereadEvery) {
 		return
 	}
-	if w.sweptAt = now; w.core.Sweep(now, stopping) {
+	w.sweptAt = now
+	if w.core.Sweep(now, stopping) {
 		w.gate.RetryNow() // nothing is left to back off for, and later messages get their one send
 	}
 }
@@ -134,9 +143,11 @@ func (w *dispatcher) settle(t *loop.Task) error {
 	if w.settling == nil {
 		w.settling = w.core.TakeSettlement()
 	}
-	if !w.attempts.Empty() && (w.core.Leased() == 0 || w.settling != nil || w.core.Unstored() || time.Since(w.writtenAt) >= historyEvery) {
+	if !w.attempts.Empty() &&
+		(w.core.Leased() == 0 || w.settling != nil || w.core.Unstored() || time.Since(w.writtenAt) >= historyEvery) {
 		attempts := w.attempts
-		w.attempts, w.writtenAt = history.Batch{}, time.Now()
+		w.attempts = history.Batch{}
+		w.writtenAt = time.Now()
 		_ = w.complete(t, func(context.Context) error { // its failure holds nothing up
 			w.Dir.AppendSpare(w.Dir.History, attempts.Commit())
 			return nil
@@ -149,7 +160,8 @@ func (w *dispatcher) settle(t *loop.Task) error {
 		return err
 	}
 	w.core.Settled(w.settling)
-	w.settling, w.lookAgain = nil, lookAgain{}
+	w.settling = nil
+	w.lookAgain = lookAgain{}
 	return nil
 }
 
@@ -172,11 +184,13 @@ func (w *dispatcher) park(t *loop.Task) error {
 
 // steerRetries applies stop_when, or an operator's `retry now`, to the messages that wait on their own timers.
 func (w *dispatcher) steerRetries(t *loop.Task) (err error) {
-	hurried, stopping := w.hurried, w.gate.Stopping() && w.queue.Parked().Count[parked.Retrying] > 0
+	hurried := w.hurried
+	stopping := w.gate.Stopping() && w.queue.Parked().Count[parked.Retrying] > 0
 	if !hurried && !stopping {
 		return nil
 	}
-	loaded, hold := w.core.Loaded(), w.spec.HoldKey
+	loaded := w.core.Loaded()
+	hold := w.spec.HoldKey
 	w.hurried = false
 	err = w.do(t, func(ctx context.Context) error {
 		if stopping {
@@ -185,7 +199,9 @@ func (w *dispatcher) steerRetries(t *loop.Task) (err error) {
 		return w.queues.EndTimers(ctx, w.queue, loaded)
 	})
 	if hurried {
-		w.forced, w.hurried, w.lookAgain = true, w.hurried || err != nil, lookAgain{}
+		w.forced = true
+		w.hurried = w.hurried || err != nil
+		w.lookAgain = lookAgain{}
 	}
 	return err
 }
@@ -195,7 +211,8 @@ func (w *dispatcher) nextReady(state parked.State) time.Time {
 	s := w.queue.Parked()
 	next := s.NextFree
 	if state == parked.Retrying {
-		if next = s.NextRetry; !w.gate.Policy().Enabled && !w.forced {
+		next = s.NextRetry
+		if !w.gate.Policy().Enabled && !w.forced {
 			return time.Time{}
 		}
 	}
@@ -214,10 +231,16 @@ func (w *dispatcher) loadParked(t *loop.Task, state parked.State) error {
 	}
 	loaded := w.core.Loaded()
 	ready, err := submit(w.run.ctx, &w.tasks, func(context.Context) ([]parked.Message, error) {
-		return w.Dir.Parked.Ready(w.name, state, parked.Limit{Count: dispatch.ReadCount / 2, Bytes: dispatch.ReadBytes / 2}, func(ref uint64) bool { return loaded[ref] })
+		return w.Dir.Parked.Ready(
+			w.name,
+			state,
+			parked.Limit{Count: dispatch.ReadCount / 2, Bytes: dispatch.ReadBytes / 2},
+			func(ref uint64) bool { return loaded[ref] },
+		)
 	}).Await(t)
 	if err == nil && len(ready) == 0 {
-		w.lookAgain[state], w.forced = time.Now().Add(lookAgainAfter), w.forced && state != parked.Retrying
+		w.lookAgain[state] = time.Now().Add(lookAgainAfter)
+		w.forced = w.forced && state != parked.Retrying
 	}
 	w.core.AddParked(ready)
 	return err
@@ -237,7 +260,9 @@ func (w *dispatcher) holds(items []queue.Item) ([]bool, error) {
 
 func (w *dispatcher) itemsFrom(from queue.Cursor) queue.Read {
 	r := w.newRead(from)
-	r.Form, r.Bytes, r.Count = queue.Items, dispatch.ReadBytes, dispatch.ReadCount
+	r.Form = queue.Items
+	r.Bytes = dispatch.ReadBytes
+	r.Count = dispatch.ReadCount
 	return r
 }
 
@@ -245,14 +270,16 @@ func (w *dispatcher) loadQueue(t *loop.Task) error {
 	w.queue.CatchUp()
 	from, _ := w.core.ReadFrom()
 	from = w.queue.Ahead(from)
-	if w.core.SkipTo(from); !w.queueWaits() {
+	w.core.SkipTo(from)
+	if !w.queueWaits() {
 		return nil
 	}
 	var b *queue.Batch
 	var held []bool
 	r := w.itemsFrom(from)
 	err := w.do(t, func(ctx context.Context) (err error) {
-		if b, err = w.queue.Read(ctx, r); err == nil {
+		b, err = w.queue.Read(ctx, r)
+		if err == nil {
 			held, err = w.holds(b.Items)
 		}
 		return err
@@ -280,10 +307,13 @@ func (w *dispatcher) sample(t *loop.Task) error {
 	var held []bool
 	var err error
 	began := time.Now()
-	if from, _ := w.core.ReadFrom(); read {
-		r, sampler := w.itemsFrom(from), &w.sampler
+	from, _ := w.core.ReadFrom()
+	if read {
+		r := w.itemsFrom(from)
+		sampler := &w.sampler
 		err = w.do(t, func(ctx context.Context) (err error) {
-			if items, err = sampler.Sample(ctx, w.queue, r, queued.Count); err == nil {
+			items, err = sampler.Sample(ctx, w.queue, r, queued.Count)
+			if err == nil {
 				held, err = w.holds(items)
 			}
 			return err

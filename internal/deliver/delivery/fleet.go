@@ -55,7 +55,9 @@ type site struct {
 }
 
 var fleetHeld = &gate.Hold{
-	Detail: "its destination is not sending", Cause: "Its destination is paused, or send_when does not hold.", NextStep: "Messages are kept. See `relay status`.",
+	Detail:   "its destination is not sending",
+	Cause:    "Its destination is paused, or send_when does not hold.",
+	NextStep: "Messages are kept. See `relay status`.",
 }
 
 func newFleet(o *outlet) *fleet {
@@ -84,7 +86,8 @@ func (f *fleet) finish(*loop.Task) {
 func (f *fleet) asks() bool { return len(f.running) > 0 }
 
 func (f *fleet) gateChanged() {
-	if f.hold = fleetHeld; f.gate.Allows() {
+	f.hold = fleetHeld
+	if f.gate.Allows() {
 		f.hold = nil
 	}
 	for _, s := range f.running {
@@ -97,7 +100,9 @@ func (f *fleet) gateChanged() {
 
 // reconcile has a site's destination run for as long as the fleet does and the site has a stream.
 func (f *fleet) reconcile(name string) {
-	s, q, stream := f.running[name], f.sites.Site(name), f.streams[name]
+	s := f.running[name]
+	q := f.sites.Site(name)
+	stream := f.streams[name]
 	switch wanted := f.open && q != nil && stream != nil; {
 	case s != nil && (!wanted || s.to.Downlink != stream):
 		s.halt(false)
@@ -111,9 +116,14 @@ func (f *fleet) reconcile(name string) {
 
 func (f *fleet) startSite(name string, s *site) {
 	spec := *f.spec
-	spec.Name, spec.Sink, spec.Sites, spec.Retry = routing.SiteRoute(f.name, name), s.to, nil, f.gate.Policy()
-	spec.Checks.SendWhen, spec.Address = nil, func() string { return name }
-	s.destination, f.running[name] = newDestination(f.shared, spec.Name, f), s
+	spec.Name = routing.SiteRoute(f.name, name)
+	spec.Sink = s.to
+	spec.Sites = nil
+	spec.Retry = f.gate.Policy()
+	spec.Checks.SendWhen = nil
+	spec.Address = func() string { return name }
+	s.destination = newDestination(f.shared, spec.Name, f)
+	f.running[name] = s
 	s.adopt(&spec, 0)
 	f.gate.Poll()
 	s.gate.Hold(f.hold)
@@ -125,7 +135,8 @@ func (f *fleet) startSite(name string, s *site) {
 		s.gate.Close()
 		_ = s.to.Close()
 		delete(f.running, name)
-		f.wireBytes, f.unsaved = f.wireBytes+s.to.Bytes()-s.bytesFrom, true
+		f.wireBytes = f.wireBytes + s.to.Bytes() - s.bytesFrom
+		f.unsaved = true
 		f.progressed.Notify()
 		f.reconcile(name)
 		f.done(r)
@@ -138,7 +149,8 @@ func (f *fleet) startSite(name string, s *site) {
 func (f *fleet) show(before journal.Head) {
 	head := f.head
 	wake := func(q *queue.Queue) {
-		if q.CatchUpTo(before); f.running[q.Site()] != nil {
+		q.CatchUpTo(before)
+		if f.running[q.Site()] != nil {
 			f.running[q.Site()].wake.Notify()
 		}
 	}
@@ -160,20 +172,24 @@ func (f *fleet) show(before journal.Head) {
 
 // step does the upkeep, and rests for longer the longer it took.
 func (f *fleet) step(t *loop.Task) error {
-	began, unsaved := time.Now(), 0
+	began := time.Now()
+	unsaved := 0
 	var err error
 	for _, q := range f.sites.Queues() {
-		if q.CatchUpTo(f.head); f.running[q.Site()] == nil && !f.run.halting && q.NeedsTending(f.spec.Topics, f.head) {
+		q.CatchUpTo(f.head)
+		if f.running[q.Site()] == nil && !f.run.halting && q.NeedsTending(f.spec.Topics, f.head) {
 			err = cmp.Or(err, f.tend(t, q))
 		}
 		if q.Changed() {
 			unsaved++
 		}
 	}
-	if err = errors.Join(err, f.do(t, f.sites.Follow)); f.queue.Changed() {
+	err = errors.Join(err, f.do(t, f.sites.Follow))
+	if f.queue.Changed() {
 		f.progressed.Notify()
 	}
-	if unsaved > 0 && (uint64(unsaved)*siteNoteBytes <= 1<<10+f.routedSince || time.Since(f.savedAt) >= saveSitesEvery || f.Dir.Full(f.name) != nil) {
+	if unsaved > 0 &&
+		(uint64(unsaved)*siteNoteBytes <= 1<<10+f.routedSince || time.Since(f.savedAt) >= saveSitesEvery || f.Dir.Full(f.name) != nil) {
 		f.save()
 	}
 	if err == nil {
@@ -200,7 +216,9 @@ func (f *fleet) save() {
 			q.Save(journal.Notes{})
 		}
 	}
-	f.savedAt, f.routedSince, f.unsaved = time.Now(), 0, true
+	f.savedAt = time.Now()
+	f.routedSince = 0
+	f.unsaved = true
 	f.progressed.Notify()
 }
 
@@ -232,7 +250,8 @@ func (f *fleet) describe(d *operate.Destination) {
 // prepare does what a site's sender needs before it reads: its lane is synced, and it has only what it
 // has asked for.
 func (s *sender) prepare(t *loop.Task) error {
-	if s.queue.CatchUp(); len(s.flight) == 0 {
+	s.queue.CatchUp()
+	if len(s.flight) == 0 {
 		delete(s.fleet.sending, s)
 	}
 	if s.lane.fresh {
@@ -241,7 +260,9 @@ func (s *sender) prepare(t *loop.Task) error {
 		}
 		s.lane.fresh = false
 	}
-	for to, doubt := s.head.Position, s.core.Trouble().Doubt; s.queue.Sifted(s.spec.Topics) < to && !s.run.halting; {
+	to := s.head.Position
+	doubt := s.core.Trouble().Doubt
+	for s.queue.Sifted(s.spec.Topics) < to && !s.run.halting {
 		if err := s.complete(t, func(ctx context.Context) error { return s.queue.Sift(ctx, doubt) }); err != nil {
 			return err
 		}

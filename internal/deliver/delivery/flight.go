@@ -41,18 +41,33 @@ func (fl flight) cancel() {
 func (s *sender) launch(f *flying) {
 	ctx, cancel := context.WithCancel(s.run.ctx)
 	answered := func(ack envelope.Ack, err error) {
-		f.Ack, f.Err, f.Ended, f.done, f.cancelled = ack, err, time.Now(), true, err != nil && ctx.Err() != nil
+		f.Ack = ack
+		f.Ended = time.Now()
+		f.done = true
+		f.cancelled = err != nil && ctx.Err() != nil
+		f.Err = err
 		cancel()
 		s.wake.Notify()
 	}
-	if f.cancel, s.flight = cancel, append(s.flight, f); s.next == f.Batch {
+	s.flight = append(s.flight, f)
+	f.cancel = cancel
+	if s.next == f.Batch {
 		s.next = nil
 	}
 	if s.link != nil {
-		s.link.to.Start(ctx, f.Request, func(ack envelope.Ack, err error) { s.Loop.Post("answered", func() { answered(ack, err) }) })
+		s.link.to.Start(
+			ctx,
+			f.Request,
+			func(ack envelope.Ack, err error) { s.Loop.Post("answered", func() { answered(ack, err) }) },
+		)
 	} else {
-		batcher, request := s.spec.Sink.(sink.Batcher), f.Request
-		submit(ctx, &s.tasks, func(ctx context.Context) (envelope.Ack, error) { return batcher.Send(ctx, request) }).Then(answered)
+		batcher := s.spec.Sink.(sink.Batcher)
+		request := f.Request
+		submit(
+			ctx,
+			&s.tasks,
+			func(ctx context.Context) (envelope.Ack, error) { return batcher.Send(ctx, request) },
+		).Then(answered)
 	}
 	s.flightChanged(f.Began)
 }
@@ -73,7 +88,9 @@ func (s *sender) flightChanged(now time.Time) {
 // acknowledgement, the batches behind it are void.
 func (s *sender) land(t *loop.Task) (err error) {
 	f := s.flight[0]
-	s.flight[0], s.flight, s.unanswered = nil, s.flight[1:], time.Time{}
+	s.flight[0] = nil
+	s.flight = s.flight[1:]
+	s.unanswered = time.Time{}
 	defer func() { s.flightChanged(time.Now()) }()
 	switch {
 	case f.Request == nil:
@@ -89,7 +106,8 @@ func (s *sender) land(t *loop.Task) (err error) {
 		s.link.heard(&f.Ack, true)
 	}
 	r := s.core.Answered(&f.Exchange)
-	if err = s.conclude(t, &f.Exchange, r); r.Outcome != ordered.Acknowledge && f.Batch.Count > 0 {
+	err = s.conclude(t, &f.Exchange, r)
+	if r.Outcome != ordered.Acknowledge && f.Batch.Count > 0 {
 		s.next = f.Batch // for its age
 		s.void()
 	}
@@ -111,7 +129,8 @@ func (s *sender) void() {
 func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (err error) {
 	b := x.Batch
 	if r.Err == nil && (b.Count > 0 || x.Idle) {
-		if s.gate.Succeeded(); x.Failures > 0 {
+		s.gate.Succeeded()
+		if x.Failures > 0 {
 			s.hurry()
 		}
 	} else if r.Err != nil && r.Outcome != ordered.Missed {
@@ -121,7 +140,8 @@ func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (
 	switch r.Outcome {
 	case ordered.Acknowledge:
 		s.delivered(time.Since(b.Sent))
-		if s.acknowledged(b, &x.Ack); !x.Request.InUse { // nor after a failure, when a sink may still be reading it
+		s.acknowledged(b, &x.Ack)
+		if !x.Request.InUse { // nor after a failure, when a sink may still be reading it
 			b.Release()
 		}
 	case ordered.BackOff:

@@ -59,7 +59,8 @@ func (in *inboxDriver) cancelCalls()  {}
 
 func (in *inboxDriver) describe(d *operate.Destination) {
 	in.dispatcher.describe(d)
-	d.Dispatcher.Inbox, d.Dispatcher.Runnable = &api.Inbox{Leased: len(in.leases), Fetching: len(in.fetches)}, in.core.Runnable() > 0
+	d.Dispatcher.Inbox = &api.Inbox{Leased: len(in.leases), Fetching: len(in.fetches)}
+	d.Dispatcher.Runnable = in.core.Runnable() > 0
 	if !in.lastFetch.IsZero() {
 		d.Dispatcher.Inbox.LastFetch = new(in.lastFetch.UTC())
 	}
@@ -72,7 +73,8 @@ func (in *inboxDriver) step(t *loop.Task) error {
 	late, err := in.takeAnswers(t)
 	in.runOut()
 	err = errors.Join(err, in.work(t, in.dispatch))
-	if err = errors.Join(err, in.takeLateAcks(t, late)); err != nil || len(in.answers) > 0 {
+	err = errors.Join(err, in.takeLateAcks(t, late))
+	if err != nil || len(in.answers) > 0 {
 		return err
 	}
 	return in.idle(t) // briefly, while any lease is out
@@ -80,7 +82,8 @@ func (in *inboxDriver) step(t *loop.Task) error {
 
 // suspend does not wait for the leases, even to drain: an ack that comes after a restart still counts.
 func (in *inboxDriver) suspend(drain bool) {
-	if in.dispatcher.suspend(drain); !drain {
+	in.dispatcher.suspend(drain)
+	if !drain {
 		return
 	}
 	for len(in.fetches) > 0 {
@@ -96,21 +99,26 @@ func (in *inboxDriver) finish(t *loop.Task) {
 		late, _ := in.takeAnswers(t) // each has been given its error
 		_ = in.takeLateAcks(t, late)
 	}
-	if in.flush(t); in.draining {
+	in.flush(t)
+	if in.draining {
 		in.refuseAnswers()
 	}
 }
 
 func (in *inboxDriver) addFetch(f *fetch) {
-	in.fetches, in.lastFetch = append(in.fetches, f), time.Now()
-	if in.dispatch(); in.core.Leased() > 0 || in.hasWork() {
+	in.fetches = append(in.fetches, f)
+	in.lastFetch = time.Now()
+	in.dispatch()
+	if in.core.Leased() > 0 || in.hasWork() {
 		in.wake.Notify()
 	}
 }
 
 func (in *inboxDriver) endFetch(f *fetch, err error) {
 	if i := slices.Index(in.fetches, f); i >= 0 {
-		in.fetches, in.lastFetch, f.err = slices.Delete(in.fetches, i, i+1), time.Now(), err
+		in.fetches = slices.Delete(in.fetches, i, i+1)
+		in.lastFetch = time.Now()
+		f.err = err
 		close(f.done)
 	}
 }
@@ -126,16 +134,25 @@ func (in *inboxDriver) filling() bool {
 // dispatch serves the fetches that wait.
 func (in *inboxDriver) dispatch() {
 	for len(in.fetches) > 0 {
-		f, now := in.fetches[0], time.Now()
+		f := in.fetches[0]
+		now := time.Now()
 		f.messages = slices.Grow(f.messages, min(f.Max, in.core.Runnable()))
 		for bytes := 0; len(f.messages) < f.Max && bytes < fetchBytes; {
 			m := in.lease(now)
 			if m == nil {
 				break
 			}
-			in.lastID, bytes = in.lastID+1, bytes+len(m.Data)
+			in.lastID++
+			bytes += len(m.Data)
 			in.hold(in.lastID, m, now.Add(f.Lease))
-			f.messages = append(f.messages, inbox.Message{Envelope: &m.Envelope, Attempt: m.Attempts, Lease: inbox.Lease{ID: in.lastID, Subject: subjectOf(&m.Message)}})
+			f.messages = append(
+				f.messages,
+				inbox.Message{
+					Envelope: &m.Envelope,
+					Attempt:  m.Attempts,
+					Lease:    inbox.Lease{ID: in.lastID, Subject: subjectOf(&m.Message)},
+				},
+			)
 		}
 		if len(f.messages) == 0 {
 			return
@@ -147,7 +164,8 @@ func (in *inboxDriver) dispatch() {
 func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, m.Home) }
 
 func (in *inboxDriver) hold(id uint64, m *dispatch.Message, until time.Time) {
-	in.leases[id], in.firstUp = lease{m, until}, earliest(in.firstUp, until)
+	in.leases[id] = lease{m, until}
+	in.firstUp = earliest(in.firstUp, until)
 }
 
 // runOut ends the leases whose time is over.
@@ -167,7 +185,11 @@ func (in *inboxDriver) runOut() {
 	}
 	slices.Sort(over)
 	for _, id := range over {
-		in.reply(in.take(id), sink.Reply{Outcome: sink.Failed, Err: errRanOut}, dispatch.Conditions{Now: now, RanOut: true})
+		in.reply(
+			in.take(id),
+			sink.Reply{Outcome: sink.Failed, Err: errRanOut},
+			dispatch.Conditions{Now: now, RanOut: true},
+		)
 	}
 }
 

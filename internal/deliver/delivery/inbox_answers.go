@@ -47,7 +47,8 @@ func (in *inboxDriver) endAnswers(answers []*answer, err error) {
 func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 	var acks, nacks []*answer
 	for _, a := range in.answers {
-		switch in.apply(a); {
+		in.apply(a)
+		switch {
 		case len(a.late) > 0:
 			late = append(late, a)
 		case a.Verb == inbox.Ack:
@@ -58,7 +59,8 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 			close(a.done)
 		}
 	}
-	if in.answers = nil; len(acks)+len(nacks) == 0 {
+	in.answers = nil
+	if len(acks)+len(nacks) == 0 {
 		return late, nil
 	}
 	err = in.settleAll(t)
@@ -82,9 +84,11 @@ func (in *inboxDriver) settleAll(t *loop.Task) (err error) {
 }
 
 func (in *inboxDriver) apply(a *answer) {
-	c, reply := dispatch.Conditions{Now: time.Now(), Delay: a.Delay}, acked
+	c := dispatch.Conditions{Now: time.Now(), Delay: a.Delay}
+	reply := acked
 	if a.Verb == inbox.Nack {
-		if reply = (sink.Reply{Outcome: sink.Failed, Err: errors.New(cmp.Or(a.Error, "the worker sent a nack"))}); a.Dead {
+		reply = (sink.Reply{Outcome: sink.Failed, Err: errors.New(cmp.Or(a.Error, "the worker sent a nack"))})
+		if a.Dead {
 			reply.Outcome = sink.Refused
 		}
 	}
@@ -124,7 +128,8 @@ func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error)
 		for _, a := range answers {
 			in.finishLate(a)
 		}
-		if more = in.queueWaits() && in.liesAhead(answers); more { // as after a restart
+		more = in.queueWaits() && in.liesAhead(answers)
+		if more { // as after a restart
 			err = in.loadQueue(t)
 		}
 	}
@@ -157,7 +162,8 @@ func (in *inboxDriver) finishLate(a *answer) {
 	if len(a.late) == 0 {
 		return
 	}
-	now, held := time.Now(), map[*dispatch.Message]uint64{}
+	now := time.Now()
+	held := map[*dispatch.Message]uint64{}
 	for id, l := range in.leases {
 		held[l.message] = id
 	}
@@ -199,20 +205,28 @@ func (in *inboxDriver) finishLateParked(t *loop.Task, a *answer) error {
 }
 
 // findParked returns the waiting messages of some subjects. It scans past near ones, and seeks to far ones.
-func findParked(ctx context.Context, store *parked.Store, destination string, subjects map[inbox.Subject]bool) (found []parked.Message, err error) {
+func findParked(
+	ctx context.Context,
+	store *parked.Store,
+	destination string,
+	subjects map[inbox.Subject]bool,
+) (found []parked.Message, err error) {
 	const near = 256
 	var homes []uint64
 	for s := range subjects {
 		homes = append(homes, s.Home)
 	}
 	for slices.Sort(homes); len(homes) > 0; {
-		passed, ended := 0, true
+		passed := 0
+		ended := true
 		for m, err := range store.Scan(ctx, parked.Cursor{Home: homes[0]}, parked.Only(destination, parked.Retrying, parked.Behind)) {
 			if err != nil {
 				return nil, err
 			}
 			next, _ := slices.BinarySearch(homes, m.Home)
-			if homes, passed = homes[next:], passed+1; len(homes) == 0 || (passed > near && m.Home < homes[0]) {
+			homes = homes[next:]
+			passed++
+			if len(homes) == 0 || (passed > near && m.Home < homes[0]) {
 				ended = false
 				break
 			}

@@ -24,7 +24,12 @@ const noteReceiversEvery = 10 * time.Second
 
 func loadLane(j *journal.Journal, destination string) lane {
 	note := j.Note(ordered.LaneNote(destination))
-	return lane{Lane: ordered.DecodeLane(note), changed: len(note) == 0, fresh: len(note) == 0, Receivers: ordered.DecodeReceivers(j.Note(ordered.ReceiversNote(destination)))}
+	return lane{
+		Lane:      ordered.DecodeLane(note),
+		changed:   len(note) == 0,
+		fresh:     len(note) == 0,
+		Receivers: ordered.DecodeReceivers(j.Note(ordered.ReceiversNote(destination))),
+	}
 }
 
 func (l *lane) unsaved() bool {
@@ -33,9 +38,12 @@ func (l *lane) unsaved() bool {
 
 func (l *lane) note(notes journal.Notes, destination string) {
 	if l.changed {
-		notes[ordered.LaneNote(destination)], l.changed = l.Lane.Encode(), false
+		notes[ordered.LaneNote(destination)] = l.Lane.Encode()
+		l.changed = false
 	}
 	if l.unsaved() {
-		notes[ordered.ReceiversNote(destination)], l.heard, l.notedAt = l.Receivers.Encode(), false, time.Now()
+		notes[ordered.ReceiversNote(destination)] = l.Receivers.Encode()
+		l.heard = false
+		l.notedAt = time.Now()
 	}
 }

@@ -102,14 +102,17 @@ func (l *link) holds(receiver string) bool {
 
 // heard takes in an answer to a batch or a heartbeat, or else to a round.
 func (l *link) heard(ack *envelope.Ack, current bool) {
-	now, receivers := time.Now(), &l.lane.Receivers
+	now := time.Now()
+	receivers := &l.lane.Receivers
 	r := receivers.Heard(ack, now, l.holds)
 	if current {
 		if receivers.Current != ack.Receiver {
 			l.schedule.Soon(now)
 			l.lane.notedAt = time.Time{}
 		}
-		receivers.Current, r.Promised, l.skew = ack.Receiver, l.heartbeat() > 0, ack.Skew
+		receivers.Current = ack.Receiver
+		r.Promised = l.heartbeat() > 0
+		l.skew = ack.Skew
 		if receivers.Suspects() {
 			l.askNow()
 		}
@@ -122,7 +125,8 @@ func (l *link) heard(ack *envelope.Ack, current bool) {
 // forwarded plans to ask about a batch: at once, if copies might otherwise be dropped for room.
 func (l *link) forwarded(b *queue.Batch) {
 	l.schedule.Forwarded(time.Now(), b.From.Position)
-	if l.unasked += b.Size; !l.to.Streams() && int64(l.unasked) > l.Dir.Limits().MaxBytes/16 {
+	l.unasked += b.Size
+	if !l.to.Streams() && int64(l.unasked) > l.Dir.Limits().MaxBytes/16 {
 		l.schedule.Within(time.Now(), 0)
 	}
 	l.wake.Notify()
@@ -132,8 +136,12 @@ func (l *link) forwarded(b *queue.Batch) {
 func (l *link) describeSender(b *envelope.Batch, sending uint64) {
 	counts := l.queue.Counts()
 	pending := counts.Pending().Count
-	b.Sender, b.Node, b.Heartbeat, b.Backlog = l.Name, l.Intake.Hop(), l.heartbeat(), pending-min(pending, sending)
-	b.Gone, b.Receives = l.lane.Gone(time.Now()), l.spec.IsSite
+	b.Sender = l.Name
+	b.Node = l.Intake.Hop()
+	b.Heartbeat = l.heartbeat()
+	b.Backlog = pending - min(pending, sending)
+	b.Gone = l.lane.Gone(time.Now())
+	b.Receives = l.spec.IsSite
 	if b.After == (envelope.Mark{}) {
 		b.Freed = l.queue.Forgotten()
 	}
@@ -141,7 +149,10 @@ func (l *link) describeSender(b *envelope.Batch, sending uint64) {
 
 // applicable returns how many of the pushed receipts have had their batches taken off the flight.
 func (l *link) applicable() int {
-	if n := slices.IndexFunc(l.pushed, func(p pushed) bool { return l.underWay && p.receipt.End() > l.queue.Position().Position }); n >= 0 {
+	if n := slices.IndexFunc(
+		l.pushed,
+		func(p pushed) bool { return l.underWay && p.receipt.End() > l.queue.Position().Position },
+	); n >= 0 {
 		return n
 	}
 	return len(l.pushed)
@@ -168,7 +179,8 @@ func (l *link) apply(t *loop.Task, n int) error {
 
 func (l *link) settled() {
 	if len(l.queue.Holdings()) == 0 {
-		l.lingering, l.failure = false, nil
+		l.lingering = false
+		l.failure = nil
 	}
 	l.account()
 	l.progressed.Notify()
@@ -183,7 +195,8 @@ func (l *link) finish(t *loop.Task) {
 }
 
 func (l *link) needsRound() bool {
-	return len(l.queue.Holdings()) > 0 || l.lane.Left() || l.lane.Suspects() || (!l.met && l.wasForwarded() && len(l.lane.Unmet(l.to.Addresses())) > 0)
+	return len(l.queue.Holdings()) > 0 || l.lane.Left() || l.lane.Suspects() ||
+		(!l.met && l.wasForwarded() && len(l.lane.Unmet(l.to.Addresses())) > 0)
 }
 
 // wasForwarded reports whether anything has been sent since the start. An idle link sends nothing.
@@ -192,7 +205,8 @@ func (l *link) wasForwarded() bool { return l.unasked > 0 }
 // ask makes a round when one is due, and the gate permits it.
 func (l *link) ask(t *loop.Task) error {
 	wait, planned := l.schedule.Wait(time.Now(), l.queue.HoldsFrom)
-	if l.wantsToAsk = planned && wait <= 0 && l.needsRound(); !l.wantsToAsk {
+	l.wantsToAsk = planned && wait <= 0 && l.needsRound()
+	if !l.wantsToAsk {
 		switch {
 		case !planned:
 			return l.wait(t, 0)
@@ -214,7 +228,8 @@ func (l *link) round(t *loop.Task) error {
 	round := l.lane.NewRound(l.queue.Holdings(), l.to.Addresses(), !l.met)
 	var total replies
 	var failure error
-	l.met, l.unasked = true, 0
+	l.met = true
+	l.unasked = 0
 	for {
 		address, fresh, more := round.Next()
 		for _, id := range round.Replaced(time.Now()) {
@@ -228,7 +243,9 @@ func (l *link) round(t *loop.Task) error {
 			break
 		}
 		a, err := l.askAt(t, address, fresh, round.Pages())
-		if total.news, total.busy = total.news || a.news, total.busy+a.busy; err != nil {
+		total.news = total.news || a.news
+		total.busy += a.busy
+		if err != nil {
 			round.Failed()
 			failure = errors.Join(failure, err)
 			continue
@@ -243,15 +260,20 @@ func (l *link) round(t *loop.Task) error {
 	for _, id := range end.Silent {
 		l.giveUp(id, "their receiver has been silent for resend_after, while another answers")
 	}
-	if l.lingering, l.failure, l.resendAt = true, nil, (time.Time{}); end.Unanswered && len(end.Silent) == 0 {
-		if l.failure = failure; failure == nil {
+	l.lingering = true
+	l.failure = nil
+	l.resendAt = time.Time{}
+	if end.Unanswered && len(end.Silent) == 0 {
+		l.failure = failure
+		if failure == nil {
 			l.failure = errors.New("another relay answers in its place")
 		}
 	}
 	if end.Within > 0 {
 		l.resendAt = now.Add(end.Within)
 	}
-	if l.lane.heard = true; l.needsRound() {
+	l.lane.heard = true
+	if l.needsRound() {
 		l.schedule.Finished(now, end, total.news, total.busy)
 	}
 	l.settled()
@@ -262,7 +284,8 @@ func (l *link) giveUp(receiver, why string) {
 	if n := l.queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == receiver }, 0); n > 0 {
 		l.log.Warn("sending forwarded messages again", "messages", n, "cause", why)
 	}
-	l.lane.heard, l.lane.notedAt = true, time.Time{}
+	l.lane.heard = true
+	l.lane.notedAt = time.Time{}
 	l.settled()
 }
 
@@ -279,19 +302,23 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 	b := &envelope.Batch{From: cursor, To: envelope.Mark{Lane: l.lane.ID, Position: cursor}, Current: l.lane.Current}
 	l.describeSender(b, 0)
 	return submitApart(l.run.ctx, l.outlet, func(ctx context.Context) (a replies, err error) {
-		began, ends := time.Now(), map[queue.Holding]uint64{}
+		began := time.Now()
+		ends := map[queue.Holding]uint64{}
 		for h, from := range pages {
 			q, more := l.queue.Query(h, from)
 			if q.Len() == 0 {
 				pages[h] = ordered.Done
 				continue
 			}
-			if b.Queries = append(b.Queries, q); !more {
+			b.Queries = append(b.Queries, q)
+			if !more {
 				ends[h] = q.End
 			}
 		}
-		a.pages, a.busy = pages, time.Since(began)
-		if a.Ack, err = l.to.Ask(ctx, address, fresh, b); err != nil {
+		a.pages = pages
+		a.busy = time.Since(began)
+		a.Ack, err = l.to.Ask(ctx, address, fresh, b)
+		if err != nil {
 			return a, err
 		}
 		for i := range a.Receipts {
@@ -301,7 +328,9 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 				return a, err
 			}
 			h := queue.Holding{Receiver: a.Receiver, Lane: receipt.Lane}
-			if a.news, pages[h] = a.news || news, receipt.End(); receipt.End() == ends[h] {
+			a.news = a.news || news
+			pages[h] = receipt.End()
+			if receipt.End() == ends[h] {
 				pages[h] = ordered.Done
 			}
 		}
@@ -311,7 +340,8 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 
 // prefer checks the addresses before the one in use.
 func (l *link) prefer(t *loop.Task) error {
-	if l.prefers = l.to.Prefers(); !l.prefers {
+	l.prefers = l.to.Prefers()
+	if !l.prefers {
 		return l.wait(t, 0)
 	}
 	if wait := l.spec.Checks.Interval - time.Since(l.checkedAt); wait > 0 {
@@ -330,12 +360,19 @@ func (l *link) prefer(t *loop.Task) error {
 
 func (l *link) describe() *operate.Link {
 	l.account()
-	d := &operate.Link{Streams: l.to.Streams(), Skew: l.skew, Lingering: l.lingering, Failure: l.failure, ResendAt: l.resendAt}
+	d := &operate.Link{
+		Streams:   l.to.Streams(),
+		Skew:      l.skew,
+		Lingering: l.lingering,
+		Failure:   l.failure,
+		ResendAt:  l.resendAt,
+	}
 	d.Ungrouped, d.Balanced = l.lane.Spread(l.to.Addresses())
 	if r := l.spec.Receive; r != nil {
 		d.Receive = &api.Receive{Topics: r.Arrival.Topics}
 		var err error
-		if d.Receive.Connected, err = r.State(); err != nil && l.gate.Allows() {
+		d.Receive.Connected, err = r.State()
+		if err != nil && l.gate.Allows() {
 			d.Receive.LastError = err.Error()
 		}
 	}

@@ -30,11 +30,18 @@ func TestAskingForReceiptsSlowsDownAndEndsWithTheLast(t *testing.T) {
 		assert.Equal(t, roundTrip+time.Second, asked[0].Sub(began))
 		assert.Equal(t, []float64{1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 900, 900}, gaps(asked))
 
-		r.far.change(func() { r.far.down, r.far.asked = true, nil })
+		r.far.change(func() {
+			r.far.down = true
+			r.far.asked = nil
+		})
 		assert.Contains(t, r.after(20*time.Minute).Cause, "it is down")
 		assert.Equal(t, []float64{60, 60, 60}, gaps(r.far.look().asked[:4]))
 
-		r.far.change(func() { r.far.down, r.far.state, r.far.asked = false, envelope.Delivered, nil })
+		r.far.change(func() {
+			r.far.down = false
+			r.far.state = envelope.Delivered
+			r.far.asked = nil
+		})
 		d := r.after(time.Minute)
 		assert.Equal(t, []any{uint64(0), uint64(1), ""}, []any{d.Forwarded, d.Delivered, d.Cause})
 		r.after(time.Hour)
@@ -47,7 +54,10 @@ func TestOnlyItsHoldersReceiptFreesAMessage(t *testing.T) {
 		r.accept(1, 10)
 		r.after(roundTrip)
 		push := func(receiver string, lane uint64) uint64 {
-			r.far.listener.Pushed(receiver, envelope.Receipt{Lane: lane, Spans: []envelope.Span{{End: 100, State: envelope.Delivered}}})
+			r.far.listener.Pushed(
+				receiver,
+				envelope.Receipt{Lane: lane, Spans: []envelope.Span{{End: 100, State: envelope.Delivered}}},
+			)
 			return r.after(0).Delivered
 		}
 		lane := r.far.look().lane
@@ -113,7 +123,16 @@ func TestMessagesThatAreMostlyTopicKeepToABudget(t *testing.T) {
 	withLink(t, func(s *Spec) { s.Budget = ordered.Budget{Bytes: 32 << 10} }, func(r *rig) {
 		batch := r.Intake.Begin()
 		for i := range 2000 {
-			batch.Add([]envelope.Envelope{{ID: fmt.Sprint(i), Topic: fmt.Sprintf("%x", sha512.Sum512(fmt.Append(nil, i))), Origin: "shop", Time: time.Now()}})
+			batch.Add(
+				[]envelope.Envelope{
+					{
+						ID:     fmt.Sprint(i),
+						Topic:  fmt.Sprintf("%x", sha512.Sum512(fmt.Append(nil, i))),
+						Origin: "shop",
+						Time:   time.Now(),
+					},
+				},
+			)
 		}
 		require.NoError(t, batch.Commit())
 		assert.Zero(t, r.after(time.Hour).Dead)

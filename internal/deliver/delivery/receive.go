@@ -14,7 +14,9 @@ func (l *link) receive(t *loop.Task) error {
 	}
 	ctx, cancel := context.WithCancel(l.run.ctx)
 	defer cancel()
-	subscription, ping, took := l.spec.Receive, l.heartbeat(), func() {}
+	subscription := l.spec.Receive
+	ping := l.heartbeat()
+	took := func() {}
 	if l.spending != nil {
 		took = func() { l.Loop.Post("received", l.account) }
 	}

@@ -28,7 +28,8 @@ var reclaiming = &gate.Hold{
 
 // alive says that the group has heard from this node, or that it has no claim that matters.
 func (d *dedupeDriver) alive() {
-	if d.aliveAt = time.Now(); d.aliveAt.Sub(d.notedAt) >= aliveEvery && d.claimsAny() {
+	d.aliveAt = time.Now()
+	if d.aliveAt.Sub(d.notedAt) >= aliveEvery && d.claimsAny() {
 		d.notedAt = d.aliveAt
 		d.Dir.Messages.SetNote(aliveNote, wire.Uints(nil, uint64(d.aliveAt.UnixMilli())))
 	}
@@ -50,7 +51,8 @@ func (d *dedupeDriver) watchSilence() bool {
 	if !d.silent && !d.claimsAny() {
 		d.aliveAt = time.Now()
 	}
-	if d.silent = d.silent || time.Since(d.aliveAt).Abs() >= silentAfter; d.silent {
+	d.silent = d.silent || time.Since(d.aliveAt).Abs() >= silentAfter
+	if d.silent {
 		d.holdSinks(reclaiming)
 	}
 	return d.silent
@@ -65,7 +67,8 @@ func (d *dedupeDriver) holdSinks(hold *gate.Hold) {
 // reclaim has a node that has been silent check its undelivered claims again before it delivers.
 func (e *Engine) reclaim(t *loop.Task) {
 	for pause := time.Duration(0); t.Sleep(pause) == nil; {
-		if pause = time.Second; !e.dedupe.watchSilence() {
+		pause = time.Second
+		if !e.dedupe.watchSilence() {
 			continue
 		}
 		if err := e.chore(t, e.deduper.Reach); err != nil {
@@ -97,12 +100,14 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 	}
 	return e.on(ctx, "reclaim", func() {
 		for _, d := range sinks {
-			d.driver, d.calls = nil, nil // and with them what they have read
+			d.driver = nil
+			d.calls = nil // and with them what they have read
 			if position := d.queue.Position().Position; position < e.deduped.Place.Position {
 				e.deduped.Place = journal.Place{Position: position}
 			}
 		}
-		e.dedupe.silent, e.dedupe.aliveAt = false, time.Now()
+		e.dedupe.silent = false
+		e.dedupe.aliveAt = time.Now()
 		e.dedupe.report(nil)
 		e.dedupe.holdSinks(nil)
 	})

@@ -14,7 +14,11 @@ import (
 
 func (s *sender) measure(t *loop.Task, from queue.Cursor, to uint64) (*queue.Batch, error) {
 	verdicts := s.verdicts()
-	return submit(s.run.ctx, &s.tasks, func(ctx context.Context) (*queue.Batch, error) { return s.queue.Measure(ctx, from, to, verdicts) }).Await(t)
+	return submit(
+		s.run.ctx,
+		&s.tasks,
+		func(ctx context.Context) (*queue.Batch, error) { return s.queue.Measure(ctx, from, to, verdicts) },
+	).Await(t)
 }
 
 // verify passes over what the receiver already has, if our own journal gives the same hash at its mark.
@@ -27,7 +31,8 @@ func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 				return err
 			}
 		}
-		if measured, err = s.measure(t, s.queue.Position(), theirs); err != nil {
+		measured, err = s.measure(t, s.queue.Position(), theirs)
+		if err != nil {
 			return err
 		}
 	}
@@ -35,7 +40,9 @@ func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 		s.acknowledged(measured, &x.Ack)
 		return nil
 	}
-	s.log.Warn("the receiver's mark does not follow from this journal, as after a restore, a copy, or a crash at a failover: sending the whole backlog on a new lane")
+	s.log.Warn(
+		"the receiver's mark does not follow from this journal, as after a restore, a copy, or a crash at a failover: sending the whole backlog on a new lane",
+	)
 	return s.syncLane(t)
 }
 
@@ -50,17 +57,30 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 		}
 		return s.resend(t)
 	}
-	unpin, err := submit(s.run.ctx, &s.tasks, func(context.Context) (func(), error) { return s.Dir.Pin(), nil }).Await(t)
+	unpin, err := submit(
+		s.run.ctx,
+		&s.tasks,
+		func(context.Context) (func(), error) { return s.Dir.Pin(), nil },
+	).Await(t)
 	if err != nil {
 		return err
 	}
 	defer unpin()
-	from, to := s.core.RewindTo(ack), s.queue.Position().Position
-	freed, err := submit(s.run.ctx, &s.tasks, func(context.Context) (bool, error) { return s.queue.Freed(from, to) }).Await(t)
+	from := s.core.RewindTo(ack)
+	to := s.queue.Position().Position
+	freed, err := submit(
+		s.run.ctx,
+		&s.tasks,
+		func(context.Context) (bool, error) { return s.queue.Freed(from, to) },
+	).Await(t)
 	if err != nil {
 		return err
 	}
-	gap, err := s.measure(t, queue.Cursor{Place: journal.Place{Position: min(max(from, s.Dir.Messages.First()), to)}}, to)
+	gap, err := s.measure(
+		t,
+		queue.Cursor{Place: journal.Place{Position: min(max(from, s.Dir.Messages.First()), to)}},
+		to,
+	)
 	if err != nil {
 		return err
 	}
@@ -78,7 +98,8 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 // resend takes a new lane, and queues again what a receiver no longer holds.
 func (s *sender) resend(t *loop.Task) error {
 	s.core.NewLane()
-	s.lane.changed, s.next = true, nil
+	s.lane.changed = true
+	s.next = nil
 	resent, err := submit(t.Context(), &s.tasks, s.queue.Resend).Await(t)
 	if resent.Gone > 0 {
 		s.noteLoss()

@@ -11,7 +11,8 @@ import (
 // release requeues the parked messages whose time has come.
 func (o *outlet) release(t *loop.Task) error {
 	// Only a leaser retries from the parked store, but this may have been one until a reload.
-	retries, s := !o.spec.leases(), o.queue.Parked()
+	retries := !o.spec.leases()
+	s := o.queue.Parked()
 	next := s.NextRipe
 	if retries {
 		next = earliest(next, s.NextRetry, s.NextFree)
@@ -32,7 +33,8 @@ func (o *outlet) release(t *loop.Task) error {
 	if released.DedupeErr != nil && o.recheckErr == nil {
 		o.log.Warn("dedupe is failing, so copies of other nodes' claims wait", "error", released.DedupeErr)
 	}
-	if o.recheckErr = released.DedupeErr; released.Found == 0 {
+	o.recheckErr = released.DedupeErr
+	if released.Found == 0 {
 		o.rest(t, lookAgainAfter)
 	}
 	o.progressed.Notify()

@@ -76,7 +76,8 @@ func (w *webhook) forgetReplies(t *loop.Task) error {
 
 // job returns a lease's call, for a worker. After an error, the attempt does not count.
 func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, error) {
-	caller, attempt := w.spec.caller(), m.Attempts
+	caller := w.spec.caller()
+	attempt := m.Attempts
 	if w.spec.Replies.Topic == "" {
 		return func(ctx context.Context) (callResult, error) {
 			answer := callResult{Reply: caller.Call(ctx, &m.Envelope, attempt)}
@@ -86,7 +87,8 @@ func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, er
 			return answer, nil
 		}
 	}
-	recorder, settings := w.recorder, w.spec.Replies
+	recorder := w.recorder
+	settings := w.spec.Replies
 	c := reply.Call{
 		Message: &m.Envelope, Place: reply.Place{Home: m.Home, Ref: m.Ref, Position: m.Position()},
 		Attempt: attempt, Slots: w.spec.Concurrency,
@@ -104,7 +106,9 @@ func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, er
 // noteRoom takes a job's error, and holds back the next calls if it found no room.
 func (w *webhook) noteRoom(err error) {
 	w.roomTimer.Stop()
-	if w.noRoom, w.waitsRoom = nil, errors.Is(err, reply.ErrNoRoom); w.waitsRoom {
+	w.noRoom = nil
+	w.waitsRoom = errors.Is(err, reply.ErrNoRoom)
+	if w.waitsRoom {
 		w.noRoom = err
 		w.roomTimer = w.Loop.After(w.spec.Checks.Interval, w.name+"/room", func() {
 			w.waitsRoom = false

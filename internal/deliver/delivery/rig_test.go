@@ -44,14 +44,28 @@ func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
 		r := &rig{t: t, far: &farEnd{born: time.Now(), marks: map[uint64]envelope.Mark{}, state: envelope.Pending}}
 		log := slog.New(slog.NewTextHandler(t.Output(), nil))
 		dir, err := storage.Open(storage.Options{
-			FS: memfs.New(), Path: "/data", IndexDir: t.TempDir(), Limits: storage.Limits{MaxBytes: 1 << 30}, Logger: log, OnCommit: func() { r.Committed() },
+			FS:       memfs.New(),
+			Path:     "/data",
+			IndexDir: t.TempDir(),
+			Limits:   storage.Limits{MaxBytes: 1 << 30},
+			Logger:   log,
+			OnCommit: func() { r.Committed() },
 		})
 		require.NoError(t, err)
 		defer dir.Close()
 		claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
 		r.Engine, err = New(Options{
-			Name: "shop", Loop: loop.New(loop.Options{Logger: log, WatchEvery: time.Hour}), Dir: dir, Dedupe: claims, Events: metrics.New(), Logger: log,
-			Intake: intake.New(dir, intake.Identity{Name: "shop", ID: "1", Abandon: claims.Abandon}), TidyEvery: time.Hour,
+			Name:   "shop",
+			Loop:   loop.New(loop.Options{Logger: log, WatchEvery: time.Hour}),
+			Dir:    dir,
+			Dedupe: claims,
+			Events: metrics.New(),
+			Logger: log,
+			Intake: intake.New(
+				dir,
+				intake.Identity{Name: "shop", ID: "1", Abandon: claims.Abandon},
+			),
+			TidyEvery: time.Hour,
 		})
 		require.NoError(t, err)
 
@@ -61,9 +75,14 @@ func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
 		defer stop()
 		running.Go(func() { _ = r.Loop.Run(loopCtx) })
 		spec := &Spec{
-			Name: "hq", Sink: r.far, Topics: []string{"*"}, Timeout: 10 * time.Second, Checks: gate.Checks{Interval: time.Second, Timeout: time.Second},
-			Retry:   retry.Policy{Enabled: true, Initial: time.Second, Max: time.Minute, Multiplier: 2},
-			Address: func() string { return farAddress }, WireBytes: func() uint64 { return r.far.look().wireBytes },
+			Name:      "hq",
+			Sink:      r.far,
+			Topics:    []string{"*"},
+			Timeout:   10 * time.Second,
+			Checks:    gate.Checks{Interval: time.Second, Timeout: time.Second},
+			Retry:     retry.Policy{Enabled: true, Initial: time.Second, Max: time.Minute, Multiplier: 2},
+			Address:   func() string { return farAddress },
+			WireBytes: func() uint64 { return r.far.look().wireBytes },
 		}
 		if edit != nil {
 			edit(spec)
@@ -77,7 +96,14 @@ func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
 // accept stores n messages of a size that do not compress, each in a commit of its own.
 func (r *rig) accept(n, size int) {
 	for range n {
-		e := envelope.Envelope{ID: fmt.Sprint("m", len(r.sent)), Topic: "orders", Origin: "shop", Time: time.Now(), ExpiresIn: r.expiresIn, Data: make([]byte, size)}
+		e := envelope.Envelope{
+			ID:        fmt.Sprint("m", len(r.sent)),
+			Topic:     "orders",
+			Origin:    "shop",
+			Time:      time.Now(),
+			ExpiresIn: r.expiresIn,
+			Data:      make([]byte, size),
+		}
 		_, _ = rand.NewChaCha8([32]byte{byte(len(r.sent))}).Read(e.Data)
 		require.NoError(r.t, r.Intake.Accept(&e))
 		r.sent = append(r.sent, e.ID)
@@ -140,7 +166,8 @@ func (f *farEnd) Check(context.Context) error { return nil }
 
 func (f *farEnd) Start(_ context.Context, b *envelope.Batch, done func(envelope.Ack, error)) {
 	ack, err := f.receive(b)
-	before, own := f.answered, make(chan struct{})
+	before := f.answered
+	own := make(chan struct{})
 	f.answered = own
 	time.AfterFunc(roundTrip, func() {
 		if before != nil {
@@ -174,11 +201,17 @@ func (f *farEnd) receive(b *envelope.Batch) (envelope.Ack, error) {
 		return envelope.Ack{}, &transport.SendError{Err: errors.New("it is down"), NotSent: true}
 	}
 	ack := envelope.Ack{Receiver: "hq", Address: farAddress, Previous: f.marks[b.To.Lane], Age: time.Since(f.born)}
-	if ack.Taken = b.Follows(ack.Receiver, ack.Previous); ack.Taken && !b.Empty() {
-		f.marks[b.To.Lane], f.lane, f.ids = b.To, b.To.Lane, append(f.ids, ids...)
+	ack.Taken = b.Follows(ack.Receiver, ack.Previous)
+	if ack.Taken && !b.Empty() {
+		f.marks[b.To.Lane] = b.To
+		f.lane = b.To.Lane
+		f.ids = append(f.ids, ids...)
 	}
 	for _, q := range b.Queries {
-		ack.Receipts = append(ack.Receipts, envelope.Receipt{Lane: q.Lane, From: q.First, Spans: []envelope.Span{{End: q.End, State: f.state}}})
+		ack.Receipts = append(
+			ack.Receipts,
+			envelope.Receipt{Lane: q.Lane, From: q.First, Spans: []envelope.Span{{End: q.End, State: f.state}}},
+		)
 	}
 	return ack, nil
 }

@@ -54,7 +54,8 @@ func (r *roster) set(fleets []listing) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.fleets.Store(&fleets)
-	r.names, r.readAt = nil, r.journal.Head()
+	r.names = nil
+	r.readAt = r.journal.Head()
 }
 
 // refresh reads the invites. A new site may have been invited at any time since the last read, by
@@ -62,7 +63,8 @@ func (r *roster) set(fleets []listing) {
 func (r *roster) refresh() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	fleets, head := r.listings(), r.journal.Head()
+	fleets := r.listings()
+	head := r.journal.Head()
 	if len(fleets) == 0 {
 		return nil
 	}
@@ -82,7 +84,9 @@ func (r *roster) refresh() error {
 		}
 		l.KeepFrom(head.Position, true)
 	}
-	if r.names, r.readAt = names, head; changed {
+	r.names = names
+	r.readAt = head
+	if changed {
 		r.changed.Store(true)
 	}
 	return nil
@@ -131,13 +135,22 @@ func (e *Engine) Addressable(m *envelope.Envelope) error {
 	table := e.Intake.Table()
 	if m.To == "" {
 		if !slices.ContainsFunc(table, func(r routing.Rule) bool { return r.Takes(m.Topic) && !r.FromSite(m) }) {
-			return fmt.Errorf("%w %q from a site: nothing that a site sends goes down to the others", transport.ErrUnrouted, m.Topic)
+			return fmt.Errorf(
+				"%w %q from a site: nothing that a site sends goes down to the others",
+				transport.ErrUnrouted,
+				m.Topic,
+			)
 		}
 		return nil
 	}
 	if !slices.ContainsFunc(table, func(r routing.Rule) bool { return r.Sites != nil && r.Takes(m.Topic) }) {
 		if forwards, _ := table.Forwards(m.Topic); !forwards {
-			return fmt.Errorf("%w: %q cannot be reached, since no destination with sites takes the topic %q", transport.ErrNoSite, m.To, m.Topic)
+			return fmt.Errorf(
+				"%w: %q cannot be reached, since no destination with sites takes the topic %q",
+				transport.ErrNoSite,
+				m.To,
+				m.Topic,
+			)
 		}
 		return nil // the next relay may have it
 	}
@@ -145,7 +158,8 @@ func (e *Engine) Addressable(m *envelope.Envelope) error {
 	if err == nil && !invited {
 		invited, err = e.roster.invited(m.To, true)
 	}
-	if err = errors.Join(err, e.roster.find(m.To)); err != nil {
+	err = errors.Join(err, e.roster.find(m.To))
+	if err != nil {
 		return err
 	}
 	switch routed := slices.ContainsFunc(table, func(r routing.Rule) bool {
@@ -155,9 +169,18 @@ func (e *Engine) Addressable(m *envelope.Envelope) error {
 	case !invited:
 		return fmt.Errorf("%w: %q is not invited; `relay sites` lists those that are", transport.ErrNoSite, m.To)
 	case !routed && slices.ContainsFunc(table, func(r routing.Rule) bool { return r.FromSite(m) }):
-		return fmt.Errorf("%w: %q cannot be reached, since nothing that a site sends goes down to the others", transport.ErrNoSite, m.To)
+		return fmt.Errorf(
+			"%w: %q cannot be reached, since nothing that a site sends goes down to the others",
+			transport.ErrNoSite,
+			m.To,
+		)
 	case !routed:
-		return fmt.Errorf("%w: no destination that takes the topic %q has %q among its sites", transport.ErrNoSite, m.Topic, m.To)
+		return fmt.Errorf(
+			"%w: no destination that takes the topic %q has %q among its sites",
+			transport.ErrNoSite,
+			m.Topic,
+			m.To,
+		)
 	}
 	return nil
 }

@@ -37,7 +37,12 @@ type sender struct {
 
 func newSender(o *outlet, l *lane, heartbeat func() time.Duration) *sender {
 	settings := ordered.Settings{Traits: o.spec.traits(), Timeout: o.spec.Timeout, Bandwidth: o.spec.Bandwidth}
-	s := &sender{outlet: o, core: ordered.New(settings, &l.Lane, o.Dir.Messages.Head().Position), lane: l, traits: settings.Traits}
+	s := &sender{
+		outlet: o,
+		core:   ordered.New(settings, &l.Lane, o.Dir.Messages.Head().Position),
+		lane:   l,
+		traits: settings.Traits,
+	}
 	if to, ok := o.spec.Sink.(sink.Forwarder); ok {
 		s.link = newLink(o, to, l, heartbeat)
 	}
@@ -50,7 +55,8 @@ func (s *sender) situation(b *queue.Batch) ordered.Situation {
 		Withdrawn: s.queue.HasWithdrawn(), AskEvery: s.askEvery(),
 	}
 	if s.link != nil {
-		at.Missing, at.Suspects = s.queue.Missing(), s.lane.Suspects()
+		at.Missing = s.queue.Missing()
+		at.Suspects = s.lane.Suspects()
 	}
 	return at
 }
@@ -67,7 +73,8 @@ func (s *sender) askEvery() time.Duration {
 }
 
 func (s *sender) asks() bool {
-	return s.spec.Receive != nil || s.askEvery() > 0 || s.gate.Failures() > 0 || (s.link != nil && (s.link.wantsToAsk || s.link.prefers || s.queue.Missing()))
+	return s.spec.Receive != nil || s.askEvery() > 0 || s.gate.Failures() > 0 ||
+		(s.link != nil && (s.link.wantsToAsk || s.link.prefers || s.queue.Missing()))
 }
 
 // finish gives the batches under way their grace.
@@ -77,7 +84,8 @@ func (s *sender) finish(t *loop.Task) {
 			_ = s.land(t) // at worst, it is in doubt
 		}
 	}
-	if s.void(); s.fleet != nil {
+	s.void()
+	if s.fleet != nil {
 		delete(s.fleet.sending, s)
 		if s.link.latest != nil {
 			s.link.latest.Close()
@@ -102,7 +110,8 @@ func (s *sender) gateChanged() {
 }
 
 func (s *sender) describe(d *operate.Destination) {
-	if d.Sender = s.core.Trouble(); len(s.flight) > 0 {
+	d.Sender = s.core.Trouble()
+	if len(s.flight) > 0 {
 		d.Oldest = s.flight[0].Batch.Oldest
 	} else if s.next != nil {
 		d.Oldest = s.next.Oldest
@@ -116,7 +125,8 @@ func (s *sender) step(t *loop.Task) error {
 	if len(s.flight) > 0 && s.flight[0].done {
 		return s.land(t)
 	}
-	if s.stepHead = s.head.Position; s.hasReceipts() {
+	s.stepHead = s.head.Position
+	if s.hasReceipts() {
 		return s.link.apply(t, s.link.applicable())
 	}
 	if s.fleet != nil {
@@ -179,7 +189,8 @@ func (s *sender) follow(t *loop.Task) error {
 	case s.core.Follows(s.situation(b)):
 		return s.exchange(t, b, false)
 	case b.Count == 0 && b.Park.Empty() && b.End.Position > b.From.Position:
-		s.flight, s.next = append(s.flight, &flying{Exchange: ordered.Exchange{Batch: b}, done: true}), nil
+		s.flight = append(s.flight, &flying{Exchange: ordered.Exchange{Batch: b}, done: true})
+		s.next = nil
 		return nil
 	}
 	return s.wait(t, 0)
@@ -197,7 +208,8 @@ func (s *sender) upcoming(t *loop.Task, from queue.Cursor) (*queue.Batch, error)
 		return nothingAt(from), nil
 	}
 	b, err := s.read(from).Await(t)
-	s.next, s.readAt = b, time.Now()
+	s.next = b
+	s.readAt = time.Now()
 	return b, err
 }
 
@@ -223,8 +235,12 @@ func (s *sender) reread() { s.readAt = time.Time{} }
 
 func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
 	r := s.newRead(from)
-	r.To, r.Lane, r.Form, r.DeadLetter = s.readable(), s.lane.ID, queue.Records, s.core.DeadLetter(s.situation(nil), from.Position)
-	if r.Bytes, r.Count = s.core.Limits(s.link != nil && s.link.to.Streams()); s.pace != nil {
+	r.To = s.readable()
+	r.Lane = s.lane.ID
+	r.Form = queue.Records
+	r.DeadLetter = s.core.DeadLetter(s.situation(nil), from.Position)
+	r.Bytes, r.Count = s.core.Limits(s.link != nil && s.link.to.Streams())
+	if s.pace != nil {
 		r.Count = min(r.Count, s.pace.Burst())
 	}
 	if s.traits.Forwards {
@@ -234,9 +250,11 @@ func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
 		r.Bytes = min(r.Bytes, s.link.spending.BatchBytes(s.flight.bytes()))
 	}
 	if s.fewer > 0 {
-		r.Count, s.fewer = min(r.Count, s.fewer), 0
+		r.Count = min(r.Count, s.fewer)
+		s.fewer = 0
 	}
-	if r.Expired = from.Position < s.noRoomTo; s.fleet != nil {
+	r.Expired = from.Position < s.noRoomTo
+	if s.fleet != nil {
 		return submit(s.run.ctx, &s.tasks, s.fleet.reader(s, r))
 	}
 	return submit(s.run.ctx, &s.tasks, func(ctx context.Context) (*queue.Batch, error) { return s.queue.Read(ctx, r) })
@@ -252,8 +270,14 @@ func (s *sender) supersede(t *loop.Task) error {
 	if n := len(s.flight); n > 0 {
 		sent = s.flight[n-1].Batch.End.Position
 	}
-	for to, doubt := min(s.head.Position, s.queue.Sifted(s.spec.Topics)), s.core.Trouble().Doubt; s.link.latest.Position() < to && !s.run.halting; s.progressed.Notify() {
-		n, err := submit(t.Context(), &s.tasks, func(ctx context.Context) (int, error) { return s.link.latest.Advance(ctx, to, sent, doubt) }).Await(t)
+	to := min(s.head.Position, s.queue.Sifted(s.spec.Topics))
+	doubt := s.core.Trouble().Doubt
+	for ; s.link.latest.Position() < to && !s.run.halting; s.progressed.Notify() {
+		n, err := submit(
+			t.Context(),
+			&s.tasks,
+			func(ctx context.Context) (int, error) { return s.link.latest.Advance(ctx, to, sent, doubt) },
+		).Await(t)
 		if err != nil {
 			return err
 		}
@@ -278,14 +302,16 @@ func (s *sender) park(t *loop.Task, at ordered.Situation) error {
 	if err != nil {
 		return err
 	}
-	if b.Park = (queue.Change{}); s.core.Parked(at) {
+	b.Park = (queue.Change{})
+	if s.core.Parked(at) {
 		s.gate.RetryNow()
 	}
 	return nil
 }
 
 func (s *sender) acknowledge(b *queue.Batch) {
-	if s.queue.Acknowledge(b); s.next == b {
+	s.queue.Acknowledge(b)
+	if s.next == b {
 		s.next = nil
 	}
 	s.progressed.Notify()
@@ -308,7 +334,17 @@ func (s *sender) exchange(t *loop.Task, b *queue.Batch, idle bool) error {
 	if wait := s.throttle(b.Count); wait > 0 {
 		return s.wait(t, wait)
 	}
-	s.launch(&flying{Exchange: ordered.Exchange{Batch: b, Request: s.request(b), Idle: idle, Failures: s.gate.Failures(), Began: time.Now()}})
+	s.launch(
+		&flying{
+			Exchange: ordered.Exchange{
+				Batch:    b,
+				Request:  s.request(b),
+				Idle:     idle,
+				Failures: s.gate.Failures(),
+				Began:    time.Now(),
+			},
+		},
+	)
 	return nil
 }
 
@@ -319,11 +355,13 @@ func (s *sender) request(b *queue.Batch) *envelope.Batch {
 	}
 	sending := uint64(b.Count)
 	for _, f := range s.flight {
-		if sending += uint64(f.Batch.Count); f.Request != nil {
+		sending += uint64(f.Batch.Count)
+		if f.Request != nil {
 			r.After = f.Request.To
 		}
 	}
-	if s.link.describeSender(r, sending); len(s.flight) == 0 && len(s.queue.Holdings()) > 0 {
+	s.link.describeSender(r, sending)
+	if len(s.flight) == 0 && len(s.queue.Holdings()) > 0 {
 		s.lane.Introduce(r)
 	}
 	return r

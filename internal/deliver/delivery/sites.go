@@ -28,14 +28,18 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 	e.Loop.Post("site", func() {
 		if old := e.streams[name]; old != nil {
 			if old.Run != stream.Run && old.Context().Err() == nil {
-				e.takeovers[name] = takeover{time.Now(), old.Node != stream.Node || time.Since(e.takeovers[name].at) < rivalStands}
+				e.takeovers[name] = takeover{
+					time.Now(),
+					old.Node != stream.Node || time.Since(e.takeovers[name].at) < rivalStands,
+				}
 			}
 			old.Drop(errors.New("a newer stream has taken its place"))
 		}
 		e.setStream(name, stream)
 		context.AfterFunc(stream.Context(), func() {
 			e.Loop.Post("site", func() {
-				if e.Intake.HeardFrom(name, stream.Heard()); e.streams[name] == stream {
+				e.Intake.HeardFrom(name, stream.Heard())
+				if e.streams[name] == stream {
 					e.Logger.Debug("a site has left", "site", name, "cause", context.Cause(stream.Context()))
 					e.setStream(name, nil)
 				}
@@ -45,7 +49,8 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 }
 
 func (e *Engine) setStream(name string, stream *transport.Downlink) {
-	if e.streams[name] = stream; stream == nil {
+	e.streams[name] = stream
+	if stream == nil {
 		delete(e.streams, name)
 	}
 	for _, d := range e.destinations {
@@ -60,7 +65,8 @@ func (e *Engine) Heard(site string, b *envelope.Batch) {
 	_ = e.roster.find(site) // its token has just been read there
 	for _, l := range e.roster.listings() {
 		if q := l.Site(site); q != nil && q.IsNews(b.Node, b.Receives) {
-			node, receives := b.Node, b.Receives
+			node := b.Node
+			receives := b.Receives
 			e.Loop.Post("site", func() {
 				if e.streams[site] == nil {
 					q.Heard(node, receives)
@@ -82,7 +88,11 @@ func (e *Engine) RefreshSites(ctx context.Context) error {
 // dropStreams ends the streams of the sites that are no longer invited, or no longer any destination's.
 func (e *Engine) dropStreams(invited []string) {
 	for name, stream := range e.streams {
-		if _, found := slices.BinarySearch(invited, name); !found || !slices.ContainsFunc(e.roster.listings(), func(l listing) bool { return l.Has(name) }) {
+		if _, found := slices.BinarySearch(
+			invited,
+			name,
+		); !found ||
+			!slices.ContainsFunc(e.roster.listings(), func(l listing) bool { return l.Has(name) }) {
 			stream.Drop(errors.New("it is no longer a site"))
 			e.setStream(name, nil)
 		}

@@ -18,7 +18,8 @@ type State struct {
 // obey notes the end of a Retry-After, or the zero time for none.
 func (s *State) obey(notBefore time.Time) {
 	if notBefore != s.NotBefore {
-		s.NotBefore, s.Asked = notBefore, max(time.Until(notBefore), 0)
+		s.NotBefore = notBefore
+		s.Asked = max(time.Until(notBefore), 0)
 	}
 }
 

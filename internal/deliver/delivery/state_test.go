@@ -10,7 +10,12 @@ import (
 )
 
 func TestAStateIsReadBackAsItWasWritten(t *testing.T) {
-	full := State{Paused: true, NotBefore: time.UnixMilli(5000), Asked: time.Minute, Losses: operate.Losses{NotRetained: time.UnixMilli(7000)}}
+	full := State{
+		Paused:    true,
+		NotBefore: time.UnixMilli(5000),
+		Asked:     time.Minute,
+		Losses:    operate.Losses{NotRetained: time.UnixMilli(7000)},
+	}
 	for _, s := range []State{{}, full} {
 		assert.Equal(t, s, decodeState(s.Encode()))
 		assert.Equal(t, s, decodeState(append(s.Encode(), 1)), "a later format may add to the end")

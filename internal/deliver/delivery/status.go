@@ -11,7 +11,12 @@ import (
 
 func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 	return loop.Call(ctx, e.Loop, "snapshot", func() *operate.Snapshot {
-		s := &operate.Snapshot{Now: time.Now(), RetryEnabled: e.retryDefault, Deduped: e.deduped.Place.Position, Dedupe: e.dedupe.describe()}
+		s := &operate.Snapshot{
+			Now:          time.Now(),
+			RetryEnabled: e.retryDefault,
+			Deduped:      e.deduped.Place.Position,
+			Dedupe:       e.dedupe.describe(),
+		}
 		if e.retrySwitch != nil {
 			s.RetryEnabled = *e.retrySwitch
 		}
@@ -35,14 +40,27 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 
 func (d *destination) snapshot() operate.Destination {
 	s := operate.Destination{
-		Name: d.name, Traits: d.spec.traits(), Address: d.spec.Address(), WireBytes: d.spec.WireBytes(),
-		Timeout: d.spec.Timeout, Rate: d.spec.Rate, Bandwidth: d.spec.Bandwidth, RetryEnabled: d.gate.Policy().Enabled, Counts: d.queue.Counts(),
-		Unanswered: d.unanswered, Throttled: d.throttled, Trouble: d.trouble, RecheckErr: d.recheckErr, Losses: d.state.Losses,
+		Name:         d.name,
+		Traits:       d.spec.traits(),
+		Address:      d.spec.Address(),
+		WireBytes:    d.spec.WireBytes(),
+		Timeout:      d.spec.Timeout,
+		Rate:         d.spec.Rate,
+		Bandwidth:    d.spec.Bandwidth,
+		RetryEnabled: d.gate.Policy().Enabled,
+		Counts:       d.queue.Counts(),
+		Unanswered:   d.unanswered,
+		Throttled:    d.throttled,
+		Trouble:      d.trouble,
+		RecheckErr:   d.recheckErr,
+		Losses:       d.state.Losses,
 	}
-	if s.MaxPendingBytes = d.spec.MaxPendingBytes; d.spec.Sites != nil {
+	s.MaxPendingBytes = d.spec.MaxPendingBytes
+	if d.spec.Sites != nil {
 		s.Fleet = &operate.Fleet{Queues: d.queues.Fleet(d.name), Connected: map[string]*operate.Destination{}}
 	}
-	if d.gate.Explain(&s.Gate); d.driver != nil {
+	d.gate.Explain(&s.Gate)
+	if d.driver != nil {
 		d.driver.describe(&s)
 	}
 	return s

@@ -56,7 +56,8 @@ func (ts *tasks) repeat(name string, step func(*loop.Task) error, finish func(*l
 			if !failing {
 				ts.log.Error("cannot work on the backlog", "error", err)
 			}
-			ts.trouble, failing = err, true
+			ts.trouble = err
+			failing = true
 			ts.rest(t, troubleRetry)
 			ts.trouble = nil // now, since a step that finds nothing to do may wait for ever
 		}
@@ -97,10 +98,12 @@ func (ts *tasks) end() <-chan struct{} {
 }
 
 func (ts *tasks) done(r *run) {
-	if r.busy--; r.busy == 0 {
+	r.busy--
+	if r.busy == 0 {
 		r.cancel()
 		ts.run = nil
-		if close(r.done); ts.ended != nil {
+		close(r.done)
+		if ts.ended != nil {
 			ts.ended()
 		}
 	}
@@ -119,7 +122,12 @@ func submitApart[T any](ctx context.Context, o *outlet, job func(context.Context
 	return submitTo(ctx, &o.tasks, pool, job)
 }
 
-func submitTo[T any](ctx context.Context, ts *tasks, pool *loop.Pool, job func(context.Context) (T, error)) *loop.Future[T] {
+func submitTo[T any](
+	ctx context.Context,
+	ts *tasks,
+	pool *loop.Pool,
+	job func(context.Context) (T, error),
+) *loop.Future[T] {
 	r := ts.run
 	r.busy++
 	f := loop.Submit(ctx, pool, job)

@@ -23,7 +23,11 @@ func (e *Engine) save(t *loop.Task) {
 			continue
 		}
 		pause := saveEvery
-		if failed = e.chore(t, func(context.Context) error { return e.Dir.Messages.Append(journal.Commit{Lazy: true}) }) != nil; failed {
+		failed = e.chore(
+			t,
+			func(context.Context) error { return e.Dir.Messages.Append(journal.Commit{Lazy: true}) },
+		) != nil
+		if failed {
 			pause = troubleRetry
 		}
 		if t.Sleep(pause) != nil {
@@ -57,7 +61,8 @@ func (e *Engine) compact(t *loop.Task) {
 
 // freeKeys has a destination's dead letters let go of their keys, once, if it no longer holds keys.
 func (e *Engine) freeKeys(t *loop.Task, d *destination) {
-	spec, s := d.spec, d.queue.Parked()
+	spec := d.spec
+	s := d.queue.Parked()
 	if spec.HoldKey || d.keysFreed == spec || s.Count[parked.Dead] == 0 || s.Count[parked.Behind] == 0 {
 		return
 	}
@@ -78,11 +83,15 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 // audit corrects the receipts that no delivery updates: for duplicates, for what damage has taken, and
 // once for dead letters. Each may read a whole backlog, so it rests for longer the longer it took.
 func (e *Engine) audit(t *loop.Task) {
-	for damage, retold, pause := 0, false, e.TidyEvery; t.Sleep(pause) == nil; {
+	damage := 0
+	retold := false
+	pause := e.TidyEvery
+	for t.Sleep(pause) == nil {
 		began := time.Now()
 		var queues []*queue.Queue
 		for _, d := range e.destinations {
-			if queues = append(queues, d.queue); d.spec.Sites != nil {
+			queues = append(queues, d.queue)
+			if d.spec.Sites != nil {
 				queues = append(queues, e.queues.Fleet(d.name).Queues()...)
 			}
 		}
@@ -100,7 +109,13 @@ func (e *Engine) audit(t *loop.Task) {
 						return err
 					}
 					if lost > 0 {
-						e.Logger.Warn("messages from the link are lost here, and their senders will send them again", "destination", q.Name(), "messages", lost)
+						e.Logger.Warn(
+							"messages from the link are lost here, and their senders will send them again",
+							"destination",
+							q.Name(),
+							"messages",
+							lost,
+						)
 					}
 				}
 				if q.Site() != "" { // a site's queue is not deduplicated
@@ -110,11 +125,13 @@ func (e *Engine) audit(t *loop.Task) {
 					return err
 				}
 			}
-			damage, retold = found, true
+			damage = found
+			retold = true
 			e.Dir.Receipts.Audited()
 			return nil
 		})
-		if pause = max(e.TidyEvery, 20*time.Since(began)); err != nil {
+		pause = max(e.TidyEvery, 20*time.Since(began))
+		if err != nil {
 			pause = max(pause, time.Minute)
 		}
 	}

@@ -58,7 +58,8 @@ func (w *webhook) step(t *loop.Task) error {
 // finish stores the outcomes so far, after waiting for the calls if the halt asks for that.
 func (w *webhook) finish(t *loop.Task) {
 	for w.draining {
-		if w.takeReplies(); w.core.Leased() == 0 || w.wake.Wait(t, 0) != nil {
+		w.takeReplies()
+		if w.core.Leased() == 0 || w.wake.Wait(t, 0) != nil {
 			break
 		}
 	}
@@ -90,7 +91,8 @@ func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 	var timer *loop.Timer
 	leave = func() {
 		timer.Stop()
-		w.onWire, share = w.onWire-share, 0
+		w.onWire -= share
+		share = 0
 	}
 	w.onWire += share
 	timer = w.Loop.After(max(w.onWire, w.wireRoom()), w.name+"/bandwidth", func() {
@@ -108,12 +110,14 @@ func (w *webhook) call(m *dispatch.Message) {
 	leaveWire := w.joinWire(m)
 	loop.Submit(w.ctx, w.pool, w.job(m)).Then(func(reply callResult, cancelled error) {
 		w.noteRoom(cancelled)
-		if leaveWire(); w.suspended && !w.draining {
+		leaveWire()
+		if w.suspended && !w.draining {
 			w.replies = append(w.replies, func() { w.answered(m, reply, cancelled) })
 			return
 		}
 		w.answered(m, reply, cancelled)
-		if w.dispatch(); w.core.Leased() == 0 || w.hasWork() {
+		w.dispatch()
+		if w.core.Leased() == 0 || w.hasWork() {
 			w.wake.Notify()
 		}
 	})
@@ -134,7 +138,8 @@ func (w *webhook) answered(m *dispatch.Message, reply callResult, cancelled erro
 	} else {
 		w.reply(m, reply.Reply, reply.conditions(now))
 	}
-	if w.unanswered = now; w.core.Leased() == 0 {
+	w.unanswered = now
+	if w.core.Leased() == 0 {
 		w.unanswered = time.Time{}
 		w.gate.Sending(false)
 	}

@@ -80,11 +80,15 @@ func (d *Dispatcher) roundSize(r *sink.Reply) int {
 // it does not if the call began before the destination asked for a pause.
 func (d *Dispatcher) delivered(m *Message, now time.Time) (works bool) {
 	if m.Attempts > 1 { // so the earlier failures were an outage
-		d.proven, d.provenStatus = false, 0
+		d.proven = false
+		d.provenStatus = 0
 	} else if d.cause != nil && d.cause.Outcome == sink.Failed {
-		d.proven, d.allowed = true, d.settings.Slots
+		d.proven = true
+		d.allowed = d.settings.Slots
 	}
-	d.passed, d.passedAt, d.refusals = max(d.passed, m.number), now, 0
+	d.passed = max(d.passed, m.number)
+	d.passedAt = now
+	d.refusals = 0
 	return d.answered(m)
 }
 
@@ -93,7 +97,12 @@ func (d *Dispatcher) answered(m *Message) (works bool) {
 	if d.cause != nil && d.cause.RetryAfter > 0 && m.number <= d.blamed {
 		return false
 	}
-	d.streak, d.untried, d.backoffs, d.cause, d.round, d.backOff = 0, 0, 0, nil, nil, false
+	d.streak = 0
+	d.untried = 0
+	d.backoffs = 0
+	d.cause = nil
+	d.round = nil
+	d.backOff = false
 	return true
 }
 
@@ -106,7 +115,8 @@ func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 		return true
 	case m.failure != nil && d.passed > m.failedAt: // others have passed since it last failed
 		if aboutOneMessage(r) && m.failure.Error() == r.Err.Error() {
-			d.provenStatus, d.allowed = r.Status, d.settings.Slots
+			d.provenStatus = r.Status
+			d.allowed = d.settings.Slots
 		}
 		return true
 	case !aboutOneMessage(r) || d.cause != nil:
@@ -121,7 +131,8 @@ func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64, now time.Time) {
 	lately := d.passed > 0 && now.Sub(d.passedAt) < provenFor
 	if m.Attempts == 1 {
-		d.streak, d.untried = d.streak+1, d.untried+1
+		d.streak++
+		d.untried++
 	} else if !lately && retrying >= maxStreak { // a few that fail for ever say nothing of the destination
 		d.streak++
 	}
@@ -130,25 +141,35 @@ func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64,
 		d.blame(r)
 	case d.cause != nil && (m.number <= d.blamed || d.round == nil): // calls that fail together are one failure
 	case d.cause != nil:
-		if d.cause = &r; !aboutOneMessage(&r) || d.roundSize(&r) == 1 {
+		d.cause = &r
+		if !aboutOneMessage(&r) || d.roundSize(&r) == 1 {
 			d.blame(r)
 		}
 	case own && (d.streak < maxStreak || (lately && (d.proven || r.Status == d.provenStatus && r.Outcome != sink.Failed))):
 	case own || (d.passed > 0 && aboutOneMessage(&r) && d.settings.Slots > 1 && d.settings.Policy.Enabled):
-		d.cause, d.blamed, d.allowed, d.round = &r, d.started, 1, &round{left: d.roundSize(&r)}
+		d.round = &round{left: d.roundSize(&r)}
+		d.cause = &r
+		d.blamed = d.started
+		d.allowed = 1
 	default:
 		d.blame(r)
 	}
 }
 
 func (d *Dispatcher) blame(r sink.Reply) {
-	d.cause, d.blamed, d.allowed, d.round, d.backOff = &r, d.started, 1, nil, true
+	d.cause = &r
+	d.blamed = d.started
+	d.allowed = 1
+	d.round = nil
+	d.backOff = true
 	d.backoffs++
 }
 
 // BackOff returns the failure for which the destination must back off, once.
 func (d *Dispatcher) BackOff() (r sink.Reply, ok bool) {
-	if ok, d.backOff = d.backOff, false; ok {
+	ok = d.backOff
+	d.backOff = false
+	if ok {
 		r = *d.cause
 	}
 	return r, ok
@@ -258,7 +279,12 @@ func (d *Dispatcher) anyUntried() *Message {
 	if len(far) > 0 {
 		at := part*float64(uint64(len(near))+max(d.unread, 1)) - float64(len(near))
 		if at >= 0 || len(near) == 0 {
-			return nearest(far, far[0].Position()+uint64(max(at, 0)/float64(max(d.unread, 1))*float64(last(far).Position()-far[0].Position())))
+			return nearest(
+				far,
+				far[0].Position()+uint64(
+					max(at, 0)/float64(max(d.unread, 1))*float64(last(far).Position()-far[0].Position()),
+				),
+			)
 		}
 		return near[min(int(at+float64(len(near))), len(near)-1)]
 	}
@@ -290,15 +316,20 @@ func (d *Dispatcher) pickEarlyTrial(now time.Time) *Message {
 // TriesEarly reports whether a new message gets a trial within about a second, whatever the timer says.
 func (d *Dispatcher) TriesEarly() bool {
 	const few = 3
-	return d.cause != nil && d.round == nil && aboutOneMessage(d.cause) && (d.cause.Outcome == sink.Failed || (d.untried < few && !d.keepsOrder()))
+	return d.cause != nil && d.round == nil && aboutOneMessage(d.cause) &&
+		(d.cause.Outcome == sink.Failed || (d.untried < few && !d.keepsOrder()))
 }
 
 func (d *Dispatcher) trialStarted(m *Message, now time.Time) {
-	if d.trials, d.trialAt, d.trialsRun = d.trials+1, now, d.trialsRun+1; m.queued() {
+	d.trials++
+	d.trialAt = now
+	d.trialsRun++
+	if m.queued() {
 		d.newest = max(d.newest, m.Position()+1)
 	}
 	if r := d.round; r != nil {
-		if r.left--; r.began.IsZero() {
+		r.left--
+		if r.began.IsZero() {
 			r.began = now
 		}
 		r.retries = r.retries && d.cause != nil && d.cause.Outcome == sink.Failed // those wait on their own timers

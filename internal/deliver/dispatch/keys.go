@@ -24,7 +24,8 @@ func newKeys() keys {
 }
 
 func count(counts map[parked.Key]int, k parked.Key, change int) {
-	if counts[k] += change; counts[k] == 0 {
+	counts[k] += change
+	if counts[k] == 0 {
 		delete(counts, k)
 	}
 }
@@ -45,7 +46,8 @@ func (d *Dispatcher) enqueue(m *Message, held bool) {
 		d.follow(m)
 		return
 	}
-	if d.running[k] = append(d.running[k], m); len(d.running[k]) == 1 {
+	d.running[k] = append(d.running[k], m)
+	if len(d.running[k]) == 1 {
 		d.makeRunnable(m)
 	}
 }
@@ -57,7 +59,8 @@ func (d *Dispatcher) nextOfKey(m *Message, hold bool) {
 	}
 	k := m.key()
 	rest := d.running[k]
-	rest[0], rest = nil, rest[1:]
+	rest[0] = nil
+	rest = rest[1:]
 	if len(rest) > 0 && !hold {
 		d.running[k] = rest
 		d.makeRunnable(rest[0])
@@ -77,7 +80,8 @@ func (d *Dispatcher) crowds(m *Message, now time.Time) bool {
 		return false
 	}
 	rest := len(d.running[m.key()]) - 1
-	return rest > window.count/4 && now.Sub(m.began) > maxCrowding/time.Duration(min(uint64(rest)+d.unread, 2*ReadCount))
+	return rest > window.count/4 &&
+		now.Sub(m.began) > maxCrowding/time.Duration(min(uint64(rest)+d.unread, 2*ReadCount))
 }
 
 // follow has a message wait in the parked store, from where its key goes on in order.
@@ -94,11 +98,13 @@ func (d *Dispatcher) follow(m *Message) {
 func (d *Dispatcher) unqueueAll(out map[*Message]bool) {
 	for k, turns := range d.running {
 		first := turns[0]
-		if turns = slices.DeleteFunc(turns, func(m *Message) bool { return out[m] }); len(turns) == 0 {
+		turns = slices.DeleteFunc(turns, func(m *Message) bool { return out[m] })
+		if len(turns) == 0 {
 			delete(d.running, k)
 			continue
 		}
-		if d.running[k] = turns; turns[0] != first {
+		d.running[k] = turns
+		if turns[0] != first {
 			d.makeRunnable(turns[0])
 		}
 	}

@@ -29,7 +29,8 @@ type Settlement struct {
 }
 
 func (s *Settlement) add(m *Message, holds bool) {
-	if s.refs = append(s.refs, m.Ref); holds {
+	s.refs = append(s.refs, m.Ref)
+	if holds {
 		s.keys = append(s.keys, m.key())
 	}
 }
@@ -43,14 +44,18 @@ func (d *Dispatcher) settling() *Settlement {
 
 // setAside gives a message a disposition. A record stays in the window until that is stored.
 func (d *Dispatcher) setAside(m *Message, as parked.Message) {
-	if as.Attempts = m.Attempts; m.queued() {
-		if m.state, d.toPark = parking, append(d.toPark, toPark{m, as}); as.Keyed {
+	as.Attempts = m.Attempts
+	if m.queued() {
+		d.toPark = append(d.toPark, toPark{m, as})
+		m.state = parking
+		if as.Keyed {
 			count(d.adding, m.key(), 1)
 		}
 		return
 	}
 	d.settling().Change.Update(&m.Message, as)
-	if d.settling().add(m, as.Keyed); as.Keyed {
+	d.settling().add(m, as.Keyed)
+	if as.Keyed {
 		count(d.updating, m.key(), 1)
 	}
 	d.drop(m)
@@ -65,7 +70,8 @@ func (d *Dispatcher) Unparked() bool { return len(d.toPark) > 0 }
 // TakeSettlement returns the changes to parked messages so far, or nil. The driver must commit them,
 // and call Settled, before it reads the parked store again.
 func (d *Dispatcher) TakeSettlement() (s *Settlement) {
-	s, d.settled = d.settled, nil
+	s = d.settled
+	d.settled = nil
 	return s
 }
 
@@ -98,7 +104,8 @@ func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
 	p := &Parking{}
 	for ; p.count < len(d.toPark) && (p.count == 0 || p.Change.Bytes() < bytes); p.count++ {
 		m := d.toPark[p.count]
-		m.as.Waited, p.Keyed = now.Sub(m.Since), p.Keyed || m.as.Keyed
+		m.as.Waited = now.Sub(m.Since)
+		p.Keyed = p.Keyed || m.as.Keyed
 		p.Change.Park(m.Position(), &m.Envelope, m.Lineage, m.as)
 	}
 	return p

@@ -18,14 +18,27 @@ import (
 func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 	t.Parallel()
 	replies := []sink.Reply{
-		{Outcome: sink.Failed, Status: 500}, {Outcome: sink.Failed}, {Outcome: sink.Down}, {Outcome: sink.Down, Status: 404},
-		{Outcome: sink.Down, Status: 503}, {Outcome: sink.Down, Status: 429, RetryAfter: 2 * time.Second}, {Outcome: sink.Refused, Status: 400},
+		{
+			Outcome: sink.Failed,
+			Status:  500,
+		},
+		{Outcome: sink.Failed},
+		{Outcome: sink.Down},
+		{Outcome: sink.Down, Status: 404},
+		{
+			Outcome: sink.Down,
+			Status:  503,
+		},
+		{Outcome: sink.Down, Status: 429, RetryAfter: 2 * time.Second},
+		{Outcome: sink.Refused, Status: 400},
 	}
 	payloads := [][]byte{nil, make([]byte, 70<<10)} // the large ones overflow the window
 	for seed := range uint64(12) {
 		synctest.Test(t, func(t *testing.T) {
 			t.Logf("seed %d", seed)
-			r, random, failing := newRig(t), rand.New(rand.NewPCG(seed, 0)), 0
+			r := newRig(t)
+			random := rand.New(rand.NewPCG(seed, 0))
+			failing := 0
 			r.observe = func(string, *Message, string) {}
 			r.answer = func(*Message) (sink.Reply, time.Duration) {
 				reply := sink.Reply{Outcome: sink.Delivered}
@@ -37,7 +50,8 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 			}
 			for range 8 {
 				settings := r.settings
-				settings.Slots, failing = []int{1, 2, 16}[random.IntN(3)], []int{0, 10, 50, 100}[random.IntN(4)]
+				settings.Slots = []int{1, 2, 16}[random.IntN(3)]
+				failing = []int{0, 10, 50, 100}[random.IntN(4)]
 				r.Configure(settings)
 				for range random.IntN(40) {
 					key := []string{"", "a", "a", "b", fmt.Sprint(random.IntN(20))}[random.IntN(5)]
@@ -55,7 +69,10 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 			require.EqualValues(t, len(r.records), r.cursor)
 			require.True(t, r.Empty())
 			require.Zero(t, summary.Pending())
-			require.Zero(t, len(r.running)+len(r.adding)+len(r.updating)+len(r.loaded)+len(r.sampled)+r.suspects+r.trials)
+			require.Zero(
+				t,
+				len(r.running)+len(r.adding)+len(r.updating)+len(r.loaded)+len(r.sampled)+r.suspects+r.trials,
+			)
 		})
 	}
 }

@@ -33,18 +33,22 @@ type Effect struct {
 
 // Reply ends a lease with the reply to its call.
 func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
-	if d.endLease(m); !d.settings.Fetched {
+	d.endLease(m)
+	if !d.settings.Fetched {
 		d.timeCall(m, r.Outcome == sink.Delivered, c.Now)
 	}
 	wasWithdrawn := m.state == withdrawn
 	switch r.Outcome {
 	case sink.Delivered:
-		if e.Works = d.delivered(m, c.Now); !wasWithdrawn {
+		e.Works = d.delivered(m, c.Now)
+		if !wasWithdrawn {
 			d.finish(m, c.Now)
 		}
 	case sink.Refused:
 		if r.Status != 0 { // else no call was made
-			e.Works, d.refusals, d.refusal = d.answered(m), d.refusals+1, r
+			e.Works = d.answered(m)
+			d.refusals++
+			d.refusal = r
 		}
 		if !wasWithdrawn {
 			d.deadLetter(m, queue.DeadLetter(api.Refused, parked.WithReply(r.Err.Error(), r.Body)))
@@ -64,7 +68,8 @@ func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
 // Release ends a lease whose call was cancelled. That counts as no attempt.
 func (d *Dispatcher) Release(m *Message) {
 	d.endLease(m)
-	if m.Attempts--; m.state == withdrawn {
+	m.Attempts--
+	if m.state == withdrawn {
 		m.state = gone
 		d.nextOfKey(m, false)
 	} else {
@@ -97,7 +102,10 @@ func (d *Dispatcher) finishParked(m *Message) {
 func (d *Dispatcher) finish(m *Message, now time.Time) {
 	crowds := d.crowds(m, now)
 	if m.queued() {
-		d.progress.Finish(queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source}, true)
+		d.progress.Finish(
+			queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source},
+			true,
+		)
 	} else {
 		d.finishParked(m)
 	}
@@ -110,11 +118,14 @@ func Exhausted(attempt, limit int) bool { return limit > 0 && attempt >= limit }
 
 // retry decides what becomes of a message whose call failed, and returns its own wait, if it gets one.
 func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Duration) {
-	policy, own := d.settings.Policy, d.ownFault(m, &r, c.Now)
+	policy := d.settings.Policy
+	own := d.ownFault(m, &r, c.Now)
 	if c.MaxAttempts != nil {
 		policy.MaxAttempts = *c.MaxAttempts
 	}
-	if m.failure, m.failedAt = r.Err, d.started; c.StopWhen {
+	m.failure = r.Err
+	m.failedAt = d.started
+	if c.StopWhen {
 		d.deadLetter(m, queue.Stopped(r.Err.Error()))
 		return 0
 	}
@@ -125,7 +136,8 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	case Exhausted(m.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
 	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled): // a sample must make room for the next
-		if wait = policy.Delay(m.Attempts, r.RetryAfter); c.Delay != nil {
+		wait = policy.Delay(m.Attempts, r.RetryAfter)
+		if c.Delay != nil {
 			wait = *c.Delay
 		}
 		if m.ExpiresIn > 0 {
@@ -133,7 +145,8 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		}
 		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
 	default:
-		if d.putBack(m); m.queued() {
+		d.putBack(m)
+		if m.queued() {
 			d.progress.Failed(m.Position(), m.Attempts)
 		}
 	}

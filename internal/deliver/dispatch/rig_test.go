@@ -56,15 +56,28 @@ type call struct {
 
 func newRig(t *testing.T) *rig {
 	dir, err := storage.Open(storage.Options{
-		FS: memfs.New(), Path: "/data", IndexDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler), Limits: storage.Limits{MaxBytes: 1 << 30},
+		FS:       memfs.New(),
+		Path:     "/data",
+		IndexDir: t.TempDir(),
+		Logger:   slog.New(slog.DiscardHandler),
+		Limits:   storage.Limits{MaxBytes: 1 << 30},
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = dir.Close() })
-	r := &rig{t: t, dir: dir, began: time.Now(), finished: map[uint64]bool{}, turns: map[string][]string{}, ended: map[string]bool{}}
+	r := &rig{
+		t:        t,
+		dir:      dir,
+		began:    time.Now(),
+		finished: map[uint64]bool{},
+		turns:    map[string][]string{},
+		ended:    map[string]bool{},
+	}
 	queues, err := queue.Open(dir, &deduper.Deduper{}, nil, r)
 	require.NoError(t, err)
 	s := Settings{Slots: 16, Policy: retry.Policy{Enabled: true}, Takes: func(string) bool { return true }}
-	r.Dispatcher, r.queue, r.gate = New(s, r, queue.Cursor{}), queues.Queue(destination), retry.New(s.Policy)
+	r.Dispatcher = New(s, r, queue.Cursor{})
+	r.queue = queues.Queue(destination)
+	r.gate = retry.New(s.Policy)
 	r.gate.Observe(r.began, true)
 	return r
 }
@@ -92,10 +105,13 @@ func at(position int) queue.Cursor {
 }
 
 func (r *rig) send(e envelope.Envelope) {
-	e.Origin, e.Topic, e.Time = "shop", cmp.Or(e.Topic, "orders"), time.Now()
+	e.Origin = "shop"
+	e.Topic = cmp.Or(e.Topic, "orders")
+	e.Time = time.Now()
 	item := queue.Item{Envelope: e, At: at(len(r.records)), Accepted: e.Time}
 	item.Home = item.At.Position + 1
-	if r.records = append(r.records, item); e.Key != "" {
+	r.records = append(r.records, item)
+	if e.Key != "" {
 		r.turns[e.Key] = append(r.turns[e.Key], e.ID)
 	}
 }
@@ -113,7 +129,8 @@ func (r *rig) discard(pick func(id string) bool) {
 	gone := map[uint64]bool{}
 	for i := range r.records {
 		if item := &r.records[i]; !r.finished[uint64(i)] && pick(item.ID) {
-			gone[uint64(i)], r.finished[uint64(i)] = true, true
+			gone[uint64(i)] = true
+			r.finished[uint64(i)] = true
 			r.end(&item.Envelope)
 		}
 	}
@@ -121,10 +138,13 @@ func (r *rig) discard(pick func(id string) bool) {
 }
 
 func (r *rig) Read(_ context.Context, read queue.Read) (*queue.Batch, error) {
-	b, i := &queue.Batch{From: read.From}, int(read.From.Position)
+	b := &queue.Batch{From: read.From}
+	i := int(read.From.Position)
 	for ; i < len(r.records) && b.Count < ReadCount && (b.Count == 0 || b.Size+len(r.records[i].Data) <= ReadBytes); i++ {
 		if !r.finished[uint64(i)] {
-			b.Items, b.Count, b.Size = append(b.Items, r.records[i]), b.Count+1, b.Size+len(r.records[i].Data)
+			b.Items = append(b.Items, r.records[i])
+			b.Count++
+			b.Size += len(r.records[i].Data)
 		}
 	}
 	b.End = at(i)
@@ -150,7 +170,8 @@ func (r *rig) store() {
 	if p := r.NextParking(1<<20, time.Now()); p != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &p.Change))
 		for _, m := range r.toPark[:p.count] {
-			if r.finished[m.Position()] = true; m.as.State == parked.Dead && m.as.Reason == "expired" {
+			r.finished[m.Position()] = true
+			if m.as.State == parked.Dead && m.as.Reason == "expired" {
 				r.observe("expired", m.Message, "expires")
 			}
 		}
@@ -160,13 +181,20 @@ func (r *rig) store() {
 
 // feed fills the window, and reports whether it added anything.
 func (r *rig) feed() (added bool) {
-	now, summary := time.Now(), r.queue.Parked()
+	now := time.Now()
+	summary := r.queue.Parked()
 	for i, state := range []parked.State{parked.Behind, parked.Retrying} {
 		next := []time.Time{summary.NextFree, summary.NextRetry}[i]
-		if next.IsZero() || next.After(now) || summary.Count[state] <= uint64(r.LoadedCount(state)) || !r.HasRoomFor(state) {
+		if next.IsZero() || next.After(now) || summary.Count[state] <= uint64(r.LoadedCount(state)) ||
+			!r.HasRoomFor(state) {
 			continue
 		}
-		ready, err := r.dir.Parked.Ready(destination, state, parked.Limit{Count: ReadCount / 2, Bytes: ReadBytes / 2}, func(ref uint64) bool { return r.loaded[ref] != nil })
+		ready, err := r.dir.Parked.Ready(
+			destination,
+			state,
+			parked.Limit{Count: ReadCount / 2, Bytes: ReadBytes / 2},
+			func(ref uint64) bool { return r.loaded[ref] != nil },
+		)
 		require.NoError(r.t, err)
 		r.AddParked(ready)
 		added = added || len(ready) > 0
@@ -180,7 +208,8 @@ func (r *rig) feed() (added bool) {
 	r.SetBacklog(queued)
 	if wants, read := r.WantsSample(now); wants {
 		var items []queue.Item
-		if from, _ := r.ReadFrom(); read {
+		from, _ := r.ReadFrom()
+		if read {
 			items, _ = r.sampler.Sample(r.t.Context(), r, queue.Read{From: from, To: uint64(len(r.records))}, queued)
 		}
 		r.AddSample(items, r.holds(items), 0, now)
@@ -233,7 +262,9 @@ func (r *rig) check(m *Message) {
 		if id == m.ID {
 			break
 		}
-		if e := &r.records[slices.IndexFunc(r.records, func(item queue.Item) bool { return item.ID == id })]; !e.Expired(time.Now()) {
+		if e := &r.records[slices.IndexFunc(r.records, func(item queue.Item) bool { return item.ID == id })]; !e.Expired(
+			time.Now(),
+		) {
 			r.t.Fatalf("%s is leased before %s", m.ID, id)
 		}
 	}
@@ -241,7 +272,11 @@ func (r *rig) check(m *Message) {
 
 func (r *rig) reply(c call) {
 	summary := r.queue.Parked()
-	effect := r.Reply(c.Message, c.reply, Conditions{Now: time.Now(), StopWhen: r.stopWhen, Retrying: summary.Count[parked.Retrying]})
+	effect := r.Reply(
+		c.Message,
+		c.reply,
+		Conditions{Now: time.Now(), StopWhen: r.stopWhen, Retrying: summary.Count[parked.Retrying]},
+	)
 	if effect.Works {
 		r.gate.Succeeded()
 	}
@@ -267,7 +302,8 @@ func (r *rig) run(length time.Duration) {
 	for end := time.Now().Add(length); ; {
 		for i := 0; i < len(r.calls); i++ {
 			if c := r.calls[i]; !c.ends.After(time.Now()) {
-				r.calls, i = slices.Delete(r.calls, i, i+1), i-1
+				r.calls = slices.Delete(r.calls, i, i+1)
+				i--
 				r.reply(c)
 				r.lease()
 			}

@@ -39,7 +39,8 @@ func (d *Dispatcher) needsSample() bool {
 
 // WantsSample reports whether the driver must call AddSample, and whether that is worth reading for.
 func (d *Dispatcher) WantsSample(now time.Time) (wants, read bool) {
-	wants = d.needsSample() || ((d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden() && !now.Before(d.sampling.nextAt))
+	wants = d.needsSample() ||
+		((d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden() && !now.Before(d.sampling.nextAt))
 	return wants, wants && d.hidden()
 }
 
@@ -53,8 +54,10 @@ func (d *Dispatcher) AddSample(items []queue.Item, held []bool, took time.Durati
 	}
 	for i := range items {
 		item := &items[i]
-		position, k := item.At.Position, parked.Key{Origin: item.Origin, Key: item.Key}
-		if position >= d.read.Position && d.sampled[position] == nil && !d.progress.Finished(position) && (item.Key == "" || (!held[i] && !d.busy(k))) {
+		position := item.At.Position
+		k := parked.Key{Origin: item.Origin, Key: item.Key}
+		if position >= d.read.Position && d.sampled[position] == nil && !d.progress.Finished(position) &&
+			(item.Key == "" || (!held[i] && !d.busy(k))) {
 			d.sampled[position] = d.admit(&Message{}, item, fromSample)
 			d.enqueue(d.sampled[position], false)
 		}

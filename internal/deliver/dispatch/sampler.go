@@ -34,41 +34,56 @@ type Source interface {
 // r reads from the window's end. It goes on from the last sample if that did not reach r's end.
 func (s *Sampler) Sample(ctx context.Context, q Source, r queue.Read, unread uint64) ([]queue.Item, error) {
 	s.begin(r.From, unread)
-	for count, bytes := 0, 0; count < sampleRecords && bytes < sampleRead && s.from.Position < r.To; {
+	count := 0
+	bytes := 0
+	for count < sampleRecords && bytes < sampleRead && s.from.Position < r.To {
 		r.From = s.from
 		b, err := q.Read(ctx, r)
 		if err != nil {
 			return nil, err
 		}
 		s.add(b)
-		count, bytes = count+max(b.Count, ReadCount/8), bytes+b.Size
+		count += max(b.Count, ReadCount/8)
+		bytes += b.Size
 	}
 	return s.end(s.from.Position >= r.To), nil
 }
 
 func (s *Sampler) begin(window queue.Cursor, unread uint64) {
 	if s.keys == nil || s.from.Position < window.Position {
-		s.from, s.seed, s.keys = window, maphash.MakeSeed(), make([]uint64, 1<<16)
+		s.from = window
+		s.seed = maphash.MakeSeed()
+		s.keys = make([]uint64, 1<<16)
 	}
 	s.passes++
 	_, phase := math.Modf(float64(s.passes) * math.Phi)
 	s.stride = int(min(unread, sampleRecords))/sampleSpread + 1
-	s.countdown, s.spread, s.newest, s.spreadBytes, s.recent = int(phase*float64(s.stride)), nil, nil, 0, 0
+	s.countdown = int(phase * float64(s.stride))
+	s.spread = nil
+	s.newest = nil
+	s.spreadBytes = 0
+	s.recent = 0
 }
 
 func (s *Sampler) add(b *queue.Batch) {
 	for i := range b.Items {
 		item := &b.Items[i]
-		if s.countdown--; !s.firstOfKey(item) {
+		s.countdown--
+		if !s.firstOfKey(item) {
 			continue
 		}
 		if s.countdown < 0 && s.spreadBytes+len(item.Data) <= sampleBytes {
-			s.spread, s.spreadBytes, s.countdown = append(s.spread, clone(item)), s.spreadBytes+len(item.Data), s.stride-1
+			s.spread = append(s.spread, clone(item))
+			s.spreadBytes += len(item.Data)
+			s.countdown = s.stride - 1
 			continue
 		}
-		s.newest, s.recent = append(s.newest, *item), s.recent+len(item.Data)
+		s.newest = append(s.newest, *item)
+		s.recent += len(item.Data)
 		for len(s.newest) > sampleNewest || (len(s.newest) > 1 && s.recent > sampleBytes) {
-			s.recent, s.newest[0], s.newest = s.recent-len(s.newest[0].Data), queue.Item{}, s.newest[1:]
+			s.recent -= len(s.newest[0].Data)
+			s.newest[0] = queue.Item{}
+			s.newest = s.newest[1:]
 		}
 	}
 	for i := range s.newest { // or each would keep its whole batch in memory
@@ -98,7 +113,9 @@ func (s *Sampler) firstOfKey(item *queue.Item) bool {
 func (s *Sampler) end(reachedEnd bool) []queue.Item {
 	items := slices.Concat(s.spread, s.newest)
 	slices.SortFunc(items, func(a, b queue.Item) int { return cmp.Compare(a.At.Position, b.At.Position) })
-	if s.spread, s.newest = nil, nil; reachedEnd {
+	s.spread = nil
+	s.newest = nil
+	if reachedEnd {
 		s.keys = nil
 	}
 	return items

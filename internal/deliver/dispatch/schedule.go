@@ -61,7 +61,8 @@ func (d *Dispatcher) makeRunnable(m *Message) { d.runnable[m.source] = append(d.
 func (d *Dispatcher) putBack(m *Message) {
 	list := &d.runnable[m.source]
 	i, _ := slices.BinarySearchFunc(*list, m, func(a, b *Message) int { return cmp.Compare(a.order(), b.order()) })
-	m.state, *list = waiting, slices.Insert(*list, i, m)
+	*list = slices.Insert(*list, i, m)
+	m.state = waiting
 }
 
 // unschedule reports whether m was runnable.
@@ -71,7 +72,8 @@ func (d *Dispatcher) unschedule(m *Message) bool {
 	case i < 0:
 		return false
 	case i == 0:
-		(*list)[0], *list = nil, (*list)[1:]
+		(*list)[0] = nil
+		*list = (*list)[1:]
 	default:
 		*list = slices.Delete(*list, i, i+1)
 	}
@@ -108,7 +110,8 @@ const (
 func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func() bool) *Message {
 	for gate != Shut && d.Leased() < d.settings.Slots && d.fetchedBytes < fetchedBytes {
 		var m *Message
-		class, trial := oldest, gate != Open || d.round != nil
+		class := oldest
+		trial := gate != Open || d.round != nil
 		switch {
 		case gate == TimerRuns:
 			m = d.pickEarlyTrial(now)
@@ -128,12 +131,21 @@ func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func() bool) *Message
 		}
 		d.unschedule(m)
 		d.countFetched(m, 1)
-		d.started, d.leasedAt = d.started+1, now
-		m.state, m.class, m.trial, m.number, m.began, m.Attempts = leased, class, trial, d.started, now, m.Attempts+1
-		if m.suspect, d.turn = d.isSuspect(m, now), class; m.suspect {
+		d.started++
+		d.leasedAt = now
+		m.state = leased
+		m.class = class
+		m.trial = trial
+		m.number = d.started
+		m.began = now
+		m.Attempts++
+		m.suspect = d.isSuspect(m, now)
+		d.turn = class
+		if m.suspect {
 			d.suspects++
 		}
-		if d.leases[class]++; trial {
+		d.leases[class]++
+		if trial {
 			d.trialStarted(m, now)
 		}
 		return m
@@ -168,7 +180,8 @@ func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 				d.deadLetter(m, queue.Stopped(m.lastError()))
 				stopped = true
 			}
-			if m = first(d.running[m.key()]); m == nil || !due(m) || !d.unschedule(m) { // the next of its key
+			m = first(d.running[m.key()])
+			if m == nil || !due(m) || !d.unschedule(m) { // the next of its key
 				break
 			}
 		}
@@ -201,7 +214,8 @@ func (d *Dispatcher) pick(now time.Time) (picked *Message, from class) {
 		if slots > 1 && d.isSuspect(m, now) && d.suspects >= slots-max(slots/4, 1) {
 			continue
 		}
-		picked, from = m, c
+		picked = m
+		from = c
 	}
 	return picked, from
 }
@@ -237,7 +251,8 @@ func last(list []*Message) *Message { return first(list[max(len(list)-1, 0):]) }
 // endLease frees a message's slot.
 func (d *Dispatcher) endLease(m *Message) {
 	d.countFetched(m, -1)
-	if d.leases[m.class]--; m.suspect {
+	d.leases[m.class]--
+	if m.suspect {
 		d.suspects--
 	}
 	if m.trial {
@@ -252,7 +267,8 @@ func (d *Dispatcher) timeCall(m *Message, passed bool, now time.Time) {
 		d.lastTook = took
 	}
 	if took >= slowCall && m.source != fromRetry && (!passed || (d.quickest > 0 && took >= 10*d.quickest)) {
-		if d.slowUntil = now.Add(2 * took); m.began.After(d.slowBegan) {
+		d.slowUntil = now.Add(2 * took)
+		if m.began.After(d.slowBegan) {
 			d.slowBegan = m.began
 		}
 	}

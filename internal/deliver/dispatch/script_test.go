@@ -42,7 +42,8 @@ func TestScripts(t *testing.T) {
 			t.Parallel()
 			text, err := os.ReadFile(path)
 			require.NoError(t, err)
-			want, s := strings.ReplaceAll(string(text), "\r\n", "\n"), &script{}
+			want := strings.ReplaceAll(string(text), "\r\n", "\n")
+			s := &script{}
 			synctest.Test(t, func(t *testing.T) {
 				for line := range strings.Lines(want) {
 					if strings.HasPrefix(line, " ") {
@@ -113,17 +114,32 @@ func (s *script) do(t *testing.T, words []string) {
 		data := make([]byte, args.number(t, "bytes", "10"))
 		for range args.number(t, "count", "1") {
 			s.sent[words[1]]++
-			s.send(envelope.Envelope{ID: fmt.Sprint(words[1], s.sent[words[1]]), Key: args["key"], Data: data, ExpiresIn: duration(t, args["expires"])})
+			s.send(
+				envelope.Envelope{
+					ID:        fmt.Sprint(words[1], s.sent[words[1]]),
+					Key:       args["key"],
+					Data:      data,
+					ExpiresIn: duration(t, args["expires"]),
+				},
+			)
 		}
 	case "answer":
 		outcome := map[string]sink.Outcome{"delivered": sink.Delivered, "refused": sink.Refused, "failed": sink.Failed, "down": sink.Down}[words[2]]
 		require.NotZero(t, outcome)
-		s.answers[words[1]] = answer{sink.Reply{
-			Outcome: outcome, Status: args.number(t, "status", "0"), RetryAfter: duration(t, args["retry_after"]), Err: errors.New(cmp.Or(args["status"], "no answer")),
-		}, duration(t, cmp.Or(args["takes"], "10ms"))}
+		s.answers[words[1]] = answer{
+			sink.Reply{
+				Outcome:    outcome,
+				Status:     args.number(t, "status", "0"),
+				RetryAfter: duration(t, args["retry_after"]),
+				Err:        errors.New(cmp.Or(args["status"], "no answer")),
+			},
+			duration(t, cmp.Or(args["takes"], "10ms")),
+		}
 	case "trace", "run":
-		s.tracing, s.groups = words[0] == "trace", map[string]*group{}
-		if s.run(duration(t, words[1])); !s.tracing {
+		s.tracing = words[0] == "trace"
+		s.groups = map[string]*group{}
+		s.run(duration(t, words[1]))
+		if !s.tracing {
 			s.summarize()
 		}
 	case "discard":
@@ -135,19 +151,35 @@ func (s *script) do(t *testing.T, words []string) {
 	case "status":
 		count := s.queue.Parked().Count
 		_, refusals := s.RefusesAll()
-		s.print("%s: queued=%d retrying=%d behind=%d dead=%d cursor=%d streak=%d refusals=%d", s.gate.Decide(time.Now()).State,
-			len(s.records)-len(s.finished), count[parked.Retrying], count[parked.Behind], count[parked.Dead], s.cursor, s.Streak(), refusals)
+		s.print(
+			"%s: queued=%d retrying=%d behind=%d dead=%d cursor=%d streak=%d refusals=%d",
+			s.gate.Decide(time.Now()).State,
+			len(
+				s.records,
+			)-len(
+				s.finished,
+			),
+			count[parked.Retrying],
+			count[parked.Behind],
+			count[parked.Dead],
+			s.cursor,
+			s.Streak(),
+			refusals,
+		)
 	default:
 		t.Fatalf("unknown command %q", words[0])
 	}
 }
 
 func (s *script) begin(t *testing.T, args arguments) {
-	s.rig, s.sent = newRig(t), map[string]int{}
+	s.rig = newRig(t)
+	s.sent = map[string]int{}
 	s.answers = map[string]answer{"*": {sink.Reply{Outcome: sink.Delivered}, 10 * time.Millisecond}}
 	settings := s.settings
-	settings.Slots, settings.HoldKey = args.number(t, "slots", "16"), args.has("hold_key")
-	settings.Policy.MaxAttempts, settings.Policy.Enabled = args.number(t, "max_attempts", "0"), !args.has("retry_off")
+	settings.Slots = args.number(t, "slots", "16")
+	settings.HoldKey = args.has("hold_key")
+	settings.Policy.MaxAttempts = args.number(t, "max_attempts", "0")
+	settings.Policy.Enabled = !args.has("retry_off")
 	s.Configure(settings)
 	s.gate.SetPolicy(settings.Policy)
 	s.observe = s.note
@@ -160,9 +192,11 @@ func (s *script) begin(t *testing.T, args arguments) {
 func (s *script) print(format string, args ...any) { fmt.Fprintf(&s.out, "  "+format+"\n", args...) }
 
 func (s *script) note(event string, m *Message, text string) {
-	name, now := "", time.Since(s.began)
+	name := ""
+	now := time.Since(s.began)
 	if m != nil {
-		if name = groupOf(m.ID); event == "call" {
+		name = groupOf(m.ID)
+		if event == "call" {
 			text = fmt.Sprintf("is called, attempt %d", m.Attempts)
 			if m.trial {
 				text += ", as a trial"
@@ -174,7 +208,8 @@ func (s *script) note(event string, m *Message, text string) {
 		s.print("%-6s %s", now, text)
 	}
 	g := cmp.Or(s.groups[name], &group{})
-	switch s.groups[name] = g; event {
+	s.groups[name] = g
+	switch event {
 	case "call":
 		out := 0
 		for _, c := range s.calls {
@@ -182,9 +217,11 @@ func (s *script) note(event string, m *Message, text string) {
 				out++
 			}
 		}
-		g.calls, g.atOnce = g.calls+1, max(g.atOnce, out)
+		g.calls++
+		g.atOnce = max(g.atOnce, out)
 	case "delivered":
-		g.delivered, g.last = g.delivered+1, now
+		g.delivered++
+		g.last = now
 	case "expired":
 		g.expired++
 	case "backoff":

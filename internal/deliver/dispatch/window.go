@@ -25,11 +25,14 @@ const (
 type load struct{ count, capped, bytes int }
 
 func (l *load) add(m *Message, sign int) {
-	l.count, l.capped, l.bytes = l.count+sign, l.capped+sign*min(len(m.Data), largeBytes), l.bytes+sign*len(m.Data)
+	l.count += sign
+	l.capped += sign * min(len(m.Data), largeBytes)
+	l.bytes += sign * len(m.Data)
 }
 
 func (d *Dispatcher) hasRoom(s source) bool {
-	l, out := &d.loads[s], &d.fetched[s]
+	l := &d.loads[s]
+	out := &d.fetched[s]
 	return l.count-out.count <= ReadCount && l.capped-out.capped <= ReadBytes && l.bytes-out.bytes <= heldBytes
 }
 
@@ -141,7 +144,12 @@ func (d *Dispatcher) AddParked(ready []parked.Message) {
 }
 
 func (d *Dispatcher) admit(m *Message, item *queue.Item, s source) *Message {
-	m.Envelope, m.Lineage, m.Attempts, m.Since, m.at, m.source = item.Envelope, item.Lineage, item.Attempts, item.Accepted, item.At, s
+	m.Envelope = item.Envelope
+	m.Lineage = item.Lineage
+	m.Attempts = item.Attempts
+	m.Since = item.Accepted
+	m.at = item.At
+	m.source = s
 	d.loads[s].add(m, 1)
 	return m
 }
@@ -150,19 +158,24 @@ func (d *Dispatcher) admit(m *Message, item *queue.Item, s source) *Message {
 func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
 	delete(d.sampled, m.Position())
 	wasRunnable := m.state == waiting && d.unschedule(m)
-	if d.loads[fromSample].add(m, -1); m.state == leased && d.settings.Fetched {
+	d.loads[fromSample].add(m, -1)
+	if m.state == leased && d.settings.Fetched {
 		d.fetched[fromSample].add(m, -1)
 		d.fetched[fromQueue].add(m, 1)
 	}
-	m.source, m.at = fromQueue, at
+	m.source = fromQueue
+	m.at = at
 	d.loads[fromQueue].add(m, 1)
-	if d.link(m); wasRunnable {
+	d.link(m)
+	if wasRunnable {
 		d.makeRunnable(m)
 	}
 }
 
 func (d *Dispatcher) link(m *Message) {
-	if m.open, m.previous = true, d.last; d.last != nil {
+	m.open = true
+	m.previous = d.last
+	if d.last != nil {
 		d.last.next = m
 	} else {
 		d.first = m
@@ -173,7 +186,8 @@ func (d *Dispatcher) link(m *Message) {
 // drop takes a message out of the window. A parked one stays Loaded.
 func (d *Dispatcher) drop(m *Message) {
 	m.state = gone
-	if d.loads[m.source].add(m, -1); m.source == fromSample {
+	d.loads[m.source].add(m, -1)
+	if m.source == fromSample {
 		delete(d.sampled, m.Position())
 	}
 	if !m.open {
@@ -190,7 +204,9 @@ func (d *Dispatcher) drop(m *Message) {
 		d.first = m.next
 		d.moveCursor()
 	}
-	m.open, m.next, m.previous = false, nil, nil
+	m.open = false
+	m.next = nil
+	m.previous = nil
 }
 
 func (d *Dispatcher) moveCursor() {
@@ -219,11 +235,13 @@ func (d *Dispatcher) Window() (all []*Message) {
 func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[uint64]bool) {
 	out := map[*Message]bool{}
 	for _, m := range d.Window() {
-		if m.state == gone || m.state == withdrawn || (m.queued() && !skipped(m.Position())) || (!m.queued() && !removed[m.Ref]) {
+		if m.state == gone || m.state == withdrawn || (m.queued() && !skipped(m.Position())) ||
+			(!m.queued() && !removed[m.Ref]) {
 			continue
 		}
 		was := m.state
-		if d.drop(m); was == leased {
+		d.drop(m)
+		if was == leased {
 			m.state = withdrawn // it keeps its place ahead of its key until its call ends
 		} else {
 			out[m] = true

@@ -16,7 +16,8 @@ const (
 // Explain fills in a destination's state, why it is in that state, and what comes next.
 func (g *Gate) Explain(d *api.Destination) {
 	condition := g.condition()
-	d.State, d.Failures = string(g.decision.State), g.Failures()
+	d.State = string(g.decision.State)
+	d.Failures = g.Failures()
 	d.Condition = api.Condition{Holds: condition.Holds, Detail: condition.Detail}
 	if until := g.decision.Until.UTC(); !until.IsZero() && g.sendWhen.result.Holds && g.hold == nil {
 		d.NextAttemptAt = &until
@@ -25,7 +26,8 @@ func (g *Gate) Explain(d *api.Destination) {
 		d.LastError = g.failure.Error()
 	}
 
-	d.Stuck = g.decision.State == retry.Held || g.decision.State == retry.Backoff || (g.decision.State == retry.Waiting && !g.Forbids())
+	d.Stuck = g.decision.State == retry.Held || g.decision.State == retry.Backoff ||
+		(g.decision.State == retry.Waiting && !g.Forbids())
 	switch g.decision.State {
 	case retry.Paused:
 		d.Cause = "An operator paused this destination."
@@ -38,9 +40,13 @@ func (g *Gate) Explain(d *api.Destination) {
 		if !g.sendWhen.result.Holds {
 			d.Cause = "send_when does not hold: " + g.sendWhen.result.Detail
 		}
-		d.NextStep = fmt.Sprintf("Messages are kept. Relay checks every %s, and sends once the check passes.", g.own.interval)
+		d.NextStep = fmt.Sprintf(
+			"Messages are kept. Relay checks every %s, and sends once the check passes.",
+			g.own.interval,
+		)
 		if g.hold != nil {
-			d.Cause, d.NextStep = g.hold.Cause, g.hold.NextStep
+			d.Cause = g.hold.Cause
+			d.NextStep = g.hold.NextStep
 		}
 	case retry.Backoff:
 		d.Cause = "The last send failed: " + d.LastError
@@ -48,7 +54,10 @@ func (g *Gate) Explain(d *api.Destination) {
 	case retry.Ready:
 		if !g.sendWhen.current() && g.sendWhen.running > 0 {
 			d.Cause = "send_when has not answered yet."
-			d.NextStep = fmt.Sprintf("Messages are kept. A check that takes over %s counts as false.", g.sendWhen.timeout)
+			d.NextStep = fmt.Sprintf(
+				"Messages are kept. A check that takes over %s counts as false.",
+				g.sendWhen.timeout,
+			)
 		}
 	}
 }
@@ -69,7 +78,8 @@ func (g *Gate) log() {
 	}
 	g.logged = g.decision.State
 	var d api.Destination
-	if g.Explain(&d); g.logged == retry.Ready {
+	g.Explain(&d)
+	if g.logged == retry.Ready {
 		g.opts.Logger.Info("destination is ready")
 	} else {
 		g.opts.Logger.Warn("destination is not sending", "state", d.State, "cause", d.Cause)

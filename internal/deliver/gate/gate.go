@@ -58,12 +58,20 @@ type Gate struct {
 
 // New returns a gate that is ready. It has no checks until Configure.
 func New(opts Options) *Gate {
-	g := &Gate{opts: opts, machine: retry.New(retry.Policy{}), logged: retry.Ready, logRate: rate.NewLimiter(rate.Every(logEvery), logBurst)}
+	g := &Gate{
+		opts:    opts,
+		machine: retry.New(retry.Policy{}),
+		logged:  retry.Ready,
+		logRate: rate.NewLimiter(rate.Every(logEvery), logBurst),
+	}
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
 	g.sendWhen.lapses = true // or a destination with nothing to send would wait on an old answer
-	g.stopWhen = g.newPoller(1, func() bool { return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying()) })
+	g.stopWhen = g.newPoller(
+		1,
+		func() bool { return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying()) },
+	)
 	return g
 }
 
@@ -97,7 +105,8 @@ func (g *Gate) probing() bool {
 // starts on an answer that is older than the last failure or the last idle spell.
 func (g *Gate) Open() (open, trial bool) {
 	g.Poll()
-	return g.hold == nil && g.decision.Send && g.sendWhen.current() && (!g.probing() || g.own.current()), g.decision.Trial
+	return g.hold == nil && g.decision.Send && g.sendWhen.current() &&
+		(!g.probing() || g.own.current()), g.decision.Trial
 }
 
 // Permits reports whether a request that carries no message may be made now. It need not wait for the backoff,
@@ -112,7 +121,8 @@ func (g *Gate) Permits() (permits bool, wait time.Duration) {
 // node's own, and send_when holds.
 func (g *Gate) Allows() bool {
 	g.Poll()
-	return g.hold == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds && (g.sendWhen.current() || !g.trying())
+	return g.hold == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
+		(g.sendWhen.current() || !g.trying())
 }
 
 // A Hold is a reason of the node's own to send nothing, in the words of status.
@@ -168,7 +178,9 @@ func (g *Gate) Succeeded() {
 	if g.Failures() == 0 && !g.decision.Trial {
 		return
 	}
-	g.failure, g.notBefore, g.own.result = nil, time.Time{}, health.Result{Holds: true}
+	g.failure = nil
+	g.notBefore = time.Time{}
+	g.own.result = health.Result{Holds: true}
 	g.own.forget()
 	g.machine.Succeeded()
 	g.changed()

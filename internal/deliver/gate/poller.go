@@ -47,7 +47,10 @@ func (g *Gate) newPoller(overlap int, wanted func() bool) *poller {
 
 func (p *poller) set(ctx context.Context, check health.Check, c Checks) {
 	p.forget()
-	p.ctx, p.check, p.interval, p.timeout = ctx, check, c.Interval, c.Timeout
+	p.ctx = ctx
+	p.check = check
+	p.interval = c.Interval
+	p.timeout = c.Timeout
 	if check == nil {
 		p.result = health.Result{Holds: true}
 	}
@@ -58,7 +61,9 @@ func (p *poller) current() bool { return p.check == nil || p.known }
 // forget ends the present spell of polling.
 func (p *poller) forget() {
 	p.timer.Stop()
-	p.timer, p.known, p.answered = nil, false, p.started
+	p.timer = nil
+	p.known = false
+	p.answered = p.started
 }
 
 func (p *poller) start() {
@@ -68,7 +73,9 @@ func (p *poller) start() {
 }
 
 func (p *poller) setBusy(busy bool) {
-	if p.busy, p.wasBusy = busy, p.wasBusy || busy; busy && p.timer != nil && !p.soon {
+	p.busy = busy
+	p.wasBusy = p.wasBusy || busy
+	if busy && p.timer != nil && !p.soon {
 		p.schedule()
 	}
 }
@@ -76,7 +83,8 @@ func (p *poller) setBusy(busy bool) {
 // schedule sets the timer for the next poll.
 func (p *poller) schedule() {
 	every := time.Duration(float64(p.interval) * (0.8 + 0.4*rand.Float64()))
-	if p.soon = p.wasBusy; p.soon {
+	p.soon = p.wasBusy
+	if p.soon {
 		every = min(every, max(busyInterval, 10*p.took))
 	}
 	p.timer.Stop()
@@ -86,7 +94,8 @@ func (p *poller) schedule() {
 func (p *poller) tick() {
 	if p.ctx.Err() != nil || !p.wanted() {
 		stopping := p.gate.Stopping()
-		if p.forget(); p.ctx.Err() == nil && p.lapses && !p.result.Holds {
+		p.forget()
+		if p.ctx.Err() == nil && p.lapses && !p.result.Holds {
 			p.result = health.Result{Holds: true}
 			p.gate.changed()
 		} else if stopping != p.gate.Stopping() {
@@ -94,21 +103,28 @@ func (p *poller) tick() {
 		}
 		return
 	}
-	p.polledAt, p.wasBusy = time.Now(), p.busy
+	p.polledAt = time.Now()
+	p.wasBusy = p.busy
 	p.schedule()
 	if p.running >= p.overlap {
 		return
 	}
 	p.running++
 	p.started++
-	number, check, began := p.started, p.check, p.polledAt
+	number := p.started
+	check := p.check
+	began := p.polledAt
 	ctx, cancel := context.WithTimeout(p.ctx, p.timeout)
 	loop.Submit(ctx, p.gate.pool, func(ctx context.Context) (health.Result, error) {
 		return check.Check(ctx), nil
 	}).Then(func(result health.Result, err error) {
 		cancel()
-		if p.running--; err == nil && p.ctx.Err() == nil && number > p.answered {
-			p.result, p.known, p.answered, p.took = result, true, number, time.Since(began)
+		p.running--
+		if err == nil && p.ctx.Err() == nil && number > p.answered {
+			p.result = result
+			p.known = true
+			p.answered = number
+			p.took = time.Since(began)
 			p.gate.changed()
 		}
 	})

@@ -67,7 +67,8 @@ func (d *driver) configure(l scripttest.Line) {
 // now takes the keys of configure, and changes what those checks answer.
 func (d *driver) now(l scripttest.Line) {
 	for name, c := range d.checks {
-		if c.mu.Lock(); l.Has(name) {
+		c.mu.Lock()
+		if l.Has(name) {
 			c.answer = l.Text(name)
 		}
 		c.mu.Unlock()
@@ -117,14 +118,16 @@ func (d *driver) open(l scripttest.Line) {
 	if d.gate.Stopping() != d.stopping {
 		text += ", and OnChange has not said so"
 	}
-	if d.Say("%s", text); l.Has("why") {
+	d.Say("%s", text)
+	if l.Has("why") {
 		d.Say("%s", status.Cause)
 	}
 }
 
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
-		l, d := loop.New(loop.Options{}), &driver{Script: s, checks: map[string]*check{}}
+		l := loop.New(loop.Options{})
+		d := &driver{Script: s, checks: map[string]*check{}}
 		var running sync.WaitGroup
 		running.Go(func() { _ = l.Run(s.Context()) })
 		s.Cleanup(running.Wait)
@@ -134,8 +137,12 @@ func TestScripts(t *testing.T) {
 		}
 		on(func() {
 			d.gate = gate.New(gate.Options{
-				Loop: l, Logger: slog.New(slog.DiscardHandler), OnChange: func() { d.stopping = d.gate.Stopping() }, OnDelay: func(time.Duration) {},
-				Demand: func() bool { return d.demand }, Retrying: func() bool { return false },
+				Loop:     l,
+				Logger:   slog.New(slog.DiscardHandler),
+				OnChange: func() { d.stopping = d.gate.Stopping() },
+				OnDelay:  func(time.Duration) {},
+				Demand:   func() bool { return d.demand },
+				Retrying: func() bool { return false },
 			})
 		})
 		commands := scripttest.Commands{

@@ -21,13 +21,24 @@ const refusalsStep = "If a proxy or a setting is the cause, correct it, and run 
 
 // describe returns a destination's counts and state, and why its messages are not moving.
 func (s *Snapshot) describe(d *Destination) api.Destination {
-	out, summary, pending := d.Gate, &d.Counts.Parked, d.Counts.Pending()
-	out.Name, out.Kind, out.Target, out.WireBytes = d.Name, d.Traits.Kind, d.Address, d.WireBytes
-	out.Pending, out.PendingBytes, out.Delivered = pending.Count, pending.Bytes, d.Counts.Delivered
-	out.Retrying, out.Delayed, out.Dead, out.DeadBytes = summary.Waiting(), summary.Count[parked.Delayed], summary.Count[parked.Dead], summary.DeadBytes
+	out := d.Gate
+	summary := &d.Counts.Parked
+	pending := d.Counts.Pending()
+	out.Name = d.Name
+	out.Kind = d.Traits.Kind
+	out.Target = d.Address
+	out.WireBytes = d.WireBytes
+	out.Pending = pending.Count
+	out.PendingBytes = pending.Bytes
+	out.Delivered = d.Counts.Delivered
+	out.Retrying = summary.Waiting()
+	out.Delayed = summary.Count[parked.Delayed]
+	out.Dead = summary.Count[parked.Dead]
+	out.DeadBytes = summary.DeadBytes
 	out.Link = d.describeLink()
 	calls := d.Dispatcher
-	if out.RefusesEverything = calls != nil && calls.Refusals > 0 && out.Dead > 0; calls != nil && calls.LastError != nil &&
+	out.RefusesEverything = calls != nil && calls.Refusals > 0 && out.Dead > 0
+	if calls != nil && calls.LastError != nil &&
 		out.LastError == "" && (out.Retrying > 0 || out.RefusesEverything) {
 		out.LastError = calls.LastError.Error()
 	}
@@ -38,7 +49,9 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		out.LastError = d.Sender.Missed.Error()
 	}
 	// Any cause is a fault, unless its explanation says that the wait is expected.
-	out.Stuck, out.RetryEnabled, out.MaxPendingBytes = out.Stuck || out.Cause == "", d.RetryEnabled, d.MaxPendingBytes
+	out.Stuck = out.Stuck || out.Cause == ""
+	out.RetryEnabled = d.RetryEnabled
+	out.MaxPendingBytes = d.MaxPendingBytes
 
 	age := func(since time.Time, applies bool) {
 		if applies && !since.IsZero() {
@@ -51,14 +64,16 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 
 	switch retry.State(out.State) {
 	case retry.Ready:
-		if s.explain(d, &out); out.Cause == "" {
+		s.explain(d, &out)
+		if out.Cause == "" {
 			s.explainForwarded(d, &out)
 		}
 	case retry.Backoff:
 		d.explainBackoff(&out)
 	}
 	if d.failsIdle() && out.Cause == "" {
-		out.Cause, out.NextStep = "Nothing waits to be sent, but the receiver does not answer: "+out.LastError, "Relay keeps checking, and keeps any new messages."
+		out.Cause = "Nothing waits to be sent, but the receiver does not answer: " + out.LastError
+		out.NextStep = "Relay keeps checking, and keeps any new messages."
 	}
 	out.Stuck = out.Stuck && out.Cause != ""
 	return out
@@ -70,13 +85,20 @@ func (d *Destination) explainBackoff(out *api.Destination) {
 	calls := d.Dispatcher
 	switch {
 	case calls != nil && calls.Streak > 0:
-		out.Cause = fmt.Sprintf("The webhook fails everything: the last %d calls failed, the latest with: %s", calls.Streak, out.LastError)
+		out.Cause = fmt.Sprintf(
+			"The webhook fails everything: the last %d calls failed, the latest with: %s",
+			calls.Streak,
+			out.LastError,
+		)
 		out.NextStep = "Messages are kept. When its timer fires, relay tries a few that it has not tried yet; `relay retry now` skips the wait."
 	case calls != nil && out.NextAttemptAt == nil && calls.Calling == 0:
 		out.NextStep = "No message is ready to be sent. The next one that is will be the trial."
 		d.explainParked(out)
 	case d.Sender.TooLarge > 0 && out.Failures > 2:
-		out.NextStep += fmt.Sprintf(" The first pending message takes %s, which may be more than the path carries: `relay dead add --id` takes it out of the queue.", humanize.IBytes(uint64(d.Sender.TooLarge)))
+		out.NextStep += fmt.Sprintf(
+			" The first pending message takes %s, which may be more than the path carries: `relay dead add --id` takes it out of the queue.",
+			humanize.IBytes(uint64(d.Sender.TooLarge)),
+		)
 	}
 }
 
@@ -94,26 +116,36 @@ func (d *Destination) refusals() string {
 func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	switch {
 	case isFull(d.Trouble):
-		out.State, out.LastError = string(retry.Waiting), d.Trouble.Error()
+		out.State = string(retry.Waiting)
+		out.LastError = d.Trouble.Error()
 		out.Condition = api.Condition{Detail: "storage is full"}
-		out.Cause, out.NextStep = "Some messages must leave the queue before the rest can go on, and "+out.LastError, "Messages are kept. Relay tries again every second."
+		out.Cause = "Some messages must leave the queue before the rest can go on, and " + out.LastError
+		out.NextStep = "Messages are kept. Relay tries again every second."
 	case d.Trouble != nil:
-		out.State, out.LastError = string(retry.Backoff), d.Trouble.Error()
-		out.Cause, out.NextStep = "This node cannot read or park messages: "+out.LastError, "Relay tries again every second. Check the data directory's disk."
+		out.State = string(retry.Backoff)
+		out.LastError = d.Trouble.Error()
+		out.Cause = "This node cannot read or park messages: " + out.LastError
+		out.NextStep = "Relay tries again every second. Check the data directory's disk."
 	case d.needsDedupe() && s.Dedupe.Err != nil:
-		out.State, out.LastError = string(retry.Waiting), s.Dedupe.Err.Error()
+		out.State = string(retry.Waiting)
+		out.LastError = s.Dedupe.Err.Error()
 		out.Condition = api.Condition{Detail: "dedupe: " + out.LastError}
-		out.Cause, out.NextStep = "Dedupe cannot check for repeats: "+out.LastError, "Messages are kept. Relay tries again every second."
+		out.Cause = "Dedupe cannot check for repeats: " + out.LastError
+		out.NextStep = "Messages are kept. Relay tries again every second."
 	case d.Dispatcher != nil && d.Dispatcher.NoRoom != nil && out.Pending > 0:
-		out.State, out.LastError = string(retry.Waiting), d.Dispatcher.NoRoom.Error()
+		out.State = string(retry.Waiting)
+		out.LastError = d.Dispatcher.NoRoom.Error()
 		out.Condition = api.Condition{Detail: "no room for replies"}
-		out.Cause, out.NextStep = "No call is made, since "+out.LastError, "Messages are kept. Calls go on once the destinations of reply_topic have room."
+		out.Cause = "No call is made, since " + out.LastError
+		out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
 	case out.RefusesEverything:
-		out.Cause, out.NextStep = "The webhook refuses everything. "+d.refusals(), refusalsStep
+		out.Cause = "The webhook refuses everything. " + d.refusals()
+		out.NextStep = refusalsStep
 	case out.Inbox != nil && out.Pending > 0:
 		s.explainInbox(d, out)
 	case out.Pending > 0:
-		if d.explainParked(out); out.Cause == "" {
+		d.explainParked(out)
+		if out.Cause == "" {
 			s.explainPace(d, out)
 		}
 	}
@@ -121,12 +153,17 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 
 // explainPace names a limit or a slow answer that keeps messages waiting while nothing has failed.
 func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
-	sending, deduping := s.elapsed(d.Unanswered), s.elapsed(s.Dedupe.Asked)
+	sending := s.elapsed(d.Unanswered)
+	deduping := s.elapsed(s.Dedupe.Asked)
 	behind := max(sending.Seconds(), out.OldestPendingSeconds) >= noticeable.Seconds()
 	switch {
 	case d.Bandwidth > 0 && !d.Unanswered.IsZero() && behind:
 		out.Stuck = false
-		out.Cause = fmt.Sprintf("Sending keeps to a bandwidth of %s a second. The present send has taken %s so far.", humanize.IBytes(uint64(d.Bandwidth)), sending)
+		out.Cause = fmt.Sprintf(
+			"Sending keeps to a bandwidth of %s a second. The present send has taken %s so far.",
+			humanize.IBytes(uint64(d.Bandwidth)),
+			sending,
+		)
 		out.NextStep = "Messages go out at that pace. To send faster, raise bandwidth and reload."
 	case sending >= noticeable && !d.Traits.Remote:
 		out.Cause = fmt.Sprintf("A write has been under way for %s.", sending)
@@ -134,7 +171,10 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	case sending >= noticeable:
 		out.Stuck = sending > d.Timeout
 		out.Cause = fmt.Sprintf("The receiver has given no answer for %s.", sending)
-		out.NextStep = fmt.Sprintf("Messages are kept. A send that makes no progress for the destination's timeout, %s, counts as failed.", d.Timeout)
+		out.NextStep = fmt.Sprintf(
+			"Messages are kept. A send that makes no progress for the destination's timeout, %s, counts as failed.",
+			d.Timeout,
+		)
 	case s.Now.Sub(d.Throttled) < time.Second:
 		out.Stuck = false
 		out.Cause = fmt.Sprintf("Sending keeps to a rate of %s.", describeRate(d.Rate))
@@ -147,12 +187,15 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 
 // describeRate gives a rate by the shortest unit that makes it at least one message.
 func describeRate(perSecond float64) string {
-	count, unit := fmt.Sprintf("%.6g", perSecond*3600), "an hour"
+	count := fmt.Sprintf("%.6g", perSecond*3600)
+	unit := "an hour"
 	switch {
 	case perSecond >= 1 && perSecond*10 == math.Round(perSecond*10):
-		count, unit = fmt.Sprintf("%g", perSecond), "a second"
+		count = fmt.Sprintf("%g", perSecond)
+		unit = "a second"
 	case perSecond*60 >= 1:
-		count, unit = fmt.Sprintf("%.6g", perSecond*60), "a minute"
+		count = fmt.Sprintf("%.6g", perSecond*60)
+		unit = "a minute"
 	}
 	if count == "1" {
 		return "1 message " + unit
@@ -170,13 +213,15 @@ func (s *Snapshot) elapsed(since time.Time) time.Duration {
 
 // explainParked says why parked messages wait.
 func (d *Destination) explainParked(out *api.Destination) {
-	summary, failed := &d.Counts.Parked, "The webhook failed for "
+	summary := &d.Counts.Parked
+	failed := "The webhook failed for "
 	if out.Inbox != nil {
 		failed = "A worker failed for "
 	}
 	count := func(state parked.State) string { return Messages(summary.Count[state]) }
 	due := func(t time.Time) {
-		if t = t.UTC(); !t.IsZero() {
+		t = t.UTC()
+		if !t.IsZero() {
 			out.NextAttemptAt = &t
 		}
 	}
@@ -193,10 +238,14 @@ func (d *Destination) explainParked(out *api.Destination) {
 		out.NextStep = "See `relay dead list`, then replay or discard it."
 	case summary.Count[parked.Contested] > 0 && d.RecheckErr != nil:
 		out.LastError = d.RecheckErr.Error()
-		out.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + ", and dedupe cannot say whether it delivered them: " + out.LastError
+		out.Cause = "Another node of the dedupe group has claimed " + count(
+			parked.Contested,
+		) + ", and dedupe cannot say whether it delivered them: " + out.LastError
 		out.NextStep = "Messages are kept. Check dedupe's Redis; relay asks again every " + queue.RecheckEvery.String() + "."
 	case summary.Count[parked.Contested] > 0:
-		out.Cause = "Another node of the dedupe group has claimed " + count(parked.Contested) + " and not yet delivered them."
+		out.Cause = "Another node of the dedupe group has claimed " + count(
+			parked.Contested,
+		) + " and not yet delivered them."
 		out.NextStep = "Relay drops its copies once that node has delivered, or delivers them if it stays silent for a minute."
 	case summary.Count[parked.Delayed] > 0:
 		if out.Delayed == out.Pending {

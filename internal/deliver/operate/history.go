@@ -15,19 +15,33 @@ const shownAttempts = 100
 
 // eachAttempt shows visit the attempts, oldest first, whose homes could be on a page and whose message
 // keep picks. Each comes with its place in the history. If keep picks only one id, that makes it quicker.
-func (o *Operator) eachAttempt(ctx context.Context, p *page, id string, keep func(*envelope.Envelope) bool, visit func(a *history.Attempt, place uint64)) error {
+func (o *Operator) eachAttempt(
+	ctx context.Context,
+	p *page,
+	id string,
+	keep func(*envelope.Envelope) bool,
+	visit func(a *history.Attempt, place uint64),
+) error {
 	var unpacker envelope.Unpacker
 	homes := func(e *journal.Entry) (uint64, uint64) {
 		lowest, highest := history.Homes(e)
 		return lowest + 1, min(highest, math.MaxUint64-1) + 1
 	}
-	return o.history.visit(ctx, o.dir.History, id, func(journal.Segment) bool { return true }, homes, p, func(e *journal.Entry) error {
-		attempts, err := history.Attempts(e, &unpacker, keep)
-		for i, a := range attempts {
-			visit(a, e.Place.Position+uint64(i))
-		}
-		return err
-	})
+	return o.history.visit(
+		ctx,
+		o.dir.History,
+		id,
+		func(journal.Segment) bool { return true },
+		homes,
+		p,
+		func(e *journal.Entry) error {
+			attempts, err := history.Attempts(e, &unpacker, keep)
+			for i, a := range attempts {
+				visit(a, e.Place.Position+uint64(i))
+			}
+			return err
+		},
+	)
 }
 
 // freedTo returns the position after the last record that may have been freed.
@@ -46,7 +60,8 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 	if sel.onlyParked() || !sel.picksState(api.Delivered) {
 		return nil
 	}
-	freed, first := o.freedTo(), o.dir.Messages.First()
+	freed := o.freedTo()
+	first := o.dir.Messages.First()
 	if p.from.home > freed || freed == 0 {
 		return nil
 	}
@@ -57,7 +72,12 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 			r.serial = place + 1
 		}
 		if a.Error == "" && a.Home < freed && (a.Exact || a.Home < first) && sel.picksRef(r) {
-			p.add(r, a.Message, api.Message{State: api.Delivered, Attempts: a.Number, Bytes: a.Bytes, PayloadDropped: true}, false)
+			p.add(
+				r,
+				a.Message,
+				api.Message{State: api.Delivered, Attempts: a.Number, Bytes: a.Bytes, PayloadDropped: true},
+				false,
+			)
 		}
 	})
 }
@@ -65,7 +85,8 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 // addHistory counts the attempts of a page's messages, those before a replay or a restart included.
 // With list, it fills in the latest too.
 func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found, list bool) error {
-	byID, counts := map[string][]int{}, make([]int, len(messages))
+	byID := map[string][]int{}
+	counts := make([]int, len(messages))
 	for i := range messages {
 		if d := s.find(messages[i].Destination); list || d == nil || d.Dispatcher != nil {
 			byID[messages[i].ID] = append(byID[messages[i].ID], i)
@@ -76,26 +97,35 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	}
 	homes := newPage(ref{}, 0, false)
 	if !list { // which misses some of format 1's, whose homes are not exact
-		homes.from, homes.last = messages[0].ref, messages[len(messages)-1].ref.home
+		homes.from = messages[0].ref
+		homes.last = messages[len(messages)-1].ref.home
 	}
 	only := messages[0].ID
 	if len(byID) > 1 || byID[only] == nil {
 		only = ""
 	}
-	return o.eachAttempt(ctx, homes, only, func(e *envelope.Envelope) bool { return byID[e.ID] != nil }, func(a *history.Attempt, _ uint64) {
-		for _, i := range byID[a.Message.ID] {
-			m := &messages[i]
-			own := a.Home+1 == m.ref.home
-			if !a.Exact { // all that can be said is that this record could have been called
-				own = m.State != api.Duplicate && m.Reason != api.Conflict && m.Origin == a.Message.Origin && m.Topic == a.Message.Topic
+	return o.eachAttempt(
+		ctx,
+		homes,
+		only,
+		func(e *envelope.Envelope) bool { return byID[e.ID] != nil },
+		func(a *history.Attempt, _ uint64) {
+			for _, i := range byID[a.Message.ID] {
+				m := &messages[i]
+				own := a.Home+1 == m.ref.home
+				if !a.Exact { // all that can be said is that this record could have been called
+					own = m.State != api.Duplicate && m.Reason != api.Conflict && m.Origin == a.Message.Origin &&
+						m.Topic == a.Message.Topic
+				}
+				if !own || m.Destination != a.Destination {
+					continue
+				}
+				counts[i]++
+				m.Attempts = max(m.Attempts, counts[i])
+				if list {
+					m.History = append(m.History[max(0, len(m.History)+1-shownAttempts):], a.Attempt)
+				}
 			}
-			if !own || m.Destination != a.Destination {
-				continue
-			}
-			counts[i]++
-			if m.Attempts = max(m.Attempts, counts[i]); list {
-				m.History = append(m.History[max(0, len(m.History)+1-shownAttempts):], a.Attempt)
-			}
-		}
-	})
+		},
+	)
 }

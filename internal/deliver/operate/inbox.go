@@ -9,7 +9,8 @@ import (
 // explainInbox says why an inbox's messages wait although its gate is open.
 func (s *Snapshot) explainInbox(d *Destination, out *api.Destination) {
 	in := out.Inbox
-	unfetched := d.Dispatcher.Runnable && in.Fetching == 0 && (in.LastFetch == nil || s.elapsed(*in.LastFetch) >= noticeable)
+	unfetched := d.Dispatcher.Runnable && in.Fetching == 0 &&
+		(in.LastFetch == nil || s.elapsed(*in.LastFetch) >= noticeable)
 	if unfetched && in.Leased == 0 {
 		out.Cause = "Nobody is fetching from this inbox."
 		if in.LastFetch != nil {
@@ -18,7 +19,8 @@ func (s *Snapshot) explainInbox(d *Destination, out *api.Destination) {
 		out.NextStep = fmt.Sprintf("Messages are kept. Start a worker, such as `relay receive %s`.", d.Name)
 		return
 	}
-	if d.explainParked(out); out.Cause == "" {
+	d.explainParked(out)
+	if out.Cause == "" {
 		s.explainPace(d, out)
 	}
 	if out.Cause == "" && in.Leased > 0 && out.OldestPendingSeconds >= noticeable.Seconds() {

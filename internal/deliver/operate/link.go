@@ -10,12 +10,20 @@ import (
 )
 
 func (d *Destination) describeLink() api.Link {
-	c, l := &d.Counts, d.Link
-	out := api.Link{Forwarded: c.Forwarded, RemoteDead: c.RemoteDead, RemoteDelayed: c.RemoteDelayed, Superseded: c.Superseded}
+	c := &d.Counts
+	l := d.Link
+	out := api.Link{
+		Forwarded:     c.Forwarded,
+		RemoteDead:    c.RemoteDead,
+		RemoteDelayed: c.RemoteDelayed,
+		Superseded:    c.Superseded,
+	}
 	if l == nil {
 		return out
 	}
-	if out.ClockOffsetSeconds, out.Carrier = api.ClockOffset(l.Skew), "post"; l.Streams {
+	out.ClockOffsetSeconds = api.ClockOffset(l.Skew)
+	out.Carrier = "post"
+	if l.Streams {
 		out.Carrier = "stream"
 	}
 	out.Receive = l.Receive
@@ -27,16 +35,23 @@ func (d *Destination) describeLink() api.Link {
 
 // explainForwarded says why forwarded messages are not delivered.
 func (s *Snapshot) explainForwarded(d *Destination, out *api.Destination) {
-	l, forwarded := d.Link, Messages(out.Forwarded)
+	l := d.Link
+	forwarded := Messages(out.Forwarded)
 	switch {
 	case l == nil || out.Forwarded == 0:
 	case l.Failure != nil:
 		out.LastError = l.Failure.Error()
-		out.Cause = fmt.Sprintf("Receipts are missing for up to %s, since a receiver does not answer: %s", forwarded, out.LastError)
+		out.Cause = fmt.Sprintf(
+			"Receipts are missing for up to %s, since a receiver does not answer: %s",
+			forwarded,
+			out.LastError,
+		)
 		out.NextStep = "Copies are kept, and relay asks again within a minute. `relay resend` sends them again now."
 		if !l.ResendAt.IsZero() {
-			out.NextStep = fmt.Sprintf("Copies are kept. Another receiver answers, and gets them in %s unless this one returns. `relay resend` sends them now.",
-				max(l.ResendAt.Sub(s.Now), 0).Round(time.Second))
+			out.NextStep = fmt.Sprintf(
+				"Copies are kept. Another receiver answers, and gets them in %s unless this one returns. `relay resend` sends them now.",
+				max(l.ResendAt.Sub(s.Now), 0).Round(time.Second),
+			)
 		}
 	case out.RemoteDead > 0:
 		out.Cause = fmt.Sprintf("The far end has made dead letters of %s.", Messages(out.RemoteDead))
@@ -58,15 +73,34 @@ func (d *Destination) linkWarnings() (warnings []string) {
 		return nil
 	}
 	if r := l.Receive; r != nil && r.LastError != "" {
-		warnings = append(warnings, fmt.Sprintf("Destination %q cannot receive from %s. Messages are kept there, and relay tries again.", d.Name, strings.TrimSuffix(r.LastError, ".")))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"Destination %q cannot receive from %s. Messages are kept there, and relay tries again.",
+				d.Name,
+				strings.TrimSuffix(r.LastError, "."),
+			),
+		)
 	}
 	if l.Ungrouped {
-		warnings = append(warnings, fmt.Sprintf("The receivers of destination %q cannot drop each other's repeats, so a failover or a resend may deliver a message twice. "+
-			"Give them the same dedupe.redis and dedupe.group.", d.Name))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"The receivers of destination %q cannot drop each other's repeats, so a failover or a resend may deliver a message twice. "+
+					"Give them the same dedupe.redis and dedupe.group.",
+				d.Name,
+			),
+		)
 	}
 	if l.Balanced && !l.Streams {
-		warnings = append(warnings, fmt.Sprintf("Destination %q reaches several receivers at one address by POST, so a key's messages may arrive out of order. "+
-			"Let the load balancer pass WebSocket upgrades.", d.Name))
+		warnings = append(
+			warnings,
+			fmt.Sprintf(
+				"Destination %q reaches several receivers at one address by POST, so a key's messages may arrive out of order. "+
+					"Let the load balancer pass WebSocket upgrades.",
+				d.Name,
+			),
+		)
 	}
 	return warnings
 }

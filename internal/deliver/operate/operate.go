@@ -45,12 +45,27 @@ func NoSuchDestination(name string) error {
 
 // check refuses a filter that names a destination which the node knows nothing of, or a malformed ref.
 func (o *Operator) check(s *Snapshot, f *api.Filter) (selector, error) {
-	if name := f.Destination; name != "" && (s.find(name) == nil || routing.Owner(name) != name) && !slices.ContainsFunc(o.dir.Parked.Destinations(), func(queue string) bool { return routing.Owner(queue) == name }) {
+	if name := f.Destination; name != "" && (s.find(name) == nil || routing.Owner(name) != name) &&
+		!slices.ContainsFunc(
+			o.dir.Parked.Destinations(),
+			func(queue string) bool { return routing.Owner(queue) == name },
+		) {
 		return selector{}, NoSuchDestination(name)
 	}
-	if f.Site != "" && !slices.ContainsFunc(s.Destinations, func(d Destination) bool { return d.Fleet != nil && d.Fleet.Queues.Has(f.Site) }) &&
-		!slices.ContainsFunc(o.dir.Parked.Destinations(), func(queue string) bool { return strings.HasSuffix(queue, ":"+f.Site) }) {
-		return selector{}, fmt.Errorf("%w: no destination has a site named %.80q; `relay sites` lists them", api.ErrNotFound, f.Site)
+	if f.Site != "" &&
+		!slices.ContainsFunc(
+			s.Destinations,
+			func(d Destination) bool { return d.Fleet != nil && d.Fleet.Queues.Has(f.Site) },
+		) &&
+		!slices.ContainsFunc(
+			o.dir.Parked.Destinations(),
+			func(queue string) bool { return strings.HasSuffix(queue, ":"+f.Site) },
+		) {
+		return selector{}, fmt.Errorf(
+			"%w: no destination has a site named %.80q; `relay sites` lists them",
+			api.ErrNotFound,
+			f.Site,
+		)
 	}
 	return newSelector(f)
 }

@@ -54,12 +54,19 @@ func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if !p.details {
 		kept.Data = nil
 	}
-	if kept = kept.Clone(); p.details && !m.PayloadDropped {
-		m.Envelope, p.bytes = &kept, p.bytes+len(e.Data)
+	kept = kept.Clone()
+	if p.details && !m.PayloadDropped {
+		m.Envelope = &kept
+		p.bytes += len(e.Data)
 	}
 	m.Ref = r.String()
 	m.Destination, m.Site = routing.SplitRoute(r.destination)
-	m.ID, m.Topic, m.Origin, m.Key, m.Time, m.Bytes = kept.ID, kept.Topic, kept.Origin, kept.Key, e.Time, max(m.Bytes, len(e.Data))
+	m.ID = kept.ID
+	m.Topic = kept.Topic
+	m.Origin = kept.Origin
+	m.Key = kept.Key
+	m.Time = e.Time
+	m.Bytes = max(m.Bytes, len(e.Data))
 	p.found = slices.Insert(p.found, i, found{r, m})
 	for n := len(p.found); n > p.limit || (n > 1 && p.bytes-p.found[n-1].payload() >= maxPageBytes); n-- {
 		p.end = new(p.found[n-1].ref)

@@ -28,7 +28,11 @@ func parkedRef(m *parked.Message) ref {
 }
 
 func (r ref) compare(other ref) int {
-	return cmp.Or(cmp.Compare(r.home, other.home), cmp.Compare(r.serial, other.serial), cmp.Compare(r.destination, other.destination))
+	return cmp.Or(
+		cmp.Compare(r.home, other.home),
+		cmp.Compare(r.serial, other.serial),
+		cmp.Compare(r.destination, other.destination),
+	)
 }
 
 // cursor returns where a scan of the parked store must begin to reach r.
@@ -68,7 +72,11 @@ func newSelector(f *api.Filter) (selector, error) {
 	if f.Ref != "" {
 		r, ok := parseRef(f.Ref)
 		if !ok {
-			return s, fmt.Errorf("%w: %.80q is not a ref: copy one from `relay messages` or `relay dead list`", api.ErrInvalid, f.Ref)
+			return s, fmt.Errorf(
+				"%w: %.80q is not a ref: copy one from `relay messages` or `relay dead list`",
+				api.ErrInvalid,
+				f.Ref,
+			)
 		}
 		s.ref = &r
 	}
@@ -87,16 +95,19 @@ func (s *selector) from() ref {
 func (s *selector) picksMessage(e *envelope.Envelope) bool {
 	return (s.ID == "" || s.ID == e.ID) && (s.Key == "" || s.Key == e.Key) && (s.Origin == "" || s.Origin == e.Origin) &&
 		(s.Topic == "" || envelope.Match(s.Topic, e.Topic)) &&
-		(s.Since.IsZero() || !e.Time.Before(s.Since.Truncate(time.Millisecond))) && (s.Before.IsZero() || e.Time.Before(s.Before))
+		(s.Since.IsZero() || !e.Time.Before(s.Since.Truncate(time.Millisecond))) &&
+		(s.Before.IsZero() || e.Time.Before(s.Before))
 }
 
 func (s *selector) picksDestination(name string) bool {
 	destination, site := routing.SplitRoute(name)
-	return (s.Destination == "" || s.Destination == destination) && (s.Site == "" || s.Site == site) && (s.ref == nil || s.ref.destination == name)
+	return (s.Destination == "" || s.Destination == destination) && (s.Site == "" || s.Site == site) &&
+		(s.ref == nil || s.ref.destination == name)
 }
 
 func (s *selector) picksRef(r ref) bool {
-	return s.picksDestination(r.destination) && (s.ref == nil || *s.ref == r) && (s.asOf == nil || r.home <= s.asOf.head)
+	return s.picksDestination(r.destination) && (s.ref == nil || *s.ref == r) &&
+		(s.asOf == nil || r.home <= s.asOf.head)
 }
 
 func (s *selector) picksState(state string) bool { return s.State == "" || s.State == state }

@@ -19,14 +19,18 @@ import (
 // have never had it, or stays if there are none.
 func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
-		plan, stay := o.queues.Plan(o.intake.Table()), 0
+		plan := o.queues.Plan(o.intake.Table())
+		stay := 0
 		count, err := o.eachParked(ctx, sel, true, func(destination string, batch []parked.Message) (err error) {
 			var keyed queue.Change
 			var requeue []parked.Message
-			d, staying := s.find(destination), 0
+			d := s.find(destination)
+			staying := 0
 			for i := range batch {
 				m := &batch[i]
-				m.Replay, m.Conflict, m.ExpiresIn = m.Replay || queue.Claimed(m), m.Conflict || m.Reason == api.Conflict, 0
+				m.Replay = m.Replay || queue.Claimed(m)
+				m.Conflict = m.Conflict || m.Reason == api.Conflict
+				m.ExpiresIn = 0
 				m.Late = true
 				switch to := plan.Destinations(m); {
 				case len(to) == 0:
@@ -39,7 +43,8 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 				}
 			}
 			if !dryRun {
-				if err = o.queues.Queue(destination).Commit(ctx, &keyed); err == nil {
+				err = o.queues.Queue(destination).Commit(ctx, &keyed)
+				if err == nil {
 					_, err = o.queues.Requeue(ctx, requeue, func(*parked.Message) routing.Flag { return 0 })
 				}
 			}
@@ -48,8 +53,12 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 			}
 			return err
 		})
-		if count -= stay; err == nil && stay > 0 && count == 0 {
-			err = fmt.Errorf("%w: no destination takes the topics of these dead letters, or each that does has had them; add one and reload, or discard them", api.ErrConflict)
+		count -= stay
+		if err == nil && stay > 0 && count == 0 {
+			err = fmt.Errorf(
+				"%w: no destination takes the topics of these dead letters, or each that does has had them; add one and reload, or discard them",
+				api.ErrConflict,
+			)
 		}
 		return count, stoppedAfter(count, err)
 	})
@@ -59,7 +68,10 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 // them. Since picks those that arrived here after it too, whenever their origin accepted them.
 func (o *Operator) Replay(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	if selection.State != "" && selection.State != api.Delivered && selection.State != api.Forwarded {
-		return api.Result{}, fmt.Errorf("%w: only delivered and forwarded messages can be replayed this way; dead letters have `relay dead replay`", api.ErrInvalid)
+		return api.Result{}, fmt.Errorf(
+			"%w: only delivered and forwarded messages can be replayed this way; dead letters have `relay dead replay`",
+			api.ErrInvalid,
+		)
 	}
 	defer o.dir.Pin()()
 	var warning string
@@ -75,14 +87,18 @@ func (o *Operator) Replay(ctx context.Context, s *Snapshot, selection api.Select
 func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun bool) (count int, err error) {
 	var copies routing.Requeue
 	var sent recent
-	gathered, bytes := 0, 0
+	gathered := 0
+	bytes := 0
 	commit := func() error {
 		if !copies.Empty() {
 			if err := o.dir.Admit(journal.Commit{Entries: copies.Entries()}); err != nil {
 				return err
 			}
 		}
-		count, copies, gathered, bytes = count+gathered, routing.Requeue{}, 0, 0
+		count += gathered
+		copies = routing.Requeue{}
+		gathered = 0
+		bytes = 0
 		return nil
 	}
 	since := sel.Since.Truncate(time.Millisecond)
@@ -95,16 +111,25 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 		if r.state != api.Delivered && r.state != api.Forwarded {
 			continue
 		}
-		if copied || (r.Time.Before(since) && r.entry.Time.Before(since)) || !sent.add(dedupe.NewClaim(r.ref.destination, r.Envelope, 0, 0)) {
+		if copied || (r.Time.Before(since) && r.entry.Time.Before(since)) ||
+			!sent.add(dedupe.NewClaim(r.ref.destination, r.Envelope, 0, 0)) {
 			continue
 		}
-		if gathered++; dryRun {
+		gathered++
+		if dryRun {
 			continue
 		}
 		m := *r.Envelope
-		m.Replay, m.ExpiresIn = true, 0
-		copies.Add(&m, routing.Lineage{Routed: r.lineage(false).Routed}, routing.Meta{Flags: routing.Copied | routing.Served}, r.ref.destination)
-		if bytes += len(m.Data) + parked.IndexBytes; bytes >= o.dir.MoveBytes() {
+		m.Replay = true
+		m.ExpiresIn = 0
+		copies.Add(
+			&m,
+			routing.Lineage{Routed: r.lineage(false).Routed},
+			routing.Meta{Flags: routing.Copied | routing.Served},
+			r.ref.destination,
+		)
+		bytes += len(m.Data) + parked.IndexBytes
+		if bytes >= o.dir.MoveBytes() {
 			if err := commit(); err != nil {
 				return count, err
 			}
@@ -130,7 +155,9 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 	for _, s := range j.Segments() {
 		summary, _ := j.Summary(s) // the replay reports an error
 		for name, usage := range summary.Routes {
-			if usage.FreedTo > 0 && routing.IsDestination(name) && (sel.picksDestination(name) || sel.picksDestination(routing.SiteRoute(name, sel.Site))) && summary.Latest.After(until) {
+			if usage.FreedTo > 0 && routing.IsDestination(name) &&
+				(sel.picksDestination(name) || sel.picksDestination(routing.SiteRoute(name, sel.Site))) &&
+				summary.Latest.After(until) {
 				until = summary.Latest
 			}
 		}
@@ -138,7 +165,9 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 	if sel.ID != "" || sel.ref != nil || until.IsZero() || sel.Since.After(until) {
 		return ""
 	}
-	return "Some messages from before " + until.UTC().Format(time.RFC3339) + " are no longer retained, and cannot be replayed. storage.retain sets how long they are kept."
+	return "Some messages from before " + until.UTC().
+		Format(time.RFC3339) +
+		" are no longer retained, and cannot be replayed. storage.retain sets how long they are kept."
 }
 
 // recentCount is how many messages back, at least, a replay knows a repeat.
@@ -156,7 +185,8 @@ func (r *recent) add(c dedupe.Claim) bool {
 		return false
 	}
 	if len(r.newer)%recentCount == 0 {
-		r.newer, r.older = map[[3]uint64]struct{}{}, r.newer
+		r.older = r.newer
+		r.newer = map[[3]uint64]struct{}{}
 	}
 	r.newer[key] = struct{}{}
 	return true

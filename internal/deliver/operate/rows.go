@@ -66,8 +66,10 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 				verdicts = o.deduper.Verdicts(d.Name)
 			}
 			v := &destinationView{d, q.Snapshot(verdicts), q}
-			if r.views[q.Name()] = v; d.Fleet != nil {
-				v.Destination, r.fleets[d.Name] = d.site(q), append(r.fleets[d.Name], v)
+			r.views[q.Name()] = v
+			if d.Fleet != nil {
+				r.fleets[d.Name] = append(r.fleets[d.Name], v)
+				v.Destination = d.site(q)
 			}
 		}
 		slices.SortFunc(r.fleets[d.Name], func(a, b *destinationView) int { return strings.Compare(a.Name, b.Name) })
@@ -109,20 +111,25 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 		return true, nil
 	}
 	envelopes, err := r.unpacker.Unpack(e.Body)
-	meta, lineages := routing.MetaOf(e), routing.LineagesOf(e)
+	meta := routing.MetaOf(e)
+	lineages := routing.LineagesOf(e)
 	found := &row{entry: e, lineages: &lineages}
 	for i := range envelopes {
 		if !r.picksMessage(&envelopes[i]) {
 			continue
 		}
-		found.Envelope, found.position = &envelopes[i], e.Place.Position+uint64(i)
+		found.Envelope = &envelopes[i]
+		found.position = e.Place.Position + uint64(i)
 		for _, route := range routes {
 			for k := 0; k < len(route.views) && route.Has(i); k++ {
 				at := route.views[k]
-				if found.at, found.ref = at, (ref{home: lineages.Home(i) + 1, destination: at.Name}); !r.picksRef(found.ref) || !at.queue.Reaches(found.position) {
+				found.at = at
+				found.ref = ref{home: lineages.Home(i) + 1, destination: at.Name}
+				if !r.picksRef(found.ref) || !at.queue.Reaches(found.position) {
 					continue
 				}
-				if found.state = at.stateOf(found.position, meta); found.state != "" && r.picksState(found.state) && !visit(found) {
+				found.state = at.stateOf(found.position, meta)
+				if found.state != "" && r.picksState(found.state) && !visit(found) {
 					return false, nil
 				}
 			}

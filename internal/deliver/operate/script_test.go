@@ -18,7 +18,11 @@ func TestScripts(t *testing.T) {
 		return n.Commands(scripttest.Commands{
 			// search [FILTER] [limit=N] [next] [details] shows a page.
 			"search": func(l scripttest.Line) {
-				q := api.Query{Filter: scripttest.Filter(l), Limit: cmp.Or(l.Int("limit"), 100), Details: l.Has("details")}
+				q := api.Query{
+					Filter:  scripttest.Filter(l),
+					Limit:   cmp.Or(l.Int("limit"), 100),
+					Details: l.Has("details"),
+				}
 				if l.Has("next") {
 					q.After = next
 				}
@@ -34,7 +38,8 @@ func TestScripts(t *testing.T) {
 						s.Say("  answered %d", a.Status)
 					}
 				}
-				if next = page.Next; next != "" {
+				next = page.Next
+				if next != "" {
 					s.Say("more from %s", next)
 				}
 			},
@@ -47,8 +52,12 @@ func TestScripts(t *testing.T) {
 				s.Must(err)
 				var attempts history.Batch
 				attempts.Add(&history.Attempt{
-					Attempt: api.Attempt{Status: l.Int("status"), Error: l.Text("error")},
-					Message: &b.Items[0].Envelope, Destination: l.Word(), Home: b.Items[0].Home - 1, Exact: true, Number: 1,
+					Attempt:     api.Attempt{Status: l.Int("status"), Error: l.Text("error")},
+					Message:     &b.Items[0].Envelope,
+					Destination: l.Word(),
+					Home:        b.Items[0].Home - 1,
+					Exact:       true,
+					Number:      1,
 				})
 				s.Must(n.Dir.History.Append(attempts.Commit()))
 			},

@@ -27,7 +27,8 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 	}
 	if q.After != "" {
 		var ok bool
-		if p.from, ok = sel.resume(q.After); !ok {
+		p.from, ok = sel.resume(q.After)
+		if !ok {
 			return result, fmt.Errorf("%w: after must be the next of an earlier page", api.ErrInvalid)
 		}
 	}
@@ -78,13 +79,17 @@ func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) er
 // addRow reports whether a later home could be on the page.
 func (p *page) addRow(r *row) bool {
 	m := api.Message{State: r.state}
-	switch status := &r.at.Gate; r.state {
+	status := &r.at.Gate
+	switch r.state {
 	case api.Delivered:
 		m.Attempts = max(1, routing.MetaOf(r.entry).Attempts)
 	case api.Forwarded:
-		m.Attempts, m.Remote = 1, remote(r.at.Far(r.position))
+		m.Attempts = 1
+		m.Remote = remote(r.at.Far(r.position))
 	case api.Pending:
-		if m.LastError, m.NextAttemptAt = status.LastError, status.NextAttemptAt; r.position < r.at.Sender.FailedTo {
+		m.LastError = status.LastError
+		m.NextAttemptAt = status.NextAttemptAt
+		if r.position < r.at.Sender.FailedTo {
 			m.Attempts = status.Failures
 		}
 		m.Attempts = max(m.Attempts, r.at.Attempts(r.position))
@@ -107,7 +112,8 @@ func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) err
 		}
 		found := api.Message{State: parkedState(m.State), Attempts: m.Attempts, Reason: parkedReason(&m)}
 		found.LastError, found.Reply = m.Cause()
-		if due := m.Due.UTC(); m.State != parked.Dead && m.State != parked.Behind {
+		due := m.Due.UTC()
+		if m.State != parked.Dead && m.State != parked.Behind {
 			found.NextAttemptAt = &due
 		}
 		p.add(r, &m.Envelope, found, true)
@@ -116,16 +122,19 @@ func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) err
 }
 
 func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page) error {
-	j, start := o.dir.Messages, rows.start(p.from)
+	j := o.dir.Messages
+	start := rows.start(p.from)
 	relevant := func(s journal.Segment) bool {
 		summary, known := j.KnownSummary(s)
 		return s.End > start && (!known || summary.Routes[routing.Requeues].Tally.Count > 0)
 	}
 	homes := func(e *journal.Entry) (lowest, highest uint64) {
-		if lowest = math.MaxUint64; e.Route(routing.Requeues) != nil {
+		lowest = math.MaxUint64
+		if e.Route(routing.Requeues) != nil {
 			lineages := routing.LineagesOf(e)
 			for i := range e.Count {
-				lowest, highest = min(lowest, lineages.Home(i)+1), max(highest, lineages.Home(i)+1)
+				lowest = min(lowest, lineages.Home(i)+1)
+				highest = max(highest, lineages.Home(i)+1)
 			}
 		}
 		return lowest, highest

@@ -26,7 +26,16 @@ func (a *asOf) String() string {
 
 func parseAsOf(text string) (*asOf, error) {
 	a := &asOf{}
-	if _, err := fmt.Sscanf(text, asOfFormat, &a.moment, &a.head, &a.count, &a.since, &a.before); err != nil || a.String() != text {
+	if _, err := fmt.Sscanf(
+		text,
+		asOfFormat,
+		&a.moment,
+		&a.head,
+		&a.count,
+		&a.since,
+		&a.before,
+	); err != nil ||
+		a.String() != text {
 		return nil, fmt.Errorf("%w: as_of must be that of a dry run", api.ErrInvalid)
 	}
 	return a, nil
@@ -94,12 +103,18 @@ func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection
 			return result, err
 		}
 		if selection.DryRun {
-			a.count, result.Count = count, count
+			a.count = count
+			result.Count = count
 			result.AsOf = a.String()
 			return result, nil
 		}
 		if count > a.count {
-			return result, fmt.Errorf("%w: the dry run counted %d, and %d fit now, so nothing was changed: look again", api.ErrConflict, a.count, count)
+			return result, fmt.Errorf(
+				"%w: the dry run counted %d, and %d fit now, so nothing was changed: look again",
+				api.ErrConflict,
+				a.count,
+				count,
+			)
 		}
 	}
 	result.Count, err = do(&sel, false)
@@ -108,7 +123,12 @@ func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection
 
 // eachParked shows visit the picked dead letters, or else the other parked messages, in batches of
 // one destination each. It returns how many it showed before any error.
-func (o *Operator) eachParked(ctx context.Context, sel *selector, dead bool, visit func(destination string, batch []parked.Message) error) (count int, err error) {
+func (o *Operator) eachParked(
+	ctx context.Context,
+	sel *selector,
+	dead bool,
+	visit func(destination string, batch []parked.Message) error,
+) (count int, err error) {
 	match := func(destination string, s parked.State) bool {
 		return (s == parked.Dead) == dead && sel.scope(destination, s)
 	}

@@ -27,7 +27,13 @@ func (d *Destination) site(q *queue.Queue) *Destination {
 	if connected := d.Fleet.Connected[q.Site()]; connected != nil {
 		return connected
 	}
-	away := &Destination{Name: q.Name(), Traits: d.Traits, Counts: q.Counts(), Oldest: q.Oldest(), Gate: api.Destination{State: string(retry.Waiting)}}
+	away := &Destination{
+		Name:   q.Name(),
+		Traits: d.Traits,
+		Counts: q.Counts(),
+		Oldest: q.Oldest(),
+		Gate:   api.Destination{State: string(retry.Waiting)},
+	}
 	away.Sender.Doubt = ^uint64(0) // nothing remembers what it was last sent
 	return away
 }
@@ -42,18 +48,22 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var away, stuck []string
 	var waiting uint64
 	var first api.Destination // of the stuck ones
-	whole, fleet := *d, &api.Fleet{}
-	whole.Counts, whole.Oldest = queue.Counts{}, time.Time{}
+	whole := *d
+	fleet := &api.Fleet{}
+	whole.Counts = queue.Counts{}
+	whole.Oldest = time.Time{}
 	for _, q := range d.Fleet.Queues.Queues() {
 		site := d.site(q)
 		whole.Counts.Add(&site.Counts)
-		if site.Counts.Queued.Count > 0 && !site.Oldest.IsZero() && (whole.Oldest.IsZero() || site.Oldest.Before(whole.Oldest)) {
+		if site.Counts.Queued.Count > 0 && !site.Oldest.IsZero() &&
+			(whole.Oldest.IsZero() || site.Oldest.Before(whole.Oldest)) {
 			whole.Oldest = site.Oldest
 		}
 		fleet.Count++
 		switch n := site.Counts.Pending().Count + site.Counts.Forwarded; {
 		case s.connected(q.Site()):
-			if fleet.Connected++; n == 0 || d.Fleet.Connected[q.Site()] == nil {
+			fleet.Connected++
+			if n == 0 || d.Fleet.Connected[q.Site()] == nil {
 				continue
 			}
 			described := s.describe(site)
@@ -64,21 +74,29 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 				first = described
 			}
 		case n > 0:
-			away, waiting = append(away, q.Site()), waiting+n
+			away = append(away, q.Site())
+			waiting += n
 		}
 	}
 	out := s.describe(&whole)
 	stored, _ := d.Fleet.Queues.Queued()
-	out.Sites, out.PendingBytes, fleet.Awaited = fleet, min(out.PendingBytes, stored.Bytes+whole.Counts.Parked.Bytes), len(away)
+	out.Sites = fleet
+	out.PendingBytes = min(out.PendingBytes, stored.Bytes+whole.Counts.Parked.Bytes)
+	fleet.Awaited = len(away)
 	switch {
 	case out.Cause != "":
 	case first.Stuck || (first.Cause != "" && away == nil):
-		out.Cause, out.NextStep, out.LastError, out.Stuck = "At "+first.Target+": "+first.Cause, first.NextStep, first.LastError, first.Stuck
+		out.Cause = "At " + first.Target + ": " + first.Cause
+		out.NextStep = first.NextStep
+		out.LastError = first.LastError
+		out.Stuck = first.Stuck
 		if len(stuck) > 1 {
 			out.NextStep += fmt.Sprintf(" Messages are stuck for %s: see `relay sites`.", named(stuck))
 		}
 	case away != nil:
-		out.Cause, out.NextStep, out.Stuck = fmt.Sprintf("Not connected, with %s undelivered: %s.", Messages(waiting), named(away)), awayStep, true
+		out.Cause = fmt.Sprintf("Not connected, with %s undelivered: %s.", Messages(waiting), named(away))
+		out.NextStep = awayStep
+		out.Stuck = true
 	}
 	return out
 }
@@ -98,7 +116,12 @@ func (s *Snapshot) siteWarnings() []string {
 	if len(s.Rivals) == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("Two relays have asked to receive as %s. The newer stream wins, so each gets only some of the messages. Give each relay an invite of its own.", named(slices.Clone(s.Rivals)))}
+	return []string{
+		fmt.Sprintf(
+			"Two relays have asked to receive as %s. The newer stream wins, so each gets only some of the messages. Give each relay an invite of its own.",
+			named(slices.Clone(s.Rivals)),
+		),
+	}
 }
 
 // Sites describes the relays that are invited, and the others that have a queue.
@@ -122,7 +145,8 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 	}
 	for _, origin := range o.intake.Origins() {
 		if known := sites[origin.Name]; known != nil {
-			known.LastHeard, known.Backlog = &origin.LastHeard, origin.Backlog
+			known.LastHeard = &origin.LastHeard
+			known.Backlog = origin.Backlog
 		}
 	}
 	all := make([]api.Site, 0, len(sites))
@@ -130,7 +154,8 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 		out := sites[name]
 		stream, connected := s.Streams[name]
 		heard := o.intake.LastHeard(name)
-		if out.Connected = connected; stream.Heard.After(heard) {
+		out.Connected = connected
+		if stream.Heard.After(heard) {
 			heard = stream.Heard
 		}
 		if !heard.IsZero() && (out.LastHeard == nil || heard.After(*out.LastHeard)) {
@@ -144,19 +169,27 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 func (s *Snapshot) addQueue(out *api.Site, d *Destination, q *queue.Queue) {
 	site := d.site(q)
 	c := &site.Counts
-	out.Destinations, out.Receive = append(out.Destinations, d.Name), q.Asked()
-	out.Pending, out.Forwarded, out.Delivered = out.Pending+c.Pending().Count, out.Forwarded+c.Forwarded, out.Delivered+c.Delivered
-	out.Dead, out.RemoteDead = out.Dead+c.Parked.Count[parked.Dead], out.RemoteDead+c.RemoteDead
+	out.Destinations = append(out.Destinations, d.Name)
+	out.Receive = q.Asked()
+	out.Pending += c.Pending().Count
+	out.Forwarded += c.Forwarded
+	out.Delivered += c.Delivered
+	out.Dead += c.Parked.Count[parked.Dead]
+	out.RemoteDead += c.RemoteDead
 	switch {
 	case out.Cause != "" || c.Pending().Count+c.Forwarded == 0:
 	case !out.Invited:
-		out.Cause, out.NextStep = "It is revoked.", "Messages are kept. Invite it again under the same name, or run `relay forget NAME --discard`."
+		out.Cause = "It is revoked."
+		out.NextStep = "Messages are kept. Invite it again under the same name, or run `relay forget NAME --discard`."
 	case !s.connected(out.Name) && out.Receive == nil:
-		out.Cause, out.NextStep = "It has never asked to receive.", "Messages are kept. Start it with `receive` on its destination for this secondary."
+		out.Cause = "It has never asked to receive."
+		out.NextStep = "Messages are kept. Start it with `receive` on its destination for this secondary."
 	case !s.connected(out.Name):
-		out.Cause, out.NextStep = "It is not connected.", awayStep
+		out.Cause = "It is not connected."
+		out.NextStep = awayStep
 	default:
 		described := s.describe(site)
-		out.Cause, out.NextStep = described.Cause, described.NextStep
+		out.Cause = described.Cause
+		out.NextStep = described.NextStep
 	}
 }

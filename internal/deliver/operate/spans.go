@@ -40,7 +40,8 @@ func (ss *spans) visit(ctx context.Context, j *journal.Journal, id string, relev
 				return err
 			}
 			lowest, highest := homes(e)
-			found.lowest, found.highest = min(found.lowest, lowest), max(found.highest, highest)
+			found.lowest = min(found.lowest, lowest)
+			found.highest = max(found.highest, highest)
 			if lowest <= highest && p.overlaps(lowest, highest) {
 				if err := visit(e); err != nil {
 					return err

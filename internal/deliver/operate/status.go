@@ -12,14 +12,17 @@ import (
 // Status describes a node's delivery and storage.
 func (o *Operator) Status(s *Snapshot) api.Status {
 	status := describe(s)
-	status.Accepted, status.Storage, status.Origins = o.dir.Messages.Head().Totals.Of(routing.Accepted).Count, o.dir.Status(), o.intake.Origins()
+	status.Accepted = o.dir.Messages.Head().Totals.Of(routing.Accepted).Count
+	status.Storage = o.dir.Status()
+	status.Origins = o.intake.Origins()
 	status.Storage.RetainSeconds = o.dir.Limits().Retain.Seconds()
 	for _, name := range o.dir.Parked.Destinations() {
 		status.Dead += o.dir.Parked.Summary(name).Count[parked.Dead]
 	}
 	for i := range status.Destinations {
 		d := &status.Destinations[i]
-		d.StoredBytes, d.Full = uint64(o.dir.Bill(d.Name)), full(o.intake.Full(d.Name), len(status.Origins) > 0)
+		d.StoredBytes = uint64(o.dir.Bill(d.Name))
+		d.Full = full(o.intake.Full(d.Name), len(status.Origins) > 0)
 		if d.Forwarded == 0 {
 			continue
 		}
@@ -27,18 +30,34 @@ func (o *Operator) Status(s *Snapshot) api.Status {
 			d.OneCopy += q.OneCopy()
 		}
 		if d.OneCopy > 0 {
-			status.Warnings = append(status.Warnings, fmt.Sprintf("Destination %q has forwarded %s and dropped the copies here to make room, so only the receiver has them. "+
-				"Get the far end delivering, or raise storage.max_bytes.", d.Name, Messages(d.OneCopy)))
+			status.Warnings = append(
+				status.Warnings,
+				fmt.Sprintf(
+					"Destination %q has forwarded %s and dropped the copies here to make room, so only the receiver has them. "+
+						"Get the far end delivering, or raise storage.max_bytes.",
+					d.Name,
+					Messages(d.OneCopy),
+				),
+			)
 		}
 	}
 	if n := o.dir.Parked.Summary(routing.Unrouted).Count[parked.Dead]; n > 0 {
-		status.Warnings = append(status.Warnings, fmt.Sprintf("No destination got %s from a link or an outbox: `relay dead list` says why. If the reason is unrouted, add a destination, then run `relay dead replay --reason unrouted`.", Messages(n)))
+		status.Warnings = append(
+			status.Warnings,
+			fmt.Sprintf(
+				"No destination got %s from a link or an outbox: `relay dead list` says why. If the reason is unrouted, add a destination, then run `relay dead replay --reason unrouted`.",
+				Messages(n),
+			),
+		)
 	}
 	if why := full(o.dir.Full(routing.Unrouted), true); why != "" && !status.Storage.Full {
 		status.Warnings = append(status.Warnings, why)
 	}
 	if status.Storage.Damaged > 0 {
-		status.Warnings = append(status.Warnings, "Damaged or missing parts of the journal were skipped. What is left of them is in the data directory's damaged folders. Check the disk.")
+		status.Warnings = append(
+			status.Warnings,
+			"Damaged or missing parts of the journal were skipped. What is left of them is in the data directory's damaged folders. Check the disk.",
+		)
 	}
 	return status
 }
@@ -49,7 +68,8 @@ func full(cause error, links bool) string {
 		return ""
 	}
 	text := cause.Error()
-	if text = strings.ToUpper(text[:1]) + text[1:] + "."; links {
+	text = strings.ToUpper(text[:1]) + text[1:] + "."
+	if links {
 		text += " Until then, a link that carries one of its topics is stopped, since a link keeps its order."
 	}
 	return text
@@ -71,16 +91,26 @@ func describe(s *Snapshot) api.Status {
 		}
 		described := describeOne(d)
 		status.Duplicates += d.Counts.Duplicates
-		status.Destinations, status.Warnings = append(status.Destinations, described), append(status.Warnings, s.warnings(d, &described)...)
+		status.Destinations = append(status.Destinations, described)
+		status.Warnings = append(status.Warnings, s.warnings(d, &described)...)
 		hasSink = hasSink || !d.Traits.Forwards
 	}
-	if d := &s.Dedupe; hasSink {
-		status.Dedupe = &api.Dedupe{Store: d.Traits.Name, Pending: d.Pending, Evicted: d.Stats.Evicted, Shortened: d.Stats.Shortened}
+	d := &s.Dedupe
+	if hasSink {
+		status.Dedupe = &api.Dedupe{
+			Store:     d.Traits.Name,
+			Pending:   d.Pending,
+			Evicted:   d.Stats.Evicted,
+			Shortened: d.Stats.Shortened,
+		}
 		if d.Err != nil {
 			status.Dedupe.LastError = d.Err.Error()
 		}
 		if d.Stats.Shortened {
-			status.Warnings = append(status.Warnings, "The dedupe window is cut short: ids are forgotten before dedupe.ttl, so late repeats get through. Give Redis more memory, or raise dedupe.max_memory or storage.max_bytes.")
+			status.Warnings = append(
+				status.Warnings,
+				"The dedupe window is cut short: ids are forgotten before dedupe.ttl, so late repeats get through. Give Redis more memory, or raise dedupe.max_memory or storage.max_bytes.",
+			)
 		}
 	}
 	return status
@@ -89,15 +119,24 @@ func describe(s *Snapshot) api.Status {
 // warnings returns a destination's current warnings.
 func (s *Snapshot) warnings(d *Destination, described *api.Destination) (warnings []string) {
 	if s.Now.Sub(d.Losses.NotRetained) < LossStands {
-		warnings = append(warnings, fmt.Sprintf("Destination %q lost messages that it had acknowledged, and some are no longer kept here. "+
-			"Send them again from their source, and consider a higher storage.max_bytes and storage.retain. `relay replay --destination %[1]s` ends this warning.", d.Name))
+		warnings = append(
+			warnings,
+			fmt.Sprintf("Destination %q lost messages that it had acknowledged, and some are no longer kept here. "+
+				"Send them again from their source, and consider a higher storage.max_bytes and storage.retain. `relay replay --destination %[1]s` ends this warning.", d.Name),
+		)
 	}
 	warnings = append(warnings, d.linkWarnings()...)
 	if d.failsIdle() {
-		warnings = append(warnings, fmt.Sprintf("Destination %q has nothing to send, but fails: %v", d.Name, d.Sender.Missed))
+		warnings = append(
+			warnings,
+			fmt.Sprintf("Destination %q has nothing to send, but fails: %v", d.Name, d.Sender.Missed),
+		)
 	}
 	if described.RefusesEverything {
-		warnings = append(warnings, fmt.Sprintf("Destination %q refuses everything. %s %s", d.Name, d.refusals(), refusalsStep))
+		warnings = append(
+			warnings,
+			fmt.Sprintf("Destination %q refuses everything. %s %s", d.Name, d.refusals(), refusalsStep),
+		)
 	}
 	return warnings
 }

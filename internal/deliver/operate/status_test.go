@@ -18,9 +18,15 @@ var errBroken = errors.New("broken")
 
 // ready returns a snapshot of one webhook whose gate is open, and which holds nothing.
 func ready() (*Snapshot, *Destination) {
-	s := &Snapshot{Now: time.Now(), Destinations: []Destination{{
-		Name: "hook", Traits: sink.Traits{Remote: true}, Gate: api.Destination{State: "ready"}, RetryEnabled: true, Dispatcher: &Dispatcher{},
-	}}}
+	s := &Snapshot{Now: time.Now(), Destinations: []Destination{
+		{
+			Name:         "hook",
+			Traits:       sink.Traits{Remote: true},
+			Gate:         api.Destination{State: "ready"},
+			RetryEnabled: true,
+			Dispatcher:   &Dispatcher{},
+		},
+	}}
 	return s, &s.Destinations[0]
 }
 
@@ -36,11 +42,20 @@ func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
 		{parked: holds{parked.Dead: 1}, state: "ready"},
 		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-time.Second) }, state: "ready"},
 		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-3 * time.Second) }, state: "ready", cause: "no answer for 3s"},
-		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Rate, d.Throttled = 5, s.Now }, state: "ready", cause: "a rate of 5 messages"},
-		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Rate, d.Throttled = 1.0/60, s.Now }, state: "ready", cause: "a rate of 1 message a minute"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) {
+			d.Rate = 5
+			d.Throttled = s.Now
+		}, state: "ready", cause: "a rate of 5 messages"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) {
+			d.Rate = 1.0 / 60
+			d.Throttled = s.Now
+		}, state: "ready", cause: "a rate of 1 message a minute"},
 		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Asked = s.Now.Add(-time.Minute) }, state: "ready", cause: "Dedupe has given no answer"},
 		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Err = errBroken }, state: "waiting", cause: "Dedupe cannot check for repeats: broken"},
-		{queued: 1, change: func(s *Snapshot, d *Destination) { s.Dedupe.Err, d.Traits.Forwards = errBroken, true }, state: "ready"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) {
+			s.Dedupe.Err = errBroken
+			d.Traits.Forwards = true
+		}, state: "ready"},
 		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = storage.ErrFull }, state: "waiting", cause: "storage is full"},
 		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = errBroken }, state: "backoff", cause: "cannot read or park"},
 		{parked: holds{parked.Retrying: 2}, state: "ready", cause: "failed for 2 messages; others go on"},
@@ -50,9 +65,13 @@ func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
 		{parked: holds{parked.Contested: 1}, change: func(_ *Snapshot, d *Destination) { d.RecheckErr = errBroken }, state: "ready", cause: "dedupe cannot say"},
 		{parked: holds{parked.Delayed: 2}, state: "ready", cause: "Relay-Delay holds back 2 messages"},
 		{queued: 1, parked: holds{parked.Delayed: 2}, state: "ready"},
-		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Gate.State, d.Dispatcher.Streak = "backoff", 9 }, state: "backoff", cause: "the last 9 calls failed"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) {
+			d.Gate.State = "backoff"
+			d.Dispatcher.Streak = 9
+		}, state: "backoff", cause: "the last 9 calls failed"},
 		{parked: holds{parked.Dead: 10}, change: func(_ *Snapshot, d *Destination) {
-			d.Dispatcher.Refusals, d.Dispatcher.Refusal = 10, sink.Reply{Err: errBroken, Body: "no\r\n  certificate\x1b"}
+			d.Dispatcher.Refusals = 10
+			d.Dispatcher.Refusal = sink.Reply{Err: errBroken, Body: "no\r\n  certificate\x1b"}
 		}, state: "ready", cause: `broken, with the reply "no certificate\x1b"`},
 	} {
 		s, d := ready()
@@ -73,7 +92,9 @@ func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
 
 func TestAWaitAtTheFarEndIsAFaultOnlyIfTheReceiverReportsOne(t *testing.T) {
 	s, d := ready()
-	d.Dispatcher, d.Link, d.Counts.Forwarded = nil, &Link{Lingering: true}, 1
+	d.Dispatcher = nil
+	d.Link = &Link{Lingering: true}
+	d.Counts.Forwarded = 1
 	got := describe(s).Destinations[0]
 	assert.Contains(t, got.Cause, "The receiver holds 1 message")
 	assert.False(t, got.Stuck)
@@ -87,7 +108,8 @@ func TestEachWarningStandsUntilItsOwnCauseIsGone(t *testing.T) {
 	require.Empty(t, describe(s).Warnings)
 	d.Losses = Losses{NotRetained: s.Now}
 	d.Link = &Link{Ungrouped: true, Balanced: true}
-	d.Sender.Missed, s.Dedupe.Stats.Shortened = errBroken, true
+	d.Sender.Missed = errBroken
+	s.Dedupe.Stats.Shortened = true
 
 	for _, c := range []struct {
 		warning string

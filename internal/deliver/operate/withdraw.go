@@ -35,14 +35,19 @@ type withdrawal struct {
 // add discards a record or, given a disposition, parks it. It returns about how many bytes it keeps.
 func (w *withdrawal) add(r *row, as *parked.Message, claimed, releases bool) int {
 	const positionBytes = 16
-	if w.count++; as != nil {
+	w.count++
+	if as != nil {
 		w.change.Park(r.position, r.Envelope, r.lineage(claimed), *as)
 		return parked.IndexBytes + len(r.Data)
 	}
-	if w.change.Discard(r.position, r.Envelope, r.lineage(!r.at.Traits.Forwards)); !releases {
+	w.change.Discard(r.position, r.Envelope, r.lineage(!r.at.Traits.Forwards))
+	if !releases {
 		return positionBytes
 	}
-	w.discarded = append(w.discarded, deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}) // dedupe claims for it, if it has not yet
+	w.discarded = append(
+		w.discarded,
+		deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)},
+	) // dedupe claims for it, if it has not yet
 	return parked.IndexBytes + len(r.Data)
 }
 
@@ -53,28 +58,40 @@ func (s *Snapshot) releases(destination string) bool {
 		return false
 	}
 	d := s.find(destination)
-	return d != nil && d.Fleet == nil && slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
+	return d != nil && d.Fleet == nil &&
+		slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
 // commit tells dedupe of the discarded messages first, so that a producer can send them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
 	if s.releases(destination) {
 		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil && !s.find(destination).Traits.Forwards {
-			return fmt.Errorf("%w: dedupe cannot be told, and would drop these messages if they were sent again: %w", api.ErrConflict, err)
+			return fmt.Errorf(
+				"%w: dedupe cannot be told, and would drop these messages if they were sent again: %w",
+				api.ErrConflict,
+				err,
+			)
 		}
 	}
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
 // withdrawParked discards the picked parked messages or, given a disposition, gives them that.
-func (o *Operator) withdrawParked(ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, as *parked.Message) (int, error) {
+func (o *Operator) withdrawParked(
+	ctx context.Context,
+	s *Snapshot,
+	sel *selector,
+	dryRun, dead bool,
+	as *parked.Message,
+) (int, error) {
 	return o.eachParked(ctx, sel, dead, func(destination string, batch []parked.Message) error {
 		if dryRun {
 			return nil
 		}
 		var w withdrawal
 		for i := range batch {
-			if m := &batch[i]; as != nil {
+			m := &batch[i]
+			if as != nil {
 				w.change.Update(m, *as)
 			} else {
 				w.change.Remove(m)
@@ -86,12 +103,19 @@ func (o *Operator) withdrawParked(ctx context.Context, s *Snapshot, sel *selecto
 }
 
 // withdrawQueued discards the picked queued records or, given a disposition, parks them with that.
-func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector, dryRun bool, as *parked.Message) (count int, err error) {
+func (o *Operator) withdrawQueued(
+	ctx context.Context,
+	s *Snapshot,
+	sel selector,
+	dryRun bool,
+	as *parked.Message,
+) (count int, err error) {
 	if !sel.picksState(api.Pending) {
 		return 0, nil
 	}
 	sel.State = api.Pending
-	open, held := map[string]*withdrawal{}, 0
+	open := map[string]*withdrawal{}
+	held := 0
 	commit := func(destinations ...string) error {
 		for _, name := range destinations {
 			w := open[name]
@@ -112,13 +136,16 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 			count++
 			continue
 		}
-		name, sink := r.ref.destination, !r.at.Traits.Forwards
+		name := r.ref.destination
+		sink := !r.at.Traits.Forwards
 		if open[name] == nil {
 			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt}}
 		}
 		w := open[name]
 		kept := w.add(r, as, sink && r.position < s.Deduped, s.releases(name))
-		if w.held, held = w.held+kept, held+kept; held >= withdrawnAtOnce {
+		w.held += kept
+		held += kept
+		if held >= withdrawnAtOnce {
 			err = commit(slices.Collect(maps.Keys(open))...)
 		} else if w.change.Bytes() >= o.dir.MoveBytes() {
 			err = commit(name)
@@ -132,7 +159,12 @@ func (o *Operator) withdrawQueued(ctx context.Context, s *Snapshot, sel selector
 }
 
 // discardForwarded gives up the picked copies of forwarded messages. That does not call them back.
-func (o *Operator) discardForwarded(ctx context.Context, s *Snapshot, sel selector, dryRun bool) (count int, err error) {
+func (o *Operator) discardForwarded(
+	ctx context.Context,
+	s *Snapshot,
+	sel selector,
+	dryRun bool,
+) (count int, err error) {
 	if !sel.picksState(api.Forwarded) {
 		return 0, nil
 	}
@@ -142,7 +174,8 @@ func (o *Operator) discardForwarded(ctx context.Context, s *Snapshot, sel select
 		if err != nil {
 			return 0, err
 		}
-		if count++; !dryRun {
+		count++
+		if !dryRun {
 			picked[r.ref.destination] = picked[r.ref.destination].Add(r.position, r.position+1)
 		}
 	}
@@ -159,7 +192,12 @@ func (o *Operator) discardForwarded(ctx context.Context, s *Snapshot, sel select
 	return count, err
 }
 
-func (o *Operator) withdraw(ctx context.Context, s *Snapshot, selection api.Selection, as *parked.Message) (api.Result, error) {
+func (o *Operator) withdraw(
+	ctx context.Context,
+	s *Snapshot,
+	selection api.Selection,
+	as *parked.Message,
+) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		count, err := o.withdrawParked(ctx, s, sel, dryRun, false, as)
 		if err == nil {

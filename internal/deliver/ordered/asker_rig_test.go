@@ -35,14 +35,20 @@ func (r *askerRig) setHoldings(l scripttest.Line) {
 }
 
 func (r *askerRig) hear(receiver, address string, l scripttest.Line) {
-	ack := &envelope.Ack{Receiver: receiver, Address: address, Age: cmp.Or(l.Duration("age"), 1000*time.Hour), Group: uint64(l.Int("group"))}
+	ack := &envelope.Ack{
+		Receiver: receiver,
+		Address:  address,
+		Age:      cmp.Or(l.Duration("age"), 1000*time.Hour),
+		Group:    uint64(l.Int("group")),
+	}
 	r.receivers.Heard(ack, time.Now(), r.holds)
 }
 
 // heard RECEIVER at=ADDRESS [age=DURATION] [group=N] takes in the answer to a batch. By default its directory is old.
 func (r *askerRig) heard(l scripttest.Line) {
 	r.hear(l.Word(), l.Text("at"), l)
-	if r.receivers.Current = l.Word(); r.receivers.Suspects() {
+	r.receivers.Current = l.Word()
+	if r.receivers.Suspects() {
 		r.Say("batches wait for a round")
 	}
 }
@@ -54,16 +60,19 @@ func (r *askerRig) round(l scripttest.Line) {
 	for _, at := range l.Input {
 		addresses = append(addresses, at.Name)
 	}
-	round, turns := r.receivers.NewRound(r.holdings, addresses, false), map[string]int{}
+	round := r.receivers.NewRound(r.holdings, addresses, false)
+	turns := map[string]int{}
 	for address, _, more := round.Next(); more; address, _, more = round.Next() {
-		at, pages := l.Input[slices.Index(addresses, address)], round.Pages()
+		at := l.Input[slices.Index(addresses, address)]
+		pages := round.Pages()
 		if !at.Has("answers") {
 			asked = append(asked, "nobody at "+address)
 			round.Failed()
 			continue
 		}
 		receiver := at.List("answers")[turns[address]%len(at.List("answers"))]
-		asked, turns[address] = append(asked, receiver+" at "+address), turns[address]+1
+		asked = append(asked, receiver+" at "+address)
+		turns[address]++
 		for h := range pages {
 			if h.Receiver == receiver {
 				pages[h] = ordered.Done
@@ -88,7 +97,13 @@ func (r *askerRig) round(l scripttest.Line) {
 // receivers at=(ADDRESSES) shows what status is told of those at some addresses, and which are gone.
 func (r *askerRig) show(l scripttest.Line) {
 	ungrouped, balanced := r.receivers.Spread(l.List("at"))
-	r.Say("known: %v, gone: %v, ungrouped: %t, balanced: %t", slices.Sorted(maps.Keys(r.receivers.Known)), r.receivers.Gone(time.Now()), ungrouped, balanced)
+	r.Say(
+		"known: %v, gone: %v, ungrouped: %t, balanced: %t",
+		slices.Sorted(maps.Keys(r.receivers.Known)),
+		r.receivers.Gone(time.Now()),
+		ungrouped,
+		balanced,
+	)
 }
 
 func (r *askerRig) restart(scripttest.Line) {
@@ -105,7 +120,8 @@ func (r *askerRig) plan(l scripttest.Line) {
 		if !planned {
 			break
 		}
-		if waits = append(waits, fmt.Sprint(wait)); l.Has("rounds") {
+		waits = append(waits, fmt.Sprint(wait))
+		if l.Has("rounds") {
 			time.Sleep(wait)
 			r.schedule.Wait(time.Now(), func(uint64) bool { return true })
 			r.schedule.Begin()

@@ -45,7 +45,8 @@ func newBatchSize(s Settings) batchSize {
 	if s.Bandwidth > 0 {
 		b.most = min(b.most, max(s.Bandwidth, 8<<10))
 	}
-	b.bytes, b.window = min(firstBatchBytes, b.most), min(firstWindow, 2*b.most)
+	b.bytes = min(firstBatchBytes, b.most)
+	b.window = min(firstWindow, 2*b.most)
 	return b
 }
 
@@ -70,21 +71,27 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 	case took > 2*b.quick:
 		b.bytes = max(b.bytes/2, min(b.bytes, 8<<10))
 	case sent.Full && took <= b.quick:
-		growth := int(min(2*b.quick/max(took, 1), maxGrowth)) // so that the next is not slow even if none of that was latency
-		if b.bytes = min(max(growth*b.bytes, 1<<10), b.most); now.Before(b.until) {
+		growth := int(
+			min(2*b.quick/max(took, 1), maxGrowth),
+		) // so that the next is not slow even if none of that was latency
+		b.bytes = min(max(growth*b.bytes, 1<<10), b.most)
+		if now.Before(b.until) {
 			b.bytes = min(b.bytes, b.ceiling)
 		}
 	}
 }
 
 func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time.Time) {
-	switch b.window, b.roundTrip = min(b.window, firstWindow), 0; {
+	b.window = min(b.window, firstWindow)
+	b.roundTrip = 0
+	switch {
 	case !b.adapts:
 	case sent.Count == 0: // the path fails whatever the size
 		b.until = time.Time{}
 	case how.TooLarge && sent.Count > 1:
 		b.bytes = min(b.bytes, sent.Size) / 2
-		b.ceiling, b.until = b.bytes, now.Add(ceilingFor)
+		b.ceiling = b.bytes
+		b.until = now.Add(ceilingFor)
 	case (how.Shrink || how.Status == http.StatusServiceUnavailable) && !how.TooLarge && sent.Count > 1:
 		b.bytes = min(b.bytes/2, sent.Size/2, firstBatchBytes)
 	case !how.TooLarge:

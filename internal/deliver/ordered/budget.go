@@ -43,7 +43,9 @@ type Spending struct {
 func (s *Spending) Add(now time.Time, bytes uint64) {
 	start, end := s.period(now)
 	if start.After(s.since) || s.since.After(end.AddDate(0, 1, 0)) {
-		s.since, s.Spent, s.reserved = start, 0, 0
+		s.since = start
+		s.Spent = 0
+		s.reserved = 0
 	}
 	s.Spent += bytes
 }

@@ -48,7 +48,8 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver
 			continue
 		}
 		other.Suspect = !balanced && (other.Suspect || (!known && holds(id) && ack.Age < now.Sub(other.Heard)))
-		other.Displaced, other.Balanced = true, balanced
+		other.Displaced = true
+		other.Balanced = balanced
 	}
 	*r = Receiver{Address: ack.Address, Heard: now, Group: ack.Group, Balanced: balanced, Promised: r.Promised}
 	return r
@@ -109,7 +110,8 @@ func (rs *Receivers) Spread(addresses []string) (ungrouped, balanced bool) {
 		if !slices.Contains(addresses, r.Address) || (r.Displaced && !r.Balanced) {
 			continue
 		}
-		if balanced = balanced || r.Balanced; r.Group != 0 {
+		balanced = balanced || r.Balanced
+		if r.Group != 0 {
 			groups[r.Group] = true
 		}
 	}
@@ -125,13 +127,20 @@ func ReceiversNote(destination string) string { return "receivers/" + destinatio
 func (rs *Receivers) Encode() []byte {
 	b := wire.Bytes(nil, rs.Current)
 	for _, id := range slices.Sorted(maps.Keys(rs.Known)) {
-		r, flags := rs.Known[id], uint64(0)
+		r := rs.Known[id]
+		flags := uint64(0)
 		for i, set := range r.flags() {
 			if *set {
 				flags |= 1 << i
 			}
 		}
-		b = wire.Uints(wire.Bytes(wire.Bytes(b, id), r.Address), uint64(max(r.Heard.UnixMilli(), 0)), uint64(r.Silent.Milliseconds()), r.Group, flags)
+		b = wire.Uints(
+			wire.Bytes(wire.Bytes(b, id), r.Address),
+			uint64(max(r.Heard.UnixMilli(), 0)),
+			uint64(r.Silent.Milliseconds()),
+			r.Group,
+			flags,
+		)
 	}
 	for _, id := range slices.Sorted(maps.Keys(rs.gone)) {
 		b = wire.Uints(wire.Bytes(wire.Bytes(b, id), ""), uint64(max(rs.gone[id].UnixMilli(), 0)), 0, 0, goneFlag)
@@ -151,7 +160,12 @@ func DecodeReceivers(note []byte) Receivers {
 	rs := Receivers{Current: src.Text(), Known: map[string]*Receiver{}, gone: map[string]time.Time{}}
 	for src.More() {
 		id := src.Text()
-		r := &Receiver{Address: src.Text(), Heard: time.UnixMilli(int64(src.Uint())), Silent: time.Duration(src.Uint()) * time.Millisecond, Group: src.Uint()}
+		r := &Receiver{
+			Address: src.Text(),
+			Heard:   time.UnixMilli(int64(src.Uint())),
+			Silent:  time.Duration(src.Uint()) * time.Millisecond,
+			Group:   src.Uint(),
+		}
 		flags := src.Uint()
 		if flags == goneFlag {
 			rs.gone[id] = r.Heard

@@ -31,12 +31,18 @@ type Round struct {
 
 // NewRound returns a round over some addresses, of which those that have never answered are met if meet is set.
 func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet bool) *Round {
-	r := &Round{receivers: rs, open: map[queue.Holding]uint64{}, answered: map[string]bool{}, addresses: slices.Clone(addresses)}
+	r := &Round{
+		receivers: rs,
+		open:      map[queue.Holding]uint64{},
+		answered:  map[string]bool{},
+		addresses: slices.Clone(addresses),
+	}
 	if rs.Known == nil {
 		rs.Known = map[string]*Receiver{}
 	}
 	for _, h := range holdings {
-		if r.open[h] = 0; rs.Known[h.Receiver] == nil { // damage has taken the note
+		r.open[h] = 0
+		if rs.Known[h.Receiver] == nil { // damage has taken the note
 			rs.Known[h.Receiver] = &Receiver{}
 		}
 	}
@@ -85,10 +91,12 @@ func (r *Round) wanted(id string) bool {
 func (r *Round) Next() (address string, fresh, ok bool) {
 	for ; len(r.addresses) > 0; r.leave() {
 		address = r.addresses[0]
-		wanted, known := 0, 0
+		wanted := 0
+		known := 0
 		for id, k := range r.receivers.Known {
 			if k.Address == address {
-				if known++; r.wanted(id) {
+				known++
+				if r.wanted(id) {
 					wanted++
 				}
 			}
@@ -110,11 +118,16 @@ func (r *Round) leave() {
 	rs := r.receivers
 	for id, k := range rs.Known {
 		if k.Address == r.addresses[0] && k.Suspect {
-			k.Suspect, r.replaced = false, append(r.replaced, id)
+			k.Suspect = false
+			r.replaced = append(r.replaced, id)
 			maps.DeleteFunc(r.open, func(h queue.Holding, _ uint64) bool { return h.Receiver == id })
 		}
 	}
-	r.addresses, r.tries, r.last, r.crowded, r.failed = r.addresses[1:], 0, "", false, false
+	r.addresses = r.addresses[1:]
+	r.tries = 0
+	r.last = ""
+	r.crowded = false
+	r.failed = false
 }
 
 // Replaced returns the receivers that have been found to be replaced since the last call. All that they
@@ -122,12 +135,14 @@ func (r *Round) leave() {
 func (r *Round) Replaced(now time.Time) (replaced []string) {
 	rs := r.receivers
 	for _, id := range r.replaced {
-		if delete(rs.Known, id); rs.gone == nil {
+		delete(rs.Known, id)
+		if rs.gone == nil {
 			rs.gone = map[string]time.Time{}
 		}
 		rs.gone[id] = now
 	}
-	replaced, r.replaced = r.replaced, nil
+	replaced = r.replaced
+	r.replaced = nil
 	return replaced
 }
 
@@ -136,7 +151,8 @@ func (r *Round) Pages() map[queue.Holding]uint64 {
 	pages := map[queue.Holding]uint64{}
 	for _, here := range []bool{true, false} {
 		for h, from := range r.open {
-			if k := r.receivers.Known[h.Receiver]; len(pages) < transport.MaxQueries && (k != nil && k.Address == r.addresses[0]) == here {
+			if k := r.receivers.Known[h.Receiver]; len(pages) < transport.MaxQueries &&
+				(k != nil && k.Address == r.addresses[0]) == here {
 				pages[h] = from
 			}
 		}
@@ -154,14 +170,18 @@ func (r *Round) Answered(receiver string, pages map[queue.Holding]uint64) {
 		if from != r.open[h] && h.Receiver == receiver {
 			r.tries = 0
 		}
-		if r.open[h] = from; from == Done {
+		r.open[h] = from
+		if from == Done {
 			delete(r.open, h)
 		}
 	}
-	if k := r.receivers.Known[receiver]; receiver != r.receivers.Current {
+	k := r.receivers.Known[receiver]
+	if receiver != r.receivers.Current {
 		k.Promised = false
 	}
-	r.answered[receiver], r.last, r.crowded = true, receiver, r.crowded || !r.holds(receiver)
+	r.crowded = r.crowded || !r.holds(receiver)
+	r.answered[receiver] = true
+	r.last = receiver
 }
 
 // Failed says that nobody has answered at the present address.
@@ -185,14 +205,16 @@ func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 			end.Unanswered = end.Unanswered || (!r.answered[id] && r.wanted(id))
 			continue
 		}
-		if end.Unanswered = true; len(r.answered) == 0 {
+		end.Unanswered = true
+		if len(r.answered) == 0 {
 			k.countedTo = time.Time{}
 			continue
 		}
 		if !k.countedTo.IsZero() {
 			k.Silent += min(now.Sub(k.countedTo), 2*askUnanswered)
 		}
-		switch k.countedTo = now; {
+		k.countedTo = now
+		switch {
 		case resendAfter == 0:
 		case k.Silent >= resendAfter:
 			end.Silent = append(end.Silent, id)

@@ -33,7 +33,8 @@ func (s *Schedule) Soon(now time.Time) { s.Within(now, askAfter) }
 // Forwarded says that a batch has been acknowledged, given its first position.
 func (s *Schedule) Forwarded(now time.Time, first uint64) {
 	if s.batchDue.IsZero() {
-		s.batchDue, s.batchFrom = now.Add(askAfter), first
+		s.batchDue = now.Add(askAfter)
+		s.batchFrom = first
 		if s.batchDue.Before(s.restTo) {
 			s.batchDue = s.restTo
 		}
@@ -44,7 +45,8 @@ func (s *Schedule) Forwarded(now time.Time, first uint64) {
 // whether anything is unsettled from a position on. Batches that pushed receipts have settled cost no round.
 func (s *Schedule) Wait(now time.Time, holdsFrom func(uint64) bool) (wait time.Duration, planned bool) {
 	if !s.batchDue.IsZero() && !now.Before(s.batchDue) {
-		if s.batchDue = (time.Time{}); holdsFrom(s.batchFrom) {
+		s.batchDue = (time.Time{})
+		if holdsFrom(s.batchFrom) {
 			s.Within(now, 0)
 		}
 	}
@@ -61,7 +63,8 @@ func (s *Schedule) Begin() { s.due = time.Time{} }
 // Finished plans the round after one, given whether that told anything new, and the time for which it kept
 // the processor busy. Call it only if there is still something to ask.
 func (s *Schedule) Finished(now time.Time, end End, news bool, busy time.Duration) {
-	if s.interval = min(max(2*s.interval, askAfter), askAnswered); news {
+	s.interval = min(max(2*s.interval, askAfter), askAnswered)
+	if news {
 		s.interval = askAfter
 	}
 	if end.Unanswered {
@@ -71,7 +74,8 @@ func (s *Schedule) Finished(now time.Time, end End, news bool, busy time.Duratio
 	if end.Within > 0 {
 		wait = min(wait, end.Within)
 	}
-	if s.restTo = now.Add(10 * busy); s.due.IsZero() || now.Add(wait).Before(s.due) {
+	s.restTo = now.Add(10 * busy)
+	if s.due.IsZero() || now.Add(wait).Before(s.due) {
 		s.due = now.Add(wait)
 	}
 }

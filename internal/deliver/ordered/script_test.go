@@ -8,13 +8,25 @@ import (
 
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
-		sender, asker := newSenderRig(s), &askerRig{Script: s}
+		sender := newSenderRig(s)
+		asker := &askerRig{Script: s}
 		return scripttest.Commands{
-			"start": sender.start, "next": sender.next, "send": sender.send, "answer": sender.answer, "fail": sender.fail,
-			"verify": sender.verify, "limits": sender.limits, "lane": sender.showLane,
+			"start":  sender.start,
+			"next":   sender.next,
+			"send":   sender.send,
+			"answer": sender.answer,
+			"fail":   sender.fail,
+			"verify": sender.verify,
+			"limits": sender.limits,
+			"lane":   sender.showLane,
 
-			"heard": asker.heard, "holds": asker.setHoldings, "round": asker.round, "receivers": asker.show, "restart": asker.restart,
-			"forwarded": asker.forwarded, "plan": asker.plan,
+			"heard":     asker.heard,
+			"holds":     asker.setHoldings,
+			"round":     asker.round,
+			"receivers": asker.show,
+			"restart":   asker.restart,
+			"forwarded": asker.forwarded,
+			"plan":      asker.plan,
 		}
 	})
 }

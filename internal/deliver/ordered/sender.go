@@ -148,7 +148,11 @@ func (s *Sender) Reject(b *queue.Batch, cause string) {
 }
 
 // NewLane takes a lane that no receiver has heard of. It must be synced before it is used.
-func (s *Sender) NewLane() { *s.lane, s.doubt, s.failedTo = NewLane(), 0, 0 }
+func (s *Sender) NewLane() {
+	*s.lane = NewLane()
+	s.doubt = 0
+	s.failedTo = 0
+}
 
 // Stopping reports whether stop_when applies to the record at a position: its send has failed, or
 // would, since the receiver is down.
@@ -160,7 +164,8 @@ func (s *Sender) Stopping(at Situation, position uint64) bool {
 func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Message, bool) {
 	switch r := s.rejected; {
 	case s.Stopping(at, from):
-		as, failedTo := queue.Stopped(""), s.failedTo
+		as := queue.Stopped("")
+		failedTo := s.failedTo
 		if s.failure != nil {
 			as = queue.Stopped(s.failure.Error())
 		}
@@ -176,7 +181,8 @@ func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Mess
 func (s *Sender) Parked(at Situation) (retry bool) {
 	b := at.Batch
 	stopping := s.Stopping(at, b.From.Position)
-	if s.rejected = nil; stopping && b.Count > 0 {
+	s.rejected = nil
+	if stopping && b.Count > 0 {
 		s.failedTo = min(s.failedTo, b.From.Position)
 	}
 	return stopping && !at.Down
@@ -184,7 +190,14 @@ func (s *Sender) Parked(at Situation) (retry bool) {
 
 // Request returns what to send for a batch. One with no message asks for the receiver's mark.
 func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
-	r := &envelope.Batch{From: b.From.Position, To: b.Mark, Acked: make(map[string]uint64, len(s.lane.Acked)), Blocks: b.Blocks, Records: b.Records, Positions: b.Positions}
+	r := &envelope.Batch{
+		From:      b.From.Position,
+		To:        b.Mark,
+		Acked:     make(map[string]uint64, len(s.lane.Acked)),
+		Blocks:    b.Blocks,
+		Records:   b.Records,
+		Positions: b.Positions,
+	}
 	if b.Count == 0 {
 		r.To = envelope.Mark{Lane: s.lane.ID, Position: b.From.Position}
 	}
@@ -239,13 +252,17 @@ func (s *Sender) Answered(x *Exchange) Result {
 	if x.Err != nil {
 		return s.failed(x)
 	}
-	if _, known := x.Request.Acked[x.Ack.Receiver]; !follows && (x.Request.After != envelope.Mark{} || (x.Request.Known && !known)) {
+	if _, known := x.Request.Acked[x.Ack.Receiver]; !follows &&
+		(x.Request.After != envelope.Mark{} || (x.Request.Known && !known)) {
 		return Result{Outcome: Reread} // which says nothing of what it has
 	}
-	s.doubt, s.missed, s.asksFirst = 0, nil, false
+	s.doubt = 0
+	s.missed = nil
+	s.asksFirst = false
 	switch {
 	case !follows:
-		s.doubt, s.rejected = x.Ack.Previous.Position, nil // until the cursor has caught up, which may fail
+		s.doubt = x.Ack.Previous.Position
+		s.rejected = nil // until the cursor has caught up, which may fail
 		if x.Ack.Previous.Position > x.Request.From {
 			return Result{Outcome: Verify}
 		}
@@ -280,7 +297,9 @@ func (s *Sender) failed(x *Exchange) Result {
 	if !ok {
 		how = &transport.SendError{}
 	}
-	if s.rejected, s.failure = nil, x.Err; !how.NotSent {
+	s.rejected = nil
+	s.failure = x.Err
+	if !how.NotSent {
 		s.Cancelled(b)
 	}
 	s.size.failed(b, how, x.Ended)
@@ -290,11 +309,14 @@ func (s *Sender) failed(x *Exchange) Result {
 		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
 		} else if b.Count == 1 {
-			s.refusedTo, s.asksFirst = b.First+1, true
+			s.refusedTo = b.First + 1
+			s.asksFirst = true
 		}
 		return Result{Outcome: Reread, Err: x.Err}
 	}
-	if s.failedTo, s.failedAlone = max(s.failedTo, b.End.Position), 0; b.Count == 1 && how.Shrink {
+	s.failedTo = max(s.failedTo, b.End.Position)
+	s.failedAlone = 0
+	if b.Count == 1 && how.Shrink {
 		s.failedAlone = b.Size
 	}
 	return Result{Outcome: BackOff, Err: x.Err, RetryAfter: how.RetryAfter}
@@ -306,7 +328,8 @@ func (s *Sender) failed(x *Exchange) Result {
 // them went to another receiver. The sender has then taken a new lane, which must be synced before it is used.
 func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	s.doubt = 0
-	if theirs := x.Ack.Previous; measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
+	theirs := x.Ack.Previous
+	if measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
 		// A request that came late may have been sent before any of these records was skipped.
 		unskipped := measured.Mark.Hash - measured.End.SkipHash + measured.From.SkipHash
 		if theirs.Hash == measured.Mark.Hash || theirs.Hash == unskipped {

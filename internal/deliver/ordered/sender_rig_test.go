@@ -19,10 +19,23 @@ import (
 )
 
 var (
-	steps    = []string{ordered.Wait: "wait", ordered.Pass: "pass", ordered.Park: "park", ordered.Send: "send", ordered.Ask: "ask", ordered.AskIdle: "ask, idle", ordered.Resend: "resend"}
+	steps = []string{
+		ordered.Wait:    "wait",
+		ordered.Pass:    "pass",
+		ordered.Park:    "park",
+		ordered.Send:    "send",
+		ordered.Ask:     "ask",
+		ordered.AskIdle: "ask, idle",
+		ordered.Resend:  "resend",
+	}
 	outcomes = []string{
-		ordered.InStep: "in step", ordered.Acknowledge: "acknowledge", ordered.Verify: "verify", ordered.Rewind: "rewind",
-		ordered.Reread: "read again", ordered.BackOff: "back off", ordered.Missed: "missed",
+		ordered.InStep:      "in step",
+		ordered.Acknowledge: "acknowledge",
+		ordered.Verify:      "verify",
+		ordered.Rewind:      "rewind",
+		ordered.Reread:      "read again",
+		ordered.BackOff:     "back off",
+		ordered.Missed:      "missed",
 	}
 )
 
@@ -43,8 +56,13 @@ func newSenderRig(s *scripttest.Script) *senderRig {
 
 // start [head=POSITION] starts a sender on the lane as it was stored.
 func (r *senderRig) start(l scripttest.Line) {
-	r.lane, r.flight = ordered.DecodeLane(r.lane.Encode()), nil
-	r.sender = ordered.New(ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second}, &r.lane, uint64(l.Int("head")))
+	r.lane = ordered.DecodeLane(r.lane.Encode())
+	r.flight = nil
+	r.sender = ordered.New(
+		ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second},
+		&r.lane,
+		uint64(l.Int("head")),
+	)
 	r.lanes = slices.Compact(append(r.lanes, r.lane.ID))
 }
 
@@ -55,8 +73,16 @@ func (r *senderRig) mark(position uint64) envelope.Mark {
 // batch reads at=RUN [count=N] [size=SIZE] [full] [parks=POSITION]. By default each position is a message.
 func (r *senderRig) batch(l scripttest.Line) *queue.Batch {
 	at := l.Run("at")
-	b := &queue.Batch{Count: int(at.Len()), Size: l.Int("size"), Full: l.Has("full"), First: at.First, Mark: r.mark(at.End)}
-	if b.From.Position, b.End.Position = at.First, at.End; l.Has("count") {
+	b := &queue.Batch{
+		Count: int(at.Len()),
+		Size:  l.Int("size"),
+		Full:  l.Has("full"),
+		First: at.First,
+		Mark:  r.mark(at.End),
+	}
+	b.From.Position = at.First
+	b.End.Position = at.End
+	if l.Has("count") {
 		b.Count = l.Int("count")
 	}
 	if l.Has("parks") {
@@ -87,7 +113,8 @@ func (r *senderRig) next(l scripttest.Line) {
 // send BATCH [idle] puts a batch under way, behind any that are.
 func (r *senderRig) send(l scripttest.Line) {
 	x := &ordered.Exchange{Batch: r.batch(l), Idle: l.Has("idle"), Began: time.Now()}
-	if x.Request = r.sender.Request(x.Batch); len(r.flight) > 0 {
+	x.Request = r.sender.Request(x.Batch)
+	if len(r.flight) > 0 {
 		x.Request.After = r.flight[len(r.flight)-1].Request.To
 	}
 	r.flight = append(r.flight, x)
@@ -96,7 +123,8 @@ func (r *senderRig) send(l scripttest.Line) {
 // answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, as one with that mark would.
 func (r *senderRig) answer(l scripttest.Line) {
 	x := r.flight[0]
-	if x.Ack = (envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))}); l.Has("mark") {
+	x.Ack = (envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))})
+	if l.Has("mark") {
 		x.Ack.Previous = r.mark(uint64(l.Int("mark")))
 		x.Ack.Previous.Hash = cmp.Or(uint64(l.Int("hash")), x.Ack.Previous.Hash)
 	}
@@ -108,16 +136,24 @@ func (r *senderRig) answer(l scripttest.Line) {
 func (r *senderRig) fail(l scripttest.Line) {
 	tooLarge := l.Int("status") == http.StatusRequestEntityTooLarge
 	r.flight[0].Err = &transport.SendError{
-		Err: errors.New("it failed"), Status: l.Int("status"), TooLarge: tooLarge, Shrink: tooLarge || l.Has("timeout"), NotSent: l.Has("unsent"),
+		Err: errors.New(
+			"it failed",
+		),
+		Status:   l.Int("status"),
+		TooLarge: tooLarge,
+		Shrink:   tooLarge || l.Has("timeout"),
+		NotSent:  l.Has("unsent"),
 	}
 	r.land()
 }
 
 func (r *senderRig) land() {
-	r.last, r.flight = r.flight[0], r.flight[1:]
+	r.last = r.flight[0]
+	r.flight = r.flight[1:]
 	r.last.Ended = time.Now()
 	result := r.sender.Answered(r.last)
-	if r.Say("%s", outcomes[result.Outcome]); result.Outcome == ordered.Rewind {
+	r.Say("%s", outcomes[result.Outcome])
+	if result.Outcome == ordered.Rewind {
 		r.Say("from %d", r.sender.RewindTo(r.last.Ack))
 	}
 }

@@ -39,7 +39,8 @@ func (q *Queue) Owes() bool {
 // looks in that order while nothing is freed, so it misses none that is on its way.
 func (q *Queue) Audit(ctx context.Context) (lost uint64, err error) {
 	defer q.dir.Pin()()
-	owed, unseen := q.tracker.Snapshot(q.name), q.tracker.Snapshot(q.name)
+	owed := q.tracker.Snapshot(q.name)
+	unseen := q.tracker.Snapshot(q.name)
 	if len(unseen) == 0 && (!q.tracker.Unaudited() || q.dir.Messages.Head().Totals.Of(q.name).Count == 0) {
 		return 0, nil
 	}
@@ -50,7 +51,8 @@ func (q *Queue) Audit(ctx context.Context) (lost uint64, err error) {
 			}
 		}
 	}
-	from, view := q.Unsettled(), q.Snapshot(nil)
+	from := q.Unsettled()
+	view := q.Snapshot(nil)
 	scan := func() error {
 		head := q.dir.Messages.Head().Position
 		for e, err := range q.dir.Messages.Scan(journal.Place{Position: from}, head) {
@@ -58,7 +60,10 @@ func (q *Queue) Audit(ctx context.Context) (lost uint64, err error) {
 				return cmp.Or(err, ctx.Err())
 			}
 			saw(unsettledSources(e, q.Route(e), view))
-			q.tracker.LoseUnowed(unsettledSources(e, e.Route(q.name), view), owed) // a site does not owe its fleet's broadcasts
+			q.tracker.LoseUnowed(
+				unsettledSources(e, e.Route(q.name), view),
+				owed,
+			) // a site does not owe its fleet's broadcasts
 		}
 		from = head
 		return nil
@@ -85,7 +90,8 @@ func (q *Queue) Audit(ctx context.Context) (lost uint64, err error) {
 
 // unsettledSources returns those of the records on a route, which may be nil.
 func unsettledSources(e *journal.Entry, route *journal.Route, view *View) (sources routing.Sources) {
-	if meta := routing.MetaOf(e); route != nil {
+	meta := routing.MetaOf(e)
+	if route != nil {
 		new(routing.LineagesOf(e)).AddSources(&sources, route, func(p uint64) bool {
 			s := view.State(p, meta)
 			return s == Queued || s == Forwarded

@@ -67,7 +67,11 @@ func (b *Batch) Release() {
 	if m := b.memory; m != nil {
 		clear(b.Records)
 		clear(b.Items)
-		m.records, m.items, b.Records, b.Items, b.memory = b.Records[:0], b.Items[:0], nil, nil, nil
+		m.records = b.Records[:0]
+		m.items = b.Items[:0]
+		b.Records = nil
+		b.Items = nil
+		b.memory = nil
 		m.unpacker.Reset()
 		memories.Put(m)
 	}
@@ -104,14 +108,19 @@ type builder struct {
 
 // fits reports whether more messages stay within the limits, given their size before and after compression.
 func (b *builder) fits(count, raw, size int) bool {
-	return b.Size+size <= b.maxBytes && b.Count+count <= b.maxCount && b.raw+raw <= maxRawBytes && len(b.Positions) < maxRuns
+	return b.Size+size <= b.maxBytes && b.Count+count <= b.maxCount && b.raw+raw <= maxRawBytes &&
+		len(b.Positions) < maxRuns
 }
 
 func (b *builder) count(e *journal.Entry, sent time.Time, count, raw, size int) {
 	if b.Count == 0 {
-		b.First, b.Oldest, b.Sent = b.End.Position, e.Time, sent
+		b.First = b.End.Position
+		b.Oldest = e.Time
+		b.Sent = sent
 	}
-	b.Count, b.raw, b.Size = b.Count+count, b.raw+raw, b.Size+size
+	b.Count += count
+	b.raw += raw
+	b.Size += size
 }
 
 // addBlock adds an entry's block as it is, and reports whether it did. If it does not, either the
@@ -119,12 +128,14 @@ func (b *builder) count(e *journal.Entry, sent time.Time, count, raw, size int) 
 func (b *builder) addBlock(e *journal.Entry) bool {
 	block := envelope.Block(e.Body)
 	if !b.fits(e.Count, block.Size(), len(block)) {
-		if b.Full = b.Count > 0; b.Full || e.Count > 1 {
+		b.Full = b.Count > 0
+		if b.Full || e.Count > 1 {
 			return false
 		}
 	}
 	b.packLoose()
-	if b.count(e, e.Time, e.Count, block.Size(), len(block)); b.sparse {
+	b.count(e, e.Time, e.Count, block.Size(), len(block))
+	if b.sparse {
 		block = slices.Clone(block)
 	}
 	b.Blocks = append(b.Blocks, block)
@@ -137,7 +148,8 @@ func (b *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bo
 	for _, h := range m.Headers {
 		size += len(h.Name) + len(h.Value)
 	}
-	if b.Full = b.Count > 0 && !b.fits(1, size, size); b.Full {
+	b.Full = b.Count > 0 && !b.fits(1, size, size)
+	if b.Full {
 		return 0, false
 	}
 	b.count(e, m.Time, 1, size, size)
@@ -156,15 +168,20 @@ func (b *builder) addLoose(m *envelope.Envelope, size int) {
 	if b.looseRaw+size > envelope.BlockBytes*7/8 || len(b.loose) == envelope.BlockCount { // the rest is for the heads
 		b.packLoose()
 	}
-	b.loose, b.looseRaw = append(b.loose, *m), b.looseRaw+size
+	b.loose = append(b.loose, *m)
+	b.looseRaw += size
 }
 
 func (b *builder) packLoose() {
 	for rest := b.loose; len(rest) > 0; {
 		block, n := envelope.PackTightly(rest)
-		b.Blocks, b.Size, rest = append(b.Blocks, block), b.Size+len(block), rest[n:]
+		b.Blocks = append(b.Blocks, block)
+		b.Size += len(block)
+		rest = rest[n:]
 	}
-	b.loose, b.Size, b.looseRaw = b.loose[:0], b.Size-b.looseRaw, 0
+	b.loose = b.loose[:0]
+	b.Size -= b.looseRaw
+	b.looseRaw = 0
 }
 
 // Share makes a batch's blocks share their memory with equal ones of other batches, so that a broadcast
@@ -172,6 +189,7 @@ func (b *builder) packLoose() {
 func (b *Batch) Share() {
 	for i, block := range b.Blocks {
 		shared := unique.Make(unsafe.String(unsafe.SliceData(block), len(block)))
-		b.shared, b.Blocks[i] = append(b.shared, shared), unsafe.Slice(unsafe.StringData(shared.Value()), len(block))
+		b.shared = append(b.shared, shared)
+		b.Blocks[i] = unsafe.Slice(unsafe.StringData(shared.Value()), len(block))
 	}
 }

@@ -32,7 +32,13 @@ type tallies struct {
 func (q *Queue) loadTallies() tallies {
 	log := q.dir.ParkedLog
 	ended := wire.Reader{Rest: log.Note(endedPrefix + q.name)}
-	return tallies{readTally(&wire.Reader{Rest: log.Note(q.Skipped().Prefix + totalKey)}), ended.Uint(), ended.Uint(), ended.Uint(), !q.withdrawn().Load().Empty()}
+	return tallies{
+		readTally(&wire.Reader{Rest: log.Note(q.Skipped().Prefix + totalKey)}),
+		ended.Uint(),
+		ended.Uint(),
+		ended.Uint(),
+		!q.withdrawn().Load().Empty(),
+	}
 }
 
 // SkippedSet returns the positions that a destination skips, in the parked store's journal.
@@ -104,7 +110,8 @@ func (c *Change) Discard(position uint64, e *envelope.Envelope, l routing.Lineag
 }
 
 func (c *Change) skip(position uint64, e *envelope.Envelope) {
-	c.positions, c.tallies.skipped = append(c.positions, position), c.tallies.skipped.Plus(routing.Tally(e))
+	c.positions = append(c.positions, position)
+	c.tallies.skipped = c.tallies.skipped.Plus(routing.Tally(e))
 	c.bytes += parked.IndexBytes + len(e.Data)
 }
 
@@ -112,15 +119,19 @@ func (c *Change) skip(position uint64, e *envelope.Envelope) {
 func (c *Change) Park(position uint64, e *envelope.Envelope, l routing.Lineage, as parked.Message) {
 	c.skip(position, e)
 	c.tell(&l, stateOf(&as))
-	as.Envelope, as.Lineage = e.Clone(), l
+	as.Envelope = e.Clone()
+	as.Lineage = l
 	c.change.Add = append(c.change.Add, as)
 }
 
 // Update gives a parked message another disposition. It keeps its attempts, unless that has more.
 func (c *Change) Update(m *parked.Message, as parked.Message) {
 	c.tell(&m.Lineage, stateOf(&as))
-	as.Ref, as.Replay, as.Attempts = m.Ref, m.Replay, max(as.Attempts, m.Attempts)
-	c.change.Update, c.bytes = append(c.change.Update, as), c.bytes+parked.IndexBytes
+	as.Ref = m.Ref
+	as.Replay = m.Replay
+	as.Attempts = max(as.Attempts, m.Attempts)
+	c.change.Update = append(c.change.Update, as)
+	c.bytes += parked.IndexBytes
 }
 
 // Remove discards a parked message.
@@ -128,7 +139,8 @@ func (c *Change) Remove(m *parked.Message) { c.remove(m, envelope.Discarded) }
 
 func (c *Change) remove(m *parked.Message, end envelope.State) {
 	c.tell(&m.Lineage, end)
-	c.change.Remove, c.bytes = append(c.change.Remove, m.Ref), c.bytes+parked.IndexBytes+len(m.Data)
+	c.change.Remove = append(c.change.Remove, m.Ref)
+	c.bytes = c.bytes + parked.IndexBytes + len(m.Data)
 }
 
 // Delivered removes a parked message that has been delivered. A copy stays in the journal to be found.
@@ -168,7 +180,8 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 		_ = q.dir.Messages.Sync() // if a crash undoes the ends, those messages count as lost, and are sent again
 	}
 	for i := range change.Add {
-		if change.Add[i].Destination = q.name; q.site != nil { // so that an export sends it to no other
+		change.Add[i].Destination = q.name
+		if q.site != nil { // so that an export sends it to no other
 			change.Add[i].To = q.Site()
 		}
 	}
@@ -176,16 +189,20 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 	q.committing.Lock()
 	defer q.committing.Unlock()
 	t := q.tallies // only this lock's holder writes it
-	t.skipped, t.delivered, t.duplicates = t.skipped.Plus(c.tallies.skipped), t.delivered+c.tallies.delivered, t.duplicates+c.tallies.duplicates
+	t.skipped = t.skipped.Plus(c.tallies.skipped)
+	t.delivered += c.tallies.delivered
+	t.duplicates += c.tallies.duplicates
 	change.Notes = journal.Notes{}
 	if len(c.positions) > 0 {
 		change.Notes[q.Skipped().Prefix+totalKey] = wire.Uints(nil, t.skipped.Count, t.skipped.Bytes)
-		if q.Skipped().Add(change.Notes, c.positions); c.InDoubt {
+		q.Skipped().Add(change.Notes, c.positions)
+		if c.InDoubt {
 			q.withdrawn().Add(change.Notes, c.positions)
 			t.withdrawn = true
 		}
 	}
-	if t.superseded += c.tallies.superseded; c.tallies.delivered+c.tallies.duplicates+c.tallies.superseded > 0 {
+	t.superseded += c.tallies.superseded
+	if c.tallies.delivered+c.tallies.duplicates+c.tallies.superseded > 0 {
 		change.Notes[endedPrefix+q.name] = wire.Uints(nil, t.delivered, t.duplicates, t.superseded)
 	}
 	if err := q.dir.Parked.Apply(change); err != nil {
@@ -240,7 +257,8 @@ func (q *Queue) ResolveWithdrawn(context.Context) error {
 	}
 	q.committing.Lock()
 	defer q.committing.Unlock()
-	notes, t := journal.Notes{}, q.tallies
+	notes := journal.Notes{}
+	t := q.tallies
 	q.withdrawn().Remove(notes, 0, endless, nil)
 	if err := q.dir.Parked.Apply(parked.Change{Notes: notes}); err != nil {
 		return err
@@ -258,7 +276,8 @@ func (q *Queue) forget(from, to uint64, keep *positions.Bitmap) error {
 	defer q.committing.Unlock()
 	notes := journal.Notes{}
 	q.Skipped().Remove(notes, from, to, keep)
-	if q.withdrawn().Remove(notes, from, to, keep); len(notes) == 0 {
+	q.withdrawn().Remove(notes, from, to, keep)
+	if len(notes) == 0 {
 		return nil
 	}
 	return q.dir.Parked.Apply(parked.Change{Notes: notes})

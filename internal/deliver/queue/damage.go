@@ -12,17 +12,20 @@ import (
 func (q *Queue) distrustNotes() {
 	q.mu.Lock()
 	p := &q.progress
-	if p.Cursor.Routed = min(p.Cursor.Routed, q.total(q.dir.Messages.Head()).Count); q.site != nil {
+	p.Cursor.Routed = min(p.Cursor.Routed, q.total(q.dir.Messages.Head()).Count)
+	if q.site != nil {
 		p.Cursor.Routed = 0 // either of its routes may have gone back
 	}
-	if q.again.RemoveBefore(p.Cursor.Position); p.SentTo == 0 { // the note that took these out may be lost
+	q.again.RemoveBefore(p.Cursor.Position)
+	if p.SentTo == 0 { // the note that took these out may be lost
 		q.again.RemoveBefore(endless)
 	}
 	if q.site != nil && p.Unsettled != q.digest() { // some broadcasts that the site holds would pass for delivered
 		fleet := q.site.fleet.name
 		q.tracker.Lose(fleet, q.tracker.Snapshot(fleet))
 	}
-	p.Miscounted, q.changed = true, true
+	p.Miscounted = true
+	q.changed = true
 	q.mu.Unlock()
 	q.CatchUp()
 	q.Save(journal.Notes{})

@@ -17,7 +17,9 @@ import (
 // claims would otherwise make a duplicate of a message that was discarded and sent again.
 func (s *Set) ReleaseDiscarded(ctx context.Context, q *Queue) error {
 	c := s.deduper.Cursor()
-	if lost := c.Sinks == nil && s.damagedAt == s.dir.Messages.Head().Position; lost || c.Serves(q.name) { // a start must not need Redis
+	if lost := c.Sinks == nil &&
+		s.damagedAt == s.dir.Messages.Head().Position; lost ||
+		c.Serves(q.name) { // a start must not need Redis
 		return nil
 	}
 	if err := s.releaseEnded(ctx, q); err != nil || q.loadTallies().skipped.Count == 0 {
@@ -44,13 +46,18 @@ func (s *Set) releaseEnded(ctx context.Context, q *Queue) error {
 		return err
 	}
 	return q.eachRecord(ctx, skipped, func(records []deduper.Record) error {
-		return s.deduper.Release(ctx, q.name, slices.DeleteFunc(records, func(r deduper.Record) bool { return waiting.Has(r.Home) }))
+		return s.deduper.Release(
+			ctx,
+			q.name,
+			slices.DeleteFunc(records, func(r deduper.Record) bool { return waiting.Has(r.Home) }),
+		)
 	})
 }
 
 // waitingHomes returns the Home of each message that is parked, or was and is now queued again.
 func (q *Queue) waitingHomes(ctx context.Context) (*positions.Bitmap, error) {
-	homes, skipped := &positions.Bitmap{}, q.Skipped().Reader()
+	homes := &positions.Bitmap{}
+	skipped := q.Skipped().Reader()
 	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(q.name)) {
 		if err != nil {
 			return nil, err
@@ -58,10 +65,12 @@ func (q *Queue) waitingHomes(ctx context.Context) (*positions.Bitmap, error) {
 		homes.Add(m.Home)
 	}
 	for e, err := range q.scan(nil, journal.Place{Position: q.Unsettled()}, q.dir.Messages.Head().Position) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return nil, err
 		}
-		route, lineages := q.Route(e), routing.LineagesOf(e)
+		route := q.Route(e)
+		lineages := routing.LineagesOf(e)
 		if route == nil || !routing.MetaOf(e).Has(routing.Requeued) {
 			continue
 		}
@@ -85,7 +94,8 @@ func (q *Queue) eachRecord(ctx context.Context, wanted *positions.Bitmap, visit 
 			return err
 		}
 		var records []deduper.Record
-		route, lineages := q.Route(e), routing.LineagesOf(e)
+		route := q.Route(e)
+		lineages := routing.LineagesOf(e)
 		for i := range envelopes {
 			if route.Has(i) && wanted.Has(e.Place.Position+uint64(i)) {
 				records = append(records, deduper.Record{Envelope: &envelopes[i], Lineage: lineages.At(i, true)})

@@ -79,7 +79,13 @@ func conflict() parked.Message {
 
 func unrouted(m *envelope.Envelope) parked.Message {
 	if m.To != "" {
-		return DeadLetter(api.Unrouted, "it is for the site "+m.To+", and no destination takes its topic for a site of that name")
+		return DeadLetter(
+			api.Unrouted,
+			"it is for the site "+m.To+", and no destination takes its topic for a site of that name",
+		)
 	}
-	return DeadLetter(api.Unrouted, "the destination does not take its topic, and no other that does is still without it")
+	return DeadLetter(
+		api.Unrouted,
+		"the destination does not take its topic, and no other that does is still without it",
+	)
 }

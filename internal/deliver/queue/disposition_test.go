@@ -40,7 +40,13 @@ func TestWhatBecomesOfARecordWhenItsTurnComes(t *testing.T) {
 		{name: "no destination has its topic", is: is{untaken: true, unrouted: true}, want: "unrouted"},
 	} {
 		as := dispose(&envelope.Envelope{Time: now.Add(-c.age), Delay: c.delay, ExpiresIn: c.expires}, &circumstances{
-			now: now, stored: now.Add(-c.stored), verdict: c.verdict, served: c.is.served, sink: !c.is.link, taken: !c.is.untaken, routed: !c.is.unrouted,
+			now:     now,
+			stored:  now.Add(-c.stored),
+			verdict: c.verdict,
+			served:  c.is.served,
+			sink:    !c.is.link,
+			taken:   !c.is.untaken,
+			routed:  !c.is.unrouted,
 		})
 		got := "send"
 		if as != nil {

@@ -36,11 +36,13 @@ func (q *Queue) ParksAny() bool {
 func (q *Queue) FollowDuplicates(ctx context.Context) error {
 	party := receipts.Duplicates(q.name)
 	aliases := q.tracker.Aliases(party)
-	if q.dir.ClaimsInDoubt(); len(aliases) == 0 { // which notes new damage before the head moves on
+	q.dir.ClaimsInDoubt()
+	if len(aliases) == 0 { // which notes new damage before the head moves on
 		return nil
 	}
 	// The queue comes first, as in Audit.
-	states, open := &positions.Map{}, &positions.Bitmap{}
+	states := &positions.Map{}
+	open := &positions.Bitmap{}
 	q.mu.Lock()
 	for _, a := range aliases {
 		r := a.Locals()
@@ -55,7 +57,8 @@ func (q *Queue) FollowDuplicates(ctx context.Context) error {
 	if open.Empty() {
 		return nil
 	}
-	requeuedTo, requeued := q.lastRequeue(), q.RequeuedAhead()
+	requeuedTo := q.lastRequeue()
+	requeued := q.RequeuedAhead()
 	for m, err := range q.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(q.name)) {
 		if err != nil {
 			return err

@@ -128,7 +128,8 @@ func (f *Fleet) Cursor() uint64 {
 
 // Kept implements storage.Holder.
 func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
-	queued, copies = &positions.Bitmap{}, &positions.Bitmap{}
+	queued = &positions.Bitmap{}
+	copies = &positions.Bitmap{}
 	for _, q := range f.members() {
 		q.addKept(queued, copies)
 	}
@@ -151,7 +152,9 @@ func needs(queues []*Queue, stored bool) (from uint64, unneeded, held *positions
 		cursor uint64
 	}
 	readers := make([]reader, len(queues))
-	from, unneeded, held = endless, &positions.Bitmap{}, &positions.Bitmap{}
+	from = endless
+	unneeded = &positions.Bitmap{}
+	held = &positions.Bitmap{}
 	for i, q := range queues {
 		readers[i] = reader{q, q.Position().Position} // first, since a record that it passes is then held
 		if stored {
@@ -241,7 +244,10 @@ func (f *Fleet) Measure() {
 		own := head.Totals.Of(q.name).Minus(q.Position().Addressed)
 		shared := queued.Minus(own)
 		addressed = addressed.Plus(queued.Minus(shared))
-		broadcasts = journal.Tally{Count: max(broadcasts.Count, shared.Count), Bytes: max(broadcasts.Bytes, shared.Bytes)}
+		broadcasts = journal.Tally{
+			Count: max(broadcasts.Count, shared.Count),
+			Bytes: max(broadcasts.Bytes, shared.Bytes),
+		}
 	}
 	var dead uint64
 	for _, name := range f.set.dir.Parked.Destinations() {
@@ -251,14 +257,17 @@ func (f *Fleet) Measure() {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.backlog, f.routed, f.dead = broadcasts.Plus(addressed), f.routedAt(head), dead
+	f.backlog = broadcasts.Plus(addressed)
+	f.routed = f.routedAt(head)
+	f.dead = dead
 }
 
 // Follow settles the broadcasts that no site needs any more. One goroutine at a time may call it.
 func (f *Fleet) Follow(ctx context.Context) error {
 	f.Measure()
 	all := f.all
-	if all.CatchUp(); all.Position().Position < all.dir.Messages.Head().Position {
+	all.CatchUp()
+	if all.Position().Position < all.dir.Messages.Head().Position {
 		b, err := all.Measure(ctx, all.Position(), all.dir.Messages.Head().Position, nil)
 		if err != nil {
 			return err
@@ -268,7 +277,8 @@ func (f *Fleet) Follow(ctx context.Context) error {
 	all.settling.Lock()
 	defer all.settling.Unlock()
 	settled := &positions.Bitmap{}
-	if all.addUnsettled(settled); settled.Empty() || f.unsure.Load() {
+	all.addUnsettled(settled)
+	if settled.Empty() || f.unsure.Load() {
 		return nil
 	}
 	from, unneeded, held := needs(f.Queues(), false)

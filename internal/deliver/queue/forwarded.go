@@ -38,7 +38,9 @@ func (q *Queue) noted(prefix string) positions.Set {
 }
 
 func (q *Queue) loadForwarded() {
-	q.holdings, q.again, q.lost = map[Holding]*positions.Map{}, q.noted(againPrefix).Load(), q.noted(lostPrefix).Load()
+	q.holdings = map[Holding]*positions.Map{}
+	q.again = q.noted(againPrefix).Load()
+	q.lost = q.noted(lostPrefix).Load()
 	q.outdated = q.noted(outdatedPrefix).Load()
 	for name, m := range positions.LoadMaps(q.dir.Messages, forwardedPrefix+q.name+"/") {
 		text, receiver, _ := strings.Cut(name, ".")
@@ -50,7 +52,8 @@ func (q *Queue) loadForwarded() {
 
 func (q *Queue) flushForwarded(notes journal.Notes) {
 	for h, m := range q.holdings {
-		if m.Flush(notes, q.dir.Messages, fmt.Sprintf("%s%s/%x.%s/", forwardedPrefix, q.name, h.Lane, h.Receiver)); m.Empty() {
+		m.Flush(notes, q.dir.Messages, fmt.Sprintf("%s%s/%x.%s/", forwardedPrefix, q.name, h.Lane, h.Receiver))
+		if m.Empty() {
 			delete(q.holdings, h)
 		}
 	}
@@ -146,7 +149,9 @@ func (q *Queue) Query(h Holding, from uint64) (query envelope.Query, more bool) 
 			query = envelope.Query{Receiver: h.Receiver, Lane: h.Lane, Run: r}
 		}
 		digest.Add(r, s)
-		if query.End, runs = r.End, runs+1; runs == receipts.MaxDigestRuns {
+		query.End = r.End
+		runs++
+		if runs == receipts.MaxDigestRuns {
 			break
 		}
 	}
@@ -164,7 +169,8 @@ func (q *Queue) GiveUp(pick func(Holding) bool, from uint64) (n uint64) {
 		}
 		var held envelope.Runs
 		for r, s := range positions.Spans(envelope.Run{First: from, End: envelope.MaxPosition}, m) {
-			if n += r.Len(); s.Held() {
+			n += r.Len()
+			if s.Held() {
 				held = held.Add(r.First, r.End)
 			}
 		}
@@ -203,7 +209,8 @@ func (q *Queue) OneCopy() (n uint64) {
 
 // Kept implements storage.Holder.
 func (q *Queue) Kept() (queued, copies *positions.Bitmap) {
-	queued, copies = &positions.Bitmap{}, &positions.Bitmap{}
+	queued = &positions.Bitmap{}
+	copies = &positions.Bitmap{}
 	q.addKept(queued, copies)
 	return queued, copies
 }
@@ -211,7 +218,8 @@ func (q *Queue) Kept() (queued, copies *positions.Bitmap) {
 func (q *Queue) addKept(queued, copies *positions.Bitmap) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if queued.AddAll(q.again); q.count(nil) == 0 {
+	queued.AddAll(q.again)
+	if q.count(nil) == 0 {
 		return
 	}
 	own := &positions.Bitmap{}

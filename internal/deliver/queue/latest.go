@@ -47,7 +47,12 @@ func (k keyed) olderThan(m *envelope.Envelope, from routing.Source) bool {
 
 // Latest returns an index that has seen no unsettled record yet.
 func (q *Queue) Latest() *Latest {
-	return &Latest{q: q, seeds: [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}, newest: map[[2]uint64]keyed{}, at: journal.Place{Position: q.Unsettled()}}
+	return &Latest{
+		q:      q,
+		seeds:  [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		newest: map[[2]uint64]keyed{},
+		at:     journal.Place{Position: q.Unsettled()},
+	}
 }
 
 // Position returns the position before which every record has superseded its elders.
@@ -72,7 +77,8 @@ func (l *Latest) Close() {
 // count returns the keys of all the sites, if it is a site's.
 func (l *Latest) count() (all int64) {
 	if site := l.q.site; site != nil {
-		all, l.counted = site.fleet.keys.Add(int64(len(l.newest)-l.counted)), len(l.newest)
+		all = site.fleet.keys.Add(int64(len(l.newest) - l.counted))
+		l.counted = len(l.newest)
 	}
 	return all
 }
@@ -82,7 +88,8 @@ func (l *Latest) count() (all int64) {
 // that it is never sent again after the newer one.
 func (l *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (superseded int, err error) {
 	q := l.q
-	view, at := q.view(q.Skipped().Reader(), nil), l.at
+	view := q.view(q.Skipped().Reader(), nil)
+	at := l.at
 	var change Change
 	var outdated envelope.Runs
 	var unpacker envelope.Unpacker
@@ -91,7 +98,9 @@ func (l *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (supersede
 		var envelopes []envelope.Envelope
 		route := (*journal.Route)(nil)
 		if err == nil {
-			if route, at = q.Route(e), e.End(); route == nil || routing.MetaOf(e).Has(routing.Requeued) { // an operator's replay is neither old nor new
+			route = q.Route(e)
+			at = e.End()
+			if route == nil || routing.MetaOf(e).Has(routing.Requeued) { // an operator's replay is neither old nor new
 				continue
 			}
 			envelopes, err = unpacker.Unpack(e.Body)
@@ -102,8 +111,10 @@ func (l *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (supersede
 		}
 		lineages := routing.LineagesOf(e)
 		for i := range envelopes {
-			m, position := &envelopes[i], e.Place.Position+uint64(i)
-			if m.Key == "" || !route.Has(i) || position < l.at.Position || view.skipped.Has(position) || view.done.Has(position) {
+			m := &envelopes[i]
+			position := e.Place.Position + uint64(i)
+			if m.Key == "" || !route.Has(i) || position < l.at.Position || view.skipped.Has(position) ||
+				view.done.Has(position) {
 				continue
 			}
 			key := l.key(m)
@@ -136,7 +147,8 @@ func (l *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (supersede
 		maps.Copy(l.newest, undo)
 		return 0, err
 	}
-	if l.at = at; at.Position < to {
+	l.at = at
+	if at.Position < to {
 		l.at = journal.Place{Position: to}
 	}
 	q.noteSuperseded(change.positions, outdated)
@@ -165,7 +177,8 @@ func (l *Latest) hasRoom(position uint64) bool {
 }
 
 func (c *Change) supersede(k keyed) {
-	c.positions, c.tallies.skipped = append(c.positions, k.position), c.tallies.skipped.Plus(journal.Tally{Count: 1, Bytes: uint64(k.bytes)})
+	c.positions = append(c.positions, k.position)
+	c.tallies.skipped = c.tallies.skipped.Plus(journal.Tally{Count: 1, Bytes: uint64(k.bytes)})
 	c.tallies.superseded++
 	c.tell(&routing.Lineage{Source: k.source}, envelope.Superseded)
 }

@@ -24,7 +24,8 @@ func (d *driver) receipt(l scripttest.Line) {
 	receipt := envelope.Receipt{Lane: lane(l), From: l.Run("at").First}
 	receipt.Add(l.Run("at").End, d.State(l.Text("is")))
 	news, err := d.queue().Settle(d.Context(), l.Word(), &receipt)
-	if d.save(); d.OK(err) && !news {
+	d.save()
+	if d.OK(err) && !news {
 		d.Say("no news")
 	}
 }
@@ -33,15 +34,25 @@ func (d *driver) receipt(l scripttest.Line) {
 func (d *driver) resend(l scripttest.Line) {
 	d.queue().GiveUp(func(h queue.Holding) bool { return h.Receiver == l.Word() }, 0)
 	resent, err := d.queue().Resend(d.Context())
-	if d.save(); d.OK(err) {
+	d.save()
+	if d.OK(err) {
 		d.Say("queued %d, gone %d", resent.Queued, resent.Gone)
 	}
 }
 
 // link shows the counts of a link.
 func (d *driver) link(scripttest.Line) {
-	q, c := d.queue(), d.queue().Counts()
-	d.Say("pending=%d forwarded=%d remote_dead=%d one_copy=%d delivered=%d superseded=%d", c.Pending().Count, c.Forwarded, c.RemoteDead, q.OneCopy(), c.Delivered, c.Superseded)
+	q := d.queue()
+	c := d.queue().Counts()
+	d.Say(
+		"pending=%d forwarded=%d remote_dead=%d one_copy=%d delivered=%d superseded=%d",
+		c.Pending().Count,
+		c.Forwarded,
+		c.RemoteDead,
+		q.OneCopy(),
+		c.Delivered,
+		c.Superseded,
+	)
 }
 
 // supersede DESTINATION applies keep: latest, with an index that is built anew.
@@ -55,7 +66,8 @@ func (d *driver) supersede(l scripttest.Line) {
 
 // receive [lane=N] [age=DURATION] stores its input as the next batch of a relay, which accepted it so long ago.
 func (d *driver) receive(l scripttest.Line) {
-	messages, from := d.Messages(l.Input), d.Dir.Receipts.Mark(lane(l)).Position
+	messages := d.Messages(l.Input)
+	from := d.Dir.Receipts.Mark(lane(l)).Position
 	for i := range messages {
 		messages[i].Time = messages[i].Time.Add(-l.Duration("age"))
 	}
@@ -71,7 +83,12 @@ func (d *driver) receive(l scripttest.Line) {
 // upstream at=RUN [lane=N] shows the receipt that the relay which sent some records here would get.
 func (d *driver) upstream(l scripttest.Line) {
 	d.Must(d.queue().FollowDuplicates(d.Context()))
-	d.Say("%s", scripttest.Spans(new(d.Dir.Receipts.Answer(envelope.Query{Lane: lane(l), Run: l.Run("at")}, envelope.MaxSpans))))
+	d.Say(
+		"%s",
+		scripttest.Spans(
+			new(d.Dir.Receipts.Answer(envelope.Query{Lane: lane(l), Run: l.Run("at")}, envelope.MaxSpans)),
+		),
+	)
 }
 
 // dropCopies before=POSITION drops copies, as a full directory does.

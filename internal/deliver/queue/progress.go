@@ -58,7 +58,10 @@ func doneSet(j *journal.Journal, destination string) positions.Set {
 // Among the last four, it leaves out the zeros at the end.
 func (p *Progress) encode() []byte {
 	c := &p.Cursor
-	tried := slices.SortedFunc(maps.Keys(p.Attempts), func(a, b uint64) int { return cmp.Or(p.Attempts[b]-p.Attempts[a], cmp.Compare(a, b)) })
+	tried := slices.SortedFunc(
+		maps.Keys(p.Attempts),
+		func(a, b uint64) int { return cmp.Or(p.Attempts[b]-p.Attempts[a], cmp.Compare(a, b)) },
+	)
 	tried = tried[:min(len(tried), savedAttempts)]
 	b := wire.Uints(nil, c.Position, c.Routed, c.Delayed.Count, c.Delayed.Bytes, c.SkipHash,
 		p.Finished.Count, p.Finished.Bytes, p.Delivered, p.Duplicates, uint64(len(tried)))
@@ -69,21 +72,35 @@ func (p *Progress) encode() []byte {
 	if p.Miscounted {
 		rare[2] = 1
 	}
-	return append(wire.Uints(b, p.SentTo, p.DroppedTo, p.Superseded), bytes.TrimRight(wire.Uints(nil, rare...), "\x00")...)
+	return append(
+		wire.Uints(b, p.SentTo, p.DroppedTo, p.Superseded),
+		bytes.TrimRight(wire.Uints(nil, rare...), "\x00")...)
 }
 
 func decodeProgress(note []byte) Progress {
 	r := wire.Reader{Rest: note}
 	p := Progress{
-		Cursor:   Cursor{Place: journal.Place{Position: r.Uint()}, Routed: r.Uint(), Delayed: readTally(&r), SkipHash: r.Uint()},
-		Finished: readTally(&r), Delivered: r.Uint(), Duplicates: r.Uint(), Attempts: map[uint64]int{},
+		Cursor: Cursor{
+			Place:    journal.Place{Position: r.Uint()},
+			Routed:   r.Uint(),
+			Delayed:  readTally(&r),
+			SkipHash: r.Uint(),
+		},
+		Finished:   readTally(&r),
+		Delivered:  r.Uint(),
+		Duplicates: r.Uint(),
+		Attempts:   map[uint64]int{},
 	}
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		position := p.Cursor.Position + r.Uint()
 		p.Attempts[position] = int(r.Uint())
 	}
-	p.SentTo, p.DroppedTo, p.Superseded, p.Cursor.Addressed = r.Uint(), r.Uint(), r.Uint(), readTally(&r)
-	p.Miscounted, p.Unsettled = r.Uint() == 1, r.Uint()
+	p.SentTo = r.Uint()
+	p.DroppedTo = r.Uint()
+	p.Superseded = r.Uint()
+	p.Cursor.Addressed = readTally(&r)
+	p.Miscounted = r.Uint() == 1
+	p.Unsettled = r.Uint()
 	return p
 }
 

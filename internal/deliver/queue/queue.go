@@ -63,10 +63,20 @@ type Events interface {
 
 // open returns a queue, given its fleet if it is a site's.
 func open(name string, fleet *Fleet, dir *storage.Dir, events Events) *Queue {
-	q := &Queue{name: name, delayed: routing.Delayed(name), dir: dir, events: events, tracker: dir.Receipts, requeuedTo: dir.Messages.Head().Position}
+	q := &Queue{
+		name:       name,
+		delayed:    routing.Delayed(name),
+		dir:        dir,
+		events:     events,
+		tracker:    dir.Receipts,
+		requeuedTo: dir.Messages.Head().Position,
+	}
 	q.progress = decodeProgress(dir.Messages.Note(progressPrefix + name))
-	q.done, q.saved, q.tallies = doneSet(dir.Messages, name).Load(), q.progress.reach(), q.loadTallies()
-	if q.loadForwarded(); fleet != nil {
+	q.done = doneSet(dir.Messages, name).Load()
+	q.saved = q.progress.reach()
+	q.tallies = q.loadTallies()
+	q.loadForwarded()
+	if fleet != nil {
 		q.site = &site{fleet: fleet, passed: q.noted(passedPrefix).Load()}
 		q.site.load(dir.Messages.Note(sitePrefix + name))
 	}
@@ -95,7 +105,10 @@ func (q *Queue) Cursor() uint64 {
 func (q *Queue) savedCursor() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if noted := decodeProgress(q.dir.Messages.Note(progressPrefix + q.name)); noted.SentTo > 0 || q.progress.SentTo > 0 {
+	if noted := decodeProgress(
+		q.dir.Messages.Note(progressPrefix + q.name),
+	); noted.SentTo > 0 ||
+		q.progress.SentTo > 0 {
 		return min(noted.Cursor.Position, q.progress.Cursor.Position)
 	}
 	return q.saved
@@ -105,11 +118,13 @@ func (q *Queue) savedCursor() uint64 {
 func (q *Queue) Queued() (all, delayed journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p, head := &q.progress, q.dir.Messages.Head()
+	p := &q.progress
+	head := q.dir.Messages.Head()
 	if p.Cursor.Position >= head.Position || q.retired() {
 		return all, delayed
 	}
-	if delayed = head.Totals.Of(q.delayed).Minus(p.Cursor.Delayed); delayed.Count > 0 {
+	delayed = head.Totals.Of(q.delayed).Minus(p.Cursor.Delayed)
+	if delayed.Count > 0 {
 		delayed.Count -= min(delayed.Count, q.skippedAhead(head)) // a webhook parks them ahead of its cursor
 	}
 	return q.total(head).Minus(p.Finished.Plus(q.tallies.skipped)), delayed
@@ -117,8 +132,12 @@ func (q *Queue) Queued() (all, delayed journal.Tally) {
 
 // skippedAhead returns how many records after the cursor are skipped. The caller holds q.mu.
 func (q *Queue) skippedAhead(head journal.Head) uint64 {
-	if cursor, c := q.progress.Cursor.Position, &q.counted; c.cursor != cursor || c.skipped != q.tallies.skipped.Count {
-		c.cursor, c.skipped, c.ahead = cursor, q.tallies.skipped.Count, uint64(q.Skipped().Reader().Count(cursor, head.Position))
+	cursor := q.progress.Cursor.Position
+	c := &q.counted
+	if c.cursor != cursor || c.skipped != q.tallies.skipped.Count {
+		c.cursor = cursor
+		c.skipped = q.tallies.skipped.Count
+		c.ahead = uint64(q.Skipped().Reader().Count(cursor, head.Position))
 	}
 	return q.counted.ahead
 }
@@ -137,10 +156,15 @@ type Counts struct {
 
 // Add adds another queue's counts.
 func (c *Counts) Add(other *Counts) {
-	c.Queued, c.Delivered, c.Duplicates = c.Queued.Plus(other.Queued), c.Delivered+other.Delivered, c.Duplicates+other.Duplicates
-	c.Forwarded, c.RemoteDead, c.Superseded = c.Forwarded+other.Forwarded, c.RemoteDead+other.RemoteDead, c.Superseded+other.Superseded
+	c.Queued = c.Queued.Plus(other.Queued)
+	c.Delivered += other.Delivered
+	c.Duplicates += other.Duplicates
+	c.Forwarded += other.Forwarded
+	c.RemoteDead += other.RemoteDead
+	c.Superseded += other.Superseded
 	c.RemoteDelayed += other.RemoteDelayed
-	c.Parked.Bytes, c.Parked.DeadBytes = c.Parked.Bytes+other.Parked.Bytes, c.Parked.DeadBytes+other.Parked.DeadBytes
+	c.Parked.Bytes += other.Parked.Bytes
+	c.Parked.DeadBytes += other.Parked.DeadBytes
 	for state, n := range other.Parked.Count {
 		c.Parked.Count[state] += n
 	}
@@ -157,8 +181,11 @@ func (q *Queue) Counts() (c Counts) {
 	c.Parked = q.Parked()
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	c.Delivered, c.Duplicates = q.progress.Delivered+q.tallies.delivered, q.progress.Duplicates+q.tallies.duplicates
-	c.Forwarded, c.RemoteDead, c.Superseded = q.count(nil), q.count(isDead), q.progress.Superseded+q.tallies.superseded
+	c.Delivered = q.progress.Delivered + q.tallies.delivered
+	c.Duplicates = q.progress.Duplicates + q.tallies.duplicates
+	c.Forwarded = q.count(nil)
+	c.RemoteDead = q.count(isDead)
+	c.Superseded = q.progress.Superseded + q.tallies.superseded
 	c.RemoteDelayed = q.count(isDelayed)
 	return c
 }
@@ -185,7 +212,8 @@ func (q *Queue) Acknowledge(b *Batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	p := &q.progress
-	p.Finished, p.Delivered = p.Finished.Plus(b.finished), p.Delivered+uint64(b.Count)
+	p.Finished = p.Finished.Plus(b.finished)
+	p.Delivered += uint64(b.Count)
 	q.moveTo(b.End)
 }
 
@@ -194,10 +222,14 @@ func (q *Queue) Rewind(b *Batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	p := &q.progress
-	p.Finished, p.Delivered = p.Finished.Minus(b.finished), p.Delivered-min(p.Delivered, uint64(b.Count))
+	p.Finished = p.Finished.Minus(b.finished)
+	p.Delivered -= min(p.Delivered, uint64(b.Count))
 	c := &p.Cursor
-	c.Place, c.Routed, c.SkipHash = b.From.Place, 0, c.SkipHash-(b.End.SkipHash-b.From.SkipHash)
-	q.changed, q.saved = true, min(q.saved, c.Position)
+	c.Place = b.From.Place
+	c.Routed = 0
+	c.SkipHash -= (b.End.SkipHash - b.From.SkipHash)
+	q.changed = true
+	q.saved = min(q.saved, c.Position)
 }
 
 // Finish notes that one record, which may lie past others that are queued, is delivered or else a duplicate.
@@ -205,12 +237,16 @@ func (q *Queue) Finish(r Passed, delivered bool) {
 	q.tracker.Finish(q.name, r.Source)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	p, position, tally := &q.progress, r.Position, r.Tally
+	p := &q.progress
+	position := r.Position
+	tally := r.Tally
 	if q.finished(position) {
 		return
 	}
 	q.done.Add(position)
-	if p.Finished, q.changed = p.Finished.Plus(tally), true; delivered {
+	p.Finished = p.Finished.Plus(tally)
+	q.changed = true
+	if delivered {
 		p.Delivered++
 	}
 	delete(p.Attempts, position)
@@ -224,7 +260,8 @@ func (q *Queue) Finished(position uint64) bool {
 }
 
 func (q *Queue) finished(position uint64) bool {
-	return position < q.progress.Cursor.Position || q.done.Has(position) || (position < q.progress.SentTo && !q.again.Has(position))
+	return position < q.progress.Cursor.Position || q.done.Has(position) ||
+		(position < q.progress.SentTo && !q.again.Has(position))
 }
 
 // MoveTo moves the cursor on, past records that are all finished or skipped.
@@ -241,17 +278,20 @@ func (q *Queue) moveTo(c Cursor) {
 	if q.site != nil && c.Position < p.Cursor.Position { // it has caught up meanwhile
 		return
 	}
-	if q.again.RemoveRun(envelope.Run{First: p.Cursor.Position, End: c.Position}); c.Position >= p.SentTo {
+	q.again.RemoveRun(envelope.Run{First: p.Cursor.Position, End: c.Position})
+	if c.Position >= p.SentTo {
 		p.SentTo = 0
 	}
-	p.Cursor, q.changed = c, true
+	p.Cursor = c
+	q.changed = true
 }
 
 // Failed notes how many calls have failed for a record that stays queued.
 func (q *Queue) Failed(position uint64, attempts int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.progress.Attempts[position], q.changed = attempts, true
+	q.progress.Attempts[position] = attempts
+	q.changed = true
 }
 
 // Ahead returns a cursor moved to the journal's head if nothing between them is routed here, and
@@ -275,21 +315,29 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	p := &q.progress
 	ahead := q.ahead(p.Cursor, head)
 	if q.site != nil {
-		if q.site.sifted = q.ahead(q.site.sifted, head); ahead.Position < head.Position && q.drained(head) {
-			ahead, q.changed = q.cursorAt(ahead, head), true // or the saved count of records could pass for damage
+		q.site.sifted = q.ahead(q.site.sifted, head)
+		if ahead.Position < head.Position && q.drained(head) {
+			ahead = q.cursorAt(ahead, head)
+			q.changed = true // or the saved count of records could pass for damage
 		}
 	}
 	if p.SentTo > 0 && ahead != p.Cursor {
 		q.moveTo(ahead)
-	} else if p.Cursor = ahead; !q.changed { // the saved cursor has the same records after it
-		q.saved = p.reach()
+	} else {
+		p.Cursor = ahead
+		if !q.changed { // the saved cursor has the same records after it
+			q.saved = p.reach()
+		}
 	}
 	if head := q.dir.Messages.Head(); p.Cursor.Position >= head.Position {
 		// If damage took the journal's end, more is skipped than was routed. The sum wraps around.
-		routed, skipped := q.total(head), q.tallies.skipped
+		routed := q.total(head)
+		skipped := q.tallies.skipped
 		p.Finished = journal.Tally{Count: routed.Count - skipped.Count, Bytes: routed.Bytes - skipped.Bytes}
 		if p.Miscounted && p.Cursor.Position == head.Position {
-			p.Cursor, p.Miscounted, q.changed = q.cursorAt(p.Cursor, head), false, true
+			p.Cursor = q.cursorAt(p.Cursor, head)
+			p.Miscounted = false
+			q.changed = true
 		}
 	}
 }
@@ -306,7 +354,8 @@ func (q *Queue) Changed() bool {
 func (q *Queue) Save(notes journal.Notes) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if p := &q.progress; q.changed {
+	p := &q.progress
+	if q.changed {
 		q.tracker.Note()
 		maps.DeleteFunc(p.Attempts, func(position uint64, _ int) bool { return position < p.Cursor.Position })
 		q.done.RemoveBefore(p.Cursor.Position)
@@ -316,12 +365,14 @@ func (q *Queue) Save(notes journal.Notes) {
 			p.Unsettled = q.digest()
 			q.site.passed.Flush(notes, q.noted(passedPrefix))
 		}
-		if notes[progressPrefix+q.name] = p.encode(); q.retired() {
+		notes[progressPrefix+q.name] = p.encode()
+		if q.retired() {
 			notes[progressPrefix+q.name] = nil
 		}
 	}
 	q.dir.Messages.SetNotes(notes)
-	q.changed, q.saved = false, q.progress.reach()
+	q.changed = false
+	q.saved = q.progress.reach()
 }
 
 // RecheckEvery is how often a copy that waits on another node's claim gets a new verdict.

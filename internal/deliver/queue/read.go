@@ -60,10 +60,21 @@ type reader struct {
 // Read returns the next batch.
 func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 	r := &reader{
-		Read: read, builder: builder{maxBytes: read.Bytes, maxCount: read.Count}, queue: q, parkBytes: q.dir.MoveBytes(),
-		view: q.view(q.Skipped().Reader(), read.Verdicts), withdrawn: q.withdrawn().Reader(), now: time.Now(), hashed: read.From.Position,
+		Read:      read,
+		builder:   builder{maxBytes: read.Bytes, maxCount: read.Count},
+		queue:     q,
+		parkBytes: q.dir.MoveBytes(),
+		view: q.view(
+			q.Skipped().Reader(),
+			read.Verdicts,
+		),
+		withdrawn: q.withdrawn().Reader(),
+		now:       time.Now(),
+		hashed:    read.From.Position,
 	}
-	r.Batch.From, r.End, r.view.cursor = read.From, read.From, read.From.Position
+	r.End = read.From
+	r.view.cursor = read.From.Position
+	r.Batch.From = read.From
 	if rule := read.Table.Find(q.name); rule != nil {
 		r.rule = *rule
 	}
@@ -109,9 +120,13 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 // Measure returns the batch from a cursor to a position as if it had been sent, without its messages.
 // Its mark is at that position, with a hash of zero if the epoch there is not known.
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
-	b, err := q.Read(ctx, Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts})
+	b, err := q.Read(
+		ctx,
+		Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts},
+	)
 	if err == nil && b.Mark.Position != to { // the record before it is gone, or is another destination's
-		if b.Mark = (envelope.Mark{Position: to}); q.dir.Messages.Epochs().At(to-1) != 0 {
+		b.Mark = (envelope.Mark{Position: to})
+		if q.dir.Messages.Epochs().At(to-1) != 0 {
 			b.Mark.Hash = q.dir.Messages.Epochs().At(to-1) + b.End.SkipHash
 		}
 	}
@@ -120,14 +135,16 @@ func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *d
 
 // checkFront reports damage if records that were still queued have gone with the journal's oldest segments.
 func (q *Queue) checkFront(from Cursor, head journal.Head) error {
-	j, before := q.dir.Messages, q.total(head)
+	j := q.dir.Messages
+	before := q.total(head)
 	to := head.Position
 	for e, err := range j.Scan(from.Place, head.Position) {
 		if err != nil {
 			return err
 		}
 		if route := q.Route(e); route != nil {
-			before, to = route.Before, e.End().Position
+			before = route.Before
+			to = e.End().Position
 			break
 		}
 	}
@@ -162,35 +179,43 @@ func (r *reader) markAfter(e *journal.Entry, position uint64) envelope.Mark {
 }
 
 func (r *reader) entry(e *journal.Entry) (err error) {
-	route, first, end := r.queue.Route(e), e.Place.Position, e.End()
+	route := r.queue.Route(e)
+	first := e.Place.Position
+	end := e.End()
 	r.sparse = r.sparse || route == nil || int(route.Tally.Count) < e.Count
 	if route == nil || route.Tally.Count == 0 || r.view.noneQueued(first, end.Position) {
 		r.sparse = true
-		if r.End.Place = end; end.Position > r.To {
+		r.End.Place = end
+		if end.Position > r.To {
 			r.End.Place = journal.Place{Position: r.To}
 		}
 		return nil
 	}
 	if r.End.Position <= first {
-		r.End.Place, r.End.Routed = e.Place, route.Before.Count
+		r.End.Place = e.Place
+		r.End.Routed = route.Before.Count
 		if end.Position <= r.To && r.whole(e, route) {
 			return nil
 		}
 	}
 
-	if r.unpacked, err = r.unpack(e.Body); err != nil {
+	r.unpacked, err = r.unpack(e.Body)
+	if err != nil {
 		return err
 	}
-	meta, lineages := routing.MetaOf(e), routing.LineagesOf(e)
+	meta := routing.MetaOf(e)
+	lineages := routing.LineagesOf(e)
 	for i := int(r.End.Position - first); i < len(r.unpacked); i++ {
 		r.End.Place = e.Place
-		if r.End.Position += uint64(i); r.End.Position == r.To {
+		r.End.Position += uint64(i)
+		if r.End.Position == r.To {
 			return nil
 		}
 		if !route.Has(i) {
 			continue
 		}
-		if r.record(e, meta, &lineages, i); r.Full {
+		r.record(e, meta, &lineages, i)
+		if r.Full {
 			return nil
 		}
 		r.End.Routed++
@@ -203,7 +228,8 @@ func (r *reader) entry(e *journal.Entry) (err error) {
 func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
 	if r.memory == nil && (r.Form == Records || r.Form == Items) {
 		r.memory = memories.Get()
-		r.Records, r.Items = r.memory.records, r.memory.items
+		r.Records = r.memory.records
+		r.Items = r.memory.items
 	}
 	switch {
 	case r.sparse:
@@ -216,7 +242,8 @@ func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
 
 // pass moves the cursor to the end of an entry.
 func (r *reader) pass(e *journal.Entry, route *journal.Route) {
-	r.End.Place, r.End.Routed = e.End(), route.Before.Count+route.Tally.Count
+	r.End.Place = e.End()
+	r.End.Routed = route.Before.Count + route.Tally.Count
 	if delayed := e.Route(r.queue.delayed); delayed != nil {
 		r.End.Delayed = delayed.Before.Plus(delayed.Tally)
 	}
@@ -237,7 +264,9 @@ func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
 	case !r.addBlock(e):
 		return r.Full
 	}
-	r.Mark, r.finished, r.Positions = r.markAfter(e, end-1), r.finished.Plus(route.Tally), r.Positions.Add(e.Place.Position, end)
+	r.Mark = r.markAfter(e, end-1)
+	r.finished = r.finished.Plus(route.Tally)
+	r.Positions = r.Positions.Add(e.Place.Position, end)
 	r.pass(e, route)
 	return true
 }
@@ -250,10 +279,13 @@ func (r *reader) crossesAsItIs(e *journal.Entry, route *journal.Route) bool {
 
 // record deals with the record at the cursor, the entry's i'th, unless the batch is full.
 func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.Lineages, i int) {
-	m, position := &r.unpacked[i], r.End.Position
+	m := &r.unpacked[i]
+	position := r.End.Position
 	switch state := r.view.State(position, meta); {
 	case state == Duplicate && !r.view.finished(position):
-		if r.sparse, r.finished = true, r.finished.Plus(routing.Tally(m)); r.Form == Items {
+		r.sparse = true
+		r.finished = r.finished.Plus(routing.Tally(m))
+		if r.Form == Items {
 			r.Duplicates = append(r.Duplicates, Passed{position, routing.Tally(m), lineages.Source(i)})
 		}
 		r.addSource(lineages.Source(i))
@@ -266,9 +298,11 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 	default:
 		m.Lost = m.Lost || r.view.lost.Has(position)
 		if as := r.disposition(e, meta, m, position); as != nil {
-			if r.Full = !r.Park.Empty() && r.Park.Bytes() >= r.parkBytes; !r.Full {
+			r.Full = !r.Park.Empty() && r.Park.Bytes() >= r.parkBytes
+			if !r.Full {
 				r.Park.Park(position, m, lineages.At(i, r.rule.Sink), *as)
-				r.sparse, r.End.SkipHash = true, r.End.SkipHash+positions.Hash(position)
+				r.sparse = true
+				r.End.SkipHash += positions.Hash(position)
 			}
 			return
 		}
@@ -276,8 +310,10 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 			return
 		}
 	}
-	r.Mark, r.finished = r.markAfter(e, position), r.finished.Plus(routing.Tally(m))
-	if r.addSource(lineages.Source(i)); r.Form == Records {
+	r.Mark = r.markAfter(e, position)
+	r.finished = r.finished.Plus(routing.Tally(m))
+	r.addSource(lineages.Source(i))
+	if r.Form == Records {
 		r.Records[len(r.Records)-1].Mark = r.Mark
 	} else if r.Form != Items {
 		r.Positions = r.Positions.Add(position, position+1)
@@ -294,11 +330,17 @@ func (r *reader) addSource(s routing.Source) {
 		if r.lane != 0 {
 			r.sources.AddRun(r.lane, r.run)
 		}
-		r.lane, r.run = s.Lane, envelope.Run{First: s.Position, End: s.Position + 1}
+		r.lane = s.Lane
+		r.run = envelope.Run{First: s.Position, End: s.Position + 1}
 	}
 }
 
-func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope, position uint64) *parked.Message {
+func (r *reader) disposition(
+	e *journal.Entry,
+	meta routing.Meta,
+	m *envelope.Envelope,
+	position uint64,
+) *parked.Message {
 	if meta.Has(routing.Dead) {
 		return new(DeadLetter(routing.DeadOf(e)))
 	}
@@ -318,13 +360,16 @@ func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.En
 
 // send adds the entry's i'th message to the batch, and reports whether that had room.
 func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool {
-	m, position := &r.unpacked[i], r.End.Position
+	m := &r.unpacked[i]
+	position := r.End.Position
 	size, ok := r.admit(e, m)
 	if !ok {
 		return false
 	}
 	expected := func() int { // going by this entry's records
-		return int(min(r.To-position, uint64(min(r.maxCount, r.maxBytes/max(envelope.Block(e.Body).Size()/e.Count, 1)+16))))
+		return int(
+			min(r.To-position, uint64(min(r.maxCount, r.maxBytes/max(envelope.Block(e.Body).Size()/e.Count, 1)+16))),
+		)
 	}
 	switch r.Form {
 	case Records:
@@ -339,7 +384,11 @@ func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool 
 		}
 		r.Items = append(r.Items, Item{})
 		item := &r.Items[len(r.Items)-1]
-		item.Envelope, item.Lineage, item.At, item.Accepted, item.Attempts = *m, lineages.At(i, true), r.End, e.Time, r.view.Attempts(position)
+		item.Envelope = *m
+		item.Lineage = lineages.At(i, true)
+		item.At = r.End
+		item.Accepted = e.Time
+		item.Attempts = r.view.Attempts(position)
 	default:
 		if r.loose == nil {
 			r.loose = make([]envelope.Envelope, 0, min(expected(), usualBlockCount))

@@ -53,17 +53,25 @@ func (s *Set) Release(ctx context.Context, q *Queue, retries bool) (r Released, 
 
 // recheck gets new verdicts for the messages that wait on a claim. It returns the messages that may
 // go on, and puts what becomes of the others in change. While dedupe fails, they wait on.
-func (s *Set) recheck(ctx context.Context, q *Queue, messages []parked.Message, change *Change) (rest []parked.Message, err error) {
+func (s *Set) recheck(
+	ctx context.Context,
+	q *Queue,
+	messages []parked.Message,
+	change *Change,
+) (rest []parked.Message, err error) {
 	copies := contested(messages)
 	if copies == nil {
 		return messages, nil
 	}
 	verdicts, err := s.deduper.Recheck(ctx, q.name, copies)
 	for i := range messages {
-		m, verdict := &messages[i], dedupe.Deliver
+		m := &messages[i]
+		verdict := dedupe.Deliver
 		if m.State == parked.Contested {
-			if verdict = dedupe.Contested; err == nil {
-				verdict, verdicts = verdicts[0], verdicts[1:]
+			verdict = dedupe.Contested
+			if err == nil {
+				verdict = verdicts[0]
+				verdicts = verdicts[1:]
 			}
 		}
 		switch verdict {
@@ -91,7 +99,8 @@ func (s *Set) Redecide(ctx context.Context, q *Queue, refused *Change) error {
 	if err == nil && duplicates > 0 {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.progress.Duplicates, q.changed = q.progress.Duplicates+duplicates, true
+		q.progress.Duplicates += duplicates
+		q.changed = true
 	}
 	return err
 }

@@ -121,7 +121,11 @@ func Claimed(m *parked.Message) bool {
 
 // Requeue makes records of parked messages, each for the destinations that a Plan gives it. It
 // returns those that have none, which stay. flags gives the Served flag of each.
-func (s *Set) Requeue(ctx context.Context, messages []parked.Message, flags func(*parked.Message) routing.Flag) (stay []*parked.Message, err error) {
+func (s *Set) Requeue(
+	ctx context.Context,
+	messages []parked.Message,
+	flags func(*parked.Message) routing.Flag,
+) (stay []*parked.Message, err error) {
 	if len(messages) == 0 {
 		return nil, nil
 	}
@@ -138,7 +142,8 @@ func (s *Set) Requeue(ctx context.Context, messages []parked.Message, flags func
 		var records routing.Requeue
 		var refs []uint64
 		var owing handover
-		plan, targets := s.Plan(table), map[string]bool{}
+		plan := s.Plan(table)
+		targets := map[string]bool{}
 		for i := range messages {
 			m := &messages[i]
 			destinations := plan.Destinations(m)
@@ -226,7 +231,8 @@ func (h *handover) around(t *receipts.Tracker, commit func() error) error {
 	for name, sources := range h.take {
 		t.Owe(name, sources)
 	}
-	relieved, err := h.leave, commit()
+	relieved := h.leave
+	err := commit()
 	if err != nil {
 		relieved = h.take
 		for _, m := range h.staying {

@@ -24,7 +24,8 @@ func (q *Queue) Resend(ctx context.Context) (resent Resent, err error) {
 	if err := q.dropOutdated(ctx); err != nil {
 		return resent, err
 	}
-	missing, wanted := q.missing(), &positions.Bitmap{}
+	missing := q.missing()
+	wanted := &positions.Bitmap{}
 	missing.AddTo(wanted)
 	found, tally, err := q.find(ctx, wanted)
 	if err != nil {
@@ -53,25 +54,35 @@ func (q *Queue) Resend(ctx context.Context) (resent Resent, err error) {
 		q.again.AddRun(r)
 	}
 	p := &q.progress
-	if q.changed, p.Finished = true, p.Finished.Minus(tally); len(found) > 0 && found[0].First < p.Cursor.Position {
-		if p.SentTo = max(p.SentTo, p.Cursor.Position); q.site != nil {
+	q.changed = true
+	p.Finished = p.Finished.Minus(tally)
+	if len(found) > 0 && found[0].First < p.Cursor.Position {
+		p.SentTo = max(p.SentTo, p.Cursor.Position)
+		if q.site != nil {
 			q.site.sifted = Cursor{}
 		}
-		p.Cursor.Place, p.Cursor.Routed = journal.Place{Position: found[0].First}, 0
+		p.Cursor.Place = journal.Place{Position: found[0].First}
+		p.Cursor.Routed = 0
 	}
 	return resent, nil
 }
 
 // find returns those of some positions whose records are still there, and their tally.
-func (q *Queue) find(ctx context.Context, wanted *positions.Bitmap) (found envelope.Runs, tally journal.Tally, err error) {
+func (q *Queue) find(
+	ctx context.Context,
+	wanted *positions.Bitmap,
+) (found envelope.Runs, tally journal.Tally, err error) {
 	var unpacker envelope.Unpacker
 	for e, err := range q.entries(ctx, wanted) {
 		if err != nil {
 			return nil, tally, err
 		}
-		route, first, end := q.Route(e), e.Place.Position, e.End().Position
+		route := q.Route(e)
+		first := e.Place.Position
+		end := e.End().Position
 		if len(route.Mask) == 0 && wanted.Reader().Count(first, end) == e.Count {
-			found, tally = found.Add(first, end), tally.Plus(route.Tally)
+			found = found.Add(first, end)
+			tally = tally.Plus(route.Tally)
 			continue
 		}
 		envelopes, err := unpacker.Unpack(e.Body)
@@ -80,7 +91,8 @@ func (q *Queue) find(ctx context.Context, wanted *positions.Bitmap) (found envel
 		}
 		for p := range wanted.Reader().All(first, end) {
 			if route.Has(int(p - first)) {
-				found, tally = found.Add(p, p+1), tally.Plus(routing.Tally(&envelopes[p-first]))
+				found = found.Add(p, p+1)
+				tally = tally.Plus(routing.Tally(&envelopes[p-first]))
 			}
 		}
 	}

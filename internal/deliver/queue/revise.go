@@ -8,12 +8,19 @@ import (
 )
 
 // Each shows the parked messages that match to visit, in order of Home and in batches that fit one commit.
-func (s *Set) Each(ctx context.Context, from parked.Cursor, match parked.Match, pick func(*parked.Message) bool, visit func([]parked.Message) error) error {
+func (s *Set) Each(
+	ctx context.Context,
+	from parked.Cursor,
+	match parked.Match,
+	pick func(*parked.Message) bool,
+	visit func([]parked.Message) error,
+) error {
 	if err := s.finishRequeue(); err != nil {
 		return err
 	}
 	var batch []parked.Message
-	limit, bytes := s.Limit(), 0
+	limit := s.Limit()
+	bytes := 0
 	for m, err := range s.dir.Parked.Scan(ctx, from, match) {
 		if err != nil {
 			return err
@@ -22,11 +29,14 @@ func (s *Set) Each(ctx context.Context, from parked.Cursor, match parked.Match, 
 			continue
 		}
 		m.Envelope = m.Clone() // or a few would keep all their neighbours in memory
-		if batch, bytes = append(batch, m), bytes+len(m.Data); len(batch) >= limit.Count || bytes >= limit.Bytes {
+		batch = append(batch, m)
+		bytes += len(m.Data)
+		if len(batch) >= limit.Count || bytes >= limit.Bytes {
 			if err := visit(batch); err != nil {
 				return err
 			}
-			batch, bytes = nil, 0
+			batch = nil
+			bytes = 0
 		}
 	}
 	if batch == nil {
@@ -36,7 +46,13 @@ func (s *Set) Each(ctx context.Context, from parked.Cursor, match parked.Match, 
 }
 
 // revise gives a queue's parked messages in one state the dispositions that as returns.
-func (s *Set) revise(ctx context.Context, q *Queue, state parked.State, pick func(*parked.Message) bool, as func(parked.Message) parked.Message) error {
+func (s *Set) revise(
+	ctx context.Context,
+	q *Queue,
+	state parked.State,
+	pick func(*parked.Message) bool,
+	as func(parked.Message) parked.Message,
+) error {
 	return s.Each(ctx, parked.Cursor{}, parked.Only(q.name, state), pick, func(batch []parked.Message) error {
 		var c Change
 		for i := range batch {
@@ -64,8 +80,14 @@ func (s *Set) StopRetries(ctx context.Context, q *Queue, leased map[uint64]bool,
 
 // FreeKeys has a queue's dead letters let go of their keys.
 func (s *Set) FreeKeys(ctx context.Context, q *Queue) error {
-	return s.revise(ctx, q, parked.Dead, func(m *parked.Message) bool { return m.Keyed }, func(m parked.Message) parked.Message {
-		m.Keyed = false
-		return m
-	})
+	return s.revise(
+		ctx,
+		q,
+		parked.Dead,
+		func(m *parked.Message) bool { return m.Keyed },
+		func(m parked.Message) parked.Message {
+			m.Keyed = false
+			return m
+		},
+	)
 }

@@ -37,10 +37,12 @@ func (r *request) wants(topic string) bool {
 
 func (m *membership) load(note []byte) {
 	r := wire.Reader{Rest: note}
-	if m.since.Store(endless); !r.More() {
+	m.since.Store(endless)
+	if !r.More() {
 		return
 	}
-	if m.since.Store(r.Uint()); r.More() {
+	m.since.Store(r.Uint())
+	if r.More() {
 		m.asked = &request{node: r.Uint(), topics: []string{}}
 	}
 	for r.More() {
@@ -70,11 +72,18 @@ func (f *Fleet) Join(site string, head journal.Head) {
 	}
 	q := f.set.Queue(routing.SiteRoute(f.name, site))
 	q.mu.Lock()
-	if q.site.since.Store(0); head.Position != f.set.damagedAt {
-		q.progress = Progress{Cursor: q.cursorAt(Cursor{}, head), Finished: q.total(head).Minus(q.tallies.skipped), Attempts: map[uint64]int{}}
+	q.site.since.Store(0)
+	if head.Position != f.set.damagedAt {
+		q.progress = Progress{
+			Cursor:   q.cursorAt(Cursor{}, head),
+			Finished: q.total(head).Minus(q.tallies.skipped),
+			Attempts: map[uint64]int{},
+		}
 		q.site.since.Store(head.Position)
 	}
-	q.site.asked, q.site.sifted, q.changed = nil, Cursor{}, true
+	q.site.asked = nil
+	q.site.sifted = Cursor{}
+	q.changed = true
 	notes := journal.Notes{sitePrefix + q.name: q.site.encode()}
 	q.mu.Unlock()
 	q.Save(notes)
@@ -84,7 +93,8 @@ func (f *Fleet) Join(site string, head journal.Head) {
 func (f *Fleet) add(site string, q *Queue) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.sites[site], f.queues = q, append(f.queues, q)
+	f.sites[site] = q
+	f.queues = append(f.queues, q)
 }
 
 // Retire takes a site out of the fleet, with some more notes. Nothing may wait for it, or be on its
@@ -101,7 +111,8 @@ func (f *Fleet) Retire(site string, notes journal.Notes) {
 	q.done.RemoveBefore(endless)
 	q.site.passed.RemoveBefore(endless)
 	q.again.RemoveBefore(endless)
-	q.changed, notes[sitePrefix+q.name] = true, nil
+	q.changed = true
+	notes[sitePrefix+q.name] = nil
 	q.mu.Unlock()
 	q.Save(notes)
 }
@@ -132,7 +143,8 @@ func (q *Queue) setAsked(r *request) {
 	if q.retired() { // or the note would make it a member again
 		return
 	}
-	q.site.asked, q.site.sifted = r, Cursor{}
+	q.site.asked = r
+	q.site.sifted = Cursor{}
 	q.dir.Messages.SetNote(sitePrefix+q.name, q.site.encode())
 }
 

@@ -33,7 +33,9 @@ func (q *Queue) total(head journal.Head) journal.Tally {
 
 // cursorAt returns a cursor moved to a head, with no change to its skip hash.
 func (q *Queue) cursorAt(c Cursor, head journal.Head) Cursor {
-	c.Position, c.Routed, c.Delayed = head.Position, q.total(head).Count, head.Totals.Of(q.delayed)
+	c.Position = head.Position
+	c.Routed = q.total(head).Count
+	c.Delayed = head.Totals.Of(q.delayed)
 	if q.site != nil {
 		c.Addressed = head.Totals.Of(q.name)
 	}

@@ -27,7 +27,8 @@ func (d *driver) queue() *queue.Queue { return d.Queues.Queue(d.name) }
 func (d *driver) read(l scripttest.Line) {
 	d.name = l.Word()
 	r := d.NextRead(d.name)
-	r.Count, r.Bytes = cmp.Or(l.Int("count"), r.Count), cmp.Or(l.Int("bytes"), r.Bytes)
+	r.Count = cmp.Or(l.Int("count"), r.Count)
+	r.Bytes = cmp.Or(l.Int("bytes"), r.Bytes)
 	if l.Has("blocks") {
 		r.Form = queue.Blocks
 	} else if l.Has("items") {
@@ -37,7 +38,12 @@ func (d *driver) read(l scripttest.Line) {
 	d.batch, err = d.queue().Read(d.Context(), r)
 	d.Must(err)
 	d.marks = append(d.marks, d.batch.Mark)
-	text := fmt.Sprintf("positions %d to %d: %s", d.batch.From.Position, d.batch.End.Position, scripttest.List(d.IDs(d.batch)))
+	text := fmt.Sprintf(
+		"positions %d to %d: %s",
+		d.batch.From.Position,
+		d.batch.End.Position,
+		scripttest.List(d.IDs(d.batch)),
+	)
 	if first, parks := d.batch.Park.First(); parks {
 		text += fmt.Sprintf("; parks from %d", first)
 	}
@@ -57,7 +63,8 @@ func (d *driver) verify(l scripttest.Line) {
 func (d *driver) finish(l scripttest.Line) {
 	for _, item := range d.batch.Items {
 		if item.ID == l.Text("id") {
-			d.queue().Finish(queue.Passed{Position: item.At.Position, Tally: routing.Tally(&item.Envelope), Source: item.Source}, true)
+			d.queue().
+				Finish(queue.Passed{Position: item.At.Position, Tally: routing.Tally(&item.Envelope), Source: item.Source}, true)
 		}
 	}
 }
@@ -75,10 +82,16 @@ func (d *driver) withdraw(l scripttest.Line) {
 
 // rewind to=POSITION goes back for a receiver that has lost what it acknowledged.
 func (d *driver) rewind(l scripttest.Line) {
-	q, from := d.queue(), uint64(l.Int("to"))
+	q := d.queue()
+	from := uint64(l.Int("to"))
 	freed, err := q.Freed(from, q.Position().Position)
 	d.Must(err)
-	gap, err := q.Measure(d.Context(), queue.Cursor{Place: journal.Place{Position: from}}, q.Position().Position, d.Verdicts(d.name))
+	gap, err := q.Measure(
+		d.Context(),
+		queue.Cursor{Place: journal.Place{Position: from}},
+		q.Position().Position,
+		d.Verdicts(d.name),
+	)
 	d.Must(err)
 	q.Rewind(gap)
 	d.Say("to send again: %d, some were freed: %t", gap.Count, freed)
@@ -90,14 +103,30 @@ func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		d := &driver{Node: scripttest.NewNode(s)}
 		return d.Commands(scripttest.Commands{
-			"read": d.read, "verify": d.verify, "finish": d.finish, "withdraw": d.withdraw, "rewind": d.rewind,
-			"forward": d.forward, "receipt": d.receipt, "resend": d.resend, "link": d.link, "supersede": d.supersede,
-			"receive": d.receive, "upstream": d.upstream, "drop-copies": d.dropCopies,
-			"ask": d.ask, "sift": d.sift, "look": d.look, "catch-up": d.catchUp, "follow": d.follow, "retire": d.retire, "sites": d.sites,
-			"park":    func(scripttest.Line) { s.OK(d.queue().Commit(s.Context(), &d.batch.Park)) },
-			"ack":     func(scripttest.Line) { d.queue().Acknowledge(d.batch); d.save() },
-			"sync":    func(scripttest.Line) { d.save(); s.OK(d.Dir.Messages.Sync()) },
-			"resolve": func(scripttest.Line) { s.OK(d.queue().ResolveWithdrawn(s.Context())) },
+			"read":        d.read,
+			"verify":      d.verify,
+			"finish":      d.finish,
+			"withdraw":    d.withdraw,
+			"rewind":      d.rewind,
+			"forward":     d.forward,
+			"receipt":     d.receipt,
+			"resend":      d.resend,
+			"link":        d.link,
+			"supersede":   d.supersede,
+			"receive":     d.receive,
+			"upstream":    d.upstream,
+			"drop-copies": d.dropCopies,
+			"ask":         d.ask,
+			"sift":        d.sift,
+			"look":        d.look,
+			"catch-up":    d.catchUp,
+			"follow":      d.follow,
+			"retire":      d.retire,
+			"sites":       d.sites,
+			"park":        func(scripttest.Line) { s.OK(d.queue().Commit(s.Context(), &d.batch.Park)) },
+			"ack":         func(scripttest.Line) { d.queue().Acknowledge(d.batch); d.save() },
+			"sync":        func(scripttest.Line) { d.save(); s.OK(d.Dir.Messages.Sync()) },
+			"resolve":     func(scripttest.Line) { s.OK(d.queue().ResolveWithdrawn(s.Context())) },
 			"release": func(l scripttest.Line) {
 				released, err := d.Queues.Release(s.Context(), d.Queues.Queue(l.Word()), true)
 				s.Say("due: %d", released.Found)

@@ -35,9 +35,17 @@ type Set struct {
 
 // Open returns the queues of a directory.
 func Open(dir *storage.Dir, d *deduper.Deduper, router Router, events Events) (*Set, error) {
-	s := &Set{dir: dir, deduper: d, router: router, events: events, queues: map[string]*Queue{}, fleets: map[string]*Fleet{}}
+	s := &Set{
+		dir:     dir,
+		deduper: d,
+		router:  router,
+		events:  events,
+		queues:  map[string]*Queue{},
+		fleets:  map[string]*Fleet{},
+	}
 	s.loadFleets()
-	if s.damagedAt = endless; dir.Messages.RecoveredPastDamage() {
+	s.damagedAt = endless
+	if dir.Messages.RecoveredPastDamage() {
 		s.damagedAt = dir.Messages.Head().Position
 		for name := range dir.Messages.Notes(progressPrefix) {
 			s.Queue(name).distrustNotes()

@@ -16,7 +16,8 @@ import (
 func (q *Queue) Settle(ctx context.Context, receiver string, receipt *envelope.Receipt) (bool, error) {
 	q.settling.Lock()
 	defer q.settling.Unlock()
-	h, news := Holding{receiver, receipt.Lane}, &positions.Map{}
+	h := Holding{receiver, receipt.Lane}
+	news := &positions.Map{}
 	q.mu.Lock()
 	for run, s := range receipt.All {
 		for _, r := range q.holdings[h].Changes(run, s) {
@@ -49,16 +50,19 @@ func (q *Queue) settle(ctx context.Context, news *positions.Map) error {
 	for run, s := range positions.Spans(positions.Everywhere, news) {
 		for _, m := range q.holdings {
 			for _, r := range m.Changes(run, s) {
-				if q.changed = true; !s.Settled() {
+				q.changed = true
+				if !s.Settled() {
 					m.Set(r, s)
 					continue
 				}
 				m.Set(r, envelope.Unsaid)
 				q.lost.RemoveRun(r)
-				if q.outdated.RemoveRun(r); s == envelope.Superseded {
+				q.outdated.RemoveRun(r)
+				if s == envelope.Superseded {
 					q.progress.Superseded += r.Len()
 				}
-				if settled = settled.Add(r.First, r.End); s == envelope.Delivered {
+				settled = settled.Add(r.First, r.End)
+				if s == envelope.Delivered {
 					q.progress.Delivered += r.Len()
 				} else {
 					q.farEnds.Set(r, s)
@@ -83,7 +87,8 @@ func (q *Queue) passOn(ctx context.Context, news *positions.Map) error {
 	if news.Empty() || (!takesOver && q.tracker.Owed(q.name) == 0) {
 		return nil
 	}
-	states, wanted := &positions.Map{}, &positions.Bitmap{}
+	states := &positions.Map{}
+	wanted := &positions.Bitmap{}
 	for r, s := range positions.Spans(positions.Everywhere, news) {
 		if s.Missing() {
 			s = envelope.Pending
@@ -95,7 +100,8 @@ func (q *Queue) passOn(ctx context.Context, news *positions.Map) error {
 		if err != nil {
 			return err
 		}
-		by, lineages := map[envelope.State]routing.Sources{}, routing.LineagesOf(e)
+		by := map[envelope.State]routing.Sources{}
+		lineages := routing.LineagesOf(e)
 		for r, s := range positions.Spans(envelope.Run{First: e.Place.Position, End: e.End().Position}, states) {
 			sources := by[s]
 			for p := r.First; p < r.End; p++ {
@@ -169,6 +175,7 @@ func (q *Queue) DropCopies(ctx context.Context, before uint64) error {
 	noted := decodeProgress(q.dir.Messages.Note(progressPrefix + q.name))
 	noted.DroppedTo = max(q.progress.DroppedTo, before)
 	q.dir.Messages.SetNote(progressPrefix+q.name, noted.encode())
-	q.progress.DroppedTo, q.changed = noted.DroppedTo, true
+	q.progress.DroppedTo = noted.DroppedTo
+	q.changed = true
 	return nil
 }

@@ -33,7 +33,9 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 	head := q.dir.Messages.Head()
 	view := q.view(q.Skipped().Reader(), nil)
 	q.mu.Lock()
-	asked, from, end := q.site.asked, q.site.sifted.Place, q.cursorAt(Cursor{}, head)
+	asked := q.site.asked
+	from := q.site.sifted.Place
+	end := q.cursorAt(Cursor{}, head)
 	if from.Position < q.progress.Cursor.Position {
 		from = q.progress.Cursor.Place
 	}
@@ -45,7 +47,8 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 	var tally journal.Tally
 	var unpacker envelope.Unpacker
 	for e, err := range q.scan(nil, from, head.Position) {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
+		err = cmp.Or(err, ctx.Err())
+		if err != nil {
 			return err
 		}
 		route := q.Route(e)
@@ -56,15 +59,28 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 		if err != nil {
 			return err
 		}
-		own, meta, lineages := e.Route(q.name), routing.MetaOf(e), routing.LineagesOf(e)
+		own := e.Route(q.name)
+		meta := routing.MetaOf(e)
+		lineages := routing.LineagesOf(e)
 		for i := range envelopes {
-			switch m, position := &envelopes[i], e.Place.Position+uint64(i); {
+			m := &envelopes[i]
+			position := e.Place.Position + uint64(i)
+			switch {
 			case !route.Has(i) || asked.wants(m.Topic) || view.State(position, meta) != Queued:
 			case own != nil && own.Has(i):
-				change.Park(position, m, lineages.At(i, false), DeadLetter(api.Unrouted, fmt.Sprintf("the site does not ask for %s: add that to its receive", m.Topic)))
+				change.Park(
+					position,
+					m,
+					lineages.At(i, false),
+					DeadLetter(
+						api.Unrouted,
+						fmt.Sprintf("the site does not ask for %s: add that to its receive", m.Topic),
+					),
+				)
 				change.InDoubt = change.InDoubt || position < doubt
 			default:
-				unwanted, tally = unwanted.Add(position, position+1), tally.Plus(routing.Tally(m))
+				unwanted = unwanted.Add(position, position+1)
+				tally = tally.Plus(routing.Tally(m))
 				sources.Add(lineages.Source(i))
 			}
 		}
@@ -87,6 +103,8 @@ func (q *Queue) Sift(ctx context.Context, doubt uint64) error {
 		q.done.AddRun(r)
 		q.site.passed.AddRun(r)
 	}
-	q.site.sifted, q.progress.Finished, q.changed = end, q.progress.Finished.Plus(tally), q.changed || len(unwanted) > 0
+	q.site.sifted = end
+	q.progress.Finished = q.progress.Finished.Plus(tally)
+	q.changed = q.changed || len(unwanted) > 0
 	return nil
 }

@@ -29,8 +29,11 @@ type site struct {
 // The head may be an old one, and then the sums agree only by chance if any later record has ended.
 // The caller holds q.mu.
 func (q *Queue) drained(head journal.Head) bool {
-	p, skipped, end := &q.progress, q.tallies.skipped, q.dir.Messages.Head().Position
-	return !p.Miscounted && p.Finished.Plus(skipped) == q.total(head) && p.SentTo <= head.Position && !q.done.Reader().Any(head.Position, end) &&
+	p := &q.progress
+	skipped := q.tallies.skipped
+	end := q.dir.Messages.Head().Position
+	return !p.Miscounted && p.Finished.Plus(skipped) == q.total(head) && p.SentTo <= head.Position &&
+		!q.done.Reader().Any(head.Position, end) &&
 		(skipped.Count == 0 || !q.Skipped().Reader().Any(p.Cursor.Position, end))
 }
 

@@ -47,8 +47,14 @@ func (q *Queue) view(skipped *positions.Reader, verdicts *deduper.Verdicts) *Vie
 func (q *Queue) lockedView(skipped *positions.Reader, verdicts *deduper.Verdicts) *View {
 	p := &q.progress
 	return &View{
-		cursor: p.Cursor.Position, done: q.done.Clone().Reader(), skipped: skipped, verdicts: verdicts, attempts: maps.Clone(p.Attempts),
-		sentTo: p.SentTo, again: q.again.Clone().Reader(), lost: q.lost.Clone().Reader(),
+		cursor:   p.Cursor.Position,
+		done:     q.done.Clone().Reader(),
+		skipped:  skipped,
+		verdicts: verdicts,
+		attempts: maps.Clone(p.Attempts),
+		sentTo:   p.SentTo,
+		again:    q.again.Clone().Reader(),
+		lost:     q.lost.Clone().Reader(),
 	}
 }
 
@@ -107,7 +113,11 @@ func (v *View) noneQueued(from, to uint64) bool { return to <= v.sentTo && !v.ag
 
 // allQueued reports whether every record in [from, to) is queued, and may go as it is.
 func (v *View) allQueued(from, to uint64) bool {
-	if resent := min(to, v.sentTo); from < resent && (v.again.Count(from, resent) < int(resent-from) || v.lost.Any(from, resent)) {
+	if resent := min(
+		to,
+		v.sentTo,
+	); from < resent &&
+		(v.again.Count(from, resent) < int(resent-from) || v.lost.Any(from, resent)) {
 		return false
 	}
 	return from >= v.cursor && !v.skipped.Any(from, to) && !v.done.Any(from, to) && v.verdicts.AllDeliver(from, to)

@@ -41,7 +41,10 @@ func (q *Queue) Tend(ctx context.Context, topics []string) error {
 	if now == q.site.tended {
 		return nil
 	}
-	b, err := q.Read(ctx, Read{From: q.Position(), To: q.dir.Messages.Head().Position, Bytes: 1, Count: 1, Form: Records})
+	b, err := q.Read(
+		ctx,
+		Read{From: q.Position(), To: q.dir.Messages.Head().Position, Bytes: 1, Count: 1, Form: Records},
+	)
 	if err != nil {
 		return err
 	}
@@ -51,7 +54,8 @@ func (q *Queue) Tend(ctx context.Context, topics []string) error {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.site.tended, q.site.oldest = now, b.Oldest
+	q.site.tended = now
+	q.site.oldest = b.Oldest
 	return nil
 }
 

@@ -77,7 +77,15 @@ type Recorder struct {
 
 // NewRecorder returns a destination's recorder. Call Recover before anything else.
 func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, destination string) *Recorder {
-	return &Recorder{dir: dir, intake: in, queue: q, origin: origin, destination: destination, noted: map[string]Place{}, recovered: map[uint64]outcome{}}
+	return &Recorder{
+		dir:         dir,
+		intake:      in,
+		queue:       q,
+		origin:      origin,
+		destination: destination,
+		noted:       map[string]Place{},
+		recovered:   map[uint64]outcome{},
+	}
 }
 
 func (r *Recorder) prefix() string { return "reply/" + r.destination + "/" }
@@ -88,7 +96,8 @@ func (r *Recorder) Recover(ctx context.Context) error {
 	r.mu.Lock()
 	for id, note := range r.dir.Messages.Notes(r.prefix()) {
 		o := decodeOutcome(r.prefix()+id, note)
-		found, r.noted[o.key] = append(found, o), o.Place
+		found = append(found, o)
+		r.noted[o.key] = o.Place
 	}
 	r.mu.Unlock()
 	if err := r.Forget(ctx); err != nil {
@@ -117,12 +126,14 @@ func (r *Recorder) Forget(ctx context.Context) error {
 	noted := maps.Clone(r.noted)
 	r.mu.Unlock()
 
-	deleted, skipped := journal.Notes{}, r.queue.Skipped().Reader()
+	deleted := journal.Notes{}
+	skipped := r.queue.Skipped().Reader()
 	var keys []string
 	var refs []uint64
 	for key, at := range noted {
 		if at.Ref != 0 {
-			keys, refs = append(keys, key), append(refs, at.Ref)
+			keys = append(keys, key)
+			refs = append(refs, at.Ref)
 		} else if r.queue.Finished(at.Position) || skipped.Has(at.Position) {
 			deleted[key] = nil
 		}
@@ -163,7 +174,8 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 
 	answer := caller.Call(ctx, c.Message, c.Attempt)
 	content := cmp.Or(answer.Content, &sink.Content{})
-	switch answer.Content = nil; { // the dispatcher may keep an answer for long
+	answer.Content = nil
+	switch { // the dispatcher may keep an answer for long
 	case answer.Outcome != sink.Delivered && ctx.Err() != nil:
 		return answer, ctx.Err()
 	case answer.Outcome == sink.Refused && answer.Status == 0: // no call was made
@@ -172,7 +184,8 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 		return answer, nil
 	}
 	e := message(c.Message, &answer, content, room.Fit(len(content.Data)))
-	e.Topic, e.Origin = s.Topic, r.origin
+	e.Topic = s.Topic
+	e.Origin = r.origin
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
 	for room.Commit(e, c.Message, o.key, o.encode()) != nil { // storage reports it
 		select {
@@ -207,7 +220,8 @@ func decodeOutcome(key string, note []byte) outcome {
 	r := wire.Reader{Rest: note}
 	o := outcome{Place{r.Uint(), r.Uint(), r.Uint()}, key, sink.Reply{Outcome: sink.Delivered, Status: int(r.Uint())}}
 	if r.Uint() == 0 {
-		o.reply.Outcome, o.reply.Err = sink.Refused, errors.New(r.Text())
+		o.reply.Outcome = sink.Refused
+		o.reply.Err = errors.New(r.Text())
 	}
 	return o
 }

@@ -46,12 +46,27 @@ func (r *rig) restart() {
 	if r.Recorder != nil {
 		require.NoError(r, r.dir.Close())
 	}
-	dir, err := storage.Open(storage.Options{FS: vfs.OS{}, Path: r.path, Limits: storage.Limits{MaxBytes: 1 << 20}, Logger: slog.New(slog.DiscardHandler)})
+	dir, err := storage.Open(
+		storage.Options{
+			FS:     vfs.OS{},
+			Path:   r.path,
+			Limits: storage.Limits{MaxBytes: 1 << 20},
+			Logger: slog.New(slog.DiscardHandler),
+		},
+	)
 	require.NoError(r, err)
 	in := intake.New(dir, intake.Identity{Name: "shop", ID: "id"})
-	table := routing.Table{{Destination: "partner", Topics: []string{"*"}}, {Destination: "app", Topics: []string{"replies"}}}
+	table := routing.Table{
+		{Destination: "partner", Topics: []string{"*"}},
+		{Destination: "app", Topics: []string{"replies"}},
+	}
 	require.NoError(r, in.Reroute(intake.Routes{Table: table}, func() error { return nil }))
-	queues, err := queue.Open(dir, deduper.New(dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20), "shop", dir.Messages), in, nil)
+	queues, err := queue.Open(
+		dir,
+		deduper.New(dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20), "shop", dir.Messages),
+		in,
+		nil,
+	)
 	require.NoError(r, err)
 	r.Recorder = NewRecorder(dir, in, queues.Queue("partner"), "shop", "partner")
 	require.NoError(r, r.Recover(r.Context()))
@@ -87,7 +102,8 @@ func TestAfterACrashTheNoteAnswersInPlaceOfTheCall(t *testing.T) {
 		"refused":   {Outcome: sink.Refused, Status: 422, Err: errors.New("no")},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, p := newRig(t), &partner{answer: answer}
+			r := newRig(t)
+			p := &partner{answer: answer}
 			r.call(p)
 			for range 2 {
 				require.NoError(t, r.Forget(t.Context()))
@@ -120,7 +136,15 @@ func TestAReplyIsNeverForItsMaker(t *testing.T) {
 func TestALargeReplyTakesMoreRoomOrIsCut(t *testing.T) {
 	r := newRig(t)
 	for _, size := range []int{100 << 10, 2 << 20} {
-		r.call(&partner{answer: sink.Reply{Outcome: sink.Delivered, Status: 200, Content: &sink.Content{Data: make([]byte, size)}}})
+		r.call(
+			&partner{
+				answer: sink.Reply{
+					Outcome: sink.Delivered,
+					Status:  200,
+					Content: &sink.Content{Data: make([]byte, size)},
+				},
+			},
+		)
 	}
 	entries := r.replies()
 	assert.EqualValues(t, 100<<10, entries[0].Route("app").Tally.Bytes)

@@ -48,12 +48,17 @@ func Dir(dir *storage.Dir) error {
 
 func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.Notes) error {
 	r := wire.Reader{Rest: note}
-	lane, state := ordered.Lane{ID: r.Uint(), Acked: map[string]ordered.Span{}}, delivery.State{Paused: r.Uint() == 1}
+	lane := ordered.Lane{ID: r.Uint(), Acked: map[string]ordered.Span{}}
+	state := delivery.State{Paused: r.Uint() == 1}
 	p := queue.Progress{Cursor: queue.Cursor{Place: journal.Place{Position: r.Uint()}}, Attempts: map[uint64]int{}}
-	passed, skipped := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}, journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
-	p.Cursor.Routed, p.Finished = passed.Count, passed.Minus(skipped)
-	p.Delivered, p.Cursor.SkipHash = r.Uint(), r.Uint()
-	p.Delivered, p.Duplicates = p.Delivered+r.Uint(), r.Uint()
+	passed := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
+	skipped := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
+	p.Cursor.Routed = passed.Count
+	p.Finished = passed.Minus(skipped)
+	p.Delivered = r.Uint()
+	p.Cursor.SkipHash = r.Uint()
+	p.Delivered += r.Uint()
+	p.Duplicates = r.Uint()
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		receiver := r.Text()
 		lane.Acked[receiver] = ordered.Span{First: r.Uint(), Last: r.Uint()}
@@ -70,13 +75,21 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 
 	done, err := finishAhead(dir, name, &p, through, open)
 	p.Note(notes, dir.Messages, name, done)
-	notes[ordered.LaneNote(name)], notes[delivery.StateNote(name)] = lane.Encode(), state.Encode()
+	notes[ordered.LaneNote(name)] = lane.Encode()
+	notes[delivery.StateNote(name)] = state.Encode()
 	return err
 }
 
 // finishAhead counts what a webhook had delivered past its cursor, and returns those positions.
-func finishAhead(dir *storage.Dir, name string, p *queue.Progress, through uint64, open []uint64) (done []uint64, err error) {
-	skipped, verdicts := queue.SkippedSet(dir.ParkedLog, name).Reader(), deduper.New(nil, "", dir.Messages).Verdicts(name)
+func finishAhead(
+	dir *storage.Dir,
+	name string,
+	p *queue.Progress,
+	through uint64,
+	open []uint64,
+) (done []uint64, err error) {
+	skipped := queue.SkippedSet(dir.ParkedLog, name).Reader()
+	verdicts := deduper.New(nil, "", dir.Messages).Verdicts(name)
 	var unpacker envelope.Unpacker
 	for e, err := range dir.Messages.Scan(p.Cursor.Place, through) {
 		if err != nil {
@@ -93,8 +106,12 @@ func finishAhead(dir *storage.Dir, name string, p *queue.Progress, through uint6
 		for i := range envelopes {
 			position := e.Place.Position + uint64(i)
 			_, isOpen := slices.BinarySearch(open, position)
-			if position >= p.Cursor.Position && position < through && route.Has(i) && !isOpen && !skipped.Has(position) && verdicts.Of(position) != dedupe.Duplicate {
-				done, p.Finished, p.Delivered = append(done, position), p.Finished.Plus(routing.Tally(&envelopes[i])), p.Delivered+1
+			if position >= p.Cursor.Position && position < through && route.Has(i) && !isOpen &&
+				!skipped.Has(position) &&
+				verdicts.Of(position) != dedupe.Duplicate {
+				done = append(done, position)
+				p.Finished = p.Finished.Plus(routing.Tally(&envelopes[i]))
+				p.Delivered++
 			}
 		}
 	}

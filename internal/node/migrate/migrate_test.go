@@ -14,13 +14,28 @@ import (
 // format1Note returns the note that a line describes. Each of its messages has one byte.
 func format1Note(l scripttest.Line) []byte {
 	number := func(key string) uint64 { return uint64(l.Int(key)) }
-	note := wire.Uints(nil, number("lane"), number("paused"), number("position"), number("position"), number("position"),
-		number("skipped"), number("skipped"), number("delivered"), number("skip_hash"), number("delivered_parked"), number("duplicates_parked"))
+	note := wire.Uints(
+		nil,
+		number("lane"),
+		number("paused"),
+		number("position"),
+		number("position"),
+		number("position"),
+		number(
+			"skipped",
+		),
+		number("skipped"),
+		number("delivered"),
+		number("skip_hash"),
+		number("delivered_parked"),
+		number("duplicates_parked"),
+	)
 	note = wire.Uints(wire.Bytes(wire.Uints(note, 1), "hq"), 0, number("position"), number("through"))
 	var previous uint64
 	for _, open := range l.Input {
 		position := uint64(open.Int("position"))
-		note, previous = wire.Uints(note, position-previous, uint64(open.Int("attempts"))), position
+		note = wire.Uints(note, position-previous, uint64(open.Int("attempts")))
+		previous = position
 	}
 	return note
 }
@@ -32,7 +47,11 @@ func TestScripts(t *testing.T) {
 		return n.Commands(scripttest.Commands{
 			// progress DESTINATION stores a note of format 1, with a line of input for each open record.
 			"progress": func(l scripttest.Line) {
-				s.Must(n.Dir.Messages.Append(journal.Commit{Notes: journal.Notes{format1Progress + l.Word(): format1Note(l)}}))
+				s.Must(
+					n.Dir.Messages.Append(
+						journal.Commit{Notes: journal.Notes{format1Progress + l.Word(): format1Note(l)}},
+					),
+				)
 			},
 			"migrate": func(scripttest.Line) {
 				s.Say("notes of format 1: %d", len(n.Dir.Messages.Notes(format1Progress)))
@@ -41,14 +60,22 @@ func TestScripts(t *testing.T) {
 
 			// converted DESTINATION shows what its notes of format 2 say.
 			"converted": func(l scripttest.Line) {
-				j, name := n.Dir.Messages, l.Word()
-				q, read := n.Queues.Queue(name), n.NextRead(name)
+				j := n.Dir.Messages
+				name := l.Word()
+				q := n.Queues.Queue(name)
+				read := n.NextRead(name)
 				read.Form = queue.Items
 				b, err := q.Read(s.Context(), read)
 				s.Must(err)
 				paused := string(j.Note(delivery.StateNote(name))) == string((&delivery.State{Paused: true}).Encode())
 				lane := ordered.DecodeLane(j.Note(ordered.LaneNote(name)))
-				s.Say("lane %d, acknowledged to %d, skip hash %d, paused: %t", lane.ID, lane.Acked["hq"].Last, q.Position().SkipHash, paused)
+				s.Say(
+					"lane %d, acknowledged to %d, skip hash %d, paused: %t",
+					lane.ID,
+					lane.Acked["hq"].Last,
+					q.Position().SkipHash,
+					paused,
+				)
 				for _, item := range b.Items {
 					s.Say("%s: attempts=%d", item.ID, item.Attempts)
 				}

@@ -39,10 +39,15 @@ func NewHandler(node Node, admit Admit) http.Handler { return &handler{node, adm
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	name, verb, named := strings.Cut(strings.TrimRight(strings.TrimPrefix(r.URL.Path, Prefix), "/"), "/")
 	if !named {
-		name, verb = "", name
+		verb = name
+		name = ""
 	}
 	if verb != "fetch" && answers[verb] == nil {
-		transport.WriteProblem(w, http.StatusNotFound, "no such path: an inbox takes POST /v1/inbox/{destination}/fetch, ack, nack and extend")
+		transport.WriteProblem(
+			w,
+			http.StatusNotFound,
+			"no such path: an inbox takes POST /v1/inbox/{destination}/fetch, ack, nack and extend",
+		)
 		return
 	}
 	destination, ok := h.admit(w, r, name)
@@ -75,7 +80,9 @@ func (h *handler) fetch(w http.ResponseWriter, r *http.Request, destination stri
 		transport.WriteProblem(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(f.Wait + answerWithin)) // if that fails, so will the write
+	_ = http.NewResponseController(w).
+		SetWriteDeadline(time.Now().Add(f.Wait + answerWithin))
+		// if that fails, so will the write
 	messages, err := h.node.Fetch(r.Context(), destination, f)
 	if err != nil {
 		fail(w, err)

@@ -20,7 +20,14 @@ type node struct{ asked []any }
 
 func (n *node) Fetch(_ context.Context, _ string, f Fetch) ([]Message, error) {
 	n.asked = append(n.asked, f)
-	e := envelope.Envelope{ID: "a", Topic: "t", Origin: "o", Time: time.Unix(0, 0), ContentType: "application/json", Data: []byte("[\n1]")}
+	e := envelope.Envelope{
+		ID:          "a",
+		Topic:       "t",
+		Origin:      "o",
+		Time:        time.Unix(0, 0),
+		ContentType: "application/json",
+		Data:        []byte("[\n1]"),
+	}
 	return []Message{{&e, held, 2}}, nil
 }
 
@@ -31,7 +38,8 @@ func (n *node) Answer(_ context.Context, _ string, a Answer) (int, error) {
 
 // post replaces LEASE in the body with a good one.
 func (n *node) post(path, body string) *httptest.ResponseRecorder {
-	w, body := httptest.NewRecorder(), strings.ReplaceAll(body, "LEASE", string(held.append(nil, "jobs")))
+	w := httptest.NewRecorder()
+	body = strings.ReplaceAll(body, "LEASE", string(held.append(nil, "jobs")))
 	admit := func(_ http.ResponseWriter, _ *http.Request, name string) (string, bool) { return name, true }
 	NewHandler(n, admit).ServeHTTP(w, httptest.NewRequest(http.MethodPost, Prefix+path, strings.NewReader(body)))
 	return w
@@ -57,9 +65,15 @@ func TestRequestsReachTheNode(t *testing.T) {
 }
 
 func TestAFetchGivesAFileSinksFields(t *testing.T) {
-	head := `{"messages":[{"lease":"` + string(held.append(nil, "jobs")) + `","attempt":2,"id":"a","topic":"t","origin":"o","time":"1970-01-01T00:00:00.000Z",`
+	head := `{"messages":[{"lease":"` + string(
+		held.append(nil, "jobs"),
+	) + `","attempt":2,"id":"a","topic":"t","origin":"o","time":"1970-01-01T00:00:00.000Z",`
 	assert.JSONEq(t, head+`"data":[1]}]}`, new(node).post("jobs/fetch", "").Body.String())
-	assert.JSONEq(t, head+`"content_type":"application/json","data_base64":"WwoxXQ=="}]}`, new(node).post("jobs/fetch", `{"base64":true}`).Body.String())
+	assert.JSONEq(
+		t,
+		head+`"content_type":"application/json","data_base64":"WwoxXQ=="}]}`,
+		new(node).post("jobs/fetch", `{"base64":true}`).Body.String(),
+	)
 }
 
 func TestABadRequestSaysWhyAndChangesNothing(t *testing.T) {

@@ -66,6 +66,9 @@ func parseLease(text, destination string) (l Lease, ok bool) {
 	if n, err := base64.RawURLEncoding.Decode(b[:], []byte(text)); err != nil || n != leaseBytes {
 		return l, false
 	}
-	l = Lease{binary.LittleEndian.Uint64(b[:]), Subject{binary.LittleEndian.Uint64(b[8:]), binary.LittleEndian.Uint64(b[16:])}}
+	l = Lease{
+		binary.LittleEndian.Uint64(b[:]),
+		Subject{binary.LittleEndian.Uint64(b[8:]), binary.LittleEndian.Uint64(b[16:])},
+	}
 	return l, l.encode(destination) == b
 }

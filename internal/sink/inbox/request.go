@@ -39,7 +39,8 @@ type duration struct {
 }
 
 func (d *duration) UnmarshalJSON(b []byte) error {
-	d.text, d.given = strings.Trim(string(b), `"`), string(b) != "null"
+	d.text = strings.Trim(string(b), `"`)
+	d.given = string(b) != "null"
 	return nil
 }
 
@@ -72,17 +73,23 @@ func parseFetch(body []byte) (f Fetch, base64 bool, err error) {
 	if err := decode(body, &fields, `{"max": 100, "wait": "30s", "lease": "1m"}`); err != nil {
 		return f, false, err
 	}
-	if f.Max = fields.Max; f.Max < 1 || f.Max > maxCount {
+	f.Max = fields.Max
+	if f.Max < 1 || f.Max > maxCount {
 		return f, false, fmt.Errorf(`field "max" must be from 1 to %d`, maxCount)
 	}
-	if f.Wait, err = fields.Wait.within("wait", 0, maxWait, defaultWait); err == nil {
+	f.Wait, err = fields.Wait.within("wait", 0, maxWait, defaultWait)
+	if err == nil {
 		f.Lease, err = fields.Lease.asLease()
 	}
 	return f, fields.Base64, err
 }
 
 // answers reads each verb's body. It returns the leases as text.
-var answers = map[string]func(body []byte) (Answer, []string, error){"ack": parseAck, "nack": parseNack, "extend": parseExtend}
+var answers = map[string]func(body []byte) (Answer, []string, error){
+	"ack":    parseAck,
+	"nack":   parseNack,
+	"extend": parseExtend,
+}
 
 func parseAck(body []byte) (Answer, []string, error) {
 	if leases := plainLeases(body); leases != nil {
@@ -133,7 +140,11 @@ func parseNack(body []byte) (Answer, []string, error) {
 	if err := decode(body, &fields, `{"leases": ["..."], "delay": "5s", "error": "why"}`); err != nil {
 		return Answer{}, nil, err
 	}
-	a := Answer{Verb: Nack, Dead: fields.Dead, Error: strings.ToValidUTF8(fields.Error[:min(len(fields.Error), errorBytes)], "")}
+	a := Answer{
+		Verb:  Nack,
+		Dead:  fields.Dead,
+		Error: strings.ToValidUTF8(fields.Error[:min(len(fields.Error), errorBytes)], ""),
+	}
 	a.Error = strings.ReplaceAll(a.Error, "\x00", " ") // see parked.WithReply
 	delay, err := fields.Delay.within("delay", 0, envelope.MaxDuration, 0)
 	switch {
@@ -157,8 +168,13 @@ func parseLeases(texts []string, destination string) ([]Lease, error) {
 	leases := make([]Lease, len(texts))
 	for i, text := range texts {
 		var ok bool
-		if leases[i], ok = parseLease(text, destination); !ok {
-			return nil, fmt.Errorf(`%.60q is not a lease of inbox %q, so nothing was changed: send the "lease" field of a fetched message`, text, destination)
+		leases[i], ok = parseLease(text, destination)
+		if !ok {
+			return nil, fmt.Errorf(
+				`%.60q is not a lease of inbox %q, so nothing was changed: send the "lease" field of a fetched message`,
+				text,
+				destination,
+			)
 		}
 	}
 	return leases, nil

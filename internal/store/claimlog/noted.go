@@ -35,10 +35,16 @@ type Noted struct {
 // NewNoted returns the log in claims, with its newest records in messages. The caller closes both.
 func NewNoted(claims, messages *journal.Journal) *Noted {
 	l := &Noted{Log: New(claims), messages: messages, most: int(min(mostNoted, messages.SegmentBytes()/32))}
-	found, notes := map[uint64][]byte{}, journal.Notes{}
+	found := map[uint64][]byte{}
+	notes := journal.Notes{}
 	for name, data := range messages.Notes(notePrefix) {
 		notes[notePrefix+name] = nil
-		if position, err := strconv.ParseUint(name, 16, 64); err == nil && position >= l.Log.End() { // any other was moved
+		if position, err := strconv.ParseUint(
+			name,
+			16,
+			64,
+		); err == nil &&
+			position >= l.Log.End() { // any other was moved
 			found[position] = data
 		}
 	}
@@ -53,7 +59,8 @@ func noteKey(position uint64) string { return notePrefix + strconv.FormatUint(po
 
 func (l *Noted) note(notes journal.Notes, data []byte) {
 	notes[noteKey(l.End())] = data
-	l.noted, l.bytes = append(l.noted, data), l.bytes+len(data)
+	l.noted = append(l.noted, data)
+	l.bytes += len(data)
 }
 
 // End returns the position of the next record.
@@ -80,7 +87,8 @@ func (l *Noted) move(more ...[]byte) error {
 		return err
 	}
 	l.messages.SetNotes(notes)
-	l.noted, l.bytes = nil, 0
+	l.noted = nil
+	l.bytes = 0
 	return nil
 }
 
@@ -93,7 +101,10 @@ func (l *Noted) Records(from uint64) iter.Seq2[dedupe.Record, error] {
 			}
 		}
 		for i, data := range l.noted {
-			if position := l.Log.End() + uint64(i); position >= from && !yield(dedupe.Record{Position: position, Data: data}, nil) {
+			if position := l.Log.End() + uint64(
+				i,
+			); position >= from &&
+				!yield(dedupe.Record{Position: position, Data: data}, nil) {
 				return
 			}
 		}

@@ -54,8 +54,16 @@ func (b *Batch) Empty() bool { return len(b.parts) == 0 }
 
 // Add adds an attempt.
 func (b *Batch) Add(a *Attempt) {
-	m, text := a.Message, a.Error[:min(len(a.Error), maxError)]
-	b.data = wire.Uints(b.data[:0], a.Home, uint64(a.Bytes), uint64(a.Number), uint64(a.Time.UnixMilli()), uint64(a.Status))
+	m := a.Message
+	text := a.Error[:min(len(a.Error), maxError)]
+	b.data = wire.Uints(
+		b.data[:0],
+		a.Home,
+		uint64(a.Bytes),
+		uint64(a.Number),
+		uint64(a.Time.UnixMilli()),
+		uint64(a.Status),
+	)
 	b.data = wire.Bytes(wire.Bytes(wire.Bytes(b.data, a.Destination), a.Reply), text)
 	if a.Exact {
 		b.data = append(b.data, 1)
@@ -72,7 +80,9 @@ func (b *Batch) Add(a *Attempt) {
 		b.parts = append(b.parts, next)
 	}
 	p := b.parts[len(b.parts)-1]
-	p.tags, p.lowest, p.highest = routing.Tag(m.ID).Append(p.tags), min(p.lowest, a.Home), max(p.highest, a.Home)
+	p.tags = routing.Tag(m.ID).Append(p.tags)
+	p.lowest = min(p.lowest, a.Home)
+	p.highest = max(p.highest, a.Home)
 }
 
 // Commit returns the commit that writes b.
@@ -80,7 +90,10 @@ func (b *Batch) Commit() journal.Commit {
 	c := journal.Commit{Lazy: true}
 	for _, p := range b.parts {
 		block := p.Block()
-		c.Entries = append(c.Entries, journal.Entry{Count: block.Count(), Body: block, Meta: wire.Uints(nil, p.lowest, p.highest), Tags: p.tags})
+		c.Entries = append(
+			c.Entries,
+			journal.Entry{Count: block.Count(), Body: block, Meta: wire.Uints(nil, p.lowest, p.highest), Tags: p.tags},
+		)
 	}
 	return c
 }
@@ -88,7 +101,9 @@ func (b *Batch) Commit() journal.Commit {
 // Homes returns bounds on the homes of an entry's attempts.
 func Homes(e *journal.Entry) (lowest, highest uint64) {
 	r := wire.Reader{Rest: e.Meta}
-	if lowest, highest = r.Uint(), math.MaxUint64; r.More() {
+	lowest = r.Uint()
+	highest = math.MaxUint64
+	if r.More() {
 		highest = r.Uint()
 	}
 	return lowest, highest
@@ -96,7 +111,11 @@ func Homes(e *journal.Entry) (lowest, highest uint64) {
 
 // Attempts yields those of an entry's attempts whose message keep picks, with their index. An attempt and its strings
 // are valid until the unpacker is next used.
-func Attempts(e *journal.Entry, unpacker *envelope.Unpacker, keep func(*envelope.Envelope) bool) (iter.Seq2[int, *Attempt], error) {
+func Attempts(
+	e *journal.Entry,
+	unpacker *envelope.Unpacker,
+	keep func(*envelope.Envelope) bool,
+) (iter.Seq2[int, *Attempt], error) {
 	envelopes, err := unpacker.Unpack(e.Body)
 	return func(yield func(int, *Attempt) bool) {
 		for i := range envelopes {
@@ -110,8 +129,12 @@ func Attempts(e *journal.Entry, unpacker *envelope.Unpacker, keep func(*envelope
 func decode(e *envelope.Envelope) *Attempt {
 	r := wire.Reader{Rest: e.Data}
 	a := &Attempt{Message: e, Home: r.Uint(), Bytes: int(r.Uint()), Number: int(r.Uint())}
-	a.Time, a.Status = time.UnixMilli(int64(r.Uint())).UTC(), int(r.Uint())
-	a.Destination, a.Reply, a.Error, e.Data = r.Text(), r.Text(), r.Text(), nil
+	a.Time = time.UnixMilli(int64(r.Uint())).UTC()
+	a.Status = int(r.Uint())
+	a.Destination = r.Text()
+	a.Reply = r.Text()
+	a.Error = r.Text()
+	e.Data = nil
 	a.Exact = r.More()
 	return a
 }

@@ -19,9 +19,24 @@ import (
 
 func attempt(i int) *Attempt {
 	return &Attempt{
-		Attempt:     api.Attempt{Time: time.UnixMilli(1_800_000_000_000 + int64(i)).UTC(), Status: 500, Reply: strings.Repeat("r", 1000), Error: fmt.Sprint("failure ", i)},
-		Message:     &envelope.Envelope{ID: fmt.Sprint("m", i), Topic: "orders", Origin: "shop", Key: "k", Data: []byte("a private payload")},
-		Destination: "hook", Home: uint64(i * 37 % 101), Exact: i%2 == 0, Bytes: 17, Number: i + 1,
+		Attempt: api.Attempt{
+			Time:   time.UnixMilli(1_800_000_000_000 + int64(i)).UTC(),
+			Status: 500,
+			Reply:  strings.Repeat("r", 1000),
+			Error:  fmt.Sprint("failure ", i),
+		},
+		Message: &envelope.Envelope{
+			ID:     fmt.Sprint("m", i),
+			Topic:  "orders",
+			Origin: "shop",
+			Key:    "k",
+			Data:   []byte("a private payload"),
+		},
+		Destination: "hook",
+		Home:        uint64(i * 37 % 101),
+		Exact:       i%2 == 0,
+		Bytes:       17,
+		Number:      i + 1,
 	}
 }
 
@@ -42,9 +57,11 @@ func TestAttemptsComeBackInOrderWithoutTheirPayloads(t *testing.T) {
 		var homes []uint64
 		for _, got := range attempts {
 			want := attempt(n)
-			want.Message.Data, want.Message.Time = nil, got.Message.Time
+			want.Message.Data = nil
+			want.Message.Time = got.Message.Time
 			require.Equal(t, want, got)
-			homes, n = append(homes, got.Home), n+1
+			homes = append(homes, got.Home)
+			n++
 		}
 		lowest, highest := Homes(&e)
 		assert.Equal(t, []uint64{slices.Min(homes), slices.Max(homes)}, []uint64{lowest, highest})
@@ -57,7 +74,11 @@ func TestALookUpGetsOnlyItsOwnAttempts(t *testing.T) {
 	for _, i := range []int{1, 2, 1} {
 		b.Add(attempt(i))
 	}
-	attempts, err := Attempts(&b.Commit().Entries[0], new(envelope.Unpacker), func(e *envelope.Envelope) bool { return e.ID == "m1" })
+	attempts, err := Attempts(
+		&b.Commit().Entries[0],
+		new(envelope.Unpacker),
+		func(e *envelope.Envelope) bool { return e.ID == "m1" },
+	)
 	require.NoError(t, err)
 	var indexes []int
 	for i := range attempts {

@@ -38,7 +38,8 @@ func (l *model) commit(j *Journal, size int, tied, lazy bool) {
 	}
 	l.commits = append(l.commits, p)
 	err := j.Append(c)
-	p.end, p.lazy = c.Entries[1].End().Position, err == nil
+	p.end = c.Entries[1].End().Position
+	p.lazy = err == nil
 	for _, q := range l.commits {
 		q.owed = q.owed || (q.lazy && err == nil && !lazy)
 	}
@@ -56,13 +57,16 @@ func (l *model) audit(t require.TestingT, j *Journal) {
 	for _, p := range l.commits {
 		found := 0
 		for found < len(p.bodies) && len(rest) > 0 && rest[0] == p.bodies[found] {
-			found, rest = found+1, rest[1:]
+			found++
+			rest = rest[1:]
 		}
-		whole, noted := found == len(p.bodies), j.Note(p.name) != nil
+		whole := found == len(p.bodies)
+		noted := j.Note(p.name) != nil
 		there := whole || (found == 0 && p.end <= l.dropped)
 		require.True(t, !p.owed || (there && noted == p.tied), "%s was acknowledged, and is lost", p.name)
 		require.True(t, !p.tied || (noted && there) || (!noted && found == 0), "%s is not atomic", p.name)
-		p.owed, p.lazy = p.owed || whole, false
+		p.owed = p.owed || whole
+		p.lazy = false
 	}
 	require.Empty(t, rest, "altered, repeated or out of order")
 }
@@ -74,7 +78,8 @@ func (l *model) live(disk *memfs.FS, steps int) {
 		return
 	}
 	for i := range steps {
-		if l.commit(j, 700, i%2 == 0, i%3 == 1); i == 4 || i == 6 {
+		l.commit(j, 700, i%2 == 0, i%3 == 1)
+		if i == 4 || i == 6 {
 			l.drop(j, j.Head().Position-uint64(4*(6-i)))
 		}
 	}
@@ -114,7 +119,8 @@ func sweep(t *testing.T, base *memfs.FS, before *model, steps int) {
 	for name, fault := range faults {
 		for n := 1; n <= dry.Calls(); n++ {
 			t.Run(fmt.Sprintf("%s at call %d", name, n), func(t *testing.T) {
-				disk, l := base.Kill(), before.clone()
+				disk := base.Kill()
+				l := before.clone()
 				disk.SetHook(fault(n))
 				l.live(disk, steps)
 				l.survive(t, disk.Kill())
@@ -131,7 +137,8 @@ func TestNoFaultAtAnyCallLosesOrSplitsACommit(t *testing.T) {
 }
 
 func TestNoFaultDuringRecoveryLosesOrSplitsACommit(t *testing.T) {
-	disk, l := memfs.New(), &model{}
+	disk := memfs.New()
+	l := &model{}
 	j := open(t, disk, roomy)
 	for i := range 4 {
 		l.commit(j, 700, true, i > 0)
@@ -145,20 +152,28 @@ func TestNoFaultDuringRecoveryLosesOrSplitsACommit(t *testing.T) {
 
 func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		disk, l := memfs.New(), &model{}
+		disk := memfs.New()
+		l := &model{}
 		segmentBytes := rapid.Int64Range(1, 5000).Draw(t, "segment bytes")
 		j := open(t, disk, segmentBytes)
 		restart := func(next *memfs.FS) {
-			disk, j = next, open(t, next, segmentBytes)
+			disk = next
+			j = open(t, next, segmentBytes)
 			l.audit(t, j)
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"commit": func(t *rapid.T) {
-				l.commit(j, rapid.IntRange(0, 1500).Draw(t, "size"), rapid.Bool().Draw(t, "tied"), rapid.Bool().Draw(t, "lazy"))
+				l.commit(
+					j,
+					rapid.IntRange(0, 1500).Draw(t, "size"),
+					rapid.Bool().Draw(t, "tied"),
+					rapid.Bool().Draw(t, "lazy"),
+				)
 			},
 			"drop": func(t *rapid.T) { l.drop(j, rapid.Uint64Range(0, j.Head().Position).Draw(t, "before")) },
 			"fail soon": func(t *rapid.T) {
-				fault := rapid.SampledFrom([]error{memfs.ErrIO, memfs.ErrShortWrite, memfs.ErrPowerCut}).Draw(t, "fault")
+				fault := rapid.SampledFrom([]error{memfs.ErrIO, memfs.ErrShortWrite, memfs.ErrPowerCut}).
+					Draw(t, "fault")
 				disk.SetHook(memfs.FailAt(disk.Calls()+rapid.IntRange(1, 12).Draw(t, "calls"), fault))
 			},
 			"kill":  func(*rapid.T) { restart(disk.Kill()) },
@@ -170,16 +185,21 @@ func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 
 func TestAJournalBehavesLikeASliceAndAMap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		disk, bodies, notes, total := memfs.New(), []string{}, Notes{}, Tally{}
+		disk := memfs.New()
+		bodies := []string{}
+		notes := Notes{}
+		total := Tally{}
 		j := open(t, disk, tiny)
 		t.Repeat(map[string]func(*rapid.T){
 			"append": func(t *rapid.T) {
 				body := rapid.String().Draw(t, "body")
 				write(t, j, body)
-				bodies, total = append(bodies, body), total.Plus(Tally{2, uint64(len(body))})
+				bodies = append(bodies, body)
+				total = total.Plus(Tally{2, uint64(len(body))})
 			},
 			"note": func(t *rapid.T) {
-				key, value := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "key"), rapid.SliceOfN(rapid.Byte(), 0, 2).Draw(t, "value")
+				key := rapid.SampledFrom([]string{"", "a", "b"}).Draw(t, "key")
+				value := rapid.SliceOfN(rapid.Byte(), 0, 2).Draw(t, "value")
 				j.SetNote(key, value)
 				notes[key] = value
 				maps.DeleteFunc(notes, func(_ string, value []byte) bool { return len(value) == 0 })

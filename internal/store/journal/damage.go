@@ -85,7 +85,8 @@ func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 	name := fmt.Sprintf("%s@%d", s.name(), from)
 	j.mu.Lock()
 	known := j.damage[name]
-	j.damage[name], j.metDamage = true, true
+	j.damage[name] = true
+	j.metDamage = true
 	j.mu.Unlock()
 	if known {
 		return
@@ -93,7 +94,8 @@ func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 
 	d := Damage{Segment: j.path(s), Offset: from, Bytes: max(to-from, 0)}
 	if !j.opts.ReadOnly {
-		kept, data := filepath.Join(j.damageDir(), name), make([]byte, d.Bytes)
+		kept := filepath.Join(j.damageDir(), name)
+		data := make([]byte, d.Bytes)
 		n, _ := file.ReadAt(data, from)
 		if errors.Join(vfs.MkdirAll(j.opts.FS, j.damageDir()), vfs.WriteFile(j.opts.FS, kept, data[:n])) == nil {
 			d.KeptIn = kept

@@ -50,9 +50,11 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 		for _, zeros := range []int{0, 4096} {
 			disk := base.Clone()
 			edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return append(b[:cut], make([]byte, zeros)...) })
-			want, note := []string{"earlier"}, ""
+			want := []string{"earlier"}
+			note := ""
 			if cut >= j.Size()-headerSize { // only the seal is torn
-				want, note = []string{"earlier", "a", "b"}, "v"
+				want = []string{"earlier", "a", "b"}
+				note = "v"
 			}
 			reopened := open(t, disk, roomy)
 			require.Equal(t, note, string(reopened.Note("k")))
@@ -76,10 +78,16 @@ func TestAFlippedBitCostsOneEntryAtMost(t *testing.T) {
 				return b
 			})
 			var found []Damage
-			reopened, err := Open(Options{FS: disk, Dir: testDir, OnDamage: func(d Damage) { found = append(found, d) }})
+			reopened, err := Open(
+				Options{FS: disk, Dir: testDir, OnDamage: func(d Damage) { found = append(found, d) }},
+			)
 			require.NoError(t, err)
 			got := read(t, reopened)
-			require.Equal(t, got, slices.DeleteFunc(numbered(n), func(body string) bool { return !slices.Contains(got, body) }))
+			require.Equal(
+				t,
+				got,
+				slices.DeleteFunc(numbered(n), func(body string) bool { return !slices.Contains(got, body) }),
+			)
 			require.GreaterOrEqual(t, len(got), n-1)
 			require.Equal(t, "v", string(reopened.Note("k")))
 			require.Equal(t, j.Head().Position, reopened.Head().Position)
@@ -141,7 +149,8 @@ func TestNotesComeFromOlderSegmentsWhenBothSnapshotsAreDamaged(t *testing.T) {
 func TestARuinedSegmentCostsOnlyItsOwnEntries(t *testing.T) {
 	const n = 16
 	base, j := filled(t, n, tiny)
-	middle, newest := j.Segments()[1], *j.newest()
+	middle := j.Segments()[1]
+	newest := *j.newest()
 	for name, c := range map[string]struct {
 		segment Segment
 		content []byte // nil: the file is removed
@@ -201,12 +210,21 @@ func FuzzSegment(f *testing.F) {
 	f.Add([]byte{}, []byte("0"), byte(kindSnapshot), uint16(11))
 	f.Fuzz(func(t *testing.T, bare, payload []byte, k byte, count uint16) {
 		disk := memfs.New()
-		content := appendFrame(slices.Clone(bare), salt, frame{kind: kind(k), position: 6, count: uint32(count), payload: payload}, nil)
+		content := appendFrame(
+			slices.Clone(bare),
+			salt,
+			frame{kind: kind(k), position: 6, count: uint32(count), payload: payload},
+			nil,
+		)
 		require.NoError(t, disk.WriteFile(j.path(s), content))
 		j := open(t, disk, roomy)
 		head := j.Head().Position
 		read(t, j)
 		write(t, j, "more")
-		require.Equal(t, []string{"more"}, readFrom(t, open(t, disk.Crash(memfs.KeepNone), roomy), Place{Position: head}))
+		require.Equal(
+			t,
+			[]string{"more"},
+			readFrom(t, open(t, disk.Crash(memfs.KeepNone), roomy), Place{Position: head}),
+		)
 	})
 }

@@ -55,7 +55,8 @@ func (f *frame) isEntry() bool { return f.kind == kindEntry || f.kind == kindTie
 
 // appendFrame appends f with a payload of f.payload and then tail, and leaves out tail itself.
 func appendFrame(dst []byte, salt uint32, f frame, tail []byte) []byte {
-	le, start := binary.LittleEndian, len(dst)
+	le := binary.LittleEndian
+	start := len(dst)
 	dst = le.AppendUint32(append(dst, magic...), 0)
 	dst = le.AppendUint32(dst, crc32.Update(crc32.Checksum(f.payload, castagnoli), castagnoli, tail))
 	dst = le.AppendUint32(dst, uint32(len(f.payload)+len(tail)))
@@ -142,7 +143,8 @@ func (r *frameReader) view(at, n int64) ([]byte, error) {
 			return nil, err
 		}
 		clear(window[read:])
-		r.window, r.windowAt = window, at
+		r.window = window
+		r.windowAt = at
 	}
 	return r.window[at-r.windowAt:], nil
 }

@@ -32,9 +32,13 @@ type index struct {
 
 func (x *index) add(e *Entry) {
 	if len(x.items) == 0 {
-		x.first, x.last = e.Place, Place{}
+		x.first = e.Place
+		x.last = Place{}
 	}
-	x.items = wire.Bytes(wire.Uints(x.items, e.Place.Position-x.last.Position, uint64(e.Place.Offset-x.last.Offset)), e.Tags)
+	x.items = wire.Bytes(
+		wire.Uints(x.items, e.Place.Position-x.last.Position, uint64(e.Place.Offset-x.last.Offset)),
+		e.Tags,
+	)
 	x.last = e.Place
 }
 
@@ -42,7 +46,8 @@ func (x *index) add(e *Entry) {
 func matches(items []byte, segment uint64, tag Tag) (places []Place) {
 	at := Place{Segment: segment}
 	for r := (wire.Reader{Rest: items}); r.More(); {
-		at.Position, at.Offset = at.Position+r.Uint(), at.Offset+int64(r.Uint())
+		at.Position += r.Uint()
+		at.Offset += int64(r.Uint())
 		tags := r.Bytes()
 		found := len(tags) == 0
 		for ; len(tags) >= 2 && !found; tags = tags[2:] {
@@ -106,7 +111,8 @@ func (j *Journal) wholeIndex(s Segment) ([]byte, error) {
 		}
 	}
 	if rest := (wire.Reader{Rest: j.tags.items}); rest.More() {
-		position, offset := rest.Uint()-whole.last.Position, rest.Uint()-uint64(whole.last.Offset)
+		position := rest.Uint() - whole.last.Position
+		offset := rest.Uint() - uint64(whole.last.Offset)
 		whole.items = append(wire.Uints(whole.items, position, offset), rest.Rest...)
 	}
 	return whole.items, nil

@@ -115,7 +115,10 @@ func (j *Journal) Epochs() Epochs {
 
 // EndEpoch gives the records from now on a new epoch, and returns their first position.
 func (j *Journal) EndEpoch() (next uint64) {
-	j.queue.Alone(func() { j.epoch, next = newEpoch(), j.state.Position })
+	j.queue.Alone(func() {
+		j.epoch = newEpoch()
+		next = j.state.Position
+	})
 	return next
 }
 

@@ -28,7 +28,14 @@ func open(t require.TestingT, fsys vfs.FS, segmentBytes int64) *Journal {
 
 func entries(bodies ...string) (es []Entry) {
 	for _, body := range bodies {
-		es = append(es, Entry{Count: 2, Body: []byte(body), Routes: []Route{{Destination: "d", Tally: Tally{2, uint64(len(body))}}}})
+		es = append(
+			es,
+			Entry{
+				Count:  2,
+				Body:   []byte(body),
+				Routes: []Route{{Destination: "d", Tally: Tally{2, uint64(len(body))}}},
+			},
+		)
 	}
 	return es
 }
@@ -72,7 +79,9 @@ func TestEntriesComeBackWholeFromARealDisk(t *testing.T) {
 	j, err := Open(opts)
 	require.NoError(t, err)
 	sent := entries("small", strings.Repeat("large", writeChunk), "last")
-	sent[1].Meta, sent[1].Routes[0].Mask, sent[1].Routes[0].Rule = []byte("meta"), []byte{0b10}, 7
+	sent[1].Meta = []byte("meta")
+	sent[1].Routes[0].Mask = []byte{0b10}
+	sent[1].Routes[0].Rule = 7
 	require.NoError(t, j.Append(Commit{Entries: sent, Notes: Notes{"k": []byte("v")}}))
 	require.NoError(t, j.Close())
 	require.ErrorIs(t, j.Append(Commit{Entries: entries("late")}), ErrClosed)
@@ -100,7 +109,8 @@ func TestWaitingCommitsShareAnFsyncAndAreHiddenUntilIt(t *testing.T) {
 		disk := memfs.New()
 		j := open(t, disk, roomy)
 		write(t, j, "first")
-		syncs, release := 0, make(chan struct{})
+		syncs := 0
+		release := make(chan struct{})
 		disk.SetHook(func(c memfs.Call) error {
 			if c.Op == memfs.OpSync {
 				syncs++
@@ -129,7 +139,8 @@ func TestNotesTotalsAndEpochsOutliveTheirSegments(t *testing.T) {
 	copy(value, "oops") // the caller may reuse its memory
 	j.SetNote("mark/b", nil)
 	write(t, j, numbered(20)...)
-	head, epochs := j.Head(), j.Epochs()
+	head := j.Head()
+	epochs := j.Epochs()
 	require.NoError(t, j.Drop(head.Position))
 	assert.Equal(t, disk.Used(), j.Size())
 
@@ -157,7 +168,13 @@ func TestNoHintMakesAScanSkipEntries(t *testing.T) {
 	j := open(t, memfs.New(), roomy)
 	write(t, j, numbered(4)...)
 	for offset := int64(-1); offset < j.Size()+2; offset++ {
-		require.Equal(t, numbered(4)[1:], readFrom(t, j, Place{Position: 2, Segment: 1, Offset: offset}), "offset %d", offset)
+		require.Equal(
+			t,
+			numbered(4)[1:],
+			readFrom(t, j, Place{Position: 2, Segment: 1, Offset: offset}),
+			"offset %d",
+			offset,
+		)
 	}
 	assert.Zero(t, j.Damaged())
 }

@@ -46,7 +46,8 @@ func (fs folders) set(notes Notes) {
 	for key, value := range notes {
 		switch name := folderOf(key); {
 		case len(value) == 0:
-			if delete(fs[name], key); len(fs[name]) == 0 {
+			delete(fs[name], key)
+			if len(fs[name]) == 0 {
 				delete(fs, name)
 			}
 		case fs[name] == nil:

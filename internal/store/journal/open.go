@@ -15,7 +15,16 @@ import (
 // Open recovers the journal in opts.Dir. It needs no free space, and no content makes it fail.
 func Open(opts Options) (*Journal, error) {
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, 16<<20)
-	j := &Journal{opts: opts, state: newState(), pending: Notes{}, summaries: map[uint64]*Summary{}, epoch: newEpoch(), rollAt: opts.SegmentBytes, nextSize: opts.SegmentBytes, closed: opts.ReadOnly}
+	j := &Journal{
+		opts:      opts,
+		state:     newState(),
+		pending:   Notes{},
+		summaries: map[uint64]*Summary{},
+		epoch:     newEpoch(),
+		rollAt:    opts.SegmentBytes,
+		nextSize:  opts.SegmentBytes,
+		closed:    opts.ReadOnly,
+	}
 	j.queue = group.New(j.flush)
 	if !opts.ReadOnly {
 		if err := vfs.MkdirAll(opts.FS, opts.Dir); err != nil {
@@ -24,7 +33,8 @@ func Open(opts Options) (*Journal, error) {
 	}
 	j.loadDamage()
 	var err error
-	if j.segments, err = j.listSegments(); err != nil {
+	j.segments, err = j.listSegments()
+	if err != nil {
 		return nil, err
 	}
 	if !opts.ReadOnly {
@@ -44,7 +54,8 @@ func Open(opts Options) (*Journal, error) {
 // recover rebuilds the state from the newest sound snapshot on, and cuts a torn tail.
 func (j *Journal) recover() error {
 	last := len(j.segments) - 1
-	from, r := last+1, replay{}
+	from := last + 1
+	r := replay{}
 	for from > 0 && !r.anchored {
 		from--
 		if err := j.replay(from, &r); err != nil {
@@ -64,7 +75,9 @@ func (j *Journal) recover() error {
 	}
 	newest := j.newest()
 	size := newest.Size
-	newest.End, newest.Size, j.numbered = j.state.Position, r.end, newest.number
+	newest.End = j.state.Position
+	newest.Size = r.end
+	j.numbered = newest.number
 	if j.opts.ReadOnly {
 		return nil
 	}
@@ -83,10 +96,12 @@ func (j *Journal) resume(r replay, size int64) error {
 		err = vfs.Salvage(j.opts.FS, name, size, size) // a full copy-on-write volume cannot even overwrite
 	}
 	j.synced = Place{Position: j.state.Position, Offset: r.end}
-	if err = errors.Join(err, j.opts.FS.SyncDir(j.opts.Dir)); err != nil || !j.anchored {
+	err = errors.Join(err, j.opts.FS.SyncDir(j.opts.Dir))
+	if err != nil || !j.anchored {
 		return err
 	}
-	if j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY); err != nil || r.sealed == r.end {
+	j.file, err = j.opts.FS.OpenFile(name, os.O_WRONLY)
+	if err != nil || r.sealed == r.end {
 		return err
 	}
 	if w := j.newWriter(); w.seal() == nil {
@@ -107,14 +122,16 @@ type replay struct {
 // replay applies a segment's frames to the state. A frame before a seal always counts. After the
 // last seal, frames count up to the first flaw, and tied entries only with their notes.
 func (j *Journal) replay(i int, result *replay) error {
-	s, isNewest := j.segments[i], i == len(j.segments)-1
+	s := j.segments[i]
+	isNewest := i == len(j.segments)-1
 	file, r, err := j.openFrames(s, true)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 
-	s.Size, j.segments[i].Size = r.size, r.size
+	s.Size = r.size
+	j.segments[i].Size = r.size
 	summary := newSummary()
 	j.summaries = map[uint64]*Summary{s.number: summary} // the newest segment is replayed last
 	*result = replay{}
@@ -123,10 +140,12 @@ func (j *Journal) replay(i int, result *replay) error {
 		for i := range frames {
 			f := &frames[i]
 			j.setAside(s, file, result.end, f.offset)
-			if j.apply(s, f, summary); f.kind == kindSnapshot {
+			j.apply(s, f, summary)
+			if f.kind == kindSnapshot {
 				j.opening = 2*(f.end()-f.offset) + headerSize
 			}
-			result.anchored, result.end = result.anchored || f.kind == kindSnapshot, f.end()
+			result.anchored = result.anchored || f.kind == kindSnapshot
+			result.end = f.end()
 		}
 	}
 	var unsealed []frame
@@ -138,9 +157,11 @@ func (j *Journal) replay(i int, result *replay) error {
 		if err != nil {
 			return err
 		}
-		if unsealed = append(unsealed, f); f.kind == kindSeal {
+		unsealed = append(unsealed, f)
+		if f.kind == kindSeal {
 			apply(unsealed)
-			unsealed, result.sealed = unsealed[:0], f.end()
+			unsealed = unsealed[:0]
+			result.sealed = f.end()
 		}
 	}
 	apply(wholeCommits(unsealed, result.end))
@@ -157,7 +178,8 @@ func wholeCommits(frames []frame, offset int64) []frame {
 		if f.offset != offset {
 			break
 		}
-		if offset = f.end(); f.kind != kindTied {
+		offset = f.end()
+		if f.kind != kindTied {
 			whole = i + 1
 		}
 	}

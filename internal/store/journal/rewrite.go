@@ -45,7 +45,8 @@ func (j *Journal) Rewrite(parts []Part) error {
 		if err := j.opts.FS.SyncDir(j.opts.Dir); err != nil {
 			return err
 		}
-		if j.queue.Alone(func() { err = j.unlink(j.index(p.Segment)) }); err != nil {
+		j.queue.Alone(func() { err = j.unlink(j.index(p.Segment)) })
+		if err != nil {
 			return err
 		}
 	}
@@ -162,7 +163,13 @@ func (w *rewriter) entry(old, kept *Entry) error {
 		return nil
 	}
 	e := *kept
-	f := frame{kind: kindEntry, position: e.Place.Position, epoch: e.Epoch, count: uint32(e.Count), payload: e.appendPrefix(nil)}
+	f := frame{
+		kind:     kindEntry,
+		position: e.Place.Position,
+		epoch:    e.Epoch,
+		count:    uint32(e.Count),
+		payload:  e.appendPrefix(nil),
+	}
 	w.buffer = appendFrame(w.buffer[:0], w.segment.salt, f, e.Body)
 	e.Place.Offset = w.size
 	err := w.write(w.buffer, e.Body)
@@ -183,7 +190,8 @@ func (w *rewriter) finish() error {
 func (w *rewriter) write(parts ...[]byte) error {
 	for _, b := range parts {
 		n, err := w.out.Write(b)
-		if w.size += int64(n); err != nil {
+		w.size += int64(n)
+		if err != nil {
 			return err
 		}
 	}

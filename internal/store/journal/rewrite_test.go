@@ -72,7 +72,8 @@ func TestARewriteLeavesHolesThatAreNoDamage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			disk := memfs.New()
 			j := threeSegments(t, disk)
-			head, size := j.Head(), j.Size()
+			head := j.Head()
+			size := j.Size()
 			require.NoError(t, j.Rewrite(c.parts(j.Segments())))
 			assert.Less(t, j.Size(), size)
 
@@ -97,12 +98,18 @@ func TestAReaderIsNotMisledByARewrite(t *testing.T) {
 	var hint Place
 	for e, err := range j.Scan(Place{}, j.Head().Position) {
 		require.NoError(t, err)
-		if seen = append(seen, string(e.Body)); len(seen) == 1 {
+		seen = append(seen, string(e.Body))
+		if len(seen) == 1 {
 			hint = e.End() // of a1, at an offset that is about to mean something else
 			require.NoError(t, j.Rewrite(keeping(j.Segments()[:3], "a1", "b1", "b2", "c0", "c1")))
 		}
 	}
-	assert.Equal(t, []string{"a0", "a1", "a2", "b1", "b2", "c0", "c1", "d0"}, seen, "it finishes the file that it has open")
+	assert.Equal(
+		t,
+		[]string{"a0", "a1", "a2", "b1", "b2", "c0", "c1", "d0"},
+		seen,
+		"it finishes the file that it has open",
+	)
 	for hint.Offset = range j.Segments()[0].Size {
 		require.Equal(t, []string{"a1", "b1", "b2", "c0", "c1", "d0"}, readFrom(t, j, hint))
 	}
@@ -129,7 +136,9 @@ func TestAFailureAtAnyCallOfARewriteKeepsEachNeededEntryOnce(t *testing.T) {
 		}
 	}
 	for _, fault := range []error{memfs.ErrPowerCut, memfs.ErrIO, memfs.ErrShortWrite} {
-		for n, reached := 1, true; reached; n++ {
+		n := 1
+		reached := true
+		for ; reached; n++ {
 			t.Run(fmt.Sprint(fault, "/", n), func(t *testing.T) {
 				disk := memfs.New()
 				j := threeSegments(t, disk)
@@ -137,7 +146,8 @@ func TestAFailureAtAnyCallOfARewriteKeepsEachNeededEntryOnce(t *testing.T) {
 				disk.SetHook(memfs.FailAt(at, fault))
 				_ = j.Rewrite(keeping(j.Segments()[:3], needed...))
 				reached = disk.Calls() >= at
-				if disk.SetHook(nil); fault != memfs.ErrPowerCut { //nolint:errorlint // it is the value above
+				disk.SetHook(nil)
+				if fault != memfs.ErrPowerCut { //nolint:errorlint // it is the value above
 					check(t, j)
 				}
 				for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll, memfs.KeepSome(1), memfs.KeepSome(2), memfs.KeepSome(3)} {
@@ -185,8 +195,13 @@ func TestASummarySharesOutAnEntryByWeightAndIsMadeAgainIfItIsLost(t *testing.T) 
 	require.NoError(t, j.Append(Commit{Entries: mixed}))
 	end := j.Segments()[0].Size
 	require.NoError(t, j.Roll())
-	size, s := mixed[0].Size(), j.Segments()[0]
-	want := map[string]Usage{"both": {Tally{2, 3936}, size, 0}, "small": {Tally{1, 968}, size / 4, 0}, "large": {Tally{1, 2968}, size * 3 / 4, 0}}
+	size := mixed[0].Size()
+	s := j.Segments()[0]
+	want := map[string]Usage{
+		"both":  {Tally{2, 3936}, size, 0},
+		"small": {Tally{1, 968}, size / 4, 0},
+		"large": {Tally{1, 2968}, size * 3 / 4, 0},
+	}
 	assert.Equal(t, want, summaryOf(t, j, s).Routes)
 
 	whole, err := disk.ReadFile(j.path(s))
@@ -226,7 +241,8 @@ func TestStaleSizesInADirectoryListingCutNothing(t *testing.T) {
 	disk := memfs.New()
 	j := threeSegments(t, disk)
 	write(t, j, numbered(20)...)
-	want, size := read(t, j), j.Size()
+	want := read(t, j)
+	size := j.Size()
 
 	j = open(t, staleListing{disk.Kill()}, roomy)
 	assert.Equal(t, want, read(t, j))

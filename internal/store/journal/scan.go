@@ -21,9 +21,12 @@ func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
 // ScanInto is Scan, with entries that stay valid only until some buffers are released.
 func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
-		for at, more := from, true; more && at.Position < to; {
+		at := from
+		more := true
+		for more && at.Position < to {
 			var err error
-			if at.Position, more, err = j.scanSegment(buffers, at, to, yield); err != nil {
+			at.Position, more, err = j.scanSegment(buffers, at, to, yield)
+			if err != nil {
 				yield(nil, err)
 				return
 			}
@@ -32,7 +35,12 @@ func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*E
 }
 
 // scanSegment scans the first segment with a position at or after from's, and returns its end.
-func (j *Journal) scanSegment(buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool) (end uint64, more bool, err error) {
+func (j *Journal) scanSegment(
+	buffers *Buffers,
+	from Place,
+	to uint64,
+	yield func(*Entry, error) bool,
+) (end uint64, more bool, err error) {
 	j.files.RLock()
 	s, finished, ok := j.segmentFrom(from.Position)
 	if !ok || s.First >= to {
@@ -49,7 +57,8 @@ func (j *Journal) scanSegment(buffers *Buffers, from Place, to uint64, yield fun
 		return 0, false, err
 	}
 	defer file.Close()
-	if r.buffers = buffers; from.Segment != s.number {
+	r.buffers = buffers
+	if from.Segment != s.number {
 		from = j.hint(from.Position)
 	}
 	if from.Segment == s.number {
@@ -68,7 +77,8 @@ func (j *Journal) scanSegment(buffers *Buffers, from Place, to uint64, yield fun
 			return 0, false, err
 		}
 		j.setAside(s, file, start, f.offset)
-		if reached = f.position + uint64(f.count); f.isEntry() && reached > from.Position && f.position < to {
+		reached = f.position + uint64(f.count)
+		if f.isEntry() && reached > from.Position && f.position < to {
 			if e := f.entry(s.number); !yield(&e, nil) {
 				return 0, false, nil
 			}

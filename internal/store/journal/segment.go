@@ -51,7 +51,12 @@ func (j *Journal) listSegments() ([]Segment, error) {
 		}
 		switch {
 		case s.format > Format:
-			return nil, fmt.Errorf("%s has format %d and this relay reads format %d: run a newer relay", j.opts.Dir, s.format, Format)
+			return nil, fmt.Errorf(
+				"%s has format %d and this relay reads format %d: run a newer relay",
+				j.opts.Dir,
+				s.format,
+				Format,
+			)
 		case strings.HasSuffix(file.Name(), vfs.TempSuffix) && !j.opts.ReadOnly:
 			_ = j.opts.FS.Remove(filepath.Join(j.opts.Dir, file.Name()))
 		case file.Name() == s.name():
@@ -59,7 +64,8 @@ func (j *Journal) listSegments() ([]Segment, error) {
 			if err != nil {
 				return nil, err
 			}
-			s.Size, s.Modified = info.Size(), info.ModTime()
+			s.Size = info.Size()
+			s.Modified = info.ModTime()
 			segments = append(segments, s)
 		}
 	}
@@ -168,8 +174,11 @@ func (j *Journal) Roll() (err error) {
 	j.queue.Alone(func() {
 		if j.closed {
 			err = ErrClosed
-		} else if err = j.roll(); err != nil {
-			err = j.fail(err)
+		} else {
+			err = j.roll()
+			if err != nil {
+				err = j.fail(err)
+			}
 		}
 	})
 	return err
@@ -184,7 +193,10 @@ func (j *Journal) SegmentBytes() int64 {
 
 // SetSegmentBytes changes that size. The newest segment may end sooner for it, but not later.
 func (j *Journal) SetSegmentBytes(size int64) {
-	j.queue.Alone(func() { j.nextSize, j.rollAt = size, min(j.rollAt, max(size, 4*j.opening)) })
+	j.queue.Alone(func() {
+		j.nextSize = size
+		j.rollAt = min(j.rollAt, max(size, 4*j.opening))
+	})
 }
 
 // RollBytes returns about how many bytes Roll adds.

@@ -71,7 +71,8 @@ func (s *state) encode() []byte {
 }
 
 func decodeState(f *frame) state {
-	s, r := newState(), wire.Reader{Rest: f.payload}
+	s := newState()
+	r := wire.Reader{Rest: f.payload}
 	s.Position = f.position
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		s.epochs = append(s.epochs, Epoch{r.Uint(), r.Uint(), r.Uint()})

@@ -29,7 +29,8 @@ func newSummary() *Summary { return &Summary{Routes: map[string]Usage{}} }
 
 // add counts an entry. One whose records go different ways is shared out by their weights.
 func (s *Summary) add(e *Entry) {
-	s.EntryBytes, s.Latest = s.EntryBytes+e.Size(), e.Time
+	s.EntryBytes += e.Size()
+	s.Latest = e.Time
 	var whole, parts uint64
 	for i := range e.Routes {
 		if r := &e.Routes[i]; len(r.Mask) > 0 {
@@ -39,12 +40,14 @@ func (s *Summary) add(e *Entry) {
 		}
 	}
 	for i := range e.Routes {
-		r, share := &e.Routes[i], e.Size()
+		r := &e.Routes[i]
+		share := e.Size()
 		if len(r.Mask) > 0 {
 			share = int64(float64(share) * float64(r.Tally.Weight()) / float64(max(whole, parts, 1)))
 		}
 		u := s.Routes[r.Destination]
-		u.Tally, u.Stored = u.Tally.Plus(r.Tally), u.Stored+share
+		u.Tally = u.Tally.Plus(r.Tally)
+		u.Stored += share
 		s.Routes[r.Destination] = u
 	}
 }
@@ -94,7 +97,8 @@ func (r *frameReader) trailedFrame(end int64, k kind) (f frame, ok bool, err err
 	if length < headerSize+trailerBytes || length > end {
 		return f, false, nil
 	}
-	if f, ok, err = r.frameAt(end - length); !ok || f.kind != k || f.end() != end {
+	f, ok, err = r.frameAt(end - length)
+	if !ok || f.kind != k || f.end() != end {
 		return f, false, err
 	}
 	f.payload = f.payload[:len(f.payload)-trailerBytes]
@@ -102,8 +106,11 @@ func (r *frameReader) trailedFrame(end int64, k kind) (f frame, ok bool, err err
 }
 
 func decodeSummary(payload []byte) *Summary {
-	s, r := newSummary(), wire.Reader{Rest: payload}
-	s.EntryBytes, s.Latest, s.Rewritten = int64(r.Uint()), time.UnixMilli(int64(r.Uint())), r.Uint() == 1
+	s := newSummary()
+	r := wire.Reader{Rest: payload}
+	s.EntryBytes = int64(r.Uint())
+	s.Latest = time.UnixMilli(int64(r.Uint()))
+	s.Rewritten = r.Uint() == 1
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		name := r.Text()
 		s.Routes[name] = Usage{Tally{r.Uint(), r.Uint()}, int64(r.Uint()), r.Uint()}
@@ -174,7 +181,8 @@ func (j *Journal) narrow(merged *Summary, s Segment) (*Summary, error) {
 	if err != nil {
 		return nil, err
 	}
-	summary.Latest, summary.Rewritten = merged.Latest, merged.Rewritten
+	summary.Latest = merged.Latest
+	summary.Rewritten = merged.Rewritten
 	for name, u := range merged.Routes {
 		summary.free(name, min(u.FreedTo, s.End))
 	}

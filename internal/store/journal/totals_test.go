@@ -10,9 +10,12 @@ import (
 )
 
 func TestTotalsKeepTheirValuesAndTellWhatChanged(t *testing.T) {
-	totals, want := newState().Totals, map[string]Tally{}
+	totals := newState().Totals
+	want := map[string]Tally{}
 	for i := range 5 * maxRecent {
-		before, wantBefore, name := totals, maps.Clone(want), fmt.Sprint("d", i*7%(2*maxRecent))
+		before := totals
+		wantBefore := maps.Clone(want)
+		name := fmt.Sprint("d", i*7%(2*maxRecent))
 		totals = totals.clone()
 		totals.recent[name] = totals.Of(name).Plus(Tally{1, 10})
 		want[name] = want[name].Plus(Tally{1, 10})

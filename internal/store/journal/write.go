@@ -32,7 +32,11 @@ func (j *Journal) flush(commits []*Commit) error {
 	j.mu.Unlock()
 
 	sync := slices.ContainsFunc(commits, func(c *Commit) bool { return !c.Lazy })
-	commits = slices.Insert(slices.Clip(commits), 0, &Commit{Notes: noted}) // first, so that a commit can count on notes that were set before it
+	commits = slices.Insert(
+		slices.Clip(commits),
+		0,
+		&Commit{Notes: noted},
+	) // first, so that a commit can count on notes that were set before it
 	empty := !slices.ContainsFunc(commits, func(c *Commit) bool { return len(c.Entries)+len(c.Notes) > 0 })
 	if empty && (!sync || !j.unsynced) {
 		return nil
@@ -49,7 +53,8 @@ func (j *Journal) flush(commits []*Commit) error {
 	if err := w.finish(sync); err != nil {
 		return j.fail(err)
 	}
-	if j.unsynced = !sync; sync {
+	j.unsynced = !sync
+	if sync {
 		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize} // all but the seal
 	}
 	j.publish(commits, noted, w)
@@ -67,7 +72,8 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 		for i := range c.Entries {
 			j.state.add(&c.Entries[i])
 			summary.add(&c.Entries[i])
-			if j.hints.add(c.Entries[i].Place); j.indexes() {
+			j.hints.add(c.Entries[i].Place)
+			if j.indexes() {
 				j.tags.add(&c.Entries[i])
 			}
 		}
@@ -75,7 +81,8 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 	}
 	j.written(noted)
 	newest := j.newest()
-	newest.Size, newest.End = w.offset, w.head.Position
+	newest.Size = w.offset
+	newest.End = w.head.Position
 	if moved {
 		newest.Modified = w.now
 	}
@@ -120,7 +127,8 @@ func (j *Journal) leaveSegment() (err error) {
 	case j.file == nil:
 		err = j.salvage()
 	default:
-		if err = j.file.Sync(); err == nil {
+		err = j.file.Sync()
+		if err == nil {
 			j.synced = Place{Position: j.state.Position, Offset: j.newest().Size}
 		}
 	}
@@ -140,7 +148,8 @@ func (j *Journal) appendSummary() {
 		return
 	}
 	j.mu.Lock()
-	s, summary := *j.newest(), j.summaries[j.newest().number]
+	s := *j.newest()
+	summary := j.summaries[j.newest().number]
 	j.mu.Unlock()
 	last := j.appendIndex(nil, s)
 	if len(summary.Routes)+len(last) == 0 {
@@ -162,7 +171,8 @@ func (j *Journal) closeFile() {
 		_ = j.file.Truncate(size) // if the zeros stay, nothing reads them
 	}
 	_ = j.file.Close()
-	j.file, j.padded = nil, 0
+	j.file = nil
+	j.padded = 0
 }
 
 // roll begins a new segment.
@@ -171,7 +181,14 @@ func (j *Journal) roll() error {
 		return err
 	}
 	j.numbered++
-	s := Segment{First: j.state.Position, End: j.state.Position, Modified: time.Now(), number: j.numbered, salt: rand.Uint32(), format: Format}
+	s := Segment{
+		First:    j.state.Position,
+		End:      j.state.Position,
+		Modified: time.Now(),
+		number:   j.numbered,
+		salt:     rand.Uint32(),
+		format:   Format,
+	}
 	snapshot := appendFrame(nil, s.salt, frame{kind: kindSnapshot, position: s.First, payload: j.state.encode()}, nil)
 	start := appendFrame(slices.Concat(snapshot, snapshot), s.salt, frame{kind: kindSeal, position: s.First}, nil)
 	s.Size = int64(len(start))
@@ -183,10 +200,14 @@ func (j *Journal) roll() error {
 		_ = j.opts.FS.Remove(j.path(s))
 		return err
 	}
-	j.anchored, j.unsynced, j.synced = true, false, Place{Position: s.First, Offset: s.Size}
+	j.anchored = true
+	j.unsynced = false
+	j.synced = Place{Position: s.First, Offset: s.Size}
 	j.rollAt = max(j.nextSize, 4*s.Size) // so that large notes are not most of what is written
 	j.mu.Lock()
-	j.segments, j.opening, j.summaries[s.number] = append(j.segments, s), s.Size, newSummary()
+	j.segments = append(j.segments, s)
+	j.opening = s.Size
+	j.summaries[s.number] = newSummary()
 	j.opts.SegmentBytes = j.nextSize
 	j.mu.Unlock()
 	return nil
@@ -218,7 +239,9 @@ func (w *writer) commit(c *Commit) {
 	}
 	for i := range c.Entries {
 		e := &c.Entries[i]
-		e.Place, e.Epoch, e.Time = Place{w.head.Position, w.segment.number, w.offset}, w.epoch, w.now
+		e.Place = Place{w.head.Position, w.segment.number, w.offset}
+		e.Epoch = w.epoch
+		e.Time = w.now
 		for k := range e.Routes {
 			r := &e.Routes[k]
 			r.Before = w.head.Totals.Of(r.Destination)
@@ -237,7 +260,8 @@ func (w *writer) commit(c *Commit) {
 }
 
 func (w *writer) frame(f frame, body []byte) {
-	f.position, f.epoch = w.head.Position, w.epoch
+	f.position = w.head.Position
+	f.epoch = w.epoch
 	w.buffer = appendFrame(w.buffer, w.segment.salt, f, body)
 	if len(w.buffer)+len(body) <= writeChunk {
 		w.buffer = append(w.buffer, body...)
@@ -281,7 +305,8 @@ func (w *writer) finish(sync bool) error {
 // and take a fraction of the time. To recovery, the zeros are a torn tail.
 func (w *writer) pad() {
 	padding := min(maxPadding, w.opts.SegmentBytes/16)
-	small, idle := w.offset-w.segment.Size <= padding/8, w.head.Position == w.segment.First
+	small := w.offset-w.segment.Size <= padding/8
+	idle := w.head.Position == w.segment.First
 	if small && !idle && w.offset+headerSize > w.padded {
 		// A page at a time. Linux caches one large write as one unit, and counts all of it as written
 		// again whenever a commit changes a part.

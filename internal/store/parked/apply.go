@@ -45,7 +45,8 @@ func (s *Store) RemoveRequeued(refs []uint64) error {
 			}
 			count(minusOne)
 			without := x.counters()
-			if count(1); x.file.Err() == nil {
+			count(1)
+			if x.file.Err() == nil {
 				s.shown.Store(&without)
 			}
 			return nil
@@ -57,7 +58,9 @@ func (s *Store) RemoveRequeued(refs []uint64) error {
 // blocks encodes c for the end of the journal. A new message's Ref is the position that follows
 // its first record, which no other can have.
 func (c *Change) blocks(now reading, head uint64) []block {
-	added, updated, removed := make([]record, len(c.Add)), make([]record, len(c.Update)), make([]record, len(c.Remove))
+	added := make([]record, len(c.Add))
+	updated := make([]record, len(c.Update))
+	removed := make([]record, len(c.Remove))
 	for i, m := range c.Add {
 		m.Ref = head + uint64(i) + 1
 		added[i] = record{Message: m, due: now.after(m.Wait), since: now.before(m.Waited)}
@@ -86,13 +89,15 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 			edits = append(edits, x.apply(&blocks[b], i))
 		}
 	}
-	l, now := x.counters(), s.clock.read()
+	l := x.counters()
+	now := s.clock.read()
 	if err := x.file.Err(); err != nil {
 		return err
 	}
 
 	maps.Copy(c.Notes, notes)
-	if c.Notes[countersNote] = l.encode(now); s.journal.Note(format1Note) != nil {
+	c.Notes[countersNote] = l.encode(now)
+	if s.journal.Note(format1Note) != nil {
 		c.Notes[format1Note] = nil
 	}
 	if err := s.journal.Append(c); err != nil {

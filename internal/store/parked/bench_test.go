@@ -22,13 +22,25 @@ import (
 // time, and then scans them, rebuilds their index and takes some out. Run it with -benchtime 1x.
 func BenchmarkMillion(b *testing.B) {
 	b.Run("delayed", func(b *testing.B) {
-		million(b, func(m *Message) { m.State, m.Wait = Delayed, rand.N(10*time.Second) })
+		million(b, func(m *Message) {
+			m.State = Delayed
+			m.Wait = rand.N(10 * time.Second)
+		})
 	})
 	b.Run("dead", func(b *testing.B) {
-		million(b, func(m *Message) { m.State, m.Key, m.Keyed, m.Reason = Dead, m.ID, true, "refused" })
+		million(b, func(m *Message) {
+			m.State = Dead
+			m.Key = m.ID
+			m.Keyed = true
+			m.Reason = "refused"
+		})
 	})
 	b.Run("behind", func(b *testing.B) {
-		million(b, func(m *Message) { m.State, m.Key, m.Keyed = Behind, "key", true })
+		million(b, func(m *Message) {
+			m.State = Behind
+			m.Key = "key"
+			m.Keyed = true
+		})
 	})
 }
 
@@ -48,7 +60,8 @@ func million(b *testing.B, shape func(*Message)) {
 		return time.Since(start).Seconds()
 	}
 
-	parking, messages := 0.0, make([]Message, batch)
+	parking := 0.0
+	messages := make([]Message, batch)
 	for n := 0; n < total; n += batch {
 		for i := range messages {
 			messages[i] = sale(n + i)
@@ -62,7 +75,8 @@ func million(b *testing.B, shape func(*Message)) {
 	b.ReportMetric(timed(func() { require.Equal(b, total, scanAll(b, s)) }), "scan-s")
 	b.ReportMetric(timed(func() { require.NoError(b, s.rebuild(b.Context())) }), "rebuild-s")
 	taken := 0
-	if seconds := timed(func() { taken = takeSome(b, s) }); taken > 0 {
+	seconds := timed(func() { taken = takeSome(b, s) })
+	if taken > 0 {
 		b.ReportMetric(float64(taken)/seconds, "taken/s")
 	}
 	reportPeak(b)
@@ -80,7 +94,8 @@ func sale(n int) Message {
 
 func scanAll(b *testing.B, s *Store) (n int) {
 	for _, err := range s.Scan(b.Context(), Cursor{}, nil) {
-		if n++; err != nil {
+		n++
+		if err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -65,8 +65,13 @@ type record struct {
 
 // setStatus copies the fields that an update replaces.
 func (r *record) setStatus(from *record) {
-	r.State, r.Reason, r.Error, r.Attempts = from.State, from.Reason, from.Error, from.Attempts
-	r.Keyed, r.Replay, r.due = from.Keyed, from.Replay, from.due
+	r.State = from.State
+	r.Reason = from.Reason
+	r.Error = from.Error
+	r.Attempts = from.Attempts
+	r.Keyed = from.Keyed
+	r.Replay = from.Replay
+	r.due = from.due
 	if r.Replay {
 		r.ExpiresIn = 0
 	}
@@ -92,9 +97,11 @@ func appendBlocks(blocks []block, k kind, records []record) []block {
 		}
 		previous := &record{}
 		for i := range e.Count {
-			e.Meta, previous = records[i].encode(e.Meta, k, previous), &records[i]
+			e.Meta = records[i].encode(e.Meta, k, previous)
+			previous = &records[i]
 		}
-		blocks, records = append(blocks, block{k, records[:e.Count], e}), records[e.Count:]
+		blocks = append(blocks, block{k, records[:e.Count], e})
+		records = records[e.Count:]
 	}
 	return blocks
 }
@@ -107,10 +114,36 @@ func flag(bit uint64, set bool) uint64 {
 }
 
 func (r *record) encode(dst []byte, k kind, previous *record) []byte {
-	flags := uint64(r.State) | flag(isKeyed, r.Keyed) | flag(isReplay, r.Replay) | flag(newReason, r.Reason != previous.Reason) |
-		flag(newError, r.Error != previous.Error) | flag(newDestination, r.Destination != previous.Destination) |
-		flag(hasClaim, k == kindPut && r.Claim != r.Home) | flag(newRouted, k == kindPut && r.Routed != previous.Routed) |
-		flag(hasSource, k == kindPut && r.Source.Lane != 0)
+	flags := uint64(
+		r.State,
+	) | flag(
+		isKeyed,
+		r.Keyed,
+	) | flag(
+		isReplay,
+		r.Replay,
+	) | flag(
+		newReason,
+		r.Reason != previous.Reason,
+	) |
+		flag(
+			newError,
+			r.Error != previous.Error,
+		) | flag(
+		newDestination,
+		r.Destination != previous.Destination,
+	) |
+		flag(
+			hasClaim,
+			k == kindPut && r.Claim != r.Home,
+		) | flag(
+		newRouted,
+		k == kindPut && r.Routed != previous.Routed,
+	) |
+		flag(
+			hasSource,
+			k == kindPut && r.Source.Lane != 0,
+		)
 	delta := func(v, before uint64) { dst = binary.AppendVarint(dst, int64(v-before)) }
 	text := func(bit uint64, s string) {
 		if flags&bit != 0 {
@@ -118,7 +151,8 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 		}
 	}
 
-	if delta(r.Ref, previous.Ref); k == kindRemove {
+	delta(r.Ref, previous.Ref)
+	if k == kindRemove {
 		return dst
 	}
 	dst = wire.Uints(dst, flags)
@@ -130,10 +164,12 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 		text(newDestination, r.Destination)
 		delta(r.since, previous.since)
 		delta(r.Epoch, previous.Epoch)
-		if delta(r.Home, previous.Home); flags&hasClaim != 0 {
+		delta(r.Home, previous.Home)
+		if flags&hasClaim != 0 {
 			delta(r.Claim, r.Home)
 		}
-		if text(newRouted, r.Routed); flags&hasSource != 0 {
+		text(newRouted, r.Routed)
+		if flags&hasSource != 0 {
 			delta(r.Source.Lane, previous.Source.Lane)
 			delta(r.Source.Position, previous.Source.Position)
 		}
@@ -143,7 +179,8 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 
 func (r *record) decode(src *wire.Reader, k kind, previous *record) {
 	delta := func(before uint64) uint64 { return before + uint64(src.Int()) }
-	if r.Ref = delta(previous.Ref); k == kindRemove {
+	r.Ref = delta(previous.Ref)
+	if k == kindRemove {
 		return
 	}
 	flags := src.Uint()
@@ -154,18 +191,27 @@ func (r *record) decode(src *wire.Reader, k kind, previous *record) {
 		return src.Text()
 	}
 
-	r.State, r.Keyed, r.Replay = State(flags&stateMask), flags&isKeyed != 0, flags&isReplay != 0
+	r.State = State(flags & stateMask)
+	r.Keyed = flags&isKeyed != 0
+	r.Replay = flags&isReplay != 0
 	src.Bad = src.Bad || r.State >= states
-	r.Attempts, r.due = int(delta(uint64(previous.Attempts))), delta(previous.due)
-	r.Reason, r.Error = text(newReason, previous.Reason), text(newError, previous.Error)
+	r.Attempts = int(delta(uint64(previous.Attempts)))
+	r.due = delta(previous.due)
+	r.Reason = text(newReason, previous.Reason)
+	r.Error = text(newError, previous.Error)
 	if k == kindPut {
 		r.Destination = text(newDestination, previous.Destination)
-		r.since, r.Epoch, r.Home = delta(previous.since), delta(previous.Epoch), delta(previous.Home)
-		if r.Claim = r.Home; flags&hasClaim != 0 {
+		r.since = delta(previous.since)
+		r.Epoch = delta(previous.Epoch)
+		r.Home = delta(previous.Home)
+		r.Claim = r.Home
+		if flags&hasClaim != 0 {
 			r.Claim = delta(r.Home)
 		}
-		if r.Routed = text(newRouted, previous.Routed); flags&hasSource != 0 {
-			r.Source.Lane, r.Source.Position = delta(previous.Source.Lane), delta(previous.Source.Position)
+		r.Routed = text(newRouted, previous.Routed)
+		if flags&hasSource != 0 {
+			r.Source.Lane = delta(previous.Source.Lane)
+			r.Source.Position = delta(previous.Source.Position)
 		}
 	}
 }
@@ -185,7 +231,8 @@ func (d *decoder) decode(e *journal.Entry) bool {
 		return true
 	}
 	var err error
-	if d.envelopes, err = envelope.Block(e.Body).Unpack(d.envelopes[:0]); err != nil || len(d.envelopes) != e.Count {
+	d.envelopes, err = envelope.Block(e.Body).Unpack(d.envelopes[:0])
+	if err != nil || len(d.envelopes) != e.Count {
 		return false
 	}
 	for i := range d.records {
@@ -199,8 +246,11 @@ func (d *decoder) decodeMeta(e *journal.Entry) bool {
 	if len(e.Meta) == 0 || e.Count < 1 || e.Count > blockRecords {
 		return false
 	}
-	d.kind, d.entry, d.records = kind(e.Meta[0]), *e, append(d.records[:0], make([]record, e.Count)...)
-	src, previous := wire.Reader{Rest: e.Meta[1:]}, &record{}
+	d.kind = kind(e.Meta[0])
+	d.entry = *e
+	d.records = append(d.records[:0], make([]record, e.Count)...)
+	src := wire.Reader{Rest: e.Meta[1:]}
+	previous := &record{}
 	for i := range d.records {
 		d.records[i].decode(&src, d.kind, previous)
 		previous = &d.records[i]

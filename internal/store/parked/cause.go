@@ -10,7 +10,8 @@ const (
 // WithReply returns a Message's Error that also keeps the start of a webhook's reply, on one line.
 // The cause holds no NUL.
 func WithReply(cause, reply string) string {
-	if reply = strings.Join(strings.Fields(reply), " "); reply == "" {
+	reply = strings.Join(strings.Fields(reply), " ")
+	if reply == "" {
 		return cause
 	}
 	return cause + replyMark + strings.ToValidUTF8(reply[:min(len(reply), replyBytes)], "")

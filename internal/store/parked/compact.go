@@ -75,7 +75,8 @@ func (s *Store) dropAllIfEmpty(x *index) error {
 	}
 	if x.file.Size() > 0 {
 		x.file.Remove()
-		s.index, s.peak = s.newIndex(), 0
+		s.index = s.newIndex()
+		s.peak = 0
 	}
 	return s.journal.Drop(s.journal.Head().Position)
 }
@@ -115,7 +116,8 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 		return false, err
 	}
 	err = s.withIndex(ctx, func(*index) error {
-		if dropped = s.resets.Load() == resets; !dropped {
+		dropped = s.resets.Load() == resets
+		if !dropped {
 			return nil
 		}
 		return s.journal.Drop(oldest.End)
@@ -138,11 +140,13 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 		for i := range d.records {
 			refs = append(refs, d.records[i].Ref)
 		}
-		if bytes += envelope.Block(e.Body).Size(); len(refs) < stepCount && bytes < stepBytes {
+		bytes += envelope.Block(e.Body).Size()
+		if len(refs) < stepCount && bytes < stepBytes {
 			return nil
 		}
 		step := refs
-		refs, bytes = refs[:0], 0
+		refs = refs[:0]
+		bytes = 0
 		return s.move(ctx, step, from.End)
 	})
 	if err != nil {

@@ -25,7 +25,9 @@ func withAThirdRemoved(t *testing.T) *rig {
 
 func TestUrgentCompactionFreesWhatIsNotWorthItOtherwise(t *testing.T) {
 	r := withAThirdRemoved(t)
-	want, journalBytes, indexBytes := facts(r.all()), r.journal.Size(), r.indexBytes.Load()
+	want := facts(r.all())
+	journalBytes := r.journal.Size()
+	indexBytes := r.indexBytes.Load()
 
 	r.compact()
 	assert.Equal(t, journalBytes+indexBytes, r.Size())
@@ -45,7 +47,8 @@ func TestUrgentCompactionFreesWhatIsNotWorthItOtherwise(t *testing.T) {
 
 func TestUrgentCompactionMovesASegmentAtATimeUntilThereIsRoom(t *testing.T) {
 	r := withAThirdRemoved(t)
-	size, oldHead := r.journal.Size(), r.journal.Head().Position
+	size := r.journal.Size()
+	oldHead := r.journal.Head().Position
 	require.NoError(t, r.Compact(t.Context(), func() bool {
 		assert.LessOrEqual(t, r.journal.Size(), size, "each move is paid for before the next")
 		return r.journal.Size() > size*19/20

@@ -52,15 +52,24 @@ func (a *account) messages() (n uint64) {
 
 func (a *account) summary(now reading) Summary {
 	return Summary{
-		Count: a.count, Bytes: a.payload, DeadBytes: a.dead,
-		NextRipe: now.time(a.nextRipe), NextRetry: now.time(a.nextRetry), NextFree: now.time(a.nextFree), Oldest: now.time(a.oldest),
+		Count:     a.count,
+		Bytes:     a.payload,
+		DeadBytes: a.dead,
+		NextRipe: now.time(
+			a.nextRipe,
+		),
+		NextRetry: now.time(a.nextRetry),
+		NextFree:  now.time(a.nextFree),
+		Oldest:    now.time(a.oldest),
 	}
 }
 
 // total returns how many messages there are, how many of them are dead, and their bytes in the journal.
 func (l counters) total() (messages, dead, stored uint64) {
 	for _, a := range l {
-		messages, dead, stored = messages+a.messages(), dead+a.count[Dead], stored+a.stored
+		messages += a.messages()
+		dead += a.count[Dead]
+		stored += a.stored
 	}
 	return messages, dead, stored
 }
@@ -79,13 +88,17 @@ func (l counters) encode(now reading) []byte {
 }
 
 func loadCounters(j *journal.Journal) (counters, reading) {
-	l, r, fields := counters{}, wire.Reader{Rest: j.Note(countersNote)}, len(new(account).fields())
+	l := counters{}
+	r := wire.Reader{Rest: j.Note(countersNote)}
+	fields := len(new(account).fields())
 	if !r.More() {
-		r.Rest, fields = j.Note(format1Note), format1Fields
+		r.Rest = j.Note(format1Note)
+		fields = format1Fields
 	}
 	last := reading{r.Uint(), time.UnixMicro(int64(r.Uint()))}
 	for r.More() {
-		name, a := r.Text(), account{}
+		name := r.Text()
+		a := account{}
 		for _, field := range a.fields()[:fields] {
 			*field = r.Uint()
 		}

@@ -39,7 +39,8 @@ func script(r *rig) []func() error {
 // follow. It gives check what was parked before and after the step that failed.
 func sweep(t *testing.T, forGood bool, check func(r *rig, before, after []string)) {
 	clean := newRig(t)
-	history, calls := [][]string{nil}, 0
+	history := [][]string{nil}
+	calls := 0
 	for _, step := range script(clean) {
 		start := clean.fs.Calls()
 		require.NoError(t, step())
@@ -131,12 +132,19 @@ func TestIndexDamageChangesNoMessage(t *testing.T) {
 					old[path] = readFile(t, path)
 				}
 
-				r.apply(Change{Add: letters(400, 50), Remove: []uint64{1, 300}, Update: []Message{{Ref: 2, State: Retrying}}})
+				r.apply(
+					Change{
+						Add:    letters(400, 50),
+						Remove: []uint64{1, 300},
+						Update: []Message{{Ref: 2, State: Retrying}},
+					},
+				)
 				want := facts(r.all())
 				r.stop()
 				for _, path := range paths {
 					spoilt := spoil(readFile(t, path), old[path])
-					if require.NoError(t, os.Remove(path)); spoilt != nil {
+					require.NoError(t, os.Remove(path))
+					if spoilt != nil {
 						require.NoError(t, os.WriteFile(path, spoilt, 0o600))
 					}
 				}
@@ -202,7 +210,8 @@ func damage(r *rig, position uint64) {
 		for _, f := range files {
 			path := filepath.Join(journalDir, f.Name())
 			data, _ := r.fs.ReadFile(path)
-			if end := e.End().Offset; int64(len(data)) >= end && bytes.HasSuffix(data[:end], slices.Concat(e.Meta, []byte{0}, e.Body)) {
+			if end := e.End().Offset; int64(len(data)) >= end &&
+				bytes.HasSuffix(data[:end], slices.Concat(e.Meta, []byte{0}, e.Body)) {
 				data[end-1] ^= 1
 				require.NoError(r.t, r.fs.WriteFile(path, data))
 				return

@@ -20,7 +20,8 @@ func (s *Store) fetch(slots []slot) ([]record, error) {
 	}
 	wants := make([]want, 0, len(slots))
 	for i := range slots {
-		if wants = append(wants, want{slots[i].body, i}); slots[i].status != slots[i].body {
+		wants = append(wants, want{slots[i].body, i})
+		if slots[i].status != slots[i].body {
 			wants = append(wants, want{slots[i].status, i})
 		}
 	}
@@ -59,7 +60,8 @@ func (f *fetcher) readRun(j *journal.Journal) error {
 		if e.Place.Position > f.wants[0].at.Position || (n > 0 && !f.take(e, f.wants[:n])) {
 			break
 		}
-		if f.wants = f.wants[n:]; len(f.wants) == 0 {
+		f.wants = f.wants[n:]
+		if len(f.wants) == 0 {
 			return nil
 		}
 		if next := f.wants[0].at; n > 0 && (next.Segment != e.Place.Segment || next.Offset > e.End().Offset+near) {
@@ -86,8 +88,11 @@ func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 		r := &f.records[w.message]
 		if b.kind != kindPut {
 			r.setStatus(&b.records[i])
-		} else if *r = b.records[i]; len(wants) <= blockRecords/2 {
-			r.Envelope = r.Clone() // or it would keep alive all that was read with it
+		} else {
+			*r = b.records[i]
+			if len(wants) <= blockRecords/2 {
+				r.Envelope = r.Clone() // or it would keep alive all that was read with it
+			}
 		}
 	}
 	return true

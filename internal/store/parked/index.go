@@ -57,12 +57,16 @@ func (x *index) putSlot(s *slot) {
 // walk yields the ranks and refs on a list, from a rank and a ref on.
 func (x *index) walk(destination uint64, l list, rank, ref uint64) iter.Seq2[uint64, uint64] {
 	return func(yield func(rank, ref uint64) bool) {
-		for rank, ref := rank, ref; ; ref++ {
+		rank := rank
+		ref := ref
+		for ; ; ref++ {
 			row := x.lists.Seek(destination, uint64(l), rank, ref)
 			if row == nil || row[0] != destination || row[1] != uint64(l) {
 				return
 			}
-			if rank, ref = row[2], row[3]; !yield(rank, ref) {
+			rank = row[2]
+			ref = row[3]
+			if !yield(rank, ref) {
 				return
 			}
 		}
@@ -101,7 +105,9 @@ func (x *index) apply(b *block, i int) edit {
 		}}
 		fallthrough
 	case b.kind == kindUpdate && before.ref != 0:
-		after.state, after.keyed, after.due = r.State, r.Keyed, r.due
+		after.state = r.State
+		after.keyed = r.Keyed
+		after.due = r.due
 		after.locate(b.kind, b.entry.Place)
 	default:
 		after = slot{}
@@ -133,7 +139,8 @@ func (x *index) enroll(name string) uint64 {
 func (x *index) replace(before, after *slot) {
 	relist := before.standing != after.standing
 	if before.ref != 0 {
-		if x.count(before, minusOne); relist {
+		x.count(before, minusOne)
+		if relist {
 			x.setListed(before, false)
 		}
 	}
@@ -142,7 +149,8 @@ func (x *index) replace(before, after *slot) {
 		return
 	}
 	x.putSlot(after)
-	if x.count(after, 1); relist {
+	x.count(after, 1)
+	if relist {
 		x.setListed(after, true)
 	}
 }

@@ -60,10 +60,16 @@ func (m *model) drawMessage(t *rapid.T) Message {
 	pick := func(from ...string) string { return rapid.SampledFrom(from).Draw(t, "text") }
 	state := rapid.SampledFrom([]State{Behind, Retrying, Dead, Delayed, Contested}).Draw(t, "state")
 	d := message(fmt.Sprint("m", m.made), pick("a", "b", ""), state, drawWait(t))
-	d.Destination, d.Reason, d.Error = pick(hook, "other"), pick("", "refused"), pick("", "500")
-	d.Keyed, d.Replay = rapid.IntRange(0, 3).Draw(t, "loose") < 3, m.made%3 == 0
-	d.Attempts, d.Epoch, d.Home = m.made%4, uint64(m.made%2)<<63, rapid.Uint64Range(0, 9).Draw(t, "home")
-	d.Claim, d.Routed = rapid.SampledFrom([]uint64{0, d.Home, 20}).Draw(t, "claim"), pick("", "a,b")
+	d.Destination = pick(hook, "other")
+	d.Reason = pick("", "refused")
+	d.Error = pick("", "500")
+	d.Keyed = rapid.IntRange(0, 3).Draw(t, "loose") < 3
+	d.Replay = m.made%3 == 0
+	d.Attempts = m.made % 4
+	d.Epoch = uint64(m.made%2) << 63
+	d.Home = rapid.Uint64Range(0, 9).Draw(t, "home")
+	d.Claim = rapid.SampledFrom([]uint64{0, d.Home, 20}).Draw(t, "claim")
+	d.Routed = pick("", "a,b")
 	return d
 }
 
@@ -80,22 +86,32 @@ func (m *model) drawChange(t *rapid.T) (c Change) {
 
 func (m *model) change(c Change) {
 	m.apply(c)
-	now, added := time.Now(), c.Add
+	now := time.Now()
+	added := c.Add
 	for _, got := range m.all() {
 		if got.Ref <= m.lastRef {
 			continue
 		}
 		require.NotEmpty(m.t, added)
 		a := added[0]
-		a.Ref, a.Since, a.Due = got.Ref, now, now.Add(a.Wait)
-		m.messages, m.lastRef, added = append(m.messages, a), got.Ref, added[1:]
+		a.Ref = got.Ref
+		a.Since = now
+		a.Due = now.Add(a.Wait)
+		m.messages = append(m.messages, a)
+		m.lastRef = got.Ref
+		added = added[1:]
 	}
 	require.Empty(m.t, added, "each new Ref is above all earlier ones")
 	for _, u := range c.Update {
 		if i := slices.Index(refs(m.messages), u.Ref); i >= 0 {
 			to := &m.messages[i]
-			to.State, to.Reason, to.Error, to.Attempts = u.State, u.Reason, u.Error, u.Attempts
-			to.Keyed, to.Replay, to.Due = u.Keyed, u.Replay, now.Add(u.Wait)
+			to.State = u.State
+			to.Reason = u.Reason
+			to.Error = u.Error
+			to.Attempts = u.Attempts
+			to.Keyed = u.Keyed
+			to.Replay = u.Replay
+			to.Due = now.Add(u.Wait)
 		}
 	}
 	m.messages = m.where(func(d Message) bool { return !slices.Contains(c.Remove, d.Ref) })
@@ -143,13 +159,17 @@ func (m *model) checkReady(t *rapid.T) {
 	got := m.ready(Limit{}, skip)
 	want := ids(m.where(func(d Message) bool { return d.Destination == hook && !d.Keyed && callable(d) }))
 	for _, key := range []string{"a", "b", ""} {
-		queue, n := m.queue(hook, key), 0
+		queue := m.queue(hook, key)
+		n := 0
 		require.Equal(t, len(queue) > 0, m.holds(key))
 		for n < len(queue) && callable(queue[n]) && (n == 0 || (queue[0].State == Behind && queue[n].State == Behind)) {
 			n++
 		}
 		run := ids(queue[:n])
-		require.True(t, slices.IsSortedFunc(run, func(a, b string) int { return slices.Index(got, a) - slices.Index(got, b) }))
+		require.True(
+			t,
+			slices.IsSortedFunc(run, func(a, b string) int { return slices.Index(got, a) - slices.Index(got, b) }),
+		)
 		want = append(want, run...)
 	}
 	require.ElementsMatch(t, want, got)
@@ -165,7 +185,8 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 		}
 	}
 	for _, d := range m.where(func(d Message) bool { return d.Destination == dest }) {
-		if want.Count[d.State]++; d.State == Dead {
+		want.Count[d.State]++
+		if d.State == Dead {
 			want.DeadBytes += uint64(len(d.Data))
 			continue
 		}

@@ -19,7 +19,8 @@ type pick struct {
 // add takes s if it fits, and reports whether there may be room for more.
 func (p *pick) add(s slot) bool {
 	p.bytes += s.size
-	if p.full = len(p.slots) > 0 && p.limit.Bytes > 0 && p.bytes > uint64(p.limit.Bytes); !p.full {
+	p.full = len(p.slots) > 0 && p.limit.Bytes > 0 && p.bytes > uint64(p.limit.Bytes)
+	if !p.full {
 		p.slots = append(p.slots, s)
 		p.full = len(p.slots) == p.limit.Count
 	}
@@ -27,7 +28,11 @@ func (p *pick) add(s slot) bool {
 }
 
 // read returns the messages that choose picks, given the time.
-func (s *Store) read(ctx context.Context, limit Limit, choose func(*index, *pick, tick)) (messages iter.Seq[Message], err error) {
+func (s *Store) read(
+	ctx context.Context,
+	limit Limit,
+	choose func(*index, *pick, tick),
+) (messages iter.Seq[Message], err error) {
 	var records []record
 	var now reading
 	err = s.withIndex(ctx, func(x *index) (err error) {
@@ -43,7 +48,9 @@ func (s *Store) read(ctx context.Context, limit Limit, choose func(*index, *pick
 			if r.State == Dead {
 				r.Died = Moment(r.due)
 			}
-			if r.Due, r.Since = now.time(r.due), now.time(r.since); !yield(r.Message) {
+			r.Due = now.time(r.due)
+			r.Since = now.time(r.since)
+			if !yield(r.Message) {
 				return
 			}
 		}
@@ -98,7 +105,8 @@ func (s *Store) Lineages(ctx context.Context, from uint64, match Match, most int
 		found = nil
 		for ref := range x.merge(lists, Cursor{Home: from}) {
 			at := x.slot(ref)
-			if found = append(found, routing.Lineage{Home: at.home, Claim: at.claim}); len(found) == most {
+			found = append(found, routing.Lineage{Home: at.home, Claim: at.claim})
+			if len(found) == most {
 				break
 			}
 		}

@@ -39,7 +39,8 @@ func (s *Store) withIndex(ctx context.Context, use func(*index) error) error {
 			fault = err
 		}
 		s.opts.Logger.Warn("rebuilding the index of parked messages", "cause", fault)
-		if s.resetIndex(); try == tries {
+		s.resetIndex()
+		if try == tries {
 			return fmt.Errorf("rebuilding the index of parked messages: %w", fault)
 		}
 	}
@@ -48,7 +49,8 @@ func (s *Store) withIndex(ctx context.Context, use func(*index) error) error {
 func (s *Store) endTurn() {
 	messages, _, _ := s.accounts().total()
 	s.peak = max(s.peak, messages)
-	if size := s.index.file.Size(); s.replayed == nil || size > s.indexBytes.Load() { // a rebuild will take the room again
+	if size := s.index.file.Size(); s.replayed == nil ||
+		size > s.indexBytes.Load() { // a rebuild will take the room again
 		s.indexBytes.Store(size)
 	}
 	<-s.turn
@@ -75,7 +77,8 @@ func (s *Store) stamp() []byte {
 
 // loadIndex takes up the index that Close saved, and reports whether there was one that fits.
 func (s *Store) loadIndex() bool {
-	if s.index = s.newIndex(); !s.index.file.Load(s.stamp()) {
+	s.index = s.newIndex()
+	if !s.index.file.Load(s.stamp()) {
 		return false
 	}
 	for name, a := range s.accounts() {
@@ -88,7 +91,9 @@ func (s *Store) loadIndex() bool {
 func (s *Store) resetIndex() {
 	s.resets.Add(1)
 	s.index.file.Remove()
-	s.index, s.replayed, s.peak = s.newIndex(), nil, 0
+	s.index = s.newIndex()
+	s.replayed = nil
+	s.peak = 0
 	if s.journal.First() < s.journal.Head().Position || len(s.accounts()) > 0 {
 		s.replayed = &journal.Place{}
 	}
@@ -101,7 +106,8 @@ func (s *Store) catchUp(ctx context.Context) error {
 	}
 	var d decoder
 	for e, err := range s.journal.Scan(*s.replayed, s.journal.Head().Position) {
-		if err = errors.Join(err, s.interrupted(ctx), s.index.file.Err(), s.spill(false)); err != nil {
+		err = errors.Join(err, s.interrupted(ctx), s.index.file.Err(), s.spill(false))
+		if err != nil {
 			return err
 		}
 		if d.decode(e) {
@@ -116,7 +122,8 @@ func (s *Store) catchUp(ctx context.Context) error {
 	if err := s.index.file.Err(); err != nil {
 		return err
 	}
-	if s.replayed = nil; !maps.Equal(l, s.accounts()) {
+	s.replayed = nil
+	if !maps.Equal(l, s.accounts()) {
 		s.counters.Store(&l)
 		_ = s.commit(nil, nil) // or the next commit corrects the note
 	}
@@ -152,7 +159,8 @@ func (s *Store) survey(ctx context.Context, from, to uint64, visit func(*journal
 	whole = true
 	arrive := func(position uint64) { whole = whole && (position == from || position <= s.journal.First()) }
 	for e, err := range s.journal.Scan(journal.Place{Position: from}, to) {
-		if err = errors.Join(err, s.interrupted(ctx)); err == nil {
+		err = errors.Join(err, s.interrupted(ctx))
+		if err == nil {
 			err = visit(e)
 		}
 		if err != nil {

@@ -82,7 +82,13 @@ func (r *rig) all() (messages []Message) {
 		messages = append(messages, m)
 	}
 	byRef := func(a, b Message) int { return cmp.Compare(a.Ref, b.Ref) }
-	require.True(r.t, slices.IsSortedFunc(messages, func(a, b Message) int { return cmp.Or(cmp.Compare(a.Home, b.Home), byRef(a, b)) }))
+	require.True(
+		r.t,
+		slices.IsSortedFunc(
+			messages,
+			func(a, b Message) int { return cmp.Or(cmp.Compare(a.Home, b.Home), byRef(a, b)) },
+		),
+	)
 	slices.SortFunc(messages, byRef)
 	return messages
 }

@@ -26,7 +26,10 @@ func Only(dest string, states ...State) Match {
 // thousand messages earlier. An error is the last thing that it yields.
 func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
-		for from, last, more := from, s.journal.Head().Position, true; more; {
+		from := from
+		last := s.journal.Head().Position
+		more := true
+		for more {
 			messages, err := s.scanStep(ctx, from, match)
 			if err != nil {
 				yield(Message{}, err)
@@ -34,7 +37,9 @@ func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Me
 			}
 			more = false
 			for m := range messages {
-				if from, more = (Cursor{m.Home, m.Ref + 1}), true; m.Ref <= last && !yield(m, nil) {
+				from = Cursor{m.Home, m.Ref + 1}
+				more = true
+				if m.Ref <= last && !yield(m, nil) {
 					return
 				}
 			}
@@ -95,7 +100,8 @@ func (x *index) merge(readers []listReader, from Cursor) iter.Seq[uint64] {
 			var least *listReader
 			for i := range readers {
 				r := &readers[i]
-				if r.at.Ref != 0 && (least == nil || cmp.Or(cmp.Compare(r.at.Home, least.at.Home), cmp.Compare(r.at.Ref, least.at.Ref)) < 0) {
+				if r.at.Ref != 0 &&
+					(least == nil || cmp.Or(cmp.Compare(r.at.Home, least.at.Home), cmp.Compare(r.at.Ref, least.at.Ref)) < 0) {
 					least = r
 				}
 			}

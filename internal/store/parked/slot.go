@@ -56,7 +56,8 @@ func (s *slot) ready() (list, tick) {
 
 // locate notes that the message has a record in the block at a place.
 func (s *slot) locate(k kind, at journal.Place) {
-	if s.status = at; k == kindPut {
+	s.status = at
+	if k == kindPut {
 		s.body = at
 	}
 }
@@ -79,8 +80,15 @@ func slotOf(row []uint64) slot {
 	return slot{
 		ref: row[0], share: uint64(uint32(row[8])), body: place(row[9:]), status: place(row[12:]),
 		standing: standing{
-			destination: row[1], queue: queueID{row[2], row[3]}, state: State(row[4] & stateMask), keyed: row[4]&isKeyed != 0,
-			due: row[5], since: row[6], home: row[7], claim: row[15], size: row[8] >> 32,
+			destination: row[1],
+			queue:       queueID{row[2], row[3]},
+			state:       State(row[4] & stateMask),
+			keyed:       row[4]&isKeyed != 0,
+			due:         row[5],
+			since:       row[6],
+			home:        row[7],
+			claim:       row[15],
+			size:        row[8] >> 32,
 		},
 	}
 }

@@ -81,8 +81,11 @@ func Open(opts Options) (*Store, error) {
 		s.indexBytes.Store(s.index.file.Size())
 		s.peak = uint64(s.index.file.Size() / IndexBytes)
 		s.background.Go(s.audit)
-	} else if s.resetIndex(); s.replayed != nil {
-		s.background.Go(func() { s.warn(s.withIndex(context.Background(), func(*index) error { return nil })) })
+	} else {
+		s.resetIndex()
+		if s.replayed != nil {
+			s.background.Go(func() { s.warn(s.withIndex(context.Background(), func(*index) error { return nil })) })
+		}
 	}
 	return s, nil
 }
@@ -141,8 +144,10 @@ func (s *Store) Size() int64 { return s.journal.Size() + s.indexBytes.Load() }
 func (s *Store) SizeOf(pick func(dest string) bool) int64 {
 	var stored, theirs, all uint64
 	for dest, a := range s.accounts() {
-		if all += a.messages(); pick(dest) {
-			stored, theirs = stored+a.stored, theirs+a.messages()
+		all += a.messages()
+		if pick(dest) {
+			stored += a.stored
+			theirs += a.messages()
 		}
 	}
 	return int64(stored) + int64(float64(s.indexBytes.Load())*float64(theirs)/float64(max(all, 1)))

@@ -30,7 +30,11 @@ func TestCallersNotesShareTheCommit(t *testing.T) {
 	r := newRig(t)
 	r.apply(Change{Add: letters(0, 1), Notes: journal.Notes{"left/a": {1}}})
 	r.apply(Change{Notes: journal.Notes{"left/b": {2}}})
-	require.ErrorContains(t, r.Apply(Change{Add: []Message{{State: 9}}, Notes: journal.Notes{"left/c": {3}}}), "state 9")
+	require.ErrorContains(
+		t,
+		r.Apply(Change{Add: []Message{{State: 9}}, Notes: journal.Notes{"left/c": {3}}}),
+		"state 9",
+	)
 	r.crash(memfs.KeepNone)
 	r.open()
 	require.Equal(t, journal.Notes{"a": {1}, "b": {2}}, r.journal.Notes("left/"))
@@ -43,7 +47,8 @@ func TestScanEndsThoughItsLoopParksMore(t *testing.T) {
 	var seen []Message
 	for m, err := range r.Scan(t.Context(), Cursor{}, func(_ string, s State) bool { return s == Dead }) {
 		require.NoError(t, err)
-		if seen = append(seen, m); len(seen)%100 == 0 {
+		seen = append(seen, m)
+		if len(seen)%100 == 0 {
 			r.apply(Change{Remove: []uint64{m.Ref}, Add: []Message{m}})
 		}
 	}
@@ -82,7 +87,8 @@ func TestSpaceComesBackAroundAFewDeadLetters(t *testing.T) {
 			gone = append(gone, m)
 		}
 	}
-	journalBefore, indexBefore := r.journal.Size(), indexBytes(r)
+	journalBefore := r.journal.Size()
+	indexBefore := indexBytes(r)
 	r.apply(Change{Remove: refs(gone)})
 	r.compact()
 	r.compact()

@@ -17,10 +17,13 @@ type Bitmap struct {
 // put replaces a chunk.
 func (b *Bitmap) put(number uint64, c chunk) {
 	if b.chunks == nil {
-		b.chunks, b.changed = map[uint64]*chunk{}, map[uint64]bool{}
+		b.chunks = map[uint64]*chunk{}
+		b.changed = map[uint64]bool{}
 	}
-	old, count := b.chunks[number], c.count()
-	if b.count += count; old != nil {
+	old := b.chunks[number]
+	count := c.count()
+	b.count += count
+	if old != nil {
 		b.count -= old.count()
 	}
 	switch {
@@ -62,7 +65,8 @@ func (b *Bitmap) Add(position uint64) {
 	number := position / chunkSize
 	if c := b.chunks[number]; c != nil && !c.has(position) { // in place, unless that might fill the chunk
 		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
-			c[position%chunkSize/8], b.count = bits, b.count+1
+			c[position%chunkSize/8] = bits
+			b.count++
 			b.noteChange(number, true)
 			return
 		}
@@ -124,7 +128,8 @@ func (b *Bitmap) appendNumbers(dst []uint64, r envelope.Run) []uint64 {
 	if r.First >= r.End {
 		return dst
 	}
-	first, last := r.First/chunkSize, (r.End-1)/chunkSize
+	first := r.First / chunkSize
+	last := (r.End - 1) / chunkSize
 	if last-first < uint64(len(b.chunks)) {
 		for number := first; number <= last; number++ {
 			if b.chunks[number] != nil {

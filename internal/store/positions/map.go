@@ -34,7 +34,11 @@ func (m *Map) all() []stateSet {
 }
 
 func (m *Map) of(s envelope.State) *Bitmap {
-	i, found := slices.BinarySearchFunc(m.sets, s, func(set stateSet, s envelope.State) int { return cmp.Compare(set.state, s) })
+	i, found := slices.BinarySearchFunc(
+		m.sets,
+		s,
+		func(set stateSet, s envelope.State) int { return cmp.Compare(set.state, s) },
+	)
 	if !found {
 		m.sets = slices.Insert(m.sets, i, stateSet{s, &Bitmap{}})
 	}
@@ -125,7 +129,8 @@ func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope
 		for _, m := range layers {
 			for _, set := range m.all() {
 				if set.count > 0 {
-					sets, numbers = append(sets, set), set.appendNumbers(numbers, within)
+					sets = append(sets, set)
+					numbers = set.appendNumbers(numbers, within)
 				}
 			}
 		}
@@ -140,7 +145,8 @@ func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope
 				return true
 			}
 			more := state == envelope.Unsaid || yield(open, state)
-			open, state = r, s
+			open = r
+			state = s
 			return more
 		}
 		for _, number := range slices.Compact(numbers) {
@@ -153,7 +159,12 @@ func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope
 }
 
 // spansOfChunk shows add the states of one chunk, given the sets from the highest state down.
-func spansOfChunk(number uint64, within envelope.Run, sets []stateSet, add func(envelope.Run, envelope.State) bool) bool {
+func spansOfChunk(
+	number uint64,
+	within envelope.Run,
+	sets []stateSet,
+	add func(envelope.Run, envelope.State) bool,
+) bool {
 	type layer struct {
 		*chunk
 		state envelope.State

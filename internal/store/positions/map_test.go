@@ -13,9 +13,18 @@ import (
 )
 
 var (
-	anyState = rapid.SampledFrom([]envelope.State{envelope.Unsaid, envelope.Delivered, envelope.Pending, envelope.Dead("refused"), envelope.Lost})
-	anyRun   = rapid.Custom(func(t *rapid.T) envelope.Run {
-		a, b := position.Draw(t, "a"), position.Draw(t, "b")
+	anyState = rapid.SampledFrom(
+		[]envelope.State{
+			envelope.Unsaid,
+			envelope.Delivered,
+			envelope.Pending,
+			envelope.Dead("refused"),
+			envelope.Lost,
+		},
+	)
+	anyRun = rapid.Custom(func(t *rapid.T) envelope.Run {
+		a := position.Draw(t, "a")
+		b := position.Draw(t, "b")
 		return envelope.Run{First: min(a, b), End: max(a, b)}
 	})
 )
@@ -42,10 +51,12 @@ func spanned(t *rapid.T, within envelope.Run, layers ...*Map) (got states) {
 
 func TestAMapAgreesWithAModelInMemoryAndInNotes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		set, m := newSet(t), &Map{}
+		set := newSet(t)
+		m := &Map{}
 		var model states
 		for range rapid.IntRange(1, 8).Draw(t, "steps") {
-			r, s := anyRun.Draw(t, "run"), anyState.Draw(t, "state")
+			r := anyRun.Draw(t, "run")
+			s := anyState.Draw(t, "state")
 			var changes envelope.Runs
 			for p := r.First; p < r.End; p++ {
 				if model[p] != envelope.Unsaid && model[p] != s {
@@ -54,16 +65,20 @@ func TestAMapAgreesWithAModelInMemoryAndInNotes(t *testing.T) {
 			}
 			require.Equal(t, changes, m.Changes(r, s))
 			m.Set(r, s)
-			if model.set(r, s); rapid.Bool().Draw(t, "reload") {
+			model.set(r, s)
+			if rapid.Bool().Draw(t, "reload") {
 				commit(t, set, func(notes journal.Notes) { m.Flush(notes, set.Journal, "owed/1f/a/") })
-				if m = LoadMaps(set.Journal, "owed/")["1f/a"]; m == nil {
+				m = LoadMaps(set.Journal, "owed/")["1f/a"]
+				if m == nil {
 					m = &Map{}
 				}
 			}
 		}
 
 		require.True(t, model == spanned(t, Everywhere, m.Clone()))
-		p, first, held := position.Draw(t, "at"), Everywhere.End, uint64(0)
+		p := position.Draw(t, "at")
+		first := Everywhere.End
+		held := uint64(0)
 		for p, s := range slices.Backward(model[:]) {
 			if s != envelope.Unsaid {
 				first = uint64(p)
@@ -81,10 +96,13 @@ func TestAMapAgreesWithAModelInMemoryAndInNotes(t *testing.T) {
 
 func TestSpansGiveTheHighestStateOfSeveralMaps(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		within, layers := anyRun.Draw(t, "within"), []*Map{nil}
+		within := anyRun.Draw(t, "within")
+		layers := []*Map{nil}
 		var want states
 		for range rapid.IntRange(0, 4).Draw(t, "layers") {
-			m, r, s := &Map{}, anyRun.Draw(t, "run"), anyState.Draw(t, "state")
+			m := &Map{}
+			r := anyRun.Draw(t, "run")
+			s := anyState.Draw(t, "state")
 			m.Set(r, s)
 			layers = append(layers, m)
 			for p := max(r.First, within.First); p < min(r.End, within.End); p++ {
@@ -97,7 +115,8 @@ func TestSpansGiveTheHighestStateOfSeveralMaps(t *testing.T) {
 
 func TestAMapsNotesTakeABitForEachPositionAtWorstAndGoWithIt(t *testing.T) {
 	const count = 100 * chunkSize
-	set, m := newSet(t), &Map{}
+	set := newSet(t)
+	m := &Map{}
 	noted := func() (bytes int) {
 		commit(t, set, func(notes journal.Notes) { m.Flush(notes, set.Journal, "held/a/") })
 		for _, note := range set.Journal.Notes("held/") {

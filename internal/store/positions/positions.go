@@ -51,8 +51,10 @@ func (c *chunk) remove(position uint64)   { c[position%chunkSize/8] &^= 1 << (po
 func (c chunk) with(r envelope.Run, fill byte) chunk {
 	for p := r.First; p < r.End; {
 		n := min(8-p%8, r.End-p)
-		mask, at := byte(1<<n-1)<<(p%8), &c[p%chunkSize/8]
-		*at, p = *at&^mask|fill&mask, p+n
+		mask := byte(1<<n-1) << (p % 8)
+		at := &c[p%chunkSize/8]
+		*at = *at&^mask | fill&mask
+		p += n
 	}
 	return c
 }
@@ -80,7 +82,9 @@ type Reader struct {
 
 func (r *Reader) at(position uint64) *chunk {
 	if number := position / chunkSize; !r.loaded || r.number != number {
-		r.number, r.loaded, r.chunk = number, true, r.load(number)
+		r.number = number
+		r.loaded = true
+		r.chunk = r.load(number)
 	}
 	return r.chunk
 }

@@ -32,7 +32,8 @@ func commit(t require.TestingT, s Set, change func(journal.Notes)) {
 
 // agrees checks each way of reading a set against a model.
 func agrees(t *rapid.T, model map[uint64]bool, r *Reader) {
-	from, to := position.Draw(t, "from"), position.Draw(t, "to")
+	from := position.Draw(t, "from")
+	to := position.Draw(t, "to")
 	all := slices.Sorted(maps.Keys(model))
 	require.Equal(t, all, slices.Collect(r.All(0, limit)))
 	within := slices.DeleteFunc(all, func(p uint64) bool { return p < from || p >= to })
@@ -43,7 +44,8 @@ func agrees(t *rapid.T, model map[uint64]bool, r *Reader) {
 
 func TestASetHoldsWhatWasAddedAndNotRemoved(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, model := newSet(t), map[uint64]bool{}
+		s := newSet(t)
+		model := map[uint64]bool{}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
 				added := rapid.SliceOf(position).Draw(t, "added")
@@ -53,7 +55,9 @@ func TestASetHoldsWhatWasAddedAndNotRemoved(t *testing.T) {
 				}
 			},
 			"remove": func(t *rapid.T) {
-				from, to, keep := position.Draw(t, "from"), position.Draw(t, "to"), &Bitmap{}
+				from := position.Draw(t, "from")
+				to := position.Draw(t, "to")
+				keep := &Bitmap{}
 				for _, p := range rapid.SliceOf(position).Draw(t, "kept") {
 					keep.Add(p)
 				}
@@ -72,10 +76,13 @@ func TestASetHoldsWhatWasAddedAndNotRemoved(t *testing.T) {
 
 func TestAFlushMakesASetEqualToItsBitmap(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		s, b, model := newSet(t), &Bitmap{}, map[uint64]bool{}
+		s := newSet(t)
+		b := &Bitmap{}
+		model := map[uint64]bool{}
 		t.Repeat(map[string]func(*rapid.T){
 			"add": func(t *rapid.T) {
-				p, before := position.Draw(t, "added"), b.Clone()
+				p := position.Draw(t, "added")
+				before := b.Clone()
 				b.Add(p)
 				agrees(t, model, before.Reader())
 				model[p] = true

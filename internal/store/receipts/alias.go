@@ -50,7 +50,8 @@ func (a *Alias) key(party string) string {
 func loadAliases(j *journal.Journal) map[string][]Alias {
 	aliases := map[string][]Alias{}
 	for key, note := range j.Notes(aliasPrefix) {
-		i, r := strings.LastIndex(key, "/"), wire.Reader{Rest: note}
+		i := strings.LastIndex(key, "/")
+		r := wire.Reader{Rest: note}
 		lane, first, _ := strings.Cut(key[i+1:], ".")
 		run := envelope.Run{First: parseHex(first), End: parseHex(first) + r.Uint()}
 		aliases[key[:max(i, 0)]] = append(aliases[key[:max(i, 0)]], Alias{parseHex(lane), run, r.Uint()})

@@ -13,12 +13,14 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 		var layers []*positions.Map
 		var doubted uint64
 		if l := t.lanes[id]; l != nil {
-			layers, doubted = append(layers, l.ends), l.doubted
+			layers = append(layers, l.ends)
+			doubted = l.doubted
 			for _, owed := range l.owed {
 				layers = append(layers, owed)
 			}
 		}
-		at, taken := within.First, min(within.End, t.Mark(id).Position)
+		at := within.First
+		taken := min(within.End, t.Mark(id).Position)
 		upTo := func(end uint64, s envelope.State) bool {
 			r := envelope.Run{First: at, End: end}
 			at = max(at, end)
@@ -49,7 +51,8 @@ func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 			receipt.Add(r.End, s)
 		}
 		if s.Held() {
-			if digest.Add(r, s); held == MaxDigestRuns {
+			digest.Add(r, s)
+			if held == MaxDigestRuns {
 				return receipt
 			}
 			held++
@@ -85,11 +88,14 @@ func (w *Watcher) Watch(id uint64) {
 		return
 	}
 	if l := t.lanes[w.lane]; l != nil {
-		if delete(l.watchers, w); len(l.watchers)+len(l.owed) == 0 && l.ends.Empty() && l.doubted == 0 {
+		delete(l.watchers, w)
+		if len(l.watchers)+len(l.owed) == 0 && l.ends.Empty() && l.doubted == 0 {
 			delete(t.lanes, w.lane)
 		}
 	}
-	if w.lane, w.news = id, (positions.Map{}); id != 0 {
+	w.lane = id
+	w.news = positions.Map{}
+	if id != 0 {
 		l := t.lane(id)
 		if l.watchers == nil {
 			l.watchers = map[*Watcher]bool{}

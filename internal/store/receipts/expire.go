@@ -34,11 +34,14 @@ func (t *Tracker) Expire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.note() // or a lane could go while its notes still say that it is owed something
-	notes, newer, kept := journal.Notes{}, map[uint64]int{}, 0
+	notes := journal.Notes{}
+	newer := map[uint64]int{}
+	kept := 0
 	for _, m := range marks {
 		l := t.lanes[m.Lane]
 		replaced := m.Sender != 0 && newer[m.Sender] >= lanesEach && time.Since(m.Moved) >= keepIdle
-		if newer[m.Sender]++; (kept < MaxLanes && !replaced) || l.inUse() || t.Mark(m.Lane) != m {
+		newer[m.Sender]++
+		if (kept < MaxLanes && !replaced) || l.inUse() || t.Mark(m.Lane) != m {
 			kept++
 			continue
 		}
@@ -47,7 +50,8 @@ func (t *Tracker) Expire() {
 			t.flush(notes, m.Lane)
 			delete(t.lanes, m.Lane)
 		}
-		notes[markPrefix+hex(m.Lane)], notes[doubtedPrefix+hex(m.Lane)] = nil, nil
+		notes[markPrefix+hex(m.Lane)] = nil
+		notes[doubtedPrefix+hex(m.Lane)] = nil
 	}
 	maps.DeleteFunc(t.lanes, func(_ uint64, l *lane) bool { return !l.inUse() && l.ends.Empty() && l.doubted == 0 })
 	t.journal.SetNotes(notes)

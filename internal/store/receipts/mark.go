@@ -21,7 +21,16 @@ type Mark struct {
 
 // Note returns the note that makes m its lane's mark. Commit it with the batch.
 func (m *Mark) Note() (key string, value []byte) {
-	return markPrefix + hex(m.Lane), wire.Uints(nil, m.Position, m.Hash, m.Since, m.Sender, uint64(max(m.Moved.Unix(), 0)/60))
+	return markPrefix + hex(
+			m.Lane,
+		), wire.Uints(
+			nil,
+			m.Position,
+			m.Hash,
+			m.Since,
+			m.Sender,
+			uint64(max(m.Moved.Unix(), 0)/60),
+		)
 }
 
 func decodeMark(lane uint64, note []byte) Mark {
@@ -29,7 +38,12 @@ func decodeMark(lane uint64, note []byte) Mark {
 		return Mark{}
 	}
 	r := wire.Reader{Rest: note}
-	return Mark{envelope.Mark{Lane: lane, Position: r.Uint(), Hash: r.Uint()}, r.Uint(), r.Uint(), time.Unix(int64(r.Uint())*60, 0)}
+	return Mark{
+		envelope.Mark{Lane: lane, Position: r.Uint(), Hash: r.Uint()},
+		r.Uint(),
+		r.Uint(),
+		time.Unix(int64(r.Uint())*60, 0),
+	}
 }
 
 // Mark returns a lane's mark, or the zero one.

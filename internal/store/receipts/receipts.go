@@ -67,7 +67,13 @@ func parseHex(s string) uint64 {
 
 // Open returns the tracker of a journal.
 func Open(j *journal.Journal) *Tracker {
-	t := &Tracker{journal: j, lanes: map[uint64]*lane{}, unnoted: map[uint64]bool{}, aliases: loadAliases(j), owing: map[string]uint64{}}
+	t := &Tracker{
+		journal: j,
+		lanes:   map[uint64]*lane{},
+		unnoted: map[uint64]bool{},
+		aliases: loadAliases(j),
+		owing:   map[string]uint64{},
+	}
 	for name, m := range positions.LoadMaps(j, endsPrefix) {
 		t.lane(parseHex(name)).ends = m
 	}
@@ -87,7 +93,8 @@ func Open(j *journal.Journal) *Tracker {
 	}
 	j.SetNotes(notes)
 	for name, note := range j.Notes(doubtedPrefix) {
-		t.lane(parseHex(name)).doubted, t.unaudited = new(wire.Reader{Rest: note}).Uint(), j.Damaged() > 0
+		t.lane(parseHex(name)).doubted = new(wire.Reader{Rest: note}).Uint()
+		t.unaudited = j.Damaged() > 0
 	}
 	if j.RecoveredPastDamage() {
 		t.loseUntied()
@@ -106,7 +113,8 @@ func (t *Tracker) flush(notes journal.Notes, id uint64) {
 	l := t.lanes[id]
 	l.ends.Flush(notes, t.journal, endsPrefix+hex(id)+"/")
 	for party, m := range l.owed {
-		if m.Flush(notes, t.journal, owedPrefix+hex(id)+"/"+party+"/"); m.Empty() && routing.Owner(party) != party { // a site's, of which there are many
+		m.Flush(notes, t.journal, owedPrefix+hex(id)+"/"+party+"/")
+		if m.Empty() && routing.Owner(party) != party { // a site's, of which there are many
 			delete(l.owed, party)
 		}
 	}
@@ -176,10 +184,14 @@ func (t *Tracker) Finish(party string, s routing.Source) {
 
 func (t *Tracker) update(l *lane, party string, r envelope.Run, s envelope.State) (changed uint64) {
 	for _, r := range l.owed[party].Changes(r, s) {
-		if changed += r.Len(); s.Held() {
+		changed += r.Len()
+		if s.Held() {
 			t.set(l, party, r, s)
-		} else if t.set(l, party, r, envelope.Unsaid); s > envelope.Delivered || (s == envelope.Delivered && r.First < l.doubted) {
-			l.end(r, s)
+		} else {
+			t.set(l, party, r, envelope.Unsaid)
+			if s > envelope.Delivered || (s == envelope.Delivered && r.First < l.doubted) {
+				l.end(r, s)
+			}
 		}
 		for w := range l.watchers {
 			w.changed(r)

@@ -45,8 +45,13 @@ func (d *driver) take(l scripttest.Line) {
 		for _, party := range l.List("by") {
 			d.tracker.Owe(party, routing.Sources{lane(l) + i: {l.Run("at")}})
 		}
-		mark := receipts.Mark{Mark: envelope.Mark{Lane: lane(l) + i, Position: l.Run("at").End}, Sender: uint64(l.Int("sender")), Moved: time.Now()}
-		if key, value := mark.Note(); !l.Has("uncommitted") {
+		mark := receipts.Mark{
+			Mark:   envelope.Mark{Lane: lane(l) + i, Position: l.Run("at").End},
+			Sender: uint64(l.Int("sender")),
+			Moved:  time.Now(),
+		}
+		key, value := mark.Note()
+		if !l.Has("uncommitted") {
 			notes[key] = value
 		}
 	}
@@ -64,7 +69,10 @@ func (d *driver) ask(l scripttest.Line) {
 	for _, belief := range l.Input {
 		digest.Add(belief.Run("at"), d.State(belief.Name))
 	}
-	receipt := d.tracker.Answer(envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)}, cmp.Or(l.Int("spans"), envelope.MaxSpans))
+	receipt := d.tracker.Answer(
+		envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)},
+		cmp.Or(l.Int("spans"), envelope.MaxSpans),
+	)
 	d.Say("%s", scripttest.Spans(&receipt))
 }
 
@@ -72,7 +80,11 @@ func (d *driver) ask(l scripttest.Line) {
 func (d *driver) tie(l scripttest.Line) {
 	var aliases []receipts.Alias
 	for p := range (envelope.Runs{l.Run("at")}).All() {
-		aliases = receipts.AddAlias(aliases, routing.Source{Lane: lane(l), Position: p}, uint64(l.Int("to"))+p-l.Run("at").First)
+		aliases = receipts.AddAlias(
+			aliases,
+			routing.Source{Lane: lane(l), Position: p},
+			uint64(l.Int("to"))+p-l.Run("at").First,
+		)
 	}
 	d.tracker.Tie(l.Word(), aliases)
 }
@@ -110,8 +122,13 @@ func TestScripts(t *testing.T) {
 		d := &driver{Script: s, fs: memfs.New()}
 		d.open()
 		return scripttest.Commands{
-			"take": d.take, "update": d.update, "ask": d.ask, "tie": d.tie, "follow": d.follow, "damage": d.damage,
-			"audit": d.audit,
+			"take":   d.take,
+			"update": d.update,
+			"ask":    d.ask,
+			"tie":    d.tie,
+			"follow": d.follow,
+			"damage": d.damage,
+			"audit":  d.audit,
 			"finish": func(l scripttest.Line) {
 				d.tracker.Finish(l.Word(), routing.Source{Lane: lane(l), Position: l.Run("at").First})
 			},

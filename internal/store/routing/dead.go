@@ -16,8 +16,12 @@ func DeadEntry(e envelope.Envelope, reason, cause string) journal.Entry {
 // DeadOf returns the reason and the cause in an entry that has the flag Dead.
 func DeadOf(e *journal.Entry) (reason, cause string) {
 	r := wire.Reader{Rest: e.Meta}
-	for _, _ = r.Uint(), r.Uint(); r.More(); {
-		if tag, field := r.Uint(), (wire.Reader{Rest: r.Bytes()}); tag == tagDead {
+	_ = r.Uint()
+	_ = r.Uint()
+	for r.More() {
+		tag := r.Uint()
+		field := wire.Reader{Rest: r.Bytes()}
+		if tag == tagDead {
 			return field.Text(), field.Text()
 		}
 	}

@@ -91,7 +91,10 @@ func (l *Lineage) WasRouted(destination string) bool {
 
 // Unroute notes that the record moves from a destination undelivered, so that it may be given back to it.
 func (l *Lineage) Unroute(destination string) {
-	l.Routed = strings.Join(slices.DeleteFunc(strings.Split(l.Routed, ","), func(d string) bool { return d == destination }), ",")
+	l.Routed = strings.Join(
+		slices.DeleteFunc(strings.Split(l.Routed, ","), func(d string) bool { return d == destination }),
+		",",
+	)
 }
 
 func appendLineages(meta []byte, lineages []Lineage) []byte {
@@ -102,10 +105,15 @@ func appendLineages(meta []byte, lineages []Lineage) []byte {
 		for _, delta := range [...]uint64{l.Home - previous.Home, l.Epoch - previous.Epoch, l.Claim - previous.Claim} {
 			field = binary.AppendVarint(field, int64(delta))
 		}
-		sources = binary.AppendVarint(binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane)), int64(l.Source.Position-previous.Source.Position))
-		previous, sourced = l, sourced || l.Source.Lane != 0
+		sources = binary.AppendVarint(
+			binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane)),
+			int64(l.Source.Position-previous.Source.Position),
+		)
+		previous = l
+		sourced = sourced || l.Source.Lane != 0
 	}
-	if meta = wire.Bytes(wire.Uints(meta, tagLineage), field); sourced {
+	meta = wire.Bytes(wire.Uints(meta, tagLineage), field)
+	if sourced {
 		meta = wire.Bytes(wire.Uints(meta, tagSources), sources)
 	}
 	return wire.Bytes(wire.Uints(meta, tagRouted), previous.Routed)
@@ -129,10 +137,14 @@ func LineagesOf(e *journal.Entry) Lineages {
 	ls := Lineages{entry: e, meta: Meta{Flag(r.Uint()), int(r.Uint())}}
 	var routed string
 	for r.More() {
-		switch tag, field := r.Uint(), (wire.Reader{Rest: r.Bytes()}); tag {
+		tag := r.Uint()
+		field := wire.Reader{Rest: r.Bytes()}
+		switch tag {
 		case tagLineage:
 			for l := (Lineage{}); field.More(); ls.stored = append(ls.stored, l) {
-				l.Home, l.Epoch, l.Claim = l.Home+uint64(field.Int()), l.Epoch+uint64(field.Int()), l.Claim+uint64(field.Int())
+				l.Home += uint64(field.Int())
+				l.Epoch += uint64(field.Int())
+				l.Claim += uint64(field.Int())
 			}
 		case tagRouted:
 			routed = string(field.Rest)
@@ -142,7 +154,9 @@ func LineagesOf(e *journal.Entry) Lineages {
 			ls.lane = field.Uint()
 			ls.runs, _ = envelope.ParseRuns(field.Rest, 0, envelope.MaxPosition)
 		case tagSources:
-			for i, s := 0, (Source{}); i < len(ls.stored); i++ {
+			i := 0
+			s := Source{}
+			for ; i < len(ls.stored); i++ {
 				s = Source{s.Lane + uint64(field.Int()), s.Position + uint64(field.Int())}
 				ls.stored[i].Source = s
 			}
@@ -168,7 +182,8 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	if i < len(ls.stored) {
 		l = ls.stored[i]
 	} else {
-		l.Routed, l.Source = routed(ls.entry, i)+ls.barred, ls.Source(i)
+		l.Routed = routed(ls.entry, i) + ls.barred
+		l.Source = ls.Source(i)
 	}
 	isNew := !ls.meta.Has(Requeued) || ls.meta.Has(Unclaimed)
 	if l.Home == 0 && (isNew || ls.meta.Has(Copied)) {

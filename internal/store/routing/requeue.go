@@ -29,16 +29,19 @@ func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations .
 		i--
 	}
 	if i < 0 || (!meta.Has(Finished) && q.overtakes(i, destinations)) {
-		i, q.runs = len(q.runs), append(q.runs, run{destinations: destinations, meta: meta})
+		i = len(q.runs)
+		q.runs = append(q.runs, run{destinations: destinations, meta: meta})
 	}
 	r := &q.runs[i]
-	r.envelopes, r.lineages = append(r.envelopes, e.Clone()), append(r.lineages, l)
+	r.envelopes = append(r.envelopes, e.Clone())
+	r.lineages = append(r.lineages, l)
 }
 
 // overtakes reports whether a message added to the i'th run would pass a later one of its destinations.
 func (q *Requeue) overtakes(i int, destinations []string) bool {
 	return slices.ContainsFunc(q.runs[i+1:], func(r run) bool {
-		return !r.meta.Has(Finished) && slices.ContainsFunc(r.destinations, func(d string) bool { return slices.Contains(destinations, d) })
+		return !r.meta.Has(Finished) &&
+			slices.ContainsFunc(r.destinations, func(d string) bool { return slices.Contains(destinations, d) })
 	})
 }
 
@@ -48,13 +51,19 @@ func (q *Requeue) Entries() (entries []journal.Entry) {
 		for done := 0; done < len(r.envelopes); {
 			block, n := envelope.Pack(r.envelopes[done:])
 			envelopes := r.envelopes[done : done+n]
-			e := journal.Entry{Count: n, Body: block, Tags: Tags(envelopes), Meta: appendLineages(r.meta.encode(envelopes), r.lineages[done:done+n])}
+			e := journal.Entry{
+				Count: n,
+				Body:  block,
+				Tags:  Tags(envelopes),
+				Meta:  appendLineages(r.meta.encode(envelopes), r.lineages[done:done+n]),
+			}
 			e.Routes = []journal.Route{{Destination: Requeues, Tally: journal.Tally{Count: uint64(n)}}}
 			route := choose(envelopes, func(int) bool { return !r.meta.Has(Finished) })
 			for _, route.Destination = range r.destinations {
 				e.Routes = append(e.Routes, route)
 			}
-			entries, done = append(entries, e), done+n
+			entries = append(entries, e)
+			done += n
 		}
 	}
 	return entries

@@ -37,7 +37,8 @@ func DelayedFor(route string) (destination string, ok bool) {
 
 // IsDestination reports whether a route has a queue, and is not only there to be counted.
 func IsDestination(route string) bool {
-	return route != Accepted && route != Requeues && !strings.HasPrefix(route, delayedPrefix) && !strings.HasPrefix(route, addressedPrefix)
+	return route != Accepted && route != Requeues && !strings.HasPrefix(route, delayedPrefix) &&
+		!strings.HasPrefix(route, addressedPrefix)
 }
 
 // A Rule says which topics a destination takes.
@@ -81,7 +82,8 @@ func (t Table) Find(destination string) *Rule {
 func (t Table) Forwards(topic string) (forwards, sinks bool) {
 	for i := range t {
 		if t[i].Takes(topic) {
-			forwards, sinks = forwards || !t[i].Sink, sinks || t[i].Sink
+			forwards = forwards || !t[i].Sink
+			sinks = sinks || t[i].Sink
 		}
 	}
 	return forwards, sinks
@@ -104,7 +106,8 @@ func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []
 	}
 	for len(envelopes) > 0 {
 		block, n := arena.Pack(envelope.Share(envelopes))
-		dst, envelopes = append(dst, t.Entry(block, envelopes[:n])), envelopes[n:]
+		dst = append(dst, t.Entry(block, envelopes[:n]))
+		envelopes = envelopes[n:]
 	}
 	return dst
 }
@@ -112,10 +115,14 @@ func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []
 // Entry returns the entry for a block of new messages, whose content is envelopes.
 func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journal.Entry {
 	e := journal.Entry{Count: len(envelopes), Body: block, Meta: Meta{}.encode(envelopes), Tags: Tags(envelopes)}
-	e.Routes = append(make([]journal.Route, 0, 2), journal.Route{Destination: Accepted, Tally: journal.Tally{Count: uint64(len(envelopes))}})
+	e.Routes = append(
+		make([]journal.Route, 0, 2),
+		journal.Route{Destination: Accepted, Tally: journal.Tally{Count: uint64(len(envelopes))}},
+	)
 	add := func(destination string, rule uint64, takes func(int) bool) {
 		if route := choose(envelopes, takes); route.Tally.Count > 0 {
-			route.Destination, route.Rule = destination, rule
+			route.Destination = destination
+			route.Rule = rule
 			e.Routes = append(e.Routes, route)
 		}
 	}
@@ -125,7 +132,11 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 	}
 	for i := range t {
 		rule := &t[i]
-		add(rule.Destination, rule.ID(), func(i int) bool { return rule.offers(&envelopes[i]) && (rule.Sites == nil || envelopes[i].To == "") })
+		add(
+			rule.Destination,
+			rule.ID(),
+			func(i int) bool { return rule.offers(&envelopes[i]) && (rule.Sites == nil || envelopes[i].To == "") },
+		)
 		if rule.Sites != nil {
 			e.Routes = appendAddressed(e.Routes, rule, envelopes)
 		} else if delays && rule.Sink {
@@ -155,7 +166,8 @@ func choose(envelopes []envelope.Envelope, takes func(i int) bool) (route journa
 	var taken bool
 	for i := range envelopes {
 		e := &envelopes[i]
-		if before := &envelopes[max(i-1, 0)]; i == 0 || e.Topic != before.Topic || e.Origin != before.Origin || e.To != before.To {
+		if before := &envelopes[max(i-1, 0)]; i == 0 || e.Topic != before.Topic || e.Origin != before.Origin ||
+			e.To != before.To {
 			taken = takes(i)
 		}
 		if taken {

@@ -25,7 +25,8 @@ func messages(topics ...string) (all []envelope.Envelope) {
 	for i, topic := range topics {
 		m := envelope.Envelope{ID: string(rune('a' + i)), Origin: "shop", Data: []byte("0123456789")}
 		var delayed bool
-		if m.Topic, delayed = strings.CutSuffix(topic, "+"); delayed {
+		m.Topic, delayed = strings.CutSuffix(topic, "+")
+		if delayed {
 			m.Delay = time.Hour
 		}
 		all = append(all, m)
@@ -95,7 +96,11 @@ func TestThinningKeepsPositionsAndRunningTotals(t *testing.T) {
 		thin := Thin(e, unpack(t, e), kept)
 
 		assert.Equal(t, want, describe(t, thin))
-		assert.Equal(t, journal.Tally{Count: 104, Bytes: 1040}, thin.Route("file").Before.Plus(thin.Route("file").Tally))
+		assert.Equal(
+			t,
+			journal.Tally{Count: 104, Bytes: 1040},
+			thin.Route("file").Before.Plus(thin.Route("file").Tally),
+		)
 		for i, m := range unpack(t, thin) {
 			if kept(i) {
 				assert.Equal(t, unpack(t, e)[i], m)
@@ -135,7 +140,8 @@ func TestARequeueSharesEntriesButKeepsEachDestinationsOrder(t *testing.T) {
 
 func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
 	// Each entry is at position 50 of epoch 2. What is requeued began at position 7 of epoch 1.
-	claimed, unclaimed := Lineage{Home: 8, Epoch: 1, Claim: 8, Routed: "link"}, Lineage{Home: 8, Epoch: 1, Routed: "link"}
+	claimed := Lineage{Home: 8, Epoch: 1, Claim: 8, Routed: "link"}
+	unclaimed := Lineage{Home: 8, Epoch: 1, Routed: "link"}
 	requeued := func(l Lineage, flags Flag) journal.Entry {
 		var q Requeue
 		q.Add(&messages("alarm")[0], l, Meta{Flags: flags}, "file")
@@ -153,7 +159,8 @@ func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
 		"requeued and new to dedupe": {requeued(unclaimed, Unclaimed), unclaimed, Lineage{Home: 8, Epoch: 2, Claim: 51, Routed: "link"}},
 		"a replay's copy":            {requeued(Lineage{}, Copied), Lineage{Home: 51}, Lineage{Home: 51}},
 	} {
-		c.entry.Place.Position, c.entry.Epoch = 50, 2
+		c.entry.Place.Position = 50
+		c.entry.Epoch = 2
 		if c.entry.Meta != nil {
 			c.entry.Meta = wire.Bytes(wire.Uints(c.entry.Meta, 99), "a field of a later format")
 		}

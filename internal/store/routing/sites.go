@@ -105,13 +105,16 @@ func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.En
 			if indexes == nil {
 				indexes = map[string]int{}
 			}
-			k, indexes[e.To] = len(routes), len(routes)
+			k = len(routes)
+			indexes[e.To] = len(routes)
 			routes = append(routes, journal.Route{Destination: SiteRoute(rule.Destination, e.To), Rule: rule.ID()})
 		}
 		r := &routes[k]
 		r.Mask = append(r.Mask, make([]byte, i/8+1-len(r.Mask))...)
 		r.Mask[i/8] |= 1 << (i % 8)
-		if r.Tally, sum.Tally = r.Tally.Plus(Tally(e)), sum.Tally.Plus(Tally(e)); int(r.Tally.Count) == len(envelopes) {
+		r.Tally = r.Tally.Plus(Tally(e))
+		sum.Tally = sum.Tally.Plus(Tally(e))
+		if int(r.Tally.Count) == len(envelopes) {
 			r.Mask = nil
 		}
 	}
@@ -144,7 +147,12 @@ func Union(a, b *journal.Route) *journal.Route {
 	} else if b == nil {
 		return a
 	}
-	both := &journal.Route{Rule: a.Rule, Tally: a.Tally.Plus(b.Tally), Before: a.Before.Plus(b.Before), Mask: make([]byte, max(len(a.Mask), len(b.Mask)))}
+	both := &journal.Route{
+		Rule:   a.Rule,
+		Tally:  a.Tally.Plus(b.Tally),
+		Before: a.Before.Plus(b.Before),
+		Mask:   make([]byte, max(len(a.Mask), len(b.Mask))),
+	}
 	copy(both.Mask, a.Mask)
 	for i, bits := range b.Mask {
 		both.Mask[i] |= bits

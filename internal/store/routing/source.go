@@ -39,7 +39,8 @@ func (ls *Lineages) Source(i int) Source {
 		return ls.stored[i].Source
 	}
 	if i < ls.runStart {
-		ls.run, ls.runStart = 0, 0
+		ls.run = 0
+		ls.runStart = 0
 	}
 	for ; ls.run < len(ls.runs); ls.run++ {
 		r := ls.runs[ls.run]

@@ -18,18 +18,22 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 			thin.Routes = append(thin.Routes, old)
 			continue
 		}
-		r, kept := old, false
-		r.Mask, r.Tally = make([]byte, (e.Count+7)/8), journal.Tally{}
+		r := old
+		kept := false
+		r.Mask = make([]byte, (e.Count+7)/8)
+		r.Tally = journal.Tally{}
 		for i := range envelopes {
 			if old.Has(i) && keep(i) {
 				r.Mask[i/8] |= 1 << (i % 8)
-				r.Tally, kept = r.Tally.Plus(Tally(&envelopes[i])), true
+				r.Tally = r.Tally.Plus(Tally(&envelopes[i]))
+				kept = true
 			}
 		}
 		if MetaOf(e).Has(Finished) {
 			r.Tally = journal.Tally{}
 		}
-		if r.Before = old.Before.Plus(old.Tally.Minus(r.Tally)); kept { // so the running total after the entry stays
+		r.Before = old.Before.Plus(old.Tally.Minus(r.Tally))
+		if kept { // so the running total after the entry stays
 			thin.Routes = append(thin.Routes, r)
 		}
 	}
@@ -37,7 +41,14 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 	var previous envelope.Envelope
 	for i := range envelopes {
 		if !keep(i) { // fields equal to the record's before take no room
-			envelopes[i] = envelope.Envelope{Topic: previous.Topic, Origin: previous.Origin, To: previous.To, Time: previous.Time, ContentType: previous.ContentType, Trail: previous.Trail}
+			envelopes[i] = envelope.Envelope{
+				Topic:       previous.Topic,
+				Origin:      previous.Origin,
+				To:          previous.To,
+				Time:        previous.Time,
+				ContentType: previous.ContentType,
+				Trail:       previous.Trail,
+			}
 		}
 		previous = envelopes[i]
 	}

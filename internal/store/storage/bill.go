@@ -93,7 +93,8 @@ func (d *Dir) Bill(destination string) int64 {
 		}
 		summary, _ := d.Messages.KnownSummary(s)
 		for _, usage := range [...]journal.Usage{summary.Routes[destination], summary.Routes[routing.Addressed(destination)]} {
-			stored, weight = stored+float64(usage.Stored), weight+float64(usage.Tally.Weight())
+			stored += float64(usage.Stored)
+			weight += float64(usage.Tally.Weight())
 		}
 		size += float64(s.Size)
 	}
@@ -112,7 +113,8 @@ func (d *Dir) parkedBytes(destination string) int64 {
 func (d *Dir) largest(destinations []string) (name string, bill int64) {
 	for _, candidate := range destinations {
 		if b := d.Bill(candidate); name == "" || b > bill {
-			name, bill = candidate, b
+			name = candidate
+			bill = b
 		}
 	}
 	return name, bill
@@ -158,7 +160,11 @@ func WayOut(destination, limit string) string {
 	if destination == "" || destination == routing.Unrouted {
 		return "deliver the backlog, drop some with `relay discard` or `relay dead discard`, or raise " + limit
 	}
-	return fmt.Sprintf("get it delivering, drop some with `relay discard --destination %[1]s` or `relay dead discard --destination %[1]s`, or raise %s", destination, limit)
+	return fmt.Sprintf(
+		"get it delivering, drop some with `relay discard --destination %[1]s` or `relay dead discard --destination %[1]s`, or raise %s",
+		destination,
+		limit,
+	)
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

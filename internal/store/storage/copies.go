@@ -14,13 +14,16 @@ import (
 // If one destination's own bytes are the cause, another's copies stay unless they take more room than
 // those. Otherwise a destination that is stuck would leave all the others with one copy.
 func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
-	hs, segments := d.holds(), d.Messages.Segments()
+	hs := d.holds()
+	segments := d.Messages.Segments()
 	hs.withoutCopies = true
 	dropping := map[Holder]*positions.Bitmap{}
 	for name, h := range hs.by {
 		queued, copies := h.holder.Kept()
-		if !copies.Empty() && (short.destination == "" || short.destination == routing.Owner(name) || d.copyBytes(name, copies, segments) > d.Bill(short.destination)) {
-			dropping[h.holder], h.kept = copies, queued
+		if !copies.Empty() &&
+			(short.destination == "" || short.destination == routing.Owner(name) || d.copyBytes(name, copies, segments) > d.Bill(short.destination)) {
+			dropping[h.holder] = copies
+			h.kept = queued
 		}
 	}
 	for i, s := range segments {
@@ -57,7 +60,9 @@ func (d *Dir) copyBytes(destination string, copies *positions.Bitmap, segments [
 	for _, s := range segments {
 		summary, _ := d.Messages.KnownSummary(s)
 		if usage := summary.Routes[destination]; usage.Tally.Count > 0 {
-			bytes += int64(float64(usage.Stored) * float64(copies.Reader().Count(s.First, s.End)) / float64(usage.Tally.Count))
+			bytes += int64(
+				float64(usage.Stored) * float64(copies.Reader().Count(s.First, s.End)) / float64(usage.Tally.Count),
+			)
 		}
 	}
 	return bytes

@@ -10,8 +10,10 @@ const damageNote = "damage"
 // damage it waits for the journal.
 func (d *Dir) ClaimsInDoubt() uint64 {
 	j := d.Messages
-	note, found := wire.Reader{Rest: j.Note(damageNote)}, uint64(j.Damaged()+d.ParkedLog.Damaged())
-	noted, before := note.Uint(), note.Uint()
+	note := wire.Reader{Rest: j.Note(damageNote)}
+	found := uint64(j.Damaged() + d.ParkedLog.Damaged())
+	noted := note.Uint()
+	before := note.Uint()
 	if found > noted {
 		before = j.EndEpoch() // so that a group hears no more of the claims in doubt
 	}

@@ -31,7 +31,8 @@ func (d *Dir) free(ctx context.Context, hs holds, t threshold, enough func() boo
 		synced = synced || d.Messages.Sync() == nil || d.volumeFull()
 		return synced
 	}
-	segments, passed := d.Messages.Segments(), hs.passed()
+	segments := d.Messages.Segments()
+	passed := hs.passed()
 	for i, s := range segments {
 		newest := i == len(segments)-1
 		if s.End > hs.head || hs.by == nil || ctx.Err() != nil {
@@ -71,17 +72,25 @@ type surveyKey struct {
 
 // assess returns about how many bytes of a segment's entries are needed, and whether a rewrite is
 // worth it. It reads the segment only if its summary leaves that open.
-func (d *Dir) assess(ctx context.Context, s journal.Segment, hs holds, t threshold, newest bool) (needed int64, worth bool) {
+func (d *Dir) assess(
+	ctx context.Context,
+	s journal.Segment,
+	hs holds,
+	t threshold,
+	newest bool,
+) (needed int64, worth bool) {
 	summary, ok := d.Messages.KnownSummary(s)
 	if !ok {
 		return 0, false
 	}
-	size, least := s.Size-holeBytes, int64(1)
+	size := s.Size - holeBytes
+	least := int64(1)
 	if summary.Rewritten {
 		size = summary.EntryBytes
 	}
 	if newest { // its notes only move to the next one
-		size, least = size-d.Messages.RollBytes(), min(d.Limits().segmentBytes()/8, 64<<10)
+		size -= d.Messages.RollBytes()
+		least = min(d.Limits().segmentBytes()/8, 64<<10)
 	}
 	worthIt := func(needed int64) bool { return size-needed >= max(size/int64(t), least) }
 
@@ -89,7 +98,10 @@ func (d *Dir) assess(ctx context.Context, s journal.Segment, hs holds, t thresho
 	inputs := uint64(s.Size)
 	for name, usage := range summary.Routes {
 		h := hs.by[name]
-		usage.Stored = max(usage.Stored, int64(usage.Tally.Count)) // a share may round to zero, which would mean that nothing is needed
+		usage.Stored = max(
+			usage.Stored,
+			int64(usage.Tally.Count),
+		) // a share may round to zero, which would mean that nothing is needed
 		if h == nil || usage.Stored == 0 {
 			continue
 		}
@@ -99,7 +111,8 @@ func (d *Dir) assess(ctx context.Context, s journal.Segment, hs holds, t thresho
 			continue
 		}
 		skipped := h.skips().Reader().Count(s.First, s.End)
-		if atMost += usage.Stored; (from == s.First || uint64(kept) >= usage.Tally.Count) && skipped == 0 {
+		atMost += usage.Stored
+		if (from == s.First || uint64(kept) >= usage.Tally.Count) && skipped == 0 {
 			atLeast = max(atLeast, usage.Stored)
 		}
 		inputs += positions.Hash(positions.Hash(positions.Hash(from)+uint64(skipped)) + uint64(kept))
@@ -149,7 +162,8 @@ func (d *Dir) rewrite(s journal.Segment, needed int64, hs holds, newest bool) bo
 		if before.Size > 2*needed+limit/256+holeBytes || needed+before.Size > min(limit, room)/2 {
 			break
 		}
-		parts, needed = slices.Insert(parts, 0, journal.Part{Segment: before, Keep: hs.filter(kept)}), needed+before.Size
+		parts = slices.Insert(parts, 0, journal.Part{Segment: before, Keep: hs.filter(kept)})
+		needed += before.Size
 	}
 	return d.replace(parts, kept)
 }

@@ -28,7 +28,8 @@ type hold struct {
 
 func (d *Dir) holds() holds {
 	head := d.Messages.Head() // first, or a new destination could have records before it
-	hs, users := holds{head: head.Position}, d.users.Load()
+	hs := holds{head: head.Position}
+	users := d.users.Load()
 	if users.Holders == nil || d.pins.Load() > 0 {
 		return hs
 	}
@@ -72,7 +73,8 @@ func (hs holds) passed() uint64 {
 // needed says which of an entry's records are needed. It returns nil if none is, and whether all
 // that any destination ever had are.
 func (hs holds) needed(e *journal.Entry) (needed []bool, all bool) {
-	first, end := e.Place.Position, e.End().Position
+	first := e.Place.Position
+	end := e.End().Position
 	if end > hs.head {
 		return slices.Repeat([]bool{true}, e.Count), true
 	}
@@ -82,7 +84,8 @@ func (hs holds) needed(e *journal.Entry) (needed []bool, all bool) {
 		if h == nil || (h.from >= end && !h.keeps().Reader().Any(first, end)) {
 			continue
 		}
-		skipped, kept := h.skips().Reader(), h.keeps().Reader()
+		skipped := h.skips().Reader()
+		kept := h.keeps().Reader()
 		for i := range e.Count {
 			if p := first + uint64(i); route.Has(i) && !skipped.Has(p) && (p >= h.from || kept.Has(p)) {
 				if needed == nil {
@@ -146,7 +149,8 @@ func (hs holds) neededBytes(e *journal.Entry, unpacker *envelope.Unpacker) int64
 		if envelopes[i].ID == "" { // an earlier rewrite removed it
 			continue
 		}
-		if whole = whole.Plus(routing.Tally(&envelopes[i])); needed[i] {
+		whole = whole.Plus(routing.Tally(&envelopes[i]))
+		if needed[i] {
 			kept = kept.Plus(routing.Tally(&envelopes[i]))
 		}
 	}

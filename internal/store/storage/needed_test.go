@@ -54,7 +54,8 @@ func (b *backlog) check(t *testing.T, j *journal.Journal, name string) {
 			messages, err := envelope.Block(e.Body).Unpack(nil)
 			require.NoError(t, err)
 			for i := range messages {
-				if want, needed := b.needs[e.Place.Position+uint64(i)]; needed && route.Has(i) && string(messages[i].Data) == want {
+				if want, needed := b.needs[e.Place.Position+uint64(i)]; needed && route.Has(i) &&
+					string(messages[i].Data) == want {
 					found++
 				}
 			}
@@ -66,19 +67,36 @@ func (b *backlog) check(t *testing.T, j *journal.Journal, name string) {
 // Storage picks what to rewrite by estimates. They must never decide what is kept, so the payloads
 // here range from empty to large, and from all zeros to noise.
 func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
-	table := routing.Table{{Destination: "stuck", Topics: []string{"rare"}}, {Destination: "slow", Topics: []string{"rare", "some"}}, {Destination: "fast", Topics: []string{"*"}}}
+	table := routing.Table{
+		{Destination: "stuck", Topics: []string{"rare"}},
+		{Destination: "slow", Topics: []string{"rare", "some"}},
+		{Destination: "fast", Topics: []string{"*"}},
+	}
 	for seed := range 4 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			t.Parallel()
 			source := rand.NewChaCha8([32]byte{byte(seed)})
 			r := rand.New(source)
-			d, err := Open(Options{FS: memfs.New(), Path: "/data", Limits: Limits{MaxBytes: 512 << 10}, IndexDir: t.TempDir(), Logger: slog.New(slog.DiscardHandler)})
+			d, err := Open(
+				Options{
+					FS:       memfs.New(),
+					Path:     "/data",
+					Limits:   Limits{MaxBytes: 512 << 10},
+					IndexDir: t.TempDir(),
+					Logger:   slog.New(slog.DiscardHandler),
+				},
+			)
 			require.NoError(t, err)
 			defer d.Close()
-			backlogs, holders := map[string]*backlog{}, map[string]Holder{}
+			backlogs := map[string]*backlog{}
+			holders := map[string]Holder{}
 			for _, rule := range table {
-				b := &backlog{skipped: positions.Set{Journal: d.ParkedLog, Prefix: rule.Destination + "/"}, needs: map[uint64]string{}}
-				backlogs[rule.Destination], holders[rule.Destination] = b, b
+				b := &backlog{
+					skipped: positions.Set{Journal: d.ParkedLog, Prefix: rule.Destination + "/"},
+					needs:   map[uint64]string{},
+				}
+				backlogs[rule.Destination] = b
+				holders[rule.Destination] = b
 			}
 			d.SetUsers(Users{Holders: holders})
 
@@ -87,7 +105,11 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 				for i := range messages {
 					data := make([]byte, []int{0, 1, 300, 20 << 10}[r.IntN(4)])
 					_, _ = source.Read(data[:len(data)*r.IntN(2)])
-					messages[i] = envelope.Envelope{ID: "m", Topic: []string{"rare", "some", "some", "most"}[min(r.IntN(30), 3)], Data: data}
+					messages[i] = envelope.Envelope{
+						ID:    "m",
+						Topic: []string{"rare", "some", "some", "most"}[min(r.IntN(30), 3)],
+						Data:  data,
+					}
 				}
 				first := d.Messages.Head().Position
 				require.NoError(t, d.Admit(journal.Commit{Entries: table.Pack(nil, messages)}))

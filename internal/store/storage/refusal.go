@@ -45,14 +45,16 @@ func (d *Dir) refuse(short *shortage, bytes int64) {
 	if short.destination != "" {
 		destinations = []string{short.destination}
 	}
-	rs, news := &d.refusals, false
+	rs := &d.refusals
+	news := false
 	rs.mu.Lock()
 	if rs.by == nil {
 		rs.by = map[string]refusal{}
 	}
 	for _, name := range destinations {
 		if _, known := rs.by[name]; !known || bytes > 0 {
-			rs.by[name], news = refusal{bytes, time.Now()}, news || !known
+			rs.by[name] = refusal{bytes, time.Now()}
+			news = news || !known
 		}
 	}
 	rs.any.Store(len(rs.by) > 0)
@@ -129,7 +131,8 @@ func (d *Dir) allFull() (short *shortage) {
 		if name == routing.Unrouted {
 			continue
 		}
-		if short = d.full(name); short == nil {
+		short = d.full(name)
+		if short == nil {
 			return nil
 		}
 		short.destination = ""

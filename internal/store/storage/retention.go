@@ -24,13 +24,20 @@ type checkpoint struct {
 // earlier run delivered is as old as its segment, and those before the position old are old enough.
 //
 // A cursor's last checkpoint in each segment is exact. The others are an age/64 apart.
-func (r retention) released(destination string, cursor, old uint64, now time.Time, age time.Duration, segments []journal.Segment) uint64 {
+func (r retention) released(
+	destination string,
+	cursor, old uint64,
+	now time.Time,
+	age time.Duration,
+	segments []journal.Segment,
+) uint64 {
 	points := r[destination]
 	if points == nil {
 		points = []checkpoint{{min(cursor, old), now.Add(-age)}}
 	}
 	if n := len(points); points[n-1].position != cursor {
-		if n > 2 && now.Sub(points[n-2].time) < age/64 && !crosses(segments, points[n-2].position, points[n-1].position) {
+		if n > 2 && now.Sub(points[n-2].time) < age/64 &&
+			!crosses(segments, points[n-2].position, points[n-1].position) {
 			points = points[:n-1]
 		}
 		points = append(points, checkpoint{cursor, now})
@@ -44,7 +51,10 @@ func (r retention) released(destination string, cursor, old uint64, now time.Tim
 
 // crosses reports whether a finished segment ends after one position and by another.
 func crosses(segments []journal.Segment, from, to uint64) bool {
-	return slices.ContainsFunc(segments[:max(len(segments)-1, 0)], func(s journal.Segment) bool { return from < s.End && s.End <= to })
+	return slices.ContainsFunc(
+		segments[:max(len(segments)-1, 0)],
+		func(s journal.Segment) bool { return from < s.End && s.End <= to },
+	)
 }
 
 // lateEnds are the records that were settled long after they were sent, so that storage.retain can

@@ -114,14 +114,19 @@ type shortage struct {
 // Messages that pass through may take half of that tenth. Otherwise producers could fill every relay of a ring,
 // and each would wait for the next for ever.
 func (d *Dir) shortfall(r request) *shortage {
-	limits, users := d.Limits(), d.users.Load()
+	limits := d.Limits()
+	users := d.users.Load()
 	used := d.size() + users.reservedBytes()
 	short := shortage{request: r}
-	room, whole := limits.MaxBytes-limits.segmentBytes()-used, limits.MaxBytes
+	room := limits.MaxBytes - limits.segmentBytes() - used
+	whole := limits.MaxBytes
 	if free, ok := d.volumeRoom(); ok && free < room {
-		room, whole, short.volume = free, min(whole, max(used+free, 0)), true
+		room = free
+		whole = min(whole, max(used+free, 0))
+		short.volume = true
 	}
-	if short.missing = r.bytes - room; short.missing > 0 {
+	short.missing = r.bytes - room
+	if short.missing > 0 {
 		return new(short)
 	}
 	if !users.several() || short.missing+whole/10 <= 0 {
@@ -132,7 +137,9 @@ func (d *Dir) shortfall(r request) *shortage {
 	if slices.Contains(r.onward, name) {
 		kept /= 2
 	}
-	if short.destination, short.missing = name, short.missing+min(bill, kept); short.missing > 0 {
+	short.destination = name
+	short.missing += min(bill, kept)
+	if short.missing > 0 {
 		return new(short)
 	}
 	return nil
@@ -149,17 +156,33 @@ func (d *Dir) volumeRoom() (int64, bool) {
 
 // explain returns the error that names a shortage's cause, and the way out.
 func (d *Dir) explain(short *shortage) error {
-	limits, who := d.Limits(), ""
+	limits := d.Limits()
+	who := ""
 	if short.destination != "" {
 		who = " for " + describe(short.destination) + ", and the rest is kept for the others"
 	}
 	if short.volume {
 		free, _ := d.opts.FS.Free(d.opts.Path)
-		return fmt.Errorf("%w%s: the volume has %s free and storage.min_free is %s; relay uses %s%s; free some space, or %s",
-			ErrFull, who, size(free), size(limits.MinFree), size(d.size()), d.whose(), WayOut(short.destination, "the volume's size"))
+		return fmt.Errorf(
+			"%w%s: the volume has %s free and storage.min_free is %s; relay uses %s%s; free some space, or %s",
+			ErrFull,
+			who,
+			size(free),
+			size(limits.MinFree),
+			size(d.size()),
+			d.whose(),
+			WayOut(short.destination, "the volume's size"),
+		)
 	}
-	return fmt.Errorf("%w%s: %s of storage.max_bytes (%s) is in use%s; %s",
-		ErrFull, who, size(d.size()+d.users.Load().reservedBytes()), size(limits.MaxBytes), d.whose(), WayOut(short.destination, "storage.max_bytes"))
+	return fmt.Errorf(
+		"%w%s: %s of storage.max_bytes (%s) is in use%s; %s",
+		ErrFull,
+		who,
+		size(d.size()+d.users.Load().reservedBytes()),
+		size(limits.MaxBytes),
+		d.whose(),
+		WayOut(short.destination, "storage.max_bytes"),
+	)
 }
 
 // MoveBytes bounds the messages that are parked or requeued in one commit, index included.
@@ -172,7 +195,8 @@ func (d *Dir) MoveBytes() int { return int(min(d.Limits().segmentBytes()/4, 1<<2
 // full node could not get one failing message out of the way. Only delayed messages may use the room
 // that is promised to those.
 func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) error {
-	limits, users := d.Limits(), d.users.Load()
+	limits := d.Limits()
+	users := d.users.Load()
 	if d.parkedBytes(destination) < limits.segmentBytes()/2/int64(max(len(users.Holders), 1)) {
 		return nil
 	}
@@ -231,7 +255,8 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage) *shortage {
 	}
 	if short != nil {
 		reserved := d.reserved.Load()
-		if d.free(ctx, d.holds(), underPressure, enough); reserved && !d.reserved.Load() { // a full volume has room now
+		d.free(ctx, d.holds(), underPressure, enough)
+		if reserved && !d.reserved.Load() { // a full volume has room now
 			d.free(ctx, d.holds(), underPressure, enough)
 		}
 	}
@@ -261,7 +286,8 @@ func (d *Dir) dropHistory(before uint64) bool {
 // shedClaims shortens the dedupe window, but only for destinations that have nothing to deliver and
 // could otherwise accept nothing until the window had passed.
 func (d *Dir) shedClaims(short *shortage) bool {
-	users, claims := d.users.Load(), d.Claims.Size()
+	users := d.users.Load()
+	claims := d.Claims.Size()
 	if users.ShedClaims == nil || len(short.destinations) == 0 || claims <= short.missing {
 		return false
 	}

@@ -23,7 +23,12 @@ func TestScripts(t *testing.T) {
 				percent := func(bytes int64) int64 { return (bytes*40/status.MaxBytes + 1) / 2 * 5 }
 				s.Say("used: %d%%, healthy: %t", percent(status.Bytes), n.Dir.Health() == nil)
 				for _, rule := range n.Intake.Table() {
-					s.Say("%s: %d%%, full: %t", rule.Destination, percent(n.Dir.Bill(rule.Destination)), n.Dir.Full(rule.Destination) != nil)
+					s.Say(
+						"%s: %d%%, full: %t",
+						rule.Destination,
+						percent(n.Dir.Bill(rule.Destination)),
+						n.Dir.Full(rule.Destination) != nil,
+					)
 				}
 			},
 
@@ -31,7 +36,10 @@ func TestScripts(t *testing.T) {
 			"history": func(l scripttest.Line) {
 				j := n.Dir.History
 				for range l.Int("add") {
-					n.Dir.AppendSpare(j, journal.Commit{Entries: []journal.Entry{{Count: 1, Body: make([]byte, 16<<10)}}})
+					n.Dir.AppendSpare(
+						j,
+						journal.Commit{Entries: []journal.Entry{{Count: 1, Body: make([]byte, 16<<10)}}},
+					)
 				}
 				s.Say("%d entries", j.Head().Position-j.First())
 			},

@@ -85,7 +85,10 @@ func Open(opts Options) (*Dir, error) {
 	d.SetLimits(opts.Limits)
 	err := d.open()
 	if errors.Is(err, vfs.ErrLocked) {
-		return nil, fmt.Errorf("data directory %s is in use by another relay: stop that one, or choose another with --data-dir", opts.Path)
+		return nil, fmt.Errorf(
+			"data directory %s is in use by another relay: stop that one, or choose another with --data-dir",
+			opts.Path,
+		)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use data directory %s: %w", opts.Path, err)
@@ -112,15 +115,23 @@ func (d *Dir) open() (err error) {
 		}
 		return j
 	}
-	d.Messages, d.ParkedLog = open("messages", d.opts.OnCommit, routing.TagsOf), open("parked", nil, nil)
-	d.Claims, d.History = open("claims", nil, nil), open("history", nil, routing.TagsOf)
+	d.Messages = open("messages", d.opts.OnCommit, routing.TagsOf)
+	d.ParkedLog = open("parked", nil, nil)
+	d.Claims = open("claims", nil, nil)
+	d.History = open("history", nil, routing.TagsOf)
 	if err == nil {
 		d.Receipts = receipts.Open(d.Messages)
 	}
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
 		d.freed = []Freed{{To: d.Messages.First()}} // in case the last run did not get to its notes
-		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: cmp.Or(d.opts.IndexDir, d.path("index")), Logger: d.opts.Logger})
+		d.Parked, err = parked.Open(
+			parked.Options{
+				Journal:  d.ParkedLog,
+				IndexDir: cmp.Or(d.opts.IndexDir, d.path("index")),
+				Logger:   d.opts.Logger,
+			},
+		)
 	}
 	if err != nil {
 		_ = d.Close()

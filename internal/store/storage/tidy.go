@@ -33,7 +33,8 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
-	freed, d.freed = d.freed, nil
+	freed = d.freed
+	d.freed = nil
 	return freed
 }
 
@@ -56,7 +57,9 @@ func (d *Dir) Pin() (unpin func()) {
 func (d *Dir) expire(ctx context.Context) {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
-	limits, now, holds := d.Limits(), time.Now(), d.holds()
+	limits := d.Limits()
+	now := time.Now()
+	holds := d.holds()
 	segments := d.Messages.Segments()
 	for i, s := range segments {
 		if summary, _ := d.Messages.KnownSummary(s); summary.Rewritten { // its file is younger than its entries

@@ -43,9 +43,20 @@ func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 	}
 	report := Report{Damage: []string{}}
 	readOnly := &existingLock{FS: fsys}
-	dir, err := storage.Open(storage.Options{FS: readOnly, Path: path, ReadOnly: true, Logger: slog.New(slog.DiscardHandler), OnDamage: report.add})
+	dir, err := storage.Open(
+		storage.Options{
+			FS:       readOnly,
+			Path:     path,
+			ReadOnly: true,
+			Logger:   slog.New(slog.DiscardHandler),
+			OnDamage: report.add,
+		},
+	)
 	if readOnly.held {
-		return Report{}, fmt.Errorf("a relay is running on %s: stop it first, or see 'relay status' for the damage that it has met", path)
+		return Report{}, fmt.Errorf(
+			"a relay is running on %s: stop it first, or see 'relay status' for the damage that it has met",
+			path,
+		)
 	}
 	if err != nil {
 		return Report{}, err
@@ -102,7 +113,8 @@ func (r *Report) scan(ctx context.Context, name string, j *journal.Journal, chec
 func unpacker() func(*journal.Entry) error {
 	var envelopes []envelope.Envelope
 	return func(e *journal.Entry) (err error) {
-		if envelopes, err = envelope.Block(e.Body).Unpack(envelopes[:0]); err == nil && len(envelopes) != e.Count {
+		envelopes, err = envelope.Block(e.Body).Unpack(envelopes[:0])
+		if err == nil && len(envelopes) != e.Count {
 			return fmt.Errorf("the block holds %d messages, not %d", len(envelopes), e.Count)
 		}
 		return err

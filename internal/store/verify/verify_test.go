@@ -25,9 +25,18 @@ const entries = 40
 func filled(t *testing.T) (*storage.Dir, string) {
 	t.Helper()
 	path := t.TempDir()
-	dir, err := storage.Open(storage.Options{FS: vfs.OS{}, Path: path, Limits: storage.Limits{MaxBytes: 32 << 10}, Logger: slog.New(slog.DiscardHandler)})
+	dir, err := storage.Open(
+		storage.Options{
+			FS:     vfs.OS{},
+			Path:   path,
+			Limits: storage.Limits{MaxBytes: 32 << 10},
+			Logger: slog.New(slog.DiscardHandler),
+		},
+	)
 	require.NoError(t, err)
-	block, _ := envelope.Pack([]envelope.Envelope{{ID: "1", Topic: "t", Origin: "o", Time: time.Now(), Data: []byte("payload")}})
+	block, _ := envelope.Pack(
+		[]envelope.Envelope{{ID: "1", Topic: "t", Origin: "o", Time: time.Now(), Data: []byte("payload")}},
+	)
 	for _, j := range dir.Journals() {
 		for range entries {
 			require.NoError(t, j.Append(journal.Commit{Entries: []journal.Entry{{Count: 1, Body: block}}, Lazy: true}))

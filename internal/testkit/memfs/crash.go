@@ -24,7 +24,8 @@ func KeepSome(seed uint64) Keep { return Keep(seed << 1 >> 1) }
 // Crash cuts the power, so that every later call on m and its files fails, and returns what the
 // next boot sees. It can be called again, for another outcome of the same cut.
 func (m *FS) Crash(keep Keep) *FS {
-	next, dice := m.Kill(), dice{keep, rand.New(rand.NewPCG(uint64(keep), 0))}
+	next := m.Kill()
+	dice := dice{keep, rand.New(rand.NewPCG(uint64(keep), 0))}
 	for _, c := range next.unsynced {
 		if dice.keeps() {
 			c.persist()
@@ -57,15 +58,18 @@ func (m *FS) Clone() *FS {
 	m.mu.Unlock()
 	backup.unsynced = nil
 	backup.walk(func(n *node) {
-		n.diskEntries, n.dirty = maps.Clone(n.entries), []span{{0, len(n.data)}}
+		n.diskEntries = maps.Clone(n.entries)
+		n.dirty = []span{{0, len(n.data)}}
 		n.sync()
 	})
 	return backup
 }
 
 func (m *FS) copy() *FS {
-	next, copies := New(), copier{}
-	next.root, next.capacity = copies.of(m.root), m.capacity
+	next := New()
+	copies := copier{}
+	next.root = copies.of(m.root)
+	next.capacity = m.capacity
 	for _, c := range m.unsynced {
 		var links change
 		for _, l := range c {
@@ -84,11 +88,13 @@ func (m *FS) walk(fn func(*node)) {
 	seen := map[*node]bool{}
 	for queue := []*node{m.root}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		if n.refs++; seen[n] { // a crash kept a rename, and lost the one before it
+		n.refs++
+		if seen[n] { // a crash kept a rename, and lost the one before it
 			continue
 		}
 		fn(n)
-		seen[n], n.refs = true, 1
+		seen[n] = true
+		n.refs = 1
 		m.used += int64(len(n.data))
 		for _, name := range slices.Sorted(maps.Keys(n.entries)) {
 			queue = append(queue, n.entries[name])
@@ -103,9 +109,16 @@ func (c copier) of(n *node) *node {
 	if n == nil || c[n] != nil {
 		return c[n]
 	}
-	twin := &node{modified: n.modified, data: slices.Clone(n.data), disk: slices.Clone(n.disk), dirty: slices.Clone(n.dirty), shortest: n.shortest}
+	twin := &node{
+		modified: n.modified,
+		data:     slices.Clone(n.data),
+		disk:     slices.Clone(n.disk),
+		dirty:    slices.Clone(n.dirty),
+		shortest: n.shortest,
+	}
 	c[n] = twin
-	twin.entries, twin.diskEntries = c.all(n.entries), c.all(n.diskEntries)
+	twin.entries = c.all(n.entries)
+	twin.diskEntries = c.all(n.diskEntries)
 	return twin
 }
 
@@ -127,7 +140,9 @@ func (n *node) crash(d dice) {
 	}
 	kept := map[int]bool{}
 	for _, s := range n.dirty {
-		for at, end := s.from, min(s.to, len(n.disk)); at < end; {
+		at := s.from
+		end := min(s.to, len(n.disk))
+		for at < end {
 			sector := at / sectorBytes
 			if _, decided := kept[sector]; !decided {
 				kept[sector] = d.keeps()
@@ -139,7 +154,9 @@ func (n *node) crash(d dice) {
 			at = next
 		}
 	}
-	n.data, n.dirty, n.shortest = slices.Clone(n.disk), nil, len(n.disk)
+	n.data = slices.Clone(n.disk)
+	n.dirty = nil
+	n.shortest = len(n.disk)
 }
 
 // dice make the choices that a Keep stands for.

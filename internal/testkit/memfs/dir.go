@@ -49,7 +49,8 @@ func (m *FS) relink(links ...link) {
 }
 
 func (m *FS) release(n *node) {
-	if n.refs--; n.refs == 0 {
+	n.refs--
+	if n.refs == 0 {
 		m.used -= int64(len(n.data))
 	}
 }
@@ -195,9 +196,13 @@ func (m *FS) SyncDir(name string) error {
 		dirs := map[*node]bool{l.node: true}
 		var due []change
 		for i, c := range slices.Backward(m.unsynced) {
-			if first, last := c[0].dir, c[len(c)-1].dir; dirs[first] || dirs[last] {
-				dirs[first], dirs[last] = true, true
-				due, m.unsynced = append(due, c), slices.Delete(m.unsynced, i, i+1)
+			first := c[0].dir
+			last := c[len(c)-1].dir
+			if dirs[first] || dirs[last] {
+				dirs[first] = true
+				dirs[last] = true
+				due = append(due, c)
+				m.unsynced = slices.Delete(m.unsynced, i, i+1)
 			}
 		}
 		for _, c := range slices.Backward(due) {
@@ -229,7 +234,8 @@ func (m *FS) Lock(name string) (lock io.Closer, err error) {
 			return vfs.ErrLocked
 		}
 		n.refs++
-		m.locks[n], lock = true, &file{fs: m, node: n, name: name, locked: true}
+		lock = &file{fs: m, node: n, name: name, locked: true}
+		m.locks[n] = true
 		return nil
 	})
 	return lock, err

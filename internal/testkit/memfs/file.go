@@ -75,9 +75,11 @@ func (f *file) write(b []byte, offset *int) (n int, err error) {
 			*offset = size
 		}
 		if room := max(f.fs.free()+int64(size-*offset), 0); int64(len(b)) > room {
-			b, fault = b[:room], ErrNoSpace
+			b = b[:room]
+			fault = ErrNoSpace
 		}
-		if n = len(b); n > 0 {
+		n = len(b)
+		if n > 0 {
 			f.node.write(b, *offset)
 		}
 		*offset += n
@@ -135,7 +137,8 @@ func (f *file) Close() error {
 		if err := f.usable(); err != nil {
 			return err
 		}
-		if f.closed = true; f.locked {
+		f.closed = true
+		if f.locked {
 			delete(f.fs.locks, f.node)
 		}
 		f.fs.release(f.node)

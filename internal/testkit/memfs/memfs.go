@@ -132,7 +132,9 @@ func (m *FS) call(op Op, path string, fn func() error) error {
 func (m *FS) faultyCall(op Op, path string, fn func(fault error) error) error {
 	m.mu.Lock()
 	m.calls++
-	call, hook, ended := Call{m.calls, op, path}, m.hook, m.ended
+	call := Call{m.calls, op, path}
+	hook := m.hook
+	ended := m.ended
 	m.mu.Unlock()
 	var fault error
 	if hook != nil && !ended {
@@ -142,7 +144,8 @@ func (m *FS) faultyCall(op Op, path string, fn func(fault error) error) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	err := ErrPowerCut
-	if m.ended = m.ended || errors.Is(fault, ErrPowerCut); !m.ended {
+	m.ended = m.ended || errors.Is(fault, ErrPowerCut)
+	if !m.ended {
 		err = fn(fault)
 	}
 	if err != nil {

@@ -74,7 +74,8 @@ func TestOnlyWhatIsSyncedSurvivesAPowerCut(t *testing.T) {
 	state := func(disk *memfs.FS) []string {
 		return []string{content(disk, "/d/named"), content(disk, "/d/moved"), content(disk, "/d/nameless")}
 	}
-	synced, all := []string{"synced", "(none)", "(none)"}, []string{"(none)", "synced, not", "synced"}
+	synced := []string{"synced", "(none)", "(none)"}
+	all := []string{"(none)", "synced, not", "synced"}
 
 	assert.Equal(t, all, state(disk.Clone().Crash(memfs.KeepNone)))
 	assert.Equal(t, all, state(disk), "a clone leaves its source running")
@@ -94,7 +95,8 @@ func TestASeedPicksSectorsAndSizes(t *testing.T) {
 	for seed := range uint64(30) {
 		got := content(disk.Crash(memfs.KeepSome(seed)), "/f")
 		require.Equal(t, got, content(disk.Crash(memfs.KeepSome(seed)), "/f"))
-		holed, short = holed || bytes.Contains([]byte(got), []byte("\x00x")), short || len(got)%512 != 0
+		holed = holed || bytes.Contains([]byte(got), []byte("\x00x"))
+		short = short || len(got)%512 != 0
 	}
 	assert.True(t, holed && short)
 }

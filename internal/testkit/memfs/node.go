@@ -37,7 +37,9 @@ func (n *node) write(b []byte, at int) {
 }
 
 func (n *node) truncate(size int) {
-	n.data, n.shortest, n.modified = resized(n.data, size), min(n.shortest, size), time.Now()
+	n.data = resized(n.data, size)
+	n.shortest = min(n.shortest, size)
+	n.modified = time.Now()
 	for i, s := range n.dirty {
 		n.dirty[i] = span{min(s.from, size), min(s.to, size)}
 	}
@@ -48,7 +50,8 @@ func (n *node) sync() {
 	for _, s := range n.dirty {
 		copy(n.disk[s.from:], n.data[s.from:s.to])
 	}
-	n.dirty, n.shortest = nil, len(n.data)
+	n.dirty = nil
+	n.shortest = len(n.data)
 }
 
 // resized cuts b to a size, or pads it with zeros.

@@ -18,7 +18,8 @@ func owner() *syscall.Credential {
 		return nil
 	}
 	const nobody = 65534
-	uid, gid := nobody, nobody
+	uid := nobody
+	gid := nobody
 	if u, err := user.Lookup("postgres"); err == nil {
 		uid, _ = strconv.Atoi(u.Uid)
 		gid, _ = strconv.Atoi(u.Gid)

@@ -37,13 +37,16 @@ type Server struct {
 // caller must Remove it.
 func Launch(addr string, settings ...string) (s *Server, err error) {
 	s = &Server{Addr: addr, settings: settings}
-	if s.bin, err = findPrograms(); err != nil {
+	s.bin, err = findPrograms()
+	if err != nil {
 		return nil, err
 	}
-	if s.dir, err = os.MkdirTemp("", "pgtest"); err != nil { // the user postgres cannot enter a test's own directory
+	s.dir, err = os.MkdirTemp("", "pgtest")
+	if err != nil { // the user postgres cannot enter a test's own directory
 		return nil, err
 	}
-	if err = s.initialize(); err == nil {
+	err = s.initialize()
+	if err == nil {
 		err = s.Up()
 	}
 	if err != nil {
@@ -80,7 +83,8 @@ func (s *Server) initialize() error {
 
 func (s *Server) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(s.bin, program), args...)
-	cmd.Dir, cmd.SysProcAttr = s.dir, attributes()
+	cmd.Dir = s.dir
+	cmd.SysProcAttr = attributes()
 	return cmd
 }
 
@@ -97,7 +101,8 @@ func (s *Server) Up() error {
 		if err == nil {
 			err = conn.Close(ctx)
 		}
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return nil
 		}
 	}
@@ -116,12 +121,14 @@ func (s *Server) spawn() error {
 		return err
 	}
 	defer log.Close()
-	cmd, exited := s.command("postgres", args...), make(chan struct{})
+	cmd := s.command("postgres", args...)
+	exited := make(chan struct{})
 	cmd.Stderr = log
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	s.process, s.exited = cmd.Process, exited
+	s.process = cmd.Process
+	s.exited = exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)

@@ -13,9 +13,13 @@ func take() (port int, release func(), err error) {
 		return 0, nil, err
 	}
 	release = func() { _ = syscall.Close(fd) }
-	err = errors.Join(syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1), syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	err = errors.Join(
+		syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1),
+		syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}),
+	)
 	bound, nameErr := syscall.Getsockname(fd)
-	if err = errors.Join(err, nameErr); err != nil {
+	err = errors.Join(err, nameErr)
+	if err != nil {
 		release()
 		return 0, nil, err
 	}

@@ -66,7 +66,10 @@ type flow struct {
 	loseReply      atomic.Bool
 }
 
-func (f *flow) close() { _, _ = f.client.Close(), f.server.Close() }
+func (f *flow) close() {
+	_ = f.client.Close()
+	_ = f.server.Close()
+}
 
 // A chunk is the bytes of one read, and when to pass them on.
 type chunk struct {
@@ -215,7 +218,8 @@ func (p *Proxy) read(f *flow, from net.Conn, chunks chan<- chunk) {
 		if p.opts.Bandwidth > 0 {
 			time.Sleep(time.Duration(n) * time.Second / time.Duration(p.opts.Bandwidth))
 		}
-		if p.carried.Add(int64(n)); from == f.server {
+		p.carried.Add(int64(n))
+		if from == f.server {
 			p.returned.Add(int64(n))
 		}
 		chunks <- chunk{bytes.Clone(buf[:n]), time.Now().Add(p.opts.Delay)}

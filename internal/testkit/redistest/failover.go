@@ -24,7 +24,11 @@ func (certs *TLS) StartSentinel(t testing.TB) *Sentinel {
 	s := &Sentinel{master: certs.Start(t)}
 	s.replica = certs.Start(t, "--replicaof", host, s.master.port())
 	s.replica.awaitCopyOf(s.master)
-	config := fmt.Sprintf("sentinel monitor main %s %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n", host, s.master.port())
+	config := fmt.Sprintf(
+		"sentinel monitor main %s %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
+		host,
+		s.master.port(),
+	)
 	s.sentinel = start(t, certs, config+userConfig(t, sentinelUser), func() []string { return []string{"--sentinel"} })
 	s.sentinel.awaitReply("master-link-status ok", "sentinel", "replicas", "main")
 	return s
@@ -84,7 +88,16 @@ func (c *Cluster) join() *Server {
 	var bus string
 	node := start(c.t, c.tls, serverConfig(c.t), func() []string {
 		bus = freePort(c.t)
-		return []string{"--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-node-timeout", "2000", "--cluster-replica-validity-factor", "0"}
+		return []string{
+			"--cluster-enabled",
+			"yes",
+			"--cluster-port",
+			bus,
+			"--cluster-node-timeout",
+			"2000",
+			"--cluster-replica-validity-factor",
+			"0",
+		}
 	})
 	node.Do("cluster", "set-config-epoch", len(c.masters)+1)
 	for _, master := range c.masters {
@@ -106,7 +119,8 @@ func (c *Cluster) URL() string {
 // waits until the Cluster has promoted it.
 func (c *Cluster) FailOver(key string) {
 	_, shard := c.locate(key)
-	master, replica := c.masters[shard], c.join()
+	master := c.masters[shard]
+	replica := c.join()
 	id := master.Do("cluster", "myid")
 	Await(c.t, "the replica to know its master", func() bool {
 		return replica.Client.Do(c.t.Context(), "cluster", "replicate", id).Err() == nil
@@ -124,7 +138,8 @@ func (c *Cluster) FailOver(key string) {
 // slot's keys have moved, so a client is sent on with ASK.
 func (c *Cluster) BeginMigration(key string) {
 	slot, shard := c.locate(key)
-	from, to := c.masters[shard], c.masters[(shard+1)%shards]
+	from := c.masters[shard]
+	to := c.masters[(shard+1)%shards]
 	to.Do("cluster", "setslot", slot, "importing", from.Do("cluster", "myid"))
 	from.Do("cluster", "setslot", slot, "migrating", to.Do("cluster", "myid"))
 	for _, key := range from.Do("cluster", "getkeysinslot", slot, 1000).([]any) {

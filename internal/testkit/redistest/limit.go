@@ -56,7 +56,8 @@ type limitedConn struct {
 
 func (c *limitedConn) Read(p []byte) (n int, err error) {
 	if len(c.command) == 0 {
-		if c.command, err = c.next(); err != nil {
+		c.command, err = c.next()
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -67,13 +68,16 @@ func (c *limitedConn) Read(p []byte) (n int, err error) {
 
 func (c *limitedConn) next() (command []byte, err error) {
 	r := &c.last
-	if r.Pipelined++; c.in.Buffered() == 0 {
+	r.Pipelined++
+	if c.in.Buffered() == 0 {
 		r.Pipelined = 0
 	}
-	if command, r.Arguments, err = readCommand(c.in); err != nil {
+	command, r.Arguments, err = readCommand(c.in)
+	if err != nil {
 		return nil, err
 	}
-	r.Bytes, r.ConnectionBytes = len(command), r.ConnectionBytes+len(command)
+	r.Bytes = len(command)
+	r.ConnectionBytes += len(command)
 	switch refusal := c.limit(*r); refusal {
 	case "":
 		return command, nil
@@ -88,7 +92,8 @@ func readCommand(in *bufio.Reader) (_ []byte, arguments int, err error) {
 	var command bytes.Buffer
 	length := func() (n int) {
 		var line string
-		if line, err = in.ReadString('\n'); err == nil {
+		line, err = in.ReadString('\n')
+		if err == nil {
 			command.WriteString(line)
 			_, err = fmt.Sscan(line[1:], &n)
 		}
@@ -96,7 +101,8 @@ func readCommand(in *bufio.Reader) (_ []byte, arguments int, err error) {
 	}
 	arguments = length()
 	for i := 0; i < arguments && err == nil; i++ {
-		if n := length(); err == nil {
+		n := length()
+		if err == nil {
 			_, err = io.CopyN(&command, in, int64(n+len("\r\n")))
 		}
 	}

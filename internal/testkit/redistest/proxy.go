@@ -45,13 +45,16 @@ func (p *Proxy) Pending() int {
 func (p *Proxy) arm(word string, n int, before func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.marker, p.left, p.before = []byte("\r\n"+word+"\r\n"), n, before
+	p.marker = []byte("\r\n" + word + "\r\n")
+	p.left = n
+	p.before = before
 }
 
 func (p *Proxy) match(request []byte) (before func(), ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if ok = p.left > 0 && bytes.Contains(request, p.marker); ok {
+	ok = p.left > 0 && bytes.Contains(request, p.marker)
+	if ok {
 		p.left--
 	}
 	return p.before, ok

@@ -65,11 +65,16 @@ func start(t testing.TB, certs *TLS, config string, args func() []string) *Serve
 	s := &Server{t: t, tls: certs, dir: t.TempDir()}
 	t.Cleanup(s.Kill)
 	for range 5 {
-		port, file := freePort(t), filepath.Join(s.dir, "redis.conf")
+		port := freePort(t)
+		file := filepath.Join(s.dir, "redis.conf")
 		require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
 		s.Addr = net.JoinHostPort(host, port)
 		s.Client = certs.Open(t, s.URL()).(*redis.Client)
-		s.args = slices.Concat([]string{file, "--bind", host, "--dir", s.dir, "--logfile", "log"}, certs.listenOn(t, port), args())
+		s.args = slices.Concat(
+			[]string{file, "--bind", host, "--dir", s.dir, "--logfile", "log"},
+			certs.listenOn(t, port),
+			args(),
+		)
 		if s.launch() {
 			return s
 		}
@@ -84,9 +89,11 @@ func (s *Server) launch() (up bool) {
 	s.t.Helper()
 	log := filepath.Join(s.dir, "log")
 	require.NoError(s.t, os.WriteFile(log, nil, 0o600))
-	cmd, exited := exec.Command("redis-server", s.args...), make(chan struct{})
+	cmd := exec.Command("redis-server", s.args...)
+	exited := make(chan struct{})
 	require.NoError(s.t, cmd.Start())
-	s.process, s.exited = cmd.Process, exited
+	s.process = cmd.Process
+	s.exited = exited
 	go func() {
 		_ = cmd.Wait()
 		close(exited)
@@ -97,7 +104,8 @@ func (s *Server) launch() (up bool) {
 			return true
 		default:
 			text, _ := os.ReadFile(log)
-			up = strings.Contains(string(text), "Ready to accept connections") || strings.Contains(string(text), "+monitor")
+			up = strings.Contains(string(text), "Ready to accept connections") ||
+				strings.Contains(string(text), "+monitor")
 			return up
 		}
 	})

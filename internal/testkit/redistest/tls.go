@@ -36,8 +36,13 @@ func NewTLS(t testing.TB) *TLS {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "redistest"}, IPAddresses: []net.IP{net.ParseIP(host)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(24 * time.Hour), IsCA: true, BasicConstraintsValid: true,
+		Subject:     pkix.Name{CommonName: "redistest"},
+		IPAddresses: []net.IP{net.ParseIP(host)},
+		NotBefore: time.Now().
+			Add(-time.Hour),
+		NotAfter:              time.Now().Add(24 * time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	require.NoError(t, err)
@@ -50,7 +55,11 @@ func NewTLS(t testing.TB) *TLS {
 		return path
 	}
 	certs := &TLS{Cert: write("CERTIFICATE", certificate), Key: write("PRIVATE KEY", private)}
-	certs.config, err = secure.ClientTLS(vfs.OS{}, secure.ClientOptions{CA: certs.Cert, Cert: certs.Cert, Key: certs.Key}, slog.New(slog.DiscardHandler))
+	certs.config, err = secure.ClientTLS(
+		vfs.OS{},
+		secure.ClientOptions{CA: certs.Cert, Cert: certs.Cert, Key: certs.Key},
+		slog.New(slog.DiscardHandler),
+	)
 	require.NoError(t, err)
 	return certs
 }
@@ -77,7 +86,19 @@ func (certs *TLS) listenOn(t testing.TB, port string) []string {
 		return []string{"--port", port}
 	}
 	return []string{
-		"--port", freePort(t), "--tls-port", port, "--tls-cert-file", certs.Cert, "--tls-key-file", certs.Key, "--tls-ca-cert-file", certs.Cert,
-		"--tls-replication", "yes", "--tls-cluster", "yes",
+		"--port",
+		freePort(t),
+		"--tls-port",
+		port,
+		"--tls-cert-file",
+		certs.Cert,
+		"--tls-key-file",
+		certs.Key,
+		"--tls-ca-cert-file",
+		certs.Cert,
+		"--tls-replication",
+		"yes",
+		"--tls-cluster",
+		"yes",
 	}
 }

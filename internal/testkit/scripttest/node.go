@@ -62,20 +62,35 @@ func (n *Node) Commands(own Commands) Commands {
 // start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION] opens the data directory.
 // Its input is that of reload.
 func (n *Node) start(l Line) {
-	n.limits = storage.Limits{MaxBytes: int64(cmp.Or(l.Int("max"), 1<<30)), MinFree: int64(l.Int("min_free")), Retain: l.Duration("retain"), History: l.Duration("history")}
+	n.limits = storage.Limits{
+		MaxBytes: int64(cmp.Or(l.Int("max"), 1<<30)),
+		MinFree:  int64(l.Int("min_free")),
+		Retain:   l.Duration("retain"),
+		History:  l.Duration("history"),
+	}
 	n.destinations = l.Input
 	n.open()
 }
 
 func (n *Node) open() {
 	var err error
-	n.Dir, err = storage.Open(storage.Options{FS: n.FS, Path: "/data", Limits: n.limits, IndexDir: n.TempDir(), Logger: slog.New(slog.DiscardHandler)})
+	n.Dir, err = storage.Open(
+		storage.Options{
+			FS:       n.FS,
+			Path:     "/data",
+			Limits:   n.limits,
+			IndexDir: n.TempDir(),
+			Logger:   slog.New(slog.DiscardHandler),
+		},
+	)
 	n.Must(err)
 	n.store = dedupe.NewEmbedded(claimlog.NewNoted(n.Dir.Claims, n.Dir.Messages), 24*time.Hour, 1<<20)
-	n.Intake, n.Deduper = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1", Abandon: n.store.Abandon}), deduper.New(n.store, "group", n.Dir.Messages)
+	n.Intake = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1", Abandon: n.store.Abandon})
+	n.Deduper = deduper.New(n.store, "group", n.Dir.Messages)
 	n.Queues, err = queue.Open(n.Dir, n.Deduper, n.Intake, noEvents{})
 	n.Must(err)
-	n.Operator, n.deduped = operate.New(n.Dir, n.Queues, n.Deduper, n.Intake), n.Deduper.Cursor()
+	n.Operator = operate.New(n.Dir, n.Queues, n.Deduper, n.Intake)
+	n.deduped = n.Deduper.Cursor()
 	n.reload(Line{Input: n.destinations})
 }
 
@@ -89,22 +104,33 @@ func (n *Node) reload(l Line) {
 	var routes intake.Routes
 	holders := map[string]storage.Holder{routing.Unrouted: n.Queues.Queue(routing.Unrouted)}
 	for _, d := range l.Input {
-		q, rule := n.Queues.Queue(d.Name), routing.Rule{Destination: d.Name, Topics: []string{"*"}, Sink: d.Has("sink")}
+		q := n.Queues.Queue(d.Name)
+		rule := routing.Rule{Destination: d.Name, Topics: []string{"*"}, Sink: d.Has("sink")}
 		if d.Has("topics") {
 			rule.Topics = d.List("topics")
 		}
-		if holders[d.Name] = q; d.Has("sites") {
+		holders[d.Name] = q
+		if d.Has("sites") {
 			f := n.Queues.Fleet(d.Name)
 			for _, site := range d.List("sites") {
 				f.Join(site, n.Dir.Messages.Head())
 			}
-			rule.Sites, holders[d.Name] = f, f
+			rule.Sites = f
+			holders[d.Name] = f
 		}
-		if routes.Table = append(routes.Table, rule); d.Has("max_pending") {
-			routes.Limits = append(routes.Limits, &intake.Limit{Destination: d.Name, MaxBytes: uint64(d.Int("max_pending")), Held: func() (uint64, uint64) {
-				c := q.Counts()
-				return c.Pending().Bytes, c.Parked.DeadBytes
-			}})
+		routes.Table = append(routes.Table, rule)
+		if d.Has("max_pending") {
+			routes.Limits = append(
+				routes.Limits,
+				&intake.Limit{
+					Destination: d.Name,
+					MaxBytes:    uint64(d.Int("max_pending")),
+					Held: func() (uint64, uint64) {
+						c := q.Counts()
+						return c.Pending().Bytes, c.Parked.DeadBytes
+					},
+				},
+			)
 		}
 	}
 	n.Dir.SetUsers(storage.Users{Holders: holders, ShedClaims: n.store.Shed})
@@ -133,7 +159,8 @@ func (n *Node) crash(Line) {
 
 // disk [free=SIZE] [fails=FOLDER] sets how much room the volume has, and where every write fails.
 func (n *Node) disk(l Line) {
-	if n.FS.SetCapacity(1 << 40); l.Has("free") {
+	n.FS.SetCapacity(1 << 40)
+	if l.Has("free") {
 		n.FS.SetCapacity(n.FS.Used() + int64(l.Int("free")))
 	}
 	n.FS.SetHook(func(c memfs.Call) error {

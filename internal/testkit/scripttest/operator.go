@@ -20,20 +20,36 @@ func (n *Node) operatorCommands() Commands {
 				selection.AsOf = cmp.Or(l.Text("as_of"), n.asOf)
 			}
 			result, err := do(n.Operator, n.Context(), n.Snapshot(), selection)
-			if n.asOf = cmp.Or(result.AsOf, n.asOf); n.OK(err) {
+			n.asOf = cmp.Or(result.AsOf, n.asOf)
+			if n.OK(err) {
 				n.Say("%s", strings.TrimSpace(operate.Messages(uint64(result.Count))+"\n"+result.Warning))
 			}
 		}
 	}
 	return Commands{
-		"discard": command((*operate.Operator).Discard), "replay": command((*operate.Operator).Replay), "dead-add": command((*operate.Operator).AddDead),
-		"dead-discard": command((*operate.Operator).DiscardDead), "dead-replay": command((*operate.Operator).ReplayDead),
+		"discard": command(
+			(*operate.Operator).Discard,
+		),
+		"replay":   command((*operate.Operator).Replay),
+		"dead-add": command((*operate.Operator).AddDead),
+		"dead-discard": command(
+			(*operate.Operator).DiscardDead,
+		),
+		"dead-replay": command((*operate.Operator).ReplayDead),
 	}
 }
 
 // Filter returns a command's filter. Its times are durations before now.
 func Filter(l Line) api.Filter {
-	f := api.Filter{Ref: l.Text("ref"), ID: l.Text("id"), Key: l.Text("key"), Topic: l.Text("topic"), Destination: l.Text("destination"), State: l.Text("state"), Reason: l.Text("reason")}
+	f := api.Filter{
+		Ref:         l.Text("ref"),
+		ID:          l.Text("id"),
+		Key:         l.Text("key"),
+		Topic:       l.Text("topic"),
+		Destination: l.Text("destination"),
+		State:       l.Text("state"),
+		Reason:      l.Text("reason"),
+	}
 	if l.Has("since") {
 		f.Since = time.Now().Add(-l.Duration("since"))
 	}
@@ -48,7 +64,9 @@ func (n *Node) Snapshot() *operate.Snapshot {
 	s := &operate.Snapshot{Now: time.Now(), Deduped: n.deduped.Place.Position}
 	for _, rule := range n.Intake.Table() {
 		s.Destinations = append(s.Destinations, operate.Destination{
-			Name: rule.Destination, Traits: sink.Traits{Forwards: !rule.Sink}, Counts: n.Queues.Queue(rule.Destination).Counts(),
+			Name:   rule.Destination,
+			Traits: sink.Traits{Forwards: !rule.Sink},
+			Counts: n.Queues.Queue(rule.Destination).Counts(),
 		})
 	}
 	return s

@@ -12,7 +12,13 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-var parkedStates = []string{parked.Delayed: "delayed", parked.Contested: "contested", parked.Retrying: "retrying", parked.Behind: "behind", parked.Dead: "dead"}
+var parkedStates = []string{
+	parked.Delayed:   "delayed",
+	parked.Contested: "contested",
+	parked.Retrying:  "retrying",
+	parked.Behind:    "behind",
+	parked.Dead:      "dead",
+}
 
 // destinationOf returns the destination that a command names.
 func destinationOf(l Line) string {
@@ -25,7 +31,8 @@ func destinationOf(l Line) string {
 // counts shows each destination's counts, but for those that are zero.
 func (n *Node) counts(Line) {
 	for _, name := range n.names() {
-		c, text := n.Queues.Queue(name).Counts(), ""
+		c := n.Queues.Queue(name).Counts()
+		text := ""
 		add := func(what string, count uint64) {
 			if count > 0 {
 				text += fmt.Sprintf(" %s=%d", what, count)

@@ -9,9 +9,16 @@ import (
 )
 
 var farStates = map[envelope.State]string{
-	envelope.Unsaid: "unsaid", envelope.Delivered: "delivered", envelope.Superseded: "superseded", envelope.Discarded: "discarded",
-	envelope.Pending: "pending", envelope.Delayed: "delayed", envelope.Retrying: "retrying", envelope.Dead("refused"): "dead",
-	envelope.NotHeld: "not-held", envelope.Lost: "lost",
+	envelope.Unsaid:          "unsaid",
+	envelope.Delivered:       "delivered",
+	envelope.Superseded:      "superseded",
+	envelope.Discarded:       "discarded",
+	envelope.Pending:         "pending",
+	envelope.Delayed:         "delayed",
+	envelope.Retrying:        "retrying",
+	envelope.Dead("refused"): "dead",
+	envelope.NotHeld:         "not-held",
+	envelope.Lost:            "lost",
 }
 
 // State returns the state that a receipt calls by a name.
@@ -41,7 +48,8 @@ func Spans(r *envelope.Receipt) string {
 		if reason, dead := s.State.Dead(); dead {
 			name = "dead (" + reason + ")"
 		}
-		spans, first = append(spans, fmt.Sprintf("%d..%d %s", first, s.End, name)), s.End
+		spans = append(spans, fmt.Sprintf("%d..%d %s", first, s.End, name))
+		first = s.End
 	}
 	if spans == nil {
 		return "nothing"

@@ -20,15 +20,27 @@ import (
 func (n *Node) Messages(lines []Line) (messages []envelope.Envelope) {
 	for _, l := range lines {
 		m := envelope.Envelope{
-			ID: l.Name, Topic: cmp.Or(l.Text("topic"), "orders"), Origin: "shop", To: l.Text("to"), Time: time.Now(),
-			Key: l.Text("key"), Delay: l.Duration("delay"), ExpiresIn: l.Duration("expires"), Data: []byte(cmp.Or(l.Text("data"), "x")),
+			ID:     l.Name,
+			Topic:  cmp.Or(l.Text("topic"), "orders"),
+			Origin: "shop",
+			To:     l.Text("to"),
+			Time:   time.Now(),
+			Key: l.Text(
+				"key",
+			),
+			Delay:     l.Duration("delay"),
+			ExpiresIn: l.Duration("expires"),
+			Data:      []byte(cmp.Or(l.Text("data"), "x")),
 		}
 		if size := l.Int("zeros") + l.Int("noise"); size > 0 {
 			m.Data = make([]byte, size)
 			_, _ = n.random.Read(m.Data[:l.Int("noise")])
 		}
 		if l.Has("died_at") {
-			m.ReturnTo = &envelope.Address{Node: cmp.Or(l.Text("node"), n.Intake.Node()), Destination: l.Text("died_at")}
+			m.ReturnTo = &envelope.Address{
+				Node:        cmp.Or(l.Text("node"), n.Intake.Node()),
+				Destination: l.Text("died_at"),
+			}
 		}
 		messages = append(messages, m)
 	}
@@ -105,7 +117,8 @@ func (n *Node) NextRead(destination string) queue.Read {
 	}
 	if n.Verdicts(destination) != nil {
 		n.dedupe(Line{})
-		r.To, r.Verdicts = n.deduped.Place.Position, n.Verdicts(destination)
+		r.To = n.deduped.Place.Position
+		r.Verdicts = n.Verdicts(destination)
 	}
 	return r
 }
@@ -116,21 +129,25 @@ func (n *Node) deliver(l Line) {
 }
 
 func (n *Node) drain(destination string) (ids []string) {
-	for q, stuck := n.Queues.Queue(destination), false; ; {
+	q := n.Queues.Queue(destination)
+	stuck := false
+	for {
 		time.Sleep(time.Millisecond) // the parked store rounds times up
 		released, err := n.Queues.Release(n.Context(), q, true)
 		stuck = stuck || !n.OK(err)
 		q.CatchUp()
 		b, err := q.Read(n.Context(), n.NextRead(destination))
 		n.Must(err)
-		if err = q.Commit(n.Context(), &b.Park); errors.Is(err, storage.ErrFull) {
+		err = q.Commit(n.Context(), &b.Park)
+		if errors.Is(err, storage.ErrFull) {
 			n.Say("no room to park")
 			return ids
 		}
 		n.Must(err)
 		ids = append(ids, n.IDs(b)...)
 		q.Acknowledge(b)
-		if q.Save(journal.Notes{}); stuck || (released.Found == 0 && b.End.Position == b.From.Position) {
+		q.Save(journal.Notes{})
+		if stuck || (released.Found == 0 && b.End.Position == b.From.Position) {
 			return ids
 		}
 	}

@@ -16,7 +16,8 @@ func (w *world) startBalancer(ip string, backends []*host) (stop func()) {
 	p := w.network.spawn(ip)
 	dial := func(ctx context.Context, network, _ string) (c net.Conn, err error) {
 		for _, i := range rand.Perm(len(backends)) {
-			if c, err = p.dial(ctx, network, backends[i].address()); err == nil {
+			c, err = p.dial(ctx, network, backends[i].address())
+			if err == nil {
 				break
 			}
 		}

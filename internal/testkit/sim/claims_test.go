@@ -50,7 +50,8 @@ func TestADeliveredMessageWhoseClaimAPowerCutUndidIsClaimedAgain(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, retaining())
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		failWhile := func(fails func(memfs.Call) bool) {
 			s.setTrap(func(c memfs.Call) error {
 				if fails(c) {

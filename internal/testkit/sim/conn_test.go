@@ -43,8 +43,10 @@ type packet struct {
 func newWire(n *network, r route, client, server *process) *wire {
 	w := &wire{network: n, route: r}
 	w.changed.L = &w.mu
-	w.client, w.server = &conn{wire: w, owner: client}, &conn{wire: w, owner: server}
-	w.client.peer, w.server.peer = w.server, w.client
+	w.client = &conn{wire: w, owner: client}
+	w.server = &conn{wire: w, owner: server}
+	w.client.peer = w.server
+	w.server.peer = w.client
 	return w
 }
 
@@ -79,7 +81,8 @@ func (c *conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for {
-		now, until := time.Now(), c.deadline
+		now := time.Now()
+		until := c.deadline
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
@@ -101,7 +104,8 @@ func (c *conn) take(p []byte) (int, error) {
 		return 0, first.end
 	}
 	n := copy(p, first.data)
-	if first.data = first.data[n:]; len(first.data) == 0 {
+	first.data = first.data[n:]
+	if len(first.data) == 0 {
 		c.inbox = c.inbox[1:]
 	}
 	return n, nil
@@ -119,7 +123,8 @@ func (c *conn) Write(p []byte) (int, error) {
 	delay := c.network.carry(c.wire, c == c.server && !upgrades) // or no batch would follow
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch c.upgraded = c.upgraded || upgrades; {
+	c.upgraded = c.upgraded || upgrades
+	switch {
 	case c.upgraded && c == c.client && (c.closed || c.broken):
 		// Its reader finds out. A client's failed write waits a moment for a reply, under a stream's
 		// mutex, and a bubble's clock stands still while any goroutine waits for a mutex.

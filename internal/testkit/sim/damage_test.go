@@ -61,10 +61,12 @@ func TestDamageToADeliveredCommandLosesNoBroadcast(t *testing.T) {
 func TestAStandbyDeliversWhatARunningSecondaryLostToDamage(t *testing.T) {
 	t.Parallel()
 	plan := pair(toFile)
-	plan.secondaries, plan.redisDedupe = 2, true
+	plan.secondaries = 2
+	plan.redisDedupe = true
 	w := newWorld(t, 1, plan)
 	w.run(t, func(t *testing.T) {
-		first, m := w.secondaries[0], w.compose(w.primaries[0], "orders", 100, "")
+		first := w.secondaries[0]
+		m := w.compose(w.primaries[0], "orders", 100, "")
 		first.edit(func(c *config.Config) { c.Destinations[0].SendWhen = &config.Condition{TCP: middleboxIP + ":81"} })
 		first.crash(powerCut(memfs.KeepAll), 0)
 		time.Sleep(time.Second)

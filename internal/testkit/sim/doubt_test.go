@@ -38,10 +38,12 @@ func TestARestoredPrimaryDoesNotTrustAMarkFromItsLostFuture(t *testing.T) {
 func TestAStandbyDeliversWhatADeadSecondaryHadClaimed(t *testing.T) {
 	t.Parallel()
 	plan := pair(toWebhook)
-	plan.secondaries, plan.redisDedupe = 2, true
+	plan.secondaries = 2
+	plan.redisDedupe = true
 	w := newWorld(t, 1, plan)
 	w.run(t, func(t *testing.T) {
-		first, standby := w.secondaries[0], w.secondaries[1]
+		first := w.secondaries[0]
+		standby := w.secondaries[1]
 		w.setImpairment(route{first.ip, webhookIP}, refused)
 		w.setImpairment(w.link(), lostReplies)
 		w.send(w.batch(w.primaries[0], 5, 100)...)
@@ -85,7 +87,8 @@ func TestAReadErrorWhileVerifyingAMarkKeepsTheBatchInDoubt(t *testing.T) {
 		p := w.primaries[0]
 		batch := w.batch(p, 4, 100)
 		require.NoError(t, p.setPaused(true))
-		batch[1].ExpiresIn, batch[2].ExpiresIn = "1ms", "10s" // one leaves before the send, one could after
+		batch[1].ExpiresIn = "1ms"
+		batch[2].ExpiresIn = "10s" // one leaves before the send, one could after
 		w.send(batch[:2]...)
 		w.send(batch[2:]...)
 		time.Sleep(time.Second)
@@ -105,7 +108,8 @@ func TestAPowerCutAtTheMomentOfAnAnswerLosesNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toFile))
 	w.run(t, func(*testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		for _, count := range []int{1, 5} { // each has its own endpoint
 			w.setImpairment(w.link(), refused)
 			w.send(w.batch(p, count, 100)...)
@@ -125,13 +129,16 @@ func TestAStopDoesNotWaitForAReloadThatWaitsForAFrozenRedis(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toStream))
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		w.send(w.batch(p, 1, 100)...)
 		w.drain(0)
 		w.setImpairment(route{s.ip, redisIP}, blackhole)
 		w.send(w.batch(p, 1, 100)...)
 		time.Sleep(100 * time.Millisecond)
-		go s.reload(func(c *config.Config) { c.Destinations[0].Timeout = time.Minute }) //nolint:errcheck // the stop may fail it
+		go s.reload(
+			func(c *config.Config) { c.Destinations[0].Timeout = time.Minute },
+		) //nolint:errcheck // the stop may fail it
 		synctest.Wait()
 
 		stopping := s.serving()
@@ -167,7 +174,8 @@ func TestAPowerCutRepeatsNoMessageBehindTheLaterOnesOfItsKey(t *testing.T) {
 		p := w.primaries[0]
 		batch := w.batch(p, 1, 100)
 		batch = append(batch, w.compose(p, batch[0].Topic, 100, stubborn))
-		batch[0].Key, batch[1].Key = "k", "k"
+		batch[0].Key = "k"
+		batch[1].Key = "k"
 		w.send(batch...)
 		time.Sleep(500 * time.Millisecond)
 		require.EqualValues(t, 1, w.secondaries[0].destination().Retrying)

@@ -45,7 +45,18 @@ func (s *simulation) later(wait time.Duration, do func()) {
 }
 
 func (s *simulation) length() time.Duration {
-	return s.upTo(pick(s.rand, 100*time.Millisecond, 2*time.Second, 5*time.Second, 5*time.Second, 20*time.Second, 20*time.Second, 90*time.Second))
+	return s.upTo(
+		pick(
+			s.rand,
+			100*time.Millisecond,
+			2*time.Second,
+			5*time.Second,
+			5*time.Second,
+			20*time.Second,
+			20*time.Second,
+			90*time.Second,
+		),
+	)
 }
 
 func (s *simulation) anyHost() *host { return pick(s.rand, s.everyHost()...) }
@@ -82,8 +93,17 @@ func (s *simulation) anyLink() route {
 func (s *simulation) breakLink() { s.impair(s.anyLink(), s.anyImpairment()) }
 
 func (s *simulation) intercept() {
-	status := pick(s.rand, http.StatusOK, http.StatusOK, http.StatusFound, http.StatusBadRequest, http.StatusUnauthorized,
-		http.StatusRequestEntityTooLarge, http.StatusTooManyRequests, http.StatusBadGateway)
+	status := pick(
+		s.rand,
+		http.StatusOK,
+		http.StatusOK,
+		http.StatusFound,
+		http.StatusBadRequest,
+		http.StatusUnauthorized,
+		http.StatusRequestEntityTooLarge,
+		http.StatusTooManyRequests,
+		http.StatusBadGateway,
+	)
 	s.logf("the middlebox answers %d", status)
 	s.middlebox.set(answering(status, pick(s.rand, "", "{}", "<html>Sign in</html>")))
 	s.impair(s.anyLink(), intercepted)
@@ -115,7 +135,8 @@ func (s *simulation) crashAtCall() {
 
 // failCalls fails one call, or every few for a while.
 func (s *simulation) failCalls() {
-	h, err := s.victim(), pick(s.rand, memfs.ErrIO, memfs.ErrNoSpace, memfs.ErrShortWrite)
+	h := s.victim()
+	err := pick(s.rand, memfs.ErrIO, memfs.ErrNoSpace, memfs.ErrShortWrite)
 	if s.chance(2) {
 		h.atCall(1+s.rand.IntN(20), changesDisk, func(memfs.Call) error { return err })
 		return
@@ -144,11 +165,16 @@ func (s *simulation) fillDisk() {
 }
 
 func (s *simulation) reload() {
-	h, timeout, concurrency, rate := s.anyHost(), time.Second+s.upTo(10*time.Second), 1+s.rand.IntN(8), pick(s.rand, 0.0, 0, 30)
+	h := s.anyHost()
+	timeout := time.Second + s.upTo(10*time.Second)
+	concurrency := 1 + s.rand.IntN(8)
+	rate := pick(s.rand, 0.0, 0, 30)
 	_ = h.reload(func(c *config.Config) {
 		for i := range c.Destinations {
 			d := &c.Destinations[i]
-			d.Timeout, d.Concurrency, d.Rate = timeout, concurrency, config.Rate(rate)
+			d.Timeout = timeout
+			d.Concurrency = concurrency
+			d.Rate = config.Rate(rate)
 		}
 	})
 }
@@ -182,7 +208,8 @@ func (s *simulation) replayDead() { _ = s.anyHost().replayDead() }
 
 // replayOne has a node send one delivered message again.
 func (s *simulation) replayOne() {
-	h, sent := s.anyHost(), s.model.find(func(m *message) bool { return m.accepted })
+	h := s.anyHost()
+	sent := s.model.find(func(m *message) bool { return m.accepted })
 	which := s.rand.Uint64()
 	if len(sent) == 0 {
 		return
@@ -204,7 +231,8 @@ func everything(*message) bool { return true }
 // backUp copies a host's disk, and a while later puts the copy back.
 func (s *simulation) backUp(h *host, restored func()) {
 	h.logf("is backed up")
-	backup, downtime := h.peek(), s.upTo(time.Second)
+	backup := h.peek()
+	downtime := s.upTo(time.Second)
 	s.after(func() {
 		h.crash(restoredFrom(backup), downtime)
 		restored()
@@ -215,7 +243,9 @@ func (s *simulation) restorePrimary() {
 	h := pick(s.rand, s.primaries...)
 	safe := s.model.find(func(m *message) bool { return m.primary == h && m.accepted })
 	s.backUp(h, func() {
-		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h && !slices.Contains(safe, m) })...)
+		s.model.note(
+			primaryRestored,
+			s.model.find(func(m *message) bool { return m.primary == h && !slices.Contains(safe, m) })...)
 	})
 }
 
@@ -232,12 +262,15 @@ func (s *simulation) flipBit() {
 
 // clonePrimary starts a copy of a primary, with a producer of its own.
 func (s *simulation) clonePrimary() {
-	n, original := len(s.primaries), pick(s.rand, s.primaries...)
+	n := len(s.primaries)
+	original := pick(s.rand, s.primaries...)
 	if n > s.plan.primaries+1 {
 		return
 	}
 	clone := s.newHost(config.Primary, fmt.Sprint("p", n+1), primaryIP(n))
-	clone.origin, clone.disk, clone.rotations = original.origin, original.peek(), original.rotations
+	clone.origin = original.origin
+	clone.disk = original.peek()
+	clone.rotations = original.rotations
 	clone.disk.SetCapacity(roomy)
 	clone.logf("is a clone of %s", original.name)
 	s.model.note(primaryCloned)
@@ -251,7 +284,8 @@ func (s *simulation) rollRedisBack() {
 		return
 	}
 	s.logf("Redis saves a snapshot")
-	snapshot, empty := s.redis.snapshot(), s.chance(4)
+	snapshot := s.redis.snapshot()
+	empty := s.chance(4)
 	if empty {
 		snapshot = redisData{keys: map[string]redisValue{}}
 	}

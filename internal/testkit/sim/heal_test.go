@@ -87,7 +87,15 @@ func (h *host) replayDead() error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead}, Limit: 1000})
 		for _, dead := range page.Messages {
 			deserved := w.model.find(func(m *message) bool { return m.ID == dead.ID && m.mayDie(dead.Reason) })
-			assert.NotEmpty(w.t, deserved, "BLAMED: %s made a dead letter of %s: %s, %s", h.name, dead.ID, dead.Reason, dead.LastError)
+			assert.NotEmpty(
+				w.t,
+				deserved,
+				"BLAMED: %s made a dead letter of %s: %s, %s",
+				h.name,
+				dead.ID,
+				dead.Reason,
+				dead.LastError,
+			)
 		}
 		if err == nil {
 			_, err = n.ReplayDead(ctx, api.Selection{All: true})
@@ -159,7 +167,13 @@ func (w *world) checkCounters() {
 	for _, h := range w.everyHost() {
 		for _, d := range h.mustStatus().Destinations {
 			if d.Kind == "file" {
-				assert.EqualValues(w.t, len(h.lines(sinkFiles()...)), d.Delivered, "MISCOUNTED: delivered at %s", h.name)
+				assert.EqualValues(
+					w.t,
+					len(h.lines(sinkFiles()...)),
+					d.Delivered,
+					"MISCOUNTED: delivered at %s",
+					h.name,
+				)
 			}
 		}
 	}
@@ -168,7 +182,10 @@ func (w *world) checkCounters() {
 func (w *world) reclaim() {
 	w.t.Helper()
 	for _, h := range w.everyHost() {
-		require.NoError(w.t, h.reload(func(c *config.Config) { c.Storage.Retain, c.Storage.History = 0, 0 }))
+		require.NoError(w.t, h.reload(func(c *config.Config) {
+			c.Storage.Retain = 0
+			c.Storage.History = 0
+		}))
 	}
 	w.await(10*time.Second, time.Second, func() (err error) {
 		for _, h := range w.everyHost() {
@@ -178,8 +195,18 @@ func (w *world) reclaim() {
 				if holdsNoRecord(disk, folder) {
 					allowed += unfreedNotes
 				}
-				if files := segmentsIn(disk, folder); len(files) > 1 || bytesIn(disk, folder)-notedClaims(disk, folder) > allowed {
-					err = fmt.Errorf("PINNED: %s keeps %d bytes in %d files in %s", h.name, bytesIn(disk, folder), len(files), folder)
+				if files := segmentsIn(
+					disk,
+					folder,
+				); len(files) > 1 ||
+					bytesIn(disk, folder)-notedClaims(disk, folder) > allowed {
+					err = fmt.Errorf(
+						"PINNED: %s keeps %d bytes in %d files in %s",
+						h.name,
+						bytesIn(disk, folder),
+						len(files),
+						folder,
+					)
 				}
 			}
 		}

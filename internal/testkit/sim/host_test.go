@@ -86,7 +86,8 @@ func powerCut(keep memfs.Keep) ending {
 // restoredFrom puts a backup in place of the data directory. The invites and the sink's files stay as they are.
 func restoredFrom(backup *memfs.FS) ending {
 	return ending{"is restored from its backup", false, func(disk *memfs.FS) *memfs.FS {
-		restored, old := backup.Clone(), disk.Kill()
+		restored := backup.Clone()
+		old := disk.Kill()
 		restored.SetCapacity(roomy)
 		for _, name := range append(sinkFiles(), invitesFile) {
 			_ = restored.Remove(name)
@@ -138,7 +139,8 @@ func (h *host) supervise(ctx context.Context) {
 		h.live(ctx)
 		h.mu.Lock()
 		downtime := max(h.downtime, 100*time.Millisecond)
-		h.incarnation, h.downtime = nil, 0
+		h.incarnation = nil
+		h.downtime = 0
 		h.mu.Unlock()
 		sleep(ctx, downtime)
 	}
@@ -226,7 +228,8 @@ func (h *host) crash(e ending, downtime time.Duration) {
 		defer h.incarnation.stop()
 	}
 	h.disk.SetHook(nil)
-	h.disk, h.downtime = e.disk(h.disk), downtime
+	h.disk = e.disk(h.disk)
+	h.downtime = downtime
 }
 
 // crashing returns a fault for atCall.
@@ -242,7 +245,8 @@ func (h *host) restart(downtime time.Duration) {
 	h.logf("is stopped, for %s", downtime)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.downtime = downtime; h.incarnation != nil {
+	h.downtime = downtime
+	if h.incarnation != nil {
 		h.incarnation.stop()
 	}
 }

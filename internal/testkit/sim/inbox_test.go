@@ -22,7 +22,11 @@ func (s *scenario) useInbox() {
 		return
 	}
 	s.killed = s.has[withRestarts] // a restart ends the leases, so it may repeat messages as a kill does
-	s.editDestinations(func(d *config.Destination) { d.Sink, d.Kind, d.Concurrency = "inbox", config.KindInbox, 4096 }, toWebhook)
+	s.editDestinations(func(d *config.Destination) {
+		d.Sink = "inbox"
+		d.Kind = config.KindInbox
+		d.Concurrency = 4096
+	}, toWebhook)
 }
 
 // startWorkers starts programs that fetch from a host's inbox, for an application that is otherwise a webhook.
@@ -69,7 +73,12 @@ func (w *worker) errs(m leased, oneIn int) bool {
 func (w *worker) run() {
 	for w.ctx.Err() == nil {
 		var got struct{ Messages []leased }
-		if w.away() || !w.call("fetch", fields{"max": pick(w.rand, 1, 10, 500), "wait": "10s", "lease": workerLease.String()}, &got) {
+		if w.away() ||
+			!w.call(
+				"fetch",
+				fields{"max": pick(w.rand, 1, 10, 500), "wait": "10s", "lease": workerLease.String()},
+				&got,
+			) {
 			sleep(w.ctx, 500*time.Millisecond)
 			continue
 		}
@@ -94,7 +103,9 @@ func (w *worker) work(messages []leased) {
 			untried = append(untried, m)
 			continue
 		}
-		m.at, m.app, m.idempotencyKey = w.now(), w.app, m.Origin+" "+m.Topic+" "+m.ID
+		m.at = w.now()
+		m.app = w.app
+		m.idempotencyKey = m.Origin + " " + m.Topic + " " + m.ID
 		if status := w.webhook.take(m.arrival, nil); status == http.StatusOK && strings.HasSuffix(m.ID, slow) {
 			slowOnes = append(slowOnes, m)
 		} else {
@@ -108,7 +119,11 @@ func (w *worker) work(messages []leased) {
 	}
 	for status, failed := range byStatus {
 		if status != http.StatusOK && status != neverAnswer {
-			w.call("nack", fields{"leases": leasesOf(failed), "dead": status == http.StatusUnprocessableEntity}, new(any)) // a full node may refuse it
+			w.call(
+				"nack",
+				fields{"leases": leasesOf(failed), "dead": status == http.StatusUnprocessableEntity},
+				new(any),
+			) // a full node may refuse it
 		}
 	}
 	if slowOnes != nil {
@@ -135,7 +150,12 @@ func (w *worker) call(verb string, body fields, answer any) bool {
 	ctx, cancel := context.WithTimeout(w.ctx, 12*time.Second) // a node that has lost power says nothing
 	defer cancel()
 	text, _ := json.Marshal(body)
-	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+w.node.address()+"/v1/inbox/"+toWebhook+"/"+verb, bytes.NewReader(text))
+	request, _ := http.NewRequestWithContext(
+		ctx,
+		http.MethodPost,
+		"http://"+w.node.address()+"/v1/inbox/"+toWebhook+"/"+verb,
+		bytes.NewReader(text),
+	)
 	request.Close = true
 	response, err := w.client.Do(request)
 	if err != nil {

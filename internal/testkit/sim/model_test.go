@@ -59,7 +59,8 @@ func (m *model) add(msg *message, idSuffix string) {
 	}
 	msg.sequence = len(m.messages) + 1
 	msg.ID = fmt.Sprint("m", msg.sequence, idSuffix)
-	m.messages, m.byID[msg.ID] = append(m.messages, msg), msg
+	m.messages = append(m.messages, msg)
+	m.byID[msg.ID] = msg
 }
 
 func (m *model) update(messages []*message, change func(*message)) {
@@ -72,7 +73,8 @@ func (m *model) update(messages []*message, change func(*message)) {
 
 func (m *model) sending(messages []*message, now time.Duration) {
 	m.update(messages, func(msg *message) {
-		if msg.requests++; msg.requests == 1 {
+		msg.requests++
+		if msg.requests == 1 {
 			msg.sentAt = now
 		}
 	})
@@ -148,17 +150,20 @@ func (w *world) mustBeOnce(m *message, sink string) bool {
 		return false
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
-	case w.model.happened(secondaryRestored), m.replays > 0 && (copied || w.model.happened(failedOver)): // every copy of a replay passes dedupe
+	case w.model.happened(secondaryRestored),
+		m.replays > 0 && (copied || w.model.happened(failedOver)): // every copy of a replay passes dedupe
 		return false
 	case m.requests == 1 && !copied && !w.model.happened(failedOver):
 		return true
 	case m.mayDieBeforeDedupe():
 		return false
 	case w.plan.redisDedupe:
-		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) && w.model.happened(failedOver)
+		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) &&
+			w.model.happened(failedOver)
 		return w.plan.ttl == forever && !w.model.happened(redisRolledBack) && !takenOver
 	}
-	return !w.model.happened(failedOver) && !slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
+	return !w.model.happened(failedOver) &&
+		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
 }
 
 func (w *world) embeddedHolds(h *host) bool {
@@ -210,7 +215,8 @@ func (h *host) lines(files ...string) (all []arrival) {
 	for line := range bytes.Lines(lines) {
 		var a arrival
 		err := json.Unmarshal(line, &a)
-		if err != nil && (h.world.plan.connect != nil || h.world.model.happened(primaryRestored, primaryCloned, secondaryRestored)) {
+		if err != nil &&
+			(h.world.plan.connect != nil || h.world.model.happened(primaryRestored, primaryCloned, secondaryRestored)) {
 			continue // a torn end is repaired by the next send, and a copy may have nothing to send
 		}
 		require.NoError(h.world.t, err, "a broken line in %s's file: %.200q", h.name, line)
@@ -248,7 +254,15 @@ func (w *world) mayArrive(m *message, sink string) bool {
 
 // audit counts a sink's arrivals, and finds those that are unwanted, altered, early or out of order.
 func (w *world) audit(sink string, r rules, total *tally, arrivals []arrival) *audit {
-	a := &audit{world: w, tally: total, rules: r, sink: sink, count: map[*message]int{}, last: map[queue]*message{}, keys: map[*message]string{}}
+	a := &audit{
+		world: w,
+		tally: total,
+		rules: r,
+		sink:  sink,
+		count: map[*message]int{},
+		last:  map[queue]*message{},
+		keys:  map[*message]string{},
+	}
 	for _, got := range arrivals {
 		a.arrive(got)
 	}
@@ -284,16 +298,28 @@ func (a *audit) arrive(got arrival) {
 		return
 	}
 	if got.Topic != m.Topic || got.Origin != m.primary.origin || got.Key != m.Key || !bytes.Equal(got.Data, m.Data) {
-		a.problem("ALTERED", m.ID, "topic %q, origin %q, key %q, %d bytes", got.Topic, got.Origin, got.Key, len(got.Data))
+		a.problem(
+			"ALTERED",
+			m.ID,
+			"topic %q, origin %q, key %q, %d bytes",
+			got.Topic,
+			got.Origin,
+			got.Key,
+			len(got.Data),
+		)
 	}
 	if key, seen := a.keys[m]; seen && key != got.idempotencyKey {
 		a.problem("ALTERED", m.ID, "Idempotency-Key %q, then %q", key, got.idempotencyKey)
 	}
 	a.keys[m] = got.idempotencyKey
-	if delay, _ := time.ParseDuration(m.Delay); got.at != 0 && got.at < m.sentAt+delay-time.Millisecond && !a.model.happened(clockJumped) {
+	if delay, _ := time.ParseDuration(
+		m.Delay,
+	); got.at != 0 && got.at < m.sentAt+delay-time.Millisecond &&
+		!a.model.happened(clockJumped) {
 		a.problem("EARLY", m.ID, "after %s of its %s", got.at-m.sentAt, delay)
 	}
-	if a.count[m]++; a.count[m] == 1 && a.rules.mustKeepOrder(m, a.sink) {
+	a.count[m]++
+	if a.count[m] == 1 && a.rules.mustKeepOrder(m, a.sink) {
 		a.follow(m)
 	}
 }
@@ -315,13 +341,16 @@ func (a *audit) conclude() {
 		if !a.plan.reaches(a.sink, m.Topic) || !m.accepted && a.count[m] == 0 {
 			continue
 		}
-		if a.pairs++; a.mustArrive(m, a.sink) {
-			if a.arrived++; a.count[m] == 0 {
+		a.pairs++
+		if a.mustArrive(m, a.sink) {
+			a.arrived++
+			if a.count[m] == 0 {
 				a.problem("LOST", m.ID, "topic %s, delay %q, expiry %q", m.Topic, m.Delay, m.ExpiresIn)
 			}
 		}
 		if a.mustBeOnce(m, a.sink) {
-			if a.once++; a.count[m] > 1+m.replays {
+			a.once++
+			if a.count[m] > 1+m.replays {
 				a.problem("REPEATED", m.ID, "%d times, after %d requests and %d replays; topic %s, delay %q, expiry %q",
 					a.count[m], m.requests, m.replays, m.Topic, m.Delay, m.ExpiresIn)
 			}

@@ -52,7 +52,12 @@ type network struct {
 }
 
 func newNetwork(seed uint64) *network {
-	return &network{rand: newRand(seed), impairment: map[route]impairment{}, listeners: map[string]*listener{}, wires: map[*wire]bool{}}
+	return &network{
+		rand:       newRand(seed),
+		impairment: map[route]impairment{},
+		listeners:  map[string]*listener{},
+		wires:      map[*wire]bool{},
+	}
 }
 
 func (n *network) set(r route, to impairment) {
@@ -172,7 +177,12 @@ func (p *process) connect(addr string) (net.Conn, error) {
 // listen takes only the port from addr.
 func (p *process) listen(addr string) (net.Listener, error) {
 	_, port, err := net.SplitHostPort(addr)
-	l := &listener{owner: p, addr: net.JoinHostPort(p.ip, port), backlog: make(chan net.Conn, 256), closed: make(chan struct{})}
+	l := &listener{
+		owner:   p,
+		addr:    net.JoinHostPort(p.ip, port),
+		backlog: make(chan net.Conn, 256),
+		closed:  make(chan struct{}),
+	}
 	p.network.mu.Lock()
 	defer p.network.mu.Unlock()
 	p.network.listeners[l.addr] = l

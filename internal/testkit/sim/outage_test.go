@@ -25,12 +25,15 @@ func TestAThreeDayOutageBacksOffAndSendsNoPayload(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toFile))
 	w.tidyEvery.Store(int64(10 * time.Minute))
-	p, s := w.primaries[0], w.secondaries[0]
+	p := w.primaries[0]
+	s := w.secondaries[0]
 	p.edit(func(c *config.Config) {
-		c.Destinations[0].Retry.Jitter, c.Destinations[0].Health.Interval = 0, time.Minute
+		c.Destinations[0].Retry.Jitter = 0
+		c.Destinations[0].Health.Interval = time.Minute
 	})
 	w.run(t, func(t *testing.T) {
-		batches, probes := 0, 0
+		batches := 0
+		probes := 0
 		w.middlebox.set(func(reply http.ResponseWriter, r *http.Request) {
 			if r.Method == http.MethodPost {
 				batches++
@@ -49,10 +52,15 @@ func TestAThreeDayOutageBacksOffAndSendsNoPayload(t *testing.T) {
 		for last := began; time.Since(began) < 3*day; time.Sleep(time.Until(last)) {
 			d := p.destination()
 			require.Equal(t, "waiting", d.State)
-			delays, last = append(delays, d.NextAttemptAt.Sub(last).Truncate(100*time.Millisecond)), *d.NextAttemptAt
+			delays = append(delays, d.NextAttemptAt.Sub(last).Truncate(100*time.Millisecond))
+			last = *d.NextAttemptAt
 		}
 		const second = time.Second
-		assert.Equal(t, []time.Duration{second, 2 * second, 4 * second, 8 * second, 16 * second, 30 * second}, slices.Compact(delays))
+		assert.Equal(
+			t,
+			[]time.Duration{second, 2 * second, 4 * second, 8 * second, 16 * second, 30 * second},
+			slices.Compact(delays),
+		)
 		w.middlebox.set(nil)
 		assert.Equal(t, 1, batches, "only the send that finds the outage")
 		assert.Greater(t, probes, 3*24*50)
@@ -86,7 +94,8 @@ func TestALostAcknowledgementAndAnOutagePastTheTTLRepeatNothing(t *testing.T) {
 	t.Parallel()
 	for _, redisDedupe := range []bool{false, true} {
 		plan := pair(toFile, toStream)
-		plan.ttl, plan.redisDedupe = time.Minute, redisDedupe
+		plan.ttl = time.Minute
+		plan.redisDedupe = redisDedupe
 		w := newWorld(t, 1, plan)
 		w.run(t, func(t *testing.T) {
 			p := w.primaries[0]
@@ -112,9 +121,11 @@ func TestAWebhookDownForADayMakesNoDeadLetterAndParksNothing(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toWebhook))
 	w.tidyEvery.Store(int64(10 * time.Minute))
-	p, s := w.primaries[0], w.secondaries[0]
+	p := w.primaries[0]
+	s := w.secondaries[0]
 	s.edit(func(c *config.Config) {
-		c.Destinations[0].Health.Interval, c.Destinations[0].Retry.Max = time.Minute, 5*time.Minute // to save the test's own time
+		c.Destinations[0].Health.Interval = time.Minute
+		c.Destinations[0].Retry.Max = 5 * time.Minute // to save the test's own time
 	})
 	w.run(t, func(t *testing.T) {
 		toApp := route{s.ip, webhookIP}
@@ -129,7 +140,12 @@ func TestAWebhookDownForADayMakesNoDeadLetterAndParksNothing(t *testing.T) {
 			}
 			time.Sleep(time.Hour)
 			d := s.destination()
-			require.Equal(t, [3]uint64{200, 0, 0}, [3]uint64{d.Pending, d.Retrying, d.Dead}, "pending, retrying and dead")
+			require.Equal(
+				t,
+				[3]uint64{200, 0, 0},
+				[3]uint64{d.Pending, d.Retrying, d.Dead},
+				"pending, retrying and dead",
+			)
 			require.NotEmpty(t, d.Cause)
 		}
 		assert.Zero(t, bytesIn(s.peek(), "parked"))

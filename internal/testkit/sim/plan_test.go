@@ -57,7 +57,10 @@ func primaryIP(i int) string   { return fmt.Sprintf("127.0.1.%d", i+1) }
 func secondaryIP(i int) string { return fmt.Sprintf("127.0.2.%d", i+1) }
 
 func (p *plan) takes(destination, topic string) bool {
-	return slices.ContainsFunc(p.topics[destination], func(pattern string) bool { return envelope.Match(pattern, topic) })
+	return slices.ContainsFunc(
+		p.topics[destination],
+		func(pattern string) bool { return envelope.Match(pattern, topic) },
+	)
 }
 
 // reaches reports whether a topic's messages are meant for a sink.
@@ -67,8 +70,11 @@ func (p *plan) reaches(sink, topic string) bool {
 
 func (p *plan) config(h *host) (c *config.Config, err error) {
 	c = config.Default(h.role)
-	c.Name, c.DataDir, c.Heartbeat = h.origin, dataDir, p.heartbeat
-	c.Storage.Retain, c.Storage.MinFree = p.retain, 0
+	c.Name = h.origin
+	c.DataDir = dataDir
+	c.Heartbeat = p.heartbeat
+	c.Storage.Retain = p.retain
+	c.Storage.MinFree = 0
 	c.Loop.WatchEvery = time.Hour // no virtual time passes while a task runs
 	if p.ttl != 0 {
 		c.Dedupe.TTL = p.ttl
@@ -81,7 +87,8 @@ func (p *plan) config(h *host) (c *config.Config, err error) {
 	}
 	add := func(name, sink string, to ...string) {
 		if p.topics[name] != nil && err == nil {
-			if err = c.AddDestination(name, sink, to...); err == nil {
+			err = c.AddDestination(name, sink, to...)
+			if err == nil {
 				c.Destinations[len(c.Destinations)-1].Topics = p.topics[name]
 				if p.postOnly && to != nil {
 					c.Destinations[len(c.Destinations)-1].Carrier = config.CarrierPost
@@ -104,7 +111,8 @@ func (p *plan) config(h *host) (c *config.Config, err error) {
 	if p.sinksOnPrimary != (h.role == config.Primary) {
 		return c, err
 	}
-	if c.Dedupe.Group = "hq"; p.redisDedupe {
+	c.Dedupe.Group = "hq"
+	if p.redisDedupe {
 		c.Dedupe.Redis = "redis://" + redisIP + ":6379"
 	}
 	add(toWebhook, "http://"+webhookIP+"/hook")

@@ -96,7 +96,8 @@ func (w *world) send(messages ...*message) {
 }
 
 func newRequest(url string, messages []*message) *http.Request {
-	if m := messages[0]; len(messages) == 1 {
+	m := messages[0]
+	if len(messages) == 1 {
 		req, _ := http.NewRequest(http.MethodPost, url+"/v1/topics/"+m.Topic, bytes.NewReader(m.Data))
 		for name, value := range map[string]string{"Idempotency-Key": m.ID, "Relay-Key": m.Key, "Relay-To": m.To, "Relay-Delay": m.Delay, "Relay-Expires-In": m.ExpiresIn} {
 			if value != "" {

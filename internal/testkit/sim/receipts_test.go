@@ -45,7 +45,8 @@ func TestAResendIsNoDuplicateOfARecordThatDamageTook(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toFile))
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		require.NoError(t, s.setPaused(true))
 		batch := w.batch(p, 3, 100)
 		for _, m := range batch {
@@ -71,10 +72,12 @@ func TestAResendIsNoDuplicateOfARecordThatDamageTook(t *testing.T) {
 func TestAPowerCutDoesNotTurnAFarDiscardIntoADelivery(t *testing.T) {
 	t.Parallel()
 	plan := pair(toWebhook)
-	plan.heartbeat, plan.retain = time.Second, time.Hour
+	plan.heartbeat = time.Second
+	plan.retain = time.Hour
 	w := newWorld(t, 1, plan)
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		w.send(w.compose(p, "orders", 100, poison))
 		time.Sleep(time.Second)
 		require.NoError(t, p.setPaused(false)) // which syncs

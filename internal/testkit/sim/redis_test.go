@@ -60,9 +60,11 @@ func (r *redis) serve(p *process) {
 
 func (r *redis) converse(c net.Conn) {
 	defer c.Close()
-	in, out := bufio.NewReader(c), bufio.NewWriter(c)
+	in := bufio.NewReader(c)
+	out := bufio.NewWriter(c)
 	for args, err := readCommand(in); err == nil; args, err = readCommand(in) {
-		if _, _ = out.WriteString(r.do(args)); in.Buffered() == 0 {
+		_, _ = out.WriteString(r.do(args))
+		if in.Buffered() == 0 {
 			_ = out.Flush()
 		}
 	}
@@ -73,7 +75,8 @@ func readCommand(in *bufio.Reader) ([]string, error) {
 	args := make([]string, count)
 	for i := 0; i < count && err == nil; i++ {
 		var length int
-		if length, err = readLength(in); err == nil {
+		length, err = readLength(in)
+		if err == nil {
 			arg := make([]byte, length+len("\r\n"))
 			_, err = io.ReadFull(in, arg)
 			args[i] = string(arg[:length])
@@ -179,8 +182,11 @@ func (r *redis) addEntries(markKey string, args []string) (mark string) {
 		if i := slices.Index(rest[5:5+optional], "key"); i >= 0 {
 			a.Key = rest[5+i+1]
 		}
-		for rest = rest[5+optional:]; count > 0; count, rest = count-1, rest[2:] {
-			a.ID, a.Data = rest[0], []byte(rest[1])
+		rest = rest[5+optional:]
+		for range count {
+			a.ID = rest[0]
+			a.Data = []byte(rest[1])
+			rest = rest[2:]
 			r.stream = append(r.stream, a)
 		}
 	}

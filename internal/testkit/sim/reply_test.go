@@ -28,25 +28,31 @@ func TestSimulationOfReplies(t *testing.T) {
 			return func(c *config.Config) { change(&c.Destinations[1]) }
 		}
 		h.edit(webhook(func(d *config.Destination) {
-			d.ReplyTopic, d.OnDead, d.Retry.MaxAttempts = "replies", config.Continue, 3
+			d.ReplyTopic = "replies"
+			d.OnDead = config.Continue
+			d.Retry.MaxAttempts = 3
 		}))
 		w.run(t, func(*testing.T) {
 			var sent []*message
 			for range 5 {
-				switch n := 1 + r.IntN(60); r.IntN(5) {
+				n := 1 + r.IntN(60)
+				switch r.IntN(5) {
 				case 0:
 					h.atCall(n, anyCall, h.crashing(pick(r, killed(), powerCut(memfs.KeepNone), keepingSome(n)), 0))
 				case 1:
 					h.atCall(n, changesDisk, func(memfs.Call) error { return memfs.ErrIO })
 				case 2:
-					_ = h.reload(webhook(func(d *config.Destination) { d.Concurrency = n })) // or else at its next start
+					_ = h.reload(
+						webhook(func(d *config.Destination) { d.Concurrency = n }),
+					) // or else at its next start
 				case 3:
 					h.restart(0)
 				}
 				var batch []*message
 				for range 1 + r.IntN(12) {
 					m := w.compose(h, "orders", r.IntN(2000), pick(r, "", "", "", "", poison, stubborn, slow))
-					m.Key, m.Delay = pick(r, "", "", "a", "b"), pick(r, "", "", "", "700ms")
+					m.Key = pick(r, "", "", "a", "b")
+					m.Delay = pick(r, "", "", "", "700ms")
 					batch = append(batch, m)
 				}
 				w.send(batch...)
@@ -67,10 +73,19 @@ func TestSimulationOfReplies(t *testing.T) {
 			lines, _ := h.peek().ReadFile(sinkFile)
 			for line := range bytes.Lines(lines) {
 				meta := gjson.GetBytes(line, "meta")
-				statuses[meta.Get("in-reply-to").Str] = append(statuses[meta.Get("in-reply-to").Str], meta.Get("status").Str)
+				statuses[meta.Get("in-reply-to").Str] = append(
+					statuses[meta.Get("in-reply-to").Str],
+					meta.Get("status").Str,
+				)
 			}
 			for _, m := range sent {
-				assert.Equal(t, []string{fmt.Sprint(max(failure(m.ID), 200))}, statuses[m.ID], "the replies to %s", m.ID)
+				assert.Equal(
+					t,
+					[]string{fmt.Sprint(max(failure(m.ID), 200))},
+					statuses[m.ID],
+					"the replies to %s",
+					m.ID,
+				)
 			}
 			assert.Len(t, statuses, len(sent))
 			checked = tally{pairs: len(sent), arrived: len(sent), once: len(sent)}

@@ -35,7 +35,10 @@ func (s *scenario) missing(d *destination) []*message {
 	for _, a := range slices.Concat(s.outputs(d)...) {
 		arrived[a.ID] = true
 	}
-	return slices.DeleteFunc(slices.Clone(s.sent), func(m *message) bool { return d.entries[m] == nil || arrived[m.ID] || s.blocked(m, d) })
+	return slices.DeleteFunc(
+		slices.Clone(s.sent),
+		func(m *message) bool { return d.entries[m] == nil || arrived[m.ID] || s.blocked(m, d) },
+	)
 }
 
 // plusDelay extends a time limit by the time for which a message may be delayed.
@@ -78,7 +81,13 @@ func (s *scenario) checkStillStuck() {
 			s.problem("NOT STUCK", "%s is %s, and has delivered %d messages", d.name, d.stuck, n)
 		}
 		if status := s.statusOf(d); status.Pending > 0 && status.Cause == "" {
-			s.problem("UNEXPLAINED", "%s is %s with %d pending, and status gives no cause", d.name, d.stuck, status.Pending)
+			s.problem(
+				"UNEXPLAINED",
+				"%s is %s with %d pending, and status gives no cause",
+				d.name,
+				d.stuck,
+				status.Pending,
+			)
 		}
 	}
 }
@@ -125,7 +134,13 @@ func (s *scenario) checkDisk(excess config.Size) {
 	}
 	status, _ := s.node.status() // zero while it is down
 	if files := bytesUnder(s.node.volume(), dataDir); max(files, status.Storage.Bytes) > int64(s.plan.maxBytes+excess) {
-		s.problem("OVER THE CAP", "%d bytes in files and %d in status, under a cap of %d", files, status.Storage.Bytes, s.plan.maxBytes)
+		s.problem(
+			"OVER THE CAP",
+			"%d bytes in files and %d in status, under a cap of %d",
+			files,
+			status.Storage.Bytes,
+			s.plan.maxBytes,
+		)
 	}
 }
 
@@ -156,7 +171,8 @@ func (s *scenario) checkTotals() {
 	awaitAnswers()
 	for _, d := range s.destinations {
 		for tries := 1; ; tries++ {
-			status, want := s.statusOf(d), bounds{least: -d.uncounted}
+			status := s.statusOf(d)
+			want := bounds{least: -d.uncounted}
 			for m := range d.entries {
 				want = want.plus(s.counted(m, d, status.Pending+status.Dead == 0))
 			}
@@ -164,7 +180,16 @@ func (s *scenario) checkTotals() {
 				break
 			}
 			if tries == 3 {
-				s.problem("MISCOUNTED", "%s has %d pending, %d dead, %d forwarded and %d delivered, which must add up to %+v", d.name, status.Pending, status.Dead, status.Forwarded, status.Delivered, want)
+				s.problem(
+					"MISCOUNTED",
+					"%s has %d pending, %d dead, %d forwarded and %d delivered, which must add up to %+v",
+					d.name,
+					status.Pending,
+					status.Dead,
+					status.Forwarded,
+					status.Delivered,
+					want,
+				)
 				break
 			}
 			awaitAnswers()
@@ -195,7 +220,8 @@ func (s *scenario) checkSinks() (total tally) {
 				s.problem(kind, "%s", text)
 			}
 			for _, m := range s.sent {
-				counts[m], anywhere[m] = counts[m]+a.count[m], anywhere[m]+a.count[m]
+				counts[m] += a.count[m]
+				anywhere[m] += a.count[m]
 				if a.count[m] > 0 && a.count[m] > s.deliveries(m, d).most && (d.name != toWebhook || !s.killed) {
 					s.problem("REPEATED", "%s", s.describe(m, d, a.count[m]))
 				}
@@ -212,19 +238,30 @@ func (s *scenario) checkSinks() (total tally) {
 }
 
 func (s *scenario) describe(m *message, d *destination, arrivals int) string {
-	return fmt.Sprintf("%s at %s: %d times, not %+v; topic %s, delay %q, %+v", m.ID, d.name, arrivals, s.deliveries(m, d), m.Topic, m.Delay, *d.entries[m])
+	return fmt.Sprintf(
+		"%s at %s: %d times, not %+v; topic %s, delay %q, %+v",
+		m.ID,
+		d.name,
+		arrivals,
+		s.deliveries(m, d),
+		m.Topic,
+		m.Delay,
+		*d.entries[m],
+	)
 }
 
 // checkArrivals makes sure that a destination has lost nothing, and that status counts what it delivered.
 func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total *tally) {
-	delivered, exact := 0, d.name != toLink && (d.name != toWebhook || !s.claimsShed())
+	delivered := 0
+	exact := d.name != toLink && (d.name != toWebhook || !s.claimsShed())
 	for _, m := range s.sent {
 		e := d.entries[m]
 		if e == nil {
 			continue
 		}
 		want := s.deliveries(m, d)
-		total.pairs, total.arrived = total.pairs+1, total.arrived+min(want.least, 1)
+		total.pairs++
+		total.arrived += min(want.least, 1)
 		if want.most == 1 && (d.name != toWebhook || !s.killed) {
 			total.once++
 		}
@@ -236,6 +273,12 @@ func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total 
 		exact = exact && !e.inDoubt && (d.name != toWebhook || !s.killed || !e.optional)
 	}
 	if got := s.statusOf(d).Delivered; exact && int(got) != delivered {
-		s.problem("MISCOUNTED", "%s has %d delivered in status, and made %d distinct deliveries", d.name, got, delivered)
+		s.problem(
+			"MISCOUNTED",
+			"%s has %d delivered in status, and made %d distinct deliveries",
+			d.name,
+			got,
+			delivered,
+		)
 	}
 }

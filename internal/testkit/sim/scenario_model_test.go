@@ -19,8 +19,10 @@ type entry struct {
 }
 
 func (e *entry) withdraw(mayHaveArrived bool) {
-	if e.withdrawn = true; mayHaveArrived {
-		e.inDoubt, e.doubts = true, e.doubts+1
+	e.withdrawn = true
+	if mayHaveArrived {
+		e.inDoubt = true
+		e.doubts++
 	}
 }
 
@@ -33,21 +35,25 @@ func (b bounds) hold(n uint64) bool       { return b.least <= int(n) && int(n) <
 func (d *destination) isSink() bool { return d.name != toLink || d.converted }
 
 func (s *scenario) noteAccepted(m *message, fresh bool) {
-	takers, resend := s.takers(m), s.discarded(m)
+	takers := s.takers(m)
+	resend := s.discarded(m)
 	for _, d := range takers {
 		if d.entries[m] == nil {
 			d.entries[m] = &entry{optional: !fresh}
 		}
 		e := d.entries[m]
-		e.records, e.resent = e.records+1, e.discarded
+		e.records++
+		e.resent = e.discarded
 	}
-	if s.records++; fresh {
+	s.records++
+	if fresh {
 		s.sent = append(s.sent, m)
 		return
 	}
 	s.resent[m] = resend
 	s.duplicates.most++
-	if !resend && m.Topic != movingTopic && slices.ContainsFunc(takers, func(d *destination) bool { return d.name != toLink }) {
+	if !resend && m.Topic != movingTopic &&
+		slices.ContainsFunc(takers, func(d *destination) bool { return d.name != toLink }) {
 		s.duplicates.least++
 	}
 }
@@ -66,7 +72,10 @@ func (s *scenario) noteMove(d *destination) {
 }
 
 func (s *scenario) discarded(m *message) bool {
-	return slices.ContainsFunc(s.destinations, func(d *destination) bool { return d.entries[m] != nil && d.entries[m].discarded })
+	return slices.ContainsFunc(
+		s.destinations,
+		func(d *destination) bool { return d.entries[m] != nil && d.entries[m].discarded },
+	)
 }
 
 // hasOneRecord reports whether a message's id names exactly one record at a destination.
@@ -97,7 +106,8 @@ func (s *scenario) deliveries(m *message, d *destination) bounds {
 	if d.converted && m.Topic == movingTopic && e.records > 1 { // a repeat may have made the claim, for another sink
 		b.most++
 	}
-	if !d.isSink() && m.Topic == movingTopic && (m.stopped || m.mayDie(api.Refused)) { // a replay passes dedupe, beside any repeat
+	if !d.isSink() && m.Topic == movingTopic &&
+		(m.stopped || m.mayDie(api.Refused)) { // a replay passes dedupe, beside any repeat
 		b.most += m.requests - 1
 	}
 	if d.isSink() && s.claimsShed() {
@@ -110,7 +120,8 @@ func (s *scenario) deliveries(m *message, d *destination) bounds {
 // the records that were routed there, less duplicates and discards. A duplicate is pending until
 // the destination reaches it, and a link passes duplicates on.
 func (s *scenario) counted(m *message, d *destination, drained bool) bounds {
-	e, b := d.entries[m], s.deliveries(m, d)
+	e := d.entries[m]
+	b := s.deliveries(m, d)
 	records := e.records + e.replays
 	if e.discarded && !e.inDoubt {
 		records--

@@ -54,7 +54,10 @@ func (s *scenario) makeStuck() {
 			require.NoError(s.t, s.node.serving().SetPaused(s.ctx, d.name, true))
 		case gated:
 			s.setImpairment(s.gateRoute(), refused)
-			s.editDestinations(func(c *config.Destination) { c.SendWhen = &config.Condition{TCP: middleboxIP + ":80"} }, d.name)
+			s.editDestinations(
+				func(c *config.Destination) { c.SendWhen = &config.Condition{TCP: middleboxIP + ":80"} },
+				d.name,
+			)
 			s.reload()
 		case down:
 			s.setImpairment(route{s.node.ip, d.ip}, refused)
@@ -116,7 +119,8 @@ func (s *scenario) convertLink() {
 		return
 	}
 	awaitAnswers()
-	page, err := s.node.serving().Search(s.ctx, api.Query{Filter: api.Filter{Destination: toLink, State: api.Forwarded}, Limit: 1000})
+	page, err := s.node.serving().
+		Search(s.ctx, api.Query{Filter: api.Filter{Destination: toLink, State: api.Forwarded}, Limit: 1000})
 	require.NoError(s.t, err)
 	for _, row := range page.Messages { // the secondary keeps them, and the file gets them too
 		d.entries[s.model.byID[row.ID]].inDoubt = true
@@ -124,10 +128,15 @@ func (s *scenario) convertLink() {
 	d.uncounted = int(s.statusOf(d).OneCopy)
 	s.logf("the link becomes a file")
 	s.editDestinations(func(c *config.Destination) {
-		c.To, c.Peers, c.Sink, c.Kind, c.File = nil, nil, "file://"+convertedFile, config.KindFile, convertedFile
+		c.To = nil
+		c.Peers = nil
+		c.Sink = "file://" + convertedFile
+		c.Kind = config.KindFile
+		c.File = convertedFile
 	}, toLink)
 	s.reload()
-	if d.converted = true; d.stuck == down || d.stuck == unanswered {
+	d.converted = true
+	if d.stuck == down || d.stuck == unanswered {
 		d.stuck = ""
 	}
 }
@@ -136,7 +145,8 @@ func (s *scenario) convertLink() {
 func (s *scenario) editDuringSlowCalls() {
 	s.offer(s.many(4, ownTopic(toWebhook), 50, slow)...)
 	time.Sleep(slowCall / 3)
-	token, timeout := fmt.Sprint("Bearer token-", s.rand.Uint32()), 2*slowCall+time.Duration(s.rand.IntN(4))*time.Second
+	token := fmt.Sprint("Bearer token-", s.rand.Uint32())
+	timeout := 2*slowCall + time.Duration(s.rand.IntN(4))*time.Second
 	s.editDestinations(pick(s.rand,
 		func(d *config.Destination) { d.Headers = map[string]string{"Authorization": token} },
 		func(d *config.Destination) { d.Timeout = timeout },
@@ -208,7 +218,9 @@ func (s *scenario) discardSome() (discarded []*message) {
 			continue
 		}
 		row := pick(s.rand, page.Messages...)
-		if m, d := s.model.byID[row.ID], s.destination(row.Destination); s.hasOneRecord(m, d) && s.discardOne(m, d, state) {
+		m := s.model.byID[row.ID]
+		d := s.destination(row.Destination)
+		if s.hasOneRecord(m, d) && s.discardOne(m, d, state) {
 			discarded = append(discarded, m)
 		}
 	}
@@ -216,9 +228,11 @@ func (s *scenario) discardSome() (discarded []*message) {
 }
 
 func (s *scenario) discardOne(m *message, d *destination, state string) bool {
-	name, run := "discard", command((*node.Node).Discard)
+	name := "discard"
+	run := command((*node.Node).Discard)
 	if state == api.Dead {
-		name, run = "dead discard", (*node.Node).DiscardDead
+		name = "dead discard"
+		run = (*node.Node).DiscardDead
 	}
 	count, err := s.command(name, run, api.Filter{ID: m.ID, Destination: d.name})
 	require.NoError(s.t, err, "a discard must work on a full node too")
@@ -226,14 +240,17 @@ func (s *scenario) discardOne(m *message, d *destination, state string) bool {
 	if count == 1 {
 		e := d.entries[m]
 		e.discarded = true
-		e.withdraw(mayHaveArrived(m, d) || (m.Delay != "" && state == api.Pending && d.stuck == "")) // its delay has just ended
+		e.withdraw(
+			mayHaveArrived(m, d) || (m.Delay != "" && state == api.Pending && d.stuck == ""),
+		) // its delay has just ended
 	}
 	return count == 1
 }
 
 func (s *scenario) discardAndResend() {
 	for _, m := range s.discardSome() {
-		if s.pause(); !s.resent[m] && len(m.Data) < 1<<10 {
+		s.pause()
+		if !s.resent[m] && len(m.Data) < 1<<10 {
 			s.offer(m)
 		}
 	}
@@ -246,7 +263,8 @@ func (s *scenario) fillWithDeadLetters() {
 	if !s.has[withDiscards] || d.stuck != "" || !s.atMost(2, "flood") {
 		return
 	}
-	letters, freed := s.fill(ownTopic(toWebhook), poison), 0
+	letters := s.fill(ownTopic(toWebhook), poison)
+	freed := 0
 	time.Sleep(time.Second)
 	for i := 0; i < len(letters); i += 3 {
 		if s.discardOne(letters[i], d, api.Dead) {
@@ -296,7 +314,13 @@ func (s *scenario) replay() {
 		return
 	}
 	d := pick(s.rand, s.takers(m)...)
-	if count, err := s.command("replay", (*node.Node).Replay, api.Filter{ID: m.ID, Destination: d.name}); !s.lackedRoom(err) {
+	if count, err := s.command(
+		"replay",
+		(*node.Node).Replay,
+		api.Filter{ID: m.ID, Destination: d.name},
+	); !s.lackedRoom(
+		err,
+	) {
 		d.entries[m].replays += count
 	}
 }
@@ -305,17 +329,20 @@ func (s *scenario) replay() {
 func (s *scenario) search() {
 	d := s.anyDestination()
 	q := api.Query{Filter: api.Filter{Destination: d.name}, Limit: 3 + len(d.entries)/6}
-	rows, refs := map[string]int{}, map[string]bool{}
+	rows := map[string]int{}
+	refs := map[string]bool{}
 	for more := true; more; s.pause() {
 		page, err := s.node.serving().Search(s.ctx, q)
 		require.NoError(s.t, err)
 		for _, row := range page.Messages {
-			if rows[row.ID]++; row.Ref != "" && refs[row.Ref] {
+			rows[row.ID]++
+			if row.Ref != "" && refs[row.Ref] {
 				s.problem("SEARCH", "ref %s of %s at %s is listed twice", row.Ref, row.ID, d.name)
 			}
 			refs[row.Ref] = true
 		}
-		q.After, more = page.Next, page.Next != ""
+		q.After = page.Next
+		more = page.Next != ""
 	}
 	for _, m := range s.sent {
 		if s.hasOneRecord(m, d) && (rows[m.ID] > 1 || (rows[m.ID] == 0 && s.retained())) {

@@ -13,7 +13,11 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-var onlyFeatures = flag.String("features", "", "give every scenario exactly these features, separated by commas; or none")
+var onlyFeatures = flag.String(
+	"features",
+	"",
+	"give every scenario exactly these features, separated by commas; or none",
+)
 
 // The features that a scenario may combine.
 const (
@@ -173,15 +177,19 @@ func (s *scenario) pause() {
 }
 
 func (s *scenario) chooseFeatures(t *testing.T) (names []string, steps []step) {
-	s.has, steps = map[string]bool{}, []step{(*scenario).sendSome}
-	asked, share := strings.Split(*onlyFeatures, ","), pick(s.rand, 0.3, 0.5, 0.8)
+	s.has = map[string]bool{}
+	steps = []step{(*scenario).sendSome}
+	asked := strings.Split(*onlyFeatures, ",")
+	share := pick(s.rand, 0.3, 0.5, 0.8)
 	for _, f := range features {
 		chosen := s.rand.Float64() < share
 		if *onlyFeatures != "" {
 			chosen = slices.Contains(asked, f.name)
 		}
 		if chosen {
-			s.has[f.name], names, steps = true, append(names, f.name), append(steps, f.steps...)
+			s.has[f.name] = true
+			names = append(names, f.name)
+			steps = append(steps, f.steps...)
 		}
 	}
 	if *onlyFeatures != "" && *onlyFeatures != "none" {
@@ -198,7 +206,8 @@ func (s *scenario) choosePlan() plan {
 		retain: pick(s.rand, 0, 5*time.Second, forever, forever),
 		topics: map[string][]string{toFile: {"orders", "audit", "only.*", movingTopic, unroutedTopic}},
 	}
-	if p.postOnly = s.chance(3); s.has[withCap] {
+	p.postOnly = s.chance(3)
+	if s.has[withCap] {
 		p.maxBytes = pick(s.rand, 192*config.KiB, 512*config.KiB, config.MiB)
 	}
 	s.destinations = []*destination{
@@ -209,7 +218,8 @@ func (s *scenario) choosePlan() plan {
 		s.destinations = append(s.destinations, &destination{name: toStream, ip: streamIP})
 	}
 	for _, d := range s.destinations {
-		d.topics, d.entries = append(d.topics, ownTopic(d.name)), map[*message]*entry{}
+		d.topics = append(d.topics, ownTopic(d.name))
+		d.entries = map[*message]*entry{}
 		for _, topic := range []string{"orders", "audit"} {
 			if d.name != toAlarms && !s.chance(3) {
 				d.topics = append(d.topics, topic)

@@ -58,7 +58,13 @@ func (s *scenario) offer(request ...*message) bool {
 			if s.indexTakesTheLastTenth() {
 				return false
 			}
-			s.problem("REFUSED", "topic %s for %s, though its destinations hold nothing: %s", request[0].Topic, limit, s.room())
+			s.problem(
+				"REFUSED",
+				"topic %s for %s, though its destinations hold nothing: %s",
+				request[0].Topic,
+				limit,
+				s.room(),
+			)
 			return false
 		}
 	}
@@ -82,7 +88,14 @@ func (s *scenario) room() string {
 	text := fmt.Sprintf("%d of %d bytes are in use", status.Storage.Bytes, status.Storage.MaxBytes)
 	for _, d := range status.Destinations {
 		if d.Pending+d.Dead+d.StoredBytes > 0 {
-			text += fmt.Sprintf("; %s has %d pending of %d bytes, %d dead, and %d bytes stored", d.Name, d.Pending, d.PendingBytes, d.Dead, d.StoredBytes)
+			text += fmt.Sprintf(
+				"; %s has %d pending of %d bytes, %d dead, and %d bytes stored",
+				d.Name,
+				d.Pending,
+				d.PendingBytes,
+				d.Dead,
+				d.StoredBytes,
+			)
 		}
 	}
 	return text
@@ -107,7 +120,16 @@ func (s *scenario) many(n int, topic string, size int, idSuffix string) (request
 }
 
 func (s *scenario) anyTopic() string {
-	topic := pick(s.rand, "orders", "orders", "audit", movingTopic, movingTopic, unroutedTopic, ownTopic(pick(s.rand, s.destinations...).name))
+	topic := pick(
+		s.rand,
+		"orders",
+		"orders",
+		"audit",
+		movingTopic,
+		movingTopic,
+		unroutedTopic,
+		ownTopic(pick(s.rand, s.destinations...).name),
+	)
 	if !s.routed(topic) {
 		return ownTopic(toWebhook)
 	}
@@ -121,7 +143,8 @@ func (s *scenario) invent() *message {
 	}
 	m := s.compose(s.node, s.anyTopic(), s.rand.IntN(300), suffix)
 	if s.has[withKeys] {
-		if m.Key = pick(s.rand, "", "", blockedKey); suffix == "" && s.chance(2) {
+		m.Key = pick(s.rand, "", "", blockedKey)
+		if suffix == "" && s.chance(2) {
 			m.Key = pick(s.rand, "a", "b")
 		}
 	}
@@ -153,7 +176,10 @@ func (s *scenario) sendToEach() {
 // repeat sends some recent messages again. It leaves discarded ones to discardAndResend.
 func (s *scenario) repeat() {
 	for range 4 {
-		if m := pick(s.rand, s.sent[max(0, len(s.sent)-30):]...); s.routed(m.Topic) && !s.discarded(m) && len(m.Data) < 1<<10 {
+		if m := pick(
+			s.rand,
+			s.sent[max(0, len(s.sent)-30):]...); s.routed(m.Topic) && !s.discarded(m) &&
+			len(m.Data) < 1<<10 {
 			s.offer(m)
 		}
 	}
@@ -161,7 +187,8 @@ func (s *scenario) repeat() {
 
 // sendManyDelayed sends messages that take far more room once they are parked.
 func (s *scenario) sendManyDelayed() {
-	topic, delay := s.anyTopic(), s.anyDelay()
+	topic := s.anyTopic()
+	delay := s.anyDelay()
 	if topic == ownTopic(toAlarms) || !s.atMost(2, "delayed") {
 		return
 	}
@@ -203,16 +230,20 @@ func (s *scenario) sendPoisonRun() {
 	if !s.atMost(1, "run") {
 		return
 	}
-	topic, suffix := ownTopic(toWebhook), pick(s.rand, stubborn, stubborn, notFound, gateway, hanging)
-	count, size := pick(s.rand, 40, 200, 200), 20
+	topic := ownTopic(toWebhook)
+	suffix := pick(s.rand, stubborn, stubborn, notFound, gateway, hanging)
+	count := pick(s.rand, 40, 200, 200)
+	size := 20
 	switch {
 	case s.plan.maxBytes != 0:
 	case s.chance(4):
-		count, size = pick(s.rand, 1, 2), 3<<20
+		count = pick(s.rand, 1, 2)
+		size = 3 << 20
 	case suffix != hanging && s.chance(3):
 		count = 1500
 	}
-	run, key := s.many(count, topic, size, suffix), pick(s.rand, "", "", blockedKey)
+	run := s.many(count, topic, size, suffix)
+	key := pick(s.rand, "", "", blockedKey)
 	for _, m := range run {
 		m.Key = key
 	}

@@ -27,9 +27,11 @@ func TestSimulationOfFaults(t *testing.T) {
 
 // runSeeds runs the seeds that the flags ask for, and logs how much they checked.
 func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
-	first, count := *firstSeed, *seeds
+	first := *firstSeed
+	count := *seeds
 	if *oneSeed != 0 {
-		first, count = *oneSeed, 1
+		first = *oneSeed
+		count = 1
 	}
 	var mu sync.Mutex
 	var total tally
@@ -43,7 +45,12 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 			checked := simulate(t, seed)
 			mu.Lock()
 			defer mu.Unlock()
-			total = tally{total.pairs + checked.pairs, total.arrived + checked.arrived, total.once + checked.once, total.ordered + checked.ordered}
+			total = tally{
+				total.pairs + checked.pairs,
+				total.arrived + checked.arrived,
+				total.once + checked.once,
+				total.ordered + checked.ordered,
+			}
 		})
 	}
 }
@@ -64,7 +71,8 @@ type simulation struct {
 
 // simulate runs a seed. An odd one is strict: none of its faults excuses a loss or a change of order.
 func simulate(t *testing.T, seed uint64) (checked tally) {
-	r, strict := newRand(seed), seed%2 == 1
+	r := newRand(seed)
+	strict := seed%2 == 1
 	s := &simulation{world: newWorld(t, seed, choosePlan(r, strict)), rand: r}
 	s.chooseFaults(strict)
 	ahead := time.Duration(0)
@@ -98,8 +106,10 @@ func choosePlan(r *rand.Rand, strict bool) plan {
 		maxBytes: pick(r, 0, 0, 192*config.KiB, config.MiB),
 		topics:   map[string][]string{toLink: {"*"}},
 	}
-	if p.postOnly = r.IntN(3) == 0; !strict {
-		p.secondaries, p.ttl = 1+r.IntN(2), pick(r, 5*time.Second, forever, forever, forever)
+	p.postOnly = r.IntN(3) == 0
+	if !strict {
+		p.secondaries = 1 + r.IntN(2)
+		p.ttl = pick(r, 5*time.Second, forever, forever, forever)
 	}
 	if r.IntN(3) == 0 {
 		p.topics[toLocal] = pick(r, []string{"*"}, []string{"audit"})
@@ -141,7 +151,8 @@ func (s *simulation) upTo(d time.Duration) time.Duration {
 // routeUnrouted returns the edit that gives unroutedTopic to the plan's sink for it, or takes it away.
 func routeUnrouted(routed bool) func(*config.Config) {
 	const disabled = unroutedTopic + ".not-yet"
-	from, to := unroutedTopic, disabled
+	from := unroutedTopic
+	to := disabled
 	if routed {
 		from, to = to, from
 	}
@@ -201,7 +212,9 @@ func (s *simulation) produce(h *host) {
 }
 
 func (s *simulation) invent(r *rand.Rand, h *host, mayBeLarge bool) *message {
-	topic, size, suffix := pick(r, "orders.new", "orders.new", "orders.paid", "audit"), r.IntN(400), ""
+	topic := pick(r, "orders.new", "orders.new", "orders.paid", "audit")
+	size := r.IntN(400)
+	suffix := ""
 	var delay, expiresIn string
 	switch r.IntN(32) {
 	case 0:
@@ -223,6 +236,10 @@ func (s *simulation) invent(r *rand.Rand, h *host, mayBeLarge bool) *message {
 		topic = "orders.new"
 	}
 	m := s.compose(h, topic, size, suffix)
-	s.model.update([]*message{m}, func(m *message) { m.Key, m.Delay, m.ExpiresIn = pick(r, "", "a", "b", "c"), delay, expiresIn })
+	s.model.update([]*message{m}, func(m *message) {
+		m.Key = pick(r, "", "a", "b", "c")
+		m.Delay = delay
+		m.ExpiresIn = expiresIn
+	})
 	return m
 }

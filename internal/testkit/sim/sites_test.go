@@ -36,18 +36,23 @@ func (s *topology) chooseSites(t *testing.T) {
 		s.addTier("p", 1, true)
 	}
 	office := s.addTier("hq", pick(s.rand, 1, 2), !fed, toFile)
-	office.balanced, office.topics = false, []string{salesTopic}
+	office.balanced = false
+	office.topics = []string{salesTopic}
 	var invites []byte
 	for _, name := range []string{"a", "b", "c"}[:2+s.rand.IntN(2)] {
 		shop := s.addTier("shop-"+name, 1, true, pick(s.rand, toFile, toFile, toWebhook))
-		s.tiers[len(s.tiers)-2].next, shop.next, shop.office = office, office, office // addTier has chained them
-		shop.grouped, shop.topics = false, pick(s.rand, []string{"orders", "audit"}, []string{"orders"})
+		s.tiers[len(s.tiers)-2].next = office
+		shop.next = office
+		shop.office = office // addTier has chained them
+		shop.grouped = false
+		shop.topics = pick(s.rand, []string{"orders", "audit"}, []string{"orders"})
 		office.shops = append(office.shops, shop)
 		invites = fmt.Appendf(invites, "%x %s\n", sha256.Sum256([]byte(shop.invite())), shop.site())
 	}
 	office.next = nil
 	for _, h := range office.hosts {
-		h.role, h.token = config.Secondary, officeToken
+		h.role = config.Secondary
+		h.token = officeToken
 		require.NoError(t, h.disk.WriteFile(invitesFile, invites))
 	}
 }
@@ -65,9 +70,15 @@ func (t *tier) invite() string { return "the-invite-of-" + t.site() }
 // connectSites adds what a head office, and the relays that send to one, have besides.
 func (s *topology) connectSites(t *tier, c *config.Config) {
 	if t.shops != nil {
-		c.Auth.Token, c.Auth.InvitesFile = officeToken, invitesFile
+		c.Auth.Token = officeToken
+		c.Auth.InvitesFile = invitesFile
 		d := c.Destinations[0] // for the defaults
-		d.Name, d.Kind, d.Sink, d.File, d.Sites, d.Topics = toLink, config.KindSites, "", "", []string{"shop-*"}, []string{"orders", "audit"}
+		d.Name = toLink
+		d.Kind = config.KindSites
+		d.Sink = ""
+		d.File = ""
+		d.Sites = []string{"shop-*"}
+		d.Topics = []string{"orders", "audit"}
 		if s.latest {
 			d.Keep = config.KeepLatest
 		}
@@ -76,9 +87,13 @@ func (s *topology) connectSites(t *tier, c *config.Config) {
 	if t.next == nil || t.next.shops == nil {
 		return
 	}
-	link, token := &c.Destinations[0], officeToken
+	link := &c.Destinations[0]
+	token := officeToken
 	if t.office != nil {
-		link.Topics, link.Receive, link.IsSite, token = []string{salesTopic}, t.topics, true, t.invite()
+		link.Topics = []string{salesTopic}
+		link.Receive = t.topics
+		link.IsSite = true
+		token = t.invite()
 	}
 	for i := range link.Peers {
 		link.Peers[i].Token = token
@@ -112,7 +127,8 @@ func (s *topology) leave() {
 func fedOffice(t *testing.T) (s *topology, office *host) {
 	for seed := uint64(1); ; seed++ {
 		s = newTopology(t, seed)
-		if s.chooseSites(t); len(s.secondaries) == 1 && !s.latest {
+		s.chooseSites(t)
+		if len(s.secondaries) == 1 && !s.latest {
 			return s, s.secondaries[0]
 		}
 	}
@@ -122,7 +138,9 @@ func TestDamageToTheNotesOfSitesLosesNoBroadcast(t *testing.T) {
 	t.Parallel()
 	s, office := fedOffice(t)
 	for _, shop := range s.tierOf(office).shops {
-		shop.hosts[0].edit(func(c *config.Config) { c.Destinations[0].SendWhen = &config.Condition{TCP: middleboxIP + ":81"} })
+		shop.hosts[0].edit(
+			func(c *config.Config) { c.Destinations[0].SendWhen = &config.Condition{TCP: middleboxIP + ":81"} },
+		)
 	}
 	s.run(t, func(t *testing.T) {
 		s.send(s.batch(s.primaries[0], 3, 100)...)
@@ -164,10 +182,13 @@ func TestAnOfficeWarnsOfMessagesThatASiteLostWithTheirOnlyCopy(t *testing.T) {
 		s = newTopology(t, seed)
 		s.chooseSites(t)
 	}
-	office, shop := s.tiers[0], s.tiers[1]
-	office.maxBytes, shop.maxBytes = 512*config.KiB, ample
+	office := s.tiers[0]
+	shop := s.tiers[1]
+	office.maxBytes = 512 * config.KiB
+	shop.maxBytes = ample
 	s.run(t, func(t *testing.T) {
-		h, site := office.hosts[0], shop.hosts[0]
+		h := office.hosts[0]
+		site := shop.hosts[0]
 		require.NoError(t, site.serving().SetPaused(s.ctx, shop.sinks[0], true))
 		for h.mustStatus().Destinations[0].OneCopy == 0 {
 			batch := s.batch(h, 3, 8<<10)

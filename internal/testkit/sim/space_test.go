@@ -18,11 +18,15 @@ func TestAFullVolumeAtRestartStartsDrainsAndAcceptsAgain(t *testing.T) {
 		for _, spent := range []bool{false, true} {
 			t.Run(fmt.Sprintf("%s/reserve spent=%t", role, spent), func(t *testing.T) {
 				plan := pair(toWebhook)
-				plan.maxBytes, plan.retain = 512*config.KiB, time.Hour
+				plan.maxBytes = 512 * config.KiB
+				plan.retain = time.Hour
 				w := newWorld(t, 1, plan)
-				p, h, onward := w.primaries[0], w.primaries[0], w.link()
+				p := w.primaries[0]
+				h := w.primaries[0]
+				onward := w.link()
 				if role == config.Secondary {
-					h, onward = w.secondaries[0], route{w.secondaries[0].ip, webhookIP}
+					h = w.secondaries[0]
+					onward = route{w.secondaries[0].ip, webhookIP}
 				}
 				h.edit(func(c *config.Config) { c.Storage.MinFree = 64 * config.KiB })
 				w.run(t, func(t *testing.T) {
@@ -57,14 +61,20 @@ func TestOnePoisonMessageInEachSegmentPinsNoSpace(t *testing.T) {
 	plan.maxBytes = 16 * segment
 	w := newWorld(t, 1, plan)
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		for i := range segments {
 			w.send(append(w.batch(p, 4, segment/4), w.compose(p, "orders", 50, []string{poison, stubborn}[i%2]))...)
 			time.Sleep(100 * time.Millisecond)
 		}
 		time.Sleep(5 * time.Second)
 		d := s.destination()
-		assert.Equal(t, [3]uint64{4 * segments, segments / 2, segments / 2}, [3]uint64{d.Delivered, d.Retrying, d.Dead}, "delivered, retrying and dead")
+		assert.Equal(
+			t,
+			[3]uint64{4 * segments, segments / 2, segments / 2},
+			[3]uint64{d.Delivered, d.Retrying, d.Dead},
+			"delivered, retrying and dead",
+		)
 		assert.Less(t, bytesIn(s.peek(), "messages")+bytesIn(s.peek(), "parked"), int64(segment))
 		w.finish(0)
 	})
@@ -74,10 +84,13 @@ func TestOnePoisonMessageInEachSegmentPinsNoSpace(t *testing.T) {
 func TestAFullStandbyTakesOverClaimsThatItHasNoRoomToPark(t *testing.T) {
 	t.Parallel()
 	s := newTopology(t, 1)
-	s.latest, s.resendAfter = false, 5*time.Second
+	s.latest = false
+	s.resendAfter = 5 * time.Second
 	s.addTier("p", 1, true).maxBytes = ample
 	pair := s.addTier("s", 2, false, toFile, toWebhook)
-	pair.maxBytes, pair.grouped, pair.balanced = 512*config.KiB, true, false
+	pair.maxBytes = 512 * config.KiB
+	pair.grouped = true
+	pair.balanced = false
 	s.run(t, func(t *testing.T) {
 		first := pair.hosts[0]
 		require.NoError(t, first.setPaused(true))
@@ -123,7 +136,8 @@ func TestDelayedMessagesBehindAWebhooksCursorAreBilledOnce(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, 1, pair(toWebhook))
 	w.run(t, func(t *testing.T) {
-		p, s := w.primaries[0], w.secondaries[0]
+		p := w.primaries[0]
+		s := w.secondaries[0]
 		w.setImpairment(route{s.ip, webhookIP}, refused)
 		batch := w.batch(p, 401, 8)
 		w.model.update(batch[1:], func(m *message) { m.Delay = "1h" })

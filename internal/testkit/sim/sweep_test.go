@@ -64,7 +64,12 @@ func TestSweepOfAWorkload(t *testing.T) {
 		"sync /data/messages", "remove /data/messages", "sync /data/parked", "remove /data/parked",
 		"sync /data/claims", "sync /data/history", "sync /out",
 	} {
-		require.True(t, slices.ContainsFunc(calls, func(c string) bool { return strings.HasPrefix(c, want) }), "the workload has no %s", want)
+		require.True(
+			t,
+			slices.ContainsFunc(calls, func(c string) bool { return strings.HasPrefix(c, want) }),
+			"the workload has no %s",
+			want,
+		)
 	}
 }
 
@@ -90,7 +95,8 @@ func TestSweepOfARecovery(t *testing.T) {
 func sweep(t *testing.T, test func(t *testing.T, w *world, victim *host, arm func())) (seen []string) {
 	run := func(t *testing.T, n, victim int, arm func(*host)) {
 		p := pair(toFile, toWebhook)
-		p.ttl, p.maxBytes = forever, 128*config.KiB // for short segments
+		p.ttl = forever
+		p.maxBytes = 128 * config.KiB // for short segments
 		w := newWorld(t, uint64(n), p)
 		h := w.everyHost()[victim]
 		test(t, w, h, func() { arm(h) })
@@ -101,7 +107,8 @@ func sweep(t *testing.T, test func(t *testing.T, w *world, victim *host, arm fun
 		run(t, 0, victim, func(h *host) { h.setTrap(counted.add) })
 		seen = slices.Collect(maps.Keys(counted.paths))
 		for k, b := range injections() {
-			total, step := counted.count(b.counts), 1
+			total := counted.count(b.counts)
+			step := 1
 			if !*fullSweep {
 				step = total/sampleSize + 1
 			}
@@ -131,7 +138,8 @@ func (c *callLog) add(call memfs.Call) error {
 	if c.paths == nil {
 		c.paths = map[string]bool{}
 	}
-	c.ops, c.paths[string(call.Op)+" "+call.Path] = append(c.ops, call.Op), true
+	c.ops = append(c.ops, call.Op)
+	c.paths[string(call.Op)+" "+call.Path] = true
 	return nil
 }
 

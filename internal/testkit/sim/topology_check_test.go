@@ -81,10 +81,12 @@ func (s *topology) observeSender(h *host) {
 	if err != nil || statusErr != nil {
 		return
 	}
-	have, counted := s.holdings(), status.Destinations[0].OneCopy
+	have := s.holdings()
+	counted := status.Destinations[0].OneCopy
 	var uncopied, settled []*message
 	for _, m := range s.model.snapshot(func(m *message) bool { return m.primary == h && m.accepted && !m.settled && !m.lostAtOrigin() }) {
-		hasCopy, isSettled := true, true
+		hasCopy := true
+		isSettled := true
 		for _, a := range appsOf(s.path(m)...) {
 			listed := states[row{m.ID, ""}]
 			if s.tierOf(h).shops != nil {
@@ -113,8 +115,15 @@ func (s *topology) checkUncopied(h *host, uncopied []*message, counted uint64) {
 	}
 	s.model.note(oneCopy, uncopied...)
 	if gone := s.reportedGone(h); uint64(len(uncopied)) > counted+gone || !s.mayRunShort(s.tierOf(h)) {
-		s.problem("NO COPY", "%s has no copy of %s and %d more that have not arrived; it counts %d with one copy, and has reported %d as gone",
-			h.name, uncopied[0].ID, len(uncopied)-1, counted, gone)
+		s.problem(
+			"NO COPY",
+			"%s has no copy of %s and %d more that have not arrived; it counts %d with one copy, and has reported %d as gone",
+			h.name,
+			uncopied[0].ID,
+			len(uncopied)-1,
+			counted,
+			gone,
+		)
 	}
 }
 
@@ -131,7 +140,8 @@ type row struct{ id, site string }
 
 // linkStates returns the states of the records that a relay lists for its link, or for its sites.
 func (s *topology) linkStates(h *host) (map[row][]string, error) {
-	states, sites := map[row][]string{}, []string{""}
+	states := map[row][]string{}
+	sites := []string{""}
 	if shops := s.tierOf(h).shops; shops != nil {
 		sites = nil
 		for _, shop := range shops {
@@ -140,7 +150,14 @@ func (s *topology) linkStates(h *host) (map[row][]string, error) {
 	}
 	return states, h.operate(func(ctx context.Context, n *node.Node) error {
 		for _, site := range sites {
-			page, err := n.Search(ctx, api.Query{Filter: api.Filter{Destination: toLink, Origin: h.origin, Site: site}, Limit: 1 << 20, Brief: true})
+			page, err := n.Search(
+				ctx,
+				api.Query{
+					Filter: api.Filter{Destination: toLink, Origin: h.origin, Site: site},
+					Limit:  1 << 20,
+					Brief:  true,
+				},
+			)
 			if err != nil {
 				return err
 			}
@@ -157,20 +174,24 @@ func (s *topology) reportedGone(h *host) (total uint64) {
 	s.historyMu.Lock()
 	defer s.historyMu.Unlock()
 	for _, match := range goneLine.FindAllSubmatch(s.history.Bytes(), -1) {
-		if n, _ := strconv.ParseUint(string(match[2]), 10, 64); string(match[1]) == h.name {
+		n, _ := strconv.ParseUint(string(match[2]), 10, 64)
+		if string(match[1]) == h.name {
 			total += n
 		}
 	}
 	return total
 }
 
-var goneLine = regexp.MustCompile(`log=(\S+) msg="the receiver lost messages whose copies here are gone".* messages=(\d+)`)
+var goneLine = regexp.MustCompile(
+	`log=(\S+) msg="the receiver lost messages whose copies here are gone".* messages=(\d+)`,
+)
 
 // checkApps compares every application with the model. Call it once nothing moves.
 func (s *topology) checkApps() (total tally) {
 	have := s.holdings()
 	for _, a := range appsOf(s.tiers...) {
-		counts, atOne := map[*message]int{}, map[*message]int{}
+		counts := map[*message]int{}
+		atOne := map[*message]int{}
 		for _, list := range s.received(a) {
 			audit := s.audit(a.sink, appRules{s, a}, &total, list)
 			for _, problem := range audit.problems {
@@ -178,7 +199,8 @@ func (s *topology) checkApps() (total tally) {
 				s.problem(kind, "in tier %s, %s", a.name, text)
 			}
 			for m, n := range audit.count {
-				counts[m], atOne[m] = counts[m]+n, max(atOne[m], n)
+				counts[m] += n
+				atOne[m] = max(atOne[m], n)
 			}
 			s.checkNewestIsLast(a, list)
 		}
@@ -186,13 +208,16 @@ func (s *topology) checkApps() (total tally) {
 			counts = atOne
 		}
 		for _, m := range s.model.find(a.takes) {
-			if total.pairs++; s.mustArrive(m) {
-				if total.arrived++; !have.ended(a, m) {
+			total.pairs++
+			if s.mustArrive(m) {
+				total.arrived++
+				if !have.ended(a, m) {
 					s.problem("LOST", "%s at %s; %s", m.ID, a, m.describe())
 				}
 			}
 			if s.mustBeOnce(m, a) {
-				if total.once++; counts[m] > 1 {
+				total.once++
+				if counts[m] > 1 {
 					s.problem("REPEATED", "%s at %s, %d times; %s", m.ID, a, counts[m], m.describe())
 				}
 			}
@@ -207,7 +232,10 @@ func (s *topology) mustArrive(m *message) bool {
 
 // anySender reports whether something has happened at any tier that forwards.
 func (s *topology) anySender(event string) bool {
-	return slices.ContainsFunc(s.tiers, func(t *tier) bool { return (t.next != nil || t.shops != nil) && s.model.happened(t.name+event) })
+	return slices.ContainsFunc(
+		s.tiers,
+		func(t *tier) bool { return (t.next != nil || t.shops != nil) && s.model.happened(t.name+event) },
+	)
 }
 
 // mustBeOnce has a case for each limit on repeats that the manual states.
@@ -241,7 +269,8 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 
 // keepsOrder has a case for each limit on order that the manual states.
 func (s *topology) keepsOrder(m *message, a app) bool {
-	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[a.name+discarded] || s.model.happened(bitFlipped) {
+	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[a.name+discarded] ||
+		s.model.happened(bitFlipped) {
 		return false
 	}
 	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) { // the first copy may have given way
@@ -268,7 +297,8 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 
 // checkNewestIsLast makes sure that under keep: latest no resend overwrites a key's newer message.
 func (s *topology) checkNewestIsLast(a app, list []arrival) {
-	if !s.latest || a.sink == toWebhook || slices.ContainsFunc(s.tiers, func(t *tier) bool { return t.lost[restored] || s.mayRunShort(t) }) {
+	if !s.latest || a.sink == toWebhook ||
+		slices.ContainsFunc(s.tiers, func(t *tier) bool { return t.lost[restored] || s.mayRunShort(t) }) {
 		return
 	}
 	var ordered []*message
@@ -279,7 +309,8 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 	}
 	for i, m := range ordered {
 		same := func(other *message) bool { return sameKey(m, other) }
-		if !slices.ContainsFunc(ordered[i+1:], same) && slices.ContainsFunc(ordered[:i], func(o *message) bool { return same(o) && o.sequence > m.sequence }) {
+		if !slices.ContainsFunc(ordered[i+1:], same) &&
+			slices.ContainsFunc(ordered[:i], func(o *message) bool { return same(o) && o.sequence > m.sequence }) {
 			s.problem("OVERWRITTEN", "%s came last of its key at %s, after a newer one", m.ID, a)
 		}
 	}
@@ -292,13 +323,30 @@ func (s *topology) checkSenders() {
 		if s.model.happened(t.name+lostDisk) || (s.model.happened(bitFlipped) && s.receives(t)) {
 			continue
 		}
-		status, gone := h.mustStatus(), s.reportedGone(h)
-		ended, mayBeDiscarded := status.Destinations[0].Delivered+status.Destinations[0].Superseded, slices.ContainsFunc(s.tiers, func(t *tier) bool { return s.model.happened(t.name + discarded) })
+		status := h.mustStatus()
+		gone := s.reportedGone(h)
+		ended := status.Destinations[0].Delivered + status.Destinations[0].Superseded
+		mayBeDiscarded := slices.ContainsFunc(
+			s.tiers,
+			func(t *tier) bool { return s.model.happened(t.name + discarded) },
+		)
 		most := status.Accepted * uint64(max(len(t.shops), 1))
-		if ended > most || (ended+gone < status.Accepted && !mayBeDiscarded && !s.receives(t)) { // or it has accepted others' too
-			s.problem("MISCOUNTED", "%s has accepted %d, of which %d are delivered or superseded, and %d gone", h.name, status.Accepted, ended, gone)
+		if ended > most ||
+			(ended+gone < status.Accepted && !mayBeDiscarded && !s.receives(t)) { // or it has accepted others' too
+			s.problem(
+				"MISCOUNTED",
+				"%s has accepted %d, of which %d are delivered or superseded, and %d gone",
+				h.name,
+				status.Accepted,
+				ended,
+				gone,
+			)
 		}
-		if gone > 0 && !slices.ContainsFunc(status.Warnings, func(w string) bool { return strings.Contains(w, "no longer kept here") }) {
+		if gone > 0 &&
+			!slices.ContainsFunc(
+				status.Warnings,
+				func(w string) bool { return strings.Contains(w, "no longer kept here") },
+			) {
 			s.problem("UNEXPLAINED", "%s has lost %d messages, and status does not warn of it", h.name, gone)
 		}
 	}

@@ -31,16 +31,37 @@ const (
 func (s *topology) chooseFaults() []func(*topology) {
 	s.onVictim = func(h *host) { s.model.note(s.tierOf(h).name + interrupted) }
 	kinds := []func(*topology){
-		(*topology).breakLink, (*topology).breakLink, (*topology).breakSink, (*topology).stall, (*topology).stall, (*topology).flood,
-		(*topology).crash, (*topology).crashAtCall, (*topology).restart, (*topology).failCalls, (*topology).pause,
-		(*topology).replayDead, (*topology).resend, (*topology).discardDead, (*topology).leave,
+		(*topology).breakLink,
+		(*topology).breakLink,
+		(*topology).breakSink,
+		(*topology).stall,
+		(*topology).stall,
+		(*topology).flood,
+		(*topology).crash,
+		(*topology).crashAtCall,
+		(*topology).restart,
+		(*topology).failCalls,
+		(*topology).pause,
+		(*topology).replayDead,
+		(*topology).resend,
+		(*topology).discardDead,
+		(*topology).leave,
 	}
 	kinds = slices.DeleteFunc(kinds, func(func(*topology)) bool { return s.chance(2) })
 	if s.chance(6) {
 		kinds = append(kinds, (*topology).fillDisk)
 	}
 	for range 1 + s.rand.IntN(2) {
-		loss := pick(s.rand, (*topology).wipe, (*topology).wipe, (*topology).replace, (*topology).restore, (*topology).restore, (*topology).retire, (*topology).flipBit)
+		loss := pick(
+			s.rand,
+			(*topology).wipe,
+			(*topology).wipe,
+			(*topology).replace,
+			(*topology).restore,
+			(*topology).restore,
+			(*topology).retire,
+			(*topology).flipBit,
+		)
 		kinds = append(kinds, loss, loss)
 	}
 	return kinds
@@ -76,7 +97,8 @@ func (s *topology) breakSink() {
 
 // stall pauses a whole tier, so that what it is sent stays unsettled.
 func (s *topology) stall() {
-	t, length := s.tierOf(s.anyReceiver()), 5*time.Second+s.upTo(30*time.Second)
+	t := s.tierOf(s.anyReceiver())
+	length := 5*time.Second + s.upTo(30*time.Second)
 	s.logf("tier %s is paused for %s", t.name, length)
 	for _, h := range t.hosts {
 		_ = h.setPaused(true)
@@ -140,7 +162,8 @@ func (s *topology) strike(h *host, e ending) {
 // losing returns an ending after which a relay has the disk of a backup, which may be empty. safe
 // picks the messages that were settled before the time that the loss undoes.
 func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*message) bool) ending {
-	t, e := s.tierOf(h), restoredFrom(backup)
+	t := s.tierOf(h)
+	e := restoredFrom(backup)
 	t.lost[way] = true
 	s.onVictim(h)
 	return ending{"loses its disk, and is " + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
@@ -160,7 +183,8 @@ func (s *topology) wipe() {
 
 // replace is a wipe after which the relay has another name too.
 func (s *topology) replace() {
-	h, name := s.anyReceiver(), s.rand.Uint32()
+	h := s.anyReceiver()
+	name := s.rand.Uint32()
 	e := s.losing(h, wiped, memfs.New(), isSettled)
 	s.later(s.upTo(time.Second), func() {
 		if !s.tierOf(h).produces { // a producer's name is its messages' origin
@@ -174,14 +198,18 @@ func (s *topology) restore() {
 	h := s.anyReceiver()
 	h.logf("is backed up")
 	safe := s.model.find(isSettled)
-	e, downtime := s.losing(h, restored, h.peek(), func(m *message) bool { return slices.Contains(safe, m) }), s.upTo(time.Second)
+	e := s.losing(h, restored, h.peek(), func(m *message) bool { return slices.Contains(safe, m) })
+	downtime := s.upTo(time.Second)
 	s.after(func() { h.crash(e, downtime) })
 }
 
 // retire ends a relay for ever, if another can stand in for it.
 func (s *topology) retire() {
 	h := s.anyReceiver()
-	if !slices.ContainsFunc(s.secondaries, func(other *host) bool { return other != h && s.tierOf(other) == s.tierOf(h) }) {
+	if !slices.ContainsFunc(
+		s.secondaries,
+		func(other *host) bool { return other != h && s.tierOf(other) == s.tierOf(h) },
+	) {
 		s.wipe()
 		return
 	}

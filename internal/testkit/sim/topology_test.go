@@ -62,9 +62,16 @@ const ample = 8 * config.MiB
 // newTopology returns one that has no tier yet.
 func newTopology(t *testing.T, seed uint64) *topology {
 	r := newRand(seed)
-	s := &topology{simulation: &simulation{rand: r}, latest: r.IntN(5) == 0, resendAfter: pick(r, 5*time.Second, 30*time.Second, 90*time.Second)}
+	s := &topology{
+		simulation:  &simulation{rand: r},
+		latest:      r.IntN(5) == 0,
+		resendAfter: pick(r, 5*time.Second, 30*time.Second, 90*time.Second),
+	}
 	s.world = newWorld(t, seed, plan{
-		ttl: forever, retain: pick(r, 0, 5*time.Second, forever), heartbeat: pick(r, 0, 0, 5*time.Second), connect: s.connect,
+		ttl:       forever,
+		retain:    pick(r, 0, 5*time.Second, forever),
+		heartbeat: pick(r, 0, 0, 5*time.Second),
+		connect:   s.connect,
 	})
 	return s
 }
@@ -107,17 +114,35 @@ func (s *topology) play() tally {
 
 func (s *topology) addTier(name string, size int, produces bool, sinks ...string) *tier {
 	t := &tier{
-		name: name, produces: produces, sinks: sinks, balanced: size > 1 && !produces && s.chance(2), grouped: sinks != nil && !s.chance(size+1),
-		maxBytes: pick(s.rand, ample, ample, ample, 192*config.KiB, 512*config.KiB), postOnly: s.chance(3), lost: map[string]bool{},
-		topics: []string{"orders", "audit", unroutedTopic},
+		name:     name,
+		produces: produces,
+		sinks:    sinks,
+		balanced: size > 1 && !produces && s.chance(2),
+		grouped:  sinks != nil && !s.chance(size+1),
+		maxBytes: pick(
+			s.rand,
+			ample,
+			ample,
+			ample,
+			192*config.KiB,
+			512*config.KiB,
+		),
+		postOnly: s.chance(3),
+		lost:     map[string]bool{},
+		topics:   []string{"orders", "audit", unroutedTopic},
 	}
 	for i := range size {
-		role, hosts, ip := config.Secondary, &s.secondaries, secondaryIP
+		role := config.Secondary
+		hosts := &s.secondaries
+		ip := secondaryIP
 		if produces {
-			role, hosts, ip = config.Primary, &s.primaries, primaryIP
+			role = config.Primary
+			hosts = &s.primaries
+			ip = primaryIP
 		}
 		h := s.newHost(role, fmt.Sprint(name, i+1), ip(len(*hosts)))
-		t.hosts, *hosts = append(t.hosts, h), append(*hosts, h)
+		t.hosts = append(t.hosts, h)
+		*hosts = append(*hosts, h)
 	}
 	if n := len(s.tiers); n > 0 {
 		s.tiers[n-1].next = t
@@ -138,7 +163,15 @@ func (s *topology) chooseTiers() {
 	for _, name := range []string{"h", "i"}[:pick(s.rand, 0, 0, 1, 1, 1, 2)] {
 		s.addTier(name, pick(s.rand, 1, 1, 2), false, pick(s.rand, nil, nil, []string{toFile})...)
 	}
-	sinks := pick(s.rand, []string{toFile}, []string{toWebhook}, []string{toWebhook}, []string{toStream}, []string{toFile, toWebhook}, []string{toStream, toWebhook})
+	sinks := pick(
+		s.rand,
+		[]string{toFile},
+		[]string{toWebhook},
+		[]string{toWebhook},
+		[]string{toStream},
+		[]string{toFile, toWebhook},
+		[]string{toStream, toWebhook},
+	)
 	last := s.addTier("s", pick(s.rand, 1, 1, 1, 2, 2, 3), false, sinks...)
 	last.inbox = slices.Contains(sinks, toWebhook) && s.chance(3)
 	for _, h := range last.hosts {
@@ -149,8 +182,21 @@ func (s *topology) chooseTiers() {
 func (s *topology) describe() string {
 	text := []string{fmt.Sprintf("keep latest: %t, resend after %s", s.latest, s.resendAfter)}
 	for _, t := range s.tiers {
-		text = append(text, fmt.Sprintf("tier %s: %d of %d KiB, sinks %v, inbox %t, grouped %t, balanced %t, forwards %t, by POST %t",
-			t.name, len(t.hosts), t.maxBytes/config.KiB, t.sinks, t.inbox, t.grouped, t.balanced, t.next != nil, t.postOnly))
+		text = append(
+			text,
+			fmt.Sprintf(
+				"tier %s: %d of %d KiB, sinks %v, inbox %t, grouped %t, balanced %t, forwards %t, by POST %t",
+				t.name,
+				len(t.hosts),
+				t.maxBytes/config.KiB,
+				t.sinks,
+				t.inbox,
+				t.grouped,
+				t.balanced,
+				t.next != nil,
+				t.postOnly,
+			),
+		)
 	}
 	return strings.Join(text, "\n")
 }
@@ -166,7 +212,9 @@ func (s *topology) balancerIP(t *tier) string {
 // connect gives a relay its tier's destinations.
 func (s *topology) connect(h *host, c *config.Config) (err error) {
 	t := s.tierOf(h)
-	if c.Storage.MaxBytes, c.Dedupe.Group = t.maxBytes, t.name; t.grouped {
+	c.Storage.MaxBytes = t.maxBytes
+	c.Dedupe.Group = t.name
+	if t.grouped {
 		c.Dedupe.Redis = "redis://" + redisIP + ":6379"
 	}
 	add := func(name, sink string, to ...string) *config.Destination {
@@ -175,14 +223,19 @@ func (s *topology) connect(h *host, c *config.Config) (err error) {
 	}
 	if t.next != nil {
 		d := add(toLink, "", s.addresses(t.next)...)
-		if d.ResendAfter = s.resendAfter; t.postOnly {
+		d.ResendAfter = s.resendAfter
+		if t.postOnly {
 			d.Carrier = config.CarrierPost
 		}
 		if s.latest {
 			d.Keep = config.KeepLatest
 		}
 	}
-	urls := map[string]string{toFile: "file://" + sinkFile, toWebhook: "http://" + webhookIP + "/" + t.name, toStream: "redis://" + redisIP + ":6379/0?stream=inbox"}
+	urls := map[string]string{
+		toFile:    "file://" + sinkFile,
+		toWebhook: "http://" + webhookIP + "/" + t.name,
+		toStream:  "redis://" + redisIP + ":6379/0?stream=inbox",
+	}
 	if t.inbox {
 		urls[toWebhook] = "inbox"
 	}
@@ -281,7 +334,9 @@ func (s *topology) sendSome() {
 }
 
 func (s *topology) invent(h *host) *message {
-	topic, size, suffix := pick(s.rand, "orders", "orders", "audit"), s.rand.IntN(300), ""
+	topic := pick(s.rand, "orders", "orders", "audit")
+	size := s.rand.IntN(300)
+	suffix := ""
 	var delay, expiresIn string
 	switch s.rand.IntN(32) {
 	case 0:
@@ -297,8 +352,13 @@ func (s *topology) invent(h *host) *message {
 	case 7:
 		expiresIn = pick(s.rand, "1s", "5s", "20s")
 	}
-	m, key := s.plain(h, topic, size, suffix), pick(s.rand, "", "", "a", "b")
-	s.model.update([]*message{m}, func(m *message) { m.Key, m.Delay, m.ExpiresIn = key, delay, expiresIn })
+	m := s.plain(h, topic, size, suffix)
+	key := pick(s.rand, "", "", "a", "b")
+	s.model.update([]*message{m}, func(m *message) {
+		m.Key = key
+		m.Delay = delay
+		m.ExpiresIn = expiresIn
+	})
 	return m
 }
 
@@ -316,7 +376,11 @@ func (s *topology) heal() {
 		h.volume().SetCapacity(roomy)
 	}
 	for _, h := range s.everyHost() {
-		s.await(5*time.Minute, time.Second, func() error { return errors.Join(h.setPaused(false), h.reload(routeUnrouted(true))) })
+		s.await(
+			5*time.Minute,
+			time.Second,
+			func() error { return errors.Join(h.setPaused(false), h.reload(routeUnrouted(true))) },
+		)
 	}
 	s.drain(4 * time.Second)
 	for _, h := range s.primaries { // which must all accept again

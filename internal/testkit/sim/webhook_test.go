@@ -57,8 +57,16 @@ type webhook struct {
 func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	data, err := io.ReadAll(r.Body)
 	header := r.Header.Get
-	a := arrival{ID: header("Relay-Id"), Topic: header("Relay-Topic"), Origin: header("Relay-Origin"), Key: header("Relay-Key"), Data: data}
-	a.at, a.app, a.idempotencyKey = h.clock(), r.URL.Path[1:], header("Idempotency-Key")
+	a := arrival{
+		ID:     header("Relay-Id"),
+		Topic:  header("Relay-Topic"),
+		Origin: header("Relay-Origin"),
+		Key:    header("Relay-Key"),
+		Data:   data,
+	}
+	a.at = h.clock()
+	a.app = r.URL.Path[1:]
+	a.idempotencyKey = header("Idempotency-Key")
 
 	switch status := h.take(a, err); {
 	case status == neverAnswer:
@@ -95,7 +103,8 @@ func (h *webhook) setOutage(status int) {
 func (h *webhook) cure() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.outage, h.cured = 0, true
+	h.outage = 0
+	h.cured = true
 }
 
 func (h *webhook) received() []arrival {

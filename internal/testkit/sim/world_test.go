@@ -116,7 +116,10 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 // startOthers starts all that is not relay.
 func (w *world) startOthers() []*process {
 	n := w.network
-	producers, webhook, redis, middlebox := n.spawn(producerIP), n.spawn(webhookIP), n.spawn(redisIP), n.spawn(middleboxIP)
+	producers := n.spawn(producerIP)
+	webhook := n.spawn(webhookIP)
+	redis := n.spawn(redisIP)
+	middlebox := n.spawn(middleboxIP)
 	w.client = &http.Client{Transport: &http.Transport{DialContext: producers.dial}}
 	webhook.serve(w.webhook)
 	middlebox.serve(&w.middlebox)

@@ -114,7 +114,8 @@ func offset(id uint32) int64 { return int64(id-1) * pageBytes }
 func (f *File) allocate(head uint64) *page {
 	id := uint32(len(f.sums))
 	if n := len(f.free); n > 0 {
-		id, f.free = f.free[n-1], f.free[:n-1]
+		id = f.free[n-1]
+		f.free = f.free[:n-1]
 	} else {
 		f.sums = append(f.sums, 0)
 	}
@@ -122,7 +123,8 @@ func (f *File) allocate(head uint64) *page {
 	if p == nil {
 		p = f.admit(id)
 	}
-	p.words[0], p.dirty = head, true
+	p.words[0] = head
+	p.dirty = true
 	return p
 }
 
@@ -134,11 +136,14 @@ func (f *File) release(p *page) {
 func (f *File) admit(id uint32) *page {
 	var p *page
 	if n := len(f.spare); n > 0 {
-		p, f.spare = f.spare[n-1], f.spare[:n-1]
+		p = f.spare[n-1]
+		f.spare = f.spare[:n-1]
 	} else {
 		p = &page{words: new([pageWords]uint64)}
 	}
-	p.id, f.cached[id], f.queue = id, p, append(f.queue, p)
+	f.cached[id] = p
+	f.queue = append(f.queue, p)
+	p.id = id
 	return p
 }
 
@@ -148,7 +153,8 @@ func (f *File) trim() {
 		p := f.queue[0]
 		f.queue = f.queue[1:]
 		if p.used {
-			p.used, f.queue = false, append(f.queue, p)
+			f.queue = append(f.queue, p)
+			p.used = false
 		} else if f.evict(p) != nil {
 			f.stuck = append(f.stuck, p)
 		}
@@ -172,15 +178,19 @@ func (f *File) write(p *page) (err error) {
 		return nil
 	}
 	if f.file == nil {
-		if err = os.MkdirAll(filepath.Dir(f.path), 0o700); err != nil {
+		err = os.MkdirAll(filepath.Dir(f.path), 0o700)
+		if err != nil {
 			return err
 		}
-		if f.file, err = os.OpenFile(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+		f.file, err = os.OpenFile(f.path, os.O_RDWR|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
 			return err
 		}
 	}
-	if _, err = f.file.WriteAt(p.bytes(), offset(p.id)); err == nil {
-		f.sums[p.id], p.dirty = crc32.Checksum(p.bytes(), castagnoli), false
+	_, err = f.file.WriteAt(p.bytes(), offset(p.id))
+	if err == nil {
+		f.sums[p.id] = crc32.Checksum(p.bytes(), castagnoli)
+		p.dirty = false
 	}
 	return err
 }

@@ -50,7 +50,8 @@ func (f *File) Load(stamp []byte) bool {
 	if !bytes.Equal(r.Bytes(), stamp) || r.Bad {
 		return false
 	}
-	if f.file, err = os.OpenFile(f.path, os.O_RDWR, 0); err != nil {
+	f.file, err = os.OpenFile(f.path, os.O_RDWR, 0)
+	if err != nil {
 		return false
 	}
 	for _, t := range f.trees {

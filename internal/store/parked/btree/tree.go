@@ -28,7 +28,8 @@ func (f *File) Tree(key, value int) *Tree {
 
 // Seek returns the first row at or after a key, or nil. It is valid until the file is next used.
 func (t *Tree) Seek(key ...uint64) []uint64 {
-	if t.file.trim(); t.root == 0 {
+	t.file.trim()
+	if t.root == 0 {
 		return nil
 	}
 	return t.seek(t.node(t.start(key)), key)
@@ -46,7 +47,8 @@ func (t *Tree) start(key []uint64) uint32 {
 
 // Put adds a row, or replaces the one with its key.
 func (t *Tree) Put(row ...uint64) {
-	if t.file.trim(); t.root == 0 {
+	t.file.trim()
+	if t.root == 0 {
 		t.root = t.file.allocate(0).id
 	}
 	left := t.node(t.root)
@@ -60,7 +62,8 @@ func (t *Tree) Put(row ...uint64) {
 
 // Delete removes the row with a key, if there is one.
 func (t *Tree) Delete(key ...uint64) {
-	if t.file.trim(); t.root != 0 && t.remove(t.node(t.root), key) {
+	t.file.trim()
+	if t.root != 0 && t.remove(t.node(t.root), key) {
 		t.root = 0
 	}
 }
@@ -108,7 +111,8 @@ func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
 	}
 	right := t.view(t.file.allocate(n.words[0] - uint64(keep)))
 	copy(right.words[1:], n.from(keep))
-	n.words[0], n.dirty = n.words[0]-uint64(count-keep), true
+	n.words[0] -= uint64(count - keep)
+	n.dirty = true
 	if i <= keep {
 		n.insert(i, row)
 	} else {
@@ -127,7 +131,8 @@ func (t *Tree) remove(n node, key []uint64) bool {
 		return false
 	}
 	copy(n.from(i), n.from(i+1))
-	n.words[0], n.dirty = n.words[0]-1, true
+	n.words[0]--
+	n.dirty = true
 	if n.count() > 0 {
 		return false
 	}
@@ -174,7 +179,8 @@ func (n node) find(key []uint64) (i int, found bool) {
 }
 
 func (n node) insert(i int, row []uint64) {
-	n.words[0], n.dirty = n.words[0]+1, true
+	n.words[0]++
+	n.dirty = true
 	copy(n.from(i+1), n.from(i))
 	copy(n.row(i), row)
 }

@@ -21,14 +21,16 @@ func wide(path string) (*File, *Tree) {
 
 func put(tree *Tree, key, value uint64) {
 	row := make([]uint64, tree.width)
-	row[0], row[1] = key, value
+	row[0] = key
+	row[1] = value
 	tree.Put(row...)
 }
 
 func contents(tree *Tree) (keys []uint64, values map[uint64]uint64) {
 	values = map[uint64]uint64{}
 	for row := tree.Seek(0); row != nil; row = tree.Seek(row[0] + 1) {
-		keys, values[row[0]] = append(keys, row[0]), row[1]
+		keys = append(keys, row[0])
+		values[row[0]] = row[1]
 	}
 	return keys, values
 }
@@ -36,10 +38,12 @@ func contents(tree *Tree) (keys []uint64, values map[uint64]uint64) {
 func TestTreeActsLikeASortedMap(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "index")
 	f, tree := wide(path)
-	random, want := rand.New(rand.NewPCG(1, 2)), map[uint64]uint64{}
+	random := rand.New(rand.NewPCG(1, 2))
+	want := map[uint64]uint64{}
 	for _, putsInTen := range []int{9, 5, 1, 9, 0} {
 		for range 8000 {
-			if key := random.Uint64N(5000); random.IntN(10) < putsInTen {
+			key := random.Uint64N(5000)
+			if random.IntN(10) < putsInTen {
 				want[key] = random.Uint64()
 				put(tree, key, want[key])
 			} else {
