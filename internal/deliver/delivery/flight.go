@@ -166,12 +166,11 @@ func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (
 }
 
 func (s *sender) acknowledged(b *queue.Batch, ack *envelope.Ack) {
-	s.lane.changed = s.lane.changed || len(s.lane.Acked) > 0
 	if s.link == nil {
 		s.acknowledge(b)
 		return
 	}
-	s.queue.Forward(b, queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID})
+	s.queue.Forward(b, queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()})
 	s.link.forwarded(b)
 	s.progressed.Notify()
 }

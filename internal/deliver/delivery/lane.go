@@ -9,9 +9,8 @@ import (
 
 // A lane is a destination's, with its receivers, and whether either has changed since it was saved.
 type lane struct {
-	ordered.Lane
-	changed bool
-	fresh   bool // no note has it yet
+	*ordered.Lane
+	fresh bool // it was new at the load, and may not be synced yet
 
 	ordered.Receivers
 	heard   bool
@@ -23,24 +22,20 @@ type lane struct {
 const noteReceiversEvery = 10 * time.Second
 
 func loadLane(j *journal.Journal, destination string) lane {
-	note := j.Note(ordered.LaneNote(destination))
+	loaded := ordered.LoadLane(j, destination)
 	return lane{
-		Lane:      ordered.DecodeLane(note),
-		changed:   len(note) == 0,
-		fresh:     len(note) == 0,
+		Lane:      loaded,
+		fresh:     !loaded.Stored(),
 		Receivers: ordered.DecodeReceivers(j.Note(ordered.ReceiversNote(destination))),
 	}
 }
 
 func (l *lane) unsaved() bool {
-	return l.changed || (l.heard && time.Since(l.notedAt) >= noteReceiversEvery)
+	return l.Changed() || (l.heard && time.Since(l.notedAt) >= noteReceiversEvery)
 }
 
 func (l *lane) note(notes journal.Notes, destination string) {
-	if l.changed {
-		notes[ordered.LaneNote(destination)] = l.Lane.Encode()
-		l.changed = false
-	}
+	l.Note(notes)
 	if l.unsaved() {
 		notes[ordered.ReceiversNote(destination)] = l.Receivers.Encode()
 		l.heard = false

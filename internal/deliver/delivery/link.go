@@ -299,7 +299,7 @@ type replies struct {
 
 func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.Holding]uint64) (replies, error) {
 	cursor := l.queue.Position().Position
-	b := &envelope.Batch{From: cursor, To: envelope.Mark{Lane: l.lane.ID, Position: cursor}, Current: l.lane.Current}
+	b := &envelope.Batch{From: cursor, To: envelope.Mark{Lane: l.lane.ID(), Position: cursor}, Current: l.lane.Current}
 	l.describeSender(b, 0)
 	return submitApart(l.run.ctx, l.outlet, func(ctx context.Context) (a replies, err error) {
 		began := time.Now()

@@ -50,7 +50,7 @@ func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 	s.reread()
 	if s.link != nil {
-		lost := queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID}
+		lost := queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()}
 		s.queue.GiveUp(func(h queue.Holding) bool { return h == lost }, ack.Previous.Position)
 		if ack.Previous.Lane == 0 { // it has gone back to before this lane, and what it lacks of earlier ones must go first
 			s.queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == ack.Receiver }, 0)
@@ -98,7 +98,6 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 // resend takes a new lane, and queues again what a receiver no longer holds.
 func (s *sender) resend(t *loop.Task) error {
 	s.core.NewLane()
-	s.lane.changed = true
 	s.next = nil
 	resent, err := submit(t.Context(), &s.tasks, s.queue.Resend).Await(t)
 	if resent.Gone > 0 {
@@ -122,7 +121,6 @@ func (s *sender) noteLoss() {
 }
 
 func (s *sender) syncLane(t *loop.Task) error {
-	s.lane.changed = true
 	s.saveNow()
 	return s.do(t, func(context.Context) error { return s.Dir.Messages.Sync() })
 }

@@ -39,7 +39,7 @@ func newSender(o *outlet, l *lane, heartbeat func() time.Duration) *sender {
 	settings := ordered.Settings{Traits: o.spec.traits(), Timeout: o.spec.Timeout, Bandwidth: o.spec.Bandwidth}
 	s := &sender{
 		outlet: o,
-		core:   ordered.New(settings, &l.Lane, o.Dir.Messages.Head().Position),
+		core:   ordered.New(settings, l.Lane, o.Dir.Messages.Head().Position),
 		lane:   l,
 		traits: settings.Traits,
 	}
@@ -236,7 +236,7 @@ func (s *sender) reread() { s.readAt = time.Time{} }
 func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
 	r := s.newRead(from)
 	r.To = s.readable()
-	r.Lane = s.lane.ID
+	r.Lane = s.lane.ID()
 	r.Form = queue.Records
 	r.DeadLetter = s.core.DeadLetter(s.situation(nil), from.Position)
 	r.Bytes, r.Count = s.core.Limits(s.link != nil && s.link.to.Streams())

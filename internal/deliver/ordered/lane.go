@@ -1,16 +1,26 @@
 package ordered
 
 import (
+	"maps"
 	"math/rand/v2"
+	"sync"
 
 	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
 )
 
 // A Lane names one data directory's sequence of batches for one destination, and remembers what each
-// receiver has acknowledged of it.
+// receiver has acknowledged of that sequence.
+//
+// A Lane is safe for concurrent use. It calls nothing while it holds its mutex. Only a Sender changes it.
 type Lane struct {
-	ID    uint64
-	Acked map[string]Span // by receiver
+	destination string
+
+	mu      sync.Mutex
+	id      uint64
+	acked   map[string]Span // by receiver
+	changed bool            // since the lane was last noted
+	stored  bool
 }
 
 // A Span is the positions that one receiver has acknowledged.
@@ -22,64 +32,132 @@ const maxReceivers = 64
 // LaneNote returns the key of a destination's lane in the journal's notes.
 func LaneNote(destination string) string { return "lane/" + destination }
 
-// NewLane returns a lane that no receiver has heard of.
-func NewLane() Lane { return Lane{ID: rand.Uint64() | 1, Acked: map[string]Span{}} }
+// LoadLane returns a destination's lane. If the journal has no note of one, the lane is new.
+func LoadLane(j *journal.Journal, destination string) *Lane {
+	return DecodeLane(destination, j.Note(LaneNote(destination)))
+}
 
-// Encode writes the id, the number of receivers, and for each: its name, first and last. A later
-// format may add to the end.
-func (l *Lane) Encode() []byte {
-	b := wire.Uints(nil, l.ID, uint64(len(l.Acked)))
-	for receiver, s := range l.Acked {
+// DecodeLane is the reverse of EncodeLane. It returns a new lane for an empty note.
+func DecodeLane(destination string, note []byte) *Lane {
+	r := wire.Reader{Rest: note}
+	l := &Lane{destination: destination, id: r.Uint(), acked: map[string]Span{}}
+	if l.id == 0 {
+		l.renew()
+		return l
+	}
+	l.stored = true
+	for n := r.Uint(); n > 0 && !r.Bad; n-- {
+		receiver := r.Text()
+		l.acked[receiver] = Span{r.Uint(), r.Uint()}
+	}
+	return l
+}
+
+// EncodeLane returns a lane's note: the id, the number of receivers, and for each receiver its name, first
+// and last. A later format may add to the end.
+func EncodeLane(id uint64, acked map[string]Span) []byte {
+	b := wire.Uints(nil, id, uint64(len(acked)))
+	for receiver, s := range acked {
 		b = wire.Uints(wire.Bytes(b, receiver), s.First, s.Last)
 	}
 	return b
 }
 
-// DecodeLane returns a new lane for a missing note.
-func DecodeLane(note []byte) Lane {
-	r := wire.Reader{Rest: note}
-	l := Lane{ID: r.Uint(), Acked: map[string]Span{}}
-	if l.ID == 0 {
-		return NewLane()
-	}
-	for n := r.Uint(); n > 0 && !r.Bad; n-- {
-		receiver := r.Text()
-		l.Acked[receiver] = Span{r.Uint(), r.Uint()}
-	}
-	return l
+// ID returns the lane's id, which is never zero.
+func (l *Lane) ID() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.id
 }
 
-// acknowledged notes that a receiver holds the lane from one position to another.
-func (l *Lane) acknowledged(receiver string, from, to uint64) {
-	if receiver == "" {
+// Acked returns a copy of what each receiver has acknowledged.
+func (l *Lane) Acked() map[string]Span {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return maps.Clone(l.acked)
+}
+
+// Changed reports whether the lane has changed since it was last noted. A new lane has.
+func (l *Lane) Changed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.changed
+}
+
+// Stored reports whether the destination's lane was in a note at the load, or has been noted since.
+func (l *Lane) Stored() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.stored
+}
+
+// Note adds the lane's note, if the lane has changed. The caller must give the notes to the journal.
+func (l *Lane) Note(notes journal.Notes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.changed {
 		return
 	}
-	s, known := l.Acked[receiver]
-	if !known {
-		s.First = from
-		l.makeRoom()
-	}
-	l.Acked[receiver] = Span{s.First, to}
-}
-
-func (l *Lane) makeRoom() {
-	var oldest string
-	for receiver, s := range l.Acked {
-		if oldest == "" || s.Last < l.Acked[oldest].Last {
-			oldest = receiver
-		}
-	}
-	if len(l.Acked) >= maxReceivers {
-		delete(l.Acked, oldest)
-	}
+	notes[LaneNote(l.destination)] = EncodeLane(l.id, l.acked)
+	l.changed = false
+	l.stored = true
 }
 
 // Reaches reports whether any receiver has acknowledged a record at or after a position.
 func (l *Lane) Reaches(position uint64) bool {
-	for _, s := range l.Acked {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.acked {
 		if s.Last > position {
 			return true
 		}
 	}
 	return false
+}
+
+// renew makes this a lane that no receiver has heard of.
+func (l *Lane) renew() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.id = rand.Uint64() | 1
+	l.acked = map[string]Span{}
+	l.changed = true
+}
+
+// acknowledged records that a receiver has the lane from one position to another.
+func (l *Lane) acknowledged(receiver string, from, to uint64) {
+	if receiver == "" {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s, known := l.acked[receiver]
+	if !known {
+		s.First = from
+		l.makeRoom()
+	}
+	l.acked[receiver] = Span{s.First, to}
+	l.changed = true
+}
+
+// rewind records that a receiver has the lane only up to a position.
+func (l *Lane) rewind(receiver string, to uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.acked[receiver] = Span{l.acked[receiver].First, to}
+	l.changed = true
+}
+
+// makeRoom forgets the receiver that is furthest behind, if the lane remembers maxReceivers.
+func (l *Lane) makeRoom() {
+	if len(l.acked) < maxReceivers {
+		return
+	}
+	var oldest string
+	for receiver, s := range l.acked {
+		if oldest == "" || s.Last < l.acked[oldest].Last {
+			oldest = receiver
+		}
+	}
+	delete(l.acked, oldest)
 }

@@ -149,7 +149,7 @@ func (s *Sender) Reject(b *queue.Batch, cause string) {
 
 // NewLane takes a lane that no receiver has heard of. It must be synced before it is used.
 func (s *Sender) NewLane() {
-	*s.lane = NewLane()
+	s.lane.renew()
 	s.doubt = 0
 	s.failedTo = 0
 }
@@ -190,18 +190,19 @@ func (s *Sender) Parked(at Situation) (retry bool) {
 
 // Request returns what to send for a batch. One with no message asks for the receiver's mark.
 func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
+	acked := s.lane.Acked()
 	r := &envelope.Batch{
 		From:      b.From.Position,
 		To:        b.Mark,
-		Acked:     make(map[string]uint64, len(s.lane.Acked)),
+		Acked:     make(map[string]uint64, len(acked)),
 		Blocks:    b.Blocks,
 		Records:   b.Records,
 		Positions: b.Positions,
 	}
 	if b.Count == 0 {
-		r.To = envelope.Mark{Lane: s.lane.ID, Position: b.From.Position}
+		r.To = envelope.Mark{Lane: s.lane.ID(), Position: b.From.Position}
 	}
-	for receiver, span := range s.lane.Acked {
+	for receiver, span := range acked {
 		r.Acked[receiver] = span.Last
 	}
 	return r
@@ -343,13 +344,13 @@ func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 
 // RewindTo returns the position from which a receiver has lost what it acknowledged.
 func (s *Sender) RewindTo(ack envelope.Ack) uint64 {
-	return max(ack.Previous.Position, s.lane.Acked[ack.Receiver].First)
+	return max(ack.Previous.Position, s.lane.Acked()[ack.Receiver].First)
 }
 
 // Rewound says that the cursor has gone back. The lane must be synced before it is used.
 func (s *Sender) Rewound(ack envelope.Ack) {
 	s.doubt = 0
-	s.lane.Acked[ack.Receiver] = Span{s.lane.Acked[ack.Receiver].First, ack.Previous.Position}
+	s.lane.rewind(ack.Receiver, ack.Previous.Position)
 }
 
 // Trouble is what status and commands need to know of a sender.

@@ -43,7 +43,7 @@ var (
 // a hundred more than its position.
 type senderRig struct {
 	*scripttest.Script
-	lane   ordered.Lane
+	lane   *ordered.Lane
 	lanes  []uint64 // that it has had
 	sender *ordered.Sender
 	flight []*ordered.Exchange
@@ -51,23 +51,23 @@ type senderRig struct {
 }
 
 func newSenderRig(s *scripttest.Script) *senderRig {
-	return &senderRig{Script: s, lane: ordered.NewLane()}
+	return &senderRig{Script: s, lane: ordered.DecodeLane("hq", nil)}
 }
 
 // start [head=POSITION] starts a sender on the lane as it was stored.
 func (r *senderRig) start(l scripttest.Line) {
-	r.lane = ordered.DecodeLane(r.lane.Encode())
+	r.lane = ordered.DecodeLane("hq", ordered.EncodeLane(r.lane.ID(), r.lane.Acked()))
 	r.flight = nil
 	r.sender = ordered.New(
 		ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second},
-		&r.lane,
+		r.lane,
 		uint64(l.Int("head")),
 	)
-	r.lanes = slices.Compact(append(r.lanes, r.lane.ID))
+	r.lanes = slices.Compact(append(r.lanes, r.lane.ID()))
 }
 
 func (r *senderRig) mark(position uint64) envelope.Mark {
-	return envelope.Mark{Lane: r.lane.ID, Position: position, Hash: position + 100}
+	return envelope.Mark{Lane: r.lane.ID(), Position: position, Hash: position + 100}
 }
 
 // batch reads at=RUN [count=N] [size=SIZE] [full] [parks=POSITION]. By default each position is a message.
@@ -173,10 +173,11 @@ func (r *senderRig) limits(scripttest.Line) {
 }
 
 func (r *senderRig) showLane(scripttest.Line) {
-	r.lanes = slices.Compact(append(r.lanes, r.lane.ID))
+	r.lanes = slices.Compact(append(r.lanes, r.lane.ID()))
 	text := fmt.Sprint("lane ", len(r.lanes))
-	for _, receiver := range slices.Sorted(maps.Keys(r.lane.Acked)) {
-		text += fmt.Sprintf(", %s has %d..%d", receiver, r.lane.Acked[receiver].First, r.lane.Acked[receiver].Last)
+	acked := r.lane.Acked()
+	for _, receiver := range slices.Sorted(maps.Keys(acked)) {
+		text += fmt.Sprintf(", %s has %d..%d", receiver, acked[receiver].First, acked[receiver].Last)
 	}
 	r.Say("%s", text)
 }

@@ -48,7 +48,7 @@ func Dir(dir *storage.Dir) error {
 
 func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.Notes) error {
 	r := wire.Reader{Rest: note}
-	lane := ordered.Lane{ID: r.Uint(), Acked: map[string]ordered.Span{}}
+	lane := r.Uint()
 	state := delivery.State{Paused: r.Uint() == 1}
 	p := queue.Progress{Cursor: queue.Cursor{Place: journal.Place{Position: r.Uint()}}, Attempts: map[uint64]int{}}
 	passed := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
@@ -59,9 +59,10 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	p.Cursor.SkipHash = r.Uint()
 	p.Delivered += r.Uint()
 	p.Duplicates = r.Uint()
+	acked := map[string]ordered.Span{}
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		receiver := r.Text()
-		lane.Acked[receiver] = ordered.Span{First: r.Uint(), Last: r.Uint()}
+		acked[receiver] = ordered.Span{First: r.Uint(), Last: r.Uint()}
 	}
 	through := r.Uint()
 	var open []uint64
@@ -75,7 +76,7 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 
 	done, err := finishAhead(dir, name, &p, through, open)
 	p.Note(notes, dir.Messages, name, done)
-	notes[ordered.LaneNote(name)] = lane.Encode()
+	notes[ordered.LaneNote(name)] = ordered.EncodeLane(lane, acked)
 	notes[delivery.StateNote(name)] = state.Encode()
 	return err
 }

@@ -68,11 +68,11 @@ func TestScripts(t *testing.T) {
 				b, err := q.Read(s.Context(), read)
 				s.Must(err)
 				paused := string(j.Note(delivery.StateNote(name))) == string((&delivery.State{Paused: true}).Encode())
-				lane := ordered.DecodeLane(j.Note(ordered.LaneNote(name)))
+				lane := ordered.LoadLane(j, name)
 				s.Say(
 					"lane %d, acknowledged to %d, skip hash %d, paused: %t",
-					lane.ID,
-					lane.Acked["hq"].Last,
+					lane.ID(),
+					lane.Acked()["hq"].Last,
 					q.Position().SkipHash,
 					paused,
 				)
