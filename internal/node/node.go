@@ -21,6 +21,7 @@ import (
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/admin/metrics"
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/secure"
@@ -91,7 +92,7 @@ type Node struct {
 	sources  sources
 	inbound  atomic.Pointer[webhooks]
 
-	mu     sync.Mutex // one reload at a time
+	mu     iolock.Mutex // one reload at a time
 	config *config.Config
 
 	// Writers hold mu too. A stop cannot wait for mu, since a reload may be waiting on a frozen Redis.

@@ -10,7 +10,6 @@ package intake
 import (
 	"errors"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/group"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
@@ -48,7 +48,7 @@ type Intake struct {
 	newOrigins atomic.Uint64
 
 	routes    atomic.Pointer[Routes]
-	rerouting sync.RWMutex // read-held from the last look at the routes until the commit is over
+	rerouting iolock.RWMutex // read-held from the last look at the routes until the commit is over
 }
 
 // Routes say where messages go, and how much each destination may hold.

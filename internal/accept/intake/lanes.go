@@ -1,6 +1,10 @@
 package intake
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/relay/relay/internal/base/iolock"
+)
 
 // laneLocks let one batch of each lane in at a time. A lane takes memory only while a batch of it is here.
 type laneLocks struct {
@@ -9,7 +13,7 @@ type laneLocks struct {
 }
 
 type laneLock struct {
-	sync.Mutex
+	iolock.Mutex
 	users int // that hold it or wait for it, under laneLocks.mu
 }
 

@@ -15,11 +15,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
 )
 
@@ -47,7 +47,7 @@ type Invites struct {
 	path string
 	log  *slog.Logger
 
-	mu      sync.Mutex // held while the file is read
+	mu      iolock.Mutex // held while the file is read
 	latest  atomic.Pointer[invited]
 	problem problemLog
 }

@@ -17,11 +17,11 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
@@ -49,7 +49,7 @@ type Deduper struct {
 	journal  *journal.Journal
 	previews previews
 
-	noting sync.Mutex // from reading a set of verdicts until its change is committed
+	noting iolock.Mutex // from reading a set of verdicts until its change is committed
 }
 
 // New returns the deduper of a journal, in a group.

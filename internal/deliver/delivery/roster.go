@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
@@ -29,7 +29,7 @@ type roster struct {
 	journal *journal.Journal
 	fleets  atomic.Pointer[[]listing]
 
-	mu     sync.Mutex
+	mu     iolock.Mutex
 	names  []string     // as last read
 	readAt journal.Head // the journal before that
 

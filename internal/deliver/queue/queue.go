@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/positions"
@@ -41,8 +42,8 @@ type Queue struct {
 	events  Events
 	tracker *receipts.Tracker
 
-	settling   sync.Mutex // from reading forwarded records' states until they are changed
-	committing sync.Mutex // from reading the skipped positions until their change is committed
+	settling   iolock.Mutex // from reading forwarded records' states until they are changed
+	committing iolock.Mutex // from reading the skipped positions until their change is committed
 
 	mu         sync.Mutex
 	progress   Progress

@@ -3,10 +3,10 @@ package queue
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
@@ -25,7 +25,7 @@ const (
 // A requeuer moves messages from the parked store to the journal, exactly once: the commit that adds
 // them names them in a note, so that after a crash their removal is finished and not their move.
 type requeuer struct {
-	moving    sync.Mutex
+	moving    iolock.Mutex
 	unremoved []uint64 // under moving
 	requeues  atomic.Uint64
 

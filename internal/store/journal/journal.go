@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/base/group"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
 )
 
@@ -79,7 +80,7 @@ type Journal struct {
 
 	// files is read-held to find a segment and open it, and held to rename or unlink one. So a
 	// reader never takes a file for what it was before a rewrite. It comes after the turn.
-	files sync.RWMutex
+	files iolock.RWMutex
 
 	mu        sync.Mutex // writers of the fields below also hold the turn, except those of summaries, pending, damage and metDamage
 	state     state

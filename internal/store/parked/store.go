@@ -21,6 +21,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/store/journal"
 )
 
@@ -51,7 +52,7 @@ type Store struct {
 	close      func() error
 	background sync.WaitGroup
 
-	compacting sync.Mutex
+	compacting iolock.Mutex
 	residue    int64 // under compacting: the waste that the last urgent pass could not free
 
 	// turn is a lock whose waiters can give up. It guards what follows, and appending entries.

@@ -17,10 +17,10 @@ import (
 	"io"
 	"log/slog"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
@@ -71,7 +71,7 @@ type Dir struct {
 	pins     atomic.Int32
 	lateEnds lateEnds
 
-	freeing   sync.Mutex
+	freeing   iolock.Mutex
 	retention retention // under freeing, like the next two
 	surveys   map[surveyKey]survey
 	freed     []Freed
