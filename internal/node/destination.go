@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/health"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/postgres"
-	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/reply"
@@ -37,7 +37,7 @@ var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 type destination struct {
 	node   *Node
 	config config.Destination
-	spec   delivery.Spec
+	spec   driver.Spec
 
 	meter *transport.Meter
 	http  []*http.Client
@@ -48,7 +48,7 @@ func (d *destination) build() (err error) {
 	c := &d.config
 	d.meter = transport.NewMeter(d.node.env.Dial)
 	d.meter.SetBandwidth(int64(c.Bandwidth))
-	d.spec = delivery.Spec{
+	d.spec = driver.Spec{
 		Name: c.Name, Topics: c.Topics, Retry: retry.Policy(c.Retry), Timeout: c.Timeout,
 		Rate: float64(c.Rate), Bandwidth: int(min(c.Bandwidth, config.GiB)), MaxPendingBytes: uint64(c.MaxPendingBytes),
 		Checks:  gate.Checks{Interval: c.Health.Interval, Timeout: c.Health.Timeout},

@@ -22,25 +22,25 @@ type allowance struct {
 }
 
 func (l *link) openBudget() {
-	if l.spec.Budget.Bytes > 0 {
-		l.spending = ordered.DecodeSpending(l.spec.Budget, l.Dir.Messages.Note(ordered.SpendingNote(l.name)))
-		l.counted = l.spec.WireBytes()
+	if l.Spec.Budget.Bytes > 0 {
+		l.spending = ordered.DecodeSpending(l.Spec.Budget, l.Node.Dir.Messages.Note(ordered.SpendingNote(l.Name)))
+		l.counted = l.Spec.WireBytes()
 	}
 }
 
 func (l *link) noteSpending() {
-	l.Dir.Messages.SetNote(ordered.SpendingNote(l.name), l.spending.Encode())
-	l.unsaved = true
-	l.progressed.Notify()
+	l.Node.Dir.Messages.SetNote(ordered.SpendingNote(l.Name), l.spending.Encode())
+	l.Unsaved = true
+	l.Node.Progressed.Notify()
 }
 
 // account counts what the meter has seen since the last call, and holds the gate while nothing is left.
 func (l *link) account() {
 	s := l.spending
-	if s == nil || l.run == nil {
+	if s == nil || !l.Tasks.Running() {
 		return
 	}
-	reading := l.spec.WireBytes()
+	reading := l.Spec.WireBytes()
 	s.Add(time.Now(), reading-l.counted)
 	l.counted = reading
 	if s.Reserve(0) {
@@ -49,7 +49,7 @@ func (l *link) account() {
 	switch {
 	case !l.heldUntil.IsZero() && !l.heldUntil.Equal(s.Renews()):
 		l.heldUntil = time.Time{}
-		l.gate.Hold(nil)
+		l.Gate.Hold(nil)
 	case l.heldUntil.IsZero() && s.Left() == 0:
 		l.hold("is spent")
 	}
@@ -61,7 +61,7 @@ func (l *link) hold(why string) {
 	s := l.spending
 	l.heldUntil = s.Renews()
 	l.watchRenewal()
-	l.gate.Hold(&gate.Hold{
+	l.Gate.Hold(&gate.Hold{
 		Detail: "the budget " + why,
 		Cause:  fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
 		NextStep: fmt.Sprintf(
@@ -74,7 +74,7 @@ func (l *link) hold(why string) {
 // watchRenewal looks at least every minute, since the wall clock may jump.
 func (l *link) watchRenewal() {
 	l.renewal.Stop()
-	l.renewal = l.Loop.After(min(time.Until(l.heldUntil), time.Minute), l.name+"/budget", func() {
+	l.renewal = l.Node.Loop.After(min(time.Until(l.heldUntil), time.Minute), l.Name+"/budget", func() {
 		l.account()
 		if !l.heldUntil.IsZero() {
 			l.watchRenewal()
@@ -90,7 +90,7 @@ func (l *link) closeBudget() {
 		l.renewal.Stop()
 		l.spending = nil
 		l.heldUntil = time.Time{}
-		l.gate.Hold(nil)
+		l.Gate.Hold(nil)
 	}
 }
 
@@ -128,7 +128,7 @@ func (s *sender) afford(t *loop.Task, b *queue.Batch) (bool, error) {
 		return false, nil
 	case l.spending.Reserve(b.Size + s.flight.bytes()):
 		l.noteSpending()
-		return false, s.do(t, func(context.Context) error { return s.Dir.Messages.Sync() })
+		return false, s.Tasks.Do(t, func(context.Context) error { return s.Node.Dir.Messages.Sync() })
 	}
 	return true, nil
 }

@@ -35,7 +35,7 @@ func (e *Engine) AddDead(ctx context.Context, s api.Selection) (api.Result, erro
 func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
 	result, err := e.operate(ctx, "replayed messages", s, false, e.operator.Replay)
 	if err == nil && !s.DryRun && s.ID == "" && s.Ref == "" {
-		err = e.steer(ctx, s.Destination, func(d *destination) { d.state.Losses = operate.Losses{} })
+		err = e.steer(ctx, s.Destination, func(d *destination) { d.State.Losses = operate.Losses{} })
 	}
 	return result, err
 }
@@ -50,13 +50,13 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, with
 	}
 	defer e.operating.Release(1)
 	lasting := context.WithoutCancel(ctx)
-	defer func() { err = errors.Join(err, e.on(lasting, what, e.resume)) }()
+	defer func() { err = errors.Join(err, e.On(lasting, what, e.resume)) }()
 	if withdraws && !s.DryRun {
 		var affected destinations
-		if err := e.on(ctx, what, func() {
+		if err := e.On(ctx, what, func() {
 			affected = slices.DeleteFunc(
 				e.destinations.configured(s.Destination),
-				func(d *destination) bool { return s.Site != "" && d.spec.Sites == nil },
+				func(d *destination) bool { return s.Site != "" && d.Spec.Sites == nil },
 			)
 		}); err != nil {
 			return result, err
@@ -78,7 +78,7 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, with
 
 // SetRetry switches retry on or off for every destination, until the next Configure.
 func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
-	return e.on(ctx, "retry switch", func() {
+	return e.On(ctx, "retry switch", func() {
 		e.retrySwitch = &enabled
 		e.Logger.Info("retry switched", "enabled", enabled)
 		for _, d := range e.destinations {
@@ -89,7 +89,7 @@ func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
 
 // RetryNow ends every wait that follows a failure: the destinations', and each parked message's.
 func (e *Engine) RetryNow(ctx context.Context) error {
-	return e.on(ctx, "retry now", func() {
+	return e.On(ctx, "retry now", func() {
 		for _, d := range e.destinations {
 			d.retryNow()
 		}
@@ -98,14 +98,14 @@ func (e *Engine) RetryNow(ctx context.Context) error {
 
 func (d *destination) retryNow() {
 	if d.calls != nil {
-		d.calls.hurry()
+		d.calls.Hurry()
 	}
-	d.gate.RetryNow()
-	d.hurry()
+	d.Gate.RetryNow()
+	hurryStreams(d.Spec)
 	d.eachLink(func(each *destination) {
 		each.link().askNow()
 		if each != d {
-			each.gate.RetryNow()
+			each.Gate.RetryNow()
 		}
 	})
 }
@@ -113,7 +113,7 @@ func (d *destination) retryNow() {
 // SetRetryAt is SetRetry for one destination.
 func (e *Engine) SetRetryAt(ctx context.Context, name string, enabled bool) error {
 	return e.steer(ctx, name, func(d *destination) {
-		d.log.Info("retry switched", "enabled", enabled)
+		d.Log.Info("retry switched", "enabled", enabled)
 		d.applyRetry(&enabled)
 	})
 }
@@ -125,7 +125,7 @@ func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
 
 // AskForReceipts has every link that holds something unsettled ask now.
 func (e *Engine) AskForReceipts(ctx context.Context) error {
-	return e.on(ctx, "ask", func() {
+	return e.On(ctx, "ask", func() {
 		for _, d := range e.destinations {
 			d.eachLink(func(d *destination) { d.link().askNow() })
 		}
@@ -136,9 +136,9 @@ func (e *Engine) AskForReceipts(ctx context.Context) error {
 func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, err error) {
 	links := 0
 	err = e.steer(ctx, name, func(d *destination) {
-		queues := []*queue.Queue{d.queue}
-		if d.spec.Sites != nil {
-			queues = e.queues.Fleet(d.name).Queues()
+		queues := []*queue.Queue{d.Queue}
+		if d.Spec.Sites != nil {
+			queues = e.Queues.Fleet(d.Name).Queues()
 		} else if d.link() == nil {
 			return
 		}
@@ -146,7 +146,7 @@ func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, er
 		for _, q := range queues {
 			result.Count += int(q.GiveUpCopied())
 		}
-		d.eachLink(func(d *destination) { d.wake.Notify() })
+		d.eachLink(func(d *destination) { d.Tasks.Wake.Notify() })
 	})
 	if err == nil && links == 0 {
 		err = fmt.Errorf(
@@ -160,15 +160,15 @@ func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, er
 // SetPaused pauses or resumes a destination, or all if the name is empty. A pause survives a restart.
 func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error {
 	return e.steer(ctx, name, func(d *destination) {
-		d.state.Paused = paused
-		d.gate.SetPaused(paused)
+		d.State.Paused = paused
+		d.Gate.SetPaused(paused)
 	})
 }
 
 // steer changes the state of a destination, or of all if the name is empty, and syncs it.
 func (e *Engine) steer(ctx context.Context, name string, change func(*destination)) error {
 	var found destinations
-	err := e.on(ctx, "steer", func() {
+	err := e.On(ctx, "steer", func() {
 		found = e.destinations.configured(name)
 		for _, d := range found {
 			change(d)

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/routing"
@@ -29,18 +30,18 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	defer e.operating.Release(1)
 
-	specs := append(slices.Clone(s.Destinations), &Spec{Name: routing.Unrouted})
-	find := func(name string) *Spec {
-		if i := slices.IndexFunc(specs, func(s *Spec) bool { return s.Name == name }); i >= 0 {
+	specs := append(slices.Clone(s.Destinations), &driver.Spec{Name: routing.Unrouted})
+	find := func(name string) *driver.Spec {
+		if i := slices.IndexFunc(specs, func(s *driver.Spec) bool { return s.Name == name }); i >= 0 {
 			return specs[i]
 		}
 		return nil
 	}
 	var outgoing destinations
-	if err := e.on(ctx, "configure", func() {
+	if err := e.On(ctx, "configure", func() {
 		outgoing = slices.DeleteFunc(
 			slices.Clone(e.destinations),
-			func(d *destination) bool { return find(d.name) == d.spec },
+			func(d *destination) bool { return find(d.Name) == d.Spec },
 		)
 	}); err != nil {
 		return err
@@ -50,16 +51,16 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	err := e.halt(
 		ctx,
 		outgoing,
-		func(d *destination) bool { return find(d.name) == nil || !find(d.name).keepsLeases(d.spec) },
+		func(d *destination) bool { return find(d.Name) == nil || !find(d.Name).KeepsLeases(d.Spec) },
 	)
 	if err == nil && slices.ContainsFunc(outgoing, func(d *destination) bool {
-		return d.spec.traits().Forwards && find(d.name) != nil && !find(d.name).traits().Forwards
+		return d.Spec.Traits().Forwards && find(d.Name) != nil && !find(d.Name).Traits().Forwards
 	}) {
 		err = e.holdDedupe(ctx)
 	}
 	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
-		if err == nil && !spec.traits().Forwards {
-			err = e.queues.ReleaseDiscarded(ctx, e.queues.Queue(spec.Name))
+		if err == nil && !spec.Traits().Forwards {
+			err = e.Queues.ReleaseDiscarded(ctx, e.Queues.Queue(spec.Name))
 			if err != nil {
 				err = fmt.Errorf("destination %q cannot become a sink until dedupe answers: %w", spec.Name, err)
 			}
@@ -67,23 +68,23 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	if err == nil {
 		err = e.Intake.Reroute(e.routes(s.Destinations), func() error {
-			names := e.queues.Names()
+			names := e.Queues.Names()
 			if err := e.checkLeftOut(ctx, names, find); err != nil {
 				return err
 			}
 			for _, name := range names {
-				if spec := find(name); spec != nil && !spec.traits().Forwards {
+				if spec := find(name); spec != nil && !spec.Traits().Forwards {
 					if err := e.takeBack(ctx, name); err != nil {
 						return err
 					}
 				}
 			}
 			e.setFleets(specs, find)
-			return e.on(ctx, "configure", func() { e.adopt(s, specs) })
+			return e.On(ctx, "configure", func() { e.adopt(s, specs) })
 		})
 	}
 	_ = e.Dir.Messages.Sync() // new lanes, before they are used; if it fails, the worst is a repeat
-	return errors.Join(err, e.on(ctx, "configure", e.resume))
+	return errors.Join(err, e.On(ctx, "configure", e.resume))
 }
 
 // holdDedupe is for a link that becomes a sink. A verdict that left that sink out could make a duplicate
@@ -96,21 +97,21 @@ func (e *Engine) holdDedupe(ctx context.Context) error {
 	}
 }
 
-func (e *Engine) routes(specs []*Spec) (routes intake.Routes) {
+func (e *Engine) routes(specs []*driver.Spec) (routes intake.Routes) {
 	for _, spec := range specs {
-		rule := spec.rule()
-		q := e.queues.Queue(spec.Name)
+		rule := spec.Rule()
+		q := e.Queues.Queue(spec.Name)
 		held := func() (uint64, uint64) {
 			c := q.Counts()
 			return c.Pending().Bytes, c.Parked.DeadBytes
 		}
 		if spec.Sites != nil {
-			f := e.queues.Fleet(spec.Name)
+			f := e.Queues.Fleet(spec.Name)
 			rule.Sites = f
 			held = f.Held
 			for _, other := range specs {
 				if other != spec && other.Sites != nil {
-					rule.OtherSites = append(rule.OtherSites, e.queues.Fleet(other.Name))
+					rule.OtherSites = append(rule.OtherSites, e.Queues.Fleet(other.Name))
 				}
 			}
 		}
@@ -127,7 +128,7 @@ func (e *Engine) routes(specs []*Spec) (routes intake.Routes) {
 
 // takeBack queues a destination's forwarded messages again. It has become a sink, so no receipt will come.
 func (e *Engine) takeBack(ctx context.Context, name string) error {
-	q := e.queues.Queue(name)
+	q := e.Queues.Queue(name)
 	if q.GiveUp(func(queue.Holding) bool { return true }, 0) == 0 {
 		return nil
 	}
@@ -143,17 +144,17 @@ func (e *Engine) takeBack(ctx context.Context, name string) error {
 }
 
 // checkLeftOut refuses to go on without a destination or a site for which anything is undelivered.
-func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(string) *Spec) error {
-	fleets := e.queues.FleetNames()
+func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(string) *driver.Spec) error {
+	fleets := e.Queues.FleetNames()
 	for _, name := range queues {
 		destination, site := routing.SplitRoute(name)
 		spec := find(destination)
-		counts := e.queues.Queue(name).Counts()
+		counts := e.Queues.Queue(name).Counts()
 		n := counts.Pending().Count + counts.Forwarded
 		hasSites := spec != nil && spec.Sites != nil
 		switch {
 		case n == 0:
-		case site != "" && (!hasSites || !spec.matches(site)):
+		case site != "" && (!hasSites || !spec.Matches(site)):
 			return fmt.Errorf(
 				"%w: site %q has %s undelivered and is not among the sites of destination %q: put it back until it has them, "+
 					"or until you have run `relay forget %[2]s --discard`",
@@ -183,7 +184,7 @@ func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(st
 	}
 	for _, name := range fleets { // or whatever takes its name would get its last broadcasts
 		if spec := find(name); spec == nil || spec.Sites == nil {
-			if err := e.queues.Fleet(name).Follow(ctx); err != nil {
+			if err := e.Queues.Fleet(name).Follow(ctx); err != nil {
 				return err
 			}
 		}
@@ -192,20 +193,20 @@ func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(st
 }
 
 // setFleets retires the sites that some specs leave out, and gives each that they match a queue.
-func (e *Engine) setFleets(specs []*Spec, find func(string) *Spec) {
+func (e *Engine) setFleets(specs []*driver.Spec, find func(string) *driver.Spec) {
 	var fleets []listing
 	for _, spec := range specs {
 		if spec.Sites != nil {
-			fleets = append(fleets, listing{e.queues.Fleet(spec.Name), spec})
+			fleets = append(fleets, listing{e.Queues.Fleet(spec.Name), spec})
 			fleets[len(fleets)-1].Form()
 		}
 	}
 	e.roster.set(fleets)
-	for _, name := range e.queues.FleetNames() {
-		f := e.queues.Fleet(name)
-		spec := cmp.Or(find(name), &Spec{})
+	for _, name := range e.Queues.FleetNames() {
+		f := e.Queues.Fleet(name)
+		spec := cmp.Or(find(name), &driver.Spec{})
 		for _, q := range f.Queues() {
-			if !spec.matches(q.Site()) {
+			if !spec.Matches(q.Site()) {
 				retire(f, q.Site())
 			}
 		}
@@ -217,7 +218,7 @@ func (e *Engine) setFleets(specs []*Spec, find func(string) *Spec) {
 	_ = e.roster.refresh() // the invites report their own errors, and are read again
 }
 
-func (e *Engine) adopt(s Settings, specs []*Spec) {
+func (e *Engine) adopt(s Settings, specs []*driver.Spec) {
 	if e.destinations == nil {
 		e.start()
 	}
@@ -227,14 +228,14 @@ func (e *Engine) adopt(s Settings, specs []*Spec) {
 	for _, spec := range specs {
 		d := e.destinations.find(spec.Name)
 		if d == nil {
-			d = newDestination(e.shared, spec.Name, nil)
+			d = newDestination(e.Node, spec.Name, nil)
 		}
 		d.adopt(spec, s.Heartbeat)
 		next = append(next, d)
-		users.Holders[d.name] = d.queue
+		users.Holders[d.Name] = d.Queue
 		if spec.Sites != nil {
-			users.Holders[d.name] = e.queues.Fleet(d.name)
-		} else if !spec.traits().Forwards {
+			users.Holders[d.Name] = e.Queues.Fleet(d.Name)
+		} else if !spec.Traits().Forwards {
 			users.ClaimBytes = e.Dedupe.Traits().ClaimBytes
 		}
 	}
@@ -247,7 +248,7 @@ func (e *Engine) adopt(s Settings, specs []*Spec) {
 	e.retryDefault = s.RetryEnabled
 	e.retrySwitch = nil
 	e.Dir.SetUsers(users)
-	e.dropStreams(slices.Sorted(maps.Keys(e.streams)))
+	e.dropStreams(slices.Sorted(maps.Keys(e.Streams)))
 	e.dedupe.follow()
 	if e.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
@@ -272,7 +273,7 @@ func (e *Engine) resume() {
 // go on, unless drain picks it: then halt waits for those too.
 func (e *Engine) halt(ctx context.Context, ds destinations, drain func(*destination) bool) error {
 	var halted []<-chan struct{}
-	err := e.on(ctx, "halt", func() {
+	err := e.On(ctx, "halt", func() {
 		for _, d := range ds {
 			halted = append(halted, d.halt(drain(d)))
 		}

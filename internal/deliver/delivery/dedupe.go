@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/loop"
@@ -19,7 +20,7 @@ const (
 
 // A dedupeDriver keeps the deduper's cursor at the journal's head, and publishes the watermarks.
 type dedupeDriver struct {
-	*shared
+	*driver.Node
 	destinations *destinations
 
 	wake    loop.Signal
@@ -35,7 +36,7 @@ type dedupeDriver struct {
 
 func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 	for _, destination := range d.destinations.sinks() {
-		sinks = append(sinks, destination.queue)
+		sinks = append(sinks, destination.Queue)
 	}
 	return sinks
 }
@@ -46,7 +47,7 @@ func (d *dedupeDriver) follow() {
 	for _, q := range d.sinks() {
 		cursors[q.Name()] = q.Position().Position
 	}
-	d.deduped = d.deduped.Follow(cursors, d.head.Position)
+	d.Deduped = d.Deduped.Follow(cursors, d.Head.Position)
 }
 
 func (d *dedupeDriver) run(t *loop.Task) {
@@ -58,7 +59,7 @@ func (d *dedupeDriver) run(t *loop.Task) {
 			continue
 		}
 		d.follow()
-		if d.deduped.Place.Position >= d.head.Position {
+		if d.Deduped.Place.Position >= d.Head.Position {
 			d.report(nil)
 			_ = d.wake.Wait(t, 0)
 			continue
@@ -91,41 +92,41 @@ func (d *dedupeDriver) step(t *loop.Task) error {
 	reading := d.next
 	d.next = nil
 	if reading == nil {
-		reading = d.read(t, d.deduped)
+		reading = d.read(t, d.Deduped)
 	}
 	b, err := reading.Await(t)
 	if err != nil || !d.standsAt(b.From) {
 		return err
 	}
 	d.oldest = b.Oldest
-	if b.End.Position < d.head.Position {
+	if b.End.Position < d.Head.Position {
 		d.next = d.read(t, deduper.Cursor{Place: b.End, Sinks: b.From.Sinks})
 	}
-	duplicates := d.deduped.Duplicates
-	next, err := loop.Submit(t.Context(), d.chores, func(ctx context.Context) (deduper.Cursor, error) {
-		return d.deduper.Decide(ctx, b, duplicates)
+	duplicates := d.Deduped.Duplicates
+	next, err := loop.Submit(t.Context(), d.Chores, func(ctx context.Context) (deduper.Cursor, error) {
+		return d.Deduper.Decide(ctx, b, duplicates)
 	}).Await(t)
 	switch {
 	case err != nil:
 		d.next = nil
 	case d.standsAt(b.From):
-		d.deduped = next
+		d.Deduped = next
 	default: // a reload has moved the cursor
-		d.deduped.Duplicates = next.Duplicates
+		d.Deduped.Duplicates = next.Duplicates
 	}
 	return err
 }
 
 func (d *dedupeDriver) standsAt(c deduper.Cursor) bool {
-	return c.Place.Position == d.deduped.Place.Position && slices.Equal(c.Sinks, d.deduped.Sinks)
+	return c.Place.Position == d.Deduped.Place.Position && slices.Equal(c.Sinks, d.Deduped.Sinks)
 }
 
 func (d *dedupeDriver) read(t *loop.Task, from deduper.Cursor) *loop.Future[*deduper.Batch] {
-	to := d.head.Position
+	to := d.Head.Position
 	return loop.Submit(
 		t.Context(),
-		d.chores,
-		func(context.Context) (*deduper.Batch, error) { return d.deduper.Read(from, to) },
+		d.Chores,
+		func(context.Context) (*deduper.Batch, error) { return d.Deduper.Read(from, to) },
 	)
 }
 
@@ -141,8 +142,8 @@ func (d *dedupeDriver) report(err error) {
 func (d *dedupeDriver) describe() operate.Dedupe {
 	head := d.Dir.Messages.Head().Position
 	return operate.Dedupe{
-		Traits: d.Dedupe.Traits(), Stats: d.Dedupe.Stats(), Pending: head - min(head, d.deduped.Place.Position),
-		Duplicates: d.deduped.Duplicates, Err: d.failure, Oldest: d.oldest, Asked: d.asked,
+		Traits: d.Dedupe.Traits(), Stats: d.Dedupe.Stats(), Pending: head - min(head, d.Deduped.Place.Position),
+		Duplicates: d.Deduped.Duplicates, Err: d.failure, Oldest: d.oldest, Asked: d.asked,
 	}
 }
 
@@ -151,17 +152,17 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 	var at time.Time
 	for t.Context().Err() == nil {
 		if len(d.sinks()) == 0 {
-			_ = d.progressed.Wait(t, aliveEvery)
+			_ = d.Progressed.Wait(t, aliveEvery)
 			continue
 		}
 		w := d.watermarks(t).After(published)
-		switch overdue := !w.Covers(d.head.Position) && time.Since(at) >= aliveEvery; {
+		switch overdue := !w.Covers(d.Head.Position) && time.Since(at) >= aliveEvery; {
 		case overdue || !w.Equal(published):
-			pause := troubleRetry
+			pause := driver.TroubleRetry
 			last := published
-			if d.chore(
+			if d.Chore(
 				t,
-				func(ctx context.Context) error { return d.deduper.Publish(ctx, w, last, d.Dir.ClaimsInDoubt()) },
+				func(ctx context.Context) error { return d.Deduper.Publish(ctx, w, last, d.Dir.ClaimsInDoubt()) },
 			) == nil {
 				published = w
 				at = time.Now()
@@ -172,7 +173,7 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 		case d.parksAny(): // each look reads the parked store
 			_ = t.Sleep(queue.RecheckEvery / 4)
 		default:
-			_ = d.progressed.Wait(t, aliveEvery)
+			_ = d.Progressed.Wait(t, aliveEvery)
 		}
 	}
 }
@@ -183,8 +184,8 @@ func (d *dedupeDriver) parksAny() bool {
 
 // watermarks returns where the node stands, or zeros if it cannot tell just now.
 func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
-	requeues := d.queues.Requeues()
-	before := d.head.Position
+	requeues := d.Queues.Requeues()
+	before := d.Head.Position
 	var names []string
 	for _, q := range d.sinks() {
 		if q.RequeuedAhead() { // requeued messages have new positions but old claims
@@ -196,11 +197,11 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 	w := deduper.Watermarks{Own: before, Takeover: before}
 	err := error(nil)
 	if d.parksAny() {
-		w, err = loop.Submit(t.Context(), d.chores, func(ctx context.Context) (deduper.Watermarks, error) {
+		w, err = loop.Submit(t.Context(), d.Chores, func(ctx context.Context) (deduper.Watermarks, error) {
 			return deduper.ReadWatermarks(ctx, d.Dir.Parked, names, before)
 		}).Await(t)
 	}
-	if err != nil || d.queues.Requeues() != requeues { // it may have missed one on its way
+	if err != nil || d.Queues.Requeues() != requeues { // it may have missed one on its way
 		return deduper.Watermarks{}
 	}
 	return w

@@ -21,28 +21,18 @@ import (
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
-	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
 	"github.com/relay/relay/transport"
 )
 
 const (
-	troubleRetry = time.Second // after a disk error
-
 	busyCount = 8 // records since the last look, from which traffic is heavy
 	gatherFor = 20 * time.Millisecond
 )
-
-// Events receives what metrics count.
-type Events interface {
-	queue.Events
-	Failed(destination string)
-	RetryDelay(destination string, d time.Duration)
-	Deliveries(destination string) func(latency time.Duration)
-}
 
 // Options are the parts that an engine works with.
 type Options struct {
@@ -53,35 +43,15 @@ type Options struct {
 	Dedupe  dedupe.Store
 	Group   string  // dedupe's
 	Invites Invites // needed only if a destination has sites
-	Events  Events
+	Events  driver.Events
 	Logger  *slog.Logger
 
 	TidyEvery time.Duration // how often space is given back; zero: every second
 }
 
-// shared is what all of a node's drivers work with.
-type shared struct {
-	Options
-	queues  *queue.Set
-	deduper *deduper.Deduper
-	chores  *loop.Pool
-
-	streams    map[string]*transport.Downlink // by site
-	head       journal.Head                   // of the journal, as far as the drivers have been shown it
-	deduped    deduper.Cursor                 // sinks read up to it
-	progressed loop.Signal                    // a destination has something to save
-}
-
-// chore runs fn off the loop, and awaits it.
-func (s *shared) chore(t *loop.Task, fn func(context.Context) error) error {
-	_, err := loop.Submit(t.Context(), s.chores, func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }).
-		Await(t)
-	return err
-}
-
 // An Engine delivers one node's messages for as long as its loop runs.
 type Engine struct {
-	*shared
+	*driver.Node
 	operator *operate.Operator
 	roster   roster
 
@@ -99,23 +69,34 @@ type Engine struct {
 
 // New returns an engine with no destinations. Call Configure once its loop runs.
 func New(opts Options) (*Engine, error) {
-	opts.TidyEvery = cmp.Or(opts.TidyEvery, time.Second)
-	s := &shared{Options: opts, chores: opts.Loop.NewPool("chores", 8), head: opts.Dir.Messages.Head()}
-	s.deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages)
-	s.deduped = s.deduper.Cursor()
-	opts.Intake.Preview = s.deduper.Preview
-	queues, err := queue.Open(opts.Dir, s.deduper, opts.Intake, opts.Events)
-	s.queues = queues
+	s := &driver.Node{
+		Name:      opts.Name,
+		Loop:      opts.Loop,
+		Dir:       opts.Dir,
+		Intake:    opts.Intake,
+		Dedupe:    opts.Dedupe,
+		Group:     opts.Group,
+		Events:    opts.Events,
+		Logger:    opts.Logger,
+		TidyEvery: cmp.Or(opts.TidyEvery, time.Second),
+		Chores:    opts.Loop.NewPool("chores", 8),
+		Head:      opts.Dir.Messages.Head(),
+	}
+	s.Deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages)
+	s.Deduped = s.Deduper.Cursor()
+	opts.Intake.Preview = s.Deduper.Preview
+	queues, err := queue.Open(opts.Dir, s.Deduper, opts.Intake, opts.Events)
+	s.Queues = queues
 	e := &Engine{
-		shared:    s,
+		Node:      s,
 		operating: semaphore.NewWeighted(1),
-		operator:  operate.New(opts.Dir, queues, s.deduper, opts.Intake),
+		operator:  operate.New(opts.Dir, queues, s.Deduper, opts.Intake),
 	}
 	e.roster.invites = opts.Invites
 	e.roster.journal = opts.Dir.Messages
-	e.streams = map[string]*transport.Downlink{}
+	e.Streams = map[string]*transport.Downlink{}
 	e.takeovers = map[string]takeover{}
-	e.dedupe = dedupeDriver{shared: s, destinations: &e.destinations}
+	e.dedupe = dedupeDriver{Node: s, destinations: &e.destinations}
 	return e, err
 }
 
@@ -142,13 +123,13 @@ func (e *Engine) Committed() {
 // look shows the destinations what has been committed. A batch costs several fsyncs whatever its
 // size, so under heavy traffic the next look waits for more to gather. Light traffic never waits.
 func (e *Engine) look() {
-	if e.Dir.Messages.Head().Position >= e.head.Position+busyCount {
+	if e.Dir.Messages.Head().Position >= e.Head.Position+busyCount {
 		e.Loop.After(gatherFor, "committed", e.look)
 	} else {
 		e.announced.Store(false)
 	}
-	before := e.head
-	e.head = e.Dir.Messages.Head()
+	before := e.Head
+	e.Head = e.Dir.Messages.Head()
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 	for _, d := range e.destinations {
@@ -161,7 +142,7 @@ func (e *Engine) look() {
 // Stop lets calls that are under way finish until ctx ends, and notes where each destination stands.
 func (e *Engine) Stop(ctx context.Context) error {
 	var all destinations
-	if err := e.on(ctx, "stop", func() {
+	if err := e.On(ctx, "stop", func() {
 		all = e.destinations
 		e.stopped = true
 	}); err != nil {
@@ -180,18 +161,8 @@ func (e *Engine) Stop(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(storeGrace, cancel) })()
 	err := e.halt(limit, all, func(*destination) bool { return true })
-	_ = e.on(lasting, "stop", func() { e.destinations.save() })
+	_ = e.On(lasting, "stop", func() { e.destinations.save() })
 	return err
 }
 
 const storeGrace = 250 * time.Millisecond
-
-// on runs fn on the loop, and waits for it. Once begun it is not given up, so fn may write to the
-// caller's variables.
-func (e *Engine) on(ctx context.Context, name string, fn func()) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	_, err := loop.Call(context.WithoutCancel(ctx), e.Loop, name, func() struct{} { fn(); return struct{}{} })
-	return err
-}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
@@ -32,7 +33,7 @@ const (
 // A fleet drives a destination with sites. Each site that is connected is a destination of its own, with
 // the same sender as any link. One that is away is only a queue, which the fleet's one task tends.
 type fleet struct {
-	*outlet
+	*driver.Destination
 	sites *queue.Fleet
 
 	open    bool // it is started, and not halting
@@ -60,22 +61,22 @@ var fleetHeld = &gate.Hold{
 	NextStep: "Messages are kept. See `relay status`.",
 }
 
-func newFleet(o *outlet) *fleet {
+func newFleet(o *driver.Destination) *fleet {
 	return &fleet{
-		outlet: o, sites: o.queues.Fleet(o.name), running: map[string]*site{},
+		Destination: o, sites: o.Node.Queues.Fleet(o.Name), running: map[string]*site{},
 		sending: map[*sender]bool{}, savedAt: time.Now(),
 	}
 }
 
 func (f *fleet) start() {
 	f.open = true
-	f.gateChanged()
-	for name := range f.streams {
+	f.GateChanged()
+	for name := range f.Node.Streams {
 		f.reconcile(name)
 	}
 }
 
-func (f *fleet) finish(*loop.Task) {
+func (f *fleet) Finish(*loop.Task) {
 	f.open = false
 	for name := range f.running {
 		f.reconcile(name)
@@ -83,16 +84,16 @@ func (f *fleet) finish(*loop.Task) {
 	f.save()
 }
 
-func (f *fleet) asks() bool { return len(f.running) > 0 }
+func (f *fleet) Asks() bool { return len(f.running) > 0 }
 
-func (f *fleet) gateChanged() {
+func (f *fleet) GateChanged() {
 	f.hold = fleetHeld
-	if f.gate.Allows() {
+	if f.Gate.Allows() {
 		f.hold = nil
 	}
 	for _, s := range f.running {
-		s.gate.Hold(f.hold)
-		if enabled := f.gate.Policy().Enabled; s.gate.Policy().Enabled != enabled {
+		s.Gate.Hold(f.hold)
+		if enabled := f.Gate.Policy().Enabled; s.Gate.Policy().Enabled != enabled {
 			s.applyRetry(&enabled)
 		}
 	}
@@ -102,61 +103,60 @@ func (f *fleet) gateChanged() {
 func (f *fleet) reconcile(name string) {
 	s := f.running[name]
 	q := f.sites.Site(name)
-	stream := f.streams[name]
+	stream := f.Node.Streams[name]
 	switch wanted := f.open && q != nil && stream != nil; {
 	case s != nil && (!wanted || s.to.Downlink != stream):
 		s.halt(false)
 	case s == nil && wanted && f.tending != name:
 		q.Ask(stream.Node, stream.Topics)
 		f.startSite(name, &site{to: &sink.Site{Downlink: stream}, bytesFrom: stream.Bytes()})
-		f.unsaved = true
-		f.progressed.Notify()
+		f.Unsaved = true
+		f.Node.Progressed.Notify()
 	}
 }
 
 func (f *fleet) startSite(name string, s *site) {
-	spec := *f.spec
-	spec.Name = routing.SiteRoute(f.name, name)
+	spec := *f.Spec
+	spec.Name = routing.SiteRoute(f.Name, name)
 	spec.Sink = s.to
 	spec.Sites = nil
-	spec.Retry = f.gate.Policy()
+	spec.Retry = f.Gate.Policy()
 	spec.Checks.SendWhen = nil
 	spec.Address = func() string { return name }
-	s.destination = newDestination(f.shared, spec.Name, f)
+	s.destination = newDestination(f.Node, spec.Name, f)
 	f.running[name] = s
 	s.adopt(&spec, 0)
-	f.gate.Poll()
-	s.gate.Hold(f.hold)
+	f.Gate.Poll()
+	s.Gate.Hold(f.hold)
 
-	r := f.run
-	r.busy++
-	s.ended = func() {
+	done := f.Tasks.Add()
+	s.Tasks.OnEnd(func() {
 		s.save()
-		s.gate.Close()
+		s.Gate.Close()
 		_ = s.to.Close()
 		delete(f.running, name)
 		f.wireBytes = f.wireBytes + s.to.Bytes() - s.bytesFrom
-		f.unsaved = true
-		f.progressed.Notify()
+		f.Unsaved = true
+		f.Node.Progressed.Notify()
 		f.reconcile(name)
-		f.done(r)
-	}
+		done()
+	})
 	s.start()
 }
 
 // show wakes the sites for which something has been committed. Their cursors first go to where the
 // journal stood before, so that none reads the traffic of others.
 func (f *fleet) show(before journal.Head) {
-	head := f.head
+	head := f.Node.Head
 	wake := func(q *queue.Queue) {
 		q.CatchUpTo(before)
 		if f.running[q.Site()] != nil {
-			f.running[q.Site()].wake.Notify()
+			f.running[q.Site()].Tasks.Wake.Notify()
 		}
 	}
 	for route := range head.Totals.ChangedSince(before.Totals) {
 		destination, name := routing.SplitRoute(route)
-		if destination != f.name {
+		if destination != f.Name {
 			continue
 		}
 		f.routedSince += head.Totals.Of(route).Minus(before.Totals.Of(route)).Weight()
@@ -171,29 +171,29 @@ func (f *fleet) show(before journal.Head) {
 }
 
 // step does the upkeep, and rests for longer the longer it took.
-func (f *fleet) step(t *loop.Task) error {
+func (f *fleet) Step(t *loop.Task) error {
 	began := time.Now()
 	unsaved := 0
 	var err error
 	for _, q := range f.sites.Queues() {
-		q.CatchUpTo(f.head)
-		if f.running[q.Site()] == nil && !f.run.halting && q.NeedsTending(f.spec.Topics, f.head) {
+		q.CatchUpTo(f.Node.Head)
+		if f.running[q.Site()] == nil && !f.Tasks.Halting() && q.NeedsTending(f.Spec.Topics, f.Node.Head) {
 			err = cmp.Or(err, f.tend(t, q))
 		}
 		if q.Changed() {
 			unsaved++
 		}
 	}
-	err = errors.Join(err, f.do(t, f.sites.Follow))
-	if f.queue.Changed() {
-		f.progressed.Notify()
+	err = errors.Join(err, f.Tasks.Do(t, f.sites.Follow))
+	if f.Queue.Changed() {
+		f.Node.Progressed.Notify()
 	}
 	if unsaved > 0 &&
-		(uint64(unsaved)*siteNoteBytes <= 1<<10+f.routedSince || time.Since(f.savedAt) >= saveSitesEvery || f.Dir.Full(f.name) != nil) {
+		(uint64(unsaved)*siteNoteBytes <= 1<<10+f.routedSince || time.Since(f.savedAt) >= saveSitesEvery || f.Node.Dir.Full(f.Name) != nil) {
 		f.save()
 	}
 	if err == nil {
-		f.rest(t, max(f.TidyEvery, 4*time.Since(began)))
+		f.Tasks.Rest(t, max(f.Node.TidyEvery, 4*time.Since(began)))
 	}
 	return err
 }
@@ -204,8 +204,8 @@ func (f *fleet) tend(t *loop.Task, q *queue.Queue) error {
 		f.tending = ""
 		f.reconcile(q.Site())
 	}()
-	topics := f.spec.Topics
-	return f.do(t, func(ctx context.Context) error { return q.Tend(ctx, topics) })
+	topics := f.Spec.Topics
+	return f.Tasks.Do(t, func(ctx context.Context) error { return q.Tend(ctx, topics) })
 }
 
 func (f *fleet) save() {
@@ -218,8 +218,8 @@ func (f *fleet) save() {
 	}
 	f.savedAt = time.Now()
 	f.routedSince = 0
-	f.unsaved = true
-	f.progressed.Notify()
+	f.Unsaved = true
+	f.Node.Progressed.Notify()
 }
 
 // share returns the bytes that one site may have under way.
@@ -231,7 +231,7 @@ func (f *fleet) reader(s *sender, r queue.Read) func(context.Context) (*queue.Ba
 	r.Bytes = min(r.Bytes, f.share())
 	several := len(f.running) > 1
 	return func(ctx context.Context) (*queue.Batch, error) {
-		b, err := s.queue.Read(ctx, r)
+		b, err := s.Queue.Read(ctx, r)
 		if err == nil && several {
 			b.Share()
 		}
@@ -239,7 +239,7 @@ func (f *fleet) reader(s *sender, r queue.Read) func(context.Context) (*queue.Ba
 	}
 }
 
-func (f *fleet) describe(d *operate.Destination) {
+func (f *fleet) Describe(d *operate.Destination) {
 	d.WireBytes = f.wireBytes
 	for name, s := range f.running {
 		d.Fleet.Connected[name] = new(s.snapshot())
@@ -250,7 +250,7 @@ func (f *fleet) describe(d *operate.Destination) {
 // prepare does what a site's sender needs before it reads: its lane is synced, and it has only what it
 // has asked for.
 func (s *sender) prepare(t *loop.Task) error {
-	s.queue.CatchUp()
+	s.Queue.CatchUp()
 	if len(s.flight) == 0 {
 		delete(s.fleet.sending, s)
 	}
@@ -260,10 +260,10 @@ func (s *sender) prepare(t *loop.Task) error {
 		}
 		s.lane.fresh = false
 	}
-	to := s.head.Position
+	to := s.Node.Head.Position
 	doubt := s.core.Trouble().Doubt
-	for s.queue.Sifted(s.spec.Topics) < to && !s.run.halting {
-		if err := s.complete(t, func(ctx context.Context) error { return s.queue.Sift(ctx, doubt) }); err != nil {
+	for s.Queue.Sifted(s.Spec.Topics) < to && !s.Tasks.Halting() {
+		if err := s.Tasks.Complete(t, func(ctx context.Context) error { return s.Queue.Sift(ctx, doubt) }); err != nil {
 			return err
 		}
 		s.reread()

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
@@ -39,7 +40,7 @@ func (fl flight) cancel() {
 
 // launch makes an exchange's request, and has the task woken by its answer.
 func (s *sender) launch(f *flying) {
-	ctx, cancel := context.WithCancel(s.run.ctx)
+	ctx, cancel := context.WithCancel(s.Tasks.Context())
 	answered := func(ack envelope.Ack, err error) {
 		f.Ack = ack
 		f.Ended = time.Now()
@@ -47,7 +48,7 @@ func (s *sender) launch(f *flying) {
 		f.cancelled = err != nil && ctx.Err() != nil
 		f.Err = err
 		cancel()
-		s.wake.Notify()
+		s.Tasks.Wake.Notify()
 	}
 	s.flight = append(s.flight, f)
 	f.cancel = cancel
@@ -58,14 +59,14 @@ func (s *sender) launch(f *flying) {
 		s.link.to.Start(
 			ctx,
 			f.Request,
-			func(ack envelope.Ack, err error) { s.Loop.Post("answered", func() { answered(ack, err) }) },
+			func(ack envelope.Ack, err error) { s.Node.Loop.Post("answered", func() { answered(ack, err) }) },
 		)
 	} else {
-		batcher := s.spec.Sink.(sink.Batcher)
+		batcher := s.Spec.Sink.(sink.Batcher)
 		request := f.Request
-		submit(
+		driver.Submit(
 			ctx,
-			&s.tasks,
+			s.Tasks,
 			func(ctx context.Context) (envelope.Ack, error) { return batcher.Send(ctx, request) },
 		).Then(answered)
 	}
@@ -74,11 +75,11 @@ func (s *sender) launch(f *flying) {
 
 func (s *sender) flightChanged(now time.Time) {
 	if len(s.flight) == 0 {
-		s.unanswered = time.Time{}
-	} else if s.unanswered.IsZero() {
-		s.unanswered = now
+		s.Unanswered = time.Time{}
+	} else if s.Unanswered.IsZero() {
+		s.Unanswered = now
 	}
-	s.gate.Sending(len(s.flight) > 0 && s.flight[0].Batch.Count > 0)
+	s.Gate.Sending(len(s.flight) > 0 && s.flight[0].Batch.Count > 0)
 	if s.link != nil {
 		s.link.underWay = len(s.flight) > 0
 	}
@@ -90,7 +91,7 @@ func (s *sender) land(t *loop.Task) (err error) {
 	f := s.flight[0]
 	s.flight[0] = nil
 	s.flight = s.flight[1:]
-	s.unanswered = time.Time{}
+	s.Unanswered = time.Time{}
 	defer func() { s.flightChanged(time.Now()) }()
 	switch {
 	case f.Request == nil:
@@ -129,26 +130,26 @@ func (s *sender) void() {
 func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (err error) {
 	b := x.Batch
 	if r.Err == nil && (b.Count > 0 || x.Idle) {
-		s.gate.Succeeded()
+		s.Gate.Succeeded()
 		if x.Failures > 0 {
-			s.hurry()
+			hurryStreams(s.Spec)
 		}
 	} else if r.Err != nil && r.Outcome != ordered.Missed {
-		s.Events.Failed(s.label)
+		s.Node.Events.Failed(s.Label)
 		s.reread()
 	}
 	switch r.Outcome {
 	case ordered.Acknowledge:
-		s.delivered(time.Since(b.Sent))
+		s.Delivered(time.Since(b.Sent))
 		s.acknowledged(b, &x.Ack)
 		if !x.Request.InUse { // nor after a failure, when a sink may still be reading it
 			b.Release()
 		}
 	case ordered.BackOff:
-		s.gate.Failed(r.Err, r.RetryAfter)
+		s.Gate.Failed(r.Err, r.RetryAfter)
 	case ordered.Missed:
 		if r.First {
-			s.log.Warn("idle destination fails", "error", r.Err)
+			s.Log.Warn("idle destination fails", "error", r.Err)
 		}
 	case ordered.Verify:
 		err = s.verify(t, x)
@@ -157,10 +158,10 @@ func (s *sender) conclude(t *loop.Task, x *ordered.Exchange, r ordered.Result) (
 	case ordered.Reread:
 		return nil
 	}
-	if err == nil && r.Err == nil && len(s.flight) == 0 && s.queue.HasWithdrawn() {
+	if err == nil && r.Err == nil && len(s.flight) == 0 && s.Queue.HasWithdrawn() {
 		s.reread()
 		s.saveNow()
-		return s.do(t, s.queue.ResolveWithdrawn)
+		return s.Tasks.Do(t, s.Queue.ResolveWithdrawn)
 	}
 	return err
 }
@@ -170,7 +171,7 @@ func (s *sender) acknowledged(b *queue.Batch, ack *envelope.Ack) {
 		s.acknowledge(b)
 		return
 	}
-	s.queue.Forward(b, queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()})
+	s.Queue.Forward(b, queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()})
 	s.link.forwarded(b)
-	s.progressed.Notify()
+	s.Node.Progressed.Notify()
 }

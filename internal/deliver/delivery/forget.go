@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
@@ -92,5 +93,5 @@ func (e *Engine) ForgetSite(
 
 func retire(f *queue.Fleet, site string) {
 	name := f.Site(site).Name()
-	f.Retire(site, journal.Notes{ordered.LaneNote(name): nil, ordered.ReceiversNote(name): nil, StateNote(name): nil})
+	f.Retire(site, journal.Notes{ordered.LaneNote(name): nil, ordered.ReceiversNote(name): nil, driver.StateNote(name): nil})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
@@ -20,7 +21,8 @@ const maxPushed = 256
 
 // A link is what a sender to another relay has besides. Its tasks get the receipts.
 type link struct {
-	*outlet
+	*driver.Destination
+	fleet     *fleet // nil unless the destination is a site
 	to        sink.Forwarder
 	lane      *lane
 	heartbeat func() time.Duration
@@ -47,10 +49,10 @@ type pushed struct {
 	receipt  envelope.Receipt
 }
 
-func newLink(o *outlet, to sink.Forwarder, lane *lane, heartbeat func() time.Duration) *link {
-	l := &link{outlet: o, to: to, lane: lane, heartbeat: heartbeat}
-	if o.spec.KeepLatest {
-		l.latest = o.queue.Latest()
+func newLink(o *driver.Destination, f *fleet, to sink.Forwarder, lane *lane, heartbeat func() time.Duration) *link {
+	l := &link{Destination: o, fleet: f, to: to, lane: lane, heartbeat: heartbeat}
+	if o.Spec.KeepLatest {
+		l.latest = o.Queue.Latest()
 	}
 	l.schedule.Within(time.Now(), 0)
 	to.Listen(l)
@@ -60,44 +62,44 @@ func newLink(o *outlet, to sink.Forwarder, lane *lane, heartbeat func() time.Dur
 func (l *link) start() {
 	l.openBudget()
 	l.account()
-	l.repeat(l.name+"/ask", l.ask, nil)
+	l.Tasks.Repeat(l.Name+"/ask", l.ask, nil)
 	if l.fleet == nil { // a site's sender does it, which saves a stack for each
-		l.repeat(l.name+"/settle", l.settle, nil)
+		l.Tasks.Repeat(l.Name+"/settle", l.settle, nil)
 	}
-	if l.spec.Receive != nil {
-		l.repeat(l.name+"/receive", l.receive, nil)
+	if l.Spec.Receive != nil {
+		l.Tasks.Repeat(l.Name+"/receive", l.receive, nil)
 	}
-	if l.spec.PreferFirst {
-		l.repeat(l.name+"/prefer", l.prefer, nil)
+	if l.Spec.PreferFirst {
+		l.Tasks.Repeat(l.Name+"/prefer", l.prefer, nil)
 	}
 }
 
 // Pushed implements transport.Listener.
 func (l *link) Pushed(receiver string, r envelope.Receipt) {
-	l.Loop.Post("receipt", func() {
+	l.Node.Loop.Post("receipt", func() {
 		if len(l.pushed) < maxPushed {
 			l.pushed = append(l.pushed, pushed{receiver, r})
 		}
-		l.wake.Notify()
+		l.Tasks.Wake.Notify()
 	})
 }
 
 // Cut implements transport.Listener.
 func (l *link) Cut() {
-	l.Loop.Post("cut", func() {
+	l.Node.Loop.Post("cut", func() {
 		l.schedule.Soon(time.Now())
-		l.wake.Notify()
+		l.Tasks.Wake.Notify()
 	})
 }
 
 // askNow has a round begin at once.
 func (l *link) askNow() {
 	l.schedule.Within(time.Now(), 0)
-	l.wake.Notify()
+	l.Tasks.Wake.Notify()
 }
 
 func (l *link) holds(receiver string) bool {
-	return slices.ContainsFunc(l.queue.Holdings(), func(h queue.Holding) bool { return h.Receiver == receiver })
+	return slices.ContainsFunc(l.Queue.Holdings(), func(h queue.Holding) bool { return h.Receiver == receiver })
 }
 
 // heard takes in an answer to a batch or a heartbeat, or else to a round.
@@ -119,31 +121,31 @@ func (l *link) heard(ack *envelope.Ack, current bool) {
 	}
 	l.lane.heard = true
 	l.account()
-	l.progressed.Notify()
+	l.Node.Progressed.Notify()
 }
 
 // forwarded plans to ask about a batch: at once, if copies might otherwise be dropped for room.
 func (l *link) forwarded(b *queue.Batch) {
 	l.schedule.Forwarded(time.Now(), b.From.Position)
 	l.unasked += b.Size
-	if !l.to.Streams() && int64(l.unasked) > l.Dir.Limits().MaxBytes/16 {
+	if !l.to.Streams() && int64(l.unasked) > l.Node.Dir.Limits().MaxBytes/16 {
 		l.schedule.Within(time.Now(), 0)
 	}
-	l.wake.Notify()
+	l.Tasks.Wake.Notify()
 }
 
 // describeSender fills in what a batch says of its sender, given how many messages are under way.
 func (l *link) describeSender(b *envelope.Batch, sending uint64) {
-	counts := l.queue.Counts()
+	counts := l.Queue.Counts()
 	pending := counts.Pending().Count
-	b.Sender = l.Name
-	b.Node = l.Intake.Hop()
+	b.Sender = l.Node.Name
+	b.Node = l.Node.Intake.Hop()
 	b.Heartbeat = l.heartbeat()
 	b.Backlog = pending - min(pending, sending)
 	b.Gone = l.lane.Gone(time.Now())
-	b.Receives = l.spec.IsSite
+	b.Receives = l.Spec.IsSite
 	if b.After == (envelope.Mark{}) {
-		b.Freed = l.queue.Forgotten()
+		b.Freed = l.Queue.Forgotten()
 	}
 }
 
@@ -151,7 +153,7 @@ func (l *link) describeSender(b *envelope.Batch, sending uint64) {
 func (l *link) applicable() int {
 	if n := slices.IndexFunc(
 		l.pushed,
-		func(p pushed) bool { return l.underWay && p.receipt.End() > l.queue.Position().Position },
+		func(p pushed) bool { return l.underWay && p.receipt.End() > l.Queue.Position().Position },
 	); n >= 0 {
 		return n
 	}
@@ -162,29 +164,29 @@ func (l *link) settle(t *loop.Task) error {
 	if n := l.applicable(); n > 0 {
 		return l.apply(t, n)
 	}
-	return l.wait(t, 0)
+	return l.Tasks.Wait(t, 0)
 }
 
 func (l *link) apply(t *loop.Task, n int) error {
 	receipts := slices.Clone(l.pushed[:n])
 	l.pushed = slices.Delete(l.pushed, 0, n)
 	defer l.settled()
-	return l.do(t, func(ctx context.Context) (err error) {
+	return l.Tasks.Do(t, func(ctx context.Context) (err error) {
 		for i := 0; i < len(receipts) && err == nil; i++ {
-			_, err = l.queue.Settle(ctx, receipts[i].receiver, &receipts[i].receipt)
+			_, err = l.Queue.Settle(ctx, receipts[i].receiver, &receipts[i].receipt)
 		}
 		return err
 	})
 }
 
 func (l *link) settled() {
-	if len(l.queue.Holdings()) == 0 {
+	if len(l.Queue.Holdings()) == 0 {
 		l.lingering = false
 		l.failure = nil
 	}
 	l.account()
-	l.progressed.Notify()
-	l.wake.Notify()
+	l.Node.Progressed.Notify()
+	l.Tasks.Wake.Notify()
 }
 
 func (l *link) finish(t *loop.Task) {
@@ -195,7 +197,7 @@ func (l *link) finish(t *loop.Task) {
 }
 
 func (l *link) needsRound() bool {
-	return len(l.queue.Holdings()) > 0 || l.lane.Left() || l.lane.Suspects() ||
+	return len(l.Queue.Holdings()) > 0 || l.lane.Left() || l.lane.Suspects() ||
 		(!l.met && l.wasForwarded() && len(l.lane.Unmet(l.to.Addresses())) > 0)
 }
 
@@ -204,20 +206,20 @@ func (l *link) wasForwarded() bool { return l.unasked > 0 }
 
 // ask makes a round when one is due, and the gate permits it.
 func (l *link) ask(t *loop.Task) error {
-	wait, planned := l.schedule.Wait(time.Now(), l.queue.HoldsFrom)
+	wait, planned := l.schedule.Wait(time.Now(), l.Queue.HoldsFrom)
 	l.wantsToAsk = planned && wait <= 0 && l.needsRound()
 	if !l.wantsToAsk {
 		switch {
 		case !planned:
-			return l.wait(t, 0)
+			return l.Tasks.Wait(t, 0)
 		case wait > 0:
-			return l.wait(t, wait)
+			return l.Tasks.Wait(t, wait)
 		}
 		l.schedule.Begin()
 		return nil
 	}
-	if permits, until := l.gate.Permits(); !permits {
-		return l.wait(t, until)
+	if permits, until := l.Gate.Permits(); !permits {
+		return l.Tasks.Wait(t, until)
 	}
 	l.schedule.Begin()
 	defer func() { l.wantsToAsk = false }()
@@ -225,7 +227,7 @@ func (l *link) ask(t *loop.Task) error {
 }
 
 func (l *link) round(t *loop.Task) error {
-	round := l.lane.NewRound(l.queue.Holdings(), l.to.Addresses(), !l.met)
+	round := l.lane.NewRound(l.Queue.Holdings(), l.to.Addresses(), !l.met)
 	var total replies
 	var failure error
 	l.met = true
@@ -235,7 +237,7 @@ func (l *link) round(t *loop.Task) error {
 		for _, id := range round.Replaced(time.Now()) {
 			l.giveUp(id, "a relay with a new data directory answers in place of the one that had them")
 		}
-		if permits, _ := l.gate.Permits(); !more || !permits || l.run.halting {
+		if permits, _ := l.Gate.Permits(); !more || !permits || l.Tasks.Halting() {
 			if more {
 				l.schedule.Within(time.Now(), 0)
 				return nil
@@ -256,7 +258,7 @@ func (l *link) round(t *loop.Task) error {
 	}
 
 	now := time.Now()
-	end := round.End(now, l.spec.ResendAfter)
+	end := round.End(now, l.Spec.ResendAfter)
 	for _, id := range end.Silent {
 		l.giveUp(id, "their receiver has been silent for resend_after, while another answers")
 	}
@@ -281,8 +283,8 @@ func (l *link) round(t *loop.Task) error {
 }
 
 func (l *link) giveUp(receiver, why string) {
-	if n := l.queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == receiver }, 0); n > 0 {
-		l.log.Warn("sending forwarded messages again", "messages", n, "cause", why)
+	if n := l.Queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == receiver }, 0); n > 0 {
+		l.Log.Warn("sending forwarded messages again", "messages", n, "cause", why)
 	}
 	l.lane.heard = true
 	l.lane.notedAt = time.Time{}
@@ -298,14 +300,14 @@ type replies struct {
 }
 
 func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.Holding]uint64) (replies, error) {
-	cursor := l.queue.Position().Position
+	cursor := l.Queue.Position().Position
 	b := &envelope.Batch{From: cursor, To: envelope.Mark{Lane: l.lane.ID(), Position: cursor}, Current: l.lane.Current}
 	l.describeSender(b, 0)
-	return submitApart(l.run.ctx, l.outlet, func(ctx context.Context) (a replies, err error) {
+	return driver.SubmitApart(l.Tasks.Context(), l.Destination, func(ctx context.Context) (a replies, err error) {
 		began := time.Now()
 		ends := map[queue.Holding]uint64{}
 		for h, from := range pages {
-			q, more := l.queue.Query(h, from)
+			q, more := l.Queue.Query(h, from)
 			if q.Len() == 0 {
 				pages[h] = ordered.Done
 				continue
@@ -323,7 +325,7 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 		}
 		for i := range a.Receipts {
 			receipt := &a.Receipts[i]
-			news, err := l.queue.Settle(ctx, a.Receiver, receipt)
+			news, err := l.Queue.Settle(ctx, a.Receiver, receipt)
 			if err != nil {
 				return a, err
 			}
@@ -342,17 +344,17 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 func (l *link) prefer(t *loop.Task) error {
 	l.prefers = l.to.Prefers()
 	if !l.prefers {
-		return l.wait(t, 0)
+		return l.Tasks.Wait(t, 0)
 	}
-	if wait := l.spec.Checks.Interval - time.Since(l.checkedAt); wait > 0 {
-		return l.wait(t, wait)
+	if wait := l.Spec.Checks.Interval - time.Since(l.checkedAt); wait > 0 {
+		return l.Tasks.Wait(t, wait)
 	}
-	if permits, until := l.gate.Permits(); !permits {
-		return l.wait(t, until)
+	if permits, until := l.Gate.Permits(); !permits {
+		return l.Tasks.Wait(t, until)
 	}
 	l.checkedAt = time.Now()
-	if l.do(t, l.to.CheckEarlier) == nil {
-		l.log.Info("an earlier address works again", "target", l.spec.Address())
+	if l.Tasks.Do(t, l.to.CheckEarlier) == nil {
+		l.Log.Info("an earlier address works again", "target", l.Spec.Address())
 	}
 	l.account()
 	return nil
@@ -368,11 +370,11 @@ func (l *link) describe() *operate.Link {
 		ResendAt:  l.resendAt,
 	}
 	d.Ungrouped, d.Balanced = l.lane.Spread(l.to.Addresses())
-	if r := l.spec.Receive; r != nil {
+	if r := l.Spec.Receive; r != nil {
 		d.Receive = &api.Receive{Topics: r.Arrival.Topics}
 		var err error
 		d.Receive.Connected, err = r.State()
-		if err != nil && l.gate.Allows() {
+		if err != nil && l.Gate.Allows() {
 			d.Receive.LastError = err.Error()
 		}
 	}

@@ -3,28 +3,29 @@ package delivery
 import (
 	"context"
 
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/loop"
 )
 
 // receive keeps a site's streams open, except while its link is paused, has spent its budget, or has a
 // send_when that does not hold.
 func (l *link) receive(t *loop.Task) error {
-	if !l.gate.Allows() {
-		return l.wait(t, 0)
+	if !l.Gate.Allows() {
+		return l.Tasks.Wait(t, 0)
 	}
-	ctx, cancel := context.WithCancel(l.run.ctx)
+	ctx, cancel := context.WithCancel(l.Tasks.Context())
 	defer cancel()
-	subscription := l.spec.Receive
+	subscription := l.Spec.Receive
 	ping := l.heartbeat()
 	took := func() {}
 	if l.spending != nil {
-		took = func() { l.Loop.Post("received", l.account) }
+		took = func() { l.Node.Loop.Post("received", l.account) }
 	}
-	over := submitApart(loop.Lasting(ctx), l.outlet, func(ctx context.Context) (struct{}, error) {
+	over := driver.SubmitApart(loop.Lasting(ctx), l.Destination, func(ctx context.Context) (struct{}, error) {
 		subscription.Run(ctx, ping, took)
 		return struct{}{}, nil
 	})
-	for l.gate.Allows() && l.heartbeat() == ping && !l.run.halting && l.wait(t, 0) == nil {
+	for l.Gate.Allows() && l.heartbeat() == ping && !l.Tasks.Halting() && l.Tasks.Wait(t, 0) == nil {
 		continue
 	}
 	cancel()
@@ -32,9 +33,9 @@ func (l *link) receive(t *loop.Task) error {
 	return nil
 }
 
-// hurry ends the waits of a site's streams that have failed.
-func (o *outlet) hurry() {
-	if o.spec.Receive != nil {
-		o.spec.Receive.Hurry()
+// hurryStreams ends the waits of a site's streams that have failed.
+func hurryStreams(spec *driver.Spec) {
+	if spec.Receive != nil {
+		spec.Receive.Hurry()
 	}
 }

@@ -39,7 +39,7 @@ func (d *dedupeDriver) alive() {
 func (d *dedupeDriver) claimsAny() bool {
 	return slices.ContainsFunc(d.sinks(), func(q *queue.Queue) bool {
 		c := q.Counts()
-		return c.Parked.Pending() > 0 || (c.Queued.Count > 0 && q.Position().Position < d.deduped.Place.Position)
+		return c.Parked.Pending() > 0 || (c.Queued.Count > 0 && q.Position().Position < d.Deduped.Place.Position)
 	})
 }
 
@@ -60,7 +60,7 @@ func (d *dedupeDriver) watchSilence() bool {
 
 func (d *dedupeDriver) holdSinks(hold *gate.Hold) {
 	for _, destination := range d.destinations.sinks() {
-		destination.gate.Hold(hold)
+		destination.Gate.Hold(hold)
 	}
 }
 
@@ -71,9 +71,9 @@ func (e *Engine) reclaim(t *loop.Task) {
 		if !e.dedupe.watchSilence() {
 			continue
 		}
-		if err := e.chore(t, e.deduper.Reach); err != nil {
+		if err := e.Chore(t, e.Deduper.Reach); err != nil {
 			e.dedupe.report(err)
-		} else if e.chore(t, e.checkClaims) != nil {
+		} else if e.Chore(t, e.checkClaims) != nil {
 			pause = 5 * time.Second
 		}
 	}
@@ -85,25 +85,25 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 	}
 	defer e.operating.Release(1)
 	var sinks destinations
-	defer func() { _ = e.on(ctx, "reclaim", e.resume) }()
-	err = e.on(ctx, "reclaim", func() {
+	defer func() { _ = e.On(ctx, "reclaim", e.resume) }()
+	err = e.On(ctx, "reclaim", func() {
 		sinks = e.destinations.sinks()
 	})
 	if err == nil {
 		err = e.halt(ctx, sinks, func(*destination) bool { return true })
 	}
 	for i := 0; i < len(sinks) && err == nil; i++ {
-		err = e.queues.Reclaim(ctx, sinks[i].queue)
+		err = e.Queues.Reclaim(ctx, sinks[i].Queue)
 	}
 	if err != nil {
 		return err
 	}
-	return e.on(ctx, "reclaim", func() {
+	return e.On(ctx, "reclaim", func() {
 		for _, d := range sinks {
 			d.driver = nil
 			d.calls = nil // and with them what they have read
-			if position := d.queue.Position().Position; position < e.deduped.Place.Position {
-				e.deduped.Place = journal.Place{Position: position}
+			if position := d.Queue.Position().Position; position < e.Deduped.Place.Position {
+				e.Deduped.Place = journal.Place{Position: position}
 			}
 		}
 		e.dedupe.silent = false

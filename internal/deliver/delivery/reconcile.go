@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
@@ -13,11 +14,11 @@ import (
 )
 
 func (s *sender) measure(t *loop.Task, from queue.Cursor, to uint64) (*queue.Batch, error) {
-	verdicts := s.verdicts()
-	return submit(
-		s.run.ctx,
-		&s.tasks,
-		func(ctx context.Context) (*queue.Batch, error) { return s.queue.Measure(ctx, from, to, verdicts) },
+	verdicts := s.Verdicts()
+	return driver.Submit(
+		s.Tasks.Context(),
+		s.Tasks,
+		func(ctx context.Context) (*queue.Batch, error) { return s.Queue.Measure(ctx, from, to, verdicts) },
 	).Await(t)
 }
 
@@ -25,13 +26,13 @@ func (s *sender) measure(t *loop.Task, from queue.Cursor, to uint64) (*queue.Bat
 func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 	s.reread()
 	var measured *queue.Batch
-	if theirs := x.Ack.Previous.Position; theirs <= s.Dir.Messages.Head().Position {
-		for s.outlet.readable() < theirs { // a power cut has undone verdicts, and the claims with them
-			if err := s.outlet.wait(t, 0); err != nil || s.run.halting {
+	if theirs := x.Ack.Previous.Position; theirs <= s.Node.Dir.Messages.Head().Position {
+		for s.Destination.Readable() < theirs { // a power cut has undone verdicts, and the claims with them
+			if err := s.Destination.Tasks.Wait(t, 0); err != nil || s.Tasks.Halting() {
 				return err
 			}
 		}
-		measured, err = s.measure(t, s.queue.Position(), theirs)
+		measured, err = s.measure(t, s.Queue.Position(), theirs)
 		if err != nil {
 			return err
 		}
@@ -40,7 +41,7 @@ func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 		s.acknowledged(measured, &x.Ack)
 		return nil
 	}
-	s.log.Warn(
+	s.Log.Warn(
 		"the receiver's mark does not follow from this journal, as after a restore, a copy, or a crash at a failover: sending the whole backlog on a new lane",
 	)
 	return s.syncLane(t)
@@ -51,34 +52,34 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 	s.reread()
 	if s.link != nil {
 		lost := queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()}
-		s.queue.GiveUp(func(h queue.Holding) bool { return h == lost }, ack.Previous.Position)
+		s.Queue.GiveUp(func(h queue.Holding) bool { return h == lost }, ack.Previous.Position)
 		if ack.Previous.Lane == 0 { // it has gone back to before this lane, and what it lacks of earlier ones must go first
-			s.queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == ack.Receiver }, 0)
+			s.Queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == ack.Receiver }, 0)
 		}
 		return s.resend(t)
 	}
-	unpin, err := submit(
-		s.run.ctx,
-		&s.tasks,
-		func(context.Context) (func(), error) { return s.Dir.Pin(), nil },
+	unpin, err := driver.Submit(
+		s.Tasks.Context(),
+		s.Tasks,
+		func(context.Context) (func(), error) { return s.Node.Dir.Pin(), nil },
 	).Await(t)
 	if err != nil {
 		return err
 	}
 	defer unpin()
 	from := s.core.RewindTo(ack)
-	to := s.queue.Position().Position
-	freed, err := submit(
-		s.run.ctx,
-		&s.tasks,
-		func(context.Context) (bool, error) { return s.queue.Freed(from, to) },
+	to := s.Queue.Position().Position
+	freed, err := driver.Submit(
+		s.Tasks.Context(),
+		s.Tasks,
+		func(context.Context) (bool, error) { return s.Queue.Freed(from, to) },
 	).Await(t)
 	if err != nil {
 		return err
 	}
 	gap, err := s.measure(
 		t,
-		queue.Cursor{Place: journal.Place{Position: min(max(from, s.Dir.Messages.First()), to)}},
+		queue.Cursor{Place: journal.Place{Position: min(max(from, s.Node.Dir.Messages.First()), to)}},
 		to,
 	)
 	if err != nil {
@@ -86,12 +87,12 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 	}
 	if freed {
 		s.noteLoss()
-		s.log.Error("the receiver lost messages that are no longer retained")
+		s.Log.Error("the receiver lost messages that are no longer retained")
 	}
-	s.log.Warn("the receiver lost messages that it had acknowledged: sending them again", "messages", gap.Count)
-	s.queue.Rewind(gap)
+	s.Log.Warn("the receiver lost messages that it had acknowledged: sending them again", "messages", gap.Count)
+	s.Queue.Rewind(gap)
 	s.core.Rewound(ack)
-	s.progressed.Notify()
+	s.Node.Progressed.Notify()
 	return s.syncLane(t)
 }
 
@@ -99,13 +100,13 @@ func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 func (s *sender) resend(t *loop.Task) error {
 	s.core.NewLane()
 	s.next = nil
-	resent, err := submit(t.Context(), &s.tasks, s.queue.Resend).Await(t)
+	resent, err := driver.Submit(t.Context(), s.Tasks, s.Queue.Resend).Await(t)
 	if resent.Gone > 0 {
 		s.noteLoss()
-		s.log.Error("the receiver lost messages whose copies here are gone", "messages", resent.Gone)
+		s.Log.Error("the receiver lost messages whose copies here are gone", "messages", resent.Gone)
 	}
 	if resent.Queued > 0 {
-		s.log.Warn("sending again what the receiver has not settled", "messages", resent.Queued)
+		s.Log.Warn("sending again what the receiver has not settled", "messages", resent.Queued)
 	}
 	s.link.settled()
 	return errors.Join(err, s.syncLane(t))
@@ -113,14 +114,14 @@ func (s *sender) resend(t *loop.Task) error {
 
 // noteLoss has status warn of the destination, which for a site is its fleet.
 func (s *sender) noteLoss() {
-	o := s.outlet
+	o := s.Destination
 	if s.fleet != nil {
-		o = s.fleet.outlet
+		o = s.fleet.Destination
 	}
-	o.state.Losses.NotRetained = time.Now()
+	o.State.Losses.NotRetained = time.Now()
 }
 
 func (s *sender) syncLane(t *loop.Task) error {
 	s.saveNow()
-	return s.do(t, func(context.Context) error { return s.Dir.Messages.Sync() })
+	return s.Tasks.Do(t, func(context.Context) error { return s.Node.Dir.Messages.Sync() })
 }

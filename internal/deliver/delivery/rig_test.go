@@ -1,123 +1,37 @@
-package delivery
+package delivery_test
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
-	"math/rand/v2"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
-	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/accept/intake"
-	"github.com/relay/relay/internal/admin/metrics"
-	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/sink"
-	"github.com/relay/relay/internal/store/claimlog"
-	"github.com/relay/relay/internal/store/storage"
-	"github.com/relay/relay/internal/testkit/memfs"
-	"github.com/relay/relay/loop"
-	"github.com/relay/relay/retry"
+	"github.com/relay/relay/internal/testkit/enginetest"
 	"github.com/relay/relay/transport"
 )
 
-// A rig is an engine with one link, in virtual time that begins at midnight, UTC.
+// A rig is an engine with one link.
 type rig struct {
-	*Engine
-	t    *testing.T
-	far  *farEnd
-	sent []string
-
-	expiresIn time.Duration // of the messages that it accepts
+	*enginetest.Rig
+	far *farEnd
 }
 
 // withLink runs a test on a rig. edit may change the link's spec.
-func withLink(t *testing.T, edit func(*Spec), test func(*rig)) {
+func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{t: t, far: &farEnd{born: time.Now(), marks: map[uint64]envelope.Mark{}, state: envelope.Pending}}
-		log := slog.New(slog.NewTextHandler(t.Output(), nil))
-		dir, err := storage.Open(storage.Options{
-			FS:       memfs.New(),
-			Path:     "/data",
-			IndexDir: t.TempDir(),
-			Limits:   storage.Limits{MaxBytes: 1 << 30},
-			Logger:   log,
-			OnCommit: func() { r.Committed() },
-		})
-		require.NoError(t, err)
-		defer dir.Close()
-		claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
-		r.Engine, err = New(Options{
-			Name:   "shop",
-			Loop:   loop.New(loop.Options{Logger: log, WatchEvery: time.Hour}),
-			Dir:    dir,
-			Dedupe: claims,
-			Events: metrics.New(),
-			Logger: log,
-			Intake: intake.New(
-				dir,
-				intake.Identity{Name: "shop", ID: "1", Abandon: claims.Abandon},
-			),
-			TidyEvery: time.Hour,
-		})
-		require.NoError(t, err)
-
-		var running sync.WaitGroup
-		defer running.Wait()
-		loopCtx, stop := context.WithCancel(t.Context())
-		defer stop()
-		running.Go(func() { _ = r.Loop.Run(loopCtx) })
-		spec := &Spec{
-			Name:      "hq",
-			Sink:      r.far,
-			Topics:    []string{"*"},
-			Timeout:   10 * time.Second,
-			Checks:    gate.Checks{Interval: time.Second, Timeout: time.Second},
-			Retry:     retry.Policy{Enabled: true, Initial: time.Second, Max: time.Minute, Multiplier: 2},
-			Address:   func() string { return farAddress },
-			WireBytes: func() uint64 { return r.far.look().wireBytes },
-		}
+		far := &farEnd{born: time.Now(), marks: map[uint64]envelope.Mark{}, state: envelope.Pending}
+		spec := enginetest.Spec("hq", far)
+		spec.WireBytes = func() uint64 { return far.look().wireBytes }
 		if edit != nil {
 			edit(spec)
 		}
-		require.NoError(t, r.Configure(t.Context(), Settings{Destinations: []*Spec{spec}, RetryEnabled: true}))
-		defer func() { require.NoError(t, r.Stop(t.Context())) }()
-		test(r)
+		test(&rig{Rig: enginetest.Start(t, enginetest.Options{Specs: []*driver.Spec{spec}}), far: far})
 	})
-}
-
-// accept stores n messages of a size that do not compress, each in a commit of its own.
-func (r *rig) accept(n, size int) {
-	for range n {
-		e := envelope.Envelope{
-			ID:        fmt.Sprint("m", len(r.sent)),
-			Topic:     "orders",
-			Origin:    "shop",
-			Time:      time.Now(),
-			ExpiresIn: r.expiresIn,
-			Data:      make([]byte, size),
-		}
-		_, _ = rand.NewChaCha8([32]byte{byte(len(r.sent))}).Read(e.Data)
-		require.NoError(r.t, r.Intake.Accept(&e))
-		r.sent = append(r.sent, e.ID)
-		synctest.Wait()
-	}
-}
-
-// after lets some time pass, and returns the link's status.
-func (r *rig) after(d time.Duration) api.Destination {
-	time.Sleep(d)
-	synctest.Wait()
-	s, err := r.Status(r.t.Context())
-	require.NoError(r.t, err)
-	return s.Destinations[0]
 }
 
 const (

@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/base/iolock"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
@@ -39,7 +40,7 @@ type roster struct {
 // A listing is one destination with sites.
 type listing struct {
 	*queue.Fleet
-	spec *Spec
+	spec *driver.Spec
 }
 
 func (r *roster) listings() []listing {
@@ -78,7 +79,7 @@ func (r *roster) refresh() error {
 	changed := !slices.Equal(names, r.names)
 	for _, l := range fleets {
 		for i := 0; changed && i < len(names); i++ {
-			if l.spec.matches(names[i]) {
+			if l.spec.Matches(names[i]) {
 				l.Join(names[i], r.readAt)
 			}
 		}
@@ -94,7 +95,7 @@ func (r *roster) refresh() error {
 
 // find reads the invites again if a site should have a queue, and has none.
 func (r *roster) find(site string) error {
-	if !slices.ContainsFunc(r.listings(), func(l listing) bool { return !l.Has(site) && l.spec.matches(site) }) {
+	if !slices.ContainsFunc(r.listings(), func(l listing) bool { return !l.Has(site) && l.spec.Matches(site) }) {
 		return nil
 	}
 	if err := r.refresh(); err != nil {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
@@ -15,12 +16,10 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// rereadEvery is how often a destination that cannot send looks for messages that have expired.
-const rereadEvery = time.Second
-
 // A sender drives an ordered.Sender: it reads batches, sends them, and moves the cursor.
 type sender struct {
-	*outlet
+	*driver.Destination
+	fleet  *fleet // nil unless the destination is a site
 	core   *ordered.Sender
 	lane   *lane
 	traits sink.Traits
@@ -35,27 +34,28 @@ type sender struct {
 	fewer    int    // if set, the most messages in the next batch, since the last was too large for the budget
 }
 
-func newSender(o *outlet, l *lane, heartbeat func() time.Duration) *sender {
-	settings := ordered.Settings{Traits: o.spec.traits(), Timeout: o.spec.Timeout, Bandwidth: o.spec.Bandwidth}
+func newSender(o *driver.Destination, f *fleet, l *lane, heartbeat func() time.Duration) *sender {
+	settings := ordered.Settings{Traits: o.Spec.Traits(), Timeout: o.Spec.Timeout, Bandwidth: o.Spec.Bandwidth}
 	s := &sender{
-		outlet: o,
-		core:   ordered.New(settings, l.Lane, o.Dir.Messages.Head().Position),
-		lane:   l,
-		traits: settings.Traits,
+		Destination: o,
+		fleet:       f,
+		core:        ordered.New(settings, l.Lane, o.Node.Dir.Messages.Head().Position),
+		lane:        l,
+		traits:      settings.Traits,
 	}
-	if to, ok := o.spec.Sink.(sink.Forwarder); ok {
-		s.link = newLink(o, to, l, heartbeat)
+	if to, ok := o.Spec.Sink.(sink.Forwarder); ok {
+		s.link = newLink(o, f, to, l, heartbeat)
 	}
 	return s
 }
 
 func (s *sender) situation(b *queue.Batch) ordered.Situation {
 	at := ordered.Situation{
-		Now: time.Now(), Batch: b, Failures: s.gate.Failures(), StopWhen: s.gate.Stopping(), Down: s.gate.Down(),
-		Withdrawn: s.queue.HasWithdrawn(), AskEvery: s.askEvery(),
+		Now: time.Now(), Batch: b, Failures: s.Gate.Failures(), StopWhen: s.Gate.Stopping(), Down: s.Gate.Down(),
+		Withdrawn: s.Queue.HasWithdrawn(), AskEvery: s.askEvery(),
 	}
 	if s.link != nil {
-		at.Missing = s.queue.Missing()
+		at.Missing = s.Queue.Missing()
 		at.Suspects = s.lane.Suspects()
 	}
 	return at
@@ -66,20 +66,20 @@ func (s *sender) askEvery() time.Duration {
 	switch {
 	case s.link != nil:
 		return s.link.heartbeat()
-	case s.traits.MayLose && s.lane.Reaches(s.Dir.Messages.First()):
-		return s.spec.Checks.Interval
+	case s.traits.MayLose && s.lane.Reaches(s.Node.Dir.Messages.First()):
+		return s.Spec.Checks.Interval
 	}
 	return 0
 }
 
-func (s *sender) asks() bool {
-	return s.spec.Receive != nil || s.askEvery() > 0 || s.gate.Failures() > 0 ||
-		(s.link != nil && (s.link.wantsToAsk || s.link.prefers || s.queue.Missing()))
+func (s *sender) Asks() bool {
+	return s.Spec.Receive != nil || s.askEvery() > 0 || s.Gate.Failures() > 0 ||
+		(s.link != nil && (s.link.wantsToAsk || s.link.prefers || s.Queue.Missing()))
 }
 
 // finish gives the batches under way their grace.
-func (s *sender) finish(t *loop.Task) {
-	for len(s.flight) > 0 && (s.flight[0].done || s.wake.Wait(t, 0) == nil) {
+func (s *sender) Finish(t *loop.Task) {
+	for len(s.flight) > 0 && (s.flight[0].done || s.Tasks.Wake.Wait(t, 0) == nil) {
 		if s.flight[0].done {
 			_ = s.land(t) // at worst, it is in doubt
 		}
@@ -89,19 +89,19 @@ func (s *sender) finish(t *loop.Task) {
 		delete(s.fleet.sending, s)
 		if s.link.latest != nil {
 			s.link.latest.Close()
-			s.link.latest = s.queue.Latest()
+			s.link.latest = s.Queue.Latest()
 		}
 	}
 	if s.link != nil {
 		s.link.finish(t)
 		s.lane.notedAt = time.Time{}
 		s.saveNow()
-		s.unsaved = true
+		s.Unsaved = true
 	}
 }
 
-func (s *sender) gateChanged() {
-	if s.traits.Remote && s.gate.Forbids() {
+func (s *sender) GateChanged() {
+	if s.traits.Remote && s.Gate.Forbids() {
 		s.flight.cancel()
 	}
 	if s.link != nil {
@@ -109,7 +109,7 @@ func (s *sender) gateChanged() {
 	}
 }
 
-func (s *sender) describe(d *operate.Destination) {
+func (s *sender) Describe(d *operate.Destination) {
 	d.Sender = s.core.Trouble()
 	if len(s.flight) > 0 {
 		d.Oldest = s.flight[0].Batch.Oldest
@@ -121,11 +121,11 @@ func (s *sender) describe(d *operate.Destination) {
 	}
 }
 
-func (s *sender) step(t *loop.Task) error {
+func (s *sender) Step(t *loop.Task) error {
 	if len(s.flight) > 0 && s.flight[0].done {
 		return s.land(t)
 	}
-	s.stepHead = s.head.Position
+	s.stepHead = s.Node.Head.Position
 	if s.hasReceipts() {
 		return s.link.apply(t, s.link.applicable())
 	}
@@ -140,8 +140,8 @@ func (s *sender) step(t *loop.Task) error {
 	if len(s.flight) > 0 {
 		return s.follow(t)
 	}
-	s.queue.CatchUp()
-	b, err := s.upcoming(t, s.queue.Position())
+	s.Queue.CatchUp()
+	b, err := s.upcoming(t, s.Queue.Position())
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (s *sender) step(t *loop.Task) error {
 	case ordered.Send:
 		return s.exchange(t, b, false)
 	case ordered.Ask, ordered.AskIdle:
-		return s.exchange(t, nothingAt(s.queue.Position()), step == ordered.AskIdle)
+		return s.exchange(t, nothingAt(s.Queue.Position()), step == ordered.AskIdle)
 	case ordered.Pass:
 		s.acknowledge(b)
 		return nil
@@ -167,10 +167,10 @@ func (s *sender) hasReceipts() bool { return s.fleet != nil && s.link.applicable
 
 // wait does not, if an answer or a commit has come while the step awaited a worker.
 func (s *sender) wait(t *loop.Task, limit time.Duration) error {
-	if (len(s.flight) > 0 && s.flight[0].done) || s.stepHead != s.head.Position || s.hasReceipts() {
+	if (len(s.flight) > 0 && s.flight[0].done) || s.stepHead != s.Node.Head.Position || s.hasReceipts() {
 		return nil
 	}
-	return s.outlet.wait(t, limit)
+	return s.Destination.Tasks.Wait(t, limit)
 }
 
 // follow reads the batch after those under way, and sends it too if the window has room.
@@ -178,7 +178,7 @@ func (s *sender) follow(t *loop.Task) error {
 	last := s.flight[len(s.flight)-1].Batch
 	pipelines := s.link != nil && s.link.to.Streams() && s.core.HasRoom(len(s.flight), s.flight.bytes()) &&
 		(s.fleet == nil || s.flight.bytes() < s.fleet.share())
-	if s.gate.Failures() > 0 || s.flight[0].Batch.Count == 0 || (!pipelines && (!last.Full || s.next != nil)) {
+	if s.Gate.Failures() > 0 || s.flight[0].Batch.Count == 0 || (!pipelines && (!last.Full || s.next != nil)) {
 		return s.wait(t, 0)
 	}
 	b, err := s.upcoming(t, last.End)
@@ -214,14 +214,14 @@ func (s *sender) upcoming(t *loop.Task, from queue.Cursor) (*queue.Batch, error)
 }
 
 func (s *sender) stale(b *queue.Batch, from queue.Cursor) bool {
-	grown := s.outgrown(b) && time.Since(s.readAt) >= rereadEvery
+	grown := s.outgrown(b) && time.Since(s.readAt) >= driver.RereadEvery
 	return s.readAt.IsZero() || b.From.Position != from.Position || grown ||
 		(b.Count > 0 && s.core.Stopping(s.situation(b), b.From.Position)) || (!b.Expires.IsZero() && !time.Now().Before(b.Expires))
 }
 
 // readable also waits for keep: latest, and for a site's queue to be sifted.
 func (s *sender) readable() uint64 {
-	to := min(s.outlet.readable(), s.queue.Sifted(s.spec.Topics))
+	to := min(s.Destination.Readable(), s.Queue.Sifted(s.Spec.Topics))
 	if s.link != nil && s.link.latest != nil {
 		return min(to, s.link.latest.Position())
 	}
@@ -234,14 +234,14 @@ func (s *sender) outgrown(b *queue.Batch) bool { return !b.Full && b.End.Positio
 func (s *sender) reread() { s.readAt = time.Time{} }
 
 func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
-	r := s.newRead(from)
+	r := s.NewRead(from)
 	r.To = s.readable()
 	r.Lane = s.lane.ID()
 	r.Form = queue.Records
 	r.DeadLetter = s.core.DeadLetter(s.situation(nil), from.Position)
 	r.Bytes, r.Count = s.core.Limits(s.link != nil && s.link.to.Streams())
-	if s.pace != nil {
-		r.Count = min(r.Count, s.pace.Burst())
+	if s.Pace != nil {
+		r.Count = min(r.Count, s.Pace.Burst())
 	}
 	if s.traits.Forwards {
 		r.Form = queue.Blocks
@@ -255,9 +255,9 @@ func (s *sender) read(from queue.Cursor) *loop.Future[*queue.Batch] {
 	}
 	r.Expired = from.Position < s.noRoomTo
 	if s.fleet != nil {
-		return submit(s.run.ctx, &s.tasks, s.fleet.reader(s, r))
+		return driver.Submit(s.Tasks.Context(), s.Tasks, s.fleet.reader(s, r))
 	}
-	return submit(s.run.ctx, &s.tasks, func(ctx context.Context) (*queue.Batch, error) { return s.queue.Read(ctx, r) })
+	return driver.Submit(s.Tasks.Context(), s.Tasks, func(ctx context.Context) (*queue.Batch, error) { return s.Queue.Read(ctx, r) })
 }
 
 // supersede applies keep: latest to the records that have come since.
@@ -270,12 +270,12 @@ func (s *sender) supersede(t *loop.Task) error {
 	if n := len(s.flight); n > 0 {
 		sent = s.flight[n-1].Batch.End.Position
 	}
-	to := min(s.head.Position, s.queue.Sifted(s.spec.Topics))
+	to := min(s.Node.Head.Position, s.Queue.Sifted(s.Spec.Topics))
 	doubt := s.core.Trouble().Doubt
-	for ; s.link.latest.Position() < to && !s.run.halting; s.progressed.Notify() {
-		n, err := submit(
+	for ; s.link.latest.Position() < to && !s.Tasks.Halting(); s.Node.Progressed.Notify() {
+		n, err := driver.Submit(
 			t.Context(),
-			&s.tasks,
+			s.Tasks,
 			func(ctx context.Context) (int, error) { return s.link.latest.Advance(ctx, to, sent, doubt) },
 		).Await(t)
 		if err != nil {
@@ -290,7 +290,7 @@ func (s *sender) supersede(t *loop.Task) error {
 
 func (s *sender) park(t *loop.Task, at ordered.Situation) error {
 	b := at.Batch
-	err := s.commit(t, &b.Park)
+	err := s.Commit(t, &b.Park)
 	if err != nil || b.Park.InDoubt { // which changes the skip hash
 		s.reread()
 	}
@@ -304,24 +304,24 @@ func (s *sender) park(t *loop.Task, at ordered.Situation) error {
 	}
 	b.Park = (queue.Change{})
 	if s.core.Parked(at) {
-		s.gate.RetryNow()
+		s.Gate.RetryNow()
 	}
 	return nil
 }
 
 func (s *sender) acknowledge(b *queue.Batch) {
-	s.queue.Acknowledge(b)
+	s.Queue.Acknowledge(b)
 	if s.next == b {
 		s.next = nil
 	}
-	s.progressed.Notify()
+	s.Node.Progressed.Notify()
 }
 
 // exchange sends a batch if the gate, the budget and the rate allow it, and otherwise waits for a change.
 func (s *sender) exchange(t *loop.Task, b *queue.Batch, idle bool) error {
-	if open, _ := s.gate.Open(); !open || s.run.halting {
+	if open, _ := s.Gate.Open(); !open || s.Tasks.Halting() {
 		if s.next != nil && (s.outgrown(s.next) || !s.next.Expires.IsZero()) {
-			return s.wait(t, rereadEvery)
+			return s.wait(t, driver.RereadEvery)
 		}
 		if s.link != nil && s.link.spending != nil {
 			s.reread() // under the next period's budget
@@ -331,7 +331,7 @@ func (s *sender) exchange(t *loop.Task, b *queue.Batch, idle bool) error {
 	if affordable, err := s.afford(t, b); !affordable {
 		return err
 	}
-	if wait := s.throttle(b.Count); wait > 0 {
+	if wait := s.Throttle(b.Count); wait > 0 {
 		return s.wait(t, wait)
 	}
 	s.launch(
@@ -340,7 +340,7 @@ func (s *sender) exchange(t *loop.Task, b *queue.Batch, idle bool) error {
 				Batch:    b,
 				Request:  s.request(b),
 				Idle:     idle,
-				Failures: s.gate.Failures(),
+				Failures: s.Gate.Failures(),
 				Began:    time.Now(),
 			},
 		},
@@ -361,7 +361,7 @@ func (s *sender) request(b *queue.Batch) *envelope.Batch {
 		}
 	}
 	s.link.describeSender(r, sending)
-	if len(s.flight) == 0 && len(s.queue.Holdings()) > 0 {
+	if len(s.flight) == 0 && len(s.Queue.Holdings()) > 0 {
 		s.lane.Introduce(r)
 	}
 	return r
@@ -370,6 +370,6 @@ func (s *sender) request(b *queue.Batch) *envelope.Batch {
 // saveNow notes the lane and the cursor together.
 func (s *sender) saveNow() {
 	notes := journal.Notes{}
-	s.lane.note(notes, s.name)
-	s.queue.Save(notes)
+	s.lane.note(notes, s.Name)
+	s.Queue.Save(notes)
 }

@@ -26,7 +26,7 @@ type takeover struct {
 func (e *Engine) Attach(stream *transport.Downlink) {
 	name := stream.Site
 	e.Loop.Post("site", func() {
-		if old := e.streams[name]; old != nil {
+		if old := e.Streams[name]; old != nil {
 			if old.Run != stream.Run && old.Context().Err() == nil {
 				e.takeovers[name] = takeover{
 					time.Now(),
@@ -39,7 +39,7 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 		context.AfterFunc(stream.Context(), func() {
 			e.Loop.Post("site", func() {
 				e.Intake.HeardFrom(name, stream.Heard())
-				if e.streams[name] == stream {
+				if e.Streams[name] == stream {
 					e.Logger.Debug("a site has left", "site", name, "cause", context.Cause(stream.Context()))
 					e.setStream(name, nil)
 				}
@@ -49,9 +49,9 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 }
 
 func (e *Engine) setStream(name string, stream *transport.Downlink) {
-	e.streams[name] = stream
+	e.Streams[name] = stream
 	if stream == nil {
-		delete(e.streams, name)
+		delete(e.Streams, name)
 	}
 	for _, d := range e.destinations {
 		if f := d.sites(); f != nil {
@@ -68,7 +68,7 @@ func (e *Engine) Heard(site string, b *envelope.Batch) {
 			node := b.Node
 			receives := b.Receives
 			e.Loop.Post("site", func() {
-				if e.streams[site] == nil {
+				if e.Streams[site] == nil {
 					q.Heard(node, receives)
 				}
 			})
@@ -81,13 +81,13 @@ func (e *Engine) RefreshSites(ctx context.Context) error {
 	if err := e.roster.refresh(); err != nil || !e.roster.changed.Swap(false) {
 		return err
 	}
-	names, _ := e.Invites.Invited(false)
-	return errors.Join(e.Dir.Messages.Sync(), e.on(ctx, "sites", func() { e.dropStreams(names) }))
+	names, _ := e.roster.invites.Invited(false)
+	return errors.Join(e.Dir.Messages.Sync(), e.On(ctx, "sites", func() { e.dropStreams(names) }))
 }
 
 // dropStreams ends the streams of the sites that are no longer invited, or no longer any destination's.
 func (e *Engine) dropStreams(invited []string) {
-	for name, stream := range e.streams {
+	for name, stream := range e.Streams {
 		if _, found := slices.BinarySearch(
 			invited,
 			name,
@@ -103,7 +103,7 @@ func (e *Engine) dropStreams(invited []string) {
 func (e *Engine) watchInvites(t *loop.Task) {
 	for t.Sleep(e.TidyEvery) == nil {
 		if len(e.roster.listings()) > 0 {
-			_ = e.chore(t, e.RefreshSites)
+			_ = e.Chore(t, e.RefreshSites)
 		}
 	}
 }
@@ -114,7 +114,7 @@ func (e *Engine) Sites(ctx context.Context) ([]api.Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	invited, err := e.Invites.Invited(false)
+	invited, err := e.roster.invites.Invited(false)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the invites: %w", err)
 	}

@@ -14,7 +14,7 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 		s := &operate.Snapshot{
 			Now:          time.Now(),
 			RetryEnabled: e.retryDefault,
-			Deduped:      e.deduped.Place.Position,
+			Deduped:      e.Deduped.Place.Position,
 			Dedupe:       e.dedupe.describe(),
 		}
 		if e.retrySwitch != nil {
@@ -23,8 +23,8 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 		for _, d := range e.destinations.configured("") {
 			s.Destinations = append(s.Destinations, d.snapshot())
 		}
-		s.Streams = make(map[string]operate.Stream, len(e.streams))
-		for name, stream := range e.streams {
+		s.Streams = make(map[string]operate.Stream, len(e.Streams))
+		for name, stream := range e.Streams {
 			s.Streams[name] = operate.Stream{Heard: stream.Heard()}
 		}
 		for name, last := range e.takeovers {
@@ -40,28 +40,28 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 
 func (d *destination) snapshot() operate.Destination {
 	s := operate.Destination{
-		Name:         d.name,
-		Traits:       d.spec.traits(),
-		Address:      d.spec.Address(),
-		WireBytes:    d.spec.WireBytes(),
-		Timeout:      d.spec.Timeout,
-		Rate:         d.spec.Rate,
-		Bandwidth:    d.spec.Bandwidth,
-		RetryEnabled: d.gate.Policy().Enabled,
-		Counts:       d.queue.Counts(),
-		Unanswered:   d.unanswered,
-		Throttled:    d.throttled,
-		Trouble:      d.trouble,
-		RecheckErr:   d.recheckErr,
-		Losses:       d.state.Losses,
+		Name:         d.Name,
+		Traits:       d.Spec.Traits(),
+		Address:      d.Spec.Address(),
+		WireBytes:    d.Spec.WireBytes(),
+		Timeout:      d.Spec.Timeout,
+		Rate:         d.Spec.Rate,
+		Bandwidth:    d.Spec.Bandwidth,
+		RetryEnabled: d.Gate.Policy().Enabled,
+		Counts:       d.Queue.Counts(),
+		Unanswered:   d.Unanswered,
+		Throttled:    d.Throttled,
+		Trouble:      d.Tasks.Trouble,
+		RecheckErr:   d.RecheckErr,
+		Losses:       d.State.Losses,
 	}
-	s.MaxPendingBytes = d.spec.MaxPendingBytes
-	if d.spec.Sites != nil {
-		s.Fleet = &operate.Fleet{Queues: d.queues.Fleet(d.name), Connected: map[string]*operate.Destination{}}
+	s.MaxPendingBytes = d.Spec.MaxPendingBytes
+	if d.Spec.Sites != nil {
+		s.Fleet = &operate.Fleet{Queues: d.Node.Queues.Fleet(d.Name), Connected: map[string]*operate.Destination{}}
 	}
-	d.gate.Explain(&s.Gate)
+	d.Gate.Explain(&s.Gate)
 	if d.driver != nil {
-		d.driver.describe(&s)
+		d.driver.Describe(&s)
 	}
 	return s
 }

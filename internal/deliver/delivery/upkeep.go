@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
@@ -17,18 +18,18 @@ const saveEvery = 20 * time.Millisecond
 func (e *Engine) save(t *loop.Task) {
 	for failed := false; ; {
 		if !e.destinations.save() && !failed {
-			if e.progressed.Wait(t, 0) != nil {
+			if e.Progressed.Wait(t, 0) != nil {
 				return
 			}
 			continue
 		}
 		pause := saveEvery
-		failed = e.chore(
+		failed = e.Chore(
 			t,
 			func(context.Context) error { return e.Dir.Messages.Append(journal.Commit{Lazy: true}) },
 		) != nil
 		if failed {
-			pause = troubleRetry
+			pause = driver.TroubleRetry
 		}
 		if t.Sleep(pause) != nil {
 			return
@@ -39,10 +40,10 @@ func (e *Engine) save(t *loop.Task) {
 // tidy gives back space. Storage reports a failed write, and this runs again.
 func (e *Engine) tidy(t *loop.Task) {
 	for {
-		_ = e.chore(t, func(ctx context.Context) error {
+		_ = e.Chore(t, func(ctx context.Context) error {
 			e.Dedupe.Expire()
-			e.deduper.Expire()
-			return e.queues.Tidy(ctx)
+			e.Deduper.Expire()
+			return e.Queues.Tidy(ctx)
 		})
 		if t.Sleep(e.TidyEvery) != nil {
 			return
@@ -52,7 +53,7 @@ func (e *Engine) tidy(t *loop.Task) {
 
 func (e *Engine) compact(t *loop.Task) {
 	for t.Sleep(e.TidyEvery) == nil {
-		_ = e.chore(t, e.Dir.CompactParked)
+		_ = e.Chore(t, e.Dir.CompactParked)
 		for _, d := range e.destinations {
 			e.freeKeys(t, d)
 		}
@@ -61,22 +62,22 @@ func (e *Engine) compact(t *loop.Task) {
 
 // freeKeys has a destination's dead letters let go of their keys, once, if it no longer holds keys.
 func (e *Engine) freeKeys(t *loop.Task, d *destination) {
-	spec := d.spec
-	s := d.queue.Parked()
+	spec := d.Spec
+	s := d.Queue.Parked()
 	if spec.HoldKey || d.keysFreed == spec || s.Count[parked.Dead] == 0 || s.Count[parked.Behind] == 0 {
 		return
 	}
 	freed := false
-	_ = e.chore(t, func(ctx context.Context) error {
+	_ = e.Chore(t, func(ctx context.Context) error {
 		if e.operating.TryAcquire(1) { // or else next time
 			defer e.operating.Release(1)
-			freed = e.queues.FreeKeys(ctx, d.queue) == nil
+			freed = e.Queues.FreeKeys(ctx, d.Queue) == nil
 		}
 		return nil
 	})
 	if t.Context().Err() == nil && freed {
 		d.keysFreed = spec
-		d.wake.Notify()
+		d.Tasks.Wake.Notify()
 	}
 }
 
@@ -90,12 +91,12 @@ func (e *Engine) audit(t *loop.Task) {
 		began := time.Now()
 		var queues []*queue.Queue
 		for _, d := range e.destinations {
-			queues = append(queues, d.queue)
-			if d.spec.Sites != nil {
-				queues = append(queues, e.queues.Fleet(d.name).Queues()...)
+			queues = append(queues, d.Queue)
+			if d.Spec.Sites != nil {
+				queues = append(queues, e.Queues.Fleet(d.Name).Queues()...)
 			}
 		}
-		err := e.chore(t, func(ctx context.Context) error {
+		err := e.Chore(t, func(ctx context.Context) error {
 			found := e.Dir.Damaged()
 			for _, q := range queues {
 				if !retold {

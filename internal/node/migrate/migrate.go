@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/deliver/deduper"
-	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
@@ -49,7 +49,7 @@ func Dir(dir *storage.Dir) error {
 func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.Notes) error {
 	r := wire.Reader{Rest: note}
 	lane := r.Uint()
-	state := delivery.State{Paused: r.Uint() == 1}
+	state := driver.State{Paused: r.Uint() == 1}
 	p := queue.Progress{Cursor: queue.Cursor{Place: journal.Place{Position: r.Uint()}}, Attempts: map[uint64]int{}}
 	passed := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
 	skipped := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
@@ -77,7 +77,7 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	done, err := finishAhead(dir, name, &p, through, open)
 	p.Note(notes, dir.Messages, name, done)
 	notes[ordered.LaneNote(name)] = ordered.EncodeLane(lane, acked)
-	notes[delivery.StateNote(name)] = state.Encode()
+	notes[driver.StateNote(name)] = state.Encode()
 	return err
 }
 

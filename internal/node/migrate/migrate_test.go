@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay/internal/base/wire"
-	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
@@ -67,7 +67,7 @@ func TestScripts(t *testing.T) {
 				read.Form = queue.Items
 				b, err := q.Read(s.Context(), read)
 				s.Must(err)
-				paused := string(j.Note(delivery.StateNote(name))) == string((&delivery.State{Paused: true}).Encode())
+				paused := string(j.Note(driver.StateNote(name))) == string((&driver.State{Paused: true}).Encode())
 				lane := ordered.LoadLane(j, name)
 				s.Say(
 					"lane %d, acknowledged to %d, skip hash %d, paused: %t",

@@ -1,4 +1,4 @@
-package delivery
+package driver
 
 import (
 	"testing"
@@ -17,13 +17,13 @@ func TestAStateIsReadBackAsItWasWritten(t *testing.T) {
 		Losses:    operate.Losses{NotRetained: time.UnixMilli(7000)},
 	}
 	for _, s := range []State{{}, full} {
-		assert.Equal(t, s, decodeState(s.Encode()))
-		assert.Equal(t, s, decodeState(append(s.Encode(), 1)), "a later format may add to the end")
+		assert.Equal(t, s, DecodeState(s.Encode()))
+		assert.Equal(t, s, DecodeState(append(s.Encode(), 1)), "a later format may add to the end")
 	}
-	assert.Zero(t, decodeState(nil))
+	assert.Zero(t, DecodeState(nil))
 }
 
 func TestAClockThatHasGoneBackDoesNotLengthenARetryAfter(t *testing.T) {
 	s := State{NotBefore: time.Now().Add(time.Hour), Asked: time.Minute}
-	assert.Equal(t, time.Minute, s.wait())
+	assert.Equal(t, time.Minute, s.Wait())
 }

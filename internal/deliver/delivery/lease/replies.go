@@ -1,9 +1,8 @@
-package delivery
+package lease
 
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/internal/deliver/dispatch"
@@ -15,17 +14,6 @@ import (
 // forgetEvery is how often the notes of replies are cleared while calls are under way.
 const forgetEvery = 100 * time.Millisecond
 
-// replyState drives a webhook's reply.Recorder.
-type replyState struct {
-	recorder *reply.Recorder // nil until the notes of the last run have been read
-	forgotAt time.Time
-	limits   atomic.Pointer[retryLimits] // the gate's, for the workers
-
-	noRoom    error // why the latest call was not made
-	roomTimer *loop.Timer
-	waitsRoom bool // no call starts until that timer fires, or another call ends
-}
-
 // retryLimits say whether a failed call ends its message.
 type retryLimits struct {
 	stopWhen    bool
@@ -35,7 +23,7 @@ type retryLimits struct {
 // A callResult is what came of a call. If its worker has used some limits to decide whether to store a
 // reply, the dispatcher must use the same, or the message would end with no reply, or with two.
 type callResult struct {
-	sink.Reply
+	Reply  sink.Reply
 	limits *retryLimits
 }
 
@@ -46,20 +34,20 @@ func (r callResult) conditions(now time.Time) dispatch.Conditions {
 	return dispatch.Conditions{Now: now, StopWhen: r.limits.stopWhen, MaxAttempts: &r.limits.maxAttempts}
 }
 
-func (w *webhook) gateChanged() {
-	w.limits.Store(&retryLimits{w.gate.Stopping(), w.gate.Policy().MaxAttempts})
+func (w *webhook) GateChanged() {
+	w.limits.Store(&retryLimits{w.dispatcher.dest.Gate.Stopping(), w.dispatcher.dest.Gate.Policy().MaxAttempts})
 }
 
-// configure also covers a change of policy during a halt, of which gateChanged may not hear.
-func (w *webhook) configure() {
+// Configure also covers a change of policy during a halt, of which gateChanged may not hear.
+func (w *webhook) Configure() {
 	w.dispatcher.configure()
-	w.gateChanged()
+	w.GateChanged()
 }
 
 // recoverReplies must succeed before the first call.
 func (w *webhook) recoverReplies(t *loop.Task) error {
-	recorder := reply.NewRecorder(w.Dir, w.Intake, w.queue, w.Name, w.name)
-	err := w.do(t, recorder.Recover)
+	recorder := reply.NewRecorder(w.dispatcher.dest.Node.Dir, w.dispatcher.dest.Node.Intake, w.dispatcher.dest.Queue, w.dispatcher.dest.Node.Name, w.dispatcher.dest.Name)
+	err := w.dispatcher.dest.Tasks.Do(t, recorder.Recover)
 	if err == nil {
 		w.recorder = recorder
 	}
@@ -67,31 +55,31 @@ func (w *webhook) recoverReplies(t *loop.Task) error {
 }
 
 func (w *webhook) forgetReplies(t *loop.Task) error {
-	if w.recorder == nil || !w.recorder.Noted() || w.core.Leased() > 0 && time.Since(w.forgotAt) < forgetEvery {
+	if w.recorder == nil || !w.recorder.Noted() || w.dispatcher.core.Leased() > 0 && time.Since(w.forgotAt) < forgetEvery {
 		return nil
 	}
 	w.forgotAt = time.Now()
-	return w.complete(t, w.recorder.Forget)
+	return w.dispatcher.dest.Tasks.Complete(t, w.recorder.Forget)
 }
 
 // job returns a lease's call, for a worker. After an error, the attempt does not count.
 func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, error) {
-	caller := w.spec.caller()
+	caller := w.dispatcher.dest.Spec.Caller()
 	attempt := m.Attempts
-	if w.spec.Replies.Topic == "" {
+	if w.dispatcher.dest.Spec.Replies.Topic == "" {
 		return func(ctx context.Context) (callResult, error) {
 			answer := callResult{Reply: caller.Call(ctx, &m.Envelope, attempt)}
-			if answer.Outcome != sink.Delivered {
+			if answer.Reply.Outcome != sink.Delivered {
 				return answer, ctx.Err()
 			}
 			return answer, nil
 		}
 	}
 	recorder := w.recorder
-	settings := w.spec.Replies
+	settings := w.dispatcher.dest.Spec.Replies
 	c := reply.Call{
 		Message: &m.Envelope, Place: reply.Place{Home: m.Home, Ref: m.Ref, Position: m.Position()},
-		Attempt: attempt, Slots: w.spec.Concurrency,
+		Attempt: attempt, Slots: w.dispatcher.dest.Spec.Concurrency,
 	}
 	return func(ctx context.Context) (result callResult, err error) {
 		c.Last = func() bool {
@@ -110,9 +98,9 @@ func (w *webhook) noteRoom(err error) {
 	w.waitsRoom = errors.Is(err, reply.ErrNoRoom)
 	if w.waitsRoom {
 		w.noRoom = err
-		w.roomTimer = w.Loop.After(w.spec.Checks.Interval, w.name+"/room", func() {
+		w.roomTimer = w.dispatcher.dest.Node.Loop.After(w.dispatcher.dest.Spec.Checks.Interval, w.dispatcher.dest.Name+"/room", func() {
 			w.waitsRoom = false
-			w.wake.Notify()
+			w.dispatcher.dest.Tasks.Wake.Notify()
 		})
 	}
 }

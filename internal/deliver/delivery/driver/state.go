@@ -1,4 +1,4 @@
-package delivery
+package driver
 
 import (
 	"time"
@@ -15,16 +15,16 @@ type State struct {
 	Asked     time.Duration // the length of that Retry-After
 }
 
-// obey notes the end of a Retry-After, or the zero time for none.
-func (s *State) obey(notBefore time.Time) {
+// Obey notes the end of a Retry-After, or the zero time for none.
+func (s *State) Obey(notBefore time.Time) {
 	if notBefore != s.NotBefore {
 		s.NotBefore = notBefore
 		s.Asked = max(time.Until(notBefore), 0)
 	}
 }
 
-// wait returns what is left of a Retry-After. A clock that has gone back does not make it longer.
-func (s *State) wait() time.Duration {
+// Wait returns what is left of a Retry-After. A clock that has gone back does not make it longer.
+func (s *State) Wait() time.Duration {
 	return min(time.Until(s.NotBefore), s.Asked)
 }
 
@@ -44,7 +44,8 @@ func (s *State) Encode() []byte {
 	return wire.Uints(b, uint64(s.Asked.Milliseconds()))
 }
 
-func decodeState(note []byte) State {
+// DecodeState reads what Encode wrote.
+func DecodeState(note []byte) State {
 	r := wire.Reader{Rest: note}
 	s := State{Paused: r.Uint() == 1}
 	for _, t := range []*time.Time{&s.NotBefore, &s.Losses.NotRetained} {

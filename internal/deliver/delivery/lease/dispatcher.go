@@ -1,9 +1,10 @@
-package delivery
+package lease
 
 import (
 	"time"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/sink"
@@ -12,51 +13,40 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A leaser is a driver that hands out single messages: a webhook or an inbox. Its leases outlast a
-// halt, so a reload or an operator's command repeats none.
-type leaser interface {
-	driver
-	// configure puts the outlet's spec and the gate's policy in force.
-	configure()
-	// hurry ends the timers of the parked messages.
-	hurry()
-	// suspend starts no more leases, until the next step. With drain, there may be no next step.
-	suspend(drain bool)
-	// underWay returns how many workers its calls take, and cancelCalls ends those.
-	underWay() int
-	cancelCalls()
-}
-
-func newLeaser(o *outlet) leaser {
-	if o.spec.traits().Fetched {
-		return newInbox(o)
-	}
-	return newWebhook(o)
-}
-
 // A dispatcher drives a dispatch.Dispatcher, for a webhook or an inbox. This file begins and ends
 // leases. feed.go is the destination's one task, which fills the window and stores the outcomes.
 type dispatcher struct {
-	*outlet
+	dest *driver.Destination
 	core *dispatch.Dispatcher
-	feed
 
 	paced     *loop.Timer
 	suspended bool
 	draining  bool
 	lastError error
+
+	// The state of the one task. Since that alone reads and changes the destination's backlog, what it
+	// reads of a key is never older than what the core knows.
+	settling  *dispatch.Settlement // until it is committed
+	attempts  history.Batch
+	sampler   dispatch.Sampler
+	writtenAt time.Time // the history
+	sweptAt   time.Time
+	lookAgain lookAgain
+
+	hurried bool // an operator has asked for a retry of parked messages
+	forced  bool // and they are being retried, even if retry is off
 }
 
-func newDispatcher(o *outlet) *dispatcher {
-	w := &dispatcher{outlet: o}
-	w.core = dispatch.New(w.settings(), o.queue, o.queue.Position())
+func newDispatcher(o *driver.Destination) *dispatcher {
+	w := &dispatcher{dest: o}
+	w.core = dispatch.New(w.settings(), o.Queue, o.Queue.Position())
 	return w
 }
 
 func (w *dispatcher) settings() dispatch.Settings {
 	return dispatch.Settings{
-		Slots: max(w.spec.Concurrency, 1), HoldKey: w.spec.HoldKey, Fetched: w.spec.traits().Fetched,
-		Policy: w.gate.Policy(), Takes: new(w.spec.rule()).Takes,
+		Slots: max(w.dest.Spec.Concurrency, 1), HoldKey: w.dest.Spec.HoldKey, Fetched: w.dest.Spec.Traits().Fetched,
+		Policy: w.dest.Gate.Policy(), Takes: new(w.dest.Spec.Rule()).Takes,
 	}
 }
 
@@ -66,9 +56,7 @@ func (w *dispatcher) configure() {
 	w.lookAgain = lookAgain{}
 }
 
-func (w *dispatcher) hurry()       { w.hurried = w.queue.Parked().Count[parked.Retrying] > 0 }
-func (w *dispatcher) asks() bool   { return false }
-func (w *dispatcher) gateChanged() {}
+func (w *dispatcher) hurry() { w.hurried = w.dest.Queue.Parked().Count[parked.Retrying] > 0 }
 
 func (w *dispatcher) describe(d *operate.Destination) {
 	d.Oldest = w.core.Oldest()
@@ -83,14 +71,14 @@ func (w *dispatcher) suspend(drain bool) {
 }
 
 func (w *dispatcher) gateState() dispatch.Gate {
-	switch open, trial := w.gate.Open(); {
+	switch open, trial := w.dest.Gate.Open(); {
 	case w.suspended:
 		return dispatch.Shut
 	case open && trial:
 		return dispatch.Trial
 	case open:
 		return dispatch.Open
-	case w.gate.AwaitsTimer():
+	case w.dest.Gate.AwaitsTimer():
 		return dispatch.TimerRuns
 	}
 	return dispatch.Shut
@@ -108,15 +96,15 @@ func (w *dispatcher) lease(now time.Time) *dispatch.Message {
 
 func (w *dispatcher) backOff() {
 	if r, ok := w.core.BackOff(); ok {
-		w.gate.Failed(r.Err, r.RetryAfter)
+		w.dest.Gate.Failed(r.Err, r.RetryAfter)
 	}
 }
 
 func (w *dispatcher) allow() bool {
-	wait := w.throttle(1)
+	wait := w.dest.Throttle(1)
 	if wait > 0 {
 		w.paced.Stop()
-		w.paced = w.Loop.After(wait, w.name+"/rate", w.wake.Notify)
+		w.paced = w.dest.Node.Loop.After(wait, w.dest.Name+"/rate", w.dest.Tasks.Wake.Notify)
 	}
 	return wait == 0
 }
@@ -125,40 +113,40 @@ func (w *dispatcher) allow() bool {
 func (w *dispatcher) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
 	w.record(&m.Message, reply, c.Now)
 	if c.MaxAttempts == nil { // else the call's worker has acted on both limits
-		c.StopWhen = w.gate.Stopping()
+		c.StopWhen = w.dest.Gate.Stopping()
 	}
 	if reply.Outcome != sink.Delivered {
-		c.Retrying = w.queue.Parked().Count[parked.Retrying]
+		c.Retrying = w.dest.Queue.Parked().Count[parked.Retrying]
 	}
 	effect := w.core.Reply(m, reply, c)
 	if effect.Works {
-		w.gate.Succeeded()
+		w.dest.Gate.Succeeded()
 	}
 	if effect.Wait > 0 {
-		w.Events.RetryDelay(w.name, effect.Wait)
+		w.dest.Node.Events.RetryDelay(w.dest.Name, effect.Wait)
 	}
 	w.backOff()
-	w.progressed.Notify()
+	w.dest.Node.Progressed.Notify()
 }
 
 // record counts an attempt, and keeps it for the history.
 func (w *dispatcher) record(m *parked.Message, reply sink.Reply, now time.Time) {
 	attempt := api.Attempt{Time: now, Status: reply.Status, Reply: reply.Body}
 	if reply.Outcome == sink.Delivered {
-		w.delivered(now.Sub(m.Time))
+		w.dest.Delivered(now.Sub(m.Time))
 	} else {
-		w.Events.Failed(w.name)
+		w.dest.Node.Events.Failed(w.dest.Name)
 		attempt.Error = reply.Err.Error()
 		w.lastError = reply.Err
 	}
-	if w.Dir.Limits().History == 0 {
+	if w.dest.Node.Dir.Limits().History == 0 {
 		return
 	}
 	a := history.Attempt{
 		Attempt:     attempt,
 		Message:     &m.Envelope,
-		Destination: w.name,
-		Home:        w.head.Position,
+		Destination: w.dest.Name,
+		Home:        w.dest.Node.Head.Position,
 		Bytes:       len(m.Data),
 		Number:      m.Attempts,
 	}

@@ -1,4 +1,4 @@
-package delivery
+package lease
 
 import (
 	"errors"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/sink"
@@ -26,7 +27,7 @@ var (
 // An inboxDriver hands its dispatcher's leases to the programs that fetch them. A fetch is served on
 // the loop, at once. Only the task ends a lease, so none ends during a halt; see inbox_answers.go.
 type inboxDriver struct {
-	*dispatcher
+	dispatcher *dispatcher
 
 	leases  map[uint64]lease
 	lastID  uint64    // it begins anywhere, so that no lease of an earlier run is taken for one of this
@@ -44,44 +45,48 @@ type lease struct {
 
 // A fetch is a request for messages. Its results belong to the loop until done is closed.
 type fetch struct {
-	inbox.Fetch
+	request  inbox.Fetch
 	messages []inbox.Message
 	err      error
 	done     chan struct{}
 }
 
-func newInbox(o *outlet) *inboxDriver {
+func newInbox(o *driver.Destination) *inboxDriver {
 	return &inboxDriver{dispatcher: newDispatcher(o), leases: map[uint64]lease{}, lastID: rand.Uint64()}
 }
 
-func (in *inboxDriver) underWay() int { return 0 }
-func (in *inboxDriver) cancelCalls()  {}
+func (in *inboxDriver) Asks() bool    { return false }
+func (in *inboxDriver) GateChanged()  {}
+func (in *inboxDriver) Configure()    { in.dispatcher.configure() }
+func (in *inboxDriver) Hurry()        { in.dispatcher.hurry() }
+func (in *inboxDriver) UnderWay() int { return 0 }
+func (in *inboxDriver) CancelCalls()  {}
 
-func (in *inboxDriver) describe(d *operate.Destination) {
+func (in *inboxDriver) Describe(d *operate.Destination) {
 	in.dispatcher.describe(d)
 	d.Dispatcher.Inbox = &api.Inbox{Leased: len(in.leases), Fetching: len(in.fetches)}
-	d.Dispatcher.Runnable = in.core.Runnable() > 0
+	d.Dispatcher.Runnable = in.dispatcher.core.Runnable() > 0
 	if !in.lastFetch.IsZero() {
 		d.Dispatcher.Inbox.LastFetch = new(in.lastFetch.UTC())
 	}
 }
 
-func (in *inboxDriver) step(t *loop.Task) error {
-	if in.suspended {
-		return in.review(t)
+func (in *inboxDriver) Step(t *loop.Task) error {
+	if in.dispatcher.suspended {
+		return in.dispatcher.review(t)
 	}
 	late, err := in.takeAnswers(t)
 	in.runOut()
-	err = errors.Join(err, in.work(t, in.dispatch))
+	err = errors.Join(err, in.dispatcher.work(t, in.dispatch))
 	err = errors.Join(err, in.takeLateAcks(t, late))
 	if err != nil || len(in.answers) > 0 {
 		return err
 	}
-	return in.idle(t) // briefly, while any lease is out
+	return in.dispatcher.idle(t) // briefly, while any lease is out
 }
 
-// suspend does not wait for the leases, even to drain: an ack that comes after a restart still counts.
-func (in *inboxDriver) suspend(drain bool) {
+// Suspend does not wait for the leases, even to drain: an ack that comes after a restart still counts.
+func (in *inboxDriver) Suspend(drain bool) {
 	in.dispatcher.suspend(drain)
 	if !drain {
 		return
@@ -89,18 +94,18 @@ func (in *inboxDriver) suspend(drain bool) {
 	for len(in.fetches) > 0 {
 		in.endFetch(in.fetches[0], errInboxClosed)
 	}
-	if in.run == nil {
+	if !in.dispatcher.dest.Tasks.Running() {
 		in.refuseAnswers()
 	}
 }
 
-func (in *inboxDriver) finish(t *loop.Task) {
-	if in.draining {
+func (in *inboxDriver) Finish(t *loop.Task) {
+	if in.dispatcher.draining {
 		late, _ := in.takeAnswers(t) // each has been given its error
 		_ = in.takeLateAcks(t, late)
 	}
-	in.flush(t)
-	if in.draining {
+	in.dispatcher.flush(t)
+	if in.dispatcher.draining {
 		in.refuseAnswers()
 	}
 }
@@ -109,8 +114,8 @@ func (in *inboxDriver) addFetch(f *fetch) {
 	in.fetches = append(in.fetches, f)
 	in.lastFetch = time.Now()
 	in.dispatch()
-	if in.core.Leased() > 0 || in.hasWork() {
-		in.wake.Notify()
+	if in.dispatcher.core.Leased() > 0 || in.dispatcher.hasWork() {
+		in.dispatcher.dest.Tasks.Wake.Notify()
 	}
 }
 
@@ -125,10 +130,10 @@ func (in *inboxDriver) endFetch(f *fetch, err error) {
 
 // filling reports whether stored messages may be on their way to the window.
 func (in *inboxDriver) filling() bool {
-	from, room := in.core.ReadFrom()
-	next := earliest(in.nextReady(parked.Behind), in.nextReady(parked.Retrying), in.queue.Parked().NextRipe)
-	return in.suspended || in.core.Unstored() || in.settling != nil || (!next.IsZero() && time.Until(next) <= 0) ||
-		(room && in.queue.Ahead(from).Position < in.Dir.Messages.Head().Position)
+	from, room := in.dispatcher.core.ReadFrom()
+	next := driver.Earliest(in.dispatcher.nextReady(parked.Behind), in.dispatcher.nextReady(parked.Retrying), in.dispatcher.dest.Queue.Parked().NextRipe)
+	return in.dispatcher.suspended || in.dispatcher.core.Unstored() || in.dispatcher.settling != nil || (!next.IsZero() && time.Until(next) <= 0) ||
+		(room && in.dispatcher.dest.Queue.Ahead(from).Position < in.dispatcher.dest.Node.Dir.Messages.Head().Position)
 }
 
 // dispatch serves the fetches that wait.
@@ -136,15 +141,15 @@ func (in *inboxDriver) dispatch() {
 	for len(in.fetches) > 0 {
 		f := in.fetches[0]
 		now := time.Now()
-		f.messages = slices.Grow(f.messages, min(f.Max, in.core.Runnable()))
-		for bytes := 0; len(f.messages) < f.Max && bytes < fetchBytes; {
-			m := in.lease(now)
+		f.messages = slices.Grow(f.messages, min(f.request.Max, in.dispatcher.core.Runnable()))
+		for bytes := 0; len(f.messages) < f.request.Max && bytes < fetchBytes; {
+			m := in.dispatcher.lease(now)
 			if m == nil {
 				break
 			}
 			in.lastID++
 			bytes += len(m.Data)
-			in.hold(in.lastID, m, now.Add(f.Lease))
+			in.hold(in.lastID, m, now.Add(f.request.Lease))
 			f.messages = append(
 				f.messages,
 				inbox.Message{
@@ -165,7 +170,7 @@ func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Enve
 
 func (in *inboxDriver) hold(id uint64, m *dispatch.Message, until time.Time) {
 	in.leases[id] = lease{m, until}
-	in.firstUp = earliest(in.firstUp, until)
+	in.firstUp = driver.Earliest(in.firstUp, until)
 }
 
 // runOut ends the leases whose time is over.
@@ -178,14 +183,14 @@ func (in *inboxDriver) runOut() {
 	in.firstUp = time.Time{}
 	for id, l := range in.leases {
 		if now.Before(l.ends) {
-			in.firstUp = earliest(in.firstUp, l.ends)
+			in.firstUp = driver.Earliest(in.firstUp, l.ends)
 		} else {
 			over = append(over, id)
 		}
 	}
 	slices.Sort(over)
 	for _, id := range over {
-		in.reply(
+		in.dispatcher.reply(
 			in.take(id),
 			sink.Reply{Outcome: sink.Failed, Err: errRanOut},
 			dispatch.Conditions{Now: now, RanOut: true},

@@ -1,4 +1,4 @@
-package delivery
+package driver
 
 import (
 	"time"
@@ -44,47 +44,43 @@ type Spec struct {
 	WireBytes func() uint64
 }
 
-func (s *Spec) traits() sink.Traits {
+// Traits returns those of the sink. The unrouted destination, which has no sink, forwards.
+func (s *Spec) Traits() sink.Traits {
 	if s.Sink == nil {
 		return sink.Traits{Forwards: true}
 	}
 	return s.Sink.Traits()
 }
 
-// caller returns nil unless the sink takes single messages.
-func (s *Spec) caller() sink.Caller {
+// Caller returns nil unless the sink takes single messages.
+func (s *Spec) Caller() sink.Caller {
 	c, _ := s.Sink.(sink.Caller)
 	return c
 }
 
-// leases reports whether its messages are handed out singly, and not in batches.
-func (s *Spec) leases() bool { return s.caller() != nil || s.traits().Fetched }
+// Leases reports whether its messages are handed out singly, and not in batches.
+func (s *Spec) Leases() bool { return s.Caller() != nil || s.Traits().Fetched }
 
-// keepsLeases reports whether the leases of an earlier spec can go on under this one.
-func (s *Spec) keepsLeases(old *Spec) bool {
-	return s.leases() && s.traits().Fetched == old.traits().Fetched
+// KeepsLeases reports whether the leases of an earlier spec can go on under this one.
+func (s *Spec) KeepsLeases(old *Spec) bool {
+	return s.Leases() && s.Traits().Fetched == old.Traits().Fetched
 }
 
-func (s *Spec) matches(site string) bool {
+// Matches reports whether the destination keeps a queue for a site.
+func (s *Spec) Matches(site string) bool {
 	return envelope.MatchAny(s.Sites, site)
 }
 
-func (s *Spec) rule() routing.Rule {
-	return routing.Rule{Destination: s.Name, Topics: s.Topics, Sink: !s.traits().Forwards}
+// Rule returns what routes messages to the destination.
+func (s *Spec) Rule() routing.Rule {
+	return routing.Rule{Destination: s.Name, Topics: s.Topics, Sink: !s.Traits().Forwards}
 }
 
-func (s *Spec) checks() gate.Checks {
+// GateChecks returns Checks, with the sink's own added.
+func (s *Spec) GateChecks() gate.Checks {
 	checks := s.Checks
-	if s.traits().Remote {
+	if s.Traits().Remote {
 		checks.Own = health.Func("health check", s.Sink.Check)
 	}
 	return checks
-}
-
-// Settings are all that an engine is told, at the start and at each reload.
-type Settings struct {
-	// Destinations whose *Spec is the one in force go on undisturbed.
-	Destinations []*Spec
-	RetryEnabled bool
-	Heartbeat    time.Duration
 }

@@ -1,4 +1,4 @@
-package delivery
+package lease
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/history"
@@ -19,20 +20,6 @@ import (
 
 // historyEvery is how often attempts are written while calls are under way.
 const historyEvery = 50 * time.Millisecond
-
-// feed is the state of a dispatcher's one task. Since that alone reads and changes the destination's
-// backlog, what it reads of a key is never older than what the dispatcher knows.
-type feed struct {
-	settling  *dispatch.Settlement // until it is committed
-	attempts  history.Batch
-	sampler   dispatch.Sampler
-	writtenAt time.Time // the history
-	sweptAt   time.Time
-	lookAgain lookAgain
-
-	hurried bool // an operator has asked for a retry of parked messages
-	forced  bool // and they are being retried, even if retry is off
-}
 
 // lookAgain is when to look again, by state, for parked messages that were not ready.
 type lookAgain [parked.Dead]time.Time
@@ -63,7 +50,7 @@ func (w *dispatcher) idle(t *loop.Task) error {
 		return nil
 	}
 	if wait, idle := w.patience(); idle {
-		return w.wait(t, wait)
+		return w.dest.Tasks.Wait(t, wait)
 	}
 	return nil
 }
@@ -71,19 +58,19 @@ func (w *dispatcher) idle(t *loop.Task) error {
 // review takes in what an operator's command has done during a halt, and ends the suspension.
 func (w *dispatcher) review(t *loop.Task) error {
 	refs := slices.Collect(maps.Keys(w.core.Loaded()))
-	pending, err := submit(
-		w.run.ctx,
-		&w.tasks,
-		func(ctx context.Context) ([]bool, error) { return w.Dir.Parked.Pending(ctx, refs) },
+	pending, err := driver.Submit(
+		w.dest.Tasks.Context(),
+		w.dest.Tasks,
+		func(ctx context.Context) ([]bool, error) { return w.dest.Node.Dir.Parked.Pending(ctx, refs) },
 	).Await(t)
-	if err != nil || w.run.halting {
+	if err != nil || w.dest.Tasks.Halting() {
 		return err
 	}
 	removed := map[uint64]bool{}
 	for i, ref := range refs {
 		removed[ref] = !pending[i]
 	}
-	w.core.Withdraw(w.queue.Skipped().Reader().Has, removed)
+	w.core.Withdraw(w.dest.Queue.Skipped().Reader().Has, removed)
 	w.suspended = false
 	w.draining = false
 	w.lookAgain = lookAgain{}
@@ -100,7 +87,7 @@ func (w *dispatcher) flush(t *loop.Task) {
 
 func (w *dispatcher) queueWaits() bool {
 	from, room := w.core.ReadFrom()
-	return room && from.Position < w.readable()
+	return room && from.Position < w.dest.Readable()
 }
 
 func (w *dispatcher) hasWork() bool {
@@ -113,9 +100,9 @@ func (w *dispatcher) patience() (limit time.Duration, idle bool) {
 	if w.core.Leased() > 0 || !w.attempts.Empty() {
 		limit = historyEvery
 	} else if !w.core.Empty() {
-		limit = rereadEvery
+		limit = driver.RereadEvery
 	}
-	if next := earliest(w.nextReady(parked.Behind), w.nextReady(parked.Retrying)); !next.IsZero() {
+	if next := driver.Earliest(w.nextReady(parked.Behind), w.nextReady(parked.Retrying)); !next.IsZero() {
 		wait := time.Until(next)
 		if limit == 0 {
 			limit = time.Second // the wall clock may jump
@@ -128,13 +115,13 @@ func (w *dispatcher) patience() (limit time.Duration, idle bool) {
 // sweep parks the waiting messages that must not be called. While a webhook's gate is open, a lease finds them.
 func (w *dispatcher) sweep() {
 	now := time.Now()
-	stopping := w.gate.Stopping()
-	if open, _ := w.gate.Open(); !stopping && (open && !w.spec.traits().Fetched || now.Sub(w.sweptAt) < rereadEvery) {
+	stopping := w.dest.Gate.Stopping()
+	if open, _ := w.dest.Gate.Open(); !stopping && (open && !w.dest.Spec.Traits().Fetched || now.Sub(w.sweptAt) < driver.RereadEvery) {
 		return
 	}
 	w.sweptAt = now
 	if w.core.Sweep(now, stopping) {
-		w.gate.RetryNow() // nothing is left to back off for, and later messages get their one send
+		w.dest.Gate.RetryNow() // nothing is left to back off for, and later messages get their one send
 	}
 }
 
@@ -148,15 +135,15 @@ func (w *dispatcher) settle(t *loop.Task) error {
 		attempts := w.attempts
 		w.attempts = history.Batch{}
 		w.writtenAt = time.Now()
-		_ = w.complete(t, func(context.Context) error { // its failure holds nothing up
-			w.Dir.AppendSpare(w.Dir.History, attempts.Commit())
+		_ = w.dest.Tasks.Complete(t, func(context.Context) error { // its failure holds nothing up
+			w.dest.Node.Dir.AppendSpare(w.dest.Node.Dir.History, attempts.Commit())
 			return nil
 		})
 	}
 	if w.settling == nil {
 		return nil
 	}
-	if err := w.commit(t, &w.settling.Change); err != nil {
+	if err := w.dest.Commit(t, &w.settling.Change); err != nil {
 		return err
 	}
 	w.core.Settled(w.settling)
@@ -166,15 +153,15 @@ func (w *dispatcher) settle(t *loop.Task) error {
 }
 
 func (w *dispatcher) park(t *loop.Task) error {
-	p := w.core.NextParking(w.Dir.MoveBytes(), time.Now())
+	p := w.core.NextParking(w.dest.Node.Dir.MoveBytes(), time.Now())
 	if p == nil {
 		return nil
 	}
 	if p.Keyed {
-		w.queue.Save(journal.Notes{})
-		_ = w.complete(t, func(context.Context) error { return w.Dir.Messages.Sync() }) // at worst, a repeat
+		w.dest.Queue.Save(journal.Notes{})
+		_ = w.dest.Tasks.Complete(t, func(context.Context) error { return w.dest.Node.Dir.Messages.Sync() }) // at worst, a repeat
 	}
-	if err := w.commit(t, &p.Change); err != nil {
+	if err := w.dest.Commit(t, &p.Change); err != nil {
 		return err
 	}
 	w.core.Parked(p)
@@ -185,18 +172,18 @@ func (w *dispatcher) park(t *loop.Task) error {
 // steerRetries applies stop_when, or an operator's `retry now`, to the messages that wait on their own timers.
 func (w *dispatcher) steerRetries(t *loop.Task) (err error) {
 	hurried := w.hurried
-	stopping := w.gate.Stopping() && w.queue.Parked().Count[parked.Retrying] > 0
+	stopping := w.dest.Gate.Stopping() && w.dest.Queue.Parked().Count[parked.Retrying] > 0
 	if !hurried && !stopping {
 		return nil
 	}
 	loaded := w.core.Loaded()
-	hold := w.spec.HoldKey
+	hold := w.dest.Spec.HoldKey
 	w.hurried = false
-	err = w.do(t, func(ctx context.Context) error {
+	err = w.dest.Tasks.Do(t, func(ctx context.Context) error {
 		if stopping {
-			return w.queues.StopRetries(ctx, w.queue, loaded, hold)
+			return w.dest.Node.Queues.StopRetries(ctx, w.dest.Queue, loaded, hold)
 		}
-		return w.queues.EndTimers(ctx, w.queue, loaded)
+		return w.dest.Node.Queues.EndTimers(ctx, w.dest.Queue, loaded)
 	})
 	if hurried {
 		w.forced = true
@@ -208,11 +195,11 @@ func (w *dispatcher) steerRetries(t *loop.Task) (err error) {
 
 // nextReady returns when parked messages in a state should next be loaded, or zero for never.
 func (w *dispatcher) nextReady(state parked.State) time.Time {
-	s := w.queue.Parked()
+	s := w.dest.Queue.Parked()
 	next := s.NextFree
 	if state == parked.Retrying {
 		next = s.NextRetry
-		if !w.gate.Policy().Enabled && !w.forced {
+		if !w.dest.Gate.Policy().Enabled && !w.forced {
 			return time.Time{}
 		}
 	}
@@ -230,16 +217,16 @@ func (w *dispatcher) loadParked(t *loop.Task, state parked.State) error {
 		return nil
 	}
 	loaded := w.core.Loaded()
-	ready, err := submit(w.run.ctx, &w.tasks, func(context.Context) ([]parked.Message, error) {
-		return w.Dir.Parked.Ready(
-			w.name,
+	ready, err := driver.Submit(w.dest.Tasks.Context(), w.dest.Tasks, func(context.Context) ([]parked.Message, error) {
+		return w.dest.Node.Dir.Parked.Ready(
+			w.dest.Name,
 			state,
 			parked.Limit{Count: dispatch.ReadCount / 2, Bytes: dispatch.ReadBytes / 2},
 			func(ref uint64) bool { return loaded[ref] },
 		)
 	}).Await(t)
 	if err == nil && len(ready) == 0 {
-		w.lookAgain[state] = time.Now().Add(lookAgainAfter)
+		w.lookAgain[state] = time.Now().Add(driver.LookAgainAfter)
 		w.forced = w.forced && state != parked.Retrying
 	}
 	w.core.AddParked(ready)
@@ -255,11 +242,11 @@ func (w *dispatcher) holds(items []queue.Item) ([]bool, error) {
 	for i := range items {
 		keys[i] = parked.Key{Origin: items[i].Origin, Key: items[i].Key}
 	}
-	return w.Dir.Parked.Holds(w.name, keys)
+	return w.dest.Node.Dir.Parked.Holds(w.dest.Name, keys)
 }
 
 func (w *dispatcher) itemsFrom(from queue.Cursor) queue.Read {
-	r := w.newRead(from)
+	r := w.dest.NewRead(from)
 	r.Form = queue.Items
 	r.Bytes = dispatch.ReadBytes
 	r.Count = dispatch.ReadCount
@@ -267,9 +254,9 @@ func (w *dispatcher) itemsFrom(from queue.Cursor) queue.Read {
 }
 
 func (w *dispatcher) loadQueue(t *loop.Task) error {
-	w.queue.CatchUp()
+	w.dest.Queue.CatchUp()
 	from, _ := w.core.ReadFrom()
-	from = w.queue.Ahead(from)
+	from = w.dest.Queue.Ahead(from)
 	w.core.SkipTo(from)
 	if !w.queueWaits() {
 		return nil
@@ -277,27 +264,27 @@ func (w *dispatcher) loadQueue(t *loop.Task) error {
 	var b *queue.Batch
 	var held []bool
 	r := w.itemsFrom(from)
-	err := w.do(t, func(ctx context.Context) (err error) {
-		b, err = w.queue.Read(ctx, r)
+	err := w.dest.Tasks.Do(t, func(ctx context.Context) (err error) {
+		b, err = w.dest.Queue.Read(ctx, r)
 		if err == nil {
 			held, err = w.holds(b.Items)
 		}
 		return err
 	})
 	if err == nil {
-		err = w.commit(t, &b.Park)
+		err = w.dest.Commit(t, &b.Park)
 	}
 	if err == nil {
 		w.core.AddBatch(b, held)
 		b.Release()
-		w.progressed.Notify()
+		w.dest.Node.Progressed.Notify()
 	}
 	return err
 }
 
 // sample gives the dispatcher some messages from beyond its window, if it asks for them.
 func (w *dispatcher) sample(t *loop.Task) error {
-	queued, _ := w.queue.Queued()
+	queued, _ := w.dest.Queue.Queued()
 	w.core.SetBacklog(queued.Count)
 	wants, read := w.core.WantsSample(time.Now())
 	if !wants {
@@ -311,8 +298,8 @@ func (w *dispatcher) sample(t *loop.Task) error {
 	if read {
 		r := w.itemsFrom(from)
 		sampler := &w.sampler
-		err = w.do(t, func(ctx context.Context) (err error) {
-			items, err = sampler.Sample(ctx, w.queue, r, queued.Count)
+		err = w.dest.Tasks.Do(t, func(ctx context.Context) (err error) {
+			items, err = sampler.Sample(ctx, w.dest.Queue, r, queued.Count)
 			if err == nil {
 				held, err = w.holds(items)
 			}

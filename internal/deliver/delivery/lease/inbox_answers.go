@@ -1,4 +1,4 @@
-package delivery
+package lease
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/sink/inbox"
@@ -19,11 +20,11 @@ import (
 // An answer is an ack, a nack or an extend. Its results belong to the loop until done is closed. By
 // then its changes to the parked store are committed, and the queue's progress waits for a sync.
 type answer struct {
-	inbox.Answer
-	late  map[inbox.Subject]bool // acknowledged under leases that are no longer out
-	count int
-	err   error
-	done  chan struct{}
+	request inbox.Answer
+	late    map[inbox.Subject]bool // acknowledged under leases that are no longer out
+	count   int
+	err     error
+	done    chan struct{}
 }
 
 var acked = sink.Reply{Outcome: sink.Delivered}
@@ -35,7 +36,7 @@ func (in *inboxDriver) refuseAnswers() {
 
 func (in *inboxDriver) endAnswers(answers []*answer, err error) {
 	if len(answers) > 0 {
-		in.queue.Save(journal.Notes{})
+		in.dispatcher.dest.Queue.Save(journal.Notes{})
 	}
 	for _, a := range answers {
 		a.err = err
@@ -51,9 +52,9 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 		switch {
 		case len(a.late) > 0:
 			late = append(late, a)
-		case a.Verb == inbox.Ack:
+		case a.request.Verb == inbox.Ack:
 			acks = append(acks, a)
-		case a.Verb == inbox.Nack:
+		case a.request.Verb == inbox.Nack:
 			nacks = append(nacks, a)
 		default:
 			close(a.done)
@@ -65,8 +66,8 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 	}
 	err = in.settleAll(t)
 	in.endAnswers(acks, err) // which must not wait for room to park in
-	for err == nil && len(nacks) > 0 && in.core.Unparked() {
-		err = in.park(t)
+	for err == nil && len(nacks) > 0 && in.dispatcher.core.Unparked() {
+		err = in.dispatcher.park(t)
 	}
 	in.endAnswers(nacks, err)
 	return late, err
@@ -74,45 +75,45 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 
 // settleAll commits the changes to parked messages so far, those of a commit that failed included.
 func (in *inboxDriver) settleAll(t *loop.Task) (err error) {
-	if in.settling != nil {
-		err = in.settle(t)
+	if in.dispatcher.settling != nil {
+		err = in.dispatcher.settle(t)
 	}
-	if err == nil && in.core.Unstored() {
-		err = in.settle(t)
+	if err == nil && in.dispatcher.core.Unstored() {
+		err = in.dispatcher.settle(t)
 	}
 	return err
 }
 
 func (in *inboxDriver) apply(a *answer) {
-	c := dispatch.Conditions{Now: time.Now(), Delay: a.Delay}
+	c := dispatch.Conditions{Now: time.Now(), Delay: a.request.Delay}
 	reply := acked
-	if a.Verb == inbox.Nack {
-		reply = (sink.Reply{Outcome: sink.Failed, Err: errors.New(cmp.Or(a.Error, "the worker sent a nack"))})
-		if a.Dead {
+	if a.request.Verb == inbox.Nack {
+		reply = (sink.Reply{Outcome: sink.Failed, Err: errors.New(cmp.Or(a.request.Error, "the worker sent a nack"))})
+		if a.request.Dead {
 			reply.Outcome = sink.Refused
 		}
 	}
-	for _, l := range a.Leases {
+	for _, l := range a.request.Leases {
 		held, out := in.leases[l.ID]
 		switch {
-		case !out && a.Verb == inbox.Ack:
+		case !out && a.request.Verb == inbox.Ack:
 			if a.late == nil {
 				a.late = map[inbox.Subject]bool{}
 			}
 			a.late[l.Subject] = true
 		case !out:
 		case held.message.Withdrawn(): // it kept its key waiting only while the worker had it
-			if a.Verb != inbox.Extend {
-				in.core.Release(in.take(l.ID))
+			if a.request.Verb != inbox.Extend {
+				in.dispatcher.core.Release(in.take(l.ID))
 			}
-		case a.Verb == inbox.Extend:
-			in.hold(l.ID, held.message, c.Now.Add(a.Lease))
+		case a.request.Verb == inbox.Extend:
+			in.hold(l.ID, held.message, c.Now.Add(a.request.Lease))
 			a.count++
-		case a.Verb == inbox.Release:
-			in.core.Release(in.take(l.ID))
+		case a.request.Verb == inbox.Release:
+			in.dispatcher.core.Release(in.take(l.ID))
 			a.count++
 		default:
-			in.reply(in.take(l.ID), reply, c)
+			in.dispatcher.reply(in.take(l.ID), reply, c)
 			a.count++
 		}
 	}
@@ -128,9 +129,9 @@ func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error)
 		for _, a := range answers {
 			in.finishLate(a)
 		}
-		more = in.queueWaits() && in.liesAhead(answers)
+		more = in.dispatcher.queueWaits() && in.liesAhead(answers)
 		if more { // as after a restart
-			err = in.loadQueue(t)
+			err = in.dispatcher.loadQueue(t)
 		}
 	}
 	for _, a := range answers {
@@ -146,10 +147,10 @@ func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error)
 }
 
 func (in *inboxDriver) liesAhead(answers []*answer) bool {
-	from, _ := in.core.ReadFrom()
+	from, _ := in.dispatcher.core.ReadFrom()
 	for _, a := range answers {
 		for s := range a.late {
-			if s.Home > from.Position && s.Home <= in.head.Position {
+			if s.Home > from.Position && s.Home <= in.dispatcher.dest.Node.Head.Position {
 				return true
 			}
 		}
@@ -167,15 +168,15 @@ func (in *inboxDriver) finishLate(a *answer) {
 	for id, l := range in.leases {
 		held[l.message] = id
 	}
-	for _, m := range in.core.Window() {
+	for _, m := range in.dispatcher.core.Window() {
 		subject := subjectOf(&m.Message)
 		switch id, out := held[m]; {
 		case !a.late[subject]:
 			continue
 		case out: // to another worker by now
-			in.reply(in.take(id), acked, dispatch.Conditions{Now: now})
-		case in.core.Done(m, now):
-			in.record(&m.Message, acked, now)
+			in.dispatcher.reply(in.take(id), acked, dispatch.Conditions{Now: now})
+		case in.dispatcher.core.Done(m, now):
+			in.dispatcher.record(&m.Message, acked, now)
 		default:
 			continue
 		}
@@ -186,18 +187,18 @@ func (in *inboxDriver) finishLate(a *answer) {
 
 // finishLateParked finishes those that another worker has given back with a nack.
 func (in *inboxDriver) finishLateParked(t *loop.Task, a *answer) error {
-	if s := in.queue.Parked(); len(a.late) == 0 || s.Count[parked.Retrying]+s.Count[parked.Behind] == 0 {
+	if s := in.dispatcher.dest.Queue.Parked(); len(a.late) == 0 || s.Count[parked.Retrying]+s.Count[parked.Behind] == 0 {
 		return nil
 	}
 	late := maps.Clone(a.late)
-	found, err := submit(t.Context(), &in.tasks, func(ctx context.Context) ([]parked.Message, error) {
-		return findParked(ctx, in.Dir.Parked, in.name, late)
+	found, err := driver.Submit(t.Context(), in.dispatcher.dest.Tasks, func(ctx context.Context) ([]parked.Message, error) {
+		return findParked(ctx, in.dispatcher.dest.Node.Dir.Parked, in.dispatcher.dest.Name, late)
 	}).Await(t)
-	loaded := in.core.Loaded()
+	loaded := in.dispatcher.core.Loaded()
 	for i := range found {
 		if m := &found[i]; !loaded[m.Ref] {
-			in.record(m, acked, time.Now())
-			in.core.DoneParked(m)
+			in.dispatcher.record(m, acked, time.Now())
+			in.dispatcher.core.DoneParked(m)
 			a.count++
 		}
 	}

@@ -1,0 +1,107 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/storage"
+	"github.com/relay/relay/loop"
+)
+
+// A Driver sends a destination's messages: in batches, or in single calls.
+type Driver interface {
+	// Step does some work or waits for some.
+	Step(*loop.Task) error
+	// Finish runs after the last step before a halt.
+	Finish(*loop.Task)
+	// Asks reports whether the driver wants to speak to the receiver even with nothing to send.
+	Asks() bool
+	// GateChanged is called when the gate may have a new answer.
+	GateChanged()
+	// Describe adds the driver's part to a destination's status.
+	Describe(*operate.Destination)
+}
+
+// A Destination is what a driver works on. It outlives changes of its spec, and so may outlive the driver.
+type Destination struct {
+	Node  *Node
+	Tasks *Tasks
+
+	Name    string // of its queue
+	Label   string // in metrics, where a site has its destination's name
+	Log     *slog.Logger
+	Spec    *Spec
+	Queue   *queue.Queue
+	Gate    *gate.Gate
+	State   State
+	Saved   State // as of the last save
+	Unsaved bool  // some other note has been set since
+
+	Delivered  func(latency time.Duration) // for metrics
+	Pace       *rate.Limiter               // nil: no limit
+	Throttled  time.Time                   // until when the rate last held a send back
+	Unanswered time.Time                   // since when sends have been under way with no answer; zero if none is
+	RecheckErr error                       // dedupe's, on the copies that wait on a claim
+}
+
+// Readable returns the position up to which the destination may read.
+func (d *Destination) Readable() uint64 {
+	if d.Spec.Traits().Forwards {
+		return d.Node.Head.Position
+	}
+	return min(d.Node.Deduped.Place.Position, d.Node.Head.Position)
+}
+
+// NewRead returns a read of the queue from a cursor, to be given its limits and form.
+func (d *Destination) NewRead(from queue.Cursor) queue.Read {
+	return queue.Read{From: from, To: d.Readable(), Table: d.Node.Intake.Table(), Verdicts: d.Verdicts()}
+}
+
+// Verdicts returns what dedupe has decided for the destination, or nil if it forwards.
+func (d *Destination) Verdicts() *deduper.Verdicts {
+	if d.Spec.Traits().Forwards {
+		return nil
+	}
+	return d.Node.Deduper.Verdicts(d.Name)
+}
+
+// Commit stores a change. A halt waits for it, and does not cancel it.
+func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
+	if c.Empty() {
+		return nil
+	}
+	hadDead := d.Queue.Parked().Count[parked.Dead] > 0
+	err := d.Tasks.Complete(t, func(ctx context.Context) error { return d.Queue.Commit(ctx, c) })
+	if errors.Is(err, storage.ErrFull) {
+		err = errors.Join(err, d.Tasks.Do(t, func(ctx context.Context) error { return d.Node.Queues.Redecide(ctx, d.Queue, c) }))
+	}
+	if err != nil {
+		return err
+	}
+	if !hadDead && d.Queue.Parked().Count[parked.Dead] > 0 {
+		d.Log.Warn("destination has dead letters", "see", "relay dead list")
+	}
+	d.Gate.Poll()
+	d.Tasks.Wake.Notify()
+	d.Node.Progressed.Notify()
+	return nil
+}
+
+// Throttle takes n messages' worth of the rate limit, or returns how long it is until it can.
+func (d *Destination) Throttle(n int) time.Duration {
+	if d.Pace == nil || d.Pace.AllowN(time.Now(), n) {
+		return 0
+	}
+	wait := max(time.Duration((float64(n)-d.Pace.Tokens())/d.Spec.Rate*float64(time.Second)), time.Millisecond)
+	d.Throttled = time.Now().Add(wait)
+	return wait
+}

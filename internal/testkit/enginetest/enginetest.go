@@ -1,0 +1,215 @@
+// Package enginetest runs a delivery engine on a filesystem in memory, in virtual time, for the tests of
+// the drivers. Those tests must be in an external package, since the engine imports every driver.
+package enginetest
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/admin/metrics"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/claimlog"
+	"github.com/relay/relay/internal/store/storage"
+	"github.com/relay/relay/internal/testkit/memfs"
+	"github.com/relay/relay/loop"
+	"github.com/relay/relay/retry"
+)
+
+// Name is the name of a rig's node, and the origin of its messages.
+const Name = "shop"
+
+// Options say what a rig starts with.
+type Options struct {
+	Specs     []*driver.Spec
+	Invites   delivery.Invites // needed only if a destination has sites
+	Limits    storage.Limits   // zero: a gibibyte, and no history
+	TidyEvery time.Duration    // zero: an hour, so that a test can let days pass quickly
+}
+
+// A Rig is a running engine. Its time begins at midnight, UTC.
+type Rig struct {
+	T      *testing.T
+	Engine *delivery.Engine // a restart replaces it
+	FS     *memfs.FS        // a kill replaces it
+	Sent   []string         // the ids of the messages accepted so far
+
+	options  Options
+	indexDir string
+	shutDown func() // ends the loop, and closes the data directory
+}
+
+// Spec returns a destination that takes every topic. It retries after a second, and backs off up to a minute.
+func Spec(name string, to sink.Sink) *driver.Spec {
+	return &driver.Spec{
+		Name:      name,
+		Sink:      to,
+		Topics:    []string{"*"},
+		Timeout:   10 * time.Second,
+		Checks:    gate.Checks{Interval: time.Second, Timeout: time.Second},
+		Retry:     retry.Policy{Enabled: true, Initial: time.Second, Max: time.Minute, Multiplier: 2},
+		Address:   func() string { return "http://" + name },
+		WireBytes: func() uint64 { return 0 },
+	}
+}
+
+// Run runs a test on a rig, in a synctest bubble. If the specs have channels, timers or the time in them,
+// make the bubble yourself and call Start.
+func Run(t *testing.T, options Options, test func(*Rig)) {
+	synctest.Test(t, func(t *testing.T) { test(Start(t, options)) })
+}
+
+// Start starts a rig, which is stopped when the test ends. Call it inside a synctest bubble.
+func Start(t *testing.T, options Options) *Rig {
+	if options.Limits.MaxBytes == 0 {
+		options.Limits.MaxBytes = 1 << 30
+	}
+	if options.TidyEvery == 0 {
+		options.TidyEvery = time.Hour
+	}
+	r := &Rig{T: t, FS: memfs.New(), options: options, indexDir: t.TempDir()}
+	t.Cleanup(r.Stop)
+	r.Start()
+	return r
+}
+
+// Start starts a rig that has been stopped or killed, with the specs that were last in force.
+func (r *Rig) Start() {
+	log := slog.New(slog.NewTextHandler(r.T.Output(), nil))
+	var engine *delivery.Engine
+	dir, err := storage.Open(storage.Options{
+		FS:       r.FS,
+		Path:     "/data",
+		IndexDir: r.indexDir,
+		Limits:   r.options.Limits,
+		Logger:   log,
+		OnCommit: func() { engine.Committed() },
+	})
+	require.NoError(r.T, err)
+	claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	engine, err = delivery.New(delivery.Options{
+		Name:      Name,
+		Loop:      loop.New(loop.Options{Logger: log, WatchEvery: time.Hour}),
+		Dir:       dir,
+		Intake:    intake.New(dir, intake.Identity{Name: Name, ID: "1", Abandon: claims.Abandon}),
+		Dedupe:    claims,
+		Invites:   r.options.Invites,
+		Events:    metrics.New(),
+		Logger:    log,
+		TidyEvery: r.options.TidyEvery,
+	})
+	require.NoError(r.T, err)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = engine.Loop.Run(ctx)
+	}()
+	r.Engine = engine
+	r.shutDown = func() {
+		cancel()
+		<-ended
+		_ = dir.Close() // it fails after a kill
+		r.shutDown = nil
+	}
+	require.NoError(r.T, r.Configure(r.options.Specs...))
+}
+
+// stopGrace is how long a stop waits for calls that are under way.
+const stopGrace = time.Minute
+
+// Stop stops the engine cleanly, unless it is stopped already.
+func (r *Rig) Stop() {
+	if r.shutDown == nil {
+		return
+	}
+	defer r.shutDown()
+	ctx, cancel := context.WithTimeout(context.Background(), stopGrace)
+	defer cancel()
+	require.NoError(r.T, r.Engine.Stop(ctx))
+}
+
+// Kill ends the engine as SIGKILL would: nothing more is written, and what has been written stays.
+func (r *Rig) Kill() {
+	synctest.Wait()
+	r.FS = r.FS.Kill()
+	r.shutDown()
+}
+
+// Restart stops the engine cleanly, and starts it again.
+func (r *Rig) Restart() {
+	r.Stop()
+	r.Start()
+}
+
+// Configure reloads the engine with some destinations.
+func (r *Rig) Configure(specs ...*driver.Spec) error {
+	err := r.Engine.Configure(r.T.Context(), delivery.Settings{Destinations: specs, RetryEnabled: true})
+	if err == nil {
+		r.options.Specs = specs
+	}
+	return err
+}
+
+// Accept stores messages in one commit, and waits until the engine is idle. It fills in the fields that are
+// empty: the ids "m0", "m1" and so on, the topic "orders", the origin and the time.
+func (r *Rig) Accept(messages ...envelope.Envelope) {
+	for i := range messages {
+		m := &messages[i]
+		m.ID = cmp.Or(m.ID, fmt.Sprint("m", len(r.Sent)))
+		m.Topic = cmp.Or(m.Topic, "orders")
+		m.Origin = cmp.Or(m.Origin, Name)
+		m.Time = cmp.Or(m.Time, time.Now())
+		r.Sent = append(r.Sent, m.ID)
+	}
+	batch := r.Engine.Intake.Begin()
+	batch.Add(messages)
+	require.NoError(r.T, batch.Commit())
+	synctest.Wait()
+}
+
+// AcceptEach stores n messages of a size that do not compress, each in a commit of its own.
+func (r *Rig) AcceptEach(n, size int) {
+	for range n {
+		r.Accept(envelope.Envelope{Data: Noise(len(r.Sent), size)})
+	}
+}
+
+// Noise returns bytes that do not compress. The same seed gives the same bytes.
+func Noise(seed, size int) []byte {
+	var key [32]byte
+	binary.LittleEndian.PutUint64(key[:], uint64(seed))
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8(key).Read(data)
+	return data
+}
+
+// Status waits until the engine is idle, and returns its status.
+func (r *Rig) Status() api.Status {
+	synctest.Wait()
+	status, err := r.Engine.Status(r.T.Context())
+	require.NoError(r.T, err)
+	return status
+}
+
+// After lets some time pass, and returns the status of the first destination.
+func (r *Rig) After(d time.Duration) api.Destination {
+	time.Sleep(d)
+	return r.Status().Destinations[0]
+}
