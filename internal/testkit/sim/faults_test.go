@@ -253,11 +253,10 @@ func (s *simulation) restoreSecondary() {
 	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.note(secondaryRestored, s.model.find(everything)...) })
 }
 
-// flipBit puts at risk all that has been sent. The journal's own tests bound what it may cost.
 func (s *simulation) flipBit() {
-	s.model.note(bitFlipped)
-	s.victim().crash(damaged(pick(s.rand, "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
-	s.model.note(bitFlipped, s.model.find(everything)...)
+	h := s.victim()
+	folder := pick(s.rand, "messages", "messages", "parked", "claims")
+	h.damage(damaged(folder, s.rand.Uint64()), s.length())
 }
 
 // clonePrimary starts a copy of a primary, with a producer of its own.

@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 // Events that put some promise out of force. Whatever is not listed here excuses nothing.
@@ -23,7 +25,6 @@ const (
 	diskFilled        = "a disk was full"
 	secondarySilent   = "a secondary was down, or cut off from Redis"
 	withdrawn         = "an operator made dead letters, perhaps of messages that had been sent"
-	bitFlipped        = "a journal was damaged"
 	resent            = "an operator had unsettled messages sent again"
 	failedOver        = "both secondaries took messages"
 )
@@ -136,7 +137,7 @@ func (w *world) mustArrive(m *message, sink string) bool {
 		return true
 	case sink == toStream && m.atRisk[redisRolledBack] && (!w.retained() || w.model.happened(secondaryRestored)):
 		return false
-	case m.atRisk[secondaryRestored]:
+	case m.atRisk[secondaryRestored] || m.atRisk[destroyedAtReceiver]:
 		return w.plan.maxBytes == 0 && !w.model.happened(diskFilled) // or its copy may have given way
 	}
 	return true
@@ -146,7 +147,7 @@ func (w *world) mustArrive(m *message, sink string) bool {
 func (w *world) mustBeOnce(m *message, sink string) bool {
 	copied := w.model.happened(primaryRestored, primaryCloned)
 	switch {
-	case sink == toWebhook || w.model.happened(bitFlipped) || (m.Topic == withdrawnTopic && w.model.happened(withdrawn)):
+	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.Topic == withdrawnTopic && w.model.happened(withdrawn):
 		return false
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
@@ -174,7 +175,9 @@ func (w *world) embeddedHolds(h *host) bool {
 // mustKeepOrder is promise 4, for a message's first arrival.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
-	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
+	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored]:
+		return false
+	case m.atRisk[heldAtDamage]:
 		return false
 	case m.Topic == withdrawnTopic && w.model.happened(withdrawn):
 		return false
@@ -205,24 +208,33 @@ func (w *world) arrivals(sink string) (all []arrival) {
 	return all
 }
 
-func (h *host) lines(files ...string) (all []arrival) {
+// lines returns the messages in a host's files.
+func (h *host) lines(files ...string) []arrival {
+	w := h.world
+	all, broken := readLines(h.peek(), files...)
+	// A torn end is repaired by the next send, and a copy may have nothing to send.
+	mayBeTorn := w.plan.connect != nil || w.model.happened(primaryRestored, primaryCloned, secondaryRestored)
+	if len(broken) > 0 && !mayBeTorn {
+		w.problem("BROKEN LINE", "in %s's file: %.200q", h.name, broken[0])
+	}
+	return all
+}
+
+func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte) {
 	var lines []byte
-	disk := h.peek()
 	for _, name := range files {
 		text, _ := disk.ReadFile(name)
 		lines = append(lines, text...)
 	}
 	for line := range bytes.Lines(lines) {
 		var a arrival
-		err := json.Unmarshal(line, &a)
-		if err != nil &&
-			(h.world.plan.connect != nil || h.world.model.happened(primaryRestored, primaryCloned, secondaryRestored)) {
-			continue // a torn end is repaired by the next send, and a copy may have nothing to send
+		if json.Unmarshal(line, &a) == nil {
+			all = append(all, a)
+		} else {
+			broken = append(broken, line)
 		}
-		require.NoError(h.world.t, err, "a broken line in %s's file: %.200q", h.name, line)
-		all = append(all, a)
 	}
-	return all
+	return all, broken
 }
 
 // A tally counts pairs of a message and a sink, and how many of them each promise was checked for.
