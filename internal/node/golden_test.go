@@ -46,8 +46,15 @@ func onward(id string, fields ...string) string {
 	return line(id, append(fields, "topic", "onward")...)
 }
 
-func goldenDir(format int, name string) string {
+func goldenPath(format int, name string) string {
 	return fmt.Sprint("testdata/format", format, "/", name)
+}
+
+// goldenDir returns the path of a golden directory, which must exist.
+func goldenDir(t *testing.T, format int, name string) string {
+	dir := goldenPath(format, name)
+	require.DirExists(t, dir, "write it with: go test ./internal/node -run WriteGoldens -write-golden")
+	return dir
 }
 
 // A golden is what a directory in testdata holds, in every format. Lists are separated by spaces.
@@ -181,7 +188,6 @@ func (r *relay) restore(dir string) *relay {
 
 // restoreSite starts a golden directory's receivers, and prepares its node with every condition false.
 func restoreSite(t *testing.T, dir string, own, receivers vfs.FS) *site {
-	require.DirExists(t, dir)
 	s := &site{relay: prepare(t, own).restore(dir), app: newApp(t, always(200)), maxBytes: roomy}
 	s.hq = prepare(t, receivers).restore(dir+"/hq").startOn(inbox+"\nstorage: {max_bytes: %s}", "", roomy)
 	s.link = proxytest.Start(t, s.hq.Addr().String(), proxytest.Options{})
@@ -258,14 +264,11 @@ func (g golden) checkDelivery(s *site) {
 }
 
 func TestEveryFormatsDirectoriesOpenAndDrain(t *testing.T) {
-	if *writeGolden {
-		writeGoldens(t)
-	}
 	for format := 1; format <= journal.Format; format++ {
 		for name, g := range goldens() {
 			t.Run(fmt.Sprint(format, "/", name), func(t *testing.T) {
 				t.Parallel()
-				s := restoreSite(t, goldenDir(format, name), vfs.OS{}, vfs.OS{})
+				s := restoreSite(t, goldenDir(t, format, name), vfs.OS{}, vfs.OS{})
 				s.start()
 				g.checkContents(s)
 				s.restart()
@@ -281,7 +284,7 @@ func TestEveryFormatsDirectoriesOpenAndDrain(t *testing.T) {
 		}
 		t.Run(fmt.Sprint(format, "/claim"), func(t *testing.T) {
 			t.Parallel()
-			checkWaitingCopies(t, goldenDir(format, "claim"))
+			checkWaitingCopies(t, goldenDir(t, format, "claim"))
 		})
 	}
 }

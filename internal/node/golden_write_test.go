@@ -26,21 +26,35 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-var writeGolden = flag.Bool(
-	"write-golden",
-	false,
-	"write the newest format's missing directories in testdata; a released one never changes",
-)
+var writeGolden = flag.Bool("write-golden", false, "write the newest format's missing directories in testdata")
 
-// writeGoldens writes the directories that the newest format does not have yet.
-func writeGoldens(t *testing.T) {
-	for name, write := range map[string]func(t *testing.T, dir string){
-		"paused": writePaused, "stopped": writeStopped, "killed": writeKilled, "doubt": writeDoubt, "claim": writeClaim,
-	} {
-		if _, err := os.Stat(goldenDir(journal.Format, name)); err != nil {
-			t.Run("write "+name, func(t *testing.T) { write(t, goldenDir(journal.Format, name)) })
+// TestWriteGoldens writes the directories that the newest format does not have yet. A directory of a
+// released format never changes.
+func TestWriteGoldens(t *testing.T) {
+	if !*writeGolden {
+		t.Skip("it runs with -write-golden")
+	}
+	for name, write := range goldenWriters() {
+		dir := goldenPath(journal.Format, name)
+		if _, err := os.Stat(dir); err != nil {
+			t.Run(name, func(t *testing.T) { write(t, dir) })
 		}
 	}
+}
+
+// goldenWriters returns the function that writes each golden directory, by the directory's name.
+func goldenWriters() map[string]func(t *testing.T, dir string) {
+	writers := map[string]func(t *testing.T, dir string){
+		"paused":  writePaused,
+		"stopped": writeStopped,
+		"killed":  writeKilled,
+		"doubt":   writeDoubt,
+		"claim":   writeClaim,
+	}
+	for name, s := range stories() {
+		writers[name] = s.write
+	}
+	return writers
 }
 
 // save copies a node's data directory and file sink. Of a node that is running and writes nothing

@@ -37,7 +37,7 @@ func (r *relay) startAndStop() {
 // firstStart runs a node once on a format 1 directory in memory. The hook counts calls from 1.
 func firstStart(t *testing.T, name string, hook memfs.Hook) (*site, *memfs.FS) {
 	disk := memfs.New()
-	s := restoreSite(t, goldenDir(1, name), disk, memfs.New())
+	s := restoreSite(t, goldenDir(t, 1, name), disk, memfs.New())
 	disk = disk.Clone()
 	disk.SetHook(hook)
 	s.fs = disk
@@ -96,7 +96,7 @@ func TestANodeStartsOnFormat1OnAFullVolume(t *testing.T) {
 			t.Run(fmt.Sprint(name, "/reserve ", reserve), func(t *testing.T) {
 				t.Parallel()
 				disk := memfs.New()
-				s := restoreSite(t, goldenDir(1, name), disk, memfs.New())
+				s := restoreSite(t, goldenDir(t, 1, name), disk, memfs.New())
 				if reserve > 0 {
 					require.NoError(t, disk.WriteFile(s.path("data/reserve"), make([]byte, reserve)))
 				}
