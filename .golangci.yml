@@ -45,7 +45,7 @@ linters:
         public:
           files: ["${base-path}/client/*.go", "${base-path}/dedupe/*.go", "${base-path}/transport/*.go", "!$test"]
           list-mode: lax
-          allow: [github.com/relay/relay/internal/base/wire$, github.com/relay/relay/internal/base/spare$]
+          allow: [github.com/relay/relay/internal/base/wire$, github.com/relay/relay/internal/base/spare$, github.com/relay/relay/internal/base/iolock$]
           deny:
             - pkg: github.com/relay/relay/internal
               desc: a public package declares the small interfaces that it needs

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+
+	"github.com/relay/relay/internal/base/iolock"
 )
 
 // The stream is a WebSocket whose binary messages are frames:
@@ -52,7 +54,7 @@ type socket struct {
 	ws   *websocket.Conn
 	conn *steppedConn
 
-	writing sync.Mutex
+	writing iolock.Mutex
 	sumOut  uint32
 	sumIn   uint32
 }
@@ -141,7 +143,7 @@ type steppedConn struct {
 	wrote   func()        // may be nil
 	bytes   atomic.Uint64 // both ways, if it was accepted
 
-	mu       sync.Mutex
+	mu       iolock.Mutex
 	stepper  stepper
 	gathered *bufio.Writer
 }

@@ -8,11 +8,11 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/wire"
 )
 
@@ -48,7 +48,7 @@ type receivingEnd struct {
 	watcher Watcher
 	news    atomic.Int32 // how often there has been some since the pusher last looked
 
-	answering   sync.Mutex // so that a receipt never comes before its batch's answer, or after another lane's
+	answering   iolock.Mutex // so that a receipt never comes before its batch's answer, or after another lane's
 	lane, acked uint64
 	receiptLane uint64
 }

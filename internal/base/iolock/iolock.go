@@ -1,4 +1,4 @@
-// Package iolock has the locks that may be held during disk I/O.
+// Package iolock has the locks that may be held during I/O, on a disk or a network.
 //
 // Under testing/synctest, the clock stands still while any goroutine waits for a [sync.Mutex]. If the mutex's
 // owner is in an fsync that takes virtual time, the test hangs. These locks wait on a [sync.Cond], which lets the

@@ -10,27 +10,28 @@ import (
 	"time"
 )
 
-// A wire is one connection. It buffers without limit.
+// A wire is one connection. In each direction it buffers the network's window, and then a writer waits.
 type wire struct {
 	network        *network
 	route          route
 	client, server *conn
 
-	mu       sync.Mutex
-	changed  sync.Cond
-	broken   bool // reset: writes fail
-	upgraded bool // to a stream
-	silent   bool // nothing more arrives, not even its end
+	mu      sync.Mutex
+	changed sync.Cond
+	broken  bool // reset: writes fail
+	silent  bool // nothing more arrives, not even its end
 }
 
 // A conn is one end of a wire.
 type conn struct {
 	*wire
-	owner    *process
-	peer     *conn
-	inbox    []packet
-	deadline time.Time
-	closed   bool
+	owner  *process
+	peer   *conn
+	inbox  []packet
+	closed bool
+	unread int // bytes that it has written and its peer has not read, those that were lost included
+
+	readDeadline, writeDeadline time.Time
 }
 
 // A packet is bytes, or else the end of them.
@@ -82,7 +83,7 @@ func (c *conn) Read(p []byte) (int, error) {
 	defer c.mu.Unlock()
 	for {
 		now := time.Now()
-		until := c.deadline
+		until := c.readDeadline
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
@@ -105,6 +106,8 @@ func (c *conn) take(p []byte) (int, error) {
 	}
 	n := copy(p, first.data)
 	first.data = first.data[n:]
+	c.peer.unread -= n
+	c.changed.Broadcast()
 	if len(first.data) == 0 {
 		c.inbox = c.inbox[1:]
 	}
@@ -118,24 +121,42 @@ func (c *conn) wait(until time.Time) {
 	c.changed.Wait()
 }
 
-func (c *conn) Write(p []byte) (int, error) {
+func (c *conn) Write(p []byte) (written int, err error) {
 	upgrades := bytes.HasPrefix(p, []byte("HTTP/1.1 101"))
 	delay := c.network.carry(c.wire, c == c.server && !upgrades) // or no batch would follow
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.upgraded = c.upgraded || upgrades
-	switch {
-	case c.upgraded && c == c.client && (c.closed || c.broken):
-		// Its reader finds out. A client's failed write waits a moment for a reply, under a stream's
-		// mutex, and a bubble's clock stands still while any goroutine waits for a mutex.
-		return len(p), nil
-	case c.closed:
-		return 0, net.ErrClosed
-	case c.broken:
-		return 0, connError("write", syscall.EPIPE)
+	for written < len(p) {
+		room, err := c.awaitRoom()
+		if err != nil {
+			return written, err
+		}
+		part := bytes.Clone(p[written:min(len(p), written+room)])
+		c.unread += len(part)
+		c.send(packet{arrives: time.Now().Add(delay), data: part})
+		written += len(part)
 	}
-	c.send(packet{arrives: time.Now().Add(delay), data: bytes.Clone(p)})
-	return len(p), nil
+	return written, nil
+}
+
+// awaitRoom waits until the window has room, and returns how much.
+func (c *conn) awaitRoom() (int, error) {
+	for {
+		room := c.network.window - c.unread
+		switch {
+		case c.closed:
+			return 0, net.ErrClosed
+		case c.broken:
+			return 0, connError("write", syscall.EPIPE)
+		case !c.writeDeadline.IsZero() && !time.Now().Before(c.writeDeadline):
+			return 0, os.ErrDeadlineExceeded
+		case room > 0:
+			return room, nil
+		case c.peer.closed && !c.silent:
+			return 0, connError("write", syscall.EPIPE)
+		}
+		c.wait(c.writeDeadline)
+	}
 }
 
 func (c *conn) send(p packet) {
@@ -157,18 +178,24 @@ func (c *conn) Close() error {
 	return nil
 }
 
-func (c *conn) SetReadDeadline(t time.Time) error {
+func (c *conn) setDeadlines(t time.Time, deadlines ...*time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.deadline = t
+	for _, deadline := range deadlines {
+		*deadline = t
+	}
 	c.changed.Broadcast()
 	return nil
 }
 
-func (c *conn) SetDeadline(t time.Time) error    { return c.SetReadDeadline(t) }
-func (c *conn) SetWriteDeadline(time.Time) error { return nil }
-func (c *conn) LocalAddr() net.Addr              { return address(c.owner.ip + ":1") }
-func (c *conn) RemoteAddr() net.Addr             { return address(c.peer.owner.ip + ":1") }
+func (c *conn) SetDeadline(t time.Time) error {
+	return c.setDeadlines(t, &c.readDeadline, &c.writeDeadline)
+}
+
+func (c *conn) SetReadDeadline(t time.Time) error  { return c.setDeadlines(t, &c.readDeadline) }
+func (c *conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
+func (c *conn) LocalAddr() net.Addr                { return address(c.owner.ip + ":1") }
+func (c *conn) RemoteAddr() net.Addr               { return address(c.peer.owner.ip + ":1") }
 
 type address string
 

@@ -30,14 +30,14 @@ const unfreedNotes = 64 << 10
 func (w *world) drain(calm time.Duration) {
 	w.t.Helper()
 	w.logf("draining")
-	busyAt := time.Now()
+	busyAt := w.freeTime()
 	w.await(30*time.Minute, max(calm/4, 250*time.Millisecond), func() (err error) {
 		for _, h := range w.everyHost() {
 			err = errors.Join(err, h.drained())
 		}
 		if err != nil {
-			busyAt = time.Now()
-		} else if time.Since(busyAt) < calm {
+			busyAt = w.freeTime()
+		} else if w.freeTime()-busyAt < calm {
 			err = errors.New("work keeps turning up")
 		}
 		return err
@@ -49,8 +49,10 @@ func (h *host) drained() error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", h.name, err)
 	}
-	if s.Dead > 0 && errors.Is(h.replayDead(), api.ErrConflict) { // of other errors, the next status tells
-		h.discardLeftOver()
+	if s.Dead > 0 {
+		if err := h.replayDead(); err != nil {
+			return fmt.Errorf("%s cannot replay its dead letters: %w; %w", h.name, err, stuck(s))
+		}
 	}
 	idle := s.Dead == 0 && s.Storage.Error == ""
 	for _, d := range s.Destinations {
@@ -102,17 +104,6 @@ func (h *host) replayDead() error {
 		}
 		return err
 	})
-}
-
-// discardLeftOver is for a record that was parked twice, because damage took the note of the first time. Only
-// one of the two can move to a destination.
-func (h *host) discardLeftOver() {
-	if h.world.model.happened(bitFlipped) {
-		_ = h.operate(func(ctx context.Context, n *node.Node) error {
-			_, err := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Reason: api.Unrouted}, All: true})
-			return err
-		})
-	}
 }
 
 func (m *message) mayDie(reason string) bool {

@@ -155,7 +155,7 @@ func (h *host) live(ctx context.Context) {
 	disk := h.disk
 	h.incarnation = l
 	h.mu.Unlock()
-	disk.SetHook(h.onCall)
+	disk.SetHook(func(c memfs.Call) error { return h.onCall(l.process, c) })
 
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
@@ -176,7 +176,13 @@ func (h *host) live(ctx context.Context) {
 	}
 }
 
-func (h *host) onCall(c memfs.Call) error {
+func (h *host) onCall(p *process, c memfs.Call) error {
+	if c.Op == memfs.OpSync || c.Op == memfs.OpSyncDir {
+		h.world.awaitSync(p)
+		if p.isOver() { // a trap must not end the next incarnation
+			return memfs.ErrPowerCut
+		}
+	}
 	if c.Op == memfs.OpRemove && strings.Contains(c.Path, "claims") {
 		h.shedClaims.Store(true)
 	}

@@ -28,6 +28,8 @@ const (
 const (
 	latency  = 2 * time.Millisecond
 	lateness = 15 * time.Second // past a destination's timeout
+
+	defaultWindow = 256 << 10
 )
 
 // Addresses are on loopback only so that no proxy variable applies. None reaches a real socket.
@@ -44,6 +46,8 @@ type route struct{ from, to string }
 
 // A network joins processes in memory.
 type network struct {
+	window int
+
 	mu         sync.Mutex
 	rand       *rand.Rand
 	impairment map[route]impairment
@@ -51,8 +55,9 @@ type network struct {
 	wires      map[*wire]bool
 }
 
-func newNetwork(seed uint64) *network {
+func newNetwork(seed uint64, window int) *network {
 	return &network{
+		window:     window,
 		rand:       newRand(seed),
 		impairment: map[route]impairment{},
 		listeners:  map[string]*listener{},

@@ -23,6 +23,7 @@ func TestSimulationOfReplies(t *testing.T) {
 			primaries: 1, sinksOnPrimary: true, ttl: forever, maxBytes: pick(r, 0, 256*config.KiB),
 			topics: map[string][]string{toWebhook: {"*"}, toLocal: {"replies"}},
 		})
+		w.varyHardware()
 		h := w.primaries[0]
 		webhook := func(change func(*config.Destination)) func(*config.Config) {
 			return func(c *config.Config) { change(&c.Destinations[1]) }
@@ -67,7 +68,7 @@ func TestSimulationOfReplies(t *testing.T) {
 				}
 				return err
 			})
-			time.Sleep(time.Second)
+			w.sleepFree(time.Second)
 
 			statuses := map[string][]string{}
 			lines, _ := h.peek().ReadFile(sinkFile)

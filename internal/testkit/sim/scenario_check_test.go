@@ -52,10 +52,10 @@ func (s *scenario) plusDelay(limit time.Duration) time.Duration {
 // awaitProgress is promise 8: what is not stuck arrives, while the stuck stays stuck.
 func (s *scenario) awaitProgress() {
 	limit := s.plusDelay(progressLimit)
-	deadline := time.Now().Add(limit)
+	deadline := s.freeTime() + limit
 	for _, d := range s.destinations {
 		missing := s.missing(d)
-		for ; len(missing) > 0 && time.Now().Before(deadline); missing = s.missing(d) {
+		for ; len(missing) > 0 && s.freeTime() < deadline; missing = s.missing(d) {
 			time.Sleep(5 * time.Second)
 		}
 		if len(missing) > 0 {
@@ -72,7 +72,7 @@ func (s *scenario) awaitProgress() {
 // checkStillStuck makes sure that a stuck destination has delivered only the message from before,
 // and that status says why.
 func (s *scenario) checkStillStuck() {
-	time.Sleep(3 * time.Second) // after a start, the first attempt must have its time to fail
+	s.sleepFree(3 * time.Second) // after a start, the first attempt must have its time to fail
 	for _, d := range s.destinations {
 		if d.stuck == "" {
 			continue
@@ -102,7 +102,7 @@ func (s *scenario) checkWebhookReturn() {
 	waiting := slices.ContainsFunc(s.missing(d), func(m *message) bool { return m.Delay == "" && m.Key == "" })
 	before := len(s.webhook.received())
 	s.setImpairment(route{s.node.ip, d.ip}, unimpaired)
-	time.Sleep(returnLimit)
+	s.sleepFree(returnLimit)
 	if waiting && len(s.webhook.received()) == before {
 		s.problem("UNNOTICED", "the webhook has been back for %s, and has had no message", returnLimit)
 	}
@@ -147,7 +147,7 @@ func (s *scenario) checkDisk(excess config.Size) {
 // checkDiskAtRest gives the node time to free what it can, and then allows only a few notes more.
 func (s *scenario) checkDiskAtRest() {
 	if s.plan.maxBytes != 0 {
-		time.Sleep(refusalLimit)
+		s.sleepFree(refusalLimit)
 		s.checkDisk(s.plan.maxBytes / 64)
 	}
 }
@@ -168,7 +168,7 @@ func bytesUnder(disk *memfs.FS, dir string) (size int64) {
 // checkTotals makes sure that every record is counted once: as pending, dead, forwarded, delivered, a
 // duplicate or discarded. A message may be counted twice while it changes state, so it tries again.
 func (s *scenario) checkTotals() {
-	awaitAnswers()
+	s.awaitAnswers()
 	for _, d := range s.destinations {
 		for tries := 1; ; tries++ {
 			status := s.statusOf(d)
@@ -192,7 +192,7 @@ func (s *scenario) checkTotals() {
 				)
 				break
 			}
-			awaitAnswers()
+			s.awaitAnswers()
 		}
 	}
 	status := s.node.mustStatus()

@@ -65,7 +65,7 @@ func (s *scenario) makeStuck() {
 			s.setImpairment(route{s.node.ip, d.ip}, lostReplies)
 		}
 	}
-	time.Sleep(2 * time.Second)
+	s.sleepFree(2 * time.Second)
 }
 
 // repair removes every obstacle. Each destination takes the moving topic, so that every unrouted
@@ -118,7 +118,7 @@ func (s *scenario) convertLink() {
 	if d.converted || s.chance(2) {
 		return
 	}
-	awaitAnswers()
+	s.awaitAnswers()
 	page, err := s.node.serving().
 		Search(s.ctx, api.Query{Filter: api.Filter{Destination: toLink, State: api.Forwarded}, Limit: 1000})
 	require.NoError(s.t, err)
@@ -199,7 +199,7 @@ func (s *scenario) lackedRoom(err error) bool {
 
 // awaitAnswers lets dedupe and the healthy links and streams answer, so that only an unanswered
 // destination has a batch in doubt.
-func awaitAnswers() { time.Sleep(250 * time.Millisecond) }
+func (s *scenario) awaitAnswers() { s.sleepFree(250 * time.Millisecond) }
 
 // mayHaveArrived reports whether a receiver may have a message that it has not answered for.
 func mayHaveArrived(m *message, d *destination) bool {
@@ -210,7 +210,7 @@ func (s *scenario) discard() { s.discardSome() }
 
 // discardSome discards a few messages that have one record each, at any destination, and returns them.
 func (s *scenario) discardSome() (discarded []*message) {
-	awaitAnswers()
+	s.awaitAnswers()
 	for _, state := range []string{api.Pending, api.Retrying, api.Delayed, api.Dead} {
 		page, err := s.node.serving().Search(s.ctx, api.Query{Filter: api.Filter{State: state}, Limit: 20})
 		require.NoError(s.t, err)
@@ -265,7 +265,7 @@ func (s *scenario) fillWithDeadLetters() {
 	}
 	letters := s.fill(ownTopic(toWebhook), poison)
 	freed := 0
-	time.Sleep(time.Second)
+	s.sleepFree(time.Second)
 	for i := 0; i < len(letters); i += 3 {
 		if s.discardOne(letters[i], d, api.Dead) {
 			freed += len(letters[i].Data)
@@ -275,8 +275,8 @@ func (s *scenario) fillWithDeadLetters() {
 		return
 	}
 	m := s.compose(s.node, ownTopic(toWebhook), 100, "")
-	for began := time.Now(); !s.try(m); time.Sleep(time.Second) {
-		if time.Since(began) > refusalLimit {
+	for began := s.freeTime(); !s.try(m); time.Sleep(time.Second) {
+		if s.freeTime()-began > refusalLimit {
 			s.problem("NOT FREED", "still refused %s after a discard of %d bytes: %s", refusalLimit, freed, s.room())
 			return
 		}
@@ -285,7 +285,7 @@ func (s *scenario) fillWithDeadLetters() {
 
 // addDead makes dead letters of one topic's backlog at one destination.
 func (s *scenario) addDead() {
-	awaitAnswers()
+	s.awaitAnswers()
 	d := s.anyDestination()
 	topic := pick(s.rand, d.patterns()...)
 	s.model.update(s.sent, func(m *message) { m.stopped = m.stopped || m.Topic == topic })

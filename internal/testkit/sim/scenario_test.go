@@ -124,6 +124,7 @@ func runScenario(t *testing.T, seed uint64) (checked tally) {
 	s := &scenario{rand: newRand(seed), resent: map[*message]bool{}, taken: map[string]int{}}
 	names, steps := s.chooseFeatures(t)
 	s.world = newWorld(t, seed, s.choosePlan())
+	s.varyHardware()
 	s.node = s.primaries[0]
 	s.editDestinations(func(d *config.Destination) { d.Timeout = 10 * time.Second })
 	s.useInbox()
@@ -139,7 +140,7 @@ func runScenario(t *testing.T, seed uint64) (checked tally) {
 			defer s.startWorkers(s.node, "", 3)()
 		}
 		s.sendToEach()
-		time.Sleep(time.Second)
+		s.sleepFree(time.Second)
 		s.makeStuck()
 		for range 20 + s.rand.IntN(20) {
 			s.sendSome()

@@ -46,7 +46,7 @@ func (s *scenario) try(request ...*message) bool {
 // is stuck or holds messages excuses a lasting refusal.
 func (s *scenario) offer(request ...*message) bool {
 	takers := s.takers(request...)
-	for began := time.Now(); !s.try(request...); {
+	for began := s.freeTime(); !s.try(request...); {
 		if s.plan.maxBytes != 0 && slices.ContainsFunc(takers, func(d *destination) bool { return d.stuck != "" }) {
 			return false
 		}
@@ -54,7 +54,7 @@ func (s *scenario) offer(request ...*message) bool {
 		if s.plan.maxBytes != 0 && slices.ContainsFunc(takers, s.holdsMessages) {
 			return false
 		}
-		if limit := s.plusDelay(refusalLimit); time.Since(began) > limit {
+		if limit := s.plusDelay(refusalLimit); s.freeTime()-began > limit {
 			if s.indexTakesTheLastTenth() {
 				return false
 			}

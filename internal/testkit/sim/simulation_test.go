@@ -74,6 +74,7 @@ func simulate(t *testing.T, seed uint64) (checked tally) {
 	r := newRand(seed)
 	strict := seed%2 == 1
 	s := &simulation{world: newWorld(t, seed, choosePlan(r, strict)), rand: r}
+	s.varyHardware()
 	s.chooseFaults(strict)
 	ahead := time.Duration(0)
 	if !strict && s.chance(4) {

@@ -38,6 +38,8 @@ type world struct {
 	webhook                *webhook
 	middlebox              middlebox
 	model                  model
+	syncs                  syncClock
+	window                 int // the bytes that a connection buffers in each direction
 
 	elapsed time.Duration // in earlier periods
 	period
@@ -61,7 +63,7 @@ func newRand(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0x72656
 
 // newWorld returns a world that prints its history if the test fails.
 func newWorld(t *testing.T, seed uint64, p plan) *world {
-	w := &world{plan: p, seed: seed, indexDir: t.TempDir()}
+	w := &world{plan: p, seed: seed, indexDir: t.TempDir(), window: defaultWindow}
 	w.redis = &redis{clock: w.now, redisData: redisData{keys: map[string]redisValue{}}}
 	w.webhook = &webhook{clock: w.now}
 	for i := range p.primaries {
@@ -72,7 +74,7 @@ func newWorld(t *testing.T, seed uint64, p plan) *world {
 	}
 	t.Cleanup(func() {
 		if t.Failed() || *oneSeed != 0 {
-			t.Logf("seed %d, plan %+v\n%s", seed, w.plan, &w.history)
+			t.Logf("seed %d, plan %+v, syncs %+v, window %d\n%s", seed, w.plan, w.syncs.speed, w.window, &w.history)
 		}
 		*w = world{} // package testing keeps this closure until the last seed is over
 	})
@@ -93,7 +95,7 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(ahead)
 		ctx, stop := context.WithCancel(t.Context())
-		w.period = period{t: t, began: time.Now(), network: newNetwork(w.seed), ctx: ctx}
+		w.period = period{t: t, began: time.Now(), network: newNetwork(w.seed, w.window), ctx: ctx}
 		w.logf("the clock reads %s", w.began.UTC().Format(time.DateTime))
 		others := w.startOthers()
 		defer func() {
@@ -107,6 +109,9 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 		}()
 		for _, h := range w.everyHost() {
 			w.start(h)
+		}
+		if w.syncs.speed.usual > 0 {
+			w.sleepFree(time.Millisecond) // until the nodes have opened
 		}
 		synctest.Wait()
 		test(t)
@@ -182,15 +187,17 @@ func sleep(ctx context.Context, d time.Duration) {
 }
 
 // await polls until check finds nothing wrong, and fails the test if that takes longer than limit.
+// The time of syncs counts toward ten times the limit only.
 func (w *world) await(limit, every time.Duration, check func() error) {
 	w.t.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(every) {
+	deadline := w.freeTime() + limit
+	for began := time.Now(); ; time.Sleep(every) {
 		synctest.Wait()
 		err := check()
 		if err == nil {
 			return
 		}
-		if !time.Now().Before(deadline) {
+		if w.freeTime() >= deadline || time.Since(began) > 10*limit {
 			w.t.Fatalf("after %s: %v", limit, err)
 		}
 	}
