@@ -20,7 +20,7 @@ import (
 )
 
 func newestSegment(d *daemon) string {
-	segments, _ := filepath.Glob(filepath.Join(d.dataDir(), "messages", "*.j2"))
+	segments, _ := filepath.Glob(filepath.Join(d.dataDir(), "messages", "*.j*"))
 	require.NotEmpty(d.t, segments)
 	return slices.Max(segments)
 }

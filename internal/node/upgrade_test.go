@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -34,10 +35,10 @@ func (r *relay) startAndStop() {
 	})
 }
 
-// firstStart runs a node once on a format 1 directory in memory. The hook counts calls from 1.
-func firstStart(t *testing.T, name string, hook memfs.Hook) (*site, *memfs.FS) {
+// firstStart runs a node once on a golden directory in memory. The hook counts calls from 1.
+func firstStart(t *testing.T, dir string, hook memfs.Hook) (*site, *memfs.FS) {
 	disk := memfs.New()
-	s := restoreSite(t, goldenDir(t, 1, name), disk, memfs.New())
+	s := restoreSite(t, dir, disk, memfs.New())
 	disk = disk.Clone()
 	disk.SetHook(hook)
 	s.fs = disk
@@ -47,15 +48,14 @@ func firstStart(t *testing.T, name string, hook memfs.Hook) (*site, *memfs.FS) {
 
 // cutFirstStart cuts the power at the n'th call, and checks what the next start finds. A cut at a call
 // that only reads leaves the same disk as one at the next call, so it gets the shorter check.
-func cutFirstStart(t *testing.T, name string, g golden, n int) {
+func cutFirstStart(t *testing.T, dir string, g golden, n int) {
 	var reading atomic.Bool
-	s, disk := firstStart(t, name, func(c memfs.Call) error {
+	s, disk := firstStart(t, dir, func(c memfs.Call) error {
 		if c.N != n {
 			return nil
 		}
-		reading.Store(
-			slices.Contains([]memfs.Op{memfs.OpRead, memfs.OpReadDir, memfs.OpStat, memfs.OpFree, memfs.OpClose}, c.Op),
-		)
+		reads := []memfs.Op{memfs.OpRead, memfs.OpReadDir, memfs.OpStat, memfs.OpFree, memfs.OpClose}
+		reading.Store(slices.Contains(reads, c.Op))
 		return memfs.ErrPowerCut
 	})
 	restart := func(keep memfs.Keep) {
@@ -75,39 +75,55 @@ func cutFirstStart(t *testing.T, name string, g golden, n int) {
 	g.checkDelivery(s)
 }
 
-func TestAPowerCutAtAnyCallOfTheFirstStartOnFormat1LosesNothing(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{"killed", "doubt"} {
-		g := goldens()[name]
-		_, whole := firstStart(t, name, nil)
-		for n := 1; n <= whole.Calls(); n++ {
-			t.Run(fmt.Sprint(name, "/", n), func(t *testing.T) {
-				t.Parallel()
-				cutFirstStart(t, name, g, n)
-			})
-		}
+// onEachOlderFormat runs a parallel subtest for each format that a start upgrades.
+func onEachOlderFormat(t *testing.T, test func(t *testing.T, format int)) {
+	formats := map[string]int{}
+	for format := 1; format < journal.Format; format++ {
+		formats[fmt.Sprint(format)] = format
 	}
+	inParallel(t, formats, test)
 }
 
-func TestANodeStartsOnFormat1OnAFullVolume(t *testing.T) {
-	t.Parallel()
-	for name, g := range goldens() {
-		for _, reserve := range []int{0, 64 << 10} {
-			t.Run(fmt.Sprint(name, "/reserve ", reserve), func(t *testing.T) {
-				t.Parallel()
-				disk := memfs.New()
-				s := restoreSite(t, goldenDir(t, 1, name), disk, memfs.New())
-				if reserve > 0 {
-					require.NoError(t, disk.WriteFile(s.path("data/reserve"), make([]byte, reserve)))
-				}
-				disk.SetCapacity(disk.Used())
-				s.full = true
-				s.start()
-				g.checkContents(s)
-				disk.SetCapacity(1 << 30)
-				s.await("a directory that works", func(s api.Status) bool { return s.Storage.Error == "" })
-				g.checkDelivery(s)
-			})
+func TestAPowerCutAtAnyCallOfAnUpgradeLosesNothing(t *testing.T) {
+	onEachOlderFormat(t, func(t *testing.T, format int) {
+		for _, name := range []string{"killed", "doubt"} {
+			g := goldens()[name]
+			dir := goldenDir(t, format, name)
+			_, whole := firstStart(t, dir, nil)
+			for n := 1; n <= whole.Calls(); n++ {
+				t.Run(fmt.Sprint(name, "/", n), func(t *testing.T) {
+					t.Parallel()
+					cutFirstStart(t, dir, g, n)
+				})
+			}
 		}
+	})
+}
+
+func TestANodeUpgradesOnAFullVolume(t *testing.T) {
+	onEachOlderFormat(t, func(t *testing.T, format int) {
+		for name, g := range goldens() {
+			for _, reserve := range []int{0, 64 << 10} {
+				t.Run(fmt.Sprint(name, "/reserve ", reserve), func(t *testing.T) {
+					t.Parallel()
+					upgradeOnAFullVolume(t, goldenDir(t, format, name), g, reserve)
+				})
+			}
+		}
+	})
+}
+
+func upgradeOnAFullVolume(t *testing.T, dir string, g golden, reserveBytes int) {
+	disk := memfs.New()
+	s := restoreSite(t, dir, disk, memfs.New())
+	if reserveBytes > 0 {
+		require.NoError(t, disk.WriteFile(s.path("data/reserve"), make([]byte, reserveBytes)))
 	}
+	disk.SetCapacity(disk.Used())
+	s.full = true
+	s.start()
+	g.checkContents(s)
+	disk.SetCapacity(1 << 30)
+	s.await("a directory that works", func(s api.Status) bool { return s.Storage.Error == "" })
+	g.checkDelivery(s)
 }

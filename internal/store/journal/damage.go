@@ -31,6 +31,14 @@ func (j *Journal) RecoveredPastDamage() bool { return j.foundAtOpen }
 
 func (j *Journal) damageDir() string { return filepath.Join(j.opts.Dir, "damaged") }
 
+// damageKey returns the name of a damaged range's copy without its segment's format, which an upgrade
+// changes. For example, "7-0-1f.j2@512" gives "7-0-1f@512".
+func damageKey(name string) string {
+	segment, rest, _ := strings.Cut(name, ".")
+	_, offset, _ := strings.Cut(rest, "@")
+	return segment + "@" + offset
+}
+
 func (j *Journal) loadDamage() {
 	j.damage = map[string]bool{}
 	if j.opts.ReadOnly {
@@ -39,7 +47,7 @@ func (j *Journal) loadDamage() {
 	copies, _ := j.opts.FS.ReadDir(j.damageDir())
 	for _, c := range copies {
 		if !strings.HasSuffix(c.Name(), vfs.TempSuffix) {
-			j.damage[c.Name()] = true
+			j.damage[damageKey(c.Name())] = true
 		}
 	}
 }
@@ -83,9 +91,10 @@ func (j *Journal) CheckNewest() {
 // report counts a damaged range once, and copies it to where it outlives its segment.
 func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 	name := fmt.Sprintf("%s@%d", s.name(), from)
+	key := damageKey(name)
 	j.mu.Lock()
-	known := j.damage[name]
-	j.damage[name] = true
+	known := j.damage[key]
+	j.damage[key] = true
 	j.metDamage = true
 	j.mu.Unlock()
 	if known {

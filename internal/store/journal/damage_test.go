@@ -2,6 +2,7 @@ package journal
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -227,4 +228,21 @@ func FuzzSegment(f *testing.F) {
 			readFrom(t, open(t, disk.Crash(memfs.KeepNone), roomy), Place{Position: head}),
 		)
 	})
+}
+
+func TestAnUpgradeDoesNotCountKnownDamageAgain(t *testing.T) {
+	disk, j := filled(t, 3, roomy)
+	edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return spoil(b, "message 01") })
+	require.Equal(t, 1, open(t, disk, roomy).Damaged())
+
+	for _, dir := range []string{testDir, j.damageDir()} {
+		files, err := disk.ReadDir(dir)
+		require.NoError(t, err)
+		for _, file := range files {
+			if older := strings.Replace(file.Name(), fmt.Sprint(".j", Format), ".j2", 1); older != file.Name() {
+				require.NoError(t, disk.Rename(dir+"/"+file.Name(), dir+"/"+older))
+			}
+		}
+	}
+	assert.Equal(t, 1, open(t, disk, roomy).Damaged())
 }

@@ -36,6 +36,7 @@ const (
 	kindSeal          // all before it was synced, so a flaw there is damage and not a torn write
 	kindSummary       // what a finished segment holds; it counts only as the file's last frame
 	kindIndex         // of a finished segment's tags; it counts only right before that
+	kindForget        // the names of routes whose totals return to zero, each as a length and text
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)

@@ -51,7 +51,11 @@ type Commit struct {
 	Entries []Entry // Append fills in where each one went
 	Notes   Notes
 	Lazy    bool // do not wait for an fsync: a power cut may undo it
+
+	forget []string // the routes of ForgetRoutes; such a commit has nothing else
 }
+
+func (c *Commit) changesAnything() bool { return len(c.Entries)+len(c.Notes)+len(c.forget) > 0 }
 
 // Head is the end of the journal.
 type Head struct {
@@ -82,7 +86,8 @@ type Journal struct {
 	// reader never takes a file for what it was before a rewrite. It comes after the turn.
 	files iolock.RWMutex
 
-	mu        sync.Mutex // writers of the fields below also hold the turn, except those of summaries, pending, damage and metDamage
+	// mu guards the rest. A writer also holds the turn, except to change summaries, pending, damage or metDamage.
+	mu        sync.Mutex
 	state     state
 	segments  []Segment
 	opening   int64               // the bytes with which the newest segment began
@@ -90,7 +95,7 @@ type Journal struct {
 	hints     hints
 	tags      index // of the newest segment, from where this process began to write
 	pending   Notes
-	damage    map[string]bool
+	damage    map[string]bool // by damageKey
 	metDamage bool
 }
 
@@ -99,6 +104,13 @@ func (j *Journal) Append(c Commit) error { return j.queue.Do(&c) }
 
 // Sync makes everything written or noted so far survive a power cut.
 func (j *Journal) Sync() error { return j.Append(Commit{}) }
+
+// ForgetRoutes drops the totals of some routes, from memory and from later snapshots. It returns once that is
+// synced, together with the notes that were set before the call. After an error, call it again.
+//
+// The entries that are already written keep those routes, and their old Before. If a name is used again, its
+// total starts at zero, so its reader must start at a position after this call.
+func (j *Journal) ForgetRoutes(names []string) error { return j.Append(Commit{forget: names}) }
 
 // Head returns the end of what has been committed.
 func (j *Journal) Head() Head {

@@ -195,6 +195,8 @@ func (j *Journal) apply(s Segment, f *frame, summary *Summary) {
 		summary.add(&e)
 	case f.kind == kindNotes:
 		j.state.notes.set(decodeNotes(f.payload))
+	case f.kind == kindForget:
+		j.state.Totals = j.state.Totals.without(decodeNames(f.payload))
 	case f.kind == kindSnapshot:
 		j.state = decodeState(f)
 	}

@@ -14,8 +14,8 @@ import (
 )
 
 // Format is the version of the files that this package writes. It ends each segment's name, where
-// damage to the file cannot reach it. A segment of format 1 is a valid one of format 2.
-const Format = 2
+// damage to the file cannot reach it. A segment of an older format is valid in this format too.
+const Format = 3
 
 const nameFormat = "%010d-%016x-%08x.j%d" // number, first position, salt, format
 
@@ -51,12 +51,8 @@ func (j *Journal) listSegments() ([]Segment, error) {
 		}
 		switch {
 		case s.format > Format:
-			return nil, fmt.Errorf(
-				"%s has format %d and this relay reads format %d: run a newer relay",
-				j.opts.Dir,
-				s.format,
-				Format,
-			)
+			const text = "%s has format %d and this relay reads format %d: run a newer relay"
+			return nil, fmt.Errorf(text, j.opts.Dir, s.format, Format)
 		case strings.HasSuffix(file.Name(), vfs.TempSuffix) && !j.opts.ReadOnly:
 			_ = j.opts.FS.Remove(filepath.Join(j.opts.Dir, file.Name()))
 		case file.Name() == s.name():
@@ -174,11 +170,11 @@ func (j *Journal) Roll() (err error) {
 	j.queue.Alone(func() {
 		if j.closed {
 			err = ErrClosed
-		} else {
-			err = j.roll()
-			if err != nil {
-				err = j.fail(err)
-			}
+			return
+		}
+		err = j.roll()
+		if err != nil {
+			err = j.fail(err)
 		}
 	})
 	return err

@@ -3,23 +3,26 @@ package journal
 import (
 	"iter"
 	"maps"
+
+	"github.com/relay/relay/internal/base/wire"
 )
 
-// Totals are all that was ever routed to each destination. A value never changes once it is shown.
+// Totals are all that was routed to each destination, since Journal.ForgetRoutes last named it. A value never
+// changes once it is shown.
 //
 // Each commit makes a new one, so it copies only the totals that have changed lately. Its cost then
 // hardly follows the number of destinations.
 type Totals struct {
-	settled *map[string]Tally // shared by many values; may be nil
-	recent  map[string]Tally
+	base   *map[string]Tally // shared by many values; may be nil
+	recent map[string]Tally
 }
 
 // Of returns a destination's total.
 func (t Totals) Of(destination string) Tally {
-	if total, ok := t.recent[destination]; ok || t.settled == nil {
+	if total, ok := t.recent[destination]; ok || t.base == nil {
 		return total
 	}
-	return (*t.settled)[destination]
+	return (*t.base)[destination]
 }
 
 // All yields every destination with its total.
@@ -30,10 +33,10 @@ func (t Totals) All() iter.Seq2[string, Tally] {
 				return
 			}
 		}
-		if t.settled == nil {
+		if t.base == nil {
 			return
 		}
-		for name, total := range *t.settled {
+		for name, total := range *t.base {
 			if _, changed := t.recent[name]; !changed && !yield(name, total) {
 				return
 			}
@@ -41,10 +44,10 @@ func (t Totals) All() iter.Seq2[string, Tally] {
 	}
 }
 
-// ChangedSince yields the destinations whose totals differ from earlier ones.
+// ChangedSince yields the destinations whose totals differ from earlier ones, but not the forgotten ones.
 func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	candidates := t.All()
-	if t.settled == earlier.settled {
+	if t.base == earlier.base {
 		candidates = maps.All(t.recent)
 	}
 	return func(yield func(string) bool) {
@@ -56,13 +59,39 @@ func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	}
 }
 
-// maxRecent is the number of recent totals at which they join the settled ones.
+// maxRecent is the number of recent totals at which they join the base.
 const maxRecent = 128
 
 // clone returns a copy that may be set.
 func (t Totals) clone() Totals {
 	if len(t.recent) < maxRecent {
-		return Totals{t.settled, maps.Clone(t.recent)}
+		return Totals{t.base, maps.Clone(t.recent)}
 	}
 	return Totals{new(maps.Collect(t.All())), map[string]Tally{}}
+}
+
+// without returns the totals of all but some destinations. With no names, it returns t itself.
+func (t Totals) without(names []string) Totals {
+	if len(names) == 0 {
+		return t
+	}
+	rest := maps.Collect(t.All())
+	for _, name := range names {
+		delete(rest, name)
+	}
+	return Totals{&rest, map[string]Tally{}}
+}
+
+func encodeNames(names []string) (b []byte) {
+	for _, name := range names {
+		b = wire.Bytes(b, name)
+	}
+	return b
+}
+
+func decodeNames(b []byte) (names []string) {
+	for r := (wire.Reader{Rest: b}); r.More(); {
+		names = append(names, r.Text())
+	}
+	return names
 }

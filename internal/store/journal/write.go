@@ -32,12 +32,9 @@ func (j *Journal) flush(commits []*Commit) error {
 	j.mu.Unlock()
 
 	sync := slices.ContainsFunc(commits, func(c *Commit) bool { return !c.Lazy })
-	commits = slices.Insert(
-		slices.Clip(commits),
-		0,
-		&Commit{Notes: noted},
-	) // first, so that a commit can count on notes that were set before it
-	empty := !slices.ContainsFunc(commits, func(c *Commit) bool { return len(c.Entries)+len(c.Notes) > 0 })
+	// The pending notes go first, so that a commit can count on notes that were set before it.
+	commits = slices.Insert(slices.Clip(commits), 0, &Commit{Notes: noted})
+	empty := !slices.ContainsFunc(commits, (*Commit).changesAnything)
 	if empty && (!sync || !j.unsynced) {
 		return nil
 	}
@@ -78,6 +75,7 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 			}
 		}
 		j.state.notes.set(c.Notes)
+		j.state.Totals = j.state.Totals.without(c.forget)
 	}
 	j.written(noted)
 	newest := j.newest()
@@ -256,6 +254,10 @@ func (w *writer) commit(c *Commit) {
 	}
 	if len(c.Notes) > 0 {
 		w.frame(frame{kind: kindNotes, payload: c.Notes.encode(nil)}, nil)
+	}
+	if len(c.forget) > 0 {
+		w.head.Totals = w.head.Totals.without(c.forget)
+		w.frame(frame{kind: kindForget, payload: encodeNames(c.forget)}, nil)
 	}
 }
 

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -51,10 +52,13 @@ func (r retention) released(
 
 // crosses reports whether a finished segment ends after one position and by another.
 func crosses(segments []journal.Segment, from, to uint64) bool {
-	return slices.ContainsFunc(
-		segments[:max(len(segments)-1, 0)],
-		func(s journal.Segment) bool { return from < s.End && s.End <= to },
-	)
+	finished := segments[:max(len(segments)-1, 0)]
+	return slices.ContainsFunc(finished, func(s journal.Segment) bool { return from < s.End && s.End <= to })
+}
+
+// keepOnly forgets the destinations and sites that are gone.
+func (r retention) keepOnly(present map[string]*hold) {
+	maps.DeleteFunc(r, func(name string, _ []checkpoint) bool { return present[name] == nil })
 }
 
 // lateEnds are the records that were settled long after they were sent, so that storage.retain can
@@ -101,4 +105,11 @@ func (l *lateEnds) retain(destination string, h *hold, age time.Duration) {
 	for i := range l.by[destination] {
 		h.kept.AddAll(&l.by[destination][i].Bitmap)
 	}
+}
+
+// keepOnly forgets the destinations and sites that are gone.
+func (l *lateEnds) keepOnly(present map[string]*hold) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.by, func(name string, _ []lateEnd) bool { return present[name] == nil })
 }

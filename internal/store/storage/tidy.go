@@ -67,6 +67,10 @@ func (d *Dir) expire(ctx context.Context) {
 		}
 	}
 	old := d.olderThan(segments, limits.Retain)
+	if holds.by != nil {
+		d.retention.keepOnly(holds.by)
+		d.lateEnds.keepOnly(holds.by)
+	}
 	for name, h := range holds.by {
 		h.from = d.retention.released(name, h.from, old, now, limits.Retain, segments)
 		d.lateEnds.retain(name, h, limits.Retain)

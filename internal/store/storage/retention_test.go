@@ -1,0 +1,35 @@
+package storage
+
+import (
+	"log/slog"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+func TestNothingIsRememberedOfAHolderThatIsGone(t *testing.T) {
+	d, err := Open(Options{
+		FS:       memfs.New(),
+		Path:     "/data",
+		Limits:   Limits{MaxBytes: 1 << 20, Retain: time.Hour},
+		IndexDir: t.TempDir(),
+		Logger:   slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	defer d.Close()
+	holder := &backlog{skipped: positions.Set{Journal: d.ParkedLog, Prefix: "skipped/"}}
+	d.SetUsers(Users{Holders: map[string]Holder{"kept": holder, "gone": holder}})
+	d.Tidy(t.Context())
+	require.Len(t, d.retention, 2)
+
+	d.SetUsers(Users{Holders: map[string]Holder{"kept": holder}})
+	d.Tidy(t.Context())
+	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.retention)))
+	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.lateEnds.by)))
+}
