@@ -2,6 +2,7 @@ package intake
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/journal"
@@ -14,9 +15,16 @@ type Batch struct {
 	routes  *Routes
 	entries []journal.Entry
 	arena   envelope.Arena
-	returns map[int]string // the entries that hold exported dead letters of this node, with their destination
+	staged  []staged // for each entry
 	notes   journal.Notes
 	arrival *envelope.Arrival // if they have come down to this site
+	relay   *routing.Sender   // if they have come on the link; it has a name only if it holds an invite
+}
+
+// staged is what an entry was routed by, beside its messages.
+type staged struct {
+	sender    routing.Sender
+	returnsTo string // the destination, if the entry holds exported dead letters of this node
 }
 
 // Begin starts a batch.
@@ -25,21 +33,51 @@ func (in *Intake) Begin() *Batch { return &Batch{in: in, routes: in.routes.Load(
 // Add adds valid messages, and keeps no reference to any.
 func (b *Batch) Add(envelopes []envelope.Envelope) {
 	for len(envelopes) > 0 {
-		destination := b.returnsTo(&envelopes[0])
+		first := &envelopes[0]
+		how := staged{sender: b.senderOf(first), returnsTo: b.returnsTo(first)}
 		n := 1
-		for n < len(envelopes) && b.returnsTo(&envelopes[n]) == destination {
+		for n < len(envelopes) && b.returnsTo(&envelopes[n]) == how.returnsTo && b.sameKind(envelopes, n, how.sender) {
 			n++
 		}
-		first := len(b.entries)
-		b.entries = b.table(destination).PackInto(&b.arena, b.entries, envelopes[:n])
-		envelopes = envelopes[n:]
-		for i := first; destination != "" && i < len(b.entries); i++ {
-			if b.returns == nil {
-				b.returns = map[int]string{}
-			}
-			b.returns[i] = destination
+		start := len(b.entries)
+		b.entries = b.table(how).PackInto(&b.arena, b.entries, envelopes[:n])
+		for i := start; i < len(b.entries); i++ {
+			b.stage(i, how, first)
 		}
+		envelopes = envelopes[n:]
 	}
+}
+
+// append adds an entry. first is its first message.
+func (b *Batch) append(e journal.Entry, how staged, first *envelope.Envelope) {
+	b.entries = append(b.entries, e)
+	b.stage(len(b.entries)-1, how, first)
+}
+
+// stage records how the i'th entry was routed, and stores its sender on it.
+func (b *Batch) stage(i int, how staged, first *envelope.Envelope) {
+	b.staged = append(b.staged, how)
+	own := b.relay == nil && how.sender.Kind == routing.Uninvited
+	if !own || b.routes.Table.HasSites() { // the origin says as much, and a primary's entries stay small
+		routing.SetSender(&b.entries[i], how.sender, first)
+	}
+}
+
+// senderOf returns the sender of one of the batch's messages.
+func (b *Batch) senderOf(e *envelope.Envelope) routing.Sender {
+	sender := routing.Sender{Kind: routing.Uninvited, Name: strings.Clone(routing.OriginName(e))}
+	switch {
+	case b.relay != nil && b.relay.Kind == routing.Invited:
+		sender = *b.relay
+	case b.relay == nil && e.Origin != b.in.self.Name: // only an invite gives a producer another origin
+		sender.Kind = routing.Invited
+	}
+	return b.routes.Table.Classify(sender)
+}
+
+// sameKind reports whether the i'th message has the same kind of sender as the message before it, whose sender is given.
+func (b *Batch) sameKind(envelopes []envelope.Envelope, i int, sender routing.Sender) bool {
+	return envelopes[i].Origin == envelopes[i-1].Origin || b.senderOf(&envelopes[i]).Kind == sender.Kind
 }
 
 // returnsTo returns the destination that a message died at, if that is here and still takes its topic.
@@ -52,15 +90,16 @@ func (b *Batch) returnsTo(e *envelope.Envelope) string {
 	return ""
 }
 
-// table returns the table of one destination or, if there is no such, of all that the batch may go to.
-func (b *Batch) table(destination string) routing.Table {
-	if rule := b.routes.Table.Find(destination); rule != nil {
+// table returns the destinations that an entry may go to.
+func (b *Batch) table(how staged) routing.Table {
+	table := b.routes.Table.From(how.sender)
+	if rule := table.Find(how.returnsTo); rule != nil {
 		return routing.Table{*rule}
 	}
 	if b.arrival != nil {
-		return b.routes.Table.Below(b.arrival.Destination)
+		return table.Below(b.arrival.Destination)
 	}
-	return b.routes.Table
+	return table
 }
 
 // Checkpoint sets a note in the commit that stores the messages. By it a source knows, after a crash,
@@ -127,8 +166,13 @@ func (b *Batch) reroute() error {
 		if err != nil {
 			return err
 		}
-		b.entries[i] = b.table(b.returns[i]).Entry(e.Body, envelopes)
+		how := b.staged[i]
+		how.sender = b.routes.Table.Classify(how.sender) // a sender that was a site stays one
+		b.entries[i] = b.table(how).Entry(e.Body, envelopes)
 		b.entries[i].Meta = e.Meta
+		if how != b.staged[i] {
+			routing.SetSender(&b.entries[i], how.sender, &envelopes[0])
+		}
 	}
 	return nil
 }

@@ -172,10 +172,19 @@ func (in *Intake) acceptTogether(group []*single) error {
 	return nil
 }
 
+// storeSingles stores a group in one commit. The caller holds in.rerouting.
 func (in *Intake) storeSingles(group []*single) error {
 	envelopes := make([]envelope.Envelope, len(group))
 	for i, s := range group {
 		envelopes[i] = *s.Envelope
 	}
-	return in.dir.Admit(journal.Commit{Entries: in.Table().Pack(nil, envelopes)})
+	b := in.Begin()
+	defer b.arena.Release()
+	b.Add(envelopes)
+	return in.dir.Admit(journal.Commit{Entries: b.entries})
+}
+
+// FromSite reports whether a producer's message counts as a site's.
+func (in *Intake) FromSite(e *envelope.Envelope) bool {
+	return in.Begin().senderOf(e).Kind == routing.Site
 }

@@ -95,7 +95,11 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	defer unpacker.Reset()
 	b.arrival = from.Arrival
 	rest := slices.Clone(from.Positions)
-	table := b.table("")
+	b.relay = &routing.Sender{Kind: routing.Uninvited}
+	if origin != "" {
+		b.relay = &routing.Sender{Kind: routing.Invited, Name: origin}
+	}
+	table := b.table(staged{})
 	for _, block := range from.Blocks {
 		envelopes, err := unpacker.Unpack(block)
 		if err != nil {
@@ -126,19 +130,11 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		first := len(b.entries)
 		switch {
 		case mixed:
-			positions = b.addMixed(table, envelopes, positions)
+			positions = b.addMixed(envelopes, positions)
 		case changed:
-			b.entries = table.Pack(b.entries, envelopes)
+			b.Add(envelopes)
 		default:
-			entry := table.Entry(block, envelopes)
-			b.entries = append(b.entries, entry)
-			if b.in.Preview != nil &&
-				slices.ContainsFunc(
-					table,
-					func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil },
-				) {
-				b.in.Preview(block, envelopes)
-			}
+			b.addBlock(block, envelopes)
 		}
 		for i := first; i < len(b.entries) && from.Positions != nil; i++ {
 			var own envelope.Runs
@@ -150,6 +146,27 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		}
 	}
 	return nil
+}
+
+// addBlock adds a block as it came, unless its messages have different kinds of sender.
+func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
+	if len(envelopes) == 0 {
+		return
+	}
+	how := staged{sender: b.senderOf(&envelopes[0])}
+	for i := 1; i < len(envelopes); i++ {
+		if !b.sameKind(envelopes, i, how.sender) {
+			b.Add(envelopes)
+			return
+		}
+	}
+	table := b.table(how)
+	entry := table.Entry(block, envelopes)
+	b.append(entry, how, &envelopes[0])
+	forSink := func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil }
+	if b.in.Preview != nil && slices.ContainsFunc(table, forSink) {
+		b.in.Preview(block, envelopes)
+	}
 }
 
 // arrive changes what crossing a link changes in a message, and reports whether anything did.
@@ -192,17 +209,13 @@ func (b *Batch) asked(e *envelope.Envelope) bool {
 // addMixed adds messages of which some were not asked for, and are dead letters, or have been here before.
 // Those are settled at once if a sink on their way took them, and are dead letters if not. It returns the
 // positions of those that it stores.
-func (b *Batch) addMixed(
-	table routing.Table,
-	envelopes []envelope.Envelope,
-	positions envelope.Runs,
-) (stored envelope.Runs) {
+func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
 	all := slices.Collect(positions.All())
 	var run []envelope.Envelope
 	for i, e := range envelopes {
 		switch {
 		case !b.asked(&e):
-			b.entries = table.Pack(b.entries, run)
+			b.Add(run)
 			run = nil
 			b.AddDead(e, api.Unrouted, "it came down with a topic that is not in receive")
 		case !b.loops(&e):
@@ -210,7 +223,7 @@ func (b *Batch) addMixed(
 		case e.Sunk && e.HasLeft(b.in.Hop()):
 			continue
 		default:
-			b.entries = table.Pack(b.entries, run)
+			b.Add(run)
 			run = nil
 			b.AddDead(
 				e,
@@ -225,6 +238,6 @@ func (b *Batch) addMixed(
 			stored = stored.Add(all[i], all[i]+1)
 		}
 	}
-	b.entries = table.Pack(b.entries, run)
+	b.Add(run)
 	return stored
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // headBytes is more than a reply usually takes beside its payload, with its note and its claim.
@@ -60,7 +61,7 @@ func (r *Reservation) Fit(bytes int) int {
 }
 
 // Commit stores a valid reply to a request and a note together, and returns once they are synced.
-func (r *Reservation) Commit(e envelope.Envelope, request *envelope.Envelope, key string, note []byte) error {
+func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
 	return r.in.dir.Messages.Append(

@@ -8,7 +8,7 @@ import (
 // AddDead adds a valid message as a dead letter of no destination. It is for input that cannot be
 // refused, because no producer waits for an answer.
 func (b *Batch) AddDead(e envelope.Envelope, reason, cause string) {
-	b.entries = append(b.entries, routing.DeadEntry(e, reason, cause))
+	b.append(routing.DeadEntry(e, reason, cause), staged{sender: b.senderOf(&e)}, &e)
 }
 
 // Checkpoint returns what a batch last set under a key, or nil.

@@ -109,11 +109,7 @@ func (e *Engine) routes(specs []*driver.Spec) (routes intake.Routes) {
 			f := e.Queues.Fleet(spec.Name)
 			rule.Sites = f
 			held = f.Held
-			for _, other := range specs {
-				if other != spec && other.Sites != nil {
-					rule.OtherSites = append(rule.OtherSites, e.Queues.Fleet(other.Name))
-				}
-			}
+			rule.MayBeSite = func(name string) bool { return e.mayBeSite(spec, name) }
 		}
 		routes.Table = append(routes.Table, rule)
 		if spec.MaxPendingBytes > 0 {

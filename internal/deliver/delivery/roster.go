@@ -125,6 +125,16 @@ func (r *roster) invited(site string, afresh bool) (bool, error) {
 	return found, nil
 }
 
+// mayBeSite implements routing.Rule's MayBeSite. Only the node itself, and a primary that holds an invite which
+// the destination does not match, are known to be no site. A name without an invite may be a forgotten site's.
+func (e *Engine) mayBeSite(spec *driver.Spec, name string) bool {
+	if name == e.Name {
+		return false
+	}
+	invited, _ := e.roster.invited(name, false)
+	return !invited || spec.Matches(name)
+}
+
 // FindSite implements intake.Identity's.
 func (e *Engine) FindSite(site string) error { return e.roster.find(site) }
 
@@ -134,8 +144,9 @@ func (e *Engine) Addressable(m *envelope.Envelope) error {
 		return err
 	}
 	table := e.Intake.Table()
+	fromSite := e.Intake.FromSite(m)
 	if m.To == "" {
-		if !slices.ContainsFunc(table, func(r routing.Rule) bool { return r.Takes(m.Topic) && !r.FromSite(m) }) {
+		if fromSite && !table.WithoutSites().Takes(m.Topic) {
 			return fmt.Errorf(
 				"%w %q from a site: nothing that a site sends goes down to the others",
 				transport.ErrUnrouted,
@@ -169,7 +180,7 @@ func (e *Engine) Addressable(m *envelope.Envelope) error {
 	}); {
 	case !invited:
 		return fmt.Errorf("%w: %q is not invited; `relay sites` lists those that are", transport.ErrNoSite, m.To)
-	case !routed && slices.ContainsFunc(table, func(r routing.Rule) bool { return r.FromSite(m) }):
+	case fromSite && table.HasSites():
 		return fmt.Errorf(
 			"%w: %q cannot be reached, since nothing that a site sends goes down to the others",
 			transport.ErrNoSite,

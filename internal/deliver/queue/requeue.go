@@ -85,10 +85,11 @@ func (s *Set) Plan(table routing.Table) *Plan {
 // Destinations returns a message's own destination if that takes its topic, and else those that do
 // and have never been given it. Messages come to it in order of Home, or nearly so.
 func (p *Plan) Destinations(m *parked.Message) (destinations []string) {
-	if p.table.Keeps(m.Destination, m.Topic) {
+	table := p.table.ForStored(&m.Envelope, &m.Lineage)
+	if table.Keeps(m.Destination, m.Topic) {
 		return []string{m.Destination}
 	}
-	for _, rule := range p.table {
+	for _, rule := range table {
 		name, takes := rule.Route(&m.Envelope)
 		if !takes || m.WasRouted(name) || m.WasRouted(rule.Destination) {
 			continue

@@ -22,6 +22,7 @@ import (
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -47,6 +48,7 @@ type Place struct {
 // A Call is one attempt at a message.
 type Call struct {
 	Message *envelope.Envelope
+	Lineage routing.Lineage
 	Place
 	Attempt int
 	Last    func() bool // its failure makes a dead letter; asked once, when it has failed
@@ -187,7 +189,8 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 	e.Topic = s.Topic
 	e.Origin = r.origin
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
-	for room.Commit(e, c.Message, o.key, o.encode()) != nil { // storage reports it
+	request := routing.Request{Message: c.Message, Lineage: c.Lineage}
+	for room.Commit(e, request, o.key, o.encode()) != nil { // storage reports it
 		select {
 		case <-time.After(commitRetry):
 		case <-ctx.Done():

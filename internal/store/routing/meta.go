@@ -46,6 +46,7 @@ const (
 	tagLane    = 3  // the lane on which new records came, and their positions on it as envelope.Runs
 	tagSources = 4  // for each requeued record: its source's lane and position, as varints to add
 	tagBarred  = 5  // a destination that counts among the Routed of new records, though they do not go there
+	tagSender  = 6  // who sent new records: a SenderKind, and perhaps a name
 	tagDead    = 15 // the reason and the cause of a dead letter
 )
 
@@ -124,7 +125,8 @@ type Lineages struct {
 	entry  *journal.Entry
 	meta   Meta
 	stored []Lineage
-	barred string
+	barred string // what new records add to their Routed: a destination,
+	sender string // and the marks of their sender
 
 	lane          uint64
 	runs          envelope.Runs
@@ -150,6 +152,8 @@ func LineagesOf(e *journal.Entry) Lineages {
 			routed = string(field.Rest)
 		case tagBarred:
 			ls.barred = "," + string(field.Rest)
+		case tagSender:
+			ls.sender = senderMarks(field)
 		case tagLane:
 			ls.lane = field.Uint()
 			ls.runs, _ = envelope.ParseRuns(field.Rest, 0, envelope.MaxPosition)
@@ -182,7 +186,7 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	if i < len(ls.stored) {
 		l = ls.stored[i]
 	} else {
-		l.Routed = routed(ls.entry, i) + ls.barred
+		l.Routed = routed(ls.entry, i) + ls.barred + ls.sender
 		l.Source = ls.Source(i)
 	}
 	isNew := !ls.meta.Has(Requeued) || ls.meta.Has(Unclaimed)

@@ -45,9 +45,11 @@ func IsDestination(route string) bool {
 type Rule struct {
 	Destination string
 	Topics      []string
-	Sink        bool     // it is an application, and not another relay
-	Sites       Roster   // nil unless it has them
-	OtherSites  []Roster // if it has: those of the node's other destinations
+	Sink        bool   // the destination is an application, and not another relay
+	Sites       Roster // nil unless the destination has sites
+	// MayBeSite reports whether the messages of an invited sender must count as a site's, although Sites does
+	// not have its name. It may be nil.
+	MayBeSite func(name string) bool
 
 	onlyToAll bool
 }

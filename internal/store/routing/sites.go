@@ -32,25 +32,9 @@ func Owner(route string) string {
 // Addressed returns the name of the route that counts a destination's new messages to single sites.
 func Addressed(destination string) string { return addressedPrefix + destination }
 
-// FromSite reports whether the rule has sites, and any of the node's sent a message. No such message goes
-// down again, or a site could read another's messages, and send it commands.
-func (r *Rule) FromSite(e *envelope.Envelope) bool {
-	if r.Sites == nil {
-		return false
-	}
-	site := sender(e)
-	return r.Sites.Has(site) || slices.ContainsFunc(r.OtherSites, func(other Roster) bool { return other.Has(site) })
-}
-
-// sender returns the name of the invite with which a message came, if it came with one.
-func sender(e *envelope.Envelope) string {
-	name, _, _ := strings.Cut(e.Origin, "/")
-	return name
-}
-
 // offers reports whether the rule takes a message, if it has the site that the message is for.
 func (r *Rule) offers(e *envelope.Envelope) bool {
-	return r.Takes(e.Topic) && !r.FromSite(e) && (e.To == "" || !r.onlyToAll)
+	return r.Takes(e.Topic) && (e.To == "" || !r.onlyToAll)
 }
 
 // Route returns the route by which the rule's destination takes a message, or false.

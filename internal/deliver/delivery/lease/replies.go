@@ -78,6 +78,7 @@ func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, er
 	recorder := w.recorder
 	settings := w.dispatcher.dest.Spec.Replies
 	c := reply.Call{
+		Lineage: m.Lineage,
 		Message: &m.Envelope, Place: reply.Place{Home: m.Home, Ref: m.Ref, Position: m.Position()},
 		Attempt: attempt, Slots: w.dispatcher.dest.Spec.Concurrency,
 	}
