@@ -88,6 +88,9 @@ func (h *host) replayDead() error {
 	return h.operate(func(ctx context.Context, n *node.Node) error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead}, Limit: 1000})
 		for _, dead := range page.Messages {
+			if dead.Topic == replyTopic && dead.Reason == api.Unrouted { // to a site that is forgotten
+				continue
+			}
 			deserved := w.model.find(func(m *message) bool { return m.ID == dead.ID && m.mayDie(dead.Reason) })
 			assert.NotEmpty(
 				w.t,
@@ -109,7 +112,7 @@ func (h *host) replayDead() error {
 func (m *message) mayDie(reason string) bool {
 	return (reason == api.Refused && strings.HasSuffix(m.ID, poison)) ||
 		(reason == api.Expired && m.ExpiresIn != "") ||
-		(reason == api.Unrouted && (m.Topic == unroutedTopic || m.Topic == movingTopic)) ||
+		(reason == api.Unrouted && (m.Topic == unroutedTopic || m.Topic == movingTopic || m.mayBeUnrouted)) ||
 		(reason == api.Stopped && (m.Topic == withdrawnTopic || m.stopped))
 }
 

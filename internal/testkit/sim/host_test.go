@@ -52,6 +52,8 @@ type host struct {
 	retired    atomic.Bool // it never starts again
 	rotations  int
 
+	lacksInvites atomic.Bool // it is a head office that has lost or forgotten a site's invite
+
 	mu          sync.Mutex
 	disk        *memfs.FS
 	edits       []func(*config.Config) // on top of the plan

@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/internal/config"
@@ -15,6 +17,39 @@ import (
 
 // workerLease is shorter than a slow message takes, so that needs an extend.
 const workerLease = 2 * time.Second
+
+// A message whose id ends in deadly kills the worker that fetches it, while the crew is vulnerable.
+const deadly = "-deadly"
+
+// A crew is what the workers of a seed share.
+type crew struct {
+	vulnerable atomic.Bool
+
+	mu     sync.Mutex
+	deaths map[string]int // for each id, the batches with that message that killed a worker
+}
+
+// diesOf reports whether a batch kills its worker, and counts the death.
+func (c *crew) diesOf(batch []leased) bool {
+	if !c.vulnerable.Load() || !slices.ContainsFunc(batch, func(m leased) bool { return strings.HasSuffix(m.ID, deadly) }) {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.deaths == nil {
+		c.deaths = map[string]int{}
+	}
+	for _, m := range batch {
+		c.deaths[m.ID]++
+	}
+	return true
+}
+
+func (c *crew) deathsWith(id string) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.deaths[id]
+}
 
 // useInbox makes an inbox of the webhook's destination, if the scenario has that feature.
 func (s *scenario) useInbox() {
@@ -31,10 +66,14 @@ func (s *scenario) useInbox() {
 
 // startWorkers starts programs that fetch from a host's inbox, for an application that is otherwise a webhook.
 func (w *world) startWorkers(h *host, app string, count int) (stop func()) {
+	return w.startCrew(&crew{}, h, app, count)
+}
+
+func (w *world) startCrew(c *crew, h *host, app string, count int) (stop func()) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	var workers sync.WaitGroup
 	for i := range count {
-		workers.Go((&worker{world: w, node: h, app: app, ctx: ctx, rand: newRand(w.seed + uint64(i))}).run)
+		workers.Go((&worker{world: w, crew: c, node: h, app: app, ctx: ctx, rand: newRand(w.seed + uint64(i))}).run)
 	}
 	return func() {
 		cancel()
@@ -44,6 +83,7 @@ func (w *world) startWorkers(h *host, app string, count int) (stop func()) {
 
 type worker struct {
 	*world
+	crew *crew
 	node *host
 	app  string
 	ctx  context.Context
@@ -86,7 +126,7 @@ func (w *worker) run() {
 		case len(got.Messages) == 0:
 		case w.away():
 			w.answer("nack", got.Messages, fields{"untried": true})
-		case w.errs(got.Messages[0], 8):
+		case w.crew.diesOf(got.Messages), w.errs(got.Messages[0], 8):
 			w.logf("a worker dies with %s and %d more", got.Messages[0].ID, len(got.Messages)-1)
 		default:
 			w.work(got.Messages)

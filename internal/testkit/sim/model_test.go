@@ -121,7 +121,9 @@ func (m *model) happened(events ...string) bool {
 
 // mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Its replay
 // then passes dedupe, and comes out of order.
-func (m *message) mayDieBeforeDedupe() bool { return m.ExpiresIn != "" || m.Topic == unroutedTopic }
+func (m *message) mayDieBeforeDedupe() bool {
+	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted
+}
 
 // retained reports whether a sender can always send again what its receiver has lost.
 func (w *world) retained() bool {

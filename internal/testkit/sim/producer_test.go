@@ -30,6 +30,8 @@ type message struct {
 	settled  bool            // its first relay has been seen to have its receipt
 	stopped  bool            // an operator may have made it a dead letter
 	atRisk   map[string]bool // the restores and rollbacks that it may not have survived
+
+	mayBeUnrouted bool // a head office may have had no site for it
 }
 
 func (m *message) describe() string {
@@ -73,7 +75,8 @@ func (w *world) post(messages ...*message) bool {
 		_ = resp.Body.Close()
 		status = resp.StatusCode
 		shut := status == http.StatusUnauthorized && h.trap.Load() != nil // it could not look for invites
-		if status != http.StatusAccepted && status != http.StatusServiceUnavailable && !shut {
+		noSite := status == http.StatusUnprocessableEntity && h.lacksInvites.Load()
+		if status != http.StatusAccepted && status != http.StatusServiceUnavailable && !shut && !noSite {
 			w.t.Errorf("%s answers a good request with %d %s", h.name, status, body)
 		}
 	}

@@ -1,8 +1,6 @@
 package sim
 
 import (
-	"crypto/sha256"
-	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -22,11 +20,10 @@ const (
 // relay that sends to them, and shops that open their own streams.
 func TestSimulationOfSites(t *testing.T) {
 	t.Parallel()
-	runSeeds(t, func(t *testing.T, seed uint64) (checked tally) {
+	runSeeds(t, func(t *testing.T, seed uint64) tally {
 		s := newTopology(t, seed)
 		s.chooseSites(t)
-		s.run(t, func(*testing.T) { checked = s.play() })
-		return checked
+		return s.playWithFeatures()
 	})
 }
 
@@ -38,7 +35,6 @@ func (s *topology) chooseSites(t *testing.T) {
 	office := s.addTier("hq", pick(s.rand, 1, 2), !fed, toFile)
 	office.balanced = false
 	office.topics = []string{salesTopic}
-	var invites []byte
 	for _, name := range []string{"a", "b", "c"}[:2+s.rand.IntN(2)] {
 		shop := s.addTier("shop-"+name, 1, true, pick(s.rand, toFile, toFile, toWebhook))
 		s.tiers[len(s.tiers)-2].next = office
@@ -47,13 +43,12 @@ func (s *topology) chooseSites(t *testing.T) {
 		shop.grouped = false
 		shop.topics = pick(s.rand, []string{"orders", "audit"}, []string{"orders"})
 		office.shops = append(office.shops, shop)
-		invites = fmt.Appendf(invites, "%x %s\n", sha256.Sum256([]byte(shop.invite())), shop.site())
 	}
 	office.next = nil
 	for _, h := range office.hosts {
 		h.role = config.Secondary
 		h.token = officeToken
-		require.NoError(t, h.disk.WriteFile(invitesFile, invites))
+		require.NoError(t, h.disk.WriteFile(invitesFile, office.invites()))
 	}
 }
 
@@ -68,7 +63,7 @@ func (t *tier) site() string {
 func (t *tier) invite() string { return "the-invite-of-" + t.site() }
 
 // connectSites adds what a head office, and the relays that send to one, have besides.
-func (s *topology) connectSites(t *tier, c *config.Config) {
+func (s *topology) connectSites(t *tier, c *config.Config) error {
 	if t.shops != nil {
 		c.Auth.Token = officeToken
 		c.Auth.InvitesFile = invitesFile
@@ -84,8 +79,11 @@ func (s *topology) connectSites(t *tier, c *config.Config) {
 		}
 		c.Destinations = slices.Insert(c.Destinations, 0, d)
 	}
+	if t.replies {
+		return connectReplies(t, c)
+	}
 	if t.next == nil || t.next.shops == nil {
-		return
+		return nil
 	}
 	link := &c.Destinations[0]
 	token := officeToken
@@ -98,13 +96,18 @@ func (s *topology) connectSites(t *tier, c *config.Config) {
 	for i := range link.Peers {
 		link.Peers[i].Token = token
 	}
+	if t.office != nil && t.office.replies {
+		return connectReplies(t, c)
+	}
+	return nil
 }
 
 // address gives a new message the topic of its direction, and perhaps one shop.
 func (s *topology) address(m *message) {
-	office := s.tiers[len(s.tiers)-1].office
+	office := s.headOffice()
 	switch {
 	case office == nil:
+	case s.tierOf(m.primary).office != nil && office.replies && m.Topic == unroutedTopic:
 	case s.tierOf(m.primary).office != nil:
 		m.Topic = salesTopic
 	case m.Topic == unroutedTopic:
@@ -116,9 +119,8 @@ func (s *topology) address(m *message) {
 
 // leave takes a shop away for a long time.
 func (s *topology) leave() {
-	if office := s.tiers[len(s.tiers)-1].office; office != nil {
+	if office := s.headOffice(); office != nil {
 		h := pick(s.rand, office.shops...).hosts[0]
-		s.onVictim(h)
 		h.crash(anyEnding(s.rand), 10*time.Second+s.upTo(time.Minute))
 	}
 }

@@ -1,15 +1,10 @@
 package sim
 
 import (
-	"context"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"testing/synctest"
-
-	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/node"
 )
 
 // What may happen to one message.
@@ -52,7 +47,8 @@ func (h holdings) has(a app, m *message) bool {
 
 // ended reports whether a message has arrived, or an operator or a newer message has ended it.
 func (h holdings) ended(a app, m *message) bool {
-	return h.has(a, m) || (a.sink == toWebhook && m.atRisk[a.name+discarded]) || h.superseded(a, m)
+	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten]
+	return h.has(a, m) || wasDiscarded || h.superseded(a, m)
 }
 
 // superseded reports whether keep: latest may spare a message. That the newest arrives is checked at the end.
@@ -66,108 +62,9 @@ func sameKey(a, b *message) bool {
 	return a.primary == b.primary && a.Topic == b.Topic && a.Key == b.Key
 }
 
-// observe is promises 9 and 10 at this moment. A sender lists as delivered only what every application
-// has, and keeps all else, or counts it as having one copy.
-func (s *topology) observe() {
-	synctest.Wait()
-	for _, h := range s.primaries {
-		s.observeSender(h)
-	}
-}
-
-func (s *topology) observeSender(h *host) {
-	states, err := s.linkStates(h)
-	status, statusErr := h.status()
-	if err != nil || statusErr != nil {
-		return
-	}
-	have := s.holdings()
-	counted := status.Destinations[0].OneCopy
-	var uncopied, settled []*message
-	for _, m := range s.model.snapshot(func(m *message) bool { return m.primary == h && m.accepted && !m.settled && !m.lostAtOrigin() }) {
-		hasCopy := true
-		isSettled := true
-		for _, a := range appsOf(s.path(m)...) {
-			listed := states[row{m.ID, ""}]
-			if s.tierOf(h).shops != nil {
-				listed = states[row{m.ID, a.site()}]
-			}
-			if a.takes(m) && slices.Contains(listed, api.Delivered) && !have.has(a, m) {
-				s.problem("NOT DELIVERED", "%s lists %s as %v, and %s does not have it", h.name, m.ID, listed, a)
-			}
-			kept := slices.ContainsFunc(listed, isUnsettled)
-			hasCopy = hasCopy && (kept || !a.takes(m) || have.ended(a, m))
-			isSettled = isSettled && !kept && (listed != nil || counted == 0)
-		}
-		if !hasCopy {
-			uncopied = append(uncopied, s.model.byID[m.ID])
-		} else if isSettled {
-			settled = append(settled, s.model.byID[m.ID])
-		}
-	}
-	s.model.update(settled, func(m *message) { m.settled = true })
-	s.checkUncopied(h, uncopied, counted)
-}
-
-func (s *topology) checkUncopied(h *host, uncopied []*message, counted uint64) {
-	if uncopied == nil {
-		return
-	}
-	s.model.note(oneCopy, uncopied...)
-	if gone := s.reportedGone(h); uint64(len(uncopied)) > counted+gone || !s.mayRunShort(s.tierOf(h)) {
-		s.problem(
-			"NO COPY",
-			"%s has no copy of %s and %d more that have not arrived; it counts %d with one copy, and has reported %d as gone",
-			h.name,
-			uncopied[0].ID,
-			len(uncopied)-1,
-			counted,
-			gone,
-		)
-	}
-}
-
 func (s *topology) mayRunShort(t *tier) bool { return t.small() || s.model.happened(diskFilled) }
 
 func (m *message) lostAtOrigin() bool { return m.atRisk[primaryRestored] || m.atRisk[bitFlipped] }
-
-func isUnsettled(state string) bool {
-	return state != api.Delivered && state != api.Discarded && state != api.Superseded
-}
-
-// A row is a message, and the site if a head office lists it.
-type row struct{ id, site string }
-
-// linkStates returns the states of the records that a relay lists for its link, or for its sites.
-func (s *topology) linkStates(h *host) (map[row][]string, error) {
-	states := map[row][]string{}
-	sites := []string{""}
-	if shops := s.tierOf(h).shops; shops != nil {
-		sites = nil
-		for _, shop := range shops {
-			sites = append(sites, shop.site())
-		}
-	}
-	return states, h.operate(func(ctx context.Context, n *node.Node) error {
-		for _, site := range sites {
-			page, err := n.Search(
-				ctx,
-				api.Query{
-					Filter: api.Filter{Destination: toLink, Origin: h.origin, Site: site},
-					Limit:  1 << 20,
-					Brief:  true,
-				},
-			)
-			if err != nil {
-				return err
-			}
-			for _, m := range page.Messages {
-				states[row{m.ID, site}] = append(states[row{m.ID, site}], m.State)
-			}
-		}
-		return nil
-	})
-}
 
 // reportedGone returns how many messages a relay has logged as lost, with no copy to send again.
 func (s *topology) reportedGone(h *host) (total uint64) {
@@ -188,7 +85,9 @@ var goneLine = regexp.MustCompile(
 
 // checkApps compares every application with the model. Call it once nothing moves.
 func (s *topology) checkApps() (total tally) {
+	s.noteRisks()
 	have := s.holdings()
+	lostWithOneCopy := map[*message]bool{}
 	for _, a := range appsOf(s.tiers...) {
 		counts := map[*message]int{}
 		atOne := map[*message]int{}
@@ -209,9 +108,13 @@ func (s *topology) checkApps() (total tally) {
 		}
 		for _, m := range s.model.find(a.takes) {
 			total.pairs++
-			if s.mustArrive(m) {
+			if m.accepted && !m.lostAtOrigin() && !s.lostByReplica(m, a) {
 				total.arrived++
-				if !have.ended(a, m) {
+				switch {
+				case have.ended(a, m):
+				case s.mayHaveLostOnlyCopy(m):
+					lostWithOneCopy[m] = true
+				default:
 					s.problem("LOST", "%s at %s; %s", m.ID, a, m.describe())
 				}
 			}
@@ -223,32 +126,59 @@ func (s *topology) checkApps() (total tally) {
 			}
 		}
 	}
+	s.checkLossesAreReported(lostWithOneCopy)
 	return total
 }
 
-func (s *topology) mustArrive(m *message) bool {
-	return m.accepted && !m.lostAtOrigin() && (!m.atRisk[oneCopy] || s.reportedGone(m.primary) == 0)
+// mayHaveLostOnlyCopy reports whether the first relay dropped its copy of a message, and a later relay lost its own.
+func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
+	return m.atRisk[oneCopy] && slices.ContainsFunc(s.tiers, func(t *tier) bool {
+		return m.atRisk[t.name+lostUnsettled] || m.atRisk[t.name+damagedLater]
+	})
 }
 
-// anySender reports whether something has happened at any tier that forwards.
-func (s *topology) anySender(event string) bool {
-	return slices.ContainsFunc(
-		s.tiers,
-		func(t *tier) bool { return (t.next != nil || t.shops != nil) && s.model.happened(t.name+event) },
-	)
+// checkLossesAreReported makes sure that each first relay has reported at least as many messages as it has lost.
+func (s *topology) checkLossesAreReported(lost map[*message]bool) {
+	ids := map[*host][]string{}
+	for m := range lost {
+		ids[m.primary] = append(ids[m.primary], m.ID)
+	}
+	for h, ids := range ids {
+		if gone := s.reportedGone(h); uint64(len(ids)) > gone {
+			s.problem("LOST", "%s has reported %d messages as gone, and these are lost: %v", h.name, gone, ids)
+		}
+	}
+}
+
+// anySender reports whether an event at any tier that forwards has put a message at risk.
+func (s *topology) anySender(m *message, event string) bool {
+	return slices.ContainsFunc(s.tiers, func(t *tier) bool {
+		return (t.next != nil || t.shops != nil) && m.atRisk[t.name+event]
+	})
+}
+
+// precedesDamage reports whether a message was sent before a bit flipped at a relay on its way.
+func (s *topology) precedesDamage(m *message) bool {
+	return slices.ContainsFunc(s.path(m), func(t *tier) bool {
+		return m.atRisk[t.name+damagedLater] || (t.office != nil && m.atRisk[t.office.name+damagedLater])
+	}) || m.atRisk[s.tierOf(m.primary).name+damagedLater]
 }
 
 // mustBeOnce has a case for each limit on repeats that the manual states.
 func (s *topology) mustBeOnce(m *message, a app) bool {
+	wasInterrupted := m.atRisk[a.name+interrupted]
+	mayComeAgain := m.requests > 1 || s.anySender(m, interrupted) // a sender's crash may undo a receipt
+	wasMoved := m.atRisk[a.name+moved] && a.renamed.app == a
 	switch {
-	case s.model.happened(bitFlipped): // what damage may have taken passes dedupe
-	case a.sink == toWebhook && s.model.happened(a.name+interrupted): // it gets each at least once
+	case s.precedesDamage(m): // what damage may have taken passes dedupe
+	case a.sink == toWebhook && wasInterrupted: // it gets each at least once
+	case wasMoved && (wasInterrupted || a.sink == toWebhook): // two destinations had it, and the first was in doubt
 	case m.atRisk[a.name+lostUnsettled]: // delivered after the last receipt, or to only some sinks
-	case m.atRisk[a.name+lostDisk] && (m.requests > 1 || s.anySender(interrupted)): // another copy, or a sender's crash that undid the receipt
+	case m.atRisk[a.name+lostDisk] && mayComeAgain:
 	case m.mayDieBeforeDedupe(): // a replay passes dedupe
 	case len(a.hosts) > 1 && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
-	case len(a.hosts) > 1 && a.grouped && s.redis.takeovers > 0 && s.model.happened(a.name+interrupted): // one was silent
-	case !a.grouped && s.mayRunShort(a.tier) && slices.ContainsFunc(a.hosts, func(h *host) bool { return h.shedClaims.Load() }):
+	case len(a.hosts) > 1 && a.grouped && s.redis.takeovers > 0 && wasInterrupted: // one was silent
+	case !a.grouped && m.atRisk[a.name+shedClaims]:
 	default:
 		return true
 	}
@@ -269,8 +199,10 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 
 // keepsOrder has a case for each limit on order that the manual states.
 func (s *topology) keepsOrder(m *message, a app) bool {
-	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[a.name+discarded] ||
-		s.model.happened(bitFlipped) {
+	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || s.precedesDamage(m) {
+		return false
+	}
+	if m.atRisk[a.name+discarded] || m.atRisk[a.name+moved] || m.atRisk[a.name+forgotten] || s.lostByReplica(m, a) {
 		return false
 	}
 	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) { // the first copy may have given way
@@ -281,10 +213,13 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		case t != a.tier && t.office != nil: // another shop
 			continue
 		case len(t.hosts) > 1: // a failover
-		case t.lost[wiped] && t.lost[restored]: // a directory that returns looks like one behind a load balancer
+		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
+		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]: // a returning directory looks like a sibling
 		case t != a.tier && s.mayRunShort(t): // the hop may have no copy, and its sender then resends behind newer messages
-		case a.grouped && a.lost[wiped] && (s.model.happened(resent) || (t != a.tier && t.lost[wiped])): // no sender says that the old claims are void
-		case t.shops != nil && t != a.tier && s.latest && m.Key != "" && s.model.happened(resent, t.name+lostDisk): // the sender keeps what a site's queue has superseded
+		case a.grouped && a.lost[wiped] && (m.atRisk[resent] || (t != a.tier && t.lost[wiped])):
+			// No sender says that the old claims are void.
+		case t.shops != nil && t != a.tier && s.latest && m.Key != "" && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
+			// The sender keeps what a site's queue has superseded.
 		case t != a.tier:
 			continue
 		default:
@@ -320,7 +255,7 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 func (s *topology) checkSenders() {
 	for _, h := range s.primaries {
 		t := s.tierOf(h)
-		if s.model.happened(t.name+lostDisk) || (s.model.happened(bitFlipped) && s.receives(t)) {
+		if s.model.happened(t.name+lostDisk, t.name+damagedLater) {
 			continue
 		}
 		status := h.mustStatus()
@@ -328,7 +263,7 @@ func (s *topology) checkSenders() {
 		ended := status.Destinations[0].Delivered + status.Destinations[0].Superseded
 		mayBeDiscarded := slices.ContainsFunc(
 			s.tiers,
-			func(t *tier) bool { return s.model.happened(t.name + discarded) },
+			func(t *tier) bool { return s.model.happened(t.name+discarded, t.name+forgotten) },
 		)
 		most := status.Accepted * uint64(max(len(t.shops), 1))
 		if ended > most ||

@@ -18,6 +18,8 @@ const (
 	interrupted   = " had a relay stop, fail or lose its way to a sink"
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
+	damagedLater  = " had a bit flip after the message was sent"
+	shedClaims    = " was full, and dropped claims"
 )
 
 // The ways to lose a disk.
@@ -29,7 +31,6 @@ const (
 
 // chooseFaults leaves out some kinds at random, but always has a way to lose a disk.
 func (s *topology) chooseFaults() []func(*topology) {
-	s.onVictim = func(h *host) { s.model.note(s.tierOf(h).name + interrupted) }
 	kinds := []func(*topology){
 		(*topology).breakLink,
 		(*topology).breakLink,
@@ -64,6 +65,11 @@ func (s *topology) chooseFaults() []func(*topology) {
 		)
 		kinds = append(kinds, loss, loss)
 	}
+	for _, f := range s.features {
+		for _, fault := range f.faults {
+			kinds = append(kinds, func(*topology) { fault() })
+		}
+	}
 	return kinds
 }
 
@@ -91,8 +97,16 @@ func (s *topology) breakSink() {
 		return
 	}
 	h := s.anyReceiver()
-	s.onVictim(h)
-	s.impair(route{h.ip, pick(s.rand, webhookIP, redisIP)}, s.anyImpairment())
+	t := s.tierOf(h)
+	r := route{h.ip, pick(s.rand, webhookIP, redisIP)}
+	t.lostSink.Add(1)
+	s.setImpairment(r, s.anyImpairment())
+	s.after(func() {
+		s.setImpairment(r, unimpaired)
+		time.Sleep(lateness + time.Second) // for what is still on its way
+		s.model.note(t.name+interrupted, s.model.find(everything)...)
+		t.lostSink.Add(-1)
+	})
 }
 
 // stall pauses a whole tier, so that what it is sent stays unsettled.
@@ -125,9 +139,10 @@ func (s *topology) flood() {
 func (t *tier) small() bool { return t.maxBytes < ample }
 
 // resend is the operator's command.
-func (s *topology) resend() {
-	h := s.anyHost()
-	s.model.note(resent)
+func (s *topology) resend() { s.resendFrom(s.anyHost()) }
+
+func (s *topology) resendFrom(h *host) {
+	s.model.note(resent, s.model.find(func(m *message) bool { return !m.settled || m.requests > 1 })...)
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		result, err := n.Resend(ctx, "")
 		h.logf("is told to resend: %d, %v", result.Count, err)
@@ -135,9 +150,10 @@ func (s *topology) resend() {
 	})
 }
 
-// discardDead discards one of the dead letters that a webhook has refused.
-func (s *topology) discardDead() {
-	h := s.anyReceiver()
+func (s *topology) discardDead() { s.discardRefused(s.anyReceiver()) }
+
+// discardRefused discards one of the dead letters that a webhook has refused.
+func (s *topology) discardRefused(h *host) {
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead, Reason: api.Refused}, Limit: 1})
 		for _, row := range page.Messages {
@@ -165,7 +181,6 @@ func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*mess
 	t := s.tierOf(h)
 	e := restoredFrom(backup)
 	t.lost[way] = true
-	s.onVictim(h)
 	return ending{"loses its disk, and is " + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
 		s.model.note(t.name+lostDisk, s.model.find(everything)...)
 		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
@@ -197,6 +212,9 @@ func (s *topology) replace() {
 func (s *topology) restore() {
 	h := s.anyReceiver()
 	h.logf("is backed up")
+	if r := s.tierOf(h).renamed; r != nil { // the backup may have a backlog under any name
+		r.dropsFormer.Store(nil)
+	}
 	safe := s.model.find(isSettled)
 	e := s.losing(h, restored, h.peek(), func(m *message) bool { return slices.Contains(safe, m) })
 	downtime := s.upTo(time.Second)
@@ -224,7 +242,7 @@ func (s *topology) retire() {
 // flipBit damages a journal, which excuses the loss only of the relay's own messages.
 func (s *topology) flipBit() {
 	h := s.anyReceiver()
-	s.onVictim(h)
+	s.model.note(s.tierOf(h).name+damagedLater, s.model.find(everything)...)
 	s.model.note(bitFlipped, s.model.find(func(m *message) bool { return m.primary == h })...)
 	h.crash(damaged(pick(s.rand, "messages", "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
 }

@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/node"
 )
 
 func TestSimulationOfTopologies(t *testing.T) {
@@ -20,13 +23,23 @@ func TestSimulationOfTopologies(t *testing.T) {
 // and its looks at the senders run one at a time, while faults strike at any moment.
 type topology struct {
 	*simulation
+	test  *testing.T // outside the bubble
 	tiers []*tier
+
+	topicsMu sync.Mutex // held to change a tier's topics, and to read them for a config
+
+	features     []*feature
+	featureNames []string
+	clockAhead   time.Duration // of midnight, at the start
+	crew         crew
 
 	latest      bool // every link has keep: latest
 	resendAfter time.Duration
 
 	accepted [][]*message // requests
 	flooded  bool
+	outspent bool
+	lastSeen map[*host]*node.Node // by noteRisks
 }
 
 // A tier is relays that stand in for each other.
@@ -45,7 +58,15 @@ type tier struct {
 	maxBytes config.Size
 	postOnly bool
 
-	lost map[string]bool // the ways in which it has lost a disk
+	// Features set these.
+	twoAddresses bool // its senders also reach its one relay through a proxy
+	renamed      *renamedSink
+	replicas     *replicas
+	replies      bool // it is a head office whose webhook replies to the shops
+
+	lost      map[string]bool // the ways in which it has lost a disk
+	lostSink  atomic.Int32    // how many of its routes to a sink or to Redis are broken
+	forgotten bool            // it is a shop that head office has forgotten, at some time
 }
 
 // An app is an application: one kind of sink, at all of a tier's relays.
@@ -64,6 +85,8 @@ func newTopology(t *testing.T, seed uint64) *topology {
 	r := newRand(seed)
 	s := &topology{
 		simulation:  &simulation{rand: r},
+		test:        t,
+		lastSeen:    map[*host]*node.Node{},
 		latest:      r.IntN(5) == 0,
 		resendAfter: pick(r, 5*time.Second, 30*time.Second, 90*time.Second),
 	}
@@ -76,10 +99,15 @@ func newTopology(t *testing.T, seed uint64) *topology {
 	return s
 }
 
-func runTopology(t *testing.T, seed uint64) (checked tally) {
+func runTopology(t *testing.T, seed uint64) tally {
 	s := newTopology(t, seed)
 	s.chooseTiers()
-	s.run(t, func(*testing.T) { checked = s.play() })
+	return s.playWithFeatures()
+}
+
+func (s *topology) playWithFeatures() (checked tally) {
+	s.chooseFeatures()
+	s.runAt(s.test, s.clockAhead, func(*testing.T) { checked = s.play() })
 	return checked
 }
 
@@ -87,6 +115,7 @@ func (s *topology) play() tally {
 	s.logf("%s", s.describe())
 	defer s.startHelpers()()
 	faults := s.chooseFaults()
+	s.noteRisks()
 	for range 12 + s.rand.IntN(16) {
 		s.sendSome()
 		time.Sleep(pick(s.rand, 0, time.Millisecond, 3*time.Millisecond, 30*time.Millisecond, time.Second))
@@ -98,18 +127,29 @@ func (s *topology) play() tally {
 	}
 	s.busy.Wait()
 	s.observe()
+	s.runSteps(func(f *feature) func() { return f.beforeHealing })
 	s.heal()
 	s.drain(lateness + time.Second)
 	s.observe()
+	s.probe()
 	checked := s.checkApps()
-	for _, h := range s.everyHost() {
-		s.onVictim(h)
-	}
 	s.settle(0)
 	s.checkApps()
 	s.checkSenders()
 	s.reclaim()
+	s.runSteps(func(f *feature) func() { return f.afterReclaim })
 	return checked
+}
+
+// probe runs each feature's probe on a system that has nothing else to do.
+func (s *topology) probe() {
+	for _, f := range s.features {
+		if f.probe != nil {
+			f.probe()
+			s.drain(4 * time.Second)
+			s.observe()
+		}
+	}
 }
 
 func (s *topology) addTier(name string, size int, produces bool, sinks ...string) *tier {
@@ -180,7 +220,7 @@ func (s *topology) chooseTiers() {
 }
 
 func (s *topology) describe() string {
-	text := []string{fmt.Sprintf("keep latest: %t, resend after %s", s.latest, s.resendAfter)}
+	text := []string{fmt.Sprintf("keep latest: %t, resend after %s, with %v", s.latest, s.resendAfter, s.featureNames)}
 	for _, t := range s.tiers {
 		text = append(
 			text,
@@ -211,6 +251,8 @@ func (s *topology) balancerIP(t *tier) string {
 
 // connect gives a relay its tier's destinations.
 func (s *topology) connect(h *host, c *config.Config) (err error) {
+	s.topicsMu.Lock()
+	defer s.topicsMu.Unlock()
 	t := s.tierOf(h)
 	c.Storage.MaxBytes = t.maxBytes
 	c.Dedupe.Group = t.name
@@ -239,10 +281,16 @@ func (s *topology) connect(h *host, c *config.Config) (err error) {
 	if t.inbox {
 		urls[toWebhook] = "inbox"
 	}
+	if t.replicas != nil {
+		urls[toStream] = "redis://" + t.replicas.ip() + ":6379/0?stream=inbox"
+	}
 	for _, sink := range t.sinks {
 		add(sink, urls[sink]).Topics = t.topics
 	}
-	s.connectSites(t, c)
+	err = errors.Join(err, s.connectSites(t, c))
+	if t.renamed != nil {
+		t.renamed.configure(h, c)
+	}
 	return err
 }
 
@@ -253,18 +301,28 @@ func (s *topology) addresses(t *tier) (urls []string) {
 	for _, h := range t.hosts {
 		urls = append(urls, "http://"+h.address())
 	}
+	if t.twoAddresses {
+		urls = append(urls, "http://"+secondAddressIP)
+	}
 	return urls
 }
 
-// startHelpers starts the load balancers, and the workers of the inboxes.
+// startHelpers starts the proxies, a stream's own server, and the workers of the inboxes.
 func (s *topology) startHelpers() (stop func()) {
 	var stops []func()
 	for _, t := range s.tiers {
 		if t.balanced {
 			stops = append(stops, s.startBalancer(s.balancerIP(t), t.hosts))
 		}
+		if t.twoAddresses {
+			stops = append(stops, s.startBalancer(secondAddressIP, t.hosts))
+		}
+		if t.replicas != nil {
+			s.startReplica(t.replicas)
+			stops = append(stops, func() { t.replicas.server.end(false) })
+		}
 		for i := 0; i < len(t.hosts) && t.inbox; i++ {
-			stops = append(stops, s.startWorkers(t.hosts[i], t.name, 2))
+			stops = append(stops, s.startCrew(&s.crew, t.hosts[i], t.name, 2))
 		}
 	}
 	return func() {
@@ -365,6 +423,7 @@ func (s *topology) invent(h *host) *message {
 func (s *topology) plain(h *host, topic string, size int, idSuffix string) *message {
 	m := s.compose(h, topic, size, idSuffix)
 	s.model.update([]*message{m}, s.address)
+	s.noteUnroutable()
 	return m
 }
 
@@ -375,6 +434,8 @@ func (s *topology) heal() {
 		h.disarm()
 		h.volume().SetCapacity(roomy)
 	}
+	s.runSteps(func(f *feature) func() { return f.heal })
+	s.askForEveryTopic()
 	for _, h := range s.everyHost() {
 		s.await(
 			5*time.Minute,

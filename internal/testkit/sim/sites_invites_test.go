@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// headOffice returns the tier that has shops, or nil.
+func (s *topology) headOffice() *tier { return s.tiers[len(s.tiers)-1].office }
+
+// invites returns a head office's file of invites.
+func (t *tier) invites() (text []byte) {
+	for _, shop := range t.shops {
+		text = fmt.Appendf(text, "%x %s\n", sha256.Sum256([]byte(shop.invite())), shop.site())
+	}
+	return text
+}
+
+// addLostInvites wipes a head office together with its invites. The operator invites the shops again while healing,
+// or earlier, and replays the dead letters.
+func (s *topology) addLostInvites() *feature {
+	office := s.headOffice()
+	if office == nil {
+		return nil
+	}
+	return &feature{
+		faults: []func(){func() { s.wipeWithInvites(pick(s.rand, office.running()...)) }, s.inviteAgain},
+		heal:   s.inviteAgain,
+	}
+}
+
+func (s *topology) wipeWithInvites(h *host) {
+	wipe := s.losing(h, wiped, memfs.New(), isSettled)
+	h.lacksInvites.Store(true)
+	s.noteUnroutable()
+	h.crash(ending{"loses its disk and its invites", wipe.silent, func(old *memfs.FS) *memfs.FS {
+		disk := wipe.disk(old)
+		_ = disk.Remove(invitesFile) // an earlier wipe may have taken the file
+		return disk
+	}}, pick(s.rand, 0, s.length()))
+}
+
+// inviteAgain puts the file of invites back at each head office that lacks an invite and has a working disk.
+func (s *topology) inviteAgain() {
+	office := s.headOffice()
+	for _, h := range office.running() {
+		if !h.lacksInvites.Load() {
+			continue
+		}
+		err := h.volume().WriteFile(invitesFile, office.invites())
+		h.logf("invites the shops again: %v", err)
+		time.Sleep(3 * time.Second) // for the relay to read the file
+		if err == nil {
+			h.lacksInvites.Store(false)
+		}
+	}
+}
+
+// noteUnroutable marks the messages that a head office may have no site for, at this moment.
+func (s *topology) noteUnroutable() {
+	office := s.headOffice()
+	if office == nil {
+		return
+	}
+	uninvited := slices.ContainsFunc(office.hosts, func(h *host) bool { return h.lacksInvites.Load() })
+	unroutable := s.model.find(func(m *message) bool {
+		if s.tierOf(m.primary).office != nil {
+			return false
+		}
+		taken := slices.ContainsFunc(office.shops, func(shop *tier) bool { return shop.takes(m) })
+		return !taken || (uninvited && (!m.settled || m.requests > 1 || s.anySender(m, interrupted)))
+	})
+	s.model.update(unroutable, func(m *message) { m.mayBeUnrouted = true })
+}
+
+// askForEveryTopic has a shop begin to take the topic that no shop took. Each broadcast of that topic must have
+// waited, as an unrouted dead letter, and must arrive after a replay.
+func (s *topology) askForEveryTopic() {
+	office := s.headOffice()
+	if office == nil || slices.ContainsFunc(office.shops, func(t *tier) bool { return slices.Contains(t.topics, "audit") }) {
+		return
+	}
+	shop := office.shops[0]
+	s.logf("%s begins to take every topic", shop.name)
+	s.topicsMu.Lock()
+	defer s.topicsMu.Unlock()
+	shop.topics = []string{"orders", "audit"}
+}

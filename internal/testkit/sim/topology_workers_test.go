@@ -1,0 +1,71 @@
+package sim
+
+import (
+	"slices"
+	"time"
+)
+
+// addDyingWorkers sends messages that kill an inbox's workers, and restarts the inbox while workers hold leases.
+func (s *topology) addDyingWorkers() *feature {
+	t := s.anyTier(func(t *tier) bool { return slices.Contains(t.sinks, toWebhook) && t.renamed == nil && t.shops == nil })
+	if t == nil {
+		return nil
+	}
+	t.inbox = true
+	s.crew.vulnerable.Store(true)
+	restartUnderLease := func() {
+		s.offer(s.probeMessage(s.anySenderTo(t), slow))
+		h := pick(s.rand, t.running()...)
+		downtime := s.upTo(2 * time.Second)
+		s.later(s.upTo(slowCall), func() { h.restart(downtime) })
+	}
+	return &feature{
+		faults: []func(){func() { s.offer(s.deadlyRequest(t)...) }, restartUnderLease},
+		heal:   func() { s.crew.vulnerable.Store(false) },
+		probe: func() {
+			s.probeDeadlyMessage(t)
+			s.probeRestartUnderLease(t)
+		},
+	}
+}
+
+// deadlyRequest returns some messages with no key, of which the first kills a worker.
+func (s *topology) deadlyRequest(t *tier) []*message {
+	h := s.anySenderTo(t)
+	return []*message{s.probeMessage(h, deadly), s.probeMessage(h, ""), s.probeMessage(h, ""), s.probeMessage(h, "")}
+}
+
+// probeDeadlyMessage demands that a message that kills workers fails the rest of its batch only once.
+func (s *topology) probeDeadlyMessage(t *tier) {
+	s.crew.vulnerable.Store(true)
+	defer s.crew.vulnerable.Store(false)
+	request := s.deadlyRequest(t)
+	s.send(request...)
+	for _, m := range request[1:] {
+		arrived := within(time.Minute, func() bool { return s.arrivedEverywhere(m) })
+		if deaths := s.crew.deathsWith(m.ID); !arrived || deaths > 1 {
+			s.problem("POISONED", "%s was in %d batches with %s; it arrived: %t", m.ID, deaths, request[0].ID, arrived)
+		}
+	}
+}
+
+// probeRestartUnderLease demands that no second worker gets a message whose lease outlasts a clean stop.
+func (s *topology) probeRestartUnderLease(t *tier) {
+	s.drain(time.Second)
+	m := s.probeMessage(s.anySenderTo(t), slow)
+	runs := func() int {
+		return len(slices.DeleteFunc(s.received(app{t, toWebhook})[0], func(got arrival) bool { return got.ID != m.ID }))
+	}
+	s.send(m)
+	if !within(time.Minute, func() bool { return runs() > 0 }) {
+		s.problem("STARVED", "no worker gets %s", m.ID)
+	}
+	time.Sleep(250 * time.Millisecond) // for the worker to extend its lease
+	for _, h := range t.running() {
+		h.restart(0)
+	}
+	s.drain(slowCall)
+	if runs() > 1 {
+		s.problem("LEASED TWICE", "%d workers got %s, around a clean stop", runs(), m.ID)
+	}
+}
