@@ -38,6 +38,20 @@
 //	NO COPY        a sender has let go of such a message, and does not count it as having one copy
 //	OVERWRITTEN    under keep: latest, an older message of a key arrived last
 //
+// Each seed also adds some features, each of which has a file. The flag -with picks them, as in -with budget,forget.
+// Once the faults are healed, a feature may probe for progress:
+//
+//	HELD BACK      budget: a link waits, though the rest of its budget has room for its backlog
+//	NO FAILOVER    prefer-first: a link stays with a first relay that refuses batches; NO RETURN is the reverse
+//	LATE RESEND    two-addresses: a wiped relay is taken for a sibling
+//	STUCK          max-pending: a full ring does not drain
+//	POISONED       dying-workers: a message that kills workers fails its batch more than once
+//	LEASED TWICE   dying-workers: a clean stop ends a lease
+//	LEAKED         forget: a shop gets another shop's message, or its reply
+//	REMEMBERED     forget: head office keeps notes or totals of the shop
+//
+// The features renames, replicas and lost-invites need only the checks that every seed has.
+//
 // A repeat or a change of order fails unless one of the manual's limits covers that message.
 //
 // # Limits

@@ -67,9 +67,6 @@ func (s *simulation) victim() *host {
 	if h.role == config.Secondary {
 		s.model.note(secondarySilent)
 	}
-	if s.onVictim != nil {
-		s.onVictim(h)
-	}
 	return h
 }
 

@@ -152,8 +152,8 @@ func (w *worker) work(messages []leased) {
 			byStatus[status] = append(byStatus[status], m)
 		}
 	}
-	w.answer("ack", byStatus[http.StatusOK], fields{})
 	w.answer("extend", slowOnes, fields{"lease": (slowCall + workerLease).String()})
+	w.answer("ack", byStatus[http.StatusOK], fields{})
 	if untried != nil { // after the ack: a full node takes its time over a nack, and the other leases would run out
 		w.call("nack", fields{"leases": leasesOf(untried), "delay": pick(w.rand, "0s", "300ms")}, new(any))
 	}

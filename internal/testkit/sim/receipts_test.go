@@ -55,8 +55,7 @@ func TestAResendIsNoDuplicateOfARecordThatDamageTook(t *testing.T) {
 		}
 
 		w.setImpairment(w.link(), refused)
-		w.model.note(bitFlipped)
-		s.crash(damagedAt(batch[1].Data), 0)
+		s.damage(damagedAt(batch[1].Data), 0)
 		require.NoError(t, p.operate(func(ctx context.Context, n *node.Node) error {
 			_, err := n.Resend(ctx, "")
 			return err

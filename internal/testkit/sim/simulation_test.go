@@ -63,7 +63,6 @@ type simulation struct {
 	busy   sync.WaitGroup // faults that have yet to end
 
 	rollingBack atomic.Bool
-	onVictim    func(*host) // may be nil
 
 	traffic   context.Context
 	producers sync.WaitGroup

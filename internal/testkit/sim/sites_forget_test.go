@@ -119,7 +119,7 @@ func (s *topology) forgetForGood(shop *tier) {
 			require.NoError(s.t, err)
 		}
 		var left []string
-		gone := within(2*time.Minute, func() bool {
+		gone := s.within(2*time.Minute, func() bool {
 			time.Sleep(5 * time.Second)
 			require.NoError(s.t, office.setPaused(false)) // which syncs
 			left = tracesOf(office, shop.site())

@@ -147,8 +147,7 @@ func TestDamageToTheNotesOfSitesLosesNoBroadcast(t *testing.T) {
 	s.run(t, func(t *testing.T) {
 		s.send(s.batch(s.primaries[0], 3, 100)...)
 		time.Sleep(3 * time.Second)
-		s.model.note(bitFlipped)
-		office.crash(damagedAt([]byte("site/")), 0)
+		office.damage(damagedAt([]byte("site/")), 0)
 		time.Sleep(3 * time.Second)
 		for _, shop := range s.tierOf(office).shops {
 			require.NoError(t, shop.hosts[0].reload(func(c *config.Config) { c.Destinations[0].SendWhen = nil }))

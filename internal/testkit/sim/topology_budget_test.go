@@ -51,7 +51,7 @@ func (s *topology) outspend(h *host) {
 func (s *topology) checkBudgets(t *tier) {
 	for _, h := range t.hosts {
 		var link api.Destination
-		moves := within(10*time.Second, func() bool {
+		moves := s.within(10*time.Second, func() bool {
 			status, ok := s.statusOf(h)
 			if !ok || h.trap.Load() != nil || s.mayRunShort(t) { // a dead letter takes a write, and room
 				return true

@@ -132,9 +132,8 @@ func (s *topology) checkApps() (total tally) {
 
 // mayHaveLostOnlyCopy reports whether the first relay dropped its copy of a message, and a later relay lost its own.
 func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
-	return m.atRisk[oneCopy] && slices.ContainsFunc(s.tiers, func(t *tier) bool {
-		return m.atRisk[t.name+lostUnsettled] || m.atRisk[t.name+damagedLater]
-	})
+	lostWithDisk := slices.ContainsFunc(s.tiers, func(t *tier) bool { return m.atRisk[t.name+lostUnsettled] })
+	return m.atRisk[oneCopy] && (lostWithDisk || m.atRisk[destroyedAtReceiver])
 }
 
 // checkLossesAreReported makes sure that each first relay has reported at least as many messages as it has lost.
@@ -157,20 +156,13 @@ func (s *topology) anySender(m *message, event string) bool {
 	})
 }
 
-// precedesDamage reports whether a message was sent before a bit flipped at a relay on its way.
-func (s *topology) precedesDamage(m *message) bool {
-	return slices.ContainsFunc(s.path(m), func(t *tier) bool {
-		return m.atRisk[t.name+damagedLater] || (t.office != nil && m.atRisk[t.office.name+damagedLater])
-	}) || m.atRisk[s.tierOf(m.primary).name+damagedLater]
-}
-
 // mustBeOnce has a case for each limit on repeats that the manual states.
 func (s *topology) mustBeOnce(m *message, a app) bool {
 	wasInterrupted := m.atRisk[a.name+interrupted]
 	mayComeAgain := m.requests > 1 || s.anySender(m, interrupted) // a sender's crash may undo a receipt
 	wasMoved := m.atRisk[a.name+moved] && a.renamed.app == a
 	switch {
-	case s.precedesDamage(m): // what damage may have taken passes dedupe
+	case m.atRisk[takenBeforeDamage]: // what damage may have taken passes dedupe
 	case a.sink == toWebhook && wasInterrupted: // it gets each at least once
 	case wasMoved && (wasInterrupted || a.sink == toWebhook): // two destinations had it, and the first was in doubt
 	case m.atRisk[a.name+lostUnsettled]: // delivered after the last receipt, or to only some sinks
@@ -199,7 +191,7 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 
 // keepsOrder has a case for each limit on order that the manual states.
 func (s *topology) keepsOrder(m *message, a app) bool {
-	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || s.precedesDamage(m) {
+	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[heldAtDamage] {
 		return false
 	}
 	if m.atRisk[a.name+discarded] || m.atRisk[a.name+moved] || m.atRisk[a.name+forgotten] || s.lostByReplica(m, a) {
@@ -255,7 +247,7 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 func (s *topology) checkSenders() {
 	for _, h := range s.primaries {
 		t := s.tierOf(h)
-		if s.model.happened(t.name+lostDisk, t.name+damagedLater) {
+		if s.model.happened(t.name+lostDisk, t.name+hadDamage) {
 			continue
 		}
 		status := h.mustStatus()

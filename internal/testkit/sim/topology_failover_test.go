@@ -41,14 +41,14 @@ func (s *topology) probePreferFirst(t *tier, toFirst route) {
 	s.setImpairment(toFirst, intercepted)
 	m := s.probeMessage(sender, "")
 	s.send(m)
-	if !within(2*time.Minute, func() bool { return s.arrivedEverywhere(m) }) {
+	if !s.within(2*time.Minute, func() bool { return s.arrivedEverywhere(m) }) {
 		s.problem("NO FAILOVER", "%s keeps %s while its first relay refuses batches", sender.name, m.ID)
 	}
 	s.setImpairment(toFirst, unimpaired)
 
 	first := t.next.hosts[0]
 	before := first.mustStatus().Accepted
-	returned := within(10*time.Minute, func() bool {
+	returned := s.within(10*time.Minute, func() bool {
 		s.send(s.probeMessage(sender, ""))
 		time.Sleep(5 * time.Second)
 		return first.mustStatus().Accepted > before
@@ -96,7 +96,7 @@ func (s *topology) probeWipeBehindTwoAddresses(sender, receiver *host, routes []
 	s.setImpairment(routes[0], refused)
 	m := s.probeMessage(sender, "")
 	s.send(m)
-	if !within(2*time.Minute, func() bool { return sender.sentAll() == nil }) {
+	if !s.within(2*time.Minute, func() bool { return sender.sentAll() == nil }) {
 		s.problem("NO FAILOVER", "%s does not send %s to its other address", sender.name, m.ID)
 	}
 
@@ -106,7 +106,7 @@ func (s *topology) probeWipeBehindTwoAddresses(sender, receiver *host, routes []
 	s.send(s.probeMessage(sender, ""))
 	time.Sleep(5 * time.Second)
 	s.setImpairment(routes[1], unimpaired)
-	if !within(3*time.Minute, func() bool { return s.arrivedEverywhere(m) }) {
+	if !s.within(3*time.Minute, func() bool { return s.arrivedEverywhere(m) }) {
 		s.problem("LATE RESEND", "%s takes the wiped %s for a sibling, and keeps %s", sender.name, receiver.name, m.ID)
 	}
 }

@@ -18,7 +18,7 @@ const (
 	interrupted   = " had a relay stop, fail or lose its way to a sink"
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
-	damagedLater  = " had a bit flip after the message was sent"
+	hadDamage     = " had a bit flip"
 	shedClaims    = " was full, and dropped claims"
 )
 
@@ -239,10 +239,9 @@ func (s *topology) retire() {
 	})
 }
 
-// flipBit damages a journal, which excuses the loss only of the relay's own messages.
 func (s *topology) flipBit() {
 	h := s.anyReceiver()
-	s.model.note(s.tierOf(h).name+damagedLater, s.model.find(everything)...)
-	s.model.note(bitFlipped, s.model.find(func(m *message) bool { return m.primary == h })...)
-	h.crash(damaged(pick(s.rand, "messages", "messages", "messages", "parked", "claims"), s.rand.Uint64()), s.length())
+	s.model.note(s.tierOf(h).name + hadDamage)
+	folder := pick(s.rand, "messages", "messages", "messages", "parked", "claims")
+	h.damage(damaged(folder, s.rand.Uint64()), s.length())
 }

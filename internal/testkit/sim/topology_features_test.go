@@ -129,10 +129,10 @@ func (s *topology) probeMessage(h *host, idSuffix string) *message {
 	return m
 }
 
-// within reports whether a condition comes true before a limit.
-func within(limit time.Duration, condition func() bool) bool {
-	for deadline := time.Now().Add(limit); !condition(); time.Sleep(250 * time.Millisecond) {
-		if time.Now().After(deadline) {
+// within reports whether a condition comes true before a limit. The time of syncs does not count.
+func (w *world) within(limit time.Duration, condition func() bool) bool {
+	for deadline := w.freeTime() + limit; !condition(); w.sleepFree(250 * time.Millisecond) {
+		if w.freeTime() > deadline {
 			return false
 		}
 	}

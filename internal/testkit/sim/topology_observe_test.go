@@ -59,7 +59,7 @@ func (s *topology) ask(h *host, query func(context.Context, *node.Node) error) b
 		return true
 	}
 	h.logf("does not answer a query: %v", err)
-	if h.trap.Load() == nil && !within(time.Minute, func() bool { return h.serving() != n }) {
+	if h.trap.Load() == nil && !s.within(time.Minute, func() bool { return h.serving() != n }) {
 		s.problem("NO ANSWER", "%s fails a query, with no fault to excuse that: %v", h.name, err)
 	}
 	return false

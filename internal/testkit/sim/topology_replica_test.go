@@ -79,6 +79,6 @@ func (r *redis) rollStreamBack(older redisData) {
 // lostByReplica reports whether a stream may lack a message for good. A relay sends a gap again only from its
 // own journal.
 func (s *topology) lostByReplica(m *message, a app) bool {
-	mayBeFreed := s.mayRunShort(a.tier) || m.atRisk[a.name+lostDisk] || m.atRisk[a.name+damagedLater]
+	mayBeFreed := s.mayRunShort(a.tier) || m.atRisk[a.name+lostDisk] || m.atRisk[destroyedAtReceiver]
 	return a.sink == toStream && m.atRisk[notReplicated] && mayBeFreed
 }

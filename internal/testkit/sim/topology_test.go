@@ -107,6 +107,7 @@ func runTopology(t *testing.T, seed uint64) tally {
 
 func (s *topology) playWithFeatures() (checked tally) {
 	s.chooseFeatures()
+	s.varyHardware()
 	s.runAt(s.test, s.clockAhead, func(*testing.T) { checked = s.play() })
 	return checked
 }

@@ -42,7 +42,7 @@ func (s *topology) probeDeadlyMessage(t *tier) {
 	request := s.deadlyRequest(t)
 	s.send(request...)
 	for _, m := range request[1:] {
-		arrived := within(time.Minute, func() bool { return s.arrivedEverywhere(m) })
+		arrived := s.within(time.Minute, func() bool { return s.arrivedEverywhere(m) })
 		if deaths := s.crew.deathsWith(m.ID); !arrived || deaths > 1 {
 			s.problem("POISONED", "%s was in %d batches with %s; it arrived: %t", m.ID, deaths, request[0].ID, arrived)
 		}
@@ -57,7 +57,7 @@ func (s *topology) probeRestartUnderLease(t *tier) {
 		return len(slices.DeleteFunc(s.received(app{t, toWebhook})[0], func(got arrival) bool { return got.ID != m.ID }))
 	}
 	s.send(m)
-	if !within(time.Minute, func() bool { return runs() > 0 }) {
+	if !s.within(time.Minute, func() bool { return runs() > 0 }) {
 		s.problem("STARVED", "no worker gets %s", m.ID)
 	}
 	time.Sleep(250 * time.Millisecond) // for the worker to extend its lease
