@@ -30,7 +30,6 @@ type Batch struct {
 	// The rest is only for another relay.
 	Sender    string        // the sending node's name
 	Node      uint64        // its name and data directory together, as in Trail.Via
-	Forwarder bool          // a sender that leaves no Trail passes on messages of other origins
 	Backlog   uint64        // messages that it holds for this lane beyond this batch
 	Heartbeat time.Duration // the longest that it stays silent; zero: it makes no such promise
 	Skew      time.Duration // set on receipt: how far the receiver's clock is ahead of the sender's

@@ -12,7 +12,6 @@ import (
 	"net/textproto"
 	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -80,11 +79,7 @@ func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *Se
 func (r reply) acknowledgement(sent *envelope.Batch, nonce uint64) (envelope.Ack, *SendError) {
 	status := r.StatusCode
 	if status/100 != 2 {
-		p := problemOf(r.Response, r.body)
-		if strings.Contains(p.Detail, "which speaks format 1") {
-			p.Detail = "the receiver is an older relay, which gives no receipts: upgrade it, and the backlog will be sent"
-		}
-		return envelope.Ack{}, refusedWith(p, RetryAfter(r.Header, time.Now()))
+		return envelope.Ack{}, refusedWith(problemOf(r.Response, r.body), RetryAfter(r.Header, time.Now()))
 	}
 	switch ack, err := decodeAck(r.body, sent, nonce); {
 	case errors.Is(err, errNotAFrame):

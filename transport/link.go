@@ -14,7 +14,7 @@ import (
 // A POST on the link carries one frame each way:
 //
 //	magic     4 bytes: RLYB for a batch, RLYA for its acknowledgement
-//	version   1 byte: 2 if the body has its second part, and else 1
+//	version   1 byte: 2
 //	nonce     random, and the same in the acknowledgement
 //	body      see link_body.go; an acknowledgement's begins with the batch's lane, from, to and hash
 //	checksum  4 bytes, little-endian: CRC-32C of all before it
@@ -32,17 +32,18 @@ var (
 	castagnoli   = crc32.MakeTable(crc32.Castagnoli)
 	errNotAFrame = errors.New("not in the link's format")
 	errBadFrame  = errors.New("malformed link frame")
-	errChecksum  = errors.New("the link frame's checksum is wrong: it was damaged on the way")
+	errFormat1   = errors.New("this secondary no longer speaks link format 1: upgrade the relay that sends to it, " +
+		"which keeps its backlog until then")
+	errChecksum = errors.New("the link frame's checksum is wrong: it was damaged on the way")
 )
 
 // An echo identifies one request, and comes back in its acknowledgement.
 type echo struct {
-	version     byte
 	nonce, from uint64
 	to          envelope.Mark
 }
 
-func echoOf(b *envelope.Batch, nonce uint64) echo { return echo{linkVersion, nonce, b.From, b.To} }
+func echoOf(b *envelope.Batch, nonce uint64) echo { return echo{nonce, b.From, b.To} }
 
 // encodeBatch returns a frame in parts, among which are b's blocks, uncopied.
 func encodeBatch(b *envelope.Batch, nonce uint64) [][]byte {
@@ -56,7 +57,7 @@ func decodeBatch(frame []byte) (*envelope.Batch, echo, error) {
 	if err != nil {
 		return nil, e, err
 	}
-	b, err := readBatch(r, e.version > 1)
+	b, err := readBatch(r)
 	if err == nil {
 		e.from = b.From
 		e.to = b.To
@@ -65,7 +66,7 @@ func decodeBatch(frame []byte) (*envelope.Batch, echo, error) {
 }
 
 func encodeAck(e echo, a *envelope.Ack) []byte {
-	frame := appendAck(appendEnds(beginFrame(ackMagic, e), e.from, e.to), a, e.version > 1)
+	frame := appendAck(appendEnds(beginFrame(ackMagic, e), e.from, e.to), a)
 	return binary.LittleEndian.AppendUint32(frame, checksum(0, frame))
 }
 
@@ -83,26 +84,26 @@ func decodeAck(frame []byte, sent *envelope.Batch, nonce uint64) (envelope.Ack, 
 }
 
 func beginFrame(magic string, e echo) []byte {
-	return wire.Uints(append(append(make([]byte, 0, 256), magic...), e.version), e.nonce)
+	return wire.Uints(append(append(make([]byte, 0, 256), magic...), linkVersion), e.nonce)
 }
 
 func openFrame(magic string, frame []byte) (*wire.Reader, echo, error) {
 	start := len(magic) + 1
 	end := len(frame) - crc32.Size
-	switch {
-	case end < start || !bytes.HasPrefix(frame, []byte(magic)):
+	if end < start || !bytes.HasPrefix(frame, []byte(magic)) {
 		return nil, echo{}, errNotAFrame
-	case frame[start-1] == 0 || frame[start-1] > linkVersion:
-		return nil, echo{}, fmt.Errorf(
-			"link format %d is unknown to this relay, which speaks format %d: upgrade the older one",
-			frame[start-1],
-			linkVersion,
-		)
+	}
+	switch version := frame[start-1]; {
+	case version == 1:
+		return nil, echo{}, errFormat1
+	case version != linkVersion:
+		const advice = "link format %d is unknown to this relay, which speaks format %d: upgrade the older one"
+		return nil, echo{}, fmt.Errorf(advice, version, linkVersion)
 	case checksum(0, frame[:end]) != binary.LittleEndian.Uint32(frame[end:]):
 		return nil, echo{}, errChecksum
 	}
 	r := &wire.Reader{Rest: frame[start:end]}
-	return r, echo{version: frame[start-1], nonce: r.Uint()}, nil
+	return r, echo{nonce: r.Uint()}, nil
 }
 
 func checksum(sum uint32, parts ...[]byte) uint32 {

@@ -19,13 +19,14 @@ import (
 // Both carriers of the link have the same bodies. Numbers are uvarints, times are in milliseconds, a
 // string is its length and its bytes, and a list is its count and its items.
 //
-//	a batch    lane, from, to, hash, forwarder, backlog, heartbeat, sender,
-//	           a list of (receiver, position), a list of block lengths, and then the blocks
-//	  and      node, flags (1: known, 2: receives), the distance from After to from plus one or else 0, After's hash if it is set,
+//	a batch    lane, from, to, hash, an unused 0, backlog, heartbeat, sender,
+//	           a list of (receiver, position), a list of block lengths, the blocks,
+//	           node, flags (1: known, 2: receives),
+//	           the distance from After to from plus one or else 0, After's hash if it is set,
 //	           the distance from freed to from, the positions as a string of envelope.Runs, current,
 //	           a list of gone, a list of queries (receiver, lane, first, length, digest), the sender's clock
-//	an ack     taken, the previous mark's lane, position and hash, receiver
-//	  and      since, age, skew (signed), group, a list of receipts
+//	an ack     taken, the previous mark's lane, position and hash, receiver,
+//	           since, age, skew (signed), group, a list of receipts
 //	a receipt  lane, from, a list of (length, state)
 const (
 	maxLinkBlocks = 1 << 19
@@ -53,7 +54,7 @@ func readEnds(r *wire.Reader) (from uint64, to envelope.Mark) {
 
 // batchParts returns head and a batch's body in parts, among which are the blocks, uncopied.
 func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byte {
-	head = wire.Uints(appendEnds(head, b.From, b.To), bit(b.Forwarder), b.Backlog, milliseconds(b.Heartbeat))
+	head = wire.Uints(appendEnds(head, b.From, b.To), 0, b.Backlog, milliseconds(b.Heartbeat))
 	head = wire.Uints(wire.Bytes(head, b.Sender), uint64(len(b.Acked)))
 	for _, receiver := range slices.Sorted(maps.Keys(b.Acked)) {
 		head = wire.Uints(wire.Bytes(head, receiver), b.Acked[receiver])
@@ -86,10 +87,10 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 
 // readBatch returns a batch whose blocks point into what r reads. Its Skew includes the time that
 // the body has taken to arrive.
-func readBatch(r *wire.Reader, hasSecondPart bool) (*envelope.Batch, error) {
+func readBatch(r *wire.Reader) (*envelope.Batch, error) {
 	b := &envelope.Batch{}
 	b.From, b.To = readEnds(r)
-	b.Forwarder = r.UpTo(1) == 1
+	r.UpTo(1) // unused
 	b.Backlog = r.Uint()
 	b.Heartbeat = readDuration(r)
 	b.Sender = readName(r)
@@ -101,16 +102,15 @@ func readBatch(r *wire.Reader, hasSecondPart bool) (*envelope.Batch, error) {
 		b.Acked[receiver] = r.Uint()
 	}
 	b.Blocks = readBlocks(r)
-	if hasSecondPart {
-		readSecondPart(r, b)
-	}
+	readTail(r, b)
 	if !r.Done() || !isText(b.Sender) {
 		return nil, errBadFrame
 	}
 	return b, nil
 }
 
-func readSecondPart(r *wire.Reader, b *envelope.Batch) {
+// readTail reads the fields that follow the blocks.
+func readTail(r *wire.Reader, b *envelope.Batch) {
 	b.Node = r.Uint()
 	flags := r.UpTo(3)
 	b.Known = flags&1 != 0
@@ -142,11 +142,8 @@ func readSecondPart(r *wire.Reader, b *envelope.Batch) {
 	b.Skew = time.Since(time.UnixMilli(int64(r.UpTo(maxMilliseconds)))).Truncate(time.Millisecond)
 }
 
-func appendAck(dst []byte, a *envelope.Ack, withSecondPart bool) []byte {
+func appendAck(dst []byte, a *envelope.Ack) []byte {
 	dst = wire.Bytes(wire.Uints(dst, bit(a.Taken), a.Previous.Lane, a.Previous.Position, a.Previous.Hash), a.Receiver)
-	if !withSecondPart {
-		return dst
-	}
 	dst = binary.AppendVarint(wire.Uints(dst, a.Since, milliseconds(a.Age)), a.Skew.Milliseconds())
 	dst = wire.Uints(dst, a.Group, uint64(len(a.Receipts)))
 	for i := range a.Receipts {
@@ -178,13 +175,8 @@ func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
 			return q.Receiver == a.Receiver && q.Lane == receipt.Lane && q.First == receipt.From &&
 				receipt.End() <= q.End
 		}) {
-			return envelope.Ack{}, fmt.Errorf(
-				"%w: lane %x, from %d to %d",
-				errForeignReceipt,
-				receipt.Lane,
-				receipt.From,
-				receipt.End(),
-			)
+			where := fmt.Sprintf("lane %x, from %d to %d", receipt.Lane, receipt.From, receipt.End())
+			return envelope.Ack{}, fmt.Errorf("%w: %s", errForeignReceipt, where)
 		}
 	}
 	return a, nil
@@ -206,10 +198,8 @@ func readLinkReceipt(r *wire.Reader) envelope.Receipt {
 	receipt := envelope.Receipt{Lane: r.Uint(), From: r.UpTo(envelope.MaxPosition)}
 	for n := r.UpTo(envelope.MaxSpans); n > 0 && !r.Bad; n-- {
 		length := r.UpTo(envelope.MaxPosition - receipt.End())
-		receipt.Spans = append(
-			receipt.Spans,
-			envelope.Span{End: receipt.End() + length, State: envelope.State(r.UpTo(uint64(envelope.Lost)))},
-		)
+		state := envelope.State(r.UpTo(uint64(envelope.Lost)))
+		receipt.Spans = append(receipt.Spans, envelope.Span{End: receipt.End() + length, State: state})
 		r.Bad = r.Bad || length == 0
 	}
 	r.Bad = r.Bad || len(receipt.Spans) == 0

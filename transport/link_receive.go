@@ -19,9 +19,7 @@ func (h *handler) link(u *upload) error {
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
-	if b.Node != 0 {
-		b.Skew -= time.Since(began)
-	}
+	b.Skew -= time.Since(began)
 	ack, err := h.receive(u, b, h.Origin(u.request.Context()))
 	if err != nil {
 		return err

@@ -26,7 +26,7 @@ func batchOf(size int) *envelope.Batch {
 	return &envelope.Batch{
 		From: 10, To: envelope.Mark{Lane: 1, Position: 11, Hash: 3}, Acked: map[string]uint64{"hq": 10},
 		Positions: envelope.Runs{{First: 10, End: 11}}, Node: 9,
-		Blocks: []envelope.Block{block}, Sender: "shop", Forwarder: true, Backlog: 5, Heartbeat: time.Second,
+		Blocks: []envelope.Block{block}, Sender: "shop", Backlog: 5, Heartbeat: time.Second,
 	}
 }
 
@@ -40,30 +40,17 @@ func TestFramesGiveBackWhatWasEncoded(t *testing.T) {
 		small := rapid.Uint64Range(1, 1000)
 		name := rapid.StringMatching(`[a-z0-9-]{1,20}`)
 		b := &envelope.Batch{
-			From: 2000 + small.Draw(
-				t,
-				"from",
-			),
-			To: envelope.Mark{Lane: small.Draw(t, "lane"), Hash: number.Draw(t, "hash")},
-			Sender: name.Draw(
-				t,
-				"sender",
-			),
-			Forwarder: rapid.Bool().Draw(t, "forwarder"),
+			From:      2000 + small.Draw(t, "from"),
+			To:        envelope.Mark{Lane: small.Draw(t, "lane"), Hash: number.Draw(t, "hash")},
+			Sender:    name.Draw(t, "sender"),
 			Known:     rapid.Bool().Draw(t, "known"),
-			Backlog: number.Draw(
-				t,
-				"backlog",
-			),
+			Backlog:   number.Draw(t, "backlog"),
 			Heartbeat: time.Duration(rapid.Uint32().Draw(t, "heartbeat")) * time.Millisecond,
-			Node: number.Draw(
-				t,
-				"node",
-			),
-			Freed:   small.Draw(t, "freed"),
-			Current: name.Draw(t, "current"),
-			Gone:    rapid.SliceOfN(name, 1, 3).Draw(t, "gone"),
-			Acked:   rapid.MapOfN(name, number, 1, 5).Draw(t, "acked"),
+			Node:      number.Draw(t, "node"),
+			Freed:     small.Draw(t, "freed"),
+			Current:   name.Draw(t, "current"),
+			Gone:      rapid.SliceOfN(name, 1, 3).Draw(t, "gone"),
+			Acked:     rapid.MapOfN(name, number, 1, 5).Draw(t, "acked"),
 		}
 		b.To.Position = b.From
 		if rapid.Bool().Draw(t, "pipelined") {
@@ -75,10 +62,7 @@ func TestFramesGiveBackWhatWasEncoded(t *testing.T) {
 			b.Positions = b.Positions.Add(b.To.Position-1, b.To.Position)
 		}
 		ack := envelope.Ack{
-			Receiver: name.Draw(
-				t,
-				"receiver",
-			),
+			Receiver: name.Draw(t, "receiver"),
 			Previous: rapid.Make[envelope.Mark]().Draw(t, "previous"),
 			Taken:    rapid.Bool().Draw(t, "taken"),
 			Since:    number.Draw(t, "since"),
@@ -110,28 +94,16 @@ func TestFramesGiveBackWhatWasEncoded(t *testing.T) {
 	})
 }
 
-func TestARequestInFormatOneGetsItsAnswerInFormatOne(t *testing.T) {
-	request, _ := hex.DecodeString(
-		"524c594201" + "07010a0b03" + "0105e807" + "0473686f70" + "010268710a" + "020102" + "aabbcc",
-	)
-	b, echo, err := decodeBatch(seal(request))
-	require.NoError(t, err)
-	want := batchOf(0)
-	want.Blocks = []envelope.Block{{0xaa}, {0xbb, 0xcc}}
-	want.Positions = nil
-	want.Node = 0
-	assert.Equal(t, want, b)
+func TestASenderOfFormatOneIsToldToUpgrade(t *testing.T) {
+	const fields = "524c594201" + "07010a0b03" + "0105e807" + "0473686f70" + "010268710a" + "020102" + "aabbcc"
+	request, _ := hex.DecodeString(fields)
+	n := &fakeNode{}
+	answer := post(NewHandler(n, Options{}), linkPath, string(seal(request)))
+	requireProblem(t, answer, 400, "upgrade the relay that sends to it")
+	assert.Empty(t, n.batches)
+}
 
-	answer := encodeAck(
-		echo,
-		&envelope.Ack{
-			Receiver: "hq",
-			Previous: envelope.Mark{Lane: 1, Position: 10, Hash: 2},
-			Taken:    true,
-			Age:      time.Hour,
-		},
-	)
-	assert.Equal(t, "524c594101"+"07010a0b03"+"01010a02"+"026871", hex.EncodeToString(answer[:len(answer)-4]))
+func TestTheChecksumIsCRC32C(t *testing.T) {
 	assert.Equal(t, uint32(0xe3069283), checksum(0, []byte("12345"), []byte("6789")))
 }
 
@@ -227,7 +199,7 @@ func FuzzLink(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, content []byte) {
 		frame := seal(slices.Clone(content))
-		if b, echo, err := decodeBatch(frame); err == nil && echo.version == linkVersion {
+		if b, _, err := decodeBatch(frame); err == nil {
 			again, _, err := decodeBatch([]byte(frameOf(b)))
 			require.NoError(t, err)
 			again.Skew = b.Skew

@@ -111,7 +111,6 @@ func ackFrame() []byte {
 	return appendAck(
 		[]byte{frameAck},
 		&envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10}, Taken: true},
-		true,
 	)
 }
 

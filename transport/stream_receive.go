@@ -122,7 +122,7 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 	if err != nil || kind == frameProgress {
 		return err
 	}
-	b, err := readBatch(&wire.Reader{Rest: body}, true)
+	b, err := readBatch(&wire.Reader{Rest: body})
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
@@ -198,7 +198,7 @@ func (e *receivingEnd) answer(b *envelope.Batch, ack *envelope.Ack) error {
 	last := &e.last
 	if !ack.Taken || ack.Receipts != nil || ack.Receiver != last.Receiver || ack.Previous != last.Previous ||
 		ack.Since != last.Since || ack.Group != last.Group || (ack.Skew-last.Skew).Abs() > time.Second {
-		frame = appendAck([]byte{frameAck}, ack, true)
+		frame = appendAck([]byte{frameAck}, ack)
 	} else {
 		ack.Skew = last.Skew
 	}

@@ -173,7 +173,7 @@ func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
 	if origin != "" && e.Origin != origin {
 		changed = true
-		if e.Via != "" || (from.Forwarder && e.Origin != from.Sender) {
+		if e.Via != "" {
 			origin = passedOn(origin, e.Origin)
 		}
 		e.Origin = origin

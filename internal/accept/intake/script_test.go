@@ -75,15 +75,15 @@ func (d *driver) receive(l scripttest.Line) {
 			"1": uint64(l.Int("acked")),
 		},
 		Sender:    "shop",
-		Forwarder: l.Has("forwarder"),
 		Heartbeat: l.Duration("heartbeat"),
 	}
 	if l.Has("own") {
 		b.Node = d.Intake.Hop()
 	}
 	for _, m := range d.Messages(l.Input) {
-		if b.Forwarder {
+		if l.Has("forwarder") {
 			m.Origin = "till"
+			m.Left(1)
 		}
 		block, _ := envelope.Pack([]envelope.Envelope{m})
 		b.Blocks = append(b.Blocks, block)
