@@ -5,80 +5,98 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
+
+	"github.com/relay/relay/envelope"
 )
 
-// failoverAfter is how many sends in a row a peer may fail.
-const failoverAfter = 2
+var errNoReturn = errors.New("no earlier relay has taken a batch since its sends failed")
 
-func (s *Sender) record(peer int, failure *SendError) {
+// record gives the route a send's result. It reports whether the send was a trial that failed.
+func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *SendError) (failedTrial bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case peer != s.current:
-	case failure == nil || failure.TooLarge: // the peer works
-		s.failures = 0
-	case s.failures+1 < failoverAfter:
-		s.failures++
-	default:
-		s.failures = 0
-		s.moveTo((peer + 1) % len(s.Peers))
+	case peer != s.route.current:
+	case failure != nil && !failure.TooLarge:
+		failedTrial = s.route.failed(failure.Status != 0 && !b.Empty(), time.Now())
+		s.leave(peer)
+	case failure == nil && ack.Taken && !b.Empty():
+		s.route.took()
+	case failure != nil || b.After == envelope.Mark{}: // the answer to a batch behind a failed one says nothing
+		s.route.answered()
 	}
+	return failedTrial
 }
 
-// moveTo makes a peer the current one. The caller holds s.mu.
-func (s *Sender) moveTo(peer int) {
-	if peer != s.current {
+// leave retires the stream, if the route has moved away from a peer. The caller holds s.mu.
+func (s *Sender) leave(peer int) {
+	if s.route.current != peer {
 		s.retire()
-		s.current = peer
-		s.failures = 0
 	}
 }
 
-// Check asks every peer at once whether it can accept. It returns nil if one can, and makes the
-// first such peer current, counting from the current one or, under PreferFirst, from the first.
+// Check asks every peer at once whether it can accept. It returns nil if one can, and makes the first such peer
+// current. It counts from the current peer. Under PreferFirst it counts from the first, and puts the peers whose
+// sends have failed last.
 func (s *Sender) Check(ctx context.Context) error {
 	s.mu.Lock()
-	current := s.current
+	current := s.route.current
+	order := s.route.candidates()
 	s.mu.Unlock()
-	order := make([]int, len(s.Peers))
-	for n := range order {
-		order[n] = n
-		if !s.PreferFirst {
-			order[n] = (current + n) % len(s.Peers)
-		}
-	}
-	err := s.pick(ctx, current, order)
-	if err != nil && !errors.Is(err, context.Canceled) { // the path is down, and not merely slow
-		s.mu.Lock()
-		defer s.mu.Unlock()
+
+	healthy, err := s.firstHealthy(ctx, order)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case errors.Is(err, context.Canceled):
+	case err != nil: // the path is down, and not merely slow
 		s.patience = 0
 		for i := range s.carriers {
 			s.carriers[i].unopened = 0
 		}
+	case s.route.current == current && healthy != current:
+		s.patience = 0
+		s.route.moveTo(healthy)
+		s.leave(current)
 	}
 	return err
 }
 
-// Prefers reports whether an earlier peer than the current one would be used if it worked.
+// Prefers reports whether CheckEarlier should be called: an earlier peer would be used if it worked.
 func (s *Sender) Prefers() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.PreferFirst && s.current > 0
+	return s.PreferFirst && s.route.current > 0 && s.route.nextTrial == noPeer
 }
 
-// CheckEarlier is Check for the peers before the current one.
+// CheckEarlier checks the peers before the current one, and returns nil if it has made one of them current. A
+// healthy peer whose sends have failed becomes current only when it takes a batch: see route.
 func (s *Sender) CheckEarlier(ctx context.Context) error {
 	s.mu.Lock()
-	order := make([]int, s.current)
+	current := s.route.current
+	order := s.route.earlier(time.Now())
 	s.mu.Unlock()
-	for n := range order {
-		order[n] = n
+	if len(order) == 0 {
+		return errNoReturn
 	}
-	return s.pick(ctx, len(order), order)
+
+	healthy, err := s.firstHealthy(ctx, order)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.route.current != current || !s.route.returnTo(healthy) {
+		return errNoReturn
+	}
+	s.patience = 0
+	s.leave(current)
+	return nil
 }
 
-// pick makes the first healthy one of some peers current, unless the current one has changed meanwhile.
-func (s *Sender) pick(ctx context.Context, current int, order []int) (failures error) {
+// firstHealthy checks some peers at once, and returns the first of them that is healthy.
+func (s *Sender) firstHealthy(ctx context.Context, order []int) (peer int, failures error) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	ctx, cancel := context.WithTimeoutCause(ctx, s.Timeout, stalled(s.Timeout))
@@ -89,17 +107,12 @@ func (s *Sender) pick(ctx context.Context, current int, order []int) (failures e
 		wg.Go(func() { results[n] <- s.Peers[i].check(ctx) })
 	}
 	for n, i := range order {
-		switch err := <-results[n]; {
+		err := <-results[n]
+		switch {
 		case err == nil:
-			s.mu.Lock()
-			if s.current == current && i != current {
-				s.patience = 0
-				s.moveTo(i)
-			}
-			s.mu.Unlock()
-			return nil
+			return i, nil
 		case errors.Is(err, context.Canceled):
-			return err
+			return noPeer, err
 		case len(s.Peers) == 1:
 			failures = err
 		case failures == nil:
@@ -107,6 +120,9 @@ func (s *Sender) pick(ctx context.Context, current int, order []int) (failures e
 		default:
 			failures = fmt.Errorf("%w; %s: %w", failures, s.Peers[i].URL, err)
 		}
+		s.mu.Lock()
+		s.route.down(i)
+		s.mu.Unlock()
 	}
-	return failures
+	return noPeer, failures
 }

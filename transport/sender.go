@@ -49,7 +49,7 @@ type SenderOptions struct {
 	Peers       []Peer        // at least one
 	Timeout     time.Duration // a send fails after so long without progress
 	PostOnly    bool          // open no stream
-	PreferFirst bool          // a check picks the first healthy peer, and does not stay with the current one
+	PreferFirst bool          // go back to an earlier peer of the list once it works
 }
 
 // A Sender is the sending end of the link to one relay, or to whichever of a list works. It stays
@@ -61,8 +61,7 @@ type Sender struct {
 	listener Listener
 	carriers []carrier // by peer
 	stream   *stream   // to the current peer, or nil
-	current  int
-	failures int // of sends to the current peer, in a row
+	route    route
 	patience int // how often the wait for a POST's answer has been doubled
 }
 
@@ -81,6 +80,7 @@ const (
 // NewSender returns a sender.
 func NewSender(o SenderOptions) *Sender {
 	s := &Sender{SenderOptions: o, carriers: make([]carrier, len(o.Peers))}
+	s.route = newRoute(len(o.Peers), o.PreferFirst)
 	s.Peers = nil
 	for _, p := range o.Peers {
 		s.Peers = append(s.Peers, newPeer(p))
@@ -107,7 +107,7 @@ func (s *Sender) Addresses() (addresses []string) {
 func (s *Sender) Target() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.Peers[s.current].URL
+	return s.Peers[s.route.current].URL
 }
 
 // Streams reports whether a stream carries the batches, so that several may be under way.
@@ -118,7 +118,7 @@ func (s *Sender) Streams() bool {
 }
 
 func (s *Sender) streams() bool {
-	c := &s.carriers[s.current]
+	c := &s.carriers[s.route.current]
 	return !s.PostOnly && c.unopened < 2 && !time.Now().Before(c.postUntil)
 }
 
@@ -177,7 +177,12 @@ func await(c *outgoing, start func(*outgoing)) (ack envelope.Ack, err error) {
 func (s *Sender) start(c *outgoing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	peer := s.current
+	if !c.batch.Empty() {
+		before := s.route.current
+		s.route.sending(time.Now())
+		s.leave(before)
+	}
+	peer := s.route.current
 	if !s.streams() {
 		var stay time.Duration
 		if s.carriers[peer].unopened >= 2 {
@@ -306,10 +311,15 @@ func (s *Sender) post(peer int, c *outgoing, fresh bool) *SendError {
 	return failure
 }
 
+// finish passes a call's result on. A call that has failed as a trial starts again at the current peer instead.
 func (s *Sender) finish(peer int, c *outgoing, ack envelope.Ack, failure *SendError) {
-	if !c.aside && !errors.Is(c.ctx.Err(), context.Canceled) &&
-		(failure != nil || ack.Taken || c.batch.After == envelope.Mark{}) {
-		s.record(peer, failure)
+	if !c.aside && !errors.Is(c.ctx.Err(), context.Canceled) {
+		failedTrial := s.record(peer, c.batch, ack, failure)
+		if failedTrial {
+			c.sent = c.sent || !failure.NotSent
+			s.start(c)
+			return
+		}
 	}
 	if failure != nil {
 		c.done(envelope.Ack{}, failure)
