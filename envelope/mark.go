@@ -23,6 +23,7 @@ type Batch struct {
 	To    Mark
 	Acked map[string]uint64 // by receiver, the position that it last acknowledged
 	After Mark              // if set, that of the batch before it, which is still unanswered
+	Known bool              // only a receiver in Acked may take it, since a resend may have to go first
 
 	Blocks  []Block  // the messages, on their way to another relay
 	Records []Record // the messages, on their way to a sink
@@ -37,7 +38,6 @@ type Batch struct {
 	Positions Runs     // of the messages, in the sender's journal; nil: it wants no receipts
 	Freed     uint64   // the sender will not ask about the positions before it
 	Queries   []Query  // a receiver answers those that name it
-	Known     bool     // only a receiver in Acked may take it, since a resend may have to go first
 	Current   string   // if set, the receiver that the sender uses: to any other it promises no heartbeat
 	Gone      []string // data directories that have been replaced, whose claims in dedupe are void
 
@@ -63,8 +63,13 @@ func (b *Batch) Follows(receiver string, have Mark) bool {
 	if b.After != (Mark{}) {
 		return have == b.After
 	}
-	acked, known := b.Acked[receiver]
-	return have.Position <= b.From && have.Position >= acked && (known || !b.Known)
+	return have.Position <= b.From && have.Position >= b.Acked[receiver] && b.Admits(receiver)
+}
+
+// Admits reports whether Known lets a receiver take b.
+func (b *Batch) Admits(receiver string) bool {
+	_, known := b.Acked[receiver]
+	return known || !b.Known
 }
 
 // Continues reports whether a receiver whose mark is have took the batch before b.

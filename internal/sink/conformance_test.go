@@ -63,6 +63,7 @@ var rules = []struct {
 	{"stores nothing for an empty batch", isBatcher, storesNothingForAnEmptyBatch},
 	{"takes a batch once", func(s sink.Sink) bool { return s.Traits().KeepsMark }, takesABatchOnce},
 	{"shows a loss", func(s sink.Sink) bool { return s.Traits().MayLose }, showsALoss},
+	{"refuses a batch for others", func(s sink.Sink) bool { return s.Traits().MayLose }, refusesABatchForOthers},
 	{"reports an outage and its end", func(s sink.Sink) bool { return s.Traits().Remote }, reportsAnOutage},
 	{"ends a cancelled send", func(s sink.Sink) bool { return s.Traits().Remote }, endsACancelledSend},
 	{"lets calls finish after Close", func(s sink.Sink) bool { return !isBatcher(s) }, letsCallsFinish},
@@ -230,6 +231,15 @@ func showsALoss(t *trial) {
 	assert.Equal(t, envelope.Ack{Receiver: receiver}, t.send(next))
 	require.NoError(t, t.deliver(t.Context(), 0, 4))
 	t.holds(4)
+}
+
+func refusesABatchForOthers(t *trial) {
+	receiver := t.send(t.batch(0, 3)).Receiver
+	next := t.batch(5, 6)
+	next.Acked = map[string]uint64{"another": 5}
+	next.Known = true
+	assert.Equal(t, envelope.Ack{Receiver: receiver, Previous: mark(3)}, t.send(next))
+	t.holds(3)
 }
 
 func reportsAnOutage(t *trial) {

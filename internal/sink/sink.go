@@ -11,6 +11,8 @@ package sink
 
 import (
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"time"
 
 	"github.com/relay/relay/envelope"
@@ -68,11 +70,20 @@ type Traits struct {
 	KeepsMark bool
 	// MayLose is set if it can lose what it has acknowledged. It is asked for its mark while idle.
 	MayLose bool
+	// AddressPrefix begins the ids that relay 0.2 gave a receiver of this kind, which it made from the address.
+	// A lane may still have one.
+	AddressPrefix string
 	// Fetched is set if nothing is sent to it: programs fetch its messages, under leases.
 	Fetched bool
 
 	// The most in one batch. A single message may be larger.
 	BatchBytes, BatchCount int
+}
+
+// receiverID names a table or a stream. The server's address is no part of the id, so a replica has the same one.
+func receiverID(kind, database, name string) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", database, name))
+	return fmt.Sprintf("%s-%x", kind, digest[:12])
 }
 
 // The limits of a batch of records, which bound the memory that one send takes.

@@ -2,8 +2,6 @@ package sink
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"net"
@@ -92,7 +90,6 @@ func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duratio
 	if plain, ok := client.(*redis.Client); ok {
 		client = plain.WithTimeout(0) // so that only each call's deadline ends it
 	}
-	digest := sha256.Sum256([]byte(target.Identity() + " " + name))
 	return &Stream{
 		client:     client,
 		script:     redis.NewScript(streamScript),
@@ -101,19 +98,20 @@ func NewStream(client redis.UniversalClient, rawURL string, timeout time.Duratio
 		name:       name,
 		maxLen:     maxLen,
 		markPrefix: streamMarkPrefix(name),
-		receiver:   "redis-" + hex.EncodeToString(digest[:12]),
+		receiver:   receiverID("stream", strconv.Itoa(target.Database()), name),
 	}, nil
 }
 
 // Traits describes a Redis stream.
 func (*Stream) Traits() Traits {
 	return Traits{
-		Kind:       "redis",
-		Remote:     true,
-		KeepsMark:  true,
-		MayLose:    true,
-		BatchBytes: batchBytes,
-		BatchCount: batchCount,
+		Kind:          "redis",
+		Remote:        true,
+		KeepsMark:     true,
+		MayLose:       true,
+		AddressPrefix: "redis-",
+		BatchBytes:    batchBytes,
+		BatchCount:    batchCount,
 	}
 }
 
@@ -215,15 +213,15 @@ func (s *Stream) await(
 
 // exchange offers b, and returns the mark that stood before it.
 func (s *Stream) exchange(ctx context.Context, b *envelope.Batch) (string, error) {
-	if len(b.Records) == 0 {
+	if len(b.Records) == 0 || !b.Admits(s.receiver) {
 		text, err := s.client.Get(ctx, s.markKey(b)).Result()
 		if errors.Is(err, redis.Nil) {
 			return noStreamMark, nil
 		}
 		return text, err
 	}
-	return s.script.Run(ctx, s.client, s.keys(b), streamArgs(s.head(b.Acked[s.receiver], b.From, b.To), b.Records)...).
-		Text()
+	args := streamArgs(s.head(b.Acked[s.receiver], b.From, b.To), b.Records)
+	return s.script.Run(ctx, s.client, s.keys(b), args...).Text()
 }
 
 func (s *Stream) markKey(b *envelope.Batch) string {

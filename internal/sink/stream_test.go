@@ -255,13 +255,13 @@ func TestStreamIsTrimmedToMaxlen(t *testing.T) {
 	r.holds(295, 300)
 }
 
-func TestStreamReceiverIgnoresCredentials(t *testing.T) {
+func TestAStreamsIDIsItsDatabaseAndName(t *testing.T) {
 	receiver := func(server, query string) string { return openStreamRig(t, nil, server, server, query).receiver }
 	want := receiver("redis://127.0.0.1", "stream=a")
 	assert.Equal(t, want, receiver("redis://u:p@127.0.0.1:6379/0", "stream=a&maxlen=1"))
 	assert.NotEqual(t, want, receiver("redis://127.0.0.1", "stream=b"))
 	assert.NotEqual(t, want, receiver("redis://127.0.0.1/1", "stream=a"))
-	assert.NotEqual(t, want, receiver("redis://127.0.0.1:1", "stream=a"))
+	assert.Equal(t, want, receiver("redis://127.0.0.1:1", "stream=a"), "a replica is the same receiver")
 
 	for _, bad := range []string{"redis://h", "redis://h?stream=a&maxlen=-1", "file:x"} {
 		_, err := NewStream(nil, bad, time.Second, 0)

@@ -2,8 +2,6 @@ package sink
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -40,10 +38,9 @@ type Table struct {
 // NewTable returns a sink for a table. A send fails if it makes no progress for timeout, plus the
 // time that dial's bandwidth, if it has one, takes from it.
 func NewTable(target *postgres.Target, dial transport.DialFunc, timeout time.Duration, bandwidth int) *Table {
-	digest := sha256.Sum256([]byte(target.String()))
 	t := &Table{
 		name:     target.Table,
-		receiver: "postgres-" + hex.EncodeToString(digest[:12]),
+		receiver: receiverID("table", target.Database(), target.Table.SQL()),
 		silence:  timeout + TransferTime(copyBytes, bandwidth),
 	}
 	t.session = postgres.NewSession(target, dial, t.prepare)
@@ -61,12 +58,13 @@ func (t *Table) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
 // Traits describes a table.
 func (*Table) Traits() Traits {
 	return Traits{
-		Kind:       "postgres",
-		Remote:     true,
-		KeepsMark:  true,
-		MayLose:    true,
-		BatchBytes: tableBatchBytes,
-		BatchCount: tableBatchCount,
+		Kind:          "postgres",
+		Remote:        true,
+		KeepsMark:     true,
+		MayLose:       true,
+		AddressPrefix: "postgres-",
+		BatchBytes:    tableBatchBytes,
+		BatchCount:    tableBatchCount,
 	}
 }
 
@@ -89,10 +87,8 @@ func (t *Table) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, erro
 	ack := envelope.Ack{Receiver: t.receiver}
 	err := t.session.Do(ctx, t.patience(b), func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if b.Empty() {
-			ack.Previous, err = scanMark(
-				conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane)),
-				b.To.Lane,
-			)
+			row := conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane))
+			ack.Previous, err = scanMark(row, b.To.Lane)
 			return err
 		}
 		err = t.store(ctx, conn, b, &ack, t.copyRows)

@@ -107,6 +107,9 @@ func Parse(raw string) (*Target, error) {
 	return t, nil
 }
 
+// Database returns the name of the table's database.
+func (t *Target) Database() string { return t.config.Database }
+
 // String says where the table is. It holds no secret.
 func (t *Target) String() string {
 	c := t.config

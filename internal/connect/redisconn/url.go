@@ -76,10 +76,8 @@ func (t *Target) Stream() (name string, maxLen uint64, err error) {
 	return name, maxLen, nil
 }
 
-// Identity names the database, by nothing secret, and alike however the URL is spelt.
-func (t *Target) Identity() string {
-	return fmt.Sprintf("%q %q %d", slices.Sorted(slices.Values(t.options.Addrs)), t.options.MasterName, t.options.DB)
-}
+// Database returns the database's number.
+func (t *Target) Database() int { return t.options.DB }
 
 // Redact returns the part of a URL that is safe to show: its scheme and its hosts.
 func Redact(rawURL string) string {

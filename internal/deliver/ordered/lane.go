@@ -148,6 +148,28 @@ func (l *Lane) rewind(receiver string, to uint64) {
 	l.changed = true
 }
 
+// latest returns the receiver that has acknowledged the most, or "" if none has acknowledged anything.
+func (l *Lane) latest() (receiver string, span Span) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for id, s := range l.acked {
+		if receiver == "" || s.Last > span.Last {
+			receiver = id
+			span = s
+		}
+	}
+	return receiver, span
+}
+
+// rename gives one receiver's span to another.
+func (l *Lane) rename(from, to string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.acked[to] = l.acked[from]
+	delete(l.acked, from)
+	l.changed = true
+}
+
 // makeRoom forgets the receiver that is furthest behind, if the lane remembers maxReceivers.
 func (l *Lane) makeRoom() {
 	if len(l.acked) < maxReceivers {

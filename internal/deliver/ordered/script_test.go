@@ -11,14 +11,15 @@ func TestScripts(t *testing.T) {
 		sender := newSenderRig(s)
 		asker := &askerRig{Script: s}
 		return scripttest.Commands{
-			"start":  sender.start,
-			"next":   sender.next,
-			"send":   sender.send,
-			"answer": sender.answer,
-			"fail":   sender.fail,
-			"verify": sender.verify,
-			"limits": sender.limits,
-			"lane":   sender.showLane,
+			"start":   sender.start,
+			"next":    sender.next,
+			"send":    sender.send,
+			"answer":  sender.answer,
+			"fail":    sender.fail,
+			"verify":  sender.verify,
+			"rewound": sender.rewound,
+			"limits":  sender.limits,
+			"lane":    sender.showLane,
 
 			"heard":     asker.heard,
 			"holds":     asker.setHoldings,

@@ -54,15 +54,15 @@ func newSenderRig(s *scripttest.Script) *senderRig {
 	return &senderRig{Script: s, lane: ordered.DecodeLane("hq", nil)}
 }
 
-// start [head=POSITION] starts a sender on the lane as it was stored.
+// start [head=POSITION] [table] starts a sender on the lane as it was stored. By default it sends to a relay.
 func (r *senderRig) start(l scripttest.Line) {
 	r.lane = ordered.DecodeLane("hq", ordered.EncodeLane(r.lane.ID(), r.lane.Acked()))
 	r.flight = nil
-	r.sender = ordered.New(
-		ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second},
-		r.lane,
-		uint64(l.Int("head")),
-	)
+	settings := ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second}
+	if l.Has("table") {
+		settings.Traits = new(sink.Table).Traits()
+	}
+	r.sender = ordered.New(settings, r.lane, uint64(l.Int("head")))
 	r.lanes = slices.Compact(append(r.lanes, r.lane.ID()))
 }
 
@@ -123,31 +123,29 @@ func (r *senderRig) send(l scripttest.Line) {
 // answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, as one with that mark would.
 func (r *senderRig) answer(l scripttest.Line) {
 	x := r.flight[0]
-	x.Ack = (envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))})
+	x.Ack = envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))}
 	if l.Has("mark") {
 		x.Ack.Previous = r.mark(uint64(l.Int("mark")))
 		x.Ack.Previous.Hash = cmp.Or(uint64(l.Int("hash")), x.Ack.Previous.Hash)
 	}
 	x.Ack.Taken = x.Request.Follows(l.Word(), x.Ack.Previous) != l.Has("lies")
-	r.land()
+	r.answered()
 }
 
 // fail [status=N] [timeout] [unsent] fails the first batch.
 func (r *senderRig) fail(l scripttest.Line) {
 	tooLarge := l.Int("status") == http.StatusRequestEntityTooLarge
 	r.flight[0].Err = &transport.SendError{
-		Err: errors.New(
-			"it failed",
-		),
+		Err:      errors.New("it failed"),
 		Status:   l.Int("status"),
 		TooLarge: tooLarge,
 		Shrink:   tooLarge || l.Has("timeout"),
 		NotSent:  l.Has("unsent"),
 	}
-	r.land()
+	r.answered()
 }
 
-func (r *senderRig) land() {
+func (r *senderRig) answered() {
 	r.last = r.flight[0]
 	r.flight = r.flight[1:]
 	r.last.Ended = time.Now()
@@ -166,6 +164,9 @@ func (r *senderRig) verify(l scripttest.Line) {
 	}
 	r.Say("%s", outcomes[r.sender.Verified(r.last, measured).Outcome])
 }
+
+// rewound says that the cursor has gone back for the last answer.
+func (r *senderRig) rewound(scripttest.Line) { r.sender.Rewound(r.last.Ack) }
 
 func (r *senderRig) limits(scripttest.Line) {
 	bytes, _ := r.sender.Limits(false)
