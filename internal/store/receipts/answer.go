@@ -2,6 +2,7 @@ package receipts
 
 import (
 	"iter"
+	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/positions"
@@ -39,33 +40,83 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 	}
 }
 
-// Answer returns a receipt for as much of a query's range as some number of spans can tell.
+// MaxDigestRuns is the most runs that a query's digest may cover.
+const MaxDigestRuns = 1 << 16
+
+// Answer returns a receipt for as much of a query's range as some number of spans can hold.
+//
+// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid. If
+// the sender lacks only the changes since the last receipt, the receipt has only those. Otherwise it has every state.
 func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	sender := &senderView{}
+	if l := t.lanes[q.Lane]; l != nil {
+		sender = &l.sender
+	}
+	states := t.states(q.Lane, q.Run)
+	digest, held := digestOf(states)
+	sender.asked(held)
+
 	receipt := envelope.Receipt{Lane: q.Lane, From: q.First}
-	var digest positions.Digest
-	held := 0
-	for r, s := range t.states(q.Lane, q.Run) {
-		if len(receipt.Spans) < spans {
+	switch {
+	case held > 0 && digest == q.Digest:
+		receipt.Add(q.End, envelope.Unsaid)
+	case sender.lacksOnlyChanges(q, states):
+		t.addChanges(&receipt, q.End, sender.stale, spans)
+	case held > manyRuns && q.End <= t.Mark(q.Lane).Position && sender.awaitsPushes(q):
+		receipt.Add(q.End, envelope.Unsaid)
+		return receipt
+	default:
+		for r, s := range states {
+			if len(receipt.Spans) == spans {
+				break
+			}
 			receipt.Add(r.End, s)
 		}
-		if s.Held() {
-			digest.Add(r, s)
-			if held == MaxDigestRuns {
-				return receipt
-			}
-			held++
-		}
+		sender.wrongSince = time.Time{}
 	}
-	if held > 0 && uint64(digest) == q.Digest {
-		receipt.Spans = []envelope.Span{{End: q.End}}
-	}
+	sender.answered(q, &receipt)
 	return receipt
 }
 
-// MaxDigestRuns is the most runs that a query's digest may cover.
-const MaxDigestRuns = 1 << 16
+// digestOf returns the digest of the runs that are held, and their number. It stops after MaxDigestRuns, with a
+// digest that no query has.
+func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held int) {
+	var digest positions.Digest
+	for r, s := range states {
+		if !s.Held() {
+			continue
+		}
+		digest.Add(r, s)
+		held++
+		if held > MaxDigestRuns {
+			break
+		}
+	}
+	return uint64(digest), held
+}
+
+// addChanges extends a receipt up to a position, or until it has some number of spans. A run of one state is left
+// unsaid unless some of its positions are in changed. The caller holds t.mu.
+func (t *Tracker) addChanges(receipt *envelope.Receipt, end uint64, changed *positions.Map, spans int) {
+	within := envelope.Run{First: receipt.From, End: end}
+	next, stop := iter.Pull2(positions.Spans(within, changed))
+	defer stop()
+	change, _, more := next()
+	for r, s := range t.states(receipt.Lane, within) {
+		if len(receipt.Spans) == spans {
+			return
+		}
+		for more && change.End <= r.First {
+			change, _, more = next()
+		}
+		if !more || change.First >= r.End {
+			s = envelope.Unsaid
+		}
+		receipt.Add(r.End, s)
+	}
+}
 
 // A Watcher gathers what changes on one lane, so that receipts can be pushed.
 type Watcher struct {
@@ -79,7 +130,7 @@ type Watcher struct {
 // NewWatcher returns a watcher of no lane. changed must not block, and says that Take may have news.
 func (t *Tracker) NewWatcher(changed func()) *Watcher { return &Watcher{tracker: t, signal: changed} }
 
-// Watch makes a lane the one that w watches. Zero is none, and lets go of w.
+// Watch makes w watch a lane. Call it with zero when w is no longer needed.
 func (w *Watcher) Watch(id uint64) {
 	t := w.tracker
 	t.mu.Lock()
@@ -119,17 +170,12 @@ func (w *Watcher) Take(before uint64) envelope.Receipt {
 	for r := range positions.Spans(envelope.Run{End: before}, &w.news) {
 		news.End = r.End
 	}
-	// What lies between the news is told too, which is shorter than leaving it out.
 	receipt := envelope.Receipt{Lane: w.lane, From: news.First}
 	if news.End == 0 {
 		return receipt
 	}
-	for r, s := range t.states(w.lane, news) {
-		if len(receipt.Spans) == envelope.MaxSpans {
-			break
-		}
-		receipt.Add(r.End, s)
-	}
+	t.addChanges(&receipt, news.End, &w.news, envelope.MaxSpans)
 	w.news.Set(envelope.Run{End: receipt.End()}, envelope.Unsaid)
+	t.lanes[w.lane].sender.pushed(&receipt)
 	return receipt
 }

@@ -54,6 +54,7 @@ type lane struct {
 	owed     map[string]*positions.Map
 	ends     *positions.Map
 	watchers map[*Watcher]bool
+	sender   senderView
 	// Before doubted, a position with no note counts as lost, so a delivery is noted too.
 	doubted uint64
 }
@@ -185,6 +186,7 @@ func (t *Tracker) Finish(party string, s routing.Source) {
 func (t *Tracker) update(l *lane, party string, r envelope.Run, s envelope.State) (changed uint64) {
 	for _, r := range l.owed[party].Changes(r, s) {
 		changed += r.Len()
+		l.changing(r)
 		if s.Held() {
 			t.set(l, party, r, s)
 		} else {
