@@ -17,7 +17,10 @@ import (
 	"context"
 	"hash/maphash"
 	"slices"
+	"sort"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
@@ -49,12 +52,19 @@ type Deduper struct {
 	journal  *journal.Journal
 	previews previews
 
-	noting iolock.Mutex // from reading a set of verdicts until its change is committed
+	deciding *semaphore.Weighted // shared from a verdict's first look-up until its duplicates are reported
+	noting   iolock.Mutex        // from reading a set of verdicts until its change is committed
 }
 
 // New returns the deduper of a journal, in a group.
 func New(store dedupe.Store, group string, j *journal.Journal) *Deduper {
-	return &Deduper{store: store, group: group, journal: j, previews: previews{seed: maphash.MakeSeed()}}
+	return &Deduper{
+		store:    store,
+		group:    group,
+		journal:  j,
+		previews: previews{seed: maphash.MakeSeed()},
+		deciding: semaphore.NewWeighted(exclusive),
+	}
 }
 
 // A Cursor is how far the deduper has come.
@@ -118,7 +128,16 @@ type Batch struct {
 	Oldest time.Time // when the first of them was accepted
 
 	claims []dedupe.Claim
+	routed []journal.Entry // the entries that have claims, with only their places and routes
 	linked []journal.Entry // those with claims that may have a source, without their bodies
+}
+
+// destinations returns where the record with the i'th claim goes.
+func (b *Batch) destinations(i int) []string {
+	position := b.claims[i].Token.Position
+	k := sort.Search(len(b.routed), func(k int) bool { return b.routed[k].Place.Position > position })
+	e := &b.routed[k-1]
+	return routing.DestinationsOf(e, int(position-e.Place.Position))
 }
 
 // Read returns the next batch of records, from a cursor up to a position, that are new to dedupe and
@@ -148,8 +167,7 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 				routes = append(routes, route)
 			}
 		}
-		meta := routing.MetaOf(e)
-		if len(routes) == 0 || (meta.Has(routing.Requeued) && !meta.Has(routing.Unclaimed)) {
+		if len(routes) == 0 || !routing.MetaOf(e).NewToDedupe() {
 			continue
 		}
 		claims := d.previews.take(e.Body)
@@ -166,6 +184,7 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 		if b.Oldest.IsZero() {
 			b.Oldest = e.Time
 		}
+		b.routed = append(b.routed, journal.Entry{Place: e.Place, Routes: e.Routes})
 		lineages := routing.LineagesOf(e)
 		if len(e.Meta) > 0 {
 			b.linked = append(
@@ -192,11 +211,15 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 // Decide gets the verdicts on a batch and commits them, given the count of duplicates so far. It
 // returns the cursor after the batch.
 func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Cursor, error) {
+	if err := d.deciding.Acquire(ctx, 1); err != nil {
+		return Cursor{}, err
+	}
+	defer d.deciding.Release(1)
 	verdicts, err := d.ask(ctx, b.claims)
 	if err != nil {
 		return Cursor{}, err
 	}
-	overrides, err := d.overrides(ctx, b.claims, verdicts, b.From.Sinks)
+	overrides, err := d.overrides(ctx, b.claims, verdicts, b.From.Sinks, b.destinations)
 	if err == nil {
 		err = d.tie(ctx, b.claims, b.repeats(verdicts), overrides)
 	}
@@ -256,6 +279,10 @@ func (d *Deduper) mine() func(dedupe.Token) bool {
 
 // Recheck returns a new verdict for each of a sink's copies that wait on another node's claim.
 func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]dedupe.Verdict, error) {
+	if err := d.deciding.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer d.deciding.Release(1)
 	claims := make([]dedupe.Claim, len(copies))
 	for i, c := range copies {
 		claims[i] = dedupe.NewClaim(d.group, c.Envelope, takeoverID(c.Epoch), c.Claim-1)
@@ -265,7 +292,8 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 	if err != nil {
 		return nil, err
 	}
-	overrides, err := d.overrides(ctx, claims, verdicts, []string{sink})
+	destinations := func(i int) []string { return append(copies[i].Destinations(), sink) }
+	overrides, err := d.overrides(ctx, claims, verdicts, []string{sink}, destinations)
 	if err != nil {
 		return nil, err
 	}
@@ -281,29 +309,14 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 	return verdicts, d.tie(ctx, claims, repeats, overrides)
 }
 
-// Reach returns an error unless the store answers.
-func (d *Deduper) Reach(ctx context.Context) error {
-	_, err := d.lookup(ctx, []dedupe.Key{d.anyReleaseKey()})
-	return err
-}
-
-// TakenOver returns the indexes of the records whose claims another node now holds.
-func (d *Deduper) TakenOver(ctx context.Context, records []Record) (taken []int, err error) {
-	keys := make([]dedupe.Key, len(records))
-	for i, r := range records {
-		keys[i] = dedupe.NewClaim(d.group, r.Envelope, 0, 0).Key
+// lookup returns the token that holds each key, or the zero token.
+func (d *Deduper) lookup(ctx context.Context, keys []dedupe.Key) ([]dedupe.Token, error) {
+	if len(keys) == 0 {
+		return nil, nil
 	}
-	holders, err := d.lookup(ctx, keys)
-	if err != nil {
-		return nil, err
-	}
-	mine := d.mine()
-	for i, holder := range holders {
-		if holder != (dedupe.Token{}) && !mine(holder) {
-			taken = append(taken, i)
-		}
-	}
-	return taken, nil
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return d.store.Lookup(ctx, keys)
 }
 
 // A Record is a message and where its claim was made.

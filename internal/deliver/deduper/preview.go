@@ -36,10 +36,13 @@ func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
 	d.previews.put(block, claims)
 }
 
-// claimsOf leaves zero the claims of the messages that bypass dedupe: replays and lost ones.
+// bypassesDedupe reports whether a message is an operator's replay, or replaces a copy that damage took.
+func bypassesDedupe(e *envelope.Envelope) bool { return e.Replay || e.Lost }
+
+// claimsOf fills in the claim of each message. The claim stays zero if the message bypasses dedupe.
 func (d *Deduper) claimsOf(claims []dedupe.Claim, envelopes []envelope.Envelope) {
 	for i := range envelopes {
-		if e := &envelopes[i]; !e.Replay && !e.Lost {
+		if e := &envelopes[i]; !bypassesDedupe(e) {
 			claims[i] = dedupe.NewClaim(d.group, e, 0, 0)
 		}
 	}

@@ -51,21 +51,21 @@ func (w *withdrawal) add(r *row, as *parked.Message, claimed, releases bool) int
 	return parked.IndexBytes + len(r.Data)
 }
 
-// releases reports whether dedupe is told of what a destination discards. For a link that matters only if
-// an edit makes a sink of it.
+// releases reports whether a discard at a destination voids claims. A link and the unrouted messages make no
+// claims, but a sink that had the same message does.
 func (s *Snapshot) releases(destination string) bool {
 	if _, site := routing.SplitRoute(destination); site != "" {
 		return false
 	}
-	d := s.find(destination)
-	return d != nil && d.Fleet == nil &&
-		slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
+	return slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
 // commit tells dedupe of the discarded messages first, so that a producer can send them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
 	if s.releases(destination) {
-		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil && !s.find(destination).Traits.Forwards {
+		d := s.find(destination)
+		isSink := d != nil && !d.Traits.Forwards
+		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil && isSink {
 			return fmt.Errorf(
 				"%w: dedupe cannot be told, and would drop these messages if they were sent again: %w",
 				api.ErrConflict,

@@ -59,6 +59,9 @@ func MetaOf(e *journal.Entry) Meta {
 // Has reports whether any of the flags is set.
 func (m Meta) Has(flags Flag) bool { return m.Flags&flags != 0 }
 
+// NewToDedupe reports whether the records make their claims in this entry, and did not make them earlier.
+func (m Meta) NewToDedupe() bool { return !m.Has(Requeued) || m.Has(Unclaimed) }
+
 func (m Meta) encode(envelopes []envelope.Envelope) []byte {
 	for i := range envelopes {
 		if envelopes[i].ExpiresIn > 0 {
@@ -88,6 +91,13 @@ type Lineage struct {
 // WasRouted reports whether the record was first routed to a destination.
 func (l *Lineage) WasRouted(destination string) bool {
 	return slices.Contains(strings.Split(l.Routed, ","), destination)
+}
+
+// Destinations returns the names in Routed, without the marks of the sender.
+func (l *Lineage) Destinations() []string {
+	return slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool {
+		return name == "" || isSenderMark(name)
+	})
 }
 
 // Unroute notes that the record moves from a destination undelivered, so that it may be given back to it.
@@ -189,7 +199,7 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 		l.Routed = routed(ls.entry, i) + ls.barred + ls.sender
 		l.Source = ls.Source(i)
 	}
-	isNew := !ls.meta.Has(Requeued) || ls.meta.Has(Unclaimed)
+	isNew := ls.meta.NewToDedupe()
 	if l.Home == 0 && (isNew || ls.meta.Has(Copied)) {
 		l.Home = position + 1
 	}
@@ -202,6 +212,10 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	return l
 }
 
+// DestinationsOf returns the destinations of an entry's i'th record.
+func DestinationsOf(e *journal.Entry, i int) []string { return strings.Split(routed(e, i), ",") }
+
+// routed is DestinationsOf, between commas.
 func routed(e *journal.Entry, i int) (names string) {
 	for k := range e.Routes {
 		switch r := &e.Routes[k]; {

@@ -42,6 +42,10 @@ const (
 	namePrefix    = "(sender)" // and the name, if the message's origin does not begin with it
 )
 
+func isSenderMark(name string) bool {
+	return name == siteMark || name == uninvitedMark || strings.HasPrefix(name, namePrefix)
+}
+
 // OriginName returns the first part of a message's origin: "store-1" for both "store-1" and "store-1/till".
 func OriginName(e *envelope.Envelope) string {
 	name, _, _ := strings.Cut(e.Origin, "/")

@@ -1,0 +1,167 @@
+package deduper
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"math"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/base/wire"
+)
+
+// A record that is discarded at a destination was never delivered there. So its claim must not make a resend a
+// duplicate there. Other sinks may have delivered the record, so the claim stays, and is only voided at that
+// destination. The store gets three kinds of key, each derived from the claim's key and from the record:
+//
+//	void    for the destination that discarded the record
+//	had     for each other destination that the record was routed to
+//	list    numbered from 0; the token of each is one of the record's void keys
+//
+// The list lets a sink find a void that was stored under another name. overrides.go reads these keys.
+
+// A claimID names one record's claim on a key.
+type claimID struct {
+	key    dedupe.Key
+	holder dedupe.Token
+}
+
+// derive returns a key that no message has.
+func derive(key dedupe.Key, label string, numbers ...uint64) dedupe.Key {
+	sum := sha256.Sum256(wire.Uints(wire.Bytes(key[:], label), numbers...))
+	return dedupe.Key(sum[:])
+}
+
+// derive gives the same key whether the record made its claim first, or took it over.
+func (c claimID) derive(label string) dedupe.Key {
+	return derive(c.key, label, min(c.holder.Epoch, takeoverID(c.holder.Epoch)), c.holder.Position)
+}
+
+// The labels are part of the keys in a group's Redis, and so cannot change.
+func (c claimID) voidKey(destination string) dedupe.Key { return c.derive("release/" + destination) }
+func (c claimID) hadKey(destination string) dedupe.Key  { return c.derive("had/" + destination) }
+func (c claimID) listKey(n int) dedupe.Key              { return derive(c.derive("voids"), "item", uint64(n)) }
+
+// anyVoidKey is in the store for as long as any of the group's voids is. Without it, a duplicate needs no other
+// look-up.
+func (d *Deduper) anyVoidKey() dedupe.Key { return derive(dedupe.Key{}, "releases/"+d.group) }
+
+// listItem returns the n'th item of a claim's list, which holds a void key.
+func (c claimID) listItem(n int, void dedupe.Key) dedupe.Claim {
+	token := dedupe.Token{
+		Epoch:       c.holder.Epoch,
+		Position:    binary.BigEndian.Uint64(void[:8]),
+		Fingerprint: binary.BigEndian.Uint64(void[8:]),
+	}
+	return dedupe.Claim{Key: c.listKey(n), Token: token}
+}
+
+// voidIn is the reverse of listItem.
+func voidIn(item dedupe.Token) (void dedupe.Key) {
+	binary.BigEndian.PutUint64(void[:8], item.Position)
+	binary.BigEndian.PutUint64(void[8:], item.Fingerprint)
+	return void
+}
+
+// readLists returns the void keys in each claim's list.
+func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID][]dedupe.Key, error) {
+	lists := map[claimID][]dedupe.Key{}
+	for n := 0; len(claims) > 0; n++ {
+		keys := make([]dedupe.Key, len(claims))
+		for i, c := range claims {
+			keys[i] = c.listKey(n)
+		}
+		items, err := d.lookup(ctx, keys)
+		if err != nil {
+			return nil, err
+		}
+		var longer []claimID
+		for i, c := range claims {
+			if items[i] != (dedupe.Token{}) && len(lists[c]) == n { // a claim may be given twice
+				lists[c] = append(lists[c], voidIn(items[i]))
+				longer = append(longer, c)
+			}
+		}
+		claims = longer
+	}
+	return lists, nil
+}
+
+// claimIDs returns the claims that a record may hold. Each sink has its own copy of a record, and another sink's
+// copy may have made the claim at the record's home, before this copy was requeued.
+func (d *Deduper) claimIDs(r Record) (ids []claimID) {
+	add := func(epoch, position uint64) {
+		claim := dedupe.NewClaim(d.group, r.Envelope, epoch, position)
+		ids = append(ids, claimID{claim.Key, claim.Token})
+	}
+	if r.Claim != 0 {
+		add(r.Epoch, r.Claim-1)
+	}
+	switch {
+	case r.Home == 0 || r.Home == r.Claim:
+	case r.Claim == 0:
+		add(r.Epoch, r.Home-1)
+	default:
+		add(d.journal.Epochs().At(r.Home-1), r.Home-1)
+	}
+	return ids
+}
+
+// exclusive is the weight with which Release takes Deduper.deciding. A verdict takes a weight of one.
+const exclusive = math.MaxInt32
+
+// Release voids the claims of some records at a destination. Call it before the records are discarded there.
+//
+// It first waits for the verdicts that are under way. Those have not seen the void, so each must have reported its
+// duplicates before the first copy is discarded.
+func (d *Deduper) Release(ctx context.Context, destination string, records []Record) error {
+	var ids []claimID
+	var keys []dedupe.Claim
+	for _, r := range records {
+		for _, id := range d.claimIDs(r) {
+			ids = append(ids, id)
+			for _, other := range r.Destinations() {
+				if other != destination {
+					keys = append(keys, dedupe.Claim{Key: id.hadKey(other), Token: id.holder})
+				}
+			}
+			keys = append(keys, dedupe.Claim{Key: id.voidKey(destination), Token: id.holder})
+		}
+	}
+	if len(ids) == 0 {
+		return nil
+	}
+	keys = append(keys, dedupe.Claim{Key: d.anyVoidKey(), Token: ids[0].holder})
+
+	if err := d.deciding.Acquire(ctx, exclusive); err != nil {
+		return err
+	}
+	defer d.deciding.Release(exclusive)
+	lists, err := d.readLists(ctx, ids)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		keys = append(keys, id.listWith(lists[id], id.voidKey(destination))...)
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := d.store.Put(ctx, keys); err != nil {
+		return err
+	}
+	if d.store.Traits().Shared {
+		return nil
+	}
+	return d.journal.Sync() // see dedupe.Log
+}
+
+// listWith returns a claim's whole list with a void key in it. Putting the earlier items again keeps them from
+// expiring first, which would hide the later ones.
+func (c claimID) listWith(list []dedupe.Key, void dedupe.Key) (items []dedupe.Claim) {
+	for _, other := range list {
+		if other != void {
+			items = append(items, c.listItem(len(items), other))
+		}
+	}
+	return append(items, c.listItem(len(items), void))
+}
