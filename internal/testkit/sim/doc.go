@@ -47,7 +47,7 @@
 //	STUCK          max-pending: a full ring does not drain
 //	POISONED       dying-workers: a message that kills workers fails its batch more than once
 //	LEASED TWICE   dying-workers: a clean stop ends a lease
-//	LEAKED         forget: a shop gets another shop's message, or its reply
+//	LEAKED         forget: a shop gets another shop's message; LEAKED REPLY is the reply to one
 //	REMEMBERED     forget: head office keeps notes or totals of the shop
 //
 // The features renames, replicas and lost-invites need only the checks that every seed has.

@@ -102,11 +102,13 @@ func (s *topology) checkPrivacy(office *tier) {
 		lines, _ := h.peek().ReadFile(alarmsFile) // there is no file until a message comes
 		for line := range bytes.Lines(lines) {
 			id := gjson.GetBytes(line, "id").Str
+			kind := "LEAKED"
 			if gjson.GetBytes(line, "topic").Str == replyTopic {
+				kind = "LEAKED REPLY"
 				id = gjson.GetBytes(line, "meta.in-reply-to").Str
 			}
 			if m := s.model.byID[id]; m != nil && m.primary != h && gjson.ValidBytes(line) {
-				s.problem("LEAKED", "%s got %s of %s, or its reply: %.120s", h.name, id, m.primary.name, line)
+				s.problem(kind, "%s got this, and %s is from %s: %.120s", h.name, id, m.primary.name, line)
 			}
 		}
 	}

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -9,10 +10,11 @@ import (
 )
 
 const (
-	dailyBudget = config.Budget("64KiB/day")
+	dailyBudget = config.Budget("72KiB/day")
 
-	// overHalfTheBudget is the size of a message of which a day's budget takes only one.
-	overHalfTheBudget = 34 << 10
+	// Relay lets one message pass its budget by 32 KiB. So after a filler, the rest is too small for a large message.
+	fillerBytes = 36 << 10
+	largeBytes  = 70 << 10
 )
 
 // addBudget gives one tier's links a budget that the seed spends. In half of the seeds it renews meanwhile.
@@ -32,17 +34,19 @@ func (s *topology) addBudget() *feature {
 	}
 }
 
+// tiny reports whether a large message may be more than a tier's relays can store.
+func (t *tier) tiny() bool { return t.maxBytes < 512*config.KiB }
+
 // outspend sends a message that is too large for the rest of the budget and soon expires, and then a small one.
 func (s *topology) outspend(h *host) {
-	if s.outspent {
+	if s.outspent || slices.ContainsFunc(s.tiers, (*tier).tiny) {
 		return
 	}
 	s.outspent = true
-	for range 2 {
-		m := s.plain(h, "orders", overHalfTheBudget, "")
-		s.model.update([]*message{m}, func(m *message) { m.ExpiresIn = "2s" })
-		s.offer(m)
-	}
+	s.offer(s.plain(h, "orders", fillerBytes, ""))
+	large := s.plain(h, "orders", largeBytes, "")
+	s.model.update([]*message{large}, func(m *message) { m.ExpiresIn = "2s" })
+	s.offer(large)
 	s.offer(s.plain(h, "orders", 1, ""))
 	s.later(3*time.Second, func() { s.checkBudgets(s.tierOf(h)) })
 }
