@@ -168,6 +168,14 @@ func storageLimits(cfg *config.Config) storage.Limits {
 	return storage.Limits{MaxBytes: int64(s.MaxBytes), MinFree: int64(s.MinFree), Retain: s.Retain, History: s.History}
 }
 
+// leaveDamageBehind begins a new segment after a start that has met damage. Call it once every part of the node has
+// noted what it doubts. The next start then does not read the damage, and so does not doubt newer messages too.
+func (n *Node) leaveDamageBehind() {
+	if n.dir.Messages.RecoveredPastDamage() {
+		_ = n.dir.Messages.Roll() // the journal reports a failure, and its next write tries again
+	}
+}
+
 // Run serves until ctx ends, and then closes the node.
 func (n *Node) Run(ctx context.Context) error {
 	loopCtx, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
@@ -179,6 +187,7 @@ func (n *Node) Run(ctx context.Context) error {
 	err := n.configure(loopCtx, cfg)
 	n.mu.Unlock()
 	if err == nil {
+		n.leaveDamageBehind()
 		n.log.Info(
 			"relay is running",
 			"role",

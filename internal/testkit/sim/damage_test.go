@@ -111,3 +111,30 @@ func TestDamageToWhatASiteHoldsSettlesNoBroadcast(t *testing.T) {
 		s.observe()
 	})
 }
+
+func TestOldDamageRepeatsNoLaterMessage(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.retain = time.Hour
+	w := newWorld(t, 1, plan)
+	w.run(t, func(*testing.T) {
+		p := w.primaries[0]
+		s := w.secondaries[0]
+		batch := w.batch(p, 3, 100)
+		for _, m := range batch[:2] {
+			w.send(m)
+			w.drain(time.Second)
+		}
+		s.damage(damagedAt(batch[0].Data), 0)
+		w.drain(time.Second)
+		require.NoError(t, s.setPaused(true))
+		w.send(batch[2])
+		time.Sleep(time.Second)
+		p.restart(time.Minute) // so that it has no receipt before the secondary starts again
+		time.Sleep(time.Second)
+		require.NoError(t, s.setPaused(false))
+		time.Sleep(time.Second)
+		s.restart(0)
+		w.finish(time.Second)
+	})
+}
