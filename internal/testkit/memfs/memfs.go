@@ -111,6 +111,13 @@ func (m *FS) Used() int64 {
 	return m.used
 }
 
+// Memory returns the bytes of heap that the contents of all named files take.
+func (m *FS) Memory() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.root.memory()
+}
+
 // Calls returns how many calls have been made.
 func (m *FS) Calls() int {
 	m.mu.Lock()

@@ -25,6 +25,14 @@ func newDir() *node {
 
 func (n *node) isDir() bool { return n.entries != nil }
 
+func (n *node) memory() int64 {
+	bytes := int64(cap(n.data) + cap(n.disk))
+	for _, entry := range n.entries {
+		bytes += entry.memory()
+	}
+	return bytes
+}
+
 func (n *node) write(b []byte, at int) {
 	n.data = resized(n.data, max(len(n.data), at+len(b)))
 	copy(n.data[at:], b)

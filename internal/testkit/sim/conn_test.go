@@ -3,6 +3,7 @@ package sim
 import (
 	"bytes"
 	"io"
+	"math"
 	"net"
 	"os"
 	"sync"
@@ -29,6 +30,7 @@ type conn struct {
 	peer   *conn
 	inbox  []packet
 	closed bool
+	window int // the most that may be unread
 	unread int // bytes that it has written and its peer has not read, those that were lost included
 
 	readDeadline, writeDeadline time.Time
@@ -44,8 +46,8 @@ type packet struct {
 func newWire(n *network, r route, client, server *process) *wire {
 	w := &wire{network: n, route: r}
 	w.changed.L = &w.mu
-	w.client = &conn{wire: w, owner: client}
-	w.server = &conn{wire: w, owner: server}
+	w.client = &conn{wire: w, owner: client, window: n.window}
+	w.server = &conn{wire: w, owner: server, window: n.window}
 	w.client.peer = w.server
 	w.server.peer = w.client
 	return w
@@ -142,7 +144,7 @@ func (c *conn) Write(p []byte) (written int, err error) {
 // awaitRoom waits until the window has room, and returns how much.
 func (c *conn) awaitRoom() (int, error) {
 	for {
-		room := c.network.window - c.unread
+		room := c.window - c.unread
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
@@ -157,6 +159,12 @@ func (c *conn) awaitRoom() (int, error) {
 		}
 		c.wait(c.writeDeadline)
 	}
+}
+
+func (c *conn) bufferWithoutLimit() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window = math.MaxInt32
 }
 
 func (c *conn) send(p packet) {

@@ -35,6 +35,7 @@ const (
 // damage ends the node with an ending that flips a bit, and marks the messages that the damage concerns.
 func (h *host) damage(e ending, downtime time.Duration) {
 	h.world.model.note(bitFlipped)
+	h.wasDamaged.Store(true)
 	flip := e.disk
 	e.disk = func(old *memfs.FS) *memfs.FS {
 		before := old.Kill()

@@ -10,6 +10,18 @@
 //	go test ./internal/testkit/sim -run OfFeatures -features stuck,cap   only those features, to narrow a failure
 //	go test ./internal/testkit/sim -run Sweep -sweep                     a fault at every filesystem call
 //
+// # Every seed
+//
+// A seed chooses how long syncs take. Under some seeds a sync may stall for over a second, so that upkeep runs
+// during a commit. Limits on relay's speed do not count that time. A seed also chooses how much a connection
+// buffers before its writer blocks.
+//
+// A fault excuses only the messages that it concerns: see message.atRisk. Each kind of seed has a floor on how
+// much it checks, so an excuse that is too wide fails the test. The journals' notes are counted too:
+//
+//	NOTES GROW     beside a backlog, a node has more notes than its queues, lanes and chunks explain
+//	NOTES LEFT     a node has drained and freed its records, and keeps notes about them
+//
 // # Seeds of faults
 //
 // These break networks, disks and processes under concurrent producers. Odd seeds are strict: they
@@ -60,6 +72,7 @@
 // relay's own jitter, so a failure may need -count to show again.
 //
 // A bubble has one clock. Clocks therefore jump only while every node is down, and all together.
-// Filesystem calls take no time. The clock stands still while a goroutine waits for a mutex, so code that
-// sleeps under one hangs a seed until -timeout.
+// Of the filesystem's calls, only syncs take time. The clock stands still while a goroutine waits for a
+// sync.Mutex, so code that syncs, writes to a connection or sleeps under one hangs a seed until -timeout.
+// Such code needs a lock of package iolock.
 package sim

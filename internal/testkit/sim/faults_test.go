@@ -201,7 +201,10 @@ func (s *simulation) pause() {
 	s.after(func() { _ = h.setPaused(false) })
 }
 
-func (s *simulation) replayDead() { _ = s.anyHost().replayDead() }
+func (s *simulation) replayDead() {
+	h := s.anyHost()
+	h.logf("replays its dead letters: %v", h.replayDead())
+}
 
 // replayOne has a node send one delivered message again.
 func (s *simulation) replayOne() {

@@ -155,10 +155,13 @@ func (w *world) noteFailover() {
 
 // checkCounters compares what status says a file was given with the lines in it.
 func (w *world) checkCounters() {
-	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn, bitFlipped) {
+	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn) {
 		return
 	}
 	for _, h := range w.everyHost() {
+		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
+			continue
+		}
 		for _, d := range h.mustStatus().Destinations {
 			if d.Kind == "file" {
 				assert.EqualValues(
@@ -206,10 +209,16 @@ func (w *world) reclaim() {
 		}
 		return err
 	})
+	for _, h := range w.everyHost() {
+		w.await(10*time.Second, time.Second, func() error {
+			return errors.Join(h.setPaused(false), h.leftoverNotes(passingNotes...)) // a resume syncs the notes
+		})
+	}
 }
 
 func holdsNoRecord(disk *memfs.FS, folder string) bool {
 	j, err := journal.Open(journal.Options{FS: disk, Dir: dataDir + "/" + folder, ReadOnly: true})
+	mustRead(err)
 	return err == nil && j.First() == j.Head().Position
 }
 
@@ -218,7 +227,8 @@ var claimKey = regexp.MustCompile("claim/at/")
 // notedClaims returns the bytes of dedupe's newest claims in a journal's files. They stay for dedupe.ttl.
 func notedClaims(disk *memfs.FS, journal string) (size int64) {
 	for _, file := range segmentsIn(disk, journal) {
-		content, _ := disk.ReadFile(dataDir + "/" + journal + "/" + file.Name())
+		content, err := disk.ReadFile(dataDir + "/" + journal + "/" + file.Name())
+		mustRead(err)
 		for _, at := range claimKey.FindAllIndex(content, -1) { // a key and its value are each behind their length
 			key := int(content[at[0]-1])
 			value, n := binary.Uvarint(content[at[0]+key:])

@@ -49,6 +49,7 @@ type host struct {
 
 	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	shedClaims atomic.Bool
+	wasDamaged atomic.Bool
 	retired    atomic.Bool // it never starts again
 	rotations  int
 
@@ -268,14 +269,23 @@ func (h *host) volume() *memfs.FS {
 // peek returns a copy of the disk, whose calls meet no trap.
 func (h *host) peek() *memfs.FS { return h.volume().Clone() }
 
+// mustRead panics on an error from a copy of a disk, which has no faults. A file that does not exist is empty.
+func mustRead(err error) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		panic(err)
+	}
+}
+
 func segmentsIn(disk *memfs.FS, journal string) []fs.DirEntry {
-	files, _ := disk.ReadDir(dataDir + "/" + journal)
+	files, err := disk.ReadDir(dataDir + "/" + journal)
+	mustRead(err)
 	return slices.DeleteFunc(files, fs.DirEntry.IsDir)
 }
 
 func bytesIn(disk *memfs.FS, journal string) (size int64) {
 	for _, file := range segmentsIn(disk, journal) {
-		info, _ := file.Info()
+		info, err := file.Info()
+		mustRead(err)
 		size += info.Size()
 	}
 	return size

@@ -41,6 +41,8 @@ type model struct {
 	messages []*message
 	byID     map[string]*message
 	events   map[string]bool
+
+	forgotten int // messages, whose ids are not used again
 }
 
 // An arrival is a message as a sink has it.
@@ -58,10 +60,19 @@ func (m *model) add(msg *message, idSuffix string) {
 	if m.byID == nil {
 		m.byID = map[string]*message{}
 	}
-	msg.sequence = len(m.messages) + 1
+	msg.sequence = m.forgotten + len(m.messages) + 1
 	msg.ID = fmt.Sprint("m", msg.sequence, idSuffix)
 	m.messages = append(m.messages, msg)
 	m.byID[msg.ID] = msg
+}
+
+// forget drops every message.
+func (m *model) forget() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.forgotten += len(m.messages)
+	m.messages = nil
+	m.byID = nil
 }
 
 func (m *model) update(messages []*message, change func(*message)) {
@@ -225,7 +236,8 @@ func (h *host) lines(files ...string) []arrival {
 func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte) {
 	var lines []byte
 	for _, name := range files {
-		text, _ := disk.ReadFile(name)
+		text, err := disk.ReadFile(name)
+		mustRead(err)
 		lines = append(lines, text...)
 	}
 	for line := range bytes.Lines(lines) {
@@ -238,9 +250,6 @@ func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte)
 	}
 	return all, broken
 }
-
-// A tally counts pairs of a message and a sink, and how many of them each promise was checked for.
-type tally struct{ pairs, arrived, once, ordered int }
 
 // check compares every sink with the model. Call it once nothing moves.
 func (w *world) check() (total tally) {

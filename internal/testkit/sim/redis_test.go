@@ -2,6 +2,7 @@ package sim
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
 	"maps"
@@ -60,12 +61,13 @@ func (r *redis) serve(p *process) {
 
 func (r *redis) converse(c net.Conn) {
 	defer c.Close()
+	c.(*conn).bufferWithoutLimit() // as Redis does, since a client may write a whole pipeline before it reads
 	in := bufio.NewReader(c)
-	out := bufio.NewWriter(c)
+	var out bytes.Buffer
 	for args, err := readCommand(in); err == nil; args, err = readCommand(in) {
-		_, _ = out.WriteString(r.do(args))
+		out.WriteString(r.do(args))
 		if in.Buffered() == 0 {
-			_ = out.Flush()
+			_, _ = out.WriteTo(c)
 		}
 	}
 }

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -71,7 +73,8 @@ func TestSimulationOfReplies(t *testing.T) {
 			w.sleepFree(time.Second)
 
 			statuses := map[string][]string{}
-			lines, _ := h.peek().ReadFile(sinkFile)
+			lines, err := h.peek().ReadFile(sinkFile)
+			require.NoError(t, err)
 			for line := range bytes.Lines(lines) {
 				meta := gjson.GetBytes(line, "meta")
 				statuses[meta.Get("in-reply-to").Str] = append(
@@ -89,6 +92,7 @@ func TestSimulationOfReplies(t *testing.T) {
 				)
 			}
 			assert.Len(t, statuses, len(sent))
+			w.await(time.Minute, time.Second, func() error { return h.leftoverNotes(notekey.Reply) })
 			checked = tally{pairs: len(sent), arrived: len(sent), once: len(sent)}
 		})
 		return checked

@@ -2,7 +2,9 @@ package sim
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -132,8 +134,15 @@ func (s *scenario) checkDisk(excess config.Size) {
 	if s.plan.maxBytes < 256*config.KiB {
 		excess += 48 * config.KiB // snapshots and padding
 	}
-	status, _ := s.node.status() // zero while it is down
-	if files := bytesUnder(s.node.volume(), dataDir); max(files, status.Storage.Bytes) > int64(s.plan.maxBytes+excess) {
+	status, err := s.node.status()
+	if err != nil && !s.replacing.Load() {
+		s.problem("NO STATUS", "%v", err)
+	}
+	files, err := bytesUnder(s.node.volume(), dataDir)
+	if err != nil && !errors.Is(err, memfs.ErrPowerCut) { // the next look finds the next process's disk
+		s.problem("NO FILES", "%v", err)
+	}
+	if max(files, status.Storage.Bytes) > int64(s.plan.maxBytes+excess) {
 		s.problem(
 			"OVER THE CAP",
 			"%d bytes in files and %d in status, under a cap of %d",
@@ -153,16 +162,31 @@ func (s *scenario) checkDiskAtRest() {
 }
 
 // bytesUnder leaves out the reserve file, whose size is fixed.
-func bytesUnder(disk *memfs.FS, dir string) (size int64) {
-	files, _ := disk.ReadDir(dir)
-	for _, file := range files {
-		if file.IsDir() {
-			size += bytesUnder(disk, path.Join(dir, file.Name()))
-		} else if info, err := file.Info(); err == nil && file.Name() != "reserve" {
-			size += info.Size()
-		}
+func bytesUnder(disk *memfs.FS, dir string) (int64, error) {
+	files, err := disk.ReadDir(dir)
+	if err != nil {
+		return 0, err
 	}
-	return size
+	var total int64
+	for _, file := range files {
+		size, err := bytesOf(disk, dir, file)
+		if err != nil {
+			return 0, err
+		}
+		total += size
+	}
+	return total, nil
+}
+
+func bytesOf(disk *memfs.FS, dir string, file fs.DirEntry) (int64, error) {
+	if file.IsDir() {
+		return bytesUnder(disk, path.Join(dir, file.Name()))
+	}
+	info, err := file.Info()
+	if err != nil || file.Name() == "reserve" {
+		return 0, err
+	}
+	return info.Size(), nil
 }
 
 // checkTotals makes sure that every record is counted once: as pending, dead, forwarded, delivered, a

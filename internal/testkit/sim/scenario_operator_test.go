@@ -167,6 +167,8 @@ func (s *scenario) kill() {
 
 // replaceNode ends the node, and waits for the next one.
 func (s *scenario) replaceNode(end func()) {
+	s.replacing.Store(true)
+	defer s.replacing.Store(false)
 	old := s.node.serving()
 	end()
 	s.await(10*time.Second, 50*time.Millisecond, func() error {

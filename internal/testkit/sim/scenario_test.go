@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -87,8 +88,9 @@ type scenario struct {
 	records      int    // accepted, with repeats
 	duplicates   bounds // what the node's status must count
 
-	killed bool
-	taken  map[string]int // the costly steps so far
+	replacing atomic.Bool // the node is being stopped or started
+	killed    bool
+	taken     map[string]int // the costly steps so far
 }
 
 // A step is something that a producer or an operator does.
@@ -151,13 +153,16 @@ func runScenario(t *testing.T, seed uint64) (checked tally) {
 		s.awaitProgress()
 		s.checkStillStuck()
 		s.checkDiskAtRest()
+		s.checkNotesAtPeak()
 		s.checkTotals()
 
 		s.repair()
 		s.drain(time.Second)
 		checked = s.checkSinks()
 		s.killed = true
+		s.replacing.Store(true)
 		s.settle(0)
+		s.replacing.Store(false)
 		s.checkSinks()
 		s.checkTotals()
 		s.reclaim()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/store/parked"
 )
 
 const (
@@ -55,7 +56,7 @@ func (s *scenario) offer(request ...*message) bool {
 			return false
 		}
 		if limit := s.plusDelay(refusalLimit); s.freeTime()-began > limit {
-			if s.indexTakesTheLastTenth() {
+			if s.exceedsRoom(request) || s.indexTakesTheLastTenth() {
 				return false
 			}
 			s.problem(
@@ -69,6 +70,40 @@ func (s *scenario) offer(request ...*message) bool {
 		}
 	}
 	return true
+}
+
+// exceedsRoom is the manual's last rule for room: nobody gets past storage.max_bytes less a segment. A destination
+// that is stuck stops before the last tenth, so the rule can refuse only a request that is larger than the
+// difference. Bytes that the node could free do not count as taken.
+func (s *scenario) exceedsRoom(request []*message) bool {
+	whole := int64(s.plan.maxBytes)
+	segment := whole / 16
+	needs := s.roomFor(request)
+	if whole == 0 || needs <= whole/10-segment {
+		return false
+	}
+	status := s.node.mustStatus()
+	var stored int64
+	for _, d := range status.Destinations {
+		stored += int64(d.StoredBytes)
+	}
+	overhead := bytesIn(s.node.peek(), "claims") + 2*emptyJournal
+	taken := max(stored, min(status.Storage.Bytes, stored+overhead))
+	return taken+needs > whole-segment
+}
+
+// roomFor returns about how much room a request takes. A delayed message also takes index at each of its sinks.
+func (s *scenario) roomFor(request []*message) (bytes int64) {
+	const besidePayload = 64 // its id, its topic and its claim
+	for _, m := range request {
+		bytes += int64(len(m.Data)) + besidePayload
+		for _, d := range s.takers(m) {
+			if m.Delay != "" && d.isSink() {
+				bytes += parked.IndexBytes
+			}
+		}
+	}
+	return bytes
 }
 
 // indexTakesTheLastTenth is the manual's limit for the smallest caps: one destination has filled its room, and

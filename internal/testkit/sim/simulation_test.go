@@ -14,8 +14,10 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
+const defaultSeeds = 3
+
 var (
-	seeds     = flag.Uint64("seeds", 3, "how many seeds to simulate")
+	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")
 	firstSeed = flag.Uint64("first", 1, "the first of those seeds")
 	oneSeed   = flag.Uint64("seed", 0, "simulate only this seed, and log its history")
 )
@@ -35,9 +37,13 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 	}
 	var mu sync.Mutex
 	var total tally
+	finished := 0
 	t.Cleanup(func() {
 		t.Logf("%d seeds; of %d pairs of a message and a sink, %d had to arrive, %d only once, and %d in order",
 			count, total.pairs, total.arrived, total.once, total.ordered)
+		if finished >= defaultSeeds && *onlyFeatures == "" { // one seed may rightly check little
+			checkFloor(t, total, finished)
+		}
 	})
 	for seed := first; seed < first+count; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
@@ -45,12 +51,8 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 			checked := simulate(t, seed)
 			mu.Lock()
 			defer mu.Unlock()
-			total = tally{
-				total.pairs + checked.pairs,
-				total.arrived + checked.arrived,
-				total.once + checked.once,
-				total.ordered + checked.ordered,
-			}
+			total.add(checked)
+			finished++
 		})
 	}
 }
@@ -139,6 +141,7 @@ func (s *simulation) runFaults() {
 		pick(s.rand, s.faults...)(s)
 	}
 	time.Sleep(s.upTo(4 * time.Second))
+	s.checkNotesAtPeak()
 	stop()
 	s.producers.Wait()
 	s.busy.Wait()

@@ -42,7 +42,7 @@ func (w *world) varyHardware() {
 	r := newRand(^w.seed)
 	w.syncs.rand = r
 	w.syncs.speed = pick(r, syncSpeeds...)
-	w.window = pick(r, 4<<10, 32<<10, defaultWindow)
+	w.window = pick(r, 16<<10, 64<<10, defaultWindow)
 }
 
 // begin returns the duration of a sync that begins now.

@@ -107,6 +107,14 @@ func (h *webhook) cure() {
 	h.cured = true
 }
 
+// reset forgets the arrivals and the cure.
+func (h *webhook) reset() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.cured = false
+	h.arrivals = nil
+}
+
 func (h *webhook) received() []arrival {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -167,6 +167,12 @@ func (w *world) Write(line []byte) (int, error) {
 	return fmt.Fprintf(&w.history, "%9.3f %s", w.now().Seconds(), line)
 }
 
+func (w *world) forgetHistory() {
+	w.historyMu.Lock()
+	defer w.historyMu.Unlock()
+	w.history = bytes.Buffer{}
+}
+
 func (w *world) logger(name string) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		switch a.Key {

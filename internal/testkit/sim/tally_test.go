@@ -1,0 +1,43 @@
+package sim
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// A tally counts pairs of a message and a sink, and how many of them each promise was checked for.
+type tally struct{ pairs, arrived, once, ordered int }
+
+func (t *tally) add(other tally) {
+	t.pairs += other.pairs
+	t.arrived += other.arrived
+	t.once += other.once
+	t.ordered += other.ordered
+}
+
+// floors has, for each kind of seed, the least that an average seed must check. A wide excuse, or traffic that
+// stops early, then fails the test. Each floor is about three quarters of the average over many seeds.
+var floors = map[string]tally{
+	"TestSimulationOfFaults":     {pairs: 250, arrived: 240, once: 130, ordered: 140},
+	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
+	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
+	"TestSimulationOfTopologies": {pairs: 1, arrived: 1, once: 1, ordered: 1},
+	"TestSimulationOfSites":      {pairs: 1, arrived: 1, once: 1, ordered: 1},
+}
+
+// manySeeds is how many seeds it takes for their average to be steady.
+const manySeeds = 100
+
+// checkFloor fails the test if its seeds have checked too little. In a small sample, one seed in five counts.
+func checkFloor(t *testing.T, total tally, seeds int) {
+	floor, known := floors[t.Name()]
+	assert.True(t, known, "this kind of seed has no floor")
+	if seeds < manySeeds {
+		seeds = max(seeds/5, 1)
+	}
+	assert.GreaterOrEqual(t, total.pairs, seeds*floor.pairs, "pairs of a message and a sink")
+	assert.GreaterOrEqual(t, total.arrived, seeds*floor.arrived, "pairs that had to arrive")
+	assert.GreaterOrEqual(t, total.once, seeds*floor.once, "pairs that had to arrive only once")
+	assert.GreaterOrEqual(t, total.ordered, seeds*floor.ordered, "pairs that had to arrive in order")
+}
