@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"os"
@@ -29,18 +28,17 @@ func noise(bytes int) string {
 }
 
 func TestOneRefusedBatchDoesNotKeepANodeFull(t *testing.T) {
-	t.Parallel()
-	r := start(t, inbox+"\nstorage: {max_bytes: 4MiB}", gated)
-	r.send(line("a", "data", noise(2<<20)))
-	require.Equal(t, http.StatusServiceUnavailable, r.post(line("b", "data", noise(3<<20))))
-	assert.True(t, r.status().Storage.Full)
-	r.await("room", func(s api.Status) bool { return !s.Storage.Full })
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, inbox+"\nstorage: {max_bytes: 4MiB}", gated)
+		r.send(line("a", "data", noise(2<<20)))
+		require.Equal(t, http.StatusServiceUnavailable, r.post(line("b", "data", noise(3<<20))))
+		assert.True(t, r.status().Storage.Full)
+		r.await("room", func(s api.Status) bool { return !s.Storage.Full })
+	})
 }
 
 func TestAMissingOldestSegmentIsDamage(t *testing.T) {
-	t.Parallel()
-	t.Run("dedupe has passed it", func(t *testing.T) { loseOldestSegment(t, false) })
-	t.Run("dedupe stands at its end", func(t *testing.T) { loseOldestSegment(t, true) })
+	inParallel(t, map[string]bool{"dedupe has passed it": false, "dedupe stands at its end": true}, loseOldestSegment)
 }
 
 func loseOldestSegment(t *testing.T, dedupeLags bool) {
@@ -67,62 +65,67 @@ func loseOldestSegment(t *testing.T, dedupeLags bool) {
 }
 
 func TestANodeWritesToNoJournalThatHasBeenDeleted(t *testing.T) {
-	t.Parallel()
-	r := start(t, link, "http://127.0.0.1:1", gated)
-	r.send(line("m"))
-	r.awaitState("waiting")
-	require.NoError(t, os.RemoveAll(r.path("data/messages")))
-	r.await("damage", func(s api.Status) bool { return s.Storage.Damaged > 0 })
-	eventually(t, t.Name, func() bool { return r.post(line("next")) == http.StatusAccepted })
-	r.restart()
-	assert.NotEmpty(t, r.search(api.Filter{ID: "next"}))
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, link, "http://127.0.0.1:1", gated)
+		r.send(line("m"))
+		r.awaitState("waiting")
+		require.NoError(t, os.RemoveAll(r.path("data/messages")))
+		r.await("damage", func(s api.Status) bool { return s.Storage.Damaged > 0 })
+		eventually(t, t.Name, func() bool { return r.post(line("next")) == http.StatusAccepted })
+		r.restart()
+		assert.NotEmpty(t, r.search(api.Filter{ID: "next"}))
+	})
 }
 
 func TestDeletingTheLockFileLetsNoSecondNodeIn(t *testing.T) {
-	t.Parallel()
-	r := start(t, inbox, "")
-	require.NoError(t, os.Remove(r.path("data/lock")))
-	_, err := r.open()
-	assert.ErrorContains(t, err, "in use by another relay")
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, inbox, "")
+		require.NoError(t, os.Remove(r.path("data/lock")))
+		_, err := r.open()
+		assert.ErrorContains(t, err, "in use by another relay")
+	})
 }
 
 // limited returns the URL of a proxy that passes no upgrade, and answers 502 to a body over a limit.
 func limited(t *testing.T, far *relay, limit int64) string {
-	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	proxy := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Upgrade")
 		if r.ContentLength > limit {
 			_, _ = io.Copy(io.Discard, r.Body)
 			w.WriteHeader(http.StatusBadGateway)
 			return
 		}
-		httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: far.Addr().String()}).ServeHTTP(w, r)
-	}))
-	t.Cleanup(proxy.Close)
+		forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: far.Addr().String()})
+		forward.Transport = newTransport(t)
+		forward.ServeHTTP(w, r)
+	})
 	return proxy.URL
 }
 
 func TestBatchesShrinkOnA502AndStatusNamesAMessageThatCannotPass(t *testing.T) {
-	t.Parallel()
-	shop := start(t, link, limited(t, start(t, inbox, ""), 20<<10), gated)
-	for range 10 {
-		shop.send(line(rand.Text(), "data", noise(10<<10)))
-	}
-	shop.send(line("large", "data", noise(200<<10)))
-	shop.touch("open")
-	shop.awaitFirst("advice", func(d api.Destination) bool {
-		return d.Delivered == 10 && strings.Contains(d.NextStep, "relay dead add")
+	inVirtualTime(t, func(t *testing.T) {
+		shop := start(t, link, limited(t, start(t, inbox, ""), 20<<10), gated)
+		for range 10 {
+			shop.send(line(rand.Text(), "data", noise(10<<10)))
+		}
+		shop.send(line("large", "data", noise(200<<10)))
+		shop.touch("open")
+		shop.awaitFirst("advice", func(d api.Destination) bool {
+			return d.Delivered == 10 && strings.Contains(d.NextStep, "relay dead add")
+		})
 	})
 }
 
 func TestSegmentsFollowAReloadedLimit(t *testing.T) {
-	t.Parallel()
-	const limited = "storage: {max_bytes: %s}\ndestinations: [{sink: inbox}]"
-	r := start(t, limited, "1MiB")
-	require.NoError(t, r.reload(limited, "1GiB"))
-	for i := range 40 {
-		r.send(line(fmt.Sprint("m", i), "data", noise(50<<10)))
-	}
-	segments, err := filepath.Glob(r.path("data/messages/*"))
-	require.NoError(t, err)
-	assert.LessOrEqual(t, len(segments), 3)
+	inVirtualTime(t, func(t *testing.T) {
+		const limited = "storage: {max_bytes: %s}\ndestinations: [{sink: inbox}]"
+		r := start(t, limited, "1MiB")
+		require.NoError(t, r.reload(limited, "1GiB"))
+		for i := range 40 {
+			r.send(line(fmt.Sprint("m", i), "data", noise(50<<10)))
+		}
+		segments, err := filepath.Glob(r.path("data/messages/*"))
+		require.NoError(t, err)
+		assert.LessOrEqual(t, len(segments), 3)
+	})
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/testkit/porttest"
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
@@ -34,10 +33,9 @@ func waysToWait() map[string]func(*relay) {
 		"delayed, and parked": func(r *relay) {
 			r.touch("open")
 			r.send(line("m", "delay", "1500ms"))
-			r.await(
-				"delays",
-				func(s api.Status) bool { return s.Destinations[0].Delayed+s.Destinations[1].Delayed == 2 },
-			)
+			r.await("delays", func(s api.Status) bool {
+				return s.Destinations[0].Delayed+s.Destinations[1].Delayed == 2
+			})
 		},
 		"replayed": func(r *relay) {
 			behind(r)
@@ -48,7 +46,7 @@ func waysToWait() map[string]func(*relay) {
 }
 
 func TestATopicsEditMovesAMessageOnlyToADestinationThatNeverHadIt(t *testing.T) {
-	inParallel(t, waysToWait(), func(t *testing.T, wait func(*relay)) {
+	eachInVirtualTime(t, waysToWait(), func(t *testing.T, wait func(*relay)) {
 		r := start(t, fannedOut, "orders", "")
 		wait(r)
 		require.NoError(t, r.reload(fannedOut, "refunds", "  - {name: z, sink: 'file://$DIR/z', topics: [orders]}"))
@@ -62,7 +60,7 @@ func TestATopicsEditMovesAMessageOnlyToADestinationThatNeverHadIt(t *testing.T) 
 }
 
 func TestATopicsEditWithNoNewTakerMakesADeadLetter(t *testing.T) {
-	inParallel(t, waysToWait(), func(t *testing.T, wait func(*relay)) {
+	eachInVirtualTime(t, waysToWait(), func(t *testing.T, wait func(*relay)) {
 		r := start(t, fannedOut, "orders", "")
 		wait(r)
 		require.NoError(t, r.reload(fannedOut, "refunds", ""))
@@ -80,14 +78,14 @@ func TestATopicsEditWithNoNewTakerMakesADeadLetter(t *testing.T) {
 
 func TestALinksBacklogMeetsDedupeWhenItBecomesASink(t *testing.T) {
 	type edit struct{ webhook, restart, dead bool }
-	inParallel(t, map[string]edit{
+	eachInVirtualTime(t, map[string]edit{
 		"a file, by a reload":     {},
 		"a webhook, by a restart": {webhook: true, restart: true},
 		"its dead letters":        {dead: true},
 	}, func(t *testing.T, c edit) {
 		a := newApp(t, always(200))
 		url := map[bool]string{true: a.URL, false: "file://$DIR/inbox"}[c.webhook]
-		r := start(t, link, "http://"+porttest.Reserve(t), "")
+		r := start(t, link, "http://"+worldOf(t).reserve(), "")
 		r.send(line("m"), line("n"))
 		r.send(line("m"))
 		r.awaitState("waiting")
@@ -137,11 +135,12 @@ func TestUnroutedLettersMeetDedupeWhenTheyAreReplayed(t *testing.T) {
 }
 
 // hookAndFile has a webhook and a file that both take everything.
-const hookAndFile = quick + "name: shop\ndestinations: [{name: hook, sink: %q, %s}, {name: file, sink: 'file://$DIR/inbox'}]"
+const hookAndFile = quick + `name: shop
+destinations: [{name: hook, sink: %q, %s}, {name: file, sink: 'file://$DIR/inbox'}]`
 
 // export returns a node's dead letters, as `relay dead export` writes them.
 func (r *relay) export() string {
-	resp, err := http.Get("http://" + r.AdminAddr().String() + "/v1/dead/export")
+	resp, err := newClient(r.t).Get("http://" + r.AdminAddr().String() + "/v1/dead/export")
 	require.NoError(r.t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)
@@ -151,7 +150,7 @@ func (r *relay) export() string {
 }
 
 func TestAnExportedDeadLetterReturnsOnlyToWhereItDied(t *testing.T) {
-	inParallel(t, map[string]*strings.Replacer{
+	eachInVirtualTime(t, map[string]*strings.Replacer{
 		"as it is": strings.NewReplacer(), "edited": strings.NewReplacer("wrong", "right"),
 	}, func(t *testing.T, edit *strings.Replacer) {
 		a := newApp(t, always(422))
@@ -176,14 +175,15 @@ func TestAnExportedDeadLetterReturnsOnlyToWhereItDied(t *testing.T) {
 }
 
 func TestAMessageThatDiedAtTwoDestinationsReturnsToEachOnce(t *testing.T) {
-	t.Parallel()
-	r := start(t, fannedOut, "orders", "")
-	waysToWait()["behind"](r)
-	require.Equal(t, 2, r.run(r.AddDead, api.Filter{}))
-	r.send(r.export())
-	r.touch("open")
-	r.drain()
-	assert.Equal(t, [][]string{{"m"}, {"m"}, {"m"}}, [][]string{r.ids("x"), r.ids("x2"), r.ids("y")})
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, fannedOut, "orders", "")
+		waysToWait()["behind"](r)
+		require.Equal(t, 2, r.run(r.AddDead, api.Filter{}))
+		r.send(r.export())
+		r.touch("open")
+		r.drain()
+		assert.Equal(t, [][]string{{"m"}, {"m"}, {"m"}}, [][]string{r.ids("x"), r.ids("x2"), r.ids("y")})
+	})
 }
 
 func TestADiscardedMessageThatIsSentAgainGoesOnlyWhereItWasDiscarded(t *testing.T) {

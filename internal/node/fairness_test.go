@@ -2,9 +2,7 @@ package node_test
 
 import (
 	"fmt"
-	"net"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -16,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 func TestLargeMessagesThatAlwaysFailHoldUpNoOthers(t *testing.T) {
@@ -24,7 +21,7 @@ func TestLargeMessagesThatAlwaysFailHoldUpNoOthers(t *testing.T) {
 		status, count, bytes int
 		key                  string
 	}
-	inParallel(t, map[string]poison{
+	eachInVirtualTime(t, map[string]poison{
 		"one gets 502":             {502, 1, 3_000_000, ""},
 		"one gets 404":             {404, 1, 3_000_000, ""},
 		"many get 503":             {503, 20, 300_000, ""},
@@ -48,78 +45,73 @@ func TestLargeMessagesThatAlwaysFailHoldUpNoOthers(t *testing.T) {
 }
 
 func TestGoodMessagesPassThousandsThatFail(t *testing.T) {
-	inParallel(
-		t,
-		map[string]bool{"from the same origin": false, "from another origin": true},
-		func(t *testing.T, forwarded bool) {
-			const bad = 6000
-			a := newApp(t, failing("bad", 500))
-			r := start(t, webhook, a.URL, "retry: {initial: 200ms, max: 1s}")
-			source := r
-			if forwarded {
-				source = start(t, link, r.url(), "")
-			}
-			_, lines := series("bad", bad)
-			source.send(lines...)
-			r.await("the bad ones", func(s api.Status) bool { return s.Accepted == bad })
-			good, lines := series("good", 100)
-			r.send(lines...)
-			r.awaitCounts(bad, 100, 0)
-			assert.ElementsMatch(t, good, a.got())
-		},
-	)
+	cases := map[string]bool{"from the same origin": false, "from another origin": true}
+	eachInVirtualTime(t, cases, func(t *testing.T, forwarded bool) {
+		const bad = 6000
+		a := newApp(t, failing("bad", 500))
+		r := start(t, webhook, a.URL, "retry: {initial: 200ms, max: 1s}")
+		source := r
+		if forwarded {
+			source = start(t, link, r.url(), "")
+		}
+		_, lines := series("bad", bad)
+		source.send(lines...)
+		r.await("the bad ones", func(s api.Status) bool { return s.Accepted == bad })
+		good, lines := series("good", 100)
+		r.send(lines...)
+		r.awaitCounts(bad, 100, 0)
+		assert.ElementsMatch(t, good, a.got())
+	})
 }
 
 func TestRetriesOfSlowFailuresLeaveSlotsForOthers(t *testing.T) {
 	const concurrency, bad, slow = 8, 16, 200 * time.Millisecond
-	inParallel(
-		t,
-		map[string]time.Duration{"a late 500": 0, "a timeout": 2 * slow},
-		func(t *testing.T, hang time.Duration) {
-			var mu sync.Mutex
-			var retries, underWay, most int
-			tried := map[string]bool{}
-			count := func(id string, change int) {
-				mu.Lock()
-				defer mu.Unlock()
-				if tried[id] {
-					retries += max(change, 0)
-					underWay += change
-					most = max(most, underWay)
-				}
-				tried[id] = tried[id] || change < 0
-			}
-			a := newApp(t, func(id string) int {
-				if !strings.HasPrefix(id, "bad") {
-					return 200
-				}
-				count(id, 1)
-				time.Sleep(slow)
-				count(id, -1)
-				time.Sleep(hang)
-				return 500
-			})
-			r := start(t, webhook, a.URL, fmt.Sprintf("concurrency: %d, timeout: %s", concurrency, 2*slow))
-			_, lines := series("bad", bad)
-			r.send(lines...)
-			sent := 0
-			eventually(t, func() string { return "a round of retries" }, func() bool {
-				sent++
-				r.send(line(fmt.Sprint("good", sent)))
-				mu.Lock()
-				defer mu.Unlock()
-				return retries >= bad
-			})
-			r.awaitCounts(bad, uint64(sent), 0)
+	cases := map[string]time.Duration{"a late 500": 0, "a timeout": 2 * slow}
+	eachInVirtualTime(t, cases, func(t *testing.T, hang time.Duration) {
+		var mu sync.Mutex
+		var retries, underWay, most int
+		tried := map[string]bool{}
+		count := func(id string, change int) {
 			mu.Lock()
 			defer mu.Unlock()
-			assert.Less(t, most, concurrency, "retries under way at once")
-		},
-	)
+			if tried[id] {
+				retries += max(change, 0)
+				underWay += change
+				most = max(most, underWay)
+			}
+			tried[id] = tried[id] || change < 0
+		}
+		a := newApp(t, func(id string) int {
+			if !strings.HasPrefix(id, "bad") {
+				return 200
+			}
+			count(id, 1)
+			time.Sleep(slow)
+			count(id, -1)
+			time.Sleep(hang)
+			return 500
+		})
+		r := start(t, webhook, a.URL, fmt.Sprintf("concurrency: %d, timeout: %s", concurrency, 2*slow))
+		_, lines := series("bad", bad)
+		r.send(lines...)
+		sent := 0
+		eventually(t, func() string { return "a round of retries" }, func() bool {
+			sent++
+			r.send(line(fmt.Sprint("good", sent)))
+			mu.Lock()
+			defer mu.Unlock()
+			return retries >= bad
+		})
+		r.awaitCounts(bad, uint64(sent), 0)
+		mu.Lock()
+		defer mu.Unlock()
+		assert.Less(t, most, concurrency, "retries under way at once")
+	})
 }
 
 func TestAWebhookThatFailsEverythingWithAnyStatusIsBackedOffAndReported(t *testing.T) {
-	inParallel(t, map[string]int{"410": 410, "405": 405, "500": 500, "522": 522}, func(t *testing.T, status int) {
+	statuses := map[string]int{"410": 410, "405": 405, "500": 500, "522": 522}
+	eachInVirtualTime(t, statuses, func(t *testing.T, status int) {
 		a := newApp(t, always(status))
 		r := start(t, webhook, a.URL, "retry: {initial: 500ms, max: 1m}")
 		ids, lines := series("m", 200)
@@ -139,7 +131,7 @@ func TestAWebhookThatFailsEverythingWithAnyStatusIsBackedOffAndReported(t *testi
 }
 
 func TestStatusSaysThatAWebhookRefusesEverything(t *testing.T) {
-	inParallel(t, map[string]int{"400": 400, "415": 415}, func(t *testing.T, status int) {
+	eachInVirtualTime(t, map[string]int{"400": 400, "415": 415}, func(t *testing.T, status int) {
 		a := newApp(t, failing("bad", status))
 		r := start(t, webhook, a.URL, "concurrency: 1")
 		_, bad := series("bad", 19)
@@ -162,26 +154,20 @@ func TestStatusSaysThatAWebhookRefusesEverything(t *testing.T) {
 }
 
 func TestAWebhookThatCouldNotBeReachedIsNoticedBeforeItsTimerEnds(t *testing.T) {
-	t.Parallel()
-	addr := porttest.Reserve(t)
-	r := start(t, webhook, "http://"+addr+"/hook", patient)
-	for outage := range uint64(2) { // before its first call, and after one that worked
-		r.send(line(fmt.Sprint("m", outage)))
-		r.awaitFirst("a failure", func(d api.Destination) bool { return d.LastError != "" && d.State != "ready" })
-		time.Sleep(100 * time.Millisecond) // for any trial that follows at once
+	inVirtualTime(t, func(t *testing.T) {
+		addr := worldOf(t).reserve()
+		r := start(t, webhook, "http://"+addr+"/hook", patient)
+		for outage := range uint64(2) { // before its first call, and after one that worked
+			r.send(line(fmt.Sprint("m", outage)))
+			r.awaitFirst("a failure", func(d api.Destination) bool { return d.LastError != "" && d.State != "ready" })
+			time.Sleep(100 * time.Millisecond) // for any trial that follows at once
 
-		listener, err := net.Listen("tcp", addr)
-		require.NoError(t, err)
-		var requests atomic.Int32
-		server := &httptest.Server{Listener: listener, Config: &http.Server{
-			ReadHeaderTimeout: time.Minute,
-			Handler:           http.HandlerFunc(func(http.ResponseWriter, *http.Request) { requests.Add(1) }),
-		}}
-		server.Start()
-		t.Cleanup(server.Close)
-		r.awaitCounts(0, outage+1, 0)
-		assert.EqualValues(t, 1, requests.Load(), "a probe makes no request")
-		server.Close()
-		time.Sleep(600 * time.Millisecond) // a connection that was used more recently would blame the message
-	}
+			var requests atomic.Int32
+			server := serveAt(t, addr, func(http.ResponseWriter, *http.Request) { requests.Add(1) })
+			r.awaitCounts(0, outage+1, 0)
+			assert.EqualValues(t, 1, requests.Load(), "a probe makes no request")
+			server.Close()
+			time.Sleep(600 * time.Millisecond) // a connection that was used more recently would blame the message
+		}
+	})
 }

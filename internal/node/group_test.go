@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// member is a node of a dedupe group. All share a name, so that tsuccessor messages share ids.
+// member is a node of a dedupe group. All share a name, so that their messages share ids.
 const member = webhook + "\nname: shop\ndedupe: {redis: %q}"
 
 // silenceAll makes it as if every node of the group had said nothing for a minute.
@@ -86,7 +86,7 @@ func TestACopyWaitsWhileADelayedMessageIsRetriedElsewhere(t *testing.T) {
 	assert.Equal(t, []string{"m"}, a.got())
 }
 
-func TestParkedMessagesHoldBackOnlyTsuccessorOwnCopies(t *testing.T) {
+func TestParkedMessagesHoldBackOnlyTheirOwnCopies(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
 	a := newApp(t, failing("bad", 500))
@@ -97,17 +97,15 @@ func TestParkedMessagesHoldBackOnlyTsuccessorOwnCopies(t *testing.T) {
 	first.send(lines...)
 	first.awaitCounts(2, 20, 0)
 	standby.send(lines...)
-	standby.await(
-		"all but two copies to go",
-		func(s api.Status) bool { return s.Duplicates == 20 && s.Destinations[0].Retrying == 2 },
-	)
+	standby.await("all but two copies to go", func(s api.Status) bool {
+		return s.Duplicates == 20 && s.Destinations[0].Retrying == 2
+	})
 
 	first.restart()
 	a.set(always(200))
-	standby.await(
-		"one more to go",
-		func(s api.Status) bool { return s.Duplicates == 21 && s.Destinations[0].Retrying == 1 },
-	)
+	standby.await("one more to go", func(s api.Status) bool {
+		return s.Duplicates == 21 && s.Destinations[0].Retrying == 1
+	})
 	redis.Kill()
 	standby.awaitCause("dedupe cannot say")
 }

@@ -26,7 +26,6 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 // quick makes timers short, so that tests wait on the work and not on the backoff.
@@ -34,11 +33,14 @@ const quick = "retry: {initial: 20ms, max: 100ms}\nhealth: {interval: 20ms}\n"
 
 const (
 	poll = 5 * time.Millisecond
-	// pastFirstRound is longer than a link waits before it asks for receipts.
-	pastFirstRound = 1500 * time.Millisecond
+	// patience is how long a test waits for something that must happen.
+	patience = 2 * time.Minute
+	// longEnough is how much virtual time a test lets pass to show that something does not happen. It is longer
+	// than the timers of quick, and than a link waits before it asks for receipts.
+	longEnough = 5 * time.Second
 )
 
-// A relay is a node in this process, on real sockets.
+// A relay is a node in this process.
 type relay struct {
 	*node.Node
 	t     *testing.T
@@ -53,7 +55,7 @@ type relay struct {
 
 // start runs a node on a config, in which $DIR stands for the test's own directory.
 func start(t *testing.T, yaml string, args ...any) *relay {
-	return prepare(t, vfs.OS{}).startOn(yaml, args...)
+	return prepare(t, unsynced{}).startOn(yaml, args...)
 }
 
 // prepare returns a relay that has not started yet.
@@ -61,8 +63,8 @@ func prepare(t *testing.T, fsys vfs.FS) *relay { return &relay{t: t, dir: t.Temp
 
 // reserve returns a relay that has not started yet, and that has its address whether it runs or not.
 func reserve(t *testing.T) *relay {
-	r := prepare(t, vfs.OS{})
-	r.addr = porttest.Reserve(t)
+	r := prepare(t, unsynced{})
+	r.addr = worldOf(t).reserve()
 	return r
 }
 
@@ -82,6 +84,8 @@ func (r *relay) write(yaml string, args ...any) {
 func (r *relay) open() (*node.Node, error) {
 	env := node.System()
 	env.FS = r.fs
+	env.Dial = worldOf(r.t).dial
+	env.Listen = worldOf(r.t).listen
 	env.Logger = slog.New(slog.NewTextHandler(r.t.Output(), nil))
 	env.Load = func() (*config.Config, error) {
 		return config.Load(config.Source{
@@ -134,7 +138,7 @@ func (r *relay) url() string {
 // offer sends batch lines, and returns the status and the detail of a refusal.
 func (r *relay) offer(lines ...string) (status int, detail string) {
 	target := strings.Replace(r.url(), "//", "//:"+r.token+"@", min(len(r.token), 1))
-	resp, err := http.Post(target+"/v1/batch", "", strings.NewReader(strings.Join(lines, "\n")))
+	resp, err := newClient(r.t).Post(target+"/v1/batch", "", strings.NewReader(strings.Join(lines, "\n")))
 	require.NoError(r.t, err)
 	defer resp.Body.Close()
 	var problem struct{ Detail string }
@@ -190,7 +194,7 @@ func series(prefix string, n int, fields ...string) (ids, lines []string) {
 
 func eventually(t *testing.T, what func() string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(poll) {
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(poll) {
 		if time.Now().After(deadline) {
 			t.Fatal("timed out waiting for " + what())
 		}
@@ -201,17 +205,6 @@ func (r *relay) status() api.Status {
 	s, err := r.Status(r.t.Context())
 	require.NoError(r.t, err)
 	return s
-}
-
-// inParallel runs a parallel subtest for each case.
-func inParallel[C any](t *testing.T, cases map[string]C, test func(*testing.T, C)) {
-	t.Parallel()
-	for name, c := range cases {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, c)
-		})
-	}
 }
 
 func (r *relay) pause(destination string, paused bool) {
@@ -246,12 +239,10 @@ func (r *relay) awaitState(state string) api.Destination {
 // awaitCounts waits until the first destination has just these counts.
 func (r *relay) awaitCounts(pending, delivered, dead uint64) api.Destination {
 	r.t.Helper()
-	return r.awaitFirst(
-		fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead),
-		func(d api.Destination) bool {
-			return d.Pending == pending && d.Delivered == delivered && d.Dead == dead
-		},
-	)
+	what := fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead)
+	return r.awaitFirst(what, func(d api.Destination) bool {
+		return d.Pending == pending && d.Delivered == delivered && d.Dead == dead
+	})
 }
 
 func (r *relay) drain() api.Status {
@@ -324,7 +315,7 @@ type app struct {
 
 func newApp(t *testing.T, answer func(id string) int) *app {
 	a := &app{answer: answer}
-	a.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	a.Server = serve(t, func(w http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
 		id := r.Header.Get("Relay-Id")
 		a.mu.Lock()
@@ -339,9 +330,16 @@ func newApp(t *testing.T, answer func(id string) int) *app {
 		}
 		w.WriteHeader(status)
 		_, _ = fmt.Fprintf(w, "status %d", status)
-	}))
-	t.Cleanup(a.Close)
+	})
 	return a
+}
+
+// orFile returns the app's URL if useApp is true, and otherwise the URL of the file sink "inbox".
+func (a *app) orFile(useApp bool) string {
+	if useApp {
+		return a.URL
+	}
+	return "file://$DIR/inbox"
 }
 
 func always(status int) func(string) int { return func(string) int { return status } }
@@ -370,11 +368,9 @@ func (a *app) got() []string {
 
 func (a *app) awaitCalled(t *testing.T, n int) {
 	t.Helper()
-	eventually(
-		t,
-		func() string { return fmt.Sprintf("%d calls, and not %d", n, a.called()) },
-		func() bool { return a.called() >= n },
-	)
+	eventually(t, func() string { return fmt.Sprintf("%d calls, and not %d", n, a.called()) }, func() bool {
+		return a.called() >= n
+	})
 }
 
 func (a *app) called() int {

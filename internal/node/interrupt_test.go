@@ -3,7 +3,6 @@ package node_test
 import (
 	"context"
 	"net/http"
-	"net/http/httptest"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,14 +11,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 func TestCallsUnderWayFinish(t *testing.T) {
 	other := api.Filter{ID: "other"}
-	inParallel(t, map[string]func(r *relay, url string){
-		"a new token":   func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url, "token: second")) },
-		"a new path":    func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url+"/v2", "token: first")) },
+	eachInVirtualTime(t, map[string]func(r *relay, url string){
+		"a new token": func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url, "token: second")) },
+		"a new path": func(r *relay, url string) {
+			require.NoError(r.t, r.reload(webhook, url+"/v2", "token: first"))
+		},
 		"a discard":     func(r *relay, _ string) { assert.Equal(r.t, 1, r.run(r.Discard, other)) },
 		"a dead letter": func(r *relay, _ string) { assert.Equal(r.t, 1, r.run(r.AddDead, other)) },
 		"a restart":     func(r *relay, _ string) { r.restart() },
@@ -47,7 +47,7 @@ func TestRetryAfterOutlastsAReloadAndARestart(t *testing.T) {
 		status int
 		do     func(r *relay, url string)
 	}
-	inParallel(t, map[string]interruption{
+	eachInVirtualTime(t, map[string]interruption{
 		"a 429 and a new token": {
 			429,
 			func(r *relay, url string) { require.NoError(r.t, r.reload(webhook, url, "token: second")) },
@@ -59,20 +59,20 @@ func TestRetryAfterOutlastsAReloadAndARestart(t *testing.T) {
 		}},
 	}, func(t *testing.T, c interruption) {
 		var calls atomic.Int32
-		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		server := serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			if calls.Add(1) == 1 {
 				w.Header().Set("Retry-After", "600")
 				w.WriteHeader(c.status)
 			}
-		}))
-		t.Cleanup(server.Close)
+		})
 		r := start(t, webhook, server.URL, "token: first")
 		r.send(line("m"))
 		r.awaitState("backoff")
 
 		c.do(r, server.URL)
 		r.send(line("next"))
-		require.Never(t, func() bool { return calls.Load() > 1 }, 400*time.Millisecond, 10*time.Millisecond)
+		time.Sleep(longEnough)
+		require.EqualValues(t, 1, calls.Load())
 		d := r.awaitState("backoff")
 		require.NotNil(t, d.NextAttemptAt)
 		assert.InDelta(t, 630, time.Until(*d.NextAttemptAt).Seconds(), 90, "jitter adds up to a fifth")
@@ -93,30 +93,31 @@ func (r *relay) awaitStandstill(sent func() int64) {
 	require.NotZero(r.t, d.Pending, "the whole backlog was sent")
 	time.Sleep(300 * time.Millisecond) // for what is on its way
 	before := sent()
-	time.Sleep(400 * time.Millisecond)
+	time.Sleep(longEnough)
 	assert.Equal(r.t, before, sent())
 }
 
 func TestALinkStopsInMidBatchWhenSendWhenTurnsFalse(t *testing.T) {
-	t.Parallel()
-	hq := start(t, inbox, "")
-	path := proxytest.Start(t, hq.Addr().String(), proxytest.Options{})
-	shop := start(t, link, path.URL(), "bandwidth: 100KiB, "+seldomChecked)
-	shop.send(line("large", "data", noise(mebibyte)), line("small"))
-	eventually(t, t.Name, func() bool { return path.Carried() > 20<<10 })
-	shop.awaitStandstill(path.Carried)
-	assert.Empty(t, hq.ids("inbox"))
+	inVirtualTime(t, func(t *testing.T) {
+		hq := start(t, inbox, "")
+		path := startProxy(t, hq.Addr().String())
+		shop := start(t, link, path.URL(), "bandwidth: 100KiB, "+seldomChecked)
+		shop.send(line("large", "data", noise(mebibyte)), line("small"))
+		eventually(t, t.Name, func() bool { return path.Carried() > 20<<10 })
+		shop.awaitStandstill(path.Carried)
+		assert.Empty(t, hq.ids("inbox"))
 
-	require.NoError(t, shop.reload(link, path.URL(), ""))
-	shop.drain()
-	assert.EqualValues(t, 2, hq.drain().Accepted)
-	assert.Equal(t, []string{"large", "small"}, hq.ids("inbox"))
+		require.NoError(t, shop.reload(link, path.URL(), ""))
+		shop.drain()
+		assert.EqualValues(t, 2, hq.drain().Accepted)
+		assert.Equal(t, []string{"large", "small"}, hq.ids("inbox"))
+	})
 }
 
 func TestASinkStopsUnderABacklogWhenSendWhenTurnsFalse(t *testing.T) {
-	inParallel(t, map[string]bool{"a webhook": true, "a file": false}, func(t *testing.T, isWebhook bool) {
+	eachInVirtualTime(t, map[string]bool{"a webhook": true, "a file": false}, func(t *testing.T, isWebhook bool) {
 		a := newApp(t, always(200))
-		url := map[bool]string{true: a.URL, false: "file://$DIR/inbox"}[isWebhook]
+		url := a.orFile(isWebhook)
 		r := start(t, webhook, url, "rate: 50, "+seldomChecked)
 		arrived := func() []string { return append(a.got(), r.ids("inbox")...) }
 		ids, lines := series("m", 400, "key", "k")

@@ -16,7 +16,7 @@ import (
 )
 
 func (r *relay) behindProxy() *proxytest.Proxy {
-	return proxytest.Start(r.t, r.Addr().String(), proxytest.Options{})
+	return startProxy(r.t, r.Addr().String())
 }
 
 func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
@@ -33,10 +33,9 @@ func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
 		}
 
 		wifi.Set(proxytest.Healthy)
-		ship.awaitFirst(
-			"the first address, though it is idle",
-			func(d api.Destination) bool { return d.Target == wifi.URL() },
-		)
+		ship.awaitFirst("the first address, though it is idle", func(d api.Destination) bool {
+			return d.Target == wifi.URL()
+		})
 		assert.Equal(t, satellite.URL(), other.status().Destinations[0].Target, "without prefer_first it stays")
 		other.stop()
 		airtime := satellite.Carried()
@@ -49,10 +48,9 @@ func TestPreferFirstLeavesTheSatelliteOnceTheWiFiReturns(t *testing.T) {
 
 func (r *relay) awaitSpentBudget() api.Destination {
 	r.t.Helper()
-	return r.awaitFirst(
-		"a spent budget",
-		func(d api.Destination) bool { return d.State == "waiting" && strings.Contains(d.Cause, "budget") },
-	)
+	return r.awaitFirst("a spent budget", func(d api.Destination) bool {
+		return d.State == "waiting" && strings.Contains(d.Cause, "budget")
+	})
 }
 
 // sendNoise sends n messages that take about 1 KiB each on the wire, and returns their ids.
@@ -104,10 +102,9 @@ func TestABudgetHoldsThroughPowerCuts(t *testing.T) {
 		ship := prepare(t, disk).startOn(link, path.URL(), carrier+", budget: 512KiB/month, bandwidth: 128KiB")
 		ship.sendNoise(1500)
 		for cut := int64(100 << 10); cut < budget; cut += 100 << 10 {
-			ship.await(
-				"traffic",
-				func(s api.Status) bool { return path.Carried() > cut || s.Destinations[0].State == "waiting" },
-			)
+			ship.await("traffic", func(s api.Status) bool {
+				return path.Carried() > cut || s.Destinations[0].State == "waiting"
+			})
 			path.Set(proxytest.Cut)
 			disk = disk.Crash(memfs.KeepNone)
 			ship.halt()
@@ -122,12 +119,13 @@ func TestABudgetHoldsThroughPowerCuts(t *testing.T) {
 }
 
 func TestAMessageLargerThanTheWholeBudgetBlocksNothing(t *testing.T) {
-	t.Parallel()
-	shore := start(t, inbox, "")
-	ship := start(t, link, shore.url(), "budget: 100KiB/day")
-	ship.send(line("video", "data", noise(400<<10)), line("alarm"))
-	ship.awaitCounts(0, 1, 1)
-	assert.Equal(t, map[string]string{"video": api.TooLarge}, ship.reasons())
+	inVirtualTime(t, func(t *testing.T) {
+		shore := start(t, inbox, "")
+		ship := start(t, link, shore.url(), "budget: 100KiB/day")
+		ship.send(line("video", "data", noise(400<<10)), line("alarm"))
+		ship.awaitCounts(0, 1, 1)
+		assert.Equal(t, map[string]string{"video": api.TooLarge}, ship.reasons())
+	})
 }
 
 func TestKeepLatestSendsOnlyTheNewestOfEachKey(t *testing.T) {
@@ -173,51 +171,50 @@ func TestKeepLatestNeverResendsAnOldValue(t *testing.T) {
 }
 
 func TestTheFirstNodeHearsThatAHopSupersededItsMessage(t *testing.T) {
-	t.Parallel()
-	shore := start(t, inbox, "")
-	ship := start(t, link, shore.url(), "keep: latest, "+gated)
-	engine := start(t, link+"\nname: engine", ship.url(), "")
-	pump := start(t, link+"\nname: pump", ship.url(), "")
-	pump.send(line("another origin", "key", "k"))
-	pump.awaitForwarded(1)
-	engine.send(line("old", "key", "k"), line("new", "key", "k"))
-	engine.awaitMessage("old", "superseded")
-	ship.touch("open")
-	engine.awaitMessage("new", "delivered")
-	assert.Equal(t, []string{"another origin", "new"}, shore.ids("inbox"))
+	inVirtualTime(t, func(t *testing.T) {
+		shore := start(t, inbox, "")
+		ship := start(t, link, shore.url(), "keep: latest, "+gated)
+		engine := start(t, link+"\nname: engine", ship.url(), "")
+		pump := start(t, link+"\nname: pump", ship.url(), "")
+		pump.send(line("another origin", "key", "k"))
+		pump.awaitForwarded(1)
+		engine.send(line("old", "key", "k"), line("new", "key", "k"))
+		engine.awaitMessage("old", "superseded")
+		ship.touch("open")
+		engine.awaitMessage("new", "delivered")
+		assert.Equal(t, []string{"another origin", "new"}, shore.ids("inbox"))
+	})
 }
 
 func TestARateMayBeByTheMinuteOrTheHour(t *testing.T) {
-	inParallel(
-		t,
-		map[string][2]string{"minute": {"rate: 1/m", "a minute"}, "hour": {"rate: 3/h", "3 messages an hour"}},
-		func(t *testing.T, c [2]string) {
-			rate := c[0]
-			words := c[1]
-			shore := start(t, inbox, "")
-			a := newApp(t, always(http.StatusOK))
-			for _, r := range []*relay{start(t, link, shore.url(), rate), start(t, webhook, a.URL, rate)} {
-				r.send(line("a"), line("b"), line("c"), line("d"))
-				r.awaitCounts(3, 1, 0)
-				r.awaitCause(words)
-			}
-			assert.Equal(t, []string{"a", "a"}, slices.Concat(shore.ids("inbox"), a.got()))
-		},
-	)
+	cases := map[string][2]string{"minute": {"rate: 1/m", "a minute"}, "hour": {"rate: 3/h", "3 messages an hour"}}
+	eachInVirtualTime(t, cases, func(t *testing.T, c [2]string) {
+		rate := c[0]
+		words := c[1]
+		shore := start(t, inbox, "")
+		a := newApp(t, always(http.StatusOK))
+		for _, r := range []*relay{start(t, link, shore.url(), rate), start(t, webhook, a.URL, rate)} {
+			r.send(line("a"), line("b"), line("c"), line("d"))
+			r.awaitCounts(3, 1, 0)
+			r.awaitCause(words)
+		}
+		assert.Equal(t, []string{"a", "a"}, slices.Concat(shore.ids("inbox"), a.got()))
+	})
 }
 
 func TestAReplayedDeadLetterSupersedesNothingAtAHop(t *testing.T) {
-	t.Parallel()
-	shore := start(t, inbox, "")
-	ship := start(t, link, shore.url(), "keep: latest, "+gated)
-	engine := start(t, link, ship.url(), "")
-	engine.pause("", true)
-	engine.send(line("old", "key", "k"), line("new", "key", "k"))
-	engine.run(engine.AddDead, api.Filter{ID: "old"})
-	engine.run(engine.ReplayDead, api.Filter{})
-	engine.pause("", false)
-	engine.awaitForwarded(2)
-	ship.touch("open")
-	engine.settle()
-	assert.Contains(t, shore.ids("inbox"), "new")
+	inVirtualTime(t, func(t *testing.T) {
+		shore := start(t, inbox, "")
+		ship := start(t, link, shore.url(), "keep: latest, "+gated)
+		engine := start(t, link, ship.url(), "")
+		engine.pause("", true)
+		engine.send(line("old", "key", "k"), line("new", "key", "k"))
+		engine.run(engine.AddDead, api.Filter{ID: "old"})
+		engine.run(engine.ReplayDead, api.Filter{})
+		engine.pause("", false)
+		engine.awaitForwarded(2)
+		ship.touch("open")
+		engine.settle()
+		assert.Contains(t, shore.ids("inbox"), "new")
+	})
 }

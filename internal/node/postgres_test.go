@@ -31,9 +31,8 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	const both = toTable + "sources: [{name: orders, postgres: '%[1]s&table=outbox'}]\n"
 
 	r := start(t, toTable, db.URL)
-	insert(
-		"('a', 't', ''), ('refused', 't', ''), ('bad', 'no spaces', ''), ('lost', 'other', ''), ('a', 't', ''), ('b', 't', '')",
-	)
+	insert(`('a', 't', ''), ('refused', 't', ''), ('bad', 'no spaces', ''),
+		('lost', 'other', ''), ('a', 't', ''), ('b', 't', '')`)
 	require.NoError(t, r.reload(both, db.URL))
 	holds("a", "b")
 	s := r.awaitDead(3)
@@ -52,9 +51,9 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	r.await("the count", func(s api.Status) bool { return len(s.Sources) == 1 && s.Sources[0].Accepted == 7 })
 
 	// A restore takes back rows and mark together, and the gap is sent again.
-	db.Exec(
-		"DELETE FROM inbox WHERE id NOT IN ('a', 'b'); DELETE FROM relay_marks; INSERT INTO relay_marks TABLE old_marks",
-	)
+	db.Exec(`DELETE FROM inbox WHERE id NOT IN ('a', 'b');
+		DELETE FROM relay_marks;
+		INSERT INTO relay_marks TABLE old_marks`)
 	holds("a", "b", "refused", "bad", "c")
 
 	require.NoError(t, r.reload(toTable, db.URL))
@@ -68,14 +67,13 @@ func TestAnOutboxKeepsItsRowsWhileItsNodeIsFull(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Start(t).New(t)
 	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + `INSERT INTO outbox (id, topic, data)
-		SELECT 'm' || n, 't', (SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part) FROM generate_series(0, 599) n`)
+		SELECT 'm' || n, 't', (SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part)
+		FROM generate_series(0, 599) n`)
 	hq := reserve(t)
-	shop := start(
-		t,
-		quick+"storage: {max_bytes: 1MiB}\ndestinations: [{to: %q}]\nsources: [{name: orders, postgres: '%s&table=outbox'}]",
-		hq.url(),
-		db.URL,
-	)
+	const config = quick + `storage: {max_bytes: 1MiB}
+destinations: [{to: %q}]
+sources: [{name: orders, postgres: '%s&table=outbox'}]`
+	shop := start(t, config, hq.url(), db.URL)
 	full := shop.awaitFirst("a full node", func(d api.Destination) bool { return d.Full != "" })
 	assert.Less(t, full.Pending, uint64(300))
 	shop.restart()
@@ -84,9 +82,7 @@ func TestAnOutboxKeepsItsRowsWhileItsNodeIsFull(t *testing.T) {
 	shop.awaitCounts(0, 600, 0)
 	ids, _ := series("m", 600)
 	assert.Equal(t, ids, hq.ids("inbox"))
-	eventually(
-		t,
-		func() string { return "an empty table" },
-		func() bool { return db.Texts("SELECT id FROM outbox") == nil },
-	)
+	eventually(t, func() string { return "an empty table" }, func() bool {
+		return db.Texts("SELECT id FROM outbox") == nil
+	})
 }

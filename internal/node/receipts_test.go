@@ -7,29 +7,42 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/testkit/memfs"
-	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
 // failover is a link to a list of two addresses.
 const failover = quick + "destinations: [{to: [%q, %q], %s}]"
 
-// onEachCarrier runs a parallel subtest with each setting of a link's carrier.
+// carriers has each setting of a link's carrier.
+var carriers = map[string]string{"stream": "carrier: stream", "post": "carrier: post"}
+
+// onEachCarrier runs a parallel subtest in virtual time with each carrier.
 func onEachCarrier(t *testing.T, test func(t *testing.T, carrier string)) {
-	inParallel(t, map[string]string{"stream": "carrier: stream", "post": "carrier: post"}, test)
+	eachInVirtualTime(t, carriers, test)
+}
+
+// eachOnEachCarrier runs a parallel subtest in virtual time for each case with each carrier.
+func eachOnEachCarrier[C any](t *testing.T, cases map[string]C, test func(t *testing.T, carrier string, c C)) {
+	inParallel(t, carriers, func(t *testing.T, carrier string) {
+		for name, c := range cases {
+			t.Run(name, func(t *testing.T) {
+				inVirtualTime(t, func(t *testing.T) { test(t, carrier, c) })
+			})
+		}
+	})
 }
 
 func (r *relay) awaitForwarded(n int) api.Destination {
 	r.t.Helper()
-	return r.awaitFirst(
-		fmt.Sprint(n, " forwarded"),
-		func(d api.Destination) bool { return d.Pending == 0 && d.Forwarded == uint64(n) },
-	)
+	return r.awaitFirst(fmt.Sprint(n, " forwarded"), func(d api.Destination) bool {
+		return d.Pending == 0 && d.Forwarded == uint64(n)
+	})
 }
 
 // awaitMessage waits until a message has some state at each destination. A forwarded one's goes on with
@@ -85,35 +98,35 @@ func TestTheFirstNodeKnowsEachMessagesEndTwoLinksAway(t *testing.T) {
 
 func TestAWipedSecondaryIsSentEverythingAgainInOrder(t *testing.T) {
 	type story struct{ restarts, sendsMore bool }
-	onEachCarrier(t, func(t *testing.T, carrier string) {
-		for name, s := range map[string]story{"idle": {}, "ahead of a newer message": {sendsMore: true}, "after a restart": {true, true}} {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				hq := reserve(t).startOn(inbox, gated)
-				shop := start(t, link+"\nstorage: {retain: 0s}", hq.url(), carrier)
-				ids, lines := series("m", 100, "key", "k")
-				shop.send(lines...)
-				shop.awaitForwarded(100)
+	stories := map[string]story{
+		"idle":                     {},
+		"ahead of a newer message": {sendsMore: true},
+		"after a restart":          {restarts: true, sendsMore: true},
+	}
+	eachOnEachCarrier(t, stories, func(t *testing.T, carrier string, s story) {
+		hq := reserve(t).startOn(inbox, gated)
+		shop := start(t, link+"\nstorage: {retain: 0s}", hq.url(), carrier)
+		ids, lines := series("m", 100, "key", "k")
+		shop.send(lines...)
+		shop.awaitForwarded(100)
 
-				hq.wipe()
-				if s.restarts {
-					shop.stop()
-				}
-				hq.touch("open")
-				hq.start()
-				if s.restarts {
-					shop.start()
-				}
-				if s.sendsMore {
-					ids = append(ids, "newer")
-					shop.send(line("newer", "key", "k"))
-				}
-				status := shop.settle()
-				assert.Equal(t, ids, hq.ids("inbox"))
-				assert.EqualValues(t, len(ids), status.Destinations[0].Delivered)
-				assert.Empty(t, status.Warnings)
-			})
+		hq.wipe()
+		if s.restarts {
+			shop.stop()
 		}
+		hq.touch("open")
+		hq.start()
+		if s.restarts {
+			shop.start()
+		}
+		if s.sendsMore {
+			ids = append(ids, "newer")
+			shop.send(line("newer", "key", "k"))
+		}
+		status := shop.settle()
+		assert.Equal(t, ids, hq.ids("inbox"))
+		assert.EqualValues(t, len(ids), status.Destinations[0].Delivered)
+		assert.Empty(t, status.Warnings)
 	})
 }
 
@@ -147,10 +160,9 @@ func TestARebootOfTheSecondaryRepeatsNothing(t *testing.T) {
 		hq.stop()
 		shop.send(line("meanwhile"))
 		shop.awaitMessage("meanwhile", "delivered")
-		d := shop.awaitFirst(
-			"a countdown",
-			func(d api.Destination) bool { return strings.Contains(d.NextStep, "Another receiver answers") },
-		)
+		d := shop.awaitFirst("a countdown", func(d api.Destination) bool {
+			return strings.Contains(d.NextStep, "Another receiver answers")
+		})
 		assert.Contains(t, d.Cause, "does not answer")
 
 		hq.touch("open")
@@ -163,28 +175,24 @@ func TestARebootOfTheSecondaryRepeatsNothing(t *testing.T) {
 }
 
 func TestAStandbyGetsWhatADeadSecondaryHeld(t *testing.T) {
-	onEachCarrier(t, func(t *testing.T, carrier string) {
-		for name, after := range map[string]string{"after resend_after": "300ms", "on command": "0s"} {
-			t.Run(name, func(t *testing.T) {
-				t.Parallel()
-				hq := reserve(t).startOn(inbox, gated)
-				standby := start(t, inbox, "")
-				shop := start(t, failover, hq.url(), standby.url(), carrier+", resend_after: "+after)
-				ids, lines := series("m", 100)
-				shop.send(lines...)
-				shop.awaitForwarded(100)
-				hq.stop()
-				if after == "0s" {
-					shop.awaitCause("does not answer")
-					assert.Zero(t, standby.status().Accepted)
-					result, err := shop.Resend(t.Context(), "")
-					require.NoError(t, err)
-					assert.Equal(t, 100, result.Count)
-				}
-				shop.awaitCounts(0, 100, 0)
-				assert.Equal(t, ids, standby.ids("inbox"))
-			})
+	waits := map[string]string{"after resend_after": "300ms", "on command": "0s"}
+	eachOnEachCarrier(t, waits, func(t *testing.T, carrier, after string) {
+		hq := reserve(t).startOn(inbox, gated)
+		standby := start(t, inbox, "")
+		shop := start(t, failover, hq.url(), standby.url(), carrier+", resend_after: "+after)
+		ids, lines := series("m", 100)
+		shop.send(lines...)
+		shop.awaitForwarded(100)
+		hq.stop()
+		if after == "0s" {
+			shop.awaitCause("does not answer")
+			assert.Zero(t, standby.status().Accepted)
+			result, err := shop.Resend(t.Context(), "")
+			require.NoError(t, err)
+			assert.Equal(t, 100, result.Count)
 		}
+		shop.awaitCounts(0, 100, 0)
+		assert.Equal(t, ids, standby.ids("inbox"))
 	})
 }
 
@@ -204,10 +212,8 @@ func TestWhatDamageTookAtTheSecondaryIsSentAgainUnasked(t *testing.T) {
 		text, err := os.ReadFile(segments[0])
 		require.NoError(t, err)
 		require.Contains(t, string(text), "payload of damaged")
-		require.NoError(
-			t,
-			os.WriteFile(segments[0], []byte(strings.Replace(string(text), "of damaged", "of DAMAGED", 1)), 0o600),
-		)
+		damaged := strings.Replace(string(text), "of damaged", "of DAMAGED", 1)
+		require.NoError(t, os.WriteFile(segments[0], []byte(damaged), 0o600))
 
 		hq.touch("open")
 		hq.start()
@@ -218,42 +224,44 @@ func TestWhatDamageTookAtTheSecondaryIsSentAgainUnasked(t *testing.T) {
 }
 
 func TestAFarDeadLetterKeepsOnlyItsOwnBytes(t *testing.T) {
-	t.Parallel()
-	hq := start(t, webhook, newApp(t, failing("bad", http.StatusUnprocessableEntity)).URL, "")
-	shop := start(t, link+"\nstorage: {max_bytes: 8MiB, retain: 0s}", hq.url(), "")
-	shop.carry(3, func(batch int) []string { return []string{line(fmt.Sprint("bad", batch))} })
-	s := shop.await("less than two segments", func(s api.Status) bool {
-		return s.Destinations[0].RemoteDead == 48 && s.Storage.Bytes < mebibyte
+	inVirtualTime(t, func(t *testing.T) {
+		hq := start(t, webhook, newApp(t, failing("bad", http.StatusUnprocessableEntity)).URL, "")
+		shop := start(t, link+"\nstorage: {max_bytes: 8MiB, retain: 0s}", hq.url(), "")
+		shop.carry(3, func(batch int) []string { return []string{line(fmt.Sprint("bad", batch))} })
+		s := shop.await("less than two segments", func(s api.Status) bool {
+			return s.Destinations[0].RemoteDead == 48 && s.Storage.Bytes < mebibyte
+		})
+		assert.Zero(t, s.Destinations[0].OneCopy)
+		assert.Len(t, shop.search(api.Filter{State: api.Forwarded}), 48)
 	})
-	assert.Zero(t, s.Destinations[0].OneCopy)
-	assert.Len(t, shop.search(api.Filter{State: api.Forwarded}), 48)
 }
 
 func TestASenderHearsOfADeadLetterThatCameRightBeforeACrash(t *testing.T) {
-	t.Parallel()
-	disk := memfs.New()
-	hq := reserve(t)
-	hq.fs = disk
-	hq.startOn(webhook, newApp(t, always(http.StatusUnprocessableEntity)).URL, "name: app")
-	hq.pause("app", true)
-	shop := start(t, link, hq.url(), "")
-	shop.send(line("bad"))
-	shop.awaitForwarded(1)
-	shop.stop()
-	hq.pause("app", false)
-	hq.awaitDead(1)
+	inVirtualTime(t, func(t *testing.T) {
+		disk := memfs.New()
+		hq := reserve(t)
+		hq.fs = disk
+		hq.startOn(webhook, newApp(t, always(http.StatusUnprocessableEntity)).URL, "name: app")
+		hq.pause("app", true)
+		shop := start(t, link, hq.url(), "")
+		shop.send(line("bad"))
+		shop.awaitForwarded(1)
+		shop.stop()
+		hq.pause("app", false)
+		hq.awaitDead(1)
 
-	hq.fs = disk.Crash(memfs.KeepNone)
-	hq.halt()
-	hq.start()
-	hq.awaitDead(1)
-	shop.start()
-	shop.awaitFirst("the far dead letter", func(d api.Destination) bool { return d.RemoteDead == 1 })
+		hq.fs = disk.Crash(memfs.KeepNone)
+		hq.halt()
+		hq.start()
+		hq.awaitDead(1)
+		shop.start()
+		shop.awaitFirst("the far dead letter", func(d api.Destination) bool { return d.RemoteDead == 1 })
+	})
 }
 
 func TestALinkWithNothingUnsettledSendsNothing(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
-		path := proxytest.Start(t, start(t, inbox, "").Addr().String(), proxytest.Options{})
+		path := startProxy(t, start(t, inbox, "").Addr().String())
 		shop := start(t, link, path.URL(), carrier)
 		shop.send(line("m"))
 		shop.settle()
@@ -261,19 +269,21 @@ func TestALinkWithNothingUnsettledSendsNothing(t *testing.T) {
 		carried := path.Carried()
 		shop.start()
 		require.NoError(t, shop.AskForReceipts(t.Context()))
-		assert.Never(t, func() bool { return path.Carried() > carried }, pastFirstRound, poll)
+		time.Sleep(longEnough)
+		assert.Equal(t, carried, path.Carried())
 	})
 }
 
 func TestForwardedMessagesCountForCommandsAndNotForMaxPendingBytes(t *testing.T) {
-	t.Parallel()
-	hq := start(t, inbox, gated)
-	shop := start(t, link, hq.url(), "name: hq, max_pending_bytes: 100KiB")
-	ids := shop.carry(1, nil)
-	shop.awaitForwarded(len(ids))
+	inVirtualTime(t, func(t *testing.T) {
+		hq := start(t, inbox, gated)
+		shop := start(t, link, hq.url(), "name: hq, max_pending_bytes: 100KiB")
+		ids := shop.carry(1, nil)
+		shop.awaitForwarded(len(ids))
 
-	assert.ErrorContains(t, shop.reload(inbox, "name: other, topics: [other]"), `"hq"`)
-	assert.Equal(t, 1, shop.run(shop.Discard, api.Filter{ID: ids[0]}))
-	shop.awaitMessage(ids[0], "discarded")
-	shop.awaitForwarded(len(ids) - 1)
+		assert.ErrorContains(t, shop.reload(inbox, "name: other, topics: [other]"), `"hq"`)
+		assert.Equal(t, 1, shop.run(shop.Discard, api.Filter{ID: ids[0]}))
+		shop.awaitMessage(ids[0], "discarded")
+		shop.awaitForwarded(len(ids) - 1)
+	})
 }

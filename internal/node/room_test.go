@@ -95,7 +95,7 @@ func TestAStuckDestinationKeepsOnlyItsOwnBytes(t *testing.T) {
 		how   string
 		every int // one batch in so many has a message for it
 	}
-	inParallel(t, map[string]stuck{
+	eachInVirtualTime(t, map[string]stuck{
 		"a link that is down":             {"to", "down", 1000},
 		"a paused link, in every batch":   {"to", "paused", 1},
 		"a gated webhook, in some":        {"sink", "gated", 7},
@@ -103,11 +103,7 @@ func TestAStuckDestinationKeepsOnlyItsOwnBytes(t *testing.T) {
 	}, func(t *testing.T, c stuck) {
 		a := newApp(t, always(200))
 		hq := start(t, inbox, "")
-		path := proxytest.Start(
-			t,
-			map[string]string{"to": hq.Addr().String(), "sink": a.Listener.Addr().String()}[c.key],
-			proxytest.Options{},
-		)
+		path := startProxy(t, map[string]string{"to": hq.Addr().String(), "sink": a.Listener.Addr().String()}[c.key])
 		r := start(t, besideOrders, "max_bytes: 1MiB", fmt.Sprintf("%s: %q, %s", c.key, path.URL(), gated))
 		r.pause("bulk", c.how == "paused")
 		if c.how == "down" {
@@ -140,33 +136,36 @@ func TestAStuckDestinationKeepsOnlyItsOwnBytes(t *testing.T) {
 }
 
 func TestAShipCarriesTenTimesItsCapInAlarmsWhileTelemetryWaits(t *testing.T) {
-	t.Parallel()
-	shore := start(t, inbox, "")
-	example, err := os.ReadFile("../../configs/ship.yaml")
-	require.NoError(t, err)
-	ship := start(t, "%s", strings.NewReplacer(
-		"- ${WIFI_INVITE}", "", "${SHORE_INVITE}", shore.url(), "${WIFI_INVITE}", shore.behindProxy().URL(),
-		"50GiB", "1MiB", "40GiB", "800KiB", "/run/", "$DIR/", "interval: 30s", "interval: 20ms",
-	).Replace(string(example)))
-	require.EqualValues(t, mebibyte, ship.status().Storage.MaxBytes)
+	inVirtualTime(t, func(t *testing.T) {
+		shore := start(t, inbox, "")
+		example, err := os.ReadFile("../../configs/ship.yaml")
+		require.NoError(t, err)
+		smaller := strings.NewReplacer(
+			"- ${WIFI_INVITE}", "", "${SHORE_INVITE}", shore.url(), "${WIFI_INVITE}", shore.behindProxy().URL(),
+			"50GiB", "1MiB", "40GiB", "800KiB", "/run/", "$DIR/", "interval: 30s", "interval: 20ms",
+		)
+		ship := start(t, "%s", smaller.Replace(string(example)))
+		require.EqualValues(t, mebibyte, ship.status().Storage.MaxBytes)
 
-	ship.send(line("engine", "topic", "telemetry.engine"))
-	alarms := ship.carry(10, nil, "topic", "alarm.fire")
-	shore.awaitCounts(0, uint64(len(alarms)), 0)
-	ship.touch("in-port")
-	shore.awaitCounts(0, uint64(len(alarms)+1), 0)
-	assert.Equal(t, append(alarms, "engine"), shore.ids("inbox"))
+		ship.send(line("engine", "topic", "telemetry.engine"))
+		alarms := ship.carry(10, nil, "topic", "alarm.fire")
+		shore.awaitCounts(0, uint64(len(alarms)), 0)
+		ship.touch("in-port")
+		shore.awaitCounts(0, uint64(len(alarms)+1), 0)
+		assert.Equal(t, append(alarms, "engine"), shore.ids("inbox"))
+	})
 }
 
 func TestSpaceBesideAStuckMessageIsFreedThoughThereIsRoom(t *testing.T) {
-	t.Parallel()
-	r := start(t, besideOrders, "max_bytes: 8MiB, retain: 0s", gatedFile)
-	r.send(line("held", "topic", "bulk"))
-	r.carry(4, nil)
-	r.await("less than two segments", func(s api.Status) bool { return s.Storage.Bytes < mebibyte })
-	r.touch("open")
-	r.drain()
-	assert.Equal(t, []string{"held"}, r.ids("bulk"))
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, besideOrders, "max_bytes: 8MiB, retain: 0s", gatedFile)
+		r.send(line("held", "topic", "bulk"))
+		r.carry(4, nil)
+		r.await("less than two segments", func(s api.Status) bool { return s.Storage.Bytes < mebibyte })
+		r.touch("open")
+		r.drain()
+		assert.Equal(t, []string{"held"}, r.ids("bulk"))
+	})
 }
 
 func TestAFullDestinationIsNamedAndRefusesOnlyItsOwnTopics(t *testing.T) {
@@ -174,7 +173,7 @@ func TestAFullDestinationIsNamedAndRefusesOnlyItsOwnTopics(t *testing.T) {
 		dead   bool
 		fields []string
 	}
-	inParallel(t, map[string]cause{
+	eachInVirtualTime(t, map[string]cause{
 		"a backlog": {}, "delayed messages": {fields: []string{"delay", "1h"}}, "dead letters": {dead: true},
 	}, func(t *testing.T, c cause) {
 		const limit = 2 * mebibyte
@@ -217,29 +216,30 @@ func TestAFullDestinationIsNamedAndRefusesOnlyItsOwnTopics(t *testing.T) {
 }
 
 func TestDeadLettersCountTowardMaxPendingBytes(t *testing.T) {
-	t.Parallel()
-	r := start(t, besideOrders, "", fmt.Sprintf("sink: %q, max_pending_bytes: 10000", newApp(t, always(422)).URL))
-	next := func(id string) string { return line(id, "topic", "bulk", "data", strings.Repeat("x", 5000)) }
-	r.send(next("a"), next("b"))
-	assert.EqualValues(t, 10_000, r.awaitCounts(0, 0, 2).DeadBytes)
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, besideOrders, "", fmt.Sprintf("sink: %q, max_pending_bytes: 10000", newApp(t, always(422)).URL))
+		next := func(id string) string { return line(id, "topic", "bulk", "data", strings.Repeat("x", 5000)) }
+		r.send(next("a"), next("b"))
+		assert.EqualValues(t, 10_000, r.awaitCounts(0, 0, 2).DeadBytes)
 
-	for range 2 {
-		status, detail := r.offer(next("c"))
-		require.Equal(t, http.StatusServiceUnavailable, status)
-		for _, text := range []string{detail, r.status().Destinations[0].Full} {
-			assert.Contains(t, text, `"bulk"`)
-			assert.Contains(t, text, "max_pending_bytes")
-			assert.Contains(t, text, "relay dead discard")
+		for range 2 {
+			status, detail := r.offer(next("c"))
+			require.Equal(t, http.StatusServiceUnavailable, status)
+			for _, text := range []string{detail, r.status().Destinations[0].Full} {
+				assert.Contains(t, text, `"bulk"`)
+				assert.Contains(t, text, "max_pending_bytes")
+				assert.Contains(t, text, "relay dead discard")
+			}
+			r.send(line("order"))
+			r.restart()
 		}
-		r.send(line("order"))
-		r.restart()
-	}
-	r.run(r.DiscardDead, api.Filter{})
-	r.push(next("c"))
+		r.run(r.DiscardDead, api.Filter{})
+		r.push(next("c"))
+	})
 }
 
 func TestABacklogThatDrainsToASlowWebhookDoesNotGrowTheDisk(t *testing.T) {
-	inParallel(t, map[string]int{"no keys": 0, "many keys": 500}, func(t *testing.T, keys int) {
+	eachInVirtualTime(t, map[string]int{"no keys": 0, "many keys": 500}, func(t *testing.T, keys int) {
 		a := newApp(t, func(id string) int {
 			time.Sleep(time.Duration(20+id[len(id)-1]%10*3) * time.Millisecond)
 			return 200
@@ -251,52 +251,44 @@ func TestABacklogThatDrainsToASlowWebhookDoesNotGrowTheDisk(t *testing.T) {
 		}
 		r.send(lines...)
 		after := func(n uint64) api.Status {
-			return r.await(
-				"deliveries",
-				func(s api.Status) bool { return s.Destinations[0].Delivered >= n && s.Dedupe.Pending == 0 },
-			)
+			return r.await("deliveries", func(s api.Status) bool {
+				return s.Destinations[0].Delivered >= n && s.Dedupe.Pending == 0
+			})
 		}
 		before := after(10)
 		later := after(before.Destinations[0].Delivered + 200)
 		deliveries := later.Destinations[0].Delivered - before.Destinations[0].Delivered
-		assert.Less(
-			t,
-			(later.Storage.Bytes-before.Storage.Bytes)/int64(deliveries),
-			int64(500),
-			"bytes for each, with its history",
-		)
+		growth := later.Storage.Bytes - before.Storage.Bytes
+		assert.Less(t, growth/int64(deliveries), int64(500), "bytes for each, with its history")
 	})
 }
 
 func TestParkingSmallMessagesAtSeveralDestinationsKeepsToTheCap(t *testing.T) {
-	inParallel(
-		t,
-		map[string][]string{"delayed": {"delay", "1h"}, "expired": {"expires_in", "1ms"}},
-		func(t *testing.T, fields []string) {
-			config := quick + "storage: {max_bytes: 512KiB}\ndestinations:"
-			for i := range 8 {
-				config += fmt.Sprintf("\n  - {name: f%d, sink: 'file://$DIR/f%[1]d'}", i)
-			}
-			r := start(t, "%s", config)
-			r.pause("", true)
-			accepted, _ := r.fill(func(i int) []string {
-				_, lines := series(fmt.Sprint("m", i, "-"), 100, fields...)
-				return lines
-			})
-			require.NotZero(t, accepted)
-			largest := r.watchDisk()
-			r.pause("", false)
-			time.Sleep(2500 * time.Millisecond) // for parking, and for the index to be measured
-			assert.LessOrEqual(t, largest(), int64(512<<10)*9/8)
-			for _, d := range r.status().Destinations {
-				assert.EqualValues(t, 100*accepted, d.Pending+d.Dead)
-			}
-		},
-	)
+	cases := map[string][]string{"delayed": {"delay", "1h"}, "expired": {"expires_in", "1ms"}}
+	eachInVirtualTime(t, cases, func(t *testing.T, fields []string) {
+		config := quick + "storage: {max_bytes: 512KiB}\ndestinations:"
+		for i := range 8 {
+			config += fmt.Sprintf("\n  - {name: f%d, sink: 'file://$DIR/f%[1]d'}", i)
+		}
+		r := start(t, "%s", config)
+		r.pause("", true)
+		accepted, _ := r.fill(func(i int) []string {
+			_, lines := series(fmt.Sprint("m", i, "-"), 100, fields...)
+			return lines
+		})
+		require.NotZero(t, accepted)
+		largest := r.watchDisk()
+		r.pause("", false)
+		time.Sleep(2500 * time.Millisecond) // for parking, and for the index to be measured
+		assert.LessOrEqual(t, largest(), int64(512<<10)*9/8)
+		for _, d := range r.status().Destinations {
+			assert.EqualValues(t, 100*accepted, d.Pending+d.Dead)
+		}
+	})
 }
 
 func TestDiscardingAThirdOfAFullNodesDeadLettersMakesRoom(t *testing.T) {
-	inParallel(t, map[string]func(batch int) bool{
+	eachInVirtualTime(t, map[string]func(batch int) bool{
 		"the oldest":  func(batch int) bool { return batch < 10 },
 		"every third": func(batch int) bool { return batch%3 == 0 },
 	}, func(t *testing.T, unwanted func(int) bool) {
@@ -327,7 +319,7 @@ func TestDiscardingAThirdOfAFullNodesDeadLettersMakesRoom(t *testing.T) {
 
 func TestBothEndsSayThatAFullDestinationStopsTheLink(t *testing.T) {
 	type limit struct{ storage, destination string }
-	inParallel(t, map[string]limit{
+	eachInVirtualTime(t, map[string]limit{
 		"max_pending_bytes": {"", ", max_pending_bytes: 100KiB"},
 		"storage.max_bytes": {"max_bytes: 1MiB", ""},
 	}, func(t *testing.T, c limit) {
@@ -343,10 +335,9 @@ func TestBothEndsSayThatAFullDestinationStopsTheLink(t *testing.T) {
 		shop.send(line("behind"))
 
 		says := func(text string) bool {
-			return !slices.ContainsFunc(
-				[]string{`"bulk"`, "link", "stop", "relay discard"},
-				func(s string) bool { return !strings.Contains(text, s) },
-			)
+			return !slices.ContainsFunc([]string{`"bulk"`, "link", "stop", "relay discard"}, func(s string) bool {
+				return !strings.Contains(text, s)
+			})
 		}
 		hq.awaitFirst("the cause", func(d api.Destination) bool { return says(d.Full) })
 		shop.awaitFirst("the cause", func(d api.Destination) bool { return says(d.LastError) })
@@ -360,35 +351,30 @@ func TestBothEndsSayThatAFullDestinationStopsTheLink(t *testing.T) {
 }
 
 func TestAReplayWarnsOfWhatIsNoLongerRetained(t *testing.T) {
-	inParallel(
-		t,
-		map[string]bool{"the oldest segments are gone": false, "they keep a stuck message": true},
-		func(t *testing.T, stuck bool) {
-			r := start(t, besideOrders, "max_bytes: 1MiB", gatedFile)
-			began := time.Now().Add(-time.Second)
-			if stuck {
-				r.send(line("held", "topic", "bulk"))
-			}
-			orders := r.carry(2, nil)
-			recent := time.Now().Add(2 * time.Millisecond)
-			time.Sleep(time.Until(recent) + time.Millisecond)
-			r.push(line("recent"))
-			r.await("the orders", func(s api.Status) bool { return s.Destinations[1].Pending == 0 })
+	cases := map[string]bool{"the oldest segments are gone": false, "they keep a stuck message": true}
+	eachInVirtualTime(t, cases, func(t *testing.T, stuck bool) {
+		r := start(t, besideOrders, "max_bytes: 1MiB", gatedFile)
+		began := time.Now().Add(-time.Second)
+		if stuck {
+			r.send(line("held", "topic", "bulk"))
+		}
+		orders := r.carry(2, nil)
+		recent := time.Now().Add(2 * time.Millisecond)
+		time.Sleep(time.Until(recent) + time.Millisecond)
+		r.push(line("recent"))
+		r.await("the orders", func(s api.Status) bool { return s.Destinations[1].Pending == 0 })
 
-			replay := func(since time.Time) api.Result {
-				result, err := r.Replay(
-					t.Context(),
-					api.Selection{Filter: api.Filter{Destination: "orders", Since: since}, DryRun: true},
-				)
-				require.NoError(t, err)
-				return result
-			}
-			all := replay(began)
-			last := replay(recent)
-			assert.Less(t, all.Count, len(orders))
-			assert.NotEmpty(t, all.Warning)
-			assert.Equal(t, 1, last.Count)
-			assert.Empty(t, last.Warning)
-		},
-	)
+		replay := func(since time.Time) api.Result {
+			filter := api.Filter{Destination: "orders", Since: since}
+			result, err := r.Replay(t.Context(), api.Selection{Filter: filter, DryRun: true})
+			require.NoError(t, err)
+			return result
+		}
+		all := replay(began)
+		last := replay(recent)
+		assert.Less(t, all.Count, len(orders))
+		assert.NotEmpty(t, all.Warning)
+		assert.Equal(t, 1, last.Count)
+		assert.Empty(t, last.Warning)
+	})
 }

@@ -16,46 +16,45 @@ import (
 )
 
 func TestRecordsThatShareAnIDEachShowTheirOwnAttempts(t *testing.T) {
-	t.Parallel()
-	var calls atomic.Int32
-	a := newApp(t, func(string) int { return []int{500, 200, 422, 201}[min(calls.Add(1), 4)-1] })
-	r := start(t, webhook, a.URL, "")
-	r.send(line("m"))
-	r.awaitCounts(0, 1, 0)
-	r.send(line("m"), line("m", "data", "other"), line("m", "topic", "refunds"))
-	r.awaitCounts(0, 1, 2)
+	inVirtualTime(t, func(t *testing.T) {
+		var calls atomic.Int32
+		a := newApp(t, func(string) int { return []int{500, 200, 422, 201}[min(calls.Add(1), 4)-1] })
+		r := start(t, webhook, a.URL, "")
+		r.send(line("m"))
+		r.awaitCounts(0, 1, 0)
+		r.send(line("m"), line("m", "data", "other"), line("m", "topic", "refunds"))
+		r.awaitCounts(0, 1, 2)
 
-	shown := func() (records []string) {
-		for _, m := range r.search(api.Filter{ID: "m"}) {
-			var statuses []int
-			for _, attempt := range m.History {
-				statuses = append(statuses, attempt.Status)
+		shown := func() (records []string) {
+			for _, m := range r.search(api.Filter{ID: "m"}) {
+				var statuses []int
+				for _, attempt := range m.History {
+					statuses = append(statuses, attempt.Status)
+				}
+				records = append(records, fmt.Sprint(m.Topic, " ", m.State, " ", m.Attempts, " ", statuses))
 			}
-			records = append(records, fmt.Sprint(m.Topic, " ", m.State, " ", m.Attempts, " ", statuses))
+			return records
 		}
-		return records
-	}
-	want := []string{
-		"orders delivered 2 [500 200]",
-		"orders duplicate 0 []",
-		"orders dead 0 []",
-		"refunds dead 1 [422]",
-	}
-	await := func() { // an attempt is recorded a moment after it is counted
-		eventually(
-			t,
-			func() string { return fmt.Sprintf("%q, and not %q", want, shown()) },
-			func() bool { return slices.Equal(want, shown()) },
-		)
-	}
-	await()
-	r.restart()
-	assert.Equal(t, want, shown())
+		want := []string{
+			"orders delivered 2 [500 200]",
+			"orders duplicate 0 []",
+			"orders dead 0 []",
+			"refunds dead 1 [422]",
+		}
+		await := func() { // an attempt is recorded a moment after it is counted
+			eventually(t, func() string { return fmt.Sprintf("%q, and not %q", want, shown()) }, func() bool {
+				return slices.Equal(want, shown())
+			})
+		}
+		await()
+		r.restart()
+		assert.Equal(t, want, shown())
 
-	r.run(r.ReplayDead, api.Filter{Reason: api.Conflict})
-	r.awaitCounts(0, 2, 1)
-	want[2] = "orders delivered 1 [201]"
-	await()
+		r.run(r.ReplayDead, api.Filter{Reason: api.Conflict})
+		r.awaitCounts(0, 2, 1)
+		want[2] = "orders delivered 1 [201]"
+		await()
+	})
 }
 
 func TestASearchShowsEachRecordOnceWhileStatesChange(t *testing.T) {
@@ -66,7 +65,7 @@ func TestASearchShowsEachRecordOnceWhileStatesChange(t *testing.T) {
 		r.touch("open")
 		r.drain()
 	}
-	inParallel(t, map[string]changes{
+	eachInVirtualTime(t, map[string]changes{
 		"some become dead letters":  {nothing, addDead},
 		"dead letters are replayed": {addDead, func(r *relay) { r.run(r.ReplayDead, api.Filter{}) }},
 		"they are replayed and delivered": {addDead, func(r *relay) {
@@ -118,7 +117,7 @@ func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 		command func(*relay) command
 		dead    bool // it is for dead letters
 	}
-	inParallel(t, map[string]held{
+	eachInVirtualTime(t, map[string]held{
 		"dead discard": {func(r *relay) command { return r.DiscardDead }, true},
 		"dead replay":  {func(r *relay) command { return r.ReplayDead }, true},
 		"discard":      {func(r *relay) command { return r.Discard }, false},
@@ -160,46 +159,51 @@ func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 }
 
 func TestARefPicksOneOfTheRecordsThatShareAnID(t *testing.T) {
-	t.Parallel()
-	r := start(t, fannedOut, "orders", "")
-	r.send(
-		line("m", "data", "first"),
-		line("m", "data", "second"),
-		line("m", "data", "third"),
-		line("m", "data", "fourth"),
-	)
-	r.await("y's conflicts", func(s api.Status) bool { return s.Destinations[2].Dead == 3 })
-	refs := map[string]string{} // by destination and payload
-	for _, m := range r.search(api.Filter{ID: "m"}) {
-		require.NotEmpty(t, m.Ref)
-		require.Len(t, r.search(api.Filter{Ref: m.Ref}), 1)
-		refs[m.Destination+" "+strings.Trim(string(m.Envelope.Data), `"`)] = m.Ref
-	}
-	r.restart()
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, fannedOut, "orders", "")
+		r.send(
+			line("m", "data", "first"),
+			line("m", "data", "second"),
+			line("m", "data", "third"),
+			line("m", "data", "fourth"),
+		)
+		r.await("y's conflicts", func(s api.Status) bool { return s.Destinations[2].Dead == 3 })
+		refs := map[string]string{} // by destination and payload
+		for _, m := range r.search(api.Filter{ID: "m"}) {
+			require.NotEmpty(t, m.Ref)
+			require.Len(t, r.search(api.Filter{Ref: m.Ref}), 1)
+			refs[m.Destination+" "+strings.Trim(string(m.Envelope.Data), `"`)] = m.Ref
+		}
+		r.restart()
 
-	assert.Equal(t, 1, r.run(r.DiscardDead, api.Filter{Ref: refs["y third"]}))
-	assert.Zero(t, r.run(r.DiscardDead, api.Filter{Ref: refs["y third"]}))
-	assert.Equal(t, 1, r.run(r.ReplayDead, api.Filter{Ref: refs["y fourth"]}))
-	assert.Equal(t, 1, r.run(r.Discard, api.Filter{Ref: refs["x first"]}))
-	r.touch("open")
-	r.drain()
-	assert.Empty(t, r.ids("x"))
-	assert.Equal(t, []string{"m"}, r.ids("x2"))
-	assert.Contains(t, r.read("y"), "fourth")
-	for name, state := range map[string]string{"y second": api.Dead, "y fourth": api.Delivered, "x2 first": api.Delivered, "x2 third": api.Dead} {
-		found := r.search(api.Filter{Ref: refs[name]})
-		require.Len(t, found, 1, name)
-		assert.Equal(t, state, found[0].State, name)
-	}
+		assert.Equal(t, 1, r.run(r.DiscardDead, api.Filter{Ref: refs["y third"]}))
+		assert.Zero(t, r.run(r.DiscardDead, api.Filter{Ref: refs["y third"]}))
+		assert.Equal(t, 1, r.run(r.ReplayDead, api.Filter{Ref: refs["y fourth"]}))
+		assert.Equal(t, 1, r.run(r.Discard, api.Filter{Ref: refs["x first"]}))
+		r.touch("open")
+		r.drain()
+		assert.Empty(t, r.ids("x"))
+		assert.Equal(t, []string{"m"}, r.ids("x2"))
+		assert.Contains(t, r.read("y"), "fourth")
+		states := map[string]string{
+			"y second": api.Dead, "y fourth": api.Delivered, "x2 first": api.Delivered, "x2 third": api.Dead,
+		}
+		for name, state := range states {
+			found := r.search(api.Filter{Ref: refs[name]})
+			require.Len(t, found, 1, name)
+			assert.Equal(t, state, found[0].State, name)
+		}
+	})
 }
 
 func TestARefOrAnAsOfThatRelayDidNotGiveChangesNothing(t *testing.T) {
-	t.Parallel()
-	r := start(t, inbox, gated)
-	r.send(line("m"))
-	for _, s := range []api.Selection{{Filter: api.Filter{Ref: "no such ref"}}, {All: true, AsOf: "no such time"}} {
-		_, err := r.Discard(t.Context(), s)
-		assert.ErrorIs(t, err, api.ErrInvalid, "%+v", s)
-	}
-	assert.EqualValues(t, 1, r.status().Destinations[0].Pending)
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, inbox, gated)
+		r.send(line("m"))
+		for _, s := range []api.Selection{{Filter: api.Filter{Ref: "no such ref"}}, {All: true, AsOf: "no such time"}} {
+			_, err := r.Discard(t.Context(), s)
+			assert.ErrorIs(t, err, api.ErrInvalid, "%+v", s)
+		}
+		assert.EqualValues(t, 1, r.status().Destinations[0].Pending)
+	})
 }

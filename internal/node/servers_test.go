@@ -29,9 +29,7 @@ func TestEveryClientTakesAPrivateAuthorityAndACertificate(t *testing.T) {
 	monitor.StartTLS()
 	defer monitor.Close()
 
-	r := start(
-		t,
-		`
+	const config = `
 dedupe: {redis: %q, tls: &tls {ca: %q, cert: %[2]q, key: %q}}
 destinations:
   - name: own
@@ -41,17 +39,11 @@ destinations:
     sink: %q
     tls: *tls
     send_when: {all: [{http: %[4]q}, {redis: *flag}]}
-`,
-		redistest.As(redistest.Dedupe, redis.URL()),
-		certs.Cert,
-		certs.Key,
-		monitor.URL,
-		redistest.As(
-			redistest.Condition,
-			redis.URL()+"/0",
-		),
-		redistest.As(redistest.Stream, redis.URL())+"/2?stream=inbox",
-	)
+`
+	dedupe := redistest.As(redistest.Dedupe, redis.URL())
+	flags := redistest.As(redistest.Condition, redis.URL()+"/0")
+	stream := redistest.As(redistest.Stream, redis.URL()) + "/2?stream=inbox"
+	r := start(t, config, dedupe, certs.Cert, certs.Key, monitor.URL, flags, stream)
 	r.send(line("a"), line("a"), line("b"))
 	r.drain()
 	assert.Equal(t, []string{"a", "b"}, r.ids("out"))
@@ -68,11 +60,8 @@ func TestABacklogDrainsIntoARedisWithLimits(t *testing.T) {
 		}
 		return ""
 	})
-	r := start(
-		t,
-		"retry: {initial: 1h}\ndestinations: [{sink: '%s?stream=inbox'}]",
-		url,
-	) // so no step may wait for the timer
+	// With so long a timer, the test ends only if no step waits for a retry.
+	r := start(t, "retry: {initial: 1h}\ndestinations: [{sink: '%s?stream=inbox'}]", url)
 	_, before := series("a", 5000)
 	_, after := series("b", 10)
 	r.send(append(append(before, line("large", "data", strings.Repeat("x", 2<<20))), after...)...)
@@ -86,8 +75,7 @@ func TestNamesStayTextAtEverySink(t *testing.T) {
 	const origin = "दुकान-१२"
 	topics := []string{"a/../b", "../../up", "/", "a//b/", "温度/हिन्दी"}
 	calls := make(chan *http.Request, len(topics))
-	hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { calls <- r }))
-	defer hook.Close()
+	hook := serve(t, func(_ http.ResponseWriter, r *http.Request) { calls <- r })
 	redis := redistest.Start(t)
 	r := start(t, `
 name: %s

@@ -100,7 +100,7 @@ var retirements = map[string]retirement{
 }
 
 func TestTheReplyToARetiredSiteReachesNoOtherSite(t *testing.T) {
-	inParallel(t, retirements, func(t *testing.T, c retirement) {
+	eachInVirtualTime(t, retirements, func(t *testing.T, c retirement) {
 		app := newApp(t, always(http.StatusOK))
 		rest := partner("api", app.URL, "orders", "answers") +
 			`  - {name: log, sink: "file://$DIR/log", topics: [answers]}` + "\n"
@@ -116,7 +116,7 @@ func TestTheReplyToARetiredSiteReachesNoOtherSite(t *testing.T) {
 }
 
 func TestARetiredSitesDeadLetterIsReplayedToNoOtherSite(t *testing.T) {
-	inParallel(t, retirements, func(t *testing.T, c retirement) {
+	eachInVirtualTime(t, retirements, func(t *testing.T, c retirement) {
 		app := newApp(t, always(http.StatusUnprocessableEntity))
 		const hook = "  - {name: api, sink: %q, topics: [%s]}\n"
 		hq := startOffice(t, fmt.Sprintf(hook, app.URL, "orders")+c.shopsBefore("prices"))
@@ -131,7 +131,7 @@ func TestARetiredSitesDeadLetterIsReplayedToNoOtherSite(t *testing.T) {
 }
 
 func TestARetiredSitesReplayedMessageMovesToNoOtherSite(t *testing.T) {
-	inParallel(t, retirements, func(t *testing.T, c retirement) {
+	eachInVirtualTime(t, retirements, func(t *testing.T, c retirement) {
 		const file = `  - {name: out, sink: "file://$DIR/out", topics: [%s]}` + "\n"
 		hq := startOffice(t, fmt.Sprintf(file, "orders")+c.shopsBefore("prices"))
 		c.send(hq, "store-1", line("secret", "topic", "orders"))
@@ -146,7 +146,7 @@ func TestARetiredSitesReplayedMessageMovesToNoOtherSite(t *testing.T) {
 }
 
 func TestAStoredReplyMovesToNoOtherSite(t *testing.T) {
-	inParallel(t, retirements, func(t *testing.T, c retirement) {
+	eachInVirtualTime(t, retirements, func(t *testing.T, c retirement) {
 		app := newApp(t, always(http.StatusOK))
 		rest := partner("api", app.URL, "orders", "answers") +
 			partner("next", app.URL+"/next", "answers", "results") +
@@ -166,12 +166,13 @@ func TestAStoredReplyMovesToNoOtherSite(t *testing.T) {
 }
 
 func TestAnInvitedPrimaryThatIsNoSiteStillReachesTheSites(t *testing.T) {
-	t.Parallel()
-	hq := startOffice(t, "")
-	hq.sendByLink("pricing", line("early", "topic", "prices"))
-	hq.awaitDead(1)
-	require.NoError(t, hq.reload(office, shops(allStores, "prices")))
-	assert.Equal(t, 1, hq.run(hq.ReplayDead, api.Filter{}))
-	hq.sendByAPI("pricing", line("late", "topic", "prices"))
-	assert.EqualValues(t, 2, hq.site("store-2").Pending)
+	inVirtualTime(t, func(t *testing.T) {
+		hq := startOffice(t, "")
+		hq.sendByLink("pricing", line("early", "topic", "prices"))
+		hq.awaitDead(1)
+		require.NoError(t, hq.reload(office, shops(allStores, "prices")))
+		assert.Equal(t, 1, hq.run(hq.ReplayDead, api.Filter{}))
+		hq.sendByAPI("pricing", line("late", "topic", "prices"))
+		assert.EqualValues(t, 2, hq.site("store-2").Pending)
+	})
 }

@@ -68,29 +68,23 @@ func (r *relay) awaitSite(name, what string, condition func(api.Site) bool) (s a
 
 func (r *relay) awaitConnected(name string, connected bool) {
 	r.t.Helper()
-	r.awaitSite(
-		name,
-		fmt.Sprint("connected to be ", connected),
-		func(s api.Site) bool { return s.Connected == connected },
-	)
+	r.awaitSite(name, fmt.Sprint("connected to be ", connected), func(s api.Site) bool {
+		return s.Connected == connected
+	})
 }
 
 func (r *relay) awaitDeliveredTo(name string, n uint64) {
 	r.t.Helper()
-	r.awaitSite(
-		name,
-		fmt.Sprint(n, " delivered"),
-		func(s api.Site) bool { return s.Delivered == n && s.Pending+s.Forwarded == 0 },
-	)
+	r.awaitSite(name, fmt.Sprint(n, " delivered"), func(s api.Site) bool {
+		return s.Delivered == n && s.Pending+s.Forwarded == 0
+	})
 }
 
 func (r *relay) awaitTill(ids ...string) {
 	r.t.Helper()
-	eventually(
-		r.t,
-		func() string { return fmt.Sprint(ids, " at the till, and not ", r.ids("till")) },
-		func() bool { return len(r.ids("till")) >= len(ids) },
-	)
+	eventually(r.t, func() string { return fmt.Sprint(ids, " at the till, and not ", r.ids("till")) }, func() bool {
+		return len(r.ids("till")) >= len(ids)
+	})
 	require.Equal(r.t, ids, r.ids("till"))
 }
 

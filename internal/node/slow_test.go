@@ -10,21 +10,23 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-func TestABandwidthMakesNoSendTimeOut(t *testing.T) {
-	for name, sink := range map[string]string{"webhook": newApp(t, always(200)).URL, "stream": redistest.Start(t).URL() + "?stream=s"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := start(
-				t,
-				webhook,
-				sink,
-				"bandwidth: 32KiB, timeout: 2s, retry: {initial: 1h, max: 1h"+map[string]string{"webhook": ", max_attempts: 1"}[name]+"}",
-			)
-			_, lines := series("m", 40, "data", strings.Repeat("x", 3000))
-			r.send(append(lines, line("large", "data", strings.Repeat("x", 100_000)))...)
-			r.awaitCounts(0, 41, 0)
-		})
-	}
+func TestABandwidthMakesNoCallTimeOut(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		sendUnderABandwidth(t, newApp(t, always(200)).URL, "retry: {initial: 1h, max: 1h, max_attempts: 1}")
+	})
+}
+
+func TestABandwidthMakesNoWriteToAStreamTimeOut(t *testing.T) {
+	t.Parallel()
+	sendUnderABandwidth(t, redistest.Start(t).URL()+"?stream=s", patient)
+}
+
+// sendUnderABandwidth sends messages that need more time than the timeout at that bandwidth.
+func sendUnderABandwidth(t *testing.T, sink, retry string) {
+	r := start(t, webhook, sink, "bandwidth: 32KiB, timeout: 2s, "+retry)
+	_, lines := series("m", 40, "data", strings.Repeat("x", 3000))
+	r.send(append(lines, line("large", "data", strings.Repeat("x", 100_000)))...)
+	r.awaitCounts(0, 41, 0)
 }
 
 func TestAStreamBehindASlowLinkGetsEverythingOnce(t *testing.T) {

@@ -39,32 +39,28 @@ func ring(t *testing.T, size int, carrier, sink string) (nodes []*relay) {
 }
 
 func TestEachRelayInARingGetsAMessageOnce(t *testing.T) {
-	onEachCarrier(t, func(t *testing.T, carrier string) {
-		for _, size := range []int{2, 3} {
-			t.Run(fmt.Sprint(size), func(t *testing.T) {
-				t.Parallel()
-				nodes := ring(t, size, carrier, "")
-				nodes[0].send(line("a"))
-				nodes[1].send(line("b"))
-				nodes[0].awaitMessage("a", "delivered delivered")
-				nodes[1].awaitMessage("b", "delivered delivered")
-				for _, r := range nodes {
-					s := r.settle()
-					assert.ElementsMatch(t, []string{"a", "b"}, r.ids("inbox"))
-					assert.Equal(t, []uint64{2, 0}, []uint64{s.Accepted, s.Dead})
-				}
-			})
+	eachOnEachCarrier(t, map[string]int{"2": 2, "3": 3}, func(t *testing.T, carrier string, size int) {
+		nodes := ring(t, size, carrier, "")
+		nodes[0].send(line("a"))
+		nodes[1].send(line("b"))
+		nodes[0].awaitMessage("a", "delivered delivered")
+		nodes[1].awaitMessage("b", "delivered delivered")
+		for _, r := range nodes {
+			s := r.settle()
+			assert.ElementsMatch(t, []string{"a", "b"}, r.ids("inbox"))
+			assert.Equal(t, []uint64{2, 0}, []uint64{s.Accepted, s.Dead})
 		}
 	})
 }
 
 func TestAMessageThatGoesRoundARingToNoSinkIsADeadLetter(t *testing.T) {
-	t.Parallel()
-	nodes := ring(t, 2, "carrier: stream", "topics: [other]")
-	nodes[0].send(line("m"))
-	nodes[0].awaitDead(1)
-	assert.Equal(t, map[string]string{"m": api.Loop}, nodes[0].reasons())
-	nodes[1].awaitMessage("m", "forwarded dead loop")
+	inVirtualTime(t, func(t *testing.T) {
+		nodes := ring(t, 2, "carrier: stream", "topics: [other]")
+		nodes[0].send(line("m"))
+		nodes[0].awaitDead(1)
+		assert.Equal(t, map[string]string{"m": api.Loop}, nodes[0].reasons())
+		nodes[1].awaitMessage("m", "forwarded dead loop")
+	})
 }
 
 // balance returns the URL of a load balancer that gives each request to the next of some relays.
@@ -79,7 +75,7 @@ func balance(t *testing.T, relays ...*relay) string {
 }
 
 func TestBehindALoadBalancerAStreamKeepsOrderAndStatusSaysThatPOSTCannot(t *testing.T) {
-	onEachCarrier(t, func(t *testing.T, carrier string) {
+	inParallel(t, carriers, func(t *testing.T, carrier string) {
 		redis := redistest.Start(t)
 		a := newApp(t, always(http.StatusOK))
 		first := start(t, member, a.URL, gated, redis.URL())
@@ -112,12 +108,8 @@ func TestAWaitingCopyOutlastsTheTTLOfItsClaim(t *testing.T) {
 	a := newApp(t, always(http.StatusOK))
 	first := start(t, brief, a.URL, gated, redis.URL())
 	standby := start(t, brief, a.URL, "", redis.URL())
-	shop := start(
-		t,
-		quick+"destinations: [{name: first, to: %q}, {name: standby, to: %q, "+gated+"}]",
-		first.url(),
-		standby.url(),
-	)
+	const twoLinks = quick + "destinations: [{name: first, to: %q}, {name: standby, to: %q, " + gated + "}]"
+	shop := start(t, twoLinks, first.url(), standby.url())
 	shop.send(line("m"))
 	first.await("its claim", func(s api.Status) bool { return s.Accepted == 1 && s.Dedupe.Pending == 0 })
 	shop.touch("open")
@@ -165,25 +157,26 @@ func silent(s api.Status) bool {
 }
 
 func TestAForgottenOriginLeavesStatusAndLosesItsInvite(t *testing.T) {
-	t.Parallel()
-	hq, invites := startSecondary(t, "shop", "unheard")
-	shop := start(t, link+"\nname: shop\nheartbeat: 100ms", invites[0], "")
-	shop.send(line("m"))
-	shop.settle()
-	shop.stop()
-	hq.await("a silent origin", silent)
+	inVirtualTime(t, func(t *testing.T) {
+		hq, invites := startSecondary(t, "shop", "unheard")
+		shop := start(t, link+"\nname: shop\nheartbeat: 100ms", invites[0], "")
+		shop.send(line("m"))
+		shop.settle()
+		shop.stop()
+		hq.await("a silent origin", silent)
 
-	for _, name := range []string{"shop", "unheard"} {
-		_, err := hq.Forget(t.Context(), name, false)
-		require.NoError(t, err)
-		_, err = hq.Forget(t.Context(), name, false)
-		require.ErrorIs(t, err, api.ErrNotFound)
-	}
-	hq.restart()
-	shop.start()
-	shop.send(line("later"))
-	shop.awaitFirst("a refusal", func(d api.Destination) bool { return strings.Contains(d.LastError, "401") })
-	assert.Empty(t, hq.status().Origins)
+		for _, name := range []string{"shop", "unheard"} {
+			_, err := hq.Forget(t.Context(), name, false)
+			require.NoError(t, err)
+			_, err = hq.Forget(t.Context(), name, false)
+			require.ErrorIs(t, err, api.ErrNotFound)
+		}
+		hq.restart()
+		shop.start()
+		shop.send(line("later"))
+		shop.awaitFirst("a refusal", func(d api.Destination) bool { return strings.Contains(d.LastError, "401") })
+		assert.Empty(t, hq.status().Origins)
+	})
 }
 
 func TestAnOriginThatMovedToTheStandbyRaisesNoAlarm(t *testing.T) {
@@ -205,69 +198,62 @@ func TestAnOriginThatMovedToTheStandbyRaisesNoAlarm(t *testing.T) {
 }
 
 // skewed is the transport of a sender whose clock is off. A batch ends with that clock and a checksum.
-type skewed time.Duration
+type skewed struct {
+	by     time.Duration
+	client *http.Client
+}
 
-func (by skewed) RoundTrip(r *http.Request) (*http.Response, error) {
+func (s skewed) RoundTrip(r *http.Request) (*http.Response, error) {
 	frame, err := io.ReadAll(r.Body)
 	if err != nil {
 		return nil, err
 	}
-	clock := binary.AppendUvarint(nil, uint64(time.Now().Add(time.Duration(by)).UnixMilli()))
+	clock := binary.AppendUvarint(nil, uint64(time.Now().Add(s.by).UnixMilli()))
 	frame = append(frame[:len(frame)-len(clock)-crc32.Size], clock...)
 	frame = binary.LittleEndian.AppendUint32(frame, crc32.Checksum(frame, crc32.MakeTable(crc32.Castagnoli)))
-	return http.Post(r.URL.String(), "", bytes.NewReader(frame))
+	return s.client.Post(r.URL.String(), "", bytes.NewReader(frame))
 }
 
 func TestDelayAndExpiryFollowElapsedTimeWhenTheClocksDisagree(t *testing.T) {
-	inParallel(
-		t,
-		map[string]time.Duration{"slow": -2 * time.Hour, "fast": 2 * time.Hour},
-		func(t *testing.T, skew time.Duration) {
-			hq := start(t, inbox, "")
-			region := start(t, link, hq.url(), "")
-			accepted := time.Now().Add(skew - 10*time.Minute).Truncate(time.Second)
-			messages := []envelope.Envelope{
-				{
-					ID:        "fresh",
-					ExpiresIn: time.Hour,
-				},
-				{ID: "stale", ExpiresIn: time.Minute},
-				{ID: "late", Delay: time.Hour},
-				{ID: "due", Delay: time.Minute},
-			}
-			for i := range messages {
-				messages[i].Topic = "orders"
-				messages[i].Origin = "shop"
-				messages[i].Time = accepted
-			}
-			block, _ := envelope.Pack(messages)
-			shop := transport.NewSender(transport.SenderOptions{
-				Peers: []transport.Peer{
-					{URL: region.url(), Client: &http.Client{Transport: skewed(skew)}},
-				},
-				Timeout:  time.Minute,
-				PostOnly: true,
-			})
-			ack, err := shop.Send(t.Context(), &envelope.Batch{
-				To: envelope.Mark{
-					Lane:     1,
-					Position: 4,
-					Hash:     1,
-				},
-				Positions: envelope.Runs{{End: 4}},
-				Blocks:    []envelope.Block{block},
-				Sender:    "shop",
-				Node:      1,
-			})
-			require.NoError(t, err)
-			assert.InDelta(t, -skew.Seconds(), ack.Skew.Seconds(), 60)
-			assert.InDelta(t, skew.Seconds(), region.status().Origins[0].ClockOffsetSeconds, 60)
+	cases := map[string]time.Duration{"slow": -2 * time.Hour, "fast": 2 * time.Hour}
+	eachInVirtualTime(t, cases, func(t *testing.T, skew time.Duration) {
+		hq := start(t, inbox, "")
+		region := start(t, link, hq.url(), "")
+		accepted := time.Now().Add(skew - 10*time.Minute).Truncate(time.Second)
+		messages := []envelope.Envelope{
+			{ID: "fresh", ExpiresIn: time.Hour},
+			{ID: "stale", ExpiresIn: time.Minute},
+			{ID: "late", Delay: time.Hour},
+			{ID: "due", Delay: time.Minute},
+		}
+		for i := range messages {
+			messages[i].Topic = "orders"
+			messages[i].Origin = "shop"
+			messages[i].Time = accepted
+		}
+		block, _ := envelope.Pack(messages)
+		shop := transport.NewSender(transport.SenderOptions{
+			Peers: []transport.Peer{
+				{URL: region.url(), Client: &http.Client{Transport: skewed{skew, newClient(t)}}},
+			},
+			Timeout:  time.Minute,
+			PostOnly: true,
+		})
+		ack, err := shop.Send(t.Context(), &envelope.Batch{
+			To:        envelope.Mark{Lane: 1, Position: 4, Hash: 1},
+			Positions: envelope.Runs{{End: 4}},
+			Blocks:    []envelope.Block{block},
+			Sender:    "shop",
+			Node:      1,
+		})
+		require.NoError(t, err)
+		assert.InDelta(t, -skew.Seconds(), ack.Skew.Seconds(), 60)
+		assert.InDelta(t, skew.Seconds(), region.status().Origins[0].ClockOffsetSeconds, 60)
 
-			hq.awaitCounts(1, 2, 0)
-			hq.awaitMessage("late", "delayed")
-			assert.ElementsMatch(t, []string{"fresh", "due"}, hq.ids("inbox"))
-			assert.Equal(t, map[string]string{"stale": api.Expired}, region.reasons())
-			assert.WithinDuration(t, accepted, hq.search(api.Filter{ID: "fresh"})[0].Time, 0)
-		},
-	)
+		hq.awaitCounts(1, 2, 0)
+		hq.awaitMessage("late", "delayed")
+		assert.ElementsMatch(t, []string{"fresh", "due"}, hq.ids("inbox"))
+		assert.Equal(t, map[string]string{"stale": api.Expired}, region.reasons())
+		assert.WithinDuration(t, accepted, hq.search(api.Filter{ID: "fresh"})[0].Time, 0)
+	})
 }

@@ -4,6 +4,7 @@ package proxytest
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -39,6 +40,9 @@ const (
 type Options struct {
 	Delay     time.Duration // in each direction
 	Bandwidth int           // bytes a second, in each direction of each connection
+
+	// Dial connects to the target. Nil: on a real socket.
+	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	// OnRequest sees each read from a client before the server does. If it returns true, the
 	// connection closes when the next reply begins.
@@ -88,6 +92,9 @@ func Start(t testing.TB, target string, opts Options) *Proxy {
 
 // New runs a proxy on a listener until Close.
 func New(listener net.Listener, target string, opts Options) *Proxy {
+	if opts.Dial == nil {
+		opts.Dial = new(net.Dialer).DialContext
+	}
 	p := &Proxy{opts: opts, listener: listener, target: target, flows: map[*flow]bool{}}
 	p.running.Go(func() {
 		for client, err := listener.Accept(); err == nil; client, err = listener.Accept() {
@@ -166,7 +173,7 @@ func (p *Proxy) connect(client net.Conn) *flow {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.mode != Cut {
-		if server, err := net.Dial("tcp", p.target); err == nil {
+		if server, err := p.opts.Dial(context.Background(), "tcp", p.target); err == nil {
 			f := &flow{client: client, server: server}
 			f.silent.Store(p.mode == Silent)
 			p.flows[f] = true
