@@ -67,7 +67,8 @@ func TestAnOutboxKeepsItsRowsWhileItsNodeIsFull(t *testing.T) {
 	t.Parallel()
 	db := pgtest.Start(t).New(t)
 	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + `INSERT INTO outbox (id, topic, data)
-		SELECT 'm' || n, 't', (SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part)
+		SELECT 'm' || n, 't',
+			(SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part)
 		FROM generate_series(0, 599) n`)
 	hq := reserve(t)
 	const config = quick + `storage: {max_bytes: 1MiB}

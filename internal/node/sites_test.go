@@ -242,8 +242,8 @@ func TestASiteKeepsOneStreamToEachSecondary(t *testing.T) {
 		standby := reserve(t)
 		standby.role = config.Secondary
 		standby.token = hq.token
-		sharingInvites := strings.Replace(headOffice, "auth: {", "auth: {invites_file: "+hq.path("data/invites")+", ", 1)
-		standby.startOn(sharingInvites, ", keep: latest", "")
+		sameInvites := "auth: {invites_file: " + hq.path("data/invites") + ", "
+		standby.startOn(strings.Replace(headOffice, "auth: {", sameInvites, 1), ", keep: latest", "")
 		standby.send(price("old", "key", "k"), price("new", "key", "k"))
 
 		byName := strings.Replace(invite, "127.0.0.1", "localhost", 1)
