@@ -257,6 +257,9 @@ func (e *Engine) resume() {
 	if e.stopped {
 		return
 	}
+	if e.Dedupe.Traits().Shared { // a new or changed sink must not send before the claims are checked
+		e.dedupe.watchSilence()
+	}
 	for _, d := range e.destinations {
 		d.start()
 	}

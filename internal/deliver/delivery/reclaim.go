@@ -39,7 +39,8 @@ func (d *dedupeDriver) alive() {
 func (d *dedupeDriver) claimsAny() bool {
 	return slices.ContainsFunc(d.sinks(), func(q *queue.Queue) bool {
 		c := q.Counts()
-		return c.Parked.Pending() > 0 || (c.Queued.Count > 0 && q.Position().Position < d.Deduped.Place.Position)
+		claimed := q.Position().Position < d.Deduped.Place.Position || q.RequeuedAhead()
+		return c.Parked.Pending() > 0 || (c.Queued.Count > 0 && claimed)
 	})
 }
 
@@ -93,7 +94,11 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 		err = e.halt(ctx, sinks, func(*destination) bool { return true })
 	}
 	for i := 0; i < len(sinks) && err == nil; i++ {
-		err = e.Queues.Reclaim(ctx, sinks[i].Queue)
+		q := sinks[i].Queue
+		err = e.Queues.Reclaim(ctx, q)
+		if err == nil {
+			err = e.Deduper.ContestRequeued(ctx, q.Name(), q.Position().Place)
+		}
 	}
 	if err != nil {
 		return err

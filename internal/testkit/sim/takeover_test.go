@@ -1,0 +1,134 @@
+package sim
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/config"
+)
+
+// A takeover is one way for a group's member to be away while its standby takes a delayed message over.
+type takeover struct {
+	sink string
+	// leave runs one second after the message was sent, which is nine seconds before it is due.
+	leave func(w *world, member *host)
+	// comeBack runs five minutes later. It may be nil, since a crashed member starts again by itself.
+	comeBack func(w *world, member *host)
+}
+
+const absence = 4 * time.Minute
+
+// moveToAlarms gives the file's topics to a second file.
+func moveToAlarms(c *config.Config) {
+	moved := c.Destinations[0]
+	moved.Name = toAlarms
+	moved.Sink = "file://" + alarmsFile
+	moved.File = alarmsFile
+	c.Destinations[0].Topics = []string{"other"}
+	c.Destinations = append(c.Destinations, moved)
+}
+
+func isolate(w *world, member *host, to impairment) {
+	w.setImpairment(route{member.ip, redisIP}, to)
+	w.setImpairment(route{w.primaries[0].ip, member.ip}, to)
+}
+
+var takeovers = map[string]takeover{
+	"ripe at the start": {
+		sink:  toFile,
+		leave: func(_ *world, member *host) { member.crash(killed(), absence) },
+	},
+	"requeued before the crash": {
+		sink: toFile,
+		leave: func(w *world, member *host) {
+			require.NoError(w.t, member.setPaused(true))
+			time.Sleep(15 * time.Second)
+			member.crash(killed(), absence)
+		},
+		comeBack: func(w *world, member *host) { require.NoError(w.t, member.setPaused(false)) },
+	},
+	"failing at a webhook": {
+		sink: toWebhook,
+		leave: func(w *world, member *host) {
+			w.setImpairment(route{member.ip, webhookIP}, blackhole)
+			time.Sleep(15 * time.Second)
+			member.restart(absence)
+			time.Sleep(time.Minute)
+			w.setImpairment(route{member.ip, webhookIP}, unimpaired)
+		},
+	},
+	"moved at the start": {
+		sink: toFile,
+		leave: func(_ *world, member *host) {
+			member.edit(moveToAlarms)
+			member.crash(killed(), absence)
+		},
+	},
+	"requeued behind a message that has no verdict": {
+		sink: toFile,
+		leave: func(w *world, member *host) {
+			w.setImpairment(route{member.ip, redisIP}, blackhole)
+			w.send(w.compose(w.primaries[0], "orders", 10, ""))
+			time.Sleep(time.Second)
+			isolate(w, member, blackhole)
+		},
+		comeBack: func(w *world, member *host) { isolate(w, member, unimpaired) },
+	},
+	"moved by a reload while it is cut off": {
+		sink: toFile,
+		leave: func(w *world, member *host) {
+			require.NoError(w.t, member.setPaused(true))
+			isolate(w, member, blackhole)
+		},
+		comeBack: func(w *world, member *host) {
+			require.NoError(w.t, member.reload(moveToAlarms))
+			require.NoError(w.t, member.setPaused(false))
+			time.Sleep(time.Minute)
+			isolate(w, member, unimpaired)
+		},
+	},
+}
+
+func TestAMemberThatReturnsDoesNotDeliverWhatWasTakenOver(t *testing.T) {
+	t.Parallel()
+	for name, c := range takeovers {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			p := pair(c.sink)
+			p.secondaries = 2
+			p.redisDedupe = true
+			w := newWorld(t, 1, p)
+			primary := w.primaries[0]
+			member := w.secondaries[0]
+			primary.edit(func(c *config.Config) { c.Destinations[0].ResendAfter = 5 * time.Second })
+			w.run(t, func(t *testing.T) {
+				m := w.compose(primary, "orders", 10, "")
+				m.Delay = "10s"
+				deliveries := func() (n int) {
+					for _, a := range append(w.arrivals(c.sink), member.lines(alarmsFile)...) {
+						if a.ID == m.ID {
+							n++
+						}
+					}
+					return n
+				}
+				w.send(m)
+				time.Sleep(time.Second)
+				require.EqualValues(t, 1, member.mustStatus().Destinations[0].Delayed)
+
+				c.leave(w, member)
+				time.Sleep(absence - 90*time.Second)
+				require.Equal(t, 1, deliveries(), "the standby has taken it over")
+				time.Sleep(150 * time.Second)
+				if c.comeBack != nil {
+					c.comeBack(w, member)
+				}
+				w.drain(10 * time.Second)
+				assert.Equal(t, 1, deliveries())
+			})
+		})
+	}
+}
