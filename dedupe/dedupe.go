@@ -1,9 +1,10 @@
 // Package dedupe decides which copy of a message is delivered.
 //
-// A node claims a message's key for a record that it has already synced, and the claim names that
-// record. Claiming for a record again, after a crash or a lost reply, therefore finds its own claim and
-// does not mistake it for a duplicate. A claim is not a delivery: another node's claim drops a copy
-// only once that node has published that it delivered its own.
+// A node first syncs a record, and then claims the message's key for it. The claim names the record. So if the node
+// claims again, after a crash or a lost reply, it finds its own claim and does not take the record for a duplicate.
+//
+// A claim is not a delivery. A copy that meets another node's claim is a duplicate only once that node has published
+// that it delivered its own copy.
 //
 // A store that forgets a claim causes a repeat, never a loss.
 package dedupe
@@ -23,7 +24,7 @@ import (
 // A Key names a message within a group.
 type Key [16]byte
 
-// A Token names a record and its content. A journal's epochs are random, so one stands for a node.
+// A Token names a record and its content. A journal's epochs are random, so an epoch also identifies a node.
 type Token struct{ Epoch, Position, Fingerprint uint64 }
 
 // A Claim asks that a record be the copy of its message that is delivered.
@@ -34,8 +35,8 @@ type Claim struct {
 	// claim that was made there is the record's own.
 	Home uint64
 
-	// asSent is the fingerprint of the payload's exact bytes. Stores hold claims from the first
-	// release under that one. It differs from the token's only for JSON that a sink's line changes.
+	// asSent is the fingerprint of the payload's exact bytes, which the first release of relay put in its claims.
+	// It differs from Token.Fingerprint only for JSON that a sink's line changes.
 	asSent uint64
 }
 
@@ -49,7 +50,9 @@ func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim 
 		var long [4 * (envelope.MaxName + 2)]byte // apart, so that usual names do not pay to clear it
 		buf = long[:0]
 	}
-	name := sha256.Sum256(e.AppendName(append(binary.AppendUvarint(buf, uint64(len(group))), group...)))
+	buf = binary.AppendUvarint(buf, uint64(len(group)))
+	buf = append(buf, group...)
+	name := sha256.Sum256(e.AppendName(buf))
 	data := e.LineData()
 	sum := fingerprint(e, data)
 	c := Claim{Key: Key(name[:]), Token: Token{epoch, position, sum}, asSent: sum}
@@ -59,13 +62,15 @@ func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim 
 	return c
 }
 
+// fingerprint returns a hash of a message's content: its payload, ordering key, method and path.
 func fingerprint(e *envelope.Envelope, data []byte) uint64 {
 	payload := xxhash.Sum64(data)
 	if e.Key == "" && e.Method == "" && e.Path == "" {
 		return payload
 	}
+	sums := [...]uint64{payload, xxhash.Sum64String(e.Key), xxhash.Sum64String(e.Method), xxhash.Sum64String(e.Path)}
 	var parts [32]byte
-	for i, part := range [...]uint64{payload, xxhash.Sum64String(e.Key), xxhash.Sum64String(e.Method), xxhash.Sum64String(e.Path)} {
+	for i, part := range sums {
 		binary.BigEndian.PutUint64(parts[8*i:], part)
 	}
 	return xxhash.Sum64(parts[:])
@@ -74,7 +79,7 @@ func fingerprint(e *envelope.Envelope, data []byte) uint64 {
 // A Verdict says what to do with a record.
 type Verdict uint8
 
-// The verdicts. All but Contested are final.
+// The verdicts. Only Contested can change later.
 const (
 	Deliver   Verdict = iota
 	Duplicate         // another copy is delivered in its place
@@ -83,7 +88,7 @@ const (
 )
 
 // Progress says that an epoch's node is alive, and has delivered its records before Position,
-// but for those in Except, which is in order.
+// except those in Except. Except is sorted.
 type Progress struct {
 	Epoch, Position uint64
 	Except          []uint64
@@ -98,18 +103,17 @@ type Stats struct {
 // Traits are what a kind of store is like. They never change.
 type Traits struct {
 	Name       string // in status
-	Shared     bool   // other nodes may use it, so they need this one's progress
+	Shared     bool   // other nodes may use it, so they need this node's progress
 	ClaimBytes int64  // what a claim takes in the data directory
 }
 
 // A Store remembers claims for a TTL. It is safe for concurrent use.
 type Store interface {
-	// Claim takes the keys that are free, and returns a verdict for each claim.
-	// The claims are of synced records, in journal order,
-	// and may share keys. mine reports whether a token names a record of the caller's journal.
+	// Claim takes the keys that are free, and returns a verdict for each claim. The claims are of synced records, in
+	// journal order, and may share keys. mine reports whether a token names a record of the caller's journal.
 	// A call is safe to repeat, whether it failed or not.
 	Claim(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error)
-	// Publish tells the other nodes of this one's progress. A position never goes back.
+	// Publish tells the other nodes of this node's progress. A position never goes back.
 	Publish(ctx context.Context, progress []Progress) error
 	// Lookup returns the token that holds each key, or the zero token.
 	Lookup(ctx context.Context, keys []Key) ([]Token, error)
@@ -118,7 +122,7 @@ type Store interface {
 	// Abandon says that a data directory is gone, so that its undelivered claims are taken over at
 	// once. It never blocks.
 	Abandon(directory string)
-	// Expire frees what the store itself keeps of expired claims. Call it every few seconds.
+	// Expire frees the memory and disk space of expired claims. Call it every few seconds.
 	Expire()
 	// Shed gives up the oldest claims that take room in the data directory, and reports whether it did.
 	Shed() bool
@@ -128,7 +132,7 @@ type Store interface {
 }
 
 // against returns the verdict on a claim, given the token that holds its key. It answers Contested
-// for any other node's claim to the same content, and leaves the store to look into that node.
+// for another node's claim to the same content. The store must then find out what that node has done.
 func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	t := c.Token
 	if holder.Fingerprint == c.asSent {
@@ -144,7 +148,7 @@ func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	case holder.Position < t.Position && holder.Position+1 != c.Home:
 		return Duplicate
 	default:
-		return Deliver // only an earlier record excuses a later one, or each could excuse the other
+		return Deliver // only the later of two records is a duplicate, or both could be dropped
 	}
 }
 

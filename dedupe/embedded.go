@@ -9,8 +9,8 @@ import (
 
 // Embedded is a Store for one node: a table in memory, backed by a Log.
 //
-// It ages claims by a clock of its own, which follows the monotonic clock while the process runs
-// and consults the wall clock only for the gap between two runs. That clock never goes back.
+// The store ages claims by a clock of its own, which never goes back. That clock follows the monotonic clock while
+// the process runs, and uses the wall clock only for the gap between two runs.
 type Embedded struct {
 	log       Log
 	ttl       time.Duration
@@ -18,12 +18,12 @@ type Embedded struct {
 	started   time.Time
 	losses    losses
 
-	turn   chan struct{} // a lock on the fields below, which a context can stop waiting for
+	turn   chan struct{} // the lock for the fields below; a channel, so that a context can end the wait
 	table  table
 	offset time.Duration // the store's clock when it started
 	loaded bool
-	unread uint64 // until it is loaded: the position of the log's next record
-	last   stamp  // and the stamp of the one before
+	unread uint64 // until the table is loaded: the position of the log's next record
+	last   stamp  // the stamp of the last record that was loaded
 	buffer []byte
 }
 
@@ -31,9 +31,12 @@ type Embedded struct {
 // The first call to Claim reads the log.
 func NewEmbedded(log Log, ttl time.Duration, maxMemory int64) *Embedded {
 	return &Embedded{
-		log: log, ttl: ttl, maxMemory: maxMemory, started: time.Now(),
-		turn:  make(chan struct{}, 1),
-		table: table{seed: maphash.MakeSeed(), grain: min(ttl/100, time.Second)},
+		log:       log,
+		ttl:       ttl,
+		maxMemory: maxMemory,
+		started:   time.Now(),
+		turn:      make(chan struct{}, 1),
+		table:     table{seed: maphash.MakeSeed(), grain: min(ttl/100, time.Second)},
 	}
 }
 
@@ -100,7 +103,8 @@ func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 	return nil
 }
 
-// claim puts in the table and, as a record, in e.buffer the claims whose key is free or Contested.
+// claim takes each key that is free, or for which against says Contested. It puts those claims in the table, and
+// leaves their log record in e.buffer.
 func (e *Embedded) claim(claims []Claim, now stamp, against func(*Claim, Token) Verdict) []Verdict {
 	verdicts := make([]Verdict, len(claims))
 	record := e.log.End()
@@ -129,6 +133,7 @@ func (e *Embedded) expire(now time.Duration) {
 	e.table.dropWhile(func(r *run) bool { return now-r.newest >= e.ttl })
 }
 
+// evict drops the oldest claims until the table fits in maxMemory, and returns how many it dropped.
 func (e *Embedded) evict() uint64 {
 	return e.table.dropWhile(func(*run) bool { return e.table.over(e.maxMemory) })
 }
@@ -164,7 +169,7 @@ func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
 		e.table.put(e.table.find(&claims[i].Key), &claims[i], at.clock, record.Position)
 	}
 	if e.evict() > 0 {
-		e.losses.happened() // but they were counted by the run that first evicted them
+		e.losses.happened() // the run that first evicted the claims has counted them
 	}
 	return claims
 }
@@ -174,8 +179,8 @@ func (e *Embedded) resumeClock() {
 	gap := e.started.Sub(e.last.wall)
 	e.offset = e.last.clock + min(max(gap, 0), e.ttl)
 	if gap < 0 {
-		// The wall clock went back. Without a stamp by the new one, the next start would again find
-		// that no time has passed. If this one fails, that start tries again.
+		// The wall clock went back. Without a stamp by the new clock, the next start would again find
+		// that no time has passed. If this write fails, the next start tries again.
 		_ = e.log.Append(e.now().appendTo(nil))
 	}
 }

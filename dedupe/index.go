@@ -6,7 +6,7 @@ import "iter"
 // shards, each resized alone and by a quarter, so that memory follows the number of keys closely.
 type index [256]shard
 
-// A slot holds enough of a hash to be moved without a look at its row. A tag of zero is no slot.
+// A slot holds enough of a hash to be moved without a look at its row. A slot with a tag of zero is empty.
 type slot struct{ tag, row uint32 }
 
 type shard struct {
@@ -55,7 +55,7 @@ func (s *shard) place(entry slot) {
 	s.slots[i] = entry
 }
 
-// remove empties a slot, and moves back the later ones that the hole would hide.
+// remove empties a slot, and moves back each later slot that a search could not reach past the hole.
 func (s *shard) remove(hole int) {
 	for i := s.after(hole); s.slots[i].tag != 0; i = s.after(i) {
 		if s.distance(s.home(s.slots[i].tag), i) >= s.distance(hole, i) {

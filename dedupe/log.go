@@ -51,10 +51,8 @@ const (
 )
 
 func (s stamp) appendTo(dst []byte) []byte {
-	return binary.LittleEndian.AppendUint64(
-		binary.LittleEndian.AppendUint64(dst, uint64(s.wall.UnixMilli())),
-		uint64(s.clock),
-	)
+	dst = binary.LittleEndian.AppendUint64(dst, uint64(s.wall.UnixMilli()))
+	return binary.LittleEndian.AppendUint64(dst, uint64(s.clock))
 }
 
 func appendClaim(dst []byte, c *Claim, previous Token) []byte {
@@ -73,7 +71,8 @@ func (r Record) decode(dst []Claim) (stamp, []Claim, bool) {
 		time.Duration(binary.LittleEndian.Uint64(r.Data[8:])),
 	}
 	var c Claim
-	for fields := (wire.Reader{Rest: r.Data[stampBytes:]}); !fields.Done(); dst = append(dst, c) {
+	fields := wire.Reader{Rest: r.Data[stampBytes:]}
+	for !fields.Done() {
 		fixed := fields.Take(uint64(fixedBytes))
 		epoch := fields.Uint()
 		step := fields.Int()
@@ -84,6 +83,7 @@ func (r Record) decode(dst []Claim) (stamp, []Claim, bool) {
 		c.Key = Key(fixed)
 		c.Token.Epoch ^= epoch
 		c.Token.Position += uint64(step)
+		dst = append(dst, c)
 	}
 	return at, dst, true
 }

@@ -2,7 +2,6 @@ package dedupe
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -21,7 +20,7 @@ redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return 1`
 
 // Redis is a Store that several nodes can share. Every command that it sends is safe to repeat,
-// because go-redis resends after a lost reply. Its scripts travel whole, as EVAL: they are short,
+// because go-redis resends after a lost reply. Scripts are sent whole, with EVAL: they are short,
 // and a pipeline cannot recover from NOSCRIPT.
 type Redis struct {
 	client       redis.UniversalClient
@@ -30,7 +29,7 @@ type Redis struct {
 	pipelines    pipelineLimit
 	evictions    evictions
 	directory    string
-	abandoned    sync.Map // data directories, each for as long as it could still seem alive
+	abandoned    sync.Map // the ids of replaced data directories, each kept until its alive keys expire
 }
 
 // Silence is how long a node may say nothing before its undelivered claims are taken over.
@@ -80,8 +79,9 @@ type collision struct {
 	held    string // the key's value; empty if it has gone since
 }
 
+// decide gives the verdicts on as many claims as fit one pipeline.
 func (r *Redis) decide(ctx context.Context, claims []Claim, verdicts []Verdict, mine func(Token) bool) error {
-	clear(verdicts) // of an attempt that failed
+	clear(verdicts) // an earlier attempt may have failed halfway
 	refused, err := r.setFree(ctx, claims)
 	if err != nil {
 		return err
@@ -127,30 +127,32 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 	if err := r.readHolders(ctx, open); err != nil {
 		return nil, err
 	}
-	open = slices.DeleteFunc(open, func(d collision) bool {
-		if holder, ok := parseToken(d.held); ok {
-			*d.verdict = d.against(holder, mine)
+	var contested []collision
+	for _, c := range open {
+		if holder, ok := parseToken(c.held); ok {
+			*c.verdict = c.against(holder, mine)
 		}
-		return *d.verdict != Contested
-	})
-	owners, err := r.readOwners(ctx, open)
+		if *c.verdict == Contested {
+			contested = append(contested, c)
+		}
+	}
+	owners, err := r.readOwners(ctx, contested)
 	if err != nil {
 		return nil, err
 	}
-	var waiting []collision
-	abandoned := slices.DeleteFunc(open, func(d collision) bool {
-		holder, ok := parseToken(d.held)
+	var waiting, abandoned []collision
+	for _, c := range contested {
+		holder, held := parseToken(c.held)
 		owner := owners[holder.Epoch]
-		if ok && owner.delivered(holder.Position) {
-			*d.verdict = Duplicate
-			return true
+		switch {
+		case held && owner.delivered(holder.Position):
+			*c.verdict = Duplicate
+		case held && owner.alive:
+			waiting = append(waiting, c)
+		default:
+			abandoned = append(abandoned, c)
 		}
-		ok = ok && owner.alive
-		if ok {
-			waiting = append(waiting, d)
-		}
-		return ok
-	})
+	}
 	if err := r.prolong(ctx, waiting); err != nil {
 		return nil, err
 	}
@@ -161,12 +163,13 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 // not tell whether the message had been delivered.
 func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 	pipe := r.client.Pipeline()
-	for _, d := range waiting {
-		pipe.Eval(ctx, takeOverScript, []string{d.redisKey()}, d.held, d.held, milliseconds(r.ttl+r.silence))
+	for _, c := range waiting {
+		pipe.Eval(ctx, takeOverScript, []string{c.redisKey()}, c.held, c.held, milliseconds(r.ttl+r.silence))
 	}
 	return execute(ctx, pipe)
 }
 
+// readHolders sets each collision's held.
 func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.StringCmd, len(open))
@@ -184,24 +187,18 @@ func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []collision, err error) {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.Cmd, len(abandoned))
-	for i, d := range abandoned {
-		replies[i] = pipe.Eval(
-			ctx,
-			takeOverScript,
-			[]string{d.redisKey()},
-			d.held,
-			d.Token.appendTo(nil),
-			milliseconds(r.ttl),
-		)
+	for i, c := range abandoned {
+		keys := []string{c.redisKey()}
+		replies[i] = pipe.Eval(ctx, takeOverScript, keys, c.held, c.Token.appendTo(nil), milliseconds(r.ttl))
 	}
 	if err := execute(ctx, pipe); err != nil {
 		return nil, err
 	}
-	for i, d := range abandoned {
+	for i, c := range abandoned {
 		if replies[i].Val() == int64(1) {
-			*d.verdict = Deliver
+			*c.verdict = Deliver
 		} else {
-			lost = append(lost, d)
+			lost = append(lost, c)
 		}
 	}
 	return lost, nil

@@ -24,7 +24,7 @@ type evictions struct {
 	due     atomic.Int64 // when to poll next, as a duration since started
 
 	mu     sync.Mutex
-	counts map[string]uint64 // by run of a server
+	counts map[string]uint64 // by the server's run_id
 }
 
 // poll reads the counts if it is time to. A failure costs only the figure, so it is not reported.
@@ -38,10 +38,9 @@ func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
 	defer cancel()
 	var err error
 	if cluster, ok := client.(*redis.ClusterClient); ok {
-		err = cluster.ForEachMaster(
-			ctx,
-			func(ctx context.Context, master *redis.Client) error { return e.read(ctx, master) },
-		)
+		err = cluster.ForEachMaster(ctx, func(ctx context.Context, master *redis.Client) error {
+			return e.read(ctx, master)
+		})
 	} else {
 		err = e.read(ctx, client)
 	}
@@ -65,7 +64,8 @@ func (e *evictions) read(ctx context.Context, server redis.Cmdable) error {
 	return nil
 }
 
-// observe takes a server's first count as history, unless the server is younger than the store.
+// observe adds the growth of a server's count to the losses. A server's first count may be from before this store
+// was made, so it is added only if the server is younger than the store.
 func (e *evictions) observe(run string, count uint64, younger bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

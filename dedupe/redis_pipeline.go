@@ -19,8 +19,8 @@ type pipelineLimit struct {
 	changed  time.Time
 }
 
-// each calls run on consecutive parts of n items, and stops at a failure that their number did not
-// cause. run must be safe to repeat.
+// each calls run on consecutive parts of n items. If a part fails and its first item alone succeeds, the part was
+// too long, and later parts are halved. Any other failure ends the call. run must be safe to repeat.
 func (l *pipelineLimit) each(ctx context.Context, n int, run func(start, end int) error) error {
 	for start := 0; start < n; {
 		end := min(start+l.length(), n)
@@ -56,14 +56,20 @@ func (l *pipelineLimit) halve() {
 }
 
 // execute runs a pipeline and returns its first failure. Exec counts a missing key as an error,
-// and that would hide a real one behind it.
+// and that would hide a real failure behind it.
 func execute(ctx context.Context, pipe redis.Pipeliner) error {
 	commands, err := pipe.Exec(ctx)
-	for i := 0; err == nil || errors.Is(err, redis.Nil); i++ {
-		if i == len(commands) {
-			return nil
-		}
-		err = commands[i].Err()
+	if failed(err) {
+		return err
 	}
-	return err
+	for _, command := range commands {
+		if err := command.Err(); failed(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+func failed(err error) bool {
+	return err != nil && !errors.Is(err, redis.Nil)
 }

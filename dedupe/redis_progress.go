@@ -12,8 +12,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// raise publishes a position, and after it each exception behind a comma. Positions are compared as
-// text of one width, because Lua's numbers hold only 53 bits.
+// raise publishes an epoch's progress, unless that would lower it, and marks the epoch alive. The value is the
+// position, and then each exception after a comma. Positions are compared as text of one width,
+// because Lua's numbers hold only 53 bits.
 const raise = `
 local position = redis.call('GET', KEYS[1])
 if not position or position:sub(1, 20) <= ARGV[1]:sub(1, 20) then position = ARGV[1] end
@@ -27,11 +28,9 @@ func aliveKey(epoch uint64) string    { return fmt.Sprintf("%s{%016x}:alive", pr
 // Publish implements Store.
 func (r *Redis) Publish(ctx context.Context, progress []Progress) error {
 	r.evictions.poll(ctx, r.client)
-	return r.pipelines.each(
-		ctx,
-		len(progress),
-		func(start, end int) error { return r.publish(ctx, progress[start:end]) },
-	)
+	return r.pipelines.each(ctx, len(progress), func(start, end int) error {
+		return r.publish(ctx, progress[start:end])
+	})
 }
 
 func (r *Redis) publish(ctx context.Context, progress []Progress) error {
@@ -58,7 +57,7 @@ func (r *Redis) Abandon(directory string) {
 }
 
 // alive reports whether the value of an alive key stands for a node that may yet deliver. This node's own
-// does not: the claim is then of a record that the directory has lost, as after a restore.
+// id does not count: the claim then names a record that this directory has lost, as after a restore.
 func (r *Redis) alive(value any) bool {
 	_, abandoned := r.abandoned.Load(value)
 	return value != nil && !abandoned && value != r.directory
@@ -86,7 +85,7 @@ type owner struct {
 	alive    bool
 }
 
-// parse reads what raise stored. If it cannot, the owner has delivered nothing.
+// parse reads what raise stored. A malformed value means that the owner has delivered nothing.
 func (o *owner) parse(text string) {
 	var positions []uint64
 	for field := range strings.SplitSeq(text, ",") {
@@ -105,7 +104,7 @@ func (o *owner) delivered(position uint64) bool {
 	return position < o.position && !excepted
 }
 
-// readOwners returns, by epoch, the owners of the claims that stand in the collisions' way.
+// readOwners returns, by epoch, the owners of the claims that the collisions have met.
 func (r *Redis) readOwners(ctx context.Context, open []collision) (map[uint64]owner, error) {
 	pipe := r.client.Pipeline()
 	replies := map[uint64]*redis.SliceCmd{}

@@ -10,7 +10,7 @@ import (
 
 const (
 	chunkRows = 1024
-	runRows   = 4096 // the most in a run
+	runRows   = 4096 // the most rows in a run
 
 	rowCost = 42 // bytes: a row, and its share of the index
 	runCost = 64
@@ -23,7 +23,7 @@ type table struct {
 	grain time.Duration // the longest time that a run spans
 
 	first, end uint64
-	chunks     []*[chunkRows]row // beginning with the one that holds first
+	chunks     []*[chunkRows]row // the first chunk holds the row with the number first
 	runs       []run
 	index      index
 	warmed     uint32 // only so that the compiler keeps warm's reads
@@ -32,14 +32,14 @@ type table struct {
 type row struct {
 	key         Key
 	fingerprint [8]byte // not a uint64, whose alignment would pad the row
-	offset      uint32  // of its position from its run's
+	offset      uint32  // the row's position, less its run's
 }
 
-// A run is what consecutive rows have in common. They expire together, when the newest does.
+// A run is what consecutive rows have in common. The rows expire together, when the newest does.
 type run struct {
-	first           uint64 // row
+	first           uint64 // the number of the first row
 	epoch, position uint64
-	record          uint64 // in the log, of the first row
+	record          uint64 // the log record that holds the first row
 	oldest, newest  time.Duration
 }
 
@@ -76,8 +76,8 @@ func (t *table) find(key *Key) lookup {
 // warmClaims is how many claims to warm at once.
 const warmClaims = 32
 
-// warm reads the slots at which finding some claims begins. The processor then waits for their memory
-// once, and not once for each.
+// warm reads the slot at which the search for each claim will begin. The processor then fetches all those slots
+// from memory together, and does not wait for each in turn.
 func (t *table) warm(claims []Claim) {
 	var homes [warmClaims]*slot
 	for i := range claims {
@@ -99,7 +99,7 @@ func (t *table) token(s slot) Token {
 	return Token{r.epoch, r.position + uint64(row.offset), binary.LittleEndian.Uint64(row.fingerprint[:])}
 }
 
-// put adds a claim, made at a time and kept in a record of the log, in place of any for its key.
+// put adds a claim, and replaces any other claim to its key. record is the log record that holds the claim.
 func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
 	r := t.runFor(c.Token, now, record)
 	r.newest = now
@@ -118,6 +118,7 @@ func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
 	t.end++
 }
 
+// runFor returns the run for a new row: the last run if the row fits there, or else a new run.
 func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
 	if len(t.runs) > 0 {
 		r := &t.runs[len(t.runs)-1]
@@ -126,10 +127,8 @@ func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
 			return r
 		}
 	}
-	t.runs = append(
-		t.runs,
-		run{first: t.end, epoch: token.Epoch, position: token.Position, record: record, oldest: now},
-	)
+	next := run{first: t.end, epoch: token.Epoch, position: token.Position, record: record, oldest: now}
+	t.runs = append(t.runs, next)
 	return &t.runs[len(t.runs)-1]
 }
 
@@ -144,7 +143,7 @@ func (t *table) unindex(n uint64) {
 	}
 }
 
-// dropWhile drops the oldest row for as long as its run meets a condition, and returns how many went.
+// dropWhile drops the oldest row for as long as its run meets a condition, and returns how many it dropped.
 func (t *table) dropWhile(condition func(*run) bool) uint64 {
 	start := t.first
 	for !t.empty() && condition(&t.runs[0]) {

@@ -75,7 +75,8 @@ func (b *Batch) senderOf(e *envelope.Envelope) routing.Sender {
 	return b.routes.Table.Classify(sender)
 }
 
-// sameKind reports whether the i'th message has the same kind of sender as the message before it, whose sender is given.
+// sameKind reports whether the i'th message has the same kind of sender as the message before it. sender is
+// that earlier message's.
 func (b *Batch) sameKind(envelopes []envelope.Envelope, i int, sender routing.Sender) bool {
 	return envelopes[i].Origin == envelopes[i-1].Origin || b.senderOf(&envelopes[i]).Kind == sender.Kind
 }

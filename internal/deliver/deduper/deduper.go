@@ -1,23 +1,20 @@
-// Package deduper is dedupe's cursor in the journal, and the watermarks that a node publishes to
-// its dedupe group.
+// Package deduper gives each record that is for a sink a verdict: deliver it, or not. It is dedupe's cursor in the
+// journal. It also works out the watermarks that a node publishes to its dedupe group.
 //
 // Invariants:
-//   - It claims ids only for records that are synced. A claim names its record, so claiming again
-//     after a crash changes nothing.
-//   - Verdicts are synced, in one commit with the cursor, before any sink can read them. A batch that
-//     the node's own store lets through whole needs no sync: after a power cut it is let through again.
-//   - The cursor is valid for the sinks that are noted with it. For any other, it goes back to that
-//     one's backlog.
-//   - A watermark passes no claim whose message is undelivered, unless it lists that claim.
+//   - Only a synced record makes a claim. A claim names its record, so claiming again after a crash changes nothing.
+//   - Verdicts are synced, in one commit with the cursor, before any sink can read them. There is one exception: if
+//     the embedded store lets a whole batch through, a power cut only has that batch checked again.
+//   - The cursor lists the sinks that it is valid for. For a new sink, the cursor goes back to that sink's backlog.
+//   - A watermark does not pass the claim of an undelivered message, unless it lists that claim as an exception.
 //
-// A Deduper is safe for concurrent use. One goroutine at a time may call Decide.
+// A Deduper is safe for concurrent use, but only one goroutine at a time may call Decide. The order of its locks is
+// deciding, then noting.
 package deduper
 
 import (
 	"context"
 	"hash/maphash"
-	"slices"
-	"sort"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -25,7 +22,6 @@ import (
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/iolock"
-	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
 )
@@ -35,10 +31,6 @@ const (
 
 	// timeout bounds one exchange with the store.
 	timeout = 10 * time.Second
-
-	// Bounds on one batch.
-	batchCount = 4096
-	batchBytes = 8 << 20
 )
 
 // A Deduper gives verdicts on one journal's records.
@@ -53,7 +45,7 @@ type Deduper struct {
 	previews previews
 
 	deciding *semaphore.Weighted // shared from a verdict's first look-up until its duplicates are reported
-	noting   iolock.Mutex        // from reading a set of verdicts until its change is committed
+	noting   iolock.Mutex        // held from reading a set of verdicts until its change is committed
 }
 
 // New returns the deduper of a journal, in a group.
@@ -67,149 +59,8 @@ func New(store dedupe.Store, group string, j *journal.Journal) *Deduper {
 	}
 }
 
-// A Cursor is how far the deduper has come.
-type Cursor struct {
-	Place      journal.Place
-	Duplicates uint64
-	Sinks      []string // whose records before Place have verdicts; nil: it is not known, as in format 1
-}
-
-// encode writes the position, the count of duplicates, the number of sinks and their names.
-func (c *Cursor) encode() []byte {
-	b := wire.Uints(nil, c.Place.Position, c.Duplicates, uint64(len(c.Sinks)))
-	for _, name := range c.Sinks {
-		b = wire.Bytes(b, name)
-	}
-	return b
-}
-
-// Cursor returns the cursor of the last commit.
-func (d *Deduper) Cursor() Cursor {
-	r := wire.Reader{Rest: d.journal.Note(cursorNote)}
-	c := Cursor{Place: journal.Place{Position: r.Uint()}, Duplicates: r.Uint()}
-	if r.More() {
-		c.Sinks = []string{}
-		for n := r.Uint(); n > 0 && !r.Bad; n-- {
-			c.Sinks = append(c.Sinks, r.Text())
-		}
-	}
-	return c
-}
-
-// Serves reports whether dedupe has stood before a destination.
-func (c Cursor) Serves(destination string) bool {
-	return slices.Contains(c.Sinks, destination) || (c.Sinks == nil && c.Place.Position > 0)
-}
-
-// Follow returns c as it stands for the sinks whose cursors are given, in a journal that ends at
-// head. It passes what no sink needs, and goes back for the backlog of one that was no sink before.
-func (c Cursor) Follow(sinks map[string]uint64, head uint64) Cursor {
-	next := c
-	behind := head
-	next.Sinks = make([]string, 0, len(sinks))
-	for name, position := range sinks {
-		if c.Sinks != nil && !slices.Contains(c.Sinks, name) && position < next.Place.Position {
-			next.Place = journal.Place{Position: position}
-		}
-		next.Sinks = append(next.Sinks, name)
-		behind = min(behind, position)
-	}
-	slices.Sort(next.Sinks)
-	if next.Place.Position < behind {
-		next.Place = journal.Place{Position: behind}
-	}
-	return next
-}
-
-// A Batch is the claims of some consecutive records.
-type Batch struct {
-	From   Cursor
-	End    journal.Place
-	Oldest time.Time // when the first of them was accepted
-
-	claims []dedupe.Claim
-	routed []journal.Entry // the entries that have claims, with only their places and routes
-	linked []journal.Entry // those with claims that may have a source, without their bodies
-}
-
-// destinations returns where the record with the i'th claim goes.
-func (b *Batch) destinations(i int) []string {
-	position := b.claims[i].Token.Position
-	k := sort.Search(len(b.routed), func(k int) bool { return b.routed[k].Place.Position > position })
-	e := &b.routed[k-1]
-	return routing.DestinationsOf(e, int(position-e.Place.Position))
-}
-
-// Read returns the next batch of records, from a cursor up to a position, that are new to dedupe and
-// are for one of the cursor's sinks.
-func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
-	b := &Batch{
-		From:   from,
-		End:    from.Place,
-		claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256)),
-	}
-	var unpacker envelope.Unpacker
-	var routes []*journal.Route
-	var opened []dedupe.Claim
-	size := 0
-	duplicates := d.set(dedupe.Duplicate, "").Reader()
-	for e, err := range d.journal.Scan(from.Place, to) {
-		if err != nil {
-			return nil, err
-		}
-		if len(b.claims) >= batchCount || size >= batchBytes {
-			return b, nil
-		}
-		b.End = e.End()
-		routes = routes[:0]
-		for _, name := range from.Sinks {
-			if route := e.Route(name); route != nil {
-				routes = append(routes, route)
-			}
-		}
-		if len(routes) == 0 || !routing.MetaOf(e).NewToDedupe() {
-			continue
-		}
-		claims := d.previews.take(e.Body)
-		if claims == nil {
-			envelopes, err := unpacker.Unpack(e.Body)
-			if err != nil {
-				return nil, err
-			}
-			opened = append(opened[:0], make([]dedupe.Claim, len(envelopes))...)
-			claims = opened
-			d.claimsOf(claims, envelopes)
-		}
-		size += envelope.Block(e.Body).Size()
-		if b.Oldest.IsZero() {
-			b.Oldest = e.Time
-		}
-		b.routed = append(b.routed, journal.Entry{Place: e.Place, Routes: e.Routes})
-		lineages := routing.LineagesOf(e)
-		if len(e.Meta) > 0 {
-			b.linked = append(
-				b.linked,
-				journal.Entry{Count: e.Count, Routes: e.Routes, Meta: slices.Clone(e.Meta), Place: e.Place},
-			)
-		}
-		for i, claim := range claims {
-			position := e.Place.Position + uint64(i)
-			if position < from.Place.Position || claim.Key == (dedupe.Key{}) || duplicates.Has(position) ||
-				!slices.ContainsFunc(routes, func(r *journal.Route) bool { return r.Has(i) }) {
-				continue
-			}
-			claim.Token.Epoch = e.Epoch
-			claim.Token.Position = position
-			claim.Home = lineages.Home(i) + 1
-			b.claims = append(b.claims, claim)
-		}
-	}
-	b.End.Position = to
-	return b, nil
-}
-
-// Decide gets the verdicts on a batch and commits them, given the count of duplicates so far. It
-// returns the cursor after the batch.
+// Decide gets the verdicts on a batch and commits them. duplicates is the count of duplicates before the batch.
+// Decide returns the cursor after the batch.
 func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Cursor, error) {
 	if err := d.deciding.Acquire(ctx, 1); err != nil {
 		return Cursor{}, err
@@ -229,10 +80,10 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 
 	type set struct {
 		verdict dedupe.Verdict
-		sink    string
+		sink    string // empty for the node's own verdict
 	}
 	sets := map[set][]uint64{}
-	delivered := map[int]bool{}
+	delivered := map[int]bool{} // by index: some sink delivers the record after all
 	for _, o := range overrides {
 		s := set{o.verdict, o.sink}
 		sets[s] = append(sets[s], b.claims[o.index].Token.Position)
@@ -240,12 +91,13 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 	}
 	next := Cursor{b.End, duplicates, b.From.Sinks}
 	for i, verdict := range verdicts {
-		s := (set{verdict: verdict})
-		if verdict != dedupe.Deliver {
-			sets[s] = append(sets[s], b.claims[i].Token.Position)
-			if verdict == dedupe.Duplicate && !delivered[i] {
-				next.Duplicates++
-			}
+		if verdict == dedupe.Deliver {
+			continue
+		}
+		s := set{verdict: verdict}
+		sets[s] = append(sets[s], b.claims[i].Token.Position)
+		if verdict == dedupe.Duplicate && !delivered[i] {
+			next.Duplicates++
 		}
 	}
 
@@ -255,10 +107,12 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 	for s, positions := range sets {
 		d.set(s.verdict, s.sink).Add(notes, positions)
 	}
+	// A batch that gives the same verdicts after a power cut needs no sync.
 	repeatable := len(b.claims) == 0 || (len(sets) == 0 && !d.store.Traits().Shared)
 	return next, d.journal.Append(journal.Commit{Notes: notes, Lazy: repeatable})
 }
 
+// ask makes claims, and returns the store's verdict on each.
 func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdict, error) {
 	if len(claims) == 0 {
 		return nil, nil
@@ -268,7 +122,7 @@ func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verd
 	return d.store.Claim(ctx, claims, d.mine())
 }
 
-// mine returns a test of whether a token names a record of the journal.
+// mine returns a test of whether a token names a record of this node's journal.
 func (d *Deduper) mine() func(dedupe.Token) bool {
 	epochs := d.journal.Epochs()
 	return func(t dedupe.Token) bool {
@@ -319,7 +173,7 @@ func (d *Deduper) lookup(ctx context.Context, keys []dedupe.Key) ([]dedupe.Token
 	return d.store.Lookup(ctx, keys)
 }
 
-// A Record is a message and where its claim was made.
+// A Record is a message with its lineage, which says where its claim was made.
 type Record struct {
 	*envelope.Envelope
 	routing.Lineage

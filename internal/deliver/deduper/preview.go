@@ -12,8 +12,8 @@ import (
 const (
 	// maxPreviewed bounds the claims that wait for Read. They take 56 bytes each.
 	maxPreviewed = 1 << 16
-	// previewStands is how long those may take up room. Their block may never have been stored.
-	previewStands = 10 * time.Second
+	// previewLife is how long those claims are kept. Their block may never be stored.
+	previewLife = 10 * time.Second
 )
 
 // previews are the claims of blocks that Read has yet to reach, without their epoch and position.
@@ -23,12 +23,13 @@ type previews struct {
 	mu      sync.Mutex
 	byBlock map[uint64][]dedupe.Claim
 	count   int
-	since   time.Time // when it was last empty
+	since   time.Time // when byBlock was last empty
 }
 
-// Preview spares Read the opening of a block that is about to be stored, given its content.
+// Preview works out the claims of a block that is about to be stored, while intake has the block open. Read then
+// need not open it again.
 func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
-	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() { // a small one opens as quickly
+	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() { // a small block is as quick to open again
 		return
 	}
 	claims := make([]dedupe.Claim, len(envelopes))
@@ -66,7 +67,7 @@ func (p *previews) put(block envelope.Block, claims []dedupe.Claim) {
 	p.byBlock[key] = claims
 }
 
-// take returns a block's claims, or nil.
+// take removes a block's claims and returns them, or returns nil.
 func (p *previews) take(block envelope.Block) []dedupe.Claim {
 	key := maphash.Bytes(p.seed, block)
 	p.mu.Lock()
@@ -79,12 +80,12 @@ func (p *previews) take(block envelope.Block) []dedupe.Claim {
 	return claims
 }
 
-// Expire drops the previews if Read has not used them up of late. Call it every few seconds.
+// Expire drops the previews if Read has not taken them all for a while. Call it every few seconds.
 func (d *Deduper) Expire() {
 	p := &d.previews
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if time.Since(p.since) >= previewStands {
+	if time.Since(p.since) >= previewLife {
 		p.byBlock = nil
 		p.count = 0
 	}

@@ -25,7 +25,7 @@ func TestAPreviewServesItsOwnBlockOnceAndNotForEver(t *testing.T) {
 		assert.Nil(t, d.previews.take(block))
 
 		d.Preview(block, envelopes)
-		time.Sleep(previewStands)
+		time.Sleep(previewLife)
 		d.Expire()
 		assert.Nil(t, d.previews.take(block))
 	})

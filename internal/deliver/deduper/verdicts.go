@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// Verdicts other than Deliver are sets of positions in the journal's notes, under these names. Where
-// one sink's verdict differs, it is in a set under overridePrefix, the sink and the name.
+// The journal's notes hold a set of positions for each verdict, under these names. A record that is in no set is
+// delivered. Where one sink's verdict differs from the node's, the record is also in a set of that sink's own.
 var verdictNames = [...]string{
 	dedupe.Deliver:   "deliver",
 	dedupe.Duplicate: "duplicate",
@@ -20,7 +20,7 @@ var verdictNames = [...]string{
 
 const overridePrefix = "verdict/"
 
-// set returns the positions that have a verdict at one sink or, if that is empty, at the node.
+// set returns the positions that have a verdict at one sink, or at the node if sink is empty.
 func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
 	prefix := verdictNames[v] + "/"
 	if sink != "" {
@@ -29,8 +29,8 @@ func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
 	return positions.Set{Journal: d.journal, Prefix: prefix}
 }
 
-// Verdicts reads the verdicts at one sink, quickly when positions come in order. A nil one, as for a
-// destination that is no sink, says Deliver.
+// Verdicts reads the verdicts at one sink. It is quick when positions come in order. A nil *Verdicts is for a
+// destination that is no sink, and always says Deliver.
 type Verdicts struct {
 	node, sink [len(verdictNames)]*positions.Reader
 }
@@ -47,7 +47,10 @@ func (d *Deduper) Verdicts(sink string) *Verdicts {
 
 // Of returns the verdict on a record.
 func (v *Verdicts) Of(position uint64) dedupe.Verdict {
-	for verdict := dedupe.Duplicate; v != nil && verdict <= dedupe.Contested; verdict++ {
+	if v == nil {
+		return dedupe.Deliver
+	}
+	for verdict := dedupe.Duplicate; verdict <= dedupe.Contested; verdict++ {
 		if !v.node[verdict].Has(position) {
 			continue
 		}
@@ -63,8 +66,15 @@ func (v *Verdicts) Of(position uint64) dedupe.Verdict {
 
 // AllDeliver reports whether dedupe has withheld no record in [from, to).
 func (v *Verdicts) AllDeliver(from, to uint64) bool {
-	return v == nil ||
-		(!v.node[dedupe.Duplicate].Any(from, to) && !v.node[dedupe.Conflict].Any(from, to) && !v.node[dedupe.Contested].Any(from, to))
+	if v == nil {
+		return true
+	}
+	for verdict := dedupe.Duplicate; verdict <= dedupe.Contested; verdict++ {
+		if v.node[verdict].Any(from, to) {
+			return false
+		}
+	}
+	return true
 }
 
 // Withheld returns the records that are duplicates or conflicts at the node.
@@ -74,7 +84,7 @@ func (d *Deduper) Withheld() *positions.Bitmap {
 	return withheld
 }
 
-// Forget drops the verdicts on the records in [from, to), but for those in keep, which may be nil.
+// Forget drops the verdicts on the records in [from, to), except those in keep. keep may be nil.
 func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	d.noting.Lock()
 	defer d.noting.Unlock()

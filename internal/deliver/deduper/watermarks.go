@@ -11,14 +11,16 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
+// maxExceptions bounds the list in a watermark. With more parked messages, the watermark stands still.
 const maxExceptions = 1024
 
-// Watermarks are the positions before which a node has delivered all that it claimed, but for the
-// claims in Except, whose messages are parked or dead.
+// Watermarks say how far a node has delivered what it claimed. Every claim before a watermark is delivered, except
+// the claims in Except, whose messages are parked or dead.
 //
-// Own passes copies that wait on another node, or two nodes that each hold a copy of the other's
-// claim would wait for each other for ever. So it cannot cover a claim that such a copy takes over
-// later. Those claims are made under a takeover id, and Takeover passes no waiting copy.
+// There are two, because of the copies that wait on another node's claim:
+//   - Own passes a waiting copy. Otherwise two nodes that each wait on a claim of the other would wait for ever.
+//   - A waiting copy may later take its claim over, at a position that Own has passed. So it claims under a
+//     takeover id, whose watermark is Takeover. Takeover passes no waiting copy.
 type Watermarks struct {
 	Own, Takeover uint64
 	Except        []uint64 // in order
@@ -27,8 +29,8 @@ type Watermarks struct {
 // takeoverID returns the name under which an epoch's waiting copies take claims over.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
-// watermarks returns those of a node whose sinks' queues hold nothing before a position. undelivered
-// and waiting are its first parked messages of either kind, by Home.
+// watermarks returns the watermarks of a node whose sinks have nothing queued before a position. undelivered is the
+// first of the parked messages that hold a claim, and waiting the first that wait on one. Both are in order of Home.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
 	if len(undelivered) > maxExceptions { // no claim lies before its record's home
 		before = min(before, undelivered[maxExceptions].Home-1)
@@ -50,27 +52,22 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 	return w
 }
 
-// ReadWatermarks returns the watermarks of a node whose sinks' queues hold nothing before a position.
+// ReadWatermarks returns the watermarks of a node whose sinks have nothing queued before a position.
 func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, before uint64) (Watermarks, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	first := func(from uint64, most int, states ...parked.State) ([]routing.Lineage, error) {
-		return store.Lineages(
-			ctx,
-			from,
-			func(d string, s parked.State) bool { return slices.Contains(sinks, d) && slices.Contains(states, s) },
-			most,
-		)
+		match := func(destination string, state parked.State) bool {
+			return slices.Contains(sinks, destination) && slices.Contains(states, state)
+		}
+		return store.Lineages(ctx, from, match, most)
 	}
 	undelivered, err := first(0, maxExceptions+1, parked.Delayed, parked.Retrying, parked.Behind)
 	if err != nil {
 		return Watermarks{}, err
 	}
-	dead, err := first(
-		1,
-		maxExceptions+1,
-		parked.Dead,
-	) // those of format 1 have no home, and were published as delivered
+	// This leaves out the dead letters of format 1. They have no home, and were published as delivered.
+	dead, err := first(1, maxExceptions+1, parked.Dead)
 	if err != nil {
 		return Watermarks{}, err
 	}
@@ -80,7 +77,7 @@ func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, be
 	return watermarks(before, undelivered, waiting), err
 }
 
-// After returns w, or as much of it as does not go back on what was published.
+// After returns w, raised where it is behind the published watermarks. A watermark never goes back.
 func (w Watermarks) After(published Watermarks) Watermarks {
 	if w.Own < published.Own {
 		return published
@@ -97,7 +94,7 @@ func (w Watermarks) Equal(v Watermarks) bool {
 // Covers reports whether w says that everything before a position is delivered.
 func (w Watermarks) Covers(position uint64) bool { return w.unbroken(w.Takeover) >= position }
 
-// unbroken returns the position before which there is no exception, given one of w's own.
+// unbroken returns a watermark of w, lowered to w's first exception.
 func (w Watermarks) unbroken(position uint64) uint64 {
 	if len(w.Except) > 0 {
 		return min(position, w.Except[0])
@@ -105,7 +102,7 @@ func (w Watermarks) unbroken(position uint64) uint64 {
 	return position
 }
 
-// progress returns what the group has yet to hear, given the last watermarks that it heard.
+// progress returns what must be published for each epoch, given the watermarks that were published last.
 func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progress []dedupe.Progress) {
 	add := func(id, position uint64) {
 		n, _ := slices.BinarySearch(w.Except, position)
@@ -122,17 +119,15 @@ func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progr
 	return progress
 }
 
-// Publish tells the group how far this node has delivered what it claimed, and that it is alive.
-// Other nodes hold their copies of those messages until they hear the one or miss the other.
+// Publish tells the group that this node is alive, and how far it has delivered what it claimed. Other nodes keep
+// their copies of those messages until the watermarks pass them, or until this node falls silent.
 //
-// It says nothing of the epochs that end by doubted, since damage may have taken their records. Those fall
-// silent, and the copies that wait on them take their claims over.
+// Publish leaves out the epochs that end at or before doubted, since damage may have taken their records. Those
+// epochs fall silent, so the copies that wait on them take their claims over.
 func (d *Deduper) Publish(ctx context.Context, w, published Watermarks, doubted uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	epochs := slices.DeleteFunc(
-		slices.Clone(d.journal.Epochs()),
-		func(e journal.Epoch) bool { return e.End <= doubted },
-	)
+	damaged := func(e journal.Epoch) bool { return e.End <= doubted }
+	epochs := slices.DeleteFunc(slices.Clone(d.journal.Epochs()), damaged)
 	return d.store.Publish(ctx, w.progress(epochs, published))
 }

@@ -19,10 +19,10 @@ const (
 	Requeued                   // they were in the journal before, and have a Lineage each
 	Served                     // their delay is over
 	Copied                     // they repeat delivered messages, at an operator's request
-	Delivered                  // while they were parked
-	Duplicate                  // found to be so while they were parked
-	Unclaimed                  // requeued, and yet new to dedupe
-	Dead                       // a source could not refuse it; see DeadEntry
+	Delivered                  // they were delivered while they were parked
+	Duplicate                  // they were found to be duplicates while they were parked
+	Unclaimed                  // they were requeued before dedupe had seen them
+	Dead                       // it came as a dead letter; see DeadEntry
 
 	// Finished records are stored only so that a search finds them. They are never delivered.
 	Finished = Delivered | Duplicate
@@ -36,7 +36,7 @@ const (
 // A reader passes over a tag that it does not know, so the format has room for more.
 type Meta struct {
 	Flags    Flag
-	Attempts int // that it took to deliver each of them, if Delivered
+	Attempts int // with Delivered: how many calls each record took
 }
 
 // The tags of an entry's fields.
@@ -83,7 +83,8 @@ type Lineage struct {
 	// Epoch and Claim name the record's claim in dedupe. Claim is zero if it has made none, and
 	// Epoch is then that of Home.
 	Epoch, Claim uint64
-	// Routed is the destinations that it was first routed to, between commas.
+	// Routed is the destinations that the record must not be moved to, between commas: those that it was first
+	// routed to, and any barred one. It also holds the marks of the record's Sender.
 	Routed string
 	Source Source
 }
@@ -100,14 +101,13 @@ func (l *Lineage) Destinations() []string {
 	})
 }
 
-// Unroute notes that the record moves from a destination undelivered, so that it may be given back to it.
+// Unroute notes that the record leaves a destination undelivered, so that a later move may give it back.
 func (l *Lineage) Unroute(destination string) {
-	l.Routed = strings.Join(
-		slices.DeleteFunc(strings.Split(l.Routed, ","), func(d string) bool { return d == destination }),
-		",",
-	)
+	names := slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool { return name == destination })
+	l.Routed = strings.Join(names, ",")
 }
 
+// appendLineages appends the fields of requeued records. All of the lineages have the same Routed.
 func appendLineages(meta []byte, lineages []Lineage) []byte {
 	var field, sources []byte
 	var previous Lineage
@@ -116,10 +116,8 @@ func appendLineages(meta []byte, lineages []Lineage) []byte {
 		for _, delta := range [...]uint64{l.Home - previous.Home, l.Epoch - previous.Epoch, l.Claim - previous.Claim} {
 			field = binary.AppendVarint(field, int64(delta))
 		}
-		sources = binary.AppendVarint(
-			binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane)),
-			int64(l.Source.Position-previous.Source.Position),
-		)
+		sources = binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane))
+		sources = binary.AppendVarint(sources, int64(l.Source.Position-previous.Source.Position))
 		previous = l
 		sourced = sourced || l.Source.Lane != 0
 	}
@@ -134,9 +132,9 @@ func appendLineages(meta []byte, lineages []Lineage) []byte {
 type Lineages struct {
 	entry  *journal.Entry
 	meta   Meta
-	stored []Lineage
-	barred string // what new records add to their Routed: a destination,
-	sender string // and the marks of their sender
+	stored []Lineage // nil unless the records are requeued
+	barred string    // what new records add to their Routed: a destination,
+	sender string    // and the marks of their sender
 
 	lane          uint64
 	runs          envelope.Runs
@@ -153,10 +151,12 @@ func LineagesOf(e *journal.Entry) Lineages {
 		field := wire.Reader{Rest: r.Bytes()}
 		switch tag {
 		case tagLineage:
-			for l := (Lineage{}); field.More(); ls.stored = append(ls.stored, l) {
+			var l Lineage
+			for field.More() {
 				l.Home += uint64(field.Int())
 				l.Epoch += uint64(field.Int())
 				l.Claim += uint64(field.Int())
+				ls.stored = append(ls.stored, l)
 			}
 		case tagRouted:
 			routed = string(field.Rest)
@@ -168,10 +168,10 @@ func LineagesOf(e *journal.Entry) Lineages {
 			ls.lane = field.Uint()
 			ls.runs, _ = envelope.ParseRuns(field.Rest, 0, envelope.MaxPosition)
 		case tagSources:
-			i := 0
-			s := Source{}
-			for ; i < len(ls.stored); i++ {
-				s = Source{s.Lane + uint64(field.Int()), s.Position + uint64(field.Int())}
+			var s Source
+			for i := range ls.stored {
+				s.Lane += uint64(field.Int())
+				s.Position += uint64(field.Int())
 				ls.stored[i].Source = s
 			}
 		}
@@ -190,7 +190,7 @@ func (ls *Lineages) Home(i int) uint64 {
 	return ls.entry.Place.Position + uint64(i)
 }
 
-// At returns the i'th record's lineage, given whether dedupe has passed it in this entry.
+// At returns the i'th record's lineage. claimed says whether dedupe has given the record a verdict.
 func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	position := ls.entry.Place.Position + uint64(i)
 	if i < len(ls.stored) {

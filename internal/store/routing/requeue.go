@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Requeue gathers messages that become records again. Its zero value is empty.
+// A Requeue gathers messages that are written to the journal again, as new records. Its zero value is empty.
 type Requeue struct{ runs []run }
 
 // A run is messages that can share entries.
@@ -18,6 +18,11 @@ type run struct {
 	lineages     []Lineage
 }
 
+// accepts reports whether a message can share the run's entries.
+func (r *run) accepts(l *Lineage, meta Meta, destinations []string) bool {
+	return r.meta == meta && r.lineages[0].Routed == l.Routed && slices.Equal(r.destinations, destinations)
+}
+
 // Empty reports whether q holds no message.
 func (q *Requeue) Empty() bool { return len(q.runs) == 0 }
 
@@ -25,7 +30,7 @@ func (q *Requeue) Empty() bool { return len(q.runs) == 0 }
 func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations ...string) {
 	meta.Flags |= Requeued
 	i := len(q.runs) - 1
-	for i >= 0 && (q.runs[i].meta != meta || q.runs[i].lineages[0].Routed != l.Routed || !slices.Equal(q.runs[i].destinations, destinations)) {
+	for i >= 0 && !q.runs[i].accepts(&l, meta, destinations) {
 		i--
 	}
 	if i < 0 || (!meta.Has(Finished) && q.overtakes(i, destinations)) {
@@ -37,7 +42,8 @@ func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations .
 	r.lineages = append(r.lineages, l)
 }
 
-// overtakes reports whether a message added to the i'th run would pass a later one of its destinations.
+// overtakes reports whether a message added to the i'th run would pass an earlier message
+// to one of its destinations.
 func (q *Requeue) overtakes(i int, destinations []string) bool {
 	return slices.ContainsFunc(q.runs[i+1:], func(r run) bool {
 		return !r.meta.Has(Finished) &&
@@ -59,7 +65,8 @@ func (q *Requeue) Entries() (entries []journal.Entry) {
 			}
 			e.Routes = []journal.Route{{Destination: Requeues, Tally: journal.Tally{Count: uint64(n)}}}
 			route := choose(envelopes, func(int) bool { return !r.meta.Has(Finished) })
-			for _, route.Destination = range r.destinations {
+			for _, destination := range r.destinations {
+				route.Destination = destination
 				e.Routes = append(e.Routes, route)
 			}
 			entries = append(entries, e)

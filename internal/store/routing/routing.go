@@ -1,6 +1,6 @@
-// Package routing decides, as messages are accepted, which destinations they are for, and writes
-// that on their journal entries. A later edit of the config therefore cannot make a destination
-// overlook its backlog, and a destination can pass on a block without opening it.
+// Package routing decides which destinations a message is for when the message is accepted, and writes that on its
+// journal entry. So a later edit of the config cannot make a destination overlook its backlog, and a destination can
+// pass on a block without opening it.
 package routing
 
 import (
@@ -15,11 +15,11 @@ import (
 
 // Names of routes that no configured destination can have.
 const (
-	// Accepted is the route of every new message. It has no queue: its tally is their count.
+	// Accepted is the route of every new message. It has no queue, and only counts the messages.
 	Accepted = ""
 	// Unrouted is the route of a message that arrived on the link and that no destination takes.
 	Unrouted = "(unrouted)"
-	// Requeues is a route of every requeued record, by which a search knows the segments that have any.
+	// Requeues is a route of every requeued record, so that a search can tell which segments hold one.
 	Requeues = "(requeued)"
 
 	delayedPrefix   = "(delayed)"
@@ -51,7 +51,7 @@ type Rule struct {
 	// not have its name. It may be nil.
 	MayBeSite func(name string) bool
 
-	onlyToAll bool
+	broadcastsOnly bool // the destination takes no message that is addressed to one site
 }
 
 // Takes reports whether the rule matches a topic.
@@ -62,7 +62,7 @@ func (r *Rule) Takes(topic string) bool {
 // ID is equal for rules with the same topics.
 func (r *Rule) ID() uint64 { return xxhash.Sum64String(strings.Join(r.Topics, "\n")) >> 29 }
 
-// A Table is the rules of all a node's destinations. It does not change once in use.
+// A Table is the rules of all a node's destinations. A table does not change once it is in use.
 type Table []Rule
 
 // Takes reports whether any rule matches a topic.
@@ -91,7 +91,7 @@ func (t Table) Forwards(topic string) (forwards, sinks bool) {
 	return forwards, sinks
 }
 
-// Pack appends the entries for new messages to dst. It sets Sunk on those that go both to a sink
+// Pack appends the entries for new messages to dst. It sets Sunk on each message that goes both to a sink
 // and to another relay.
 func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
 	return t.PackInto(nil, dst, envelopes)
@@ -117,10 +117,8 @@ func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []
 // Entry returns the entry for a block of new messages, whose content is envelopes.
 func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journal.Entry {
 	e := journal.Entry{Count: len(envelopes), Body: block, Meta: Meta{}.encode(envelopes), Tags: Tags(envelopes)}
-	e.Routes = append(
-		make([]journal.Route, 0, 2),
-		journal.Route{Destination: Accepted, Tally: journal.Tally{Count: uint64(len(envelopes))}},
-	)
+	e.Routes = make([]journal.Route, 1, 2)
+	e.Routes[0] = journal.Route{Destination: Accepted, Tally: journal.Tally{Count: uint64(len(envelopes))}}
 	add := func(destination string, rule uint64, takes func(int) bool) {
 		if route := choose(envelopes, takes); route.Tally.Count > 0 {
 			route.Destination = destination
@@ -134,11 +132,10 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 	}
 	for i := range t {
 		rule := &t[i]
-		add(
-			rule.Destination,
-			rule.ID(),
-			func(i int) bool { return rule.offers(&envelopes[i]) && (rule.Sites == nil || envelopes[i].To == "") },
-		)
+		add(rule.Destination, rule.ID(), func(i int) bool {
+			m := &envelopes[i]
+			return rule.offers(m) && (rule.Sites == nil || m.To == "") // an addressed message has its site's route
+		})
 		if rule.Sites != nil {
 			e.Routes = appendAddressed(e.Routes, rule, envelopes)
 		} else if delays && rule.Sink {
@@ -149,6 +146,7 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 	return e
 }
 
+// appendDelayed appends the route that counts a sink's delayed messages, if it has any.
 func appendDelayed(routes []journal.Route, rule *Rule, envelopes []envelope.Envelope) []journal.Route {
 	route := journal.Route{Destination: Delayed(rule.Destination)}
 	for i := range envelopes {
@@ -162,14 +160,14 @@ func appendDelayed(routes []journal.Route, rule *Rule, envelopes []envelope.Enve
 	return append(routes, route)
 }
 
-// choose returns the route of the messages that takes picks, by their topic, origin and site alone.
+// choose returns the route of the messages that takes picks. takes must depend only on a message's topic and site,
+// since it is not asked again for a message that has the same as the one before.
 func choose(envelopes []envelope.Envelope, takes func(i int) bool) (route journal.Route) {
 	var mask [envelope.BlockCount / 8]byte
 	var taken bool
 	for i := range envelopes {
 		e := &envelopes[i]
-		if before := &envelopes[max(i-1, 0)]; i == 0 || e.Topic != before.Topic || e.Origin != before.Origin ||
-			e.To != before.To {
+		if i == 0 || e.Topic != envelopes[i-1].Topic || e.To != envelopes[i-1].To {
 			taken = takes(i)
 		}
 		if taken {

@@ -8,8 +8,8 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A destination with sites has a route under its own name for the messages to all of them, so those
-// are stored once, and one for each site that a message is addressed to.
+// A destination with sites has two kinds of route. Broadcasts take the route with the destination's own name, so
+// each is stored once. A message that is addressed to one site takes that site's route.
 
 // A Roster says which sites a destination keeps a queue for. It never blocks.
 type Roster interface{ Has(site string) bool }
@@ -32,9 +32,9 @@ func Owner(route string) string {
 // Addressed returns the name of the route that counts a destination's new messages to single sites.
 func Addressed(destination string) string { return addressedPrefix + destination }
 
-// offers reports whether the rule takes a message, if it has the site that the message is for.
+// offers reports whether the rule takes a message. It does not check that the site of an addressed message exists.
 func (r *Rule) offers(e *envelope.Envelope) bool {
-	return r.Takes(e.Topic) && (e.To == "" || !r.onlyToAll)
+	return r.Takes(e.Topic) && (e.To == "" || !r.broadcastsOnly)
 }
 
 // Route returns the route by which the rule's destination takes a message, or false.
@@ -48,7 +48,7 @@ func (r *Rule) Route(e *envelope.Envelope) (string, bool) {
 	return SiteRoute(r.Destination, e.To), r.Sites.Has(e.To)
 }
 
-// Keeps reports whether a queue would still take a topic. A site's keeps what it has been given.
+// Keeps reports whether a queue would still take a topic. A site's queue keeps all that it has been given.
 func (t Table) Keeps(queue, topic string) bool {
 	destination, site := SplitRoute(queue)
 	rule := t.Find(destination)
@@ -63,19 +63,19 @@ func (t Table) Without(destination string) Table {
 	return slices.DeleteFunc(slices.Clone(t), func(r Rule) bool { return r.Destination == destination })
 }
 
-// Below returns the table for messages that have come down to this site on a destination. One that is
-// addressed has arrived, and goes to none of this node's own sites.
+// Below returns the table for messages that have come down to this site on a destination. An addressed
+// message has then arrived, and goes to none of this node's own sites.
 func (t Table) Below(destination string) Table {
 	t = t.Without(destination)
 	for i := range t {
-		t[i].onlyToAll = t[i].Sites != nil
+		t[i].broadcastsOnly = t[i].Sites != nil
 	}
 	return t
 }
 
 // appendAddressed appends a route for each site that a rule has messages for, and one that counts them all.
 func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.Envelope) []journal.Route {
-	var indexes map[string]int
+	var indexes map[string]int // of each site's route
 	sum := journal.Route{Destination: Addressed(rule.Destination)}
 	for i := range envelopes {
 		e := &envelopes[i]
@@ -85,12 +85,13 @@ func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.En
 		k, known := indexes[e.To]
 		if !known && !rule.Sites.Has(e.To) {
 			continue
-		} else if !known {
+		}
+		if !known {
 			if indexes == nil {
 				indexes = map[string]int{}
 			}
 			k = len(routes)
-			indexes[e.To] = len(routes)
+			indexes[e.To] = k
 			routes = append(routes, journal.Route{Destination: SiteRoute(rule.Destination, e.To), Rule: rule.ID()})
 		}
 		r := &routes[k]
@@ -123,12 +124,13 @@ func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) boo
 	return !taken || slices.ContainsFunc(t, func(r Rule) bool { return r.Sites != nil && r.offers(e) })
 }
 
-// Union returns a route with the records of two routes of one entry. Either may be nil. Its Before
-// lacks that of a missing one.
+// Union returns a route with the records of two routes of one entry. Either may be nil. The result's Before
+// then leaves out the running total of the missing route.
 func Union(a, b *journal.Route) *journal.Route {
 	if a == nil {
 		return b
-	} else if b == nil {
+	}
+	if b == nil {
 		return a
 	}
 	both := &journal.Route{

@@ -10,7 +10,7 @@ import (
 // journal. Its zero value stands for a record that nobody awaits a receipt for.
 type Source struct{ Lane, Position uint64 }
 
-// Sources are the sources of some records, by lane. A nil one is empty.
+// Sources are the sources of some records, by lane. A nil Sources is empty.
 type Sources map[uint64]envelope.Runs
 
 // Add adds a source, unless it is zero.
@@ -28,7 +28,7 @@ func (ss *Sources) AddRun(lane uint64, r envelope.Run) {
 	(*ss)[lane] = (*ss)[lane].Add(r.First, r.End)
 }
 
-// SetSources notes on an entry of new messages the position that each has on a lane.
+// SetSources stores, on an entry of new messages, the position that each message has on its sender's lane.
 func SetSources(e *journal.Entry, lane uint64, positions envelope.Runs) {
 	addField(e, tagLane, positions.Append(wire.Uints(nil, lane), 0))
 }
@@ -52,7 +52,8 @@ func (ls *Lineages) Source(i int) Source {
 	return Source{}
 }
 
-// AddSources adds the sources of the records that take a route, and that pick takes. A nil pick takes all.
+// AddSources adds to dst the source of each record that is on a route, and that pick accepts. A nil pick accepts
+// every record.
 func (ls *Lineages) AddSources(dst *Sources, route *journal.Route, pick func(position uint64) bool) {
 	if ls.stored == nil && (ls.runs == nil || (len(route.Mask) == 0 && pick == nil)) {
 		for _, r := range ls.runs {

@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Tag returns the tag by which a journal finds the records with an id. It is stored.
+// Tag returns the tag by which a journal finds the records with an id. Tags are stored, so the hash cannot change.
 func Tag(id string) journal.Tag { return journal.Tag(xxhash.Sum64String(id)) }
 
 // Tags returns the Tags of an entry that holds some envelopes.
@@ -19,7 +19,7 @@ func Tags(envelopes []envelope.Envelope) []byte {
 	return tags
 }
 
-// TagsOf returns the Tags of an entry whose body is a block. They are empty if that is malformed.
+// TagsOf returns the Tags of an entry whose body is a block. The result is empty if the block is malformed.
 func TagsOf(e *journal.Entry) []byte {
 	envelopes, _ := envelope.Block(e.Body).Unpack(nil)
 	return Tags(envelopes)

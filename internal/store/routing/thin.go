@@ -32,15 +32,15 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 		if MetaOf(e).Has(Finished) {
 			r.Tally = journal.Tally{}
 		}
-		r.Before = old.Before.Plus(old.Tally.Minus(r.Tally))
-		if kept { // so the running total after the entry stays
+		r.Before = old.Before.Plus(old.Tally.Minus(r.Tally)) // so the running total after the entry stays the same
+		if kept {
 			thin.Routes = append(thin.Routes, r)
 		}
 	}
 
 	var previous envelope.Envelope
 	for i := range envelopes {
-		if !keep(i) { // fields equal to the record's before take no room
+		if !keep(i) { // a field that repeats the previous record's takes no room
 			envelopes[i] = envelope.Envelope{
 				Topic:       previous.Topic,
 				Origin:      previous.Origin,
@@ -54,7 +54,7 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 	}
 	block, n := envelope.PackTightly(envelopes)
 	if n < len(envelopes) {
-		thin.Body = slices.Clone(e.Body) // it was full to the byte, and loses only its routes
+		thin.Body = slices.Clone(e.Body) // the thinned block would not fit, so only the routes change
 	} else {
 		thin.Body = block
 	}

@@ -1,0 +1,135 @@
+package deduper
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// A batch ends with the entry that takes it past either of these.
+const (
+	batchCount = 4096
+	batchBytes = 8 << 20
+)
+
+// A Batch is the claims of some consecutive records.
+type Batch struct {
+	From   Cursor
+	End    journal.Place
+	Oldest time.Time // when the first of the records was accepted
+
+	claims []dedupe.Claim
+	routed []journal.Entry // the entries that have claims, with only their places and routes
+	linked []journal.Entry // those of them that may have come on the link, without their bodies
+}
+
+// destinations returns where the record with the i'th claim goes.
+func (b *Batch) destinations(i int) []string {
+	position := b.claims[i].Token.Position
+	k := sort.Search(len(b.routed), func(k int) bool { return b.routed[k].Place.Position > position })
+	e := &b.routed[k-1]
+	return routing.DestinationsOf(e, int(position-e.Place.Position))
+}
+
+// Read returns the next batch from a cursor, up to a position at most. The batch has the records that are new to
+// dedupe, and that go to one of the cursor's sinks.
+func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
+	b := &Batch{
+		From:   from,
+		End:    from.Place,
+		claims: make([]dedupe.Claim, 0, min(to-from.Place.Position, batchCount+256)),
+	}
+	r := batchReader{deduper: d, batch: b, duplicates: d.set(dedupe.Duplicate, "").Reader()}
+	for e, err := range d.journal.Scan(from.Place, to) {
+		if err != nil {
+			return nil, err
+		}
+		if len(b.claims) >= batchCount || r.bytes >= batchBytes {
+			return b, nil
+		}
+		if err := r.add(e); err != nil {
+			return nil, err
+		}
+		b.End = e.End()
+	}
+	b.End.Position = to
+	return b, nil
+}
+
+// A batchReader fills one batch.
+type batchReader struct {
+	deduper    *Deduper
+	batch      *Batch
+	duplicates *positions.Reader // a record that is known to be a duplicate makes no second claim
+	bytes      int
+
+	// Memory that each entry reuses.
+	unpacker envelope.Unpacker
+	routes   []*journal.Route
+	claims   []dedupe.Claim
+}
+
+// add adds the claims of an entry's records.
+func (r *batchReader) add(e *journal.Entry) error {
+	b := r.batch
+	r.routes = r.routes[:0]
+	for _, sink := range b.From.Sinks {
+		if route := e.Route(sink); route != nil {
+			r.routes = append(r.routes, route)
+		}
+	}
+	if len(r.routes) == 0 || !routing.MetaOf(e).NewToDedupe() {
+		return nil
+	}
+	claims, err := r.claimsOf(e.Body)
+	if err != nil {
+		return err
+	}
+
+	r.bytes += envelope.Block(e.Body).Size()
+	if b.Oldest.IsZero() {
+		b.Oldest = e.Time
+	}
+	b.routed = append(b.routed, journal.Entry{Place: e.Place, Routes: e.Routes})
+	if len(e.Meta) > 0 {
+		bare := journal.Entry{Count: e.Count, Routes: e.Routes, Meta: slices.Clone(e.Meta), Place: e.Place}
+		b.linked = append(b.linked, bare)
+	}
+
+	lineages := routing.LineagesOf(e)
+	for i, claim := range claims {
+		position := e.Place.Position + uint64(i)
+		if position < b.From.Place.Position || claim.Key == (dedupe.Key{}) || r.duplicates.Has(position) {
+			continue
+		}
+		if !slices.ContainsFunc(r.routes, func(route *journal.Route) bool { return route.Has(i) }) {
+			continue
+		}
+		claim.Token.Epoch = e.Epoch
+		claim.Token.Position = position
+		claim.Home = lineages.Home(i) + 1
+		b.claims = append(b.claims, claim)
+	}
+	return nil
+}
+
+// claimsOf returns a claim for each message of a block, without its epoch and position. The result is valid until
+// the next call.
+func (r *batchReader) claimsOf(block envelope.Block) ([]dedupe.Claim, error) {
+	if previewed := r.deduper.previews.take(block); previewed != nil {
+		return previewed, nil
+	}
+	envelopes, err := r.unpacker.Unpack(block)
+	if err != nil {
+		return nil, err
+	}
+	r.claims = append(r.claims[:0], make([]dedupe.Claim, len(envelopes))...)
+	r.deduper.claimsOf(r.claims, envelopes)
+	return r.claims, nil
+}
