@@ -53,7 +53,7 @@
 // Each seed also adds some features, each of which has a file. The flag -with picks them, as in -with budget,forget.
 // Once the faults are healed, a feature may probe for progress:
 //
-//	HELD BACK      budget: a link waits, though the rest of its budget has room for its backlog
+//	HELD BACK      budget: a link waits for a budget for a message that has expired
 //	NO FAILOVER    prefer-first: a link stays with a first relay that refuses batches; NO RETURN is the reverse
 //	LATE RESEND    two-addresses: a wiped relay is taken for a sibling
 //	STUCK          max-pending: a full ring does not drain

@@ -45,7 +45,7 @@ func (s *topology) addForget() *feature {
 	shop := pick(s.rand, office.shops[1:]...)
 	return &feature{
 		faults:       []func(){func() { s.forgetWhileMessagesWait(shop) }, s.inviteAgain},
-		heal:         s.inviteAgain,
+		heal:         s.inviteEverywhere,
 		afterReclaim: func() { s.forgetForGood(shop) },
 	}
 }

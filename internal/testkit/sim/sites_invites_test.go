@@ -29,7 +29,7 @@ func (s *topology) addLostInvites() *feature {
 	}
 	return &feature{
 		faults: []func(){func() { s.wipeWithInvites(pick(s.rand, office.running()...)) }, s.inviteAgain},
-		heal:   s.inviteAgain,
+		heal:   s.inviteEverywhere,
 	}
 }
 
@@ -44,20 +44,33 @@ func (s *topology) wipeWithInvites(h *host) {
 	}}, pick(s.rand, 0, s.length()))
 }
 
-// inviteAgain puts the file of invites back at each head office that lacks an invite and has a working disk.
+// inviteAgain puts the file of invites back at each head office that lacks an invite, and whose disk has had no fault.
 func (s *topology) inviteAgain() {
-	office := s.headOffice()
-	for _, h := range office.running() {
-		if !h.lacksInvites.Load() {
-			continue
-		}
-		err := h.volume().WriteFile(invitesFile, office.invites())
-		h.logf("invites the shops again: %v", err)
-		time.Sleep(3 * time.Second) // for the relay to read the file
-		if err == nil {
-			h.lacksInvites.Store(false)
+	for _, h := range s.headOffice().running() {
+		if h.trap.Load() == nil {
+			h.logf("is to invite the shops again: %v", s.restoreInvites(h))
 		}
 	}
+}
+
+// inviteEverywhere is inviteAgain for disks that are healed.
+func (s *topology) inviteEverywhere() {
+	for _, h := range s.headOffice().running() {
+		s.await(time.Minute, time.Second, func() error { return s.restoreInvites(h) })
+	}
+}
+
+func (s *topology) restoreInvites(h *host) error {
+	if !h.lacksInvites.Load() {
+		return nil
+	}
+	if err := h.volume().WriteFile(invitesFile, s.headOffice().invites()); err != nil {
+		return err
+	}
+	s.sleepFree(3 * time.Second) // for the relay to read the file
+	s.noteRisks()
+	h.lacksInvites.Store(false)
+	return nil
 }
 
 // noteUnroutable marks the messages that a head office may have no site for, at this moment.

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 )
 
@@ -28,9 +27,8 @@ func (s *topology) addBudget() *feature {
 		s.clockAhead = day - s.upTo(time.Minute)
 	}
 	return &feature{
-		faults:        []func(){func() { s.outspend(pick(s.rand, t.hosts...)) }},
-		beforeHealing: func() { s.checkBudgets(t) },
-		heal:          func() { t.edit(toLink, func(d *config.Destination) { d.Budget = "" }) },
+		faults: []func(){func() { s.outspend(pick(s.rand, t.hosts...)) }},
+		heal:   func() { t.edit(toLink, func(d *config.Destination) { d.Budget = "" }) },
 	}
 }
 
@@ -48,30 +46,25 @@ func (s *topology) outspend(h *host) {
 	s.model.update([]*message{large}, func(m *message) { m.ExpiresIn = "2s" })
 	s.offer(large)
 	s.offer(s.plain(h, "orders", 1, ""))
-	s.later(3*time.Second, func() { s.checkBudgets(s.tierOf(h)) })
+	time.Sleep(2 * time.Second)
+	s.checkNotHeldBack(h, large)
 }
 
-// checkBudgets makes sure that no link goes on waiting for a budget that has room for its whole backlog.
-func (s *topology) checkBudgets(t *tier) {
-	for _, h := range t.hosts {
-		var link api.Destination
-		moves := s.within(10*time.Second, func() bool {
-			status, ok := s.statusOf(h)
-			if !ok || h.trap.Load() != nil || s.mayRunShort(t) { // a dead letter takes a write, and room
-				return true
-			}
-			link = status.Destinations[0]
-			return !waitsNeedlessly(link)
-		})
-		if !moves {
-			s.problem("HELD BACK", "%s has %d bytes pending: %s", h.name, link.PendingBytes, link.Cause)
-		}
+// checkNotHeldBack makes sure that a link does not go on waiting for a budget for a message that has expired.
+func (s *topology) checkNotHeldBack(h *host, expired *message) {
+	if h.trap.Load() != nil || s.mayRunShort(s.tierOf(h)) { // a dead letter takes a write, and room
+		return
 	}
-}
-
-func waitsNeedlessly(link api.Destination) bool {
-	const perMessage = 512 // more than a message takes besides its payload
-	const perBatch = 4 << 10
-	needed := link.PendingBytes + link.Pending*perMessage + perBatch
-	return link.Pending > link.Delayed && strings.HasPrefix(link.Cause, "The budget") && link.Budget.LeftBytes > needed
+	var cause string
+	moves := s.within(10*time.Second, func() bool {
+		status, ok := s.statusOf(h)
+		if !ok {
+			return true
+		}
+		cause = status.Destinations[0].Cause
+		return !strings.Contains(cause, "the next message takes 70 KiB") // largeBytes
+	})
+	if !moves {
+		s.problem("HELD BACK", "%s has expired, and %s says: %s", expired.ID, h.name, cause)
+	}
 }

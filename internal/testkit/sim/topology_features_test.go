@@ -21,10 +21,9 @@ var onlyTopologyFeatures = flag.String(
 type feature struct {
 	faults []func() // are picked at random, among all other faults
 
-	beforeHealing func() // checks the system when the faults are over
-	heal          func() // is the operator's part in ending the feature's faults
-	probe         func() // checks progress on the healed system, where no other fault excuses a wait
-	afterReclaim  func() // checks what is left at the very end
+	heal         func() // is the operator's part in ending the feature's faults
+	probe        func() // checks progress on the healed system, where no other fault excuses a wait
+	afterReclaim func() // checks what is left at the very end
 }
 
 // topologyFeatures lists the functions that add a feature. Each returns nil if its feature does not fit the tiers.

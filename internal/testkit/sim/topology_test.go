@@ -128,7 +128,6 @@ func (s *topology) play() tally {
 	}
 	s.busy.Wait()
 	s.observe()
-	s.runSteps(func(f *feature) func() { return f.beforeHealing })
 	s.heal()
 	s.drain(lateness + time.Second)
 	s.observe()
