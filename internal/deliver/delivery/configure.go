@@ -11,6 +11,7 @@ import (
 
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/delivery/lease"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/routing"
@@ -241,6 +242,7 @@ func (e *Engine) adopt(s Settings, specs []*driver.Spec) {
 		}
 	}
 	e.destinations = next
+	lease.ForgetOthers(e.Dir.Messages, specs)
 	e.retryDefault = s.RetryEnabled
 	e.retrySwitch = nil
 	e.Dir.SetUsers(users)

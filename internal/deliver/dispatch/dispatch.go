@@ -2,7 +2,7 @@
 // of one key in order. It decides which message goes next, whose fault a failure is, and what
 // becomes of the message. A Dispatcher does no I/O and reads no clock.
 //
-// It holds a window of messages in memory, from the queue and from the parked store. Its driver
+// It keeps a window of messages in memory, from the queue and from the parked store. Its driver
 // fills the window, makes a call for each lease or hands it to a worker, and stores the outcomes.
 //
 // Invariants:
@@ -12,6 +12,8 @@
 //   - Retries get at most half of the slots. While calls are slow, the messages that arrived with the
 //     slow ones leave a quarter free, and the newest go ahead.
 //   - While everything fails, trials go to messages that have not been tried, from the whole backlog.
+//   - A message whose lease has run out is fetched alone. Only a lease that was alone counts when it runs out.
+//   - Memory follows the messages in the window, and not those that were read with them.
 package dispatch
 
 import (
@@ -24,11 +26,11 @@ import (
 
 // Settings are what a dispatcher needs to know of its destination.
 type Settings struct {
-	Slots   int  // leases at once
-	HoldKey bool // a dead letter holds back the later messages of its key
-	Fetched bool // workers ask for leases and set their length, so no failure or delay is the destination's
-	Policy  retry.Policy
-	Takes   func(topic string) bool
+	Slots    int  // leases at once
+	BlockKey bool // a dead letter blocks the later messages of its key
+	Fetched  bool // workers ask for leases and set their length, so no failure or delay is the destination's
+	Policy   retry.Policy
+	Takes    func(topic string) bool
 }
 
 // Progress is the durable part of a queue, which a dispatcher moves.
@@ -50,12 +52,15 @@ type Dispatcher struct {
 	health
 	outcomes
 	sampling sampling
+	grants   grants
+	sparse   sparseReads
 }
 
 // New returns a dispatcher that reads on from a cursor.
 func New(s Settings, p Progress, from queue.Cursor) *Dispatcher {
 	d := &Dispatcher{settings: s, progress: p, window: newWindow(from), keys: newKeys()}
 	d.allowed = s.Slots
+	d.grants.byHome = map[uint64]*Message{}
 	return d
 }
 
@@ -69,22 +74,31 @@ func (d *Dispatcher) Configure(s Settings) {
 
 // A Message is one message in the window. Only its dispatcher changes it.
 type Message struct {
-	parked.Message // its Ref is zero unless it came from the parked store
+	// The content, whose Ref is zero unless it came from the parked store. The dispatcher may replace it with
+	// a copy. So another goroutine must be given a pointer to the envelope, and never the Message.
+	*parked.Message
+
+	shared      *sharedRead // the read that the content points into; nil if the content is a copy
+	sharedIndex int         // among the users of that read
 
 	source   source
 	state    messageState
 	at       queue.Cursor // right before its record, if it came from the queue
 	next     *Message     // among the open records
 	previous *Message
-	open     bool // it is among those, so the cursor waits for it
+	open     bool // it is among the open records, so the cursor waits for it
 
 	class    class     // whose slot its lease takes
-	suspect  bool      // and it counts among the slow ones
+	suspect  bool      // its lease counts among the slow ones
 	trial    bool      // it was leased while the destination was failing
 	number   uint64    // of its latest lease, among all
 	began    time.Time // that lease
 	failure  error     // of its latest call in this window
 	failedAt uint64    // the number of the newest lease then
+
+	grant    grant
+	alone    bool     // a lease of it has run out
+	sameHome *Message // see grants.byHome
 }
 
 // A source is where a message in the window came from.
@@ -108,6 +122,9 @@ const (
 	gone
 )
 
+// Leased reports whether a message's lease is out.
+func (m *Message) Leased() bool { return m.state == leased || m.state == withdrawn }
+
 // Withdrawn reports whether an operator has taken a leased message out of delivery.
 func (m *Message) Withdrawn() bool { return m.state == withdrawn }
 
@@ -117,7 +134,7 @@ func (m *Message) Position() uint64 { return m.at.Position }
 func (m *Message) queued() bool    { return m.source <= fromSample }
 func (m *Message) key() parked.Key { return parked.Key{Origin: m.Origin, Key: m.Key} }
 
-// order is what its source sorts it by.
+// order returns the number by which the messages of one source are sorted.
 func (m *Message) order() uint64 {
 	if m.queued() {
 		return m.Position()

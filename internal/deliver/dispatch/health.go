@@ -136,6 +136,7 @@ func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64,
 	} else if !lately && retrying >= maxStreak { // a few that fail for ever say nothing of the destination
 		d.streak++
 	}
+	proven := d.proven || (r.Status == d.provenStatus && r.Outcome != sink.Failed)
 	switch pause := r.RetryAfter > 0 && !own; {
 	case d.cause != nil && pause && r.RetryAfter > d.cause.RetryAfter:
 		d.blame(r)
@@ -145,7 +146,7 @@ func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64,
 		if !aboutOneMessage(&r) || d.roundSize(&r) == 1 {
 			d.blame(r)
 		}
-	case own && (d.streak < maxStreak || (lately && (d.proven || r.Status == d.provenStatus && r.Outcome != sink.Failed))):
+	case own && (d.streak < maxStreak || (lately && proven)):
 	case own || (d.passed > 0 && aboutOneMessage(&r) && d.settings.Slots > 1 && d.settings.Policy.Enabled):
 		d.round = &round{left: d.roundSize(&r)}
 		d.cause = &r
@@ -213,7 +214,8 @@ func (d *Dispatcher) pickTrial(now time.Time) *Message {
 		m = d.chooseTrial(r)
 	}
 	switch {
-	case over && d.cause != nil && d.cause.Outcome == sink.Failed: // its trials may hang, and must not keep new messages from theirs
+	case over && d.cause != nil && d.cause.Outcome == sink.Failed:
+		// The round's trials may hang, and must not keep new messages from theirs.
 		d.blame(*d.cause)
 	case m != nil || d.trials > 0:
 	case r.retries && r.began.IsZero(): // the timer has ended, and the next message to come will be the trial
@@ -279,12 +281,9 @@ func (d *Dispatcher) anyUntried() *Message {
 	if len(far) > 0 {
 		at := part*float64(uint64(len(near))+max(d.unread, 1)) - float64(len(near))
 		if at >= 0 || len(near) == 0 {
-			return nearest(
-				far,
-				far[0].Position()+uint64(
-					max(at, 0)/float64(max(d.unread, 1))*float64(last(far).Position()-far[0].Position()),
-				),
-			)
+			share := max(at, 0) / float64(max(d.unread, 1))
+			span := last(far).Position() - far[0].Position()
+			return nearest(far, far[0].Position()+uint64(share*float64(span)))
 		}
 		return near[min(int(at+float64(len(near))), len(near)-1)]
 	}

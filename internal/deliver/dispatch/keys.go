@@ -14,7 +14,7 @@ const maxCrowding = 10 * time.Second
 type keys struct {
 	running map[parked.Key][]*Message // in the window; only the first may be leased
 
-	// These keys are held in the parked store, though it does not show that yet.
+	// These keys are blocked in the parked store, though it does not show that yet.
 	adding   map[parked.Key]int // how many of their records are on their way there
 	updating map[parked.Key]int // how many of their parked messages are getting a new disposition
 }
@@ -35,25 +35,30 @@ func (ks *keys) busy(k parked.Key) bool {
 	return ks.running[k] != nil || ks.adding[k]+ks.updating[k] > 0
 }
 
-// enqueue puts a message in its turn. If its key is held in the parked store, it joins it there.
-func (d *Dispatcher) enqueue(m *Message, held bool) {
+// enqueue puts a message in its turn. If its key is blocked in the parked store, the message is parked too.
+func (d *Dispatcher) enqueue(m *Message, blocked bool) {
 	if m.Key == "" {
 		d.makeRunnable(m)
 		return
 	}
 	k := m.key()
-	if held || d.updating[k] > 0 || (m.queued() && d.adding[k] > 0) {
+	if blocked || d.updating[k] > 0 || (m.queued() && d.adding[k] > 0) {
 		d.follow(m)
 		return
 	}
-	d.running[k] = append(d.running[k], m)
-	if len(d.running[k]) == 1 {
+	turns := append(d.running[k], m)
+	d.setTurns(turns)
+	if len(turns) == 1 {
 		d.makeRunnable(m)
 	}
 }
 
+// setTurns stores the messages of one key. An assignment to a map also replaces the strings of its key.
+// These are taken from the first message, so that the map keeps no memory of a message that has left.
+func (ks *keys) setTurns(turns []*Message) { ks.running[turns[0].key()] = turns }
+
 // nextOfKey lets the message after m have its turn, or sends the rest of the key to the parked store.
-func (d *Dispatcher) nextOfKey(m *Message, hold bool) {
+func (d *Dispatcher) nextOfKey(m *Message, block bool) {
 	if m.Key == "" {
 		return
 	}
@@ -61,8 +66,8 @@ func (d *Dispatcher) nextOfKey(m *Message, hold bool) {
 	rest := d.running[k]
 	rest[0] = nil
 	rest = rest[1:]
-	if len(rest) > 0 && !hold {
-		d.running[k] = rest
+	if len(rest) > 0 && !block {
+		d.setTurns(rest)
 		d.makeRunnable(rest[0])
 		return
 	}
@@ -80,8 +85,8 @@ func (d *Dispatcher) crowds(m *Message, now time.Time) bool {
 		return false
 	}
 	rest := len(d.running[m.key()]) - 1
-	return rest > window.count/4 &&
-		now.Sub(m.began) > maxCrowding/time.Duration(min(uint64(rest)+d.unread, 2*ReadCount))
+	calls := min(uint64(rest)+d.unread, 2*ReadCount)
+	return rest > window.count/4 && now.Sub(m.began) > maxCrowding/time.Duration(calls)
 }
 
 // follow has a message wait in the parked store, from where its key goes on in order.
@@ -103,7 +108,7 @@ func (d *Dispatcher) unqueueAll(out map[*Message]bool) {
 			delete(d.running, k)
 			continue
 		}
-		d.running[k] = turns
+		d.setTurns(turns)
 		if turns[0] != first {
 			d.makeRunnable(turns[0])
 		}

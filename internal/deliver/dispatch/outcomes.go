@@ -11,8 +11,8 @@ import (
 // outcomes are what has yet to be stored. Records that are parked need room, and may have to wait for
 // it. Changes to parked messages make room, so they do not wait for those.
 type outcomes struct {
-	settled *Settlement
-	toPark  []toPark
+	update *Update
+	toPark []toPark
 }
 
 type toPark struct {
@@ -20,26 +20,26 @@ type toPark struct {
 	as parked.Message
 }
 
-// A Settlement is changes to parked messages, for one commit.
-type Settlement struct {
+// An Update is changes to parked messages, for one commit.
+type Update struct {
 	Change queue.Change
 
 	refs []uint64
-	keys []parked.Key // that it holds
+	keys []parked.Key // that stay blocked until the commit
 }
 
-func (s *Settlement) add(m *Message, holds bool) {
-	s.refs = append(s.refs, m.Ref)
-	if holds {
-		s.keys = append(s.keys, m.key())
+func (u *Update) add(m *Message, blocksKey bool) {
+	u.refs = append(u.refs, m.Ref)
+	if blocksKey {
+		u.keys = append(u.keys, m.key())
 	}
 }
 
-func (d *Dispatcher) settling() *Settlement {
-	if d.settled == nil {
-		d.settled = &Settlement{}
+func (d *Dispatcher) nextUpdate() *Update {
+	if d.update == nil {
+		d.update = &Update{}
 	}
-	return d.settled
+	return d.update
 }
 
 // setAside gives a message a disposition. A record stays in the window until that is stored.
@@ -53,34 +53,34 @@ func (d *Dispatcher) setAside(m *Message, as parked.Message) {
 		}
 		return
 	}
-	d.settling().Change.Update(&m.Message, as)
-	d.settling().add(m, as.Keyed)
+	d.nextUpdate().Change.Update(m.Message, as)
+	d.nextUpdate().add(m, as.Keyed)
 	if as.Keyed {
 		count(d.updating, m.key(), 1)
 	}
 	d.drop(m)
 }
 
-// Unstored reports whether there is anything for TakeSettlement or NextParking.
-func (d *Dispatcher) Unstored() bool { return d.settled != nil || len(d.toPark) > 0 }
+// Unstored reports whether there is anything for TakeUpdate or NextParking.
+func (d *Dispatcher) Unstored() bool { return d.update != nil || len(d.toPark) > 0 }
 
 // Unparked reports whether there is anything for NextParking.
 func (d *Dispatcher) Unparked() bool { return len(d.toPark) > 0 }
 
-// TakeSettlement returns the changes to parked messages so far, or nil. The driver must commit them,
-// and call Settled, before it reads the parked store again.
-func (d *Dispatcher) TakeSettlement() (s *Settlement) {
-	s = d.settled
-	d.settled = nil
-	return s
+// TakeUpdate returns the changes to parked messages so far, or nil. The driver must commit them,
+// and call Updated, before it reads the parked store again.
+func (d *Dispatcher) TakeUpdate() *Update {
+	u := d.update
+	d.update = nil
+	return u
 }
 
-// Settled says that a settlement is committed.
-func (d *Dispatcher) Settled(s *Settlement) {
-	for _, ref := range s.refs {
+// Updated says that an update is committed.
+func (d *Dispatcher) Updated(u *Update) {
+	for _, ref := range u.refs {
 		delete(d.loaded, ref)
 	}
-	for _, k := range s.keys {
+	for _, k := range u.keys {
 		count(d.updating, k, -1)
 	}
 }

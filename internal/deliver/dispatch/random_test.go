@@ -69,6 +69,7 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 			require.EqualValues(t, len(r.records), r.cursor)
 			require.True(t, r.Empty())
 			require.Zero(t, summary.Pending())
+			require.Zero(t, r.sparse.bytes)
 			require.Zero(
 				t,
 				len(r.running)+len(r.adding)+len(r.updating)+len(r.loaded)+len(r.sampled)+r.suspects+r.trials,

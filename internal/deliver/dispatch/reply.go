@@ -16,18 +16,18 @@ const expiryMargin = 50 * time.Millisecond
 // Conditions are what the driver knows when a call ends.
 type Conditions struct {
 	Now      time.Time
-	StopWhen bool   // it holds
+	StopWhen bool   // stop_when is true
 	Retrying uint64 // parked messages that wait on their own timers
 
 	Delay  *time.Duration // that a worker has asked for, in place of the policy's
-	RanOut bool           // the lease did, which has been wait enough
+	RanOut bool           // the lease ran out, so the message has waited enough
 
 	MaxAttempts *int // as the call's worker saw it, in place of the policy's
 }
 
 // An Effect is what a reply means to the driver. It must ask BackOff as well.
 type Effect struct {
-	Works bool          // the destination does, so any backoff ends
+	Works bool          // the destination works, so any backoff ends
 	Wait  time.Duration // the message got a timer of its own
 }
 
@@ -59,26 +59,31 @@ func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
 		}
 	}
 	if wasWithdrawn {
-		m.state = gone
-		d.nextOfKey(m, false)
+		d.endWithdrawn(m)
 	}
 	return e
 }
 
-// Release ends a lease whose call was cancelled. That counts as no attempt.
-func (d *Dispatcher) Release(m *Message) {
+// endWithdrawn forgets a withdrawn message whose lease has ended, and lets its key go on.
+func (d *Dispatcher) endWithdrawn(m *Message) {
+	m.state = gone
+	d.unindex(m)
+	d.nextOfKey(m, false)
+}
+
+// Cancel ends a lease whose message was not tried. That counts as no attempt.
+func (d *Dispatcher) Cancel(m *Message) {
 	d.endLease(m)
 	m.Attempts--
 	if m.state == withdrawn {
-		m.state = gone
-		d.nextOfKey(m, false)
+		d.endWithdrawn(m)
 	} else {
 		d.putBack(m)
 	}
 }
 
 // Done finishes a message that waits for a lease, since a worker whose lease ran out has done it after
-// all. It reports whether it did, which it does not if that is out of the key's turn.
+// all. It does nothing, and returns false, if the message is not the first of its key.
 func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 	if m.state != waiting || !d.unschedule(m) {
 		return false
@@ -90,22 +95,20 @@ func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 
 // DoneParked is Done for a message that is in the parked store, and is not Loaded.
 func (d *Dispatcher) DoneParked(p *parked.Message) {
-	d.loaded[p.Ref] = &Message{Message: *p, source: sourceOf(p.State), state: gone}
+	d.loaded[p.Ref] = &Message{Message: p, source: sourceOf(p.State), state: gone}
 	d.finishParked(d.loaded[p.Ref])
 }
 
 func (d *Dispatcher) finishParked(m *Message) {
-	d.settling().Change.Delivered(&m.Message)
-	d.settling().add(m, false)
+	d.nextUpdate().Change.Delivered(m.Message)
+	d.nextUpdate().add(m, false)
 }
 
 func (d *Dispatcher) finish(m *Message, now time.Time) {
 	crowds := d.crowds(m, now)
 	if m.queued() {
-		d.progress.Finish(
-			queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source},
-			true,
-		)
+		record := queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source}
+		d.progress.Finish(record, true)
 	} else {
 		d.finishParked(m)
 	}
@@ -125,6 +128,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	}
 	m.failure = r.Err
 	m.failedAt = d.started
+	m.alone = m.alone || c.RanOut
 	if c.StopWhen {
 		d.deadLetter(m, queue.Stopped(r.Err.Error()))
 		return 0
@@ -145,7 +149,12 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		}
 		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
 	default:
-		d.putBack(m)
+		if c.RanOut { // the message may kill each worker that fetches it, so the others go first
+			m.state = waiting
+			d.makeRunnable(m)
+		} else {
+			d.putBack(m)
+		}
 		if m.queued() {
 			d.progress.Failed(m.Position(), m.Attempts)
 		}
@@ -153,9 +162,9 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	return wait
 }
 
-// deadLetter parks a message as a dead letter, which holds back its key if on_dead says so.
+// deadLetter parks a message as a dead letter, which blocks its key if on_dead says so.
 func (d *Dispatcher) deadLetter(m *Message, as parked.Message) {
-	as.Keyed = d.settings.HoldKey
+	as.Keyed = d.settings.BlockKey
 	d.park(m, as)
 }
 

@@ -24,7 +24,7 @@ import (
 
 const destination = "hook"
 
-// A rig drives a dispatcher as internal/deliver/delivery does, on a fake clock. Its records are a slice, and
+// A rig drives a dispatcher as package lease does, on a fake clock. Its records are a slice, and
 // its parked store is a real one. It checks the package's invariants at every call.
 type rig struct {
 	*Dispatcher
@@ -163,9 +163,9 @@ func (r *rig) holds(items []queue.Item) []bool {
 
 // store commits the outcomes so far.
 func (r *rig) store() {
-	if s := r.TakeSettlement(); s != nil {
+	if s := r.TakeUpdate(); s != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &s.Change))
-		r.Settled(s)
+		r.Updated(s)
 	}
 	if p := r.NextParking(1<<20, time.Now()); p != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &p.Change))
@@ -237,7 +237,7 @@ func (r *rig) gateState() Gate {
 
 func (r *rig) lease() {
 	for {
-		m := r.Lease(time.Now(), r.gateState(), func() bool { return true })
+		m := r.Lease(time.Now(), r.gateState(), func(*Message) bool { return true })
 		if m == nil {
 			r.gateState()
 			return
@@ -286,7 +286,7 @@ func (r *rig) reply(c call) {
 		r.end(&c.Envelope)
 		r.observe("delivered", c.Message, "is delivered")
 	case c.reply.Outcome == sink.Refused || r.stopWhen || (limit > 0 && c.Attempts >= limit):
-		if !r.settings.HoldKey {
+		if !r.settings.BlockKey {
 			r.end(&c.Envelope)
 		}
 		r.observe("failed", c.Message, fmt.Sprintf("gets %v, its last answer", c.reply.Err))
@@ -313,6 +313,7 @@ func (r *rig) run(length time.Duration) {
 		}
 		for busy := true; busy; {
 			r.store()
+			r.FreeMemory()
 			busy = r.feed()
 			r.lease()
 			busy = busy || r.Unstored()

@@ -39,14 +39,14 @@ func (d *Dispatcher) needsSample() bool {
 
 // WantsSample reports whether the driver must call AddSample, and whether that is worth reading for.
 func (d *Dispatcher) WantsSample(now time.Time) (wants, read bool) {
-	wants = d.needsSample() ||
-		((d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden() && !now.Before(d.sampling.nextAt))
+	stuck := (d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden()
+	wants = d.needsSample() || (stuck && !now.Before(d.sampling.nextAt))
 	return wants, wants && d.hidden()
 }
 
 // AddSample replaces the untried samples with some items from beyond the window, in the queue's
-// order, which took a time to find. held says for each whether its key has a parked message.
-func (d *Dispatcher) AddSample(items []queue.Item, held []bool, took time.Duration, now time.Time) {
+// order, which took a time to find. blocked says for each whether its key has a parked message.
+func (d *Dispatcher) AddSample(items []queue.Item, blocked []bool, took time.Duration, now time.Time) {
 	d.sampling = sampling{d.round, now.Add(max(time.Second, 4*took))}
 	for _, m := range d.unscheduleAll(func(m *Message) bool { return m.source == fromSample }) {
 		d.drop(m)
@@ -57,9 +57,11 @@ func (d *Dispatcher) AddSample(items []queue.Item, held []bool, took time.Durati
 		position := item.At.Position
 		k := parked.Key{Origin: item.Origin, Key: item.Key}
 		if position >= d.read.Position && d.sampled[position] == nil && !d.progress.Finished(position) &&
-			(item.Key == "" || (!held[i] && !d.busy(k))) {
-			d.sampled[position] = d.admit(&Message{}, item, fromSample)
-			d.enqueue(d.sampled[position], false)
+			(item.Key == "" || (!blocked[i] && !d.busy(k))) {
+			m := d.admit(&parked.Message{}, item, fromSample)
+			m.Message = cloneContent(m.Message)
+			d.sampled[position] = m
+			d.enqueue(m, false)
 		}
 	}
 }

@@ -71,7 +71,8 @@ func (d *Dispatcher) unschedule(m *Message) bool {
 	switch i := slices.Index(*list, m); {
 	case i < 0:
 		return false
-	case i == 0:
+	case i <= len(*list)/2: // the shorter side moves
+		copy((*list)[1:], (*list)[:i])
 		(*list)[0] = nil
 		*list = (*list)[1:]
 	default:
@@ -105,9 +106,9 @@ const (
 	TimerRuns      // it failed, and nothing but its timer is against a call
 )
 
-// Lease returns the next message to call, or nil. It asks allow first, which may refuse for a rate.
-// The caller must pass the call's reply to Reply, or else call Release.
-func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func() bool) *Message {
+// Lease returns the next message to call, or nil. It asks allow first, which may refuse the message.
+// The caller must pass the call's reply to Reply, or else call Cancel.
+func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func(*Message) bool) *Message {
 	for gate != Shut && d.Leased() < d.settings.Slots && d.fetchedBytes < fetchedBytes {
 		var m *Message
 		class := oldest
@@ -126,31 +127,39 @@ func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func() bool) *Message
 		if d.disposeOf(m, now) {
 			continue
 		}
-		if !allow() {
+		if !allow(m) {
 			return nil
 		}
 		d.unschedule(m)
-		d.countFetched(m, 1)
-		d.started++
-		d.leasedAt = now
-		m.state = leased
-		m.class = class
-		m.trial = trial
-		m.number = d.started
-		m.began = now
 		m.Attempts++
-		m.suspect = d.isSuspect(m, now)
-		d.turn = class
-		if m.suspect {
-			d.suspects++
-		}
-		d.leases[class]++
-		if trial {
-			d.trialStarted(m, now)
-		}
+		d.beginLease(m, class, trial, now)
 		return m
 	}
 	return nil
+}
+
+// beginLease gives a slot to a message that has been taken from the runnable ones.
+func (d *Dispatcher) beginLease(m *Message, class class, trial bool, now time.Time) {
+	if !d.settings.Fetched { // a call keeps the envelope until it ends, so a later copy would free nothing
+		d.copyOut(m)
+	}
+	d.countFetched(m, 1)
+	d.started++
+	d.leasedAt = now
+	m.state = leased
+	m.class = class
+	m.trial = trial
+	m.number = d.started
+	m.began = now
+	m.suspect = d.isSuspect(m, now)
+	d.turn = class
+	if m.suspect {
+		d.suspects++
+	}
+	d.leases[class]++
+	if trial {
+		d.trialStarted(m, now)
+	}
 }
 
 // disposeOf parks a runnable message that must not be called, and reports whether it did.
@@ -233,8 +242,8 @@ func (d *Dispatcher) candidate(c class, now time.Time) *Message {
 		return last(d.runnable[fromSample])
 	case c == newest && slots > 1 && d.slow(now):
 		return last(d.runnable[fromQueue])
-	case c == newest && slots >= 4 && d.lastTook >= slowCall && d.leases[newest] == 0: // to find out whether all are slow
-		return last(d.runnable[fromQueue])
+	case c == newest && slots >= 4 && d.lastTook >= slowCall && d.leases[newest] == 0:
+		return last(d.runnable[fromQueue]) // to find out whether all are slow
 	}
 	return nil
 }
@@ -251,6 +260,7 @@ func last(list []*Message) *Message { return first(list[max(len(list)-1, 0):]) }
 // endLease frees a message's slot.
 func (d *Dispatcher) endLease(m *Message) {
 	d.countFetched(m, -1)
+	d.grants.leave(m)
 	d.leases[m.class]--
 	if m.suspect {
 		d.suspects--
@@ -273,6 +283,7 @@ func (d *Dispatcher) timeCall(m *Message, passed bool, now time.Time) {
 		}
 	}
 	if passed { // it falls at once, and rises by a sixteenth of the way
-		d.quickest = max(min(took, cmp.Or(d.quickest, took)+(took-cmp.Or(d.quickest, took))/16), 1)
+		before := cmp.Or(d.quickest, took)
+		d.quickest = max(min(took, before+(took-before)/16), 1)
 	}
 }

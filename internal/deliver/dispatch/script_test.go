@@ -177,7 +177,7 @@ func (s *script) begin(t *testing.T, args arguments) {
 	s.answers = map[string]answer{"*": {sink.Reply{Outcome: sink.Delivered}, 10 * time.Millisecond}}
 	settings := s.settings
 	settings.Slots = args.number(t, "slots", "16")
-	settings.HoldKey = args.has("hold_key")
+	settings.BlockKey = args.has("hold_key")
 	settings.Policy.MaxAttempts = args.number(t, "max_attempts", "0")
 	settings.Policy.Enabled = !args.has("retry_off")
 	s.Configure(settings)

@@ -8,16 +8,16 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// A source is read again once its part of the window is within all of these, and by as much. Large
-// messages count little toward the first bound on bytes, so that a few hide no small ones.
+// A source is read again, by up to ReadCount and ReadBytes, once its part of the window is within these
+// bounds. Large messages count little toward ReadBytes, so that a few large ones hide no small ones.
 const (
 	ReadCount = 2048
 	ReadBytes = 2 << 20
 
-	largeBytes = 64 << 10 // the most that one message counts toward ReadBytes
-	heldBytes  = 16 << 20
+	largeBytes  = 64 << 10 // the most that one message counts toward ReadBytes
+	windowBytes = 16 << 20
 
-	// fetchedBytes bounds the messages that workers hold. Those take no room from the rest of the window.
+	// fetchedBytes bounds the messages that are leased to workers. Those take no room from the rest of the window.
 	fetchedBytes = 64 << 20
 )
 
@@ -33,7 +33,7 @@ func (l *load) add(m *Message, sign int) {
 func (d *Dispatcher) hasRoom(s source) bool {
 	l := &d.loads[s]
 	out := &d.fetched[s]
-	return l.count-out.count <= ReadCount && l.capped-out.capped <= ReadBytes && l.bytes-out.bytes <= heldBytes
+	return l.count-out.count <= ReadCount && l.capped-out.capped <= ReadBytes && l.bytes-out.bytes <= windowBytes
 }
 
 // countFetched counts a lease that begins or ends.
@@ -53,7 +53,7 @@ type window struct {
 	loaded      map[uint64]*Message // by Ref, until their outcome is stored
 	loads       [sources]load
 
-	fetched      [sources]load // the part of loads that workers hold
+	fetched      [sources]load // the part of loads that are leased to workers
 	fetchedBytes int
 }
 
@@ -88,6 +88,9 @@ func (d *Dispatcher) Loaded() map[uint64]bool {
 	return refs
 }
 
+// IsLoaded reports whether Loaded has a ref.
+func (d *Dispatcher) IsLoaded(ref uint64) bool { return d.loaded[ref] != nil }
+
 // LoadedCount returns how many parked messages in a state, Retrying or Behind, are in the window.
 func (d *Dispatcher) LoadedCount(s parked.State) int { return d.loads[sourceOf(s)].count }
 
@@ -102,22 +105,27 @@ func (d *Dispatcher) Oldest() time.Time {
 	return d.first.Since
 }
 
-// AddBatch adds a batch that was read from ReadFrom, and whose Park is committed. held says for each
+// AddBatch adds a batch that was read from ReadFrom, and whose Park is committed. blocked says for each
 // item whether its key has a parked message.
-func (d *Dispatcher) AddBatch(b *queue.Batch, held []bool) {
+func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 	for _, passed := range b.Duplicates {
 		d.progress.Finish(passed, false)
 	}
-	messages := make([]Message, len(b.Items))
+	contents := make([]parked.Message, len(b.Items))
+	read := &sharedRead{users: make([]*Message, 0, len(b.Items)), bytes: b.Size + len(b.Items)*fieldBytes}
 	for i := range b.Items {
 		item := &b.Items[i]
 		if m := d.sampled[item.At.Position]; m != nil {
 			d.adopt(m, item.At)
 		} else if !d.progress.Finished(item.At.Position) { // a sample may have finished during the read
-			m := d.admit(&messages[i], item, fromQueue)
+			m := d.admit(&contents[i], item, fromQueue)
+			read.add(m)
 			d.link(m)
-			d.enqueue(m, held[i])
+			d.enqueue(m, blocked[i])
 		}
+	}
+	if b.Size < minSharedBytes {
+		d.copyAllOut(read)
 	}
 	for position := range d.sampled {
 		if position < b.End.Position { // the read has parked it
@@ -136,21 +144,23 @@ func (d *Dispatcher) SkipTo(c queue.Cursor) {
 // AddParked adds what parked.Store.Ready returned for refs that are not Loaded.
 func (d *Dispatcher) AddParked(ready []parked.Message) {
 	for i := range ready {
-		m := &Message{Message: ready[i], source: sourceOf(ready[i].State)}
+		m := &Message{Message: cloneContent(&ready[i]), source: sourceOf(ready[i].State)}
 		d.loaded[m.Ref] = m
 		d.loads[m.source].add(m, 1)
+		d.index(m)
 		d.enqueue(m, false)
 	}
 }
 
-func (d *Dispatcher) admit(m *Message, item *queue.Item, s source) *Message {
+// admit adds a record to the window, and fills in content for it.
+func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) *Message {
+	m := &Message{Message: content, at: item.At, source: s}
 	m.Envelope = item.Envelope
 	m.Lineage = item.Lineage
 	m.Attempts = item.Attempts
 	m.Since = item.Accepted
-	m.at = item.At
-	m.source = s
 	d.loads[s].add(m, 1)
+	d.index(m)
 	return m
 }
 
@@ -172,6 +182,7 @@ func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
 	}
 }
 
+// link adds a message to the end of the open records.
 func (d *Dispatcher) link(m *Message) {
 	m.open = true
 	m.previous = d.last
@@ -187,6 +198,8 @@ func (d *Dispatcher) link(m *Message) {
 func (d *Dispatcher) drop(m *Message) {
 	m.state = gone
 	d.loads[m.source].add(m, -1)
+	d.unindex(m)
+	d.leaveRead(m)
 	if m.source == fromSample {
 		delete(d.sampled, m.Position())
 	}
@@ -217,8 +230,8 @@ func (d *Dispatcher) moveCursor() {
 	}
 }
 
-// Window returns the messages in the window, and the Loaded ones that have left it.
-func (d *Dispatcher) Window() (all []*Message) {
+// messages returns the messages in the window, and the Loaded ones that have left it.
+func (d *Dispatcher) messages() (all []*Message) {
 	for m := d.first; m != nil; m = m.next {
 		all = append(all, m)
 	}
@@ -234,16 +247,18 @@ func (d *Dispatcher) Window() (all []*Message) {
 // skipped, and the Loaded ones that are now removed or dead. The reply to one that is leased is ignored.
 func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[uint64]bool) {
 	out := map[*Message]bool{}
-	for _, m := range d.Window() {
+	for _, m := range d.messages() {
 		if m.state == gone || m.state == withdrawn || (m.queued() && !skipped(m.Position())) ||
 			(!m.queued() && !removed[m.Ref]) {
 			continue
 		}
-		was := m.state
-		d.drop(m)
-		if was == leased {
-			m.state = withdrawn // it keeps its place ahead of its key until its call ends
+		if m.state == leased { // it keeps its place ahead of its key until its lease ends
+			d.copyOut(m)
+			d.drop(m)
+			m.state = withdrawn
+			d.index(m)
 		} else {
+			d.drop(m)
 			out[m] = true
 		}
 		if !m.queued() {

@@ -25,7 +25,7 @@ const jsonType = "application/json"
 const answerWithin = time.Minute
 
 // An Admit returns the inbox that a request is for, given the name in its path, which is empty if it
-// has none. If the request may not use that inbox, it has answered it, and returns false.
+// has none. If the request may not use that inbox, Admit answers the request and returns false.
 type Admit func(w http.ResponseWriter, r *http.Request, name string) (destination string, ok bool)
 
 type handler struct {
@@ -43,11 +43,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		name = ""
 	}
 	if verb != "fetch" && answers[verb] == nil {
-		transport.WriteProblem(
-			w,
-			http.StatusNotFound,
-			"no such path: an inbox takes POST /v1/inbox/{destination}/fetch, ack, nack and extend",
-		)
+		const problem = "no such path: an inbox takes POST /v1/inbox/{destination}/fetch, ack, nack and extend"
+		transport.WriteProblem(w, http.StatusNotFound, problem)
 		return
 	}
 	destination, ok := h.admit(w, r, name)
@@ -59,7 +56,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		transport.WriteProblem(w, http.StatusMethodNotAllowed, "this path takes only POST")
 		return
 	}
-	buffer := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), usualBodyBytes)+bytes.MinRead))
+	expected := min(max(r.ContentLength, 0), usualBodyBytes)
+	buffer := bytes.NewBuffer(make([]byte, 0, expected+bytes.MinRead))
 	_, err := buffer.ReadFrom(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	body := buffer.Bytes()
 	switch _, large := errors.AsType[*http.MaxBytesError](err); {
@@ -80,9 +78,8 @@ func (h *handler) fetch(w http.ResponseWriter, r *http.Request, destination stri
 		transport.WriteProblem(w, http.StatusBadRequest, err.Error())
 		return
 	}
-	_ = http.NewResponseController(w).
-		SetWriteDeadline(time.Now().Add(f.Wait + answerWithin))
-		// if that fails, so will the write
+	deadline := time.Now().Add(f.Wait + answerWithin)
+	_ = http.NewResponseController(w).SetWriteDeadline(deadline) // if that fails, so will the write
 	messages, err := h.node.Fetch(r.Context(), destination, f)
 	if err != nil {
 		fail(w, err)
@@ -93,11 +90,11 @@ func (h *handler) fetch(w http.ResponseWriter, r *http.Request, destination stri
 		write(w, r, messages, destination, base64) // if that fails they may have arrived, so their leases stand
 		return
 	}
-	release := Answer{Verb: Release}
+	untried := Answer{Verb: Untried}
 	for _, m := range messages {
-		release.Leases = append(release.Leases, m.Lease)
+		untried.Leases = append(untried.Leases, m.Lease)
 	}
-	_, _ = h.node.Answer(context.WithoutCancel(r.Context()), destination, release) // or else the leases run out
+	_, _ = h.node.Answer(context.WithoutCancel(r.Context()), destination, untried) // or else the leases run out
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -128,15 +125,17 @@ func appendJSON(b []byte, messages []Message, destination string, base64 bool) [
 		if i > 0 {
 			b = append(b, ',')
 		}
-		b = m.Lease.append(append(b, "\n"+`{"lease":"`...), destination)
-		b = strconv.AppendInt(append(b, `","attempt":`...), int64(m.Attempt), 10)
+		b = append(b, "\n"+`{"lease":"`...)
+		b = m.Lease.append(b, destination)
+		b = append(b, `","attempt":`...)
+		b = strconv.AppendInt(b, int64(m.Attempt), 10)
 		brace := len(b)
 		if base64 {
 			b = m.AppendExactJSON(b)
 		} else {
 			b = m.AppendJSON(b)
 		}
-		b[brace] = ','
+		b[brace] = ',' // the envelope's fields go on in the same object
 	}
 	return append(b, "]}\n"...)
 }

@@ -56,7 +56,7 @@ func TestRequestsReachTheNode(t *testing.T) {
 		{"ack", `{"leases": ["LEASE"]}`, Answer{Verb: Ack, Leases: one}},
 		{"extend", `{"leases": ["LEASE"], "lease": 90}`, Answer{Verb: Extend, Leases: one, Lease: 90 * time.Second}},
 		{"nack", `{"leases": ["LEASE"], "delay": "0s", "error": "why"}`, Answer{Verb: Nack, Leases: one, Delay: new(time.Duration(0)), Error: "why"}},
-		{"nack", `{"leases": ["LEASE"], "untried": true}`, Answer{Verb: Release, Leases: one}},
+		{"nack", `{"leases": ["LEASE"], "untried": true}`, Answer{Verb: Untried, Leases: one}},
 	} {
 		var n node
 		require.Equal(t, http.StatusOK, n.post("jobs/"+c.verb, c.body).Code, c.body)

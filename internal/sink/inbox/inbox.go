@@ -1,7 +1,7 @@
 // Package inbox is the HTTP API through which programs fetch messages and answer for them.
 //
 // A fetch gives each message a lease. An ack ends the message, a nack ends the lease, and an extend
-// moves the lease's end. internal/deliver/delivery keeps the leases; this package holds no state.
+// moves the lease's end. Package lease keeps the leases; this package has no state.
 package inbox
 
 import (
@@ -39,11 +39,11 @@ type Verb uint8
 const (
 	Ack     Verb = iota // they are done
 	Nack                // they failed
-	Release             // they were not tried, so their leases count as no attempt
+	Untried             // they were not tried, so their leases count as no attempt
 	Extend              // they need more time
 )
 
-// An Answer is a worker's word on some leases.
+// An Answer is what a worker says of some leases.
 type Answer struct {
 	Verb   Verb
 	Leases []Lease

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Lease names one fetch of one message. It names the message by itself too, so that an ack still
-// counts when the lease has run out, or the node has restarted.
+// A Lease names one fetch of one message. It also names the message itself, so that an ack still
+// counts after the lease has run out, or the node has crashed.
 //
 // As text it is these, little-endian, in URL base64:
 //

@@ -32,7 +32,7 @@ func decode(body []byte, fields any, example string) error {
 	return nil
 }
 
-// A duration is a field that holds text such as "1m", or a number of seconds.
+// A duration is a field with text such as "1m", or a number of seconds.
 type duration struct {
 	text  string
 	given bool
@@ -151,7 +151,7 @@ func parseNack(body []byte) (Answer, []string, error) {
 	case fields.Untried && (fields.Dead || fields.Delay.given):
 		err = errors.New(`"untried" gives messages back at once, so it takes no "dead" or "delay"`)
 	case fields.Untried:
-		a.Verb = Release
+		a.Verb = Untried
 	case fields.Delay.given:
 		a.Delay = &delay
 	}
@@ -170,11 +170,9 @@ func parseLeases(texts []string, destination string) ([]Lease, error) {
 		var ok bool
 		leases[i], ok = parseLease(text, destination)
 		if !ok {
-			return nil, fmt.Errorf(
-				`%.60q is not a lease of inbox %q, so nothing was changed: send the "lease" field of a fetched message`,
-				text,
-				destination,
-			)
+			const advice = `send the "lease" field of a fetched message`
+			return nil, fmt.Errorf("%.60q is not a lease of inbox %q, so nothing was changed: %s",
+				text, destination, advice)
 		}
 	}
 	return leases, nil

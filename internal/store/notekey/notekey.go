@@ -35,6 +35,7 @@ const (
 	Requeued = "returned" // the parked messages of the latest requeue. One note.
 	Moved    = "moved/"   // DEST/SET: records that an edit of topics gave to DEST. Deleted once no message waits.
 	Reply    = "reply/"   // DEST/ID: the outcome of a webhook's call. Deleted once the queue has saved that outcome.
+	Leases   = "leases/"  // DEST/N: an inbox's leases at a stop, 4,096 in a note. Deleted at the next start.
 )
 
 // The notes of a queue, in the journal of the parked store.

@@ -16,31 +16,34 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// fetchBytes ends a fetch, once its payloads have reached it.
-const fetchBytes = 4 << 20
+const (
+	// fetchBytes ends a fetch, once its payloads have reached it.
+	fetchBytes = 4 << 20
+	// runOutCount is how many leases one step ends, so that other work on the loop goes on in between.
+	runOutCount = 1024
+)
 
 var (
 	errInboxClosed = errors.New("the inbox is stopping, or is being replaced: try again")
 	errRanOut      = errors.New("the lease ran out with no ack")
 )
 
-// An inboxDriver hands its dispatcher's leases to the programs that fetch them. A fetch is served on
-// the loop, at once. Only the task ends a lease, so none ends during a halt; see inbox_answers.go.
+// An inboxDriver hands its feed's leases to the programs that fetch them. A fetch is served on the loop,
+// at once. Only the task ends a lease, so none ends during a halt.
 type inboxDriver struct {
-	dispatcher *dispatcher
+	dest *driver.Destination
+	feed *feed
+	core *dispatch.Dispatcher // the feed's
 
-	leases  map[uint64]lease
-	lastID  uint64    // it begins anywhere, so that no lease of an earlier run is taken for one of this
-	firstUp time.Time // no lease runs out before it
+	lastID uint64 // of a lease; it begins anywhere, so that no id of an earlier run is given again
 
 	fetches   []*fetch // that wait, oldest first
 	lastFetch time.Time
 	answers   []*answer // that the task has yet to apply
-}
 
-type lease struct {
-	message *dispatch.Message
-	ends    time.Time
+	toRestore []dispatch.Saved // from the last stop; until it is empty, no fetch or answer is served
+	noted     bool             // the journal has notes of the leases
+	finished  bool             // Finish has run since the last Step
 }
 
 // A fetch is a request for messages. Its results belong to the loop until done is closed.
@@ -51,71 +54,98 @@ type fetch struct {
 	done     chan struct{}
 }
 
-func newInbox(o *driver.Destination) *inboxDriver {
-	return &inboxDriver{dispatcher: newDispatcher(o), leases: map[uint64]lease{}, lastID: rand.Uint64()}
+func newInbox(dest *driver.Destination) *inboxDriver {
+	f := newFeed(dest)
+	in := &inboxDriver{dest: dest, feed: f, core: f.core, lastID: rand.Uint64()}
+	in.toRestore = readNotes(dest.Node.Dir.Messages, dest.Name)
+	in.noted = len(in.toRestore) > 0
+	return in
 }
 
 func (in *inboxDriver) Asks() bool    { return false }
 func (in *inboxDriver) GateChanged()  {}
-func (in *inboxDriver) Configure()    { in.dispatcher.configure() }
-func (in *inboxDriver) Hurry()        { in.dispatcher.hurry() }
+func (in *inboxDriver) Configure()    { in.feed.configure() }
+func (in *inboxDriver) Hurry()        { in.feed.hurry() }
 func (in *inboxDriver) UnderWay() int { return 0 }
 func (in *inboxDriver) CancelCalls()  {}
 
 func (in *inboxDriver) Describe(d *operate.Destination) {
-	in.dispatcher.describe(d)
-	d.Dispatcher.Inbox = &api.Inbox{Leased: len(in.leases), Fetching: len(in.fetches)}
-	d.Dispatcher.Runnable = in.dispatcher.core.Runnable() > 0
+	in.feed.describe(d)
+	d.Dispatcher.Inbox = &api.Inbox{Leased: in.core.Leased(), Fetching: len(in.fetches)}
+	for i := range in.toRestore {
+		if in.toRestore[i].Leased {
+			d.Dispatcher.Inbox.Leased++
+		}
+	}
+	d.Dispatcher.Runnable = in.core.Runnable() > 0
 	if !in.lastFetch.IsZero() {
 		d.Dispatcher.Inbox.LastFetch = new(in.lastFetch.UTC())
 	}
 }
 
 func (in *inboxDriver) Step(t *loop.Task) error {
-	if in.dispatcher.suspended {
-		return in.dispatcher.review(t)
+	in.finished = false
+	if in.feed.suspended {
+		return in.feed.review(t)
 	}
+	if len(in.toRestore) > 0 {
+		return in.restore(t)
+	}
+	in.deleteNotes()
 	late, err := in.takeAnswers(t)
 	in.runOut()
-	err = errors.Join(err, in.dispatcher.work(t, in.dispatch))
+	err = errors.Join(err, in.feed.work(t, in.serveFetches))
 	err = errors.Join(err, in.takeLateAcks(t, late))
 	if err != nil || len(in.answers) > 0 {
 		return err
 	}
-	return in.dispatcher.idle(t) // briefly, while any lease is out
+	if in.core.Overdue(time.Now()) != nil {
+		return in.dest.Tasks.Wait(t, time.Millisecond)
+	}
+	return in.feed.idle(t) // briefly, while any lease is out
 }
 
-// Suspend does not wait for the leases, even to drain: an ack that comes after a restart still counts.
+// Suspend does not wait for the leases, even to drain: they are noted for the next start.
 func (in *inboxDriver) Suspend(drain bool) {
-	in.dispatcher.suspend(drain)
+	in.feed.suspend(drain)
 	if !drain {
 		return
 	}
 	for len(in.fetches) > 0 {
 		in.endFetch(in.fetches[0], errInboxClosed)
 	}
-	if !in.dispatcher.dest.Tasks.Running() {
-		in.refuseAnswers()
+	if in.finished { // an earlier halt has ended the task
+		in.close()
 	}
 }
 
 func (in *inboxDriver) Finish(t *loop.Task) {
-	if in.dispatcher.draining {
+	if in.feed.draining && len(in.toRestore) == 0 {
 		late, _ := in.takeAnswers(t) // each has been given its error
 		_ = in.takeLateAcks(t, late)
 	}
-	in.dispatcher.flush(t)
-	if in.dispatcher.draining {
-		in.refuseAnswers()
+	in.feed.flush(t)
+	in.finished = true
+	if in.feed.draining {
+		in.close()
+	}
+}
+
+// close refuses the answers that wait, and notes the leases.
+func (in *inboxDriver) close() {
+	in.endAnswers(in.answers, errInboxClosed)
+	in.answers = nil
+	if len(in.toRestore) == 0 { // or else the notes of the last stop still stand
+		in.writeNotes()
 	}
 }
 
 func (in *inboxDriver) addFetch(f *fetch) {
 	in.fetches = append(in.fetches, f)
 	in.lastFetch = time.Now()
-	in.dispatch()
-	if in.dispatcher.core.Leased() > 0 || in.dispatcher.hasWork() {
-		in.dispatcher.dest.Tasks.Wake.Notify()
+	in.serveFetches()
+	if in.core.Leased() > 0 || in.feed.hasWork() {
+		in.dest.Tasks.Wake.Notify()
 	}
 }
 
@@ -130,77 +160,73 @@ func (in *inboxDriver) endFetch(f *fetch, err error) {
 
 // filling reports whether stored messages may be on their way to the window.
 func (in *inboxDriver) filling() bool {
-	from, room := in.dispatcher.core.ReadFrom()
-	next := driver.Earliest(in.dispatcher.nextReady(parked.Behind), in.dispatcher.nextReady(parked.Retrying), in.dispatcher.dest.Queue.Parked().NextRipe)
-	return in.dispatcher.suspended || in.dispatcher.core.Unstored() || in.dispatcher.settling != nil || (!next.IsZero() && time.Until(next) <= 0) ||
-		(room && in.dispatcher.dest.Queue.Ahead(from).Position < in.dispatcher.dest.Node.Dir.Messages.Head().Position)
+	if in.feed.suspended || len(in.toRestore) > 0 || in.core.Unstored() || in.feed.update != nil {
+		return true
+	}
+	nextRipe := in.dest.Queue.Parked().NextRipe
+	next := driver.Earliest(in.feed.nextReady(parked.Behind), in.feed.nextReady(parked.Retrying), nextRipe)
+	if !next.IsZero() && time.Until(next) <= 0 {
+		return true
+	}
+	from, room := in.core.ReadFrom()
+	return room && in.dest.Queue.Ahead(from).Position < in.dest.Node.Dir.Messages.Head().Position
 }
 
-// dispatch serves the fetches that wait.
-func (in *inboxDriver) dispatch() {
-	for len(in.fetches) > 0 {
+// serveFetches gives the messages that are ready to the fetches that wait.
+func (in *inboxDriver) serveFetches() {
+	for len(in.fetches) > 0 && len(in.toRestore) == 0 {
 		f := in.fetches[0]
 		now := time.Now()
-		f.messages = slices.Grow(f.messages, min(f.request.Max, in.dispatcher.core.Runnable()))
-		for bytes := 0; len(f.messages) < f.request.Max && bytes < fetchBytes; {
-			m := in.dispatcher.lease(now)
-			if m == nil {
-				break
-			}
-			in.lastID++
-			bytes += len(m.Data)
-			in.hold(in.lastID, m, now.Add(f.request.Lease))
-			f.messages = append(
-				f.messages,
-				inbox.Message{
-					Envelope: &m.Envelope,
-					Attempt:  m.Attempts,
-					Lease:    inbox.Lease{ID: in.lastID, Subject: subjectOf(&m.Message)},
-				},
-			)
-		}
-		if len(f.messages) == 0 {
+		batch := in.leaseBatch(f.request.Max, now)
+		if len(batch) == 0 {
 			return
+		}
+		ends := now.Add(f.request.Lease)
+		f.messages = make([]inbox.Message, len(batch))
+		for i, m := range batch {
+			in.lastID++
+			in.core.Grant(m, in.lastID, ends, len(batch) > 1)
+			lease := inbox.Lease{ID: in.lastID, Subject: subjectOf(m.Message)}
+			f.messages[i] = inbox.Message{Envelope: &m.Envelope, Attempt: m.Attempts, Lease: lease}
 		}
 		in.endFetch(f, nil)
 	}
 }
 
-func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, m.Home) }
-
-func (in *inboxDriver) hold(id uint64, m *dispatch.Message, until time.Time) {
-	in.leases[id] = lease{m, until}
-	in.firstUp = driver.Earliest(in.firstUp, until)
-}
-
-// runOut ends the leases whose time is over.
-func (in *inboxDriver) runOut() {
-	now := time.Now()
-	if in.firstUp.IsZero() || now.Before(in.firstUp) {
-		return
-	}
-	var over []uint64
-	in.firstUp = time.Time{}
-	for id, l := range in.leases {
-		if now.Before(l.ends) {
-			in.firstUp = driver.Earliest(in.firstUp, l.ends)
-		} else {
-			over = append(over, id)
+// leaseBatch leases the messages of one fetch.
+func (in *inboxDriver) leaseBatch(most int, now time.Time) []*dispatch.Message {
+	batch := make([]*dispatch.Message, 0, min(most, in.core.Runnable()))
+	bytes := 0
+	for len(batch) < most && bytes < fetchBytes {
+		m := in.feed.lease(now, len(batch) > 0)
+		if m == nil {
+			break
+		}
+		batch = append(batch, m)
+		bytes += len(m.Data)
+		if m.Alone() {
+			break
 		}
 	}
-	slices.Sort(over)
-	for _, id := range over {
-		in.dispatcher.reply(
-			in.take(id),
-			sink.Reply{Outcome: sink.Failed, Err: errRanOut},
-			dispatch.Conditions{Now: now, RanOut: true},
-		)
-	}
+	return batch
 }
 
-// take forgets a lease, and returns its message.
-func (in *inboxDriver) take(id uint64) *dispatch.Message {
-	m := in.leases[id].message
-	delete(in.leases, id)
-	return m
+func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, m.Home) }
+
+// runOut ends some of the leases whose time is over.
+func (in *inboxDriver) runOut() {
+	now := time.Now()
+	failure := sink.Reply{Outcome: sink.Failed, Err: errRanOut}
+	for range runOutCount {
+		m := in.core.Overdue(now)
+		if m == nil {
+			return
+		}
+		if m.InBatch() {
+			in.core.RanOutInBatch(m)
+			in.feed.lastError = errRanOut
+		} else {
+			in.feed.reply(m, failure, dispatch.Conditions{Now: now, RanOut: true})
+		}
+	}
 }

@@ -29,7 +29,7 @@ func atInbox(ctx context.Context, node *driver.Node, find Finder, fn func(*inbox
 			return
 		}
 		in, ok := found.(*inboxDriver)
-		if !ok || in.dispatcher.draining {
+		if !ok || in.feed.draining {
 			err = errInboxClosed
 			return
 		}
@@ -42,7 +42,11 @@ func atInbox(ctx context.Context, node *driver.Node, find Finder, fn func(*inbox
 func Fetch(ctx context.Context, node *driver.Node, find Finder, request inbox.Fetch) ([]inbox.Message, error) {
 	f := &fetch{request: request, done: make(chan struct{})}
 	var at *inboxDriver
-	if err := atInbox(ctx, node, find, func(in *inboxDriver) { at = in; in.addFetch(f) }); err != nil {
+	err := atInbox(ctx, node, find, func(in *inboxDriver) {
+		at = in
+		in.addFetch(f)
+	})
+	if err != nil {
 		return nil, err
 	}
 	latest := time.Now().Add(f.request.Wait + fillGrace)
@@ -55,7 +59,7 @@ func Fetch(ctx context.Context, node *driver.Node, find Finder, request inbox.Fe
 		}
 		if err := node.On(context.WithoutCancel(ctx), "inbox", func() {
 			if ctx.Err() != nil || time.Now().After(latest) || !at.filling() {
-				at.dispatch()
+				at.serveFetches()
 				at.endFetch(f, nil)
 			}
 		}); err != nil {
@@ -69,7 +73,7 @@ func Answer(ctx context.Context, node *driver.Node, find Finder, request inbox.A
 	a := &answer{request: request, done: make(chan struct{})}
 	if err := atInbox(ctx, node, find, func(in *inboxDriver) {
 		in.answers = append(in.answers, a)
-		in.dispatcher.dest.Tasks.Wake.Notify()
+		in.dest.Tasks.Wake.Notify()
 	}); err != nil {
 		return 0, err
 	}

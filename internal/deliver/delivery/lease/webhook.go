@@ -14,10 +14,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A webhook makes a call for each of its dispatcher's leases. Replies that come during a halt wait
+// A webhook makes a call for each of its feed's leases. Replies that come during a halt wait
 // until the task has seen what the operator's command did.
 type webhook struct {
-	dispatcher *dispatcher
+	dest *driver.Destination
+	feed *feed
+	core *dispatch.Dispatcher // the feed's
 
 	ctx     context.Context // of the calls
 	cancel  context.CancelFunc
@@ -33,21 +35,22 @@ type webhook struct {
 	waitsRoom bool // no call starts until that timer fires, or another call ends
 }
 
-func newWebhook(o *driver.Destination) *webhook {
-	w := &webhook{dispatcher: newDispatcher(o)}
+func newWebhook(dest *driver.Destination) *webhook {
+	f := newFeed(dest)
+	w := &webhook{dest: dest, feed: f, core: f.core}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
 	w.GateChanged()
 	return w
 }
 
 func (w *webhook) Asks() bool         { return false }
-func (w *webhook) Hurry()             { w.dispatcher.hurry() }
-func (w *webhook) Suspend(drain bool) { w.dispatcher.suspend(drain) }
-func (w *webhook) UnderWay() int      { return w.dispatcher.core.Leased() - len(w.replies) }
+func (w *webhook) Hurry()             { w.feed.hurry() }
+func (w *webhook) Suspend(drain bool) { w.feed.suspend(drain) }
+func (w *webhook) UnderWay() int      { return w.core.Leased() - len(w.replies) }
 func (w *webhook) CancelCalls()       { w.cancel() }
 
 func (w *webhook) Describe(d *operate.Destination) {
-	w.dispatcher.describe(d)
+	w.feed.describe(d)
 	d.Dispatcher.NoRoom = w.noRoom
 }
 
@@ -55,35 +58,35 @@ func (w *webhook) Step(t *loop.Task) error {
 	if w.recorder == nil {
 		return w.recoverReplies(t)
 	}
-	if w.dispatcher.suspended {
-		err := w.dispatcher.review(t)
-		if !w.dispatcher.suspended {
+	if w.feed.suspended {
+		err := w.feed.review(t)
+		if !w.feed.suspended {
 			w.takeReplies()
 		}
 		return err
 	}
-	if err := errors.Join(w.dispatcher.work(t, w.dispatch), w.forgetReplies(t)); err != nil {
+	if err := errors.Join(w.feed.work(t, w.startCalls), w.forgetReplies(t)); err != nil {
 		return err
 	}
-	return w.dispatcher.idle(t)
+	return w.feed.idle(t)
 }
 
 // Finish stores the outcomes so far, after waiting for the calls if the halt asks for that.
 func (w *webhook) Finish(t *loop.Task) {
-	for w.dispatcher.draining {
+	for w.feed.draining {
 		w.takeReplies()
-		if w.dispatcher.core.Leased() == 0 || w.dispatcher.dest.Tasks.Wake.Wait(t, 0) != nil {
+		if w.core.Leased() == 0 || w.dest.Tasks.Wake.Wait(t, 0) != nil {
 			break
 		}
 	}
-	w.dispatcher.flush(t)
+	w.feed.flush(t)
 	_ = w.forgetReplies(t) // or else the next run does
 }
 
-// dispatch starts as many calls as the dispatcher and the bandwidth allow.
-func (w *webhook) dispatch() {
+// startCalls starts as many calls as the feed and the bandwidth allow.
+func (w *webhook) startCalls() {
 	for w.onWire < w.wireRoom() && !w.waitsRoom {
-		m := w.dispatcher.lease(time.Now())
+		m := w.feed.lease(time.Now(), false)
 		if m == nil {
 			return
 		}
@@ -92,15 +95,15 @@ func (w *webhook) dispatch() {
 }
 
 // wireRoom bounds the calls that share a bandwidth, or each would starve the others until all timed out.
-func (w *webhook) wireRoom() time.Duration { return max(w.dispatcher.dest.Spec.Timeout/4, 1) }
+func (w *webhook) wireRoom() time.Duration { return max(w.dest.Spec.Timeout/4, 1) }
 
 // joinWire counts a call against the bandwidth until it ends, or until it must have been sent, so that
-// a slow answer holds back no other.
+// a slow answer delays no other call.
 func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
-	if w.dispatcher.dest.Spec.Bandwidth == 0 {
+	if w.dest.Spec.Bandwidth == 0 {
 		return func() {}
 	}
-	share := sink.TransferTime(len(m.Data)+sink.CallBytes, w.dispatcher.dest.Spec.Bandwidth)
+	share := sink.TransferTime(len(m.Data)+sink.CallBytes, w.dest.Spec.Bandwidth)
 	var timer *loop.Timer
 	leave = func() {
 		timer.Stop()
@@ -108,32 +111,50 @@ func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 		share = 0
 	}
 	w.onWire += share
-	timer = w.dispatcher.dest.Node.Loop.After(max(w.onWire, w.wireRoom()), w.dispatcher.dest.Name+"/bandwidth", func() {
+	timer = w.dest.Node.Loop.After(max(w.onWire, w.wireRoom()), w.dest.Name+"/bandwidth", func() {
 		leave()
-		w.dispatch()
+		w.startCalls()
 	})
 	return leave
 }
 
+// call makes the call of a lease on a worker, and takes its reply on the loop.
 func (w *webhook) call(m *dispatch.Message) {
-	if w.dispatcher.core.Leased() == 1 {
-		w.dispatcher.dest.Unanswered = time.Now()
+	if w.core.Leased() == 1 {
+		w.dest.Unanswered = time.Now()
 	}
-	w.dispatcher.dest.Gate.Sending(true)
+	w.dest.Gate.Sending(true)
 	leaveWire := w.joinWire(m)
-	loop.Submit(w.ctx, w.dispatcher.dest.Tasks.Pool, w.job(m)).Then(func(reply callResult, cancelled error) {
+	loop.Submit(w.ctx, w.dest.Tasks.Pool, w.job(m)).Then(func(reply callResult, cancelled error) {
 		w.noteRoom(cancelled)
 		leaveWire()
-		if w.dispatcher.suspended && !w.dispatcher.draining {
+		if w.feed.suspended && !w.feed.draining {
 			w.replies = append(w.replies, func() { w.answered(m, reply, cancelled) })
 			return
 		}
 		w.answered(m, reply, cancelled)
-		w.dispatch()
-		if w.dispatcher.core.Leased() == 0 || w.dispatcher.hasWork() {
-			w.dispatcher.dest.Tasks.Wake.Notify()
+		w.startCalls()
+		if w.core.Leased() == 0 || w.feed.hasWork() {
+			w.dest.Tasks.Wake.Notify()
 		}
 	})
+}
+
+// job returns a lease's call, for a worker. After an error, the attempt does not count.
+func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, error) {
+	if w.dest.Spec.Replies.Topic != "" {
+		return w.recordedJob(m)
+	}
+	caller := w.dest.Spec.Caller()
+	message := &m.Envelope
+	attempt := m.Attempts
+	return func(ctx context.Context) (callResult, error) {
+		result := callResult{Reply: caller.Call(ctx, message, attempt)}
+		if result.Reply.Outcome != sink.Delivered {
+			return result, ctx.Err()
+		}
+		return result, nil
+	}
 }
 
 func (w *webhook) takeReplies() {
@@ -147,13 +168,13 @@ func (w *webhook) takeReplies() {
 func (w *webhook) answered(m *dispatch.Message, reply callResult, cancelled error) {
 	now := time.Now()
 	if cancelled != nil {
-		w.dispatcher.core.Release(m)
+		w.core.Cancel(m)
 	} else {
-		w.dispatcher.reply(m, reply.Reply, reply.conditions(now))
+		w.feed.reply(m, reply.Reply, reply.conditions(now))
 	}
-	w.dispatcher.dest.Unanswered = now
-	if w.dispatcher.core.Leased() == 0 {
-		w.dispatcher.dest.Unanswered = time.Time{}
-		w.dispatcher.dest.Gate.Sending(false)
+	w.dest.Unanswered = now
+	if w.core.Leased() == 0 {
+		w.dest.Unanswered = time.Time{}
+		w.dest.Gate.Sending(false)
 	}
 }

@@ -1,0 +1,68 @@
+package dispatch
+
+import "time"
+
+// Saved is what a clean stop keeps of a message that a worker has fetched.
+type Saved struct {
+	Home     uint64
+	Ref      uint64 // in the parked store; zero if the message is in the queue
+	Position uint64 // in the queue
+	Sampled  bool   // the position is beyond where the queue had been read
+
+	Attempts int
+	Alone    bool
+
+	Leased  bool // the fields below are set only if this is
+	LeaseID uint64
+	Ends    time.Time
+	InBatch bool
+}
+
+// Save returns the messages that are leased, or that wait after a lease has run out.
+func (d *Dispatcher) Save() (all []Saved) {
+	for _, m := range d.messages() {
+		if m.state == gone || (m.state != leased && !m.alone) {
+			continue
+		}
+		s := Saved{
+			Home:     m.Home,
+			Ref:      m.Ref,
+			Position: m.Position(),
+			Sampled:  m.source == fromSample,
+			Attempts: m.Attempts,
+			Alone:    m.alone,
+		}
+		if m.state == leased {
+			s.Leased = true
+			s.LeaseID = m.grant.id
+			s.Ends = m.grant.term.ends
+			s.InBatch = m.grant.inBatch
+		}
+		all = append(all, s)
+	}
+	return all
+}
+
+// Restore puts in force what Save returned in an earlier run. The driver must first add those messages to
+// the window, and begin no lease. A message that is not there, as after a discard, is left out.
+func (d *Dispatcher) Restore(all []Saved, now time.Time) {
+	leases := map[*Message]*Saved{}
+	for i := range all {
+		s := &all[i]
+		for m := range d.WithHome(s.Home) {
+			if m.Ref != s.Ref || m.Position() != s.Position {
+				continue
+			}
+			m.Attempts = s.Attempts
+			m.alone = s.Alone
+			if s.Leased {
+				leases[m] = s
+			}
+		}
+	}
+	for _, m := range d.unscheduleAll(func(m *Message) bool { return leases[m] != nil }) {
+		s := leases[m]
+		d.beginLease(m, oldest, false, now)
+		d.Grant(m, s.LeaseID, s.Ends, s.InBatch)
+	}
+}
