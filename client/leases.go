@@ -46,9 +46,9 @@ func (in inbox) report(ctx context.Context, r report) outcome {
 	return o
 }
 
-// A holder keeps the leases of one fetch, in a goroutine of its own. It extends them until their
+// A reporter keeps the leases of one fetch, in a goroutine of its own. It extends them until their
 // messages are handled, and reports what became of those.
-type holder struct {
+type reporter struct {
 	inbox
 	deliveries []Delivery
 	handled    chan struct{} // closed when no more will be
@@ -58,62 +58,60 @@ type holder struct {
 }
 
 // handle runs a handler on each message, until ctx ends.
-func (h *holder) handle(ctx context.Context, handle Handler) {
-	defer close(h.handled)
-	for i := 0; i < len(h.deliveries) && ctx.Err() == nil; i++ {
+func (rep *reporter) handle(ctx context.Context, handle Handler) {
+	defer close(rep.handled)
+	for i := 0; i < len(rep.deliveries) && ctx.Err() == nil; i++ {
 		err := errPanicked
 		func() {
 			defer func() {
 				if err == nil || ctx.Err() == nil { // else it was interrupted, which is not the message's failure
-					h.mu.Lock()
-					defer h.mu.Unlock()
-					h.results = append(h.results, err)
+					rep.mu.Lock()
+					defer rep.mu.Unlock()
+					rep.results = append(rep.results, err)
 				}
 			}()
-			err = handle(ctx, &h.deliveries[i])
+			err = handle(ctx, &rep.deliveries[i])
 		}()
 	}
 }
 
 var errPanicked = errors.New("the handler panicked")
 
-func (h *holder) run(ctx context.Context) error {
+func (rep *reporter) run(ctx context.Context) error {
 	// A handler may go on after ctx has ended, and needs its lease until it returns.
 	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {
-		<-h.handled
+		<-rep.handled
 		time.AfterFunc(reportGrace, cancel)
 	})()
-	tick := time.NewTicker(min(reportEvery, h.lease/6))
+	tick := time.NewTicker(min(reportEvery, rep.lease/6))
 	defer tick.Stop()
 	reported := 0
 	extended := time.Now()
 	over := false
 	for !over {
 		select {
-		case <-h.handled:
+		case <-rep.handled:
 			over = true
 		case <-tick.C:
 		}
-		h.mu.Lock()
-		results := h.results[reported:]
-		h.mu.Unlock()
-		reports := reportsOf(h.deliveries[reported:], results)
+		rep.mu.Lock()
+		results := rep.results[reported:]
+		rep.mu.Unlock()
+		reports := reportsOf(rep.deliveries[reported:], results)
 		reported += len(results)
-		switch rest := h.deliveries[reported:]; {
+		switch rest := rep.deliveries[reported:]; {
 		case len(rest) == 0:
 		case over:
 			reports = append(reports, report{"nack", map[string]any{"leases": leasesOf(rest), "untried": true}})
-		case time.Since(extended) >= h.lease/3:
-			reports = append(
-				reports,
-				report{"extend", map[string]any{"leases": leasesOf(rest), "lease": h.lease.String()}},
-			)
+		case time.Since(extended) >= rep.lease/3:
+			fields := map[string]any{"leases": leasesOf(rest), "lease": rep.lease.String()}
+			reports = append(reports, report{"extend", fields})
 			extended = time.Now()
 		}
 		for _, r := range reports {
-			if err := h.retry(lasting, func() outcome { return h.report(lasting, r) }); err != nil {
+			if err := rep.retry(lasting, func() outcome { return rep.report(lasting, r) }); err != nil {
 				return err
 			}
 		}

@@ -53,7 +53,7 @@ func WithMax(n int) ReceiveOption { return func(r *receiver) { r.max = n } }
 func UntilEmpty() ReceiveOption { return func(r *receiver) { r.untilEmpty = true } }
 
 // OnRetry has a function told why a fetch failed, once in each outage.
-func OnRetry(tell func(error)) ReceiveOption { return func(r *receiver) { r.onRetry = tell } }
+func OnRetry(notify func(error)) ReceiveOption { return func(r *receiver) { r.onRetry = notify } }
 
 const (
 	fetchWait = 30 * time.Second
@@ -61,8 +61,8 @@ const (
 	fetchWork = 100 * time.Millisecond
 	// An answer has payloads of up to 4 MiB and one message more, and their other fields.
 	fetchBytes, mostFetchBytes = 4 << 20, 256 << 20
-	// maxHolders is how many fetches may have reports under way, beside the next fetch.
-	maxHolders = 4
+	// maxReporters is how many fetches may have reports under way, beside the next fetch.
+	maxReporters = 4
 )
 
 // A receiver is one call of Receive.
@@ -92,71 +92,67 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 	defer stop(nil)
 	defer context.AfterFunc(c.open, func() { stop(ErrClosed) })()
 
-	var holders errgroup.Group
-	holders.SetLimit(maxHolders)
-	defer func() { _ = holders.Wait() }() // if the handler panics
+	var reporters errgroup.Group
+	reporters.SetLimit(maxReporters)
+	defer func() { _ = reporters.Wait() }() // if the handler panics
 	size := 1
 	reporting := false
 	for {
 		deliveries, err := r.fetch(ctx, size)
 		if len(deliveries) == 0 { // a report may yet free the next message of a key
-			err = cmp.Or(holders.Wait(), context.Cause(ctx), err)
+			err = cmp.Or(reporters.Wait(), context.Cause(ctx), err)
 			if err != nil || (r.untilEmpty && !reporting) {
 				return err
 			}
 			reporting = false
 			continue
 		}
-		h := &holder{
+		rep := &reporter{
 			inbox:      r.inbox,
 			deliveries: deliveries,
 			handled:    make(chan struct{}),
 			results:    make([]error, 0, len(deliveries)),
 		}
 		began := time.Now()
-		holders.Go(func() (err error) {
-			err = h.run(ctx)
+		reporters.Go(func() (err error) {
+			err = rep.run(ctx)
 			if err != nil {
 				err = fmt.Errorf("cannot report on fetched messages, so they may come again: %w", err)
 				stop(err)
 			}
 			return err
 		})
-		h.handle(ctx, handle)
+		rep.handle(ctx, handle)
 		reporting = true
-		size = int(
-			min(
-				int64(r.max),
-				4*int64(size),
-				max(1, int64(len(deliveries))*int64(fetchWork)/max(int64(time.Since(began)), 1)),
-			),
-		)
+		fitInWork := int64(len(deliveries)) * int64(fetchWork) / max(int64(time.Since(began)), 1)
+		size = int(min(int64(r.max), 4*int64(size), max(fitInWork, 1)))
+		if len(deliveries) == 1 {
+			// A lease that was fetched alone counts as an attempt if it runs out. So the report must arrive
+			// before the next message, which may kill this process. An error of the report ends ctx.
+			_ = reporters.Wait()
+		}
 	}
 }
 
 func (r *receiver) fetch(ctx context.Context, size int) (deliveries []Delivery, err error) {
 	wait := fetchWait
-	told := false
+	notified := false
 	if r.untilEmpty {
 		wait = 0
 	}
 	var answer []byte
 	attempt := func() (o outcome) {
 		fields := map[string]any{"max": size, "wait": wait.String(), "lease": r.lease.String()}
-		answer, o = r.call(
-			ctx,
-			"fetch",
-			fields,
-			request{
-				accept:    envelope.FetchedType,
-				wait:      wait,
-				bytes:     min(size<<10, fetchBytes),
-				mostBytes: mostFetchBytes,
-			},
-		)
-		if errors.Is(o.err, ErrUnavailable) && !told && !r.untilEmpty {
+		req := request{
+			accept:    envelope.FetchedType,
+			wait:      wait,
+			bytes:     min(size<<10, fetchBytes),
+			mostBytes: mostFetchBytes,
+		}
+		answer, o = r.call(ctx, "fetch", fields, req)
+		if errors.Is(o.err, ErrUnavailable) && !notified && !r.untilEmpty {
 			r.onRetry(o.err)
-			told = true
+			notified = true
 		}
 		return o
 	}
