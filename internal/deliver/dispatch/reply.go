@@ -128,6 +128,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	}
 	m.failure = r.Err
 	m.failedAt = d.started
+	ranOutAgain := c.RanOut && m.alone
 	m.alone = m.alone || c.RanOut
 	if c.StopWhen {
 		d.deadLetter(m, queue.Stopped(r.Err.Error()))
@@ -149,7 +150,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		}
 		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
 	default:
-		if c.RanOut { // the message may kill each worker that fetches it, so the others go first
+		if ranOutAgain { // the message may kill each worker that fetches it, so the others go first
 			m.state = waiting
 			d.makeRunnable(m)
 		} else {
