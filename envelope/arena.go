@@ -5,8 +5,9 @@ import (
 	"sync"
 )
 
-// An Arena is memory for the blocks of one request, which a later request can reuse. Its zero value is
-// ready to use, by one goroutine. A nil one leaves every block to the collector.
+// An Arena is memory for the blocks of one request, which a later request can reuse.
+// The zero value is ready for use by one goroutine. A nil Arena allocates each block
+// on the heap.
 type Arena struct {
 	slab *[BlockBytes]byte
 	used int
@@ -14,10 +15,11 @@ type Arena struct {
 
 var slabs = sync.Pool{New: func() any { return new([BlockBytes]byte) }}
 
-// Pack is the function Pack, for a block that lasts until Release.
+// Pack works like the function [Pack], but the block is valid only until Release.
 func (a *Arena) Pack(envelopes []Envelope) (Block, int) { return pack(a, envelopes, TightBytes) }
 
-// keep copies a block. A small one takes no slab, since very many small requests may be under way.
+// keep returns a copy of a block, in the arena's slab if it fits. A small block never
+// makes the arena take a slab, because very many small requests may be in progress.
 func (a *Arena) keep(b Block) Block {
 	if a == nil || a.used+len(b) > BlockBytes || (a.slab == nil && b.Size() < TightBytes) {
 		return slices.Clone(b)
@@ -30,7 +32,7 @@ func (a *Arena) keep(b Block) Block {
 	return a.slab[start:a.used:a.used]
 }
 
-// Release ends the life of the arena's blocks.
+// Release gives the arena's memory back for reuse. Its blocks must no longer be used.
 func (a *Arena) Release() {
 	if a.slab != nil {
 		slabs.Put(a.slab)

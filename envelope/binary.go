@@ -11,11 +11,12 @@ import (
 // BinaryType is the media type of a batch in the form that the Go client sends. It keeps every byte, and
 // costs a fraction of JSON to write and to read. Each message is:
 //
-//	length   4 bytes, little-endian: of the rest
+//	length   4 bytes, little-endian: the length of the two fields below
 //	head     its length as a uvarint, and a head (see head.go) that has no head before it
 //	payload  the rest
 //
-// A head has no origin, time, replay, conflict or trail: those are not a producer's to set.
+// The head has no origin, time, replay flag, conflict flag or trail: a producer may
+// not set them.
 const BinaryType = "application/vnd.relay.batch"
 
 // BinaryPrefix is the size of the length with which a message of BinaryType begins.
@@ -31,19 +32,24 @@ func (e *Envelope) AppendBinary(dst []byte) []byte {
 	submitted.Replay = false
 	submitted.Conflict = false
 	submitted.Trail = Trail{}
+
 	var space [128]byte
+	head := appendHead(space[:0], &submitted, &none)
+
 	start := len(dst) + BinaryPrefix
-	dst = append(
-		wire.Bytes(binary.LittleEndian.AppendUint32(dst, 0), appendHead(space[:0], &submitted, &none)),
-		e.Data...)
+	dst = binary.LittleEndian.AppendUint32(dst, 0) // the length is filled in below
+	dst = wire.Bytes(dst, head)
+	dst = append(dst, e.Data...)
 	binary.LittleEndian.PutUint32(dst[start-BinaryPrefix:], uint32(len(dst)-start))
 	return dst
 }
 
-// none stands before the first head. Nothing changes it.
+// none is the empty envelope with which the first head of a block is compared. It is
+// read-only.
 var none Envelope
 
-// ParseBinary is Parse for one message of BinaryType, without its length.
+// ParseBinary works like [Parser.Parse] for one message of BinaryType, given without
+// its length prefix.
 func (p *Parser) ParseBinary(e *Envelope, message []byte) error {
 	r := wire.Reader{Rest: message}
 	head := r.Take(r.UpTo(BlockBytes))

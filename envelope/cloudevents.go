@@ -16,8 +16,9 @@ const (
 	eventBatchType = "application/cloudevents-batch+json"
 )
 
-// DefaultID returns the id of a message whose producer gave none. A CloudEvent is named by its
-// source and id, so that dedupe drops a repeat. Any other message gets a new id.
+// DefaultID returns the id for a message whose producer gave none. The id of a
+// CloudEvent is made from the event's source and id, so that dedupe drops a repeat.
+// Any other message gets a new id.
 //
 // Dedupe compares these ids across nodes and versions, so their form must never change.
 func (e *Envelope) DefaultID() string {
@@ -30,8 +31,9 @@ func (e *Envelope) DefaultID() string {
 	return NewID()
 }
 
-// idFromBody names an event in structured mode, or a batch by all its events. It returns "" for
-// any other payload.
+// idFromBody returns the id for a CloudEvent in structured mode, or for a batch of
+// CloudEvents, whose id is a hash of all its events' ids. It returns "" for any other
+// payload.
 func (e *Envelope) idFromBody() string {
 	media := mediaType(e.ContentType)
 	if (media != eventType && media != eventBatchType) || !validJSON(view(e.Data)) {
@@ -58,8 +60,8 @@ func (e *Envelope) idFromBody() string {
 	return "ce-batch-" + hex.EncodeToString(all.Sum(nil)[:16])
 }
 
-// eventID returns SOURCE#ID, or a hash of that if it is too long, or "" if a part is missing.
-// A source may hold a #, so one in the id is encoded.
+// eventID returns SOURCE#ID, or a hash of that text if it is too long, or "" if either
+// part is empty. A source may contain a #, so any # in the id is percent-encoded.
 func eventID(source, id string) string {
 	if source == "" || id == "" {
 		return ""
@@ -81,8 +83,8 @@ func (e *Envelope) header(name string) string {
 	return ""
 }
 
-// IsAttribute reports whether a header of this lower-case name is a CloudEvents attribute.
-// An envelope holds those decoded.
+// IsAttribute reports whether a header of this lower-case name is a CloudEvents
+// attribute. An envelope stores attributes without their percent-encoding.
 func IsAttribute(name string) bool { return strings.HasPrefix(name, cePrefix) }
 
 // EncodeAttribute returns a CloudEvents attribute as the HTTP binding puts it in a header. It

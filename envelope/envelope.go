@@ -12,34 +12,37 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/relay/relay/internal/base/duration"
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// An Envelope is one message. Its origin, topic and id together name it.
+// An Envelope is one message. Its origin, topic and id together identify it.
 type Envelope struct {
 	ID     string
 	Topic  string
-	Origin string    // the node that first accepted it
-	Time   time.Time // when, by that node's clock, to the millisecond
+	Origin string    // the node that first accepted the message
+	Time   time.Time // when the origin accepted it, by the origin's clock, to the millisecond
 
-	To        string        // the one site that it is for; empty: all
-	Key       string        // orders webhook calls; empty: no order
-	Delay     time.Duration // from Born, served at the final sink
-	ExpiresIn time.Duration // from Born; zero: never
+	To        string        // the only site that gets the message; empty means all sites
+	Key       string        // messages with the same key are delivered in order; empty means no order
+	Delay     time.Duration // how long after Born the final sink gets the message
+	ExpiresIn time.Duration // how long after Born the message expires; zero means never
 
 	ContentType string
-	Method      string   // the webhook's method; empty: POST
-	Path        string   // beneath the webhook's URL
-	Query       string   // of the producer's URL, still encoded and without its ?
-	Headers     []Header // traceparent, relay-meta-*, ce-* and http-*, in lower case; see EncodeAttribute and InboundHeaders
+	Method      string // the HTTP method of the webhook call; empty means POST
+	Path        string // added to the path of the webhook's URL
+	Query       string // the query of the producer's URL, still encoded, without the "?"
+	// Headers are traceparent, tracestate, relay-meta-*, ce-* and http-*, with names
+	// in lower case. See EncodeAttribute and InboundHeaders.
+	Headers []Header
 
-	Replay   bool // an operator sent it again, so dedupe lets it through
-	Conflict bool // it is replayed although its id was first used for other content
+	Replay   bool // an operator sent the message again, so dedupe lets it through
+	Conflict bool // the message is replayed although its id was first used for other content
 	Data     []byte
 	Trail
 
-	// ReturnTo is set on an exported dead letter that is being submitted again. No block stores it.
+	// ReturnTo is the destination from which a dead letter was exported. It is set
+	// only while that dead letter is being submitted again, and is not stored in
+	// blocks.
 	ReturnTo *Address
 }
 
@@ -63,16 +66,19 @@ func (e *Envelope) Expired(now time.Time) bool {
 	return e.ExpiresIn > 0 && now.Sub(e.Born()) >= e.ExpiresIn
 }
 
-// AppendName appends bytes that name e, and no envelope of another origin, topic or id.
+// AppendName appends e's origin, topic and id. Two envelopes give the same bytes only
+// if all three are equal.
 func (e *Envelope) AppendName(dst []byte) []byte {
 	return wire.Bytes(wire.Bytes(wire.Bytes(dst, e.Origin), e.Topic), e.ID)
 }
 
-// Clone returns a copy that shares no memory with e. A decoded envelope keeps its whole block
-// alive, so clone those that outlive their neighbours.
+// Clone returns a copy that shares no memory with e. A decoded envelope keeps its
+// whole block in memory, so clone an envelope that is kept longer than the rest of its
+// block.
 func (e *Envelope) Clone() Envelope {
 	c := *e
-	for _, s := range []*string{&c.ID, &c.Topic, &c.Origin, &c.To, &c.Key, &c.ContentType, &c.Method, &c.Path, &c.Query, &c.Via} {
+	texts := []*string{&c.ID, &c.Topic, &c.Origin, &c.To, &c.Key, &c.ContentType, &c.Method, &c.Path, &c.Query, &c.Via}
+	for _, s := range texts {
 		*s = strings.Clone(*s)
 	}
 	c.Headers = nil
@@ -84,47 +90,6 @@ func (e *Envelope) Clone() Envelope {
 	}
 	c.Data = append([]byte{}, e.Data...)
 	return c
-}
-
-// Match reports whether s fits pattern, in which * stands for any run of characters.
-func Match(pattern, s string) bool {
-	prefix, pattern, wild := strings.Cut(pattern, "*")
-	s, ok := strings.CutPrefix(s, prefix)
-	if !ok || !wild {
-		return ok && s == ""
-	}
-	for {
-		part, rest, more := strings.Cut(pattern, "*")
-		if !more {
-			return strings.HasSuffix(s, part)
-		}
-		_, s, ok = strings.Cut(s, part)
-		if !ok {
-			return false
-		}
-		pattern = rest
-	}
-}
-
-// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
-// a number of seconds.
-func ParseDuration(s string) (time.Duration, error) {
-	text := s
-	if duration.IsNumber(s) {
-		text += "s"
-	}
-	if d, ok := duration.Parse(text); ok && d <= MaxDuration {
-		return d, nil
-	}
-	return 0, fmt.Errorf(
-		"%.40q is not a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds",
-		s,
-	)
-}
-
-// MatchAny reports whether s fits any of some patterns.
-func MatchAny(patterns []string, s string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool { return Match(pattern, s) })
 }
 
 // SortHeaders orders headers by name, so that a message is the same however it was submitted.

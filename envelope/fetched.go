@@ -6,8 +6,9 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// FetchedType is the media type of an inbox's messages in the form that the Go client asks for. It
-// keeps every byte, and costs a fraction of JSON to read. A count is followed by each message's:
+// FetchedType is the media type in which the Go client asks for an inbox's messages.
+// It keeps every byte of a payload, and is much cheaper to read than JSON. It is a
+// count, and then for each message:
 //
 //	lease    a length and text
 //	attempt  uvarint
@@ -22,7 +23,8 @@ type Fetched struct {
 	Attempt int
 }
 
-// AppendFetched appends some messages in the form of FetchedType.
+// AppendFetched appends count messages in the form of FetchedType. It calls message
+// for each index in turn.
 func AppendFetched(dst []byte, count int, message func(i int) Fetched) []byte {
 	var head []byte
 	var previous *Envelope
@@ -31,15 +33,19 @@ func AppendFetched(dst []byte, count int, message func(i int) Fetched) []byte {
 		f := message(i)
 		head = appendHead(head[:0], f.Envelope, cmp.Or(previous, &none))
 		previous = f.Envelope
-		dst = append(wire.Bytes(wire.Uints(wire.Bytes(dst, f.Lease), uint64(f.Attempt)), head), f.Data...)
+		dst = wire.Bytes(dst, f.Lease)
+		dst = wire.Uints(dst, uint64(f.Attempt))
+		dst = wire.Bytes(dst, head)
+		dst = append(dst, f.Data...)
 	}
 	return dst
 }
 
-// ParseFetched reads what AppendFetched wrote, and converts each message. Only the Envelope itself is reused: its
-// fields point into b.
+// ParseFetched reads what AppendFetched wrote, and returns the result of convert for
+// each message. Every call of convert gets the same *Envelope, so convert must copy
+// the struct to keep it. Its fields point into b.
 func ParseFetched[T any](b []byte, convert func(Fetched) T) ([]T, error) {
-	const leastBytes = 6 // of a message
+	const leastBytes = 6 // the size of the smallest encoded message
 	r := wire.Reader{Rest: b}
 	count := r.UpTo(uint64(len(b) / leastBytes))
 	var e Envelope

@@ -12,12 +12,13 @@ import (
 // A head is everything in an envelope but its payload:
 //
 //	flags   uvarint
-//	length  uvarint: of the payload
+//	length  uvarint: the length of the payload
 //	id      16 bytes under hasUUID, else a string
 //	the fields that the other flags name, in the order of the flags
 //
-// A string is a uvarint length and its bytes. A "new" field differs from that of the head before
-// it in the block, and is otherwise left out. Times and durations are in milliseconds.
+// A string is a uvarint length and its bytes. A flag named "new" means that the field
+// differs from the previous head in the block; otherwise the field is left out. Times
+// and durations are in milliseconds.
 const (
 	hasUUID = 1 << iota
 	newTopic
@@ -49,13 +50,23 @@ func flag(bit uint64, set bool) uint64 {
 
 func appendHead(dst []byte, e, previous *Envelope) []byte {
 	id, isUUID := packUUID(e.ID)
-	flags := flag(hasUUID, isUUID) | flag(newTopic, e.Topic != previous.Topic) |
-		flag(newOrigin, e.Origin != previous.Origin) | flag(newTime, e.Time.UnixMilli() != previous.Time.UnixMilli()) |
-		flag(newContentType, e.ContentType != previous.ContentType) | flag(hasKey, e.Key != "") |
-		flag(isReplay, e.Replay) | flag(hasDelay, e.Delay > 0) | flag(hasExpiry, e.ExpiresIn > 0) |
-		flag(hasMethod, e.Method != "") | flag(hasPath, e.Path != "") | flag(hasHeaders, len(e.Headers) > 0) |
-		flag(hasQuery, e.Query != "") | flag(isConflict, e.Conflict) | flag(newTrail, e.Trail != previous.Trail) |
+	flags := flag(hasUUID, isUUID) |
+		flag(newTopic, e.Topic != previous.Topic) |
+		flag(newOrigin, e.Origin != previous.Origin) |
+		flag(newTime, e.Time.UnixMilli() != previous.Time.UnixMilli()) |
+		flag(newContentType, e.ContentType != previous.ContentType) |
+		flag(hasKey, e.Key != "") |
+		flag(isReplay, e.Replay) |
+		flag(hasDelay, e.Delay > 0) |
+		flag(hasExpiry, e.ExpiresIn > 0) |
+		flag(hasMethod, e.Method != "") |
+		flag(hasPath, e.Path != "") |
+		flag(hasHeaders, len(e.Headers) > 0) |
+		flag(hasQuery, e.Query != "") |
+		flag(isConflict, e.Conflict) |
+		flag(newTrail, e.Trail != previous.Trail) |
 		flag(newTo, e.To != previous.To)
+
 	text := func(bit uint64, s string) {
 		if flags&bit != 0 {
 			dst = wire.Bytes(dst, s)
@@ -96,7 +107,7 @@ func appendHead(dst []byte, e, previous *Envelope) []byte {
 
 type headDecoder struct {
 	heads, data wire.Reader
-	ids         []byte // room for the text of the remaining heads' UUIDs
+	ids         []byte // memory for the text of the UUIDs that are still to be decoded
 }
 
 func (d *headDecoder) decode(e, previous *Envelope) {
@@ -149,7 +160,8 @@ func (d *headDecoder) decode(e, previous *Envelope) {
 	e.ReturnTo = nil
 }
 
-// packUUID packs only the canonical lower-case form, which is the one that unpacks to the same text.
+// packUUID converts a UUID to 16 bytes. It accepts only the canonical lower-case form,
+// because no other form would unpack to the same text.
 func packUUID(s string) (id [16]byte, ok bool) {
 	if len(s) != uuidText || s[8] != '-' || s[13] != '-' || s[18] != '-' || s[23] != '-' {
 		return id, false

@@ -6,24 +6,28 @@ import (
 	"strings"
 )
 
-// InboundPrefix begins the name under which a message keeps a header of the inbound webhook that brought it.
+// InboundPrefix is put before the name of each request header that a message keeps
+// from an inbound webhook.
 const InboundPrefix = "http-"
 
-// InboundHeader is the header, added on arrival, that has the inbound webhook's name.
+// InboundHeader is the header that relay adds to an inbound webhook's request. Its
+// value is the webhook's name.
 const InboundHeader = "relay-inbound"
 
 // notKept are the headers that never pass from an inbound webhook to a sink.
 var notKept = []string{
-	// They are about one connection, or the message has a field for them.
+	// These headers describe one connection, or the envelope has a field for them.
 	"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "http2-settings",
 	"proxy-authenticate", "proxy-authorization", "proxy-connection", "host", "content-length", "content-type",
-	// They are credentials for relay.
+	// These headers are credentials for relay itself.
 	"authorization", "cookie",
-	// Some servers obey them, which would get round a destination's allow list.
+	// Some servers take the method or the path from these headers, which would bypass
+	// a destination's allow list.
 	"x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url",
 }
 
-// isInbound reports whether a lower-case name is that of a kept header.
+// isInbound reports whether a lower-case name is InboundPrefix followed by a header
+// that messages may keep.
 func isInbound(name string) bool {
 	name, ok := strings.CutPrefix(name, InboundPrefix)
 	return ok && name != "" && !slices.Contains(notKept, strings.ReplaceAll(name, "_", "-"))
@@ -39,25 +43,25 @@ func InboundHeaders(header http.Header) []Header {
 	kept := make([]Header, 0, len(header))
 	for name, values := range header {
 		if stored := InboundPrefix + strings.ToLower(name); isInbound(stored) && !hopByHop[name] {
-			kept = append(
-				kept,
-				Header{stored, strings.ToValidUTF8(strings.TrimSpace(strings.Join(values, ", ")), "\uFFFD")},
-			)
+			value := strings.TrimSpace(strings.Join(values, ", "))
+			kept = append(kept, Header{stored, strings.ToValidUTF8(value, "\uFFFD")})
 		}
 	}
-	_ = SortHeaders(kept) // a request's names are distinct
+	_ = SortHeaders(kept) // cannot fail: an http.Header has each name once
 	return kept
 }
 
 // Inbound reports whether e came as an inbound webhook.
 func (e *Envelope) Inbound() bool { return slices.ContainsFunc(e.Headers, marksInbound) }
 
-// DropInboundMark makes Inbound false, and leaves the other headers.
+// DropInboundMark removes the header that makes [Envelope.Inbound] true, and keeps the
+// other headers.
 func (e *Envelope) DropInboundMark() { e.Headers = slices.DeleteFunc(e.Headers, marksInbound) }
 
 func marksInbound(h Header) bool { return h.Name == InboundPrefix+InboundHeader }
 
-// HasRequestHeaders reports whether e has an inbound webhook's headers, or a producer's copy of some.
+// HasRequestHeaders reports whether e has any http-* header. An inbound webhook sets
+// these, and a producer may too.
 func (e *Envelope) HasRequestHeaders() bool {
 	return slices.ContainsFunc(e.Headers, func(h Header) bool { return strings.HasPrefix(h.Name, InboundPrefix) })
 }

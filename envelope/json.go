@@ -86,8 +86,8 @@ func (e *Envelope) appendRareOptions(dst []byte) []byte {
 	return e.appendGroup(dst, `,"headers":{`, InboundPrefix)
 }
 
-// AppendOptions appends a line's optional fields, less its key and content type, as one object. It
-// appends nothing if e has none.
+// AppendOptions appends the optional fields of e's JSON line as one object, without
+// the key and the content type. It appends nothing if e has no such fields.
 func (e *Envelope) AppendOptions(dst []byte) []byte {
 	start := len(dst)
 	dst = e.appendRareOptions(dst)
@@ -164,7 +164,7 @@ func appendOnOneLine(dst, value []byte) []byte {
 		return append(dst, value...)
 	}
 	buf := bytes.NewBuffer(dst)
-	_ = json.Compact(buf, value) // it is valid
+	_ = json.Compact(buf, value) // cannot fail: the caller has checked the JSON
 	return buf.Bytes()
 }
 
@@ -197,7 +197,8 @@ func appendQuoted(dst []byte, s string) []byte {
 	return append(append(dst, s[start:]...), '"')
 }
 
-// appendTime adds the milliseconds itself, because a custom layout is several times slower.
+// appendTime appends t as a JSON string in RFC 3339 form, with milliseconds. It writes
+// the milliseconds by hand, because a custom layout is several times slower.
 func appendTime(dst []byte, t time.Time) []byte {
 	dst = t.UTC().AppendFormat(append(dst, '"'), time.RFC3339)
 	ms := t.Nanosecond() / 1e6
@@ -221,3 +222,6 @@ func mediaType(contentType string) string {
 
 // view returns b as a string without copying it.
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
+
+// unview returns s as bytes that nobody may change, without copying it.
+func unview(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

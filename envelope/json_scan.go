@@ -5,10 +5,12 @@ import (
 	"math/bits"
 )
 
-// The scanner checks JSON's grammar, but not its UTF-8. Every payload passes it at both ends of a link.
-// It finds where a value ends in the same pass, and bounds the nesting: gjson does neither.
+// The scanner checks JSON's grammar, but not its UTF-8. It runs on every payload, at
+// both ends of a link. Unlike gjson, it finds the end of a value in the same pass, and
+// limits the nesting.
 //
-// Each function takes the index at which something begins, and returns the index after it or one of these.
+// Each scan function takes the index at which an item begins. It returns the index
+// after the item, or one of these error codes.
 const (
 	notJSON = -1
 	tooDeep = -2
@@ -27,7 +29,7 @@ func scanJSON(s string, depth int) int {
 
 func validJSON(s string) bool { return scanJSON(s, maxDepth) >= 0 }
 
-// byteAt returns zero outside s.
+// byteAt returns s[i], or zero if i is out of range.
 func byteAt(s string, i int) byte {
 	if uint(i) < uint(len(s)) {
 		return s[i]
@@ -61,7 +63,8 @@ func scanValue(s string, i, depth int) int {
 	return scanNumber(s, i)
 }
 
-// scanObject shows visit, which may be nil, the text of each member's name and value.
+// scanObject scans an object. Unless visit is nil, it calls visit with the raw name
+// and value of each member.
 func scanObject(s string, i, depth int, visit func(name, value string)) int {
 	if depth == 0 {
 		return tooDeep
@@ -135,9 +138,13 @@ func scanString(s string, i int) int {
 	}
 }
 
-// skipPlain passes over the bytes that stand for themselves in a string: all but a quote, a backslash
-// and a control character. It tests eight at a time. A subtraction sets the top bit of the first byte
-// that is too small, and may spoil only the later ones.
+// skipPlain returns the index of the next quote, backslash or control character, or
+// len(s).
+//
+// It tests eight bytes at a time. XOR turns a quote or a backslash into zero, and a
+// subtraction then sets the top bit of a byte that is too small: 0x00 - 0x01 = 0xff.
+// The borrow can spoil only later bytes, so the first top bit that is set is always
+// right.
 func skipPlain(s string, i int) int {
 	const each, tops = 0x0101010101010101, 0x8080808080808080
 	for ; i+8 <= len(s); i += 8 {

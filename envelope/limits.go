@@ -10,35 +10,34 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/relay/relay/internal/base/duration"
 	"golang.org/x/net/http/httpguts"
 )
 
 // Limits that no setting raises, in bytes unless they say otherwise.
 const (
 	MaxData        = 32 << 20
-	MaxName        = 255 // a topic, an origin, an id, a key, a content type
+	MaxName        = 255 // for a topic, an origin, an id, a key or a content type
 	MaxPath        = 2048
 	MaxQuery       = 8 << 10
-	MaxHeaders     = 64 // how many
+	MaxHeaders     = 64 // the number of headers
 	MaxHeaderBytes = 16 << 10
-	MaxDuration    = 10 * 365 * 24 * time.Hour // a delay or an expiry
+	MaxDuration    = 10 * 365 * 24 * time.Hour // for a delay or an expiry
 )
 
-// Methods are those that a message may ask for.
+// Methods are the HTTP methods that a message may ask for.
 var Methods = []string{"POST", "PUT", "PATCH", "DELETE", "GET"}
 
-// Validate returns an error that names the first field of e that breaks a rule. The fields of a
-// valid envelope are safe in an HTTP header and a log line, and its path cannot climb. Its topic
-// can: escape it before it goes into a URL or a file name.
+// Validate returns an error that names the first field of e that breaks a rule. The
+// fields of a valid envelope are safe in an HTTP header and in a log line, and its
+// path cannot leave the webhook's path. A valid topic may contain "../", so escape the
+// topic before it goes into a URL or a file name.
 func (e *Envelope) Validate() error {
 	if err := CheckTopic(e.Topic); err != nil {
 		return err
 	}
-	if err := checkName(
-		"origin",
-		e.Origin,
-		"._-:@/",
-	); err != nil { // a slash follows the name of an invited node that passed it on
+	// An origin may have a slash: it follows the name of an invited node that forwarded the message.
+	if err := checkName("origin", e.Origin, "._-:@/"); err != nil {
 		return err
 	}
 	if e.To != "" {
@@ -76,13 +75,11 @@ func (e *Envelope) Validate() error {
 // CheckTopic returns why s cannot be a topic, or nil.
 func CheckTopic(s string) error { return checkName("topic", s, "._-:@/") }
 
-// CheckPattern is CheckTopic for a pattern that Match takes.
-func CheckPattern(s string) error { return CheckTopic(strings.ReplaceAll(s, "*", "x")) }
-
 // CheckOrigin returns why s cannot be an origin, which is the name of a node, or nil.
 func CheckOrigin(s string) error { return checkName("origin", s, "._-:@") }
 
-// checkName allows the letters and digits of any script. Many scripts need combining marks too.
+// checkName checks that s has only letters, digits and the given punctuation. Letters
+// of any script are allowed, with the combining marks that many scripts need.
 func checkName(field, s, punctuation string) error {
 	if s == "" || len(s) > MaxName {
 		return fmt.Errorf("%s must be 1 to %d bytes long, not %d", field, MaxName, len(s))
@@ -103,7 +100,7 @@ func checkText(field, s string, limit int) error {
 	if s == "" {
 		return nil
 	}
-	if s[0] == ' ' || s[len(s)-1] == ' ' { // HTTP would trim it, and so change it
+	if s[0] == ' ' || s[len(s)-1] == ' ' { // HTTP would trim the space, and so change the value
 		return fmt.Errorf("%s %.80q begins or ends with a space", field, s)
 	}
 	for i := range len(s) {
@@ -118,7 +115,8 @@ func checkText(field, s string, limit int) error {
 	return nil
 }
 
-// checkPath refuses whatever a server might read as a step up, however often it decodes the path.
+// checkPath refuses any path that a server might read as "..", however many times the
+// server decodes it.
 func checkPath(target string) error {
 	if err := checkText("path", target, MaxPath); err != nil || target == "" {
 		return err
@@ -155,7 +153,7 @@ func checkHeaders(headers []Header) error {
 		}
 		value := h.Value
 		if IsAttribute(h.Name) {
-			value = strings.Trim(value, " ") // its coding keeps them
+			value = strings.Trim(value, " ") // percent-encoding preserves an attribute's outer spaces
 		} else if isInbound(h.Name) {
 			value = strings.ReplaceAll(value, "\t", "-") // HTTP allows a tab
 		}
@@ -165,13 +163,22 @@ func checkHeaders(headers []Header) error {
 		size += len(h.Name) + len(h.Value)
 	}
 	if len(headers) > MaxHeaders || size > MaxHeaderBytes {
-		return fmt.Errorf(
-			"metadata is %d fields and %d bytes, over the limit of %d fields and %d bytes",
-			len(headers),
-			size,
-			MaxHeaders,
-			MaxHeaderBytes,
-		)
+		return fmt.Errorf("metadata is %d fields and %d bytes, over the limit of %d fields and %d bytes",
+			len(headers), size, MaxHeaders, MaxHeaderBytes)
 	}
 	return nil
+}
+
+// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
+// a number of seconds.
+func ParseDuration(s string) (time.Duration, error) {
+	text := s
+	if duration.IsNumber(s) {
+		text += "s"
+	}
+	if d, ok := duration.Parse(text); ok && d <= MaxDuration {
+		return d, nil
+	}
+	const expected = "a duration from zero to ten years, such as 90s, 1h30m, 7d or a number of seconds"
+	return 0, fmt.Errorf("%.40q is not %s", s, expected)
 }

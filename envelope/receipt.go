@@ -2,14 +2,16 @@ package envelope
 
 import "slices"
 
-// A State is what has become of a message at the far end of a link. The values are stored and sent.
-// Where a receiver has several destinations, a message has the highest of its states at those.
+// A State is what has happened to a message at the receiver of a link. The values are
+// stored and sent, so they must not change. If the receiver has several destinations,
+// a message has the highest of its states at those destinations.
 type State uint8
 
-// The states. A message is settled in the first three, held from Pending to the last reason for a
-// dead letter, and otherwise must be sent again.
+// The states. Delivered, Superseded and Discarded settle a message. From Pending up to
+// the last reason for a dead letter, the receiver has an unsettled copy. With NotHeld
+// or Lost, the message must be sent again.
 const (
-	Unsaid State = iota // a receipt says nothing of it
+	Unsaid State = iota // the receipt gives no state for the message
 	Delivered
 	Superseded
 	Discarded
@@ -18,8 +20,8 @@ const (
 	Retrying
 	firstDead
 
-	NotHeld State = 62 // the receiver never took it, or has been restored to before that
-	Lost    State = 63 // damage took it, so a claim that it made in dedupe is void
+	NotHeld State = 62 // the receiver never took the message, or was restored from an earlier backup
+	Lost    State = 63 // damage destroyed the message, so its claim in dedupe is void
 )
 
 // deadReasons are the reasons for a dead letter, in the order of their states. Add only at the end.
@@ -46,25 +48,26 @@ func (s State) Dead() (reason string, dead bool) {
 	return reason, dead
 }
 
-// A Query asks one receiver what has become of a range of a lane.
+// A Query asks one receiver for the states of a range of positions on a lane.
 type Query struct {
 	Receiver string
 	Lane     uint64
 	Run
-	// Digest is of what the sender believes to be held there. If that is right, the receipt leaves
-	// the whole range Unsaid.
+	// Digest is a hash of the unsettled copies that the sender believes the receiver
+	// has in the range. If the sender is right, the receipt leaves the whole range
+	// Unsaid.
 	Digest uint64
 }
 
-// A Receipt gives the states of a lane's positions from one on. Those that the lane never carried
-// may have any state.
+// A Receipt gives the states of a lane's positions, starting at From. A position that
+// the lane never carried may have any state.
 type Receipt struct {
 	Lane  uint64
 	From  uint64
 	Spans []Span
 }
 
-// A Span gives the state of the positions from the end of the span before it.
+// A Span gives one state to the positions from the end of the previous span up to End.
 type Span struct {
 	End   uint64
 	State State
@@ -73,7 +76,7 @@ type Span struct {
 // MaxSpans is the most spans in the receipts of one answer.
 const MaxSpans = 4096
 
-// End returns the position after the last that r speaks of.
+// End returns the position after the last one that r covers.
 func (r *Receipt) End() uint64 {
 	if len(r.Spans) == 0 {
 		return r.From
@@ -81,7 +84,8 @@ func (r *Receipt) End() uint64 {
 	return r.Spans[len(r.Spans)-1].End
 }
 
-// Add gives a state to the positions from r's end up to another.
+// Add extends r up to end, and gives the new positions the state s. It does nothing if
+// r already reaches end.
 func (r *Receipt) Add(end uint64, s State) {
 	switch n := len(r.Spans); {
 	case end <= r.End():
@@ -92,7 +96,7 @@ func (r *Receipt) Add(end uint64, s State) {
 	}
 }
 
-// All yields the runs that r gives a state.
+// All yields each run of positions with its state, and skips the runs that are Unsaid.
 func (r *Receipt) All(yield func(Run, State) bool) {
 	first := r.From
 	for _, s := range r.Spans {

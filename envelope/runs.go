@@ -10,7 +10,7 @@ import (
 // MaxPosition bounds the positions that a sender may name.
 const MaxPosition = math.MaxInt64 / 2
 
-// A Run is the positions from First up to End, which it does not include.
+// A Run is the range of positions from First up to, but not including, End.
 type Run struct{ First, End uint64 }
 
 // Len returns how many positions r holds.
@@ -63,8 +63,12 @@ func (rs Runs) Cut(n uint64) (first, rest Runs) {
 	return first, rs
 }
 
-// Append encodes rising runs that begin at or after a position. Each is twice the gap before it, plus
-// one if its length less two follows. So a lone position takes a byte, and a long run a few.
+// Append encodes the runs, which must be in rising order and begin at or after from. A
+// single position takes a byte, and a long run takes a few.
+//
+// Each run is a uvarint: twice the gap since the previous run. If the run is longer
+// than one, that number is increased by one, and the length minus two follows. For
+// example, with from = 10, the runs [12,13) and [20,25) are encoded as 4, 15, 3.
 func (rs Runs) Append(dst []byte, from uint64) []byte {
 	for _, r := range rs {
 		gap := (r.First - from) << 1
@@ -78,7 +82,8 @@ func (rs Runs) Append(dst []byte, from uint64) []byte {
 	return dst
 }
 
-// ParseRuns is the reverse of Append. It reports false unless the runs lie before a position.
+// ParseRuns is the reverse of [Runs.Append]. It reports false if the encoding is bad,
+// or if a run ends after to.
 func ParseRuns(encoded []byte, from, to uint64) (rs Runs, ok bool) {
 	r := wire.Reader{Rest: encoded}
 	for r.More() && from < to && to <= MaxPosition {

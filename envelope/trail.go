@@ -10,17 +10,19 @@ import (
 
 // A Trail is what relays note on a message as it travels. No sink shows it.
 type Trail struct {
-	// Via is the nodes that it has left, in eight bytes each. A receiver adds its sender only if it
-	// will forward the message itself, so most blocks are stored as they came.
+	// Via lists the nodes that the message has left, in eight bytes each. A receiver
+	// adds its sender only if it will forward the message itself, so most blocks are
+	// stored unchanged.
 	Via string
 	// Skew is how far this node's clock is ahead of the origin's. It is kept only for a message with
 	// a delay or an expiry.
 	Skew time.Duration
-	// Sunk says that a node on its way had a sink for it.
+	// Sunk means that an earlier node on the message's way had a sink for it.
 	Sunk bool
 	// Lost says that a receiver lost an earlier copy to damage, so dedupe lets this one through.
 	Lost bool
-	// Late says that it was a dead letter on its way, so newer messages may have passed it.
+	// Late means that the message was a dead letter at an earlier node, so newer
+	// messages may have passed it.
 	Late bool
 }
 
@@ -46,10 +48,9 @@ func (t *Trail) HasLeft(node uint64) bool {
 }
 
 func (t *Trail) appendTrail(dst []byte) []byte {
-	return binary.AppendVarint(
-		wire.Bytes(wire.Uints(dst, flag(1, t.Sunk)|flag(2, t.Lost)|flag(4, t.Late)), t.Via),
-		t.Skew.Milliseconds(),
-	)
+	dst = wire.Uints(dst, flag(1, t.Sunk)|flag(2, t.Lost)|flag(4, t.Late))
+	dst = wire.Bytes(dst, t.Via)
+	return binary.AppendVarint(dst, t.Skew.Milliseconds())
 }
 
 func readTrail(r *wire.Reader) Trail {

@@ -11,7 +11,8 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// slack after a block's content lets zstd copy in whole vectors.
+// slack is the number of spare bytes after a block's content. They let zstd copy with
+// vector instructions.
 const slack = 64
 
 // Unpack appends b's envelopes to dst. They may point into b, which must not change afterwards.
@@ -21,23 +22,26 @@ func (b Block) Unpack(dst []Envelope) ([]Envelope, error) { return new(Unpacker)
 // An Unpacker unpacks one block after another into the same memory. Its zero value is ready to use.
 type Unpacker struct {
 	envelopes []Envelope
-	memory    []byte // of their payloads and strings
+	memory    []byte // backs the envelopes' payloads and strings
 }
 
-// Unpack is Block.Unpack for a caller that keeps nothing, not even a string, past its next call.
+// Unpack returns b's envelopes. They and their strings are valid only until the next
+// call.
 func (u *Unpacker) Unpack(b Block) ([]Envelope, error) {
 	u.memory = u.memory[:0]
 	return u.UnpackMore(b)
 }
 
-// UnpackMore is Unpack for a caller that keeps copies of the envelopes until Reset.
+// UnpackMore returns b's envelopes. The next call reuses the slice, but copies of the
+// envelopes stay valid until Reset.
 func (u *Unpacker) UnpackMore(b Block) (_ []Envelope, err error) {
-	clear(u.envelopes[min(b.Count(), len(u.envelopes)):]) // they may point into their block
+	clear(u.envelopes[min(b.Count(), len(u.envelopes)):]) // stale envelopes would keep their block in memory
 	u.envelopes, err = u.unpack(u.envelopes[:0], b)
 	return u.envelopes, err
 }
 
-// Reset reuses the memory of all that was unpacked. It lets go of what a rare large message took.
+// Reset makes all unpacked envelopes invalid, and reuses their memory. Memory over 4
+// MiB is freed instead, because only a rare large message needs so much.
 func (u *Unpacker) Reset() {
 	clear(u.envelopes)
 	u.memory = u.memory[:0]
@@ -49,7 +53,7 @@ func (u *Unpacker) Reset() {
 // take returns an empty slice with room for n bytes.
 func (u *Unpacker) take(n int) []byte {
 	if cap(u.memory)-len(u.memory) < n {
-		u.memory = make([]byte, 0, n+n/16+2*len(u.memory)) // what was taken stays where it is
+		u.memory = make([]byte, 0, n+n/16+2*len(u.memory)) // earlier envelopes keep the old memory
 	}
 	start := len(u.memory)
 	u.memory = u.memory[:start+n]
@@ -104,7 +108,7 @@ func (p preamble) decompress(dst []byte) ([]byte, error) {
 		if err != nil || len(content) != size {
 			return dst, cmp.Or(err, errLength)
 		}
-		return append(dst, content...), nil // in place, unless zstd has moved it
+		return append(dst, content...), nil // copies onto itself, unless zstd used other memory
 	}
 	if n, err := snappy.DecodedLen(p.content); err != nil || n != size {
 		return dst, snappy.ErrCorrupt
@@ -115,7 +119,7 @@ func (p preamble) decompress(dst []byte) ([]byte, error) {
 
 var errLength = errors.New("its content is not of the length that it states")
 
-// Plain returns b without its compression, or as it is if it is malformed.
+// Plain returns b without its compression. A malformed block is returned unchanged.
 func (b Block) Plain() Block {
 	p, err := b.preamble()
 	if err != nil || p.codec == codecPlain {

@@ -1,0 +1,135 @@
+package envelope
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+)
+
+// A packer is the reusable memory in which a block is built.
+type packer struct{ heads, data, out []byte }
+
+// add appends a message to the block. If there is no room, it adds nothing and reports
+// false.
+func (p *packer) add(e, previous *Envelope) bool {
+	heads := appendHead(p.heads, e, previous)
+	if len(heads)+len(p.data)+len(e.Data) > BlockBytes {
+		return false
+	}
+	p.heads = heads
+	p.data = append(p.data, e.Data...)
+	return true
+}
+
+// A Builder makes a block of small envelopes, one at a time. Its zero value is empty.
+type Builder struct {
+	packer
+	count    int
+	previous Envelope
+}
+
+// GrowLike reserves a little more memory than another builder has used, so that Add
+// rarely allocates.
+func (b *Builder) GrowLike(other *Builder) {
+	b.heads = slices.Grow(b.heads, len(other.heads)*9/8)
+	b.data = slices.Grow(b.data, len(other.data)*9/8)
+}
+
+// Add appends a message to the block. If the block is full, it adds nothing and
+// reports false.
+func (b *Builder) Add(e *Envelope) bool {
+	if b.count == BlockCount || !b.add(e, &b.previous) {
+		return false
+	}
+	b.count++
+	b.previous = *e
+	return true
+}
+
+// Block returns the added envelopes as a lightly compressed block. At least one must
+// have been added.
+func (b *Builder) Block() Block { return seal(nil, b.count, b.heads, b.data, math.MaxInt) }
+
+// Pack encodes as many of the first envelopes as fit in one block, and returns the
+// block and their number. The caller passes at least one envelope, and at least one is
+// packed.
+//
+// A block under TightBytes is compressed only lightly. There, zstd would cost several
+// times as much per message as in a full block, and a producer is waiting.
+func Pack(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, TightBytes) }
+
+// PackTightly works like Pack, but uses zstd for small blocks too. It is for the link,
+// where every byte counts.
+func PackTightly(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, minCompressed) }
+
+func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
+	p := scratch.Get()
+	defer scratch.Put(p)
+	p.heads = p.heads[:0]
+	p.data = p.data[:0]
+
+	n := 0
+	previous := &none
+	for ; n < min(len(envelopes), BlockCount); n++ {
+		e := &envelopes[n]
+		if !p.add(e, previous) {
+			if n == 0 {
+				heads := appendHead(p.heads, e, previous)
+				return seal(make([]byte, 0, len(heads)+len(e.Data)+1024), 1, heads, e.Data, tightFrom), 1
+			}
+			break
+		}
+		previous = e
+	}
+	p.out = seal(p.out[:0], n, p.heads, p.data, tightFrom)
+	return arena.keep(p.out), n
+}
+
+// Share returns the envelopes to pass to the next call of Pack. Usually that is all of
+// them. If they would make one full block and one small block, it returns the first
+// half: the link would have to unpack the small block and compress it again. For
+// example, 70 KiB becomes two blocks of 35 KiB, not one of 64 KiB and one of 6 KiB.
+func Share(envelopes []Envelope) []Envelope {
+	const usualHead, roomy = 20, BlockBytes + TightBytes + TightBytes/4
+	size := 0
+	for i := range envelopes {
+		size += usualHead + len(envelopes[i].Data)
+		if size > roomy {
+			return envelopes
+		}
+	}
+	if size > BlockBytes {
+		return envelopes[:(len(envelopes)+1)/2]
+	}
+	return envelopes
+}
+
+// seal encodes heads and payloads as a block, in the memory of dst, which must be
+// empty. It uses zstd from tightFrom bytes on, and Snappy below that. It leaves the
+// block plain if compression does not make it smaller.
+func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
+	dst = append(dst, codecZstd)
+	for _, n := range []int{count, len(heads), len(data)} {
+		dst = binary.AppendUvarint(dst, uint64(n))
+	}
+	start := len(dst)
+	size := len(heads) + len(data)
+	if size >= tightFrom {
+		dst = compressor.EncodeAll(data, compressor.EncodeAll(heads, dst))
+		if len(dst)-start < size {
+			return dst
+		}
+	}
+	dst[0] = codecPlain
+	dst = append(append(dst[:start], heads...), data...)
+	if size >= minCompressed && size < tightFrom {
+		dst = slices.Grow(dst, s2.MaxEncodedLen(size))
+		if light := s2.EncodeSnappy(dst[len(dst):], dst[start:]); len(light) < size {
+			dst[0] = codecSnappy
+			dst = append(dst[:start], light...)
+		}
+	}
+	return dst
+}
