@@ -27,7 +27,7 @@ var (
 	ErrTooLarge     = errors.New("message too large")
 	ErrUnrouted     = errors.New("unrouted topic")
 	ErrUnauthorized = errors.New("not authorized")
-	ErrUnavailable  = errors.New("relay unavailable") // why a call was retrying when it ended
+	ErrUnavailable  = errors.New("relay unavailable") // wrapped if a call ended while it was retrying
 	ErrClosed       = errors.New("client closed")
 )
 
@@ -35,14 +35,14 @@ const (
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = 5 * time.Second
 
-	writeBuffer = 64 << 10 // so that a usual batch is one system call
+	writeBuffer = 64 << 10 // large enough to write a typical batch in one system call
 
 	idleConnections = 32 // each Receive uses two
 )
 
 // A Client speaks to one relay. It is safe for concurrent use, and best shared.
 type Client struct {
-	url      *url.URL // with the query that messages keep
+	url      *url.URL // includes the query, which is stored with each message
 	batchURL *url.URL
 	token    string
 	http     *http.Client
@@ -55,7 +55,7 @@ type Client struct {
 	mu      sync.Mutex
 	queue   []*call
 	workers int
-	newest  *batch // while it is under way
+	newest  *batch // the latest batch, while its request is in progress
 }
 
 // An Option configures a Client.
@@ -64,7 +64,8 @@ type Option func(*Client)
 // WithToken sets the bearer token, in place of any in the URL.
 func WithToken(token string) Option { return func(c *Client) { c.token = token } }
 
-// WithHTTPClient sets the HTTP client, as for a private CA. Its redirect policy is not used.
+// WithHTTPClient sets the HTTP client, for example to trust a private CA. Redirects
+// are never followed.
 func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h } }
 
 // New returns a client of the relay at a URL such as http://127.0.0.1:7070. The URL's user part, if
@@ -72,15 +73,15 @@ func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h
 func New(address string, options ...Option) (*Client, error) {
 	u, err := url.Parse(address)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
-		// Neither the URL nor err is quoted: they may hold a token.
+		// The error quotes neither the URL nor err, because both may contain a token.
 		return nil, errors.New("the relay's URL must look like http://127.0.0.1:7070 or https://TOKEN@host:7070")
 	}
 	if strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
-		// A / in a token ends the host early, and the rest of the token would go to the wrong one.
-		return nil, errors.New(
-			"the relay's URL has an @ after its host: percent-encode the token, or write that @ as %40",
-		)
+		// A / in a token ends the host early, and the rest of the token would be sent to the wrong host.
+		const advice = "percent-encode the token, or write that @ as %40"
+		return nil, errors.New("the relay's URL has an @ after its host: " + advice)
 	}
+
 	endpoint := url.URL{
 		Scheme:   u.Scheme,
 		Host:     u.Host,
@@ -92,6 +93,7 @@ func New(address string, options ...Option) (*Client, error) {
 	if rest, ok := u.User.Password(); ok { // a token may hold a colon
 		c.token += ":" + rest
 	}
+
 	for _, option := range options {
 		option(c)
 	}
@@ -140,14 +142,17 @@ func (c *Client) SendBatch(ctx context.Context, messages []Message) ([]string, e
 		return ids, nil
 	}
 	attempts := 0
-	err := c.retry(ctx, func() outcome { attempts++; return c.post(ctx, *body, len(ids)) })
+	err := c.retry(ctx, func() outcome {
+		attempts++
+		return c.post(ctx, *body, len(ids))
+	})
 	if err == nil && attempts == 1 {
 		reuse(body)
 	}
 	return ids, err
 }
 
-// retry makes attempts until one ends in anything but ErrUnavailable.
+// retry calls attempt, with growing delays, until its error is not ErrUnavailable.
 func (c *Client) retry(ctx context.Context, attempt func() outcome) error {
 	var delays backoff.BackOff
 	for last := (outcome{}); ; {
@@ -161,9 +166,7 @@ func (c *Client) retry(ctx context.Context, attempt func() outcome) error {
 		last = o
 		if delays == nil {
 			delays = backoff.NewExponentialBackOff(
-				backoff.WithInitialInterval(
-					firstRetry,
-				),
+				backoff.WithInitialInterval(firstRetry),
 				backoff.WithMaxInterval(lastRetry),
 				backoff.WithMaxElapsedTime(0),
 			)
@@ -176,8 +179,9 @@ func (c *Client) retry(ctx context.Context, attempt func() outcome) error {
 	}
 }
 
-// Close ends the calls in progress with ErrClosed, and releases the client's connections. There is
-// nothing to flush: a message whose Send has succeeded is with the relay.
+// Close ends the calls in progress with ErrClosed, and closes the client's
+// connections. There is nothing to flush: once Send has succeeded, the relay has the
+// message.
 func (c *Client) Close() error {
 	c.mu.Lock()
 	c.close()

@@ -8,10 +8,11 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Delivery is a message from an inbox. Its origin, topic and id together name it: store those to drop repeats.
+// A Delivery is a message from an inbox. Its origin, topic and id together identify
+// it, so store those three to detect repeats.
 type Delivery struct {
 	envelope.Envelope
-	Attempt int // 1 the first time
+	Attempt int // counts the deliveries of this message, from 1
 
 	lease string
 }
@@ -27,7 +28,8 @@ func (d *Delivery) Meta(name string) string {
 	return ""
 }
 
-// parseDeliveries reads the answer to a fetch. The results point into it.
+// parseDeliveries reads the answer to a fetch. The deliveries share the answer's
+// memory.
 func parseDeliveries(answer []byte) ([]Delivery, error) {
 	deliveries, err := envelope.ParseFetched(answer, func(f envelope.Fetched) Delivery {
 		return Delivery{*f.Envelope, f.Attempt, unsafe.String(unsafe.SliceData(f.Lease), len(f.Lease))}

@@ -13,7 +13,8 @@ import (
 )
 
 const (
-	// reportEvery is the longest that a finished message waits for the others of its fetch.
+	// reportEvery is how often the results of handled messages are sent, while the
+	// rest of their fetch is still being handled.
 	reportEvery = 100 * time.Millisecond
 	// reportGrace is how long the last reports get, once Receive's context has ended.
 	reportGrace = 5 * time.Second
@@ -26,12 +27,13 @@ type inbox struct {
 	lease       time.Duration
 }
 
-// call completes a request, and makes it.
+// call posts fields as JSON to one of the inbox's endpoints: fetch, ack, nack or
+// extend. It fills in the URL and the body of r.
 func (in inbox) call(ctx context.Context, verb string, fields map[string]any, r request) ([]byte, outcome) {
 	r.url = in.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb)
 	r.contentType = "application/json"
 	r.url.RawQuery = ""
-	r.body, _ = json.Marshal(fields) // they are strings, numbers and flags
+	r.body, _ = json.Marshal(fields) // cannot fail: the fields are strings, numbers and booleans
 	return in.do(ctx, r)
 }
 
@@ -46,15 +48,15 @@ func (in inbox) report(ctx context.Context, r report) outcome {
 	return o
 }
 
-// A reporter keeps the leases of one fetch, in a goroutine of its own. It extends them until their
-// messages are handled, and reports what became of those.
+// A reporter looks after the leases of one fetch, in its own goroutine. It extends
+// each lease until the message is handled, and then reports the result to the relay.
 type reporter struct {
 	inbox
 	deliveries []Delivery
-	handled    chan struct{} // closed when no more will be
+	handled    chan struct{} // closed when the handler will get no more of the deliveries
 
 	mu      sync.Mutex
-	results []error // of the first deliveries
+	results []error // the handler's result for each delivery so far, in order
 }
 
 // handle runs a handler on each message, until ctx ends.
@@ -64,7 +66,8 @@ func (rep *reporter) handle(ctx context.Context, handle Handler) {
 		err := errPanicked
 		func() {
 			defer func() {
-				if err == nil || ctx.Err() == nil { // else it was interrupted, which is not the message's failure
+				// An error after ctx has ended is an interruption, not a failure of the message.
+				if err == nil || ctx.Err() == nil {
 					rep.mu.Lock()
 					defer rep.mu.Unlock()
 					rep.results = append(rep.results, err)
@@ -77,6 +80,8 @@ func (rep *reporter) handle(ctx context.Context, handle Handler) {
 
 var errPanicked = errors.New("the handler panicked")
 
+// run sends acks, nacks and extensions until handle has returned. It then gives back
+// the messages that were not handled.
 func (rep *reporter) run(ctx context.Context) error {
 	// A handler may go on after ctx has ended, and needs its lease until it returns.
 	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -85,6 +90,7 @@ func (rep *reporter) run(ctx context.Context) error {
 		<-rep.handled
 		time.AfterFunc(reportGrace, cancel)
 	})()
+
 	tick := time.NewTicker(min(reportEvery, rep.lease/6))
 	defer tick.Stop()
 	reported := 0
@@ -96,6 +102,7 @@ func (rep *reporter) run(ctx context.Context) error {
 			over = true
 		case <-tick.C:
 		}
+
 		rep.mu.Lock()
 		results := rep.results[reported:]
 		rep.mu.Unlock()
@@ -110,6 +117,7 @@ func (rep *reporter) run(ctx context.Context) error {
 			reports = append(reports, report{"extend", fields})
 			extended = time.Now()
 		}
+
 		for _, r := range reports {
 			if err := rep.retry(lasting, func() outcome { return rep.report(lasting, r) }); err != nil {
 				return err

@@ -13,15 +13,17 @@ type Message struct {
 	Topic string
 	Data  []byte // any bytes, delivered as they are; Send keeps no reference
 
-	ID          string        // names it within its origin and topic; empty: a CloudEvent's source and id, or a new UUIDv7
-	To          string        // the one site that it is for; empty: all that match
+	// ID identifies the message within its origin and topic. If it is empty, a
+	// CloudEvent's source and id are used, or else a new UUIDv7.
+	ID          string
+	To          string        // the only site that gets the message; empty means all that match
 	Key         string        // messages of one key reach a webhook or an inbox in order
 	ContentType string        // with a JSON type, a file sink shows Data as JSON and not as a string
-	Delay       time.Duration // before the final sink gets it
-	ExpiresIn   time.Duration // after which it becomes a dead letter; zero: never
+	Delay       time.Duration // how long to wait before the final sink gets the message
+	ExpiresIn   time.Duration // how long until the message becomes a dead letter; zero means never
 
-	Method string // of the webhook call; empty: POST
-	Path   string // beneath the webhook's URL
+	Method string // the HTTP method of the webhook call; empty means POST
+	Path   string // added to the path of the webhook's URL
 
 	Traceparent string
 	Tracestate  string
@@ -35,23 +37,29 @@ func (m *Message) size() int {
 	return rest + len(m.ID) + len(m.Topic) + len(m.Key) + len(m.ContentType) + min(len(m.Data), envelope.MaxData)
 }
 
-// encode appends m to a batch. It checks m as the relay would, so that it cannot make a shared request fail.
+// encode appends m to a batch. It first validates m as the relay would, so that a bad
+// message cannot fail a request that it shares with others.
 func (m *Message) encode(batch []byte) (id string, _ []byte, err error) {
 	e := envelope.Envelope{
-		ID: m.ID, Topic: m.Topic, Origin: "client", // the relay sets the real origin
-		To: m.To, Key: m.Key, Delay: m.Delay, ExpiresIn: m.ExpiresIn,
-		ContentType: m.ContentType, Method: m.Method, Path: m.Path, Headers: m.headers(), Data: m.Data,
+		ID:          m.ID,
+		Topic:       m.Topic,
+		Origin:      "client", // the relay sets the real origin
+		To:          m.To,
+		Key:         m.Key,
+		Delay:       m.Delay,
+		ExpiresIn:   m.ExpiresIn,
+		ContentType: m.ContentType,
+		Method:      m.Method,
+		Path:        m.Path,
+		Headers:     m.headers(),
+		Data:        m.Data,
 	}
 	if e.ID == "" {
 		e.ID = e.DefaultID()
 	}
 	if len(e.Data) > envelope.MaxData {
-		return "", nil, fmt.Errorf(
-			"%w: the payload is %d bytes, and no relay takes over %d",
-			ErrTooLarge,
-			len(e.Data),
-			envelope.MaxData,
-		)
+		return "", nil, fmt.Errorf("%w: the payload is %d bytes, and no relay takes over %d",
+			ErrTooLarge, len(e.Data), envelope.MaxData)
 	}
 	err = envelope.SortHeaders(e.Headers)
 	if err == nil {

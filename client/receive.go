@@ -49,19 +49,23 @@ func WithLease(length time.Duration) ReceiveOption { return func(r *receiver) { 
 // WithMax bounds how many messages one fetch takes. The default is 500.
 func WithMax(n int) ReceiveOption { return func(r *receiver) { r.max = n } }
 
-// UntilEmpty makes Receive return nil once no message is ready. Nor does it wait for a relay that is down.
+// UntilEmpty makes Receive return nil once no message is ready. If the relay is down,
+// Receive then returns an error instead of waiting.
 func UntilEmpty() ReceiveOption { return func(r *receiver) { r.untilEmpty = true } }
 
-// OnRetry has a function told why a fetch failed, once in each outage.
+// OnRetry sets a function that is called with the reason why a fetch failed, once in
+// each outage.
 func OnRetry(notify func(error)) ReceiveOption { return func(r *receiver) { r.onRetry = notify } }
 
 const (
 	fetchWait = 30 * time.Second
 	// fetchWork is about how much work one fetch takes on, so that slow handlers share an inbox evenly.
 	fetchWork = 100 * time.Millisecond
-	// An answer has payloads of up to 4 MiB and one message more, and their other fields.
+	// A fetch returns up to fetchBytes of payloads, plus one more message.
+	// mostFetchBytes limits the whole answer, with the messages' other fields.
 	fetchBytes, mostFetchBytes = 4 << 20, 256 << 20
-	// maxReporters is how many fetches may have reports under way, beside the next fetch.
+	// maxReporters is how many earlier fetches may still be reporting results while the
+	// next fetch runs.
 	maxReporters = 4
 )
 
@@ -94,12 +98,13 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 
 	var reporters errgroup.Group
 	reporters.SetLimit(maxReporters)
-	defer func() { _ = reporters.Wait() }() // if the handler panics
+	defer func() { _ = reporters.Wait() }() // also runs if the handler panics
 	size := 1
 	reporting := false
 	for {
 		deliveries, err := r.fetch(ctx, size)
-		if len(deliveries) == 0 { // a report may yet free the next message of a key
+		if len(deliveries) == 0 {
+			// Wait for the reports in progress: an ack may unblock the next message of a key.
 			err = cmp.Or(reporters.Wait(), context.Cause(ctx), err)
 			if err != nil || (r.untilEmpty && !reporting) {
 				return err
@@ -107,6 +112,7 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 			reporting = false
 			continue
 		}
+
 		rep := &reporter{
 			inbox:      r.inbox,
 			deliveries: deliveries,
@@ -124,14 +130,20 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 		})
 		rep.handle(ctx, handle)
 		reporting = true
-		fitInWork := int64(len(deliveries)) * int64(fetchWork) / max(int64(time.Since(began)), 1)
-		size = int(min(int64(r.max), 4*int64(size), max(fitInWork, 1)))
+		size = r.nextSize(size, len(deliveries), time.Since(began))
 		if len(deliveries) == 1 {
 			// A lease that was fetched alone counts as an attempt if it runs out. So the report must arrive
 			// before the next message, which may kill this process. An error of the report ends ctx.
 			_ = reporters.Wait()
 		}
 	}
+}
+
+// nextSize returns how many messages to fetch next: about fetchWork of work at the handler's last
+// speed, but at most four times the last size. For example, if 10 messages took 50 ms, it returns 20.
+func (r *receiver) nextSize(lastSize, handled int, took time.Duration) int {
+	fitting := int64(handled) * int64(fetchWork) / max(int64(took), 1)
+	return int(min(int64(r.max), 4*int64(lastSize), max(1, fitting)))
 }
 
 func (r *receiver) fetch(ctx context.Context, size int) (deliveries []Delivery, err error) {
@@ -143,13 +155,12 @@ func (r *receiver) fetch(ctx context.Context, size int) (deliveries []Delivery, 
 	var answer []byte
 	attempt := func() (o outcome) {
 		fields := map[string]any{"max": size, "wait": wait.String(), "lease": r.lease.String()}
-		req := request{
+		answer, o = r.call(ctx, "fetch", fields, request{
 			accept:    envelope.FetchedType,
 			wait:      wait,
 			bytes:     min(size<<10, fetchBytes),
 			mostBytes: mostFetchBytes,
-		}
-		answer, o = r.call(ctx, "fetch", fields, req)
+		})
 		if errors.Is(o.err, ErrUnavailable) && !notified && !r.untilEmpty {
 			r.onRetry(o.err)
 			notified = true

@@ -18,31 +18,24 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// post sends a batch of so many messages.
+// post sends one request, whose body holds count messages.
 func (c *Client) post(ctx context.Context, body []byte, count int) outcome {
-	receipt, o := c.do(
-		ctx,
-		request{
-			url:         c.batchURL,
-			contentType: envelope.BinaryType,
-			body:        body,
-			bytes:       len(body),
-			mostBytes:   transport.ReceiptBytes,
-		},
-	)
+	receipt, o := c.do(ctx, request{
+		url:         c.batchURL,
+		contentType: envelope.BinaryType,
+		body:        body,
+		bytes:       len(body),
+		mostBytes:   transport.ReceiptBytes,
+	})
 	if o.err == nil && !transport.Accepts(receipt, count) {
 		return outcome{err: fmt.Errorf("%w: the answer is not a relay's receipt: %.80q", ErrUnavailable, receipt)}
 	}
-	if problem, ok := errors.AsType[*transport.Problem](
-		o.err,
-	); ok &&
-		strings.HasPrefix(problem.Detail, "line ") { // which is no fault of a message
-		return outcome{
-			err: fmt.Errorf(
-				"%w: it read a binary batch as JSON: upgrade it, and let no proxy change the Content-Type",
-				ErrUnavailable,
-			),
-		}
+
+	// An error about a line means that the relay parsed the batch as JSON. No message is at fault.
+	problem, answered := errors.AsType[*transport.Problem](o.err)
+	if answered && strings.HasPrefix(problem.Detail, "line ") {
+		const advice = "upgrade it, and let no proxy change the Content-Type"
+		return outcome{err: fmt.Errorf("%w: it read a binary batch as JSON: %s", ErrUnavailable, advice)}
 	}
 	return o
 }
@@ -54,9 +47,9 @@ type request struct {
 	accept      string
 	body        []byte
 
-	bytes     int           // that may have to cross a slow link
-	wait      time.Duration // for which the relay may hold it
-	mostBytes int64         // to read of the answer
+	bytes     int           // the expected size of the transfer; more bytes get a longer timeout
+	wait      time.Duration // how long the relay may wait before it answers
+	mostBytes int64         // the limit on how much of the answer is read
 }
 
 // do makes a request, and returns the body of a 2xx answer.
@@ -67,6 +60,7 @@ func (c *Client) do(ctx context.Context, r request) ([]byte, outcome) {
 	limited, cancel := context.WithTimeout(ctx, transport.RequestTimeout(r.bytes)+r.wait)
 	defer cancel()
 	defer context.AfterFunc(c.open, cancel)()
+
 	req, err := http.NewRequestWithContext(limited, http.MethodPost, r.url.String(), bytes.NewReader(r.body))
 	if err != nil {
 		return nil, outcome{err: err}
@@ -78,6 +72,7 @@ func (c *Client) do(ctx context.Context, r request) ([]byte, outcome) {
 	if c.token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
+
 	resp, err := c.http.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		failed.URL, _, _ = strings.Cut(failed.URL, "?") // a query may hold a secret
@@ -104,7 +99,8 @@ func newBody(size int) *[]byte {
 	return body
 }
 
-// reuse is for a body whose only request has succeeded. net/http may still be reading that of any other.
+// reuse returns a body to the pool. Call it only if the body was sent once, with
+// success: after a failed request, net/http may still be reading the body.
 func reuse(body *[]byte) {
 	if cap(*body) <= 2*batchBytes {
 		bodies.Put(body)
@@ -118,11 +114,9 @@ func (c *Client) unanswered(ctx context.Context, err error) outcome {
 	if ctx.Err() != nil {
 		return outcome{err: ctx.Err(), interrupted: true}
 	}
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](
-		err,
-	); untrusted ||
-		errors.Is(err, http.ErrSchemeMismatch) {
-		return outcome{err: err} // waiting will not help
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if untrusted || errors.Is(err, http.ErrSchemeMismatch) {
+		return outcome{err: err} // a retry would fail in the same way
 	}
 	return outcome{err: fmt.Errorf("%w: %w", ErrUnavailable, err)}
 }

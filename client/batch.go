@@ -12,38 +12,44 @@ import (
 )
 
 const (
-	maxRequests = 2         // at a time; calls queue behind them, which is what fills a batch
-	batchBytes  = 512 << 10 // unless one message is larger
+	// maxRequests is how many requests may be in progress at once. Further calls wait
+	// in a queue, and so form the next batch.
+	maxRequests = 2
+	// batchBytes is the largest size of a batch, unless a single message is larger.
+	batchBytes = 512 << 10
 
-	// overtakeAfter is how long a request has to itself. To a relay nearby, one large request is quicker than two.
+	// overtakeAfter is how long a request runs before a second one may start. With a
+	// nearby relay, one large request is quicker than two small ones.
 	overtakeAfter = 2 * time.Millisecond
 )
 
-// A call is one attempt at one message.
+// A call is one attempt to send one message.
 type call struct {
 	topic   string
 	encoded []byte
 	done    chan outcome
-	batch   *batch // nil while it is queued; guarded by Client.mu
+	batch   *batch // nil while the call is queued; guarded by Client.mu
 }
 
 // An outcome is how an attempt ended.
 type outcome struct {
 	err         error
 	retryAfter  time.Duration
-	interrupted bool // by the caller, so it says nothing of the relay
+	interrupted bool // the caller ended the attempt, so err says nothing about the relay
 }
 
-// A batch is calls that share requests. Those are cancelled when no caller waits for them any more.
+// A batch is a group of calls that are sent together. Its requests are cancelled when
+// no caller waits for them any more.
 type batch struct {
 	calls   []*call
 	began   time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
-	waiting int // guarded by Client.mu
+	waiting int // how many callers still wait; guarded by Client.mu
 }
 
-// submit makes one attempt.
+// submit queues one encoded message, and waits for the outcome of one attempt to send
+// it.
 func (c *Client) submit(ctx context.Context, topic string, encoded []byte) outcome {
 	if ctx.Err() != nil {
 		return outcome{err: ctx.Err(), interrupted: true}
@@ -91,7 +97,9 @@ func (c *Client) abandon(k *call) {
 // work sends batches until the queue is empty.
 func (c *Client) work() {
 	for sent := (*batch)(nil); ; {
-		runtime.Gosched() // callers that can run now join this batch, and a lone one waits for nobody
+		// Let the callers that are ready to run join this batch. A lone caller is not
+		// delayed.
+		runtime.Gosched()
 		switch b, wait := c.take(sent); {
 		case b != nil:
 			c.deliver(b.ctx, b.calls)
@@ -105,8 +113,9 @@ func (c *Client) work() {
 	}
 }
 
-// take returns the head of the queue or how long to wait for it, given the worker's last batch. With
-// neither, it has retired the worker.
+// take returns the next batch from the queue, or else how long to wait for it. sent is
+// the worker's previous batch. If take returns neither, the queue is empty and the
+// worker must end.
 func (c *Client) take(sent *batch) (_ *batch, wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -139,8 +148,9 @@ func (c *Client) take(sent *batch) (_ *batch, wait time.Duration) {
 	return b, 0
 }
 
-// deliver gives each call its outcome. The relay refuses a batch whole, so a refusal that may be
-// due to only some of its messages is narrowed down.
+// deliver posts the calls' messages, and gives each call its outcome. The relay
+// refuses a batch as a whole. If only some messages may be the cause, deliver splits
+// the batch and posts the parts.
 func (c *Client) deliver(ctx context.Context, calls []*call) {
 	body := newBody(0)
 	for _, k := range calls {
@@ -151,7 +161,8 @@ func (c *Client) deliver(ctx context.Context, calls []*call) {
 	switch problem, answered := errors.AsType[*transport.Problem](o.err); {
 	case o.err == nil:
 		reuse(body)
-	case answered && problem.Status == http.StatusServiceUnavailable: // one destination's topics can be refused alone
+	case answered && problem.Status == http.StatusServiceUnavailable:
+		// The relay may be refusing only the topics of one destination.
 		parts = byTopic(calls)
 	case answered && problem.RefusesContent():
 		parts = slices.Collect(slices.Chunk(calls, (len(calls)+1)/2))
