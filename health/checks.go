@@ -17,8 +17,9 @@ import (
 // maxDrain is the largest reply that is read to keep its connection open.
 const maxDrain = 64 << 10
 
-// HTTP holds when a GET of target is answered with a 2xx. Any other status is
-// false, and a redirect is not followed. With no answer it cannot be evaluated.
+// HTTP returns a check that is true when a GET of target gets a 2xx answer. Any other
+// status is false, and a redirect is not followed. With no answer, the check cannot be
+// evaluated.
 func HTTP(client *http.Client, target string) Check {
 	direct := *client
 	direct.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
@@ -26,7 +27,8 @@ func HTTP(client *http.Client, target string) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 		if err != nil || req.URL.Host == "" {
-			// The parser's error quotes the URL, secrets and all.
+			// The parser's error is not shown, because it quotes the URL with its
+			// secrets.
 			return unknown("http", errors.New("the URL is not valid"))
 		}
 		name := "GET " + req.URL.Scheme + "://" + req.URL.Host
@@ -46,8 +48,9 @@ func HTTP(client *http.Client, target string) Check {
 	})
 }
 
-// TCP holds when addr accepts a connection, and is false when it refuses one.
-// Other failures, such as a timeout or an unknown host, cannot be evaluated.
+// TCP returns a check that is true when addr accepts a connection, and false when addr
+// refuses it. After any other failure, such as a timeout or an unknown host, the check
+// cannot be evaluated.
 func TCP(dial func(ctx context.Context, network, addr string) (net.Conn, error), addr string) Check {
 	name := "tcp " + addr
 	return checkFunc(func(ctx context.Context) Result {
@@ -63,7 +66,7 @@ func TCP(dial func(ctx context.Context, network, addr string) (net.Conn, error),
 	})
 }
 
-// File holds when path exists.
+// File returns a check that is true when path exists.
 func File(path string) Check {
 	name := "file " + path
 	return checkFunc(func(context.Context) Result {
@@ -78,10 +81,10 @@ func File(path string) Check {
 	})
 }
 
-// Exec runs argv, with no shell, and holds when it exits with status 0. It
-// cannot be evaluated if the program does not start or is killed, as it is when
-// the context ends. Output goes to the null device, so there is no pipe for a
-// lingering child to hold open.
+// Exec returns a check that runs argv, with no shell, and is true when the program
+// exits with status 0. The check cannot be evaluated if the program does not start, or
+// is killed because the context ends. Output goes to the null device, so a child
+// process cannot keep a pipe open.
 func Exec(argv []string) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		if len(argv) == 0 {
@@ -101,8 +104,8 @@ func Exec(argv []string) Check {
 	})
 }
 
-// Redis holds when key exists and, unless equals is nil, has that value.
-// Errors from get are shown, so they must hold no secret.
+// Redis returns a check that is true when key exists and, unless equals is nil, has
+// that value. Errors from get are shown to users, so they must contain no secret.
 func Redis(
 	get func(ctx context.Context, key string) (value string, found bool, err error),
 	key string,
@@ -125,8 +128,8 @@ func Redis(
 	})
 }
 
-// Func holds when fn returns nil. An error means that it could not be
-// evaluated, and is shown, so it must hold no secret.
+// Func returns a check that is true when fn returns nil. An error means that the check
+// could not be evaluated. The error is shown to users, so it must contain no secret.
 func Func(name string, fn func(context.Context) error) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		if err := fn(ctx); err != nil {

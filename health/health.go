@@ -1,8 +1,8 @@
 // Package health evaluates conditions on the outside world, and combines them.
 //
-// A check is true, false, or could not be evaluated. The last counts as false
-// wherever it matters to the outcome, under [Not] too, so a broken probe never
-// makes a condition hold.
+// A check is true, false, or could not be evaluated. A check that could not be
+// evaluated counts as false, even under [Not]. So a broken probe never makes a
+// condition true.
 //
 // Checks keep no state, are safe for concurrent use, and take their time limit
 // from the context. Their details leave out what may be secret: all of a URL
@@ -42,7 +42,7 @@ func unknown(name string, cause error) Result {
 	return Result{Err: true, Detail: fmt.Sprintf("%s: %v", name, cause)}
 }
 
-// Not holds when c was evaluated and is false.
+// Not returns a check that is true when c could be evaluated and is false.
 func Not(c Check) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		r := c.Check(ctx)
@@ -56,21 +56,23 @@ func Not(c Check) Check {
 	})
 }
 
-// All holds when every check does, and so when there are none. The checks run
-// concurrently, each to its end, so that the detail names all that are false.
+// All returns a check that is true when every given check is true, or none is given.
+// The checks run concurrently and none is cancelled, so that the detail names every
+// false one.
 func All(checks ...Check) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		yes, no, unsure := evaluate(ctx, checks, func() {})
 		if len(no)+len(unsure) == 0 {
 			return Result{Holds: true, Detail: join(yes)}
 		}
-		// One false check settles it, whatever the unsure ones would have said.
+		// One false check decides the result, even if other checks could not be
+		// evaluated.
 		return Result{Err: len(no) == 0, Detail: join(append(no, unsure...))}
 	})
 }
 
-// Any holds when at least one check does. The checks run concurrently, and the
-// first that holds cancels the rest.
+// Any returns a check that is true when at least one given check is true. The checks
+// run concurrently, and the first true one cancels the rest.
 func Any(checks ...Check) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		ctx, cancel := context.WithCancel(ctx)
@@ -83,16 +85,16 @@ func Any(checks ...Check) Check {
 	})
 }
 
-// evaluate runs the checks concurrently, calls onHold as soon as one holds,
-// and returns their details, in order, by outcome.
-func evaluate(ctx context.Context, checks []Check, onHold func()) (yes, no, unsure []string) {
+// evaluate runs the checks concurrently, and calls onTrue as soon as a check is true.
+// It returns the checks' details, grouped by outcome and in their original order.
+func evaluate(ctx context.Context, checks []Check, onTrue func()) (yes, no, unsure []string) {
 	results := make([]Result, len(checks))
 	var wg sync.WaitGroup
 	for i, c := range checks {
 		wg.Go(func() {
 			results[i] = c.Check(ctx)
 			if results[i].Holds {
-				onHold()
+				onTrue()
 			}
 		})
 	}

@@ -7,7 +7,7 @@ type Future[T any] struct {
 	pool *Pool
 	fn   func(context.Context) (T, error)
 
-	// The worker writes these, and the loop reads them once done is set.
+	// The worker writes value and err. The loop reads them once done is set.
 	value T
 	err   error
 
@@ -49,9 +49,9 @@ func (f *Future[T]) complete() {
 	f.callbacks = nil
 }
 
-// Await gives the loop up until the job has finished, and returns its result.
-// If t is cancelled Await fails at once, while the job may still be running:
-// the task must then leave alone whatever it lent to the job.
+// Await suspends the task until the job has finished, and returns the job's result. If
+// t is cancelled, Await fails at once, although the job may still be running. The task
+// must then not touch any data that it shared with the job.
 func (f *Future[T]) Await(t *Task) (T, error) {
 	err := t.ctx.Err()
 	if !f.done {
@@ -64,9 +64,9 @@ func (f *Future[T]) Await(t *Task) (T, error) {
 	return f.value, f.err
 }
 
-// Then has fn called on the loop with the job's result, never before the
-// current event has ended. Shutdown waits for every job that a pool accepted,
-// and for its callbacks.
+// Then arranges for fn to be called on the loop with the job's result, never before
+// the current event has ended. Shutdown waits for every job that a pool accepted, and
+// for its callbacks.
 func (f *Future[T]) Then(fn func(T, error)) {
 	if f.done {
 		f.pool.loop.Post(f.pool.name, func() { fn(f.value, f.err) })

@@ -50,14 +50,14 @@ type Loop struct {
 	mu      sync.Mutex
 	queue   []event
 	stopped bool
-	pools   []*Pool // those that are open or still have workers
+	pools   []*Pool // the pools that are open or still have workers
 
-	// The rest is touched only on the loop.
+	// The remaining fields are used only on the loop, and need no lock.
 	goroutine goroutineID
 	spare     []event // the previous batch, kept for its memory
 	timers    timerQueue
 	tasks     map[*Task]struct{}
-	jobs      int // accepted by a pool and not yet completed
+	jobs      int // how many jobs the pools have accepted and not yet completed
 	stopping  bool
 }
 
@@ -124,7 +124,8 @@ func (l *Loop) shutDown() {
 	for _, p := range l.livePools() {
 		p.abort()
 	}
-	// The queue comes first, because serve may have taken the token for it.
+	// Run the queue before waiting, because serve may already have taken the wake-up
+	// token.
 	for l.runPosted(); len(l.tasks) > 0 || l.jobs > 0; l.runPosted() {
 		<-l.wake
 	}
@@ -189,7 +190,7 @@ func Call[T any](ctx context.Context, l *Loop, name string, fn func() T) (T, err
 	case <-ctx.Done():
 	case <-l.done:
 	}
-	// If fn did finish, the caller must not be told otherwise.
+	// If fn finished at the same moment, return its result and not an error.
 	select {
 	case v := <-result:
 		return v, nil

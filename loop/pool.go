@@ -29,8 +29,8 @@ type Pool struct {
 
 // A promise is a [Future] of any type, as its pool sees it.
 type promise interface {
-	run(context.Context) // on a worker
-	complete()           // on the loop, afterwards
+	run(context.Context) // called on a worker
+	complete()           // called on the loop, after run
 }
 
 type job struct {
@@ -41,7 +41,7 @@ type job struct {
 // A worker describes one goroutine of a pool. The pool's lock guards it.
 type worker struct {
 	goroutine goroutineID
-	current   attempt // zero while idle
+	current   attempt // zero while the worker is idle
 }
 
 // An attempt is a job in progress.
@@ -69,12 +69,12 @@ func (l *Loop) livePools() []*Pool {
 	return slices.Clone(l.pools)
 }
 
-// Resize changes how many jobs may run at a time. It interrupts none.
+// Resize changes how many jobs may run at a time. Running jobs are not interrupted.
 func (p *Pool) Resize(size int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.size = max(size, 1)
-	p.hire()
+	p.startWorkers()
 	p.changed.Broadcast()
 }
 
@@ -112,13 +112,14 @@ func (p *Pool) enqueue(ctx context.Context, f promise) error {
 	}
 	p.loop.jobs++
 	p.queue = append(p.queue, job{f, ctx})
-	p.hire()
+	p.startWorkers()
 	p.changed.Signal()
 	return nil
 }
 
-// hire starts the workers that the queue needs. The caller holds the lock.
-func (p *Pool) hire() {
+// startWorkers starts as many workers as the queue needs. The caller holds the pool's
+// lock.
+func (p *Pool) startWorkers() {
 	for len(p.workers) < min(p.size, p.running+len(p.queue)) {
 		w := new(worker)
 		p.workers[w] = struct{}{}
@@ -134,8 +135,9 @@ func (p *Pool) work(w *worker) {
 			return
 		}
 		j.run(j.ctx)
-		// Released first, so that a job submitted on completion finds this worker free.
-		p.release(w)
+		// Mark the worker idle first, so that a job submitted by the completion can
+		// use it.
+		p.markIdle(w)
 		p.loop.Post(p.name, j.complete)
 	}
 }
@@ -165,7 +167,7 @@ func (p *Pool) take(w *worker, self goroutineID) (job, bool) {
 	return job{j.promise, ctx}, true
 }
 
-func (p *Pool) release(w *worker) {
+func (p *Pool) markIdle(w *worker) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	w.current.cancel()
@@ -173,8 +175,8 @@ func (p *Pool) release(w *worker) {
 	p.running--
 }
 
-// leaveIfFinished makes the loop forget a closed pool that has no workers
-// left. The caller holds the pool's lock, which comes before the loop's.
+// leaveIfFinished removes the pool from the loop once it is closed and has no workers.
+// The caller holds the pool's lock, which is always taken before the loop's lock.
 func (p *Pool) leaveIfFinished() {
 	if !p.closed || len(p.workers) > 0 {
 		return

@@ -62,7 +62,7 @@ type meter struct {
 	mu           sync.Mutex
 	current      turn // zero between events
 	busy         time.Duration
-	lag, lastLag time.Duration // the worst of this watchdog period, and of the one before
+	lag, lastLag time.Duration // the longest wait of an event in this watchdog period, and in the last
 	stalls       int
 }
 
@@ -74,7 +74,7 @@ type turn struct {
 	stalled   bool
 }
 
-func (t turn) held() time.Duration {
+func (t turn) elapsed() time.Duration {
 	if t.started.IsZero() {
 		return 0
 	}
@@ -99,9 +99,9 @@ func (m *meter) moveTo(g goroutineID) {
 func (m *meter) end() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held := m.current.held()
-	m.busy += held
-	m.countStall(held) // it may have slipped between two looks of the watchdog
+	elapsed := m.current.elapsed()
+	m.busy += elapsed
+	m.countStall(elapsed) // a stall may begin and end between two checks of the watchdog
 	m.current = turn{}
 }
 
@@ -112,13 +112,14 @@ func (m *meter) inspect() (turn, bool) {
 	defer m.mu.Unlock()
 	m.lastLag = m.lag
 	m.lag = 0
-	stalled := m.countStall(m.current.held())
+	stalled := m.countStall(m.current.elapsed())
 	return m.current, stalled
 }
 
-// countStall counts the current event at most once, and reports whether it did.
-func (m *meter) countStall(held time.Duration) bool {
-	if held <= m.stallAfter || m.current.stalled {
+// countStall counts the current event as a stall if it has run too long and is not yet
+// counted. It reports whether it counted the event.
+func (m *meter) countStall(elapsed time.Duration) bool {
+	if elapsed <= m.stallAfter || m.current.stalled {
 		return false
 	}
 	m.current.stalled = true
@@ -129,11 +130,11 @@ func (m *meter) countStall(held time.Duration) bool {
 func (m *meter) read() Stats {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	held := m.current.held()
+	elapsed := m.current.elapsed()
 	return Stats{
-		Lag:    max(m.lag, m.lastLag, held),
+		Lag:    max(m.lag, m.lastLag, elapsed),
 		Queued: int(m.queued.Load()),
-		Busy:   m.busy + held,
+		Busy:   m.busy + elapsed,
 		Stalls: m.stalls,
 	}
 }

@@ -23,7 +23,7 @@ type Task struct {
 	goroutine goroutineID
 	next      func() (struct{}, bool) // switches from the loop to the task
 	yield     func(struct{}) bool     // switches from the task to the loop
-	asleep    bool                    // awaiting, and not yet woken
+	asleep    bool                    // the task is in an await, and has not been woken yet
 }
 
 // Go queues fn to start as a task. A task that is cancelled before it starts,
@@ -52,8 +52,8 @@ func (t *Task) start(fn func(*Task)) {
 	t.resume()
 }
 
-// keepStack adds the task's stack to a panic. Pull raises it again on the
-// loop's goroutine, whose own stack says nothing of the cause.
+// keepStack adds the task's stack to a panic. iter.Pull raises the panic again on the
+// loop's goroutine, whose stack does not show the cause.
 func (t *Task) keepStack() {
 	if cause := recover(); cause != nil {
 		panic(fmt.Sprintf("task %q: %v\n\n%s", t.name, cause, debug.Stack()))
@@ -68,8 +68,8 @@ func (t *Task) resume() {
 	}
 }
 
-// suspend gives the loop up until wake. Before it awaits again, the caller
-// must withdraw whatever else could have woken it.
+// suspend returns control to the loop until wake is called. Before the task awaits
+// again, the caller must cancel every other timer or signal that could wake the task.
 func (t *Task) suspend() error {
 	if t.ctx.Err() == nil {
 		t.asleep = true
@@ -95,7 +95,7 @@ func (t *Task) Cancel() {
 // Context returns a context that ends when the task is cancelled or returns.
 func (t *Task) Context() context.Context { return t.ctx }
 
-// Sleep gives the loop up for d. With no delay, it lets waiting events go first.
+// Sleep suspends the task for d. With no delay, it only lets waiting events run first.
 func (t *Task) Sleep(d time.Duration) error {
 	defer t.loop.After(d, t.name, t.wake).Stop()
 	return t.suspend()
@@ -118,8 +118,8 @@ func (s *Signal) Notify() {
 	s.waiting = s.waiting[:0]
 }
 
-// Wait gives the loop up until the next [Signal.Notify] or, if limit is
-// positive, until limit has passed. It returns nil in both cases.
+// Wait suspends the task until the next [Signal.Notify] or, if limit is positive,
+// until limit has passed. It returns nil in both cases.
 func (s *Signal) Wait(t *Task, limit time.Duration) error {
 	if limit > 0 {
 		defer t.loop.After(limit, t.name, t.wake).Stop()

@@ -27,8 +27,8 @@ func (l *Loop) After(d time.Duration, name string, fn func()) *Timer {
 	return t
 }
 
-// Every runs fn on the loop each d, which must be positive. Beats that a busy
-// loop missed are not made up.
+// Every runs fn on the loop once every d, which must be positive. If the loop is busy
+// and misses some periods, fn is not run extra times for them.
 func (l *Loop) Every(d time.Duration, name string, fn func()) *Timer {
 	if d <= 0 {
 		panic("loop: timer " + name + " needs a positive period")
@@ -38,16 +38,16 @@ func (l *Loop) Every(d time.Duration, name string, fn func()) *Timer {
 	return t
 }
 
-// Stop ensures that the timer does not fire again, even if it is already due.
-// It does nothing to a timer that is nil, stopped or spent.
+// Stop ensures that the timer does not fire again, even if it is already due. It does
+// nothing if the timer is nil, is stopped, or has fired for the last time.
 func (t *Timer) Stop() {
 	if t != nil && t.index != notQueued {
 		heap.Remove(t.queue, t.index)
 	}
 }
 
-// runTimers fires the timers that are due. Those that they set wait for the
-// next round, or a chain of zero delays could hold the loop for ever.
+// runTimers fires the timers that are due. Timers that are set meanwhile wait for the
+// next round. Otherwise a chain of zero delays could occupy the loop for ever.
 func (l *Loop) runTimers() {
 	q := &l.timers
 	now := time.Now()
@@ -120,7 +120,7 @@ func (q *timerQueue) Pop() any {
 // that a busy loop does not reset the runtime's timer on every round.
 type alarm struct {
 	timer *time.Timer
-	at    time.Time // zero when not set
+	at    time.Time // zero while the alarm is not set
 }
 
 func (a *alarm) set(at time.Time) {

@@ -28,7 +28,7 @@ func (l *Loop) inspect() {
 	stacks := sync.OnceValue(allStacks)
 	if t, stalled := l.meter.inspect(); stalled {
 		l.opts.Logger.Warn("task is holding the event loop",
-			"task", t.name, "for", t.held(), "stack", stacks()[t.goroutine])
+			"task", t.name, "for", t.elapsed(), "stack", stacks()[t.goroutine])
 	}
 	for _, p := range l.livePools() {
 		for _, w := range p.newlyStuck() {
@@ -39,7 +39,8 @@ func (l *Loop) inspect() {
 	}
 }
 
-// newlyStuck returns a copy of each worker whose job is overdue, once a job.
+// newlyStuck returns a copy of each worker whose job is overdue. It returns each job
+// only once.
 func (p *Pool) newlyStuck() []worker {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -53,8 +54,8 @@ func (p *Pool) newlyStuck() []worker {
 	return stuck
 }
 
-// overdue tells a stuck job from a slow one: a slow network call is normal,
-// but one that ignores the end of its context is not.
+// overdue reports whether a job is stuck: it has ignored the end of its context for
+// StallAfter, or has run longer than WorkerStuckAfter without being [Lasting].
 func (a *attempt) overdue(opts Options) bool {
 	if a.cancelled.IsZero() && a.ctx.Err() != nil {
 		a.cancelled = time.Now()

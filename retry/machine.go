@@ -1,8 +1,8 @@
 // Package retry decides when to send to a destination that may be failing.
 //
-// A [Machine] does no I/O and sets no timer. Its owner tells it the outcome of
-// each send, the destination's condition and the time, and asks it whether to
-// send now, to wait until some moment, or to hold. It stores those facts and
+// A [Machine] does no I/O and sets no timer. Its owner reports the outcome of each
+// send, the destination's condition and the time. The owner then asks whether to send
+// now, to wait until some moment, or to stop. The machine stores those facts, and
 // derives its [State] from them.
 //
 // Nothing is sent while paused or while the condition is false. Only an
@@ -19,11 +19,11 @@ type State string
 
 // The states, of which the first that applies is the one reported.
 const (
-	Paused  State = "paused"  // the operator said so
+	Paused  State = "paused"  // an operator has paused the destination
 	Held    State = "held"    // a send failed, and retries are off
 	Waiting State = "waiting" // the condition is false
-	Backoff State = "backoff" // a send failed; a trial follows the timer
-	Ready   State = "ready"   // sending, or idle
+	Backoff State = "backoff" // a send failed; one trial is made when the timer ends
+	Ready   State = "ready"   // the destination is sending, or has nothing to send
 )
 
 // A Decision is what the owner of a [Machine] should do now.
@@ -40,21 +40,21 @@ type Decision struct {
 	Delay time.Duration
 }
 
-// A Machine holds the retry state of one destination. It is not safe for
-// concurrent use. Call [Machine.Decide] after telling it anything.
+// A Machine keeps the retry state of one destination. It is not safe for concurrent
+// use. Call [Machine.Decide] after each method that reports something to the machine.
 type Machine struct {
-	policy Policy
-	paused bool
-	holds  bool
-	outage outage
+	policy       Policy
+	paused       bool
+	conditionMet bool
+	outage       outage
 }
 
-// An outage is everything that an acknowledgement wipes out.
+// An outage is the state that failures build up. An acknowledgement resets all of it.
 type outage struct {
 	failures  int
-	timers    int       // how many were armed, which sets the length of the next
+	timers    int       // how many timers were started; each is longer than the last
 	armed     time.Time // when the latest timer started
-	due       time.Time // when it ends, leaving Retry-After aside
+	due       time.Time // when the latest timer ends, not counting a Retry-After
 	notBefore time.Time // the end of the receiver's Retry-After
 	recovered bool      // a recovery has already skipped the timer
 	requested bool      // the operator has asked for a trial
@@ -62,7 +62,7 @@ type outage struct {
 
 // New returns a machine that is [Ready].
 func New(p Policy) *Machine {
-	return &Machine{policy: p, holds: true}
+	return &Machine{policy: p, conditionMet: true}
 }
 
 // SetPolicy changes the policy. Switching retries on asks for a trial at once,
@@ -78,7 +78,7 @@ func (m *Machine) SetPolicy(p Policy) {
 	m.policy = p
 }
 
-// SetPaused stops or resumes sending. A pause does not stop the clock.
+// SetPaused stops or resumes sending. The retry timer keeps running during a pause.
 func (m *Machine) SetPaused(paused bool) { m.paused = paused }
 
 // Failed records a failed send, and starts the next, longer timer. retryAfter
@@ -96,17 +96,17 @@ func (m *Machine) Failed(now time.Time, retryAfter time.Duration) {
 // Succeeded records an acknowledgement, which resets the backoff.
 func (m *Machine) Succeeded() { m.outage = outage{} }
 
-// Observe records whether the destination's condition holds; at first it does.
-// The first recovery since the last acknowledgement skips the timer, though
-// not a Retry-After.
-func (m *Machine) Observe(now time.Time, holds bool) {
-	recovery := holds && !m.holds
-	m.holds = holds
+// Observe records whether the destination's condition is true. A new machine assumes
+// that it is. The first change from false to true since the last acknowledgement skips
+// the retry timer, but not a Retry-After.
+func (m *Machine) Observe(now time.Time, conditionMet bool) {
+	recovery := conditionMet && !m.conditionMet
+	m.conditionMet = conditionMet
 	switch o := &m.outage; {
 	case !recovery:
 	case o.failures == 0:
 		*o = outage{} // nothing failed, so there is nothing to back off from
-	case !o.recovered && !o.requested: // a trial that is asked for needs no skipping
+	case !o.recovered && !o.requested: // a requested trial already ignores the timer
 		o.recovered = true
 		if o.due.After(now) {
 			o.due = now
@@ -114,10 +114,10 @@ func (m *Machine) Observe(now time.Time, holds bool) {
 	}
 }
 
-// RetryNow asks for one trial, whatever the timer says and even when [Held].
-// It is ignored while paused. While the condition is false, the trial waits
-// for it: the machine is [Waiting], held or not, so that its owner probes.
-// It reports whether a trial will follow.
+// RetryNow asks for one trial, even if the timer is running or the machine is [Held].
+// It reports whether a trial will follow: none does while paused, or if no send has
+// failed. While the condition is false, the trial waits. The machine is then
+// [Waiting], so that its owner keeps checking the condition.
 func (m *Machine) RetryNow() bool {
 	heeded := !m.paused && m.outage.failures > 0
 	m.outage.requested = m.outage.requested || heeded
@@ -127,9 +127,9 @@ func (m *Machine) RetryNow() bool {
 // Failures returns the number of failed sends since the last acknowledgement.
 func (m *Machine) Failures() int { return m.outage.failures }
 
-// Decide says what to do at now. A trial stays on offer until its outcome is
-// reported, so asking twice gives the same answer. While [Waiting], a timer
-// that has run out is replaced by the next longer one, at no cost in failures.
+// Decide says what to do at the time now. It keeps allowing a trial until the trial's
+// outcome is reported, so asking twice gives the same answer. While [Waiting], a timer
+// that has ended is replaced by the next longer one, and no failure is counted.
 func (m *Machine) Decide(now time.Time) Decision {
 	o := &m.outage
 	held := o.failures > 0 && !m.policy.Enabled
@@ -139,7 +139,7 @@ func (m *Machine) Decide(now time.Time) Decision {
 		return Decision{State: Paused}
 	case held && !o.requested:
 		return Decision{State: Held}
-	case !m.holds:
+	case !m.conditionMet:
 		if expired {
 			m.arm(now)
 		}

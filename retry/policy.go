@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// maxRetryAfter bounds how long a receiver can keep a sender away.
+	// maxRetryAfter is the longest Retry-After that a sender obeys.
 	maxRetryAfter = time.Hour
-	// maxDelay keeps the arithmetic on delays clear of overflow.
+	// maxDelay limits every delay, so that arithmetic on delays cannot overflow.
 	maxDelay = 100 * 365 * 24 * time.Hour
 )
 
@@ -29,8 +29,8 @@ type Policy struct {
 	// Jitter, from 0 to 1, is the share by which a delay may randomly differ
 	// from its nominal length. Zero means that delays are exact.
 	Jitter float64
-	// MaxAttempts limits the sends of one message. Zero means no limit. It is
-	// for the caller to apply: a [Machine] never gives a destination up.
+	// MaxAttempts limits the sends of one message. Zero means no limit. The caller
+	// must apply it: a [Machine] retries a destination for ever.
 	MaxAttempts int
 }
 
@@ -53,15 +53,16 @@ func (p Policy) backoff(failures int) time.Duration {
 		// The library adds jitter after its cap. Leave room for that: clipping
 		// instead would make half of all senders wait for exactly Max.
 		backoff.WithMaxInterval(time.Duration(float64(p.Max)/(1+p.Jitter))),
-		// By default it gives up after 15 minutes.
+		// By default the library gives up after 15 minutes.
 		backoff.WithMaxElapsedTime(0),
 	)
-	b.NextBackOff() // the initial interval, before that step
+	b.NextBackOff() // skip the initial interval; the next call returns the grown one
 	return min(max(b.NextBackOff(), 1), p.Max)
 }
 
-// obey spreads a Retry-After upward, so that senders who were all told the
-// same do not all return together.
+// obey returns a Retry-After with random jitter added, so that senders who got the
+// same value do not all return together. For example, 10s with a Jitter of 0.2 gives
+// 10s to 12s.
 func (p Policy) obey(retryAfter time.Duration) time.Duration {
 	asked := min(max(retryAfter, 0), maxRetryAfter)
 	spread := time.Duration(rand.Float64() * p.normalized().Jitter * float64(asked))
@@ -77,7 +78,7 @@ func (p Policy) normalized() Policy {
 	return p
 }
 
-// atLeast is max, except that NaN gives the floor too.
+// atLeast returns the larger of x and floor. Unlike max, it returns floor if x is NaN.
 func atLeast(x, floor float64) float64 {
 	if x > floor {
 		return x
