@@ -9,8 +9,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Apply makes a change in one synced commit: additions, then updates, then removals. After an
-// error nothing has changed. It neither alters nor keeps what c points to, but for the notes.
+// Apply makes a change in one synced commit: first additions, then updates, then
+// removals. After an error, nothing has changed. Apply does not modify c's messages or
+// keep references to them. It does keep c's notes.
 func (s *Store) Apply(c Change) error {
 	for _, messages := range [][]Message{c.Add, c.Update} {
 		for i := range messages {
@@ -30,12 +31,14 @@ func (s *Store) Apply(c Change) error {
 	})
 }
 
-// RemoveRequeued removes messages that are records again. If that fails, as on a full volume, Summary
-// still leaves them out, since their queues count them now.
+// RemoveRequeued removes messages that have been put back in their queues. If the
+// removal fails, for example on a full volume, Summary still leaves the messages out,
+// because their queues now count them.
 func (s *Store) RemoveRequeued(refs []uint64) error {
 	err := s.Apply(Change{Remove: refs})
 	if err != nil {
-		_ = s.withIndex(context.Background(), func(x *index) error { // at worst they count twice
+		// If this fails too, the only harm is that the messages are counted twice.
+		_ = s.withIndex(context.Background(), func(x *index) error {
 			count := func(sign uint64) {
 				for _, ref := range refs {
 					if at := x.slot(ref); at.ref != 0 {
@@ -55,8 +58,9 @@ func (s *Store) RemoveRequeued(refs []uint64) error {
 	return err
 }
 
-// blocks encodes c for the end of the journal. A new message's Ref is the position that follows
-// its first record, which no other can have.
+// blocks encodes c as blocks to append at head, the end of the journal. A new
+// message's Ref is the position of its first record plus one, so no two messages have
+// the same Ref.
 func (c *Change) blocks(now reading, head uint64) []block {
 	added := make([]record, len(c.Add))
 	updated := make([]record, len(c.Update))
@@ -74,11 +78,15 @@ func (c *Change) blocks(now reading, head uint64) []block {
 	for i, ref := range c.Remove {
 		removed[i].Ref = ref
 	}
-	return appendBlocks(appendBlocks(appendBlocks(nil, kindPut, added), kindUpdate, updated), kindRemove, removed)
+
+	blocks := appendBlocks(nil, kindPut, added)
+	blocks = appendBlocks(blocks, kindUpdate, updated)
+	return appendBlocks(blocks, kindRemove, removed)
 }
 
-// commit writes blocks, notes and the counters. The index goes first, because the counters come from
-// it, and is put back if the journal refuses.
+// commit writes blocks, notes and the counters to the journal. It updates the index
+// first, because the counters are computed from the index. If the journal fails, it
+// undoes that update.
 func (s *Store) commit(blocks []block, notes journal.Notes) error {
 	x := s.index
 	c := journal.Commit{Notes: journal.Notes{}}
@@ -113,7 +121,8 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 	for b := range blocks {
 		x.locate(&blocks[b], c.Entries[b].Place)
 	}
-	if err := x.file.Err(); err != nil { // too late for the change to be tried again
+	if err := x.file.Err(); err != nil {
+		// The change is already committed, so the caller must not get an error and try it again.
 		s.warn(err)
 		s.resetIndex()
 	}

@@ -26,8 +26,9 @@ import (
 //	routed        x                   string, under newRouted
 //	source        x                   two deltas, its lane and position, under hasSource
 //
-// A delta is a varint to add to that field of the record before, and a string that is not new is
-// that record's too. A put's Body is an envelope.Block with an envelope for each record.
+// A delta is a varint to add to the same field of the previous record. A string
+// without its "new" flag is left out, and equals that of the previous record. The Body
+// of a put is an envelope.Block with one envelope for each record.
 type block struct {
 	kind    kind
 	records []record
@@ -38,7 +39,7 @@ type kind byte
 
 const (
 	kindPut    kind = iota + 1 // a whole message, new or moved by compaction
-	kindUpdate                 // a new status for a message, if it is there
+	kindUpdate                 // a new status for a message; ignored if the message is gone
 	kindRemove
 )
 
@@ -54,7 +55,8 @@ const (
 	hasSource
 )
 
-// blockRecords keeps blocks small, since timers pick single messages out of them.
+// blockRecords is the most records in a block. Blocks are small because a timer often
+// needs only one message, and the whole block must be read for it.
 const blockRecords = 64
 
 // A record is a message with its times on the store's clock.
@@ -77,13 +79,14 @@ func (r *record) setStatus(from *record) {
 	}
 }
 
-// share returns the bytes of journal that each of b's records accounts for.
+// share returns the size of b in the journal, divided by its number of records.
 func (b *block) share() uint64 {
 	const framing = 48
 	return uint64((framing+len(b.entry.Meta)+len(b.entry.Body))/len(b.records) + 1)
 }
 
-// appendBlocks encodes records, which the blocks keep.
+// appendBlocks encodes records as blocks of one kind. The blocks keep references to
+// the records slice.
 func appendBlocks(blocks []block, k kind, records []record) []block {
 	var envelopes []envelope.Envelope
 	for len(records) > 0 {
@@ -114,36 +117,17 @@ func flag(bit uint64, set bool) uint64 {
 }
 
 func (r *record) encode(dst []byte, k kind, previous *record) []byte {
-	flags := uint64(
-		r.State,
-	) | flag(
-		isKeyed,
-		r.Keyed,
-	) | flag(
-		isReplay,
-		r.Replay,
-	) | flag(
-		newReason,
-		r.Reason != previous.Reason,
-	) |
-		flag(
-			newError,
-			r.Error != previous.Error,
-		) | flag(
-		newDestination,
-		r.Destination != previous.Destination,
-	) |
-		flag(
-			hasClaim,
-			k == kindPut && r.Claim != r.Home,
-		) | flag(
-		newRouted,
-		k == kindPut && r.Routed != previous.Routed,
-	) |
-		flag(
-			hasSource,
-			k == kindPut && r.Source.Lane != 0,
-		)
+	isPut := k == kindPut
+	flags := uint64(r.State) |
+		flag(isKeyed, r.Keyed) |
+		flag(isReplay, r.Replay) |
+		flag(newReason, r.Reason != previous.Reason) |
+		flag(newError, r.Error != previous.Error) |
+		flag(newDestination, r.Destination != previous.Destination) |
+		flag(hasClaim, isPut && r.Claim != r.Home) |
+		flag(newRouted, isPut && r.Routed != previous.Routed) |
+		flag(hasSource, isPut && r.Source.Lane != 0)
+
 	delta := func(v, before uint64) { dst = binary.AppendVarint(dst, int64(v-before)) }
 	text := func(bit uint64, s string) {
 		if flags&bit != 0 {
@@ -160,7 +144,7 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 	delta(r.due, previous.due)
 	text(newReason, r.Reason)
 	text(newError, r.Error)
-	if k == kindPut {
+	if isPut {
 		text(newDestination, r.Destination)
 		delta(r.since, previous.since)
 		delta(r.Epoch, previous.Epoch)
@@ -222,7 +206,8 @@ type decoder struct {
 	envelopes []envelope.Envelope
 }
 
-// decode reads an entry's records, with their envelopes, and reports whether it is a block.
+// decode reads an entry's records and their envelopes. It reports false if the entry
+// is not a valid block.
 func (d *decoder) decode(e *journal.Entry) bool {
 	if !d.decodeMeta(e) {
 		return false
@@ -241,7 +226,8 @@ func (d *decoder) decode(e *journal.Entry) bool {
 	return true
 }
 
-// decodeMeta is decode without the envelopes.
+// decodeMeta reads an entry's records without their envelopes. It reports false if the
+// entry is not a valid block.
 func (d *decoder) decodeMeta(e *journal.Entry) bool {
 	if len(e.Meta) == 0 || e.Count < 1 || e.Count > blockRecords {
 		return false

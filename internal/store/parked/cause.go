@@ -7,8 +7,8 @@ const (
 	replyBytes = 160
 )
 
-// WithReply returns a Message's Error that also keeps the start of a webhook's reply, on one line.
-// The cause holds no NUL.
+// WithReply returns a value for Message.Error that holds a cause and the start of a
+// webhook's reply, on one line. The cause must not contain a NUL byte.
 func WithReply(cause, reply string) string {
 	reply = strings.Join(strings.Fields(reply), " ")
 	if reply == "" {
@@ -17,7 +17,7 @@ func WithReply(cause, reply string) string {
 	return cause + replyMark + strings.ToValidUTF8(reply[:min(len(reply), replyBytes)], "")
 }
 
-// Cause returns the two parts of m's Error.
+// Cause splits m's Error into the cause and the reply that were given to [WithReply].
 func (m *Message) Cause() (cause, reply string) {
 	cause, reply, _ = strings.Cut(m.Error, replyMark)
 	return cause, reply

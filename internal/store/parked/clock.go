@@ -9,15 +9,16 @@ import (
 // A tick is a time on the store's clock, in microseconds. Zero stands for no time.
 type tick = uint64
 
-// A clock never goes backward. It follows the monotonic clock during a run, and the wall clock
-// between runs unless that went back. So a wrong wall clock can end a wait early, and can lengthen
-// it by no more than the time for which the store was closed.
+// A clock is the store's own time, which never goes backward. While the store is open,
+// it follows the monotonic clock. While the store is closed, it follows the wall
+// clock, unless that went backward. So a wrong wall clock can end a wait early, and
+// can lengthen a wait by at most the time for which the store was closed.
 type clock struct {
 	start time.Time
 	base  atomic.Uint64 // the tick at start
 }
 
-// A reading is one moment on both clocks.
+// A reading is one moment, on both the store's clock and the wall clock.
 type reading struct {
 	tick tick
 	wall time.Time
@@ -37,7 +38,7 @@ func (c *clock) read() reading {
 	return reading{c.base.Load() + tick(elapsed.Microseconds()), time.Now()}
 }
 
-// reach moves c forward, if it is short of a tick that has been seen to pass.
+// reach moves c forward to t, if c is behind it.
 func (c *clock) reach(t tick) {
 	if now := c.read().tick; now < t {
 		c.base.Add(t - now)
@@ -47,8 +48,10 @@ func (c *clock) reach(t tick) {
 // after returns the tick that ends a wait.
 func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
 
-// at returns the whole millisecond that follows a time. Two clocks are never read at quite the same
-// moment, and finer ticks would let that reorder messages that are due together.
+// at converts a wall time to a tick, rounded up to a whole millisecond, after a margin
+// of half a millisecond. The two clocks are never read at exactly the same moment.
+// Without the rounding, that error could reorder messages that are due at the same
+// time.
 func (r reading) at(t time.Time) tick {
 	const millisecond = 1000
 	exact := int64(r.tick) + t.Sub(r.wall).Microseconds()

@@ -8,14 +8,19 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// noteEvery is how much of a wait a crash can undo, if the wall clock then goes back.
+// noteEvery is how often the clock is saved while messages wait. After a crash, and a
+// wall clock that went backward, a wait is at most this much longer.
 const noteEvery = time.Minute
 
-// Compact gives back the space of messages that are gone. It moves the oldest segment's messages to
-// the end and drops it, while the finished segments are over twice the size of what is live, so
-// that each byte moved is paid for by a byte freed. While urgent reports true, it does so for a
-// thirty-second part of the journal, and shrinks the index too. Other calls run between its steps.
-// Call it every second or so.
+// Compact frees the space of messages that are gone. Call it about once a second.
+// Other calls can run between its steps.
+//
+// It moves the oldest segment's live messages to the end of the journal, and drops
+// that segment. It repeats this while the finished segments are over twice the size of
+// the live messages, so it frees at least one byte for each byte that it moves.
+//
+// While urgent reports true, it compacts as soon as 1/32 of the journal is waste, and
+// shrinks the index too.
 func (s *Store) Compact(ctx context.Context, urgent func() bool) error {
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
@@ -68,7 +73,8 @@ func (s *Store) waste() int64 {
 	return max(s.journal.Size()-int64(stored), 0)
 }
 
-// dropAllIfEmpty needs no free space but for the last segment, so it works on a full disk.
+// dropAllIfEmpty deletes the index and the journal's entries if no message is left.
+// Only the last segment needs free space to be dropped, so this works on a full disk.
 func (s *Store) dropAllIfEmpty(x *index) error {
 	if len(s.accounts()) > 0 {
 		return nil
@@ -95,8 +101,9 @@ func (s *Store) wasteful() bool {
 	return size > 2*stored
 }
 
-// oversized reports whether the index is mostly free pages and quick to make again, or has lost an
-// eighth of its messages while room is short.
+// oversized reports whether the index should be rebuilt to make it smaller. That is so
+// if it is mostly free pages and is quick to rebuild, or if room is short and it has
+// lost an eighth of its messages.
 func (s *Store) oversized(x *index, urgent bool) bool {
 	const slack, perMessage, quick, least = 256 << 10, 2 << 10, 1 << 18, 64
 	messages, _, _ := s.accounts().total()
@@ -106,9 +113,10 @@ func (s *Store) oversized(x *index, urgent bool) bool {
 	return uint64(x.file.Size()) > slack+perMessage*messages && s.journal.Head().Position-s.journal.First() < quick
 }
 
-// vacate moves the live messages out of the oldest segment, and drops it. Its updates and removals
-// can go with it, since no later put needs them. It gives up if the index is rebuilt meanwhile,
-// which can bring back a message that it has passed.
+// vacate moves the live messages out of the oldest segment, and drops the segment. The
+// segment's updates and removals are not needed, because they refer only to earlier
+// puts. If the index is rebuilt meanwhile, vacate keeps the segment: a rebuild can
+// bring back a message that was skipped as removed.
 func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped bool, err error) {
 	resets := s.resets.Load()
 	whole, err := s.moveAll(ctx, oldest)
@@ -123,7 +131,7 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 		return s.journal.Drop(oldest.End)
 	})
 	if err == nil && !whole {
-		err = s.rebuild(ctx) // to forget the messages that could not be moved
+		err = s.rebuild(ctx) // so that the index forgets the messages that damage destroyed
 	}
 	return dropped, err
 }
@@ -155,7 +163,8 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 	return whole, s.move(ctx, refs, from.End)
 }
 
-// move puts again, as they are now, those of some messages that lie before a position.
+// move writes messages again at the end of the journal, with their current status. It
+// skips the refs that are gone, or whose body lies at or after the position before.
 func (s *Store) move(ctx context.Context, refs []uint64, before uint64) error {
 	return s.withIndex(ctx, func(x *index) error {
 		var live []slot

@@ -9,11 +9,12 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// counters has an account for each destination with a message. Every commit carries it in a note,
-// so that it is known before the index is. The note is uvarints:
+// counters has an account for each destination that has a parked message. Every commit
+// stores the counters in a note, so they are known even while the index is being
+// rebuilt. The note is uvarints:
 //
 //	the clock's tick, and the wall time then, in Unix microseconds
-//	for each destination: its name behind its length, then the fields of its account
+//	for each destination: the length of its name, the name, then the fields of its account
 type counters map[string]account
 
 const (
@@ -28,9 +29,9 @@ const (
 type account struct {
 	count   [states]uint64
 	keyed   uint64
-	payload uint64 // the bytes of all but dead letters
-	dead    uint64 // the bytes of dead letters
-	stored  uint64 // the bytes that all take in the journal
+	payload uint64 // the payload bytes of the messages that are not dead letters
+	dead    uint64 // the payload bytes of the dead letters
+	stored  uint64 // the bytes that all the messages take in the journal
 
 	nextRipe, nextRetry, nextFree, oldest tick
 }
@@ -55,9 +56,7 @@ func (a *account) summary(now reading) Summary {
 		Count:     a.count,
 		Bytes:     a.payload,
 		DeadBytes: a.dead,
-		NextRipe: now.time(
-			a.nextRipe,
-		),
+		NextRipe:  now.time(a.nextRipe),
 		NextRetry: now.time(a.nextRetry),
 		NextFree:  now.time(a.nextFree),
 		Oldest:    now.time(a.oldest),

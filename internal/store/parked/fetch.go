@@ -7,13 +7,14 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A want is a record that a message needs from a block.
+// A want asks for one message's record from the block at a place in the journal.
 type want struct {
 	at      journal.Place
 	message int
 }
 
-// fetch reads the messages of some slots from the journal, each block once.
+// fetch reads the messages of the given slots from the journal. It reads each block
+// only once.
 func (s *Store) fetch(slots []slot) ([]record, error) {
 	if err := s.index.file.Err(); err != nil {
 		return nil, err
@@ -36,15 +37,17 @@ func (s *Store) fetch(slots []slot) ([]record, error) {
 	return f.records, nil
 }
 
-// A fetcher fills records in the journal's order, in which an update follows its put.
+// A fetcher reads wanted records in the journal's order, so a message's put is always
+// read before its update.
 type fetcher struct {
 	decoder decoder
 	slots   []slot
 	records []record
-	wants   []want // still to be read
+	wants   []want // the records that are still to be read
 }
 
-// near is the distance within which reading on is cheaper than beginning again.
+// near is the largest gap, in bytes, that is cheaper to read through than to skip with
+// a new scan.
 const near = 64 << 10
 
 // readRun reads the first wanted block, and those that follow it closely.
@@ -71,14 +74,15 @@ func (f *fetcher) readRun(j *journal.Journal) error {
 	return errLostBlock
 }
 
-// take meets wants from their block, and reports whether it could.
+// take copies the wanted records out of one block. It reports false if the block is
+// damaged or lacks a record.
 func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 	if !f.decoder.decode(e) {
 		return false
 	}
 	b := &f.decoder.block
 	for _, w := range wants {
-		i := len(b.records) - 1 // of two updates in a block, the last counts
+		i := len(b.records) - 1 // search backward: if a block updates a message twice, the last update wins
 		for i >= 0 && b.records[i].Ref != f.slots[w.message].ref {
 			i--
 		}
@@ -91,7 +95,7 @@ func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 		} else {
 			*r = b.records[i]
 			if len(wants) <= blockRecords/2 {
-				r.Envelope = r.Clone() // or it would keep alive all that was read with it
+				r.Envelope = r.Clone() // a copy does not keep the whole block in memory
 			}
 		}
 	}

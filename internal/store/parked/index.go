@@ -7,15 +7,15 @@ import (
 	"github.com/relay/relay/internal/store/parked/btree"
 )
 
-// An index finds messages in the journal, and holds nothing that the journal does not. Once its
-// file has an error, its answers mean nothing.
+// An index finds messages in the journal. Everything in it can be rebuilt from the
+// journal. Once its file has an error, its answers must not be used.
 type index struct {
 	file   *btree.File
-	slots  *btree.Tree // ref: the rest of the slot
-	lists  *btree.Tree // destination, list, rank, ref
-	queues *btree.Tree // queue (two words), ref
+	slots  *btree.Tree // key: ref; value: the rest of the slot
+	lists  *btree.Tree // key: destination, list, rank, ref
+	queues *btree.Tree // key: queueID (two words), ref
 
-	accounts map[uint64]*namedAccount // by destination
+	accounts map[uint64]*namedAccount // keyed by destinationID
 }
 
 type namedAccount struct {
@@ -23,17 +23,23 @@ type namedAccount struct {
 	account
 }
 
-// indexVersion changes with the shape or the meaning of any row.
+// indexVersion must be increased whenever the layout or the meaning of any row
+// changes.
 const indexVersion = 2
 
-// A list is some of a destination's messages, in order of a rank and then of Ref. Each State is
-// also the list of the messages in it, ranked by Home.
+// A list is a subset of one destination's messages, sorted by a rank and then by Ref.
+// Each State is also a list: the messages in that state, ranked by Home.
 type list = State
 
 const (
-	ripening  list = states + iota // the delayed and the contested, by due time
-	retryable                      // the retrying ones that head their key's queue, or are in none, by due time
-	free                           // those that were behind their key and now head its queue, by how long they have waited
+	// ripening lists the Delayed and Contested messages, by due time.
+	ripening list = states + iota
+	// retryable lists the Retrying messages that are first in their key's queue, or in
+	// no queue, by due time.
+	retryable
+	// free lists the Behind messages that are now first in their key's queue, longest
+	// waiting first.
+	free
 )
 
 func newIndex(path string, cacheBytes int) *index {
@@ -54,7 +60,8 @@ func (x *index) putSlot(s *slot) {
 	x.slots.Put(row[:]...)
 }
 
-// walk yields the ranks and refs on a list, from a rank and a ref on.
+// walk yields the rank and the ref of each message on a list, starting at the given
+// rank and ref.
 func (x *index) walk(destination uint64, l list, rank, ref uint64) iter.Seq2[uint64, uint64] {
 	return func(yield func(rank, ref uint64) bool) {
 		rank := rank
@@ -73,7 +80,8 @@ func (x *index) walk(destination uint64, l list, rank, ref uint64) iter.Seq2[uin
 	}
 }
 
-// first returns the front of a list, or zeros.
+// first returns the rank and the ref of the first message on a list, or zeros if the
+// list is empty.
 func (x *index) first(destination uint64, l list) (rank, ref uint64) {
 	for rank, ref := range x.walk(destination, l, 0, 0) {
 		return rank, ref
@@ -81,7 +89,8 @@ func (x *index) first(destination uint64, l list) (rank, ref uint64) {
 	return 0, 0
 }
 
-// next returns the ref that follows another in a queue, or zero. The head follows zero.
+// next returns the ref that follows after in a key's queue, or zero if there is none.
+// With after = 0, it returns the first ref of the queue.
 func (x *index) next(q queueID, after uint64) uint64 {
 	if row := x.queues.Seek(q[0], q[1], after+1); row != nil && queueID(row) == q {
 		return row[2]
@@ -89,10 +98,11 @@ func (x *index) next(q queueID, after uint64) uint64 {
 	return 0
 }
 
-// An edit is what one record did to the index.
+// An edit is the change that one record made to a message's slot. It is kept so that
+// the change can be undone.
 type edit struct{ before, after slot }
 
-// apply makes the index follow a block's i'th record.
+// apply updates the index with record i of a block.
 func (x *index) apply(b *block, i int) edit {
 	r := &b.records[i]
 	before := x.slot(r.Ref)
@@ -100,8 +110,12 @@ func (x *index) apply(b *block, i int) edit {
 	switch {
 	case b.kind == kindPut:
 		after = slot{ref: r.Ref, share: b.share(), standing: standing{
-			destination: x.enroll(r.Destination), queue: queueOf(r.Destination, Key{r.Origin, r.Key}),
-			since: r.since, home: r.Home, claim: r.Claim, size: uint64(len(r.Data)),
+			destination: x.enroll(r.Destination),
+			queue:       queueOf(r.Destination, Key{r.Origin, r.Key}),
+			since:       r.since,
+			home:        r.Home,
+			claim:       r.Claim,
+			size:        uint64(len(r.Data)),
 		}}
 		fallthrough
 	case b.kind == kindUpdate && before.ref != 0:
@@ -116,7 +130,8 @@ func (x *index) apply(b *block, i int) edit {
 	return edit{before, after}
 }
 
-// locate notes where a block that has been applied went in the journal.
+// locate stores a block's place in the journal in the slots of its messages. The block
+// must have been applied.
 func (x *index) locate(b *block, at journal.Place) {
 	for i := range b.records {
 		if s := x.slot(b.records[i].Ref); s.ref != 0 {
@@ -126,7 +141,7 @@ func (x *index) locate(b *block, at journal.Place) {
 	}
 }
 
-// enroll sees to it that a destination has an account.
+// enroll returns a destination's id, and creates its account if it has none.
 func (x *index) enroll(name string) uint64 {
 	id := destinationID(name)
 	if x.accounts[id] == nil {
@@ -135,7 +150,8 @@ func (x *index) enroll(name string) uint64 {
 	return id
 }
 
-// replace puts one slot of a message in place of another. Either may be zero.
+// replace changes a message's slot from before to after, and updates the lists and the
+// counts. A zero before adds the message, and a zero after removes it.
 func (x *index) replace(before, after *slot) {
 	relist := before.standing != after.standing
 	if before.ref != 0 {
@@ -177,7 +193,8 @@ func (x *index) setListed(s *slot, on bool) {
 		return
 	}
 	setRow(x.queues, on, s.queue[0], s.queue[1], s.ref)
-	if head := x.next(s.queue, 0); head == 0 || head >= s.ref { // it takes the lead, or hands it on
+	if head := x.next(s.queue, 0); head == 0 || head >= s.ref {
+		// The message becomes, or stops being, the first of its queue. The next message does the opposite.
 		x.setCallable(s, on)
 		if ref := x.next(s.queue, s.ref); ref != 0 {
 			follower := x.slot(ref)
@@ -204,7 +221,7 @@ func setRow(t *btree.Tree, present bool, row ...uint64) {
 	}
 }
 
-// counters returns the accounts as they stand.
+// counters returns a copy of the current accounts.
 func (x *index) counters() counters {
 	l := counters{}
 	for id, named := range x.accounts {
@@ -216,7 +233,8 @@ func (x *index) counters() counters {
 		a.nextRetry, _ = x.first(id, retryable)
 		a.nextFree, _ = x.first(id, free)
 		a.oldest = 0
-		for state := Contested; state < Dead; state++ { // a delay that was asked for is not lateness
+		// skip Delayed: a requested delay does not make a message late
+		for state := Contested; state < Dead; state++ {
 			if _, ref := x.first(id, state); ref != 0 {
 				if since := x.slot(ref).since; a.oldest == 0 || since < a.oldest {
 					a.oldest = since

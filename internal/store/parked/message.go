@@ -13,10 +13,10 @@ type State uint8
 
 // The states of a parked message.
 const (
-	Delayed   State = iota // its time has not come
-	Contested              // another node has claimed it, and may yet deliver it
-	Retrying               // its call failed, and it has a timer of its own
-	Behind                 // an earlier message of its key is parked
+	Delayed   State = iota // the message's delay has not ended
+	Contested              // another node has claimed the message, and may yet deliver it
+	Retrying               // the message's call failed, and it waits on its own timer
+	Behind                 // an earlier message with the same key is parked
 	Dead                   // a dead letter
 	states
 )
@@ -30,15 +30,15 @@ type Message struct {
 	State         State
 	Reason, Error string
 	Attempts      int
-	Keyed         bool // it holds a place, by Ref, in the queue of its destination, origin and key
+	Keyed         bool // the message has a place, by Ref, in the queue of its destination, origin and key
 
-	Wait   time.Duration // input: it is due after this long
-	Waited time.Duration // input to Add: how long it had waited in the queue
-	Due    time.Time     // when it is due; as an input to Add, it stands in for Wait
-	Since  time.Time     // output: when it began to wait
-	Died   Moment        // output: when it became a dead letter
+	Wait   time.Duration // input: how long from now until the message is due
+	Waited time.Duration // input to Add: how long the message had already waited in the queue
+	Due    time.Time     // when the message is due; if set as an input to Add, it replaces Wait
+	Since  time.Time     // output: when the message began to wait
+	Died   Moment        // output: when the message became a dead letter
 
-	routing.Lineage // the caller's; scans follow the order of Home
+	routing.Lineage // set by the caller; scans are in the order of Home
 }
 
 // A Moment is a time on the store's own clock, which never goes backward.
@@ -53,7 +53,7 @@ type Change struct {
 	// Update replaces State, Reason, Error, Attempts, Keyed, Wait and Replay of each Ref. A replay has no expiry.
 	Update []Message
 	Remove []uint64
-	Notes  journal.Notes // the caller's, committed with the rest
+	Notes  journal.Notes // the caller's own notes, written in the same commit
 }
 
 // Empty reports whether c changes no message.
@@ -69,13 +69,15 @@ type Limit struct{ Count, Bytes int }
 // A Summary describes the messages of one destination.
 type Summary struct {
 	Count     [states]uint64
-	Bytes     uint64 // of the payloads of all but dead letters
-	DeadBytes uint64 // of the payloads of dead letters
+	Bytes     uint64 // the payload bytes of the messages that are not dead letters
+	DeadBytes uint64 // the payload bytes of the dead letters
 
-	// When Ripe, and Ready for Retrying and for Behind, next have something: zero if never; may be
-	// too early, never too late.
+	// NextRipe is when Ripe will next return a message. NextRetry and NextFree are
+	// when Ready will, for Retrying and for Behind. Each may be too early, but never
+	// too late. Zero means never.
 	NextRipe, NextRetry, NextFree time.Time
-	Oldest                        time.Time // Since of the first of those that are neither dead nor delayed
+	// when the oldest message that is neither dead nor delayed began to wait
+	Oldest time.Time
 }
 
 // Waiting returns how many messages wait on a timer of their own, on their key or on a claim.

@@ -27,12 +27,11 @@ func (p *pick) add(s slot) bool {
 	return !p.full
 }
 
-// read returns the messages that choose picks, given the time.
-func (s *Store) read(
-	ctx context.Context,
-	limit Limit,
-	choose func(*index, *pick, tick),
-) (messages iter.Seq[Message], err error) {
+// A chooser adds the slots that a read should return to a pick. now is the time of the read.
+type chooser func(x *index, p *pick, now tick)
+
+// read returns the messages that choose picks, up to a limit.
+func (s *Store) read(ctx context.Context, limit Limit, choose chooser) (messages iter.Seq[Message], err error) {
 	var records []record
 	var now reading
 	err = s.withIndex(ctx, func(x *index) (err error) {
@@ -69,9 +68,10 @@ func (s *Store) Ripe(dest string, limit Limit) ([]Message, error) {
 	return slices.Collect(messages), err
 }
 
-// Ready returns the messages in a state, Retrying or Behind, that a webhook may call now: those that
-// are due and are in no queue or head one, longest ready first. For Behind, any room that is left
-// goes to the unbroken runs of Behind messages that follow them, one from each queue in turn.
+// Ready returns the messages in a state, Retrying or Behind, that may be delivered
+// now, longest ready first. Those are the messages that are due, and are first in
+// their key's queue or in no queue. For Behind, the rest of the limit is filled with
+// the Behind messages that directly follow those, one from each queue in turn.
 //
 // It leaves out a message for which skip is true, and the rest of its queue. skip may be nil, and
 // must not call the store.
@@ -95,7 +95,8 @@ func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint6
 	return slices.Collect(messages), err
 }
 
-// Lineages returns the Home and Claim of the first messages from a Home on, whose destination and state match.
+// Lineages returns the Home and the Claim of up to most matching messages, in the
+// order of Home, starting at from.
 func (s *Store) Lineages(ctx context.Context, from uint64, match Match, most int) (found []routing.Lineage, err error) {
 	lists := s.lists(match)
 	if len(lists) == 0 {
@@ -115,7 +116,8 @@ func (s *Store) Lineages(ctx context.Context, from uint64, match Match, most int
 	return found, err
 }
 
-// Pending reports whether each message is still there, and is no dead letter.
+// Pending reports, for each ref, whether the message is still parked and is not a dead
+// letter.
 func (s *Store) Pending(ctx context.Context, refs []uint64) ([]bool, error) {
 	pending := make([]bool, len(refs))
 	if len(refs) == 0 {
@@ -130,7 +132,8 @@ func (s *Store) Pending(ctx context.Context, refs []uint64) ([]bool, error) {
 	})
 }
 
-// Now returns a moment that no dead letter so far died after, and every later one will.
+// Now returns a moment that divides the dead letters: those so far have a Died at or
+// before it, and every later one will have a Died after it.
 func (s *Store) Now(ctx context.Context) (now Moment, err error) {
 	err = s.withIndex(ctx, func(*index) error {
 		now = Moment(s.clock.read().tick)
@@ -140,7 +143,8 @@ func (s *Store) Now(ctx context.Context) (now Moment, err error) {
 	return now, err
 }
 
-// Holds reports whether each key's queue has a message. It does not block if dest has no keyed one.
+// Holds reports, for each key, whether a parked message blocks it. If dest has no
+// keyed message, it answers without waiting for the index.
 func (s *Store) Holds(dest string, keys []Key) ([]bool, error) {
 	held := make([]bool, len(keys))
 	if len(keys) == 0 || s.accounts()[dest].keyed == 0 {

@@ -14,68 +14,19 @@ import (
 // errLostBlock says that the index points to a block that the journal no longer has.
 var errLostBlock = errors.New("a block of the journal of parked messages is damaged")
 
-// withIndex takes the turn and calls use with a whole index. If use finds the index wrong, it is
-// called again with a new one, so it must check the index's file before it has any other effect.
-func (s *Store) withIndex(ctx context.Context, use func(*index) error) error {
-	select {
-	case s.turn <- struct{}{}:
-		defer s.endTurn()
-	case <-s.closed:
-		return ErrClosed
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	const tries = 3
-	for try := 1; ; try++ {
-		err := s.catchUp(ctx)
-		if err == nil {
-			err = use(s.index)
-		}
-		fault := s.index.file.Err()
-		if fault == nil && !errors.Is(err, errLostBlock) {
-			return err
-		}
-		if fault == nil {
-			fault = err
-		}
-		s.opts.Logger.Warn("rebuilding the index of parked messages", "cause", fault)
-		s.resetIndex()
-		if try == tries {
-			return fmt.Errorf("rebuilding the index of parked messages: %w", fault)
-		}
-	}
-}
-
-func (s *Store) endTurn() {
-	messages, _, _ := s.accounts().total()
-	s.peak = max(s.peak, messages)
-	if size := s.index.file.Size(); s.replayed == nil ||
-		size > s.indexBytes.Load() { // a rebuild will take the room again
-		s.indexBytes.Store(size)
-	}
-	<-s.turn
-}
-
-func (s *Store) interrupted(ctx context.Context) error {
-	select {
-	case <-s.closed:
-		return ErrClosed
-	default:
-		return ctx.Err()
-	}
-}
-
 func (s *Store) newIndex() *index {
 	return newIndex(filepath.Join(s.opts.IndexDir, "parked.index"), s.opts.cacheBytes)
 }
 
-// stamp identifies the journal's history and the counters, and so the one index that fits them.
+// stamp identifies the journal's current contents and counters. A saved index is used
+// only if its stamp is the same.
 func (s *Store) stamp() []byte {
 	head := s.journal.Head().Position
 	return append(wire.Uints(nil, indexVersion, head, s.journal.Epochs().At(head-1)), s.journal.Note(countersNote)...)
 }
 
-// loadIndex takes up the index that Close saved, and reports whether there was one that fits.
+// loadIndex loads the index that Close saved. It reports false if there is none that
+// matches the journal.
 func (s *Store) loadIndex() bool {
 	s.index = s.newIndex()
 	if !s.index.file.Load(s.stamp()) {
@@ -99,7 +50,8 @@ func (s *Store) resetIndex() {
 	}
 }
 
-// catchUp finishes a rebuild, if one is under way. After an error it goes on from where it was.
+// catchUp finishes a rebuild of the index, if one is in progress. After an error, the
+// next call continues from the same place.
 func (s *Store) catchUp(ctx context.Context) error {
 	if err := s.interrupted(ctx); err != nil || s.replayed == nil {
 		return err
@@ -125,13 +77,14 @@ func (s *Store) catchUp(ctx context.Context) error {
 	s.replayed = nil
 	if !maps.Equal(l, s.accounts()) {
 		s.counters.Store(&l)
-		_ = s.commit(nil, nil) // or the next commit corrects the note
+		_ = s.commit(nil, nil) // if this fails, the next commit corrects the stored counters
 	}
 	return nil
 }
 
-// spill fails if too much of the index is in memory for want of room on disk. Work that adds
-// nothing gets some leeway, since it is what makes room.
+// spill writes the index pages that could not be written earlier, and fails if too
+// many must stay in memory. Work that adds no message may keep up to one more cache of
+// pages, because such work frees disk space.
 func (s *Store) spill(adding bool) error {
 	leeway := s.opts.cacheBytes
 	if adding {
@@ -143,8 +96,9 @@ func (s *Store) spill(adding bool) error {
 	return nil
 }
 
-// audit looks for damage that came while the store was closed, of which a saved index knows
-// nothing. A lost dead letter would otherwise hold its key until someone read it.
+// audit looks for damage to the journal that happened while the store was closed,
+// which a saved index does not show. Without it, a destroyed dead letter would block
+// its key until someone tried to read it.
 func (s *Store) audit() {
 	ctx := context.Background()
 	whole, err := s.survey(ctx, s.journal.First(), s.journal.Head().Position, func(*journal.Entry) error { return nil })
@@ -154,7 +108,8 @@ func (s *Store) audit() {
 	s.warn(err)
 }
 
-// survey visits the entries between two positions, and reports whether damage has spared them all.
+// survey calls visit for each entry between two positions, and reports whether the
+// range is free of damage.
 func (s *Store) survey(ctx context.Context, from, to uint64, visit func(*journal.Entry) error) (whole bool, err error) {
 	whole = true
 	arrive := func(position uint64) { whole = whole && (position == from || position <= s.journal.First()) }
@@ -173,7 +128,7 @@ func (s *Store) survey(ctx context.Context, from, to uint64, visit func(*journal
 	return whole, nil
 }
 
-// rebuild makes the index again.
+// rebuild deletes the index, and builds a new one from the journal.
 func (s *Store) rebuild(ctx context.Context) error {
 	return s.withIndex(ctx, func(*index) error {
 		s.resetIndex()

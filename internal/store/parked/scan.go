@@ -7,23 +7,32 @@ import (
 	"slices"
 )
 
-// The most that Scan and Compact read in one turn.
+// Scan and Compact read at most this many messages and bytes each time that they lock
+// the store.
 const (
 	stepCount = 1024
 	stepBytes = 1 << 20
 )
 
-// A Match picks messages by their destination and state. A nil one picks all.
+// before reports whether c comes earlier in a scan than other.
+func (c Cursor) before(other Cursor) bool {
+	return cmp.Or(cmp.Compare(c.Home, other.Home), cmp.Compare(c.Ref, other.Ref)) < 0
+}
+
+// A Match picks messages by their destination and state. A nil Match picks all
+// messages.
 type Match func(dest string, s State) bool
 
-// Only returns the match for one destination's messages in some states or, with none, in any.
+// Only returns a Match for one destination's messages in the given states. With no
+// states, it matches every state.
 func Only(dest string, states ...State) Match {
 	return func(d string, s State) bool { return d == dest && (len(states) == 0 || slices.Contains(states, s)) }
 }
 
-// Scan yields, in order of Home and then of Ref, the messages that match from a cursor on. The loop
-// may call the store: it sees no message added since it began, and may see one as it was up to a
-// thousand messages earlier. An error is the last thing that it yields.
+// Scan yields the matching messages from a cursor on, in the order of Home and then of
+// Ref. The loop's body may call the store. Messages added after the scan began are
+// left out. Scan reads about a thousand messages ahead, so a message may miss a recent
+// change. An error ends the scan.
 func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		from := from
@@ -67,7 +76,7 @@ func (s *Store) scanStep(ctx context.Context, from Cursor, match Match) (iter.Se
 type listReader struct {
 	destination uint64
 	list        list
-	at          Cursor // Ref is zero at the end
+	at          Cursor // the reader's current message; Ref is zero at the end of the list
 }
 
 // lists returns a reader for each list that matches and has a message.
@@ -100,8 +109,7 @@ func (x *index) merge(readers []listReader, from Cursor) iter.Seq[uint64] {
 			var least *listReader
 			for i := range readers {
 				r := &readers[i]
-				if r.at.Ref != 0 &&
-					(least == nil || cmp.Or(cmp.Compare(r.at.Home, least.at.Home), cmp.Compare(r.at.Ref, least.at.Ref)) < 0) {
+				if r.at.Ref != 0 && (least == nil || r.at.before(least.at)) {
 					least = r
 				}
 			}

@@ -14,8 +14,10 @@ import (
 type slot struct {
 	ref uint64
 	standing
-	share        uint64        // of the journal's bytes
-	body, status journal.Place // of the blocks with its latest put, and its latest put or update
+	share uint64 // the bytes of the journal that this message accounts for
+	// body is the place of the message's latest put, and status is the place of its
+	// latest put or update.
+	body, status journal.Place
 }
 
 // A standing is what decides the lists that a message is on.
@@ -26,13 +28,13 @@ type standing struct {
 	keyed       bool
 	due, since  tick
 	home, claim uint64
-	size        uint64 // of its payload
+	size        uint64 // the size of the payload
 }
 
 func destinationID(name string) uint64 { return xxhash.Sum64String(name) }
 
-// A queueID names a key's queue. Producers choose keys, so it must not be possible to find two
-// that share one.
+// A queueID is a hash that identifies a key's queue. Producers choose keys, so the
+// hash is cryptographic: nobody can find two keys that share a queue.
 type queueID [2]uint64
 
 func queueOf(destination string, k Key) queueID {
@@ -41,8 +43,8 @@ func queueOf(destination string, k Key) queueID {
 	return queueID{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])}
 }
 
-// ready returns the list that the message is on while nothing of its key is ahead of it, and its
-// rank there, which is zero if there is no such list.
+// ready returns the list that the message joins once it is first in its key's queue,
+// and its rank on that list. The rank is zero if the message's state has no such list.
 func (s *slot) ready() (list, tick) {
 	switch s.state {
 	case Retrying:
@@ -78,7 +80,10 @@ func slotOf(row []uint64) slot {
 		return journal.Place{Position: w[0], Segment: w[1], Offset: int64(w[2])}
 	}
 	return slot{
-		ref: row[0], share: uint64(uint32(row[8])), body: place(row[9:]), status: place(row[12:]),
+		ref:    row[0],
+		share:  uint64(uint32(row[8])),
+		body:   place(row[9:]),
+		status: place(row[12:]),
 		standing: standing{
 			destination: row[1],
 			queue:       queueID{row[2], row[3]},

@@ -17,6 +17,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -30,13 +31,14 @@ var ErrClosed = errors.New("the store of parked messages is closed")
 
 // Options configure a store.
 type Options struct {
-	// Journal takes no entries but the store's, and must stay open until Close returns.
+	// Journal stores the messages. Nothing else may append entries to it, and it must
+	// stay open until Close returns.
 	Journal *journal.Journal
 	// IndexDir is on the real filesystem, and is made when it is first needed.
 	IndexDir string
-	Logger   *slog.Logger // nil: none
+	Logger   *slog.Logger // nil means no logging
 
-	cacheBytes int // of the index; zero: 8 MiB
+	cacheBytes int // the size of the index's cache; zero means 8 MiB
 }
 
 // A Store holds parked messages.
@@ -44,22 +46,23 @@ type Store struct {
 	opts       Options
 	journal    *journal.Journal
 	clock      clock
-	counters   atomic.Pointer[counters] // as of the last commit; read-only
-	shown      atomic.Pointer[counters] // for Summary in their place, until the next commit; may be nil
+	counters   atomic.Pointer[counters] // the counters of the last commit; never modified
+	shown      atomic.Pointer[counters] // if not nil, Summary uses these counters until the next commit
 	resets     atomic.Uint64            // how often the index has been thrown away
-	indexBytes atomic.Int64             // as of the last turn
+	indexBytes atomic.Int64             // the size of the index when the store was last unlocked
 	closed     chan struct{}
 	close      func() error
 	background sync.WaitGroup
 
 	compacting iolock.Mutex
-	residue    int64 // under compacting: the waste that the last urgent pass could not free
+	residue    int64 // the waste that the last urgent pass could not free; guarded by compacting
 
-	// turn is a lock whose waiters can give up. It guards what follows, and appending entries.
+	// turn is the store's lock. It is a channel so that a waiter can give up. It
+	// guards the fields below, and appending entries to the journal.
 	turn     chan struct{}
 	index    *index
-	replayed *journal.Place // how far a rebuild has come; nil: the index is whole
-	peak     uint64         // the most messages since the index was made
+	replayed *journal.Place // how far a rebuild has read the journal; nil if the index is complete
+	peak     uint64         // the highest number of messages since the index was built
 	noted    tick           // when the counters were last written
 }
 
@@ -91,8 +94,9 @@ func Open(opts Options) (*Store, error) {
 	return s, nil
 }
 
-// Close interrupts a rebuild, and otherwise saves the index for the next Open. Every change is in
-// the journal already, so an error means only that the clock could not be noted.
+// Close saves the index for the next Open, or interrupts its rebuild. Every change is
+// already in the journal, so an error means only that the store's clock could not be
+// saved.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() (err error) {
@@ -123,7 +127,8 @@ func (s *Store) warn(err error) {
 
 func (s *Store) accounts() counters { return *s.counters.Load() }
 
-// waiting reports whether the clock matters to any message.
+// waiting reports whether any parked message is not a dead letter, and so depends on
+// the clock.
 func (s *Store) waiting() bool {
 	messages, dead, _ := s.accounts().total()
 	return messages > dead
@@ -141,7 +146,8 @@ const IndexBytes = 300
 // Size returns the bytes of the journal and the index. It never blocks.
 func (s *Store) Size() int64 { return s.journal.Size() + s.indexBytes.Load() }
 
-// SizeOf returns the share of Size of the destinations that pick takes. It never blocks.
+// SizeOf returns the part of Size that belongs to the destinations for which pick is
+// true. It never blocks.
 func (s *Store) SizeOf(pick func(dest string) bool) int64 {
 	var stored, theirs, all uint64
 	for dest, a := range s.accounts() {
@@ -154,5 +160,59 @@ func (s *Store) SizeOf(pick func(dest string) bool) int64 {
 	return int64(stored) + int64(float64(s.indexBytes.Load())*float64(theirs)/float64(max(all, 1)))
 }
 
-// Destinations returns, in order, those that have any message. It never blocks.
+// Destinations returns the sorted names of the destinations that have parked messages.
+// It never blocks.
 func (s *Store) Destinations() []string { return s.accounts().destinations() }
+
+// withIndex locks the store, finishes any rebuild, and calls use with the index. If
+// the index turns out to be damaged, it is rebuilt and use is called again. So use
+// must check the Err of the index's file before it has any other effect.
+func (s *Store) withIndex(ctx context.Context, use func(*index) error) error {
+	select {
+	case s.turn <- struct{}{}:
+		defer s.endTurn()
+	case <-s.closed:
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	const tries = 3
+	for try := 1; ; try++ {
+		err := s.catchUp(ctx)
+		if err == nil {
+			err = use(s.index)
+		}
+		fault := s.index.file.Err()
+		if fault == nil && !errors.Is(err, errLostBlock) {
+			return err
+		}
+		if fault == nil {
+			fault = err
+		}
+		s.opts.Logger.Warn("rebuilding the index of parked messages", "cause", fault)
+		s.resetIndex()
+		if try == tries {
+			return fmt.Errorf("rebuilding the index of parked messages: %w", fault)
+		}
+	}
+}
+
+func (s *Store) endTurn() {
+	messages, _, _ := s.accounts().total()
+	s.peak = max(s.peak, messages)
+
+	// During a rebuild the reported size does not shrink, because the index will grow back.
+	if size := s.index.file.Size(); s.replayed == nil || size > s.indexBytes.Load() {
+		s.indexBytes.Store(size)
+	}
+	<-s.turn
+}
+
+func (s *Store) interrupted(ctx context.Context) error {
+	select {
+	case <-s.closed:
+		return ErrClosed
+	default:
+		return ctx.Err()
+	}
+}

@@ -1,8 +1,9 @@
 // Package btree keeps sorted rows of numbers in a scratch file, behind a cache of fixed size.
 //
-// It is for an index that can be made again. Nothing is synced and there are no transactions, so
-// a scattered write costs one page. Nothing is mapped, so memory is the cache and four bytes a
-// page: the checksum against which every page that is read back is checked.
+// It is meant for an index that can be rebuilt. Nothing is synced and there are no
+// transactions, so a random write costs one page. The file is not memory-mapped.
+// Memory use is the cache, plus a four-byte checksum for each page, which is verified
+// whenever the page is read.
 //
 // Invariants:
 //   - A page that does not read back as written is never used. The file then stays damaged,
@@ -34,28 +35,29 @@ type page struct {
 	words *[pageWords]uint64
 	id    uint32
 	dirty bool
-	used  bool // since it last came up for eviction
+	used  bool // the page was used since it was last considered for eviction
 }
 
 func (p *page) bytes() []byte { return (*[pageBytes]byte)(unsafe.Pointer(p.words))[:] }
 
-// A File holds trees. It appears on disk only once they outgrow the cache, or are saved.
+// A File holds trees. It is created on disk only when the trees outgrow the cache, or
+// are saved.
 type File struct {
 	path  string
 	file  *os.File
 	trees []*Tree
-	sums  []uint32 // by page; there is no page zero
+	sums  []uint32 // the checksum of each page, by page id; ids start at 1
 	free  []uint32
 	err   error
 
 	limit  int
 	cached map[uint32]*page
-	queue  []*page // in the order in which they come up for eviction
-	stuck  []*page // cached, but out of the queue because they could not be written
+	queue  []*page // the cached pages, in the order in which they are considered for eviction
+	stuck  []*page // cached pages that could not be written, and so are not in queue
 	spare  []*page
 }
 
-// New returns an empty file that caches so many bytes.
+// New returns an empty file with a cache of cacheBytes.
 func New(path string, cacheBytes int) *File {
 	return &File{path: path, sums: []uint32{0}, limit: cacheBytes / pageBytes, cached: map[uint32]*page{}}
 }
@@ -66,8 +68,8 @@ func (f *File) Err() error { return f.err }
 // Size returns the bytes of all pages, free ones included.
 func (f *File) Size() int64 { return int64(len(f.sums)-1) * pageBytes }
 
-// Spill tries again to write the pages that could not be written. It fails if they still take
-// more than so many bytes.
+// Spill tries again to write the pages that could not be written earlier. It returns
+// an error only if the pages that remain take more than tolerated bytes.
 func (f *File) Spill(tolerated int) error {
 	for len(f.stuck) > 0 {
 		if err := f.evict(f.stuck[0]); err != nil {
@@ -81,14 +83,15 @@ func (f *File) Spill(tolerated int) error {
 	return nil
 }
 
-// Close releases the file, without saving it.
+// Close closes the file without saving it.
 func (f *File) Close() {
 	if f.file != nil {
-		_ = f.file.Close() // a write that it reports as lost fails its checksum
+		_ = f.file.Close() // if a write was lost, the page's checksum will show it
 	}
 }
 
-// page returns a page, or an empty leaf in place of one that is damaged. It stays valid until trim.
+// page returns the page with an id, which is valid until the next trim. If the page is
+// damaged, it returns an empty leaf and sets Err.
 func (f *File) page(id uint32) *page {
 	if p := f.cached[id]; p != nil {
 		p.used = true
@@ -128,7 +131,7 @@ func (f *File) allocate(head uint64) *page {
 	return p
 }
 
-func (f *File) release(p *page) {
+func (f *File) freePage(p *page) {
 	p.dirty = false
 	f.free = append(f.free, p.id)
 }
@@ -147,7 +150,8 @@ func (f *File) admit(id uint32) *page {
 	return p
 }
 
-// trim brings the cache back to its size. A page that was used again gets a second turn.
+// trim evicts pages until the cache is within its limit. A page that was used since it
+// was last considered goes to the back of the queue instead.
 func (f *File) trim() {
 	for len(f.queue) > f.limit {
 		p := f.queue[0]
@@ -166,7 +170,7 @@ func (f *File) evict(p *page) error {
 		return err
 	}
 	delete(f.cached, p.id)
-	const enough = 16 // for the deepest descent
+	const enough = 16 // spare pages: enough for a path from the root to a leaf
 	if len(f.spare) < enough {
 		f.spare = append(f.spare, p)
 	}

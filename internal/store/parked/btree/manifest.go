@@ -9,16 +9,18 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A manifest lies beside the pages and vouches for them:
+// manifest returns the path of the file that Save writes beside the pages. It holds
+// what Load needs to find and verify the pages:
 //
 //	CRC-32C  4 bytes, little-endian, of the rest
-//	stamp    behind its length
+//	stamp    a uvarint length, then the bytes
 //	roots    a uvarint for each tree
 //	sums     their number, then a uvarint for each page
 //	free     uvarints, to the end
 func (f *File) manifest() string { return f.path + ".manifest" }
 
-// Save writes everything out, for a Load with the same stamp.
+// Save writes all pages and the manifest, so that a Load with the same stamp can
+// restore the trees.
 func (f *File) Save(stamp []byte) error {
 	for _, p := range f.cached {
 		if err := f.write(p); err != nil {
@@ -39,8 +41,9 @@ func (f *File) Save(stamp []byte) error {
 	return os.WriteFile(f.manifest(), b, 0o600)
 }
 
-// Load fills a new file's trees with what was saved under stamp, and reports whether it could.
-// The stamp must differ wherever the trees' number or shapes do.
+// Load fills a new file's trees with what was saved under stamp, and reports whether
+// it could. The caller must use a different stamp whenever the number of trees or the
+// width of their rows changes.
 func (f *File) Load(stamp []byte) bool {
 	b, err := os.ReadFile(f.manifest())
 	if err != nil || len(b) < 4 || binary.LittleEndian.Uint32(b) != crc32.Checksum(b[4:], castagnoli) {
@@ -67,7 +70,8 @@ func (f *File) Load(stamp []byte) bool {
 	return true
 }
 
-// Remove closes the file and deletes it. What cannot be deleted is overwritten later.
+// Remove closes the file and deletes it. Errors are ignored, because a leftover file
+// is overwritten later.
 func (f *File) Remove() {
 	f.Close()
 	_ = os.Remove(f.manifest())

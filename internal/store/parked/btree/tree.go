@@ -5,11 +5,13 @@ import (
 	"sort"
 )
 
-// A Tree is a set of rows of one width, in the order of their first few words: their keys.
+// A Tree is a sorted set of rows of equal width. The first few words of a row are its
+// key.
 //
-// A page's head word is its number of rows, plus branchBit in a branch. A branch's row is a key
-// and the page that holds the keys from there on; the first row's key counts as the lowest of all.
-// A page is freed when it empties, and never merged.
+// The first word of a page is its number of rows, plus branchBit if the page is a
+// branch. A row of a branch is a key, and the child page that holds the keys from
+// there on. The first row's key is treated as lower than every key. A page is freed
+// when it becomes empty; pages are never merged.
 type Tree struct {
 	file       *File
 	key, width int
@@ -19,7 +21,8 @@ type Tree struct {
 
 const branchBit = 1 << 32
 
-// Tree adds a tree whose rows are a key and a value of so many words.
+// Tree adds a tree to the file. Each of its rows has key words of key, followed by
+// value words of value.
 func (f *File) Tree(key, value int) *Tree {
 	t := &Tree{file: f, key: key, width: key + value}
 	f.trees = append(f.trees, t)
@@ -35,7 +38,9 @@ func (t *Tree) Seek(key ...uint64) []uint64 {
 	return t.seek(t.node(t.start(key)), key)
 }
 
-// start returns the page to seek a key from. Seeks come in runs, so the last leaf often spans it.
+// start returns the page at which to begin a search for key: the leaf of the last
+// search if the key lies within it, or else the root. Consecutive searches are often
+// for nearby keys.
 func (t *Tree) start(key []uint64) uint32 {
 	if p := t.file.cached[t.recent]; p != nil {
 		if n := t.view(p); n.count() > 0 && n.compare(0, key) <= 0 && n.compare(n.count()-1, key) >= 0 {
@@ -81,7 +86,8 @@ func (t *Tree) seek(n node, key []uint64) []uint64 {
 	return nil
 }
 
-// put returns the link to n's new sibling, if n had to split.
+// put adds or replaces a row in the subtree of n. If n had to split, it returns the
+// link to n's new sibling.
 func (t *Tree) put(n node, row []uint64) []uint64 {
 	i, found := n.find(row[:t.key])
 	switch {
@@ -98,7 +104,8 @@ func (t *Tree) put(n node, row []uint64) []uint64 {
 	return nil
 }
 
-// insert makes row n's i'th, and returns the link to n's new sibling if n had to split.
+// insert puts row at index i of n. If n had to split, it returns the link to n's new
+// sibling.
 func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
 	count := n.count()
 	if 1+(count+1)*n.width <= pageWords {
@@ -106,7 +113,7 @@ func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
 		return nil
 	}
 	keep := count / 2
-	if i == count { // rising keys leave full pages behind them
+	if i == count { // keys are being added in rising order, so leave this page nearly full
 		keep = count * 7 / 8
 	}
 	right := t.view(t.file.allocate(n.words[0] - uint64(keep)))
@@ -121,7 +128,8 @@ func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
 	return t.link(right)
 }
 
-// remove reports whether it emptied n, and so freed it.
+// remove deletes a key from the subtree of n. It reports whether n became empty, and
+// so was freed.
 func (t *Tree) remove(n node, key []uint64) bool {
 	i, found := n.find(key)
 	if n.branch() {
@@ -136,8 +144,8 @@ func (t *Tree) remove(n node, key []uint64) bool {
 	if n.count() > 0 {
 		return false
 	}
-	t.file.release(n.page)
-	t.recent = 0 // another tree may take the page
+	t.file.freePage(n.page)
+	t.recent = 0 // the freed page may be given to another tree
 	return true
 }
 
@@ -168,8 +176,8 @@ func (n node) from(i int) []uint64 { return n.words[1+i*n.width : 1+n.count()*n.
 
 func (n node) compare(i int, key []uint64) int { return slices.Compare(n.row(i)[:len(key)], key) }
 
-// find returns where a key belongs: in a leaf the first row at or after it, in a branch the link
-// that covers it.
+// find returns the index at which a key belongs. In a leaf, that is the first row at
+// or after the key. In a branch, it is the link to the child that covers the key.
 func (n node) find(key []uint64) (i int, found bool) {
 	if n.branch() {
 		return sort.Search(n.count()-1, func(i int) bool { return n.compare(i+1, key) > 0 }), false
