@@ -12,7 +12,8 @@ import (
 // Log implements dedupe.Log.
 type Log struct{ journal *journal.Journal }
 
-// New returns a log in j, which holds nothing else. The caller closes j.
+// New returns a log that is stored in j. Nothing else may write to j, and the caller
+// closes it.
 func New(j *journal.Journal) *Log { return &Log{j} }
 
 // Append adds a record and syncs it.
@@ -47,11 +48,12 @@ func (l *Log) Records(from uint64) iter.Seq2[dedupe.Record, error] {
 // Trim unlinks the segments that hold nothing at or after a position.
 func (l *Log) Trim(before uint64) error { return l.journal.Drop(before) }
 
-// Shed unlinks the oldest segment that holds a record.
+// Shed deletes the oldest segment that has a record, to make room. It returns the
+// position after that segment, and whether the segment is gone.
 func (l *Log) Shed() (first uint64, ok bool) {
 	for _, s := range l.journal.Segments() {
 		if s.End > s.First {
-			_ = l.journal.Drop(s.End) // what counts is whether it has gone
+			_ = l.journal.Drop(s.End) // success is checked on the next line, by whether the segment is gone
 			return s.End, l.journal.First() >= s.End
 		}
 	}

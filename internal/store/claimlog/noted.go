@@ -12,23 +12,27 @@ import (
 )
 
 const (
-	// notePrefix and a record's position, in hex, are the key of its note.
+	// The key of a record's note is notePrefix followed by the record's position in
+	// hex.
 	notePrefix = "claim/at/"
-	// mostNoted bounds the bytes of the noted records: those of about 250 lone messages.
+	// mostNoted limits the bytes of the records that are kept as notes. It fits the
+	// claims of about 250 messages that arrive one at a time.
 	mostNoted = 12 << 10
 )
 
-// Noted is a Log whose newest records are notes in the journal of messages, so that light traffic's
-// claims cost no sync of their own. Once those add up, one commit moves them to the Log.
+// Noted is a Log that keeps its newest records as notes in the journal of messages. So
+// under light traffic, a claim needs no sync of its own. When the notes grow too
+// large, one commit moves them to the Log.
 //
-// A note reaches the disk ahead of that journal's next commit. So a power cut that loses a claim also
-// takes dedupe's cursor back to before its record, which is then claimed again.
+// A note reaches the disk no later than the next commit of the journal of messages. So
+// if a power cut loses a claim, it also moves dedupe's cursor back to before the
+// message, which is then claimed again.
 type Noted struct {
 	*Log
 	messages *journal.Journal
 	most     int
 
-	noted [][]byte // the records from the Log's end on
+	noted [][]byte // the records that are only in notes; they follow the Log's last record
 	bytes int
 }
 
@@ -39,16 +43,15 @@ func NewNoted(claims, messages *journal.Journal) *Noted {
 	notes := journal.Notes{}
 	for name, data := range messages.Notes(notePrefix) {
 		notes[notePrefix+name] = nil
-		if position, err := strconv.ParseUint(
-			name,
-			16,
-			64,
-		); err == nil &&
-			position >= l.Log.End() { // any other was moved
+		// A record before the Log's end has already been moved there.
+		position, err := strconv.ParseUint(name, 16, 64)
+		if err == nil && position >= l.Log.End() {
 			found[position] = data
 		}
 	}
-	for _, position := range slices.Sorted(maps.Keys(found)) { // damage may have left gaps
+	// Damage may have left gaps, so the records are noted again at consecutive
+	// positions.
+	for _, position := range slices.Sorted(maps.Keys(found)) {
 		l.note(notes, found[position])
 	}
 	messages.SetNotes(notes)
@@ -77,7 +80,8 @@ func (l *Noted) Append(data []byte) error {
 	return nil
 }
 
-// move syncs the noted records and any more in the Log, and deletes the notes.
+// move appends the noted records, and then more, to the Log in one synced commit. It
+// then deletes the notes.
 func (l *Noted) move(more ...[]byte) error {
 	notes := journal.Notes{}
 	for i := range l.noted {
@@ -101,10 +105,8 @@ func (l *Noted) Records(from uint64) iter.Seq2[dedupe.Record, error] {
 			}
 		}
 		for i, data := range l.noted {
-			if position := l.Log.End() + uint64(
-				i,
-			); position >= from &&
-				!yield(dedupe.Record{Position: position, Data: data}, nil) {
+			position := l.Log.End() + uint64(i)
+			if position >= from && !yield(dedupe.Record{Position: position, Data: data}, nil) {
 				return
 			}
 		}

@@ -6,8 +6,9 @@
 //
 //	home, payload size, attempt number, time (Unix ms), status, destination, reply, error, exact (1)
 //
-// An entry's meta is the lowest and the highest home among its attempts. Format 1 has neither exact
-// nor the highest, and its home may be a later position.
+// An entry's meta is the lowest and the highest home among its attempts. Entries of
+// format 1 have no exact field and no highest home, and their home may be later than
+// the record's true position.
 package history
 
 import (
@@ -25,15 +26,16 @@ import (
 // An Attempt is one call about one message. It delivered the message if it has no error.
 type Attempt struct {
 	api.Attempt
-	Message     *envelope.Envelope // without its payload, once it has been stored
+	Message     *envelope.Envelope // has no payload when it is read from the history
 	Destination string
-	Home        uint64 // the position that names its record
-	Exact       bool   // else Home only lies at or after that
-	Bytes       int    // of the payload
+	Home        uint64 // the position at which the message's record was first stored
+	Exact       bool   // if false, Home may be later than the true position
+	Bytes       int    // the size of the payload
 	Number      int
 }
 
-// maxError keeps an attempt within a block.
+// maxError limits the bytes of an attempt's error, so that every attempt fits in a
+// block.
 const maxError = 16 << 10
 
 // A Batch is attempts that have not been written yet. Its zero value is empty.
@@ -46,7 +48,7 @@ type Batch struct {
 type part struct {
 	envelope.Builder
 	tags            []byte
-	lowest, highest uint64 // home
+	lowest, highest uint64 // the range of the attempts' homes
 }
 
 // Empty reports whether b holds no attempt.
@@ -56,18 +58,15 @@ func (b *Batch) Empty() bool { return len(b.parts) == 0 }
 func (b *Batch) Add(a *Attempt) {
 	m := a.Message
 	text := a.Error[:min(len(a.Error), maxError)]
-	b.data = wire.Uints(
-		b.data[:0],
-		a.Home,
-		uint64(a.Bytes),
-		uint64(a.Number),
-		uint64(a.Time.UnixMilli()),
-		uint64(a.Status),
-	)
-	b.data = wire.Bytes(wire.Bytes(wire.Bytes(b.data, a.Destination), a.Reply), text)
+	millis := uint64(a.Time.UnixMilli())
+	b.data = wire.Uints(b.data[:0], a.Home, uint64(a.Bytes), uint64(a.Number), millis, uint64(a.Status))
+	b.data = wire.Bytes(b.data, a.Destination)
+	b.data = wire.Bytes(b.data, a.Reply)
+	b.data = wire.Bytes(b.data, text)
 	if a.Exact {
 		b.data = append(b.data, 1)
 	}
+
 	e := envelope.Envelope{ID: m.ID, Topic: m.Topic, Origin: m.Origin, Key: m.Key, Time: m.Time, Data: b.data}
 	if b.Empty() || !b.parts[len(b.parts)-1].Add(&e) {
 		next := &part{lowest: a.Home}
@@ -75,10 +74,11 @@ func (b *Batch) Add(a *Attempt) {
 			next.GrowLike(&b.parts[len(b.parts)-1].Builder)
 		}
 		if !next.Add(&e) {
-			return // no reply that is kept is so long
+			return // not reached: replies and errors are cut short enough to fit a block
 		}
 		b.parts = append(b.parts, next)
 	}
+
 	p := b.parts[len(b.parts)-1]
 	p.tags = routing.Tag(m.ID).Append(p.tags)
 	p.lowest = min(p.lowest, a.Home)
@@ -90,10 +90,8 @@ func (b *Batch) Commit() journal.Commit {
 	c := journal.Commit{Lazy: true}
 	for _, p := range b.parts {
 		block := p.Block()
-		c.Entries = append(
-			c.Entries,
-			journal.Entry{Count: block.Count(), Body: block, Meta: wire.Uints(nil, p.lowest, p.highest), Tags: p.tags},
-		)
+		meta := wire.Uints(nil, p.lowest, p.highest)
+		c.Entries = append(c.Entries, journal.Entry{Count: block.Count(), Body: block, Meta: meta, Tags: p.tags})
 	}
 	return c
 }
@@ -109,8 +107,9 @@ func Homes(e *journal.Entry) (lowest, highest uint64) {
 	return lowest, highest
 }
 
-// Attempts yields those of an entry's attempts whose message keep picks, with their index. An attempt and its strings
-// are valid until the unpacker is next used.
+// Attempts yields each attempt of an entry for whose message keep is true, with its
+// index in the entry. An attempt and its strings are valid until the unpacker is next
+// used.
 func Attempts(
 	e *journal.Entry,
 	unpacker *envelope.Unpacker,

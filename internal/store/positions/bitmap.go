@@ -9,8 +9,8 @@ import (
 
 // A Bitmap is a set of positions in memory. Its zero value is empty.
 type Bitmap struct {
-	chunks  map[uint64]*chunk // none is empty, and every full one is the same
-	changed map[uint64]bool   // since the last Flush; true if the chunk was there then
+	chunks  map[uint64]*chunk // by chunk number; empty chunks are left out, and full ones share memory
+	changed map[uint64]bool   // chunks changed since the last Flush; true if the chunk existed then
 	count   uint64
 }
 
@@ -38,7 +38,8 @@ func (b *Bitmap) put(number uint64, c chunk) {
 	}
 }
 
-// edit changes a copy of a chunk, and keeps it.
+// edit replaces a chunk with the result of change, and notes it for the next Flush if
+// it differs.
 func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
 	var before chunk
 	old := b.chunks[number]
@@ -51,7 +52,8 @@ func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
 	}
 }
 
-// noteChange forgets a chunk that has come and gone, so that a bitmap that is never flushed does not grow.
+// noteChange marks a chunk for the next Flush. A chunk that was both added and removed
+// since the last Flush is unmarked, so a bitmap that is never flushed does not grow.
 func (b *Bitmap) noteChange(number uint64, existed bool) {
 	if stored, noted := b.changed[number]; !noted {
 		b.changed[number] = existed
@@ -63,7 +65,9 @@ func (b *Bitmap) noteChange(number uint64, existed bool) {
 // Add adds a position.
 func (b *Bitmap) Add(position uint64) {
 	number := position / chunkSize
-	if c := b.chunks[number]; c != nil && !c.has(position) { // in place, unless that might fill the chunk
+	// Fast path: set the bit in place. A byte that fills up takes the slow path,
+	// because the chunk may now be full.
+	if c := b.chunks[number]; c != nil && !c.has(position) {
 		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
 			c[position%chunkSize/8] = bits
 			b.count++
@@ -105,7 +109,7 @@ func (b *Bitmap) RemoveAll(other *Bitmap) {
 	}
 }
 
-// KeepOnly removes, from a position on, those that another bitmap lacks.
+// KeepOnly removes the positions at or after from that other does not have.
 func (b *Bitmap) KeepOnly(other *Bitmap, from uint64) {
 	lacking := b.Clone()
 	lacking.RemoveBefore(from)
@@ -113,17 +117,18 @@ func (b *Bitmap) KeepOnly(other *Bitmap, from uint64) {
 	b.RemoveAll(lacking)
 }
 
-// RemoveRun removes a run, in a time that does not depend on how far it reaches past b.
+// RemoveRun removes the positions of a run. Its cost depends on the size of b, however
+// long the run is.
 func (b *Bitmap) RemoveRun(r envelope.Run) {
 	for _, number := range b.appendNumbers(make([]uint64, 0, 4), r) {
 		b.edit(number, func(c chunk) chunk { return c.with(inChunk(r, number), 0) })
 	}
 }
 
-// RemoveBefore removes the positions before one.
+// RemoveBefore removes every position before end.
 func (b *Bitmap) RemoveBefore(end uint64) { b.RemoveRun(envelope.Run{End: end}) }
 
-// appendNumbers appends the numbers of b's chunks that a run reaches, in no order.
+// appendNumbers appends the numbers of b's chunks that overlap a run, in any order.
 func (b *Bitmap) appendNumbers(dst []uint64, r envelope.Run) []uint64 {
 	if r.First >= r.End {
 		return dst
@@ -157,7 +162,7 @@ func (b *Bitmap) Has(position uint64) bool {
 	return c != nil && c.has(position)
 }
 
-// First returns b's first position, or Everywhere.End.
+// First returns b's lowest position, or Everywhere.End if b is empty.
 func (b *Bitmap) First() uint64 {
 	first := Everywhere.End / chunkSize
 	for number := range b.chunks {
@@ -169,7 +174,8 @@ func (b *Bitmap) First() uint64 {
 	return Everywhere.End
 }
 
-// Cover returns a few rising runs that hold all of b, with long gaps between them.
+// Cover returns a few runs, in rising order, that contain every position of b. The
+// runs may contain other positions too: only a long gap starts a new run.
 func (b *Bitmap) Cover() (cover envelope.Runs) {
 	numbers := b.appendNumbers(nil, Everywhere)
 	slices.Sort(numbers)
@@ -183,8 +189,9 @@ func (b *Bitmap) Cover() (cover envelope.Runs) {
 	return cover
 }
 
-// coverGap is the distance, in chunks, from which Cover begins another run. No entry is so long, and
-// a search for the next one would take longer than reading on.
+// coverGap is the longest distance between chunks, in chunks, that stays within one
+// run of Cover. No journal entry is that long. For a shorter gap, reading on is
+// quicker than searching for the next entry.
 const coverGap = 256
 
 // Reader returns a reader of b, which must not change while it is in use.
@@ -207,7 +214,8 @@ func (b *Bitmap) Clone() *Bitmap {
 	return clone
 }
 
-// Flush puts in notes the changes that make s equal to b, given that it was after the last Flush or Load.
+// Flush adds to notes the changes that make the stored set s equal to b. The two must
+// have been equal at the last Flush or Load.
 func (b *Bitmap) Flush(notes journal.Notes, s Set) {
 	for number := range b.changed {
 		if c := b.chunks[number]; c != nil {
@@ -217,6 +225,6 @@ func (b *Bitmap) Flush(notes journal.Notes, s Set) {
 		}
 	}
 	if len(b.changed) > 0 {
-		b.changed = map[uint64]bool{} // a cleared map would stay as large, and as slow to walk
+		b.changed = map[uint64]bool{} // a new map: a cleared one would stay large, and slow to iterate
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Map gives some positions a state each, and all others envelope.Unsaid. It takes a bit for each
-// position of a chunk whose states differ, and a few bytes for a chunk whose states are the same.
-// Its zero value is empty, and a nil one can be read.
+// A Map gives a state to some positions; all others are envelope.Unsaid. A chunk of
+// positions with mixed states takes one bit per position and state. A chunk with a
+// single state takes a few bytes. The zero value is empty, and a nil Map can be read.
 //
 // It is stored as one [Set] for each state, under a prefix and the state's number.
 type Map struct{ sets []stateSet }
@@ -34,11 +34,8 @@ func (m *Map) all() []stateSet {
 }
 
 func (m *Map) of(s envelope.State) *Bitmap {
-	i, found := slices.BinarySearchFunc(
-		m.sets,
-		s,
-		func(set stateSet, s envelope.State) int { return cmp.Compare(set.state, s) },
-	)
+	byState := func(set stateSet, s envelope.State) int { return cmp.Compare(set.state, s) }
+	i, found := slices.BinarySearchFunc(m.sets, s, byState)
 	if !found {
 		m.sets = slices.Insert(m.sets, i, stateSet{s, &Bitmap{}})
 	}
@@ -77,7 +74,8 @@ func (m *Map) At(position uint64) envelope.State {
 	return envelope.Unsaid
 }
 
-// Count returns how many positions have a state that pick takes. A nil one takes all.
+// Count returns how many positions have a state for which pick is true. A nil pick
+// counts every state.
 func (m *Map) Count(pick func(envelope.State) bool) (n uint64) {
 	for _, set := range m.all() {
 		if pick == nil || pick(set.state) {
@@ -120,8 +118,9 @@ func First(layers ...*Map) uint64 {
 	return first
 }
 
-// Spans yields, in order, the longest runs within one whose positions have the same state. Where
-// several maps give a position a state, the highest counts. The maps must not change meanwhile.
+// Spans yields, in order, the longest runs of positions that have the same state,
+// limited to the run within. If several maps give a position a state, the highest
+// state wins. The maps must not change during the loop.
 func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope.State] {
 	return func(yield func(envelope.Run, envelope.State) bool) {
 		var sets []stateSet
@@ -158,7 +157,8 @@ func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope
 	}
 }
 
-// spansOfChunk shows add the states of one chunk, given the sets from the highest state down.
+// spansOfChunk calls add for the positions of one chunk that have a state, and reports
+// false once add does. The sets must be sorted with the highest state first.
 func spansOfChunk(
 	number uint64,
 	within envelope.Run,
@@ -201,7 +201,7 @@ func (m *Map) Flush(notes journal.Notes, j *journal.Journal, prefix string) {
 	}
 }
 
-// LoadMaps returns each map that is stored under a prefix, its name and a slash, by that name.
+// LoadMaps returns the maps that are stored under prefix + NAME + "/", keyed by NAME.
 func LoadMaps(j *journal.Journal, prefix string) map[string]*Map {
 	loaded := map[string]*Map{}
 	for key, note := range j.Notes(prefix) {
@@ -220,13 +220,6 @@ func LoadMaps(j *journal.Journal, prefix string) map[string]*Map {
 	return loaded
 }
 
-// LoadMap returns the map that is stored under a prefix, which may be empty.
+// LoadMap returns the map that is stored under a prefix, or an empty map if there is
+// none.
 func LoadMap(j *journal.Journal, prefix string) *Map { return cmp.Or(LoadMaps(j, prefix)[""], &Map{}) }
-
-// A Digest sums up runs and their states, in order. Two ends of a link compare theirs.
-type Digest uint64
-
-// Add adds a run.
-func (d *Digest) Add(r envelope.Run, s envelope.State) {
-	*d = Digest(Hash(Hash(Hash(uint64(*d)+r.First)+r.End) + uint64(s)))
-}

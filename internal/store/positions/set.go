@@ -8,8 +8,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Set is the positions noted under one prefix. One goroutine at a time may change it, from the
-// call that fills notes until their commit.
+// A Set is a set of positions that is stored in a journal's notes, under one prefix.
+// Only one goroutine at a time may change it. A change lasts from the call that fills
+// the notes until they are committed.
 type Set struct {
 	Journal *journal.Journal
 	Prefix  string
@@ -36,7 +37,8 @@ func (s Set) chunks() iter.Seq2[uint64, []byte] {
 	}
 }
 
-// Add puts in notes the changes that add positions, which are in rising order or nearly so.
+// Add puts in notes the changes that add positions to s. It is quickest if the
+// positions are in rising order.
 func (s Set) Add(notes journal.Notes, positions []uint64) {
 	for len(positions) > 0 {
 		number := positions[0] / chunkSize
@@ -48,8 +50,8 @@ func (s Set) Add(notes journal.Notes, positions []uint64) {
 	}
 }
 
-// Remove puts in notes the changes that remove the positions in [from, to), but for those in keep,
-// which may be nil.
+// Remove puts in notes the changes that remove the positions in [from, to) from s,
+// except for those in keep. keep may be nil.
 func (s Set) Remove(notes journal.Notes, from, to uint64, keep *Bitmap) {
 	for number, note := range s.chunks() {
 		first := number * chunkSize

@@ -1,5 +1,6 @@
-// Package verify reads a whole data directory and reports its damage. It changes nothing, and
-// holds the directory's lock meanwhile, so it refuses one whose node is running.
+// Package verify reads a whole data directory and reports its damage. It changes
+// nothing. It takes the directory's lock, so it refuses a directory whose node is
+// running.
 package verify
 
 import (
@@ -23,8 +24,9 @@ var ErrNotDataDir = errors.New("not a relay data directory")
 // A Report is what a directory holds.
 type Report struct {
 	Journals []Journal `json:"journals"`
-	// Damage describes each range that no longer reads. A tail that a crash tore is not one:
-	// nothing in it was acknowledged.
+	// Damage describes each range that can no longer be read. An incomplete write that
+	// a crash left at the end of a journal is not damage: nothing in it was
+	// acknowledged.
 	Damage []string `json:"damage"`
 }
 
@@ -32,36 +34,34 @@ type Report struct {
 type Journal struct {
 	Name     string `json:"name"`
 	Segments int    `json:"segments"`
-	Records  uint64 `json:"records"` // those that read, delivered or not
+	Records  uint64 `json:"records"` // the readable records, delivered or not
 	Bytes    int64  `json:"bytes"`
 }
 
-// Dir checks the data directory at path. Damage is no error: it is in the report.
+// Dir checks the data directory at path. Damage is listed in the report, and is not
+// returned as an error.
 func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 	if err := checkLayout(fsys, path); err != nil {
 		return Report{}, err
 	}
 	report := Report{Damage: []string{}}
 	readOnly := &existingLock{FS: fsys}
-	dir, err := storage.Open(
-		storage.Options{
-			FS:       readOnly,
-			Path:     path,
-			ReadOnly: true,
-			Logger:   slog.New(slog.DiscardHandler),
-			OnDamage: report.add,
-		},
-	)
-	if readOnly.held {
-		return Report{}, fmt.Errorf(
-			"a relay is running on %s: stop it first, or see 'relay status' for the damage that it has met",
-			path,
-		)
+	dir, err := storage.Open(storage.Options{
+		FS:       readOnly,
+		Path:     path,
+		ReadOnly: true,
+		Logger:   slog.New(slog.DiscardHandler),
+		OnDamage: report.add,
+	})
+	if readOnly.busy {
+		const advice = "stop it first, or see 'relay status' for the damage that it has met"
+		return Report{}, fmt.Errorf("a relay is running on %s: %s", path, advice)
 	}
 	if err != nil {
 		return Report{}, err
 	}
 	defer dir.Close()
+
 	err = errors.Join(
 		report.scan(ctx, "messages", dir.Messages, unpacker()),
 		report.scan(ctx, "parked", dir.ParkedLog, nil),
@@ -90,7 +90,8 @@ func checkLayout(fsys vfs.FS, path string) error {
 	return nil
 }
 
-// scan reads every frame of a journal, which checks their sums, and gives each entry to check.
+// scan reads a whole journal, which verifies its checksums, and adds it to the report.
+// Unless check is nil, it also calls check for each entry.
 func (r *Report) scan(ctx context.Context, name string, j *journal.Journal, check func(*journal.Entry) error) error {
 	found := Journal{Name: name, Segments: len(j.Segments()), Bytes: j.Size()}
 	for e, err := range j.Scan(journal.Place{}, j.Head().Position) {
@@ -121,10 +122,11 @@ func unpacker() func(*journal.Entry) error {
 	}
 }
 
-// An existingLock is a filesystem that creates no lock file. Where there is none, no node runs.
+// An existingLock is a filesystem whose Lock does not create a missing lock file. If
+// there is no lock file, no node is running.
 type existingLock struct {
 	vfs.FS
-	held bool // by another process
+	busy bool // another process has the lock
 }
 
 func (l *existingLock) Lock(name string) (io.Closer, error) {
@@ -132,6 +134,6 @@ func (l *existingLock) Lock(name string) (io.Closer, error) {
 		return io.NopCloser(nil), nil
 	}
 	lock, err := l.FS.Lock(name)
-	l.held = errors.Is(err, vfs.ErrLocked)
+	l.busy = errors.Is(err, vfs.ErrLocked)
 	return lock, err
 }
