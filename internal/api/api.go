@@ -3,7 +3,8 @@ package api
 
 import "errors"
 
-// Errors that say whose fault a failed call was. A node wraps them with the details.
+// These errors classify a failed call of the admin API. A node wraps them with the
+// details.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrInvalid  = errors.New("invalid request")
@@ -12,9 +13,10 @@ var (
 
 // Result is the outcome of a replay or a discard.
 type Result struct {
-	Count  int  `json:"count"` // messages that it changed, or would have
+	Count  int  `json:"count"` // how many messages were changed, or would be in a dry run
 	DryRun bool `json:"dry_run"`
-	// AsOf comes with a dry run. A selection that has it takes nothing that the dry run did not count.
+	// AsOf is returned by a dry run. A Selection with this value takes only messages
+	// that the dry run counted.
 	AsOf string `json:"as_of,omitempty"`
 	// Warning says what a replay could not cover.
 	Warning string `json:"warning,omitempty"`

@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-// DecodeBody reads a request's one JSON object, which has no unknown field. An empty body leaves v as it is.
+// DecodeBody decodes a request's body into v. The body must be one JSON object with no
+// unknown field. An empty body leaves v unchanged.
 func DecodeBody(body []byte, v any) error {
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if len(body) == 0 {

@@ -12,7 +12,7 @@ type Counts struct {
 type Grouping struct {
 	Field  string  `json:"field"`
 	Values []Group `json:"values"`
-	Other  int     `json:"other"` // messages with any other value
+	Other  int     `json:"other"` // how many messages have a value that is not listed
 }
 
 // A Group is the messages that have one value.

@@ -15,9 +15,9 @@ const (
 	Delivered = "delivered"
 	Duplicate = "duplicate"
 
-	Forwarded  = "forwarded"  // another relay has it, and has not settled it
-	Discarded  = "discarded"  // after it was forwarded
-	Superseded = "superseded" // by a newer message of its key
+	Forwarded  = "forwarded"  // another relay has the message, and has not settled it
+	Discarded  = "discarded"  // the message was forwarded, and then discarded
+	Superseded = "superseded" // a newer message with the same key replaced the message
 )
 
 // The reasons for a dead letter.
@@ -50,7 +50,7 @@ func DeadReasons() []string {
 
 // A Filter picks messages. A zero field picks all, and Topic may use *.
 type Filter struct {
-	Ref         string    `json:"ref,omitempty"` // a Message's, which picks that one alone
+	Ref         string    `json:"ref,omitempty"` // a Message's Ref, to pick only that message
 	ID          string    `json:"id,omitempty"`
 	Key         string    `json:"key,omitempty"`
 	Topic       string    `json:"topic,omitempty"`
@@ -59,10 +59,10 @@ type Filter struct {
 	Site        string    `json:"site,omitempty"`
 	State       string    `json:"state,omitempty"`
 	Reason      string    `json:"reason,omitempty"`
-	Error       string    `json:"error,omitempty"` // a parked message's whole LastError
-	Reply       string    `json:"reply,omitempty"` // and its whole Reply
-	Since       time.Time `json:"since,omitzero"`  // accepted at or after
-	Before      time.Time `json:"before,omitzero"` // accepted before
+	Error       string    `json:"error,omitempty"` // equals the whole LastError of a parked message
+	Reply       string    `json:"reply,omitempty"` // equals the whole Reply of a parked message
+	Since       time.Time `json:"since,omitzero"`  // accepted at or after this time
+	Before      time.Time `json:"before,omitzero"` // accepted before this time
 }
 
 // A Selection is the messages that a replay or a discard is for: a filter, or all.
@@ -70,16 +70,16 @@ type Selection struct {
 	Filter
 	All    bool   `json:"all,omitempty"`
 	DryRun bool   `json:"dry_run,omitempty"`
-	AsOf   string `json:"as_of,omitempty"` // from a dry run's Result
+	AsOf   string `json:"as_of,omitempty"` // the AsOf of an earlier dry run's Result
 }
 
 // A Query is one page of a search.
 type Query struct {
 	Filter
 	Limit   int
-	After   string // the Next of the page before
+	After   string // the Next of the previous page
 	Details bool   // fill in Envelope and History; the page may then end early, to bound its size
-	Brief   bool   // Attempts may leave out those that only the history knows of
+	Brief   bool   // Message.Attempts may leave out attempts that only the history records
 }
 
 // A Page is the messages that a search found: oldest first.
@@ -90,30 +90,33 @@ type Page struct {
 
 // A Message is the state of one message at one destination.
 type Message struct {
-	Ref           string     `json:"ref"` // names this record at this destination, whatever becomes of it
-	ID            string     `json:"id"`
-	Topic         string     `json:"topic"`
-	Origin        string     `json:"origin"`
-	Key           string     `json:"key,omitempty"`
-	Time          time.Time  `json:"time"`
-	Bytes         int        `json:"bytes"`
-	Destination   string     `json:"destination"`
-	Site          string     `json:"site,omitempty"` // if the destination has sites
-	State         string     `json:"state"`
-	Attempts      int        `json:"attempts"`
-	Reason        string     `json:"reason"`           // of a dead letter; else "key" or "claim" for one that waits on those
-	Remote        *Remote    `json:"remote,omitempty"` // of a forwarded one
+	Ref         string    `json:"ref"` // identifies the message at this destination, in every state
+	ID          string    `json:"id"`
+	Topic       string    `json:"topic"`
+	Origin      string    `json:"origin"`
+	Key         string    `json:"key,omitempty"`
+	Time        time.Time `json:"time"`
+	Bytes       int       `json:"bytes"`
+	Destination string    `json:"destination"`
+	Site        string    `json:"site,omitempty"` // set if the destination has sites
+	State       string    `json:"state"`
+	Attempts    int       `json:"attempts"`
+	// Reason is why the message is a dead letter, or BehindKey or OnClaim if the
+	// message waits for those.
+	Reason        string     `json:"reason"`
+	Remote        *Remote    `json:"remote,omitempty"` // set for a forwarded message
 	LastError     string     `json:"last_error,omitempty"`
-	Reply         string     `json:"reply,omitempty"` // the start of the webhook's, if that made it a dead letter
+	Reply         string     `json:"reply,omitempty"` // the start of the webhook's reply that made a dead letter
 	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
 	History       []Attempt  `json:"history,omitempty"`
 
-	PayloadDropped bool               `json:"payload_dropped,omitempty"` // only a webhook's history still tells of it
+	PayloadDropped bool               `json:"payload_dropped,omitempty"` // only the webhook's history is left
 	Envelope       *envelope.Envelope `json:"-"`
-	Node           string             `json:"-"` // the node that has it, as an exported line names it
+	Node           string             `json:"-"` // the name of the node that has the message, for exported lines
 }
 
-// Remote is the state of a forwarded message at the far end, as of the last receipt.
+// Remote is the state of a forwarded message at the receiving relay, according to the
+// last receipt.
 type Remote struct {
 	State  string `json:"state"`
 	Reason string `json:"reason,omitempty"`
@@ -123,6 +126,6 @@ type Remote struct {
 type Attempt struct {
 	Time   time.Time `json:"time"`
 	Status int       `json:"status"`          // zero if there was no reply
-	Reply  string    `json:"reply,omitempty"` // its first KiB
+	Reply  string    `json:"reply,omitempty"` // the first KiB of the reply
 	Error  string    `json:"error,omitempty"`
 }

@@ -31,5 +31,5 @@ func Naturally(a, b string) int {
 	return strings.Compare(a, b)
 }
 
-// digits returns how many a text begins with.
+// digits returns the number of digits at the start of text.
 func digits(text string) int { return len(text) - len(strings.TrimLeft(text, "0123456789")) }

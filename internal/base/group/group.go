@@ -7,11 +7,13 @@ import (
 	"sync"
 )
 
-// errPanicked stands until a flush returns, so that its panic is nobody's success.
+// errPanicked is a group's result until its flush returns. So if the flush panics, no
+// waiting caller sees success.
 var errPanicked = errors.New("the shared flush panicked")
 
-// A Queue gathers the items that arrive while one flush runs, and gives them to the next. It has
-// no goroutine: the first caller of each group flushes for the rest, so a lone caller waits for nobody.
+// A Queue gathers the items that arrive while one flush runs, and gives them to the
+// next flush. It has no goroutine: the first caller of each group runs the flush for
+// the others. A lone caller is not delayed.
 type Queue[T any] struct {
 	flush func([]T) error
 	turn  chan struct{}
@@ -57,7 +59,7 @@ func (q *Queue[T]) Do(item T) error {
 	return g.err
 }
 
-// Alone runs fn between flushes.
+// Alone runs fn while no flush is running.
 func (q *Queue[T]) Alone(fn func()) {
 	q.turn <- struct{}{}
 	defer func() { <-q.turn }()

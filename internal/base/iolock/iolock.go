@@ -12,7 +12,7 @@ import (
 
 // A Mutex is like [sync.Mutex]. Its zero value is unlocked.
 type Mutex struct {
-	users atomic.Int32 // the owner and the waiters
+	users atomic.Int32 // counts the owner and the waiters
 	turn  semaphore
 }
 
@@ -41,7 +41,9 @@ func (m *Mutex) passOn(waiters int32) {
 type RWMutex struct {
 	writers Mutex
 
-	// readers counts those that read or wait to read. A writer subtracts writerBias, which makes it negative.
+	// readers counts the goroutines that hold or wait for a read lock. A writer
+	// subtracts writerBias, so the count is negative while a writer holds or waits for
+	// the lock.
 	readers atomic.Int32
 	leaving atomic.Int32 // the readers that the writer still waits for
 
@@ -49,7 +51,7 @@ type RWMutex struct {
 	writeTurn semaphore
 }
 
-// writerBias is more than there can be readers.
+// writerBias is larger than any possible number of readers.
 const writerBias = 1 << 30
 
 // RLock waits until no writer has m or waits for it, and takes m for reading.

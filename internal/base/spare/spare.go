@@ -6,8 +6,9 @@ import (
 	"sync/atomic"
 )
 
-// A Pool is a sync.Pool that always keeps one object. A sync.Pool alone loses its objects to frequent
-// collections, and making a large one again brings on the next.
+// A Pool is a sync.Pool that always keeps one object. A plain sync.Pool loses its
+// objects when garbage collection is frequent, and allocating a large object again
+// triggers the next collection.
 type Pool[T any] struct {
 	New func() *T
 

@@ -9,7 +9,8 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// OS is the real filesystem. On Windows too, a file that it has open can be renamed, replaced or removed.
+// OS is the real filesystem. A file that is opened through it can be renamed, replaced
+// or removed while it is open, even on Windows.
 type OS struct{}
 
 const fileMode = 0o600

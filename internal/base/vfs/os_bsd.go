@@ -4,5 +4,6 @@ package vfs
 
 import "golang.org/x/sys/unix"
 
-// freeBytes counts in Bsize, which on macOS and the BSDs is the unit of allocation.
+// freeBytes returns the free space of a volume. On macOS and the BSDs, free blocks are
+// counted in units of Bsize.
 func freeBytes(stat *unix.Statfs_t) int64 { return int64(stat.Bavail) * int64(stat.Bsize) }

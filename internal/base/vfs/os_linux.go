@@ -19,8 +19,9 @@ func (f osFile) Sync() error {
 	return nil
 }
 
-// freeBytes counts in fragments, as df does. Linux's Bsize is only the best size for a transfer, which
-// can be hundreds of times larger.
+// freeBytes returns the free space of a volume. Like df, it counts blocks in units of
+// Frsize. On Linux, Bsize is only the best size for a transfer, and can be hundreds of
+// times larger.
 func freeBytes(stat *unix.Statfs_t) int64 {
 	return int64(stat.Bavail) * int64(stat.Frsize) //nolint:unconvert // the types differ by platform
 }

@@ -11,7 +11,7 @@ import (
 // Without that, nobody can rename or remove the file while it is open.
 func openFile(name string, flag int) (*os.File, error) {
 	if target, err := filepath.EvalSymlinks(name); err == nil {
-		name = target // a Root follows no link out of its directory
+		name = target // an os.Root does not follow a link out of its directory
 	}
 	dir, err := os.OpenRoot(filepath.Dir(name))
 	if err != nil {
@@ -21,8 +21,9 @@ func openFile(name string, flag int) (*os.File, error) {
 	return dir.OpenFile(filepath.Base(name), flag, fileMode)
 }
 
-// rename goes through an os.Root, which asks for POSIX semantics as os.Rename does not. Only those
-// replace a file that is open. A Root cannot reach another directory.
+// rename uses an os.Root, which asks for POSIX semantics, unlike os.Rename. Only POSIX
+// semantics can replace a file that is open. A Root cannot reach another directory, so
+// such a move uses os.Rename.
 func rename(from, to string) error {
 	if filepath.Dir(from) != filepath.Dir(to) {
 		return os.Rename(from, to)
@@ -49,5 +50,6 @@ func (OS) Free(dir string) (int64, error) {
 	return int64(free), err
 }
 
-// Hold implements File. Windows has only locks that would keep readers out too.
+// Hold implements File. It does nothing, because a lock on Windows would also block
+// readers.
 func (osFile) Hold(bool) {}

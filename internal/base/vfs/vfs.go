@@ -1,4 +1,5 @@
-// Package vfs is the seam between relay and the disk, where tests fail calls and cut the power.
+// Package vfs is the interface between relay and the disk. Tests replace it to make
+// calls fail, and to simulate power cuts.
 //
 // A file's bytes survive a power cut only after its Sync, and its name only after a SyncDir.
 package vfs
@@ -15,8 +16,8 @@ import (
 // ErrLocked is the error of Lock when another process holds the lock.
 var ErrLocked = errors.New("locked by another process")
 
-// FS is a filesystem. Methods that package os also has behave as they do there. What it creates
-// is private to its owner.
+// FS is a filesystem. A method that package os also has behaves as it does there. New
+// files and directories can be read only by their owner.
 type FS interface {
 	OpenFile(name string, flag int) (File, error)
 	Mkdir(name string) error
@@ -24,13 +25,16 @@ type FS interface {
 	// Rename may replace a file that is open, whose readers keep the old bytes, if both names are in one directory.
 	Rename(from, to string) error
 	Stat(name string) (fs.FileInfo, error)
-	// ReadDir gives true names. On NTFS its sizes and times may be old: ask Stat, or the open file.
+	// ReadDir returns current names. On NTFS the sizes and times may be out of date:
+	// use Stat, or the open file.
 	ReadDir(name string) ([]fs.DirEntry, error)
 	SameFile(a, b fs.FileInfo) bool
 	SyncDir(name string) error
 	// Free returns the bytes that can still be written on dir's volume.
 	Free(dir string) (int64, error)
-	// Lock takes a lock that ends with the process, or fails at once. A directory's name ends in "/".
+	// Lock takes an exclusive lock, or fails at once with ErrLocked. The lock ends
+	// when it is closed or the process ends. To lock a directory, end its name with
+	// "/".
 	Lock(name string) (io.Closer, error)
 }
 
@@ -42,8 +46,9 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	Stat() (fs.FileInfo, error)
-	// Hold waits until nobody else holds the file, where the system has advisory locks, and holds it
-	// until it is called with false or the file is closed.
+	// Hold takes the file's advisory lock, waiting if another process has it. Passing
+	// false, or closing the file, unlocks it. It does nothing on a system without
+	// advisory locks.
 	Hold(held bool)
 }
 
@@ -52,7 +57,7 @@ func MkdirAll(fsys FS, dir string) error {
 	dir = filepath.Clean(dir)
 	parent := filepath.Dir(dir)
 	if _, err := fsys.Stat(dir); err == nil {
-		err = fsys.SyncDir(parent) // in case its maker crashed first
+		err = fsys.SyncDir(parent) // the process that made dir may have crashed before it synced
 		for _, notOurs := range []error{fs.ErrPermission, errors.ErrUnsupported, syscall.EROFS, syscall.EINVAL} {
 			if errors.Is(err, notOurs) {
 				return nil
@@ -96,14 +101,16 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	return fsys.SyncDir(filepath.Dir(name))
 }
 
-// Salvage cuts a file at end, and rewrites it from start.
+// Salvage truncates a file at end, and then does what [Rewrite] does for the bytes
+// from start on.
 func Salvage(fsys FS, name string, start, end int64) error {
 	return rewrite(fsys, name, start, end, true)
 }
 
-// Rewrite makes a part of a file survive a power cut, whatever became of its writer. It writes the
-// bytes again, in place, because those whose fsync failed still read back, and yet no later fsync
-// stores them.
+// Rewrite makes a range of a file survive a power cut, even if its writer failed or
+// crashed. It writes the bytes again in place, and syncs them. A sync alone is not
+// enough: after a failed fsync the bytes can still be read, but no later fsync stores
+// them.
 func Rewrite(fsys FS, name string, start, end int64) error {
 	return rewrite(fsys, name, start, end, false)
 }

@@ -1,5 +1,5 @@
-// Package wire reads and writes the fields that relay's files and frames are made of: varints, and byte
-// strings behind their length.
+// Package wire reads and writes the fields of relay's files and frames: varints, and
+// byte strings with a length prefix.
 package wire
 
 import (
@@ -15,12 +15,13 @@ func Uints(dst []byte, values ...uint64) []byte {
 	return dst
 }
 
-// Bytes appends s behind its length.
+// Bytes appends the length of s as a uvarint, and then s.
 func Bytes[S string | []byte](dst []byte, s S) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(s))), s...)
 }
 
-// A Reader takes fields off a byte slice. Once it runs short it is bad, and gives zeros.
+// A Reader reads fields from a byte slice. If a field is missing or invalid, it sets
+// Bad, and all later reads return zeros.
 type Reader struct {
 	Rest []byte
 	Bad  bool
@@ -44,7 +45,8 @@ func (r *Reader) Uint() uint64 {
 	return v
 }
 
-// UpTo reads a uvarint. One that is over most makes the reader bad.
+// UpTo reads a uvarint. If the value is greater than most, it sets Bad and returns
+// zero.
 func (r *Reader) UpTo(most uint64) uint64 {
 	v := r.Uint()
 	if v > most {
@@ -76,7 +78,8 @@ func (r *Reader) Take(n uint64) []byte {
 // Bytes reads a byte string, without copying it.
 func (r *Reader) Bytes() []byte { return r.Take(r.Uint()) }
 
-// View is Text without the copy. The reader's bytes must not change while the string is in use.
+// View reads a byte string as a string, without copying it. The reader's bytes must
+// not change while the string is in use.
 func (r *Reader) View() string {
 	b := r.Take(r.Uint())
 	return unsafe.String(unsafe.SliceData(b), len(b))
