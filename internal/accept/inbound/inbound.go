@@ -1,4 +1,5 @@
-// Package inbound verifies other people's webhooks, and makes a message of each.
+// Package inbound verifies the webhook calls that other services make to relay, and
+// turns each into a message.
 //
 // A signature is compared in constant time, and no error holds a secret or a signature.
 package inbound
@@ -20,7 +21,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// None is the provider that signs nothing. Its secrets are tokens.
+// None is the provider for senders that do not sign requests. Its secrets are used as
+// tokens.
 const None = "none"
 
 // tolerance is how old a signed timestamp may be. It is the default of Stripe's and Standard Webhooks' libraries.
@@ -29,8 +31,8 @@ const tolerance = 5 * time.Minute
 // Options configure a webhook. Logger may be nil.
 type Options struct {
 	Name, Topic, Provider string
-	Secrets               []string // any one will do
-	IDHeader              string   // empty: the provider's own delivery id
+	Secrets               []string // a request is accepted if it matches any one secret
+	IDHeader              string   // the header with the message's id; empty means the provider's delivery id
 	Logger                *slog.Logger
 }
 
@@ -72,13 +74,14 @@ func New(opts Options) (*Webhook, error) {
 	return w, nil
 }
 
-// Verifies reports whether Open refuses a sender that holds no secret.
+// Verifies reports whether the webhook has a secret. Without one, Open accepts every
+// request.
 func (w *Webhook) Verifies() bool { return len(w.keys) > 0 }
 
 // Open verifies a request, and returns its message.
 func (w *Webhook) Open(header http.Header, body []byte) (*envelope.Envelope, error) {
 	if err := w.verify(header, body); err != nil {
-		if w.opts.Logger != nil { // a wrong secret is otherwise seen only by the provider
+		if w.opts.Logger != nil { // without this log line, only the provider would see that a secret is wrong
 			w.warn.Do(func() { w.opts.Logger.Warn("refused an inbound webhook", "inbound", w.opts.Name, "error", err) })
 		}
 		return nil, err
@@ -117,11 +120,8 @@ func (w *Webhook) verify(header http.Header, body []byte) error {
 		return errors.New("the signature is wrong: check the secret, and that no proxy changes the body")
 	}
 	if age := time.Since(c.signedAt); !c.signedAt.IsZero() && age.Abs() > tolerance {
-		return fmt.Errorf(
-			"the signature's timestamp is %s from relay's clock, and may be at most %s",
-			age.Abs().Round(time.Second),
-			tolerance,
-		)
+		return fmt.Errorf("the signature's timestamp is %s from relay's clock, and may be at most %s",
+			age.Abs().Round(time.Second), tolerance)
 	}
 	return nil
 }
@@ -131,9 +131,10 @@ func (w *Webhook) verifyToken(header http.Header) error {
 	if scheme, bearer, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		token = strings.TrimSpace(bearer)
 	}
-	presented := sha256.Sum256([]byte(token)) // comparing digests keeps the length secret too
-	if w.Verifies() &&
-		!slices.ContainsFunc(w.keys, func(digest []byte) bool { return hmac.Equal(digest, presented[:]) }) {
+	// digests are compared so that timing does not reveal the token's length
+	presented := sha256.Sum256([]byte(token))
+	matches := func(digest []byte) bool { return hmac.Equal(digest, presented[:]) }
+	if w.Verifies() && !slices.ContainsFunc(w.keys, matches) {
 		return errors.New("send this webhook's secret as a bearer token, or as the password of Basic authentication")
 	}
 	return nil

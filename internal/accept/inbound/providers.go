@@ -16,24 +16,27 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// A provider is one way to sign and name a request. All use HMAC-SHA256.
+// A provider is one service's way to sign a request and to give it an id. All
+// providers use HMAC-SHA256.
 type provider struct {
 	keys  func(secret string) ([][]byte, error)
 	claim func(http.Header) (claim, error)
 	id    func(header http.Header, body []byte) string
 }
 
-// A claim is what a request says of its own signature.
+// A claim is the signature data in a request's headers, which is not yet verified.
 type claim struct {
-	prefix     string   // signed before the body
-	signatures [][]byte // one must match
+	prefix     string   // the text that is signed before the body
+	signatures [][]byte // at least one must match
 	signedAt   time.Time
 }
 
 var providers = map[string]provider{
-	"github":            {plainKey, githubClaim, idIn("X-GitHub-Delivery")},
-	"shopify":           {plainKey, shopifyClaim, idIn("X-Shopify-Webhook-Id", "Shopify-Webhook-Id")},
-	"stripe":            {plainKey, stripeClaim, stripeID}, // its secret begins with whsec_ too, and is not decoded
+	"github":  {plainKey, githubClaim, idIn("X-GitHub-Delivery")},
+	"shopify": {plainKey, shopifyClaim, idIn("X-Shopify-Webhook-Id", "Shopify-Webhook-Id")},
+	// Stripe's secrets begin with whsec_ like those of Standard Webhooks, but are used
+	// as they are, not decoded.
+	"stripe":            {plainKey, stripeClaim, stripeID},
 	"standard-webhooks": {sink.SigningKeys, standardClaim, idIn("Webhook-Id", "Svix-Id")},
 	None:                {tokenDigest, nil, idIn()},
 }
@@ -54,7 +57,7 @@ func idIn(names ...string) func(http.Header, []byte) string {
 	}
 }
 
-// stripeID is the event's id. No header has it.
+// stripeID returns the event's id from the body, because Stripe sends it in no header.
 func stripeID(_ http.Header, body []byte) string { return gjson.GetBytes(body, "id").Str }
 
 func (c *claim) add(signature []byte, err error) {
@@ -71,7 +74,8 @@ func (c *claim) complete(want string) (claim, error) {
 	return *c, nil
 }
 
-// timed is complete for a signature that covers a timestamp, in Unix seconds.
+// timed works like complete, for a signature that also covers a timestamp in Unix
+// seconds.
 func (c *claim) timed(timestamp, want string) (claim, error) {
 	seconds, err := strconv.ParseUint(timestamp, 10, 40)
 	c.signedAt = time.Unix(int64(seconds), 0)
@@ -89,9 +93,8 @@ func githubClaim(header http.Header) (c claim, _ error) {
 }
 
 func shopifyClaim(header http.Header) (c claim, _ error) {
-	c.add(
-		base64.StdEncoding.DecodeString(cmp.Or(header.Get("X-Shopify-Hmac-Sha256"), header.Get("Shopify-Hmac-Sha256"))),
-	)
+	encoded := cmp.Or(header.Get("X-Shopify-Hmac-Sha256"), header.Get("Shopify-Hmac-Sha256"))
+	c.add(base64.StdEncoding.DecodeString(encoded))
 	return c.complete("X-Shopify-Hmac-Sha256: BASE64")
 }
 
@@ -111,7 +114,9 @@ func stripeClaim(header http.Header) (c claim, _ error) {
 
 func standardClaim(header http.Header) (c claim, _ error) {
 	family := "Webhook-"
-	if header.Get("Webhook-Id") == "" { // so the id that is signed is the one that names the message
+	// Choose the headers as idIn does, so that the id that is signed is also the
+	// message's id.
+	if header.Get("Webhook-Id") == "" {
 		family = "Svix-"
 	}
 	id := header.Get(family + "Id")

@@ -14,7 +14,7 @@ const marksTable = "relay_marks"
 
 // A Schema is what relay needs of a table. The table may have more columns, constraints and triggers.
 type Schema struct {
-	command string // its name in `relay schema`
+	command string // the argument of `relay schema` that prints this table's SQL
 	columns []column
 	ending  string // what follows the columns in CREATE TABLE
 }
@@ -28,12 +28,12 @@ type need uint8
 
 const (
 	required need = iota
-	optional      // used if the table has it
-	unused        // there for the application
+	optional      // relay uses the column if the table has it
+	unused        // relay creates the column, but only the application uses it
 	unique        // required, NOT NULL, and with a unique index of its own
 )
 
-// The tables.
+// The schemas of the tables that relay uses.
 var (
 	Inbox = Schema{command: "inbox", ending: "\n)", columns: []column{
 		{"seq", "bigint", "GENERATED ALWAYS AS IDENTITY PRIMARY KEY", unused},
@@ -62,11 +62,9 @@ var (
 	}}
 )
 
-// typeNames are the names in pg_type that will do for each kind of column.
+// typeNames lists, for each kind of column, the types in pg_type that relay accepts.
 var typeNames = map[string][]string{
-	"bigint": {
-		"int8",
-	},
+	"bigint":      {"int8"},
 	"text":        {"text", "varchar"},
 	"timestamptz": {"timestamptz"},
 	"bytea":       {"bytea"},
@@ -84,8 +82,8 @@ func (s Schema) Create(t Table) string {
 
 // A Found table is one that fits its schema.
 type Found struct {
-	Table   Table    // with its schema's name
-	Columns []string // those that relay uses
+	Table   Table    // always includes the name of the table's schema
+	Columns []string // the columns that relay uses
 }
 
 // Ensure makes a table if it is missing, and checks its columns.
@@ -96,16 +94,17 @@ func (s Schema) Ensure(ctx context.Context, conn *pgx.Conn, t Table) (Found, err
 	}
 	_, createErr := conn.Exec(ctx, s.Create(t))
 	found, err = s.check(ctx, conn, t)
-	if err != nil && createErr != nil { // else another relay made it just now
-		return found, fmt.Errorf(
-			"table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL",
-			t.SQL(),
-			createErr,
-			s.command,
-		)
+	// If the check passes although the CREATE failed, another relay made the table at the same time.
+	if err != nil && createErr != nil {
+		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL",
+			t.SQL(), createErr, s.command)
 	}
 	return found, err
 }
+
+const locateTable = `
+SELECT c.oid, n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.oid = to_regclass($1)`
 
 const describeColumns = `
 SELECT a.attname, coalesce(base.typname, t.typname), format_type(a.atttypid, a.atttypmod),
@@ -124,8 +123,7 @@ type attribute struct {
 func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, error) {
 	var oid uint32
 	found := Found{Table: Table{"", t.Name()}}
-	const locate = `SELECT c.oid, n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = to_regclass($1)`
-	if err := conn.QueryRow(ctx, locate, t.SQL()).Scan(&oid, &found.Table[0]); err != nil {
+	if err := conn.QueryRow(ctx, locateTable, t.SQL()).Scan(&oid, &found.Table[0]); err != nil {
 		return Found{}, err
 	}
 	rows, _ := conn.Query(ctx, describeColumns, oid)
@@ -133,6 +131,7 @@ func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, erro
 	if err != nil {
 		return Found{}, err
 	}
+
 	var faults []string
 	for _, c := range s.columns {
 		switch i := slices.IndexFunc(attributes, func(a attribute) bool { return a.Name == c.name }); {
@@ -148,12 +147,8 @@ func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, erro
 		}
 	}
 	if faults != nil {
-		return Found{}, fmt.Errorf(
-			"in table %s, %s; compare it with `relay schema %s`",
-			t.SQL(),
-			strings.Join(faults, ", and "),
-			s.command,
-		)
+		return Found{}, fmt.Errorf("in table %s, %s; compare it with `relay schema %s`",
+			t.SQL(), strings.Join(faults, ", and "), s.command)
 	}
 	return found, nil
 }

@@ -16,13 +16,18 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// ErrTimeout is the error for work that was given up because no byte moved.
+// ErrTimeout is the error for work that was abandoned because the connection made no
+// progress.
 var ErrTimeout = errors.New("timed out")
 
-// A server frees the locks of a client that has vanished only once TCP notices, by default after two hours.
-const settings = `SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET jit = off`
+// settings are applied to each new connection. A server frees the locks of a vanished
+// client only when TCP keepalives fail. By default that takes two hours; with these
+// settings it takes 30 seconds.
+const settings = `SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; ` +
+	`SET jit = off`
 
-// A connection that was lost at this end may live on at the server, with its locks.
+// endEarlier ends this session's earlier connections. A connection that relay has lost
+// may still be open at the server, and keep its locks.
 const endEarlier = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE application_name = $1 AND usename = session_user AND pid <> pg_backend_pid()`
 
@@ -33,11 +38,11 @@ type Session struct {
 	prepare Work
 	closed  context.Context
 	close   context.CancelFunc
-	moved   atomic.Pointer[func()] // tells the work under way that bytes have moved
+	moved   atomic.Pointer[func()] // called when bytes are read or written, to restart the timeout
 
-	turn chan struct{} // its holder owns the fields below
+	turn chan struct{} // a lock that guards the fields below
 	conn *pgx.Conn
-	used bool // there has been a connection before
+	used bool // the session has connected at least once
 }
 
 // Work is what is done with a connection.
@@ -48,13 +53,12 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	s := &Session{config: t.config.Copy(), prepare: prepare, turn: make(chan struct{}, 1)}
 	s.closed, s.close = context.WithCancel(context.Background())
 	params := s.config.RuntimeParams
-	params["application_name"] = fmt.Sprintf(
-		"%.12s %s",
-		cmp.Or(params["application_name"], "relay"),
-		strings.ToLower(rand.Text()[:12]),
-	)
+	application := cmp.Or(params["application_name"], "relay")
+	params["application_name"] = fmt.Sprintf("%.12s %s", application, strings.ToLower(rand.Text()[:12]))
 	params["client_encoding"] = "UTF8"
-	s.config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil } // dial does it
+
+	// Host names are passed through unchanged, because dial resolves them.
+	s.config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
 	s.config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
 		if err != nil {
@@ -65,7 +69,8 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	return s
 }
 
-// Do runs work, and ends it with ErrTimeout if no byte moves for as long as silence.
+// Do runs work on the connection. It ends the work with ErrTimeout if no byte is read
+// or written for the duration silence.
 func (s *Session) Do(ctx context.Context, silence time.Duration, work Work) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -77,10 +82,9 @@ func (s *Session) Do(ctx context.Context, silence time.Duration, work Work) erro
 		return context.Cause(ctx)
 	}
 
-	timer := time.AfterFunc(
-		silence,
-		func() { cancel(fmt.Errorf("%w: Postgres made no progress for %s", ErrTimeout, silence)) },
-	)
+	timer := time.AfterFunc(silence, func() {
+		cancel(fmt.Errorf("%w: Postgres made no progress for %s", ErrTimeout, silence))
+	})
 	defer timer.Stop()
 	s.moved.Store(new(func() { timer.Reset(silence) }))
 	defer s.moved.Store(nil)
@@ -111,7 +115,9 @@ func (s *Session) connect(ctx context.Context) (err error) {
 		return err
 	}
 	if s.used {
-		_, _ = s.conn.Exec(ctx, endEarlier, s.config.RuntimeParams["application_name"]) // if it may not, TCP will
+		// If the server does not permit this, TCP keepalives end the earlier
+		// connections.
+		_, _ = s.conn.Exec(ctx, endEarlier, s.config.RuntimeParams["application_name"])
 	}
 	s.used = true
 	return s.prepare(ctx, s.conn)
@@ -134,7 +140,8 @@ func (s *Session) Close() {
 	s.drop()
 }
 
-// oneLine puts an error on one line. pgx gives a line to each try, with TLS and without, and most say the same.
+// oneLine joins the lines of an error, and drops repeated lines. pgx writes one line
+// for each attempt to connect, with TLS and without, and the lines are often the same.
 func oneLine(err error) error {
 	var lines []string
 	for line := range strings.Lines(err.Error()) {

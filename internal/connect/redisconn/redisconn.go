@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-// clusterRefresh is how old a Cluster's map may grow. A master that goes silent without refusing
-// connections prompts no other refresh.
+// clusterRefresh is how often a Cluster's map of slots is reloaded. Nothing else
+// triggers a reload when a master stops answering without refusing connections.
 const clusterRefresh = 2 * time.Second
 
 // Dial opens a connection, as net.Dialer's DialContext does.
@@ -38,10 +38,10 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 		o.TLSConfig = new(tls.Config) // only so that go-redis picks the TLS ports of a Cluster's nodes
 	}
 	o.ContextTimeoutEnabled = true
-	o.DialerRetries = 1        // attempts, despite its name
-	o.MaxRetries = 1           // for a pooled connection that has died unseen
+	o.DialerRetries = 1        // despite its name, this counts attempts: 1 means no retry
+	o.MaxRetries = 1           // one retry, in case a pooled connection has died unnoticed
 	o.Protocol = 2             // version 3 looks for push messages before every reply
-	o.AuthEmptyPassword = true // or a user with no password would be ignored
+	o.AuthEmptyPassword = true // otherwise a user name with no password would be ignored
 	o.PipelinePoolSize = -1
 	o.DisableIdentity = true
 	o.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
@@ -49,7 +49,7 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 		return redis.NewUniversalClient(o), nil
 	}
 	cluster := o.Cluster()
-	cluster.MaxRetries = -1 // it retries by following redirects
+	cluster.MaxRetries = -1 // a Cluster client already retries when it follows redirects
 	cluster.ClusterStateReloadInterval = clusterRefresh
 	return redis.NewClusterClient(cluster), nil
 }
@@ -83,8 +83,9 @@ func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 	}
 }
 
-// serverName returns the name to expect of the server at addr. Sentinels and Clusters tend to give
-// out bare addresses, which a certificate for the URL's host name does not cover.
+// serverName returns the name that the certificate of the server at addr must have.
+// Sentinels and Clusters often give out IP addresses, which a certificate does not
+// usually cover. For those, it returns the host name of seed, the URL's first address.
 func serverName(addr, seed string) string {
 	host, _, _ := net.SplitHostPort(addr)
 	seedHost, _, _ := net.SplitHostPort(seed)

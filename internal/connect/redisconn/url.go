@@ -14,13 +14,13 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// No error quotes the URL: with one character unescaped, a password can land in any part of it.
+// No error quotes the URL: if a password has one unescaped character, the rest of it
+// can end up in any part of the URL.
 var (
 	errScheme    = errors.New("a Redis URL starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
 	errMalformed = errors.New("malformed Redis URL: check its hosts and ports, and percent-encode its password")
-	errDatabase  = errors.New(
-		"the database in a Redis URL is a number, as in redis://host:6379/0, and a Cluster has only 0",
-	)
+	errDatabase  = errors.New("the database in a Redis URL is a number, as in redis://host:6379/0, " +
+		"and a Cluster has only 0")
 	errMaster   = errors.New("a Sentinel URL names its master, as in redis+sentinel://host1,host2/master")
 	errHosts    = errors.New("only redis+sentinel:// and redis+cluster:// take several hosts")
 	errRepeated = errors.New("a Redis URL's query gives a parameter twice")
@@ -55,7 +55,7 @@ func Parse(rawURL string) (*Target, error) {
 	if err != nil {
 		return nil, errMalformed
 	}
-	t.options.IsClusterMode = mode == "cluster" // or go-redis would take a single seed for a plain server
+	t.options.IsClusterMode = mode == "cluster" // otherwise go-redis treats a single address as a plain server
 	t.setCredentials(u.User)
 	if err := cmp.Or(t.setHosts(hosts, mode), t.setPath(u.Path, mode), t.setOptions()); err != nil {
 		return nil, err
@@ -89,7 +89,9 @@ func Redact(rawURL string) string {
 	return scheme + "://" + hosts
 }
 
-// cutHosts takes the hosts out of a URL's remainder, because net/url cannot parse a list of them.
+// cutHosts returns the hosts in a URL that has lost its scheme, and that URL with a
+// placeholder for the hosts. It is needed because net/url cannot parse a list of
+// hosts.
 func cutHosts(s string) (hosts, rest string) {
 	end := strings.IndexAny(s+"/", "/?#")
 	start := strings.LastIndexByte(s[:end], '@') + 1
@@ -142,7 +144,9 @@ func (t *Target) setCredentials(user *url.Userinfo) {
 	t.options.SentinelPassword = t.Query.Get("sentinel_password")
 }
 
-// parameterOr returns a parameter of the query, or else what the rest of the URL gives for it.
+// parameterOr returns the query parameter name if it is set, and otherwise other, the
+// value from the rest of the URL. If both are set and differ, it adds name to
+// Overrides.
 func (t *Target) parameterOr(name, other string) string {
 	value := cmp.Or(t.Query.Get(name), other)
 	if other != "" && value != other {

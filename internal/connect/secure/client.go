@@ -11,14 +11,15 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-var errWrongPin = errors.New(
-	"the server's key does not match the pin in the URL: either another machine answered, or the key changed and a new invite is needed",
-)
+var errWrongPin = errors.New("the server's key does not match the pin in the URL: " +
+	"either another machine answered, or the key changed and a new invite is needed")
 
-// ClientOptions say how to trust one server, and what to show it.
+// ClientOptions say how a client verifies one server, and which certificate it
+// presents.
 type ClientOptions struct {
-	// Host is the URL's host, with or without a port. A handshake does not carry an IP address,
-	// so this is what such a server's certificate is checked against.
+	// Host is the URL's host, with or without a port. A TLS handshake does not carry
+	// an IP address, so the certificate of a server that is called by its IP address
+	// is checked against Host.
 	Host string
 	// ServerName, if set, is the name to ask for and to expect in place of Host.
 	ServerName string
@@ -28,7 +29,9 @@ type ClientOptions struct {
 	SystemToo bool
 	// Cert and Key name the PEM files of the client's certificate, for mutual TLS.
 	Cert, Key string
-	// Pin, if set, is the whole check: no authority, name or date counts, so nor does the clock.
+	// Pin, if set, is the hash of the server's public key, and is the only thing
+	// checked. Authorities, names and dates are ignored, so a wrong clock does no
+	// harm.
 	Pin []byte
 }
 
@@ -42,14 +45,18 @@ func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, err
 	}
 	config := &tls.Config{ServerName: o.ServerName}
 	if pair != nil {
-		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return pair.get(), nil }
-	} else { // a resumed session would not show a renewed certificate
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			return pair.get(), nil
+		}
+	} else {
+		// Only a client without a certificate resumes sessions: a resumed one would not present a renewed certificate.
 		config.ClientSessionCache = tls.NewLRUClientSessionCache(2)
 	}
 	if o.Pin == nil && roots == nil {
 		return config, nil
 	}
-	// The built-in check knows neither pins nor authorities that change, so this one replaces it.
+	// The built-in verification supports neither pins nor reloaded authorities, so
+	// VerifyConnection replaces it.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if o.Pin == nil {
@@ -68,7 +75,8 @@ func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, err
 	return config, nil
 }
 
-// verifyChain uses the system's authorities if roots is nil.
+// verifyChain checks a server's certificate chain and name. If roots is nil, it uses
+// the system's authorities.
 func verifyChain(chain []*x509.Certificate, roots *x509.CertPool, name string) error {
 	if name == "" { // x509 would skip the name check
 		return errors.New("there is no host name to check the server's certificate against")
@@ -77,9 +85,8 @@ func verifyChain(chain []*x509.Certificate, roots *x509.CertPool, name string) e
 	for _, cert := range chain[1:] {
 		intermediates.AddCert(cert)
 	}
-	if _, err := chain[0].Verify(
-		x509.VerifyOptions{Roots: roots, Intermediates: intermediates, DNSName: name},
-	); err != nil {
+	options := x509.VerifyOptions{Roots: roots, Intermediates: intermediates, DNSName: name}
+	if _, err := chain[0].Verify(options); err != nil {
 		return &tls.CertificateVerificationError{UnverifiedCertificates: chain, Err: err}
 	}
 	return nil

@@ -11,8 +11,6 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
-	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/relay/relay/transport"
@@ -20,9 +18,10 @@ import (
 
 // Policy is what a Guard enforces.
 type Policy struct {
-	// Token, if set, must be presented, unless an invite's is.
+	// Token, if set, is required of every request that does not have an invite's
+	// token.
 	Token string
-	// ReadToken, if set beside Token, opens only GET and HEAD.
+	// ReadToken, if set together with Token, admits only GET and HEAD requests.
 	ReadToken string
 	// NeedsToken refuses requests without a token even when Token is empty and nobody is invited.
 	NeedsToken bool
@@ -42,7 +41,7 @@ type Guard struct {
 
 type policy struct {
 	Policy
-	digest, readDigest digest // comparing digests keeps the token's length secret too
+	digest, readDigest digest // digests are compared so that timing does not reveal a token's length
 }
 
 // NewProducerGuard guards the producer API and the link. invites may be nil.
@@ -88,7 +87,8 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-// Admits reports whether a request that the guard has passed on would be admitted as the same sender now.
+// Admits reports whether a request that the guard admitted earlier would still be
+// admitted now, with the same origin.
 func (g *Guard) Admits(r *http.Request) bool {
 	origin, status, _ := g.decide(r)
 	return status == http.StatusOK && origin == Origin(r.Context())
@@ -105,7 +105,9 @@ func (g *Guard) decide(r *http.Request) (origin string, status int, why string) 
 	}
 
 	tokens, basic := presentedTokens(r)
-	if basic && !g.isPublic(r) && crossOrigin(r) { // a browser adds a password that it remembers to any page's request
+	// A browser adds a remembered Basic password to requests from any page, so such a
+	// request proves nothing.
+	if basic && !g.isPublic(r) && crossOrigin(r) {
 		return "", http.StatusForbidden, "another site's page may not use Basic authentication: send a bearer token"
 	}
 	for _, token := range tokens {
@@ -119,13 +121,15 @@ func (g *Guard) decide(r *http.Request) (origin string, status int, why string) 
 			}
 			return "", http.StatusOK, ""
 		}
-		// The time that this look-up takes can tell only about hashes, which lead to no token.
+		// This look-up is not constant-time. Its timing can reveal only hashes, from
+		// which no token can be found.
 		if origin, ok := invited.origins[presented]; ok {
 			return origin, http.StatusOK, ""
 		}
 	}
 	switch {
-	// A sender probes /health with its token. A 200 there would hide why its sends fail.
+	// A sender probes /health with its token. If the token is wrong, a 200 would hide
+	// why its sends fail.
 	case g.isPublic(r) && (len(tokens) == 0 || r.URL.Path != "/health"):
 		return "", http.StatusOK, ""
 	case len(tokens) == 0:
@@ -142,26 +146,22 @@ func (g *Guard) isPublic(r *http.Request) bool {
 	return onlyReads(r) && (r.URL.Path == "/health" || r.URL.Path == "/live" || g.public != nil && g.public(r))
 }
 
-// presentedTokens returns the texts in a request that may be its token, none of them empty. A sender
-// that knows only Basic authentication has it as the password or the user, or split at its colon.
-func presentedTokens(r *http.Request) (tokens []string, basic bool) {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		tokens = []string{strings.TrimSpace(token)}
-	} else if user, password, ok := r.BasicAuth(); ok {
-		tokens = []string{password, user, user + ":" + password}
-		basic = true
-	}
-	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" }), basic
-}
-
 // refuse answers with an RFC 9457 problem.
 func (g *Guard) refuse(w http.ResponseWriter, status int, detail string) {
 	if status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="relay"`)
-		// Some senders wait to be asked. At the dashboard, a browser would open its own login box.
+		// Some senders use Basic authentication only after this challenge. The admin
+		// API leaves it out, because a browser would open its own login box over the
+		// dashboard.
 		if !g.admin {
 			w.Header().Add("WWW-Authenticate", `Basic realm="relay"`)
 		}
 	}
 	transport.WriteProblem(w, status, detail)
+}
+
+// NeedsToken reports whether the listener refuses requests that have no token.
+func (g *Guard) NeedsToken() bool {
+	p := g.policy.Load()
+	return p.Token != "" || p.NeedsToken || g.invites.current().inUse
 }

@@ -27,7 +27,8 @@ func hostname(address string) string {
 // or returns "".
 func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	fromBrowser := len(r.Header["Origin"]) > 0 || len(r.Header["Sec-Fetch-Site"]) > 0
-	// A page can read from its own name with neither header, so the admin API checks every request.
+	// A page's GET to its own host has neither header, so the admin API checks the
+	// Host of every request.
 	if (g.admin || fromBrowser) && foreignHost(r, hosts) {
 		if g.admin {
 			return "this Host is served only with a token: set admin.token, or list the name in admin.hosts"
@@ -40,20 +41,23 @@ func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	return ""
 }
 
-// foreignHost catches DNS rebinding, in which a page has its own name resolve to this machine.
-// An IP address cannot be rebound, and a client certificate is no part of such a request.
+// foreignHost reports whether a request's Host is a name that this node does not
+// serve. That detects DNS rebinding, in which a page makes its own name resolve to
+// this machine. An IP address cannot be rebound, and such a request has no verified
+// client certificate, so both are allowed.
 func foreignHost(r *http.Request, hosts []string) bool {
 	host := hostname(r.Host)
-	if _, err := netip.ParseAddr(
-		host,
-	); err == nil || host == "localhost" ||
-		r.TLS != nil && len(r.TLS.VerifiedChains) > 0 {
+	_, err := netip.ParseAddr(host)
+	isIP := err == nil
+	hasClientCert := r.TLS != nil && len(r.TLS.VerifiedChains) > 0
+	if isIP || host == "localhost" || hasClientCert {
 		return false
 	}
 	return !slices.ContainsFunc(hosts, func(allowed string) bool { return hostname(allowed) == host })
 }
 
-// crossOrigin holds reads to the rule that net/http applies to writes.
+// crossOrigin reports whether a request comes from another site's page. It uses
+// net/http's check, and applies it to reads as well as writes.
 func crossOrigin(r *http.Request) bool {
 	asWrite := *r
 	asWrite.Method = http.MethodPost

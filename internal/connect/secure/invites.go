@@ -52,14 +52,14 @@ type Invites struct {
 	problem problemLog
 }
 
-// invited is the file as it was at one time.
+// invited is the content of the invites file at one time.
 type invited struct {
 	at      time.Time
 	text    string
 	origins map[digest]string
 	names   []string // sorted
-	err     error    // why it could not be read, though it is in use
-	existed bool     // then or earlier
+	err     error    // why the file could not be read; nil unless inUse is set
+	existed bool     // the file has existed at some time since the node started
 	inUse   bool
 }
 
@@ -99,8 +99,8 @@ func (in *Invites) Revoke(ctx context.Context, name string) error {
 	})
 }
 
-// Invited returns the invited origins, sorted, as of a moment ago or, if afresh, of now. The caller must not
-// change them.
+// Invited returns the invited origins, sorted. They may be half a second old, unless
+// afresh is set. The caller must not change the slice.
 func (in *Invites) Invited(afresh bool) ([]string, error) {
 	if afresh {
 		in.reread(time.Now())
@@ -109,8 +109,9 @@ func (in *Invites) Invited(afresh bool) ([]string, error) {
 	return now.names, now.err
 }
 
-// InviteURL returns the URL to give a primary: base, which is where the primary reaches this node,
-// with the token and the pin. Pass no pin unless this node's own certificate is the one seen there.
+// InviteURL returns the URL to give a primary. It is base, the URL at which the
+// primary reaches this node, with the token and the pin added. Pass a pin only if the
+// primary will see this node's own certificate at base, and not a proxy's.
 func InviteURL(base, token string, pin []byte) (string, error) {
 	u, err := url.Parse(base)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" {
@@ -149,7 +150,8 @@ func (in *Invites) edit(ctx context.Context, change func(lines []string) ([]stri
 	return nil
 }
 
-// lock locks a file beside the invites, since theirs is replaced.
+// lock takes the lock for editing the invites. It locks a separate file, because each
+// edit replaces the invites file.
 func (in *Invites) lock(ctx context.Context) (io.Closer, error) {
 	if err := vfs.MkdirAll(in.fs, filepath.Dir(in.path)); err != nil {
 		return nil, err
@@ -189,7 +191,9 @@ func (in *Invites) reread(since time.Time) *invited {
 	}
 	next.at = time.Now()
 	data, err := readFile(in.fs, in.path)
-	// Once the file has existed, a token is needed even if it goes missing. A disk error has that effect only while it lasts.
+	// Once the file has existed, a token is required even if the file goes missing. If
+	// it is not known to have existed, a disk error requires a token only while the
+	// error lasts.
 	missing := errors.Is(err, fs.ErrNotExist)
 	if !missing && !next.existed {
 		_, statErr := in.fs.Stat(in.path)
@@ -227,10 +231,8 @@ func (in *Invites) parse(text string) map[digest]string {
 }
 
 func splitLines(text string) []string {
-	return strings.FieldsFunc(
-		strings.TrimPrefix(text, byteOrderMark),
-		func(r rune) bool { return r == '\n' || r == '\r' },
-	)
+	isLineBreak := func(r rune) bool { return r == '\n' || r == '\r' }
+	return strings.FieldsFunc(strings.TrimPrefix(text, byteOrderMark), isLineBreak)
 }
 
 func parseInvite(line string) (hash digest, origin string, ok bool) {

@@ -7,10 +7,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"log/slog"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -27,36 +24,9 @@ const (
 // order mark before any certificate, and encoding/pem would skip that one.
 var plainPEM = strings.NewReplacer(byteOrderMark, "", "\r\n", "\n", "\r", "\n")
 
-func readFile(fsys vfs.FS, path string) ([]byte, error) {
-	f, err := fsys.OpenFile(path, os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.NewSectionReader(f, 0, maxFileBytes+1))
-	if err == nil && len(data) > maxFileBytes {
-		err = &fs.PathError{Op: "read", Path: path, Err: errors.New("larger than 64 MiB")}
-	}
-	if err != nil {
-		return nil, err
-	}
-	return data, nil
-}
-
-// A problemLog writes a line when a problem begins or changes, not each time that it is met.
-type problemLog struct{ last string }
-
-func (p *problemLog) note(log *slog.Logger, message string, err error) {
-	if err == nil {
-		p.last = ""
-	} else if err.Error() != p.last {
-		p.last = err.Error()
-		log.Warn(message, "error", err)
-	}
-}
-
-// A reloading value follows the PEM files that it is made from. They are read at each handshake,
-// which costs far more than the reading, so no timestamp has to be trusted.
+// A reloading value is parsed from PEM files, and changes when the files do. The files
+// are read at each handshake. That costs far less than the handshake itself, and does
+// not rely on timestamps.
 type reloading[T any] struct {
 	fs    vfs.FS
 	log   *slog.Logger
@@ -69,19 +39,23 @@ type reloading[T any] struct {
 	problem problemLog
 }
 
-// loadPair follows a certificate and its key. With no certificate named, it returns nil.
+// loadPair loads a certificate and its key, which are reloaded when they change. It
+// returns nil if cert is empty.
 func loadPair(fsys vfs.FS, log *slog.Logger, cert, key string) (*reloading[tls.Certificate], error) {
 	if cert == "" {
 		return nil, nil
 	}
-	if strings.Contains(cert+key, "-----BEGIN") { // an error that named this "path" would show the key
+	// Refuse PEM text in place of a path. Otherwise the error about the missing file
+	// would quote the key.
+	if strings.Contains(cert+key, "-----BEGIN") {
 		return nil, errors.New("cert and key are the paths of files, not their contents")
 	}
 	r := &reloading[tls.Certificate]{fs: fsys, log: log, paths: []string{cert, key}, parse: parsePair}
 	return r, r.reload()
 }
 
-// loadAuthorities follows a file of certificates. With no file named, it returns nil.
+// loadAuthorities loads a file of CA certificates, which is reloaded when it changes.
+// It returns nil if path is empty.
 func loadAuthorities(fsys vfs.FS, log *slog.Logger, path string) (*reloading[x509.CertPool], error) {
 	if path == "" {
 		return nil, nil
@@ -90,7 +64,8 @@ func loadAuthorities(fsys vfs.FS, log *slog.Logger, path string) (*reloading[x50
 	return r, r.reload()
 }
 
-// get returns the newest value that was good, or nil if r is.
+// get reloads the files, and returns the newest valid value. It returns nil if r is
+// nil.
 func (r *reloading[T]) get() *T {
 	if r == nil {
 		return nil
@@ -141,7 +116,8 @@ func parseAuthorities(files [][]byte) (*x509.CertPool, error) {
 	return pool, checkWhole(files[0])
 }
 
-// checkWhole refuses a file that ends inside a block: the library would use the blocks before it.
+// checkWhole refuses a file that ends inside a PEM block. The library would silently
+// use only the earlier blocks.
 func checkWhole(data []byte) error {
 	block, rest := pem.Decode(data)
 	for block != nil {

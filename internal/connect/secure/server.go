@@ -21,7 +21,8 @@ type ServerFiles struct {
 	ClientCA string
 }
 
-// A Server is a listener's TLS. Each new connection gets what its files hold at that time.
+// A Server holds a listener's TLS settings. Each new connection uses what the files
+// contain at that time.
 type Server struct {
 	fs     vfs.FS
 	log    *slog.Logger
@@ -33,7 +34,8 @@ type serverState struct {
 	clients *reloading[x509.CertPool]
 }
 
-// NewServer fails unless the files are good now.
+// NewServer returns the TLS settings for a listener. It fails if the files cannot be
+// used now.
 func NewServer(fsys vfs.FS, files ServerFiles, log *slog.Logger) (*Server, error) {
 	s := &Server{fs: fsys, log: log}
 	if err := s.Set(files); err != nil {
@@ -69,7 +71,8 @@ func (s *Server) Config() *tls.Config {
 		config.SetSessionTicketKeys(ticketKeys(secret, config.Certificates[0].Leaf))
 		if config.ClientCAs != nil {
 			config.ClientAuth = tls.RequireAndVerifyClientCert
-			config.SessionTicketsDisabled = true // a resumed session would skip the authorities as they are now
+			// a resumed session would not be checked against changed authorities
+			config.SessionTicketsDisabled = true
 		}
 		return config, nil
 	}}

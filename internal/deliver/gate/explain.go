@@ -40,10 +40,8 @@ func (g *Gate) Explain(d *api.Destination) {
 		if !g.sendWhen.result.Holds {
 			d.Cause = "send_when does not hold: " + g.sendWhen.result.Detail
 		}
-		d.NextStep = fmt.Sprintf(
-			"Messages are kept. Relay checks every %s, and sends once the check passes.",
-			g.own.interval,
-		)
+		const next = "Messages are kept. Relay checks every %s, and sends once the check passes."
+		d.NextStep = fmt.Sprintf(next, g.own.interval)
 		if g.hold != nil {
 			d.Cause = g.hold.Cause
 			d.NextStep = g.hold.NextStep
@@ -54,10 +52,8 @@ func (g *Gate) Explain(d *api.Destination) {
 	case retry.Ready:
 		if !g.sendWhen.current() && g.sendWhen.running > 0 {
 			d.Cause = "send_when has not answered yet."
-			d.NextStep = fmt.Sprintf(
-				"Messages are kept. A check that takes over %s counts as false.",
-				g.sendWhen.timeout,
-			)
+			const next = "Messages are kept. A check that takes over %s counts as false."
+			d.NextStep = fmt.Sprintf(next, g.sendWhen.timeout)
 		}
 	}
 }

@@ -24,16 +24,16 @@ type Checks struct {
 	Interval, Timeout time.Duration
 }
 
-// Options tie a gate to its destination.
+// Options connect a gate to its destination.
 type Options struct {
 	Name   string
 	Loop   *loop.Loop
 	Logger *slog.Logger
 
-	Demand   func() bool // there is something to send
-	Retrying func() bool // some message has failed on its own
-	OnChange func()      // Open or Stopping may have a new answer
-	OnDelay  func(time.Duration)
+	Demand   func() bool         // reports whether there is something to send
+	Retrying func() bool         // reports whether any single message is being retried
+	OnChange func()              // called when Open or Stopping may have a new answer
+	OnDelay  func(time.Duration) // called with the length of each new backoff timer
 }
 
 // A Gate holds one destination's retry state. It outlives changes of policy and checks.
@@ -67,11 +67,10 @@ func New(opts Options) *Gate {
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
-	g.sendWhen.lapses = true // or a destination with nothing to send would wait on an old answer
-	g.stopWhen = g.newPoller(
-		1,
-		func() bool { return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying()) },
-	)
+	g.sendWhen.lapses = true // otherwise an idle destination would keep an old false result
+	g.stopWhen = g.newPoller(1, func() bool {
+		return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying())
+	})
 	return g
 }
 
@@ -91,7 +90,7 @@ func (g *Gate) Close() {
 	g.pool.Close()
 }
 
-// trying reports whether a send may follow without another word from an operator.
+// trying reports whether the gate can open without any action by an operator.
 func (g *Gate) trying() bool {
 	return g.decision.Send || (g.decision.State != retry.Paused && g.decision.State != retry.Held)
 }
@@ -101,31 +100,34 @@ func (g *Gate) probing() bool {
 	return g.Failures() > 0 && g.policy.Enabled && g.trying() && g.hold == nil
 }
 
-// Open reports whether a send may start, and whether it is a trial, which must go alone. No send
-// starts on an answer that is older than the last failure or the last idle spell.
+// Open reports whether a send may start, and whether that send is a trial, which must
+// be the only one in progress. The gate stays shut until the checks have answered
+// since the last failure or idle period.
 func (g *Gate) Open() (open, trial bool) {
 	g.Poll()
-	return g.hold == nil && g.decision.Send && g.sendWhen.current() &&
-		(!g.probing() || g.own.current()), g.decision.Trial
+	checked := g.sendWhen.current() && (!g.probing() || g.own.current())
+	return g.hold == nil && g.decision.Send && checked, g.decision.Trial
 }
 
-// Permits reports whether a request that carries no message may be made now. It need not wait for the backoff,
-// but keeps to all else. If only a time must pass, it returns that too.
+// Permits reports whether a request that carries no message may be made now. Such a
+// request ignores the backoff timer, but obeys everything else. wait is the time left
+// of the receiver's Retry-After.
 func (g *Gate) Permits() (permits bool, wait time.Duration) {
 	g.Poll()
 	wait = max(time.Until(g.notBefore), 0)
 	return g.hold == nil && g.trying() && g.sendWhen.current() && g.sendWhen.result.Holds && wait == 0, wait
 }
 
-// Allows reports whether the link may be used at all: it is neither paused nor held for a reason of the
-// node's own, and send_when holds.
+// Allows reports whether the link may be used at all: the destination is not paused,
+// the node has not shut the gate, and send_when is true.
 func (g *Gate) Allows() bool {
 	g.Poll()
 	return g.hold == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
 		(g.sendWhen.current() || !g.trying())
 }
 
-// A Hold is a reason of the node's own to send nothing, in the words of status.
+// A Hold is the node's own reason to send nothing, such as a spent budget. Its texts
+// are shown in the status.
 type Hold struct{ Detail, Cause, NextStep string }
 
 // Hold shuts the gate until it is called with nil.
@@ -145,17 +147,18 @@ func (g *Gate) AwaitsTimer() bool {
 // Forbids reports whether send_when is false.
 func (g *Gate) Forbids() bool { return !g.sendWhen.result.Holds }
 
-// Sending tells the gate that a send is under way, or that the last has ended. Meanwhile, send_when
-// is checked more often than its interval.
+// Sending reports to the gate that a send has started, or that the last send has
+// ended. While sends are in progress, send_when is checked more often than its
+// interval.
 func (g *Gate) Sending(underWay bool) { g.sendWhen.setBusy(underWay) }
 
-// Stopping reports whether stop_when holds.
+// Stopping reports whether stop_when is true.
 func (g *Gate) Stopping() bool { return g.stopWhen.known && g.stopWhen.result.Holds }
 
 // Down reports whether the receiver fails its own check.
 func (g *Gate) Down() bool { return g.Failures() > 0 && g.policy.Enabled && !g.own.result.Holds }
 
-// Poll starts the polls that have become wanted.
+// Poll starts polling each check whose answer now matters.
 func (g *Gate) Poll() {
 	g.own.start()
 	g.sendWhen.start()
@@ -212,7 +215,8 @@ func (g *Gate) RetryNow() {
 	g.changed()
 }
 
-// NotBefore returns when the receiver's Retry-After ends, or the zero time if none stands.
+// NotBefore returns when the receiver's Retry-After ends, or the zero time if there is
+// none or it has passed.
 func (g *Gate) NotBefore() time.Time {
 	if time.Now().Before(g.notBefore) {
 		return g.notBefore
@@ -235,7 +239,8 @@ func (g *Gate) condition() health.Result {
 	return g.sendWhen.result
 }
 
-// changed derives the decision from the facts, and sets the timer that it asks for.
+// changed asks the retry machine for a new decision, and sets the timer that the
+// decision needs.
 func (g *Gate) changed() {
 	now := time.Now()
 	g.machine.Observe(now, g.condition().Holds)

@@ -9,12 +9,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// maxOverlap is how many probes of a receiver may run at once. They overlap so that one which
-// hangs in a dead link does not hide the receiver's return until it times out.
+// maxOverlap is how many probes of a receiver may run at once. They overlap so that a
+// probe that hangs on a dead link does not delay noticing that the receiver is back.
 const maxOverlap = 6
 
-// While messages flow, a check that holds runs every busyInterval, or less often if it would
-// otherwise take over a tenth of the time.
+// busyInterval is how often send_when is checked while messages flow. A slow check
+// runs less often, so that it takes at most a tenth of the time.
 const busyInterval = 250 * time.Millisecond
 
 // A poller runs one check every interval for as long as it is wanted.
@@ -28,17 +28,20 @@ type poller struct {
 	check             health.Check
 	interval, timeout time.Duration
 
-	result health.Result // the latest; true until there is one
-	known  bool          // result comes from the present spell of polling
+	result health.Result // the latest result; true until the first check answers
+	known  bool          // result was obtained since polling last started
 
-	timer             *loop.Timer
-	started, answered int // an answer counts only if its poll started after that of the last one
+	timer *loop.Timer
+	// Polls are numbered. started is the latest poll, and answered is the latest whose
+	// result was used. A late answer from an older poll is ignored.
+	started, answered int
 	running           int
 
-	busy, wasBusy bool // a send is under way; one has been since the last poll began
-	polledAt      time.Time
-	took          time.Duration // the last poll
-	soon          bool          // the timer is set for a busy spell
+	busy     bool // a send is in progress
+	wasBusy  bool // a send has been in progress since the last poll began
+	polledAt time.Time
+	took     time.Duration // how long the last poll took
+	soon     bool          // the timer is set with the short interval for a busy destination
 }
 
 func (g *Gate) newPoller(overlap int, wanted func() bool) *poller {
@@ -58,7 +61,8 @@ func (p *poller) set(ctx context.Context, check health.Check, c Checks) {
 
 func (p *poller) current() bool { return p.check == nil || p.known }
 
-// forget ends the present spell of polling.
+// forget stops polling, marks the result as out of date, and ignores the polls that
+// are still running.
 func (p *poller) forget() {
 	p.timer.Stop()
 	p.timer = nil

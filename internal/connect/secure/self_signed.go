@@ -19,9 +19,9 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// OwnCertificate returns the files of the certificate that a node makes for itself in dir, and
-// makes whichever is missing or damaged. The key is the node's identity: while it survives, so
-// does the pin.
+// OwnCertificate returns the files of the self-signed certificate that a node keeps in
+// dir. It creates a file that is missing or damaged. The pin depends only on the key,
+// so the pin stays the same as long as the key file survives.
 func OwnCertificate(fsys vfs.FS, dir string, log *slog.Logger) (ServerFiles, error) {
 	files := ServerFiles{Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem")}
 	if _, err := loadPair(fsys, log, files.Cert, files.Key); err == nil {
@@ -54,11 +54,8 @@ func ownKey(fsys vfs.FS, path string, log *slog.Logger) (*ecdsa.PrivateKey, erro
 		if err := fsys.Rename(path, aside); err != nil {
 			return nil, err
 		}
-		log.Error(
-			"the certificate's key is damaged, so a new one is made; restore it from a backup, or invite each primary again",
-			"kept",
-			aside,
-		)
+		const advice = "restore it from a backup, or invite each primary again"
+		log.Error("the certificate's key is damaged, so a new one is made; "+advice, "kept", aside)
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -80,7 +77,8 @@ func parseKey(data []byte) *ecdsa.PrivateKey {
 	return key
 }
 
-// selfSign uses fixed dates, because this machine's clock may be wrong too.
+// selfSign writes a self-signed certificate for key. Its dates are fixed, because this
+// machine's clock may be wrong.
 func selfSign(fsys vfs.FS, path string, key *ecdsa.PrivateKey) error {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "relay"},

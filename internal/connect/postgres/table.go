@@ -1,0 +1,44 @@
+package postgres
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// maxIdentifier is the length at which Postgres silently truncates a name.
+const maxIdentifier = 63
+
+// A Table is a table's name, preceded by its schema's name if one is given. Both are
+// used exactly as written, with no change of case.
+type Table []string
+
+// ParseTable reads "table" or "schema.table".
+func ParseTable(name string) (Table, error) {
+	parts := strings.Split(name, ".")
+	bad := func(part string) bool {
+		return part == "" || len(part) > maxIdentifier || !utf8.ValidString(part) ||
+			strings.ContainsFunc(part, unicode.IsControl)
+	}
+	if len(parts) > 2 || slices.ContainsFunc(parts, bad) {
+		const rule = "a table is NAME or SCHEMA.NAME, each of 1 to %d bytes and with no control character"
+		return nil, fmt.Errorf(rule, maxIdentifier)
+	}
+	if parts[len(parts)-1] == marksTable {
+		return nil, fmt.Errorf("relay keeps its marks in %s: choose another table", marksTable)
+	}
+	return parts, nil
+}
+
+// SQL returns the name, quoted for use in a statement.
+func (t Table) SQL() string { return pgx.Identifier(t).Sanitize() }
+
+// Name returns the name without its schema.
+func (t Table) Name() string { return t[len(t)-1] }
+
+// Marks returns the table, in the same schema, that holds a sink's marks.
+func (t Table) Marks() Table { return append(slices.Clone(t[:len(t)-1]), marksTable) }

@@ -1,0 +1,46 @@
+package secure
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// Presents reports whether a request carries the given token. It is always false for
+// an empty token.
+func Presents(r *http.Request, token string) bool {
+	want := sha256.Sum256([]byte(token))
+	tokens, basic := presentedTokens(r)
+	return (!basic || !crossOrigin(r)) && slices.ContainsFunc(tokens, func(presented string) bool {
+		got := sha256.Sum256([]byte(presented))
+		return subtle.ConstantTimeCompare(got[:], want[:]) == 1
+	})
+}
+
+// presentedTokens returns the non-empty texts in a request that may be its token. With
+// Basic authentication, the token may be the password, the user, or both if the token
+// contains a colon.
+func presentedTokens(r *http.Request) (tokens []string, basic bool) {
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		tokens = []string{strings.TrimSpace(token)}
+	} else if user, password, ok := r.BasicAuth(); ok {
+		tokens = []string{password, user, user + ":" + password}
+		basic = true
+	}
+	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" }), basic
+}
+
+type readOnlyKey struct{}
+
+// ReadOnly reports whether a request was admitted with the read-only token.
+func ReadOnly(ctx context.Context) bool { return ctx.Value(readOnlyKey{}) != nil }
+
+func (g *Guard) markReadOnly(r *http.Request) *http.Request {
+	if token := g.policy.Load().ReadToken; token != "" && Presents(r, token) {
+		return r.WithContext(context.WithValue(r.Context(), readOnlyKey{}, true))
+	}
+	return r
+}
