@@ -244,7 +244,8 @@ func (l *link) round(t *loop.Task) error {
 			}
 			break
 		}
-		a, err := l.askAt(t, address, fresh, round.Pages())
+		questions := round.Questions()
+		a, err := l.askAt(t, address, fresh, questions)
 		total.news = total.news || a.news
 		total.busy += a.busy
 		if err != nil {
@@ -253,7 +254,7 @@ func (l *link) round(t *loop.Task) error {
 			continue
 		}
 		l.heard(&a.Ack, false)
-		round.Answered(a.Receiver, a.pages)
+		round.Answered(a.Receiver, questions, time.Now())
 		l.settled()
 	}
 
@@ -278,6 +279,9 @@ func (l *link) round(t *loop.Task) error {
 	if l.needsRound() {
 		l.schedule.Finished(now, end, total.news, total.busy)
 	}
+	if l.lane.Suspects() {
+		l.askNow()
+	}
 	l.settled()
 	return nil
 }
@@ -294,17 +298,17 @@ func (l *link) giveUp(receiver, why string) {
 // replies is what came of one request for receipts.
 type replies struct {
 	envelope.Ack
-	pages map[queue.Holding]uint64
-	news  bool
-	busy  time.Duration // on this side
+	news bool
+	busy time.Duration // on this side
 }
 
-func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.Holding]uint64) (replies, error) {
+func (l *link) askAt(t *loop.Task, address string, fresh bool, questions *ordered.Questions) (replies, error) {
 	cursor := l.Queue.Position().Position
 	b := &envelope.Batch{From: cursor, To: envelope.Mark{Lane: l.lane.ID(), Position: cursor}, Current: l.lane.Current}
 	l.describeSender(b, 0)
 	return driver.SubmitApart(l.Tasks.Context(), l.Destination, func(ctx context.Context) (a replies, err error) {
 		began := time.Now()
+		pages := questions.Pages
 		ends := map[queue.Holding]uint64{}
 		for h, from := range pages {
 			q, more := l.Queue.Query(h, from)
@@ -317,7 +321,6 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 				ends[h] = q.End
 			}
 		}
-		a.pages = pages
 		a.busy = time.Since(began)
 		a.Ack, err = l.to.Ask(ctx, address, fresh, b)
 		if err != nil {
@@ -325,11 +328,12 @@ func (l *link) askAt(t *loop.Task, address string, fresh bool, pages map[queue.H
 		}
 		for i := range a.Receipts {
 			receipt := &a.Receipts[i]
+			h := queue.Holding{Receiver: a.Receiver, Lane: receipt.Lane}
+			questions.Screen(h, receipt)
 			news, err := l.Queue.Settle(ctx, a.Receiver, receipt)
 			if err != nil {
 				return a, err
 			}
-			h := queue.Holding{Receiver: a.Receiver, Lane: receipt.Lane}
 			a.news = a.news || news
 			pages[h] = receipt.End()
 			if receipt.End() == ends[h] {
@@ -369,6 +373,7 @@ func (l *link) describe() *operate.Link {
 		Failure:   l.failure,
 		ResendAt:  l.resendAt,
 	}
+	d.Cloned = l.lane.Cloned(time.Now())
 	d.Ungrouped, d.Balanced = l.lane.Spread(l.to.Addresses())
 	if r := l.Spec.Receive; r != nil {
 		d.Receive = &api.Receive{Topics: r.Arrival.Topics}

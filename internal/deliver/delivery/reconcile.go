@@ -51,11 +51,9 @@ func (s *sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 func (s *sender) rewind(t *loop.Task, ack envelope.Ack) error {
 	s.reread()
 	if s.link != nil {
-		lost := queue.Holding{Receiver: ack.Receiver, Lane: s.lane.ID()}
-		s.Queue.GiveUp(func(h queue.Holding) bool { return h == lost }, ack.Previous.Position)
-		if ack.Previous.Lane == 0 { // it has gone back to before this lane, and what it lacks of earlier ones must go first
-			s.Queue.GiveUp(func(h queue.Holding) bool { return h.Receiver == ack.Receiver }, 0)
-		}
+		s.lane.FoundBehind(ack.Receiver, time.Now())
+		s.lane.notedAt = time.Time{}
+		s.link.askNow()
 		return s.resend(t)
 	}
 	unpin, err := driver.Submit(

@@ -92,6 +92,11 @@ func (d *Destination) linkWarnings() (warnings []string) {
 			),
 		)
 	}
+	if l.Cloned {
+		const text = "Destination %q reaches clones: several relays that run on copies of one data directory. " +
+			"Messages may arrive out of order or twice. Drain all but one of them, and give each an empty directory."
+		warnings = append(warnings, fmt.Sprintf(text, d.Name))
+	}
 	if l.Balanced && !l.Streams {
 		warnings = append(
 			warnings,

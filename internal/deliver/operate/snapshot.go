@@ -90,6 +90,7 @@ type Link struct {
 	ResendAt  time.Time // when its messages go again, if it stays silent while another answers
 
 	Ungrouped, Balanced bool // see ordered.Receivers.Spread
+	Cloned              bool // see ordered.Receivers.Cloned
 }
 
 // Dispatcher is the state of a destination's calls.

@@ -54,9 +54,9 @@ func (r *askerRig) heard(l scripttest.Line) {
 }
 
 // round [resend_after=DURATION] has a line of input for each address: ADDRESS [answers=(RECEIVERS)] [age=DURATION].
-// Those receivers answer there in turn.
+// Those receivers answer there in turn. With lacks=(yes,no) they say in turn whether they lack their messages.
 func (r *askerRig) round(l scripttest.Line) {
-	var addresses, asked []string
+	var addresses, asked, found []string
 	for _, at := range l.Input {
 		addresses = append(addresses, at.Name)
 	}
@@ -64,7 +64,7 @@ func (r *askerRig) round(l scripttest.Line) {
 	turns := map[string]int{}
 	for address, _, more := round.Next(); more; address, _, more = round.Next() {
 		at := l.Input[slices.Index(addresses, address)]
-		pages := round.Pages()
+		questions := round.Questions()
 		if !at.Has("answers") {
 			asked = append(asked, "nobody at "+address)
 			round.Failed()
@@ -72,16 +72,21 @@ func (r *askerRig) round(l scripttest.Line) {
 		}
 		receiver := at.List("answers")[turns[address]%len(at.List("answers"))]
 		asked = append(asked, receiver+" at "+address)
+		lacks := at.Has("lacks") && at.List("lacks")[turns[address]%len(at.List("lacks"))] == "yes"
 		turns[address]++
-		for h := range pages {
-			if h.Receiver == receiver {
-				pages[h] = ordered.Done
-			}
+		if answer(questions, receiver, lacks) && lacks {
+			found = append(found, receiver+" is believed to lack them")
 		}
 		r.hear(receiver, address, at)
-		round.Answered(receiver, pages)
+		round.Answered(receiver, questions, time.Now())
 	}
 	r.Say("asked %s", cmp.Or(strings.Join(asked, ", "), "nobody"))
+	if r.receivers.Cloned(time.Now()) {
+		found = append(found, "clones answer")
+	}
+	for _, text := range found {
+		r.Say("%s", text)
+	}
 	for _, receiver := range round.Replaced(time.Now()) {
 		r.Say("%s is replaced", receiver)
 	}
@@ -91,6 +96,33 @@ func (r *askerRig) round(l scripttest.Line) {
 	}
 	if end.Within > 0 {
 		r.Say("a resend is due in %s", end.Within)
+	}
+}
+
+// answer gives a receiver's receipts for some questions, and reports whether any was applied.
+func answer(questions *ordered.Questions, receiver string, lacks bool) (applied bool) {
+	for h := range questions.Pages {
+		if h.Receiver != receiver {
+			continue
+		}
+		receipt := envelope.Receipt{Lane: h.Lane, Spans: []envelope.Span{{End: 10, State: envelope.Pending}}}
+		if lacks {
+			receipt.Spans[0].State = envelope.NotHeld
+		}
+		questions.Screen(h, &receipt)
+		if len(receipt.Spans) > 0 {
+			questions.Pages[h] = ordered.Done
+			applied = true
+		}
+	}
+	return applied
+}
+
+// behind RECEIVER has a receiver refuse a batch because it lacks earlier ones.
+func (r *askerRig) behind(l scripttest.Line) {
+	r.receivers.FoundBehind(l.Word(), time.Now())
+	if r.receivers.Suspects() {
+		r.Say("batches wait for a round")
 	}
 }
 

@@ -10,19 +10,56 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
+const (
+	// maxEarlier bounds the other addresses that are remembered for one receiver.
+	maxEarlier = 8
+	// clonesStand is how long clones are taken to exist after they were last seen.
+	clonesStand = time.Hour
+)
+
 // A Receiver is what a sender knows of one data directory that has answered it.
 type Receiver struct {
 	Address string        // where it last answered
-	Heard   time.Time     // when
-	Silent  time.Duration // for how long it has not answered since, while another did
+	Earlier []string      // other addresses where it has answered, newest first
+	Heard   time.Time     // when it last answered
+	Silent  time.Duration // for how long it has not answered since, while another receiver did
 	Group   uint64        // as in envelope.Ack
 
-	Displaced bool // another has answered at its address since
-	Suspect   bool // that one is younger than this one's silence, and may have replaced it
-	Balanced  bool // it and another have taken turns at its address
+	Displaced bool // another receiver has answered at its address since
+	Returned  bool // it has answered at its address again after it was displaced
+	Suspect   bool // a directory that was made after its last answer has answered at one of its addresses
+	Balanced  bool // it and another receiver run behind its address at the same time
 	Promised  bool // it expects heartbeats
+	Behind    bool // it has refused a batch because it lacks earlier ones, and no round has asked it since
 
 	countedTo time.Time // the end of Silent; zero if it is not being counted
+	clonedAt  time.Time // when two directories with its id were last seen
+}
+
+// cloned reports whether several copies of the receiver's directory are running.
+func (r *Receiver) cloned(now time.Time) bool { return now.Sub(r.clonedAt).Abs() < clonesStand }
+
+// moveTo records the address of the receiver's latest answer.
+func (r *Receiver) moveTo(address string) {
+	if address == r.Address {
+		return
+	}
+	r.forgetEarlier(address)
+	if r.Address != "" {
+		r.Earlier = slices.Insert(r.Earlier[:min(len(r.Earlier), maxEarlier-1)], 0, r.Address)
+	}
+	r.Address = address
+	r.Displaced = false
+	r.Returned = false
+	r.Balanced = false
+}
+
+func (r *Receiver) forgetEarlier(address string) {
+	r.Earlier = slices.DeleteFunc(r.Earlier, func(a string) bool { return a == address })
+}
+
+func (r *Receiver) hasAnsweredAt(address string) bool {
+	return r.Address == address || slices.Contains(r.Earlier, address)
 }
 
 // Receivers are all that one destination's sender knows. Its zero value knows none.
@@ -41,18 +78,61 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver
 		r = &Receiver{}
 		rs.Known[ack.Receiver] = r
 	}
-	returns := known && r.Displaced && r.Address == ack.Address
-	balanced := returns || rs.balanced(ack.Address)
+	r.moveTo(ack.Address)
+	returns := r.Displaced
+	r.Heard = now
+	r.Group = ack.Group
+	r.Silent = 0
+	r.countedTo = time.Time{}
+	r.Displaced = false
+	r.Suspect = false
+	r.Returned = r.Returned || returns
+
+	// One return proves little: a relay may have started once without its volume. Two receivers that each return
+	// are both running.
+	balanced := r.Balanced
 	for id, other := range rs.Known {
-		if other == r || other.Address != ack.Address {
+		if other == r || !other.hasAnsweredAt(ack.Address) {
 			continue
 		}
-		other.Suspect = !balanced && (other.Suspect || (!known && holds(id) && ack.Age < now.Sub(other.Heard)))
-		other.Displaced = true
-		other.Balanced = balanced
+		younger := ack.Age < now.Sub(other.Heard)
+		other.Suspect = other.Suspect || (younger && holds(id))
+		if other.Address == ack.Address {
+			other.Displaced = true
+			balanced = balanced || other.Balanced || (returns && other.Returned)
+		} else if !other.Suspect {
+			other.forgetEarlier(ack.Address)
+		}
 	}
-	*r = Receiver{Address: ack.Address, Heard: now, Group: ack.Group, Balanced: balanced, Promised: r.Promised}
+	if balanced {
+		rs.balance(ack.Address)
+	}
 	return r
+}
+
+// balance records that several receivers run behind an address. A new one there is a sibling, and replaces none.
+func (rs *Receivers) balance(address string) {
+	for _, r := range rs.Known {
+		if r.hasAnsweredAt(address) {
+			r.Suspect = false
+		}
+		if r.Address == address {
+			r.Balanced = true
+		}
+	}
+}
+
+// FoundBehind records that a receiver has refused a batch because it lacks what it acknowledged. The sender must take
+// a new lane. A round then finds out what is really missing, since a clone of the receiver may have answered.
+func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
+	if r := rs.Known[receiver]; r != nil && !r.cloned(now) {
+		r.Behind = true
+	}
+}
+
+// Cloned reports whether copies of one data directory have lately answered side by side.
+func (rs *Receivers) Cloned(now time.Time) bool {
+	return rs.any(func(r *Receiver) bool { return r.cloned(now) })
 }
 
 func (rs *Receivers) makeRoom(holds func(string) bool) {
@@ -79,13 +159,11 @@ func (rs *Receivers) any(pick func(*Receiver) bool) bool {
 	return false
 }
 
-func (rs *Receivers) balanced(address string) bool {
-	return rs.any(func(r *Receiver) bool { return r.Balanced && r.Address == address })
-}
-
-// Suspects reports whether a receiver may have been replaced. No batch may go until a round has
+// Suspects reports whether a receiver may have been replaced or restored. No batch may go until a round has
 // found out, since the resend would have to go first.
-func (rs *Receivers) Suspects() bool { return rs.any(func(r *Receiver) bool { return r.Suspect }) }
+func (rs *Receivers) Suspects() bool {
+	return rs.any(func(r *Receiver) bool { return r.Suspect || r.Behind })
+}
 
 // Introduce has a batch refused by any receiver that is not known.
 func (rs *Receivers) Introduce(b *envelope.Batch) {
@@ -121,37 +199,57 @@ func (rs *Receivers) Spread(addresses []string) (ungrouped, balanced bool) {
 // ReceiversNote returns the key of a destination's receivers in the journal's notes.
 func ReceiversNote(destination string) string { return "receivers/" + destination }
 
-// Encode writes the current one, and to the end for each: its id and address, when it was heard and
-// its silence in milliseconds, its group, and its flags. One that is gone has the time of that for
-// when it was heard, and only goneFlag.
+// The flags of an entry in the note.
+const (
+	displacedFlag = 1 << iota
+	suspectFlag
+	balancedFlag
+	promisedFlag
+	goneFlag
+	returnedFlag
+	behindFlag
+)
+
+func (r *Receiver) flags() map[uint64]*bool {
+	return map[uint64]*bool{
+		displacedFlag: &r.Displaced,
+		suspectFlag:   &r.Suspect,
+		balancedFlag:  &r.Balanced,
+		promisedFlag:  &r.Promised,
+		returnedFlag:  &r.Returned,
+		behindFlag:    &r.Behind,
+	}
+}
+
+// Encode writes the current receiver's id, and then entries up to the end. An entry has an id, an address, the time
+// of the last answer and the silence in milliseconds, a group, and flags.
+//
+// A receiver has an entry for each of its addresses, oldest first, and the last entry has its state. A receiver that
+// is gone has one entry, with the time when it was found to be replaced, and only goneFlag.
 func (rs *Receivers) Encode() []byte {
 	b := wire.Bytes(nil, rs.Current)
 	for _, id := range slices.Sorted(maps.Keys(rs.Known)) {
 		r := rs.Known[id]
-		flags := uint64(0)
-		for i, set := range r.flags() {
+		for _, address := range slices.Backward(r.Earlier) {
+			b = appendEntry(b, id, &Receiver{Address: address}, 0)
+		}
+		var flags uint64
+		for flag, set := range r.flags() {
 			if *set {
-				flags |= 1 << i
+				flags |= flag
 			}
 		}
-		b = wire.Uints(
-			wire.Bytes(wire.Bytes(b, id), r.Address),
-			uint64(max(r.Heard.UnixMilli(), 0)),
-			uint64(r.Silent.Milliseconds()),
-			r.Group,
-			flags,
-		)
+		b = appendEntry(b, id, r, flags)
 	}
 	for _, id := range slices.Sorted(maps.Keys(rs.gone)) {
-		b = wire.Uints(wire.Bytes(wire.Bytes(b, id), ""), uint64(max(rs.gone[id].UnixMilli(), 0)), 0, 0, goneFlag)
+		b = appendEntry(b, id, &Receiver{Heard: rs.gone[id]}, goneFlag)
 	}
 	return b
 }
 
-const goneFlag = 1 << 4
-
-func (r *Receiver) flags() []*bool {
-	return []*bool{&r.Displaced, &r.Suspect, &r.Balanced, &r.Promised}
+func appendEntry(b []byte, id string, r *Receiver, flags uint64) []byte {
+	b = wire.Bytes(wire.Bytes(b, id), r.Address)
+	return wire.Uints(b, uint64(max(r.Heard.UnixMilli(), 0)), uint64(r.Silent.Milliseconds()), r.Group, flags)
 }
 
 // DecodeReceivers is the reverse of Encode.
@@ -171,8 +269,11 @@ func DecodeReceivers(note []byte) Receivers {
 			rs.gone[id] = r.Heard
 			continue
 		}
-		for i, set := range r.flags() {
-			*set = flags&(1<<i) != 0
+		for flag, set := range r.flags() {
+			*set = flags&flag != 0
+		}
+		if before := rs.Known[id]; before != nil {
+			r.Earlier = append([]string{before.Address}, before.Earlier...)
 		}
 		rs.Known[id] = r
 	}

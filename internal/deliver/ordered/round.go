@@ -21,12 +21,15 @@ type Round struct {
 	answered  map[string]bool
 	unmet     []string // addresses
 	replaced  []string
+	behind    []string // the receivers that were Behind when the round began
+	all       []string // addresses
 
 	addresses []string // to visit; the first is being visited
 	tries     int      // there, since the last that brought a page
 	last      string   // who answered the last
 	crowded   bool     // one that was not wanted has answered there
 	failed    bool
+	denials   denials // there
 }
 
 // NewRound returns a round over some addresses, of which those that have never answered are met if meet is set.
@@ -35,6 +38,7 @@ func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet
 		receivers: rs,
 		open:      map[queue.Holding]uint64{},
 		answered:  map[string]bool{},
+		all:       addresses,
 		addresses: slices.Clone(addresses),
 	}
 	if rs.Known == nil {
@@ -46,13 +50,24 @@ func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet
 			rs.Known[h.Receiver] = &Receiver{}
 		}
 	}
+	for id, k := range rs.Known {
+		if k.Behind {
+			r.behind = append(r.behind, id)
+		}
+		if k.Suspect && !r.visits(k.Address) {
+			if i := slices.IndexFunc(k.Earlier, r.visits); i >= 0 {
+				k.moveTo(k.Earlier[i])
+			}
+		}
+	}
 	if meet {
 		r.unmet = rs.Unmet(addresses)
 	}
 	urgency := func(address string) int {
-		if rs.any(func(k *Receiver) bool { return k.Suspect && k.Address == address }) {
+		if rs.suspectAt(address) {
 			return 0
-		} else if current := rs.Known[rs.Current]; current != nil && current.Address == address {
+		}
+		if current := rs.Known[rs.Current]; current != nil && current.Address == address {
 			return 1
 		}
 		return 2
@@ -61,10 +76,16 @@ func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet
 	return r
 }
 
+func (r *Round) visits(address string) bool { return slices.Contains(r.all, address) }
+
+func (rs *Receivers) suspectAt(address string) bool {
+	return rs.any(func(r *Receiver) bool { return r.Suspect && r.Address == address })
+}
+
 // Unmet returns those of some addresses where nobody has answered, once somebody has at any.
 func (rs *Receivers) Unmet(addresses []string) []string {
 	return slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
-		return rs.Current == "" || rs.any(func(r *Receiver) bool { return r.Address == address })
+		return rs.Current == "" || rs.any(func(r *Receiver) bool { return r.hasAnsweredAt(address) })
 	})
 }
 
@@ -104,6 +125,8 @@ func (r *Round) Next() (address string, fresh, ok bool) {
 		first := r.tries == 0 && r.last == ""
 		switch {
 		case r.failed:
+		case r.denials.checking():
+			return address, true, true
 		case wanted > 0 && r.tries < triesEach*known && (r.crowded || r.tries == 0):
 			return address, !r.wanted(cmp.Or(r.last, r.receivers.Current)), true
 		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)): // a holder may have moved here
@@ -118,12 +141,16 @@ func (r *Round) leave() {
 	rs := r.receivers
 	for id, k := range rs.Known {
 		if k.Address == r.addresses[0] && k.Suspect {
-			k.Suspect = false
+			delete(rs.Known, id)
 			r.replaced = append(r.replaced, id)
 			maps.DeleteFunc(r.open, func(h queue.Holding, _ uint64) bool { return h.Receiver == id })
 		}
 	}
 	r.addresses = r.addresses[1:]
+	if i := slices.IndexFunc(r.all, rs.suspectAt); i >= 0 && len(r.addresses) == 0 { // this round has made it one
+		r.addresses = []string{r.all[i]}
+	}
+	r.denials = denials{}
 	r.tries = 0
 	r.last = ""
 	r.crowded = false
@@ -135,7 +162,6 @@ func (r *Round) leave() {
 func (r *Round) Replaced(now time.Time) (replaced []string) {
 	rs := r.receivers
 	for _, id := range r.replaced {
-		delete(rs.Known, id)
 		if rs.gone == nil {
 			rs.gone = map[string]time.Time{}
 		}
@@ -146,27 +172,30 @@ func (r *Round) Replaced(now time.Time) (replaced []string) {
 	return replaced
 }
 
-// Pages returns the holdings to ask about at the present address, each with the position of its next page.
-func (r *Round) Pages() map[queue.Holding]uint64 {
-	pages := map[queue.Holding]uint64{}
+// Questions returns what to ask at the present address.
+func (r *Round) Questions() *Questions {
+	q := &Questions{Pages: map[queue.Holding]uint64{}, believes: r.denials.believed}
+	for h := range r.denials.holdings {
+		q.Pages[h] = r.open[h]
+	}
 	for _, here := range []bool{true, false} {
 		for h, from := range r.open {
-			if k := r.receivers.Known[h.Receiver]; len(pages) < transport.MaxQueries &&
-				(k != nil && k.Address == r.addresses[0]) == here {
-				pages[h] = from
+			k := r.receivers.Known[h.Receiver]
+			isHere := k != nil && k.Address == r.addresses[0]
+			if isHere == here && len(q.Pages) < transport.MaxQueries {
+				q.Pages[h] = from
 			}
 		}
 	}
-	return pages
+	return q
 }
 
-// Done is the position of the page after a holding's last.
-const Done = ^uint64(0)
-
-// Answered takes in who has answered, once Receivers has heard it, and where the pages now stand.
-func (r *Round) Answered(receiver string, pages map[queue.Holding]uint64) {
+// Answered takes in who has answered some questions, once Receivers has heard the answer.
+func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
+	rs := r.receivers
+	k := rs.Known[receiver]
 	r.tries++
-	for h, from := range pages {
+	for h, from := range q.Pages {
 		if from != r.open[h] && h.Receiver == receiver {
 			r.tries = 0
 		}
@@ -175,9 +204,22 @@ func (r *Round) Answered(receiver string, pages map[queue.Holding]uint64) {
 			delete(r.open, h)
 		}
 	}
-	k := r.receivers.Known[receiver]
-	if receiver != r.receivers.Current {
+	if r.denials.contradicted(q) {
+		k.clonedAt = now
+	}
+	if r.denials.add(q, k.cloned(now)) {
+		r.tries = 0
+	}
+	// Two receivers that answer one after the other are both running, unless the second was made in between.
+	if before := rs.Known[r.last]; before != nil && before != k && !before.Suspect {
+		rs.balance(r.addresses[0])
+	}
+	if receiver != rs.Current {
 		k.Promised = false
+	}
+	if !r.holds(receiver) && slices.Contains(r.behind, receiver) {
+		k.Behind = false
+		r.behind = slices.DeleteFunc(r.behind, func(id string) bool { return id == receiver })
 	}
 	r.crowded = r.crowded || !r.holds(receiver)
 	r.answered[receiver] = true
@@ -185,7 +227,14 @@ func (r *Round) Answered(receiver string, pages map[queue.Holding]uint64) {
 }
 
 // Failed says that nobody has answered at the present address.
-func (r *Round) Failed() { r.failed = true }
+func (r *Round) Failed() {
+	if r.denials.checking() { // a path may pass only the connection that is open
+		r.denials = denials{believed: true}
+		r.tries = 0
+		return
+	}
+	r.failed = true
+}
 
 // An End is what a round has found.
 type End struct {
@@ -197,7 +246,12 @@ type End struct {
 // End ends a round. A receiver's silence counts only between rounds in which another has answered.
 func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 	for id, k := range r.receivers.Known {
-		k.Suspect = false // its address is no longer in the list
+		if !slices.ContainsFunc(r.all, k.hasAnsweredAt) {
+			k.Suspect = false
+		}
+		if slices.Contains(r.behind, id) {
+			k.Behind = false
+		}
 		if !r.holds(id) || r.answered[id] {
 			if k.Promised && (k.Displaced || now.Sub(k.Heard) > promiseStands) {
 				k.Promised = false

@@ -22,6 +22,7 @@ func TestScripts(t *testing.T) {
 			"lane":    sender.showLane,
 
 			"heard":     asker.heard,
+			"behind":    asker.behind,
 			"holds":     asker.setHoldings,
 			"round":     asker.round,
 			"receivers": asker.show,

@@ -45,8 +45,9 @@ const MaxDigestRuns = 1 << 16
 
 // Answer returns a receipt for as much of a query's range as some number of spans can hold.
 //
-// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid. If
-// the sender lacks only the changes since the last receipt, the receipt has only those. Otherwise it has every state.
+// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid.
+// If the sender lacks only the changes since the last receipt, the receipt has only those. Otherwise the receipt has
+// every state.
 func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	t.mu.Lock()
 	defer t.mu.Unlock()
