@@ -58,11 +58,8 @@ func (p *Peer) dial(
 		}
 		return resp, err
 	})
-	ws, resp, err := websocket.Dial(
-		ctx,
-		req.URL.String(),
-		&websocket.DialOptions{HTTPClient: &client, HTTPHeader: req.Header, Subprotocols: []string{streamProtocol}},
-	) //nolint:bodyclose // the library does
+	opts := &websocket.DialOptions{HTTPClient: &client, HTTPHeader: req.Header, Subprotocols: []string{streamProtocol}}
+	ws, resp, err := websocket.Dial(ctx, req.URL.String(), opts) //nolint:bodyclose // the library does
 	switch {
 	case err == nil:
 		return newSocket(ws, stepped), nil

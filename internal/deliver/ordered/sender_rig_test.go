@@ -120,7 +120,7 @@ func (r *senderRig) send(l scripttest.Line) {
 	r.flight = append(r.flight, x)
 }
 
-// answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, as one with that mark would.
+// answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, given that mark.
 func (r *senderRig) answer(l scripttest.Line) {
 	x := r.flight[0]
 	x.Ack = envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))}
