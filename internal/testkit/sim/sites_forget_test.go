@@ -99,7 +99,8 @@ func (s *topology) noteForgotten(shop *tier) {
 func (s *topology) checkPrivacy(office *tier) {
 	for _, shop := range office.shops {
 		h := shop.hosts[0]
-		lines, _ := h.peek().ReadFile(alarmsFile) // there is no file until a message comes
+		lines, err := h.peek().ReadFile(alarmsFile)
+		mustRead(err)
 		for line := range bytes.Lines(lines) {
 			id := gjson.GetBytes(line, "id").Str
 			kind := "LEAKED"

@@ -1,10 +1,13 @@
 package sim
 
 import (
+	"bytes"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // What may happen to one message.
@@ -38,11 +41,34 @@ func (s *topology) holdings() holdings { return holdings{s, map[app]map[string]b
 func (h holdings) has(a app, m *message) bool {
 	if h.by[a] == nil {
 		h.by[a] = map[string]bool{}
-		for _, got := range slices.Concat(h.received(a)...) {
-			h.by[a][got.ID] = true
+		for _, id := range h.idsAt(a) {
+			h.by[a][id] = true
 		}
 	}
 	return h.by[a][m.ID]
+}
+
+// idsAt returns the ids that an application holds. It runs after each step, so it parses each line of a file only once.
+func (s *topology) idsAt(a app) (ids []string) {
+	if a.sink != toFile {
+		for _, got := range s.received(a)[0] {
+			ids = append(ids, got.ID)
+		}
+		return ids
+	}
+	for _, h := range a.hosts {
+		text, err := h.peek().ReadFile(sinkFile)
+		mustRead(err)
+		for line := range bytes.Lines(text) {
+			id, parsed := s.idOfLine[string(line)]
+			if !parsed && gjson.ValidBytes(line) { // a crash may leave half a line
+				id = gjson.GetBytes(line, "id").Str
+				s.idOfLine[string(line)] = id
+			}
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // ended reports whether a message has arrived, or an operator or a newer message has ended it.

@@ -40,6 +40,7 @@ type topology struct {
 	flooded  bool
 	outspent bool
 	lastSeen map[*host]*node.Node // by noteRisks
+	idOfLine map[string]string    // of the lines that idsAt has parsed
 }
 
 // A tier is relays that stand in for each other.
@@ -87,6 +88,7 @@ func newTopology(t *testing.T, seed uint64) *topology {
 		simulation:  &simulation{rand: r},
 		test:        t,
 		lastSeen:    map[*host]*node.Node{},
+		idOfLine:    map[string]string{},
 		latest:      r.IntN(5) == 0,
 		resendAfter: pick(r, 5*time.Second, 30*time.Second, 90*time.Second),
 	}
