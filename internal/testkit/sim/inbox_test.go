@@ -56,7 +56,7 @@ func (s *scenario) useInbox() {
 	if !s.has[withInbox] {
 		return
 	}
-	s.killed = s.has[withRestarts] // a restart ends the leases, so it may repeat messages as a kill does
+	s.killed = s.has[withRestarts] // a lease may run out during a restart, which repeats messages as a kill does
 	s.editDestinations(func(d *config.Destination) {
 		d.Sink = "inbox"
 		d.Kind = config.KindInbox
