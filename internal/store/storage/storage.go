@@ -124,6 +124,7 @@ func (d *Dir) open() (err error) {
 	}
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
+		d.ClaimsInDoubt() // before any new record, which the damage so far cannot have taken
 		d.freed = []Freed{{To: d.Messages.First()}} // in case the last run did not get to its notes
 		d.Parked, err = parked.Open(
 			parked.Options{

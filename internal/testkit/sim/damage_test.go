@@ -138,3 +138,25 @@ func TestOldDamageRepeatsNoLaterMessage(t *testing.T) {
 		w.finish(time.Second)
 	})
 }
+
+func TestAProducersRepeatOfAMessageFromAfterDamageIsDropped(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.retain = time.Hour
+	plan.ttl = forever
+	w := newWorld(t, 1, plan)
+	w.tidyEvery.Store(int64(10 * time.Second)) // so that the message comes before the first upkeep
+	w.run(t, func(*testing.T) {
+		batch := w.batch(w.primaries[0], 3, 100)
+		for _, m := range batch[:2] {
+			w.send(m)
+			w.drain(time.Second)
+		}
+		w.secondaries[0].damage(damagedAt(batch[0].Data), 0)
+		w.send(batch[2])
+		time.Sleep(time.Minute)
+		w.send(batch[2])
+		w.drain(30 * time.Second)
+		w.check()
+	})
+}
