@@ -2,6 +2,8 @@ package sim
 
 import (
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -158,5 +161,40 @@ func TestAProducersRepeatOfAMessageFromAfterDamageIsDropped(t *testing.T) {
 		w.send(batch[2])
 		w.drain(30 * time.Second)
 		w.check()
+	})
+}
+
+// Damage may take the note that a record was parked, and leave the parked message.
+func TestDamageToTheNoteOfAParkedRecordLeavesNoDeadLetterBehind(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.topics[toFile] = []string{unroutedTopic}
+	plan.retain = time.Hour
+	w := newWorld(t, 1, plan)
+	s := w.secondaries[0]
+	s.edit(routeUnrouted(false))
+	w.run(t, func(t *testing.T) {
+		flip := ending{"is killed, and a bit flips in parked", false, func(old *memfs.FS) *memfs.FS {
+			disk := old.Kill().Clone()
+			flipIn(disk, "parked", []byte(notekey.Skipped))
+			return disk
+		}}
+		var hasParked atomic.Bool
+		s.setTrap(func(c memfs.Call) error { // it ends the node before the cursor is saved
+			if c.Op == memfs.OpSync && strings.HasPrefix(c.Path, dataDir+"/parked/") {
+				hasParked.Store(true)
+			}
+			if c.Op != memfs.OpWrite || !strings.HasPrefix(c.Path, dataDir+"/messages/") || !hasParked.Load() {
+				return nil
+			}
+			s.disarm()
+			s.damage(flip, 0)
+			return memfs.ErrPowerCut
+		})
+		w.send(w.compose(w.primaries[0], unroutedTopic, 100, ""))
+		time.Sleep(5 * time.Second)
+		require.Positive(t, s.mustStatus().Storage.Damaged)
+		require.NoError(t, s.reload(routeUnrouted(true)))
+		w.finish(time.Second)
 	})
 }

@@ -29,9 +29,11 @@ func damagedAt(text []byte) ending {
 }
 
 // flipAt damages the journal of messages where it has a text.
-func flipAt(disk *memfs.FS, text []byte) {
-	for _, file := range segmentsIn(disk, "messages") {
-		name := dataDir + "/messages/" + file.Name()
+func flipAt(disk *memfs.FS, text []byte) { flipIn(disk, "messages", text) }
+
+func flipIn(disk *memfs.FS, folder string, text []byte) {
+	for _, file := range segmentsIn(disk, folder) {
+		name := dataDir + "/" + folder + "/" + file.Name()
 		data, _ := disk.ReadFile(name)
 		if at := bytes.Index(data, text); at >= 0 {
 			f, _ := disk.OpenFile(name, os.O_WRONLY)
