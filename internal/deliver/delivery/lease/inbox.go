@@ -92,8 +92,10 @@ func (in *inboxDriver) Step(t *loop.Task) error {
 		return in.restore(t)
 	}
 	in.deleteNotes()
+	// Answers that come during takeAnswers' commit wait for the next step. Their leases must not run out meanwhile.
+	answeredUntil := time.Now()
 	late, err := in.takeAnswers(t)
-	in.runOut()
+	in.runOut(answeredUntil)
 	err = errors.Join(err, in.feed.work(t, in.serveFetches))
 	err = errors.Join(err, in.takeLateAcks(t, late))
 	if err != nil || len(in.answers) > 0 {
@@ -213,12 +215,12 @@ func (in *inboxDriver) leaseBatch(most int, now time.Time) []*dispatch.Message {
 
 func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, m.Home) }
 
-// runOut ends some of the leases whose time is over.
-func (in *inboxDriver) runOut() {
+// runOut ends some of the leases that were overdue at a given time.
+func (in *inboxDriver) runOut(by time.Time) {
 	now := time.Now()
 	failure := sink.Reply{Outcome: sink.Failed, Err: errRanOut}
 	for range runOutCount {
-		m := in.core.Overdue(now)
+		m := in.core.Overdue(by)
 		if m == nil {
 			return
 		}

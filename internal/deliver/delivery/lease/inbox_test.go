@@ -2,6 +2,7 @@ package lease_test
 
 import (
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/sink/inbox"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 func TestAFetchWaitsForAMessage(t *testing.T) {
@@ -190,5 +192,29 @@ func TestMessagesComeSinglyAfterTheirLeasesRanOut(t *testing.T) {
 		r.After(2 * time.Minute)
 		r.fetch("e/1", "f/1")
 		r.fetch("a/2")
+	})
+}
+
+func TestAnAckInTimeCountsThoughASlowCommitKeepsItWaiting(t *testing.T) {
+	withInbox(t, nil, func(r *rig) {
+		r.Accept(job("a", ""), job("b", ""))
+		leased := r.take(2, 2*time.Second)
+		r.FS.SetHook(func(c memfs.Call) error {
+			if c.Op == memfs.OpSync {
+				time.Sleep(3 * time.Second)
+			}
+			return nil
+		})
+		var workers sync.WaitGroup
+		workers.Go(func() { r.answer(1, nack(time.Hour), leased[0]) })
+		time.Sleep(time.Second)
+		workers.Go(func() { r.answer(1, ack, leased[1]) })
+
+		request := inbox.Fetch{Max: 1, Wait: 30 * time.Second, Lease: time.Minute}
+		again, err := r.Engine.Fetch(r.T.Context(), jobs, request)
+		workers.Wait()
+		r.FS.SetHook(nil)
+		require.NoError(t, err)
+		assert.Zero(t, len(again), "messages that another worker got")
 	})
 }
