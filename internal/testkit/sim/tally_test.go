@@ -23,7 +23,7 @@ var floors = map[string]tally{
 	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
 	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
 	"TestSimulationOfTopologies": {pairs: 1, arrived: 1, once: 1, ordered: 1},
-	"TestSimulationOfSites":      {pairs: 1, arrived: 1, once: 1, ordered: 1},
+	"TestSimulationOfSites":      {pairs: 100, arrived: 80, once: 65, ordered: 30},
 }
 
 // manySeeds is how many seeds it takes for their average to be steady.
