@@ -141,7 +141,10 @@ func TestRefusalIsAnErrorAndNoVerdict(t *testing.T) {
 	for want, c := range map[string]struct{ refuse, heal []any }{
 		"OOM":      {[]any{"config", "set", "maxmemory", 1}, []any{"config", "set", "maxmemory", 0}},
 		"READONLY": {[]any{"replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):]}, []any{"replicaof", "no", "one"}},
-		"NOPERM":   {[]any{"acl", "setuser", redistest.Dedupe, "resetkeys", "~*:alive"}, []any{"acl", "setuser", redistest.Dedupe, "allkeys"}},
+		"NOPERM": {
+			[]any{"acl", "setuser", redistest.Dedupe, "resetkeys", "~*:alive"},
+			[]any{"acl", "setuser", redistest.Dedupe, "allkeys"},
+		},
 	} {
 		server := redistest.Start(t)
 		s := newRedis(t, server.URL())

@@ -276,7 +276,9 @@ func TestClaimCoversNameAndContent(t *testing.T) {
 		"method":  {func(e *envelope.Envelope) { e.Method = "PUT" }, true, false},
 		"path":    {func(e *envelope.Envelope) { e.Path = "/p" }, true, false},
 		"time":    {func(e *envelope.Envelope) { e.Time = time.Now() }, true, true},
-		"trace":   {func(e *envelope.Envelope) { e.Headers = []envelope.Header{{Name: "traceparent", Value: "v"}} }, true, true},
+		"trace": {func(e *envelope.Envelope) {
+			e.Headers = []envelope.Header{{Name: "traceparent", Value: "v"}}
+		}, true, true},
 	} {
 		e := base
 		c.change(&e)

@@ -27,11 +27,20 @@ func TestAWatermarkPassesNoUndeliveredClaimThatItDoesNotList(t *testing.T) {
 		undelivered, waiting []routing.Lineage
 		want                 Watermarks
 	}{
-		"nothing is parked":                {want: Watermarks{5000, 5000, nil}},
-		"parked messages are listed once":  {undelivered: parkedAt(3, 3, 4999), want: Watermarks{5000, 5000, []uint64{3, 4999}}},
-		"later ones need no listing":       {undelivered: parkedAt(5000), want: Watermarks{5000, 5000, nil}},
-		"a claim is listed where it is":    {undelivered: []routing.Lineage{{Home: 1, Claim: 91}, {Home: 5}, {Home: 8, Claim: 8}}, want: Watermarks{5000, 5000, []uint64{7, 90}}},
-		"too many to list":                 {undelivered: parkedAt(many...), want: Watermarks{2048, 2048, many[:maxExceptions]}},
+		"nothing is parked": {want: Watermarks{5000, 5000, nil}},
+		"parked messages are listed once": {
+			undelivered: parkedAt(3, 3, 4999),
+			want:        Watermarks{5000, 5000, []uint64{3, 4999}},
+		},
+		"later ones need no listing": {undelivered: parkedAt(5000), want: Watermarks{5000, 5000, nil}},
+		"a claim is listed where it is": {
+			undelivered: []routing.Lineage{{Home: 1, Claim: 91}, {Home: 5}, {Home: 8, Claim: 8}},
+			want:        Watermarks{5000, 5000, []uint64{7, 90}},
+		},
+		"too many to list": {
+			undelivered: parkedAt(many...),
+			want:        Watermarks{2048, 2048, many[:maxExceptions]},
+		},
 		"a waiting copy holds only one":    {waiting: parkedAt(40), want: Watermarks{5000, 40, nil}},
 		"format 1 kept no claim's place":   {undelivered: []routing.Lineage{{}}},
 		"nor that of a copy that is there": {waiting: []routing.Lineage{{}}, want: Watermarks{Own: 5000}},
@@ -55,5 +64,6 @@ func TestAnEpochIsPublishedUntilAllOfItIsDelivered(t *testing.T) {
 		{Epoch: takeoverID(3), Position: 20, Except: []uint64{}},
 		{Epoch: 5, Position: 28, Except: []uint64{22}},
 		{Epoch: takeoverID(5), Position: 21, Except: []uint64{}},
-	}, Watermarks{28, 21, []uint64{22}}.progress(epochs, Watermarks{25, 21, []uint64{12}}), "the group has yet to hear that 12 is delivered")
+	}, Watermarks{28, 21, []uint64{22}}.progress(epochs, Watermarks{25, 21, []uint64{12}}),
+		"the group has yet to hear that 12 is delivered")
 }

@@ -89,7 +89,8 @@ func TestAnEntrySaysWhetherItsBlockMayCrossUnopened(t *testing.T) {
 }
 
 func TestThinningKeepsPositionsAndRunningTotals(t *testing.T) {
-	for keep, want := range map[string]string{"b": "file:b=1", "cd": "file:cd=2 link:c=1", "abcd": "file:abcd=4 link:ac=2"} {
+	wants := map[string]string{"b": "file:b=1", "cd": "file:cd=2 link:c=1", "abcd": "file:abcd=4 link:ac=2"}
+	for keep, want := range wants {
 		e := &table.Pack(nil, messages("alarm", "order.new", "alarm", "order.paid"))[0]
 		e.Route("file").Before = journal.Tally{Count: 100, Bytes: 1000}
 		kept := func(i int) bool { return strings.ContainsRune(keep, rune('a'+i)) }
@@ -120,10 +121,16 @@ func TestARequeueSharesEntriesButKeepsEachDestinationsOrder(t *testing.T) {
 		adds []add
 		want []string
 	}{
-		"two destinations in turn":     {[]add{{"x", 0}, {"y", 0}, {"x", 0}}, []string{"x:ac=2", "y:b=1"}},
-		"other flags between":          {[]add{{"x", 0}, {"x", Served}, {"x", 0}}, []string{"x:a=1", "x:b=1", "x:c=1"}},
-		"one for both between":         {[]add{{"x", 0}, {"x y", 0}, {"x", 0}}, []string{"x:a=1", "x:b=1 y:b=1", "x:c=1"}},
-		"finished ones are not queued": {[]add{{"x", Delivered}, {"x", 0}, {"x", Delivered}}, []string{"x:ac=0", "x:b=1"}},
+		"two destinations in turn": {[]add{{"x", 0}, {"y", 0}, {"x", 0}}, []string{"x:ac=2", "y:b=1"}},
+		"other flags between":      {[]add{{"x", 0}, {"x", Served}, {"x", 0}}, []string{"x:a=1", "x:b=1", "x:c=1"}},
+		"one for both between": {
+			[]add{{"x", 0}, {"x y", 0}, {"x", 0}},
+			[]string{"x:a=1", "x:b=1 y:b=1", "x:c=1"},
+		},
+		"finished ones are not queued": {
+			[]add{{"x", Delivered}, {"x", 0}, {"x", Delivered}},
+			[]string{"x:ac=0", "x:b=1"},
+		},
 	} {
 		var q Requeue
 		for i, m := range messages("t", "t", "t") {
@@ -153,11 +160,16 @@ func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
 	}{
 		"new": {
 			table.Pack(nil, messages("alarm"))[0],
-			Lineage{Home: 51, Epoch: 2, Routed: "file,link"}, Lineage{Home: 51, Epoch: 2, Claim: 51, Routed: "file,link"},
+			Lineage{Home: 51, Epoch: 2, Routed: "file,link"},
+			Lineage{Home: 51, Epoch: 2, Claim: 51, Routed: "file,link"},
 		},
-		"requeued":                   {requeued(claimed, Served), claimed, claimed},
-		"requeued and new to dedupe": {requeued(unclaimed, Unclaimed), unclaimed, Lineage{Home: 8, Epoch: 2, Claim: 51, Routed: "link"}},
-		"a replay's copy":            {requeued(Lineage{}, Copied), Lineage{Home: 51}, Lineage{Home: 51}},
+		"requeued": {requeued(claimed, Served), claimed, claimed},
+		"requeued and new to dedupe": {
+			requeued(unclaimed, Unclaimed),
+			unclaimed,
+			Lineage{Home: 8, Epoch: 2, Claim: 51, Routed: "link"},
+		},
+		"a replay's copy": {requeued(Lineage{}, Copied), Lineage{Home: 51}, Lineage{Home: 51}},
 	} {
 		c.entry.Place.Position = 50
 		c.entry.Epoch = 2
