@@ -102,9 +102,9 @@ func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	return d.journal.Append(journal.Commit{Notes: notes, Lazy: true})
 }
 
-// Redecide asks again about some of a sink's queued records that dedupe has withheld, and notes the
-// verdicts that are final. It returns how many of them are duplicates.
-func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record) (duplicates uint64, err error) {
+// Redecide asks again about some of a sink's contested records that are still queued, and notes the verdicts that
+// are final. positions holds where each copy lies now. Redecide returns how many of the copies are duplicates.
+func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record, positions []uint64) (uint64, error) {
 	verdicts, err := d.Recheck(ctx, sink, copies)
 	if err != nil {
 		return 0, err
@@ -112,7 +112,7 @@ func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record) (d
 	decided := map[dedupe.Verdict][]uint64{}
 	for i, verdict := range verdicts {
 		if verdict != dedupe.Contested {
-			decided[verdict] = append(decided[verdict], copies[i].Claim-1)
+			decided[verdict] = append(decided[verdict], positions[i])
 		}
 	}
 	d.noting.Lock()

@@ -35,18 +35,23 @@ func (s *slowStore) Lookup(ctx context.Context, keys []dedupe.Key) ([]dedupe.Tok
 	return tokens, err
 }
 
+func openDir(t *testing.T) *storage.Dir {
+	dir, err := storage.Open(storage.Options{
+		FS:       memfs.New(),
+		Path:     "/data",
+		Limits:   storage.Limits{MaxBytes: 1 << 30},
+		IndexDir: t.TempDir(),
+		Logger:   slog.New(slog.DiscardHandler),
+	})
+	require.NoError(t, err)
+	return dir
+}
+
 func TestVoidWaitsForAVerdictThatHasMissedIt(t *testing.T) {
 	for _, name := range []string{"Decide", "Recheck"} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				dir, err := storage.Open(storage.Options{
-					FS:       memfs.New(),
-					Path:     "/data",
-					Limits:   storage.Limits{MaxBytes: 1 << 30},
-					IndexDir: t.TempDir(),
-					Logger:   slog.New(slog.DiscardHandler),
-				})
-				require.NoError(t, err)
+				dir := openDir(t)
 				defer dir.Close()
 				embedded := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
 				store := &slowStore{Store: embedded, resume: make(chan struct{})}
@@ -62,7 +67,7 @@ func TestVoidWaitsForAVerdictThatHasMissedIt(t *testing.T) {
 					first = Record{Envelope: &m, Lineage: lineages.At(0, true)}
 					second = Record{Envelope: &m, Lineage: lineages.At(1, true)}
 				}
-				_, err = d.Recheck(t.Context(), "app", []Record{first}) // which claims it
+				_, err := d.Recheck(t.Context(), "app", []Record{first}) // which claims it
 				require.NoError(t, err)
 				batch, err := d.Read(Cursor{Sinks: []string{"app"}}, 2)
 				require.NoError(t, err)

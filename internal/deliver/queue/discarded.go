@@ -29,7 +29,11 @@ func (s *Set) ReleaseDiscarded(ctx context.Context, q *Queue) error {
 	withheld := s.deduper.Withheld()
 	withheld.RemoveBefore(q.Unsettled())
 	return q.eachRecord(ctx, withheld, func(records []deduper.Record) error {
-		_, err := s.deduper.Redecide(ctx, q.name, records)
+		at := make([]uint64, len(records))
+		for i, r := range records {
+			at[i] = r.Claim - 1
+		}
+		_, err := s.deduper.Redecide(ctx, q.name, records, at)
 		return err
 	})
 }

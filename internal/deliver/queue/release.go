@@ -95,7 +95,13 @@ func (s *Set) Redecide(ctx context.Context, q *Queue, refused *Change) error {
 	if copies == nil {
 		return nil
 	}
-	duplicates, err := s.deduper.Redecide(ctx, q.name, copies)
+	var positions []uint64
+	for i, position := range refused.positions { // a sink's change parks every record that it skips
+		if refused.change.Add[i].State == parked.Contested {
+			positions = append(positions, position)
+		}
+	}
+	duplicates, err := s.deduper.Redecide(ctx, q.name, copies, positions)
 	if err == nil && duplicates > 0 {
 		q.mu.Lock()
 		defer q.mu.Unlock()

@@ -1,0 +1,51 @@
+package deduper
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/claimlog"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+func TestARequeuedRecordGetsItsVerdictsWhereItLiesNow(t *testing.T) {
+	dir := openDir(t)
+	defer dir.Close()
+	store := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	d := New(store, "group", dir.Messages)
+
+	// Records 0 and 1 are requeued as 2 and 3.
+	messages := []envelope.Envelope{{ID: "kept"}, {ID: "taken"}}
+	table := routing.Table{{Destination: "app", Topics: []string{"*"}, Sink: true}}
+	require.NoError(t, dir.Messages.Append(journal.Commit{Entries: table.Pack(nil, messages)}))
+	var requeue routing.Requeue
+	var records []Record
+	for e := range dir.Messages.Scan(journal.Place{}, 2) {
+		lineages := routing.LineagesOf(e)
+		for i := range messages {
+			records = append(records, Record{Envelope: &messages[i], Lineage: lineages.At(i, true)})
+			requeue.Add(&messages[i], records[i].Lineage, routing.Meta{}, "app")
+		}
+	}
+	require.NoError(t, dir.Messages.Append(journal.Commit{Entries: requeue.Entries()}))
+	const otherEpoch = 7
+	require.NoError(t, store.Put(t.Context(), []dedupe.Claim{
+		dedupe.NewClaim("group", &messages[0], records[0].Epoch, 0),
+		dedupe.NewClaim("group", &messages[1], otherEpoch, 0),
+	}))
+
+	require.NoError(t, d.ContestRequeued(t.Context(), "app", journal.Place{Position: 2}))
+	assert.Equal(t, dedupe.Deliver, d.Verdicts("app").Of(2))
+	assert.Equal(t, dedupe.Contested, d.Verdicts("app").Of(3))
+
+	// The embedded store knows no other node, so it gives the claim back.
+	_, err := d.Redecide(t.Context(), "app", records[1:], []uint64{3})
+	require.NoError(t, err)
+	assert.Equal(t, dedupe.Deliver, d.Verdicts("app").Of(3))
+}
