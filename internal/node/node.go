@@ -188,6 +188,7 @@ func (n *Node) Run(ctx context.Context) error {
 	n.mu.Unlock()
 	if err == nil {
 		n.leaveDamageBehind()
+		n.dir.CheckAtStart(ctx)
 		n.log.Info(
 			"relay is running",
 			"role",
@@ -224,6 +225,7 @@ func (n *Node) serve(ctx context.Context) (err error) {
 	}
 
 	n.log.Info("stopping")
+	n.intake.StopWaiting()
 	requests, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestGrace)
 	defer cancel()
 	calls, cancel := context.WithTimeout(context.WithoutCancel(ctx), callGrace)

@@ -34,7 +34,7 @@ func (r receiver) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	if origin != "" {
 		r.engine.Heard(origin, b)
 	}
-	ack, err := r.intake.Receive(b, origin)
+	ack, err := r.intake.ReceiveWhenRoom(b, origin)
 	return ack, answerFor(err)
 }
 

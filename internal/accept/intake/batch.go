@@ -1,7 +1,6 @@
 package intake
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/relay/relay/envelope"
@@ -120,37 +119,64 @@ func (b *Batch) Commit() error {
 	if err := b.reroute(); err != nil {
 		return err
 	}
-	for _, limit := range b.routes.Limits {
-		var adding journal.Tally
-		for e := range slices.Values(b.entries) {
-			if route := routing.Union(
-				e.Route(limit.Destination),
-				e.Route(routing.Addressed(limit.Destination)),
-			); route != nil {
-				adding = adding.Plus(route.Tally)
-			}
-		}
-		if adding.Count > 0 {
-			if err := limit.admit(adding.Bytes); err != nil {
-				return err
-			}
-		}
+	if err := b.checkLimits(); err != nil {
+		return err
 	}
 	owed := owed(b.entries)
-	var onward []string
 	for destination, sources := range owed {
 		b.in.dir.Receipts.Owe(destination, sources)
-		if rule := b.routes.Table.Find(destination); rule != nil && !rule.Sink && len(sources) > 0 {
-			onward = append(onward, destination)
-		}
 	}
-	err := b.in.dir.Admit(journal.Commit{Entries: b.entries, Notes: b.notes}, onward...)
+	err := b.admit()
 	for destination, sources := range owed {
 		if err != nil {
 			b.in.dir.Receipts.Update(destination, sources, envelope.Unsaid)
 		}
 	}
 	return err
+}
+
+// checkLimits applies each destination's max_pending_bytes.
+func (b *Batch) checkLimits() (err error) {
+	for _, limit := range b.routes.Limits {
+		adding := b.tallyFor(limit.Destination)
+		switch {
+		case adding.Count == 0:
+		case b.relay != nil && b.forwards(limit.Destination):
+			err = limit.admitPassing(adding)
+		default:
+			err = limit.admit(adding.Bytes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tallyFor counts the batch's messages for a destination, with those for its single sites.
+func (b *Batch) tallyFor(destination string) (sum journal.Tally) {
+	for i := range b.entries {
+		e := &b.entries[i]
+		if route := routing.Union(e.Route(destination), e.Route(routing.Addressed(destination))); route != nil {
+			sum = sum.Plus(route.Tally)
+		}
+	}
+	return sum
+}
+
+// forwards reports whether a destination sends to other relays.
+func (b *Batch) forwards(destination string) bool {
+	rule := b.routes.Table.Find(destination)
+	return rule != nil && !rule.Sink
+}
+
+// admit appends the batch to the journal, if the storage has room for it.
+func (b *Batch) admit() error {
+	commit := journal.Commit{Entries: b.entries, Notes: b.notes}
+	if b.relay != nil {
+		return b.in.dir.AdmitFromLink(commit, b.forwards)
+	}
+	return b.in.dir.Admit(commit)
 }
 
 // reroute routes the entries again if the routes changed while they were gathered.

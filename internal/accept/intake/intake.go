@@ -46,6 +46,8 @@ type Intake struct {
 	lanes   laneLocks
 
 	newOrigins atomic.Uint64
+	waiting    atomic.Int32 // batches from the link that wait for room
+	stopping   atomic.Bool  // no batch waits any more
 
 	routes    atomic.Pointer[Routes]
 	rerouting iolock.RWMutex // read-held from the last look at the routes until the commit is over

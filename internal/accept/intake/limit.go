@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -24,7 +25,8 @@ type Limit struct {
 	MaxBytes    uint64
 	Held        func() (pending, dead uint64) // the bytes of its payloads; must not block
 
-	refused atomic.Pointer[refusal]
+	refused  atomic.Pointer[refusal]
+	admitted atomic.Bool // some request, since the start or the last reload
 }
 
 type refusal struct {
@@ -50,10 +52,43 @@ func (l *Limit) admit(adding uint64) error {
 	err := l.check(adding)
 	if err != nil {
 		l.refused.Store(&refusal{adding, time.Now()})
-	} else if l.refused.Load() != nil {
-		l.refused.Store(nil)
+		return err
 	}
-	return err
+	if l.refused.Load() != nil || !l.admitted.Load() {
+		l.refused.Store(nil)
+		l.admitted.Store(true)
+	}
+	return nil
+}
+
+// admitPassing is admit for messages that come from one relay and go on to another.
+//
+// They may pass the limit by half of it. Otherwise producers could fill every link of a ring, and each relay
+// would wait for the next for ever. One message of any size may join a backlog that is within the limit.
+func (l *Limit) admitPassing(adding journal.Tally) error {
+	pending, dead := l.Held()
+	held := pending + dead
+	overLimit := held+adding.Bytes > l.MaxBytes
+	passes := held+adding.Bytes <= l.MaxBytes+l.MaxBytes/2 || (adding.Count == 1 && held <= l.MaxBytes)
+	if overLimit && passes {
+		return nil
+	}
+	return l.admit(adding.Bytes)
+}
+
+// nextRequest returns the size of request by which to tell whether a limit is reached.
+//
+// A restart or a reload forgets the last refusal. So until a request shows otherwise, there must be room for a small
+// batch, and for a message like those that wait.
+func (in *Intake) nextRequest(l *Limit) uint64 {
+	last := l.refused.Load()
+	switch {
+	case last != nil && time.Since(last.at) < refusalStands:
+		return last.bytes
+	case last == nil && !l.admitted.Load():
+		return max(in.dir.AverageBytes(l.Destination), min(l.MaxBytes/32, 128<<10), 1)
+	}
+	return 1
 }
 
 // Full returns why new messages for a destination are refused, or nil.
@@ -62,11 +97,7 @@ func (in *Intake) Full(destination string) error {
 		if l.Destination != destination {
 			continue
 		}
-		adding := uint64(1)
-		if r := l.refused.Load(); r != nil && time.Since(r.at) < refusalStands {
-			adding = r.bytes
-		}
-		if err := l.check(adding); err != nil {
+		if err := l.check(in.nextRequest(l)); err != nil {
 			return err
 		}
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/relay/relay/internal/base/spare"
 	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
-	"github.com/relay/relay/internal/store/storage"
 )
 
 // leastSkew is the least difference between two clocks that is corrected. A link's own latency
@@ -77,7 +76,7 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 		return envelope.Ack{}, &Refusal{Err: err}
 	}
 	err := batch.Commit()
-	if errors.Is(err, storage.ErrFull) || errors.Is(err, ErrBacklog) {
+	if lacksRoom(err) {
 		err = fmt.Errorf("the link is stopped, since it keeps its order: %w", err)
 	}
 	return ack, err

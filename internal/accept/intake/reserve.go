@@ -17,18 +17,16 @@ type Reservation struct {
 	maker        string
 	destinations []string
 	bytes        int // of payload
-	releases     []func()
+	frees        []func()
 }
 
 // Reserve takes room for a message that one destination, its maker, will make for the others. It
 // takes bytes, or less if so many slots at once would then take over a sixteenth of the storage.
+// On a full node it takes less still, so that the backlog of calls can go.
 func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, error) {
 	routes := in.routes.Load()
-	r := &Reservation{
-		in:    in,
-		maker: maker,
-		bytes: int(min(int64(bytes), in.dir.Limits().MaxBytes/16/int64(max(slots, 1)))),
-	}
+	share := in.dir.Limits().MaxBytes / 16 / int64(max(slots, 1))
+	r := &Reservation{in: in, maker: maker, bytes: int(min(int64(bytes), share))}
 	for _, rule := range routes.Table {
 		if rule.Destination != maker && rule.Takes(topic) {
 			r.destinations = append(r.destinations, rule.Destination)
@@ -41,13 +39,18 @@ func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, 
 			}
 		}
 	}
-	return r, r.take(r.bytes + headBytes)
+	err := r.take(r.bytes + headBytes)
+	if least := int(in.dir.LeastReplyBytes()); err != nil && least < r.bytes {
+		r.bytes = least
+		err = r.take(r.bytes + headBytes)
+	}
+	return r, err
 }
 
 func (r *Reservation) take(bytes int) error {
-	release, err := r.in.dir.Reserve(int64(bytes), r.destinations)
+	free, err := r.in.dir.ReserveReply(int64(bytes), r.destinations)
 	if err == nil {
-		r.releases = append(r.releases, release)
+		r.frees = append(r.frees, free)
 	}
 	return err
 }
@@ -64,17 +67,13 @@ func (r *Reservation) Fit(bytes int) int {
 func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
-	return r.in.dir.Messages.Append(
-		journal.Commit{
-			Entries: []journal.Entry{r.in.Table().ReplyEntry(e, request, r.maker)},
-			Notes:   journal.Notes{key: note},
-		},
-	)
+	entry := r.in.Table().ReplyEntry(e, request, r.maker)
+	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{entry}, Notes: journal.Notes{key: note}})
 }
 
-// Release gives the room back. What was committed counts as stored by then.
-func (r *Reservation) Release() {
-	for _, release := range r.releases {
-		release()
+// Free gives the room back. What was committed counts as stored by then.
+func (r *Reservation) Free() {
+	for _, free := range r.frees {
+		free()
 	}
 }

@@ -70,6 +70,7 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		}
 	case retry.Backoff:
 		d.explainBackoff(&out)
+		d.explainNoRoom(&out)
 	}
 	if d.failsIdle() && out.Cause == "" {
 		out.Cause = "Nothing waits to be sent, but the receiver does not answer: " + out.LastError
@@ -112,6 +113,19 @@ func (d *Destination) refusals() string {
 	return text + "."
 }
 
+// explainNoRoom says so if a webhook's latest call was not made for lack of room. Its earlier failures are then
+// not the cause.
+func (d *Destination) explainNoRoom(out *api.Destination) {
+	if d.Dispatcher == nil || d.Dispatcher.NoRoom == nil || out.Pending == 0 {
+		return
+	}
+	out.State = string(retry.Waiting)
+	out.LastError = d.Dispatcher.NoRoom.Error()
+	out.Condition = api.Condition{Detail: "no room for replies"}
+	out.Cause = "No call is made, since " + out.LastError
+	out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
+}
+
 // explain says why messages wait although the gate is open.
 func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	switch {
@@ -133,11 +147,7 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 		out.Cause = "Dedupe cannot check for repeats: " + out.LastError
 		out.NextStep = "Messages are kept. Relay tries again every second."
 	case d.Dispatcher != nil && d.Dispatcher.NoRoom != nil && out.Pending > 0:
-		out.State = string(retry.Waiting)
-		out.LastError = d.Dispatcher.NoRoom.Error()
-		out.Condition = api.Condition{Detail: "no room for replies"}
-		out.Cause = "No call is made, since " + out.LastError
-		out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
+		d.explainNoRoom(out)
 	case out.RefusesEverything:
 		out.Cause = "The webhook refuses everything. " + d.refusals()
 		out.NextStep = refusalsStep

@@ -12,6 +12,8 @@ const (
 	firstBatchBytes = 64 << 10 // on the wire, at the start and after a failure
 	maxGrowth       = 16
 	ceilingFor      = 10 * time.Minute // after which a path that refused a size is tried again
+	waryFor         = 10 * time.Second // after a 503, during which batches stay small
+	leastWaryBytes  = 8 << 10
 
 	// A stream has several batches under way, within a window of bytes.
 	streamBatchBytes = 1 << 20
@@ -35,6 +37,9 @@ type batchSize struct {
 	quick   time.Duration
 	ceiling int // below the size of the last batch that was too large
 	until   time.Time
+
+	waryBytes int // half of the last batch that got a 503, within bounds
+	waryUntil time.Time
 }
 
 func newBatchSize(s Settings) batchSize {
@@ -71,10 +76,12 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 	case took > 2*b.quick:
 		b.bytes = max(b.bytes/2, min(b.bytes, 8<<10))
 	case sent.Full && took <= b.quick:
-		growth := int(
-			min(2*b.quick/max(took, 1), maxGrowth),
-		) // so that the next is not slow even if none of that was latency
-		b.bytes = min(max(growth*b.bytes, 1<<10), b.most)
+		// The next batch must not be slow, even if none of this one's time was latency.
+		grown := b.bytes * int(min(2*b.quick/max(took, 1), maxGrowth))
+		if now.Before(b.waryUntil) { // a receiver that is short of room would refuse a leap
+			grown = min(grown, b.waryBytes)
+		}
+		b.bytes = min(max(grown, 1<<10), b.most)
 		if now.Before(b.until) {
 			b.bytes = min(b.bytes, b.ceiling)
 		}
@@ -84,6 +91,10 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time.Time) {
 	b.window = min(b.window, firstWindow)
 	b.roundTrip = 0
+	if how.Status == http.StatusServiceUnavailable && sent.Count > 1 {
+		b.waryBytes = min(max(sent.Size/2, leastWaryBytes), firstBatchBytes)
+		b.waryUntil = now.Add(waryFor)
+	}
 	switch {
 	case !b.adapts:
 	case sent.Count == 0: // the path fails whatever the size

@@ -172,7 +172,7 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 	if err != nil {
 		return sink.Reply{}, fmt.Errorf("%w: %w", ErrNoRoom, err)
 	}
-	defer room.Release()
+	defer room.Free()
 
 	answer := caller.Call(ctx, c.Message, c.Attempt)
 	content := cmp.Or(answer.Content, &sink.Content{})

@@ -92,7 +92,8 @@ func (d *Dir) Bill(destination string) int64 {
 			break
 		}
 		summary, _ := d.Messages.KnownSummary(s)
-		for _, usage := range [...]journal.Usage{summary.Routes[destination], summary.Routes[routing.Addressed(destination)]} {
+		for _, route := range [...]string{destination, routing.Addressed(destination)} {
+			usage := summary.Routes[route]
 			stored += float64(usage.Stored)
 			weight += float64(usage.Tally.Weight())
 		}
@@ -103,6 +104,16 @@ func (d *Dir) Bill(destination string) int64 {
 		backlog *= stored / weight
 	}
 	return bytes + int64(min(backlog, size)) + parkingBytes(delayed.Count)
+}
+
+// AverageBytes returns the average payload in a destination's backlog, or zero. It never blocks.
+func (d *Dir) AverageBytes(destination string) uint64 {
+	h := d.users.Load().Holders[destination]
+	if h == nil {
+		return 0
+	}
+	queued, _ := h.Queued()
+	return queued.Bytes / max(queued.Count, 1)
 }
 
 func (d *Dir) parkedBytes(destination string) int64 {
@@ -160,11 +171,8 @@ func WayOut(destination, limit string) string {
 	if destination == "" || destination == routing.Unrouted {
 		return "deliver the backlog, drop some with `relay discard` or `relay dead discard`, or raise " + limit
 	}
-	return fmt.Sprintf(
-		"get it delivering, drop some with `relay discard --destination %[1]s` or `relay dead discard --destination %[1]s`, or raise %s",
-		destination,
-		limit,
-	)
+	const commands = "`relay discard --destination %[1]s` or `relay dead discard --destination %[1]s`"
+	return fmt.Sprintf("get it delivering, drop some with "+commands+", or raise %s", destination, limit)
 }
 
 func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"time"
 
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/positions"
@@ -17,38 +18,44 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 	hs := d.holds()
 	segments := d.Messages.Segments()
 	hs.withoutCopies = true
-	dropping := map[Holder]*positions.Bitmap{}
+	dropping := map[string]*positions.Bitmap{} // the copies that may go, by destination or site
 	for name, h := range hs.by {
 		queued, copies := h.holder.Kept()
-		if !copies.Empty() &&
-			(short.destination == "" || short.destination == routing.Owner(name) || d.copyBytes(name, copies, segments) > d.Bill(short.destination)) {
-			dropping[h.holder] = copies
+		if copies.Empty() {
+			continue
+		}
+		isOwn := short.destination == "" || short.destination == routing.Owner(name)
+		if isOwn || d.copyBytes(name, copies, segments) > d.Bill(short.destination) {
+			dropping[name] = copies
 			h.kept = queued
 		}
 	}
 	for i, s := range segments {
-		var holders []Holder
-		for h, copies := range dropping {
+		var names []string
+		for name, copies := range dropping {
 			if copies.Reader().Any(s.First, s.End) {
-				holders = append(holders, h)
+				names = append(names, name)
 			}
 		}
-		if holders == nil {
+		if names == nil {
 			continue
 		}
 		if _, worth := d.assess(ctx, s, hs, underPressure, i == len(segments)-1); !worth {
 			continue
 		}
-		for _, h := range holders {
-			_, before := h.Kept()
-			if h.DropCopies(ctx, s.End) != nil {
+		dropped := false
+		for _, name := range names {
+			holder := hs.by[name].holder
+			_, before := holder.Kept()
+			if holder.DropCopies(ctx, s.End) != nil {
 				return false
 			}
-			if _, after := h.Kept(); after.Len() < before.Len() {
-				dropping = nil
+			if _, after := holder.Kept(); after.Len() < before.Len() {
+				dropped = true
+				d.copiesDroppedAt[routing.Owner(name)] = time.Now()
 			}
 		}
-		if dropping == nil {
+		if dropped {
 			return true
 		}
 	}
@@ -60,9 +67,8 @@ func (d *Dir) copyBytes(destination string, copies *positions.Bitmap, segments [
 	for _, s := range segments {
 		summary, _ := d.Messages.KnownSummary(s)
 		if usage := summary.Routes[destination]; usage.Tally.Count > 0 {
-			bytes += int64(
-				float64(usage.Stored) * float64(copies.Reader().Count(s.First, s.End)) / float64(usage.Tally.Count),
-			)
+			share := float64(copies.Reader().Count(s.First, s.End)) / float64(usage.Tally.Count)
+			bytes += int64(share * float64(usage.Stored))
 		}
 	}
 	return bytes

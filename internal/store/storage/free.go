@@ -43,8 +43,14 @@ func (d *Dir) free(ctx context.Context, hs holds, t threshold, enough func() boo
 				return
 			}
 			d.freed = append(d.freed, Freed{To: s.End})
-		} else if needed, worth := d.assess(ctx, s, hs, t, newest); !worth || !sync() || !d.rewrite(s, needed, hs, newest) {
-			continue
+		} else {
+			needed, worth := d.assess(ctx, s, hs, t, newest)
+			if !worth || !sync() {
+				continue
+			}
+			if !d.rewrite(s, needed, hs, newest) {
+				continue
+			}
 		}
 		if enough() {
 			break
@@ -98,10 +104,8 @@ func (d *Dir) assess(
 	inputs := uint64(s.Size)
 	for name, usage := range summary.Routes {
 		h := hs.by[name]
-		usage.Stored = max(
-			usage.Stored,
-			int64(usage.Tally.Count),
-		) // a share may round to zero, which would mean that nothing is needed
+		// A share may round to zero, which would mean that nothing is needed.
+		usage.Stored = max(usage.Stored, int64(usage.Tally.Count))
 		if h == nil || usage.Stored == 0 {
 			continue
 		}
@@ -120,7 +124,7 @@ func (d *Dir) assess(
 	switch {
 	case !worthIt(atLeast):
 		return 0, false
-	case atMost == 0 || (worthIt(atMost) && !summary.Rewritten): // the shares of a rewritten one may add up to too little
+	case atMost == 0 || (worthIt(atMost) && !summary.Rewritten): // a rewritten segment's shares may be too small
 		return atMost, true
 	}
 	key := surveyKey{s.Number(), hs.withoutCopies}

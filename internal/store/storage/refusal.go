@@ -39,6 +39,18 @@ func (rs *refusals) asked(destination string, limits Limits) (bytes int64, refus
 	return max(r.bytes, frameBytes), refused
 }
 
+// refuseRequest notes that a request found no room. A batch that its sender will make smaller counts only if
+// a small batch would not fit either.
+func (d *Dir) refuseRequest(r request, short *shortage) {
+	if r.divisible {
+		r = r.atMost(d.Limits().smallWrite())
+		short = d.shortfall(r)
+	}
+	if short != nil {
+		d.refuse(short, r.bytes)
+	}
+}
+
 // refuse notes that a request of some bytes found no room.
 func (d *Dir) refuse(short *shortage, bytes int64) {
 	destinations := short.destinations
@@ -80,6 +92,35 @@ func (d *Dir) hasRoom(destinations ...string) {
 	rs.any.Store(len(rs.by) > 0)
 }
 
+// roomFor makes room for a request that may come, and returns the shortage for which it would be refused.
+// Claims are shed only when the request does come.
+func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
+	wouldShed := false
+	short := d.makeRoom(ctx, func() *shortage { return d.shortfall(r) }, func(short *shortage) bool {
+		wouldShed = d.claimsGiveWay(r, short)
+		return false
+	})
+	if wouldShed {
+		return nil
+	}
+	return short
+}
+
+// CheckAtStart finds the destinations that have no room for a small write, so that a node which was full
+// when it stopped says so at once. Call it after the first SetUsers, and before the node serves.
+func (d *Dir) CheckAtStart(ctx context.Context) {
+	for name := range d.users.Load().Holders {
+		r := request{bytes: d.Limits().smallWrite(), destinations: []string{name}}
+		if name == routing.Unrouted || d.shortfall(r) == nil {
+			continue
+		}
+		d.readSummaries(ctx)
+		if short := d.roomFor(ctx, r); short != nil {
+			d.refuse(short, r.bytes)
+		}
+	}
+}
+
 // checkRoom makes room for each destination's next request, and notes which have none.
 func (d *Dir) checkRoom(ctx context.Context) {
 	holders := d.users.Load().Holders
@@ -88,8 +129,7 @@ func (d *Dir) checkRoom(ctx context.Context) {
 		if name == routing.Unrouted && !refused {
 			continue
 		}
-		r := request{bytes: bytes, destinations: []string{name}}
-		if short := d.makeRoom(ctx, func() *shortage { return d.shortfall(r) }); short != nil {
+		if short := d.roomFor(ctx, request{bytes: bytes, destinations: []string{name}}); short != nil {
 			d.refuse(short, 0)
 		} else {
 			d.hasRoom(name)

@@ -2,102 +2,10 @@ package storage
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
-
-	"github.com/relay/relay/internal/store/journal"
-	"github.com/relay/relay/internal/store/routing"
 )
-
-// Errors for what there is no room for.
-var (
-	ErrFull     = errors.New("storage is full")
-	ErrTooLarge = errors.New("more than storage.max_bytes allows") // even in an empty directory
-)
-
-// frameBytes is more than the journal adds to an entry with a few routes.
-const frameBytes = 256
-
-// A request asks for room on behalf of some destinations.
-type request struct {
-	bytes        int64
-	destinations []string
-	onward       []string // those of them that pass on what another relay has sent
-}
-
-func (d *Dir) requestFor(c *journal.Commit) (r request) {
-	claimBytes := d.users.Load().ClaimBytes
-	for i := range c.Entries {
-		e := &c.Entries[i]
-		r.bytes += int64(len(e.Body)+len(e.Meta)) + frameBytes + int64(e.Count)*claimBytes
-		for k := range e.Routes {
-			route := &e.Routes[k]
-			if _, delayed := routing.DelayedFor(route.Destination); delayed {
-				r.bytes += parkingBytes(route.Tally.Count)
-			} else if name, site := routing.SplitRoute(route.Destination); routing.IsDestination(name) {
-				if site != "" {
-					r.bytes += int64(len(route.Destination)+len(route.Mask)) + 24
-				}
-				if !slices.Contains(r.destinations, name) {
-					r.destinations = append(r.destinations, name)
-				}
-			}
-		}
-	}
-	return r
-}
-
-// Admit appends new messages if there is room for them, or can be made. If they are from another relay,
-// onward are the destinations that are relays too.
-func (d *Dir) Admit(c journal.Commit, onward ...string) error {
-	r := d.requestFor(&c)
-	r.onward = onward
-	release, err := d.reserve(r)
-	if err != nil {
-		return err
-	}
-	defer release()
-	return d.Messages.Append(c)
-}
-
-// Reserve takes room for new messages to some destinations, until release is called.
-func (d *Dir) Reserve(bytes int64, destinations []string) (release func(), _ error) {
-	return d.reserve(request{bytes: bytes, destinations: destinations})
-}
-
-func (d *Dir) reserve(r request) (release func(), _ error) {
-	limit := d.Limits().MaxBytes
-	if r.bytes > limit-limit/8 {
-		return nil, fmt.Errorf("it needs %s of room, which is %w (%s)", size(r.bytes), ErrTooLarge, size(limit))
-	}
-	release = func() { d.admitted.Add(-r.bytes) }
-	together := request{d.admitted.Add(r.bytes), r.destinations, r.onward}
-	if d.shortfall(together) != nil {
-		if short := d.makeRoom(context.Background(), func() *shortage { return d.shortfall(together) }); short != nil {
-			release()
-			d.refuse(short, r.bytes)
-			return nil, d.explain(short)
-		}
-	}
-	d.hasRoom(r.destinations...)
-	return release, nil
-}
-
-// AppendSpare appends entries that nothing depends on to a journal, if they fit in half of what new
-// messages leave free. The next request or Tidy drops older ones. Its errors are the
-// journal's to report.
-func (d *Dir) AppendSpare(j *journal.Journal, c journal.Commit) {
-	limits := d.Limits()
-	bytes := d.size()
-	for i := range c.Entries {
-		bytes += int64(len(c.Entries[i].Body))
-	}
-	if room, ok := d.volumeRoom(); bytes <= limits.MaxBytes-limits.segmentBytes()/2 && (!ok || room > 0) {
-		_ = j.Append(c)
-	}
-}
 
 // A shortage is what stands in the way of a request.
 type shortage struct {
@@ -125,7 +33,7 @@ func (d *Dir) shortfall(r request) *shortage {
 		whole = min(whole, max(used+free, 0))
 		short.volume = true
 	}
-	short.missing = r.bytes - room
+	short.missing = r.bytes - room - d.replyRoom(r)
 	if short.missing > 0 {
 		return new(short)
 	}
@@ -143,6 +51,22 @@ func (d *Dir) shortfall(r request) *shortage {
 		return new(short)
 	}
 	return nil
+}
+
+// replyRoom returns how much a request may take of the segment that new messages leave free.
+//
+// A webhook's backlog goes only if its replies have room. So a reply may take nearly all of that segment,
+// which is more than parking may. A destination that has a backlog of replies gets nothing extra: delivering
+// that backlog makes room.
+func (d *Dir) replyRoom(r request) int64 {
+	if !r.reply {
+		return 0
+	}
+	segment := d.Limits().segmentBytes()
+	if _, bill := d.largest(r.destinations); bill > segment/8 {
+		return 0
+	}
+	return segment - segment/8
 }
 
 func (d *Dir) volumeRoom() (int64, bool) {
@@ -163,26 +87,14 @@ func (d *Dir) explain(short *shortage) error {
 	}
 	if short.volume {
 		free, _ := d.opts.FS.Free(d.opts.Path)
-		return fmt.Errorf(
-			"%w%s: the volume has %s free and storage.min_free is %s; relay uses %s%s; free some space, or %s",
-			ErrFull,
-			who,
-			size(free),
-			size(limits.MinFree),
-			size(d.size()),
-			d.whose(),
-			WayOut(short.destination, "the volume's size"),
-		)
+		volume := fmt.Sprintf("the volume has %s free and storage.min_free is %s", size(free), size(limits.MinFree))
+		use := "relay uses " + size(d.size()) + d.whose()
+		wayOut := WayOut(short.destination, "the volume's size")
+		return fmt.Errorf("%w%s: %s; %s; free some space, or %s", ErrFull, who, volume, use, wayOut)
 	}
-	return fmt.Errorf(
-		"%w%s: %s of storage.max_bytes (%s) is in use%s; %s",
-		ErrFull,
-		who,
-		size(d.size()+d.users.Load().reservedBytes()),
-		size(limits.MaxBytes),
-		d.whose(),
-		WayOut(short.destination, "storage.max_bytes"),
-	)
+	used := d.size() + d.users.Load().reservedBytes()
+	use := fmt.Sprintf("%s of storage.max_bytes (%s) is in use%s", size(used), size(limits.MaxBytes), d.whose())
+	return fmt.Errorf("%w%s: %s; %s", ErrFull, who, use, WayOut(short.destination, "storage.max_bytes"))
 }
 
 // MoveBytes bounds the messages that are parked or requeued in one commit, index included.
@@ -232,7 +144,7 @@ func (d *Dir) roomToMove(ctx context.Context, destination string, promised int64
 		}
 		return nil
 	}
-	if check() == nil || d.makeRoom(ctx, check) == nil {
+	if check() == nil || d.makeRoom(ctx, check, keepClaims) == nil {
 		return nil
 	}
 	if err := d.Parked.Compact(ctx, func() bool { return check() != nil }); err != nil {
@@ -244,8 +156,9 @@ func (d *Dir) roomToMove(ctx context.Context, destination string, promised int64
 	return nil
 }
 
-// makeRoom frees what may be dropped, a segment at a time, until check finds no shortage.
-func (d *Dir) makeRoom(ctx context.Context, check func() *shortage) *shortage {
+// makeRoom frees what may be dropped, a segment at a time, until check finds no shortage. Delivered messages
+// go first, then history, then copies of forwarded messages, and last dedupe's claims, if mayShed agrees.
+func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func(*shortage) bool) *shortage {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
 	short := check()
@@ -266,7 +179,7 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage) *shortage {
 		}
 		if d.dropCopies(ctx, short) {
 			d.free(ctx, d.holds(), underPressure, enough)
-		} else if !d.shedClaims(short) {
+		} else if !mayShed(short) || !d.users.Load().ShedClaims() {
 			break
 		}
 	}
@@ -281,24 +194,6 @@ func (d *Dir) dropHistory(before uint64) bool {
 	}
 	_ = d.History.Drop(segments[0].End) // what counts is whether it has gone
 	return d.History.Segments()[0] != segments[0]
-}
-
-// shedClaims shortens the dedupe window, but only for destinations that have nothing to deliver and
-// could otherwise accept nothing until the window had passed.
-func (d *Dir) shedClaims(short *shortage) bool {
-	users := d.users.Load()
-	claims := d.Claims.Size()
-	if users.ShedClaims == nil || len(short.destinations) == 0 || claims <= short.missing {
-		return false
-	}
-	for _, name := range short.destinations {
-		if h := users.Holders[name]; h != nil {
-			if queued, _ := h.Queued(); queued.Count > 0 || d.Bill(name) >= claims {
-				return false
-			}
-		}
-	}
-	return users.ShedClaims()
 }
 
 func (d *Dir) size() int64 {

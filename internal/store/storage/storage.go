@@ -4,6 +4,7 @@
 //   - A record is freed only when no destination needs it, going by cursors that are synced.
 //   - Room goes first to undelivered messages. Delivered ones and webhook history are dropped for them,
 //     then the copies of forwarded ones, and when nothing is left to give, new messages are refused.
+//     Dedupe's claims give way only if that refusal would last until they expire.
 //   - Each destination is billed for its own bytes. With several, those that hold much are refused
 //     first, so that the others go on.
 //   - New messages leave a segment's worth of storage.max_bytes free, in which to park messages and
@@ -75,20 +76,21 @@ type Dir struct {
 	retention retention // under freeing, like the next two
 	surveys   map[surveyKey]survey
 	freed     []Freed
+
+	copiesDroppedAt map[string]time.Time // by destination; under freeing
 }
 
 // Open locks a data directory, making it if need be, and recovers its journals.
 func Open(opts Options) (*Dir, error) {
 	d := &Dir{opts: opts, opened: time.Now(), retention: retention{}, surveys: map[surveyKey]survey{}}
+	d.copiesDroppedAt = map[string]time.Time{}
 	d.lateEnds.by = map[string][]lateEnd{}
 	d.users.Store(&Users{})
 	d.SetLimits(opts.Limits)
 	err := d.open()
 	if errors.Is(err, vfs.ErrLocked) {
-		return nil, fmt.Errorf(
-			"data directory %s is in use by another relay: stop that one, or choose another with --data-dir",
-			opts.Path,
-		)
+		const text = "data directory %s is in use by another relay: stop that one, or choose another with --data-dir"
+		return nil, fmt.Errorf(text, opts.Path)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use data directory %s: %w", opts.Path, err)
@@ -126,13 +128,8 @@ func (d *Dir) open() (err error) {
 		d.keepReserve()
 		d.ClaimsInDoubt() // before any new record, which the damage so far cannot have taken
 		d.freed = []Freed{{To: d.Messages.First()}} // in case the last run did not get to its notes
-		d.Parked, err = parked.Open(
-			parked.Options{
-				Journal:  d.ParkedLog,
-				IndexDir: cmp.Or(d.opts.IndexDir, d.path("index")),
-				Logger:   d.opts.Logger,
-			},
-		)
+		indexDir := cmp.Or(d.opts.IndexDir, d.path("index"))
+		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: indexDir, Logger: d.opts.Logger})
 	}
 	if err != nil {
 		_ = d.Close()

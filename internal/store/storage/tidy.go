@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/relay/relay/internal/store/journal"
@@ -21,11 +22,7 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	for _, j := range d.Journals() {
 		j.CheckNewest()
 	}
-	for _, s := range d.Messages.Segments() {
-		if ctx.Err() == nil {
-			_, _ = d.Messages.Summary(s) // here, since it may take a while and producers may wait for the lock
-		}
-	}
+	d.readSummaries(ctx)
 	d.Receipts.Expire()
 	d.expire(ctx)
 	d.checkRoom(ctx)
@@ -36,6 +33,16 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	freed = d.freed
 	d.freed = nil
 	return freed
+}
+
+// readSummaries reads what freeing needs to know of each segment. That may take a while, so it is not done
+// under d.freeing, for which producers may wait.
+func (d *Dir) readSummaries(ctx context.Context) {
+	for _, s := range d.Messages.Segments() {
+		if ctx.Err() == nil {
+			_, _ = d.Messages.Summary(s)
+		}
+	}
 }
 
 // CompactParked gives back the room of parked messages that are gone, and tries harder while new
@@ -70,6 +77,7 @@ func (d *Dir) expire(ctx context.Context) {
 	if holds.by != nil {
 		d.retention.keepOnly(holds.by)
 		d.lateEnds.keepOnly(holds.by)
+		maps.DeleteFunc(d.copiesDroppedAt, func(name string, _ time.Time) bool { return holds.by[name] == nil })
 	}
 	for name, h := range holds.by {
 		h.from = d.retention.released(name, h.from, old, now, limits.Retain, segments)

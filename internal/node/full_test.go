@@ -1,0 +1,184 @@
+package node_test
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// fillUp sends messages of some size until even one alone is refused, and returns how many were accepted.
+func (r *relay) fillUp(topic string, bytes int) (count int) {
+	if r.post(line(topic+"-first", "topic", topic)) != http.StatusAccepted { // an empty backlog would take any batch
+		return 0
+	}
+	count = 1
+	for _, size := range []int{50, 5, 1} {
+		for {
+			var lines []string
+			for i := range size {
+				lines = append(lines, line(fmt.Sprint(topic, count+i), "topic", topic, "data", noise(bytes)))
+			}
+			if r.post(lines...) != http.StatusAccepted {
+				break
+			}
+			count += size
+		}
+	}
+	return count
+}
+
+func (r *relay) health() int {
+	resp, err := http.Get(r.url() + "/health")
+	require.NoError(r.t, err)
+	defer resp.Body.Close()
+	return resp.StatusCode
+}
+
+func TestAFullRingDrains(t *testing.T) {
+	type limits struct {
+		nodes, messageBytes int
+		link, sink, storage string
+	}
+	const pending = "max_pending_bytes: 256KiB"
+	const small = "max_bytes: 1MiB"
+	inParallel(t, map[string]limits{
+		"two links":                 {nodes: 2, messageBytes: 1000, link: pending},
+		"four links and sinks":      {nodes: 4, messageBytes: 1000, link: pending, sink: pending},
+		"links with large messages": {nodes: 3, messageBytes: 150_000, link: pending},
+		"two disks":                 {nodes: 2, messageBytes: 1000, storage: small},
+		"disks with small messages": {nodes: 3, messageBytes: 200, storage: small},
+	}, func(t *testing.T, c limits) {
+		var nodes []*relay
+		for range c.nodes {
+			nodes = append(nodes, reserve(t))
+		}
+		total := 0
+		for i, r := range nodes { // each fills while the others are off
+			next := nodes[(i+1)%c.nodes]
+			r.startOn(peer+"\nstorage: {%s}", fmt.Sprint("node-", i), next.url(), c.link, c.sink, c.storage)
+			total += r.fillUp("orders", c.messageBytes)
+			r.stop()
+		}
+		for _, r := range nodes {
+			r.start()
+		}
+		for _, r := range nodes {
+			r.await("every message", func(s api.Status) bool { return s.Destinations[1].Delivered == uint64(total) })
+			r.settle()
+			assert.Len(t, r.ids("inbox"), total)
+		}
+	})
+}
+
+func TestAStuckHopTakesAtMostHalfAsMuchAgainAsItsLimit(t *testing.T) {
+	t.Parallel()
+	hop := start(t, link, reserve(t).url(), "max_pending_bytes: 100KiB")
+	shop := start(t, link, hop.url(), "")
+	for i := range 30 {
+		shop.send(line(fmt.Sprint("m", i), "data", noise(10_000)))
+	}
+	hop.awaitCounts(15, 0, 0)
+	shop.awaitFirst("refusals", func(d api.Destination) bool { return d.Failures >= 2 && d.Pending == 15 })
+	assert.EqualValues(t, 15, hop.status().Destinations[0].Pending)
+	assert.Equal(t, http.StatusServiceUnavailable, hop.post(line("own")))
+}
+
+func TestPartnersThatHaveFilledANodeRecover(t *testing.T) {
+	type setup struct{ partners, concurrency int }
+	inParallel(t, map[string]setup{"many partners": {10, 16}, "one call at a time": {3, 1}}, func(t *testing.T, c setup) {
+		partner := newApp(t, always(http.StatusServiceUnavailable))
+		yaml := quick + "storage: {max_bytes: 2MiB}\ndestinations:\n"
+		for i := range c.partners {
+			const format = "- {name: p%d, sink: %q, topics: [t%[1]d], reply_topic: r, concurrency: %[3]d}\n"
+			yaml += fmt.Sprintf(format, i, partner.URL, c.concurrency)
+		}
+		r := start(t, "%s- {name: replies, sink: 'file://$DIR/replies', topics: [r]}", yaml)
+		total := 0
+		for i := range c.partners {
+			total += r.fillUp(fmt.Sprint("t", i), 6000)
+		}
+
+		partner.set(always(http.StatusOK))
+		s := r.await("every reply", func(s api.Status) bool { return s.Destinations[c.partners].Delivered == uint64(total) })
+		assert.Len(t, partner.got(), total)
+		assert.Zero(t, s.Dedupe.Evicted)
+		assert.NotContains(t, r.read("replies"), "truncated")
+	})
+}
+
+func TestStatusDoesNotBlameAPartnerThatIsNotCalledForLackOfRoom(t *testing.T) {
+	t.Parallel()
+	partner := newApp(t, always(http.StatusServiceUnavailable))
+	r := start(t, withReplies, "", partner.URL, "", "max_pending_bytes: 1KiB")
+	r.pause("replies", true)
+	_, lines := series("m", 50)
+	r.send(lines...)
+	r.awaitState("backoff")
+
+	r.send(line("large", "topic", "replies", "data", noise(2000)))
+	r.awaitFirst("the cause", func(d api.Destination) bool { return strings.Contains(d.Cause, "no room for replies") })
+	for range 100 {
+		assert.NotContains(t, r.status().Destinations[0].Cause, "webhook answered")
+	}
+}
+
+func TestARestartedNodeIsFullAtOnce(t *testing.T) {
+	type limits struct {
+		destination, storage string
+		health               int
+	}
+	inParallel(t, map[string]limits{
+		"storage.max_bytes": {storage: "max_bytes: 1MiB", health: http.StatusServiceUnavailable},
+		"max_pending_bytes": {destination: "max_pending_bytes: 100KiB", health: http.StatusOK},
+	}, func(t *testing.T, c limits) {
+		r := start(t, link+"\nstorage: {%s}", reserve(t).url(), c.destination, c.storage)
+		r.fillUp("orders", 15_000)
+		require.NotEmpty(t, r.status().Destinations[0].Full)
+		r.restart()
+		assert.Equal(t, c.health, r.health())
+		s := r.status()
+		assert.NotEmpty(t, s.Destinations[0].Full)
+		assert.Equal(t, c.health != http.StatusOK, s.Storage.Full)
+	})
+}
+
+func TestANodeThatIsFullOfDeliveredMessagesRestartsHealthy(t *testing.T) {
+	t.Parallel()
+	r := start(t, inbox+"\nstorage: {max_bytes: 1MiB}", "")
+	r.carry(3, nil)
+	r.drain()
+	r.restart()
+	assert.Equal(t, http.StatusOK, r.health())
+	assert.Empty(t, r.status().Destinations[0].Full)
+}
+
+func TestOthersBacklogsDoNotCostASinkItsClaims(t *testing.T) {
+	t.Parallel()
+	yaml := quick + "storage: {max_bytes: 1MiB}\ndestinations:\n- {name: file, sink: 'file://$DIR/inbox', topics: [orders]}\n"
+	const links = 10
+	for i := range links {
+		yaml += fmt.Sprintf("- {name: link%d, to: %q, topics: [t%[1]d]}\n", i, reserve(t).url())
+	}
+	r := start(t, "%s", yaml)
+	ids, lines := series("m", 1000)
+	r.send(lines...)
+	r.drain()
+
+	for i := range links {
+		r.fillUp(fmt.Sprint("t", i), 1000)
+	}
+	require.Equal(t, http.StatusServiceUnavailable, r.post(line("large", "data", noise(15<<10))))
+	for i := range links {
+		r.run(r.Discard, api.Filter{Destination: fmt.Sprint("link", i)})
+	}
+	r.push(lines[0], line("new"))
+	assert.Zero(t, r.drain().Dedupe.Evicted)
+	assert.Equal(t, strings.Join(slices.Concat(ids, []string{"new"}), " "), strings.Join(r.ids("inbox"), " "))
+}
