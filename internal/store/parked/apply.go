@@ -105,9 +105,7 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 
 	maps.Copy(c.Notes, notes)
 	c.Notes[countersNote] = l.encode(now)
-	if s.journal.Note(format1Note) != nil {
-		c.Notes[format1Note] = nil
-	}
+	deleteFormat1Counters(s.journal, c.Notes)
 	if err := s.journal.Append(c); err != nil {
 		for _, e := range slices.Backward(edits) {
 			x.replace(&e.after, &e.before)

@@ -17,13 +17,7 @@ import (
 //	for each destination: the length of its name, the name, then the fields of its account
 type counters map[string]account
 
-const (
-	countersNote = "parked/counters"
-
-	// Format 1's note lacks an account's last two fields, until the index has been rebuilt.
-	format1Note   = "parked/ledger"
-	format1Fields = 11
-)
+const countersNote = "parked/counters"
 
 // An account sums up a destination's messages.
 type account struct {
@@ -91,8 +85,7 @@ func loadCounters(j *journal.Journal) (counters, reading) {
 	r := wire.Reader{Rest: j.Note(countersNote)}
 	fields := len(new(account).fields())
 	if !r.More() {
-		r.Rest = j.Note(format1Note)
-		fields = format1Fields
+		r.Rest, fields = format1Counters(j)
 	}
 	last := reading{r.Uint(), time.UnixMicro(int64(r.Uint()))}
 	for r.More() {
