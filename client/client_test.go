@@ -3,7 +3,6 @@ package client_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"net/http"
@@ -21,118 +20,6 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/transport"
 )
-
-// A node keeps what it accepts in memory. It routes no "nowhere", and is full for "full".
-type node struct {
-	transport.Node
-	discard bool
-
-	mu      sync.Mutex
-	stored  []envelope.Envelope
-	commits int
-}
-
-func (*node) Name() string               { return "shop" }
-func (*node) Routes(topic string) bool   { return topic != "nowhere" }
-func (n *node) Begin() transport.Staging { return &staging{node: n} }
-
-func (n *node) messages() []envelope.Envelope {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	return n.stored
-}
-
-type staging struct {
-	full   bool
-	node   *node
-	staged []envelope.Envelope
-}
-
-func (s *staging) Add(envelopes []envelope.Envelope) {
-	for _, e := range envelopes {
-		s.full = s.full || e.Topic == "full"
-		if !s.node.discard {
-			s.staged = append(s.staged, e.Clone())
-		}
-	}
-}
-
-func (s *staging) Commit() error {
-	if s.full {
-		return fmt.Errorf("%w: the destination is full", transport.ErrUnavailable)
-	}
-	s.node.mu.Lock()
-	defer s.node.mu.Unlock()
-	s.node.stored = append(s.node.stored, s.staged...)
-	s.node.commits++
-	return nil
-}
-
-func relay(n *node) http.Handler {
-	return transport.NewHandler(n, transport.Options{MessageBytes: 1 << 20})
-}
-
-func connect(t testing.TB, h http.Handler, options ...client.Option) *client.Client {
-	server := httptest.NewServer(h)
-	t.Cleanup(server.Close)
-	return newClient(t, server.URL, options...)
-}
-
-func newClient(t testing.TB, url string, options ...client.Option) *client.Client {
-	c, err := client.New(url, options...)
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = c.Close() })
-	return c
-}
-
-// crowd connects to n, and sends the messages while every request is held up, so that they share
-// the next one. It returns a channel for each one's error.
-func crowd(t *testing.T, n *node, messages []client.Message) []chan error {
-	gate := make(chan struct{})
-	h := relay(n)
-	var held atomic.Int32
-	c := connect(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		held.Add(1)
-		<-gate
-		h.ServeHTTP(w, r)
-	}))
-	defer close(gate)
-	send := func(m client.Message) chan error {
-		result := make(chan error, 1)
-		go func() {
-			_, err := c.Send(t.Context(), m)
-			result <- err
-		}()
-		return result
-	}
-	var blockers, results []chan error
-	for i := range int32(client.MaxRequests) {
-		blockers = append(blockers, send(client.Message{Topic: "nowhere"}))
-		require.Eventually(t, func() bool { return held.Load() > i }, time.Minute, time.Millisecond)
-	}
-	for _, m := range messages {
-		results = append(results, send(m))
-	}
-	require.Eventually(t, func() bool { return c.Queued() == len(messages) }, time.Minute, time.Millisecond)
-	return append(results, blockers...)
-}
-
-func sales(n int) (messages []client.Message) {
-	for range n {
-		messages = append(messages, client.Message{Topic: "sales"})
-	}
-	return messages
-}
-
-// hang reads a request, says so, and waits for the client to go away.
-func hang(entered, left chan struct{}) http.HandlerFunc {
-	return func(_ http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		close(entered)
-		<-r.Context().Done()
-		close(left)
-	}
-}
 
 func TestEveryFieldArrives(t *testing.T) {
 	n := &node{}
@@ -172,11 +59,8 @@ func TestATopicAnEventsNameAndTheURLsQueryArrive(t *testing.T) {
 		client.Message{Topic: "é/../b/", CloudEvent: map[string]string{"source": "/till/1", "id": "e1"}})
 	require.NoError(t, err)
 	got := n.messages()[0]
-	assert.Equal(
-		t,
-		[]string{"/till/1#e1", "/till/1#e1", "é/../b/", "site=3"},
-		[]string{id, got.ID, got.Topic, got.Query},
-	)
+	want := []string{"/till/1#e1", "/till/1#e1", "é/../b/", "site=3"}
+	assert.Equal(t, want, []string{id, got.ID, got.Topic, got.Query})
 }
 
 func TestPayloadAndContentTypeArriveExactly(t *testing.T) {
@@ -241,12 +125,12 @@ func TestRetriesKeepTheID(t *testing.T) {
 	var tries atomic.Int32
 	c := connect(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch tries.Add(1) {
-		case 1: // stored, and the reply is lost
+		case 1: // the message is stored, but the reply is lost
 			relay(n).ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
 		case 2:
 			w.WriteHeader(http.StatusServiceUnavailable)
-		case 3: // someone else's 200
+		case 3: // a 200 from a server that is not a relay
 			_, _ = io.WriteString(w, "{}")
 		default:
 			relay(n).ServeHTTP(w, r)
@@ -297,15 +181,14 @@ func TestCloseEndsCalls(t *testing.T) {
 }
 
 func TestTokenComesFromTheURLOrAnOption(t *testing.T) {
-	server := httptest.NewServer(
-		http.StripPrefix("/relay", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.Header.Get("Authorization") != "Bearer right:token" {
-				transport.WriteProblem(w, http.StatusUnauthorized, "wrong token")
-				return
-			}
-			relay(&node{}).ServeHTTP(w, r)
-		})),
-	)
+	guarded := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer right:token" {
+			transport.WriteProblem(w, http.StatusUnauthorized, "wrong token")
+			return
+		}
+		relay(&node{}).ServeHTTP(w, r)
+	})
+	server := httptest.NewServer(http.StripPrefix("/relay", guarded))
 	defer server.Close()
 	send := func(token string, options ...client.Option) error {
 		url := strings.Replace(server.URL, "//", "//"+token+"@", 1) + "/relay/"
@@ -329,11 +212,9 @@ func TestAnUntrustedCertificateIsNotRetried(t *testing.T) {
 	defer server.Close()
 	_, err := newClient(t, server.URL).Send(t.Context(), client.Message{Topic: "sales"})
 	assert.ErrorContains(t, err, "certificate")
-	_, err = newClient(
-		t,
-		server.URL,
-		client.WithHTTPClient(server.Client()),
-	).Send(t.Context(), client.Message{Topic: "sales"})
+
+	trusting := newClient(t, server.URL, client.WithHTTPClient(server.Client()))
+	_, err = trusting.Send(t.Context(), client.Message{Topic: "sales"})
 	assert.NoError(t, err)
 }
 
@@ -372,7 +253,8 @@ func BenchmarkSend(b *testing.B) {
 }
 
 func TestATokenThatEndsTheHostEarlyIsRefused(t *testing.T) {
-	for _, address := range []string{"https://user:12/s3cr3t@host", "https://ab?s3cr3t@host", "https://ab#s3cr3t@host"} {
+	addresses := []string{"https://user:12/s3cr3t@host", "https://ab?s3cr3t@host", "https://ab#s3cr3t@host"}
+	for _, address := range addresses {
 		_, err := client.New(address)
 		require.ErrorContains(t, err, "percent-encode the token")
 		assert.NotContains(t, err.Error(), "s3cr3t")

@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// repack sends envelopes through as many blocks as they need.
+// repack packs envelopes into as many blocks as they need, and unpacks them again.
 func repack(t require.TestingT, envelopes []Envelope) (out []Envelope, blocks []Block) {
 	for len(envelopes) > 0 {
 		b, n := Pack(envelopes)
@@ -72,7 +72,7 @@ func TestACutOrExtendedBlockIsMalformed(t *testing.T) {
 	}
 }
 
-// Left to its defaults, zstd would decode up to 64 GiB.
+// With its default options, zstd would decode up to 64 GiB from one small block.
 func TestABlockCannotExpandPastItsStatedSize(t *testing.T) {
 	const bomb = 16 << 20
 	b := Block{codecZstd, 1, 8}

@@ -59,18 +59,16 @@ func TestSourceAndIDNameAnEventInEveryMode(t *testing.T) {
 
 	both := body(eventType, event)
 	both.Headers = binary("/other", "e2").Headers
-	for _, e := range []*Envelope{binary("/till/1", "e1"), body("Application/CloudEvents+JSON; charset=UTF-8", event), both} {
+	structured := body("Application/CloudEvents+JSON; charset=UTF-8", event)
+	for _, e := range []*Envelope{binary("/till/1", "e1"), structured, both} {
 		assert.Equal(t, "/till/1#e1", e.DefaultID())
 	}
 	assert.Equal(t, "/a#b#c", binary("/a#b", "c").DefaultID())
 	assert.Equal(t, "/a#b%23c", binary("/a", "b#c").DefaultID())
 	assert.Equal(t, "/K%C3%B6ln#%201", binary("/Köln", " 1").DefaultID())
 	assert.Equal(t, "ce-fb859b54f5a1099a018ea6a0a33f89b3", binary("/a", strings.Repeat("x", MaxName)).DefaultID())
-	assert.Equal(
-		t,
-		"ce-batch-50f355fbae2da7487034e3a0b7660229",
-		body(eventBatchType, "[\n"+event+`, {"source": "/b", "id": "2"}]`).DefaultID(),
-	)
+	batch := body(eventBatchType, "[\n"+event+`, {"source": "/b", "id": "2"}]`)
+	assert.Equal(t, "ce-batch-50f355fbae2da7487034e3a0b7660229", batch.DefaultID())
 
 	for _, e := range []*Envelope{
 		binary("", "e1"), binary("/till/1", ""), body(jsonType, event), body(eventType, event[:len(event)-1]),

@@ -41,24 +41,22 @@ func envelopes() *rapid.Generator[Envelope] {
 		rapid.SliceOf(rapid.Byte()),
 		rapid.Map(rapid.OneOf(rapid.String(), jsonish()), func(s string) []byte { return []byte(s) }),
 	)
+	contentTypes := []string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}
 	return rapid.Custom(func(t *rapid.T) Envelope {
 		e := Envelope{
-			ID:        id.Draw(t, "id"),
-			Topic:     name.Draw(t, "topic"),
-			Origin:    name.Draw(t, "origin"),
-			Time:      time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
-			Key:       orZero(text).Draw(t, "key"),
-			Delay:     duration.Draw(t, "delay"),
-			ExpiresIn: duration.Draw(t, "expiry"),
-			ContentType: rapid.SampledFrom([]string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}).
-				Draw(t, "type"),
-			Method: orZero(
-				rapid.Just("PUT"),
-			).Draw(t, "method"),
-			Path:    orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
-			Query:   orZero(text).Draw(t, "query"),
-			Headers: rapid.SliceOfNDistinct(header, 0, 4, func(h Header) string { return h.Name }).Draw(t, "headers"),
-			Data:    data.Draw(t, "data"),
+			ID:          id.Draw(t, "id"),
+			Topic:       name.Draw(t, "topic"),
+			Origin:      name.Draw(t, "origin"),
+			Time:        time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
+			Key:         orZero(text).Draw(t, "key"),
+			Delay:       duration.Draw(t, "delay"),
+			ExpiresIn:   duration.Draw(t, "expiry"),
+			ContentType: rapid.SampledFrom(contentTypes).Draw(t, "type"),
+			Method:      orZero(rapid.Just("PUT")).Draw(t, "method"),
+			Path:        orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
+			Query:       orZero(text).Draw(t, "query"),
+			Headers:     rapid.SliceOfNDistinct(header, 0, 4, func(h Header) string { return h.Name }).Draw(t, "headers"),
+			Data:        data.Draw(t, "data"),
 		}
 		require.NoError(t, SortHeaders(e.Headers))
 		require.NoError(t, e.Validate())
@@ -67,37 +65,19 @@ func envelopes() *rapid.Generator[Envelope] {
 }
 
 func joined(pieces ...string) *rapid.Generator[string] {
-	return rapid.Map(
-		rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8),
-		func(s []string) string { return strings.Join(s, "") },
-	)
+	join := func(s []string) string { return strings.Join(s, "") }
+	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), join)
 }
 
 // jsonish generates text that is often JSON, and otherwise close to it.
 func jsonish() *rapid.Generator[string] {
-	return joined(
-		`{"a": `,
-		`}`,
-		`[`,
-		`]`,
-		`,`,
-		`"x\n"`,
-		`"\ud800"`,
-		`"`,
-		`1.50`,
-		`-`,
-		`0`,
-		`null`,
-		`{"b":[1, 2]}`,
-		" ",
-		"\n",
-		"\r",
-		"\t",
-	)
+	return joined(`{"a": `, `}`, `[`, `]`, `,`, `"x\n"`, `"\ud800"`, `"`, `1.50`, `-`, `0`, `null`, `{"b":[1, 2]}`,
+		" ", "\n", "\r", "\t")
 }
 
 func TestValidateNamesTheBrokenField(t *testing.T) {
 	long := strings.Repeat("x", MaxName+1)
+	hugeHeader := Header{"ce-a", strings.Repeat("x", MaxHeaderBytes)}
 	for want, spoil := range map[string]func(*Envelope){
 		"topic must be":           func(e *Envelope) { e.Topic = "" },
 		"has the character '|'":   func(e *Envelope) { e.Origin = "a|b" },
@@ -116,7 +96,7 @@ func TestValidateNamesTheBrokenField(t *testing.T) {
 		"must begin with /":       func(e *Envelope) { e.Path = "a" },
 		"could leave":             func(e *Envelope) { e.Path = "/a/%252e%252e/b" },
 		"the name of metadata":    func(e *Envelope) { e.Headers = []Header{{"authorization", "x"}} },
-		"over the limit of 64 fi": func(e *Envelope) { e.Headers = []Header{{"ce-a", strings.Repeat("x", MaxHeaderBytes)}} },
+		"over the limit of 64 fi": func(e *Envelope) { e.Headers = []Header{hugeHeader} },
 	} {
 		e := sale()
 		spoil(&e)
@@ -147,22 +127,8 @@ func TestValidTextIsSafeInAHeader(t *testing.T) {
 func TestAValidPathStaysPutHoweverOftenItIsDecoded(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		e := sale()
-		e.Path = "/" + joined(
-			"/",
-			"a",
-			".",
-			"..",
-			"%2e",
-			"%2E",
-			"%2f",
-			"%5c",
-			"%25",
-			"%",
-			"2e",
-			"%32",
-			"%65",
-			`\`,
-		).Draw(t, "path")
+		rest := joined("/", "a", ".", "..", "%2e", "%2E", "%2f", "%5c", "%25", "%", "2e", "%32", "%65", `\`)
+		e.Path = "/" + rest.Draw(t, "path")
 		if e.Validate() != nil {
 			return
 		}

@@ -15,13 +15,11 @@ func TestInboundHeadersSurviveABlockAndALine(t *testing.T) {
 	e := envelope.Envelope{ID: "1", Topic: "t", Origin: "o", Time: time.UnixMilli(1).UTC(), Data: []byte("x")}
 	assert.Empty(t, e.AppendOptions(nil))
 	e.Headers = envelope.InboundHeaders(http.Header{
-		"X-Hub-Signature-256": {"sha256=00"},
-		"X-Twice":             {"a", "b"},
-		"X-Odd":               {"caf\xe9\tnoir"},
-		"X-Empty":             {""},
-		"Connection": {
-			"close, x-hop",
-		},
+		"X-Hub-Signature-256":    {"sha256=00"},
+		"X-Twice":                {"a", "b"},
+		"X-Odd":                  {"caf\xe9\tnoir"},
+		"X-Empty":                {""},
+		"Connection":             {"close, x-hop"},
 		"X-Hop":                  {"1"},
 		"Authorization":          {"Bearer s"},
 		"Cookie":                 {"c=1"},
@@ -29,11 +27,8 @@ func TestInboundHeadersSurviveABlockAndALine(t *testing.T) {
 		"X_http_method_override": {"DELETE"},
 	})
 	require.NoError(t, e.Validate())
-	assert.JSONEq(
-		t,
-		`{"headers":{"x-empty":"","x-hub-signature-256":"sha256=00","x-odd":"caf\ufffd\tnoir","x-twice":"a, b"}}`,
-		string(e.AppendOptions(nil)),
-	)
+	want := `{"headers":{"x-empty":"","x-hub-signature-256":"sha256=00","x-odd":"caf\ufffd\tnoir","x-twice":"a, b"}}`
+	assert.JSONEq(t, want, string(e.AppendOptions(nil)))
 
 	block, _ := envelope.Pack([]envelope.Envelope{e})
 	unpacked, err := block.Unpack(nil)
@@ -46,12 +41,12 @@ func TestInboundHeadersSurviveABlockAndALine(t *testing.T) {
 }
 
 func TestALineCannotCarryAHeaderThatIsNeverKept(t *testing.T) {
-	for _, header := range []string{`"Authorization":"x"`, `"host":"x"`, `"X-HTTP-Method-Override":"DELETE"`, `"":"x"`, `"x":"a\r\nb: c"`} {
+	for _, header := range []string{
+		`"Authorization":"x"`, `"host":"x"`, `"X-HTTP-Method-Override":"DELETE"`, `"":"x"`, `"x":"a\r\nb: c"`,
+	} {
+		line := `{"id":"1","topic":"t","data":1,"headers":{` + header + `}}`
 		var e envelope.Envelope
-		require.NoError(
-			t,
-			new(envelope.Parser).Parse(&e, []byte(`{"id":"1","topic":"t","data":1,"headers":{`+header+`}}`)),
-		)
+		require.NoError(t, new(envelope.Parser).Parse(&e, []byte(line)))
 		e.Origin = "o"
 		assert.Error(t, e.Validate(), header)
 	}

@@ -9,7 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const everyToken = ` {"a long enough name":[1,-0,0.5,-12.5e+3,1E9,true,false,null,{},[ ],"","é\"\\\/\b\f\n\r\t\u00aF"] ,` + "\t\r\n" + `"b" : {"c":"d"}} `
+const everyToken = ` {"a long enough name":[1,-0,0.5,-12.5e+3,1E9,true,false,null,{},[ ],"",` +
+	`"é\"\\\/\b\f\n\r\t\u00aF"] ,` + "\t\r\n" + `"b" : {"c":"d"}} `
 
 func agreesWithTheStandardLibrary(t *testing.T, text string) {
 	if end := scanJSON(text, maxDepth); end != tooDeep {

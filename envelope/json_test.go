@@ -112,11 +112,14 @@ func TestDataIsTakenExactlyWhenItIsJSON(t *testing.T) {
 
 func TestLinesAsPeopleWriteThem(t *testing.T) {
 	for line, want := range map[string]Envelope{
-		`{ "data" : { "a" : 1 } , "topic" : "t" }`:        {Topic: "t", ContentType: jsonType, Data: []byte(`{ "a" : 1 }`)},
-		`{"data":null,"id":null,"meta":null}`:             {ContentType: jsonType, Data: []byte("null")},
-		`{"d\u0061ta":"\ud83d\ude00\\ud800\/"}`:           {Data: []byte(`😀\ud800/`)},
-		`{"data":"","delay":1.5,"expires_in":"2d"}`:       {Delay: 1500 * time.Millisecond, ExpiresIn: 48 * time.Hour},
-		`{"data":"","meta":{"Till":"3"},"ce":{"id":"1"}}`: {Headers: []Header{{"ce-id", "1"}, {"relay-meta-till", "3"}}},
+		`{ "data" : { "a" : 1 } , "topic" : "t" }`: {Topic: "t", ContentType: jsonType, Data: []byte(`{ "a" : 1 }`)},
+		`{"data":null,"id":null,"meta":null}`:      {ContentType: jsonType, Data: []byte("null")},
+		`{"d\u0061ta":"\ud83d\ude00\\ud800\/"}`:    {Data: []byte(`😀\ud800/`)},
+
+		`{"data":"","delay":1.5,"expires_in":"2d"}`: {Delay: 1500 * time.Millisecond, ExpiresIn: 48 * time.Hour},
+		`{"data":"","meta":{"Till":"3"},"ce":{"id":"1"}}`: {
+			Headers: []Header{{"ce-id", "1"}, {"relay-meta-till", "3"}},
+		},
 	} {
 		got, err := parse(line)
 		require.NoError(t, err, line)
@@ -125,9 +128,8 @@ func TestLinesAsPeopleWriteThem(t *testing.T) {
 }
 
 func TestWhatSinksAndExportsAddIsIgnored(t *testing.T) {
-	got, err := parse(
-		`{"data":"x","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`,
-	)
+	line := `{"data":"x","origin":"o","time":"t","mark":[1],"destination":"d","reason":"r","error":"e","attempts":3}`
+	got, err := parse(line)
 	require.NoError(t, err)
 	assert.Equal(t, Envelope{Data: []byte("x")}, got)
 }
@@ -207,7 +209,9 @@ func TestDurations(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, want, got, s)
 	}
-	for _, s := range []string{"", "d", "-1", "-1s", "-1d", "1d-1h", "1h1d", "1d1", "1.2.3", "NaN", "3650d1s", "99999999999d"} {
+	for _, s := range []string{
+		"", "d", "-1", "-1s", "-1d", "1d-1h", "1h1d", "1d1", "1.2.3", "NaN", "3650d1s", "99999999999d",
+	} {
 		_, err := ParseDuration(s)
 		assert.Error(t, err, s)
 	}

@@ -72,7 +72,8 @@ func TestTCPTellsARefusalFromNoAnswer(t *testing.T) {
 	addr := listener.Addr().String()
 	assert.Equal(t, holds("tcp "+addr+" accepts connections"), run(t, health.TCP(dial, addr)))
 
-	// The near end of a connection is a port that refuses, and that nobody else can take.
+	// The local port of an open connection refuses new connections, and no other
+	// process can listen on it.
 	conn, err := dial(t.Context(), "tcp", addr)
 	require.NoError(t, err)
 	defer conn.Close()

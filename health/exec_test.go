@@ -42,7 +42,8 @@ func TestExecKillsAHungProgramAndItsChildren(t *testing.T) {
 		result <- health.Exec([]string{"sh", "-c", `(sleep 30; echo survived) >"$0" & wait`, fifo}).Check(ctx)
 	}()
 
-	// The pipe opens when the child has started, and ends when it has gone.
+	// Opening the pipe waits until the child has started. Reading it ends when the
+	// child has exited.
 	pipe, err := os.Open(fifo)
 	require.NoError(t, err)
 	defer pipe.Close()

@@ -21,7 +21,7 @@ func TestTasksInterleaveOnlyAtAwaits(t *testing.T) {
 			l.Go(name, func(task *loop.Task) {
 				for range 2 {
 					order += "(" + name
-					time.Sleep(time.Millisecond) // blocks, and keeps the loop
+					time.Sleep(time.Millisecond) // blocks without giving control back to the loop
 					order += ")"
 					assert.NoError(t, task.Sleep(0))
 				}
@@ -57,7 +57,7 @@ func TestNotifyWakesAllWaitersAfterTheCurrentEvent(t *testing.T) {
 	inBubble(t, func(t *testing.T, l *loop.Loop) {
 		var signal loop.Signal
 		var order []string
-		signal.Notify() // not remembered
+		signal.Notify() // no task waits yet, so this has no effect
 		for _, name := range []string{"a", "b"} {
 			l.Go(name, func(task *loop.Task) {
 				for signal.Wait(task, 0) == nil {

@@ -66,7 +66,7 @@ func TestTheFirstStateThatAppliesWins(t *testing.T) {
 
 func TestOnlyTheFirstRecoverySkipsTheTimer(t *testing.T) {
 	m := retry.New(exact())
-	for range 2 { // an acknowledgement earns the skip again
+	for range 2 { // after an acknowledgement, a recovery may skip the timer again
 		m.Failed(at(0), 0)
 		m.Observe(at(0), true)
 		assert.Equal(t, timer(retry.Backoff, 0, 1), m.Decide(at(0)), "staying healthy is no recovery")
@@ -198,7 +198,8 @@ func TestAThreeDayOutageDoublesUpToMaxAndEndsAtOnce(t *testing.T) {
 	}
 }
 
-// An edit gives a webhook a new check, which passes until a call has failed.
+// This happens when a reload gives a webhook a new check, which counts as true until a
+// call has failed.
 func TestARecoveryWithATrialAskedForLeavesTheSkip(t *testing.T) {
 	m := retry.New(exact())
 	m.Failed(at(0), 0)

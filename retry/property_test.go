@@ -34,7 +34,8 @@ func drawPolicy(t *rapid.T) retry.Policy {
 	}
 }
 
-// A history drives a machine, and keeps only what the promises refer to.
+// A history drives a machine with random events. It keeps only the facts needed to
+// check the machine's guarantees.
 type history struct {
 	machine   *retry.Machine
 	policy    retry.Policy
@@ -43,8 +44,8 @@ type history struct {
 	holds     bool
 	failures  int
 	asked     bool      // the operator wants a trial
-	notBefore time.Time // the latest Retry-After ends no sooner than this
-	notAfter  time.Time // and, with its spread, no later than this
+	notBefore time.Time // the earliest time at which the latest Retry-After may end
+	notAfter  time.Time // the latest time at which that Retry-After may end, with jitter
 }
 
 func (h *history) Fail(t *rapid.T) {

@@ -15,7 +15,10 @@ func TestDecodeBody(t *testing.T) {
 	require.NoError(t, DecodeBody([]byte("\n"), &v))
 	assert.Equal(t, []string{"a"}, v.Names)
 	for body, cause := range map[string]string{
-		`null`: "not a JSON object", `{"names": 1}`: `"names" must be a list, not this number`, `{"name": []}`: `unknown field "name"`, `{} x`: "goes on",
+		`null`:         "not a JSON object",
+		`{"names": 1}`: `"names" must be a list, not this number`,
+		`{"name": []}`: `unknown field "name"`,
+		`{} x`:         "goes on",
 	} {
 		assert.ErrorContains(t, DecodeBody([]byte(body), &v), cause)
 	}

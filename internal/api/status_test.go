@@ -11,7 +11,12 @@ import (
 
 func TestAClockOffsetLeavesOutWhatMayBeLatency(t *testing.T) {
 	for d, want := range map[time.Duration]float64{
-		0: 0, 1999 * time.Millisecond: 0, -1999 * time.Millisecond: 0, 2 * time.Second: 2, -2600 * time.Millisecond: -3, 2 * time.Hour: 7200,
+		0:                        0,
+		1999 * time.Millisecond:  0,
+		-1999 * time.Millisecond: 0,
+		2 * time.Second:          2,
+		-2600 * time.Millisecond: -3,
+		2 * time.Hour:            7200,
 	} {
 		assert.Equal(t, want, ClockOffset(d), d)
 	}

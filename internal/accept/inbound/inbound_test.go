@@ -39,12 +39,9 @@ func standard(family string) func(string, time.Time) http.Header {
 		signer, _ := standardwebhooks.NewWebhook(secret)
 		signature, _ := signer.Sign("d-1", at, []byte(body))
 		return headers(
-			family+"-id",
-			"d-1",
-			family+"-timestamp",
-			fmt.Sprint(at.Unix()),
-			family+"-signature",
-			"v1a,AAAA v1,AAAA "+signature,
+			family+"-id", "d-1",
+			family+"-timestamp", fmt.Sprint(at.Unix()),
+			family+"-signature", "v1a,AAAA v1,AAAA "+signature,
 		)
 	}
 }
@@ -55,18 +52,12 @@ var senders = map[string]func(secret string, at time.Time) http.Header{
 		return headers("X-GitHub-Delivery", "d-1", "X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac(secret, body)))
 	},
 	"shopify": func(secret string, _ time.Time) http.Header {
-		return headers(
-			"X-Shopify-Webhook-Id",
-			"d-1",
-			"X-Shopify-Hmac-SHA256",
-			base64.StdEncoding.EncodeToString(mac(secret, body)),
-		)
+		signature := base64.StdEncoding.EncodeToString(mac(secret, body))
+		return headers("X-Shopify-Webhook-Id", "d-1", "X-Shopify-Hmac-SHA256", signature)
 	},
 	"stripe": func(secret string, at time.Time) http.Header {
-		return headers(
-			"Stripe-Signature",
-			fmt.Sprintf("t=%d,v1=00,v1=%x,v0=zz", at.Unix(), mac(secret, fmt.Sprint(at.Unix(), ".", body))),
-		)
+		signature := mac(secret, fmt.Sprint(at.Unix(), ".", body))
+		return headers("Stripe-Signature", fmt.Sprintf("t=%d,v1=00,v1=%x,v0=zz", at.Unix(), signature))
 	},
 	"standard-webhooks":      standard("webhook"),
 	"standard-webhooks svix": standard("svix"),
@@ -122,7 +113,13 @@ func TestNoneTakesATokenAndAnIDHeader(t *testing.T) {
 	w, err := New(Options{Provider: None, Secrets: []string{"t0ken"}, IDHeader: "x-request-id"})
 	require.NoError(t, err)
 	basic := func(pair string) string { return "Basic " + base64.StdEncoding.EncodeToString([]byte(pair)) }
-	for authorization, admitted := range map[string]bool{"bearer t0ken": true, basic("any:t0ken"): true, "": false, "Bearer t0ke": false, basic("any:"): false} {
+	for authorization, admitted := range map[string]bool{
+		"bearer t0ken":     true,
+		basic("any:t0ken"): true,
+		"":                 false,
+		"Bearer t0ke":      false,
+		basic("any:"):      false,
+	} {
 		e, err := w.Open(headers("Authorization", authorization, "X-Request-Id", "7"), nil)
 		if assert.Equal(t, admitted, err == nil, authorization) && admitted {
 			assert.Equal(t, "7", e.ID)

@@ -8,7 +8,9 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0": 0, "90s": 90 * time.Second, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour, "36500d": longest} {
+	for text, want := range map[string]time.Duration{
+		"0": 0, "90s": 90 * time.Second, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour, "36500d": longest,
+	} {
 		got, ok := Parse(text)
 		assert.True(t, ok, text)
 		assert.Equal(t, want, got, text)

@@ -90,7 +90,7 @@ func BenchmarkUncontended(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				lock.Lock()
-				lock.Unlock()
+				lock.Unlock() //nolint:staticcheck // the benchmark measures only the lock
 			}
 		})
 	}

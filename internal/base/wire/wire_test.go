@@ -33,11 +33,8 @@ func TestAnAbsurdLengthIsBad(t *testing.T) {
 func TestSignedBoundedAndFixedFields(t *testing.T) {
 	whole := wire.Bytes(append(wire.Uints(binary.AppendVarint(nil, math.MinInt64), 7), "ab"...), "text")
 	r := wire.Reader{Rest: whole}
-	assert.Equal(
-		t,
-		[]any{int64(math.MinInt64), uint64(7), []byte("ab"), "text"},
-		[]any{r.Int(), r.UpTo(7), r.Take(2), r.View()},
-	)
+	want := []any{int64(math.MinInt64), uint64(7), []byte("ab"), "text"}
+	assert.Equal(t, want, []any{r.Int(), r.UpTo(7), r.Take(2), r.View()})
 	assert.True(t, r.Done())
 
 	r = wire.Reader{Rest: wire.Uints(nil, 8)}

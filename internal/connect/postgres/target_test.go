@@ -9,9 +9,8 @@ import (
 )
 
 func TestParse(t *testing.T) {
-	target, err := Parse(
-		"PostgreSQL://app:s3%2Fcret@db:6432/shop?sslmode=disable&table=sales.Out%22box&application_name=a%20b",
-	)
+	const url = "PostgreSQL://app:s3%2Fcret@db:6432/shop?sslmode=disable&table=sales.Out%22box&application_name=a%20b"
+	target, err := Parse(url)
 	require.NoError(t, err)
 	assert.Equal(t, `"sales.Out\"box" on postgres://db:6432/shop`, target.String())
 	assert.Equal(t, `"sales"."Out""box"`, target.Table.SQL())

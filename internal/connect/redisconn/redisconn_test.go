@@ -41,9 +41,10 @@ func TestURLForms(t *testing.T) {
 func TestBadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	for _, url := range []string{
 		"http://:hunter2@a", "hunter2", "redis+ring://:hunter2@a", "redis://:hunter2@", "redis://:hunter2@a:99999",
-		"redis://:hunter2%@a", "redis://u:hunter2/x@a", "redis://u:1/hunter2@a", "redis://u:1?hunter2@a", "redis://u:1#hunter2@a",
-		"redis://:hunter2@a,b", "redis://a/hunter2", "redis://a?read_timeout=hunter2", "redis://a?password=hunter2%",
-		"redis+sentinel://a?password=hunter2", "redis+sentinel://a/m/x?password=hunter2", "redis+cluster://:hunter2@a/1",
+		"redis://:hunter2%@a", "redis://u:hunter2/x@a", "redis://u:1/hunter2@a", "redis://u:1?hunter2@a",
+		"redis://u:1#hunter2@a", "redis://:hunter2@a,b", "redis://a/hunter2", "redis://a?read_timeout=hunter2",
+		"redis://a?password=hunter2%", "redis+sentinel://a?password=hunter2", "redis+sentinel://a/m/x?password=hunter2",
+		"redis+cluster://:hunter2@a/1",
 	} {
 		_, err := redisconn.Open(url, refuse, nil)
 		require.Error(t, err, url)
@@ -63,14 +64,11 @@ func TestDeadServerCostsFewDialsAndIsLogged(t *testing.T) {
 	redisconn.SetLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	defer redisconn.SetLogger(slog.New(slog.DiscardHandler))
 	dials := 0
-	client, err := redisconn.Open(
-		"redis://:hunter2@cache",
-		func(ctx context.Context, network, addr string) (net.Conn, error) {
-			dials++
-			return refuse(ctx, network, addr)
-		},
-		nil,
-	)
+	dial := func(ctx context.Context, network, addr string) (net.Conn, error) {
+		dials++
+		return refuse(ctx, network, addr)
+	}
+	client, err := redisconn.Open("redis://:hunter2@cache", dial, nil)
 	require.NoError(t, err)
 	defer client.Close()
 	assert.Zero(t, dials)
@@ -126,7 +124,7 @@ func TestCredentialsAndDatabaseReachTheServer(t *testing.T) {
 
 func TestTLSVerifiesTheServer(t *testing.T) {
 	server := redistest.Start(t)
-	issuer := httptest.NewTLSServer(nil) // for its certificate, which is example.com's
+	issuer := httptest.NewTLSServer(nil) // only its certificate for example.com is used
 	defer issuer.Close()
 	trusting := issuer.Client().Transport.(*http.Transport).TLSClientConfig
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", issuer.TLS)

@@ -56,13 +56,8 @@ func TestTokens(t *testing.T) {
 		{"GET", "/", "", 200},
 		{"POST", "/", "", 401},
 	} {
-		assert.Equal(
-			t,
-			c.want,
-			call(g, c.method, "http://any.example"+c.path, "Authorization", c.authorization).Code,
-			"%+v",
-			c,
-		)
+		answer := call(g, c.method, "http://any.example"+c.path, "Authorization", c.authorization)
+		assert.Equal(t, c.want, answer.Code, "%+v", c)
 	}
 
 	g.Set(Policy{Token: "next"})
@@ -73,23 +68,19 @@ func TestTokens(t *testing.T) {
 func TestATokenMayComeAsBasic(t *testing.T) {
 	post := func(token, credentials string, headers ...string) *httptest.ResponseRecorder {
 		headers = append(headers, "Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(credentials)))
-		return call(
-			NewProducerGuard(Policy{Token: token, NeedsToken: true}, nil),
-			"POST",
-			"http://hq/v1/topics/t",
-			headers...)
+		g := NewProducerGuard(Policy{Token: token, NeedsToken: true}, nil)
+		return call(g, "POST", "http://hq/v1/topics/t", headers...)
 	}
-	for credentials, want := range map[string]int{"anyone:right": 200, ":right": 200, "right:": 200, "right:x": 200, "anyone:wrong": 401, ":": 401} {
+	for credentials, want := range map[string]int{
+		"anyone:right": 200, ":right": 200, "right:": 200, "right:x": 200, "anyone:wrong": 401, ":": 401,
+	} {
 		assert.Equal(t, want, post("right", credentials).Code, credentials)
 	}
 	assert.Equal(t, 200, post("a:b", "a:b").Code)
 	assert.Equal(t, 401, post("", ":").Code)
 	assert.Equal(t, 403, post("right", ":right", "Origin", "http://other.example").Code)
-	assert.Equal(
-		t,
-		[]string{`Bearer realm="relay"`, `Basic realm="relay"`},
-		post("right", ":wrong").Header().Values("WWW-Authenticate"),
-	)
+	challenges := post("right", ":wrong").Header().Values("WWW-Authenticate")
+	assert.Equal(t, []string{`Bearer realm="relay"`, `Basic realm="relay"`}, challenges)
 }
 
 func TestAReadTokenChangesNothing(t *testing.T) {
@@ -122,6 +113,7 @@ func TestAnExposedListenerWithNoTokenAdmitsNobody(t *testing.T) {
 func TestBrowserRules(t *testing.T) {
 	producer := NewProducerGuard(Policy{}, nil)
 	admin := NewAdminGuard(Policy{Hosts: []string{"Ops.Example"}}, isDashboard)
+	reboundWithToken := []string{"Origin", "http://evil.example", "Authorization", "Bearer x"}
 	for name, c := range map[string]struct {
 		method, url     string
 		headers         []string
@@ -139,7 +131,7 @@ func TestBrowserRules(t *testing.T) {
 		"sandboxed page":      {"POST", "http://localhost:1/x", []string{"Origin", "null"}, 403, 403},
 		"link to dashboard":   {"GET", "http://localhost:1/", []string{"Sec-Fetch-Site", "cross-site"}, 403, 200},
 		"rebound name":        {"POST", "http://evil.example/x", []string{"Origin", "http://evil.example"}, 403, 403},
-		"rebound, with token": {"POST", "http://evil.example/x", []string{"Origin", "http://evil.example", "Authorization", "Bearer x"}, 403, 403},
+		"rebound, with token": {"POST", "http://evil.example/x", reboundWithToken, 403, 403},
 	} {
 		assert.Equal(t, c.producer, call(producer, c.method, c.url, c.headers...).Code, "producer: %s", name)
 		assert.Equal(t, c.admin, call(admin, c.method, c.url, c.headers...).Code, "admin: %s", name)

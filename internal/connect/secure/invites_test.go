@@ -70,7 +70,7 @@ func TestTheDoorStaysShutAfterTheFirstInvite(t *testing.T) {
 		assert.Equal(t, 401, send(g, "").Code)
 		assert.Equal(t, 401, send(g, token).Code)
 
-		require.NoError(t, os.Mkdir(path, 0o700)) // there, but unreadable
+		require.NoError(t, os.Mkdir(path, 0o700)) // the path exists, but cannot be read as a file
 		_, restarted = secondary(path)
 		assert.Equal(t, 401, send(restarted, "").Code)
 	})

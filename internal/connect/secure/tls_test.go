@@ -45,9 +45,7 @@ func issue(t *testing.T, issuer *identity, name string, changes ...func(*x509.Ce
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 	template := &x509.Certificate{
-		Subject: pkix.Name{
-			CommonName: name,
-		},
+		Subject:               pkix.Name{CommonName: name},
 		DNSNames:              []string{"hq.test"},
 		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
 		NotBefore:             time.Now().Add(-time.Hour),
@@ -68,12 +66,10 @@ func issue(t *testing.T, issuer *identity, name string, changes ...func(*x509.Ce
 	key, err := x509.MarshalECPrivateKey(private)
 	require.NoError(t, err)
 	return &identity{
-		leaf,
-		private,
-		pem.EncodeToMemory(
-			&pem.Block{Type: "CERTIFICATE", Bytes: der},
-		),
-		pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}),
+		leaf:    leaf,
+		private: private,
+		cert:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		key:     pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: key}),
 	}
 }
 
@@ -172,7 +168,9 @@ func TestTheServerIsCheckedDirectlyAndThroughAProxy(t *testing.T) {
 	ca := issue(t, nil, "ca")
 	good := issue(t, ca, "hq")
 	unfit := issue(t, nil, "hq", noIP, expired)
+	chained := &identity{cert: slices.Concat(unfit.cert, good.cert), key: unfit.key}
 	trusted := file(t, ca.cert)
+	const wrongPin = "does not match the pin"
 	for name, c := range map[string]struct {
 		server *identity
 		client ClientOptions
@@ -186,8 +184,8 @@ func TestTheServerIsCheckedDirectlyAndThroughAProxy(t *testing.T) {
 		"another authority":        {issue(t, nil, "hq"), ClientOptions{CA: trusted}, "unknown authority"},
 		"system authorities":       {good, ClientOptions{}, "failed to verify certificate"},
 		"pin, with all else wrong": {unfit, ClientOptions{CA: trusted, Pin: pinOf(unfit.leaf)}, ""},
-		"another pin":              {good, ClientOptions{CA: trusted, Pin: pinOf(unfit.leaf)}, "does not match the pin"},
-		"pin of the chain's tail":  {&identity{cert: slices.Concat(unfit.cert, good.cert), key: unfit.key}, ClientOptions{Pin: pinOf(good.leaf)}, "does not match the pin"},
+		"another pin":              {good, ClientOptions{CA: trusted, Pin: pinOf(unfit.leaf)}, wrongPin},
+		"pin of the chain's tail":  {chained, ClientOptions{Pin: pinOf(good.leaf)}, wrongPin},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, address := serve(t, c.server.files(t))
@@ -250,10 +248,10 @@ func TestCertificatesAndAuthoritiesAreSwappedUnderTraffic(t *testing.T) {
 		data []byte
 		want string
 	}{
-		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert[:100]), "hq1 shop1"}, // half written
+		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert[:100]), "hq1 shop1"}, // a half-written file
 		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert), "hq1 shop1"},
 		{server.Cert, nil, "hq1 shop1"},
-		{server.Cert, hq2.cert, "hq1 shop1"}, // not the key's
+		{server.Cert, hq2.cert, "hq1 shop1"}, // a certificate that does not match the key yet
 		{server.Key, hq2.key, "hq2 shop1"},
 		{client.Key, shop2.key, "hq2 shop1"},
 		{client.Cert, shop2.cert, "hq2 shop2"},
@@ -307,12 +305,8 @@ func TestABundleJoinedFromEditedFilesKeepsEveryAuthority(t *testing.T) {
 	_, address := serve(t, issue(t, authority, "hq").files(t))
 	for _, ending := range []string{"\r\n", "\r"} {
 		bundle := bytes.Join([][]byte{other.cert, []byte(byteOrderMark), authority.cert, other.cert}, nil)
-		newDialer(
-			t,
-			address,
-			ClientOptions{CA: file(t, bytes.ReplaceAll(bundle, []byte("\n"), []byte(ending)))},
-			nil,
-		).meets(t, "hq")
+		ca := file(t, bytes.ReplaceAll(bundle, []byte("\n"), []byte(ending)))
+		newDialer(t, address, ClientOptions{CA: ca}, nil).meets(t, "hq")
 	}
 }
 
@@ -365,9 +359,6 @@ func TestASessionResumesUnlessTheClientHasACertificate(t *testing.T) {
 	}
 	assert.Equal(t, []bool{false, true}, resumes(ClientOptions{Pin: server.Pin()}, address, address))
 	assert.Equal(t, []bool{false, true, false}, resumes(ClientOptions{CA: ca}, address, address, other))
-	assert.Equal(
-		t,
-		[]bool{false, false},
-		resumes(ClientOptions{CA: ca, Cert: shop.Cert, Key: shop.Key}, address, address),
-	)
+	mutual := ClientOptions{CA: ca, Cert: shop.Cert, Key: shop.Key}
+	assert.Equal(t, []bool{false, false}, resumes(mutual, address, address))
 }

@@ -46,7 +46,7 @@ type driver struct {
 	checks map[string]*check
 	demand bool
 
-	stopping bool // as OnChange last found it
+	stopping bool // the result of Stopping at the last call of OnChange
 }
 
 var checkNames = []string{"own", "send_when", "stop_when"}
@@ -75,7 +75,7 @@ func (d *driver) now(l scripttest.Line) {
 	}
 }
 
-// retry [on|off|now]
+// retry [on|off|now] switches retries on or off, or asks for a trial at once.
 func (d *driver) retry(l scripttest.Line) {
 	if l.Word() == "now" {
 		d.gate.RetryNow()
@@ -84,7 +84,8 @@ func (d *driver) retry(l scripttest.Line) {
 	d.gate.SetPolicy(retry.Policy{Enabled: l.Word() != "off", Initial: 10 * time.Second, Max: time.Hour})
 }
 
-// polls CHECK at_least=N shows whether a check has run at all since the last look, and that often.
+// polls CHECK at_least=N shows whether a check has run since the last polls command,
+// and whether it ran at least N times.
 func (d *driver) polls(l scripttest.Line) {
 	c := d.checks[l.Word()]
 	c.mu.Lock()

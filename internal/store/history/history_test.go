@@ -74,11 +74,8 @@ func TestALookUpGetsOnlyItsOwnAttempts(t *testing.T) {
 	for _, i := range []int{1, 2, 1} {
 		b.Add(attempt(i))
 	}
-	attempts, err := Attempts(
-		&b.Commit().Entries[0],
-		new(envelope.Unpacker),
-		func(e *envelope.Envelope) bool { return e.ID == "m1" },
-	)
+	isFirst := func(e *envelope.Envelope) bool { return e.ID == "m1" }
+	attempts, err := Attempts(&b.Commit().Entries[0], new(envelope.Unpacker), isFirst)
 	require.NoError(t, err)
 	var indexes []int
 	for i := range attempts {

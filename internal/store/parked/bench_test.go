@@ -47,7 +47,7 @@ func BenchmarkMillion(b *testing.B) {
 func million(b *testing.B, shape func(*Message)) {
 	const total, batch = 1_000_000, 1000
 	debug.FreeOSMemory()
-	_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // resets the peak, on Linux
+	_ = os.WriteFile("/proc/self/clear_refs", []byte("5"), 0) // on Linux, resets the process's peak memory figure
 	j, err := journal.Open(journal.Options{FS: vfs.OS{}, Dir: b.TempDir()})
 	require.NoError(b, err)
 	defer j.Close()

@@ -35,8 +35,9 @@ func script(r *rig) []func() error {
 	}
 }
 
-// sweep runs the script with each of its filesystem calls failing in turn, alone or with all that
-// follow. It gives check what was parked before and after the step that failed.
+// sweep runs the script once for each of its filesystem calls, and makes that call
+// fail. With forGood, all later calls fail too. It gives check the messages expected
+// before and after the step that failed.
 func sweep(t *testing.T, forGood bool, check func(r *rig, before, after []string)) {
 	clean := newRig(t)
 	history := [][]string{nil}
@@ -132,13 +133,11 @@ func TestIndexDamageChangesNoMessage(t *testing.T) {
 					old[path] = readFile(t, path)
 				}
 
-				r.apply(
-					Change{
-						Add:    letters(400, 50),
-						Remove: []uint64{1, 300},
-						Update: []Message{{Ref: 2, State: Retrying}},
-					},
-				)
+				r.apply(Change{
+					Add:    letters(400, 50),
+					Remove: []uint64{1, 300},
+					Update: []Message{{Ref: 2, State: Retrying}},
+				})
 				want := facts(r.all())
 				r.stop()
 				for _, path := range paths {
@@ -178,7 +177,7 @@ func TestUnwritableIndexRefusesAdditionsUntilItIsWritable(t *testing.T) {
 	require.NoError(t, os.WriteFile(r.indexDir, nil, 0o600))
 	r.add(letters(0, 200)...)
 	require.ErrorContains(t, r.Apply(Change{Add: letters(200, 1)}), "writing the index")
-	r.apply(Change{Remove: []uint64{1}}) // freeing space needs none
+	r.apply(Change{Remove: []uint64{1}}) // a removal works although the index cannot be written
 	require.Len(t, r.all(), 199)
 
 	require.NoError(t, os.Remove(r.indexDir))

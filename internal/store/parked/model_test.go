@@ -15,7 +15,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A model is the store's promises, kept with a slice in order of Ref.
+// A model is a simple version of the store, to compare the real one with: a slice of
+// messages in the order of Ref.
 type model struct {
 	*rig
 	messages []Message
@@ -166,10 +167,8 @@ func (m *model) checkReady(t *rapid.T) {
 			n++
 		}
 		run := ids(queue[:n])
-		require.True(
-			t,
-			slices.IsSortedFunc(run, func(a, b string) int { return slices.Index(got, a) - slices.Index(got, b) }),
-		)
+		asReturned := func(a, b string) int { return slices.Index(got, a) - slices.Index(got, b) }
+		require.True(t, slices.IsSortedFunc(run, asReturned))
 		want = append(want, run...)
 	}
 	require.ElementsMatch(t, want, got)

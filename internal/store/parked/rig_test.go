@@ -49,7 +49,8 @@ func (r *rig) open() {
 	r.background.Wait()
 }
 
-// stop ignores errors, which follow every power cut.
+// stop closes the store and its journal. It ignores errors, because both fail after a
+// power cut.
 func (r *rig) stop() {
 	_ = r.Close()
 	_ = r.journal.Close()
@@ -82,13 +83,8 @@ func (r *rig) all() (messages []Message) {
 		messages = append(messages, m)
 	}
 	byRef := func(a, b Message) int { return cmp.Compare(a.Ref, b.Ref) }
-	require.True(
-		r.t,
-		slices.IsSortedFunc(
-			messages,
-			func(a, b Message) int { return cmp.Or(cmp.Compare(a.Home, b.Home), byRef(a, b)) },
-		),
-	)
+	inScanOrder := func(a, b Message) int { return cmp.Or(cmp.Compare(a.Home, b.Home), byRef(a, b)) }
+	require.True(r.t, slices.IsSortedFunc(messages, inScanOrder))
 	slices.SortFunc(messages, byRef)
 	return messages
 }
@@ -122,7 +118,7 @@ func message(id, key string, state State, wait time.Duration) Message {
 	}
 }
 
-// letters returns dead letters, each of which holds a key of its own.
+// letters returns n dead letters, each of which blocks a different key.
 func letters(from, n int) (messages []Message) {
 	for i := from; i < from+n; i++ {
 		messages = append(messages, message(fmt.Sprint("m", i), fmt.Sprint("k", i), Dead, 0))
@@ -142,7 +138,8 @@ func refs(messages []Message) []uint64 {
 	return each(messages, func(m *Message) uint64 { return m.Ref })
 }
 
-// facts returns what must last of each message, apart from its times.
+// facts returns, as text, the fields of each message that must survive a restart.
+// Times are left out.
 func facts(messages []Message) []string {
 	return each(messages, func(m *Message) string {
 		return fmt.Sprintln(m.Ref, m.Destination, m.ID, m.Origin, m.Key, string(m.Data), m.Replay,

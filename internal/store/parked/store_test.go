@@ -30,11 +30,8 @@ func TestCallersNotesShareTheCommit(t *testing.T) {
 	r := newRig(t)
 	r.apply(Change{Add: letters(0, 1), Notes: journal.Notes{"left/a": {1}}})
 	r.apply(Change{Notes: journal.Notes{"left/b": {2}}})
-	require.ErrorContains(
-		t,
-		r.Apply(Change{Add: []Message{{State: 9}}, Notes: journal.Notes{"left/c": {3}}}),
-		"state 9",
-	)
+	invalid := Change{Add: []Message{{State: 9}}, Notes: journal.Notes{"left/c": {3}}}
+	require.ErrorContains(t, r.Apply(invalid), "state 9")
 	r.crash(memfs.KeepNone)
 	r.open()
 	require.Equal(t, journal.Notes{"a": {1}, "b": {2}}, r.journal.Notes("left/"))
@@ -136,11 +133,17 @@ func TestOpenDoesNotWaitForARebuildAndCloseEndsIt(t *testing.T) {
 
 func TestWaitsOutliveAWallClockThatJumps(t *testing.T) {
 	const year = 365 * 24 * time.Hour
-	for jump, left := range map[time.Duration]time.Duration{0: 50 * time.Minute, -57 * year: 50 * time.Minute, year: 0} {
+	for jump, left := range map[time.Duration]time.Duration{
+		0:          50 * time.Minute,
+		-57 * year: 50 * time.Minute,
+		year:       0,
+	} {
 		t.Run(jump.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t)
-				reboot := func(jump time.Duration) { // the last run's wall clock was off by -jump
+				// reboot crashes and reopens the store, as if the wall clock had moved
+				// by jump meanwhile.
+				reboot := func(jump time.Duration) {
 					l, last := loadCounters(r.journal)
 					last.wall = time.Now().Add(-jump)
 					r.apply(Change{Notes: journal.Notes{countersNote: l.encode(last)}})

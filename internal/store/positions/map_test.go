@@ -13,15 +13,9 @@ import (
 )
 
 var (
-	anyState = rapid.SampledFrom(
-		[]envelope.State{
-			envelope.Unsaid,
-			envelope.Delivered,
-			envelope.Pending,
-			envelope.Dead("refused"),
-			envelope.Lost,
-		},
-	)
+	anyState = rapid.SampledFrom([]envelope.State{
+		envelope.Unsaid, envelope.Delivered, envelope.Pending, envelope.Dead("refused"), envelope.Lost,
+	})
 	anyRun = rapid.Custom(func(t *rapid.T) envelope.Run {
 		a := position.Draw(t, "a")
 		b := position.Draw(t, "b")
@@ -67,8 +61,8 @@ func TestAMapAgreesWithAModelInMemoryAndInNotes(t *testing.T) {
 			m.Set(r, s)
 			model.set(r, s)
 			if rapid.Bool().Draw(t, "reload") {
-				commit(t, set, func(notes journal.Notes) { m.Flush(notes, set.Journal, "owed/1f/a/") })
-				m = LoadMaps(set.Journal, "owed/")["1f/a"]
+				commit(t, set, func(notes journal.Notes) { m.Flush(notes, set.Journal, "receipts/1f/a/") })
+				m = LoadMaps(set.Journal, "receipts/")["1f/a"]
 				if m == nil {
 					m = &Map{}
 				}

@@ -15,7 +15,7 @@ import (
 
 const limit = 3 * chunkSize
 
-// position favours the edges of chunks and of bytes.
+// position generates positions, many of them near the boundary between two chunks.
 var position = rapid.OneOf(rapid.Uint64Range(0, limit-1), rapid.Uint64Range(chunkSize-10, chunkSize+10))
 
 func newSet(t require.TestingT) Set {

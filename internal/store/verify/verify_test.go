@@ -25,18 +25,16 @@ const entries = 40
 func filled(t *testing.T) (*storage.Dir, string) {
 	t.Helper()
 	path := t.TempDir()
-	dir, err := storage.Open(
-		storage.Options{
-			FS:     vfs.OS{},
-			Path:   path,
-			Limits: storage.Limits{MaxBytes: 32 << 10},
-			Logger: slog.New(slog.DiscardHandler),
-		},
-	)
+	dir, err := storage.Open(storage.Options{
+		FS:     vfs.OS{},
+		Path:   path,
+		Limits: storage.Limits{MaxBytes: 32 << 10},
+		Logger: slog.New(slog.DiscardHandler),
+	})
 	require.NoError(t, err)
-	block, _ := envelope.Pack(
-		[]envelope.Envelope{{ID: "1", Topic: "t", Origin: "o", Time: time.Now(), Data: []byte("payload")}},
-	)
+
+	message := envelope.Envelope{ID: "1", Topic: "t", Origin: "o", Time: time.Now(), Data: []byte("payload")}
+	block, _ := envelope.Pack([]envelope.Envelope{message})
 	for _, j := range dir.Journals() {
 		for range entries {
 			require.NoError(t, j.Append(journal.Commit{Entries: []journal.Entry{{Count: 1, Body: block}}, Lazy: true}))
@@ -73,7 +71,7 @@ func check(t *testing.T, path string) Report {
 	contents := func() map[string]string {
 		files := map[string]string{}
 		require.NoError(t, filepath.WalkDir(path, func(name string, _ fs.DirEntry, err error) error {
-			data, _ := os.ReadFile(name) // a directory has none
+			data, _ := os.ReadFile(name) // fails for a directory, which is then recorded as empty
 			files[name] = string(data)
 			return err
 		}))
