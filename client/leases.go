@@ -22,7 +22,7 @@ const (
 
 // An inbox is one destination of a client's relay.
 type inbox struct {
-	*Client
+	client      *Client
 	destination string
 	lease       time.Duration
 }
@@ -30,11 +30,11 @@ type inbox struct {
 // call posts fields as JSON to one of the inbox's endpoints: fetch, ack, nack or
 // extend. It fills in the URL and the body of r.
 func (in inbox) call(ctx context.Context, verb string, fields map[string]any, r request) ([]byte, outcome) {
-	r.url = in.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb)
+	r.url = in.client.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb)
 	r.contentType = "application/json"
 	r.url.RawQuery = ""
 	r.body, _ = json.Marshal(fields) // cannot fail: the fields are strings, numbers and booleans
-	return in.do(ctx, r)
+	return in.client.do(ctx, r)
 }
 
 // A report is an ack, a nack or an extend.
@@ -119,7 +119,7 @@ func (rep *reporter) run(ctx context.Context) error {
 		}
 
 		for _, r := range reports {
-			if err := rep.retry(lasting, func() outcome { return rep.report(lasting, r) }); err != nil {
+			if err := rep.client.retry(lasting, func() outcome { return rep.report(lasting, r) }); err != nil {
 				return err
 			}
 		}

@@ -170,7 +170,7 @@ func (r *receiver) fetch(ctx context.Context, size int) (deliveries []Delivery, 
 	if r.untilEmpty {
 		err = attempt().err
 	} else {
-		err = r.retry(ctx, attempt)
+		err = r.client.retry(ctx, attempt)
 	}
 	if err != nil {
 		return nil, err

@@ -25,7 +25,7 @@ func (p *packer) add(e, previous *Envelope) bool {
 
 // A Builder makes a block of small envelopes, one at a time. Its zero value is empty.
 type Builder struct {
-	packer
+	packer   packer
 	count    int
 	previous Envelope
 }
@@ -33,14 +33,14 @@ type Builder struct {
 // GrowLike reserves a little more memory than another builder has used, so that Add
 // rarely allocates.
 func (b *Builder) GrowLike(other *Builder) {
-	b.heads = slices.Grow(b.heads, len(other.heads)*9/8)
-	b.data = slices.Grow(b.data, len(other.data)*9/8)
+	b.packer.heads = slices.Grow(b.packer.heads, len(other.packer.heads)*9/8)
+	b.packer.data = slices.Grow(b.packer.data, len(other.packer.data)*9/8)
 }
 
 // Add appends a message to the block. If the block is full, it adds nothing and
 // reports false.
 func (b *Builder) Add(e *Envelope) bool {
-	if b.count == BlockCount || !b.add(e, &b.previous) {
+	if b.count == BlockCount || !b.packer.add(e, &b.previous) {
 		return false
 	}
 	b.count++
@@ -50,7 +50,9 @@ func (b *Builder) Add(e *Envelope) bool {
 
 // Block returns the added envelopes as a lightly compressed block. At least one must
 // have been added.
-func (b *Builder) Block() Block { return seal(nil, b.count, b.heads, b.data, math.MaxInt) }
+func (b *Builder) Block() Block {
+	return seal(nil, b.count, b.packer.heads, b.packer.data, math.MaxInt)
+}
 
 // Pack encodes as many of the first envelopes as fit in one block, and returns the
 // block and their number. The caller passes at least one envelope, and at least one is
