@@ -41,6 +41,7 @@ func envelopes() *rapid.Generator[Envelope] {
 		rapid.SliceOf(rapid.Byte()),
 		rapid.Map(rapid.OneOf(rapid.String(), jsonish()), func(s string) []byte { return []byte(s) }),
 	)
+	nameOf := func(h Header) string { return h.Name }
 	contentTypes := []string{"", "text/plain", jsonType, "Application/JSON; charset=utf-8", "a/b+json"}
 	return rapid.Custom(func(t *rapid.T) Envelope {
 		e := Envelope{
@@ -55,7 +56,7 @@ func envelopes() *rapid.Generator[Envelope] {
 			Method:      orZero(rapid.Just("PUT")).Draw(t, "method"),
 			Path:        orZero(rapid.Just("/a?b=c")).Draw(t, "path"),
 			Query:       orZero(text).Draw(t, "query"),
-			Headers:     rapid.SliceOfNDistinct(header, 0, 4, func(h Header) string { return h.Name }).Draw(t, "headers"),
+			Headers:     rapid.SliceOfNDistinct(header, 0, 4, nameOf).Draw(t, "headers"),
 			Data:        data.Draw(t, "data"),
 		}
 		require.NoError(t, SortHeaders(e.Headers))
