@@ -35,8 +35,8 @@ const (
 
 // Sites is the part of a node that sends down to sites.
 type Sites interface {
-	// Addressable returns why a valid message cannot reach the site that it is for, or why one from a
-	// site reaches nothing, or nil.
+	// Addressable returns why a valid message cannot reach the site that it is for, or why a message that only
+	// sites would get cannot reach any.
 	Addressable(*envelope.Envelope) error
 	// AdmitSite returns the node's id and how long a send to a site may make no progress, or else why the
 	// site gets nothing here.

@@ -130,7 +130,6 @@ func unquote(id string) (string, error) {
 type admission struct {
 	node       Node
 	sites      Sites // may be nil
-	invited    bool
 	payload    limit
 	origin     string
 	query      string
@@ -143,7 +142,6 @@ func (h *handler) newAdmission(r *http.Request) admission {
 	return admission{
 		node:    h.node,
 		sites:   h.Sites,
-		invited: origin != "",
 		payload: h.messageLimit(),
 		origin:  cmp.Or(origin, h.node.Name()),
 		query:   r.URL.RawQuery,
@@ -172,7 +170,7 @@ func (a *admission) admit(e *envelope.Envelope) error {
 	if e.Topic != a.routed && !a.node.Routes(e.Topic) {
 		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)
 	}
-	if a.sites != nil && (e.To != "" || a.invited) && (e.Topic != a.routed || e.To != a.to) {
+	if a.sites != nil && (e.Topic != a.routed || e.To != a.to) {
 		if err := a.sites.Addressable(e); err != nil {
 			return err
 		}

@@ -122,17 +122,7 @@ func (b *Batch) Commit() error {
 	if err := b.checkLimits(); err != nil {
 		return err
 	}
-	owed := owed(b.entries)
-	for destination, sources := range owed {
-		b.in.dir.Receipts.Owe(destination, sources)
-	}
-	err := b.admit()
-	for destination, sources := range owed {
-		if err != nil {
-			b.in.dir.Receipts.Update(destination, sources, envelope.Unsaid)
-		}
-	}
-	return err
+	return b.in.dir.Receipts.Accept(sourcesOf(b.entries), b.admit)
 }
 
 // checkLimits applies each destination's max_pending_bytes.
@@ -204,8 +194,8 @@ func (b *Batch) reroute() error {
 	return nil
 }
 
-// owed returns, by destination, the sources of the records in some entries.
-func owed(entries []journal.Entry) map[string]routing.Sources {
+// sourcesOf returns, by destination, the sources of the records in some entries.
+func sourcesOf(entries []journal.Entry) map[string]routing.Sources {
 	var by map[string]routing.Sources
 	for i := range entries {
 		e := &entries[i]

@@ -23,6 +23,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -35,13 +36,10 @@ const (
 
 // A Deduper gives verdicts on one journal's records.
 type Deduper struct {
-	// OnDuplicates hears of records from a link that repeat one of this journal, and of that one's claim,
-	// before their verdicts are final. It may be nil, and may wait for the journal.
-	OnDuplicates func(sink string, duplicates []routing.Source, claims []uint64)
-
 	store    dedupe.Store
 	group    string
 	journal  *journal.Journal
+	tracker  *receipts.Tracker
 	previews previews
 
 	deciding *semaphore.Weighted // shared from a verdict's first look-up until its duplicates are reported
@@ -49,11 +47,12 @@ type Deduper struct {
 }
 
 // New returns the deduper of a journal, in a group.
-func New(store dedupe.Store, group string, j *journal.Journal) *Deduper {
+func New(store dedupe.Store, group string, j *journal.Journal, tracker *receipts.Tracker) *Deduper {
 	return &Deduper{
 		store:    store,
 		group:    group,
 		journal:  j,
+		tracker:  tracker,
 		previews: previews{seed: maphash.MakeSeed()},
 		deciding: semaphore.NewWeighted(exclusive),
 	}

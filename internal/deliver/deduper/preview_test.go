@@ -13,7 +13,7 @@ import (
 
 func TestAPreviewServesItsOwnBlockOnceAndNotForEver(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		d := New(nil, "group", nil)
+		d := New(nil, "group", nil, nil)
 		data := make([]byte, envelope.TightBytes)
 		envelopes := []envelope.Envelope{{ID: "a", Topic: "t", Data: data}, {ID: "b", Topic: "t", Replay: true}}
 		block, _ := envelope.Pack(envelopes)

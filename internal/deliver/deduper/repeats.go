@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -41,10 +42,10 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	return repeats
 }
 
-// tie tells OnDuplicates of the repeats whose first copy is in this journal, and so may be undelivered.
+// tie gives an alias to each repeat whose first copy is in this journal, and so may be undelivered.
 // Another node's claim makes a duplicate only once it is delivered.
 func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repeat, overrides []override) error {
-	if len(repeats) == 0 || d.OnDuplicates == nil {
+	if len(repeats) == 0 {
 		return nil
 	}
 	own := map[repeat]override{}
@@ -59,8 +60,7 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 	if err != nil {
 		return err
 	}
-	sources := map[string][]routing.Source{}
-	firsts := map[string][]uint64{}
+	aliases := map[string][]receipts.Alias{}
 	mine := d.mine()
 	for i, r := range repeats {
 		holder := holders[i]
@@ -70,12 +70,11 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 			holder = o.holder
 		}
 		if holder != (dedupe.Token{}) && mine(holder) {
-			sources[r.sink] = append(sources[r.sink], r.source)
-			firsts[r.sink] = append(firsts[r.sink], holder.Position)
+			aliases[r.sink] = append(aliases[r.sink], receipts.Alias{Source: r.source, Position: holder.Position})
 		}
 	}
-	for sink := range sources {
-		d.OnDuplicates(sink, sources[sink], firsts[sink])
+	for sink := range aliases {
+		d.tracker.AddDuplicates(sink, aliases[sink])
 	}
 	return nil
 }

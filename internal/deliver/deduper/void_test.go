@@ -14,6 +14,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/internal/testkit/memfs"
@@ -55,7 +56,7 @@ func TestVoidWaitsForAVerdictThatHasMissedIt(t *testing.T) {
 				defer dir.Close()
 				embedded := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
 				store := &slowStore{Store: embedded, resume: make(chan struct{})}
-				d := New(store, "group", dir.Messages)
+				d := New(store, "group", dir.Messages, receipts.Open(dir.Messages))
 
 				m := envelope.Envelope{ID: "m", Topic: "orders", Origin: "shop"}
 				table := routing.Table{{Destination: "app", Topics: []string{"*"}, Sink: true}}

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
-	"github.com/relay/relay/internal/deliver/queue"
 )
 
 // ReplayDead sends dead letters again.
@@ -82,7 +82,7 @@ func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
 		e.retrySwitch = &enabled
 		e.Logger.Info("retry switched", "enabled", enabled)
 		for _, d := range e.destinations {
-			d.applyRetry(&enabled)
+			d.setRetry(enabled)
 		}
 	})
 }
@@ -97,24 +97,17 @@ func (e *Engine) RetryNow(ctx context.Context) error {
 }
 
 func (d *destination) retryNow() {
-	if d.calls != nil {
-		d.calls.Hurry()
+	if d.Driver != nil {
+		d.Driver.Hurry()
 	}
 	d.Gate.RetryNow()
-	hurryStreams(d.Spec)
-	d.eachLink(func(each *destination) {
-		each.link().askNow()
-		if each != d {
-			each.Gate.RetryNow()
-		}
-	})
 }
 
 // SetRetryAt is SetRetry for one destination.
 func (e *Engine) SetRetryAt(ctx context.Context, name string, enabled bool) error {
 	return e.steer(ctx, name, func(d *destination) {
 		d.Log.Info("retry switched", "enabled", enabled)
-		d.applyRetry(&enabled)
+		d.setRetry(enabled)
 	})
 }
 
@@ -127,7 +120,9 @@ func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
 func (e *Engine) AskForReceipts(ctx context.Context) error {
 	return e.On(ctx, "ask", func() {
 		for _, d := range e.destinations {
-			d.eachLink(func(d *destination) { d.link().askNow() })
+			if f, ok := d.Driver.(driver.Forwarder); ok {
+				f.AskNow()
+			}
 		}
 	})
 }
@@ -136,17 +131,10 @@ func (e *Engine) AskForReceipts(ctx context.Context) error {
 func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, err error) {
 	links := 0
 	err = e.steer(ctx, name, func(d *destination) {
-		queues := []*queue.Queue{d.Queue}
-		if d.Spec.Sites != nil {
-			queues = e.Queues.Fleet(d.Name).Queues()
-		} else if d.link() == nil {
-			return
+		if f, ok := d.Driver.(driver.Forwarder); ok {
+			links++
+			result.Count += int(f.Resend())
 		}
-		links++
-		for _, q := range queues {
-			result.Count += int(q.GiveUpCopied())
-		}
-		d.eachLink(func(d *destination) { d.Tasks.Wake.Notify() })
 	})
 	if err == nil && links == 0 {
 		err = fmt.Errorf(
@@ -172,7 +160,7 @@ func (e *Engine) steer(ctx context.Context, name string, change func(*destinatio
 		found = e.destinations.configured(name)
 		for _, d := range found {
 			change(d)
-			d.save()
+			d.Save()
 		}
 	})
 	if err == nil && found == nil {

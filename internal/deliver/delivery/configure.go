@@ -1,252 +1,159 @@
 package delivery
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/delivery/lease"
-	"github.com/relay/relay/internal/deliver/operate"
-	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
-	"github.com/relay/relay/loop"
 )
 
-// ErrBacklog is the error for settings that leave out a destination with undelivered messages.
-var ErrBacklog = errors.New("it would leave a backlog with no destination")
+// Settings are all that an engine is told, at the start and at each reload.
+type Settings struct {
+	// A destination whose *Spec is the one in force goes on undisturbed.
+	Destinations []*driver.Spec
+	RetryEnabled bool
+	Heartbeat    time.Duration
+}
 
-// Configure puts settings in force. It refuses, and changes nothing, if they leave out a destination
-// that has a backlog. When it returns, the replaced specs have no send under way but a webhook's calls,
-// which finish.
+// specs are those of the configured destinations, and then that of the destination for unrouted messages.
+type specs []*driver.Spec
+
+func (ss specs) find(name string) *driver.Spec {
+	if i := slices.IndexFunc(ss, func(s *driver.Spec) bool { return s.Name == name }); i >= 0 {
+		return ss[i]
+	}
+	return nil
+}
+
+// Configure puts settings in force. It refuses, and changes nothing, if they would strand a backlog. When it returns,
+// the replaced specs have no send under way, except for a webhook's calls, which finish.
 func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	if err := e.operating.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer e.operating.Release(1)
 
-	specs := append(slices.Clone(s.Destinations), &driver.Spec{Name: routing.Unrouted})
-	find := func(name string) *driver.Spec {
-		if i := slices.IndexFunc(specs, func(s *driver.Spec) bool { return s.Name == name }); i >= 0 {
-			return specs[i]
+	next := specs(append(slices.Clone(s.Destinations), &driver.Spec{Name: routing.Unrouted}))
+	var replaced destinations
+	err := e.On(ctx, "configure", func() {
+		for _, d := range e.destinations {
+			if next.find(d.Name) != d.Spec {
+				replaced = append(replaced, d)
+			}
 		}
-		return nil
-	}
-	var outgoing destinations
-	if err := e.On(ctx, "configure", func() {
-		outgoing = slices.DeleteFunc(
-			slices.Clone(e.destinations),
-			func(d *destination) bool { return find(d.Name) == d.Spec },
-		)
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 
-	ctx = context.WithoutCancel(ctx) // from here on, a cancel would leave it half applied
-	err := e.halt(
-		ctx,
-		outgoing,
-		func(d *destination) bool { return find(d.Name) == nil || !find(d.Name).KeepsLeases(d.Spec) },
-	)
-	if err == nil && slices.ContainsFunc(outgoing, func(d *destination) bool {
-		return d.Spec.Traits().Forwards && find(d.Name) != nil && !find(d.Name).Traits().Forwards
-	}) {
-		err = e.holdDedupe(ctx)
-	}
-	for _, spec := range s.Destinations { // before producers must wait, since it may ask Redis
-		if err == nil && !spec.Traits().Forwards {
-			err = e.Queues.ReleaseDiscarded(ctx, e.Queues.Queue(spec.Name))
-			if err != nil {
-				err = fmt.Errorf("destination %q cannot become a sink until dedupe answers: %w", spec.Name, err)
-			}
-		}
-	}
+	ctx = context.WithoutCancel(ctx) // From here on, a cancel would leave the settings half applied.
+	err = e.halt(ctx, replaced, func(d *destination) bool {
+		spec := next.find(d.Name)
+		return spec == nil || !spec.KeepsLeases(d.Spec)
+	})
 	if err == nil {
 		err = e.Intake.Reroute(e.routes(s.Destinations), func() error {
-			names := e.Queues.Names()
-			if err := e.checkLeftOut(ctx, names, find); err != nil {
+			if err := e.checkBacklogs(next); err != nil {
 				return err
 			}
-			for _, name := range names {
-				if spec := find(name); spec != nil && !spec.Traits().Forwards {
-					if err := e.takeBack(ctx, name); err != nil {
-						return err
-					}
-				}
+			if err := e.prepareBacklogs(ctx, s.Destinations); err != nil {
+				return err
 			}
-			e.setFleets(specs, find)
-			return e.On(ctx, "configure", func() { e.adopt(s, specs) })
+			return e.On(ctx, "configure", func() { e.adopt(s, next) })
 		})
 	}
-	_ = e.Dir.Messages.Sync() // new lanes, before they are used; if it fails, the worst is a repeat
+	_ = e.Dir.Messages.Sync() // If this fails, the notes go with the next commit.
 	return errors.Join(err, e.On(ctx, "configure", e.resume))
 }
 
-// holdDedupe is for a link that becomes a sink. A verdict that left that sink out could make a duplicate
-// of a message that was discarded at the link and sent again.
-func (e *Engine) holdDedupe(ctx context.Context) error {
-	for ; ; time.Sleep(time.Millisecond) {
-		if idle, err := loop.Call(ctx, e.Loop, "configure", e.dedupe.hold); idle || err != nil {
-			return err
-		}
-	}
-}
-
-func (e *Engine) routes(specs []*driver.Spec) (routes intake.Routes) {
-	for _, spec := range specs {
+// routes returns what intake must know of some destinations.
+func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
+	for _, spec := range configured {
 		rule := spec.Rule()
 		q := e.Queues.Queue(spec.Name)
-		held := func() (uint64, uint64) {
+		payloadBytes := func() (pending, dead uint64) {
 			c := q.Counts()
 			return c.Pending().Bytes, c.Parked.DeadBytes
 		}
 		if spec.Sites != nil {
-			f := e.Queues.Fleet(spec.Name)
+			f := e.Roster.Fleet(spec.Name)
+			payloadBytes = f.PayloadBytes
 			rule.Sites = f
-			held = f.Held
-			rule.MayBeSite = func(name string) bool { return e.mayBeSite(spec, name) }
+			rule.MayBeSite = func(name string) bool { return name != e.Name && e.Roster.MayBeSite(spec.SitesRule(), name) }
 		}
 		routes.Table = append(routes.Table, rule)
 		if spec.MaxPendingBytes > 0 {
-			routes.Limits = append(
-				routes.Limits,
-				&intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, Held: held},
-			)
+			limit := &intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, Held: payloadBytes}
+			routes.Limits = append(routes.Limits, limit)
 		}
 	}
 	return routes
 }
 
-// takeBack queues a destination's forwarded messages again. It has become a sink, so no receipt will come.
-func (e *Engine) takeBack(ctx context.Context, name string) error {
-	q := e.Queues.Queue(name)
-	if q.GiveUp(func(queue.Holding) bool { return true }, 0) == 0 {
-		return nil
-	}
-	resent, err := q.Resend(ctx)
-	e.Logger.Warn(
-		"a link has become a sink, which gets the messages that had no receipt",
-		"destination",
-		name,
-		"messages",
-		resent.Queued,
-	)
-	return err
-}
-
-// checkLeftOut refuses to go on without a destination or a site for which anything is undelivered.
-func (e *Engine) checkLeftOut(ctx context.Context, queues []string, find func(string) *driver.Spec) error {
-	fleets := e.Queues.FleetNames()
-	for _, name := range queues {
-		destination, site := routing.SplitRoute(name)
-		spec := find(destination)
-		counts := e.Queues.Queue(name).Counts()
-		n := counts.Pending().Count + counts.Forwarded
-		hasSites := spec != nil && spec.Sites != nil
-		switch {
-		case n == 0:
-		case site != "" && (!hasSites || !spec.Matches(site)):
-			return fmt.Errorf(
-				"%w: site %q has %s undelivered and is not among the sites of destination %q: put it back until it has them, "+
-					"or until you have run `relay forget %[2]s --discard`",
-				ErrBacklog,
-				site,
-				operate.Messages(n),
-				destination,
-			)
-		case site != "" || slices.Contains(fleets, name):
-		case spec == nil:
-			return fmt.Errorf(
-				"%w: destination %q has %s undelivered and is not in the config: put it back under that name (its URL may change) "+
-					"until it has drained, or until you have run `relay discard --destination %s --all`",
-				ErrBacklog,
-				name,
-				operate.Messages(n),
-				name,
-			)
-		case hasSites && !e.Dir.Messages.RecoveredPastDamage(): // which may have taken the note that it had sites before
-			return fmt.Errorf(
-				"%w: destination %q has %s undelivered, which no site would get: give the sites a destination of another name",
-				ErrBacklog,
-				name,
-				operate.Messages(n),
-			)
+// prepareBacklogs gives the roster its rules, and notes which destinations are links and which are sinks.
+func (e *Engine) prepareBacklogs(ctx context.Context, configured []*driver.Spec) error {
+	var rules []sites.Rule
+	for _, spec := range configured {
+		if spec.Sites != nil {
+			rules = append(rules, *spec.SitesRule())
 		}
 	}
-	for _, name := range fleets { // or whatever takes its name would get its last broadcasts
-		if spec := find(name); spec == nil || spec.Sites == nil {
-			if err := e.Queues.Fleet(name).Follow(ctx); err != nil {
-				return err
-			}
+	if err := e.Roster.Configure(ctx, rules); err != nil {
+		return err
+	}
+	for _, spec := range configured {
+		if spec.IsRelay() {
+			e.Ledgers.SetLink(spec.Name)
+		} else if err := e.Ledgers.SetSink(ctx, spec.Name); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// setFleets retires the sites that some specs leave out, and gives each that they match a queue.
-func (e *Engine) setFleets(specs []*driver.Spec, find func(string) *driver.Spec) {
-	var fleets []listing
-	for _, spec := range specs {
-		if spec.Sites != nil {
-			fleets = append(fleets, listing{e.Queues.Fleet(spec.Name), spec})
-			fleets[len(fleets)-1].Form()
-		}
-	}
-	e.roster.set(fleets)
-	for _, name := range e.Queues.FleetNames() {
-		f := e.Queues.Fleet(name)
-		spec := cmp.Or(find(name), &driver.Spec{})
-		for _, q := range f.Queues() {
-			if !spec.Matches(q.Site()) {
-				retire(f, q.Site())
-			}
-		}
-		f.Measure()
-		if spec.Sites == nil {
-			f.Disband()
-		}
-	}
-	_ = e.roster.refresh() // the invites report their own errors, and are read again
-}
-
-func (e *Engine) adopt(s Settings, specs []*driver.Spec) {
+// adopt makes the engine's destinations those of some specs.
+func (e *Engine) adopt(s Settings, next specs) {
 	if e.destinations == nil {
 		e.start()
 	}
 	e.destinations.save()
-	var next destinations
+
+	var adopted destinations
 	users := storage.Users{Holders: map[string]storage.Holder{}, ShedClaims: e.Dedupe.Shed}
-	for _, spec := range specs {
+	for _, spec := range next {
 		d := e.destinations.find(spec.Name)
 		if d == nil {
-			d = newDestination(e.Node, spec.Name, nil)
+			d = &destination{Destination: driver.NewDestination(e.Node, spec.Name)}
 		}
 		d.adopt(spec, s.Heartbeat)
-		next = append(next, d)
-		users.Holders[d.Name] = d.Queue
+		adopted = append(adopted, d)
+
+		users.Holders[d.Name] = d.Ledger
 		if spec.Sites != nil {
-			users.Holders[d.Name] = e.Queues.Fleet(d.Name)
+			users.Holders[d.Name] = e.Roster.Fleet(d.Name)
 		} else if !spec.Traits().Forwards {
 			users.ClaimBytes = e.Dedupe.Traits().ClaimBytes
 		}
 	}
 	for _, d := range e.destinations {
-		if !slices.Contains(next, d) {
+		if !slices.Contains(adopted, d) {
 			d.close()
 		}
 	}
-	e.destinations = next
-	lease.ForgetOthers(e.Dir.Messages, specs)
+
+	e.destinations = adopted
+	lease.ForgetOthers(e.Dir.Messages, next)
 	e.retryDefault = s.RetryEnabled
 	e.retrySwitch = nil
 	e.Dir.SetUsers(users)
-	e.dropStreams(slices.Sorted(maps.Keys(e.Streams)))
+	e.dropStreams(func(string) bool { return true })
 	e.dedupe.follow()
 	if e.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
@@ -259,19 +166,18 @@ func (e *Engine) resume() {
 	if e.stopped {
 		return
 	}
-	if e.Dedupe.Traits().Shared { // a new or changed sink must not send before the claims are checked
+	if e.Dedupe.Traits().Shared { // A new or changed sink must not send before the claims are checked.
 		e.dedupe.watchSilence()
 	}
 	for _, d := range e.destinations {
 		d.start()
 	}
-	e.dedupe.held = false
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 }
 
-// halt stops destinations' tasks, and waits until none of their workers is running. A webhook's calls
-// go on, unless drain picks it: then halt waits for those too.
+// halt stops the tasks of some destinations, and waits until none of their workers is running. A webhook's calls go
+// on, unless drain picks its destination. Then halt waits for those calls too.
 func (e *Engine) halt(ctx context.Context, ds destinations, drain func(*destination) bool) error {
 	var halted []<-chan struct{}
 	err := e.On(ctx, "halt", func() {

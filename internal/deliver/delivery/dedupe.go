@@ -28,7 +28,6 @@ type dedupeDriver struct {
 	failure error
 	oldest  time.Time // when the first record of the latest batch was accepted
 	asked   time.Time // when the present batch began; zero if there is none
-	held    bool      // no batch may begin
 
 	aliveAt, notedAt time.Time
 	silent           bool // for so long that the sinks wait for a check of their claims
@@ -45,7 +44,7 @@ func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 func (d *dedupeDriver) follow() {
 	cursors := map[string]uint64{}
 	for _, q := range d.sinks() {
-		cursors[q.Name()] = q.Position().Position
+		cursors[q.Name()] = q.Cursor().Position
 	}
 	d.Deduped = d.Deduped.Follow(cursors, d.Head.Position)
 }
@@ -54,10 +53,6 @@ func (d *dedupeDriver) run(t *loop.Task) {
 	backoff := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}
 	failures := 0
 	for t.Context().Err() == nil {
-		if d.held {
-			_ = d.wake.Wait(t, 0)
-			continue
-		}
 		d.follow()
 		if d.Deduped.Place.Position >= d.Head.Position {
 			d.report(nil)
@@ -79,12 +74,6 @@ func (d *dedupeDriver) run(t *loop.Task) {
 		failures = 0
 		d.destinations.wake()
 	}
-}
-
-// hold stops the verdicts until the engine resumes, and reports whether the last have been given.
-func (d *dedupeDriver) hold() (idle bool) {
-	d.held = true
-	return d.asked.IsZero()
 }
 
 // step decides one batch. Under a backlog it has the next one read meanwhile, to keep the store busy.
@@ -192,7 +181,7 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 			return deduper.Watermarks{}
 		}
 		names = append(names, q.Name())
-		before = min(before, q.Position().Position)
+		before = min(before, q.Cursor().Position)
 	}
 	w := deduper.Watermarks{Own: before, Takeover: before}
 	err := error(nil)

@@ -20,13 +20,15 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
-	"github.com/relay/relay/transport"
 )
 
 const (
@@ -41,8 +43,8 @@ type Options struct {
 	Dir     *storage.Dir
 	Intake  *intake.Intake
 	Dedupe  dedupe.Store
-	Group   string  // dedupe's
-	Invites Invites // needed only if a destination has sites
+	Group   string        // dedupe's
+	Invites sites.Invites // needed only if a destination has sites
 	Events  driver.Events
 	Logger  *slog.Logger
 
@@ -53,7 +55,8 @@ type Options struct {
 type Engine struct {
 	*driver.Node
 	operator *operate.Operator
-	roster   roster
+	auditor  *audit.Auditor
+	invites  sites.Invites
 
 	operating *semaphore.Weighted // one reload, replay or discard at a time
 	announced atomic.Bool
@@ -62,8 +65,7 @@ type Engine struct {
 	destinations destinations
 	dedupe       dedupeDriver
 	retryDefault bool
-	retrySwitch  *bool               // the operator's, until the next reload
-	takeovers    map[string]takeover // by site
+	retrySwitch  *bool // the operator's, until the next reload
 	stopped      bool
 }
 
@@ -82,21 +84,27 @@ func New(opts Options) (*Engine, error) {
 		Chores:    opts.Loop.NewPool("chores", 8),
 		Head:      opts.Dir.Messages.Head(),
 	}
-	s.Deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages)
+	s.Deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages, opts.Dir.Receipts)
 	s.Deduped = s.Deduper.Cursor()
 	opts.Intake.Preview = s.Deduper.Preview
-	queues, err := queue.Open(opts.Dir, s.Deduper, opts.Intake, opts.Events)
-	s.Queues = queues
+	s.Queues = queue.NewSet(opts.Dir, s.Deduper, opts.Intake, opts.Events)
+	s.Ledgers = forward.NewSet(opts.Dir, s.Queues)
+	s.Roster = sites.Open(opts.Dir, s.Queues, s.Ledgers, opts.Invites)
+	s.Streams = sites.NewStreams()
+
 	e := &Engine{
 		Node:      s,
+		operator:  operate.New(opts.Dir, s.Queues, s.Ledgers, s.Deduper, opts.Intake),
+		auditor:   audit.New(opts.Dir, s.Deduper, opts.Logger),
+		invites:   opts.Invites,
 		operating: semaphore.NewWeighted(1),
-		operator:  operate.New(opts.Dir, queues, s.Deduper, opts.Intake),
 	}
-	e.roster.invites = opts.Invites
-	e.roster.journal = opts.Dir.Messages
-	e.Streams = map[string]*transport.Downlink{}
-	e.takeovers = map[string]takeover{}
 	e.dedupe = dedupeDriver{Node: s, destinations: &e.destinations}
+
+	doubted, err := s.Ledgers.Recover(context.Background())
+	if doubted > 0 {
+		opts.Logger.Warn("damage has taken the word of some forwarded messages, so they are sent again", "messages", doubted)
+	}
 	return e, err
 }
 
@@ -132,10 +140,8 @@ func (e *Engine) look() {
 	e.Head = e.Dir.Messages.Head()
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
-	for _, d := range e.destinations {
-		if f := d.sites(); f != nil {
-			f.show(before)
-		}
+	for f := range e.destinations.fleets {
+		f.Committed(before)
 	}
 }
 

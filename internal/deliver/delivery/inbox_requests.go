@@ -25,6 +25,6 @@ func (e *Engine) inboxNamed(name string) lease.Finder {
 		if d == nil || !d.Spec.Traits().Fetched {
 			return nil, fmt.Errorf("%w: no inbox is named %.80q", api.ErrNotFound, name)
 		}
-		return d.calls, nil
+		return d.leases, nil
 	}
 }

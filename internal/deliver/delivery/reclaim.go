@@ -10,12 +10,11 @@ import (
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/loop"
 )
 
 const (
-	// aliveNote holds a time at which the group knew that this node was alive, in Unix milliseconds.
-	aliveNote = "alive"
 	// silentAfter is the silence after which the group may soon take this node's claims over.
 	silentAfter = dedupe.Silence * 5 / 6
 )
@@ -31,7 +30,7 @@ func (d *dedupeDriver) alive() {
 	d.aliveAt = time.Now()
 	if d.aliveAt.Sub(d.notedAt) >= aliveEvery && d.claimsAny() {
 		d.notedAt = d.aliveAt
-		d.Dir.Messages.SetNote(aliveNote, wire.Uints(nil, uint64(d.aliveAt.UnixMilli())))
+		d.Dir.Messages.SetNote(notekey.Alive, wire.Uints(nil, uint64(d.aliveAt.UnixMilli())))
 	}
 }
 
@@ -39,7 +38,7 @@ func (d *dedupeDriver) alive() {
 func (d *dedupeDriver) claimsAny() bool {
 	return slices.ContainsFunc(d.sinks(), func(q *queue.Queue) bool {
 		c := q.Counts()
-		claimed := q.Position().Position < d.Deduped.Place.Position || q.RequeuedAhead()
+		claimed := q.Cursor().Position < d.Deduped.Place.Position || q.RequeuedAhead()
 		return c.Parked.Pending() > 0 || (c.Queued.Count > 0 && claimed)
 	})
 }
@@ -47,7 +46,7 @@ func (d *dedupeDriver) claimsAny() bool {
 // watchSilence holds the sinks back once the node has been silent for too long, and reports whether they are.
 func (d *dedupeDriver) watchSilence() bool {
 	if d.aliveAt.IsZero() {
-		d.aliveAt = time.UnixMilli(int64(new(wire.Reader{Rest: d.Dir.Messages.Note(aliveNote)}).Uint()))
+		d.aliveAt = time.UnixMilli(int64(new(wire.Reader{Rest: d.Dir.Messages.Note(notekey.Alive)}).Uint()))
 	}
 	if !d.silent && !d.claimsAny() {
 		d.aliveAt = time.Now()
@@ -97,7 +96,7 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 		q := sinks[i].Queue
 		err = e.Queues.Reclaim(ctx, q)
 		if err == nil {
-			err = e.Deduper.ContestRequeued(ctx, q.Name(), q.Position().Place)
+			err = e.Deduper.ContestRequeued(ctx, q.Name(), q.Cursor().Place)
 		}
 	}
 	if err != nil {
@@ -105,9 +104,9 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 	}
 	return e.On(ctx, "reclaim", func() {
 		for _, d := range sinks {
-			d.driver = nil
-			d.calls = nil // and with them what they have read
-			if position := d.Queue.Position().Position; position < e.Deduped.Place.Position {
+			d.Driver = nil
+			d.leases = nil // and with them what they have read
+			if position := d.Queue.Cursor().Position; position < e.Deduped.Place.Position {
 				e.Deduped.Place = journal.Place{Position: position}
 			}
 		}

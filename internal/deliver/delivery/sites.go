@@ -13,96 +13,88 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// rivalStands is how long status warns of two relays that receive under one name.
-const rivalStands = 10 * time.Minute
+// Addressable implements transport.Sites.
+func (e *Engine) Addressable(m *envelope.Envelope) error { return e.Roster.Addressable(e.Intake, m) }
 
-// A takeover is when a site's open stream was last replaced by another process's.
-type takeover struct {
-	at    time.Time
-	rival bool // and not merely the same relay, back from a power cut
-}
+// AdmitSite returns how long a send to a site may make no progress, or why the site gets nothing from this node.
+func (e *Engine) AdmitSite(site string) (time.Duration, error) { return e.Roster.Admit(site) }
 
-// Attach implements transport.Sites. Of two streams under one name, the newer wins.
+// FindSite gives a site that has just been invited its queues.
+func (e *Engine) FindSite(site string) error { return e.Roster.Find(site) }
+
+// Attach implements transport.Sites.
 func (e *Engine) Attach(stream *transport.Downlink) {
-	name := stream.Site
 	e.Loop.Post("site", func() {
-		if old := e.Streams[name]; old != nil {
-			if old.Run != stream.Run && old.Context().Err() == nil {
-				e.takeovers[name] = takeover{
-					time.Now(),
-					old.Node != stream.Node || time.Since(e.takeovers[name].at) < rivalStands,
-				}
-			}
-			old.Drop(errors.New("a newer stream has taken its place"))
-		}
-		e.setStream(name, stream)
+		e.Streams.Add(stream)
+		e.streamChanged(stream.Site)
 		context.AfterFunc(stream.Context(), func() {
-			e.Loop.Post("site", func() {
-				e.Intake.HeardFrom(name, stream.Heard())
-				if e.Streams[name] == stream {
-					e.Logger.Debug("a site has left", "site", name, "cause", context.Cause(stream.Context()))
-					e.setStream(name, nil)
-				}
-			})
+			e.Loop.Post("site", func() { e.detach(stream) })
 		})
 	})
 }
 
-func (e *Engine) setStream(name string, stream *transport.Downlink) {
-	e.Streams[name] = stream
-	if stream == nil {
-		delete(e.Streams, name)
+// detach is called once a stream has ended.
+func (e *Engine) detach(stream *transport.Downlink) {
+	if len(e.Roster.Sites(stream.Site)) > 0 { // A forgotten site leaves no note.
+		e.Intake.HeardFrom(stream.Site, stream.Heard())
 	}
-	for _, d := range e.destinations {
-		if f := d.sites(); f != nil {
-			f.reconcile(name)
+	if e.Streams.Remove(stream) {
+		e.Logger.Debug("a site has left", "site", stream.Site, "cause", context.Cause(stream.Context()))
+		e.streamChanged(stream.Site)
+	}
+}
+
+func (e *Engine) streamChanged(site string) {
+	for f := range e.destinations.fleets {
+		f.StreamChanged(site)
+	}
+}
+
+// dropStreams ends the streams of the sites that are no longer invited, or that no destination has any more.
+func (e *Engine) dropStreams(invited func(site string) bool) {
+	for name, stream := range e.Streams.All {
+		if !invited(name) || len(e.Roster.Sites(name)) == 0 {
+			stream.Drop(errors.New("it is no longer a site"))
+			e.Streams.Remove(stream)
+			e.streamChanged(name)
 		}
 	}
 }
 
-// Heard takes in a batch from a relay that holds an invite, before it is routed.
-func (e *Engine) Heard(site string, b *envelope.Batch) {
-	_ = e.roster.find(site) // its token has just been read there
-	for _, l := range e.roster.listings() {
-		if q := l.Site(site); q != nil && q.IsNews(b.Node, b.Receives) {
-			node := b.Node
-			receives := b.Receives
-			e.Loop.Post("site", func() {
-				if e.Streams[site] == nil {
-					q.Heard(node, receives)
-				}
-			})
+// Heard takes in a batch from a relay that holds an invite, before the batch is routed.
+func (e *Engine) Heard(name string, b *envelope.Batch) {
+	_ = e.Roster.Find(name) // The invites have just been read for its token, so this does not fail.
+	node := b.Node
+	receives := b.Receives
+	for _, site := range e.Roster.Sites(name) {
+		if !site.IsNews(node, receives) {
+			continue
 		}
+		e.Loop.Post("site", func() {
+			if e.Streams.Of(name) == nil { // An open stream says more exactly what the site wants.
+				site.Heard(node, receives)
+			}
+		})
 	}
 }
 
-// RefreshSites reads the invites. A new site has its queues, and a revoked one has lost its stream, when it returns.
+// RefreshSites reads the invites. When it returns, a new site has its queues, and a revoked one has lost its stream.
 func (e *Engine) RefreshSites(ctx context.Context) error {
-	if err := e.roster.refresh(); err != nil || !e.roster.changed.Swap(false) {
+	if err := e.Roster.Refresh(); err != nil || !e.Roster.Changed() {
 		return err
 	}
-	names, _ := e.roster.invites.Invited(false)
-	return errors.Join(e.Dir.Messages.Sync(), e.On(ctx, "sites", func() { e.dropStreams(names) }))
-}
-
-// dropStreams ends the streams of the sites that are no longer invited, or no longer any destination's.
-func (e *Engine) dropStreams(invited []string) {
-	for name, stream := range e.Streams {
-		if _, found := slices.BinarySearch(
-			invited,
-			name,
-		); !found ||
-			!slices.ContainsFunc(e.roster.listings(), func(l listing) bool { return l.Has(name) }) {
-			stream.Drop(errors.New("it is no longer a site"))
-			e.setStream(name, nil)
-		}
+	names, _ := e.invites.Invited(false)
+	invited := func(site string) bool {
+		_, found := slices.BinarySearch(names, site)
+		return found
 	}
+	return errors.Join(e.Dir.Messages.Sync(), e.On(ctx, "sites", func() { e.dropStreams(invited) }))
 }
 
-// watchInvites notices those that another process makes. The invites report their own errors.
+// watchInvites notices the invites that another process makes. The invites report their own errors.
 func (e *Engine) watchInvites(t *loop.Task) {
 	for t.Sleep(e.TidyEvery) == nil {
-		if len(e.roster.listings()) > 0 {
+		if !e.Roster.Empty() {
 			_ = e.Chore(t, e.RefreshSites)
 		}
 	}
@@ -114,7 +106,7 @@ func (e *Engine) Sites(ctx context.Context) ([]api.Site, error) {
 	if err != nil {
 		return nil, err
 	}
-	invited, err := e.roster.invites.Invited(false)
+	invited, err := e.invites.Invited(false)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the invites: %w", err)
 	}

@@ -21,49 +21,15 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 			s.RetryEnabled = *e.retrySwitch
 		}
 		for _, d := range e.destinations.configured("") {
-			s.Destinations = append(s.Destinations, d.snapshot())
+			s.Destinations = append(s.Destinations, d.Snapshot())
 		}
-		s.Streams = make(map[string]operate.Stream, len(e.Streams))
-		for name, stream := range e.Streams {
+		s.Streams = map[string]operate.Stream{}
+		for name, stream := range e.Streams.All {
 			s.Streams[name] = operate.Stream{Heard: stream.Heard()}
 		}
-		for name, last := range e.takeovers {
-			if time.Since(last.at) >= rivalStands {
-				delete(e.takeovers, name)
-			} else if last.rival {
-				s.Rivals = append(s.Rivals, name)
-			}
-		}
+		s.Rivals = e.Streams.Rivals()
 		return s
 	})
-}
-
-func (d *destination) snapshot() operate.Destination {
-	s := operate.Destination{
-		Name:         d.Name,
-		Traits:       d.Spec.Traits(),
-		Address:      d.Spec.Address(),
-		WireBytes:    d.Spec.WireBytes(),
-		Timeout:      d.Spec.Timeout,
-		Rate:         d.Spec.Rate,
-		Bandwidth:    d.Spec.Bandwidth,
-		RetryEnabled: d.Gate.Policy().Enabled,
-		Counts:       d.Queue.Counts(),
-		Unanswered:   d.Unanswered,
-		Throttled:    d.Throttled,
-		Trouble:      d.Tasks.Trouble,
-		RecheckErr:   d.RecheckErr,
-		Losses:       d.State.Losses,
-	}
-	s.MaxPendingBytes = d.Spec.MaxPendingBytes
-	if d.Spec.Sites != nil {
-		s.Fleet = &operate.Fleet{Queues: d.Node.Queues.Fleet(d.Name), Connected: map[string]*operate.Destination{}}
-	}
-	d.Gate.Explain(&s.Gate)
-	if d.driver != nil {
-		d.driver.Describe(&s)
-	}
-	return s
 }
 
 // Status describes the engine and its storage.

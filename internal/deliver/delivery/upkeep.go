@@ -2,10 +2,11 @@ package delivery
 
 import (
 	"context"
+	"errors"
 	"time"
 
+	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
-	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/loop"
@@ -43,7 +44,7 @@ func (e *Engine) tidy(t *loop.Task) {
 		_ = e.Chore(t, func(ctx context.Context) error {
 			e.Dedupe.Expire()
 			e.Deduper.Expire()
-			return e.Queues.Tidy(ctx)
+			return errors.Join(e.Ledgers.Tidy(ctx), e.Roster.Purge())
 		})
 		if t.Sleep(e.TidyEvery) != nil {
 			return
@@ -81,56 +82,22 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 }
 
-// audit corrects the receipts that no delivery updates: for duplicates, for what damage has taken, and
-// once for dead letters. Each may read a whole backlog, so it rests for longer the longer it took.
+// audit keeps up the receipts that no delivery reports. That may read a whole backlog, so it rests for longer the
+// longer it took.
 func (e *Engine) audit(t *loop.Task) {
-	damage := 0
-	retold := false
-	pause := e.TidyEvery
-	for t.Sleep(pause) == nil {
+	for pause := e.TidyEvery; t.Sleep(pause) == nil; {
 		began := time.Now()
-		var queues []*queue.Queue
+		var backlogs []audit.Backlog
 		for _, d := range e.destinations {
-			queues = append(queues, d.Queue)
-			if d.Spec.Sites != nil {
-				queues = append(queues, e.Queues.Fleet(d.Name).Queues()...)
+			backlogs = append(backlogs, audit.Backlog{Ledger: d.Ledger, Sink: !d.Spec.Traits().Forwards})
+			if d.Spec.Sites == nil {
+				continue
+			}
+			for _, site := range e.Roster.Fleet(d.Name).Sites() {
+				backlogs = append(backlogs, audit.Backlog{Ledger: site.Ledger()})
 			}
 		}
-		err := e.Chore(t, func(ctx context.Context) error {
-			found := e.Dir.Damaged()
-			for _, q := range queues {
-				if !retold {
-					if err := q.RetellDead(ctx); err != nil {
-						return err
-					}
-				}
-				if found != damage || q.Owes() {
-					lost, err := q.Audit(ctx)
-					if err != nil {
-						return err
-					}
-					if lost > 0 {
-						e.Logger.Warn(
-							"messages from the link are lost here, and their senders will send them again",
-							"destination",
-							q.Name(),
-							"messages",
-							lost,
-						)
-					}
-				}
-				if q.Site() != "" { // a site's queue is not deduplicated
-					continue
-				}
-				if err := q.FollowDuplicates(ctx); err != nil {
-					return err
-				}
-			}
-			damage = found
-			retold = true
-			e.Dir.Receipts.Audited()
-			return nil
-		})
+		err := e.Chore(t, func(ctx context.Context) error { return e.auditor.Run(ctx, backlogs) })
 		pause = max(e.TidyEvery, 20*time.Since(began))
 		if err != nil {
 			pause = max(pause, time.Minute)

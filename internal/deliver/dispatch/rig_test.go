@@ -72,8 +72,7 @@ func newRig(t *testing.T) *rig {
 		turns:    map[string][]string{},
 		ended:    map[string]bool{},
 	}
-	queues, err := queue.Open(dir, &deduper.Deduper{}, nil, r)
-	require.NoError(t, err)
+	queues := queue.NewSet(dir, &deduper.Deduper{}, nil, r)
 	s := Settings{Slots: 16, Policy: retry.Policy{Enabled: true}, Takes: func(string) bool { return true }}
 	r.Dispatcher = New(s, r, queue.Cursor{})
 	r.queue = queues.Queue(destination)

@@ -3,7 +3,7 @@
 // Invariants:
 //   - A record has one name at a destination, its ref, through parking and requeueing. Searches go in
 //     the order of refs, so pages give each record once, whatever becomes of it meanwhile.
-//   - A record's state comes from queue.View or the parked store, as it does for delivery.
+//   - A record's state comes from forward.View or the parked store, as it does for delivery.
 //   - A selection that carries a dry run's token takes nothing that the dry run did not count.
 //   - Status is a function of a snapshot. It reads no message, whatever the backlog.
 //
@@ -18,6 +18,7 @@ import (
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
@@ -27,6 +28,7 @@ import (
 type Operator struct {
 	dir     *storage.Dir
 	queues  *queue.Set
+	ledgers *forward.Set
 	deduper *deduper.Deduper
 	intake  *intake.Intake
 
@@ -34,8 +36,8 @@ type Operator struct {
 }
 
 // New returns an operator.
-func New(dir *storage.Dir, queues *queue.Set, d *deduper.Deduper, in *intake.Intake) *Operator {
-	return &Operator{dir: dir, queues: queues, deduper: d, intake: in}
+func New(dir *storage.Dir, queues *queue.Set, ledgers *forward.Set, d *deduper.Deduper, in *intake.Intake) *Operator {
+	return &Operator{dir: dir, queues: queues, ledgers: ledgers, deduper: d, intake: in}
 }
 
 // NoSuchDestination returns the error for a name that is not a destination's.
@@ -55,7 +57,7 @@ func (o *Operator) check(s *Snapshot, f *api.Filter) (selector, error) {
 	if f.Site != "" &&
 		!slices.ContainsFunc(
 			s.Destinations,
-			func(d Destination) bool { return d.Fleet != nil && d.Fleet.Queues.Has(f.Site) },
+			func(d Destination) bool { return d.Fleet != nil && d.Fleet.Sites.Has(f.Site) },
 		) &&
 		!slices.ContainsFunc(
 			o.dir.Parked.Destinations(),
@@ -70,12 +72,15 @@ func (o *Operator) check(s *Snapshot, f *api.Filter) (selector, error) {
 	return newSelector(f)
 }
 
-// queuesOf returns a destination's queue, or else its sites'.
-func (o *Operator) queuesOf(d *Destination) []*queue.Queue {
-	if d.Fleet != nil {
-		return d.Fleet.Queues.Queues()
+// ledgersOf returns a destination's ledger or, if it has sites, their ledgers.
+func (o *Operator) ledgersOf(d *Destination) (ledgers []*forward.Ledger) {
+	if d.Fleet == nil {
+		return []*forward.Ledger{o.ledgers.Ledger(d.Name)}
 	}
-	return []*queue.Queue{o.queues.Queue(d.Name)}
+	for _, site := range d.Fleet.Sites.Sites() {
+		ledgers = append(ledgers, site.Ledger())
+	}
+	return ledgers
 }
 
 // Messages returns a count with its noun.

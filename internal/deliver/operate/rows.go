@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/deduper"
-	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
 )
@@ -30,19 +30,21 @@ func (r *row) lineage(claimed bool) routing.Lineage {
 	return r.lineages.At(int(r.position-r.entry.Place.Position), claimed)
 }
 
+// A destinationView is one destination, or one site, with the states of its records.
 type destinationView struct {
 	*Destination
-	*queue.View
-	queue *queue.Queue
+	records *forward.View
+	since   uint64 // no record before this position is the destination's
 }
 
-// stateOf returns a record's state as the admin API names it, or nothing if it was skipped.
-func (v *destinationView) stateOf(position uint64, meta routing.Meta) string {
-	s := v.State(position, meta)
-	if s == queue.Ended && v.Far(position) == envelope.Superseded {
-		return api.Superseded
-	}
-	return [...]string{queue.Queued: api.Pending, queue.Duplicate: api.Duplicate, queue.Delivered: api.Delivered, queue.Forwarded: api.Forwarded, queue.Ended: api.Discarded}[s]
+// stateNames are the admin API's names for the states of records. A skipped record is not listed, and has none.
+var stateNames = [...]string{
+	forward.Queued:     api.Pending,
+	forward.Duplicate:  api.Duplicate,
+	forward.Forwarded:  api.Forwarded,
+	forward.Delivered:  api.Delivered,
+	forward.Discarded:  api.Discarded,
+	forward.Superseded: api.Superseded,
 }
 
 // A rowReader gives the rows that a selector picks, as of one moment. Skipped records are not among them.
@@ -57,19 +59,22 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 	r := &rowReader{selector: sel, views: map[string]*destinationView{}, fleets: map[string][]*destinationView{}}
 	for i := 0; i < len(s.Destinations) && !sel.onlyParked(); i++ {
 		d := &s.Destinations[i]
-		for _, q := range o.queuesOf(d) {
-			if !sel.picksDestination(q.Name()) {
+		for _, ledger := range o.ledgersOf(d) {
+			name := ledger.Queue().Name()
+			if !sel.picksDestination(name) {
 				continue
 			}
 			var verdicts *deduper.Verdicts
 			if !d.Traits.Forwards {
 				verdicts = o.deduper.Verdicts(d.Name)
 			}
-			v := &destinationView{d, q.Snapshot(verdicts), q}
-			r.views[q.Name()] = v
+			v := &destinationView{s.find(name), ledger.Snapshot(verdicts), ledger.Queue().Routes().Since}
+			if v.Destination == nil { // The site has just been forgotten.
+				continue
+			}
+			r.views[name] = v
 			if d.Fleet != nil {
 				r.fleets[d.Name] = append(r.fleets[d.Name], v)
-				v.Destination = d.site(q)
 			}
 		}
 		slices.SortFunc(r.fleets[d.Name], func(a, b *destinationView) int { return strings.Compare(a.Name, b.Name) })
@@ -83,9 +88,9 @@ func (r *rowReader) start(from ref) uint64 {
 	for _, v := range r.views {
 		switch r.State {
 		case api.Pending:
-			start = min(start, v.Cursor())
+			start = min(start, v.records.Queue().Position())
 		case api.Forwarded, api.Discarded, api.Superseded:
-			start = min(start, v.Unsettled())
+			start = min(start, v.records.FirstUndelivered())
 		case "", api.Delivered, api.Duplicate:
 			start = 0
 		}
@@ -125,10 +130,10 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 				at := route.views[k]
 				found.at = at
 				found.ref = ref{home: lineages.Home(i) + 1, destination: at.Name}
-				if !r.picksRef(found.ref) || !at.queue.Reaches(found.position) {
+				if !r.picksRef(found.ref) || found.position < at.since {
 					continue
 				}
-				found.state = at.stateOf(found.position, meta)
+				found.state = stateNames[at.records.State(found.position, meta)]
 				if found.state != "" && r.picksState(found.state) && !visit(found) {
 					return false, nil
 				}

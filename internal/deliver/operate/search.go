@@ -85,14 +85,14 @@ func (p *page) addRow(r *row) bool {
 		m.Attempts = max(1, routing.MetaOf(r.entry).Attempts)
 	case api.Forwarded:
 		m.Attempts = 1
-		m.Remote = remote(r.at.Far(r.position))
+		m.Remote = remote(r.at.records.Remote(r.position))
 	case api.Pending:
 		m.LastError = status.LastError
 		m.NextAttemptAt = status.NextAttemptAt
 		if r.position < r.at.Sender.FailedTo {
 			m.Attempts = status.Failures
 		}
-		m.Attempts = max(m.Attempts, r.at.Attempts(r.position))
+		m.Attempts = max(m.Attempts, r.at.records.Queue().Attempts(r.position))
 	}
 	p.add(r.ref, r.Envelope, m, true)
 	return r.ref.home <= p.last

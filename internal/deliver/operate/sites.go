@@ -8,14 +8,15 @@ import (
 	"time"
 
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/forward"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/retry"
 )
 
 // Fleet is the state of a destination's sites.
 type Fleet struct {
-	Queues    *queue.Fleet
+	Sites     *sites.Fleet
 	Connected map[string]*Destination // by site, while the destination runs
 }
 
@@ -23,15 +24,15 @@ type Fleet struct {
 type Stream struct{ Heard time.Time }
 
 // site returns the state of one of a destination's sites.
-func (d *Destination) site(q *queue.Queue) *Destination {
-	if connected := d.Fleet.Connected[q.Site()]; connected != nil {
+func (d *Destination) site(member *sites.Site) *Destination {
+	if connected := d.Fleet.Connected[member.Name()]; connected != nil {
 		return connected
 	}
 	away := &Destination{
-		Name:   q.Name(),
+		Name:   member.Ledger().Queue().Name(),
 		Traits: d.Traits,
-		Counts: q.Counts(),
-		Oldest: q.Oldest(),
+		Counts: member.Ledger().Counts(),
+		Oldest: member.Oldest(),
 		Gate:   api.Destination{State: string(retry.Waiting)},
 	}
 	away.Sender.Doubt = ^uint64(0) // nothing remembers what it was last sent
@@ -50,10 +51,11 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var first api.Destination // of the stuck ones
 	whole := *d
 	fleet := &api.Fleet{}
-	whole.Counts = queue.Counts{}
+	whole.Counts = forward.Counts{}
+	whole.Counts.Parked = d.Counts.Parked // The destination's own dead letters are the broadcasts that no site took.
 	whole.Oldest = time.Time{}
-	for _, q := range d.Fleet.Queues.Queues() {
-		site := d.site(q)
+	for _, member := range d.Fleet.Sites.Sites() {
+		site := d.site(member)
 		whole.Counts.Add(&site.Counts)
 		if site.Counts.Queued.Count > 0 && !site.Oldest.IsZero() &&
 			(whole.Oldest.IsZero() || site.Oldest.Before(whole.Oldest)) {
@@ -61,25 +63,25 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 		}
 		fleet.Count++
 		switch n := site.Counts.Pending().Count + site.Counts.Forwarded; {
-		case s.connected(q.Site()):
+		case s.connected(member.Name()):
 			fleet.Connected++
-			if n == 0 || d.Fleet.Connected[q.Site()] == nil {
+			if n == 0 || d.Fleet.Connected[member.Name()] == nil {
 				continue
 			}
 			described := s.describe(site)
 			if described.Stuck {
-				stuck = append(stuck, q.Site())
+				stuck = append(stuck, member.Name())
 			}
 			if described.Cause != "" && (first.Cause == "" || (described.Stuck && !first.Stuck)) {
 				first = described
 			}
 		case n > 0:
-			away = append(away, q.Site())
+			away = append(away, member.Name())
 			waiting += n
 		}
 	}
 	out := s.describe(&whole)
-	stored, _ := d.Fleet.Queues.Queued()
+	stored, _ := d.Fleet.Sites.Queued()
 	out.Sites = fleet
 	out.PendingBytes = min(out.PendingBytes, stored.Bytes+whole.Counts.Parked.Bytes)
 	fleet.Awaited = len(away)
@@ -126,32 +128,32 @@ func (s *Snapshot) siteWarnings() []string {
 
 // Sites describes the relays that are invited, and the others that have a queue.
 func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
-	sites := map[string]*api.Site{}
+	byName := map[string]*api.Site{}
 	site := func(name string) *api.Site {
-		if sites[name] == nil {
-			sites[name] = &api.Site{Name: name, Destinations: []string{}}
+		if byName[name] == nil {
+			byName[name] = &api.Site{Name: name, Destinations: []string{}}
 		}
-		return sites[name]
+		return byName[name]
 	}
 	for _, name := range invited {
 		site(name).Invited = true
 	}
 	for i := range s.Destinations {
 		if d := &s.Destinations[i]; d.Fleet != nil {
-			for _, q := range d.Fleet.Queues.Queues() {
-				s.addQueue(site(q.Site()), d, q)
+			for _, member := range d.Fleet.Sites.Sites() {
+				s.addQueue(site(member.Name()), d, member)
 			}
 		}
 	}
 	for _, origin := range o.intake.Origins() {
-		if known := sites[origin.Name]; known != nil {
+		if known := byName[origin.Name]; known != nil {
 			known.LastHeard = &origin.LastHeard
 			known.Backlog = origin.Backlog
 		}
 	}
-	all := make([]api.Site, 0, len(sites))
-	for _, name := range slices.SortedFunc(maps.Keys(sites), api.Naturally) {
-		out := sites[name]
+	all := make([]api.Site, 0, len(byName))
+	for _, name := range slices.SortedFunc(maps.Keys(byName), api.Naturally) {
+		out := byName[name]
 		stream, connected := s.Streams[name]
 		heard := o.intake.LastHeard(name)
 		out.Connected = connected
@@ -166,11 +168,11 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 	return all
 }
 
-func (s *Snapshot) addQueue(out *api.Site, d *Destination, q *queue.Queue) {
-	site := d.site(q)
+func (s *Snapshot) addQueue(out *api.Site, d *Destination, member *sites.Site) {
+	site := d.site(member)
 	c := &site.Counts
 	out.Destinations = append(out.Destinations, d.Name)
-	out.Receive = q.Asked()
+	out.Receive = member.Asked()
 	out.Pending += c.Pending().Count
 	out.Forwarded += c.Forwarded
 	out.Delivered += c.Delivered

@@ -5,8 +5,8 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/ordered"
-	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/routing"
 )
@@ -31,8 +31,10 @@ func (s *Snapshot) find(name string) *Destination {
 		case d.Name != name:
 		case site == "":
 			return d
-		case d.Fleet != nil && d.Fleet.Queues.Has(site):
-			return d.site(d.Fleet.Queues.Site(site))
+		case d.Fleet != nil:
+			if found := d.Fleet.Sites.Site(site); found != nil {
+				return d.site(found)
+			}
 		}
 	}
 	return nil
@@ -63,7 +65,7 @@ type Destination struct {
 
 	Gate         api.Destination // what the gate says of it
 	RetryEnabled bool
-	Counts       queue.Counts
+	Counts       forward.Counts
 	Oldest       time.Time // when its first queued message was accepted, if that is known
 
 	Unanswered time.Time // since when sends have been under way with no answer; zero if none is

@@ -26,8 +26,8 @@ func (o *Operator) Status(s *Snapshot) api.Status {
 		if d.Forwarded == 0 {
 			continue
 		}
-		for _, q := range o.queuesOf(&s.Destinations[i]) {
-			d.OneCopy += q.OneCopy()
+		for _, ledger := range o.ledgersOf(&s.Destinations[i]) {
+			d.OneCopy += ledger.OneCopy()
 		}
 		if d.OneCopy > 0 {
 			status.Warnings = append(

@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 )
@@ -169,22 +170,26 @@ func (o *Operator) discardForwarded(
 		return 0, nil
 	}
 	sel.State = api.Forwarded
-	picked := map[string]envelope.Runs{}
+	picked := map[string]*positions.Bitmap{}
 	for r, err := range o.rows(ctx, s, &sel) {
 		if err != nil {
 			return 0, err
 		}
 		count++
-		if !dryRun {
-			picked[r.ref.destination] = picked[r.ref.destination].Add(r.position, r.position+1)
+		if dryRun {
+			continue
 		}
+		if picked[r.ref.destination] == nil {
+			picked[r.ref.destination] = &positions.Bitmap{}
+		}
+		picked[r.ref.destination].Add(r.position)
 	}
-	for name, runs := range picked {
-		q := o.queues.Queue(name)
-		if err := q.DiscardForwarded(ctx, runs); err != nil {
+	for name, records := range picked {
+		ledger := o.ledgers.Ledger(name)
+		if err := ledger.Settle(ctx, records, envelope.Discarded); err != nil {
 			return 0, err
 		}
-		q.Save(journal.Notes{}) // its sender is halted, and has saved its lane
+		ledger.Save(journal.Notes{})
 	}
 	if len(picked) > 0 {
 		err = o.dir.Messages.Sync()

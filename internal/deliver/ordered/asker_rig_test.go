@@ -10,7 +10,6 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/ordered"
-	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
@@ -19,18 +18,18 @@ type askerRig struct {
 	*scripttest.Script
 	receivers ordered.Receivers
 	schedule  ordered.Schedule
-	holdings  []queue.Holding
+	holdings  []ordered.Holding
 }
 
 func (r *askerRig) holds(receiver string) bool {
-	return slices.ContainsFunc(r.holdings, func(h queue.Holding) bool { return h.Receiver == receiver })
+	return slices.ContainsFunc(r.holdings, func(h ordered.Holding) bool { return h.Receiver == receiver })
 }
 
 // holds [by=(RECEIVERS)] says who has unsettled messages.
 func (r *askerRig) setHoldings(l scripttest.Line) {
 	r.holdings = nil
 	for _, receiver := range l.List("by") {
-		r.holdings = append(r.holdings, queue.Holding{Receiver: receiver, Lane: 1})
+		r.holdings = append(r.holdings, ordered.Holding{Receiver: receiver, Lane: 1})
 	}
 }
 

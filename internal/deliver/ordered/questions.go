@@ -2,7 +2,6 @@ package ordered
 
 import (
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/deliver/queue"
 )
 
 // Done is the position of the page after a holding's last.
@@ -11,20 +10,20 @@ const Done = ^uint64(0)
 // Questions are one request for receipts. They share nothing with their round, so another goroutine may ask them.
 type Questions struct {
 	// Pages has the holdings to ask about, each with the position of its next page. The asker moves them on.
-	Pages map[queue.Holding]uint64
+	Pages map[Holding]uint64
 
 	believes bool
-	denied   map[queue.Holding]bool // for each receipt, whether Screen has cut it
+	denied   map[Holding]bool // for each receipt, whether Screen has cut it
 }
 
 // Screen must be given each receipt before it is applied. It cuts the receipt where the receiver says that it does
 // not have the messages, unless the round has come to believe that. The receipt may then have no spans.
-func (q *Questions) Screen(h queue.Holding, receipt *envelope.Receipt) {
+func (q *Questions) Screen(h Holding, receipt *envelope.Receipt) {
 	if q.believes {
 		return
 	}
 	if q.denied == nil {
-		q.denied = map[queue.Holding]bool{}
+		q.denied = map[Holding]bool{}
 	}
 	q.denied[h] = false
 	for i, span := range receipt.Spans {
@@ -48,8 +47,8 @@ const (
 // which has the same id. Behind a load balancer each clone denies what the other has, and a resend would never end.
 // So a round first asks again, on fresh connections.
 type denials struct {
-	holdings map[queue.Holding]bool // that are denied, and are being checked
-	answers  int                    // since the first denial, or the last contradiction
+	holdings map[Holding]bool // that are denied, and are being checked
+	answers  int              // since the first denial, or the last contradiction
 	believed bool
 }
 
@@ -69,7 +68,7 @@ func (d *denials) contradicted(q *Questions) (cloned bool) {
 // add takes in an answer, and reports whether the denials have now come to be believed.
 func (d *denials) add(q *Questions, cloned bool) (believed bool) {
 	if d.holdings == nil {
-		d.holdings = map[queue.Holding]bool{}
+		d.holdings = map[Holding]bool{}
 	}
 	for h, from := range q.Pages {
 		denied, answered := q.denied[h]

@@ -6,18 +6,23 @@ import (
 	"slices"
 	"time"
 
-	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/transport"
 )
 
 // triesEach is how many connections a round makes for each receiver at an address where several answer.
 const triesEach = 4
 
+// A Holding is the records that one receiver has acknowledged on one lane, and has not settled yet.
+type Holding struct {
+	Receiver string
+	Lane     uint64
+}
+
 // A Round asks each receiver that holds something for its receipts, once. It also tells those that the
 // sender has left to expect no heartbeat, and meets those at addresses that have never answered.
 type Round struct {
 	receivers *Receivers
-	open      map[queue.Holding]uint64 // the position of each one's next page
+	open      map[Holding]uint64 // the position of each one's next page
 	answered  map[string]bool
 	unmet     []string // addresses
 	replaced  []string
@@ -33,10 +38,10 @@ type Round struct {
 }
 
 // NewRound returns a round over some addresses, of which those that have never answered are met if meet is set.
-func (rs *Receivers) NewRound(holdings []queue.Holding, addresses []string, meet bool) *Round {
+func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool) *Round {
 	r := &Round{
 		receivers: rs,
-		open:      map[queue.Holding]uint64{},
+		open:      map[Holding]uint64{},
 		answered:  map[string]bool{},
 		all:       addresses,
 		addresses: slices.Clone(addresses),
@@ -143,7 +148,7 @@ func (r *Round) leave() {
 		if k.Address == r.addresses[0] && k.Suspect {
 			delete(rs.Known, id)
 			r.replaced = append(r.replaced, id)
-			maps.DeleteFunc(r.open, func(h queue.Holding, _ uint64) bool { return h.Receiver == id })
+			maps.DeleteFunc(r.open, func(h Holding, _ uint64) bool { return h.Receiver == id })
 		}
 	}
 	r.addresses = r.addresses[1:]
@@ -174,7 +179,7 @@ func (r *Round) Replaced(now time.Time) (replaced []string) {
 
 // Questions returns what to ask at the present address.
 func (r *Round) Questions() *Questions {
-	q := &Questions{Pages: map[queue.Holding]uint64{}, believes: r.denials.believed}
+	q := &Questions{Pages: map[Holding]uint64{}, believes: r.denials.believed}
 	for h := range r.denials.holdings {
 		q.Pages[h] = r.open[h]
 	}

@@ -61,13 +61,8 @@ func (r *rig) restart() {
 		{Destination: "app", Topics: []string{"replies"}},
 	}
 	require.NoError(r, in.Reroute(intake.Routes{Table: table}, func() error { return nil }))
-	queues, err := queue.Open(
-		dir,
-		deduper.New(dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20), "shop", dir.Messages),
-		in,
-		nil,
-	)
-	require.NoError(r, err)
+	claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	queues := queue.NewSet(dir, deduper.New(claims, "shop", dir.Messages, dir.Receipts), in, nil)
 	r.Recorder = NewRecorder(dir, in, queues.Queue("partner"), "shop", "partner")
 	require.NoError(r, r.Recover(r.Context()))
 }

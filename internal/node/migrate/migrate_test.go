@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
@@ -67,13 +68,13 @@ func TestScripts(t *testing.T) {
 				read.Form = queue.Items
 				b, err := q.Read(s.Context(), read)
 				s.Must(err)
-				paused := string(j.Note(driver.StateNote(name))) == string((&driver.State{Paused: true}).Encode())
+				paused := string(j.Note(notekey.Destination+name)) == string((&driver.State{Paused: true}).Encode())
 				lane := ordered.LoadLane(j, name)
 				s.Say(
 					"lane %d, acknowledged to %d, skip hash %d, paused: %t",
 					lane.ID(),
 					lane.Acked()["hq"].Last,
-					q.Position().SkipHash,
+					q.Cursor().SkipHash,
 					paused,
 				)
 				for _, item := range b.Items {

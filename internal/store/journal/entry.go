@@ -3,6 +3,7 @@ package journal
 import (
 	"time"
 
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/wire"
 )
 
@@ -74,6 +75,11 @@ func (t Tally) Minus(u Tally) Tally {
 
 // Weight estimates the bytes of t's messages with their ids and other fields, before compression.
 func (t Tally) Weight() uint64 { return t.Bytes + 32*t.Count }
+
+// Positions returns the positions of an entry's records.
+func (e *Entry) Positions() envelope.Run {
+	return envelope.Run{First: e.Place.Position, End: e.End().Position}
+}
 
 // appendPrefix appends all of an entry's payload but its body:
 //

@@ -108,6 +108,13 @@ func (j *Journal) Notes(prefix string) Notes {
 	return found
 }
 
+// DeleteAll puts in notes the deletion of every note whose key begins with prefix.
+func (j *Journal) DeleteAll(notes Notes, prefix string) {
+	for rest := range j.Notes(prefix) {
+		notes[prefix+rest] = nil
+	}
+}
+
 // written takes the notes that a commit has stored off the pending ones. The caller holds j.mu.
 func (j *Journal) written(noted Notes) {
 	maps.DeleteFunc(j.pending, func(key string, value []byte) bool {

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"iter"
 	"os"
+	"slices"
 	"sort"
 
 	"github.com/relay/relay/internal/base/vfs"
@@ -113,4 +114,28 @@ func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, err
 		s.Size = info.Size()
 	}
 	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
+}
+
+// ScanRoutes is Scan, but passes over the finished segments that are known to have no record on some routes.
+func (j *Journal) ScanRoutes(from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
+	return func(yield func(*Entry, error) bool) {
+		segments := j.Segments()
+		for _, s := range segments[:max(len(segments)-1, 0)] {
+			if s.End <= from.Position || s.First >= to {
+				continue
+			}
+			summary, known := j.KnownSummary(s)
+			hasRecords := func(route string) bool { return summary.Routes[route].Tally.Count > 0 }
+			if !known || slices.ContainsFunc(routes, hasRecords) {
+				continue
+			}
+			for e, err := range j.Scan(from, s.First) {
+				if !yield(e, err) || err != nil {
+					return
+				}
+			}
+			from = Place{Position: s.End}
+		}
+		j.Scan(from, to)(yield)
+	}
 }

@@ -49,8 +49,8 @@ const (
 
 // The notes of a link's ledger, in the journal of messages.
 const (
-	Link       = "link/"      // DEST: says that DEST is a link. One for each link.
-	Ledger     = "ledger/"    // QUEUE: its counts, and a checksum of the five sets below. One for each link or site.
+	Kind       = "kind/"      // DEST: whether DEST was last a link or a sink. One for each destination.
+	Ledger     = "ledger/"    // QUEUE: its counts, and a checksum of its sets. One for each link or site.
 	Forwarded  = "forwarded/" // QUEUE/LANE.RECEIVER/MAP: the states of unsettled records. Deleted as they settle.
 	Lost       = "lost/"      // QUEUE/SET: unsettled records that a receiver lost to damage. Deleted as they settle.
 	Outdated   = "outdated/"  // QUEUE/SET: unsettled records whose key has a newer one. Deleted as they settle.

@@ -174,6 +174,14 @@ func (b *Bitmap) First() uint64 {
 	return Everywhere.End
 }
 
+// End returns a position after all of b's positions. It is at most 1,024 past the last one, or zero if b is empty.
+func (b *Bitmap) End() (end uint64) {
+	for number := range b.chunks {
+		end = max(end, (number+1)*chunkSize)
+	}
+	return end
+}
+
 // Cover returns a few runs, in rising order, that contain every position of b. The
 // runs may contain other positions too: only a long gap starts a new run.
 func (b *Bitmap) Cover() (cover envelope.Runs) {

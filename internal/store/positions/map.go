@@ -64,6 +64,28 @@ func (m *Map) Changes(r envelope.Run, s envelope.State) (changes envelope.Runs) 
 	return changes
 }
 
+// Raise gives a run a state, but leaves alone the positions that have a higher one.
+func (m *Map) Raise(r envelope.Run, s envelope.State) {
+	higher := &Map{}
+	for run, state := range Spans(r, m) {
+		if state > s {
+			higher.Set(run, state)
+		}
+	}
+	m.Set(r, s)
+	for run, state := range Spans(r, higher) {
+		m.Set(run, state)
+	}
+}
+
+// Any reports whether any position of a run has a state.
+func (m *Map) Any(r envelope.Run) bool {
+	for range Spans(r, m) {
+		return true
+	}
+	return false
+}
+
 // At returns the state of a position.
 func (m *Map) At(position uint64) envelope.State {
 	for _, set := range m.all() {

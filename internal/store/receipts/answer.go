@@ -16,8 +16,8 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 		if l := t.lanes[id]; l != nil {
 			layers = append(layers, l.ends)
 			doubted = l.doubted
-			for _, owed := range l.owed {
-				layers = append(layers, owed)
+			for _, states := range l.unsettled {
+				layers = append(layers, states)
 			}
 		}
 		at := within.First
@@ -141,7 +141,7 @@ func (w *Watcher) Watch(id uint64) {
 	}
 	if l := t.lanes[w.lane]; l != nil {
 		delete(l.watchers, w)
-		if len(l.watchers)+len(l.owed) == 0 && l.ends.Empty() && l.doubted == 0 {
+		if len(l.watchers)+len(l.unsettled) == 0 && l.ends.Empty() && l.doubted == 0 {
 			delete(t.lanes, w.lane)
 		}
 	}

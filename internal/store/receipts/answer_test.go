@@ -48,7 +48,7 @@ func newCrowdedLane(t *testing.T) *crowdedLane {
 func (l *crowdedLane) take(n uint64) {
 	r := envelope.Run{First: l.end, End: l.end + n}
 	l.end = r.End
-	l.tracker.Owe("hook", routing.Sources{1: {r}})
+	l.tracker.Add("hook", routing.Sources{1: {r}})
 	mark := receipts.Mark{Mark: envelope.Mark{Lane: 1, Position: l.end}}
 	key, value := mark.Note()
 	require.NoError(l.t, l.journal.Append(journal.Commit{Notes: journal.Notes{key: value}}))

@@ -7,11 +7,12 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/positions"
 )
 
 // Each resend takes a new lane, and so does each new data directory, so old lanes must go. A sender that
-// comes back to one finds that nothing is held, and sends its unsettled messages again.
+// returns to a forgotten lane finds that nothing is held, and sends its unsettled messages again.
 const (
 	// MaxLanes bounds the lanes of all senders. Those that have been idle for longest go.
 	MaxLanes = 32768
@@ -33,7 +34,7 @@ func (t *Tracker) Expire() {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.note() // or a lane could go while its notes still say that it is owed something
+	t.note() // Otherwise a lane could go while its notes still list unsettled messages.
 	notes := journal.Notes{}
 	newer := map[uint64]int{}
 	kept := 0
@@ -50,8 +51,8 @@ func (t *Tracker) Expire() {
 			t.flush(notes, m.Lane)
 			delete(t.lanes, m.Lane)
 		}
-		notes[markPrefix+hex(m.Lane)] = nil
-		notes[doubtedPrefix+hex(m.Lane)] = nil
+		notes[notekey.Mark+hex(m.Lane)] = nil
+		notes[notekey.Doubted+hex(m.Lane)] = nil
 	}
 	maps.DeleteFunc(t.lanes, func(_ uint64, l *lane) bool { return !l.inUse() && l.ends.Empty() && l.doubted == 0 })
 	t.journal.SetNotes(notes)
@@ -61,8 +62,8 @@ func (l *lane) inUse() bool {
 	if l == nil {
 		return false
 	}
-	for _, owed := range l.owed {
-		if !owed.Empty() {
+	for _, states := range l.unsettled {
+		if !states.Empty() {
 			return true
 		}
 	}

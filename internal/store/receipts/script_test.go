@@ -38,12 +38,12 @@ func lane(l scripttest.Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
 func sources(l scripttest.Line) routing.Sources { return routing.Sources{lane(l): {l.Run("at")}} }
 
-// take at=RUN [by=(PARTIES)] [sender=N] [lanes=N] [uncommitted] stores a batch, on one lane or on several from that one on.
+// take at=RUN [by=(ACCOUNTS)] [sender=N] [lanes=N] [uncommitted] stores a batch, on one lane or on several from that one on.
 func (d *driver) take(l scripttest.Line) {
 	notes := journal.Notes{}
 	for i := range uint64(max(l.Int("lanes"), 1)) {
-		for _, party := range l.List("by") {
-			d.tracker.Owe(party, routing.Sources{lane(l) + i: {l.Run("at")}})
+		for _, account := range l.List("by") {
+			d.tracker.Add(account, routing.Sources{lane(l) + i: {l.Run("at")}})
 		}
 		mark := receipts.Mark{
 			Mark:   envelope.Mark{Lane: lane(l) + i, Position: l.Run("at").End},
@@ -58,7 +58,7 @@ func (d *driver) take(l scripttest.Line) {
 	d.Must(d.journal.Append(journal.Commit{Notes: notes}))
 }
 
-// update PARTY at=RUN is=STATE gives word of some records.
+// update ACCOUNT at=RUN is=STATE gives word of some records.
 func (d *driver) update(l scripttest.Line) {
 	d.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.State(l.Text("is"))))
 }
@@ -76,24 +76,22 @@ func (d *driver) ask(l scripttest.Line) {
 	d.Say("%s", scripttest.Spans(&receipt))
 }
 
-// tie PARTY at=RUN to=POSITION has some records follow this node's, from a position on.
-func (d *driver) tie(l scripttest.Line) {
+// alias ACCOUNT at=RUN to=POSITION has some messages follow this node's records, from a position on.
+func (d *driver) alias(l scripttest.Line) {
 	var aliases []receipts.Alias
 	for p := range (envelope.Runs{l.Run("at")}).All() {
-		aliases = receipts.AddAlias(
-			aliases,
-			routing.Source{Lane: lane(l), Position: p},
-			uint64(l.Int("to"))+p-l.Run("at").First,
-		)
+		source := routing.Source{Lane: lane(l), Position: p}
+		aliases = append(aliases, receipts.Alias{Source: source, Position: uint64(l.Int("to")) + p - l.Run("at").First})
 	}
-	d.tracker.Tie(l.Word(), aliases)
+	d.tracker.ImportAliases(l.Word(), aliases)
 }
 
-// follow PARTY local=RUN is=STATE gives word of this node's records.
+// follow ACCOUNT local=RUN is=STATE gives word of this node's records.
 func (d *driver) follow(l scripttest.Line) {
 	states := &positions.Map{}
 	states.Set(l.Run("local"), d.State(l.Text("is")))
-	d.Say("changed %d, aliases left: %d", d.tracker.UpdateAliased(l.Word(), states), len(d.tracker.Aliases(l.Word())))
+	changed, left := d.tracker.FollowAliases(l.Word(), states)
+	d.Say("changed %d, notes of aliases left: %d", changed, left)
 }
 
 // damage [under=PREFIX] flips a bit in the first such note, by default one of what is owed, and starts again.
@@ -107,12 +105,17 @@ func (d *driver) damage(l scripttest.Line) {
 	data[bytes.Index(data, []byte(cmp.Or(l.Text("under"), "owed/")))] ^= 1
 	d.Must(d.fs.WriteFile(name, data))
 	d.open()
+	d.tracker.LoseUnaliasedDuplicates()
 }
 
-// audit [PARTY at=RUN] ends the audit after a start, in which a party may be found to have some records.
+// audit [ACCOUNT at=RUN] ends the audit after a start, in which a queue may be found to have some records.
 func (d *driver) audit(l scripttest.Line) {
 	if l.Has("at") {
-		d.tracker.LoseUnowed(sources(l), d.tracker.Snapshot(l.Word()))
+		_, err := d.tracker.Reporter(l.Word()).Audit(func(a *receipts.Audit) error {
+			a.FoundOwn(sources(l))
+			return nil
+		})
+		d.Must(err)
 	}
 	d.tracker.Audited()
 }
@@ -125,18 +128,19 @@ func TestScripts(t *testing.T) {
 			"take":   d.take,
 			"update": d.update,
 			"ask":    d.ask,
-			"tie":    d.tie,
+			"alias":  d.alias,
 			"follow": d.follow,
 			"damage": d.damage,
 			"audit":  d.audit,
 			"finish": func(l scripttest.Line) {
-				d.tracker.Finish(l.Word(), routing.Source{Lane: lane(l), Position: l.Run("at").First})
+				d.tracker.Reporter(l.Word()).DeliveredOne(routing.Source{Lane: lane(l), Position: l.Run("at").First})
 			},
 			"sync":  func(scripttest.Line) { s.Must(d.journal.Sync()) },
 			"crash": func(scripttest.Line) { d.fs = d.fs.Crash(memfs.KeepNone); d.open() },
 			"freed": func(l scripttest.Line) { d.tracker.Freed(lane(l), uint64(l.Int("before"))) },
 			"owed": func(l scripttest.Line) {
-				s.Say("%d, of which stored: %d", d.tracker.Owed(l.Word()), d.tracker.Stored(l.Word()))
+				reporter := d.tracker.Reporter(l.Word())
+				s.Say("%d, of which stored: %d", reporter.Unsettled(), reporter.Stored())
 			},
 			"watch":  func(l scripttest.Line) { d.watcher.Watch(uint64(l.Int("lane"))) },
 			"push":   func(l scripttest.Line) { s.Say("%s", scripttest.Spans(new(d.watcher.Take(uint64(l.Int("before")))))) },

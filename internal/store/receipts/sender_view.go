@@ -42,7 +42,7 @@ func (l *lane) changing(r envelope.Run) {
 		return
 	}
 	var before positions.Map
-	for run, s := range positions.Spans(r, slices.Collect(maps.Values(l.owed))...) {
+	for run, s := range positions.Spans(r, slices.Collect(maps.Values(l.unsettled))...) {
 		before.Set(run, s)
 	}
 	for run, s := range positions.Spans(r, stale) {

@@ -55,6 +55,9 @@ func (t Table) Keeps(queue, topic string) bool {
 	if rule == nil || rule.Sites == nil {
 		return rule != nil && site == "" && rule.Takes(topic)
 	}
+	if site == "" { // The queue is the destination's own, and has the broadcasts that no site took.
+		return rule.Takes(topic)
+	}
 	return rule.Sites.Has(site)
 }
 

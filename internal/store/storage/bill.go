@@ -20,9 +20,9 @@ import (
 // A Holder is one destination's queue, which keeps records from being freed. Its methods are safe
 // for concurrent use, and only DropCopies blocks.
 type Holder interface {
-	// Cursor returns a position before which it needs no record, but for those that Kept returns. The
+	// SavedPosition returns a position before which it needs no record, but for those that Kept returns. The
 	// notes of Messages say so.
-	Cursor() uint64
+	SavedPosition() uint64
 	// Kept returns the earlier positions that are queued again, and those of its copies of forwarded
 	// messages. The caller may change both.
 	Kept() (queued, copies *positions.Bitmap)
@@ -86,7 +86,7 @@ func (d *Dir) Bill(destination string) int64 {
 		return bytes
 	}
 	var stored, weight, size float64
-	cursor := h.Cursor()
+	cursor := h.SavedPosition()
 	for _, s := range slices.Backward(d.Messages.Segments()) {
 		if s.End <= cursor && weight >= float64(queued.Weight()) { // a resend lies before the cursor
 			break

@@ -35,10 +35,10 @@ func (d *Dir) holds() holds {
 	}
 	hs.by = map[string]*hold{}
 	for name, h := range users.Holders {
-		hs.by[name] = &hold{from: h.Cursor(), holder: h}
+		hs.by[name] = &hold{from: h.SavedPosition(), holder: h}
 		if fleet, ok := h.(Fleet); ok {
 			for name, site := range fleet.Holders(head) {
-				hs.by[name] = &hold{from: site.Cursor(), holder: site}
+				hs.by[name] = &hold{from: site.SavedPosition(), holder: site}
 			}
 		}
 	}

@@ -23,7 +23,7 @@ type backlog struct {
 	needs   map[uint64]string
 }
 
-func (b *backlog) Cursor() uint64                           { return b.cursor }
+func (b *backlog) SavedPosition() uint64                    { return b.cursor }
 func (b *backlog) Unneeded() *positions.Bitmap              { return b.skipped.Load() }
 func (b *backlog) Queued() (all, delayed journal.Tally)     { return all, delayed }
 func (b *backlog) DropCopies(context.Context, uint64) error { return nil }

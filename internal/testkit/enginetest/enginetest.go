@@ -23,6 +23,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/storage"
@@ -37,9 +38,9 @@ const Name = "shop"
 // Options say what a rig starts with.
 type Options struct {
 	Specs     []*driver.Spec
-	Invites   delivery.Invites // needed only if a destination has sites
-	Limits    storage.Limits   // zero: a gibibyte, and no history
-	TidyEvery time.Duration    // zero: an hour, so that a test can let days pass quickly
+	Invites   sites.Invites  // needed only if a destination has sites
+	Limits    storage.Limits // zero: a gibibyte, and no history
+	TidyEvery time.Duration  // zero: an hour, so that a test can let days pass quickly
 }
 
 // A Rig is a running engine. Its time begins at midnight, UTC.

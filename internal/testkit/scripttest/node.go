@@ -1,18 +1,23 @@
 package scripttest
 
 import (
+	"bytes"
 	"cmp"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
@@ -29,10 +34,14 @@ type Node struct {
 	Intake   *intake.Intake
 	Deduper  *deduper.Deduper
 	Queues   *queue.Set
+	Ledgers  *forward.Set
+	Roster   *sites.Roster
+	Auditor  *audit.Auditor
 	Operator *operate.Operator
 
 	limits       storage.Limits
 	destinations []Line
+	invited      invites
 	store        dedupe.Store
 	deduped      deduper.Cursor
 	random       *rand.ChaCha8
@@ -52,7 +61,7 @@ func (n *Node) Commands(own Commands) Commands {
 	all := Commands{
 		"start": n.start, "reload": n.reload, "restart": n.restart, "crash": n.crash, "disk": n.disk, "tidy": n.tidy,
 		"accept": n.accept, "dedupe": n.dedupe, "deliver": n.deliver,
-		"counts": n.counts, "parked": n.parked, "journal": n.journal,
+		"counts": n.counts, "parked": n.parked, "journal": n.journal, "notes": n.notes, "damage": n.damage,
 	}
 	maps.Copy(all, n.operatorCommands())
 	maps.Copy(all, own)
@@ -86,10 +95,17 @@ func (n *Node) open() {
 	n.Must(err)
 	n.store = dedupe.NewEmbedded(claimlog.NewNoted(n.Dir.Claims, n.Dir.Messages), 24*time.Hour, 1<<20)
 	n.Intake = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1", Abandon: n.store.Abandon})
-	n.Deduper = deduper.New(n.store, "group", n.Dir.Messages)
-	n.Queues, err = queue.Open(n.Dir, n.Deduper, n.Intake, noEvents{})
+	n.Deduper = deduper.New(n.store, "group", n.Dir.Messages, n.Dir.Receipts)
+	n.Queues = queue.NewSet(n.Dir, n.Deduper, n.Intake, noEvents{})
+	n.Ledgers = forward.NewSet(n.Dir, n.Queues)
+	n.Roster = sites.Open(n.Dir, n.Queues, n.Ledgers, &n.invited)
+	n.Auditor = audit.New(n.Dir, n.Deduper, slog.New(slog.DiscardHandler))
+	doubted, err := n.Ledgers.Recover(n.Context())
 	n.Must(err)
-	n.Operator = operate.New(n.Dir, n.Queues, n.Deduper, n.Intake)
+	if doubted > 0 {
+		n.Say("in doubt: %d", doubted)
+	}
+	n.Operator = operate.New(n.Dir, n.Queues, n.Ledgers, n.Deduper, n.Intake)
 	n.deduped = n.Deduper.Cursor()
 	n.reload(Line{Input: n.destinations})
 }
@@ -101,38 +117,35 @@ func (noEvents) DeadLetter(string, string, int) {}
 // reload has a line of input for each destination: NAME sink|link|sites=(A,B) [topics=(A,B)] [max_pending=SIZE].
 func (n *Node) reload(l Line) {
 	n.destinations = l.Input
+	n.invited = nil
 	var routes intake.Routes
-	holders := map[string]storage.Holder{routing.Unrouted: n.Queues.Queue(routing.Unrouted)}
+	var fleets []sites.Rule
+	holders := map[string]storage.Holder{routing.Unrouted: n.Ledgers.Ledger(routing.Unrouted)}
 	for _, d := range l.Input {
-		q := n.Queues.Queue(d.Name)
+		ledger := n.Ledgers.Ledger(d.Name)
+		holders[d.Name] = ledger
 		rule := routing.Rule{Destination: d.Name, Topics: []string{"*"}, Sink: d.Has("sink")}
 		if d.Has("topics") {
 			rule.Topics = d.List("topics")
 		}
-		holders[d.Name] = q
 		if d.Has("sites") {
-			f := n.Queues.Fleet(d.Name)
-			for _, site := range d.List("sites") {
-				f.Join(site, n.Dir.Messages.Head())
-			}
-			rule.Sites = f
-			holders[d.Name] = f
+			rule.Sites = n.Roster.Fleet(d.Name)
+			holders[d.Name] = n.Roster.Fleet(d.Name)
+			fleets = append(fleets, sites.Rule{Destination: d.Name, Patterns: d.List("sites")})
+			n.invited = append(n.invited, d.List("sites")...)
 		}
 		routes.Table = append(routes.Table, rule)
+
 		if d.Has("max_pending") {
-			routes.Limits = append(
-				routes.Limits,
-				&intake.Limit{
-					Destination: d.Name,
-					MaxBytes:    uint64(d.Int("max_pending")),
-					Held: func() (uint64, uint64) {
-						c := q.Counts()
-						return c.Pending().Bytes, c.Parked.DeadBytes
-					},
-				},
-			)
+			limit := &intake.Limit{Destination: d.Name, MaxBytes: uint64(d.Int("max_pending"))}
+			limit.Held = func() (pending, dead uint64) {
+				c := ledger.Counts()
+				return c.Pending().Bytes, c.Parked.DeadBytes
+			}
+			routes.Limits = append(routes.Limits, limit)
 		}
 	}
+	n.Must(n.Roster.Configure(n.Context(), fleets))
 	n.Dir.SetUsers(storage.Users{Holders: holders, ShedClaims: n.store.Shed})
 	n.Must(n.Intake.Reroute(routes, func() error { return nil }))
 	n.follow()
@@ -157,6 +170,30 @@ func (n *Node) crash(Line) {
 	n.open()
 }
 
+// damage text=TEXT stops the node, flips a bit where the journal of messages first has some text, and starts again.
+func (n *Node) damage(l Line) {
+	n.Must(n.Dir.Close())
+	files, err := n.FS.ReadDir("/data/messages")
+	n.Must(err)
+	name := "/data/messages/" + files[0].Name()
+	data, err := n.FS.ReadFile(name)
+	n.Must(err)
+	data[bytes.Index(data, []byte(l.Text("text")))] ^= 1
+	n.Must(n.FS.WriteFile(name, data))
+	n.open()
+}
+
+// notes TEXT lists the keys of the notes, and the names of the routes with a total, that have some text in them.
+func (n *Node) notes(l Line) {
+	keys := slices.Collect(maps.Keys(n.Dir.Messages.Notes("")))
+	keys = slices.AppendSeq(keys, maps.Keys(n.Dir.ParkedLog.Notes("")))
+	for route := range n.Dir.Messages.Head().Totals.All() {
+		keys = append(keys, "route("+route+")")
+	}
+	slices.Sort(keys)
+	n.Say("%s", List(slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(key, l.Word()) })))
+}
+
 // disk [free=SIZE] [fails=FOLDER] sets how much room the volume has, and where every write fails.
 func (n *Node) disk(l Line) {
 	n.FS.SetCapacity(1 << 40)
@@ -175,9 +212,10 @@ func (n *Node) disk(l Line) {
 func (n *Node) tidy(Line) {
 	for _, name := range append(n.names(), routing.Unrouted) {
 		n.Queues.Queue(name).CatchUp()
-		n.Queues.Queue(name).Save(journal.Notes{})
+		n.Ledgers.Ledger(name).Save(journal.Notes{})
 	}
-	if n.OK(n.Queues.Tidy(n.Context())) {
+	n.Must(n.Roster.Refresh())
+	if n.OK(n.Ledgers.Tidy(n.Context())) {
 		n.OK(n.Dir.CompactParked(n.Context()))
 	}
 }

@@ -66,7 +66,7 @@ func (n *Node) Snapshot() *operate.Snapshot {
 		s.Destinations = append(s.Destinations, operate.Destination{
 			Name:   rule.Destination,
 			Traits: sink.Traits{Forwards: !rule.Sink},
-			Counts: n.Queues.Queue(rule.Destination).Counts(),
+			Counts: n.Ledgers.Ledger(rule.Destination).Counts(),
 		})
 	}
 	return s

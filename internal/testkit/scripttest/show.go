@@ -31,7 +31,7 @@ func destinationOf(l Line) string {
 // counts shows each destination's counts, but for those that are zero.
 func (n *Node) counts(Line) {
 	for _, name := range n.names() {
-		c := n.Queues.Queue(name).Counts()
+		c := n.Ledgers.Ledger(name).Counts()
 		text := ""
 		add := func(what string, count uint64) {
 			if count > 0 {

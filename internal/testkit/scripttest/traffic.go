@@ -81,7 +81,7 @@ func (n *Node) follow() {
 	sinks := map[string]uint64{}
 	for _, rule := range n.Intake.Table() {
 		if rule.Sink {
-			sinks[rule.Destination] = n.Queues.Queue(rule.Destination).Position().Position
+			sinks[rule.Destination] = n.Queues.Queue(rule.Destination).Cursor().Position
 		}
 	}
 	n.deduped = n.deduped.Follow(sinks, n.Dir.Messages.Head().Position)
@@ -112,7 +112,7 @@ func (n *Node) Verdicts(destination string) *deduper.Verdicts {
 // NextRead returns a read of all that a destination may send, once dedupe has caught up.
 func (n *Node) NextRead(destination string) queue.Read {
 	r := queue.Read{
-		From: n.Queues.Queue(destination).Position(), To: n.Dir.Messages.Head().Position,
+		From: n.Queues.Queue(destination).Cursor(), To: n.Dir.Messages.Head().Position,
 		Bytes: 1 << 30, Count: 1 << 20, Form: queue.Records, Table: n.Intake.Table(),
 	}
 	if n.Verdicts(destination) != nil {
@@ -133,7 +133,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	stuck := false
 	for {
 		time.Sleep(time.Millisecond) // the parked store rounds times up
-		released, err := n.Queues.Release(n.Context(), q, true)
+		released, err := n.Queues.RequeueDue(n.Context(), q, true)
 		stuck = stuck || !n.OK(err)
 		q.CatchUp()
 		b, err := q.Read(n.Context(), n.NextRead(destination))
@@ -145,7 +145,7 @@ func (n *Node) drain(destination string) (ids []string) {
 		}
 		n.Must(err)
 		ids = append(ids, n.IDs(b)...)
-		q.Acknowledge(b)
+		q.Acknowledge(b, "")
 		q.Save(journal.Notes{})
 		if stuck || (released.Found == 0 && b.End.Position == b.From.Position) {
 			return ids

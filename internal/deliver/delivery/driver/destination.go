@@ -9,9 +9,11 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
@@ -27,30 +29,69 @@ type Driver interface {
 	Asks() bool
 	// GateChanged is called when the gate may have a new answer.
 	GateChanged()
+	// Hurry ends the driver's own waits after a failure, at an operator's request.
+	Hurry()
 	// Describe adds the driver's part to a destination's status.
 	Describe(*operate.Destination)
+}
+
+// A Forwarder is the driver of a link, or of a destination with sites.
+type Forwarder interface {
+	Driver
+	// Start starts the driver's other tasks, at the start of each run.
+	Start()
+	// AskNow has the driver ask for receipts at once.
+	AskNow()
+	// Resend has the unsettled messages sent again, and returns their number.
+	Resend() uint64
+}
+
+// A Noter is a driver with notes of its own, which are saved with the cursor.
+type Noter interface {
+	// Note adds the notes that have changed.
+	Note(journal.Notes)
+}
+
+// A Backlog is the messages that a destination has yet to send. It is a *queue.Queue for a sink, a *forward.Ledger
+// for a link, and a *sites.Site for a site.
+type Backlog interface {
+	// Read returns the next batch.
+	Read(context.Context, queue.Read) (*queue.Batch, error)
+	// Acknowledge moves the cursor past a batch that a receiver has taken.
+	Acknowledge(b *queue.Batch, receiver string)
+	// Commit parks or discards messages.
+	Commit(context.Context, *queue.Change) error
+	// Save notes the cursor, together with some other notes.
+	Save(journal.Notes)
 }
 
 // A Destination is what a driver works on. It outlives changes of its spec, and so may outlive the driver.
 type Destination struct {
 	Node  *Node
+	Owner *Destination // the configured destination: this one itself, unless this one is a site
 	Tasks *Tasks
+	Gate  *gate.Gate
+	Log   *slog.Logger
+	Name  string // the name of its queue
+	Label string // its name in metrics, which is that of its Owner
 
-	Name    string // of its queue
-	Label   string // in metrics, where a site has its destination's name
-	Log     *slog.Logger
-	Spec    *Spec
-	Queue   *queue.Queue
-	Gate    *gate.Gate
+	Spec      *Spec
+	Heartbeat time.Duration // how often an idle link speaks; zero: never
+	Driver    Driver        // nil from a change of the spec until the next Start
+
+	Backlog Backlog
+	Queue   *queue.Queue    // the queue beneath Backlog
+	Ledger  *forward.Ledger // the ledger of that queue
+
 	State   State
-	Saved   State // as of the last save
-	Unsaved bool  // some other note has been set since
+	saved   State // the state as of the last Save
+	unsaved bool  // see SaveSoon
 
-	Delivered  func(latency time.Duration) // for metrics
-	Pace       *rate.Limiter               // nil: no limit
+	Delivered  func(latency time.Duration) // counts a delivery in the metrics
+	Pace       *rate.Limiter               // keeps to the spec's rate; nil if that has no limit
 	Throttled  time.Time                   // until when the rate last held a send back
 	Unanswered time.Time                   // since when sends have been under way with no answer; zero if none is
-	RecheckErr error                       // dedupe's, on the copies that wait on a claim
+	RecheckErr error                       // why dedupe gave no verdict on the copies that wait on a claim
 }
 
 // Readable returns the position up to which the destination may read.
@@ -80,7 +121,7 @@ func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 		return nil
 	}
 	hadDead := d.Queue.Parked().Count[parked.Dead] > 0
-	err := d.Tasks.Complete(t, func(ctx context.Context) error { return d.Queue.Commit(ctx, c) })
+	err := d.Tasks.Complete(t, func(ctx context.Context) error { return d.Backlog.Commit(ctx, c) })
 	if errors.Is(err, storage.ErrFull) {
 		err = errors.Join(err, d.Tasks.Do(t, func(ctx context.Context) error { return d.Node.Queues.Redecide(ctx, d.Queue, c) }))
 	}

@@ -12,11 +12,12 @@ import (
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
-	"github.com/relay/relay/transport"
 )
 
 // Events receives what metrics count.
@@ -40,13 +41,15 @@ type Node struct {
 	TidyEvery time.Duration // how often space is given back
 
 	Queues  *queue.Set
+	Ledgers *forward.Set
+	Roster  *sites.Roster
 	Deduper *deduper.Deduper
 	Chores  *loop.Pool
 
-	Streams    map[string]*transport.Downlink // by site
-	Head       journal.Head                   // of the journal, as far as the drivers have been shown it
-	Deduped    deduper.Cursor                 // sinks read up to it
-	Progressed loop.Signal                    // a destination has something to save
+	Streams    *sites.Streams
+	Head       journal.Head   // of the journal, as far as the drivers have been shown it
+	Deduped    deduper.Cursor // sinks read up to it
+	Progressed loop.Signal    // a destination has something to save
 }
 
 // Chore runs fn off the loop, and awaits it.

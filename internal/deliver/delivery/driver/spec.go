@@ -3,11 +3,11 @@ package driver
 import (
 	"time"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/health"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/reply"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/retry"
@@ -66,9 +66,12 @@ func (s *Spec) KeepsLeases(old *Spec) bool {
 	return s.Leases() && s.Traits().Fetched == old.Traits().Fetched
 }
 
-// Matches reports whether the destination keeps a queue for a site.
-func (s *Spec) Matches(site string) bool {
-	return envelope.MatchAny(s.Sites, site)
+// IsRelay reports whether the destination sends to other relays: it is a link, or has sites.
+func (s *Spec) IsRelay() bool { return s.Sink != nil && s.Sink.Traits().Forwards }
+
+// SitesRule returns the rule for the destination's sites. It matches nothing if there are none.
+func (s *Spec) SitesRule() *sites.Rule {
+	return &sites.Rule{Destination: s.Name, Patterns: s.Sites, Timeout: s.Timeout}
 }
 
 // Rule returns what routes messages to the destination.

@@ -28,9 +28,6 @@ func (s *State) Wait() time.Duration {
 	return min(time.Until(s.NotBefore), s.Asked)
 }
 
-// StateNote returns the key of a destination's state in the journal's notes.
-func StateNote(destination string) string { return "destination/" + destination }
-
 // Encode writes these uvarints: paused, the two times in Unix milliseconds or zero, and Asked in
 // milliseconds. A later format may add to the end.
 func (s *State) Encode() []byte {

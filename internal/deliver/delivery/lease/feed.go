@@ -39,7 +39,7 @@ type feed struct {
 
 func newFeed(dest *driver.Destination) *feed {
 	f := &feed{dest: dest}
-	f.core = dispatch.New(f.settings(), dest.Queue, dest.Queue.Position())
+	f.core = dispatch.New(f.settings(), dest.Queue, dest.Queue.Cursor())
 	return f
 }
 

@@ -105,7 +105,7 @@ func (f *feed) loadBatch(t *loop.Task, r queue.Read, leased map[uint64]bool) err
 		blocked[i] = blocked[i] && !leased[b.Items[i].At.Position]
 	}
 	f.core.AddBatch(b, blocked)
-	b.Release()
+	b.Free()
 	f.dest.Node.Progressed.Notify()
 	return nil
 }

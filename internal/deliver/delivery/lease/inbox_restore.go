@@ -99,7 +99,7 @@ func (in *inboxDriver) restoreSamples(t *loop.Task) error {
 				item.Envelope = item.Clone() // or each would keep its block in memory
 				items = append(items, item)
 			}
-			b.Release()
+			b.Free()
 		}
 		return nil
 	})

@@ -1,0 +1,162 @@
+// Package audit looks through the backlog for the receipts that no delivery or commit reports: those of duplicates,
+// which follow their first copies, and those of records that damage or a crash has taken.
+//
+// It only finds records. Package receipts decides what that means, and keeps track of the messages that move while
+// a search is under way.
+package audit
+
+import (
+	"context"
+	"log/slog"
+
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/forward"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/receipts"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/storage"
+)
+
+// A Backlog is that of one destination, or of one site.
+type Backlog struct {
+	Ledger *forward.Ledger
+	Sink   bool // dedupe stands before it
+}
+
+// An Auditor audits one data directory. It is for one goroutine.
+type Auditor struct {
+	dir     *storage.Dir
+	deduper *deduper.Deduper
+	log     *slog.Logger
+
+	started bool // a Run has succeeded
+	damage  int  // how much damage had been found before that Run
+}
+
+// New returns an auditor. Call it before dedupe gives any verdict.
+func New(dir *storage.Dir, d *deduper.Deduper, log *slog.Logger) *Auditor {
+	if dir.Messages.RecoveredPastDamage() {
+		dir.Receipts.LoseUnaliasedDuplicates()
+	}
+	return &Auditor{dir: dir, deduper: d, log: log}
+}
+
+// Run brings the receipts up to date, given every backlog of the node. It may read them all, but as a rule reads
+// nothing. Call it about once a second.
+func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
+	a.dir.ClaimsInDoubt() // This notes any new damage, before the journal's head moves on.
+	damage := a.dir.Damaged()
+	for _, b := range backlogs {
+		reporter := a.dir.Receipts.Reporter(b.Ledger.Queue().Name())
+		if !a.started {
+			if err := a.repeatDead(ctx, b.Ledger.Queue(), reporter); err != nil {
+				return err
+			}
+		}
+		if damage != a.damage || missesRecords(b.Ledger, reporter) {
+			if err := a.findLost(ctx, b.Ledger, reporter); err != nil {
+				return err
+			}
+		}
+	}
+	a.started = true
+	a.damage = damage
+	a.dir.Receipts.Audited()
+	return a.followDuplicates(ctx, backlogs)
+}
+
+// repeatDead reports the state of each dead letter again. A crash can lose the first report, and nothing else would
+// put that right.
+func (a *Auditor) repeatDead(ctx context.Context, q *queue.Queue, reporter *receipts.Reporter) error {
+	if q.Parked().Count[parked.Dead] == 0 || reporter.Unsettled() == 0 {
+		return nil
+	}
+	for m, err := range a.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(q.Name(), parked.Dead)) {
+		if err != nil {
+			return err
+		}
+		var report receipts.Report
+		report.Add(&m.Lineage, queue.ReceiptState(&m))
+		reporter.Repeat(&report)
+	}
+	return nil
+}
+
+// missesRecords reports whether receipts list more unsettled messages than a backlog has. A commit that is under way
+// can cause that for a moment, and then findLost finds nothing.
+func missesRecords(l *forward.Ledger, reporter *receipts.Reporter) bool {
+	listed := reporter.Stored()
+	if listed == 0 {
+		return false
+	}
+	c := l.Counts()
+	return min(listed, reporter.Stored()) > c.Undelivered()+c.Parked.Count[parked.Dead]
+}
+
+// findLost reports as lost the unsettled messages that a backlog no longer has. It reads the whole backlog.
+//
+// A record moves from the journal to the parked store, and from there to the journal's end. findLost looks in that
+// order, while nothing is freed, so it misses no record that is on its way.
+func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *receipts.Reporter) error {
+	name := l.Queue().Name()
+	everRouted := a.dir.Messages.Head().Totals.Of(name).Count > 0
+	if reporter.Unsettled() == 0 && (!a.dir.Receipts.Unaudited() || !everRouted) {
+		return nil
+	}
+
+	defer a.dir.Pin()()
+	lost, err := reporter.Audit(func(audit *receipts.Audit) error {
+		from := l.FirstUnsettled()
+		view := l.Snapshot(nil)
+		head := a.dir.Messages.Head().Position
+		if err := findInJournal(ctx, audit, l.Queue().Routes(), view, from, head); err != nil {
+			return err
+		}
+		for m, err := range a.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(name)) {
+			if err != nil {
+				return err
+			}
+			var sources routing.Sources
+			sources.Add(m.Source)
+			audit.FoundOwn(sources)
+		}
+		// A copy may have been dropped at any moment, so this takes the ledger as it is now.
+		now := l.Snapshot(nil)
+		audit.FoundAliased(func(p uint64) bool { return now.State(p, routing.Meta{}) == forward.Forwarded })
+		return findInJournal(ctx, audit, l.Queue().Routes(), view, head, a.dir.Messages.Head().Position)
+	})
+	if lost > 0 {
+		a.log.Warn("messages from the link are lost here, and their senders will send them again",
+			"destination", name, "messages", lost)
+	}
+	return err
+}
+
+// findInJournal shows an audit the records in [from, to) that are queued or forwarded.
+func findInJournal(
+	ctx context.Context, audit *receipts.Audit, routes *queue.Routes, view *forward.View, from, to uint64,
+) error {
+	for e, err := range routes.Scan(ctx, journal.Place{Position: from}, to) {
+		if err != nil {
+			return err
+		}
+		if route := routes.Of(e); route != nil {
+			audit.Found(unsettledSources(e, route, view))
+		}
+		if own := e.Route(routes.Own); own != nil {
+			audit.FoundOwn(unsettledSources(e, own, view))
+		}
+	}
+	return nil
+}
+
+func unsettledSources(e *journal.Entry, route *journal.Route, view *forward.View) (sources routing.Sources) {
+	meta := routing.MetaOf(e)
+	lineages := routing.LineagesOf(e)
+	lineages.AddSources(&sources, route, func(p uint64) bool { return isUnsettled(view.State(p, meta)) })
+	return sources
+}
+
+func isUnsettled(s forward.State) bool { return s == forward.Queued || s == forward.Forwarded }

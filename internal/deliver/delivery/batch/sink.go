@@ -1,0 +1,104 @@
+package batch
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/loop"
+)
+
+// A Sink is the driver of a sink that takes batches, such as a file or a table. The destination for unrouted
+// messages has one too, which parks everything and so never sends.
+type Sink struct {
+	*Sender
+	lane *ordered.Lane
+}
+
+// NewSink returns the driver of a sink.
+func NewSink(dest *driver.Destination) *Sink {
+	lane := ordered.LoadLane(dest.Node.Dir.Messages, dest.Name)
+	receiver := &sinkReceiver{dest: dest, lane: lane}
+	receiver.sender = NewSender(dest, receiver, Options{Lane: lane})
+	return &Sink{Sender: receiver.sender, lane: lane}
+}
+
+// Note implements driver.Noter. The lane is saved with the cursor.
+func (s *Sink) Note(notes journal.Notes) { s.lane.Note(notes) }
+
+// Hurry implements driver.Driver. The gate has the only timer.
+func (s *Sink) Hurry() {}
+
+// A sinkReceiver takes one batch at a time. What it has taken is delivered.
+type sinkReceiver struct {
+	dest   *driver.Destination
+	sender *Sender
+	lane   *ordered.Lane
+}
+
+func (r *sinkReceiver) Prepare(*loop.Task) error                     { return nil }
+func (r *sinkReceiver) Readable() uint64                             { return r.dest.Readable() }
+func (r *sinkReceiver) Streams() bool                                { return false }
+func (r *sinkReceiver) MaxUnderWay() int                             { return math.MaxInt }
+func (r *sinkReceiver) Adjust(read *queue.Read)                      { read.Form = queue.Records }
+func (r *sinkReceiver) Chosen(ordered.Step, *queue.Batch)            {}
+func (r *sinkReceiver) Admit(*loop.Task, *queue.Batch) (bool, error) { return true, nil }
+func (r *sinkReceiver) Answered(*envelope.Ack)                       {}
+func (r *sinkReceiver) Acknowledged(*queue.Batch)                    {}
+
+// Inform has an idle sink asked for its mark, if it can lose messages that could still be sent again.
+func (r *sinkReceiver) Inform(at *ordered.Situation) {
+	if r.dest.Spec.Traits().MayLose && r.lane.Reaches(r.dest.Node.Dir.Messages.First()) {
+		at.AskEvery = r.dest.Spec.Checks.Interval
+	}
+}
+
+func (r *sinkReceiver) Send(ctx context.Context, _ *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error)) {
+	batcher := r.dest.Spec.Sink.(sink.Batcher)
+	driver.Submit(ctx, r.dest.Tasks, func(ctx context.Context) (envelope.Ack, error) {
+		return batcher.Send(ctx, request)
+	}).Then(done)
+}
+
+// Recover moves the cursor back to the sink's mark, or as far as the records are retained.
+func (r *sinkReceiver) Recover(t *loop.Task, ack *envelope.Ack) error {
+	dest := r.dest
+	dir := dest.Node.Dir
+	core := r.sender.core
+	unpin, err := driver.Submit(dest.Tasks.Context(), dest.Tasks, func(context.Context) (func(), error) {
+		return dir.Pin(), nil
+	}).Await(t)
+	if err != nil {
+		return err
+	}
+	defer unpin()
+
+	from := core.RewindTo(*ack)
+	to := dest.Queue.Cursor().Position
+	freed, err := driver.Submit(dest.Tasks.Context(), dest.Tasks, func(context.Context) (bool, error) {
+		return dest.Queue.Routes().Freed(from, to)
+	}).Await(t)
+	if err != nil {
+		return err
+	}
+	retained := journal.Place{Position: min(max(from, dir.Messages.First()), to)}
+	gap, err := r.sender.measure(t, queue.Cursor{Place: retained}, to)
+	if err != nil {
+		return err
+	}
+
+	if freed {
+		dest.State.Losses.NotRetained = time.Now()
+		dest.Log.Error("the receiver lost messages that are no longer retained")
+	}
+	dest.Log.Warn("the receiver lost messages that it had acknowledged: sending them again", "messages", gap.Count)
+	dest.Queue.Rewind(gap)
+	core.Rewound(*ack)
+	return r.sender.SyncLane(t)
+}

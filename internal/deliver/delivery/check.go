@@ -1,0 +1,75 @@
+package delivery
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// ErrBacklog is the error for settings under which some undelivered messages would have nowhere to go.
+var ErrBacklog = errors.New("it would leave a backlog with no destination")
+
+// checkBacklogs returns ErrBacklog unless every destination and site with undelivered messages can go on under
+// some specs.
+func (e *Engine) checkBacklogs(next specs) error {
+	fleets := e.Roster.FleetNames()
+	for _, name := range e.Queues.Names() {
+		destination, site := routing.SplitRoute(name)
+		spec := next.find(destination)
+		var err error
+		if site != "" {
+			err = e.checkSite(destination, site, spec)
+		} else if !slices.Contains(fleets, name) {
+			err = e.checkDestination(name, spec)
+		}
+		if err != nil {
+			return fmt.Errorf("%w: %w", ErrBacklog, err)
+		}
+	}
+	return nil
+}
+
+// checkSite takes the next spec of the site's destination, which is nil if the config leaves that out.
+func (e *Engine) checkSite(destination, name string, spec *driver.Spec) error {
+	site := e.Roster.Fleet(destination).Site(name)
+	if site == nil || (spec != nil && spec.SitesRule().Matches(name)) {
+		return nil
+	}
+	counts := site.Ledger().Counts()
+	if counts.Undelivered() == 0 {
+		return nil
+	}
+	return fmt.Errorf("site %q has %s undelivered and is not among the sites of destination %q: "+
+		"put it back until it has them, or until you have run `relay forget %[1]s --discard`",
+		name, operate.Messages(counts.Undelivered()), destination)
+}
+
+// checkDestination takes the next spec of a destination that has no sites so far. That is nil if the config leaves
+// the destination out.
+func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
+	counts := e.Ledgers.Ledger(name).Counts()
+	if counts.Undelivered() == 0 {
+		return nil
+	}
+	undelivered := operate.Messages(counts.Undelivered())
+	// Damage may have taken the latest note of what kind of destination it is.
+	trusted := !e.Dir.Messages.RecoveredPastDamage()
+	switch {
+	case spec == nil:
+		return fmt.Errorf("destination %q has %s undelivered and is not in the config: "+
+			"put it back under that name (its URL may change) until it has drained, "+
+			"or until you have run `relay discard --destination %[1]s --all`", name, undelivered)
+	case spec.Sites != nil && trusted:
+		return fmt.Errorf("destination %q has %s undelivered, which no site would get: "+
+			"give the sites a destination of another name", name, undelivered)
+	case !spec.Traits().Forwards && (counts.Forwarded > 0 || (trusted && e.Ledgers.IsLink(name))):
+		return fmt.Errorf("destination %q is a link with %s undelivered, so it cannot become a sink yet: "+
+			"keep the link until it has drained, or until you have run `relay discard --destination %[1]s --all`, "+
+			"and give the sink another name meanwhile", name, undelivered)
+	}
+	return nil
+}

@@ -1,0 +1,182 @@
+package driver
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/loop"
+)
+
+// NewDestination returns a configured destination that has no spec yet. It has a pool of workers of its own.
+func NewDestination(n *Node, name string) *Destination {
+	log := n.Logger.With("destination", name)
+	d := newDestination(n, name, n.Loop.NewPool(name, 1), log, log)
+	d.Owner = d
+	return d
+}
+
+// NewSite returns the destination for one of d's sites, which has no spec yet. It shares d's workers.
+func (d *Destination) NewSite(site string) *Destination {
+	silent := slog.New(slog.DiscardHandler) // Sites come and go, and `relay sites` has their states.
+	s := newDestination(d.Node, routing.SiteRoute(d.Name, site), d.Tasks.Pool, d.Log.With("site", site), silent)
+	s.Owner = d
+	return s
+}
+
+func newDestination(n *Node, name string, pool *loop.Pool, log, gateLog *slog.Logger) *Destination {
+	label := routing.Owner(name)
+	ledger := n.Ledgers.Ledger(name)
+	d := &Destination{
+		Node:      n,
+		Tasks:     NewTasks(n.Loop, pool, log),
+		Name:      name,
+		Label:     label,
+		Log:       log,
+		Queue:     ledger.Queue(),
+		Ledger:    ledger,
+		State:     DecodeState(n.Dir.Messages.Note(notekey.Destination + name)),
+		Delivered: n.Events.Deliveries(label),
+	}
+	d.saved = d.State
+	d.Gate = gate.New(gate.Options{
+		Name:     label,
+		Loop:     n.Loop,
+		Logger:   gateLog,
+		OnChange: d.gateChanged,
+		Demand:   d.wantsToSend,
+		Retrying: func() bool { return d.Queue.Parked().Count[parked.Retrying] > 0 },
+		OnDelay:  func(delay time.Duration) { n.Events.RetryDelay(label, delay) },
+	})
+	return d
+}
+
+// Adopt puts a spec in force, with the backlog that its kind of destination reads. If the spec is a new one, the
+// destination must be halted, and it loses its driver.
+func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
+	old := d.Spec
+	wait := d.State.Wait()
+	d.Spec = spec
+	d.Backlog = backlog
+	if old != spec {
+		d.Driver = nil
+		d.Pace = nil
+		if spec.Rate > 0 {
+			d.Pace = rate.NewLimiter(rate.Limit(spec.Rate), int(min(max(spec.Rate/10, 1), 1<<20)))
+		}
+		d.Gate.Hold(nil)
+	}
+	d.Gate.SetPolicy(spec.Retry)
+	d.Gate.SetPaused(d.State.Paused)
+
+	switch {
+	case old == nil && wait > 0:
+		d.Gate.Failed(errors.New("the receiver asked for a pause, with Retry-After, before the restart"), wait)
+	case old == nil || old == spec || d.Gate.Failures() == 0 || !spec.Retry.Enabled:
+	case d.Gate.NotBefore().IsZero() || old.Address() != spec.Address():
+		d.Gate.RetryNow() // The new settings may cure the failure.
+	}
+	d.Queue.CatchUp()
+}
+
+// SetRetry switches retry on or off, until the next Adopt.
+func (d *Destination) SetRetry(enabled bool) {
+	policy := d.Spec.Retry
+	policy.Enabled = enabled
+	d.Gate.SetPolicy(policy)
+}
+
+// Start begins a run of the destination's tasks, and reports whether it did. It does not if they are running. If the
+// destination has no driver, Start gets one from newDriver.
+func (d *Destination) Start(newDriver func() Driver) bool {
+	if !d.Tasks.Begin() {
+		return false
+	}
+	if d.Driver == nil {
+		d.Driver = newDriver()
+	}
+	d.Gate.Configure(d.Tasks.Context(), d.Spec.GateChecks())
+	d.Tasks.Repeat(d.Name+"/send", d.Driver.Step, d.Driver.Finish)
+	if f, ok := d.Driver.(Forwarder); ok {
+		f.Start()
+	}
+	return true
+}
+
+func (d *Destination) wantsToSend() bool {
+	c := d.Queue.Counts()
+	return (d.Driver != nil && d.Driver.Asks()) || c.Pending().Count > c.Parked.Count[parked.Delayed]
+}
+
+func (d *Destination) gateChanged() {
+	d.Tasks.Wake.Notify()
+	if d.Driver != nil {
+		d.Driver.GateChanged()
+	}
+	d.State.Obey(d.Gate.NotBefore())
+	if d.State != d.saved {
+		d.Node.Progressed.Notify()
+	}
+}
+
+// Save notes the destination's progress, with its state and its driver's notes. It reports whether anything had
+// changed. The notes reach the disk with the journal's next commit.
+func (d *Destination) Save() bool {
+	notes := journal.Notes{}
+	if d.State != d.saved {
+		notes[notekey.Destination+d.Name] = d.State.Encode()
+		d.saved = d.State
+	}
+	if n, ok := d.Driver.(Noter); ok {
+		n.Note(notes)
+	}
+	if len(notes) == 0 && !d.unsaved && !d.Ledger.Changed() {
+		return false
+	}
+	d.Backlog.Save(notes)
+	d.unsaved = false
+	return true
+}
+
+// SaveSoon has the engine save the destination and commit the journal's notes, even if the cursor has not moved.
+func (d *Destination) SaveSoon() {
+	d.unsaved = true
+	d.Node.Progressed.Notify()
+}
+
+// Snapshot returns the destination's state, for status and for commands.
+func (d *Destination) Snapshot() operate.Destination {
+	s := operate.Destination{
+		Name:            d.Name,
+		Traits:          d.Spec.Traits(),
+		Address:         d.Spec.Address(),
+		WireBytes:       d.Spec.WireBytes(),
+		Timeout:         d.Spec.Timeout,
+		Rate:            d.Spec.Rate,
+		Bandwidth:       d.Spec.Bandwidth,
+		MaxPendingBytes: d.Spec.MaxPendingBytes,
+		RetryEnabled:    d.Gate.Policy().Enabled,
+		Counts:          d.Ledger.Counts(),
+		Unanswered:      d.Unanswered,
+		Throttled:       d.Throttled,
+		Trouble:         d.Tasks.Trouble,
+		RecheckErr:      d.RecheckErr,
+		Losses:          d.State.Losses,
+	}
+	if d.Spec.Sites != nil {
+		s.Fleet = &operate.Fleet{Sites: d.Node.Roster.Fleet(d.Name), Connected: map[string]*operate.Destination{}}
+	}
+	d.Gate.Explain(&s.Gate)
+	if d.Driver != nil {
+		d.Driver.Describe(&s)
+	}
+	return s
+}

@@ -1,0 +1,209 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/loop"
+)
+
+// asker is the state of the task that asks for receipts. It asks in rounds, each of which visits every receiver that
+// has an unsettled record. See ordered.Round.
+type asker struct {
+	schedule ordered.Schedule
+	wanted   bool // a round is due, or under way
+	met      bool // a round has tried the addresses that have never answered
+	unasked  int  // the bytes that have been forwarded since the last round
+
+	// What the last round found, for status.
+	lingering bool      // it left some record unsettled
+	failure   error     // why a receiver with unsettled records did not answer
+	resendAt  time.Time // when that receiver's records will be sent again, if it stays silent
+}
+
+// AskNow implements driver.Forwarder.
+func (l *Link) AskNow() {
+	l.asker.schedule.Within(time.Now(), 0)
+	l.dest.Tasks.Wake.Notify()
+}
+
+// needsRound reports whether there is anything to ask. A link that has sent nothing since the start does not try new
+// addresses, because an idle link must send nothing.
+func (l *Link) needsRound() bool {
+	if len(l.ledger.Holdings()) > 0 || l.receivers.Left() || l.receivers.Suspects() {
+		return true
+	}
+	return !l.asker.met && l.asker.unasked > 0 && len(l.receivers.Unmet(l.to.Addresses())) > 0
+}
+
+// ask makes a round once one is due and the gate permits it.
+func (l *Link) ask(t *loop.Task) error {
+	a := &l.asker
+	tasks := l.dest.Tasks
+	wait, planned := a.schedule.Wait(time.Now(), l.ledger.ForwardedFrom)
+	a.wanted = planned && wait <= 0 && l.needsRound()
+	switch {
+	case !planned:
+		return tasks.Wait(t, 0)
+	case wait > 0:
+		return tasks.Wait(t, wait)
+	case !a.wanted:
+		a.schedule.Begin()
+		return nil
+	}
+	if permits, until := l.dest.Gate.Permits(); !permits {
+		return tasks.Wait(t, until)
+	}
+	a.schedule.Begin()
+	l.round(t)
+	a.wanted = false
+	return nil
+}
+
+// A roundResult is what a round's requests have brought so far.
+type roundResult struct {
+	news    bool
+	busy    time.Duration // the time that this node spent on making the queries
+	failure error
+}
+
+func (l *Link) round(t *loop.Task) {
+	round := l.receivers.NewRound(l.ledger.Holdings(), l.to.Addresses(), !l.asker.met)
+	l.asker.met = true
+	l.asker.unasked = 0
+	var result roundResult
+	for {
+		address, fresh, more := round.Next()
+		for _, id := range round.Replaced(time.Now()) {
+			l.giveUp(id, "a relay with a new data directory answers in place of the one that had them")
+		}
+		if !more {
+			break
+		}
+		if permits, _ := l.dest.Gate.Permits(); !permits || l.dest.Tasks.Halting() {
+			l.asker.schedule.Within(time.Now(), 0)
+			return
+		}
+
+		questions := round.Questions()
+		answer, err := l.askAt(t, address, fresh, questions)
+		result.news = result.news || answer.news
+		result.busy += answer.busy
+		if err != nil {
+			round.Failed()
+			result.failure = errors.Join(result.failure, err)
+			continue
+		}
+		l.noteAnswer(&answer.ack, false)
+		round.Answered(answer.ack.Receiver, questions, time.Now())
+		l.ledgerChanged()
+	}
+	l.endRound(round, result)
+}
+
+// endRound gives up on the receivers that have been silent for too long, and plans the next round.
+func (l *Link) endRound(round *ordered.Round, result roundResult) {
+	now := time.Now()
+	end := round.End(now, l.dest.Spec.ResendAfter)
+	for _, id := range end.Silent {
+		l.giveUp(id, "their receiver has been silent for resend_after, while another answers")
+	}
+
+	a := &l.asker
+	a.lingering = true
+	a.failure = nil
+	if end.Unanswered && len(end.Silent) == 0 {
+		a.failure = result.failure
+		if a.failure == nil {
+			a.failure = errors.New("another relay answers in its place")
+		}
+	}
+	a.resendAt = time.Time{}
+	if end.Within > 0 {
+		a.resendAt = now.Add(end.Within)
+	}
+
+	l.heard = true
+	if l.needsRound() {
+		a.schedule.Finished(now, end, result.news, result.busy)
+	}
+	if l.receivers.Suspects() {
+		l.AskNow()
+	}
+	l.ledgerChanged()
+}
+
+// giveUp has all of a receiver's unsettled records sent again.
+func (l *Link) giveUp(receiver, why string) {
+	if n := l.ledger.GiveUp(func(h ordered.Holding) bool { return h.Receiver == receiver }, 0); n > 0 {
+		l.dest.Log.Warn("sending forwarded messages again", "messages", n, "cause", why)
+	}
+	l.heard = true
+	l.notedAt = time.Time{}
+	l.ledgerChanged()
+}
+
+// An answer is what came of one request for receipts.
+type answer struct {
+	ack  envelope.Ack
+	news bool
+	busy time.Duration
+}
+
+// askAt asks one address for the next page of some holdings, and applies the receipts.
+func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordered.Questions) (answer, error) {
+	cursor := l.dest.Queue.Cursor().Position
+	request := &envelope.Batch{
+		From:    cursor,
+		To:      envelope.Mark{Lane: l.lane.ID(), Position: cursor},
+		Current: l.receivers.Current,
+	}
+	l.describeSender(request, 0)
+
+	return driver.SubmitApart(l.dest.Tasks.Context(), l.dest, func(ctx context.Context) (a answer, err error) {
+		began := time.Now()
+		pages := questions.Pages
+		ends := l.addQueries(request, pages)
+		a.busy = time.Since(began)
+		a.ack, err = l.to.Ask(ctx, address, fresh, request)
+		if err != nil {
+			return a, err
+		}
+		for i := range a.ack.Receipts {
+			receipt := &a.ack.Receipts[i]
+			h := ordered.Holding{Receiver: a.ack.Receiver, Lane: receipt.Lane}
+			questions.Screen(h, receipt)
+			news, err := l.ledger.ApplyReceipt(ctx, a.ack.Receiver, receipt)
+			if err != nil {
+				return a, err
+			}
+			a.news = a.news || news
+			pages[h] = receipt.End()
+			if receipt.End() == ends[h] {
+				pages[h] = ordered.Done
+			}
+		}
+		return a, nil
+	}).Await(t)
+}
+
+// addQueries adds a query for each page to a request. It returns where the holdings end whose last page that is.
+func (l *Link) addQueries(request *envelope.Batch, pages map[ordered.Holding]uint64) map[ordered.Holding]uint64 {
+	ends := map[ordered.Holding]uint64{}
+	for h, from := range pages {
+		query, more := l.ledger.Query(h, from)
+		if query.Len() == 0 {
+			pages[h] = ordered.Done
+			continue
+		}
+		request.Queries = append(request.Queries, query)
+		if !more {
+			ends[h] = query.End
+		}
+	}
+	return ends
+}

@@ -1,0 +1,56 @@
+package forward
+
+import (
+	"context"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// inDoubt is the holding of the records that were forwarded, and of which damage has taken all other word.
+var inDoubt = ordered.Holding{}
+
+// recover checks the ledger's notes against their seal. If damage has taken any, a record that looks delivered may
+// be unsettled. So recover marks each such record as missing, and the link sends it again. It returns their number.
+// Call it before the first Save.
+func (l *Ledger) recover(ctx context.Context) (doubted uint64, err error) {
+	_, sealed := decodeNote(l.dir.Messages.Note(notekey.Ledger + l.queue.Name()))
+	if sealed == nil || sealed.checksum == l.checksum {
+		return 0, nil
+	}
+
+	view := l.Snapshot(nil)
+	routes := l.queue.Routes()
+	var runs envelope.Runs
+	for e, err := range routes.Scan(ctx, journal.Place{Position: sealed.first}, view.queue.Furthest()) {
+		if err != nil {
+			return 0, err
+		}
+		route := routes.Of(e)
+		meta := routing.MetaOf(e)
+		if route == nil || meta.Has(routing.Finished) {
+			continue
+		}
+		for i := range e.Count {
+			p := e.Place.Position + uint64(i)
+			if p >= sealed.first && route.Has(i) && view.State(p, meta) == Delivered {
+				runs = runs.Add(p, p+1)
+				doubted++
+			}
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, run := range runs {
+		l.holding(inDoubt).Set(run, envelope.NotHeld)
+	}
+	// The records beyond the sealed count had been delivered, and will be counted again.
+	again := l.count(nil) - min(l.count(nil), sealed.forwarded)
+	l.totals.Delivered -= min(l.totals.Delivered, again)
+	l.changed = true
+	return doubted, nil
+}

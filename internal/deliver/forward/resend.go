@@ -1,0 +1,152 @@
+package forward
+
+import (
+	"context"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// GiveUp marks the records from a position on as missing, in the holdings that pick takes. It returns their number.
+func (l *Ledger) GiveUp(pick func(ordered.Holding) bool, from uint64) (n uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for h, states := range l.holdings {
+		if !pick(h) {
+			continue
+		}
+		var held envelope.Runs
+		for run, state := range positions.Spans(envelope.Run{First: from, End: envelope.MaxPosition}, states) {
+			n += run.Len()
+			if state.Held() {
+				held = held.Add(run.First, run.End)
+			}
+		}
+		for _, run := range held {
+			states.Set(run, envelope.NotHeld)
+			l.changed = true
+		}
+	}
+	return n
+}
+
+// GiveUpCopied is GiveUp for every forwarded record that still has its copy here. A receipt may yet settle the others.
+func (l *Ledger) GiveUpCopied() uint64 {
+	l.mu.Lock()
+	from := l.totals.DroppedTo
+	l.mu.Unlock()
+	return l.GiveUp(func(ordered.Holding) bool { return true }, from)
+}
+
+// Missing reports whether any forwarded record must be sent again. See Resend.
+func (l *Ledger) Missing() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.count(envelope.State.Missing) > 0
+}
+
+// Resends returns a number that changes whenever Resend may have moved the cursor back.
+func (l *Ledger) Resends() uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.resends
+}
+
+// Resent is what came of a Resend.
+type Resent struct {
+	Queued uint64 // the records that will be sent again
+	Gone   uint64 // the records that were dropped or damaged here, and that no other relay will send again
+}
+
+// Resend queues the missing records again where they lie, and moves the cursor back to the first. The caller has
+// taken a new lane. It must save and sync before it sends.
+func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
+	defer l.dir.Pin()()
+	l.settling.Lock()
+	defer l.settling.Unlock()
+	if err := l.supersedeMissing(ctx); err != nil {
+		return Resent{}, err
+	}
+	missing := l.missing()
+	found, tally, err := l.find(ctx, missing)
+	if err != nil {
+		return Resent{}, err
+	}
+
+	gone := missing.Clone()
+	for _, run := range found {
+		gone.Set(run, envelope.Unsaid)
+	}
+	goneCount := gone.Count(nil)
+	goneCount -= min(goneCount, l.reporter.Gone(gone)) // The relays that sent these here still have them.
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for run := range positions.Spans(positions.Everywhere, missing) {
+		l.remove(run)
+	}
+	for run := range positions.Spans(positions.Everywhere, gone) {
+		l.lost.RemoveRun(run)
+		l.outdated.RemoveRun(run)
+	}
+	l.queue.Reopen(found, tally)
+	l.resends++
+	return Resent{Queued: tally.Count, Gone: goneCount}, nil
+}
+
+// missing returns the states of the forwarded records that their receivers no longer have.
+func (l *Ledger) missing() *positions.Map {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	missing := &positions.Map{}
+	for run, state := range positions.Spans(positions.Everywhere, l.layers()...) {
+		if state.Missing() {
+			missing.Set(run, state)
+		}
+	}
+	return missing
+}
+
+// supersedeMissing ends the missing records whose keys have newer records. The caller holds l.settling.
+func (l *Ledger) supersedeMissing(ctx context.Context) error {
+	superseded := &positions.Bitmap{}
+	l.missing().AddTo(superseded)
+	l.mu.Lock()
+	superseded.KeepOnly(l.outdated, 0)
+	l.mu.Unlock()
+	return l.update(ctx, positions.MapOf(superseded, envelope.Superseded))
+}
+
+// find returns the positions in a map whose records the journal still has, and the tally of those records.
+func (l *Ledger) find(ctx context.Context, states *positions.Map) (found envelope.Runs, tally journal.Tally, _ error) {
+	wanted := &positions.Bitmap{}
+	states.AddTo(wanted)
+	routes := l.queue.Routes()
+	var unpacker envelope.Unpacker
+	for e, err := range routes.Entries(ctx, wanted) {
+		if err != nil {
+			return nil, tally, err
+		}
+		route := routes.Of(e)
+		all := e.Positions()
+		if len(route.Mask) == 0 && wanted.Reader().Count(all.First, all.End) == e.Count {
+			found = found.Add(all.First, all.End)
+			tally = tally.Plus(route.Tally)
+			continue
+		}
+		envelopes, err := unpacker.Unpack(e.Body)
+		if err != nil {
+			return nil, tally, err
+		}
+		for p := range wanted.Reader().All(all.First, all.End) {
+			if i := int(p - all.First); route.Has(i) {
+				found = found.Add(p, p+1)
+				tally = tally.Plus(routing.Tally(&envelopes[i]))
+			}
+		}
+	}
+	return found, tally, nil
+}

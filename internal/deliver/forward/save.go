@@ -1,0 +1,162 @@
+package forward
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/storage"
+)
+
+// Totals are the numbers that a ledger keeps across restarts.
+type Totals struct {
+	Delivered  uint64 // the records that a receipt has called delivered
+	Superseded uint64 // the forwarded records that a newer record of their key has ended
+	DroppedTo  uint64 // the copies of the forwarded records before this position were dropped for room
+}
+
+// Encode returns a ledger's note with no seal.
+func (t Totals) Encode() []byte { return wire.Uints(nil, t.Delivered, t.Superseded, t.DroppedTo) }
+
+// A seal describes the notes of a ledger's sets, and is saved with each cursor. Each save writes only the notes that
+// have changed. So damage to an earlier save can take some of them, and leave the cursor. The seal shows that.
+//
+// A ledger's note is these uvarints. The seal is missing right after a migration.
+//
+//	delivered, superseded, dropped to
+//	checksum, first, forwarded
+type seal struct {
+	checksum  uint64 // the sum of the hashes of the notes
+	first     uint64 // no set has a position before this one
+	forwarded uint64 // how many records were forwarded and unsettled
+}
+
+// sealedPrefixes are the keys of the notes that a seal covers.
+var sealedPrefixes = []string{
+	notekey.Forwarded, notekey.RemoteEnds, notekey.Lost, notekey.Outdated, notekey.Unwanted, notekey.Reopened,
+}
+
+func decodeNote(note []byte) (Totals, *seal) {
+	r := wire.Reader{Rest: note}
+	totals := Totals{Delivered: r.Uint(), Superseded: r.Uint(), DroppedTo: r.Uint()}
+	if !r.More() {
+		return totals, nil
+	}
+	return totals, &seal{checksum: r.Uint(), first: r.Uint(), forwarded: r.Uint()}
+}
+
+// hashNote returns a note's part of a checksum. That is zero for a note that is deleted.
+func hashNote(key string, value []byte) uint64 {
+	if len(value) == 0 {
+		return 0
+	}
+	return positions.Hash(xxhash.Sum64String(key) + xxhash.Sum64(value))
+}
+
+func open(q *queue.Queue, dir *storage.Dir) *Ledger {
+	j := dir.Messages
+	l := &Ledger{queue: q, dir: dir, reporter: dir.Receipts.Reporter(q.Name())}
+	l.totals, _ = decodeNote(j.Note(notekey.Ledger + q.Name()))
+	l.ends = positions.LoadMap(j, l.prefix(notekey.RemoteEnds))
+	l.lost = l.set(notekey.Lost).Load()
+	l.outdated = l.set(notekey.Outdated).Load()
+	l.unwanted = l.set(notekey.Unwanted).Load()
+
+	l.holdings = map[ordered.Holding]*positions.Map{}
+	for name, states := range positions.LoadMaps(j, l.prefix(notekey.Forwarded)) {
+		text, receiver, _ := strings.Cut(name, ".")
+		lane, _ := strconv.ParseUint(text, 16, 64)
+		l.holdings[ordered.Holding{Receiver: receiver, Lane: lane}] = states
+	}
+
+	for _, key := range sealedPrefixes {
+		for rest, value := range j.Notes(l.prefix(key)) {
+			l.checksum += hashNote(l.prefix(key)+rest, value)
+		}
+	}
+	return l
+}
+
+func (l *Ledger) prefix(key string) string { return key + l.queue.Name() + "/" }
+
+func (l *Ledger) set(key string) positions.Set {
+	return positions.Set{Journal: l.dir.Messages, Prefix: l.prefix(key)}
+}
+
+// Changed reports whether Save has anything to write.
+func (l *Ledger) Changed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unsaved()
+}
+
+func (l *Ledger) hasOwnChanges() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.changed
+}
+
+func (l *Ledger) unsaved() bool {
+	return l.changed || l.queue.Changed() || (l.lane != nil && l.lane.Changed())
+}
+
+// Save notes the cursor, the lane, the ledger and the caller's notes. They reach the disk together, with the
+// journal's next commit. No other function saves a link's cursor.
+func (l *Ledger) Save(notes journal.Notes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	j := l.dir.Messages
+	if l.closed {
+		return
+	}
+	if !l.unsaved() {
+		j.SetNotes(notes)
+		return
+	}
+
+	if l.lane != nil {
+		l.lane.Note(notes)
+	}
+	for h, states := range l.holdings {
+		states.Flush(notes, j, fmt.Sprintf("%s%x.%s/", l.prefix(notekey.Forwarded), h.Lane, h.Receiver))
+		if states.Empty() {
+			delete(l.holdings, h)
+		}
+	}
+	l.ends.Flush(notes, j, l.prefix(notekey.RemoteEnds))
+	l.lost.Flush(notes, l.set(notekey.Lost))
+	l.outdated.Flush(notes, l.set(notekey.Outdated))
+	l.unwanted.Flush(notes, l.set(notekey.Unwanted))
+
+	first := min(l.forgotten(), l.unwanted.First())
+	l.queue.SaveWith(notes, func() {
+		for key, value := range notes {
+			if slices.ContainsFunc(sealedPrefixes, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+				l.checksum += hashNote(key, value) - hashNote(key, j.Note(key))
+			}
+		}
+		notes[notekey.Ledger+l.queue.Name()] = wire.Uints(l.totals.Encode(), l.checksum, first, l.count(nil))
+	})
+	l.changed = false
+}
+
+// close puts in notes the deletion of the ledger and its lane. No later Save writes anything.
+func (l *Ledger) close(notes journal.Notes) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	notes[notekey.Ledger+l.queue.Name()] = nil
+	notes[notekey.Lane+l.queue.Name()] = nil
+	for _, key := range sealedPrefixes {
+		l.dir.Messages.DeleteAll(notes, l.prefix(key))
+	}
+}

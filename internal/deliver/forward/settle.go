@@ -1,0 +1,113 @@
+package forward
+
+import (
+	"context"
+	"iter"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/receipts"
+)
+
+// Query returns the query for the next page of a holding, from a position on. At the holding's end the query is
+// empty. more reports whether another page may follow.
+func (l *Ledger) Query(h ordered.Holding, from uint64) (query envelope.Query, more bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var digest positions.Digest
+	runs := 0
+	for run, state := range positions.Spans(envelope.Run{First: from, End: envelope.MaxPosition}, l.holdings[h]) {
+		if runs == 0 {
+			query = envelope.Query{Receiver: h.Receiver, Lane: h.Lane, Run: run}
+		}
+		digest.Add(run, state)
+		query.End = run.End
+		runs++
+		if runs == receipts.MaxDigestRuns {
+			break
+		}
+	}
+	query.Digest = uint64(digest)
+	return query, runs == receipts.MaxDigestRuns
+}
+
+// ApplyReceipt takes in a receiver's receipt, and reports whether it had any news. It changes only the records that
+// this receiver has acknowledged on the receipt's lane.
+func (l *Ledger) ApplyReceipt(ctx context.Context, receiver string, receipt *envelope.Receipt) (bool, error) {
+	l.settling.Lock()
+	defer l.settling.Unlock()
+	news := &positions.Map{}
+	l.mu.Lock()
+	holding := l.holdings[ordered.Holding{Receiver: receiver, Lane: receipt.Lane}]
+	for within, state := range receipt.All {
+		for _, run := range holding.Changes(within, state) {
+			news.Set(run, state)
+		}
+	}
+	l.mu.Unlock()
+	return !news.Empty(), l.update(ctx, news)
+}
+
+// Settle gives some forwarded records an end without a receipt, as an operator's discard does. It does not call
+// them back from their receiver.
+func (l *Ledger) Settle(ctx context.Context, records *positions.Bitmap, end envelope.State) error {
+	l.settling.Lock()
+	defer l.settling.Unlock()
+	return l.update(ctx, positions.MapOf(records, end))
+}
+
+// update gives forwarded records new states. The relays that sent them here are told first, while the records
+// cannot be freed. The caller holds l.settling.
+func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
+	if err := l.reporter.PassOn(news, l.entries(ctx)); err != nil {
+		return err
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var settled envelope.Runs
+	for within, state := range positions.Spans(positions.Everywhere, news) {
+		for _, holding := range l.holdings {
+			for _, run := range holding.Changes(within, state) {
+				l.changed = true
+				if state.Settled() {
+					holding.Set(run, envelope.Unsaid)
+					l.noteEnd(run, state)
+					settled = settled.Add(run.First, run.End)
+				} else {
+					holding.Set(run, state)
+				}
+			}
+		}
+		if state == envelope.Lost {
+			l.lost.AddRun(within)
+		}
+	}
+	// Storage keeps a settled record for a while on behalf of its own route. Most sites have none on theirs.
+	if name := l.queue.Name(); l.dir.Messages.Head().Totals.Of(name).Count > 0 {
+		l.dir.Retain(name, settled)
+	}
+	return nil
+}
+
+// noteEnd counts some records that have just left their holding. The caller holds l.mu.
+func (l *Ledger) noteEnd(run envelope.Run, end envelope.State) {
+	l.lost.RemoveRun(run)
+	l.outdated.RemoveRun(run)
+	if end == envelope.Delivered {
+		l.totals.Delivered += run.Len()
+		return
+	}
+	l.ends.Set(run, end)
+	if end == envelope.Superseded {
+		l.totals.Superseded += run.Len()
+	}
+}
+
+func (l *Ledger) entries(ctx context.Context) receipts.ReadEntries {
+	return func(wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error] {
+		return l.queue.Routes().Entries(ctx, wanted)
+	}
+}

@@ -1,0 +1,97 @@
+package forward
+
+import (
+	"context"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// PassUnwanted takes some queued records out of the queue, because the receiver does not ask for them. It is given
+// their tally and their sources. They must be on a shared route, whose owner answers for them.
+func (l *Ledger) PassUnwanted(runs envelope.Runs, tally journal.Tally, sources routing.Sources) {
+	l.reporter.Delivered(sources) // This only takes them out of the queue's own account, if they were there.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, run := range runs {
+		l.unwanted.AddRun(run)
+	}
+	l.queue.PassRuns(runs, tally)
+}
+
+// Unwanted returns the records that PassUnwanted has taken, and that have not been freed.
+func (l *Ledger) Unwanted() *positions.Bitmap {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unwanted.Clone()
+}
+
+// Reject makes dead letters of some forwarded records that no receiver will take. It stops at the first error.
+func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parked.Message) error {
+	routes := l.queue.Routes()
+	skipped := l.queue.Skipped().Load()
+	gone := records.Clone()
+	var change queue.Change
+	var rejected []uint64
+	commit := func() error {
+		if err := l.queue.Commit(ctx, &change); err != nil {
+			return err
+		}
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, p := range rejected {
+			run := envelope.Run{First: p, End: p + 1}
+			l.remove(run)
+			gone.RemoveRun(run)
+		}
+		change = queue.Change{}
+		rejected = nil
+		return nil
+	}
+
+	var unpacker envelope.Unpacker
+	for e, err := range routes.Entries(ctx, records) {
+		if err != nil {
+			return err
+		}
+		envelopes, err := unpacker.Unpack(e.Body)
+		if err != nil {
+			return err
+		}
+		route := routes.Of(e)
+		lineages := routing.LineagesOf(e)
+		for i := range envelopes {
+			p := e.Place.Position + uint64(i)
+			if !records.Has(p) || !route.Has(i) {
+				continue
+			}
+			if !skipped.Has(p) { // A crash may have come between an earlier commit and its Save.
+				change.Park(p, &envelopes[i], lineages.At(i, false), as)
+			}
+			rejected = append(rejected, p)
+			if change.Bytes() < l.dir.MoveBytes() {
+				continue
+			}
+			if err := commit(); err != nil {
+				return err
+			}
+		}
+	}
+	if err := commit(); err != nil {
+		return err
+	}
+
+	// The rest were dropped or damaged. The relays that sent them here must send them again.
+	missing := positions.MapOf(gone, envelope.NotHeld)
+	l.reporter.Gone(missing)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for run := range positions.Spans(positions.Everywhere, missing) {
+		l.remove(run)
+	}
+	return nil
+}

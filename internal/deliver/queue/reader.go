@@ -1,0 +1,319 @@
+package queue
+
+import (
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// A reader reads one batch. The batch's End is its cursor.
+type reader struct {
+	read      Read
+	batch     *Batch
+	builder   builder
+	routes    *Routes
+	rule      routing.Rule
+	view      *View
+	withdrawn *positions.Reader
+	parkBytes int // the most that the batch may park
+	now       time.Time
+
+	hashedTo uint64              // End.SkipHash covers the positions before this one
+	unpacked []envelope.Envelope // the messages of the present entry
+	scratch  envelope.Unpacker
+
+	// The sources of the latest finished records, which are not in the batch yet.
+	sourceLane uint64
+	sourceRun  envelope.Run
+}
+
+// entry reads the queue's records in one entry, until the batch is full.
+func (r *reader) entry(e *journal.Entry) (err error) {
+	b := r.batch
+	route := r.routes.Of(e)
+	first := e.Place.Position
+	end := e.End()
+	if route == nil || int(route.Tally.Count) < e.Count {
+		r.builder.sparse = true
+	}
+	if route == nil || route.Tally.Count == 0 || r.view.noneQueued(first, end.Position) {
+		r.builder.sparse = true
+		b.End.Place = end
+		if end.Position > r.read.To {
+			b.End.Place = journal.Place{Position: r.read.To}
+		}
+		return nil
+	}
+	if b.End.Position <= first {
+		b.End.Place = e.Place
+		b.End.Routed = route.Before.Count
+		if end.Position <= r.read.To && r.whole(e, route) {
+			return nil
+		}
+	}
+
+	r.unpacked, err = r.unpack(e.Body)
+	if err != nil {
+		return err
+	}
+	meta := routing.MetaOf(e)
+	lineages := routing.LineagesOf(e)
+	for i := int(b.End.Position - first); i < len(r.unpacked); i++ {
+		b.End.Place = e.Place
+		b.End.Position += uint64(i)
+		if b.End.Position == r.read.To {
+			return nil
+		}
+		if !route.Has(i) {
+			continue
+		}
+		r.record(e, meta, &lineages, i)
+		if b.Full {
+			return nil
+		}
+		b.End.Routed++
+	}
+	r.pass(e, route)
+	return nil
+}
+
+// finish completes the batch, given the journal's head when the read began.
+func (r *reader) finish(head journal.Head) {
+	b := r.batch
+	if !b.Full { // Any positions that are left are holes, or damaged.
+		b.End.Position = max(b.End.Position, r.read.To)
+	}
+	if b.End.Position == head.Position {
+		b.End = r.routes.CursorAt(b.End, head)
+	}
+	r.hashTo(b.End.Position)
+	r.builder.packLoose()
+	r.addSource(routing.Source{})
+	if r.builder.sparse { // The buffers hold mostly other records, and Park may point into them.
+		b.buffers = journal.Buffers{}
+	}
+}
+
+// hashTo adds the skipped positions before end to the skip hash. It reads the set of skipped positions and not the
+// records, which may have been freed.
+func (r *reader) hashTo(end uint64) {
+	for position := range r.view.skipped.All(r.hashedTo, end) {
+		if !r.withdrawn.Has(position) {
+			r.batch.End.SkipHash += positions.Hash(position)
+		}
+	}
+	r.hashedTo = max(r.hashedTo, end)
+}
+
+// markAfter returns the mark after a record. The record's epoch identifies the journal up to there, and the skip hash
+// identifies which of those records were sent.
+func (r *reader) markAfter(e *journal.Entry, position uint64) envelope.Mark {
+	r.hashTo(position)
+	return envelope.Mark{Lane: r.read.Lane, Position: position + 1, Hash: e.Epoch + r.batch.End.SkipHash}
+}
+
+// unpack opens a block, in memory that lasts for as long as its messages are needed.
+func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
+	b := r.batch
+	if b.memory == nil && (r.read.Form == Records || r.read.Form == Items) {
+		b.memory = memories.Get()
+		b.Records = b.memory.records
+		b.Items = b.memory.items
+	}
+	switch {
+	case r.builder.sparse:
+		return r.scratch.Unpack(block)
+	case r.read.Form != Records:
+		return block.Unpack(r.unpacked[:0])
+	}
+	return b.memory.unpacker.UnpackMore(block)
+}
+
+// pass moves the cursor to the end of an entry.
+func (r *reader) pass(e *journal.Entry, route *journal.Route) {
+	end := &r.batch.End
+	end.Place = e.End()
+	end.Routed = route.Before.Count + route.Tally.Count
+	if delayed := e.Route(r.routes.delayed); delayed != nil {
+		end.Delayed = delayed.Before.Plus(delayed.Tally)
+	}
+	if own := e.Route(r.routes.Own); own != nil && r.routes.Shared != "" {
+		end.Own = own.Before.Plus(own.Tally)
+	}
+}
+
+// whole deals with an entry without unpacking it, and reports whether it could.
+func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
+	b := r.batch
+	end := e.End().Position
+	if len(route.Mask) > 0 || (r.read.Form != counted && !r.sendsAsStored(e, route)) {
+		return false
+	}
+	if !r.view.allQueued(e.Place.Position, end) {
+		return false
+	}
+	if r.read.Form == counted {
+		b.Count += e.Count
+		new(routing.LineagesOf(e)).AddSources(&b.sources, route, nil)
+	} else if !r.builder.addBlock(e) {
+		return b.Full
+	}
+	b.Mark = r.markAfter(e, end-1)
+	b.finished = b.finished.Plus(route.Tally)
+	b.Positions = b.Positions.Add(e.Place.Position, end)
+	r.pass(e, route)
+	return true
+}
+
+// sendsAsStored reports whether an entry's block can go into the batch as it is. It must hold no message to park or
+// to change, and be large enough that packing it again would gain nothing.
+func (r *reader) sendsAsStored(e *journal.Entry, route *journal.Route) bool {
+	read := &r.read
+	switch {
+	case read.Form != Blocks, read.DeadLetter != nil, routing.MetaOf(e).Has(routing.Expiring):
+		return false
+	case !read.AnyTopic && route.Rule != r.rule.ID():
+		return false
+	case read.Lost != nil && read.Lost.Reader().Any(e.Place.Position, e.End().Position):
+		return false
+	}
+	return envelope.Block(e.Body).Size() >= envelope.TightBytes
+}
+
+// record deals with the record at the cursor, which is the entry's i'th, unless the batch is full.
+func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.Lineages, i int) {
+	b := r.batch
+	m := &r.unpacked[i]
+	position := b.End.Position
+	switch state := r.view.State(position, meta); {
+	case state == Duplicate && !r.view.Passed(position):
+		r.builder.sparse = true
+		b.finished = b.finished.Plus(routing.Tally(m))
+		if r.read.Form == Items {
+			b.Duplicates = append(b.Duplicates, Passed{position, routing.Tally(m), lineages.Source(i)})
+		}
+		r.addSource(lineages.Source(i))
+		return
+	case state != Queued:
+		r.builder.sparse = true
+		return
+	case r.read.Form == counted:
+		b.Count++
+	default:
+		if r.read.Lost != nil && r.read.Lost.Has(position) {
+			m.Lost = true
+		}
+		if as := r.disposition(e, meta, m, position); as != nil {
+			r.park(m, lineages.At(i, r.rule.Sink), as)
+			return
+		}
+		if !r.send(e, lineages, i) {
+			return
+		}
+	}
+
+	b.Mark = r.markAfter(e, position)
+	b.finished = b.finished.Plus(routing.Tally(m))
+	r.addSource(lineages.Source(i))
+	if r.read.Form == Records {
+		b.Records[len(b.Records)-1].Mark = b.Mark
+	} else if r.read.Form != Items {
+		b.Positions = b.Positions.Add(position, position+1)
+	}
+}
+
+// park adds the record at the cursor to the batch's Park, unless that is full.
+func (r *reader) park(m *envelope.Envelope, l routing.Lineage, as *parked.Message) {
+	b := r.batch
+	b.Full = !b.Park.Empty() && b.Park.Bytes() >= r.parkBytes
+	if !b.Full {
+		b.Park.Park(b.End.Position, m, l, *as)
+		b.End.SkipHash += positions.Hash(b.End.Position)
+		r.builder.sparse = true
+	}
+}
+
+// addSource adds the source of a finished record to the batch. The zero Source ends the present run.
+func (r *reader) addSource(s routing.Source) {
+	switch {
+	case r.read.Form == Blocks || r.read.Form == Items:
+	case s.Lane == r.sourceLane && s.Position == r.sourceRun.End:
+		r.sourceRun.End++
+	default:
+		if r.sourceLane != 0 {
+			r.batch.sources.AddRun(r.sourceLane, r.sourceRun)
+		}
+		r.sourceLane = s.Lane
+		r.sourceRun = envelope.Run{First: s.Position, End: s.Position + 1}
+	}
+}
+
+// disposition returns how a record must be parked, or nil if it may be sent.
+func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope, position uint64) *parked.Message {
+	if meta.Has(routing.Dead) {
+		return new(DeadLetter(routing.DeadOf(e)))
+	}
+	c := circumstances{
+		now:          r.now,
+		stored:       e.Time,
+		served:       meta.Has(routing.Served),
+		verdict:      r.view.verdicts.Of(position),
+		sink:         r.rule.Sink,
+		taken:        r.read.AnyTopic || r.rule.Takes(m.Topic),
+		sendsExpired: r.read.Expired,
+	}
+	c.routed = c.taken || r.read.Table.Takes(m.Topic)
+	if as := dispose(m, &c); as != nil || r.read.DeadLetter == nil {
+		return as
+	}
+	if as, dies := r.read.DeadLetter(position); dies {
+		return new(as)
+	}
+	return nil
+}
+
+// send adds the entry's i'th message to the batch, and reports whether the batch had room.
+func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool {
+	b := r.batch
+	m := &r.unpacked[i]
+	size, ok := r.builder.admit(e, m)
+	if !ok {
+		return false
+	}
+	switch r.read.Form {
+	case Records:
+		if b.Records == nil {
+			b.Records = make([]envelope.Record, 0, r.expectedCount(e))
+		}
+		b.Records = append(b.Records, envelope.Record{})
+		b.Records[len(b.Records)-1].Envelope = *m
+	case Items:
+		if b.Items == nil {
+			b.Items = make([]Item, 0, r.expectedCount(e))
+		}
+		b.Items = append(b.Items, Item{})
+		item := &b.Items[len(b.Items)-1]
+		item.Envelope = *m
+		item.Lineage = lineages.At(i, true)
+		item.At = b.End
+		item.Accepted = e.Time
+		item.Attempts = r.view.Attempts(b.End.Position)
+	default:
+		if r.builder.loose == nil {
+			r.builder.loose = make([]envelope.Envelope, 0, min(r.expectedCount(e), usualBlockCount))
+		}
+		r.builder.addLoose(m, size)
+	}
+	return true
+}
+
+// expectedCount estimates how many messages the batch will have, if they are like those of one entry.
+func (r *reader) expectedCount(e *journal.Entry) int {
+	size := max(envelope.Block(e.Body).Size()/e.Count, 1)
+	fit := min(r.read.Count, r.read.Bytes/size+16)
+	return int(min(r.read.To-r.batch.End.Position, uint64(fit)))
+}

@@ -1,0 +1,131 @@
+package sites
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/transport"
+)
+
+// Addressable returns why a producer's message could reach no destination, or would miss the site that it is for.
+func (r *Roster) Addressable(in *intake.Intake, m *envelope.Envelope) error {
+	if m.To == "" && r.Empty() {
+		return nil
+	}
+	if err := r.findSender(m.Origin); err != nil {
+		return err
+	}
+	table := in.Table()
+	fromSite := in.FromSite(m)
+	if m.To != "" {
+		return r.reachesSite(table, m, fromSite)
+	}
+	switch {
+	case table.WithoutSites().Takes(m.Topic):
+		return nil
+	case fromSite:
+		return fmt.Errorf("%w %q from a site: nothing that a site sends goes down to the others",
+			transport.ErrUnrouted, m.Topic)
+	}
+	return r.reachesAnySite(table, m.Topic)
+}
+
+// reachesAnySite returns why a broadcast that only sites would get cannot reach any.
+func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
+	hasSite := func(l listing) bool {
+		rule := table.Find(l.rule.Destination)
+		return rule != nil && rule.Takes(topic) && len(l.fleet.Sites()) > 0
+	}
+	if slices.ContainsFunc(r.listings(), hasSite) {
+		return nil
+	}
+	if err := r.refreshForMessage(); err != nil || slices.ContainsFunc(r.listings(), hasSite) {
+		return err
+	}
+	return fmt.Errorf("%w %q: it goes only to sites, and no invite matches their `sites`; run `relay invite NAME` first",
+		transport.ErrUnrouted, topic)
+}
+
+// reachesSite returns why an addressed message cannot reach its site.
+func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite bool) error {
+	noSite := func(format string, args ...any) error {
+		return fmt.Errorf("%w: %s", transport.ErrNoSite, fmt.Sprintf(format, args...))
+	}
+	if !slices.ContainsFunc(table, func(rule routing.Rule) bool { return rule.Sites != nil && rule.Takes(m.Topic) }) {
+		if forwards, _ := table.Forwards(m.Topic); forwards {
+			return nil // The next relay may have the site.
+		}
+		return noSite("%q cannot be reached, since no destination with sites takes the topic %q", m.To, m.Topic)
+	}
+
+	invited, err := r.invited(m.To, false)
+	if err == nil && !invited {
+		invited, err = r.invited(m.To, true)
+	}
+	if err := errors.Join(err, r.Find(m.To)); err != nil {
+		return err
+	}
+	routed := slices.ContainsFunc(table, func(rule routing.Rule) bool {
+		_, takes := rule.Route(m)
+		return takes && rule.Sites != nil
+	})
+	switch {
+	case !invited:
+		return noSite("%q is not invited; `relay sites` lists those that are", m.To)
+	case fromSite:
+		return noSite("%q cannot be reached, since nothing that a site sends goes down to the others", m.To)
+	case !routed:
+		return noSite("no destination that takes the topic %q has %q among its sites", m.Topic, m.To)
+	}
+	return nil
+}
+
+// findSender is Find for a message's origin, which may be the node's own name. A site that another secondary has
+// just invited must be known as a site before its message is routed.
+func (r *Roster) findSender(origin string) error {
+	if r.Empty() {
+		return nil
+	}
+	if invited, err := r.invited(origin, false); !invited {
+		return err
+	}
+	return r.Find(origin)
+}
+
+func (r *Roster) invited(name string, afresh bool) (bool, error) {
+	names, err := r.invites.Invited(afresh)
+	if err != nil {
+		return false, fmt.Errorf("%w: %w", intake.ErrNoInvites, err)
+	}
+	_, found := slices.BinarySearch(names, name)
+	return found, nil
+}
+
+// MayBeSite reports whether another node's name may be that of one of a rule's sites, now or in the past. Only a
+// name with an invite that the rule does not match is known to be no site. A name without an invite may be that of
+// a forgotten site.
+func (r *Roster) MayBeSite(rule *Rule, name string) bool {
+	invited, _ := r.invited(name, false)
+	return !invited || rule.Matches(name)
+}
+
+// Admit returns how long a send to a site may make no progress, or why the site gets nothing from this node.
+func (r *Roster) Admit(site string) (timeout time.Duration, err error) {
+	if err := r.Find(site); err != nil {
+		return 0, err
+	}
+	for _, l := range r.listings() {
+		if l.fleet.Has(site) {
+			timeout = max(timeout, l.rule.Timeout)
+		}
+	}
+	if timeout == 0 {
+		return 0, fmt.Errorf("%w: no destination of this secondary has %q among its sites", transport.ErrNoSite, site)
+	}
+	return timeout, nil
+}

@@ -1,0 +1,76 @@
+package sites
+
+import (
+	"context"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+)
+
+// An awayState changes whenever a site's first queued record may have changed.
+type awayState struct {
+	cursor uint64
+	ended  uint64 // how many records have left the queue
+	waits  bool   // some record is queued
+}
+
+func (s *Site) awayState() awayState {
+	return awayState{s.queue.Cursor().Position, s.queue.Ended(), s.waits()}
+}
+
+func (s *Site) waits() bool {
+	queued, _ := s.queue.Queued()
+	return queued.Count > 0
+}
+
+// NeedsAdvance reports whether Advance has anything to do, given a head that the site has caught up to.
+func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
+	now := s.awayState()
+	s.mu.Lock()
+	changed := now != s.advanced
+	s.mu.Unlock()
+	return now.cursor < head.Position && (changed || s.Filtered(topics) < head.Position)
+}
+
+// Advance does for a site that is away what its sender would do. It filters the queue, and moves the cursor past
+// the records that the site does not need. It is for the goroutine that moves the cursor.
+func (s *Site) Advance(ctx context.Context, topics []string) error {
+	head := s.dir.Messages.Head().Position
+	if s.Filtered(topics) < head {
+		if err := s.Filter(ctx, head); err != nil {
+			return err
+		}
+	}
+	s.CatchUpTo(s.dir.Messages.Head())
+	now := s.awayState()
+	s.mu.Lock()
+	changed := now != s.advanced
+	s.mu.Unlock()
+	if !changed {
+		return nil
+	}
+
+	first := queue.Read{From: s.queue.Cursor(), To: s.dir.Messages.Head().Position, Bytes: 1, Count: 1, Form: queue.Records}
+	b, err := s.Read(ctx, first)
+	if err != nil {
+		return err
+	}
+	defer b.Free()
+	if b.Count == 0 && b.Park.Empty() {
+		s.Acknowledge(b, "")
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.advanced = now
+	s.oldest = b.Oldest
+	return nil
+}
+
+// Oldest returns when the site's first queued message was accepted, as of the last Advance.
+func (s *Site) Oldest() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.oldest
+}

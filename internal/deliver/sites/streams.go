@@ -1,0 +1,68 @@
+package sites
+
+import (
+	"errors"
+	"maps"
+	"time"
+
+	"github.com/relay/relay/transport"
+)
+
+// rivalStands is how long status warns of two relays that receive under one name.
+const rivalStands = 10 * time.Minute
+
+// Streams are the open streams on which sites receive, one for each site. They belong to the event loop.
+type Streams struct {
+	open      map[string]*transport.Downlink // by site
+	takeovers map[string]takeover            // by site
+}
+
+// A takeover is the last time that a site's open stream was replaced by the stream of another process.
+type takeover struct {
+	at    time.Time
+	rival bool // the other process is not just the same relay, back from a power cut
+}
+
+// NewStreams returns an empty set of streams.
+func NewStreams() *Streams {
+	return &Streams{open: map[string]*transport.Downlink{}, takeovers: map[string]takeover{}}
+}
+
+// Of returns a site's stream, or nil.
+func (s *Streams) Of(site string) *transport.Downlink { return s.open[site] }
+
+// All yields each site that has a stream, with that stream.
+func (s *Streams) All(yield func(string, *transport.Downlink) bool) { maps.All(s.open)(yield) }
+
+// Add makes a stream its site's own. Of two streams under one name the newer wins, and the older is closed.
+func (s *Streams) Add(stream *transport.Downlink) {
+	if old := s.open[stream.Site]; old != nil {
+		if old.Run != stream.Run && old.Context().Err() == nil {
+			again := time.Since(s.takeovers[stream.Site].at) < rivalStands
+			s.takeovers[stream.Site] = takeover{at: time.Now(), rival: old.Node != stream.Node || again}
+		}
+		old.Drop(errors.New("a newer stream has taken its place"))
+	}
+	s.open[stream.Site] = stream
+}
+
+// Remove forgets a stream, and reports whether it was still its site's own.
+func (s *Streams) Remove(stream *transport.Downlink) bool {
+	if s.open[stream.Site] != stream {
+		return false
+	}
+	delete(s.open, stream.Site)
+	return true
+}
+
+// Rivals returns the sites under whose names two relays have lately asked to receive.
+func (s *Streams) Rivals() (sites []string) {
+	for site, last := range s.takeovers {
+		if time.Since(last.at) >= rivalStands {
+			delete(s.takeovers, site)
+		} else if last.rival {
+			sites = append(sites, site)
+		}
+	}
+	return sites
+}

@@ -1,0 +1,111 @@
+package migrate
+
+import (
+	"slices"
+
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/storage"
+)
+
+// In format 1, this prefix and a destination's name are the key of its progress, in these uvarints:
+//
+//	lane, paused, position, passed (count, bytes), skipped (count, bytes), delivered, skip hash,
+//	delivered while parked, duplicates while parked,
+//	number of receivers, and for each: its id (a string), first, last
+//	through, and to the end each open position less the one before it, and its attempts
+//
+// A webhook had finished every record from its cursor up to through, but for the open ones.
+const format1Progress = "progress/"
+
+// fromFormat1 puts in notes the conversion of what a directory has in format 1.
+func fromFormat1(dir *storage.Dir, notes journal.Notes) error {
+	for name, note := range dir.Messages.Notes(format1Progress) {
+		if err := convertProgress(dir, name, note, notes); err != nil {
+			return err
+		}
+		notes[format1Progress+name] = nil
+	}
+	return nil
+}
+
+func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.Notes) error {
+	r := wire.Reader{Rest: note}
+	lane := r.Uint()
+	state := driver.State{Paused: r.Uint() == 1}
+	p := queue.Progress{Cursor: queue.Cursor{Place: journal.Place{Position: r.Uint()}}, Attempts: map[uint64]int{}}
+	passed := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
+	skipped := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
+	p.Cursor.Routed = passed.Count
+	p.Finished = passed.Minus(skipped)
+	p.Delivered = r.Uint()
+	p.Cursor.SkipHash = r.Uint()
+	p.Delivered += r.Uint()
+	p.Duplicates = r.Uint()
+	acked := map[string]ordered.Span{}
+	for n := r.Uint(); n > 0 && !r.Bad; n-- {
+		receiver := r.Text()
+		acked[receiver] = ordered.Span{First: r.Uint(), Last: r.Uint()}
+	}
+	through := r.Uint()
+	var open []uint64
+	for position := uint64(0); r.More(); {
+		position += r.Uint()
+		if attempts := int(r.Uint()); attempts > 0 && position >= p.Cursor.Position {
+			p.Attempts[position] = attempts
+		}
+		open = append(open, position)
+	}
+
+	done, err := finishAhead(dir, name, &p, through, open)
+	p.Note(notes, dir.Messages, name, done)
+	notes[ordered.LaneNote(name)] = ordered.EncodeLane(lane, acked)
+	notes[notekey.Destination+name] = state.Encode()
+	return err
+}
+
+// finishAhead counts what a webhook had delivered past its cursor, and returns those positions.
+func finishAhead(
+	dir *storage.Dir,
+	name string,
+	p *queue.Progress,
+	through uint64,
+	open []uint64,
+) (done []uint64, err error) {
+	skipped := queue.SkippedSet(dir.ParkedLog, name).Reader()
+	verdicts := deduper.New(nil, "", dir.Messages, dir.Receipts).Verdicts(name)
+	var unpacker envelope.Unpacker
+	for e, err := range dir.Messages.Scan(p.Cursor.Place, through) {
+		if err != nil {
+			return nil, err
+		}
+		route := e.Route(name)
+		if route == nil || route.Tally.Count == 0 {
+			continue
+		}
+		envelopes, err := unpacker.Unpack(e.Body)
+		if err != nil {
+			return nil, err
+		}
+		for i := range envelopes {
+			position := e.Place.Position + uint64(i)
+			_, isOpen := slices.BinarySearch(open, position)
+			if position >= p.Cursor.Position && position < through && route.Has(i) && !isOpen &&
+				!skipped.Has(position) &&
+				verdicts.Of(position) != dedupe.Duplicate {
+				done = append(done, position)
+				p.Finished = p.Finished.Plus(routing.Tally(&envelopes[i]))
+				p.Delivered++
+			}
+		}
+	}
+	return done, nil
+}

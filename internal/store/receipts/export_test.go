@@ -1,0 +1,19 @@
+package receipts
+
+import (
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// These let the tests change one account at a time, with no commit around it.
+
+func (t *Tracker) Add(account string, sources routing.Sources) { t.add(account, sources) }
+
+func (t *Tracker) Update(account string, sources routing.Sources, s envelope.State) uint64 {
+	return t.update(account, sources, s)
+}
+
+func (t *Tracker) FollowAliases(account string, states *positions.Map) (changed uint64, notesLeft int) {
+	return t.followAliases(account, states), len(t.aliases[account])
+}

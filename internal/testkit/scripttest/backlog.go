@@ -1,0 +1,139 @@
+package scripttest
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/deliver/forward"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// A backlog takes one queue through the steps that a driver would. Its commands work on the queue that a command
+// last named.
+type backlog struct {
+	node  *Node
+	name  string
+	batch *queue.Batch    // the last that was read
+	marks []envelope.Mark // of all the batches that have been read
+	shown journal.Head    // see look
+}
+
+// BacklogCommands returns the commands of a node, and those that play its drivers and the relays around it.
+func BacklogCommands(s *Script) Commands {
+	b := &backlog{node: NewNode(s)}
+	return b.node.Commands(Commands{
+		"read": b.read, "park": b.park, "ack": b.ack, "sync": b.sync, "verify": b.verify, "finish": b.finish,
+		"withdraw": b.withdraw, "resolve": b.resolve, "rewind": b.rewind, "requeue": b.requeue,
+
+		"forward": b.forward, "receipt": b.receipt, "resend": b.resend, "link": b.link, "supersede": b.supersede,
+		"receive": b.receive, "upstream": b.upstream, "drop-copies": b.dropCopies,
+
+		"ask": b.ask, "filter": b.filter, "look": b.look, "catch-up": b.catchUp, "settle": b.settle,
+		"forget": b.forget, "sites": b.sites,
+	})
+}
+
+func (b *backlog) ledger() *forward.Ledger { return b.node.Ledgers.Ledger(b.name) }
+func (b *backlog) queue() *queue.Queue     { return b.ledger().Queue() }
+func (b *backlog) save()                   { b.ledger().Save(journal.Notes{}) }
+
+// read QUEUE [count=N] [bytes=SIZE] [blocks|items] reads the next batch.
+func (b *backlog) read(l Line) {
+	n := b.node
+	b.name = l.Word()
+	r := n.NextRead(b.name)
+	r.Count = cmp.Or(l.Int("count"), r.Count)
+	r.Bytes = cmp.Or(l.Int("bytes"), r.Bytes)
+	if l.Has("blocks") {
+		r.Form = queue.Blocks
+	} else if l.Has("items") {
+		r.Form = queue.Items
+	}
+	read := b.ledger().Read
+	if site := b.site(); site != nil {
+		read = site.Read
+	}
+	batch, err := read(n.Context(), r)
+	n.Must(err)
+	b.batch = batch
+	b.marks = append(b.marks, batch.Mark)
+
+	text := fmt.Sprintf("positions %d to %d: %s", batch.From.Position, batch.End.Position, List(n.IDs(batch)))
+	if first, parks := batch.Park.First(); parks {
+		text += fmt.Sprintf("; parks from %d", first)
+	}
+	n.Say("%s", text)
+}
+
+// park commits the batch's Park.
+func (b *backlog) park(Line) { b.node.OK(b.queue().Commit(b.node.Context(), &b.batch.Park)) }
+
+// ack says that the batch is delivered.
+func (b *backlog) ack(Line) {
+	b.queue().Acknowledge(b.batch, "")
+	b.save()
+}
+
+// sync saves the queue, and syncs the journal.
+func (b *backlog) sync(Line) {
+	b.save()
+	b.node.OK(b.node.Dir.Messages.Sync())
+}
+
+// verify [batch=N] says whether the queue bears out the mark of the latest batch, or of the N'th.
+func (b *backlog) verify(l Line) {
+	n := b.node
+	mark := b.marks[cmp.Or(l.Int("batch"), len(b.marks))-1]
+	measured, err := b.queue().Measure(n.Context(), b.queue().Cursor(), mark.Position, n.Verdicts(b.name))
+	n.Must(err)
+	b.batch = measured
+	n.Say("mark at %d: same hash: %t, messages: %d", mark.Position, measured.Mark.Hash == mark.Hash, measured.Count)
+}
+
+// finish id=ID delivers one item of the batch.
+func (b *backlog) finish(l Line) {
+	for _, item := range b.batch.Items {
+		if item.ID == l.Text("id") {
+			passed := queue.Passed{Position: item.At.Position, Tally: routing.Tally(&item.Envelope), Source: item.Source}
+			b.queue().Finish(passed, true)
+		}
+	}
+}
+
+// withdraw id=ID [in_doubt] discards one record of the batch.
+func (b *backlog) withdraw(l Line) {
+	c := queue.Change{InDoubt: l.Has("in_doubt")}
+	for _, r := range b.batch.Records {
+		if r.ID == l.Text("id") {
+			c.Discard(r.Mark.Position-1, &r.Envelope, routing.Lineage{})
+		}
+	}
+	b.node.OK(b.queue().Commit(b.node.Context(), &c))
+}
+
+// resolve says that the receiver has answered, so that no withdrawn record is in doubt.
+func (b *backlog) resolve(Line) { b.node.OK(b.queue().ResolveWithdrawn(b.node.Context())) }
+
+// rewind to=POSITION goes back for a receiver that has lost what it acknowledged.
+func (b *backlog) rewind(l Line) {
+	n := b.node
+	q := b.queue()
+	from := queue.Cursor{Place: journal.Place{Position: uint64(l.Int("to"))}}
+	freed, err := q.Routes().Freed(from.Position, q.Cursor().Position)
+	n.Must(err)
+	gap, err := q.Measure(n.Context(), from, q.Cursor().Position, n.Verdicts(b.name))
+	n.Must(err)
+	q.Rewind(gap)
+	n.Say("to send again: %d, some were freed: %t", gap.Count, freed)
+}
+
+// requeue QUEUE requeues the parked messages that are due.
+func (b *backlog) requeue(l Line) {
+	n := b.node
+	due, err := n.Queues.RequeueDue(n.Context(), n.Queues.Queue(l.Word()), true)
+	n.Say("due: %d", due.Found)
+	n.OK(err)
+}
