@@ -3,10 +3,14 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	goredis "github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -17,9 +21,46 @@ import (
 // takeoverAfter is how long a node may be silent before its claims are taken over.
 const takeoverAfter = time.Minute
 
+// signsOfLife returns the keys by which a daemon shows its group that it is alive, each with the time that it
+// has left. The daemon renews these keys, and its claims are taken over once they expire.
+func (d *daemon) signsOfLife(client goredis.UniversalClient) map[string]time.Duration {
+	t := d.t
+	journal := readFile(t, newestSegment(d)) // has the id of the data directory, which is each key's value
+	var mu sync.Mutex
+	signs := map[string]time.Duration{}
+	collect := func(ctx context.Context, server *goredis.Client) error {
+		keys, err := server.Keys(ctx, "relay:*:alive").Result()
+		mu.Lock()
+		defer mu.Unlock()
+		for _, key := range keys {
+			if id := server.Get(ctx, key).Val(); id != "" && strings.Contains(journal, id) {
+				signs[key] = server.PTTL(ctx, key).Val()
+			}
+		}
+		return err
+	}
+	if cluster, ok := client.(*goredis.ClusterClient); ok {
+		require.NoError(t, cluster.ForEachMaster(t.Context(), collect))
+	} else {
+		require.NoError(t, collect(t.Context(), client.(*goredis.Client)))
+	}
+	return signs
+}
+
+// skipSilence does now what Redis would do within takeoverAfter: it expires a dead daemon's signs of life.
+func (d *daemon) skipSilence(client goredis.UniversalClient) {
+	t := d.t
+	for key, left := range d.signsOfLife(client) {
+		require.Positive(t, left, "%s never expires", key)
+		require.LessOrEqual(t, left, takeoverAfter)
+		require.NoError(t, client.Del(t.Context(), key).Err())
+	}
+}
+
 // A site is two secondaries that feed one stream, and a primary that has sent both the same batch
 // because the first one's acknowledgement was lost.
 type site struct {
+	redis          *redistest.Server
 	app            stream
 	first, standby *daemon
 	sales          *series
@@ -28,7 +69,7 @@ type site struct {
 // contest returns a site whose first secondary has claimed the batch and, being paused, not delivered it.
 func contest(t *testing.T, c carrier) site {
 	redis := redistest.Start(t)
-	s := site{app: stream{t, redis.URL()}}
+	s := site{redis: redis, app: stream{t, redis.URL()}}
 	config := []string{sink(s.app.url()), "dedupe: {group: hq, redis: '" + redis.URL() + "'}"}
 	s.first = secondary(t, config...)
 	s.standby = secondary(t, config...)
@@ -73,21 +114,26 @@ func TestAStandbyDropsWhatTheFirstSecondaryDeliversAfterARestart(t *testing.T) {
 	})
 }
 
-// The next two take a real minute. They start it before t.Parallel, so that it passes during other tests.
-
 func TestAStandbyDeliversWhatADeadSecondaryClaimed(t *testing.T) {
+	t.Parallel()
 	s := contest(t, byStream)
 	s.first.kill()
-	t.Parallel()
+	s.first.skipSilence(s.redis.Client)
 	drain(s.standby)
 	requireOnce(t, s.app, s.sales)
 }
 
 func TestAStandbyWaitsForASecondaryThatIsStalledButAlive(t *testing.T) {
-	s := contest(t, byStream)
-	overdue := time.Now().Add(takeoverAfter + 4*time.Second)
 	t.Parallel()
-	time.Sleep(time.Until(overdue))
+	s := contest(t, byStream)
+	signs := s.first.signsOfLife(s.redis.Client)
+	require.NotEmpty(t, signs)
+	for key := range signs {
+		deadline := s.redis.Do("pexpiretime", key).(int64)
+		await(t, "the first secondary to renew its sign of life", func() bool {
+			return s.redis.Do("pexpiretime", key).(int64) > deadline
+		})
+	}
 	require.EqualValues(t, 100, s.standby.destination().Retrying)
 
 	s.first.resume()

@@ -108,11 +108,8 @@ func TestOneFlippedBitCostsOneBlock(t *testing.T) {
 			assert.Equal(t, 1, p.status().Storage.Damaged)
 			kept := filesIn(filepath.Join(p.dataDir(), "messages", "damaged"))
 			require.Len(t, kept, 1)
-			assert.True(
-				t,
-				bytes.Contains([]byte(readFile(t, kept[0])), segment[hit.start:hit.end]),
-				"its bytes are kept",
-			)
+			damaged := string(segment[hit.start:hit.end])
+			assert.True(t, strings.Contains(readFile(t, kept[0]), damaged), "its bytes are kept")
 		})
 	}
 }
@@ -162,11 +159,10 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 
 			refused.send(p.start(), 50)
 			failing := send(p, "failing", 20)
-			await(
-				t,
-				"them to be parked",
-				func() bool { d := p.destination(); return d.Dead == 100 && d.Retrying == 20 },
-			)
+			await(t, "them to be parked", func() bool {
+				d := p.destination()
+				return d.Dead == 100 && d.Retrying == 20
+			})
 			p.pause()
 			waiting := send(p, "waiting", 30)
 			p.stop()
@@ -174,12 +170,8 @@ func TestTheJournalsOutrankTheIndex(t *testing.T) {
 			harm(t, index, older)
 
 			d := p.start().destination()
-			require.EqualValues(
-				t,
-				[]uint64{100, 20, 50},
-				[]uint64{d.Dead, d.Retrying, d.Pending},
-				"dead, retrying and pending",
-			)
+			got := []uint64{d.Dead, d.Retrying, d.Pending}
+			require.Equal(t, []uint64{100, 20, 50}, got, "dead, retrying and pending")
 			healed.Store(true)
 			p.resume()
 			p.must(http.MethodPost, "/v1/dead/replay", `{"all": true}`)

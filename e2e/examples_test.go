@@ -87,13 +87,12 @@ func TestExamplesSendVerifyAndWorkAnInbox(t *testing.T) {
 			const payload = `{"note":"café","total":12}`
 			hookAddr := porttest.Reserve(t)
 			_, port, _ := net.SplitHostPort(hookAddr)
-			d := newDaemon(
-				t,
-				"primary",
+			secrets := "signing_secrets: [whsec_b2xk, '" + exampleSecret + "']"
+			d := newDaemon(t, "primary",
 				"auth: {token: "+exampleToken+"}",
 				"destinations:",
 				"- {name: work, sink: inbox, token: "+exampleToken+", topics: [shop/*]}",
-				"- {name: hook, sink: 'http://"+hookAddr+"', signing_secrets: [whsec_b2xk, '"+exampleSecret+"'], topics: [shop/*]}",
+				"- {name: hook, sink: 'http://"+hookAddr+"', "+secrets+", topics: [shop/*]}",
 			).brisk()
 			send := startExample(t, d, scripts.send, "shop/orders", payload)
 			hook := startExample(t, d, scripts.verify, port)
@@ -107,20 +106,12 @@ func TestExamplesSendVerifyAndWorkAnInbox(t *testing.T) {
 
 			assert.Equal(t, http.StatusUnauthorized, post("http://"+hookAddr, payload).status)
 			now := fmt.Sprint(time.Now().Unix())
-			assert.Equal(
-				t,
-				http.StatusUnauthorized,
-				post(
-					"http://"+hookAddr,
-					payload,
-					"webhook-id",
-					"1",
-					"webhook-timestamp",
-					now,
-					"webhook-signature",
-					"v1,"+strings.Repeat("A", 43)+"=",
-				).status,
-			)
+			headers := []string{
+				"webhook-id", "1",
+				"webhook-timestamp", now,
+				"webhook-signature", "v1," + strings.Repeat("A", 43) + "=",
+			}
+			assert.Equal(t, http.StatusUnauthorized, post("http://"+hookAddr, payload, headers...).status)
 			unrouted := startExample(t, d, scripts.send, "other", payload)
 			require.Error(t, unrouted.Wait())
 			assert.Contains(t, readFile(t, unrouted.stderr), "no destination takes the topic")

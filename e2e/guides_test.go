@@ -93,11 +93,9 @@ func TestGuideToAFleet(t *testing.T) {
 	shops["store-1"].start().run("send", "sales", "1", "--id", "sale-1")
 	hq.run("send", "prices", "2", "--id", "price-1", "--token", "try-me")
 	hq.run("send", "commands", "3", "--id", "command-1", "--to", "store-3", "--token", "try-me")
-	await(
-		t,
-		"two shops to have the price",
-		func() bool { return strings.Contains(hq.run("messages", "price-1"), "delivered to 2 of 3 sites") },
-	)
+	await(t, "two shops to have the price", func() bool {
+		return strings.Contains(hq.run("messages", "price-1"), "delivered to 2 of 3 sites")
+	})
 	assert.Regexp(t, `store-3 +away +never +0 +2 `, hq.run("sites"))
 
 	hq.kill()
@@ -111,7 +109,10 @@ func TestGuideToAFleet(t *testing.T) {
 			FindAllString(readFile(t, filepath.Join(d.dir, file+".ndjson")), -1)
 	}
 	assert.Equal(t, []string{"sale-1"}, ids(hq, "sales"))
-	for name, want := range map[string][]string{"store-1": {"price-1"}, "store-2": {"price-1"}, "store-3": {"price-1", "command-1"}} {
+	received := map[string][]string{
+		"store-1": {"price-1"}, "store-2": {"price-1"}, "store-3": {"price-1", "command-1"},
+	}
+	for name, want := range received {
 		assert.Equal(t, want, ids(shops[name], name), name)
 	}
 }
@@ -133,18 +134,16 @@ func TestGuideToAShip(t *testing.T) {
 
 	satellite.start()
 	ship.run("drain", "--delivered")
-	assert.ElementsMatch(
-		t,
-		[]string{"alarm-1", "fix-3"},
-		regexp.MustCompile(`(alarm|fix)-\d`).FindAllString(arrived(), -1),
-	)
+	ids := regexp.MustCompile(`(alarm|fix)-\d`).FindAllString(arrived(), -1)
+	assert.ElementsMatch(t, []string{"alarm-1", "fix-3"}, ids)
 	assert.Regexp(t, `superseded +2 messages\n +budget .* of 1.0 MiB left`, ship.run("status"))
 
 	wifi.start()
 	await(t, "the ship to return to Wi-Fi", func() bool { return ship.destination().Target == wifi.url() })
 }
 
-// standbyPair starts the two secondaries of the guide to a standby. It returns a function that counts their stream's entries.
+// standbyPair starts the two secondaries of the guide to a standby. The function sales counts the entries
+// of their stream.
 func standbyPair(g *guide) (first, second *daemon, sales func() any) {
 	redis := redistest.Start(g.t)
 	g.replace("127.0.0.1:6379", redis.Addr)
@@ -207,11 +206,9 @@ func TestGuideToAPostgresOutbox(t *testing.T) {
 		FindAllStringSubmatch(strings.ReplaceAll(g.block("sh"), `\"`, `"`), -1)
 	require.Len(t, statements, 2)
 
-	await(
-		t,
-		"relay to create the outbox",
-		func() bool { return shop.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" },
-	)
+	await(t, "relay to create the outbox", func() bool {
+		return shop.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true"
+	})
 	shop.Exec(statements[0][1])
 	p.awaitAccepted(1)
 	p.run("drain", "--delivered")

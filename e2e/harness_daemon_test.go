@@ -109,11 +109,9 @@ func (d *daemon) launch() bool {
 		_ = cmd.Wait()
 		close(exited)
 	}()
-	await(
-		d.t,
-		"the "+d.role+" to start",
-		func() bool { return !d.running() || strings.Contains(d.log()[earlier:], "relay is running") },
-	)
+	await(d.t, "the "+d.role+" to start", func() bool {
+		return !d.running() || strings.Contains(d.log()[earlier:], "relay is running")
+	})
 	return d.running()
 }
 
@@ -227,11 +225,10 @@ func (d *daemon) awaitState(state string) (found api.Destination) {
 func (d *daemon) awaitError(pattern string) (found api.Destination) {
 	d.t.Helper()
 	re := regexp.MustCompile(pattern)
-	await(
-		d.t,
-		"an error like "+pattern,
-		func() bool { found = d.destination(); return re.MatchString(found.LastError) },
-	)
+	await(d.t, "an error like "+pattern, func() bool {
+		found = d.destination()
+		return re.MatchString(found.LastError)
+	})
 	return found
 }
 

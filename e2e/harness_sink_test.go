@@ -94,11 +94,9 @@ func (s stream) url() string { return s.redis + "?stream=" + streamKey }
 func (s stream) awaitLength(n int) {
 	s.t.Helper()
 	client := redistest.Open(s.t, s.redis)
-	await(
-		s.t,
-		fmt.Sprint(n, " stream entries"),
-		func() bool { return client.XLen(s.t.Context(), streamKey).Val() >= int64(n) },
-	)
+	await(s.t, fmt.Sprint(n, " stream entries"), func() bool {
+		return client.XLen(s.t.Context(), streamKey).Val() >= int64(n)
+	})
 }
 
 func (s stream) messages() iter.Seq[message] {

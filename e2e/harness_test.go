@@ -38,8 +38,8 @@ func TestMain(m *testing.M) {
 		}
 		defer os.RemoveAll(dir)
 		relayPath = filepath.Join(dir, "relay")
-		if out, err := exec.Command("go", "build", "-buildvcs=false", "-o", relayPath, "../cmd/relay").
-			CombinedOutput(); err != nil {
+		build := exec.Command("go", "build", "-buildvcs=false", "-o", relayPath, "../cmd/relay")
+		if out, err := build.CombinedOutput(); err != nil {
 			panic(fmt.Sprintf("cannot build relay: %v\n%s", err, out))
 		}
 	}

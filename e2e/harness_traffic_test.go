@@ -76,12 +76,8 @@ func load(d *daemon, n int, pause time.Duration, all ...*series) (stop func()) {
 			for accepted := true; d.t.Context().Err() == nil && (ctx.Err() == nil || !accepted); time.Sleep(pause) {
 				a := s.offer(d, n)
 				accepted = a.status == http.StatusAccepted
-				if !assert.Contains(
-					d.t,
-					[]int{0, http.StatusAccepted, http.StatusServiceUnavailable},
-					a.status,
-					a.body,
-				) {
+				expected := []int{0, http.StatusAccepted, http.StatusServiceUnavailable}
+				if !assert.Contains(d.t, expected, a.status, a.body) {
 					return
 				}
 			}

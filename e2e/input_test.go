@@ -18,6 +18,7 @@ func TestABadRequestIsExplainedAndStoresNothing(t *testing.T) {
 	app := newInbox(t)
 	p := primary(t, sink(app.url(), "topics: [sales]"))
 	const good = `{"topic": "sales", "data": 1}` + "\n"
+	const badID = `{"topic": "sales", "id": "a\nb", "data": 1}`
 	large := `{"topic": "sales", "data": "` + strings.Repeat("x", 1<<20) + `"}` + "\n"
 	for _, c := range []struct {
 		name, path, id, body string
@@ -27,7 +28,7 @@ func TestABadRequestIsExplainedAndStoresNothing(t *testing.T) {
 		{"a malformed line", "/v1/batch", "", good + good + `{"topic": "sales", "data": }`, 400, "line 3"},
 		{"a misspelt field", "/v1/batch", "", good + `{"tpoic": "sales", "data": 1}`, 400, "tpoic"},
 		{"a bad topic in a batch", "/v1/batch", "", good + `{"topic": "a b", "data": 1}`, 400, "line 2: .*topic"},
-		{"a bad id in a batch", "/v1/batch", "", good + `{"topic": "sales", "id": "a\nb", "data": 1}`, 400, "line 2: .*id"},
+		{"a bad id in a batch", "/v1/batch", "", good + badID, 400, "line 2: .*id"},
 		{"a topic that nothing takes", "/v1/batch", "", good + `{"topic": "stock", "data": 1}`, 422, "stock"},
 		{"an oversized batch", "/v1/batch", "", strings.Repeat(large, 32), 413, "batch"},
 		{"an oversized message", "/v1/topics/sales", "", strings.Repeat("x", 8<<20+1), 413, "message_bytes"},

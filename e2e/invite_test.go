@@ -40,11 +40,8 @@ func TestOneInvitePairsTwoDaemonsAndRevokingItStopsThatPrimaryAlone(t *testing.T
 	sales := send(north, "sales", 10)
 	stock := send(south, "stock", 10)
 	drain(north, south, s)
-	assert.NotContains(
-		t,
-		readFile(t, filepath.Join(s.dataDir(), "invites"))+s.log()+north.log(),
-		invitation.User.Username(),
-	)
+	written := readFile(t, filepath.Join(s.dataDir(), "invites")) + s.log() + north.log()
+	assert.NotContains(t, written, invitation.User.Username())
 
 	code, out := cli(t, "revoke", "north", "--admin", s.admin)
 	require.Zero(t, code, out)
@@ -84,13 +81,12 @@ func TestAnInviteFixesTheOriginAndTheCertificate(t *testing.T) {
 
 func TestAConfigThatIsOpenOffLoopbackIsRefused(t *testing.T) {
 	t.Parallel()
-	for key, line := range map[string]string{"auth.token": "listen: 0.0.0.0:0", "admin.token": "admin: {listen: '0.0.0.0:0'}"} {
-		code, message := cli(
-			t,
-			"config",
-			"check",
-			newDaemon(t, "primary", to(nowhere(t)), "data_dir: data", line).configFile(),
-		)
+	open := map[string]string{
+		"auth.token": "listen: 0.0.0.0:0", "admin.token": "admin: {listen: '0.0.0.0:0'}",
+	}
+	for key, line := range open {
+		file := newDaemon(t, "primary", to(nowhere(t)), "data_dir: data", line).configFile()
+		code, message := cli(t, "config", "check", file)
 		assert.Equal(t, 2, code, line)
 		assert.Contains(t, message, key)
 	}

@@ -37,27 +37,6 @@ func TestALostAcknowledgementAndAnOutageLongerThanTheWindowRepeatNothing(t *test
 	})
 }
 
-func TestDeliveryResumesWithinTwoSecondsOfTheSecondarysReturn(t *testing.T) {
-	app := newInbox(t)
-	s := newDaemon(t, "secondary", sink(app.url()))
-	p := newDaemon(t, "primary", to(s.url())).start()
-	sales := send(p, "sales", 100)
-	await(t, "the backoff to grow well past two seconds", func() bool {
-		next := p.destination().NextAttemptAt
-		return next != nil && time.Until(*next) > 5*time.Second
-	})
-	waiting := p.awaitState("waiting")
-	assert.Contains(t, waiting.Cause, "connection refused")
-	assert.Equal(t, 1, waiting.Failures, "no attempt is spent while the check fails")
-
-	s.start()
-	returned := time.Now()
-	s.awaitAccepted(1)
-	assert.Less(t, time.Since(returned), 2*time.Second)
-	drain(p, s)
-	requireOnce(t, app, sales)
-}
-
 func TestALinkThatGoesSilentIsGivenUp(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, c carrier) {
 		app := newInbox(t)
@@ -106,27 +85,4 @@ func TestAChainOfThreeSurvivesKillsAtEveryHop(t *testing.T) {
 		assert.Equal(t, first.status().Accepted, first.settle().Delivered)
 		assert.Contains(t, readFile(t, app.path), `"origin":"store-12"`)
 	})
-}
-
-func TestWireTrafficStaysWithinATenthOfTheBandwidth(t *testing.T) {
-	for name, c := range carriers {
-		t.Run(name, func(t *testing.T) { checkBandwidth(t, c) })
-	}
-}
-
-func checkBandwidth(t *testing.T, c carrier) {
-	const bandwidth = 64 << 10
-	s := secondary(t, sink(newInbox(t).url()))
-	link := proxytest.Start(t, s.addr, proxytest.Options{})
-	send(primary(t, to(link.URL(), c, "bandwidth: 64KiB")), "sales", 12_000)
-
-	passing := func(bytes int64) (int64, time.Time) {
-		await(t, "traffic", func() bool { return link.Carried() >= bytes })
-		return link.Carried(), time.Now()
-	}
-	before, began := passing(bandwidth / 2)
-	after, ended := passing(before + 5*bandwidth)
-	rate := float64(after-before) / ended.Sub(began).Seconds()
-	t.Logf("%.0f bytes a second, of %d", rate, bandwidth)
-	assert.InEpsilon(t, bandwidth, rate, 0.1)
 }

@@ -25,7 +25,8 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
 	readme := readFile(t, "../README.md")
-	for _, path := range append(filesIn("../docs"), "../README.md", "../CHANGELOG.md", "../examples/README.md", "../bench/README.md") {
+	others := []string{"../README.md", "../CHANGELOG.md", "../examples/README.md", "../bench/README.md"}
+	for _, path := range append(filesIn("../docs"), others...) {
 		if filepath.Ext(path) != ".md" {
 			continue
 		}

@@ -35,7 +35,9 @@ server {
 }`
 
 // passUpgrades are the rules with which nginx passes a stream.
-const passUpgrades = `proxy_http_version 1.1; proxy_set_header Upgrade $http_upgrade; proxy_set_header Connection $http_connection;`
+const passUpgrades = `proxy_http_version 1.1;
+	proxy_set_header Upgrade $http_upgrade;
+	proxy_set_header Connection $http_connection;`
 
 // An nginx stands before some secondaries, with its usual limit of 1 MiB on bodies.
 type nginx struct {
@@ -92,11 +94,9 @@ func TestAProxysErrorsAreNotBlamedOnTheMessages(t *testing.T) {
 			front := startNginx(t, fmt.Sprintf("if ($request_method = POST) { return %d; }", status), s)
 			p := primary(t, to(front.url))
 			sales := send(p, "sales", 100)
-			await(
-				t,
-				"several refusals",
-				func() bool { return front.answered(status) >= 6 || p.destination().Pending < 100 },
-			)
+			await(t, "several refusals", func() bool {
+				return front.answered(status) >= 6 || p.destination().Pending < 100
+			})
 			require.EqualValues(t, 100, p.destination().Pending)
 			p.awaitError(fmt.Sprint(status))
 
@@ -187,11 +187,9 @@ func TestAStreamThatNginxClosesWhileItIsIdleCostsNoAttempt(t *testing.T) {
 	p := primary(t, to(front.url))
 	sales := send(p, "sales", 10)
 	p.settle()
-	await(
-		t,
-		"nginx to close the stream",
-		func() bool { return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `) },
-	)
+	await(t, "nginx to close the stream", func() bool {
+		return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `)
+	})
 
 	sales.send(p, 10)
 	assert.Equal(t, "stream", p.settle().Carrier)

@@ -89,10 +89,8 @@ func gzipped(data, dst []byte) []byte {
 
 func expandingBody(encoding string, compress func(data, dst []byte) []byte) func(testing.TB, *daemon, func()) {
 	return func(t testing.TB, d *daemon, serving func()) {
-		body := strings.Repeat(
-			string(compress(bytes.Repeat([]byte{' '}, 1<<20), nil)),
-			1<<10,
-		) // both formats concatenate
+		mebibyte := string(compress(bytes.Repeat([]byte{' '}, 1<<20), nil))
+		body := strings.Repeat(mebibyte, 1<<10) // both formats concatenate
 		for _, path := range []string{"/v1/topics/large", "/v1/batch"} {
 			a := post(d.url()+path, body, "Content-Encoding", encoding)
 			assert.Equal(t, http.StatusRequestEntityTooLarge, a.status, a.body)
@@ -157,11 +155,8 @@ func streams(n, bytes int) func(testing.TB, *daemon, func()) {
 		const batchFrame, mostStreams = 1, 2048
 		start := append(binary.AppendUvarint([]byte{batchFrame}, 32<<20), make([]byte, bytes)...)
 		for range n {
-			ws, _, err := websocket.Dial(
-				t.Context(),
-				d.url()+"/v1/link",
-				&websocket.DialOptions{Subprotocols: []string{"relay.link.2"}},
-			)
+			options := &websocket.DialOptions{Subprotocols: []string{"relay.link.2"}}
+			ws, _, err := websocket.Dial(t.Context(), d.url()+"/v1/link", options)
 			require.NoError(t, err)
 			t.Cleanup(func() { _ = ws.CloseNow() })
 			if bytes > 0 {

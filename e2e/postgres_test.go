@@ -21,15 +21,13 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-var outboxRows = flag.Int(
-	"rows",
-	2000,
-	"how many rows TestOutboxToTableUnderKills moves; it causes a fault for every 250",
-)
+var outboxRows = flag.Int("rows", 2000, "how many rows TestOutboxToTableUnderKills moves, with a fault for every 250")
 
 // placeOrders commits orders with their messages. After a lost answer it can be run again.
 const placeOrders = `
-WITH placed AS (INSERT INTO orders SELECT $1::text, generate_series($2::int, $3::int) ON CONFLICT DO NOTHING RETURNING *)
+WITH placed AS (
+	INSERT INTO orders SELECT $1::text, generate_series($2::int, $3::int) ON CONFLICT DO NOTHING RETURNING *
+)
 INSERT INTO outbox (topic, data) SELECT till, convert_to(n::text, 'UTF8') FROM placed ORDER BY n`
 
 func TestOutboxToTableUnderKills(t *testing.T) {
@@ -40,11 +38,8 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 	hqServer := pgtest.Start(t)
 	shop := shopServer.New(t)
 	hq := hqServer.New(t)
-	shop.Exec(
-		postgres.Outbox.Create(
-			postgres.Table{"outbox"},
-		) + "CREATE TABLE orders (till text, n int, PRIMARY KEY (till, n))",
-	)
+	shop.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}))
+	shop.Exec("CREATE TABLE orders (till text, n int, PRIMARY KEY (till, n))")
 	p := startPair(t, sink(hq.URL+"&table=inbox"))
 	p.primary.configure(to(p.link.URL()), fmt.Sprintf("sources: [{postgres: '%s&table=outbox'}]", shop.URL))
 	p.primary.reload()

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os"
 	"testing"
 	"time"
 
@@ -103,7 +104,6 @@ func (f fleet) reach(d *daemon) {
 	})
 }
 
-// This takes a real minute, for which the claims of a wiped secondary stand.
 func TestSecondariesBehindNginxAreAddedKilledAndWiped(t *testing.T) {
 	t.Parallel()
 	for carrier, rules := range throughNginx {
@@ -111,7 +111,8 @@ func TestSecondariesBehindNginxAreAddedKilledAndWiped(t *testing.T) {
 			t.Parallel()
 			app := stream{t, redistest.StartCluster(t).URL()}
 			member := func() *daemon {
-				return newDaemon(t, "secondary", sink(app.url()), "dedupe: {group: hq, redis: '"+app.redis+"'}").brisk()
+				dedupe := "dedupe: {group: hq, redis: '" + app.redis + "'}"
+				return newDaemon(t, "secondary", sink(app.url()), dedupe).brisk()
 			}
 			first := member().start()
 			second := member().start()
@@ -132,7 +133,9 @@ func TestSecondariesBehindNginxAreAddedKilledAndWiped(t *testing.T) {
 			f.under(func() {
 				for _, d := range []*daemon{second, first} {
 					await(t, "a backlog", func() bool { f.reach(d); return d.destination().Pending > 0 })
-					d.wipe()
+					d.kill()
+					d.skipSilence(redistest.Open(t, app.redis))
+					require.NoError(t, os.RemoveAll(d.dataDir()))
 					if d == second {
 						f.reach(d.start())
 					}

@@ -27,7 +27,9 @@ func TestAClaimIsNotADelivery(t *testing.T) {
 		"killed after its verdict": func(p pair, redis *redistest.Server, _ *redistest.Proxy) *series {
 			p.secondary.pause()
 			sales := send(p.primary, "sales", 20)
-			await(p.primary.t, "the verdicts", func() bool { return claims(redis) == 21 && p.secondary.status().Dedupe.Pending == 0 })
+			await(p.primary.t, "the verdicts", func() bool {
+				return claims(redis) == 21 && p.secondary.status().Dedupe.Pending == 0
+			})
 			p.secondary.kill()
 			p.secondary.start().resume()
 			return sales
@@ -88,6 +90,15 @@ func TestRelayRecoversFromARedisThatForgets(t *testing.T) {
 	}
 }
 
+// awaitRefusals waits until a Redis has answered with an error on n more occasions.
+func awaitRefusals(t *testing.T, redis *redistest.Server, n int) {
+	refusals := func() string { return redis.Client.Info(t.Context(), "errorstats").Val() }
+	for range n {
+		before := refusals()
+		await(t, "another refusal", func() bool { return refusals() != before })
+	}
+}
+
 func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 	t.Parallel()
 	host, port, _ := net.SplitHostPort(porttest.Reserve(t))
@@ -120,7 +131,9 @@ func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 				sales.send(p.primary, 100)
 				drain(p.primary) // the link keeps accepting
 				p.secondary.awaitError(c.cause)
-				time.Sleep(2 * time.Second) // room for six retries or more
+				if name != "down" { // a test in internal/node retries a Redis that is down, in virtual time
+					awaitRefusals(t, redis, 6)
+				}
 				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 4, "lines in the log")
 
 				c.relent(redis)

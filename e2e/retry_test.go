@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -17,7 +16,8 @@ import (
 
 const retryOff, retryOn = "retry: {enabled: false}", "retry: {enabled: true}"
 
-// requireHeld breaks the link and restores it, and checks that the primary then sends nothing at all.
+// requireHeld breaks the link and restores it, and checks that the primary is held, with no attempt planned.
+// A test in internal/node shows, in virtual time, that a held link stays quiet however long it waits.
 func requireHeld(t *testing.T, p pair) *series {
 	t.Helper()
 	p.link.Set(proxytest.Cut)
@@ -27,9 +27,9 @@ func requireHeld(t *testing.T, p pair) *series {
 	carried := p.link.Carried()
 	p.link.Set(proxytest.Healthy)
 	sales.send(p.primary, 10)
-	time.Sleep(600 * time.Millisecond) // three times retry.max
 	status := p.primary.status()
 	require.False(t, status.Retry.Enabled)
+	require.Equal(t, "held", status.Destinations[0].State)
 	require.EqualValues(t, 20, status.Destinations[0].Pending)
 	require.Equal(t, carried, p.link.Carried(), "neither a send nor a probe")
 	return sales
@@ -46,11 +46,9 @@ func TestRetryOffHoldsMessagesAndDropsNone(t *testing.T) {
 		return func(p pair) {
 			file(p, line)
 			p.primary.signal(syscall.SIGHUP)
-			await(
-				p.primary.t,
-				"the reload",
-				func() bool { return p.primary.status().Retry.Enabled == (line == retryOn) },
-			)
+			await(p.primary.t, "the reload", func() bool {
+				return p.primary.status().Retry.Enabled == (line == retryOn)
+			})
 		}
 	}
 	for name, c := range map[string]struct{ off, release func(pair) }{

@@ -34,16 +34,8 @@ func TestSecretsStayOutOfEverythingThatRelaySays(t *testing.T) {
 		fmt.Fprintln(w, r.URL, user, password, r.Header.Get("Authorization"), r.Header.Get("X-Key"))
 	}).Listener.Addr().String()
 	redis := redistest.Start(t, "--user", "relay", "on", ">another", "+@all", "~*")
-	fill := strings.NewReplacer(
-		"SECRET",
-		secret,
-		"ECHO",
-		echo,
-		"DOWN",
-		porttest.Reserve(t),
-		"REDIS",
-		redis.Addr,
-	).Replace
+	down := porttest.Reserve(t)
+	fill := strings.NewReplacer("SECRET", secret, "ECHO", echo, "DOWN", down, "REDIS", redis.Addr).Replace
 
 	config := fill(`
 log: {level: debug}
@@ -60,13 +52,8 @@ destinations:
   - {name: when-http, to: "http://DOWN", send_when: {http: "http://SECRET-t@DOWN/health?key=SECRET-v"}}
   - {name: when-redis, to: "http://DOWN", send_when: {redis: {url: "redis://:SECRET-w@DOWN", key: go}}}`)
 	p := newDaemon(t, "primary", config).brisk()
-	s := newDaemon(
-		t,
-		"secondary",
-		"log: {level: debug, format: json}",
-		sink("stdout"),
-		fill(dedupeIn("redis://relay:SECRET-x@REDIS")),
-	)
+	dedupe := fill(dedupeIn("redis://relay:SECRET-x@REDIS"))
+	s := newDaemon(t, "secondary", "log: {level: debug, format: json}", sink("stdout"), dedupe)
 
 	for _, d := range []*daemon{p, s} {
 		d.env["RELAY_AUTH_TOKEN"] = secret + "-y"
@@ -77,14 +64,16 @@ destinations:
 		d.start()
 		require.Equal(t, http.StatusAccepted, offer(secret+"-y").status)
 		await(t, "every destination to have something to report", func() bool {
-			return !slices.ContainsFunc(
-				d.status().Destinations,
-				func(d api.Destination) bool { return d.Cause == "" && d.Dead == 0 },
-			)
+			return !slices.ContainsFunc(d.status().Destinations, func(d api.Destination) bool {
+				return d.Cause == "" && d.Dead == 0
+			})
 		})
 
 		said := map[string]string{"a 401": offer(secret + "-wrong").body}
-		for _, path := range []string{"/", "/v1/status", "/metrics", "/v1/messages?details=true", "/v1/messages/order-1", "/v1/dead/export"} {
+		paths := []string{
+			"/", "/v1/status", "/metrics", "/v1/messages?details=true", "/v1/messages/order-1", "/v1/dead/export",
+		}
+		for _, path := range paths {
 			said[path] = d.must(http.MethodGet, path, "")
 		}
 		_, said["config check"] = cli(t, "config", "check", d.configFile())

@@ -140,11 +140,9 @@ func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 	server.putKey(serverCert)
 	link.Set(proxytest.Cut)
 	link.Set(proxytest.Healthy)
-	await(
-		t,
-		"the primary to meet the new certificate",
-		func() bool { return strings.Contains(p.destination().Cause, "unknown authority") },
-	)
+	await(t, "the primary to meet the new certificate", func() bool {
+		return strings.Contains(p.destination().Cause, "unknown authority")
+	})
 
 	client.putKey(clientCert)
 	client.putCert("ca", fresh)

@@ -18,6 +18,7 @@ import (
 )
 
 func TestAFlagBeatsAVariableOnlyWhenItIsGiven(t *testing.T) {
+	t.Parallel()
 	for flag, want := range map[string]bool{"--name=x": false, "--retry=true": true} {
 		s := shell{t: t, env: []string{"RELAY_RETRY_ENABLED=false"}}
 		j := s.start(daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--log-format", "json", flag)...)
@@ -28,18 +29,17 @@ func TestAFlagBeatsAVariableOnlyWhenItIsGiven(t *testing.T) {
 }
 
 func TestAPortInUseIsAFailureAndABadCertificateAWrongConfig(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
-	assert.Contains(
-		t,
-		d.fails(1, daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--listen", d.url)...),
-		"cannot listen on "+d.url,
-	)
+	stderr := d.fails(1, daemonArgs("primary", t.TempDir(), "--sink", "stdout", "--listen", d.url)...)
+	assert.Contains(t, stderr, "cannot listen on "+d.url)
 	notPEM := writeFile(t, "")
 	d.env = []string{"RELAY_TLS_CERT=" + notPEM, "RELAY_TLS_KEY=" + notPEM}
 	assert.Contains(t, d.fails(2, daemonArgs("primary", t.TempDir(), "--sink", "stdout")...), "TLS")
 }
 
 func TestAStopThatHangsIsGivenUpInTime(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
@@ -53,6 +53,7 @@ func TestAStopThatHangsIsGivenUpInTime(t *testing.T) {
 }
 
 func TestLogsAreDroppedWholeAndCountedWhileStderrIsStuck(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		reader, stuck := io.Pipe()
 		q := startLogQueue(stuck)
@@ -86,12 +87,12 @@ func TestLogsAreDroppedWholeAndCountedWhileStderrIsStuck(t *testing.T) {
 
 func devArgs(more ...string) []string {
 	const free = "127.0.0.1:0"
-	return append(
-		[]string{"dev", "--listen", free, "--admin", free, "--secondary-listen", free, "--secondary-admin", free},
-		more...)
+	args := []string{"dev", "--listen", free, "--admin", free, "--secondary-listen", free, "--secondary-admin", free}
+	return append(args, more...)
 }
 
 func TestDevDeliversWhatItsCurlLineSendsAndLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	dev := shell{t: t}.start(devArgs()...)
 	curl := dev.stderr.await(t, `curl (\S+) -H 'Content-Type: (\S+)' -d '(.*)'`)
 	resp, err := http.Post(curl[0], curl[1], strings.NewReader(curl[2]))
@@ -107,12 +108,14 @@ func TestDevDeliversWhatItsCurlLineSendsAndLeavesNothingBehind(t *testing.T) {
 }
 
 func TestTheDemoHasTraffic(t *testing.T) {
+	t.Parallel()
 	dev := shell{t: t}.start(devArgs("--demo")...)
 	dev.stdout.await(t, "orders.paid")
 	assert.Zero(t, dev.stop())
 }
 
 func TestDevStopsItsSecondaryIfThePrimaryCannotStart(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	dev := d.start(devArgs("--listen", d.url)...)
 	assert.Equal(t, 1, dev.wait())

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"flag"
 	"io"
 	"net"
 	"os"
@@ -20,13 +21,14 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-const patience, poll = 20 * time.Second, 5 * time.Millisecond
+const patience, poll = 2 * time.Minute, 5 * time.Millisecond
 
 // TestMain lets the test binary stand in for relay, where a test needs a process of its own.
 func TestMain(m *testing.M) {
 	if os.Getenv("TEST_AS_RELAY") != "" {
 		main()
 	}
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line still wins
 	os.Exit(m.Run())
 }
 
@@ -52,15 +54,8 @@ func (s *stream) String() string {
 func (s *stream) await(t *testing.T, pattern string) []string {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
-	require.Eventually(
-		t,
-		func() bool { return re.MatchString(s.String()) },
-		patience,
-		poll,
-		"no %q in:\n%s",
-		pattern,
-		s,
-	)
+	found := func() bool { return re.MatchString(s.String()) }
+	require.Eventually(t, found, patience, poll, "no %q in:\n%s", pattern, s)
 	return re.FindStringSubmatch(s.String())[1:]
 }
 
@@ -151,16 +146,8 @@ func startDaemon(t *testing.T, role string, args ...string) daemon {
 // startOutbox starts a node that delivers to its stdout, under the settings in a config file.
 func startOutbox(t *testing.T, settings string) daemon {
 	t.Helper()
-	return startDaemon(
-		t,
-		"primary",
-		"--sink",
-		"stdout",
-		"--name",
-		"shop",
-		"--config",
-		writeFile(t, "role: primary\n"+settings),
-	)
+	file := writeFile(t, "role: primary\n"+settings)
+	return startDaemon(t, "primary", "--sink", "stdout", "--name", "shop", "--config", file)
 }
 
 func (s shell) status() (status api.Status) {

@@ -14,6 +14,7 @@ import (
 )
 
 func TestWrongCallsExitWith2AndSayWhatToTry(t *testing.T) {
+	t.Parallel()
 	for call, want := range map[string]string{
 		"":                                 "a command is missing",
 		"stauts --watch":                   "did you mean status?",
@@ -50,6 +51,7 @@ func TestWrongCallsExitWith2AndSayWhatToTry(t *testing.T) {
 }
 
 func TestErrorsDoNotRepeatATokenInAURL(t *testing.T) {
+	t.Parallel()
 	url := "http://s3cr3t-token@" + closedAddress(t)
 	s := shell{t: t}
 	assert.NotContains(t, s.fails(2, "primary", url), "s3cr3t")
@@ -59,32 +61,33 @@ func TestErrorsDoNotRepeatATokenInAURL(t *testing.T) {
 }
 
 func TestConfigCheckPrintsTheRoutingOrEveryProblem(t *testing.T) {
+	t.Parallel()
 	s := shell{t: t, env: []string{"HOOK=https://app.example/s3cr3t"}}
-	routing := s.ok(
-		"config",
-		"check",
-		writeFile(t, "data_dir: d\ndestinations:\n  - {name: app, sink: '${HOOK}', topics: [orders.*]}\n"),
-	)
+	routed := writeFile(t, "data_dir: d\ndestinations:\n  - {name: app, sink: '${HOOK}', topics: [orders.*]}\n")
+	routing := s.ok("config", "check", routed)
 	assert.Regexp(t, `destination app\n +topics +orders\.\*\n +webhook +https://app.example`, routing)
 	assert.NotContains(t, routing, "s3cr3t")
 
 	problems := s.fails(2, "config", "check", writeFile(t, "lisen: x\nretry: {enabld: true}\n"))
 	assert.Regexp(t, `line 1.*listen.*\n.*line 2.*enabled`, problems)
 
-	for _, tls := range []string{"tls: {cert: nope, key: nope}\ndestinations: [{sink: stdout}]", "destinations: [{to: 'https://hq:7080', tls: {ca: nope}}]"} {
+	missingFiles := []string{
+		"tls: {cert: nope, key: nope}\ndestinations: [{sink: stdout}]",
+		"destinations: [{to: 'https://hq:7080', tls: {ca: nope}}]",
+	}
+	for _, tls := range missingFiles {
 		assert.Contains(t, s.fails(2, "config", "check", writeFile(t, "data_dir: d\n"+tls)), "nope: no such file")
 	}
 }
 
 func TestABadFlagIsRefusedWithoutItsSecret(t *testing.T) {
-	assert.NotContains(
-		t,
-		shell{t: t}.fails(2, "primary", "--data-dir", t.TempDir(), "--to", `https://a"s3cr3t@127.0.0.1:1`),
-		"s3cr3t",
-	)
+	t.Parallel()
+	quoted := shell{t: t}.fails(2, "primary", "--data-dir", t.TempDir(), "--to", `https://a"s3cr3t@127.0.0.1:1`)
+	assert.NotContains(t, quoted, "s3cr3t")
 }
 
 func TestVersionAndCompletion(t *testing.T) {
+	t.Parallel()
 	s := shell{t: t}
 	assert.Regexp(t, `^relay \S+ go1\S+ \w+/\w+\n$`, s.ok("version"))
 	assert.Equal(t, buildVersion(), gjson.Get(s.ok("version", "--json"), "version").Str)
@@ -93,6 +96,7 @@ func TestVersionAndCompletion(t *testing.T) {
 }
 
 func TestTheManualNamesEveryCommandAndFlag(t *testing.T) {
+	t.Parallel()
 	manual, err := os.ReadFile("../../docs/reference/cli.md")
 	require.NoError(t, err)
 	var check func(*cobra.Command)
@@ -115,6 +119,7 @@ func TestTheManualNamesEveryCommandAndFlag(t *testing.T) {
 }
 
 func TestEscapeLeavesTextAndSpellsOutControls(t *testing.T) {
+	t.Parallel()
 	assert.Equal(t, `naïve "店" \ 🙂`, escape(`naïve "店" \ 🙂`))
 	assert.Equal(t, `\x1b[2J\r\n\t\u009b\u202e\xff`, escape("\x1b[2J\r\n\t\u009b\u202e\xff"))
 }

@@ -22,6 +22,7 @@ func startLink(t *testing.T, sink string) (shop, hq daemon) {
 }
 
 func TestDrainDeliveredWaitsForReceipts(t *testing.T) {
+	t.Parallel()
 	shop, hq := startLink(t, "stdout")
 	assert.Regexp(t, `m-1 .* forwarded`, shop.ok("messages", "--state", "forwarded"))
 	assert.Contains(t, shop.fails(1, "drain", "--delivered", "--timeout", "50ms"), "2 messages undelivered")
@@ -34,6 +35,7 @@ func TestDrainDeliveredWaitsForReceipts(t *testing.T) {
 }
 
 func TestAFarDeadLetterEndsADrainAndIsShownWithItsReason(t *testing.T) {
+	t.Parallel()
 	webhook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Relay-Id") == "m-2" {
 			w.WriteHeader(http.StatusUnprocessableEntity)
@@ -45,14 +47,12 @@ func TestAFarDeadLetterEndsADrainAndIsShownWithItsReason(t *testing.T) {
 	assert.Contains(t, shop.ok("drain", "--delivered"), "the far end has 1 dead letter")
 	assert.Regexp(t, `far end +1 dead letter`, shop.ok("status"))
 	assert.Regexp(t, `forwarded(?s:.*)dead.*refused`, shop.ok("messages", "m-2"))
-	assert.JSONEq(
-		t,
-		`{"state": "dead", "reason": "refused"}`,
-		gjson.Get(shop.ok("messages", "m-2", "--json"), "messages.0.remote").Raw,
-	)
+	remote := gjson.Get(shop.ok("messages", "m-2", "--json"), "messages.0.remote").Raw
+	assert.JSONEq(t, `{"state": "dead", "reason": "refused"}`, remote)
 }
 
 func TestResendSendsOnlyWhatIsUnsettled(t *testing.T) {
+	t.Parallel()
 	shop, hq := startLink(t, "stdout")
 	assert.Equal(t, "Sending 2 messages again.\n", shop.ok("resend"))
 	require.Eventually(t, func() bool { return hq.status().Accepted == 4 }, patience, poll)
@@ -67,6 +67,7 @@ func TestResendSendsOnlyWhatIsUnsettled(t *testing.T) {
 }
 
 func TestForgetRetiresAnOriginAndKeepsItsMessages(t *testing.T) {
+	t.Parallel()
 	shop, hq := startLink(t, "stdout")
 	shop.stop()
 	assert.Contains(t, hq.fails(1, "forget", "store-2"), `"store-2"`)

@@ -10,12 +10,8 @@ import (
 )
 
 func startInbox(t *testing.T) daemon {
-	d := startDaemon(
-		t,
-		"primary",
-		"--config",
-		writeFile(t, "retry: {initial: 1h, max: 1h}\ndestinations: [{name: jobs, sink: inbox, token: secret}]"),
-	)
+	file := writeFile(t, "retry: {initial: 1h, max: 1h}\ndestinations: [{name: jobs, sink: inbox, token: secret}]")
+	d := startDaemon(t, "primary", "--config", file)
 	d.env = []string{"RELAY_INBOX_TOKEN=secret"}
 	return d
 }
@@ -50,11 +46,8 @@ func TestReceiveRunsAProgramOnEachMessage(t *testing.T) {
 	}
 	j := d.start("receive", "--", "sh", "-c", `read -r line; echo "$RELAY_MESSAGE_TOPIC $line"; exit $RELAY_MESSAGE_ID`)
 	require.Equal(t, 1, j.wait())
-	assert.Equal(
-		t,
-		[]string{"orders $(echo 0)", "orders $(echo 1)", "orders $(echo 65)", ""},
-		strings.Split(j.stdout.String(), "\n"),
-	)
+	want := []string{"orders $(echo 0)", "orders $(echo 1)", "orders $(echo 65)", ""}
+	assert.Equal(t, want, strings.Split(j.stdout.String(), "\n"))
 	assert.Contains(t, j.stderr.String(), "2 runs of the program failed")
 	jobs := d.status().Destinations[0]
 	assert.Equal(t, []uint64{1, 1, 1}, []uint64{jobs.Delivered, jobs.Retrying, jobs.Dead})

@@ -14,15 +14,14 @@ import (
 )
 
 func TestStatusAndDrainSayWhyMessagesAreStuck(t *testing.T) {
+	t.Parallel()
 	d := startDaemon(t, "primary", "--to", "http://"+closedAddress(t))
 	d.ok("send", "orders", "x")
 	d.stderr.await(t, "state=waiting")
 
-	assert.Regexp(
-		t,
-		`default +waiting +1 (?s:.*)cause .*connection refused.*\n +next step +\w.*\n +next attempt +when the cause is gone`,
-		d.ok("status"),
-	)
+	const waiting = `default +waiting +1 (?s:.*)cause .*connection refused.*\n +next step +\w.*\n` +
+		` +next attempt +when the cause is gone`
+	assert.Regexp(t, waiting, d.ok("status"))
 	assert.Regexp(t, `1 message pending(?s:.*)connection refused`, d.fails(1, "drain", "--timeout", "50ms"))
 
 	assert.JSONEq(t, `{"enabled": false}`, d.ok("retry", "off", "--json"))
@@ -33,6 +32,7 @@ func TestStatusAndDrainSayWhyMessagesAreStuck(t *testing.T) {
 }
 
 func TestDrainWaitsOutAPause(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	d.ok("pause", "default")
 	d.ok("send", "orders", "1")
@@ -46,6 +46,7 @@ func TestDrainWaitsOutAPause(t *testing.T) {
 }
 
 func TestWatchRepeatsUntilInterrupted(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	watch := d.start("status", "--watch")
 	watch.stdout.await(t, "0 accepted")
@@ -56,6 +57,7 @@ func TestWatchRepeatsUntilInterrupted(t *testing.T) {
 }
 
 func TestCommandsFindADaemonOfEitherRole(t *testing.T) {
+	t.Parallel()
 	hq := startDaemon(t, "secondary", "--sink", "stdout", "--name", "hq")
 	shop := startOutbox(t, "")
 
@@ -79,6 +81,7 @@ func TestCommandsFindADaemonOfEitherRole(t *testing.T) {
 }
 
 func TestTokensComeFromAFlagAURLOrAVariable(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "auth: {token: to-send}\nadmin: {token: to-steer}")
 	assert.Contains(t, d.fails(1, "status"), "RELAY_ADMIN_TOKEN")
 	assert.Contains(t, d.fails(1, "send", "t", "x"), "RELAY_AUTH_TOKEN")
@@ -95,6 +98,7 @@ func TestTokensComeFromAFlagAURLOrAVariable(t *testing.T) {
 }
 
 func TestAnInvitePairsTwoDaemonsUntilItIsRevoked(t *testing.T) {
+	t.Parallel()
 	hq := startDaemon(t, "secondary", "--sink", "stdout")
 	url := strings.TrimSpace(hq.ok("invite", "store-1"))
 	shop := startDaemon(t, "primary", "--to", url, "--name", "store-1")
@@ -110,6 +114,7 @@ func TestAnInvitePairsTwoDaemonsUntilItIsRevoked(t *testing.T) {
 }
 
 func TestDeadLettersAreMadeListedExportedReplayedAndDiscarded(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	d.ok("pause")
 	d.piping("a\nb\nc\n").ok("send", "orders", "--lines", "--id", "m", "--key", "k")
@@ -125,17 +130,10 @@ func TestDeadLettersAreMadeListedExportedReplayedAndDiscarded(t *testing.T) {
 		other.piping(export).ok("send", flag)
 		got := other.delivered()
 		require.Len(t, got, 3)
-		assert.Equal(
-			t,
-			delivery{
-				ID:          "m-3",
-				Topic:       "orders",
-				Key:         "k",
-				ContentType: "text/plain; charset=utf-8",
-				Data:        []byte(`"c"`),
-			},
-			got[2],
-		)
+		third := delivery{
+			ID: "m-3", Topic: "orders", Key: "k", ContentType: "text/plain; charset=utf-8", Data: []byte(`"c"`),
+		}
+		assert.Equal(t, third, got[2])
 	}
 
 	d.ok("resume")
@@ -145,6 +143,7 @@ func TestDeadLettersAreMadeListedExportedReplayedAndDiscarded(t *testing.T) {
 }
 
 func TestAnExportPassesTheDedupeThatHasSeenItsIDs(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	d.ok("send", "t", "1", "--id", "m")
 	d.ok("send", "t", "2", "--id", "m")
@@ -155,6 +154,7 @@ func TestAnExportPassesTheDedupeThatHasSeenItsIDs(t *testing.T) {
 }
 
 func TestACorrectedExportReturnsToItsDestinationAndOnlyThatIsDiscarded(t *testing.T) {
+	t.Parallel()
 	for _, flag := range []string{"--new-ids=false", "--new-ids"} {
 		archive := filepath.Join(t.TempDir(), "archive")
 		d := startOutbox(t, "destinations: [{name: default}, {name: archive, sink: 'file:"+archive+"'}]")
@@ -181,6 +181,7 @@ func TestACorrectedExportReturnsToItsDestinationAndOnlyThatIsDiscarded(t *testin
 }
 
 func TestReplayRepeatsAndDiscardDrops(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	d.ok("send", "orders", "1")
 	d.ok("drain")
@@ -197,6 +198,7 @@ func TestReplayRepeatsAndDiscardDrops(t *testing.T) {
 }
 
 func TestAMessageIsShownWithItsAttemptsAndCannotSteerTheTerminal(t *testing.T) {
+	t.Parallel()
 	webhook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "no \x1b[31mthanks", http.StatusUnprocessableEntity)
 	}))
@@ -219,6 +221,7 @@ func TestAMessageIsShownWithItsAttemptsAndCannotSteerTheTerminal(t *testing.T) {
 }
 
 func TestReloadReportsABadFileAndKeepsRunning(t *testing.T) {
+	t.Parallel()
 	file := writeFile(t, "retry: {enabled: true}")
 	d := startDaemon(t, "primary", "--sink", "stdout", "--config", file)
 	require.NoError(t, os.WriteFile(file, []byte("retry: {enabld: false}"), 0o600))
@@ -229,6 +232,7 @@ func TestReloadReportsABadFileAndKeepsRunning(t *testing.T) {
 }
 
 func TestVerifyRefusesARunningNodeAndFailsOnDamage(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	d.ok("pause")
 	for range 3 {
@@ -242,9 +246,7 @@ func TestVerifyRefusesARunningNodeAndFailsOnDamage(t *testing.T) {
 	segments, _ := filepath.Glob(filepath.Join(d.dir, "messages", "*"))
 	segment, err := os.ReadFile(segments[0])
 	require.NoError(t, err)
-	require.NoError(
-		t,
-		os.WriteFile(segments[0], []byte(strings.Replace(string(segment), "to find", "to lose", 1)), 0o600),
-	)
+	damaged := strings.Replace(string(segment), "to find", "to lose", 1)
+	require.NoError(t, os.WriteFile(segments[0], []byte(damaged), 0o600))
 	assert.Contains(t, d.fails(1, "verify", d.dir), "damage in 1 place")
 }

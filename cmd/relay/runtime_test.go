@@ -8,6 +8,7 @@ import (
 )
 
 func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
+	t.Parallel()
 	const live = 5 << 20
 	p := &pacer{at: time.Unix(0, 0)}
 	collect := func(live uint64, share float64) (percent int) {
@@ -24,6 +25,7 @@ func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
 }
 
 func TestThePacerIgnoresABurst(t *testing.T) {
+	t.Parallel()
 	const live = 4 << 20
 	p := &pacer{at: time.Unix(0, 0)}
 	for i := range 10 {

@@ -7,6 +7,7 @@ import (
 )
 
 func TestSchemaPrintsTheTables(t *testing.T) {
+	t.Parallel()
 	sh := shell{t: t}
 	inbox := sh.ok("schema", "inbox", "--table", `hq.In"box`)
 	assert.Contains(t, inbox, `CREATE TABLE IF NOT EXISTS "hq"."In""box" (`)

@@ -24,6 +24,7 @@ import (
 )
 
 func TestSendTakesAnArgumentAFileOrStdin(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	assert.Equal(t, "o-1\n", d.ok("send", "orders", `{"n":1}`, "--id", "o-1", "--key", "k"))
 	id := strings.TrimSpace(d.ok("send", "files", "--file", writeFile(t, "\xff\x00")))
@@ -37,6 +38,7 @@ func TestSendTakesAnArgumentAFileOrStdin(t *testing.T) {
 }
 
 func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
+	t.Parallel()
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("{\"a\":1}\r\n café\r\n")
 	require.NoError(t, err)
 	d := startOutbox(t, "")
@@ -56,16 +58,17 @@ func TestLinesReadAlikeHoweverTheyWereSaved(t *testing.T) {
 }
 
 func TestBrokenJSONLinesAreNotSentInSilence(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	const mixed = "{\"a\":1}\n{\"a\":2},\n"
-	for _, spread := range []string{"[\n  {\"a\": 1}\n]\n", "\n{\n\"a\": 1}", "[{\"a\":1},\n{\"a\":2}]", "[{\n\"a\":1}]", "{\"a\": [\n1]}"} {
+	spreadOverLines := []string{
+		"[\n  {\"a\": 1}\n]\n", "\n{\n\"a\": 1}", "[{\"a\":1},\n{\"a\":2}]", "[{\n\"a\":1}]", "{\"a\": [\n1]}",
+	}
+	for _, spread := range spreadOverLines {
 		assert.Contains(t, d.piping(spread).fails(1, "send", "t", "--lines"), "jq -c", spread)
 	}
-	assert.Contains(
-		t,
-		d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType),
-		"line 2: it is not valid JSON",
-	)
+	stderr := d.piping(mixed).fails(1, "send", "t", "--lines", "--content-type", jsonType)
+	assert.Contains(t, stderr, "line 2: it is not valid JSON")
 	send := d.piping(mixed).start("send", "t", "--lines")
 	require.Zero(t, send.wait())
 	assert.Contains(t, send.stderr.String(), "1 line went as text, from line 2 on")
@@ -74,6 +77,7 @@ func TestBrokenJSONLinesAreNotSentInSilence(t *testing.T) {
 }
 
 func TestABatchMayBeAJSONArray(t *testing.T) {
+	t.Parallel()
 	const a, b = `{"topic":"t","data":{"s":"]"}}`, `{"topic":"t","data":"café"}`
 	pretty := "\r\n[\r\n  " + a + ",\r\n  " + strings.ReplaceAll(b, ",", ",\r\n") + "\r\n]\r\n"
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(pretty)
@@ -107,6 +111,7 @@ func TestABatchMayBeAJSONArray(t *testing.T) {
 }
 
 func TestATopicStaysTextAndACloudEventGoesOnce(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	const topic, event = "café/../b/", `{"source":"/till/1","id":"e1"}`
 	for range 2 {
@@ -120,6 +125,7 @@ func TestATopicStaysTextAndACloudEventGoesOnce(t *testing.T) {
 }
 
 func TestAnExportedLineKeepsItsDestinationUnderANewID(t *testing.T) {
+	t.Parallel()
 	const line = `{"id":"m","topic":"t","data":1,"node":"n1","destination":"erp","reason":"conflict","replay":true}`
 	for _, newIDs := range []bool{false, true} {
 		var read, sent envelope.Envelope
@@ -140,18 +146,17 @@ func numbered(n, width int) []string {
 }
 
 func TestLinesKeepTheirOrderAcrossBatchesAndFitTheRelaysLimit(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "limits: {batch_bytes: 512KiB}")
 	lines := numbered(2500, 600)
 	lines[1000] = numbered(1, readBytes+1)[0]
-	assert.JSONEq(
-		t,
-		`{"accepted": 2500}`,
-		d.ok("send", "t", "--lines", "--json", "--file", writeFile(t, strings.Join(lines, "\n"))),
-	)
+	file := writeFile(t, strings.Join(lines, "\n"))
+	assert.JSONEq(t, `{"accepted": 2500}`, d.ok("send", "t", "--lines", "--json", "--file", file))
 	assert.Equal(t, lines, d.payloads())
 }
 
 func TestABadLineIsNamedAndAllBeforeItIsSent(t *testing.T) {
+	t.Parallel()
 	good := strings.Repeat(`{"topic":"orders","data":1}`+"\n\n", 50)
 	for name, c := range map[string]struct{ line, want string }{
 		"malformed": {`{"topic":`, "invalid JSON"},
@@ -175,12 +180,14 @@ type endless struct{}
 func (endless) Read(p []byte) (int, error) { return len(p), nil }
 
 func TestInputWithNoEndIsRefused(t *testing.T) {
+	t.Parallel()
 	s := shell{t: t, url: closedAddress(t), stdin: endless{}}
 	assert.Contains(t, s.fails(1, "send", "t"), "over 32 MiB")
 	assert.Contains(t, s.fails(1, "send", "t", "--lines"), "line 1: it is longer than")
 }
 
 func TestASlowPipeKeepsNoLineWaiting(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	var pipe *io.PipeWriter
 	d.stdin, pipe = io.Pipe()
@@ -198,6 +205,7 @@ func TestASlowPipeKeepsNoLineWaiting(t *testing.T) {
 }
 
 func TestLinesWithNumberedIDsAreToBeSentAgainWhole(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	args := []string{"send", "t", "--lines", "--id", "monday", "--content-type", "application/json"}
 	assert.Contains(t, d.piping("1\n{\n3\n").fails(1, args...), "up to line 1; send the whole input again")
@@ -206,6 +214,7 @@ func TestLinesWithNumberedIDsAreToBeSentAgainWhole(t *testing.T) {
 }
 
 func TestSendingAFileAgainRepeatsItOnlyUnderNewIDs(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	for range 2 {
 		d.piping("1\n2\n").ok("send", "t", "--lines", "--id", "monday")
@@ -220,6 +229,7 @@ func proxyTo(d daemon) http.Handler {
 }
 
 func TestRetriesObeyRetryAfterAndMakeNoDuplicates(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	var requests atomic.Int32
 	var refusedAt atomic.Pointer[time.Time]
@@ -244,30 +254,27 @@ func TestRetriesObeyRetryAfterAndMakeNoDuplicates(t *testing.T) {
 }
 
 func TestGivingUpSaysWhatIsInDoubt(t *testing.T) {
-	silent := httptest.NewServer(
-		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
-	)
+	t.Parallel()
+	silent := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		panic(http.ErrAbortHandler)
+	}))
 	defer silent.Close()
 	s := shell{t: t, url: silent.URL}
-	assert.Regexp(
-		t,
-		`took nothing for 300ms(?s:.*)add --id \S{36}\n`,
-		s.fails(1, "send", "t", "x", "--timeout", "300ms"),
-	)
-	assert.Contains(
-		t,
-		s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms"),
-		"lines up to 2 went unacknowledged",
-	)
+	one := s.fails(1, "send", "t", "x", "--timeout", "300ms")
+	assert.Regexp(t, `took nothing for 300ms(?s:.*)add --id \S{36}\n`, one)
+	several := s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms")
+	assert.Contains(t, several, "lines up to 2 went unacknowledged")
 }
 
 func TestSomeoneElses200IsNoReceipt(t *testing.T) {
+	t.Parallel()
 	portal := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }))
 	defer portal.Close()
 	assert.Contains(t, shell{t: t, url: portal.URL}.fails(1, "send", "t", "x"), "not a relay's receipt")
 }
 
 func TestTLSNeedsTheAuthorityOrTheRightPin(t *testing.T) {
+	t.Parallel()
 	d := startOutbox(t, "")
 	front := httptest.NewUnstartedServer(proxyTo(d))
 	front.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -276,11 +283,8 @@ func TestTLSNeedsTheAuthorityOrTheRightPin(t *testing.T) {
 	ca := writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})))
 
 	assert.Contains(t, d.fails(1, "send", "t", "1", "--url", front.URL), "--ca")
-	assert.Contains(
-		t,
-		d.fails(1, "send", "t", "2", "--url", front.URL+"#sha256="+strings.Repeat("0", 64)),
-		"does not match the pin",
-	)
+	mispinned := d.fails(1, "send", "t", "2", "--url", front.URL+"#sha256="+strings.Repeat("0", 64))
+	assert.Contains(t, mispinned, "does not match the pin")
 	d.ok("send", "t", "3", "--url", front.URL, "--ca", ca)
 	assert.Equal(t, []string{"3"}, d.payloads())
 }

@@ -18,10 +18,8 @@ import (
 // startProcess runs a daemon that delivers to stdout in a process of its own.
 func startProcess(t *testing.T, stdout io.Writer, args ...string) (*exec.Cmd, *stream, shell) {
 	t.Helper()
-	cmd := exec.CommandContext(
-		t.Context(),
-		os.Args[0],
-		daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)...)
+	args = daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)
+	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
 	logs := new(stream)
 	cmd.Env = []string{"TEST_AS_RELAY=1", "GORACE=atexit_sleep_ms=0"}
 	cmd.Stdout = stdout
@@ -33,6 +31,7 @@ func startProcess(t *testing.T, stdout io.Writer, args ...string) (*exec.Cmd, *s
 }
 
 func TestHangupReloadsAndTerminateStopsCleanly(t *testing.T) {
+	t.Parallel()
 	file := writeFile(t, "retry: {enabled: true}")
 	cmd, logs, s := startProcess(t, io.Discard, "--config", file)
 	require.NoError(t, os.WriteFile(file, []byte("retry: {enabled: false}"), 0o600))
@@ -46,6 +45,7 @@ func TestHangupReloadsAndTerminateStopsCleanly(t *testing.T) {
 }
 
 func TestAClosedStdoutIsOnlyAFailedSend(t *testing.T) {
+	t.Parallel()
 	reader, stdout, err := os.Pipe()
 	require.NoError(t, err)
 	defer stdout.Close()
@@ -60,6 +60,7 @@ func TestAClosedStdoutIsOnlyAFailedSend(t *testing.T) {
 }
 
 func TestAStuckStdoutDoesNotOutlastAStop(t *testing.T) {
+	t.Parallel()
 	reader, stdout, err := os.Pipe()
 	require.NoError(t, err)
 	defer stdout.Close()

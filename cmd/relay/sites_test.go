@@ -12,17 +12,16 @@ import (
 )
 
 func TestABroadcastIsShownOnceWithTheSitesThatLackIt(t *testing.T) {
+	t.Parallel()
 	at := func(home, site, state string) admin.Match {
 		return admin.Match{Message: api.Message{ID: "p1", Ref: home + "@shops:" + site, Site: site, State: state}}
 	}
-	groups := byRecord(
-		[]admin.Match{
-			at("1", "s1", api.Delivered),
-			at("1", "s10", api.Pending),
-			at("1", "s2", api.Pending),
-			at("2", "s1", api.Pending),
-		},
-	)
+	groups := byRecord([]admin.Match{
+		at("1", "s1", api.Delivered),
+		at("1", "s10", api.Pending),
+		at("1", "s2", api.Pending),
+		at("2", "s1", api.Pending),
+	})
 	require.Len(t, groups, 2)
 	var text strings.Builder
 	p := newPage(&text)
@@ -32,6 +31,7 @@ func TestABroadcastIsShownOnceWithTheSitesThatLackIt(t *testing.T) {
 }
 
 func TestSitesNameTheirState(t *testing.T) {
+	t.Parallel()
 	queued := []string{"shops"}
 	for want, s := range map[string]api.Site{
 		"revoked":    {Destinations: queued},

@@ -21,6 +21,7 @@ func statusText(t *testing.T, storage api.Storage, destinations ...api.Destinati
 }
 
 func TestStatusTellsOnlyOfAttemptsThatWillBeMade(t *testing.T) {
+	t.Parallel()
 	soon := new(time.Time{}.Add(5 * time.Second))
 	for want, d := range map[string]api.Destination{
 		"in 5s, after 2 failures": {State: "backoff", Pending: 1, Failures: 2, NextAttemptAt: soon},
@@ -29,14 +30,12 @@ func TestStatusTellsOnlyOfAttemptsThatWillBeMade(t *testing.T) {
 	} {
 		assert.Regexp(t, "next attempt +"+want+"\n", statusText(t, api.Storage{}, d))
 	}
-	assert.NotContains(
-		t,
-		statusText(t, api.Storage{}, api.Destination{State: "waiting", NextAttemptAt: soon}),
-		"next attempt",
-	)
+	waiting := statusText(t, api.Storage{}, api.Destination{State: "waiting", NextAttemptAt: soon})
+	assert.NotContains(t, waiting, "next attempt")
 }
 
 func TestStatusNamesWhoIsRefusedAndWhoseBytesFillTheNode(t *testing.T) {
+	t.Parallel()
 	const shares = " Of 10 GiB of storage, logs takes 9.0 GiB, alarms takes 2.0 KiB.\n"
 	storage := api.Storage{MaxBytes: 10 << 30}
 	alarms := api.Destination{Name: "alarms", State: "ready", StoredBytes: 2 << 10}
@@ -53,11 +52,8 @@ func TestStatusNamesWhoIsRefusedAndWhoseBytesFillTheNode(t *testing.T) {
 
 	alarms.RefusesEverything = true
 	alarms.Cause = "400 no certificate"
-	assert.Regexp(
-		t,
-		`EVERY MESSAGE to alarms is refused(?s:.*)cause +400 no certificate`,
-		statusText(t, storage, alarms),
-	)
+	refusing := statusText(t, storage, alarms)
+	assert.Regexp(t, `EVERY MESSAGE to alarms is refused(?s:.*)cause +400 no certificate`, refusing)
 }
 
 // twins is a node with two records of one id. It passes on the selection of each replay.
@@ -84,6 +80,7 @@ func (n twins) Replay(_ context.Context, s api.Selection) (api.Result, error) {
 }
 
 func TestCommandsShowAndTakeRefsTokensAndWarnings(t *testing.T) {
+	t.Parallel()
 	node := twins{Backend: &admin.Client{}, selections: make(chan api.Selection, 1)}
 	server := httptest.NewServer(admin.NewHandler(node, nil))
 	defer server.Close()

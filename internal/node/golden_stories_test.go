@@ -236,7 +236,8 @@ func checkUnsettled(t *testing.T, dir string) {
 	c.startRegion()
 	for range 2 {
 		assert.NotZero(t, c.shop.awaitLink(unsettledAtShop).OneCopy)
-		assert.NotZero(t, c.region.awaitLink(linkCounts{forwarded: bulkyCount + 3, remoteDead: 1, delivered: 1}).OneCopy)
+		up := c.region.awaitLink(linkCounts{forwarded: bulkyCount + 3, remoteDead: 1, delivered: 1})
+		assert.NotZero(t, up.OneCopy)
 		c.shop.awaitMessage("dead", "forwarded dead stopped")
 		c.shop.awaitMessage("pending-old", "superseded")
 		c.shop.restart()

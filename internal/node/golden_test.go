@@ -195,7 +195,7 @@ func (r *relay) restore(dir string) *relay {
 func restoreSite(t *testing.T, dir string, own, receivers vfs.FS) *site {
 	s := &site{relay: prepare(t, own).restore(dir), app: newApp(t, always(200)), maxBytes: roomy}
 	s.hq = prepare(t, receivers).restore(dir+"/hq").startOn(inbox+"\nstorage: {max_bytes: %s}", "", roomy)
-	s.link = proxytest.Start(t, s.hq.Addr().String(), proxytest.Options{})
+	s.link = s.hq.behindProxy()
 	s.configure("orders")
 	return s
 }
@@ -245,10 +245,9 @@ func (g golden) checkDelivery(s *site) {
 	s.configure("orders, retired, unknown")
 	require.NoError(s.t, s.Reload(s.t.Context()))
 	for _, id := range g.replays {
-		s.await(
-			"the file and the link",
-			func(s api.Status) bool { return s.Destinations[0].Pending+s.Destinations[2].Pending == 0 },
-		)
+		s.await("the file and the link", func(s api.Status) bool {
+			return s.Destinations[0].Pending+s.Destinations[2].Pending == 0
+		})
 		assert.NotZero(s.t, s.run(s.ReplayDead, api.Filter{ID: id}), id)
 	}
 	status := s.settle()

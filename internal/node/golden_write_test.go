@@ -83,11 +83,9 @@ func newSite(t *testing.T, fsys vfs.FS, maxBytes string, answer func(string) int
 // awaitRow waits until a search shows a row, as rows gives it.
 func (s *site) awaitRow(row string) {
 	s.t.Helper()
-	eventually(
-		s.t,
-		func() string { return row + " in " + strings.Join(s.rows(), ", ") },
-		func() bool { return slices.Contains(s.rows(), row) },
-	)
+	eventually(s.t, func() string { return row + " in " + strings.Join(s.rows(), ", ") }, func() bool {
+		return slices.Contains(s.rows(), row)
+	})
 }
 
 func writePaused(t *testing.T, dir string) {
@@ -173,10 +171,9 @@ func reachEveryState(t *testing.T) *site {
 	)
 	s.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 4 })
 	s.send(call("unfinished"), call("past0"), call("past-refused"), call("past1"))
-	s.await(
-		"calls past it",
-		func(s api.Status) bool { return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2 },
-	)
+	s.await("calls past it", func(s api.Status) bool {
+		return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2
+	})
 
 	// Backlogs, with records that left them and records that were requeued.
 	s.send(line("late", "delay", "3650d"), line("requeued", "delay", "1s"))
@@ -285,10 +282,9 @@ func writeClaim(t *testing.T, dir string) {
 	first.send(line("theirs"), line("ours"))
 	first.await("its claims", func(s api.Status) bool { return s.Dedupe.Pending == 0 })
 	standby.send(line("theirs"), line("done"), line("ours"))
-	standby.awaitFirst(
-		"two copies that wait",
-		func(d api.Destination) bool { return d.Retrying == 2 && d.Delivered == 1 },
-	)
+	standby.awaitFirst("two copies that wait", func(d api.Destination) bool {
+		return d.Retrying == 2 && d.Delivered == 1
+	})
 	standby.stop()
 	standby.save(dir)
 }

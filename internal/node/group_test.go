@@ -117,7 +117,7 @@ func TestAnIdleStreamWithAConditionSendsAgainWhatRedisLost(t *testing.T) {
 	r.touch("open")
 	r.send(line("m"))
 	r.awaitCounts(0, 1, 0)
-	time.Sleep(100 * time.Millisecond) // an idle spell of several health intervals
+	time.Sleep(100 * time.Millisecond) // several health intervals, so that the stream is idle when Redis forgets
 	redis.Do("flushall")
 	eventually(t, t.Name, func() bool { return redis.Do("xlen", "inbox") == int64(1) })
 }

@@ -49,6 +49,7 @@ type relay struct {
 	addr  string      // where it listens, if that must outlast a restart
 	role  config.Role // primary, unless it is set
 	token string      // its auth.token, if it has one
+	log   io.Writer   // the test's output, unless it is set
 	stop  func()
 	halt  func() // is stop for a node whose disk has failed
 }
@@ -86,7 +87,7 @@ func (r *relay) open() (*node.Node, error) {
 	env.FS = r.fs
 	env.Dial = worldOf(r.t).dial
 	env.Listen = worldOf(r.t).listen
-	env.Logger = slog.New(slog.NewTextHandler(r.t.Output(), nil))
+	env.Logger = slog.New(slog.NewTextHandler(cmp.Or(r.log, r.t.Output()), nil))
 	env.Load = func() (*config.Config, error) {
 		return config.Load(config.Source{
 			Role: cmp.Or(r.role, config.Primary), File: r.path("relay.yaml"),

@@ -92,8 +92,7 @@ func TestAPowerCutAtAnyCallOfAnUpgradeLosesNothing(t *testing.T) {
 			_, whole := firstStart(t, dir, nil)
 			for n := 1; n <= whole.Calls(); n++ {
 				t.Run(fmt.Sprint(name, "/", n), func(t *testing.T) {
-					t.Parallel()
-					cutFirstStart(t, dir, g, n)
+					inVirtualTime(t, func(t *testing.T) { cutFirstStart(t, dir, g, n) })
 				})
 			}
 		}
@@ -105,8 +104,8 @@ func TestANodeUpgradesOnAFullVolume(t *testing.T) {
 		for name, g := range goldens() {
 			for _, reserve := range []int{0, 64 << 10} {
 				t.Run(fmt.Sprint(name, "/reserve ", reserve), func(t *testing.T) {
-					t.Parallel()
-					upgradeOnAFullVolume(t, goldenDir(t, format, name), g, reserve)
+					dir := goldenDir(t, format, name)
+					inVirtualTime(t, func(t *testing.T) { upgradeOnAFullVolume(t, dir, g, reserve) })
 				})
 			}
 		}

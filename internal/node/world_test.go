@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"flag"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -18,6 +19,11 @@ import (
 	"github.com/relay/relay/internal/testkit/proxytest"
 	"github.com/relay/relay/transport"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // the tests in real time mostly wait; the command line still wins
+	m.Run()
+}
 
 // A world is the network that a test's nodes, servers and clients share.
 //
