@@ -260,9 +260,9 @@ func TestGivingUpSaysWhatIsInDoubt(t *testing.T) {
 	}))
 	defer silent.Close()
 	s := shell{t: t, url: silent.URL}
-	one := s.fails(1, "send", "t", "x", "--timeout", "300ms")
-	assert.Regexp(t, `took nothing for 300ms(?s:.*)add --id \S{36}\n`, one)
-	several := s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "300ms")
+	one := s.fails(1, "send", "t", "x", "--timeout", "3s")
+	assert.Regexp(t, `took nothing for 3s(?s:.*)add --id \S{36}\n`, one)
+	several := s.piping("a\nb\n").fails(1, "send", "t", "--lines", "--timeout", "3s")
 	assert.Contains(t, several, "lines up to 2 went unacknowledged")
 }
 
