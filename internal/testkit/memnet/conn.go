@@ -3,6 +3,7 @@ package memnet
 import (
 	"bytes"
 	"io"
+	"math"
 	"net"
 	"os"
 	"sync"
@@ -39,6 +40,7 @@ type Conn struct {
 	peer   *Conn
 	inbox  []packet
 	closed bool
+	window int // the most bytes that may be unread
 	unread int // bytes that this end has written and its peer has not read, lost bytes included
 
 	readDeadline, writeDeadline time.Time
@@ -55,8 +57,8 @@ type packet struct {
 func NewWire(opts WireOptions) *Wire {
 	w := &Wire{opts: opts}
 	w.changed.L = &w.mu
-	w.Client = &Conn{Wire: w, addr: opts.Client}
-	w.Server = &Conn{Wire: w, addr: opts.Server}
+	w.Client = &Conn{Wire: w, addr: opts.Client, window: opts.Window}
+	w.Server = &Conn{Wire: w, addr: opts.Server, window: opts.Window}
 	w.Client.peer = w.Server
 	w.Server.peer = w.Client
 	return w
@@ -156,7 +158,7 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 // awaitRoom waits until the window has room, and returns how much.
 func (c *Conn) awaitRoom() (int, error) {
 	for {
-		room := c.opts.Window - c.unread
+		room := c.window - c.unread
 		switch {
 		case c.closed:
 			return 0, net.ErrClosed
@@ -171,6 +173,13 @@ func (c *Conn) awaitRoom() (int, error) {
 		}
 		c.wait(c.writeDeadline)
 	}
+}
+
+// BufferWithoutLimit lets this end write any amount without waiting for its peer to read.
+func (c *Conn) BufferWithoutLimit() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.window = math.MaxInt32
 }
 
 func (c *Conn) send(p packet) {

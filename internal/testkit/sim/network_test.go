@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"math/rand/v2"
 	"net"
@@ -9,6 +10,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/relay/relay/internal/testkit/memnet"
 )
 
 // An impairment is what a route does to the connections on it.
@@ -72,9 +75,32 @@ func (n *network) set(r route, to impairment) {
 	n.impairment[r] = to
 	for w := range n.wires {
 		if w.route == r && (to == refused || to == intercepted || from == intercepted) {
-			w.reset()
+			w.Reset()
 		}
 	}
+}
+
+// A wire is one connection between two processes.
+type wire struct {
+	*memnet.Wire
+	route          route
+	client, server *process
+}
+
+func (n *network) newWire(r route, client, server *process) *wire {
+	w := &wire{route: r, client: client, server: server}
+	w.Wire = memnet.NewWire(memnet.WireOptions{
+		Client: memnet.Addr(client.ip + ":1"),
+		Server: memnet.Addr(server.ip + ":1"),
+		Window: n.window,
+		Delay: func(from *memnet.Conn, data []byte) time.Duration {
+			// An upgrade does not count as a reply. If the upgrade were lost, no batch would follow.
+			upgrades := bytes.HasPrefix(data, []byte("HTTP/1.1 101"))
+			return n.carry(w, from == w.Server && !upgrades)
+		},
+		OnClosed: func(*memnet.Wire) { n.forget(w) },
+	})
+	return w
 }
 
 // carry applies the impairment to a write, and returns how long that takes to arrive.
@@ -83,9 +109,9 @@ func (n *network) carry(w *wire, isReply bool) time.Duration {
 	defer n.mu.Unlock()
 	switch impairment := n.impairment[w.route]; {
 	case impairment == blackhole:
-		w.silence()
+		w.Silence()
 	case impairment == lostReplies && isReply, impairment == flaky && n.rand.IntN(4) == 0:
-		w.reset()
+		w.Reset()
 	case impairment == lateReplies && isReply, impairment == lateRequests && !isReply:
 		return lateness
 	}
@@ -126,18 +152,19 @@ func (p *process) end(silently bool) {
 	if !p.isOver() {
 		close(p.ended)
 	}
-	var own []*conn
+	peers := map[*memnet.Conn]*process{} // by this process's end of the wire
 	for w := range n.wires {
-		for _, c := range []*conn{w.client, w.server} {
-			if c.owner == p {
-				own = append(own, c)
-			}
+		if w.client == p {
+			peers[w.Client] = w.server
+		}
+		if w.server == p {
+			peers[w.Server] = w.client
 		}
 	}
 	n.mu.Unlock()
-	for _, c := range own {
-		if silently && c.peer.owner.ip != producerIP { // which shares the machine
-			c.silence()
+	for c, peer := range peers {
+		if silently && peer.ip != producerIP { // which shares the machine
+			c.Silence()
 		}
 		_ = c.Close()
 	}
@@ -171,12 +198,12 @@ func (p *process) connect(addr string) (net.Conn, error) {
 	case n.impairment[r] == blackhole:
 		return nil, nil
 	case n.impairment[r] == refused || p.isOver() || l == nil || l.owner.isOver():
-		return nil, connError("dial", syscall.ECONNREFUSED)
+		return nil, memnet.OpError("dial", syscall.ECONNREFUSED)
 	}
-	w := newWire(n, r, p, l.owner)
+	w := n.newWire(r, p, l.owner)
 	n.wires[w] = true
-	l.backlog <- w.server
-	return w.client, nil
+	l.backlog <- w.Server
+	return w.Client, nil
 }
 
 // listen takes only the port from addr.
@@ -232,4 +259,4 @@ func (l *listener) Close() error {
 	return nil
 }
 
-func (l *listener) Addr() net.Addr { return address(l.addr) }
+func (l *listener) Addr() net.Addr { return memnet.Addr(l.addr) }

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/relay/relay/internal/testkit/memnet"
 )
 
 // A redis models the commands and the three scripts that relay sends. The scripts themselves are
@@ -61,7 +63,8 @@ func (r *redis) serve(p *process) {
 
 func (r *redis) converse(c net.Conn) {
 	defer c.Close()
-	c.(*conn).bufferWithoutLimit() // as Redis does, since a client may write a whole pipeline before it reads
+	// Redis buffers without limit, since a client may write a whole pipeline before it reads.
+	c.(*memnet.Conn).BufferWithoutLimit()
 	in := bufio.NewReader(c)
 	var out bytes.Buffer
 	for args, err := readCommand(in); err == nil; args, err = readCommand(in) {
