@@ -47,9 +47,8 @@ func TestATornWriteCostsOnlyItself(t *testing.T) {
 	earlier := send(p, "earlier", 5)
 	require.Equal(t, http.StatusAccepted, post(p.url()+"/v1/topics/torn", "1", "Idempotency-Key", "1").status)
 	p.kill()
-	path := newestSegment(p)
 	backup := t.TempDir()
-	whole := readFile(t, path)
+	whole := readFile(t, newestSegment(p))
 	last := blocksIn(whole)[1]
 	copyDir(t, p.dataDir(), backup)
 
@@ -59,15 +58,17 @@ func TestATornWriteCostsOnlyItself(t *testing.T) {
 	}
 	zeros := string(make([]byte, 4096))
 	for _, torn := range append(tears, whole[:last.start]+zeros, whole[:last.end-5]+zeros) {
-		app := newInbox(t)
-		copyDir(t, backup, p.dataDir())
-		writeFile(t, path, torn)
-		p.configure(sink(app.url()), "storage: {max_bytes: 4MiB}")
-		later := send(p.start(), "later", 1)
-		drain(p)
-		requireOnce(t, app, earlier, later)
-		require.Zero(t, p.status().Storage.Damaged, "a tear at byte %d is not damage", len(torn))
-		p.kill()
+		t.Run(fmt.Sprint(len(torn), " bytes"), func(t *testing.T) {
+			t.Parallel()
+			app := newInbox(t)
+			restarted := newDaemon(t, "primary", sink(app.url()), "storage: {max_bytes: 4MiB}").brisk()
+			copyDir(t, backup, restarted.dataDir())
+			writeFile(t, newestSegment(restarted), torn)
+			later := send(restarted.start(), "later", 1)
+			drain(restarted)
+			requireOnce(t, app, earlier, later)
+			require.Zero(t, restarted.status().Storage.Damaged, "a tear is not damage")
+		})
 	}
 }
 
