@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -18,7 +19,7 @@ func TestARequeuedRecordGetsItsVerdictsWhereItLiesNow(t *testing.T) {
 	dir := openDir(t)
 	defer dir.Close()
 	store := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
-	d := New(store, "group", dir.Messages)
+	d := New(store, "group", dir.Messages, receipts.Open(dir.Messages))
 
 	// Records 0 and 1 are requeued as 2 and 3.
 	messages := []envelope.Envelope{{ID: "kept"}, {ID: "taken"}}
