@@ -35,7 +35,7 @@ func (r *relay) fillUp(topic string, bytes int) (count int) {
 }
 
 func (r *relay) health() int {
-	resp, err := http.Get(r.url() + "/health")
+	resp, err := newClient(r.t).Get(r.url() + "/health")
 	require.NoError(r.t, err)
 	defer resp.Body.Close()
 	return resp.StatusCode
@@ -48,7 +48,7 @@ func TestAFullRingDrains(t *testing.T) {
 	}
 	const pending = "max_pending_bytes: 256KiB"
 	const small = "max_bytes: 1MiB"
-	inParallel(t, map[string]limits{
+	eachInVirtualTime(t, map[string]limits{
 		"two links":                 {nodes: 2, messageBytes: 1000, link: pending},
 		"four links and sinks":      {nodes: 4, messageBytes: 1000, link: pending, sink: pending},
 		"links with large messages": {nodes: 3, messageBytes: 150_000, link: pending},
@@ -78,21 +78,23 @@ func TestAFullRingDrains(t *testing.T) {
 }
 
 func TestAStuckHopTakesAtMostHalfAsMuchAgainAsItsLimit(t *testing.T) {
-	t.Parallel()
-	hop := start(t, link, reserve(t).url(), "max_pending_bytes: 100KiB")
-	shop := start(t, link, hop.url(), "")
-	for i := range 30 {
-		shop.send(line(fmt.Sprint("m", i), "data", noise(10_000)))
-	}
-	hop.awaitCounts(15, 0, 0)
-	shop.awaitFirst("refusals", func(d api.Destination) bool { return d.Failures >= 2 && d.Pending == 15 })
-	assert.EqualValues(t, 15, hop.status().Destinations[0].Pending)
-	assert.Equal(t, http.StatusServiceUnavailable, hop.post(line("own")))
+	inVirtualTime(t, func(t *testing.T) {
+		hop := start(t, link, reserve(t).url(), "max_pending_bytes: 100KiB")
+		shop := start(t, link, hop.url(), "")
+		for i := range 30 {
+			shop.send(line(fmt.Sprint("m", i), "data", noise(10_000)))
+		}
+		hop.awaitCounts(15, 0, 0)
+		shop.awaitFirst("refusals", func(d api.Destination) bool { return d.Failures >= 2 && d.Pending == 15 })
+		assert.EqualValues(t, 15, hop.status().Destinations[0].Pending)
+		assert.Equal(t, http.StatusServiceUnavailable, hop.post(line("own")))
+	})
 }
 
 func TestPartnersThatHaveFilledANodeRecover(t *testing.T) {
 	type setup struct{ partners, concurrency int }
-	inParallel(t, map[string]setup{"many partners": {10, 16}, "one call at a time": {3, 1}}, func(t *testing.T, c setup) {
+	setups := map[string]setup{"many partners": {10, 16}, "one call at a time": {3, 1}}
+	eachInVirtualTime(t, setups, func(t *testing.T, c setup) {
 		partner := newApp(t, always(http.StatusServiceUnavailable))
 		yaml := quick + "storage: {max_bytes: 2MiB}\ndestinations:\n"
 		for i := range c.partners {
@@ -106,7 +108,9 @@ func TestPartnersThatHaveFilledANodeRecover(t *testing.T) {
 		}
 
 		partner.set(always(http.StatusOK))
-		s := r.await("every reply", func(s api.Status) bool { return s.Destinations[c.partners].Delivered == uint64(total) })
+		s := r.await("every reply", func(s api.Status) bool {
+			return s.Destinations[c.partners].Delivered == uint64(total)
+		})
 		assert.Len(t, partner.got(), total)
 		assert.Zero(t, s.Dedupe.Evicted)
 		assert.NotContains(t, r.read("replies"), "truncated")
@@ -114,19 +118,22 @@ func TestPartnersThatHaveFilledANodeRecover(t *testing.T) {
 }
 
 func TestStatusDoesNotBlameAPartnerThatIsNotCalledForLackOfRoom(t *testing.T) {
-	t.Parallel()
-	partner := newApp(t, always(http.StatusServiceUnavailable))
-	r := start(t, withReplies, "", partner.URL, "", "max_pending_bytes: 1KiB")
-	r.pause("replies", true)
-	_, lines := series("m", 50)
-	r.send(lines...)
-	r.awaitState("backoff")
+	inVirtualTime(t, func(t *testing.T) {
+		partner := newApp(t, always(http.StatusServiceUnavailable))
+		r := start(t, withReplies, "", partner.URL, "", "max_pending_bytes: 1KiB")
+		r.pause("replies", true)
+		_, lines := series("m", 50)
+		r.send(lines...)
+		r.awaitState("backoff")
 
-	r.send(line("large", "topic", "replies", "data", noise(2000)))
-	r.awaitFirst("the cause", func(d api.Destination) bool { return strings.Contains(d.Cause, "no room for replies") })
-	for range 100 {
-		assert.NotContains(t, r.status().Destinations[0].Cause, "webhook answered")
-	}
+		r.send(line("large", "topic", "replies", "data", noise(2000)))
+		r.awaitFirst("the cause", func(d api.Destination) bool {
+			return strings.Contains(d.Cause, "no room for replies")
+		})
+		for range 100 {
+			assert.NotContains(t, r.status().Destinations[0].Cause, "webhook answered")
+		}
+	})
 }
 
 func TestARestartedNodeIsFullAtOnce(t *testing.T) {
@@ -134,7 +141,7 @@ func TestARestartedNodeIsFullAtOnce(t *testing.T) {
 		destination, storage string
 		health               int
 	}
-	inParallel(t, map[string]limits{
+	eachInVirtualTime(t, map[string]limits{
 		"storage.max_bytes": {storage: "max_bytes: 1MiB", health: http.StatusServiceUnavailable},
 		"max_pending_bytes": {destination: "max_pending_bytes: 100KiB", health: http.StatusOK},
 	}, func(t *testing.T, c limits) {
@@ -150,35 +157,38 @@ func TestARestartedNodeIsFullAtOnce(t *testing.T) {
 }
 
 func TestANodeThatIsFullOfDeliveredMessagesRestartsHealthy(t *testing.T) {
-	t.Parallel()
-	r := start(t, inbox+"\nstorage: {max_bytes: 1MiB}", "")
-	r.carry(3, nil)
-	r.drain()
-	r.restart()
-	assert.Equal(t, http.StatusOK, r.health())
-	assert.Empty(t, r.status().Destinations[0].Full)
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, inbox+"\nstorage: {max_bytes: 1MiB}", "")
+		r.carry(3, nil)
+		r.drain()
+		r.restart()
+		assert.Equal(t, http.StatusOK, r.health())
+		assert.Empty(t, r.status().Destinations[0].Full)
+	})
 }
 
 func TestOthersBacklogsDoNotCostASinkItsClaims(t *testing.T) {
-	t.Parallel()
-	yaml := quick + "storage: {max_bytes: 1MiB}\ndestinations:\n- {name: file, sink: 'file://$DIR/inbox', topics: [orders]}\n"
-	const links = 10
-	for i := range links {
-		yaml += fmt.Sprintf("- {name: link%d, to: %q, topics: [t%[1]d]}\n", i, reserve(t).url())
-	}
-	r := start(t, "%s", yaml)
-	ids, lines := series("m", 1000)
-	r.send(lines...)
-	r.drain()
+	inVirtualTime(t, func(t *testing.T) {
+		yaml := quick + "storage: {max_bytes: 1MiB}\ndestinations:\n" +
+			"- {name: file, sink: 'file://$DIR/inbox', topics: [orders]}\n"
+		const links = 10
+		for i := range links {
+			yaml += fmt.Sprintf("- {name: link%d, to: %q, topics: [t%[1]d]}\n", i, reserve(t).url())
+		}
+		r := start(t, "%s", yaml)
+		ids, lines := series("m", 1000)
+		r.send(lines...)
+		r.drain()
 
-	for i := range links {
-		r.fillUp(fmt.Sprint("t", i), 1000)
-	}
-	require.Equal(t, http.StatusServiceUnavailable, r.post(line("large", "data", noise(15<<10))))
-	for i := range links {
-		r.run(r.Discard, api.Filter{Destination: fmt.Sprint("link", i)})
-	}
-	r.push(lines[0], line("new"))
-	assert.Zero(t, r.drain().Dedupe.Evicted)
-	assert.Equal(t, strings.Join(slices.Concat(ids, []string{"new"}), " "), strings.Join(r.ids("inbox"), " "))
+		for i := range links {
+			r.fillUp(fmt.Sprint("t", i), 1000)
+		}
+		require.Equal(t, http.StatusServiceUnavailable, r.post(line("large", "data", noise(15<<10))))
+		for i := range links {
+			r.run(r.Discard, api.Filter{Destination: fmt.Sprint("link", i)})
+		}
+		r.push(lines[0], line("new"))
+		assert.Zero(t, r.drain().Dedupe.Evicted)
+		assert.Equal(t, strings.Join(slices.Concat(ids, []string{"new"}), " "), strings.Join(r.ids("inbox"), " "))
+	})
 }

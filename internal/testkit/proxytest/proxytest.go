@@ -214,10 +214,11 @@ func (p *Proxy) read(f *flow, from net.Conn, chunks chan<- chunk) {
 		buf = buf[:packetBytes]
 	}
 	for n, err := from.Read(buf); err == nil; n, err = from.Read(buf) {
+		upgrades := bytes.HasPrefix(buf[:n], []byte("HTTP/1.1 101 "))
 		switch {
 		case f.silent.Load():
 			continue
-		case from == f.server && (f.loseReply.Load() || p.lossy() && !bytes.HasPrefix(buf[:n], []byte("HTTP/1.1 101 "))):
+		case from == f.server && (f.loseReply.Load() || p.lossy() && !upgrades):
 			return
 		case from == f.client && p.opts.OnRequest != nil && p.opts.OnRequest(buf[:n]):
 			f.loseReply.Store(true)
