@@ -61,7 +61,8 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 				r.discard(func(string) bool { return random.IntN(30) == 0 })
 			}
 			failing = 0
-			for end := time.Now().Add(5 * time.Minute); (len(r.ended) < len(r.records) || r.Leased() > 0) && time.Now().Before(end); {
+			end := time.Now().Add(5 * time.Minute)
+			for (len(r.ended) < len(r.records) || r.Leased() > 0) && time.Now().Before(end) {
 				r.run(time.Second)
 			}
 			summary := r.queue.Parked()

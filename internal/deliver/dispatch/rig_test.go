@@ -139,7 +139,10 @@ func (r *rig) discard(pick func(id string) bool) {
 func (r *rig) Read(_ context.Context, read queue.Read) (*queue.Batch, error) {
 	b := &queue.Batch{From: read.From}
 	i := int(read.From.Position)
-	for ; i < len(r.records) && b.Count < ReadCount && (b.Count == 0 || b.Size+len(r.records[i].Data) <= ReadBytes); i++ {
+	for ; i < len(r.records) && b.Count < ReadCount; i++ {
+		if b.Count > 0 && b.Size+len(r.records[i].Data) > ReadBytes {
+			break
+		}
 		if !r.finished[uint64(i)] {
 			b.Items = append(b.Items, r.records[i])
 			b.Count++
@@ -261,9 +264,8 @@ func (r *rig) check(m *Message) {
 		if id == m.ID {
 			break
 		}
-		if e := &r.records[slices.IndexFunc(r.records, func(item queue.Item) bool { return item.ID == id })]; !e.Expired(
-			time.Now(),
-		) {
+		i := slices.IndexFunc(r.records, func(item queue.Item) bool { return item.ID == id })
+		if !r.records[i].Expired(time.Now()) {
 			r.t.Fatalf("%s is leased before %s", m.ID, id)
 		}
 	}

@@ -124,7 +124,12 @@ func (s *script) do(t *testing.T, words []string) {
 			)
 		}
 	case "answer":
-		outcome := map[string]sink.Outcome{"delivered": sink.Delivered, "refused": sink.Refused, "failed": sink.Failed, "down": sink.Down}[words[2]]
+		outcome := map[string]sink.Outcome{
+			"delivered": sink.Delivered,
+			"refused":   sink.Refused,
+			"failed":    sink.Failed,
+			"down":      sink.Down,
+		}[words[2]]
 		require.NotZero(t, outcome)
 		s.answers[words[1]] = answer{
 			sink.Reply{

@@ -55,7 +55,11 @@ func TestRequestsReachTheNode(t *testing.T) {
 		{"fetch/", "\ufeff{\"max\": 5,\r\n \"wait\": 0, \"lease\": null}\r\n", Fetch{5, 0, time.Minute}},
 		{"ack", `{"leases": ["LEASE"]}`, Answer{Verb: Ack, Leases: one}},
 		{"extend", `{"leases": ["LEASE"], "lease": 90}`, Answer{Verb: Extend, Leases: one, Lease: 90 * time.Second}},
-		{"nack", `{"leases": ["LEASE"], "delay": "0s", "error": "why"}`, Answer{Verb: Nack, Leases: one, Delay: new(time.Duration(0)), Error: "why"}},
+		{
+			"nack",
+			`{"leases": ["LEASE"], "delay": "0s", "error": "why"}`,
+			Answer{Verb: Nack, Leases: one, Delay: new(time.Duration(0)), Error: "why"},
+		},
 		{"nack", `{"leases": ["LEASE"], "untried": true}`, Answer{Verb: Untried, Leases: one}},
 	} {
 		var n node

@@ -156,7 +156,8 @@ func (f *feed) park(t *loop.Task) error {
 	}
 	if p.Keyed {
 		f.dest.Queue.Save(journal.Notes{})
-		_ = f.dest.Tasks.Complete(t, func(context.Context) error { return f.dest.Node.Dir.Messages.Sync() }) // at worst, a repeat
+		sync := func(context.Context) error { return f.dest.Node.Dir.Messages.Sync() }
+		_ = f.dest.Tasks.Complete(t, sync) // at worst, a repeat
 	}
 	if err := f.dest.Commit(t, &p.Change); err != nil {
 		return err
