@@ -15,7 +15,7 @@ type Arena struct {
 
 var slabs = sync.Pool{New: func() any { return new([BlockBytes]byte) }}
 
-// Pack works like the function [Pack], but the block is valid only until Release.
+// Pack works like the function [Pack], but the block is valid only until Free.
 func (a *Arena) Pack(envelopes []Envelope) (Block, int) { return pack(a, envelopes, TightBytes) }
 
 // keep returns a copy of a block, in the arena's slab if it fits. A small block never
@@ -32,8 +32,8 @@ func (a *Arena) keep(b Block) Block {
 	return a.slab[start:a.used:a.used]
 }
 
-// Release gives the arena's memory back for reuse. Its blocks must no longer be used.
-func (a *Arena) Release() {
+// Free gives the arena's memory back for reuse. Its blocks must no longer be used.
+func (a *Arena) Free() {
 	if a.slab != nil {
 		slabs.Put(a.slab)
 	}

@@ -9,7 +9,7 @@ import (
 
 func TestAnArenaKeepsEachBlockAsPackMakesIt(t *testing.T) {
 	var arena Arena
-	defer arena.Release()
+	defer arena.Free()
 	var want, got []Block
 	for i, size := range []int{10, TightBytes, 10, 40 << 10, 40 << 10, 10, 2 * BlockBytes} {
 		messages := []Envelope{{ID: "m", Data: make([]byte, size)}}

@@ -69,7 +69,7 @@ func (f *File) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 // hold keeps out another relay, which would take a write that is under way for a torn one.
 func (f *File) hold(held bool) {
 	if f.file != nil {
-		f.file.Hold(held)
+		f.file.SetLocked(held)
 	}
 }
 

@@ -113,7 +113,7 @@ func (b *Batch) Checkpoint(key string, value []byte) {
 
 // Commit stores the batch, and returns once it is synced. That ends the batch, whatever the result.
 func (b *Batch) Commit() error {
-	defer b.arena.Release()
+	defer b.arena.Free()
 	b.in.rerouting.RLock()
 	defer b.in.rerouting.RUnlock()
 	if err := b.reroute(); err != nil {

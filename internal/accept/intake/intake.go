@@ -181,7 +181,7 @@ func (in *Intake) storeSingles(group []*single) error {
 		envelopes[i] = *s.Envelope
 	}
 	b := in.Begin()
-	defer b.arena.Release()
+	defer b.arena.Free()
 	b.Add(envelopes)
 	return in.dir.Admit(journal.Commit{Entries: b.entries})
 }

@@ -21,9 +21,9 @@ const refusalStands = time.Minute
 
 // A Limit is a destination's max_pending_bytes.
 type Limit struct {
-	Destination string
-	MaxBytes    uint64
-	Held        func() (pending, dead uint64) // the bytes of its payloads; must not block
+	Destination  string
+	MaxBytes     uint64
+	PayloadBytes func() (pending, dead uint64) // the bytes of its payloads; must not block
 
 	refused  atomic.Pointer[refusal]
 	admitted atomic.Bool // some request, since the start or the last reload
@@ -36,7 +36,7 @@ type refusal struct {
 
 // check lets anything into an empty backlog, since no wait would make more room.
 func (l *Limit) check(adding uint64) error {
-	pending, dead := l.Held()
+	pending, dead := l.PayloadBytes()
 	if pending+dead == 0 || pending+dead+adding <= l.MaxBytes {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (l *Limit) admit(adding uint64) error {
 // They may pass the limit by half of it. Otherwise producers could fill every link of a ring, and each relay
 // would wait for the next for ever. One message of any size may join a backlog that is within the limit.
 func (l *Limit) admitPassing(adding journal.Tally) error {
-	pending, dead := l.Held()
+	pending, dead := l.PayloadBytes()
 	held := pending + dead
 	overLimit := held+adding.Bytes > l.MaxBytes
 	passes := held+adding.Bytes <= l.MaxBytes+l.MaxBytes/2 || (adding.Count == 1 && held <= l.MaxBytes)

@@ -271,7 +271,7 @@ func TestAFullDestinationLeavesItsRowsAndThoseThatMustFollowThem(t *testing.T) {
 			{Destination: "apart", Topics: []string{"c"}},
 		},
 		Limits: []*intake.Limit{
-			{Destination: "full", MaxBytes: 1000, Held: func() (uint64, uint64) { return pending.Load(), 0 }},
+			{Destination: "full", MaxBytes: 1000, PayloadBytes: func() (uint64, uint64) { return pending.Load(), 0 }},
 		},
 	})
 	r.insert("b/1", "c/2", "a/3", "b/4", "c/5", "a/6", "c/7")

@@ -29,8 +29,8 @@ func (OS) Free(dir string) (int64, error) {
 	return freeBytes(&stat), err
 }
 
-// Hold implements File.
-func (f osFile) Hold(held bool) {
+// SetLocked implements File.
+func (f osFile) SetLocked(held bool) {
 	how := unix.LOCK_UN
 	if held {
 		how = unix.LOCK_EX

@@ -50,6 +50,6 @@ func (OS) Free(dir string) (int64, error) {
 	return int64(free), err
 }
 
-// Hold implements File. It does nothing, because a lock on Windows would also block
+// SetLocked implements File. It does nothing, because a lock on Windows would also block
 // readers.
-func (osFile) Hold(bool) {}
+func (osFile) SetLocked(bool) {}

@@ -46,10 +46,10 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	Stat() (fs.FileInfo, error)
-	// Hold takes the file's advisory lock, waiting if another process has it. Passing
+	// SetLocked takes the file's advisory lock, waiting if another process has it. Passing
 	// false, or closing the file, unlocks it. It does nothing on a system without
 	// advisory locks.
-	Hold(held bool)
+	SetLocked(held bool)
 }
 
 // MkdirAll makes dir and any missing parents, so that they survive a power cut.

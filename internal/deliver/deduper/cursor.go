@@ -36,11 +36,6 @@ func (d *Deduper) Cursor() Cursor {
 	return c
 }
 
-// Serves reports whether dedupe has given verdicts for a destination.
-func (c Cursor) Serves(destination string) bool {
-	return slices.Contains(c.Sinks, destination) || (c.Sinks == nil && c.Place.Position > 0)
-}
-
 // Follow returns the cursor for the sinks that the node has now. sinks holds each sink's own position, and head is
 // the journal's end.
 //

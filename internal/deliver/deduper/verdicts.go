@@ -77,13 +77,6 @@ func (v *Verdicts) AllDeliver(from, to uint64) bool {
 	return true
 }
 
-// Withheld returns the records that are duplicates or conflicts at the node.
-func (d *Deduper) Withheld() *positions.Bitmap {
-	withheld := d.set(dedupe.Duplicate, "").Load()
-	withheld.AddAll(d.set(dedupe.Conflict, "").Load())
-	return withheld
-}
-
 // Forget drops the verdicts on the records in [from, to), except those in keep. keep may be nil.
 func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	d.noting.Lock()

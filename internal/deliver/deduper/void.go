@@ -107,14 +107,14 @@ func (d *Deduper) claimIDs(r Record) (ids []claimID) {
 	return ids
 }
 
-// exclusive is the weight with which Release takes Deduper.deciding. A verdict takes a weight of one.
+// exclusive is the weight with which Void takes Deduper.deciding. A verdict takes a weight of one.
 const exclusive = math.MaxInt32
 
-// Release voids the claims of some records at a destination. Call it before the records are discarded there.
+// Void voids the claims of some records at a destination. Call it before the records are discarded there.
 //
 // It first waits for the verdicts that are under way. Those have not seen the void, so each must have reported its
 // duplicates before the first copy is discarded.
-func (d *Deduper) Release(ctx context.Context, destination string, records []Record) error {
+func (d *Deduper) Void(ctx context.Context, destination string, records []Record) error {
 	var ids []claimID
 	var keys []dedupe.Claim
 	for _, r := range records {

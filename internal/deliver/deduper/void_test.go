@@ -84,7 +84,7 @@ func TestVoidWaitsForAVerdictThatHasMissedIt(t *testing.T) {
 				}()
 				synctest.Wait()
 				voided := make(chan error, 1)
-				go func() { voided <- d.Release(t.Context(), "app", []Record{first}) }()
+				go func() { voided <- d.Void(t.Context(), "app", []Record{first}) }()
 				synctest.Wait()
 				assert.Empty(t, voided, "the discard would be committed before the verdict")
 				close(store.resume)

@@ -90,7 +90,7 @@ func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 		}
 		routes.Table = append(routes.Table, rule)
 		if spec.MaxPendingBytes > 0 {
-			limit := &intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, Held: payloadBytes}
+			limit := &intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, PayloadBytes: payloadBytes}
 			routes.Limits = append(routes.Limits, limit)
 		}
 	}
@@ -126,7 +126,7 @@ func (e *Engine) adopt(s Settings, next specs) {
 	e.destinations.save()
 
 	var adopted destinations
-	users := storage.Users{Holders: map[string]storage.Holder{}, ShedClaims: e.Dedupe.Shed}
+	users := storage.Users{Backlogs: map[string]storage.Backlog{}, ShedClaims: e.Dedupe.Shed}
 	for _, spec := range next {
 		d := e.destinations.find(spec.Name)
 		if d == nil {
@@ -135,9 +135,9 @@ func (e *Engine) adopt(s Settings, next specs) {
 		d.adopt(spec, s.Heartbeat)
 		adopted = append(adopted, d)
 
-		users.Holders[d.Name] = d.Ledger
+		users.Backlogs[d.Name] = d.Ledger
 		if spec.Sites != nil {
-			users.Holders[d.Name] = e.Roster.Fleet(d.Name)
+			users.Backlogs[d.Name] = e.Roster.Fleet(d.Name)
 		} else if !spec.Traits().Forwards {
 			users.ClaimBytes = e.Dedupe.Traits().ClaimBytes
 		}

@@ -19,7 +19,7 @@ const (
 	silentAfter = dedupe.Silence * 5 / 6
 )
 
-var reclaiming = &gate.Hold{
+var reclaiming = &gate.Obstacle{
 	Detail:   "dedupe: this node has been silent",
 	Cause:    "This node has not reached dedupe's Redis for about a minute, so another node of its group may have taken its messages over.",
 	NextStep: "Messages are kept. Relay checks its claims as soon as Redis answers, and then goes on.",
@@ -53,14 +53,14 @@ func (d *dedupeDriver) watchSilence() bool {
 	}
 	d.silent = d.silent || time.Since(d.aliveAt).Abs() >= silentAfter
 	if d.silent {
-		d.holdSinks(reclaiming)
+		d.obstructSinks(reclaiming)
 	}
 	return d.silent
 }
 
-func (d *dedupeDriver) holdSinks(hold *gate.Hold) {
+func (d *dedupeDriver) obstructSinks(obstacle *gate.Obstacle) {
 	for _, destination := range d.destinations.sinks() {
-		destination.Gate.Hold(hold)
+		destination.Gate.SetObstacle(obstacle)
 	}
 }
 
@@ -113,6 +113,6 @@ func (e *Engine) checkClaims(ctx context.Context) (err error) {
 		e.dedupe.silent = false
 		e.dedupe.aliveAt = time.Now()
 		e.dedupe.report(nil)
-		e.dedupe.holdSinks(nil)
+		e.dedupe.obstructSinks(nil)
 	})
 }

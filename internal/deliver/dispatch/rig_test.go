@@ -158,7 +158,7 @@ func (r *rig) holds(items []queue.Item) []bool {
 	for i := range items {
 		keys[i] = parked.Key{Origin: items[i].Origin, Key: items[i].Key}
 	}
-	held, err := r.dir.Parked.Holds(destination, keys)
+	held, err := r.dir.Parked.BlocksKeys(destination, keys)
 	require.NoError(r.t, err)
 	return held
 }

@@ -9,16 +9,16 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A ledger is a storage.Holder: it says which records its destination still needs.
-var _ storage.Holder = (*Ledger)(nil)
+// A ledger is a storage.Backlog: it says which records its destination still needs.
+var _ storage.Backlog = (*Ledger)(nil)
 
-// SavedPosition implements storage.Holder.
+// SavedPosition implements storage.Backlog.
 func (l *Ledger) SavedPosition() uint64 { return l.queue.SavedPosition() }
 
-// Queued implements storage.Holder.
+// Queued implements storage.Backlog.
 func (l *Ledger) Queued() (all, delayed journal.Tally) { return l.queue.Queued() }
 
-// Unneeded implements storage.Holder. It returns the records that are skipped or unwanted.
+// Unneeded implements storage.Backlog. It returns the records that are skipped or unwanted.
 func (l *Ledger) Unneeded() *positions.Bitmap {
 	unneeded := l.queue.Skipped().Load()
 	l.mu.Lock()
@@ -27,7 +27,7 @@ func (l *Ledger) Unneeded() *positions.Bitmap {
 	return unneeded
 }
 
-// Kept implements storage.Holder.
+// Kept implements storage.Backlog.
 func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	queued = &positions.Bitmap{}
 	copies = &positions.Bitmap{}
@@ -41,7 +41,7 @@ func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	return queued, copies
 }
 
-// DropCopies implements storage.Holder.
+// DropCopies implements storage.Backlog.
 func (l *Ledger) DropCopies(ctx context.Context, before uint64) error {
 	l.settling.Lock()
 	defer l.settling.Unlock()

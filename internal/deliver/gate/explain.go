@@ -19,7 +19,7 @@ func (g *Gate) Explain(d *api.Destination) {
 	d.State = string(g.decision.State)
 	d.Failures = g.Failures()
 	d.Condition = api.Condition{Holds: condition.Holds, Detail: condition.Detail}
-	if until := g.decision.Until.UTC(); !until.IsZero() && g.sendWhen.result.Holds && g.hold == nil {
+	if until := g.decision.Until.UTC(); !until.IsZero() && g.sendWhen.result.Holds && g.obstacle == nil {
 		d.NextAttemptAt = &until
 	}
 	if g.failure != nil {
@@ -42,9 +42,9 @@ func (g *Gate) Explain(d *api.Destination) {
 		}
 		const next = "Messages are kept. Relay checks every %s, and sends once the check passes."
 		d.NextStep = fmt.Sprintf(next, g.own.interval)
-		if g.hold != nil {
-			d.Cause = g.hold.Cause
-			d.NextStep = g.hold.NextStep
+		if g.obstacle != nil {
+			d.Cause = g.obstacle.Cause
+			d.NextStep = g.obstacle.NextStep
 		}
 	case retry.Backoff:
 		d.Cause = "The last send failed: " + d.LastError

@@ -45,7 +45,7 @@ type Gate struct {
 
 	own, sendWhen, stopWhen *poller
 
-	hold      *Hold
+	obstacle  *Obstacle
 	decision  retry.Decision
 	timer     *loop.Timer
 	failure   error
@@ -97,7 +97,7 @@ func (g *Gate) trying() bool {
 
 // probing reports whether the receiver's own check is part of the condition now.
 func (g *Gate) probing() bool {
-	return g.Failures() > 0 && g.policy.Enabled && g.trying() && g.hold == nil
+	return g.Failures() > 0 && g.policy.Enabled && g.trying() && g.obstacle == nil
 }
 
 // Open reports whether a send may start, and whether that send is a trial, which must
@@ -106,7 +106,7 @@ func (g *Gate) probing() bool {
 func (g *Gate) Open() (open, trial bool) {
 	g.Poll()
 	checked := g.sendWhen.current() && (!g.probing() || g.own.current())
-	return g.hold == nil && g.decision.Send && checked, g.decision.Trial
+	return g.obstacle == nil && g.decision.Send && checked, g.decision.Trial
 }
 
 // Permits reports whether a request that carries no message may be made now. Such a
@@ -115,25 +115,25 @@ func (g *Gate) Open() (open, trial bool) {
 func (g *Gate) Permits() (permits bool, wait time.Duration) {
 	g.Poll()
 	wait = max(time.Until(g.notBefore), 0)
-	return g.hold == nil && g.trying() && g.sendWhen.current() && g.sendWhen.result.Holds && wait == 0, wait
+	return g.obstacle == nil && g.trying() && g.sendWhen.current() && g.sendWhen.result.Holds && wait == 0, wait
 }
 
 // Allows reports whether the link may be used at all: the destination is not paused,
 // the node has not shut the gate, and send_when is true.
 func (g *Gate) Allows() bool {
 	g.Poll()
-	return g.hold == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
+	return g.obstacle == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
 		(g.sendWhen.current() || !g.trying())
 }
 
-// A Hold is the node's own reason to send nothing, such as a spent budget. Its texts
+// An Obstacle is the node's own reason to send nothing, such as a spent budget. Its texts
 // are shown in the status.
-type Hold struct{ Detail, Cause, NextStep string }
+type Obstacle struct{ Detail, Cause, NextStep string }
 
-// Hold shuts the gate until it is called with nil.
-func (g *Gate) Hold(h *Hold) {
-	if g.hold != h {
-		g.hold = h
+// SetObstacle shuts the gate until it is called with nil.
+func (g *Gate) SetObstacle(obstacle *Obstacle) {
+	if g.obstacle != obstacle {
+		g.obstacle = obstacle
 		g.changed()
 	}
 }
@@ -229,8 +229,8 @@ func (g *Gate) Failures() int { return g.machine.Failures() }
 
 func (g *Gate) condition() health.Result {
 	switch {
-	case g.hold != nil:
-		return health.Result{Detail: g.hold.Detail}
+	case g.obstacle != nil:
+		return health.Result{Detail: g.obstacle.Detail}
 	case !g.sendWhen.result.Holds:
 		return health.Result{Detail: "send_when: " + g.sendWhen.result.Detail}
 	case g.Down():

@@ -66,7 +66,7 @@ func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, 
 	if s.releases(destination) {
 		d := s.find(destination)
 		isSink := d != nil && !d.Traits.Forwards
-		if err := o.deduper.Release(ctx, destination, w.discarded); err != nil && isSink {
+		if err := o.deduper.Void(ctx, destination, w.discarded); err != nil && isSink {
 			return fmt.Errorf(
 				"%w: dedupe cannot be told, and would drop these messages if they were sent again: %w",
 				api.ErrConflict,

@@ -81,8 +81,8 @@ func (s *Spending) Reserve(bytes int) bool {
 	return true
 }
 
-// Release gives back what is reserved and not spent.
-func (s *Spending) Release() { s.reserved = s.Spent }
+// Unreserve gives back what is reserved and not spent.
+func (s *Spending) Unreserve() { s.reserved = s.Spent }
 
 // SpendingNote returns the key of a destination's spending in the journal's notes.
 func SpendingNote(destination string) string { return "budget/" + destination }

@@ -44,7 +44,7 @@ func TestACrashCountsWhatWasReservedAsSpent(t *testing.T) {
 	assert.False(t, s.Reserve(1000), "a small batch needs no sync of its own")
 	assert.EqualValues(t, 1000+reserveAhead, DecodeSpending(budget, s.Encode()).Spent)
 
-	s.Release()
+	s.Unreserve()
 	assert.EqualValues(t, 1000, DecodeSpending(budget, s.Encode()).Spent, "after a clean stop")
 }
 

@@ -69,7 +69,7 @@ var memories = spare.Pool[memory]{New: func() *memory { return new(memory) }}
 
 // Free lets a later read use b's memory. Copies of its Items stay valid. Nothing of its Records or Blocks does.
 func (b *Batch) Free() {
-	b.buffers.Release()
+	b.buffers.Free()
 	m := b.memory
 	if m == nil {
 		return

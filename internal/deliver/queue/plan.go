@@ -44,7 +44,8 @@ func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 		if !takes || m.WasRouted(name) || m.WasRouted(rule.Destination) {
 			continue
 		}
-		if m.Home != 0 {
+		// An unrouted letter has one copy only. If it is here again, damage has undone its move.
+		if m.Home != 0 && m.Destination != routing.Unrouted {
 			if p.hasMoved(name, m.Home-1) {
 				continue
 			}

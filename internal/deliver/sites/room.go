@@ -12,15 +12,15 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A fleet is the storage.Holder of the broadcasts. Each site's ledger holds the messages that are addressed to it.
+// A fleet is the storage.Backlog of the broadcasts. Each site's ledger holds the messages that are addressed to it.
 var (
-	_ storage.Holder = (*Fleet)(nil)
-	_ storage.Fleet  = (*Fleet)(nil)
+	_ storage.Backlog = (*Fleet)(nil)
+	_ storage.Fleet   = (*Fleet)(nil)
 )
 
-// Holders implements storage.Fleet. It yields the sites to which any message had been addressed at a head.
-func (f *Fleet) Holders(head journal.Head) iter.Seq2[string, storage.Holder] {
-	return func(yield func(string, storage.Holder) bool) {
+// Backlogs implements storage.Fleet. It yields the sites to which any message had been addressed at a head.
+func (f *Fleet) Backlogs(head journal.Head) iter.Seq2[string, storage.Backlog] {
+	return func(yield func(string, storage.Backlog) bool) {
 		for _, s := range f.Sites() {
 			if name := s.queue.Name(); head.Totals.Of(name).Count > 0 && !yield(name, s.ledger) {
 				return
@@ -32,7 +32,7 @@ func (f *Fleet) Holders(head journal.Head) iter.Seq2[string, storage.Holder] {
 // readers returns every ledger that reads the broadcasts.
 func (f *Fleet) readers() []*forward.Ledger { return append(ledgersOf(f.Sites()), f.broadcasts) }
 
-// SavedPosition implements storage.Holder.
+// SavedPosition implements storage.Backlog.
 func (f *Fleet) SavedPosition() uint64 {
 	position := f.joinFrom.Load()
 	for _, l := range f.readers() {
@@ -41,7 +41,7 @@ func (f *Fleet) SavedPosition() uint64 {
 	return position
 }
 
-// Kept implements storage.Holder.
+// Kept implements storage.Backlog.
 func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
 	queued = &positions.Bitmap{}
 	copies = &positions.Bitmap{}
@@ -53,7 +53,7 @@ func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
 	return queued, copies
 }
 
-// Unneeded implements storage.Holder.
+// Unneeded implements storage.Backlog.
 func (f *Fleet) Unneeded() *positions.Bitmap {
 	joinFrom := f.joinFrom.Load()
 	need := needsOf(f.readers(), (*forward.Ledger).SavedPosition, func(l *forward.Ledger, kept *positions.Bitmap) {
@@ -65,7 +65,7 @@ func (f *Fleet) Unneeded() *positions.Bitmap {
 	return need.unneeded
 }
 
-// DropCopies implements storage.Holder. A broadcast that no site has taken is no copy, so it stays.
+// DropCopies implements storage.Backlog. A broadcast that no site has taken is no copy, so it stays.
 func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	for _, l := range f.readers() {
 		_, copies := l.Kept()
@@ -93,7 +93,7 @@ func (f *Fleet) routedAt(head journal.Head) journal.Tally {
 	return head.Totals.Of(f.name).Plus(head.Totals.Of(routing.Addressed(f.name)))
 }
 
-// Queued implements storage.Holder. It counts a broadcast once, and may count what has been sent since the last
+// Queued implements storage.Backlog. It counts a broadcast once, and may count what has been sent since the last
 // Measure.
 func (f *Fleet) Queued() (all, delayed journal.Tally) {
 	head := f.dir.Messages.Head()

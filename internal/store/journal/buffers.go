@@ -23,8 +23,8 @@ func (b *Buffers) take(n int64) []byte {
 	return w[:]
 }
 
-// Release ends the life of all entries that were read into b.
-func (b *Buffers) Release() {
+// Free ends the life of all entries that were read into b.
+func (b *Buffers) Free() {
 	for _, w := range b.lent {
 		spareWindows.Put(w)
 	}

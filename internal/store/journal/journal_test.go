@@ -267,7 +267,7 @@ func TestEntriesInBuffersLastUntilThoseAreReleased(t *testing.T) {
 	for from := range uint64(3) {
 		scan(&reused, 9*from)
 		assert.Len(t, reused.lent, maxLent)
-		reused.Release()
+		reused.Free()
 	}
 	require.Len(t, found, len(bodies))
 	for i, body := range found {

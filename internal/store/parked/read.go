@@ -143,9 +143,9 @@ func (s *Store) Now(ctx context.Context) (now Moment, err error) {
 	return now, err
 }
 
-// Holds reports, for each key, whether a parked message blocks it. If dest has no
+// BlocksKeys reports, for each key, whether a parked message blocks it. If dest has no
 // keyed message, it answers without waiting for the index.
-func (s *Store) Holds(dest string, keys []Key) ([]bool, error) {
+func (s *Store) BlocksKeys(dest string, keys []Key) ([]bool, error) {
 	held := make([]bool, len(keys))
 	if len(keys) == 0 || s.accounts()[dest].keyed == 0 {
 		return held, nil

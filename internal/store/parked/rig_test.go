@@ -105,7 +105,7 @@ func (r *rig) ready(limit Limit, skip func(uint64) bool) (found []string) {
 }
 
 func (r *rig) holds(key string) bool {
-	held, err := r.Holds(hook, []Key{{"shop", key}})
+	held, err := r.BlocksKeys(hook, []Key{{"shop", key}})
 	require.NoError(r.t, err)
 	return held[0]
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Holder is one destination's queue, which keeps records from being freed. Its methods are safe
+// A Backlog is one destination's queue, which keeps records from being freed. Its methods are safe
 // for concurrent use, and only DropCopies blocks.
-type Holder interface {
+type Backlog interface {
 	// SavedPosition returns a position before which it needs no record, but for those that Kept returns. The
 	// notes of Messages say so.
 	SavedPosition() uint64
@@ -37,12 +37,12 @@ type Holder interface {
 // A Fleet is the holder of a destination with sites. Those hold the messages that are addressed to
 // them, and the destination is billed for all.
 type Fleet interface {
-	Holders(journal.Head) iter.Seq2[string, Holder]
+	Backlogs(journal.Head) iter.Seq2[string, Backlog]
 }
 
 // Users are all that takes room in a directory, or can give it back.
 type Users struct {
-	Holders map[string]Holder // by destination; read-only. While it is nil, nothing is freed
+	Backlogs map[string]Backlog // by destination; read-only. While it is nil, nothing is freed
 
 	ClaimBytes int64       // that dedupe adds for each new record
 	ShedClaims func() bool // drops the oldest claims, and reports whether it did; may be nil
@@ -53,8 +53,8 @@ func (d *Dir) SetUsers(u Users) { d.users.Store(&u) }
 
 // several reports whether there is more than one configured destination.
 func (u *Users) several() bool {
-	_, unrouted := u.Holders[routing.Unrouted]
-	return len(u.Holders) > 2 || (len(u.Holders) == 2 && !unrouted)
+	_, unrouted := u.Backlogs[routing.Unrouted]
+	return len(u.Backlogs) > 2 || (len(u.Backlogs) == 2 && !unrouted)
 }
 
 // parkingBytes returns about what parking some messages adds, beside their payloads.
@@ -63,7 +63,7 @@ func parkingBytes(count uint64) int64 { return int64(count) * (parked.IndexBytes
 // reservedBytes returns the room that is promised to delayed messages that are not parked yet.
 // Their payloads only move, but their index is new.
 func (u *Users) reservedBytes() (bytes int64) {
-	for _, h := range u.Holders {
+	for _, h := range u.Backlogs {
 		_, delayed := h.Queued()
 		bytes += parkingBytes(delayed.Count)
 	}
@@ -77,7 +77,7 @@ func (u *Users) reservedBytes() (bytes int64) {
 // records in the same segments.
 func (d *Dir) Bill(destination string) int64 {
 	bytes := d.parkedBytes(destination)
-	h := d.users.Load().Holders[destination]
+	h := d.users.Load().Backlogs[destination]
 	if h == nil {
 		return bytes
 	}
@@ -108,7 +108,7 @@ func (d *Dir) Bill(destination string) int64 {
 
 // AverageBytes returns the average payload in a destination's backlog, or zero. It never blocks.
 func (d *Dir) AverageBytes(destination string) uint64 {
-	h := d.users.Load().Holders[destination]
+	h := d.users.Load().Backlogs[destination]
 	if h == nil {
 		return 0
 	}
@@ -138,7 +138,7 @@ func (d *Dir) whose() string {
 		bytes int64
 	}
 	shares := []share{{"dedupe's claims", d.Claims.Size()}}
-	names := slices.AppendSeq(d.Parked.Destinations(), maps.Keys(d.users.Load().Holders))
+	names := slices.AppendSeq(d.Parked.Destinations(), maps.Keys(d.users.Load().Backlogs))
 	for i := range names {
 		names[i] = routing.Owner(names[i])
 	}

@@ -48,7 +48,7 @@ func (d *Dir) hasJustStalled(destination string) bool {
 
 // canMakeOwnRoom reports whether a destination has a backlog to deliver, or takes more room than the claims do.
 func (d *Dir) canMakeOwnRoom(destination string, claims int64) bool {
-	h := d.users.Load().Holders[destination]
+	h := d.users.Load().Backlogs[destination]
 	if h == nil {
 		return false
 	}
@@ -57,7 +57,7 @@ func (d *Dir) canMakeOwnRoom(destination string, claims int64) bool {
 }
 
 func (d *Dir) totalBill() (bytes int64) {
-	for name := range d.users.Load().Holders {
+	for name := range d.users.Load().Backlogs {
 		bytes += d.Bill(name)
 	}
 	return bytes

@@ -21,7 +21,7 @@ type holds struct {
 // some earlier ones.
 type hold struct {
 	from    uint64
-	holder  Holder
+	holder  Backlog
 	skipped *positions.Bitmap // nil until it is first needed, like kept
 	kept    *positions.Bitmap
 }
@@ -30,14 +30,14 @@ func (d *Dir) holds() holds {
 	head := d.Messages.Head() // first, or a new destination could have records before it
 	hs := holds{head: head.Position}
 	users := d.users.Load()
-	if users.Holders == nil || d.pins.Load() > 0 {
+	if users.Backlogs == nil || d.pins.Load() > 0 {
 		return hs
 	}
 	hs.by = map[string]*hold{}
-	for name, h := range users.Holders {
+	for name, h := range users.Backlogs {
 		hs.by[name] = &hold{from: h.SavedPosition(), holder: h}
 		if fleet, ok := h.(Fleet); ok {
-			for name, site := range fleet.Holders(head) {
+			for name, site := range fleet.Backlogs(head) {
 				hs.by[name] = &hold{from: site.SavedPosition(), holder: site}
 			}
 		}

@@ -89,7 +89,7 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 			require.NoError(t, err)
 			defer d.Close()
 			backlogs := map[string]*backlog{}
-			holders := map[string]Holder{}
+			holders := map[string]Backlog{}
 			for _, rule := range table {
 				b := &backlog{
 					skipped: positions.Set{Journal: d.ParkedLog, Prefix: rule.Destination + "/"},
@@ -98,7 +98,7 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 				backlogs[rule.Destination] = b
 				holders[rule.Destination] = b
 			}
-			d.SetUsers(Users{Holders: holders})
+			d.SetUsers(Users{Backlogs: holders})
 
 			for step := range 120 {
 				messages := make([]envelope.Envelope, 1+r.IntN(5))

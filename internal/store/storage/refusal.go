@@ -109,7 +109,7 @@ func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
 // CheckAtStart finds the destinations that have no room for a small write, so that a node which was full
 // when it stopped says so at once. Call it after the first SetUsers, and before the node serves.
 func (d *Dir) CheckAtStart(ctx context.Context) {
-	for name := range d.users.Load().Holders {
+	for name := range d.users.Load().Backlogs {
 		r := request{bytes: d.Limits().smallWrite(), destinations: []string{name}}
 		if name == routing.Unrouted || d.shortfall(r) == nil {
 			continue
@@ -123,7 +123,7 @@ func (d *Dir) CheckAtStart(ctx context.Context) {
 
 // checkRoom makes room for each destination's next request, and notes which have none.
 func (d *Dir) checkRoom(ctx context.Context) {
-	holders := d.users.Load().Holders
+	holders := d.users.Load().Backlogs
 	for name := range holders {
 		bytes, refused := d.refusals.asked(name, d.Limits())
 		if name == routing.Unrouted && !refused {
@@ -167,7 +167,7 @@ func (d *Dir) Full(destination string) error {
 
 // allFull returns a shortage if every configured destination has one.
 func (d *Dir) allFull() (short *shortage) {
-	for name := range d.users.Load().Holders {
+	for name := range d.users.Load().Backlogs {
 		if name == routing.Unrouted {
 			continue
 		}

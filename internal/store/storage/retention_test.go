@@ -24,11 +24,11 @@ func TestNothingIsRememberedOfAHolderThatIsGone(t *testing.T) {
 	require.NoError(t, err)
 	defer d.Close()
 	holder := &backlog{skipped: positions.Set{Journal: d.ParkedLog, Prefix: "skipped/"}}
-	d.SetUsers(Users{Holders: map[string]Holder{"kept": holder, "gone": holder}})
+	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": holder, "gone": holder}})
 	d.Tidy(t.Context())
 	require.Len(t, d.retention, 2)
 
-	d.SetUsers(Users{Holders: map[string]Holder{"kept": holder}})
+	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": holder}})
 	d.Tidy(t.Context())
 	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.retention)))
 	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.lateEnds.by)))

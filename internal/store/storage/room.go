@@ -109,7 +109,7 @@ func (d *Dir) MoveBytes() int { return int(min(d.Limits().segmentBytes()/4, 1<<2
 func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) error {
 	limits := d.Limits()
 	users := d.users.Load()
-	if d.parkedBytes(destination) < limits.segmentBytes()/2/int64(max(len(users.Holders), 1)) {
+	if d.parkedBytes(destination) < limits.segmentBytes()/2/int64(max(len(users.Backlogs), 1)) {
 		return nil
 	}
 	var promised int64

@@ -103,8 +103,8 @@ func (f *file) Sync() error {
 	})
 }
 
-// Hold does nothing: a disk in memory has one process.
-func (f *file) Hold(bool) {}
+// SetLocked does nothing: a disk in memory has one process.
+func (f *file) SetLocked(bool) {}
 
 func (f *file) Truncate(size int64) error {
 	return f.fs.call(OpTruncate, f.name, func() error {

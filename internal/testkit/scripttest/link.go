@@ -99,7 +99,7 @@ func (b *backlog) upstream(l Line) {
 
 // drop-copies before=POSITION drops copies, as a full directory does.
 func (b *backlog) dropCopies(l Line) {
-	var holder storage.Holder = b.ledger()
+	var holder storage.Backlog = b.ledger()
 	if b.site() != nil {
 		holder = b.fleet()
 	}

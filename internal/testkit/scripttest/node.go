@@ -120,7 +120,7 @@ func (n *Node) reload(l Line) {
 	n.invited = nil
 	var routes intake.Routes
 	var fleets []sites.Rule
-	holders := map[string]storage.Holder{routing.Unrouted: n.Ledgers.Ledger(routing.Unrouted)}
+	holders := map[string]storage.Backlog{routing.Unrouted: n.Ledgers.Ledger(routing.Unrouted)}
 	for _, d := range l.Input {
 		ledger := n.Ledgers.Ledger(d.Name)
 		holders[d.Name] = ledger
@@ -138,7 +138,7 @@ func (n *Node) reload(l Line) {
 
 		if d.Has("max_pending") {
 			limit := &intake.Limit{Destination: d.Name, MaxBytes: uint64(d.Int("max_pending"))}
-			limit.Held = func() (pending, dead uint64) {
+			limit.PayloadBytes = func() (pending, dead uint64) {
 				c := ledger.Counts()
 				return c.Pending().Bytes, c.Parked.DeadBytes
 			}
@@ -146,7 +146,7 @@ func (n *Node) reload(l Line) {
 		}
 	}
 	n.Must(n.Roster.Configure(n.Context(), fleets))
-	n.Dir.SetUsers(storage.Users{Holders: holders, ShedClaims: n.store.Shed})
+	n.Dir.SetUsers(storage.Users{Backlogs: holders, ShedClaims: n.store.Shed})
 	n.Must(n.Intake.Reroute(routes, func() error { return nil }))
 	n.follow()
 }

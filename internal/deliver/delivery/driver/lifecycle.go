@@ -72,7 +72,7 @@ func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
 		if spec.Rate > 0 {
 			d.Pace = rate.NewLimiter(rate.Limit(spec.Rate), int(min(max(spec.Rate/10, 1), 1<<20)))
 		}
-		d.Gate.Hold(nil)
+		d.Gate.SetObstacle(nil)
 	}
 	d.Gate.SetPolicy(spec.Retry)
 	d.Gate.SetPaused(d.State.Paused)

@@ -67,7 +67,7 @@ func (f *Fleet) connect(site *sites.Site, stream *transport.Downlink) {
 
 	f.connected[site.Name()] = c
 	f.dest.Gate.Poll()
-	c.dest.Gate.Hold(f.pause)
+	c.dest.Gate.SetObstacle(f.pause)
 
 	fleetMayEnd := f.dest.Tasks.Add()
 	c.dest.Tasks.OnEnd(func() {

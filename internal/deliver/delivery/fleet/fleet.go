@@ -33,7 +33,7 @@ const (
 	saveSitesEvery = 5 * time.Minute
 )
 
-var fleetPaused = &gate.Hold{
+var fleetPaused = &gate.Obstacle{
 	Detail:   "its destination is not sending",
 	Cause:    "Its destination is paused, or send_when does not hold.",
 	NextStep: "Messages are kept. See `relay status`.",
@@ -48,7 +48,7 @@ type Fleet struct {
 	connected map[string]*connected // by site
 	sending   map[*connected]bool   // the sites that have a batch in memory
 	advancing string                // the absent site whose queue a worker has
-	pause     *gate.Hold            // what keeps every site from sending; nil if nothing does
+	pause     *gate.Obstacle        // what keeps every site from sending; nil if nothing does
 	wireBytes uint64                // the bytes of the streams that the driver no longer uses
 
 	savedAt     time.Time // when the sites were last saved
@@ -95,7 +95,7 @@ func (f *Fleet) GateChanged() {
 	}
 	retry := f.dest.Gate.Policy().Enabled
 	for _, c := range f.connected {
-		c.dest.Gate.Hold(f.pause)
+		c.dest.Gate.SetObstacle(f.pause)
 		if c.dest.Gate.Policy().Enabled != retry {
 			c.dest.SetRetry(retry)
 		}

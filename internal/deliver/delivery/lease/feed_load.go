@@ -61,7 +61,7 @@ func (f *feed) blockedKeys(items []queue.Item) ([]bool, error) {
 	for i := range items {
 		keys[i] = parked.Key{Origin: items[i].Origin, Key: items[i].Key}
 	}
-	return f.dest.Node.Dir.Parked.Holds(f.dest.Name, keys)
+	return f.dest.Node.Dir.Parked.BlocksKeys(f.dest.Name, keys)
 }
 
 func (f *feed) itemsFrom(from queue.Cursor) queue.Read {

@@ -42,7 +42,7 @@ func (b *budget) close() {
 		return
 	}
 	b.count()
-	b.spending.Release()
+	b.spending.Unreserve()
 	b.note()
 	b.spending = nil
 	b.reopenGate()
@@ -86,7 +86,7 @@ func (b *budget) shutGate(why string) {
 	s := b.spending
 	b.shutUntil = s.Renews()
 	b.watchRenewal()
-	b.dest.Gate.Hold(&gate.Hold{
+	b.dest.Gate.SetObstacle(&gate.Obstacle{
 		Detail: "the budget " + why,
 		Cause:  fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
 		NextStep: fmt.Sprintf("Messages are kept until it renews, at %s. To send sooner, raise budget and reload.",
@@ -98,7 +98,7 @@ func (b *budget) reopenGate() {
 	b.shutUntil = time.Time{}
 	b.tooLarge = nil
 	b.renewal.Stop()
-	b.dest.Gate.Hold(nil)
+	b.dest.Gate.SetObstacle(nil)
 }
 
 // watchRenewal looks at least once a minute, since the wall clock may jump.
