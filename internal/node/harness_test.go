@@ -99,8 +99,18 @@ func (r *relay) open() (*node.Node, error) {
 	return node.Open(cfg, env)
 }
 
+// openWhenFree opens the node once its port and its directory are free. They can stay in use for a moment
+// after a stop: a process that another test starts has copies of all open files until it runs its program.
+func (r *relay) openWhenFree() (n *node.Node, err error) {
+	eventually(r.t, func() string { return err.Error() }, func() bool {
+		n, err = r.open()
+		return err == nil || !strings.Contains(err.Error(), "in use")
+	})
+	return n, err
+}
+
 func (r *relay) start() {
-	n, err := r.open()
+	n, err := r.openWhenFree()
 	require.NoError(r.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
