@@ -49,8 +49,8 @@ func (n *Node) openListeners(cfg *config.Config) error {
 		return err
 	}
 	limits.Admits = n.producer.guard.Admits
-	limits.Sites = sites{n.Engine}
-	producer := transport.NewHandler(receiver{n.Name, n.intake, n.dir, n.loop, n.Engine}, limits)
+	limits.Sites = sites{n.Engine, n.intake.Hop()}
+	producer := transport.NewHandler(receiver{n.Name(), n.intake, n.dir, n.loop, n.Engine}, limits)
 	n.link = producer
 	n.producer.closeStreams = producer.Close
 	if err := n.bind(

@@ -194,7 +194,7 @@ func (n *Node) Run(ctx context.Context) error {
 			"role",
 			n.role,
 			"name",
-			n.Name,
+			n.Name(),
 			"listen",
 			n.Addr().String(),
 			"admin",

@@ -46,11 +46,14 @@ func (r receiver) Live(ctx context.Context) error {
 }
 
 // sites is the node as its sites see it.
-type sites struct{ *delivery.Engine }
+type sites struct {
+	*delivery.Engine
+	hop uint64 // the number by which a message's trail names this node
+}
 
 func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err error) {
 	timeout, err = s.Engine.AdmitSite(name)
-	return strconv.FormatUint(s.Intake.Hop(), 16), timeout, err
+	return strconv.FormatUint(s.hop, 16), timeout, err
 }
 
 type staging struct{ *intake.Batch }

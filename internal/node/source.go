@@ -37,7 +37,7 @@ func (n *Node) planSources(cfg *config.Config) (planned []*outbox, err error) {
 		}
 		planned = append(planned, &outbox{config: c, options: source.Options{
 			Name: c.Name, Target: target, Dial: n.env.Dial, Timeout: c.Timeout, RetryEvery: cfg.Health.Interval,
-			Intake: n.intake, Origin: n.Name, MessageBytes: int(cfg.Limits.MessageBytes), Logger: n.log,
+			Intake: n.intake, Origin: n.Name(), MessageBytes: int(cfg.Limits.MessageBytes), Logger: n.log,
 		}})
 	}
 	return planned, nil

@@ -16,8 +16,8 @@ var ErrBacklog = errors.New("it would leave a backlog with no destination")
 // checkBacklogs returns ErrBacklog unless every destination and site with undelivered messages can go on under
 // some specs.
 func (e *Engine) checkBacklogs(next specs) error {
-	fleets := e.Roster.FleetNames()
-	for _, name := range e.Queues.Names() {
+	fleets := e.node.Roster.FleetNames()
+	for _, name := range e.node.Queues.Names() {
 		destination, site := routing.SplitRoute(name)
 		spec := next.find(destination)
 		var err error
@@ -35,7 +35,7 @@ func (e *Engine) checkBacklogs(next specs) error {
 
 // checkSite takes the next spec of the site's destination, which is nil if the config leaves that out.
 func (e *Engine) checkSite(destination, name string, spec *driver.Spec) error {
-	site := e.Roster.Fleet(destination).Site(name)
+	site := e.node.Roster.Fleet(destination).Site(name)
 	if site == nil || (spec != nil && spec.SitesRule().Matches(name)) {
 		return nil
 	}
@@ -51,13 +51,13 @@ func (e *Engine) checkSite(destination, name string, spec *driver.Spec) error {
 // checkDestination takes the next spec of a destination that has no sites so far. That is nil if the config leaves
 // the destination out.
 func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
-	counts := e.Ledgers.Ledger(name).Counts()
+	counts := e.node.Ledgers.Ledger(name).Counts()
 	if counts.Undelivered() == 0 {
 		return nil
 	}
 	undelivered := operate.Messages(counts.Undelivered())
 	// Damage may have taken the latest note of what kind of destination it is.
-	trusted := !e.Dir.Messages.RecoveredPastDamage()
+	trusted := !e.node.Dir.Messages.RecoveredPastDamage()
 	switch {
 	case spec == nil:
 		return fmt.Errorf("destination %q has %s undelivered and is not in the config: "+
@@ -66,7 +66,7 @@ func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
 	case spec.Sites != nil && trusted:
 		return fmt.Errorf("destination %q has %s undelivered, which no site would get: "+
 			"give the sites a destination of another name", name, undelivered)
-	case !spec.Traits().Forwards && (counts.Forwarded > 0 || (trusted && e.Ledgers.IsLink(name))):
+	case !spec.Traits().Forwards && (counts.Forwarded > 0 || (trusted && e.node.Ledgers.IsLink(name))):
 		return fmt.Errorf("destination %q is a link with %s undelivered, so it cannot become a sink yet: "+
 			"keep the link until it has drained, or until you have run `relay discard --destination %[1]s --all`, "+
 			"and give the sink another name meanwhile", name, undelivered)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
@@ -31,7 +30,7 @@ func (e *Engine) AddDead(ctx context.Context, s api.Selection) (api.Result, erro
 	return e.operate(ctx, "made dead letters", s, true, e.operator.AddDead)
 }
 
-// Replay sends delivered messages again. That is the answer to a warning of loss, and so ends it.
+// Replay sends delivered messages again. A replay is the answer to a warning of loss, so it ends that warning.
 func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
 	result, err := e.operate(ctx, "replayed messages", s, false, e.operator.Replay)
 	if err == nil && !s.DryRun && s.ID == "" && s.Ref == "" {
@@ -40,28 +39,22 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 	return result, err
 }
 
-// operate runs an operator's command, and logs what it did. If the command withdraws undelivered
-// messages, their destinations are halted meanwhile.
-func (e *Engine) operate(ctx context.Context, what string, s api.Selection, withdraws bool,
-	command func(context.Context, *operate.Snapshot, api.Selection) (api.Result, error),
+// A command is an operator's change to the messages that a selection picks.
+type command func(context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
+
+// operate runs a command, and logs what it did. If the command withdraws undelivered messages, their destinations
+// are halted meanwhile.
+func (e *Engine) operate(
+	ctx context.Context, what string, s api.Selection, withdraws bool, run command,
 ) (result api.Result, err error) {
 	if err := e.operating.Acquire(ctx, 1); err != nil {
 		return result, err
 	}
 	defer e.operating.Release(1)
-	lasting := context.WithoutCancel(ctx)
-	defer func() { err = errors.Join(err, e.On(lasting, what, e.resume)) }()
+	defer func() { err = errors.Join(err, e.node.On(context.WithoutCancel(ctx), what, e.resume)) }()
+
 	if withdraws && !s.DryRun {
-		var affected destinations
-		if err := e.On(ctx, what, func() {
-			affected = slices.DeleteFunc(
-				e.destinations.configured(s.Destination),
-				func(d *destination) bool { return s.Site != "" && d.Spec.Sites == nil },
-			)
-		}); err != nil {
-			return result, err
-		}
-		if err := e.halt(lasting, affected, func(*destination) bool { return false }); err != nil {
+		if err := e.haltSelected(ctx, &s.Filter); err != nil {
 			return result, err
 		}
 	}
@@ -69,38 +62,47 @@ func (e *Engine) operate(ctx context.Context, what string, s api.Selection, with
 	if err != nil {
 		return result, err
 	}
-	result, err = command(ctx, snapshot, s)
+	result, err = run(ctx, snapshot, s)
 	if !s.DryRun && result.Count > 0 {
-		e.Logger.Info(what, "messages", result.Count)
+		e.node.Logger.Info(what, "messages", result.Count)
 	}
 	return result, err
 }
 
+// haltSelected halts the destinations whose messages a filter may pick. A webhook's calls go on.
+func (e *Engine) haltSelected(ctx context.Context, f *api.Filter) error {
+	var selected destinations
+	err := e.node.On(ctx, "select", func() {
+		for _, d := range e.destinations.configured(f.Destination) {
+			if f.Site == "" || d.Spec.Sites != nil {
+				selected = append(selected, d)
+			}
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return e.halt(context.WithoutCancel(ctx), selected, func(*destination) bool { return false })
+}
+
 // SetRetry switches retry on or off for every destination, until the next Configure.
 func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
-	return e.On(ctx, "retry switch", func() {
+	return e.node.On(ctx, "retry switch", func() {
 		e.retrySwitch = &enabled
-		e.Logger.Info("retry switched", "enabled", enabled)
+		e.node.Logger.Info("retry switched", "enabled", enabled)
 		for _, d := range e.destinations {
 			d.setRetry(enabled)
 		}
 	})
 }
 
-// RetryNow ends every wait that follows a failure: the destinations', and each parked message's.
+// RetryNow ends every wait that follows a failure: that of each destination, and of each parked message.
 func (e *Engine) RetryNow(ctx context.Context) error {
-	return e.On(ctx, "retry now", func() {
+	return e.node.On(ctx, "retry now", func() {
 		for _, d := range e.destinations {
 			d.retryNow()
 		}
 	})
-}
-
-func (d *destination) retryNow() {
-	if d.Driver != nil {
-		d.Driver.Hurry()
-	}
-	d.Gate.RetryNow()
 }
 
 // SetRetryAt is SetRetry for one destination.
@@ -116,9 +118,9 @@ func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
 	return e.steer(ctx, name, (*destination).retryNow)
 }
 
-// AskForReceipts has every link that holds something unsettled ask now.
+// AskForReceipts has every link with unsettled messages ask for their receipts now.
 func (e *Engine) AskForReceipts(ctx context.Context) error {
-	return e.On(ctx, "ask", func() {
+	return e.node.On(ctx, "ask", func() {
 		for _, d := range e.destinations {
 			if f, ok := d.Driver.(driver.Forwarder); ok {
 				f.AskNow()
@@ -137,10 +139,8 @@ func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, er
 		}
 	})
 	if err == nil && links == 0 {
-		err = fmt.Errorf(
-			"%w: only a destination with `to` or `sites` forwards messages; a sink has `relay replay`",
-			api.ErrInvalid,
-		)
+		err = fmt.Errorf("%w: only a destination with `to` or `sites` forwards messages; a sink has `relay replay`",
+			api.ErrInvalid)
 	}
 	return result, err
 }
@@ -156,7 +156,7 @@ func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error 
 // steer changes the state of a destination, or of all if the name is empty, and syncs it.
 func (e *Engine) steer(ctx context.Context, name string, change func(*destination)) error {
 	var found destinations
-	err := e.On(ctx, "steer", func() {
+	err := e.node.On(ctx, "steer", func() {
 		found = e.destinations.configured(name)
 		for _, d := range found {
 			change(d)
@@ -166,5 +166,5 @@ func (e *Engine) steer(ctx context.Context, name string, change func(*destinatio
 	if err == nil && found == nil {
 		return operate.NoSuchDestination(name)
 	}
-	return errors.Join(err, e.Dir.Messages.Sync())
+	return errors.Join(err, e.node.Dir.Messages.Sync())
 }

@@ -42,7 +42,7 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 
 	next := specs(append(slices.Clone(s.Destinations), &driver.Spec{Name: routing.Unrouted}))
 	var replaced destinations
-	err := e.On(ctx, "configure", func() {
+	err := e.node.On(ctx, "configure", func() {
 		for _, d := range e.destinations {
 			if next.find(d.Name) != d.Spec {
 				replaced = append(replaced, d)
@@ -59,34 +59,36 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 		return spec == nil || !spec.KeepsLeases(d.Spec)
 	})
 	if err == nil {
-		err = e.Intake.Reroute(e.routes(s.Destinations), func() error {
+		err = e.node.Intake.Reroute(e.routes(s.Destinations), func() error {
 			if err := e.checkBacklogs(next); err != nil {
 				return err
 			}
 			if err := e.prepareBacklogs(ctx, s.Destinations); err != nil {
 				return err
 			}
-			return e.On(ctx, "configure", func() { e.adopt(s, next) })
+			return e.node.On(ctx, "configure", func() { e.adopt(s, next) })
 		})
 	}
-	_ = e.Dir.Messages.Sync() // If this fails, the notes go with the next commit.
-	return errors.Join(err, e.On(ctx, "configure", e.resume))
+	_ = e.node.Dir.Messages.Sync() // If this fails, the notes go with the next commit.
+	return errors.Join(err, e.node.On(ctx, "configure", e.resume))
 }
 
 // routes returns what intake must know of some destinations.
 func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 	for _, spec := range configured {
 		rule := spec.Rule()
-		q := e.Queues.Queue(spec.Name)
+		q := e.node.Queues.Queue(spec.Name)
 		payloadBytes := func() (pending, dead uint64) {
 			c := q.Counts()
 			return c.Pending().Bytes, c.Parked.DeadBytes
 		}
 		if spec.Sites != nil {
-			f := e.Roster.Fleet(spec.Name)
+			f := e.node.Roster.Fleet(spec.Name)
 			payloadBytes = f.PayloadBytes
 			rule.Sites = f
-			rule.MayBeSite = func(name string) bool { return name != e.Name && e.Roster.MayBeSite(spec.SitesRule(), name) }
+			rule.MayBeSite = func(name string) bool {
+				return name != e.node.Name && e.node.Roster.MayBeSite(spec.SitesRule(), name)
+			}
 		}
 		routes.Table = append(routes.Table, rule)
 		if spec.MaxPendingBytes > 0 {
@@ -105,13 +107,13 @@ func (e *Engine) prepareBacklogs(ctx context.Context, configured []*driver.Spec)
 			rules = append(rules, *spec.SitesRule())
 		}
 	}
-	if err := e.Roster.Configure(ctx, rules); err != nil {
+	if err := e.node.Roster.Configure(ctx, rules); err != nil {
 		return err
 	}
 	for _, spec := range configured {
 		if spec.IsRelay() {
-			e.Ledgers.SetLink(spec.Name)
-		} else if err := e.Ledgers.SetSink(ctx, spec.Name); err != nil {
+			e.node.Ledgers.SetLink(spec.Name)
+		} else if err := e.node.Ledgers.SetSink(ctx, spec.Name); err != nil {
 			return err
 		}
 	}
@@ -126,20 +128,20 @@ func (e *Engine) adopt(s Settings, next specs) {
 	e.destinations.save()
 
 	var adopted destinations
-	users := storage.Users{Backlogs: map[string]storage.Backlog{}, ShedClaims: e.Dedupe.Shed}
+	users := storage.Users{Backlogs: map[string]storage.Backlog{}, ShedClaims: e.node.Dedupe.Shed}
 	for _, spec := range next {
 		d := e.destinations.find(spec.Name)
 		if d == nil {
-			d = &destination{Destination: driver.NewDestination(e.Node, spec.Name)}
+			d = &destination{Destination: driver.NewDestination(e.node, spec.Name)}
 		}
 		d.adopt(spec, s.Heartbeat)
 		adopted = append(adopted, d)
 
 		users.Backlogs[d.Name] = d.Ledger
 		if spec.Sites != nil {
-			users.Backlogs[d.Name] = e.Roster.Fleet(d.Name)
+			users.Backlogs[d.Name] = e.node.Roster.Fleet(d.Name)
 		} else if !spec.Traits().Forwards {
-			users.ClaimBytes = e.Dedupe.Traits().ClaimBytes
+			users.ClaimBytes = e.node.Dedupe.Traits().ClaimBytes
 		}
 	}
 	for _, d := range e.destinations {
@@ -149,13 +151,13 @@ func (e *Engine) adopt(s Settings, next specs) {
 	}
 
 	e.destinations = adopted
-	lease.ForgetOthers(e.Dir.Messages, next)
+	lease.ForgetOthers(e.node.Dir.Messages, next)
 	e.retryDefault = s.RetryEnabled
 	e.retrySwitch = nil
-	e.Dir.SetUsers(users)
+	e.node.Dir.SetUsers(users)
 	e.dropStreams(func(string) bool { return true })
 	e.dedupe.follow()
-	if e.Dedupe.Traits().Shared {
+	if e.node.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}
 	e.destinations.save()
@@ -166,7 +168,7 @@ func (e *Engine) resume() {
 	if e.stopped {
 		return
 	}
-	if e.Dedupe.Traits().Shared { // A new or changed sink must not send before the claims are checked.
+	if e.node.Dedupe.Traits().Shared { // A new or changed sink must not send before the claims are checked.
 		e.dedupe.watchSilence()
 	}
 	for _, d := range e.destinations {
@@ -180,7 +182,7 @@ func (e *Engine) resume() {
 // on, unless drain picks its destination. Then halt waits for those calls too.
 func (e *Engine) halt(ctx context.Context, ds destinations, drain func(*destination) bool) error {
 	var halted []<-chan struct{}
-	err := e.On(ctx, "halt", func() {
+	err := e.node.On(ctx, "halt", func() {
 		for _, d := range ds {
 			halted = append(halted, d.halt(drain(d)))
 		}

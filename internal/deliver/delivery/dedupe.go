@@ -13,26 +13,24 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-const (
-	publishEvery = 100 * time.Millisecond // at most, while messages are being delivered
-	aliveEvery   = 10 * time.Second       // at least, while any are not
-)
-
-// A dedupeDriver keeps the deduper's cursor at the journal's head, and publishes the watermarks.
+// A dedupeDriver keeps the deduper's cursor at the journal's head. In a dedupe group, it also publishes how far the
+// node has delivered (see group.go).
 type dedupeDriver struct {
-	*driver.Node
+	node         *driver.Node
 	destinations *destinations
 
 	wake    loop.Signal
-	next    *loop.Future[*deduper.Batch]
-	failure error
-	oldest  time.Time // when the first record of the latest batch was accepted
-	asked   time.Time // when the present batch began; zero if there is none
+	next    *loop.Future[*deduper.Batch] // the batch that is being read ahead, if any
+	failure error                        // why the latest batch got no verdicts
+	oldest  time.Time                    // when the first record of the latest batch was accepted
+	asked   time.Time                    // when work on the present batch began; zero if there is no such batch
 
-	aliveAt, notedAt time.Time
-	silent           bool // for so long that the sinks wait for a check of their claims
+	aliveAt time.Time // when the group last heard from this node, or the node last had no undelivered claim
+	notedAt time.Time // when aliveAt was last noted
+	silent  bool      // the node has been silent for so long that its sinks wait for a check of their claims
 }
 
+// sinks returns the queues that dedupe stands before.
 func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 	for _, destination := range d.destinations.sinks() {
 		sinks = append(sinks, destination.Queue)
@@ -40,28 +38,30 @@ func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 	return sinks
 }
 
-// follow makes the cursor stand for the sinks that there are now.
+// follow adapts the cursor to the present sinks. It goes back for a new sink's backlog.
 func (d *dedupeDriver) follow() {
 	cursors := map[string]uint64{}
 	for _, q := range d.sinks() {
 		cursors[q.Name()] = q.Cursor().Position
 	}
-	d.Deduped = d.Deduped.Follow(cursors, d.Head.Position)
+	d.node.Deduped = d.node.Deduped.Follow(cursors, d.node.Head.Position)
 }
 
+// run is the task that gets the verdicts.
 func (d *dedupeDriver) run(t *loop.Task) {
 	backoff := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}
 	failures := 0
 	for t.Context().Err() == nil {
 		d.follow()
-		if d.Deduped.Place.Position >= d.Head.Position {
+		if d.node.Deduped.Place.Position >= d.node.Head.Position {
 			d.report(nil)
 			_ = d.wake.Wait(t, 0)
 			continue
 		}
+
 		d.asked = time.Now()
 		err := d.step(t)
-		d.asked = (time.Time{})
+		d.asked = time.Time{}
 		if t.Context().Err() != nil {
 			return
 		}
@@ -76,122 +76,70 @@ func (d *dedupeDriver) run(t *loop.Task) {
 	}
 }
 
-// step decides one batch. Under a backlog it has the next one read meanwhile, to keep the store busy.
+// step decides one batch. Under a backlog the next batch is read meanwhile, to keep dedupe's store busy.
 func (d *dedupeDriver) step(t *loop.Task) error {
+	node := d.node
 	reading := d.next
 	d.next = nil
 	if reading == nil {
-		reading = d.read(t, d.Deduped)
+		reading = d.read(t, node.Deduped)
 	}
 	b, err := reading.Await(t)
 	if err != nil || !d.standsAt(b.From) {
 		return err
 	}
 	d.oldest = b.Oldest
-	if b.End.Position < d.Head.Position {
+	if b.End.Position < node.Head.Position {
 		d.next = d.read(t, deduper.Cursor{Place: b.End, Sinks: b.From.Sinks})
 	}
-	duplicates := d.Deduped.Duplicates
-	next, err := loop.Submit(t.Context(), d.Chores, func(ctx context.Context) (deduper.Cursor, error) {
-		return d.Deduper.Decide(ctx, b, duplicates)
+
+	duplicates := node.Deduped.Duplicates
+	next, err := loop.Submit(t.Context(), node.Chores, func(ctx context.Context) (deduper.Cursor, error) {
+		return node.Deduper.Decide(ctx, b, duplicates)
 	}).Await(t)
 	switch {
 	case err != nil:
 		d.next = nil
 	case d.standsAt(b.From):
-		d.Deduped = next
-	default: // a reload has moved the cursor
-		d.Deduped.Duplicates = next.Duplicates
+		node.Deduped = next
+	default: // A reload has moved the cursor meanwhile.
+		node.Deduped.Duplicates = next.Duplicates
 	}
 	return err
 }
 
 func (d *dedupeDriver) standsAt(c deduper.Cursor) bool {
-	return c.Place.Position == d.Deduped.Place.Position && slices.Equal(c.Sinks, d.Deduped.Sinks)
+	now := d.node.Deduped
+	return c.Place.Position == now.Place.Position && slices.Equal(c.Sinks, now.Sinks)
 }
 
 func (d *dedupeDriver) read(t *loop.Task, from deduper.Cursor) *loop.Future[*deduper.Batch] {
-	to := d.Head.Position
-	return loop.Submit(
-		t.Context(),
-		d.Chores,
-		func(context.Context) (*deduper.Batch, error) { return d.Deduper.Read(from, to) },
-	)
+	to := d.node.Head.Position
+	return loop.Submit(t.Context(), d.node.Chores, func(context.Context) (*deduper.Batch, error) {
+		return d.node.Deduper.Read(from, to)
+	})
 }
 
+// report takes the outcome of a call to dedupe's store, and logs when that begins or ceases to fail.
 func (d *dedupeDriver) report(err error) {
 	if err != nil && d.failure == nil {
-		d.Logger.Warn("dedupe is failing, so sinks wait", "error", err)
+		d.node.Logger.Warn("dedupe is failing, so sinks wait", "error", err)
 	} else if err == nil && d.failure != nil {
-		d.Logger.Info("dedupe works again")
+		d.node.Logger.Info("dedupe works again")
 	}
 	d.failure = err
 }
 
 func (d *dedupeDriver) describe() operate.Dedupe {
-	head := d.Dir.Messages.Head().Position
+	node := d.node
+	head := node.Dir.Messages.Head().Position
 	return operate.Dedupe{
-		Traits: d.Dedupe.Traits(), Stats: d.Dedupe.Stats(), Pending: head - min(head, d.Deduped.Place.Position),
-		Duplicates: d.Deduped.Duplicates, Err: d.failure, Oldest: d.oldest, Asked: d.asked,
+		Traits:     node.Dedupe.Traits(),
+		Stats:      node.Dedupe.Stats(),
+		Pending:    head - min(head, node.Deduped.Place.Position),
+		Duplicates: node.Deduped.Duplicates,
+		Err:        d.failure,
+		Oldest:     d.oldest,
+		Asked:      d.asked,
 	}
-}
-
-func (d *dedupeDriver) publish(t *loop.Task) {
-	var published deduper.Watermarks
-	var at time.Time
-	for t.Context().Err() == nil {
-		if len(d.sinks()) == 0 {
-			_ = d.Progressed.Wait(t, aliveEvery)
-			continue
-		}
-		w := d.watermarks(t).After(published)
-		switch overdue := !w.Covers(d.Head.Position) && time.Since(at) >= aliveEvery; {
-		case overdue || !w.Equal(published):
-			pause := driver.TroubleRetry
-			last := published
-			if d.Chore(
-				t,
-				func(ctx context.Context) error { return d.Deduper.Publish(ctx, w, last, d.Dir.ClaimsInDoubt()) },
-			) == nil {
-				published = w
-				at = time.Now()
-				pause = publishEvery
-				d.alive()
-			}
-			_ = t.Sleep(pause)
-		case d.parksAny(): // each look reads the parked store
-			_ = t.Sleep(queue.RecheckEvery / 4)
-		default:
-			_ = d.Progressed.Wait(t, aliveEvery)
-		}
-	}
-}
-
-func (d *dedupeDriver) parksAny() bool {
-	return slices.ContainsFunc(d.sinks(), (*queue.Queue).ParksAny)
-}
-
-// watermarks returns where the node stands, or zeros if it cannot tell just now.
-func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
-	requeues := d.Queues.Requeues()
-	before := d.Head.Position
-	var names []string
-	for _, q := range d.sinks() {
-		if q.RequeuedAhead() { // requeued messages have new positions but old claims
-			return deduper.Watermarks{}
-		}
-		names = append(names, q.Name())
-		before = min(before, q.Cursor().Position)
-	}
-	w := deduper.Watermarks{Own: before, Takeover: before}
-	err := error(nil)
-	if d.parksAny() {
-		w, err = loop.Submit(t.Context(), d.Chores, func(ctx context.Context) (deduper.Watermarks, error) {
-			return deduper.ReadWatermarks(ctx, d.Dir.Parked, names, before)
-		}).Await(t)
-	}
-	if err != nil || d.Queues.Requeues() != requeues { // it may have missed one on its way
-		return deduper.Watermarks{}
-	}
-	return w
 }

@@ -87,10 +87,11 @@ func (d *destination) halt(drain bool) <-chan struct{} {
 	return d.Tasks.End()
 }
 
-func (d *destination) cancelCalls() {
-	if d.leases != nil {
-		d.leases.CancelCalls()
+func (d *destination) retryNow() {
+	if d.Driver != nil {
+		d.Driver.Hurry()
 	}
+	d.Gate.RetryNow()
 }
 
 func (d *destination) close() {
@@ -130,6 +131,14 @@ func (ds destinations) fleets(yield func(*fleet.Fleet) bool) {
 	for _, d := range ds {
 		if f, ok := d.Driver.(*fleet.Fleet); ok && !yield(f) {
 			return
+		}
+	}
+}
+
+func (ds destinations) cancelCalls() {
+	for _, d := range ds {
+		if d.leases != nil {
+			d.leases.CancelCalls()
 		}
 	}
 }

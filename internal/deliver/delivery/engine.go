@@ -1,9 +1,11 @@
-// Package delivery runs a node's destinations on the event loop. It holds their lifecycle, and thin
-// drivers that do the I/O for the packages that decide: ordered, dispatch and deduper.
+// Package delivery runs a node's destinations on the event loop. It configures and halts them, runs an operator's
+// commands, and does the upkeep: saving, freeing room, auditing, and moving dedupe's cursor.
+//
+// Each kind of destination has a driver in a package beneath this one: batch, link, lease and fleet.
 //
 // Invariants:
-//   - All state here belongs to the loop. Workers read, write and send, on values that it hands them.
-//   - A destination's queue is changed by its own tasks or, while those are halted, by one command.
+//   - All state here belongs to the loop. Workers read, write and send, on values that the loop hands them.
+//   - A destination's backlog is changed by its own tasks or, while those are halted, by one command.
 //   - A sink reads no record that has no verdict yet.
 //
 // Exported methods are for other goroutines, and may block.
@@ -32,18 +34,23 @@ import (
 )
 
 const (
-	busyCount = 8 // records since the last look, from which traffic is heavy
+	// Traffic is heavy if at least busyCount records have come since the last look at the journal. The next look
+	// then waits for gatherFor.
+	busyCount = 8
 	gatherFor = 20 * time.Millisecond
+
+	// storeGrace is how long a stop waits, after it has cancelled the calls, for their outcomes to be stored.
+	storeGrace = 250 * time.Millisecond
 )
 
 // Options are the parts that an engine works with.
 type Options struct {
-	Name    string // the node's
+	Name    string // the node's name
 	Loop    *loop.Loop
 	Dir     *storage.Dir
 	Intake  *intake.Intake
 	Dedupe  dedupe.Store
-	Group   string        // dedupe's
+	Group   string        // the node's dedupe group
 	Invites sites.Invites // needed only if a destination has sites
 	Events  driver.Events
 	Logger  *slog.Logger
@@ -53,19 +60,19 @@ type Options struct {
 
 // An Engine delivers one node's messages for as long as its loop runs.
 type Engine struct {
-	*driver.Node
+	node     *driver.Node
 	operator *operate.Operator
 	auditor  *audit.Auditor
 	invites  sites.Invites
 
-	operating *semaphore.Weighted // one reload, replay or discard at a time
-	announced atomic.Bool
+	operating *semaphore.Weighted // admits one reload, replay or discard at a time
+	announced atomic.Bool         // a look at the journal is already planned
 
-	// Owned by the loop.
+	// The loop owns these.
 	destinations destinations
 	dedupe       dedupeDriver
-	retryDefault bool
-	retrySwitch  *bool // the operator's, until the next reload
+	retryDefault bool  // whether the config has retry on
+	retrySwitch  *bool // what an operator has switched retry to; nil again after a reload
 	stopped      bool
 }
 
@@ -77,7 +84,6 @@ func New(opts Options) (*Engine, error) {
 		Dir:       opts.Dir,
 		Intake:    opts.Intake,
 		Dedupe:    opts.Dedupe,
-		Group:     opts.Group,
 		Events:    opts.Events,
 		Logger:    opts.Logger,
 		TidyEvery: cmp.Or(opts.TidyEvery, time.Second),
@@ -93,51 +99,54 @@ func New(opts Options) (*Engine, error) {
 	s.Streams = sites.NewStreams()
 
 	e := &Engine{
-		Node:      s,
+		node:      s,
 		operator:  operate.New(opts.Dir, s.Queues, s.Ledgers, s.Deduper, opts.Intake),
 		auditor:   audit.New(opts.Dir, s.Deduper, opts.Logger),
 		invites:   opts.Invites,
 		operating: semaphore.NewWeighted(1),
 	}
-	e.dedupe = dedupeDriver{Node: s, destinations: &e.destinations}
+	e.dedupe = dedupeDriver{node: s, destinations: &e.destinations}
 
 	doubted, err := s.Ledgers.Recover(context.Background())
 	if doubted > 0 {
-		opts.Logger.Warn("damage has taken the word of some forwarded messages, so they are sent again", "messages", doubted)
+		opts.Logger.Warn("after damage, some forwarded messages are in doubt: sending them again", "messages", doubted)
 	}
 	return e, err
 }
 
+// Name returns the node's name.
+func (e *Engine) Name() string { return e.node.Name }
+
 func (e *Engine) start() {
-	e.Loop.Go("save", e.save)
-	e.Loop.Go("tidy", e.tidy)
-	e.Loop.Go("compact", e.compact)
-	e.Loop.Go("audit", e.audit)
-	e.Loop.Go("invites", e.watchInvites)
-	e.Loop.Go("dedupe", e.dedupe.run)
-	if e.Dedupe.Traits().Shared {
-		e.Loop.Go("publish", e.dedupe.publish)
-		e.Loop.Go("reclaim", e.reclaim)
+	e.node.Loop.Go("save", e.save)
+	e.node.Loop.Go("tidy", e.tidy)
+	e.node.Loop.Go("compact", e.compact)
+	e.node.Loop.Go("audit", e.audit)
+	e.node.Loop.Go("invites", e.watchInvites)
+	e.node.Loop.Go("dedupe", e.dedupe.run)
+	if e.node.Dedupe.Traits().Shared {
+		e.node.Loop.Go("publish", e.dedupe.publish)
+		e.node.Loop.Go("reclaim", e.reclaim)
 	}
 }
 
 // Committed tells the engine that the journal has grown. It never blocks.
 func (e *Engine) Committed() {
 	if !e.announced.Swap(true) {
-		e.Loop.Post("committed", e.look)
+		e.node.Loop.Post("committed", e.look)
 	}
 }
 
 // look shows the destinations what has been committed. A batch costs several fsyncs whatever its
 // size, so under heavy traffic the next look waits for more to gather. Light traffic never waits.
 func (e *Engine) look() {
-	if e.Dir.Messages.Head().Position >= e.Head.Position+busyCount {
-		e.Loop.After(gatherFor, "committed", e.look)
+	if e.node.Dir.Messages.Head().Position >= e.node.Head.Position+busyCount {
+		e.node.Loop.After(gatherFor, "committed", e.look)
 	} else {
 		e.announced.Store(false)
 	}
-	before := e.Head
-	e.Head = e.Dir.Messages.Head()
+	before := e.node.Head
+	e.node.Head = e.node.Dir.Messages.Head()
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 	for f := range e.destinations.fleets {
@@ -145,30 +154,27 @@ func (e *Engine) look() {
 	}
 }
 
-// Stop lets calls that are under way finish until ctx ends, and notes where each destination stands.
+// Stop lets the calls that are under way finish until ctx ends, and notes where each destination stands.
 func (e *Engine) Stop(ctx context.Context) error {
 	var all destinations
-	if err := e.On(ctx, "stop", func() {
+	err := e.node.On(ctx, "stop", func() {
 		all = e.destinations
 		e.stopped = true
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
+
 	lasting := context.WithoutCancel(ctx)
-	defer context.AfterFunc(ctx, func() {
-		e.Loop.Post("stop", func() {
-			for _, d := range all {
-				d.cancelCalls()
-			}
-		})
-	})()
-	// What the cancelled calls leave behind takes a moment to store.
-	limit, cancel := context.WithCancel(lasting)
-	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(storeGrace, cancel) })()
-	err := e.halt(limit, all, func(*destination) bool { return true })
-	_ = e.On(lasting, "stop", func() { e.destinations.save() })
+	limit, giveUp := context.WithCancel(lasting)
+	defer giveUp()
+	stopWatching := context.AfterFunc(ctx, func() {
+		e.node.Loop.Post("stop", all.cancelCalls)
+		time.AfterFunc(storeGrace, giveUp)
+	})
+	defer stopWatching()
+
+	err = e.halt(limit, all, func(*destination) bool { return true })
+	_ = e.node.On(lasting, "stop", func() { e.destinations.save() })
 	return err
 }
-
-const storeGrace = 250 * time.Millisecond

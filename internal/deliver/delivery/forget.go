@@ -18,7 +18,7 @@ func (e *Engine) ForgetSite(
 	if err := e.checkForget(name, discard); err != nil {
 		return result, false, err
 	}
-	if len(e.Roster.Sites(name)) == 0 {
+	if len(e.node.Roster.Sites(name)) == 0 {
 		return result, false, revoke()
 	}
 
@@ -34,7 +34,7 @@ func (e *Engine) ForgetSite(
 				return result, err
 			}
 		}
-		err := e.Intake.Exclusively(func() error {
+		err := e.node.Intake.Exclusively(func() error {
 			if err := e.checkForget(name, discard); err != nil {
 				return err
 			}
@@ -44,10 +44,10 @@ func (e *Engine) ForgetSite(
 			if err := discardAll(); err != nil {
 				return err
 			}
-			e.Roster.Forget(ctx, name)
+			e.node.Roster.Forget(ctx, name)
 			return nil
 		})
-		return result, errors.Join(err, e.Dir.Messages.Sync())
+		return result, errors.Join(err, e.node.Dir.Messages.Sync())
 	}
 	all := api.Selection{Filter: api.Filter{Site: name}, All: true}
 	result, err = e.operate(ctx, "forgot a site", all, true, forget)
@@ -57,7 +57,7 @@ func (e *Engine) ForgetSite(
 // checkForget returns why a site must not be forgotten.
 func (e *Engine) checkForget(name string, discard bool) error {
 	var n uint64
-	for _, site := range e.Roster.Sites(name) {
+	for _, site := range e.node.Roster.Sites(name) {
 		c := site.Ledger().Counts()
 		n += c.Undelivered() + c.Parked.Count[parked.Dead]
 	}

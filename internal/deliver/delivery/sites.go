@@ -14,32 +14,34 @@ import (
 )
 
 // Addressable implements transport.Sites.
-func (e *Engine) Addressable(m *envelope.Envelope) error { return e.Roster.Addressable(e.Intake, m) }
+func (e *Engine) Addressable(m *envelope.Envelope) error {
+	return e.node.Roster.Addressable(e.node.Intake, m)
+}
 
 // AdmitSite returns how long a send to a site may make no progress, or why the site gets nothing from this node.
-func (e *Engine) AdmitSite(site string) (time.Duration, error) { return e.Roster.Admit(site) }
+func (e *Engine) AdmitSite(site string) (time.Duration, error) { return e.node.Roster.Admit(site) }
 
 // FindSite gives a site that has just been invited its queues.
-func (e *Engine) FindSite(site string) error { return e.Roster.Find(site) }
+func (e *Engine) FindSite(site string) error { return e.node.Roster.Find(site) }
 
 // Attach implements transport.Sites.
 func (e *Engine) Attach(stream *transport.Downlink) {
-	e.Loop.Post("site", func() {
-		e.Streams.Add(stream)
+	e.node.Loop.Post("site", func() {
+		e.node.Streams.Add(stream)
 		e.streamChanged(stream.Site)
 		context.AfterFunc(stream.Context(), func() {
-			e.Loop.Post("site", func() { e.detach(stream) })
+			e.node.Loop.Post("site", func() { e.detach(stream) })
 		})
 	})
 }
 
 // detach is called once a stream has ended.
 func (e *Engine) detach(stream *transport.Downlink) {
-	if len(e.Roster.Sites(stream.Site)) > 0 { // A forgotten site leaves no note.
-		e.Intake.HeardFrom(stream.Site, stream.Heard())
+	if len(e.node.Roster.Sites(stream.Site)) > 0 { // A forgotten site leaves no note.
+		e.node.Intake.HeardFrom(stream.Site, stream.Heard())
 	}
-	if e.Streams.Remove(stream) {
-		e.Logger.Debug("a site has left", "site", stream.Site, "cause", context.Cause(stream.Context()))
+	if e.node.Streams.Remove(stream) {
+		e.node.Logger.Debug("a site has left", "site", stream.Site, "cause", context.Cause(stream.Context()))
 		e.streamChanged(stream.Site)
 	}
 }
@@ -52,10 +54,10 @@ func (e *Engine) streamChanged(site string) {
 
 // dropStreams ends the streams of the sites that are no longer invited, or that no destination has any more.
 func (e *Engine) dropStreams(invited func(site string) bool) {
-	for name, stream := range e.Streams.All {
-		if !invited(name) || len(e.Roster.Sites(name)) == 0 {
+	for name, stream := range e.node.Streams.All {
+		if !invited(name) || len(e.node.Roster.Sites(name)) == 0 {
 			stream.Drop(errors.New("it is no longer a site"))
-			e.Streams.Remove(stream)
+			e.node.Streams.Remove(stream)
 			e.streamChanged(name)
 		}
 	}
@@ -63,15 +65,15 @@ func (e *Engine) dropStreams(invited func(site string) bool) {
 
 // Heard takes in a batch from a relay that holds an invite, before the batch is routed.
 func (e *Engine) Heard(name string, b *envelope.Batch) {
-	_ = e.Roster.Find(name) // The invites have just been read for its token, so this does not fail.
+	_ = e.node.Roster.Find(name) // The invites have just been read for its token, so this does not fail.
 	node := b.Node
 	receives := b.Receives
-	for _, site := range e.Roster.Sites(name) {
+	for _, site := range e.node.Roster.Sites(name) {
 		if !site.IsNews(node, receives) {
 			continue
 		}
-		e.Loop.Post("site", func() {
-			if e.Streams.Of(name) == nil { // An open stream says more exactly what the site wants.
+		e.node.Loop.Post("site", func() {
+			if e.node.Streams.Of(name) == nil { // An open stream says more exactly what the site wants.
 				site.Heard(node, receives)
 			}
 		})
@@ -80,7 +82,7 @@ func (e *Engine) Heard(name string, b *envelope.Batch) {
 
 // RefreshSites reads the invites. When it returns, a new site has its queues, and a revoked one has lost its stream.
 func (e *Engine) RefreshSites(ctx context.Context) error {
-	if err := e.Roster.Refresh(); err != nil || !e.Roster.Changed() {
+	if err := e.node.Roster.Refresh(); err != nil || !e.node.Roster.Changed() {
 		return err
 	}
 	names, _ := e.invites.Invited(false)
@@ -88,14 +90,14 @@ func (e *Engine) RefreshSites(ctx context.Context) error {
 		_, found := slices.BinarySearch(names, site)
 		return found
 	}
-	return errors.Join(e.Dir.Messages.Sync(), e.On(ctx, "sites", func() { e.dropStreams(invited) }))
+	return errors.Join(e.node.Dir.Messages.Sync(), e.node.On(ctx, "sites", func() { e.dropStreams(invited) }))
 }
 
 // watchInvites notices the invites that another process makes. The invites report their own errors.
 func (e *Engine) watchInvites(t *loop.Task) {
-	for t.Sleep(e.TidyEvery) == nil {
-		if !e.Roster.Empty() {
-			_ = e.Chore(t, e.RefreshSites)
+	for t.Sleep(e.node.TidyEvery) == nil {
+		if !e.node.Roster.Empty() {
+			_ = e.node.Chore(t, e.RefreshSites)
 		}
 	}
 }

@@ -10,11 +10,11 @@ import (
 )
 
 func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
-	return loop.Call(ctx, e.Loop, "snapshot", func() *operate.Snapshot {
+	return loop.Call(ctx, e.node.Loop, "snapshot", func() *operate.Snapshot {
 		s := &operate.Snapshot{
 			Now:          time.Now(),
 			RetryEnabled: e.retryDefault,
-			Deduped:      e.Deduped.Place.Position,
+			Deduped:      e.node.Deduped.Place.Position,
 			Dedupe:       e.dedupe.describe(),
 		}
 		if e.retrySwitch != nil {
@@ -24,10 +24,10 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 			s.Destinations = append(s.Destinations, d.Snapshot())
 		}
 		s.Streams = map[string]operate.Stream{}
-		for name, stream := range e.Streams.All {
+		for name, stream := range e.node.Streams.All {
 			s.Streams[name] = operate.Stream{Heard: stream.Heard()}
 		}
-		s.Rivals = e.Streams.Rivals()
+		s.Rivals = e.node.Streams.Rivals()
 		return s
 	})
 }
@@ -39,7 +39,7 @@ func (e *Engine) Status(ctx context.Context) (api.Status, error) {
 		return api.Status{}, err
 	}
 	status := e.operator.Status(s)
-	status.Name = e.Name
+	status.Name = e.node.Name
 	return status, nil
 }
 

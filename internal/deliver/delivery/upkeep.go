@@ -12,23 +12,23 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// saveEvery is how much progress a crash forgets, at the cost of repeats.
+// saveEvery is how often cursors are written while they move. A crash forgets that much progress, and repeats it.
 const saveEvery = 20 * time.Millisecond
 
-// save writes cursors soon after they move.
+// save is the task that writes cursors soon after they move.
 func (e *Engine) save(t *loop.Task) {
 	for failed := false; ; {
 		if !e.destinations.save() && !failed {
-			if e.Progressed.Wait(t, 0) != nil {
+			if e.node.Progressed.Wait(t, 0) != nil {
 				return
 			}
 			continue
 		}
 		pause := saveEvery
-		failed = e.Chore(
-			t,
-			func(context.Context) error { return e.Dir.Messages.Append(journal.Commit{Lazy: true}) },
-		) != nil
+		err := e.node.Chore(t, func(context.Context) error {
+			return e.node.Dir.Messages.Append(journal.Commit{Lazy: true})
+		})
+		failed = err != nil
 		if failed {
 			pause = driver.TroubleRetry
 		}
@@ -38,30 +38,32 @@ func (e *Engine) save(t *loop.Task) {
 	}
 }
 
-// tidy gives back space. Storage reports a failed write, and this runs again.
+// tidy is the task that gives back space. Storage reports any failed write, and the next turn tries again.
 func (e *Engine) tidy(t *loop.Task) {
 	for {
-		_ = e.Chore(t, func(ctx context.Context) error {
-			e.Dedupe.Expire()
-			e.Deduper.Expire()
-			return errors.Join(e.Ledgers.Tidy(ctx), e.Roster.Purge())
+		_ = e.node.Chore(t, func(ctx context.Context) error {
+			e.node.Dedupe.Expire()
+			e.node.Deduper.Expire()
+			return errors.Join(e.node.Ledgers.Tidy(ctx), e.node.Roster.Purge())
 		})
-		if t.Sleep(e.TidyEvery) != nil {
+		if t.Sleep(e.node.TidyEvery) != nil {
 			return
 		}
 	}
 }
 
+// compact is the task that gives back the space of parked messages that are gone.
 func (e *Engine) compact(t *loop.Task) {
-	for t.Sleep(e.TidyEvery) == nil {
-		_ = e.Chore(t, e.Dir.CompactParked)
+	for t.Sleep(e.node.TidyEvery) == nil {
+		_ = e.node.Chore(t, e.node.Dir.CompactParked)
 		for _, d := range e.destinations {
 			e.freeKeys(t, d)
 		}
 	}
 }
 
-// freeKeys has a destination's dead letters let go of their keys, once, if it no longer holds keys.
+// freeKeys stops a destination's dead letters from blocking their keys, if its spec no longer asks for that. It does
+// so once for each spec.
 func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	spec := d.Spec
 	s := d.Queue.Parked()
@@ -69,10 +71,10 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 		return
 	}
 	freed := false
-	_ = e.Chore(t, func(ctx context.Context) error {
-		if e.operating.TryAcquire(1) { // or else next time
+	_ = e.node.Chore(t, func(ctx context.Context) error {
+		if e.operating.TryAcquire(1) { // If a command is running, the next turn tries again.
 			defer e.operating.Release(1)
-			freed = e.Queues.FreeKeys(ctx, d.Queue) == nil
+			freed = e.node.Queues.FreeKeys(ctx, d.Queue) == nil
 		}
 		return nil
 	})
@@ -85,7 +87,7 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 // audit keeps up the receipts that no delivery reports. That may read a whole backlog, so it rests for longer the
 // longer it took.
 func (e *Engine) audit(t *loop.Task) {
-	for pause := e.TidyEvery; t.Sleep(pause) == nil; {
+	for pause := e.node.TidyEvery; t.Sleep(pause) == nil; {
 		began := time.Now()
 		var backlogs []audit.Backlog
 		for _, d := range e.destinations {
@@ -93,12 +95,12 @@ func (e *Engine) audit(t *loop.Task) {
 			if d.Spec.Sites == nil {
 				continue
 			}
-			for _, site := range e.Roster.Fleet(d.Name).Sites() {
+			for _, site := range e.node.Roster.Fleet(d.Name).Sites() {
 				backlogs = append(backlogs, audit.Backlog{Ledger: site.Ledger()})
 			}
 		}
-		err := e.Chore(t, func(ctx context.Context) error { return e.auditor.Run(ctx, backlogs) })
-		pause = max(e.TidyEvery, 20*time.Since(began))
+		err := e.node.Chore(t, func(ctx context.Context) error { return e.auditor.Run(ctx, backlogs) })
+		pause = max(e.node.TidyEvery, 20*time.Since(began))
 		if err != nil {
 			pause = max(pause, time.Minute)
 		}

@@ -71,7 +71,8 @@ func (q *Queue) Finished(position uint64) bool {
 
 func (q *Queue) finished(position uint64) bool {
 	p := &q.progress
-	return position < p.Cursor.Position || q.done.Has(position) || (position < p.ReopenedTo && !q.reopened.Has(position))
+	finishedEarlier := position < p.ReopenedTo && !q.reopened.Has(position)
+	return position < p.Cursor.Position || q.done.Has(position) || finishedEarlier
 }
 
 // Failed notes how many calls have failed for a record that stays queued.

@@ -50,7 +50,11 @@ func TestWhatBecomesOfARecordWhenItsTurnComes(t *testing.T) {
 		})
 		got := "send"
 		if as != nil {
-			got = map[parked.State]string{parked.Dead: as.Reason, parked.Contested: "recheck", parked.Delayed: "wait " + as.Due.Sub(now).String()}[as.State]
+			got = map[parked.State]string{
+				parked.Dead:      as.Reason,
+				parked.Contested: "recheck",
+				parked.Delayed:   "wait " + as.Due.Sub(now).String(),
+			}[as.State]
 		}
 		assert.Equal(t, c.want, got, c.name)
 	}

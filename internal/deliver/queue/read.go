@@ -99,7 +99,8 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 // Measure returns the batch from a cursor to a position as if it had been sent, but without its messages. Its mark
 // is at that position. The mark's hash is zero if the epoch there is not known.
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
-	b, err := q.Read(ctx, Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts})
+	all := Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts}
+	b, err := q.Read(ctx, all)
 	if err != nil || b.Mark.Position == to {
 		return b, err
 	}

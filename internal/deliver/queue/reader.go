@@ -207,7 +207,7 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 		if r.read.Lost != nil && r.read.Lost.Has(position) {
 			m.Lost = true
 		}
-		if as := r.disposition(e, meta, m, position); as != nil {
+		if as := r.disposition(e, meta, m); as != nil {
 			r.park(m, lineages.At(i, r.rule.Sink), as)
 			return
 		}
@@ -252,8 +252,9 @@ func (r *reader) addSource(s routing.Source) {
 	}
 }
 
-// disposition returns how a record must be parked, or nil if it may be sent.
-func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope, position uint64) *parked.Message {
+// disposition returns how the record at the cursor must be parked, or nil if it may be sent.
+func (r *reader) disposition(e *journal.Entry, meta routing.Meta, m *envelope.Envelope) *parked.Message {
+	position := r.batch.End.Position
 	if meta.Has(routing.Dead) {
 		return new(DeadLetter(routing.DeadOf(e)))
 	}

@@ -47,6 +47,8 @@ type Options struct {
 type Rig struct {
 	T      *testing.T
 	Engine *delivery.Engine // a restart replaces it
+	Dir    *storage.Dir     // the engine's
+	Intake *intake.Intake   // the engine's
 	FS     *memfs.FS        // a kill replaces it
 	Sent   []string         // the ids of the messages accepted so far
 
@@ -103,11 +105,14 @@ func (r *Rig) Start() {
 	})
 	require.NoError(r.T, err)
 	claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	r.Dir = dir
+	r.Intake = intake.New(dir, intake.Identity{Name: Name, ID: "1", Abandon: claims.Abandon})
+	events := loop.New(loop.Options{Logger: log, WatchEvery: time.Hour})
 	engine, err = delivery.New(delivery.Options{
 		Name:      Name,
-		Loop:      loop.New(loop.Options{Logger: log, WatchEvery: time.Hour}),
+		Loop:      events,
 		Dir:       dir,
-		Intake:    intake.New(dir, intake.Identity{Name: Name, ID: "1", Abandon: claims.Abandon}),
+		Intake:    r.Intake,
 		Dedupe:    claims,
 		Invites:   r.options.Invites,
 		Events:    metrics.New(),
@@ -120,7 +125,7 @@ func (r *Rig) Start() {
 	ended := make(chan struct{})
 	go func() {
 		defer close(ended)
-		_ = engine.Loop.Run(ctx)
+		_ = events.Run(ctx)
 	}()
 	r.Engine = engine
 	r.shutDown = func() {
@@ -179,7 +184,7 @@ func (r *Rig) Accept(messages ...envelope.Envelope) {
 		m.Time = cmp.Or(m.Time, time.Now())
 		r.Sent = append(r.Sent, m.ID)
 	}
-	batch := r.Engine.Intake.Begin()
+	batch := r.Intake.Begin()
 	batch.Add(messages)
 	require.NoError(r.T, batch.Commit())
 	synctest.Wait()

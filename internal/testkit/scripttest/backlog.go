@@ -97,8 +97,8 @@ func (b *backlog) verify(l Line) {
 func (b *backlog) finish(l Line) {
 	for _, item := range b.batch.Items {
 		if item.ID == l.Text("id") {
-			passed := queue.Passed{Position: item.At.Position, Tally: routing.Tally(&item.Envelope), Source: item.Source}
-			b.queue().Finish(passed, true)
+			tally := routing.Tally(&item.Envelope)
+			b.queue().Finish(queue.Passed{Position: item.At.Position, Tally: tally, Source: item.Source}, true)
 		}
 	}
 }

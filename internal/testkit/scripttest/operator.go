@@ -11,9 +11,11 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
+type operatorMethod func(*operate.Operator, context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
+
 // operatorCommands take a filter, and dry_run or as_of, which stands for the last dry run's token.
 func (n *Node) operatorCommands() Commands {
-	command := func(do func(*operate.Operator, context.Context, *operate.Snapshot, api.Selection) (api.Result, error)) func(Line) {
+	command := func(do operatorMethod) func(Line) {
 		return func(l Line) {
 			selection := api.Selection{Filter: Filter(l), DryRun: l.Has("dry_run")}
 			if l.Has("as_of") {

@@ -16,7 +16,8 @@ import (
 
 // Messages returns a message for each line:
 //
-//	ID [topic=T] [key=K] [to=SITE] [delay=DURATION] [expires=DURATION] [data=TEXT | zeros=SIZE | noise=SIZE] [died_at=DESTINATION [node=NODE]]
+//	ID [topic=T] [key=K] [to=SITE] [delay=DURATION] [expires=DURATION]
+//	   [data=TEXT | zeros=SIZE | noise=SIZE] [died_at=DESTINATION [node=NODE]]
 func (n *Node) Messages(lines []Line) (messages []envelope.Envelope) {
 	for _, l := range lines {
 		m := envelope.Envelope{

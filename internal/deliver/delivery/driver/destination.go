@@ -102,12 +102,12 @@ func (d *Destination) Readable() uint64 {
 	return min(d.Node.Deduped.Place.Position, d.Node.Head.Position)
 }
 
-// NewRead returns a read of the queue from a cursor, to be given its limits and form.
+// NewRead returns a read of the queue from a cursor. The caller sets its limits and its form.
 func (d *Destination) NewRead(from queue.Cursor) queue.Read {
 	return queue.Read{From: from, To: d.Readable(), Table: d.Node.Intake.Table(), Verdicts: d.Verdicts()}
 }
 
-// Verdicts returns what dedupe has decided for the destination, or nil if it forwards.
+// Verdicts returns what dedupe has decided for the destination, or nil if it is not a sink.
 func (d *Destination) Verdicts() *deduper.Verdicts {
 	if d.Spec.Traits().Forwards {
 		return nil
@@ -115,7 +115,7 @@ func (d *Destination) Verdicts() *deduper.Verdicts {
 	return d.Node.Deduper.Verdicts(d.Name)
 }
 
-// Commit stores a change. A halt waits for it, and does not cancel it.
+// Commit stores a change to the backlog. A halt waits for the commit, and does not cancel it.
 func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 	if c.Empty() {
 		return nil
@@ -123,7 +123,9 @@ func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 	hadDead := d.Queue.Parked().Count[parked.Dead] > 0
 	err := d.Tasks.Complete(t, func(ctx context.Context) error { return d.Backlog.Commit(ctx, c) })
 	if errors.Is(err, storage.ErrFull) {
-		err = errors.Join(err, d.Tasks.Do(t, func(ctx context.Context) error { return d.Node.Queues.Redecide(ctx, d.Queue, c) }))
+		// The messages that wait on a claim may have their verdicts by now, and so need no parking.
+		redecide := func(ctx context.Context) error { return d.Node.Queues.Redecide(ctx, d.Queue, c) }
+		err = errors.Join(err, d.Tasks.Do(t, redecide))
 	}
 	if err != nil {
 		return err
@@ -137,7 +139,8 @@ func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 	return nil
 }
 
-// Throttle takes n messages' worth of the rate limit, or returns how long it is until it can.
+// Throttle counts n messages against the rate limit. If the limit does not allow them yet, it counts nothing, and
+// returns how long to wait.
 func (d *Destination) Throttle(n int) time.Duration {
 	if d.Pace == nil || d.Pace.AllowN(time.Now(), n) {
 		return 0

@@ -32,24 +32,23 @@ type Events interface {
 type Node struct {
 	Name      string
 	Loop      *loop.Loop
-	Dir       *storage.Dir
-	Intake    *intake.Intake
-	Dedupe    dedupe.Store
-	Group     string // dedupe's
+	Chores    *loop.Pool // the workers for jobs that are no destination's own
 	Events    Events
 	Logger    *slog.Logger
-	TidyEvery time.Duration // how often space is given back
+	TidyEvery time.Duration // how often the upkeep runs
 
+	Dir     *storage.Dir
+	Intake  *intake.Intake
+	Dedupe  dedupe.Store
+	Deduper *deduper.Deduper
 	Queues  *queue.Set
 	Ledgers *forward.Set
 	Roster  *sites.Roster
-	Deduper *deduper.Deduper
-	Chores  *loop.Pool
+	Streams *sites.Streams
 
-	Streams    *sites.Streams
-	Head       journal.Head   // of the journal, as far as the drivers have been shown it
-	Deduped    deduper.Cursor // sinks read up to it
-	Progressed loop.Signal    // a destination has something to save
+	Head       journal.Head   // the journal's head, as far as the drivers have been shown it
+	Deduped    deduper.Cursor // dedupe's cursor; sinks read only up to it
+	Progressed loop.Signal    // fires when a destination has something to save
 }
 
 // Chore runs fn off the loop, and awaits it.
@@ -59,8 +58,8 @@ func (n *Node) Chore(t *loop.Task, fn func(context.Context) error) error {
 	return err
 }
 
-// On runs fn on the loop, and waits for it. Once begun it is not given up, so fn may write to the
-// caller's variables.
+// On runs fn on the loop, and waits for it. Once fn is posted, On waits even if ctx ends. So fn may write
+// to the caller's variables.
 func (n *Node) On(ctx context.Context, name string, fn func()) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -19,32 +19,33 @@ type Spec struct {
 	Name   string
 	Sink   sink.Sink // nil only for the unrouted destination, which sends nothing
 	Topics []string
-	Sites  []string // patterns of the invites that it keeps a queue for
+	Sites  []string // the patterns of the invited names that are its sites
 
 	Concurrency int
 	HoldKey     bool // a dead letter holds back the later messages of its key
 	Replies     reply.Settings
 
-	Checks          gate.Checks // but for Own, which is the sink's
+	Checks          gate.Checks // GateChecks adds the sink's own check to these
 	Retry           retry.Policy
 	Timeout         time.Duration
 	Rate            float64 // messages a second; zero: no limit
-	Bandwidth       int     // bytes a second, which the sink keeps to; zero: no limit
+	Bandwidth       int     // bytes a second; zero: no limit. The sink itself keeps to it.
 	MaxPendingBytes uint64  // zero: no limit
 
-	// For another relay.
-	ResendAfter time.Duration // zero: only on command
+	// The settings of a destination that is another relay.
+	ResendAfter time.Duration // how long a receiver may be silent while another answers; zero: for ever
 	PreferFirst bool
 	KeepLatest  bool
 	Budget      ordered.Budget
-	Receive     *transport.Subscription // nil unless this node receives on it
+	Receive     *transport.Subscription // nil unless this node receives as a site on this link
 	IsSite      bool                    // this node receives from that relay, on this destination or another
 
-	Address   func() string // where it sends, without secrets
-	WireBytes func() uint64
+	Address   func() string // returns where the destination sends, without secrets
+	WireBytes func() uint64 // returns the bytes that its connections have carried
 }
 
-// Traits returns those of the sink. The unrouted destination, which has no sink, forwards.
+// Traits returns the sink's traits. The destination for unrouted messages has no sink. It counts as one that
+// forwards, so that its messages skip dedupe.
 func (s *Spec) Traits() sink.Traits {
 	if s.Sink == nil {
 		return sink.Traits{Forwards: true}
@@ -58,7 +59,7 @@ func (s *Spec) Caller() sink.Caller {
 	return c
 }
 
-// Leases reports whether its messages are handed out singly, and not in batches.
+// Leases reports whether the destination's messages are handed out singly, and not in batches.
 func (s *Spec) Leases() bool { return s.Caller() != nil || s.Traits().Fetched }
 
 // KeepsLeases reports whether the leases of an earlier spec can go on under this one.

@@ -10,7 +10,7 @@ import (
 // State is what a destination keeps across restarts, beside its queue and its lane.
 type State struct {
 	Paused    bool
-	NotBefore time.Time // the end of the receiver's Retry-After
+	NotBefore time.Time // when the receiver's Retry-After ends
 	Losses    operate.Losses
 	Asked     time.Duration // the length of that Retry-After
 }
@@ -23,7 +23,7 @@ func (s *State) Obey(notBefore time.Time) {
 	}
 }
 
-// Wait returns what is left of a Retry-After. A clock that has gone back does not make it longer.
+// Wait returns what is left of a Retry-After. A clock that has gone back does not make the wait longer.
 func (s *State) Wait() time.Duration {
 	return min(time.Until(s.NotBefore), s.Asked)
 }

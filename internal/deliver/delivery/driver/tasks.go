@@ -16,8 +16,8 @@ type Tasks struct {
 	loop    *loop.Loop
 	Pool    *loop.Pool
 	log     *slog.Logger
-	Wake    loop.Signal // something that the tasks wait for may have happened
-	run     *run        // nil while they are halted
+	Wake    loop.Signal // fires when something that the tasks wait for may have happened
+	run     *run        // nil while the tasks are halted
 	Trouble error       // why a step has just failed
 	ended   func()      // is called at the end of each run; may be nil
 }
@@ -26,7 +26,7 @@ type Tasks struct {
 type run struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
-	busy    int
+	busy    int // how many tasks and jobs are not over
 	halting bool
 	done    chan struct{}
 }
@@ -55,7 +55,7 @@ func (ts *Tasks) Add() (done func()) {
 	return func() { ts.done(r) }
 }
 
-// Begin reports whether it began a run, which it does unless there is one.
+// Begin begins a run, unless there is one. It reports whether it did.
 func (ts *Tasks) Begin() bool {
 	if ts.run != nil {
 		return false
@@ -65,7 +65,8 @@ func (ts *Tasks) Begin() bool {
 	return true
 }
 
-// Repeat runs step, as a task, until the halt, and then finish, which may be nil.
+// Repeat starts a task that calls step again and again, until the halt. The task then calls finish, unless that is
+// nil. After a step has failed, the task rests for TroubleRetry.
 func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*loop.Task)) {
 	r := ts.run
 	r.busy++
@@ -83,7 +84,7 @@ func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*l
 			ts.Trouble = err
 			failing = true
 			ts.Rest(t, TroubleRetry)
-			ts.Trouble = nil // now, since a step that finds nothing to do may wait for ever
+			ts.Trouble = nil // It is cleared now, since a step that finds nothing to do may wait for ever.
 		}
 		if finish != nil {
 			finish(t)
@@ -133,7 +134,7 @@ func (ts *Tasks) done(r *run) {
 	}
 }
 
-// Submit gives a job to the workers. A halt waits for it.
+// Submit gives a job to the workers. A halt waits for the job.
 func Submit[T any](ctx context.Context, ts *Tasks, job func(context.Context) (T, error)) *loop.Future[T] {
 	return submitTo(ctx, ts, ts.Pool, job)
 }
@@ -147,10 +148,7 @@ func SubmitApart[T any](ctx context.Context, d *Destination, job func(context.Co
 }
 
 func submitTo[T any](
-	ctx context.Context,
-	ts *Tasks,
-	pool *loop.Pool,
-	job func(context.Context) (T, error),
+	ctx context.Context, ts *Tasks, pool *loop.Pool, job func(context.Context) (T, error),
 ) *loop.Future[T] {
 	r := ts.run
 	r.busy++

@@ -17,7 +17,7 @@ import (
 
 // leaseNotes returns the size of the notes in which a stop keeps leases.
 func (r *rig) leaseNotes() (bytes int) {
-	for _, note := range r.Engine.Dir.Messages.Notes(notekey.Leases) {
+	for _, note := range r.Dir.Messages.Notes(notekey.Leases) {
 		bytes += len(note)
 	}
 	return bytes

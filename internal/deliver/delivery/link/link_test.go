@@ -125,7 +125,7 @@ func TestABatchThatIsLargerThanABudgetIsSplitAndNotRejected(t *testing.T) {
 
 func TestMessagesThatAreMostlyTopicKeepToABudget(t *testing.T) {
 	withLink(t, func(s *driver.Spec) { s.Budget = ordered.Budget{Bytes: 32 << 10} }, func(r *rig) {
-		batch := r.Engine.Intake.Begin()
+		batch := r.Intake.Begin()
 		for i := range 2000 {
 			batch.Add(
 				[]envelope.Envelope{

@@ -9,14 +9,15 @@ import (
 	"github.com/relay/relay/internal/sink/inbox"
 )
 
-// Fetch leases messages of an inbox, waiting for the first if need be. It may return some although ctx has ended.
+// Fetch leases messages of an inbox, and waits for the first if need be. It may return messages even if ctx has
+// ended.
 func (e *Engine) Fetch(ctx context.Context, destination string, request inbox.Fetch) ([]inbox.Message, error) {
-	return lease.Fetch(ctx, e.Node, e.inboxNamed(destination), request)
+	return lease.Fetch(ctx, e.node, e.inboxNamed(destination), request)
 }
 
 // Answer applies a worker's answer to its leases, and returns how many it changed once that is synced.
 func (e *Engine) Answer(ctx context.Context, destination string, request inbox.Answer) (int, error) {
-	return lease.Answer(ctx, e.Node, e.inboxNamed(destination), request)
+	return lease.Answer(ctx, e.node, e.inboxNamed(destination), request)
 }
 
 func (e *Engine) inboxNamed(name string) lease.Finder {

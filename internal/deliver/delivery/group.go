@@ -1,0 +1,83 @@
+package delivery
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/internal/deliver/deduper"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/loop"
+)
+
+// A member of a dedupe group publishes its watermarks, which say how far it has delivered. That also shows the
+// group that it is alive.
+const (
+	publishEvery = 100 * time.Millisecond // the shortest interval, while messages are being delivered
+	aliveEvery   = 10 * time.Second       // the longest interval, while any message is undelivered
+)
+
+// publish is the task that publishes the watermarks.
+func (d *dedupeDriver) publish(t *loop.Task) {
+	node := d.node
+	var published deduper.Watermarks
+	var publishedAt time.Time
+	for t.Context().Err() == nil {
+		if len(d.sinks()) == 0 {
+			_ = node.Progressed.Wait(t, aliveEvery)
+			continue
+		}
+		last := published
+		w := d.watermarks(t).After(last)
+		overdue := !w.Covers(node.Head.Position) && time.Since(publishedAt) >= aliveEvery
+		switch {
+		case overdue || !w.Equal(last):
+			err := node.Chore(t, func(ctx context.Context) error {
+				return node.Deduper.Publish(ctx, w, last, node.Dir.ClaimsInDoubt())
+			})
+			if err != nil {
+				_ = t.Sleep(driver.TroubleRetry)
+				continue
+			}
+			published = w
+			publishedAt = time.Now()
+			d.noteAlive()
+			_ = t.Sleep(publishEvery)
+		case d.parksAny(): // Working out the watermarks then reads the parked store, so it is done less often.
+			_ = t.Sleep(queue.RecheckEvery / 4)
+		default:
+			_ = node.Progressed.Wait(t, aliveEvery)
+		}
+	}
+}
+
+func (d *dedupeDriver) parksAny() bool {
+	return slices.ContainsFunc(d.sinks(), (*queue.Queue).ParksAny)
+}
+
+// watermarks returns how far the node has delivered, or zeros if that is not known just now.
+func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
+	node := d.node
+	requeues := node.Queues.Requeues()
+	before := node.Head.Position
+	var names []string
+	for _, q := range d.sinks() {
+		if q.RequeuedAhead() { // A requeued record has a new position, but its claim has the old one.
+			return deduper.Watermarks{}
+		}
+		names = append(names, q.Name())
+		before = min(before, q.Cursor().Position)
+	}
+	if !d.parksAny() && node.Queues.Requeues() == requeues {
+		return deduper.Watermarks{Own: before, Takeover: before}
+	}
+
+	w, err := loop.Submit(t.Context(), node.Chores, func(ctx context.Context) (deduper.Watermarks, error) {
+		return deduper.ReadWatermarks(ctx, node.Dir.Parked, names, before)
+	}).Await(t)
+	if err != nil || node.Queues.Requeues() != requeues { // The read may have missed a message that was being requeued.
+		return deduper.Watermarks{}
+	}
+	return w
+}
