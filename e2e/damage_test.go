@@ -43,7 +43,7 @@ func blocksIn(segment string) (blocks []block) {
 
 func TestATornWriteCostsOnlyItself(t *testing.T) {
 	t.Parallel()
-	p := primary(t, to(nowhere(t)), "storage: {max_bytes: 4MiB}")
+	p := primary(t, sink(newInbox(t).url(), "send_when: {file: absent}"), "storage: {max_bytes: 4MiB}")
 	earlier := send(p, "earlier", 5)
 	require.Equal(t, http.StatusAccepted, post(p.url()+"/v1/topics/torn", "1", "Idempotency-Key", "1").status)
 	p.kill()
