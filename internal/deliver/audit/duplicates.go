@@ -77,8 +77,8 @@ func (a *Auditor) findFirstCopies(
 		if err != nil {
 			return nil, err
 		}
-		if m.Claim != 0 {
-			f.found(m.Claim-1, queue.ReceiptState(&m))
+		if m.Claim != routing.Nowhere {
+			f.found(m.Claim.Position(), queue.ReceiptState(&m))
 		}
 	}
 	return f.states, nil
@@ -123,14 +123,14 @@ func (f *firstCopies) findRequeued(
 		for i := range e.Count {
 			p := e.Place.Position + uint64(i)
 			claim := lineages.At(i, false).Claim
-			if claim == 0 || !route.Has(i) || !isUnsettled(view.State(p, meta)) {
+			if claim == routing.Nowhere || !route.Has(i) || !isUnsettled(view.State(p, meta)) {
 				continue
 			}
 			state := view.Remote(p)
 			if !state.Held() {
 				state = envelope.Pending
 			}
-			f.found(claim-1, state)
+			f.found(claim.Position(), state)
 		}
 	}
 	return nil

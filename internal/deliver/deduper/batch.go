@@ -113,7 +113,7 @@ func (r *batchReader) add(e *journal.Entry) error {
 		}
 		claim.Token.Epoch = e.Epoch
 		claim.Token.Position = position
-		claim.Home = lineages.Home(i) + 1
+		claim.Home = uint64(lineages.Home(i))
 		b.claims = append(b.claims, claim)
 	}
 	return nil

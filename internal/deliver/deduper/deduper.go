@@ -138,8 +138,8 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 	defer d.deciding.Release(1)
 	claims := make([]dedupe.Claim, len(copies))
 	for i, c := range copies {
-		claims[i] = dedupe.NewClaim(d.group, c.Envelope, takeoverID(c.Epoch), c.Claim-1)
-		claims[i].Home = c.Home
+		claims[i] = dedupe.NewClaim(d.group, c.Envelope, takeoverID(c.Epoch), c.Claim.Position())
+		claims[i].Home = uint64(c.Home)
 	}
 	verdicts, err := d.ask(ctx, claims)
 	if err != nil {

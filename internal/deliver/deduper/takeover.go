@@ -71,7 +71,7 @@ func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal
 		lineages := routing.LineagesOf(e)
 		for i := range envelopes {
 			position := e.Place.Position + uint64(i)
-			claimed := lineages.At(i, true).Claim != 0 && !bypassesDedupe(&envelopes[i])
+			claimed := lineages.At(i, true).Claim != routing.Nowhere && !bypassesDedupe(&envelopes[i])
 			if claimed && position >= from.Position && route.Has(i) {
 				keys = append(keys, dedupe.NewClaim(d.group, &envelopes[i], 0, 0).Key)
 				positions = append(positions, position)

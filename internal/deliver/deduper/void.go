@@ -8,6 +8,7 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // A record that is discarded at a destination was never delivered there. So its claim must not make a resend a
@@ -94,15 +95,15 @@ func (d *Deduper) claimIDs(r Record) (ids []claimID) {
 		claim := dedupe.NewClaim(d.group, r.Envelope, epoch, position)
 		ids = append(ids, claimID{claim.Key, claim.Token})
 	}
-	if r.Claim != 0 {
-		add(r.Epoch, r.Claim-1)
+	if r.Claim != routing.Nowhere {
+		add(r.Epoch, r.Claim.Position())
 	}
 	switch {
-	case r.Home == 0 || r.Home == r.Claim:
-	case r.Claim == 0:
-		add(r.Epoch, r.Home-1)
+	case r.Home == routing.Nowhere || r.Home == r.Claim:
+	case r.Claim == routing.Nowhere:
+		add(r.Epoch, r.Home.Position())
 	default:
-		add(d.journal.Epochs().At(r.Home-1), r.Home-1)
+		add(d.journal.Epochs().At(r.Home.Position()), r.Home.Position())
 	}
 	return ids
 }

@@ -33,21 +33,21 @@ func takeoverID(epoch uint64) uint64 { return ^epoch }
 // first of the parked messages that hold a claim, and waiting the first that wait on one. Both are in order of Home.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
 	if len(undelivered) > maxExceptions { // no claim lies before its record's home
-		before = min(before, undelivered[maxExceptions].Home-1)
+		before = min(before, undelivered[maxExceptions].Home.Position())
 	}
 	w := Watermarks{Own: before, Takeover: before}
 	for _, l := range undelivered {
-		if l.Home == 0 { // its claim could be anywhere
+		if l.Home == routing.Nowhere { // its claim could be anywhere
 			return Watermarks{}
 		}
-		if l.Claim != 0 && l.Claim <= before {
-			w.Except = append(w.Except, l.Claim-1)
+		if l.Claim != routing.Nowhere && l.Claim.Position() < before {
+			w.Except = append(w.Except, l.Claim.Position())
 		}
 	}
 	slices.Sort(w.Except)
 	w.Except = slices.Compact(w.Except)
 	if len(waiting) > 0 {
-		w.Takeover = min(before, max(waiting[0].Home, 1)-1)
+		w.Takeover = min(before, waiting[0].Home.Position())
 	}
 	return w
 }
@@ -56,24 +56,24 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, before uint64) (Watermarks, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	first := func(from uint64, most int, states ...parked.State) ([]routing.Lineage, error) {
+	first := func(from routing.Location, most int, states ...parked.State) ([]routing.Lineage, error) {
 		match := func(destination string, state parked.State) bool {
 			return slices.Contains(sinks, destination) && slices.Contains(states, state)
 		}
 		return store.Lineages(ctx, from, match, most)
 	}
-	undelivered, err := first(0, maxExceptions+1, parked.Delayed, parked.Retrying, parked.Behind)
+	undelivered, err := first(routing.Nowhere, maxExceptions+1, parked.Delayed, parked.Retrying, parked.Behind)
 	if err != nil {
 		return Watermarks{}, err
 	}
 	// This leaves out the dead letters of format 1. They have no home, and were published as delivered.
-	dead, err := first(1, maxExceptions+1, parked.Dead)
+	dead, err := first(routing.LocationOf(0), maxExceptions+1, parked.Dead)
 	if err != nil {
 		return Watermarks{}, err
 	}
 	undelivered = append(undelivered, dead...)
 	slices.SortFunc(undelivered, func(a, b routing.Lineage) int { return cmp.Compare(a.Home, b.Home) })
-	waiting, err := first(0, 1, parked.Contested)
+	waiting, err := first(routing.Nowhere, 1, parked.Contested)
 	return watermarks(before, undelivered, waiting), err
 }
 

@@ -13,7 +13,7 @@ import (
 // parkedAt returns the lineages of records that made their claims where they were first stored.
 func parkedAt(positions ...uint64) (all []routing.Lineage) {
 	for _, p := range positions {
-		all = append(all, routing.Lineage{Home: p + 1, Claim: p + 1})
+		all = append(all, routing.Lineage{Home: routing.LocationOf(p), Claim: routing.LocationOf(p)})
 	}
 	return all
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/retry"
 )
 
@@ -60,7 +61,7 @@ type Dispatcher struct {
 func New(s Settings, p Progress, from queue.Cursor) *Dispatcher {
 	d := &Dispatcher{settings: s, progress: p, window: newWindow(from), keys: newKeys()}
 	d.allowed = s.Slots
-	d.grants.byHome = map[uint64]*Message{}
+	d.grants.byHome = map[routing.Location]*Message{}
 	return d
 }
 

@@ -4,6 +4,8 @@ import (
 	"container/heap"
 	"iter"
 	"time"
+
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // A grant is what a lease has besides if a worker has fetched it: an id, and a time at which it runs out.
@@ -52,7 +54,7 @@ func (ts *terms) Pop() any {
 type grants struct {
 	// byHome has the messages in the window, and the withdrawn ones that are still leased. Messages that have
 	// the same Home, as a message and its replay do, are chained by sameHome.
-	byHome map[uint64]*Message
+	byHome map[routing.Location]*Message
 	terms  terms
 	latest *term // the next lease joins it, if that has the same end
 }
@@ -83,7 +85,7 @@ func (d *Dispatcher) unindex(m *Message) {
 }
 
 // WithHome yields the messages in the window that have a Home. The caller must stop once it has changed one.
-func (d *Dispatcher) WithHome(home uint64) iter.Seq[*Message] {
+func (d *Dispatcher) WithHome(home routing.Location) iter.Seq[*Message] {
 	return func(yield func(*Message) bool) {
 		m := d.grants.byHome[home]
 		for m != nil && yield(m) {
@@ -100,7 +102,7 @@ func (d *Dispatcher) Grant(m *Message, id uint64, ends time.Time, inBatch bool) 
 }
 
 // Granted returns the message of a lease, or nil if that lease is not out.
-func (d *Dispatcher) Granted(id, home uint64) *Message {
+func (d *Dispatcher) Granted(id uint64, home routing.Location) *Message {
 	for m := range d.WithHome(home) {
 		if m.Leased() && m.grant.id == id {
 			return m

@@ -17,6 +17,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/internal/testkit/memfs"
 	"github.com/relay/relay/retry"
@@ -108,7 +109,7 @@ func (r *rig) send(e envelope.Envelope) {
 	e.Topic = cmp.Or(e.Topic, "orders")
 	e.Time = time.Now()
 	item := queue.Item{Envelope: e, At: at(len(r.records)), Accepted: e.Time}
-	item.Home = item.At.Position + 1
+	item.Home = routing.LocationOf(item.At.Position)
 	r.records = append(r.records, item)
 	if e.Key != "" {
 		r.turns[e.Key] = append(r.turns[e.Key], e.ID)

@@ -1,10 +1,14 @@
 package dispatch
 
-import "time"
+import (
+	"time"
+
+	"github.com/relay/relay/internal/store/routing"
+)
 
 // Saved is what a clean stop keeps of a message that a worker has fetched.
 type Saved struct {
-	Home     uint64
+	Home     routing.Location
 	Ref      uint64 // in the parked store; zero if the message is in the queue
 	Position uint64 // in the queue
 	Sampled  bool   // the position is beyond where the queue had been read

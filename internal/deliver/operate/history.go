@@ -2,12 +2,12 @@ package operate
 
 import (
 	"context"
-	"math"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/history"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // shownAttempts is how many of a message's latest attempts a look-up gives.
@@ -23,9 +23,9 @@ func (o *Operator) eachAttempt(
 	visit func(a *history.Attempt, place uint64),
 ) error {
 	var unpacker envelope.Unpacker
-	homes := func(e *journal.Entry) (uint64, uint64) {
+	homes := func(e *journal.Entry) (routing.Location, routing.Location) {
 		lowest, highest := history.Homes(e)
-		return lowest + 1, min(highest, math.MaxUint64-1) + 1
+		return routing.LocationOf(lowest), routing.LocationOf(highest)
 	}
 	return o.history.visit(
 		ctx,
@@ -62,12 +62,12 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 	}
 	freed := o.freedTo()
 	first := o.dir.Messages.First()
-	if p.from.home > freed || freed == 0 {
+	if !p.from.home.Before(freed) || freed == 0 {
 		return nil
 	}
-	p.last = min(p.last, freed) // the other sources are done
+	p.last = min(p.last, routing.LocationOf(freed-1)) // the other sources are done
 	return o.eachAttempt(ctx, p, sel.ID, sel.picksMessage, func(a *history.Attempt, place uint64) {
-		r := ref{home: a.Home + 1, destination: a.Destination}
+		r := ref{home: routing.LocationOf(a.Home), destination: a.Destination}
 		if !a.Exact {
 			r.serial = place + 1
 		}
@@ -112,7 +112,7 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 		func(a *history.Attempt, _ uint64) {
 			for _, i := range byID[a.Message.ID] {
 				m := &messages[i]
-				own := a.Home+1 == m.ref.home
+				own := routing.LocationOf(a.Home) == m.ref.home
 				if !a.Exact { // all that can be said is that this record could have been called
 					own = m.State != api.Duplicate && m.Reason != api.Conflict && m.Origin == a.Message.Origin &&
 						m.Topic == a.Message.Topic

@@ -1,7 +1,6 @@
 package operate
 
 import (
-	"math"
 	"slices"
 
 	"github.com/relay/relay/envelope"
@@ -15,8 +14,8 @@ const maxPageBytes = 8 << 20
 // A page gathers the lowest refs from one on, out of sources that come in any order.
 type page struct {
 	from    ref
-	end     *ref   // the lowest that did not fit; nil: all have
-	last    uint64 // no ref with a later home can fit
+	end     *ref             // the lowest that did not fit; nil: all have
+	last    routing.Location // no ref with a later home can fit
 	limit   int
 	details bool
 
@@ -30,11 +29,11 @@ type found struct {
 }
 
 func newPage(from ref, limit int, details bool) *page {
-	return &page{from: from, last: math.MaxUint64, limit: max(limit, 1), details: details}
+	return &page{from: from, last: routing.MaxLocation, limit: max(limit, 1), details: details}
 }
 
 // overlaps reports whether any home between two could be on the page.
-func (p *page) overlaps(lowest, highest uint64) bool {
+func (p *page) overlaps(lowest, highest routing.Location) bool {
 	return highest >= p.from.home && lowest <= p.last
 }
 

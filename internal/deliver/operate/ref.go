@@ -15,13 +15,13 @@ import (
 
 // A ref names one record at one destination. As text it is HOME@DESTINATION, or HOME.SERIAL@DESTINATION.
 type ref struct {
-	home        uint64 // as in routing.Lineage
-	serial      uint64 // tells apart those of format 1, whose home is not known exactly; else zero
-	destination string // the name of its queue
+	home        routing.Location // as in routing.Lineage
+	serial      uint64           // tells apart those of format 1, whose home is not known exactly; else zero
+	destination string           // the name of its queue
 }
 
 func parkedRef(m *parked.Message) ref {
-	if m.Home == 0 {
+	if m.Home == routing.Nowhere {
 		return ref{serial: m.Ref, destination: m.Destination}
 	}
 	return ref{home: m.Home, destination: m.Destination}
@@ -37,14 +37,14 @@ func (r ref) compare(other ref) int {
 
 // cursor returns where a scan of the parked store must begin to reach r.
 func (r ref) cursor() parked.Cursor {
-	if r.home == 0 {
+	if r.home == routing.Nowhere {
 		return parked.Cursor{Ref: r.serial}
 	}
 	return parked.Cursor{Home: r.home}
 }
 
 func (r ref) String() string {
-	text := strconv.FormatUint(r.home, 10)
+	text := strconv.FormatUint(uint64(r.home), 10)
 	if r.serial != 0 {
 		text += "." + strconv.FormatUint(r.serial, 10)
 	}
@@ -54,7 +54,8 @@ func (r ref) String() string {
 func parseRef(text string) (r ref, ok bool) {
 	numbers, destination, _ := strings.Cut(text, "@")
 	home, serial, _ := strings.Cut(numbers, ".")
-	r.home, _ = strconv.ParseUint(home, 10, 63)
+	number, _ := strconv.ParseUint(home, 10, 63)
+	r.home = routing.Location(number)
 	r.serial, _ = strconv.ParseUint(serial, 10, 63)
 	r.destination = cmp.Or(destination, routing.Unrouted)
 	return r, r.String() == text
@@ -107,7 +108,7 @@ func (s *selector) picksDestination(name string) bool {
 
 func (s *selector) picksRef(r ref) bool {
 	return s.picksDestination(r.destination) && (s.ref == nil || *s.ref == r) &&
-		(s.asOf == nil || r.home <= s.asOf.head)
+		(s.asOf == nil || r.home.Before(s.asOf.head))
 }
 
 func (s *selector) picksState(state string) bool { return s.State == "" || s.State == state }

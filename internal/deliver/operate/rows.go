@@ -95,7 +95,7 @@ func (r *rowReader) start(from ref) uint64 {
 			start = 0
 		}
 	}
-	return max(start, max(from.home, 1)-1)
+	return max(start, from.home.Position())
 }
 
 // rowsOf shows visit an entry's rows, until that returns false.
@@ -129,7 +129,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 			for k := 0; k < len(route.views) && route.Has(i); k++ {
 				at := route.views[k]
 				found.at = at
-				found.ref = ref{home: lineages.Home(i) + 1, destination: at.Name}
+				found.ref = ref{home: lineages.Home(i), destination: at.Name}
 				if !r.picksRef(found.ref) || found.position < at.since {
 					continue
 				}

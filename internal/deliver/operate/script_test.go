@@ -55,7 +55,7 @@ func TestScripts(t *testing.T) {
 					Attempt:     api.Attempt{Status: l.Int("status"), Error: l.Text("error")},
 					Message:     &b.Items[0].Envelope,
 					Destination: l.Word(),
-					Home:        b.Items[0].Home - 1,
+					Home:        b.Items[0].Home.Position(),
 					Exact:       true,
 					Number:      1,
 				})

@@ -3,7 +3,6 @@ package operate
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/journal"
@@ -64,7 +63,7 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 // searchHomes finds the records that are where they were first stored.
 func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) error {
 	for e, err := range scan(ctx, o.dir.Messages, rows.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
-		if err != nil || e.Place.Position >= p.last {
+		if err != nil || p.last.Before(e.Place.Position) {
 			return err
 		}
 		if e.Route(routing.Requeues) == nil {
@@ -128,13 +127,13 @@ func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page)
 		summary, known := j.KnownSummary(s)
 		return s.End > start && (!known || summary.Routes[routing.Requeues].Tally.Count > 0)
 	}
-	homes := func(e *journal.Entry) (lowest, highest uint64) {
-		lowest = math.MaxUint64
+	homes := func(e *journal.Entry) (lowest, highest routing.Location) {
+		lowest = routing.MaxLocation
 		if e.Route(routing.Requeues) != nil {
 			lineages := routing.LineagesOf(e)
 			for i := range e.Count {
-				lowest = min(lowest, lineages.Home(i)+1)
-				highest = max(highest, lineages.Home(i)+1)
+				lowest = min(lowest, lineages.Home(i))
+				highest = max(highest, lineages.Home(i))
 			}
 		}
 		return lowest, highest

@@ -3,10 +3,10 @@ package operate
 import (
 	"context"
 	"maps"
-	"math"
 	"sync"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // spans caches each segment's lowest and highest home, for a journal whose entries are not in the
@@ -18,13 +18,13 @@ type spans struct {
 
 type span struct {
 	end             uint64 // the segment's, when it was read
-	lowest, highest uint64
+	lowest, highest routing.Location
 }
 
 // visit shows the entries of the relevant segments whose homes could be on a page. An entry whose
 // lowest home is above its highest has none. Given an id, it shows only those that may hold it.
 func (ss *spans) visit(ctx context.Context, j *journal.Journal, id string, relevant func(journal.Segment) bool,
-	homes func(*journal.Entry) (lowest, highest uint64), p *page, visit func(*journal.Entry) error,
+	homes func(*journal.Entry) (lowest, highest routing.Location), p *page, visit func(*journal.Entry) error,
 ) error {
 	segments := j.Segments()
 	for _, s := range segments {
@@ -34,7 +34,7 @@ func (ss *spans) visit(ctx context.Context, j *journal.Journal, id string, relev
 		if !relevant(s) || (ok && known.end == s.End && !p.overlaps(known.lowest, known.highest)) {
 			continue
 		}
-		found := span{end: s.End, lowest: math.MaxUint64}
+		found := span{end: s.End, lowest: routing.MaxLocation}
 		for e, err := range scan(ctx, j, id, s.First, s.End) {
 			if err != nil {
 				return err

@@ -127,7 +127,7 @@ func contested(messages []parked.Message) (copies []deduper.Record) {
 // Reclaim makes a sink's parked messages wait for the nodes that have taken their claims over.
 func (s *Set) Reclaim(ctx context.Context, q *Queue) error {
 	match := parked.Only(q.name, parked.Delayed, parked.Retrying, parked.Behind)
-	claimed := func(m *parked.Message) bool { return m.Claim != 0 && !m.Replay && !m.Lost }
+	claimed := func(m *parked.Message) bool { return m.Claim != routing.Nowhere && !m.Replay && !m.Lost }
 	return s.Each(ctx, parked.Cursor{}, match, claimed, func(batch []parked.Message) error {
 		records := make([]deduper.Record, len(batch))
 		for i := range batch {

@@ -45,11 +45,11 @@ func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 			continue
 		}
 		// An unrouted letter has one copy only. If it is here again, damage has undone its move.
-		if m.Home != 0 && m.Destination != routing.Unrouted {
-			if p.hasMoved(name, m.Home-1) {
+		if m.Home != routing.Nowhere && m.Destination != routing.Unrouted {
+			if p.hasMoved(name, m.Home.Position()) {
 				continue
 			}
-			p.moved[name] = append(p.moved[name], m.Home-1)
+			p.moved[name] = append(p.moved[name], m.Home.Position())
 		}
 		queues = append(queues, name)
 	}

@@ -30,7 +30,7 @@ func (s *Set) Requeues() uint64 { return s.requeues.Load() }
 // Claimed reports whether dedupe has seen a parked message on this node. Format 1 kept no lineage for some
 // messages, and dedupe had seen all of those but the unrouted ones.
 func Claimed(m *parked.Message) bool {
-	return m.Claim != 0 || (m.Home == 0 && m.Destination != routing.Unrouted)
+	return m.Claim != routing.Nowhere || (m.Home == routing.Nowhere && m.Destination != routing.Unrouted)
 }
 
 // Requeue makes records of parked messages, each for the queues that a Plan gives it. It returns the messages that

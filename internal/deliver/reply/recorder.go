@@ -40,9 +40,9 @@ type Settings struct {
 
 // A Place is where a message waits.
 type Place struct {
-	Home     uint64 // names it wherever it is; zero only for one that format 1 requeued
-	Ref      uint64 // in the parked store; zero if it is in the queue
-	Position uint64 // in the queue
+	Home     routing.Location // as in routing.Lineage
+	Ref      uint64           // in the parked store; zero if it is in the queue
+	Position uint64           // in the queue
 }
 
 // A Call is one attempt at a message.
@@ -73,8 +73,8 @@ type Recorder struct {
 	origin, destination string
 
 	mu        sync.Mutex
-	noted     map[string]Place   // by the note's key
-	recovered map[uint64]outcome // by home: those that the queue lost in a crash
+	noted     map[string]Place             // by the note's key
+	recovered map[routing.Location]outcome // by home: those that the queue lost in a crash
 }
 
 // NewRecorder returns a destination's recorder. Call Recover before anything else.
@@ -86,7 +86,7 @@ func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, de
 		origin:      origin,
 		destination: destination,
 		noted:       map[string]Place{},
-		recovered:   map[uint64]outcome{},
+		recovered:   map[routing.Location]outcome{},
 	}
 }
 
@@ -108,7 +108,7 @@ func (r *Recorder) Recover(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, o := range found {
-		if _, pending := r.noted[o.key]; pending && o.Home != 0 {
+		if _, pending := r.noted[o.key]; pending && o.Home != routing.Nowhere {
 			r.recovered[o.Home] = o
 		}
 	}
@@ -212,7 +212,7 @@ func (r *Recorder) takeRecovered(at Place) (sink.Reply, bool) {
 }
 
 func (o *outcome) encode() []byte {
-	b := wire.Uints(nil, o.Home, o.Ref, o.Position, uint64(o.reply.Status))
+	b := wire.Uints(nil, uint64(o.Home), o.Ref, o.Position, uint64(o.reply.Status))
 	if o.reply.Outcome == sink.Delivered {
 		return wire.Uints(b, 1)
 	}
@@ -221,7 +221,8 @@ func (o *outcome) encode() []byte {
 
 func decodeOutcome(key string, note []byte) outcome {
 	r := wire.Reader{Rest: note}
-	o := outcome{Place{r.Uint(), r.Uint(), r.Uint()}, key, sink.Reply{Outcome: sink.Delivered, Status: int(r.Uint())}}
+	at := Place{routing.Location(r.Uint()), r.Uint(), r.Uint()}
+	o := outcome{at, key, sink.Reply{Outcome: sink.Delivered, Status: int(r.Uint())}}
 	if r.Uint() == 0 {
 		o.reply.Outcome = sink.Refused
 		o.reply.Err = errors.New(r.Text())

@@ -125,7 +125,7 @@ func TestAReplyIsNeverForItsMaker(t *testing.T) {
 	assert.NotNil(t, entry.Route("app"))
 	lineage := new(routing.LineagesOf(&entry)).At(0, true)
 	assert.True(t, lineage.WasRouted("partner"), "so that no edit moves it there")
-	assert.Equal(t, []uint64{2, 2}, []uint64{lineage.Home, lineage.Claim})
+	assert.Equal(t, []routing.Location{2, 2}, []routing.Location{lineage.Home, lineage.Claim})
 }
 
 func TestALargeReplyTakesMoreRoomOrIsCut(t *testing.T) {

@@ -87,7 +87,7 @@ func sale(n int) Message {
 		`"channel":"till","note":"paid in full at the counter, receipt printed, no loyalty card was shown"}`,
 		n, rand.Uint64(), rand.Uint32(), rand.N(100000), time.Now().Format(time.RFC3339Nano))
 	return Message{
-		Destination: hook, Lineage: routing.Lineage{Home: uint64(n)},
+		Destination: hook, Lineage: routing.Lineage{Home: routing.Location(n)},
 		Envelope: envelope.Envelope{ID: envelope.NewID(), Topic: "sales", Origin: "shop", Time: time.Now(), Data: data},
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // A block is one entry of the journal: a run of records of one kind. The entry's Meta is the kind,
@@ -148,9 +149,9 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 		text(newDestination, r.Destination)
 		delta(r.since, previous.since)
 		delta(r.Epoch, previous.Epoch)
-		delta(r.Home, previous.Home)
+		delta(uint64(r.Home), uint64(previous.Home))
 		if flags&hasClaim != 0 {
-			delta(r.Claim, r.Home)
+			delta(uint64(r.Claim), uint64(r.Home))
 		}
 		text(newRouted, r.Routed)
 		if flags&hasSource != 0 {
@@ -187,10 +188,10 @@ func (r *record) decode(src *wire.Reader, k kind, previous *record) {
 		r.Destination = text(newDestination, previous.Destination)
 		r.since = delta(previous.since)
 		r.Epoch = delta(previous.Epoch)
-		r.Home = delta(previous.Home)
+		r.Home = routing.Location(delta(uint64(previous.Home)))
 		r.Claim = r.Home
 		if flags&hasClaim != 0 {
-			r.Claim = delta(r.Home)
+			r.Claim = routing.Location(delta(uint64(r.Home)))
 		}
 		r.Routed = text(newRouted, previous.Routed)
 		if flags&hasSource != 0 {

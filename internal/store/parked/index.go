@@ -113,8 +113,8 @@ func (x *index) apply(b *block, i int) edit {
 			destination: x.enroll(r.Destination),
 			queue:       queueOf(r.Destination, Key{r.Origin, r.Key}),
 			since:       r.since,
-			home:        r.Home,
-			claim:       r.Claim,
+			home:        uint64(r.Home),
+			claim:       uint64(r.Claim),
 			size:        uint64(len(r.Data)),
 		}}
 		fallthrough

@@ -45,7 +45,10 @@ type Message struct {
 type Moment uint64
 
 // A Cursor is a place in the order of a scan. Its zero value is the start.
-type Cursor struct{ Home, Ref uint64 }
+type Cursor struct {
+	Home routing.Location
+	Ref  uint64
+}
 
 // A Change is applied whole or not at all. A Ref that is gone is ignored.
 type Change struct {

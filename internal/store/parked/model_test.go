@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -68,8 +69,8 @@ func (m *model) drawMessage(t *rapid.T) Message {
 	d.Replay = m.made%3 == 0
 	d.Attempts = m.made % 4
 	d.Epoch = uint64(m.made%2) << 63
-	d.Home = rapid.Uint64Range(0, 9).Draw(t, "home")
-	d.Claim = rapid.SampledFrom([]uint64{0, d.Home, 20}).Draw(t, "claim")
+	d.Home = routing.Location(rapid.Uint64Range(0, 9).Draw(t, "home"))
+	d.Claim = rapid.SampledFrom([]routing.Location{0, d.Home, 20}).Draw(t, "claim")
 	d.Routed = pick("", "a,b")
 	return d
 }
@@ -202,7 +203,7 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 			earliest(&want.NextFree, d.Since)
 		}
 		if d.State != Contested {
-			positions = append(positions, d.Home)
+			positions = append(positions, uint64(d.Home))
 		}
 	}
 	slices.Sort(positions)
@@ -213,7 +214,7 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 	require.NoError(t, err)
 	var lowest []uint64
 	for _, l := range lineages {
-		lowest = append(lowest, l.Home)
+		lowest = append(lowest, uint64(l.Home))
 	}
 	require.Equal(t, positions[:min(3, len(positions))], lowest)
 	require.Equal(t, want, m.Summary(dest))

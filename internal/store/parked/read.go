@@ -97,7 +97,9 @@ func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint6
 
 // Lineages returns the Home and the Claim of up to most matching messages, in the
 // order of Home, starting at from.
-func (s *Store) Lineages(ctx context.Context, from uint64, match Match, most int) (found []routing.Lineage, err error) {
+func (s *Store) Lineages(
+	ctx context.Context, from routing.Location, match Match, most int,
+) (found []routing.Lineage, err error) {
 	lists := s.lists(match)
 	if len(lists) == 0 {
 		return nil, nil
@@ -106,7 +108,7 @@ func (s *Store) Lineages(ctx context.Context, from uint64, match Match, most int
 		found = nil
 		for ref := range x.merge(lists, Cursor{Home: from}) {
 			at := x.slot(ref)
-			found = append(found, routing.Lineage{Home: at.home, Claim: at.claim})
+			found = append(found, routing.Lineage{Home: routing.Location(at.home), Claim: routing.Location(at.claim)})
 			if len(found) == most {
 				break
 			}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"iter"
 	"slices"
+
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // Scan and Compact read at most this many messages and bytes each time that they lock
@@ -93,8 +95,8 @@ func (s *Store) lists(match Match) (readers []listReader) {
 
 func (r *listReader) seek(x *index, from Cursor) {
 	r.at = Cursor{}
-	for home, ref := range x.walk(r.destination, r.list, from.Home, from.Ref) {
-		r.at = Cursor{home, ref}
+	for home, ref := range x.walk(r.destination, r.list, uint64(from.Home), from.Ref) {
+		r.at = Cursor{routing.Location(home), ref}
 		return
 	}
 }

@@ -21,8 +21,8 @@ func (m *Move) Add(l *routing.Lineage, state envelope.State, from string, to []s
 		m.arriving = map[string]routing.Sources{}
 		m.leaving = map[string]routing.Sources{}
 	}
-	if l.Claim != 0 {
-		m.claims = append(m.claims, l.Claim-1)
+	if l.Claim != routing.Nowhere {
+		m.claims = append(m.claims, l.Claim.Position())
 	}
 	if to[0] == from {
 		if m.staying[from] == nil {

@@ -58,8 +58,9 @@ type Report struct {
 
 // Add gives a message a new state.
 func (p *Report) Add(l *routing.Lineage, state envelope.State) {
-	if state == envelope.Discarded && l.Claim != 0 {
-		p.claims.Set(envelope.Run{First: l.Claim - 1, End: l.Claim}, state)
+	if state == envelope.Discarded && l.Claim != routing.Nowhere {
+		claim := l.Claim.Position()
+		p.claims.Set(envelope.Run{First: claim, End: claim + 1}, state)
 	}
 	p.addSource(l.Source, state)
 }

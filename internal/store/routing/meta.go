@@ -74,15 +74,15 @@ func (m Meta) encode(envelopes []envelope.Envelope) []byte {
 	return wire.Uints(nil, uint64(m.Flags), uint64(m.Attempts))
 }
 
-// A Lineage is what a record keeps through parking and requeueing. Positions in it are one more
-// than the journal's, so that zero is none.
+// A Lineage is what a record keeps through parking and requeueing.
 type Lineage struct {
-	// Home is where the record was first stored, and names it from then on. It is zero only for one
+	// Home is where the record was first stored, and names the record from then on. It is Nowhere only for a record
 	// that format 1 requeued.
-	Home uint64
-	// Epoch and Claim name the record's claim in dedupe. Claim is zero if it has made none, and
-	// Epoch is then that of Home.
-	Epoch, Claim uint64
+	Home Location
+	// Epoch and Claim name the record's claim in dedupe. If the record has made no claim, Claim is Nowhere, and
+	// Epoch is the epoch of Home.
+	Epoch uint64
+	Claim Location
 	// Routed is the destinations that the record must not be moved to, between commas: those that it was first
 	// routed to, and any barred one. It also holds the marks of the record's Sender.
 	Routed string
@@ -113,9 +113,9 @@ func appendLineages(meta []byte, lineages []Lineage) []byte {
 	var previous Lineage
 	sourced := false
 	for _, l := range lineages {
-		for _, delta := range [...]uint64{l.Home - previous.Home, l.Epoch - previous.Epoch, l.Claim - previous.Claim} {
-			field = binary.AppendVarint(field, int64(delta))
-		}
+		field = binary.AppendVarint(field, int64(l.Home-previous.Home))
+		field = binary.AppendVarint(field, int64(l.Epoch-previous.Epoch))
+		field = binary.AppendVarint(field, int64(l.Claim-previous.Claim))
 		sources = binary.AppendVarint(sources, int64(l.Source.Lane-previous.Source.Lane))
 		sources = binary.AppendVarint(sources, int64(l.Source.Position-previous.Source.Position))
 		previous = l
@@ -153,9 +153,9 @@ func LineagesOf(e *journal.Entry) Lineages {
 		case tagLineage:
 			var l Lineage
 			for field.More() {
-				l.Home += uint64(field.Int())
+				l.Home += Location(field.Int())
 				l.Epoch += uint64(field.Int())
-				l.Claim += uint64(field.Int())
+				l.Claim += Location(field.Int())
 				ls.stored = append(ls.stored, l)
 			}
 		case tagRouted:
@@ -182,12 +182,12 @@ func LineagesOf(e *journal.Entry) Lineages {
 	return ls
 }
 
-// Home returns the position that names the i'th record.
-func (ls *Lineages) Home(i int) uint64 {
-	if i < len(ls.stored) && ls.stored[i].Home != 0 {
-		return ls.stored[i].Home - 1
+// Home returns the Location that names the i'th record.
+func (ls *Lineages) Home(i int) Location {
+	if i < len(ls.stored) && ls.stored[i].Home != Nowhere {
+		return ls.stored[i].Home
 	}
-	return ls.entry.Place.Position + uint64(i)
+	return LocationOf(ls.entry.Place.Position + uint64(i))
 }
 
 // At returns the i'th record's lineage. claimed says whether dedupe has given the record a verdict.
@@ -200,14 +200,14 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 		l.Source = ls.Source(i)
 	}
 	isNew := ls.meta.NewToDedupe()
-	if l.Home == 0 && (isNew || ls.meta.Has(Copied)) {
-		l.Home = position + 1
+	if l.Home == Nowhere && (isNew || ls.meta.Has(Copied)) {
+		l.Home = LocationOf(position)
 	}
 	if !ls.meta.Has(Requeued) || (claimed && isNew) {
 		l.Epoch = ls.entry.Epoch
 	}
 	if claimed && isNew {
-		l.Claim = position + 1
+		l.Claim = LocationOf(position)
 	}
 	return l
 }

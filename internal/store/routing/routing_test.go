@@ -179,7 +179,7 @@ func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
 		ls := LineagesOf(&c.entry)
 		assert.Equal(t, c.before, ls.At(0, false), name)
 		assert.Equal(t, c.after, ls.At(0, true), name)
-		assert.Equal(t, c.before.Home-1, ls.Home(0), name)
+		assert.Equal(t, c.before.Home, ls.Home(0), name)
 	}
 }
 
@@ -187,7 +187,12 @@ func TestLineagesSurviveInAnyOrderAndAcrossBlocks(t *testing.T) {
 	var q Requeue
 	var want, got []Lineage
 	for i := range uint64(envelope.BlockCount + 5) {
-		want = append(want, Lineage{Home: 1 + i*7919%1000, Epoch: -i, Claim: i % 3 * 900, Routed: "file"})
+		want = append(want, Lineage{
+			Home:   LocationOf(i * 7919 % 1000),
+			Epoch:  -i,
+			Claim:  Location(i % 3 * 900),
+			Routed: "file",
+		})
 		q.Add(&messages("alarm")[0], want[i], Meta{}, "file")
 	}
 	for _, e := range q.Entries() {

@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/history"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/loop"
 )
 
@@ -156,8 +157,8 @@ func (f *feed) record(m *parked.Message, reply sink.Reply, now time.Time) {
 		Bytes:       len(m.Data),
 		Number:      m.Attempts,
 	}
-	if m.Home != 0 {
-		a.Home = m.Home - 1
+	if m.Home != routing.Nowhere {
+		a.Home = m.Home.Position()
 		a.Exact = true
 	}
 	f.attempts.Add(&a)

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/loop"
 )
 
@@ -44,7 +45,7 @@ func (in *inboxDriver) liesAhead(answers []*answer) bool {
 	from, _ := in.core.ReadFrom()
 	for _, a := range answers {
 		for _, s := range a.late {
-			if s.Home > from.Position && s.Home <= in.dest.Node.Head.Position {
+			if !s.Home.Before(from.Position) && s.Home.Before(in.dest.Node.Head.Position) {
 				return true
 			}
 		}
@@ -84,7 +85,7 @@ func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 	if len(a.late) == 0 || summary.Count[parked.Retrying]+summary.Count[parked.Behind] == 0 {
 		return nil
 	}
-	var homes []uint64
+	var homes []routing.Location
 	wanted := map[inbox.Subject]bool{}
 	for _, s := range a.late {
 		homes = append(homes, s.Home)
@@ -105,7 +106,7 @@ func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 }
 
 // findParked returns the parked messages with some homes that are retrying, or are behind their key.
-func (in *inboxDriver) findParked(t *loop.Task, homes []uint64) ([]parked.Message, error) {
+func (in *inboxDriver) findParked(t *loop.Task, homes []routing.Location) ([]parked.Message, error) {
 	store := in.dest.Node.Dir.Parked
 	match := parked.Only(in.dest.Name, parked.Retrying, parked.Behind)
 	job := func(ctx context.Context) ([]parked.Message, error) { return scanHomes(ctx, store, match, homes) }
@@ -114,7 +115,9 @@ func (in *inboxDriver) findParked(t *loop.Task, homes []uint64) ([]parked.Messag
 
 // scanHomes returns the matching messages that have some homes. It scans on to a home that is near, and
 // begins a new scan for a home that is far.
-func scanHomes(ctx context.Context, store *parked.Store, match parked.Match, homes []uint64) ([]parked.Message, error) {
+func scanHomes(
+	ctx context.Context, store *parked.Store, match parked.Match, homes []routing.Location,
+) ([]parked.Message, error) {
 	const near = 256
 	var found []parked.Message
 	slices.Sort(homes)

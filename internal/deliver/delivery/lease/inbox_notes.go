@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/deliver/dispatch"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // An inbox that closes, as at a clean stop, notes its leases. The notes are deleted as soon as an inbox of
@@ -114,7 +115,7 @@ func encodeNote(all []dispatch.Saved, now time.Time) []byte {
 		flags := flagIf(s.Ref != 0, flagParked) | flagIf(s.Sampled, flagSampled) | flagIf(s.Alone, flagAlone)
 		flags |= flagIf(s.Leased, flagLeased) | flagIf(s.InBatch, flagInBatch)
 		b = wire.Uints(b, flags, uint64(s.Attempts))
-		b = homes.append(b, s.Home)
+		b = homes.append(b, uint64(s.Home))
 		b = places.append(b, cmp.Or(s.Ref, s.Position))
 		if s.Leased {
 			b = ids.append(b, s.LeaseID)
@@ -138,7 +139,7 @@ func decodeNote(note []byte, now time.Time) (all []dispatch.Saved) {
 			InBatch: flags&flagInBatch != 0,
 		}
 		s.Attempts = int(r.Uint())
-		s.Home = homes.read(r)
+		s.Home = routing.Location(homes.read(r))
 		if flags&flagParked != 0 {
 			s.Ref = places.read(r)
 		} else {

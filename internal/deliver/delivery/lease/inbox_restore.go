@@ -63,7 +63,7 @@ func (in *inboxDriver) readAsBefore(from queue.Cursor, to uint64) queue.Read {
 }
 
 func (in *inboxDriver) restoreParked(t *loop.Task) error {
-	var homes []uint64
+	var homes []routing.Location
 	wanted := map[uint64]bool{}
 	for _, s := range in.toRestore {
 		if s.Ref != 0 && !in.core.IsLoaded(s.Ref) {

@@ -1,0 +1,21 @@
+package routing
+
+import "math"
+
+// A Location is a position in the journal, or Nowhere. Locations are in the order of their positions, after Nowhere.
+// A Location is stored as its number, which is the position plus one.
+type Location uint64
+
+const (
+	Nowhere     Location = 0              // the Location without a position
+	MaxLocation Location = math.MaxUint64 // no Location is later
+)
+
+// LocationOf returns the Location of a position.
+func LocationOf(position uint64) Location { return Location(min(position, math.MaxUint64-1) + 1) }
+
+// Position returns the position of l. Nowhere gives the first position.
+func (l Location) Position() uint64 { return uint64(max(l, 1) - 1) }
+
+// Before reports whether l lies before a position. Nowhere lies before every position.
+func (l Location) Before(position uint64) bool { return uint64(l) <= position }
