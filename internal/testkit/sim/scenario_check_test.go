@@ -196,7 +196,7 @@ func (s *scenario) checkTotals() {
 	for _, d := range s.destinations {
 		for tries := 1; ; tries++ {
 			status := s.statusOf(d)
-			want := bounds{least: -d.uncounted}
+			var want bounds
 			for m := range d.entries {
 				want = want.plus(s.counted(m, d, status.Pending+status.Dead == 0))
 			}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -112,32 +113,58 @@ func (s *scenario) setMoving(takes func(*destination) bool) {
 	s.reload()
 }
 
-// convertLink reloads the link, with its backlog, into a file sink.
+// convertLink reloads the link into a file sink. The node must refuse that while the link has undelivered messages,
+// and only then.
 func (s *scenario) convertLink() {
 	d := s.destination(toLink)
 	if d.converted || s.chance(2) {
 		return
 	}
 	s.awaitAnswers()
-	page, err := s.node.serving().
-		Search(s.ctx, api.Query{Filter: api.Filter{Destination: toLink, State: api.Forwarded}, Limit: 1000})
-	require.NoError(s.t, err)
-	for _, row := range page.Messages { // the secondary keeps them, and the file gets them too
-		d.entries[s.model.byID[row.ID]].inDoubt = true
+	if s.has[withDiscards] && s.chance(2) {
+		s.discardUndelivered(d)
 	}
-	d.uncounted = int(s.statusOf(d).OneCopy)
-	s.logf("the link becomes a file")
+
+	before := s.statusOf(d)
+	var withdrawn atomic.Bool
 	s.editDestinations(func(c *config.Destination) {
-		c.To = nil
-		c.Peers = nil
-		c.Sink = "file://" + convertedFile
-		c.Kind = config.KindFile
-		c.File = convertedFile
+		if !withdrawn.Load() {
+			c.To = nil
+			c.Peers = nil
+			c.Sink = "file://" + convertedFile
+			c.Kind = config.KindFile
+			c.File = convertedFile
+		}
 	}, toLink)
-	s.reload()
+	err := s.node.reload(func(*config.Config) {})
+	s.logf("the link, with %d pending and %d forwarded, becomes a file: %v", before.Pending, before.Forwarded, err)
+	if err != nil {
+		require.ErrorContains(s.t, err, "cannot become a sink yet")
+		require.Positive(s.t, before.Pending+before.Forwarded, "the edit of a drained link was refused")
+		withdrawn.Store(true)
+		return
+	}
+
+	after := s.statusOf(d)
+	require.Zero(s.t, after.Pending+after.Forwarded, "a link with a backlog has become a sink")
+	require.Empty(s.t, s.node.lines(convertedFile), "the file has messages that were for the link")
 	d.converted = true
 	if d.stuck == down || d.stuck == unanswered {
 		d.stuck = ""
+	}
+}
+
+// discardUndelivered discards a link's pending and forwarded messages, apart from those with several records.
+func (s *scenario) discardUndelivered(d *destination) {
+	for _, state := range []string{api.Pending, api.Forwarded} {
+		filter := api.Filter{Destination: d.name, State: state}
+		page, err := s.node.serving().Search(s.ctx, api.Query{Filter: filter, Limit: 100})
+		require.NoError(s.t, err)
+		for _, row := range page.Messages {
+			if m := s.model.byID[row.ID]; s.hasOneRecord(m, d) {
+				s.discardOne(m, d, state)
+			}
+		}
 	}
 }
 
@@ -242,9 +269,8 @@ func (s *scenario) discardOne(m *message, d *destination, state string) bool {
 	if count == 1 {
 		e := d.entries[m]
 		e.discarded = true
-		e.withdraw(
-			mayHaveArrived(m, d) || (m.Delay != "" && state == api.Pending && d.stuck == ""),
-		) // its delay has just ended
+		delayJustEnded := m.Delay != "" && state == api.Pending && d.stuck == ""
+		e.withdraw(mayHaveArrived(m, d) || delayJustEnded || state == api.Forwarded)
 	}
 	return count == 1
 }
@@ -316,13 +342,8 @@ func (s *scenario) replay() {
 		return
 	}
 	d := pick(s.rand, s.takers(m)...)
-	if count, err := s.command(
-		"replay",
-		(*node.Node).Replay,
-		api.Filter{ID: m.ID, Destination: d.name},
-	); !s.lackedRoom(
-		err,
-	) {
+	count, err := s.command("replay", (*node.Node).Replay, api.Filter{ID: m.ID, Destination: d.name})
+	if !s.lackedRoom(err) {
 		d.entries[m].replays += count
 	}
 }

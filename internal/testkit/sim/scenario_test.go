@@ -112,7 +112,6 @@ type destination struct {
 	moving    bool     // it takes movingTopic now
 	stuck     string
 	converted bool // from a link to a file
-	uncounted int  // forwarded messages that had no copy then, so that only the secondary delivers them
 	entries   map[*message]*entry
 }
 
