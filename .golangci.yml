@@ -56,6 +56,102 @@ linters:
               desc: the client pulls in no Redis
             - pkg: github.com/relay/relay/dedupe
               desc: the client pulls in no Redis
+        base:
+          files: ["${base-path}/internal/base/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        api:
+          files: ["${base-path}/internal/api/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        connect:
+          files: ["${base-path}/internal/connect/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/connect
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        store:
+          files: ["${base-path}/internal/store/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/store
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        sink:
+          files: ["${base-path}/internal/sink/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/connect
+            - github.com/relay/relay/internal/sink
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        accept:
+          files: ["${base-path}/internal/accept/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/connect
+            - github.com/relay/relay/internal/store
+            - github.com/relay/relay/internal/sink
+            - github.com/relay/relay/internal/accept
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        deliver:
+          files: ["${base-path}/internal/deliver/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/connect
+            - github.com/relay/relay/internal/store
+            - github.com/relay/relay/internal/sink
+            - github.com/relay/relay/internal/accept
+            - github.com/relay/relay/internal/deliver
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        admin:
+          files: ["${base-path}/internal/admin/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/relay/relay/internal/base
+            - github.com/relay/relay/internal/api
+            - github.com/relay/relay/internal/connect
+            - github.com/relay/relay/internal/admin
+          deny:
+            - pkg: github.com/relay/relay/internal
+              desc: imports point down the layers; see CONTRIBUTING.md
+        wiring:
+          files: ["${base-path}/internal/config/**", "${base-path}/internal/demo/**", "!$test"]
+          deny:
+            - pkg: github.com/relay/relay/internal/node
+              desc: only cmd sees the node
+        testkit:
+          files: ["$all", "!${base-path}/internal/testkit/**", "!${base-path}/bench/**", "!$test"]
+          deny:
+            - pkg: github.com/relay/relay/internal/testkit
+              desc: only tests use the test helpers
         config:
           files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/node/**", "!${base-path}/internal/config/**", "!$test"]
           deny:
