@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/webhook"
 )
 
 var (
@@ -133,14 +133,14 @@ func (l *loader) checkWebhook(path string, w *Webhook) {
 	}
 	for _, rule := range w.Allow {
 		l.require(
-			rule == sink.AllowHeaders || allowRule.MatchString(rule),
+			rule == webhook.AllowHeaders || allowRule.MatchString(rule),
 			path+".allow",
 			`want a method and a path, such as "PUT /orders/*", or %q`,
-			sink.AllowHeaders,
+			webhook.AllowHeaders,
 		)
 	}
 	for _, secret := range w.SigningSecrets {
-		err := sink.CheckSigningSecret(secret)
+		err := webhook.CheckSigningSecret(secret)
 		l.require(err == nil, path+".signing_secrets", "%v", err)
 	}
 }
@@ -153,7 +153,7 @@ func (l *loader) checkHeaders(path string, d *Destination) {
 	}
 	for name, value := range d.Headers {
 		name = http.CanonicalHeaderKey(name)
-		if err := sink.CheckHeader(name, value); err != nil {
+		if err := webhook.CheckHeader(name, value); err != nil {
 			l.fail(path+".headers", "%v", err)
 		} else if _, twice := headers[name]; twice {
 			l.fail(path+".headers", "%s is set twice (token sets Authorization)", name)

@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/connect/secure"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/webhook"
 )
 
 // A setting that has no effect is an error if someone may be relying on it for safety, such as a limit
@@ -133,7 +133,7 @@ func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	}
 	for _, rule := range d.Allow {
 		method, _, _ := strings.Cut(rule, " ")
-		if rule != sink.AllowHeaders && method != "*" && !slices.Contains(envelope.Methods, method) ||
+		if rule != webhook.AllowHeaders && method != "*" && !slices.Contains(envelope.Methods, method) ||
 			strings.Contains(rule, "?") {
 			c.Unused = append(
 				c.Unused,

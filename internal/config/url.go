@@ -14,7 +14,7 @@ import (
 
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/connect/redisconn"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/webhook"
 )
 
 // The errors of net/url quote the URL, so none of them is passed on.
@@ -41,7 +41,7 @@ func (l *loader) resolve(path string, d *Destination) {
 			l.fail(path+".sink", "%v", err)
 		}
 		if d.Kind == KindWebhook && !l.given(path+".timeout") {
-			d.Timeout = sink.WebhookTimeout
+			d.Timeout = webhook.DefaultTimeout
 		}
 		return
 	}

@@ -17,6 +17,12 @@ import (
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/reply"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/file"
+	"github.com/relay/relay/internal/sink/relay"
+	"github.com/relay/relay/internal/sink/stdout"
+	"github.com/relay/relay/internal/sink/stream"
+	"github.com/relay/relay/internal/sink/table"
+	"github.com/relay/relay/internal/sink/webhook"
 	"github.com/relay/relay/retry"
 	"github.com/relay/relay/transport"
 )
@@ -81,7 +87,7 @@ func (d *destination) openLink() (sink.Sink, error) {
 		}
 		peers = append(peers, transport.Peer{URL: p.URL, Token: p.Token, Client: client})
 	}
-	link := sink.NewLink(
+	link := relay.NewLink(
 		transport.SenderOptions{
 			Peers:       peers,
 			Timeout:     c.Timeout,
@@ -117,7 +123,7 @@ func (d *destination) openSites() (sink.Sink, error) {
 	d.spec.Sites = c.Sites
 	d.spec.ResendAfter = c.ResendAfter
 	d.spec.KeepLatest = c.Keep == config.KeepLatest
-	return sink.Sites{}, nil
+	return relay.Sites{}, nil
 }
 
 func (d *destination) openWebhook() (sink.Sink, error) {
@@ -135,7 +141,7 @@ func (d *destination) openWebhook() (sink.Sink, error) {
 	}
 	d.spec.Concurrency = c.Concurrency
 	d.spec.HoldKey = c.OnDead == config.HoldKey
-	return sink.NewWebhook(sink.WebhookOptions{
+	return webhook.New(webhook.Options{
 		URL: c.Sink, Client: client, Timeout: c.Timeout, Bandwidth: d.spec.Bandwidth, Headers: c.Headers,
 		SigningSecrets: c.SigningSecrets, Allow: c.Allow, DeadOn: c.DeadOn, SuccessOn: c.SuccessOn, OAuth2: credentials,
 		ContentBytes: d.spec.Replies.Bytes,
@@ -147,14 +153,14 @@ func (d *destination) openStream() (sink.Sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	return sink.NewStream(client, d.config.Sink, d.config.Timeout, d.spec.Bandwidth)
+	return stream.New(client, d.config.Sink, d.config.Timeout, d.spec.Bandwidth)
 }
 
 func (d *destination) openFile() (sink.Sink, error) {
-	return sink.NewFile(d.node.env.FS, d.config.File), nil
+	return file.New(d.node.env.FS, d.config.File), nil
 }
 
-func (d *destination) openStdout() (sink.Sink, error) { return sink.NewWriter(d.node.env.Stdout), nil }
+func (d *destination) openStdout() (sink.Sink, error) { return stdout.New(d.node.env.Stdout), nil }
 
 func (d *destination) redisClient(
 	rawURL string,
@@ -233,13 +239,13 @@ func (d *destination) close() {
 }
 
 // oauth2 returns a webhook's client credentials, or nil if it has none.
-func (d *destination) oauth2() (*sink.OAuth2, error) {
+func (d *destination) oauth2() (*webhook.OAuth2, error) {
 	o := d.config.OAuth2
 	if o == nil {
 		return nil, nil
 	}
 	client, err := d.node.httpClient(o.TokenURL, d.meter.Dial, o.TLS, nil, 1)
-	return &sink.OAuth2{
+	return &webhook.OAuth2{
 		TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, Params: o.Params,
 		Transport: client.Transport.(*http.Transport),
 	}, err
@@ -251,5 +257,5 @@ func (d *destination) openTable() (sink.Sink, error) {
 		return nil, err
 	}
 	d.spec.Address = target.String
-	return sink.NewTable(target, d.meter.Dial, d.config.Timeout, d.spec.Bandwidth), nil
+	return table.New(target, d.meter.Dial, d.config.Timeout, d.spec.Bandwidth), nil
 }

@@ -18,7 +18,7 @@ func (d *destination) openInbox() (sink.Sink, error) {
 	d.spec.Concurrency = d.config.Concurrency
 	d.spec.HoldKey = d.config.OnDead == config.HoldKey
 	d.spec.Bandwidth = 0
-	return sink.Inbox{}, nil
+	return inbox.Sink{}, nil
 }
 
 // inboxes returns the configs of the inboxes that are in force.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/relay/relay/internal/accept/source"
+	"github.com/relay/relay/internal/accept/source/outbox"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/postgres"
@@ -15,27 +15,27 @@ import (
 // sources are the outboxes that are running.
 type sources struct {
 	mu      sync.Mutex
-	running []*outbox
+	running []*source
 	stopped bool
 }
 
-// An outbox is one source's settings and, once it is started, its reader.
-type outbox struct {
+// A source is one source's settings and, once it is started, its reader.
+type source struct {
 	config  config.Outbox
-	options source.Options
+	options outbox.Options
 
-	reader *source.Outbox
+	reader *outbox.Outbox
 	stop   func() // returns once the reader has
 }
 
 // planSources returns a config's outboxes, not yet started.
-func (n *Node) planSources(cfg *config.Config) (planned []*outbox, err error) {
+func (n *Node) planSources(cfg *config.Config) (planned []*source, err error) {
 	for _, c := range cfg.Sources {
 		target, err := postgres.Parse(c.Postgres)
 		if err != nil {
 			return nil, fmt.Errorf("%w: source %q: %w", ErrConfig, c.Name, err)
 		}
-		planned = append(planned, &outbox{config: c, options: source.Options{
+		planned = append(planned, &source{config: c, options: outbox.Options{
 			Name: c.Name, Target: target, Dial: n.env.Dial, Timeout: c.Timeout, RetryEvery: cfg.Health.Interval,
 			Intake: n.intake, Origin: n.Name(), MessageBytes: int(cfg.Limits.MessageBytes), Logger: n.log,
 		}})
@@ -44,14 +44,14 @@ func (n *Node) planSources(cfg *config.Config) (planned []*outbox, err error) {
 }
 
 // set runs these outboxes and no others. One whose settings have not changed keeps its connection.
-func (s *sources) set(planned []*outbox) {
+func (s *sources) set(planned []*source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
 		return
 	}
 	for _, old := range s.running {
-		same := func(o *outbox) bool { return o.config == old.config && o.options.RetryEvery == old.options.RetryEvery }
+		same := func(o *source) bool { return o.config == old.config && o.options.RetryEvery == old.options.RetryEvery }
 		if i := slices.IndexFunc(planned, same); i >= 0 {
 			planned[i] = old
 		} else {
@@ -66,10 +66,10 @@ func (s *sources) set(planned []*outbox) {
 	s.running = planned
 }
 
-func (o *outbox) start() {
+func (o *source) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	o.reader = source.New(o.options)
+	o.reader = outbox.New(o.options)
 	running.Go(func() { o.reader.Run(ctx) })
 	o.stop = func() {
 		cancel()

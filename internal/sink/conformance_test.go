@@ -23,9 +23,17 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/node"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/file"
+	"github.com/relay/relay/internal/sink/relay"
+	"github.com/relay/relay/internal/sink/stdout"
+	"github.com/relay/relay/internal/sink/stream"
+	"github.com/relay/relay/internal/sink/table"
+	"github.com/relay/relay/internal/sink/webhook"
+	"github.com/relay/relay/internal/testkit/pgtest"
 	"github.com/relay/relay/internal/testkit/redistest"
 	"github.com/relay/relay/transport"
 )
@@ -34,6 +42,8 @@ const (
 	password = "s3cret-word"
 	patience = time.Minute
 )
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // A subject is one kind of sink, and what stands behind it.
 type subject struct {
@@ -319,13 +329,13 @@ func (o *output) ids() (ids []string) {
 
 func stdoutSubject(*testing.T) subject {
 	out := new(output)
-	return subject{open: func(transport.DialFunc) sink.Sink { return sink.NewWriter(out) }, arrived: out.ids}
+	return subject{open: func(transport.DialFunc) sink.Sink { return stdout.New(out) }, arrived: out.ids}
 }
 
 func fileSubject(t *testing.T) subject {
 	path := filepath.Join(t.TempDir(), "inbox.ndjson")
 	return subject{
-		open: func(transport.DialFunc) sink.Sink { return sink.NewFile(vfs.OS{}, path) },
+		open: func(transport.DialFunc) sink.Sink { return file.New(vfs.OS{}, path) },
 		arrived: func() []string {
 			lines, _ := os.ReadFile(path)
 			return (&output{lines: lines}).ids()
@@ -340,8 +350,8 @@ func webhookSubject(t *testing.T) subject {
 	}))
 	t.Cleanup(server.Close)
 	return subject{arrived: out.ids, open: func(dial transport.DialFunc) sink.Sink {
-		w, err := sink.NewWebhook(
-			sink.WebhookOptions{URL: server.URL + "/" + password, Client: transport.NewHTTPClient(dial, nil, 1)},
+		w, err := webhook.New(
+			webhook.Options{URL: server.URL + "/" + password, Client: transport.NewHTTPClient(dial, nil, 1)},
 		)
 		require.NoError(t, err)
 		return w
@@ -355,7 +365,7 @@ func streamSubject(t *testing.T) subject {
 		open: func(dial transport.DialFunc) sink.Sink {
 			client, err := redisconn.Open(url, dial, nil)
 			require.NoError(t, err)
-			s, err := sink.NewStream(client, url, patience, 0)
+			s, err := stream.New(client, url, patience, 0)
 			require.NoError(t, err)
 			return s
 		},
@@ -390,6 +400,18 @@ func linkSubject(t *testing.T) subject {
 			Token:  password,
 			Client: transport.NewHTTPClient(dial, nil, 1),
 		}
-		return sink.NewLink(transport.SenderOptions{Peers: []transport.Peer{peer}, Timeout: patience})
+		return relay.NewLink(transport.SenderOptions{Peers: []transport.Peer{peer}, Timeout: patience})
 	}}
+}
+
+func tableSubject(t *testing.T) subject {
+	db := pgtest.New(t)
+	db.Exec(postgres.Inbox.Create(postgres.Table{"inbox"}))
+	target, err := postgres.Parse(db.URL + "&table=inbox")
+	require.NoError(t, err)
+	return subject{
+		open:    func(dial transport.DialFunc) sink.Sink { return table.New(target, dial, patience, 0) },
+		arrived: func() []string { return db.Texts("SELECT id FROM inbox ORDER BY seq") },
+		lose:    func() { db.Exec("TRUNCATE inbox, relay_marks") },
+	}
 }

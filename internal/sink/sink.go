@@ -80,18 +80,6 @@ type Traits struct {
 	BatchBytes, BatchCount int
 }
 
-// receiverID names a table or a stream. The server's address is no part of the id, so a replica has the same one.
-func receiverID(kind, database, name string) string {
-	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", database, name))
-	return fmt.Sprintf("%s-%x", kind, digest[:12])
-}
-
-// The limits of a batch of records, which bound the memory that one send takes.
-const (
-	batchBytes = 1 << 20
-	batchCount = 4096
-)
-
 // A Rejection is a Batcher's error for a record that it will never take. Nothing of the batch was
 // stored. The record becomes a dead letter, and the others are sent again.
 type Rejection struct {
@@ -122,4 +110,18 @@ type Reply struct {
 	RetryAfter time.Duration
 	Err        error    // nil only when delivered
 	Content    *Content // nil unless there was an answer, and the webhook has ContentBytes
+}
+
+// Content is all of an answer, unaltered, for a webhook that keeps its replies.
+type Content struct {
+	Type, Location string
+	Data           []byte
+	Truncated      bool // the body was over the limit, or broke off
+}
+
+// ReceiverID returns the id of a table or a stream. The server's address is not part of the id, so a replica of the
+// server has the same id.
+func ReceiverID(kind, database, name string) string {
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", database, name))
+	return fmt.Sprintf("%s-%x", kind, digest[:12])
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/webhook"
 )
 
 // A provider is one service's way to sign a request and to give it an id. All
@@ -37,7 +37,7 @@ var providers = map[string]provider{
 	// Stripe's secrets begin with whsec_ like those of Standard Webhooks, but are used
 	// as they are, not decoded.
 	"stripe":            {plainKey, stripeClaim, stripeID},
-	"standard-webhooks": {sink.SigningKeys, standardClaim, idIn("Webhook-Id", "Svix-Id")},
+	"standard-webhooks": {webhook.SigningKeys, standardClaim, idIn("Webhook-Id", "Svix-Id")},
 	None:                {tokenDigest, nil, idIn()},
 }
 

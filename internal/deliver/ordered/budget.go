@@ -84,9 +84,6 @@ func (s *Spending) Reserve(bytes int) bool {
 // Unreserve gives back what is reserved and not spent.
 func (s *Spending) Unreserve() { s.reserved = s.Spent }
 
-// SpendingNote returns the key of a destination's spending in the journal's notes.
-func SpendingNote(destination string) string { return "budget/" + destination }
-
 // Encode writes the start of the period in Unix seconds, and the reserved bytes.
 func (s *Spending) Encode() []byte {
 	return wire.Uints(nil, uint64(max(s.since.Unix(), 0)), s.reserved)

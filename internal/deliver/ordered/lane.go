@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // A Lane names one data directory's sequence of batches for one destination, and remembers what each
@@ -29,12 +30,9 @@ type Span struct{ First, Last uint64 }
 // maxReceivers bounds the receivers that a lane remembers.
 const maxReceivers = 64
 
-// LaneNote returns the key of a destination's lane in the journal's notes.
-func LaneNote(destination string) string { return "lane/" + destination }
-
 // LoadLane returns a destination's lane. If the journal has no note of one, the lane is new.
 func LoadLane(j *journal.Journal, destination string) *Lane {
-	return DecodeLane(destination, j.Note(LaneNote(destination)))
+	return DecodeLane(destination, j.Note(notekey.Lane+destination))
 }
 
 // DecodeLane is the reverse of EncodeLane. It returns a new lane for an empty note.
@@ -98,7 +96,7 @@ func (l *Lane) Note(notes journal.Notes) {
 	if !l.changed {
 		return
 	}
-	notes[LaneNote(l.destination)] = EncodeLane(l.id, l.acked)
+	notes[notekey.Lane+l.destination] = EncodeLane(l.id, l.acked)
 	l.changed = false
 	l.stored = true
 }

@@ -196,9 +196,6 @@ func (rs *Receivers) Spread(addresses []string) (ungrouped, balanced bool) {
 	return len(groups) > 1, balanced
 }
 
-// ReceiversNote returns the key of a destination's receivers in the journal's notes.
-func ReceiversNote(destination string) string { return "receivers/" + destination }
-
 // The flags of an entry in the note.
 const (
 	displacedFlag = 1 << iota

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/relay"
+	"github.com/relay/relay/internal/sink/table"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/testkit/scripttest"
 	"github.com/relay/relay/transport"
@@ -58,9 +59,9 @@ func newSenderRig(s *scripttest.Script) *senderRig {
 func (r *senderRig) start(l scripttest.Line) {
 	r.lane = ordered.DecodeLane("hq", ordered.EncodeLane(r.lane.ID(), r.lane.Acked()))
 	r.flight = nil
-	settings := ordered.Settings{Traits: sink.Link{}.Traits(), Timeout: 10 * time.Second}
+	settings := ordered.Settings{Traits: relay.Link{}.Traits(), Timeout: 10 * time.Second}
 	if l.Has("table") {
-		settings.Traits = new(sink.Table).Traits()
+		settings.Traits = new(table.Sink).Traits()
 	}
 	r.sender = ordered.New(settings, r.lane, uint64(l.Int("head")))
 	r.lanes = slices.Compact(append(r.lanes, r.lane.ID()))

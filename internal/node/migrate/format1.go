@@ -67,7 +67,7 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 
 	done, err := finishAhead(dir, name, &p, through, open)
 	p.Note(notes, dir.Messages, name, done)
-	notes[ordered.LaneNote(name)] = ordered.EncodeLane(lane, acked)
+	notes[notekey.Lane+name] = ordered.EncodeLane(lane, acked)
 	notes[notekey.Destination+name] = state.Encode()
 	return err
 }

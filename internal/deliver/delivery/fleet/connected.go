@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery/link"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/deliver/sites"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/relay"
 	"github.com/relay/relay/loop"
 	"github.com/relay/relay/transport"
 )
@@ -26,7 +26,7 @@ type connected struct {
 	dest  *driver.Destination
 	link  *link.Link
 
-	to        *sink.Site
+	to        *relay.Site
 	bytesFrom uint64 // the stream's count of bytes when the site was started
 }
 
@@ -52,7 +52,7 @@ func (f *Fleet) connect(site *sites.Site, stream *transport.Downlink) {
 		fleet:     f,
 		site:      site,
 		dest:      f.dest.NewSite(site.Name()),
-		to:        &sink.Site{Downlink: stream},
+		to:        &relay.Site{Downlink: stream},
 		bytesFrom: stream.Bytes(),
 	}
 	spec := *f.dest.Spec

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/internal/store/notekey"
 )
 
@@ -152,7 +152,7 @@ func TestAnInboxThatIsReplacedLeavesNoLeases(t *testing.T) {
 		assert.Len(t, app.called(), 1)
 		assert.Zero(t, r.leaseNotes())
 
-		r.reload(func(s *driver.Spec) { s.Sink = sink.Inbox{} })
+		r.reload(func(s *driver.Spec) { s.Sink = inbox.Sink{} })
 		r.answer(0, extend(time.Hour), held...)
 	})
 }

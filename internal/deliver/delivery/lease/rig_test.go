@@ -40,7 +40,7 @@ func start(t *testing.T, spec *driver.Spec, edit func(*driver.Spec)) *rig {
 // withInbox runs a test on an inbox. edit may change its spec.
 func withInbox(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		spec := enginetest.Spec(jobs, sink.Inbox{})
+		spec := enginetest.Spec(jobs, inbox.Sink{})
 		spec.Concurrency = 1 << 16
 		test(start(t, spec, edit))
 	})

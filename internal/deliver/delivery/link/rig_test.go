@@ -10,7 +10,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
-	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/relay"
 	"github.com/relay/relay/internal/testkit/enginetest"
 	"github.com/relay/relay/transport"
 )
@@ -41,8 +41,8 @@ const (
 
 // A farEnd is a sink.Forwarder that stands for a stream and its receiver.
 type farEnd struct {
-	sink.Link // for its traits
-	born      time.Time
+	relay.Link // for its traits
+	born       time.Time
 
 	mu       sync.Mutex
 	listener transport.Listener

@@ -1,0 +1,63 @@
+package outbox
+
+import (
+	"encoding/binary"
+
+	"github.com/relay/relay/internal/base/wire"
+)
+
+// A checkpoint names the rows of the last batch that was stored, which may not be deleted yet. One
+// statement deletes them, so either all are in the table or none is. The digest tells them from other
+// rows that have their numbers after a TRUNCATE or a restore. It is stored as:
+//
+//	accepted, digest   uvarints
+//	runs               to the end, each a varint (its first seq, less the end of the run before) and a uvarint (its length)
+type checkpoint struct {
+	accepted uint64 // all the rows that were ever taken
+	digest   uint64
+	seqs     []int64
+}
+
+func (c checkpoint) next(rows []row) checkpoint {
+	next := checkpoint{c.accepted + uint64(len(rows)), digest(rows), make([]int64, len(rows))}
+	for i := range rows {
+		next.seqs[i] = rows[i].seq
+	}
+	return next
+}
+
+func digest(rows []row) (sum uint64) {
+	for i := range rows {
+		sum += rows[i].hash
+	}
+	return sum
+}
+
+func (c checkpoint) encode() []byte {
+	b := wire.Uints(nil, c.accepted, c.digest)
+	end := int64(0)
+	for seqs := c.seqs; len(seqs) > 0; {
+		n := 1
+		for n < len(seqs) && seqs[n] == seqs[n-1]+1 {
+			n++
+		}
+		b = wire.Uints(binary.AppendVarint(b, seqs[0]-end), uint64(n))
+		end = seqs[0] + int64(n)
+		seqs = seqs[n:]
+	}
+	return b
+}
+
+func decodeCheckpoint(note []byte) (c checkpoint) {
+	r := wire.Reader{Rest: note}
+	c.accepted = r.Uint()
+	c.digest = r.Uint()
+	for seq := int64(0); r.More(); {
+		seq += r.Int()
+		for range min(r.Uint(), batchRows) {
+			c.seqs = append(c.seqs, seq)
+			seq++
+		}
+	}
+	return c
+}

@@ -1,0 +1,95 @@
+package outbox
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/connect/postgres"
+)
+
+// A row is one row of the table. A NULL is read as empty.
+type row struct {
+	seq                         int64
+	id, topic, key, contentType string
+	data                        []byte // missing if size is over envelope.MaxData
+	size                        int
+	hash                        uint64 // of all that, and of the inserting transaction if there is no id
+}
+
+// selectRows reads up to $1 rows, and stops once they hold $2 bytes. No column can be so long that it
+// takes our memory: a text is cut far beyond its limit, and a payload over the limit stays behind.
+const selectRows = `
+SELECT seq, left(id, 1024), left(topic, 1024), left(key, 1024), left(content_type, 1024),
+  CASE WHEN size <= %[3]d THEN data END, size, inserter
+FROM (
+  SELECT seq, id, topic, key, content_type, data, xmin AS inserter, coalesce(octet_length(data), 0) AS size,
+    sum(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total
+  FROM %[1]s WHERE %[2]s ORDER BY seq LIMIT $1
+) batch WHERE coalesce(total, 0) - size < $2 ORDER BY seq`
+
+const notHeld = `coalesce(left(topic, 1024), '') <> ALL (coalesce($%d::text[], '{}')) AND seq <> ALL (coalesce($%d::bigint[], '{}'))`
+
+// statements are the SQL for one table.
+type statements struct{ first, these, probe, delete string }
+
+func statementsFor(table postgres.Table) statements {
+	t := table.SQL()
+	return statements{
+		first:  fmt.Sprintf(selectRows, t, fmt.Sprintf(notHeld, 3, 4), envelope.MaxData),
+		these:  fmt.Sprintf(selectRows, t, "seq = ANY ($3)", envelope.MaxData),
+		probe:  "SELECT FROM " + t + " WHERE " + fmt.Sprintf(notHeld, 1, 2) + " ORDER BY seq LIMIT 1",
+		delete: "DELETE FROM " + t + " WHERE seq = ANY ($1)",
+	}
+}
+
+func (s *statements) hasRows(ctx context.Context, conn *pgx.Conn, held *holds) (bool, error) {
+	tag, err := conn.Exec(ctx, s.probe, held.topics, held.rows)
+	return tag.RowsAffected() > 0, err
+}
+
+func (s *statements) readFirst(ctx context.Context, conn *pgx.Conn, held *holds, limit, bytes int) ([]row, error) {
+	return read(ctx, conn, s.first, limit, bytes, held.topics, held.rows)
+}
+
+func (s *statements) readThese(ctx context.Context, conn *pgx.Conn, seqs []int64) ([]row, error) {
+	return read(ctx, conn, s.these, batchRows, batchBytes, seqs)
+}
+
+func read(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (rows []row, err error) {
+	result, _ := conn.Query(ctx, sql, append([]any{pgx.QueryResultFormats{pgx.BinaryFormatCode}}, args...)...)
+	defer result.Close()
+	var head []byte
+	for result.Next() {
+		v := result.RawValues()
+		if len(v[0]) != 8 || len(v[6]) != 4 {
+			return nil, fmt.Errorf("the types of the table's columns have changed: seq has %d bytes", len(v[0]))
+		}
+		r := row{
+			seq: int64(
+				binary.BigEndian.Uint64(v[0]),
+			),
+			id:          string(v[1]),
+			topic:       string(v[2]),
+			key:         string(v[3]),
+			contentType: string(v[4]),
+			data:        append([]byte(nil), v[5]...),
+			size:        int(binary.BigEndian.Uint32(v[6])),
+		}
+		head = wire.Uints(head[:0], xxhash.Sum64(r.data))
+		for _, value := range v[:5] {
+			head = wire.Bytes(head, value)
+		}
+		if r.id == "" {
+			head = append(head, v[7]...)
+		}
+		r.hash = xxhash.Sum64(head)
+		rows = append(rows, r)
+	}
+	return rows, result.Err()
+}

@@ -1,0 +1,198 @@
+// Package file is the sink that appends each message to a file, as one line of JSON.
+package file
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/sink"
+)
+
+// runBytes ends a run of lines, which bounds how far back a power cut can leave a hole.
+const runBytes = 4 << 20
+
+// A Sink is a [sink.Batcher] that appends a JSON line for each message, exactly once: every line
+// carries its mark, so the file itself says where to go on after a crash or a failed write.
+type Sink struct {
+	fs     vfs.FS
+	path   string
+	turn   chan struct{}
+	closed atomic.Bool
+
+	// Owned by whoever has the turn.
+	file   vfs.File
+	opened fs.FileInfo
+	size   int64         // of the file as we left it
+	mark   envelope.Mark // the newest that is known to be synced
+	sure   bool          // no file holds a newer one on its lane
+	buffer []byte
+}
+
+// New returns a sink that appends to path. The first Send makes the file and its directory.
+func New(fsys vfs.FS, path string) *Sink {
+	return &Sink{fs: fsys, path: path, turn: make(chan struct{}, 1)}
+}
+
+// Traits describes a file.
+func (*Sink) Traits() sink.Traits {
+	return sink.Traits{Kind: "file", KeepsMark: true, BatchBytes: sink.BatchBytes, BatchCount: sink.BatchCount}
+}
+
+// Check returns nil: only a write shows whether a file takes one.
+func (*Sink) Check(context.Context) error { return nil }
+
+// Send appends b's records if b follows the file's mark, and returns once they are synced.
+func (f *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
+	select {
+	case f.turn <- struct{}{}:
+	case <-ctx.Done():
+		return envelope.Ack{}, fmt.Errorf("waiting to write %s: %w", f.path, context.Cause(ctx))
+	}
+	f.hold(true)
+	ack, err := f.send(b)
+	f.hold(false)
+	if err != nil {
+		f.sure = false
+	}
+	<-f.turn
+	if f.closed.Load() {
+		_ = f.Close() // which was called meanwhile, and left the file to us
+	}
+	return ack, err
+}
+
+// hold keeps out another relay, which would take a write that is under way for a torn one.
+func (f *Sink) hold(held bool) {
+	if f.file != nil {
+		f.file.SetLocked(held)
+	}
+}
+
+// Close closes the file. It does not wait for a Send, which may be hung.
+func (f *Sink) Close() error {
+	f.closed.Store(true)
+	select {
+	case f.turn <- struct{}{}:
+		defer func() { <-f.turn }()
+		return f.closeFile()
+	default:
+		return nil
+	}
+}
+
+func (f *Sink) closeFile() error {
+	file := f.file
+	f.file = nil
+	if file == nil {
+		return nil
+	}
+	return file.Close()
+}
+
+func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
+	if f.closed.Load() {
+		return envelope.Ack{}, fmt.Errorf("write %s: %w", f.path, fs.ErrClosed)
+	}
+	if f.mark.Lane != b.To.Lane {
+		f.mark = envelope.Mark{Lane: b.To.Lane}
+		f.sure = false
+	}
+	if !f.sure || !f.undisturbed() {
+		if err := f.reopen(); err != nil {
+			return envelope.Ack{}, err
+		}
+	}
+	var ack envelope.Ack
+	if f.mark.Position > 0 {
+		ack.Previous = f.mark
+	}
+	if b.Empty() || !b.Follows(ack.Receiver, ack.Previous) {
+		return ack, nil
+	}
+	for records := b.Records; len(records) > 0; {
+		n, err := f.writeRun(records)
+		if err != nil {
+			return envelope.Ack{}, err
+		}
+		records = records[n:]
+	}
+	f.mark = b.To
+	ack.Taken = true
+	return ack, nil
+}
+
+// writeRun writes and syncs the first n records.
+func (f *Sink) writeRun(records []envelope.Record) (n int, err error) {
+	lines := f.buffer
+	for ; n < len(records) && len(lines) < runBytes; n++ {
+		lines = appendMarkedLine(lines, &records[n], n == 0)
+	}
+	f.buffer = sink.ResetBuffer(lines)
+	f.size += int64(len(lines))
+	if _, err := f.file.Write(lines); err != nil {
+		return 0, err
+	}
+	return n, f.file.Sync()
+}
+
+// undisturbed reports whether the path still leads to the open file, as we left it.
+func (f *Sink) undisturbed() bool {
+	info, err := f.fs.Stat(f.path)
+	return err == nil && f.fs.SameFile(info, f.opened) && info.Size() == f.size
+}
+
+// reopen opens whatever is at the path now, repairs its end, and brings the mark up to date.
+func (f *Sink) reopen() error {
+	_ = f.closeFile() // all that counts in it was synced
+	if err := f.open(); err != nil {
+		return err
+	}
+	t, err := readTail(f.fs, f.path, f.mark.Lane)
+	if err == nil {
+		f.size, err = f.adopt(t)
+	}
+	if err == nil && !f.sure && t.mark.Position == 0 {
+		err = f.adoptRotated()
+	}
+	if err == nil {
+		err = f.fs.SyncDir(filepath.Dir(f.path))
+	}
+	f.sure = err == nil
+	return err
+}
+
+func (f *Sink) open() error {
+	info, err := f.fs.Stat(f.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	} else if err == nil && !info.Mode().IsRegular() { // even opening a pipe can hang
+		err = fmt.Errorf("%s is not a regular file: name one, or use the stdout sink for a pipe or a terminal", f.path)
+	}
+	if err == nil {
+		err = vfs.MkdirAll(f.fs, filepath.Dir(f.path))
+	}
+	if err == nil {
+		f.file, err = f.fs.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
+	}
+	if err == nil {
+		f.hold(true)
+		f.opened, err = f.file.Stat()
+	}
+	return err
+}
+
+// adopt repairs a tail, which makes its mark one to rely on. It returns the file's new size.
+func (f *Sink) adopt(t *tail) (int64, error) {
+	size, err := t.repair(f.fs)
+	if err == nil && t.mark.Position > f.mark.Position {
+		f.mark = t.mark
+	}
+	return size, err
+}

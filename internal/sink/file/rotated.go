@@ -1,0 +1,72 @@
+package file
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// maxRotated is how many rotated files, newest first, are searched for a mark.
+const maxRotated = 8
+
+// adoptRotated looks for the lane's mark where rotation may have put it. It changes only a file
+// that holds the lane's newest lines, since a name alone does not make a file ours.
+func (f *Sink) adoptRotated() error {
+	paths, err := f.rotated()
+	if err != nil {
+		return err
+	}
+	newest := &tail{}
+	for _, path := range paths {
+		t, err := readTail(f.fs, path, f.mark.Lane)
+		if err == nil && t.reached > newest.reached {
+			newest = t
+		}
+		err = ignoreUnreadable(err)
+		if err != nil {
+			return err
+		}
+	}
+	if newest.reached > f.mark.Position || (newest.cut && newest.reached == f.mark.Position) {
+		_, err = f.adopt(newest)
+	}
+	return ignoreUnreadable(err)
+}
+
+// ignoreUnreadable drops the error of a rotated file that is gone or that relay may not open. That
+// risks a repeat, but the error would stop delivery permanently.
+func ignoreUnreadable(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
+}
+
+// rotated returns the newest files beside ours whose names begin with its stem.
+func (f *Sink) rotated() ([]string, error) {
+	dir := filepath.Dir(f.path)
+	name := filepath.Base(f.path)
+	stem := cmp.Or(strings.TrimSuffix(name, filepath.Ext(name)), name)
+	entries, err := f.fs.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var files []fs.FileInfo
+	for _, entry := range entries {
+		if entry.Name() == name || !strings.HasPrefix(entry.Name(), stem) || !entry.Type().IsRegular() {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Size() > 0 {
+			files = append(files, info)
+		}
+	}
+	slices.SortStableFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	var paths []string
+	for _, info := range files[:min(len(files), maxRotated)] {
+		paths = append(paths, filepath.Join(dir, info.Name()))
+	}
+	return paths, nil
+}

@@ -1,0 +1,191 @@
+package file
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/base/vfs"
+)
+
+const (
+	// searchBytes is how much of a file's end is read, besides its longest line.
+	searchBytes = 4 * runBytes
+	// maxLine is past any line of ours, even one whose every byte is escaped.
+	maxLine = 6*envelope.MaxData + runBytes
+)
+
+// A tail is what the end of a file says about a lane.
+//
+// Only the last run can be unsynced. A power cut may have torn its end, or left holes in it, which
+// read as zero bytes where no line of ours has one. It counts up to its first broken line.
+type tail struct {
+	path    string
+	mark    envelope.Mark // the lane's last, of those that count
+	reached uint64        // the lane's last position, counted or not
+
+	run, end int64  // where the last run begins, and where what counts ends
+	cut      bool   // something follows end. If not, whatever does by now is someone else's
+	foreign  []byte // to append after a cut at end: others' text from behind it, and a missing newline
+}
+
+// readTail reads a file backward until it has passed the last run and found the lane's mark.
+func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
+	file, err := fsys.OpenFile(path, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+
+	size := info.Size()
+	t := &tail{path: path, run: size, end: size}
+	r := &backReader{file: file}
+	var others []line // in the last run, last first
+	inRun := true
+	longest := int64(0)
+	for at := size; at > 0 && size-at <= searchBytes+longest && (inRun || t.mark.Position == 0) && longest < maxLine; {
+		l := r.lineBefore(at)
+		at = l.start
+		longest = max(longest, l.end-l.start)
+		if l.marked && l.mark.Lane == lane {
+			t.reached = max(t.reached, l.mark.Position)
+			if t.mark.Position == 0 && !l.broken {
+				t.mark = l.mark
+			}
+		}
+		switch {
+		case !inRun:
+		case l.broken:
+			t.end = l.start
+			t.run = l.start
+			t.mark = envelope.Mark{}
+			t.cut = true
+		case l.marked:
+			t.run = l.start
+		default:
+			others = append(others, l)
+		}
+		inRun = inRun && !l.beginsRun
+	}
+	t.keepForeign(r, others, size)
+	return t, r.err
+}
+
+func (t *tail) keepForeign(r *backReader, others []line, size int64) {
+	for _, l := range slices.Backward(others) {
+		if l.start >= t.end {
+			t.foreign = append(t.foreign, r.bytes(l.start, l.end)...)
+		}
+		if l.end == size && r.bytes(size-1, size)[0] != '\n' {
+			t.foreign = append(t.foreign, '\n')
+		}
+	}
+}
+
+// repair leaves the file synced and ending in a whole line, and returns its size.
+func (t *tail) repair(fsys vfs.FS) (int64, error) {
+	store := vfs.Rewrite
+	if t.cut {
+		store = vfs.Salvage
+	}
+	if err := store(fsys, t.path, t.run, t.end); err != nil || len(t.foreign) == 0 {
+		return t.end, err
+	}
+	file, err := fsys.OpenFile(t.path, os.O_WRONLY|os.O_APPEND)
+	if err != nil {
+		return 0, err
+	}
+	_, err = file.Write(t.foreign)
+	return t.end + int64(len(t.foreign)), errors.Join(err, file.Sync(), file.Close())
+}
+
+// A line is the part of a file up to a newline, or up to its end.
+type line struct {
+	start, end int64
+	mark       envelope.Mark
+	marked     bool
+	beginsRun  bool
+	broken     bool // it began as one of ours, and is torn or has a hole
+}
+
+// A backReader reads a file from its end. It keeps its first error, and then gives zeros.
+type backReader struct {
+	file     io.ReaderAt
+	window   []byte
+	windowAt int64
+	err      error
+}
+
+const windowBytes = 64 << 10
+
+// bytes returns a range of the file, which is valid until the next call.
+func (r *backReader) bytes(from, to int64) []byte {
+	if from < r.windowAt || to > r.windowAt+int64(len(r.window)) {
+		r.windowAt = max(min(from, to-windowBytes), 0)
+		r.window = append(r.window[:0], make([]byte, to-r.windowAt)...)
+		if r.err == nil {
+			_, r.err = r.file.ReadAt(r.window, r.windowAt)
+		}
+	}
+	return r.window[from-r.windowAt : to-r.windowAt]
+}
+
+// lineBefore returns the line that ends at an offset.
+func (r *backReader) lineBefore(end int64) line {
+	ending := r.bytes(max(end-int64(maxMarkField), 0), end)
+	l := line{end: end}
+	last := ending[len(ending)-1]
+	l.mark, l.beginsRun, l.marked = parseMark(ending)
+
+	var holed bool
+	l.start, holed = r.lineStart(end)
+	if end-l.start >= maxLine {
+		return line{start: l.start, end: end}
+	}
+	if holed || last != '\n' {
+		opening, _, _ := strings.Cut(string(r.bytes(l.start, min(l.start+int64(len(lineOpening)), end))), "\x00")
+		l.broken = strings.HasPrefix(lineOpening, opening) && (holed || last == 0 || !r.isForeignJSON(l))
+	}
+	if holed && !l.broken {
+		return line{start: l.start, end: end}
+	}
+	return l
+}
+
+// lineStart returns where the line that ends at an offset starts, and whether it has a zero byte.
+func (r *backReader) lineStart(end int64) (start int64, holed bool) {
+	const step = 1024
+	for start = end - 1; start > 0 && end-start < maxLine && r.err == nil; {
+		b := r.bytes(max(start-step, 0), start)
+		newline := bytes.LastIndexByte(b, '\n')
+		b = b[newline+1:]
+		start -= int64(len(b))
+		holed = holed || bytes.IndexByte(b, 0) >= 0
+		if newline >= 0 {
+			break
+		}
+	}
+	if r.err != nil {
+		return 0, false
+	}
+	return start, holed
+}
+
+// isForeignJSON reports whether a line without a newline is whole, and has no mark.
+func (r *backReader) isForeignJSON(l line) bool {
+	if l.end-l.start > runBytes {
+		return false
+	}
+	text := r.bytes(l.start, l.end)
+	_, _, marked := parseMark(slices.Concat(text, []byte("\n")))
+	return !marked && json.Valid(text)
+}

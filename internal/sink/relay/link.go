@@ -1,0 +1,33 @@
+// Package relay has the sinks that are other relays: a [Link] to a secondary, and a [Site] that has connected.
+package relay
+
+import (
+	"math"
+
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/transport"
+)
+
+// A Link is a [sink.Forwarder] to another relay, or to whichever of a list works.
+type Link struct{ *transport.Sender }
+
+// NewLink returns a link.
+func NewLink(o transport.SenderOptions) Link { return Link{transport.NewSender(o)} }
+
+// Traits describes a link.
+func (Link) Traits() sink.Traits {
+	return sink.Traits{
+		Kind:       "relay",
+		Forwards:   true,
+		Remote:     true,
+		KeepsMark:  true,
+		BatchBytes: 4 << 20,
+		BatchCount: math.MaxInt32,
+	}
+}
+
+// Close closes the idle connections.
+func (l Link) Close() error {
+	l.Sender.Close()
+	return nil
+}

@@ -1,0 +1,63 @@
+package stream
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+)
+
+// In Redis, a mark is its position in 20 decimal digits and its hash in 16 hexadecimal ones.
+const noStreamMark = "00000000000000000000:0000000000000000"
+
+func streamPosition(position uint64) string { return fmt.Sprintf("%020d", position) }
+
+func formatStreamMark(m envelope.Mark) string {
+	return fmt.Sprintf("%s:%016x", streamPosition(m.Position), m.Hash)
+}
+
+func parseStreamMark(text string, lane uint64) (m envelope.Mark, ok bool) {
+	if text == noStreamMark {
+		return m, true
+	}
+	m.Lane = lane
+	_, err := fmt.Sscanf(text, "%d:%x", &m.Position, &m.Hash)
+	return m, err == nil && formatStreamMark(m) == text
+}
+
+// streamMarkPrefix returns how the keys of a stream's marks begin. They are in its Cluster slot.
+func streamMarkPrefix(stream string) string {
+	return "relay:mark:{" + slotTag(stream) + "}:" + stream + ":"
+}
+
+// slotTag returns text that, in braces, puts any key in the slot of this one.
+func slotTag(key string) string {
+	_, rest, _ := strings.Cut(key, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
+		return tag
+	}
+	if !strings.Contains(key, "}") {
+		return key
+	}
+	// The whole key picks the slot, and cannot stand in braces. Every slot has a number below 110,000.
+	n := 0
+	slot := clusterSlot(key)
+	for ; ; n++ {
+		if tag := strconv.Itoa(n); clusterSlot(tag) == slot {
+			return tag
+		}
+	}
+}
+
+// clusterSlot is the low 14 bits of CRC-16/XMODEM.
+func clusterSlot(tag string) uint16 {
+	var crc uint16
+	for i := range len(tag) {
+		crc ^= uint16(tag[i]) << 8
+		for range 8 {
+			crc = crc<<1 ^ crc>>15*0x1021
+		}
+	}
+	return crc % 16384
+}

@@ -1,0 +1,32 @@
+package webhook
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/relay/relay/internal/sink"
+)
+
+// readContent reads up to limit bytes of an answer, for as long as they keep coming.
+func (x *exchange) readContent(response *http.Response, limit int) *sink.Content {
+	defer response.Body.Close()
+	c := &sink.Content{Type: response.Header.Get("Content-Type"), Location: response.Header.Get("Location")}
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return c
+	}
+	data, err := io.ReadAll(io.LimitReader(download{x, response.Body}, int64(limit)+1))
+	c.Data = data[:min(len(data), limit)]
+	c.Truncated = len(data) > limit || err != nil
+	return c
+}
+
+// A download is a body that counts being read as progress.
+type download struct {
+	*exchange
+	body io.Reader
+}
+
+func (d download) Read(b []byte) (int, error) {
+	d.progress()
+	return d.body.Read(b)
+}

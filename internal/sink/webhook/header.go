@@ -1,0 +1,136 @@
+package webhook
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/relay/relay/envelope"
+)
+
+// messageHeaders describe each message, and only relay sets them.
+var messageHeaders = []string{
+	"relay-id",
+	"relay-topic",
+	"relay-origin",
+	"relay-key",
+	"relay-query",
+	"relay-attempt",
+	"idempotency-key",
+}
+
+// CheckHeader returns why a header cannot be added to every request, or nil. It quotes no value,
+// and no name that may be part of one.
+func CheckHeader(name, value string) error {
+	others := []string{
+		"webhook-id",
+		"webhook-timestamp",
+		"webhook-signature",
+		"content-length",
+		"transfer-encoding",
+		"trailer",
+	}
+	if slices.Contains(slices.Concat(messageHeaders, others), strings.ToLower(name)) {
+		return fmt.Errorf("header %s cannot be configured: relay sets it for each message", name)
+	}
+	if !httpguts.ValidHeaderFieldName(name) {
+		return errors.New(`want "Name: value", with no space or separator in the name`)
+	}
+	if !httpguts.ValidHeaderFieldValue(value) {
+		return fmt.Errorf("the value of %s has a line break or a control character", name)
+	}
+	if strings.EqualFold(name, "Host") && !httpguts.ValidHostHeader(value) { // net/http would send an empty one
+		return errors.New("the value of Host must be a host name, with no scheme or path")
+	}
+	return nil
+}
+
+// operatorHeaders returns the headers of every request. A URL's user part is basic authentication.
+func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Header, error) {
+	r := http.Request{Header: http.Header{}}
+	if user != nil {
+		password, _ := user.Password()
+		r.SetBasicAuth(user.Username(), password)
+	}
+	for name, value := range configured {
+		if err := CheckHeader(name, value); err != nil {
+			return nil, err
+		}
+		r.Header.Set(name, value)
+	}
+	return r.Header, nil
+}
+
+func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
+	const most = 12
+	h := make(http.Header, len(w.headers)+len(e.Headers)+most)
+	values := make([]string, 0, most)
+	set := func(name, value string) {
+		if value != "" {
+			values = append(values, value)
+			h[name] = values[len(values)-1 : len(values) : len(values)]
+		}
+	}
+	set("User-Agent", "relay")
+	addInboundHeaders(h, e)
+	if w.opts.ContentBytes > 0 {
+		delete(h, "Accept-Encoding") // a reply has no field for its encoding
+	}
+	for _, m := range e.Headers {
+		if envelope.IsAttribute(m.Name) {
+			h.Add(m.Name, envelope.EncodeAttribute(m.Value))
+		} else if envelope.Carried(m.Name) {
+			h.Add(m.Name, m.Value)
+		}
+	}
+	key := idempotencyKey(e)
+	set("Content-Type", e.ContentType)
+	set("Relay-Id", e.ID)
+	set("Relay-Topic", e.Topic)
+	set("Relay-Origin", e.Origin)
+	set("Relay-Key", e.Key)
+	set("Relay-Query", e.Query) // in the URL it would get round the allow list
+	set("Relay-Attempt", strconv.Itoa(attempt))
+	set("Idempotency-Key", key)
+	if len(w.keys) > 0 {
+		id := key
+		now := strconv.FormatInt(time.Now().Unix(), 10)
+		theirs := ""
+		if h.Get("Webhook-Signature") != "" { // a provider's, which stays valid only under its own id and time
+			id = h.Get("Webhook-Id")
+			now = h.Get("Webhook-Timestamp")
+			theirs = h.Get("Webhook-Signature") + " "
+		}
+		set("Webhook-Id", id)
+		set("Webhook-Timestamp", now)
+		set("Webhook-Signature", theirs+w.keys.sign(id, now, e.Data))
+	}
+	maps.Copy(h, w.headers)
+	return h
+}
+
+// idempotencyKey is the same on every attempt and every node. Applications store it, so its
+// derivation must never change.
+func idempotencyKey(e *envelope.Envelope) string {
+	name := e.AppendName(make([]byte, 0, 256))
+	if e.Conflict { // its name belongs to other content, which the application has seen
+		payload := sha256.Sum256(e.LineData()) // alike before and after an export
+		name = append(name, payload[:]...)
+		for _, part := range [...]string{e.Key, e.Method, e.Path, e.Query} {
+			name = append(binary.AppendUvarint(name, uint64(len(part))), part...)
+		}
+	}
+	sum := sha256.Sum256(name)
+	return hex.EncodeToString(sum[:16])
+}

@@ -1,0 +1,171 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/oauth2"
+	"golang.org/x/oauth2/clientcredentials"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/transport"
+)
+
+// OAuth2 is a client of OAuth 2.0's client credentials grant.
+type OAuth2 struct {
+	TokenURL, ClientID, ClientSecret string
+	Scopes                           []string
+	Params                           map[string]string // more fields of the token request, such as audience
+	Transport                        *http.Transport   // to the token endpoint
+}
+
+// renewEarly is how long before its expiry a token is replaced, or half of its life if that is less.
+const renewEarly = 30 * time.Second
+
+// A token is one access token.
+type token struct {
+	header  string    // the value of Authorization
+	renewAt time.Time // zero: only after a 401
+	secrets secrets   // the webhook's, and this token
+}
+
+// tokens keeps a webhook's access token. Calls that need a new one share one request for it.
+type tokens struct {
+	config    clientcredentials.Config
+	endpoint  *url.URL
+	transport *http.Transport
+	timeout   time.Duration
+	secrets   secrets
+
+	current     atomic.Pointer[token]
+	fetching    singleflight.Group
+	unreachable atomic.Bool // the latest request could not connect
+}
+
+func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error) {
+	endpoint, err := url.Parse(o.TokenURL)
+	if err != nil {
+		return nil, errors.New("token_url must look like https://host/path") // url's error would quote it
+	}
+	t := &tokens{endpoint: endpoint, transport: o.Transport, timeout: timeout, secrets: others.with(o.ClientSecret)}
+	t.config = clientcredentials.Config{
+		TokenURL:       o.TokenURL,
+		ClientID:       o.ClientID,
+		ClientSecret:   o.ClientSecret,
+		Scopes:         o.Scopes,
+		EndpointParams: url.Values{},
+	}
+	for name, value := range o.Params {
+		t.config.EndpointParams.Set(name, value)
+	}
+	return t, nil
+}
+
+// get returns a token, and whether it has just been issued.
+func (t *tokens) get(ctx context.Context) (_ *token, fresh bool, _ error) {
+	if current := t.valid(); current != nil {
+		return current, false, nil
+	}
+	select {
+	case r := <-t.fetching.DoChan("", func() (any, error) { return t.fetch() }):
+		return r.Val.(*token), true, r.Err
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
+	}
+}
+
+func (t *tokens) valid() *token {
+	if current := t.current.Load(); current != nil && (current.renewAt.IsZero() || time.Now().Before(current.renewAt)) {
+		return current
+	}
+	return nil
+}
+
+// refused drops a token, unless another call has replaced it already.
+func (t *tokens) refused(old *token) { t.current.CompareAndSwap(old, nil) }
+
+func (t *tokens) fetch() (*token, error) {
+	if current := t.valid(); current != nil { // a request ended just before this one began
+		return current, nil
+	}
+	// A redirect could take the client's secret to another host.
+	client := &http.Client{
+		Transport:     t.transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), oauth2.HTTPClient, client), t.timeout)
+	defer cancel()
+	issued, err := t.config.Token(ctx)
+	op, _ := errors.AsType[*net.OpError](err)
+	t.unreachable.Store(op != nil && op.Op == "dial")
+	if err != nil {
+		return nil, t.explain(err)
+	}
+	next := &token{header: issued.Type() + " " + issued.AccessToken, secrets: t.secrets.with(issued.AccessToken)}
+	if !httpguts.ValidHeaderFieldValue(next.header) {
+		return nil, &tokenError{text: "its token has a control character"}
+	}
+	if !issued.Expiry.IsZero() {
+		next.renewAt = issued.Expiry.Add(-min(renewEarly, time.Until(issued.Expiry)/2))
+	}
+	t.current.Store(next)
+	return next, nil
+}
+
+// A tokenError is a failure of the token endpoint.
+type tokenError struct {
+	text       string
+	retryAfter time.Duration
+}
+
+func (e *tokenError) Error() string { return "no OAuth2 token from oauth2.token_url: " + e.text }
+
+var errorCode = regexp.MustCompile(`^[a-z_]{1,40}$`)
+
+// explain leaves out the URL and the answer's body, since either may hold a secret.
+func (t *tokens) explain(err error) error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	e := &tokenError{text: err.Error()}
+	if answer, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		status := answer.Response.StatusCode
+		e.text = fmt.Sprintf("it answered %d %s", status, http.StatusText(status))
+		e.retryAfter = transport.RetryAfter(answer.Response.Header, time.Now())
+		if errorCode.MatchString(answer.ErrorCode) {
+			e.text += " (" + answer.ErrorCode + ")"
+		}
+	}
+	e.text = t.secrets.blank(e.text, replyBytes)
+	return e
+}
+
+// call makes a request with a token. If an older token gets a 401, it tries once more with a fresh
+// one. A failure to get a token is the destination's, and no message's.
+func (t *tokens) call(ctx context.Context, request func(*token) sink.Reply) sink.Reply {
+	for again := false; ; again = true {
+		current, fresh, err := t.get(ctx)
+		if failure, ok := errors.AsType[*tokenError](err); ok {
+			return sink.Reply{Outcome: sink.Down, Err: err, RetryAfter: failure.retryAfter}
+		} else if err != nil {
+			return sink.Reply{Outcome: sink.Down, Err: err}
+		}
+		reply := request(current)
+		if reply.Status != http.StatusUnauthorized {
+			return reply
+		}
+		t.refused(current)
+		if fresh || again {
+			return reply
+		}
+	}
+}
