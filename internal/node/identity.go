@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // identity returns the id under which a data directory answers on the link, its age, and the node's name:
@@ -24,16 +25,17 @@ func identity(j *journal.Journal, configured string) (self intake.Identity) {
 		return string(j.Note(key))
 	}
 	random := func(length int) string { return strings.ToLower(rand.Text()[:length]) }
-	self.ID = keep("id", func() string {
-		j.SetNote("born", wire.Uints(nil, uint64(time.Now().UnixMilli())))
+	self.ID = keep(notekey.ID, func() string {
+		j.SetNote(notekey.Born, wire.Uints(nil, uint64(time.Now().UnixMilli())))
 		return random(16)
 	})
-	self.Born = time.UnixMilli(int64(new(wire.Reader{Rest: j.Note("born")}).Uint())) // long ago, in format 1
+	born := wire.Reader{Rest: j.Note(notekey.Born)} // Format 1 has no such note, so its directories date from 1970.
+	self.Born = time.UnixMilli(int64(born.Uint()))
 	self.Name = configured
 	if configured != "" {
 		return self
 	}
-	self.Name = keep("name", func() string {
+	self.Name = keep(notekey.Name, func() string {
 		host, _ := os.Hostname()
 		return cmp.Or(regexp.MustCompile(`[A-Za-z0-9_-]{1,63}`).FindString(host), "relay") + "-" + random(8)
 	})

@@ -25,6 +25,7 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/secure"
+	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/node/migrate"
 	"github.com/relay/relay/internal/store/claimlog"
@@ -136,17 +137,20 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	}
 	name := self.Name
 	group := cmp.Or(cfg.Dedupe.Group, self.Name)
-	self.Abandon = claims.Abandon
 	self.Group = xxhash.Sum64String(self.ID) | 1
 	if claims.Traits().Shared {
 		self.Group = xxhash.Sum64String(group) | 1
 	}
-	self.FindSite = func(name string) error { return n.FindSite(name) }
-	n.intake = intake.New(n.dir, self)
+	nodeDeduper := deduper.New(claims, group, n.dir.Messages, n.dir.Receipts)
+	n.intake = intake.New(n.dir, self, intake.Hooks{
+		Abandon:  claims.Abandon,
+		FindSite: func(name string) error { return n.FindSite(name) },
+		Preview:  nodeDeduper.Preview,
+	})
 	n.producer.invites = secure.NewInvites(n.env.FS, invitesFile(cfg), n.log)
 	n.Engine, err = delivery.New(delivery.Options{
 		Name: name, Loop: n.loop, Dir: n.dir, Intake: n.intake, Invites: n.producer.invites,
-		Dedupe: claims, Group: group, Events: n.metrics, Logger: n.log, TidyEvery: n.env.TidyEvery,
+		Dedupe: claims, Deduper: nodeDeduper, Events: n.metrics, Logger: n.log, TidyEvery: n.env.TidyEvery,
 	})
 	return err
 }

@@ -35,11 +35,9 @@ var ErrNoInvites = errors.New("the invites cannot be read")
 
 // An Intake writes to one data directory. It is safe for concurrent use.
 type Intake struct {
-	// Preview sees a block from the link that a sink takes, while it is open. It may be nil.
-	Preview func(envelope.Block, []envelope.Envelope)
-
 	dir     *storage.Dir
 	self    Identity
+	hooks   Hooks
 	hop     uint64
 	node    string
 	singles *group.Queue[*single]
@@ -64,16 +62,21 @@ type Identity struct {
 	Name, ID string    // the node's, and its data directory's
 	Born     time.Time // when that directory was made
 	Group    uint64    // as in envelope.Ack
+}
 
-	// Abandon says that the data directory with an id has been replaced.
+// Hooks are how Receive calls the parts of the node that come after the intake.
+type Hooks struct {
+	// Abandon tells dedupe that the data directory with this id has been replaced.
 	Abandon func(id string)
-	// FindSite gives a site that has just been invited its queues. It may be nil.
+	// FindSite makes the queues of a site that has just been invited. It may be nil.
 	FindSite func(name string) error
+	// Preview shows dedupe a block that a sink takes, so that dedupe need not unpack the block again. It may be nil.
+	Preview func(envelope.Block, []envelope.Envelope)
 }
 
 // New returns the intake of a node. Call Reroute before anything else.
-func New(dir *storage.Dir, self Identity) *Intake {
-	in := &Intake{dir: dir, self: self, node: self.Name + "/" + self.ID}
+func New(dir *storage.Dir, self Identity, hooks Hooks) *Intake {
+	in := &Intake{dir: dir, self: self, hooks: hooks, node: self.Name + "/" + self.ID}
 	in.hop = xxhash.Sum64String(in.node) | 1
 	in.singles = group.New(in.acceptTogether)
 	in.routes.Store(&Routes{})

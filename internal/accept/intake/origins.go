@@ -9,15 +9,18 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
-// originPrefix and a sender's name are the key of a note: when it was last heard from and when it
-// last sent messages (Unix ms), its backlog, its heartbeat (ms), and its clock's skew (ms, as two's
-// complement).
-const originPrefix = "origin/"
-
-// lastHeardPrefix and a site's name are the key of a note: when its last stream was last heard from (Unix ms).
-const lastHeardPrefix = "last-heard/"
+// A sender's note, under notekey.Origin, is these uvarints:
+//
+//	when the sender was last heard from   Unix ms
+//	when the sender last sent messages    Unix ms
+//	the sender's backlog
+//	the sender's heartbeat                ms
+//	the skew of the sender's clock        ms, as two's complement
+//
+// A site's note under notekey.LastHeard is one uvarint: when the site was last heard on its last stream, in Unix ms.
 
 const (
 	activeFor        = time.Minute
@@ -31,7 +34,7 @@ const (
 func (in *Intake) heard(sender string, b *envelope.Batch) {
 	j := in.dir.Messages
 	now := uint64(time.Now().UnixMilli())
-	r := wire.Reader{Rest: j.Note(originPrefix + sender)}
+	r := wire.Reader{Rest: j.Note(notekey.Origin + sender)}
 	backlog := b.Backlog
 	heartbeat := b.Heartbeat
 	if b.Current != "" && b.Current != in.self.ID { // it sends to another receiver
@@ -50,7 +53,7 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 		active = now
 	}
 	j.SetNote(
-		originPrefix+sender,
+		notekey.Origin+sender,
 		wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())),
 	)
 }
@@ -59,20 +62,20 @@ func (in *Intake) trimOrigins() {
 	origins := in.Origins()
 	slices.SortFunc(origins, func(a, b api.Origin) int { return b.LastHeard.Compare(a.LastHeard) })
 	for _, o := range origins[min(len(origins), maxOrigins):] {
-		in.dir.Messages.SetNote(originPrefix+o.Name, nil)
+		in.dir.Messages.SetNote(notekey.Origin+o.Name, nil)
 	}
 }
 
 // HeardFrom notes when a site was last heard from on a stream that has ended. It never blocks.
 func (in *Intake) HeardFrom(site string, at time.Time) {
 	if !at.IsZero() {
-		in.dir.Messages.SetNote(lastHeardPrefix+site, wire.Uints(nil, uint64(at.UnixMilli())))
+		in.dir.Messages.SetNote(notekey.LastHeard+site, wire.Uints(nil, uint64(at.UnixMilli())))
 	}
 }
 
 // LastHeard returns what HeardFrom last noted, or the zero time.
 func (in *Intake) LastHeard(site string) time.Time {
-	if r := (wire.Reader{Rest: in.dir.Messages.Note(lastHeardPrefix + site)}); r.More() {
+	if r := (wire.Reader{Rest: in.dir.Messages.Note(notekey.LastHeard + site)}); r.More() {
 		return time.UnixMilli(int64(r.Uint()))
 	}
 	return time.Time{}
@@ -80,7 +83,7 @@ func (in *Intake) LastHeard(site string) time.Time {
 
 // Origins lists the relays that have sent to this one, by name.
 func (in *Intake) Origins() []api.Origin {
-	notes := in.dir.Messages.Notes(originPrefix)
+	notes := in.dir.Messages.Notes(notekey.Origin)
 	origins := make([]api.Origin, 0, len(notes))
 	for _, name := range slices.Sorted(maps.Keys(notes)) {
 		r := wire.Reader{Rest: notes[name]}
@@ -112,14 +115,14 @@ func (in *Intake) Origins() []api.Origin {
 // nothing if it comes back.
 func (in *Intake) Forget(origin string) error {
 	j := in.dir.Messages
-	j.SetNote(lastHeardPrefix+origin, nil)
-	if j.Note(originPrefix+origin) == nil {
+	j.SetNote(notekey.LastHeard+origin, nil)
+	if j.Note(notekey.Origin+origin) == nil {
 		return fmt.Errorf(
 			"%w: no site or origin is named %.80q; `relay sites` and `relay status` list them",
 			api.ErrNotFound,
 			origin,
 		)
 	}
-	j.SetNote(originPrefix+origin, nil)
+	j.SetNote(notekey.Origin+origin, nil)
 	return j.Sync()
 }

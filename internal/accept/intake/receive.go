@@ -46,7 +46,7 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	}
 	in.heard(sender, b)
 	for _, id := range b.Gone {
-		in.self.Abandon(id)
+		in.hooks.Abandon(id)
 	}
 	if mark.Lane != 0 {
 		tracker.Freed(mark.Lane, b.Freed)
@@ -120,8 +120,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 			if err := e.Validate(); err != nil {
 				return err
 			}
-			if e.To != "" && b.in.self.FindSite != nil {
-				if err := b.in.self.FindSite(e.To); err != nil {
+			if e.To != "" && b.in.hooks.FindSite != nil {
+				if err := b.in.hooks.FindSite(e.To); err != nil {
 					return err
 				}
 			}
@@ -163,8 +163,8 @@ func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 	entry := table.Entry(block, envelopes)
 	b.append(entry, how, &envelopes[0])
 	forSink := func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil }
-	if b.in.Preview != nil && slices.ContainsFunc(table, forSink) {
-		b.in.Preview(block, envelopes)
+	if b.in.hooks.Preview != nil && slices.ContainsFunc(table, forSink) {
+		b.in.hooks.Preview(block, envelopes)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // A Cursor is how far the deduper has come.
@@ -25,7 +26,7 @@ func (c *Cursor) encode() []byte {
 
 // Cursor returns the cursor of the last commit.
 func (d *Deduper) Cursor() Cursor {
-	r := wire.Reader{Rest: d.journal.Note(cursorNote)}
+	r := wire.Reader{Rest: d.journal.Note(notekey.DedupeCursor)}
 	c := Cursor{Place: journal.Place{Position: r.Uint()}, Duplicates: r.Uint()}
 	if r.More() {
 		c.Sinks = []string{}

@@ -23,16 +23,13 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
-const (
-	cursorNote = "judged"
-
-	// timeout bounds one exchange with the store.
-	timeout = 10 * time.Second
-)
+// timeout bounds one exchange with the store.
+const timeout = 10 * time.Second
 
 // A Deduper gives verdicts on one journal's records.
 type Deduper struct {
@@ -102,7 +99,7 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 
 	d.noting.Lock()
 	defer d.noting.Unlock()
-	notes := journal.Notes{cursorNote: next.encode()}
+	notes := journal.Notes{notekey.DedupeCursor: next.encode()}
 	for s, positions := range sets {
 		d.set(s.verdict, s.sink).Add(notes, positions)
 	}

@@ -6,25 +6,24 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// The journal's notes hold a set of positions for each verdict, under these names. A record that is in no set is
+// The journal's notes hold a set of positions for each verdict, under these keys. A record that is in no set is
 // delivered. Where one sink's verdict differs from the node's, the record is also in a set of that sink's own.
-var verdictNames = [...]string{
-	dedupe.Deliver:   "deliver",
-	dedupe.Duplicate: "duplicate",
-	dedupe.Conflict:  "conflict",
-	dedupe.Contested: "contested",
+var verdictKeys = [...]string{
+	dedupe.Deliver:   notekey.Deliver,
+	dedupe.Duplicate: notekey.Duplicate,
+	dedupe.Conflict:  notekey.Conflict,
+	dedupe.Contested: notekey.Contested,
 }
-
-const overridePrefix = "verdict/"
 
 // set returns the positions that have a verdict at one sink, or at the node if sink is empty.
 func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
-	prefix := verdictNames[v] + "/"
+	prefix := verdictKeys[v]
 	if sink != "" {
-		prefix = overridePrefix + sink + "/" + prefix
+		prefix = notekey.Verdict + sink + "/" + prefix
 	}
 	return positions.Set{Journal: d.journal, Prefix: prefix}
 }
@@ -32,13 +31,13 @@ func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
 // Verdicts reads the verdicts at one sink. It is quick when positions come in order. A nil *Verdicts is for a
 // destination that is no sink, and always says Deliver.
 type Verdicts struct {
-	node, sink [len(verdictNames)]*positions.Reader
+	node, sink [len(verdictKeys)]*positions.Reader
 }
 
 // Verdicts returns a reader of the verdicts given so far at a sink.
 func (d *Deduper) Verdicts(sink string) *Verdicts {
 	v := &Verdicts{}
-	for verdict := range dedupe.Verdict(len(verdictNames)) {
+	for verdict := range dedupe.Verdict(len(verdictKeys)) {
 		v.node[verdict] = d.set(verdict, "").Reader()
 		v.sink[verdict] = d.set(verdict, sink).Reader()
 	}
@@ -82,13 +81,13 @@ func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	d.noting.Lock()
 	defer d.noting.Unlock()
 	sinks := map[string]bool{"": true}
-	for key := range d.journal.Notes(overridePrefix) {
+	for key := range d.journal.Notes(notekey.Verdict) {
 		sink, _, _ := strings.Cut(key, "/")
 		sinks[sink] = true
 	}
 	notes := journal.Notes{}
 	for sink := range sinks {
-		for verdict := range dedupe.Verdict(len(verdictNames)) {
+		for verdict := range dedupe.Verdict(len(verdictKeys)) {
 			d.set(verdict, sink).Remove(notes, from, to, keep)
 		}
 	}

@@ -50,8 +50,8 @@ type Options struct {
 	Dir     *storage.Dir
 	Intake  *intake.Intake
 	Dedupe  dedupe.Store
-	Group   string        // the node's dedupe group
-	Invites sites.Invites // needed only if a destination has sites
+	Deduper *deduper.Deduper // gives verdicts from the claims in Dedupe
+	Invites sites.Invites    // needed only if a destination has sites
 	Events  driver.Events
 	Logger  *slog.Logger
 
@@ -84,15 +84,14 @@ func New(opts Options) (*Engine, error) {
 		Dir:       opts.Dir,
 		Intake:    opts.Intake,
 		Dedupe:    opts.Dedupe,
+		Deduper:   opts.Deduper,
 		Events:    opts.Events,
 		Logger:    opts.Logger,
 		TidyEvery: cmp.Or(opts.TidyEvery, time.Second),
 		Chores:    opts.Loop.NewPool("chores", 8),
 		Head:      opts.Dir.Messages.Head(),
 	}
-	s.Deduper = deduper.New(opts.Dedupe, opts.Group, opts.Dir.Messages, opts.Dir.Receipts)
 	s.Deduped = s.Deduper.Cursor()
-	opts.Intake.Preview = s.Deduper.Preview
 	s.Queues = queue.NewSet(opts.Dir, s.Deduper, opts.Intake, opts.Events)
 	s.Ledgers = forward.NewSet(opts.Dir, s.Queues)
 	s.Roster = sites.Open(opts.Dir, s.Queues, s.Ledgers, opts.Invites)

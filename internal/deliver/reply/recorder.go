@@ -22,6 +22,7 @@ import (
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 )
@@ -90,7 +91,7 @@ func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, de
 	}
 }
 
-func (r *Recorder) prefix() string { return "reply/" + r.destination + "/" }
+func (r *Recorder) prefix() string { return notekey.Reply + r.destination + "/" }
 
 // Recover reads the notes that an earlier run left.
 func (r *Recorder) Recover(ctx context.Context) error {

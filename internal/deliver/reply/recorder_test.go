@@ -55,7 +55,7 @@ func (r *rig) restart() {
 		},
 	)
 	require.NoError(r, err)
-	in := intake.New(dir, intake.Identity{Name: "shop", ID: "id"})
+	in := intake.New(dir, intake.Identity{Name: "shop", ID: "id"}, intake.Hooks{})
 	table := routing.Table{
 		{Destination: "partner", Topics: []string{"*"}},
 		{Destination: "app", Topics: []string{"replies"}},

@@ -9,12 +9,10 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 const (
-	// The key of a record's note is notePrefix followed by the record's position in
-	// hex.
-	notePrefix = "claim/at/"
 	// mostNoted limits the bytes of the records that are kept as notes. It fits the
 	// claims of about 250 messages that arrive one at a time.
 	mostNoted = 12 << 10
@@ -41,8 +39,8 @@ func NewNoted(claims, messages *journal.Journal) *Noted {
 	l := &Noted{Log: New(claims), messages: messages, most: int(min(mostNoted, messages.SegmentBytes()/32))}
 	found := map[uint64][]byte{}
 	notes := journal.Notes{}
-	for name, data := range messages.Notes(notePrefix) {
-		notes[notePrefix+name] = nil
+	for name, data := range messages.Notes(notekey.Claims) {
+		notes[notekey.Claims+name] = nil
 		// A record before the Log's end has already been moved there.
 		position, err := strconv.ParseUint(name, 16, 64)
 		if err == nil && position >= l.Log.End() {
@@ -58,7 +56,8 @@ func NewNoted(claims, messages *journal.Journal) *Noted {
 	return l
 }
 
-func noteKey(position uint64) string { return notePrefix + strconv.FormatUint(position, 16) }
+// noteKey returns the key of a record's note, which ends in the record's position in hex.
+func noteKey(position uint64) string { return notekey.Claims + strconv.FormatUint(position, 16) }
 
 func (l *Noted) note(notes journal.Notes, data []byte) {
 	notes[noteKey(l.End())] = data

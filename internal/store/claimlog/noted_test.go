@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -49,7 +50,7 @@ func TestAPowerCutKeepsEachRecordOnceTheMessagesAreSynced(t *testing.T) {
 		}
 		require.Equal(t, want, records(t, l, 0))
 		require.Equal(t, want[i:], records(t, l, uint64(i)))
-		require.Len(t, l.messages.Notes(notePrefix), len(l.noted))
+		require.Len(t, l.messages.Notes(notekey.Claims), len(l.noted))
 		require.LessOrEqual(t, l.bytes, 100)
 	}
 }
@@ -64,7 +65,7 @@ func TestSmallRecordsTouchTheirOwnJournalOnlyToExpire(t *testing.T) {
 
 	require.NoError(t, l.Trim(3))
 	assert.Empty(t, records(t, l, 0))
-	assert.Empty(t, l.messages.Notes(notePrefix))
+	assert.Empty(t, l.messages.Notes(notekey.Claims))
 	assert.EqualValues(t, 3, l.End())
 }
 

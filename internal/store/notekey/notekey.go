@@ -87,6 +87,7 @@ const (
 	Conflict  = "conflict/"  // SET
 	Contested = "contested/" // SET
 	Verdict   = "verdict/"   // DEST/VERDICT/SET: the records whose verdict differs at one sink.
+	Deliver   = "deliver/"   // SET: used only as a VERDICT in the key above
 
 	Claims = "claim/at/" // POSITION: embedded dedupe's newest claims. They move to their own journal at 12 KiB.
 	Source = "source/"   // NAME: an outbox's checkpoint. One for each source.

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // Apply makes a change in one synced commit: first additions, then updates, then
@@ -104,7 +105,7 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 	}
 
 	maps.Copy(c.Notes, notes)
-	c.Notes[countersNote] = l.encode(now)
+	c.Notes[notekey.ParkedCounters] = l.encode(now)
 	deleteFormat1Counters(s.journal, c.Notes)
 	if err := s.journal.Append(c); err != nil {
 		for _, e := range slices.Backward(edits) {

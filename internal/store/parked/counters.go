@@ -7,6 +7,7 @@ import (
 
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // counters has an account for each destination that has a parked message. Every commit
@@ -16,8 +17,6 @@ import (
 //	the clock's tick, and the wall time then, in Unix microseconds
 //	for each destination: the length of its name, the name, then the fields of its account
 type counters map[string]account
-
-const countersNote = "parked/counters"
 
 // An account sums up a destination's messages.
 type account struct {
@@ -82,7 +81,7 @@ func (l counters) encode(now reading) []byte {
 
 func loadCounters(j *journal.Journal) (counters, reading) {
 	l := counters{}
-	r := wire.Reader{Rest: j.Note(countersNote)}
+	r := wire.Reader{Rest: j.Note(notekey.ParkedCounters)}
 	fields := len(new(account).fields())
 	if !r.More() {
 		r.Rest, fields = format1Counters(j)

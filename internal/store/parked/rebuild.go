@@ -9,6 +9,7 @@ import (
 
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 // errLostBlock says that the index points to a block that the journal no longer has.
@@ -22,7 +23,8 @@ func (s *Store) newIndex() *index {
 // only if its stamp is the same.
 func (s *Store) stamp() []byte {
 	head := s.journal.Head().Position
-	return append(wire.Uints(nil, indexVersion, head, s.journal.Epochs().At(head-1)), s.journal.Note(countersNote)...)
+	stamp := wire.Uints(nil, indexVersion, head, s.journal.Epochs().At(head-1))
+	return append(stamp, s.journal.Note(notekey.ParkedCounters)...)
 }
 
 // loadIndex loads the index that Close saved. It reports false if there is none that

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -146,7 +147,7 @@ func TestWaitsOutliveAWallClockThatJumps(t *testing.T) {
 				reboot := func(jump time.Duration) {
 					l, last := loadCounters(r.journal)
 					last.wall = time.Now().Add(-jump)
-					r.apply(Change{Notes: journal.Notes{countersNote: l.encode(last)}})
+					r.apply(Change{Notes: journal.Notes{notekey.ParkedCounters: l.encode(last)}})
 					r.crash(memfs.KeepNone)
 					r.open()
 				}

@@ -3,6 +3,7 @@ package storage
 import (
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 const reserveFile = "reserve"
@@ -44,7 +45,7 @@ func (d *Dir) failed(err error) {
 // recoverWrites finds out whether a directory that failed a write works again, and then makes the reserve again.
 func (d *Dir) recoverWrites() {
 	if failure := d.failure.Load(); failure != nil {
-		probe := journal.Commit{Notes: journal.Notes{"probe": nil}}
+		probe := journal.Commit{Notes: journal.Notes{notekey.Probe: nil}}
 		if d.Messages.Append(probe) != nil || !d.failure.CompareAndSwap(failure, nil) {
 			return
 		}

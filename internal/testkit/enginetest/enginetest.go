@@ -20,6 +20,7 @@ import (
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/admin/metrics"
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/gate"
@@ -106,7 +107,9 @@ func (r *Rig) Start() {
 	require.NoError(r.T, err)
 	claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
 	r.Dir = dir
-	r.Intake = intake.New(dir, intake.Identity{Name: Name, ID: "1", Abandon: claims.Abandon})
+	nodeDeduper := deduper.New(claims, "", dir.Messages, dir.Receipts)
+	hooks := intake.Hooks{Abandon: claims.Abandon, Preview: nodeDeduper.Preview}
+	r.Intake = intake.New(dir, intake.Identity{Name: Name, ID: "1"}, hooks)
 	events := loop.New(loop.Options{Logger: log, WatchEvery: time.Hour})
 	engine, err = delivery.New(delivery.Options{
 		Name:      Name,
@@ -114,6 +117,7 @@ func (r *Rig) Start() {
 		Dir:       dir,
 		Intake:    r.Intake,
 		Dedupe:    claims,
+		Deduper:   nodeDeduper,
 		Invites:   r.options.Invites,
 		Events:    metrics.New(),
 		Logger:    log,

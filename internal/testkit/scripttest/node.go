@@ -94,7 +94,7 @@ func (n *Node) open() {
 	)
 	n.Must(err)
 	n.store = dedupe.NewEmbedded(claimlog.NewNoted(n.Dir.Claims, n.Dir.Messages), 24*time.Hour, 1<<20)
-	n.Intake = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1", Abandon: n.store.Abandon})
+	n.Intake = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1"}, intake.Hooks{Abandon: n.store.Abandon})
 	n.Deduper = deduper.New(n.store, "group", n.Dir.Messages, n.Dir.Receipts)
 	n.Queues = queue.NewSet(n.Dir, n.Deduper, n.Intake, noEvents{})
 	n.Ledgers = forward.NewSet(n.Dir, n.Queues)

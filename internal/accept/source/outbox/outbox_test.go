@@ -58,7 +58,7 @@ func newRig(t *testing.T, db *pgtest.DB) *rig {
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
-	r := &rig{T: t, db: db, dir: dir, intake: intake.New(dir, intake.Identity{Name: "shop", ID: "id"})}
+	r := &rig{T: t, db: db, dir: dir, intake: intake.New(dir, intake.Identity{Name: "shop", ID: "id"}, intake.Hooks{})}
 	r.route(intake.Routes{Table: routing.Table{{Destination: "all", Topics: []string{"*"}}}})
 	return r
 }
