@@ -79,21 +79,27 @@ func (l *Ledger) OneCopy() (n uint64) {
 func (l *Ledger) forget(f storage.Freed) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.ends.Empty() && l.unwanted.Empty() {
+	if l.ends.Empty() && l.unwanted.Empty() && l.lost.Empty() && l.outdated.Empty() {
 		return
 	}
-	freed := &positions.Bitmap{}
-	l.ends.AddTo(freed)
 	// An unwanted record after the saved cursor stays noted, since that is how storage knows that it is not needed.
-	unwanted := l.unwanted.Clone()
-	unwanted.RemoveRun(envelope.Run{First: l.queue.SavedPosition(), End: envelope.MaxPosition})
-	freed.AddAll(unwanted)
+	freed := l.unwanted.Clone()
+	freed.RemoveRun(envelope.Run{First: l.queue.SavedPosition(), End: envelope.MaxPosition})
+	l.ends.AddTo(freed)
+	freed.AddAll(l.lost)
+	freed.AddAll(l.outdated)
 	if f.Kept != nil {
 		freed.RemoveAll(f.Kept)
 	}
-	for run := range positions.Spans(envelope.Run{First: f.From, End: f.To}, positions.MapOf(freed, envelope.Pending)) {
+	within := envelope.Run{First: f.From, End: f.To}
+	for run := range positions.Spans(within, l.layers()...) { // A record whose copy was dropped is still unsettled.
+		freed.RemoveRun(run)
+	}
+	for run := range positions.Spans(within, positions.MapOf(freed, envelope.Pending)) {
 		l.ends.Set(run, envelope.Unsaid)
 		l.unwanted.RemoveRun(run)
+		l.lost.RemoveRun(run)
+		l.outdated.RemoveRun(run)
 		l.changed = true
 	}
 }

@@ -79,10 +79,10 @@ func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 				} else {
 					holding.Set(run, state)
 				}
+				if state == envelope.Lost {
+					l.lost.AddRun(run)
+				}
 			}
-		}
-		if state == envelope.Lost {
-			l.lost.AddRun(within)
 		}
 	}
 	// Storage keeps a settled record for a while on behalf of its own route. Most sites have none on theirs.

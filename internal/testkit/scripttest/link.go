@@ -50,12 +50,13 @@ func (b *backlog) link(Line) {
 		c.Pending().Count, c.Forwarded, c.RemoteDead, b.ledger().OneCopy(), c.Delivered, c.Superseded)
 }
 
-// supersede QUEUE applies keep: latest, with an index that is built anew.
+// supersede QUEUE [sent=POSITION] applies keep: latest, with an index that is built anew. The records before sent
+// are on their way.
 func (b *backlog) supersede(l Line) {
 	n := b.node
 	b.name = l.Word()
 	latest := forward.NewLatest(b.ledger(), new(atomic.Int64))
-	count, err := latest.Advance(n.Context(), n.Dir.Messages.Head().Position, 0, 0)
+	count, err := latest.Advance(n.Context(), n.Dir.Messages.Head().Position, uint64(l.Int("sent")), 0)
 	if n.OK(err) {
 		n.Say("superseded %d", count)
 	}
