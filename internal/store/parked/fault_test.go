@@ -258,6 +258,23 @@ func TestDamagedUpdatesAndRemovalsAreOnlyUndone(t *testing.T) {
 	require.Equal(t, facts(want[:2]), facts(r.all()))
 }
 
+func TestAScanFindsMessagesWhoseCountersWereDamaged(t *testing.T) {
+	r := newRig(t)
+	r.add(letters(0, 3)...)
+	r.apply(Change{Notes: journal.Notes{"later": {1}}}) // Damage to the last write would look like a torn write.
+	r.crash(memfs.KeepAll)
+	files, err := r.fs.ReadDir(journalDir)
+	require.NoError(t, err)
+	path := filepath.Join(journalDir, files[0].Name())
+	data, err := r.fs.ReadFile(path)
+	require.NoError(t, err)
+	data[bytes.LastIndex(data, []byte(countersNote))] ^= 1
+	require.NoError(t, r.fs.WriteFile(path, data))
+
+	r.start()
+	require.Equal(t, ids(letters(0, 3)), ids(r.all()))
+}
+
 func FuzzAnyEntryIsReadOrRefused(f *testing.F) {
 	c := Change{Add: letters(0, 3), Update: letters(0, 2), Remove: []uint64{1}}
 	for _, b := range c.blocks(reading{tick: 1}, 0) {

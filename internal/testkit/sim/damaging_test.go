@@ -115,12 +115,9 @@ func (h *host) recordsOn(disk *memfs.FS) map[recordAt]string {
 	store, err := parked.Open(parked.Options{Journal: log, IndexDir: indexDir})
 	require.NoError(t, err)
 	defer store.Close()
-	// The first scan waits for the index. Only then does the store know all its destinations.
-	for range 2 {
-		for m, err := range store.Scan(context.Background(), parked.Cursor{}, nil) {
-			require.NoError(t, err)
-			ids[recordAt{"parked", m.Ref}] = m.ID
-		}
+	for m, err := range store.Scan(context.Background(), parked.Cursor{}, nil) {
+		require.NoError(t, err)
+		ids[recordAt{"parked", m.Ref}] = m.ID
 	}
 	return ids
 }
