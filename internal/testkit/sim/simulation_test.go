@@ -138,9 +138,13 @@ func (s *simulation) runFaults() {
 	}
 	for range 6 + s.rand.IntN(12) {
 		time.Sleep(s.upTo(4 * time.Second))
+		if s.model.happened(bitFlipped) {
+			s.checkSenders()
+		}
 		pick(s.rand, s.faults...)(s)
 	}
 	time.Sleep(s.upTo(4 * time.Second))
+	s.checkSenders()
 	s.checkNotesAtPeak()
 	stop()
 	s.producers.Wait()
