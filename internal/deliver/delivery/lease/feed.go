@@ -22,6 +22,7 @@ type feed struct {
 
 	paced     *loop.Timer // wakes the task when the rate allows the next lease
 	suspended bool        // no lease begins, from a halt until the task has reviewed the window
+	outdated  bool        // a run has ended, and the window may have messages that were withdrawn since
 	draining  bool        // the halt may be the last
 	lastError error
 

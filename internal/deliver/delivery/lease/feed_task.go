@@ -53,10 +53,24 @@ func (f *feed) idle(t *loop.Task) error {
 
 // review takes in what an operator's command has done during a halt, and ends the suspension.
 func (f *feed) review(t *loop.Task) error {
+	if err := f.dropWithdrawn(t); err != nil || f.dest.Tasks.Halting() {
+		return err
+	}
+	f.suspended = false
+	f.draining = false
+	f.lookAgain = lookAgain{}
+	return nil
+}
+
+// dropWithdrawn takes out of the window the messages that an operator has withdrawn since the last run.
+func (f *feed) dropWithdrawn(t *loop.Task) error {
+	if !f.outdated {
+		return nil
+	}
 	refs := slices.Collect(maps.Keys(f.core.Loaded()))
 	job := func(ctx context.Context) ([]bool, error) { return f.dest.Node.Dir.Parked.Pending(ctx, refs) }
 	pending, err := driver.Submit(f.dest.Tasks.Context(), f.dest.Tasks, job).Await(t)
-	if err != nil || f.dest.Tasks.Halting() {
+	if err != nil {
 		return err
 	}
 	removed := map[uint64]bool{}
@@ -64,18 +78,23 @@ func (f *feed) review(t *loop.Task) error {
 		removed[ref] = !pending[i]
 	}
 	f.core.Withdraw(f.dest.Queue.Skipped().Reader().Has, removed)
-	f.suspended = false
-	f.draining = false
-	f.lookAgain = lookAgain{}
+	f.outdated = false
 	return nil
 }
 
-// flush stores the outcomes so far, and the history.
-func (f *feed) flush(t *loop.Task) {
+// finish ends a run. It calls takeReplies, and stores the outcomes so far and the history. What cannot be stored
+// is sent again.
+//
+// A run may be halted before its review, as when one discard follows another. Its window then still has the
+// withdrawn messages, and parking one of them would bring it back.
+func (f *feed) finish(t *loop.Task, takeReplies func()) {
+	err := f.dropWithdrawn(t)
+	takeReplies()
 	f.writtenAt = time.Time{}
-	for f.commitUpdate(t) == nil && f.park(t) == nil && f.core.Unstored() { // what cannot be stored is sent again
+	for err == nil && f.commitUpdate(t) == nil && f.park(t) == nil && f.core.Unstored() {
 		continue
 	}
+	f.outdated = true
 }
 
 // queueWaits reports whether the queue has more to read, and the window has room for it.

@@ -122,11 +122,12 @@ func (in *inboxDriver) Suspend(drain bool) {
 }
 
 func (in *inboxDriver) Finish(t *loop.Task) {
-	if in.feed.draining && len(in.toRestore) == 0 {
-		late, _ := in.takeAnswers(t) // each has been given its error
-		_ = in.takeLateAcks(t, late)
-	}
-	in.feed.flush(t)
+	in.feed.finish(t, func() {
+		if in.feed.draining && len(in.toRestore) == 0 {
+			late, _ := in.takeAnswers(t) // each has been given its error
+			_ = in.takeLateAcks(t, late)
+		}
+	})
 	in.finished = true
 	if in.feed.draining {
 		in.close()

@@ -73,13 +73,14 @@ func (w *webhook) Step(t *loop.Task) error {
 
 // Finish stores the outcomes so far, after waiting for the calls if the halt asks for that.
 func (w *webhook) Finish(t *loop.Task) {
-	for w.feed.draining {
-		w.takeReplies()
-		if w.core.Leased() == 0 || w.dest.Tasks.Wake.Wait(t, 0) != nil {
-			break
+	w.feed.finish(t, func() {
+		for w.feed.draining {
+			w.takeReplies()
+			if w.core.Leased() == 0 || w.dest.Tasks.Wake.Wait(t, 0) != nil {
+				break
+			}
 		}
-	}
-	w.feed.flush(t)
+	})
 	_ = w.forgetReplies(t) // or else the next run does
 }
 

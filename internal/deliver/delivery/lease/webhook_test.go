@@ -2,6 +2,7 @@ package lease_test
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -114,5 +115,22 @@ func TestACallThatAStopCancelsIsNoAttempt(t *testing.T) {
 		app.responds(nil)
 		r.Restart()
 		assert.Equal(t, []string{"a/1", "a/1"}, app.called())
+	})
+}
+
+// The stop may come before the webhook's task has seen the discard. That is up to the scheduler, so the test repeats.
+func TestAStopRightAfterADiscardDoesNotParkTheMessage(t *testing.T) {
+	withWebhook(t, nil, func(r *rig, app *application) {
+		app.responds(func(*envelope.Envelope, int) (sink.Reply, time.Duration) {
+			return failure(sink.Refused, 400), 100 * time.Millisecond
+		})
+		for i := range 50 {
+			id := fmt.Sprint("m", i)
+			r.Accept(job(id, ""))
+			require.Equal(t, []string{id + "/1"}, app.called())
+			r.discard(id)
+			r.Restart()
+			r.expectCounts(0, 0, 0)
+		}
 	})
 }
