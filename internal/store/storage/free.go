@@ -42,7 +42,8 @@ func (d *Dir) free(ctx context.Context, hs holds, t threshold, enough func() boo
 			if !sync() || d.Messages.Drop(s.End) != nil {
 				return
 			}
-			d.freed = append(d.freed, Freed{To: s.End})
+			// The newest segment stays if it has grown meanwhile, and the notes about its records must stay too.
+			d.freed = append(d.freed, Freed{To: d.Messages.First()})
 		} else {
 			needed, worth := d.assess(ctx, s, hs, t, newest)
 			if !worth || !sync() {

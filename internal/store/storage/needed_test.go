@@ -136,3 +136,36 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 		})
 	}
 }
+
+// A growingBacklog has a record appended when storage asks what it keeps. Storage has listed the segments by then.
+type growingBacklog struct {
+	backlog
+	grow func()
+}
+
+func (b *growingBacklog) Kept() (queued, copies *positions.Bitmap) {
+	b.grow()
+	return b.backlog.Kept()
+}
+
+func TestASegmentThatGrowsBeforeItIsDroppedIsNotReportedAsFreed(t *testing.T) {
+	limits := Limits{MaxBytes: 1 << 20}
+	logger := slog.New(slog.DiscardHandler)
+	d, err := Open(Options{FS: memfs.New(), Path: "/data", Limits: limits, IndexDir: t.TempDir(), Logger: logger})
+	require.NoError(t, err)
+	defer d.Close()
+	grow := func() {
+		table := routing.Table{{Destination: "app", Topics: []string{"*"}}}
+		entries := table.Pack(nil, []envelope.Envelope{{ID: "m", Topic: "orders"}})
+		require.NoError(t, d.Messages.Append(journal.Commit{Entries: entries}))
+	}
+	grow()
+	d.SetUsers(Users{Backlogs: map[string]Backlog{"app": &growingBacklog{backlog{cursor: 1}, grow}}})
+	d.freed = nil
+
+	d.free(t.Context(), d.holds(), atLeisure, func() bool { return false })
+	require.Zero(t, d.Messages.First(), "the first record is still there")
+	for _, freed := range d.freed {
+		require.Zero(t, freed.To, "so its notes must stay")
+	}
+}
