@@ -8,6 +8,8 @@ import (
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/loop"
 )
 
@@ -52,8 +54,20 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 	}
 }
 
+// claimants returns the destinations whose parked messages may hold claims. They are the sinks, and the destinations
+// that have been removed: those keep their dead letters, which are not delivered.
+func (d *dedupeDriver) claimants() []string {
+	return slices.DeleteFunc(d.node.Dir.Parked.Destinations(), func(name string) bool {
+		configured := d.destinations.find(routing.Owner(name))
+		return configured != nil && configured.Spec.Traits().Forwards
+	})
+}
+
 func (d *dedupeDriver) parksAny() bool {
-	return slices.ContainsFunc(d.sinks(), (*queue.Queue).ParksAny)
+	return slices.ContainsFunc(d.claimants(), func(name string) bool {
+		s := d.node.Dir.Parked.Summary(name)
+		return s.Pending()+s.Count[parked.Dead] > 0
+	})
 }
 
 // watermarks returns how far the node has delivered, or zeros if that is not known just now.
@@ -61,18 +75,17 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 	node := d.node
 	requeues := node.Queues.Requeues()
 	before := node.Head.Position
-	var names []string
 	for _, q := range d.sinks() {
 		if q.RequeuedAhead() { // A requeued record has a new position, but its claim has the old one.
 			return deduper.Watermarks{}
 		}
-		names = append(names, q.Name())
 		before = min(before, q.Cursor().Position)
 	}
 	if !d.parksAny() && node.Queues.Requeues() == requeues {
 		return deduper.Watermarks{Own: before, Takeover: before}
 	}
 
+	names := d.claimants()
 	w, err := loop.Submit(t.Context(), node.Chores, func(ctx context.Context) (deduper.Watermarks, error) {
 		return deduper.ReadWatermarks(ctx, node.Dir.Parked, names, before)
 	}).Await(t)

@@ -132,3 +132,27 @@ func TestAMemberThatReturnsDoesNotDeliverWhatWasTakenOver(t *testing.T) {
 		})
 	}
 }
+
+func TestADeadLetterOfARemovedSinkDoesNotCountAsDeliveredInItsGroup(t *testing.T) {
+	t.Parallel()
+	p := pair(toWebhook)
+	p.secondaries = 2
+	p.redisDedupe = true
+	w := newWorld(t, 1, p)
+	primary := w.primaries[0]
+	member := w.secondaries[0]
+	primary.edit(func(c *config.Config) { c.Destinations[0].ResendAfter = 5 * time.Second })
+	w.run(t, func(t *testing.T) {
+		w.send(w.compose(primary, "orders", 10, poison))
+		time.Sleep(time.Second)
+		require.EqualValues(t, 1, member.mustStatus().Dead)
+		require.NoError(t, member.reload(func(c *config.Config) { c.Destinations[0].Name = "renamed" }))
+		w.send(w.compose(primary, "orders", 10, ""))
+		time.Sleep(5 * time.Second)
+
+		w.webhook.cure()
+		member.crash(killed(), absence)
+		time.Sleep(absence - time.Minute)
+		assert.Len(t, w.arrivals(toWebhook), 2, "the standby has taken the dead letter over")
+	})
+}
