@@ -210,9 +210,11 @@ func (t *Tracker) followAliases(account string, states *positions.Map) (changed 
 	for state, sources := range report.states {
 		changed += t.update(account, sources, state)
 	}
-	if changed > 0 {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+
+	// A message may also have been settled through its own record, if that was not yet freed.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.aliases[account]) > 0 {
 		t.forgetAliases(account)
 	}
 	return changed
