@@ -77,6 +77,25 @@ func TestAFullRingDrains(t *testing.T) {
 	})
 }
 
+func TestARingDrainsWhenEveryLinkIsFarOverItsLimit(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		nodes := []*relay{reserve(t), reserve(t), reserve(t)}
+		for i, r := range nodes {
+			next := nodes[(i+1)%len(nodes)]
+			r.startOn(peer, fmt.Sprint("node-", i), next.url(), "max_pending_bytes: 40KiB", "")
+			r.send(line(fmt.Sprint("large-", i), "data", noise(100_000))) // an empty backlog takes any message
+			r.stop()
+		}
+		for _, r := range nodes {
+			r.start()
+		}
+		for _, r := range nodes {
+			r.await("every message", func(s api.Status) bool { return s.Destinations[1].Delivered == 3 })
+			r.settle()
+		}
+	})
+}
+
 func TestAStuckHopTakesAtMostHalfAsMuchAgainAsItsLimit(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		hop := start(t, link, reserve(t).url(), "max_pending_bytes: 100KiB")

@@ -132,7 +132,7 @@ func (b *Batch) checkLimits() (err error) {
 		switch {
 		case adding.Count == 0:
 		case b.relay != nil && b.forwards(limit.Destination):
-			err = limit.admitPassing(adding)
+			err = limit.admitPassing(adding, b.in.linkTag(limit.Destination))
 		default:
 			err = limit.admit(adding.Bytes)
 		}

@@ -27,6 +27,7 @@ type Limit struct {
 
 	refused  atomic.Pointer[refusal]
 	admitted atomic.Bool // some request, since the start or the last reload
+	wait     linkWait
 }
 
 type refusal struct {
@@ -65,7 +66,8 @@ func (l *Limit) admit(adding uint64) error {
 //
 // They may pass the limit by half of it. Otherwise producers could fill every link of a ring, and each relay
 // would wait for the next for ever. One message of any size may join a backlog that is within the limit.
-func (l *Limit) admitPassing(adding journal.Tally) error {
+// If that is not enough, see linkWait.
+func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	pending, dead := l.PayloadBytes()
 	held := pending + dead
 	overLimit := held+adding.Bytes > l.MaxBytes
@@ -73,7 +75,10 @@ func (l *Limit) admitPassing(adding journal.Tally) error {
 	if overLimit && passes {
 		return nil
 	}
-	return l.admit(adding.Bytes)
+	if err := l.admit(adding.Bytes); err != nil {
+		return l.wait.refuse(linkTag, err)
+	}
+	return nil
 }
 
 // nextRequest returns the size of request by which to tell whether a limit is reached.

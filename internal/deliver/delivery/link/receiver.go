@@ -84,7 +84,11 @@ func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Ba
 	if !l.sender.UnderWay() && len(l.ledger.Holdings()) > 0 {
 		l.receivers.Introduce(request)
 	}
+	hasMessages := b.Count > 0
 	l.to.Start(ctx, request, func(ack envelope.Ack, err error) {
+		if hasMessages && (err != nil || ack.Taken) { // No other answer says whether the receiver has room.
+			l.dest.Node.Intake.LinkAnswered(l.dest.Name, err)
+		}
 		l.dest.Node.Loop.Post("answered", func() { done(ack, err) })
 	})
 }
