@@ -48,6 +48,11 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	if d.failsIdle() {
 		out.LastError = d.Sender.Missed.Error()
 	}
+	if d.hasNothingToRetry() {
+		out.State = string(retry.Ready)
+		out.Cause = ""
+		out.NextStep = ""
+	}
 	// Any cause is a fault, unless its explanation says that the wait is expected.
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
@@ -81,6 +86,14 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 }
 
 func (d *Destination) needsDedupe() bool { return !d.Traits.Forwards && d.Counts.Queued.Count > 0 }
+
+// hasNothingToRetry reports whether a webhook's backoff timer has ended, and the messages that failed have all left,
+// as after a discard. The next message will be sent at once. Only that send can end the backoff, and it may never come.
+func (d *Destination) hasNothingToRetry() bool {
+	timerEnded := retry.State(d.Gate.State) == retry.Backoff && d.Gate.NextAttemptAt == nil
+	waiting := d.Counts.Queued.Count + d.Counts.Parked.Waiting()
+	return d.Dispatcher != nil && timerEnded && waiting == 0
+}
 
 func (d *Destination) explainBackoff(out *api.Destination) {
 	calls := d.Dispatcher

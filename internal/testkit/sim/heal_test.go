@@ -56,7 +56,7 @@ func (h *host) drained() error {
 	}
 	idle := s.Dead == 0 && s.Storage.Error == ""
 	for _, d := range s.Destinations {
-		idle = idle && d.Pending+d.Forwarded == 0 && d.PendingBytes == 0 && d.State == "ready" && d.Failures == 0
+		idle = idle && d.Pending+d.Forwarded == 0 && d.PendingBytes == 0 && d.State == "ready"
 	}
 	if s.Storage.Damaged > 0 && !h.world.model.happened(bitFlipped) {
 		h.world.problem("DAMAGE", "%s reports some, and no bit has flipped", h.name)

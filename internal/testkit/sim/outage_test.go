@@ -210,3 +210,24 @@ func TestManyPrimariesFacing429SpreadOutAndObeyRetryAfter(t *testing.T) {
 		w.finish(0)
 	})
 }
+
+func TestAWebhookWithNothingLeftToSendIsNotStuck(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, 1, pair(toWebhook))
+	w.run(t, func(t *testing.T) {
+		receiver := w.secondaries[0]
+		w.webhook.setOutage(http.StatusServiceUnavailable)
+		m := w.compose(w.primaries[0], "orders", 10, "")
+		m.ExpiresIn = "20s"
+		w.send(m)
+		time.Sleep(10 * time.Second)
+		require.True(t, receiver.mustStatus().Destinations[0].Stuck)
+
+		time.Sleep(2 * time.Minute)
+		idle := receiver.mustStatus().Destinations[0]
+		require.Zero(t, idle.Pending)
+		assert.Equal(t, "ready", idle.State)
+		assert.False(t, idle.Stuck, idle.Cause)
+		assert.Contains(t, idle.LastError, "503")
+	})
+}

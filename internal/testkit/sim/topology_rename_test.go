@@ -3,11 +3,9 @@ package sim
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 )
 
@@ -37,7 +35,6 @@ func (s *topology) addRenames() *feature {
 			func() { s.renameAndSendAgain(r) },
 			func() { s.moveDelayed(r) },
 		},
-		heal: func() { s.restartIdleFailures(r) },
 	}
 }
 
@@ -120,19 +117,6 @@ func (s *topology) moveDelayed(r *renamedSink) {
 	s.offer(request...)
 	time.Sleep(s.upTo(2 * time.Second))
 	s.rename(r, false)
-}
-
-// restartIdleFailures restarts a relay at which a former name is in backoff. Only a send ends that state, and a
-// former name gets no more messages.
-func (s *topology) restartIdleFailures(r *renamedSink) {
-	isFormerAndFailing := func(d api.Destination) bool {
-		return d.Failures > 0 && strings.HasPrefix(d.Name, r.sink) && d.Name != r.nameOf(r.current.Load())
-	}
-	for _, h := range r.running() {
-		if status, ok := s.statusOf(h); ok && slices.ContainsFunc(status.Destinations, isFormerAndFailing) {
-			h.restart(0)
-		}
-	}
 }
 
 // anySenderTo returns a producer's relay whose messages go toward a tier.
