@@ -159,6 +159,7 @@ func (h *host) live(ctx context.Context) {
 	h.incarnation = l
 	h.mu.Unlock()
 	disk.SetHook(func(c memfs.Call) error { return h.onCall(l.process, c) })
+	defer disk.SetHook(nil) // An operator may write a file while the node is down.
 
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
@@ -183,7 +184,7 @@ func (h *host) onCall(p *process, c memfs.Call) error {
 	if c.Op == memfs.OpSync || c.Op == memfs.OpSyncDir {
 		h.world.awaitSync(p)
 		if p.isOver() { // a trap must not end the next incarnation
-			return memfs.ErrPowerCut
+			return errDown
 		}
 	}
 	if c.Op == memfs.OpRemove && strings.Contains(c.Path, "claims") {

@@ -238,6 +238,8 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 			// No sender says that the old claims are void.
 		case t.shops != nil && t != a.tier && s.latest && m.Key != "" && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps what a site's queue has superseded.
+		case s.latest && m.Key != "" && m.atRisk[t.name+cameBack]:
+			// It was superseded after an earlier loss, and a restore has had it sent again.
 		case t != a.tier:
 			continue
 		default:

@@ -18,6 +18,7 @@ const (
 	interrupted   = " had a relay stop, fail or lose its way to a sink"
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
+	cameBack      = " was restored from a backup in which the message had no receipt"
 	hadDamage     = " had a bit flip"
 	shedClaims    = " was full, and dropped claims"
 )
@@ -217,8 +218,12 @@ func (s *topology) restore() {
 	}
 	safe := s.model.find(isSettled)
 	e := s.losing(h, restored, h.peek(), func(m *message) bool { return slices.Contains(safe, m) })
+	unsettled := s.model.find(func(m *message) bool { return !m.settled })
 	downtime := s.upTo(time.Second)
-	s.after(func() { h.crash(e, downtime) })
+	s.after(func() {
+		s.model.note(s.tierOf(h).name+cameBack, unsettled...)
+		h.crash(e, downtime)
+	})
 }
 
 // retire ends a relay for ever, if another can stand in for it.
