@@ -31,6 +31,7 @@ type Receiver struct {
 	Balanced  bool // it and another receiver run behind its address at the same time
 	Promised  bool // it expects heartbeats
 	Behind    bool // it has refused a batch because it lacks earlier ones, and no round has asked it since
+	Recheck   bool // if that round fails, it is Behind once more at its next answer, and takes no batch until then
 
 	countedTo time.Time // the end of Silent; zero if it is not being counted
 	clonedAt  time.Time // when two directories with its id were last seen
@@ -87,6 +88,10 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver
 	r.Displaced = false
 	r.Suspect = false
 	r.Returned = r.Returned || returns
+	if r.Recheck && !r.Behind {
+		r.Behind = true
+		r.Recheck = false
+	}
 
 	// One return proves little: a relay may have started once without its volume. Two receivers that each return
 	// are both running.
@@ -127,6 +132,7 @@ func (rs *Receivers) balance(address string) {
 func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
 	if r := rs.Known[receiver]; r != nil && !r.cloned(now) {
 		r.Behind = true
+		r.Recheck = true
 	}
 }
 
@@ -165,10 +171,14 @@ func (rs *Receivers) Suspects() bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect || r.Behind })
 }
 
-// Introduce has a batch refused by any receiver that is not known.
+// Introduce has a batch refused by any receiver that is not known, or that may need a resend first.
 func (rs *Receivers) Introduce(b *envelope.Batch) {
-	for id := range rs.Known {
-		b.Acked[id] += 0
+	for id, r := range rs.Known {
+		if r.Recheck {
+			delete(b.Acked, id)
+		} else {
+			b.Acked[id] += 0
+		}
 	}
 	b.Known = true
 }
@@ -205,6 +215,7 @@ const (
 	goneFlag
 	returnedFlag
 	behindFlag
+	recheckFlag
 )
 
 func (r *Receiver) flags() map[uint64]*bool {
@@ -215,6 +226,7 @@ func (r *Receiver) flags() map[uint64]*bool {
 		promisedFlag:  &r.Promised,
 		returnedFlag:  &r.Returned,
 		behindFlag:    &r.Behind,
+		recheckFlag:   &r.Recheck,
 	}
 }
 

@@ -224,6 +224,7 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 	}
 	if !r.holds(receiver) && slices.Contains(r.behind, receiver) {
 		k.Behind = false
+		k.Recheck = false
 		r.behind = slices.DeleteFunc(r.behind, func(id string) bool { return id == receiver })
 	}
 	r.crowded = r.crowded || !r.holds(receiver)
@@ -256,6 +257,7 @@ func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 		}
 		if slices.Contains(r.behind, id) {
 			k.Behind = false
+			k.Recheck = k.Recheck && r.holds(id)
 		}
 		if !r.holds(id) || r.answered[id] {
 			if k.Promised && (k.Displaced || now.Sub(k.Heard) > promiseStands) {
