@@ -7,7 +7,9 @@ import (
 
 // addDyingWorkers sends messages that kill an inbox's workers, and restarts the inbox while workers hold leases.
 func (s *topology) addDyingWorkers() *feature {
-	t := s.anyTier(func(t *tier) bool { return slices.Contains(t.sinks, toWebhook) && t.renamed == nil && t.shops == nil })
+	t := s.anyTier(func(t *tier) bool {
+		return slices.Contains(t.sinks, toWebhook) && t.renamed == nil && t.shops == nil
+	})
 	if t == nil {
 		return nil
 	}
@@ -53,19 +55,25 @@ func (s *topology) probeDeadlyMessage(t *tier) {
 func (s *topology) probeRestartUnderLease(t *tier) {
 	s.drain(time.Second)
 	m := s.probeMessage(s.anySenderTo(t), slow)
-	runs := func() int {
-		return len(slices.DeleteFunc(s.received(app{t, toWebhook})[0], func(got arrival) bool { return got.ID != m.ID }))
+	runs := func() []arrival {
+		return slices.DeleteFunc(s.received(app{t, toWebhook})[0], func(got arrival) bool { return got.ID != m.ID })
 	}
 	s.send(m)
-	if !s.within(time.Minute, func() bool { return runs() > 0 }) {
+	if !s.within(time.Minute, func() bool { return len(runs()) > 0 }) {
 		s.problem("STARVED", "no worker gets %s", m.ID)
+		return
 	}
+	leaseEnd := runs()[0].at + slowCall + workerLease
 	time.Sleep(250 * time.Millisecond) // for the worker to extend its lease
 	for _, h := range t.running() {
 		h.restart(0)
 	}
+
+	// A lease's time also passes while the node is stopped, and syncs that stall may keep it down for that long.
+	time.Sleep(leaseEnd - 250*time.Millisecond - s.now())
+	backInTime := !slices.ContainsFunc(t.running(), func(h *host) bool { return h.serving() == nil })
 	s.drain(slowCall)
-	if runs() > 1 {
-		s.problem("LEASED TWICE", "%d workers got %s, around a clean stop", runs(), m.ID)
+	if n := len(runs()); n > 1 && backInTime {
+		s.problem("LEASED TWICE", "%d workers got %s, around a clean stop", n, m.ID)
 	}
 }
