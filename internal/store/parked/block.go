@@ -80,10 +80,17 @@ func (r *record) setStatus(from *record) {
 	}
 }
 
-// share returns the size of b in the journal, divided by its number of records.
-func (b *block) share() uint64 {
+// share returns the part of b's size in the journal that belongs to record i. The parts follow the sizes of the
+// payloads. With equal parts, a large message that is removed would seem to leave little waste to compact.
+func (b *block) share(i int) uint64 {
 	const framing = 48
-	return uint64((framing+len(b.entry.Meta)+len(b.entry.Body))/len(b.records) + 1)
+	const besidePayload = 32 // about what a record's other fields take
+	var weights uint64
+	for k := range b.records {
+		weights += uint64(len(b.records[k].Data)) + besidePayload
+	}
+	size := uint64(framing + len(b.entry.Meta) + len(b.entry.Body))
+	return size*(uint64(len(b.records[i].Data))+besidePayload)/weights + 1
 }
 
 // appendBlocks encodes records as blocks of one kind. The blocks keep references to

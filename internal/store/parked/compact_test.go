@@ -1,6 +1,7 @@
 package parked
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -55,4 +56,21 @@ func TestUrgentCompactionMovesASegmentAtATimeUntilThereIsRoom(t *testing.T) {
 	}))
 	assert.LessOrEqual(t, r.journal.Size(), size*19/20)
 	assert.Less(t, r.journal.First(), oldHead/2, "most messages stay where they are")
+}
+
+func TestSmallMessagesAreNotBilledForLargeOnesThatSharedTheirBlock(t *testing.T) {
+	r := newRig(t)
+	messages := letters(0, 40)
+	for i := range 4 {
+		messages[i].Data = make([]byte, 8<<10)
+		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(messages[i].Data)
+	}
+	r.add(messages...)
+	r.apply(Change{Remove: refs(r.all()[:4])})
+	stored := r.SizeOf(func(string) bool { return true }) - r.indexBytes.Load()
+	assert.Less(t, stored, int64(4<<10))
+
+	require.NoError(t, r.Compact(t.Context(), urgent))
+	assert.Less(t, r.journal.Size(), int64(4<<10))
+	assert.Equal(t, ids(messages[4:]), ids(r.all()))
 }

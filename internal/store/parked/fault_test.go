@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
@@ -268,7 +269,7 @@ func TestAScanFindsMessagesWhoseCountersWereDamaged(t *testing.T) {
 	path := filepath.Join(journalDir, files[0].Name())
 	data, err := r.fs.ReadFile(path)
 	require.NoError(t, err)
-	data[bytes.LastIndex(data, []byte(countersNote))] ^= 1
+	data[bytes.LastIndex(data, []byte(notekey.ParkedCounters))] ^= 1
 	require.NoError(t, r.fs.WriteFile(path, data))
 
 	r.start()

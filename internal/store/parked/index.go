@@ -25,7 +25,7 @@ type namedAccount struct {
 
 // indexVersion must be increased whenever the layout or the meaning of any row
 // changes.
-const indexVersion = 2
+const indexVersion = 3
 
 // A list is a subset of one destination's messages, sorted by a rank and then by Ref.
 // Each State is also a list: the messages in that state, ranked by Home.
@@ -109,7 +109,7 @@ func (x *index) apply(b *block, i int) edit {
 	after := before
 	switch {
 	case b.kind == kindPut:
-		after = slot{ref: r.Ref, share: b.share(), standing: standing{
+		after = slot{ref: r.Ref, share: b.share(i), standing: standing{
 			destination: x.enroll(r.Destination),
 			queue:       queueOf(r.Destination, Key{r.Origin, r.Key}),
 			since:       r.since,
