@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
 )
 
@@ -87,7 +88,12 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 // audit keeps up the receipts that no delivery reports. That may read a whole backlog, so it rests for longer the
 // longer it took.
 func (e *Engine) audit(t *loop.Task) {
+	var quiet driver.Quiet[storage.Version]
 	for pause := e.node.TidyEvery; t.Sleep(pause) == nil; {
+		if quiet.At(e.node.Dir.Version()) && len(e.node.Dir.Receipts.SinksWithDuplicates()) == 0 {
+			pause = e.node.TidyEvery
+			continue
+		}
 		began := time.Now()
 		var backlogs []audit.Backlog
 		for _, d := range e.destinations {
@@ -103,6 +109,7 @@ func (e *Engine) audit(t *loop.Task) {
 		pause = max(e.node.TidyEvery, 20*time.Since(began))
 		if err != nil {
 			pause = max(pause, time.Minute)
+			quiet.Reset()
 		}
 	}
 }

@@ -36,6 +36,7 @@ func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
 // Advance does for a site that is away what its sender would do. It filters the queue, and moves the cursor past
 // the records that the site does not need. It is for the goroutine that moves the cursor.
 func (s *Site) Advance(ctx context.Context, topics []string) error {
+	defer s.fleet.NoteChange()
 	head := s.dir.Messages.Head().Position
 	if s.Filtered(topics) < head {
 		if err := s.Filter(ctx, head); err != nil {
@@ -51,26 +52,56 @@ func (s *Site) Advance(ctx context.Context, topics []string) error {
 		return nil
 	}
 
-	first := queue.Read{From: s.queue.Cursor(), To: s.dir.Messages.Head().Position, Bytes: 1, Count: 1, Form: queue.Records}
-	b, err := s.Read(ctx, first)
+	first, err := s.moveToFirst(ctx)
 	if err != nil {
 		return err
 	}
-	defer b.Free()
-	if b.Count == 0 && b.Park.Empty() {
-		s.Acknowledge(b, "")
-	}
-
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.advanced = now
-	s.oldest = b.Oldest
+	s.first = first
 	return nil
+}
+
+// A queuedRecord is the zero value if there is no such record.
+type queuedRecord struct {
+	position uint64
+	accepted time.Time
+}
+
+// moveToFirst moves the cursor up to the first queued record, and returns that record.
+func (s *Site) moveToFirst(ctx context.Context) (queuedRecord, error) {
+	cursor := s.queue.Cursor()
+	s.mu.Lock()
+	known := s.first
+	s.mu.Unlock()
+	if !known.accepted.IsZero() && known.position == cursor.Position && !s.queue.View(nil).Withdrawn(known.position) {
+		return known, nil
+	}
+
+	head := s.dir.Messages.Head().Position
+	b, err := s.Read(ctx, queue.Read{From: cursor, To: head, Bytes: 1, Count: 1, Form: queue.Records, Expired: true})
+	if err != nil {
+		return queuedRecord{}, err
+	}
+	defer b.Free()
+	switch {
+	case !b.Park.Empty(): // Only the site's sender parks these.
+	case b.Count == 0:
+		s.Acknowledge(b, "")
+	case b.First > cursor.Position:
+		before, err := s.queue.Measure(ctx, cursor, b.First, nil)
+		if err != nil {
+			return queuedRecord{}, err
+		}
+		s.Acknowledge(before, "")
+	}
+	return queuedRecord{position: b.First, accepted: b.Oldest}, nil
 }
 
 // Oldest returns when the site's first queued message was accepted, as of the last Advance.
 func (s *Site) Oldest() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.oldest
+	return s.first.accepted
 }

@@ -29,6 +29,10 @@ type Fleet struct {
 	unsure   atomic.Bool   // the invites cannot be read, so the fleet may lack some sites
 	keys     atomic.Int64  // the keys in all its sites' indexes for `keep: latest`
 
+	changes atomic.Uint64             // see NoteChange
+	needed  atomic.Pointer[needsMemo] // nil until storage first asks
+	expiry  expiryIndex               // for the goroutine that calls FindExpired
+
 	mu       sync.RWMutex
 	byName   map[string]*Site
 	sites    []*Site // only appended to or replaced, so that readers need no copy
@@ -68,6 +72,27 @@ func (f *Fleet) Sites() []*Site {
 // Broadcasts returns the destination's own ledger. Its dead letters are the broadcasts that no site took.
 func (f *Fleet) Broadcasts() *forward.Ledger { return f.broadcasts }
 
+// A Version changes whenever a fleet may have work to do, but for messages that expire.
+type Version struct {
+	dir      storage.Version
+	changes  uint64
+	joinFrom uint64
+	unsure   bool
+}
+
+// Version returns the fleet's version. Its cost does not grow with the sites.
+func (f *Fleet) Version() Version {
+	return Version{
+		joinFrom: f.joinFrom.Load(), // It is read first, so each site that joins before it has been counted.
+		unsure:   f.unsure.Load(),
+		changes:  f.changes.Load(),
+		dir:      f.dir.Version(),
+	}
+}
+
+// NoteChange changes the fleet's version. Call it after a change to a site that is not saved at once.
+func (f *Fleet) NoteChange() { f.changes.Add(1) }
+
 // Keys returns the count that the sites' indexes for `keep: latest` share.
 func (f *Fleet) Keys() *atomic.Int64 { return &f.keys }
 
@@ -95,11 +120,12 @@ func (f *Fleet) join(name string, head journal.Head) {
 }
 
 func (f *Fleet) add(name string, ledger *forward.Ledger, asked *request) {
-	s := &Site{name: name, dir: f.dir, ledger: ledger, queue: ledger.Queue(), asked: asked}
+	s := &Site{name: name, fleet: f, dir: f.dir, ledger: ledger, queue: ledger.Queue(), asked: asked}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.byName[name] = s
 	f.sites = append(f.sites, s)
+	f.NoteChange()
 }
 
 // retire takes a site out of the fleet, and deletes its notes. No message may wait for the site, or be on its way

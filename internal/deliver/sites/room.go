@@ -3,6 +3,8 @@ package sites
 import (
 	"context"
 	"iter"
+	"maps"
+	"sync"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/forward"
@@ -18,31 +20,62 @@ var (
 	_ storage.Fleet   = (*Fleet)(nil)
 )
 
-// Backlogs implements storage.Fleet. It yields the sites to which any message had been addressed at a head.
-func (f *Fleet) Backlogs(head journal.Head) iter.Seq2[string, storage.Backlog] {
-	return func(yield func(string, storage.Backlog) bool) {
-		for _, s := range f.Sites() {
-			if name := s.queue.Name(); head.Totals.Of(name).Count > 0 && !yield(name, s.ledger) {
-				return
-			}
+// A needsMemo remembers what all of a fleet's ledgers need, for as long as the fleet's version lasts. Each answer
+// is found when it is first asked for. An old answer is safe, since a ledger's needs only shrink.
+type needsMemo struct {
+	version   Version
+	position  uint64
+	addressed func() map[string]storage.Backlog
+	kept      func() (queued, copies *positions.Bitmap)
+	unneeded  func() *positions.Bitmap
+}
+
+func (f *Fleet) needs() *needsMemo {
+	version := f.Version()
+	if memo := f.needed.Load(); memo != nil && memo.version == version {
+		return memo
+	}
+	memo := &needsMemo{
+		version:   version,
+		position:  version.joinFrom,
+		addressed: sync.OnceValue(f.findAddressed),
+		kept:      sync.OnceValues(f.findKept),
+		unneeded:  sync.OnceValue(f.findUnneeded),
+	}
+	for _, l := range f.readers() {
+		memo.position = min(memo.position, l.SavedPosition())
+	}
+	f.needed.Store(memo)
+	return memo
+}
+
+// Backlogs implements storage.Fleet. It yields the sites to which any message has been addressed.
+func (f *Fleet) Backlogs() iter.Seq2[string, storage.Backlog] { return maps.All(f.needs().addressed()) }
+
+func (f *Fleet) findAddressed() map[string]storage.Backlog {
+	totals := f.dir.Messages.Head().Totals
+	backlogs := map[string]storage.Backlog{}
+	for _, s := range f.Sites() {
+		if name := s.queue.Name(); totals.Of(name).Count > 0 {
+			backlogs[name] = s.ledger
 		}
 	}
+	return backlogs
 }
 
 // readers returns every ledger that reads the broadcasts.
 func (f *Fleet) readers() []*forward.Ledger { return append(ledgersOf(f.Sites()), f.broadcasts) }
 
 // SavedPosition implements storage.Backlog.
-func (f *Fleet) SavedPosition() uint64 {
-	position := f.joinFrom.Load()
-	for _, l := range f.readers() {
-		position = min(position, l.SavedPosition())
-	}
-	return position
-}
+func (f *Fleet) SavedPosition() uint64 { return f.needs().position }
 
 // Kept implements storage.Backlog.
 func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
+	queued, copies = f.needs().kept()
+	return queued.Clone(), copies.Clone()
+}
+
+func (f *Fleet) findKept() (queued, copies *positions.Bitmap) {
 	queued = &positions.Bitmap{}
 	copies = &positions.Bitmap{}
 	for _, l := range f.readers() {
@@ -54,7 +87,9 @@ func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
 }
 
 // Unneeded implements storage.Backlog.
-func (f *Fleet) Unneeded() *positions.Bitmap {
+func (f *Fleet) Unneeded() *positions.Bitmap { return f.needs().unneeded().Clone() }
+
+func (f *Fleet) findUnneeded() *positions.Bitmap {
 	joinFrom := f.joinFrom.Load()
 	need := needsOf(f.readers(), (*forward.Ledger).SavedPosition, func(l *forward.Ledger, kept *positions.Bitmap) {
 		queued, copies := l.Kept()
@@ -110,8 +145,9 @@ func (f *Fleet) PayloadBytes() (pending, dead uint64) {
 	return queued.Bytes, f.measured.dead
 }
 
-// Measure brings Queued and PayloadBytes up to date.
+// Measure brings the fleet's answers to storage, and PayloadBytes, up to date.
 func (f *Fleet) Measure() {
+	f.needed.Store(nil)
 	head := f.dir.Messages.Head()
 	var broadcasts, addressed journal.Tally
 	for _, s := range f.Sites() {

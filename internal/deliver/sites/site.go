@@ -7,6 +7,7 @@
 // Invariants:
 //   - A site gets the broadcasts from its invite on, and none from before.
 //   - A broadcast is settled once no site needs it. If no site has taken it, it becomes a dead letter.
+//   - A message expires while its site is away, unless the dead letters of a broadcast would take too much room.
 //   - Nothing of a forgotten site stays, in memory or in the notes.
 //
 // Everything but [Streams] is safe for concurrent use. One goroutine at a time moves a site's cursor.
@@ -16,7 +17,6 @@ import (
 	"context"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/wire"
@@ -30,6 +30,7 @@ import (
 // A Site is one site's place in a fleet, and its backlog there.
 type Site struct {
 	name   string
+	fleet  *Fleet
 	dir    *storage.Dir
 	ledger *forward.Ledger
 	queue  *queue.Queue
@@ -42,8 +43,11 @@ type Site struct {
 	filtered queue.Cursor // the site wants every queued record before this cursor
 	resends  uint64       // the ledger's count when filtered was set; a resend makes filtered void
 
-	advanced awayState // the queue as Advance last found it
-	oldest   time.Time // when the first queued message was accepted, as of the last Advance
+	swept    bool // FindExpired has looked at the site's whole queue since the site last spoke
+	expiring bool // FindExpired has found messages that Expire has yet to take out
+
+	first    queuedRecord // the first in the queue, as of the last Advance
+	advanced awayState    // the queue as Advance last found it
 }
 
 // A request is the topics that a site asks for. It never changes.
@@ -123,6 +127,7 @@ func (s *Site) Asked() []string {
 func (s *Site) Ask(node uint64, topics []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.swept = false // FindExpired leaves a site alone while it is connected.
 	if old := s.asked; old == nil || old.node != node || !slices.Equal(old.topics, topics) {
 		s.setAsked(&request{node, topics})
 	}
@@ -165,6 +170,7 @@ func (s *Site) setAsked(r *request) {
 		return
 	}
 	s.asked = r
+	s.swept = false
 	s.filtered = queue.Cursor{}
 	s.dir.Messages.SetNote(notekey.Site+s.queue.Name(), encodeMembership(s.queue.Routes().Since, r))
 }

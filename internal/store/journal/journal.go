@@ -19,6 +19,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/internal/base/group"
@@ -68,6 +69,7 @@ type Journal struct {
 	opts        Options // a roll may change SegmentBytes, under mu
 	foundAtOpen bool    // damage, by recovery
 	queue       *group.Queue[*Commit]
+	changes     atomic.Uint64 // see Changes
 
 	// Owned by whoever has the queue's turn.
 	file     vfs.File // the newest segment; nil if the next write must begin another
@@ -100,7 +102,13 @@ type Journal struct {
 }
 
 // Append writes c, sharing an fsync with other callers.
-func (j *Journal) Append(c Commit) error { return j.queue.Do(&c) }
+func (j *Journal) Append(c Commit) error {
+	defer j.changes.Add(1)
+	return j.queue.Do(&c)
+}
+
+// Changes returns a number that grows with each commit, and each time that notes are set.
+func (j *Journal) Changes() uint64 { return j.changes.Load() }
 
 // Sync makes everything written or noted so far survive a power cut.
 func (j *Journal) Sync() error { return j.Append(Commit{}) }

@@ -64,6 +64,7 @@ func (j *Journal) SetNote(key string, value []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.pending[key] = slices.Clone(value)
+	j.changes.Add(1)
 }
 
 // SetNotes is SetNote for several notes, which reach the disk together.
@@ -71,6 +72,7 @@ func (j *Journal) SetNotes(notes Notes) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	maps.Copy(j.pending, notes)
+	j.changes.Add(1)
 }
 
 // Note returns a note's value, or nil.

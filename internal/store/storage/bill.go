@@ -37,7 +37,7 @@ type Backlog interface {
 // A Fleet is the holder of a destination with sites. Those hold the messages that are addressed to
 // them, and the destination is billed for all.
 type Fleet interface {
-	Backlogs(journal.Head) iter.Seq2[string, Backlog]
+	Backlogs() iter.Seq2[string, Backlog]
 }
 
 // Users are all that takes room in a directory, or can give it back.
@@ -73,8 +73,8 @@ func (u *Users) reservedBytes() (bytes int64) {
 // Bill returns the room that a destination's backlog, parked messages, dead letters and index
 // take. It never blocks.
 //
-// The backlog's part is an estimate: its payloads, compressed as well as those of the destination's
-// records in the same segments.
+// The backlog's part is an estimate: its payloads, compressed as well as the destination's records in the same
+// segments. Once the backlog stands still, only the records that wait count for that. See sampleBacklogs.
 func (d *Dir) Bill(destination string) int64 {
 	bytes := d.parkedBytes(destination)
 	h := d.users.Load().Backlogs[destination]
@@ -87,16 +87,15 @@ func (d *Dir) Bill(destination string) int64 {
 	}
 	var stored, weight, size float64
 	cursor := h.SavedPosition()
+	samples := d.samples.of(destination)
 	for _, s := range slices.Backward(d.Messages.Segments()) {
 		if s.End <= cursor && weight >= float64(queued.Weight()) { // a resend lies before the cursor
 			break
 		}
 		summary, _ := d.Messages.KnownSummary(s)
-		for _, route := range [...]string{destination, routing.Addressed(destination)} {
-			usage := summary.Routes[route]
-			stored += float64(usage.Stored)
-			weight += float64(usage.Tally.Weight())
-		}
+		usage := samples[s.Number()].correct(usageOf(destination, summary), s, summary)
+		stored += float64(usage.stored)
+		weight += float64(usage.weight)
 		size += float64(s.Size)
 	}
 	backlog := float64(queued.Weight())
@@ -104,6 +103,16 @@ func (d *Dir) Bill(destination string) int64 {
 		backlog *= stored / weight
 	}
 	return bytes + int64(min(backlog, size)) + parkingBytes(delayed.Count)
+}
+
+// SpareBytes returns how much may be added before the destinations' bills come to half of the directory's room. It
+// is negative if they have passed that.
+func (d *Dir) SpareBytes() int64 {
+	whole := d.Limits().MaxBytes
+	if free, ok := d.volumeRoom(); ok {
+		whole = min(whole, d.size()+free)
+	}
+	return whole/2 - d.totalBill()
 }
 
 // AverageBytes returns the average payload in a destination's backlog, or zero. It never blocks.

@@ -37,7 +37,7 @@ func (d *Dir) holds() holds {
 	for name, h := range users.Backlogs {
 		hs.by[name] = &hold{from: h.SavedPosition(), holder: h}
 		if fleet, ok := h.(Fleet); ok {
-			for name, site := range fleet.Backlogs(head) {
+			for name, site := range fleet.Backlogs() {
 				hs.by[name] = &hold{from: site.SavedPosition(), holder: site}
 			}
 		}

@@ -71,8 +71,10 @@ type Dir struct {
 	reserved atomic.Bool
 	pins     atomic.Int32
 	lateEnds lateEnds
+	samples  samples
 
 	freeing   iolock.Mutex
+	idle      idleness  // under freeing
 	retention retention // under freeing, like the next two
 	surveys   map[surveyKey]survey
 	freed     []Freed
@@ -126,7 +128,7 @@ func (d *Dir) open() (err error) {
 	}
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
-		d.ClaimsInDoubt() // before any new record, which the damage so far cannot have taken
+		d.ClaimsInDoubt()                           // before any new record, which the damage so far cannot have taken
 		d.freed = []Freed{{To: d.Messages.First()}} // in case the last run did not get to its notes
 		indexDir := cmp.Or(d.opts.IndexDir, d.path("index"))
 		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: indexDir, Logger: d.opts.Logger})
@@ -165,6 +167,24 @@ func (d *Dir) Damaged() (n int) {
 		n += j.Damaged()
 	}
 	return n
+}
+
+// A Version differs after any change to a directory's messages, parked messages or notes.
+type Version struct {
+	head    uint64
+	changes uint64
+	bytes   int64
+	damaged int
+}
+
+// Version returns the directory's version. It never blocks.
+func (d *Dir) Version() Version {
+	return Version{
+		head:    d.Messages.Head().Position,
+		changes: d.Messages.Changes() + d.ParkedLog.Changes(),
+		bytes:   d.Messages.Size(),
+		damaged: d.Damaged(),
+	}
 }
 
 // SetLimits changes the limits of an open directory.

@@ -25,6 +25,7 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	d.readSummaries(ctx)
 	d.Receipts.Expire()
 	d.expire(ctx)
+	d.sampleBacklogs(ctx)
 	d.checkRoom(ctx)
 	d.recoverWrites()
 
@@ -60,13 +61,40 @@ func (d *Dir) Pin() (unpin func()) {
 	return func() { d.pins.Add(-1) }
 }
 
+// idleness keeps the work of an idle directory from growing with its backlogs. While nothing changes, only time can
+// free a record. So with 1,000 sites that each have a backlog, it is enough to look about once a minute.
+type idleness struct {
+	version  Version
+	calls    int // since the version changed
+	backlogs int // at the last look
+}
+
+const (
+	backlogsPerCall = 16 // how many backlogs an idle directory looks at in one call to Tidy, on average
+	eagerCalls      = 5  // how many calls look after a change, since cursors follow it a moment later
+)
+
+// due reports whether this call to Tidy must look for records to free.
+func (i *idleness) due(version Version) bool {
+	if version != i.version {
+		i.version = version
+		i.calls = 0
+	}
+	i.calls++
+	return i.calls <= eagerCalls || i.calls%(1+i.backlogs/backlogsPerCall) == 0
+}
+
 // expire applies Retain and History.
 func (d *Dir) expire(ctx context.Context) {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
+	if !d.idle.due(d.Version()) {
+		return
+	}
 	limits := d.Limits()
 	now := time.Now()
 	holds := d.holds()
+	d.idle.backlogs = len(holds.by)
 	segments := d.Messages.Segments()
 	for i, s := range segments {
 		if summary, _ := d.Messages.KnownSummary(s); summary.Rewritten { // its file is younger than its entries

@@ -6,6 +6,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery/batch"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/delivery/link"
+	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/sink/relay"
@@ -27,7 +28,22 @@ type connected struct {
 	link  *link.Link
 
 	to        *relay.Site
-	bytesFrom uint64 // the stream's count of bytes when the site was started
+	bytesFrom uint64   // the stream's count of bytes when the site was started
+	progress  progress // as of the fleet's last step
+}
+
+// A progress differs after a site has been sent anything, or has settled anything.
+type progress struct {
+	cursor uint64
+	counts forward.Counts
+}
+
+// noteProgress changes the fleet's version if the site has made progress, which is not saved at once.
+func (c *connected) noteProgress() {
+	if now := (progress{c.dest.Queue.Cursor().Position, c.dest.Ledger.Counts()}); now != c.progress {
+		c.progress = now
+		c.fleet.sites.NoteChange()
+	}
 }
 
 // StreamChanged starts or halts a site's link. The link runs for as long as the fleet does and the site has a stream.
@@ -85,6 +101,7 @@ func (f *Fleet) disconnect(c *connected) {
 	delete(f.connected, c.site.Name())
 	delete(f.sending, c)
 	f.wireBytes += c.wireBytes()
+	f.sites.NoteChange()
 	f.dest.SaveSoon()
 	f.StreamChanged(c.site.Name())
 }

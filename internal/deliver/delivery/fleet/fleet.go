@@ -51,6 +51,10 @@ type Fleet struct {
 	pause     *gate.Obstacle        // what keeps every site from sending; nil if nothing does
 	wireBytes uint64                // the bytes of the streams that the driver no longer uses
 
+	quiet  driver.Quiet[sites.Version]
+	expiry expiry
+
+	unsaved     int       // how many sites had progress to save at the last step
 	savedAt     time.Time // when the sites were last saved
 	routedSince uint64    // about how many bytes of messages have come since
 }
@@ -69,6 +73,7 @@ func New(dest *driver.Destination) *Fleet {
 // Start implements driver.Forwarder.
 func (f *Fleet) Start() {
 	f.open = true
+	f.sites.NoteChange() // A command may have changed any queue during the halt.
 	f.GateChanged()
 	for name := range f.dest.Node.Streams.All {
 		f.StreamChanged(name)
@@ -123,6 +128,7 @@ func (f *Fleet) Resend() (n uint64) {
 		n += s.Ledger().GiveUpCopied()
 		f.wake(s)
 	}
+	f.sites.NoteChange()
 	return n
 }
 
@@ -165,44 +171,65 @@ func (f *Fleet) wake(s *sites.Site) {
 	}
 }
 
-// Step implements driver.Driver. It advances the absent sites, settles the broadcasts, and saves. It then rests, for
-// longer the longer that took.
-func (f *Fleet) Step(t *loop.Task) (err error) {
-	node := f.dest.Node
-	tasks := f.dest.Tasks
+// Step implements driver.Driver. It does the fleet's upkeep, and then rests, for longer the longer that took. While
+// nothing changes, it looks at no absent site.
+func (f *Fleet) Step(t *loop.Task) error {
+	for _, c := range f.connected {
+		c.noteProgress()
+	}
+	version := f.sites.Version()
+	changed := !f.quiet.At(version)
+	more, err := f.expire(t, changed)
+
 	began := time.Now()
-	unsaved := 0
+	if changed || f.sites.Version() != version {
+		err = errors.Join(err, f.upkeep(t))
+	}
+	if f.unsaved > 0 && f.worthSaving(f.unsaved) {
+		f.saveSites()
+	}
+	if err != nil {
+		f.quiet.Reset()
+	} else if !more {
+		f.dest.Tasks.Rest(t, max(f.dest.Node.TidyEvery, 4*time.Since(began)))
+	}
+	return err
+}
+
+// upkeep advances the absent sites, and settles the broadcasts.
+func (f *Fleet) upkeep(t *loop.Task) (err error) {
+	node := f.dest.Node
+	topics := f.dest.Spec.Topics
+	f.unsaved = 0
 	for _, s := range f.sites.Sites() {
 		s.CatchUpTo(node.Head)
-		if f.connected[s.Name()] == nil && !tasks.Halting() && s.NeedsAdvance(f.dest.Spec.Topics, node.Head) {
-			err = cmp.Or(err, f.advance(t, s))
+		if f.mayWorkOn(s) && s.NeedsAdvance(topics, node.Head) {
+			advance := func(ctx context.Context) error { return s.Advance(ctx, topics) }
+			err = cmp.Or(err, f.workOn(t, s, advance))
 		}
 		if s.Ledger().Changed() {
-			unsaved++
+			f.unsaved++
 		}
 	}
 
-	err = errors.Join(err, tasks.Do(t, func(ctx context.Context) error {
-		f.sites.Measure()
+	err = errors.Join(err, f.dest.Tasks.Do(t, func(ctx context.Context) error {
+		defer f.sites.Measure()
 		return f.sites.SettleBroadcasts(ctx)
 	}))
 	if f.dest.Ledger.Changed() {
 		node.Progressed.Notify()
 	}
-	if unsaved > 0 && f.worthSaving(unsaved) {
-		f.saveSites()
-	}
-	if err == nil {
-		tasks.Rest(t, max(node.TidyEvery, 4*time.Since(began)))
-	}
 	return err
 }
 
-// advance has a worker advance an absent site. If the site connects meanwhile, it starts afterwards.
-func (f *Fleet) advance(t *loop.Task, s *sites.Site) error {
+func (f *Fleet) mayWorkOn(s *sites.Site) bool {
+	return f.connected[s.Name()] == nil && !f.dest.Tasks.Halting()
+}
+
+// workOn gives a job on an absent site's queue to a worker. If the site connects meanwhile, it starts afterwards.
+func (f *Fleet) workOn(t *loop.Task, s *sites.Site, job func(context.Context) error) error {
 	f.advancing = s.Name()
-	topics := f.dest.Spec.Topics
-	err := f.dest.Tasks.Do(t, func(ctx context.Context) error { return s.Advance(ctx, topics) })
+	err := f.dest.Tasks.Do(t, job)
 	f.advancing = ""
 	f.StreamChanged(s.Name())
 	return err
@@ -225,5 +252,6 @@ func (f *Fleet) saveSites() {
 	}
 	f.savedAt = time.Now()
 	f.routedSince = 0
+	f.unsaved = 0
 	f.dest.SaveSoon()
 }

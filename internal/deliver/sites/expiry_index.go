@@ -1,0 +1,177 @@
+package sites
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// maxSpans bounds an expiry index. A full index joins its spans in pairs.
+const maxSpans = 8192
+
+// An expiryIndex says where in the journal a fleet has messages with an expiry, and when to read them. It is in
+// memory only, so each start reads the backlog once.
+type expiryIndex struct {
+	spans     []span        // in the journal's order
+	at        journal.Place // the index has seen the entries before this place
+	absent    int           // how many sites were absent at the last sweep
+	doublings int           // a new span takes up to 1<<doublings entries
+}
+
+// A span is a part of the journal that has messages with an expiry.
+type span struct {
+	from    journal.Place
+	to      uint64
+	entries int // how many of its entries have such messages
+
+	first time.Time // when the first of the messages expires
+	next  time.Time // when to read the span again; zero: never
+	lacks int64     // if set, the spare bytes with which an expired broadcast that was left queued can be parked
+}
+
+// earlier returns the earlier of two times, of which zero means never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
+		return b
+	}
+	return a
+}
+
+// smaller returns the smaller of two sizes, of which zero means none.
+func smaller(a, b int64) int64 {
+	if a == 0 || b == 0 {
+		return a + b
+	}
+	return min(a, b)
+}
+
+// expiryOf returns when a message expires, or zero.
+func expiryOf(m *envelope.Envelope) time.Time {
+	if m.ExpiresIn <= 0 {
+		return time.Time{}
+	}
+	return m.Born().Add(m.ExpiresIn)
+}
+
+func (s *span) due(now time.Time, spare int64) bool {
+	return (!s.next.IsZero() && !now.Before(s.next)) || (s.lacks > 0 && s.lacks <= spare)
+}
+
+func (s *span) join(later span) {
+	s.to = later.to
+	s.entries += later.entries
+	s.first = earlier(s.first, later.first)
+	s.next = earlier(s.next, later.next)
+	s.lacks = smaller(s.lacks, later.lacks)
+}
+
+// add adds a span that lies after all the others.
+func (x *expiryIndex) add(s span) {
+	if n := len(x.spans); n > 0 && x.spans[n-1].entries < 1<<x.doublings {
+		x.spans[n-1].join(s)
+		return
+	}
+	x.spans = append(x.spans, s)
+	if len(x.spans) < maxSpans {
+		return
+	}
+	var joined []span
+	for pair := range slices.Chunk(x.spans, 2) {
+		if len(pair) == 2 {
+			pair[0].join(pair[1])
+		}
+		joined = append(joined, pair[0])
+	}
+	x.spans = joined
+	x.doublings++
+}
+
+// dropBefore forgets the records before a position.
+func (x *expiryIndex) dropBefore(position uint64) {
+	x.spans = slices.DeleteFunc(x.spans, func(s span) bool { return s.to <= position })
+	if len(x.spans) < maxSpans/8 {
+		x.doublings = 0
+	}
+	if x.at.Position < position {
+		x.at = journal.Place{Position: position}
+	}
+}
+
+// reopenFrom has the messages from a position on looked at again, even if they expired long ago.
+func (x *expiryIndex) reopenFrom(position uint64) {
+	for i := range x.spans {
+		if s := &x.spans[i]; s.to > position {
+			s.next = s.first
+		}
+	}
+}
+
+// noteAbsent has the broadcasts that were left queued looked at again if fewer sites are absent, since those then
+// need fewer copies.
+func (x *expiryIndex) noteAbsent(sites int) {
+	for i := range x.spans {
+		if s := &x.spans[i]; s.lacks > 0 && sites < x.absent {
+			s.next = s.first
+		}
+	}
+	x.absent = sites
+}
+
+// next returns when the next span falls due, or zero.
+func (x *expiryIndex) next() (next time.Time) {
+	for i := range x.spans {
+		next = earlier(next, x.spans[i].next)
+	}
+	return next
+}
+
+// indexExpiries adds the entries up to the journal's head to the fleet's index.
+func (f *Fleet) indexExpiries(ctx context.Context) error {
+	x := &f.expiry
+	head := f.dir.Messages.Head().Position
+	var unpacker envelope.Unpacker
+	for e, err := range f.expiringEntries(ctx, x.at, head) {
+		if err != nil {
+			return err
+		}
+		envelopes, err := unpacker.Unpack(e.Body)
+		if err != nil {
+			return err
+		}
+		var first time.Time
+		for i := range envelopes {
+			first = earlier(first, expiryOf(&envelopes[i]))
+		}
+		x.at = e.End()
+		x.add(span{from: e.Place, to: x.at.Position, entries: 1, first: first, next: first})
+	}
+	if x.at.Position < head {
+		x.at = journal.Place{Position: head}
+	}
+	return nil
+}
+
+// expiringEntries yields the entries up to a position that have a record of the fleet, and a message with an expiry.
+func (f *Fleet) expiringEntries(ctx context.Context, from journal.Place, to uint64) iter.Seq2[*journal.Entry, error] {
+	isOwn := func(r journal.Route) bool { return routing.Owner(r.Destination) == f.name }
+	return func(yield func(*journal.Entry, error) bool) {
+		if from.Position >= to {
+			return
+		}
+		for e, err := range f.dir.Messages.ScanRoutes(from, to, f.name, routing.Addressed(f.name), routing.Requeues) {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				yield(nil, err)
+				return
+			}
+			if routing.MetaOf(e).Has(routing.Expiring) && slices.ContainsFunc(e.Routes, isOwn) && !yield(e, nil) {
+				return
+			}
+		}
+	}
+}
