@@ -93,7 +93,10 @@ func Start(t *testing.T, options Options) *Rig {
 }
 
 // Start starts a rig that has been stopped or killed, with the specs that were last in force.
-func (r *Rig) Start() {
+func (r *Rig) Start() { require.NoError(r.T, r.StartWith(r.options.Specs...)) }
+
+// StartWith is Start with other specs, and returns why the engine refuses them. Stop the rig after a refusal too.
+func (r *Rig) StartWith(specs ...*driver.Spec) error {
 	log := slog.New(slog.NewTextHandler(r.T.Output(), nil))
 	var engine *delivery.Engine
 	dir, err := storage.Open(storage.Options{
@@ -138,7 +141,7 @@ func (r *Rig) Start() {
 		_ = dir.Close() // it fails after a kill
 		r.shutDown = nil
 	}
-	require.NoError(r.T, r.Configure(r.options.Specs...))
+	return r.Configure(specs...)
 }
 
 // stopGrace is how long a stop waits for calls that are under way.

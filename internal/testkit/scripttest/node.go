@@ -215,6 +215,7 @@ func (n *Node) tidy(Line) {
 		n.Ledgers.Ledger(name).Save(journal.Notes{})
 	}
 	n.Must(n.Roster.Refresh())
+	n.OK(n.Roster.Purge())
 	if n.OK(n.Ledgers.Tidy(n.Context())) {
 		n.OK(n.Dir.CompactParked(n.Context()))
 	}
