@@ -3,6 +3,7 @@ package dispatch
 import (
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/relay/relay/internal/sink"
@@ -56,6 +57,8 @@ type round struct {
 	left    int
 	began   time.Time // zero until the backlog has been sampled
 	retries bool      // its next trial may be of a message that has been tried
+
+	triedLast bool // it has had its trial of lastUntried
 }
 
 // aboutOneMessage reports whether a failure could be about one message, as a 404 could.
@@ -237,6 +240,10 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	if m := d.newestUntried(); m != nil {
 		return m
 	}
+	if m := d.lastUntried(); m != nil && !r.triedLast && r.left > 1 { // The last trial is left for anyUntried.
+		r.triedLast = true
+		return m
+	}
 	if m := d.anyUntried(); m != nil || !r.retries {
 		return m
 	}
@@ -256,6 +263,19 @@ func (d *Dispatcher) newestUntried() *Message {
 	for _, s := range []source{fromSample, fromQueue} {
 		if m := last(d.runnable[s]); m != nil && m.Attempts == 0 && m.Position() >= d.newest {
 			return m
+		}
+	}
+	return nil
+}
+
+// lastUntried returns the newest message that has not been tried, even if a newer one has. So the trials of
+// successive rounds go back from the end, and a few bad messages there do not hide the good ones before them.
+func (d *Dispatcher) lastUntried() *Message {
+	for _, s := range []source{fromSample, fromQueue} {
+		for _, m := range slices.Backward(d.runnable[s]) {
+			if m.Attempts == 0 {
+				return m
+			}
 		}
 	}
 	return nil
