@@ -59,13 +59,8 @@ func (s *scenario) offer(request ...*message) bool {
 			if s.exceedsRoom(request) || s.indexTakesTheLastTenth() {
 				return false
 			}
-			s.problem(
-				"REFUSED",
-				"topic %s for %s, though its destinations hold nothing: %s",
-				request[0].Topic,
-				limit,
-				s.room(),
-			)
+			const format = "topic %s for %s, though its destinations hold nothing: %s"
+			s.problem("REFUSED", format, request[0].Topic, limit, s.room())
 			return false
 		}
 	}
@@ -121,6 +116,10 @@ func (s *scenario) indexTakesTheLastTenth() bool {
 func (s *scenario) room() string {
 	status := s.node.mustStatus()
 	text := fmt.Sprintf("%d of %d bytes are in use", status.Storage.Bytes, status.Storage.MaxBytes)
+	disk := s.node.peek()
+	for _, folder := range []string{"messages", "parked", "claims", "history"} {
+		text += fmt.Sprintf(", %d in %s", bytesIn(disk, folder), folder)
+	}
 	for _, d := range status.Destinations {
 		if d.Pending+d.Dead+d.StoredBytes > 0 {
 			text += fmt.Sprintf(
@@ -276,6 +275,11 @@ func (s *scenario) sendPoisonRun() {
 		size = 3 << 20
 	case suffix != hanging && s.chance(3):
 		count = 1500
+	}
+	// Only a call tells a good message from one that hangs. A delayed message that fell due in the middle of the
+	// run would wait for a timeout of every few messages around it, so the run begins once none is left.
+	if suffix == hanging && s.has[withDelays] {
+		s.sleepFree(longestDelay + time.Second)
 	}
 	run := s.many(count, topic, size, suffix)
 	key := pick(s.rand, "", "", blockedKey)
