@@ -1,7 +1,12 @@
 # Run `make help` for the targets.
 
-VERSION  ?= $(shell git describe --tags --dirty --match 'v[0-9]*' 2>/dev/null || \
-	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null || echo v0.0.0)
+VERSION  ?= $(shell sed -n 's/^var version = "\(.*\)"$$/\1/p' cmd/relay/version.go)
+# Outside a git clone, both of these are empty.
+COMMIT      := $(shell git describe --always --abbrev=7 --dirty=.dirty --exclude '*' 2>/dev/null)
+COMMIT_TIME := $(shell TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=%cd 2>/dev/null)
+# The time makes apt see the package of a later commit as an upgrade.
+DEB_VERSION  = $(VERSION:v%=%)$(if $(COMMIT),+$(COMMIT_TIME).$(COMMIT))
+
 ARCH     ?= $(shell go env GOARCH | sed 's/^arm$$/armv7/')
 SEEDS    ?= 2000
 DURATION ?= 10m
@@ -10,7 +15,7 @@ FUZZTIME ?= 2m
 PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
 BINARIES  := $(PLATFORMS:%=dist/relay-%)
 MODULES   := $(dir $(wildcard go.mod */go.mod))
-BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION)'
+BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(VERSION:v%=%) -X main.commit=$(COMMIT)'
 # @types/node is installed beside typescript.
 NODE_TYPES = $(dir $(realpath $(shell command -v tsc)))../../@types
 
@@ -59,7 +64,7 @@ $(BINARIES): dist/relay-%:
 	GOOS=$(word 1,$(platform)) GOARCH=$(subst armv7,arm,$(word 2,$(platform))) GOARM=7 $(BUILD) -o $@ ./cmd/relay
 
 deb: dist/relay-linux-$(ARCH) ## Build a Debian package in dist/, for ARCH: amd64, arm64 or armv7
-	deploy/deb/build $< $(subst armv7,armhf,$(ARCH)) $(VERSION) dist
+	deploy/deb/build $< $(subst armv7,armhf,$(ARCH)) $(DEB_VERSION) dist
 
 clean: ## Remove what was built
 	rm -rf bin dist

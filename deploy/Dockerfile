@@ -5,9 +5,10 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-ARG VERSION
+# The build has no .git, so the version names a commit only with --build-arg COMMIT=1a2b3c4.
+ARG COMMIT
 # relay dev needs /tmp. COPY keeps its mode only if it copies the directory above it.
-RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.version=$VERSION" -o /out/usr/bin/relay ./cmd/relay \
+RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.commit=$COMMIT" -o /out/usr/bin/relay ./cmd/relay \
  && mkdir -m 1777 /out/tmp && mkdir /empty
 
 FROM scratch
@@ -19,8 +20,8 @@ ENV PATH=/usr/bin RELAY_DATA_DIR=/data
 WORKDIR /data
 VOLUME /data
 EXPOSE 7070 7071 7080 7081
-# Status finds either role on its default admin port, and takes RELAY_ADMIN_TOKEN from the container.
-# It passes while the link is down, as it should: a restart would not fix the link.
+# "relay status" finds either role on its default admin port, and takes RELAY_ADMIN_TOKEN from the container.
+# The check passes while the link is down, because a restart would not fix the link.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=10s CMD ["relay", "status"]
 ENTRYPOINT ["relay"]
 CMD ["--help"]

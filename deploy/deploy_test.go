@@ -28,6 +28,16 @@ func TestPackagedConfigsPairAndWriteOnlyWhereTheUnitsAllow(t *testing.T) {
 	}
 }
 
+func TestMakeGivesTheBinaryAndThePackageANumber(t *testing.T) {
+	if _, err := exec.LookPath("make"); err != nil {
+		t.Skip("make is not installed, so the Makefile is not checked")
+	}
+	out, err := exec.CommandContext(t.Context(), "make", "-C", "..", "--dry-run", "deb", "ARCH=amd64").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	assert.Regexp(t, `-X main.version=\d+\.\d+\.\d+ `, string(out))
+	assert.Regexp(t, ` amd64 \d+\.\d+\.\d+(\+\d{14}\.[0-9a-f]{7,}(\.dirty)?)? dist`, string(out))
+}
+
 func TestUnitsDifferOnlyInTheirRole(t *testing.T) {
 	read := func(role string) string {
 		unit, err := os.ReadFile("systemd/relay-" + role + ".service")
@@ -43,29 +53,25 @@ func TestSystemdAcceptsTheUnits(t *testing.T) {
 	if _, err := exec.LookPath("systemd-analyze"); err != nil {
 		t.Skip("systemd-analyze is not installed, so the units are not verified")
 	}
-	program, err := os.Executable() // verify needs ExecStart's program to exist
+	// "systemd-analyze verify" needs the program of ExecStart to exist, so the test binary stands in for relay.
+	program, err := os.Executable()
 	require.NoError(t, err)
 	dir := t.TempDir()
 	args := []string{"verify"}
 	for _, name := range []string{"relay-primary.service", "relay-secondary.service"} {
 		unit, err := os.ReadFile("systemd/" + name)
 		require.NoError(t, err)
-		args = append(args, filepath.Join(dir, name))
-		require.NoError(
-			t,
-			os.WriteFile(
-				filepath.Join(dir, name),
-				bytes.ReplaceAll(unit, []byte("/usr/bin/relay"), []byte(program)),
-				0o644,
-			),
-		)
+		path := filepath.Join(dir, name)
+		unit = bytes.ReplaceAll(unit, []byte("/usr/bin/relay"), []byte(program))
+		require.NoError(t, os.WriteFile(path, unit, 0o644))
+		args = append(args, path)
 	}
 	out, err := exec.CommandContext(t.Context(), "systemd-analyze", args...).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	assert.NotContains(t, string(out), "relay-", "a wrong setting is only a warning")
 }
 
-// No engine builds the image in the tests, so this checks its text.
+// The tests cannot run Docker, so this test checks the Dockerfile's text.
 func TestTheImageHasTmpAndNeedsNoBuildKit(t *testing.T) {
 	text, err := os.ReadFile("Dockerfile")
 	require.NoError(t, err)
@@ -98,10 +104,7 @@ func TestComposeServicesPassTheRulesForLeavingLoopback(t *testing.T) {
 	primary := load(config.Primary)
 	secondary := load(config.Secondary)
 
-	assert.Equal(
-		t,
-		config.Peer{URL: "http://secondary:7080", Token: secondary.Auth.Token},
-		primary.Destinations[0].Peers[0],
-	)
+	want := config.Peer{URL: "http://secondary:7080", Token: secondary.Auth.Token}
+	assert.Equal(t, want, primary.Destinations[0].Peers[0])
 	assert.False(t, secondary.OwnCertificate(), "the primary speaks plain HTTP")
 }
