@@ -19,6 +19,7 @@ func (r *lineReader) readArray(text io.Reader) error {
 	if _, err := decoder.Token(); err != nil {
 		return err
 	}
+
 	var m envelope.Envelope
 	var element json.RawMessage
 	for number := 1; decoder.More(); number++ {
@@ -37,6 +38,7 @@ func (r *lineReader) readArray(text io.Reader) error {
 	if _, err := decoder.Token(); err != nil {
 		return fmt.Errorf("the array is not closed: %w", err)
 	}
+
 	_, _, err := skipSpace(bufio.NewReader(io.MultiReader(decoder.Buffered(), text)))
 	switch {
 	case err == nil:
@@ -47,8 +49,8 @@ func (r *lineReader) readArray(text io.Reader) error {
 	return err
 }
 
-// skipSpace reads past white space and byte order marks. It returns how many lines ended in them,
-// and the next character, which it leaves unread.
+// skipSpace reads past white space and byte order marks. It returns the number of line breaks that it passed, and the
+// next character, which it leaves unread.
 func skipSpace(text *bufio.Reader) (breaks int, next rune, err error) {
 	for {
 		next, _, err = text.ReadRune()

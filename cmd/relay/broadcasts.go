@@ -9,11 +9,11 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// byRecord puts together the matches of each broadcast, which has one for each site.
+// byRecord groups the matches that belong to the same record. A broadcast is one record with a match for each site, and
+// those matches are next to each other.
 func byRecord(matches []admin.Match) (groups [][]admin.Match) {
 	for i, m := range matches {
-		if i > 0 && m.Site != "" &&
-			strings.TrimSuffix(m.Ref, m.Site) == strings.TrimSuffix(matches[i-1].Ref, matches[i-1].Site) {
+		if i > 0 && m.Site != "" && recordRef(m) == recordRef(matches[i-1]) {
 			groups[len(groups)-1] = append(groups[len(groups)-1], m)
 		} else {
 			groups = append(groups, []admin.Match{m})
@@ -22,7 +22,10 @@ func byRecord(matches []admin.Match) (groups [][]admin.Match) {
 	return groups
 }
 
-// broadcast shows a message once, and names the sites that do not have it.
+// recordRef returns a match's ref without the site's name at its end.
+func recordRef(m admin.Match) string { return strings.TrimSuffix(m.Ref, m.Site) }
+
+// broadcast shows a message for many sites once, and lists by state the sites where it is not delivered.
 func (p page) broadcast(matches []admin.Match) {
 	var states []string
 	sites := map[string][]string{}
@@ -33,14 +36,9 @@ func (p page) broadcast(matches []admin.Match) {
 		}
 		sites[state] = append(sites[state], m.Site)
 	}
-	p.row(
-		fmt.Sprintf(
-			"%s: delivered to %s of %s",
-			matches[0].ID,
-			number(len(sites[api.Delivered])),
-			counted(len(matches), "site"),
-		),
-	)
+
+	delivered := number(len(sites[api.Delivered]))
+	p.row(fmt.Sprintf("%s: delivered to %s of %s", matches[0].ID, delivered, counted(len(matches), "site")))
 	for _, state := range states {
 		slices.SortFunc(sites[state], api.Naturally)
 		p.field(state, strings.Join(sites[state], ", "))

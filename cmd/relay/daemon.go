@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// stopWithin and flushWithin together stay under the five seconds that a stop may take.
+// stopWithin is how long a node may take to stop. With flushWithin for the log, the process ends within the five
+// seconds that the manual promises.
 const stopWithin = 4400 * time.Millisecond
 
 // asDaemon gives cmd the flags of a role, and makes it run a node.
@@ -29,12 +30,8 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 	f.StringVar(&set.Sink, "sink", "", "deliver to this `URL`: https://, redis://, file:// or stdout")
 	f.StringVarP(&src.File, "config", "c", "", "read settings from this YAML `FILE`")
 	f.StringVar(&set.Listen, "listen", "", "take messages at `ADDR` (default "+defaults.Listen+")")
-	f.StringVar(
-		&set.Admin,
-		"admin",
-		"",
-		"serve the dashboard and admin API at `ADDR` (default "+defaults.Admin.Listen+")",
-	)
+	adminUsage := "serve the dashboard and admin API at `ADDR` (default " + defaults.Admin.Listen + ")"
+	f.StringVar(&set.Admin, "admin", "", adminUsage)
 	f.StringVar(&set.DataDir, "data-dir", "", "keep messages in `DIR` (default: in your state directory)")
 	f.StringVar(&set.Name, "name", "", "the `NAME` of this origin (default: the host's, with a suffix)")
 	f.StringVar(&set.Redis, "redis", "", "keep dedupe claims in the Redis at `URL` (default: embedded)")
@@ -43,7 +40,8 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 
 	cmd.Args = takes(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		for _, list := range *to { // pflag would quote a list that it cannot split, tokens and all
+		// The lists are split here because pflag's error for a bad list would print the list, with its tokens.
+		for _, list := range *to {
 			set.To = append(set.To, strings.Split(list, ",")...)
 		}
 		if f.Changed("retry") {
@@ -59,10 +57,11 @@ func logFlags(cmd *cobra.Command, set *config.Flags) {
 	choiceFlag(cmd, &set.LogLevel, "log-level", "log from this `LEVEL` up", "debug", "info", "warn", "error")
 }
 
+// daemon runs a node until ctx ends. SIGHUP reloads the node's config.
 func (a *app) daemon(ctx context.Context, src config.Source) error {
 	hangups := a.detach()
 	defer signal.Stop(hangups)
-	return stopping(ctx, func() error {
+	return withStopLimit(ctx, func() error {
 		cfg, err := config.Load(src)
 		if err != nil {
 			return configError{err}
@@ -74,6 +73,7 @@ func (a *app) daemon(ctx context.Context, src config.Source) error {
 		if err != nil {
 			return err
 		}
+
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		go reloadOn(ctx, hangups, n)
@@ -81,12 +81,12 @@ func (a *app) daemon(ctx context.Context, src config.Source) error {
 	})
 }
 
-// detach keeps the process's surroundings from stopping a daemon: stderr can no longer block, a
-// write to a closed stdout fails like any other, and SIGHUP goes to the channel that it returns.
+// detach protects a daemon from its terminal and its pipes. Afterwards a write to stderr never blocks, a write to a
+// closed stdout only returns an error, and SIGHUP goes to the returned channel.
 func (a *app) detach() chan os.Signal {
 	a.logs = startLogQueue(a.stderr)
 	a.stderr = a.logs
-	// Ignoring SIGPIPE would do as well, but the programs of exec conditions would inherit that.
+	// SIGPIPE is caught and not ignored, because the programs of exec conditions would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -97,15 +97,16 @@ func reloadOn(ctx context.Context, hangups <-chan os.Signal, n *node.Node) {
 	for {
 		select {
 		case <-hangups:
-			_ = n.Reload(ctx) // it logs its outcome
+			// Reload logs its own result.
+			_ = n.Reload(ctx)
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// stopping returns the result of work, or gives up on it stopWithin after ctx has ended.
-func stopping(ctx context.Context, work func() error) error {
+// withStopLimit runs work and returns its result. Once ctx has ended, it waits at most stopWithin for work to return.
+func withStopLimit(ctx context.Context, work func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()
 	select {
@@ -121,7 +122,7 @@ func stopping(ctx context.Context, work func() error) error {
 	}
 }
 
-// nodeEnv returns the surroundings of a node in this process.
+// nodeEnv returns the real filesystem and network for a node, with this process's stdout and log.
 func (a *app) nodeEnv(log config.Log) node.Env {
 	env := node.System()
 	env.Stdout = a.stdout

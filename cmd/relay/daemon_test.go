@@ -46,7 +46,7 @@ func TestAStopThatHangsIsGivenUpInTime(t *testing.T) {
 		start := time.Now()
 		hung := make(chan error)
 		defer close(hung)
-		assert.ErrorContains(t, stopping(ctx, func() error { return <-hung }), "still stopping")
+		assert.ErrorContains(t, withStopLimit(ctx, func() error { return <-hung }), "still stopping")
 		assert.Equal(t, time.Hour+stopWithin, time.Since(start))
 		assert.Less(t, stopWithin+flushWithin, 5*time.Second)
 	})

@@ -40,12 +40,8 @@ Messages come out on stdout. The data is temporary, and is removed at exit.`,
 	f.StringVar(&o.primary.Listen, "listen", a.primary.Listen, "the primary takes messages at `ADDR`")
 	f.StringVar(&o.primary.Admin, "admin", a.primary.Admin.Listen, "the primary's dashboard is at `ADDR`")
 	f.StringVar(&o.secondary.Listen, "secondary-listen", a.secondary.Listen, "the secondary takes the link at `ADDR`")
-	f.StringVar(
-		&o.secondary.Admin,
-		"secondary-admin",
-		a.secondary.Admin.Listen,
-		"the secondary's dashboard is at `ADDR`",
-	)
+	secondaryAdmin := a.secondary.Admin.Listen
+	f.StringVar(&o.secondary.Admin, "secondary-admin", secondaryAdmin, "the secondary's dashboard is at `ADDR`")
 	logFlags(cmd, &o.primary)
 	return cmd
 }
@@ -53,16 +49,17 @@ Messages come out on stdout. The data is temporary, and is removed at exit.`,
 func (a *app) dev(ctx context.Context, o devOptions) error {
 	for _, address := range []string{o.primary.Listen, o.primary.Admin, o.secondary.Listen, o.secondary.Admin} {
 		if !secure.Loopback(address) {
-			return usagef(
-				"dev listens on loopback only, as at 127.0.0.1:7070; to serve others, see 'relay primary' and 'relay secondary'",
-			)
+			return usagef("dev listens on loopback only, as at 127.0.0.1:7070; " +
+				"to serve others, see 'relay primary' and 'relay secondary'")
 		}
 	}
+
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	hangups := a.detach()
 	defer signal.Stop(hangups)
-	go func() { // with no config to reload, a hangup is a terminal that has closed
+	// There is no config file to reload, so SIGHUP can only mean that the terminal has closed.
+	go func() {
 		select {
 		case <-hangups:
 			stop()
@@ -75,6 +72,7 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
+
 	o.primary.Name = "store-12"
 	o.primary.DataDir = filepath.Join(dir, "primary")
 	o.secondary.Name = "head-office"
@@ -82,7 +80,8 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 	o.secondary.Sink = "stdout"
 	o.secondary.LogFormat = o.primary.LogFormat
 	o.secondary.LogLevel = o.primary.LogLevel
-	return stopping(ctx, func() error {
+
+	return withStopLimit(ctx, func() error {
 		group, ctx := errgroup.WithContext(ctx)
 		err := a.startDev(ctx, group, o)
 		if err != nil {
@@ -92,7 +91,7 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 	})
 }
 
-// startDev starts the secondary first, since the primary needs its address.
+// startDev starts both nodes in group. The secondary starts first, because the primary needs its address.
 func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions) error {
 	link := demo.NewLink(node.System().Dial)
 	start := func(src config.Source) (*node.Node, *slog.Logger, error) {
@@ -111,6 +110,7 @@ func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions)
 		}
 		return n, log, err
 	}
+
 	secondary, _, err := start(config.Source{Role: config.Secondary, Flags: o.secondary})
 	if err != nil {
 		return err
@@ -120,6 +120,7 @@ func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions)
 	if err != nil {
 		return err
 	}
+
 	fmt.Fprintf(a.stderr, devWelcome, primary.Addr(), primary.AdminAddr(), secondary.AdminAddr())
 	if o.demo {
 		group.Go(func() error { return demo.Run(ctx, "http://"+primary.Addr().String(), link, log) })

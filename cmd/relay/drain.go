@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	drainPoll     = 100 * time.Millisecond
-	askEveryPolls = 20
+	drainPoll     = 100 * time.Millisecond // the time between two reads of status
+	askEveryPolls = 20                     // with --delivered, ask for receipts once in this many reads
 )
 
 func (a *app) drainCommand() *cobra.Command {
@@ -40,72 +40,77 @@ its producers first.`,
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		s, err = a.drain(ctx, r, s, goal(*delivered))
-		result := map[string]uint64{"pending": goal(false).leftIn(s), "dead": s.Dead}
-		for _, d := range s.Destinations {
-			if *delivered {
-				result["forwarded"] += d.Forwarded
-				result["remote_dead"] += d.RemoteDead
-			}
-		}
-		switch {
-		case err != nil && r.json:
-			return errors.Join(err, a.printJSON(result))
-		case err != nil:
-			return err
-		case result["remote_dead"] > 0:
-			return a.report(
-				r.json,
-				result,
-				"Nothing is pending, but the far end has "+counted(
-					result["remote_dead"],
-					"dead letter",
-				)+": see 'relay messages --state forwarded'.",
-			)
-		case s.Dead > 0:
-			return a.report(
-				r.json,
-				result,
-				"Nothing is pending. 'relay dead list' shows "+counted(s.Dead, "dead letter")+".",
-			)
-		}
-		return a.report(r.json, result, "Nothing is pending.")
+		until := drainGoal{receipts: *delivered}
+		s, err = a.drain(ctx, r, s, until)
+		return a.reportDrain(r.json, s, until, err)
 	})
 }
 
-// A goal says whether a drain waits for receipts too. A dead letter, here or at the far end, ends the wait.
-type goal bool
+// reportDrain prints the result of a drain that ended with the status s. failure is nil if the drain reached its goal.
+func (a *app) reportDrain(asJSON bool, s api.Status, goal drainGoal, failure error) error {
+	result := map[string]uint64{"pending": drainGoal{}.leftIn(s), "dead": s.Dead}
+	if goal.receipts {
+		for _, d := range s.Destinations {
+			result["forwarded"] += d.Forwarded
+			result["remote_dead"] += d.RemoteDead
+		}
+	}
 
-func (delivered goal) leftAt(d api.Destination) uint64 {
-	if delivered {
+	line := "Nothing is pending."
+	switch {
+	case failure != nil && asJSON:
+		return errors.Join(failure, a.printJSON(result))
+	case failure != nil:
+		return failure
+	case result["remote_dead"] > 0:
+		dead := counted(result["remote_dead"], "dead letter")
+		line = "Nothing is pending, but the far end has " + dead + ": see 'relay messages --state forwarded'."
+	case s.Dead > 0:
+		line = "Nothing is pending. 'relay dead list' shows " + counted(s.Dead, "dead letter") + "."
+	}
+	return a.report(asJSON, result, line)
+}
+
+// A drainGoal says what a drain waits for. It never waits for a dead letter, here or at the receiving relay.
+type drainGoal struct {
+	receipts bool // wait also for the receipts of forwarded messages
+}
+
+// leftAt returns how many of a destination's messages the drain still waits for.
+func (goal drainGoal) leftAt(d api.Destination) uint64 {
+	if goal.receipts {
 		return d.Pending + d.Forwarded - d.RemoteDead
 	}
 	return d.Pending
 }
 
-func (delivered goal) leftIn(s api.Status) (left uint64) {
+func (goal drainGoal) leftIn(s api.Status) (left uint64) {
 	for _, d := range s.Destinations {
-		left += delivered.leftAt(d)
+		left += goal.leftAt(d)
 	}
 	return left
 }
 
-// drain polls from s on, through restarts of the daemon, and returns the last status that it had.
-func (a *app) drain(ctx context.Context, r remote, s api.Status, delivered goal) (api.Status, error) {
-	most := delivered.leftIn(s)
+// drain reads the daemon's status until the goal is reached or ctx ends, and returns the last status that it read. s is
+// the first status. The wait goes on while the daemon restarts.
+func (a *app) drain(ctx context.Context, r remote, s api.Status, goal drainGoal) (api.Status, error) {
+	most := goal.leftIn(s)
 	bar := a.progressBar(int64(max(most, 1)), progressbar.OptionSetPredictTime(false))
 	defer func() { _ = bar.Clear() }()
+
 	var failure error
-	for polls := 0; delivered.leftIn(s) > 0; polls++ {
-		most = max(most, delivered.leftIn(s))
+	for polls := 0; goal.leftIn(s) > 0; polls++ {
+		most = max(most, goal.leftIn(s))
 		bar.ChangeMax64(int64(most))
 		bar.Describe(escape(drainLabel(s)))
-		_ = bar.Set64(int64(most - delivered.leftIn(s)))
-		if bool(delivered) && polls%askEveryPolls == 0 {
-			_ = promptly(ctx, r.AskForReceipts) // a read-only token only waits longer
+		_ = bar.Set64(int64(most - goal.leftIn(s)))
+
+		if goal.receipts && polls%askEveryPolls == 0 {
+			// This fails with a read-only token. The receipts then still come, only later.
+			_ = promptly(ctx, r.AskForReceipts)
 		}
 		if !sleep(ctx, drainPoll) {
-			return s, errors.Join(undrained(s, delivered), failure)
+			return s, errors.Join(undrained(s, goal), failure)
 		}
 		switch next, err := r.status(ctx); {
 		case err == nil:
@@ -127,16 +132,17 @@ func drainLabel(s api.Status) string {
 	return "draining"
 }
 
-func undrained(s api.Status, delivered goal) error {
-	text := "stopped waiting, with " + counted(
-		delivered.leftIn(s),
-		"message",
-	) + map[goal]string{false: " pending", true: " undelivered"}[delivered]
+func undrained(s api.Status, goal drainGoal) error {
+	state := "pending"
+	if goal.receipts {
+		state = "undelivered"
+	}
+	text := "stopped waiting, with " + counted(goal.leftIn(s), "message") + " " + state
 	for _, d := range s.Destinations {
-		if delivered.leftAt(d) == 0 {
+		if goal.leftAt(d) == 0 {
 			continue
 		}
-		text += fmt.Sprintf("\n%s has %s, and is %s", d.Name, number(delivered.leftAt(d)), d.State)
+		text += fmt.Sprintf("\n%s has %s, and is %s", d.Name, number(goal.leftAt(d)), d.State)
 		if d.Cause != "" {
 			text += "\n" + escape(d.Cause) + "\n" + escape(d.NextStep)
 		}

@@ -19,10 +19,10 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// credentials are the flags that say how to trust a daemon, and what to show it.
+// credentials are the flags for a connection to a daemon: the token to send, and the TLS files.
 type credentials struct {
 	token    string
-	variable string // holds the token when nothing else does
+	variable string // the environment variable that gives the token if no flag or URL does
 	tls      secure.ClientOptions
 }
 
@@ -35,20 +35,22 @@ func (c *credentials) flags(cmd *cobra.Command, variable string) {
 	f.StringVar(&c.tls.Key, "tls-key", "", "for mutual TLS, the key's PEM `FILE`")
 }
 
-// An endpoint is one of a daemon's two listeners.
+// An endpoint is a client's way to one of a daemon's two ports.
 type endpoint struct {
-	url      string // without a token
+	url      string // the port's URL, with any token removed
 	token    string
-	variable string
+	variable string // the environment variable for the token, which errors name
 	http     *http.Client
 }
 
-// endpoint reads an address, which is host:port or a URL as --to takes it.
+// endpoint prepares a client for an address, which is host:port or a URL as --to takes it. The token comes from the
+// first of these that has one: --token, the URL, the variable, and the file that VARIABLE_FILE names.
 func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 	peer, err := parsePeer(address, c.tls.CA != "" || c.tls.Cert != "")
 	if err != nil {
 		return nil, err
 	}
+
 	e := &endpoint{url: peer.URL, token: cmp.Or(c.token, peer.Token, a.getenv(c.variable)), variable: c.variable}
 	if file := a.getenv(c.variable + "_FILE"); e.token == "" && file != "" {
 		token, err := os.ReadFile(file)
@@ -57,6 +59,7 @@ func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 		}
 		e.token = strings.TrimSpace(strings.TrimPrefix(string(token), byteOrderMark))
 	}
+
 	_, c.tls.Host, _ = strings.Cut(secure.Redact(peer.URL), "://")
 	c.tls.Pin = peer.Pin
 	trust, err := secure.ClientTLS(vfs.OS{}, c.tls, slog.New(slog.DiscardHandler))
@@ -69,6 +72,7 @@ func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 
 const byteOrderMark = "\ufeff"
 
+// parsePeer parses an address. ":7071" means loopback, and an address with no scheme gets https only if useTLS is set.
 func parsePeer(address string, useTLS bool) (config.Peer, error) {
 	if strings.HasPrefix(address, ":") {
 		address = "127.0.0.1" + address
@@ -87,7 +91,8 @@ func parsePeer(address string, useTLS bool) (config.Peer, error) {
 	return c.Destinations[0].Peers[0], nil
 }
 
-// explain adds to a failed call's error what to try next. flag is the one that gives the address.
+// explain adds advice on what to try next to the error of a failed call. flag names the command's flag for the address,
+// such as "--admin".
 func (e *endpoint) explain(err error, flag string) error {
 	if problem, ok := errors.AsType[*transport.Problem](err); ok && problem.Status == http.StatusUnauthorized {
 		return fmt.Errorf("%w\ngive the token with --token or %s", err, e.variable)
@@ -96,12 +101,8 @@ func (e *endpoint) explain(err error, flag string) error {
 		return fmt.Errorf("%w\nname its authority with --ca, or use the URL from 'relay invite'", secure.Scrub(err))
 	}
 	if unreached(err) {
-		return fmt.Errorf(
-			"cannot reach %s: %w\nstart relay there, or give its address with %s",
-			secure.Redact(e.url),
-			secure.Scrub(err),
-			flag,
-		)
+		const format = "cannot reach %s: %w\nstart relay there, or give its address with %s"
+		return fmt.Errorf(format, secure.Redact(e.url), secure.Scrub(err), flag)
 	}
 	return err
 }

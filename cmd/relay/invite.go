@@ -16,8 +16,8 @@ From the first invite on, the secondary takes nothing without a token.`,
 		Example: "  relay invite store-12 --url https://hq.example.com:7080",
 		Args:    takes(1, 1),
 	}
-	url := cmd.Flags().
-		String("url", "", "the `URL` at which the primary reaches this node (default: from its host name)")
+	const urlUsage = "the `URL` at which the primary reaches this node (default: from its host name)"
+	url := cmd.Flags().String("url", "", urlUsage)
 	return a.asSecondaryRemote(cmd, func(ctx context.Context, r remote, args []string) error {
 		return promptly(ctx, func(ctx context.Context) error {
 			invite, err := r.Invite(ctx, args[0], *url)
@@ -25,10 +25,8 @@ From the first invite on, the secondary takes nothing without a token.`,
 				return err
 			}
 			if !r.json {
-				defer a.notef(
-					"This URL is a secret, and is not shown again. On %s, run: relay primary --to 'URL'",
-					invite.Name,
-				)
+				const advice = "This URL is a secret, and is not shown again. On %s, run: relay primary --to 'URL'"
+				defer a.notef(advice, invite.Name)
 			}
 			return a.report(r.json, invite, invite.URL)
 		})
@@ -42,15 +40,7 @@ func (a *app) revokeCommand() *cobra.Command {
 		Example: "  relay revoke store-12",
 		Args:    takes(1, 1),
 	}, func(ctx context.Context, r remote, args []string) error {
-		return a.command(
-			ctx,
-			r,
-			"Revoked "+args[0]+".",
-			func(ctx context.Context) error { return r.Revoke(ctx, args[0]) },
-		)
+		revoke := func(ctx context.Context) error { return r.Revoke(ctx, args[0]) }
+		return a.command(ctx, r, "Revoked "+args[0]+".", revoke)
 	})
-}
-
-func (a *app) asSecondaryRemote(cmd *cobra.Command, run remoteFunc) *cobra.Command {
-	return a.asRemoteAt(a.secondary.Admin.Listen, a.primary.Admin.Listen, cmd, run)
 }

@@ -16,20 +16,24 @@ import (
 
 const jsonType = "application/json"
 
-// opensDocument matches the first line of JSON that goes on in the next, and not a log's "[INFO] …".
+// opensDocument matches the first line of a JSON document that is spread over several lines. It does not match a log
+// line such as "[INFO] started".
 var opensDocument = regexp.MustCompile(`^[\[{]$|^(\[\s*)?\{\s*".*[,\[{]$|^\[\s*\{$`)
 
-// A lineParser overwrites m with the message on the line of that number, which is not blank.
+// A lineParser overwrites m with the message on one line of input. The line is not blank, and number counts from 1.
 type lineParser func(m *envelope.Envelope, line []byte, number int) error
 
-// batchParser reads lines that describe their own messages.
+// batchParser returns a parser for lines in the format of /v1/batch, where each line gives its own topic, id and
+// payload.
 func batchParser(newIDs bool) lineParser {
 	var parser envelope.Parser
 	return func(m *envelope.Envelope, line []byte, _ int) error {
 		parser.Reset()
 		err := parser.Parse(m, line)
 		if newIDs {
-			// It is no replay now, so dedupe drops the repeat that a lost answer causes. It keeps ReturnTo.
+			// With a new id the message is not a replay. So dedupe checks it, and drops the repeat if a lost answer
+			// makes this command send it twice. ReturnTo stays, so an exported dead letter still goes only to its own
+			// destination.
 			m.ID = envelope.NewID()
 			m.Replay = false
 			m.Conflict = false
@@ -38,13 +42,14 @@ func batchParser(newIDs bool) lineParser {
 	}
 }
 
-// A payloadParser reads lines that are payloads. It counts their kinds, because text among JSON
-// objects is likely a mistake.
+// A payloadParser makes each line the payload of one message. It counts the lines that are JSON objects and the lines
+// that are not JSON, because a mix of both is probably a mistake.
 type payloadParser struct {
-	template        envelope.Envelope
-	objects, others int
-	firstOther      int
-	begun           bool
+	template   envelope.Envelope // the fields that all the messages share
+	objects    int               // the number of lines that are JSON objects
+	others     int               // the number of lines that are not JSON
+	firstOther int               // the number of the first line that is not JSON
+	begun      bool              // whether any line has been parsed
 }
 
 func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) error {
@@ -61,13 +66,13 @@ func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) err
 	case m.ContentType != "":
 		return nil
 	}
+
 	m.ContentType = contentType(line)
 	line = bytes.TrimSpace(line)
 	switch {
 	case first && m.ContentType != jsonType && opensDocument.Match(line):
-		return errors.New(
-			"this is JSON spread over lines: make lines of an array with jq -c '.[]', or send it whole without --lines",
-		)
+		return errors.New("this is JSON spread over lines: " +
+			"make lines of an array with jq -c '.[]', or send it whole without --lines")
 	case m.ContentType != jsonType:
 		p.others++
 		p.firstOther = cmp.Or(p.firstOther, number)
@@ -77,18 +82,23 @@ func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) err
 	return nil
 }
 
-// complete fixes m's id, so that no retry can make a second message of it, and checks it.
+// complete gives m an id if it has none, and validates it. The id is set before the first request, so that a retry
+// cannot create a second message.
 func complete(m *envelope.Envelope) error {
 	if m.ID == "" {
 		m.ID = m.DefaultID()
 	}
-	m.Origin = "unsent" // the relay gives it its own
+	// Validate needs an origin. The relay replaces this placeholder with its own name.
+	m.Origin = "unsent"
 	return m.Validate()
 }
 
+// contentType guesses whether a payload is JSON, text or bytes.
 func contentType(data []byte) string {
 	valid := gjson.ValidBytes
-	if len(data) > 64<<10 { // gjson is much the faster, but recurses as deep as the data nests
+	// gjson is much faster than encoding/json, but its stack grows with the nesting of the data. So it checks only
+	// small payloads.
+	if len(data) > 64<<10 {
 		valid = json.Valid
 	}
 	switch {

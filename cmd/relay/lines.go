@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// readBytes is the most input that is read at once, and batchBytes the size past which a batch
-	// takes no more of it.
-	readBytes  = 256 << 10
+	// readBytes is the most input that is read at once.
+	readBytes = 256 << 10
+	// batchBytes is the size at which a batch is full, and takes no more lines.
 	batchBytes = 1 << 20
-	// maxLineBytes leaves room for the largest payload in base64.
+	// maxLineBytes is the longest line that is accepted. It leaves room for the largest payload in base64.
 	maxLineBytes = 2 * envelope.MaxData
 )
 
@@ -29,12 +29,12 @@ var errTooLong = fmt.Errorf("it is longer than %s, and no message can be", size(
 // A batch is messages from consecutive lines, encoded for /v1/batch.
 type batch struct {
 	body   []byte
-	spans  []lineSpan
-	unit   string // what the spans number
-	offset int64  // of the input that had been read by its end
+	spans  []lineSpan // one for each message, in order
+	unit   string     // what a span's number counts: "line" or "element"
+	offset int64      // how many bytes of input had been read when the batch was handed over
 }
 
-// spareBatches are those that have been sent, for their memory.
+// spareBatches keeps batches that have been sent, so that their memory is used again.
 var spareBatches = sync.Pool{New: func() any { return new(batch) }}
 
 func (b *batch) recycle() {
@@ -43,34 +43,36 @@ func (b *batch) recycle() {
 	spareBatches.Put(b)
 }
 
-// A lineSpan ties a message to its line or array element in the input, and to its bytes in a batch.
+// A lineSpan gives the number of a message's line or array element in the input, and the message's size in the batch.
 type lineSpan struct{ number, bytes int }
 
-// A lineReader turns input into batches. It hands over what it has before each read, so a slow pipe
-// keeps no line waiting; and it takes that back to add to if the sender is still busy, so a fast
-// one makes large batches.
+// A lineReader turns input into batches for a lineSender.
+//
+// Before each read it hands over the unfinished batch, so that no line waits for a slow pipe. If the sender has not
+// taken that batch when the read returns, the reader takes it back and adds to it. So fast input makes large batches.
 type lineReader struct {
 	ctx    context.Context
 	input  io.Reader
 	parse  lineParser
-	arrays bool        // the input may be one JSON array
-	outbox chan *batch // holds one
+	arrays bool        // whether the input may be one JSON array
+	ready  chan *batch // carries batches to the sender; its capacity is one
 
 	unit   string // "line" or "element"
-	open   *batch
-	full   bool // the batch last put in the outbox takes no more
-	offset int64
+	open   *batch // the batch that is being filled
+	full   bool   // whether the batch that was last handed over is full
+	offset int64  // how many bytes of input have been read
 }
 
-// run reads to the end of the input, or to its first bad line, and closes the outbox.
+// run reads to the end of the input, or to its first bad line, and then closes the channel of batches.
 func (r *lineReader) run() error {
-	defer close(r.outbox)
+	defer close(r.ready)
 	defer r.handOver()
 	r.open = spareBatches.Get().(*batch)
 	text := decodeText(bufio.NewReaderSize(r, readBytes))
 	if !r.arrays {
 		return r.readLines(text, 1)
 	}
+
 	breaks, next, err := skipSpace(text)
 	switch {
 	case errors.Is(err, io.EOF):
@@ -103,7 +105,7 @@ func (r *lineReader) readLines(lines *bufio.Reader, first int) error {
 
 func (r *lineReader) addLine(m *envelope.Envelope, line []byte, number int) error {
 	line, ended := bytes.CutSuffix(line, []byte("\n"))
-	// Each of several files that were joined may begin with a byte order mark.
+	// If the input is several files joined together, each of them may begin with a byte order mark.
 	line = bytes.TrimPrefix(bytes.TrimRight(line, "\r"), []byte(byteOrderMark))
 	switch {
 	case len(bytes.TrimSpace(line)) == 0:
@@ -121,6 +123,7 @@ func (r *lineReader) add(m *envelope.Envelope, text []byte, number int) error {
 	if err := complete(m); err != nil {
 		return err
 	}
+
 	b := r.open
 	start := len(r.open.body)
 	b.body = m.AppendBatchLine(b.body)
@@ -131,7 +134,8 @@ func (r *lineReader) add(m *envelope.Envelope, text []byte, number int) error {
 	return nil
 }
 
-// Read is the only place where the reader can wait for its input.
+// Read reads the input. This is the only place where the lineReader waits for input, so it hands over the unfinished
+// batch first.
 func (r *lineReader) Read(p []byte) (int, error) {
 	r.handOver()
 	if r.ctx.Err() != nil {
@@ -141,7 +145,7 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	r.offset += int64(n)
 	if !r.full {
 		select {
-		case waiting := <-r.outbox:
+		case waiting := <-r.ready:
 			r.open.recycle()
 			r.open = waiting
 		default:
@@ -150,6 +154,7 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
+// handOver offers the open batch to the sender, unless it is empty, and opens a new batch.
 func (r *lineReader) handOver() {
 	if len(r.open.spans) == 0 {
 		return
@@ -158,13 +163,13 @@ func (r *lineReader) handOver() {
 	r.open.offset = r.offset
 	r.full = len(r.open.body) >= batchBytes
 	select {
-	case r.outbox <- r.open:
+	case r.ready <- r.open:
 	case <-r.ctx.Done():
 	}
 	r.open = spareBatches.Get().(*batch)
 }
 
-// decodeText reads UTF-16, which is what Windows PowerShell saves, as UTF-8.
+// decodeText converts input in UTF-16, which Windows PowerShell writes, to UTF-8. Other input is unchanged.
 func decodeText(input *bufio.Reader) *bufio.Reader {
 	if first, _ := input.Peek(1); len(first) == 0 || first[0] < 0xfe {
 		return input
@@ -172,7 +177,7 @@ func decodeText(input *bufio.Reader) *bufio.Reader {
 	return bufio.NewReader(transform.NewReader(input, unicode.BOMOverride(transform.Nop)))
 }
 
-// readLine returns a line with its end. It is valid until the next call.
+// readLine returns the next line, with its line break. The bytes are valid until the next call.
 func readLine(lines *bufio.Reader) ([]byte, error) {
 	line, err := lines.ReadSlice('\n')
 	var long []byte

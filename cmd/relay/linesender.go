@@ -7,33 +7,35 @@ import (
 	"io"
 )
 
-// A lineSender sends lines in their order while the next are read. Whatever stops it, the lines up
-// to some point have been sent, and none after it.
+// A lineSender sends batches of lines in order, while a lineReader reads the next lines. However it stops, every line
+// up to some point has been sent, and no line after that point.
 type lineSender struct {
-	*producer
-	arrays   bool // the input may be one JSON array, whose elements then stand for lines
-	numbered bool // the ids are made of the lines' numbers
-	progress func(offset int64)
+	producer *producer
+	arrays   bool               // whether the input may be one JSON array, whose elements then count as lines
+	numbered bool               // whether the messages' ids are made from the line numbers
+	progress func(offset int64) // called after each batch, with the number of input bytes read so far
 
 	unit      string // "line" or "element"
-	limit     int    // on a request's bytes, once the relay has refused a larger one; zero: none
-	sent      int    // messages
-	lastSent  int    // the last line known to be stored
-	lastDoubt int    // the last line that may be
+	limit     int    // the most bytes in a request; zero, for no limit, until the relay refuses a request
+	sent      int    // the number of messages that the relay has stored
+	lastSent  int    // the number of the last line that the relay has stored
+	lastDoubt int    // the number of the last line that got no answer, and so may have been stored
 }
 
 func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	r := &lineReader{ctx: ctx, input: input, parse: parse, arrays: s.arrays, outbox: make(chan *batch, 1)}
+	r := &lineReader{ctx: ctx, input: input, parse: parse, arrays: s.arrays, ready: make(chan *batch, 1)}
 	read := make(chan error, 1)
 	go func() { read <- r.run() }()
+
 	for {
 		select {
 		case <-ctx.Done():
 			return errInterrupted
-		case b, more := <-r.outbox:
-			if ctx.Err() != nil { // the reader may have dropped a batch
+		case b, more := <-r.ready:
+			// After an interrupt the reader may have dropped an earlier batch, so this batch must not be sent.
+			if ctx.Err() != nil {
 				return errInterrupted
 			}
 			if !more {
@@ -49,14 +51,14 @@ func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser
 	}
 }
 
-// sendBatch halves its requests while they are refused. That both fits them to the relay's limits,
-// and closes in on a line that it will not take.
+// sendBatch sends a batch in one or more requests. When the relay refuses a request for its size or content, the next
+// request is half as large. So requests shrink until they fit the relay's limits, or until only the bad line is left.
 func (s *lineSender) sendBatch(ctx context.Context, body []byte, spans []lineSpan) error {
 	for len(spans) > 0 {
 		count, bytes := s.fit(spans)
 		last := spans[count-1].number
-		err := s.post(ctx, body[:bytes], count)
-		if s.inDoubt {
+		err := s.producer.post(ctx, body[:bytes], count)
+		if s.producer.inDoubt {
 			s.lastDoubt = max(s.lastDoubt, last)
 		}
 		switch {
@@ -88,12 +90,14 @@ func (s *lineSender) fit(spans []lineSpan) (count, bytes int) {
 	return count, bytes
 }
 
-// account says, after a failure, where to go on from.
-func (s *lineSender) account() error {
+// resumeAdvice returns an error that tells the user, after a failure, what was sent and where to continue.
+func (s *lineSender) resumeAdvice() error {
 	text := "nothing was sent"
 	if s.sent > 0 {
 		advice := fmt.Sprintf("go on from %s %d", s.unit, s.lastSent+1)
-		if s.numbered { // the rest alone would get the ids of the first lines
+		// If only the remaining lines were sent, their numbers would restart at 1, and they would get ids that are
+		// already used.
+		if s.numbered {
 			advice = "send the whole input again under the same --id, and dedupe will drop those"
 		}
 		text = fmt.Sprintf("sent %s, up to %s %d; %s", counted(s.sent, "message"), s.unit, s.lastSent, advice)

@@ -10,12 +10,12 @@ import (
 )
 
 const (
-	logQueueBytes = 1 << 20
-	flushWithin   = 500 * time.Millisecond
+	logQueueBytes = 1 << 20                // the most log text that may wait to be written
+	flushWithin   = 500 * time.Millisecond // how long the process waits for its log when it exits
 )
 
-// A logQueue is a writer that never waits for the one behind it. When that falls logQueueBytes
-// behind, the queue drops whole lines, and logs how many once it moves again.
+// A logQueue is a writer in front of stderr that never blocks. When logQueueBytes are waiting to be written, it drops
+// whole lines. Once stderr takes text again, it logs how many lines it dropped.
 type logQueue struct {
 	wake chan struct{}
 	done chan struct{}
@@ -24,7 +24,7 @@ type logQueue struct {
 	waiting []byte
 	dropped int
 	closed  bool
-	log     *slog.Logger // writes to this queue
+	log     *slog.Logger // reports dropped lines, through this same queue
 }
 
 func startLogQueue(w io.Writer) *logQueue {
@@ -34,7 +34,7 @@ func startLogQueue(w io.Writer) *logQueue {
 	return q
 }
 
-// logger returns a logger that writes to q, and its level.
+// logger returns a logger that writes to q, and the variable that sets the logger's level.
 func (q *logQueue) logger(settings config.Log) (*slog.Logger, *slog.LevelVar) {
 	level := new(slog.LevelVar)
 	level.Set(settings.Level)
@@ -98,7 +98,8 @@ func (q *logQueue) drain(w io.Writer) {
 			log.Error("dropped log lines, because nothing was reading stderr", "count", dropped)
 		}
 		if len(lines) > 0 {
-			_, _ = w.Write(lines) // there is nowhere else to say that it failed
+			// A failed write to the log cannot be reported anywhere.
+			_, _ = w.Write(lines)
 		}
 		if closed && dropped == 0 {
 			return

@@ -24,23 +24,28 @@ func main() {
 	tuneRuntime()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	a := app{
-		stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, env: os.Environ(),
-		primary: config.Default(config.Primary), secondary: config.Default(config.Secondary),
+		stdin:     os.Stdin,
+		stdout:    os.Stdout,
+		stderr:    os.Stderr,
+		env:       os.Environ(),
+		primary:   config.Default(config.Primary),
+		secondary: config.Default(config.Secondary),
 	}
 	code := a.run(ctx, os.Args[1:])
 	stop()
 	os.Exit(code)
 }
 
-// An app is one run of the command, with all that it takes from the process.
+// An app is one run of the command. It has the process's streams and environment as fields, so that tests can replace
+// them.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	env            []string
-	// The defaults of each role say where to look for a daemon.
+	// primary and secondary are each role's default config. Commands look for a daemon at their addresses.
 	primary, secondary *config.Config
 
-	logs *logQueue // stands in for stderr once a daemon runs
+	logs *logQueue // replaces stderr once a daemon runs
 }
 
 // run carries out a command line, and returns the exit status.
@@ -56,6 +61,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 	if err == nil {
 		return 0
 	}
+
 	for line := range strings.Lines(strings.TrimSpace(err.Error())) {
 		fmt.Fprintln(a.stderr, "relay:", escape(strings.TrimSpace(line)))
 	}
@@ -94,27 +100,15 @@ them when it can. A secondary drops repeats and delivers to your application.`
 		}
 	}
 	group("Run", a.devCommand(), a.primaryCommand(), a.secondaryCommand())
-	group(
-		"Send and look",
-		a.sendCommand(),
-		a.receiveCommand(),
-		a.statusCommand(),
-		a.sitesCommand(),
-		a.messagesCommand(),
-		a.drainCommand(),
-	)
+	group("Send and look", a.sendCommand(), a.receiveCommand(), a.statusCommand(), a.sitesCommand(),
+		a.messagesCommand(), a.drainCommand())
 	group("Control", a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.reloadCommand(),
 		a.deadCommand(), a.replayCommand(), a.resendCommand(), a.discardCommand())
-	group(
-		"Set up",
-		a.inviteCommand(),
-		a.revokeCommand(),
-		a.forgetCommand(),
-		a.configCommand(),
-		a.schemaCommand(),
-		a.verifyCommand(),
-	)
+	group("Set up", a.inviteCommand(), a.revokeCommand(), a.forgetCommand(), a.configCommand(),
+		a.schemaCommand(), a.verifyCommand())
+
 	root.AddCommand(a.versionCommand())
+	// Like every other group of commands, "relay completion" fails if its subcommand is missing or misspelt.
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
 	completion.Args = cobra.ArbitraryArgs

@@ -16,13 +16,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/schollz/progressbar/v3"
-	"github.com/spf13/cobra"
 	"golang.org/x/term"
 )
-
-func jsonFlag(cmd *cobra.Command, asJSON *bool) {
-	cmd.Flags().BoolVar(asJSON, "json", false, "print JSON, for scripts")
-}
 
 // printJSON prints v on one line.
 func (a *app) printJSON(v any) error {
@@ -31,13 +26,15 @@ func (a *app) printJSON(v any) error {
 	return encoder.Encode(v)
 }
 
-// A jsonEscaper takes whole lines of JSON, and escapes what JSON lets stand but a terminal would obey.
+// A jsonEscaper writes JSON that is safe for a terminal. It escapes the characters that are valid in JSON but are not
+// printable, such as U+202E, which reverses text. Each write must be whole lines.
 type jsonEscaper struct{ w io.Writer }
 
 func (j jsonEscaper) Write(lines []byte) (int, error) {
 	safe := make([]byte, 0, len(lines))
 	for _, r := range string(lines) {
-		if r < ' ' || unicode.IsGraphic(r) { // in JSON, the former can only be white space
+		// In valid JSON, a character below the space is always white space between tokens, and stays as it is.
+		if r < ' ' || unicode.IsGraphic(r) {
 			safe = utf8.AppendRune(safe, r)
 			continue
 		}
@@ -51,7 +48,7 @@ func (j jsonEscaper) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
-// report prints a result: v for a script, or else a line for a person.
+// report prints a command's result: v as JSON if asJSON is set, or else line.
 func (a *app) report(asJSON bool, v any, line string) error {
 	if asJSON {
 		return a.printJSON(v)
@@ -60,12 +57,13 @@ func (a *app) report(asJSON bool, v any, line string) error {
 	return err
 }
 
-// notef says something on stderr that is not the result.
+// notef prints a line of advice or progress to stderr. Results go to stdout instead.
 func (a *app) notef(format string, args ...any) {
 	fmt.Fprintln(a.stderr, escape(fmt.Sprintf(format, args...)))
 }
 
-// escape spells out whatever in s could move a terminal's cursor, or hide or reorder text.
+// escape replaces each character that could move a terminal's cursor, or hide or reorder text, with an escape such as
+// \x1b.
 func escape(s string) string {
 	var b strings.Builder
 	for len(s) > 0 {
@@ -80,12 +78,12 @@ func escape(s string) string {
 	return b.String()
 }
 
-// A page is text for a person, in which runs of rows are aligned. It escapes every cell.
+// A page is text output for a person. It aligns the cells of consecutive rows in columns, and escapes every cell.
 type page struct{ *tabwriter.Writer }
 
 func newPage(w io.Writer) page { return page{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
 
-// row adds a line. One of a single cell, or none, ends the alignment of those above it.
+// row adds a line. A row with one cell or none ends a table, so the rows after it are aligned on their own.
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = escape(cell)
@@ -93,7 +91,7 @@ func (p page) row(cells ...string) {
 	fmt.Fprintln(p, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
 }
 
-// field adds a labelled value, unless that is empty.
+// field adds an indented row with a label and a value. It adds nothing if the value is empty.
 func (p page) field(label, value string) {
 	if value != "" {
 		p.row("  "+label, value)
@@ -112,7 +110,7 @@ func counted[T int | uint64](n T, noun string) string {
 
 func size[T int | int64 | uint64](bytes T) string { return humanize.IBytes(uint64(max(bytes, 0))) }
 
-// span gives a length of time in its two largest units.
+// span formats a length of time in its two largest units, such as "2m05s" or "3d04h".
 func span(seconds float64) string {
 	switch s := int64(math.Round(max(seconds, 0))); {
 	case s < 60:
@@ -126,7 +124,7 @@ func span(seconds float64) string {
 	}
 }
 
-// clock gives a time in the viewer's zone, in a form that --since takes.
+// clock formats a time in the local zone, in a form that --since accepts.
 func clock(t time.Time) string { return t.Local().Format(time.RFC3339) }
 
 func isTerminal(stream any) bool {
@@ -134,7 +132,7 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-// progressBar returns a bar that shows only on a terminal. A total of -1 is unknown.
+// progressBar returns a bar that shows only on a terminal. Pass -1 if the total is unknown.
 func (a *app) progressBar(total int64, options ...progressbar.Option) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total, append([]progressbar.Option{
 		progressbar.OptionSetWriter(a.stderr),

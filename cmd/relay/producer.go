@@ -24,15 +24,17 @@ var (
 
 // A producer posts batches to a relay, one at a time so that they keep their order.
 type producer struct {
-	*endpoint
-	patience time.Duration // how long to keep trying one batch; zero: for ever
-	notef    func(format string, args ...any)
+	endpoint *endpoint
+	patience time.Duration                    // how long to keep trying one batch; zero means for ever
+	notef    func(format string, args ...any) // prints a note to the user
 
-	reached bool // the address has taken a connection
-	inDoubt bool // since the last receipt, a request went unanswered and may have been stored
+	reached bool // whether any connection to the relay has succeeded
+	// inDoubt is set if a request since the last success got no clear answer, so that the relay may have stored it.
+	inDoubt bool
 }
 
-// post returns once the relay has synced the count messages in body.
+// post sends the count messages in body, and returns nil once the relay has synced them to disk. It retries temporary
+// failures until its patience ends.
 func (p *producer) post(ctx context.Context, body []byte, count int) error {
 	if p.patience > 0 {
 		var cancel context.CancelFunc
@@ -40,12 +42,11 @@ func (p *producer) post(ctx context.Context, body []byte, count int) error {
 		defer cancel()
 	}
 	delays := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(
-			50*time.Millisecond,
-		),
+		backoff.WithInitialInterval(50*time.Millisecond),
 		backoff.WithMaxInterval(2*time.Second),
 		backoff.WithMaxElapsedTime(0),
 	)
+
 	var last error
 	for {
 		retryAfter, err := p.try(ctx, body, count)
@@ -55,8 +56,8 @@ func (p *producer) post(ctx context.Context, body []byte, count int) error {
 			return nil
 		case ctx.Err() != nil:
 			return errors.Join(p.gaveUp(ctx), last)
-		case !p.passing(err):
-			return p.explain(err, "--url")
+		case !p.worthRetrying(err):
+			return p.endpoint.explain(err, "--url")
 		case last == nil:
 			p.notef("Waiting for the relay: %v", err)
 		}
@@ -74,9 +75,9 @@ func (p *producer) gaveUp(ctx context.Context) error {
 	return errInterrupted
 }
 
-// passing reports whether waiting may end a failure. An address that has never been reached is
-// more likely wrong than down, unless the user has asked to wait for ever.
-func (p *producer) passing(err error) bool {
+// worthRetrying reports whether a failure may go away with time. An address that was never reached is more likely wrong
+// than down, so it is retried only if the user has asked to wait for ever.
+func (p *producer) worthRetrying(err error) bool {
 	if problem, ok := errors.AsType[*transport.Problem](err); ok {
 		return problem.Temporary()
 	}
@@ -86,23 +87,24 @@ func (p *producer) passing(err error) bool {
 	return p.reached || (p.patience == 0 && unreached(err))
 }
 
+// try makes one request. retryAfter is the wait that a refusal asked for, or zero.
 func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, transport.RequestTimeout(len(body)))
 	defer cancel()
+
 	connected := false
-	ctx = httptrace.WithClientTrace(
-		ctx,
-		&httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }},
-	)
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.url+"/v1/batch", bytes.NewReader(body))
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }}
+	ctx = httptrace.WithClientTrace(ctx, trace)
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.endpoint.url+"/v1/batch", bytes.NewReader(body))
 	if err != nil {
 		return 0, secure.Scrub(err)
 	}
 	req.Header.Set("Content-Type", "application/x-ndjson")
-	if p.token != "" {
-		req.Header.Set("Authorization", "Bearer "+p.token)
+	if p.endpoint.token != "" {
+		req.Header.Set("Authorization", "Bearer "+p.endpoint.token)
 	}
-	resp, err := p.http.Do(req)
+
+	resp, err := p.endpoint.http.Do(req)
 	p.reached = p.reached || connected
 	if err != nil {
 		p.inDoubt = p.inDoubt || connected
@@ -110,9 +112,11 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		p.inDoubt = p.inDoubt || resp.StatusCode >= 500 // a failed fsync, or a proxy that gave up
+		// The batch may be stored in spite of a 5xx, for example after a failed fsync or a proxy's timeout.
+		p.inDoubt = p.inDoubt || resp.StatusCode >= 500
 		return transport.RetryAfter(resp.Header, time.Now()), readRefusal(resp)
 	}
+
 	receipt, err := io.ReadAll(io.LimitReader(resp.Body, transport.ReceiptBytes))
 	if err != nil {
 		p.inDoubt = true
@@ -124,7 +128,8 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 	return 0, nil
 }
 
-// readRefusal leaves out the line number that the relay gives, which counts from the batch's start.
+// readRefusal returns the relay's refusal as an error. It removes the prefix "line 1: ", because the relay counts lines
+// in the request and not in the user's input.
 func readRefusal(resp *http.Response) error {
 	problem := transport.ReadProblem(resp)
 	problem.Detail = strings.TrimPrefix(problem.Detail, "line 1: ")

@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// deadStatus is the exit status by which a program refuses its message. It is sysexits' EX_DATAERR.
+// deadStatus is the exit status with which a program makes its message a dead letter. It is EX_DATAERR of sysexits.h.
 const deadStatus = 65
 
 // receiveOptions are the flags and arguments of receive.
@@ -48,21 +48,17 @@ message, 65 makes it a dead letter, and any other has it tried again.`,
 	f := cmd.Flags()
 	f.SortFlags = false
 	f.BoolVarP(&o.follow, "follow", "f", false, "wait for more messages, until interrupted")
-	f.Var(
-		(*duration)(&o.lease),
-		"lease",
-		"if this process dies, others get its messages after this `DURATION` (default 1m)",
-	)
+	const leaseUsage = "if this process dies, others get its messages after this `DURATION` (default 1m)"
+	f.Var((*duration)(&o.lease), "lease", leaseUsage)
 	f.Bool("json", false, "accepted as by other commands: the lines are always JSON")
-	f.Var(
-		(*nonEmpty)(&o.url),
-		"url",
-		"the relay's `URL` (default "+a.primary.Listen+" or "+a.secondary.Listen+", whichever has the inbox)",
-	)
+	defaultURL := a.primary.Listen + " or " + a.secondary.Listen + ", whichever has the inbox"
+	f.Var((*nonEmpty)(&o.url), "url", "the relay's `URL` (default "+defaultURL+")")
 	o.credentials.flags(cmd, "RELAY_INBOX_TOKEN")
 	return cmd
 }
 
+// check completes the options from the arguments. dash is the number of arguments before "--", or -1 if there is no
+// "--".
 func (o *receiveOptions) check(args []string, dash int) error {
 	if dash >= 0 {
 		o.program = args[dash:]
@@ -86,20 +82,16 @@ func (o *receiveOptions) check(args []string, dash int) error {
 	return nil
 }
 
-// receive tries this machine's primary and then its secondary, unless it is given an address.
+// receive takes messages from an inbox. Without --url it looks for the inbox at this machine's primary, and then at its
+// secondary.
 func (a *app) receive(ctx context.Context, o receiveOptions) (err error) {
 	addresses := []string{o.url}
 	if o.url == "" {
-		addresses = slices.DeleteFunc(
-			[]string{a.primary.Listen, a.secondary.Listen},
-			func(address string) bool { return !listening(address) },
-		)
+		down := func(address string) bool { return !listening(address) }
+		addresses = slices.DeleteFunc([]string{a.primary.Listen, a.secondary.Listen}, down)
 		if len(addresses) == 0 {
-			return fmt.Errorf(
-				"nothing listens on %s or %s\nstart relay, or give its address with --url",
-				a.primary.Listen,
-				a.secondary.Listen,
-			)
+			const format = "nothing listens on %s or %s\nstart relay, or give its address with --url"
+			return fmt.Errorf(format, a.primary.Listen, a.secondary.Listen)
 		}
 	}
 	for _, address := range addresses {
@@ -122,6 +114,7 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 		return usageError{err}
 	}
 	defer c.Close()
+
 	options := []client.ReceiveOption{
 		client.WithLease(o.lease),
 		client.OnRetry(func(err error) { a.notef("Waiting for the relay: %v", err) }),
@@ -133,7 +126,9 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 	ctx, stop := context.WithCancel(interrupted)
 	defer stop()
 	var line []byte
-	var fatal error // not the message's failure, so it is given back
+	// fatal is an error of this command, such as a closed stdout. It stops the command, and the message goes back to
+	// the inbox.
+	var fatal error
 	failed := 0
 	err = c.Receive(ctx, o.destination, func(ctx context.Context, d *client.Delivery) (err error) {
 		if o.program == nil {
@@ -157,10 +152,13 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 		a.notef("Message %s failed on attempt %d: %v", d.ID, d.Attempt, err)
 		return err
 	}, options...)
+
+	// Only the bare cause is a clean stop. An error that wraps it says that a result did not reach the relay.
+	stopped := err != nil && err == context.Cause(interrupted) //nolint:errorlint // see above
 	switch {
 	case fatal != nil:
 		return fatal
-	case err == context.Cause(interrupted) && err != nil: //nolint:errorlint // a failed report wraps it, and must be told
+	case stopped:
 		if o.follow {
 			return nil
 		}
@@ -171,15 +169,16 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 	return e.explain(err, "--url")
 }
 
-// runProgram lets the program end by itself if relay is interrupted: a terminal interrupts it too.
+// runProgram runs the user's program on one message. If relay is interrupted, it does not kill the program but waits
+// for it, because Ctrl-C in a terminal reaches the program too.
 func (a *app) runProgram(program []string, d *client.Delivery) error {
 	cmd := exec.Command(program[0], program[1:]...)
 	cmd.Stdin = bytes.NewReader(d.Data)
 	cmd.Stdout = a.stdout
 	cmd.Stderr = a.stderr
-	cmd.WaitDelay = time.Second // for a child that it leaves behind with its stdin open
-	cmd.Env = append(
-		slices.Clone(a.env),
+	// The program may leave a child process running that keeps its stdin open. Do not wait long for that child.
+	cmd.WaitDelay = time.Second
+	cmd.Env = append(slices.Clone(a.env),
 		"RELAY_MESSAGE_ID="+d.ID,
 		"RELAY_MESSAGE_TOPIC="+d.Topic,
 		"RELAY_MESSAGE_ORIGIN="+d.Origin,

@@ -16,21 +16,26 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// answerWithin bounds the calls whose work does not grow with a backlog.
+// answerWithin is the time limit for quick calls to a daemon. Calls that may read a whole backlog have no limit.
 const answerWithin = 15 * time.Second
 
-// A remote is a running daemon, as a command sees it.
+// A remote is a command's client for the admin API of a running daemon.
 type remote struct {
 	*admin.Client
-	json bool // the user asked for JSON
+	json bool // whether the user gave --json
 }
 
 type remoteFunc func(ctx context.Context, r remote, args []string) error
 
-// asRemote gives cmd the flags that find a daemon, and makes it call run. With no --admin it looks
-// for this machine's primary, then for its secondary.
+// asRemote gives cmd the flags that find a daemon, and makes it call run. Without --admin it looks for this machine's
+// primary, and then for its secondary.
 func (a *app) asRemote(cmd *cobra.Command, run remoteFunc) *cobra.Command {
 	return a.asRemoteAt(a.primary.Admin.Listen, a.secondary.Admin.Listen, cmd, run)
+}
+
+// asSecondaryRemote is asRemote for a command that is meant for a secondary, so it looks for the secondary first.
+func (a *app) asSecondaryRemote(cmd *cobra.Command, run remoteFunc) *cobra.Command {
+	return a.asRemoteAt(a.secondary.Admin.Listen, a.primary.Admin.Listen, cmd, run)
 }
 
 func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFunc) *cobra.Command {
@@ -41,9 +46,10 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	)
 	cmd.Flags().SortFlags = false
 	jsonFlag(cmd, &r.json)
-	cmd.Flags().
-		Var((*nonEmpty)(&address), "admin", "the daemon's admin `ADDR` or URL (default "+first+", else "+second+")")
+	adminUsage := "the daemon's admin `ADDR` or URL (default " + first + ", else " + second + ")"
+	cmd.Flags().Var((*nonEmpty)(&address), "admin", adminUsage)
 	creds.flags(cmd, "RELAY_ADMIN_TOKEN")
+
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if address == "" {
 			address = a.findDaemon(first, second)
@@ -59,7 +65,7 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	return cmd
 }
 
-// plainly drops the HTTP from a refusal that the daemon has put in its own words.
+// plainly removes the HTTP status from a refusal that the daemon has explained, and leaves only the explanation.
 func plainly(err error) error {
 	problem, ok := errors.AsType[*transport.Problem](err)
 	if !ok {
@@ -78,7 +84,8 @@ func plainly(err error) error {
 	return err
 }
 
-// findDaemon says so when it falls back: the first may only be down, and the user may mean that one.
+// findDaemon returns the first address, unless only the second has a listener. It then warns the user, who may have
+// meant the first daemon and not know that it is down.
 func (a *app) findDaemon(first, second string) string {
 	if listening(first) || !listening(second) {
 		return first
@@ -95,7 +102,7 @@ func listening(address string) bool {
 	return err == nil
 }
 
-// promptly makes a call that a daemon answers at once, unless it is frozen.
+// promptly makes a call with the time limit answerWithin. Use it for calls that a working daemon answers at once.
 func promptly(ctx context.Context, call func(context.Context) error) error {
 	limited, cancel := context.WithTimeout(ctx, answerWithin)
 	defer cancel()
@@ -114,7 +121,7 @@ func (r remote) status(ctx context.Context) (s api.Status, err error) {
 	return s, err
 }
 
-// command makes a call that has no result, and then says what it did.
+// command makes a quick call that has no result. On success it prints did, or {"ok":true} with --json.
 func (a *app) command(ctx context.Context, r remote, did string, call func(context.Context) error) error {
 	if err := promptly(ctx, call); err != nil {
 		return err
@@ -122,7 +129,7 @@ func (a *app) command(ctx context.Context, r remote, did string, call func(conte
 	return a.report(r.json, map[string]bool{"ok": true}, did)
 }
 
-// sleep waits for d, and reports whether ctx outlasted it.
+// sleep waits for d and returns true. It returns false as soon as ctx ends.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

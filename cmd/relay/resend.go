@@ -16,8 +16,12 @@ answers. Run it when you know sooner that a receiver will not return.`,
 		Example: "  relay resend\n  relay resend head-office",
 		Args:    takes(0, 1),
 	}, func(ctx context.Context, r remote, args []string) error {
+		destination := ""
+		if len(args) == 1 {
+			destination = args[0]
+		}
 		return promptly(ctx, func(ctx context.Context) error {
-			result, err := r.Resend(ctx, append(args, "")[0])
+			result, err := r.Resend(ctx, destination)
 			if err != nil {
 				return err
 			}

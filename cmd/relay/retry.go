@@ -32,12 +32,13 @@ func (a *app) retryCommand() *cobra.Command {
 func (a *app) retrySwitch(enabled bool, name, short, did string) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " [DESTINATION]", Short: short, Args: takes(0, 1)}
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
-		if err := promptly(ctx, func(ctx context.Context) error {
+		err := promptly(ctx, func(ctx context.Context) error {
 			if len(args) == 1 {
 				return r.SetRetryAt(ctx, args[0], enabled)
 			}
 			return r.SetRetry(ctx, enabled)
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		return a.report(r.json, api.Retry{Enabled: enabled}, did)

@@ -9,32 +9,40 @@ import (
 )
 
 const (
-	// Between two collections, this much garbage may pile up however small the heap.
-	leastGarbage, mostGarbage = 2 << 20, 24 << 20
-	// collectorShare is the part of one core above which the collector is given more. It is measured
-	// over paceEvery or longer, so that the burst of a start does not count.
-	collectorShare, paceEvery = 0.07, 100 * time.Millisecond
-	// smallHeap is the live heap of a node that only forwards.
+	// The heap may grow between two collections by leastGarbage to mostGarbage. A large heap may grow by a quarter
+	// of its size, if that is more.
+	leastGarbage = 2 << 20
+	mostGarbage  = 24 << 20
+	// collectorShare is the part of one core that the garbage collector should use at most.
+	collectorShare = 0.07
+	// paceEvery is the shortest time over which that share is measured, so that a burst at the start does not count.
+	paceEvery = 100 * time.Millisecond
+	// smallHeap is the usual size of the live heap of a node that only forwards messages.
 	smallHeap = 6 << 20
 )
 
-// tuneRuntime fits Go's runtime to relay's work, but for what the environment sets.
+// tuneRuntime adjusts Go's scheduler and garbage collector to relay's work. A setting of GOMAXPROCS or GOGC in the
+// environment is respected.
 func tuneRuntime() {
 	if os.Getenv("GOMAXPROCS") == "" {
-		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1) // one is often held by an fsync
+		// One thread is often blocked in an fsync, so allow one more than there are cores.
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
 	}
 	if os.Getenv("GOGC") == "" {
 		(&pacer{at: time.Now()}).pace()
 	}
 }
 
-// A pacer allows as much garbage as keeps the collector within its share, or as is live beyond a small
-// heap, up to mostGarbage or a quarter of the live heap. Go's default, as much as is live, collects a
-// small busy heap all the time and doubles a large dedupe table.
+// A pacer sets GOGC after each collection. Go's default lets the heap grow to twice its live size. That collects a
+// small, busy heap all the time, and doubles the memory of a large dedupe table.
+//
+// The pacer allows just enough garbage to keep the collector within collectorShare, and at least the live heap less
+// smallHeap. The upper limit is mostGarbage, or a quarter of the live heap if that is more. For example, an idle node
+// with 4 MiB live is allowed 2 MiB of garbage, with 16 MiB live 10 MiB, and with 400 MiB live 100 MiB.
 type pacer struct {
-	garbage float64
-	busy    float64 // the collector's seconds so far
-	at      time.Time
+	garbage float64   // how many bytes the heap may grow by before the next collection
+	busy    float64   // the collector's total CPU seconds at the last measurement
+	at      time.Time // when the last measurement was made
 }
 
 func (p *pacer) pace() {
@@ -44,15 +52,19 @@ func (p *pacer) pace() {
 		{Name: "/cpu/classes/gc/mark/idle:cpu-seconds"},
 	}
 	metrics.Read(samples)
-	debug.SetGCPercent(
-		p.percent(samples[0].Value.Uint64(), samples[1].Value.Float64()-samples[2].Value.Float64(), time.Now()),
-	)
-	runtime.AddCleanup(new(*byte), (*pacer).pace, p) // after the next collection
+	live := samples[0].Value.Uint64()
+	busy := samples[1].Value.Float64() - samples[2].Value.Float64()
+	debug.SetGCPercent(p.percent(live, busy, time.Now()))
+
+	// The next collection frees this new object, and so calls pace again.
+	runtime.AddCleanup(new(*byte), (*pacer).pace, p)
 }
 
-// percent takes in a collection, and returns the GOGC for the next.
+// percent returns the GOGC for the next collection. live is the live heap in bytes, and busy is the collector's total
+// CPU seconds.
 func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
-	const leastHeap = 4 << 20 // of which Go takes the percentage, if less is live
+	// Go applies the percentage to at least 4 MiB, even if less is live.
+	const leastHeap = 4 << 20
 	if elapsed := now.Sub(p.at); elapsed >= paceEvery {
 		if busy-p.busy > collectorShare*elapsed.Seconds() {
 			p.garbage *= 1.5

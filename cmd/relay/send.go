@@ -18,7 +18,7 @@ import (
 
 // sendOptions are the flags and arguments of send.
 type sendOptions struct {
-	template             envelope.Envelope // what the flags say of each message
+	template             envelope.Envelope // the fields that the flags set in every message
 	url, file            string
 	lines, batch, newIDs bool
 	json                 bool
@@ -44,17 +44,14 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 		Args: cobra.MatchAll(takes(0, 2), func(_ *cobra.Command, args []string) error { return o.check(args) }),
 		RunE: func(cmd *cobra.Command, args []string) error { return a.send(cmd.Context(), o, args) },
 	}
+
 	f := cmd.Flags()
 	t := &o.template
 	f.SortFlags = false
 	f.VarP((*nonEmpty)(&o.file), "file", "f", "read this `FILE`, not stdin")
 	f.BoolVar(&o.lines, "lines", false, "send each line as one payload")
-	f.BoolVar(
-		&o.batch,
-		"batch",
-		false,
-		"send each line, or each element of a JSON array, as the message that it describes",
-	)
+	const batchUsage = "send each line, or each element of a JSON array, as the message that it describes"
+	f.BoolVar(&o.batch, "batch", false, batchUsage)
 	f.BoolVar(&o.newIDs, "new-ids", false, "with --batch, replace the ids, so that dedupe takes none for a repeat")
 	f.Var((*nonEmpty)(&t.ID), "id", "the message's `ID`; with --lines, line N gets ID-N (default: a new UUIDv7)")
 	f.Var((*nonEmpty)(&t.To), "to", "only for the `SITE` of this name (default: all that match)")
@@ -62,11 +59,8 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 	f.StringVar(&t.ContentType, "content-type", "", "the payload's `TYPE` (default: JSON, text or bytes, as it looks)")
 	f.Var((*duration)(&t.Delay), "delay", "deliver only after this `DURATION`")
 	f.Var((*duration)(&t.ExpiresIn), "expires-in", "make a dead letter if undelivered after this `DURATION`")
-	f.Var(
-		(*duration)(&o.timeout),
-		"timeout",
-		"give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)",
-	)
+	const timeoutUsage = "give up when the relay takes nothing for this `DURATION`; 0 is never (default 1m)"
+	f.Var((*duration)(&o.timeout), "timeout", timeoutUsage)
 	jsonFlag(cmd, &o.json)
 	f.Var((*nonEmpty)(&o.url), "url", "the relay's `URL` (default http://"+a.primary.Listen+")")
 	o.credentials.flags(cmd, "RELAY_AUTH_TOKEN")
@@ -81,9 +75,8 @@ func (o *sendOptions) check(args []string) error {
 	case o.batch && len(args) > 0:
 		return usagef("--batch takes no TOPIC or DATA: each line has its own. Name a file with --file")
 	case o.batch && (t.ID+t.To+t.Key+t.ContentType != "" || t.Delay+t.ExpiresIn != 0):
-		return usagef(
-			"batch lines have their own ids, sites, keys, types and times: give a TOPIC and --lines, or drop those flags",
-		)
+		return usagef("batch lines have their own ids, sites, keys, types and times: " +
+			"give a TOPIC and --lines, or drop those flags")
 	case o.batch:
 		return nil
 	case len(args) == 0:
@@ -111,6 +104,7 @@ func (a *app) send(ctx context.Context, o sendOptions, args []string) error {
 		return err
 	}
 	defer input.Close()
+
 	p := &producer{endpoint: e, patience: o.timeout, notef: a.notef}
 	if o.lines || o.batch {
 		return a.sendLines(ctx, p, o, input, length)
@@ -118,7 +112,8 @@ func (a *app) send(ctx context.Context, o sendOptions, args []string) error {
 	return a.sendOne(ctx, p, o, input)
 }
 
-// openInput returns what is to be sent, and its length if that is known or else -1.
+// openInput opens the input, which is the DATA argument, a file or stdin. It also returns the input's length, or -1 if
+// that is unknown.
 func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error) {
 	input := io.NopCloser(a.stdin)
 	f, _ := a.stdin.(*os.File)
@@ -144,7 +139,8 @@ func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error
 func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.Reader) error {
 	m := o.template
 	read := make(chan error, 1)
-	go func() { // a read cannot be interrupted
+	// A read cannot be cancelled, so it runs in a goroutine that an interrupt can leave behind.
+	go func() {
 		var err error
 		m.Data, err = io.ReadAll(io.LimitReader(input, envelope.MaxData+1))
 		read <- err
@@ -157,11 +153,10 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 			return err
 		}
 	}
+
 	if len(m.Data) > envelope.MaxData {
-		return fmt.Errorf(
-			"the payload is over %s, the most that a message can hold; to send its lines, add --lines",
-			size(envelope.MaxData),
-		)
+		return fmt.Errorf("the payload is over %s, the most that a message can hold; to send its lines, add --lines",
+			size(envelope.MaxData))
 	}
 	m.ContentType = cmp.Or(m.ContentType, contentType(m.Data))
 	if err := complete(&m); err != nil {
@@ -177,16 +172,15 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 }
 
 func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input io.Reader, length int64) error {
-	typed := o.file == "" && isTerminal(a.stdin) // a bar would overwrite it
-	bar := a.progressBar(
-		length,
-		progressbar.OptionShowBytes(true),
-		progressbar.OptionSetVisibility(isTerminal(a.stderr) && !typed),
-	)
+	// While the user types the input, a progress bar would overwrite the text.
+	typed := o.file == "" && isTerminal(a.stdin)
+	visible := isTerminal(a.stderr) && !typed
+	bar := a.progressBar(length, progressbar.OptionShowBytes(true), progressbar.OptionSetVisibility(visible))
 	p.notef = func(format string, args ...any) {
 		_ = bar.Clear()
 		a.notef(format, args...)
 	}
+
 	s := lineSender{
 		producer: p,
 		arrays:   o.batch,
@@ -198,18 +192,20 @@ func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input i
 	if o.batch {
 		parse = batchParser(o.newIDs)
 	}
+
 	err := s.send(ctx, input, parse)
 	_ = bar.Clear()
 	if err == nil && payloads.objects > 0 && payloads.others > 0 {
 		a.notef("Among JSON objects, %s went as text, from line %d on. To refuse such lines, add --content-type %s.",
 			counted(payloads.others, "line"), payloads.firstOther, jsonType)
 	}
+
 	result := map[string]int{"accepted": s.sent}
 	switch {
 	case err == nil:
 		return a.report(o.json, result, "Sent "+counted(s.sent, "message")+".")
 	case o.json:
-		return errors.Join(err, s.account(), a.printJSON(result))
+		return errors.Join(err, s.resumeAdvice(), a.printJSON(result))
 	}
-	return errors.Join(err, s.account())
+	return errors.Join(err, s.resumeAdvice())
 }

@@ -62,16 +62,8 @@ func (p page) sites(sites []api.Site) {
 		if s.LastHeard != nil {
 			heard = span(time.Since(*s.LastHeard).Seconds()) + " ago"
 		}
-		p.row(
-			s.Name,
-			siteState(s),
-			heard,
-			number(s.Backlog),
-			number(s.Pending),
-			number(s.Forwarded),
-			number(s.Delivered),
-			number(s.Dead+s.RemoteDead),
-		)
+		p.row(s.Name, siteState(s), heard,
+			number(s.Backlog), number(s.Pending), number(s.Forwarded), number(s.Delivered), number(s.Dead+s.RemoteDead))
 	}
 }
 

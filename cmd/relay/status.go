@@ -39,7 +39,7 @@ func (a *app) statusCommand() *cobra.Command {
 	})
 }
 
-// watch keeps running while the daemon restarts.
+// watch prints the status every second until ctx ends, starting with s. It keeps running while the daemon restarts.
 func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
 	const clearScreen = "\x1b[H\x1b[2J"
 	for failure := error(nil); ctx.Err() == nil; s, failure = r.status(ctx) {
@@ -56,7 +56,8 @@ func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
 		default:
 			_ = printStatus(&frame, s)
 			frame.WriteByte('\n')
-			_, err = frame.WriteTo(a.stdout) // in one write, so that it does not flicker
+			// One write for the whole frame keeps the terminal from flickering.
+			_, err = frame.WriteTo(a.stdout)
 		}
 		if err != nil {
 			return err
@@ -68,29 +69,11 @@ func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
 
 func printStatus(w io.Writer, s api.Status) error {
 	p := newPage(w)
-	retry := "retry on"
-	if !s.Retry.Enabled {
-		retry = "retry OFF"
-	}
-	var others []string
-	for _, d := range s.Destinations {
-		if d.RetryEnabled != s.Retry.Enabled {
-			others = append(others, d.Name)
-		}
-	}
-	if others != nil {
-		retry += " except for " + strings.Join(others, ", ")
-	}
-	p.row(fmt.Sprintf("%s %s, up %s, %s", s.Role, s.Name, span(s.UptimeSeconds), retry))
-	p.row(
-		fmt.Sprintf(
-			"%s accepted, %s, %s",
-			number(s.Accepted),
-			counted(s.Duplicates, "duplicate"),
-			counted(s.Dead, "dead letter"),
-		),
-	)
+	p.row(fmt.Sprintf("%s %s, up %s, %s", s.Role, s.Name, span(s.UptimeSeconds), retrySummary(s)))
+	duplicates := counted(s.Duplicates, "duplicate")
+	p.row(fmt.Sprintf("%s accepted, %s, %s", number(s.Accepted), duplicates, counted(s.Dead, "dead letter")))
 	p.refusals(s)
+
 	p.destinations(s.Destinations)
 	for _, d := range s.Destinations {
 		p.trouble(d, s.Time)
@@ -111,7 +94,26 @@ func printStatus(w io.Writer, s api.Status) error {
 	return p.Flush()
 }
 
-// refusals is the headline of a node that refuses messages, or whose webhook does.
+// retrySummary describes the retry switch, as in "retry on" or "retry OFF except for billing".
+func retrySummary(s api.Status) string {
+	summary := "retry on"
+	if !s.Retry.Enabled {
+		summary = "retry OFF"
+	}
+	var others []string
+	for _, d := range s.Destinations {
+		if d.RetryEnabled != s.Retry.Enabled {
+			others = append(others, d.Name)
+		}
+	}
+	if others != nil {
+		summary += " except for " + strings.Join(others, ", ")
+	}
+	return summary
+}
+
+// refusals adds a headline if the node refuses new messages, and a headline for each webhook that refuses every
+// message.
 func (p page) refusals(s api.Status) {
 	var full []string
 	for _, d := range s.Destinations {
@@ -134,7 +136,8 @@ func (p page) refusals(s api.Status) {
 	}
 }
 
-// roomUsed names the destinations that take the most room, in a sentence that follows another.
+// roomUsed returns a sentence that names the three destinations that use the most storage, or "". The sentence starts
+// with a space, so that it can follow another.
 func roomUsed(s api.Status) string {
 	largest := slices.SortedStableFunc(slices.Values(s.Destinations), func(a, b api.Destination) int {
 		return cmp.Compare(b.StoredBytes, a.StoredBytes)
@@ -151,86 +154,7 @@ func roomUsed(s api.Status) string {
 	return fmt.Sprintf(" Of %s of storage, %s.", size(s.Storage.MaxBytes), strings.Join(shares, ", "))
 }
 
-func (p page) destinations(destinations []api.Destination) {
-	p.row()
-	forwards := slices.ContainsFunc(
-		destinations,
-		func(d api.Destination) bool { return d.Carrier != "" || d.Forwarded > 0 },
-	)
-	row := func(forwarded string, cells ...string) {
-		if forwards {
-			cells = slices.Insert(cells, 4, forwarded)
-		}
-		p.row(cells...)
-	}
-	row("FORWARDED", "DESTINATION", "STATE", "PENDING", "OLDEST", "DELIVERED", "DEAD", "STORED", "TARGET")
-	for _, d := range destinations {
-		oldest := "-"
-		if d.Pending > 0 {
-			oldest = span(d.OldestPendingSeconds)
-		}
-		row(
-			number(d.Forwarded),
-			d.Name,
-			d.State,
-			number(d.Pending),
-			oldest,
-			number(d.Delivered),
-			number(d.Dead),
-			size(d.StoredBytes),
-			d.Target,
-		)
-	}
-}
-
-// trouble says why a destination's messages are not moving, if they are not.
-func (p page) trouble(d api.Destination, now time.Time) {
-	next := nextAttempt(d, now)
-	link := linkFields(d)
-	if d.Full+d.Cause+d.NextStep+next == "" && d.Retrying+d.Delayed == 0 && link == nil {
-		return
-	}
-	p.row()
-	p.row(d.Name + ": " + d.State)
-	p.field("full", d.Full)
-	if d.Full != "" && d.DeadBytes > 0 {
-		p.field("dead letters", size(d.DeadBytes)+" of payloads")
-	}
-	p.field("cause", d.Cause)
-	p.field("next step", d.NextStep)
-	p.field("next attempt", next)
-	if d.Retrying+d.Delayed > 0 {
-		p.field("parked", fmt.Sprintf("%s retrying, %s delayed", number(d.Retrying), number(d.Delayed)))
-	}
-	for _, f := range link {
-		p.field(f[0], f[1])
-	}
-}
-
-// linkFields returns the labels and texts of whatever is not plain about a link.
-func linkFields(d api.Destination) (fields [][2]string) {
-	add := func(shown bool, label, text string) {
-		if shown {
-			fields = append(fields, [2]string{label, text})
-		}
-	}
-	add(d.RemoteDead > 0, "far end", counted(d.RemoteDead, "dead letter"))
-	add(d.Superseded > 0, "superseded", counted(d.Superseded, "message"))
-	add(d.Carrier == "post", "carrier", "POST, one batch at a time")
-	add(d.ClockOffsetSeconds != 0, "far clock", offset(d.ClockOffsetSeconds))
-	if f := d.Sites; f != nil {
-		add(true, "sites", fmt.Sprintf("%s of %s connected; see 'relay sites'", number(f.Connected), number(f.Count)))
-	}
-	if r := d.Receive; r != nil {
-		add(true, "receives", fmt.Sprintf("%s, on %s", strings.Join(r.Topics, ", "), counted(r.Connected, "stream")))
-	}
-	if b := d.Budget; b != nil {
-		add(true, "budget", fmt.Sprintf("%s of %s left, until %s", size(b.LeftBytes), size(b.Bytes), clock(b.RenewsAt)))
-	}
-	return fields
-}
-
-// offset says how another node's clock differs from this one's.
+// offset formats how far another node's clock is from this node's, as in "2m05s ahead".
 func offset(seconds float64) string {
 	switch {
 	case seconds > 0:
@@ -241,21 +165,6 @@ func offset(seconds float64) string {
 	return "-"
 }
 
-// nextAttempt says when a destination sends again. One that is waiting does not send on a timer.
-func nextAttempt(d api.Destination, now time.Time) string {
-	switch waiting := d.State == "waiting"; {
-	case waiting && d.Pending > 0:
-		return "when the cause is gone"
-	case waiting || d.NextAttemptAt == nil:
-		return ""
-	}
-	wait := "in " + span(d.NextAttemptAt.Sub(now).Seconds())
-	if d.Failures == 0 { // it is one message's own timer
-		return wait
-	}
-	return wait + ", after " + counted(d.Failures, "failure")
-}
-
 func (p page) origins(origins []api.Origin, now time.Time) {
 	if len(origins) == 0 {
 		return
@@ -263,21 +172,14 @@ func (p page) origins(origins []api.Origin, now time.Time) {
 	p.row()
 	p.row("ORIGIN", "STATE", "LAST HEARD", "BACKLOG", "CLOCK")
 	for _, o := range origins {
-		p.row(
-			o.Name,
-			o.State,
-			span(now.Sub(o.LastHeard).Seconds())+" ago",
-			number(o.Backlog),
-			offset(o.ClockOffsetSeconds),
-		)
+		heard := span(now.Sub(o.LastHeard).Seconds()) + " ago"
+		p.row(o.Name, o.State, heard, number(o.Backlog), offset(o.ClockOffsetSeconds))
 	}
 }
 
 func (p page) storage(s api.Storage) {
-	p.row(
-		"storage",
-		fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes)),
-	)
+	usage := fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes))
+	p.row("storage", usage)
 	switch {
 	case s.Error != "":
 		p.row("", "NOT ACCEPTING: "+s.Error)

@@ -4,14 +4,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-
-	"github.com/relay/relay/envelope"
 )
 
-// A usageError is a wrong call, and a configError a wrong config. Both exit with 2.
+// A usageError is a wrong command line, and a configError is a wrong config. Both make the process exit with 2.
 type (
 	usageError  struct{ error }
 	configError struct{ error }
@@ -19,8 +16,9 @@ type (
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// takes accepts from least to most arguments. Its errors repeat none of them, since a misplaced
-// URL may hold a token. The first must not be empty: an unset shell variable would mean "all".
+// takes returns a check that a command has from least to most arguments. Its errors never repeat an argument, because a
+// misplaced URL may contain a token. It refuses an empty first argument, because an unset shell variable would
+// otherwise mean "all".
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -37,17 +35,22 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
-// parent returns a command that only holds others.
+// parent returns a command that only groups subcommands, such as "relay dead".
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: name, Short: short, Args: cobra.ArbitraryArgs, RunE: needsChild, SuggestionsMinimumDistance: 2,
-		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true}, // a misspelt command matters more
+		Use:                        name,
+		Short:                      short,
+		Args:                       cobra.ArbitraryArgs,
+		RunE:                       needsChild,
+		SuggestionsMinimumDistance: 2,
+		// Unknown flags are ignored, so that the error is about the misspelt subcommand and not about its flags.
+		FParseErrWhitelist: cobra.FParseErrWhitelist{UnknownFlags: true},
 	}
 	cmd.AddCommand(children...)
 	return cmd
 }
 
-// needsChild runs in place of a missing or misspelt command, for which cobra would exit with 0.
+// needsChild returns a usage error for a missing or misspelt subcommand. Without it, cobra would exit with 0.
 func needsChild(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		cmd.PrintErr(cmd.UsageString(), "\n")
@@ -57,36 +60,4 @@ func needsChild(cmd *cobra.Command, args []string) error {
 		return usagef("unknown command %.12q: did you mean %s?", args[0], strings.Join(near, " or "))
 	}
 	return usagef("unknown command %.12q", args[0])
-}
-
-// A nonEmpty is a text flag for which "", as from an unset shell variable, must not pass for absent.
-type nonEmpty string
-
-func (n *nonEmpty) String() string { return string(*n) }
-func (*nonEmpty) Type() string     { return "string" }
-
-func (n *nonEmpty) Set(value string) error {
-	if value == "" {
-		return usagef("it is empty")
-	}
-	*n = nonEmpty(value)
-	return nil
-}
-
-// choiceFlag adds a flag whose values the help lists and the shell completes. Others check them.
-func choiceFlag(cmd *cobra.Command, value *string, name, usage string, choices ...string) {
-	cmd.Flags().Var((*nonEmpty)(value), name, usage+": "+strings.Join(choices, ", "))
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
-}
-
-// A duration is a flag that takes what Relay-Delay does, such as 90s, 7d or a number of seconds.
-type duration time.Duration
-
-func (*duration) String() string { return "" }
-func (*duration) Type() string   { return "duration" }
-
-func (d *duration) Set(value string) error {
-	parsed, err := envelope.ParseDuration(value)
-	*d = duration(parsed)
-	return err
 }

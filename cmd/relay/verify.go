@@ -33,10 +33,8 @@ and report any damage. Nothing is changed.`,
 				err = a.printVerified(report)
 			}
 			if n := len(report.Damage); n > 0 {
-				return fmt.Errorf(
-					"found damage in %s\na node still starts here: it skips what is damaged, and keeps a copy of those bytes",
-					counted(n, "place"),
-				)
+				return fmt.Errorf("found damage in %s\na node still starts here: "+
+					"it skips what is damaged, and keeps a copy of those bytes", counted(n, "place"))
 			}
 			return err
 		},

@@ -1,15 +1,12 @@
 package node
 
 import (
-	"context"
-	"errors"
 	"net/http"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/health"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
@@ -18,6 +15,7 @@ import (
 	"github.com/relay/relay/internal/deliver/reply"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/sink/file"
+	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/internal/sink/relay"
 	"github.com/relay/relay/internal/sink/stdout"
 	"github.com/relay/relay/internal/sink/stream"
@@ -27,7 +25,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// sinks opens each kind of sink.
+// sinks has, for each kind of destination, the function that opens its sink. The function also fills in the fields of
+// the spec that only this kind uses.
 var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindRelay:   (*destination).openLink,
 	config.KindSites:   (*destination).openSites,
@@ -39,27 +38,37 @@ var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindStdout:  (*destination).openStdout,
 }
 
-// A destination is the clients and the spec that are built from one destination's config.
+// A destination is what the node builds from one destination's config: a spec for the delivery engine, and the network
+// clients that the spec uses.
 type destination struct {
 	node   *Node
 	config config.Destination
 	spec   driver.Spec
 
-	meter *transport.Meter
-	http  []*http.Client
-	redis []redis.UniversalClient
+	meter *transport.Meter        // counts and limits the destination's bytes on the network
+	http  []*http.Client          // the clients of the destination's conditions
+	redis []redis.UniversalClient // the clients of its conditions and of a stream sink
 }
 
+// build fills in the spec and opens the sink. The caller must close the destination even if build fails.
 func (d *destination) build() (err error) {
 	c := &d.config
 	d.meter = transport.NewMeter(d.node.env.Dial)
 	d.meter.SetBandwidth(int64(c.Bandwidth))
+
 	d.spec = driver.Spec{
-		Name: c.Name, Topics: c.Topics, Retry: retry.Policy(c.Retry), Timeout: c.Timeout,
-		Rate: float64(c.Rate), Bandwidth: int(min(c.Bandwidth, config.GiB)), MaxPendingBytes: uint64(c.MaxPendingBytes),
-		Checks:  gate.Checks{Interval: c.Health.Interval, Timeout: c.Health.Timeout},
-		Address: c.Target, WireBytes: d.meter.Bytes,
+		Name:            c.Name,
+		Topics:          c.Topics,
+		Retry:           retry.Policy(c.Retry),
+		Timeout:         c.Timeout,
+		Rate:            float64(c.Rate),
+		Bandwidth:       int(min(c.Bandwidth, config.GiB)),
+		MaxPendingBytes: uint64(c.MaxPendingBytes),
+		Checks:          gate.Checks{Interval: c.Health.Interval, Timeout: c.Health.Timeout},
+		Address:         c.Target,
+		WireBytes:       d.meter.Bytes,
 	}
+
 	d.spec.Checks.SendWhen, err = d.condition(c.SendWhen)
 	if err != nil {
 		return err
@@ -79,6 +88,7 @@ func (d *destination) build() (err error) {
 func (d *destination) openLink() (sink.Sink, error) {
 	c := &d.config
 	d.meter.SkipKeepAlive()
+
 	var peers []transport.Peer
 	for _, p := range d.config.Peers {
 		client, err := d.node.httpClient(p.URL, d.meter.Dial, d.config.TLS, p.Pin, 2)
@@ -87,14 +97,13 @@ func (d *destination) openLink() (sink.Sink, error) {
 		}
 		peers = append(peers, transport.Peer{URL: p.URL, Token: p.Token, Client: client})
 	}
-	link := relay.NewLink(
-		transport.SenderOptions{
-			Peers:       peers,
-			Timeout:     c.Timeout,
-			PostOnly:    c.Carrier == config.CarrierPost,
-			PreferFirst: c.PreferFirst,
-		},
-	)
+	link := relay.NewLink(transport.SenderOptions{
+		Peers:       peers,
+		Timeout:     c.Timeout,
+		PostOnly:    c.Carrier == config.CarrierPost,
+		PreferFirst: c.PreferFirst,
+	})
+
 	d.spec.Address = link.Target
 	d.spec.ResendAfter = c.ResendAfter
 	d.spec.PreferFirst = c.PreferFirst
@@ -102,6 +111,7 @@ func (d *destination) openLink() (sink.Sink, error) {
 	size, monthly, _ := c.Budget.Parts()
 	d.spec.Budget = ordered.Budget{Bytes: uint64(size), Monthly: monthly}
 	d.spec.IsSite = c.IsSite
+
 	if len(c.Receive) > 0 {
 		d.spec.Receive = d.node.link.Subscribe(transport.SubscriptionOptions{
 			Arrival: envelope.Arrival{
@@ -139,12 +149,21 @@ func (d *destination) openWebhook() (sink.Sink, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	d.spec.Concurrency = c.Concurrency
 	d.spec.HoldKey = c.OnDead == config.HoldKey
 	return webhook.New(webhook.Options{
-		URL: c.Sink, Client: client, Timeout: c.Timeout, Bandwidth: d.spec.Bandwidth, Headers: c.Headers,
-		SigningSecrets: c.SigningSecrets, Allow: c.Allow, DeadOn: c.DeadOn, SuccessOn: c.SuccessOn, OAuth2: credentials,
-		ContentBytes: d.spec.Replies.Bytes,
+		URL:            c.Sink,
+		Client:         client,
+		Timeout:        c.Timeout,
+		Bandwidth:      d.spec.Bandwidth,
+		Headers:        c.Headers,
+		SigningSecrets: c.SigningSecrets,
+		Allow:          c.Allow,
+		DeadOn:         c.DeadOn,
+		SuccessOn:      c.SuccessOn,
+		OAuth2:         credentials,
+		ContentBytes:   d.spec.Replies.Bytes,
 	})
 }
 
@@ -162,6 +181,40 @@ func (d *destination) openFile() (sink.Sink, error) {
 
 func (d *destination) openStdout() (sink.Sink, error) { return stdout.New(d.node.env.Stdout), nil }
 
+func (d *destination) openTable() (sink.Sink, error) {
+	target, err := postgres.Parse(d.config.Sink)
+	if err != nil {
+		return nil, err
+	}
+	d.spec.Address = target.String
+	return table.New(target, d.meter.Dial, d.config.Timeout, d.spec.Bandwidth), nil
+}
+
+func (d *destination) openInbox() (sink.Sink, error) {
+	d.spec.Concurrency = d.config.Concurrency
+	d.spec.HoldKey = d.config.OnDead == config.HoldKey
+	d.spec.Bandwidth = 0
+	return inbox.Sink{}, nil
+}
+
+// oauth2 returns a webhook's client credentials, or nil if it has none.
+func (d *destination) oauth2() (*webhook.OAuth2, error) {
+	o := d.config.OAuth2
+	if o == nil {
+		return nil, nil
+	}
+	client, err := d.node.httpClient(o.TokenURL, d.meter.Dial, o.TLS, nil, 1)
+	return &webhook.OAuth2{
+		TokenURL:     o.TokenURL,
+		ClientID:     o.ClientID,
+		ClientSecret: o.ClientSecret,
+		Scopes:       o.Scopes,
+		Params:       o.Params,
+		Transport:    client.Transport.(*http.Transport),
+	}, err
+}
+
+// redisClient opens a Redis client that closeClients will close.
 func (d *destination) redisClient(
 	rawURL string,
 	dial transport.DialFunc,
@@ -174,61 +227,15 @@ func (d *destination) redisClient(
 	return client, err
 }
 
-// condition builds an operator's check. Its traffic is not the destination's, and is not metered.
-func (d *destination) condition(c *config.Condition) (health.Check, error) {
-	switch {
-	case c == nil:
-		return nil, nil
-	case c.HTTP != "":
-		client, err := d.node.httpClient(c.HTTP, d.node.env.Dial, c.TLS, nil, 1)
-		d.http = append(d.http, client)
-		return health.HTTP(client, c.HTTP), err
-	case c.TCP != "":
-		return health.TCP(d.node.env.Dial, c.TCP), nil
-	case c.File != "":
-		return health.File(c.File), nil
-	case c.Exec != nil:
-		return health.Exec(c.Exec), nil
-	case c.Redis != nil:
-		client, err := d.redisClient(c.Redis.URL, d.node.env.Dial, c.TLS)
-		return health.Redis(func(ctx context.Context, key string) (string, bool, error) {
-			value, err := client.Get(ctx, key).Result()
-			if errors.Is(err, redis.Nil) {
-				return "", false, nil
-			}
-			return value, err == nil, err
-		}, c.Redis.Key, c.Redis.Equals), err
-	case c.Not != nil:
-		inner, err := d.condition(c.Not)
-		return health.Not(inner), err
-	case c.All != nil:
-		return d.combine(health.All, c.All)
-	}
-	return d.combine(health.Any, c.Any)
-}
-
-func (d *destination) combine(
-	join func(...health.Check) health.Check,
-	conditions []config.Condition,
-) (_ health.Check, err error) {
-	checks := make([]health.Check, len(conditions))
-	for i := range conditions {
-		checks[i], err = d.condition(&conditions[i])
-		if err != nil {
-			return nil, err
-		}
-	}
-	return join(checks...), nil
-}
-
-// closeClients may be called while a send is under way, and ends it.
+// closeClients closes the destination's Redis clients. It may be called during a send to Redis, and makes that send
+// fail at once.
 func (d *destination) closeClients() {
 	for _, client := range d.redis {
 		_ = client.Close()
 	}
 }
 
-// close releases the sink. A webhook's calls that are under way still finish.
+// close closes the sink and the idle HTTP connections. Webhook calls that have begun still finish.
 func (d *destination) close() {
 	for _, client := range d.http {
 		client.CloseIdleConnections()
@@ -236,26 +243,4 @@ func (d *destination) close() {
 	if d.spec.Sink != nil {
 		_ = d.spec.Sink.Close()
 	}
-}
-
-// oauth2 returns a webhook's client credentials, or nil if it has none.
-func (d *destination) oauth2() (*webhook.OAuth2, error) {
-	o := d.config.OAuth2
-	if o == nil {
-		return nil, nil
-	}
-	client, err := d.node.httpClient(o.TokenURL, d.meter.Dial, o.TLS, nil, 1)
-	return &webhook.OAuth2{
-		TokenURL: o.TokenURL, ClientID: o.ClientID, ClientSecret: o.ClientSecret, Scopes: o.Scopes, Params: o.Params,
-		Transport: client.Transport.(*http.Transport),
-	}, err
-}
-
-func (d *destination) openTable() (sink.Sink, error) {
-	target, err := postgres.Parse(d.config.Sink)
-	if err != nil {
-		return nil, err
-	}
-	d.spec.Address = target.String
-	return table.New(target, d.meter.Dial, d.config.Timeout, d.spec.Bandwidth), nil
 }

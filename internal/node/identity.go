@@ -14,30 +14,32 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// identity returns the id under which a data directory answers on the link, its age, and the node's name:
-// the configured one, or else one that was made for the directory. All are notes, which reach the
-// disk no later than the first message.
-func identity(j *journal.Journal, configured string) (self intake.Identity) {
-	keep := func(key string, value func() string) string {
-		if j.Note(key) == nil {
-			j.SetNote(key, []byte(value()))
-		}
-		return string(j.Note(key))
-	}
-	random := func(length int) string { return strings.ToLower(rand.Text()[:length]) }
-	self.ID = keep(notekey.ID, func() string {
+// identity returns the node's name, and the id and creation time of its data directory. Other relays know the directory
+// by this id. If the config gives no name, the node makes one from the host's name, such as "till-3-k4xq7m2a".
+//
+// Each value that is made here is kept in a journal note, which reaches the disk no later than the first message.
+func identity(j *journal.Journal, configuredName string) intake.Identity {
+	if j.Note(notekey.ID) == nil {
 		j.SetNote(notekey.Born, wire.Uints(nil, uint64(time.Now().UnixMilli())))
-		return random(16)
-	})
-	born := wire.Reader{Rest: j.Note(notekey.Born)} // Format 1 has no such note, so its directories date from 1970.
-	self.Born = time.UnixMilli(int64(born.Uint()))
-	self.Name = configured
-	if configured != "" {
-		return self
+		j.SetNote(notekey.ID, []byte(randomText(16)))
 	}
-	self.Name = keep(notekey.Name, func() string {
-		host, _ := os.Hostname()
-		return cmp.Or(regexp.MustCompile(`[A-Za-z0-9_-]{1,63}`).FindString(host), "relay") + "-" + random(8)
-	})
-	return self
+	if configuredName == "" && j.Note(notekey.Name) == nil {
+		j.SetNote(notekey.Name, []byte(makeName()))
+	}
+
+	// A directory that was made in format 1 has no note of its birth, so its creation time reads as 1970.
+	born := wire.Reader{Rest: j.Note(notekey.Born)}
+	return intake.Identity{
+		Name: cmp.Or(configuredName, string(j.Note(notekey.Name))),
+		ID:   string(j.Note(notekey.ID)),
+		Born: time.UnixMilli(int64(born.Uint())),
+	}
 }
+
+func makeName() string {
+	host, _ := os.Hostname()
+	host = regexp.MustCompile(`[A-Za-z0-9_-]{1,63}`).FindString(host)
+	return cmp.Or(host, "relay") + "-" + randomText(8)
+}
+
+func randomText(length int) string { return strings.ToLower(rand.Text()[:length]) }

@@ -15,6 +15,7 @@ const inboundPath = "/v1/inbound/"
 // webhooks are the inbound webhooks, by name.
 type webhooks map[string]*inbound.Webhook
 
+// planInbound builds a config's inbound webhooks. They do not serve requests yet.
 func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	hooks := webhooks{}
 	for _, c := range cfg.Inbound {
@@ -28,8 +29,8 @@ func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	return hooks, nil
 }
 
-// serveInbound answers inbound webhooks, and passes other requests to next. A webhook with secrets
-// needs no relay token. One with none is guarded as the producer API is.
+// serveInbound answers inbound webhooks, and passes other requests to next. A webhook with secrets checks its callers
+// itself, and needs no relay token. A webhook without secrets has the same guard as the producer API.
 func (n *Node) serveInbound(producer transport.Handler, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name, ok := strings.CutPrefix(r.URL.Path, inboundPath)
@@ -39,11 +40,8 @@ func (n *Node) serveInbound(producer transport.Handler, next http.Handler) http.
 		}
 		switch hook := (*n.inbound.Load())[strings.TrimRight(name, "/")]; {
 		case hook == nil:
-			transport.WriteProblem(
-				w,
-				http.StatusNotFound,
-				"no inbound webhook has this name: see `inbound` in the config",
-			)
+			const detail = "no inbound webhook has this name: see `inbound` in the config"
+			transport.WriteProblem(w, http.StatusNotFound, detail)
 		case hook.Verifies():
 			producer.Inbound(hook).ServeHTTP(w, r)
 		default:

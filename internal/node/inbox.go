@@ -9,19 +9,11 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/secure"
-	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/transport"
 )
 
-func (d *destination) openInbox() (sink.Sink, error) {
-	d.spec.Concurrency = d.config.Concurrency
-	d.spec.HoldKey = d.config.OnDead == config.HoldKey
-	d.spec.Bandwidth = 0
-	return inbox.Sink{}, nil
-}
-
-// inboxes returns the configs of the inboxes that are in force.
+// inboxes returns the config of each running destination that is an inbox.
 func (n *Node) inboxes() (found []*config.Destination) {
 	n.destinationsMu.Lock()
 	defer n.destinationsMu.Unlock()
@@ -33,7 +25,8 @@ func (n *Node) inboxes() (found []*config.Destination) {
 	return found
 }
 
-// serveInboxes takes the requests for inboxes, which have their own tokens, and passes on the rest.
+// serveInboxes answers the requests for inboxes, and passes other requests to rest. An inbox checks its own token, not
+// the token of the producer API.
 func (n *Node) serveInboxes(rest http.Handler) http.Handler {
 	inboxes := inbox.NewHandler(n.Engine, n.admitToInbox)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -45,6 +38,8 @@ func (n *Node) serveInboxes(rest http.Handler) http.Handler {
 	})
 }
 
+// admitToInbox returns the name of the inbox that a request asks for, and whether the request may use that inbox. If it
+// may not, a refusal has been written. An empty name is enough when the node has only one inbox.
 func (n *Node) admitToInbox(w http.ResponseWriter, r *http.Request, name string) (string, bool) {
 	inboxes := n.inboxes()
 	for _, d := range inboxes {
@@ -52,11 +47,13 @@ func (n *Node) admitToInbox(w http.ResponseWriter, r *http.Request, name string)
 			return d.Name, n.producer.guard.AdmitInbox(w, r, d.Token)
 		}
 	}
+
 	var missing http.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		transport.WriteProblem(w, http.StatusNotFound, noSuchInbox(name, inboxes))
 	})
 	if !slices.ContainsFunc(inboxes, func(d *config.Destination) bool { return secure.Presents(r, d.Token) }) {
-		missing = n.producer.guard.Wrap(missing) // a stranger learns no names
+		// The 404 lists the inboxes' names, so a caller with no inbox's token must first pass the producer API's guard.
+		missing = n.producer.guard.Wrap(missing)
 	}
 	missing.ServeHTTP(w, r)
 	return "", false
@@ -76,7 +73,8 @@ func noSuchInbox(name string, inboxes []*config.Destination) string {
 	return fmt.Sprintf("no inbox is named %.80q; this relay has: %s", name, strings.Join(names, ", "))
 }
 
-// noteClosedInboxes tells of the inboxes that have no token, once an invite has made the listener need one.
+// noteClosedInboxes adds a warning to status for each inbox that no worker can reach. That happens to an inbox with no
+// token after the first invite, because every request to the listener then needs a token.
 func (n *Node) noteClosedInboxes(s *api.Status) {
 	for _, c := range n.inboxes() {
 		i := slices.IndexFunc(s.Destinations, func(d api.Destination) bool { return d.Name == c.Name })
@@ -87,9 +85,7 @@ func (n *Node) noteClosedInboxes(s *api.Status) {
 		d.Stuck = true
 		d.Cause = "The inbox is closed: it has no token, and since the first invite its address needs one."
 		d.NextStep = "Messages are kept. Give the destination a token, and reload."
-		s.Warnings = append(
-			s.Warnings,
-			fmt.Sprintf("Inbox %q has no token, so nobody can fetch from it. Give it one, and reload.", c.Name),
-		)
+		warning := fmt.Sprintf("Inbox %q has no token, so nobody can fetch from it. Give it one, and reload.", c.Name)
+		s.Warnings = append(s.Warnings, warning)
 	}
 }

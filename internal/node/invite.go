@@ -13,36 +13,39 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// Invite returns the URL with which a primary may send as name. base is where the primary reaches
-// this node; if it is empty, the listener's address or else the host's name is used.
+// Invite returns the URL with which a primary may send messages as the origin name. base is the address at which the
+// primary reaches this node. If base is empty, the URL has the listener's address, or the host's name when the node
+// listens on every interface.
 func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error) {
 	n.mu.Lock()
 	cfg := n.config
 	n.mu.Unlock()
 
-	if cfg.Role != config.Secondary { // its producers would need tokens from then on
-		return api.Invite{}, fmt.Errorf(
-			"%w: this is a primary, and invites are made on the secondary that it sends to",
-			api.ErrConflict,
-		)
+	// After the first invite every request needs a token, which would shut out a primary's local producers.
+	if cfg.Role != config.Secondary {
+		const why = "this is a primary, and invites are made on the secondary that it sends to"
+		return api.Invite{}, fmt.Errorf("%w: %s", api.ErrConflict, why)
 	}
+	if base == "" && cfg.TLS.Terminated {
+		const why = "tls.terminated is set, so give the proxy's address with --url"
+		return api.Invite{}, fmt.Errorf("%w: %s", api.ErrInvalid, why)
+	}
+
 	var pin []byte
 	if n.producer.tls != nil && !cfg.TLS.Terminated {
 		pin = n.producer.tls.Pin()
 	}
-	if base == "" && cfg.TLS.Terminated {
-		return api.Invite{}, fmt.Errorf(
-			"%w: tls.terminated is set, so give the proxy's address with --url",
-			api.ErrInvalid,
-		)
-	}
 	if base == "" {
 		base = n.ownURL()
 	}
-	if _, err := secure.InviteURL(base, "token", pin); err != nil { // before an invite is spent on it
+	// Check base with a dummy token first, so that a bad address creates no invite.
+	if _, err := secure.InviteURL(base, "token", pin); err != nil {
 		return api.Invite{}, fmt.Errorf("%w: %w", api.ErrInvalid, err)
 	}
-	_ = n.RefreshSites(ctx) // so that it gets no earlier broadcast; Invite reports an error
+
+	// Bring the sites up to date first, so that the new site gets no broadcast from before its invite. If the invites
+	// cannot be read, the next call reports the error.
+	_ = n.RefreshSites(ctx)
 	token, err := n.producer.invites.Invite(ctx, name)
 	if err == nil {
 		err = n.RefreshSites(ctx)
@@ -53,6 +56,7 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 	if err != nil {
 		return api.Invite{}, err
 	}
+
 	n.log.Info("invited a primary", "origin", name)
 	url, err := secure.InviteURL(base, token, pin)
 	return api.Invite{Name: name, URL: url}, err
@@ -82,7 +86,8 @@ func (n *Node) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
-// Forget retires a site or an origin: it ends its invites, drops its queues, and takes it out of status.
+// Forget retires a site or an origin: it ends the name's invites, drops its queues, and removes it from status. It
+// refuses while messages wait for the site, unless discard is set.
 func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	invited := false
 	result, queued, err := n.ForgetSite(ctx, name, discard, func() error {
@@ -97,7 +102,8 @@ func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Resul
 		return result, err
 	}
 	err = n.intake.Forget(name)
-	if (invited || queued) && errors.Is(err, api.ErrNotFound) { // it has never sent
+	// The intake does not know a site that has never sent anything, and that is no error.
+	if (invited || queued) && errors.Is(err, api.ErrNotFound) {
 		err = nil
 	}
 	return result, err

@@ -15,14 +15,15 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A listener is one of the node's two ports.
+// A listener is one of the node's two ports. One port serves the producer API and the link, and the other serves the
+// admin API.
 type listener struct {
 	socket       net.Listener
 	server       *http.Server
 	guard        *secure.Guard
-	tls          *secure.Server // nil: plain HTTP
-	invites      *secure.Invites
-	closeStreams func(context.Context) // may be nil
+	tls          *secure.Server        // nil if the port serves plain HTTP
+	invites      *secure.Invites       // nil for the admin port
+	closeStreams func(context.Context) // ends the link's streams; nil for the admin port
 }
 
 // Addr returns the address of the producer API and the link.
@@ -31,42 +32,49 @@ func (n *Node) Addr() net.Addr { return n.producer.socket.Addr() }
 // AdminAddr returns the address of the admin API.
 func (n *Node) AdminAddr() net.Addr { return n.admin.socket.Addr() }
 
+// openListeners binds both ports. They answer no request until Run.
 func (n *Node) openListeners(cfg *config.Config) error {
-	limits := transport.Options{
-		MessageBytes: int64(cfg.Limits.MessageBytes), BatchBytes: int64(cfg.Limits.BatchBytes),
-		InFlightBytes: int64(cfg.Limits.InFlightBytes), Origin: secure.Origin, Logger: n.log,
-	}
-	// The link takes whatever any primary can accept, unless the operator has asked for less.
-	limits.LinkMessageBytes = envelope.MaxData
-	if cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
-		limits.LinkMessageBytes = limits.MessageBytes
-	}
 	n.producer.guard = secure.NewProducerGuard(producerPolicy(cfg), n.producer.invites)
 	n.admin.guard = secure.NewAdminGuard(adminPolicy(cfg), admin.Public)
-
 	files, err := n.producerFiles(cfg)
 	if err != nil {
 		return err
 	}
-	limits.Admits = n.producer.guard.Admits
-	limits.Sites = sites{n.Engine, n.intake.Hop()}
-	producer := transport.NewHandler(receiver{n.Name(), n.intake, n.dir, n.loop, n.Engine}, limits)
-	n.link = producer
-	n.producer.closeStreams = producer.Close
-	if err := n.bind(
-		&n.producer,
-		"listen",
-		cfg.Listen,
-		files,
-		n.serveInbound(producer, n.producer.guard.Wrap(producer)),
-	); err != nil {
+
+	backend := receiver{name: n.Name(), intake: n.intake, dir: n.dir, loop: n.loop, engine: n.Engine}
+	n.link = transport.NewHandler(backend, n.transportOptions(cfg))
+	n.producer.closeStreams = n.link.Close
+	guarded := n.producer.guard.Wrap(n.link)
+	// Inboxes and inbound webhooks have credentials of their own, so they come before the guard.
+	producerAPI := n.serveInboxes(n.serveInbound(n.link, guarded))
+	if err := n.bind(&n.producer, "listen", cfg.Listen, files, producerAPI); err != nil {
 		return err
 	}
-	n.producer.server.Handler = n.serveInboxes(n.producer.server.Handler)
-	handler := admin.NewHandler(n, n.metrics.Handler(n.Status, n.loop.Stats))
-	return n.bind(&n.admin, "admin.listen", cfg.Admin.Listen, serverFiles(cfg.Admin.TLS), n.admin.guard.Wrap(handler))
+
+	adminAPI := admin.NewHandler(n, n.metrics.Handler(n.Status, n.loop.Stats))
+	return n.bind(&n.admin, "admin.listen", cfg.Admin.Listen, serverFiles(cfg.Admin.TLS), n.admin.guard.Wrap(adminAPI))
 }
 
+func (n *Node) transportOptions(cfg *config.Config) transport.Options {
+	// The link takes the largest message that any primary can accept, unless the operator has set
+	// limits.message_bytes below its default.
+	linkMessageBytes := int64(envelope.MaxData)
+	if cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
+		linkMessageBytes = int64(cfg.Limits.MessageBytes)
+	}
+	return transport.Options{
+		MessageBytes:     int64(cfg.Limits.MessageBytes),
+		LinkMessageBytes: linkMessageBytes,
+		BatchBytes:       int64(cfg.Limits.BatchBytes),
+		InFlightBytes:    int64(cfg.Limits.InFlightBytes),
+		Origin:           secure.Origin,
+		Admits:           n.producer.guard.Admits,
+		Sites:            sites{n.Engine, n.intake.Hop()},
+		Logger:           n.log,
+	}
+}
+
+// bind opens a listener's socket and makes its server. key is the config key that gave addr, and errors name it.
 func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, handler http.Handler) (err error) {
 	if files.Cert != "" {
 		l.tls, err = secure.NewServer(n.env.FS, files, n.log)
@@ -74,6 +82,7 @@ func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, han
 			return fmt.Errorf("%w: TLS for %s: %w", ErrConfig, key, err)
 		}
 	}
+
 	l.socket, err = n.env.Listen(addr)
 	if err != nil {
 		return fmt.Errorf("cannot listen on %s (%s): %w; stop what uses the port, or choose another", addr, key, err)
@@ -86,6 +95,7 @@ func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, han
 	return nil
 }
 
+// shutdown closes the port. Requests and streams that have begun may go on until grace ends.
 func (l *listener) shutdown(grace context.Context) {
 	if l.server.Shutdown(grace) != nil {
 		_ = l.server.Close()
@@ -108,13 +118,4 @@ func producerPolicy(cfg *config.Config) secure.Policy {
 
 func adminPolicy(cfg *config.Config) secure.Policy {
 	return secure.Policy{Token: cfg.Admin.Token, ReadToken: cfg.Admin.ReadToken, Hosts: cfg.Admin.Hosts}
-}
-
-func (n *Node) producerFiles(cfg *config.Config) (secure.ServerFiles, error) {
-	if !cfg.OwnCertificate() {
-		return serverFiles(cfg.TLS.ServerTLS), nil
-	}
-	files, err := secure.OwnCertificate(n.env.FS, cfg.DataDir, n.log)
-	files.ClientCA = cfg.TLS.ClientCA
-	return files, err
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A receiver is the node as the producer API and the link see it.
+// A receiver connects package transport to the node. It stores what arrives through the producer API and the link.
 type receiver struct {
 	name   string
 	intake *intake.Intake
@@ -40,15 +40,16 @@ func (r receiver) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 
 func (r receiver) Watch(changed func()) transport.Watcher { return r.dir.Receipts.NewWatcher(changed) }
 
+// Live returns nil once the event loop has run a task, which shows that the loop is not stuck.
 func (r receiver) Live(ctx context.Context) error {
 	_, err := loop.Call(ctx, r.loop, "live", func() bool { return true })
 	return err
 }
 
-// sites is the node as its sites see it.
+// sites connects package transport to the engine, for the sites that fetch messages from this node.
 type sites struct {
 	*delivery.Engine
-	hop uint64 // the number by which a message's trail names this node
+	hop uint64 // this node's number in the list of relays that a message has passed
 }
 
 func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err error) {
@@ -56,11 +57,12 @@ func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err err
 	return strconv.FormatUint(s.hop, 16), timeout, err
 }
 
+// A staging is an intake batch whose Commit returns errors that package transport can turn into an HTTP status.
 type staging struct{ *intake.Batch }
 
 func (s staging) Commit() error { return answerFor(s.Batch.Commit()) }
 
-// answerFor wraps an error of the intake in the one that chooses its HTTP status.
+// answerFor wraps an intake error in the transport error that selects its HTTP status.
 func answerFor(err error) error {
 	if err == nil {
 		return nil

@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery"
 )
 
-// Reload reads the config again and puts it in force. If it fails, the old one goes on running.
+// Reload reads the config again and applies it. If Reload fails, the node keeps running with the old config.
 func (n *Node) Reload(ctx context.Context) error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -37,15 +37,17 @@ func (n *Node) reload(ctx context.Context) error {
 	if keys := config.RestartOnly(n.config, next); len(keys) > 0 {
 		return fmt.Errorf("a change to %s needs a restart", strings.Join(keys, ", "))
 	}
+
 	producerFiles, err := n.producerFiles(next)
 	if err != nil {
 		return err
 	}
+	// Read the new certificates once before anything changes, so that a bad file refuses the whole reload.
 	certificates := map[*secure.Server]secure.ServerFiles{
 		n.producer.tls: producerFiles,
 		n.admin.tls:    serverFiles(next.Admin.TLS),
 	}
-	delete(certificates, nil)
+	delete(certificates, nil) // a port without TLS has a nil server
 	for _, files := range certificates {
 		if _, err := secure.NewServer(n.env.FS, files, n.log); err != nil {
 			return err
@@ -56,7 +58,8 @@ func (n *Node) reload(ctx context.Context) error {
 	}
 
 	for server, files := range certificates {
-		_ = server.Set(files) // they were good a moment ago; if not, the last good ones stay
+		// The files were valid a moment ago. If they no longer are, the server keeps its last valid certificate.
+		_ = server.Set(files)
 	}
 	n.producer.guard.Set(producerPolicy(next))
 	n.admin.guard.Set(adminPolicy(next))
@@ -68,9 +71,9 @@ func (n *Node) reload(ctx context.Context) error {
 	return nil
 }
 
-// configure gives the engine a config's destinations, building only those that have changed, and then
-// starts its sources and inbound webhooks.
-func (n *Node) configure(ctx context.Context, cfg *config.Config) (err error) {
+// configure applies a config's destinations, sources and inbound webhooks. If it fails, nothing has changed.
+// The caller must have locked n.mu.
+func (n *Node) configure(ctx context.Context, cfg *config.Config) error {
 	for _, note := range cfg.Unused {
 		n.log.Warn("a setting is unused", "detail", note)
 	}
@@ -82,45 +85,59 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	var next []*destination
-	defer func() {
-		kept := next
-		dropped := n.destinations
-		if err != nil {
-			kept, dropped = dropped, kept
-		} else {
-			n.sources.set(outboxes)
-			n.inbound.Store(&hooks)
-		}
-		for _, d := range dropped {
-			if !slices.Contains(kept, d) {
-				d.closeClients()
-				d.close()
-			}
-		}
-		n.destinationsMu.Lock()
-		defer n.destinationsMu.Unlock()
-		n.destinations = kept
-	}()
 
-	settings := delivery.Settings{RetryEnabled: cfg.Retry.Enabled, Heartbeat: cfg.Heartbeat}
+	next, err := n.planDestinations(cfg)
+	if err == nil {
+		err = n.configureEngine(ctx, cfg, next)
+	}
+	if err != nil {
+		closeUnused(next, n.destinations)
+		return err
+	}
+
+	n.sources.set(outboxes)
+	n.inbound.Store(&hooks)
+	closeUnused(n.destinations, next)
+	n.destinationsMu.Lock()
+	defer n.destinationsMu.Unlock()
+	n.destinations = next
+	return nil
+}
+
+// planDestinations returns a config's destinations. It reuses each running destination whose settings have not
+// changed. With an error, it also returns what it has built so far, for the caller to close.
+func (n *Node) planDestinations(cfg *config.Config) (planned []*destination, err error) {
 	for _, c := range cfg.Destinations {
+		unchanged := func(old *destination) bool { return reflect.DeepEqual(old.config, c) }
+		if i := slices.IndexFunc(n.destinations, unchanged); i >= 0 {
+			planned = append(planned, n.destinations[i])
+			continue
+		}
 		d := &destination{node: n, config: c}
-		if i := slices.IndexFunc(
-			n.destinations,
-			func(old *destination) bool { return reflect.DeepEqual(old.config, c) },
-		); i >= 0 {
-			d = n.destinations[i]
-		} else {
-			err = d.build()
+		planned = append(planned, d)
+		if err := d.build(); err != nil {
+			return planned, fmt.Errorf("%w: destination %q: %w", ErrConfig, c.Name, err)
 		}
-		next = append(next, d)
-		if err != nil {
-			return fmt.Errorf("%w: destination %q: %w", ErrConfig, c.Name, err)
+	}
+	return planned, nil
+}
+
+// closeUnused closes each of the destinations that is not in kept.
+func closeUnused(destinations, kept []*destination) {
+	for _, d := range destinations {
+		if !slices.Contains(kept, d) {
+			d.closeClients()
+			d.close()
 		}
+	}
+}
+
+func (n *Node) configureEngine(ctx context.Context, cfg *config.Config, destinations []*destination) error {
+	settings := delivery.Settings{RetryEnabled: cfg.Retry.Enabled, Heartbeat: cfg.Heartbeat}
+	for _, d := range destinations {
 		settings.Destinations = append(settings.Destinations, &d.spec)
 	}
-	err = n.Configure(ctx, settings)
+	err := n.Configure(ctx, settings)
 	if errors.Is(err, delivery.ErrBacklog) {
 		return fmt.Errorf("%w: %w", ErrConfig, err)
 	}

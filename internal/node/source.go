@@ -12,20 +12,20 @@ import (
 	"github.com/relay/relay/internal/connect/postgres"
 )
 
-// sources are the outboxes that are running.
+// sources are the node's running outboxes, which are the Postgres tables that it takes messages from.
 type sources struct {
 	mu      sync.Mutex
 	running []*source
 	stopped bool
 }
 
-// A source is one source's settings and, once it is started, its reader.
+// A source is one outbox's settings and, once it is started, its reader.
 type source struct {
 	config  config.Outbox
 	options outbox.Options
 
 	reader *outbox.Outbox
-	stop   func() // returns once the reader has
+	stop   func() // stops the reader, and waits until it has ended
 }
 
 // planSources returns a config's outboxes, not yet started.
@@ -35,27 +35,38 @@ func (n *Node) planSources(cfg *config.Config) (planned []*source, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w: source %q: %w", ErrConfig, c.Name, err)
 		}
-		planned = append(planned, &source{config: c, options: outbox.Options{
-			Name: c.Name, Target: target, Dial: n.env.Dial, Timeout: c.Timeout, RetryEvery: cfg.Health.Interval,
-			Intake: n.intake, Origin: n.Name(), MessageBytes: int(cfg.Limits.MessageBytes), Logger: n.log,
-		}})
+		options := outbox.Options{
+			Name:         c.Name,
+			Target:       target,
+			Dial:         n.env.Dial,
+			Timeout:      c.Timeout,
+			RetryEvery:   cfg.Health.Interval,
+			Intake:       n.intake,
+			Origin:       n.Name(),
+			MessageBytes: int(cfg.Limits.MessageBytes),
+			Logger:       n.log,
+		}
+		planned = append(planned, &source{config: c, options: options})
 	}
 	return planned, nil
 }
 
-// set runs these outboxes and no others. One whose settings have not changed keeps its connection.
+// set starts the planned outboxes and stops all others. An outbox whose settings have not changed keeps running, with
+// its connection.
 func (s *sources) set(planned []*source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
 		return
 	}
+
 	for _, old := range s.running {
 		same := func(o *source) bool { return o.config == old.config && o.options.RetryEvery == old.options.RetryEvery }
 		if i := slices.IndexFunc(planned, same); i >= 0 {
 			planned[i] = old
 		} else {
-			old.stop() // before its successor reads the checkpoint
+			// The old reader must end before a new reader of the same table reads the checkpoint.
+			old.stop()
 		}
 	}
 	for _, o := range planned {

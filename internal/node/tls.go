@@ -32,6 +32,7 @@ func clientOptions(t config.ClientTLS, pin []byte) secure.ClientOptions {
 	}
 }
 
+// httpClient returns a client for the server at rawURL. pin is the SHA-256 of the server's public key, or nil.
 func (n *Node) httpClient(
 	rawURL string,
 	dial transport.DialFunc,
@@ -55,7 +56,7 @@ func (n *Node) redisClient(rawURL string, dial transport.DialFunc, t config.Clie
 	return redisconn.Open(rawURL, dial, settings)
 }
 
-// CheckTLS reads the certificates and keys that a config names, as a start would.
+// CheckTLS reads the certificates and keys that a config names, and returns the error that a start would meet.
 func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 	quiet := slog.New(slog.DiscardHandler)
 	for key, t := range map[string]config.ServerTLS{"listen": cfg.TLS.ServerTLS, "admin.listen": cfg.Admin.TLS} {
@@ -66,6 +67,7 @@ func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 			return fmt.Errorf("TLS for %s: %w", key, err)
 		}
 	}
+
 	clients := map[string]config.ClientTLS{"dedupe": cfg.Dedupe.TLS}
 	for _, d := range cfg.Destinations {
 		clients[fmt.Sprintf("destination %q", d.Name)] = d.TLS
@@ -79,4 +81,15 @@ func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 		}
 	}
 	return nil
+}
+
+// producerFiles returns the TLS files of the producer port. A secondary that needs a certificate and was given none
+// makes its own, in the data directory.
+func (n *Node) producerFiles(cfg *config.Config) (secure.ServerFiles, error) {
+	if !cfg.OwnCertificate() {
+		return serverFiles(cfg.TLS.ServerTLS), nil
+	}
+	files, err := secure.OwnCertificate(n.env.FS, cfg.DataDir, n.log)
+	files.ClientCA = cfg.TLS.ClientCA
+	return files, err
 }

@@ -16,17 +16,21 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// In format 1, this prefix and a destination's name are the key of its progress, in these uvarints:
+// In format 1, a destination's progress is one note. The key is this prefix and the destination's name. The value is
+// these uvarints:
 //
 //	lane, paused, position, passed (count, bytes), skipped (count, bytes), delivered, skip hash,
 //	delivered while parked, duplicates while parked,
 //	number of receivers, and for each: its id (a string), first, last
-//	through, and to the end each open position less the one before it, and its attempts
+//	through
+//	to the end of the note, for each open record: its position less the previous open position, and its attempts
 //
-// A webhook had finished every record from its cursor up to through, but for the open ones.
+// A webhook had finished every record from its cursor up to "through", except the open records. For example, with
+// position 10, through 14 and the open records 10 and 12, the records 11 and 13 were finished.
 const format1Progress = "progress/"
 
-// fromFormat1 puts in notes the conversion of what a directory has in format 1.
+// fromFormat1 converts a directory's notes of format 1. It adds the new notes to notes, with a nil value that deletes
+// each old note.
 func fromFormat1(dir *storage.Dir, notes journal.Notes) error {
 	for name, note := range dir.Messages.Notes(format1Progress) {
 		if err := convertProgress(dir, name, note, notes); err != nil {
@@ -42,6 +46,7 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	lane := r.Uint()
 	state := driver.State{Paused: r.Uint() == 1}
 	p := queue.Progress{Cursor: queue.Cursor{Place: journal.Place{Position: r.Uint()}}, Attempts: map[uint64]int{}}
+
 	passed := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
 	skipped := journal.Tally{Count: r.Uint(), Bytes: r.Uint()}
 	p.Cursor.Routed = passed.Count
@@ -50,11 +55,13 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	p.Cursor.SkipHash = r.Uint()
 	p.Delivered += r.Uint()
 	p.Duplicates = r.Uint()
+
 	acked := map[string]ordered.Span{}
 	for n := r.Uint(); n > 0 && !r.Bad; n-- {
 		receiver := r.Text()
 		acked[receiver] = ordered.Span{First: r.Uint(), Last: r.Uint()}
 	}
+
 	through := r.Uint()
 	var open []uint64
 	for position := uint64(0); r.More(); {
@@ -72,7 +79,8 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	return err
 }
 
-// finishAhead counts what a webhook had delivered past its cursor, and returns those positions.
+// finishAhead returns the positions past the cursor that a webhook had already delivered, and adds them to the counts
+// in p.
 func finishAhead(
 	dir *storage.Dir,
 	name string,
@@ -83,6 +91,7 @@ func finishAhead(
 	skipped := queue.SkippedSet(dir.ParkedLog, name).Reader()
 	verdicts := deduper.New(nil, "", dir.Messages, dir.Receipts).Verdicts(name)
 	var unpacker envelope.Unpacker
+
 	for e, err := range dir.Messages.Scan(p.Cursor.Place, through) {
 		if err != nil {
 			return nil, err
@@ -97,10 +106,11 @@ func finishAhead(
 		}
 		for i := range envelopes {
 			position := e.Place.Position + uint64(i)
+			if position < p.Cursor.Position || position >= through || !route.Has(i) {
+				continue
+			}
 			_, isOpen := slices.BinarySearch(open, position)
-			if position >= p.Cursor.Position && position < through && route.Has(i) && !isOpen &&
-				!skipped.Has(position) &&
-				verdicts.Of(position) != dedupe.Duplicate {
+			if !isOpen && !skipped.Has(position) && verdicts.Of(position) != dedupe.Duplicate {
 				done = append(done, position)
 				p.Finished = p.Finished.Plus(routing.Tally(&envelopes[i]))
 				p.Delivered++

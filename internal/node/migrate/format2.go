@@ -22,22 +22,26 @@ import (
 //	reopened to, dropped to, superseded, own (count, bytes), miscounted, a digest of the forwarded positions
 const format2Queue = "queue/"
 
-// In format 2, each run of aliases has a note. Its key is this prefix, the account, a slash, and the lane and the
-// run's first position in hex, with a dot between. Its value is the run's length, and the position that the first
-// message follows.
+// In format 2, each run of aliases has a note. An alias says that a sender's message is a repeat of the message at a
+// position in this journal. The key is this prefix and "ACCOUNT/LANE.FIRST", where the lane and the run's first
+// position in the lane are in hex. The value is two uvarints: the run's length, and the journal position that the run's
+// first message is an alias of.
 const format2Alias = "alias/"
 
-// fromFormat2 puts in notes the conversion of what a directory has in format 2.
+// fromFormat2 converts a directory's notes of format 2. It adds the new notes to notes, with a nil value that deletes
+// each old note.
 func fromFormat2(dir *storage.Dir, notes journal.Notes) {
 	j := dir.Messages
 	for name, note := range j.Notes(format2Queue) {
 		notes[format2Queue+name] = nil
-		if len(j.Note(notekey.Cursor+name)) == 0 { // Otherwise damage has brought an old note back.
+		// If the queue has a new note already, damage has brought the old note back, and the new note is the truth.
+		if len(j.Note(notekey.Cursor+name)) == 0 {
 			convertQueue(j, name, note, notes)
 		}
 	}
 
-	// The tracker notes the new aliases before the old ones are deleted, so a crash in between loses none.
+	// The receipts tracker writes the new aliases before the old notes are deleted, so a crash in between loses no
+	// alias.
 	byAccount := map[string][]receipts.Alias{}
 	for key, note := range j.Notes(format2Alias) {
 		account, aliases := decodeAliases(key, note)
@@ -53,6 +57,7 @@ func convertQueue(j *journal.Journal, name string, note []byte, notes journal.No
 	r := wire.Reader{Rest: note}
 	tally := func() journal.Tally { return journal.Tally{Count: r.Uint(), Bytes: r.Uint()} }
 	p := queue.Progress{Attempts: map[uint64]int{}}
+
 	p.Cursor.Position = r.Uint()
 	p.Cursor.Routed = r.Uint()
 	p.Cursor.Delayed = tally()
@@ -64,12 +69,13 @@ func convertQueue(j *journal.Journal, name string, note []byte, notes journal.No
 		position := p.Cursor.Position + r.Uint()
 		p.Attempts[position] = int(r.Uint())
 	}
+
 	p.ReopenedTo = r.Uint()
 	totals := forward.Totals{DroppedTo: r.Uint(), Superseded: r.Uint()}
 	p.Cursor.Own = tally()
 	p.Miscounted = r.Uint() == 1
 
-	// Only a link or a site has receivers.
+	// Only a queue that forwards to another relay or to a site needs a ledger. Such a queue has receivers, or totals.
 	if len(j.Note(notekey.Receivers+name)) > 0 || totals != (forward.Totals{}) {
 		totals.Delivered = p.Delivered
 		p.Delivered = 0

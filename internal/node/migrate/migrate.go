@@ -1,10 +1,11 @@
 // Package migrate brings a data directory of an older format up to date.
 //
 // Format 3 reads the frames, entries and blocks of formats 1 and 2 as they are, so no message is copied. The journal
-// renames its own segments when it opens them. What is left for this package is some notes.
+// renames its own segments when it opens them. So this package converts only notes, which are the small
+// key-value records that the journal keeps beside the messages.
 //
 // The new notes replace the old ones in a single frame, with the journal's next commit. Until then each start
-// converts them again. So a power cut at any step changes nothing, and a node can start on a full volume.
+// converts them again. So a power cut at any step loses nothing, and a node can start on a full volume.
 package migrate
 
 import (

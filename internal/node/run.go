@@ -1,0 +1,111 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+// When the node stops, incoming requests get requestGrace to finish, and outgoing calls to webhooks get callGrace.
+const (
+	requestGrace = 1500 * time.Millisecond
+	callGrace    = 3750 * time.Millisecond
+)
+
+// Run serves until ctx ends, and then closes the node.
+func (n *Node) Run(ctx context.Context) error {
+	loopCtx, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
+	var wg sync.WaitGroup
+	wg.Go(func() { _ = n.loop.Run(loopCtx) })
+
+	n.mu.Lock()
+	cfg := n.config
+	err := n.configure(loopCtx, cfg)
+	n.mu.Unlock()
+	if err == nil {
+		n.leaveDamageBehind()
+		n.dir.CheckAtStart(ctx)
+		n.log.Info("relay is running", "role", n.role, "name", n.Name(),
+			"listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)
+		err = n.serve(ctx)
+	}
+
+	n.sources.stop()
+	stopLoop()
+	// Closing the clients ends any call that still waits for a frozen Redis.
+	n.closeClients()
+	wg.Wait()
+	return errors.Join(err, n.close())
+}
+
+// leaveDamageBehind begins a new journal segment if this start found damage. The next start then does not read the
+// damage again, and so does not treat newer messages as possibly lost. Call it only after every part of the node has
+// recorded which messages the damage may have affected.
+func (n *Node) leaveDamageBehind() {
+	if n.dir.Messages.RecoveredPastDamage() {
+		// If this fails, the journal reports the error itself, and tries again at its next write.
+		_ = n.dir.Messages.Roll()
+	}
+}
+
+// serve answers on both ports until ctx ends or a port fails. It then stops the sources, the ports and the engine side
+// by side.
+func (n *Node) serve(ctx context.Context) (err error) {
+	failed := make(chan error, 2)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	for _, l := range []*listener{&n.producer, &n.admin} {
+		wg.Go(func() { failed <- l.server.Serve(l.socket) })
+	}
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+
+	n.log.Info("stopping")
+	n.intake.StopWaiting()
+	requests, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestGrace)
+	defer cancel()
+	calls, cancel := context.WithTimeout(context.WithoutCancel(ctx), callGrace)
+	defer cancel()
+
+	var stopping sync.WaitGroup
+	stopping.Go(n.sources.stop)
+	stopping.Go(func() { n.producer.shutdown(requests) })
+	stopping.Go(func() { n.admin.shutdown(requests) })
+	// A send that does not finish in time is repeated at the next start.
+	_ = n.Stop(calls)
+	stopping.Wait()
+	return err
+}
+
+// closeClients closes every Redis client of the node.
+func (n *Node) closeClients() {
+	if n.redis != nil {
+		_ = n.redis.Close()
+	}
+	n.destinationsMu.Lock()
+	defer n.destinationsMu.Unlock()
+	for _, d := range n.destinations {
+		d.closeClients()
+	}
+}
+
+func (n *Node) close() (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, d := range n.destinations {
+		// A reload may have added this destination after the stop closed the clients of the others.
+		d.closeClients()
+		d.close()
+	}
+	for _, c := range slices.Backward(n.closers) {
+		if closeErr := c.Close(); !errors.Is(closeErr, net.ErrClosed) {
+			err = errors.Join(err, closeErr)
+		}
+	}
+	return err
+}
