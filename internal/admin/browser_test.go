@@ -70,20 +70,18 @@ func (p tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	require.NoError(p.t, chromedp.Do(ctx, steps...))
 }
 
-// gesture is the time within which the page takes two presses for a double click.
+// gesture is the time within which the page treats two presses as a double click.
 const gesture = 600 * time.Millisecond
 
-// click clicks an element once it is in view. It returns a function that makes that a double click.
+// click clicks an element once it is in view. Call the returned function to add a second click, which makes a double
+// click.
 func (p tab) click(selector string) (again func()) {
 	p.t.Helper()
 	p.see(selector, "")
 	var x, y float64
-	_, err := fmt.Sscan(
-		p.eval(fmt.Sprintf("(e => { e.scrollIntoView({block: 'nearest'}); const r = e.getBoundingClientRect(); "+
-			"return `${r.x + r.width/2} ${r.y + r.height/2}` })($(%q))", selector)),
-		&x,
-		&y,
-	)
+	centre := p.eval(fmt.Sprintf("(e => { e.scrollIntoView({block: 'nearest'}); const r = e.getBoundingClientRect(); "+
+		"return `${r.x + r.width/2} ${r.y + r.height/2}` })($(%q))", selector))
+	_, err := fmt.Sscan(centre, &x, &y)
 	require.NoError(p.t, err)
 	p.do(chromedp.MouseClickXY(x, y))
 	return func() { p.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2))) }
@@ -102,13 +100,13 @@ func (p tab) keys(keys string) {
 	p.do(chromedp.KeyEvent(keys))
 }
 
-// change changes the node, and saves the wait for the page's next poll.
+// change runs do on the fake node, and then makes the page poll at once.
 func (p tab) change(f *fake, do func()) {
 	f.with(do)
 	p.eval("document.dispatchEvent(new Event('visibilitychange'))")
 }
 
-// fitsPhone narrows the window, and checks that nothing sticks out.
+// fitsPhone makes the window as narrow as a phone, and checks that the page does not scroll sideways.
 func (p tab) fitsPhone() {
 	p.t.Helper()
 	p.do(chromedp.EmulateViewport(360, 740))
@@ -118,10 +116,8 @@ func (p tab) fitsPhone() {
 // eval returns the value of a JavaScript expression, in which $ finds an element, as text.
 func (p tab) eval(expression string) string {
 	p.t.Helper()
-	text, err := chromedp.Run(
-		p.ctx,
-		chromedp.Evaluate[string]("($ => String("+expression+"))(s => document.querySelector(s))"),
-	)
+	text, err := chromedp.Run(p.ctx,
+		chromedp.Evaluate[string]("($ => String("+expression+"))(s => document.querySelector(s))"))
 	require.NoError(p.t, err)
 	return text
 }
@@ -137,10 +133,8 @@ func (p tab) await(expression, want string) {
 // see waits for an element to be visible, and to show text.
 func (p tab) see(selector, text string) {
 	p.t.Helper()
-	visible := fmt.Sprintf(
-		"$(%q)?.checkVisibility({visibilityProperty: true}) ? $(%[1]q).innerText : undefined",
-		selector,
-	)
+	visible := fmt.Sprintf("$(%q)?.checkVisibility({visibilityProperty: true}) ? $(%[1]q).innerText : undefined",
+		selector)
 	require.EventuallyWithT(p.t, func(c *assert.CollectT) {
 		got := p.eval(visible)
 		assert.NotEqual(c, "undefined", got)

@@ -1,24 +1,21 @@
 package admin
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/transport"
 )
 
-// A Client calls a node's admin API. It has the methods of [Backend], and a few more. A refusal is
-// the error that [transport.ReadProblem] gives.
+// A Client calls a node's admin API. It has the methods of [Backend], and a few more. When the node refuses a request,
+// the error is the result of [transport.ReadProblem].
 type Client struct {
 	base  string
 	token string
@@ -45,105 +42,22 @@ func (c *Client) Sites(ctx context.Context) ([]api.Site, error) {
 	return all.Sites, err
 }
 
-// Search returns one page of messages, of the default size if q.Limit is zero. It ignores
-// q.Details: [Client.Message] gives those.
-func (c *Client) Search(ctx context.Context, q api.Query) (api.Page, error) {
-	query := encodeFilter(q.Filter)
-	if q.Limit != 0 {
-		query.Set("limit", strconv.Itoa(q.Limit))
-	}
-	if q.After != "" {
-		query.Set("after", q.After)
-	}
-	return call[api.Page](ctx, c, http.MethodGet, "/v1/messages?"+query.Encode(), nil)
-}
-
-// A Match is a message with its history and payload.
-type Match struct {
-	api.Message
-	ContentType string          `json:"content_type"`
-	Data        json.RawMessage `json:"data"`        // JSON as it was sent, or a string of other text
-	DataBase64  []byte          `json:"data_base64"` // any other payload
-	// JSON is the whole object as the node gave it, with the envelope's optional fields.
-	JSON json.RawMessage `json:"-"`
-}
-
-// Message returns every match of an id that also fits f, whose own ID is ignored. None is an error.
-func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match, error) {
-	type page struct {
-		Messages []json.RawMessage `json:"messages"`
-		Next     string            `json:"next"`
-	}
-	f.ID = ""
-	var matches []Match
-	for query := encodeFilter(f); ; {
-		p, err := call[page](ctx, c, http.MethodGet, "/v1/messages/"+segment(id)+"?"+query.Encode(), nil)
-		if err != nil {
-			return nil, err
-		}
-		for _, object := range p.Messages {
-			m := Match{JSON: object}
-			if err := json.Unmarshal(object, &m); err != nil {
-				return nil, fmt.Errorf("reading a match: %w", err)
-			}
-			matches = append(matches, m)
-		}
-		if p.Next == "" {
-			return matches, nil
-		}
-		query.Set("after", p.Next)
-	}
-}
-
-// ExportDead writes the dead letters that fit f to w, one batch line each, and returns how many.
-// After an error, w holds only some of them.
-func (c *Client) ExportDead(ctx context.Context, f api.Filter, w io.Writer) (int, error) {
-	f.State = ""
-	resp, err := c.send(ctx, http.MethodGet, "/v1/dead/export?"+encodeFilter(f).Encode(), nil)
-	if err != nil {
-		return 0, err
-	}
-	defer resp.Body.Close()
-	lines := bufio.NewReaderSize(resp.Body, 64<<10)
-	for n := 0; ; n++ {
-		line, err := lines.ReadBytes('\n')
-		switch {
-		case errors.Is(err, io.EOF) && len(line) == 0:
-			return n, nil
-		case err != nil:
-			return n, fmt.Errorf("%s%w", incomplete, err)
-		case bytes.HasPrefix(line, []byte(incomplete)):
-			_, _ = w.Write(line) // it marks a saved file, too
-			return n, errors.New(string(bytes.TrimSpace(line)))
-		case line[0] != '{':
-			return n, errors.New("the reply is not from relay's admin API")
-		}
-		if _, err := w.Write(line); err != nil {
-			return n, err
-		}
-	}
-}
-
-// SetRetry sets the retry switch, until a restart or a reload.
+// SetRetry turns automatic retries on or off, until a restart or a reload.
 func (c *Client) SetRetry(ctx context.Context, enabled bool) error {
 	_, err := call[api.Retry](ctx, c, http.MethodPut, "/v1/retry", api.Retry{Enabled: enabled})
 	return err
 }
 
-// RetryNow makes every destination that waits on a timer, or is held, try at once.
+// RetryNow makes every destination try at once, if it is waiting for a retry timer or has stopped because retries are
+// off.
 func (c *Client) RetryNow(ctx context.Context) error {
 	return c.command(ctx, http.MethodPost, "/v1/retry/now")
 }
 
 // SetRetryAt is SetRetry for one destination.
 func (c *Client) SetRetryAt(ctx context.Context, destination string, enabled bool) error {
-	_, err := call[api.Retry](
-		ctx,
-		c,
-		http.MethodPut,
-		"/v1/destinations/"+segment(destination)+"/retry",
-		api.Retry{Enabled: enabled},
-	)
+	path := "/v1/destinations/" + segment(destination) + "/retry"
+	_, err := call[api.Retry](ctx, c, http.MethodPut, path, api.Retry{Enabled: enabled})
 	return err
 }
 
@@ -184,7 +98,7 @@ func (c *Client) AddDead(ctx context.Context, s api.Selection) (api.Result, erro
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/dead/add", s)
 }
 
-// Replay sends delivered, retained messages again.
+// Replay sends delivered messages again, if storage.retain has kept them.
 func (c *Client) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/replay", s)
 }
@@ -194,7 +108,8 @@ func (c *Client) Discard(ctx context.Context, s api.Selection) (api.Result, erro
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/discard", s)
 }
 
-// Resend sends a destination's forwarded messages again, or those of all if destination is empty.
+// Resend sends again the forwarded messages that have no receipt yet. It applies to every destination if destination is
+// empty.
 func (c *Client) Resend(ctx context.Context, destination string) (api.Result, error) {
 	path := "/v1/resend"
 	if destination != "" {
@@ -203,7 +118,7 @@ func (c *Client) Resend(ctx context.Context, destination string) (api.Result, er
 	return call[api.Result](ctx, c, http.MethodPost, path, nil)
 }
 
-// AskForReceipts has the node ask its receivers now.
+// AskForReceipts makes the node ask the relays that it sends to for their receipts now.
 func (c *Client) AskForReceipts(ctx context.Context) error {
 	return c.command(ctx, http.MethodPost, "/v1/receipts/now")
 }
@@ -213,7 +128,8 @@ func (c *Client) Forget(ctx context.Context, name string, discard bool) (api.Res
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/forget", forgetRequest{name, discard})
 }
 
-// Invite lets a primary send as name. The url, if any, is where that primary reaches the node.
+// Invite makes an invite with which a primary may send as the origin name. url, if not empty, is the address at which
+// that primary reaches the node.
 func (c *Client) Invite(ctx context.Context, name, url string) (api.Invite, error) {
 	return call[api.Invite](ctx, c, http.MethodPost, "/v1/invites", inviteRequest{name, url})
 }
@@ -223,7 +139,8 @@ func (c *Client) Revoke(ctx context.Context, name string) error {
 	return c.command(ctx, http.MethodDelete, "/v1/invites/"+segment(name))
 }
 
-// segment escapes dots too, so that no name is taken for a step in the path.
+// segment escapes a name for use as one segment of a URL's path. It escapes dots too, so that a name such as ".." does
+// not change the path.
 func segment(s string) string {
 	return strings.ReplaceAll(url.PathEscape(s), ".", "%2E")
 }
@@ -246,7 +163,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, body any) 
 	return result, nil
 }
 
-// send returns a 200 reply, whose body the caller closes.
+// send makes a request, and returns the response if its status is 200. The caller must close the response's body.
 func (c *Client) send(ctx context.Context, method, path string, body any) (*http.Response, error) {
 	var encoded bytes.Buffer
 	if body != nil {
@@ -264,9 +181,11 @@ func (c *Client) send(ctx context.Context, method, path string, body any) (*http
 	if c.token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
+
 	resp, err := c.http.Do(req)
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		failed.URL = req.URL.Scheme + "://" + req.URL.Host // the rest may hold a secret
+		// Keep only the scheme and host, because the rest of the URL may contain a secret.
+		failed.URL = req.URL.Scheme + "://" + req.URL.Host
 	}
 	if err != nil {
 		return nil, err

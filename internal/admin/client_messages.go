@@ -1,14 +1,20 @@
 package admin
 
 import (
+	"bufio"
+	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 
 	"github.com/relay/relay/internal/api"
 )
 
-// Counts counts the messages that fit f. It reads them all, so it can take long.
+// Counts counts the messages that fit f. The node reads every match, so the call can take a long time.
 func (c *Client) Counts(ctx context.Context, f api.Filter) (api.Counts, error) {
 	return call[api.Counts](ctx, c, http.MethodGet, "/v1/counts?"+encodeFilter(f).Encode(), nil)
 }
@@ -21,4 +27,85 @@ func (c *Client) Payload(ctx context.Context, ref string) ([]byte, error) {
 	}
 	defer resp.Body.Close()
 	return io.ReadAll(resp.Body)
+}
+
+// Search returns one page of messages. If q.Limit is zero, the page has the default size. Search ignores q.Details: use
+// [Client.Message] for details.
+func (c *Client) Search(ctx context.Context, q api.Query) (api.Page, error) {
+	query := encodeFilter(q.Filter)
+	if q.Limit != 0 {
+		query.Set("limit", strconv.Itoa(q.Limit))
+	}
+	if q.After != "" {
+		query.Set("after", q.After)
+	}
+	return call[api.Page](ctx, c, http.MethodGet, "/v1/messages?"+query.Encode(), nil)
+}
+
+// A Match is a message with its history and payload.
+type Match struct {
+	api.Message
+	ContentType string          `json:"content_type"`
+	Data        json.RawMessage `json:"data"`        // the payload: JSON as it was sent, or other text as a string
+	DataBase64  []byte          `json:"data_base64"` // the payload, if it is not text
+	// JSON is the whole object as the node sent it, including the optional fields that Match does not have.
+	JSON json.RawMessage `json:"-"`
+}
+
+// Message returns every message that has this id and fits f. It ignores f.ID. It returns an error if there is no such
+// message.
+func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match, error) {
+	type page struct {
+		Messages []json.RawMessage `json:"messages"`
+		Next     string            `json:"next"`
+	}
+	f.ID = ""
+	var matches []Match
+	for query := encodeFilter(f); ; {
+		p, err := call[page](ctx, c, http.MethodGet, "/v1/messages/"+segment(id)+"?"+query.Encode(), nil)
+		if err != nil {
+			return nil, err
+		}
+		for _, object := range p.Messages {
+			m := Match{JSON: object}
+			if err := json.Unmarshal(object, &m); err != nil {
+				return nil, fmt.Errorf("reading a match: %w", err)
+			}
+			matches = append(matches, m)
+		}
+		if p.Next == "" {
+			return matches, nil
+		}
+		query.Set("after", p.Next)
+	}
+}
+
+// ExportDead writes the dead letters that fit f to w, each as a line for /v1/batch, and returns how many it wrote.
+// After an error, w has only some of them.
+func (c *Client) ExportDead(ctx context.Context, f api.Filter, w io.Writer) (int, error) {
+	f.State = ""
+	resp, err := c.send(ctx, http.MethodGet, "/v1/dead/export?"+encodeFilter(f).Encode(), nil)
+	if err != nil {
+		return 0, err
+	}
+	defer resp.Body.Close()
+	lines := bufio.NewReaderSize(resp.Body, 64<<10)
+	for n := 0; ; n++ {
+		line, err := lines.ReadBytes('\n')
+		switch {
+		case errors.Is(err, io.EOF) && len(line) == 0:
+			return n, nil
+		case err != nil:
+			return n, fmt.Errorf("%s%w", incomplete, err)
+		case bytes.HasPrefix(line, []byte(incomplete)):
+			// Write this line too, so that a saved file shows that it is incomplete.
+			_, _ = w.Write(line)
+			return n, errors.New(string(bytes.TrimSpace(line)))
+		case line[0] != '{':
+			return n, errors.New("the reply is not from relay's admin API")
+		}
+		if _, err := w.Write(line); err != nil {
+			return n, err
+		}
+	}
 }

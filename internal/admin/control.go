@@ -9,10 +9,10 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// A server holds the handlers that do more than pass a request on.
+// A server has the API's handlers as its methods.
 type server struct{ backend Backend }
 
-// done is the reply of an operation that has nothing else to say.
+// done is the reply of an operation that has no result: {"ok":true}.
 type done struct {
 	OK bool `json:"ok"`
 }
@@ -28,12 +28,8 @@ func (s server) status(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	status.Destinations = list(status.Destinations)
-	status.Origins = list(
-		slices.SortedFunc(
-			slices.Values(status.Origins),
-			func(a, b api.Origin) int { return api.Naturally(a.Name, b.Name) },
-		),
-	)
+	byName := func(a, b api.Origin) int { return api.Naturally(a.Name, b.Name) }
+	status.Origins = list(slices.SortedFunc(slices.Values(status.Origins), byName))
 	status.ReadOnly = secure.ReadOnly(r.Context())
 	status.Warnings = list(status.Warnings)
 	return reply(w, status)
@@ -47,7 +43,7 @@ func (s server) sites(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, api.Sites{Sites: list(sites)})
 }
 
-// list keeps an empty list from being encoded as null.
+// list replaces a nil slice with an empty slice, so that JSON has [] and not null.
 func list[T any](items []T) []T {
 	if items == nil {
 		return []T{}
@@ -83,7 +79,8 @@ func (s server) setPaused(paused bool) handler {
 	})
 }
 
-// discard does not count the destination as a filter: a forgotten "before" must not drop a backlog.
+// discard drops undelivered messages of one destination. It needs a second filter or "all", so that a request that
+// forgets "before" does not drop the whole backlog.
 func (s server) discard(ctx context.Context, sel api.Selection) (api.Result, error) {
 	switch {
 	case sel.Destination == "":
@@ -140,7 +137,7 @@ func (s server) forget(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, result)
 }
 
-// command handles an operation that takes no body.
+// command returns the handler for an operation that takes no body and has no result.
 func command(do func(*http.Request) error) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if err := readBody(w, r, &struct{}{}); err != nil {
@@ -153,7 +150,7 @@ func command(do func(*http.Request) error) handler {
 	}
 }
 
-// selecting handles an operation on a selection of messages.
+// selecting returns the handler for an operation on the messages that the request's body selects.
 func selecting(do func(context.Context, api.Selection) (api.Result, error)) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		sel, err := readSelection(w, r)

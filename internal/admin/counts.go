@@ -11,9 +11,13 @@ import (
 )
 
 const (
-	countPage     = 8192
-	countedValues = 10_000 // of one field; later ones count as other, so that memory is bounded
-	shownValues   = 20
+	// countPage is how many messages one search reads while counting.
+	countPage = 8192
+	// countedValues is how many different values of one field are counted. Further values count as "other", which
+	// limits the memory that a request can use.
+	countedValues = 10_000
+	// shownValues is how many of a field's most common values the reply lists.
+	shownValues = 20
 )
 
 // groupedFields names the filter fields that counts are grouped by, in the order of valuesOf.
@@ -21,14 +25,15 @@ var groupedFields = [...]string{"state", "reason", "error", "reply", "topic", "d
 
 func valuesOf(m *api.Message) [len(groupedFields)]string {
 	cause := m.LastError
-	if m.State != api.Dead &&
-		m.State != api.Retrying { // a queued message shows its destination's error, which no filter picks
+	// A message in any other state shows its destination's error, and the filter "error" does not match that.
+	if m.State != api.Dead && m.State != api.Retrying {
 		cause = ""
 	}
 	return [...]string{m.State, m.Reason, cause, m.Reply, m.Topic, m.Destination, m.Site, m.Origin}
 }
 
-// counts pages through a search, so it counts each message once, whatever becomes of it meanwhile.
+// counts answers GET /v1/counts. It reads one search page by page, so it counts each message once, even if the
+// message's state changes meanwhile.
 func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 	limit := math.MaxInt
 	values := r.URL.Query()
@@ -44,9 +49,11 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+
 	counts := api.Counts{More: true, Groups: []api.Grouping{}}
 	var tallies [len(groupedFields)]tally
-	for q.Brief = true; counts.More && counts.Count < limit; {
+	q.Brief = true
+	for counts.More && counts.Count < limit {
 		q.Limit = min(countPage, limit-counts.Count)
 		page, err := s.backend.Search(r.Context(), q)
 		if err != nil {
@@ -61,6 +68,7 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 		counts.More = page.Next != ""
 		q.After = page.Next
 	}
+
 	for i, field := range groupedFields {
 		if len(tallies[i].groups) > 0 {
 			counts.Groups = append(counts.Groups, tallies[i].grouping(field))
@@ -72,8 +80,8 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 // A tally counts the values of one field.
 type tally struct {
 	groups []api.Group
-	index  map[string]int
-	other  int
+	index  map[string]int // for each value, its place in groups
+	other  int            // the number of messages whose value came after groups was full
 }
 
 func (t *tally) add(value string) {
@@ -83,20 +91,18 @@ func (t *tally) add(value string) {
 	case value == "":
 	case len(t.groups) == countedValues:
 		t.other++
-	case t.index == nil:
-		t.index = map[string]int{}
-		fallthrough
 	default:
+		if t.index == nil {
+			t.index = map[string]int{}
+		}
 		t.index[value] = len(t.groups)
 		t.groups = append(t.groups, api.Group{Value: value, Count: 1})
 	}
 }
 
 func (t *tally) grouping(field string) api.Grouping {
-	slices.SortFunc(
-		t.groups,
-		func(a, b api.Group) int { return cmp.Or(b.Count-a.Count, api.Naturally(a.Value, b.Value)) },
-	)
+	largestFirst := func(a, b api.Group) int { return cmp.Or(b.Count-a.Count, api.Naturally(a.Value, b.Value)) }
+	slices.SortFunc(t.groups, largestFirst)
 	g := api.Grouping{Field: field, Values: t.groups[:min(len(t.groups), shownValues)], Other: t.other}
 	for _, rest := range t.groups[len(g.Values):] {
 		g.Other += rest.Count

@@ -23,11 +23,8 @@ func TestCountsAddUpAcrossPagesAndManyValues(t *testing.T) {
 	counts, err := s.Counts(t.Context(), api.Filter{State: api.Dead})
 	require.NoError(t, err)
 	assert.Equal(t, n, counts.Count)
-	assert.Equal(
-		t,
-		api.Grouping{Field: "reason", Values: []api.Group{{Value: api.Refused, Count: n}}},
-		counts.Groups[1],
-	)
+	assert.Equal(t, api.Grouping{Field: "reason", Values: []api.Group{{Value: api.Refused, Count: n}}},
+		counts.Groups[1])
 	topics := counts.Groups[3]
 	assert.Equal(t, []api.Group{{Value: "t2", Count: 3}, {Value: "t3", Count: 1}}, topics.Values[:2])
 	assert.Equal(t, n-shownValues-2, topics.Other)
@@ -65,7 +62,10 @@ func TestNamesSortAsPeopleCount(t *testing.T) {
 
 func TestATimeOfDayIsInTheReadersZoneUnlessItNamesOne(t *testing.T) {
 	now := noon().In(time.FixedZone("", 2*60*60))
-	for _, text := range []string{"2027-01-01 09:40", "2027-01-01T09:40:00", "2027-01-01 07:40:00Z", "2027-01-01 08:40+01:00", "2027-01-01T08:40:00 01:00"} {
+	for _, text := range []string{
+		"2027-01-01 09:40", "2027-01-01T09:40:00", "2027-01-01 07:40:00Z", "2027-01-01 08:40+01:00",
+		"2027-01-01T08:40:00 01:00",
+	} {
 		got, err := ParseTime(text, now)
 		require.NoError(t, err)
 		assert.Equal(t, "2027-01-01 07:40:00", got.UTC().Format(time.DateTime), text)

@@ -14,16 +14,13 @@ import (
 
 func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	for i := range 120 {
-		f.sites = append(
-			f.sites,
-			api.Site{
-				Name:         fmt.Sprint("store-", i),
-				Invited:      true,
-				Connected:    true,
-				LastHeard:    new(noon()),
-				Destinations: []string{"shops"},
-			},
-		)
+		f.sites = append(f.sites, api.Site{
+			Name:         fmt.Sprint("store-", i),
+			Invited:      true,
+			Connected:    true,
+			LastHeard:    new(noon()),
+			Destinations: []string{"shops"},
+		})
 	}
 	away := &f.sites[70]
 	away.Connected = false
@@ -46,10 +43,8 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 
 	p.press("#to-fleet", kb.Enter)
 	p.see("#fleet h2", "120 sites")
-	p.await(
-		"[...document.querySelectorAll('#fleet .name')].slice(0, 5).map(a => a.innerText)",
-		"store-40,store-70,store-0,store-1,store-2",
-	)
+	p.await("[...document.querySelectorAll('#fleet .name')].slice(0, 5).map(a => a.innerText)",
+		"store-40,store-70,store-0,store-1,store-2")
 	p.fitsPhone()
 	p.press("#fleet [name=name]", "70")
 	p.see("#fleet .note", "1 of them fits")

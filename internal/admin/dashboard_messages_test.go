@@ -49,11 +49,8 @@ func discardsOnlyWhatItAskedAbout(browser context.Context, t *testing.T, f *fake
 	p.see("#confirm .fields", "no such customer")
 	p.press("#confirm [value=yes]", kb.Enter)
 	p.see("#toast", "Replayed 1 dead letter.")
-	assert.Equal(
-		t,
-		[]any{"ReplayDead", api.Selection{Filter: api.Filter{Reply: "no such customer"}, All: true, AsOf: group}},
-		f.take()[1],
-	)
+	selection := api.Selection{Filter: api.Filter{Reply: "no such customer"}, All: true, AsOf: group}
+	assert.Equal(t, []any{"ReplayDead", selection}, f.take()[1])
 
 	p.press("#to-dead", kb.Enter)
 	p.see("#dead h2", "2 dead letters")
@@ -65,7 +62,7 @@ func discardsOnlyWhatItAskedAbout(browser context.Context, t *testing.T, f *fake
 	p.see("#dead h2", "40 dead letters")
 }
 
-// Each second click comes after the page has changed under the pointer.
+// In each double click here, the first click changes what is under the pointer before the second click comes.
 func actsOnceOnADoubleClick(browser context.Context, t *testing.T, f *fake) {
 	f.status.Destinations[1].State = "paused"
 	first := api.Selection{Filter: api.Filter{Ref: f.messages[0].Ref}}
@@ -82,15 +79,16 @@ func actsOnceOnADoubleClick(browser context.Context, t *testing.T, f *fake) {
 
 	p.click("#dead tr:nth-child(2) .id")
 	p.see(".payload", `{"n":1}`)
-	p.eval(
-		"$('#details').style.margin = '0', $('#details').style.inset = (r => `${r.y - 15}px auto auto ${r.right - $('#details').offsetWidth + 20}px`)" +
-			"($('#dead tr:nth-child(2) .replay').getBoundingClientRect())",
-	) // Close now covers a Replay, as it may on a phone
+	// Move the dialog so that its Close button covers a Replay button, as it may on a phone.
+	p.eval("$('#details').style.margin = '0', $('#details').style.inset = " +
+		"(r => `${r.y - 15}px auto auto ${r.right - $('#details').offsetWidth + 20}px`)" +
+		"($('#dead tr:nth-child(2) .replay').getBoundingClientRect())")
 	again = p.click("#details button")
 	p.await("$('#details').open", "false")
 	again()
 
-	p.press("#retry", " ") // any further action would have come before this one
+	// An unwanted second action would have reached the node before this one.
+	p.press("#retry", " ")
 	p.see("#toast", "Automatic retry is off")
 	assert.Equal(t, [][]any{{"SetPaused", "hq", false}, {"ReplayDead", first}, {"SetRetry", false}}, f.take())
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// outage is a node whose link to hq is down. Its clock is far from the browser's.
+// outage returns a fake node whose link to hq is down. The node's clock is far from the browser's.
 func outage() *fake {
 	return &fake{messages: deadLetters(2), status: api.Status{
 		Role:          "secondary",
@@ -65,7 +65,7 @@ func outage() *fake {
 	}}
 }
 
-// The cards of outage's destinations.
+// These selectors find the cards of the two destinations of outage().
 const billingCard, hqCard = "[data-key=billing] ", "[data-key=hq] "
 
 func TestDashboard(t *testing.T) {
@@ -99,17 +99,25 @@ func namesTheTrouble(browser context.Context, t *testing.T, f *fake) {
 
 	type destination = api.Destination
 	for _, c := range []struct {
-		both                    destination // is the state of billing and of hq
+		both                    destination // the state that both billing and hq are given
 		tone, headline, subline string
 	}{
-		{destination{State: "ready", Pending: 1, Cause: "It keeps to a rate."}, "good", "All is well", "hq: It keeps to a rate."},
-		{destination{State: "paused", Pending: 10}, "idle", "billing and hq is paused", "20 deliveries pending at 2 destinations"},
-		{destination{State: "ready", RefusesEverything: true}, "bad", "Every message to billing and hq is refused", "dead letter"},
-		{destination{State: "ready", Full: "No room.", StoredBytes: 3 << 20}, "bad", "New messages for billing and hq are refused", "hq takes 3 MiB"},
-		{destination{State: "ready", Stuck: true, Cause: "No answer."}, "warn", "There is trouble at billing and hq", "No answer."},
-		{destination{State: "ready", Stuck: true, Pending: 3, Sites: &api.Fleet{Count: 9, Awaited: 3}}, "warn", "Messages await 3 sites", "6 deliveries"},
-		{destination{State: "ready", Cause: "It holds them.", Link: api.Link{Forwarded: 2}}, "idle", "Messages wait at the far end", "4 await a receipt"},
-		{destination{State: "ready", Stuck: true, Link: api.Link{Forwarded: 2, RemoteDead: 1}}, "warn", "2 dead letters at the far end", "No message is pending"},
+		{destination{State: "ready", Pending: 1, Cause: "It keeps to a rate."}, "good",
+			"All is well", "hq: It keeps to a rate."},
+		{destination{State: "paused", Pending: 10}, "idle", "billing and hq is paused",
+			"20 deliveries pending at 2 destinations"},
+		{destination{State: "ready", RefusesEverything: true}, "bad",
+			"Every message to billing and hq is refused", "dead letter"},
+		{destination{State: "ready", Full: "No room.", StoredBytes: 3 << 20}, "bad",
+			"New messages for billing and hq are refused", "hq takes 3 MiB"},
+		{destination{State: "ready", Stuck: true, Cause: "No answer."}, "warn",
+			"There is trouble at billing and hq", "No answer."},
+		{destination{State: "ready", Stuck: true, Pending: 3, Sites: &api.Fleet{Count: 9, Awaited: 3}}, "warn",
+			"Messages await 3 sites", "6 deliveries"},
+		{destination{State: "ready", Cause: "It holds them.", Link: api.Link{Forwarded: 2}}, "idle",
+			"Messages wait at the far end", "4 await a receipt"},
+		{destination{State: "ready", Stuck: true, Link: api.Link{Forwarded: 2, RemoteDead: 1}}, "warn",
+			"2 dead letters at the far end", "No message is pending"},
 	} {
 		p.change(f, func() {
 			f.messages = nil
@@ -158,8 +166,9 @@ func showsEachKindOfDestination(browser context.Context, t *testing.T, f *fake) 
 	p.see("#headline", "The budget of hq is spent")
 	for selector, texts := range map[string][]string{
 		billingCard: {"With workers\n7", "Last fetch\nnever", "3 MiB of 10 GiB"},
-		hqCard:      {"by stream", "Forwarded\n30", "Dead there\n4", "Only there\n5", "5 GiB of 5 GiB until 2026-03-08 23:00", "in 2d"},
-		"#sources":  {"From orders", "Postgres does not answer.", "88"},
+		hqCard: {"by stream", "Forwarded\n30", "Dead there\n4", "Only there\n5",
+			"5 GiB of 5 GiB until 2026-03-08 23:00", "in 2d"},
+		"#sources": {"From orders", "Postgres does not answer.", "88"},
 	} {
 		for _, text := range texts {
 			p.see(selector, text)
@@ -186,16 +195,12 @@ func steersByKeyboard(browser context.Context, t *testing.T, f *fake) {
 	time.Sleep(gesture)
 	p.keys(kb.Enter)
 	p.see("#toast", "Resumed billing")
-	assert.Equal(
-		t,
-		[][]any{
-			{"SetRetryAt", "hq", true},
-			{"RetryNowAt", "hq"},
-			{"SetPaused", "billing", true},
-			{"SetPaused", "billing", false},
-		},
-		f.take(),
-	)
+	assert.Equal(t, [][]any{
+		{"SetRetryAt", "hq", true},
+		{"RetryNowAt", "hq"},
+		{"SetPaused", "billing", true},
+		{"SetPaused", "billing", false},
+	}, f.take())
 }
 
 func neverLooksFresh(browser context.Context, t *testing.T, f *fake) {
@@ -241,7 +246,8 @@ func asksForTheToken(browser context.Context, t *testing.T, f *fake) {
 		p.eval("$('#token').value = `" + token + "`")
 		p.press("#token", kb.Enter)
 	}
-	paste("“quoted”") // which no header can carry
+	// An HTTP header cannot carry curly quotes.
+	paste("“quoted”")
 	p.see("#login-error", "That is not a token")
 	paste("wrong")
 	p.see("#login-error", "refused that token")

@@ -22,15 +22,15 @@ import (
 
 var _ Backend = (*Client)(nil)
 
-// A fake is a node that keeps a status and some messages, and notes each change asked of it.
+// A fake is a Backend that has a status and some messages, and records each change that it is asked to make.
 type fake struct {
 	mu       sync.Mutex
 	status   api.Status
 	messages []api.Message
 	sites    []api.Site
-	pageSize int          // zero: the query's limit
-	before   func() error // runs before each call, and may fail it
-	warning  string       // of each result
+	pageSize int          // the size of a page of search results; zero means the query's limit
+	before   func() error // runs before each call; an error from it fails the call
+	warning  string       // the warning that each result carries
 	calls    [][]any
 	queries  []api.Query
 }
@@ -57,7 +57,7 @@ func (f *fake) note(call ...any) error {
 	return f.run(func() { f.calls = append(f.calls, call) })
 }
 
-// take returns the calls since it was last asked.
+// take returns the calls that were recorded since the last take.
 func (f *fake) take() (calls [][]any) {
 	f.with(func() {
 		calls = f.calls
@@ -68,7 +68,8 @@ func (f *fake) take() (calls [][]any) {
 
 func fits(f api.Filter, m api.Message) bool {
 	is := func(want, got string) bool { return want == "" || want == got }
-	return is(f.Ref, m.Ref) && is(f.ID, m.ID) && is(f.State, m.State) && is(f.Destination, m.Destination) && is(f.Topic, m.Topic) &&
+	return is(f.Ref, m.Ref) && is(f.ID, m.ID) && is(f.State, m.State) &&
+		is(f.Destination, m.Destination) && is(f.Topic, m.Topic) &&
 		is(f.Origin, m.Origin) && is(f.Site, m.Site) && is(f.Reply, m.Reply) &&
 		!m.Time.Before(f.Since)
 }
@@ -94,7 +95,8 @@ func (f *fake) Search(_ context.Context, q api.Query) (page api.Page, err error)
 		}
 		start, _ := strconv.Atoi(q.After)
 		for i := start; i < len(f.messages); i++ {
-			if i == start+q.Limit { // a page looks only so far, and so can be empty
+			// As in a real node, a page scans a limited number of messages, and so can be empty.
+			if i == start+q.Limit {
 				page.Next = strconv.Itoa(i)
 				return
 			}
@@ -111,7 +113,7 @@ func (f *fake) SetRetry(_ context.Context, enabled bool) error {
 	return f.note("SetRetry", enabled)
 }
 
-// at changes the destination with a name.
+// at applies change to the destination with this name.
 func (f *fake) at(name string, change func(*api.Destination)) {
 	f.with(func() {
 		for i := range f.status.Destinations {
@@ -138,7 +140,8 @@ func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
 	result := api.Result{DryRun: s.DryRun}
 	err := f.note(method, s)
 	f.with(func() {
-		var refs []string // a token lists what its dry run counted
+		// In this fake, an as_of token is the list of the refs that its dry run counted.
+		var refs []string
 		for i, m := range f.messages {
 			if m.State == api.Dead && fits(s.Filter, m) &&
 				(s.AsOf == "" || slices.Contains(strings.Fields(s.AsOf), m.Ref)) {
@@ -239,7 +242,7 @@ func deadLetters(n int) (messages []api.Message) {
 	return messages
 }
 
-// A site is the API over a fake, on a real socket.
+// A site is a test server that serves the admin API of a fake on a real socket.
 type site struct {
 	*Client
 	t *testing.T

@@ -12,16 +12,14 @@ import (
 	"github.com/relay/relay/internal/base/duration"
 )
 
-// ParseTime reads a time as operators write it: RFC 3339, a date with or without a time of day (in
-// now's zone), or how long before now, such as 90m, 7d or 1d12h.
+// ParseTime reads a time as operators write it. That is RFC 3339, or a date with an optional time of day in now's zone,
+// or how long before now, such as 90m, 7d or 1d12h.
 func ParseTime(s string, now time.Time) (time.Time, error) {
 	t, ok := parseTime(s, now)
-	// The zero time, in a filter, would pick everything.
+	// Very early years are refused, because a filter treats the zero time as "no limit" and would match everything.
 	if !ok || t.Year() < 1900 {
-		return time.Time{}, fmt.Errorf(
-			"%.40q is not a time: write 2027-01-31T09:30:00Z, 2027-01-31 09:30, 2027-01-31, or how long ago, such as 1h or 7d",
-			s,
-		)
+		const advice = "write 2027-01-31T09:30:00Z, 2027-01-31 09:30, 2027-01-31, or how long ago, such as 1h or 7d"
+		return time.Time{}, fmt.Errorf("%.40q is not a time: %s", s, advice)
 	}
 	return t, nil
 }
@@ -30,9 +28,13 @@ func parseTime(s string, now time.Time) (time.Time, bool) {
 	if date := len(time.DateOnly); len(s) > date && s[date] == ' ' {
 		s = s[:date] + "T" + s[date+1:]
 	}
-	// In a query that nobody escaped, the + of a zone arrives as a space.
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
-		if t, err := time.ParseInLocation(layout, strings.Replace(s, " ", "+", 1), now.Location()); err == nil {
+	// In a URL's query that was not escaped, the + of a zone such as +01:00 arrives as a space.
+	withZone := strings.Replace(s, " ", "+", 1)
+	layouts := []string{
+		time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly,
+	}
+	for _, layout := range layouts {
+		if t, err := time.ParseInLocation(layout, withZone, now.Location()); err == nil {
 			return t, true
 		}
 	}
@@ -40,7 +42,7 @@ func parseTime(s string, now time.Time) (time.Time, bool) {
 	return now.Add(-ago), ok
 }
 
-// textFields and timeFields name the fields of a filter, as both a query and a selection do.
+// textFields returns a filter's text fields by name. A URL's query and a JSON selection use the same names.
 func textFields(f *api.Filter) map[string]*string {
 	return map[string]*string{
 		"ref":         &f.Ref,

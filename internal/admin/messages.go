@@ -12,21 +12,6 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// incomplete begins the last line of an export that failed. It is not JSON, so that no reader of
-// the saved file takes it for whole.
-const incomplete = "the export is incomplete: "
-
-// deadFields are what a line of an export adds to a batch line.
-type deadFields struct {
-	Node        string `json:"node,omitempty"`
-	Destination string `json:"destination"`
-	Reason      string `json:"reason"`
-	Error       string `json:"error"`
-	Attempts    int    `json:"attempts"`
-	Replay      bool   `json:"replay"`             // or dedupe, which has seen its id, would drop it when it is sent again
-	Conflict    bool   `json:"conflict,omitempty"` // it was replayed as a conflict before, and so keeps that Idempotency-Key
-}
-
 func (s server) search(w http.ResponseWriter, r *http.Request) error {
 	q, err := readQuery(r)
 	if err != nil {
@@ -54,16 +39,13 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 && q.After == "" {
-		return fmt.Errorf(
-			"%w: no message here has the id %.255q; delivered ones are kept for storage.retain, and a webhook's for storage.history",
-			api.ErrNotFound,
-			q.ID,
-		)
+		const kept = "delivered ones are kept for storage.retain, and a webhook's for storage.history"
+		return fmt.Errorf("%w: no message here has the id %.255q; %s", api.ErrNotFound, q.ID, kept)
 	}
 	return replyPage(w, page, true)
 }
 
-// payload answers with one record's payload, as a download that no browser takes for a page.
+// payload answers with one record's payload. It is sent as a download, so that a browser never shows it as a web page.
 func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 	q := api.Query{Filter: api.Filter{Ref: r.URL.Query().Get("ref")}, Limit: 1, Details: true, Brief: true}
 	if q.Ref == "" {
@@ -74,19 +56,17 @@ func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 || page.Messages[0].Envelope == nil {
-		return fmt.Errorf(
-			"%w: the payload of %.80q is not kept here; a delivered one stays for storage.retain",
-			api.ErrNotFound,
-			q.Ref,
-		)
+		const kept = "a delivered one stays for storage.retain"
+		return fmt.Errorf("%w: the payload of %.80q is not kept here; %s", api.ErrNotFound, q.Ref, kept)
 	}
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Disposition", "attachment")
-	_ = write(w, page.Messages[0].Envelope.Data) // nobody is left to tell
+	// A failed write means that the client has gone, so there is nobody to report it to.
+	_ = write(w, page.Messages[0].Envelope.Data)
 	return nil
 }
 
-// page returns the next page that has a message, or else the last.
+// page runs a search, and skips empty pages. It returns an empty page only at the end of the search.
 func (s server) page(ctx context.Context, q api.Query) (api.Page, error) {
 	for {
 		page, err := s.backend.Search(ctx, q)
@@ -118,7 +98,8 @@ func encodeMessage(m api.Message, details bool) ([]byte, error) {
 	}
 	object, err := json.Marshal(struct {
 		api.Message
-		ContentType string `json:"content_type"` // a batch line leaves out the usual one
+		// A line for /v1/batch omits the default content type, but these details always show it.
+		ContentType string `json:"content_type"`
 	}{m, m.Envelope.ContentType})
 	if err != nil {
 		return nil, err
@@ -126,7 +107,8 @@ func encodeMessage(m api.Message, details bool) ([]byte, error) {
 	return merge(object, m.Envelope.AppendJSON(nil)), nil
 }
 
-// merge adds to a JSON object those members of other that it lacks, byte for byte. Neither is empty.
+// merge adds to a JSON object the members of other that the object lacks. It copies them byte for byte. Both objects
+// must have at least one member.
 func merge(object, other []byte) []byte {
 	has := map[string]bool{}
 	for name := range gjson.ParseBytes(object).ForEach {
@@ -139,50 +121,4 @@ func merge(object, other []byte) []byte {
 		}
 	}
 	return append(object, '}')
-}
-
-func (s server) export(w http.ResponseWriter, r *http.Request) error {
-	q, err := readQuery(r)
-	if err != nil {
-		return err
-	}
-	q.State = api.Dead
-	q.Details = true
-	q.Limit = maxLimit
-	lines, next, err := s.exportPage(r.Context(), q)
-	if err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", "application/x-ndjson")
-	for write(w, lines) == nil && next != "" {
-		q.After = next
-		lines, next, err = s.exportPage(r.Context(), q)
-		if err != nil {
-			// The 200 has gone, so mark the file as incomplete, and cut the transfer.
-			_ = write(w, fmt.Appendf(nil, "%s%q\n", incomplete, err))
-			_ = http.NewResponseController(w).Flush()
-			panic(http.ErrAbortHandler)
-		}
-	}
-	return nil
-}
-
-func (s server) exportPage(ctx context.Context, q api.Query) (lines []byte, next string, err error) {
-	page, err := s.page(ctx, q)
-	if err != nil {
-		return nil, "", err
-	}
-	for _, m := range page.Messages {
-		if m.Envelope == nil {
-			return nil, "", fmt.Errorf("the payload of dead letter %q cannot be read", m.ID)
-		}
-		fields, err := json.Marshal(
-			deadFields{m.Node, m.Destination, m.Reason, m.LastError, m.Attempts, true, m.Envelope.Conflict},
-		)
-		if err != nil {
-			return nil, "", err
-		}
-		lines = append(append(lines, merge(m.Envelope.AppendJSON(nil), fields)...), '\n')
-	}
-	return lines, page.Next, nil
 }

@@ -59,10 +59,8 @@ func TestMessageGivesEveryMatchWithItsPayload(t *testing.T) {
 
 func TestAnyIDCanBeLookedUp(t *testing.T) {
 	for _, id := range []string{"a/b", "/", "a//b", ".", "..", "a?b#c", "100%", "blå bær"} {
-		got, err := serve(
-			t,
-			&fake{messages: []api.Message{deadLetter(id, "", "")}},
-		).Message(t.Context(), id, api.Filter{})
+		got, err := serve(t,
+			&fake{messages: []api.Message{deadLetter(id, "", "")}}).Message(t.Context(), id, api.Filter{})
 		require.NoError(t, err, id)
 		assert.Equal(t, id, got[0].ID)
 	}
@@ -93,11 +91,8 @@ func TestExportCanBeSentAgain(t *testing.T) {
 		got.Replay = false
 		got.ReturnTo = nil
 		assert.Equal(t, *dead[i].Envelope, got)
-		assert.JSONEq(
-			t,
-			`["billing","refused","422 Unprocessable Entity",2]`,
-			gjson.GetBytes(line, "[destination,reason,error,attempts]").Raw,
-		)
+		assert.JSONEq(t, `["billing","refused","422 Unprocessable Entity",2]`,
+			gjson.GetBytes(line, "[destination,reason,error,attempts]").Raw)
 	}
 }
 

@@ -71,8 +71,10 @@ func TestOpenAPIHasEveryRouteAndQueryKey(t *testing.T) {
 func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 	s := readSpec(t)
 	for _, v := range []any{
-		api.Status{}, api.Retry{}, api.Storage{}, api.Dedupe{}, api.Destination{}, api.Condition{}, api.Inbox{}, api.Origin{}, api.Source{},
-		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{}, api.Result{}, api.Invite{},
+		api.Status{}, api.Retry{}, api.Storage{}, api.Dedupe{}, api.Destination{}, api.Condition{}, api.Inbox{},
+		api.Origin{}, api.Source{},
+		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{},
+		api.Result{}, api.Invite{},
 		api.Sites{}, api.Site{}, api.Fleet{}, api.Receive{}, done{}, inviteRequest{}, transport.Problem{},
 	} {
 		typ := reflect.TypeOf(v)
@@ -85,7 +87,8 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 			}
 		}
 		for field, schema := range s.properties(name) {
-			got[field] = s.resolve(schema).Get("type").Array()[0].Str // a second one is "null"
+			// A schema may list a second type, which is always "null".
+			got[field] = s.resolve(schema).Get("type").Array()[0].Str
 		}
 		assert.Equal(t, want, got, name)
 	}
@@ -117,10 +120,8 @@ func TestOpenAPIHasEveryFieldOfAnExport(t *testing.T) {
 	for _, name := range []string{"ce-type", "relay-meta-a", "traceparent", "tracestate"} {
 		e.Headers = append(e.Headers, envelope.Header{Name: name, Value: "v"})
 	}
-	_, lines := serve(
-		t,
-		&fake{messages: []api.Message{full, deadLetter("b", "", "\xff")}},
-	).curl("GET /v1/dead/export", "")
+	_, lines := serve(t,
+		&fake{messages: []api.Message{full, deadLetter("b", "", "\xff")}}).curl("GET /v1/dead/export", "")
 	sent := map[string]gjson.Result{}
 	for line := range strings.Lines(lines) {
 		maps.Copy(sent, gjson.Parse(line).Map())
@@ -132,11 +133,8 @@ func TestOpenAPIHasEveryFieldOfAnExport(t *testing.T) {
 func TestOpenAPIHasEveryStateAndReason(t *testing.T) {
 	s := readSpec(t)
 	assert.Equal(t, `["`+strings.Join(api.States(), `","`)+`"]`, s.Get("components.schemas.State.enum").Raw)
-	assert.Equal(
-		t,
-		`["`+strings.Join(append(api.DeadReasons(), api.BehindKey, api.OnClaim), `","`)+`"]`,
-		s.Get("components.schemas.Reason.enum").Raw,
-	)
+	assert.Equal(t, `["`+strings.Join(append(api.DeadReasons(), api.BehindKey, api.OnClaim), `","`)+`"]`,
+		s.Get("components.schemas.Reason.enum").Raw)
 }
 
 func TestOpenAPIReferencesResolve(t *testing.T) {

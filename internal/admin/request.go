@@ -43,7 +43,8 @@ func checkQuery(raw string, keys []string) error {
 	return nil
 }
 
-// readQuery reads a query that checkQuery has passed. An empty value picks all, as in a form.
+// readQuery reads a URL's query, after checkQuery has accepted it. A key with an empty value is ignored, because a web
+// form sends its empty fields too.
 func readQuery(r *http.Request) (api.Query, error) { return parseQuery(r.URL.Query()) }
 
 func parseQuery(query url.Values) (api.Query, error) {
@@ -80,7 +81,8 @@ func setQuery(q *api.Query, key, value string, now time.Time) (err error) {
 	return nil
 }
 
-// readSelection refuses an empty field: that is a script's unset variable, and would pick all.
+// readSelection reads a selection of messages from a request's body. It refuses an empty field, which usually comes
+// from a script's unset variable, and would otherwise select every message.
 func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error) {
 	var sel api.Selection
 	var fields map[string]any
@@ -98,11 +100,8 @@ func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error
 		case flag != nil:
 			return sel, invalid("%q must be true or false", key)
 		case key != "as_of" && !slices.Contains(filterKeys(), key):
-			return sel, invalid(
-				"unknown field %.40q: use %s, all, dry_run, as_of",
-				key,
-				strings.Join(filterKeys(), ", "),
-			)
+			known := strings.Join(filterKeys(), ", ")
+			return sel, invalid("unknown field %.40q: use %s, all, dry_run, as_of", key, known)
 		case text == "":
 			return sel, invalid("%q must be a string that is not empty", key)
 		case key == "as_of":

@@ -1,9 +1,10 @@
 // Package admin is the operator's side of a node: the HTTP API, its description, the dashboard,
 // and a client for the CLI.
 //
-// The API is strict, because a misspelt filter must never widen a discard: whatever it does not
-// understand is a 400 that names the cause. It checks no credentials; the caller wraps it, and
-// lets through the requests that are [Public].
+// The API is strict, because a misspelt filter must never make a discard drop more messages. Anything that it does
+// not understand gets a 400 that names the cause.
+//
+// This package checks no credentials. The caller wraps the handler in a guard, which lets [Public] requests through.
 package admin
 
 import (
@@ -32,7 +33,7 @@ type Backend interface {
 	RetryNow(ctx context.Context) error
 	SetRetryAt(ctx context.Context, destination string, enabled bool) error
 	RetryNowAt(ctx context.Context, destination string) error
-	// SetPaused applies to every destination if destination is empty.
+	// SetPaused pauses or resumes a destination, or every destination if destination is empty.
 	SetPaused(ctx context.Context, destination string, paused bool) error
 	Reload(ctx context.Context) error
 
@@ -40,12 +41,13 @@ type Backend interface {
 	DiscardDead(ctx context.Context, s api.Selection) (api.Result, error)
 	// AddDead makes dead letters of pending or parked messages.
 	AddDead(ctx context.Context, s api.Selection) (api.Result, error)
-	// Replay sends delivered, retained messages again.
+	// Replay sends delivered messages again, if storage.retain has kept them.
 	Replay(ctx context.Context, s api.Selection) (api.Result, error)
 	// Discard drops undelivered messages of one destination.
 	Discard(ctx context.Context, s api.Selection) (api.Result, error)
 
-	// Resend applies to every destination that is another relay if destination is empty.
+	// Resend sends again the forwarded messages that have no receipt yet. If destination is empty, it applies to every
+	// destination that is another relay.
 	Resend(ctx context.Context, destination string) (api.Result, error)
 	AskForReceipts(ctx context.Context) error
 
@@ -55,7 +57,7 @@ type Backend interface {
 	Revoke(ctx context.Context, name string) error
 }
 
-// writeTimeout bounds each write of a reply. The work before it has no limit.
+// writeTimeout is the time limit for each write of a reply. The work before the reply has no time limit.
 const writeTimeout = time.Minute
 
 // NewHandler serves the API over backend, the dashboard, and metrics at /metrics.
@@ -64,7 +66,8 @@ func NewHandler(backend Backend, metrics http.Handler) http.Handler {
 	methods := map[string][]string{}
 	for _, route := range routes(backend, metrics) {
 		mux.Handle(route.method+" "+route.path, route)
-		if route.path != "/v1/messages" && !strings.HasSuffix(route.path, "...}") { // there, an id follows the slash
+		// Accept a path with a slash at its end too, except under /v1/messages, where an id follows the slash.
+		if route.path != "/v1/messages" && !strings.HasSuffix(route.path, "...}") {
 			mux.Handle(route.method+" "+route.path+"/{$}", route)
 		}
 		methods[route.path] = append(methods[route.path], route.method)
@@ -89,7 +92,7 @@ type handler func(http.ResponseWriter, *http.Request) error
 // A route is one operation of openapi.yaml.
 type route struct {
 	method, path string
-	query        []string // the keys that it takes
+	query        []string // the keys that the URL's query may have
 	handle       handler
 }
 
@@ -109,12 +112,9 @@ func routes(b Backend, metrics http.Handler) []route {
 		{http.MethodGet, "/v1/dead/export", filterKeys("state"), s.export},
 
 		{http.MethodPut, "/v1/retry", nil, s.setRetry},
-		{
-			http.MethodPost,
-			"/v1/retry/now",
-			nil,
-			command(func(r *http.Request) error { return b.RetryNow(r.Context()) }),
-		},
+		{http.MethodPost, "/v1/retry/now", nil, command(func(r *http.Request) error {
+			return b.RetryNow(r.Context())
+		})},
 		{http.MethodPut, "/v1/destinations/{name}/retry", nil, s.setRetry},
 		{http.MethodPost, "/v1/destinations/{name}/retry/now", nil, command(func(r *http.Request) error {
 			return b.RetryNowAt(r.Context(), r.PathValue("name"))
@@ -133,12 +133,9 @@ func routes(b Backend, metrics http.Handler) []route {
 
 		{http.MethodPost, "/v1/resend", nil, s.resend},
 		{http.MethodPost, "/v1/destinations/{name}/resend", nil, s.resend},
-		{
-			http.MethodPost,
-			"/v1/receipts/now",
-			nil,
-			command(func(r *http.Request) error { return b.AskForReceipts(r.Context()) }),
-		},
+		{http.MethodPost, "/v1/receipts/now", nil, command(func(r *http.Request) error {
+			return b.AskForReceipts(r.Context())
+		})},
 
 		{http.MethodPost, "/v1/forget", nil, s.forget},
 		{http.MethodPost, "/v1/invites", nil, s.invite},
@@ -149,7 +146,7 @@ func routes(b Backend, metrics http.Handler) []route {
 }
 
 func (rt route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// A replay of a large backlog outlasts any server's write timeout.
+	// Remove the server's write deadline, because a replay of a large backlog can take longer than any fixed limit.
 	setWriteDeadline(w, time.Time{})
 	err := checkQuery(r.URL.RawQuery, rt.query)
 	if err == nil {
@@ -188,17 +185,21 @@ func wrongMethod(allowed string) http.HandlerFunc {
 func reply(w http.ResponseWriter, v any) error {
 	var body bytes.Buffer
 	enc := json.NewEncoder(&body)
-	enc.SetEscapeHTML(false) // payloads stay readable; nosniff keeps them from being a page
+	// Payloads stay readable without HTML escapes. The nosniff header stops a browser from showing the reply as a web
+	// page.
+	enc.SetEscapeHTML(false)
 	if err := enc.Encode(v); err != nil {
 		return err
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = write(w, body.Bytes()) // nobody is left to tell
+	// A failed write means that the client has gone, so there is nobody to report it to.
+	_ = write(w, body.Bytes())
 	return nil
 }
 
 func write(w http.ResponseWriter, p []byte) error {
-	for piece := range slices.Chunk(p, 64<<10) { // so that a slow reader that makes progress stays
+	// Each piece gets a new deadline, so that a slow client is not cut off while it still makes progress.
+	for piece := range slices.Chunk(p, 64<<10) {
 		setWriteDeadline(w, time.Now().Add(writeTimeout))
 		if _, err := w.Write(piece); err != nil {
 			return err
@@ -208,5 +209,6 @@ func write(w http.ResponseWriter, p []byte) error {
 }
 
 func setWriteDeadline(w http.ResponseWriter, t time.Time) {
-	_ = http.NewResponseController(w).SetWriteDeadline(t) // a writer with no connection has none
+	// This fails only for a writer without a connection, such as a test's recorder, which needs no deadline.
+	_ = http.NewResponseController(w).SetWriteDeadline(t)
 }

@@ -34,11 +34,7 @@ func TestCommandsReachTheBackend(t *testing.T) {
 		c.RetryNow(ctx),
 		c.Reload(ctx),
 		c.Revoke(ctx, "store-12"),
-		c.SetPaused(
-			ctx,
-			"a/b.c",
-			true,
-		),
+		c.SetPaused(ctx, "a/b.c", true),
 		c.SetPaused(ctx, "hq", false),
 		c.SetPaused(ctx, "", true),
 		c.SetPaused(ctx, "", false),
@@ -57,7 +53,11 @@ func TestSelectionsReachTheBackendWhole(t *testing.T) {
 	f := &fake{messages: deadLetters(3)}
 	c := serve(t, f)
 	for name, call := range map[string]func(context.Context, api.Selection) (api.Result, error){
-		"ReplayDead": c.ReplayDead, "DiscardDead": c.DiscardDead, "AddDead": c.AddDead, "Replay": c.Replay, "Discard": c.Discard,
+		"ReplayDead":  c.ReplayDead,
+		"DiscardDead": c.DiscardDead,
+		"AddDead":     c.AddDead,
+		"Replay":      c.Replay,
+		"Discard":     c.Discard,
 	} {
 		filtered := api.Selection{Filter: fullFilter(), AsOf: "t+1"}
 		all := api.Selection{Filter: api.Filter{Destination: "billing"}, All: true, DryRun: true}
@@ -169,7 +169,10 @@ func TestLongOperationOutlastsTheWriteTimeout(t *testing.T) {
 func TestOnlyStaticFilesArePublic(t *testing.T) {
 	s := serve(t, &fake{})
 	for path, kind := range map[string]string{
-		"/": "text/html", "/dashboard/main.js": "text/javascript", "/dashboard/base.css": "text/css", "/openapi.yaml": "application/yaml",
+		"/":                   "text/html",
+		"/dashboard/main.js":  "text/javascript",
+		"/dashboard/base.css": "text/css",
+		"/openapi.yaml":       "application/yaml",
 	} {
 		assert.True(t, Public(httptest.NewRequest(http.MethodGet, path, nil)), path)
 		assert.False(t, Public(httptest.NewRequest(http.MethodPost, path, nil)), path)
@@ -177,7 +180,8 @@ func TestOnlyStaticFilesArePublic(t *testing.T) {
 		assert.Contains(t, resp.Header.Get("Content-Type"), kind)
 		assert.Contains(t, resp.Header.Get("Content-Security-Policy"), "default-src 'none'")
 	}
-	for _, path := range []string{"/metrics", "/v1/status", "/dashboard", "/dashboard/../v1/status", "/v1/messages/../../openapi.yaml"} {
+	for _, path := range []string{"/metrics", "/v1/status", "/dashboard", "/dashboard/../v1/status",
+		"/v1/messages/../../openapi.yaml"} {
 		assert.False(t, Public(httptest.NewRequest(http.MethodGet, path, nil)), path)
 	}
 	_, body := s.curl("GET /metrics", "")
@@ -197,9 +201,8 @@ func TestClientRefusesAnotherServersPage(t *testing.T) {
 }
 
 func TestClientErrorsHoldNoSecret(t *testing.T) {
-	server := httptest.NewServer(
-		http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
-	)
+	abort := func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
+	server := httptest.NewServer(http.HandlerFunc(abort))
 	defer server.Close()
 	for _, host := range []string{server.Listener.Addr().String(), "not a host"} {
 		err := NewClient("http://s3cret@"+host, "", server.Client()).Reload(t.Context())
@@ -211,8 +214,14 @@ func TestClientErrorsHoldNoSecret(t *testing.T) {
 func TestParseTime(t *testing.T) {
 	now := noon().In(time.FixedZone("", 2*3600))
 	for text, ago := range map[string]time.Duration{
-		"2026-03-06T11:00:00Z": time.Hour, "2026-03-06T11:00:00+02:00": 3 * time.Hour, "2026-03-06T11:00:00 02:00": 3 * time.Hour,
-		"2026-03-06": 14 * time.Hour, "90m": 90 * time.Minute, "7d": 7 * 24 * time.Hour, "1d12h": 36 * time.Hour, "1.5d": 36 * time.Hour, "0s": 0,
+		"2026-03-06T11:00:00Z": time.Hour, "2026-03-06T11:00:00+02:00": 3 * time.Hour,
+		"2026-03-06T11:00:00 02:00": 3 * time.Hour,
+		"2026-03-06":                14 * time.Hour,
+		"90m":                       90 * time.Minute,
+		"7d":                        7 * 24 * time.Hour,
+		"1d12h":                     36 * time.Hour,
+		"1.5d":                      36 * time.Hour,
+		"0s":                        0,
 	} {
 		got, err := ParseTime(text, now)
 		require.NoError(t, err, text)
@@ -226,7 +235,12 @@ func TestParseTime(t *testing.T) {
 
 func TestATrailingSlashIsIgnoredExceptBeforeAnID(t *testing.T) {
 	s := serve(t, &fake{})
-	for request, want := range map[string]int{"GET /metrics/": 200, "GET /v1/status/": 200, "POST /v1/retry/now/": 200, "GET /v1/messages/": 400} {
+	for request, want := range map[string]int{
+		"GET /metrics/":       200,
+		"GET /v1/status/":     200,
+		"POST /v1/retry/now/": 200,
+		"GET /v1/messages/":   400,
+	} {
 		resp, _ := s.curl(request, "")
 		assert.Equal(t, want, resp.StatusCode, request)
 	}

@@ -13,7 +13,8 @@ import (
 //go:embed openapi.yaml dashboard/*.html dashboard/*.css dashboard/*.js dashboard/*.svg
 var static embed.FS
 
-// contentSecurityPolicy lets the dashboard load only its own files, and turn no string into markup.
+// contentSecurityPolicy lets the dashboard load only its own files, and forbids its scripts to turn any string into
+// HTML.
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
 	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'"

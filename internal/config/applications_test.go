@@ -26,39 +26,41 @@ func TestTheGuidesConfigsLoad(t *testing.T) {
 
 func TestMistakesInApplicationsAreNamed(t *testing.T) {
 	const sink = "\ndestinations: [{sink: stdout, topics: t}]"
-	for yaml, want := range map[string]string{
-		"sources: [{name: a}]" + sink:                                                                              "line 1: sources[0].postgres: want a URL",
-		"sources: [{postgres: 'postgres://u:s3cret@db/x'}]" + sink:                                                 "name one table",
-		"sources: [&s {postgres: 'postgres://db/x?table=t'}, *s]" + sink:                                           "another source is named",
-		"destinations: [{sink: 'postgres://u:s3cret@db/x?table=t', tls: {ca: a.pem}}]":                             "sslrootcert",
-		"destinations: [{sink: 'http://a', oauth2: {client_id: a, client_secret: s3cret}}]":                        "oauth2.token_url: want a URL",
-		"destinations: [{sink: 'http://a', oauth2: {token_url: 'http://a', client_id: a}}]":                        "oauth2.client_secret: is missing",
-		"destinations: [{sink: 'http://a', token: s3cret, oauth2: {token_url: 'http://a'}}]":                       "keep one",
-		"destinations: [{sink: stdout, oauth2: {client_secret: s3cret}}]":                                          "only a webhook takes this key",
-		"destinations: [{sink: 'http://a', reply_topic: r}]":                                                       `no destination would get "r"`,
-		"destinations: [{name: a, sink: 'http://a', reply_topic: r}, {name: b, sink: 'http://b', reply_topic: s}]": "cycle, through a, b",
-		"inbound: [{provider: none}]" + sink:                                                                       "inbound[0].name",
-		"inbound: [{name: t}]" + sink:                                                                              "provider: want one of github, none, shopify, standard-webhooks, stripe",
-		"inbound: [{name: t, provider: github}]" + sink:                                                            "secrets: give the secret",
-		"inbound: [{name: t, provider: github, secrets: ['']}]" + sink:                                             "it is empty",
-		"inbound: [{name: t, provider: standard-webhooks, secrets: 'whsec_s3cret!'}]" + sink:                       "base64",
-		"inbound: [{name: u, provider: none}]" + sink:                                                              `no destination would get "u"`,
-		"inbound: [{name: t, provider: none, id_header: Authorization}]" + sink:                                    "holds no secret",
-		"inbound: [{name: t, provider: none}]\nauth: {token: s3cret}" + sink:                                       "needs a secret of its own",
-		"inbound: [{name: t, provider: none}]\nrole: secondary\nlisten: 0.0.0.0:7080" + sink:                       "needs a secret of its own",
+	for _, test := range []struct{ yaml, want string }{
+		{"sources: [{name: a}]" + sink, "line 1: sources[0].postgres: want a URL"},
+		{"sources: [{postgres: 'postgres://u:s3cret@db/x'}]" + sink, "name one table"},
+		{"sources: [&s {postgres: 'postgres://db/x?table=t'}, *s]" + sink, "another source is named"},
+		{"destinations: [{sink: 'postgres://u:s3cret@db/x?table=t', tls: {ca: a.pem}}]", "sslrootcert"},
+		{"destinations: [{sink: 'http://a', oauth2: {client_id: a, client_secret: s3cret}}]",
+			"oauth2.token_url: want a URL"},
+		{"destinations: [{sink: 'http://a', oauth2: {token_url: 'http://a', client_id: a}}]",
+			"oauth2.client_secret: is missing"},
+		{"destinations: [{sink: 'http://a', token: s3cret, oauth2: {token_url: 'http://a'}}]", "keep one"},
+		{"destinations: [{sink: stdout, oauth2: {client_secret: s3cret}}]", "only a webhook takes this key"},
+		{"destinations: [{sink: 'http://a', reply_topic: r}]", `no destination would get "r"`},
+		{"destinations: [{name: a, sink: 'http://a', reply_topic: r}, {name: b, sink: 'http://b', reply_topic: s}]",
+			"cycle, through a, b"},
+		{"inbound: [{provider: none}]" + sink, "inbound[0].name"},
+		{"inbound: [{name: t}]" + sink, "provider: want one of github, none, shopify, standard-webhooks, stripe"},
+		{"inbound: [{name: t, provider: github}]" + sink, "secrets: give the secret"},
+		{"inbound: [{name: t, provider: github, secrets: ['']}]" + sink, "it is empty"},
+		{"inbound: [{name: t, provider: standard-webhooks, secrets: 'whsec_s3cret!'}]" + sink, "base64"},
+		{"inbound: [{name: u, provider: none}]" + sink, `no destination would get "u"`},
+		{"inbound: [{name: t, provider: none, id_header: Authorization}]" + sink, "holds no secret"},
+		{"inbound: [{name: t, provider: none}]\nauth: {token: s3cret}" + sink, "needs a secret of its own"},
+		{"inbound: [{name: t, provider: none}]\nrole: secondary\nlisten: 0.0.0.0:7080" + sink,
+			"needs a secret of its own"},
 	} {
 		file := filepath.Join(t.TempDir(), "relay.yaml")
-		require.NoError(t, os.WriteFile(file, []byte(yaml), 0o600))
+		require.NoError(t, os.WriteFile(file, []byte(test.yaml), 0o600))
 		_, err := Load(Source{File: file, Env: []string{home}})
-		require.ErrorContains(t, err, want, yaml)
+		require.ErrorContains(t, err, test.want, test.yaml)
 		assert.NotContains(t, err.Error(), "s3cret")
 	}
 }
 
 func TestConfigCheckSaysThatClientCertificatesShutProvidersOut(t *testing.T) {
-	c := load(
-		t,
-		"inbound: [{name: t, provider: none}]\ntls: {cert: c, key: k, client_ca: ca}\ndestinations: [{sink: stdout}]",
-	)
+	c := load(t,
+		"inbound: [{name: t, provider: none}]\ntls: {cert: c, key: k, client_ca: ca}\ndestinations: [{sink: stdout}]")
 	assert.Contains(t, c.Routing(), "tls.client_ca shuts out")
 }

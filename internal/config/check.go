@@ -17,18 +17,21 @@ const (
 	tildeRule = "only a shell expands ~; write the whole path, or ${HOME}"
 )
 
-// NeedsToken reports whether the main listener must refuse every request that has no token:
-// others can reach it, and nothing else guards it.
+// NeedsToken reports whether the main listener must refuse every request that has no token. That is so when the
+// listener is not on loopback, and neither auth.open nor tls.client_ca is set.
 func (c *Config) NeedsToken() bool {
 	return !secure.Loopback(c.Listen) && !c.Auth.Open && c.TLS.ClientCA == ""
 }
+
+// asksForToken reports whether the main listener refuses requests without a token, by need or by the operator's choice.
+func (c *Config) asksForToken() bool { return c.NeedsToken() || c.Auth.Token != "" }
 
 // OwnCertificate reports whether the node makes its own certificate for the main listener.
 func (c *Config) OwnCertificate() bool {
 	return c.Role == Secondary && !secure.Loopback(c.Listen) && c.TLS.Cert == "" && !c.TLS.Terminated
 }
 
-// require reports a problem with the key at path unless ok.
+// require reports a problem with the key at path if ok is false.
 func (l *loader) require(ok bool, path, format string, args ...any) {
 	if !ok {
 		l.fail(path, format, args...)
@@ -39,6 +42,7 @@ func (l *loader) positive(path string, d time.Duration) {
 	l.require(d > 0, path, "must be longer than 0")
 }
 
+// check reports every problem of a config. It also completes the destinations, sources and inbound webhooks.
 func (l *loader) check(c *Config) {
 	l.require(c.Name == "" || secure.ValidName(c.Name), "name", "%v", secure.ErrBadName)
 	l.require(c.Log.Format == "text" || c.Log.Format == "json", "log.format", "want text or json")
@@ -53,7 +57,8 @@ func (l *loader) check(c *Config) {
 	}
 	l.checkPair("dedupe.tls", c.Dedupe.TLS.Cert, c.Dedupe.TLS.Key)
 	l.checkPacing("", c.Retry, c.Health)
-	if len(l.problems) == 0 { // else each destination would repeat those that it inherits
+	// Destinations inherit top-level settings, so each destination would repeat a problem that was found above.
+	if len(l.problems) == 0 {
 		l.checkDestinations(c)
 		l.checkSources(c)
 		l.checkInbound(c)
@@ -70,38 +75,29 @@ func (l *loader) checkListeners(c *Config) {
 	l.require(token.MatchString(c.Auth.Token), "auth.token", tokenRule)
 	l.require(token.MatchString(c.Admin.Token), "admin.token", tokenRule)
 	l.require(token.MatchString(c.Admin.ReadToken), "admin.read_token", tokenRule)
-	l.require(c.Admin.ReadToken == "" || c.Admin.Token != "" && c.Admin.Token != c.Admin.ReadToken, "admin.read_token",
+	hasOtherToken := c.Admin.Token != "" && c.Admin.Token != c.Admin.ReadToken
+	l.require(c.Admin.ReadToken == "" || hasOtherToken, "admin.read_token",
 		"needs a different admin.token too, or its holders could change things")
 	for _, host := range c.Admin.Hosts {
-		l.require(
-			host != "" && !strings.ContainsAny(host, "/@* "),
-			"admin.hosts",
-			"want host names, with no scheme or wildcard",
-		)
+		l.require(host != "" && !strings.ContainsAny(host, "/@* "), "admin.hosts",
+			"want host names, with no scheme or wildcard")
 	}
+
 	listen := l.checkAddress("listen", c.Listen)
 	admin := l.checkAddress("admin.listen", c.Admin.Listen)
 	if !listen || !admin {
 		return
 	}
-	l.require(
-		c.Listen != c.Admin.Listen || strings.HasSuffix(c.Listen, ":0"),
-		"admin.listen",
-		"must differ from listen",
-	)
+	l.require(c.Listen != c.Admin.Listen || strings.HasSuffix(c.Listen, ":0"), "admin.listen",
+		"must differ from listen")
 
+	const exposed = "%s is not a loopback address, so it needs %s or %s; " +
+		"or set auth.open: true if the network is trusted"
 	// A secondary may start with no token, because invites are made while it runs.
-	const exposed = "%s is not a loopback address, so it needs %s or %s; or set auth.open: true if the network is trusted"
-	l.require(
-		c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != "",
-		"listen",
-		exposed,
-		c.Listen,
-		"auth.token",
-		"tls.client_ca",
-	)
-	l.require(secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.Token != "" || c.Admin.TLS.ClientCA != "",
-		"admin.listen", exposed, c.Admin.Listen, "admin.token", "admin.tls.client_ca")
+	listenIsSafe := c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != ""
+	l.require(listenIsSafe, "listen", exposed, c.Listen, "auth.token", "tls.client_ca")
+	adminIsSafe := secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.Token != "" || c.Admin.TLS.ClientCA != ""
+	l.require(adminIsSafe, "admin.listen", exposed, c.Admin.Listen, "admin.token", "admin.tls.client_ca")
 }
 
 func (l *loader) checkAddress(path, address string) bool {
@@ -122,6 +118,7 @@ func (l *loader) checkServerTLS(path string, t ServerTLS, ownCertificate bool) {
 		"needs %s.cert and %[1]s.key: relay can check clients only when it does TLS itself", path)
 }
 
+// checkPair checks that a certificate and its key are both given, or both left out.
 func (l *loader) checkPair(path, cert, key string) {
 	l.require(cert == "" || key != "", path+".cert", "needs key too")
 	l.require(key == "" || cert != "", path+".key", "needs cert too")
@@ -132,20 +129,14 @@ func (l *loader) checkSizes(c *Config) {
 	largest := max(limits.MessageBytes, limits.BatchBytes)
 	l.require(c.Storage.MaxBytes >= 64*KiB, "storage.max_bytes", "must be at least 64KiB")
 	l.require(c.Dedupe.MaxMemory > 0, "dedupe.max_memory", "must be more than 0")
-	l.require(
-		limits.MessageBytes > 0 && limits.MessageBytes <= 32*MiB,
-		"limits.message_bytes",
-		"must be from 1 to 32MiB",
-	)
+	l.require(limits.MessageBytes > 0 && limits.MessageBytes <= 32*MiB, "limits.message_bytes",
+		"must be from 1 to 32MiB")
 	l.require(limits.BatchBytes > 0 && limits.BatchBytes <= GiB, "limits.batch_bytes", "must be from 1 to 1GiB")
-	l.require(
-		limits.InFlightBytes >= largest,
-		"limits.in_flight_bytes",
-		"must fit the largest request, which is %v",
-		largest,
-	)
+	l.require(limits.InFlightBytes >= largest, "limits.in_flight_bytes",
+		"must fit the largest request, which is %v", largest)
 }
 
+// checkPacing checks the retry and health sections under path.
 func (l *loader) checkPacing(path string, r Retry, h Health) {
 	l.positive(join(path, "retry.initial"), r.Initial)
 	l.require(r.Max >= r.Initial, join(path, "retry.max"), "must be at least retry.initial, which is %v", r.Initial)

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"reflect"
 	"regexp"
@@ -10,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/sink/webhook"
 )
 
 var (
@@ -40,15 +38,17 @@ func (l *loader) checkDestinations(c *Config) {
 		}
 	}
 	for i := range c.Destinations {
+		// This check compares destinations with each other, so it runs after all of their URLs have been parsed.
 		l.checkReceive(c, destinationPath(i), &c.Destinations[i])
 	}
 }
 
-// checkName checks the name of one item of a list, and adds it to those that are taken.
+// checkName checks the name of a destination, a source or an inbound webhook, and adds the name to taken.
 func (l *loader) checkName(noun, path, name string, taken map[string]bool) {
 	l.require(destinationName.MatchString(name) && strings.Trim(name, ".") != "", path+".name",
 		"want 1 to 64 letters, digits and . _ -, and not only dots")
-	folded := strings.ToLower(name) // a name becomes part of file names, and some filesystems ignore case
+	// Names are compared without case, because a name becomes part of file names, and some filesystems ignore case.
+	folded := strings.ToLower(name)
 	l.require(!taken[folded], path+".name", "another %s is named %s; give each its own name", noun, quoteKey(name))
 	taken[folded] = true
 }
@@ -68,7 +68,8 @@ func (l *loader) checkDestination(path string, d *Destination) {
 	l.resolve(path, d)
 	l.checkLink(path, d)
 	switch d.Kind {
-	case "": // its URL has been reported
+	// The URL is invalid, and resolve has already reported that.
+	case "":
 	case KindWebhook:
 		l.checkWebhook(path, &d.Webhook)
 		l.checkHeaders(path, d)
@@ -82,24 +83,21 @@ func (l *loader) checkDestination(path string, d *Destination) {
 	}
 }
 
-// refuseForeignKeys reports keys that would have no effect on d, which is not a webhook. A key that
-// only spells out its default passes, so that one template can serve every kind.
+// refuseForeignKeys reports the keys of a webhook that were given to d, which is not a webhook. A key that is set to
+// its default is allowed, so that one template can serve every kind of destination.
 func (l *loader) refuseForeignKeys(path string, d *Destination) {
 	l.refuseKeys(path, d.Webhook, new(Config).newDestination().Webhook, "a webhook", d.Kind)
 	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay, a webhook or an inbox takes a token")
 }
 
+// refuseKeys reports each key of section that differs from defaults. owner names the kind of destination that takes
+// these keys, such as "a webhook".
 func (l *loader) refuseKeys(path string, section, defaults any, owner string, kind Kind) {
 	others := fieldsOf(reflect.ValueOf(defaults))
 	for i, f := range fieldsOf(reflect.ValueOf(section)) {
-		// Printed, an empty list or map equals a nil one.
-		l.require(
-			fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", others[i].value),
-			join(path, f.key),
-			"only %s takes this key, and this is a %s destination",
-			owner,
-			kind,
-		)
+		// The values are compared as text, so that an empty list or map equals a nil one.
+		isDefault := fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", others[i].value)
+		l.require(isDefault, join(path, f.key), "only %s takes this key, and this is a %s destination", owner, kind)
 	}
 }
 
@@ -109,74 +107,25 @@ func (l *loader) checkLink(path string, d *Destination) {
 		return
 	}
 	l.require(d.Keep == KeepAll || d.Keep == KeepLatest, path+".keep", "want %s or %s", KeepAll, KeepLatest)
-	l.require(
-		d.Carrier == CarrierStream || d.Carrier == CarrierPost,
-		path+".carrier",
-		"want %s or %s",
-		CarrierStream,
-		CarrierPost,
-	)
+	l.require(d.Carrier == CarrierStream || d.Carrier == CarrierPost, path+".carrier",
+		"want %s or %s", CarrierStream, CarrierPost)
 }
 
-func (l *loader) checkWebhook(path string, w *Webhook) {
-	l.checkLeasing(path, w, 4096)
-	for _, status := range w.SuccessOn {
-		l.require(status >= 200 && status <= 599, path+".success_on", "want HTTP statuses from 200 to 599")
-	}
-	succeeds := func(status int) bool { return slices.Contains(w.SuccessOn, status) }
-	if !l.given(path + ".dead_on") {
-		w.DeadOn = slices.DeleteFunc(w.DeadOn, succeeds)
-	}
-	for _, status := range w.DeadOn {
-		l.require(status >= 300 && status <= 599, path+".dead_on", "want HTTP statuses from 300 to 599")
-		l.require(!succeeds(status), path+".dead_on", "%d is in success_on too", status)
-	}
-	for _, rule := range w.Allow {
-		l.require(
-			rule == webhook.AllowHeaders || allowRule.MatchString(rule),
-			path+".allow",
-			`want a method and a path, such as "PUT /orders/*", or %q`,
-			webhook.AllowHeaders,
-		)
-	}
-	for _, secret := range w.SigningSecrets {
-		err := webhook.CheckSigningSecret(secret)
-		l.require(err == nil, path+".signing_secrets", "%v", err)
-	}
-}
-
-// checkHeaders also puts the names in canonical form, and adds the token.
-func (l *loader) checkHeaders(path string, d *Destination) {
-	headers := map[string]string{}
-	if d.Token != "" {
-		headers["Authorization"] = "Bearer " + d.Token
-	}
-	for name, value := range d.Headers {
-		name = http.CanonicalHeaderKey(name)
-		if err := webhook.CheckHeader(name, value); err != nil {
-			l.fail(path+".headers", "%v", err)
-		} else if _, twice := headers[name]; twice {
-			l.fail(path+".headers", "%s is set twice (token sets Authorization)", name)
-		}
-		headers[name] = value
-	}
-	d.Headers = headers
-}
-
-// takes reports whether a destination takes a topic.
-func (d *Destination) takes(topic string) bool {
-	return envelope.MatchAny(d.Topics, topic)
-}
-
-// checkProduced checks a topic on which the node makes messages by itself.
+// checkProduced checks a topic on which the node itself makes messages, for replies or an inbound webhook. Some
+// destination other than from must take the topic. from may be nil.
 func (l *loader) checkProduced(c *Config, path, topic string, from *Destination) {
 	if err := envelope.CheckTopic(topic); err != nil {
 		l.fail(path, "%v", err)
 		return
 	}
-	taken := slices.ContainsFunc(
-		c.Destinations,
-		func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) },
-	)
-	l.require(taken, path, "no destination would get %q; add it to the topics of one", topic)
+	gets := func(d Destination) bool { return d.takes(topic) && (from == nil || d.Name != from.Name) }
+	l.require(slices.ContainsFunc(c.Destinations, gets), path,
+		"no destination would get %q; add it to the topics of one", topic)
+}
+
+func (l *loader) checkPatterns(path string, patterns []string) {
+	for _, pattern := range patterns {
+		l.require(envelope.CheckPattern(pattern) == nil, path,
+			`want a list of patterns made of letters, digits and . _ : @ / - *, such as ["orders.*", "alarm"]`)
+	}
 }

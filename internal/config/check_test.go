@@ -87,63 +87,64 @@ func TestBadFilesAreRefused(t *testing.T) {
 
 func TestBadDestinationsAreRefused(t *testing.T) {
 	pin := strings.Repeat("ab", 32)
-	for keys, want := range map[string]string{
-		"name: a":                                 "line 2: destinations[0]: want either to",
-		"to: 'http://a', sink: stdout":            "want either to",
-		"name: a/b, sink: stdout":                 "want 1 to 64",
-		"name: '..', sink: stdout":                "not only dots",
-		"to: 'hq:7080'":                           "starts with http://",
-		"to: 'https://hunter2/x@hq'":              "not a valid URL",
-		"to: 'https://hunter2%@hq'":               "not a valid URL",
-		"to: 'https://hq:99999'":                  "not a valid URL",
-		"to: 'https://hq?token=hunter2'":          "takes no query",
-		"to: 'https://hunter2@hq#sha256=ab'":      "cut short",
-		"to: 'http://hq#sha256=" + pin + "'":      "must start with https://",
-		"to: 'http://a', concurrency: 16":         "concurrency: only a webhook takes this key",
-		"sink: stdout, token: hunter2":            "only a relay, a webhook or an inbox",
-		"sink: 'amqp://hunter2@a'":                "want https://host/path",
-		"sink: 'redis://:hunter2@r'":              "name the stream",
-		"sink: 'redis://r?stream=s&maxlen=x'":     "maxlen must be",
-		"sink: 'file://data/inbox'":               "three slashes",
-		"sink: 'file:///data/'":                   "want the path of a file",
-		"sink: 'file:a#1'":                        "percent-encode",
-		"sink: stdout, topics: []":                "takes nothing",
-		"sink: stdout, topics: 'a, b'":            "want a list of patterns",
-		"sink: stdout}\n  - {sink: stdout":        `line 3: destinations[1].name: another destination is named "default"`,
-		"sink: file:x}\n  - {sink: file:./x":      "writes to this file",
-		"sink: 'http://a', on_dead: stop":         "want hold_key or continue",
-		"sink: 'http://a', dead_on: 200":          "from 300 to 599",
-		"sink: 'http://a', allow: /x":             "want a method and a path",
-		"sink: 'http://a', concurrency: 0":        "from 1 to 4096",
-		"sink: 'http://a', headers: {a hunter2}":  `want "Name: value"`,
-		`sink: 'http://a', headers: {a: "x\ny"}`:  "line break",
-		"sink: 'http://a', headers: {a: x, A: y}": "set twice",
+	for _, test := range []struct{ keys, want string }{
+		{"name: a", "line 2: destinations[0]: want either to"},
+		{"to: 'http://a', sink: stdout", "want either to"},
+		{"name: a/b, sink: stdout", "want 1 to 64"},
+		{"name: '..', sink: stdout", "not only dots"},
+		{"to: 'hq:7080'", "starts with http://"},
+		{"to: 'https://hunter2/x@hq'", "not a valid URL"},
+		{"to: 'https://hunter2%@hq'", "not a valid URL"},
+		{"to: 'https://hq:99999'", "not a valid URL"},
+		{"to: 'https://hq?token=hunter2'", "takes no query"},
+		{"to: 'https://hunter2@hq#sha256=ab'", "cut short"},
+		{"to: 'http://hq#sha256=" + pin + "'", "must start with https://"},
+		{"to: 'http://a', concurrency: 16", "concurrency: only a webhook takes this key"},
+		{"sink: stdout, token: hunter2", "only a relay, a webhook or an inbox"},
+		{"sink: 'amqp://hunter2@a'", "want https://host/path"},
+		{"sink: 'redis://:hunter2@r'", "name the stream"},
+		{"sink: 'redis://r?stream=s&maxlen=x'", "maxlen must be"},
+		{"sink: 'file://data/inbox'", "three slashes"},
+		{"sink: 'file:///data/'", "want the path of a file"},
+		{"sink: 'file:a#1'", "percent-encode"},
+		{"sink: stdout, topics: []", "takes nothing"},
+		{"sink: stdout, topics: 'a, b'", "want a list of patterns"},
+		{"sink: stdout}\n  - {sink: stdout", `line 3: destinations[1].name: another destination is named "default"`},
+		{"sink: file:x}\n  - {sink: file:./x", "writes to this file"},
+		{"sink: 'http://a', on_dead: stop", "want hold_key or continue"},
+		{"sink: 'http://a', dead_on: 200", "from 300 to 599"},
+		{"sink: 'http://a', allow: /x", "want a method and a path"},
+		{"sink: 'http://a', concurrency: 0", "from 1 to 4096"},
+		{"sink: 'http://a', headers: {a hunter2}", `want "Name: value"`},
+		{`sink: 'http://a', headers: {a: "x\ny"}`, "line break"},
+		{"sink: 'http://a', headers: {a: x, A: y}", "set twice"},
 
-		"sink: 'http://a', signing_secrets: whsec_hunter2!":  "want whsec_",
-		"sink: 'http://a', dead_on: 409, success_on: 409":    "409 is in success_on too",
-		"sink: stdout, send_when: {}":                        "want exactly one of",
-		"sink: stdout, send_when: {file: a, tcp: 'a:1'}":     "want exactly one of",
-		"sink: stdout, send_when: {all: []}":                 "at least one check",
-		"sink: stdout, send_when: {exec: test -f x}":         "no shell is run",
-		"sink: stdout, stop_when: {any: [{not: {tcp: a}}]}":  "stop_when.any[0].not.tcp: want host:port",
-		"sink: stdout, stop_when: {redis: {url: redis://r}}": "name the key",
+		{"sink: 'http://a', signing_secrets: whsec_hunter2!", "want whsec_"},
+		{"sink: 'http://a', dead_on: 409, success_on: 409", "409 is in success_on too"},
+		{"sink: stdout, send_when: {}", "want exactly one of"},
+		{"sink: stdout, send_when: {file: a, tcp: 'a:1'}", "want exactly one of"},
+		{"sink: stdout, send_when: {all: []}", "at least one check"},
+		{"sink: stdout, send_when: {exec: test -f x}", "no shell is run"},
+		{"sink: stdout, stop_when: {any: [{not: {tcp: a}}]}", "stop_when.any[0].not.tcp: want host:port"},
+		{"sink: stdout, stop_when: {redis: {url: redis://r}}", "name the key"},
 
-		"sink: 'http://user:12/hunter2@host/hook'":                  "the @ after the host",
-		"sink: 'http://first.last:12?hunter2@host'":                 "the @ after the host",
-		"sink: 'http://user:p@ss/hunter2@host'":                     "the @ after the host",
-		"sink: 'https://app.example/hook?tag=#hunter2'":             "write it as %23",
-		"sink: stdout, send_when: {http: 'http://u:1/hunter2@a'}":   "the @ after the host",
-		"sink: 'http://a', signing_secrets: whsk_hunter2":           "ed25519",
-		"sink: 'http://a', headers: {relay-query: hunter2}":         "relay sets it",
-		"sink: 'http://a', tls: {ca: a}":                            "tls: has no effect without TLS",
-		"sink: 'redis://r?stream=s', tls: {cert: c, key: k}":        "tls: has no effect without TLS",
-		"sink: stdout, send_when: {http: 'http://a', tls: {ca: a}}": "send_when.tls: has no effect without TLS",
-		"sink: 'redis://r?stream=a&stream=b'":                       "gives a parameter twice",
-		"to: 'http://a', retry: {max_attempts: 3}":                  "retry.max_attempts: only a webhook or an inbox counts",
-		"sink: file:x, retry: {max_attempts: 3}":                    "retry.max_attempts: only a webhook or an inbox counts",
-		"sink: 'redis://r?stream=s', retry: {max_attempts: 3}":      "retry.max_attempts: only a webhook or an inbox counts",
+		{"sink: 'http://user:12/hunter2@host/hook'", "the @ after the host"},
+		{"sink: 'http://first.last:12?hunter2@host'", "the @ after the host"},
+		{"sink: 'http://user:p@ss/hunter2@host'", "the @ after the host"},
+		{"sink: 'https://app.example/hook?tag=#hunter2'", "write it as %23"},
+		{"sink: stdout, send_when: {http: 'http://u:1/hunter2@a'}", "the @ after the host"},
+		{"sink: 'http://a', signing_secrets: whsk_hunter2", "ed25519"},
+		{"sink: 'http://a', headers: {relay-query: hunter2}", "relay sets it"},
+		{"sink: 'http://a', tls: {ca: a}", "tls: has no effect without TLS"},
+		{"sink: 'redis://r?stream=s', tls: {cert: c, key: k}", "tls: has no effect without TLS"},
+		{"sink: stdout, send_when: {http: 'http://a', tls: {ca: a}}", "send_when.tls: has no effect without TLS"},
+		{"sink: 'redis://r?stream=a&stream=b'", "gives a parameter twice"},
+		{"to: 'http://a', retry: {max_attempts: 3}", "retry.max_attempts: only a webhook or an inbox counts"},
+		{"sink: file:x, retry: {max_attempts: 3}", "retry.max_attempts: only a webhook or an inbox counts"},
+		{"sink: 'redis://r?stream=s', retry: {max_attempts: 3}",
+			"retry.max_attempts: only a webhook or an inbox counts"},
 	} {
-		refused(t, "destinations:\n  - {"+keys+"}", want)
+		refused(t, "destinations:\n  - {"+test.keys+"}", test.want)
 	}
 }
 
@@ -156,11 +157,8 @@ func TestEveryProblemIsReportedAtOnce(t *testing.T) {
 func TestNothingStartsOpenByAccident(t *testing.T) {
 	for _, address := range []string{":7070", "0.0.0.0:7070", "[::]:7070", "192.0.2.1:7070", "localhost.example:7070"} {
 		refused(t, "role: primary\nadmin: {token: t}\nlisten: '"+address+"'"+toStdout, "needs auth.token")
-		refused(
-			t,
-			"auth: {token: t}\ntls: {cert: c, key: k, client_ca: a}\nadmin: {listen: '"+address+"'}"+toStdout,
-			"needs admin.token",
-		)
+		refused(t, "auth: {token: t}\ntls: {cert: c, key: k, client_ca: a}\nadmin: {listen: '"+address+"'}"+toStdout,
+			"needs admin.token")
 	}
 	for text, want := range map[string]struct{ needsToken, ownCertificate bool }{
 		"role: primary\nlisten: '[::1]:1'":                                  {false, false},
@@ -184,7 +182,12 @@ func TestURLsAreTakenApart(t *testing.T) {
 	assert.Equal(t, Peer{"https://[::1]:7080/relay", "a/b:c", bytes.Repeat([]byte{0xab}, 32)}, peer)
 
 	for raw, want := range map[string]string{
-		"file:///a/b%20c": "/a/b c", "file:/a": "/a", "file://localhost/a": "/a", "file:a": "a", "file://./a": "a", "file://../a": "../a",
+		"file:///a/b%20c":    "/a/b c",
+		"file:/a":            "/a",
+		"file://localhost/a": "/a",
+		"file:a":             "a",
+		"file://./a":         "a",
+		"file://../a":        "../a",
 	} {
 		assert.Equal(t, want, load(t, "", "RELAY_SINK="+raw).Destinations[0].File)
 	}
@@ -214,7 +217,10 @@ func TestARequestsURLIsEncodedOnce(t *testing.T) {
 
 func TestOnlyAWebhookWaitsThirtySeconds(t *testing.T) {
 	for keys, want := range map[string]time.Duration{
-		"sink: 'http://a'": 30, "sink: 'http://a', timeout: 10s": 10, "to: 'http://a'": 10, "sink: 'redis://r?stream=s'": 10,
+		"sink: 'http://a'":               30,
+		"sink: 'http://a', timeout: 10s": 10,
+		"to: 'http://a'":                 10,
+		"sink: 'redis://r?stream=s'":     10,
 	} {
 		assert.Equal(t, want*time.Second, load(t, "destinations: [{"+keys+"}]").Destinations[0].Timeout, keys)
 	}
@@ -244,50 +250,43 @@ destinations:
 
 func TestSettingsWithNoEffectAreNamed(t *testing.T) {
 	const toRelay = "\ndestinations: [{to: 'http://a'}]"
-	for text, want := range map[string]string{
-		"retry: {max_attempts: 3}\ndestinations: [{sink: 'http://a'}, {name: b, sink: stdout}]": "retry.max_attempts has no effect: destination b is not a webhook",
+	for _, test := range []struct{ text, want string }{
+		{"retry: {max_attempts: 3}\ndestinations: [{sink: 'http://a'}, {name: b, sink: stdout}]",
+			"retry.max_attempts has no effect: destination b is not a webhook"},
 
-		"heartbeat: 1m" + toStdout:                                                 "heartbeat has",
-		"storage: {history: 1d}" + toStdout:                                        "storage.history has",
-		"dedupe: {ttl: 1h}" + toRelay:                                              "dedupe.ttl has",
-		"dedupe: {group: g}" + toStdout:                                            "dedupe.group has",
-		"dedupe: {redis: 'redis://r', max_memory: 1MiB}" + toStdout:                "dedupe.max_memory has",
-		"dedupe: {redis: 'redis://r?maxlen=1'}" + toStdout:                         "maxlen in dedupe.redis has",
-		"dedupe: {redis: 'redis://r?sentinel_password=p'}" + toStdout:              "sentinel_password in dedupe.redis has",
-		"admin: {token: t, hosts: a}" + toStdout:                                   "admin.hosts has",
-		"dedupe: {redis: 'redis://r/1?db=2'}" + toStdout:                           "dedupe.redis gives db twice",
-		"dedupe: {redis: 'redis://:a@r/1?db=1&password=b'}" + toStdout:             "dedupe.redis gives password twice",
-		"destinations: [{sink: inbox, health: {interval: 2s}}]":                    "destinations[0].health has",
-		"auth: {open: true}" + toStdout:                                            "auth.open has",
-		"tls: {terminated: true}" + toRelay:                                        "tls.terminated has",
-		"destinations: [{sink: 'http://a', allow: ['HEAD /x', '* /y', 'GET /z']}]": `"HEAD /x" in destinations[0].allow has`,
-		"destinations: [{sink: 'http://a', allow: 'PUT /x?y=1'}]":                  `"PUT /x?y=1" in destinations[0].allow has`,
-		"tls: {ca: a}" + toRelay:                                                   "tls.ca has",
-		"destinations: [{sink: stdout, timeout: 1s}]":                              "destinations[0].timeout has",
-		"destinations: [{sink: file:x, bandwidth: 1MiB}]":                          "destinations[0].bandwidth has",
-		"destinations: [{to: 'http://own@a', token: t}]":                           "destinations[0].token has",
-		"destinations: [{sink: 'http://u:p@a', token: t}]":                         "a user part with no effect",
-		"destinations: [{sink: 'redis://r?stream=s&read_timeout=1s'}]":             "read_timeout in destinations[0].sink has",
+		{"heartbeat: 1m" + toStdout, "heartbeat has"},
+		{"storage: {history: 1d}" + toStdout, "storage.history has"},
+		{"dedupe: {ttl: 1h}" + toRelay, "dedupe.ttl has"},
+		{"dedupe: {group: g}" + toStdout, "dedupe.group has"},
+		{"dedupe: {redis: 'redis://r', max_memory: 1MiB}" + toStdout, "dedupe.max_memory has"},
+		{"dedupe: {redis: 'redis://r?maxlen=1'}" + toStdout, "maxlen in dedupe.redis has"},
+		{"dedupe: {redis: 'redis://r?sentinel_password=p'}" + toStdout, "sentinel_password in dedupe.redis has"},
+		{"admin: {token: t, hosts: a}" + toStdout, "admin.hosts has"},
+		{"dedupe: {redis: 'redis://r/1?db=2'}" + toStdout, "dedupe.redis gives db twice"},
+		{"dedupe: {redis: 'redis://:a@r/1?db=1&password=b'}" + toStdout, "dedupe.redis gives password twice"},
+		{"destinations: [{sink: inbox, health: {interval: 2s}}]", "destinations[0].health has"},
+		{"auth: {open: true}" + toStdout, "auth.open has"},
+		{"tls: {terminated: true}" + toRelay, "tls.terminated has"},
+		{"destinations: [{sink: 'http://a', allow: ['HEAD /x', '* /y', 'GET /z']}]",
+			`"HEAD /x" in destinations[0].allow has`},
+		{"destinations: [{sink: 'http://a', allow: 'PUT /x?y=1'}]", `"PUT /x?y=1" in destinations[0].allow has`},
+		{"tls: {ca: a}" + toRelay, "tls.ca has"},
+		{"destinations: [{sink: stdout, timeout: 1s}]", "destinations[0].timeout has"},
+		{"destinations: [{sink: file:x, bandwidth: 1MiB}]", "destinations[0].bandwidth has"},
+		{"destinations: [{to: 'http://own@a', token: t}]", "destinations[0].token has"},
+		{"destinations: [{sink: 'http://u:p@a', token: t}]", "a user part with no effect"},
+		{"destinations: [{sink: 'redis://r?stream=s&read_timeout=1s'}]", "read_timeout in destinations[0].sink has"},
 	} {
-		c := load(t, text)
-		assert.Len(t, c.Unused, 1, text)
-		assert.Contains(t, c.Routing(), want)
+		c := load(t, test.text)
+		assert.Len(t, c.Unused, 1, test.text)
+		assert.Contains(t, c.Routing(), test.want)
 	}
 }
 
 func TestAMisspeltVariableIsNamed(t *testing.T) {
-	c := load(
-		t,
-		"name: ${RELAY_NAME2}"+toStdout,
-		"RELAY_AUTH_TOKN=secret",
-		"RELAY_DATADIR=/d",
-		"RELAY_ADMIN_TOKENFILE=f",
-		"RELAY_NAME2=n",
-		"RELAY_RETRY_ENABLD=",
-		"RELAY_LOG_LEVEL=warn",
-		"RELAY_PORT=tcp://10.0.0.1:7070",
-		"RELAY_SERVICE_HOST=10.0.0.1",
-	)
+	c := load(t, "name: ${RELAY_NAME2}"+toStdout,
+		"RELAY_AUTH_TOKN=secret", "RELAY_DATADIR=/d", "RELAY_ADMIN_TOKENFILE=f", "RELAY_NAME2=n",
+		"RELAY_RETRY_ENABLD=", "RELAY_LOG_LEVEL=warn", "RELAY_PORT=tcp://10.0.0.1:7070", "RELAY_SERVICE_HOST=10.0.0.1")
 	assert.Equal(t, []string{
 		"RELAY_ADMIN_TOKENFILE has no effect: the nearest variable is RELAY_ADMIN_TOKEN_FILE",
 		"RELAY_AUTH_TOKN has no effect: the nearest variable is RELAY_AUTH_TOKEN",

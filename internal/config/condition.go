@@ -22,18 +22,19 @@ type Condition struct {
 	Any  []Condition `key:"any"`
 	Not  *Condition  `key:"not"`
 
-	// TLS goes with HTTP or Redis. Its files default to the destination's.
+	// TLS applies to an HTTP or Redis check. By default it has the same files as the destination.
 	TLS ClientTLS `key:"tls"`
 }
 
-// RedisCondition holds when Key exists and, unless Equals is nil, has that value.
+// RedisCondition is true when Key exists in the Redis at URL. If Equals is not nil, the key must also have that value.
 type RedisCondition struct {
 	URL    string  `key:"url,secret"`
 	Key    string  `key:"key"`
 	Equals *string `key:"equals"`
 }
 
-// URL returns the URL of the server that c itself asks, or "".
+// URL returns the URL of an HTTP or Redis check. It returns "" for any other condition, and does not look at nested
+// conditions.
 func (c *Condition) URL() string {
 	if c.Redis != nil {
 		return c.Redis.URL
@@ -41,7 +42,7 @@ func (c *Condition) URL() string {
 	return c.HTTP
 }
 
-// Conditions yields each of d's conditions and their parts, with its key, such as "send_when.all[0]".
+// Conditions yields each of d's conditions, nested conditions included, with its key, such as "send_when.all[0]".
 func (d *Destination) Conditions() iter.Seq2[string, *Condition] {
 	return func(yield func(string, *Condition) bool) {
 		_ = d.SendWhen.walk("send_when", yield) && d.StopWhen.walk("stop_when", yield)
@@ -62,19 +63,16 @@ func (c *Condition) walk(path string, yield func(string, *Condition) bool) bool 
 	return more
 }
 
-// checkCondition checks c without its parts.
+// checkCondition checks one condition, but not the conditions that are nested in it.
 func (l *loader) checkCondition(path string, c *Condition, d *Destination) {
-	set := slices.DeleteFunc(
-		fieldsOf(reflect.ValueOf(*c)),
-		func(f field) bool { return f.value.IsZero() || f.key == "tls" },
-	)
+	isNoCheck := func(f field) bool { return f.value.IsZero() || f.key == "tls" }
+	set := slices.DeleteFunc(fieldsOf(reflect.ValueOf(*c)), isNoCheck)
 	if len(set) != 1 {
-		l.fail(
-			path,
-			"want exactly one of http, tcp, redis, file, exec, all, any and not; combine checks with all or any",
-		)
+		l.fail(path,
+			"want exactly one of http, tcp, redis, file, exec, all, any and not; combine checks with all or any")
 		return
 	}
+
 	keyPath := join(path, set[0].key)
 	switch set[0].key {
 	case "http":
@@ -94,6 +92,7 @@ func (l *loader) checkCondition(path string, c *Condition, d *Destination) {
 	case "all", "any":
 		l.require(len(c.All)+len(c.Any) > 0, keyPath, "want at least one check")
 	}
+
 	l.checkPair(path+".tls", c.TLS.Cert, c.TLS.Key)
 	if usesTLS(c.URL()) {
 		c.TLS.inherit(d.TLS)

@@ -1,8 +1,8 @@
 // Package config turns a YAML file, RELAY_* variables and flags into one checked Config.
 //
-// A flag beats a variable, which beats the file. What Load returns is complete: defaults are
+// A flag overrides a variable, which overrides the file. What Load returns is complete: defaults are
 // applied, each destination has its own retry, health and TLS settings, secrets are read from
-// their files, and URLs are taken apart. No error from this package repeats a secret.
+// their files, and URLs are parsed. No error from this package contains a secret.
 //
 // The struct tags are the schema. `key` names a field in the file, and its "secret" option gives
 // the key a second form, KEY_file, that names a file holding the value.
@@ -32,10 +32,11 @@ const (
 	GiB
 )
 
-// Config is everything that a node is told.
+// Config holds all the settings of a node.
 type Config struct {
 	Role Role `key:"role"`
-	// Name is the origin of messages accepted here. Empty: the node makes one and keeps it.
+	// Name is the origin that messages get when this node accepts them. If it is empty, the node makes a name and keeps
+	// it in the data directory.
 	Name string `key:"name"`
 	// Listen is the address of the producer API and of the link.
 	Listen  string  `key:"listen"`
@@ -45,11 +46,12 @@ type Config struct {
 	DataDir string  `key:"data_dir"`
 	Storage Storage `key:"storage"`
 	Limits  Limits  `key:"limits"`
-	// Retry and Health are where each destination's own settings start from.
+	// Retry and Health are the defaults for each destination's own retry and health settings.
 	Retry  Retry  `key:"retry"`
 	Health Health `key:"health"`
 	Dedupe Dedupe `key:"dedupe"`
-	// Heartbeat is how often an idle link reports in. Zero, the default, is never.
+	// Heartbeat is how often an idle link tells the receiving relay that this node is alive. Zero, the default, is
+	// never.
 	Heartbeat    time.Duration `key:"heartbeat"`
 	Log          Log           `key:"log"`
 	Loop         Loop          `key:"loop"`
@@ -57,7 +59,7 @@ type Config struct {
 	Sources      []Outbox      `key:"sources"`
 	Inbound      []Inbound     `key:"inbound"`
 
-	// Unused has a sentence for each setting that was given, and has no effect here.
+	// Unused has a warning for each setting that was given but has no effect in this config.
 	Unused []string
 }
 
@@ -65,9 +67,9 @@ type Config struct {
 type Admin struct {
 	Listen string `key:"listen"`
 	Token  string `key:"token,secret"`
-	// ReadToken opens only the requests that change nothing.
+	// ReadToken is a token that allows only the requests that change nothing.
 	ReadToken string `key:"read_token,secret"`
-	// Hosts are the Host names, besides loopback, that are served when there is no token.
+	// Hosts are the names, besides loopback, that a request's Host header may have when there is no token.
 	Hosts []string  `key:"hosts"`
 	TLS   ServerTLS `key:"tls"`
 }
@@ -75,16 +77,17 @@ type Admin struct {
 // Auth says who may send to the node.
 type Auth struct {
 	Token string `key:"token,secret"`
-	// Open says that the network is trusted, so that a listener off loopback needs no token.
+	// Open says that the network is trusted. A listener then needs no token, even if it is not on loopback.
 	Open bool `key:"open"`
 	// InvitesFile holds the hashes of invites' tokens. Default: "invites" in the data directory.
 	InvitesFile string `key:"invites_file"`
 }
 
-// TLS is the main listener's TLS, and the authorities that destinations are checked against.
+// TLS holds the main listener's TLS settings, and the default certificate authorities for the servers that the node
+// calls.
 type TLS struct {
 	ServerTLS
-	// CA is the default for each destination's TLS.CA, and for dedupe's.
+	// CA is a PEM file of certificate authorities. It is the default for each destination's TLS.CA, and for dedupe's.
 	CA string `key:"ca"`
 }
 
@@ -92,17 +95,17 @@ type TLS struct {
 type ServerTLS struct {
 	Cert string `key:"cert"`
 	Key  string `key:"key"`
-	// ClientCA, if set, admits only clients with a certificate that it signed.
+	// ClientCA, if set, is a certificate authority. Only clients with a certificate from this authority may connect.
 	ClientCA string `key:"client_ca"`
-	// Terminated says that a proxy in front does TLS.
+	// Terminated says that a proxy in front of the node handles TLS.
 	Terminated bool `key:"terminated"`
 }
 
-// Storage bounds the data directory.
+// Storage limits the size of the data directory, and how long it keeps finished messages.
 type Storage struct {
 	// MaxBytes is the size at which the node refuses new messages. Default 10 GiB.
 	MaxBytes Size `key:"max_bytes"`
-	// MinFree is the room to leave on the volume. Default 256 MiB.
+	// MinFree is the disk space to leave free on the volume. Default 256 MiB.
 	MinFree Size `key:"min_free"`
 	// Retain is how long delivered messages are kept. Default 1 h; zero keeps none.
 	Retain time.Duration `key:"retain"`
@@ -110,52 +113,58 @@ type Storage struct {
 	History time.Duration `key:"history"`
 }
 
-// Limits bounds what producers send.
+// Limits holds the size limits for what producers send.
 type Limits struct {
-	// MessageBytes bounds one payload. Default 8 MiB, at most 32 MiB.
+	// MessageBytes is the largest payload. Default 8 MiB, at most 32 MiB.
 	MessageBytes Size `key:"message_bytes"`
-	// BatchBytes bounds one request, decompressed. Default 32 MiB.
+	// BatchBytes is the largest request, after decompression. Default 32 MiB.
 	BatchBytes Size `key:"batch_bytes"`
-	// InFlightBytes bounds all requests being read at once. Default 64 MiB, or two batches if more.
+	// InFlightBytes limits the total size of the requests that are being read at one time. Default 64 MiB, or twice
+	// BatchBytes if that is more.
 	InFlightBytes Size `key:"in_flight_bytes"`
 }
 
-// Retry shapes the backoff after a failed send.
+// Retry sets how long a destination waits after a failed send.
 type Retry struct {
-	// Enabled, when false, holds a destination after a failure. Default true.
+	// Enabled turns automatic retries on. If it is false, a destination stops sending after a failure, and keeps its
+	// messages until an operator retries. Default true.
 	Enabled bool `key:"enabled"`
-	// Delays start at Initial (1 s) and grow by Multiplier (2) up to Max (30 s), spread by Jitter (0.2).
+	// The first delay is Initial (default 1 s). Each later delay is Multiplier (2) times as long, up to Max (30 s).
+	// Jitter (0.2) is the fraction by which each delay varies at random.
 	Initial    time.Duration `key:"initial"`
 	Max        time.Duration `key:"max"`
 	Multiplier float64       `key:"multiplier"`
 	Jitter     float64       `key:"jitter"`
-	// MaxAttempts makes a dead letter of a message that failed so often at a webhook. Zero, the default, is no limit.
+	// MaxAttempts is the number of failed attempts, at a webhook or an inbox, after which a message becomes a dead
+	// letter. Zero, the default, is no limit.
 	MaxAttempts int `key:"max_attempts"`
 }
 
-// Health paces a destination's conditions.
+// Health sets how often a destination's conditions are checked, and how long a check may take.
 type Health struct {
 	// Interval is the time between checks. Default 1 s.
 	Interval time.Duration `key:"interval"`
-	// Timeout bounds one check. Default 5 s.
+	// Timeout is the time limit for one check. Default 5 s.
 	Timeout time.Duration `key:"timeout"`
 }
 
-// Dedupe sets up the store of claims.
+// Dedupe sets up the store of claims. A claim records a message's id, so that a repeat of the message is dropped.
 type Dedupe struct {
-	// Redis is the store's URL. Empty, the default, is the embedded store.
+	// Redis is the URL of a Redis that keeps the claims. If it is empty, the default, the node keeps them itself, in
+	// the embedded store.
 	Redis string `key:"redis,secret"`
-	// TLS is used toward Redis. Its CA defaults to the top-level one.
+	// TLS applies to the connection to Redis. Its CA defaults to tls.ca.
 	TLS ClientTLS `key:"tls"`
 	// TTL is how long a claim lasts. Default 24 h.
 	TTL time.Duration `key:"ttl"`
-	// Group is shared by secondaries that feed one application. Empty: the node's name.
+	// Group is a name that is shared by the secondaries that feed one application, so that they drop each other's
+	// repeats. The default is the node's name.
 	Group string `key:"group"`
-	// MaxMemory bounds the embedded store. Default 1 GiB.
+	// MaxMemory limits the memory of the embedded store. Default 1 GiB.
 	MaxMemory Size `key:"max_memory"`
 }
 
-// Log shapes what goes to stderr.
+// Log sets the format and level of the log, which goes to stderr.
 type Log struct {
 	// Format is "text", the default, or "json".
 	Format string `key:"format"`
@@ -167,31 +176,6 @@ type Log struct {
 type Loop struct {
 	// WatchEvery is the time between the watchdog's checks. Default 1 s.
 	WatchEvery time.Duration `key:"watch_every"`
-	// StallAfter is how long a task may hold the loop before it is reported. Default 2 s.
+	// StallAfter is how long one task may run on the event loop before the watchdog reports it. Default 2 s.
 	StallAfter time.Duration `key:"stall_after"`
-}
-
-// Source is where a Config comes from.
-type Source struct {
-	// Role is the command's role. Empty: the file's, or else the one that its destinations suggest.
-	Role Role
-	// File is the YAML file's path. Empty: none.
-	File string
-	// Env is the environment, as os.Environ gives it.
-	Env   []string
-	Flags Flags
-}
-
-// Flags are the settings that the command line can give. A zero field was not given.
-type Flags struct {
-	To        []string
-	Sink      string
-	Listen    string
-	Admin     string
-	DataDir   string
-	Name      string
-	Retry     *bool
-	Redis     string
-	LogFormat string
-	LogLevel  string
 }

@@ -7,7 +7,8 @@ import (
 	"runtime"
 )
 
-// defaultDataDir never falls back on a temporary directory: a backlog must outlive a reboot.
+// defaultDataDir returns the data directory for a config that names none. It never chooses a temporary directory,
+// because a backlog must survive a reboot.
 func defaultDataDir(role Role, env map[string]string) (string, error) {
 	state := stateDir(runtime.GOOS, env)
 	if state == "" {
@@ -20,6 +21,7 @@ func defaultDataDir(role Role, env map[string]string) (string, error) {
 	return dir, nil
 }
 
+// stateDir returns the directory where this user's programs keep their state, or "" if there is none.
 func stateDir(goos string, env map[string]string) string {
 	systemd := filepath.SplitList(env["STATE_DIRECTORY"])
 	home := env["HOME"]
@@ -30,7 +32,8 @@ func stateDir(goos string, env map[string]string) string {
 		return filepath.Join(env["XDG_STATE_HOME"], "relay")
 	case goos == "windows" && env["LOCALAPPDATA"] != "":
 		return filepath.Join(env["LOCALAPPDATA"], "relay")
-	case !filepath.IsAbs(home), home == "/", home == "/nonexistent": // as service accounts have
+	// A service account often has such a home, and cannot write there.
+	case !filepath.IsAbs(home), home == "/", home == "/nonexistent":
 		return ""
 	case goos == "darwin":
 		return filepath.Join(home, "Library", "Application Support", "relay")

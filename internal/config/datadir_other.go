@@ -2,5 +2,5 @@
 
 package config
 
-// inMemory is false where home directories are always on disk.
+// inMemory is always false here, because on systems other than Linux a home directory is on disk.
 func inMemory(string) bool { return false }

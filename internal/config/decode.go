@@ -5,21 +5,20 @@ import (
 	"fmt"
 	"os"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
 )
 
-// A field is one key of a section.
+// A field is one key of a config section, with the struct field that the key sets.
 type field struct {
 	key    string
 	secret bool
 	value  reflect.Value
 }
 
+// fieldsOf returns the keys of a section, which is a struct with `key` tags.
 func fieldsOf(section reflect.Value) []field {
 	var fields []field
 	for _, f := range reflect.VisibleFields(section.Type()) {
@@ -34,12 +33,14 @@ func join(path, key string) string { return strings.TrimPrefix(path+"."+key, "."
 
 type entry struct{ key, value *yaml.Node }
 
-// entries lists a mapping's keys and values, followed by those that "<<" merges in.
+// entries returns a YAML mapping's keys and values. The mapping's own keys come first, and then the keys that "<<"
+// merges in.
 func (l *loader) entries(n *yaml.Node, path string) []entry {
 	if n.Kind != yaml.MappingNode {
 		l.failAt(l.line(n), path, `want "key: value" pairs`)
 		return nil
 	}
+
 	var own, merged []entry
 	seen := map[string]*yaml.Node{}
 	for pair := range slices.Chunk(n.Content, 2) {
@@ -59,6 +60,7 @@ func (l *loader) entries(n *yaml.Node, path string) []entry {
 		}
 		seen[key.Value] = key
 	}
+
 	for _, e := range merged {
 		if seen[e.key.Value] == nil {
 			own = append(own, e)
@@ -77,22 +79,19 @@ func (l *loader) decodeFields(entries []entry, section reflect.Value, path strin
 		where := l.line(e.key)
 		i := slices.IndexFunc(fields, func(f field) bool { return name == f.key || f.secret && name == f.key+"_file" })
 		if i < 0 {
-			l.failAt(
-				where,
-				path,
-				"unknown key %s; the nearest valid key is %q",
-				quoteKey(name),
-				nearestKey(name, section),
-			)
+			l.failAt(where, path,
+				"unknown key %s; the nearest valid key is %q", quoteKey(name), nearestKey(name, section))
 			continue
 		}
+
 		f := fields[i]
 		switch path := join(path, f.key); {
 		case isNull(e.value), f.secret && e.value.Kind == yaml.ScalarNode && e.value.Value == "":
 			continue
 		case inFile[f.key]:
 			l.failAt(where, path, "give %s or %[1]s_file, not both", f.key)
-		case l.given(path): // by a flag or a variable
+		// A flag or a variable has already set the key, and overrides the file.
+		case l.given(path):
 		case name == f.key:
 			l.set(f, path, where, e.value)
 		default:
@@ -111,12 +110,13 @@ func (l *loader) set(f field, path, where string, n *yaml.Node) {
 	l.decode(n, f.value, path)
 }
 
-// setFromFile sets a secret from the file that n names. A list has an item on each line, and
-// headers a "Name: value" on each.
+// setFromFile sets a secret from the file whose path is in n. For a list, each line of the file is one item. For
+// headers, each line is "Name: value".
 func (l *loader) setFromFile(f field, path, where string, n *yaml.Node) {
 	text, err := readText(n.Value)
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		err = pathErr.Err // the "path" may be the secret itself, under the wrong key
+		// The error must not show the path: a user may have put the secret itself under KEY_file.
+		err = pathErr.Err
 	}
 	lines := sequence(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' }))
 	switch kind := f.value.Kind(); {
@@ -140,7 +140,8 @@ func headerLines(lines *yaml.Node) *yaml.Node {
 	for _, line := range lines.Content {
 		name, value, ok := strings.Cut(line.Value, ":")
 		if !ok {
-			name = "" // no header's name, so the line is refused without being quoted
+			// An empty name is refused later, with an error that does not show this line, which may be a secret.
+			name = ""
 		}
 		mapping.Content = append(mapping.Content, scalar(name), scalar(strings.TrimSpace(value)))
 	}
@@ -157,7 +158,8 @@ func (l *loader) decode(n *yaml.Node, v reflect.Value, path string) {
 	case reflect.Slice:
 		items := n.Content
 		if n.Kind != yaml.SequenceNode {
-			items = []*yaml.Node{n} // one item may go without brackets
+			// A list of one item may be written without brackets.
+			items = []*yaml.Node{n}
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 		for i, item := range items {
@@ -181,43 +183,4 @@ func (l *loader) decode(n *yaml.Node, v reflect.Value, path string) {
 			l.fail(path, "%v", err)
 		}
 	}
-}
-
-var keyStart = regexp.MustCompile(`^[\pL\pN_.-]{0,40}`)
-
-// quoteKey quotes only what looks like a key: a missing space makes one key of "token:secret".
-func quoteKey(key string) string {
-	start := keyStart.FindString(key)
-	if start != key {
-		start += "…"
-	}
-	return fmt.Sprintf("%q", start)
-}
-
-// nearestKey prefers the same name in a section below, for a key that was put one level too high.
-func nearestKey(name string, section reflect.Value) string {
-	name = strings.ToLower(keyStart.FindString(name))
-	var keys []string
-	for _, f := range fieldsOf(section) {
-		keys = append(keys, f.key)
-		if f.secret {
-			keys = append(keys, f.key+"_file")
-		}
-	}
-	distance := func(key string) int { return levenshtein.ComputeDistance(name, key) }
-	nearest := slices.MinFunc(keys, func(a, b string) int { return distance(a) - distance(b) })
-	if distance(nearest) <= 1 {
-		return nearest
-	}
-	for _, f := range fieldsOf(section) {
-		below := f.value
-		if f.key == "destinations" {
-			below = reflect.ValueOf(Destination{})
-		}
-		if below.Kind() == reflect.Struct &&
-			slices.ContainsFunc(fieldsOf(below), func(b field) bool { return b.key == name }) {
-			return f.key + "." + name
-		}
-	}
-	return nearest
 }

@@ -3,14 +3,15 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"strings"
 
+	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// Routing describes, for people, where the node listens and where each topic goes. It holds no secret.
+// Routing returns text for a person that says where the node listens and where each topic goes. The text contains no
+// secret.
 func (c *Config) Routing() string {
 	var b strings.Builder
 	row := func(label, value string) { fmt.Fprintf(&b, "  %-10s %s\n", label, value) }
@@ -22,11 +23,13 @@ func (c *Config) Routing() string {
 	if c.hasSink() {
 		row("dedupe", c.Dedupe.describe())
 	}
+
 	c.describeInbound(&b, row)
 	for _, s := range c.Sources {
 		fmt.Fprintf(&b, "\nsource %s\n", s.Name)
 		row("postgres", describeTable(s.Postgres))
 	}
+
 	for _, d := range c.Destinations {
 		fmt.Fprintf(&b, "\ndestination %s\n", d.Name)
 		row("topics", strings.Join(d.Topics, ", "))
@@ -62,7 +65,7 @@ func (c *Config) Routing() string {
 	return b.String()
 }
 
-// Target says where the destination delivers. It holds no secret.
+// Target says where the destination delivers, in text that contains no secret.
 func (d *Destination) Target() string {
 	switch d.Kind {
 	case KindRelay:
@@ -93,7 +96,8 @@ func (d Dedupe) describe() string {
 	return fmt.Sprintf("%s, for %v", store, d.TTL)
 }
 
-// describe leaves out a program's arguments and the value that a key must equal: either may be a secret.
+// describe returns a condition as one line of text. It leaves out a program's arguments and the value that a Redis key
+// must equal, because either may be a secret.
 func (c *Condition) describe() string {
 	list := func(parts []Condition, word string) string {
 		texts := make([]string, len(parts))
@@ -121,37 +125,23 @@ func (c *Condition) describe() string {
 	return list(c.Any, " or ")
 }
 
-// RestartOnly names the keys that differ between the running config and the next one, and that
-// a reload cannot change.
-func RestartOnly(running, next *Config) []string {
-	var changed []string
-	note := func(key string, differs bool) {
-		if differs {
-			changed = append(changed, key)
+func (c *Config) describeInbound(b *strings.Builder, row func(label, value string)) {
+	for _, in := range c.Inbound {
+		fmt.Fprintf(b, "\ninbound %s\n", in.Name)
+		row("path", "/v1/inbound/"+in.Name)
+		row("provider", in.Provider)
+		row("topic", in.Topic)
+		if c.TLS.ClientCA != "" {
+			row("warning", "tls.client_ca shuts out any provider that has no client certificate from it")
 		}
 	}
-	section := func(path string, a, b any) {
-		others := fieldsOf(reflect.ValueOf(b))
-		for i, f := range fieldsOf(reflect.ValueOf(a)) {
-			note(join(path, f.key), !f.value.Equal(others[i].value))
-		}
+}
+
+func describeTable(url string) string {
+	target, err := postgres.Parse(url)
+	// The URL was valid when it was checked, but a certificate file that it names has been removed since.
+	if err != nil {
+		return "a Postgres table"
 	}
-	note("role", running.Role != next.Role)
-	note("name", running.Name != next.Name)
-	note("listen", running.Listen != next.Listen)
-	note("admin.listen", running.Admin.Listen != next.Admin.Listen)
-	note("data_dir", running.DataDir != next.DataDir)
-	// Its default moves with data_dir, which has then been named.
-	note("auth.invites_file", running.Auth.InvitesFile != next.Auth.InvitesFile && running.DataDir == next.DataDir)
-	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
-	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
-	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))
-	// Connections that are already open would escape a new client_ca.
-	note("tls.client_ca", (running.TLS.ClientCA == "") != (next.TLS.ClientCA == ""))
-	note("admin.tls.client_ca", (running.Admin.TLS.ClientCA == "") != (next.Admin.TLS.ClientCA == ""))
-	note("log.format", running.Log.Format != next.Log.Format)
-	section("dedupe", running.Dedupe, next.Dedupe)
-	section("limits", running.Limits, next.Limits)
-	section("loop", running.Loop, next.Loop)
-	return changed
+	return target.String()
 }

@@ -15,13 +15,15 @@ import (
 
 const (
 	maxFileBytes = 1 << 20
-	// An alias can repeat or contain itself, so a small file is not always a small tree.
+	// maxNodes and maxDepth limit the YAML tree. An alias can be repeated or contain itself, so a small file can make a
+	// huge tree.
 	maxNodes = 200_000
 	maxDepth = 64
 
-	// While the file is parsed, these private-use characters stand for the braces of ${VAR},
-	// which YAML would otherwise take as its own inside [...] and {...}.
-	openBrace, closeBrace = "\uE000", "\uE001"
+	// While the file is parsed, these private-use characters replace the braces of ${VAR}. Inside [...] and {...},
+	// YAML would otherwise read those braces as its own syntax.
+	openBrace  = "\uE000"
+	closeBrace = "\uE001"
 )
 
 var (
@@ -30,14 +32,15 @@ var (
 	braces    = strings.NewReplacer(openBrace, "{", closeBrace, "}")
 )
 
-// readText reads a small text file, whatever its byte order mark says it is.
+// readText reads a text file of at most 1 MiB. It converts UTF-16 to UTF-8 if the file starts with a byte order mark.
 func readText(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	decoded := transform.NewReader(f, unicode.BOMOverride(transform.Nop))
+	text, err := io.ReadAll(io.LimitReader(decoded, maxFileBytes+1))
 	if len(text) > maxFileBytes {
 		return "", &os.PathError{Op: "read", Path: path, Err: errors.New("larger than 1 MiB")}
 	}
@@ -62,9 +65,12 @@ func (l *loader) parseFile() *yaml.Node {
 	if root == nil {
 		return nil
 	}
+
 	before := len(l.problems)
 	l.expand(root)
-	if len(l.problems) > before { // a value left blank would be reported twice
+	// A variable that is not set leaves its value blank. Stop here, or the blank value would be reported as a second
+	// problem.
+	if len(l.problems) > before {
 		return nil
 	}
 	return root
@@ -93,7 +99,8 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 	}
 }
 
-// pasteHint points at a character that editors and web pages leave behind, which the parser's errors do not name.
+// pasteHint returns advice about the first tab, Markdown fence or no-break space in text, or "". Editors and web pages
+// leave these behind, and the YAML parser's errors do not name them.
 func pasteHint(text string) string {
 	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimLeft(line, " ")
@@ -109,7 +116,8 @@ func pasteHint(text string) string {
 	return ""
 }
 
-// followAliases puts what each alias names in its place, and reports whether the tree is in bounds.
+// followAliases replaces each YAML alias under n with the node that the alias names. It returns false if the tree is
+// deeper than depth, or has more nodes than budget.
 func followAliases(n *yaml.Node, depth int, budget *int) bool {
 	*budget--
 	if *budget < 0 || depth == 0 {
@@ -126,10 +134,11 @@ func followAliases(n *yaml.Node, depth int, budget *int) bool {
 	return true
 }
 
-// expand replaces ${VAR} in the values under root. The file is parsed by now, so no variable can
-// change its structure.
+// expand replaces ${VAR} in the values under root. The file has already been parsed, so a variable's value cannot
+// change the file's structure.
 func (l *loader) expand(root *yaml.Node) {
-	seen := map[*yaml.Node]bool{} // an aliased value must not be expanded twice
+	// An alias puts the same node in several places, and the node must be expanded only once.
+	seen := map[*yaml.Node]bool{}
 	var walk func(n *yaml.Node, isKey bool)
 	walk = func(n *yaml.Node, isKey bool) {
 		if seen[n] {
@@ -150,6 +159,7 @@ func (l *loader) expand(root *yaml.Node) {
 	walk(root, false)
 }
 
+// lookUp returns the text that replaces ref, which is "${NAME}", the escape "$${", or an unfinished "${".
 func (l *loader) lookUp(n *yaml.Node, ref string) string {
 	switch ref {
 	case "$${":
@@ -173,7 +183,7 @@ func isNull(n *yaml.Node) bool { return n.Tag == "!!null" }
 
 func scalar(text string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Value: text} }
 
-// sequence makes a list of the items that are not blank.
+// sequence makes a YAML list of the items that are not blank.
 func sequence(items []string) *yaml.Node {
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, item := range items {

@@ -11,18 +11,19 @@ import (
 	"github.com/relay/relay/internal/accept/inbound"
 )
 
-// Inbound is an address, on the main listener, for somebody else's webhook.
+// Inbound is a path on the main listener that takes a provider's webhook calls, such as GitHub's, and makes messages of
+// them.
 type Inbound struct {
 	Name string `key:"name"`
-	// Topic is that of its messages. Default: its name.
+	// Topic is the topic of the messages. The default is Name.
 	Topic    string   `key:"topic"`
 	Provider string   `key:"provider"`
 	Secrets  []string `key:"secrets,secret"`
-	// IDHeader holds a message's id. Empty, the default: the provider's own delivery id.
+	// IDHeader names the request header that has a message's id. By default the id is the provider's own delivery id.
 	IDHeader string `key:"id_header"`
 }
 
-// Options returns the webhook's options, less its logger.
+// Options returns the options for inbound.New, without a logger.
 func (in *Inbound) Options() inbound.Options {
 	return inbound.Options{
 		Name:     in.Name,
@@ -48,29 +49,14 @@ func (l *loader) checkInbound(c *Config) {
 		} else if _, err := inbound.New(in.Options()); err != nil {
 			l.fail(path+".secrets", "%v", err)
 		}
-		l.require(
-			in.Provider != inbound.None || len(in.Secrets) > 0 || !c.NeedsToken() && c.Auth.Token == "",
-			path+".secrets",
-			"listen needs a token, so provider none needs a secret of its own",
-		)
-		l.require(
-			in.IDHeader == "" ||
-				httpguts.ValidHeaderFieldName(in.IDHeader) &&
-					!slices.Contains([]string{"authorization", "cookie"}, strings.ToLower(in.IDHeader)),
-			path+".id_header",
-			"want the name of a header that holds no secret, such as X-Request-Id",
-		)
-	}
-}
 
-func (c *Config) describeInbound(b *strings.Builder, row func(label, value string)) {
-	for _, in := range c.Inbound {
-		fmt.Fprintf(b, "\ninbound %s\n", in.Name)
-		row("path", "/v1/inbound/"+in.Name)
-		row("provider", in.Provider)
-		row("topic", in.Topic)
-		if c.TLS.ClientCA != "" {
-			row("warning", "tls.client_ca shuts out any provider that has no client certificate from it")
-		}
+		unverified := in.Provider == inbound.None && len(in.Secrets) == 0
+		l.require(!unverified || !c.asksForToken(), path+".secrets",
+			"listen needs a token, so provider none needs a secret of its own")
+
+		holdsSecret := slices.Contains([]string{"authorization", "cookie"}, strings.ToLower(in.IDHeader))
+		validHeader := httpguts.ValidHeaderFieldName(in.IDHeader) && !holdsSecret
+		l.require(in.IDHeader == "" || validHeader, path+".id_header",
+			"want the name of a header that holds no secret, such as X-Request-Id")
 	}
 }

@@ -1,16 +1,19 @@
 package config
 
-// inboxLeases is how many messages an inbox has out at once, unless concurrency is less.
+// inboxLeases is the most messages that an inbox's workers may have on lease at one time. The key concurrency can lower
+// it.
 const inboxLeases = 1 << 16
 
-// checkInbox also gives concurrency an inbox's default.
+// checkInbox checks an inbox's keys. It also sets concurrency to the default for an inbox, unless that key was given.
 func (l *loader) checkInbox(path string, d *Destination) {
+	// An inbox takes concurrency, on_dead and token. Reset these in a copy, and refuse any other key of a webhook.
 	rest := *d
 	defaults := new(Config).newDestination()
 	rest.Concurrency = defaults.Concurrency
 	rest.OnDead = defaults.OnDead
 	rest.Token = ""
 	l.refuseForeignKeys(path, &rest)
+
 	if !l.given(path + ".concurrency") {
 		d.Concurrency = inboxLeases
 	}
@@ -27,7 +30,7 @@ func (l *loader) checkInboxAccess(c *Config, path string, d *Destination) {
 	if d.Kind != KindInbox {
 		return
 	}
-	l.require(d.Token != "" || (!c.NeedsToken() && c.Auth.Token == ""), path+".sink",
+	l.require(d.Token != "" || !c.asksForToken(), path+".sink",
 		"listen needs a token, so this inbox needs one of its own: set the destination's token")
 	l.unused(c, true, path+".timeout", "each fetch sets the length of its leases")
 	l.unused(c, d.Bandwidth > 0, path+".bandwidth", "an inbox's workers set their own pace; use rate")

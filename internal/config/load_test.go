@@ -53,19 +53,11 @@ func TestOneFlagGivesTheDefaults(t *testing.T) {
 }
 
 func TestFlagBeatsVariableBeatsFile(t *testing.T) {
-	src := source(
-		t,
+	src := source(t,
 		"name: file\nheartbeat: 1m\ndedupe: {group: file}\nauth: {token_file: /missing}"+toStdout,
-		"RELAY_NAME=env",
-		"RELAY_DEDUPE_GROUP=${env}",
-		"RELAY_RETRY_ENABLED=true",
-		"RELAY_AUTH_TOKEN=t",
-		"RELAY_LOG_LEVEL=debug",
-		"RELAY_ADMIN_HOSTS=a, b",
-		"RELAY_TLS_TERMINATED=1",
-		"RELAY_HEARTBEAT=",
-		"RELAY_PORT=tcp://10.0.0.1:7070",
-	)
+		"RELAY_NAME=env", "RELAY_DEDUPE_GROUP=${env}", "RELAY_RETRY_ENABLED=true", "RELAY_AUTH_TOKEN=t",
+		"RELAY_LOG_LEVEL=debug", "RELAY_ADMIN_HOSTS=a, b", "RELAY_TLS_TERMINATED=1", "RELAY_HEARTBEAT=",
+		"RELAY_PORT=tcp://10.0.0.1:7070")
 	src.Flags = Flags{Name: "flag", Retry: new(false)}
 	c, err := Load(src)
 	require.NoError(t, err)
@@ -124,17 +116,11 @@ tls: {ca: all.pem}
 
 func TestDefaultsGiveWayToWhatIsSet(t *testing.T) {
 	assert.Equal(t, time.Hour, load(t, "retry: {initial: 1h}"+toStdout).Retry.Max)
-	assert.Equal(
-		t,
-		time.Millisecond,
-		load(t, "", "RELAY_RETRY_MAX=1ms", "RELAY_SINK=stdout").Destinations[0].Retry.Initial,
-	)
+	assert.Equal(t, time.Millisecond,
+		load(t, "", "RELAY_RETRY_MAX=1ms", "RELAY_SINK=stdout").Destinations[0].Retry.Initial)
 	assert.Equal(t, 512*MiB, load(t, "limits: {batch_bytes: 256MiB}"+toStdout).Limits.InFlightBytes)
-	assert.Equal(
-		t,
-		[]int{400, 413, 415},
-		load(t, "destinations: [{sink: 'http://a', success_on: 422}]").Destinations[0].DeadOn,
-	)
+	assert.Equal(t, []int{400, 413, 415},
+		load(t, "destinations: [{sink: 'http://a', success_on: 422}]").Destinations[0].DeadOn)
 }
 
 func TestVariablesExpandOnceAndOnlyInValues(t *testing.T) {
@@ -155,21 +141,17 @@ destinations:
 }
 
 func TestSecretsComeFromFiles(t *testing.T) {
-	c := load(
-		t,
-		`
+	const text = `
 auth: {token: "", token_file: ${TOKEN}}
 destinations:
   - {name: a, to_file: ${PEERS}}
   - {name: b, sink_file: ${HOOK}, token_file: ${TOKEN}, headers_file: ${HEADERS}, signing_secrets_file: ${KEYS}}
-`,
+`
+	c := load(t, text,
 		"TOKEN="+write(t, "\uFEFFt0\r\n\r\n"),
 		"PEERS="+write(t, "http://a\n\nhttp://b\n"),
 		"HOOK="+write(t, "http://app/x\n"),
-		"HEADERS="+write(
-			t,
-			"x-key: a:b\n",
-		),
+		"HEADERS="+write(t, "x-key: a:b\n"),
 		"KEYS="+write(t, "whsec_YQ==\nYg==\n"),
 		"RELAY_DEDUPE_REDIS_FILE="+write(t, "redis://r\n"),
 	)
@@ -200,7 +182,12 @@ func TestAFileReadsTheSameHoweverItWasSaved(t *testing.T) {
 }
 
 func TestDurationsAndSizes(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0": 0, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour, "250ms": 250 * time.Millisecond} {
+	for text, want := range map[string]time.Duration{
+		"0":     0,
+		"1.5d":  36 * time.Hour,
+		"1d12h": 36 * time.Hour,
+		"250ms": 250 * time.Millisecond,
+	} {
 		got, ok := duration.Parse(text)
 		assert.True(t, ok, text)
 		assert.Equal(t, want, got, text)
@@ -209,7 +196,13 @@ func TestDurationsAndSizes(t *testing.T) {
 		_, ok := duration.Parse(text)
 		assert.False(t, ok, text)
 	}
-	for text, want := range map[string]Size{"0": 0, "4096": 4096, "64KiB": 64 * KiB, "1.5 GiB": 1536 * MiB, "2MB": 2e6} {
+	for text, want := range map[string]Size{
+		"0":       0,
+		"4096":    4096,
+		"64KiB":   64 * KiB,
+		"1.5 GiB": 1536 * MiB,
+		"2MB":     2e6,
+	} {
 		got, ok := parseSize(text)
 		assert.True(t, ok, text)
 		assert.Equal(t, want, got, text)
@@ -233,11 +226,8 @@ func TestRole(t *testing.T) {
 
 func TestDefaultDataDir(t *testing.T) {
 	type env = map[string]string
-	assert.Equal(
-		t,
-		"/var/lib/relay",
-		stateDir("linux", env{"STATE_DIRECTORY": "/var/lib/relay:/b", "XDG_STATE_HOME": "/x"}),
-	)
+	assert.Equal(t, "/var/lib/relay",
+		stateDir("linux", env{"STATE_DIRECTORY": "/var/lib/relay:/b", "XDG_STATE_HOME": "/x"}))
 	assert.Equal(t, "/x/relay", stateDir("linux", env{"XDG_STATE_HOME": "/x", "HOME": "/h"}))
 	assert.Equal(t, "/h/.local/state/relay", stateDir("linux", env{"XDG_STATE_HOME": "relative", "HOME": "/h"}))
 	assert.Equal(t, "/h/Library/Application Support/relay", stateDir("darwin", env{"HOME": "/h"}))
@@ -251,9 +241,8 @@ func TestDefaultDataDir(t *testing.T) {
 }
 
 func FuzzLoad(f *testing.F) {
-	f.Add(
-		"retry: {max: 1d}\ndestinations: [&a {to: 'https://t@h#sha256=00', send_when: {not: {file: ${HOME}}}}, {<<: *a}]",
-	)
+	f.Add("retry: {max: 1d}\n" +
+		"destinations: [&a {to: 'https://t@h#sha256=00', send_when: {not: {file: ${HOME}}}}, {<<: *a}]")
 	f.Add(toStdout)
 	f.Fuzz(func(t *testing.T, text string) {
 		if c, err := Load(source(t, strings.ReplaceAll(text, "_file", ""))); err == nil {
@@ -265,11 +254,8 @@ func FuzzLoad(f *testing.F) {
 
 func TestASecretsFileMayEndItsLinesInAnyWay(t *testing.T) {
 	for _, ending := range []string{"\n", "\r\n", "\r", " \n\n"} {
-		c := load(
-			t,
-			"destinations: [{sink: 'http://a', signing_secrets_file: '${FILE}'}]",
-			"FILE="+write(t, "\uFEFFone"+ending+"two"+ending),
-		)
+		c := load(t, "destinations: [{sink: 'http://a', signing_secrets_file: '${FILE}'}]",
+			"FILE="+write(t, "\uFEFFone"+ending+"two"+ending))
 		assert.Equal(t, []string{"one", "two"}, c.Destinations[0].SigningSecrets, "%q", ending)
 	}
 }

@@ -4,16 +4,16 @@ import (
 	"slices"
 )
 
-// OAuth2 is the client credentials with which a webhook gets its tokens.
+// OAuth2 holds the client credentials with which the node gets access tokens for a webhook.
 type OAuth2 struct {
 	TokenURL     string   `key:"token_url,secret"`
 	ClientID     string   `key:"client_id,secret"`
 	ClientSecret string   `key:"client_secret,secret"`
 	Scopes       []string `key:"scopes"`
-	// Params are more fields of the token request, such as audience.
+	// Params are extra fields for the token request, such as audience.
 	Params map[string]string `key:"params"`
 
-	// TLS is used toward TokenURL. Its files are the destination's.
+	// TLS applies to the connection to TokenURL. It has the same files as the destination.
 	TLS ClientTLS
 }
 
@@ -32,12 +32,8 @@ func (l *loader) checkOAuth2(path string, d *Destination) {
 	l.require(o.ClientSecret != "" || d.TLS.Cert != "", path+".client_secret", "is missing")
 	l.require(d.Headers["Authorization"] == "", path, "sets Authorization, and so does token or headers; keep one")
 	for name := range o.Params {
-		l.require(
-			!slices.Contains([]string{"scope", "client_id", "client_secret"}, name),
-			path+".params",
-			"%s has a key of its own",
-			name,
-		)
+		hasOwnKey := slices.Contains([]string{"scope", "client_id", "client_secret"}, name)
+		l.require(!hasOwnKey, path+".params", "%s has a key of its own", name)
 	}
 	o.TLS.inherit(d.TLS)
 }

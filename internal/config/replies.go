@@ -2,7 +2,8 @@ package config
 
 import "strings"
 
-// checkReplies refuses a reply that nobody would get, and replies that would answer each other for ever.
+// checkReplies refuses a reply_topic that no other destination takes. It also refuses a cycle, in which webhooks would
+// answer each other's replies for ever.
 func (l *loader) checkReplies(c *Config) {
 	for i := range c.Destinations {
 		d := &c.Destinations[i]
@@ -10,17 +11,14 @@ func (l *loader) checkReplies(c *Config) {
 		if d.ReplyTopic != "" && d.Kind == KindWebhook {
 			l.checkProduced(c, path, d.ReplyTopic, d)
 			cycle := c.replyCycle([]string{d.Name}, d, map[string]bool{})
-			l.require(
-				cycle == nil,
-				path,
-				"replies would go round in a cycle, through %s; narrow their topics",
-				strings.Join(cycle, ", "),
-			)
+			l.require(cycle == nil, path,
+				"replies would go round in a cycle, through %s; narrow their topics", strings.Join(cycle, ", "))
 		}
 	}
 }
 
-// replyCycle returns a way by which the replies of from lead back to the first destination of path, or nil.
+// replyCycle looks for a chain of webhooks through which the replies of from get back to the destination path[0]. It
+// returns the names in that cycle, or nil. path is the chain so far, and ends with from.
 func (c *Config) replyCycle(path []string, from *Destination, seen map[string]bool) []string {
 	for i := range c.Destinations {
 		switch next := &c.Destinations[i]; {

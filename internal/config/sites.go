@@ -4,78 +4,63 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
 
-func (l *loader) checkPatterns(path string, patterns []string) {
-	for _, pattern := range patterns {
-		l.require(envelope.CheckPattern(pattern) == nil, path,
-			`want a list of patterns made of letters, digits and . _ : @ / - *, such as ["orders.*", "alarm"]`)
-	}
-}
-
-// checkSites checks a destination with sites. Each of those opens its own connection, and sets its limits.
+// checkSites checks a destination that sends to sites. It refuses most settings of a link, because each site opens its
+// own connection and sets that connection's limits.
 func (l *loader) checkSites(c *Config, path string, d *Destination) {
 	l.require(c.Role == Secondary, path+".sites", "only a secondary has sites, since they need its invites")
 	for _, pattern := range d.Sites {
-		l.require(
-			secure.ValidName(strings.ReplaceAll(pattern, "*", "x")),
-			path+".sites",
-			`want a list of invites' names, in which * matches anything, such as ["store-*"]`,
-		)
+		l.require(secure.ValidName(strings.ReplaceAll(pattern, "*", "x")), path+".sites",
+			`want a list of invites' names, in which * matches anything, such as ["store-*"]`)
 	}
+
 	defaults := new(Config).newDestination()
 	rest := d.Link
 	rest.Keep = defaults.Keep
 	rest.ResendAfter = defaults.ResendAfter
 	l.refuseKeys(path, rest, defaults.Link, "another relay, with `to`,", d.Kind)
 	l.require(d.Bandwidth == 0, path+".bandwidth", "set it at each site, where it covers both directions")
-	l.require(
-		d.StopWhen == nil,
-		path+".stop_when",
-		"messages wait for a site for as long as it takes; use Relay-Expires-In or `relay forget` to give up",
-	)
+	l.require(d.StopWhen == nil, path+".stop_when",
+		"messages wait for a site for as long as it takes; use Relay-Expires-In or `relay forget` to give up")
 }
 
-// checkReceive also works out which destinations are those of a site that receives.
+// checkReceive checks a destination's receive key. It also sets d.IsSite.
 func (l *loader) checkReceive(c *Config, path string, d *Destination) {
 	if d.Kind != KindRelay {
 		return
 	}
-	// Two invites from one secondary may have the same name. If this one said that it does not receive,
-	// broadcasts would pass the site by whenever its stream is down.
+	// A node may have two destinations at one secondary, with two invites of the same name. If either destination
+	// receives, both must say that the node is a site. Otherwise the secondary would skip the site in broadcasts
+	// whenever the site's stream is down.
 	d.IsSite = slices.ContainsFunc(c.Destinations, func(other Destination) bool {
 		return other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.Token == b.Token || a.URL == b.URL })
 	})
 	if len(d.Receive) == 0 {
 		return
 	}
+
 	key := path + ".receive"
 	l.checkPatterns(key, d.Receive)
 	l.require(len(d.Receive) <= transport.MaxReceive, key, "at most %d patterns", transport.MaxReceive)
-	l.require(
-		!slices.ContainsFunc(d.Peers, func(p Peer) bool { return p.Token == "" }),
-		key,
-		"only a site can receive: in to, put the URL that `relay invite` prints at each secondary",
-	)
+	lacksToken := func(p Peer) bool { return p.Token == "" }
+	l.require(!slices.ContainsFunc(d.Peers, lacksToken), key,
+		"only a site can receive: in to, put the URL that `relay invite` prints at each secondary")
 	l.require(len(c.Destinations) > 1, key, "nothing would take what comes down: add a destination with a sink")
 	for i := range c.Destinations {
 		other := &c.Destinations[i]
 		if other == d {
 			break
 		}
-		l.require(
-			!other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.URL == b.URL }),
-			key,
-			"destination %s receives from the same secondary, which sends to one stream only: list all the topics there",
-			quoteKey(other.Name),
-		)
+		l.require(!other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.URL == b.URL }), key,
+			"destination %s receives from the same secondary, which sends to one stream only: "+
+				"list all the topics there", quoteKey(other.Name))
 	}
 }
 
-// receivesFrom reports whether a destination receives, and has a peer that is the same as any of some.
+// receivesFrom reports whether d has a receive key and sends to one of peers. same says when two peers are equal.
 func (d *Destination) receivesFrom(peers []Peer, same func(a, b Peer) bool) bool {
 	return len(d.Receive) > 0 && slices.ContainsFunc(d.Peers, func(own Peer) bool {
 		return slices.ContainsFunc(peers, func(p Peer) bool { return same(own, p) })

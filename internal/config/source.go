@@ -12,7 +12,7 @@ import (
 type Outbox struct {
 	Name     string `key:"name"`
 	Postgres string `key:"postgres,secret"`
-	// Timeout ends a read that has made no progress for so long. Default 10 s.
+	// Timeout ends a read that has made no progress for this long. Default 10 s.
 	Timeout time.Duration `key:"timeout"`
 }
 

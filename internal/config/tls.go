@@ -8,22 +8,22 @@ import (
 
 const needsTLSURL = "has no effect without TLS; the URL must start with https or rediss"
 
-// ClientTLS names the PEM files used toward a server.
+// ClientTLS names the PEM files for connections from this node to a server.
 type ClientTLS struct {
-	// CA replaces the system's authorities.
+	// CA has the certificate authorities to trust in place of the system's.
 	CA string `key:"ca"`
 	// Cert and Key are the client's certificate, for mutual TLS.
 	Cert string `key:"cert"`
 	Key  string `key:"key"`
-	// ServerName is the name to expect in place of the URL's host.
+	// ServerName is the name to expect in the server's certificate, in place of the URL's host.
 	ServerName string `key:"server_name"`
 
-	// SystemToo keeps the system's authorities beside CA, which was inherited from a setting that
-	// was made for another server.
+	// SystemToo says to trust the system's authorities as well as CA. It is set when CA is inherited, because that CA
+	// was chosen for another server.
 	SystemToo bool
 }
 
-// inherit fills in the files that t does not name.
+// inherit copies from "from" the files that t does not name.
 func (t *ClientTLS) inherit(from ClientTLS) {
 	t.SystemToo = t.CA == "" && from.CA != ""
 	t.CA = cmp.Or(t.CA, from.CA)
@@ -40,13 +40,12 @@ func usesTLS(rawURL string) bool {
 
 // givesTLSFiles reports whether any key of the tls section under path was given.
 func (l *loader) givesTLSFiles(path string) bool {
-	return slices.ContainsFunc(
-		[]string{"ca", "cert", "key", "server_name"},
-		func(key string) bool { return l.given(path + ".tls." + key) },
-	)
+	given := func(key string) bool { return l.given(path + ".tls." + key) }
+	return slices.ContainsFunc([]string{"ca", "cert", "key", "server_name"}, given)
 }
 
-// verifiesChain reports whether some server of d is checked against authorities.
+// verifiesChain reports whether d checks any server's certificate against certificate authorities. A peer with a pin is
+// checked only against the pin.
 func (d *Destination) verifiesChain() bool {
 	return usesTLS(d.Sink) || d.OAuth2 != nil && usesTLS(d.OAuth2.TokenURL) ||
 		slices.ContainsFunc(d.Peers, func(p Peer) bool { return usesTLS(p.URL) && p.Pin == nil })

@@ -15,55 +15,54 @@ import (
 	"github.com/relay/relay/internal/sink/webhook"
 )
 
-// A setting that has no effect is an error if someone may be relying on it for safety, such as a limit
-// on attempts or a certificate. Otherwise it is noted, so that nodes can share a template.
+// This file finds the settings that have no effect. Such a setting is an error if someone may rely on it for safety,
+// such as a limit on attempts or a certificate. Any other gives only a warning, so that nodes can share one template.
 
-// unused notes that the key at path has no effect, if it was given and the condition holds.
+// unused adds a warning that the key at path has no effect, if the key was given and condition is true.
 func (l *loader) unused(c *Config, condition bool, path, why string) {
 	if condition && l.given(path) {
-		c.Unused = append(c.Unused, fmt.Sprintf("%s has no effect: %s", path, why))
+		c.warnUnused("%s has no effect: %s", path, why)
 	}
 }
 
+func (c *Config) warnUnused(format string, args ...any) {
+	c.Unused = append(c.Unused, fmt.Sprintf(format, args...))
+}
+
+// has reports whether any destination is of one of these kinds.
 func (c *Config) has(kinds ...Kind) bool {
 	return slices.ContainsFunc(c.Destinations, func(d Destination) bool { return slices.Contains(kinds, d.Kind) })
 }
 
 func (c *Config) hasSink() bool {
-	return slices.ContainsFunc(
-		c.Destinations,
-		func(d Destination) bool { return d.Kind != KindRelay && d.Kind != KindSites },
-	)
+	isSink := func(d Destination) bool { return d.Kind != KindRelay && d.Kind != KindSites }
+	return slices.ContainsFunc(c.Destinations, isSink)
 }
 
-const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempts; other destinations retry until they deliver, " +
-	"so use stop_when or Relay-Expires-In to give up"
+const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempts; " +
+	"other destinations retry until they deliver, so use stop_when or Relay-Expires-In to give up"
 
 func (l *loader) checkUnused(c *Config) {
 	l.require(c.Retry.MaxAttempts == 0 || c.has(KindWebhook, KindInbox), "retry.max_attempts", onlyWebhooksCount)
 	l.unused(c, c.Heartbeat > 0 && !c.has(KindRelay), "heartbeat", "no destination is another relay")
 	l.unused(c, !c.has(KindWebhook, KindInbox), "storage.history", "no destination is a webhook or an inbox")
+
 	for _, key := range []string{"redis", "ttl", "group", "max_memory"} {
 		l.unused(c, !c.hasSink(), "dedupe."+key, "dedupe runs only on a node that has a sink")
 	}
 	l.unused(c, c.hasSink() && c.Dedupe.Redis != "", "dedupe.max_memory", "it bounds only the embedded store")
 	l.unused(c, c.hasSink() && c.Dedupe.Redis == "", "dedupe.group", "nodes share a group only through dedupe.redis")
 	l.unusedInRedisURL(c, "dedupe.redis", c.Dedupe.Redis, false)
+
 	l.unused(c, c.Admin.Token != "", "admin.hosts", "with admin.token, every Host is served")
 	l.unused(c, c.Admin.TLS.Terminated, "admin.tls.terminated", "the admin listener has TLS only with admin.tls.cert")
 	l.unused(c, c.TLS.Terminated && c.Role == Primary, "tls.terminated", "a primary has TLS only with tls.cert")
-	l.unused(
-		c,
-		c.Auth.Open && secure.Loopback(c.Listen) && secure.Loopback(c.Admin.Listen),
-		"auth.open",
-		"both listeners are on loopback",
-	)
+	l.unused(c, c.Auth.Open && secure.Loopback(c.Listen) && secure.Loopback(c.Admin.Listen), "auth.open",
+		"both listeners are on loopback")
+
 	l.misspeltVariables(c)
-	l.require(
-		!l.givesTLSFiles("dedupe") || usesTLS(c.Dedupe.Redis),
-		"dedupe.tls",
-		"needs a dedupe.redis that starts with rediss",
-	)
+	l.require(!l.givesTLSFiles("dedupe") || usesTLS(c.Dedupe.Redis), "dedupe.tls",
+		"needs a dedupe.redis that starts with rediss")
 
 	trusts := usesTLS(c.Dedupe.Redis)
 	for i := range c.Destinations {
@@ -74,8 +73,9 @@ func (l *loader) checkUnused(c *Config) {
 	l.unused(c, !trusts, "tls.ca", "no server is checked against authorities; tls.client_ca is the key for clients")
 }
 
-// misspeltVariables notes the variables that are a slip away from a key's. Others may belong to
-// something else: Kubernetes sets RELAY_PORT and RELAY_SERVICE_HOST for a service named relay.
+// misspeltVariables warns about each RELAY_ variable whose name is very close to a known name. It ignores other RELAY_
+// variables, which may belong to something else. For example, Kubernetes sets RELAY_PORT and RELAY_SERVICE_HOST for a
+// service named relay.
 func (l *loader) misspeltVariables(c *Config) {
 	for _, name := range slices.Sorted(maps.Keys(l.env)) {
 		if !strings.HasPrefix(name, "RELAY_") || l.env[name] == "" {
@@ -84,64 +84,49 @@ func (l *loader) misspeltVariables(c *Config) {
 		distance := func(known string) int { return levenshtein.ComputeDistance(name, known) }
 		nearest := slices.MinFunc(l.known, func(a, b string) int { return distance(a) - distance(b) })
 		if nearest != name && distance(nearest) <= len(nearest)/8 {
-			c.Unused = append(c.Unused, fmt.Sprintf("%s has no effect: the nearest variable is %s", name, nearest))
+			c.warnUnused("%s has no effect: the nearest variable is %s", name, nearest)
 		}
 	}
 }
 
+// checkUnusedAt finds the unused settings of one destination.
 func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	if d.Retry.MaxAttempts > 0 && d.Kind != KindWebhook && d.Kind != KindInbox {
 		l.require(!l.given(path+".retry.max_attempts"), path+".retry.max_attempts", onlyWebhooksCount)
-		l.unused(
-			c,
-			true,
-			"retry.max_attempts",
-			fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name),
-		)
+		why := fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name)
+		l.unused(c, true, "retry.max_attempts", why)
 	}
+
 	encrypted := d.verifiesChain() || slices.ContainsFunc(d.To, usesTLS)
 	l.require(!l.givesTLSFiles(path) || encrypted || d.conditionUsesTLS(), path+".tls", needsTLSURL)
-	l.unused(
-		c,
-		encrypted && !d.verifiesChain() && !d.conditionUsesTLS(),
-		path+".tls.ca",
-		"the pin in the URL is the whole check",
-	)
+	l.unused(c, encrypted && !d.verifiesChain() && !d.conditionUsesTLS(), path+".tls.ca",
+		"the pin in the URL is the whole check")
 
 	local := d.Kind == KindFile || d.Kind == KindStdout
 	l.unused(c, local, path+".timeout", "a write to a file or stdout has no time limit")
 	l.unused(c, local && d.Bandwidth > 0, path+".bandwidth", "a file or stdout is not on the wire; use rate")
-	l.unused(
-		c,
-		(local || d.Kind == KindInbox) && d.SendWhen == nil && d.StopWhen == nil,
-		path+".health",
-		"the destination has nothing to check",
-	)
+	l.unused(c, (local || d.Kind == KindInbox) && d.SendWhen == nil && d.StopWhen == nil, path+".health",
+		"the destination has nothing to check")
 
 	l.unused(c, d.PreferFirst && len(d.Peers) == 1, path+".prefer_first", "to has only one address")
 
 	ownTokens := d.Kind == KindRelay && !slices.ContainsFunc(d.Peers, func(p Peer) bool { return p.Token == d.Token })
 	l.unused(c, ownTokens, path+".token", "each URL has a token of its own")
-	if u, err := url.Parse(
-		d.Sink,
-	); err == nil && u.User != nil &&
-		(d.Headers["Authorization"] != "" || d.OAuth2 != nil) {
-		c.Unused = append(
-			c.Unused,
-			path+".sink has a user part with no effect: token, headers or oauth2 set Authorization",
-		)
+
+	u, err := url.Parse(d.Sink)
+	hasUserPart := err == nil && u.User != nil
+	if hasUserPart && (d.Headers["Authorization"] != "" || d.OAuth2 != nil) {
+		c.warnUnused("%s.sink has a user part with no effect: token, headers or oauth2 set Authorization", path)
 	}
 	for _, rule := range d.Allow {
 		method, _, _ := strings.Cut(rule, " ")
-		if rule != webhook.AllowHeaders && method != "*" && !slices.Contains(envelope.Methods, method) ||
-			strings.Contains(rule, "?") {
-			c.Unused = append(
-				c.Unused,
-				fmt.Sprintf("%q in %s.allow has no effect: a rule matches a path without its query, and one of %s",
-					rule, path, strings.Join(envelope.Methods, ", ")),
-			)
+		knownMethod := rule == webhook.AllowHeaders || method == "*" || slices.Contains(envelope.Methods, method)
+		if !knownMethod || strings.Contains(rule, "?") {
+			c.warnUnused("%q in %s.allow has no effect: a rule matches a path without its query, and one of %s",
+				rule, path, strings.Join(envelope.Methods, ", "))
 		}
 	}
+
 	l.unusedInRedisURL(c, path+".sink", d.Sink, true)
 	for key, condition := range d.Conditions() {
 		if condition.Redis != nil {
@@ -150,6 +135,8 @@ func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	}
 }
 
+// unusedInRedisURL warns about the parameters of a Redis URL that have no effect. isStream says that the URL is a
+// sink's.
 func (l *loader) unusedInRedisURL(c *Config, path, raw string, isStream bool) {
 	target, err := redisconn.Parse(raw)
 	if err != nil {
@@ -158,27 +145,16 @@ func (l *loader) unusedInRedisURL(c *Config, path, raw string, isStream bool) {
 	note := func(condition bool, why string, parameters ...string) {
 		for _, name := range parameters {
 			if condition && target.Query.Has(name) {
-				c.Unused = append(c.Unused, fmt.Sprintf("%s in %s has no effect: %s", name, path, why))
+				c.warnUnused("%s in %s has no effect: %s", name, path, why)
 			}
 		}
 	}
 	for _, name := range target.Overrides {
-		c.Unused = append(
-			c.Unused,
-			fmt.Sprintf("%s gives %s twice, and only the one in its query has an effect", path, name),
-		)
+		c.warnUnused("%s gives %s twice, and only the one in its query has an effect", path, name)
 	}
 	note(!isStream, "only a sink has a stream", "stream", "maxlen")
-	note(
-		!strings.HasSuffix(schemeOf(raw), "+sentinel"),
-		"the URL names no Sentinel",
-		"sentinel_username",
-		"sentinel_password",
-	)
-	note(
-		isStream && !strings.HasSuffix(schemeOf(raw), "+cluster"),
-		"set the destination's timeout",
-		"read_timeout",
-		"write_timeout",
-	)
+	hasSentinel := strings.HasSuffix(schemeOf(raw), "+sentinel")
+	note(!hasSentinel, "the URL names no Sentinel", "sentinel_username", "sentinel_password")
+	isCluster := strings.HasSuffix(schemeOf(raw), "+cluster")
+	note(isStream && !isCluster, "set the destination's timeout", "read_timeout", "write_timeout")
 }

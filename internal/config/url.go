@@ -17,22 +17,21 @@ import (
 	"github.com/relay/relay/internal/sink/webhook"
 )
 
-// The errors of net/url quote the URL, so none of them is passed on.
-var errMalformedURL = errors.New(
-	"not a valid URL; check the host and port, and percent-encode any / ? # % or space in a token or password",
-)
+// errMalformedURL replaces the errors of net/url, which quote the URL and so could show a secret.
+var errMalformedURL = errors.New("not a valid URL; check the host and port, " +
+	"and percent-encode any / ? # % or space in a token or password")
 
-// resolve works out d's kind and target from its URLs. If it cannot, Kind stays empty.
+// resolve sets d's Kind and target from its URLs. If the URL of a sink is invalid, or d has no single target, it
+// reports the problem and leaves Kind empty.
 func (l *loader) resolve(path string, d *Destination) {
 	if len(d.Sites) > 0 && len(d.To) == 0 && d.Sink == "" {
 		d.Kind = KindSites
 		return
 	}
 	if (len(d.To) == 0) == (d.Sink == "") || len(d.Sites) > 0 {
-		l.fail(
-			path,
-			"want either to, for another relay, or sink, for an application, or sites, for relays that this one has invited",
-		)
+		l.fail(path,
+			"want either to, for another relay, or sink, for an application, or sites, "+
+				"for relays that this one has invited")
 		return
 	}
 	if d.Sink != "" {
@@ -68,14 +67,15 @@ func parseHTTP(raw string) (*url.URL, error) {
 }
 
 var (
-	// notInURL matches what RFC 3986 forbids in a path or a query, but for the brackets that forms use.
-	// It matches a whole escape too, to tell it from a lone percent sign.
+	// notInURL matches each character that RFC 3986 forbids in a path or a query, except the square brackets that web
+	// forms use. It also matches a whole escape such as %20, so that the caller can tell an escape from a lone percent
+	// sign.
 	notInURL    = regexp.MustCompile("%[0-9A-Fa-f]{2}|[^][A-Za-z0-9._~!$&'()*+,;=:@/?-]")
 	queryValues = regexp.MustCompile(`=[^&]*`)
 )
 
-// requestURL returns a URL as it goes into a request. net/http would send a query as it is written,
-// and one space there makes the whole request invalid.
+// requestURL checks an HTTP URL, and percent-encodes what may not appear in its path or query. net/http would send a
+// query exactly as written, and one space there makes the whole request invalid.
 func requestURL(raw string) (string, error) {
 	raw = strings.TrimSpace(raw)
 	u, err := parseHTTP(raw)
@@ -85,20 +85,22 @@ func requestURL(raw string) (string, error) {
 	if strings.Contains(raw, "#") {
 		return "", errors.New("a server never sees what follows a # in a URL; write it as %23, or remove it")
 	}
+
 	scheme, rest, _ := strings.Cut(raw, "://")
 	end := strings.IndexAny(rest+"/", "/?")
 	authority := rest[:end]
 	target := rest[end:]
 
-	// In user:12/cd@host the password has a slash, but to a parser user:12 is the host.
+	// Refuse a URL whose password may contain a slash. In http://user:12/cd@host the password is "12/cd", but a parser
+	// reads "user:12" as the host and port.
 	path, query, _ := strings.Cut(target, "?")
 	host := u.Hostname()
 	surelyHost := host == "localhost" || net.ParseIP(host) != nil || strings.Contains(host, ".") && host == u.Host
 	if !surelyHost && strings.Contains(path+queryValues.ReplaceAllString(query, ""), "@") {
-		return "", errors.New(
-			"the @ after the host makes the URL ambiguous; percent-encode any / or ? in a password, or write the @ as %40",
-		)
+		return "", errors.New("the @ after the host makes the URL ambiguous; " +
+			"percent-encode any / or ? in a password, or write the @ as %40")
 	}
+
 	return scheme + "://" + authority + notInURL.ReplaceAllStringFunc(target, func(match string) string {
 		if len(match) == 3 && match[0] == '%' {
 			return match
@@ -112,18 +114,21 @@ func schemeOf(raw string) string {
 	return strings.ToLower(scheme)
 }
 
+// parsePeer parses a relay's URL, such as https://TOKEN@host:7080#sha256=PIN.
 func parsePeer(raw string) (Peer, error) {
 	u, err := parseHTTP(raw)
 	switch {
 	case err != nil:
 		return Peer{}, err
-	case strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"): // part of the token was taken for the host
+	// An @ after the host means that the token has a / ? or # in it, and the parser took the token's start for the
+	// host.
+	case strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
 		return Peer{}, errMalformedURL
 	case u.RawQuery != "":
-		return Peer{}, errors.New(
-			"a relay's URL takes no query; a token goes before the host, as in https://TOKEN@host:7080",
-		)
+		return Peer{}, errors.New("a relay's URL takes no query; " +
+			"a token goes before the host, as in https://TOKEN@host:7080")
 	}
+
 	peer := Peer{URL: u.Scheme + "://" + u.Host + strings.TrimRight(u.EscapedPath(), "/"), Token: u.User.Username()}
 	if password, ok := u.User.Password(); ok {
 		peer.Token += ":" + password
@@ -134,6 +139,7 @@ func parsePeer(raw string) (Peer, error) {
 	if u.Fragment == "" {
 		return peer, nil
 	}
+
 	digits, ok := strings.CutPrefix(u.Fragment, "sha256=")
 	peer.Pin, err = hex.DecodeString(digits)
 	if !ok || err != nil || len(peer.Pin) != sha256.Size {
@@ -164,9 +170,8 @@ func (d *Destination) parseSink() (err error) {
 		d.Kind = KindTable
 		_, err = postgres.Parse(d.Sink)
 	default:
-		err = errors.New(
-			"want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, file:PATH, inbox or stdout",
-		)
+		err = errors.New("want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, " +
+			"file:PATH, inbox or stdout")
 	}
 	return err
 }
@@ -193,7 +198,8 @@ func parseFileURL(raw string) (string, error) {
 	if strings.HasPrefix(decoded, "~") {
 		return "", errors.New(tildeRule)
 	}
-	if drive := strings.TrimPrefix(decoded, "/"); filepath.VolumeName(drive) != "" { // file:///C:/inbox
+	// On Windows, file:///C:/inbox means C:/inbox, with no slash in front.
+	if drive := strings.TrimPrefix(decoded, "/"); filepath.VolumeName(drive) != "" {
 		decoded = drive
 	}
 	return filepath.Clean(decoded), nil

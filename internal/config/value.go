@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
 	"github.com/relay/relay/internal/base/duration"
 )
 
-// parseValue sets v from text. Its errors say what is wanted and never quote the text, which may
-// be a secret under the wrong key.
+// parseValue sets v from text. Its errors say what is wanted. They never quote the text, which may be a secret that was
+// put under the wrong key.
 func parseValue(text string, v reflect.Value) error {
 	var ok bool
 	var want string
@@ -75,12 +76,12 @@ func parseBool(text string) (value, ok bool) {
 	return false, false
 }
 
-// parseSize refuses commas, since "1,5GiB" would be read as 15 GiB, and a fraction of one byte,
-// since "1.000" may mean a thousand.
+// parseSize parses a size such as 4096 or 1.5GiB. It refuses a comma, because "1,5GiB" would be read as 15 GiB. It also
+// refuses a decimal point with no unit, because "1.000" may mean a thousand.
 func parseSize(text string) (Size, bool) {
 	n, err := humanize.ParseBytes(text)
-	ambiguous := strings.Contains(text, ",") ||
-		strings.TrimLeft(text, "0123456789.") == "" && strings.Contains(text, ".")
+	hasUnit := strings.TrimLeft(text, "0123456789.") != ""
+	ambiguous := strings.Contains(text, ",") || (!hasUnit && strings.Contains(text, "."))
 	return Size(n), err == nil && !ambiguous && n <= 1<<60
 }
 

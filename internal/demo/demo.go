@@ -12,12 +12,13 @@ import (
 	"github.com/relay/relay/client"
 )
 
-// The link works for upFor, fails for downFor, and so on. A quote is good for less than an outage.
+// The link works for upFor, fails for downFor, and repeats. A quote expires after quoteLife, which is shorter than an
+// outage, so the demo also makes dead letters.
 const (
 	upFor     = 15 * time.Second
 	downFor   = 20 * time.Second
 	quoteLife = 5 * time.Second
-	quotes    = 3 // sent in each outage
+	quotes    = 3 // the number of quotes that are sent in each outage
 )
 
 // Run sends a shop's messages to the primary at url, and cuts and restores link, until ctx ends.
@@ -48,7 +49,9 @@ func play(ctx context.Context, send sendFunc, link *Link, log *slog.Logger) erro
 
 func outage(ctx context.Context, s *shop, link *Link, log *slog.Logger) error {
 	log.Info("demo: cutting the link; see 'relay status' or the primary's dashboard", "for", downFor)
-	defer link.cutUntil()()
+	restore := link.cutUntil()
+	defer restore()
+
 	for range quotes {
 		if err := s.trade(ctx, time.Second); err != nil {
 			return err

@@ -16,7 +16,7 @@ type Link struct {
 	dial transport.DialFunc
 
 	mu  sync.Mutex
-	up  context.Context // ends at the next cut
+	up  context.Context // is cancelled when the link is cut
 	cut context.CancelFunc
 }
 
@@ -54,9 +54,10 @@ func (l *Link) cutUntil() (restore func()) {
 	}
 }
 
+// A cuttable is a connection that is closed when its link is cut.
 type cuttable struct {
 	net.Conn
-	forget func() bool
+	forget func() bool // stops waiting for the cut
 }
 
 func (c cuttable) Close() error {

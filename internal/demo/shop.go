@@ -19,7 +19,7 @@ type shop struct {
 	orders int // the last order's number
 }
 
-// trade serves customers, who come at random, for d.
+// trade sends the messages of customers who arrive at random times, for the duration d.
 func (s *shop) trade(ctx context.Context, d time.Duration) error {
 	for closing := time.After(d); ; {
 		select {
@@ -55,24 +55,11 @@ func (s *shop) sale() []client.Message {
 	order := fmt.Sprint("order-", s.orders)
 	p := anyProduct()
 	quantity := 1 + rand.N(4)
+	till := 1 + rand.N(3)
+	method := pick("card", "card", "cash", "voucher")
 	messages := []client.Message{
-		message(
-			"orders.created",
-			order,
-			`{"order":%q,"till":%d,"sku":%q,"quantity":%d}`,
-			order,
-			1+rand.N(3),
-			p.sku,
-			quantity,
-		),
-		message(
-			"orders.paid",
-			order,
-			`{"order":%q,"cents":%d,"method":%q}`,
-			order,
-			p.cents*quantity,
-			pick("card", "card", "cash", "voucher"),
-		),
+		message("orders.created", order, `{"order":%q,"till":%d,"sku":%q,"quantity":%d}`, order, till, p.sku, quantity),
+		message("orders.paid", order, `{"order":%q,"cents":%d,"method":%q}`, order, p.cents*quantity, method),
 	}
 	if rand.N(8) == 0 {
 		messages = append(messages, message("stock.low", p.sku, `{"sku":%q,"left":%d}`, p.sku, rand.N(6)))
@@ -80,7 +67,7 @@ func (s *shop) sale() []client.Message {
 	return messages
 }
 
-// quote returns a message that is worthless if it is late.
+// quote returns a price offer that expires if it is not delivered within quoteLife.
 func (s *shop) quote() client.Message {
 	p := anyProduct()
 	m := message("quotes.offered", "", `{"sku":%q,"quantity":24,"cents":%d}`, p.sku, p.cents*20)

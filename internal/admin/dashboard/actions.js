@@ -1,4 +1,4 @@
-// How a button acts: once for one gesture, after a question if need be, and with its outcome told.
+// Runs the action of a button: once for each gesture, after a question if one is needed, and with its result shown.
 
 import { Silence } from "./api.js";
 import { dialog, fill, find, setText, showFields } from "./dom.js";
@@ -13,8 +13,8 @@ const gestureMilliseconds = 600, gesturePixels = 8;
 /** The last click on a button or a link. @type {MouseEvent | undefined} */
 let last;
 
-// The first click of a double click may move the page, or open or close a dialog, so that the second
-// lands on something else. That one is dropped, wherever it lands, and so is a key that is held down.
+// The first click of a double click may move the page, or open or close a dialog. The second click would then hit
+// something else, so it is ignored. The repeats of an Enter key that is held down are ignored too.
 document.addEventListener("click", (event) => {
   if (last && repeats(event, last)) {
     event.preventDefault();
@@ -36,8 +36,8 @@ function repeats(click, before) {
 }
 
 /**
- * Runs action on a click, and tells its outcome. The button keeps its focus, which a disabled one
- * would lose. Afterwards the document gets the event "acted".
+ * Runs action on a click, and shows its result. The button is not disabled meanwhile, because a disabled button
+ * loses the focus. Afterwards the document gets the event "acted".
  * @param {HTMLElement} button
  * @param {() => Promise<Outcome>} action
  */
@@ -62,30 +62,34 @@ function explain(error) {
 /** @type {number | undefined} */
 let fading;
 
-/** Shows a note. One whose tone is "busy" stays until the next. @param {Outcome} outcome */
+/** Shows a short note. A note with the tone "busy" stays until the next note replaces it. @param {Outcome} outcome */
 export function tell({ text, tone }) {
   const toast = find("#toast");
-  (document.querySelector("#details[open]") ?? document.body).append(toast); // all else is behind a dialog
+  // An open dialog covers the rest of the page, so the note goes inside the dialog.
+  (document.querySelector("#details[open]") ?? document.body).append(toast);
   toast.dataset.tone = tone;
   setText(toast, text);
   clearTimeout(fading);
   if (tone !== "busy") fading = setTimeout(() => setText(toast, ""), tone === "idle" ? 6000 : 15_000);
 }
 
-addEventListener("hashchange", () => dialog("#confirm").close()); // a question is about the view that it was asked in
+// A question belongs to the view in which it was asked, so it closes when the view changes.
+addEventListener("hashchange", () => dialog("#confirm").close());
 
 /**
- * Asks a question, and says what it covers.
+ * Asks the user to confirm an action, and lists what the action applies to.
  * @param {{question: string, covers: [string, string][], consequence: string, verb: string, danger: boolean}} q
  * @returns {Promise<boolean>}
  */
 export function confirmed({ question, covers, consequence, verb, danger }) {
   const box = dialog("#confirm");
-  if (box.open) return Promise.resolve(false); // an answer is for one question only
+  // Refuse a second question while one is open, so that one answer cannot confirm two actions.
+  if (box.open) return Promise.resolve(false);
   fill(box, { "#question": question, ".consequence": consequence, "[value=yes]": verb });
   showFields(find(".fields", box), covers);
   find("[value=yes]", box).className = danger ? "danger" : "primary";
-  box.returnValue = ""; // Escape would leave the last answer
+  // Escape closes the dialog without setting a value, so the previous answer must be cleared.
+  box.returnValue = "";
   box.showModal();
   return new Promise((resolve) => (box.onclose = () => resolve(box.returnValue === "yes")));
 }

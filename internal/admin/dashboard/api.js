@@ -1,12 +1,13 @@
-// The admin API.
+// Calls to the node's admin API.
 
 /** @import { Counts, Filter, Page, Result, Site, Status } from "./types.js" */
 
 const tokenKey = "relay.token";
 const statusMilliseconds = 4000, commandMilliseconds = 8000;
-const countLimit = 2_000_000; // counting reads every match
+// A count reads every matching message, so it stops at this many.
+const countLimit = 2_000_000;
 
-/** An answer other than 200. */
+/** The error for an answer whose status is not 200. */
 export class Refusal extends Error {
   /** @param {number} status @param {string} detail */
   constructor(status, detail) {
@@ -15,7 +16,7 @@ export class Refusal extends Error {
   }
 }
 
-/** No answer came, so a change may or may not have been made. */
+/** The error for a request that got no answer. The node may or may not have made the change. */
 export class Silence extends Error {
   constructor() {
     super("the node did not answer");
@@ -29,7 +30,7 @@ export const setToken = (token) => sessionStorage.setItem(tokenKey, token);
 
 export const forgetToken = () => sessionStorage.removeItem(tokenKey);
 
-/** Each of these ends the wait for a long request. @type {Set<(error: Error) => void>} */
+/** For each long request in progress, the function that stops waiting for it. @type {Set<(error: Error) => void>} */
 const waits = new Set();
 
 /** @returns {Promise<Status>} */
@@ -59,7 +60,10 @@ export const sites = async () => (await patiently(call("GET", "sites"))).sites;
 /** @param {string} name @param {boolean} discard @returns {Promise<Result>} */
 export const forget = (name, discard) => patiently(call("POST", "forget", { name, discard }));
 
-/** Each command is for all destinations if it is given no name. @param {string} name */
+/**
+ * Returns the path prefix of a command for one destination. An empty name means all destinations.
+ * @param {string} name
+ */
 const at = (name) => (name ? `destinations/${encodeURIComponent(name)}/` : "");
 
 /** @param {string} name @param {boolean} enabled */
@@ -81,8 +85,8 @@ export const dead = (action, selection) => patiently(call("POST", `dead/${action
 const command = (method, path, body) => call(method, path, body, AbortSignal.timeout(commandMilliseconds));
 
 /**
- * Waits for work that grows with a backlog, for as long as the node gives its status. It does not
- * cancel the request, since that would stop a replay halfway.
+ * Waits for a request that can take long, such as a replay, for as long as the node still answers status requests.
+ * It never cancels the request, because that would stop a replay halfway.
  * @template T @param {Promise<T>} answer @returns {Promise<T>}
  */
 function patiently(answer) {
@@ -113,6 +117,7 @@ async function request(method, path, body, signal, read) {
     throw new Silence();
   }
   const problem = await response.json().catch(() => ({}));
-  if (problem.detail === undefined && response.status >= 502) throw new Silence(); // a proxy's word for it
+  // A status from 502 up without relay's own detail comes from a proxy that got no answer from the node.
+  if (problem.detail === undefined && response.status >= 502) throw new Silence();
   throw new Refusal(response.status, problem.detail ?? `HTTP ${response.status}`);
 }

@@ -1,4 +1,4 @@
-// Backlog and throughput, from the statuses that this page has seen.
+// The charts of backlog and throughput, drawn from the statuses that this page has read.
 
 /** @import { Status } from "./types.js" */
 import { clone, fill, find, setText } from "./dom.js";
@@ -6,9 +6,9 @@ import { count, plural } from "./format.js";
 
 /** @typedef {{at: number, values: number[]}} Point  One value for each series, at a time in seconds. */
 
-const width = 600, height = 100; // of the plot's viewBox
+const width = 600, height = 100; // the size of the plot's viewBox
 const keptSeconds = 600;
-const gapSeconds = 10; // a longer silence breaks the line
+const gapSeconds = 10; // a longer time between two points leaves a gap in the line
 
 export class Charts {
   #backlog = new Chart(find("#backlog"));
@@ -21,7 +21,8 @@ export class Charts {
     /** @param {"pending" | "delivered"} field */
     const sum = (field) => destinations.reduce((total, d) => total + d[field], 0);
     const at = Date.now() / 1000, totals = [accepted, sum("delivered")], last = this.#last;
-    // A poll just after an action spans too little time for a rate.
+    // Skip a status that comes just after the last one, as it does after an action. The time is too short to give a
+    // rate.
     if (last && uptime >= last.uptime && uptime < last.uptime + 0.5) return;
     this.#backlog.add({ at, values: [sum("pending")] });
     if (last && uptime > last.uptime) {
@@ -62,7 +63,7 @@ class Chart {
   }
 }
 
-/** Splits points where polls are missing. @param {Point[]} points */
+/** Splits points into runs, with a new run after each gap in the polls. @param {Point[]} points */
 function runs(points) {
   const starts = [...points.keys()].filter((i) => i === 0 || points[i].at - points[i - 1].at > gapSeconds);
   return starts.map((start, i) => points.slice(start, starts[i + 1]));

@@ -1,4 +1,4 @@
-// A card for each destination. They keep the config's order, so that none moves under the pointer.
+// A card for each destination. The cards keep the config's order, so that no card moves under the pointer.
 
 /** @import { Destination, Status } from "./types.js" */
 import { onAction } from "./actions.js";
@@ -24,7 +24,10 @@ export function showDestinations(status) {
   countDown();
 }
 
-/** "ready" means only that a destination may send, and would read as healthy. @param {Destination} d */
+/**
+ * Returns the state to show. The node's "ready" means only that sending is allowed, not that all is well.
+ * @param {Destination} d
+ */
 function stateOf(d) {
   if (d.state !== "ready") return d.state;
   return d.full ? "full" : d.refuses_everything ? "refusing" : toneOf(d) === "warn" ? "in trouble" : d.state;
@@ -66,7 +69,7 @@ function showTrouble(card, d, status) {
   // A waiting destination makes no attempt on a timer, so it has no countdown.
   const next = find(".next", card), waiting = d.state === "waiting" && !renewal, at = renewal ?? d.next_attempt_at;
   next.hidden = waiting ? d.pending === 0 || d.condition.holds : at === null;
-  // The wait is by the node's clock, which the reader's need not match.
+  // Measure the wait by the node's clock, because the browser's clock may differ.
   const due = performance.now() + Date.parse(at ?? status.time) - Date.parse(status.time);
   next.dataset.due = waiting ? "" : String(due);
 }

@@ -1,4 +1,4 @@
-// One message: its state, its attempts, its payload, and the other records with its id.
+// The dialog for one message: its state, its attempts, its payload, and the other records with its id.
 
 /** @import { Attempt, Message } from "./types.js" */
 import * as api from "./api.js";
@@ -13,9 +13,11 @@ const optionalFields = ["key", "to", "content_type", "delay", "expires_in", "met
 const refreshMilliseconds = 3000, shownOthers = 10;
 
 const box = dialog("#details");
-/** @type {{ref: string, stop: AbortController, body: HTMLElement, message?: Message, hasPayload?: boolean, due: number} | undefined} */
+/**
+ * @type {{ref: string, stop: AbortController, body: HTMLElement, message?: Message, hasPayload?: boolean, due: number} | undefined}
+ */
 let open;
-/** Whether a view has been shown with no message open, to which Back would lead. */
+/** Whether the page has shown a view with no message open. If so, the browser's Back returns to that view. */
 let cameFromView = false;
 
 box.onclose = () => {
@@ -52,7 +54,7 @@ export async function refreshDetails() {
   const failed = (error) => setText(find(".problem", body), `Cannot look it up: ${error.message}.`);
   mine.due = Infinity;
   try {
-    // Details carry the payload, so they are read again only when something has changed.
+    // A message's details include its payload, so they are read again only when the message has changed.
     let [m] = before ? (await api.search({ ref }, signal)).messages : [];
     if (!before || (m && (m.state !== before.state || m.attempts !== before.attempts))) [m] = (await api.search({ ref, details: "true" }, signal)).messages;
     else if (m) m = { ...before, ...m };
@@ -60,7 +62,8 @@ export async function refreshDetails() {
     setText(find(".problem", body), m ? "" : "The node no longer has this message: it was discarded, or delivered and then freed.");
     if (mine.message) showMessage(body, mine.message);
     if (!signal.aborted) setText(find("#details-id"), mine.message?.id ?? ref);
-    if (m && !before) showOthers(body, m, signal).catch(failed); // this reads the whole store, so nothing waits for it
+    // The search for other records reads the whole store, so the dialog does not wait for it.
+    if (m && !before) showOthers(body, m, signal).catch(failed);
     if (m && !mine.hasPayload) await showPayload(body, m, signal);
     mine.hasPayload = true;
   } catch (error) {
@@ -115,7 +118,8 @@ async function showOthers(body, m, signal) {
     const link = find("a", item);
     setLink(link, `To ${whereTo(other)}, ref ${other.ref}`, messageHref(other.ref));
     setPill(find(".state", item), other.state, tone(other.state));
-    link.onclick = (event) => { // so that one Back still closes the message
+    // Replace the address and add no history, so that one press of Back still closes the dialog.
+    link.onclick = (event) => {
       event.preventDefault();
       replace(messageHref(other.ref));
       find("#details button").focus();

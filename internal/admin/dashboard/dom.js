@@ -1,5 +1,5 @@
-// The only ways in which the page changes. Values go in as text, never as markup. An update touches
-// only what has changed, so the rest keeps the reader's focus and selection.
+// Helpers that change the page. Values go in as text, never as HTML. An update touches only what has changed, so the
+// rest of the page keeps the user's focus and selection.
 
 /** @param {string} selector @param {ParentNode} root */
 export const find = (selector, root = document) => /** @type {HTMLElement} */ (root.querySelector(selector));
@@ -29,10 +29,15 @@ const escape = (character) => ({ "\0": "\\0", "\r": "\\r" })[character] ?? `\\u{
 export const visible = (text) =>
   text.split(hidden).map((part, i) => (i % 2 === 0 ? part : make("span", { className: "escape", textContent: [...part].map(escape).join("") })));
 
-/** What each element was last made from. @type {WeakMap<HTMLElement, string>} */
+/** For each element, the source text from which its content was last built. @type {WeakMap<HTMLElement, string>} */
 const sources = new WeakMap();
 
-/** Replaces an element's content, unless it was made from the same source. @param {HTMLElement} element @param {string} source @param {() => (Node | string)[]} build */
+/**
+ * Replaces an element's content, unless it was made from the same source.
+ * @param {HTMLElement} element
+ * @param {string} source
+ * @param {() => (Node | string)[]} build
+ */
 export function setContent(element, source, build) {
   if (sources.get(element) === source) return;
   sources.set(element, source);
@@ -42,7 +47,11 @@ export function setContent(element, source, build) {
 /** @param {HTMLElement} element @param {string} text */
 export const setText = (element, text) => setContent(element, text, () => visible(text));
 
-/** Sets the text of the element that each selector finds. @param {ParentNode} root @param {Record<string, string>} texts */
+/**
+ * Sets the text of the element that each selector finds.
+ * @param {ParentNode} root
+ * @param {Record<string, string>} texts
+ */
 export function fill(root, texts) {
   for (const [selector, text] of Object.entries(texts)) setText(find(selector, root), text);
 }
@@ -66,18 +75,22 @@ export function setPill(pill, text, tone) {
   pill.dataset.tone = tone;
 }
 
-/** Fills a description list, and leaves out the empty values. @param {HTMLElement} list @param {[name: string, value: string | false | undefined][]} fields */
+/**
+ * Fills a description list, and leaves out the empty values.
+ * @param {HTMLElement} list
+ * @param {[name: string, value: string | false | undefined][]} fields
+ */
 export function showFields(list, fields) {
   showList(list, "field", fields.filter(([, value]) => value), ([name]) => name, (field, [name, value]) => fill(field, { dt: name, dd: String(value) }));
 }
 
 /**
- * Makes parent's children show items, keeping each child whose key is still there.
+ * Shows items as the children of parent. A child is reused if an item still has its key.
  * @template T
  * @param {HTMLElement} parent
  * @param {string} template
  * @param {T[]} items
- * @param {(item: T, index: number) => string} keyOf  which differs for each
+ * @param {(item: T, index: number) => string} keyOf  gives each item a unique key
  * @param {(child: HTMLElement, item: T) => void} update
  */
 export function showList(parent, template, items, keyOf, update) {
@@ -92,7 +105,7 @@ export function showList(parent, template, items, keyOf, update) {
   });
   for (const child of old.values()) child.remove();
 
-  // Moving a node drops its focus, so the others move around the one that has it.
+  // An element loses the focus when it is moved. So the focused element stays, and the others move around it.
   let at = parent.firstElementChild;
   for (const child of wanted) {
     if (child === at || child.contains(document.activeElement)) at = child.nextElementSibling;

@@ -1,11 +1,15 @@
-// Filters: which fields they have, and how they read.
+// The fields of a filter, and the words in which the page shows them.
 
 /** @import { Filter } from "./types.js" */
 import { reason } from "./format.js";
 
 const fields = ["id", "ref", "key", "state", "reason", "error", "reply", "topic", "destination", "site", "origin", "since", "before"];
 
-/** Keeps only the fields of a filter, so that no link can add "all" or the like to a selection. @param {Filter} params @returns {Filter} */
+/**
+ * Keeps only the parameters that are filter fields, so that a link cannot add a field such as "all" to a selection.
+ * @param {Filter} params
+ * @returns {Filter}
+ */
 export const filterOf = (params) => Object.fromEntries(fields.filter((field) => params[field]).map((field) => [field, params[field]]));
 
 /** @param {Filter} filter @param {string} field @returns {Filter} */

@@ -65,7 +65,7 @@ function show({ name = "", state = "" }) {
 
   const focused = document.activeElement, at = root.contains(focused) ? focused?.closest("tr")?.sectionRowIndex : undefined;
   showList(find("tbody", root), "member-row", fitting.slice(0, wanted), (m) => m.name, showMember);
-  // A row that goes would take the focus with it.
+  // If the row with the focus was removed, move the focus to the row that is now in its place.
   if (at !== undefined && !focused?.isConnected) (find(`tbody tr:nth-child(${Math.min(at + 1, fitting.length)}) a`, root) ?? find("h2", root)).focus();
 }
 
@@ -75,7 +75,12 @@ function title(invited, others) {
   return plural(invited, "site") + (others > 0 ? ` and ${plural(others, "other origin")}` : "");
 }
 
-/** Joins sites and origins by name. Those that need a look come first. @param {Site[]} invited @param {Origin[]} origins @returns {Member[]} */
+/**
+ * Joins sites and origins by name. The rows that need attention come first.
+ * @param {Site[]} invited
+ * @param {Origin[]} origins
+ * @returns {Member[]}
+ */
 function members(invited, origins) {
   const siteOf = new Map(invited.map((s) => [s.name, s])), originOf = new Map(origins.map((o) => [o.name, o]));
   /** @param {Member} m */
@@ -131,7 +136,7 @@ async function forget(name) {
     danger: true,
   });
   if (!asked) return done("Nothing was changed.");
-  // Without discard, the node itself refuses if a message has come since.
+  // If no message was waiting, discard is not set, so the node refuses if a message has arrived since.
   const now = held > 0 ? (await api.sites()).find((s) => s.name === name) : undefined;
   if (now && now.pending + now.forwarded + now.dead > held) return done("Nothing was changed.", `More messages have come for ${name}. Look again.`);
   const { count: discarded } = await api.forget(name, held > 0);

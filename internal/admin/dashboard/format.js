@@ -18,7 +18,7 @@ export function bytes(n) {
   return `${count(n / 1024 ** power)} ${units[power]}`;
 }
 
-/** Gives the two largest units, such as "3m 20s". @param {number} seconds */
+/** Formats a length of time in its two largest units, such as "3m 20s". @param {number} seconds */
 export function duration(seconds) {
   const s = Math.max(0, Math.round(seconds));
   const amounts = [s / 86400, (s / 3600) % 24, (s / 60) % 60, s % 60].map(Math.floor);
@@ -38,7 +38,11 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** @param {string} text */
 export const sentence = (text) => capital(text).replace(/\.?$/, ".");
 
-/** Names one or two things, or counts more. @param {{name: string}[]} things @param {string} noun */
+/**
+ * Returns the names of one or two things. For more, returns a count such as "3 sites".
+ * @param {{name: string}[]} things
+ * @param {string} noun
+ */
 export const names = (things, noun) => (things.length > 2 ? plural(things.length, noun) : things.map((thing) => thing.name).join(" and "));
 
 /** Gives the colour of a state of a destination, a message or a site. @param {string} state */

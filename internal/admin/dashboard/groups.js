@@ -1,4 +1,4 @@
-// A list's filter, and its counts by each field. Every group is a link that narrows the list to it.
+// The panel beside a list: its filter, and its counts by each field. Each count is a link that narrows the list.
 
 /** @import { Filter, Grouping } from "./types.js" */
 import { fill, find, setLink, setText, showList } from "./dom.js";

@@ -17,8 +17,8 @@ const words = {
 };
 
 /**
- * Makes the Replay and Discard buttons under root act on one message. They stay in place, and keep
- * the focus, once it is no longer dead.
+ * Makes the Replay and Discard buttons under root act on one message. The buttons stay in place, and
+ * keep the focus, after the message is no longer a dead letter.
  * @param {HTMLElement} root @param {Message} m
  */
 export function offerOne(root, m) {
@@ -32,7 +32,12 @@ export function offerOne(root, m) {
   ]));
 }
 
-/** Makes them act on all the dead letters that a filter picks. @param {HTMLElement} root @param {Filter} filter @param {() => void} changed */
+/**
+ * Makes the Replay and Discard buttons under root act on all the dead letters that fit a filter.
+ * @param {HTMLElement} root
+ * @param {Filter} filter
+ * @param {() => void} changed
+ */
 export function offerGroup(root, filter, changed) {
   const narrowing = without(filter, "state"), covers = describe(narrowing);
   if (covers.length === 0) covers.push(["covers", "every dead letter on this node, of every destination"]);
@@ -41,17 +46,24 @@ export function offerGroup(root, filter, changed) {
   }
 }
 
-/** @param {Action} action @param {object} selection @param {[string, string][]} covers @param {() => void} [changed] @returns {Promise<Outcome>} */
+/**
+ * @param {Action} action
+ * @param {object} selection
+ * @param {[string, string][]} covers
+ * @param {() => void} [changed]
+ * @returns {Promise<Outcome>}
+ */
 async function ask(action, selection, covers, changed) {
   const { verb, doing, consequence } = words[action], here = location.hash;
   tell({ text: "Counting…", tone: "busy" });
   const trial = await api.dead(action, { ...selection, dry_run: true }), what = plural(trial.count, "dead letter");
   if (trial.count === 0) return done(`There is nothing to ${action}.`);
-  if (location.hash !== here) return done("Nothing was changed."); // the reader went elsewhere during a long count
+  // The user may have left this view during a long count.
+  if (location.hash !== here) return done("Nothing was changed.");
   tell(done(""));
   if (!(await confirmed({ question: `${verb} ${what}?`, covers, consequence, verb, danger: action === "discard" }))) return done("Nothing was changed.");
   tell({ text: `${doing} ${what}…`, tone: "busy" });
-  // More may have died while the question was open, and as_of spares those.
+  // More messages may have become dead letters while the question was open. as_of leaves those out.
   return apply(action, { ...selection, as_of: trial.as_of }).finally(changed);
 }
 

@@ -1,4 +1,5 @@
-// The messages that fit a filter: the dead letters, or a search. It keeps their rows and counts fresh.
+// A list of the messages that fit a filter: the dead letters, or a search. The list keeps its rows and counts up to
+// date.
 
 /** @import { Counts, Filter, Status } from "./types.js" */
 import { clone, fill, find, setText } from "./dom.js";
@@ -31,7 +32,11 @@ export class MessageList {
     document.addEventListener("acted", () => (this.#acted = true));
   }
 
-  /** Begins again with a filter, or stops. @param {Filter | undefined} params @param {Status} status */
+  /**
+   * Starts a new list for a filter. With no filter, stops updating the list.
+   * @param {Filter | undefined} params
+   * @param {Status} status
+   */
   show(params, status) {
     this.#stop.abort();
     this.#stop = new AbortController();
@@ -52,11 +57,13 @@ export class MessageList {
   /** @param {Filter} given @param {AbortSignal} signal */
   #begin(given, signal) {
     const root = this.#root, filter = { ...given, ...this.#fixed }, noun = this.#fixed.state ? "dead letter" : "message";
-    if (root.contains(document.activeElement)) find("h2", root).focus({ preventScroll: true }); // what has it is about to go
+    // The focused element is about to be removed, so move the focus to the heading.
+    if (root.contains(document.activeElement)) find("h2", root).focus({ preventScroll: true });
     const rows = new Rows(root, filter, signal);
     /** @type {Status} */
     let latest;
-    let total = 0, missed = 0; // of those counted, before their page was read
+    // total is the count of matches. missed is how many of them left the list before their page was read.
+    let total = 0, missed = 0;
     /** @param {string} text */
     const note = (text) => signal.aborted || setText(find(".note", root), text);
     /** @param {Error} error */
@@ -72,12 +79,13 @@ export class MessageList {
     find(".more", root).onclick = () => rows.more().then((link) => {
       link?.focus();
       missed = rows.complete ? total - rows.size : 0;
-      this.#acted ||= missed > 0; // so that it counts again
+      // If any messages were missed, count again.
+      this.#acted ||= missed > 0;
       shown();
     }, failed);
 
     const table = new Reader(() => rows.refresh().then(shown, failed));
-    // Counting reads every match, but status has the number of all dead letters.
+    // A count reads every match. The total of all dead letters needs no count, because status has it.
     const allDead = Boolean(this.#fixed.state) && Object.keys(given).length === 0;
     /** @param {Counts} found */
     const counted = ({ count: all, more, groups }) => {

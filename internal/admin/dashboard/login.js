@@ -3,7 +3,7 @@
 import * as api from "./api.js";
 import { find, setText } from "./dom.js";
 
-/** Returns once the reader has given a token that can be sent. */
+/** Returns once the user has given a token that an HTTP header can carry. */
 export async function askForToken() {
   const form = find("#login"), input = /** @type {HTMLInputElement} */ (find("#token"));
   for (const box of document.querySelectorAll("dialog")) box.close();

@@ -58,7 +58,7 @@ async function poll() {
   refreshDetails();
 }
 
-/** Shows what every view has. @param {Status} status */
+/** Shows the parts of the page that every view shares. @param {Status} status */
 function showFrame(status) {
   document.body.dataset.session = status.read_only ? "read" : "full";
   fill(document, {
@@ -86,7 +86,7 @@ function showView() {
     shown = address;
     if (view === "search") showSearchForm(params);
     for (const [name, list] of Object.entries(lists)) list?.show(name === view ? params : undefined, latest);
-    // A link that led here may have gone with its view, and the focus with it.
+    // The link that the user followed may now be hidden with its view. If so, move the focus to this view's tab.
     setTimeout(() => {
       if (!open && document.activeElement?.checkVisibility() === false) find(`#to-${view}`).focus();
     });
@@ -103,7 +103,10 @@ function showUnreachable(error) {
   showSummary({ tone: "bad", headline: "Cannot reach this node", subline: `${cause} This page keeps trying.` });
 }
 
-/** Sets the notice that stays in view, above any dialog. @param {string} text  empty while the node answers */
+/**
+ * Sets the notice that the page is out of date. The notice stays in view, above any dialog.
+ * @param {string} text  empty while the node answers
+ */
 function showStale(text) {
   const notice = find("#stale");
   document.body.classList.toggle("stale", text !== "");

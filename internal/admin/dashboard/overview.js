@@ -27,7 +27,11 @@ export function showOverview(status) {
   ]);
 }
 
-/** Reports whether a warning says what a destination's card does. @param {string} warning @param {Destination} d */
+/**
+ * Reports whether a warning only repeats what a destination's card already shows.
+ * @param {string} warning
+ * @param {Destination} d
+ */
 function repeatsCard(warning, d) {
   const onCard = [d.cause && d.last_error, d.refuses_everything && d.next_step, d.receive?.last_error];
   return warning.startsWith(`Destination "${d.name}"`) && onCard.some((text) => text && warning.includes(text));

@@ -1,11 +1,11 @@
-// A payload, as the bytes that were sent.
+// Shows a payload exactly as its bytes were sent.
 
 /** @import { Message } from "./types.js" */
 import * as api from "./api.js";
 import { find, setText } from "./dom.js";
 import { bytes } from "./format.js";
 
-// Laying out megabytes would freeze the page.
+// Only this many bytes of a payload are shown, because laying out megabytes would freeze the page.
 const shownText = 64 << 10, shownBinary = 4 << 10;
 
 /** @param {HTMLElement} body @param {Message} m @param {AbortSignal} signal  ends the download's link too */
@@ -31,7 +31,7 @@ export async function showPayload(body, m, signal) {
   signal.addEventListener("abort", () => URL.revokeObjectURL(link.href));
 }
 
-/** Returns the start of a payload, if that is UTF-8. @param {Uint8Array} data */
+/** Returns the start of a payload as text, if it is valid UTF-8. @param {Uint8Array} data */
 function asText(data) {
   try {
     return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(data.subarray(0, shownText), { stream: data.length > shownText });
@@ -52,7 +52,10 @@ function isJSON(text) {
   }
 }
 
-/** Changes only the space between tokens. Parsing would reorder keys, drop repeated ones and round numbers. @param {string} json */
+/**
+ * Indents JSON by changing only its white space. Parsing would reorder keys, drop repeated ones and round numbers.
+ * @param {string} json
+ */
 function indented(json) {
   let depth = 0;
   const line = () => "\n" + "  ".repeat(Math.min(depth, 32));

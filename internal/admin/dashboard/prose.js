@@ -1,4 +1,5 @@
-// The node's advice names commands, between backticks. The page offers its own button or link for each that it has.
+// The node's advice names commands between backticks. Where the page has a button or a link that does the same as a
+// command, it shows that control in place of the command.
 
 /** @import { Status } from "./types.js" */
 /** @import { Outcome } from "./actions.js" */
@@ -20,8 +21,9 @@ function button(label, action) {
 const resend = async (name) => done(`Sending ${plural((await api.resend(name)).count, "message")} again.`);
 
 /**
- * Returns what stands for a command, if anything does.
- * @param {string} command @param {string} destination  that the advice is about, if any @param {boolean} readOnly
+ * Returns the button or link that replaces a command, if the page has one.
+ * @param {string} command @param {string} destination  the destination that the advice is about, if any
+ * @param {boolean} readOnly
  */
 function control(command, destination, readOnly) {
   /** @type {Record<string, string>} */
@@ -52,7 +54,10 @@ export function setProse(element, text, destination, { read_only: readOnly }) {
   });
 }
 
-/** Returns words and commands in turn. What stands in quotes, such as a webhook's reply, holds no command. @param {string} text */
+/**
+ * Splits text into words and commands, in turn. Text in quotes, such as a webhook's reply, is never a command.
+ * @param {string} text
+ */
 function splitAtCommands(text) {
   const parts = [];
   let end = 0;
@@ -64,7 +69,11 @@ function splitAtCommands(text) {
   return [...parts, text.slice(end)];
 }
 
-/** Fits the words before a control to it. @param {string} words @param {HTMLElement | undefined} next */
+/**
+ * Adapts the words before a control: "run" becomes "press" before a button, and "open" before a link.
+ * @param {string} words
+ * @param {HTMLElement | undefined} next
+ */
 function reword(words, next) {
   if (next === undefined) return words;
   const link = next instanceof HTMLAnchorElement, verb = link ? "open" : "press";

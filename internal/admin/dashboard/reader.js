@@ -1,9 +1,9 @@
-// Paces a read whose cost grows with the node.
+// Limits how often the page repeats a read that is expensive on a large node.
 
-/** A read waits this many times as long as the last one took, so that an open page costs a large node little. */
+/** A read waits this many times as long as the last read took. So a 2 s read is repeated after 20 s at the earliest. */
 const restFactor = 10;
 
-/** Repeats a read when the node has changed, one at a time. */
+/** Repeats a read when the node has changed. Only one read runs at a time. */
 export class Reader {
   #busy = false;
   #urgent = false;
@@ -17,10 +17,15 @@ export class Reader {
     this.#read = read;
   }
 
-  /** @param {string} state  of the node @param {number} maxAge  after which it reads although that is the same @param {boolean} atOnce */
+  /**
+   * @param {string} state  of the node
+   * @param {number} maxAge  after which it reads although that is the same
+   * @param {boolean} atOnce
+   */
   async poll(state, maxAge, atOnce) {
     const began = performance.now(), age = began - this.#endedAt;
-    this.#urgent ||= atOnce; // a read that is under way may have begun before the change
+    // Remember the request, because a read that is in progress may have begun before the change.
+    this.#urgent ||= atOnce;
     if (this.#busy || (!this.#urgent && (age < restFactor * this.#took || (state === this.#seen && age < maxAge)))) return;
     [this.#busy, this.#urgent, this.#seen] = [true, false, state];
     await this.#read();

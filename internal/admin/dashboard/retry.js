@@ -9,7 +9,10 @@ import { names } from "./format.js";
 
 const resultMilliseconds = 5000, lookMilliseconds = 250;
 
-/** The switch at the top is on only if every destination's is. @param {Status} status */
+/**
+ * Shows the retry switch at the top of the page. It is on only if every destination has retries on.
+ * @param {Status} status
+ */
 export function showRetry({ destinations }) {
   const off = destinations.filter((d) => !d.retry_enabled), mixed = off.length > 0 && off.length < destinations.length;
   const button = find("#retry");
@@ -33,7 +36,11 @@ export async function setPaused(name, paused) {
   return done(`${paused ? "Paused" : "Resumed"} ${name}.`);
 }
 
-/** Tries at once, and watches for what comes of it. @param {string} name @returns {Promise<Outcome>} */
+/**
+ * Makes destinations try at once, and then watches status to report the result.
+ * @param {string} name
+ * @returns {Promise<Outcome>}
+ */
 export async function retryNow(name) {
   const tried = (await api.status()).destinations.filter((d) => (name === "" || d.name === name) && d.stuck && (d.state !== "ready" || d.retrying > 0));
   await api.retryNow(name);

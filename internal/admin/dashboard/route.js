@@ -19,10 +19,10 @@ export function href(view, params = {}) {
   return `#/${view === "overview" ? "" : view}${query && "?"}${query}`;
 }
 
-/** Returns the address of a message, open over the present view. @param {string} ref */
+/** Returns the address that opens a message's dialog over the current view. @param {string} ref */
 export const messageHref = (ref) => href(route().view, { ...route().params, open: ref });
 
-/** Changes the address, and adds no step for Back. @param {string} address */
+/** Changes the address without adding an entry to the browser's history. @param {string} address */
 export function replace(address) {
   history.replaceState(history.state, "", address);
   dispatchEvent(new HashChangeEvent("hashchange"));

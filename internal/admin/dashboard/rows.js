@@ -1,4 +1,4 @@
-// A table of messages. A row stays where it is, whatever becomes of its message, and shows its present state.
+// A table of messages. A row stays in its place when its message changes state or is gone, and shows the current state.
 
 /** @import { Filter, Message, Page } from "./types.js" */
 import * as api from "./api.js";
@@ -9,11 +9,11 @@ import { messageHref } from "./route.js";
 import { moment } from "./time.js";
 
 const pageSize = 25, largestPage = 1000;
-/** A browser opens six connections to a host, and status must not wait for one. */
+/** A browser opens at most six connections to a host. Lookups use only three, so that status never has to wait. */
 const lookupsAtOnce = 3;
 
 export class Rows {
-  /** By ref, in the order of the rows. @type {Map<string, Message>} */
+  /** The messages by ref, in the order of the rows. @type {Map<string, Message>} */
   #messages = new Map();
   #next = "";
   #root;
@@ -50,7 +50,7 @@ export class Rows {
     return find(`tbody tr:nth-child(${Math.min(before + 1, this.size)}) .id`, this.#root);
   }
 
-  /** Reads the rows again. Those that no longer fit the filter are looked up singly, while they are in view. */
+  /** Reads the rows again. A row that no longer fits the filter is looked up on its own, if it is in view. */
   async refresh() {
     const page = await api.search({ ...this.#filter, limit: String(Math.min(Math.max(this.size, pageSize), largestPage)) }, this.#signal);
     const fitting = new Map(page.messages.map((m) => [m.ref, m])), rows = find("tbody", this.#root).children;
@@ -99,7 +99,10 @@ export class Rows {
   }
 }
 
-/** Rows with the same name differ only by their refs. @param {Message} m */
+/**
+ * Returns the fields by which a user tells rows apart. Rows that are equal in these differ only in their refs.
+ * @param {Message} m
+ */
 const nameOf = (m) => JSON.stringify([m.id, m.topic, m.origin, m.destination, m.site]);
 
 /** @param {Element} row */

@@ -1,4 +1,4 @@
-// The search form, which only changes the address.
+// The search form. It only changes the page's address, and the view for that address runs the search.
 
 /** @import { Filter } from "./types.js" */
 import { find, setText } from "./dom.js";
@@ -14,7 +14,8 @@ form.addEventListener("submit", (event) => {
   event.preventDefault();
   const typed = inputs.map(({ name, value }) => [name, ["since", "before"].includes(name) ? withOffset(value.trim()) : value.trim()]);
   const given = Object.entries({ ...route().params, ...Object.fromEntries(typed) }).filter(([, value]) => value);
-  const address = href("search", given.length > 0 ? Object.fromEntries(given) : { state: "" }); // with no key, it would not search
+  // An address with no parameter starts no search, so an empty form adds an empty "state".
+  const address = href("search", given.length > 0 ? Object.fromEntries(given) : { state: "" });
   if (address === location.hash) document.dispatchEvent(new Event("reload"));
   else location.hash = address;
 });

@@ -1,4 +1,4 @@
-// The headline: the one thing that the reader most needs to know.
+// The headline: the one thing that the user most needs to know.
 
 /** @import { Destination, Source, Status } from "./types.js" */
 import { fill, find } from "./dom.js";
@@ -39,7 +39,7 @@ function refusals(status) {
   }
 }
 
-/** Reports whether a link works, and its trouble is dead letters at the far end. @param {Destination} d */
+/** Reports whether a link works, and its only problem is dead letters at the receiving relay. @param {Destination} d */
 const deadThere = (d) => d.state === "ready" && Boolean(d.remote_dead) && !d.last_error && d.oldest_pending_seconds < 2;
 
 /** @param {Status} status @returns {Summary | undefined} */
@@ -81,14 +81,17 @@ function calm({ destinations, dead, warnings, dedupe }) {
   return { tone: "good", headline: "All is well", subline };
 }
 
-/** Names the destinations that take the most room. @param {Status} status */
+/** Names the destinations that use the most storage. @param {Status} status */
 function roomUsed({ storage, destinations }) {
   const largest = destinations.filter((d) => d.stored_bytes > 0).toSorted((a, b) => b.stored_bytes - a.stored_bytes);
   const shares = largest.slice(0, 3).map((d) => `${d.name} takes ${bytes(d.stored_bytes)}`);
   return shares.length > 0 ? `Of ${bytes(storage.max_bytes)} of storage, ${shares.join(", ")}.` : "";
 }
 
-/** A message may wait at several destinations or sites, so their sum is one of deliveries. @param {Destination[]} destinations */
+/**
+ * Describes the backlog. One message may wait at several destinations or sites, so a sum counts deliveries.
+ * @param {Destination[]} destinations
+ */
 function backlog(destinations) {
   const waiting = destinations.filter((d) => d.pending > 0);
   if (waiting.length === 0) {

@@ -1,4 +1,4 @@
-// Times are shown in the reader's zone, in a form that the search takes back.
+// Times are shown in the user's time zone, in a form that the search form accepts.
 
 /** @param {number} n */
 const two = (n) => String(n).padStart(2, "0");
@@ -18,7 +18,7 @@ function offset(time) {
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
 /**
- * Adds the reader's offset to a typed date or time that has none, so that it means the same to the
+ * Adds the user's zone offset to a typed date or time that has none, so that it means the same to the
  * node and in a link. Other text is left for the node to read or refuse.
  * @param {string} text
  */

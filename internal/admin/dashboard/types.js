@@ -67,7 +67,7 @@
  * @property {number} bytes
  * @property {string} destination
  * @property {string} [site]
- * @property {string} state  or "gone", which only the page says, of one that the node no longer has
+ * @property {string} state  the node's state, or "gone", which the page sets if the node no longer has the message
  * @property {number} attempts
  * @property {string} reason
  * @property {{state: string, reason?: string}} [remote]

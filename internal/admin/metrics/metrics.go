@@ -1,6 +1,6 @@
 // Package metrics exports a node's figures to Prometheus.
 //
-// Whatever status already knows is read from it at each scrape, so the two never disagree; only
+// Figures that the node's status has are read from the status at each scrape, so the two never disagree. Only
 // events are counted here. Labels come from the config or from fixed sets, never from messages.
 package metrics
 
@@ -19,8 +19,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// statusTimeout is below Prometheus's default scrape timeout, so that a stalled loop is reported
-// and not merely absent.
+// statusTimeout is how long a scrape waits for the node's status. It is below Prometheus's default scrape timeout, so
+// that a stalled event loop shows as relay_up 0 and not as a failed scrape.
 const statusTimeout = 3 * time.Second
 
 // Metrics counts a node's events. Its methods may be called from any goroutine.
@@ -33,7 +33,7 @@ type Metrics struct {
 	fsync       prometheus.Histogram
 }
 
-// New returns metrics on a registry of their own, so that a process can hold several nodes.
+// New returns metrics with their own Prometheus registry, so that one process can run several nodes.
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
@@ -77,10 +77,11 @@ func (m *Metrics) RetryDelay(destination string, d time.Duration) {
 	m.retryDelay.WithLabelValues(destination).Observe(d.Seconds())
 }
 
-// Deliveries returns what counts a destination's batch or call that was delivered, given its latency. A
-// negative one, which an origin's fast clock gives, counts as zero.
+// Deliveries returns a function to call for each batch or webhook call that a destination delivers. A negative latency,
+// which comes from an origin whose clock is ahead, counts as zero.
 func (m *Metrics) Deliveries(destination string) func(latency time.Duration) {
-	series := sync.OnceValues(func() (prometheus.Counter, prometheus.Observer) { // not for one that never delivers
+	// The series are created at the first delivery, so a destination that never delivers has none.
+	series := sync.OnceValues(func() (prometheus.Counter, prometheus.Observer) {
 		return m.attempts.WithLabelValues(destination, "delivered"), m.latency.WithLabelValues(destination)
 	})
 	return func(latency time.Duration) {
@@ -100,8 +101,8 @@ func (m *Metrics) Synced(d time.Duration) {
 	m.fsync.Observe(d.Seconds())
 }
 
-// Handler serves the metrics, calling status and loop once a scrape. If status fails, or its
-// context ends, relay_up is 0 and the figures that do not come from it are still served.
+// Handler serves the metrics. It calls status and loop once for each scrape. If status fails or times out, relay_up is
+// 0, and only the figures that do not come from status are served.
 func (m *Metrics) Handler(status func(context.Context) (api.Status, error), loop func() loop.Stats) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), statusTimeout)

@@ -111,22 +111,17 @@ func TestScrapeShowsOneStatusAndTheEvents(t *testing.T) {
 
 func TestStalledNodeStillShowsItsLoop(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		text := scrape(
-			t,
-			func(ctx context.Context) (api.Status, error) { <-ctx.Done(); return api.Status{}, ctx.Err() },
-		)
+		text := scrape(t,
+			func(ctx context.Context) (api.Status, error) { <-ctx.Done(); return api.Status{}, ctx.Err() })
 		assert.Subset(t, strings.Split(text, "\n"), []string{"relay_up 0", "relay_loop_lag_seconds 0.25"})
 		assert.NotContains(t, text, "relay_accepted_total", "a zero would look like a reset")
 	})
 }
 
 func TestWhatSitesHoldIsShownAsALinksIs(t *testing.T) {
-	text := scrapeOf(
-		t,
-		api.Status{
-			Destinations: []api.Destination{{Name: "shops", Sites: &api.Fleet{}, Link: api.Link{RemoteDead: 2}}},
-		},
-	)
+	text := scrapeOf(t, api.Status{
+		Destinations: []api.Destination{{Name: "shops", Sites: &api.Fleet{}, Link: api.Link{RemoteDead: 2}}},
+	})
 	assert.Contains(t, text, `relay_remote_dead_messages{destination="shops"} 2`)
 	assert.NotContains(t, text, "relay_link_streams")
 }
@@ -156,7 +151,10 @@ func distinct(pattern, text string) (found []string) {
 
 func TestRulesAndPanelsUseOnlyRealMetrics(t *testing.T) {
 	series := distinct(`\n(relay_\w+)`, scrapeOf(t, status()))
-	for path, unmarshal := range map[string]func([]byte, any) error{"deploy/alerts.yaml": yaml.Unmarshal, "deploy/grafana.json": json.Unmarshal} {
+	for path, unmarshal := range map[string]func([]byte, any) error{
+		"deploy/alerts.yaml":  yaml.Unmarshal,
+		"deploy/grafana.json": json.Unmarshal,
+	} {
 		text := read(t, path)
 		require.NoError(t, unmarshal([]byte(text), new(any)), path)
 		used := distinct(`(relay_\w+)`, text)

@@ -25,7 +25,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A node is what a scrape reads. The rules and panels are run on its real output.
+// A node is the state that a scrape reads. The alert rules and Grafana panels are tested on the real metrics for this
+// state.
 type node struct {
 	api.Status
 	*Metrics
@@ -36,7 +37,8 @@ type node struct {
 
 func healthyNode() *node {
 	n := &node{Metrics: New(), loop: loop.Stats{Pools: []loop.PoolStats{{Name: "hq", Size: 8}}}, Status: api.Status{
-		Storage: api.Storage{Bytes: 90, MaxBytes: 100, FreeBytes: 1 << 40}, // retained messages fill it
+		// Storage is nearly full, but only with delivered messages that can be dropped.
+		Storage: api.Storage{Bytes: 90, MaxBytes: 100, FreeBytes: 1 << 40},
 		Dedupe: &api.Dedupe{
 			Store: "redis",
 		},
@@ -56,8 +58,9 @@ func healthyNode() *node {
 // and its counters grow by their present value each time.
 func (n *node) series(t *testing.T, minutes int) (input []map[string]string) {
 	w := httptest.NewRecorder()
-	n.Handler(func(context.Context) (api.Status, error) { return n.Status, n.err }, func() loop.Stats { return n.loop }).
-		ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	status := func(context.Context) (api.Status, error) { return n.Status, n.err }
+	stats := func() loop.Stats { return n.loop }
+	n.Handler(status, stats).ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	isGauge := false
 	for line := range strings.Lines(w.Body.String()) {
 		if strings.HasPrefix(line, "# TYPE") {
@@ -74,10 +77,8 @@ func (n *node) series(t *testing.T, minutes int) (input []map[string]string) {
 			values = fmt.Sprintf("%f+0x%d", value, minutes)
 		}
 		name, labels, _ := strings.Cut(strings.TrimSuffix(series, "}"), "{")
-		input = append(
-			input,
-			map[string]string{"series": name + `{job="relay",instance="n1",` + labels + "}", "values": values},
-		)
+		input = append(input,
+			map[string]string{"series": name + `{job="relay",instance="n1",` + labels + "}", "values": values})
 	}
 	return input
 }
@@ -90,10 +91,8 @@ func (n *node) expect(t *testing.T, minutes int, queries map[string][]string) ma
 		for _, labels := range labelSets {
 			samples = append(samples, map[string]any{"labels": labels, "value": 1})
 		}
-		checks = append(
-			checks,
-			map[string]any{"expr": query, "eval_time": fmt.Sprint(minutes, "m"), "exp_samples": samples},
-		)
+		checks = append(checks,
+			map[string]any{"expr": query, "eval_time": fmt.Sprint(minutes, "m"), "exp_samples": samples})
 	}
 	return map[string]any{"interval": "1m", "input_series": n.series(t, minutes), "promql_expr_test": checks}
 }
@@ -109,9 +108,8 @@ func promtool(t *testing.T, args ...string) {
 func runTests(t *testing.T, tests ...any) {
 	rules, err := filepath.Abs("../../../deploy/alerts.yaml")
 	require.NoError(t, err)
-	text, err := yaml.Marshal(
-		map[string]any{"rule_files": []string{rules}, "evaluation_interval": "1m", "tests": tests},
-	)
+	suite := map[string]any{"rule_files": []string{rules}, "evaluation_interval": "1m", "tests": tests}
+	text, err := yaml.Marshal(suite)
 	require.NoError(t, err)
 	file := filepath.Join(t.TempDir(), "tests.yaml")
 	require.NoError(t, os.WriteFile(file, text, 0o600))

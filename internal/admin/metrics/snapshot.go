@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A snapshot turns a node's state at one moment into samples that all carry its labels.
+// A snapshot turns a node's state at one moment into Prometheus samples. Every sample gets the snapshot's labels.
 type snapshot struct {
 	out    chan<- prometheus.Metric
 	labels prometheus.Labels
@@ -42,11 +42,8 @@ func (s snapshot) source(source api.Source) {
 			gauge("relay_source_state", "1 for the state that a source is in.", flag(source.State == state))
 	}
 	s.counter("relay_source_accepted_total", "Rows taken from an outbox.", float64(source.Accepted))
-	s.gauge(
-		"relay_source_oversized_rows",
-		"Rows that stay in an outbox because they are too large to store.",
-		float64(source.Oversized),
-	)
+	s.gauge("relay_source_oversized_rows",
+		"Rows that stay in an outbox because they are too large to store.", float64(source.Oversized))
 }
 
 func (s snapshot) storage(st api.Storage) {
@@ -54,22 +51,16 @@ func (s snapshot) storage(st api.Storage) {
 	s.gauge("relay_storage_max_bytes", "The setting storage.max_bytes.", float64(st.MaxBytes))
 	s.gauge("relay_storage_free_bytes", "Free space on the data directory's volume.", float64(st.FreeBytes))
 	s.gauge("relay_storage_full", "1 while the node refuses all messages for lack of room.", flag(st.Full))
-	s.gauge(
-		"relay_storage_failing",
-		"1 while the node refuses all messages because of its storage, full or not.",
-		flag(st.Full || st.Error != ""),
-	)
+	s.gauge("relay_storage_failing",
+		"1 while the node refuses all messages because of its storage, full or not.", flag(st.Full || st.Error != ""))
 	s.gauge("relay_storage_damaged", "Damaged pieces of the journal that were set aside.", float64(st.Damaged))
 }
 
 func (s snapshot) dedupe(d api.Dedupe) {
 	s.gauge("relay_dedupe_pending", "Messages that dedupe has not checked yet.", float64(d.Pending))
 	s.counter("relay_dedupe_evicted_total", "Keys that the store dropped before their TTL.", float64(d.Evicted))
-	s.gauge(
-		"relay_dedupe_window_shortened",
-		"1 while repeats are remembered for less than dedupe.ttl.",
-		flag(d.Shortened),
-	)
+	s.gauge("relay_dedupe_window_shortened",
+		"1 while repeats are remembered for less than dedupe.ttl.", flag(d.Shortened))
 	s.gauge("relay_dedupe_failing", "1 while the store answers with errors.", flag(d.LastError != ""))
 }
 
@@ -78,11 +69,8 @@ func (s snapshot) destination(d api.Destination) {
 		s.with("state", state).
 			gauge("relay_destination_state", "1 for the state that a destination is in.", flag(d.State == state))
 	}
-	s.gauge(
-		"relay_pending_messages",
-		"The backlog: messages that are not delivered, forwarded or dead.",
-		float64(d.Pending),
-	)
+	s.gauge("relay_pending_messages",
+		"The backlog: messages that are not delivered, forwarded or dead.", float64(d.Pending))
 	s.gauge("relay_pending_bytes", "Size of the backlog.", float64(d.PendingBytes))
 	s.gauge("relay_oldest_pending_seconds", "Age of the oldest message in the backlog.", d.OldestPendingSeconds)
 	s.gauge("relay_retrying_messages", "Messages parked on a timer, behind a key or on a claim.", float64(d.Retrying))
@@ -92,17 +80,11 @@ func (s snapshot) destination(d api.Destination) {
 	}
 	s.gauge("relay_dead_messages", "Dead letters held for a destination.", float64(d.Dead))
 	s.gauge("relay_dead_bytes", "Size of a destination's dead letters.", float64(d.DeadBytes))
-	s.gauge(
-		"relay_stored_bytes",
-		"Room that a destination's backlog, parked messages, dead letters and index take.",
-		float64(d.StoredBytes),
-	)
+	s.gauge("relay_stored_bytes",
+		"Room that a destination's backlog, parked messages, dead letters and index take.", float64(d.StoredBytes))
 	s.gauge("relay_destination_full", "1 while new messages for a destination get a 503.", flag(d.Full != ""))
-	s.gauge(
-		"relay_destination_refuses_everything",
-		"1 while a webhook turns every message into a dead letter.",
-		flag(d.RefusesEverything),
-	)
+	s.gauge("relay_destination_refuses_everything",
+		"1 while a webhook turns every message into a dead letter.", flag(d.RefusesEverything))
 	s.gauge("relay_consecutive_failures", "Failed sends since the last one that worked.", float64(d.Failures))
 	s.gauge("relay_condition_holds", "1 while a destination's checks pass.", flag(d.Condition.Holds))
 	s.counter("relay_delivered_total", "Messages delivered.", float64(d.Delivered))
@@ -116,43 +98,28 @@ func (s snapshot) destination(d api.Destination) {
 }
 
 func (s snapshot) receipts(l api.Link) {
-	s.gauge(
-		"relay_forwarded_messages",
-		"Messages that another relay has acknowledged, and not yet settled.",
-		float64(l.Forwarded),
-	)
-	s.gauge(
-		"relay_remote_dead_messages",
-		"Forwarded messages that are dead letters at the far end.",
-		float64(l.RemoteDead),
-	)
-	s.gauge(
-		"relay_remote_delayed_messages",
-		"Forwarded messages that wait at the far end for their delay.",
-		float64(l.RemoteDelayed),
-	)
-	s.gauge(
-		"relay_one_copy_messages",
-		"Forwarded messages whose copy here was dropped to make room.",
-		float64(l.OneCopy),
-	)
+	s.gauge("relay_forwarded_messages",
+		"Messages that another relay has acknowledged, and not yet settled.", float64(l.Forwarded))
+	s.gauge("relay_remote_dead_messages",
+		"Forwarded messages that are dead letters at the far end.", float64(l.RemoteDead))
+	s.gauge("relay_remote_delayed_messages",
+		"Forwarded messages that wait at the far end for their delay.", float64(l.RemoteDelayed))
+	s.gauge("relay_one_copy_messages",
+		"Forwarded messages whose copy here was dropped to make room.", float64(l.OneCopy))
 	s.counter("relay_superseded_total", "Messages that a newer one of their key has ended.", float64(l.Superseded))
 }
 
 func (s snapshot) link(l api.Link) {
 	s.gauge("relay_clock_offset_seconds", "How far the receiver's clock is ahead of this node's.", l.ClockOffsetSeconds)
-	s.gauge(
-		"relay_link_streams",
-		"1 while a stream carries a link, and 0 while POST does.",
-		flag(l.Carrier == "stream"),
-	)
+	s.gauge("relay_link_streams",
+		"1 while a stream carries a link, and 0 while POST does.", flag(l.Carrier == "stream"))
 	if l.Budget != nil {
 		s.gauge("relay_budget_bytes", "A destination's budget of wire bytes.", float64(l.Budget.Bytes))
 		s.gauge("relay_budget_left_bytes", "What is left of it.", float64(l.Budget.LeftBytes))
 	}
 }
 
-// origins adds them up, since a secondary may hear from any number.
+// origins exports totals and no series for each origin, because a secondary may have any number of origins.
 func (s snapshot) origins(origins []api.Origin) {
 	var backlog uint64
 	count := map[string]int{}
@@ -179,6 +146,7 @@ func (s snapshot) loop(st loop.Stats) {
 	}
 }
 
+// with returns a copy of the snapshot that has one more label.
 func (s snapshot) with(label, value string) snapshot {
 	labels := prometheus.Labels{label: value}
 	maps.Copy(labels, s.labels)

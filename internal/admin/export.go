@@ -1,0 +1,83 @@
+package admin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/relay/relay/internal/api"
+)
+
+// incomplete begins the last line of an export that failed. That line is not JSON, so no program that reads the saved
+// file can mistake it for a whole export.
+const incomplete = "the export is incomplete: "
+
+// deadFields are the fields that an exported dead letter has in addition to those of a line for /v1/batch.
+type deadFields struct {
+	Node        string `json:"node,omitempty"`
+	Destination string `json:"destination"`
+	Reason      string `json:"reason"`
+	Error       string `json:"error"`
+	Attempts    int    `json:"attempts"`
+	// Replay is always true. Otherwise dedupe, which has seen the id, would drop the message when it is sent again.
+	Replay bool `json:"replay"`
+	// Conflict says that the message was replayed earlier although its id was first used for other content. It keeps
+	// the Idempotency-Key of that replay.
+	Conflict bool `json:"conflict,omitempty"`
+}
+
+// export answers GET /v1/dead/export with one line for each dead letter.
+func (s server) export(w http.ResponseWriter, r *http.Request) error {
+	q, err := readQuery(r)
+	if err != nil {
+		return err
+	}
+	q.State = api.Dead
+	q.Details = true
+	q.Limit = maxLimit
+	lines, next, err := s.exportPage(r.Context(), q)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Type", "application/x-ndjson")
+	for write(w, lines) == nil && next != "" {
+		q.After = next
+		lines, next, err = s.exportPage(r.Context(), q)
+		if err != nil {
+			// The status 200 has already been sent. So end the output with a line that marks it as incomplete, and
+			// break the connection.
+			_ = write(w, fmt.Appendf(nil, "%s%q\n", incomplete, err))
+			_ = http.NewResponseController(w).Flush()
+			panic(http.ErrAbortHandler)
+		}
+	}
+	return nil
+}
+
+func (s server) exportPage(ctx context.Context, q api.Query) (lines []byte, next string, err error) {
+	page, err := s.page(ctx, q)
+	if err != nil {
+		return nil, "", err
+	}
+	for _, m := range page.Messages {
+		if m.Envelope == nil {
+			return nil, "", fmt.Errorf("the payload of dead letter %q cannot be read", m.ID)
+		}
+		fields, err := json.Marshal(deadFields{
+			Node:        m.Node,
+			Destination: m.Destination,
+			Reason:      m.Reason,
+			Error:       m.LastError,
+			Attempts:    m.Attempts,
+			Replay:      true,
+			Conflict:    m.Envelope.Conflict,
+		})
+		if err != nil {
+			return nil, "", err
+		}
+		lines = append(lines, merge(m.Envelope.AppendJSON(nil), fields)...)
+		lines = append(lines, '\n')
+	}
+	return lines, page.Next, nil
+}

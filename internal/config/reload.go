@@ -1,0 +1,41 @@
+package config
+
+import (
+	"reflect"
+)
+
+// RestartOnly returns the keys that differ between the running config and the next config, and that only a restart can
+// change.
+func RestartOnly(running, next *Config) []string {
+	var changed []string
+	note := func(key string, differs bool) {
+		if differs {
+			changed = append(changed, key)
+		}
+	}
+	section := func(path string, a, b any) {
+		others := fieldsOf(reflect.ValueOf(b))
+		for i, f := range fieldsOf(reflect.ValueOf(a)) {
+			note(join(path, f.key), !f.value.Equal(others[i].value))
+		}
+	}
+
+	note("role", running.Role != next.Role)
+	note("name", running.Name != next.Name)
+	note("listen", running.Listen != next.Listen)
+	note("admin.listen", running.Admin.Listen != next.Admin.Listen)
+	note("data_dir", running.DataDir != next.DataDir)
+	// The default of auth.invites_file is in data_dir. If data_dir has changed, naming data_dir is enough.
+	note("auth.invites_file", running.Auth.InvitesFile != next.Auth.InvitesFile && running.DataDir == next.DataDir)
+	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
+	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
+	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))
+	// Turning client_ca on needs a restart, because connections that are already open would not be checked.
+	note("tls.client_ca", (running.TLS.ClientCA == "") != (next.TLS.ClientCA == ""))
+	note("admin.tls.client_ca", (running.Admin.TLS.ClientCA == "") != (next.Admin.TLS.ClientCA == ""))
+	note("log.format", running.Log.Format != next.Log.Format)
+	section("dedupe", running.Dedupe, next.Dedupe)
+	section("limits", running.Limits, next.Limits)
+	section("loop", running.Loop, next.Loop)
+	return changed
+}
