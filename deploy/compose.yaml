@@ -1,6 +1,7 @@
 # A primary, a secondary and Redis on one host. Messages end in the Redis stream "inbox".
 #
-#   export RELAY_AUTH_TOKEN=$(openssl rand -hex 16) RELAY_ADMIN_TOKEN=$(openssl rand -hex 16) LINK_TOKEN=$(openssl rand -hex 16)
+#   export RELAY_AUTH_TOKEN=$(openssl rand -hex 16) RELAY_ADMIN_TOKEN=$(openssl rand -hex 16)
+#   export LINK_TOKEN=$(openssl rand -hex 16)
 #   docker compose -f deploy/compose.yaml up --build --wait
 #   relay send orders '{"total": 12}'
 #   docker compose -f deploy/compose.yaml exec redis redis-cli XRANGE inbox - +
