@@ -1,12 +1,14 @@
-// Package sink is the contract between delivery and whatever takes its messages, and the
-// implementations of that contract.
+// Package sink is the contract between delivery and the places that take its messages. Each kind of sink is a package
+// beneath this one.
 //
-// A [Batcher] takes one batch at a time, in order, and answers as a relay would: with its mark on
-// the batch's lane, and whether it took the batch. An empty batch only asks for the mark. One that
-// keeps a mark answers only with a mark whose messages it has stored, so it gets each message
-// exactly once. A [Caller] takes single messages, concurrently, and at least once.
+// A [Batcher] takes one batch at a time, in order, and answers as a relay would. The answer says whether the sink took
+// the batch, and gives the sink's mark: how far the sink has come on the batch's lane. An empty batch only asks for the
+// mark. A sink that keeps a mark answers only with a mark whose messages it has stored, so it gets each message exactly
+// once.
 //
-// No error or reply holds a secret.
+// A [Caller] takes single messages, concurrently, and gets each message at least once.
+//
+// No error or reply of a sink contains a secret.
 package sink
 
 import (
@@ -19,25 +21,26 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A Sink is where a destination's messages go. It is a [Batcher] or a [Caller], unless it is Fetched or is [Sites].
+// A Sink is where a destination's messages go. Every sink is a [Batcher] or a [Caller], with two exceptions: an inbox
+// (see Traits.Fetched), and the sink that stands for all the sites of a destination.
 type Sink interface {
 	Traits() Traits
-	// Check returns why a send would fail now, or nil. It is polled after a failure, several at a
-	// time, if the sink is Remote.
+	// Check returns why a send would fail now, or nil. After a failure, delivery polls Check if the sink is Remote.
+	// Several checks may run at the same time.
 	Check(context.Context) error
-	// Close releases the sink. It does not wait for a send, and lets a Call that is under way finish.
+	// Close frees the sink's resources. It does not wait for a send, and it lets a Call that is under way finish.
 	Close() error
 }
 
-// A Batcher takes batches in order. An error may be a [*Rejection] or a *transport.SendError. It keeps
-// nothing of a batch that it has taken, not even a string.
+// A Batcher takes batches in order. The error of Send may be a [*Rejection] or a *transport.SendError. A Batcher keeps
+// no reference to a batch that it has taken, not even to one of the batch's strings.
 type Batcher interface {
 	Sink
 	Send(context.Context, *envelope.Batch) (envelope.Ack, error)
 }
 
-// A Forwarder is a Batcher that is another relay. What it acknowledges is kept until a receipt
-// settles it. See transport.Sender for its methods.
+// A Forwarder is a Batcher that is another relay. The sender keeps the messages that a Forwarder has acknowledged until
+// a receipt settles them. The methods are documented at transport.Sender.
 type Forwarder interface {
 	Batcher
 	Start(ctx context.Context, b *envelope.Batch, done func(envelope.Ack, error))
@@ -58,33 +61,34 @@ type Caller interface {
 
 // Traits are all that delivery knows about a kind of sink. They never change.
 type Traits struct {
-	Kind string // its name in status, which nothing else may depend on
+	Kind string // the kind's name in status; no other code may depend on it
 
-	// Forwards is set for another relay. It takes blocks and not records, gets heartbeats, and
+	// Forwards is set if the sink is another relay. Such a sink takes blocks and not records, gets heartbeats, and
 	// applies dedupe and delays itself.
 	Forwards bool
-	// Remote is set if it is across a network: sends time out, Check is polled, and batches start
-	// small and grow while they cross quickly.
+	// Remote is set if the sink is across a network. Sends then time out, Check is polled, and batches start small and
+	// grow while they cross quickly.
 	Remote bool
-	// KeepsMark is set if it stores a mark with each batch, so that a repeated batch adds nothing.
+	// KeepsMark is set if the sink stores a mark with each batch, so that a repeated batch adds nothing.
 	KeepsMark bool
-	// MayLose is set if it can lose what it has acknowledged. It is asked for its mark while idle.
+	// MayLose is set if the sink can lose messages that it has acknowledged. The sender asks such a sink for its mark
+	// while idle.
 	MayLose bool
-	// AddressPrefix begins the ids that relay 0.2 gave a receiver of this kind, which it made from the address.
-	// A lane may still have one.
+	// AddressPrefix is the start of the old ids of this kind of receiver. Relay 0.2 made a receiver's id from its
+	// address, and a lane may still have such an id.
 	AddressPrefix string
-	// Fetched is set if nothing is sent to it: programs fetch its messages, under leases.
+	// Fetched is set if relay sends nothing to the sink. Programs fetch its messages, under leases.
 	Fetched bool
 
-	// The most in one batch. A single message may be larger.
+	// The most bytes and messages in one batch. A batch of a single message may have more bytes.
 	BatchBytes, BatchCount int
 }
 
-// A Rejection is a Batcher's error for a record that it will never take. Nothing of the batch was
-// stored. The record becomes a dead letter, and the others are sent again.
+// A Rejection is a Batcher's error for a record that the sink will never take. The sink has stored nothing of the
+// batch. The record becomes a dead letter, and the other records are sent again.
 type Rejection struct {
-	Index  int    // in the batch's Records
-	Reason string // the dead letter's, such as api.TooLarge
+	Index  int    // the record's index in the batch's Records
+	Reason string // the dead letter's reason, such as api.TooLarge
 	Err    error
 }
 
@@ -98,21 +102,21 @@ type Outcome int
 const (
 	Delivered Outcome = iota + 1
 	Refused           // the message will never be taken
-	Failed            // this message was not taken, and others may be
+	Failed            // this message was not taken, but other messages may be
 	Down              // the destination takes nothing just now
 )
 
 // A Reply is the result of one call.
 type Reply struct {
 	Outcome    Outcome
-	Status     int    // zero if there was no answer
-	Body       string // its first KiB, with our secrets blanked
+	Status     int    // the HTTP status; zero if there was no answer
+	Body       string // the first KiB of the answer's body, with stars in place of relay's secrets
 	RetryAfter time.Duration
-	Err        error    // nil only when delivered
-	Content    *Content // nil unless there was an answer, and the webhook has ContentBytes
+	Err        error    // nil only if the message was delivered
+	Content    *Content // nil unless there was an answer and the webhook's options set ContentBytes
 }
 
-// Content is all of an answer, unaltered, for a webhook that keeps its replies.
+// Content is a webhook's whole answer, unchanged. Only a webhook that keeps its replies returns it.
 type Content struct {
 	Type, Location string
 	Data           []byte

@@ -15,24 +15,25 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// runBytes ends a run of lines, which bounds how far back a power cut can leave a hole.
+// runBytes is the size at which a run ends. A run is the lines that share one fsync, so this size bounds how far before
+// the file's end a power cut can leave a hole.
 const runBytes = 4 << 20
 
-// A Sink is a [sink.Batcher] that appends a JSON line for each message, exactly once: every line
-// carries its mark, so the file itself says where to go on after a crash or a failed write.
+// A Sink is a [sink.Batcher] that appends a JSON line for each message, exactly once. Every line contains its mark, so
+// after a crash or a failed write the file itself says where to continue.
 type Sink struct {
 	fs     vfs.FS
 	path   string
-	turn   chan struct{}
+	turn   chan struct{} // a lock whose wait can be cancelled: full while a goroutine uses the file
 	closed atomic.Bool
 
-	// Owned by whoever has the turn.
-	file   vfs.File
-	opened fs.FileInfo
-	size   int64         // of the file as we left it
-	mark   envelope.Mark // the newest that is known to be synced
-	sure   bool          // no file holds a newer one on its lane
-	buffer []byte
+	// Only the goroutine that has the turn may use these fields.
+	file         vfs.File
+	opened       fs.FileInfo
+	size         int64         // the file's size after this sink's last write
+	mark         envelope.Mark // the newest mark that is known to be synced
+	markIsNewest bool          // no file, rotated or not, has a newer mark on the same lane
+	buffer       []byte
 }
 
 // New returns a sink that appends to path. The first Send makes the file and its directory.
@@ -45,33 +46,36 @@ func (*Sink) Traits() sink.Traits {
 	return sink.Traits{Kind: "file", KeepsMark: true, BatchBytes: sink.BatchBytes, BatchCount: sink.BatchCount}
 }
 
-// Check returns nil: only a write shows whether a file takes one.
+// Check always returns nil, because only a write shows whether the file can be written.
 func (*Sink) Check(context.Context) error { return nil }
 
-// Send appends b's records if b follows the file's mark, and returns once they are synced.
+// Send appends the batch's records if the batch follows the file's mark. It returns once they are synced.
 func (f *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	select {
 	case f.turn <- struct{}{}:
 	case <-ctx.Done():
 		return envelope.Ack{}, fmt.Errorf("waiting to write %s: %w", f.path, context.Cause(ctx))
 	}
-	f.hold(true)
+
+	f.setLocked(true)
 	ack, err := f.send(b)
-	f.hold(false)
+	f.setLocked(false)
 	if err != nil {
-		f.sure = false
+		f.markIsNewest = false
 	}
+
 	<-f.turn
 	if f.closed.Load() {
-		_ = f.Close() // which was called meanwhile, and left the file to us
+		_ = f.Close() // Close was called during the send, and could not close the file
 	}
 	return ack, err
 }
 
-// hold keeps out another relay, which would take a write that is under way for a torn one.
-func (f *Sink) hold(held bool) {
+// setLocked locks or unlocks the file. The lock keeps out another relay, which would mistake a write that is under way
+// for a torn write.
+func (f *Sink) setLocked(locked bool) {
 	if f.file != nil {
-		f.file.SetLocked(held)
+		f.file.SetLocked(locked)
 	}
 }
 
@@ -102,13 +106,14 @@ func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
 	}
 	if f.mark.Lane != b.To.Lane {
 		f.mark = envelope.Mark{Lane: b.To.Lane}
-		f.sure = false
+		f.markIsNewest = false
 	}
-	if !f.sure || !f.undisturbed() {
+	if !f.markIsNewest || !f.undisturbed() {
 		if err := f.reopen(); err != nil {
 			return envelope.Ack{}, err
 		}
 	}
+
 	var ack envelope.Ack
 	if f.mark.Position > 0 {
 		ack.Previous = f.mark
@@ -116,6 +121,7 @@ func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
 	if b.Empty() || !b.Follows(ack.Receiver, ack.Previous) {
 		return ack, nil
 	}
+
 	for records := b.Records; len(records) > 0; {
 		n, err := f.writeRun(records)
 		if err != nil {
@@ -128,7 +134,7 @@ func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
 	return ack, nil
 }
 
-// writeRun writes and syncs the first n records.
+// writeRun writes and syncs as many of the records as fit in one run, and returns their number.
 func (f *Sink) writeRun(records []envelope.Record) (n int, err error) {
 	lines := f.buffer
 	for ; n < len(records) && len(lines) < runBytes; n++ {
@@ -142,7 +148,7 @@ func (f *Sink) writeRun(records []envelope.Record) (n int, err error) {
 	return n, f.file.Sync()
 }
 
-// undisturbed reports whether the path still leads to the open file, as we left it.
+// undisturbed reports whether the path still leads to the open file, and nobody else has changed the file's size.
 func (f *Sink) undisturbed() bool {
 	info, err := f.fs.Stat(f.path)
 	return err == nil && f.fs.SameFile(info, f.opened) && info.Size() == f.size
@@ -150,7 +156,7 @@ func (f *Sink) undisturbed() bool {
 
 // reopen opens whatever is at the path now, repairs its end, and brings the mark up to date.
 func (f *Sink) reopen() error {
-	_ = f.closeFile() // all that counts in it was synced
+	_ = f.closeFile() // every acknowledged line was synced, so an error loses nothing
 	if err := f.open(); err != nil {
 		return err
 	}
@@ -158,13 +164,13 @@ func (f *Sink) reopen() error {
 	if err == nil {
 		f.size, err = f.adopt(t)
 	}
-	if err == nil && !f.sure && t.mark.Position == 0 {
+	if err == nil && !f.markIsNewest && t.mark.Position == 0 {
 		err = f.adoptRotated()
 	}
 	if err == nil {
 		err = f.fs.SyncDir(filepath.Dir(f.path))
 	}
-	f.sure = err == nil
+	f.markIsNewest = err == nil
 	return err
 }
 
@@ -182,13 +188,13 @@ func (f *Sink) open() error {
 		f.file, err = f.fs.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
 	}
 	if err == nil {
-		f.hold(true)
+		f.setLocked(true)
 		f.opened, err = f.file.Stat()
 	}
 	return err
 }
 
-// adopt repairs a tail, which makes its mark one to rely on. It returns the file's new size.
+// adopt repairs the end of a file, and then takes that file's mark if it is newer. It returns the file's new size.
 func (f *Sink) adopt(t *tail) (int64, error) {
 	size, err := t.repair(f.fs)
 	if err == nil && t.mark.Position > f.mark.Position {

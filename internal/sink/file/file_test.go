@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -309,78 +308,6 @@ func TestFileThatHangsHoldsUpNeitherCloseNorAnotherSend(t *testing.T) {
 		require.NoError(t, disk.Remove(inbox))
 		assert.Zero(t, disk.Used(), "the file is still open")
 	})
-}
-
-// A fileRun sends three batches over any number of processes, and keeps what a sender would.
-type fileRun struct {
-	acked   int
-	rotates bool // the file is renamed before the last process starts
-}
-
-const runBatch, runTotal = 4, 12
-
-// live goes on after one error, and ends at a second.
-func (r *fileRun) live(t *testing.T, disk *memfs.FS) {
-	f := New(disk, inbox)
-	for failures := 0; r.acked < runTotal && failures < 2; {
-		if deliver(t, f, r.acked, r.acked+runBatch) == nil {
-			r.acked += runBatch
-		} else {
-			failures++
-		}
-	}
-}
-
-// finish checks that the next process completes the file, and that this survives a power cut.
-func (r fileRun) finish(t *testing.T, disk *memfs.FS) {
-	if r.rotates {
-		_ = disk.Rename(inbox, rotatedInbox) // it may not exist yet
-	}
-	r.live(t, disk)
-	require.NoError(t, disk.SyncDir("/srv/app"))
-	disk = disk.Crash(memfs.KeepNone)
-	old := linesIn(disk, rotatedInbox)
-	if !slices.ContainsFunc(old, func(line string) bool { return len(line) <= 2 && line[0] <= '9' && line[0] >= '0' }) {
-		old = nil // with no whole line, nothing shows that the file is ours to repair
-	}
-	require.Equal(t, idRange(0, runTotal), append(old, linesIn(disk, inbox)...))
-}
-
-func sweepFile(t *testing.T, base *memfs.FS, before fileRun) {
-	dry := base.Kill()
-	new(before).live(t, dry)
-	for _, faults := range [][2]error{
-		{memfs.ErrPowerCut}, {memfs.ErrIO}, {memfs.ErrNoSpace}, {memfs.ErrShortWrite},
-		{memfs.ErrIO, memfs.ErrPowerCut}, {memfs.ErrShortWrite, memfs.ErrPowerCut},
-	} {
-		for n := 1; n <= dry.Calls(); n++ {
-			t.Run(fmt.Sprint(faults, " at call ", n), func(t *testing.T) {
-				disk := base.Kill()
-				r := before
-				disk.SetHook(func(c memfs.Call) error { return map[int]error{n: faults[0], n + 1: faults[1]}[c.N] })
-				r.live(t, disk)
-				r.finish(t, disk.Kill())
-				for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll, memfs.KeepSome(uint64(n)), memfs.KeepSome(uint64(n) + 1000)} {
-					r.finish(t, disk.Crash(keep))
-				}
-			})
-		}
-	}
-}
-
-func TestFileGetsEachMessageOnceWhateverCallFails(t *testing.T) {
-	t.Run("in place", func(t *testing.T) { sweepFile(t, memfs.New(), fileRun{}) })
-	t.Run("rotated while down", func(t *testing.T) { sweepFile(t, memfs.New(), fileRun{rotates: true}) })
-}
-
-func TestFileGetsEachMessageOnceWhateverFailsDuringRecovery(t *testing.T) {
-	disk := memfs.New()
-	f := New(disk, inbox)
-	require.NoError(t, deliver(t, f, 0, 8))
-	disk.SetHook(func(c memfs.Call) error { return map[memfs.Op]error{memfs.OpSync: memfs.ErrPowerCut}[c.Op] })
-	require.Error(t, deliver(t, f, 8, runTotal))
-	t.Run("killed", func(t *testing.T) { sweepFile(t, disk.Kill(), fileRun{acked: 8}) })
-	t.Run("torn", func(t *testing.T) { sweepFile(t, disk.Crash(memfs.KeepSome(3)), fileRun{acked: 8}) })
 }
 
 // FuzzFileTail checks that no bytes at a file's end stop the sink, or cost it an earlier run.

@@ -8,14 +8,15 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A line in a file is an envelope's JSON with one more field, "mark": in unpadded URL base64,
+// A line in a file is an envelope's JSON with one more field, "mark". The field has these bytes, in unpadded URL
+// base64:
 //
 //	lane      8 bytes, little-endian
 //	hash      8 bytes
 //	position  uvarint
 //	a byte 1, on the first line of a run
 //
-// A run is the lines that share an fsync. All that lies before a run was synced before it began.
+// A run is the lines that share one fsync. Everything before a run was synced before the run began.
 const (
 	lineOpening = `{"id":"`
 	markOpening = `,"mark":"`
@@ -33,12 +34,13 @@ func appendMarkedLine(dst []byte, r *envelope.Record, beginsRun bool) []byte {
 	if beginsRun {
 		mark = append(mark, 1)
 	}
+
 	dst = r.AppendJSON(dst)
 	dst = append(dst[:len(dst)-len("}")], markOpening...)
 	return append(base64.RawURLEncoding.AppendEncode(dst, mark), markClosing...)
 }
 
-// parseMark reads the mark off the last bytes of a line.
+// parseMark reads the mark from the last bytes of a line. ok is false if the line has no valid mark.
 func parseMark(ending []byte) (mark envelope.Mark, beginsRun, ok bool) {
 	ending, closed := bytes.CutSuffix(ending, []byte(markClosing))
 	at := bytes.LastIndex(ending, []byte(markOpening))
@@ -53,6 +55,7 @@ func parseMark(ending []byte) (mark envelope.Mark, beginsRun, ok bool) {
 	if n <= 0 {
 		return mark, false, false
 	}
+
 	mark = envelope.Mark{
 		Lane:     binary.LittleEndian.Uint64(b),
 		Position: position,

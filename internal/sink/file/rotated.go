@@ -12,8 +12,8 @@ import (
 // maxRotated is how many rotated files, newest first, are searched for a mark.
 const maxRotated = 8
 
-// adoptRotated looks for the lane's mark where rotation may have put it. It changes only a file
-// that holds the lane's newest lines, since a name alone does not make a file ours.
+// adoptRotated looks for the lane's mark in the files that log rotation may have made. It repairs only the file that
+// has the lane's newest lines, since a similar name does not prove that relay wrote a file.
 func (f *Sink) adoptRotated() error {
 	paths, err := f.rotated()
 	if err != nil {
@@ -36,8 +36,8 @@ func (f *Sink) adoptRotated() error {
 	return ignoreUnreadable(err)
 }
 
-// ignoreUnreadable drops the error of a rotated file that is gone or that relay may not open. That
-// risks a repeat, but the error would stop delivery permanently.
+// ignoreUnreadable drops the error for a rotated file that is gone, or that relay may not open. Ignoring the file may
+// repeat some messages, but returning the error would stop delivery permanently.
 func ignoreUnreadable(err error) error {
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 		return nil
@@ -45,7 +45,8 @@ func ignoreUnreadable(err error) error {
 	return err
 }
 
-// rotated returns the newest files beside ours whose names begin with its stem.
+// rotated returns the paths of the files that may be rotated copies, newest first. For /a/out.ndjson, these are the
+// other files in /a whose names begin with "out".
 func (f *Sink) rotated() ([]string, error) {
 	dir := filepath.Dir(f.path)
 	name := filepath.Base(f.path)
@@ -54,6 +55,7 @@ func (f *Sink) rotated() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	var files []fs.FileInfo
 	for _, entry := range entries {
 		if entry.Name() == name || !strings.HasPrefix(entry.Name(), stem) || !entry.Type().IsRegular() {
@@ -63,6 +65,7 @@ func (f *Sink) rotated() ([]string, error) {
 			files = append(files, info)
 		}
 	}
+
 	slices.SortStableFunc(files, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
 	var paths []string
 	for _, info := range files[:min(len(files), maxRotated)] {

@@ -14,24 +14,30 @@ import (
 )
 
 const (
-	// searchBytes is how much of a file's end is read, besides its longest line.
+	// searchBytes is how much of a file's end is searched for a mark, not counting the longest line.
 	searchBytes = 4 * runBytes
-	// maxLine is past any line of ours, even one whose every byte is escaped.
+	// maxLine is longer than any line that relay writes, even if every byte of the payload is escaped.
 	maxLine = 6*envelope.MaxData + runBytes
 )
 
 // A tail is what the end of a file says about a lane.
 //
-// Only the last run can be unsynced. A power cut may have torn its end, or left holes in it, which
-// read as zero bytes where no line of ours has one. It counts up to its first broken line.
+// Only the last run of lines can be unsynced. A power cut may have torn the end of that run, or left holes in it. A
+// hole reads as zero bytes, and relay never writes a zero byte. The last run is valid up to its first broken line.
 type tail struct {
 	path    string
-	mark    envelope.Mark // the lane's last, of those that count
-	reached uint64        // the lane's last position, counted or not
+	mark    envelope.Mark // the lane's last mark among the valid lines
+	reached uint64        // the lane's last position in any line, valid or not
 
-	run, end int64  // where the last run begins, and where what counts ends
-	cut      bool   // something follows end. If not, whatever does by now is someone else's
-	foreign  []byte // to append after a cut at end: others' text from behind it, and a missing newline
+	run int64 // the offset at which the last run begins
+	end int64 // the offset at which the valid lines end
+
+	// cut is set if a broken line follows end, so that the file must be cut there. If cut is not set, any text
+	// after end has been appended by another program since the read.
+	cut bool
+	// foreign is appended after the cut. It has other programs' text from after end, and a newline if the file's
+	// last line lacks one.
+	foreign []byte
 }
 
 // readTail reads a file backward until it has passed the last run and found the lane's mark.
@@ -49,10 +55,13 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	size := info.Size()
 	t := &tail{path: path, run: size, end: size}
 	r := &backReader{file: file}
-	var others []line // in the last run, last first
+	var others []line // other programs' lines in the last run, last line first
 	inRun := true
 	longest := int64(0)
-	for at := size; at > 0 && size-at <= searchBytes+longest && (inRun || t.mark.Position == 0) && longest < maxLine; {
+	for at := size; at > 0 && (inRun || t.mark.Position == 0); {
+		if size-at > searchBytes+longest || longest >= maxLine {
+			break
+		}
 		l := r.lineBefore(at)
 		at = l.start
 		longest = max(longest, l.end-l.start)
@@ -80,6 +89,7 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	return t, r.err
 }
 
+// keepForeign saves the text of other programs that the cut would remove.
 func (t *tail) keepForeign(r *backReader, others []line, size int64) {
 	for _, l := range slices.Backward(others) {
 		if l.start >= t.end {
@@ -114,10 +124,10 @@ type line struct {
 	mark       envelope.Mark
 	marked     bool
 	beginsRun  bool
-	broken     bool // it began as one of ours, and is torn or has a hole
+	broken     bool // relay began to write the line, and the line is torn or has a hole
 }
 
-// A backReader reads a file from its end. It keeps its first error, and then gives zeros.
+// A backReader reads a file from its end. After the first error it keeps that error, and reads only zeros.
 type backReader struct {
 	file     io.ReaderAt
 	window   []byte
@@ -127,7 +137,7 @@ type backReader struct {
 
 const windowBytes = 64 << 10
 
-// bytes returns a range of the file, which is valid until the next call.
+// bytes returns a range of the file. The slice is valid until the next call.
 func (r *backReader) bytes(from, to int64) []byte {
 	if from < r.windowAt || to > r.windowAt+int64(len(r.window)) {
 		r.windowAt = max(min(from, to-windowBytes), 0)
@@ -152,7 +162,8 @@ func (r *backReader) lineBefore(end int64) line {
 		return line{start: l.start, end: end}
 	}
 	if holed || last != '\n' {
-		opening, _, _ := strings.Cut(string(r.bytes(l.start, min(l.start+int64(len(lineOpening)), end))), "\x00")
+		openingEnd := min(l.start+int64(len(lineOpening)), end)
+		opening, _, _ := strings.Cut(string(r.bytes(l.start, openingEnd)), "\x00")
 		l.broken = strings.HasPrefix(lineOpening, opening) && (holed || last == 0 || !r.isForeignJSON(l))
 	}
 	if holed && !l.broken {
@@ -180,7 +191,7 @@ func (r *backReader) lineStart(end int64) (start int64, holed bool) {
 	return start, holed
 }
 
-// isForeignJSON reports whether a line without a newline is whole, and has no mark.
+// isForeignJSON reports whether a line without a newline is another program's: it is complete JSON, and has no mark.
 func (r *backReader) isForeignJSON(l line) bool {
 	if l.end-l.start > runBytes {
 		return false

@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// Sink is the sink to which nothing is sent: programs fetch its messages.
+// A Sink stands for an inbox in a destination's settings. Relay sends nothing to it: programs fetch its messages.
 type Sink struct{}
 
 // Traits describes an inbox.

@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A Link is a [sink.Forwarder] to another relay, or to whichever of a list works.
+// A Link is a [sink.Forwarder] to another relay. Given a list of relays, it sends to one that works.
 type Link struct{ *transport.Sender }
 
 // NewLink returns a link.

@@ -8,35 +8,34 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// Sites stands for a destination's sites together. It takes nothing itself: each site that is
-// connected is a [Site].
+// Sites stands for all the sites of a destination. It takes no messages itself: each connected site has its own [Site].
 type Sites struct{}
 
-// Traits describes them.
+// Traits describes a destination that has sites.
 func (Sites) Traits() sink.Traits { return sink.Traits{Kind: "sites", Forwards: true} }
 
-// Check finds nothing wrong.
+// Check always returns nil. Each site is checked separately.
 func (Sites) Check(context.Context) error { return nil }
 
 // Close does nothing.
 func (Sites) Close() error { return nil }
 
-// A Site is a [sink.Forwarder] to a relay that has opened a stream to this one.
+// A Site is a [sink.Forwarder] to a relay that has opened a stream to this relay.
 type Site struct {
 	*transport.Downlink
 	stopListening func()
 }
 
-// Traits are those of a link.
+// Traits returns the same traits as a link has.
 func (*Site) Traits() sink.Traits { return Link{}.Traits() }
 
 // Check returns why the stream has ended, or nil.
 func (s *Site) Check(context.Context) error { return context.Cause(s.Context()) }
 
-// Listen may be called once.
+// Listen passes the receipts that the site pushes to l, until Close. It may be called only once.
 func (s *Site) Listen(l transport.Listener) { s.stopListening = s.Downlink.Listen(l) }
 
-// Close leaves the stream open, since other destinations may use it.
+// Close stops the listener. It leaves the stream open, since other destinations may use the stream.
 func (s *Site) Close() error {
 	if s.stopListening != nil {
 		s.stopListening()
@@ -44,10 +43,10 @@ func (s *Site) Close() error {
 	return nil
 }
 
-// Streams is always true.
+// Streams returns true, because a site is always reached over a stream.
 func (*Site) Streams() bool { return true }
 
-// Addresses returns the site's name, which is its only one.
+// Addresses returns the site's name, which is the only address that a site has.
 func (s *Site) Addresses() []string { return []string{s.Site} }
 
 // Ask sends an empty batch.
@@ -55,8 +54,8 @@ func (s *Site) Ask(ctx context.Context, _ string, _ bool, b *envelope.Batch) (en
 	return s.Send(ctx, b)
 }
 
-// Prefers is always false.
+// Prefers returns false, because there is no list of addresses to choose from.
 func (*Site) Prefers() bool { return false }
 
-// CheckEarlier has nothing to check.
+// CheckEarlier returns nil, because a site has no earlier address to check.
 func (*Site) CheckEarlier(context.Context) error { return nil }

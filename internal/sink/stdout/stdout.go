@@ -27,17 +27,18 @@ func (*Sink) Traits() sink.Traits {
 	return sink.Traits{Kind: "stdout", BatchBytes: sink.BatchBytes, BatchCount: sink.BatchCount}
 }
 
-// Check returns nil: only a write shows whether the output takes one.
+// Check always returns nil, because only a write shows whether the output works.
 func (*Sink) Check(context.Context) error { return nil }
 
 // Close leaves the output open, since it belongs to the caller.
 func (*Sink) Close() error { return nil }
 
-// Send writes b's records, in one call.
+// Send prints the batch's records with a single write.
 func (w *Sink) Send(_ context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	if b.Empty() {
 		return envelope.Ack{}, nil
 	}
+
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	lines := w.buffer
@@ -47,6 +48,7 @@ func (w *Sink) Send(_ context.Context, b *envelope.Batch) (envelope.Ack, error) 
 	for i := range b.Records {
 		lines = append(b.Records[i].AppendJSON(lines), '\n')
 	}
+
 	n, err := w.out.Write(lines)
 	if n > 0 {
 		w.midLine = lines[n-1] != '\n'

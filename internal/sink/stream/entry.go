@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// streamArgs returns the script's arguments: head, and then the records. Redis pays for each
-// argument, so consecutive records that differ only in id and payload share the rest:
+// streamArgs returns the script's arguments: head, and then the records. Each argument costs Redis time, so consecutive
+// records that differ only in id and payload form a group and share their other fields. A group is:
 //
 //	the number of records, the number of optional arguments, topic, origin, time,
 //	the optional fields' names and values, then each record's id and payload
@@ -25,15 +25,10 @@ func streamArgs(head []string, records []envelope.Record) []any {
 		for n < len(records) && shareFields(first, &records[n].Envelope) {
 			n++
 		}
+
 		start := len(texts)
-		texts = append(
-			texts,
-			strconv.Itoa(n),
-			"",
-			first.Topic,
-			first.Origin,
-			first.Time.UTC().Format("2006-01-02T15:04:05.000Z"),
-		)
+		acceptedAt := first.Time.UTC().Format("2006-01-02T15:04:05.000Z")
+		texts = append(texts, strconv.Itoa(n), "", first.Topic, first.Origin, acceptedAt)
 		optional := len(texts)
 		texts = appendOptionalFields(texts, first)
 		texts[start+1] = strconv.Itoa(len(texts) - optional)
@@ -43,9 +38,10 @@ func streamArgs(head []string, records []envelope.Record) []any {
 		}
 		records = records[n:]
 	}
+
 	args := make([]any, len(texts))
 	for i := range texts {
-		args[i] = &texts[i] // a pointer is boxed without an allocation
+		args[i] = &texts[i] // an interface can store a pointer without an allocation
 	}
 	return args
 }
@@ -56,7 +52,7 @@ func shareFields(a, b *envelope.Envelope) bool {
 		a.Delay == b.Delay && a.ExpiresIn == b.ExpiresIn && slices.Equal(a.Headers, b.Headers)
 }
 
-// appendOptionalFields appends names and values, as a JSON line has them.
+// appendOptionalFields appends the name and value of each optional field that is set, spelled as in a JSON line.
 func appendOptionalFields(dst []string, e *envelope.Envelope) []string {
 	add := func(name, value string) {
 		if value != "" {
@@ -89,7 +85,7 @@ func durationField(d time.Duration) string {
 	return d.String()
 }
 
-// headersField returns the headers that begin with prefix as a JSON object, if there are any.
+// headersField returns the headers that begin with prefix as a JSON object, or "" if there are none.
 func headersField(headers []envelope.Header, prefix string) string {
 	var object []byte
 	for _, h := range headers {

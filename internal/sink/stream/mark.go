@@ -8,7 +8,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// In Redis, a mark is its position in 20 decimal digits and its hash in 16 hexadecimal ones.
+// noStreamMark stands for a missing mark. In Redis, a mark is its position in 20 decimal digits, a colon, and its hash
+// in 16 hexadecimal digits.
 const noStreamMark = "00000000000000000000:0000000000000000"
 
 func streamPosition(position uint64) string { return fmt.Sprintf("%020d", position) }
@@ -26,12 +27,13 @@ func parseStreamMark(text string, lane uint64) (m envelope.Mark, ok bool) {
 	return m, err == nil && formatStreamMark(m) == text
 }
 
-// streamMarkPrefix returns how the keys of a stream's marks begin. They are in its Cluster slot.
+// streamMarkPrefix returns the prefix of the keys of a stream's marks. In a Redis Cluster, these keys are in the same
+// slot as the stream.
 func streamMarkPrefix(stream string) string {
 	return "relay:mark:{" + slotTag(stream) + "}:" + stream + ":"
 }
 
-// slotTag returns text that, in braces, puts any key in the slot of this one.
+// slotTag returns a hash tag: any key that has this text in braces is in the same Cluster slot as the given key.
 func slotTag(key string) string {
 	_, rest, _ := strings.Cut(key, "{")
 	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
@@ -40,17 +42,17 @@ func slotTag(key string) string {
 	if !strings.Contains(key, "}") {
 		return key
 	}
-	// The whole key picks the slot, and cannot stand in braces. Every slot has a number below 110,000.
-	n := 0
+	// The whole key picks the slot, but a key that contains "}" cannot be a tag. So look for a number with the same
+	// slot. Every slot has such a number below 110,000.
 	slot := clusterSlot(key)
-	for ; ; n++ {
+	for n := 0; ; n++ {
 		if tag := strconv.Itoa(n); clusterSlot(tag) == slot {
 			return tag
 		}
 	}
 }
 
-// clusterSlot is the low 14 bits of CRC-16/XMODEM.
+// clusterSlot returns a tag's slot in a Redis Cluster: the low 14 bits of its CRC-16/XMODEM.
 func clusterSlot(tag string) uint16 {
 	var crc uint16
 	for i := range len(tag) {

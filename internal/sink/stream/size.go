@@ -21,18 +21,20 @@ import (
 //	down, over a quota, no login    fails                    fail
 //	a path that cuts connections    fails                    fail
 //
-// A dry run is the script with positions that no mark follows, so it writes nothing.
+// A dry run calls the script with positions that match no mark, so the script writes nothing.
 const (
-	// smallRequest is the payload of a small dry run. No message this small is ever too large.
+	// smallRequest is the payload of a small dry run. A message of this size is never too large.
 	smallRequest = 4 << 10
-	// deadLetterRounds is how often the experiment must agree before one message is blamed.
+	// deadLetterRounds is how many times the experiment must give the same result before a single message counts as too
+	// large.
 	deadLetterRounds = 3
 )
 
-// A dry run takes no time, so only the reply can show that a script took too long.
+// scriptTimedOut matches the reply of a Redis that stopped a script for taking too long. A dry run takes no time, so
+// the experiment cannot detect that limit.
 var scriptTimedOut = regexp.MustCompile(`(?i)timed? ?out|time limit|execution time`)
 
-// tooLarge reports whether b's size is why it failed.
+// tooLarge reports whether the batch failed because of its size.
 func (s *Sink) tooLarge(ctx context.Context, b *envelope.Batch, failure error) bool {
 	rounds := 1
 	if len(b.Records) == 1 {
@@ -51,7 +53,7 @@ func (s *Sink) tooLarge(ctx context.Context, b *envelope.Batch, failure error) b
 	return true
 }
 
-func (s *Sink) dryRunHead() []string { return s.head(math.MaxUint64, 0, envelope.Mark{}) }
+func (s *Sink) dryRunHead() []string { return s.fixedArgs(math.MaxUint64, 0, envelope.Mark{}) }
 
 func (s *Sink) dryRun(ctx context.Context, b *envelope.Batch) error {
 	_, err := s.await(ctx, b, func(ctx context.Context) (string, error) {
@@ -60,12 +62,13 @@ func (s *Sink) dryRun(ctx context.Context, b *envelope.Batch) error {
 	return err
 }
 
-// dryRunInPieces sends as many bytes as b has, in small requests on one connection.
+// dryRunInPieces sends as many bytes as the batch has, in small dry runs on one connection.
 func (s *Sink) dryRunInPieces(ctx context.Context, b *envelope.Batch) error {
 	_, err := s.await(ctx, b, func(ctx context.Context) (string, error) {
 		keys := s.keys(b)
 		args := append(streamArgs(s.dryRunHead(), nil), make([]byte, smallRequest))
-		if err := s.script.Run(ctx, s.client, keys, args...).Err(); err != nil { // a pipeline cannot load the script
+		// The first call loads the script, which a pipeline cannot do.
+		if err := s.script.Run(ctx, s.client, keys, args...).Err(); err != nil {
 			return "", err
 		}
 		pipe := s.client.Pipeline()

@@ -18,18 +18,19 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// streamScript adds a batch's entries and moves the lane's mark, if the batch follows that mark.
-// It returns the mark that it found.
+// streamScript adds a batch's entries and moves the lane's mark, if the batch follows that mark. The script returns the
+// mark that it found.
 //
 //	KEYS  the stream, the mark
 //	ARGV  the lowest and the highest position to follow, the new mark, maxlen, then the entries
 //	      (see streamArgs)
 //
-// Redis does not undo a script that fails. The first SET changes nothing, but meets a full, read-only
-// or forbidding server before any entry is added, and Redis does not check its memory again once a
-// script has written. An XADD can still fail, as on a service that limits the size of a key. The
-// script then deletes the entries that it has added, which no consumer has seen.
-// Positions are compared as text of one width, because Lua's numbers hold only 53 bits.
+// Redis does not undo a script that fails. So the script begins with a SET that changes nothing: a server that is full
+// or read-only, or that denies the command, fails there, before any entry is added. Redis does not check its memory
+// again once a script has written. An XADD can still fail, as on a service that limits the size of a key. The script
+// then deletes the entries that it has added, which no consumer has seen.
+//
+// Positions are compared as text of a fixed width, because Lua's numbers have only 53 bits.
 const streamScript = `
 local call, try, type, unpack, A, stream = redis.call, redis.pcall, type, unpack, ARGV, KEYS[1]
 local mark = call('GET', KEYS[2]) or '` + noStreamMark + `'
@@ -43,7 +44,8 @@ while i <= n do
   local from, to = i + 5, i + 4 + A[i+1]
   local last = to + 2 * A[i]
   for k = to + 1, last, 2 do
-    local id = try('XADD', stream, '*', 'id', A[k], 'topic', topic, 'origin', origin, 'time', time, 'data', A[k+1], unpack(A, from, to))
+    local id = try('XADD', stream, '*', 'id', A[k], 'topic', topic, 'origin', origin, 'time', time,
+      'data', A[k+1], unpack(A, from, to))
     if type(id) == 'table' and id.err then
       for j = 1, added do call('XDEL', stream, ids[j]) end
       return id
@@ -59,27 +61,27 @@ if A[4] ~= '0' then call('XTRIM', stream, 'MAXLEN', A[4]) end
 return mark`
 
 const (
-	entryBytes  = 128 // about what an entry takes on the wire beside its payload
-	maxPatience = 10
+	entryBytes   = 128 // about how many bytes an entry takes on the wire, besides its payload
+	maxDoublings = 10  // the most times that a send's timeout is doubled
 )
 
-// A Sink is a [sink.Batcher] that adds each message to a Redis stream exactly once. The lane's mark is in
-// the same Redis, so whatever loses entries takes the mark back with them.
+// A Sink is a [sink.Batcher] that adds each message to a Redis stream exactly once. The lane's mark is in the same
+// Redis, so a failure that loses entries also moves the mark back.
 type Sink struct {
 	client     redis.UniversalClient
 	script     *redis.Script
 	timeout    time.Duration
 	bandwidth  int
-	patience   int // sends that have timed out in a row, each with one message
+	doublings  int // how often the timeout is doubled, because sends of a single message timed out
 	name       string
 	maxLen     uint64
 	markPrefix string
 	receiver   string
 }
 
-// New returns a sink for the stream that rawURL names in its query. The client is for that
-// URL, and the sink closes it. Each call to Redis gets timeout, and the time that its bytes take at
-// the client's bandwidth, if it has one.
+// New returns a sink for the stream that the query of rawURL names. The client must be connected to that URL, and the
+// sink closes the client. Each call to Redis may take timeout, plus the time that its bytes need at bandwidth. A
+// bandwidth of zero means no limit.
 func New(client redis.UniversalClient, rawURL string, timeout time.Duration, bandwidth int) (*Sink, error) {
 	target, err := redisconn.Parse(rawURL)
 	if err != nil {
@@ -90,7 +92,7 @@ func New(client redis.UniversalClient, rawURL string, timeout time.Duration, ban
 		return nil, err
 	}
 	if plain, ok := client.(*redis.Client); ok {
-		client = plain.WithTimeout(0) // so that only each call's deadline ends it
+		client = plain.WithTimeout(0) // only the deadline of each call's context limits the call
 	}
 	return &Sink{
 		client:     client,
@@ -125,34 +127,33 @@ func (s *Sink) Close() error {
 	return nil
 }
 
-// Send adds b's records if b follows the lane's mark. An empty batch only reads the mark.
+// Send adds the batch's records if the batch follows the lane's mark. An empty batch only reads the mark.
 //
-// When go-redis loses a reply and sends the batch again by itself, the answer is the one that any
-// repeat gets: not taken, with b's own mark as the previous one.
+// If go-redis loses a reply, it sends the batch again by itself. The answer is then the same as for any repeated batch:
+// Taken is false, and Previous is the batch's own mark.
 func (s *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	text, err := s.await(ctx, b, func(ctx context.Context) (string, error) { return s.exchange(ctx, b) })
 	switch {
 	case err == nil && !b.Empty():
-		s.patience = max(s.patience-1, 0)
+		s.doublings = max(s.doublings-1, 0)
 	case isTimeout(err) && len(b.Records) == 1:
-		s.patience = min(s.patience+1, maxPatience)
+		s.doublings = min(s.doublings+1, maxDoublings)
 	}
 	if err != nil {
 		return envelope.Ack{}, s.explain(ctx, b, err)
 	}
+
 	previous, ok := parseStreamMark(text, b.To.Lane)
 	if !ok {
-		return envelope.Ack{}, fmt.Errorf(
-			"redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it",
-			b.To.Lane,
-		)
+		const advice = "redis stream: the key that matches relay:mark:*:%016x holds no mark: delete it"
+		return envelope.Ack{}, fmt.Errorf(advice, b.To.Lane)
 	}
 	taken := len(b.Records) > 0 && b.Follows(s.receiver, previous)
 	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: taken}, nil
 }
 
-// explain says what a sender should do about a failure. Whatever Redis refused or dropped, a
-// smaller batch may pass.
+// explain turns a failure into an error that says what the sender should do. After Redis has refused or dropped a batch
+// for any reason, a smaller batch may pass.
 func (s *Sink) explain(ctx context.Context, b *envelope.Batch, err error) *transport.SendError {
 	failure := &transport.SendError{Err: fmt.Errorf("redis stream: %w", err)}
 	switch op, _ := errors.AsType[*net.OpError](err); {
@@ -182,21 +183,23 @@ func requestSize(b *envelope.Batch) (size int) {
 	return size
 }
 
-// allowance returns how long b may take. Redis gives no sign of progress, so a batch that times out
-// is halved, and a single message gets twice as long, up to what the slowest link would need.
-func (s *Sink) allowance(b *envelope.Batch) time.Duration {
+// timeLimit returns how long a call with the batch may take. Redis gives no sign of progress. So the sender halves a
+// batch that times out, and a single message gets twice as long after each timeout: 10 s, 20 s, 40 s, and so on, up to
+// what the slowest network would need.
+func (s *Sink) timeLimit(b *envelope.Batch) time.Duration {
 	size := requestSize(b)
-	return min(s.timeout<<s.patience, s.timeout+time.Duration(size)*sink.SlowestByte) + sink.TransferTime(size, s.bandwidth)
+	slowest := s.timeout + time.Duration(size)*sink.SlowestByte
+	return min(s.timeout<<s.doublings, slowest) + sink.TransferTime(size, s.bandwidth)
 }
 
-// await gives a call the time that b may take. It does not wait for go-redis, which heeds only a
-// deadline. The mark makes a batch that arrives after all as harmless as one that timed out.
+// await makes a call within the batch's time limit. When ctx ends, await returns without waiting for go-redis, which
+// obeys a deadline but not a cancellation. The batch may still reach Redis later, and the mark makes that harmless.
 func (s *Sink) await(
 	ctx context.Context,
 	b *envelope.Batch,
 	call func(context.Context) (string, error),
 ) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, s.allowance(b))
+	ctx, cancel := context.WithTimeout(ctx, s.timeLimit(b))
 	defer cancel()
 	var text string
 	done := make(chan error, 1)
@@ -213,7 +216,7 @@ func (s *Sink) await(
 	}
 }
 
-// exchange offers b, and returns the mark that stood before it.
+// exchange offers the batch to Redis, and returns the mark that Redis had before the batch.
 func (s *Sink) exchange(ctx context.Context, b *envelope.Batch) (string, error) {
 	if len(b.Records) == 0 || !b.Admits(s.receiver) {
 		text, err := s.client.Get(ctx, s.markKey(b)).Result()
@@ -222,7 +225,7 @@ func (s *Sink) exchange(ctx context.Context, b *envelope.Batch) (string, error) 
 		}
 		return text, err
 	}
-	args := streamArgs(s.head(b.Acked[s.receiver], b.From, b.To), b.Records)
+	args := streamArgs(s.fixedArgs(b.Acked[s.receiver], b.From, b.To), b.Records)
 	return s.script.Run(ctx, s.client, s.keys(b), args...).Text()
 }
 
@@ -232,8 +235,8 @@ func (s *Sink) markKey(b *envelope.Batch) string {
 
 func (s *Sink) keys(b *envelope.Batch) []string { return []string{s.name, s.markKey(b)} }
 
-// head returns the script's arguments before the entries.
-func (s *Sink) head(lowest, highest uint64, to envelope.Mark) []string {
+// fixedArgs returns the script's first four arguments, which come before the entries.
+func (s *Sink) fixedArgs(lowest, highest uint64, to envelope.Mark) []string {
 	return []string{
 		streamPosition(lowest),
 		streamPosition(highest),

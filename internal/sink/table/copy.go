@@ -21,12 +21,13 @@ const (
 	postgresEpoch = 946_684_800_000_000 // 2000-01-01, in Unix microseconds
 )
 
-// A copyReader encodes rows as they are read, so that the server works on the first meanwhile.
+// A copyReader encodes rows only as they are read, so the server can work on the first rows while relay encodes the
+// rest.
 type copyReader struct {
 	records []envelope.Record
-	fields  bool // the table has that column
+	fields  bool // the table has the optional column "fields"
 	buffer  []byte
-	read    int // of buffer
+	read    int // how many bytes of buffer have been read
 }
 
 func newCopyReader(records []envelope.Record, fields bool) *copyReader {
@@ -59,19 +60,31 @@ func (r *copyReader) appendRow(e *envelope.Envelope) {
 		columns++
 	}
 	b := binary.BigEndian.AppendUint16(r.buffer, columns)
-	b = appendColumn(appendColumn(appendColumn(b, e.ID), e.Topic), e.Origin)
-	b = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(b, 8), uint64(e.Time.UnixMicro()-postgresEpoch))
-	b = appendColumn(appendNullable(appendNullable(b, e.Key), e.ContentType), e.Data)
-	start := len(b) + len(copyNull)
+	b = appendColumn(b, e.ID)
+	b = appendColumn(b, e.Topic)
+	b = appendColumn(b, e.Origin)
+	b = binary.BigEndian.AppendUint32(b, 8) // the length of a timestamp
+	b = binary.BigEndian.AppendUint64(b, uint64(e.Time.UnixMicro()-postgresEpoch))
+	b = appendNullable(b, e.Key)
+	b = appendNullable(b, e.ContentType)
+	b = appendColumn(b, e.Data)
 	if r.fields {
-		b = e.AppendOptions(append(append(b, copyNull...), jsonbVersion))
-		if len(b) == start+1 {
-			b = b[:start]
-		} else {
-			binary.BigEndian.PutUint32(b[start-len(copyNull):], uint32(len(b)-start))
-		}
+		b = appendFields(b, e)
 	}
 	r.buffer = b
+}
+
+// appendFields appends the message's optional fields as a jsonb column, or NULL if the message has none.
+func appendFields(dst []byte, e *envelope.Envelope) []byte {
+	lengthAt := len(dst)
+	dst = append(dst, copyNull...)
+	valueAt := len(dst)
+	dst = e.AppendOptions(append(dst, jsonbVersion))
+	if len(dst) == valueAt+1 {
+		return dst[:valueAt]
+	}
+	binary.BigEndian.PutUint32(dst[lengthAt:], uint32(len(dst)-valueAt))
+	return dst
 }
 
 func appendColumn[T string | []byte](dst []byte, value T) []byte {

@@ -17,32 +17,38 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// refusalsStand is how long a search's findings are trusted after their last use. The table may change.
-const refusalsStand = 5 * time.Second
+// refusalsValidFor is how long the refusals that a search found are trusted after their last use. They expire because
+// the table's rules may change.
+const refusalsValidFor = 5 * time.Second
 
-// refusals are the records that one search found the table to refuse. A [sink.Rejection] names one, so
-// without them a batch would be inserted and rolled back once for each.
+// refusals are the records of a batch that the table refuses, as one search found them. A [sink.Rejection] names only
+// one record. Without this list, a batch with ten bad records would be inserted and rolled back ten times.
 type refusals struct {
-	causes map[uint64]error // by the position in the record's mark
+	causes map[uint64]error // the server's error, by the position in the record's mark
 	usedAt time.Time
 }
 
-// next returns the rejection of b's first refused record, or nil.
+// next returns the rejection of the batch's first refused record, or nil.
 func (r *refusals) next(b *envelope.Batch) *sink.Rejection {
 	if len(r.causes) == 0 || b.Empty() {
 		return nil
 	}
-	for i := 0; i < len(b.Records) && time.Since(r.usedAt) < refusalsStand; i++ {
+	for i := 0; i < len(b.Records) && time.Since(r.usedAt) < refusalsValidFor; i++ {
 		position := b.Records[i].Mark.Position
 		if cause := r.causes[position]; cause != nil {
 			delete(r.causes, position)
 			r.usedAt = time.Now()
-			return &sink.Rejection{Index: i, Reason: api.Refused, Err: fmt.Errorf("the table refused the row: %w", cause)}
+			err := fmt.Errorf("the table refused the row: %w", cause)
+			return &sink.Rejection{Index: i, Reason: api.Refused, Err: err}
 		}
 	}
 	r.causes = nil
 	return nil
 }
+
+// rowErrorCodes are the prefixes of the SQLSTATE codes that blame a row: bad data, a broken constraint, a value
+// too large for an index, and a trigger's RAISE or ASSERT.
+var rowErrorCodes = []string{"22", "23", "54000", "P0"}
 
 // blamesRow reports whether an error is about a row's values, and not about the table or the server.
 func (t *Sink) blamesRow(err error) bool {
@@ -53,20 +59,17 @@ func (t *Sink) blamesRow(err error) bool {
 	case e.Code == "23502": // a NOT NULL column that relay does not fill refuses every row
 		return slices.Contains(t.inbox.Columns, e.ColumnName)
 	}
-	// Bad data, a constraint, a value too large for an index, and a trigger's RAISE or ASSERT.
-	return slices.ContainsFunc(
-		[]string{"22", "23", "54000", "P0"},
-		func(code string) bool { return strings.HasPrefix(e.Code, code) },
-	)
+	return slices.ContainsFunc(rowErrorCodes, func(code string) bool { return strings.HasPrefix(e.Code, code) })
 }
 
 var errRefusals = errors.New("the table refuses some rows")
 
-// storeCarefully is store for a batch that was refused. It stores it only if no row is refused now,
-// and otherwise notes which are.
+// storeCarefully tries again to store a batch that the table has refused. If the table now takes every row, the batch
+// is stored. Otherwise nothing is stored, and t.refused lists the refused rows.
 func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack) (err error) {
+	// A column's type may have changed since the connection was made.
 	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
-	if err != nil { // a column's type may have changed
+	if err != nil {
 		return err
 	}
 	err = t.store(ctx, conn, b, ack, t.search)
@@ -76,12 +79,14 @@ func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.B
 	return err
 }
 
-// search inserts records in runs that double while they pass, and halve when they fail. The server's
-// error will not do instead: its line number is translated, and a foreign key's has none.
+// search finds the refused records by inserting them in groups. The group's size doubles after a success and halves
+// after a failure, until a single record fails. The server's error cannot name the row instead: its line number is in
+// translated text, and a foreign key's error has no line number.
 func (t *Sink) search(ctx context.Context, conn *pgx.Conn, records []envelope.Record) error {
 	if _, err := conn.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT run"); err != nil {
 		return err
 	}
+
 	causes := map[uint64]error{}
 	for n := 1; len(records) > 0; {
 		n = min(n, len(records))
@@ -103,6 +108,7 @@ func (t *Sink) search(ctx context.Context, conn *pgx.Conn, records []envelope.Re
 			return err
 		}
 	}
+
 	if len(causes) == 0 {
 		return nil
 	}

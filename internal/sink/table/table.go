@@ -21,24 +21,24 @@ const (
 	tableBatchBytes = 4 << 20
 	tableBatchCount = 16 << 10
 
-	copyBytes = 64 << 10 // the most that pgx writes between two signs of progress
+	copyBytes = 64 << 10 // the most bytes that pgx writes between two signs of progress
 )
 
-// A Sink is a [sink.Batcher] that adds each message to a Postgres table exactly once. The rows and the
-// lane's mark commit together, so a restore that loses rows takes the mark back with them.
+// A Sink is a [sink.Batcher] that adds each message to a Postgres table exactly once. The rows and the lane's mark
+// commit together, so a restore that loses rows also moves the mark back.
 type Sink struct {
 	session  *postgres.Session
 	name     postgres.Table
 	receiver string
 	silence  time.Duration
-	timeouts int // sends that have timed out in a row, each with one message
+	timeouts int // how many sends of a single message have timed out in a row
 	refused  refusals
 
-	inbox postgres.Found // as the session's connection found it
+	inbox postgres.Found // the table's full name and columns, as the current connection found them
 }
 
-// New returns a sink for a table. A send fails if it makes no progress for timeout, plus the
-// time that dial's bandwidth, if it has one, takes from it.
+// New returns a sink for a table. A send fails if it makes no progress for timeout. If dial limits the bandwidth, pass
+// that limit as bandwidth: the time spent waiting for it is added to timeout.
 func New(target *postgres.Target, dial transport.DialFunc, timeout time.Duration, bandwidth int) *Sink {
 	t := &Sink{
 		name:     target.Table,
@@ -49,6 +49,7 @@ func New(target *postgres.Target, dial transport.DialFunc, timeout time.Duration
 	return t
 }
 
+// prepare runs on each new connection. It creates the table and the table of marks, or checks their columns.
 func (t *Sink) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
 	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
 	if err == nil {
@@ -76,18 +77,19 @@ func (t *Sink) Close() error {
 	return nil
 }
 
-// Check connects, and so checks the tables' columns too.
+// Check pings the server. On a new connection it also checks the columns of both tables.
 func (t *Sink) Check(ctx context.Context) error {
 	return t.session.Do(ctx, t.silence, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 }
 
-// Send adds b's records if b follows the lane's mark. An empty batch only reads the mark.
+// Send adds the batch's records if the batch follows the lane's mark. An empty batch only reads the mark.
 func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	if rejection := t.refused.next(b); rejection != nil {
 		return envelope.Ack{}, rejection
 	}
+
 	ack := envelope.Ack{Receiver: t.receiver}
-	err := t.session.Do(ctx, t.patience(b), func(ctx context.Context, conn *pgx.Conn) (err error) {
+	err := t.session.Do(ctx, t.silenceLimit(b), func(ctx context.Context, conn *pgx.Conn) (err error) {
 		if b.Empty() {
 			row := conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane))
 			ack.Previous, err = scanMark(row, b.To.Lane)
@@ -99,6 +101,7 @@ func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 		}
 		return err
 	})
+
 	timedOut := errors.Is(err, postgres.ErrTimeout)
 	switch {
 	case timedOut && len(b.Records) == 1:
@@ -115,17 +118,19 @@ func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	return ack, nil
 }
 
-// patience returns the silence that b is allowed. Bytes in a socket's buffer move unseen, so a
-// message that cannot be split gets longer each time, up to what the slowest link would need.
-func (t *Sink) patience(b *envelope.Batch) time.Duration {
+// silenceLimit returns how long a send of the batch may show no progress. Relay cannot see bytes move once they are in
+// a socket's buffer, and a single message cannot be split. So such a message gets longer after each timeout: 10 s, 20
+// s, 30 s, and so on, up to what the slowest network would need.
+func (t *Sink) silenceLimit(b *envelope.Batch) time.Duration {
 	if len(b.Records) != 1 {
 		return t.silence
 	}
-	return t.silence + min(time.Duration(t.timeouts)*t.silence, time.Duration(len(b.Records[0].Data))*sink.SlowestByte)
+	slowest := time.Duration(len(b.Records[0].Data)) * sink.SlowestByte
+	return t.silence + min(time.Duration(t.timeouts)*t.silence, slowest)
 }
 
-// Statements on the marks. A lane's row is locked from lockMark until the commit, so a batch whose
-// connection was lost and its repeat cannot both be taken.
+// The statements on the table of marks. A lane's row is locked from lockMark until the commit. So if a connection is
+// lost during a batch and the batch is sent again, only one of the two is stored.
 const (
 	readMark = `SELECT position, hash FROM %s WHERE inbox = $1 AND lane = $2`
 	lockMark = `INSERT INTO %s AS m (inbox, lane, position, hash) VALUES ($1, $2, 0, 0)
@@ -150,7 +155,7 @@ func scanMark(row pgx.Row, lane uint64) (envelope.Mark, error) {
 
 type insertFunc func(context.Context, *pgx.Conn, []envelope.Record) error
 
-// store inserts b's records and moves the mark, in one transaction, if b follows the mark.
+// store inserts the batch's records and moves the mark, in one transaction, if the batch follows the mark.
 func (t *Sink) store(
 	ctx context.Context,
 	conn *pgx.Conn,
@@ -162,13 +167,15 @@ func (t *Sink) store(
 	if err != nil {
 		return err
 	}
-	defer func() { _ = tx.Rollback(ctx) }() // if that fails, pgx closes the connection
+	defer func() { _ = tx.Rollback(ctx) }() // if the rollback fails, pgx closes the connection
+
 	inbox := t.name.Name()
 	lane := int64(b.To.Lane)
 	ack.Previous, err = scanMark(tx.QueryRow(ctx, t.marksSQL(lockMark), inbox, lane), b.To.Lane)
 	if err != nil || !b.Follows(t.receiver, ack.Previous) {
 		return err
 	}
+
 	if err := insert(ctx, conn, b.Records); err != nil {
 		return err
 	}

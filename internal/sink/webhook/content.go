@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// readContent reads up to limit bytes of an answer, for as long as they keep coming.
+// readContent reads up to limit bytes of an answer's body. The timeout starts again at each read.
 func (x *exchange) readContent(response *http.Response, limit int) *sink.Content {
 	defer response.Body.Close()
 	c := &sink.Content{Type: response.Header.Get("Content-Type"), Location: response.Header.Get("Location")}
@@ -20,13 +20,13 @@ func (x *exchange) readContent(response *http.Response, limit int) *sink.Content
 	return c
 }
 
-// A download is a body that counts being read as progress.
+// A download is the body of an answer. Each read counts as progress of the exchange.
 type download struct {
-	*exchange
-	body io.Reader
+	exchange *exchange
+	body     io.Reader
 }
 
 func (d download) Read(b []byte) (int, error) {
-	d.progress()
+	d.exchange.progress()
 	return d.body.Read(b)
 }

@@ -17,33 +17,39 @@ import (
 )
 
 const (
-	replyBytes = 1 << 10  // of a reply are kept
-	drainBytes = 64 << 10 // of a reply are read, so that its connection can serve again
-	smallBody  = 4 << 10  // or less goes out with the headers, and has no progress to watch
-	writeBytes = 32 << 10 // the most that net/http writes between two signs of progress
+	replyBytes = 1 << 10  // how much of an answer's body is kept
+	drainBytes = 64 << 10 // how much of an answer's body is read, so that the connection can be reused
+	smallBody  = 4 << 10  // a body up to this size goes out with the headers, so it has no progress to watch
+	writeBytes = 32 << 10 // the most bytes that net/http writes between two signs of progress
 
-	// staleAfter is how long a connection must have been idle for its loss to be put down to that.
+	// staleAfter is the idle time after which a broken connection is blamed on being idle, and not on the message.
 	staleAfter = 500 * time.Millisecond
+
+	// serverClosedIdle is the text of an error that net/http does not export.
+	serverClosedIdle = "server closed idle connection"
 )
 
 var errNoProgress = errors.New("timed out")
 
-// An exchange watches one request: it ends it when nothing moves, and knows how far it came.
+// An exchange watches one request. It cancels the request when no bytes move, and records how far the request came.
 type exchange struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	timeout time.Duration
 	timer   *time.Timer
 
-	connected, reused, idled atomic.Bool
+	connected atomic.Bool // the request has a connection
+	reused    atomic.Bool // an earlier request has used that connection
+	idled     atomic.Bool // that connection had been idle for staleAfter or longer
 }
 
 func beginExchange(ctx context.Context, timeout time.Duration) *exchange {
 	x := &exchange{timeout: timeout}
-	x.ctx, x.cancel = context.WithCancelCause(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	trace := &httptrace.ClientTrace{
 		GetConn: func(string) { x.connected.Store(false) },
 		GotConn: x.gotConn,
-	}))
+	}
+	x.ctx, x.cancel = context.WithCancelCause(httptrace.WithClientTrace(ctx, trace))
 	x.timer = time.AfterFunc(timeout, func() { x.cancel(errNoProgress) })
 	return x
 }
@@ -70,8 +76,8 @@ func (x *exchange) end() {
 	x.timer.Stop()
 }
 
-// prepare gives r its body, in a form that net/http will not send twice. It would if r looked
-// idempotent, by its method or a header, and had no body or one that it could rewind.
+// prepare gives the request its body, in a form that net/http will not send twice. net/http repeats a request by itself
+// if the request looks idempotent, by its method or by a header, and has no body or a body that can be rewound.
 func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Request {
 	r.ContentLength = int64(len(data))
 	switch {
@@ -79,7 +85,9 @@ func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Requ
 		r.Body = io.NopCloser(&upload{exchange: x, data: data, attempt: attempt, began: time.Now()})
 	case len(data) > 0 || r.Method == http.MethodGet:
 		r.Body = io.NopCloser(bytes.NewReader(data))
-	default: // an empty reader would be sent chunked, so hide the header instead
+	default:
+		// net/http would send an empty reader as a chunked body. So send no body, and hide the headers that look
+		// idempotent: net/http does not recognize them in lower case.
 		for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
 			r.Header[strings.ToLower(name)] = r.Header[name]
 			delete(r.Header, name)
@@ -88,7 +96,7 @@ func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Requ
 	return r.WithContext(x.ctx)
 }
 
-// An upload is a body that counts being read as progress.
+// An upload is the body of a request. Each read counts as progress of the exchange.
 type upload struct {
 	*exchange
 	data    []byte
@@ -97,9 +105,10 @@ type upload struct {
 	began   time.Time
 }
 
-// Read cannot see bytes move once they are in a buffer, the kernel's or a proxy's. So that they
-// get through, a silence may last longer by the time spent so far, and by a timeout for each
-// earlier attempt.
+// Read extends the timeout. Relay cannot see bytes move once they are in the kernel's buffer or in a proxy's. To let
+// those bytes through, the allowed silence grows by the time that the upload has taken so far, and by one timeout for
+// each earlier attempt. For example, with a timeout of 30 s, a second attempt that has run for 5 s may be silent for 65
+// s. The extra time is at most sink.SlowestByte for each byte sent.
 func (u *upload) Read(b []byte) (int, error) {
 	n := copy(b, u.data[u.sent:])
 	u.sent += n
@@ -111,8 +120,8 @@ func (u *upload) Read(b []byte) (int, error) {
 	return n, nil
 }
 
-// read returns the start of a reply. Its status stands whatever becomes of its body, which gets
-// one timeout in all.
+// read returns the start of an answer's body. Reading the body gets one timeout in total. If the read fails, the
+// answer's status still counts.
 func (x *exchange) read(response *http.Response) string {
 	defer response.Body.Close()
 	if response.ContentLength == 0 || response.StatusCode == http.StatusSwitchingProtocols {
@@ -125,30 +134,27 @@ func (x *exchange) read(response *http.Response) string {
 
 func (x *exchange) timedOut() bool { return errors.Is(context.Cause(x.ctx), errNoProgress) }
 
-// suspect reports whether a failed request's connection may have died unnoticed.
+// suspect reports whether a failed request's connection may have died without a sign, as when a NAT forgets it.
 func (x *exchange) suspect() bool { return x.timedOut() || x.idled.Load() }
 
-// blame says whose fault it is that a request got no answer.
+// blame returns the outcome of a request that got no answer: Failed if the message may be the cause, or else Down.
 func (x *exchange) blame(err error) (sink.Outcome, error) {
+	// With TLS 1.3, a server refuses a client's certificate only after the handshake has ended.
 	op, _ := errors.AsType[*net.OpError](err)
+	refusedByTLS := op != nil && op.Op == "remote error"
+
 	switch {
 	case x.timedOut() && x.connected.Load():
-		return sink.Failed, fmt.Errorf(
-			"%w: the webhook made no progress for %s; if it needs longer, raise the destination's timeout",
-			errNoProgress,
-			x.timeout,
-		)
+		const format = "%w: the webhook made no progress for %s; if it needs longer, raise the destination's timeout"
+		return sink.Failed, fmt.Errorf(format, errNoProgress, x.timeout)
 	case x.timedOut():
-		return sink.Down, fmt.Errorf(
-			"%w: no connection to the webhook within the destination's timeout of %s",
-			errNoProgress,
-			x.timeout,
-		)
+		const format = "%w: no connection to the webhook within the destination's timeout of %s"
+		return sink.Down, fmt.Errorf(format, errNoProgress, x.timeout)
 	case x.ctx.Err() != nil:
 		return sink.Down, context.Cause(x.ctx)
-	case !x.connected.Load() || (op != nil && op.Op == "remote error"): // TLS 1.3 refuses a client after the handshake
+	case !x.connected.Load() || refusedByTLS:
 		return sink.Down, fmt.Errorf("cannot connect to the webhook: %w", err)
-	case x.idled.Load() || strings.Contains(err.Error(), "server closed idle connection"): // net/http does not export it
+	case x.idled.Load() || strings.Contains(err.Error(), serverClosedIdle):
 		return sink.Down, fmt.Errorf("an idle connection to the webhook had gone stale: %w", err)
 	}
 	return sink.Failed, fmt.Errorf("the webhook dropped the connection without an answer: %w", err)

@@ -19,7 +19,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// messageHeaders describe each message, and only relay sets them.
+// messageHeaders are the headers that describe each message. Only relay may set them.
 var messageHeaders = []string{
 	"relay-id",
 	"relay-topic",
@@ -30,18 +30,17 @@ var messageHeaders = []string{
 	"idempotency-key",
 }
 
-// CheckHeader returns why a header cannot be added to every request, or nil. It quotes no value,
-// and no name that may be part of one.
+// requestHeaders are the headers that sign a request or frame its body. An operator may not configure them.
+var requestHeaders = []string{
+	"webhook-id", "webhook-timestamp", "webhook-signature",
+	"content-length", "transfer-encoding", "trailer",
+}
+
+// CheckHeader returns why a header cannot be added to every request, or nil. The error never quotes the value, which
+// may be a secret. Nor does it quote an invalid name, which may contain part of the value.
 func CheckHeader(name, value string) error {
-	others := []string{
-		"webhook-id",
-		"webhook-timestamp",
-		"webhook-signature",
-		"content-length",
-		"transfer-encoding",
-		"trailer",
-	}
-	if slices.Contains(slices.Concat(messageHeaders, others), strings.ToLower(name)) {
+	lower := strings.ToLower(name)
+	if slices.Contains(messageHeaders, lower) || slices.Contains(requestHeaders, lower) {
 		return fmt.Errorf("header %s cannot be configured: relay sets it for each message", name)
 	}
 	if !httpguts.ValidHeaderFieldName(name) {
@@ -50,13 +49,14 @@ func CheckHeader(name, value string) error {
 	if !httpguts.ValidHeaderFieldValue(value) {
 		return fmt.Errorf("the value of %s has a line break or a control character", name)
 	}
-	if strings.EqualFold(name, "Host") && !httpguts.ValidHostHeader(value) { // net/http would send an empty one
+	if strings.EqualFold(name, "Host") && !httpguts.ValidHostHeader(value) { // net/http would send an empty Host
 		return errors.New("the value of Host must be a host name, with no scheme or path")
 	}
 	return nil
 }
 
-// operatorHeaders returns the headers of every request. A URL's user part is basic authentication.
+// operatorHeaders returns the configured headers, which every request gets. A user and password in the URL become basic
+// authentication.
 func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Header, error) {
 	r := http.Request{Header: http.Header{}}
 	if user != nil {
@@ -72,7 +72,9 @@ func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Hea
 	return r.Header, nil
 }
 
+// header returns all the headers of one attempt to send a message. The operator's headers win over the message's.
 func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
+	// The values of relay's own headers share one slice, which saves an allocation for each.
 	const most = 12
 	h := make(http.Header, len(w.headers)+len(e.Headers)+most)
 	values := make([]string, 0, most)
@@ -82,10 +84,11 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 			h[name] = values[len(values)-1 : len(values) : len(values)]
 		}
 	}
+
 	set("User-Agent", "relay")
 	addInboundHeaders(h, e)
 	if w.opts.ContentBytes > 0 {
-		delete(h, "Accept-Encoding") // a reply has no field for its encoding
+		delete(h, "Accept-Encoding") // a stored reply has no field that could name a compression
 	}
 	for _, m := range e.Headers {
 		if envelope.IsAttribute(m.Name) {
@@ -94,20 +97,23 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 			h.Add(m.Name, m.Value)
 		}
 	}
+
 	key := idempotencyKey(e)
 	set("Content-Type", e.ContentType)
 	set("Relay-Id", e.ID)
 	set("Relay-Topic", e.Topic)
 	set("Relay-Origin", e.Origin)
 	set("Relay-Key", e.Key)
-	set("Relay-Query", e.Query) // in the URL it would get round the allow list
+	set("Relay-Query", e.Query) // in the URL, the query would bypass the allow list
 	set("Relay-Attempt", strconv.Itoa(attempt))
 	set("Idempotency-Key", key)
+
 	if len(w.keys) > 0 {
 		id := key
 		now := strconv.FormatInt(time.Now().Unix(), 10)
 		theirs := ""
-		if h.Get("Webhook-Signature") != "" { // a provider's, which stays valid only under its own id and time
+		if h.Get("Webhook-Signature") != "" {
+			// An inbound webhook's provider has signed the message. Its signature needs its own id and timestamp.
 			id = h.Get("Webhook-Id")
 			now = h.Get("Webhook-Timestamp")
 			theirs = h.Get("Webhook-Signature") + " "
@@ -120,12 +126,13 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 	return h
 }
 
-// idempotencyKey is the same on every attempt and every node. Applications store it, so its
-// derivation must never change.
+// idempotencyKey returns a key that is the same on every attempt and on every node. Applications store the key, so the
+// way it is computed must never change.
 func idempotencyKey(e *envelope.Envelope) string {
 	name := e.AppendName(make([]byte, 0, 256))
-	if e.Conflict { // its name belongs to other content, which the application has seen
-		payload := sha256.Sum256(e.LineData()) // alike before and after an export
+	if e.Conflict {
+		// The application has seen other content under this name, so the key must depend on the content too.
+		payload := sha256.Sum256(e.LineData()) // LineData is the same before and after an export
 		name = append(name, payload[:]...)
 		for _, part := range [...]string{e.Key, e.Method, e.Path, e.Query} {
 			name = append(binary.AppendUvarint(name, uint64(len(part))), part...)

@@ -10,15 +10,14 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// AllowHeaders is the allow rule under which a producer's message may bring headers and a query, as
-// an inbound webhook does. An exported one needs it.
+// AllowHeaders is the allow rule that lets a producer's message bring its own headers and query, as the message of an
+// inbound webhook does. An inbound webhook's message needs this rule once it has been exported and sent again.
 const AllowHeaders = "headers"
 
-var errHeadersNotAllowed = errors.New(
-	`it has "headers" but came from a producer, not an inbound webhook, and the destination's allow list does not have "` + AllowHeaders + `"`,
-)
+var errHeadersNotAllowed = errors.New(`it has "headers" but came from a producer, not an inbound webhook, ` +
+	`and the destination's allow list does not have "` + AllowHeaders + `"`)
 
-// checkRequestHeaders returns why e's headers and query may not join its request, or nil.
+// checkRequestHeaders returns why the message's headers and query may not be added to its request, or nil.
 func (w *Sink) checkRequestHeaders(e *envelope.Envelope) error {
 	if e.HasRequestHeaders() && !e.Inbound() && !slices.Contains(w.opts.Allow, AllowHeaders) {
 		return errHeadersNotAllowed
@@ -26,28 +25,31 @@ func (w *Sink) checkRequestHeaders(e *envelope.Envelope) error {
 	return nil
 }
 
-// addInboundHeaders adds the headers with which an inbound webhook came, less those that relay sets.
+// addInboundHeaders adds the headers that an inbound webhook came with, except for the headers that relay sets.
 func addInboundHeaders(h http.Header, e *envelope.Envelope) {
 	for _, m := range e.Headers {
-		if name, ok := strings.CutPrefix(
-			m.Name,
-			envelope.InboundPrefix,
-		); ok &&
-			!slices.Contains(messageHeaders, strings.ReplaceAll(name, "_", "-")) {
+		name, inbound := strings.CutPrefix(m.Name, envelope.InboundPrefix)
+		if inbound && !slices.Contains(messageHeaders, strings.ReplaceAll(name, "_", "-")) {
 			h.Set(name, m.Value)
 		}
 	}
 }
 
-// withInboundQuery adds an inbound webhook's query to a URL. The URL's own parameters win, and
-// _method is left out, since some servers take it for the request's method.
+// withInboundQuery adds an inbound webhook's query to a URL. The URL's own parameters win. The parameter _method is
+// left out, since some servers read it as the request's method.
 func withInboundQuery(u *url.URL, e *envelope.Envelope) *url.URL {
 	if e.Query == "" || !e.HasRequestHeaders() {
 		return u
 	}
+	// A query from a line of a batch may have spaces and "#" that are not escaped.
+	query := strings.NewReplacer(" ", "%20", "#", "%23").Replace(e.Query)
+
+	// Pretend that the URL sets _method, so that the merge drops the message's _method.
 	const reserved = "_method="
-	query := strings.NewReplacer(" ", "%20", "#", "%23").Replace(e.Query) // a batch line may have them
+	merged := mergeQuery(reserved+"&"+u.RawQuery, query)
+	merged = strings.TrimPrefix(merged, reserved)
+
 	target := *u
-	target.RawQuery = strings.TrimPrefix(strings.TrimPrefix(mergeQuery(reserved+"&"+u.RawQuery, query), reserved), "&")
+	target.RawQuery = strings.TrimPrefix(merged, "&")
 	return &target
 }

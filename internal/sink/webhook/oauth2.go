@@ -20,25 +20,26 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// OAuth2 is a client of OAuth 2.0's client credentials grant.
+// OAuth2 has the settings for OAuth 2.0's client credentials grant.
 type OAuth2 struct {
 	TokenURL, ClientID, ClientSecret string
 	Scopes                           []string
 	Params                           map[string]string // more fields of the token request, such as audience
-	Transport                        *http.Transport   // to the token endpoint
+	Transport                        *http.Transport   // carries the requests to the token endpoint
 }
 
-// renewEarly is how long before its expiry a token is replaced, or half of its life if that is less.
+// renewEarly is how long before its expiry a token is replaced. A token that lives for under a minute is replaced after
+// half of its life.
 const renewEarly = 30 * time.Second
 
 // A token is one access token.
 type token struct {
 	header  string    // the value of Authorization
-	renewAt time.Time // zero: only after a 401
-	secrets secrets   // the webhook's, and this token
+	renewAt time.Time // when to replace the token; zero means only after a 401
+	secrets secrets   // the webhook's secrets, and this token
 }
 
-// tokens keeps a webhook's access token. Calls that need a new one share one request for it.
+// tokens keeps a webhook's access token. Calls that need a new token at the same time share one request for it.
 type tokens struct {
 	config    clientcredentials.Config
 	endpoint  *url.URL
@@ -48,13 +49,13 @@ type tokens struct {
 
 	current     atomic.Pointer[token]
 	fetching    singleflight.Group
-	unreachable atomic.Bool // the latest request could not connect
+	unreachable atomic.Bool // the latest request for a token could not connect
 }
 
 func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error) {
 	endpoint, err := url.Parse(o.TokenURL)
 	if err != nil {
-		return nil, errors.New("token_url must look like https://host/path") // url's error would quote it
+		return nil, errors.New("token_url must look like https://host/path") // url.Parse's error would quote the URL
 	}
 	t := &tokens{endpoint: endpoint, transport: o.Transport, timeout: timeout, secrets: others.with(o.ClientSecret)}
 	t.config = clientcredentials.Config{
@@ -90,11 +91,11 @@ func (t *tokens) valid() *token {
 	return nil
 }
 
-// refused drops a token, unless another call has replaced it already.
+// refused drops a token that got a 401, unless another call has replaced that token already.
 func (t *tokens) refused(old *token) { t.current.CompareAndSwap(old, nil) }
 
 func (t *tokens) fetch() (*token, error) {
-	if current := t.valid(); current != nil { // a request ended just before this one began
+	if current := t.valid(); current != nil { // another fetch ended just before this fetch began
 		return current, nil
 	}
 	// A redirect could take the client's secret to another host.
@@ -102,14 +103,17 @@ func (t *tokens) fetch() (*token, error) {
 		Transport:     t.transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	ctx, cancel := context.WithTimeout(context.WithValue(context.Background(), oauth2.HTTPClient, client), t.timeout)
+	ctx := context.WithValue(context.Background(), oauth2.HTTPClient, client)
+	ctx, cancel := context.WithTimeout(ctx, t.timeout)
 	defer cancel()
+
 	issued, err := t.config.Token(ctx)
 	op, _ := errors.AsType[*net.OpError](err)
 	t.unreachable.Store(op != nil && op.Op == "dial")
 	if err != nil {
 		return nil, t.explain(err)
 	}
+
 	next := &token{header: issued.Type() + " " + issued.AccessToken, secrets: t.secrets.with(issued.AccessToken)}
 	if !httpguts.ValidHeaderFieldValue(next.header) {
 		return nil, &tokenError{text: "its token has a control character"}
@@ -131,7 +135,8 @@ func (e *tokenError) Error() string { return "no OAuth2 token from oauth2.token_
 
 var errorCode = regexp.MustCompile(`^[a-z_]{1,40}$`)
 
-// explain leaves out the URL and the answer's body, since either may hold a secret.
+// explain turns a failed request for a token into a *tokenError. It leaves out the URL and the answer's body, since
+// either may contain a secret.
 func (t *tokens) explain(err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
@@ -149,8 +154,8 @@ func (t *tokens) explain(err error) error {
 	return e
 }
 
-// call makes a request with a token. If an older token gets a 401, it tries once more with a fresh
-// one. A failure to get a token is the destination's, and no message's.
+// call makes a request with a token. If a token from an earlier call gets a 401, call tries once more with a new token.
+// A failure to get a token is the destination's fault, and counts against no message.
 func (t *tokens) call(ctx context.Context, request func(*token) sink.Reply) sink.Reply {
 	for again := false; ; again = true {
 		current, fresh, err := t.get(ctx)

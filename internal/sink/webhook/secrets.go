@@ -8,15 +8,16 @@ import (
 	"strings"
 )
 
-// secrets are the texts of a webhook's settings that a server might echo, and that we must not keep.
+// secrets are the texts in a webhook's settings that a server might echo in its answer. Relay must not store them.
 type secrets []string
 
-// Shorter texts than these would blank ordinary words, and guard nothing.
+// The shortest texts that count as secrets. Hiding a shorter text would also hide ordinary words, and protect nothing.
 const (
 	minSecret     = 4
-	minPathSecret = 8 // one segment of a path
+	minPathSecret = 8 // for one segment of a URL's path
 )
 
+// findSecrets returns the secrets in a webhook's URL, headers and signing secrets.
 func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	password, _ := u.User.Password()
 	found := secrets{u.User.Username(), password, u.Path, u.EscapedPath(), u.RawQuery}
@@ -33,7 +34,7 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	for name := range headers {
 		if !slices.Contains([]string{"Accept", "Content-Type", "Host", "User-Agent"}, name) {
 			value := strings.TrimSpace(headers.Get(name))
-			found = append(found, value, value[strings.LastIndex(value, " ")+1:]) // a token without its scheme
+			found = append(found, value, value[strings.LastIndex(value, " ")+1:]) // "Bearer abc" and "abc"
 		}
 	}
 	for _, secret := range signing {
@@ -42,22 +43,20 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	return secrets{}.with(found...)
 }
 
-// with returns ss and more secrets, in each form that they may take.
+// with returns a new list that also has more secrets, in each form in which a server may echo them.
 func (ss secrets) with(more ...string) secrets {
 	found := slices.DeleteFunc(slices.Clone(more), func(s string) bool { return len(s) < minSecret })
 	for _, s := range found {
-		found = append(
-			found,
-			url.QueryEscape(s),
-			strings.ReplaceAll(s, "/", `\/`),
-		) // as a URL, and some JSON, would have it
+		inJSON := strings.ReplaceAll(s, "/", `\/`) // some JSON encoders escape slashes
+		found = append(found, url.QueryEscape(s), inJSON)
 	}
 	found = append(found, ss...)
 	slices.Sort(found)
 	return slices.Compact(found)
 }
 
-// blank returns up to limit bytes of text, with stars for each secret, even one that the limit cuts.
+// blank returns up to limit bytes of text, with stars in place of each secret. A secret that the limit cuts in two is
+// hidden too.
 func (ss secrets) blank(text string, limit int) string {
 	out := []byte(text[:min(len(text), limit)])
 	for _, s := range ss {
@@ -73,7 +72,7 @@ func (ss secrets) blank(text string, limit int) string {
 	return string(out)
 }
 
-// blankError is for errors that quote what a server sent.
+// blankError hides the secrets in an error, which may quote what a server sent.
 func (ss secrets) blankError(err error) error {
 	if text := ss.blank(err.Error(), replyBytes); text != err.Error() {
 		return errors.New(text)

@@ -19,14 +19,14 @@ func CheckSigningSecret(secret string) error {
 	return err
 }
 
-// SigningKeys returns each key that a receiver may take the secret for. Without the prefix,
-// the standard's libraries decode it as base64, and other verifiers use the text itself.
+// SigningKeys returns every key that a receiver may derive from the secret. A secret without the prefix whsec_ can give
+// two keys: the libraries of Standard Webhooks decode it as base64, and other verifiers use the text itself.
 func SigningKeys(secret string) ([][]byte, error) {
 	if strings.HasPrefix(secret, "whsk_") || strings.HasPrefix(secret, "whpk_") {
-		return nil, errors.New(
-			"whsk_ and whpk_ are ed25519 keys, and relay signs with HMAC-SHA256: use a whsec_ secret",
-		)
+		const advice = "whsk_ and whpk_ are ed25519 keys, and relay signs with HMAC-SHA256: use a whsec_ secret"
+		return nil, errors.New(advice)
 	}
+
 	var keys signingKeys
 	encoded, prefixed := strings.CutPrefix(secret, secretPrefix)
 	if !prefixed && secret != "" {
@@ -41,6 +41,7 @@ func SigningKeys(secret string) ([][]byte, error) {
 	return keys, nil
 }
 
+// sign returns the value of Webhook-Signature: one signature for each key, separated by spaces.
 func (keys signingKeys) sign(id, timestamp string, body []byte) string {
 	var signatures []byte
 	for _, key := range keys {

@@ -11,13 +11,14 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// target returns the URL to call for e, or why e may not have the method and path that it asks for.
+// target returns the URL to call for a message. It returns an error if the message asks for a method and path that are
+// not allowed.
 func (w *Sink) target(e *envelope.Envelope) (*url.URL, error) {
 	method := cmp.Or(e.Method, http.MethodPost)
 	if method == http.MethodPost && e.Path == "" {
 		return w.url, nil
 	}
-	if err := e.Validate(); err != nil { // a valid path cannot climb
+	if err := e.Validate(); err != nil { // a valid path has no "..", so it stays beneath the webhook's URL
 		return nil, err
 	}
 	path, query, _ := strings.Cut(e.Path, "?")
@@ -28,6 +29,7 @@ func (w *Sink) target(e *envelope.Envelope) (*url.URL, error) {
 	if err != nil {
 		return nil, err
 	}
+
 	target := *w.url
 	if path != "" {
 		base := strings.TrimSuffix(w.url.EscapedPath(), "/")
@@ -45,7 +47,8 @@ func (w *Sink) allows(method, path string) bool {
 	})
 }
 
-// mergeQuery adds to the operator's query those of a message's parameters that it does not set.
+// mergeQuery adds a message's parameters to the operator's query. It drops each parameter whose name the operator's
+// query already has.
 func mergeQuery(own, asked string) string {
 	split := func(query string) []string { return strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) }
 	merged := split(own)
@@ -53,7 +56,8 @@ func mergeQuery(own, asked string) string {
 	for _, parameter := range merged {
 		taken[parameterName(parameter)] = true
 	}
-	for _, parameter := range split(strings.ReplaceAll(asked, ";", "%3B")) { // some servers split there too
+	asked = strings.ReplaceAll(asked, ";", "%3B") // some servers also split a query at ";"
+	for _, parameter := range split(asked) {
 		if name := parameterName(parameter); name != "" && !taken[name] {
 			merged = append(merged, parameter)
 		}
@@ -61,8 +65,8 @@ func mergeQuery(own, asked string) string {
 	return strings.Join(merged, "&")
 }
 
-// parameterName folds together the spellings that some server takes for one name. It is empty
-// for a name that cannot be decoded.
+// parameterName returns a parameter's name in a normal form, because some servers treat several spellings as one name.
+// For example, "a_b", "A.b" and "a_b[]" all give "a_b". It returns "" for a name that cannot be decoded.
 func parameterName(parameter string) string {
 	name, _, _ := strings.Cut(parameter, "=")
 	name, _ = url.QueryUnescape(name)

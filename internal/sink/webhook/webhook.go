@@ -6,15 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/idna"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/sink"
@@ -27,17 +24,22 @@ const DefaultTimeout = 30 * time.Second
 
 // Options configure a webhook. Only URL is required.
 type Options struct {
-	URL            string
-	Client         *http.Client      // only its Transport is used, which is an *http.Transport; nil: transport's default
-	Timeout        time.Duration     // without progress; zero: DefaultTimeout
-	Bandwidth      int               // that Client keeps to, in bytes a second; the time spent on it is no silence
-	Headers        map[string]string // they win over a message's own
-	SigningSecrets []string          // whsec_ and base64, or plain text; each signs every request
-	Allow          []string          // "METHOD /path" patterns that a message may ask for, or AllowHeaders
-	DeadOn         []int             // statuses that make a dead letter
-	SuccessOn      []int             // statuses that count as a delivery, besides 2xx
-	OAuth2         *OAuth2           // gives each request its Authorization
-	ContentBytes   int               // of an answer's body to return in Content; zero: none
+	URL string
+	// Only the Transport of Client is used, and it must be an *http.Transport. Nil means a default client.
+	Client *http.Client
+	// Timeout is how long a call may make no progress. Zero means DefaultTimeout.
+	Timeout time.Duration
+	// Bandwidth is the limit that Client obeys, in bytes a second. Waiting for it does not count toward Timeout.
+	Bandwidth int
+
+	Headers        map[string]string // added to every request; they win over a message's own headers
+	SigningSecrets []string          // each is "whsec_" and base64, or plain text; each signs every request
+	OAuth2         *OAuth2           // if set, each request gets an access token as its Authorization
+	Allow          []string          // the "METHOD /path" patterns that a message may ask for, or AllowHeaders
+
+	DeadOn       []int // the statuses that make a dead letter
+	SuccessOn    []int // the statuses that count as a delivery, besides 2xx
+	ContentBytes int   // how many bytes of an answer's body to return in Reply.Content; zero returns no Content
 }
 
 // A Sink is a [sink.Caller] that makes one HTTP request for each message. It is safe for concurrent use.
@@ -53,16 +55,17 @@ type Sink struct {
 	unreachable atomic.Bool // the latest call or check could not connect
 }
 
-// New checks opts and returns their webhook.
+// New returns a webhook, or an error if the options are not valid.
 func New(opts Options) (*Sink, error) {
 	u, err := url.Parse(opts.URL)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
-		return nil, errors.New("a webhook's URL must look like https://host/path") // url's error would quote it
+		return nil, errors.New("a webhook's URL must look like https://host/path") // url.Parse's error would quote the URL
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, DefaultTimeout)
 	if opts.Client == nil {
 		opts.Client = transport.NewHTTPClient(nil, nil, http.DefaultMaxIdleConnsPerHost)
 	}
+
 	w := &Sink{opts: opts, url: u, transport: opts.Client.Transport.(*http.Transport)}
 	w.headers, err = operatorHeaders(opts.Headers, u.User)
 	if err != nil {
@@ -80,6 +83,7 @@ func New(opts Options) (*Sink, error) {
 			return nil, fmt.Errorf(`allow rule %q must be a method and a path, such as "PUT /orders/*"`, rule)
 		}
 	}
+
 	w.secrets = findSecrets(u, w.headers, opts.SigningSecrets)
 	if opts.OAuth2 != nil {
 		w.tokens, err = newTokens(opts.OAuth2, opts.Timeout, w.secrets)
@@ -102,54 +106,8 @@ func (w *Sink) Close() error {
 	return nil
 }
 
-// Check notices the return of a webhook, or of its token endpoint, that a call could not connect
-// to. It sends no request, because any request may have an effect. At other times it returns nil,
-// with no traffic.
-func (w *Sink) Check(ctx context.Context) error {
-	if t := w.tokens; t != nil {
-		if err := reconnect(ctx, &t.unreachable, t.transport, t.endpoint); err != nil {
-			return t.explain(err)
-		}
-	}
-	if err := reconnect(ctx, &w.unreachable, w.transport, w.url); err != nil {
-		return w.secrets.blankError(fmt.Errorf("cannot connect to the webhook: %w", err))
-	}
-	return nil
-}
-
-// reconnect opens a connection to a server that was unreachable, or to its proxy, and closes it.
-func reconnect(ctx context.Context, unreachable *atomic.Bool, via *http.Transport, server *url.URL) error {
-	if !unreachable.Load() {
-		return nil
-	}
-	dial := via.DialContext
-	if dial == nil {
-		dial = new(net.Dialer).DialContext
-	}
-	conn, err := dial(ctx, "tcp", firstHop(via, server))
-	if err != nil {
-		return err
-	}
-	unreachable.Store(false)
-	_ = conn.Close()
-	return nil
-}
-
-// firstHop returns the address that a request connects to.
-func firstHop(via *http.Transport, hop *url.URL) string {
-	if via.Proxy != nil {
-		proxy, _ := via.Proxy(&http.Request{URL: hop}) // the next call reports a bad setting
-		hop = cmp.Or(proxy, hop)
-	}
-	ports := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
-	host, err := idna.Lookup.ToASCII(hop.Hostname())
-	if err != nil { // as net/http does, for an IPv6 address or a name with an underscore
-		host = hop.Hostname()
-	}
-	return net.JoinHostPort(host, cmp.Or(hop.Port(), ports[hop.Scheme]))
-}
-
-// Call sends e at most once, or twice if its token is refused. The first attempt is number 1.
+// Call makes one request for the message, or two if the webhook refuses the OAuth2 token. The first attempt is number
+// 1.
 func (w *Sink) Call(ctx context.Context, e *envelope.Envelope, attempt int) sink.Reply {
 	target, err := w.target(e)
 	err = cmp.Or(err, w.checkRequestHeaders(e))
@@ -166,6 +124,7 @@ func (w *Sink) Call(ctx context.Context, e *envelope.Envelope, attempt int) sink
 	})
 }
 
+// request makes one HTTP request, and hides the secrets in its reply.
 func (w *Sink) request(
 	ctx context.Context,
 	e *envelope.Envelope,
@@ -174,7 +133,8 @@ func (w *Sink) request(
 	attempt int,
 	hidden secrets,
 ) sink.Reply {
-	x := beginExchange(ctx, w.opts.Timeout+sink.TransferTime(sink.CallBytes+min(len(e.Data), writeBytes), w.opts.Bandwidth))
+	firstWrite := sink.CallBytes + min(len(e.Data), writeBytes)
+	x := beginExchange(ctx, w.opts.Timeout+sink.TransferTime(firstWrite, w.opts.Bandwidth))
 	defer x.end()
 	request := http.Request{
 		Method: cmp.Or(e.Method, http.MethodPost),
@@ -183,7 +143,7 @@ func (w *Sink) request(
 		Header: header,
 	}
 
-	// Going to the transport itself follows no redirect, and keeps the URL out of errors.
+	// Call the transport, and not the client: the transport follows no redirect, and keeps the URL out of its errors.
 	response, err := w.transport.RoundTrip(x.prepare(&request, e.Data, attempt))
 	if unreachable := !x.connected.Load(); ctx.Err() == nil && unreachable != w.unreachable.Load() {
 		w.unreachable.Store(unreachable)
@@ -191,16 +151,18 @@ func (w *Sink) request(
 	if err != nil {
 		outcome, cause := x.blame(err)
 		if x.reused.Load() && x.suspect() {
-			w.transport.CloseIdleConnections() // they are likely to be as dead as this one
+			w.transport.CloseIdleConnections() // the idle connections are probably dead too
 		}
 		return sink.Reply{Outcome: outcome, Err: hidden.blankError(cause)}
 	}
+
 	reply := sink.Reply{Outcome: w.outcome(response.StatusCode), Status: response.StatusCode}
 	if w.opts.ContentBytes == 0 {
 		reply.Body = hidden.blank(x.read(response), replyBytes)
 	} else {
 		reply.Content = x.readContent(response, w.opts.ContentBytes)
-		reply.Body = hidden.blank(string(reply.Content.Data[:min(len(reply.Content.Data), drainBytes)]), replyBytes)
+		start := reply.Content.Data[:min(len(reply.Content.Data), drainBytes)]
+		reply.Body = hidden.blank(string(start), replyBytes)
 	}
 	if reply.Outcome != sink.Delivered {
 		reply.RetryAfter = transport.RetryAfter(response.Header, time.Now())
@@ -209,6 +171,7 @@ func (w *Sink) request(
 	return reply
 }
 
+// outcome returns what an HTTP status means for the message.
 func (w *Sink) outcome(status int) sink.Outcome {
 	switch {
 	case slices.Contains(w.opts.SuccessOn, status):

@@ -6,18 +6,20 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A checkpoint names the rows of the last batch that was stored, which may not be deleted yet. One
-// statement deletes them, so either all are in the table or none is. The digest tells them from other
-// rows that have their numbers after a TRUNCATE or a restore. It is stored as:
+// A checkpoint names the rows of the last batch that relay stored. Those rows may not be deleted yet. One statement
+// deletes them, so either all of them are in the table or none is. After a TRUNCATE or a restore, other rows may have
+// the same seq numbers, and the digest shows that difference. A checkpoint is stored as:
 //
 //	accepted, digest   uvarints
-//	runs               to the end, each a varint (its first seq, less the end of the run before) and a uvarint (its length)
+//	runs               to the end; a run is a range of consecutive seq numbers
+//	a run              a varint (its first seq, minus the end of the run before) and a uvarint (its length)
 type checkpoint struct {
-	accepted uint64 // all the rows that were ever taken
-	digest   uint64
+	accepted uint64 // how many rows have ever been taken
+	digest   uint64 // the sum of the rows' hashes
 	seqs     []int64
 }
 
+// next returns the checkpoint to store together with the next batch of rows.
 func (c checkpoint) next(rows []row) checkpoint {
 	next := checkpoint{c.accepted + uint64(len(rows)), digest(rows), make([]int64, len(rows))}
 	for i := range rows {

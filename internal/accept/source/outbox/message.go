@@ -10,10 +10,10 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// invalidTopic is the topic of a dead letter whose row had none that a message can have.
+// invalidTopic is the topic of a dead letter whose row has no valid topic.
 const invalidTopic = "relay.invalid"
 
-// addRows adds a message, or else a dead letter, for each row.
+// addRows adds a message to the batch for each row. A row that is invalid or too large becomes a dead letter.
 func addRows(batch *intake.Batch, rows []row, origin string, messageBytes int) {
 	now := envelope.Now()
 	valid := make([]envelope.Envelope, 0, len(rows))
@@ -31,23 +31,13 @@ func addRows(batch *intake.Batch, rows []row, origin string, messageBytes int) {
 		if e.ID == "" {
 			e.ID = r.madeUpID()
 		}
+
 		if err := e.Validate(); err != nil {
-			batch.AddDead(
-				r.repaired(e),
-				api.Refused,
-				fmt.Sprintf("the row with seq %d is not a valid message: %v", r.seq, err),
-			)
+			cause := fmt.Sprintf("the row with seq %d is not a valid message: %v", r.seq, err)
+			batch.AddDead(r.repaired(e), api.Refused, cause)
 		} else if r.size > messageBytes {
-			batch.AddDead(
-				e,
-				api.TooLarge,
-				fmt.Sprintf(
-					"the row with seq %d has %d bytes, and limits.message_bytes is %d",
-					r.seq,
-					r.size,
-					messageBytes,
-				),
-			)
+			const format = "the row with seq %d has %d bytes, and limits.message_bytes is %d"
+			batch.AddDead(e, api.TooLarge, fmt.Sprintf(format, r.seq, r.size, messageBytes))
 		} else {
 			valid = append(valid, e)
 		}
@@ -55,30 +45,34 @@ func addRows(batch *intake.Batch, rows []row, origin string, messageBytes int) {
 	batch.Add(valid)
 }
 
-// madeUpID is the same whichever relay reads the row, so that dedupe knows a repeat.
+// madeUpID returns an id for a row that has none. Every relay makes the same id for the same row, so dedupe recognizes
+// a repeat.
 func (r *row) madeUpID() string { return fmt.Sprintf("%d-%016x", r.seq, r.hash) }
 
-// repaired returns a valid message for a row that is not one. The value of each bad column moves to
-// the metadata, quoted.
+// repaired returns a valid message for an invalid row. The value of each bad column moves to the metadata, quoted.
 func (r *row) repaired(e envelope.Envelope) envelope.Envelope {
 	good := envelope.Envelope{ID: r.madeUpID(), Topic: invalidTopic, Origin: e.Origin, Time: e.Time, Data: e.Data}
-	for _, c := range []struct {
+	columns := []struct {
 		name, value string
 		field       *string
-	}{{"content-type", e.ContentType, &good.ContentType}, {"id", e.ID, &good.ID}, {"key", e.Key, &good.Key}, {"topic", e.Topic, &good.Topic}} {
-		standIn := *c.field
+	}{
+		{"content-type", e.ContentType, &good.ContentType},
+		{"id", e.ID, &good.ID},
+		{"key", e.Key, &good.Key},
+		{"topic", e.Topic, &good.Topic},
+	}
+	for _, c := range columns {
+		substitute := *c.field
 		*c.field = c.value
-		if good.Validate() != nil {
-			*c.field = standIn
-			quoted := strconv.Quote(c.value)
-			good.Headers = append(
-				good.Headers,
-				envelope.Header{
-					Name:  "relay-meta-invalid-" + c.name,
-					Value: strings.TrimSpace(strings.ToValidUTF8(quoted[:min(len(quoted), 2048)], "")),
-				},
-			)
+		if good.Validate() == nil {
+			continue
 		}
+		*c.field = substitute
+
+		quoted := strconv.Quote(c.value)
+		shortened := strings.ToValidUTF8(quoted[:min(len(quoted), 2048)], "")
+		header := envelope.Header{Name: "relay-meta-invalid-" + c.name, Value: strings.TrimSpace(shortened)}
+		good.Headers = append(good.Headers, header)
 	}
 	return good
 }

@@ -17,13 +17,13 @@ import (
 type row struct {
 	seq                         int64
 	id, topic, key, contentType string
-	data                        []byte // missing if size is over envelope.MaxData
+	data                        []byte // the payload; nil if size is over envelope.MaxData
 	size                        int
-	hash                        uint64 // of all that, and of the inserting transaction if there is no id
+	hash                        uint64 // covers the columns, and also the inserting transaction if the row has no id
 }
 
-// selectRows reads up to $1 rows, and stops once they hold $2 bytes. No column can be so long that it
-// takes our memory: a text is cut far beyond its limit, and a payload over the limit stays behind.
+// selectRows reads up to $1 rows, and stops once their payloads reach $2 bytes. No column can use up relay's memory: a
+// text is cut at a length far beyond the valid length, and a payload over the limit is not read.
 const selectRows = `
 SELECT seq, left(id, 1024), left(topic, 1024), left(key, 1024), left(content_type, 1024),
   CASE WHEN size <= %[3]d THEN data END, size, inserter
@@ -33,7 +33,9 @@ FROM (
   FROM %[1]s WHERE %[2]s ORDER BY seq LIMIT $1
 ) batch WHERE coalesce(total, 0) - size < $2 ORDER BY seq`
 
-const notHeld = `coalesce(left(topic, 1024), '') <> ALL (coalesce($%d::text[], '{}')) AND seq <> ALL (coalesce($%d::bigint[], '{}'))`
+// notBlocked is the condition that leaves out the blocked topics and the blocked rows.
+const notBlocked = `coalesce(left(topic, 1024), '') <> ALL (coalesce($%d::text[], '{}'))
+  AND seq <> ALL (coalesce($%d::bigint[], '{}'))`
 
 // statements are the SQL for one table.
 type statements struct{ first, these, probe, delete string }
@@ -41,20 +43,20 @@ type statements struct{ first, these, probe, delete string }
 func statementsFor(table postgres.Table) statements {
 	t := table.SQL()
 	return statements{
-		first:  fmt.Sprintf(selectRows, t, fmt.Sprintf(notHeld, 3, 4), envelope.MaxData),
+		first:  fmt.Sprintf(selectRows, t, fmt.Sprintf(notBlocked, 3, 4), envelope.MaxData),
 		these:  fmt.Sprintf(selectRows, t, "seq = ANY ($3)", envelope.MaxData),
-		probe:  "SELECT FROM " + t + " WHERE " + fmt.Sprintf(notHeld, 1, 2) + " ORDER BY seq LIMIT 1",
+		probe:  "SELECT FROM " + t + " WHERE " + fmt.Sprintf(notBlocked, 1, 2) + " ORDER BY seq LIMIT 1",
 		delete: "DELETE FROM " + t + " WHERE seq = ANY ($1)",
 	}
 }
 
-func (s *statements) hasRows(ctx context.Context, conn *pgx.Conn, held *holds) (bool, error) {
-	tag, err := conn.Exec(ctx, s.probe, held.topics, held.rows)
+func (s *statements) hasRows(ctx context.Context, conn *pgx.Conn, skipped *blocked) (bool, error) {
+	tag, err := conn.Exec(ctx, s.probe, skipped.topics, skipped.rows)
 	return tag.RowsAffected() > 0, err
 }
 
-func (s *statements) readFirst(ctx context.Context, conn *pgx.Conn, held *holds, limit, bytes int) ([]row, error) {
-	return read(ctx, conn, s.first, limit, bytes, held.topics, held.rows)
+func (s *statements) readFirst(ctx context.Context, conn *pgx.Conn, skipped *blocked, limit, bytes int) ([]row, error) {
+	return read(ctx, conn, s.first, limit, bytes, skipped.topics, skipped.rows)
 }
 
 func (s *statements) readThese(ctx context.Context, conn *pgx.Conn, seqs []int64) ([]row, error) {
@@ -71,9 +73,7 @@ func read(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (rows []
 			return nil, fmt.Errorf("the types of the table's columns have changed: seq has %d bytes", len(v[0]))
 		}
 		r := row{
-			seq: int64(
-				binary.BigEndian.Uint64(v[0]),
-			),
+			seq:         int64(binary.BigEndian.Uint64(v[0])),
 			id:          string(v[1]),
 			topic:       string(v[2]),
 			key:         string(v[3]),
@@ -81,6 +81,7 @@ func read(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (rows []
 			data:        append([]byte(nil), v[5]...),
 			size:        int(binary.BigEndian.Uint32(v[6])),
 		}
+
 		head = wire.Uints(head[:0], xxhash.Sum64(r.data))
 		for _, value := range v[:5] {
 			head = wire.Bytes(head, value)
