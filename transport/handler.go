@@ -1,9 +1,3 @@
-// Package transport is relay's HTTP: the producer API, and both ends of the link between relays.
-//
-// A 2xx follows the node's word that the messages are synced, and nothing of a refused request is
-// stored. Memory is taken as bytes arrive, never for a size that a client announces, from one budget. A sender
-// believes only an acknowledgement that echoes its own request. Authentication is left to
-// middleware.
 package transport
 
 import (
@@ -20,47 +14,48 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Node is the relay behind a handler. Its errors choose the answer: see ErrUnavailable.
+// A Node is the relay behind a handler. The errors that it returns choose the HTTP status: see ErrUnavailable.
 type Node interface {
-	// Name is the origin of the messages that it accepts.
+	// Name returns the node's name, which is the origin of the messages that the node accepts.
 	Name() string
-	// Routes reports whether some destination takes the topic, to which it keeps no reference.
+	// Routes reports whether some destination takes the topic. It keeps no reference to the string.
 	Routes(topic string) bool
-	// Accept returns once one valid message is synced, and keeps no reference to it.
+	// Accept stores one valid message, and returns once the message is synced. It keeps no reference to the message.
 	Accept(*envelope.Envelope) error
 	// Begin starts a batch.
 	Begin() Staging
-	// Receive unpacks, validates and stores a batch from the link. A sender that holds an invite
-	// may send only as origin, which is otherwise empty.
+	// Receive unpacks, validates and stores a batch from the link. If the sender has an invite, origin is the only
+	// origin that its messages may have. Otherwise origin is empty.
 	Receive(b *envelope.Batch, origin string) (envelope.Ack, error)
-	// Watch returns a watcher of no lane. changed must not block, and says that Take may have news.
+	// Watch returns a new watcher, which watches no lane yet. The node calls changed when the watcher's Take may have
+	// something new. changed must not block.
 	Watch(changed func()) Watcher
-	// Health returns why it cannot accept, or nil.
+	// Health returns why the node cannot accept messages, or nil.
 	Health() error
-	// Live returns nil if its loop turns.
+	// Live returns nil if the node's main loop is still running and responds.
 	Live(context.Context) error
 }
 
-// A Staging gathers the messages of one batch. One that is dropped stores nothing.
+// A Staging gathers the messages of one batch. If it is dropped without a Commit, nothing is stored.
 type Staging interface {
 	// Add takes at least one valid message, and keeps no reference to any.
 	Add([]envelope.Envelope)
-	// Commit stores them all or none, and returns once they are synced.
+	// Commit stores all the added messages or none, and returns once they are synced.
 	Commit() error
 }
 
-// Options are a handler's limits, in bytes, and its surroundings.
+// Options configure a handler. The limits are in bytes.
 type Options struct {
-	MessageBytes     int64 // a producer's payload; zero: 8 MiB
-	BatchBytes       int64 // a batch's body, decompressed; zero: 32 MiB
-	LinkMessageBytes int64 // a payload on the link, give or take a block; zero: envelope.MaxData
-	InFlightBytes    int64 // all the requests in progress; zero: 64 MiB
+	MessageBytes     int64 // the largest payload from a producer; zero means 8 MiB
+	BatchBytes       int64 // the largest body of a batch, decompressed; zero means 32 MiB
+	LinkMessageBytes int64 // the largest payload on the link, to within a block; zero means envelope.MaxData
+	InFlightBytes    int64 // the memory for all the requests in progress; zero means 64 MiB
 
-	// Origin returns the origin to which a request's invite confines it, or "". It may be nil.
+	// Origin returns the only origin that a request's invite allows, or "" if the request has no invite. It may be nil.
 	Origin func(context.Context) string
 	// Admits reports whether a request that opened a stream would still be admitted. It may be nil.
 	Admits func(*http.Request) bool
-	// Sites may be nil.
+	// Sites serves the sites that ask to receive messages. It may be nil.
 	Sites Sites
 	// Logger gets each refusal, at debug level. It may be nil.
 	Logger *slog.Logger
@@ -73,16 +68,17 @@ const (
 	healthPath = "/health"
 	livePath   = "/live"
 
-	// healthy is how a sender tells a relay from whatever else answers 200.
+	// healthy is the body of a good answer to a health check. It lets a sender distinguish a relay from any other
+	// server that answers 200.
 	healthy = `{"status":"ok","service":"relay"}` + "\n"
 )
 
 // A Handler is the producer API and the receiving end of the link.
 type Handler interface {
 	http.Handler
-	// Inbound returns a handler for one inbound webhook. It shares the limits and the memory budget.
+	// Inbound returns a handler for one inbound webhook, which shares this handler's limits and memory budget.
 	Inbound(Webhook) http.Handler
-	// Subscribe returns a site's end of the link, which shares those too.
+	// Subscribe returns a site's receiving end of the link, which shares this handler's limits and memory budget.
 	Subscribe(SubscriptionOptions) *Subscription
 	// Close ends the streams, and waits for the batches that are being stored, until the context ends.
 	Close(context.Context)
@@ -94,7 +90,7 @@ type handler struct {
 	budget   *budget
 	decoders *decoders
 	streams  streams
-	run      uint64 // as in receiveHeader
+	run      uint64 // the field "run" of receiveHeader
 
 	subscribers sync.Map // a secondary's id → the *Subscription that receives from it
 }
@@ -112,13 +108,12 @@ func NewHandler(node Node, o Options) Handler {
 		o.Admits = func(*http.Request) bool { return true }
 	}
 	return &handler{
-		o,
-		node,
-		&budget{limit: cmp.Or(o.InFlightBytes, 64<<20)},
-		newDecoders(),
-		streams{limit: maxStreams, admits: o.Admits},
-		rand.Uint64(),
-		sync.Map{},
+		Options:  o,
+		node:     node,
+		budget:   &budget{limit: cmp.Or(o.InFlightBytes, 64<<20)},
+		decoders: newDecoders(),
+		streams:  streams{limit: maxStreams, admits: o.Admits},
+		run:      rand.Uint64(),
 	}
 }
 
@@ -142,7 +137,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// pathOf returns a URL's decoded path, less its trailing slashes. One that is encoded stays.
+// pathOf returns a URL's decoded path without its trailing slashes. A trailing slash that was sent as %2F stays.
 func pathOf(u *url.URL) string {
 	if u.Path == topicsPath {
 		return topicsPath // the topic is missing, and the answer should say so
@@ -152,20 +147,22 @@ func pathOf(u *url.URL) string {
 	return u.Path[:len(u.Path)-slashes]
 }
 
+// post checks that a request is a POST, and serves it. An error from serve becomes the answer.
 func (h *handler) post(w http.ResponseWriter, r *http.Request, serve func(*handler, *upload) error) {
 	if r.Method != http.MethodPost {
 		refuseMethod(w, http.MethodPost)
 		return
 	}
 	u := newUpload(w, r, h.budget)
-	defer u.release()
+	defer u.free()
 	if err := serve(h, u); err != nil {
-		u.release()
+		u.free()
 		h.Logger.Debug("request refused", "remote", r.RemoteAddr, "error", err)
 		u.refuse(err)
 	}
 }
 
+// probe answers a health check or a liveness check with the result of check.
 func probe(w http.ResponseWriter, r *http.Request, check func() error) {
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		refuseMethod(w, "GET, HEAD")

@@ -12,13 +12,13 @@ import (
 const (
 	// connectTimeout ends a dial or a handshake that its request has abandoned.
 	connectTimeout = time.Minute
-	clientIdle     = 90 * time.Second // under serverIdle, so that the client closes first
-	replyGrace     = time.Second
+	clientIdle     = 90 * time.Second // shorter than serverIdle, so that the client closes first
+	replyGrace     = time.Second      // the longest that a patientConn delays a write's error
 )
 
-// NewHTTPClient returns an HTTP/1.1 client that keeps up to conns idle connections a host, honours
-// HTTPS_PROXY and its kin, and follows no redirect. It sets no time limit on a request: use the
-// context. A nil config means the system's roots.
+// NewHTTPClient returns an HTTP/1.1 client that keeps up to conns idle connections for each host. The client obeys
+// HTTPS_PROXY and the related variables, and follows no redirect. It sets no time limit on a request: use the context.
+// A nil config trusts the system's root certificates.
 func NewHTTPClient(dial DialFunc, config *tls.Config, conns int) *http.Client {
 	dial = orSystem(dial)
 	return &http.Client{
@@ -45,8 +45,9 @@ func NewHTTPClient(dial DialFunc, config *tls.Config, conns int) *http.Client {
 	}
 }
 
-// A patientConn holds back a failed write until what the peer sent has been read. A server that
-// answers early and closes breaks the write, and net/http would report that and not the answer.
+// A patientConn delays the error of a failed write until the peer's answer has been read. A server that answers early
+// and then closes the connection makes the write fail. Without the delay, net/http would report the write's error and
+// not the answer.
 type patientConn struct {
 	net.Conn
 	finished chan struct{}

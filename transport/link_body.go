@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// Both carriers of the link have the same bodies. Numbers are uvarints, times are in milliseconds, a
-// string is its length and its bytes, and a list is its count and its items.
+// A POST and a stream carry the same bodies. Numbers are uvarints, and times are in milliseconds. A string is its
+// length and its bytes. A list is its count and its items.
 //
 //	a batch    lane, from, to, hash, an unused 0, backlog, heartbeat, sender,
 //	           a list of (receiver, position), a list of block lengths, the blocks,
@@ -32,7 +32,7 @@ const (
 	maxLinkBlocks = 1 << 19
 	maxReceivers  = 1 << 14
 	maxGone       = 64
-	maxRunBytes   = 1 << 18 // which bounds the memory that the runs take once they are read
+	maxRunBytes   = 1 << 18 // the most bytes of encoded positions; this bounds their memory once decoded
 
 	// MaxQueries is the most queries in one batch.
 	MaxQueries = 64
@@ -52,13 +52,15 @@ func readEnds(r *wire.Reader) (from uint64, to envelope.Mark) {
 	return from, to
 }
 
-// batchParts returns head and a batch's body in parts, among which are the blocks, uncopied.
+// batchParts returns head and then a batch's body, as a list of parts. The blocks are among the parts, and are not
+// copied.
 func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byte {
 	head = wire.Uints(appendEnds(head, b.From, b.To), 0, b.Backlog, milliseconds(b.Heartbeat))
 	head = wire.Uints(wire.Bytes(head, b.Sender), uint64(len(b.Acked)))
 	for _, receiver := range slices.Sorted(maps.Keys(b.Acked)) {
 		head = wire.Uints(wire.Bytes(head, receiver), b.Acked[receiver])
 	}
+
 	head = wire.Uints(head, uint64(len(blocks)))
 	parts := make([][]byte, 1, len(blocks)+3)
 	for _, block := range blocks {
@@ -85,12 +87,12 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 	return append(parts, wire.Uints(tail, uint64(max(time.Now().UnixMilli(), 0))))
 }
 
-// readBatch returns a batch whose blocks point into what r reads. Its Skew includes the time that
-// the body has taken to arrive.
+// readBatch decodes a batch's body. The batch's blocks point into the reader's bytes. The batch's Skew is the
+// difference between the two clocks, plus the time that the body took to arrive.
 func readBatch(r *wire.Reader) (*envelope.Batch, error) {
 	b := &envelope.Batch{}
 	b.From, b.To = readEnds(r)
-	r.UpTo(1) // unused
+	r.UpTo(1) // an unused field
 	b.Backlog = r.Uint()
 	b.Heartbeat = readDuration(r)
 	b.Sender = readName(r)
@@ -119,6 +121,7 @@ func readTail(r *wire.Reader, b *envelope.Batch) {
 		b.After = envelope.Mark{Lane: b.To.Lane, Position: b.From - (distance - 1), Hash: r.Uint()}
 	}
 	b.Freed = b.From - r.UpTo(b.From)
+
 	var count uint64
 	for _, block := range b.Blocks {
 		count += uint64(block.Count())
@@ -128,6 +131,7 @@ func readTail(r *wire.Reader, b *envelope.Batch) {
 		b.Positions, ok = envelope.ParseRuns(encoded, b.From, b.To.Position)
 		r.Bad = r.Bad || !ok || b.Positions.Len() != count || b.To.Lane == 0
 	}
+
 	b.Current = readName(r)
 	for n := r.UpTo(maxGone); n > 0 && !r.Bad; n-- {
 		b.Gone = append(b.Gone, readName(r))
@@ -152,7 +156,8 @@ func appendAck(dst []byte, a *envelope.Ack) []byte {
 	return dst
 }
 
-// readAck accepts only receipts that answer the queries of the batch that was sent.
+// readAck decodes an acknowledgement's body. It returns an error for a receipt that answers no query of the batch that
+// was sent.
 func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
 	a := envelope.Ack{
 		Taken:    r.UpTo(1) == 1,
@@ -171,10 +176,11 @@ func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
 	}
 	for i := range a.Receipts {
 		receipt := &a.Receipts[i]
-		if !slices.ContainsFunc(sent.Queries, func(q envelope.Query) bool {
-			return q.Receiver == a.Receiver && q.Lane == receipt.Lane && q.First == receipt.From &&
-				receipt.End() <= q.End
-		}) {
+		asksForReceipt := func(q envelope.Query) bool {
+			sameLane := q.Receiver == a.Receiver && q.Lane == receipt.Lane
+			return sameLane && q.First == receipt.From && receipt.End() <= q.End
+		}
+		if !slices.ContainsFunc(sent.Queries, asksForReceipt) {
 			where := fmt.Sprintf("lane %x, from %d to %d", receipt.Lane, receipt.From, receipt.End())
 			return envelope.Ack{}, fmt.Errorf("%w: %s", errForeignReceipt, where)
 		}
@@ -223,6 +229,7 @@ func readName(r *wire.Reader) string { return string(r.Take(r.UpTo(envelope.MaxN
 
 func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl) }
 
+// readBlocks reads a list of block lengths, and then the blocks.
 func readBlocks(r *wire.Reader) []envelope.Block {
 	count := r.UpTo(min(maxLinkBlocks, uint64(len(r.Rest))))
 	lengths := *r

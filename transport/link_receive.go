@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
+// link serves POST /v1/envelopes, which carries one batch from another relay.
 func (h *handler) link(u *upload) error {
 	began := time.Now()
 	u.reportProgress()
@@ -28,7 +29,7 @@ func (h *handler) link(u *upload) error {
 	return nil
 }
 
-// receive gives the node a batch from either carrier, whose memory is u's.
+// receive passes a batch to the node. The batch came by POST or on a stream, and its memory is charged to u.
 func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope.Ack, error) {
 	largest, err := h.checkBlocks(b.Blocks)
 	if err == nil {
@@ -37,11 +38,11 @@ func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope
 	if err != nil {
 		return envelope.Ack{}, err
 	}
-	u.keep() // the node may hold on to the blocks
+	u.keep() // the node may keep the blocks, so their buffer must not be reused
 	return h.node.Receive(b, origin)
 }
 
-// checkBlocks returns the size of the largest block, decompressed.
+// checkBlocks checks the blocks' sizes against the limits, and returns the decompressed size of the largest block.
 func (h *handler) checkBlocks(blocks []envelope.Block) (largest int64, err error) {
 	var total int64
 	for i, b := range blocks {

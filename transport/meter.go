@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A DialFunc opens a connection. Where one is asked for, nil means the system's network.
+// A DialFunc opens a connection. Wherever this package takes a DialFunc, nil means the system's network.
 type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
 
 func orSystem(dial DialFunc) DialFunc {
@@ -20,14 +20,14 @@ func orSystem(dial DialFunc) DialFunc {
 	return dial
 }
 
-// A Meter counts and paces the bytes of the connections that it dials, both directions together.
-// It sits beneath TLS and HTTP, so their overhead counts.
+// A Meter counts the bytes of the connections that it dials, and limits their bandwidth. Both directions count
+// together. A Meter works beneath TLS and HTTP, so their overhead counts too.
 type Meter struct {
 	dial    DialFunc
 	limiter *rate.Limiter
-	burst   atomic.Int64 // the limiter's, or zero if there is no limit and it need not be asked
+	burst   atomic.Int64 // the limiter's burst size, or zero if there is no limit
 	bytes   atomic.Uint64
-	quiet   bool
+	quiet   bool // new connections send no TCP keep-alive packets
 }
 
 // NewMeter returns a meter with no limit on bandwidth.
@@ -35,7 +35,7 @@ func NewMeter(dial DialFunc) *Meter {
 	return &Meter{dial: orSystem(dial), limiter: rate.NewLimiter(rate.Inf, math.MaxInt32)}
 }
 
-// SetBandwidth sets the limit, for open connections too. Zero removes it.
+// SetBandwidth sets the limit, also for connections that are already open. Zero removes the limit.
 func (m *Meter) SetBandwidth(bytesPerSecond int64) {
 	limit := rate.Inf
 	burst := int64(0)
@@ -48,8 +48,8 @@ func (m *Meter) SetBandwidth(bytesPerSecond int64) {
 	m.burst.Store(burst)
 }
 
-// SkipKeepAlive has the connections that are dialed from now on send no TCP keep-alive packets, which
-// are billed like any others. Call it before the first Dial.
+// SkipKeepAlive turns off TCP keep-alive packets, which a metered network bills like any other packets. Call it before
+// the first Dial.
 func (m *Meter) SkipKeepAlive() { m.quiet = true }
 
 // Bytes returns how many bytes have been sent and received.
@@ -78,14 +78,14 @@ type meteredConn struct {
 func (c *meteredConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p[:c.step(len(p))])
 	c.meter.bytes.Add(uint64(n))
-	c.pay(n)
+	c.awaitBandwidth(n)
 	return n, err
 }
 
 func (c *meteredConn) Write(p []byte) (written int, err error) {
 	for written < len(p) && err == nil {
 		n := c.step(len(p) - written)
-		c.pay(n)
+		c.awaitBandwidth(n)
 		n, err = c.Conn.Write(p[written : written+n])
 		c.meter.bytes.Add(uint64(n))
 		written += n
@@ -101,10 +101,12 @@ func (c *meteredConn) Close() error {
 // step returns how many of n bytes may move at once.
 func (c *meteredConn) step(n int) int { return min(n, cmp.Or(int(c.meter.burst.Load()), n)) }
 
-// pay waits until n bytes fit the bandwidth, or the connection is closed.
-func (c *meteredConn) pay(n int) {
+// awaitBandwidth waits until n bytes fit the bandwidth, or the connection is closed.
+func (c *meteredConn) awaitBandwidth(n int) {
 	for n > 0 && c.meter.burst.Load() > 0 && c.open.Err() == nil {
-		if step := c.step(n); c.meter.limiter.WaitN(c.open, step) == nil { // it fails if the burst just shrank
+		// WaitN fails if the burst size has just shrunk. The loop then tries again with a smaller step.
+		step := c.step(n)
+		if err := c.meter.limiter.WaitN(c.open, step); err == nil {
 			n -= step
 		}
 	}

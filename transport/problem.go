@@ -12,7 +12,7 @@ import (
 	"unicode"
 )
 
-// The errors that a Node wraps to choose its answer.
+// A Node wraps these errors to choose the HTTP status of the answer.
 var (
 	ErrUnavailable = errors.New("unavailable")                    // 503, as is any error not listed here
 	ErrUnrouted    = errors.New("no destination takes the topic") // 422
@@ -21,7 +21,7 @@ var (
 	ErrInvalid     = errors.New("invalid")                        // 400
 )
 
-// A refusal is an error of the handler's own, with its status.
+// A refusal is an error that the handler itself has found, with the HTTP status to answer.
 type refusal struct {
 	status int
 	error
@@ -42,7 +42,7 @@ func statusOf(err error) int {
 	return http.StatusServiceUnavailable
 }
 
-// A Problem is an error answer, as RFC 9457 lays it out.
+// A Problem is the JSON body of an error answer, as RFC 9457 defines it.
 type Problem struct {
 	Title  string `json:"title"`
 	Status int    `json:"status"`
@@ -63,7 +63,7 @@ const (
 	maxRetryAfter = time.Hour
 )
 
-// WriteProblem answers with problem JSON. A 503 gets a Retry-After, unless it has one.
+// WriteProblem answers with a Problem. A 503 gets "Retry-After: 1", unless that header is already set.
 func WriteProblem(w http.ResponseWriter, status int, detail string) {
 	body, _ := json.Marshal(Problem{http.StatusText(status), status, detail})
 	h := w.Header()
@@ -77,10 +77,10 @@ func WriteProblem(w http.ResponseWriter, status int, detail string) {
 	_, _ = w.Write(append(body, '\n'))
 }
 
-// ReadProblem describes an unwanted answer, whoever gave it, in one line that is safe to print. The
-// caller closes the body.
+// ReadProblem describes an unwanted answer from any server, in one line that is safe to print. The caller closes the
+// body.
 func ReadProblem(resp *http.Response) *Problem {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // a part of it will do
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // after an error, use what was read
 	return problemOf(resp, body)
 }
 
@@ -119,7 +119,8 @@ func redact(text, token string) string {
 	return strings.ReplaceAll(text, token, "[token]")
 }
 
-// oneLine returns the first runes of untrusted text, with single spaces for all that is not visible.
+// oneLine returns at most the given number of runes of an untrusted text. Each sequence of spaces and invisible
+// characters becomes one space.
 func oneLine(text string, runes int) string {
 	words := strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) })
 	line := []rune(strings.Join(words, " "))
@@ -129,7 +130,8 @@ func oneLine(text string, runes int) string {
 	return string(line)
 }
 
-// RetryAfter returns how long an answer's Retry-After asks to wait, up to an hour, or zero.
+// RetryAfter returns the wait that an answer's Retry-After header asks for, up to an hour. It returns zero if there is
+// no such header.
 func RetryAfter(h http.Header, now time.Time) time.Duration {
 	value := h.Get("Retry-After")
 	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
@@ -140,7 +142,7 @@ func RetryAfter(h http.Header, now time.Time) time.Duration {
 		return 0
 	}
 	if theirs, err := http.ParseTime(h.Get("Date")); err == nil {
-		now = theirs // the two clocks may disagree
+		now = theirs // use the server's clock, which may differ from this machine's
 	}
 	return min(max(at.Sub(now), 0), maxRetryAfter)
 }

@@ -17,17 +17,17 @@ import (
 const (
 	maxConnections = 4096
 	maxHeaderBytes = 32 << 10
-	headerTimeout  = 20 * time.Second // the TLS handshake has as long again
+	headerTimeout  = 20 * time.Second // the TLS handshake gets the same time, separately
 	writeTimeout   = 2 * stallTimeout
 
-	// serverIdle outlasts the 10 minutes for which Google's load balancers keep a connection. If the
-	// server closed it first, a request that was just being sent on it would get a 502.
+	// serverIdle is longer than the 10 minutes for which Google's load balancers keep a connection. If the server
+	// closed a connection first, a request that was just being sent on that connection would get a 502.
 	serverIdle = 11 * time.Minute
 )
 
-// NewServer returns an HTTP/1.1 server that bounds its connections, and the time and memory that
-// each can take. A handler has 30 s to read a body and a minute to answer, unless it moves those
-// deadlines as it makes progress. The logger may be nil.
+// NewServer returns an HTTP/1.1 server that limits the number of its connections, and the time and memory that each
+// connection can take. A handler has 30 s to read a body and a minute to answer, unless it moves those deadlines as it
+// makes progress. The logger may be nil.
 func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler:           handler,
@@ -42,7 +42,8 @@ func NewServer(handler http.Handler, logger *slog.Logger) *http.Server {
 	}
 }
 
-// onlyHTTP1 gives each request a connection, so that dropping a silent one harms no other.
+// onlyHTTP1 turns off HTTP/2. Each request then has its own connection, so dropping a silent connection harms no other
+// request.
 func onlyHTTP1() *http.Protocols {
 	var p http.Protocols
 	p.SetHTTP1(true)
@@ -61,14 +62,15 @@ func (l serverLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// connections caps the open connections. A new one past the cap displaces the one that has waited
-// longest for a request's headers, which is itself only if all the others are being served.
+// connections limits the number of open connections. When a new connection passes the limit, the connection that has
+// waited longest for a request's headers is closed. That is the new connection only if all the others are serving
+// requests.
 type connections struct {
 	limit int
 
 	mu      sync.Mutex
-	open    map[net.Conn]*list.Element // nil while a request is being served
-	waiting list.List                  // of net.Conn, longest first
+	open    map[net.Conn]*list.Element // each connection's entry in waiting; nil while it serves a request
+	waiting list.List                  // each net.Conn that waits for a request, longest wait first
 }
 
 func newConnections(limit int) *connections {
@@ -78,7 +80,7 @@ func newConnections(limit int) *connections {
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	displaced := c.move(conn, state)
 	if secure, ok := displaced.(*tls.Conn); ok {
-		displaced = secure.NetConn() // a TLS goodbye could block the accept loop
+		displaced = secure.NetConn() // closing with TLS's close_notify could block the accept loop
 	}
 	if displaced != nil {
 		_ = displaced.Close()
@@ -90,7 +92,7 @@ func (c *connections) move(conn net.Conn, state http.ConnState) (displaced net.C
 	defer c.mu.Unlock()
 	place, known := c.open[conn]
 	if !known && state != http.StateNew {
-		return nil // displaced already
+		return nil // the connection was already closed to make room
 	}
 	if place != nil {
 		c.waiting.Remove(place)

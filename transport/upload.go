@@ -14,14 +14,16 @@ import (
 )
 
 const (
-	// An upload is cut when it falls stallTimeout behind floorRate. It cannot save up time.
+	// An upload is stopped when it falls stallTimeout behind floorRate: after 30 s of silence, or after 60 s at half
+	// that rate. Sending faster earlier earns no extra time.
 	stallTimeout = 30 * time.Second
 	floorRate    = 256 // bytes a second
 
 	// lingerTimeout is how long the rest of a refused body is read and dropped.
 	lingerTimeout = 2 * time.Second
 
-	// progressHeader asks for a 102 every so many milliseconds while the body is arriving.
+	// progressHeader asks the receiver to send the status 102 while the body is arriving. Its value is the interval, in
+	// milliseconds.
 	progressHeader = "Relay-Progress"
 	minProgress    = 10 * time.Millisecond
 
@@ -29,7 +31,7 @@ const (
 	chunkBytes  = 256 << 10 // the largest pooled buffer, and how much of a batch is staged at once
 )
 
-// buffers holds spare buffers of each size up to chunkBytes.
+// buffers has a pool of spare buffers for each size up to chunkBytes.
 var buffers = map[int]*sync.Pool{firstBuffer: {}, 16 << 10: {}, 64 << 10: {}, chunkBytes: {}}
 
 // A limit is a size, and the name of the thing that may not exceed it.
@@ -42,7 +44,8 @@ func (l limit) exceeded() error {
 	return refusal{http.StatusRequestEntityTooLarge, fmt.Errorf("%s may be at most %d bytes", l.of, l.bytes)}
 }
 
-// An upload is one POST: its body as a reader that cuts slow clients, its memory, and its answer.
+// An upload is one POST. It reads the body and stops a client that is too slow, owns the request's memory, and writes
+// the answer.
 type upload struct {
 	account
 	writer  http.ResponseWriter
@@ -62,8 +65,9 @@ func newUpload(w http.ResponseWriter, r *http.Request, b *budget) *upload {
 	return &upload{account: account{budget: b}, writer: w, request: r, received: r.ContentLength == 0}
 }
 
-// reportProgress grants a sender's wish for interim replies. The wish is hop-by-hop, because some
-// proxies take an interim reply for the final one.
+// reportProgress turns on interim replies, if the sender asks for them. The sender must also list progressHeader in
+// Connection. A proxy removes such a header, which is good, because some proxies mistake an interim reply for the final
+// answer.
 func (u *upload) reportProgress() {
 	h := u.request.Header
 	ms, err := strconv.ParseUint(h.Get(progressHeader), 10, 32)
@@ -74,7 +78,7 @@ func (u *upload) reportProgress() {
 	}
 }
 
-// Read reads the body as it is on the wire.
+// Read reads the body as it was sent, without decompressing it.
 func (u *upload) Read(p []byte) (int, error) {
 	if u.received {
 		return 0, io.EOF
@@ -90,10 +94,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	case err == io.EOF:
 		u.received = true
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = refusal{
-			http.StatusRequestTimeout,
-			fmt.Errorf("the body stalled, or came slower than %d bytes a second", floorRate),
-		}
+		cause := fmt.Errorf("the body stalled, or came slower than %d bytes a second", floorRate)
+		err = refusal{http.StatusRequestTimeout, cause}
 	default:
 		err = refusal{http.StatusBadRequest, fmt.Errorf("the body broke off: %w", err)}
 	}
@@ -114,7 +116,8 @@ func (u *upload) progressed(n int) {
 
 func atFloorRate(bytes int) time.Duration { return time.Duration(bytes) * time.Second / floorRate }
 
-// readAll reads src, whose size is -1 if unknown, into the buffer.
+// readAll reads all of src into the buffer, and returns the buffer. size is the length of src, or -1 if that is
+// unknown.
 func (u *upload) readAll(src io.Reader, size int64, l limit) ([]byte, error) {
 	if size > l.bytes {
 		return nil, l.exceeded()
@@ -133,14 +136,16 @@ func (u *upload) readAll(src io.Reader, size int64, l limit) ([]byte, error) {
 	}
 }
 
-// fill reads until the buffer is full or src ends. A buffer that is full already grows first, to no
-// more than it takes to see that src is longer than most.
+// fill reads until the buffer is full or src ends. If the buffer is already full, it grows first. A large buffer grows
+// to at most most+1 bytes, which is enough to see that src is too long.
 func (u *upload) fill(src io.Reader, most int64) (ended bool, err error) {
 	if len(u.buf) == cap(u.buf) {
 		err = u.grow(most + 1)
 	}
-	for n := 0; err == nil && len(u.buf) < cap(u.buf); u.buf = u.buf[:len(u.buf)+n] {
+	for err == nil && len(u.buf) < cap(u.buf) {
+		var n int
 		n, err = src.Read(u.buf[len(u.buf):cap(u.buf)])
+		u.buf = u.buf[:len(u.buf)+n]
 	}
 	if errors.Is(err, io.EOF) {
 		return true, nil
@@ -148,18 +153,20 @@ func (u *upload) fill(src io.Reader, most int64) (ended bool, err error) {
 	return false, err
 }
 
-// grow keeps the buffer in proportion to what has arrived, so that announcing a size buys nothing.
+// grow enlarges the buffer in proportion to the bytes that have arrived. So a client cannot take memory just by
+// announcing a large size.
 func (u *upload) grow(most int64) error {
 	size := max(4*cap(u.buf), firstBuffer)
 	if size > chunkBytes {
 		size = 2 * cap(u.buf)
-		if int64(size+size/2) >= most { // spare a last copy for the sake of a few bytes
+		if int64(size+size/2) >= most { // nearly at the limit: go there now, and save one more copy
 			size = int(most)
 		}
 	}
 	if err := u.charge(int64(size - cap(u.buf))); err != nil {
 		return err
 	}
+
 	var pooled *[]byte
 	if pool := buffers[size]; pool != nil {
 		pooled, _ = pool.Get().(*[]byte)
@@ -174,12 +181,13 @@ func (u *upload) grow(most int64) error {
 	return nil
 }
 
-// keep leaves the buffer's bytes to the caller. They stay charged.
+// keep gives the buffer to the caller, so that the buffer is never reused. Its bytes stay charged to the budget.
 func (u *upload) keep() {
 	u.buf = nil
 	u.pooled = nil
 }
 
+// recycle returns the buffer to its pool. Its bytes stay charged to the budget.
 func (u *upload) recycle() {
 	if pool := buffers[cap(u.buf)]; pool != nil && u.pooled != nil {
 		pool.Put(u.pooled)
@@ -187,9 +195,10 @@ func (u *upload) recycle() {
 	u.keep()
 }
 
-func (u *upload) release() {
+// free returns the buffer to its pool, and gives its bytes back to the budget. It may be called twice.
+func (u *upload) free() {
 	u.recycle()
-	u.settle()
+	u.refund()
 }
 
 func (u *upload) answer(status int, contentType string, body []byte) {
@@ -198,8 +207,8 @@ func (u *upload) answer(status int, contentType string, body []byte) {
 	_, _ = u.writer.Write(body)
 }
 
-// refuse answers at once. If the client is still sending it then lingers, because closing would
-// reset the connection, and many clients would never see the answer.
+// refuse answers with an error at once. If the client is still sending, refuse then discards the rest of the body for
+// up to lingerTimeout. Closing at once would reset the connection, and many clients would never see the answer.
 func (u *upload) refuse(err error) {
 	if u.received {
 		WriteProblem(u.writer, statusOf(err), err.Error())

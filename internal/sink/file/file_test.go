@@ -128,7 +128,7 @@ func TestFileCutsATornLineOffAFileThatWasThenRotated(t *testing.T) {
 	f := New(disk, inbox)
 	require.NoError(t, deliver(t, f, 0, 2))
 	editInbox(t, disk, func(b []byte) []byte { return append(b, `{"id":"m2","to`...) })
-	f.sure = false // as after the write that failed
+	f.markIsNewest = false // the state after a failed write
 	require.NoError(t, disk.Rename(inbox, rotatedInbox))
 	require.NoError(t, deliver(t, f, 0, 4))
 	assert.Equal(t, idRange(0, 2), linesIn(disk, rotatedInbox))

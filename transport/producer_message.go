@@ -1,14 +1,12 @@
 package transport
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/relay/relay/envelope"
 )
@@ -40,7 +38,7 @@ func (h *handler) accept(u *upload, e *envelope.Envelope) error {
 	if err := h.node.Accept(e); err != nil {
 		return err
 	}
-	u.answer(http.StatusAccepted, "application/json", appendReceipt(u.buf[:0], e.ID))
+	u.answer(http.StatusAccepted, "application/json", appendIDAnswer(u.buf[:0], e.ID))
 	return nil
 }
 
@@ -48,7 +46,8 @@ func (h *handler) messageLimit() limit {
 	return limit{h.MessageBytes, "a payload (limits.message_bytes)"}
 }
 
-func appendReceipt(dst []byte, id string) []byte {
+// appendIDAnswer appends the body of the answer to a single message: {"id":"..."}.
+func appendIDAnswer(dst []byte, id string) []byte {
 	dst = append(dst, `{"id":"`...)
 	for _, c := range []byte(id) { // a valid id has no control characters
 		if c == '"' || c == '\\' {
@@ -59,6 +58,7 @@ func appendReceipt(dst []byte, id string) []byte {
 	return append(dst, "\"}\n"...)
 }
 
+// readHeaders sets a message's fields from the headers of a producer's request.
 func readHeaders(e *envelope.Envelope, header http.Header) error {
 	for name, values := range header {
 		var err error
@@ -70,7 +70,7 @@ func readHeaders(e *envelope.Envelope, header http.Header) error {
 			e.ContentType = value
 		case "Relay-To":
 			e.To = value
-			if value == "" { // as from an unset variable, which must not reach every site
+			if value == "" { // probably an unset variable, so do not send to every site
 				err = errors.New("it is empty: name a site, or leave it out to send to all")
 			}
 		case "Relay-Key":
@@ -84,7 +84,7 @@ func readHeaders(e *envelope.Envelope, header http.Header) error {
 		case "Relay-Path":
 			e.Path = value
 		case "Accept", "Accept-Encoding", "Authorization", "Connection", "Content-Length", "User-Agent":
-			continue // the usual ones, spared the allocation below
+			continue // skip the common headers early, which saves the allocation in ToLower
 		default:
 			if err := carry(e, strings.ToLower(name), values); err != nil {
 				return fmt.Errorf("header %s: %w", name, err)
@@ -101,7 +101,7 @@ func readHeaders(e *envelope.Envelope, header http.Header) error {
 	return envelope.SortHeaders(e.Headers)
 }
 
-// carry adds a header to e, if it is one that travels with a message.
+// carry adds a header to the message, if that header is of a kind that travels with messages.
 func carry(e *envelope.Envelope, name string, values []string) (err error) {
 	if !envelope.Carried(name) {
 		return nil
@@ -114,7 +114,7 @@ func carry(e *envelope.Envelope, name string, values []string) (err error) {
 	return err
 }
 
-// unquote takes an id that is bare, or quoted as a structured field.
+// unquote returns an id without its quotes. The id may be bare, or quoted as an HTTP structured field.
 func unquote(id string) (string, error) {
 	if !strings.HasPrefix(id, `"`) {
 		return id, nil
@@ -124,58 +124,4 @@ func unquote(id string) (string, error) {
 		return "", fmt.Errorf("%.80q is not properly quoted", id)
 	}
 	return bare, nil
-}
-
-// An admission completes and checks the messages of one request.
-type admission struct {
-	node       Node
-	sites      Sites // may be nil
-	payload    limit
-	origin     string
-	query      string
-	now        time.Time
-	routed, to string // the last topic and site that passed
-}
-
-func (h *handler) newAdmission(r *http.Request) admission {
-	origin := h.Origin(r.Context())
-	return admission{
-		node:    h.node,
-		sites:   h.Sites,
-		payload: h.messageLimit(),
-		origin:  cmp.Or(origin, h.node.Name()),
-		query:   r.URL.RawQuery,
-		now:     envelope.Now(),
-	}
-}
-
-func (a *admission) admit(e *envelope.Envelope) error {
-	if int64(len(e.Data)) > a.payload.bytes {
-		return a.payload.exceeded()
-	}
-	e.Origin = a.origin
-	e.Time = a.now
-	if e.ID == "" {
-		e.ID = e.DefaultID()
-	}
-	if e.Query == "" {
-		e.Query = a.query
-	}
-	if e.Replay {
-		e.ExpiresIn = 0
-	}
-	if err := e.Validate(); err != nil {
-		return refusal{http.StatusBadRequest, err}
-	}
-	if e.Topic != a.routed && !a.node.Routes(e.Topic) {
-		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)
-	}
-	if a.sites != nil && (e.Topic != a.routed || e.To != a.to) {
-		if err := a.sites.Addressable(e); err != nil {
-			return err
-		}
-	}
-	a.routed = e.Topic
-	a.to = e.To
-	return nil
 }

@@ -16,14 +16,15 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// pushEvery is how often receipts are pushed, at most.
+// pushEvery is the shortest time between two pushed receipts on a stream.
 const pushEvery = 20 * time.Millisecond
 
-// A Watcher gathers what becomes of the messages that one lane has brought.
+// A Watcher collects the changes in state of the messages that arrived on one lane.
 type Watcher interface {
-	// Watch changes the lane. Zero ends the watch.
+	// Watch sets the lane to watch. Lane zero ends the watch.
 	Watch(lane uint64)
-	// Take returns a receipt for what has changed before a position. It has no spans if nothing has.
+	// Take returns a receipt for the messages before a position whose state has changed. If none has changed, the
+	// receipt has no spans.
 	Take(before uint64) envelope.Receipt
 }
 
@@ -31,54 +32,55 @@ type Watcher interface {
 type receivingEnd struct {
 	*socket
 	handler       *handler
-	origin        string
-	prepare       func(*envelope.Batch) error // may be nil
-	progressEvery time.Duration
-	idle          time.Duration
-	ping          time.Duration // the silence after which it asks for a sign of life; zero: it never does
+	origin        string        // the only origin that the sender's invite allows, or ""
+	progressEvery time.Duration // how often to send frameProgress while a frame arrives
+	idle          time.Duration // the silence after which the stream is closed
+	ping          time.Duration // the silence after which framePing is sent; zero means never
 
-	timer    *time.Timer // closes the stream
-	busy     atomic.Bool // with a frame
-	leaving  atomic.Bool
+	timer    *time.Timer // closes the stream when it fires
+	busy     atomic.Bool // a frame is being read or served
+	leaving  atomic.Bool // the stream must end after the current frame
 	silent   atomic.Bool // the timer has fired
 	received history
-	last     envelope.Ack // what frameTaken stands for
-	skew     time.Duration
+	last     envelope.Ack  // the acknowledgement that a frameTaken would mean
+	skew     time.Duration // the Skew of the previous batch
 
 	watcher Watcher
-	news    atomic.Int32 // how often there has been some since the pusher last looked
+	news    atomic.Int32 // how many calls of notify the pushing goroutine has not handled yet
 
-	answering   iolock.Mutex // so that a receipt never comes before its batch's answer, or after another lane's
-	lane, acked uint64
-	receiptLane uint64
+	// answering orders answers and receipts. A receipt never comes before the answer to its batch, and never after
+	// an answer on another lane.
+	answering   iolock.Mutex
+	lane        uint64 // the lane of the latest batch
+	acked       uint64 // the position up to which that lane has been acknowledged
+	receiptLane uint64 // the lane of the latest receipt
 }
 
-// run serves until the stream ends, and returns why it did.
-func (e *receivingEnd) run() error {
-	e.timer = time.AfterFunc(e.idle, func() { e.silent.Store(true); e.close() })
+// run serves frames until the stream ends, and returns why it ended. It calls prepare with each batch before the node
+// gets the batch. An error from prepare ends the stream.
+func (e *receivingEnd) run(prepare func(*envelope.Batch) error) error {
+	e.timer = time.AfterFunc(e.idle, func() {
+		e.silent.Store(true)
+		e.close()
+	})
 	e.watcher = e.handler.node.Watch(e.notify)
 	ping := cmp.Or(e.ping, math.MaxInt64)
-	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) }) // the timer finds out
+	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) }) // if the write fails, e.timer fires
 	defer func() {
 		pinger.Stop()
 		e.timer.Stop()
 		e.watcher.Watch(0)
 		e.close()
 	}()
+
 	for !e.leaving.Load() {
 		kind, rest, err := e.next()
 		if err != nil {
 			return err
 		}
 		e.busy.Store(true)
-		if err := e.serve(kind, rest); err != nil {
-			e.handler.Logger.Debug("stream refused", "error", err)
-			e.timer.Reset(lingerTimeout) // closing at once would reset the connection, and lose the answer
-			if e.write(problemFrame(frameFatal, err)) == nil {
-				for readErr := error(nil); readErr == nil; _, rest, readErr = e.next() {
-					_, _ = io.Copy(io.Discard, rest)
-				}
-			}
+		if err := e.serve(kind, rest, prepare); err != nil {
+			e.refuse(err, rest)
 			return err
 		}
 		e.busy.Store(false)
@@ -88,7 +90,19 @@ func (e *receivingEnd) run() error {
 	return nil
 }
 
-// leave ends the stream, after the frame that is being served if it has all arrived.
+// refuse sends the error that ends the stream. It then discards what the sender still writes, starting with rest,
+// for up to lingerTimeout. Closing at once would reset the connection, and the sender would not get the error.
+func (e *receivingEnd) refuse(cause error, rest io.Reader) {
+	e.handler.Logger.Debug("stream refused", "error", cause)
+	e.timer.Reset(lingerTimeout)
+	err := e.write(problemFrame(frameFatal, cause))
+	for err == nil {
+		_, _ = io.Copy(io.Discard, rest)
+		_, rest, err = e.next()
+	}
+}
+
+// leave ends the stream. A frame that is being served gets one more second to finish.
 func (e *receivingEnd) leave() {
 	e.leaving.Store(true)
 	if !e.busy.Load() {
@@ -103,22 +117,20 @@ func problemFrame(kind byte, err error) []byte {
 	return append(wire.Uints([]byte{kind}, uint64(statusOf(err))), text[:min(len(text), 4<<10)]...)
 }
 
-// serve deals with one frame. After an error the stream cannot go on.
-func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
+// serve reads and answers one frame. After an error the stream must end.
+func (e *receivingEnd) serve(kind byte, rest io.Reader, prepare func(*envelope.Batch) error) error {
 	began := time.Now()
 	u := &upload{account: account{budget: e.handler.budget}}
-	defer u.release()
+	defer u.free()
 	e.timer.Reset(stallTimeout)
 	if kind&wantsProgress != 0 {
 		if err := e.write([]byte{frameProgress}); err != nil {
 			return err
 		}
 	}
-	body, err := e.readBody(
-		u,
-		kind,
-		&frameBody{end: e, rest: rest, deadline: began.Add(stallTimeout), progressAt: began},
-	)
+
+	src := &frameBody{end: e, rest: rest, deadline: began.Add(stallTimeout), progressAt: began}
+	body, err := e.readBody(u, kind, src)
 	if err != nil || kind == frameProgress {
 		return err
 	}
@@ -126,7 +138,9 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
 	}
-	// A batch that waited behind others has taken longer to arrive, which is no difference of clocks.
+
+	// A batch that waited behind other batches took longer to arrive. That delay is not a difference between the
+	// clocks, so such a batch cannot raise the skew.
 	b.Skew -= time.Since(began)
 	if b.After != (envelope.Mark{}) {
 		b.Skew = min(b.Skew, e.skew)
@@ -141,13 +155,12 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader) error {
 		e.watcher.Watch(e.lane)
 		e.answering.Unlock()
 	}
-	if e.prepare != nil {
-		if err := e.prepare(b); err != nil {
-			return err
-		}
+	if err := prepare(b); err != nil {
+		return err
 	}
+
 	ack, err := e.handler.receive(u, b, e.origin)
-	u.release()
+	u.free()
 	e.timer.Reset(writeTimeout)
 	if err != nil {
 		e.handler.Logger.Debug("batch refused", "error", err)
@@ -174,12 +187,14 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 	default:
 		return nil, refusal{http.StatusBadRequest, fmt.Errorf("%w: its kind is %d", errBadFrame, kind)}
 	}
+
 	body, err = u.readAll(src, size, most)
 	if size >= 0 && int64(len(u.buf)) > size {
 		return nil, refusal{http.StatusBadRequest, fmt.Errorf("%w: it is longer than it says", errBadFrame)}
 	} else if err != nil {
 		return nil, err
 	}
+
 	body, err = e.verify(head, body)
 	if err == nil && kind&^wantsProgress == frameSmallBatch {
 		body, err = e.received.inflate(body)
@@ -191,24 +206,29 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 	return body, nil
 }
 
+// answer acknowledges a batch. It sends the short frameTaken if the sender can derive the acknowledgement from the
+// previous one.
 func (e *receivingEnd) answer(b *envelope.Batch, ack *envelope.Ack) error {
 	e.answering.Lock()
 	defer e.answering.Unlock()
-	frame := []byte{frameTaken}
+
 	last := &e.last
-	if !ack.Taken || ack.Receipts != nil || ack.Receiver != last.Receiver || ack.Previous != last.Previous ||
-		ack.Since != last.Since || ack.Group != last.Group || (ack.Skew-last.Skew).Abs() > time.Second {
+	sameReceiver := ack.Receiver == last.Receiver && ack.Since == last.Since && ack.Group == last.Group
+	sameClock := (ack.Skew - last.Skew).Abs() <= time.Second
+	frame := []byte{frameTaken}
+	if !ack.Taken || ack.Receipts != nil || ack.Previous != last.Previous || !sameReceiver || !sameClock {
 		frame = appendAck([]byte{frameAck}, ack)
 	} else {
 		ack.Skew = last.Skew
 	}
+
 	e.last = afterBatch(*ack, b)
 	e.acked = e.last.Previous.Position
 	defer e.notify()
 	return e.write(frame)
 }
 
-// notify has receipts pushed soon. It never blocks.
+// notify makes sure that a goroutine soon pushes any new receipts. It never blocks.
 func (e *receivingEnd) notify() {
 	if e.news.Add(1) > 1 {
 		return
@@ -217,13 +237,13 @@ func (e *receivingEnd) notify() {
 		for seen := e.news.Load(); seen > 0; seen = e.news.Add(-seen) {
 			if e.push() {
 				time.Sleep(pushEvery)
-				e.news.Add(1) // there may be more than one receipt holds
+				e.news.Add(1) // look again, since one receipt may not have covered every change
 			}
 		}
 	}()
 }
 
-// push reports whether it sent a receipt.
+// push sends a receipt if any message's state has changed, and reports whether it sent one.
 func (e *receivingEnd) push() bool {
 	e.answering.Lock()
 	defer e.answering.Unlock()
@@ -240,7 +260,8 @@ func (e *receivingEnd) push() bool {
 	return e.write(appendLinkReceipt([]byte{frameReceipt}, &receipt)) == nil
 }
 
-// A frameBody reads a frame as an upload reads a body: it cuts a slow sender, and reports progress.
+// A frameBody reads the body of one frame. It closes the stream if the sender is too slow, and otherwise sends
+// frameProgress while the bytes arrive.
 type frameBody struct {
 	end        *receivingEnd
 	rest       io.Reader
@@ -258,7 +279,7 @@ func (b *frameBody) ReadByte() (byte, error) {
 func (b *frameBody) Read(p []byte) (int, error) {
 	e := b.end
 	n, err := b.rest.Read(p[:min(len(p), b.stepper.next(4*e.progressEvery))])
-	if err == io.EOF { //nolint:errorlint // a wrapped one is the connection's end, and not the frame's
+	if err == io.EOF { //nolint:errorlint // a bare EOF ends the frame; a wrapped EOF ends the connection
 		return n, err
 	} else if err != nil {
 		return n, refusal{http.StatusBadRequest, errors.New("the frame broke off: " + err.Error())}

@@ -7,16 +7,17 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// ReceiptBytes is more than any answer to a producer's batch takes.
+// ReceiptBytes is larger than any answer that accepts a producer's batch.
 const ReceiptBytes = 1024
 
-// RequestTimeout returns how long a producer gives a request, if so many bytes must cross a slow link.
+// RequestTimeout returns how long a producer should wait for a request of the given size: 30 s, plus 1 s for each 4
+// KiB.
 func RequestTimeout(bytes int) time.Duration {
 	const slowLink = 4 << 10 // bytes a second
 	return 30*time.Second + time.Duration(bytes/slowLink)*time.Second
 }
 
-// Accepts reports whether an answer is a relay's receipt for a batch of so many messages.
+// Accepts reports whether an answer is a relay's confirmation that it accepted count messages.
 func Accepts(answer []byte, count int) bool {
 	return gjson.GetBytes(answer, "accepted").Num == float64(count)
 }
@@ -27,7 +28,7 @@ func (p *Problem) Temporary() bool {
 		p.Status == http.StatusRequestTimeout
 }
 
-// RefusesContent reports whether a batch was refused for what is in it, or for its size, so that a part of it may pass.
+// RefusesContent reports whether a batch was refused for its content or its size. A part of the batch may then pass.
 func (p *Problem) RefusesContent() bool {
 	return p.Status == http.StatusBadRequest || p.Status == http.StatusRequestEntityTooLarge ||
 		p.Status == http.StatusUnprocessableEntity

@@ -19,11 +19,11 @@ import (
 )
 
 const (
-	maxPatience = 10
-	minStep     = 512
+	maxDoublings = 10  // the most times that the wait for a POST's answer is doubled
+	minStep      = 512 // the fewest bytes that a stepper moves at once
 )
 
-// stalled is the error for a silence of that length.
+// stalled is the error for a connection that made no progress. Its value is how long relay waited.
 type stalled time.Duration
 
 func (s stalled) Error() string {
@@ -31,21 +31,22 @@ func (s stalled) Error() string {
 }
 func (stalled) Unwrap() error { return context.DeadlineExceeded }
 
-// An attempt is one request on the link. It is cancelled, which drops its connection, when it makes
-// no progress: no connection made, no bytes taken from the body, no interim reply.
+// An attempt is one POST on the link. If the POST makes no progress for the timeout, it is cancelled, which drops its
+// connection. Progress is any of these: a connection is made, bytes are taken from the body, or an interim reply
+// arrives.
 type attempt struct {
-	peer     *Peer
-	timeout  time.Duration
-	patience int
-	fresh    bool // it takes a new connection, and closes it
+	peer      *Peer
+	timeout   time.Duration
+	doublings int  // how often to double the wait for the answer: see trace
+	fresh     bool // the POST uses a new connection, and closes it afterwards
 
-	unanswered bool // it timed out although the whole body was written
+	unanswered bool // the POST timed out although its whole body was written
 
 	mu        sync.Mutex
-	timer     *time.Timer // nil once it is over
-	allowance time.Duration
+	timer     *time.Timer   // nil once the attempt is over
+	limit     time.Duration // how long the attempt may now make no progress
 	connected bool
-	written   bool
+	written   bool // the whole body has been written
 }
 
 func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *SendError) {
@@ -76,6 +77,7 @@ func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *Se
 	return r.acknowledgement(b, nonce)
 }
 
+// acknowledgement returns the acknowledgement in a reply, or why the reply is not one for the batch that was sent.
 func (r reply) acknowledgement(sent *envelope.Batch, nonce uint64) (envelope.Ack, *SendError) {
 	status := r.StatusCode
 	if status/100 != 2 {
@@ -103,8 +105,8 @@ func (a *attempt) newRequest(ctx context.Context, parts [][]byte) (*http.Request
 	req.Header.Set("Content-Type", linkType)
 	req.Header.Set("Connection", progressHeader)
 	req.Header.Set(progressHeader, strconv.FormatInt(a.timeout.Milliseconds()/4, 10))
-	// The mark makes a repeat harmless. This unsent header lets net/http make one when a kept
-	// connection turns out to be closed.
+	// This header is not sent. It allows net/http to repeat the request if a reused connection turns out to be closed.
+	// The receiver's mark makes a repeat harmless.
 	req.Header["Idempotency-Key"] = nil
 	req.GetBody = func() (io.ReadCloser, error) {
 		return io.NopCloser(&watchedBody{attempt: a, rest: slices.Clone(parts)}), nil
@@ -120,15 +122,15 @@ func (a *attempt) trace(size int) *httptrace.ClientTrace {
 			a.progress(func() {
 				a.connected = true
 				a.written = false
-				a.allowance = a.timeout
+				a.limit = a.timeout
 			})
 		},
-		// A proxy that buffers the body gives no sign of its progress. So each timeout at this point
-		// doubles the next wait, up to the time that the slowest acceptable link would need.
+		// A proxy that buffers the body gives no sign of its progress. So each timeout after the body was written
+		// doubles the next wait: 10 s, 20 s, 40 s, and so on, up to what the slowest allowed link would need.
 		WroteRequest: func(info httptrace.WroteRequestInfo) {
 			a.progress(func() {
 				a.written = info.Err == nil
-				a.allowance = min(a.timeout<<a.patience, a.timeout+atFloorRate(size))
+				a.limit = min(a.timeout<<a.doublings, a.timeout+atFloorRate(size))
 			})
 		},
 		Got1xxResponse: func(int, textproto.MIMEHeader) error {
@@ -141,11 +143,11 @@ func (a *attempt) trace(size int) *httptrace.ClientTrace {
 func (a *attempt) watch(cancel context.CancelCauseFunc) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.allowance = a.timeout
+	a.limit = a.timeout
 	a.timer = time.AfterFunc(a.timeout, func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		cancel(stalled(a.allowance))
+		cancel(stalled(a.limit))
 	})
 }
 
@@ -155,7 +157,7 @@ func (a *attempt) progress(step func()) {
 	defer a.mu.Unlock()
 	if a.timer != nil {
 		step()
-		a.timer.Reset(a.allowance)
+		a.timer.Reset(a.limit)
 	}
 }
 
@@ -167,8 +169,9 @@ func (a *attempt) stop() (connected, written bool) {
 	return a.connected, a.written
 }
 
-// A watchedBody reports each read as progress, since it shows that the bytes before were written.
-// It leaves the blocks alone once the attempt is over, although net/http may still be reading.
+// A watchedBody is the body of a POST. Each read counts as progress, since it shows that the earlier bytes were
+// written. Once the attempt is over, a watchedBody no longer touches the batch's blocks, although net/http may still be
+// reading.
 type watchedBody struct {
 	attempt *attempt
 	rest    net.Buffers

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/base/spare"
 )
 
-// A workspace is the memory in which one chunk of a batch is parsed. It is held only for that long,
-// never while waiting for a client.
+// A workspace is the memory in which one chunk of a batch is parsed. A request has a workspace only while it parses,
+// and never while it waits for the client.
 type workspace struct {
 	parser    envelope.Parser
 	envelopes []envelope.Envelope
@@ -27,8 +27,7 @@ type batchReader struct {
 	limit    limit
 	staging  Staging
 	splitter splitter
-	decode   func(*envelope.Parser, *envelope.Envelope, []byte) error
-	count    int
+	count    int // how many messages have been staged
 }
 
 // batch serves POST /v1/batch.
@@ -39,11 +38,10 @@ func (h *handler) batch(u *upload) error {
 		limit:   limit{h.BatchBytes, "a batch (limits.batch_bytes)"},
 		staging: h.node.Begin(),
 	}
-	b.decode = (*envelope.Parser).Parse
 	if u.request.Header.Get("Content-Type") == envelope.BinaryType {
-		b.decode = (*envelope.Parser).ParseBinary
 		b.splitter.state = inBinary
 	}
+
 	if err := h.decoders.content(u, b.limit, b.read); err != nil {
 		return err
 	}
@@ -56,6 +54,7 @@ func (h *handler) batch(u *upload) error {
 	return nil
 }
 
+// read stages all the messages in src. size is the length of src, or -1 if that is unknown.
 func (b *batchReader) read(src io.Reader, size int64) error {
 	if size > b.limit.bytes {
 		return b.limit.exceeded()
@@ -63,6 +62,7 @@ func (b *batchReader) read(src io.Reader, size int64) error {
 	if size < 0 {
 		size = b.limit.bytes
 	}
+
 	u := b.upload
 	left := size
 	for {
@@ -84,7 +84,8 @@ func (b *batchReader) read(src io.Reader, size int64) error {
 	}
 }
 
-// stage stages the whole messages in chunk, and returns how many of its bytes it is done with.
+// stage stages the complete messages in chunk, and returns how many bytes of chunk it has used. last says that the
+// batch ends with this chunk.
 func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
 	w := workspaces.Get()
 	defer workspaces.Put(w)
@@ -96,15 +97,15 @@ func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
 			b.count += n
 			err = b.add(w.envelopes[:n], before-len(rest))
 		}
-		clear(w.envelopes[:min(n+1, len(w.envelopes))]) // they would pin the chunk
+		clear(w.envelopes[:min(n+1, len(w.envelopes))]) // let the garbage collector free the chunk
 		if err != nil || n < len(w.envelopes) {
 			return len(chunk) - len(rest), err
 		}
 	}
 }
 
-// add charges the text's size for its blocks, which are seldom larger. Each message also stores a
-// copy of the URL's query.
+// add stages some messages, and charges the memory budget for them. The size of their text stands in for the size of
+// their blocks, which are seldom larger. Each message also stores a copy of the URL's query.
 func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
 	query := int64(len(b.upload.request.URL.RawQuery))
 	if query*int64(b.count) > b.limit.bytes {
@@ -117,7 +118,7 @@ func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
 	return nil
 }
 
-// parse reads messages into w until it is full or the whole ones run out.
+// parse reads messages into the workspace, until the workspace is full or text has no more complete messages.
 func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest []byte, err error) {
 	w.parser.Reset()
 	admission := b.handler.newAdmission(b.upload.request)
@@ -133,7 +134,7 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 		if err != nil {
 			err = refusal{http.StatusBadRequest, err}
 		} else {
-			w.envelopes[n].DropInboundMark() // it would take the query and headers past a webhook's allow list
+			w.envelopes[n].DropInboundMark() // or a producer could bypass a webhook's allow list
 			err = admission.admit(&w.envelopes[n])
 		}
 		if err != nil {
@@ -141,4 +142,11 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 		}
 	}
 	return n, text, nil
+}
+
+func (b *batchReader) decode(parser *envelope.Parser, e *envelope.Envelope, object []byte) error {
+	if b.splitter.state == inBinary {
+		return parser.ParseBinary(e, object)
+	}
+	return parser.Parse(e, object)
 }

@@ -24,8 +24,8 @@ const (
 	linkVersion = 2
 	linkType    = "application/vnd.relay.link"
 
-	maxLinkBytes   = envelope.MaxData + 1<<20
-	maxLinkContent = 512 << 20
+	maxLinkBytes   = envelope.MaxData + 1<<20 // the largest batch as it is sent
+	maxLinkContent = 512 << 20                // the largest batch once it is decompressed
 )
 
 var (
@@ -37,7 +37,7 @@ var (
 	errChecksum = errors.New("the link frame's checksum is wrong: it was damaged on the way")
 )
 
-// An echo identifies one request, and comes back in its acknowledgement.
+// An echo identifies one POST. The receiver returns the echo in its acknowledgement.
 type echo struct {
 	nonce, from uint64
 	to          envelope.Mark
@@ -45,7 +45,7 @@ type echo struct {
 
 func echoOf(b *envelope.Batch, nonce uint64) echo { return echo{nonce, b.From, b.To} }
 
-// encodeBatch returns a frame in parts, among which are b's blocks, uncopied.
+// encodeBatch returns a batch's frame as a list of parts. The batch's blocks are among the parts, and are not copied.
 func encodeBatch(b *envelope.Batch, nonce uint64) [][]byte {
 	parts := batchParts(beginFrame(batchMagic, echoOf(b, nonce)), b, b.Blocks)
 	return append(parts, binary.LittleEndian.AppendUint32(nil, checksum(0, parts...)))
@@ -70,7 +70,8 @@ func encodeAck(e echo, a *envelope.Ack) []byte {
 	return binary.LittleEndian.AppendUint32(frame, checksum(0, frame))
 }
 
-// decodeAck accepts only the acknowledgement of a batch that was sent with a nonce.
+// decodeAck decodes an acknowledgement. It returns an error unless the acknowledgement echoes the batch that was sent
+// and its nonce.
 func decodeAck(frame []byte, sent *envelope.Batch, nonce uint64) (envelope.Ack, error) {
 	r, e, err := openFrame(ackMagic, frame)
 	if err != nil {
@@ -87,6 +88,8 @@ func beginFrame(magic string, e echo) []byte {
 	return wire.Uints(append(append(make([]byte, 0, 256), magic...), linkVersion), e.nonce)
 }
 
+// openFrame checks a frame's magic, version and checksum. It returns a reader of the body, and an echo with only the
+// nonce set.
 func openFrame(magic string, frame []byte) (*wire.Reader, echo, error) {
 	start := len(magic) + 1
 	end := len(frame) - crc32.Size

@@ -6,10 +6,10 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Webhook is an address at which somebody else's requests become messages.
+// A Webhook is an inbound webhook: an address at which another service's requests become messages.
 type Webhook interface {
-	// Open verifies a request, whose body has been read, and returns its message with a topic, and an
-	// id if the sender gave one. An error is the reason for a 401.
+	// Open verifies a request, given its headers and its whole body, and returns the request's message. The message has
+	// a topic, and an id if the sender gave one. An error becomes a 401.
 	Open(header http.Header, body []byte) (*envelope.Envelope, error)
 }
 
@@ -19,7 +19,8 @@ func (h *handler) Inbound(hook Webhook) http.Handler {
 	})
 }
 
-// inbound keeps the body as it is on the wire, even if it is compressed: that is what was signed.
+// inbound serves one request to an inbound webhook. It does not decompress the body, because the sender signed the
+// bytes that it sent.
 func (h *handler) inbound(u *upload, hook Webhook) error {
 	r := u.request
 	body, err := u.readAll(u, r.ContentLength, h.messageLimit())
@@ -28,7 +29,7 @@ func (h *handler) inbound(u *upload, hook Webhook) error {
 	}
 	e, err := hook.Open(r.Header, body)
 	if err != nil {
-		u.writer.Header().Set("WWW-Authenticate", `Basic realm="relay"`) // some senders wait to be asked
+		u.writer.Header().Set("WWW-Authenticate", `Basic realm="relay"`) // some senders log in only after this
 		return refusal{http.StatusUnauthorized, err}
 	}
 	return h.accept(u, e)

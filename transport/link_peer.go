@@ -14,21 +14,19 @@ import (
 
 // A Peer is a relay to send to.
 type Peer struct {
-	URL    string       // its path, if any, is a prefix
-	Token  string       // may be empty
-	Client *http.Client // nil: NewHTTPClient's defaults
+	URL    string       // a path in the URL comes before the paths of relay's API
+	Token  string       // the bearer token; may be empty
+	Client *http.Client // nil means NewHTTPClient's defaults
 }
 
-// newPeer takes any secrets out of the URL.
+// newPeer returns the peer with a client, and without the parts of its URL that may be secret: the user and the query.
 func newPeer(p Peer) Peer {
 	u, err := url.Parse(p.URL)
 	if err != nil {
-		u = &url.URL{} // every request then fails, without quoting it
+		u = &url.URL{} // every request then fails, and no error quotes the bad URL
 	}
-	p.URL = strings.TrimSuffix(
-		(&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(),
-		"/",
-	)
+	public := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
+	p.URL = strings.TrimSuffix(public.String(), "/")
 	if p.Client == nil {
 		p.Client = NewHTTPClient(nil, nil, 2)
 	}
@@ -53,16 +51,13 @@ type reply struct {
 	body []byte
 }
 
-// foreign describes a 2xx that did not come from a relay.
+// foreign returns the error for a 2xx answer that did not come from a relay.
 func (r reply) foreign(expected string) error {
-	return fmt.Errorf(
-		"the answer is not %s, so a captive portal or another server may be in the way: %w",
-		expected,
-		problemOf(r.Response, r.body),
-	)
+	const format = "the answer is not %s, so a captive portal or another server may be in the way: %w"
+	return fmt.Errorf(format, expected, problemOf(r.Response, r.body))
 }
 
-// do returns an error only if there was no answer.
+// do makes a request. It returns an error only if there was no answer, and not for a bad status.
 func (p *Peer) do(req *http.Request) (reply, error) {
 	resp, err := p.Client.Do(req)
 	if err != nil {
@@ -70,13 +65,14 @@ func (p *Peer) do(req *http.Request) (reply, error) {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
-	if err != nil && resp.StatusCode/100 == 2 { // any other status says enough
+	if err != nil && resp.StatusCode/100 == 2 { // a refusal is clear even without its body
 		return reply{}, p.broken(req.Context(), err)
 	}
 	return reply{resp, body}, nil
 }
 
-// broken names why a connection failed, and drops the idle ones, which may be as dead.
+// broken returns a readable error for a connection that failed. It also closes the idle connections, which may be dead
+// too.
 func (p *Peer) broken(ctx context.Context, err error) error {
 	if cause := context.Cause(ctx); cause != nil {
 		err = cause
@@ -93,7 +89,7 @@ func (p *Peer) broken(ctx context.Context, err error) error {
 	return tidyError{oneLine(redact(err.Error(), p.Token), 300), err}
 }
 
-// A tidyError rewords an error that may quote whatever the peer sent.
+// A tidyError has a safe text for an error that may quote whatever the peer sent.
 type tidyError struct {
 	text string
 	err  error
@@ -102,6 +98,7 @@ type tidyError struct {
 func (e tidyError) Error() string { return e.text }
 func (e tidyError) Unwrap() error { return e.err }
 
+// check returns nil if the peer is a relay that can accept messages.
 func (p *Peer) check(ctx context.Context) error {
 	req, err := p.newRequest(ctx, http.MethodGet, healthPath)
 	if err != nil {

@@ -6,10 +6,10 @@ import (
 )
 
 const (
-	// failoverAfter is how many sends in a row a peer may fail.
+	// failoverAfter is how many failed sends in a row make the sender move to the next peer.
 	failoverAfter = 2
 
-	// The wait before a peer's next trial doubles between these two.
+	// The wait before a peer's next trial starts at firstTrialWait, and doubles up to lastTrialWait.
 	firstTrialWait = time.Second
 	lastTrialWait  = 15 * time.Second
 
@@ -26,7 +26,7 @@ type route struct {
 	peers       []standing
 
 	current  int
-	failures int  // of sends to the current peer, in a row
+	failures int  // how many sends to the current peer have failed in a row
 	refuses  bool // the current peer has answered a batch with an error, and has taken none since
 
 	nextTrial  int // the peer that gets the next batch as a trial, or noPeer
@@ -34,7 +34,7 @@ type route struct {
 	trialBegan time.Time
 }
 
-// A standing is how a peer's latest sends went. It is zero unless the sender left the peer because they failed.
+// A standing says how a peer's latest sends went. It is zero unless the sender left the peer because sends failed.
 type standing struct {
 	failing   bool
 	trialWait time.Duration
@@ -75,7 +75,8 @@ func (r *route) took() {
 	r.fallback = noPeer
 }
 
-// answered records that the current peer works, although it has stored nothing. That does not excuse a refusal.
+// answered records that the current peer has answered without storing anything. This resets the count of failures,
+// unless the peer has refused a batch since it last took one.
 func (r *route) answered() {
 	if !r.refuses {
 		r.failures = 0
@@ -105,8 +106,8 @@ func (r *route) failed(refused bool, now time.Time) (trial bool) {
 	return trial
 }
 
-// candidates returns all peers, best first, counting from the current one. Under PreferFirst, the peers that are
-// not failing come before those, in the order of the list.
+// candidates returns all peers, best first. The order normally starts at the current peer and wraps around. Under
+// PreferFirst, the peers that are not failing come first, in the order of the list.
 func (r *route) candidates() (order []int) {
 	for i, peer := range r.peers {
 		if r.preferFirst && !peer.failing {
@@ -121,7 +122,7 @@ func (r *route) candidates() (order []int) {
 	return order
 }
 
-// earlier returns the peers before the current one, without those that must wait for their next trial.
+// earlier returns the peers that are listed before the current peer, except those whose next trial is not due yet.
 func (r *route) earlier(now time.Time) (order []int) {
 	for i, peer := range r.peers[:r.current] {
 		if !now.Before(peer.trialAt) {
@@ -131,7 +132,8 @@ func (r *route) earlier(now time.Time) (order []int) {
 	return order
 }
 
-// returnTo moves to an earlier peer that is healthy, and reports whether it did. A failing one gets a trial instead.
+// returnTo moves to an earlier peer that has passed a health check, and reports whether it moved. If that peer's sends
+// were failing, returnTo only plans a trial.
 func (r *route) returnTo(peer int) bool {
 	if r.peers[peer].failing {
 		r.nextTrial = peer
@@ -141,5 +143,6 @@ func (r *route) returnTo(peer int) bool {
 	return true
 }
 
-// down records that a peer has failed its health check. That explains its failed sends, so health will show their end.
+// down records that a peer has failed its health check. That explains the peer's failed sends, so the peer needs no
+// trial: passing a health check is enough.
 func (r *route) down(peer int) { r.peers[peer] = standing{} }

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -15,16 +16,16 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A site opens a stream on which the roles are reversed by adding receiveHeader, in the form of a
-// URL's query:
+// A site can open a stream on which the roles are reversed: the secondary sends, and the site receives. The site asks
+// for this with receiveHeader, whose value has the form of a URL's query:
 //
-//	topic     each pattern that it asks for
-//	node      as in envelope.Batch, in hex
+//	topic     a topic pattern that the site asks for; may repeat
+//	node      the site's envelope.Batch.Node, in hex
 //	run       random, and the same for all the streams of one process
-//	ping      the longest that it stays silent, in milliseconds
-//	has       each secondary from which it receives already
+//	ping      the longest time that the site stays silent, in milliseconds
+//	has       the id of a secondary from which the site already receives; may repeat
 //
-// The answer has the secondary's id in secondaryHeader. It is a 409 if that is among those that the site has.
+// The answer has the secondary's id in secondaryHeader. The status is 409 if the site has listed that id under "has".
 const (
 	receiveHeader   = "Relay-Receive"
 	secondaryHeader = "Relay-Secondary"
@@ -35,25 +36,28 @@ const (
 
 // Sites is the part of a node that sends down to sites.
 type Sites interface {
-	// Addressable returns why a valid message cannot reach the site that it is for, or why a message that only
-	// sites would get cannot reach any.
+	// Addressable returns an error if a valid message cannot reach the site that it is addressed to. It also returns an
+	// error if only sites would get the message, and the message can reach none of them.
 	Addressable(*envelope.Envelope) error
-	// AdmitSite returns the node's id and how long a send to a site may make no progress, or else why the
-	// site gets nothing here.
+	// AdmitSite returns this node's id, and how long a send to the site may make no progress. It returns an error if
+	// this node sends nothing to the site.
 	AdmitSite(site string) (id string, timeout time.Duration, err error)
-	// Attach is given each stream once it is open.
+	// Attach is called with each site's stream once the stream is open.
 	Attach(*Downlink)
 }
 
-// A Downlink is the sending end of a stream that a site has opened. It lasts as long as that does, and is
-// safe for concurrent use.
+// A Downlink is the sending end of a stream that a site has opened. It ends with that stream, and is safe for
+// concurrent use.
 type Downlink struct {
-	Site      string
-	Topics    []string // that it asks for
-	Node, Run uint64
+	Site   string
+	Topics []string // the patterns that the site asks for
+	Node   uint64   // the site's envelope.Batch.Node
+	Run    uint64   // random, and the same for all the streams of one process at the site
 
-	stream *stream
-	bytes  *atomic.Uint64
+	stream  *stream
+	bytes   *atomic.Uint64
+	streams *streams      // the handler's open streams
+	place   *list.Element // this stream's entry in streams
 
 	mu        sync.Mutex
 	listeners []Listener
@@ -61,19 +65,16 @@ type Downlink struct {
 
 // downlink serves a site's request for a stream.
 func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
-	d := &Downlink{Site: h.Origin(r.Context())}
+	d := &Downlink{Site: h.Origin(r.Context()), streams: &h.streams}
 	ping, has, err := d.readRequest(r.Header.Get(receiveHeader))
 	switch {
 	case err != nil:
 		return refusal{http.StatusBadRequest, fmt.Errorf("header %s: %w", receiveHeader, err)}
 	case d.Site == "" || h.Sites == nil:
-		return refusal{
-			http.StatusForbidden,
-			errors.New(
-				"only a site can receive: run `relay invite NAME` at this secondary, and put the URL that it prints in `to`",
-			),
-		}
+		const advice = "run `relay invite NAME` at this secondary, and put the URL that it prints in `to`"
+		return refusal{http.StatusForbidden, errors.New("only a site can receive: " + advice)}
 	}
+
 	id, timeout, err := h.Sites.AdmitSite(d.Site)
 	w.Header().Set(secondaryHeader, id)
 	if err != nil {
@@ -81,35 +82,32 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 	} else if slices.Contains(has, id) {
 		return refusal{http.StatusConflict, errors.New("the site receives from this secondary at another address")}
 	}
-	w.Header().Set(progressHeader, strconv.FormatInt(timeout.Milliseconds()/4, 10))
-	sock, err := acceptStream(w, r, timeout)
-	if err != nil {
-		return nil //nolint:nilerr // the library has answered
-	}
 
-	place := h.streams.add(&openStream{request: r, leave: sock.close, stays: true})
-	if place == nil {
+	d.stream = &stream{
+		owner:   d,
+		timeout: timeout,
+		idle:    2*ping + timeout,
+		pinged:  true,
+		sent:    history{size: siteHistoryBytes},
+	}
+	w.Header().Set(progressHeader, strconv.FormatInt(timeout.Milliseconds()/4, 10))
+	sock, err := acceptStream(w, r, timeout, d.stream.wrote)
+	if err != nil {
+		return nil //nolint:nilerr // the WebSocket library has already answered the request
+	}
+	d.bytes = &sock.conn.bytes
+
+	d.place = h.streams.add(&openStream{request: r, leave: sock.close, stays: true})
+	if d.place == nil {
 		sock.close()
 		return nil
 	}
-	d.bytes = &sock.conn.bytes
-	d.stream = &stream{
-		timeout:  timeout,
-		idle:     2*ping + timeout,
-		pinged:   true,
-		sent:     history{size: siteHistoryBytes},
-		answered: d.answered,
-		pushed:   d.pushed,
-	}
-	d.stream.ended = func(e ending) {
-		h.streams.remove(place)
-		d.ended(e)
-	}
-	d.stream.start(nil, func(context.Context, func()) (*socket, error) { return sock, nil })
+	d.stream.start(nil, func(context.Context) (*socket, error) { return sock, nil })
 	h.Sites.Attach(d)
 	return nil
 }
 
+// readRequest parses the value of receiveHeader. It sets d's Topics, Node and Run, and returns the other fields.
 func (d *Downlink) readRequest(header string) (ping time.Duration, has []string, err error) {
 	values, err := url.ParseQuery(header)
 	var ms uint64
@@ -147,12 +145,13 @@ func (d *Downlink) pushed(receiver string, r envelope.Receipt) {
 }
 
 func (d *Downlink) ended(e ending) {
+	d.streams.remove(d.place)
 	for _, c := range e.calls {
 		c.done(envelope.Ack{}, &SendError{Err: e.cause, NotSent: !c.sent})
 	}
 }
 
-// Listen adds a listener, until stop is called. It is given the receipts of every lane.
+// Listen adds a listener, until stop is called. The listener gets the receipts of every lane.
 func (d *Downlink) Listen(l Listener) (stop func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -164,19 +163,20 @@ func (d *Downlink) Listen(l Listener) (stop func()) {
 	}
 }
 
-// Start is as in Sender.
+// Start sends a batch to the site, and does not wait. Batches are sent and answered in the order of the calls. done
+// must not block, and its error is a *SendError.
 func (d *Downlink) Start(ctx context.Context, b *envelope.Batch, done func(envelope.Ack, error)) {
 	if !d.stream.add(&outgoing{ctx: ctx, batch: b, done: done}) {
 		done(envelope.Ack{}, &SendError{Err: errStreamClosed, NotSent: true})
 	}
 }
 
-// Send is Start for a caller that waits.
+// Send sends a batch to the site, and waits for the answer.
 func (d *Downlink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
-	return await(&outgoing{}, func(c *outgoing) { d.Start(ctx, b, c.done) })
+	return await(func(done answerFunc) { d.Start(ctx, b, done) })
 }
 
-// Context returns a context that ends with the stream, and has the cause.
+// Context returns a context that ends with the stream. Its cause says why the stream ended.
 func (d *Downlink) Context() context.Context { return d.stream.ctx }
 
 // Heard returns when the site last sent a frame.

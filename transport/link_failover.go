@@ -12,7 +12,7 @@ import (
 
 var errNoReturn = errors.New("no earlier relay has taken a batch since its sends failed")
 
-// record gives the route a send's result. It reports whether the send was a trial that failed.
+// record passes the result of a send to the route. It reports whether the send was a trial that failed.
 func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *SendError) (failedTrial bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -23,22 +23,23 @@ func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *
 		s.leave(peer)
 	case failure == nil && ack.Taken && !b.Empty():
 		s.route.took()
-	case failure != nil || b.After == envelope.Mark{}: // the answer to a batch behind a failed one says nothing
+	case failure != nil || b.After == envelope.Mark{}:
+		// A pipelined batch does not count here: it may have been refused only because the batch before it failed.
 		s.route.answered()
 	}
 	return failedTrial
 }
 
-// leave retires the stream, if the route has moved away from a peer. The caller holds s.mu.
+// leave retires the stream if the given peer is no longer the current peer. The caller holds s.mu.
 func (s *Sender) leave(peer int) {
 	if s.route.current != peer {
 		s.retire()
 	}
 }
 
-// Check asks every peer at once whether it can accept. It returns nil if one can, and makes the first such peer
-// current. It counts from the current peer. Under PreferFirst it counts from the first, and puts the peers whose
-// sends have failed last.
+// Check asks every peer at the same time whether it can accept messages. If one can, Check makes the first such peer
+// current, and returns nil. The order starts at the current peer: with peers A, B, C and B current, it is B, C, A.
+// Under PreferFirst the order starts at the first peer, and peers whose sends have failed come last.
 func (s *Sender) Check(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.route.current
@@ -50,28 +51,29 @@ func (s *Sender) Check(ctx context.Context) error {
 	defer s.mu.Unlock()
 	switch {
 	case errors.Is(err, context.Canceled):
-	case err != nil: // the path is down, and not merely slow
-		s.patience = 0
+	case err != nil: // the network is down, not slow, so forget what the timeouts suggested
+		s.doublings = 0
 		for i := range s.carriers {
 			s.carriers[i].unopened = 0
 		}
 	case s.route.current == current && healthy != current:
-		s.patience = 0
+		s.doublings = 0
 		s.route.moveTo(healthy)
 		s.leave(current)
 	}
 	return err
 }
 
-// Prefers reports whether CheckEarlier should be called: an earlier peer would be used if it worked.
+// Prefers reports whether CheckEarlier should be called, because the sender would use an earlier peer of the list if
+// that peer worked.
 func (s *Sender) Prefers() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.PreferFirst && s.route.current > 0 && s.route.nextTrial == noPeer
+	return s.opts.PreferFirst && s.route.current > 0 && s.route.nextTrial == noPeer
 }
 
-// CheckEarlier checks the peers before the current one, and returns nil if it has made one of them current. A
-// healthy peer whose sends have failed becomes current only when it takes a batch: see route.
+// CheckEarlier checks the peers that are listed before the current peer. It returns nil if it has made one of them
+// current. A healthy peer whose sends have failed must first take a batch: see route.
 func (s *Sender) CheckEarlier(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.route.current
@@ -90,7 +92,7 @@ func (s *Sender) CheckEarlier(ctx context.Context) error {
 	if s.route.current != current || !s.route.returnTo(healthy) {
 		return errNoReturn
 	}
-	s.patience = 0
+	s.doublings = 0
 	s.leave(current)
 	return nil
 }
@@ -99,12 +101,12 @@ func (s *Sender) CheckEarlier(ctx context.Context) error {
 func (s *Sender) firstHealthy(ctx context.Context, order []int) (peer int, failures error) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	ctx, cancel := context.WithTimeoutCause(ctx, s.Timeout, stalled(s.Timeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, s.opts.Timeout, stalled(s.opts.Timeout))
 	defer cancel()
 	results := make([]chan error, len(order))
 	for n, i := range order {
 		results[n] = make(chan error, 1)
-		wg.Go(func() { results[n] <- s.Peers[i].check(ctx) })
+		wg.Go(func() { results[n] <- s.opts.Peers[i].check(ctx) })
 	}
 	for n, i := range order {
 		err := <-results[n]
@@ -113,12 +115,12 @@ func (s *Sender) firstHealthy(ctx context.Context, order []int) (peer int, failu
 			return i, nil
 		case errors.Is(err, context.Canceled):
 			return noPeer, err
-		case len(s.Peers) == 1:
+		case len(s.opts.Peers) == 1:
 			failures = err
 		case failures == nil:
-			failures = fmt.Errorf("%s: %w", s.Peers[i].URL, err)
+			failures = fmt.Errorf("%s: %w", s.opts.Peers[i].URL, err)
 		default:
-			failures = fmt.Errorf("%w; %s: %w", failures, s.Peers[i].URL, err)
+			failures = fmt.Errorf("%w; %s: %w", failures, s.opts.Peers[i].URL, err)
 		}
 		s.mu.Lock()
 		s.route.down(i)

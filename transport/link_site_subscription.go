@@ -17,21 +17,21 @@ import (
 )
 
 const (
-	// defaultPing is the silence after which a site asks whether its stream is still there. That also
-	// keeps the stream open through a proxy that closes one after a silent minute, as nginx does.
+	// defaultPing is the silence after which a site checks that its stream still works. The check also keeps the stream
+	// open through a proxy that closes connections after a silent minute, as nginx does.
 	defaultPing = 45 * time.Second
-	// steadyAfter is how long a stream must last for its end not to count as one more failure in a row.
+	// steadyAfter is how long a stream must stay open to reset the count of failures in a row.
 	steadyAfter = 5 * time.Second
 )
 
 // SubscriptionOptions say what a site receives, and from where.
 type SubscriptionOptions struct {
 	Arrival     envelope.Arrival
-	Node        uint64 // as in envelope.Batch
+	Node        uint64 // the site's envelope.Batch.Node
 	Peers       []Peer
 	Timeout     time.Duration
-	PreferFirst bool                             // of several addresses of one secondary
-	Delay       func(failures int) time.Duration // before it tries again
+	PreferFirst bool                             // if one secondary has several addresses, prefer the first
+	Delay       func(failures int) time.Duration // the wait before the next try, after so many failures in a row
 }
 
 // A Subscription keeps a stream open to each distinct secondary in a list, and takes batches on them.
@@ -41,17 +41,17 @@ type Subscription struct {
 	handler *handler
 
 	mu        sync.Mutex
-	addresses []address     // by peer
+	addresses []address     // one for each peer
 	changed   chan struct{} // closed and replaced when an address changes
-	hurry     chan struct{} // likewise, to end the waits after failures
+	hurry     chan struct{} // closed and replaced to end the waits after failures
 }
 
-// An address is what is known of one peer.
+// An address is the state of one peer's address.
 type address struct {
-	secondary string // the id that last answered there
-	tried     bool   // since Run began
-	open      bool
-	err       error
+	secondary string // the id of the secondary that last answered at the address
+	tried     bool   // the address has had its turn since Run began
+	open      bool   // a stream to the address is open
+	err       error  // why the last stream failed or ended
 }
 
 // Subscribe implements Handler.
@@ -70,10 +70,10 @@ func (h *handler) Subscribe(o SubscriptionOptions) *Subscription {
 	return s
 }
 
-// Run receives until ctx ends. A stream that is silent for ping is checked; zero is a default. took is
-// called after each batch, and must not block.
+// Run receives batches until ctx ends. It checks a stream that has been silent for ping; zero means 45 s. took is
+// called as each batch arrives, and must not block.
 func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func()) {
-	defer s.release()
+	defer s.dropClaims()
 	var wg sync.WaitGroup
 	for i := range s.Peers {
 		s.change(i, func(a *address) { a.tried = false })
@@ -87,22 +87,22 @@ func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func())
 				if opened && time.Since(began) >= steadyAfter {
 					failures = 1
 				}
-				s.rest(ctx, s.Delay(failures))
+				s.pause(ctx, s.Delay(failures))
 			}
 		})
 	}
 	wg.Wait()
 }
 
-// release lets other subscriptions have its secondaries.
-func (s *Subscription) release() {
+// dropClaims lets the node's other subscriptions receive from this subscription's secondaries.
+func (s *Subscription) dropClaims() {
 	for id := range s.handler.subscribers.Range {
 		s.handler.subscribers.CompareAndDelete(id, s)
 	}
 }
 
-// others returns the secondaries that the node's other subscriptions receive from. A secondary keeps one
-// stream and one list of topics for a site, so a second subscription would cost the first its messages.
+// others returns the secondaries that the node's other subscriptions receive from. A secondary keeps only one stream
+// and one list of topics for each site, so a second subscription would take the messages away from the first.
 func (s *Subscription) others() (ids []string) {
 	for id, owner := range s.handler.subscribers.Range {
 		if owner != s {
@@ -112,18 +112,18 @@ func (s *Subscription) others() (ids []string) {
 	return ids
 }
 
-// claim makes a secondary that has answered this subscription's, unless it is another's.
+// claim reserves a secondary for this subscription. It returns an error if another subscription has reserved that
+// secondary.
 func (s *Subscription) claim(id string) error {
 	if owner, _ := s.handler.subscribers.LoadOrStore(id, s); owner != s {
-		return fmt.Errorf(
-			"destination %q receives from that secondary, which sends to one stream only: list all the topics there",
-			owner.(*Subscription).Arrival.Destination,
-		)
+		const format = "destination %q receives from that secondary, which sends to one stream only: " +
+			"list all the topics there"
+		return fmt.Errorf(format, owner.(*Subscription).Arrival.Destination)
 	}
 	return nil
 }
 
-func (s *Subscription) rest(ctx context.Context, length time.Duration) {
+func (s *Subscription) pause(ctx context.Context, length time.Duration) {
 	s.mu.Lock()
 	hurry := s.hurry
 	s.mu.Unlock()
@@ -134,7 +134,7 @@ func (s *Subscription) rest(ctx context.Context, length time.Duration) {
 	}
 }
 
-// Hurry ends the waits after failures.
+// Hurry makes the addresses that are waiting after a failure try again now.
 func (s *Subscription) Hurry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,7 +150,8 @@ func (s *Subscription) change(i int, edit func(*address)) {
 	s.changed = make(chan struct{})
 }
 
-// has returns the secondaries whose streams one from the i'th address must not replace. The caller holds s.mu.
+// has returns the secondaries whose open streams must not be replaced by a stream to address i. Under PreferFirst, a
+// stream to a later address may be replaced. The caller holds s.mu.
 func (s *Subscription) has(i int) (ids []string) {
 	for k, a := range s.addresses {
 		if a.open && (k < i || !s.PreferFirst) {
@@ -160,7 +161,8 @@ func (s *Subscription) has(i int) (ids []string) {
 	return ids
 }
 
-// awaitTurn waits until the address before the i'th has been tried, and no other serves its secondary.
+// awaitTurn waits until address i may be dialed: the address before it has been tried, and no other address serves the
+// same secondary. It returns false if ctx ends first.
 func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 	for ctx.Err() == nil {
 		s.mu.Lock()
@@ -172,7 +174,7 @@ func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 		if next && !served {
 			return true
 		}
-		if next && !tried { // the turn passes to the address after it
+		if next && !tried { // skip this address, so that the next address gets its turn
 			s.change(i, func(a *address) { a.tried = true })
 		}
 		select {
@@ -183,7 +185,7 @@ func (s *Subscription) awaitTurn(ctx context.Context, i int) bool {
 	return false
 }
 
-// receive opens one stream and serves it to its end. It reports whether it opened.
+// receive opens a stream to address i, and serves the stream until it ends. It reports whether the stream opened.
 func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, took func()) bool {
 	sock, answer, err := s.dial(ctx, i, ping)
 	s.change(i, func(a *address) {
@@ -197,18 +199,24 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 	if err != nil {
 		return false
 	}
+
 	progress, _ := strconv.ParseUint(answer.Get(progressHeader), 10, 32)
 	e := &receivingEnd{
-		socket: sock, handler: s.handler, idle: ping + s.Timeout, ping: ping, received: history{size: siteHistoryBytes},
+		socket:        sock,
+		handler:       s.handler,
+		idle:          ping + s.Timeout,
+		ping:          ping,
+		received:      history{size: siteHistoryBytes},
 		progressEvery: max(time.Duration(progress)*time.Millisecond, minProgress),
-		prepare: func(b *envelope.Batch) error {
-			b.Arrival = &s.Arrival
-			took()
-			return nil
-		},
 	}
-	defer context.AfterFunc(ctx, e.leave)()
-	err = e.run()
+	stopWatching := context.AfterFunc(ctx, e.leave)
+	defer stopWatching()
+	err = e.run(func(b *envelope.Batch) error {
+		b.Arrival = &s.Arrival
+		took()
+		return nil
+	})
+
 	if e.silent.Load() {
 		err = fmt.Errorf("the stream went silent, and a check got no answer within %s", s.Timeout)
 	} else if _, refused := errors.AsType[refusal](err); !refused {
@@ -221,6 +229,7 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 	return true
 }
 
+// dial opens a stream to address i. It returns the headers of any answer, even together with an error.
 func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*socket, http.Header, error) {
 	s.mu.Lock()
 	request := url.Values{
@@ -231,19 +240,20 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 		"run":   {strconv.FormatUint(s.handler.run, 16)},
 	}
 	s.mu.Unlock()
+
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	limit := time.AfterFunc(s.Timeout, func() { cancel(stalled(s.Timeout)) })
 	defer limit.Stop()
 
+	o := dialOptions{
+		timeout:   s.Timeout,
+		header:    http.Header{receiveHeader: {request.Encode()}},
+		connected: func() { limit.Reset(s.Timeout) },
+	}
 	var d dialing
-	sock, err := s.Peers[i].dial(
-		ctx,
-		s.Timeout,
-		http.Header{receiveHeader: {request.Encode()}},
-		&d,
-		func() { limit.Reset(s.Timeout) },
-	)
+	sock, err := s.Peers[i].dial(ctx, o, &d)
+
 	id := d.header.Get(secondaryHeader)
 	if id != "" && (err == nil || d.status == http.StatusConflict) {
 		if taken := s.claim(id); taken != nil {
@@ -253,20 +263,17 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 			return nil, d.header, taken
 		}
 	}
-	switch named := id != ""; {
-	case err == nil && !named:
+
+	unauthorized := d.status == http.StatusUnauthorized || d.status == http.StatusForbidden
+	switch {
+	case err == nil && id == "":
 		sock.close()
 		err = errors.New("a proxy dropped the header " + receiveHeader)
-	case err == nil,
-		named,
-		d.status == http.StatusUnauthorized,
-		d.status == http.StatusForbidden,
-		d.status >= http.StatusInternalServerError:
+	case err == nil, id != "", unauthorized, d.status >= http.StatusInternalServerError:
+		// The stream is open, or the error already says what is wrong.
 	case d.status != 0:
-		err = fmt.Errorf(
-			"receiving needs a WebSocket, so upgrade that relay or let its proxy pass the upgrade: %w",
-			err,
-		)
+		const advice = "receiving needs a WebSocket, so upgrade that relay or let its proxy pass the upgrade"
+		err = fmt.Errorf("%s: %w", advice, err)
 	default:
 		err = s.Peers[i].broken(ctx, err)
 	}
@@ -279,10 +286,9 @@ func (s *Subscription) State() (open int, err error) {
 	defer s.mu.Unlock()
 	var causes []string
 	for i, a := range s.addresses {
-		served := slices.ContainsFunc(
-			s.addresses,
-			func(other address) bool { return other.open && other.secondary == a.secondary },
-		)
+		served := slices.ContainsFunc(s.addresses, func(other address) bool {
+			return other.open && other.secondary == a.secondary
+		})
 		if a.open {
 			open++
 		} else if a.err != nil && !served {

@@ -17,17 +17,18 @@ import (
 )
 
 const (
-	maxWindow   = 8 << 20 // as RFC 9659 has it for zstd in HTTP
+	maxWindow   = 8 << 20 // the largest zstd window that RFC 9659 allows in HTTP
 	maxDecoders = 2
 )
 
-// decoders lends out decompressors, a few at a time, because their windows are outside the budget.
+// decoders lends out decompressors. Only maxDecoders are in use at a time, because the memory budget does not count
+// their windows.
 type decoders struct {
 	turns chan struct{}
 	spare sync.Pool
 }
 
-// A decoder reads one body in any coding, and reports its errors as faults of that body.
+// A decoder decompresses one body, in any supported Content-Encoding. Its errors blame the client's body.
 type decoder struct {
 	gzip   gzip.Reader
 	zstd   *zstd.Decoder
@@ -43,8 +44,8 @@ func newDecoders() *decoders {
 	}}}
 }
 
-// content calls use with the request's body, decompressed, and its size or -1. A compressed body
-// is received whole first, so that a slow client never holds a decoder.
+// content calls use with the request's decompressed body, and with that body's size, or -1 if the size is unknown. A
+// compressed body is first received completely, so that a slow client never keeps a decoder waiting.
 func (ds *decoders) content(u *upload, l limit, use func(src io.Reader, size int64) error) error {
 	coding := strings.ToLower(strings.Join(u.request.Header["Content-Encoding"], ", "))
 	switch coding {
@@ -53,12 +54,11 @@ func (ds *decoders) content(u *upload, l limit, use func(src io.Reader, size int
 	case "gzip", "x-gzip", "deflate", "zstd":
 	default:
 		u.writer.Header().Set("Accept-Encoding", "gzip, deflate, zstd")
-		return refusal{
-			http.StatusUnsupportedMediaType,
-			fmt.Errorf("Content-Encoding %.40q is not gzip, deflate or zstd", coding),
-		}
+		err := fmt.Errorf("Content-Encoding %.40q is not gzip, deflate or zstd", coding)
+		return refusal{http.StatusUnsupportedMediaType, err}
 	}
-	framing := l.bytes/1000 + 1024 // what does not compress grows a little
+
+	framing := l.bytes/1000 + 1024 // data that cannot be compressed grows a little
 	packed, err := u.readAll(u, u.request.ContentLength, limit{l.bytes + framing, "when compressed, " + l.of})
 	if err != nil {
 		return err
@@ -98,8 +98,8 @@ func (d *decoder) reset(coding string, packed []byte) (err error) {
 	return err
 }
 
-// hasZlibHeader applies RFC 1950: the method is 8, the window at most 32 KiB, and the two bytes are
-// a multiple of 31.
+// hasZlibHeader reports whether b begins as RFC 1950 says: the method is 8, the window is at most 32 KiB, and the first
+// two bytes are a multiple of 31.
 func hasZlibHeader(b []byte) bool {
 	return len(b) >= 2 && b[0]&0x8f == 0x08 && binary.BigEndian.Uint16(b)%31 == 0
 }

@@ -15,37 +15,40 @@ import (
 	"github.com/coder/websocket"
 )
 
-// dialing is how far the opening of a stream came.
+// dialing records how far the opening of a stream came.
 type dialing struct {
 	connected atomic.Bool
-	status    int         // of an answer that did not open it
-	header    http.Header // of any answer
+	status    int         // the status of an answer that refused the stream, or zero
+	header    http.Header // the headers of the answer, whether or not it opened the stream
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// dial opens a stream, with some more headers.
-func (p *Peer) dial(
-	ctx context.Context,
-	timeout time.Duration,
-	headers http.Header,
-	d *dialing,
-	progress func(),
-) (*socket, error) {
+// dialOptions say how to open a stream.
+type dialOptions struct {
+	timeout   time.Duration // how long the stream may make no progress
+	header    http.Header   // more headers for the request; may be nil
+	connected func()        // called when the request has a connection
+	wrote     func()        // called after each write to the open stream; may be nil
+}
+
+// dial opens a stream to the peer, and records in d how far it came.
+func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, error) {
 	req, err := p.newRequest(ctx, http.MethodGet, streamPath)
 	if err != nil {
 		return nil, err
 	}
-	maps.Copy(req.Header, headers)
-	req.Header.Set(progressHeader, strconv.FormatInt(timeout.Milliseconds()/4, 10))
+	maps.Copy(req.Header, o.header)
+	req.Header.Set(progressHeader, strconv.FormatInt(o.timeout.Milliseconds()/4, 10))
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) {
 		d.connected.Store(true)
-		progress()
+		o.connected()
 	}})
 
-	stepped := &steppedConn{timeout: timeout}
+	// Put a steppedConn beneath the WebSocket library, by replacing the body of the upgrade's answer.
+	stepped := &steppedConn{timeout: o.timeout, wrote: o.wrote}
 	client := *p.Client
 	client.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
 		resp, err := p.Client.Do(r)
@@ -58,8 +61,9 @@ func (p *Peer) dial(
 		}
 		return resp, err
 	})
+
 	opts := &websocket.DialOptions{HTTPClient: &client, HTTPHeader: req.Header, Subprotocols: []string{streamProtocol}}
-	ws, resp, err := websocket.Dial(ctx, req.URL.String(), opts) //nolint:bodyclose // the library does
+	ws, resp, err := websocket.Dial(ctx, req.URL.String(), opts) //nolint:bodyclose // the library closes it
 	switch {
 	case err == nil:
 		return newSocket(ws, stepped), nil
@@ -67,7 +71,9 @@ func (p *Peer) dial(
 		d.status = resp.StatusCode
 		return nil, ReadProblem(resp)
 	}
-	for { // the library's own words add nothing
+
+	// Remove the library's wrapping of the error, which adds no information.
+	for {
 		inner := errors.Unwrap(err)
 		if _, ok := errors.AsType[*url.Error](inner); !ok {
 			return nil, err

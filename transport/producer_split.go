@@ -11,13 +11,13 @@ import (
 
 const byteOrderMark = "\ufeff"
 
-// A splitter finds the messages in a batch, which is NDJSON, one array or binary, as its chunks arrive.
-// It leaves checking them to the parser.
+// A splitter finds the messages in a producer's batch as the batch's chunks arrive. The batch is NDJSON, one JSON
+// array, or binary. The splitter does not check the messages: the parser does.
 type splitter struct {
 	state    splitState
-	breaks   int // line breaks passed
-	line     int // where the last object, or error, began
-	elements int
+	breaks   int // how many line breaks have been passed
+	line     int // the line on which the last object or error began
+	elements int // how many elements of an array, or binary messages, have begun
 }
 
 type splitState int
@@ -32,7 +32,7 @@ const (
 	inBinary
 )
 
-// position names the last object, or the place of the last error.
+// position describes where the last object or error was, such as "line 3, element 2".
 func (s *splitter) position() string {
 	if s.state == inBinary {
 		return fmt.Sprintf("message %d", s.elements)
@@ -43,8 +43,8 @@ func (s *splitter) position() string {
 	return fmt.Sprintf("line %d", s.line)
 }
 
-// next cuts the first object off text. It returns none when text has no whole one: the caller then
-// passes the rest again with more behind it, unless that was the last of the batch.
+// next cuts the first object off text. last says that the batch ends with text. If text has no complete object, next
+// returns a nil object. The caller then calls again with rest and the next chunk, unless last was set.
 func (s *splitter) next(text []byte, last bool) (object, rest []byte, err error) {
 	if s.state == inBinary {
 		return s.nextBinary(text, last)
@@ -82,7 +82,7 @@ func (s *splitter) next(text []byte, last bool) (object, rest []byte, err error)
 	}
 }
 
-// skipSpace also skips byte order marks, which begin each of several files that were joined.
+// skipSpace skips white space. It also skips byte order marks, since a batch may be several files joined together.
 func (s *splitter) skipSpace(text []byte) []byte {
 	for len(text) > 0 {
 		switch c := text[0]; {
@@ -118,7 +118,7 @@ func nextLine(text []byte, last bool) (object, rest []byte, err error) {
 	switch end := bytes.IndexByte(text, '\n'); {
 	case end >= 0:
 		return text[:end], text[end:], nil
-	case last && bytes.Contains(text, []byte("}\r{")): // which no JSON value holds
+	case last && bytes.Contains(text, []byte("}\r{")): // no valid JSON contains this
 		return nil, text, errors.New("the lines end in CR alone: end them in LF or CRLF")
 	case last:
 		return text, nil, nil
@@ -136,7 +136,7 @@ func (s *splitter) nextElement(text []byte, last bool) (object, rest []byte, err
 		return nil, text, nil
 	}
 	if end < 0 {
-		end = len(text) // for the parser to say what is wrong
+		end = len(text) // let the parser say what is wrong
 	}
 	s.state = afterElement
 	s.elements++
@@ -146,9 +146,8 @@ func (s *splitter) nextElement(text []byte, last bool) (object, rest []byte, err
 
 // objectEnd returns the length of the object that begins text, or -1 if it does not end.
 func objectEnd(text []byte) int {
-	i := 0
 	depth := 0
-	for ; i < len(text); i++ {
+	for i := 0; i < len(text); i++ {
 		switch text[i] {
 		case '"':
 			for i++; i < len(text) && text[i] != '"'; i++ {

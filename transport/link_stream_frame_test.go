@@ -20,7 +20,7 @@ import (
 
 // openByHand returns the sending end of a stream, on which a test writes its own frames.
 func (p *path) openByHand() *socket {
-	sock, err := new(peerOver(p.dial)).dial(p.t.Context(), timeout, nil, &dialing{}, func() {})
+	sock, err := new(peerOver(p.dial)).dial(p.t.Context(), dialOptions{timeout: timeout, connected: func() {}}, &dialing{})
 	require.NoError(p.t, err)
 	return sock
 }
@@ -92,7 +92,7 @@ func TestABadFrameEndsItsStreamWithACauseAndStoresNothing(t *testing.T) {
 // answering returns a receiver that reads one frame, and writes some.
 func answering(frames ...[]byte) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		s, err := acceptStream(w, r, timeout)
+		s, err := acceptStream(w, r, timeout, nil)
 		if err != nil {
 			return
 		}
@@ -124,7 +124,7 @@ func receiptFrame(lane, end uint64) []byte {
 func TestABatchThatIsAnsweredBeforeItIsWrittenStaysInUse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hasty := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if s, err := acceptStream(w, r, timeout); err == nil {
+			if s, err := acceptStream(w, r, timeout, nil); err == nil {
 				defer s.close()
 				_, _, _ = s.next()
 				_ = s.write(ackFrame())

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// maxStreams bounds the streams that only send. One more displaces the one that has been open and
-	// unused for longest, whose sender opens another when it needs one.
+	// maxStreams is the most streams on which other relays send here. One more closes the stream that has been unused
+	// for longest. That stream's sender opens a new stream when it needs one.
 	maxStreams = 2048
 	// recheckEvery is how often the streams' tokens are checked again while they are idle.
 	recheckEvery = time.Second
@@ -28,13 +28,14 @@ const (
 
 var errRevoked = refusal{http.StatusUnauthorized, errors.New("the token is wrong, or has been revoked")}
 
-// streams are the open streams of one handler. An HTTP server forgets a connection once it is upgraded.
+// streams lists the open streams of one handler. The HTTP server cannot do that, because it forgets a connection once
+// the connection is upgraded.
 type streams struct {
 	limit  int
 	admits func(*http.Request) bool
 
 	mu      sync.Mutex
-	open    list.List // of *openStream, longest unused first
+	open    list.List // each *openStream, the least recently used first
 	timer   *time.Timer
 	closed  bool
 	serving sync.WaitGroup
@@ -42,11 +43,11 @@ type streams struct {
 
 type openStream struct {
 	request *http.Request
-	leave   func() // never blocks
-	stays   bool   // it is a site's, which is not displaced
+	leave   func() // ends the stream, and never blocks
+	stays   bool   // the stream sends to a site, and is never closed to make room
 }
 
-// add notes a stream. It returns nil if the handler is closed.
+// add registers a stream, and returns its entry in the list. It returns nil if the handler is closed.
 func (ss *streams) add(s *openStream) *list.Element {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
@@ -93,6 +94,7 @@ func (ss *streams) all() (all []*openStream) {
 	return all
 }
 
+// recheck ends the streams whose tokens are no longer valid.
 func (ss *streams) recheck() {
 	for _, s := range ss.all() {
 		if !ss.admits(s.request) {
@@ -136,11 +138,8 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 	case !httpguts.HeaderValuesContainsToken(r.Header["Upgrade"], "websocket") ||
 		!httpguts.HeaderValuesContainsToken(r.Header["Sec-Websocket-Protocol"], streamProtocol):
 		w.Header().Set("Upgrade", "websocket")
-		WriteProblem(
-			w,
-			http.StatusUpgradeRequired,
-			"this path takes only a WebSocket with the protocol "+streamProtocol+"; a proxy may have dropped the upgrade",
-		)
+		detail := "this path takes only a WebSocket with the protocol " + streamProtocol
+		WriteProblem(w, http.StatusUpgradeRequired, detail+"; a proxy may have dropped the upgrade")
 		return
 	case r.Header.Get(receiveHeader) != "":
 		if err := h.downlink(w, r); err != nil {
@@ -148,33 +147,39 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 		}
 		return
 	}
+
 	progress, _ := strconv.ParseUint(r.Header.Get(progressHeader), 10, 32)
-	sock, err := acceptStream(w, r, stallTimeout)
+	sock, err := acceptStream(w, r, stallTimeout, nil)
 	if err != nil {
-		return // the library has answered
+		return // the WebSocket library has already answered the request
 	}
 	e := &receivingEnd{
-		socket: sock, handler: h, origin: h.Origin(r.Context()), idle: streamIdle + 5*time.Minute,
+		socket:        sock,
+		handler:       h,
+		origin:        h.Origin(r.Context()),
+		idle:          streamIdle + 5*time.Minute,
 		progressEvery: max(time.Duration(progress)*time.Millisecond, minProgress),
 	}
+
 	place := h.streams.add(&openStream{request: r, leave: e.leave})
 	if place == nil {
 		sock.close()
 		return
 	}
 	defer h.streams.remove(place)
-	e.prepare = func(*envelope.Batch) error {
+
+	_ = e.run(func(*envelope.Batch) error {
 		h.streams.used(place)
 		if !h.Admits(r) {
 			return errRevoked
 		}
 		return nil
-	}
-	_ = e.run()
+	})
 }
 
-func acceptStream(w http.ResponseWriter, r *http.Request, timeout time.Duration) (*socket, error) {
-	h := &hijacker{ResponseWriter: w, stepped: &steppedConn{timeout: timeout}}
+// acceptStream upgrades a request to a stream. wrote is called after each write to the stream, and may be nil.
+func acceptStream(w http.ResponseWriter, r *http.Request, timeout time.Duration, wrote func()) (*socket, error) {
+	h := &hijacker{ResponseWriter: w, stepped: &steppedConn{timeout: timeout, wrote: wrote}}
 	ws, err := websocket.Accept(h, r, &websocket.AcceptOptions{Subprotocols: []string{streamProtocol}})
 	if err != nil {
 		return nil, err
@@ -182,7 +187,8 @@ func acceptStream(w http.ResponseWriter, r *http.Request, timeout time.Duration)
 	return newSocket(ws, h.stepped), nil
 }
 
-// A hijacker puts a steppedConn beneath the writes of a connection that it gives up.
+// A hijacker gives a request's connection to the WebSocket library, and routes the library's writes through a
+// steppedConn.
 type hijacker struct {
 	http.ResponseWriter
 	stepped *steppedConn
@@ -199,7 +205,7 @@ func (h *hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return conn, buffers, err
 }
 
-// A countedConn counts its bytes, both ways.
+// A countedConn counts the bytes that it sends and receives.
 type countedConn struct {
 	net.Conn
 	bytes *atomic.Uint64

@@ -1,0 +1,113 @@
+package transport
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"net"
+	"net/http"
+
+	"github.com/coder/websocket"
+
+	"github.com/relay/relay/internal/base/iolock"
+)
+
+// The stream is a WebSocket whose binary messages are frames:
+//
+//	kind      1 byte
+//	body      by its kind, below
+//	checksum  4 bytes, little-endian: CRC-32C of the kinds and bodies of all frames so far in that
+//	          direction, so that a frame cannot be lost, repeated or taken from another stream
+//
+// The receiver answers each batch with one frame, in order.
+const (
+	frameBatch      = 1 // the length of the batch's body, and that body
+	frameSmallBatch = 2 // a batch's body with plain blocks, deflated with a history as the dictionary
+	frameAck        = 3 // an acknowledgement's body
+	frameTaken      = 4 // empty: the batch was taken, directly after the last, and nothing else has changed
+	frameProblem    = 5 // the batch is refused: an HTTP status, and then the error's text
+	frameFatal      = 6 // the same body as frameProblem; the stream then ends
+	frameProgress   = 7 // empty: a sign of life, such as while a long frame arrives
+	frameReceipt    = 8 // a receipt; lane 0 means the lane of the previous receipt
+	framePing       = 9 // empty: asks for a frameProgress
+
+	// wantsProgress is a flag in a batch's kind. It asks the receiver to send a frameProgress at once.
+	wantsProgress = 0x80
+
+	streamPath     = "/v1/link"
+	streamProtocol = "relay.link.2"
+
+	smallBatchBytes  = 16 << 10 // a batch is small if its decompressed blocks have at most this size
+	maxSmallBody     = 4 * smallBatchBytes
+	historyBytes     = 16 << 10
+	siteHistoryBytes = 4 << 10 // smaller for a stream to a site, since a secondary may have thousands
+)
+
+// A socket carries frames. Only one goroutine may read from it, and any goroutine may write to it.
+type socket struct {
+	ws   *websocket.Conn
+	conn *steppedConn
+
+	writing iolock.Mutex
+	sumOut  uint32
+	sumIn   uint32
+}
+
+func newSocket(ws *websocket.Conn, conn *steppedConn) *socket {
+	ws.SetReadLimit(-1) // the callers of next apply their own limits
+	return &socket{ws: ws, conn: conn}
+}
+
+// write sends one frame. The parts are the frame's kind and body, and write adds the checksum.
+func (s *socket) write(parts ...[]byte) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	s.sumOut = checksum(s.sumOut, parts...)
+	if len(parts) == 1 {
+		frame := binary.LittleEndian.AppendUint32(parts[0], s.sumOut)
+		return s.ws.Write(context.Background(), websocket.MessageBinary, frame)
+	}
+	return s.conn.gather(func() error {
+		w, err := s.ws.Writer(context.Background(), websocket.MessageBinary)
+		if err != nil {
+			return err
+		}
+		all := net.Buffers(append(parts, binary.LittleEndian.AppendUint32(nil, s.sumOut)))
+		if _, err := all.WriteTo(w); err != nil {
+			return err
+		}
+		return w.Close()
+	})
+}
+
+// next waits for a frame, and returns its first byte and a reader of the rest.
+func (s *socket) next() (kind byte, rest io.Reader, err error) {
+	_, rest, err = s.ws.Reader(context.Background())
+	var first [1]byte
+	if err == nil {
+		_, err = io.ReadFull(rest, first[:])
+		if errors.Is(err, io.EOF) {
+			return 0, http.NoBody, nil // an empty frame gets kind 0, which is invalid
+		}
+	}
+	return first[0], rest, err
+}
+
+// verify checks a frame's checksum, and returns rest without the checksum. head is the part of the frame that was read
+// before rest.
+func (s *socket) verify(head, rest []byte) ([]byte, error) {
+	end := len(rest) - crc32.Size
+	if end < 0 {
+		return nil, errBadFrame
+	}
+	s.sumIn = checksum(s.sumIn, head, rest[:end])
+	if s.sumIn != binary.LittleEndian.Uint32(rest[end:]) {
+		return nil, errChecksum
+	}
+	return rest[:end], nil
+}
+
+// close ends the stream without a WebSocket close frame, and does not wait.
+func (s *socket) close() { go func() { _ = s.ws.CloseNow() }() }

@@ -1,0 +1,69 @@
+package transport
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/relay/relay/envelope"
+)
+
+// An admission completes and checks the messages of one request.
+type admission struct {
+	node    Node
+	sites   Sites // may be nil
+	payload limit
+	origin  string
+	query   string
+	now     time.Time
+
+	// The topic and the site of the last message that was admitted. Equal ones need no second check.
+	routed, to string
+}
+
+func (h *handler) newAdmission(r *http.Request) admission {
+	origin := h.Origin(r.Context())
+	return admission{
+		node:    h.node,
+		sites:   h.Sites,
+		payload: h.messageLimit(),
+		origin:  cmp.Or(origin, h.node.Name()),
+		query:   r.URL.RawQuery,
+		now:     envelope.Now(),
+	}
+}
+
+// admit fills in a message's origin, time and defaults, and returns why the message is refused, or nil.
+func (a *admission) admit(e *envelope.Envelope) error {
+	if int64(len(e.Data)) > a.payload.bytes {
+		return a.payload.exceeded()
+	}
+
+	e.Origin = a.origin
+	e.Time = a.now
+	if e.ID == "" {
+		e.ID = e.DefaultID()
+	}
+	if e.Query == "" {
+		e.Query = a.query
+	}
+	if e.Replay {
+		e.ExpiresIn = 0
+	}
+
+	if err := e.Validate(); err != nil {
+		return refusal{http.StatusBadRequest, err}
+	}
+	if e.Topic != a.routed && !a.node.Routes(e.Topic) {
+		return fmt.Errorf("%w %q", ErrUnrouted, e.Topic)
+	}
+	if a.sites != nil && (e.Topic != a.routed || e.To != a.to) {
+		if err := a.sites.Addressable(e); err != nil {
+			return err
+		}
+	}
+	a.routed = e.Topic
+	a.to = e.To
+	return nil
+}
