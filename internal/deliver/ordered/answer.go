@@ -12,12 +12,12 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// An Exchange is one request, and what came of it.
+// An Exchange is one request to a receiver, and its result.
 type Exchange struct {
 	Batch        *queue.Batch
 	Request      *envelope.Batch
-	Idle         bool // it was an AskIdle
-	Failures     int  // in a row, before it
+	Idle         bool // the request was for the step AskIdle
+	Failures     int  // how many exchanges in a row had failed before this exchange
 	Began, Ended time.Time
 	Ack          envelope.Ack
 	Err          error
@@ -28,13 +28,13 @@ type Outcome uint8
 
 // The outcomes.
 const (
-	InStep      Outcome = iota // a query found the receiver in step
+	InStep      Outcome = iota // a query found the receiver's mark where the sender expects it
 	Acknowledge                // move the cursor past the batch
-	Verify                     // the receiver is ahead: measure the queue up to its mark, and call Verified
-	Rewind                     // it has lost what it acknowledged: go back to RewindTo, or resend to a relay
-	Reread                     // it was not taken, and a batch that is read anew may go at once
-	BackOff                    // it failed: see Result
-	Missed                     // an idle query failed, which holds nothing back
+	Verify                     // the receiver is ahead: measure the queue up to the receiver's mark, and call Verified
+	Rewind                     // the receiver lost acknowledged messages: go back to RewindTo, or resend to a relay
+	Reread                     // the batch was not taken: read a new batch at the cursor, and send it without a wait
+	BackOff                    // the send failed: wait before the next send, and see Result for details
+	Missed                     // an idle query failed, which must not delay the next message
 )
 
 // A Result is an outcome and its details.
@@ -42,14 +42,15 @@ type Result struct {
 	Outcome    Outcome
 	Err        error
 	RetryAfter time.Duration
-	First      bool // the idle query before this Missed one passed
+	First      bool // with Missed: this is the first miss since the receiver last answered
 }
 
-// Answered takes in an exchange.
+// Answered records the result of an exchange, and returns what the driver must do.
 func (s *Sender) Answered(x *Exchange) Result {
 	took := x.Ended.Sub(x.Began)
-	alone := min(took, x.Ended.Sub(s.spokeAt)) // without the wait behind the batch before it
+	alone := min(took, x.Ended.Sub(s.spokeAt)) // not counting the wait behind the previous batch
 	s.spokeAt = x.Ended
+
 	follows := x.Request.Follows(x.Ack.Receiver, x.Ack.Previous)
 	if x.Err == nil && x.Batch.Count > 0 && x.Ack.Taken != follows {
 		x.Err = errors.New("the receiver's answer contradicts its own mark")
@@ -57,20 +58,22 @@ func (s *Sender) Answered(x *Exchange) Result {
 	if x.Err != nil {
 		return s.failed(x)
 	}
+
 	admitted := x.Request.Admits(x.Ack.Receiver)
 	if !admitted && s.settings.MayLose {
 		return s.meetSink(x)
 	}
 	if !follows && (x.Request.After != envelope.Mark{} || !admitted) {
-		return Result{Outcome: Reread} // which says nothing of what it has
+		return Result{Outcome: Reread} // this refusal does not show which messages the receiver has
 	}
+
 	s.doubt = 0
 	s.missed = nil
 	s.asksFirst = false
 	switch {
 	case !follows:
 		s.doubt = x.Ack.Previous.Position
-		s.rejected = nil // until the cursor has caught up, which may fail
+		s.rejected = nil // drop the rejection until the cursor has caught up, which may fail
 		if x.Ack.Previous.Position > x.Request.From {
 			return Result{Outcome: Verify}
 		}
@@ -78,16 +81,20 @@ func (s *Sender) Answered(x *Exchange) Result {
 	case x.Batch.Count == 0:
 		return Result{Outcome: InStep}
 	}
+
 	s.size.succeeded(x.Batch, alone, took, x.Ended)
 	s.lane.acknowledged(x.Ack.Receiver, x.Request.From, x.Request.To.Position)
 	return Result{Outcome: Acknowledge}
 }
 
-// meetSink takes in the first answer of a table or a stream that the lane does not know, as after an edit of its URL.
+// meetSink handles the first answer of a table or a stream that the lane does not know, as after an edit of its URL.
 //
-// A sink that has a mark of this lane is a copy of the last one, so it takes over what the last one acknowledged. If
-// 30 was acknowledged and the mark is 20, then 20 to 30 is sent again. A sink with no mark is a new one, and starts at
-// the cursor. But an id that was made from an address does not show which sink it meant, and in doubt relay repeats.
+// A sink that has a mark of this lane is a copy of the previous sink, so it takes over what that sink acknowledged. If
+// 30 was acknowledged and the mark is 20, then 20 to 30 is sent again. A sink with no mark is new, and starts at the
+// cursor.
+//
+// There is one exception. An old id that was made from an address does not show which sink it meant. Relay then treats
+// the sink as a copy, because a repeat is better than a loss.
 func (s *Sender) meetSink(x *Exchange) Result {
 	mark := x.Ack.Previous.Position
 	last, acked := s.lane.latest()
@@ -105,16 +112,17 @@ func (s *Sender) meetSink(x *Exchange) Result {
 	return Result{Outcome: Reread}
 }
 
-// Cancelled says that a batch's send was given up, so that the receiver may or may not have it.
+// Cancelled records that the send of a batch was abandoned, so the receiver may or may not have the batch.
 func (s *Sender) Cancelled(b *queue.Batch) {
 	if s.settings.KeepsMark {
 		s.doubt = max(s.doubt, b.End.Position)
 	}
 }
 
+// failed handles an exchange that ended in an error.
 func (s *Sender) failed(x *Exchange) Result {
 	b := x.Batch
-	if x.Idle && x.Failures == 0 { // a missed heartbeat must not hold back the next message
+	if x.Idle && x.Failures == 0 { // a missed heartbeat must not delay the next message
 		first := s.missed == nil
 		s.missed = x.Err
 		return Result{Outcome: Missed, Err: x.Err, First: first}
@@ -123,6 +131,7 @@ func (s *Sender) failed(x *Exchange) Result {
 		s.rejected = &rejection{b.Records[r.Index].Mark.Position - 1, queue.DeadLetter(r.Reason, r.Error())}
 		return Result{Outcome: Reread, Err: x.Err}
 	}
+
 	how, ok := errors.AsType[*transport.SendError](x.Err)
 	if !ok {
 		how = &transport.SendError{}
@@ -133,9 +142,11 @@ func (s *Sender) failed(x *Exchange) Result {
 		s.Cancelled(b)
 	}
 	s.size.failed(b, how, x.Ended)
+
 	if how.TooLarge && b.Count > 0 {
-		// A path may refuse everything for a moment. So a message is blamed only if it is refused twice,
-		// and an empty batch passes after each time. It is in doubt, which brings on the second.
+		// A network path may refuse everything for a moment. So a message counts as too large only if it is refused
+		// twice, and an empty batch passes after each refusal. asksFirst causes the first empty batch. The second is
+		// sent because the message is in doubt, and must be checked before it is parked.
 		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
 		} else if b.Count == 1 {
@@ -144,6 +155,7 @@ func (s *Sender) failed(x *Exchange) Result {
 		}
 		return Result{Outcome: Reread, Err: x.Err}
 	}
+
 	s.failedTo = max(s.failedTo, b.End.Position)
 	s.failedAlone = 0
 	if b.Count == 1 && how.Shrink {
@@ -152,15 +164,18 @@ func (s *Sender) failed(x *Exchange) Result {
 	return Result{Outcome: BackOff, Err: x.Err, RetryAfter: how.RetryAfter}
 }
 
-// Verified takes the measure of the queue from the cursor up to the receiver's mark, or nil if the
-// journal does not reach it. If the outcome is Acknowledge, the receiver has that batch. Otherwise
-// this directory is a restored or cloned one, and the mark is of records that it never had, or some of
-// them went to another receiver. The sender has then taken a new lane, which must be synced before it is used.
+// Verified decides what a receiver's mark means when the mark is ahead of the cursor. measured describes the queue from
+// the cursor up to that mark, or is nil if the journal does not reach the mark.
+//
+// If the outcome is Acknowledge, the receiver already has the measured records. Any other outcome has one of two
+// causes: this directory was restored or cloned, and never had the records of that mark; or some of the records went to
+// another receiver. The sender has then taken a new lane, which must be synced before it is used.
 func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	s.doubt = 0
 	theirs := x.Ack.Previous
 	if measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
-		// A request that came late may have been sent before any of these records was skipped.
+		// A request may reach the receiver late. If the request was sent before any of these records was skipped, its
+		// hash does not include the skips.
 		unskipped := measured.Mark.Hash - measured.End.SkipHash + measured.From.SkipHash
 		if theirs.Hash == measured.Mark.Hash || theirs.Hash == unskipped {
 			s.lane.acknowledged(x.Ack.Receiver, x.Request.From, theirs.Position)
@@ -171,12 +186,12 @@ func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	return Result{Outcome: Reread}
 }
 
-// RewindTo returns the position from which a receiver has lost what it acknowledged.
+// RewindTo returns the position of the first record that a receiver acknowledged and has lost.
 func (s *Sender) RewindTo(ack envelope.Ack) uint64 {
 	return cmp.Or(ack.Previous.Position, s.lane.Acked()[ack.Receiver].First)
 }
 
-// Rewound says that the cursor has gone back. The lane must be synced before it is used.
+// Rewound records that the cursor has gone back to RewindTo. The lane must be synced before it is used.
 func (s *Sender) Rewound(ack envelope.Ack) {
 	s.doubt = 0
 	s.lane.rewind(ack.Receiver, ack.Previous.Position)

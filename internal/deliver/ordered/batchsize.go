@@ -9,37 +9,38 @@ import (
 )
 
 const (
-	firstBatchBytes = 64 << 10 // on the wire, at the start and after a failure
-	maxGrowth       = 16
-	ceilingFor      = 10 * time.Minute // after which a path that refused a size is tried again
-	waryFor         = 10 * time.Second // after a 503, during which batches stay small
+	firstBatchBytes = 64 << 10         // a batch's size on the wire, at the start and after a failure
+	maxGrowth       = 16               // the largest factor by which the size grows in one step
+	ceilingFor      = 10 * time.Minute // how long batches stay below a size that was refused as too large
+	waryFor         = 10 * time.Second // how long batches stay small after a 503
 	leastWaryBytes  = 8 << 10
 
-	// A stream has several batches under way, within a window of bytes.
+	// A stream has several batches under way. The window is the most bytes that they may have together.
 	streamBatchBytes = 1 << 20
 	firstWindow      = 1 << 20
 	maxWindow        = 8 << 20
 	maxUnderWay      = 256
-	// fastestLink, in bytes a second, bounds the window by the round trip. More would only wait in memory.
+	// fastestLink is in bytes a second. The window is at most what such a link carries in one round trip: 128 MiB/s and
+	// 20 ms give about 2.6 MiB. More bytes would only wait in memory.
 	fastestLink = 128 << 20
 )
 
-// batchSize adapts batches to a link: they grow while they cross it quickly, and halve when they
-// are refused for their size or for want of room, time out or are cut off.
-// Those of a local sink have a fixed size.
+// batchSize adapts the size of batches to the network. Batches grow while they cross quickly. They halve when one is
+// refused for its size or for lack of room, times out, or is cut off. The batches of a local sink have a fixed size.
 type batchSize struct {
-	bytes, count int
-	window       int
+	bytes, count int           // the limits of the next batch
+	window       int           // the most bytes under way on a stream
 	roundTrip    time.Duration // the shortest wait for an answer since the last failure
 
-	adapts  bool
-	most    int
-	quick   time.Duration
-	ceiling int // below the size of the last batch that was too large
-	until   time.Time
+	adapts bool          // the sink is remote, so the size changes
+	most   int           // the upper limit of bytes
+	quick  time.Duration // a batch that crosses within this time lets the size grow
 
-	waryBytes int // half of the last batch that got a 503, within bounds
-	waryUntil time.Time
+	ceiling int       // the limit of bytes after a batch was too large
+	until   time.Time // when that ceiling ends
+
+	waryBytes int       // the limit of growth after a 503: about half of the refused batch
+	waryUntil time.Time // when that limit ends
 }
 
 func newBatchSize(s Settings) batchSize {
@@ -55,13 +56,13 @@ func newBatchSize(s Settings) batchSize {
 	return b
 }
 
-// widest returns the most that the window may be.
+// widest returns the upper limit of the window.
 func (b *batchSize) widest() int {
 	return int(min(max(b.roundTrip.Seconds()*fastestLink, firstWindow), maxWindow))
 }
 
-// succeeded takes the time that a batch took by itself, and with its wait behind others. The window is
-// kept to what crosses within a quarter of the timeout, or so.
+// succeeded adapts the sizes after a batch was taken. took is the batch's own time, and waited also includes its wait
+// behind other batches. The window stays near what crosses in a quarter of the timeout.
 func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now time.Time) {
 	if b.roundTrip == 0 || waited < b.roundTrip {
 		b.roundTrip = waited
@@ -76,9 +77,10 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 	case took > 2*b.quick:
 		b.bytes = max(b.bytes/2, min(b.bytes, 8<<10))
 	case sent.Full && took <= b.quick:
-		// The next batch must not be slow, even if none of this one's time was latency.
+		// Grow only so far that the next batch takes half of the timeout, even if time is proportional to size. With a
+		// timeout of 20 s, a batch that took 2 s lets the size grow 5 times.
 		grown := b.bytes * int(min(2*b.quick/max(took, 1), maxGrowth))
-		if now.Before(b.waryUntil) { // a receiver that is short of room would refuse a leap
+		if now.Before(b.waryUntil) { // a receiver that is short of room would refuse a much larger batch
 			grown = min(grown, b.waryBytes)
 		}
 		b.bytes = min(max(grown, 1<<10), b.most)
@@ -88,6 +90,7 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 	}
 }
 
+// failed adapts the sizes after a send has failed.
 func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time.Time) {
 	b.window = min(b.window, firstWindow)
 	b.roundTrip = 0
@@ -97,7 +100,7 @@ func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time
 	}
 	switch {
 	case !b.adapts:
-	case sent.Count == 0: // the path fails whatever the size
+	case sent.Count == 0: // even an empty batch fails, so size was not the cause: end the ceiling
 		b.until = time.Time{}
 	case how.TooLarge && sent.Count > 1:
 		b.bytes = min(b.bytes, sent.Size) / 2

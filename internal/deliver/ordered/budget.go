@@ -7,15 +7,17 @@ import (
 )
 
 const (
-	// budgetSlack is how far one message may pass a budget. With what frames and TLS add, that stays under 64 KiB.
+	// budgetSlack is how far one message may exceed a budget. Even with the overhead of frames and TLS, the excess
+	// stays under 64 KiB.
 	budgetSlack = 32 << 10
-	// reserveAhead is what a crash may count as spent although it was not. It spares most batches a sync.
+	// reserveAhead is how many more bytes than needed are reserved, so that most batches need no sync. After a crash,
+	// up to this many bytes count as spent although they were not.
 	reserveAhead = 32 << 10
 )
 
-// A Budget is the wire bytes that a destination may use in each calendar day or month, in UTC.
+// A Budget is the number of bytes on the wire that a destination may use in each calendar day or month, in UTC.
 type Budget struct {
-	Bytes   uint64 // zero: no limit
+	Bytes   uint64 // zero means no limit
 	Monthly bool
 }
 
@@ -31,15 +33,17 @@ func (b Budget) period(now time.Time) (start, end time.Time) {
 
 // Spending is how much of a budget is used.
 //
-// Bytes are reserved, and that is synced, before they are sent. After a crash all that was reserved counts as spent.
+// Before bytes are sent, they are reserved, and the reservation is synced. After a crash, all reserved bytes count as
+// spent.
 type Spending struct {
 	Budget
 	Spent    uint64
-	since    time.Time // the start of its period
+	since    time.Time // the start of the current day or month
 	reserved uint64
 }
 
-// Add counts some bytes. A clock that has gone back begins no new period, and one that was far ahead does.
+// Add counts bytes as spent, after it has begun a new period if one is due. A clock that goes back does not begin a new
+// period. The exception is a recorded period that lies over a month ahead, which shows that the clock was wrong before.
 func (s *Spending) Add(now time.Time, bytes uint64) {
 	start, end := s.period(now)
 	if start.After(s.since) || s.since.After(end.AddDate(0, 1, 0)) {
@@ -50,7 +54,7 @@ func (s *Spending) Add(now time.Time, bytes uint64) {
 	s.Spent += bytes
 }
 
-// Left returns the bytes that are left.
+// Left returns how many bytes of the budget are not spent.
 func (s *Spending) Left() uint64 { return s.Bytes - min(s.Spent, s.Bytes) }
 
 // Renews returns when the next period begins.
@@ -59,19 +63,22 @@ func (s *Spending) Renews() time.Time {
 	return end
 }
 
-// BatchBytes returns the most that a batch should take, given the bytes of those under way.
+// BatchBytes returns the largest size for the next batch, given the bytes of the batches that are under way.
 func (s *Spending) BatchBytes(underWay int) int {
 	left := int(min(s.Left(), 1<<30))
 	return max(left-left/64-underWay, 1)
 }
 
-// Fits reports whether a batch may go now, and whether it could in any period.
+// Fits reports whether a batch of the given size may be sent now, and whether it would fit a whole unused budget.
 func (s *Spending) Fits(size, underWay int) (now, ever bool) {
 	bytes := uint64(size + underWay)
-	return s.Left() > 0 && bytes+bytes/128 <= s.Left()+budgetSlack, uint64(size+size/128) <= s.Bytes+budgetSlack/2
+	now = s.Left() > 0 && bytes+bytes/128 <= s.Left()+budgetSlack
+	ever = uint64(size+size/128) <= s.Bytes+budgetSlack/2
+	return now, ever
 }
 
-// Reserve makes sure that some more bytes are reserved, and reports whether that changed the note.
+// Reserve makes sure that the given bytes are reserved, besides those already spent. It reports whether the reservation
+// grew, in which case the caller must sync the note before sending.
 func (s *Spending) Reserve(bytes int) bool {
 	needed := s.Spent + uint64(bytes)
 	if needed <= s.reserved {
@@ -84,7 +91,7 @@ func (s *Spending) Reserve(bytes int) bool {
 // Unreserve gives back what is reserved and not spent.
 func (s *Spending) Unreserve() { s.reserved = s.Spent }
 
-// Encode writes the start of the period in Unix seconds, and the reserved bytes.
+// Encode returns the note: the start of the period in Unix seconds, and the reserved bytes.
 func (s *Spending) Encode() []byte {
 	return wire.Uints(nil, uint64(max(s.since.Unix(), 0)), s.reserved)
 }

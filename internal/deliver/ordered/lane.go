@@ -20,17 +20,17 @@ type Lane struct {
 	mu      sync.Mutex
 	id      uint64
 	acked   map[string]Span // by receiver
-	changed bool            // since the lane was last noted
-	stored  bool
+	changed bool            // the lane has changed since Note last wrote it
+	stored  bool            // see Stored
 }
 
-// A Span is the positions that one receiver has acknowledged.
+// A Span is the range of positions that one receiver has acknowledged.
 type Span struct{ First, Last uint64 }
 
 // maxReceivers bounds the receivers that a lane remembers.
 const maxReceivers = 64
 
-// LoadLane returns a destination's lane. If the journal has no note of one, the lane is new.
+// LoadLane returns a destination's lane from the journal's notes. If there is no such note, it returns a new lane.
 func LoadLane(j *journal.Journal, destination string) *Lane {
 	return DecodeLane(destination, j.Note(notekey.Lane+destination))
 }
@@ -51,8 +51,8 @@ func DecodeLane(destination string, note []byte) *Lane {
 	return l
 }
 
-// EncodeLane returns a lane's note: the id, the number of receivers, and for each receiver its name, first
-// and last. A later format may add to the end.
+// EncodeLane returns a lane's note: the id, the number of receivers, and for each receiver its name and its span's
+// First and Last. A later format may add fields at the end.
 func EncodeLane(id uint64, acked map[string]Span) []byte {
 	b := wire.Uints(nil, id, uint64(len(acked)))
 	for receiver, s := range acked {
@@ -75,14 +75,15 @@ func (l *Lane) Acked() map[string]Span {
 	return maps.Clone(l.acked)
 }
 
-// Changed reports whether the lane has changed since it was last noted. A new lane has.
+// Changed reports whether the lane has changed since Note last wrote it. A new lane counts as changed.
 func (l *Lane) Changed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.changed
 }
 
-// Stored reports whether the destination's lane was in a note at the load, or has been noted since.
+// Stored reports whether the destination has a note of a lane: either the lane was loaded from a note, or Note has
+// written one since.
 func (l *Lane) Stored() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -113,7 +114,7 @@ func (l *Lane) Reaches(position uint64) bool {
 	return false
 }
 
-// renew makes this a lane that no receiver has heard of.
+// renew gives the lane a new id, which no receiver knows, and forgets all acknowledgements.
 func (l *Lane) renew() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -122,7 +123,7 @@ func (l *Lane) renew() {
 	l.changed = true
 }
 
-// acknowledged records that a receiver has the lane from one position to another.
+// acknowledged records that a receiver has the lane's records from one position up to another.
 func (l *Lane) acknowledged(receiver string, from, to uint64) {
 	if receiver == "" {
 		return
@@ -138,7 +139,7 @@ func (l *Lane) acknowledged(receiver string, from, to uint64) {
 	l.changed = true
 }
 
-// rewind records that a receiver has the lane only up to a position.
+// rewind records that a receiver has the lane's records only up to a position.
 func (l *Lane) rewind(receiver string, to uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -146,7 +147,7 @@ func (l *Lane) rewind(receiver string, to uint64) {
 	l.changed = true
 }
 
-// latest returns the receiver that has acknowledged the most, or "" if none has acknowledged anything.
+// latest returns the receiver that has acknowledged the highest position, or "" if there is none.
 func (l *Lane) latest() (receiver string, span Span) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -4,20 +4,22 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// Done is the position of the page after a holding's last.
+// Done takes the place of a page's position when there are no more pages to ask for.
 const Done = ^uint64(0)
 
-// Questions are one request for receipts. They share nothing with their round, so another goroutine may ask them.
+// Questions are one request for receipts. They share no memory with their round, so another goroutine may ask them.
 type Questions struct {
-	// Pages has the holdings to ask about, each with the position of its next page. The asker moves them on.
+	// Pages says what to ask about, and gives the position at which each next page of receipts starts. The caller
+	// advances these positions as receipts arrive.
 	Pages map[Holding]uint64
 
-	believes bool
+	believes bool             // the round believes a receiver that denies having messages
 	denied   map[Holding]bool // for each receipt, whether Screen has cut it
 }
 
-// Screen must be given each receipt before it is applied. It cuts the receipt where the receiver says that it does
-// not have the messages, unless the round has come to believe that. The receipt may then have no spans.
+// Screen must be called with each receipt before the receipt is applied. If the receiver denies having some messages,
+// Screen cuts the receipt before them, unless the round already believes such denials. The receipt may be left with no
+// spans.
 func (q *Questions) Screen(h Holding, receipt *envelope.Receipt) {
 	if q.believes {
 		return
@@ -35,26 +37,27 @@ func (q *Questions) Screen(h Holding, receipt *envelope.Receipt) {
 	}
 }
 
-// How many answers in a row must deny having some messages before that is believed.
+// How many answers in a row must deny having some messages before the sender believes the denial. The larger number
+// applies if the receiver is known to have clones.
 const (
 	denialsBelieved       = 8
 	denialsBelievedCloned = 32
 )
 
-// denials are the answers at one address which say that a receiver lacks what it acknowledged.
+// denials counts the answers at one address which say that a receiver lacks messages that it acknowledged.
 //
-// A restored directory says that, and its messages must be sent again. But so does a clone: a copy of a directory,
-// which has the same id. Behind a load balancer each clone denies what the other has, and a resend would never end.
-// So a round first asks again, on fresh connections.
+// A receiver whose directory was restored says that, and its messages must be sent again. But a clone says the same. A
+// clone is a copy of a directory, with the same id. Behind a load balancer, each clone denies the messages that the
+// other clone has, and resending would never end. So a round first asks again, on new connections.
 type denials struct {
-	holdings map[Holding]bool // that are denied, and are being checked
-	answers  int              // since the first denial, or the last contradiction
+	holdings map[Holding]bool // what has been denied, and is still being checked
+	answers  int              // how many answers since the first denial, or since the last contradiction
 	believed bool
 }
 
 func (d *denials) checking() bool { return len(d.holdings) > 0 }
 
-// contradicted reports whether an answer has what an earlier one denied. Only a clone's can.
+// contradicted reports whether an answer has messages that an earlier answer denied. That can only happen with clones.
 func (d *denials) contradicted(q *Questions) (cloned bool) {
 	for h, denied := range q.denied {
 		if d.holdings[h] && !denied {
@@ -65,7 +68,7 @@ func (d *denials) contradicted(q *Questions) (cloned bool) {
 	return cloned
 }
 
-// add takes in an answer, and reports whether the denials have now come to be believed.
+// add counts an answer, and reports whether the denials are believed from now on.
 func (d *denials) add(q *Questions, cloned bool) (believed bool) {
 	if d.holdings == nil {
 		d.holdings = map[Holding]bool{}

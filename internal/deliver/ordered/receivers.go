@@ -7,38 +7,47 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/base/wire"
 )
 
 const (
-	// maxEarlier bounds the other addresses that are remembered for one receiver.
+	// maxEarlier is the most earlier addresses that are remembered for one receiver.
 	maxEarlier = 8
-	// clonesStand is how long clones are taken to exist after they were last seen.
-	clonesStand = time.Hour
+	// clonesAssumedFor is how long the sender assumes that a receiver has clones, after it last saw them.
+	clonesAssumedFor = time.Hour
 )
 
 // A Receiver is what a sender knows of one data directory that has answered it.
 type Receiver struct {
-	Address string        // where it last answered
-	Earlier []string      // other addresses where it has answered, newest first
-	Heard   time.Time     // when it last answered
-	Silent  time.Duration // for how long it has not answered since, while another receiver did
-	Group   uint64        // as in envelope.Ack
+	Address string        // where the receiver last answered
+	Earlier []string      // other addresses where the receiver has answered, newest first
+	Heard   time.Time     // when the receiver last answered
+	Silent  time.Duration // how long the receiver has been silent since, while another receiver answered
+	Group   uint64        // the receiver's dedupe group: see envelope.Ack
 
-	Displaced bool // another receiver has answered at its address since
-	Returned  bool // it has answered at its address again after it was displaced
-	Suspect   bool // a directory that was made after its last answer has answered at one of its addresses
-	Balanced  bool // it and another receiver run behind its address at the same time
-	Promised  bool // it expects heartbeats
-	Behind    bool // it has refused a batch because it lacks earlier ones, and no round has asked it since
-	Recheck   bool // if that round fails, it is Behind once more at its next answer, and takes no batch until then
+	// Displaced is set if another receiver has answered at Address since this receiver did.
+	Displaced bool
+	// Returned is set if this receiver has answered at Address again after it was displaced.
+	Returned bool
+	// Suspect is set if this receiver may have been replaced: a directory that was made after this receiver's last
+	// answer has answered at one of its addresses.
+	Suspect bool
+	// Balanced is set if this receiver and another run at the same time behind Address, as behind a load balancer.
+	Balanced bool
+	// Promised is set if this receiver expects heartbeats from the sender.
+	Promised bool
+	// Behind is set if this receiver has refused a batch because it lacks earlier batches, and no round has asked
+	// it since.
+	Behind bool
+	// Recheck is set together with Behind, and stays set if that round fails. The receiver then takes no batch, and
+	// becomes Behind once more at its next answer.
+	Recheck bool
 
-	countedTo time.Time // the end of Silent; zero if it is not being counted
-	clonedAt  time.Time // when two directories with its id were last seen
+	countedTo time.Time // the time up to which Silent has been counted; zero while it is not counted
+	clonedAt  time.Time // when two directories with this receiver's id were last seen
 }
 
 // cloned reports whether several copies of the receiver's directory are running.
-func (r *Receiver) cloned(now time.Time) bool { return now.Sub(r.clonedAt).Abs() < clonesStand }
+func (r *Receiver) cloned(now time.Time) bool { return now.Sub(r.clonedAt).Abs() < clonesAssumedFor }
 
 // moveTo records the address of the receiver's latest answer.
 func (r *Receiver) moveTo(address string) {
@@ -63,19 +72,20 @@ func (r *Receiver) hasAnsweredAt(address string) bool {
 	return r.Address == address || slices.Contains(r.Earlier, address)
 }
 
-// Receivers are all that one destination's sender knows. Its zero value knows none.
+// Receivers are all the receivers that one destination's sender knows. The zero value knows none.
 type Receivers struct {
-	Known   map[string]*Receiver
-	Current string // the one that answered the latest batch
+	Known   map[string]*Receiver // by id
+	Current string               // the id of the receiver that answered the latest batch
 
-	gone map[string]time.Time // when each was found to be replaced
+	gone map[string]time.Time // the receivers that were replaced, and when each replacement was found
 }
 
-// Heard takes in an answer. holds reports whether a receiver has anything unsettled.
-func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver string) bool) *Receiver {
+// Heard records a receiver's answer, and returns that receiver. hasUnsettled reports whether a receiver has any
+// unsettled messages.
+func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, hasUnsettled func(receiver string) bool) *Receiver {
 	r, known := rs.Known[ack.Receiver]
 	if !known {
-		rs.makeRoom(holds)
+		rs.makeRoom(hasUnsettled)
 		r = &Receiver{}
 		rs.Known[ack.Receiver] = r
 	}
@@ -93,15 +103,15 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver
 		r.Recheck = false
 	}
 
-	// One return proves little: a relay may have started once without its volume. Two receivers that each return
-	// are both running.
+	// Several receivers may share the address. One receiver that returns does not prove that: a relay may have started
+	// once without its volume, which gives the answers A, B, A. But after A, B, A, B, both must be running.
 	balanced := r.Balanced
 	for id, other := range rs.Known {
 		if other == r || !other.hasAnsweredAt(ack.Address) {
 			continue
 		}
 		younger := ack.Age < now.Sub(other.Heard)
-		other.Suspect = other.Suspect || (younger && holds(id))
+		other.Suspect = other.Suspect || (younger && hasUnsettled(id))
 		if other.Address == ack.Address {
 			other.Displaced = true
 			balanced = balanced || other.Balanced || (returns && other.Returned)
@@ -115,7 +125,8 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, holds func(receiver
 	return r
 }
 
-// balance records that several receivers run behind an address. A new one there is a sibling, and replaces none.
+// balance records that several receivers run behind an address. A new receiver at that address is then taken for one
+// more of them, and not for a replacement.
 func (rs *Receivers) balance(address string) {
 	for _, r := range rs.Known {
 		if r.hasAnsweredAt(address) {
@@ -127,8 +138,9 @@ func (rs *Receivers) balance(address string) {
 	}
 }
 
-// FoundBehind records that a receiver has refused a batch because it lacks what it acknowledged. The sender must take
-// a new lane. A round then finds out what is really missing, since a clone of the receiver may have answered.
+// FoundBehind records that a receiver has refused a batch because it lacks messages that it acknowledged. The sender
+// must take a new lane. A clone of the receiver may have given that answer, so a round then finds out what is really
+// missing.
 func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
 	if r := rs.Known[receiver]; r != nil && !r.cloned(now) {
 		r.Behind = true
@@ -136,18 +148,19 @@ func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
 	}
 }
 
-// Cloned reports whether copies of one data directory have lately answered side by side.
+// Cloned reports whether several copies of one data directory have answered within the last hour.
 func (rs *Receivers) Cloned(now time.Time) bool {
 	return rs.any(func(r *Receiver) bool { return r.cloned(now) })
 }
 
-func (rs *Receivers) makeRoom(holds func(string) bool) {
+// makeRoom forgets one receiver if maxReceivers are known: the longest silent of those with nothing unsettled.
+func (rs *Receivers) makeRoom(hasUnsettled func(string) bool) {
 	if rs.Known == nil {
 		rs.Known = map[string]*Receiver{}
 	}
 	var oldest string
 	for id, r := range rs.Known {
-		if !holds(id) && (oldest == "" || r.Heard.Before(rs.Known[oldest].Heard)) {
+		if !hasUnsettled(id) && (oldest == "" || r.Heard.Before(rs.Known[oldest].Heard)) {
 			oldest = id
 		}
 	}
@@ -165,33 +178,34 @@ func (rs *Receivers) any(pick func(*Receiver) bool) bool {
 	return false
 }
 
-// Suspects reports whether a receiver may have been replaced or restored. No batch may go until a round has
-// found out, since the resend would have to go first.
+// Suspects reports whether a receiver may have been replaced or restored. No batch may be sent until a round has found
+// out, because any resent messages must go before newer messages.
 func (rs *Receivers) Suspects() bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect || r.Behind })
 }
 
-// Introduce has a batch refused by any receiver that is not known, or that may need a resend first.
+// Introduce lists the known receivers in a batch, so that any other receiver refuses the batch. It leaves out a
+// receiver that may need a resend first, so that receiver refuses the batch too.
 func (rs *Receivers) Introduce(b *envelope.Batch) {
 	for id, r := range rs.Known {
 		if r.Recheck {
 			delete(b.Acked, id)
 		} else {
-			b.Acked[id] += 0
+			b.Acked[id] += 0 // add the id, but keep any position that it has
 		}
 	}
 	b.Known = true
 }
 
-// Gone returns the replaced receivers whose claims in dedupe may still seem alive.
+// Gone returns the receivers that were replaced so recently that dedupe may still treat their claims as alive.
 func (rs *Receivers) Gone(now time.Time) []string {
 	maps.DeleteFunc(rs.gone, func(_ string, at time.Time) bool { return now.Sub(at).Abs() > 2*dedupe.Silence })
 	gone := slices.Sorted(maps.Keys(rs.gone))
 	return gone[:min(len(gone), maxReceivers)]
 }
 
-// Spread describes the receivers at some addresses: whether any two of them cannot drop each other's
-// repeats, and whether a load balancer stands before some.
+// Spread describes the receivers at the given addresses. ungrouped is set if two of them are in different dedupe
+// groups, and so cannot drop each other's repeats. balanced is set if some of them are behind a load balancer.
 func (rs *Receivers) Spread(addresses []string) (ungrouped, balanced bool) {
 	groups := map[uint64]bool{}
 	for _, r := range rs.Known {
@@ -204,87 +218,4 @@ func (rs *Receivers) Spread(addresses []string) (ungrouped, balanced bool) {
 		}
 	}
 	return len(groups) > 1, balanced
-}
-
-// The flags of an entry in the note.
-const (
-	displacedFlag = 1 << iota
-	suspectFlag
-	balancedFlag
-	promisedFlag
-	goneFlag
-	returnedFlag
-	behindFlag
-	recheckFlag
-)
-
-func (r *Receiver) flags() map[uint64]*bool {
-	return map[uint64]*bool{
-		displacedFlag: &r.Displaced,
-		suspectFlag:   &r.Suspect,
-		balancedFlag:  &r.Balanced,
-		promisedFlag:  &r.Promised,
-		returnedFlag:  &r.Returned,
-		behindFlag:    &r.Behind,
-		recheckFlag:   &r.Recheck,
-	}
-}
-
-// Encode writes the current receiver's id, and then entries up to the end. An entry has an id, an address, the time
-// of the last answer and the silence in milliseconds, a group, and flags.
-//
-// A receiver has an entry for each of its addresses, oldest first, and the last entry has its state. A receiver that
-// is gone has one entry, with the time when it was found to be replaced, and only goneFlag.
-func (rs *Receivers) Encode() []byte {
-	b := wire.Bytes(nil, rs.Current)
-	for _, id := range slices.Sorted(maps.Keys(rs.Known)) {
-		r := rs.Known[id]
-		for _, address := range slices.Backward(r.Earlier) {
-			b = appendEntry(b, id, &Receiver{Address: address}, 0)
-		}
-		var flags uint64
-		for flag, set := range r.flags() {
-			if *set {
-				flags |= flag
-			}
-		}
-		b = appendEntry(b, id, r, flags)
-	}
-	for _, id := range slices.Sorted(maps.Keys(rs.gone)) {
-		b = appendEntry(b, id, &Receiver{Heard: rs.gone[id]}, goneFlag)
-	}
-	return b
-}
-
-func appendEntry(b []byte, id string, r *Receiver, flags uint64) []byte {
-	b = wire.Bytes(wire.Bytes(b, id), r.Address)
-	return wire.Uints(b, uint64(max(r.Heard.UnixMilli(), 0)), uint64(r.Silent.Milliseconds()), r.Group, flags)
-}
-
-// DecodeReceivers is the reverse of Encode.
-func DecodeReceivers(note []byte) Receivers {
-	src := wire.Reader{Rest: note}
-	rs := Receivers{Current: src.Text(), Known: map[string]*Receiver{}, gone: map[string]time.Time{}}
-	for src.More() {
-		id := src.Text()
-		r := &Receiver{
-			Address: src.Text(),
-			Heard:   time.UnixMilli(int64(src.Uint())),
-			Silent:  time.Duration(src.Uint()) * time.Millisecond,
-			Group:   src.Uint(),
-		}
-		flags := src.Uint()
-		if flags == goneFlag {
-			rs.gone[id] = r.Heard
-			continue
-		}
-		for flag, set := range r.flags() {
-			*set = flags&flag != 0
-		}
-		if before := rs.Known[id]; before != nil {
-			r.Earlier = append([]string{before.Address}, before.Earlier...)
-		}
-		rs.Known[id] = r
-	}
-	return rs
 }

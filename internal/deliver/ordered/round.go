@@ -9,35 +9,39 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// triesEach is how many connections a round makes for each receiver at an address where several answer.
+// triesEach is how many connections a round makes for each receiver, at an address where several receivers answer.
 const triesEach = 4
 
-// A Holding is the records that one receiver has acknowledged on one lane, and has not settled yet.
+// A Holding names one receiver and one lane. It stands for the records that the receiver has acknowledged on that lane,
+// and has not settled yet.
 type Holding struct {
 	Receiver string
 	Lane     uint64
 }
 
-// A Round asks each receiver that holds something for its receipts, once. It also tells those that the
-// sender has left to expect no heartbeat, and meets those at addresses that have never answered.
+// A Round visits each address once, and asks every receiver that has unsettled messages for its receipts. It also
+// informs the receivers that the sender has left that they will get no more heartbeats. And it asks who is at the
+// addresses that have never answered.
 type Round struct {
 	receivers *Receivers
-	open      map[Holding]uint64 // the position of each one's next page
-	answered  map[string]bool
-	unmet     []string // addresses
-	replaced  []string
-	behind    []string // the receivers that were Behind when the round began
-	all       []string // addresses
+	open      map[Holding]uint64 // what is still to be asked about, with the position of its next page
+	answered  map[string]bool    // the receivers that have answered in this round
+	unmet     []string           // the addresses that have never answered
+	replaced  []string           // the receivers that were found to be replaced, and are not reported yet
+	behind    []string           // the receivers that were Behind when the round began
+	all       []string           // all the destination's addresses
+	addresses []string           // the addresses still to visit; the first is being visited
 
-	addresses []string // to visit; the first is being visited
-	tries     int      // there, since the last that brought a page
-	last      string   // who answered the last
-	crowded   bool     // one that was not wanted has answered there
-	failed    bool
-	denials   denials // there
+	// The state of the visit to addresses[0].
+	tries   int    // how many answers there have been since the last answer that brought a page
+	last    string // the receiver that gave the last answer
+	crowded bool   // a receiver with nothing left to report has answered, so another may share the address
+	failed  bool   // a request got no answer
+	denials denials
 }
 
-// NewRound returns a round over some addresses, of which those that have never answered are met if meet is set.
+// NewRound returns a round that asks the given addresses about the given holdings. If meet is set, the round also
+// visits the addresses that have never answered.
 func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool) *Round {
 	r := &Round{
 		receivers: rs,
@@ -51,7 +55,7 @@ func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool)
 	}
 	for _, h := range holdings {
 		r.open[h] = 0
-		if rs.Known[h.Receiver] == nil { // damage has taken the note
+		if rs.Known[h.Receiver] == nil { // damage has destroyed the note of this receiver
 			rs.Known[h.Receiver] = &Receiver{}
 		}
 	}
@@ -65,9 +69,12 @@ func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool)
 			}
 		}
 	}
+
 	if meet {
 		r.unmet = rs.Unmet(addresses)
 	}
+
+	// Visit the suspects' addresses first, since they block new batches, and then the current receiver's address.
 	urgency := func(address string) int {
 		if rs.suspectAt(address) {
 			return 0
@@ -87,19 +94,20 @@ func (rs *Receivers) suspectAt(address string) bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect && r.Address == address })
 }
 
-// Unmet returns those of some addresses where nobody has answered, once somebody has at any.
+// Unmet returns the given addresses at which no receiver has ever answered. It returns none until some receiver has
+// answered a batch.
 func (rs *Receivers) Unmet(addresses []string) []string {
 	return slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
 		return rs.Current == "" || rs.any(func(r *Receiver) bool { return r.hasAnsweredAt(address) })
 	})
 }
 
-// Left reports whether a receiver expects heartbeats that now go to another.
+// Left reports whether the sender has moved away from a receiver that still expects heartbeats.
 func (rs *Receivers) Left() bool {
 	return rs.any(func(r *Receiver) bool { return r.Promised && r != rs.Known[rs.Current] })
 }
 
-func (r *Round) holds(receiver string) bool {
+func (r *Round) hasUnsettled(receiver string) bool {
 	for h := range r.open {
 		if h.Receiver == receiver {
 			return true
@@ -108,12 +116,17 @@ func (r *Round) holds(receiver string) bool {
 	return false
 }
 
+// wanted reports whether the round still needs an answer from a receiver.
 func (r *Round) wanted(id string) bool {
 	k := r.receivers.Known[id]
-	return k != nil && (r.holds(id) || (!r.answered[id] && (k.Suspect || (k.Promised && id != r.receivers.Current))))
+	if k == nil {
+		return false
+	}
+	left := k.Promised && id != r.receivers.Current
+	return r.hasUnsettled(id) || (!r.answered[id] && (k.Suspect || left))
 }
 
-// Next returns where to ask next, and whether on a fresh connection, or false at the round's end.
+// Next returns the address to ask next, and whether to use a new connection. ok is false at the end of the round.
 func (r *Round) Next() (address string, fresh, ok bool) {
 	for ; len(r.addresses) > 0; r.leave() {
 		address = r.addresses[0]
@@ -134,14 +147,14 @@ func (r *Round) Next() (address string, fresh, ok bool) {
 			return address, true, true
 		case wanted > 0 && r.tries < triesEach*known && (r.crowded || r.tries == 0):
 			return address, !r.wanted(cmp.Or(r.last, r.receivers.Current)), true
-		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)): // a holder may have moved here
+		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)): // a wanted receiver may have moved here
 			return address, false, true
 		}
 	}
 	return "", false, false
 }
 
-// leave ends the visit to an address. A suspect that has not answered there is replaced.
+// leave ends the visit to an address. A suspect that has not answered there counts as replaced.
 func (r *Round) leave() {
 	rs := r.receivers
 	for id, k := range rs.Known {
@@ -152,7 +165,8 @@ func (r *Round) leave() {
 		}
 	}
 	r.addresses = r.addresses[1:]
-	if i := slices.IndexFunc(r.all, rs.suspectAt); i >= 0 && len(r.addresses) == 0 { // this round has made it one
+	// An answer in this round may have made a new suspect. Visit that suspect's address before the round ends.
+	if i := slices.IndexFunc(r.all, rs.suspectAt); i >= 0 && len(r.addresses) == 0 {
 		r.addresses = []string{r.all[i]}
 	}
 	r.denials = denials{}
@@ -162,8 +176,8 @@ func (r *Round) leave() {
 	r.failed = false
 }
 
-// Replaced returns the receivers that have been found to be replaced since the last call. All that they
-// hold must be sent again at once.
+// Replaced returns the receivers that have been found to be replaced since the last call. All their unsettled messages
+// must be sent again at once.
 func (r *Round) Replaced(now time.Time) (replaced []string) {
 	rs := r.receivers
 	for _, id := range r.replaced {
@@ -177,7 +191,8 @@ func (r *Round) Replaced(now time.Time) (replaced []string) {
 	return replaced
 }
 
-// Questions returns what to ask at the present address.
+// Questions returns what to ask at the current address. If there is too much for one request, the receivers that last
+// answered at this address come first.
 func (r *Round) Questions() *Questions {
 	q := &Questions{Pages: map[Holding]uint64{}, believes: r.denials.believed}
 	for h := range r.denials.holdings {
@@ -195,7 +210,7 @@ func (r *Round) Questions() *Questions {
 	return q
 }
 
-// Answered takes in who has answered some questions, once Receivers has heard the answer.
+// Answered records which receiver has answered the questions. Call Receivers.Heard with the answer first.
 func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 	rs := r.receivers
 	k := rs.Known[receiver]
@@ -209,6 +224,7 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 			delete(r.open, h)
 		}
 	}
+
 	if r.denials.contradicted(q) {
 		k.clonedAt = now
 	}
@@ -222,19 +238,20 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 	if receiver != rs.Current {
 		k.Promised = false
 	}
-	if !r.holds(receiver) && slices.Contains(r.behind, receiver) {
+	if !r.hasUnsettled(receiver) && slices.Contains(r.behind, receiver) {
 		k.Behind = false
 		k.Recheck = false
 		r.behind = slices.DeleteFunc(r.behind, func(id string) bool { return id == receiver })
 	}
-	r.crowded = r.crowded || !r.holds(receiver)
+	r.crowded = r.crowded || !r.hasUnsettled(receiver)
 	r.answered[receiver] = true
 	r.last = receiver
 }
 
-// Failed says that nobody has answered at the present address.
+// Failed records that no receiver has answered at the current address.
 func (r *Round) Failed() {
-	if r.denials.checking() { // a path may pass only the connection that is open
+	if r.denials.checking() {
+		// The check needs new connections, and the network may carry only the open one. So stop checking.
 		r.denials = denials{believed: true}
 		r.tries = 0
 		return
@@ -242,14 +259,15 @@ func (r *Round) Failed() {
 	r.failed = true
 }
 
-// An End is what a round has found.
+// An End is the result of a round.
 type End struct {
-	Unanswered bool          // some receiver that was wanted
-	Silent     []string      // the receivers whose messages must now be sent again
-	Within     time.Duration // the next such is due; zero: none is
+	Unanswered bool          // some receiver that the round needed did not answer
+	Silent     []string      // the receivers that have been silent too long: resend their messages now
+	Within     time.Duration // how soon the next receiver will have been silent too long; zero if none will
 }
 
-// End ends a round. A receiver's silence counts only between rounds in which another has answered.
+// End ends a round. A receiver counts as silent only between rounds in which another receiver has answered, so an
+// outage of the sender's own network causes no resend. If resendAfter is zero, silence never causes a resend.
 func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 	for id, k := range r.receivers.Known {
 		if !slices.ContainsFunc(r.all, k.hasAnsweredAt) {
@@ -257,15 +275,16 @@ func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 		}
 		if slices.Contains(r.behind, id) {
 			k.Behind = false
-			k.Recheck = k.Recheck && r.holds(id)
+			k.Recheck = k.Recheck && r.hasUnsettled(id)
 		}
-		if !r.holds(id) || r.answered[id] {
-			if k.Promised && (k.Displaced || now.Sub(k.Heard) > promiseStands) {
+		if !r.hasUnsettled(id) || r.answered[id] {
+			if k.Promised && (k.Displaced || now.Sub(k.Heard) > promiseLasts) {
 				k.Promised = false
 			}
 			end.Unanswered = end.Unanswered || (!r.answered[id] && r.wanted(id))
 			continue
 		}
+
 		end.Unanswered = true
 		if len(r.answered) == 0 {
 			k.countedTo = time.Time{}
@@ -286,5 +305,5 @@ func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 	return end
 }
 
-// promiseStands is how long a sender tries to tell a receiver that it has moved to another.
-const promiseStands = 7 * 24 * time.Hour
+// promiseLasts is how long a sender keeps trying to inform a receiver that it now sends to another receiver.
+const promiseLasts = 7 * 24 * time.Hour

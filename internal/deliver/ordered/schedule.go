@@ -3,23 +3,23 @@ package ordered
 import "time"
 
 const (
-	askAfter      = time.Second // a batch
-	askAnswered   = 15 * time.Minute
-	askUnanswered = time.Minute
+	askAfter      = time.Second      // the wait after a batch, and the first interval
+	askAnswered   = 15 * time.Minute // the longest interval while all receivers answer
+	askUnanswered = time.Minute      // the longest interval while some receiver does not answer
 )
 
-// A Schedule says when to ask for receipts: a second after a batch that is still unsettled, and then at
-// intervals that double. Its zero value never asks.
+// A Schedule says when to ask for receipts. A round is due one second after a batch, if that batch is still unsettled.
+// Later rounds follow at intervals that double: 1 s, 2 s, 4 s, and so on. The zero value plans no round.
 type Schedule struct {
-	due      time.Time
+	due      time.Time // when the next round is due; zero if none is planned
 	interval time.Duration
 
-	batchDue  time.Time // for the batches since the last round
-	batchFrom uint64    // their first position
-	restTo    time.Time // after a long round
+	batchDue  time.Time // when a round is due for the latest batches, if they are still unsettled
+	batchFrom uint64    // the first position of those batches
+	restTo    time.Time // batches cause no round before this time, so that a costly round is not repeated at once
 }
 
-// Within has the next round begin within a time, and the intervals start again.
+// Within plans a round no later than wait from now, and starts the intervals again from the shortest.
 func (s *Schedule) Within(now time.Time, wait time.Duration) {
 	if due := now.Add(wait); s.due.IsZero() || due.Before(s.due) {
 		s.due = due
@@ -27,10 +27,10 @@ func (s *Schedule) Within(now time.Time, wait time.Duration) {
 	s.interval = 0
 }
 
-// Soon is Within a second.
+// Soon plans a round within one second.
 func (s *Schedule) Soon(now time.Time) { s.Within(now, askAfter) }
 
-// Forwarded says that a batch has been acknowledged, given its first position.
+// Forwarded records that a batch has been acknowledged. first is the batch's first position.
 func (s *Schedule) Forwarded(now time.Time, first uint64) {
 	if s.batchDue.IsZero() {
 		s.batchDue = now.Add(askAfter)
@@ -41,12 +41,12 @@ func (s *Schedule) Forwarded(now time.Time, first uint64) {
 	}
 }
 
-// Wait returns how long it is until the next round, or false if none is planned. holdsFrom reports
-// whether anything is unsettled from a position on. Batches that pushed receipts have settled cost no round.
-func (s *Schedule) Wait(now time.Time, holdsFrom func(uint64) bool) (wait time.Duration, planned bool) {
+// Wait returns the time until the next round, or false if none is planned. unsettledFrom reports whether any message at
+// or after a position is unsettled. Batches that pushed receipts have already settled cause no round.
+func (s *Schedule) Wait(now time.Time, unsettledFrom func(uint64) bool) (wait time.Duration, planned bool) {
 	if !s.batchDue.IsZero() && !now.Before(s.batchDue) {
-		s.batchDue = (time.Time{})
-		if holdsFrom(s.batchFrom) {
+		s.batchDue = time.Time{}
+		if unsettledFrom(s.batchFrom) {
 			s.Within(now, 0)
 		}
 	}
@@ -57,11 +57,12 @@ func (s *Schedule) Wait(now time.Time, holdsFrom func(uint64) bool) (wait time.D
 	return due.Sub(now), !due.IsZero()
 }
 
-// Begin says that a round has begun.
+// Begin records that a round has begun.
 func (s *Schedule) Begin() { s.due = time.Time{} }
 
-// Finished plans the round after one, given whether that told anything new, and the time for which it kept
-// the processor busy. Call it only if there is still something to ask.
+// Finished plans the next round after a round has ended. news says whether the round learned anything new. busy is the
+// processor time that the round took: the next round normally waits at least ten times as long. Call Finished only if
+// there is still something to ask.
 func (s *Schedule) Finished(now time.Time, end End, news bool, busy time.Duration) {
 	s.interval = min(max(2*s.interval, askAfter), askAnswered)
 	if news {

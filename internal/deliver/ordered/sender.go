@@ -3,13 +3,15 @@
 // lane. It does no I/O and reads no clock.
 //
 // Invariants:
-//   - The cursor passes a batch only on the receiver's word. A batch that is sent before the one before
-//     it is answered names that one's mark, and a refusal voids all that follow.
-//   - A receiver's mark is believed only if this journal gives the same hash at its position, and the
-//     receiver has itself taken all from the cursor up to there.
-//   - A record that the receiver may have is in doubt. It is parked only after a mark query, or else
-//     as withdrawn, which leaves the hash as it was. No message follows a withdrawal before a query.
-//   - A resend takes a new lane. After a receiver is replaced, it goes before any newer message.
+//   - The cursor passes a batch only when the receiver has acknowledged it. A batch may be sent before the previous
+//     batch is answered. It then names the previous batch's mark, so that one refusal makes the receiver refuse all the
+//     later batches.
+//   - A receiver's mark is believed only if this journal has the same hash at the mark's position, and that receiver
+//     has itself taken every record from the cursor up to the mark.
+//   - A record is "in doubt" if the receiver may have it without the sender knowing. Such a record is parked only after
+//     a query for the mark, or else as "withdrawn", which leaves the hash unchanged. After a withdrawal, no message is
+//     sent before a query for the mark.
+//   - A resend takes a new lane. After a receiver is replaced, the resend goes before any newer message.
 package ordered
 
 import (
@@ -26,34 +28,37 @@ import (
 type Settings struct {
 	sink.Traits
 	Timeout   time.Duration
-	Bandwidth int // bytes a second; zero: no limit
+	Bandwidth int // in bytes a second; zero means no limit
 }
 
-// A Sender is the state of one destination's sending. It is for one goroutine.
+// A Sender is the state of one destination's sending. Only one goroutine may use it.
 type Sender struct {
 	settings Settings
 	lane     *Lane
 	size     batchSize
-	newSink  bool // the sink has answered, and is no copy of one that the lane knows
+	newSink  bool // the sink has answered, and is not a copy of a sink that the lane knows
 
-	doubt       uint64 // the receiver may have the records before it, without our knowing
-	failedTo    uint64 // the end of the last batch that failed
-	failedAlone int    // the size of that batch, if it was one message that a smaller one might have passed
-	failure     error
-	rejected    *rejection
-	refusedTo   uint64 // the end of the last batch of one message that was refused for its size
-	asksFirst   bool   // and no answer has come since
-	missed      error  // of the last idle query, if nothing has passed since
-	spokeAt     time.Time
+	doubt   uint64    // the records before this position are in doubt
+	spokeAt time.Time // when the last exchange ended
+	missed  error     // the error of the last idle query, if no exchange has succeeded since
+
+	failure     error  // why the last batch that failed did so
+	failedTo    uint64 // the end of that batch
+	failedAlone int    // the size of that batch, if it was a single message and its size may be the cause
+
+	rejected  *rejection // the record that must become a dead letter next, or nil
+	refusedTo uint64     // the end of the last single message that was refused for its size
+	asksFirst bool       // no answer has come since that refusal, so ask for the mark before the next send
 }
 
 // A rejection is a record that must become a dead letter.
 type rejection struct {
 	position uint64
-	as       parked.Message
+	as       parked.Message // the dead letter's reason and details
 }
 
-// New returns a sender on a lane, which it changes. An earlier sender may have sent anything before head.
+// New returns a sender that uses and changes a lane. head is the end of the journal: an earlier sender may have sent
+// any record before it.
 func New(s Settings, lane *Lane, head uint64) *Sender {
 	sender := &Sender{settings: s, lane: lane, size: newBatchSize(s)}
 	if s.KeepsMark {
@@ -65,14 +70,14 @@ func New(s Settings, lane *Lane, head uint64) *Sender {
 // A Situation is what the driver knows when it asks for the next step.
 type Situation struct {
 	Now       time.Time
-	Batch     *queue.Batch  // at the cursor
-	Failures  int           // in a row
-	StopWhen  bool          // it holds
+	Batch     *queue.Batch  // the batch at the cursor
+	Failures  int           // how many exchanges in a row have failed
+	StopWhen  bool          // the destination's stop_when condition is true
 	Down      bool          // the receiver fails its check
-	Withdrawn bool          // see queue.Queue.HasWithdrawn
-	AskEvery  time.Duration // how often to ask for the mark while idle; zero: never
-	Missing   bool          // see queue.Queue.Missing
-	Suspects  bool          // see Receivers.Suspects
+	Withdrawn bool          // a record in doubt was parked: see queue.Queue.HasWithdrawn
+	AskEvery  time.Duration // how often to ask for the mark while idle; zero means never
+	Missing   bool          // some records must be sent again: see forward.Ledger.Missing
+	Suspects  bool          // a receiver may have been replaced: see Receivers.Suspects
 }
 
 // A Step is what to do with the batch at the cursor.
@@ -80,23 +85,24 @@ type Step uint8
 
 // The steps.
 const (
-	Wait    Step = iota // for new messages, or until the next idle query
-	Pass                // move the cursor past it: it has nothing to send
-	Park                // commit its Park
-	Send                // send it
-	Ask                 // ask for the receiver's mark first
-	AskIdle             // ask for the mark, though nothing waits
+	Wait    Step = iota // wait for new messages, or until the next idle query
+	Pass                // move the cursor past the batch, which has nothing to send
+	Park                // commit the batch's Park
+	Send                // send the batch
+	Ask                 // ask for the receiver's mark before doing anything with the batch
+	AskIdle             // ask for the receiver's mark, although there is nothing to send
 	Resend              // take a new lane, and queue the missing records again
 )
 
-// Next returns the next step and, for Wait, its limit, of which zero is none.
+// Next returns the next step. With Wait it also returns the longest time to wait, where zero means no limit.
 func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	b := at.Batch
 	first, parks := b.Park.First()
 	switch {
 	case at.Suspects:
 		return Wait, 0
-	case at.Missing && (s.doubt > b.From.Position || at.Withdrawn): // the new lane's mark would not tell
+	case at.Missing && (s.doubt > b.From.Position || at.Withdrawn):
+		// Resolve the doubt first. The resend takes a new lane, whose mark cannot show what the old lane delivered.
 		return Ask, 0
 	case at.Missing:
 		return Resend, 0
@@ -122,18 +128,19 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	return AskIdle, 0
 }
 
-// Follows reports whether a batch may be sent behind those that are under way.
+// Follows reports whether the batch may be sent now, while earlier batches are still under way.
 func (s *Sender) Follows(at Situation) bool {
 	return at.Batch.Count > 0 && at.Batch.Park.Empty() && !at.Withdrawn && !at.Missing && !at.Suspects
 }
 
-// HasRoom reports whether a stream's window takes another batch, given those that are under way.
-// At least half of a batch like those must fit.
+// HasRoom reports whether a stream's window has room for another batch, given the number and the bytes of the batches
+// under way. There is room if half of an average batch fits: with 4 batches and 800 KiB under way, the window must be
+// over 900 KiB.
 func (s *Sender) HasRoom(batches, bytes int) bool {
 	return batches < maxUnderWay && bytes+bytes/max(2*batches, 1) < s.size.window
 }
 
-// Limits returns the bounds on the next batch, given whether a stream carries it.
+// Limits returns the most bytes and messages for the next batch. streams says whether a stream carries the batch.
 func (s *Sender) Limits(streams bool) (bytes, count int) {
 	if streams {
 		return min(s.size.bytes, streamBatchBytes, s.size.widest()/2), s.size.count
@@ -141,25 +148,26 @@ func (s *Sender) Limits(streams bool) (bytes, count int) {
 	return s.size.bytes, s.size.count
 }
 
-// Reject has a batch's first message become a dead letter for its size.
+// Reject records that a batch's first message is too large, and must become a dead letter.
 func (s *Sender) Reject(b *queue.Batch, cause string) {
 	s.rejected = &rejection{b.First, queue.DeadLetter(api.TooLarge, cause)}
 }
 
-// NewLane takes a lane that no receiver has heard of. It must be synced before it is used.
+// NewLane takes a lane that no receiver knows. The lane must be synced before it is used.
 func (s *Sender) NewLane() {
 	s.lane.renew()
 	s.doubt = 0
 	s.failedTo = 0
 }
 
-// Stopping reports whether stop_when applies to the record at a position: its send has failed, or
-// would, since the receiver is down.
+// Stopping reports whether stop_when applies to the record at a position. It applies if the condition is true, and
+// either the record's send has failed or the receiver is down.
 func (s *Sender) Stopping(at Situation, position uint64) bool {
 	return at.StopWhen && (position < s.failedTo || at.Down)
 }
 
-// DeadLetter returns a queue.Read's DeadLetter for a read from a position.
+// DeadLetter returns the function for queue.Read's DeadLetter field, for a read that starts at from. The function says
+// which records must become dead letters. It is nil if none must.
 func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Message, bool) {
 	switch r := s.rejected; {
 	case s.Stopping(at, from):
@@ -175,8 +183,8 @@ func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Mess
 	return nil
 }
 
-// Parked says that a batch's Park is committed. It reports whether the backoff should end, since
-// stop_when has taken all that failed and later messages get their one send.
+// Parked records that a batch's Park is committed. It reports whether the backoff should end. That is so if stop_when
+// has parked the failed messages and the receiver is not down: each later message must still be sent once.
 func (s *Sender) Parked(at Situation) (retry bool) {
 	b := at.Batch
 	stopping := s.Stopping(at, b.From.Position)
@@ -187,7 +195,7 @@ func (s *Sender) Parked(at Situation) (retry bool) {
 	return stopping && !at.Down
 }
 
-// Request returns what to send for a batch. One with no message asks for the receiver's mark.
+// Request returns the request to send for a batch. A batch with no messages gives a query for the receiver's mark.
 func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
 	acked := s.lane.Acked()
 	r := &envelope.Batch{
@@ -210,10 +218,10 @@ func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
 
 // Trouble is what status and commands need to know of a sender.
 type Trouble struct {
-	Doubt    uint64 // the receiver may have the records before it
-	FailedTo uint64 // the records before it were in a batch that failed
-	TooLarge int    // the size of a message that keeps failing alone, and may be more than the path carries
-	Missed   error  // of the last idle query
+	Doubt    uint64 // the receiver may have the records before this position
+	FailedTo uint64 // the records before this position were in a batch that failed
+	TooLarge int    // the size of a single message that keeps failing, perhaps because of its size
+	Missed   error  // the error of the last idle query, if no exchange has succeeded since
 }
 
 // Trouble returns what has gone wrong lately.

@@ -59,7 +59,8 @@ type Sink struct {
 func New(opts Options) (*Sink, error) {
 	u, err := url.Parse(opts.URL)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
-		return nil, errors.New("a webhook's URL must look like https://host/path") // url.Parse's error would quote the URL
+		// Do not wrap url.Parse's error, which would quote the URL.
+		return nil, errors.New("a webhook's URL must look like https://host/path")
 	}
 	opts.Timeout = cmp.Or(opts.Timeout, DefaultTimeout)
 	if opts.Client == nil {
