@@ -25,34 +25,19 @@ import (
 
 func TestHeadersBecomeFields(t *testing.T) {
 	n := &fakeNode{}
-	resp := post(
-		NewHandler(n, Options{}),
-		"/v1/topics/sales",
-		"\xff\x00",
-		"Idempotency-Key",
-		`"a \"b\""`,
-		"Content-Type",
-		"image/png",
-		"Relay-Key",
-		"k",
-		"Relay-Delay",
-		"90",
-		"Relay-Expires-In",
-		"1d",
-		"Relay-Method",
-		"PUT",
-		"Relay-Path",
-		"/a",
-		"Traceparent",
-		"00-ab",
-		"Relay-Meta-Till",
-		"3",
-		"Relay-Meta-Till",
-		"4",
-		"Ce-Type",
-		"sale",
-		"Cookie",
-		"not carried",
+	resp := post(NewHandler(n, Options{}), "/v1/topics/sales", "\xff\x00",
+		"Idempotency-Key", `"a \"b\""`,
+		"Content-Type", "image/png",
+		"Relay-Key", "k",
+		"Relay-Delay", "90",
+		"Relay-Expires-In", "1d",
+		"Relay-Method", "PUT",
+		"Relay-Path", "/a",
+		"Traceparent", "00-ab",
+		"Relay-Meta-Till", "3",
+		"Relay-Meta-Till", "4",
+		"Ce-Type", "sale",
+		"Cookie", "not carried",
 	)
 	require.Equal(t, http.StatusAccepted, resp.StatusCode)
 	assert.JSONEq(t, `{"id": "a \"b\""}`, bodyOf(t, resp))
@@ -91,11 +76,8 @@ func TestAnInviteSetsTheOrigin(t *testing.T) {
 	post(h, "/v1/topics/sales", "")
 	post(h, batchPath, `{"topic":"sales","origin":"forged","data":1}`)
 	post(h, linkPath, frameOf(&envelope.Batch{}))
-	assert.Equal(
-		t,
-		[]string{"store-12", "store-12", "store-12"},
-		[]string{n.stored[0].Origin, n.stored[1].Origin, n.origin},
-	)
+	origins := []string{n.stored[0].Origin, n.stored[1].Origin, n.origin}
+	assert.Equal(t, []string{"store-12", "store-12", "store-12"}, origins)
 }
 
 func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
@@ -109,12 +91,8 @@ func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
 	requireProblem(t, post(h, "/v1/topics/a*b", ""), 400, "the character '*'")
 	requireProblem(t, post(h, "/v1/topics/nowhere", ""), 422, `takes the topic "nowhere"`)
 	requireProblem(t, post(h, sales, "", "Relay-Delay", "soon"), 400, "Relay-Delay")
-	requireProblem(
-		t,
-		post(h, sales, "", "Ce-Subject", "%C0%A0"),
-		400,
-		"Ce-Subject: \"%C0%A0\" is not percent-encoded UTF-8",
-	)
+	badlyEncoded := post(h, sales, "", "Ce-Subject", "%C0%A0")
+	requireProblem(t, badlyEncoded, 400, `Ce-Subject: "%C0%A0" is not percent-encoded UTF-8`)
 	requireProblem(t, post(h, sales+"?"+strings.Repeat("x", 9000), ""), 400, "query is 9000 bytes")
 	requireProblem(t, post(h, sales, "", "Relay-Path", "/../x"), 400, "could leave")
 	requireProblem(t, post(h, sales, "", "Idempotency-Key", `"a`), 400, "quoted")
@@ -122,12 +100,8 @@ func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
 	requireProblem(t, post(h, sales, "", "Content-Encoding", "br"), 415, "not gzip, deflate or zstd")
 	for _, coding := range []string{"gzip", "deflate", "zstd"} {
 		packed := compress(coding, "hello")
-		requireProblem(
-			t,
-			post(h, sales, packed+"and some more text", "Content-Encoding", coding),
-			400,
-			"not valid "+coding,
-		)
+		withMore := post(h, sales, packed+"and some more text", "Content-Encoding", coding)
+		requireProblem(t, withMore, 400, "not valid "+coding)
 		requireProblem(t, post(h, sales, "plain text", "Content-Encoding", coding), 400, "not valid "+coding)
 		requireProblem(t, post(h, sales, packed[:len(packed)-2], "Content-Encoding", coding), 400, "not valid "+coding)
 	}
@@ -140,9 +114,19 @@ func TestBadRequestsAreProblemsAndStoreNothing(t *testing.T) {
 }
 
 func TestTheNodesErrorChoosesTheStatus(t *testing.T) {
-	for err, status := range map[error]int{ErrUnavailable: 503, errors.New("EIO"): 503, ErrUnrouted: 422, ErrTooLarge: 413, ErrInvalid: 400} {
+	for err, status := range map[error]int{
+		ErrUnavailable:    503,
+		errors.New("EIO"): 503,
+		ErrUnrouted:       422,
+		ErrTooLarge:       413,
+		ErrInvalid:        400,
+	} {
 		h := NewHandler(&fakeNode{err: fmt.Errorf("%w: the reason", err)}, Options{})
-		for path, body := range map[string]string{"/v1/topics/a": "", batchPath: `{"topic":"a","data":1}`, linkPath: frameOf(&envelope.Batch{})} {
+		for path, body := range map[string]string{
+			"/v1/topics/a": "",
+			batchPath:      `{"topic":"a","data":1}`,
+			linkPath:       frameOf(&envelope.Batch{}),
+		} {
 			resp := post(h, path, body)
 			requireProblem(t, resp, status, "the reason")
 			assert.Equal(t, status == 503, resp.Header.Get("Retry-After") != "")
@@ -165,12 +149,8 @@ func compress(coding, text string) string {
 	case "deflate":
 		w = zlib.NewWriter(&packed)
 	case "zstd":
-		w, _ = zstd.NewWriter(
-			&packed,
-			zstd.WithWindowSize(1<<20),
-			zstd.WithEncoderConcurrency(1),
-			zstd.WithEncoderLevel(zstd.SpeedFastest),
-		)
+		fastest := zstd.WithEncoderLevel(zstd.SpeedFastest)
+		w, _ = zstd.NewWriter(&packed, zstd.WithWindowSize(1<<20), zstd.WithEncoderConcurrency(1), fastest)
 	default:
 		return text
 	}
@@ -191,18 +171,11 @@ func TestLimitsAreExactHoweverTheBodyComes(t *testing.T) {
 			for _, path := range []string{"/v1/topics/a", batchPath} {
 				unsized := func(s string) io.Reader { return iotest.HalfReader(strings.NewReader(s)) }
 				require.Equal(t, 202, post(h, path, good, "Content-Encoding", coding).StatusCode)
-				require.Equal(
-					t,
-					202,
-					call(h, http.MethodPost, path, unsized(good), "Content-Encoding", coding).StatusCode,
-				)
+				accepted := call(h, http.MethodPost, path, unsized(good), "Content-Encoding", coding)
+				require.Equal(t, 202, accepted.StatusCode)
 				requireProblem(t, post(h, path, bad, "Content-Encoding", coding), 413, fmt.Sprint(size, " bytes"))
-				requireProblem(
-					t,
-					call(h, http.MethodPost, path, unsized(bad), "Content-Encoding", coding),
-					413,
-					fmt.Sprint(size, " bytes"),
-				)
+				refused := call(h, http.MethodPost, path, unsized(bad), "Content-Encoding", coding)
+				requireProblem(t, refused, 413, fmt.Sprint(size, " bytes"))
 			}
 			require.Len(t, n.stored, 4)
 			require.True(t, fits == string(n.stored[1].Data))
@@ -232,12 +205,8 @@ func TestAHugeZstdWindowIsRefused(t *testing.T) {
 	defer trusting.Close()
 	_, err = io.ReadAll(trusting)
 	require.NoError(t, err, "by default zstd grants the window")
-	requireProblem(
-		t,
-		post(NewHandler(&fakeNode{}, Options{}), "/v1/topics/a", frame, "Content-Encoding", "zstd"),
-		413,
-		"zstd window",
-	)
+	resp := post(NewHandler(&fakeNode{}, Options{}), "/v1/topics/a", frame, "Content-Encoding", "zstd")
+	requireProblem(t, resp, 413, "zstd window")
 }
 
 func TestRetryAfter(t *testing.T) {
@@ -249,10 +218,6 @@ func TestRetryAfter(t *testing.T) {
 	} {
 		assert.Equal(t, want, RetryAfter(http.Header{"Retry-After": {value}}, now), value)
 	}
-	assert.Equal(
-		t,
-		time.Minute,
-		RetryAfter(http.Header{"Retry-After": {at(time.Minute)}, "Date": {at(0)}}, time.Unix(0, 0)),
-		"our clock is wrong",
-	)
+	dated := http.Header{"Retry-After": {at(time.Minute)}, "Date": {at(0)}}
+	assert.Equal(t, time.Minute, RetryAfter(dated, time.Unix(0, 0)), "our clock is wrong")
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Each test here sets net/http's default beside relay's client.
+// Each test here compares relay's client with net/http's default client.
 
 func TestARedirectIsNotFollowedIntoABodylessGET(t *testing.T) {
 	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -35,16 +35,15 @@ func TestARedirectIsNotFollowedIntoABodylessGET(t *testing.T) {
 
 func TestIdleConnectionsAreKeptForEveryWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pipes := servePipes(
-			t,
-			NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) }), nil),
-		)
+		slow := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) })
+		pipes := servePipes(t, NewServer(slow, nil))
 		var dials atomic.Int32
 		dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 			dials.Add(1)
 			return pipes(ctx, network, address)
 		}
-		for client, want := range map[*http.Client]int32{{Transport: &http.Transport{DialContext: dial}}: 8 + 6, NewHTTPClient(dial, nil, 8): 8} {
+		standard := &http.Client{Transport: &http.Transport{DialContext: dial}}
+		for client, want := range map[*http.Client]int32{standard: 8 + 6, NewHTTPClient(dial, nil, 8): 8} {
 			for range 2 {
 				var wg sync.WaitGroup
 				for range 8 {

@@ -40,7 +40,7 @@ func (c bufferedConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// slowBehindBuffers gives 64 kbit/s.
+// slowBehindBuffers returns a network that carries 64 kbit/s, and whose buffers accept every write at once.
 func slowBehindBuffers(t *testing.T, dial DialFunc) DialFunc {
 	meter := NewMeter(dial)
 	meter.SetBandwidth(8000)
@@ -64,17 +64,14 @@ func slowBehindBuffers(t *testing.T, dial DialFunc) DialFunc {
 func TestASlowLinkThatMakesProgressDoesNotTimeOut(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
-		_, err := senderTo(
-			t,
-			timeout,
-			peerOver(slowBehindBuffers(t, relayOverPipes(t))),
-		).Send(t.Context(), batchOf(1<<20))
+		peer := peerOver(slowBehindBuffers(t, relayOverPipes(t)))
+		_, err := senderTo(t, timeout, peer).Send(t.Context(), batchOf(1<<20))
 		require.NoError(t, err)
 		assert.Greater(t, time.Since(start), 10*timeout)
 	})
 }
 
-// behindProxy hides what a proxy would: the hop-by-hop headers.
+// behindProxy removes the hop-by-hop headers, as a proxy would.
 func behindProxy(t *testing.T) DialFunc {
 	h := NewHandler(&fakeNode{}, Options{})
 	return servePipes(t, NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -98,7 +95,7 @@ func TestPatienceGrowsWhereAProxyHidesProgress(t *testing.T) {
 		b := batchOf(250_000)
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 10s")
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 20s")
-		for range 2 { // and it is remembered
+		for range 2 { // the sender remembers how long it had to wait
 			_, err := s.Send(t.Context(), b)
 			require.NoError(t, err)
 		}
@@ -194,7 +191,8 @@ func startNginx(t *testing.T, upstream string) (url string) {
 	dir := t.TempDir()
 	config := fmt.Sprintf(`daemon off; master_process off; pid nginx.pid; events {}
 http {
-	access_log off; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+	access_log off;
+	client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
 	server { listen %s; client_max_body_size 1m; lingering_close off; location / { proxy_pass %s; } }
 }`, l.Addr(), upstream)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600))

@@ -111,14 +111,9 @@ func TestAReceiptMustAnswerAQuery(t *testing.T) {
 	b := batchOf(0)
 	b.Queries = []envelope.Query{{Receiver: "hq", Lane: 1, Run: envelope.Run{First: 2, End: 8}}}
 	answer := func(receiver string, lane, from uint64, spans ...envelope.Span) error {
-		_, err := decodeAck(
-			encodeAck(
-				echoOf(b, 7),
-				&envelope.Ack{Receiver: receiver, Receipts: []envelope.Receipt{{Lane: lane, From: from, Spans: spans}}},
-			),
-			b,
-			7,
-		)
+		receipt := envelope.Receipt{Lane: lane, From: from, Spans: spans}
+		ack := &envelope.Ack{Receiver: receiver, Receipts: []envelope.Receipt{receipt}}
+		_, err := decodeAck(encodeAck(echoOf(b, 7), ack), b, 7)
 		return err
 	}
 	all := envelope.Span{End: 8, State: envelope.Delivered}
@@ -171,16 +166,12 @@ func TestBadFramesNeverReachTheNode(t *testing.T) {
 	requireProblem(t, post(h, linkPath, frameOf(&envelope.Batch{Blocks: []envelope.Block{{9}}})), 400, "block 1")
 	requireProblem(t, post(h, linkPath, frameOf(batchOf(200_000))), 413, "a message on the link")
 	full, _ := envelope.Pack([]envelope.Envelope{{Data: make([]byte, envelope.BlockBytes)}})
-	requireProblem(
-		t,
-		post(h, linkPath, frameOf(&envelope.Batch{Blocks: slices.Repeat([]envelope.Block{full}, 8192)})),
-		413,
-		"decompressed",
-	)
+	huge := &envelope.Batch{Blocks: slices.Repeat([]envelope.Block{full}, 8192)}
+	requireProblem(t, post(h, linkPath, frameOf(huge)), 413, "decompressed")
 	assert.Empty(t, n.batches)
 }
 
-// FuzzLink seals its input, since the checksum would otherwise hide the rest of the decoder.
+// FuzzLink gives its input a correct checksum, or the checksum would keep the input from reaching the decoder.
 func FuzzLink(f *testing.F) {
 	sent := batchOf(10)
 	sent.Queries = []envelope.Query{{Receiver: "hq", Lane: 1, Run: envelope.Run{First: 2, End: 800}}}
@@ -208,12 +199,8 @@ func FuzzLink(f *testing.F) {
 		if ack, err := decodeAck(frame, sent, 7); err == nil {
 			for _, receipt := range ack.Receipts {
 				for run := range receipt.All {
-					require.True(
-						t,
-						2 <= run.First && run.First < run.End && run.End <= 800,
-						"it speaks of %v, which was not asked for",
-						run,
-					)
+					asked := 2 <= run.First && run.First < run.End && run.End <= 800
+					require.True(t, asked, "it speaks of %v, which was not asked for", run)
 				}
 			}
 			again, err := decodeAck(encodeAck(echoOf(sent, 7), &ack), sent, 7)

@@ -41,11 +41,8 @@ func TestABatchCrossesTheLink(t *testing.T) {
 		assert.Equal(t, "Bearer s3cret", r.Header.Get("Authorization"))
 		h.ServeHTTP(w, r)
 	}))
-	s := senderTo(
-		t,
-		time.Minute,
-		Peer{URL: strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x", Token: "s3cret"},
-	)
+	withSecrets := strings.Replace(url, "//", "//s3cret@", 1) + "/relay/?key=s3cret#sha256=x"
+	s := senderTo(t, time.Minute, Peer{URL: withSecrets, Token: "s3cret"})
 	assert.Equal(t, url+"/relay", s.Target())
 	require.NoError(t, s.Check(t.Context()))
 
@@ -53,16 +50,8 @@ func TestABatchCrossesTheLink(t *testing.T) {
 	for _, b := range sent {
 		ack, err := s.Send(t.Context(), b)
 		require.NoError(t, err)
-		assert.Equal(
-			t,
-			envelope.Ack{
-				Receiver: "hq",
-				Previous: envelope.Mark{Lane: b.To.Lane, Position: b.From},
-				Taken:    true,
-				Address:  s.Target(),
-			},
-			ack,
-		)
+		previous := envelope.Mark{Lane: b.To.Lane, Position: b.From}
+		assert.Equal(t, envelope.Ack{Receiver: "hq", Previous: previous, Taken: true, Address: s.Target()}, ack)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -78,7 +67,11 @@ func TestSomeoneElsesAnswerIsNeitherAnAcknowledgementNorHealth(t *testing.T) {
 		status     int
 		body, want string
 	}{
-		{200, "<html>\n\x1b[31mLog in" + strings.Repeat("!", 5000), `captive portal or another server may be in the way: 200 OK: "<html> [31mLog in!`},
+		{
+			200,
+			"<html>\n\x1b[31mLog in" + strings.Repeat("!", 5000),
+			`captive portal or another server may be in the way: 200 OK: "<html> [31mLog in!`,
+		},
 		{200, "", "captive portal"},
 		{200, "{}", "captive portal"},
 		{200, `{"status":"ok"}`, "captive portal"},
@@ -87,15 +80,12 @@ func TestSomeoneElsesAnswerIsNeitherAnAcknowledgementNorHealth(t *testing.T) {
 		{401, `{"detail":"the token was revoked\n"}`, "401 Unauthorized: the token was revoked"},
 		{500, "you sent Bearer s3cret-token", "you sent Bearer [token]"},
 	} {
-		s := senderTo(
-			t,
-			time.Minute,
-			Peer{Token: "s3cret-token", URL: serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				w.Header().Set("Location", "http://portal.invalid/login?session=1")
-				w.WriteHeader(c.status)
-				_, _ = io.WriteString(w, c.body)
-			}))},
-		)
+		url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Location", "http://portal.invalid/login?session=1")
+			w.WriteHeader(c.status)
+			_, _ = io.WriteString(w, c.body)
+		}))
+		s := senderTo(t, time.Minute, Peer{URL: url, Token: "s3cret-token"})
 		failure := failedSend(t, s, batchOf(1))
 		assert.Equal(t, &SendError{Err: failure.Err, Status: c.status}, failure)
 		for _, err := range []error{failure, s.Check(t.Context())} {
@@ -126,18 +116,15 @@ func TestFailuresSayWhatToDoNext(t *testing.T) {
 		want.Err = got.Err
 		assert.Equal(t, want, *got)
 	}
-	check(
-		Peer{URL: serve(t, NewHandler(&fakeNode{err: ErrUnavailable}, Options{}))},
-		SendError{Status: 503, RetryAfter: time.Second},
-	)
-	check(
-		Peer{URL: serve(t, NewHandler(&fakeNode{}, Options{LinkMessageBytes: 1}))},
-		SendError{Status: 413, TooLarge: true, Shrink: true},
-	)
-	check(
-		Peer{URL: serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))},
-		SendError{Shrink: true},
-	)
+
+	unavailable := NewHandler(&fakeNode{err: ErrUnavailable}, Options{})
+	check(Peer{URL: serve(t, unavailable)}, SendError{Status: 503, RetryAfter: time.Second})
+
+	limited := NewHandler(&fakeNode{}, Options{LinkMessageBytes: 1})
+	check(Peer{URL: serve(t, limited)}, SendError{Status: 413, TooLarge: true, Shrink: true})
+
+	resets := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	check(Peer{URL: serve(t, resets)}, SendError{Shrink: true})
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, syscall.ECONNREFUSED }
 	check(Peer{URL: "http://127.0.0.1", Client: NewHTTPClient(refuse, nil, 1)}, SendError{NotSent: true})
 }
@@ -178,7 +165,7 @@ func TestFailoverStaysWithThePeerThatWorks(t *testing.T) {
 	a.unhealthy.Store(false)
 	checkPicks(c)
 
-	for _, fails := range []bool{true, false, true} { // not two in a row
+	for _, fails := range []bool{true, false, true} { // two failures, but not in a row
 		c.failing.Store(fails)
 		_, err := s.Send(t.Context(), batchOf(1))
 		require.Equal(t, fails, err != nil)
@@ -190,9 +177,6 @@ func TestFailoverStaysWithThePeerThatWorks(t *testing.T) {
 	a.unhealthy.Store(true)
 	c.unhealthy.Store(true)
 	const broken = "503 Service Unavailable: broken"
-	assert.EqualError(
-		t,
-		s.Check(t.Context()),
-		fmt.Sprintf("%s: %s; %s: %[2]s; %[4]s: %[2]s", a.URL, broken, b.URL, c.URL),
-	)
+	allBroken := fmt.Sprintf("%s: %s; %s: %[2]s; %[4]s: %[2]s", a.URL, broken, b.URL, c.URL)
+	assert.EqualError(t, s.Check(t.Context()), allBroken)
 }

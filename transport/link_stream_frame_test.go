@@ -20,7 +20,8 @@ import (
 
 // openByHand returns the sending end of a stream, on which a test writes its own frames.
 func (p *path) openByHand() *socket {
-	sock, err := new(peerOver(p.dial)).dial(p.t.Context(), dialOptions{timeout: timeout, connected: func() {}}, &dialing{})
+	peer := peerOver(p.dial)
+	sock, err := peer.dial(p.t.Context(), dialOptions{timeout: timeout, connected: func() {}}, &dialing{})
 	require.NoError(p.t, err)
 	return sock
 }
@@ -57,6 +58,12 @@ func TestABadFrameEndsItsStreamWithACauseAndStoresNothing(t *testing.T) {
 	large := streamFrame(100_000)
 	flipped := seal(streamFrame(100_000))
 	flipped[50_000] ^= 1
+	mebibyte := make([]byte, 1<<20)
+	afterALoss := func(s *socket) error {
+		s.sumOut++
+		return s.write(streamFrame(1))
+	}
+
 	for name, c := range map[string]struct {
 		write  func(*socket) error
 		status uint64
@@ -67,13 +74,15 @@ func TestABadFrameEndsItsStreamWithACauseAndStoresNothing(t *testing.T) {
 		"empty":                 {raw(nil), 400, "malformed"},
 		"with no checksum":      {raw([]byte{frameSmallBatch}), 400, "malformed"},
 		"with a flipped bit":    {raw(flipped), 400, "checksum"},
-		"after one that's lost": {func(s *socket) error { s.sumOut++; return s.write(streamFrame(1)) }, 400, "checksum"},
+		"after one that's lost": {afterALoss, 400, "checksum"},
 		"cut short":             {framed(slices.Clone(large[:len(large)/2])), 400, "malformed"},
 		"not deflated":          {framed([]byte{frameSmallBatch, 0xff, 0xff}), 400, "malformed"},
-		"inflating to a MiB":    {framed(new(history).deflate([]byte{frameSmallBatch}, make([]byte, 1<<20))), 400, "malformed"},
+		"inflating to a MiB":    {framed(new(history).deflate([]byte{frameSmallBatch}, mebibyte)), 400, "malformed"},
 		"announcing too much":   {framed(wire.Uints([]byte{frameBatch}, 1<<60)), 413, "a link request may be at most"},
-		"longer than announced": {framed(append(wire.Uints([]byte{frameBatch}, 10), make([]byte, 1<<20)...)), 400, "longer than"},
-		"small, and too large":  {framed(append([]byte{frameSmallBatch}, make([]byte, 1<<20)...)), 413, "a small batch may be at most"},
+		"longer than announced": {framed(append(wire.Uints([]byte{frameBatch}, 10), mebibyte...)), 400, "longer than"},
+		"small, and too large": {
+			framed(append([]byte{frameSmallBatch}, mebibyte...)), 413, "a small batch may be at most",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -89,7 +98,7 @@ func TestABadFrameEndsItsStreamWithACauseAndStoresNothing(t *testing.T) {
 	}
 }
 
-// answering returns a receiver that reads one frame, and writes some.
+// answering returns a receiver that reads one frame, and then writes the given frames.
 func answering(frames ...[]byte) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s, err := acceptStream(w, r, timeout, nil)
@@ -108,17 +117,13 @@ func answering(frames ...[]byte) http.Handler {
 }
 
 func ackFrame() []byte {
-	return appendAck(
-		[]byte{frameAck},
-		&envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10}, Taken: true},
-	)
+	ack := envelope.Ack{Receiver: "hq", Previous: envelope.Mark{Lane: 1, Position: 10}, Taken: true}
+	return appendAck([]byte{frameAck}, &ack)
 }
 
 func receiptFrame(lane, end uint64) []byte {
-	return appendLinkReceipt(
-		[]byte{frameReceipt},
-		&envelope.Receipt{Lane: lane, From: 10, Spans: []envelope.Span{{End: end, State: envelope.Delivered}}},
-	)
+	spans := []envelope.Span{{End: end, State: envelope.Delivered}}
+	return appendLinkReceipt([]byte{frameReceipt}, &envelope.Receipt{Lane: lane, From: 10, Spans: spans})
 }
 
 func TestABatchThatIsAnsweredBeforeItIsWrittenStaysInUse(t *testing.T) {
@@ -150,22 +155,21 @@ func TestOnlyAQueryThatFollowsASmallBatchIsDeflated(t *testing.T) {
 	for _, b := range []*envelope.Batch{{}, {}, batchOf(1 << 20), {}, batchOf(1 << 20), batchOf(10), {}} {
 		kinds = append(kinds, batchFrame(b, 0, &sent)[0][0])
 	}
-	assert.Equal(
-		t,
-		[]byte{frameBatch, frameSmallBatch, frameBatch, frameBatch, frameBatch, frameSmallBatch, frameSmallBatch},
-		kinds,
-	)
+	const large, small = frameBatch, frameSmallBatch
+	assert.Equal(t, []byte{large, small, large, large, large, small, small}, kinds)
 }
 
 func TestABadAnswerAcknowledgesAndFreesNothing(t *testing.T) {
 	for name, c := range map[string]struct {
-		acknowledges bool // the first batch, before the bad frame
+		acknowledges bool // the receiver acknowledges the first batch before it sends the bad frame
 		frame        []byte
 		cause        string
 	}{
-		"of an unknown kind":              {false, []byte{77}, "malformed"},
-		"cut short":                       {false, ackFrame()[:4], "malformed"},
-		"too large":                       {false, append([]byte{frameAck}, make([]byte, 1<<20)...), "a frame is over 65536 bytes"},
+		"of an unknown kind": {false, []byte{77}, "malformed"},
+		"cut short":          {false, ackFrame()[:4], "malformed"},
+		"too large": {
+			false, append([]byte{frameAck}, make([]byte, 1<<20)...), "a frame is over 65536 bytes",
+		},
 		"the same as no earlier one":      {false, []byte{frameTaken}, "malformed"},
 		"a receipt before any answer":     {false, receiptFrame(1, 11), "not asked for"},
 		"a receipt of another lane":       {true, receiptFrame(2, 11), "not asked for"},
@@ -250,12 +254,11 @@ func TestAtTheCapTheStreamThatWasLongestUnusedGivesWay(t *testing.T) {
 	})
 }
 
-// The fuzzers' frames get a right checksum, which would otherwise hide the rest of the parser.
+// The fuzzers' frames get a correct checksum, or the checksum would keep them from reaching the parser.
 
 func FuzzStreamFromASender(f *testing.F) {
-	plain := append(
-		[]byte{frameBatch},
-		wire.Bytes(nil, string(bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil)))...)
+	body := bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil)
+	plain := wire.Bytes([]byte{frameBatch}, string(body))
 	f.Add(streamFrame(10), plain, false)
 	f.Add([]byte{frameProgress}, bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil), true)
 	f.Fuzz(func(t *testing.T, first, second []byte, deflates bool) {

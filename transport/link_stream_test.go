@@ -100,7 +100,7 @@ func (p *path) cut() {
 }
 func (p *path) forget() { p.each(func(f *flow) { f.mutedUp.Store(true); f.mutedDown.Store(true) }) }
 
-// news is a Listener that remembers.
+// news is a Listener that records what it gets.
 type news struct {
 	receipts chan envelope.Receipt
 	cuts     atomic.Int32
@@ -124,7 +124,7 @@ func mustSend(t *testing.T, s *Sender, b *envelope.Batch) {
 	require.True(t, ack.Taken)
 }
 
-// pipeline returns batches of some sizes, each of which names the one before it.
+// pipeline returns batches of the given sizes. Each batch names the mark of the batch before it.
 func pipeline(sizes ...int) (batches []*envelope.Batch) {
 	for i, size := range sizes {
 		b := batchOf(size)
@@ -194,7 +194,7 @@ func TestAnIdleStreamIsSilentAndStillBringsReceipts(t *testing.T) {
 		time.Sleep(streamIdle - time.Minute)
 		assert.Equal(t, before, p.carried.Load())
 
-		for range 2 { // the second leaves out its lane
+		for range 2 { // the second receipt omits its lane
 			receipt := envelope.Receipt{Lane: 1, From: 10, Spans: []envelope.Span{{End: 11, State: envelope.Delivered}}}
 			n.push(receipt)
 			assert.Equal(t, receipt, <-heard.receipts)
@@ -210,7 +210,8 @@ func TestAnIdleStreamIsSilentAndStillBringsReceipts(t *testing.T) {
 }
 
 func TestAStreamThatWasDroppedWhileIdleIsReplacedWithNoFailure(t *testing.T) {
-	for name, drop := range map[string]func(*path){"silently, as by a NAT": (*path).forget, "with a reset": (*path).cut} {
+	drops := map[string]func(*path){"silently, as by a NAT": (*path).forget, "with a reset": (*path).cut}
+	for name, drop := range drops {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				n := &fakeNode{}
@@ -236,15 +237,18 @@ func TestABrokenStreamIsNoticedWithinTheTimeout(t *testing.T) {
 		fault func(*path)
 		cause string
 	}{
-		"cut":               {(*path).cut, "the connection closed before the answer"},
-		"stalled":           {(*path).forget, "timeout: no progress for 10s"},
-		"open only one way": {func(p *path) { p.each(func(f *flow) { f.mutedDown.Store(true) }) }, "timeout: no progress for 10s"},
+		"cut":     {(*path).cut, "the connection closed before the answer"},
+		"stalled": {(*path).forget, "timeout: no progress for 10s"},
+		"open only one way": {
+			func(p *path) { p.each(func(f *flow) { f.mutedDown.Store(true) }) },
+			"timeout: no progress for 10s",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := newPath(t, NewHandler(&fakeNode{}, Options{}))
 				s, _ := p.sender()
-				broken := time.Now().Add(2*p.delay + p.delay/2) // it is open, and the batches are on their way
+				broken := time.Now().Add(2*p.delay + p.delay/2) // by then, the batches are under way
 				time.AfterFunc(time.Until(broken), func() { c.fault(p) })
 				for _, err := range sendAll(t, s, pipeline(1, 100_000, 1)) {
 					require.ErrorContains(t, err, c.cause)
@@ -267,11 +271,8 @@ func TestNewBatchesDoNotPutOffTheTimeoutOfADeadStream(t *testing.T) {
 		var failed atomic.Bool
 		for began := time.Now(); !failed.Load(); time.Sleep(time.Second) {
 			require.LessOrEqual(t, time.Since(began), timeout+time.Second)
-			s.Start(
-				t.Context(),
-				batchOf(1),
-				func(_ envelope.Ack, err error) { failed.CompareAndSwap(false, err != nil) },
-			)
+			done := func(_ envelope.Ack, err error) { failed.CompareAndSwap(false, err != nil) }
+			s.Start(t.Context(), batchOf(1), done)
 		}
 	})
 }
@@ -303,7 +304,10 @@ func TestARefusedBatchDoesNotEndItsStream(t *testing.T) {
 		n := &fakeNode{err: ErrUnavailable}
 		p := newPath(t, NewHandler(n, Options{LinkMessageBytes: 1}))
 		s, _ := p.sender()
-		for size, want := range map[int]SendError{1: {Status: 503, RetryAfter: time.Second}, 100_000: {Status: 413, TooLarge: true, Shrink: true}} {
+		for size, want := range map[int]SendError{
+			1:       {Status: 503, RetryAfter: time.Second},
+			100_000: {Status: 413, TooLarge: true, Shrink: true},
+		} {
 			got := failedSend(t, s, batchOf(size))
 			want.Err = got.Err
 			assert.Equal(t, want, *got)
@@ -334,19 +338,32 @@ func TestARevokeClosesAStream(t *testing.T) {
 
 func TestPOSTCarriesTheBatchesWhereNoStreamOpens(t *testing.T) {
 	answer := func(status int) func(http.ResponseWriter, *http.Request) bool {
-		return func(w http.ResponseWriter, _ *http.Request) bool { w.WriteHeader(status); return true }
+		return func(w http.ResponseWriter, _ *http.Request) bool {
+			w.WriteHeader(status)
+			return true
+		}
 	}
+	dropUpgrade := func(_ http.ResponseWriter, r *http.Request) bool {
+		r.Header.Del("Upgrade")
+		return false
+	}
+	reset := func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) }
+	hang := func(_ http.ResponseWriter, r *http.Request) bool {
+		<-r.Context().Done()
+		return true
+	}
+
 	for name, c := range map[string]struct {
 		proxy    func(http.ResponseWriter, *http.Request) (answered bool)
 		failures int
 		stays    time.Duration
 	}{
-		"the upgrade is dropped": {func(_ http.ResponseWriter, r *http.Request) bool { r.Header.Del("Upgrade"); return false }, 0, postAfterRefusal},
+		"the upgrade is dropped": {dropUpgrade, 0, postAfterRefusal},
 		"it is forbidden":        {answer(403), 0, postAfterRefusal},
 		"it gets a page":         {answer(200), 0, postAfterRefusal},
 		"it gets a 502":          {answer(502), 0, postAfterFailure},
-		"it is reset":            {func(http.ResponseWriter, *http.Request) bool { panic(http.ErrAbortHandler) }, 2, postAfterRefusal},
-		"it hangs":               {func(_ http.ResponseWriter, r *http.Request) bool { <-r.Context().Done(); return true }, 2, postAfterRefusal},
+		"it is reset":            {reset, 2, postAfterRefusal},
+		"it hangs":               {hang, 2, postAfterRefusal},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

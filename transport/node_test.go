@@ -17,13 +17,13 @@ import (
 
 // A fakeNode keeps what it accepts in memory, and routes every topic but "nowhere".
 type fakeNode struct {
-	err error // what everything fails with
+	err error // if set, every call fails with this error
 
 	mu      sync.Mutex
 	stored  []envelope.Envelope
 	batches []*envelope.Batch
-	origin  string             // of the last batch
-	news    []envelope.Receipt // for its watcher to push
+	origin  string             // the origin that came with the last batch
+	news    []envelope.Receipt // the receipts that the node's watcher will push
 	changed func()
 }
 
@@ -59,7 +59,7 @@ func (n *fakeNode) Watch(changed func()) Watcher {
 	return fakeWatcher{n}
 }
 
-// push has a receipt pushed on the latest stream.
+// push makes the node push a receipt on the latest stream.
 func (n *fakeNode) push(r envelope.Receipt) {
 	n.mu.Lock()
 	n.news = append(n.news, r)

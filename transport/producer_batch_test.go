@@ -39,12 +39,8 @@ func TestABatchReadsTheSameHoweverItWasSaved(t *testing.T) {
 		"\ufeff\r\n[\r\n  " + first + " ,\r\n  " + strings.ReplaceAll(second, ",", ",\r\n") + "\r\n]\r\n",
 	} {
 		n := &fakeNode{}
-		assert.JSONEq(
-			t,
-			`{"accepted": 2}`,
-			bodyOf(t, post(NewHandler(n, Options{}), batchPath, body, "Content-Type", "text/plain")),
-			body,
-		)
+		resp := post(NewHandler(n, Options{}), batchPath, body, "Content-Type", "text/plain")
+		assert.JSONEq(t, `{"accepted": 2}`, bodyOf(t, resp), body)
 		assert.Equal(t, []string{`{"s":"}\"]"}`, "\x01\x02"}, payloads(n.stored))
 	}
 	for _, body := range []string{"", "\n", "[ ]"} {
@@ -81,7 +77,8 @@ func TestOneBadLineRefusesAllAndIsNamed(t *testing.T) {
 
 func TestMessagesSurviveChunkBoundaries(t *testing.T) {
 	var want, lines []string
-	for i, size := range slices.Concat(slices.Repeat([]int{0}, 3*envelope.BlockCount), []int{3 * chunkBytes}, slices.Repeat([]int{999}, 600)) {
+	empty := slices.Repeat([]int{0}, 3*envelope.BlockCount)
+	for i, size := range slices.Concat(empty, []int{3 * chunkBytes}, slices.Repeat([]int{999}, 600)) {
 		e := envelope.Envelope{ID: "1", Topic: "a", Data: []byte(fmt.Sprint(i, strings.Repeat("x", size)))}
 		want = append(want, string(e.Data))
 		lines = append(lines, string([][]byte{e.AppendJSON(nil), e.AppendBatchLine(nil)}[i%2]))
@@ -126,9 +123,8 @@ func requireSplitsAlike(t require.TestingT, text []byte, step int) {
 
 func TestSplittingDoesNotDependOnChunks(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		pieces := rapid.SliceOf(
-			rapid.SampledFrom([]string{first, first + ",", "[", "]", ",", "\n", " ", "\ufeff", `"`, `\`, "{", "}"}),
-		)
+		tokens := []string{first, first + ",", "[", "]", ",", "\n", " ", "\ufeff", `"`, `\`, "{", "}"}
+		pieces := rapid.SliceOf(rapid.SampledFrom(tokens))
 		text := rapid.SampledFrom([]string{"", "["}).Draw(t, "start") + strings.Join(pieces.Draw(t, "pieces"), "")
 		requireSplitsAlike(t, []byte(text), rapid.IntRange(1, 9).Draw(t, "step"))
 	})
@@ -137,11 +133,8 @@ func TestSplittingDoesNotDependOnChunks(t *testing.T) {
 func FuzzBatch(f *testing.F) {
 	f.Add([]byte(first + "\r\n" + second))
 	f.Add([]byte("\ufeff[" + first + ", " + second + "]"))
-	f.Add(
-		[]byte(
-			`{"topic":"a","data":"\ud83d\ude00","delay":"1d","meta":{"a":"b"},"content_type":"a/b+json","data_is_text":true}`,
-		),
-	)
+	f.Add([]byte(`{"topic":"a","data":"\ud83d\ude00","delay":"1d","meta":{"a":"b"},` +
+		`"content_type":"a/b+json","data_is_text":true}`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		requireSplitsAlike(t, body, 1+len(body)/7)
 		n := &fakeNode{}
@@ -151,14 +144,11 @@ func FuzzBatch(f *testing.F) {
 			require.Empty(t, n.stored)
 			return
 		}
-		for i, e := range n.stored { // whatever is accepted makes a line that is accepted as the same
+		for i, e := range n.stored { // each accepted message, exported as a line, is accepted again unchanged
 			line := e.AppendJSON(nil)
 			require.True(t, json.Valid(line))
-			require.Equal(
-				t,
-				http.StatusAccepted,
-				post(NewHandler(again, Options{}), batchPath, string(line)).StatusCode,
-			)
+			resp := post(NewHandler(again, Options{}), batchPath, string(line))
+			require.Equal(t, http.StatusAccepted, resp.StatusCode)
 			again.stored[i].Time = e.Time
 			require.Equal(t, string(line), string(again.stored[i].AppendJSON(nil)))
 		}
@@ -178,20 +168,12 @@ func BenchmarkBatch(b *testing.B) {
 	const count = 500
 	var body []byte
 	for range count {
-		body = fmt.Appendf(
-			body,
-			`{"topic":"sales","id":%q,"data":{"order":%q,"at":"2027-01-01T10:00:%02d.%03dZ","store":"store-%d","currency":"EUR",`+
-				`"items":[{"sku":"%x","count":2,"price":%.2f},{"sku":"%x","count":1,"price":%.2f}],"payment":"card","paid":true}}`+"\n",
-			uuid.NewString(),
-			uuid.NewString(),
-			rand.N(60),
-			rand.N(1000),
-			rand.N(99),
-			rand.Uint32(),
-			99*rand.Float64(),
-			rand.Uint32(),
-			99*rand.Float64(),
-		)
+		body = fmt.Appendf(body, `{"topic":"sales","id":%q,"data":{"order":%q,`, uuid.NewString(), uuid.NewString())
+		body = fmt.Appendf(body, `"at":"2027-01-01T10:00:%02d.%03dZ",`, rand.N(60), rand.N(1000))
+		body = fmt.Appendf(body, `"store":"store-%d","currency":"EUR","items":[`, rand.N(99))
+		body = fmt.Appendf(body, `{"sku":"%x","count":2,"price":%.2f},`, rand.Uint32(), 99*rand.Float64())
+		body = fmt.Appendf(body, `{"sku":"%x","count":1,"price":%.2f}`, rand.Uint32(), 99*rand.Float64())
+		body = append(body, `],"payment":"card","paid":true}}`+"\n"...)
 	}
 	h := NewHandler(&nullNode{}, Options{})
 	b.SetBytes(int64(len(body)))

@@ -17,13 +17,8 @@ import (
 )
 
 func postBinary(n *fakeNode, body []byte) *http.Response {
-	return post(
-		NewHandler(n, Options{MessageBytes: 1 << 20}),
-		batchPath,
-		string(body),
-		"Content-Type",
-		envelope.BinaryType,
-	)
+	h := NewHandler(n, Options{MessageBytes: 1 << 20})
+	return post(h, batchPath, string(body), "Content-Type", envelope.BinaryType)
 }
 
 func binaryOf(envelopes ...envelope.Envelope) (body []byte) {
@@ -51,15 +46,9 @@ func TestABinaryBatchStoresWhatTheSameLinesDo(t *testing.T) {
 			Data: []byte("a,b"),
 		},
 	}
-	for i := range 2*envelope.BlockCount + 1 { // past a workspace, and with messages that straddle chunks
-		sent = append(
-			sent,
-			envelope.Envelope{
-				ID:    envelope.NewID(),
-				Topic: fmt.Sprint("t", i%2),
-				Data:  bytes.Repeat([]byte{byte(i)}, i%200),
-			},
-		)
+	for i := range 2*envelope.BlockCount + 1 { // more than one workspace, with messages that span chunks
+		data := bytes.Repeat([]byte{byte(i)}, i%200)
+		sent = append(sent, envelope.Envelope{ID: envelope.NewID(), Topic: fmt.Sprint("t", i%2), Data: data})
 	}
 	sent[9].Data = make([]byte, 2*chunkBytes)
 	var lines []byte
@@ -115,7 +104,10 @@ func TestOneBadBinaryMessageRefusesAllAndIsNamed(t *testing.T) {
 		{edited(func(e *envelope.Envelope) { e.Conflict = true }), 400, malformed},
 		{edited(func(e *envelope.Envelope) { e.Lost = true }), 400, malformed},
 		{edited(func(e *envelope.Envelope) { e.Topic = "a b" }), 400, "topic"},
-		{edited(func(e *envelope.Envelope) { e.Headers = []envelope.Header{{Name: "ce-a"}, {Name: "ce-a"}} }), 400, "metadata"},
+		{
+			edited(func(e *envelope.Envelope) { e.Headers = []envelope.Header{{Name: "ce-a"}, {Name: "ce-a"}} }),
+			400, "metadata",
+		},
 		{binaryOf(envelope.Envelope{Topic: "a", Data: make([]byte, 1<<20+1)}), 413, "a payload"},
 	} {
 		n := &fakeNode{}

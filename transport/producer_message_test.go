@@ -42,12 +42,8 @@ func TestAURLsQueryIsKept(t *testing.T) {
 	assert.Equal(t, []string{"a=1", "b=2"}, []string{got[0].Query, got[1].Query})
 
 	small := NewHandler(&fakeNode{}, Options{BatchBytes: 1000})
-	requireProblem(
-		t,
-		post(small, batchPath+"?"+strings.Repeat("x", 100), strings.Repeat(line, 11)),
-		413,
-		"once for each message",
-	)
+	withLongQuery := post(small, batchPath+"?"+strings.Repeat("x", 100), strings.Repeat(line, 11))
+	requireProblem(t, withLongQuery, 413, "once for each message")
 }
 
 func TestDeflateMayLackItsZlibWrapper(t *testing.T) {
@@ -57,11 +53,8 @@ func TestDeflateMayLackItsZlibWrapper(t *testing.T) {
 			w, _ := flate.NewWriter(&packed, level)
 			_, _ = io.WriteString(w, text)
 			require.NoError(t, w.Close())
-			assert.Equal(
-				t,
-				text,
-				string(accept(t, "/v1/topics/t", packed.String(), "Content-Encoding", "Deflate")[0].Data),
-			)
+			stored := accept(t, "/v1/topics/t", packed.String(), "Content-Encoding", "Deflate")
+			assert.Equal(t, text, string(stored[0].Data))
 		}
 	}
 }
@@ -71,21 +64,14 @@ func TestACloudEventIsNamedByItsSourceAndID(t *testing.T) {
 	const structured = `{"specversion":"1.0","type":"sale","source":"/till/1","id":"e1"}`
 	got := accept(t, "/v1/topics/t", "", binary...)[0]
 	assert.Equal(t, "/till/1#e1", got.ID)
-	assert.Subset(
-		t,
-		got.Headers,
-		[]envelope.Header{{Name: "ce-subject", Value: " Köln"}, {Name: "relay-meta-a", Value: "%41"}},
-	)
+	want := []envelope.Header{{Name: "ce-subject", Value: " Köln"}, {Name: "relay-meta-a", Value: "%41"}}
+	assert.Subset(t, got.Headers, want)
 	assert.Equal(t, got.ID, accept(t, "/v1/topics/t", structured, "Content-Type", "application/cloudevents+json")[0].ID)
 	assert.Equal(t, "mine", accept(t, "/v1/topics/t", "", append(binary, "Idempotency-Key", "mine")...)[0].ID)
 
 	lines := accept(t, batchPath, `{"topic":"t","ce":{"source":"/till/1","id":"e1","subject":"%41"},"data":1}
 		{"topic":"t","content_type":"application/cloudevents+json","data":`+structured+"}")
 	assert.Equal(t, []string{got.ID, got.ID}, []string{lines[0].ID, lines[1].ID})
-	assert.Contains(
-		t,
-		lines[0].Headers,
-		envelope.Header{Name: "ce-subject", Value: "%41"},
-		"JSON has no percent-encoding",
-	)
+	undecoded := envelope.Header{Name: "ce-subject", Value: "%41"}
+	assert.Contains(t, lines[0].Headers, undecoded, "JSON has no percent-encoding")
 }

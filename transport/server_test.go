@@ -92,12 +92,8 @@ func TestPastTheBudgetLargeUploadsAreRefusedAndSmallOnesPass(t *testing.T) {
 
 		_ = hog.Close()
 		synctest.Wait()
-		assert.Equal(
-			t,
-			http.StatusAccepted,
-			post(h, "/v1/topics/a", large+large+large).StatusCode,
-			"alone, even one over the budget passes",
-		)
+		alone := post(h, "/v1/topics/a", large+large+large)
+		assert.Equal(t, http.StatusAccepted, alone.StatusCode, "alone, even one over the budget passes")
 	})
 }
 
@@ -134,12 +130,8 @@ func TestOfACrowdOfLargestUploadsSomeSucceed(t *testing.T) {
 
 func TestARefusalComesAtOnceAndDoesNotBreakTheUpload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		conn := announce(
-			t,
-			servePipes(t, NewServer(NewHandler(&fakeNode{}, Options{MessageBytes: 100}), nil)),
-			"",
-			4<<20,
-		)
+		server := NewServer(NewHandler(&fakeNode{}, Options{MessageBytes: 100}), nil)
+		conn := announce(t, servePipes(t, server), "", 4<<20)
 		requireProblem(t, answerOn(t, conn), 413, "at most 100 bytes") // before a byte of the body
 		_, err := conn.Write(make([]byte, 4<<20))
 		assert.NoError(t, err, "a broken write would hide the answer")

@@ -26,14 +26,14 @@ const (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-// A subject is one kind of sink, and what stands behind it.
+// A subject is one kind of sink, together with the file or server that the sink writes to.
 type subject struct {
-	open    func(transport.DialFunc) sink.Sink // each sink that it returns leads to the same place
+	open    func(transport.DialFunc) sink.Sink // every sink that it returns writes to the same place
 	arrived func() []string                    // the ids that have reached that place, in order
 	lose    func()                             // for a sink that MayLose: loses everything
 }
 
-// subjects lists every sink. Its traits decide which rules it must keep.
+// subjects lists every kind of sink. A sink's traits decide which rules apply to it.
 var subjects = map[string]func(*testing.T) subject{
 	"relay":    linkSubject,
 	"webhook":  webhookSubject,
@@ -90,7 +90,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-// A trial is one sink under one rule. A message's id is its position.
+// A trial tests one sink against one rule. A message's id is its position.
 type trial struct {
 	*testing.T
 	subject
@@ -137,7 +137,7 @@ func (t *trial) send(b *envelope.Batch) envelope.Ack {
 	t.Helper()
 	ack, err := t.sink.(sink.Batcher).Send(t.Context(), b)
 	require.NoError(t, err)
-	return envelope.Ack{Receiver: ack.Receiver, Previous: ack.Previous, Taken: ack.Taken} // only a relay says more
+	return envelope.Ack{Receiver: ack.Receiver, Previous: ack.Previous, Taken: ack.Taken} // a relay sets more fields
 }
 
 // deliver offers the messages between two positions, in the way that the sink takes them.

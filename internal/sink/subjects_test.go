@@ -79,9 +79,8 @@ func webhookSubject(t *testing.T) subject {
 	}))
 	t.Cleanup(server.Close)
 	return subject{arrived: out.ids, open: func(dial transport.DialFunc) sink.Sink {
-		w, err := webhook.New(
-			webhook.Options{URL: server.URL + "/" + password, Client: transport.NewHTTPClient(dial, nil, 1)},
-		)
+		client := transport.NewHTTPClient(dial, nil, 1)
+		w, err := webhook.New(webhook.Options{URL: server.URL + "/" + password, Client: client})
 		require.NoError(t, err)
 		return w
 	}}

@@ -128,13 +128,9 @@ func (r *askerRig) behind(l scripttest.Line) {
 // receivers at=(ADDRESSES) shows what status is told of those at some addresses, and which are gone.
 func (r *askerRig) show(l scripttest.Line) {
 	ungrouped, balanced := r.receivers.Spread(l.List("at"))
-	r.Say(
-		"known: %v, gone: %v, ungrouped: %t, balanced: %t",
-		slices.Sorted(maps.Keys(r.receivers.Known)),
-		r.receivers.Gone(time.Now()),
-		ungrouped,
-		balanced,
-	)
+	known := slices.Sorted(maps.Keys(r.receivers.Known))
+	gone := r.receivers.Gone(time.Now())
+	r.Say("known: %v, gone: %v, ungrouped: %t, balanced: %t", known, gone, ungrouped, balanced)
 }
 
 func (r *askerRig) restart(scripttest.Line) {

@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A fileRun sends three batches over any number of processes, and keeps what a sender would.
+// A fileRun sends three batches to a file, across any number of restarts, and remembers what was acknowledged.
 type fileRun struct {
 	acked   int
 	rotates bool // the file is renamed before the last process starts
@@ -18,7 +18,7 @@ type fileRun struct {
 
 const runBatch, runTotal = 4, 12
 
-// live goes on after one error, and ends at a second.
+// live acts as one process. It sends the remaining batches, continues after one error, and stops at the second.
 func (r *fileRun) live(t *testing.T, disk *memfs.FS) {
 	f := New(disk, inbox)
 	for failures := 0; r.acked < runTotal && failures < 2; {
@@ -59,7 +59,9 @@ func sweepFile(t *testing.T, base *memfs.FS, before fileRun) {
 				disk.SetHook(func(c memfs.Call) error { return map[int]error{n: faults[0], n + 1: faults[1]}[c.N] })
 				r.live(t, disk)
 				r.finish(t, disk.Kill())
-				for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll, memfs.KeepSome(uint64(n)), memfs.KeepSome(uint64(n) + 1000)} {
+				some := memfs.KeepSome(uint64(n))
+				others := memfs.KeepSome(uint64(n) + 1000)
+				for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll, some, others} {
 					r.finish(t, disk.Crash(keep))
 				}
 			})

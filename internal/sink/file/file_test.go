@@ -32,7 +32,7 @@ func markAt(position int) envelope.Mark {
 	return envelope.Mark{Lane: 7, Position: uint64(position), Hash: uint64(position) * 0x9e3779b97f4a7c15}
 }
 
-// fileBatch holds the records from one position up to another. Each one's id is its position.
+// fileBatch returns the records from one position up to another. Each record's id is its position.
 func fileBatch(from, to int) *envelope.Batch {
 	b := &envelope.Batch{From: uint64(from), To: markAt(to)}
 	for i := from; i < to; i++ {
@@ -48,7 +48,7 @@ func fileBatch(from, to int) *envelope.Batch {
 	return b
 }
 
-// deliver acts as a sender does: it sends a batch, and then whatever of it the sink lacks.
+// deliver acts as a sender does: it sends a batch, and then any part of the batch that the sink still lacks.
 func deliver(t testing.TB, f *Sink, from, to int) error {
 	ack, err := f.Send(t.Context(), fileBatch(from, to))
 	have := int(ack.Previous.Position)

@@ -40,8 +40,9 @@ func over(most int, refusal string, figure func(redistest.Request) int) redistes
 	}
 }
 
-func arguments(r redistest.Request) int    { return r.Arguments }
-func requestBytes(r redistest.Request) int { return r.Bytes }
+func arguments(r redistest.Request) int       { return r.Arguments }
+func requestBytes(r redistest.Request) int    { return r.Bytes }
+func connectionBytes(r redistest.Request) int { return r.ConnectionBytes }
 
 func TestStreamFindsWhatIsTooLarge(t *testing.T) {
 	t.Parallel()
@@ -55,14 +56,20 @@ func TestStreamFindsWhatIsTooLarge(t *testing.T) {
 		"client-query-buffer-limit": {setting: "--client-query-buffer-limit", batch: batchOf(1, 2<<20)},
 		"arguments":                 {limit: over(3999, "ERR too many arguments", arguments), batch: batchOf(2000, 1)},
 		"arguments, with no reply":  {limit: over(3999, redistest.Drop, arguments), batch: batchOf(2000, 1)},
-		"bytes of a batch":          {limit: over(64<<10, "ERR max request size exceeded", requestBytes), batch: batchOf(100, 1000)},
-		"bytes, in any words":       {limit: over(10_000, "NOPE", requestBytes), batch: batchOf(1, 10_000)},
-		"script time": {batch: batchOf(100, 1), limit: over(0, "ERR Lua script execution timed out", func(r redistest.Request) int {
-			if r.Arguments > 100 && scripts.Add(1) == 1 { // a dry run takes no time
-				return 1
-			}
-			return 0
-		})},
+		"bytes of a batch": {
+			limit: over(64<<10, "ERR max request size exceeded", requestBytes),
+			batch: batchOf(100, 1000),
+		},
+		"bytes, in any words": {limit: over(10_000, "NOPE", requestBytes), batch: batchOf(1, 10_000)},
+		"script time": {
+			limit: over(0, "ERR Lua script execution timed out", func(r redistest.Request) int {
+				if r.Arguments > 100 && scripts.Add(1) == 1 { // only the first script is slow: a dry run takes no time
+					return 1
+				}
+				return 0
+			}),
+			batch: batchOf(100, 1),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var url string
@@ -94,7 +101,7 @@ func TestStreamBlamesNoMessageForOtherFailures(t *testing.T) {
 		"another type":       {command: []any{"set", "inbox", "x"}},
 		"over a quota":       {limit: over(0, "ERR max requests limit exceeded", arguments)},
 		"drops every script": {limit: over(5, redistest.Drop, arguments)},
-		"cuts connections":   {limit: over(1<<20, redistest.Drop, func(r redistest.Request) int { return r.ConnectionBytes })},
+		"cuts connections":   {limit: over(1<<20, redistest.Drop, connectionBytes)},
 		"drops a few": {limit: func(r redistest.Request) string {
 			if r.Bytes > 1<<20 && large.Add(1) <= 5 {
 				return redistest.Drop
@@ -120,7 +127,7 @@ func TestStreamTakesBackABatchThatFailsHalfWay(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	r := newStreamRig(t, server.URL(), "stream=inbox")
-	server.Do("xadd", "inbox", "18446744073709551615-18446744073709551613", "id", "0") // which leaves two ids
+	server.Do("xadd", "inbox", "18446744073709551615-18446744073709551613", "id", "0") // two ids are left
 	require.ErrorContains(t, r.fails(streamBatch(1, 4)), "exhausted the last possible ID")
 	r.holds(0, 1)
 	assert.Zero(t, r.send(streamBatch(0, 0)).Previous)

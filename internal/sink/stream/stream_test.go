@@ -38,10 +38,8 @@ func openStreamRig(t testing.TB, certs *redistest.TLS, sinkURL, consumerURL, que
 func streamBatch(from, to uint64) *envelope.Batch {
 	b := &envelope.Batch{From: from, To: envelope.Mark{Lane: 7, Position: to, Hash: ^to}}
 	for position := from; position < to; position++ {
-		b.Records = append(
-			b.Records,
-			envelope.Record{Envelope: envelope.Envelope{ID: fmt.Sprint(position), Topic: "t", Origin: "o"}},
-		)
+		e := envelope.Envelope{ID: fmt.Sprint(position), Topic: "t", Origin: "o"}
+		b.Records = append(b.Records, envelope.Record{Envelope: e})
 	}
 	return b
 }
@@ -129,7 +127,7 @@ func TestStreamEntriesHaveTheFieldsOfALine(t *testing.T) {
 
 func TestStreamTakesOnlyABatchThatFollows(t *testing.T) {
 	t.Parallel()
-	const base = 1 << 63 // where a double cannot count
+	const base = 1 << 63 // too large for Lua's numbers to be exact
 	r := newStreamRig(t, redistest.Start(t).URL(), "stream=inbox")
 	assert.Equal(t, envelope.Ack{Receiver: r.receiver}, r.send(streamBatch(base+9, base+9)))
 	first := streamBatch(base, base+2)
@@ -169,8 +167,14 @@ func TestStreamRefusalWritesNothing(t *testing.T) {
 	for want, c := range map[string]struct{ refuse, heal []any }{
 		"OOM":       {[]any{"config", "set", "maxmemory", 1}, []any{"script", "flush"}},
 		"WRONGTYPE": {[]any{"set", "inbox", "x"}, []any{"del", "inbox"}},
-		"READONLY":  {[]any{"replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):]}, []any{"replicaof", "no", "one"}},
-		"run":       {[]any{"acl", "setuser", redistest.Stream, "-set"}, []any{"acl", "setuser", redistest.Stream, "+set"}},
+		"READONLY": {
+			refuse: []any{"replicaof", "127.0.0.1", master.Addr[len("127.0.0.1:"):]},
+			heal:   []any{"replicaof", "no", "one"},
+		},
+		"run": {
+			refuse: []any{"acl", "setuser", redistest.Stream, "-set"},
+			heal:   []any{"acl", "setuser", redistest.Stream, "+set"},
+		},
 	} {
 		server := redistest.Start(t)
 		r := newStreamRig(t, server.URL(), "stream=inbox")
@@ -212,7 +216,7 @@ func TestStreamShowsWhatRedisLost(t *testing.T) {
 	r.send(streamBatch(3, 6))
 	server.Kill()
 	require.Error(t, r.Check(t.Context()))
-	server.Restart() // without the script, too
+	server.Restart() // the restart also empties Redis's script cache
 	require.NoError(t, r.Check(t.Context()))
 
 	next := streamBatch(6, 9)
@@ -233,7 +237,7 @@ func TestStreamTimesOutOnAFrozenRedis(t *testing.T) {
 	_, err := hasty.Send(t.Context(), streamBatch(3, 6))
 	require.ErrorContains(t, err, "the destination's timeout")
 	require.Error(t, hasty.Check(t.Context()))
-	server.Thaw() // it may now run the batch that timed out
+	server.Thaw() // Redis may now run the batch that timed out
 	r.send(streamBatch(3, 6))
 	r.holds(0, 6)
 }

@@ -93,18 +93,14 @@ func TestTableIsMadeAndKeepsEveryField(t *testing.T) {
 	require.NoError(t, r.deliver(b))
 
 	from := " FROM " + postgres.Table{name}.SQL()
-	assert.Equal(
-		t,
-		[]string{`é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`},
-		db.Texts(
-			"SELECT concat_ws('|', id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, encode(data, 'hex'), fields)"+from+" WHERE seq = 1",
-		),
-	)
-	assert.Equal(
-		t,
-		[]string{"0", "300000"},
-		db.Texts("SELECT length(data)::text"+from+" WHERE num_nulls(key, content_type, fields) = 3 ORDER BY seq"),
-	)
+	const columns = "id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, " +
+		"encode(data, 'hex'), fields"
+	first := db.Texts("SELECT concat_ws('|', " + columns + ")" + from + " WHERE seq = 1")
+	const want = `é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`
+	assert.Equal(t, []string{want}, first)
+
+	const withNulls = " WHERE num_nulls(key, content_type, fields) = 3 ORDER BY seq"
+	assert.Equal(t, []string{"0", "300000"}, db.Texts("SELECT length(data)::text"+from+withNulls))
 }
 
 func TestTableRejectsOnlyTheRowsThatItRefuses(t *testing.T) {
@@ -112,9 +108,11 @@ func TestTableRejectsOnlyTheRowsThatItRefuses(t *testing.T) {
 	const bad = "('0', '17', '18', '99')"
 	for name, rule := range map[string]string{
 		"check": "ALTER TABLE inbox ADD CHECK (id NOT IN " + bad + ")",
-		"deferred foreign key": `CREATE TABLE known (id text PRIMARY KEY); INSERT INTO known SELECT i FROM generate_series(0, 99) i WHERE i::text NOT IN ` + bad + `;
+		"deferred foreign key": `CREATE TABLE known (id text PRIMARY KEY);
+			INSERT INTO known SELECT i FROM generate_series(0, 99) i WHERE i::text NOT IN ` + bad + `;
 			ALTER TABLE inbox ADD FOREIGN KEY (id) REFERENCES known DEFERRABLE INITIALLY DEFERRED`,
-		"trigger": `CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN IF NEW.id IN ` + bad + ` THEN RAISE 'no'; END IF; RETURN NEW; END $$;
+		"trigger": `CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+			AS $$ BEGIN IF NEW.id IN ` + bad + ` THEN RAISE 'no'; END IF; RETURN NEW; END $$;
 			CREATE TRIGGER f AFTER INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION f()`,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -174,12 +172,9 @@ func TestTableNeedsOnlyItsColumnsAndItsRights(t *testing.T) {
 	r := newRig(t, db, url)
 	require.ErrorContains(t, r.deliver(batch(0, 2)), "`relay schema inbox`")
 
-	db.Exec(
-		inboxSQL + postgres.Marks.Create(
-			postgres.Table{"relay_marks"},
-		) + "ALTER TABLE inbox DROP fields, ALTER id TYPE varchar(9);" +
-			"GRANT INSERT ON inbox TO " + user + "; GRANT SELECT, INSERT, UPDATE ON relay_marks TO " + user,
-	)
+	db.Exec(inboxSQL + postgres.Marks.Create(postgres.Table{"relay_marks"}))
+	db.Exec("ALTER TABLE inbox DROP fields, ALTER id TYPE varchar(9)")
+	db.Exec("GRANT INSERT ON inbox TO " + user + "; GRANT SELECT, INSERT, UPDATE ON relay_marks TO " + user)
 	require.NoError(t, r.deliver(batch(0, 2)))
 	require.Equal(t, []string{"0", "1"}, r.arrived())
 

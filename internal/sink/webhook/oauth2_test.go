@@ -19,12 +19,12 @@ import (
 
 const password = "s3cret-word"
 
-// A partner issues numbered tokens, and its API takes those from a number on.
+// A partner is a server that issues numbered tokens. Its API accepts the tokens from the number oldest on.
 type partner struct {
 	*Sink
 	issued, oldest, calls, lifetime atomic.Int64
 	down                            atomic.Bool
-	failure                         atomic.Pointer[http.HandlerFunc] // of the token endpoint
+	failure                         atomic.Pointer[http.HandlerFunc] // if set, answers in place of the token endpoint
 }
 
 func newPartner(t *testing.T) *partner {
@@ -40,22 +40,14 @@ func newPartner(t *testing.T) *partner {
 		assert.Equal(t, []string{"shop", password, "client_credentials", "a b", "api"},
 			[]string{id, secret, r.FormValue("grant_type"), r.FormValue("scope"), r.FormValue("audience")})
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = fmt.Fprintf(
-			w,
-			`{"access_token": "token-%d", "token_type": "bearer", "expires_in": %d}`,
-			p.issued.Add(1),
-			p.lifetime.Load(),
-		)
+		const answer = `{"access_token": "token-%d", "token_type": "bearer", "expires_in": %d}`
+		_, _ = fmt.Fprintf(w, answer, p.issued.Add(1), p.lifetime.Load())
 	})
 	mux.HandleFunc("/api", func(w http.ResponseWriter, r *http.Request) {
 		p.calls.Add(1)
 		var n int64
-		if _, err := fmt.Sscanf(
-			r.Header.Get("Authorization"),
-			"Bearer token-%d",
-			&n,
-		); err != nil ||
-			n < p.oldest.Load() {
+		_, err := fmt.Sscanf(r.Header.Get("Authorization"), "Bearer token-%d", &n)
+		if err != nil || n < p.oldest.Load() {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = fmt.Fprint(w, "you sent ", r.Header.Get("Authorization"))
@@ -71,16 +63,18 @@ func newPartner(t *testing.T) *partner {
 		return new(net.Dialer).DialContext(ctx, network, address)
 	}
 	var err error
-	p.Sink, err = New(
-		Options{URL: server.URL + "/api", DeadOn: []int{400}, OAuth2: &OAuth2{
+	p.Sink, err = New(Options{
+		URL:    server.URL + "/api",
+		DeadOn: []int{400},
+		OAuth2: &OAuth2{
 			TokenURL:     server.URL + "/token?key=" + password,
 			ClientID:     "shop",
 			ClientSecret: password,
 			Scopes:       []string{"a", "b"},
 			Params:       map[string]string{"audience": "api"},
 			Transport:    &http.Transport{DialContext: dial},
-		}},
-	)
+		},
+	})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = p.Close() })
 	return p

@@ -40,31 +40,23 @@ func TestWebhookGetsTheBytesAndHeaders(t *testing.T) {
 	assert.Equal(t, "POST inner/hook?a=1", r.Method+" "+r.Host+r.RequestURI)
 	assert.Equal(t, e.Data, body)
 	assert.Equal(t, http.Header{
-		"Content-Type": {
-			"application/json",
-		},
-		"Content-Length":  {"8"},
-		"Accept-Encoding": {"gzip"},
-		"User-Agent":      {"relay"},
-		"Relay-Id": {
-			"order-1",
-		},
-		"Relay-Topic":   {"sales"},
-		"Relay-Origin":  {"store-12"},
-		"Relay-Key":     {"till-4"},
-		"Relay-Attempt": {"3"},
-		"Idempotency-Key": {
-			"6fca7aacbc48ca5477f29be413b53611",
-		},
+		"Content-Type":      {"application/json"},
+		"Content-Length":    {"8"},
+		"Accept-Encoding":   {"gzip"},
+		"User-Agent":        {"relay"},
+		"Relay-Id":          {"order-1"},
+		"Relay-Topic":       {"sales"},
+		"Relay-Origin":      {"store-12"},
+		"Relay-Key":         {"till-4"},
+		"Relay-Attempt":     {"3"},
+		"Idempotency-Key":   {"6fca7aacbc48ca5477f29be413b53611"},
 		"Ce-Type":           {"sale"},
 		"Relay-Meta-Tenant": {"ours"},
 		"Authorization":     {"Basic bWU6cGFzcw=="},
 	}, r.Header)
-	assert.NotEqual(
-		t,
-		idempotencyKey(&envelope.Envelope{Origin: "ab", Topic: "c"}),
-		idempotencyKey(&envelope.Envelope{Origin: "a", Topic: "bc"}),
-	)
+
+	key := idempotencyKey(&envelope.Envelope{Origin: "ab", Topic: "c"})
+	assert.NotEqual(t, key, idempotencyKey(&envelope.Envelope{Origin: "a", Topic: "bc"}))
 }
 
 func TestWebhookSignaturesVerifyWithEverySecret(t *testing.T) {
@@ -151,7 +143,12 @@ func TestWebhookCallsOnlyWhatIsAllowedBeneathItsURL(t *testing.T) {
 		"PUT /orders/a%2Fb": "PUT /api/orders/a%2Fb?token=s3&a_b=1",
 		"GET /ping?token=x&%54oken=x&token[]=x&a.b=2&v=2;token=x": "GET /api/ping?token=s3&a_b=1&v=2%3Btoken=x",
 
-		"PUT ": "", "POST /orders/1": "", "PUT /admin?/orders/1": "", "PUT /orders/../admin": "", "PUT /orders/%2e%2e/admin": "",
+		// These are refused.
+		"PUT ":                     "",
+		"POST /orders/1":           "",
+		"PUT /admin?/orders/1":     "",
+		"PUT /orders/../admin":     "",
+		"PUT /orders/%2e%2e/admin": "",
 	} {
 		e := order()
 		e.Method, e.Path, _ = strings.Cut(asked, " ")

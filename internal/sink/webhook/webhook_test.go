@@ -75,29 +75,26 @@ func TestWebhookWaitsThirtySecondsAndNamesTheSetting(t *testing.T) {
 			time.Sleep(wait)
 		})
 		assert.Equal(t, sink.Delivered, w.Call(t.Context(), &envelope.Envelope{ID: "29s"}, 1).Outcome)
-		assert.ErrorContains(
-			t,
-			w.Call(t.Context(), &envelope.Envelope{ID: "31s"}, 1).Err,
-			"for 30s; if it needs longer, raise the destination's timeout",
-		)
+		late := w.Call(t.Context(), &envelope.Envelope{ID: "31s"}, 1)
+		assert.ErrorContains(t, late.Err, "for 30s; if it needs longer, raise the destination's timeout")
 		time.Sleep(time.Minute) // for the handler to end
 	})
 }
 
 func TestWebhookOutcomeByStatus(t *testing.T) {
-	w := webhookTo(
-		t,
-		Options{DeadOn: []int{422, 403}, SuccessOn: []int{409, 303}},
-		func(w http.ResponseWriter, r *http.Request) {
-			status, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
-			assert.Equal(t, "/hook", r.URL.Path)
-			w.Header().Set("Location", "/elsewhere")
-			w.Header().Set("Retry-After", "7")
-			w.WriteHeader(status)
-		},
-	)
+	opts := Options{DeadOn: []int{422, 403}, SuccessOn: []int{409, 303}}
+	w := webhookTo(t, opts, func(w http.ResponseWriter, r *http.Request) {
+		status, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
+		assert.Equal(t, "/hook", r.URL.Path)
+		w.Header().Set("Location", "/elsewhere")
+		w.Header().Set("Retry-After", "7")
+		w.WriteHeader(status)
+	})
 	for outcome, statuses := range map[sink.Outcome][]int{
-		sink.Delivered: {200, 204, 409, 303}, sink.Refused: {422, 403}, sink.Failed: {400, 408, 500}, sink.Down: {301, 307, 401, 404, 407, 429, 502, 503, 504},
+		sink.Delivered: {200, 204, 409, 303},
+		sink.Refused:   {422, 403},
+		sink.Failed:    {400, 408, 500},
+		sink.Down:      {301, 307, 401, 404, 407, 429, 502, 503, 504},
 	} {
 		for _, status := range statuses {
 			reply := w.Call(t.Context(), &envelope.Envelope{ID: strconv.Itoa(status)}, 1)
@@ -131,15 +128,8 @@ func TestWebhookNeverResendsByItself(t *testing.T) {
 				for idle, want := range map[time.Duration]sink.Outcome{0: sink.Failed, time.Minute: sink.Down} {
 					require.Equal(t, sink.Delivered, w.Call(t.Context(), e, 1).Outcome)
 					time.Sleep(idle)
-					assert.Equal(
-						t,
-						want,
-						w.Call(t.Context(), e, 1).Outcome,
-						"%s of %d bytes, idle for %s",
-						method,
-						size,
-						idle,
-					)
+					reply := w.Call(t.Context(), e, 1)
+					assert.Equal(t, want, reply.Outcome, "%s of %d bytes, idle for %s", method, size, idle)
 				}
 				assert.EqualValues(t, 4, calls.Load())
 			})
@@ -184,17 +174,8 @@ func TestWebhookTimeoutIsTimeWithoutProgress(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			assert.Equal(
-				t,
-				c.want,
-				webhookTo(
-					t,
-					Options{Timeout: 10 * time.Second},
-					c.handler,
-				).Call(t.Context(), c.e, c.attempt).
-					Outcome,
-				name,
-			)
+			w := webhookTo(t, Options{Timeout: 10 * time.Second}, c.handler)
+			assert.Equal(t, c.want, w.Call(t.Context(), c.e, c.attempt).Outcome, name)
 			assert.InDelta(t, c.seconds, time.Since(start).Seconds(), 1, name)
 			time.Sleep(time.Minute) // for the handler to end
 		})
@@ -230,6 +211,7 @@ func TestWebhookThatCannotBeReachedIsDown(t *testing.T) {
 	}
 	untrusted := start(nil)
 	demanding := start(&tls.Config{ClientAuth: tls.RequireAnyClientCert})
+	trustsDemanding := demanding.Client().Transport.(*http.Transport).TLSClientConfig
 	dialing := func(dial transport.DialFunc) *http.Client { return transport.NewHTTPClient(dial, nil, 1) }
 	refuse := func(context.Context, string, string) (net.Conn, error) { return nil, net.ErrClosed }
 	hang := func(context.Context, string, string) (net.Conn, error) {
@@ -240,7 +222,7 @@ func TestWebhookThatCannotBeReachedIsDown(t *testing.T) {
 		"cannot connect": {URL: untrusted.URL, Client: dialing(refuse)},
 		"no connection":  {URL: untrusted.URL, Client: dialing(hang), Timeout: time.Millisecond},
 		"x509":           {URL: untrusted.URL},
-		"certificate":    {URL: demanding.URL, Client: &http.Client{Transport: transport.NewHTTPClient(nil, demanding.Client().Transport.(*http.Transport).TLSClientConfig, 1).Transport}},
+		"certificate":    {URL: demanding.URL, Client: transport.NewHTTPClient(nil, trustsDemanding, 1)},
 	} {
 		opts.URL += "/hidden?hidden"
 		w, err := New(opts)
@@ -271,9 +253,8 @@ func TestWebhookRefusesBadOptionsWithoutQuotingSecrets(t *testing.T) {
 }
 
 func BenchmarkWebhook(b *testing.B) {
-	server := httptest.NewServer(
-		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }),
-	)
+	discard := func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }
+	server := httptest.NewServer(http.HandlerFunc(discard))
 	defer server.Close()
 	client := transport.NewHTTPClient(nil, nil, 64)
 	e := order()

@@ -104,10 +104,9 @@ func (r *rig) start() *rig {
 
 // insert adds a row for each "topic/id".
 func (r *rig) insert(rows ...string) {
-	r.db.Exec(
-		"INSERT INTO outbox (topic, id, data) SELECT split_part(r, '/', 1), split_part(r, '/', 2), 'x' FROM unnest($1::text[]) r",
-		rows,
-	)
+	const statement = `INSERT INTO outbox (topic, id, data)
+		SELECT split_part(r, '/', 1), split_part(r, '/', 2), 'x' FROM unnest($1::text[]) r`
+	r.db.Exec(statement, rows)
 }
 
 func (r *rig) await(what string, condition func() bool) {
@@ -126,10 +125,9 @@ func (r *rig) awaitState(state string) (s api.Source) {
 // leaves waits until just these ids are in the table.
 func (r *rig) leaves(ids ...string) {
 	r.Helper()
-	r.await(
-		fmt.Sprint("the rows ", ids),
-		func() bool { return slices.Equal(ids, r.db.Texts("SELECT coalesce(id, '') FROM outbox ORDER BY seq")) },
-	)
+	r.await(fmt.Sprint("the rows ", ids), func() bool {
+		return slices.Equal(ids, r.db.Texts("SELECT coalesce(id, '') FROM outbox ORDER BY seq"))
+	})
 }
 
 // stored returns the journal's messages, and a line for each dead letter among them.
@@ -157,34 +155,29 @@ func (r *rig) ids() (ids []string) {
 func TestRowsBecomeMessagesInOrder(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.New(t)).start()
-	r.await(
-		"the table",
-		func() bool { return r.db.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true" },
-	)
-	r.db.Exec(
-		`INSERT INTO outbox (id, topic, key, content_type, data) VALUES ('é''', 'заказы', 'k', 'a/b', '\x00ff'), (NULL, 't', NULL, NULL, '');
+	r.await("the table", func() bool {
+		return r.db.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true"
+	})
+	r.db.Exec(`INSERT INTO outbox (id, topic, key, content_type, data)
+		VALUES ('é''', 'заказы', 'k', 'a/b', '\x00ff'), (NULL, 't', NULL, NULL, '');
 		INSERT INTO outbox (topic, data) VALUES ('t', 'x');
-		INSERT INTO outbox (id, topic, data) SELECT i, 't', repeat('x', 100)::bytea FROM generate_series(3, 4999) i`,
-	)
+		INSERT INTO outbox (id, topic, data) SELECT i, 't', repeat('x', 100)::bytea FROM generate_series(3, 4999) i`)
 	r.leaves()
 
 	messages, dead := r.stored()
 	require.Len(t, messages, 5000)
 	assert.Empty(t, dead)
 	assert.WithinDuration(t, time.Now(), messages[0].Time, time.Minute)
-	assert.Equal(
-		t,
-		envelope.Envelope{
-			ID:          "é'",
-			Topic:       "заказы",
-			Origin:      "shop",
-			Time:        messages[0].Time,
-			Key:         "k",
-			ContentType: "a/b",
-			Data:        []byte{0, 255},
-		},
-		messages[0],
-	)
+	first := envelope.Envelope{
+		ID:          "é'",
+		Topic:       "заказы",
+		Origin:      "shop",
+		Time:        messages[0].Time,
+		Key:         "k",
+		ContentType: "a/b",
+		Data:        []byte{0, 255},
+	}
+	assert.Equal(t, first, messages[0])
 	assert.Regexp(t, `^2-[0-9a-f]{16}$`, messages[1].ID)
 	assert.Len(t, messages[2].ID, 36)
 	for i := 3; i < len(messages); i++ {
@@ -214,7 +207,9 @@ func TestAStopBetweenStoringAndDeletingRepeatsAndLosesNothing(t *testing.T) {
 	}{
 		"the rows are still there": {"SELECT", []string{"a", "b", "c"}},
 		"others have their numbers": {
-			"TRUNCATE outbox RESTART IDENTITY; INSERT INTO outbox (id, topic, data) VALUES ('x', 't', 'x'), ('y', 't', 'x')", []string{"a", "b", "x", "y", "c"},
+			`TRUNCATE outbox RESTART IDENTITY;
+			INSERT INTO outbox (id, topic, data) VALUES ('x', 't', 'x'), ('y', 't', 'x')`,
+			[]string{"a", "b", "x", "y", "c"},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -286,7 +281,8 @@ func TestAFullDestinationLeavesItsRowsAndThoseThatMustFollowThem(t *testing.T) {
 func TestBadRowsHoldUpNoOthers(t *testing.T) {
 	r := newRig(t, newDB(t))
 	r.db.Exec(`INSERT INTO outbox (id, topic, key, data) VALUES
-		('a', 'no spaces', 'k', 'x'), (E'b\n', 't', repeat('é', 9000), 'x'), ('large', 't', NULL, repeat('x', 1001)::bytea),
+		('a', 'no spaces', 'k', 'x'), (E'b\n', 't', repeat('é', 9000), 'x'),
+		('large', 't', NULL, repeat('x', 1001)::bytea),
 		('huge', 't', NULL, repeat('x', 33554433)::bytea), ('good', 't', NULL, 'x')`)
 	r.start().leaves("huge")
 	r.await("the cause", func() bool { return strings.Contains(r.outbox.Status().Cause, "seq 4 is too large") })
@@ -308,7 +304,11 @@ func TestATableOfTheWrongShapeIsNamed(t *testing.T) {
 	r := newRig(t, newDB(t))
 	r.db.Exec("ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, DROP key, ALTER data TYPE jsonb USING NULL")
 	s := r.start().awaitState("backoff")
-	for _, want := range []string{`"seq" must be the primary key`, `"key" (text) is missing`, `"data" is jsonb, and must be bytea`} {
+	for _, want := range []string{
+		`"seq" must be the primary key`,
+		`"key" (text) is missing`,
+		`"data" is jsonb, and must be bytea`,
+	} {
 		assert.Contains(t, s.Cause, want)
 	}
 	assert.NotContains(t, fmt.Sprint(s), pgtest.Password)
