@@ -71,8 +71,10 @@ func TestABroadcastExpiresOnlyForTheSitesThatWaitForIt(t *testing.T) {
 func TestWhatExpiredWhileASiteWasConnectedIsFoundWhenItLeaves(t *testing.T) {
 	slow := func(s *driver.Spec, _ *enginetest.Options) { s.Rate = 1.0 / 3600 }
 	withFleet(t, 2, slow, func(r *rig) {
+		r.Accept(envelope.Envelope{ExpiresIn: time.Hour}) // The fleet looks at s0's queue before s0 connects.
+		r.After(soon)
 		leave := r.connect("s0", newShop(envelope.Delivered), "*")
-		r.AcceptEach(3, 10)
+		r.AcceptEach(2, 10)
 		r.Accept(envelope.Envelope{ExpiresIn: time.Second})
 		r.After(time.Minute)
 		require.Equal(t, []uint64{3, 0}, r.pendingAndDead("s0"))
