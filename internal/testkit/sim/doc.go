@@ -25,7 +25,8 @@
 // # Seeds of faults
 //
 // These break networks, disks and processes under concurrent producers. Odd seeds are strict: they
-// have one secondary, and no restore, clone, rollback, damage or clock jump.
+// have one secondary, and no restore, clone, rollback, damage or clock jump. Before the healing, and between
+// faults once a bit has flipped, they check that each sink has what a primary lists as delivered.
 //
 // # Seeds of features
 //
