@@ -59,7 +59,7 @@ type Sender struct {
 
 	mu        sync.Mutex
 	listener  Listener
-	carriers  []carrier // one for each peer
+	carriers  []carrier // for each peer, whether a stream can reach it
 	stream    *stream   // the stream to the current peer, or nil
 	route     route
 	doublings int // how often the wait for a POST's answer has been doubled

@@ -79,7 +79,8 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 	w.Header().Set(secondaryHeader, id)
 	if err != nil {
 		return err
-	} else if slices.Contains(has, id) {
+	}
+	if slices.Contains(has, id) {
 		return refusal{http.StatusConflict, errors.New("the site receives from this secondary at another address")}
 	}
 

@@ -41,7 +41,7 @@ type Subscription struct {
 	handler *handler
 
 	mu        sync.Mutex
-	addresses []address     // one for each peer
+	addresses []address     // the state of each peer's address
 	changed   chan struct{} // closed and replaced when an address changes
 	hurry     chan struct{} // closed and replaced to end the waits after failures
 }

@@ -90,6 +90,7 @@ func (s *stream) start(first *outgoing, open func(context.Context) (*socket, err
 	if first != nil {
 		s.add(first)
 	}
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.timer = time.AfterFunc(s.timeout, func() {

@@ -134,7 +134,7 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 		if err != nil {
 			err = refusal{http.StatusBadRequest, err}
 		} else {
-			w.envelopes[n].DropInboundMark() // or a producer could bypass a webhook's allow list
+			w.envelopes[n].DropInboundMark() // the mark would let a producer bypass a webhook's allow list
 			err = admission.admit(&w.envelopes[n])
 		}
 		if err != nil {

@@ -15,7 +15,7 @@ import (
 
 // An askerRig plays the addresses at which a sender asks for receipts.
 type askerRig struct {
-	*scripttest.Script
+	script    *scripttest.Script
 	receivers ordered.Receivers
 	schedule  ordered.Schedule
 	holdings  []ordered.Holding
@@ -48,7 +48,7 @@ func (r *askerRig) heard(l scripttest.Line) {
 	r.hear(l.Word(), l.Text("at"), l)
 	r.receivers.Current = l.Word()
 	if r.receivers.Suspects() {
-		r.Say("batches wait for a round")
+		r.script.Say("batches wait for a round")
 	}
 }
 
@@ -79,22 +79,22 @@ func (r *askerRig) round(l scripttest.Line) {
 		r.hear(receiver, address, at)
 		round.Answered(receiver, questions, time.Now())
 	}
-	r.Say("asked %s", cmp.Or(strings.Join(asked, ", "), "nobody"))
+	r.script.Say("asked %s", cmp.Or(strings.Join(asked, ", "), "nobody"))
 	if r.receivers.Cloned(time.Now()) {
 		found = append(found, "clones answer")
 	}
 	for _, text := range found {
-		r.Say("%s", text)
+		r.script.Say("%s", text)
 	}
 	for _, receiver := range round.Replaced(time.Now()) {
-		r.Say("%s is replaced", receiver)
+		r.script.Say("%s is replaced", receiver)
 	}
 	end := round.End(time.Now(), l.Duration("resend_after"))
 	for _, receiver := range end.Silent {
-		r.Say("%s has been silent for too long", receiver)
+		r.script.Say("%s has been silent for too long", receiver)
 	}
 	if end.Within > 0 {
-		r.Say("a resend is due in %s", end.Within)
+		r.script.Say("a resend is due in %s", end.Within)
 	}
 }
 
@@ -121,7 +121,7 @@ func answer(questions *ordered.Questions, receiver string, lacks bool) (applied 
 func (r *askerRig) behind(l scripttest.Line) {
 	r.receivers.FoundBehind(l.Word(), time.Now())
 	if r.receivers.Suspects() {
-		r.Say("batches wait for a round")
+		r.script.Say("batches wait for a round")
 	}
 }
 
@@ -130,7 +130,7 @@ func (r *askerRig) show(l scripttest.Line) {
 	ungrouped, balanced := r.receivers.Spread(l.List("at"))
 	known := slices.Sorted(maps.Keys(r.receivers.Known))
 	gone := r.receivers.Gone(time.Now())
-	r.Say("known: %v, gone: %v, ungrouped: %t, balanced: %t", known, gone, ungrouped, balanced)
+	r.script.Say("known: %v, gone: %v, ungrouped: %t, balanced: %t", known, gone, ungrouped, balanced)
 }
 
 func (r *askerRig) restart(scripttest.Line) {
@@ -155,5 +155,5 @@ func (r *askerRig) plan(l scripttest.Line) {
 			r.schedule.Finished(time.Now(), ordered.End{Unanswered: l.Has("unanswered")}, l.Has("news"), 0)
 		}
 	}
-	r.Say("%s", cmp.Or(strings.Join(waits, " "), "never"))
+	r.script.Say("%s", cmp.Or(strings.Join(waits, " "), "never"))
 }

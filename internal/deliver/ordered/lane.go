@@ -19,9 +19,9 @@ type Lane struct {
 
 	mu      sync.Mutex
 	id      uint64
-	acked   map[string]Span // by receiver
+	acked   map[string]Span // what each receiver has acknowledged, by the receiver's id
 	changed bool            // the lane has changed since Note last wrote it
-	stored  bool            // see Stored
+	stored  bool            // the journal has a note of this destination's lane
 }
 
 // A Span is the range of positions that one receiver has acknowledged.

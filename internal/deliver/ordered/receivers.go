@@ -74,7 +74,7 @@ func (r *Receiver) hasAnsweredAt(address string) bool {
 
 // Receivers are all the receivers that one destination's sender knows. The zero value knows none.
 type Receivers struct {
-	Known   map[string]*Receiver // by id
+	Known   map[string]*Receiver // every known receiver, by its id
 	Current string               // the id of the receiver that answered the latest batch
 
 	gone map[string]time.Time // the receivers that were replaced, and when each replacement was found

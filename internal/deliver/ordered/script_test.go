@@ -9,7 +9,7 @@ import (
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		sender := newSenderRig(s)
-		asker := &askerRig{Script: s}
+		asker := &askerRig{script: s}
 		return scripttest.Commands{
 			"start":   sender.start,
 			"next":    sender.next,

@@ -212,7 +212,8 @@ func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
 	for receiver, span := range acked {
 		r.Acked[receiver] = span.Last
 	}
-	r.Known = s.settings.MayLose && len(acked) > 0 && !s.newSink // see meetSink
+	// Make an unknown table or stream refuse the batch, so that meetSink can first decide whether it is a copy.
+	r.Known = s.settings.MayLose && len(acked) > 0 && !s.newSink
 	return r
 }
 

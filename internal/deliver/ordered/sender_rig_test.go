@@ -43,7 +43,7 @@ var (
 // A senderRig plays the queue and the receivers of a link's sender. In its journal, a mark's hash is
 // a hundred more than its position.
 type senderRig struct {
-	*scripttest.Script
+	script *scripttest.Script
 	lane   *ordered.Lane
 	lanes  []uint64 // that it has had
 	sender *ordered.Sender
@@ -52,7 +52,7 @@ type senderRig struct {
 }
 
 func newSenderRig(s *scripttest.Script) *senderRig {
-	return &senderRig{Script: s, lane: ordered.DecodeLane("hq", nil)}
+	return &senderRig{script: s, lane: ordered.DecodeLane("hq", nil)}
 }
 
 // start [head=POSITION] [table] starts a sender on the lane as it was stored. By default it sends to a relay.
@@ -108,7 +108,7 @@ func (r *senderRig) next(l scripttest.Line) {
 			text += "; the first becomes a dead letter: " + as.Reason
 		}
 	}
-	r.Say("%s", text)
+	r.script.Say("%s", text)
 }
 
 // send BATCH [idle] puts a batch under way, behind any that are.
@@ -151,9 +151,9 @@ func (r *senderRig) answered() {
 	r.flight = r.flight[1:]
 	r.last.Ended = time.Now()
 	result := r.sender.Answered(r.last)
-	r.Say("%s", outcomes[result.Outcome])
+	r.script.Say("%s", outcomes[result.Outcome])
 	if result.Outcome == ordered.Rewind {
-		r.Say("from %d", r.sender.RewindTo(r.last.Ack))
+		r.script.Say("from %d", r.sender.RewindTo(r.last.Ack))
 	}
 }
 
@@ -163,7 +163,7 @@ func (r *senderRig) verify(l scripttest.Line) {
 	if l.Has("unreached") {
 		measured = nil
 	}
-	r.Say("%s", outcomes[r.sender.Verified(r.last, measured).Outcome])
+	r.script.Say("%s", outcomes[r.sender.Verified(r.last, measured).Outcome])
 }
 
 // rewound says that the cursor has gone back for the last answer.
@@ -171,7 +171,7 @@ func (r *senderRig) rewound(scripttest.Line) { r.sender.Rewound(r.last.Ack) }
 
 func (r *senderRig) limits(scripttest.Line) {
 	bytes, _ := r.sender.Limits(false)
-	r.Say("%d KiB", bytes>>10)
+	r.script.Say("%d KiB", bytes>>10)
 }
 
 func (r *senderRig) showLane(scripttest.Line) {
@@ -181,5 +181,5 @@ func (r *senderRig) showLane(scripttest.Line) {
 	for _, receiver := range slices.Sorted(maps.Keys(acked)) {
 		text += fmt.Sprintf(", %s has %d..%d", receiver, acked[receiver].First, acked[receiver].Last)
 	}
-	r.Say("%s", text)
+	r.script.Say("%s", text)
 }
