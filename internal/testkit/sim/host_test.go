@@ -50,7 +50,8 @@ type host struct {
 	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	shedClaims atomic.Bool
 	wasDamaged atomic.Bool
-	retired    atomic.Bool // it never starts again
+	retired    atomic.Bool  // it never starts again
+	starts     atomic.Int32 // since it last lost its disk
 	rotations  int
 
 	lacksInvites atomic.Bool // it is a head office that has lost or forgotten a site's invite
@@ -161,6 +162,7 @@ func (h *host) live(ctx context.Context) {
 	disk.SetHook(func(c memfs.Call) error { return h.onCall(l.process, c) })
 	defer disk.SetHook(nil) // An operator may write a file while the node is down.
 
+	h.starts.Add(1)
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
 		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),

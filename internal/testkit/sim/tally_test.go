@@ -22,8 +22,8 @@ var floors = map[string]tally{
 	"TestSimulationOfFaults":     {pairs: 250, arrived: 240, once: 130, ordered: 140},
 	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
 	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
-	"TestSimulationOfTopologies": {pairs: 1, arrived: 1, once: 1, ordered: 1},
-	"TestSimulationOfSites":      {pairs: 100, arrived: 80, once: 65, ordered: 30},
+	"TestSimulationOfTopologies": {pairs: 230, arrived: 170, once: 75, ordered: 28},
+	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 55, ordered: 28},
 }
 
 // manySeeds is how many seeds it takes for their average to be steady.

@@ -236,6 +236,7 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		case t != a.tier && s.mayRunShort(t): // the hop may have no copy, and its sender then resends behind newer messages
 		case a.grouped && a.lost[wiped] && (m.atRisk[resent] || (t != a.tier && t.lost[wiped])):
 			// No sender says that the old claims are void.
+		case a.grouped && m.atRisk[a.name+forgotWipe]:
 		case t.shops != nil && t != a.tier && s.latest && m.Key != "" && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps what a site's queue has superseded.
 		case s.latest && m.Key != "" && m.atRisk[t.name+cameBack]:

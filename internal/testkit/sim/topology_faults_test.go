@@ -19,6 +19,7 @@ const (
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
 	cameBack      = " was restored from a backup in which the message had no receipt"
+	forgotWipe    = " restarted after a wipe, and forgot that the old claims are void"
 	hadDamage     = " had a bit flip"
 	shedClaims    = " was full, and dropped claims"
 )
@@ -186,6 +187,7 @@ func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*mess
 		s.model.note(t.name+lostDisk, s.model.find(everything)...)
 		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
 		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h })...)
+		h.starts.Store(0)
 		return e.disk(disk)
 	}}
 }
