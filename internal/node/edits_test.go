@@ -76,12 +76,11 @@ func TestATopicsEditWithNoNewTakerMakesADeadLetter(t *testing.T) {
 	})
 }
 
-func TestALinksBacklogMeetsDedupeWhenItBecomesASink(t *testing.T) {
-	type edit struct{ webhook, restart, dead bool }
+func TestALinkBecomesASinkOnlyWithoutABacklogAndItsDeadLettersMeetDedupe(t *testing.T) {
+	type edit struct{ webhook, restart bool }
 	eachInVirtualTime(t, map[string]edit{
 		"a file, by a reload":     {},
 		"a webhook, by a restart": {webhook: true, restart: true},
-		"its dead letters":        {dead: true},
 	}, func(t *testing.T, c edit) {
 		a := newApp(t, always(200))
 		url := map[bool]string{true: a.URL, false: "file://$DIR/inbox"}[c.webhook]
@@ -89,11 +88,10 @@ func TestALinksBacklogMeetsDedupeWhenItBecomesASink(t *testing.T) {
 		r.send(line("m"), line("n"))
 		r.send(line("m"))
 		r.awaitState("waiting")
-		if c.dead {
-			require.Equal(t, 3, r.run(r.AddDead, api.Filter{}))
-		}
 
 		r.write(webhook, url, "")
+		require.ErrorContains(t, r.Reload(t.Context()), "cannot become a sink yet")
+		require.Equal(t, 3, r.run(r.AddDead, api.Filter{}))
 		if c.restart {
 			r.restart()
 		} else {

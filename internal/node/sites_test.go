@@ -19,7 +19,7 @@ import (
 func TestEachSiteGetsItsMessagesOnceAndInOrder(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		hq := startHeadOffice(t, "", "")
-		hq.send(price("before-any-invite"))
+		assert.Equal(t, http.StatusUnprocessableEntity, hq.post(price("before-any-invite")))
 		one := startShop(t, both, hq.invite("store-1"))
 		two := startShop(t, both, hq.invite("store-2"))
 		away := hq.invite("store-3")
@@ -87,8 +87,8 @@ func TestASiteTakesOnlyWhatItAsksFor(t *testing.T) {
 		assert.EqualValues(t, 3, hq.site("store-2").Pending, "it has not spoken")
 		sender.send(line("s1", "topic", "sales.new"))
 		hq.awaitSite("store-2", "all to pass it by", func(s api.Site) bool { return s.Pending == 0 && s.Dead == 1 })
-		assert.Equal(t, map[string]string{"c1": api.Unrouted, "c2": api.Unrouted}, hq.reasons())
-		assert.Empty(t, hq.statesOf("n1"))
+		hq.awaitDead(3) // No site takes n1.
+		assert.Equal(t, map[string]string{"c1": api.Unrouted, "c2": api.Unrouted, "n1": api.Unrouted}, hq.reasons())
 
 		picky.stop()
 		hq.awaitConnected("store-1", false)

@@ -83,6 +83,7 @@ func (w *webhook) recordedJob(m *dispatch.Message) func(context.Context) (callRe
 	settings := w.dest.Spec.Replies
 	c := reply.Call{
 		Message: &m.Envelope,
+		Lineage: m.Lineage,
 		Place:   reply.Place{Home: m.Home, Ref: m.Ref, Position: m.Position()},
 		Attempt: m.Attempts,
 		Slots:   w.dest.Spec.Concurrency,
