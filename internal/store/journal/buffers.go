@@ -2,18 +2,18 @@ package journal
 
 import "sync"
 
-// maxLent bounds what one Buffers keeps from the collector, however far its scans go.
+// maxLent is the most windows that one Buffers keeps from the garbage collector, however far its scans go.
 const maxLent = 16
 
 type window [readAhead]byte
 
 var spareWindows = sync.Pool{New: func() any { return new(window) }}
 
-// Buffers is memory that scans read into, and that later scans can reuse. Its zero value is ready
-// to use, by one goroutine.
+// Buffers is memory that scans read into, and that later scans can reuse. The zero value is ready to use. A Buffers is
+// for one goroutine.
 type Buffers struct{ lent []*window }
 
-// take returns n bytes, of any content. b may be nil.
+// take returns a buffer of n bytes, which is not zeroed. A nil Buffers allocates a new buffer each time.
 func (b *Buffers) take(n int64) []byte {
 	if b == nil || n != readAhead || len(b.lent) == maxLent {
 		return make([]byte, n)
@@ -23,7 +23,7 @@ func (b *Buffers) take(n int64) []byte {
 	return w[:]
 }
 
-// Free ends the life of all entries that were read into b.
+// Free gives the memory back for reuse. The entries that were read into b must not be used afterwards.
 func (b *Buffers) Free() {
 	for _, w := range b.lent {
 		spareWindows.Put(w)

@@ -16,24 +16,24 @@ import (
 // A model is what a journal's caller has been told, over any number of restarts.
 type model struct {
 	commits []*promise
-	dropped uint64 // positions before it may be gone
+	dropped uint64 // the records before this position may have been dropped
 }
 
-// A promise is one commit. If it is tied, it has a note under its name.
+// A promise is one commit. An atomic commit also sets a note, whose key is the commit's name.
 type promise struct {
-	name   string
-	bodies []string
-	tied   bool
-	end    uint64 // the position after it, if it got as far as being laid out
-	lazy   bool   // Append succeeded, and nothing has synced it yet
-	owed   bool   // it must be there from now on
+	name     string
+	bodies   []string
+	atomic   bool
+	end      uint64 // the position after the commit, if Append got as far as giving the entries positions
+	lazy     bool   // Append succeeded, and nothing has synced the commit yet
+	required bool   // the commit must be in the journal from now on
 }
 
-func (l *model) commit(j *Journal, size int, tied, lazy bool) {
-	p := &promise{name: fmt.Sprint("c", len(l.commits)), tied: tied}
+func (l *model) commit(j *Journal, size int, atomic, lazy bool) {
+	p := &promise{name: fmt.Sprint("c", len(l.commits)), atomic: atomic}
 	p.bodies = []string{p.name + "a" + strings.Repeat(".", size), p.name + "b"}
 	c := Commit{Entries: entries(p.bodies...), Lazy: lazy}
-	if tied {
+	if atomic {
 		c.Notes = Notes{p.name: []byte("noted")}
 	}
 	l.commits = append(l.commits, p)
@@ -41,7 +41,7 @@ func (l *model) commit(j *Journal, size int, tied, lazy bool) {
 	p.end = c.Entries[1].End().Position
 	p.lazy = err == nil
 	for _, q := range l.commits {
-		q.owed = q.owed || (q.lazy && err == nil && !lazy)
+		q.required = q.required || (q.lazy && err == nil && !lazy)
 	}
 }
 
@@ -50,7 +50,7 @@ func (l *model) drop(j *Journal, before uint64) {
 	_ = j.Drop(before)
 }
 
-// audit checks a journal that has just been opened. What it shows is owed from then on.
+// audit checks a journal that has just been opened. Every whole commit in the journal is required from then on.
 func (l *model) audit(t require.TestingT, j *Journal) {
 	rest := read(t, j)
 	require.Zero(t, j.Damaged())
@@ -63,15 +63,15 @@ func (l *model) audit(t require.TestingT, j *Journal) {
 		whole := found == len(p.bodies)
 		noted := j.Note(p.name) != nil
 		there := whole || (found == 0 && p.end <= l.dropped)
-		require.True(t, !p.owed || (there && noted == p.tied), "%s was acknowledged, and is lost", p.name)
-		require.True(t, !p.tied || (noted && there) || (!noted && found == 0), "%s is not atomic", p.name)
-		p.owed = p.owed || whole
+		require.True(t, !p.required || (there && noted == p.atomic), "%s was acknowledged, and is lost", p.name)
+		require.True(t, !p.atomic || (noted && there) || (!noted && found == 0), "%s is not atomic", p.name)
+		p.required = p.required || whole
 		p.lazy = false
 	}
 	require.Empty(t, rest, "altered, repeated or out of order")
 }
 
-// live is one process's life. It goes on after errors, as the daemon does.
+// live plays one process's life: it opens the journal, commits and drops. It goes on after errors, as the daemon does.
 func (l *model) live(disk *memfs.FS, steps int) {
 	j, err := Open(Options{FS: disk, Dir: testDir, SegmentBytes: 2000})
 	if err != nil {
@@ -93,17 +93,19 @@ func (l *model) clone() *model {
 	return c
 }
 
-// survive checks the next process, and the boot after that one has written and lost its power.
+// survive checks the journal as the next process finds it. That process commits once and loses power, and survive
+// checks the journal again.
 func (l *model) survive(t *testing.T, disk *memfs.FS) {
 	l = l.clone()
 	j := open(t, disk, roomy)
 	l.audit(t, j)
 	l.commit(j, 0, true, false)
-	require.True(t, l.commits[len(l.commits)-1].owed)
+	require.True(t, l.commits[len(l.commits)-1].required)
 	l.audit(t, open(t, disk.Crash(memfs.KeepNone), roomy))
 }
 
-// sweep runs life once for each fault at each of its calls, and checks every way that it can end.
+// sweep runs model.live once for each kind of fault at each file system call. After each run, it checks the journal
+// after a kill and after power cuts.
 func sweep(t *testing.T, base *memfs.FS, before *model, steps int) {
 	faults := map[string]func(n int) memfs.Hook{
 		"power cut":   func(n int) memfs.Hook { return memfs.FailAt(n, memfs.ErrPowerCut) },
@@ -144,7 +146,7 @@ func TestNoFaultDuringRecoveryLosesOrSplitsACommit(t *testing.T) {
 		l.commit(j, 700, true, i > 0)
 	}
 	for _, p := range l.commits {
-		p.lazy = false // their process ends here
+		p.lazy = false // The process that wrote the lazy commits ends here.
 	}
 	t.Run("killed", func(t *testing.T) { sweep(t, disk.Kill(), l, 1) })
 	t.Run("torn", func(t *testing.T) { sweep(t, disk.Crash(memfs.KeepSome(1)), l, 1) })
@@ -163,17 +165,15 @@ func TestRandomHistoriesKeepEveryPromise(t *testing.T) {
 		}
 		t.Repeat(map[string]func(*rapid.T){
 			"commit": func(t *rapid.T) {
-				l.commit(
-					j,
-					rapid.IntRange(0, 1500).Draw(t, "size"),
-					rapid.Bool().Draw(t, "tied"),
-					rapid.Bool().Draw(t, "lazy"),
-				)
+				size := rapid.IntRange(0, 1500).Draw(t, "size")
+				atomic := rapid.Bool().Draw(t, "atomic")
+				lazy := rapid.Bool().Draw(t, "lazy")
+				l.commit(j, size, atomic, lazy)
 			},
 			"drop": func(t *rapid.T) { l.drop(j, rapid.Uint64Range(0, j.Head().Position).Draw(t, "before")) },
 			"fail soon": func(t *rapid.T) {
-				fault := rapid.SampledFrom([]error{memfs.ErrIO, memfs.ErrShortWrite, memfs.ErrPowerCut}).
-					Draw(t, "fault")
+				faults := []error{memfs.ErrIO, memfs.ErrShortWrite, memfs.ErrPowerCut}
+				fault := rapid.SampledFrom(faults).Draw(t, "fault")
 				disk.SetHook(memfs.FailAt(disk.Calls()+rapid.IntRange(1, 12).Draw(t, "calls"), fault))
 			},
 			"kill":  func(*rapid.T) { restart(disk.Kill()) },

@@ -11,22 +11,22 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Damage is a range of a segment that was synced and no longer reads.
+// Damage is a range of a segment that was synced, and can no longer be read.
 type Damage struct {
 	Segment       string
 	Offset, Bytes int64
-	KeptIn        string // the file with a copy of the bytes; empty if none could be written
+	KeptIn        string // the file that has a copy of the damaged bytes; empty if the copy could not be written
 }
 
-// Damaged returns how many damaged ranges have been found. Deleting their copies resets it at
-// the next start.
+// Damaged returns how many damaged ranges have been found. The count survives a restart, unless an operator has deleted
+// the copies in the "damaged" folder.
 func (j *Journal) Damaged() int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return len(j.damage)
 }
 
-// RecoveredPastDamage reports whether Open met damage, which may have taken changes to notes.
+// RecoveredPastDamage reports whether Open met damage. If so, some changes to the notes may be lost.
 func (j *Journal) RecoveredPastDamage() bool { return j.foundAtOpen }
 
 func (j *Journal) damageDir() string { return filepath.Join(j.opts.Dir, "damaged") }
@@ -52,20 +52,22 @@ func (j *Journal) loadDamage() {
 	}
 }
 
-// setAside reports the bytes between two frames, if there are any.
-func (j *Journal) setAside(s Segment, file io.ReaderAt, from, to int64) {
+// reportGap reports the bytes between two sound frames as damage, if there are any such bytes.
+func (j *Journal) reportGap(s Segment, file io.ReaderAt, from, to int64) {
 	if from < to {
 		j.report(s, file, from, to)
 	}
 }
 
-// missing reports a segment whose file is gone, unless it was dropped or merged into another.
-func (j *Journal) missing(s Segment) {
+// reportMissing reports a segment whose file is gone as damage, unless the journal itself dropped or merged the
+// segment.
+func (j *Journal) reportMissing(s Segment) {
 	var listed bool
-	j.queue.Alone(func() { // waits out a Drop that has unlinked it, and not yet said so
-		listed = j.index(s) >= 0
+	// Taking the turn waits for a Drop that has unlinked the file, but has not yet taken the segment off the list.
+	j.queue.Alone(func() {
+		listed = j.indexOf(s) >= 0
 		if listed && j.newest().number == s.number {
-			j.closeFile() // or commits would go on into a file without a name
+			j.closeFile() // Otherwise commits would go on into the deleted file.
 		}
 	})
 	if listed {
@@ -73,22 +75,25 @@ func (j *Journal) missing(s Segment) {
 	}
 }
 
-// ReportLostBefore counts as damage that segments which were still needed are gone from the front.
+// ReportLostBefore records damage at the start of the journal. Call it when records before First are still needed,
+// which shows that their segments were deleted from outside.
 func (j *Journal) ReportLostBefore() {
 	j.report(Segment{First: j.First(), format: Format}, strings.NewReader(""), 0, 0)
 }
 
-// CheckNewest finds out if the file that is being written has been deleted.
+// CheckNewest reports damage if the file that is being written has been deleted. The next commit then begins a new
+// file.
 func (j *Journal) CheckNewest() {
 	if segments := j.Segments(); len(segments) > 0 {
 		s := segments[len(segments)-1]
 		if _, err := j.opts.FS.Stat(j.path(s)); errors.Is(err, fs.ErrNotExist) {
-			j.missing(s)
+			j.reportMissing(s)
 		}
 	}
 }
 
-// report counts a damaged range once, and copies it to where it outlives its segment.
+// report counts a damaged range, unless the range is already known. It copies the bytes to the "damaged" folder, where
+// they stay after the segment is dropped.
 func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 	name := fmt.Sprintf("%s@%d", s.name(), from)
 	key := damageKey(name)
@@ -106,7 +111,8 @@ func (j *Journal) report(s Segment, file io.ReaderAt, from, to int64) {
 		kept := filepath.Join(j.damageDir(), name)
 		data := make([]byte, d.Bytes)
 		n, _ := file.ReadAt(data, from)
-		if errors.Join(vfs.MkdirAll(j.opts.FS, j.damageDir()), vfs.WriteFile(j.opts.FS, kept, data[:n])) == nil {
+		err := errors.Join(vfs.MkdirAll(j.opts.FS, j.damageDir()), vfs.WriteFile(j.opts.FS, kept, data[:n]))
+		if err == nil {
 			d.KeptIn = kept
 		}
 	}

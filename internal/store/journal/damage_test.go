@@ -24,7 +24,7 @@ func spoil(b []byte, text string) []byte {
 	return b
 }
 
-// filled returns a closed journal of n numbered entries behind a note, and its disk.
+// filled returns a disk, and a closed journal on that disk with one note and then n numbered entries.
 func filled(t require.TestingT, n int, segmentBytes int64) (*memfs.FS, *Journal) {
 	disk := memfs.New()
 	j := open(t, disk, segmentBytes)
@@ -34,7 +34,7 @@ func filled(t require.TestingT, n int, segmentBytes int64) (*memfs.FS, *Journal)
 	return disk, j
 }
 
-// requireUsable checks that j holds want, takes more, and has it all after a power cut.
+// requireUsable checks that j has the wanted bodies, accepts another entry, and still has them all after a power cut.
 func requireUsable(t *testing.T, disk *memfs.FS, j *Journal, want []string) {
 	require.Equal(t, want, read(t, j))
 	write(t, j, "more")
@@ -79,16 +79,12 @@ func TestAFlippedBitCostsOneEntryAtMost(t *testing.T) {
 				return b
 			})
 			var found []Damage
-			reopened, err := Open(
-				Options{FS: disk, Dir: testDir, OnDamage: func(d Damage) { found = append(found, d) }},
-			)
+			onDamage := func(d Damage) { found = append(found, d) }
+			reopened, err := Open(Options{FS: disk, Dir: testDir, OnDamage: onDamage})
 			require.NoError(t, err)
 			got := read(t, reopened)
-			require.Equal(
-				t,
-				got,
-				slices.DeleteFunc(numbered(n), func(body string) bool { return !slices.Contains(got, body) }),
-			)
+			inOrder := slices.DeleteFunc(numbered(n), func(body string) bool { return !slices.Contains(got, body) })
+			require.Equal(t, got, inOrder)
 			require.GreaterOrEqual(t, len(got), n-1)
 			require.Equal(t, "v", string(reopened.Note("k")))
 			require.Equal(t, j.Head().Position, reopened.Head().Position)
@@ -194,7 +190,7 @@ func TestASegmentRemovedUnderTheWriterIsCountedAndLeft(t *testing.T) {
 	assert.Equal(t, 1, j.Damaged())
 }
 
-// FuzzSegment opens any bytes as a segment: bare, and as a frame whose checksums are right.
+// FuzzSegment opens a segment that is arbitrary bytes, followed by an arbitrary frame whose checksums are right.
 func FuzzSegment(f *testing.F) {
 	disk, j := filled(f, 3, roomy)
 	sound, err := disk.ReadFile(j.path(*j.newest()))
@@ -202,7 +198,8 @@ func FuzzSegment(f *testing.F) {
 	const salt = 1
 	s := Segment{number: 1, salt: salt}
 	var resalted []byte
-	for r := (frameReader{file: bytes.NewReader(sound), salt: j.newest().salt, size: int64(len(sound))}); r.offset < r.size; {
+	r := frameReader{file: bytes.NewReader(sound), salt: j.newest().salt, size: int64(len(sound))}
+	for r.offset < r.size {
 		fr, err := r.next()
 		require.NoError(f, err)
 		resalted = appendFrame(resalted, salt, fr, nil)
@@ -211,22 +208,15 @@ func FuzzSegment(f *testing.F) {
 	f.Add([]byte{}, []byte("0"), byte(kindSnapshot), uint16(11))
 	f.Fuzz(func(t *testing.T, bare, payload []byte, k byte, count uint16) {
 		disk := memfs.New()
-		content := appendFrame(
-			slices.Clone(bare),
-			salt,
-			frame{kind: kind(k), position: 6, count: uint32(count), payload: payload},
-			nil,
-		)
+		last := frame{kind: kind(k), position: 6, count: uint32(count), payload: payload}
+		content := appendFrame(slices.Clone(bare), salt, last, nil)
 		require.NoError(t, disk.WriteFile(j.path(s), content))
 		j := open(t, disk, roomy)
 		head := j.Head().Position
 		read(t, j)
 		write(t, j, "more")
-		require.Equal(
-			t,
-			[]string{"more"},
-			readFrom(t, open(t, disk.Crash(memfs.KeepNone), roomy), Place{Position: head}),
-		)
+		reopened := open(t, disk.Crash(memfs.KeepNone), roomy)
+		require.Equal(t, []string{"more"}, readFrom(t, reopened, Place{Position: head}))
 	})
 }
 

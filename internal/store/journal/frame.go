@@ -20,7 +20,8 @@ import (
 //	36  kind
 //	37  payload
 //
-// The salt keeps a search for the next frame after damage from believing one inside a message.
+// After damage, a reader searches for the next frame. A message may contain bytes that look like a frame, but those
+// bytes lack the segment's random salt, so the reader does not accept them.
 const (
 	magic      = "\xf7rly"
 	headerSize = 37
@@ -29,14 +30,14 @@ const (
 type kind byte
 
 const (
-	kindEntry    kind = iota + 1
-	kindTied          // an entry that counts only once the notes that end its commit are there
-	kindNotes         // changes to the notes
-	kindSnapshot      // the whole state; a segment begins with two copies
-	kindSeal          // all before it was synced, so a flaw there is damage and not a torn write
-	kindSummary       // what a finished segment holds; it counts only as the file's last frame
-	kindIndex         // of a finished segment's tags; it counts only right before that
-	kindForget        // the names of routes whose totals return to zero, each as a length and text
+	kindEntry       kind = iota + 1
+	kindAtomicEntry      // an entry that counts only if the notes frame at the end of its commit is there too
+	kindNotes            // changes to the notes
+	kindSnapshot         // the journal's whole state; a segment begins with two copies
+	kindSeal             // says that all earlier bytes were synced, so a flaw in them is damage and not a torn write
+	kindSummary          // a finished segment's Summary; valid only as the file's last frame
+	kindIndex            // a finished segment's index of tags; valid only right before the summary
+	kindForget           // the names of routes whose totals return to zero, each as a length and text
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -52,37 +53,43 @@ type frame struct {
 }
 
 func (f *frame) end() int64    { return f.offset + headerSize + int64(len(f.payload)) }
-func (f *frame) isEntry() bool { return f.kind == kindEntry || f.kind == kindTied }
+func (f *frame) isEntry() bool { return f.kind == kindEntry || f.kind == kindAtomicEntry }
 
-// appendFrame appends f with a payload of f.payload and then tail, and leaves out tail itself.
+// appendFrame appends f's header and f.payload. The header's length and checksum also cover tail, which the caller must
+// write next. So a large body need not be copied.
 func appendFrame(dst []byte, salt uint32, f frame, tail []byte) []byte {
 	le := binary.LittleEndian
 	start := len(dst)
-	dst = le.AppendUint32(append(dst, magic...), 0)
-	dst = le.AppendUint32(dst, crc32.Update(crc32.Checksum(f.payload, castagnoli), castagnoli, tail))
+	payloadSum := crc32.Update(crc32.Checksum(f.payload, castagnoli), castagnoli, tail)
+
+	dst = append(dst, magic...)
+	dst = le.AppendUint32(dst, 0) // The header's checksum is filled in below.
+	dst = le.AppendUint32(dst, payloadSum)
 	dst = le.AppendUint32(dst, uint32(len(f.payload)+len(tail)))
-	dst = le.AppendUint64(le.AppendUint64(dst, f.position), f.epoch)
-	dst = append(le.AppendUint32(dst, f.count), byte(f.kind))
+	dst = le.AppendUint64(dst, f.position)
+	dst = le.AppendUint64(dst, f.epoch)
+	dst = le.AppendUint32(dst, f.count)
+	dst = append(dst, byte(f.kind))
 	le.PutUint32(dst[start+4:], crc32.Update(salt, castagnoli, dst[start+8:]))
 	return append(dst, f.payload...)
 }
 
-// A frameReader reads a segment's frames. Payloads stay valid until its buffers are released.
+// A frameReader reads a segment's frames. Their payloads stay valid until the reader's Buffers are freed.
 type frameReader struct {
 	file   io.ReaderAt
 	salt   uint32
 	offset int64
 	size   int64
 
-	buffers  *Buffers // may be nil
+	buffers  *Buffers // nil means that each read allocates
 	window   []byte
 	windowAt int64
 }
 
 const readAhead = 128 << 10
 
-// next returns the first sound frame at or after the offset, and io.EOF if there is none. Bytes
-// between the offset and the frame are flawed.
+// next returns the first sound frame at or after the reader's offset, or io.EOF if there is no such frame. Any bytes
+// that next skips to reach the frame are damaged or torn.
 func (r *frameReader) next() (frame, error) {
 	for at := r.offset; at+headerSize <= r.size; {
 		f, ok, err := r.frameAt(at)
@@ -104,7 +111,8 @@ func (r *frameReader) next() (frame, error) {
 	return frame{}, io.EOF
 }
 
-// skipTo follows a place's hint, unless it is stale and would pass over the place.
+// skipTo moves the reader to a place's offset. It ignores a stale hint: an offset with no sound frame, or with a frame
+// that lies after the place's position.
 func (r *frameReader) skipTo(p Place) {
 	if p.Offset <= 0 || p.Offset > r.size-headerSize {
 		return
@@ -120,6 +128,7 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 	if err != nil || string(h[:4]) != magic || le.Uint32(h[4:]) != crc32.Update(r.salt, castagnoli, h[8:headerSize]) {
 		return f, false, err
 	}
+
 	size := headerSize + int64(le.Uint32(h[12:]))
 	if at+size > r.size {
 		return f, false, nil
@@ -128,9 +137,17 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 	if err != nil {
 		return f, false, err
 	}
-	f = frame{kind(h[36]), le.Uint64(h[16:]), le.Uint64(h[24:]), le.Uint32(h[32:]), at, whole[headerSize:size:size]}
+
+	f = frame{
+		kind:     kind(h[36]),
+		position: le.Uint64(h[16:]),
+		epoch:    le.Uint64(h[24:]),
+		count:    le.Uint32(h[32:]),
+		offset:   at,
+		payload:  whole[headerSize:size:size],
+	}
 	if !f.isEntry() {
-		f.count = 0 // any other would hide the records after it
+		f.count = 0 // Only entries have records. A count here would make a scan skip the records that follow.
 	}
 	return f, le.Uint32(h[8:]) == crc32.Checksum(f.payload, castagnoli), nil
 }
@@ -148,4 +165,36 @@ func (r *frameReader) view(at, n int64) ([]byte, error) {
 		r.windowAt = at
 	}
 	return r.window[at-r.windowAt:], nil
+}
+
+const trailerBytes = 4
+
+// appendTrailed appends a frame that can be read backwards from its end. The last 4 bytes of the payload are the length
+// of the whole frame, from which a reader finds the frame's start.
+func appendTrailed(dst []byte, of Segment, k kind, payload []byte) []byte {
+	trailer := binary.LittleEndian.AppendUint32(nil, uint32(headerSize+len(payload)+trailerBytes))
+	dst = appendFrame(dst, of.salt, frame{kind: k, position: of.End, payload: payload}, trailer)
+	return append(dst, trailer...)
+}
+
+// trailedFrame reads the frame that appendTrailed wrote and that ends at the offset end. ok is false if that frame is
+// damaged, or is not of kind k.
+func (r *frameReader) trailedFrame(end int64, k kind) (f frame, ok bool, err error) {
+	if end < headerSize+trailerBytes {
+		return f, false, nil
+	}
+	trailer, err := r.view(end-trailerBytes, trailerBytes)
+	if err != nil {
+		return f, false, err
+	}
+	length := int64(binary.LittleEndian.Uint32(trailer))
+	if length < headerSize+trailerBytes || length > end {
+		return f, false, nil
+	}
+	f, ok, err = r.frameAt(end - length)
+	if !ok || f.kind != k || f.end() != end {
+		return f, false, err
+	}
+	f.payload = f.payload[:len(f.payload)-trailerBytes]
+	return f, true, nil
 }

@@ -7,11 +7,11 @@ import (
 
 const (
 	maxHints  = 1024
-	hintEvery = 32 << 10 // bytes
+	hintEvery = 32 << 10 // the least distance between two hints, in bytes
 )
 
-// hints are the places of some recent entries, in order. They spare a scan from a recent position
-// the read of its segment from the start.
+// hints are the places of some recent entries, in order. With a hint, a scan from a recent position need not read the
+// segment from its start.
 type hints []Place
 
 func (hs *hints) add(p Place) {
@@ -24,7 +24,7 @@ func (hs *hints) add(p Place) {
 	*hs = append(*hs, p)
 }
 
-// hint returns a place for a position.
+// hint returns a Place for a position, with the offset of the nearest hinted entry at or before that position.
 func (j *Journal) hint(position uint64) (p Place) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -20,7 +20,7 @@ func openIndexed(t *testing.T, disk *memfs.FS) *Journal {
 	return j
 }
 
-// fill writes entries, of which eight fill a segment. Every other one brings its own tags.
+// fill writes entries, eight to a segment. Every second entry has its Tags set, and Options.Tags tags the rest.
 func fill(t *testing.T, j *Journal, from, to byte) {
 	for n := from; n < to; n++ {
 		es := entries(string(bytes.Repeat([]byte{n}, leastIndexed/8)))
@@ -80,7 +80,7 @@ func TestASegmentWithoutASoundIndexIsReadWhole(t *testing.T) {
 			file, err := disk.OpenFile(j.path(s), os.O_WRONLY)
 			require.NoError(t, err)
 			summary := j.summaries[s.number].appendFrame(nil, s)
-			_, err = file.WriteAt([]byte{99}, s.Size-int64(len(summary))-trailerBytes-2) // the last tag
+			_, err = file.WriteAt([]byte{99}, s.Size-int64(len(summary))-trailerBytes-2) // This spoils the last tag.
 			require.NoError(t, err)
 		},
 	} {

@@ -1,16 +1,18 @@
 // Package journal is an append-only log in segment files, with group commit.
 //
-// It holds entries, each a run of records at consecutive positions, and notes: a small map whose
-// changes commit atomically with entries. Each segment begins with a snapshot of the notes, so
-// they outlive the segment that brought them, and opening reads the newest segment only.
+// A journal stores entries and notes. An entry is a run of records at consecutive positions. The notes are a small
+// map, whose changes commit atomically with entries. Each segment begins with a snapshot of the notes. So a note
+// outlives the segment in which it was set, and Open reads only the newest segment.
 //
 // Invariants:
-//   - Append returns nil only after the fsync that covers it. A segment whose write or fsync
-//     failed is never appended to again, and no later fsync is trusted with bytes written before.
-//   - Each opening, failure and EndEpoch begins a random epoch. A position and its epoch therefore
-//     identify a record, and all history before it, even among restored and cloned directories.
-//   - Damage costs only the frames that it hit. It is counted and its bytes are kept.
+//   - Append returns nil only after an fsync that covers the commit. After a failed write or fsync, the segment is
+//     never appended to again, and no later fsync is trusted to have stored the earlier bytes.
+//   - Each Open, each failure and each EndEpoch begins an epoch with a random id. So a position and its epoch
+//     identify a record, and all history before the record, even among restored and cloned directories.
+//   - Damage loses only the frames that it hits. The damage is counted, and a copy of its bytes is kept.
 //   - A record never changes its position. Dropping and rewriting segments only leave holes.
+//
+// Commits are written in groups, by one goroutine at a time. That goroutine is said to have "the turn".
 //
 // A Journal is safe for concurrent use.
 package journal
@@ -34,71 +36,72 @@ var ErrClosed = errors.New("journal is closed")
 type Options struct {
 	FS           vfs.FS
 	Dir          string
-	SegmentBytes int64 // a segment past this size is ended; zero: 16 MiB
+	SegmentBytes int64 // a segment is ended once it passes this size; zero means 16 MiB
 	ReadOnly     bool  // change nothing on disk, not even a torn tail
 
-	// Tags returns an entry's Tags, or nil if it cannot tell. Without it, Find reads everything.
+	// Tags works out an entry's Tags, or returns nil if it cannot. If this field is nil, Find reads every entry.
 	Tags func(*Entry) []byte
 
-	OnCommit func()              // the head has moved; must not block
-	OnSync   func(time.Duration) // how long an fsync took
-	OnError  func(error)         // a write or an fsync failed
-	OnDamage func(Damage)        // found for the first time
+	OnCommit func()              // called when the head has moved; must not block
+	OnSync   func(time.Duration) // called with the time that an fsync took
+	OnError  func(error)         // called when a write or an fsync has failed
+	OnDamage func(Damage)        // called when a damaged range is found for the first time
 }
 
-// A Commit is entries and notes. If it has notes, recovery keeps all of it or none; if not,
-// recovery from a crash before its fsync may keep a prefix.
+// A Commit is entries and changes to notes that are written together. If a commit has notes, recovery keeps all of the
+// commit or nothing. If it has no notes, a crash before its fsync may keep only the first entries.
 type Commit struct {
-	Entries []Entry // Append fills in where each one went
+	Entries []Entry // Append sets each entry's Place, Epoch and Time
 	Notes   Notes
-	Lazy    bool // do not wait for an fsync: a power cut may undo it
+	Lazy    bool // do not wait for an fsync, so a power cut may undo the commit
 
-	forget []string // the routes of ForgetRoutes; such a commit has nothing else
+	forget []string // the routes that ForgetRoutes names; such a commit has no entries or notes
 }
 
 func (c *Commit) changesAnything() bool { return len(c.Entries)+len(c.Notes)+len(c.forget) > 0 }
 
 // Head is the end of the journal.
 type Head struct {
-	Position uint64 // of the next record
+	Position uint64 // the position that the next record will get
 	Totals   Totals
 }
 
 // A Journal is an open log. Its caller makes sure that no other process writes the directory.
 type Journal struct {
-	opts        Options // a roll may change SegmentBytes, under mu
-	foundAtOpen bool    // damage, by recovery
+	opts        Options // SegmentBytes is guarded by mu, and may change when a segment begins
+	foundAtOpen bool    // Open met damage
 	queue       *group.Queue[*Commit]
 	changes     atomic.Uint64 // see Changes
 
-	// Owned by whoever has the queue's turn.
-	file     vfs.File // the newest segment; nil if the next write must begin another
+	// Only the goroutine that has the turn uses these fields.
+	file     vfs.File // the newest segment's file; nil if the next write must begin a new segment
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
-	padded   int64  // the newest segment may hold zeros up to here
-	rollAt   int64
-	nextSize int64 // the SegmentBytes of the next segment
-	anchored bool  // the newest segment has a sound snapshot
-	synced   Place // how far the newest segment is known to be on the disk
-	unsynced bool  // a lazy commit lies past that
+	padded   int64  // the offset up to which the newest segment may be padded with zeros
+	rollAt   int64  // the size at which the newest segment ends
+	nextSize int64  // the SegmentBytes of the next segment
+	anchored bool   // the newest segment has a sound snapshot
+	synced   Place  // how far the newest segment is known to be on the disk
+	unsynced bool   // a lazy commit has been written since the last fsync
 	closed   bool
 	buffer   []byte
 
-	// files is read-held to find a segment and open it, and held to rename or unlink one. So a
-	// reader never takes a file for what it was before a rewrite. It comes after the turn.
+	// files is read-locked to find a segment and open its file, and write-locked to rename or unlink a file. So a
+	// reader never opens a rewritten file in the belief that it is the old file. Take the turn before this lock.
 	files iolock.RWMutex
 
-	// mu guards the rest. A writer also holds the turn, except to change summaries, pending, damage or metDamage.
+	// mu guards the fields below. To change a field, a goroutine must also have the turn, except for summaries,
+	// pending, damage and metDamage.
 	mu        sync.Mutex
 	state     state
 	segments  []Segment
-	opening   int64               // the bytes with which the newest segment began
-	summaries map[uint64]*Summary // by segment number; only the newest one's changes
+	opening   int64               // the size of the two snapshots and the seal that begin the newest segment
+	summaries map[uint64]*Summary // by segment number; only the newest segment's summary changes
 	hints     hints
-	tags      index // of the newest segment, from where this process began to write
-	pending   Notes
-	damage    map[string]bool // by damageKey
-	metDamage bool
+	tagIndex  index           // the newest segment's index, for the entries that this process wrote
+	pending   Notes           // changes from SetNote that no commit has written yet
+	damage    map[string]bool // the damaged ranges that are known, by damageKey
+	metDamage bool            // this process has met damage, whether new or known
 }
 
 // Append writes c, sharing an fsync with other callers.
@@ -113,11 +116,11 @@ func (j *Journal) Changes() uint64 { return j.changes.Load() }
 // Sync makes everything written or noted so far survive a power cut.
 func (j *Journal) Sync() error { return j.Append(Commit{}) }
 
-// ForgetRoutes drops the totals of some routes, from memory and from later snapshots. It returns once that is
-// synced, together with the notes that were set before the call. After an error, call it again.
+// ForgetRoutes drops the totals of some routes, from memory and from later snapshots. It returns once the change is
+// synced, together with the notes that were set before the call. After an error, call ForgetRoutes again.
 //
-// The entries that are already written keep those routes, and their old Before. If a name is used again, its
-// total starts at zero, so its reader must start at a position after this call.
+// Entries that are already written keep those routes, with their old Route.Before. If a name is used again, its total
+// starts at zero. So a reader of the reused name must start at a position after this call.
 func (j *Journal) ForgetRoutes(names []string) error { return j.Append(Commit{forget: names}) }
 
 // Head returns the end of what has been committed.
@@ -134,7 +137,7 @@ func (j *Journal) Epochs() Epochs {
 	return slices.Clone(j.state.epochs)
 }
 
-// EndEpoch gives the records from now on a new epoch, and returns their first position.
+// EndEpoch begins a new epoch, and returns the position of the first record that will be in the new epoch.
 func (j *Journal) EndEpoch() (next uint64) {
 	j.queue.Alone(func() {
 		j.epoch = newEpoch()
@@ -143,7 +146,7 @@ func (j *Journal) EndEpoch() (next uint64) {
 	return next
 }
 
-// Close syncs and closes the journal. It can still be read.
+// Close syncs and closes the journal. A closed journal can still be read.
 func (j *Journal) Close() error {
 	if j.opts.ReadOnly {
 		return nil

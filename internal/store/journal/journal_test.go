@@ -16,8 +16,8 @@ import (
 
 const (
 	testDir = "/data/journal"
-	tiny    = 1       // as SegmentBytes: a segment ends after a few commits
-	roomy   = 1 << 20 // as SegmentBytes: one segment holds all
+	tiny    = 1       // a SegmentBytes with which a segment ends after a few commits
+	roomy   = 1 << 20 // a SegmentBytes with which one segment holds everything
 )
 
 func open(t require.TestingT, fsys vfs.FS, segmentBytes int64) *Journal {
@@ -28,19 +28,13 @@ func open(t require.TestingT, fsys vfs.FS, segmentBytes int64) *Journal {
 
 func entries(bodies ...string) (es []Entry) {
 	for _, body := range bodies {
-		es = append(
-			es,
-			Entry{
-				Count:  2,
-				Body:   []byte(body),
-				Routes: []Route{{Destination: "d", Tally: Tally{2, uint64(len(body))}}},
-			},
-		)
+		route := Route{Destination: "d", Tally: Tally{2, uint64(len(body))}}
+		es = append(es, Entry{Count: 2, Body: []byte(body), Routes: []Route{route}})
 	}
 	return es
 }
 
-// write commits each body alone.
+// write stores each body in a commit of its own.
 func write(t require.TestingT, j *Journal, bodies ...string) {
 	for _, body := range bodies {
 		require.NoError(t, j.Append(Commit{Entries: entries(body)}))
@@ -168,13 +162,8 @@ func TestNoHintMakesAScanSkipEntries(t *testing.T) {
 	j := open(t, memfs.New(), roomy)
 	write(t, j, numbered(4)...)
 	for offset := int64(-1); offset < j.Size()+2; offset++ {
-		require.Equal(
-			t,
-			numbered(4)[1:],
-			readFrom(t, j, Place{Position: 2, Segment: 1, Offset: offset}),
-			"offset %d",
-			offset,
-		)
+		hinted := Place{Position: 2, Segment: 1, Offset: offset}
+		require.Equal(t, numbered(4)[1:], readFrom(t, j, hinted), "offset %d", offset)
 	}
 	assert.Zero(t, j.Damaged())
 }
@@ -203,7 +192,7 @@ func TestAFullDiskRefusesStartsAndRecovers(t *testing.T) {
 	require.ErrorIs(t, j.Append(Commit{Entries: entries("refused")}), memfs.ErrNoSpace)
 
 	disk = disk.Crash(memfs.KeepAll)
-	disk.SetHook(failAll(memfs.OpWrite, memfs.ErrNoSpace)) // overwrites too, as on a copy-on-write volume
+	disk.SetHook(failAll(memfs.OpWrite, memfs.ErrNoSpace)) // Overwrites fail too, as on a copy-on-write volume.
 	j = open(t, disk, tiny)
 	assert.Equal(t, numbered(20), read(t, j))
 	require.NoError(t, j.Drop(30))

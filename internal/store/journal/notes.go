@@ -12,7 +12,7 @@ import (
 // Notes are changes to a journal's notes. An empty value deletes its key.
 type Notes map[string][]byte
 
-// encode appends each key and its value.
+// encode appends each key and each value, every one after its length.
 func (n Notes) encode(dst []byte) []byte {
 	for key, value := range n {
 		dst = wire.Bytes(wire.Bytes(dst, key), value)
@@ -29,11 +29,12 @@ func decodeNotes(b []byte) Notes {
 	return notes
 }
 
-// folders hold the committed notes, by folderOf their keys. So one destination's are found without a
-// look at all the others'.
+// folders are the committed notes, grouped by folderOf(key). So one destination's notes can be listed without a look at
+// the notes of all other destinations.
 type folders map[string]Notes
 
-// folderOf returns a key up to its second slash, or nothing if it has none.
+// folderOf returns a key up to and including its second slash. For example, "done/hook/1f" gives "done/hook/". A key
+// with fewer than two slashes gives "".
 func folderOf(key string) string {
 	_, rest, _ := strings.Cut(key, "/")
 	if _, rest, found := strings.Cut(rest, "/"); found {
@@ -44,7 +45,8 @@ func folderOf(key string) string {
 
 func (fs folders) set(notes Notes) {
 	for key, value := range notes {
-		switch name := folderOf(key); {
+		name := folderOf(key)
+		switch {
 		case len(value) == 0:
 			delete(fs[name], key)
 			if len(fs[name]) == 0 {
@@ -58,8 +60,10 @@ func (fs folders) set(notes Notes) {
 	}
 }
 
-// SetNote changes a note at once in memory, and on disk with the next commit, which may be an
-// empty one. It never blocks. Set any one key either this way or in commits, not both.
+// SetNote changes a note in memory at once. The change reaches the disk with the next commit, which may be an empty
+// commit. SetNote never blocks.
+//
+// Change a given key either with SetNote or through Commit.Notes, but never in both ways.
 func (j *Journal) SetNote(key string, value []byte) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -85,8 +89,8 @@ func (j *Journal) Note(key string) []byte {
 	return j.state.notes[folderOf(key)][key]
 }
 
-// Notes returns the notes whose keys begin with prefix, by the rest of their key. If prefix has two
-// slashes, the time that it takes does not follow the number of other notes.
+// Notes returns the notes whose keys begin with prefix. The keys of the result lack the prefix. If prefix has two
+// slashes, the call stays quick however many other notes there are.
 func (j *Journal) Notes(prefix string) Notes {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -98,6 +102,7 @@ func (j *Journal) Notes(prefix string) Notes {
 			}
 		}
 	}
+
 	if name := folderOf(prefix); name != "" {
 		take(j.state.notes[name])
 	} else {
@@ -110,20 +115,22 @@ func (j *Journal) Notes(prefix string) Notes {
 	return found
 }
 
-// DeleteAll puts in notes the deletion of every note whose key begins with prefix.
+// DeleteAll adds to notes a deletion for every note whose key begins with prefix. The caller stores the changes.
 func (j *Journal) DeleteAll(notes Notes, prefix string) {
 	for rest := range j.Notes(prefix) {
 		notes[prefix+rest] = nil
 	}
 }
 
-// written takes the notes that a commit has stored off the pending ones. The caller holds j.mu.
-func (j *Journal) written(noted Notes) {
+// clearPending removes from j.pending the changes that a commit has stored. A note that was set again during the commit
+// stays pending. The caller holds j.mu.
+func (j *Journal) clearPending(noted Notes) {
 	maps.DeleteFunc(j.pending, func(key string, value []byte) bool {
 		stored, ok := noted[key]
 		return ok && bytes.Equal(stored, value)
 	})
-	if len(noted) > 64 { // an emptied map stays as large, and as slow to walk
+	// A Go map does not shrink, so an emptied map would stay slow to iterate over. Make a new map.
+	if len(noted) > 64 {
 		j.pending = maps.Collect(maps.All(j.pending))
 	}
 }

@@ -4,32 +4,32 @@ import (
 	"bufio"
 	"errors"
 	"os"
-	"slices"
 
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// A Filter returns what to keep of an entry: the entry itself, one with the same positions whose
-// routes hold fewer records, or nil.
+// A Filter returns what a rewrite should keep of an entry. The result is the entry itself, or nil to keep nothing, or a
+// thinner entry that covers the same positions but routes fewer records.
 type Filter func(*Entry) (*Entry, error)
 
-// A Part is a finished segment and the filter for its entries. With a nil filter, nothing of it is
-// kept or read.
+// A Part is a finished segment to rewrite, with the filter for its entries. If the filter is nil, no entry is kept, and
+// the entries are not read.
 type Part struct {
 	Segment Segment
 	Keep    Filter
 }
 
-// Rewrite replaces consecutive finished segments with one that holds only the entries that their
-// filters keep, at their old positions, and no notes. The caller makes no other Rewrite or Drop
-// meanwhile. Appends and scans go on.
+// Rewrite replaces consecutive finished segments with one segment. The new segment has only the entries that the
+// filters keep, at their old positions, and has no notes. Appends and scans may run meanwhile, but another Rewrite or a
+// Drop must not.
 //
-// The new file takes the first segment's name, and the others are then unlinked in order. A segment
-// ends where the next begins, so after a power cut at any step each position is read from one file.
+// The new file takes the first segment's name. The other segments are then unlinked, oldest first. A segment always
+// ends where the next segment begins. So after a power cut at any step, each position is read from exactly one file.
 func (j *Journal) Rewrite(parts []Part) error {
 	if err := j.anchor(); err != nil {
 		return err
 	}
+
 	merged := parts[0].Segment
 	temp := j.path(merged) + vfs.TempSuffix
 	merged.End = parts[len(parts)-1].Segment.End
@@ -41,22 +41,25 @@ func (j *Journal) Rewrite(parts []Part) error {
 		_ = j.opts.FS.Remove(temp)
 		return err
 	}
+
 	for _, p := range parts[1:] {
 		if err := j.opts.FS.SyncDir(j.opts.Dir); err != nil {
 			return err
 		}
-		j.queue.Alone(func() { err = j.unlink(j.index(p.Segment)) })
+		j.queue.Alone(func() { err = j.unlink(j.indexOf(p.Segment)) })
 		if err != nil {
 			return err
 		}
 	}
+
 	j.mu.Lock()
 	j.summaries[merged.number] = summary
 	j.mu.Unlock()
 	return j.opts.FS.SyncDir(j.opts.Dir)
 }
 
-// anchor makes sure that the newest segment has the notes, which older ones are about to lose.
+// anchor makes sure that the newest segment has a sound snapshot of the notes, because a rewrite removes the notes from
+// older segments.
 func (j *Journal) anchor() (err error) {
 	anchored := false
 	j.queue.Alone(func() { anchored = j.anchored && !j.closed })
@@ -66,11 +69,7 @@ func (j *Journal) anchor() (err error) {
 	return j.Roll()
 }
 
-func (j *Journal) index(s Segment) int {
-	return slices.IndexFunc(j.segments, func(t Segment) bool { return t.number == s.number })
-}
-
-// install puts a rewritten file in the place of a segment's. The caller has the turn.
+// install renames the rewritten file temp over a segment's file. The caller has the turn.
 func (j *Journal) install(temp string, s Segment, size int64) error {
 	j.files.Lock()
 	defer j.files.Unlock()
@@ -79,7 +78,7 @@ func (j *Journal) install(temp string, s Segment, size int64) error {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.segments[j.index(s)].Size = size
+	j.segments[j.indexOf(s)].Size = size
 	delete(j.summaries, s.number)
 	return nil
 }
@@ -103,8 +102,8 @@ func (j *Journal) writeParts(name string, merged Segment, parts []Part) (*Summar
 	return w.summary, w.size, errors.Join(err, file.Close())
 }
 
-// A rewriter lays out a rewritten segment: entries, a seal at its last position, and its summary.
-// The seal tells a scan that the positions without an entry are holes, and not damage.
+// A rewriter writes a rewritten segment: the entries, then a seal with the segment's end position, then the summary.
+// From the seal, a scan knows that positions without an entry were freed, and not lost to damage.
 type rewriter struct {
 	out     *bufio.Writer
 	segment Segment
@@ -134,6 +133,7 @@ func (w *rewriter) copy(j *Journal, p Part) error {
 	if p.Keep == nil {
 		return nil
 	}
+
 	for e, err := range j.Scan(Place{Position: p.Segment.First}, p.Segment.End) {
 		var kept *Entry
 		if err == nil {
@@ -162,6 +162,7 @@ func (w *rewriter) entry(old, kept *Entry) error {
 	if kept == nil {
 		return nil
 	}
+
 	e := *kept
 	f := frame{
 		kind:     kindEntry,

@@ -61,13 +61,38 @@ func TestARewriteLeavesHolesThatAreNoDamage(t *testing.T) {
 		parts    func([]Segment) []Part
 		want     string
 		segments int
-		usage    Usage // of the first segment, without Stored
+		usage    Usage // the first segment's usage, without Stored
 	}{
-		"one segment":      {func(s []Segment) []Part { return keeping(s[:1], "a1") }, "a1@2 b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18", 4, Usage{Tally: Tally{2, 2}, FreedTo: 6}},
-		"only its start":   {func(s []Segment) []Part { return keeping(s[:1], "a1", "a2") }, "a1@2 a2@4 b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18", 4, Usage{Tally: Tally{4, 4}, FreedTo: 2}},
-		"with no filter":   {func(s []Segment) []Part { return []Part{{Segment: s[0]}} }, "b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18", 4, Usage{FreedTo: 6}},
-		"three into one":   {func(s []Segment) []Part { return keeping(s[:3], "a0", "c2") }, "a0@0 c2@16 d0@18", 2, Usage{Tally: Tally{4, 4}, FreedTo: 16}},
-		"nothing of three": {func(s []Segment) []Part { return keeping(s[:3]) }, "d0@18", 2, Usage{FreedTo: 18}},
+		"one segment": {
+			parts:    func(s []Segment) []Part { return keeping(s[:1], "a1") },
+			want:     "a1@2 b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18",
+			segments: 4,
+			usage:    Usage{Tally: Tally{2, 2}, FreedTo: 6},
+		},
+		"only its start": {
+			parts:    func(s []Segment) []Part { return keeping(s[:1], "a1", "a2") },
+			want:     "a1@2 a2@4 b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18",
+			segments: 4,
+			usage:    Usage{Tally: Tally{4, 4}, FreedTo: 2},
+		},
+		"with no filter": {
+			parts:    func(s []Segment) []Part { return []Part{{Segment: s[0]}} },
+			want:     "b0@6 b1@8 b2@10 c0@12 c1@14 c2@16 d0@18",
+			segments: 4,
+			usage:    Usage{FreedTo: 6},
+		},
+		"three into one": {
+			parts:    func(s []Segment) []Part { return keeping(s[:3], "a0", "c2") },
+			want:     "a0@0 c2@16 d0@18",
+			segments: 2,
+			usage:    Usage{Tally: Tally{4, 4}, FreedTo: 16},
+		},
+		"nothing of three": {
+			parts:    func(s []Segment) []Part { return keeping(s[:3]) },
+			want:     "d0@18",
+			segments: 2,
+			usage:    Usage{FreedTo: 18},
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			disk := memfs.New()
@@ -100,16 +125,12 @@ func TestAReaderIsNotMisledByARewrite(t *testing.T) {
 		require.NoError(t, err)
 		seen = append(seen, string(e.Body))
 		if len(seen) == 1 {
-			hint = e.End() // of a1, at an offset that is about to mean something else
+			hint = e.End() // This is the place of a1. The rewrite makes its offset stale.
 			require.NoError(t, j.Rewrite(keeping(j.Segments()[:3], "a1", "b1", "b2", "c0", "c1")))
 		}
 	}
-	assert.Equal(
-		t,
-		[]string{"a0", "a1", "a2", "b1", "b2", "c0", "c1", "d0"},
-		seen,
-		"it finishes the file that it has open",
-	)
+	want := []string{"a0", "a1", "a2", "b1", "b2", "c0", "c1", "d0"}
+	assert.Equal(t, want, seen, "it finishes the file that it has open")
 	for hint.Offset = range j.Segments()[0].Size {
 		require.Equal(t, []string{"a1", "b1", "b2", "c0", "c1", "d0"}, readFrom(t, j, hint))
 	}
@@ -147,10 +168,13 @@ func TestAFailureAtAnyCallOfARewriteKeepsEachNeededEntryOnce(t *testing.T) {
 				_ = j.Rewrite(keeping(j.Segments()[:3], needed...))
 				reached = disk.Calls() >= at
 				disk.SetHook(nil)
-				if fault != memfs.ErrPowerCut { //nolint:errorlint // it is the value above
+				if fault != memfs.ErrPowerCut { //nolint:errorlint // the fault is never wrapped
 					check(t, j)
 				}
-				for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll, memfs.KeepSome(1), memfs.KeepSome(2), memfs.KeepSome(3)} {
+				keeps := []memfs.Keep{
+					memfs.KeepNone, memfs.KeepAll, memfs.KeepSome(1), memfs.KeepSome(2), memfs.KeepSome(3),
+				}
+				for _, keep := range keeps {
 					next := disk.Crash(keep)
 					j := open(t, next, roomy)
 					check(t, j)
@@ -215,7 +239,7 @@ func TestASummarySharesOutAnEntryByWeightAndIsMadeAgainIfItIsLost(t *testing.T) 
 	}
 }
 
-// staleListing gives sizes as NTFS may: as they were long ago.
+// staleListing is a file system whose directory listings give old file sizes, as NTFS may.
 type staleListing struct{ vfs.FS }
 
 type staleEntry struct{ fs.DirEntry }

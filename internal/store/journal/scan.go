@@ -12,14 +12,13 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Scan yields the entries that hold a record at or after from and before to, in order. It passes
-// over positions that were freed or damaged. An error is the last thing that it yields.
-// Entries stay valid for as long as the caller keeps them.
+// Scan yields, in order, the entries that have a record at or after from and before to. It skips positions that were
+// freed or damaged. After it yields an error, it stops. The entries stay valid for as long as the caller keeps them.
 func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
 	return j.ScanInto(nil, from, to)
 }
 
-// ScanInto is Scan, with entries that stay valid only until some buffers are released.
+// ScanInto is like Scan, but reads into buffers. The entries stay valid only until buffers.Free is called.
 func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		at := from
@@ -35,12 +34,10 @@ func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*E
 	}
 }
 
-// scanSegment scans the first segment with a position at or after from's, and returns its end.
+// scanSegment scans one segment: the first that ends after from. It returns the segment's end position, and whether the
+// scan should go on.
 func (j *Journal) scanSegment(
-	buffers *Buffers,
-	from Place,
-	to uint64,
-	yield func(*Entry, error) bool,
+	buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool,
 ) (end uint64, more bool, err error) {
 	j.files.RLock()
 	s, finished, ok := j.segmentFrom(from.Position)
@@ -51,13 +48,14 @@ func (j *Journal) scanSegment(
 	file, r, err := j.openFrames(s, finished)
 	j.files.RUnlock()
 	if errors.Is(err, fs.ErrNotExist) {
-		j.missing(s)
+		j.reportMissing(s)
 		return s.End, true, nil
 	}
 	if err != nil {
 		return 0, false, err
 	}
 	defer file.Close()
+
 	r.buffers = buffers
 	if from.Segment != s.number {
 		from = j.hint(from.Position)
@@ -70,17 +68,18 @@ func (j *Journal) scanSegment(
 	for reached := s.First; reached < to; {
 		start := r.offset
 		f, err := r.next()
-		if errors.Is(err, io.EOF) { // short of the segment's last record
+		if errors.Is(err, io.EOF) { // The file ends before the segment's last record.
 			j.report(s, file, start, r.size)
 			break
 		}
 		if err != nil {
 			return 0, false, err
 		}
-		j.setAside(s, file, start, f.offset)
+		j.reportGap(s, file, start, f.offset)
 		reached = f.position + uint64(f.count)
 		if f.isEntry() && reached > from.Position && f.position < to {
-			if e := f.entry(s.number); !yield(&e, nil) {
+			e := f.entry(s.number)
+			if !yield(&e, nil) {
 				return 0, false, nil
 			}
 		}
@@ -88,7 +87,7 @@ func (j *Journal) scanSegment(
 	return s.End, true, nil
 }
 
-// segmentFrom returns the first segment with a position at or after one, and whether it is finished.
+// segmentFrom returns the first segment that ends after a position. finished is false for the newest segment.
 func (j *Journal) segmentFrom(position uint64) (s Segment, finished, ok bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -99,8 +98,8 @@ func (j *Journal) segmentFrom(position uint64) (s Segment, finished, ok bool) {
 	return j.segments[i], i < len(j.segments)-1, true
 }
 
-// openFrames reads a segment up to its Size, or else whole. The whole size comes from the open file,
-// since that in a directory listing may be stale.
+// openFrames opens a segment for reading. The reader stops at s.Size or, if whole is set, at the end of the file. That
+// end is taken from the open file, because the size in a directory listing may be stale.
 func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, error) {
 	file, err := j.opts.FS.OpenFile(j.path(s), os.O_RDONLY)
 	if err != nil {
@@ -116,7 +115,8 @@ func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, err
 	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
 }
 
-// ScanRoutes is Scan, but passes over the finished segments that are known to have no record on some routes.
+// ScanRoutes is like Scan, but skips a finished segment if its summary is in memory and shows no record on any of the
+// given routes.
 func (j *Journal) ScanRoutes(from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		segments := j.Segments()

@@ -7,13 +7,13 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// An Epoch is the records from First up to End, written by one process without a failure between.
+// An Epoch is the records from First up to End. One process wrote them all, with no failed write in between.
 type Epoch struct{ ID, First, End uint64 }
 
 // Epochs are a journal's epochs, oldest first.
 type Epochs []Epoch
 
-// maxEpochs bounds the list. Forgetting an epoch can cause a repeat, never a loss.
+// maxEpochs is how many epochs a journal remembers. Forgetting an epoch can cause a repeated message, but never a loss.
 const maxEpochs = 1024
 
 // At returns the id of the epoch that wrote a position, or zero if it is not known.
@@ -26,7 +26,7 @@ func (es Epochs) At(position uint64) uint64 {
 	return 0
 }
 
-// state is what a snapshot holds: all that reading the journal from its start would tell.
+// state is what a snapshot stores: everything that reading the journal from its start would find out.
 type state struct {
 	Head
 	epochs Epochs
@@ -37,7 +37,7 @@ func newState() state {
 	return state{Head: Head{Totals: Totals{recent: map[string]Tally{}}}, notes: folders{}}
 }
 
-// add accounts for an entry. The caller sees to it that nobody else holds s.Totals.
+// add updates the state for a new entry. It changes s.Totals in place, so no reader may have that value yet.
 func (s *state) add(e *Entry) {
 	s.Position = e.End().Position
 	for _, r := range e.Routes {

@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"encoding/binary"
 	"errors"
 	"io/fs"
 	"maps"
@@ -10,27 +9,29 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A Summary says what a segment holds, so that nobody has to read it to decide whether to free it.
+// A Summary says what is in a segment. With it, storage can decide whether to free the segment without reading it.
 type Summary struct {
 	Routes     map[string]Usage // by destination
-	EntryBytes int64            // what its entries take; the rest is notes and seals
-	Latest     time.Time        // when its last entry was written, freed or not
+	EntryBytes int64            // the bytes of the entries; the rest of the file is notes and seals
+	Latest     time.Time        // when the last entry was written, even if a rewrite has freed that entry
 	Rewritten  bool
 }
 
 // Usage is one destination's part of a segment.
 type Usage struct {
-	Tally   Tally  // the records that are there
-	Stored  int64  // their share of EntryBytes; a record counts for each of its destinations
-	FreedTo uint64 // a rewrite has removed some, all before this position; zero: none
+	Tally   Tally  // the destination's records that are still in the segment
+	Stored  int64  // those records' share of EntryBytes; a record counts for each of its destinations
+	FreedTo uint64 // a rewrite has removed some records, all before this position; zero if none was removed
 }
 
 func newSummary() *Summary { return &Summary{Routes: map[string]Usage{}} }
 
-// add counts an entry. One whose records go different ways is shared out by their weights.
+// add counts an entry. A route that takes all the records is charged the entry's whole size. A route that takes only
+// some records is charged a share, by their Weight.
 func (s *Summary) add(e *Entry) {
 	s.EntryBytes += e.Size()
 	s.Latest = e.Time
+
 	var whole, parts uint64
 	for i := range e.Routes {
 		if r := &e.Routes[i]; len(r.Mask) > 0 {
@@ -52,14 +53,12 @@ func (s *Summary) add(e *Entry) {
 	}
 }
 
-// free notes that a destination has lost records before a position.
+// free records that a rewrite has removed some of a destination's records, all before the position to.
 func (s *Summary) free(destination string, to uint64) {
 	u := s.Routes[destination]
 	u.FreedTo = max(u.FreedTo, to)
 	s.Routes[destination] = u
 }
-
-const trailerBytes = 4
 
 // appendFrame appends the last frame of a segment. Its payload is:
 //
@@ -77,34 +76,6 @@ func (s *Summary) appendFrame(dst []byte, of Segment) []byte {
 	return appendTrailed(dst, of, kindSummary, b)
 }
 
-// appendTrailed appends a frame for the end of a segment. Its payload ends in the length of the whole
-// frame, in 4 bytes, by which a reader finds its start.
-func appendTrailed(dst []byte, of Segment, k kind, payload []byte) []byte {
-	trailer := binary.LittleEndian.AppendUint32(nil, uint32(headerSize+len(payload)+trailerBytes))
-	return append(appendFrame(dst, of.salt, frame{kind: k, position: of.End, payload: payload}, trailer), trailer...)
-}
-
-// trailedFrame returns the frame that appendTrailed ended at an offset, if it is sound and of a kind.
-func (r *frameReader) trailedFrame(end int64, k kind) (f frame, ok bool, err error) {
-	if end < headerSize+trailerBytes {
-		return f, false, nil
-	}
-	trailer, err := r.view(end-trailerBytes, trailerBytes)
-	if err != nil {
-		return f, false, err
-	}
-	length := int64(binary.LittleEndian.Uint32(trailer))
-	if length < headerSize+trailerBytes || length > end {
-		return f, false, nil
-	}
-	f, ok, err = r.frameAt(end - length)
-	if !ok || f.kind != k || f.end() != end {
-		return f, false, err
-	}
-	f.payload = f.payload[:len(f.payload)-trailerBytes]
-	return f, true, nil
-}
-
 func decodeSummary(payload []byte) *Summary {
 	s := newSummary()
 	r := wire.Reader{Rest: payload}
@@ -118,8 +89,8 @@ func decodeSummary(payload []byte) *Summary {
 	return s
 }
 
-// KnownSummary returns a segment's summary if that is in memory. It never blocks, and the caller
-// must not change the result.
+// KnownSummary returns a segment's summary if the summary is in memory. It never blocks. The caller must not change the
+// result.
 func (j *Journal) KnownSummary(s Segment) (Summary, bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -134,7 +105,7 @@ func (j *Journal) KnownSummary(s Segment) (Summary, bool) {
 	return summary, true
 }
 
-// Summary returns a segment's summary. The first call may have to read its last frame, or all of it.
+// Summary returns a segment's summary. The first call may have to read the segment's last frame, or the whole segment.
 func (j *Journal) Summary(s Segment) (Summary, error) {
 	if summary, ok := j.KnownSummary(s); ok {
 		return summary, nil
@@ -148,13 +119,13 @@ func (j *Journal) Summary(s Segment) (Summary, error) {
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if i := j.index(s); i >= 0 && j.segments[i] == s && j.summaries[s.number] == nil {
+	if i := j.indexOf(s); i >= 0 && j.segments[i] == s && j.summaries[s.number] == nil {
 		j.summaries[s.number] = summary
 	}
 	return *summary, nil
 }
 
-// readSummary returns nil for a segment that does not end in its summary.
+// readSummary reads the summary at the end of a segment's file. It returns nil if the file has no such summary.
 func (j *Journal) readSummary(s Segment) (*Summary, error) {
 	file, r, err := j.openFrames(s, true)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -174,8 +145,9 @@ func (j *Journal) readSummary(s Segment) (*Summary, error) {
 	return decodeSummary(f.payload), nil
 }
 
-// narrow returns the summary of a segment whose merge was cut short. Its file's own summary covers
-// later segments too, but nothing else tells of its holes.
+// narrow returns the summary of a segment after a Rewrite that was interrupted. The summary in the file, merged, also
+// covers later segments that were not unlinked. So narrow counts the entries again, and takes from merged only what a
+// scan cannot find out, such as which records were freed.
 func (j *Journal) narrow(merged *Summary, s Segment) (*Summary, error) {
 	summary, err := j.summarize(s)
 	if err != nil {

@@ -7,14 +7,14 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// Totals are all that was routed to each destination, since Journal.ForgetRoutes last named it. A value never
-// changes once it is shown.
+// Totals count all that has been routed to each destination, since Journal.ForgetRoutes last named the destination. A
+// Totals value never changes once a reader has it.
 //
-// Each commit makes a new one, so it copies only the totals that have changed lately. Its cost then
-// hardly follows the number of destinations.
+// Each commit makes a new value, and copies only the totals that have changed recently. So a commit costs about the
+// same however many destinations there are.
 type Totals struct {
-	base   *map[string]Tally // shared by many values; may be nil
-	recent map[string]Tally
+	base   *map[string]Tally // the older totals, shared by many Totals values; may be nil
+	recent map[string]Tally  // the totals that have changed since base was made
 }
 
 // Of returns a destination's total.
@@ -44,7 +44,8 @@ func (t Totals) All() iter.Seq2[string, Tally] {
 	}
 }
 
-// ChangedSince yields the destinations whose totals differ from earlier ones, but not the forgotten ones.
+// ChangedSince yields the destinations whose total in t differs from their total in earlier. It leaves out forgotten
+// destinations.
 func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	candidates := t.All()
 	if t.base == earlier.base {
@@ -59,10 +60,10 @@ func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	}
 }
 
-// maxRecent is the number of recent totals at which they join the base.
+// maxRecent is the number of recent totals at which clone merges them into a new base.
 const maxRecent = 128
 
-// clone returns a copy that may be set.
+// clone returns a copy of t whose recent map the caller may change.
 func (t Totals) clone() Totals {
 	if len(t.recent) < maxRecent {
 		return Totals{t.base, maps.Clone(t.recent)}
@@ -70,7 +71,7 @@ func (t Totals) clone() Totals {
 	return Totals{new(maps.Collect(t.All())), map[string]Tally{}}
 }
 
-// without returns the totals of all but some destinations. With no names, it returns t itself.
+// without returns the totals with the named destinations left out. With no names, it returns t itself.
 func (t Totals) without(names []string) Totals {
 	if len(names) == 0 {
 		return t

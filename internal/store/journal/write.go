@@ -5,24 +5,15 @@ import (
 	"io/fs"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
-	"time"
 
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-const (
-	// writeChunk bounds the memory in which frames are gathered for one write call.
-	writeChunk = 256 << 10
-	// maxPadding is how far ahead of small commits the newest segment is filled with zeros.
-	maxPadding = 128 << 10
-	pageBytes  = 4 << 10
-)
-
 func newEpoch() uint64 { return rand.Uint64() | 1 }
 
-// flush writes a group of commits and the pending notes, and shows them to readers only then.
+// flush writes a group of commits and the pending notes. Readers see them only after the write has succeeded, with its
+// fsync if any commit needs one.
 func (j *Journal) flush(commits []*Commit) error {
 	if j.closed {
 		return ErrClosed
@@ -38,11 +29,13 @@ func (j *Journal) flush(commits []*Commit) error {
 	if empty && (!sync || !j.unsynced) {
 		return nil
 	}
+
 	if j.file == nil || j.newest().Size >= j.rollAt {
 		if err := j.roll(); err != nil {
 			return j.fail(err)
 		}
 	}
+
 	w := j.newWriter()
 	for _, c := range commits {
 		w.commit(c)
@@ -50,15 +43,14 @@ func (j *Journal) flush(commits []*Commit) error {
 	if err := w.finish(sync); err != nil {
 		return j.fail(err)
 	}
+
 	j.unsynced = !sync
 	if sync {
-		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize} // all but the seal
+		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize} // The seal is not synced.
 	}
 	j.publish(commits, noted, w)
 	return nil
 }
-
-func (j *Journal) newest() *Segment { return &j.segments[len(j.segments)-1] }
 
 func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 	j.mu.Lock()
@@ -71,13 +63,14 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 			summary.add(&c.Entries[i])
 			j.hints.add(c.Entries[i].Place)
 			if j.indexes() {
-				j.tags.add(&c.Entries[i])
+				j.tagIndex.add(&c.Entries[i])
 			}
 		}
 		j.state.notes.set(c.Notes)
 		j.state.Totals = j.state.Totals.without(c.forget)
 	}
-	j.written(noted)
+
+	j.clearPending(noted)
 	newest := j.newest()
 	newest.Size = w.offset
 	newest.End = w.head.Position
@@ -85,14 +78,17 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 		newest.Modified = w.now
 	}
 	j.mu.Unlock()
+
 	if moved && j.opts.OnCommit != nil {
 		j.opts.OnCommit()
 	}
 }
 
-// fail gives up the newest segment: after a failed write or fsync, nothing says what the disk
-// holds, and a second fsync would report a success that is not one. The next segment begins at
-// the last good position, which hides whatever of the failed group could not be cut.
+// fail stops using the newest segment, and returns err. After a failed write or fsync, nobody knows what is on the
+// disk, and a second fsync could report success falsely.
+//
+// The next segment begins at the last good position. That hides any frames of the failed group that could not be cut
+// off the old file.
 func (j *Journal) fail(err error) error {
 	if j.opts.OnError != nil {
 		j.opts.OnError(err)
@@ -101,12 +97,12 @@ func (j *Journal) fail(err error) error {
 	if j.file != nil {
 		j.closeFile()
 		_ = j.salvage()
-		_ = j.roll() // the next write tries again
+		_ = j.roll() // If this fails, the next write tries again.
 	}
 	return err
 }
 
-// salvage cuts the newest segment after its last commit, and stores afresh what was not synced.
+// salvage cuts the newest segment after its last good commit. It writes the unsynced bytes again, and syncs them.
 func (j *Journal) salvage() error {
 	s := j.newest()
 	err := vfs.Salvage(j.opts.FS, j.path(*s), j.synced.Offset, s.Size)
@@ -115,217 +111,4 @@ func (j *Journal) salvage() error {
 	}
 	j.synced = Place{Position: s.End, Offset: s.Size}
 	return nil
-}
-
-// leaveSegment closes the newest segment with all of its entries on the disk. Its notes do not
-// matter, since the next snapshot has them.
-func (j *Journal) leaveSegment() (err error) {
-	switch {
-	case j.synced.Position == j.state.Position:
-	case j.file == nil:
-		err = j.salvage()
-	default:
-		err = j.file.Sync()
-		if err == nil {
-			j.synced = Place{Position: j.state.Position, Offset: j.newest().Size}
-		}
-	}
-	if err == nil {
-		j.appendSummary()
-		j.closeFile()
-		j.mu.Lock()
-		j.tags = index{items: j.tags.items[:0]}
-		j.mu.Unlock()
-	}
-	return err
-}
-
-// appendSummary ends the newest segment with its index and summary, unsynced. If they are lost, a scan stands in.
-func (j *Journal) appendSummary() {
-	if j.file == nil {
-		return
-	}
-	j.mu.Lock()
-	s := *j.newest()
-	summary := j.summaries[j.newest().number]
-	j.mu.Unlock()
-	last := j.appendIndex(nil, s)
-	if len(summary.Routes)+len(last) == 0 {
-		return
-	}
-	last = summary.appendFrame(last, s)
-	if _, err := j.file.WriteAt(last, s.Size); err == nil {
-		j.mu.Lock()
-		j.newest().Size += int64(len(last))
-		j.mu.Unlock()
-	}
-}
-
-func (j *Journal) closeFile() {
-	if j.file == nil {
-		return
-	}
-	if size := j.newest().Size; j.padded > size {
-		_ = j.file.Truncate(size) // if the zeros stay, nothing reads them
-	}
-	_ = j.file.Close()
-	j.file = nil
-	j.padded = 0
-}
-
-// roll begins a new segment.
-func (j *Journal) roll() error {
-	if err := j.leaveSegment(); err != nil {
-		return err
-	}
-	j.numbered++
-	s := Segment{
-		First:    j.state.Position,
-		End:      j.state.Position,
-		Modified: time.Now(),
-		number:   j.numbered,
-		salt:     rand.Uint32(),
-		format:   Format,
-	}
-	snapshot := appendFrame(nil, s.salt, frame{kind: kindSnapshot, position: s.First, payload: j.state.encode()}, nil)
-	start := appendFrame(slices.Concat(snapshot, snapshot), s.salt, frame{kind: kindSeal, position: s.First}, nil)
-	s.Size = int64(len(start))
-	err := vfs.WriteFile(j.opts.FS, j.path(s), start)
-	if err == nil {
-		j.file, err = j.opts.FS.OpenFile(j.path(s), os.O_WRONLY)
-	}
-	if err != nil {
-		_ = j.opts.FS.Remove(j.path(s))
-		return err
-	}
-	j.anchored = true
-	j.unsynced = false
-	j.synced = Place{Position: s.First, Offset: s.Size}
-	j.rollAt = max(j.nextSize, 4*s.Size) // so that large notes are not most of what is written
-	j.mu.Lock()
-	j.segments = append(j.segments, s)
-	j.opening = s.Size
-	j.summaries[s.number] = newSummary()
-	j.opts.SegmentBytes = j.nextSize
-	j.mu.Unlock()
-	return nil
-}
-
-// A writer lays one group's frames at the end of the newest segment. It keeps its first error.
-type writer struct {
-	*Journal
-	segment Segment
-	head    Head
-	offset  int64 // of the next frame
-	written int64 // where the buffer goes
-	now     time.Time
-	prefix  []byte
-	err     error
-}
-
-func (j *Journal) newWriter() *writer {
-	j.buffer = j.buffer[:0]
-	head := Head{j.state.Position, j.state.Totals.clone()}
-	s := *j.newest()
-	return &writer{Journal: j, segment: s, head: head, offset: s.Size, written: s.Size, now: time.Now()}
-}
-
-func (w *writer) commit(c *Commit) {
-	kind := kindEntry
-	if len(c.Notes) > 0 {
-		kind = kindTied
-	}
-	for i := range c.Entries {
-		e := &c.Entries[i]
-		e.Place = Place{w.head.Position, w.segment.number, w.offset}
-		e.Epoch = w.epoch
-		e.Time = w.now
-		for k := range e.Routes {
-			r := &e.Routes[k]
-			r.Before = w.head.Totals.Of(r.Destination)
-			w.head.Totals.recent[r.Destination] = r.Before.Plus(r.Tally)
-		}
-		if e.Tags == nil && w.indexes() {
-			e.Tags = w.opts.Tags(e)
-		}
-		w.prefix = e.appendPrefix(w.prefix[:0])
-		w.frame(frame{kind: kind, count: uint32(e.Count), payload: w.prefix}, e.Body)
-		e.next = w.offset
-	}
-	if len(c.Notes) > 0 {
-		w.frame(frame{kind: kindNotes, payload: c.Notes.encode(nil)}, nil)
-	}
-	if len(c.forget) > 0 {
-		w.head.Totals = w.head.Totals.without(c.forget)
-		w.frame(frame{kind: kindForget, payload: encodeNames(c.forget)}, nil)
-	}
-}
-
-func (w *writer) frame(f frame, body []byte) {
-	f.position = w.head.Position
-	f.epoch = w.epoch
-	w.buffer = appendFrame(w.buffer, w.segment.salt, f, body)
-	if len(w.buffer)+len(body) <= writeChunk {
-		w.buffer = append(w.buffer, body...)
-	} else {
-		w.drain()
-		w.write(body)
-	}
-	w.offset += headerSize + int64(len(f.payload)+len(body))
-	w.head.Position += uint64(f.count)
-}
-
-func (w *writer) write(b []byte) {
-	if w.err == nil && len(b) > 0 {
-		_, w.err = w.file.WriteAt(b, w.written)
-		w.written += int64(len(b))
-	}
-}
-
-func (w *writer) drain() {
-	w.write(w.buffer)
-	w.buffer = w.buffer[:0]
-}
-
-func (w *writer) finish(sync bool) error {
-	w.drain()
-	if w.err != nil || !sync {
-		return w.err
-	}
-	w.pad()
-	start := time.Now()
-	if err := w.file.Sync(); err != nil {
-		return err
-	}
-	if w.opts.OnSync != nil {
-		w.opts.OnSync(time.Since(start))
-	}
-	return w.seal()
-}
-
-// pad writes zeros for the next small commits to overwrite. Their fsyncs then change no metadata,
-// and take a fraction of the time. To recovery, the zeros are a torn tail.
-func (w *writer) pad() {
-	padding := min(maxPadding, w.opts.SegmentBytes/16)
-	small := w.offset-w.segment.Size <= padding/8
-	idle := w.head.Position == w.segment.First
-	if small && !idle && w.offset+headerSize > w.padded {
-		// A page at a time. Linux caches one large write as one unit, and counts all of it as written
-		// again whenever a commit changes a part.
-		var zeros [pageBytes]byte
-		for at := w.offset; at < w.offset+padding; {
-			end := min(at-at%pageBytes+pageBytes, w.offset+padding)
-			if _, err := w.file.WriteAt(zeros[:end-at], at); err != nil {
-				break // the commit does not need them
-			}
-			at = end
-		}
-		w.padded = w.offset + padding
-	}
-}
-
-func (w *writer) seal() error {
-	w.frame(frame{kind: kindSeal}, nil)
-	w.drain()
-	return w.err
 }
