@@ -6,7 +6,8 @@ import (
 	"github.com/relay/relay/internal/base/iolock"
 )
 
-// laneLocks let one batch of each lane in at a time. A lane takes memory only while a batch of it is here.
+// laneLocks let only one batch of each lane be received at a time. A lane's lock takes memory only while some batch
+// holds the lock or waits for it.
 type laneLocks struct {
 	mu   sync.Mutex
 	held map[uint64]*laneLock
@@ -14,7 +15,7 @@ type laneLocks struct {
 
 type laneLock struct {
 	iolock.Mutex
-	users int // that hold it or wait for it, under laneLocks.mu
+	users int // how many batches hold the lock or wait for it; guarded by laneLocks.mu
 }
 
 func (ls *laneLocks) lock(lane uint64) (unlock func()) {

@@ -15,18 +15,18 @@ import (
 // ErrBacklog is the error for messages whose destination has reached its max_pending_bytes.
 var ErrBacklog = errors.New("a destination is full")
 
-// refusalStands is how long a refused request makes its destination count as full. It outlasts a
-// sender's backoff.
+// refusalStands is how long a destination counts as full after a refusal, unless the refused request would fit by then.
+// It is longer than a sender's backoff.
 const refusalStands = time.Minute
 
 // A Limit is a destination's max_pending_bytes.
 type Limit struct {
 	Destination  string
 	MaxBytes     uint64
-	PayloadBytes func() (pending, dead uint64) // the bytes of its payloads; must not block
+	PayloadBytes func() (pending, dead uint64) // returns the destination's payload bytes; must not block
 
 	refused  atomic.Pointer[refusal]
-	admitted atomic.Bool // some request, since the start or the last reload
+	admitted atomic.Bool // a request has been admitted since the start or the last reload
 	wait     linkWait
 }
 
@@ -35,18 +35,19 @@ type refusal struct {
 	at    time.Time
 }
 
-// check lets anything into an empty backlog, since no wait would make more room.
+// check returns ErrBacklog if adding more bytes would pass the limit. An empty backlog accepts any size, because
+// waiting would never make more room.
 func (l *Limit) check(adding uint64) error {
 	pending, dead := l.PayloadBytes()
 	if pending+dead == 0 || pending+dead+adding <= l.MaxBytes {
 		return nil
 	}
-	held := humanize.IBytes(pending) + " pending"
+	backlog := humanize.IBytes(pending) + " pending"
 	if dead > 0 {
-		held += " and " + humanize.IBytes(dead) + " of dead letters"
+		backlog += " and " + humanize.IBytes(dead) + " of dead letters"
 	}
 	return fmt.Errorf("%w: %q has %s, and its max_pending_bytes is %s; %s",
-		ErrBacklog, l.Destination, held, humanize.IBytes(l.MaxBytes), storage.WayOut(l.Destination, "that"))
+		ErrBacklog, l.Destination, backlog, humanize.IBytes(l.MaxBytes), storage.WayOut(l.Destination, "that"))
 }
 
 func (l *Limit) admit(adding uint64) error {
@@ -62,16 +63,16 @@ func (l *Limit) admit(adding uint64) error {
 	return nil
 }
 
-// admitPassing is admit for messages that come from one relay and go on to another.
+// admitPassing is admit for messages that come from one relay and go on to another relay.
 //
-// They may pass the limit by half of it. Otherwise producers could fill every link of a ring, and each relay
-// would wait for the next for ever. One message of any size may join a backlog that is within the limit.
-// If that is not enough, see linkWait.
+// Such messages may fill the backlog to 1.5 times the limit. Otherwise producers could fill every link of a ring, and
+// each relay would wait for the next for ever. Also, one message of any size may join a backlog that is within the
+// limit. If a ring still deadlocks, linkWait ends the deadlock.
 func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	pending, dead := l.PayloadBytes()
-	held := pending + dead
-	overLimit := held+adding.Bytes > l.MaxBytes
-	passes := held+adding.Bytes <= l.MaxBytes+l.MaxBytes/2 || (adding.Count == 1 && held <= l.MaxBytes)
+	backlog := pending + dead
+	overLimit := backlog+adding.Bytes > l.MaxBytes
+	passes := backlog+adding.Bytes <= l.MaxBytes+l.MaxBytes/2 || (adding.Count == 1 && backlog <= l.MaxBytes)
 	if overLimit && passes {
 		return nil
 	}
@@ -81,10 +82,11 @@ func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	return nil
 }
 
-// nextRequest returns the size of request by which to tell whether a limit is reached.
+// nextRequest returns the size of request that must fit for a destination not to count as full. After a recent refusal,
+// that is the size of the refused request.
 //
-// A restart or a reload forgets the last refusal. So until a request shows otherwise, there must be room for a small
-// batch, and for a message like those that wait.
+// A restart or a reload forgets the last refusal. So until a request is admitted or refused, there must be room for a
+// small batch, and for a message of the backlog's average size.
 func (in *Intake) nextRequest(l *Limit) uint64 {
 	last := l.refused.Load()
 	switch {

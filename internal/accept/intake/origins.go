@@ -23,21 +23,24 @@ import (
 // A site's note under notekey.LastHeard is one uvarint: when the site was last heard on its last stream, in Unix ms.
 
 const (
+	// An origin is "active" for activeFor after it sent messages, and "silent" once it has missed missedHeartbeats.
 	activeFor        = time.Minute
 	missedHeartbeats = 3
 
-	// Past maxOrigins, those that were heard from longest ago are forgotten. That is checked for one new
-	// origin in trimEvery.
-	maxOrigins, trimEvery = 32768, 1024
+	// With more than maxOrigins origins, the origins that were last heard longest ago are forgotten. The number is
+	// checked once for every trimEvery new origins.
+	maxOrigins = 32768
+	trimEvery  = 1024
 )
 
+// heard updates a sender's note when a batch arrives from that sender.
 func (in *Intake) heard(sender string, b *envelope.Batch) {
 	j := in.dir.Messages
 	now := uint64(time.Now().UnixMilli())
 	r := wire.Reader{Rest: j.Note(notekey.Origin + sender)}
 	backlog := b.Backlog
 	heartbeat := b.Heartbeat
-	if b.Current != "" && b.Current != in.self.ID { // it sends to another receiver
+	if b.Current != "" && b.Current != in.self.ID { // The sender's messages go to another receiver now.
 		backlog = 0
 		heartbeat = 0
 		if !r.More() {
@@ -47,15 +50,14 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 	if !r.More() && in.newOrigins.Add(1)%trimEvery == 1 {
 		in.trimOrigins()
 	}
-	_ = r.Uint()
+
+	_ = r.Uint() // the old time of last hearing
 	active := r.Uint()
 	if !b.Empty() {
 		active = now
 	}
-	j.SetNote(
-		notekey.Origin+sender,
-		wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds())),
-	)
+	note := wire.Uints(nil, now, active, backlog, uint64(heartbeat.Milliseconds()), uint64(b.Skew.Milliseconds()))
+	j.SetNote(notekey.Origin+sender, note)
 }
 
 func (in *Intake) trimOrigins() {
@@ -66,14 +68,14 @@ func (in *Intake) trimOrigins() {
 	}
 }
 
-// HeardFrom notes when a site was last heard from on a stream that has ended. It never blocks.
+// HeardFrom records when a site was last heard. Call it when the site's stream ends. It never blocks.
 func (in *Intake) HeardFrom(site string, at time.Time) {
 	if !at.IsZero() {
 		in.dir.Messages.SetNote(notekey.LastHeard+site, wire.Uints(nil, uint64(at.UnixMilli())))
 	}
 }
 
-// LastHeard returns what HeardFrom last noted, or the zero time.
+// LastHeard returns the time that HeardFrom last recorded for a site, or the zero time.
 func (in *Intake) LastHeard(site string) time.Time {
 	if r := (wire.Reader{Rest: in.dir.Messages.Note(notekey.LastHeard + site)}); r.More() {
 		return time.UnixMilli(int64(r.Uint()))
@@ -81,7 +83,7 @@ func (in *Intake) LastHeard(site string) time.Time {
 	return time.Time{}
 }
 
-// Origins lists the relays that have sent to this one, by name.
+// Origins lists the relays that have sent to this node, sorted by name.
 func (in *Intake) Origins() []api.Origin {
 	notes := in.dir.Messages.Notes(notekey.Origin)
 	origins := make([]api.Origin, 0, len(notes))
@@ -92,6 +94,7 @@ func (in *Intake) Origins() []api.Origin {
 		backlog := r.Uint()
 		heartbeat := time.Duration(r.Uint()) * time.Millisecond
 		skew := time.Duration(r.Uint()) * time.Millisecond
+
 		o := api.Origin{
 			Name:             name,
 			LastHeard:        heard.UTC(),
@@ -111,17 +114,14 @@ func (in *Intake) Origins() []api.Origin {
 	return origins
 }
 
-// Forget takes an origin off the list, until it is heard from again. Its marks stay, so that it repeats
-// nothing if it comes back.
+// Forget removes an origin from the list, until the origin is heard again. The marks of its lanes stay, so that no
+// message is repeated if the origin comes back.
 func (in *Intake) Forget(origin string) error {
 	j := in.dir.Messages
 	j.SetNote(notekey.LastHeard+origin, nil)
 	if j.Note(notekey.Origin+origin) == nil {
-		return fmt.Errorf(
-			"%w: no site or origin is named %.80q; `relay sites` and `relay status` list them",
-			api.ErrNotFound,
-			origin,
-		)
+		const text = "%w: no site or origin is named %.80q; `relay sites` and `relay status` list them"
+		return fmt.Errorf(text, api.ErrNotFound, origin)
 	}
 	j.SetNote(notekey.Origin+origin, nil)
 	return j.Sync()

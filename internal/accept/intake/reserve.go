@@ -8,21 +8,25 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// headBytes is more than a reply usually takes beside its payload, with its note and its claim.
+// headBytes is an upper estimate of the room that a usual reply needs apart from its payload: its other fields, its
+// note and its claim.
 const headBytes = 1 << 10
 
-// A Reservation is room for one message that does not exist yet. It is for one goroutine.
+// A Reservation is room for a webhook's reply that does not exist yet. A Reservation is for one goroutine.
 type Reservation struct {
 	in           *Intake
-	maker        string
+	maker        string // the destination whose call makes the reply
 	destinations []string
-	bytes        int // of payload
+	bytes        int // the size of payload for which there is room
 	frees        []func()
 }
 
-// Reserve takes room for a message that one destination, its maker, will make for the others. It
-// takes bytes, or less if so many slots at once would then take over a sixteenth of the storage.
-// On a full node it takes less still, so that the backlog of calls can go.
+// Reserve reserves room for a reply with a payload of up to bytes. The destination maker will make the reply, and the
+// other destinations that take topic will get it.
+//
+// slots is how many calls maker may have under way. Reserve takes less than bytes if that many reservations would use
+// over a sixteenth of storage.max_bytes. On a full node it takes even less, so that calls can still be made and the
+// backlog can shrink.
 func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, error) {
 	routes := in.routes.Load()
 	share := in.dir.Limits().MaxBytes / 16 / int64(max(slots, 1))
@@ -39,6 +43,7 @@ func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, 
 			}
 		}
 	}
+
 	err := r.take(r.bytes + headBytes)
 	if least := int(in.dir.LeastReplyBytes()); err != nil && least < r.bytes {
 		r.bytes = least
@@ -55,7 +60,7 @@ func (r *Reservation) take(bytes int) error {
 	return err
 }
 
-// Fit takes more room if a payload needs it and there is any, and returns how much of the payload fits.
+// Fit tries to enlarge the reservation for a payload of the given size. It returns how many bytes of the payload fit.
 func (r *Reservation) Fit(bytes int) int {
 	if bytes > r.bytes && r.take(bytes-r.bytes) == nil {
 		r.bytes = bytes
@@ -63,7 +68,8 @@ func (r *Reservation) Fit(bytes int) int {
 	return min(bytes, r.bytes)
 }
 
-// Commit stores a valid reply to a request and a note together, and returns once they are synced.
+// Commit stores a valid reply and a note in one commit, and returns once they are synced. request is the message that
+// the reply answers.
 func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
@@ -71,7 +77,7 @@ func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key s
 	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{entry}, Notes: journal.Notes{key: note}})
 }
 
-// Free gives the room back. What was committed counts as stored by then.
+// Free ends the reservation. A reply that was committed now counts as stored bytes instead.
 func (r *Reservation) Free() {
 	for _, free := range r.frees {
 		free()

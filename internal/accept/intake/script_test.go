@@ -22,7 +22,7 @@ type driver struct {
 	batch *intake.Batch
 }
 
-// begin [checkpoint=TEXT] gathers its input in a batch, for commit.
+// begin [checkpoint=TEXT] gathers its input in a batch, which the commit command stores.
 func (d *driver) begin(l scripttest.Line) {
 	d.batch = d.Intake.Begin()
 	d.batch.Add(d.Messages(l.Input))
@@ -31,7 +31,7 @@ func (d *driver) begin(l scripttest.Line) {
 	}
 }
 
-// singles accepts each message on a goroutine of its own. The others arrive during the first one's fsync.
+// singles accepts each message on a goroutine of its own. The later messages arrive during the first fsync.
 func (d *driver) singles(l scripttest.Line) {
 	release := make(chan struct{})
 	d.FS.SetHook(func(c memfs.Call) error {
@@ -67,13 +67,9 @@ func (d *driver) singles(l scripttest.Line) {
 // offers its input as a batch from the link.
 func (d *driver) receive(l scripttest.Line) {
 	b := &envelope.Batch{
-		From: uint64(
-			l.Int("from"),
-		),
-		To: envelope.Mark{Lane: uint64(cmp.Or(l.Int("lane"), 1)), Position: uint64(l.Int("to"))},
-		Acked: map[string]uint64{
-			"1": uint64(l.Int("acked")),
-		},
+		From:      uint64(l.Int("from")),
+		To:        envelope.Mark{Lane: uint64(cmp.Or(l.Int("lane"), 1)), Position: uint64(l.Int("to"))},
+		Acked:     map[string]uint64{"1": uint64(l.Int("acked"))},
 		Sender:    "shop",
 		Heartbeat: l.Duration("heartbeat"),
 	}
@@ -100,7 +96,9 @@ func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		d := &driver{Node: scripttest.NewNode(s)}
 		return d.Commands(scripttest.Commands{
-			"begin": d.begin, "singles": d.singles, "receive": d.receive,
+			"begin":      d.begin,
+			"singles":    d.singles,
+			"receive":    d.receive,
 			"commit":     func(scripttest.Line) { s.OK(d.batch.Commit()) },
 			"checkpoint": func(scripttest.Line) { s.Say("%q", d.Dir.Messages.Note("source")) },
 			"full":       func(l scripttest.Line) { s.Say("%t", d.Intake.Full(l.Word()) != nil) },

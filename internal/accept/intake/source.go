@@ -5,16 +5,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// AddDead adds a valid message as a dead letter of no destination. It is for input that cannot be
-// refused, because no producer waits for an answer.
+// AddDead adds a valid message as a dead letter that belongs to no destination. It is for input that cannot be refused,
+// because no producer is waiting for an answer.
 func (b *Batch) AddDead(e envelope.Envelope, reason, cause string) {
 	b.append(routing.DeadEntry(e, reason, cause), staged{sender: b.senderOf(&e)}, &e)
 }
 
-// Checkpoint returns what a batch last set under a key, or nil.
+// Checkpoint returns the value that Batch.Checkpoint last stored under a key, or nil.
 func (in *Intake) Checkpoint(key string) []byte { return in.dir.Messages.Note(key) }
 
-// BatchBytes returns a size for a source's batches that is small beside every limit.
+// BatchBytes returns a size for a source's batches. The size is a small part of storage.max_bytes, and of every
+// destination's max_pending_bytes.
 func (in *Intake) BatchBytes() int {
 	bytes := uint64(in.dir.Limits().MaxBytes / 32)
 	for _, l := range in.routes.Load().Limits {

@@ -14,16 +14,17 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// noticeable is how long a wait must have lasted for status to name it.
+// noticeable is how long a wait must have lasted before status reports it.
 const noticeable = 2 * time.Second
 
 const refusalsStep = "If a proxy or a setting is the cause, correct it, and run `relay dead replay --reason refused`."
 
-// describe returns a destination's counts and state, and why its messages are not moving.
+// describe returns a destination's status: its counts, its state, and why its messages are not moving.
 func (s *Snapshot) describe(d *Destination) api.Destination {
 	out := d.Gate
 	summary := &d.Counts.Parked
 	pending := d.Counts.Pending()
+
 	out.Name = d.Name
 	out.Kind = d.Traits.Kind
 	out.Target = d.Address
@@ -36,10 +37,11 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	out.Dead = summary.Count[parked.Dead]
 	out.DeadBytes = summary.DeadBytes
 	out.Link = d.describeLink()
+
 	calls := d.Dispatcher
 	out.RefusesEverything = calls != nil && calls.Refusals > 0 && out.Dead > 0
-	if calls != nil && calls.LastError != nil &&
-		out.LastError == "" && (out.Retrying > 0 || out.RefusesEverything) {
+	failing := out.Retrying > 0 || out.RefusesEverything
+	if failing && calls != nil && calls.LastError != nil && out.LastError == "" {
 		out.LastError = calls.LastError.Error()
 	}
 	if calls != nil {
@@ -53,6 +55,7 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		out.Cause = ""
 		out.NextStep = ""
 	}
+
 	// Any cause is a fault, unless its explanation says that the wait is expected.
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
@@ -60,7 +63,8 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 
 	age := func(since time.Time, applies bool) {
 		if applies && !since.IsZero() {
-			out.OldestPendingSeconds = max(out.OldestPendingSeconds, s.Now.Sub(since).Round(time.Millisecond).Seconds())
+			seconds := s.Now.Sub(since).Round(time.Millisecond).Seconds()
+			out.OldestPendingSeconds = max(out.OldestPendingSeconds, seconds)
 		}
 	}
 	age(d.Oldest, d.Counts.Queued.Count > 0)
@@ -99,24 +103,21 @@ func (d *Destination) explainBackoff(out *api.Destination) {
 	calls := d.Dispatcher
 	switch {
 	case calls != nil && calls.Streak > 0:
-		out.Cause = fmt.Sprintf(
-			"The webhook fails everything: the last %d calls failed, the latest with: %s",
-			calls.Streak,
-			out.LastError,
-		)
-		out.NextStep = "Messages are kept. When its timer fires, relay tries a few that it has not tried yet; `relay retry now` skips the wait."
+		const text = "The webhook fails everything: the last %d calls failed, the latest with: %s"
+		out.Cause = fmt.Sprintf(text, calls.Streak, out.LastError)
+		out.NextStep = "Messages are kept. When its timer fires, relay tries a few that it has not tried yet; " +
+			"`relay retry now` skips the wait."
 	case calls != nil && out.NextAttemptAt == nil && calls.Calling == 0:
 		out.NextStep = "No message is ready to be sent. The next one that is will be the trial."
 		d.explainParked(out)
 	case d.Sender.TooLarge > 0 && out.Failures > 2:
-		out.NextStep += fmt.Sprintf(
-			" The first pending message takes %s, which may be more than the path carries: `relay dead add --id` takes it out of the queue.",
-			humanize.IBytes(uint64(d.Sender.TooLarge)),
-		)
+		const text = " The first pending message takes %s, which may be more than the path carries: " +
+			"`relay dead add --id` takes it out of the queue."
+		out.NextStep += fmt.Sprintf(text, humanize.IBytes(uint64(d.Sender.TooLarge)))
 	}
 }
 
-// refusals says what a webhook that refuses everything answers.
+// refusals returns a sentence about a webhook that refuses every message, with the webhook's latest answer.
 func (d *Destination) refusals() string {
 	r := &d.Dispatcher.Refusal
 	text := fmt.Sprintf("The last %d messages all became dead letters: %v", d.Dispatcher.Refusals, r.Err)
@@ -126,8 +127,8 @@ func (d *Destination) refusals() string {
 	return text + "."
 }
 
-// explainNoRoom says so if a webhook's latest call was not made for lack of room. Its earlier failures are then
-// not the cause.
+// explainNoRoom sets the cause if a webhook's latest call was not made because its reply had no room. That cause
+// replaces any earlier failure of the webhook.
 func (d *Destination) explainNoRoom(out *api.Destination) {
 	if d.Dispatcher == nil || d.Dispatcher.NoRoom == nil || out.Pending == 0 {
 		return
@@ -139,7 +140,8 @@ func (d *Destination) explainNoRoom(out *api.Destination) {
 	out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
 }
 
-// explain says why messages wait although the gate is open.
+// explain says why messages wait although the destination's gate is open, which means that it is not paused or backing
+// off.
 func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	switch {
 	case isFull(d.Trouble):
@@ -174,7 +176,7 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	}
 }
 
-// explainPace names a limit or a slow answer that keeps messages waiting while nothing has failed.
+// explainPace sets the cause if nothing has failed, but a rate limit or a slow answer keeps messages waiting.
 func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	sending := s.elapsed(d.Unanswered)
 	deduping := s.elapsed(s.Dedupe.Asked)
@@ -182,11 +184,8 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	switch {
 	case d.Bandwidth > 0 && !d.Unanswered.IsZero() && behind:
 		out.Stuck = false
-		out.Cause = fmt.Sprintf(
-			"Sending keeps to a bandwidth of %s a second. The present send has taken %s so far.",
-			humanize.IBytes(uint64(d.Bandwidth)),
-			sending,
-		)
+		const text = "Sending keeps to a bandwidth of %s a second. The present send has taken %s so far."
+		out.Cause = fmt.Sprintf(text, humanize.IBytes(uint64(d.Bandwidth)), sending)
 		out.NextStep = "Messages go out at that pace. To send faster, raise bandwidth and reload."
 	case sending >= noticeable && !d.Traits.Remote:
 		out.Cause = fmt.Sprintf("A write has been under way for %s.", sending)
@@ -194,10 +193,9 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	case sending >= noticeable:
 		out.Stuck = sending > d.Timeout
 		out.Cause = fmt.Sprintf("The receiver has given no answer for %s.", sending)
-		out.NextStep = fmt.Sprintf(
-			"Messages are kept. A send that makes no progress for the destination's timeout, %s, counts as failed.",
-			d.Timeout,
-		)
+		const text = "Messages are kept. A send that makes no progress for the destination's timeout, %s, " +
+			"counts as failed."
+		out.NextStep = fmt.Sprintf(text, d.Timeout)
 	case s.Now.Sub(d.Throttled) < time.Second:
 		out.Stuck = false
 		out.Cause = fmt.Sprintf("Sending keeps to a rate of %s.", describeRate(d.Rate))
@@ -208,7 +206,8 @@ func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	}
 }
 
-// describeRate gives a rate by the shortest unit that makes it at least one message.
+// describeRate returns a rate in words, with a unit in which the number is at least 1. For example, 0.5 gives "30
+// messages a minute".
 func describeRate(perSecond float64) string {
 	count := fmt.Sprintf("%.6g", perSecond*3600)
 	unit := "an hour"
@@ -242,6 +241,7 @@ func (d *Destination) explainParked(out *api.Destination) {
 		failed = "A worker failed for "
 	}
 	count := func(state parked.State) string { return Messages(summary.Count[state]) }
+	claimed := "Another node of the dedupe group has claimed " + count(parked.Contested)
 	due := func(t time.Time) {
 		t = t.UTC()
 		if !t.IsZero() {
@@ -261,15 +261,13 @@ func (d *Destination) explainParked(out *api.Destination) {
 		out.NextStep = "See `relay dead list`, then replay or discard it."
 	case summary.Count[parked.Contested] > 0 && d.RecheckErr != nil:
 		out.LastError = d.RecheckErr.Error()
-		out.Cause = "Another node of the dedupe group has claimed " + count(
-			parked.Contested,
-		) + ", and dedupe cannot say whether it delivered them: " + out.LastError
-		out.NextStep = "Messages are kept. Check dedupe's Redis; relay asks again every " + queue.RecheckEvery.String() + "."
+		out.Cause = claimed + ", and dedupe cannot say whether it delivered them: " + out.LastError
+		const text = "Messages are kept. Check dedupe's Redis; relay asks again every %s."
+		out.NextStep = fmt.Sprintf(text, queue.RecheckEvery)
 	case summary.Count[parked.Contested] > 0:
-		out.Cause = "Another node of the dedupe group has claimed " + count(
-			parked.Contested,
-		) + " and not yet delivered them."
-		out.NextStep = "Relay drops its copies once that node has delivered, or delivers them if it stays silent for a minute."
+		out.Cause = claimed + " and not yet delivered them."
+		out.NextStep = "Relay drops its copies once that node has delivered, " +
+			"or delivers them if it stays silent for a minute."
 	case summary.Count[parked.Delayed] > 0:
 		if out.Delayed == out.Pending {
 			out.Stuck = out.Failures > 0

@@ -10,11 +10,12 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// shownAttempts is how many of a message's latest attempts a look-up gives.
+// shownAttempts is the most attempts that are listed for one message. The latest attempts are listed.
 const shownAttempts = 100
 
-// eachAttempt shows visit the attempts, oldest first, whose homes could be on a page and whose message
-// keep picks. Each comes with its place in the history. If keep picks only one id, that makes it quicker.
+// eachAttempt calls visit for webhook attempts, oldest first, with each attempt's position in the history. It takes the
+// attempts whose homes could be on the page p, and whose message keep accepts. If keep accepts only one message id,
+// pass it as id to make the search quicker.
 func (o *Operator) eachAttempt(
 	ctx context.Context,
 	p *page,
@@ -27,21 +28,14 @@ func (o *Operator) eachAttempt(
 		lowest, highest := history.Homes(e)
 		return routing.LocationOf(lowest), routing.LocationOf(highest)
 	}
-	return o.history.visit(
-		ctx,
-		o.dir.History,
-		id,
-		func(journal.Segment) bool { return true },
-		homes,
-		p,
-		func(e *journal.Entry) error {
-			attempts, err := history.Attempts(e, &unpacker, keep)
-			for i, a := range attempts {
-				visit(a, e.Place.Position+uint64(i))
-			}
-			return err
-		},
-	)
+	everySegment := func(journal.Segment) bool { return true }
+	return o.history.visit(ctx, o.dir.History, id, everySegment, homes, p, func(e *journal.Entry) error {
+		attempts, err := history.Attempts(e, &unpacker, keep)
+		for i, a := range attempts {
+			visit(a, e.Place.Position+uint64(i))
+		}
+		return err
+	})
 }
 
 // freedTo returns the position after the last record that may have been freed.
@@ -55,7 +49,8 @@ func (o *Operator) freedTo() uint64 {
 	return end
 }
 
-// searchHistory finds the messages that a webhook took, and that the journal no longer retains.
+// searchHistory finds the messages that were delivered to a webhook, and whose records have been freed from the
+// journal.
 func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) error {
 	if sel.onlyParked() || !sel.picksState(api.Delivered) {
 		return nil
@@ -65,25 +60,21 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 	if !p.from.home.Before(freed) || freed == 0 {
 		return nil
 	}
-	p.last = min(p.last, routing.LocationOf(freed-1)) // the other sources are done
+	p.last = min(p.last, routing.LocationOf(freed-1)) // This search is the last, so it may narrow the page.
 	return o.eachAttempt(ctx, p, sel.ID, sel.picksMessage, func(a *history.Attempt, place uint64) {
 		r := ref{home: routing.LocationOf(a.Home), destination: a.Destination}
 		if !a.Exact {
 			r.serial = place + 1
 		}
 		if a.Error == "" && a.Home < freed && (a.Exact || a.Home < first) && sel.picksRef(r) {
-			p.add(
-				r,
-				a.Message,
-				api.Message{State: api.Delivered, Attempts: a.Number, Bytes: a.Bytes, PayloadDropped: true},
-				false,
-			)
+			m := api.Message{State: api.Delivered, Attempts: a.Number, Bytes: a.Bytes, PayloadDropped: true}
+			p.add(r, a.Message, m, false)
 		}
 	})
 }
 
-// addHistory counts the attempts of a page's messages, those before a replay or a restart included.
-// With list, it fills in the latest too.
+// addHistory sets the number of attempts of each message on a page, including attempts before a replay or a restart. If
+// list is set, it also lists the latest attempts.
 func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found, list bool) error {
 	byID := map[string][]int{}
 	counts := make([]int, len(messages))
@@ -95,8 +86,11 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	if len(byID) == 0 {
 		return nil
 	}
+
 	homes := newPage(ref{}, 0, false)
-	if !list { // which misses some of format 1's, whose homes are not exact
+	// For a count, read only the page's range of homes. That misses some attempts from format 1, whose homes are not
+	// exact.
+	if !list {
 		homes.from = messages[0].ref
 		homes.last = messages[len(messages)-1].ref.home
 	}
@@ -104,28 +98,32 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	if len(byID) > 1 || byID[only] == nil {
 		only = ""
 	}
-	return o.eachAttempt(
-		ctx,
-		homes,
-		only,
-		func(e *envelope.Envelope) bool { return byID[e.ID] != nil },
-		func(a *history.Attempt, _ uint64) {
-			for _, i := range byID[a.Message.ID] {
-				m := &messages[i]
-				own := routing.LocationOf(a.Home) == m.ref.home
-				if !a.Exact { // all that can be said is that this record could have been called
-					own = m.State != api.Duplicate && m.Reason != api.Conflict && m.Origin == a.Message.Origin &&
-						m.Topic == a.Message.Topic
-				}
-				if !own || m.Destination != a.Destination {
-					continue
-				}
-				counts[i]++
-				m.Attempts = max(m.Attempts, counts[i])
-				if list {
-					m.History = append(m.History[max(0, len(m.History)+1-shownAttempts):], a.Attempt)
-				}
+
+	onPage := func(e *envelope.Envelope) bool { return byID[e.ID] != nil }
+	return o.eachAttempt(ctx, homes, only, onPage, func(a *history.Attempt, _ uint64) {
+		for _, i := range byID[a.Message.ID] {
+			m := &messages[i]
+			if !m.owns(a) {
+				continue
 			}
-		},
-	)
+			counts[i]++
+			m.Attempts = max(m.Attempts, counts[i])
+			if list {
+				m.History = append(m.History[max(0, len(m.History)+1-shownAttempts):], a.Attempt)
+			}
+		}
+	})
+}
+
+// owns reports whether an attempt with f's message id was made for f's record.
+func (f *found) owns(a *history.Attempt) bool {
+	if f.Destination != a.Destination {
+		return false
+	}
+	if a.Exact {
+		return routing.LocationOf(a.Home) == f.ref.home
+	}
+	// Without an exact home, the attempt counts for every record that it could have been made for.
+	wasCalled := f.State != api.Duplicate && f.Reason != api.Conflict
+	return wasCalled && f.Origin == a.Message.Origin && f.Topic == a.Message.Topic
 }

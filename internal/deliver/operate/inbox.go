@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// explainInbox says why an inbox's messages wait although its gate is open.
+// explainInbox says why an inbox's messages wait although the inbox is not paused or backing off.
 func (s *Snapshot) explainInbox(d *Destination, out *api.Destination) {
 	in := out.Inbox
 	unfetched := d.Dispatcher.Runnable && in.Fetching == 0 &&
@@ -19,6 +19,7 @@ func (s *Snapshot) explainInbox(d *Destination, out *api.Destination) {
 		out.NextStep = fmt.Sprintf("Messages are kept. Start a worker, such as `relay receive %s`.", d.Name)
 		return
 	}
+
 	d.explainParked(out)
 	if out.Cause == "" {
 		s.explainPace(d, out)

@@ -33,7 +33,7 @@ func (d *Destination) describeLink() api.Link {
 	return out
 }
 
-// explainForwarded says why forwarded messages are not delivered.
+// explainForwarded says why messages that were forwarded to another relay are not delivered yet.
 func (s *Snapshot) explainForwarded(d *Destination, out *api.Destination) {
 	l := d.Link
 	forwarded := Messages(out.Forwarded)
@@ -41,27 +41,24 @@ func (s *Snapshot) explainForwarded(d *Destination, out *api.Destination) {
 	case l == nil || out.Forwarded == 0:
 	case l.Failure != nil:
 		out.LastError = l.Failure.Error()
-		out.Cause = fmt.Sprintf(
-			"Receipts are missing for up to %s, since a receiver does not answer: %s",
-			forwarded,
-			out.LastError,
-		)
+		const text = "Receipts are missing for up to %s, since a receiver does not answer: %s"
+		out.Cause = fmt.Sprintf(text, forwarded, out.LastError)
 		out.NextStep = "Copies are kept, and relay asks again within a minute. `relay resend` sends them again now."
 		if !l.ResendAt.IsZero() {
-			out.NextStep = fmt.Sprintf(
-				"Copies are kept. Another receiver answers, and gets them in %s unless this one returns. `relay resend` sends them now.",
-				max(l.ResendAt.Sub(s.Now), 0).Round(time.Second),
-			)
+			const text = "Copies are kept. Another receiver answers, and gets them in %s unless this one returns. " +
+				"`relay resend` sends them now."
+			out.NextStep = fmt.Sprintf(text, max(l.ResendAt.Sub(s.Now), 0).Round(time.Second))
 		}
 	case out.RemoteDead > 0:
 		out.Cause = fmt.Sprintf("The far end has made dead letters of %s.", Messages(out.RemoteDead))
-		out.NextStep = "Copies are kept. `relay messages --state forwarded` gives the reasons; replay or discard them there."
+		out.NextStep = "Copies are kept. `relay messages --state forwarded` gives the reasons; " +
+			"replay or discard them there."
 	case out.RemoteDelayed == out.Forwarded:
 		out.Stuck = false
 		out.Cause = fmt.Sprintf("Relay-Delay holds back %s at the far end.", forwarded)
 		out.NextStep = "Copies are kept. Each is delivered when its delay is over."
 	case l.Lingering && out.Pending == 0:
-		out.Stuck = false // the far end may only be slow, or keep to a rate
+		out.Stuck = false // The receiver may only be slow, or have a rate limit.
 		out.Cause = fmt.Sprintf("The receiver holds %s that it has not delivered yet.", forwarded)
 		out.NextStep = "Copies are kept until it has. `relay status` at the receiver says why they wait."
 	}
@@ -73,24 +70,13 @@ func (d *Destination) linkWarnings() (warnings []string) {
 		return nil
 	}
 	if r := l.Receive; r != nil && r.LastError != "" {
-		warnings = append(
-			warnings,
-			fmt.Sprintf(
-				"Destination %q cannot receive from %s. Messages are kept there, and relay tries again.",
-				d.Name,
-				strings.TrimSuffix(r.LastError, "."),
-			),
-		)
+		const text = "Destination %q cannot receive from %s. Messages are kept there, and relay tries again."
+		warnings = append(warnings, fmt.Sprintf(text, d.Name, strings.TrimSuffix(r.LastError, ".")))
 	}
 	if l.Ungrouped {
-		warnings = append(
-			warnings,
-			fmt.Sprintf(
-				"The receivers of destination %q cannot drop each other's repeats, so a failover or a resend may deliver a message twice. "+
-					"Give them the same dedupe.redis and dedupe.group.",
-				d.Name,
-			),
-		)
+		const text = "The receivers of destination %q cannot drop each other's repeats, " +
+			"so a failover or a resend may deliver a message twice. Give them the same dedupe.redis and dedupe.group."
+		warnings = append(warnings, fmt.Sprintf(text, d.Name))
 	}
 	if l.Cloned {
 		const text = "Destination %q reaches clones: several relays that run on copies of one data directory. " +
@@ -98,25 +84,26 @@ func (d *Destination) linkWarnings() (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf(text, d.Name))
 	}
 	if l.Balanced && !l.Streams {
-		warnings = append(
-			warnings,
-			fmt.Sprintf(
-				"Destination %q reaches several receivers at one address by POST, so a key's messages may arrive out of order. "+
-					"Let the load balancer pass WebSocket upgrades.",
-				d.Name,
-			),
-		)
+		const text = "Destination %q reaches several receivers at one address by POST, " +
+			"so a key's messages may arrive out of order. Let the load balancer pass WebSocket upgrades."
+		warnings = append(warnings, fmt.Sprintf(text, d.Name))
 	}
 	return warnings
 }
 
-// remote returns a forwarded message's state at the far end.
+// remote returns a forwarded message's state at the receiver, as the admin API shows it. It returns nil for a state
+// that the API does not show.
 func remote(s envelope.State) *api.Remote {
 	if reason, dead := s.Dead(); dead {
 		return &api.Remote{State: api.Dead, Reason: reason}
 	}
-	if state := map[envelope.State]string{envelope.Pending: api.Pending, envelope.Delayed: api.Delayed, envelope.Retrying: api.Retrying}[s]; state != "" {
-		return &api.Remote{State: state}
+	switch s {
+	case envelope.Pending:
+		return &api.Remote{State: api.Pending}
+	case envelope.Delayed:
+		return &api.Remote{State: api.Delayed}
+	case envelope.Retrying:
+		return &api.Remote{State: api.Retrying}
 	}
 	return nil
 }

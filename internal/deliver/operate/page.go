@@ -11,11 +11,11 @@ import (
 // maxPageBytes bounds the payloads in one page.
 const maxPageBytes = 8 << 20
 
-// A page gathers the lowest refs from one on, out of sources that come in any order.
+// A page collects the messages with the lowest refs, starting at the ref from. The messages may be added in any order.
 type page struct {
 	from    ref
-	end     *ref             // the lowest that did not fit; nil: all have
-	last    routing.Location // no ref with a later home can fit
+	end     *ref             // the lowest ref that did not fit; nil if every ref has fitted so far
+	last    routing.Location // no ref with a later home can be on the page
 	limit   int
 	details bool
 
@@ -32,12 +32,13 @@ func newPage(from ref, limit int, details bool) *page {
 	return &page{from: from, last: routing.MaxLocation, limit: max(limit, 1), details: details}
 }
 
-// overlaps reports whether any home between two could be on the page.
+// overlaps reports whether any home from lowest to highest could be on the page.
 func (p *page) overlaps(lowest, highest routing.Location) bool {
 	return highest >= p.from.home && lowest <= p.last
 }
 
-// add puts a message on the page if it belongs there. If newer is set, it replaces one with the same ref.
+// add puts a message on the page, if its ref is in the page's range. If the page already has that ref, the new message
+// replaces the old only if newer is set.
 func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if r.compare(p.from) < 0 || (p.end != nil && r.compare(*p.end) >= 0) {
 		return
@@ -49,6 +50,7 @@ func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if known {
 		p.remove(i)
 	}
+
 	kept := *e
 	if !p.details {
 		kept.Data = nil
@@ -66,6 +68,7 @@ func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	m.Key = kept.Key
 	m.Time = e.Time
 	m.Bytes = max(m.Bytes, len(e.Data))
+
 	p.found = slices.Insert(p.found, i, found{r, m})
 	for n := len(p.found); n > p.limit || (n > 1 && p.bytes-p.found[n-1].payload() >= maxPageBytes); n-- {
 		p.end = new(p.found[n-1].ref)

@@ -14,9 +14,11 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// ReplayDead sends dead letters again, without their expiry. Those that dedupe has seen are flagged
-// so that it lets them through. One whose destination no longer takes it goes to those that do and
-// have never had it, or stays if there are none.
+// ReplayDead sends dead letters again, and removes their expiry. A message that dedupe has already seen is flagged as a
+// replay, so that dedupe lets it through.
+//
+// If a message's destination no longer takes its topic, the message goes to the destinations that take the topic and
+// have never had the message. If there is no such destination, the message stays a dead letter.
 func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		plan := o.queues.Plan(o.intake.Table())
@@ -32,10 +34,13 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 				m.Conflict = m.Conflict || m.Reason == api.Conflict
 				m.ExpiresIn = 0
 				m.Late = true
-				switch to := plan.Destinations(m); {
+
+				to := plan.Destinations(m)
+				switch {
 				case len(to) == 0:
 					staying++
-				case m.Keyed && to[0] == destination && d != nil && d.Dispatcher != nil: // it keeps its place ahead of its key
+				case m.Keyed && to[0] == destination && d != nil && d.Dispatcher != nil:
+					// The message stays parked, so that it is sent before the later messages with its key.
 					m.Attempts = 0
 					keyed.Update(m, parked.Message{State: parked.Behind, Keyed: true})
 				default:
@@ -55,25 +60,26 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 		})
 		count -= stay
 		if err == nil && stay > 0 && count == 0 {
-			err = fmt.Errorf(
-				"%w: no destination takes the topics of these dead letters, or each that does has had them; add one and reload, or discard them",
-				api.ErrConflict,
-			)
+			const text = "%w: no destination takes the topics of these dead letters, " +
+				"or each that does has had them; add one and reload, or discard them"
+			err = fmt.Errorf(text, api.ErrConflict)
 		}
 		return count, stoppedAfter(count, err)
 	})
 }
 
-// Replay sends delivered and forwarded messages that are still retained again, flagged so that no dedupe drops
-// them. Since picks those that arrived here after it too, whenever their origin accepted them.
+// Replay sends delivered and forwarded messages again, if they are still retained. They are flagged as replays, so that
+// no dedupe drops them. The filter's Since also picks a message that was accepted earlier at its origin, but arrived
+// here after Since.
 func (o *Operator) Replay(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	if selection.State != "" && selection.State != api.Delivered && selection.State != api.Forwarded {
-		return api.Result{}, fmt.Errorf(
-			"%w: only delivered and forwarded messages can be replayed this way; dead letters have `relay dead replay`",
-			api.ErrInvalid,
-		)
+		const text = "%w: only delivered and forwarded messages can be replayed this way; " +
+			"dead letters have `relay dead replay`"
+		return api.Result{}, fmt.Errorf(text, api.ErrInvalid)
 	}
-	defer o.dir.Pin()()
+	unpin := o.dir.Pin()
+	defer unpin()
+
 	var warning string
 	result, err := o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		warning = o.notRetained(ctx, sel)
@@ -101,6 +107,7 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 		bytes = 0
 		return nil
 	}
+
 	since := sel.Since.Truncate(time.Millisecond)
 	sel.Since = time.Time{}
 	for r, err := range o.rows(ctx, s, &sel) {
@@ -111,23 +118,24 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 		if r.state != api.Delivered && r.state != api.Forwarded {
 			continue
 		}
-		if copied || (r.Time.Before(since) && r.entry.Time.Before(since)) ||
-			!sent.add(dedupe.NewClaim(r.ref.destination, r.Envelope, 0, 0)) {
+		if copied || (r.Time.Before(since) && r.entry.Time.Before(since)) {
+			continue
+		}
+		isNew := sent.add(dedupe.NewClaim(r.ref.destination, r.Envelope, 0, 0))
+		if !isNew {
 			continue
 		}
 		gathered++
 		if dryRun {
 			continue
 		}
+
 		m := *r.Envelope
 		m.Replay = true
 		m.ExpiresIn = 0
-		copies.Add(
-			&m,
-			routing.Lineage{Routed: r.lineage(false).Routed},
-			routing.Meta{Flags: routing.Copied | routing.Served},
-			r.ref.destination,
-		)
+		lineage := routing.Lineage{Routed: r.lineage(false).Routed}
+		meta := routing.Meta{Flags: routing.Copied | routing.Served}
+		copies.Add(&m, lineage, meta, r.ref.destination)
 		bytes += len(m.Data) + parked.IndexBytes
 		if bytes >= o.dir.MoveBytes() {
 			if err := commit(); err != nil {
@@ -139,7 +147,8 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 	return count, err
 }
 
-// notRetained returns a warning if records that a replay's times cover may have been freed.
+// notRetained returns a warning if some records in a replay's time range may already have been freed. Otherwise it
+// returns "".
 func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 	j := o.dir.Messages
 	var until time.Time
@@ -153,7 +162,7 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 		}
 	}
 	for _, s := range j.Segments() {
-		summary, _ := j.Summary(s) // the replay reports an error
+		summary, _ := j.Summary(s) // The replay itself will report a read error.
 		for name, usage := range summary.Routes {
 			if usage.FreedTo > 0 && routing.IsDestination(name) &&
 				(sel.picksDestination(name) || sel.picksDestination(routing.SiteRoute(name, sel.Site))) &&
@@ -165,19 +174,20 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 	if sel.ID != "" || sel.ref != nil || until.IsZero() || sel.Since.After(until) {
 		return ""
 	}
-	return "Some messages from before " + until.UTC().
-		Format(time.RFC3339) +
-		" are no longer retained, and cannot be replayed. storage.retain sets how long they are kept."
+	const text = "Some messages from before %s are no longer retained, and cannot be replayed. " +
+		"storage.retain sets how long they are kept."
+	return fmt.Sprintf(text, until.UTC().Format(time.RFC3339))
 }
 
-// recentCount is how many messages back, at least, a replay knows a repeat.
+// recentCount is how many of its latest messages a replay remembers, at least, in order to skip repeats.
 const recentCount = 50_000
 
-// recent is the latest messages of a replay. The journal may hold a message several times, from a
-// producer's repeat or an earlier replay, and no dedupe would drop the copies.
+// recent remembers the latest messages of a replay, so that each is sent once. The journal may have several copies of a
+// message, from a producer's repeat or an earlier replay. Dedupe would not drop those copies, because replays bypass
+// dedupe.
 type recent struct{ newer, older map[[3]uint64]struct{} }
 
-// add reports whether a claim is new.
+// add remembers a message by its claim, and reports whether the message is new.
 func (r *recent) add(c dedupe.Claim) bool {
 	key := [3]uint64{binary.LittleEndian.Uint64(c.Key[:]), binary.LittleEndian.Uint64(c.Key[8:]), c.Token.Fingerprint}
 	_, inNewer := r.newer[key]

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A row is one record of the journal at one destination. It is valid until the next.
+// A row is one record of the journal at one destination. A row is valid only until the next row is read.
 type row struct {
 	*envelope.Envelope
 	ref      ref
@@ -34,10 +34,10 @@ func (r *row) lineage(claimed bool) routing.Lineage {
 type destinationView struct {
 	*Destination
 	records *forward.View
-	since   uint64 // no record before this position is the destination's
+	since   uint64 // the destination has no record before this position
 }
 
-// stateNames are the admin API's names for the states of records. A skipped record is not listed, and has none.
+// stateNames are the admin API's names for the states of records. A skipped record has no name, and is not listed.
 var stateNames = [...]string{
 	forward.Queued:     api.Pending,
 	forward.Duplicate:  api.Duplicate,
@@ -47,11 +47,12 @@ var stateNames = [...]string{
 	forward.Superseded: api.Superseded,
 }
 
-// A rowReader gives the rows that a selector picks, as of one moment. Skipped records are not among them.
+// A rowReader reads the rows that a selector picks, with their states as of one moment. It leaves out skipped records,
+// which are parked or discarded.
 type rowReader struct {
 	*selector
 	views    map[string]*destinationView   // by queue
-	fleets   map[string][]*destinationView // those of each destination's sites, in the order of their refs
+	fleets   map[string][]*destinationView // by destination: the views of its sites, sorted by name
 	unpacker envelope.Unpacker
 }
 
@@ -82,7 +83,8 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 	return r
 }
 
-// start returns the lowest position that can hold a row. No record lies before its home.
+// start returns the lowest position that can have a row with a ref at or after from. A record never lies before its
+// home.
 func (r *rowReader) start(from ref) uint64 {
 	start := uint64(math.MaxUint64)
 	for _, v := range r.views {
@@ -98,7 +100,8 @@ func (r *rowReader) start(from ref) uint64 {
 	return max(start, from.home.Position())
 }
 
-// rowsOf shows visit an entry's rows, until that returns false.
+// rowsOf calls visit for each of an entry's rows, until visit returns false. It reports whether the caller should go
+// on.
 func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, err error) {
 	type reading struct {
 		*journal.Route
@@ -115,6 +118,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	if routes == nil {
 		return true, nil
 	}
+
 	envelopes, err := r.unpacker.Unpack(e.Body)
 	meta := routing.MetaOf(e)
 	lineages := routing.LineagesOf(e)
@@ -143,7 +147,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	return err == nil, err
 }
 
-// rows yields all the rows, in the journal's order.
+// rows yields all the rows that sel picks, in the journal's order.
 func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Seq2[*row, error] {
 	return func(yield func(*row, error) bool) {
 		head := o.dir.Messages.Head().Position
@@ -163,7 +167,8 @@ func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Se
 	}
 }
 
-// scan is a journal's Scan that ends with a context. Given an id, it passes over most entries without it.
+// scan is like Journal.Scan, but stops when ctx ends. If id is not empty, it skips most entries that have no message
+// with that id.
 func scan(ctx context.Context, j *journal.Journal, id string, from, to uint64) iter.Seq2[*journal.Entry, error] {
 	entries := j.Scan(journal.Place{Position: from}, to)
 	if id != "" {

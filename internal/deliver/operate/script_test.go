@@ -44,7 +44,7 @@ func TestScripts(t *testing.T) {
 				}
 			},
 
-			// call DESTINATION status=N [error=TEXT] notes an attempt for the next message in the queue.
+			// call DESTINATION status=N [error=TEXT] records a webhook attempt for the next message in the queue.
 			"call": func(l scripttest.Line) {
 				read := n.NextRead(l.Word())
 				read.Form = queue.Items

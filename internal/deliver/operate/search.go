@@ -10,13 +10,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Search returns a page of the messages that a query picks.
+// Search returns one page of the messages that a query picks.
 //
-// A record moves from the journal to the parked store, and from there to a later place in the journal.
-// Search looks in that order, under one view of what was skipped, so it finds one that is on its way.
+// A record can move from the journal to the parked store, and from there to a later position in the journal. Search
+// looks in those three places in that order, with one snapshot of which records were skipped. So it also finds a record
+// that moves during the search.
 func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Page, error) {
 	result := api.Page{Messages: []api.Message{}}
-	sel, err := o.check(s, &q.Filter)
+	sel, err := o.checkFilter(s, &q.Filter)
 	if err != nil {
 		return result, err
 	}
@@ -46,10 +47,12 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 		return result, err
 	}
 	if !q.Brief {
-		if err := o.addHistory(ctx, s, p.found, q.Details && (q.ID != "" || q.Ref != "")); err != nil {
+		list := q.Details && (q.ID != "" || q.Ref != "")
+		if err := o.addHistory(ctx, s, p.found, list); err != nil {
 			return result, err
 		}
 	}
+
 	for _, f := range p.found {
 		f.Node = o.intake.Node()
 		result.Messages = append(result.Messages, f.Message)
@@ -60,7 +63,7 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 	return result, nil
 }
 
-// searchHomes finds the records that are where they were first stored.
+// searchHomes finds the records that are still at their homes, which means that they were never requeued.
 func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) error {
 	for e, err := range scan(ctx, o.dir.Messages, rows.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
 		if err != nil || p.last.Before(e.Place.Position) {
@@ -75,7 +78,7 @@ func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) er
 	return nil
 }
 
-// addRow reports whether a later home could be on the page.
+// addRow adds a row to the page, and reports whether a record with a later home could still be on the page.
 func (p *page) addRow(r *row) bool {
 	m := api.Message{State: r.state}
 	status := &r.at.Gate
@@ -120,6 +123,7 @@ func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) err
 	return nil
 }
 
+// searchRequeued finds the records that were requeued, and so lie after their homes.
 func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page) error {
 	j := o.dir.Messages
 	start := rows.start(p.from)

@@ -2,89 +2,22 @@ package operate
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/storage"
 )
 
-// asOf is the moment of a dry run, and what it counted.
-type asOf struct {
-	moment        parked.Moment // no dead letter that it counted died later
-	head          uint64        // no record that it counted has a later home
-	count         int
-	since, before int64 // of its filter, in Unix nanoseconds, since "1h ago" moves on
-}
-
-const asOfFormat = "%x.%x.%x.%x.%x"
-
-func (a *asOf) String() string {
-	return fmt.Sprintf(asOfFormat, uint64(a.moment), a.head, a.count, a.since, a.before)
-}
-
-func parseAsOf(text string) (*asOf, error) {
-	a := &asOf{}
-	if _, err := fmt.Sscanf(
-		text,
-		asOfFormat,
-		&a.moment,
-		&a.head,
-		&a.count,
-		&a.since,
-		&a.before,
-	); err != nil ||
-		a.String() != text {
-		return nil, fmt.Errorf("%w: as_of must be that of a dry run", api.ErrInvalid)
-	}
-	return a, nil
-}
-
-func unixNano(t time.Time) int64 {
-	if t.IsZero() || t.Year() > 2261 { // later ones overflow, and are not how long ago
-		return 0
-	}
-	return t.UnixNano()
-}
-
-// pin gives s the times that it had in an earlier request, since "1h ago" moves on.
-func (s *selector) pin(since, before int64) {
-	if since != 0 && !s.Since.IsZero() {
-		s.Since = time.Unix(0, since)
-	}
-	if before != 0 && !s.Before.IsZero() {
-		s.Before = time.Unix(0, before)
-	}
-}
-
-const pinnedFormat = "%x,%x"
-
-// next returns the text from which resume goes on at a ref, with the same times.
-func (s *selector) next(r ref) string {
-	if s.Since.IsZero() && s.Before.IsZero() {
-		return r.String()
-	}
-	return r.String() + "," + fmt.Sprintf(pinnedFormat, unixNano(s.Since), unixNano(s.Before))
-}
-
-func (s *selector) resume(next string) (ref, bool) {
-	text, times, pinned := strings.Cut(next, ",")
-	var since, before int64
-	if _, err := fmt.Sscanf(times, pinnedFormat, &since, &before); pinned && err != nil {
-		return ref{}, false
-	}
-	s.pin(since, before)
-	return parseRef(text)
-}
-
-// A command changes the messages that a selector picks, or only counts them.
+// A command changes the messages that a selector picks. In a dry run, it only counts them.
 type command func(sel *selector, dryRun bool) (count int, err error)
 
-// run applies a command to a selection.
+// run applies a command to a selection. If the selection has a dry run's token, run counts first, and changes nothing
+// if more messages match than the dry run counted.
 func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection, do command) (api.Result, error) {
 	result := api.Result{DryRun: selection.DryRun}
-	sel, err := o.check(s, &selection.Filter)
+	sel, err := o.checkFilter(s, &selection.Filter)
 	switch {
 	case err != nil:
 	case selection.AsOf != "":
@@ -96,6 +29,7 @@ func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection
 	if err != nil {
 		return result, err
 	}
+
 	if a := sel.asOf; a != nil {
 		sel.pin(a.since, a.before)
 		count, err := do(&sel, true)
@@ -109,20 +43,17 @@ func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection
 			return result, nil
 		}
 		if count > a.count {
-			return result, fmt.Errorf(
-				"%w: the dry run counted %d, and %d fit now, so nothing was changed: look again",
-				api.ErrConflict,
-				a.count,
-				count,
-			)
+			const text = "%w: the dry run counted %d, and %d fit now, so nothing was changed: look again"
+			return result, fmt.Errorf(text, api.ErrConflict, a.count, count)
 		}
 	}
 	result.Count, err = do(&sel, false)
 	return result, err
 }
 
-// eachParked shows visit the picked dead letters, or else the other parked messages, in batches of
-// one destination each. It returns how many it showed before any error.
+// eachParked calls visit with the parked messages that sel picks, in batches that each have one destination. If dead is
+// set, it takes only dead letters, and otherwise only the other parked messages. It returns how many messages were
+// visited without an error.
 func (o *Operator) eachParked(
 	ctx context.Context,
 	sel *selector,
@@ -148,7 +79,8 @@ func (o *Operator) eachParked(
 	return count, err
 }
 
-// stoppedAfter says how far a command came before an error.
+// stoppedAfter adds to an error for lack of room how many messages the command had changed. It returns any other error
+// as it is.
 func stoppedAfter(count int, err error) error {
 	if err == nil {
 		return nil
@@ -157,4 +89,8 @@ func stoppedAfter(count int, err error) error {
 		return fmt.Errorf("%w: stopped after %s: %w", api.ErrConflict, Messages(uint64(count)), err)
 	}
 	return err
+}
+
+func isFull(err error) bool {
+	return errors.Is(err, storage.ErrFull) || errors.Is(err, storage.ErrTooLarge)
 }

@@ -35,7 +35,7 @@ func (d *Destination) site(member *sites.Site) *Destination {
 		Oldest: member.Oldest(),
 		Gate:   api.Destination{State: string(retry.Waiting)},
 	}
-	away.Sender.Doubt = ^uint64(0) // nothing remembers what it was last sent
+	away.Sender.Doubt = ^uint64(0) // It is not known what the site was last sent, so any record may have been sent.
 	return away
 }
 
@@ -44,16 +44,18 @@ func (s *Snapshot) connected(site string) bool {
 	return ok
 }
 
-// describeFleet returns a destination's counts over all its sites, and why their messages are not moving.
+// describeFleet returns the status of a destination with sites: the counts over all its sites, and why their messages
+// are not moving.
 func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var away, stuck []string
 	var waiting uint64
-	var first api.Destination // of the stuck ones
+	var first api.Destination // the first stuck site's status, or else that of the first site with a cause
 	whole := *d
 	fleet := &api.Fleet{}
 	whole.Counts = forward.Counts{}
 	whole.Counts.Parked = d.Counts.Parked // The destination's own dead letters are the broadcasts that no site took.
 	whole.Oldest = time.Time{}
+
 	for _, member := range d.Fleet.Sites.Sites() {
 		site := d.site(member)
 		whole.Counts.Add(&site.Counts)
@@ -62,7 +64,8 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 			whole.Oldest = site.Oldest
 		}
 		fleet.Count++
-		switch n := site.Counts.Pending().Count + site.Counts.Forwarded; {
+		n := site.Counts.Pending().Count + site.Counts.Forwarded
+		switch {
 		case s.connected(member.Name()):
 			fleet.Connected++
 			if n == 0 || d.Fleet.Connected[member.Name()] == nil {
@@ -80,6 +83,7 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 			waiting += n
 		}
 	}
+
 	out := s.describe(&whole)
 	stored, _ := d.Fleet.Sites.Queued()
 	out.Sites = fleet
@@ -105,7 +109,8 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 
 const awayStep = "Messages are kept until a site returns. `relay forget NAME --discard` retires one that never will."
 
-// named returns the first few of some names.
+// named lists some names in a sentence. With more than four, it gives three and the number of the others. It sorts
+// names.
 func named(names []string) string {
 	slices.SortFunc(names, api.Naturally)
 	if len(names) <= 4 {
@@ -118,15 +123,12 @@ func (s *Snapshot) siteWarnings() []string {
 	if len(s.Rivals) == 0 {
 		return nil
 	}
-	return []string{
-		fmt.Sprintf(
-			"Two relays have asked to receive as %s. The newer stream wins, so each gets only some of the messages. Give each relay an invite of its own.",
-			named(slices.Clone(s.Rivals)),
-		),
-	}
+	const text = "Two relays have asked to receive as %s. The newer stream wins, " +
+		"so each gets only some of the messages. Give each relay an invite of its own."
+	return []string{fmt.Sprintf(text, named(slices.Clone(s.Rivals)))}
 }
 
-// Sites describes the relays that are invited, and the others that have a queue.
+// Sites describes every relay that is invited or has a queue here, sorted by name.
 func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 	byName := map[string]*api.Site{}
 	site := func(name string) *api.Site {
@@ -135,6 +137,7 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 		}
 		return byName[name]
 	}
+
 	for _, name := range invited {
 		site(name).Invited = true
 	}
@@ -151,6 +154,7 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 			known.Backlog = origin.Backlog
 		}
 	}
+
 	all := make([]api.Site, 0, len(byName))
 	for _, name := range slices.SortedFunc(maps.Keys(byName), api.Naturally) {
 		out := byName[name]

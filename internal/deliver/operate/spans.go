@@ -9,22 +9,29 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// spans caches each segment's lowest and highest home, for a journal whose entries are not in the
-// order of homes. A page then reads only the segments that can add to it.
+// spans caches the lowest and highest home in each segment, for a journal whose entries are not in the order of their
+// homes. A search then reads only the segments that can add to its page.
 type spans struct {
 	mu    sync.Mutex
 	known map[uint64]span // by segment
 }
 
 type span struct {
-	end             uint64 // the segment's, when it was read
+	end             uint64 // the segment's end position when the segment was read
 	lowest, highest routing.Location
 }
 
-// visit shows the entries of the relevant segments whose homes could be on a page. An entry whose
-// lowest home is above its highest has none. Given an id, it shows only those that may hold it.
-func (ss *spans) visit(ctx context.Context, j *journal.Journal, id string, relevant func(journal.Segment) bool,
-	homes func(*journal.Entry) (lowest, highest routing.Location), p *page, visit func(*journal.Entry) error,
+// visit calls visit for each entry that is in a relevant segment, and whose homes could be on the page p. homes returns
+// an entry's range of homes, with lowest above highest if the entry has none. If id is not empty, most entries without
+// that message id are skipped.
+func (ss *spans) visit(
+	ctx context.Context,
+	j *journal.Journal,
+	id string,
+	relevant func(journal.Segment) bool,
+	homes func(*journal.Entry) (lowest, highest routing.Location),
+	p *page,
+	visit func(*journal.Entry) error,
 ) error {
 	segments := j.Segments()
 	for _, s := range segments {
@@ -34,6 +41,7 @@ func (ss *spans) visit(ctx context.Context, j *journal.Journal, id string, relev
 		if !relevant(s) || (ok && known.end == s.End && !p.overlaps(known.lowest, known.highest)) {
 			continue
 		}
+
 		found := span{end: s.End, lowest: routing.MaxLocation}
 		for e, err := range scan(ctx, j, id, s.First, s.End) {
 			if err != nil {

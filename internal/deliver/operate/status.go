@@ -19,6 +19,7 @@ func (o *Operator) Status(s *Snapshot) api.Status {
 	for _, name := range o.dir.Parked.Destinations() {
 		status.Dead += o.dir.Parked.Summary(name).Count[parked.Dead]
 	}
+
 	for i := range status.Destinations {
 		d := &status.Destinations[i]
 		d.StoredBytes = uint64(o.dir.Bill(d.Name))
@@ -30,39 +31,30 @@ func (o *Operator) Status(s *Snapshot) api.Status {
 			d.OneCopy += ledger.OneCopy()
 		}
 		if d.OneCopy > 0 {
-			status.Warnings = append(
-				status.Warnings,
-				fmt.Sprintf(
-					"Destination %q has forwarded %s and dropped the copies here to make room, so only the receiver has them. "+
-						"Get the far end delivering, or raise storage.max_bytes.",
-					d.Name,
-					Messages(d.OneCopy),
-				),
-			)
+			const text = "Destination %q has forwarded %s and dropped the copies here to make room, " +
+				"so only the receiver has them. Get the far end delivering, or raise storage.max_bytes."
+			status.Warnings = append(status.Warnings, fmt.Sprintf(text, d.Name, Messages(d.OneCopy)))
 		}
 	}
+
 	if n := o.dir.Parked.Summary(routing.Unrouted).Count[parked.Dead]; n > 0 {
-		status.Warnings = append(
-			status.Warnings,
-			fmt.Sprintf(
-				"No destination got %s from a link or an outbox: `relay dead list` says why. If the reason is unrouted, add a destination, then run `relay dead replay --reason unrouted`.",
-				Messages(n),
-			),
-		)
+		const text = "No destination got %s from a link or an outbox: `relay dead list` says why. " +
+			"If the reason is unrouted, add a destination, then run `relay dead replay --reason unrouted`."
+		status.Warnings = append(status.Warnings, fmt.Sprintf(text, Messages(n)))
 	}
 	if why := full(o.dir.Full(routing.Unrouted), true); why != "" && !status.Storage.Full {
 		status.Warnings = append(status.Warnings, why)
 	}
 	if status.Storage.Damaged > 0 {
-		status.Warnings = append(
-			status.Warnings,
-			"Damaged or missing parts of the journal were skipped. What is left of them is in the data directory's damaged folders. Check the disk.",
-		)
+		const text = "Damaged or missing parts of the journal were skipped. " +
+			"What is left of them is in the data directory's damaged folders. Check the disk."
+		status.Warnings = append(status.Warnings, text)
 	}
 	return status
 }
 
-// full returns the sentences for a destination that refuses new messages.
+// full returns the text that says why a destination refuses new messages, or "" if cause is nil. Set links if other
+// relays send to this node.
 func full(cause error, links bool) string {
 	if cause == nil {
 		return ""
@@ -75,13 +67,17 @@ func full(cause error, links bool) string {
 	return text
 }
 
-// describe returns the part of status that a snapshot decides.
+// describe returns the parts of status that can be computed from the snapshot alone.
 func describe(s *Snapshot) api.Status {
 	status := api.Status{
-		Time: s.Now.UTC(), Retry: api.Retry{Enabled: s.RetryEnabled}, Duplicates: s.Dedupe.Duplicates,
-		Destinations: []api.Destination{}, Warnings: []string{},
+		Time:         s.Now.UTC(),
+		Retry:        api.Retry{Enabled: s.RetryEnabled},
+		Duplicates:   s.Dedupe.Duplicates,
+		Destinations: []api.Destination{},
+		Warnings:     []string{},
 	}
 	status.Warnings = append(status.Warnings, s.siteWarnings()...)
+
 	hasSink := false
 	for i := range s.Destinations {
 		d := &s.Destinations[i]
@@ -95,6 +91,7 @@ func describe(s *Snapshot) api.Status {
 		status.Warnings = append(status.Warnings, s.warnings(d, &described)...)
 		hasSink = hasSink || !d.Traits.Forwards
 	}
+
 	d := &s.Dedupe
 	if hasSink {
 		status.Dedupe = &api.Dedupe{
@@ -107,10 +104,9 @@ func describe(s *Snapshot) api.Status {
 			status.Dedupe.LastError = d.Err.Error()
 		}
 		if d.Stats.Shortened {
-			status.Warnings = append(
-				status.Warnings,
-				"The dedupe window is cut short: ids are forgotten before dedupe.ttl, so late repeats get through. Give Redis more memory, or raise dedupe.max_memory or storage.max_bytes.",
-			)
+			const text = "The dedupe window is cut short: ids are forgotten before dedupe.ttl, " +
+				"so late repeats get through. Give Redis more memory, or raise dedupe.max_memory or storage.max_bytes."
+			status.Warnings = append(status.Warnings, text)
 		}
 	}
 	return status
@@ -119,24 +115,19 @@ func describe(s *Snapshot) api.Status {
 // warnings returns a destination's current warnings.
 func (s *Snapshot) warnings(d *Destination, described *api.Destination) (warnings []string) {
 	if s.Now.Sub(d.Losses.NotRetained) < LossStands {
-		warnings = append(
-			warnings,
-			fmt.Sprintf("Destination %q lost messages that it had acknowledged, and some are no longer kept here. "+
-				"Send them again from their source, and consider a higher storage.max_bytes and storage.retain. `relay replay --destination %[1]s` ends this warning.", d.Name),
-		)
+		const text = "Destination %q lost messages that it had acknowledged, and some are no longer kept here. " +
+			"Send them again from their source, and consider a higher storage.max_bytes and storage.retain. " +
+			"`relay replay --destination %[1]s` ends this warning."
+		warnings = append(warnings, fmt.Sprintf(text, d.Name))
 	}
 	warnings = append(warnings, d.linkWarnings()...)
 	if d.failsIdle() {
-		warnings = append(
-			warnings,
-			fmt.Sprintf("Destination %q has nothing to send, but fails: %v", d.Name, d.Sender.Missed),
-		)
+		const text = "Destination %q has nothing to send, but fails: %v"
+		warnings = append(warnings, fmt.Sprintf(text, d.Name, d.Sender.Missed))
 	}
 	if described.RefusesEverything {
-		warnings = append(
-			warnings,
-			fmt.Sprintf("Destination %q refuses everything. %s %s", d.Name, d.refusals(), refusalsStep),
-		)
+		const text = "Destination %q refuses everything. %s %s"
+		warnings = append(warnings, fmt.Sprintf(text, d.Name, d.refusals(), refusalsStep))
 	}
 	return warnings
 }

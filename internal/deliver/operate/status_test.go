@@ -16,7 +16,7 @@ import (
 
 var errBroken = errors.New("broken")
 
-// ready returns a snapshot of one webhook whose gate is open, and which holds nothing.
+// ready returns a snapshot of one webhook that is ready to be called, and has no messages.
 func ready() (*Snapshot, *Destination) {
 	s := &Snapshot{Now: time.Now(), Destinations: []Destination{
 		{
@@ -31,17 +31,21 @@ func ready() (*Snapshot, *Destination) {
 }
 
 func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
-	type holds map[parked.State]uint64
+	type counts map[parked.State]uint64
 	for _, c := range []struct {
 		queued       uint64
-		parked       holds
+		parked       counts
 		change       func(*Snapshot, *Destination)
-		state, cause string // no cause: there must be none
+		state, cause string // an empty cause means that status must give no cause
 	}{
 		{queued: 5, state: "ready"},
-		{parked: holds{parked.Dead: 1}, state: "ready"},
-		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-time.Second) }, state: "ready"},
-		{queued: 1, change: func(s *Snapshot, d *Destination) { d.Unanswered = s.Now.Add(-3 * time.Second) }, state: "ready", cause: "no answer for 3s"},
+		{parked: counts{parked.Dead: 1}, state: "ready"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) {
+			d.Unanswered = s.Now.Add(-time.Second)
+		}, state: "ready"},
+		{queued: 1, change: func(s *Snapshot, d *Destination) {
+			d.Unanswered = s.Now.Add(-3 * time.Second)
+		}, state: "ready", cause: "no answer for 3s"},
 		{queued: 1, change: func(s *Snapshot, d *Destination) {
 			d.Rate = 5
 			d.Throttled = s.Now
@@ -50,26 +54,42 @@ func TestStatusNamesWhatKeepsMessagesWaiting(t *testing.T) {
 			d.Rate = 1.0 / 60
 			d.Throttled = s.Now
 		}, state: "ready", cause: "a rate of 1 message a minute"},
-		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Asked = s.Now.Add(-time.Minute) }, state: "ready", cause: "Dedupe has given no answer"},
-		{queued: 1, change: func(s *Snapshot, _ *Destination) { s.Dedupe.Err = errBroken }, state: "waiting", cause: "Dedupe cannot check for repeats: broken"},
+		{queued: 1, change: func(s *Snapshot, _ *Destination) {
+			s.Dedupe.Asked = s.Now.Add(-time.Minute)
+		}, state: "ready", cause: "Dedupe has given no answer"},
+		{queued: 1, change: func(s *Snapshot, _ *Destination) {
+			s.Dedupe.Err = errBroken
+		}, state: "waiting", cause: "Dedupe cannot check for repeats: broken"},
 		{queued: 1, change: func(s *Snapshot, d *Destination) {
 			s.Dedupe.Err = errBroken
 			d.Traits.Forwards = true
 		}, state: "ready"},
-		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = storage.ErrFull }, state: "waiting", cause: "storage is full"},
-		{queued: 1, change: func(_ *Snapshot, d *Destination) { d.Trouble = errBroken }, state: "backoff", cause: "cannot read or park"},
-		{parked: holds{parked.Retrying: 2}, state: "ready", cause: "failed for 2 messages; others go on"},
-		{parked: holds{parked.Retrying: 1}, change: func(_ *Snapshot, d *Destination) { d.RetryEnabled = false }, state: "ready", cause: "1 message, and retry is off"},
-		{parked: holds{parked.Behind: 3, parked.Dead: 1}, state: "ready", cause: "A dead letter holds back 3 messages"},
-		{parked: holds{parked.Contested: 1}, state: "ready", cause: "has claimed 1 message and not yet delivered"},
-		{parked: holds{parked.Contested: 1}, change: func(_ *Snapshot, d *Destination) { d.RecheckErr = errBroken }, state: "ready", cause: "dedupe cannot say"},
-		{parked: holds{parked.Delayed: 2}, state: "ready", cause: "Relay-Delay holds back 2 messages"},
-		{queued: 1, parked: holds{parked.Delayed: 2}, state: "ready"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) {
+			d.Trouble = storage.ErrFull
+		}, state: "waiting", cause: "storage is full"},
+		{queued: 1, change: func(_ *Snapshot, d *Destination) {
+			d.Trouble = errBroken
+		}, state: "backoff", cause: "cannot read or park"},
+		{parked: counts{parked.Retrying: 2}, state: "ready", cause: "failed for 2 messages; others go on"},
+		{parked: counts{parked.Retrying: 1}, change: func(_ *Snapshot, d *Destination) {
+			d.RetryEnabled = false
+		}, state: "ready", cause: "1 message, and retry is off"},
+		{
+			parked: counts{parked.Behind: 3, parked.Dead: 1},
+			state:  "ready",
+			cause:  "A dead letter holds back 3 messages",
+		},
+		{parked: counts{parked.Contested: 1}, state: "ready", cause: "has claimed 1 message and not yet delivered"},
+		{parked: counts{parked.Contested: 1}, change: func(_ *Snapshot, d *Destination) {
+			d.RecheckErr = errBroken
+		}, state: "ready", cause: "dedupe cannot say"},
+		{parked: counts{parked.Delayed: 2}, state: "ready", cause: "Relay-Delay holds back 2 messages"},
+		{queued: 1, parked: counts{parked.Delayed: 2}, state: "ready"},
 		{queued: 1, change: func(_ *Snapshot, d *Destination) {
 			d.Gate.State = "backoff"
 			d.Dispatcher.Streak = 9
 		}, state: "backoff", cause: "the last 9 calls failed"},
-		{parked: holds{parked.Dead: 10}, change: func(_ *Snapshot, d *Destination) {
+		{parked: counts{parked.Dead: 10}, change: func(_ *Snapshot, d *Destination) {
 			d.Dispatcher.Refusals = 10
 			d.Dispatcher.Refusal = sink.Reply{Err: errBroken, Body: "no\r\n  certificate\x1b"}
 		}, state: "ready", cause: `broken, with the reply "no certificate\x1b"`},

@@ -2,7 +2,6 @@ package operate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,14 +14,10 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/store/routing"
-	"github.com/relay/relay/internal/store/storage"
 )
 
-func isFull(err error) bool {
-	return errors.Is(err, storage.ErrFull) || errors.Is(err, storage.ErrTooLarge)
-}
-
-// withdrawnAtOnce bounds the bytes of all the withdrawals that are being gathered, of which each site has its own.
+// withdrawnAtOnce limits the memory of all uncommitted withdrawals together. There may be many, because each site has
+// its own withdrawal.
 const withdrawnAtOnce = 16 << 20
 
 // A withdrawal takes some of one destination's messages out of delivery, in one commit.
@@ -30,11 +25,12 @@ type withdrawal struct {
 	change    queue.Change
 	discarded []deduper.Record
 	count     int
-	held      int // about how many bytes of memory it takes
+	memory    int // about how many bytes of memory the withdrawal takes
 }
 
-// add discards a record or, given a disposition, parks it. It returns about how many bytes it keeps.
-func (w *withdrawal) add(r *row, as *parked.Message, claimed, releases bool) int {
+// add parks a record with the disposition as or, if as is nil, discards the record. It returns about how many bytes of
+// memory that adds.
+func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
 	const positionBytes = 16
 	w.count++
 	if as != nil {
@@ -42,48 +38,43 @@ func (w *withdrawal) add(r *row, as *parked.Message, claimed, releases bool) int
 		return parked.IndexBytes + len(r.Data)
 	}
 	w.change.Discard(r.position, r.Envelope, r.lineage(!r.at.Traits.Forwards))
-	if !releases {
+	if !voids {
 		return positionBytes
 	}
-	w.discarded = append(
-		w.discarded,
-		deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)},
-	) // dedupe claims for it, if it has not yet
+	// Count the record as claimed. If dedupe has not reached the record yet, dedupe will still make its claim.
+	record := deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}
+	w.discarded = append(w.discarded, record)
 	return parked.IndexBytes + len(r.Data)
 }
 
-// releases reports whether a discard at a destination voids claims. A link and the unrouted messages make no
-// claims, but a sink that had the same message does.
-func (s *Snapshot) releases(destination string) bool {
+// voids reports whether a discard at a destination must void dedupe claims. That is so if the node has any sink, unless
+// the destination is a site. A link and the unrouted queue make no claims, but a sink may have claimed the same
+// message.
+func (s *Snapshot) voids(destination string) bool {
 	if _, site := routing.SplitRoute(destination); site != "" {
 		return false
 	}
 	return slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
-// commit tells dedupe of the discarded messages first, so that a producer can send them again.
+// commit stores a withdrawal. It first voids the claims of the discarded messages, so that dedupe does not drop them if
+// a producer sends them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
-	if s.releases(destination) {
+	if s.voids(destination) {
 		d := s.find(destination)
 		isSink := d != nil && !d.Traits.Forwards
-		if err := o.deduper.Void(ctx, destination, w.discarded); err != nil && isSink {
-			return fmt.Errorf(
-				"%w: dedupe cannot be told, and would drop these messages if they were sent again: %w",
-				api.ErrConflict,
-				err,
-			)
+		err := o.deduper.Void(ctx, destination, w.discarded)
+		if err != nil && isSink {
+			const text = "%w: dedupe cannot be told, and would drop these messages if they were sent again: %w"
+			return fmt.Errorf(text, api.ErrConflict, err)
 		}
 	}
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
-// withdrawParked discards the picked parked messages or, given a disposition, gives them that.
+// withdrawParked gives the picked parked messages the disposition as or, if as is nil, discards them.
 func (o *Operator) withdrawParked(
-	ctx context.Context,
-	s *Snapshot,
-	sel *selector,
-	dryRun, dead bool,
-	as *parked.Message,
+	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, as *parked.Message,
 ) (int, error) {
 	return o.eachParked(ctx, sel, dead, func(destination string, batch []parked.Message) error {
 		if dryRun {
@@ -103,25 +94,22 @@ func (o *Operator) withdrawParked(
 	})
 }
 
-// withdrawQueued discards the picked queued records or, given a disposition, parks them with that.
+// withdrawQueued parks the picked queued records with the disposition as or, if as is nil, discards them.
 func (o *Operator) withdrawQueued(
-	ctx context.Context,
-	s *Snapshot,
-	sel selector,
-	dryRun bool,
-	as *parked.Message,
+	ctx context.Context, s *Snapshot, sel selector, dryRun bool, as *parked.Message,
 ) (count int, err error) {
 	if !sel.picksState(api.Pending) {
 		return 0, nil
 	}
 	sel.State = api.Pending
+
 	open := map[string]*withdrawal{}
-	held := 0
+	memory := 0
 	commit := func(destinations ...string) error {
 		for _, name := range destinations {
 			w := open[name]
 			delete(open, name)
-			held -= w.held
+			memory -= w.memory
 			if err := o.commit(ctx, s, name, w); err != nil {
 				return err
 			}
@@ -129,6 +117,7 @@ func (o *Operator) withdrawQueued(
 		}
 		return nil
 	}
+
 	for r, err := range o.rows(ctx, s, &sel) {
 		if err != nil {
 			return count, err
@@ -137,16 +126,17 @@ func (o *Operator) withdrawQueued(
 			count++
 			continue
 		}
+
 		name := r.ref.destination
 		sink := !r.at.Traits.Forwards
 		if open[name] == nil {
 			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt}}
 		}
 		w := open[name]
-		kept := w.add(r, as, sink && r.position < s.Deduped, s.releases(name))
-		w.held += kept
-		held += kept
-		if held >= withdrawnAtOnce {
+		kept := w.add(r, as, sink && r.position < s.Deduped, s.voids(name))
+		w.memory += kept
+		memory += kept
+		if memory >= withdrawnAtOnce {
 			err = commit(slices.Collect(maps.Keys(open))...)
 		} else if w.change.Bytes() >= o.dir.MoveBytes() {
 			err = commit(name)
@@ -159,12 +149,10 @@ func (o *Operator) withdrawQueued(
 	return count, err
 }
 
-// discardForwarded gives up the picked copies of forwarded messages. That does not call them back.
+// discardForwarded discards this node's copies of the picked forwarded messages. The receiver still has those messages,
+// and may deliver them.
 func (o *Operator) discardForwarded(
-	ctx context.Context,
-	s *Snapshot,
-	sel selector,
-	dryRun bool,
+	ctx context.Context, s *Snapshot, sel selector, dryRun bool,
 ) (count int, err error) {
 	if !sel.picksState(api.Forwarded) {
 		return 0, nil
@@ -184,6 +172,7 @@ func (o *Operator) discardForwarded(
 		}
 		picked[r.ref.destination].Add(r.position)
 	}
+
 	for name, records := range picked {
 		ledger := o.ledgers.Ledger(name)
 		if err := ledger.Settle(ctx, records, envelope.Discarded); err != nil {
@@ -198,10 +187,7 @@ func (o *Operator) discardForwarded(
 }
 
 func (o *Operator) withdraw(
-	ctx context.Context,
-	s *Snapshot,
-	selection api.Selection,
-	as *parked.Message,
+	ctx context.Context, s *Snapshot, selection api.Selection, as *parked.Message,
 ) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		count, err := o.withdrawParked(ctx, s, sel, dryRun, false, as)
@@ -219,13 +205,13 @@ func (o *Operator) withdraw(
 	})
 }
 
-// Discard drops undelivered messages. Their destinations must be halted, unless it is a dry run.
+// Discard drops undelivered messages. Unless this is a dry run, the caller must first halt their destinations.
 func (o *Operator) Discard(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.withdraw(ctx, s, selection, nil)
 }
 
-// AddDead makes dead letters of undelivered messages, which do not hold back their keys. Their
-// destinations must be halted, unless it is a dry run.
+// AddDead makes dead letters of undelivered messages. These dead letters do not block their keys. Unless this is a dry
+// run, the caller must first halt the messages' destinations.
 func (o *Operator) AddDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.withdraw(ctx, s, selection, new(queue.DeadLetter(api.Stopped, "an operator made it a dead letter")))
 }

@@ -9,20 +9,21 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// circumstances are all that decides what becomes of a queued record when its turn comes.
+// circumstances are the facts that decide what happens to a queued record when its turn comes.
 type circumstances struct {
 	now     time.Time
 	stored  time.Time // when the record was written
-	served  bool      // its delay is known to be over
+	served  bool      // the record's delay is known to be over
 	verdict dedupe.Verdict
-	sink    bool // the destination is one
+	sink    bool // the destination is a sink, and not another relay
 	taken   bool // the destination takes the topic
-	routed  bool // some destination does
+	routed  bool // at least one destination takes the topic
 
-	sendsExpired bool
+	sendsExpired bool // an expired record is sent this time, because there was no room to park it
 }
 
-// dispose returns how a record must be parked, or nil if it may be sent.
+// dispose returns a record's disposition: the state, reason and time with which the record must be parked. It returns
+// nil if the record may be sent.
 func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
 	delay := c.delay(m)
 	switch {
@@ -44,8 +45,8 @@ func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
 	return &parked.Message{State: parked.Delayed, Due: c.now.Add(delay)}
 }
 
-// delay returns what remains of a message's delay. A wrong clock, here or at the origin, cannot
-// make that longer than the delay itself.
+// delay returns what remains of a message's delay. The result is never longer than the whole delay, even if the clock
+// here or at the origin is wrong.
 func (c *circumstances) delay(m *envelope.Envelope) time.Duration {
 	if m.Delay == 0 || c.served {
 		return 0
@@ -53,8 +54,8 @@ func (c *circumstances) delay(m *envelope.Envelope) time.Duration {
 	return max(0, m.Delay-max(0, c.now.Sub(m.Born()), c.now.Sub(c.stored)))
 }
 
-// Moving returns the disposition of a message whose topic its destination no longer takes. It is
-// requeued at a time, for the destinations that take the topic then.
+// Moving returns the disposition of a message whose destination no longer takes its topic. At the time due, the message
+// is requeued for the destinations that take the topic then.
 func Moving(due time.Time) parked.Message { return parked.Message{State: parked.Delayed, Due: due} }
 
 // DeadLetter returns the disposition of a dead letter.
@@ -65,7 +66,8 @@ func DeadLetter(reason, cause string) parked.Message {
 // Expired returns the disposition of a message that has expired.
 func Expired() parked.Message { return DeadLetter(api.Expired, "it expired before it was delivered") }
 
-// Stopped returns the disposition of a message that stop_when applies to, given why its send failed.
+// Stopped returns the disposition of a message that becomes a dead letter because stop_when holds. failure is the error
+// of its last send, and may be empty.
 func Stopped(failure string) parked.Message {
 	if failure != "" {
 		failure = ", and the send failed: " + failure
@@ -78,14 +80,9 @@ func conflict() parked.Message {
 }
 
 func unrouted(m *envelope.Envelope) parked.Message {
+	cause := "the destination does not take its topic, and no other that does is still without it"
 	if m.To != "" {
-		return DeadLetter(
-			api.Unrouted,
-			"it is for the site "+m.To+", and no destination takes its topic for a site of that name",
-		)
+		cause = "it is for the site " + m.To + ", and no destination takes its topic for a site of that name"
 	}
-	return DeadLetter(
-		api.Unrouted,
-		"the destination does not take its topic, and no other that does is still without it",
-	)
+	return DeadLetter(api.Unrouted, cause)
 }

@@ -7,7 +7,8 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// Each shows the parked messages that match to visit, in order of Home and in batches that fit one commit.
+// Each calls visit with the parked messages that both match and pick accept, starting at from. The messages come in
+// order of Home, in batches that each fit in one commit.
 func (s *Set) Each(
 	ctx context.Context,
 	from parked.Cursor,
@@ -28,7 +29,8 @@ func (s *Set) Each(
 		if !pick(&m) {
 			continue
 		}
-		m.Envelope = m.Clone() // or a few would keep all their neighbours in memory
+		// Without a copy, each message would keep its whole block in memory.
+		m.Envelope = m.Clone()
 		batch = append(batch, m)
 		bytes += len(m.Data)
 		if len(batch) >= limit.Count || bytes >= limit.Bytes {
@@ -45,7 +47,8 @@ func (s *Set) Each(
 	return visit(batch)
 }
 
-// revise gives a queue's parked messages in one state the dispositions that as returns.
+// revise updates the picked messages that a queue has parked in one state. The function as returns each message's new
+// disposition.
 func (s *Set) revise(
 	ctx context.Context,
 	q *Queue,
@@ -62,32 +65,28 @@ func (s *Set) revise(
 	})
 }
 
-// EndTimers makes a queue's retrying messages due now, but for those that are leased.
+// EndTimers makes a queue's retrying messages due now. It skips the messages whose refs are in leased.
 func (s *Set) EndTimers(ctx context.Context, q *Queue, leased map[uint64]bool) error {
 	pick := func(m *parked.Message) bool { return !leased[m.Ref] && m.Due.After(time.Now()) }
 	return s.revise(ctx, q, parked.Retrying, pick, func(m parked.Message) parked.Message { return m })
 }
 
-// StopRetries applies stop_when to a queue's retrying messages, but for those that are leased.
-func (s *Set) StopRetries(ctx context.Context, q *Queue, leased map[uint64]bool, holdKey bool) error {
+// StopRetries makes dead letters of a queue's retrying messages, because stop_when holds. It skips the messages whose
+// refs are in leased. If blockKey is set, a dead letter keeps blocking later messages with its key.
+func (s *Set) StopRetries(ctx context.Context, q *Queue, leased map[uint64]bool, blockKey bool) error {
 	pick := func(m *parked.Message) bool { return !leased[m.Ref] }
 	return s.revise(ctx, q, parked.Retrying, pick, func(m parked.Message) parked.Message {
 		dead := Stopped(m.Error)
-		dead.Keyed = m.Keyed && holdKey
+		dead.Keyed = m.Keyed && blockKey
 		return dead
 	})
 }
 
-// FreeKeys has a queue's dead letters let go of their keys.
+// FreeKeys stops a queue's dead letters from blocking later messages with the same key.
 func (s *Set) FreeKeys(ctx context.Context, q *Queue) error {
-	return s.revise(
-		ctx,
-		q,
-		parked.Dead,
-		func(m *parked.Message) bool { return m.Keyed },
-		func(m parked.Message) parked.Message {
-			m.Keyed = false
-			return m
-		},
-	)
+	pick := func(m *parked.Message) bool { return m.Keyed }
+	return s.revise(ctx, q, parked.Dead, pick, func(m parked.Message) parked.Message {
+		m.Keyed = false
+		return m
+	})
 }

@@ -8,20 +8,28 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// maxLocation leaves room for the rest of the metadata.
+// maxLocation is the longest Location header that a reply keeps. It leaves room for the reply's other headers.
 const maxLocation = envelope.MaxHeaderBytes / 2
 
-// message returns the reply to a message, with at most so many bytes of the answer's body. The
-// caller sets its topic and origin. A header of the answer that no message can carry is left out.
+// message builds the reply message from a webhook's answer to the message to. The payload is the answer's body, cut to
+// at most bytes. A header of the answer that is not valid in a message is left out. The caller sets the reply's topic
+// and origin.
 func message(to *envelope.Envelope, answer *sink.Reply, c *sink.Content, bytes int) envelope.Envelope {
 	e := envelope.Envelope{
-		ID: envelope.NewID(), Topic: "-", Origin: "-", Time: envelope.Now(),
-		Key: to.Key, ContentType: c.Type, Data: c.Data[:min(len(c.Data), bytes)],
+		ID:          envelope.NewID(),
+		Topic:       "-",
+		Origin:      "-",
+		Time:        envelope.Now(),
+		Key:         to.Key,
+		ContentType: c.Type,
+		Data:        c.Data[:min(len(c.Data), bytes)],
 	}
 	if e.Validate() != nil {
 		e.ContentType = ""
 	}
-	meta := func(name, value string, applies bool) { // in the order of their names
+
+	// meta adds a header. Headers must be sorted, so call it in the order of the names.
+	meta := func(name, value string, applies bool) {
 		if applies {
 			e.Headers = append(e.Headers, envelope.Header{Name: "relay-meta-" + name, Value: value})
 		}
@@ -29,6 +37,7 @@ func message(to *envelope.Envelope, answer *sink.Reply, c *sink.Content, bytes i
 			e.Headers = e.Headers[:len(e.Headers)-1]
 		}
 	}
+
 	if answer.Status == 0 {
 		meta("error", strings.Join(strings.Fields(answer.Err.Error()), " "), true)
 	}

@@ -1,10 +1,10 @@
-// Package reply turns the answer that ends a webhook's message into a new message.
+// Package reply turns a webhook's final answer to a message into a new message, the reply.
 //
 // Invariants:
-//   - Room for the reply is reserved before the call. With none, no call is made.
-//   - The commit that stores a reply has a note of its call's outcome. After a crash, that outcome
-//     stands in for a second call, so a message that ends once has one reply.
-//   - A note is deleted only with, or after, the queue's own record of the outcome.
+//   - Room for the reply is reserved before the call. If there is no room, no call is made.
+//   - The commit that stores a reply also stores a note of the call's outcome. After a crash, the noted outcome is
+//     used instead of a second call. So a message that ends once has one reply.
+//   - The note is deleted only when the queue saves its own record of the outcome, or later.
 package reply
 
 import (
@@ -18,7 +18,6 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/accept/intake"
-	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/journal"
@@ -30,40 +29,30 @@ import (
 // ErrNoRoom is the error for a call that was not made, because its reply could not be stored.
 var ErrNoRoom = errors.New("there is no room for replies")
 
-// commitRetry is the wait after a failed write. The reply is kept in memory meanwhile.
+// commitRetry is the wait before a failed write of a reply is tried again. The reply stays in memory meanwhile.
 const commitRetry = time.Second
 
 // Settings say what becomes of a webhook's answers.
 type Settings struct {
-	Topic string // empty: they are not kept
-	Bytes int    // the most of a body that the webhook reads
+	Topic string // the topic of the replies; empty means that answers are not kept
+	Bytes int    // the most bytes of an answer's body that are read
 }
 
 // A Place is where a message waits.
 type Place struct {
-	Home     routing.Location // as in routing.Lineage
-	Ref      uint64           // in the parked store; zero if it is in the queue
-	Position uint64           // in the queue
+	Home     routing.Location // where the message was first stored; see routing.Lineage
+	Ref      uint64           // the message's ref in the parked store; zero if the message is in the queue
+	Position uint64           // the message's position, if the message is in the queue
 }
 
-// A Call is one attempt at a message.
+// A Call is one attempt to deliver a message to a webhook.
 type Call struct {
 	Message *envelope.Envelope
 	Lineage routing.Lineage
 	Place
 	Attempt int
-	Last    func() bool // its failure makes a dead letter; asked once, when it has failed
-	Slots   int         // how many calls may be under way
-}
-
-// An outcome is a call that ended its message. Its note has:
-//
-//	home, ref, position, status, delivered (0 or 1)   uvarints
-//	error                                             its length and text
-type outcome struct {
-	Place
-	key   string
-	reply sink.Reply
+	Last    func() bool // reports whether this failure makes a dead letter; called once, after a failed call
+	Slots   int         // how many calls the destination may have under way at once
 }
 
 // A Recorder makes one destination's calls and stores their replies. It is safe for concurrent use.
@@ -74,8 +63,8 @@ type Recorder struct {
 	origin, destination string
 
 	mu        sync.Mutex
-	noted     map[string]Place             // by the note's key
-	recovered map[routing.Location]outcome // by home: those that the queue lost in a crash
+	noted     map[string]Place             // where each noted outcome's message waited, by the note's key
+	recovered map[routing.Location]outcome // by home: the noted outcomes that the queue had not saved before a crash
 }
 
 // NewRecorder returns a destination's recorder. Call Recover before anything else.
@@ -93,7 +82,7 @@ func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, de
 
 func (r *Recorder) prefix() string { return notekey.Reply + r.destination + "/" }
 
-// Recover reads the notes that an earlier run left.
+// Recover loads the outcomes that an earlier run noted, so that those calls are not made again.
 func (r *Recorder) Recover(ctx context.Context) error {
 	var found []outcome
 	r.mu.Lock()
@@ -116,14 +105,14 @@ func (r *Recorder) Recover(ctx context.Context) error {
 	return nil
 }
 
-// Noted reports whether there is anything for Forget to look at.
+// Noted reports whether any outcome's note exists. If not, Forget has nothing to do.
 func (r *Recorder) Noted() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.noted) > 0
 }
 
-// Forget deletes the notes of the messages that no longer wait where they did.
+// Forget deletes the notes that are no longer needed, because their messages have left the place where they waited.
 func (r *Recorder) Forget(ctx context.Context) error {
 	r.mu.Lock()
 	noted := maps.Clone(r.noted)
@@ -141,6 +130,7 @@ func (r *Recorder) Forget(ctx context.Context) error {
 			deleted[key] = nil
 		}
 	}
+
 	pending, err := r.dir.Parked.Pending(ctx, refs)
 	if err != nil {
 		return err
@@ -150,6 +140,7 @@ func (r *Recorder) Forget(ctx context.Context) error {
 			deleted[key] = nil
 		}
 	}
+
 	if len(deleted) == 0 {
 		return nil
 	}
@@ -159,12 +150,12 @@ func (r *Recorder) Forget(ctx context.Context) error {
 	}
 	r.mu.Unlock()
 	r.queue.Save(deleted)
-	_ = r.dir.Messages.Append(journal.Commit{Lazy: true}) // or else the next commit takes them
+	_ = r.dir.Messages.Append(journal.Commit{Lazy: true}) // If this fails, the next commit stores the deletions.
 	return nil
 }
 
-// Call makes a call and, if that ends the message, returns once its reply is synced. After an error,
-// which is ErrNoRoom or the context's, the attempt does not count.
+// Call calls the webhook. If the answer is final for the message, Call returns only once the reply is synced. The error
+// is ErrNoRoom or the context's error. After an error, the attempt does not count.
 func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c Call) (sink.Reply, error) {
 	if answer, ok := r.takeRecovered(c.Place); ok {
 		return answer, nil
@@ -177,21 +168,22 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 
 	answer := caller.Call(ctx, c.Message, c.Attempt)
 	content := cmp.Or(answer.Content, &sink.Content{})
-	answer.Content = nil
-	switch { // the dispatcher may keep an answer for long
+	answer.Content = nil // The dispatcher may keep the answer for a long time, so drop its body.
+	switch {
 	case answer.Outcome != sink.Delivered && ctx.Err() != nil:
 		return answer, ctx.Err()
-	case answer.Outcome == sink.Refused && answer.Status == 0: // no call was made
+	case answer.Outcome == sink.Refused && answer.Status == 0: // No request was sent.
 		return answer, nil
 	case answer.Outcome != sink.Delivered && answer.Outcome != sink.Refused && !c.Last():
 		return answer, nil
 	}
+
 	e := message(c.Message, &answer, content, room.Fit(len(content.Data)))
 	e.Topic = s.Topic
 	e.Origin = r.origin
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
 	request := routing.Request{Message: c.Message, Lineage: c.Lineage}
-	for room.Commit(e, request, o.key, o.encode()) != nil { // storage reports it
+	for room.Commit(e, request, o.key, o.encode()) != nil { // Storage logs the error.
 		select {
 		case <-time.After(commitRetry):
 		case <-ctx.Done():
@@ -210,23 +202,4 @@ func (r *Recorder) takeRecovered(at Place) (sink.Reply, bool) {
 	o, ok := r.recovered[at.Home]
 	delete(r.recovered, at.Home)
 	return o.reply, ok
-}
-
-func (o *outcome) encode() []byte {
-	b := wire.Uints(nil, uint64(o.Home), o.Ref, o.Position, uint64(o.reply.Status))
-	if o.reply.Outcome == sink.Delivered {
-		return wire.Uints(b, 1)
-	}
-	return wire.Bytes(wire.Uints(b, 0), o.reply.Err.Error())
-}
-
-func decodeOutcome(key string, note []byte) outcome {
-	r := wire.Reader{Rest: note}
-	at := Place{routing.Location(r.Uint()), r.Uint(), r.Uint()}
-	o := outcome{at, key, sink.Reply{Outcome: sink.Delivered, Status: int(r.Uint())}}
-	if r.Uint() == 0 {
-		o.reply.Outcome = sink.Refused
-		o.reply.Err = errors.New(r.Text())
-	}
-	return o
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A partner gives one answer to every call.
+// A partner is a webhook that gives the same answer to every call.
 type partner struct {
 	sink.Sink
 	answer sink.Reply
@@ -46,14 +46,12 @@ func (r *rig) restart() {
 	if r.Recorder != nil {
 		require.NoError(r, r.dir.Close())
 	}
-	dir, err := storage.Open(
-		storage.Options{
-			FS:     vfs.OS{},
-			Path:   r.path,
-			Limits: storage.Limits{MaxBytes: 1 << 20},
-			Logger: slog.New(slog.DiscardHandler),
-		},
-	)
+	dir, err := storage.Open(storage.Options{
+		FS:     vfs.OS{},
+		Path:   r.path,
+		Limits: storage.Limits{MaxBytes: 1 << 20},
+		Logger: slog.New(slog.DiscardHandler),
+	})
 	require.NoError(r, err)
 	in := intake.New(dir, intake.Identity{Name: "shop", ID: "id"}, intake.Hooks{})
 	table := routing.Table{
@@ -131,15 +129,8 @@ func TestAReplyIsNeverForItsMaker(t *testing.T) {
 func TestALargeReplyTakesMoreRoomOrIsCut(t *testing.T) {
 	r := newRig(t)
 	for _, size := range []int{100 << 10, 2 << 20} {
-		r.call(
-			&partner{
-				answer: sink.Reply{
-					Outcome: sink.Delivered,
-					Status:  200,
-					Content: &sink.Content{Data: make([]byte, size)},
-				},
-			},
-		)
+		content := &sink.Content{Data: make([]byte, size)}
+		r.call(&partner{answer: sink.Reply{Outcome: sink.Delivered, Status: 200, Content: content}})
 	}
 	entries := r.replies()
 	assert.EqualValues(t, 100<<10, entries[0].Route("app").Tally.Bytes)

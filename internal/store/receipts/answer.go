@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// states yields the state of every position in a run of a lane. The caller holds t.mu.
+// states yields the state of every position in a range of a lane, as runs in order. The caller holds t.mu.
 func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run, envelope.State] {
 	return func(yield func(envelope.Run, envelope.State) bool) {
 		var layers []*positions.Map
@@ -20,6 +20,7 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 				layers = append(layers, states)
 			}
 		}
+
 		at := within.First
 		taken := min(within.End, t.Mark(id).Position)
 		upTo := func(end uint64, s envelope.State) bool {
@@ -27,7 +28,11 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 			at = max(at, end)
 			return r.First >= r.End || yield(r, s)
 		}
-		unnoted := func(end uint64) bool { return upTo(min(end, doubted), envelope.Lost) && upTo(end, envelope.Delivered) }
+		// A position that was taken and has no note was delivered, unless damage may have removed its note.
+		unnoted := func(end uint64) bool {
+			return upTo(min(end, doubted), envelope.Lost) && upTo(end, envelope.Delivered)
+		}
+
 		for r, s := range positions.Spans(envelope.Run{First: at, End: taken}, layers...) {
 			if t.unaudited && s.Settled() && r.First < doubted {
 				s = envelope.Pending
@@ -36,18 +41,21 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 				return
 			}
 		}
-		_ = unnoted(taken) && upTo(within.End, envelope.NotHeld)
+		if unnoted(taken) {
+			upTo(within.End, envelope.NotHeld)
+		}
 	}
 }
 
 // MaxDigestRuns is the most runs that a query's digest may cover.
 const MaxDigestRuns = 1 << 16
 
-// Answer returns a receipt for as much of a query's range as some number of spans can hold.
+// Answer returns a receipt for a query. The receipt has no more than the given number of spans, so it may cover only
+// the start of the query's range.
 //
-// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid.
-// If the sender lacks only the changes since the last receipt, the receipt has only those. Otherwise the receipt has
-// every state.
+// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid. If
+// the sender lacks only the changes since the last receipt, the receipt has only those changes. Otherwise the receipt
+// has every state.
 func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -81,8 +89,8 @@ func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	return receipt
 }
 
-// digestOf returns the digest of the runs that are held, and their number. It stops after MaxDigestRuns, with a
-// digest that no query has.
+// digestOf returns the digest of the runs whose state is Held, and the number of those runs. With more than
+// MaxDigestRuns such runs, it stops early, and returns a digest that matches no query.
 func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held int) {
 	var digest positions.Digest
 	for r, s := range states {
@@ -98,8 +106,8 @@ func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held 
 	return uint64(digest), held
 }
 
-// addChanges extends a receipt up to a position, or until it has some number of spans. A run of one state is left
-// unsaid unless some of its positions are in changed. The caller holds t.mu.
+// addChanges extends a receipt up to the position end, or until the receipt has the given number of spans. A run of
+// equal states is left unsaid, unless some of its positions are in changed. The caller holds t.mu.
 func (t *Tracker) addChanges(receipt *envelope.Receipt, end uint64, changed *positions.Map, spans int) {
 	within := envelope.Run{First: receipt.From, End: end}
 	next, stop := iter.Pull2(positions.Spans(within, changed))
@@ -117,66 +125,4 @@ func (t *Tracker) addChanges(receipt *envelope.Receipt, end uint64, changed *pos
 		}
 		receipt.Add(r.End, s)
 	}
-}
-
-// A Watcher gathers what changes on one lane, so that receipts can be pushed.
-type Watcher struct {
-	tracker *Tracker
-	signal  func()
-
-	lane uint64 // under the tracker's lock, like news
-	news positions.Map
-}
-
-// NewWatcher returns a watcher of no lane. changed must not block, and says that Take may have news.
-func (t *Tracker) NewWatcher(changed func()) *Watcher { return &Watcher{tracker: t, signal: changed} }
-
-// Watch makes w watch a lane. Call it with zero when w is no longer needed.
-func (w *Watcher) Watch(id uint64) {
-	t := w.tracker
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if w.lane == id {
-		return
-	}
-	if l := t.lanes[w.lane]; l != nil {
-		delete(l.watchers, w)
-		if len(l.watchers)+len(l.unsettled) == 0 && l.ends.Empty() && l.doubted == 0 {
-			delete(t.lanes, w.lane)
-		}
-	}
-	w.lane = id
-	w.news = positions.Map{}
-	if id != 0 {
-		l := t.lane(id)
-		if l.watchers == nil {
-			l.watchers = map[*Watcher]bool{}
-		}
-		l.watchers[w] = true
-	}
-}
-
-func (w *Watcher) changed(r envelope.Run) {
-	w.news.Set(r, envelope.Pending)
-	w.signal()
-}
-
-// Take returns a receipt for what has changed before a position since the last call. It has no spans
-// if nothing has.
-func (w *Watcher) Take(before uint64) envelope.Receipt {
-	t := w.tracker
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	news := envelope.Run{First: positions.First(&w.news)}
-	for r := range positions.Spans(envelope.Run{End: before}, &w.news) {
-		news.End = r.End
-	}
-	receipt := envelope.Receipt{Lane: w.lane, From: news.First}
-	if news.End == 0 {
-		return receipt
-	}
-	t.addChanges(&receipt, news.End, &w.news, envelope.MaxSpans)
-	w.news.Set(envelope.Run{End: receipt.End()}, envelope.Unsaid)
-	t.lanes[w.lane].sender.pushed(&receipt)
-	return receipt
 }

@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// scattered is how many messages a crowdedLane begins with. Every other one is delayed, and the rest are delivered.
+// scattered is how many messages a crowdedLane begins with. Every second message is delayed, and the rest are
+// delivered.
 const scattered = 20_000
 
 // A crowdedLane is a tracker, and what the sender of its one lane believes.
@@ -91,7 +92,7 @@ func (l *crowdedLane) believe(receipt envelope.Receipt) int {
 	return len(receipt.Spans)
 }
 
-// ask asks about all that is unsettled, page by page, and returns the number of spans in the answers.
+// ask sends queries about all unsettled messages, page by page, and returns the number of spans in the answers.
 func (l *crowdedLane) ask() (spans int) {
 	for q := l.query(0); q.Len() > 0; {
 		receipt := l.tracker.Answer(q, envelope.MaxSpans)
@@ -144,7 +145,7 @@ func TestAQueryThatCrossesAPushIsCheapAndALostPushIsMadeUpFor(t *testing.T) {
 		w := l.tracker.NewWatcher(func() {})
 		w.Watch(1)
 		l.update(envelope.Delivered, 19_001)
-		w.Take(l.end) // which never arrives
+		w.Take(l.end) // This receipt never reaches the sender.
 		assert.Equal(t, 1, l.ask())
 
 		for i := uint64(0); l.believed.At(19_001) != envelope.Unsaid; i++ {

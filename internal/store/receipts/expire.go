@@ -11,20 +11,21 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// Each resend takes a new lane, and so does each new data directory, so old lanes must go. A sender that
-// returns to a forgotten lane finds that nothing is held, and sends its unsettled messages again.
+// Each resend uses a new lane, and so does each new data directory, so old lanes must be forgotten. If a sender returns
+// to a forgotten lane, it finds that nothing is held here, and sends its unsettled messages again.
 const (
-	// MaxLanes bounds the lanes of all senders. Those that have been idle for longest go.
+	// MaxLanes limits the lanes of all senders together. The lanes that have been idle longest are forgotten first.
 	MaxLanes = 32768
-	// A data directory's lanes, other than its newest lanesEach, go once they have been idle for keepIdle.
+	// Each sender keeps its newest lanesEach lanes. Its older lanes are forgotten once they have been idle for
+	// keepIdle.
 	lanesEach = 16
 	keepIdle  = 24 * time.Hour
 
 	expireEvery = 10 * time.Minute
 )
 
-// Expire forgets old lanes, but none with a message that is held here or a stream that is open. It
-// does nothing if it has run lately, and is for one goroutine.
+// Expire forgets old lanes. It keeps every lane that has an unsettled message or an open stream. It does nothing if it
+// ran less than expireEvery ago. Only one goroutine may call it.
 func (t *Tracker) Expire() {
 	if time.Since(t.expiredAt).Abs() < expireEvery {
 		return
@@ -35,6 +36,7 @@ func (t *Tracker) Expire() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.note() // Otherwise a lane could go while its notes still list unsettled messages.
+
 	notes := journal.Notes{}
 	newer := map[uint64]int{}
 	kept := 0
@@ -54,6 +56,7 @@ func (t *Tracker) Expire() {
 		notes[notekey.Mark+hex(m.Lane)] = nil
 		notes[notekey.Doubted+hex(m.Lane)] = nil
 	}
+
 	maps.DeleteFunc(t.lanes, func(_ uint64, l *lane) bool { return !l.inUse() && l.ends.Empty() && l.doubted == 0 })
 	t.journal.SetNotes(notes)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// These let the tests change one account at a time, with no commit around it.
+// These methods let the tests change one account at a time, with no commit around it.
 
 func (t *Tracker) Add(account string, sources routing.Sources) { t.add(account, sources) }
 

@@ -38,7 +38,8 @@ func lane(l scripttest.Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
 func sources(l scripttest.Line) routing.Sources { return routing.Sources{lane(l): {l.Run("at")}} }
 
-// take at=RUN [by=(ACCOUNTS)] [sender=N] [lanes=N] [uncommitted] stores a batch, on one lane or on several from that one on.
+// take at=RUN [by=(ACCOUNTS)] [sender=N] [lanes=N] [uncommitted] stores a batch. With lanes=N, it stores the batch on N
+// consecutive lanes.
 func (d *driver) take(l scripttest.Line) {
 	notes := journal.Notes{}
 	for i := range uint64(max(l.Int("lanes"), 1)) {
@@ -58,7 +59,7 @@ func (d *driver) take(l scripttest.Line) {
 	d.Must(d.journal.Append(journal.Commit{Notes: notes}))
 }
 
-// update ACCOUNT at=RUN is=STATE gives word of some records.
+// update ACCOUNT at=RUN is=STATE reports a new state for some of the sender's messages.
 func (d *driver) update(l scripttest.Line) {
 	d.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.State(l.Text("is"))))
 }
@@ -69,14 +70,12 @@ func (d *driver) ask(l scripttest.Line) {
 	for _, belief := range l.Input {
 		digest.Add(belief.Run("at"), d.State(belief.Name))
 	}
-	receipt := d.tracker.Answer(
-		envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)},
-		cmp.Or(l.Int("spans"), envelope.MaxSpans),
-	)
+	query := envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)}
+	receipt := d.tracker.Answer(query, cmp.Or(l.Int("spans"), envelope.MaxSpans))
 	d.Say("%s", scripttest.Spans(&receipt))
 }
 
-// alias ACCOUNT at=RUN to=POSITION has some messages follow this node's records, from a position on.
+// alias ACCOUNT at=RUN to=POSITION makes some messages aliases of this node's records from POSITION on.
 func (d *driver) alias(l scripttest.Line) {
 	var aliases []receipts.Alias
 	for p := range (envelope.Runs{l.Run("at")}).All() {
@@ -86,7 +85,7 @@ func (d *driver) alias(l scripttest.Line) {
 	d.tracker.ImportAliases(l.Word(), aliases)
 }
 
-// follow ACCOUNT local=RUN is=STATE gives word of this node's records.
+// follow ACCOUNT local=RUN is=STATE reports a new state for this node's records, and so for their aliases.
 func (d *driver) follow(l scripttest.Line) {
 	states := &positions.Map{}
 	states.Set(l.Run("local"), d.State(l.Text("is")))
@@ -94,7 +93,8 @@ func (d *driver) follow(l scripttest.Line) {
 	d.Say("changed %d, notes of aliases left: %d", changed, left)
 }
 
-// damage [under=PREFIX] flips a bit in the first such note, by default one of what is owed, and starts again.
+// damage [under=PREFIX] flips a bit in the first note with that prefix, and restarts. By default, it damages a note of
+// unsettled messages.
 func (d *driver) damage(l scripttest.Line) {
 	d.Must(d.journal.Close())
 	files, err := d.fs.ReadDir("/j")
@@ -108,7 +108,8 @@ func (d *driver) damage(l scripttest.Line) {
 	d.tracker.LoseUnaliasedDuplicates()
 }
 
-// audit [ACCOUNT at=RUN] ends the audit after a start, in which a queue may be found to have some records.
+// audit [ACCOUNT at=RUN] ends the audit that follows a start. With at=RUN, the audit finds those records in ACCOUNT's
+// queue.
 func (d *driver) audit(l scripttest.Line) {
 	if l.Has("at") {
 		_, err := d.tracker.Reporter(l.Word()).Audit(func(a *receipts.Audit) error {
@@ -135,16 +136,25 @@ func TestScripts(t *testing.T) {
 			"finish": func(l scripttest.Line) {
 				d.tracker.Reporter(l.Word()).DeliveredOne(routing.Source{Lane: lane(l), Position: l.Run("at").First})
 			},
-			"sync":  func(scripttest.Line) { s.Must(d.journal.Sync()) },
-			"crash": func(scripttest.Line) { d.fs = d.fs.Crash(memfs.KeepNone); d.open() },
+			"sync": func(scripttest.Line) { s.Must(d.journal.Sync()) },
+			"crash": func(scripttest.Line) {
+				d.fs = d.fs.Crash(memfs.KeepNone)
+				d.open()
+			},
 			"freed": func(l scripttest.Line) { d.tracker.Freed(lane(l), uint64(l.Int("before"))) },
 			"owed": func(l scripttest.Line) {
 				reporter := d.tracker.Reporter(l.Word())
 				s.Say("%d, of which stored: %d", reporter.Unsettled(), reporter.Stored())
 			},
-			"watch":  func(l scripttest.Line) { d.watcher.Watch(uint64(l.Int("lane"))) },
-			"push":   func(l scripttest.Line) { s.Say("%s", scripttest.Spans(new(d.watcher.Take(uint64(l.Int("before")))))) },
-			"expire": func(scripttest.Line) { d.tracker.Expire(); s.Say("lanes: %d", len(d.journal.Notes("mark/"))) },
+			"watch": func(l scripttest.Line) { d.watcher.Watch(uint64(l.Int("lane"))) },
+			"push": func(l scripttest.Line) {
+				receipt := d.watcher.Take(uint64(l.Int("before")))
+				s.Say("%s", scripttest.Spans(&receipt))
+			},
+			"expire": func(scripttest.Line) {
+				d.tracker.Expire()
+				s.Say("lanes: %d", len(d.journal.Notes("mark/")))
+			},
 			"notes": func(l scripttest.Line) {
 				s.Say("%s", scripttest.List(slices.Sorted(maps.Keys(d.journal.Notes(l.Text("under"))))))
 			},

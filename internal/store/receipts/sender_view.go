@@ -11,31 +11,32 @@ import (
 )
 
 const (
-	// manyRuns is the number of held runs above which a receipt for every state is worth avoiding.
+	// manyRuns is the number of held runs above which an answer tries to avoid listing every state.
 	manyRuns = 16
 
-	// pushesTake is the longest that a pushed receipt is taken to be on its way.
+	// pushesTake is how long a pushed receipt is assumed to be still on its way to the sender.
 	pushesTake = 5 * time.Second
-	// trustPushes is the longest that a sender may stay wrong while receipts are being pushed to it.
+	// trustPushes is how long a sender's wrong digests are ignored while receipts are being pushed to that sender.
 	trustPushes = time.Minute
 )
 
-// A senderView is what a lane's sender should believe, given the receipts so far. It lets an answer leave out what
-// the sender knows. It is only a guess, which each query's digest checks, so it is not stored. The tracker's mutex
-// guards it.
+// A senderView is what a lane's sender should believe, given the receipts so far. With it, an answer can leave out what
+// the sender already knows. The view is only a guess, which each query's digest checks, so the view is not stored. The
+// tracker's mutex guards it.
 type senderView struct {
-	// stale has the positions that have changed since the last receipt for them, each with its state before that.
-	// It is nil until the sender has asked about manyRuns.
+	// stale has the positions that have changed since their last receipt, each with the state that the sender still
+	// believes. It is nil until the sender asks about more than manyRuns held runs.
 	stale *positions.Map
 
-	pushedAt  time.Time // of the last pushed receipt
+	pushedAt  time.Time // when the last receipt was pushed
 	continues bool      // the last answer ran out of spans, so the next query is for the rest
 
+	// A sender asks page by page, and may be right about one page but wrong about another.
 	wrongSince time.Time // when a wrong digest was first ignored; zero if the sender has been right since
-	wrongAt    uint64    // the middle of that query. The sender may be right about one page, and wrong about another
+	wrongAt    uint64    // the middle of that query's range; only an answer that covers it clears wrongSince
 }
 
-// changing must be called before a lane's run gets a new state.
+// changing records the states that the sender believes for a run. Call it before the run gets a new state.
 func (l *lane) changing(r envelope.Run) {
 	stale := l.sender.stale
 	if stale == nil {
@@ -53,14 +54,15 @@ func (l *lane) changing(r envelope.Run) {
 	}
 }
 
-// asked records a query whose range has some number of held runs.
+// asked records a query whose range has the given number of held runs.
 func (v *senderView) asked(held int) {
 	if held > manyRuns && v.stale == nil {
 		v.stale = &positions.Map{}
 	}
 }
 
-// lacksOnlyChanges reports whether a query's digest is that of some true states, with the stale ones put back.
+// lacksOnlyChanges reports whether the sender knows everything but the changes since the last receipt. It undoes those
+// changes in the true states, and compares the result with the query's digest.
 func (v *senderView) lacksOnlyChanges(q envelope.Query, states iter.Seq2[envelope.Run, envelope.State]) bool {
 	if v.stale.Empty() {
 		return false
@@ -78,8 +80,8 @@ func (v *senderView) lacksOnlyChanges(q envelope.Query, states iter.Seq2[envelop
 	return held > 0 && digest == q.Digest
 }
 
-// awaitsPushes reports whether a wrong digest may be ignored for now. On a busy stream most queries cross a push,
-// which puts the sender right by itself.
+// awaitsPushes reports whether a wrong digest may be ignored for now. On a busy stream, most queries are sent while a
+// pushed receipt is on its way, and that receipt will correct the sender.
 func (v *senderView) awaitsPushes(q envelope.Query) bool {
 	if v.continues || time.Since(v.pushedAt) >= pushesTake {
 		return false
@@ -93,7 +95,7 @@ func (v *senderView) awaitsPushes(q envelope.Query) bool {
 
 // answered records the answer to a query.
 func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
-	v.told(receipt)
+	v.clearStale(receipt)
 	if q.First <= v.wrongAt && v.wrongAt < q.End {
 		v.wrongSince = time.Time{}
 	}
@@ -102,11 +104,12 @@ func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
 
 // pushed records a pushed receipt.
 func (v *senderView) pushed(receipt *envelope.Receipt) {
-	v.told(receipt)
+	v.clearStale(receipt)
 	v.pushedAt = time.Now()
 }
 
-func (v *senderView) told(receipt *envelope.Receipt) {
+// clearStale records that the sender now knows the states in a receipt's range.
+func (v *senderView) clearStale(receipt *envelope.Receipt) {
 	if v.stale != nil {
 		v.stale.Set(envelope.Run{First: receipt.From, End: receipt.End()}, envelope.Unsaid)
 	}

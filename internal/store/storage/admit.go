@@ -10,13 +10,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Errors for what there is no room for.
+// Errors for messages that do not fit.
 var (
-	ErrFull     = errors.New("storage is full")
-	ErrTooLarge = errors.New("more than storage.max_bytes allows") // even in an empty directory
+	ErrFull = errors.New("storage is full")
+	// ErrTooLarge means that the messages would not fit even in an empty directory.
+	ErrTooLarge = errors.New("more than storage.max_bytes allows")
 )
 
-// frameBytes is more than the journal adds to an entry with a few routes.
+// frameBytes is an upper estimate of the bytes that the journal adds to an entry with a few routes.
 const frameBytes = 256
 
 // A request asks for room on behalf of some destinations.
@@ -24,12 +25,12 @@ type request struct {
 	bytes        int64
 	destinations []string
 
-	onward    []string // the destinations that pass on what another relay has sent
-	divisible bool     // it has several messages from another relay, which sends fewer after a refusal
-	reply     bool     // it is for the reply to a webhook's call
+	onward    []string // for a batch from another relay: the destinations that forward it to a further relay
+	divisible bool     // the request is a batch of several messages from a relay, which sends fewer after a refusal
+	reply     bool     // the room is for the reply to a webhook's call
 }
 
-// atMost returns the same request for at most some bytes.
+// atMost returns the same request, with its size lowered to bytes if it was larger.
 func (r request) atMost(bytes int64) request {
 	r.bytes = min(r.bytes, bytes)
 	return r
@@ -64,7 +65,8 @@ func (r *request) addRoute(route *journal.Route) {
 	}
 }
 
-// Admit appends new messages if there is room for them, or if room can be made.
+// Admit appends new messages if there is room for them, or if room can be made. If not, the error is ErrFull or
+// ErrTooLarge.
 func (d *Dir) Admit(c journal.Commit) error { return d.admit(c, d.requestFor(&c)) }
 
 // AdmitFromLink is Admit for a batch from another relay. forwards reports whether a destination is a relay too.
@@ -80,48 +82,53 @@ func (d *Dir) AdmitFromLink(c journal.Commit, forwards func(destination string) 
 }
 
 func (d *Dir) admit(c journal.Commit, r request) error {
-	free, err := d.reserve(r)
+	unreserve, err := d.reserve(r)
 	if err != nil {
 		return err
 	}
-	defer free()
+	defer unreserve()
 	return d.Messages.Append(c)
 }
 
-// ReserveReply takes room for a reply to some destinations, until free is called.
-func (d *Dir) ReserveReply(bytes int64, destinations []string) (free func(), _ error) {
+// ReserveReply reserves room for a webhook's reply that will go to some destinations. The room stays reserved until the
+// caller calls unreserve.
+func (d *Dir) ReserveReply(bytes int64, destinations []string) (unreserve func(), _ error) {
 	return d.reserve(request{bytes: bytes, destinations: destinations, reply: true})
 }
 
-// LeastReplyBytes returns a size of reply for which even a node that is full of calls has room.
+// LeastReplyBytes returns a size of reply that fits even if a webhook's backlog has filled the node.
 func (d *Dir) LeastReplyBytes() int64 { return d.Limits().segmentBytes() / 8 }
 
-func (d *Dir) reserve(r request) (free func(), _ error) {
+func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 	limit := d.Limits().MaxBytes
 	if r.bytes > limit-limit/8 {
 		return nil, fmt.Errorf("it needs %s of room, which is %w (%s)", size(r.bytes), ErrTooLarge, size(limit))
 	}
-	free = func() { d.admitted.Add(-r.bytes) }
-	together := r // with all else that is on its way to the journal
+
+	unreserve = func() { d.admitted.Add(-r.bytes) }
+	together := r // This request, plus all others that are on their way to the journal.
 	together.bytes = d.admitted.Add(r.bytes)
 	if d.shortfall(together) != nil {
 		check := func() *shortage { return d.shortfall(together) }
 		mayShed := func(short *shortage) bool { return d.claimsGiveWay(r, short) }
-		if short := d.makeRoom(context.Background(), check, mayShed); short != nil {
-			free()
+		short := d.makeRoom(context.Background(), check, mayShed)
+		if short != nil {
+			unreserve()
 			d.refuseRequest(r, short)
 			return nil, d.explain(short)
 		}
 	}
-	if !r.reply && r.onward == nil { // those may take room that a producer may not
-		d.hasRoom(r.destinations...)
+	// Replies and forwarded messages may use room that producers may not. So their success does not show that a
+	// producer's message would fit.
+	if !r.reply && r.onward == nil {
+		d.clearRefusals(r.destinations...)
 	}
-	return free, nil
+	return unreserve, nil
 }
 
-// AppendSpare appends entries that nothing depends on to a journal, if they fit in half of what new
-// messages leave free. The next request or Tidy drops older ones. Its errors are the
-// journal's to report.
+// AppendSpare appends entries that nothing depends on, such as webhook history, to a journal. New messages leave one
+// segment's worth of room free. The entries may use half of that room, and are left out if they need more. The next
+// request or Tidy then drops older entries. The journal reports any error.
 func (d *Dir) AppendSpare(j *journal.Journal, c journal.Commit) {
 	limits := d.Limits()
 	bytes := d.size()

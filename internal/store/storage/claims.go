@@ -5,36 +5,39 @@ import (
 	"time"
 )
 
-// A link that forwards on a full node gives up copies all the time. It has just stalled if it last did so between
-// stalledAfter and stalledUntil ago.
+// On a full node, a link that is forwarding drops copies all the time. The link counts as just stalled if it last
+// dropped copies at least stalledAfter ago, and less than stalledUntil ago.
 const (
 	stalledAfter = 1500 * time.Millisecond
 	stalledUntil = 10 * time.Minute
 )
 
-// keepClaims is the mayShed of makeRoom for work that never costs dedupe a claim.
+// keepClaims is a mayShed argument for makeRoom that never lets dedupe's claims be dropped.
 func keepClaims(*shortage) bool { return false }
 
-// claimsGiveWay reports whether dedupe's oldest claims should be shed for a request, when nothing else is left to
-// free. The caller holds d.freeing.
+// claimsGiveWay reports whether dedupe's oldest claims should be shed (dropped early) for a request, when nothing else
+// is left to free. The caller holds d.freeing.
 //
-// A repeat of a shed id gets through, which is worse than a refusal. So claims give way only if the refusal
-// would otherwise last until they expire.
+// Once an id's claim is shed, a repeat of that id gets through, which is worse than a refusal. So claims are shed only
+// if the refusal would otherwise last until the claims expire.
 func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 	limits := d.Limits()
 	claims := d.Claims.Size()
 	if d.users.Load().ShedClaims == nil || len(r.destinations) == 0 || claims <= short.missing {
 		return false
 	}
-	if claims < limits.MaxBytes/32 { // the node is full of something else
+	if claims < limits.MaxBytes/32 { // Claims are not what fills the node.
 		return false
 	}
+
 	smallFits := d.shortfall(r.atMost(limits.smallWrite())) == nil
 	switch {
 	case smallFits && (r.divisible || d.totalBill() >= short.missing):
-		return false // a smaller batch will pass, or this one will once the backlogs have gone
+		// A smaller batch will fit, or this batch will fit once the backlogs are delivered.
+		return false
 	case slices.ContainsFunc(r.onward, d.hasJustStalled):
-		// Each message that passes through a full ring leaves a claim, until the ring has no room left to move in.
+		// In a ring of full relays, each message that passes through leaves a claim. The claims grow until no
+		// relay has room to take a message from its neighbour.
 		return true
 	}
 	return !slices.ContainsFunc(r.destinations, func(name string) bool { return d.canMakeOwnRoom(name, claims) })
@@ -48,11 +51,11 @@ func (d *Dir) hasJustStalled(destination string) bool {
 
 // canMakeOwnRoom reports whether a destination has a backlog to deliver, or takes more room than the claims do.
 func (d *Dir) canMakeOwnRoom(destination string, claims int64) bool {
-	h := d.users.Load().Backlogs[destination]
-	if h == nil {
+	queue := d.users.Load().Backlogs[destination]
+	if queue == nil {
 		return false
 	}
-	queued, _ := h.Queued()
+	queued, _ := queue.Queued()
 	return queued.Count > 0 || d.Bill(destination) >= claims
 }
 

@@ -9,27 +9,28 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// dropCopies drops the oldest copies of forwarded messages that make some room, and reports
-// whether any did. The caller holds d.freeing.
+// dropCopies drops the copies of forwarded messages in one segment: the oldest where that would gain room. It reports
+// whether any copy was dropped. The caller holds d.freeing.
 //
-// If one destination's own bytes are the cause, another's copies stay unless they take more room than
-// those. Otherwise a destination that is stuck would leave all the others with one copy.
+// If one destination's own bytes cause the shortage, another destination's copies are dropped only if they take more
+// room than the first destination does. Otherwise one stuck destination would cost all the others their copies.
 func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
-	hs := d.holds()
+	ns := d.needs()
 	segments := d.Messages.Segments()
-	hs.withoutCopies = true
+	ns.withoutCopies = true
 	dropping := map[string]*positions.Bitmap{} // the copies that may go, by destination or site
-	for name, h := range hs.by {
-		queued, copies := h.holder.Kept()
+	for name, n := range ns.by {
+		queued, copies := n.backlog.Kept()
 		if copies.Empty() {
 			continue
 		}
 		isOwn := short.destination == "" || short.destination == routing.Owner(name)
 		if isOwn || d.copyBytes(name, copies, segments) > d.Bill(short.destination) {
 			dropping[name] = copies
-			h.kept = queued
+			n.kept = queued
 		}
 	}
+
 	for i, s := range segments {
 		var names []string
 		for name, copies := range dropping {
@@ -40,17 +41,18 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 		if names == nil {
 			continue
 		}
-		if _, worth := d.assess(ctx, s, hs, underPressure, i == len(segments)-1); !worth {
+		if _, worth := d.assess(ctx, s, ns, underPressure, i == len(segments)-1); !worth {
 			continue
 		}
+
 		dropped := false
 		for _, name := range names {
-			holder := hs.by[name].holder
-			_, before := holder.Kept()
-			if holder.DropCopies(ctx, s.End) != nil {
+			backlog := ns.by[name].backlog
+			_, before := backlog.Kept()
+			if backlog.DropCopies(ctx, s.End) != nil {
 				return false
 			}
-			if _, after := holder.Kept(); after.Len() < before.Len() {
+			if _, after := backlog.Kept(); after.Len() < before.Len() {
 				dropped = true
 				d.copiesDroppedAt[routing.Owner(name)] = time.Now()
 			}

@@ -2,12 +2,15 @@ package storage
 
 import (
 	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// ClaimsInDoubt returns the position before which a claim may be of a record that damage has taken. A
-// duplicate of such a one is reported lost, so that its sender sends it again, past dedupe. After new
-// damage it waits for the journal.
+// ClaimsInDoubt returns a position. A dedupe claim before that position may belong to a record that was lost to damage.
+// A duplicate of such a record is reported as lost, so that its sender sends it again, bypassing dedupe. After new
+// damage, the call waits for the journal's current write.
+//
+// The note under notekey.Damage has two uvarints: how many damaged ranges had been found, and the position.
 func (d *Dir) ClaimsInDoubt() uint64 {
 	j := d.Messages
 	note := wire.Reader{Rest: j.Note(notekey.Damage)}
@@ -15,10 +18,27 @@ func (d *Dir) ClaimsInDoubt() uint64 {
 	noted := note.Uint()
 	before := note.Uint()
 	if found > noted {
-		before = j.EndEpoch() // so that a group hears no more of the claims in doubt
+		// The old epoch is no longer published to the dedupe group, so other nodes take its claims over.
+		before = j.EndEpoch()
 	}
-	if found != noted { // it is less once an operator has deleted the damaged bytes
+	if found != noted { // found is lower after an operator has deleted the copies of the damaged bytes.
 		j.SetNote(notekey.Damage, wire.Uints(nil, found, before))
 	}
 	return before
+}
+
+// Damaged returns how many damaged ranges have been found.
+func (d *Dir) Damaged() (n int) {
+	for _, j := range d.Journals() {
+		n += j.Damaged()
+	}
+	return n
+}
+
+func (d *Dir) damaged(damage journal.Damage) {
+	d.opts.Logger.Error("skipped damage in the journal",
+		"segment", damage.Segment, "offset", damage.Offset, "bytes", damage.Bytes, "kept_in", damage.KeptIn)
+	if d.opts.OnDamage != nil {
+		d.opts.OnDamage(damage)
+	}
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A backlog is a holder that knows which payloads it needs, by position.
+// A backlog is a Backlog that knows which payloads it needs, by position.
 type backlog struct {
 	cursor  uint64
 	skipped positions.Set
@@ -54,8 +54,8 @@ func (b *backlog) check(t *testing.T, j *journal.Journal, name string) {
 			messages, err := envelope.Block(e.Body).Unpack(nil)
 			require.NoError(t, err)
 			for i := range messages {
-				if want, needed := b.needs[e.Place.Position+uint64(i)]; needed && route.Has(i) &&
-					string(messages[i].Data) == want {
+				want, needed := b.needs[e.Place.Position+uint64(i)]
+				if needed && route.Has(i) && string(messages[i].Data) == want {
 					found++
 				}
 			}
@@ -64,8 +64,8 @@ func (b *backlog) check(t *testing.T, j *journal.Journal, name string) {
 	require.Equal(t, len(b.needs), found, "records that %s needs", name)
 }
 
-// Storage picks what to rewrite by estimates. They must never decide what is kept, so the payloads
-// here range from empty to large, and from all zeros to noise.
+// Storage uses estimates to pick the segments to rewrite. An estimate must never decide which records are kept. So the
+// payloads here range from empty to large, and from all zeros to noise.
 func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 	table := routing.Table{
 		{Destination: "stuck", Topics: []string{"rare"}},
@@ -77,28 +77,26 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 			t.Parallel()
 			source := rand.NewChaCha8([32]byte{byte(seed)})
 			r := rand.New(source)
-			d, err := Open(
-				Options{
-					FS:       memfs.New(),
-					Path:     "/data",
-					Limits:   Limits{MaxBytes: 512 << 10},
-					IndexDir: t.TempDir(),
-					Logger:   slog.New(slog.DiscardHandler),
-				},
-			)
+			d, err := Open(Options{
+				FS:       memfs.New(),
+				Path:     "/data",
+				Limits:   Limits{MaxBytes: 512 << 10},
+				IndexDir: t.TempDir(),
+				Logger:   slog.New(slog.DiscardHandler),
+			})
 			require.NoError(t, err)
 			defer d.Close()
 			backlogs := map[string]*backlog{}
-			holders := map[string]Backlog{}
+			queues := map[string]Backlog{}
 			for _, rule := range table {
 				b := &backlog{
 					skipped: positions.Set{Journal: d.ParkedLog, Prefix: rule.Destination + "/"},
 					needs:   map[uint64]string{},
 				}
 				backlogs[rule.Destination] = b
-				holders[rule.Destination] = b
+				queues[rule.Destination] = b
 			}
-			d.SetUsers(Users{Backlogs: holders})
+			d.SetUsers(Users{Backlogs: queues})
 
 			for step := range 120 {
 				messages := make([]envelope.Envelope, 1+r.IntN(5))
@@ -137,7 +135,7 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 	}
 }
 
-// A growingBacklog has a record appended when storage asks what it keeps. Storage has listed the segments by then.
+// A growingBacklog appends a record when storage calls Kept. Storage has listed the segments by then.
 type growingBacklog struct {
 	backlog
 	grow func()
@@ -163,7 +161,7 @@ func TestASegmentThatGrowsBeforeItIsDroppedIsNotReportedAsFreed(t *testing.T) {
 	d.SetUsers(Users{Backlogs: map[string]Backlog{"app": &growingBacklog{backlog{cursor: 1}, grow}}})
 	d.freed = nil
 
-	d.free(t.Context(), d.holds(), atLeisure, func() bool { return false })
+	d.free(t.Context(), d.needs(), atLeisure, func() bool { return false })
 	require.Zero(t, d.Messages.First(), "the first record is still there")
 	for _, freed := range d.freed {
 		require.Zero(t, freed.To, "so its notes must stay")

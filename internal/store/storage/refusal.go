@@ -9,13 +9,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A refused request makes its destination count as full for refusalStands. After that it does only
-// if it has no room for a small write, or senders that wait for health would never offer less.
+// After a refusal, a destination counts as full for refusalStands, unless the refused request would fit by then. Later
+// it counts as full only if a small write does not fit. Otherwise a sender that waits for the node to be healthy would
+// never try a smaller request.
 const refusalStands = 3 * time.Second
 
 func (l Limits) smallWrite() int64 { return min(l.MaxBytes/32, 128<<10) }
 
-// refusals are the destinations that had no room when that was last looked at.
+// refusals are the destinations that had no room at the last check.
 type refusals struct {
 	any atomic.Bool
 
@@ -24,11 +25,12 @@ type refusals struct {
 }
 
 type refusal struct {
-	bytes int64 // asked for
+	bytes int64 // the size of the refused request
 	at    time.Time
 }
 
-// asked returns the size of request by which to tell whether a destination is full, and whether it was.
+// asked returns the size of request that must fit for a destination not to count as full. refused reports whether the
+// destination had no room at the last check.
 func (rs *refusals) asked(destination string, limits Limits) (bytes int64, refused bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -39,8 +41,8 @@ func (rs *refusals) asked(destination string, limits Limits) (bytes int64, refus
 	return max(r.bytes, frameBytes), refused
 }
 
-// refuseRequest notes that a request found no room. A batch that its sender will make smaller counts only if
-// a small batch would not fit either.
+// refuseRequest records that a request found no room. A divisible batch is recorded only if a small batch would not fit
+// either, because its sender will try a smaller batch.
 func (d *Dir) refuseRequest(r request, short *shortage) {
 	if r.divisible {
 		r = r.atMost(d.Limits().smallWrite())
@@ -51,7 +53,7 @@ func (d *Dir) refuseRequest(r request, short *shortage) {
 	}
 }
 
-// refuse notes that a request of some bytes found no room.
+// refuse records that a request of the given size found no room, and logs a warning if that is new.
 func (d *Dir) refuse(short *shortage, bytes int64) {
 	destinations := short.destinations
 	if short.destination != "" {
@@ -76,7 +78,8 @@ func (d *Dir) refuse(short *shortage, bytes int64) {
 	}
 }
 
-func (d *Dir) hasRoom(destinations ...string) {
+// clearRefusals records that some destinations have room again.
+func (d *Dir) clearRefusals(destinations ...string) {
 	rs := &d.refusals
 	if !rs.any.Load() {
 		return
@@ -92,8 +95,8 @@ func (d *Dir) hasRoom(destinations ...string) {
 	rs.any.Store(len(rs.by) > 0)
 }
 
-// roomFor makes room for a request that may come, and returns the shortage for which it would be refused.
-// Claims are shed only when the request does come.
+// roomFor makes room for a request that has not arrived yet. It returns the shortage for which the request would be
+// refused, or nil. It sheds no claims: that happens only when the request does arrive.
 func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
 	wouldShed := false
 	short := d.makeRoom(ctx, func() *shortage { return d.shortfall(r) }, func(short *shortage) bool {
@@ -106,8 +109,8 @@ func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
 	return short
 }
 
-// CheckAtStart finds the destinations that have no room for a small write, so that a node which was full
-// when it stopped says so at once. Call it after the first SetUsers, and before the node serves.
+// CheckAtStart finds the destinations that have no room for a small write. So a node that was full when it stopped
+// reports that at once. Call it after the first SetUsers, and before the node serves requests.
 func (d *Dir) CheckAtStart(ctx context.Context) {
 	for name := range d.users.Load().Backlogs {
 		r := request{bytes: d.Limits().smallWrite(), destinations: []string{name}}
@@ -115,31 +118,33 @@ func (d *Dir) CheckAtStart(ctx context.Context) {
 			continue
 		}
 		d.readSummaries(ctx)
-		if short := d.roomFor(ctx, r); short != nil {
+		short := d.roomFor(ctx, r)
+		if short != nil {
 			d.refuse(short, r.bytes)
 		}
 	}
 }
 
-// checkRoom makes room for each destination's next request, and notes which have none.
+// checkRoom makes room for each destination's next request, and records which destinations have no room.
 func (d *Dir) checkRoom(ctx context.Context) {
-	holders := d.users.Load().Backlogs
-	for name := range holders {
+	queues := d.users.Load().Backlogs
+	for name := range queues {
 		bytes, refused := d.refusals.asked(name, d.Limits())
 		if name == routing.Unrouted && !refused {
 			continue
 		}
-		if short := d.roomFor(ctx, request{bytes: bytes, destinations: []string{name}}); short != nil {
+		short := d.roomFor(ctx, request{bytes: bytes, destinations: []string{name}})
+		if short != nil {
 			d.refuse(short, 0)
 		} else {
-			d.hasRoom(name)
+			d.clearRefusals(name)
 		}
 	}
 	rs := &d.refusals
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	for name := range rs.by {
-		if holders[name] == nil {
+		if queues[name] == nil {
 			delete(rs.by, name)
 		}
 	}
@@ -165,7 +170,7 @@ func (d *Dir) Full(destination string) error {
 	return nil
 }
 
-// allFull returns a shortage if every configured destination has one.
+// allFull returns a shortage if every configured destination is full, and nil otherwise.
 func (d *Dir) allFull() (short *shortage) {
 	for name := range d.users.Load().Backlogs {
 		if name == routing.Unrouted {

@@ -6,11 +6,12 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
+// reserveFile is a file of zeros. It is deleted when the volume is full, which gives a rewrite the room to run.
 const reserveFile = "reserve"
 
 func (d *Dir) reserveBytes() int64 { return min(max(d.Limits().MaxBytes/64, 16<<10), 1<<20) }
 
-// volumeFull reports whether a write may have failed for want of space.
+// volumeFull reports whether the volume has so little free space that a write may have failed for that reason.
 func (d *Dir) volumeFull() bool {
 	free, err := d.opts.FS.Free(d.opts.Path)
 	return err == nil && free < d.reserveBytes()
@@ -34,7 +35,8 @@ func (d *Dir) spendReserve() {
 	}
 }
 
-// failed gives up the reserve on any error: systems name a full disk or quota in many ways.
+// failed records a failed write. It deletes the reserve file after any error, because systems report a full disk or
+// quota with many different errors.
 func (d *Dir) failed(err error) {
 	if d.failure.Swap(&err) == nil {
 		d.opts.Logger.Error("cannot write to the data directory", "error", err)
@@ -42,7 +44,8 @@ func (d *Dir) failed(err error) {
 	d.spendReserve()
 }
 
-// recoverWrites finds out whether a directory that failed a write works again, and then makes the reserve again.
+// recoverWrites tests whether the directory works again after a failed write. If writes work, it makes sure that the
+// reserve file exists.
 func (d *Dir) recoverWrites() {
 	if failure := d.failure.Load(); failure != nil {
 		probe := journal.Commit{Notes: journal.Notes{notekey.Probe: nil}}

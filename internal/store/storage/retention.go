@@ -11,26 +11,26 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// retention remembers when each destination's cursor passed where, so that storage.retain counts
-// from a message's delivery.
+// retention records, for each queue, when the cursor reached which position. With it, storage.retain counts from a
+// message's delivery, and not from its arrival.
 type retention map[string][]checkpoint
 
-// A checkpoint says that a cursor had reached a position by some time.
+// A checkpoint says that a cursor had reached position no later than time.
 type checkpoint struct {
 	position uint64
 	time     time.Time
 }
 
-// released notes where a destination's cursor is, and returns where it was an age ago. What an
-// earlier run delivered is as old as its segment, and those before the position old are old enough.
+// retainedFrom records where a destination's cursor is now. It returns where the cursor was age ago: the records from
+// that position on must be retained.
 //
-// A cursor's last checkpoint in each segment is exact. The others are an age/64 apart.
-func (r retention) released(
-	destination string,
-	cursor, old uint64,
-	now time.Time,
-	age time.Duration,
-	segments []journal.Segment,
+// Nothing records when an earlier run delivered a message, so the time of its segment is used. The caller passes old,
+// the position before which the segments are at least age old.
+//
+// To bound memory, checkpoints are about age/64 apart. But the checkpoint at which a cursor leaves a segment is always
+// kept.
+func (r retention) retainedFrom(
+	destination string, cursor, old uint64, now time.Time, age time.Duration, segments []journal.Segment,
 ) uint64 {
 	points := r[destination]
 	if points == nil {
@@ -50,31 +50,32 @@ func (r retention) released(
 	return min(points[0].position, cursor)
 }
 
-// crosses reports whether a finished segment ends after one position and by another.
+// crosses reports whether a finished segment ends after from, and at or before to.
 func crosses(segments []journal.Segment, from, to uint64) bool {
 	finished := segments[:max(len(segments)-1, 0)]
 	return slices.ContainsFunc(finished, func(s journal.Segment) bool { return from < s.End && s.End <= to })
 }
 
 // keepOnly forgets the destinations and sites that are gone.
-func (r retention) keepOnly(present map[string]*hold) {
+func (r retention) keepOnly(present map[string]*need) {
 	maps.DeleteFunc(r, func(name string, _ []checkpoint) bool { return present[name] == nil })
 }
 
-// lateEnds are the records that were settled long after they were sent, so that storage.retain can
-// count from then. A restart forgets them.
+// lateEnds are the forwarded records that were settled long after they were stored. With them, storage.retain counts
+// from the receipt. They are only in memory, so a restart forgets them.
 type lateEnds struct {
 	mu sync.Mutex
 	by map[string][]lateEnd
 }
 
-// A lateEnd is the records that were settled within one sixteenth of storage.retain.
+// A lateEnd is the records that were settled in one period, which is a sixteenth of storage.retain long.
 type lateEnd struct {
-	until time.Time
+	until time.Time // the end of the period
 	positions.Bitmap
 }
 
-// Retain says that some of a destination's forwarded records have just been settled. It never blocks.
+// Retain records that some of a destination's forwarded records have just been settled, so that they are kept for
+// storage.retain from now. It never blocks.
 func (d *Dir) Retain(destination string, settled envelope.Runs) {
 	step := d.Limits().Retain / 16
 	if len(settled) == 0 || step == 0 {
@@ -83,6 +84,7 @@ func (d *Dir) Retain(destination string, settled envelope.Runs) {
 	if settled[0].First >= d.olderThan(d.Messages.Segments(), step) {
 		return
 	}
+
 	l := &d.lateEnds
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -96,19 +98,21 @@ func (d *Dir) Retain(destination string, settled envelope.Runs) {
 	l.by[destination] = ends
 }
 
-// retain has a destination's hold keep the records that were settled within an age.
-func (l *lateEnds) retain(destination string, h *hold, age time.Duration) {
-	h.keeps() // first, or one that is settled meanwhile would be in neither
+// retain adds to a destination's need the records that were settled less than age ago.
+func (l *lateEnds) retain(destination string, n *need, age time.Duration) {
+	// Load the queue's copies first. Otherwise a record that is settled in between would be neither a copy nor a late
+	// end, and would be freed.
+	n.keeps()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.by[destination] = slices.DeleteFunc(l.by[destination], func(e lateEnd) bool { return time.Since(e.until) >= age })
 	for i := range l.by[destination] {
-		h.kept.AddAll(&l.by[destination][i].Bitmap)
+		n.kept.AddAll(&l.by[destination][i].Bitmap)
 	}
 }
 
 // keepOnly forgets the destinations and sites that are gone.
-func (l *lateEnds) keepOnly(present map[string]*hold) {
+func (l *lateEnds) keepOnly(present map[string]*need) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.by, func(name string, _ []lateEnd) bool { return present[name] == nil })

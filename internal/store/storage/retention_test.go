@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-func TestNothingIsRememberedOfAHolderThatIsGone(t *testing.T) {
+func TestNothingIsRememberedOfABacklogThatIsGone(t *testing.T) {
 	d, err := Open(Options{
 		FS:       memfs.New(),
 		Path:     "/data",
@@ -23,12 +23,12 @@ func TestNothingIsRememberedOfAHolderThatIsGone(t *testing.T) {
 	})
 	require.NoError(t, err)
 	defer d.Close()
-	holder := &backlog{skipped: positions.Set{Journal: d.ParkedLog, Prefix: "skipped/"}}
-	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": holder, "gone": holder}})
+	b := &backlog{skipped: positions.Set{Journal: d.ParkedLog, Prefix: "skipped/"}}
+	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": b, "gone": b}})
 	d.Tidy(t.Context())
 	require.Len(t, d.retention, 2)
 
-	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": holder}})
+	d.SetUsers(Users{Backlogs: map[string]Backlog{"kept": b}})
 	d.Tidy(t.Context())
 	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.retention)))
 	require.Equal(t, []string{"kept"}, slices.Collect(maps.Keys(d.lateEnds.by)))

@@ -2,25 +2,26 @@ package storage
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 )
 
-// A shortage is what stands in the way of a request.
+// A shortage says why a request does not fit.
 type shortage struct {
 	request
-	missing     int64
-	destination string // whose own bytes are the cause; empty if any request of this size would fail
+	missing     int64  // how many more bytes of room the request needs
+	destination string // the destination whose own bytes are the cause; empty if any request this large would fail
 	volume      bool   // the limit is storage.min_free, and not storage.max_bytes
 }
 
-// shortfall applies the rule for new messages. With several destinations, a request must leave free
-// as much as the largest of its destinations holds already, up to a tenth of the whole. So one that
-// is stuck stops at nine tenths, and each that is stuck later takes at most half of what is left.
+// shortfall applies the rule for new messages. It returns nil if the request fits.
 //
-// Messages that pass through may take half of that tenth. Otherwise producers could fill every relay of a ring,
-// and each would wait for the next for ever.
+// With several destinations, a request must leave as much room free as its largest destination already uses, but no
+// more than a tenth of the whole. For example, with 1,000 MiB, a stuck destination is refused at about 900 MiB. A
+// second stuck destination gets half of the other 100 MiB, a third gets 25 MiB, and so on.
+//
+// Messages that pass through to another relay may use half of that tenth. Otherwise producers could fill every relay of
+// a ring, and each relay would wait for the next for ever.
 func (d *Dir) shortfall(r request) *shortage {
 	limits := d.Limits()
 	users := d.users.Load()
@@ -33,6 +34,7 @@ func (d *Dir) shortfall(r request) *shortage {
 		whole = min(whole, max(used+free, 0))
 		short.volume = true
 	}
+
 	short.missing = r.bytes - room - d.replyRoom(r)
 	if short.missing > 0 {
 		return new(short)
@@ -40,6 +42,7 @@ func (d *Dir) shortfall(r request) *shortage {
 	if !users.several() || short.missing+whole/10 <= 0 {
 		return nil
 	}
+
 	name, bill := d.largest(r.destinations)
 	kept := whole / 10
 	if slices.Contains(r.onward, name) {
@@ -53,10 +56,11 @@ func (d *Dir) shortfall(r request) *shortage {
 	return nil
 }
 
-// replyRoom returns how much a request may take of the segment that new messages leave free.
+// replyRoom returns the extra room that a request may use. New messages leave one segment's worth of room free, and
+// only a reply may use that room.
 //
-// A webhook's backlog goes only if its replies have room. So a reply may take nearly all of that segment,
-// which is more than parking may. A destination that has a backlog of replies gets nothing extra: delivering
+// A webhook's backlog can be delivered only if its replies have room. So a reply may use 7/8 of that segment, which is
+// more than parking may use. A reply gets nothing extra if its destination already has a backlog, because delivering
 // that backlog makes room.
 func (d *Dir) replyRoom(r request) int64 {
 	if !r.reply {
@@ -69,6 +73,7 @@ func (d *Dir) replyRoom(r request) int64 {
 	return segment - segment/8
 }
 
+// volumeRoom returns how many bytes may still be written to the volume, and whether its free space is known.
 func (d *Dir) volumeRoom() (int64, bool) {
 	keep := d.Limits().MinFree
 	if !d.reserved.Load() {
@@ -78,86 +83,9 @@ func (d *Dir) volumeRoom() (int64, bool) {
 	return free - keep, err == nil
 }
 
-// explain returns the error that names a shortage's cause, and the way out.
-func (d *Dir) explain(short *shortage) error {
-	limits := d.Limits()
-	who := ""
-	if short.destination != "" {
-		who = " for " + describe(short.destination) + ", and the rest is kept for the others"
-	}
-	if short.volume {
-		free, _ := d.opts.FS.Free(d.opts.Path)
-		volume := fmt.Sprintf("the volume has %s free and storage.min_free is %s", size(free), size(limits.MinFree))
-		use := "relay uses " + size(d.size()) + d.whose()
-		wayOut := WayOut(short.destination, "the volume's size")
-		return fmt.Errorf("%w%s: %s; %s; free some space, or %s", ErrFull, who, volume, use, wayOut)
-	}
-	used := d.size() + d.users.Load().reservedBytes()
-	use := fmt.Sprintf("%s of storage.max_bytes (%s) is in use%s", size(used), size(limits.MaxBytes), d.whose())
-	return fmt.Errorf("%w%s: %s; %s", ErrFull, who, use, WayOut(short.destination, "storage.max_bytes"))
-}
-
-// MoveBytes bounds the messages that are parked or requeued in one commit, index included.
-func (d *Dir) MoveBytes() int { return int(min(d.Limits().segmentBytes()/4, 1<<20)) }
-
-// RoomToPark makes room for a destination to park up to MoveBytes, or one larger message.
-//
-// A move may use half of what new messages leave free, and the bytes that it leaves behind are
-// freed before the next one. A destination that has parked next to nothing may always park, or a
-// full node could not get one failing message out of the way. Only delayed messages may use the room
-// that is promised to those.
-func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) error {
-	limits := d.Limits()
-	users := d.users.Load()
-	if d.parkedBytes(destination) < limits.segmentBytes()/2/int64(max(len(users.Backlogs), 1)) {
-		return nil
-	}
-	var promised int64
-	if !delayed && users.several() {
-		promised = users.reservedBytes()
-	}
-	return d.roomToMove(ctx, destination, promised, func() int64 {
-		if !users.several() {
-			return limits.segmentBytes() / 2
-		}
-		return limits.segmentBytes()/2 + min(d.Bill(destination), limits.MaxBytes/10)
-	})
-}
-
-// RoomToRequeue makes room to move as much back from the parked store. That frees more than it
-// takes, so it may use all that is left.
-func (d *Dir) RoomToRequeue(ctx context.Context) error {
-	return d.roomToMove(ctx, "", 0, func() int64 { return 0 })
-}
-
-func (d *Dir) roomToMove(ctx context.Context, destination string, promised int64, keep func() int64) error {
-	limits := d.Limits()
-	if d.size()+promised+limits.segmentBytes()+limits.MaxBytes/10 <= limits.MaxBytes {
-		return nil
-	}
-	if !d.users.Load().several() {
-		destination = ""
-	}
-	check := func() *shortage {
-		if missing := d.size() + promised + keep() - limits.MaxBytes; missing > 0 {
-			return &shortage{missing: missing, destination: destination}
-		}
-		return nil
-	}
-	if check() == nil || d.makeRoom(ctx, check, keepClaims) == nil {
-		return nil
-	}
-	if err := d.Parked.Compact(ctx, func() bool { return check() != nil }); err != nil {
-		return err
-	}
-	if short := check(); short != nil {
-		return d.explain(short)
-	}
-	return nil
-}
-
-// makeRoom frees what may be dropped, a segment at a time, until check finds no shortage. Delivered messages
-// go first, then history, then copies of forwarded messages, and last dedupe's claims, if mayShed agrees.
+// makeRoom frees room, a segment at a time, until check finds no shortage. It returns the shortage that remains, or
+// nil. It frees delivered messages first, then history, then copies of forwarded messages, and last dedupe's claims, if
+// mayShed agrees.
 func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func(*shortage) bool) *shortage {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
@@ -168,17 +96,18 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func
 	}
 	if short != nil {
 		reserved := d.reserved.Load()
-		d.free(ctx, d.holds(), underPressure, enough)
-		if reserved && !d.reserved.Load() { // a full volume has room now
-			d.free(ctx, d.holds(), underPressure, enough)
+		d.free(ctx, d.needs(), underPressure, enough)
+		if reserved && !d.reserved.Load() { // A failed rewrite deleted the reserve file, so try again.
+			d.free(ctx, d.needs(), underPressure, enough)
 		}
 	}
+
 	for !enough() {
 		if d.dropHistory(math.MaxUint64) {
 			continue
 		}
 		if d.dropCopies(ctx, short) {
-			d.free(ctx, d.holds(), underPressure, enough)
+			d.free(ctx, d.needs(), underPressure, enough)
 		} else if !mayShed(short) || !d.users.Load().ShedClaims() {
 			break
 		}
@@ -186,13 +115,14 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func
 	return short
 }
 
-// dropHistory drops the oldest segment of history if it ends by a position, and reports whether it did.
+// dropHistory drops the oldest segment of history if the segment lies wholly before a position. It reports whether the
+// segment is gone.
 func (d *Dir) dropHistory(before uint64) bool {
 	segments := d.History.Segments()
 	if len(segments) == 0 || segments[0].End > before {
 		return false
 	}
-	_ = d.History.Drop(segments[0].End) // what counts is whether it has gone
+	_ = d.History.Drop(segments[0].End) // The next line checks the result.
 	return d.History.Segments()[0] != segments[0]
 }
 

@@ -12,19 +12,20 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// sampleRest is how many times as long as sampling took it then rests.
+// sampleRest limits the time spent on sampling. After sampling for 10 ms, the next sampling starts 500 ms after the
+// first began.
 const sampleRest = 50
 
-// samples say how well the records that wait are compressed, in the segments where a summary cannot say that.
+// samples measure how well a backlog's records are compressed, in the segments whose summaries would mislead.
 //
-// A summary counts all of a destination's records together. If 30 MiB of zeros have been delivered or discarded, and
-// 10 MiB of photos wait in the same segment, the summary suggests that the photos take 2.5 MiB.
+// A summary counts all of a destination's records together. If 30 MiB of zeros have been delivered or discarded, and 10
+// MiB of photos wait in the same segment, the summary suggests that the photos take 2.5 MiB.
 type samples struct {
-	published atomic.Pointer[map[string]segmentSamples] // by destination; never changed
+	published atomic.Pointer[map[string]segmentSamples] // by destination; a map never changes once it is stored
 
-	// For Tidy alone.
+	// Only Tidy uses these fields.
 	cursors   map[string]uint64 // by destination: its saved position at the last call
-	doneAt    Version           // at this version, no sample is missing
+	doneAt    Version           // the directory's version when all samples were last up to date
 	notBefore time.Time
 }
 
@@ -33,10 +34,10 @@ type segmentSamples map[uint64]*sample
 
 // A sample is what reading one segment found for one destination.
 type sample struct {
-	inputs  uint64 // a hash of what the destination needed there
-	size    int64  // the segment's size if it had been rewritten, and else zero
-	all     usage  // the destination's records, by the summary of that time
-	waiting usage
+	inputs  uint64 // a hash of the destination's needs in the segment
+	size    int64  // the segment's size if it was a rewritten segment; otherwise zero
+	all     usage  // all the destination's records, according to the summary at the time of reading
+	waiting usage  // the records that were still waiting
 }
 
 // A usage is the size of some records, on disk and before compression.
@@ -58,8 +59,8 @@ func rewrittenSize(s journal.Segment, summary journal.Summary) int64 {
 	return 0
 }
 
-// correct returns a destination's usage of a segment, less the records that the sample found not to wait. A nil
-// sample corrects nothing, and nor does a sample from before a rewrite.
+// correct returns a destination's usage of a segment, without the records that the sample found to be no longer
+// waiting. It returns all unchanged if the sample is nil, or was taken before the segment was rewritten.
 func (p *sample) correct(all usage, s journal.Segment, summary journal.Summary) usage {
 	if p == nil || p.size != rewrittenSize(s, summary) {
 		return all
@@ -74,8 +75,8 @@ func (s *samples) of(destination string) segmentSamples {
 	return nil
 }
 
-// sampleBacklogs brings up to date the samples of the backlogs that have not moved since the last call. The others
-// would be out of date at once.
+// sampleBacklogs updates the samples of the backlogs that have not moved since the last call. A sample of a moving
+// backlog would be out of date at once.
 func (d *Dir) sampleBacklogs(ctx context.Context) {
 	state := &d.samples
 	version := d.Version()
@@ -83,8 +84,8 @@ func (d *Dir) sampleBacklogs(ctx context.Context) {
 	if version == state.doneAt || began.Before(state.notBefore) {
 		return
 	}
-	holds := d.holds()
-	if holds.by == nil {
+	ns := d.needs()
+	if ns.by == nil {
 		return
 	}
 
@@ -102,7 +103,7 @@ func (d *Dir) sampleBacklogs(ctx context.Context) {
 			continue
 		}
 		var complete bool
-		published[name], complete = d.sampleBacklog(ctx, name, holds.waitingAt(name))
+		published[name], complete = d.sampleBacklog(ctx, name, ns.waitingAt(name))
 		done = done && complete
 	}
 	state.published.Store(&published)
@@ -113,21 +114,21 @@ func (d *Dir) sampleBacklogs(ctx context.Context) {
 	}
 }
 
-// waitingAt returns the holds of one destination and its sites, without their copies of forwarded messages.
-func (hs holds) waitingAt(destination string) holds {
-	own := holds{head: envelope.MaxPosition, by: map[string]*hold{}}
-	for name, h := range hs.by {
+// waitingAt returns the needs of one destination and its sites, without their copies of forwarded messages.
+func (ns needs) waitingAt(destination string) needs {
+	own := needs{head: envelope.MaxPosition, by: map[string]*need{}}
+	for name, n := range ns.by {
 		if routing.Owner(name) == destination {
-			queued, _ := h.holder.Kept()
-			own.by[name] = &hold{from: h.from, holder: h.holder, kept: queued}
+			queued, _ := n.backlog.Kept()
+			own.by[name] = &need{from: n.from, backlog: n.backlog, kept: queued}
 		}
 	}
 	return own
 }
 
-// sampleBacklog returns a destination's samples, and whether none is missing or out of date. It reads at most one
-// segment, since the rest of the upkeep waits.
-func (d *Dir) sampleBacklog(ctx context.Context, destination string, hs holds) (_ segmentSamples, complete bool) {
+// sampleBacklog returns a destination's samples, and reports whether they are all present and up to date. It reads at
+// most one segment, because the rest of Tidy is waiting.
+func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (_ segmentSamples, complete bool) {
 	old := d.samples.of(destination)
 	found := segmentSamples{}
 	complete = true
@@ -136,7 +137,7 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, hs holds) (
 		summary, _ := d.Messages.KnownSummary(s)
 		fresh := &sample{size: rewrittenSize(s, summary), all: usageOf(destination, summary)}
 		var whole, some uint64
-		whole, some, fresh.inputs = hs.waitingIn(s, summary)
+		whole, some, fresh.inputs = ns.waitingIn(s, summary)
 		known := old[s.Number()]
 		switch {
 		case whole == some && int64(whole) == fresh.all.weight: // The summary is right.
@@ -144,7 +145,7 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, hs holds) (
 			found[s.Number()] = fresh
 		case known != nil && known.inputs == fresh.inputs && known.size == fresh.size:
 			found[s.Number()] = known
-		case mayRead && d.readSample(ctx, s, hs, fresh) == nil:
+		case mayRead && d.readSample(ctx, s, ns, fresh) == nil:
 			found[s.Number()] = fresh
 			mayRead = false
 		default:
@@ -155,20 +156,21 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, hs holds) (
 	return found, complete
 }
 
-// waitingIn returns the weight of a segment's routes on which every record waits, and of those on which some may.
-// The hash changes whenever a record there stops waiting.
-func (hs holds) waitingIn(s journal.Segment, summary journal.Summary) (whole, some, hash uint64) {
+// waitingIn returns two weights for a segment. whole counts the routes on which every record is waiting, and some
+// counts the routes on which any record may be waiting. The hash changes whenever a record in the segment stops
+// waiting.
+func (ns needs) waitingIn(s journal.Segment, summary journal.Summary) (whole, some, hash uint64) {
 	for name, u := range summary.Routes {
-		h := hs.by[name]
-		if h == nil {
+		n := ns.by[name]
+		if n == nil {
 			continue
 		}
-		from := min(max(h.from, s.First), s.End)
-		kept := h.keeps().Reader().Count(s.First, from)
+		from := min(max(n.from, s.First), s.End)
+		kept := n.keeps().Reader().Count(s.First, from)
 		if from == s.End && kept == 0 {
 			continue
 		}
-		skipped := h.skips().Reader().Count(s.First, s.End)
+		skipped := n.skips().Reader().Count(s.First, s.End)
 		some += u.Tally.Weight()
 		if from == s.First && skipped == 0 {
 			whole += u.Tally.Weight()
@@ -178,9 +180,9 @@ func (hs holds) waitingIn(s journal.Segment, summary journal.Summary) (whole, so
 	return whole, some, hash
 }
 
-// readSample adds up what a rewrite for some holds would leave of a segment.
-func (d *Dir) readSample(ctx context.Context, s journal.Segment, hs holds, into *sample) error {
-	filter := hs.filter(&positions.Bitmap{})
+// readSample reads a segment, and adds to into the size of the records that ns needs.
+func (d *Dir) readSample(ctx context.Context, s journal.Segment, ns needs, into *sample) error {
+	filter := ns.filter(&positions.Bitmap{})
 	for e, err := range d.Messages.Scan(journal.Place{Position: s.First}, s.End) {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
@@ -194,7 +196,7 @@ func (d *Dir) readSample(ctx context.Context, s journal.Segment, hs holds, into 
 		}
 		into.waiting.stored += e.Size() - int64(len(e.Body)) + int64(len(left.Body))
 		for _, route := range left.Routes {
-			if hs.by[route.Destination] != nil {
+			if ns.by[route.Destination] != nil {
 				into.waiting.weight += int64(route.Tally.Weight())
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// Health returns the reason why the directory can take no message at all, or nil.
+// Health returns an error if the directory can take no message at all, because it is full or cannot be written.
 func (d *Dir) Health() error {
 	if short := d.allFull(); short != nil {
 		return d.explain(short)

@@ -1,14 +1,14 @@
 // Package storage owns a data directory: its lock, its journals, and the room that they share.
 //
 // Invariants:
-//   - A record is freed only when no destination needs it, going by cursors that are synced.
-//   - Room goes first to undelivered messages. Delivered ones and webhook history are dropped for them,
-//     then the copies of forwarded ones, and when nothing is left to give, new messages are refused.
-//     Dedupe's claims give way only if that refusal would last until they expire.
-//   - Each destination is billed for its own bytes. With several, those that hold much are refused
-//     first, so that the others go on.
-//   - New messages leave a segment's worth of storage.max_bytes free, in which to park messages and
-//     rewrite segments. A small reserve file is given up on a full volume, for the same purpose.
+//   - A record is freed only when no destination needs it, according to cursors that are synced.
+//   - Undelivered messages come first. To make room for them, delivered messages and webhook history are dropped,
+//     and then the copies of forwarded messages. When nothing is left to drop, new messages are refused.
+//     Dedupe's claims are dropped only if that refusal would last until the claims expire.
+//   - Each destination is billed for its own bytes. With several destinations, those that use much room are
+//     refused first, so that the others go on.
+//   - New messages leave one segment's worth of storage.max_bytes free, in which to park messages and rewrite
+//     segments. For the same purpose, a small reserve file is deleted when the volume is full.
 package storage
 
 import (
@@ -29,7 +29,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Limits are the settings under storage in the config.
+// Limits are the settings of the config's storage section.
 type Limits struct {
 	MaxBytes, MinFree int64
 	Retain, History   time.Duration
@@ -43,46 +43,46 @@ type Options struct {
 	Path     string
 	Limits   Limits
 	ReadOnly bool
-	IndexDir string // of the parked store, on the real filesystem; empty: in the data directory
+	IndexDir string // where the parked store's index goes, on the real file system; empty means inside Path
 	Logger   *slog.Logger
 
-	OnCommit func()               // Messages has grown; must not block
-	OnSync   func(time.Duration)  // an fsync took this long
-	OnDamage func(journal.Damage) // found for the first time
+	OnCommit func()               // called when Messages has grown; must not block
+	OnSync   func(time.Duration)  // called with the time that an fsync took
+	OnDamage func(journal.Damage) // called when a damaged range is found for the first time
 }
 
 // A Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
-	Messages  *journal.Journal  // what was accepted, with marks, verdicts and cursors as notes
+	Messages  *journal.Journal  // the accepted messages, with marks, verdicts and cursors as notes
 	ParkedLog *journal.Journal  // the journal of Parked, with the skipped positions as notes
-	Claims    *journal.Journal  // the embedded dedupe store
+	Claims    *journal.Journal  // the claims of the embedded dedupe store
 	History   *journal.Journal  // webhook attempts
 	Parked    *parked.Store     // nil if the directory is read-only
-	Receipts  *receipts.Tracker // in the notes of Messages
+	Receipts  *receipts.Tracker // the states of other relays' messages, kept in the notes of Messages
 
 	opts     Options
 	opened   time.Time
 	locks    []io.Closer
 	limits   atomic.Pointer[Limits]
 	users    atomic.Pointer[Users]
-	admitted atomic.Int64 // bytes on their way to the journal
+	admitted atomic.Int64 // the bytes of the requests that are on their way to the journal
 	refusals refusals
-	failure  atomic.Pointer[error]
-	reserved atomic.Bool
-	pins     atomic.Int32
+	failure  atomic.Pointer[error] // the error of the last failed write, until writes work again
+	reserved atomic.Bool           // the reserve file exists
+	pins     atomic.Int32          // how many callers of Pin have not unpinned yet
 	lateEnds lateEnds
 	samples  samples
 
-	freeing   iolock.Mutex
-	idle      idleness  // under freeing
-	retention retention // under freeing, like the next two
-	surveys   map[surveyKey]survey
-	freed     []Freed
-
-	copiesDroppedAt map[string]time.Time // by destination; under freeing
+	// freeing is locked while room is being freed. It guards the fields below.
+	freeing         iolock.Mutex
+	idle            idleness
+	retention       retention
+	surveys         map[surveyKey]survey
+	freed           []Freed              // what the next Tidy will return
+	copiesDroppedAt map[string]time.Time // when each destination last dropped copies
 }
 
-// Open locks a data directory, making it if need be, and recovers its journals.
+// Open locks a data directory and recovers its journals. It creates the directory if it does not exist.
 func Open(opts Options) (*Dir, error) {
 	d := &Dir{opts: opts, opened: time.Now(), retention: retention{}, surveys: map[surveyKey]survey{}}
 	d.copiesDroppedAt = map[string]time.Time{}
@@ -109,12 +109,19 @@ func (d *Dir) open() (err error) {
 	if err := d.lock(); err != nil {
 		return err
 	}
+
 	open := func(name string, onCommit func(), tags func(*journal.Entry) []byte) (j *journal.Journal) {
 		if err == nil {
 			j, err = journal.Open(journal.Options{
-				FS: d.opts.FS, Dir: d.path(name), ReadOnly: d.opts.ReadOnly,
-				SegmentBytes: d.opts.Limits.segmentBytes(), Tags: tags,
-				OnCommit: onCommit, OnSync: d.opts.OnSync, OnError: d.failed, OnDamage: d.damaged,
+				FS:           d.opts.FS,
+				Dir:          d.path(name),
+				ReadOnly:     d.opts.ReadOnly,
+				SegmentBytes: d.opts.Limits.segmentBytes(),
+				Tags:         tags,
+				OnCommit:     onCommit,
+				OnSync:       d.opts.OnSync,
+				OnError:      d.failed,
+				OnDamage:     d.damaged,
 			})
 		}
 		return j
@@ -126,10 +133,13 @@ func (d *Dir) open() (err error) {
 	if err == nil {
 		d.Receipts = receipts.Open(d.Messages)
 	}
+
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
-		d.ClaimsInDoubt()                           // before any new record, which the damage so far cannot have taken
-		d.freed = []Freed{{To: d.Messages.First()}} // in case the last run did not get to its notes
+		// Record the damage before any new record is written, so that new records are not put in doubt.
+		d.ClaimsInDoubt()
+		// The last run may have stopped before it deleted the notes about the records that it had freed.
+		d.freed = []Freed{{To: d.Messages.First()}}
 		indexDir := cmp.Or(d.opts.IndexDir, d.path("index"))
 		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: indexDir, Logger: d.opts.Logger})
 	}
@@ -139,14 +149,16 @@ func (d *Dir) open() (err error) {
 	return err
 }
 
-// lock locks a file, which works everywhere, and the directory, which nobody deletes as stale.
+// lock takes two locks. A lock on a file works on every system. A lock on the directory still holds if someone deletes
+// the lock file, thinking it stale.
 func (d *Dir) lock() error {
 	file, err := d.opts.FS.Lock(d.path("lock"))
 	if err != nil {
 		return err
 	}
 	d.locks = []io.Closer{file}
-	if dir, err := d.opts.FS.Lock(d.opts.Path + "/"); err == nil {
+	dir, err := d.opts.FS.Lock(d.opts.Path + "/")
+	if err == nil {
 		d.locks = append(d.locks, dir)
 	} else if errors.Is(err, vfs.ErrLocked) {
 		return errors.Join(err, file.Close())
@@ -161,35 +173,10 @@ func (d *Dir) Journals() []*journal.Journal {
 	return []*journal.Journal{d.Messages, d.ParkedLog, d.Claims, d.History}
 }
 
-// Damaged returns how many damaged ranges have been found.
-func (d *Dir) Damaged() (n int) {
-	for _, j := range d.Journals() {
-		n += j.Damaged()
-	}
-	return n
-}
-
-// A Version differs after any change to a directory's messages, parked messages or notes.
-type Version struct {
-	head    uint64
-	changes uint64
-	bytes   int64
-	damaged int
-}
-
-// Version returns the directory's version. It never blocks.
-func (d *Dir) Version() Version {
-	return Version{
-		head:    d.Messages.Head().Position,
-		changes: d.Messages.Changes() + d.ParkedLog.Changes(),
-		bytes:   d.Messages.Size(),
-		damaged: d.Damaged(),
-	}
-}
-
 // SetLimits changes the limits of an open directory.
 func (d *Dir) SetLimits(limits Limits) {
-	if old := d.limits.Swap(&limits); old != nil && old.segmentBytes() != limits.segmentBytes() {
+	old := d.limits.Swap(&limits)
+	if old != nil && old.segmentBytes() != limits.segmentBytes() {
 		for _, j := range d.Journals() {
 			j.SetSegmentBytes(limits.segmentBytes())
 		}
@@ -213,12 +200,4 @@ func (d *Dir) Close() (err error) {
 		err = errors.Join(err, lock.Close())
 	}
 	return err
-}
-
-func (d *Dir) damaged(damage journal.Damage) {
-	d.opts.Logger.Error("skipped damage in the journal",
-		"segment", damage.Segment, "offset", damage.Offset, "bytes", damage.Bytes, "kept_in", damage.KeptIn)
-	if d.opts.OnDamage != nil {
-		d.opts.OnDamage(damage)
-	}
 }

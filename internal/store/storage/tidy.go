@@ -9,15 +9,15 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// Freed is a range of positions whose records have gone, but for those in Kept, which may be nil.
+// Freed is a range of positions whose records have been freed, except for the positions in Kept. Kept may be nil.
 type Freed struct {
 	From, To uint64
 	Kept     *positions.Bitmap
 }
 
-// Tidy frees what has been kept long enough, and finds out whether a full or failed directory
-// works again. It returns what has been freed since the last call, so that notes about those records
-// can go too. Call it about once a second. Its errors are the journals' to report.
+// Tidy frees what has been retained long enough, and tests whether a full or failed directory works again. It returns
+// the ranges that were freed since the last call, so that the caller can delete the notes about those records. Call it
+// about once a second. The journals report any error.
 func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	for _, j := range d.Journals() {
 		j.CheckNewest()
@@ -36,8 +36,8 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	return freed
 }
 
-// readSummaries reads what freeing needs to know of each segment. That may take a while, so it is not done
-// under d.freeing, for which producers may wait.
+// readSummaries loads each segment's summary, which freeing needs. Loading may be slow, so it is done without
+// d.freeing, for which producers may be waiting.
 func (d *Dir) readSummaries(ctx context.Context) {
 	for _, s := range d.Messages.Segments() {
 		if ctx.Err() == nil {
@@ -46,14 +46,13 @@ func (d *Dir) readSummaries(ctx context.Context) {
 	}
 }
 
-// CompactParked gives back the room of parked messages that are gone, and tries harder while new
-// messages are refused. Call it about once a second. It may take long.
+// CompactParked frees the room of messages that have left the parked store. It works harder while new messages are
+// being refused. Call it about once a second. A call may take a long time.
 func (d *Dir) CompactParked(ctx context.Context) error {
 	return d.Parked.Compact(ctx, d.refusals.any.Load)
 }
 
-// Pin keeps every message on disk until the function that it returns is called. It waits for a
-// rewrite that is under way; that function never blocks.
+// Pin keeps every message on disk until unpin is called. Pin waits for a rewrite that is under way. unpin never blocks.
 func (d *Dir) Pin() (unpin func()) {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
@@ -61,30 +60,7 @@ func (d *Dir) Pin() (unpin func()) {
 	return func() { d.pins.Add(-1) }
 }
 
-// idleness keeps the work of an idle directory from growing with its backlogs. While nothing changes, only time can
-// free a record. So with 1,000 sites that each have a backlog, it is enough to look about once a minute.
-type idleness struct {
-	version  Version
-	calls    int // since the version changed
-	backlogs int // at the last look
-}
-
-const (
-	backlogsPerCall = 16 // how many backlogs an idle directory looks at in one call to Tidy, on average
-	eagerCalls      = 5  // how many calls look after a change, since cursors follow it a moment later
-)
-
-// due reports whether this call to Tidy must look for records to free.
-func (i *idleness) due(version Version) bool {
-	if version != i.version {
-		i.version = version
-		i.calls = 0
-	}
-	i.calls++
-	return i.calls <= eagerCalls || i.calls%(1+i.backlogs/backlogsPerCall) == 0
-}
-
-// expire applies Retain and History.
+// expire frees the messages that are older than Limits.Retain, and the history that is older than Limits.History.
 func (d *Dir) expire(ctx context.Context) {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
@@ -93,35 +69,39 @@ func (d *Dir) expire(ctx context.Context) {
 	}
 	limits := d.Limits()
 	now := time.Now()
-	holds := d.holds()
-	d.idle.backlogs = len(holds.by)
+	ns := d.needs()
+	d.idle.backlogs = len(ns.by)
 	segments := d.Messages.Segments()
 	for i, s := range segments {
-		if summary, _ := d.Messages.KnownSummary(s); summary.Rewritten { // its file is younger than its entries
+		// A rewritten file is newer than its entries, so use the time of its last entry.
+		if summary, _ := d.Messages.KnownSummary(s); summary.Rewritten {
 			segments[i].Modified = summary.Latest
 		}
 	}
+
 	old := d.olderThan(segments, limits.Retain)
-	if holds.by != nil {
-		d.retention.keepOnly(holds.by)
-		d.lateEnds.keepOnly(holds.by)
-		maps.DeleteFunc(d.copiesDroppedAt, func(name string, _ time.Time) bool { return holds.by[name] == nil })
+	if ns.by != nil {
+		d.retention.keepOnly(ns.by)
+		d.lateEnds.keepOnly(ns.by)
+		maps.DeleteFunc(d.copiesDroppedAt, func(name string, _ time.Time) bool { return ns.by[name] == nil })
 	}
-	for name, h := range holds.by {
-		h.from = d.retention.released(name, h.from, old, now, limits.Retain, segments)
-		d.lateEnds.retain(name, h, limits.Retain)
+	for name, n := range ns.by {
+		n.from = d.retention.retainedFrom(name, n.from, old, now, limits.Retain, segments)
+		d.lateEnds.retain(name, n, limits.Retain)
 	}
 	if limits.Retain > 0 {
-		holds.head = min(holds.head, old)
+		ns.head = min(ns.head, old)
 	}
-	d.free(ctx, holds, atLeisure, func() bool { return false })
-	for before := d.olderThan(d.History.Segments(), limits.History); d.dropHistory(before); {
+	d.free(ctx, ns, atLeisure, func() bool { return false })
+
+	before := d.olderThan(d.History.Segments(), limits.History)
+	for d.dropHistory(before) {
 		continue
 	}
 }
 
-// olderThan returns the end of the leading segments that have had no new entry for an age. One that
-// is dated in the future, because the clock has gone back, counts from the start of this run.
+// olderThan returns the position before which every segment has had no new entry for at least age. If the clock has
+// gone back, a segment may be dated in the future. Its age then counts from the start of this run.
 func (d *Dir) olderThan(segments []journal.Segment, age time.Duration) (end uint64) {
 	for _, s := range segments {
 		since := time.Since(s.Modified)

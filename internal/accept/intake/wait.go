@@ -11,20 +11,21 @@ import (
 )
 
 const (
-	// roomWait outlasts a sender's first backoff, so that one refusal in a ring does not bring on the next.
+	// roomWait is how long a batch waits for room. It is longer than a sender's first backoff, so that one refusal in a
+	// ring of relays does not cause the next.
 	roomWait = 2 * time.Second
 	roomPoll = 20 * time.Millisecond
 
-	// A batch keeps its memory while it waits, so only a few small ones may. A larger one is refused at once,
-	// and its sender then makes it smaller.
+	// A batch stays in memory while it waits, so only a few small batches may wait. A larger batch is refused at once,
+	// and its sender then sends a smaller batch.
 	maxWaiting      = 4
 	maxWaitingBytes = 128 << 10
 )
 
-// ReceiveWhenRoom is Receive, but a node that forwards waits a moment for room before it refuses a batch.
+// ReceiveWhenRoom is like Receive, but a node that forwards waits briefly for room before it refuses a batch.
 //
 // A refusal makes the sender back off for a second or more. A full node that is forwarding has room again within
-// milliseconds. Without the wait, a full ring would stand idle for most of the time.
+// milliseconds. Without the wait, a ring of full relays would be idle most of the time.
 func (in *Intake) ReceiveWhenRoom(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	ack, err := in.Receive(b, origin)
 	if !lacksRoom(err) || !in.mayWait(b) {
@@ -40,7 +41,7 @@ func (in *Intake) ReceiveWhenRoom(b *envelope.Batch, origin string) (envelope.Ac
 	return ack, err
 }
 
-// StopWaiting has the batches that wait for room refused, so that the node can stop.
+// StopWaiting refuses the batches that are waiting for room, so that the node can stop.
 func (in *Intake) StopWaiting() { in.stopping.Store(true) }
 
 func (in *Intake) mayWait(b *envelope.Batch) bool {

@@ -1,0 +1,182 @@
+package intake
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/spare"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// leastSkew is the smallest difference between two nodes' clocks that is corrected. A smaller difference may only be
+// the link's latency.
+const leastSkew = 250 * time.Millisecond
+
+var unpackers = spare.Pool[envelope.Unpacker]{New: func() *envelope.Unpacker { return new(envelope.Unpacker) }}
+
+// addBlocks validates every message of a batch from the link, and adds them. A block is stored as it came, unless one
+// of its messages must change.
+func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
+	unpacker := unpackers.Get()
+	defer unpackers.Put(unpacker)
+	defer unpacker.Reset()
+
+	b.arrival = from.Arrival
+	rest := slices.Clone(from.Positions)
+	b.relay = &routing.Sender{Kind: routing.Uninvited}
+	if origin != "" {
+		b.relay = &routing.Sender{Kind: routing.Invited, Name: origin}
+	}
+
+	table := b.table(staged{})
+	for _, block := range from.Blocks {
+		envelopes, err := unpacker.Unpack(block)
+		if err != nil {
+			return err
+		}
+		var positions envelope.Runs
+		positions, rest = rest.Cut(uint64(len(envelopes)))
+
+		changed := block.Loose()
+		mixed := false
+		forwards := false
+		for i := range envelopes {
+			e := &envelopes[i]
+			if i == 0 || e.Topic != envelopes[i-1].Topic {
+				forwards, _ = table.Forwards(e.Topic)
+				mixed = mixed || !b.asked(e)
+			}
+			mixed = mixed || (e.Via != "" && b.loops(e))
+			changed = arrive(e, from, origin, forwards) || changed
+			if err := e.Validate(); err != nil {
+				return err
+			}
+			if e.To != "" && b.in.hooks.FindSite != nil {
+				if err := b.in.hooks.FindSite(e.To); err != nil {
+					return err
+				}
+			}
+		}
+
+		first := len(b.entries)
+		switch {
+		case mixed:
+			positions = b.addMixed(envelopes, positions)
+		case changed:
+			b.Add(envelopes)
+		default:
+			b.addBlock(block, envelopes)
+		}
+		for i := first; i < len(b.entries) && from.Positions != nil; i++ {
+			var own envelope.Runs
+			own, positions = positions.Cut(uint64(b.entries[i].Count))
+			routing.SetSources(&b.entries[i], from.To.Lane, own)
+			if b.arrival != nil {
+				routing.SetBarred(&b.entries[i], b.arrival.Destination)
+			}
+		}
+	}
+	return nil
+}
+
+// addBlock adds a block as it came. If its messages have different kinds of sender, they are packed into new blocks
+// instead.
+func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
+	if len(envelopes) == 0 {
+		return
+	}
+	how := staged{sender: b.senderOf(&envelopes[0])}
+	for i := 1; i < len(envelopes); i++ {
+		if !b.sameKind(envelopes, i, how.sender) {
+			b.Add(envelopes)
+			return
+		}
+	}
+
+	table := b.table(how)
+	entry := table.Entry(block, envelopes)
+	b.append(entry, how, &envelopes[0])
+	forSink := func(r routing.Rule) bool { return r.Sink && entry.Route(r.Destination) != nil }
+	if b.in.hooks.Preview != nil && slices.ContainsFunc(table, forSink) {
+		b.in.hooks.Preview(block, envelopes)
+	}
+}
+
+// arrive updates a message that has crossed a link: its origin, its clock skew, and the relays that it has left. It
+// reports whether the message may have changed.
+func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
+	if origin != "" && e.Origin != origin {
+		changed = true
+		if e.Via != "" {
+			origin = passedOn(origin, e.Origin)
+		}
+		e.Origin = origin
+	}
+	if (e.Delay > 0 || e.ExpiresIn > 0) && from.Skew.Abs() >= leastSkew {
+		e.Skew += from.Skew
+		changed = true
+	}
+	if forwards {
+		e.Left(from.Node)
+	}
+	return changed || forwards
+}
+
+// passedOn returns the origin for a message that an invited node forwards from another node, such as "shop/till". No
+// node can have such a name, so an invited node cannot pose as another node. Ids from different origins behind one
+// invite do not collide either.
+func passedOn(invited, origin string) string {
+	if name := invited + "/" + origin; len(name) <= envelope.MaxName {
+		return name
+	}
+	return fmt.Sprintf("%.48s/%x", invited, xxhash.Sum64String(invited+"/"+origin))
+}
+
+// loops reports whether a message has been through this node before, or has crossed too many links.
+func (b *Batch) loops(e *envelope.Envelope) bool {
+	return e.HasLeft(b.in.Hop()) || e.Hops() > envelope.MaxHops
+}
+
+// asked reports whether this site asked for a message that head office has sent down. It is true for all other
+// messages.
+func (b *Batch) asked(e *envelope.Envelope) bool {
+	return b.arrival == nil || envelope.MatchAny(b.arrival.Topics, e.Topic)
+}
+
+// addMixed adds messages of which some cannot be routed as usual. It returns the sender's positions of the messages
+// that it stores.
+//
+// A message that this site did not ask for becomes a dead letter. So does a message that loops, with one exception: if
+// the message has come back here and a sink on its way took it, it is not stored, and so is settled at once.
+func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
+	all := slices.Collect(positions.All())
+	var run []envelope.Envelope
+	for i, e := range envelopes {
+		switch {
+		case !b.asked(&e):
+			b.Add(run)
+			run = nil
+			b.AddDead(e, api.Unrouted, "it came down with a topic that is not in receive")
+		case !b.loops(&e):
+			run = append(run, e)
+		case e.Sunk && e.HasLeft(b.in.Hop()):
+			continue
+		default:
+			b.Add(run)
+			run = nil
+			const text = "it came back to this relay and no sink on its way took it, " +
+				"or it has crossed more than %d links"
+			b.AddDead(e, api.Loop, fmt.Sprintf(text, envelope.MaxHops))
+		}
+		if i < len(all) {
+			stored = stored.Add(all[i], all[i]+1)
+		}
+	}
+	b.Add(run)
+	return stored
+}

@@ -1,0 +1,116 @@
+package intake
+
+import (
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
+)
+
+// Commit stores the batch, and returns once the batch is synced. The batch must not be used again, even after an error.
+func (b *Batch) Commit() error {
+	defer b.arena.Free()
+	b.in.rerouting.RLock()
+	defer b.in.rerouting.RUnlock()
+
+	if err := b.reroute(); err != nil {
+		return err
+	}
+	if err := b.checkLimits(); err != nil {
+		return err
+	}
+	return b.in.dir.Receipts.Accept(sourcesOf(b.entries), b.admit)
+}
+
+// checkLimits applies each destination's max_pending_bytes.
+func (b *Batch) checkLimits() (err error) {
+	for _, limit := range b.routes.Limits {
+		adding := b.tallyFor(limit.Destination)
+		switch {
+		case adding.Count == 0:
+		case b.relay != nil && b.forwards(limit.Destination):
+			err = limit.admitPassing(adding, b.in.linkTag(limit.Destination))
+		default:
+			err = limit.admit(adding.Bytes)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// tallyFor counts the batch's messages for a destination, including those addressed to one of its sites.
+func (b *Batch) tallyFor(destination string) (sum journal.Tally) {
+	for i := range b.entries {
+		e := &b.entries[i]
+		route := routing.Union(e.Route(destination), e.Route(routing.Addressed(destination)))
+		if route != nil {
+			sum = sum.Plus(route.Tally)
+		}
+	}
+	return sum
+}
+
+// forwards reports whether a destination sends to other relays.
+func (b *Batch) forwards(destination string) bool {
+	rule := b.routes.Table.Find(destination)
+	return rule != nil && !rule.Sink
+}
+
+// admit appends the batch to the journal, if the storage has room for it.
+func (b *Batch) admit() error {
+	commit := journal.Commit{Entries: b.entries, Notes: b.notes}
+	if b.relay != nil {
+		return b.in.dir.AdmitFromLink(commit, b.forwards)
+	}
+	return b.in.dir.Admit(commit)
+}
+
+// reroute routes the entries again if the routes changed while they were gathered.
+func (b *Batch) reroute() error {
+	if b.routes == b.in.routes.Load() {
+		return nil
+	}
+	b.routes = b.in.routes.Load()
+	for i, e := range b.entries {
+		if routing.MetaOf(&e).Has(routing.Dead) {
+			continue
+		}
+		envelopes, err := envelope.Block(e.Body).Unpack(nil)
+		if err != nil {
+			return err
+		}
+
+		how := b.staged[i]
+		how.sender = b.routes.Table.Classify(how.sender) // A sender that counted as a site still counts as a site.
+		b.entries[i] = b.table(how).Entry(e.Body, envelopes)
+		b.entries[i].Meta = e.Meta
+		if how != b.staged[i] {
+			routing.SetSender(&b.entries[i], how.sender, &envelopes[0])
+		}
+	}
+	return nil
+}
+
+// sourcesOf returns, by destination, the positions that the entries' records had on their senders' lanes.
+func sourcesOf(entries []journal.Entry) map[string]routing.Sources {
+	var by map[string]routing.Sources
+	for i := range entries {
+		e := &entries[i]
+		if len(e.Meta) == 0 {
+			continue
+		}
+		lineages := routing.LineagesOf(e)
+		for k := range e.Routes {
+			if route := &e.Routes[k]; routing.IsDestination(route.Destination) {
+				sources := by[route.Destination]
+				lineages.AddSources(&sources, route, nil)
+				if by == nil {
+					by = map[string]routing.Sources{}
+				}
+				by[route.Destination] = sources
+			}
+		}
+	}
+	return by
+}

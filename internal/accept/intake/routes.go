@@ -1,0 +1,45 @@
+package intake
+
+import "github.com/relay/relay/internal/store/routing"
+
+// Routes say where messages go, and how large each destination's backlog may grow.
+type Routes struct {
+	Table  routing.Table
+	Limits []*Limit
+}
+
+// Table returns the routing table in force.
+func (in *Intake) Table() routing.Table { return in.routes.Load().Table }
+
+// WithTable calls store with the routing table, which does not change until store returns.
+func (in *Intake) WithTable(store func(routing.Table) error) error {
+	in.rerouting.RLock()
+	defer in.rerouting.RUnlock()
+	return store(in.Table())
+}
+
+// Reroute calls check, and puts routes in force if check returns nil. No message is being stored while check runs.
+func (in *Intake) Reroute(routes Routes, check func() error) error {
+	in.rerouting.Lock()
+	defer in.rerouting.Unlock()
+	err := check()
+	if err == nil {
+		in.routes.Store(&routes)
+	}
+	return err
+}
+
+// Exclusively runs change while no message is being stored. If change succeeds, batches that were begun earlier are
+// routed again when they commit.
+func (in *Intake) Exclusively(change func() error) error {
+	in.rerouting.Lock()
+	defer in.rerouting.Unlock()
+	err := change()
+	if err == nil {
+		in.routes.Store(new(*in.routes.Load()))
+	}
+	return err
+}
+
+// Routes reports whether any destination takes a topic.
+func (in *Intake) Routes(topic string) bool { return in.Table().Takes(topic) }

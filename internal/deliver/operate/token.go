@@ -1,0 +1,75 @@
+package operate
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/store/parked"
+)
+
+// asOf is a dry run's token. It records when the dry run happened and how many messages it counted, so that the real
+// command changes no other messages.
+type asOf struct {
+	moment        parked.Moment // every dead letter that the dry run counted had died by this moment
+	head          uint64        // every record that the dry run counted has its home before this position
+	count         int
+	since, before int64 // the filter's times in Unix nanoseconds, fixed because "1h ago" changes over time
+}
+
+const asOfFormat = "%x.%x.%x.%x.%x"
+
+func (a *asOf) String() string {
+	return fmt.Sprintf(asOfFormat, uint64(a.moment), a.head, a.count, a.since, a.before)
+}
+
+func parseAsOf(text string) (*asOf, error) {
+	a := &asOf{}
+	_, err := fmt.Sscanf(text, asOfFormat, &a.moment, &a.head, &a.count, &a.since, &a.before)
+	if err != nil || a.String() != text {
+		return nil, fmt.Errorf("%w: as_of must be that of a dry run", api.ErrInvalid)
+	}
+	return a, nil
+}
+
+// unixNano returns a time in Unix nanoseconds. It returns zero for a time that need not be pinned.
+func unixNano(t time.Time) int64 {
+	if t.IsZero() || t.Year() > 2261 { // A later year overflows, and cannot come from a time such as "1h ago".
+		return 0
+	}
+	return t.UnixNano()
+}
+
+// pin gives s the times that an earlier request had. A filter such as "1h ago" would otherwise mean a later time in
+// each request.
+func (s *selector) pin(since, before int64) {
+	if since != 0 && !s.Since.IsZero() {
+		s.Since = time.Unix(0, since)
+	}
+	if before != 0 && !s.Before.IsZero() {
+		s.Before = time.Unix(0, before)
+	}
+}
+
+const pinnedFormat = "%x,%x"
+
+// next returns the token for the next page: the ref at which the page starts, and the filter's times. resume parses the
+// token.
+func (s *selector) next(r ref) string {
+	if s.Since.IsZero() && s.Before.IsZero() {
+		return r.String()
+	}
+	return r.String() + "," + fmt.Sprintf(pinnedFormat, unixNano(s.Since), unixNano(s.Before))
+}
+
+func (s *selector) resume(next string) (ref, bool) {
+	text, times, pinned := strings.Cut(next, ",")
+	var since, before int64
+	_, err := fmt.Sscanf(times, pinnedFormat, &since, &before)
+	if pinned && err != nil {
+		return ref{}, false
+	}
+	s.pin(since, before)
+	return parseRef(text)
+}

@@ -1,0 +1,72 @@
+package receipts
+
+import (
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/positions"
+)
+
+// A Watcher collects the changes of state on one lane, so that receipts can be pushed to the sender without a query.
+type Watcher struct {
+	tracker *Tracker
+	signal  func()
+
+	// The tracker's mutex guards these fields.
+	lane uint64        // the lane that is watched, or zero
+	news positions.Map // the positions that have changed since Take last reported them
+}
+
+// NewWatcher returns a watcher that watches no lane yet. The watcher calls changed when Take may have something new.
+// changed must not block.
+func (t *Tracker) NewWatcher(changed func()) *Watcher { return &Watcher{tracker: t, signal: changed} }
+
+// Watch makes w watch the lane with the given id, instead of its previous lane. Call Watch(0) when w is no longer
+// needed.
+func (w *Watcher) Watch(id uint64) {
+	t := w.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if w.lane == id {
+		return
+	}
+	if l := t.lanes[w.lane]; l != nil {
+		delete(l.watchers, w)
+		if len(l.watchers)+len(l.unsettled) == 0 && l.ends.Empty() && l.doubted == 0 {
+			delete(t.lanes, w.lane)
+		}
+	}
+
+	w.lane = id
+	w.news = positions.Map{}
+	if id != 0 {
+		l := t.lane(id)
+		if l.watchers == nil {
+			l.watchers = map[*Watcher]bool{}
+		}
+		l.watchers[w] = true
+	}
+}
+
+func (w *Watcher) changed(r envelope.Run) {
+	w.news.Set(r, envelope.Pending)
+	w.signal()
+}
+
+// Take returns a receipt for the positions that have changed since the last call, and that lie before a given position.
+// If there are no such changes, the receipt has no spans.
+func (w *Watcher) Take(before uint64) envelope.Receipt {
+	t := w.tracker
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	news := envelope.Run{First: positions.First(&w.news)}
+	for r := range positions.Spans(envelope.Run{End: before}, &w.news) {
+		news.End = r.End
+	}
+	receipt := envelope.Receipt{Lane: w.lane, From: news.First}
+	if news.End == 0 {
+		return receipt
+	}
+	t.addChanges(&receipt, news.End, &w.news, envelope.MaxSpans)
+	w.news.Set(envelope.Run{End: receipt.End()}, envelope.Unsaid)
+	t.lanes[w.lane].sender.pushed(&receipt)
+	return receipt
+}
