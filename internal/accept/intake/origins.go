@@ -47,8 +47,11 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 			return
 		}
 	}
-	if !r.More() && in.newOrigins.Add(1)%trimEvery == 1 {
-		in.trimOrigins()
+	if !r.More() {
+		count := in.newOrigins.Add(1)
+		if count%trimEvery == 1 {
+			in.trimOrigins()
+		}
 	}
 
 	_ = r.Uint() // the old time of last hearing

@@ -18,14 +18,14 @@ import (
 )
 
 type driver struct {
-	*scripttest.Node
+	node  *scripttest.Node
 	batch *intake.Batch
 }
 
 // begin [checkpoint=TEXT] gathers its input in a batch, which the commit command stores.
 func (d *driver) begin(l scripttest.Line) {
-	d.batch = d.Intake.Begin()
-	d.batch.Add(d.Messages(l.Input))
+	d.batch = d.node.Intake.Begin()
+	d.batch.Add(d.node.Messages(l.Input))
 	if l.Has("checkpoint") {
 		d.batch.Checkpoint("source", []byte(l.Text("checkpoint")))
 	}
@@ -34,32 +34,33 @@ func (d *driver) begin(l scripttest.Line) {
 // singles accepts each message on a goroutine of its own. The later messages arrive during the first fsync.
 func (d *driver) singles(l scripttest.Line) {
 	release := make(chan struct{})
-	d.FS.SetHook(func(c memfs.Call) error {
+	d.node.FS.SetHook(func(c memfs.Call) error {
 		if c.Op == memfs.OpSync {
 			<-release
 		}
 		return nil
 	})
-	messages := d.Messages(l.Input)
-	before := d.Dir.Messages.Head().Position
+	messages := d.node.Messages(l.Input)
+	before := d.node.Dir.Messages.Head().Position
 	errs := make([]error, len(messages))
 	var producers sync.WaitGroup
 	for i := range messages {
-		producers.Go(func() { errs[i] = d.Intake.Accept(&messages[i]) })
+		producers.Go(func() { errs[i] = d.node.Intake.Accept(&messages[i]) })
 		synctest.Wait()
 	}
 	close(release)
 	producers.Wait()
 	for i, err := range errs {
 		if errors.Is(err, storage.ErrFull) || errors.Is(err, intake.ErrBacklog) {
-			d.Say("%s: refused", messages[i].ID)
+			d.node.Say("%s: refused", messages[i].ID)
 		} else {
-			d.Must(err)
+			d.node.Must(err)
 		}
 	}
-	for e, err := range d.Dir.Messages.Scan(journal.Place{Position: before}, d.Dir.Messages.Head().Position) {
-		d.Must(err)
-		d.Say("a block of %d", e.Count)
+	j := d.node.Dir.Messages
+	for e, err := range j.Scan(journal.Place{Position: before}, j.Head().Position) {
+		d.node.Must(err)
+		d.node.Say("a block of %d", e.Count)
 	}
 }
 
@@ -74,9 +75,9 @@ func (d *driver) receive(l scripttest.Line) {
 		Heartbeat: l.Duration("heartbeat"),
 	}
 	if l.Has("own") {
-		b.Node = d.Intake.Hop()
+		b.Node = d.node.Intake.Hop()
 	}
-	for _, m := range d.Messages(l.Input) {
+	for _, m := range d.node.Messages(l.Input) {
 		if l.Has("forwarder") {
 			m.Origin = "till"
 			m.Left(1)
@@ -84,42 +85,42 @@ func (d *driver) receive(l scripttest.Line) {
 		block, _ := envelope.Pack([]envelope.Envelope{m})
 		b.Blocks = append(b.Blocks, block)
 	}
-	ack, err := d.Intake.Receive(b, l.Text("invite"))
+	ack, err := d.node.Intake.Receive(b, l.Text("invite"))
 	if refusal, ok := errors.AsType[*intake.Refusal](err); ok {
-		d.Say("refused: %v", refusal)
-	} else if d.OK(err) {
-		d.Say("mark was %d, taken: %t", ack.Previous.Position, ack.Taken)
+		d.node.Say("refused: %v", refusal)
+	} else if d.node.OK(err) {
+		d.node.Say("mark was %d, taken: %t", ack.Previous.Position, ack.Taken)
 	}
 }
 
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
-		d := &driver{Node: scripttest.NewNode(s)}
-		return d.Commands(scripttest.Commands{
+		d := &driver{node: scripttest.NewNode(s)}
+		return d.node.Commands(scripttest.Commands{
 			"begin":      d.begin,
 			"singles":    d.singles,
 			"receive":    d.receive,
 			"commit":     func(scripttest.Line) { s.OK(d.batch.Commit()) },
-			"checkpoint": func(scripttest.Line) { s.Say("%q", d.Dir.Messages.Note("source")) },
-			"full":       func(l scripttest.Line) { s.Say("%t", d.Intake.Full(l.Word()) != nil) },
+			"checkpoint": func(scripttest.Line) { s.Say("%q", d.node.Dir.Messages.Note("source")) },
+			"full":       func(l scripttest.Line) { s.Say("%t", d.node.Intake.Full(l.Word()) != nil) },
 			"crowd": func(l scripttest.Line) {
 				for i := range l.Int("of") {
-					_, err := d.Intake.Receive(&envelope.Batch{Sender: fmt.Sprint("pod-", i)}, "")
+					_, err := d.node.Intake.Receive(&envelope.Batch{Sender: fmt.Sprint("pod-", i)}, "")
 					s.Must(err)
 					if i%16 == 15 {
 						time.Sleep(time.Millisecond)
 					}
 				}
-				origins := d.Intake.Origins()
+				origins := d.node.Intake.Origins()
 				s.Say("%d origins, of which the first is %s", len(origins), origins[0].Name)
 			},
 			"origins": func(scripttest.Line) {
-				for _, o := range d.Intake.Origins() {
+				for _, o := range d.node.Intake.Origins() {
 					s.Say("%s: %s", o.Name, o.State)
 				}
 			},
 			"senders": func(scripttest.Line) {
-				b, err := d.Queues.Queue("file").Read(s.Context(), d.NextRead("file"))
+				b, err := d.node.Queues.Queue("file").Read(s.Context(), d.node.NextRead("file"))
 				s.Must(err)
 				for _, r := range b.Records {
 					s.Say("%s from %s", r.ID, r.Origin)

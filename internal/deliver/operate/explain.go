@@ -56,7 +56,7 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		out.NextStep = ""
 	}
 
-	// Any cause is a fault, unless its explanation says that the wait is expected.
+	// A wait counts as stuck, unless the code that explains the wait clears Stuck because the wait is expected.
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
 	out.MaxPendingBytes = d.MaxPendingBytes

@@ -50,14 +50,14 @@ var stateNames = [...]string{
 // A rowReader reads the rows that a selector picks, with their states as of one moment. It leaves out skipped records,
 // which are parked or discarded.
 type rowReader struct {
-	*selector
+	sel      *selector
 	views    map[string]*destinationView   // by queue
 	fleets   map[string][]*destinationView // by destination: the views of its sites, sorted by name
 	unpacker envelope.Unpacker
 }
 
 func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
-	r := &rowReader{selector: sel, views: map[string]*destinationView{}, fleets: map[string][]*destinationView{}}
+	r := &rowReader{sel: sel, views: map[string]*destinationView{}, fleets: map[string][]*destinationView{}}
 	for i := 0; i < len(s.Destinations) && !sel.onlyParked(); i++ {
 		d := &s.Destinations[i]
 		for _, ledger := range o.ledgersOf(d) {
@@ -88,7 +88,7 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 func (r *rowReader) start(from ref) uint64 {
 	start := uint64(math.MaxUint64)
 	for _, v := range r.views {
-		switch r.State {
+		switch r.sel.State {
 		case api.Pending:
 			start = min(start, v.records.Queue().Position())
 		case api.Forwarded, api.Discarded, api.Superseded:
@@ -124,7 +124,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	lineages := routing.LineagesOf(e)
 	found := &row{entry: e, lineages: &lineages}
 	for i := range envelopes {
-		if !r.picksMessage(&envelopes[i]) {
+		if !r.sel.picksMessage(&envelopes[i]) {
 			continue
 		}
 		found.Envelope = &envelopes[i]
@@ -134,11 +134,11 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 				at := route.views[k]
 				found.at = at
 				found.ref = ref{home: lineages.Home(i), destination: at.Name}
-				if !r.picksRef(found.ref) || found.position < at.since {
+				if !r.sel.picksRef(found.ref) || found.position < at.since {
 					continue
 				}
 				found.state = stateNames[at.records.State(found.position, meta)]
-				if found.state != "" && r.picksState(found.state) && !visit(found) {
+				if found.state != "" && r.sel.picksState(found.state) && !visit(found) {
 					return false, nil
 				}
 			}

@@ -65,7 +65,7 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 
 // searchHomes finds the records that are still at their homes, which means that they were never requeued.
 func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) error {
-	for e, err := range scan(ctx, o.dir.Messages, rows.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
+	for e, err := range scan(ctx, o.dir.Messages, rows.sel.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
 		if err != nil || p.last.Before(e.Place.Position) {
 			return err
 		}
@@ -142,7 +142,7 @@ func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page)
 		}
 		return lowest, highest
 	}
-	return o.requeued.visit(ctx, j, rows.ID, relevant, homes, p, func(e *journal.Entry) error {
+	return o.requeued.visit(ctx, j, rows.sel.ID, relevant, homes, p, func(e *journal.Entry) error {
 		_, err := rows.rowsOf(e, func(r *row) bool {
 			p.addRow(r)
 			return true

@@ -17,7 +17,7 @@ import (
 // Fleet is the state of a destination's sites.
 type Fleet struct {
 	Sites     *sites.Fleet
-	Connected map[string]*Destination // by site, while the destination runs
+	Connected map[string]*Destination // the connected sites, by name; set only while the destination runs
 }
 
 // Stream is the state of the stream on which a site receives.

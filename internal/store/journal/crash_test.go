@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A model is what a journal's caller has been told, over any number of restarts.
+// A model is every commit that was made and what Append returned, over any number of restarts.
 type model struct {
 	commits []*promise
 	dropped uint64 // the records before this position may have been dropped

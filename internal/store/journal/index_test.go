@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// In these tests, an entry's two records have the tags 1000 and its body's first byte.
+// In these tests, an entry has two records. One has the tag 1000, and the other has the body's first byte as its tag.
 func tagsOf(e *Entry) []byte { return Tag(e.Body[0]).Append(Tag(1000).Append(nil)) }
 
 func openIndexed(t *testing.T, disk *memfs.FS) *Journal {

@@ -23,7 +23,7 @@ func (j *Journal) flush(commits []*Commit) error {
 	j.mu.Unlock()
 
 	sync := slices.ContainsFunc(commits, func(c *Commit) bool { return !c.Lazy })
-	// The pending notes go first, so that a commit can count on notes that were set before it.
+	// The pending notes go first, so that no commit reaches the disk before the notes that were set earlier.
 	commits = slices.Insert(slices.Clip(commits), 0, &Commit{Notes: noted})
 	empty := !slices.ContainsFunc(commits, (*Commit).changesAnything)
 	if empty && (!sync || !j.unsynced) {

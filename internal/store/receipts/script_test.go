@@ -19,7 +19,7 @@ import (
 
 // A driver plays the intake and the queues around a tracker. Each command takes lane=N, which is 1 by default.
 type driver struct {
-	*scripttest.Script
+	script  *scripttest.Script
 	fs      *memfs.FS
 	journal *journal.Journal
 	tracker *receipts.Tracker
@@ -29,7 +29,7 @@ type driver struct {
 func (d *driver) open() {
 	var err error
 	d.journal, err = journal.Open(journal.Options{FS: d.fs, Dir: "/j"})
-	d.Must(err)
+	d.script.Must(err)
 	d.tracker = receipts.Open(d.journal)
 	d.watcher = d.tracker.NewWatcher(func() {})
 }
@@ -56,23 +56,23 @@ func (d *driver) take(l scripttest.Line) {
 			notes[key] = value
 		}
 	}
-	d.Must(d.journal.Append(journal.Commit{Notes: notes}))
+	d.script.Must(d.journal.Append(journal.Commit{Notes: notes}))
 }
 
 // update ACCOUNT at=RUN is=STATE reports a new state for some of the sender's messages.
 func (d *driver) update(l scripttest.Line) {
-	d.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.State(l.Text("is"))))
+	d.script.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.script.State(l.Text("is"))))
 }
 
 // ask at=RUN [spans=N] answers a query. Its input, lines of STATE at=RUN, is what the sender believes.
 func (d *driver) ask(l scripttest.Line) {
 	var digest positions.Digest
 	for _, belief := range l.Input {
-		digest.Add(belief.Run("at"), d.State(belief.Name))
+		digest.Add(belief.Run("at"), d.script.State(belief.Name))
 	}
 	query := envelope.Query{Lane: lane(l), Run: l.Run("at"), Digest: uint64(digest)}
 	receipt := d.tracker.Answer(query, cmp.Or(l.Int("spans"), envelope.MaxSpans))
-	d.Say("%s", scripttest.Spans(&receipt))
+	d.script.Say("%s", scripttest.Spans(&receipt))
 }
 
 // alias ACCOUNT at=RUN to=POSITION makes some messages aliases of this node's records from POSITION on.
@@ -88,22 +88,22 @@ func (d *driver) alias(l scripttest.Line) {
 // follow ACCOUNT local=RUN is=STATE reports a new state for this node's records, and so for their aliases.
 func (d *driver) follow(l scripttest.Line) {
 	states := &positions.Map{}
-	states.Set(l.Run("local"), d.State(l.Text("is")))
+	states.Set(l.Run("local"), d.script.State(l.Text("is")))
 	changed, left := d.tracker.FollowAliases(l.Word(), states)
-	d.Say("changed %d, notes of aliases left: %d", changed, left)
+	d.script.Say("changed %d, notes of aliases left: %d", changed, left)
 }
 
 // damage [under=PREFIX] flips a bit in the first note with that prefix, and restarts. By default, it damages a note of
 // unsettled messages.
 func (d *driver) damage(l scripttest.Line) {
-	d.Must(d.journal.Close())
+	d.script.Must(d.journal.Close())
 	files, err := d.fs.ReadDir("/j")
-	d.Must(err)
+	d.script.Must(err)
 	name := "/j/" + files[0].Name()
 	data, err := d.fs.ReadFile(name)
-	d.Must(err)
+	d.script.Must(err)
 	data[bytes.Index(data, []byte(cmp.Or(l.Text("under"), "owed/")))] ^= 1
-	d.Must(d.fs.WriteFile(name, data))
+	d.script.Must(d.fs.WriteFile(name, data))
 	d.open()
 	d.tracker.LoseUnaliasedDuplicates()
 }
@@ -116,14 +116,14 @@ func (d *driver) audit(l scripttest.Line) {
 			a.FoundOwn(sources(l))
 			return nil
 		})
-		d.Must(err)
+		d.script.Must(err)
 	}
 	d.tracker.Audited()
 }
 
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
-		d := &driver{Script: s, fs: memfs.New()}
+		d := &driver{script: s, fs: memfs.New()}
 		d.open()
 		return scripttest.Commands{
 			"take":   d.take,

@@ -18,7 +18,7 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 	ns := d.needs()
 	segments := d.Messages.Segments()
 	ns.withoutCopies = true
-	dropping := map[string]*positions.Bitmap{} // the copies that may go, by destination or site
+	dropping := map[string]*positions.Bitmap{} // the copies that may be dropped, by destination or site
 	for name, n := range ns.by {
 		queued, copies := n.backlog.Kept()
 		if copies.Empty() {

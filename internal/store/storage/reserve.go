@@ -30,7 +30,8 @@ func (d *Dir) keepReserve() {
 }
 
 func (d *Dir) spendReserve() {
-	if d.reserved.Swap(false) {
+	existed := d.reserved.Swap(false)
+	if existed {
 		_ = d.opts.FS.Remove(d.path(reserveFile))
 	}
 }
@@ -38,7 +39,8 @@ func (d *Dir) spendReserve() {
 // failed records a failed write. It deletes the reserve file after any error, because systems report a full disk or
 // quota with many different errors.
 func (d *Dir) failed(err error) {
-	if d.failure.Swap(&err) == nil {
+	earlier := d.failure.Swap(&err)
+	if earlier == nil {
 		d.opts.Logger.Error("cannot write to the data directory", "error", err)
 	}
 	d.spendReserve()
@@ -49,7 +51,11 @@ func (d *Dir) failed(err error) {
 func (d *Dir) recoverWrites() {
 	if failure := d.failure.Load(); failure != nil {
 		probe := journal.Commit{Notes: journal.Notes{notekey.Probe: nil}}
-		if d.Messages.Append(probe) != nil || !d.failure.CompareAndSwap(failure, nil) {
+		if err := d.Messages.Append(probe); err != nil {
+			return
+		}
+		cleared := d.failure.CompareAndSwap(failure, nil)
+		if !cleared { // Another write has failed since the probe began.
 			return
 		}
 		d.opts.Logger.Info("the data directory can be written again")
