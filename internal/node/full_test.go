@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,6 +30,7 @@ func (r *relay) fillUp(topic string, bytes int) (count int) {
 				break
 			}
 			count += size
+			time.Sleep(10 * time.Millisecond) // Without time passing, dedupe's claims would take their room only later.
 		}
 	}
 	return count

@@ -26,9 +26,6 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 	if d.users.Load().ShedClaims == nil || len(r.destinations) == 0 || claims <= short.missing {
 		return false
 	}
-	if claims < limits.MaxBytes/32 { // Claims are not what fills the node.
-		return false
-	}
 
 	smallFits := d.shortfall(r.atMost(limits.smallWrite())) == nil
 	switch {
@@ -39,6 +36,8 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 		// In a ring of full relays, each message that passes through leaves a claim. The claims grow until no
 		// relay has room to take a message from its neighbour.
 		return true
+	case claims < limits.MaxBytes/32:
+		return false // Claims are not what fills the node.
 	}
 	return !slices.ContainsFunc(r.destinations, func(name string) bool { return d.canMakeOwnRoom(name, claims) })
 }
