@@ -94,7 +94,8 @@ func (s *topology) noteUnroutable() {
 // waited, as an unrouted dead letter, and must arrive after a replay.
 func (s *topology) askForEveryTopic() {
 	office := s.headOffice()
-	if office == nil || slices.ContainsFunc(office.shops, func(t *tier) bool { return slices.Contains(t.topics, "audit") }) {
+	takesAudit := func(t *tier) bool { return slices.Contains(t.topics, "audit") }
+	if office == nil || slices.ContainsFunc(office.shops, takesAudit) {
 		return
 	}
 	shop := office.shops[0]

@@ -179,7 +179,8 @@ func TestAnOfficeThatCannotReadItsInvitesSettlesNoBroadcast(t *testing.T) {
 func TestAnOfficeWarnsOfMessagesThatASiteLostWithTheirOnlyCopy(t *testing.T) {
 	t.Parallel()
 	s := newTopology(t, 1)
-	for seed := uint64(2); len(s.tiers) == 0 || len(s.secondaries) > 0 || s.latest; seed++ { // until one has no relay before it
+	// Look for a head office that has no relay before it.
+	for seed := uint64(2); len(s.tiers) == 0 || len(s.secondaries) > 0 || s.latest; seed++ {
 		s = newTopology(t, seed)
 		s.chooseSites(t)
 	}

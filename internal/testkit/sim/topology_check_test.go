@@ -226,20 +226,23 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) { // the first copy may have given way
 		return false
 	}
+	mayBeSuperseded := s.latest && m.Key != ""
 	for _, t := range s.path(m) {
 		switch {
 		case t != a.tier && t.office != nil: // another shop
 			continue
 		case len(t.hosts) > 1: // a failover
 		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
-		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]: // a returning directory looks like a sibling
-		case t != a.tier && s.mayRunShort(t): // the hop may have no copy, and its sender then resends behind newer messages
+		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]:
+			// A returning directory looks like a sibling.
+		case t != a.tier && s.mayRunShort(t):
+			// The hop may have no copy, and its sender then resends behind newer messages.
 		case a.grouped && a.lost[wiped] && (m.atRisk[resent] || (t != a.tier && t.lost[wiped])):
 			// No sender says that the old claims are void.
 		case a.grouped && m.atRisk[a.name+forgotWipe]:
-		case t.shops != nil && t != a.tier && s.latest && m.Key != "" && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
+		case t.shops != nil && t != a.tier && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps what a site's queue has superseded.
-		case s.latest && m.Key != "" && m.atRisk[t.name+cameBack]:
+		case mayBeSuperseded && m.atRisk[t.name+cameBack]:
 			// It was superseded after an earlier loss, and a restore has had it sent again.
 		case t != a.tier:
 			continue

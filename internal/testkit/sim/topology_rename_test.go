@@ -74,7 +74,8 @@ func (s *topology) rename(r *renamedSink, dropFormer bool) {
 	s.logf("%s is now named %s", r.app, r.nameOf(r.current.Add(1)))
 
 	// A backup may have a backlog under a former name, so a relay that may be restored keeps them all.
-	if h := pick(s.rand, r.running()...); dropFormer && !r.lost[restored] && h.serving() != nil && h.trap.Load() == nil {
+	h := pick(s.rand, r.running()...)
+	if dropFormer && !r.lost[restored] && h.serving() != nil && h.trap.Load() == nil {
 		r.dropsFormer.Store(h)
 		err := h.reload(func(*config.Config) {})
 		h.logf("leaves out the former names: %v", err)
