@@ -24,7 +24,7 @@ func (a *app) deadListCommand() *cobra.Command {
 		Example: "  relay dead list --count\n  relay dead list --reason refused --since 1d",
 		Args:    takes(0, 0),
 	}
-	q := query{Query: api.Query{Filter: api.Filter{State: api.Dead}}}
+	q := query{search: api.Query{Filter: api.Filter{State: api.Dead}}}
 	queryFlags(cmd, &q)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, _ []string) error {
 		return a.listMessages(ctx, r, q, "No dead letters match.")

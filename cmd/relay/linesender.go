@@ -78,7 +78,7 @@ func (s *lineSender) sendBatch(ctx context.Context, body []byte, spans []lineSpa
 	return nil
 }
 
-// fit returns how many of the messages go in the next request, which is at least one, and their size.
+// fit returns how many messages go in the next request, and their size in bytes. The count is at least one.
 func (s *lineSender) fit(spans []lineSpan) (count, bytes int) {
 	for _, span := range spans {
 		if count > 0 && s.limit > 0 && bytes+span.bytes > s.limit {

@@ -23,20 +23,20 @@ func (a *app) messagesCommand() *cobra.Command {
 	var q query
 	queryFlags(cmd, &q)
 	payload := cmd.Flags().Bool("payload", false, "write only the payload of the one match, byte for byte")
-	stateFlag(cmd, &q.Filter, api.States()...)
+	stateFlag(cmd, &q.search.Filter, api.States()...)
 	return a.asRemote(cmd, func(ctx context.Context, r remote, args []string) error {
 		if len(args) == 1 && (*payload || q.count) {
-			q.ID = args[0]
+			q.search.ID = args[0]
 			args = nil
 		}
 		if *payload {
-			return a.writePayload(ctx, r, q.Filter)
+			return a.writePayload(ctx, r, q.search.Filter)
 		}
 		if len(args) == 1 {
-			if cmd.Flags().Changed("limit") || q.After != "" {
+			if cmd.Flags().Changed("limit") || q.search.After != "" {
 				return usagef("an ID shows all its matches: for pages, use --id in its place")
 			}
-			return a.showMessage(ctx, r, args[0], q.Filter)
+			return a.showMessage(ctx, r, args[0], q.search.Filter)
 		}
 		return a.listMessages(ctx, r, q, "No messages match.")
 	})
@@ -44,25 +44,25 @@ func (a *app) messagesCommand() *cobra.Command {
 
 // A query is a search, as flags give it.
 type query struct {
-	api.Query
-	count bool
+	search api.Query
+	count  bool // print counts in place of messages
 }
 
 func queryFlags(cmd *cobra.Command, q *query) {
-	filterFlags(cmd, &q.Filter)
-	reasonFlag(cmd, &q.Filter)
+	filterFlags(cmd, &q.search.Filter)
+	reasonFlag(cmd, &q.search.Filter)
 	const countUsage = "count them by state, reason, error, reply, topic, destination, site and origin"
 	cmd.Flags().BoolVar(&q.count, "count", false, countUsage)
-	cmd.Flags().IntVar(&q.Limit, "limit", 100, "list at most `N`, up to 1000")
-	cmd.Flags().StringVar(&q.After, "after", "", "go on from the `CURSOR` that the last page gave")
+	cmd.Flags().IntVar(&q.search.Limit, "limit", 100, "list at most `N`, up to 1000")
+	cmd.Flags().StringVar(&q.search.After, "after", "", "go on from the `CURSOR` that the last page gave")
 }
 
 // listMessages prints one page of a search, or its counts. none is the text for a search that finds nothing.
 func (a *app) listMessages(ctx context.Context, r remote, q query, none string) error {
 	if q.count {
-		return a.countMessages(ctx, r, q.Filter)
+		return a.countMessages(ctx, r, q.search.Filter)
 	}
-	found, err := r.Search(ctx, q.Query)
+	found, err := r.Search(ctx, q.search)
 	switch {
 	case err != nil:
 		return err

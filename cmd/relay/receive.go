@@ -154,7 +154,7 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 	}, options...)
 
 	// Only the bare cause is a clean stop. An error that wraps it says that a result did not reach the relay.
-	stopped := err != nil && err == context.Cause(interrupted) //nolint:errorlint // see above
+	stopped := err != nil && err == context.Cause(interrupted) //nolint:errorlint // a wrapped cause must not match
 	switch {
 	case fatal != nil:
 		return fatal

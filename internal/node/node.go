@@ -61,7 +61,8 @@ func System() Env {
 	return Env{
 		FS: vfs.OS{}, Dial: new(net.Dialer).DialContext, Stdout: os.Stdout,
 		Listen: func(addr string) (net.Listener, error) {
-			// Idle connections have time limits, and keep-alive packets would be billed on a metered link.
+			// TCP keep-alive is off, because its packets cost money on a metered link.
+			// The server closes idle connections itself.
 			return (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", addr)
 		},
 	}
