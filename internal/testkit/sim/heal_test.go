@@ -91,6 +91,12 @@ func (h *host) replayDead() error {
 			if dead.Topic == replyTopic && dead.Reason == api.Unrouted { // to a site that is forgotten
 				continue
 			}
+			if w.isUnwantedCopy(&dead) {
+				w.model.note(unwantedCopy, w.model.find(func(m *message) bool { return m.ID == dead.ID })...)
+				_, discardErr := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Ref: dead.Ref}})
+				err = errors.Join(err, discardErr)
+				continue
+			}
 			deserved := w.model.find(func(m *message) bool { return m.ID == dead.ID && m.mayDie(dead.Reason) })
 			assert.NotEmpty(
 				w.t,

@@ -2,11 +2,13 @@ package sim
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/testkit/memfs"
 )
@@ -115,6 +117,16 @@ func (s *topology) address(m *message) {
 	case m.Topic == "orders" && s.chance(3):
 		m.To = pick(s.rand, office.shops...).site()
 	}
+}
+
+// unwantedCopy is a broadcast that expired for a shop that had not yet said what it takes.
+const unwantedCopy = "the operator discarded its dead letter for a shop that does not ask for it"
+
+// isUnwantedCopy reports whether a dead letter is such a broadcast, after a replay. No further replay can deliver it.
+func (w *world) isUnwantedCopy(dead *api.Message) bool {
+	isExpiringBroadcast := func(m *message) bool { return m.ID == dead.ID && m.ExpiresIn != "" && m.To == "" }
+	unasked := dead.Reason == api.Unrouted && strings.HasPrefix(dead.LastError, "the site does not ask for")
+	return unasked && len(w.model.find(isExpiringBroadcast)) > 0
 }
 
 // leave takes a shop away for a long time.

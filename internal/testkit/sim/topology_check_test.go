@@ -74,7 +74,8 @@ func (s *topology) idsAt(a app) (ids []string) {
 // ended reports whether a message has arrived, or an operator or a newer message has ended it.
 func (h holdings) ended(a app, m *message) bool {
 	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten]
-	return h.has(a, m) || wasDiscarded || h.superseded(a, m)
+	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted // no shop took the message at the time
+	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.superseded(a, m)
 }
 
 // superseded reports whether keep: latest may spare a message. That the newest arrives is checked at the end.
@@ -287,7 +288,7 @@ func (s *topology) checkSenders() {
 		ended := status.Destinations[0].Delivered + status.Destinations[0].Superseded
 		mayBeDiscarded := slices.ContainsFunc(
 			s.tiers,
-			func(t *tier) bool { return s.model.happened(t.name+discarded, t.name+forgotten) },
+			func(t *tier) bool { return s.model.happened(t.name+discarded, t.name+forgotten, unwantedCopy) },
 		)
 		most := status.Accepted * uint64(max(len(t.shops), 1))
 		if ended > most ||
