@@ -139,26 +139,22 @@ func (s *Sender) fail(peer int, calls []*outgoing, failure SendError, counted bo
 // POST fails, the calls after it fail too.
 func (s *Sender) postInstead(peer int, calls []*outgoing, stay time.Duration) {
 	for i, c := range calls {
-		done := c.done
-		c.done = func(ack envelope.Ack, err error) {
-			if err == nil && stay > 0 {
-				s.mu.Lock()
-				s.carriers[peer] = carrier{postUntil: time.Now().Add(stay)}
-				s.mu.Unlock()
-			}
-			done(ack, err)
-		}
-		if failure := s.post(peer, c, false); failure != nil {
+		if failure := s.post(peer, c, postOptions{stay: stay}); failure != nil {
 			s.fail(peer, calls[i+1:], SendError{Err: failure.Err}, true)
 			return
 		}
 	}
 }
 
+type postOptions struct {
+	fresh bool          // use a new connection
+	stay  time.Duration // if the POST works, later batches to this peer go as POSTs for this long
+}
+
 // post sends one call as a POST, and passes the result to the call. It also returns any failure.
-func (s *Sender) post(peer int, c *outgoing, fresh bool) *SendError {
+func (s *Sender) post(peer int, c *outgoing, o postOptions) *SendError {
 	s.mu.Lock()
-	a := attempt{peer: &s.opts.Peers[peer], timeout: s.opts.Timeout, doublings: s.doublings, fresh: fresh}
+	a := attempt{peer: &s.opts.Peers[peer], timeout: s.opts.Timeout, doublings: s.doublings, fresh: o.fresh}
 	s.mu.Unlock()
 
 	start := time.Now()
@@ -169,6 +165,9 @@ func (s *Sender) post(peer int, c *outgoing, fresh bool) *SendError {
 		s.doublings = min(s.doublings+1, maxDoublings)
 	} else if failure == nil && time.Since(start) < s.opts.Timeout && !c.aside {
 		s.doublings = max(s.doublings-1, 0)
+	}
+	if failure == nil && o.stay > 0 {
+		s.carriers[peer] = carrier{postUntil: time.Now().Add(o.stay)}
 	}
 	s.mu.Unlock()
 

@@ -147,7 +147,7 @@ func (s *Sender) Ask(ctx context.Context, address string, fresh bool, b *envelop
 			s.start(c)
 			return
 		}
-		_ = s.post(slices.Index(s.Addresses(), address), c, true) // done gets any failure
+		_ = s.post(slices.Index(s.Addresses(), address), c, postOptions{fresh: true}) // done gets any failure
 	})
 }
 
