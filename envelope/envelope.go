@@ -38,7 +38,7 @@ type Envelope struct {
 	Replay   bool // an operator sent the message again, so dedupe lets it through
 	Conflict bool // the message is replayed although its id was first used for other content
 	Data     []byte
-	Trail
+	Trail    Trail
 
 	// ReturnTo is the destination from which a dead letter was exported. It is set
 	// only while that dead letter is being submitted again, and is not stored in
@@ -59,7 +59,7 @@ func NewID() string { return uuid.Must(uuid.NewV7()).String() }
 func Now() time.Time { return time.UnixMilli(time.Now().UnixMilli()).UTC() }
 
 // Born returns when e was first accepted, by this node's clock. Its delay and expiry count from then.
-func (e *Envelope) Born() time.Time { return e.Time.Add(e.Skew) }
+func (e *Envelope) Born() time.Time { return e.Time.Add(e.Trail.Skew) }
 
 // Expired reports whether e is past its expiry.
 func (e *Envelope) Expired(now time.Time) bool {
@@ -77,7 +77,9 @@ func (e *Envelope) AppendName(dst []byte) []byte {
 // block.
 func (e *Envelope) Clone() Envelope {
 	c := *e
-	texts := []*string{&c.ID, &c.Topic, &c.Origin, &c.To, &c.Key, &c.ContentType, &c.Method, &c.Path, &c.Query, &c.Via}
+	texts := []*string{
+		&c.ID, &c.Topic, &c.Origin, &c.To, &c.Key, &c.ContentType, &c.Method, &c.Path, &c.Query, &c.Trail.Via,
+	}
 	for _, s := range texts {
 		*s = strings.Clone(*s)
 	}

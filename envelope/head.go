@@ -99,7 +99,7 @@ func appendHead(dst []byte, e, previous *Envelope) []byte {
 	}
 	text(hasQuery, e.Query)
 	if flags&newTrail != 0 {
-		dst = e.appendTrail(dst)
+		dst = e.Trail.appendTrail(dst)
 	}
 	text(newTo, e.To)
 	return dst

@@ -51,7 +51,7 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 				forwards, _ = table.Forwards(e.Topic)
 				mixed = mixed || !b.asked(e)
 			}
-			mixed = mixed || (e.Via != "" && b.loops(e))
+			mixed = mixed || (e.Trail.Via != "" && b.loops(e))
 			changed = arrive(e, from, origin, forwards) || changed
 			if err := e.Validate(); err != nil {
 				return err
@@ -112,17 +112,17 @@ func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
 	if origin != "" && e.Origin != origin {
 		changed = true
-		if e.Via != "" {
+		if e.Trail.Via != "" {
 			origin = passedOn(origin, e.Origin)
 		}
 		e.Origin = origin
 	}
 	if (e.Delay > 0 || e.ExpiresIn > 0) && from.Skew.Abs() >= leastSkew {
-		e.Skew += from.Skew
+		e.Trail.Skew += from.Skew
 		changed = true
 	}
 	if forwards {
-		e.Left(from.Node)
+		e.Trail.Left(from.Node)
 	}
 	return changed || forwards
 }
@@ -139,7 +139,7 @@ func passedOn(invited, origin string) string {
 
 // loops reports whether a message has been through this node before, or has crossed too many links.
 func (b *Batch) loops(e *envelope.Envelope) bool {
-	return e.HasLeft(b.in.Hop()) || e.Hops() > envelope.MaxHops
+	return e.Trail.HasLeft(b.in.Hop()) || e.Trail.Hops() > envelope.MaxHops
 }
 
 // asked reports whether this site asked for a message that head office has sent down. It is true for all other
@@ -164,7 +164,7 @@ func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs)
 			b.AddDead(e, api.Unrouted, "it came down with a topic that is not in receive")
 		case !b.loops(&e):
 			run = append(run, e)
-		case e.Sunk && e.HasLeft(b.in.Hop()):
+		case e.Trail.Sunk && e.Trail.HasLeft(b.in.Hop()):
 			continue
 		default:
 			b.Add(run)

@@ -80,7 +80,7 @@ func (d *driver) receive(l scripttest.Line) {
 	for _, m := range d.node.Messages(l.Input) {
 		if l.Has("forwarder") {
 			m.Origin = "till"
-			m.Left(1)
+			m.Trail.Left(1)
 		}
 		block, _ := envelope.Pack([]envelope.Envelope{m})
 		b.Blocks = append(b.Blocks, block)

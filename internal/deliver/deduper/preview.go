@@ -38,7 +38,7 @@ func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
 }
 
 // bypassesDedupe reports whether a message is an operator's replay, or replaces a copy that damage took.
-func bypassesDedupe(e *envelope.Envelope) bool { return e.Replay || e.Lost }
+func bypassesDedupe(e *envelope.Envelope) bool { return e.Replay || e.Trail.Lost }
 
 // claimsOf fills in the claim of each message. The claim stays zero if the message bypasses dedupe.
 func (d *Deduper) claimsOf(claims []dedupe.Claim, envelopes []envelope.Envelope) {

@@ -77,7 +77,7 @@ func (d *Dispatcher) Configure(s Settings) {
 type Message struct {
 	// The content, whose Ref is zero unless it came from the parked store. The dispatcher may replace it with
 	// a copy. So another goroutine must be given a pointer to the envelope, and never the Message.
-	*parked.Message
+	Content *parked.Message
 
 	shared      *sharedRead // the read that the content points into; nil if the content is a copy
 	sharedIndex int         // among the users of that read
@@ -133,12 +133,12 @@ func (m *Message) Withdrawn() bool { return m.state == withdrawn }
 func (m *Message) Position() uint64 { return m.at.Position }
 
 func (m *Message) queued() bool    { return m.source <= fromSample }
-func (m *Message) key() parked.Key { return parked.Key{Origin: m.Origin, Key: m.Key} }
+func (m *Message) key() parked.Key { return parked.Key{Origin: m.Content.Origin, Key: m.Content.Key} }
 
 // order returns the number by which the messages of one source are sorted.
 func (m *Message) order() uint64 {
 	if m.queued() {
 		return m.Position()
 	}
-	return m.Ref
+	return m.Content.Ref
 }

@@ -61,8 +61,8 @@ type grants struct {
 
 func (d *Dispatcher) index(m *Message) {
 	if d.settings.Fetched {
-		m.sameHome = d.grants.byHome[m.Home]
-		d.grants.byHome[m.Home] = m
+		m.sameHome = d.grants.byHome[m.Content.Home]
+		d.grants.byHome[m.Content.Home] = m
 	}
 }
 
@@ -70,16 +70,16 @@ func (d *Dispatcher) unindex(m *Message) {
 	if !d.settings.Fetched {
 		return
 	}
-	switch before := d.grants.byHome[m.Home]; {
+	switch before := d.grants.byHome[m.Content.Home]; {
 	case before != m:
 		for before.sameHome != m {
 			before = before.sameHome
 		}
 		before.sameHome = m.sameHome
 	case m.sameHome != nil:
-		d.grants.byHome[m.Home] = m.sameHome
+		d.grants.byHome[m.Content.Home] = m.sameHome
 	default:
-		delete(d.grants.byHome, m.Home)
+		delete(d.grants.byHome, m.Content.Home)
 	}
 	m.sameHome = nil
 }

@@ -82,7 +82,7 @@ func (d *Dispatcher) roundSize(r *sink.Reply) int {
 // delivered notes that the destination has taken a message. It reports whether that ends a backoff:
 // it does not if the call began before the destination asked for a pause.
 func (d *Dispatcher) delivered(m *Message, now time.Time) (works bool) {
-	if m.Attempts > 1 { // so the earlier failures were an outage
+	if m.Content.Attempts > 1 { // so the earlier failures were an outage
 		d.proven = false
 		d.provenStatus = 0
 	} else if d.cause != nil && d.cause.Outcome == sink.Failed {
@@ -127,13 +127,13 @@ func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 	case r.Status == d.provenStatus && now.Sub(d.passedAt) < provenFor:
 		return true
 	}
-	return (r.Status == http.StatusNotFound || r.Status == http.StatusForbidden) && m.Error == r.Err.Error()
+	return (r.Status == http.StatusNotFound || r.Status == http.StatusForbidden) && m.Content.Error == r.Err.Error()
 }
 
 // failed counts a failure against the destination.
 func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64, now time.Time) {
 	lately := d.passed > 0 && now.Sub(d.passedAt) < provenFor
-	if m.Attempts == 1 {
+	if m.Content.Attempts == 1 {
 		d.streak++
 		d.untried++
 	} else if !lately && retrying >= maxStreak { // a few that fail for ever say nothing of the destination
@@ -250,7 +250,7 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	var least *Message
 	for _, list := range d.runnable {
 		for _, m := range list {
-			if least == nil || m.Attempts < least.Attempts {
+			if least == nil || m.Content.Attempts < least.Content.Attempts {
 				least = m
 			}
 		}
@@ -261,7 +261,7 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 // newestUntried returns the newest message, unless a trial has been as far.
 func (d *Dispatcher) newestUntried() *Message {
 	for _, s := range []source{fromSample, fromQueue} {
-		if m := last(d.runnable[s]); m != nil && m.Attempts == 0 && m.Position() >= d.newest {
+		if m := last(d.runnable[s]); m != nil && m.Content.Attempts == 0 && m.Position() >= d.newest {
 			return m
 		}
 	}
@@ -273,7 +273,7 @@ func (d *Dispatcher) newestUntried() *Message {
 func (d *Dispatcher) lastUntried() *Message {
 	for _, s := range []source{fromSample, fromQueue} {
 		for _, m := range slices.Backward(d.runnable[s]) {
-			if m.Attempts == 0 {
+			if m.Content.Attempts == 0 {
 				return m
 			}
 		}
@@ -287,7 +287,7 @@ func (d *Dispatcher) anyUntried() *Message {
 	var near, far []*Message
 	for s, list := range d.runnable {
 		for _, m := range list {
-			if m.Attempts > 0 && source(s) != fromBehind {
+			if m.Content.Attempts > 0 && source(s) != fromBehind {
 				continue
 			}
 			if source(s) == fromSample {

@@ -37,7 +37,7 @@ func (ks *keys) busy(k parked.Key) bool {
 
 // enqueue puts a message in its turn. If its key is blocked in the parked store, the message is parked too.
 func (d *Dispatcher) enqueue(m *Message, blocked bool) {
-	if m.Key == "" {
+	if m.Content.Key == "" {
 		d.makeRunnable(m)
 		return
 	}
@@ -59,7 +59,7 @@ func (ks *keys) setTurns(turns []*Message) { ks.running[turns[0].key()] = turns 
 
 // nextOfKey lets the message after m have its turn, or sends the rest of the key to the parked store.
 func (d *Dispatcher) nextOfKey(m *Message, block bool) {
-	if m.Key == "" {
+	if m.Content.Key == "" {
 		return
 	}
 	k := m.key()
@@ -81,7 +81,7 @@ func (d *Dispatcher) nextOfKey(m *Message, block bool) {
 // the rest of the queue waiting too long. Large messages fill it with few calls.
 func (d *Dispatcher) crowds(m *Message, now time.Time) bool {
 	window := &d.loads[fromQueue]
-	if m.source != fromQueue || m.Key == "" || d.unread == 0 || d.hasRoom(fromQueue) {
+	if m.source != fromQueue || m.Content.Key == "" || d.unread == 0 || d.hasRoom(fromQueue) {
 		return false
 	}
 	rest := len(d.running[m.key()]) - 1
@@ -96,7 +96,7 @@ func (d *Dispatcher) follow(m *Message) {
 		return
 	}
 	d.drop(m)
-	delete(d.loaded, m.Ref)
+	delete(d.loaded, m.Content.Ref)
 }
 
 // unqueueAll takes messages that are not leased out of their keys' turns.

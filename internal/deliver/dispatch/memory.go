@@ -40,7 +40,7 @@ type sparseReads struct {
 	bytes int
 }
 
-func sharedBytes(m *Message) int { return len(m.Data) + fieldBytes }
+func sharedBytes(m *Message) int { return len(m.Content.Data) + fieldBytes }
 
 // add notes that a message points into the read.
 func (r *sharedRead) add(m *Message) {
@@ -94,7 +94,7 @@ func (d *Dispatcher) copyOut(m *Message) {
 		return
 	}
 	d.leaveRead(m)
-	m.Message = cloneContent(m.Message)
+	m.Content = cloneContent(m.Content)
 	if turns := d.running[m.key()]; first(turns) == m {
 		d.setTurns(turns)
 	}

@@ -29,7 +29,7 @@ type Update struct {
 }
 
 func (u *Update) add(m *Message, blocksKey bool) {
-	u.refs = append(u.refs, m.Ref)
+	u.refs = append(u.refs, m.Content.Ref)
 	if blocksKey {
 		u.keys = append(u.keys, m.key())
 	}
@@ -44,7 +44,7 @@ func (d *Dispatcher) nextUpdate() *Update {
 
 // setAside gives a message a disposition. A record stays in the window until that is stored.
 func (d *Dispatcher) setAside(m *Message, as parked.Message) {
-	as.Attempts = m.Attempts
+	as.Attempts = m.Content.Attempts
 	if m.queued() {
 		d.toPark = append(d.toPark, toPark{m, as})
 		m.state = parking
@@ -53,7 +53,7 @@ func (d *Dispatcher) setAside(m *Message, as parked.Message) {
 		}
 		return
 	}
-	d.nextUpdate().Change.Update(m.Message, as)
+	d.nextUpdate().Change.Update(m.Content, as)
 	d.nextUpdate().add(m, as.Keyed)
 	if as.Keyed {
 		count(d.updating, m.key(), 1)
@@ -104,9 +104,9 @@ func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
 	p := &Parking{}
 	for ; p.count < len(d.toPark) && (p.count == 0 || p.Change.Bytes() < bytes); p.count++ {
 		m := d.toPark[p.count]
-		m.as.Waited = now.Sub(m.Since)
+		m.as.Waited = now.Sub(m.Content.Since)
 		p.Keyed = p.Keyed || m.as.Keyed
-		p.Change.Park(m.Position(), &m.Envelope, m.Lineage, m.as)
+		p.Change.Park(m.Position(), &m.Content.Envelope, m.Content.Lineage, m.as)
 	}
 	return p
 }

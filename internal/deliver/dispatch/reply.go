@@ -74,7 +74,7 @@ func (d *Dispatcher) endWithdrawn(m *Message) {
 // Cancel ends a lease whose message was not tried. That counts as no attempt.
 func (d *Dispatcher) Cancel(m *Message) {
 	d.endLease(m)
-	m.Attempts--
+	m.Content.Attempts--
 	if m.state == withdrawn {
 		d.endWithdrawn(m)
 	} else {
@@ -95,19 +95,20 @@ func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 
 // DoneParked is Done for a message that is in the parked store, and is not Loaded.
 func (d *Dispatcher) DoneParked(p *parked.Message) {
-	d.loaded[p.Ref] = &Message{Message: p, source: sourceOf(p.State), state: gone}
+	d.loaded[p.Ref] = &Message{Content: p, source: sourceOf(p.State), state: gone}
 	d.finishParked(d.loaded[p.Ref])
 }
 
 func (d *Dispatcher) finishParked(m *Message) {
-	d.nextUpdate().Change.Delivered(m.Message)
+	d.nextUpdate().Change.Delivered(m.Content)
 	d.nextUpdate().add(m, false)
 }
 
 func (d *Dispatcher) finish(m *Message, now time.Time) {
 	crowds := d.crowds(m, now)
 	if m.queued() {
-		record := queue.Passed{Position: m.Position(), Tally: routing.Tally(&m.Envelope), Source: m.Source}
+		tally := routing.Tally(&m.Content.Envelope)
+		record := queue.Passed{Position: m.Position(), Tally: tally, Source: m.Content.Source}
 		d.progress.Finish(record, true)
 	} else {
 		d.finishParked(m)
@@ -138,15 +139,15 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		d.failed(m, r, own, c.Retrying, c.Now)
 	}
 	switch {
-	case Exhausted(m.Attempts, policy.MaxAttempts):
+	case Exhausted(m.Content.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
 	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled): // a sample must make room for the next
-		wait = policy.Delay(m.Attempts, r.RetryAfter)
+		wait = policy.Delay(m.Content.Attempts, r.RetryAfter)
 		if c.Delay != nil {
 			wait = *c.Delay
 		}
-		if m.ExpiresIn > 0 {
-			wait = min(wait, m.Born().Add(m.ExpiresIn).Sub(c.Now)+expiryMargin)
+		if m.Content.ExpiresIn > 0 {
+			wait = min(wait, m.Content.Born().Add(m.Content.ExpiresIn).Sub(c.Now)+expiryMargin)
 		}
 		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
 	default:
@@ -157,7 +158,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 			d.putBack(m)
 		}
 		if m.queued() {
-			d.progress.Failed(m.Position(), m.Attempts)
+			d.progress.Failed(m.Position(), m.Content.Attempts)
 		}
 	}
 	return wait
@@ -172,7 +173,7 @@ func (d *Dispatcher) deadLetter(m *Message, as parked.Message) {
 // park sends a message that had its turn to the parked store. If it keeps its place in its key's
 // order there, the rest of the key follows it.
 func (d *Dispatcher) park(m *Message, as parked.Message) {
-	as.Keyed = as.Keyed && m.Key != ""
+	as.Keyed = as.Keyed && m.Content.Key != ""
 	d.setAside(m, as)
 	d.nextOfKey(m, as.Keyed)
 }

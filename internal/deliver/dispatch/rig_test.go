@@ -253,21 +253,21 @@ func (r *rig) lease() {
 }
 
 func (r *rig) check(m *Message) {
-	if r.ended[m.ID] || len(r.calls) >= r.settings.Slots {
-		r.t.Fatalf("%s is leased, with %d out; it has ended: %v", m.ID, len(r.calls), r.ended[m.ID])
+	if r.ended[m.Content.ID] || len(r.calls) >= r.settings.Slots {
+		r.t.Fatalf("%s is leased, with %d out; it has ended: %v", m.Content.ID, len(r.calls), r.ended[m.Content.ID])
 	}
 	for _, c := range r.calls {
-		if c.ID == m.ID || (m.Key != "" && c.Key == m.Key) {
-			r.t.Fatalf("%s is leased beside %s", m.ID, c.ID)
+		if c.Content.ID == m.Content.ID || (m.Content.Key != "" && c.Content.Key == m.Content.Key) {
+			r.t.Fatalf("%s is leased beside %s", m.Content.ID, c.Content.ID)
 		}
 	}
-	for _, id := range r.turns[m.Key] {
-		if id == m.ID {
+	for _, id := range r.turns[m.Content.Key] {
+		if id == m.Content.ID {
 			break
 		}
 		i := slices.IndexFunc(r.records, func(item queue.Item) bool { return item.ID == id })
 		if !r.records[i].Expired(time.Now()) {
-			r.t.Fatalf("%s is leased before %s", m.ID, id)
+			r.t.Fatalf("%s is leased before %s", m.Content.ID, id)
 		}
 	}
 }
@@ -285,11 +285,11 @@ func (r *rig) reply(c call) {
 	limit := r.settings.Policy.MaxAttempts
 	switch {
 	case c.reply.Outcome == sink.Delivered:
-		r.end(&c.Envelope)
+		r.end(&c.Content.Envelope)
 		r.observe("delivered", c.Message, "is delivered")
-	case c.reply.Outcome == sink.Refused || r.stopWhen || (limit > 0 && c.Attempts >= limit):
+	case c.reply.Outcome == sink.Refused || r.stopWhen || (limit > 0 && c.Content.Attempts >= limit):
 		if !r.settings.BlockKey {
-			r.end(&c.Envelope)
+			r.end(&c.Content.Envelope)
 		}
 		r.observe("failed", c.Message, fmt.Sprintf("gets %v, its last answer", c.reply.Err))
 	case effect.Wait > 0:

@@ -59,7 +59,7 @@ func (d *Dispatcher) AddSample(items []queue.Item, blocked []bool, took time.Dur
 		if position >= d.read.Position && d.sampled[position] == nil && !d.progress.Finished(position) &&
 			(item.Key == "" || (!blocked[i] && !d.busy(k))) {
 			m := d.admit(&parked.Message{}, item, fromSample)
-			m.Message = cloneContent(m.Message)
+			m.Content = cloneContent(m.Content)
 			d.sampled[position] = m
 			d.enqueue(m, false)
 		}

@@ -29,11 +29,11 @@ func (d *Dispatcher) Save() (all []Saved) {
 			continue
 		}
 		s := Saved{
-			Home:     m.Home,
-			Ref:      m.Ref,
+			Home:     m.Content.Home,
+			Ref:      m.Content.Ref,
 			Position: m.Position(),
 			Sampled:  m.source == fromSample,
-			Attempts: m.Attempts,
+			Attempts: m.Content.Attempts,
 			Alone:    m.alone,
 		}
 		if m.state == leased {
@@ -54,10 +54,10 @@ func (d *Dispatcher) Restore(all []Saved, now time.Time) {
 	for i := range all {
 		s := &all[i]
 		for m := range d.WithHome(s.Home) {
-			if m.Ref != s.Ref || m.Position() != s.Position {
+			if m.Content.Ref != s.Ref || m.Position() != s.Position {
 				continue
 			}
-			m.Attempts = s.Attempts
+			m.Content.Attempts = s.Attempts
 			m.alone = s.Alone
 			if s.Leased {
 				leases[m] = s

@@ -131,7 +131,7 @@ func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func(*Message) bool) 
 			return nil
 		}
 		d.unschedule(m)
-		m.Attempts++
+		m.Content.Attempts++
 		d.beginLease(m, class, trial, now)
 		return m
 	}
@@ -165,10 +165,10 @@ func (d *Dispatcher) beginLease(m *Message, class class, trial bool, now time.Ti
 // disposeOf parks a runnable message that must not be called, and reports whether it did.
 func (d *Dispatcher) disposeOf(m *Message, now time.Time) bool {
 	switch {
-	case !d.settings.Takes(m.Topic):
+	case !d.settings.Takes(m.Content.Topic):
 		d.unschedule(m)
 		d.park(m, queue.Moving(now))
-	case m.Expired(now):
+	case m.Content.Expired(now):
 		d.unschedule(m)
 		d.park(m, queue.Expired())
 	default:
@@ -181,7 +181,7 @@ func (d *Dispatcher) disposeOf(m *Message, now time.Time) bool {
 // applies to. It reports whether stop_when took any.
 func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 	due := func(m *Message) bool {
-		return m.Expired(now) || !d.settings.Takes(m.Topic) || (stopWhen && m.Attempts > 0)
+		return m.Content.Expired(now) || !d.settings.Takes(m.Content.Topic) || (stopWhen && m.Content.Attempts > 0)
 	}
 	for _, m := range d.unscheduleAll(due) {
 		for {
@@ -202,13 +202,13 @@ func (m *Message) lastError() string {
 	if m.failure != nil {
 		return m.failure.Error()
 	}
-	return m.Error
+	return m.Content.Error
 }
 
 func (d *Dispatcher) slow(now time.Time) bool { return now.Before(d.slowUntil) }
 
 func (d *Dispatcher) isSuspect(m *Message, now time.Time) bool {
-	return m.source == fromRetry || (d.slow(now) && !m.Since.After(d.slowBegan))
+	return m.source == fromRetry || (d.slow(now) && !m.Content.Since.After(d.slowBegan))
 }
 
 // pick returns the next message of the class that has the fewest leases, and takes turns among equals.

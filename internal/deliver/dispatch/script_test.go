@@ -189,7 +189,7 @@ func (s *script) begin(t *testing.T, args arguments) {
 	s.gate.SetPolicy(settings.Policy)
 	s.observe = s.note
 	s.answer = func(m *Message) (sink.Reply, time.Duration) {
-		a := cmp.Or(s.answers[m.ID], s.answers[groupOf(m.ID)], s.answers["*"])
+		a := cmp.Or(s.answers[m.Content.ID], s.answers[groupOf(m.Content.ID)], s.answers["*"])
 		return a.Reply, a.takes
 	}
 }
@@ -200,14 +200,14 @@ func (s *script) note(event string, m *Message, text string) {
 	name := ""
 	now := time.Since(s.began)
 	if m != nil {
-		name = groupOf(m.ID)
+		name = groupOf(m.Content.ID)
 		if event == "call" {
-			text = fmt.Sprintf("is called, attempt %d", m.Attempts)
+			text = fmt.Sprintf("is called, attempt %d", m.Content.Attempts)
 			if m.trial {
 				text += ", as a trial"
 			}
 		}
-		text = m.ID + " " + text
+		text = m.Content.ID + " " + text
 	}
 	if s.tracing {
 		s.print("%-6s %s", now, text)
@@ -218,7 +218,7 @@ func (s *script) note(event string, m *Message, text string) {
 	case "call":
 		out := 0
 		for _, c := range s.calls {
-			if groupOf(c.ID) == name {
+			if groupOf(c.Content.ID) == name {
 				out++
 			}
 		}

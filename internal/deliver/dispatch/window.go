@@ -26,8 +26,8 @@ type load struct{ count, capped, bytes int }
 
 func (l *load) add(m *Message, sign int) {
 	l.count += sign
-	l.capped += sign * min(len(m.Data), largeBytes)
-	l.bytes += sign * len(m.Data)
+	l.capped += sign * min(len(m.Content.Data), largeBytes)
+	l.bytes += sign * len(m.Content.Data)
 }
 
 func (d *Dispatcher) hasRoom(s source) bool {
@@ -40,7 +40,7 @@ func (d *Dispatcher) hasRoom(s source) bool {
 func (d *Dispatcher) countFetched(m *Message, sign int) {
 	if d.settings.Fetched {
 		d.fetched[m.source].add(m, sign)
-		d.fetchedBytes += sign * len(m.Data)
+		d.fetchedBytes += sign * len(m.Content.Data)
 	}
 }
 
@@ -102,7 +102,7 @@ func (d *Dispatcher) Oldest() time.Time {
 	if d.first == nil {
 		return time.Time{}
 	}
-	return d.first.Since
+	return d.first.Content.Since
 }
 
 // AddBatch adds a batch that was read from ReadFrom, and whose Park is committed. blocked says for each
@@ -144,8 +144,8 @@ func (d *Dispatcher) SkipTo(c queue.Cursor) {
 // AddParked adds what parked.Store.Ready returned for refs that are not Loaded.
 func (d *Dispatcher) AddParked(ready []parked.Message) {
 	for i := range ready {
-		m := &Message{Message: cloneContent(&ready[i]), source: sourceOf(ready[i].State)}
-		d.loaded[m.Ref] = m
+		m := &Message{Content: cloneContent(&ready[i]), source: sourceOf(ready[i].State)}
+		d.loaded[m.Content.Ref] = m
 		d.loads[m.source].add(m, 1)
 		d.index(m)
 		d.enqueue(m, false)
@@ -154,11 +154,11 @@ func (d *Dispatcher) AddParked(ready []parked.Message) {
 
 // admit adds a record to the window, and fills in content for it.
 func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) *Message {
-	m := &Message{Message: content, at: item.At, source: s}
-	m.Envelope = item.Envelope
-	m.Lineage = item.Lineage
-	m.Attempts = item.Attempts
-	m.Since = item.Accepted
+	m := &Message{Content: content, at: item.At, source: s}
+	m.Content.Envelope = item.Envelope
+	m.Content.Lineage = item.Lineage
+	m.Content.Attempts = item.Attempts
+	m.Content.Since = item.Accepted
 	d.loads[s].add(m, 1)
 	d.index(m)
 	return m
@@ -249,7 +249,7 @@ func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[ui
 	out := map[*Message]bool{}
 	for _, m := range d.messages() {
 		if m.state == gone || m.state == withdrawn || (m.queued() && !skipped(m.Position())) ||
-			(!m.queued() && !removed[m.Ref]) {
+			(!m.queued() && !removed[m.Content.Ref]) {
 			continue
 		}
 		if m.state == leased { // it keeps its place ahead of its key until its lease ends
@@ -262,7 +262,7 @@ func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[ui
 			out[m] = true
 		}
 		if !m.queued() {
-			delete(d.loaded, m.Ref)
+			delete(d.loaded, m.Content.Ref)
 		}
 	}
 	d.unscheduleAll(func(m *Message) bool { return out[m] })

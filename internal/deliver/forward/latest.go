@@ -49,7 +49,7 @@ type keyed struct {
 // A message from a link may be the older one: a resend, a replay or a second route can bring it late. If both were
 // accepted in the same millisecond, as in a batch, only their order on their origin's own lane shows which is newer.
 func (k keyed) olderThan(m *envelope.Envelope, from routing.Source) bool {
-	inOrder := from.Lane == k.source.Lane && m.Hops() <= 1 && !m.Replay && !m.Late
+	inOrder := from.Lane == k.source.Lane && m.Trail.Hops() <= 1 && !m.Replay && !m.Trail.Late
 	accepted := m.Time.UnixMilli()
 	return from.Lane == 0 || accepted > k.accepted || (accepted == k.accepted && inOrder)
 }

@@ -33,7 +33,7 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 				m.Replay = m.Replay || queue.Claimed(m)
 				m.Conflict = m.Conflict || m.Reason == api.Conflict
 				m.ExpiresIn = 0
-				m.Late = true
+				m.Trail.Late = true
 
 				to := plan.Destinations(m)
 				switch {

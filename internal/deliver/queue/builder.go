@@ -74,7 +74,7 @@ func (w *builder) addBlock(e *journal.Entry) bool {
 // admit counts one message and makes it safe to keep, unless the batch is full. The first message always fits.
 func (w *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bool) {
 	b := w.batch
-	size = len(m.Data) + len(m.ID) + len(m.To) + len(m.Key) + len(m.Path) + len(m.Query) + len(m.Via)
+	size = len(m.Data) + len(m.ID) + len(m.To) + len(m.Key) + len(m.Path) + len(m.Query) + len(m.Trail.Via)
 	for _, h := range m.Headers {
 		size += len(h.Name) + len(h.Value)
 	}

@@ -90,7 +90,7 @@ func contested(messages []parked.Message) (copies []deduper.Record) {
 // messages then wait for the other node.
 func (s *Set) Reclaim(ctx context.Context, q *Queue) error {
 	match := parked.Only(q.name, parked.Delayed, parked.Retrying, parked.Behind)
-	claimed := func(m *parked.Message) bool { return m.Claim != routing.Nowhere && !m.Replay && !m.Lost }
+	claimed := func(m *parked.Message) bool { return m.Claim != routing.Nowhere && !m.Replay && !m.Trail.Lost }
 	return s.Each(ctx, parked.Cursor{}, match, claimed, func(batch []parked.Message) error {
 		records := make([]deduper.Record, len(batch))
 		for i := range batch {

@@ -205,7 +205,7 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 		b.Count++
 	default:
 		if r.read.Lost != nil && r.read.Lost.Has(position) {
-			m.Lost = true
+			m.Trail.Lost = true
 		}
 		if as := r.disposition(e, meta, m); as != nil {
 			r.park(m, lineages.At(i, r.rule.Sink), as)

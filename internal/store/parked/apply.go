@@ -77,7 +77,7 @@ func (c *Change) blocks(now reading, head uint64) []block {
 		updated[i] = record{Message: m, due: now.after(m.Wait)}
 	}
 	for i, ref := range c.Remove {
-		removed[i].Ref = ref
+		removed[i].Message.Ref = ref
 	}
 
 	blocks := appendBlocks(nil, kindPut, added)

@@ -62,21 +62,21 @@ const blockRecords = 64
 
 // A record is a message with its times on the store's clock.
 type record struct {
-	Message
+	Message    Message
 	due, since tick
 }
 
 // setStatus copies the fields that an update replaces.
 func (r *record) setStatus(from *record) {
-	r.State = from.State
-	r.Reason = from.Reason
-	r.Error = from.Error
-	r.Attempts = from.Attempts
-	r.Keyed = from.Keyed
-	r.Replay = from.Replay
+	r.Message.State = from.Message.State
+	r.Message.Reason = from.Message.Reason
+	r.Message.Error = from.Message.Error
+	r.Message.Attempts = from.Message.Attempts
+	r.Message.Keyed = from.Message.Keyed
+	r.Message.Replay = from.Message.Replay
 	r.due = from.due
-	if r.Replay {
-		r.ExpiresIn = 0
+	if r.Message.Replay {
+		r.Message.ExpiresIn = 0
 	}
 }
 
@@ -87,10 +87,10 @@ func (b *block) share(i int) uint64 {
 	const besidePayload = 32 // about what a record's other fields take
 	var weights uint64
 	for k := range b.records {
-		weights += uint64(len(b.records[k].Data)) + besidePayload
+		weights += uint64(len(b.records[k].Message.Data)) + besidePayload
 	}
 	size := uint64(framing + len(b.entry.Meta) + len(b.entry.Body))
-	return size*(uint64(len(b.records[i].Data))+besidePayload)/weights + 1
+	return size*(uint64(len(b.records[i].Message.Data))+besidePayload)/weights + 1
 }
 
 // appendBlocks encodes records as blocks of one kind. The blocks keep references to
@@ -102,7 +102,7 @@ func appendBlocks(blocks []block, k kind, records []record) []block {
 		if k == kindPut {
 			envelopes = envelopes[:0]
 			for i := range e.Count {
-				envelopes = append(envelopes, records[i].Envelope)
+				envelopes = append(envelopes, records[i].Message.Envelope)
 			}
 			e.Body, e.Count = envelope.Pack(envelopes)
 		}
@@ -125,16 +125,18 @@ func flag(bit uint64, set bool) uint64 {
 }
 
 func (r *record) encode(dst []byte, k kind, previous *record) []byte {
+	m := &r.Message
+	last := &previous.Message
 	isPut := k == kindPut
-	flags := uint64(r.State) |
-		flag(isKeyed, r.Keyed) |
-		flag(isReplay, r.Replay) |
-		flag(newReason, r.Reason != previous.Reason) |
-		flag(newError, r.Error != previous.Error) |
-		flag(newDestination, r.Destination != previous.Destination) |
-		flag(hasClaim, isPut && r.Claim != r.Home) |
-		flag(newRouted, isPut && r.Routed != previous.Routed) |
-		flag(hasSource, isPut && r.Source.Lane != 0)
+	flags := uint64(m.State) |
+		flag(isKeyed, m.Keyed) |
+		flag(isReplay, m.Replay) |
+		flag(newReason, m.Reason != last.Reason) |
+		flag(newError, m.Error != last.Error) |
+		flag(newDestination, m.Destination != last.Destination) |
+		flag(hasClaim, isPut && m.Claim != m.Home) |
+		flag(newRouted, isPut && m.Routed != last.Routed) |
+		flag(hasSource, isPut && m.Source.Lane != 0)
 
 	delta := func(v, before uint64) { dst = binary.AppendVarint(dst, int64(v-before)) }
 	text := func(bit uint64, s string) {
@@ -143,35 +145,37 @@ func (r *record) encode(dst []byte, k kind, previous *record) []byte {
 		}
 	}
 
-	delta(r.Ref, previous.Ref)
+	delta(m.Ref, last.Ref)
 	if k == kindRemove {
 		return dst
 	}
 	dst = wire.Uints(dst, flags)
-	delta(uint64(r.Attempts), uint64(previous.Attempts))
+	delta(uint64(m.Attempts), uint64(last.Attempts))
 	delta(r.due, previous.due)
-	text(newReason, r.Reason)
-	text(newError, r.Error)
+	text(newReason, m.Reason)
+	text(newError, m.Error)
 	if isPut {
-		text(newDestination, r.Destination)
+		text(newDestination, m.Destination)
 		delta(r.since, previous.since)
-		delta(r.Epoch, previous.Epoch)
-		delta(uint64(r.Home), uint64(previous.Home))
+		delta(m.Epoch, last.Epoch)
+		delta(uint64(m.Home), uint64(last.Home))
 		if flags&hasClaim != 0 {
-			delta(uint64(r.Claim), uint64(r.Home))
+			delta(uint64(m.Claim), uint64(m.Home))
 		}
-		text(newRouted, r.Routed)
+		text(newRouted, m.Routed)
 		if flags&hasSource != 0 {
-			delta(r.Source.Lane, previous.Source.Lane)
-			delta(r.Source.Position, previous.Source.Position)
+			delta(m.Source.Lane, last.Source.Lane)
+			delta(m.Source.Position, last.Source.Position)
 		}
 	}
 	return dst
 }
 
 func (r *record) decode(src *wire.Reader, k kind, previous *record) {
+	m := &r.Message
+	last := &previous.Message
 	delta := func(before uint64) uint64 { return before + uint64(src.Int()) }
-	r.Ref = delta(previous.Ref)
+	m.Ref = delta(last.Ref)
 	if k == kindRemove {
 		return
 	}
@@ -183,27 +187,27 @@ func (r *record) decode(src *wire.Reader, k kind, previous *record) {
 		return src.Text()
 	}
 
-	r.State = State(flags & stateMask)
-	r.Keyed = flags&isKeyed != 0
-	r.Replay = flags&isReplay != 0
-	src.Bad = src.Bad || r.State >= states
-	r.Attempts = int(delta(uint64(previous.Attempts)))
+	m.State = State(flags & stateMask)
+	m.Keyed = flags&isKeyed != 0
+	m.Replay = flags&isReplay != 0
+	src.Bad = src.Bad || m.State >= states
+	m.Attempts = int(delta(uint64(last.Attempts)))
 	r.due = delta(previous.due)
-	r.Reason = text(newReason, previous.Reason)
-	r.Error = text(newError, previous.Error)
+	m.Reason = text(newReason, last.Reason)
+	m.Error = text(newError, last.Error)
 	if k == kindPut {
-		r.Destination = text(newDestination, previous.Destination)
+		m.Destination = text(newDestination, last.Destination)
 		r.since = delta(previous.since)
-		r.Epoch = delta(previous.Epoch)
-		r.Home = routing.Location(delta(uint64(previous.Home)))
-		r.Claim = r.Home
+		m.Epoch = delta(last.Epoch)
+		m.Home = routing.Location(delta(uint64(last.Home)))
+		m.Claim = m.Home
 		if flags&hasClaim != 0 {
-			r.Claim = routing.Location(delta(uint64(r.Home)))
+			m.Claim = routing.Location(delta(uint64(m.Home)))
 		}
-		r.Routed = text(newRouted, previous.Routed)
+		m.Routed = text(newRouted, last.Routed)
 		if flags&hasSource != 0 {
-			r.Source.Lane = delta(previous.Source.Lane)
-			r.Source.Position = delta(previous.Source.Position)
+			m.Source.Lane = delta(last.Source.Lane)
+			m.Source.Position = delta(last.Source.Position)
 		}
 	}
 }
@@ -229,7 +233,7 @@ func (d *decoder) decode(e *journal.Entry) bool {
 		return false
 	}
 	for i := range d.records {
-		d.records[i].Envelope = d.envelopes[i]
+		d.records[i].Message.Envelope = d.envelopes[i]
 	}
 	return true
 }

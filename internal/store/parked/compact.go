@@ -146,7 +146,7 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 			return nil
 		}
 		for i := range d.records {
-			refs = append(refs, d.records[i].Ref)
+			refs = append(refs, d.records[i].Message.Ref)
 		}
 		bytes += envelope.Block(e.Body).Size()
 		if len(refs) < stepCount && bytes < stepBytes {

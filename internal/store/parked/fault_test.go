@@ -287,7 +287,7 @@ func FuzzAnyEntryIsReadOrRefused(f *testing.F) {
 		if d.decode(&journal.Entry{Count: count, Meta: meta, Body: body}) {
 			require.Len(t, d.records, count)
 			for _, r := range d.records {
-				require.Less(t, r.State, states)
+				require.Less(t, r.Message.State, states)
 			}
 		}
 	})

@@ -83,7 +83,7 @@ func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 	b := &f.decoder.block
 	for _, w := range wants {
 		i := len(b.records) - 1 // search backward: if a block updates a message twice, the last update wins
-		for i >= 0 && b.records[i].Ref != f.slots[w.message].ref {
+		for i >= 0 && b.records[i].Message.Ref != f.slots[w.message].ref {
 			i--
 		}
 		if i < 0 {
@@ -95,7 +95,7 @@ func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 		} else {
 			*r = b.records[i]
 			if len(wants) <= blockRecords/2 {
-				r.Envelope = r.Clone() // a copy does not keep the whole block in memory
+				r.Message.Envelope = r.Message.Clone() // a copy does not keep the whole block in memory
 			}
 		}
 	}

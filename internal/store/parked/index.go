@@ -105,22 +105,22 @@ type edit struct{ before, after slot }
 // apply updates the index with record i of a block.
 func (x *index) apply(b *block, i int) edit {
 	r := &b.records[i]
-	before := x.slot(r.Ref)
+	before := x.slot(r.Message.Ref)
 	after := before
 	switch {
 	case b.kind == kindPut:
-		after = slot{ref: r.Ref, share: b.share(i), standing: standing{
-			destination: x.enroll(r.Destination),
-			queue:       queueOf(r.Destination, Key{r.Origin, r.Key}),
+		after = slot{ref: r.Message.Ref, share: b.share(i), standing: standing{
+			destination: x.enroll(r.Message.Destination),
+			queue:       queueOf(r.Message.Destination, Key{r.Message.Origin, r.Message.Key}),
 			since:       r.since,
-			home:        uint64(r.Home),
-			claim:       uint64(r.Claim),
-			size:        uint64(len(r.Data)),
+			home:        uint64(r.Message.Home),
+			claim:       uint64(r.Message.Claim),
+			size:        uint64(len(r.Message.Data)),
 		}}
 		fallthrough
 	case b.kind == kindUpdate && before.ref != 0:
-		after.state = r.State
-		after.keyed = r.Keyed
+		after.state = r.Message.State
+		after.keyed = r.Message.Keyed
 		after.due = r.due
 		after.locate(b.kind, b.entry.Place)
 	default:
@@ -134,7 +134,7 @@ func (x *index) apply(b *block, i int) edit {
 // must have been applied.
 func (x *index) locate(b *block, at journal.Place) {
 	for i := range b.records {
-		if s := x.slot(b.records[i].Ref); s.ref != 0 {
+		if s := x.slot(b.records[i].Message.Ref); s.ref != 0 {
 			s.locate(b.kind, at)
 			x.putSlot(&s)
 		}

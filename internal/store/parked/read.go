@@ -44,11 +44,11 @@ func (s *Store) read(ctx context.Context, limit Limit, choose chooser) (messages
 	return func(yield func(Message) bool) {
 		for i := range records {
 			r := &records[i]
-			if r.State == Dead {
-				r.Died = Moment(r.due)
+			if r.Message.State == Dead {
+				r.Message.Died = Moment(r.due)
 			}
-			r.Due = now.time(r.due)
-			r.Since = now.time(r.since)
+			r.Message.Due = now.time(r.due)
+			r.Message.Since = now.time(r.since)
 			if !yield(r.Message) {
 				return
 			}

@@ -104,7 +104,7 @@ func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []
 		if i == 0 || envelopes[i].Topic != envelopes[i-1].Topic {
 			forwards, sinks = t.Forwards(envelopes[i].Topic)
 		}
-		envelopes[i].Sunk = envelopes[i].Sunk || (forwards && sinks)
+		envelopes[i].Trail.Sunk = envelopes[i].Trail.Sunk || (forwards && sinks)
 	}
 	for len(envelopes) > 0 {
 		block, n := arena.Pack(envelope.Share(envelopes))

@@ -119,7 +119,7 @@ func (f *feed) rateAllows() bool {
 
 // reply ends a lease. It completes c from what the gate and the queue know.
 func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
-	f.record(m.Message, reply, c.Now)
+	f.record(m.Content, reply, c.Now)
 	if c.MaxAttempts == nil { // else the call's worker has acted on both limits
 		c.StopWhen = f.dest.Gate.Stopping()
 	}

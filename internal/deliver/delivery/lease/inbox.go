@@ -189,8 +189,8 @@ func (in *inboxDriver) serveFetches() {
 		for i, m := range batch {
 			in.lastID++
 			in.core.Grant(m, in.lastID, ends, len(batch) > 1)
-			lease := inbox.Lease{ID: in.lastID, Subject: subjectOf(m.Message)}
-			f.messages[i] = inbox.Message{Envelope: &m.Envelope, Attempt: m.Attempts, Lease: lease}
+			lease := inbox.Lease{ID: in.lastID, Subject: subjectOf(m.Content)}
+			f.messages[i] = inbox.Message{Envelope: &m.Content.Envelope, Attempt: m.Content.Attempts, Lease: lease}
 		}
 		in.endFetch(f, nil)
 	}
@@ -206,7 +206,7 @@ func (in *inboxDriver) leaseBatch(most int, now time.Time) []*dispatch.Message {
 			break
 		}
 		batch = append(batch, m)
-		bytes += len(m.Data)
+		bytes += len(m.Content.Data)
 		if m.Alone() {
 			break
 		}

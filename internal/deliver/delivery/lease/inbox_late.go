@@ -64,7 +64,7 @@ func (in *inboxDriver) finishInWindow(a *answer) {
 // finishSubject finishes one message in the window, and reports whether it found that.
 func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 	for m := range in.core.WithHome(s.Home) {
-		if m.Withdrawn() || subjectOf(m.Message) != s {
+		if m.Withdrawn() || subjectOf(m.Content) != s {
 			continue
 		}
 		if m.Leased() { // to another worker by now
@@ -72,7 +72,7 @@ func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 			return true
 		}
 		if in.core.Done(m, now) {
-			in.feed.record(m.Message, acked, now)
+			in.feed.record(m.Content, acked, now)
 			return true
 		}
 	}

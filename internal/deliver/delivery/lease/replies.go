@@ -82,10 +82,10 @@ func (w *webhook) recordedJob(m *dispatch.Message) func(context.Context) (callRe
 	recorder := w.recorder
 	settings := w.dest.Spec.Replies
 	c := reply.Call{
-		Message: &m.Envelope,
-		Lineage: m.Lineage,
-		Place:   reply.Place{Home: m.Home, Ref: m.Ref, Position: m.Position()},
-		Attempt: m.Attempts,
+		Message: &m.Content.Envelope,
+		Lineage: m.Content.Lineage,
+		Place:   reply.Place{Home: m.Content.Home, Ref: m.Content.Ref, Position: m.Position()},
+		Attempt: m.Content.Attempts,
 		Slots:   w.dest.Spec.Concurrency,
 	}
 	return func(ctx context.Context) (result callResult, err error) {

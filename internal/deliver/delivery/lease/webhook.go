@@ -104,7 +104,7 @@ func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 	if w.dest.Spec.Bandwidth == 0 {
 		return func() {}
 	}
-	share := sink.TransferTime(len(m.Data)+sink.CallBytes, w.dest.Spec.Bandwidth)
+	share := sink.TransferTime(len(m.Content.Data)+sink.CallBytes, w.dest.Spec.Bandwidth)
 	var timer *loop.Timer
 	leave = func() {
 		timer.Stop()
@@ -147,8 +147,8 @@ func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, er
 		return w.recordedJob(m)
 	}
 	caller := w.dest.Spec.Caller()
-	message := &m.Envelope
-	attempt := m.Attempts
+	message := &m.Content.Envelope
+	attempt := m.Content.Attempts
 	return func(ctx context.Context) (callResult, error) {
 		result := callResult{Reply: caller.Call(ctx, message, attempt)}
 		if result.Reply.Outcome != sink.Delivered {
