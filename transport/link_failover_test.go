@@ -102,3 +102,39 @@ func TestPreferFirstReturnsWhenABatchWorks(t *testing.T) {
 		assert.False(t, s.Prefers())
 	})
 }
+
+func TestAFailedTrialByPOSTLeavesThatPeersCarrierAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first := &fullNode{}
+		first.full.Store(true)
+		handler := NewHandler(first, Options{})
+		var repaired atomic.Bool
+		proxy := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !repaired.Load() {
+				r.Header.Del("Upgrade")
+			}
+			handler.ServeHTTP(w, r)
+		})
+		options := SenderOptions{Timeout: 10 * time.Second, PreferFirst: true}
+		for i, h := range []http.Handler{proxy, NewHandler(&fullNode{}, Options{})} {
+			client := &http.Client{Transport: &http.Transport{DialContext: servePipes(t, &http.Server{Handler: h})}}
+			options.Peers = append(options.Peers, Peer{URL: []string{"http://a", "http://b"}[i], Client: client})
+		}
+		s := NewSender(options)
+		tryFirst := func(after time.Duration) (address string) {
+			time.Sleep(after)
+			_ = s.CheckEarlier(t.Context())
+			address, _ = deliver(t, s)
+			return address
+		}
+		deliver(t, s)
+		require.Equal(t, "http://b", tryFirst(2*postAfterRefusal))
+
+		repaired.Store(true)
+		first.full.Store(false)
+		require.Equal(t, "http://a", tryFirst(time.Minute))
+		assert.True(t, s.Streams(), "no POST to this peer has worked")
+		s.Close()
+		time.Sleep(time.Minute) // for the handlers' timers
+	})
+}

@@ -63,7 +63,7 @@ var senders = map[string]func(secret string, at time.Time) http.Header{
 	"standard-webhooks svix": standard("svix"),
 }
 
-func webhook(t *testing.T, provider string, secrets ...string) *Webhook {
+func newWebhook(t *testing.T, provider string, secrets ...string) *Webhook {
 	w, err := New(Options{Name: "hook", Topic: "t", Provider: provider, Secrets: secrets})
 	require.NoError(t, err)
 	return w
@@ -74,7 +74,7 @@ func TestEachProviderIsVerifiedAndNamesItsMessage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			provider := strings.Fields(name)[0]
 			now := time.Now()
-			w := webhook(t, provider, "whsec_b2xk", secret)
+			w := newWebhook(t, provider, "whsec_b2xk", secret)
 			e, err := w.Open(sign(secret, now), []byte(body))
 			require.NoError(t, err)
 			assert.Equal(t, []string{"d-1", "t", body}, []string{e.ID, e.Topic, string(e.Data)})
@@ -98,14 +98,14 @@ func TestEachProviderIsVerifiedAndNamesItsMessage(t *testing.T) {
 // The example in GitHub's guide to validating deliveries.
 func TestGitHubsOwnExample(t *testing.T) {
 	signed := headers("X-Hub-Signature-256", "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17")
-	_, err := webhook(t, "github", "It's a Secret to Everybody").Open(signed, []byte("Hello, World!"))
+	_, err := newWebhook(t, "github", "It's a Secret to Everybody").Open(signed, []byte("Hello, World!"))
 	assert.NoError(t, err)
 }
 
 func TestAnIDThatIsNotSignedDoesNotReplaceOneThatIs(t *testing.T) {
 	h := senders["standard-webhooks svix"](secret, time.Now())
 	h.Set("Webhook-Id", "other")
-	_, err := webhook(t, "standard-webhooks", secret).Open(h, []byte(body))
+	_, err := newWebhook(t, "standard-webhooks", secret).Open(h, []byte(body))
 	assert.Error(t, err)
 }
 

@@ -47,8 +47,8 @@ func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
 	if err := r.refreshForMessage(); err != nil || slices.ContainsFunc(r.listings(), hasSite) {
 		return err
 	}
-	return fmt.Errorf("%w %q: it goes only to sites, and no invite matches their `sites`; run `relay invite NAME` first",
-		transport.ErrUnrouted, topic)
+	return fmt.Errorf("%w %q: it goes only to sites, and no invite matches their `sites`; "+
+		"run `relay invite NAME` first", transport.ErrUnrouted, topic)
 }
 
 // reachesSite returns why an addressed message cannot reach its site.

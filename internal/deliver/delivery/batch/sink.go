@@ -59,7 +59,9 @@ func (r *sinkReceiver) Inform(at *ordered.Situation) {
 	}
 }
 
-func (r *sinkReceiver) Send(ctx context.Context, _ *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error)) {
+func (r *sinkReceiver) Send(
+	ctx context.Context, _ *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error),
+) {
 	batcher := r.dest.Spec.Sink.(sink.Batcher)
 	driver.Submit(ctx, r.dest.Tasks, func(ctx context.Context) (envelope.Ack, error) {
 		return batcher.Send(ctx, request)

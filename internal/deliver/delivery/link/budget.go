@@ -140,7 +140,8 @@ func (b *budget) admit(t *loop.Task, next *queue.Batch) (bool, error) {
 	case !fits:
 		if b.shutUntil.IsZero() {
 			b.tooLarge = new(next.First)
-			b.shutGate(fmt.Sprintf("has %s left, and the next message takes %s", humanize.IBytes(b.spending.Left()), size))
+			left := humanize.IBytes(b.spending.Left())
+			b.shutGate(fmt.Sprintf("has %s left, and the next message takes %s", left, size))
 		}
 		return false, nil
 	case b.spending.Reserve(next.Size + underWay):

@@ -57,7 +57,8 @@ func (l *Link) applyPushed() {
 	ready := len(l.pushed.waiting)
 	if l.sender.UnderWay() {
 		cursor := l.dest.Queue.Cursor().Position
-		if i := slices.IndexFunc(l.pushed.waiting, func(p pushedReceipt) bool { return p.receipt.End() > cursor }); i >= 0 {
+		isAhead := func(p pushedReceipt) bool { return p.receipt.End() > cursor }
+		if i := slices.IndexFunc(l.pushed.waiting, isAhead); i >= 0 {
 			ready = i
 		}
 	}
