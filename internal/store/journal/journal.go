@@ -77,6 +77,7 @@ type Journal struct {
 	file     vfs.File // the newest segment's file; nil if the next write must begin a new segment
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
+	stray    string // the path of a file that a failed roll has left
 	padded   int64  // the offset up to which the newest segment may be padded with zeros
 	rollAt   int64  // the size at which the newest segment ends
 	nextSize int64  // the SegmentBytes of the next segment

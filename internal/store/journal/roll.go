@@ -1,6 +1,8 @@
 package journal
 
 import (
+	"errors"
+	"io/fs"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -52,6 +54,9 @@ func (j *Journal) roll() error {
 	if err := j.leaveSegment(); err != nil {
 		return err
 	}
+	if err := j.removeStray(); err != nil {
+		return err
+	}
 	j.numbered++
 	s := Segment{
 		First:    j.state.Position,
@@ -70,7 +75,8 @@ func (j *Journal) roll() error {
 		j.file, err = j.opts.FS.OpenFile(j.path(s), os.O_WRONLY)
 	}
 	if err != nil {
-		_ = j.opts.FS.Remove(j.path(s))
+		j.stray = j.path(s)
+		_ = j.removeStray() // If this fails, the next roll tries again.
 		return err
 	}
 
@@ -86,6 +92,19 @@ func (j *Journal) roll() error {
 	j.summaries[s.number] = newSummary()
 	j.opts.SegmentBytes = j.nextSize
 	j.mu.Unlock()
+	return nil
+}
+
+// removeStray removes the file that a failed roll has left, if any. Once the later segments were dropped, a start
+// would take that file for a segment that has lost its records.
+func (j *Journal) removeStray() error {
+	if j.stray == "" {
+		return nil
+	}
+	if err := j.opts.FS.Remove(j.stray); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	j.stray = ""
 	return nil
 }
 

@@ -1,0 +1,32 @@
+package journal_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// Once the later segments are dropped, such a file would look like a segment that has lost its records.
+func TestTheFileOfAFailedRollIsRemovedByTheNext(t *testing.T) {
+	disk := memfs.New()
+	j, err := journal.Open(journal.Options{FS: disk, Dir: "/journal"})
+	require.NoError(t, err)
+	defer j.Close()
+
+	disk.SetHook(func(c memfs.Call) error {
+		if c.Op == memfs.OpSyncDir || c.Op == memfs.OpRemove {
+			return memfs.ErrIO
+		}
+		return nil
+	})
+	require.Error(t, j.Roll())
+	disk.SetHook(nil)
+	require.NoError(t, j.Roll())
+
+	files, err := disk.ReadDir("/journal")
+	require.NoError(t, err)
+	require.Len(t, files, len(j.Segments()))
+}
