@@ -1,7 +1,9 @@
 package deduper
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/store/receipts"
@@ -44,7 +46,12 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 
 // tie gives an alias to each repeat whose first copy is in this journal, and so may be undelivered.
 // Another node's claim makes a duplicate only once it is delivered.
-func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repeat, overrides []override) error {
+//
+// A claim may have expired since its verdict. Nothing then says whether the first copy was delivered, so the repeat
+// is claimed again, and its entry in verdicts is replaced.
+func (d *Deduper) tie(
+	ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, repeats []repeat, overrides []override,
+) error {
 	if len(repeats) == 0 {
 		return nil
 	}
@@ -60,9 +67,21 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 	if err != nil {
 		return err
 	}
+	if expired := expiredClaims(repeats, holders, overrides); expired != nil {
+		if err := d.askAgain(ctx, claims, verdicts, expired); err != nil {
+			return err
+		}
+		if err := d.lookUpAgain(ctx, keys, holders); err != nil {
+			return err
+		}
+	}
+
 	aliases := map[string][]receipts.Alias{}
 	mine := d.mine()
 	for i, r := range repeats {
+		if verdicts[r.index] != dedupe.Duplicate {
+			continue
+		}
 		holder := holders[i]
 		if o, released := own[repeat{index: r.index, sink: r.sink}]; released && o.verdict != dedupe.Duplicate {
 			continue
@@ -77,4 +96,43 @@ func (d *Deduper) tie(ctx context.Context, claims []dedupe.Claim, repeats []repe
 		d.tracker.AddDuplicates(sink, aliases[sink])
 	}
 	return nil
+}
+
+// expiredClaims returns, in order, the indexes of the repeats whose keys have no holder, and that have no override.
+func expiredClaims(repeats []repeat, holders []dedupe.Token, overrides []override) (indexes []int) {
+	overridden := map[int]bool{}
+	for _, o := range overrides {
+		overridden[o.index] = true
+	}
+	for i, r := range repeats {
+		if holders[i] == (dedupe.Token{}) && !overridden[r.index] {
+			indexes = append(indexes, r.index)
+		}
+	}
+	return slices.Compact(indexes)
+}
+
+// askAgain replaces the verdicts on the claims at some indexes.
+func (d *Deduper) askAgain(ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, indexes []int) error {
+	again := make([]dedupe.Claim, len(indexes))
+	for k, i := range indexes {
+		again[k] = claims[i]
+	}
+	answers, err := d.ask(ctx, again)
+	if err != nil {
+		return err
+	}
+	for k, i := range indexes {
+		verdicts[i] = answers[k]
+	}
+	return nil
+}
+
+// lookUpAgain fills in the holders of the keys that had none.
+func (d *Deduper) lookUpAgain(ctx context.Context, keys []dedupe.Key, holders []dedupe.Token) error {
+	now, err := d.lookup(ctx, keys)
+	for i, holder := range now {
+		holders[i] = cmp.Or(holders[i], holder)
+	}
+	return err
 }

@@ -94,3 +94,24 @@ func TestDamageToTheNoteOfAForwardedMessageDoesNotMakeItDelivered(t *testing.T) 
 		w.finish(time.Second)
 	})
 }
+
+// One of these repeats meets a claim that expires between the verdict and the look-up of the claim's holder.
+func TestARepeatAtTheEndOfTheTTLIsNotDeliveredBeforeItsFirstCopy(t *testing.T) {
+	t.Parallel()
+	plan := pair(toFile)
+	plan.redisDedupe = true
+	plan.ttl = 5 * time.Second
+	plan.retain = time.Hour
+	w := newWorld(t, 1, plan)
+	w.run(t, func(t *testing.T) {
+		require.NoError(t, w.secondaries[0].setPaused(true))
+		for early := range 20 {
+			m := w.compose(w.primaries[0], "orders", 100, "")
+			w.send(m)
+			time.Sleep(plan.ttl - time.Duration(early)*time.Millisecond)
+			w.send(m)
+			time.Sleep(time.Second)
+		}
+		w.checkSenders()
+	})
+}
