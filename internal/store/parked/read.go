@@ -100,13 +100,13 @@ func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint6
 func (s *Store) Lineages(
 	ctx context.Context, from routing.Location, match Match, most int,
 ) (found []routing.Lineage, err error) {
-	lists := s.lists(match)
-	if len(lists) == 0 {
+	if len(s.lists(match)) == 0 {
 		return nil, nil
 	}
 	err = s.withIndex(ctx, func(x *index) error {
 		found = nil
-		for ref := range x.merge(lists, Cursor{Home: from}) {
+		// The lists are chosen again, because a commit may have moved a message to one that was empty.
+		for ref := range x.merge(s.lists(match), Cursor{Home: from}) {
 			at := x.slot(ref)
 			found = append(found, routing.Lineage{Home: routing.Location(at.home), Claim: routing.Location(at.claim)})
 			if len(found) == most {
