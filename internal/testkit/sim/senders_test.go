@@ -98,20 +98,20 @@ func TestDamageToTheNoteOfAForwardedMessageDoesNotMakeItDelivered(t *testing.T) 
 // One of these repeats meets a claim that expires between the verdict and the look-up of the claim's holder.
 func TestARepeatAtTheEndOfTheTTLIsNotDeliveredBeforeItsFirstCopy(t *testing.T) {
 	t.Parallel()
-	plan := pair(toFile)
+	plan := pair(toWebhook)
 	plan.redisDedupe = true
 	plan.ttl = 5 * time.Second
 	plan.retain = time.Hour
 	w := newWorld(t, 1, plan)
-	w.run(t, func(t *testing.T) {
-		require.NoError(t, w.secondaries[0].setPaused(true))
-		for early := range 20 {
-			m := w.compose(w.primaries[0], "orders", 100, "")
+	w.run(t, func(*testing.T) {
+		for early := range 40 {
+			m := w.compose(w.primaries[0], "orders", 100, poison)
 			w.send(m)
-			time.Sleep(plan.ttl - time.Duration(early)*time.Millisecond)
+			time.Sleep(plan.ttl - time.Duration(early)*time.Millisecond/2)
 			w.send(m)
 			time.Sleep(time.Second)
 		}
+		time.Sleep(time.Minute)
 		w.checkSenders()
 	})
 }
