@@ -46,7 +46,8 @@ func (d *Dispatcher) enqueue(m *Message, blocked bool) {
 		d.follow(m)
 		return
 	}
-	turns := append(d.running[k], m)
+	turns := d.running[k]
+	turns = append(turns, m)
 	d.setTurns(turns)
 	if len(turns) == 1 {
 		d.makeRunnable(m)

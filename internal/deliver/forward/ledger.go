@@ -38,15 +38,15 @@ type Ledger struct {
 	settling iolock.Mutex // held from reading the states of forwarded records until they are changed
 
 	// mu is taken before the queue's lock. It is held during each change to both the ledger and the queue.
-	mu       sync.Mutex
-	lane     *ordered.Lane                      // nil until it is first needed
-	holdings map[ordered.Holding]*positions.Map // the state of each unsettled record at its receiver
-	ends     *positions.Map                     // the records that were discarded or superseded
-	lost     *positions.Bitmap                  // the unsettled records that a receiver has lost to damage
-	outdated *positions.Bitmap                  // the unsettled records whose key has a newer record
-	unwanted *positions.Bitmap                  // the records that the receiver did not ask for
-	totals   Totals
-	resends  uint64 // how often the cursor has gone back since the start
+	mu        sync.Mutex
+	lane      *ordered.Lane                           // nil until it is first needed
+	unsettled map[ordered.ReceiverLane]*positions.Map // the state of each unsettled record at its receiver
+	ends      *positions.Map                          // the records that were discarded or superseded
+	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to damage
+	outdated  *positions.Bitmap                       // the unsettled records whose key has a newer record
+	unwanted  *positions.Bitmap                       // the records that the receiver did not ask for
+	totals    Totals
+	resends   uint64 // how often the cursor has gone back since the start
 
 	checksum uint64 // of the notes of the sets above, as the journal has them
 	changed  bool   // Save has something to write
@@ -81,28 +81,28 @@ func (l *Ledger) Commit(ctx context.Context, c *queue.Change) error { return l.q
 
 // Acknowledge moves the cursor past a batch that a receiver has taken on the present lane.
 func (l *Ledger) Acknowledge(b *queue.Batch, receiver string) {
-	var h ordered.Holding
+	var h ordered.ReceiverLane
 	if b.Count > 0 {
-		h = ordered.Holding{Receiver: receiver, Lane: l.Lane().ID()}
+		h = ordered.ReceiverLane{Receiver: receiver, Lane: l.Lane().ID()}
 	}
 	l.Forward(b, h)
 }
 
-// Forward moves the cursor past a batch. Its records join a holding, and are kept until they are settled.
-func (l *Ledger) Forward(b *queue.Batch, h ordered.Holding) {
+// Forward moves the cursor past a batch. Its records join a receiver lane, and are kept until they are settled.
+func (l *Ledger) Forward(b *queue.Batch, h ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, run := range b.Positions {
-		l.holding(h).Set(run, envelope.Pending)
+		l.statesAt(h).Set(run, envelope.Pending)
 	}
 	l.queue.Pass(b)
 }
 
-// Holdings returns the holdings that have any unsettled record, and a receiver to ask about it.
-func (l *Ledger) Holdings() (all []ordered.Holding) {
+// ReceiverLanes returns the receiver lanes that have any unsettled record, and a receiver to ask about it.
+func (l *Ledger) ReceiverLanes() (all []ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for h, states := range l.holdings {
+	for h, states := range l.unsettled {
 		if h != inDoubt && !states.Empty() {
 			all = append(all, h)
 		}
@@ -140,21 +140,21 @@ func (l *Ledger) AddUnsettled(to *positions.Bitmap) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queue.AddReopened(to)
-	for _, states := range l.holdings {
+	for _, states := range l.unsettled {
 		states.AddTo(to)
 	}
 }
 
 // The caller of each method below holds l.mu.
 
-func (l *Ledger) holding(h ordered.Holding) *positions.Map {
-	if l.holdings[h] == nil {
-		l.holdings[h] = &positions.Map{}
+func (l *Ledger) statesAt(h ordered.ReceiverLane) *positions.Map {
+	if l.unsettled[h] == nil {
+		l.unsettled[h] = &positions.Map{}
 	}
-	return l.holdings[h]
+	return l.unsettled[h]
 }
 
-func (l *Ledger) layers() []*positions.Map { return slices.Collect(maps.Values(l.holdings)) }
+func (l *Ledger) layers() []*positions.Map { return slices.Collect(maps.Values(l.unsettled)) }
 
 func (l *Ledger) forgotten() uint64 {
 	return min(l.queue.Cursor().Position, positions.First(append(l.layers(), l.ends)...))
@@ -162,14 +162,14 @@ func (l *Ledger) forgotten() uint64 {
 
 // count returns how many forwarded records have a state that pick takes. A nil pick takes all.
 func (l *Ledger) count(pick func(envelope.State) bool) (n uint64) {
-	for _, states := range l.holdings {
+	for _, states := range l.unsettled {
 		n += states.Count(pick)
 	}
 	return n
 }
 
 func (l *Ledger) isForwarded(position uint64) bool {
-	for _, states := range l.holdings {
+	for _, states := range l.unsettled {
 		if states.At(position) != envelope.Unsaid {
 			return true
 		}
@@ -177,9 +177,9 @@ func (l *Ledger) isForwarded(position uint64) bool {
 	return false
 }
 
-// remove takes a run out of every holding.
+// remove takes a run out of every receiver lane.
 func (l *Ledger) remove(run envelope.Run) {
-	for _, states := range l.holdings {
+	for _, states := range l.unsettled {
 		states.Set(run, envelope.Unsaid)
 	}
 	l.changed = true

@@ -10,8 +10,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// inDoubt is the holding of the records that were forwarded, and of which damage has taken all other word.
-var inDoubt = ordered.Holding{}
+// inDoubt is the receiver lane of the records that were forwarded, and of which damage has taken all other word.
+var inDoubt = ordered.ReceiverLane{}
 
 // recover checks the ledger's notes against their seal. If damage has taken any, a record that looks delivered may
 // be unsettled. So recover marks each such record as missing, and the link sends it again. It returns their number.
@@ -46,7 +46,7 @@ func (l *Ledger) recover(ctx context.Context) (doubted uint64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, run := range runs {
-		l.holding(inDoubt).Set(run, envelope.NotHeld)
+		l.statesAt(inDoubt).Set(run, envelope.NotHeld)
 	}
 	// The records beyond the sealed count had been delivered, and will be counted again.
 	again := l.count(nil) - min(l.count(nil), sealed.forwarded)

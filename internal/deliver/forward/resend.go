@@ -10,11 +10,12 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// GiveUp marks the records from a position on as missing, in the holdings that pick takes. It returns their number.
-func (l *Ledger) GiveUp(pick func(ordered.Holding) bool, from uint64) (n uint64) {
+// GiveUp marks the records from a position on as missing, in each receiver lane for which pick returns true. It returns
+// how many records it marked.
+func (l *Ledger) GiveUp(pick func(ordered.ReceiverLane) bool, from uint64) (n uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for h, states := range l.holdings {
+	for h, states := range l.unsettled {
 		if !pick(h) {
 			continue
 		}
@@ -38,7 +39,7 @@ func (l *Ledger) GiveUpCopied() uint64 {
 	l.mu.Lock()
 	from := l.totals.DroppedTo
 	l.mu.Unlock()
-	return l.GiveUp(func(ordered.Holding) bool { return true }, from)
+	return l.GiveUp(func(ordered.ReceiverLane) bool { return true }, from)
 }
 
 // Missing reports whether any forwarded record must be sent again. See Resend.

@@ -34,7 +34,7 @@ func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.queue.AddReopened(queued)
-	for _, states := range l.holdings {
+	for _, states := range l.unsettled {
 		states.AddTo(copies)
 	}
 	copies.RemoveBefore(l.totals.DroppedTo)

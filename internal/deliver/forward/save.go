@@ -71,11 +71,11 @@ func open(q *queue.Queue, dir *storage.Dir) *Ledger {
 	l.outdated = l.set(notekey.Outdated).Load()
 	l.unwanted = l.set(notekey.Unwanted).Load()
 
-	l.holdings = map[ordered.Holding]*positions.Map{}
+	l.unsettled = map[ordered.ReceiverLane]*positions.Map{}
 	for name, states := range positions.LoadMaps(j, l.prefix(notekey.Forwarded)) {
 		text, receiver, _ := strings.Cut(name, ".")
 		lane, _ := strconv.ParseUint(text, 16, 64)
-		l.holdings[ordered.Holding{Receiver: receiver, Lane: lane}] = states
+		l.unsettled[ordered.ReceiverLane{Receiver: receiver, Lane: lane}] = states
 	}
 
 	for _, key := range sealedPrefixes {
@@ -126,10 +126,10 @@ func (l *Ledger) Save(notes journal.Notes) {
 	if l.lane != nil {
 		l.lane.Note(notes)
 	}
-	for h, states := range l.holdings {
+	for h, states := range l.unsettled {
 		states.Flush(notes, j, fmt.Sprintf("%s%x.%s/", l.prefix(notekey.Forwarded), h.Lane, h.Receiver))
 		if states.Empty() {
-			delete(l.holdings, h)
+			delete(l.unsettled, h)
 		}
 	}
 	l.ends.Flush(notes, j, l.prefix(notekey.RemoteEnds))

@@ -11,14 +11,14 @@ import (
 	"github.com/relay/relay/internal/store/receipts"
 )
 
-// Query returns the query for the next page of a holding, from a position on. At the holding's end the query is
-// empty. more reports whether another page may follow.
-func (l *Ledger) Query(h ordered.Holding, from uint64) (query envelope.Query, more bool) {
+// Query returns the query for the next page of a receiver lane, from a position on. At the receiver lane's end the
+// query is empty. more reports whether another page may follow.
+func (l *Ledger) Query(h ordered.ReceiverLane, from uint64) (query envelope.Query, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var digest positions.Digest
 	runs := 0
-	for run, state := range positions.Spans(envelope.Run{First: from, End: envelope.MaxPosition}, l.holdings[h]) {
+	for run, state := range positions.Spans(envelope.Run{First: from, End: envelope.MaxPosition}, l.unsettled[h]) {
 		if runs == 0 {
 			query = envelope.Query{Receiver: h.Receiver, Lane: h.Lane, Run: run}
 		}
@@ -40,9 +40,9 @@ func (l *Ledger) ApplyReceipt(ctx context.Context, receiver string, receipt *env
 	defer l.settling.Unlock()
 	news := &positions.Map{}
 	l.mu.Lock()
-	holding := l.holdings[ordered.Holding{Receiver: receiver, Lane: receipt.Lane}]
+	states := l.unsettled[ordered.ReceiverLane{Receiver: receiver, Lane: receipt.Lane}]
 	for within, state := range receipt.All {
-		for _, run := range holding.Changes(within, state) {
+		for _, run := range states.Changes(within, state) {
 			news.Set(run, state)
 		}
 	}
@@ -69,15 +69,15 @@ func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 	defer l.mu.Unlock()
 	var settled envelope.Runs
 	for within, state := range positions.Spans(positions.Everywhere, news) {
-		for _, holding := range l.holdings {
-			for _, run := range holding.Changes(within, state) {
+		for _, states := range l.unsettled {
+			for _, run := range states.Changes(within, state) {
 				l.changed = true
 				if state.Settled() {
-					holding.Set(run, envelope.Unsaid)
+					states.Set(run, envelope.Unsaid)
 					l.noteEnd(run, state)
 					settled = settled.Add(run.First, run.End)
 				} else {
-					holding.Set(run, state)
+					states.Set(run, state)
 				}
 				if state == envelope.Lost {
 					l.lost.AddRun(run)
@@ -92,7 +92,7 @@ func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 	return nil
 }
 
-// noteEnd counts some records that have just left their holding. The caller holds l.mu.
+// noteEnd counts some records that have just left their receiver lane. The caller holds l.mu.
 func (l *Ledger) noteEnd(run envelope.Run, end envelope.State) {
 	l.lost.RemoveRun(run)
 	l.outdated.RemoveRun(run)

@@ -18,18 +18,18 @@ type askerRig struct {
 	script    *scripttest.Script
 	receivers ordered.Receivers
 	schedule  ordered.Schedule
-	holdings  []ordered.Holding
+	lanes     []ordered.ReceiverLane
 }
 
 func (r *askerRig) holds(receiver string) bool {
-	return slices.ContainsFunc(r.holdings, func(h ordered.Holding) bool { return h.Receiver == receiver })
+	return slices.ContainsFunc(r.lanes, func(h ordered.ReceiverLane) bool { return h.Receiver == receiver })
 }
 
 // holds [by=(RECEIVERS)] says who has unsettled messages.
-func (r *askerRig) setHoldings(l scripttest.Line) {
-	r.holdings = nil
+func (r *askerRig) setLanes(l scripttest.Line) {
+	r.lanes = nil
 	for _, receiver := range l.List("by") {
-		r.holdings = append(r.holdings, ordered.Holding{Receiver: receiver, Lane: 1})
+		r.lanes = append(r.lanes, ordered.ReceiverLane{Receiver: receiver, Lane: 1})
 	}
 }
 
@@ -59,7 +59,7 @@ func (r *askerRig) round(l scripttest.Line) {
 	for _, at := range l.Input {
 		addresses = append(addresses, at.Name)
 	}
-	round := r.receivers.NewRound(r.holdings, addresses, false)
+	round := r.receivers.NewRound(r.lanes, addresses, false)
 	turns := map[string]int{}
 	for address, _, more := round.Next(); more; address, _, more = round.Next() {
 		at := l.Input[slices.Index(addresses, address)]
@@ -143,7 +143,7 @@ func (r *askerRig) forwarded(scripttest.Line) { r.schedule.Forwarded(time.Now(),
 func (r *askerRig) plan(l scripttest.Line) {
 	var waits []string
 	for range max(l.Int("rounds"), 1) {
-		wait, planned := r.schedule.Wait(time.Now(), func(uint64) bool { return len(r.holdings) > 0 })
+		wait, planned := r.schedule.Wait(time.Now(), func(uint64) bool { return len(r.lanes) > 0 })
 		if !planned {
 			break
 		}

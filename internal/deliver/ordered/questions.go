@@ -11,21 +11,21 @@ const Done = ^uint64(0)
 type Questions struct {
 	// Pages says what to ask about, and gives the position at which each next page of receipts starts. The caller
 	// advances these positions as receipts arrive.
-	Pages map[Holding]uint64
+	Pages map[ReceiverLane]uint64
 
-	believes bool             // the round believes a receiver that denies having messages
-	denied   map[Holding]bool // for each receipt, whether Screen has cut it
+	believes bool                  // the round believes a receiver that denies having messages
+	denied   map[ReceiverLane]bool // for each receipt, whether Screen has cut it
 }
 
 // Screen must be called with each receipt before the receipt is applied. If the receiver denies having some messages,
 // Screen cuts the receipt before them, unless the round already believes such denials. The receipt may be left with no
 // spans.
-func (q *Questions) Screen(h Holding, receipt *envelope.Receipt) {
+func (q *Questions) Screen(h ReceiverLane, receipt *envelope.Receipt) {
 	if q.believes {
 		return
 	}
 	if q.denied == nil {
-		q.denied = map[Holding]bool{}
+		q.denied = map[ReceiverLane]bool{}
 	}
 	q.denied[h] = false
 	for i, span := range receipt.Spans {
@@ -50,17 +50,17 @@ const (
 // clone is a copy of a directory, with the same id. Behind a load balancer, each clone denies the messages that the
 // other clone has, and resending would never end. So a round first asks again, on new connections.
 type denials struct {
-	holdings map[Holding]bool // what has been denied, and is still being checked
-	answers  int              // how many answers since the first denial, or since the last contradiction
+	lanes    map[ReceiverLane]bool // what has been denied, and is still being checked
+	answers  int                   // how many answers since the first denial, or since the last contradiction
 	believed bool
 }
 
-func (d *denials) checking() bool { return len(d.holdings) > 0 }
+func (d *denials) checking() bool { return len(d.lanes) > 0 }
 
 // contradicted reports whether an answer has messages that an earlier answer denied. That can only happen with clones.
 func (d *denials) contradicted(q *Questions) (cloned bool) {
 	for h, denied := range q.denied {
-		if d.holdings[h] && !denied {
+		if d.lanes[h] && !denied {
 			cloned = true
 			d.answers = 0
 		}
@@ -70,15 +70,15 @@ func (d *denials) contradicted(q *Questions) (cloned bool) {
 
 // add counts an answer, and reports whether the denials are believed from now on.
 func (d *denials) add(q *Questions, cloned bool) (believed bool) {
-	if d.holdings == nil {
-		d.holdings = map[Holding]bool{}
+	if d.lanes == nil {
+		d.lanes = map[ReceiverLane]bool{}
 	}
 	for h, from := range q.Pages {
 		denied, answered := q.denied[h]
 		if denied {
-			d.holdings[h] = true
+			d.lanes[h] = true
 		} else if answered || from == Done {
-			delete(d.holdings, h)
+			delete(d.lanes, h)
 		}
 	}
 	if !d.checking() {

@@ -12,9 +12,9 @@ import (
 // triesEach is how many connections a round makes for each receiver, at an address where several receivers answer.
 const triesEach = 4
 
-// A Holding names one receiver and one lane. It stands for the records that the receiver has acknowledged on that lane,
-// and has not settled yet.
-type Holding struct {
+// A ReceiverLane names one receiver and one lane. It stands for the records that the receiver has acknowledged on that
+// lane, and has not settled yet.
+type ReceiverLane struct {
 	Receiver string
 	Lane     uint64
 }
@@ -24,13 +24,13 @@ type Holding struct {
 // addresses that have never answered.
 type Round struct {
 	receivers *Receivers
-	open      map[Holding]uint64 // what is still to be asked about, with the position of its next page
-	answered  map[string]bool    // the receivers that have answered in this round
-	unmet     []string           // the addresses that have never answered
-	replaced  []string           // the receivers that were found to be replaced, and are not reported yet
-	behind    []string           // the receivers that were Behind when the round began
-	all       []string           // all the destination's addresses
-	addresses []string           // the addresses still to visit; the first is being visited
+	open      map[ReceiverLane]uint64 // what is still to be asked about, with the position of its next page
+	answered  map[string]bool         // the receivers that have answered in this round
+	unmet     []string                // the addresses that have never answered
+	replaced  []string                // the receivers that were found to be replaced, and are not reported yet
+	behind    []string                // the receivers that were Behind when the round began
+	all       []string                // all the destination's addresses
+	addresses []string                // the addresses still to visit; the first is being visited
 
 	// The state of the visit to addresses[0].
 	tries   int    // how many answers there have been since the last answer that brought a page
@@ -40,12 +40,12 @@ type Round struct {
 	denials denials
 }
 
-// NewRound returns a round that asks the given addresses about the given holdings. If meet is set, the round also
+// NewRound returns a round that asks the given addresses about the given receiver lanes. If meet is set, the round also
 // visits the addresses that have never answered.
-func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool) *Round {
+func (rs *Receivers) NewRound(lanes []ReceiverLane, addresses []string, meet bool) *Round {
 	r := &Round{
 		receivers: rs,
-		open:      map[Holding]uint64{},
+		open:      map[ReceiverLane]uint64{},
 		answered:  map[string]bool{},
 		all:       addresses,
 		addresses: slices.Clone(addresses),
@@ -53,7 +53,7 @@ func (rs *Receivers) NewRound(holdings []Holding, addresses []string, meet bool)
 	if rs.Known == nil {
 		rs.Known = map[string]*Receiver{}
 	}
-	for _, h := range holdings {
+	for _, h := range lanes {
 		r.open[h] = 0
 		if rs.Known[h.Receiver] == nil { // damage has destroyed the note of this receiver
 			rs.Known[h.Receiver] = &Receiver{}
@@ -161,7 +161,7 @@ func (r *Round) leave() {
 		if k.Address == r.addresses[0] && k.Suspect {
 			delete(rs.Known, id)
 			r.replaced = append(r.replaced, id)
-			maps.DeleteFunc(r.open, func(h Holding, _ uint64) bool { return h.Receiver == id })
+			maps.DeleteFunc(r.open, func(h ReceiverLane, _ uint64) bool { return h.Receiver == id })
 		}
 	}
 	r.addresses = r.addresses[1:]
@@ -194,8 +194,8 @@ func (r *Round) Replaced(now time.Time) (replaced []string) {
 // Questions returns what to ask at the current address. If there is too much for one request, the receivers that last
 // answered at this address come first.
 func (r *Round) Questions() *Questions {
-	q := &Questions{Pages: map[Holding]uint64{}, believes: r.denials.believed}
-	for h := range r.denials.holdings {
+	q := &Questions{Pages: map[ReceiverLane]uint64{}, believes: r.denials.believed}
+	for h := range r.denials.lanes {
 		q.Pages[h] = r.open[h]
 	}
 	for _, here := range []bool{true, false} {

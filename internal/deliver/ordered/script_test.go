@@ -23,7 +23,7 @@ func TestScripts(t *testing.T) {
 
 			"heard":     asker.heard,
 			"behind":    asker.behind,
-			"holds":     asker.setHoldings,
+			"holds":     asker.setLanes,
 			"round":     asker.round,
 			"receivers": asker.show,
 			"restart":   asker.restart,

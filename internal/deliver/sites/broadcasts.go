@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// toSites is the one holding in a fleet's own ledger.
-var toSites = ordered.Holding{Receiver: "sites", Lane: 1}
+// toSites is the one receiver lane in a fleet's own ledger.
+var toSites = ordered.ReceiverLane{Receiver: "sites", Lane: 1}
 
 var untakenLetter = queue.DeadLetter(api.Unrouted,
 	"no site took this broadcast: none was invited when it came, or none asks for its topic")

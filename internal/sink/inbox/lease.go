@@ -7,7 +7,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/store/routing"
 )
 
 // A Lease names one fetch of one message. It also names the message itself, so that an ack still
@@ -26,12 +25,12 @@ type Lease struct {
 
 // A Subject names a record and its content.
 type Subject struct {
-	Home routing.Location // see routing.Lineage
+	Home uint64 // where the message was first stored, as the number of a routing.Location
 	name uint64
 }
 
 // SubjectOf returns the subject of a message that has a home.
-func SubjectOf(e *envelope.Envelope, home routing.Location) Subject {
+func SubjectOf(e *envelope.Envelope, home uint64) Subject {
 	var space [256]byte
 	name := e.AppendName(space[:0])
 	if e.Replay { // so that a repeated ack does not end a replay of its message
@@ -53,7 +52,7 @@ func (l Lease) append(dst []byte, destination string) []byte {
 func (l Lease) encode(destination string) [leaseBytes]byte {
 	var space [128]byte
 	b := space[:0]
-	for _, n := range [...]uint64{l.ID, uint64(l.Home), l.name} {
+	for _, n := range [...]uint64{l.ID, l.Home, l.name} {
 		b = binary.LittleEndian.AppendUint64(b, n)
 	}
 	return [leaseBytes]byte(binary.LittleEndian.AppendUint64(b, xxhash.Sum64(append(b, destination...))))
@@ -69,7 +68,7 @@ func parseLease(text, destination string) (l Lease, ok bool) {
 	}
 	l = Lease{
 		binary.LittleEndian.Uint64(b[:]),
-		Subject{routing.Location(binary.LittleEndian.Uint64(b[8:])), binary.LittleEndian.Uint64(b[16:])},
+		Subject{binary.LittleEndian.Uint64(b[8:]), binary.LittleEndian.Uint64(b[16:])},
 	}
 	return l, l.encode(destination) == b
 }

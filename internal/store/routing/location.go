@@ -6,6 +6,7 @@ import "math"
 // A Location is stored as its number, which is the position plus one.
 type Location uint64
 
+// These are the first and the last Location.
 const (
 	Nowhere     Location = 0              // the Location without a position
 	MaxLocation Location = math.MaxUint64 // no Location is later

@@ -17,7 +17,7 @@ func laneOf(l Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
 // forward RECEIVER [lane=N] says that a relay has acknowledged the batch, which was read as blocks.
 func (b *backlog) forward(l Line) {
-	b.ledger().Forward(b.batch, ordered.Holding{Receiver: l.Word(), Lane: laneOf(l)})
+	b.ledger().Forward(b.batch, ordered.ReceiverLane{Receiver: l.Word(), Lane: laneOf(l)})
 	b.save()
 }
 
@@ -35,7 +35,7 @@ func (b *backlog) receipt(l Line) {
 
 // resend [RECEIVER] gives up on all that a relay holds, and queues again what is missing.
 func (b *backlog) resend(l Line) {
-	b.ledger().GiveUp(func(h ordered.Holding) bool { return h.Receiver == l.Word() }, 0)
+	b.ledger().GiveUp(func(h ordered.ReceiverLane) bool { return h.Receiver == l.Word() }, 0)
 	resent, err := b.ledger().Resend(b.node.Context())
 	b.save()
 	if b.node.OK(err) {

@@ -45,7 +45,7 @@ func TestClonesBehindABalancerCauseNoEndlessResends(t *testing.T) {
 		time.Sleep(5 * time.Minute)
 		var stored uint64
 		for _, h := range w.secondaries {
-			stored += uint64(h.destination().Pending)
+			stored += h.destination().Pending
 		}
 		assert.GreaterOrEqual(t, stored, uint64(messages))
 		assert.LessOrEqual(t, stored, uint64(2*messages), "the balancer may pick one clone many times in a row")

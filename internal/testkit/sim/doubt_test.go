@@ -136,9 +136,8 @@ func TestAStopDoesNotWaitForAReloadThatWaitsForAFrozenRedis(t *testing.T) {
 		w.setImpairment(route{s.ip, redisIP}, blackhole)
 		w.send(w.batch(p, 1, 100)...)
 		time.Sleep(100 * time.Millisecond)
-		go s.reload(
-			func(c *config.Config) { c.Destinations[0].Timeout = time.Minute },
-		) //nolint:errcheck // the stop may fail it
+		edit := func(c *config.Config) { c.Destinations[0].Timeout = time.Minute }
+		go func() { _ = s.reload(edit) }() // The stop may fail it.
 		synctest.Wait()
 
 		stopping := s.serving()

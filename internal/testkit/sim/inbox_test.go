@@ -31,7 +31,8 @@ type crew struct {
 
 // diesOf reports whether a batch kills its worker, and counts the death.
 func (c *crew) diesOf(batch []leased) bool {
-	if !c.vulnerable.Load() || !slices.ContainsFunc(batch, func(m leased) bool { return strings.HasSuffix(m.ID, deadly) }) {
+	isDeadly := func(m leased) bool { return strings.HasSuffix(m.ID, deadly) }
+	if !c.vulnerable.Load() || !slices.ContainsFunc(batch, isDeadly) {
 		return false
 	}
 	c.mu.Lock()

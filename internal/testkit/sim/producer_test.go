@@ -102,7 +102,11 @@ func newRequest(url string, messages []*message) *http.Request {
 	m := messages[0]
 	if len(messages) == 1 {
 		req, _ := http.NewRequest(http.MethodPost, url+"/v1/topics/"+m.Topic, bytes.NewReader(m.Data))
-		for name, value := range map[string]string{"Idempotency-Key": m.ID, "Relay-Key": m.Key, "Relay-To": m.To, "Relay-Delay": m.Delay, "Relay-Expires-In": m.ExpiresIn} {
+		headers := map[string]string{
+			"Idempotency-Key": m.ID, "Relay-Key": m.Key, "Relay-To": m.To,
+			"Relay-Delay": m.Delay, "Relay-Expires-In": m.ExpiresIn,
+		}
+		for name, value := range headers {
 			if value != "" {
 				req.Header.Set(name, value)
 			}

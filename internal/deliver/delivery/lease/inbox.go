@@ -214,7 +214,7 @@ func (in *inboxDriver) leaseBatch(most int, now time.Time) []*dispatch.Message {
 	return batch
 }
 
-func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, m.Home) }
+func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, uint64(m.Home)) }
 
 // runOut ends some of the leases that were overdue at a given time.
 func (in *inboxDriver) runOut(by time.Time) {

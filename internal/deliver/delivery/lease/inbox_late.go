@@ -45,7 +45,8 @@ func (in *inboxDriver) liesAhead(answers []*answer) bool {
 	from, _ := in.core.ReadFrom()
 	for _, a := range answers {
 		for _, s := range a.late {
-			if !s.Home.Before(from.Position) && s.Home.Before(in.dest.Node.Head.Position) {
+			home := routing.Location(s.Home)
+			if !home.Before(from.Position) && home.Before(in.dest.Node.Head.Position) {
 				return true
 			}
 		}
@@ -63,7 +64,7 @@ func (in *inboxDriver) finishInWindow(a *answer) {
 
 // finishSubject finishes one message in the window, and reports whether it found that.
 func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
-	for m := range in.core.WithHome(s.Home) {
+	for m := range in.core.WithHome(routing.Location(s.Home)) {
 		if m.Withdrawn() || subjectOf(m.Content) != s {
 			continue
 		}
@@ -88,7 +89,7 @@ func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 	var homes []routing.Location
 	wanted := map[inbox.Subject]bool{}
 	for _, s := range a.late {
-		homes = append(homes, s.Home)
+		homes = append(homes, routing.Location(s.Home))
 		wanted[s] = true
 	}
 	found, err := in.findParked(t, homes)

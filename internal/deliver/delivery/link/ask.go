@@ -34,7 +34,7 @@ func (l *Link) AskNow() {
 // needsRound reports whether there is anything to ask. A link that has sent nothing since the start does not try new
 // addresses, because an idle link must send nothing.
 func (l *Link) needsRound() bool {
-	if len(l.ledger.Holdings()) > 0 || l.receivers.Left() || l.receivers.Suspects() {
+	if len(l.ledger.ReceiverLanes()) > 0 || l.receivers.Left() || l.receivers.Suspects() {
 		return true
 	}
 	return !l.asker.met && l.asker.unasked > 0 && len(l.receivers.Unmet(l.to.Addresses())) > 0
@@ -72,7 +72,7 @@ type roundResult struct {
 }
 
 func (l *Link) round(t *loop.Task) {
-	round := l.receivers.NewRound(l.ledger.Holdings(), l.to.Addresses(), !l.asker.met)
+	round := l.receivers.NewRound(l.ledger.ReceiverLanes(), l.to.Addresses(), !l.asker.met)
 	l.asker.met = true
 	l.asker.unasked = 0
 	var result roundResult
@@ -139,7 +139,7 @@ func (l *Link) endRound(round *ordered.Round, result roundResult) {
 
 // giveUp has all of a receiver's unsettled records sent again.
 func (l *Link) giveUp(receiver, why string) {
-	if n := l.ledger.GiveUp(func(h ordered.Holding) bool { return h.Receiver == receiver }, 0); n > 0 {
+	if n := l.ledger.GiveUp(func(h ordered.ReceiverLane) bool { return h.Receiver == receiver }, 0); n > 0 {
 		l.dest.Log.Warn("sending forwarded messages again", "messages", n, "cause", why)
 	}
 	l.heard = true
@@ -154,7 +154,7 @@ type answer struct {
 	busy time.Duration
 }
 
-// askAt asks one address for the next page of some holdings, and applies the receipts.
+// askAt asks one address for the next page of some receiver lanes, and applies the receipts.
 func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordered.Questions) (answer, error) {
 	cursor := l.dest.Queue.Cursor().Position
 	request := &envelope.Batch{
@@ -175,7 +175,7 @@ func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordere
 		}
 		for i := range a.ack.Receipts {
 			receipt := &a.ack.Receipts[i]
-			h := ordered.Holding{Receiver: a.ack.Receiver, Lane: receipt.Lane}
+			h := ordered.ReceiverLane{Receiver: a.ack.Receiver, Lane: receipt.Lane}
 			questions.Screen(h, receipt)
 			news, err := l.ledger.ApplyReceipt(ctx, a.ack.Receiver, receipt)
 			if err != nil {
@@ -191,9 +191,11 @@ func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordere
 	}).Await(t)
 }
 
-// addQueries adds a query for each page to a request. It returns where the holdings end whose last page that is.
-func (l *Link) addQueries(request *envelope.Batch, pages map[ordered.Holding]uint64) map[ordered.Holding]uint64 {
-	ends := map[ordered.Holding]uint64{}
+// addQueries adds a query for each page to a request. It returns where the receiver lanes end whose last page that is.
+func (l *Link) addQueries(
+	request *envelope.Batch, pages map[ordered.ReceiverLane]uint64,
+) map[ordered.ReceiverLane]uint64 {
+	ends := map[ordered.ReceiverLane]uint64{}
 	for h, from := range pages {
 		query, more := l.ledger.Query(h, from)
 		if query.Len() == 0 {

@@ -28,8 +28,8 @@ func TestABudgetLetsTheNextMessageGoOnceTheTooLargeOneHasEnded(t *testing.T) {
 		},
 	}
 	for name, end := range ends {
-		for suffix, restarts := range map[string]bool{"": false, " after a restart": true} {
-			t.Run(name+suffix, func(t *testing.T) {
+		for when, restarts := range map[string]bool{"at once": false, "after a restart": true} {
+			t.Run(name+" "+when, func(t *testing.T) {
 				withLink(t, budget, func(r *rig) {
 					r.AcceptEach(1, 600<<10)
 					r.After(time.Minute)

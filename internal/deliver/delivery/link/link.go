@@ -202,7 +202,8 @@ func (l *Link) Describe(d *operate.Destination) {
 func (l *Link) noteAnswer(ack *envelope.Ack, current bool) {
 	now := time.Now()
 	hasUnsettled := func(receiver string) bool {
-		return slices.ContainsFunc(l.ledger.Holdings(), func(h ordered.Holding) bool { return h.Receiver == receiver })
+		isAtReceiver := func(lane ordered.ReceiverLane) bool { return lane.Receiver == receiver }
+		return slices.ContainsFunc(l.ledger.ReceiverLanes(), isAtReceiver)
 	}
 	r := l.receivers.Heard(ack, now, hasUnsettled)
 	if current {

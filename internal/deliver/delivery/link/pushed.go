@@ -103,7 +103,7 @@ func (l *Link) finishPushed(t *loop.Task) {
 
 // ledgerChanged is called after receipts, or their absence, may have changed the ledger.
 func (l *Link) ledgerChanged() {
-	if len(l.ledger.Holdings()) == 0 {
+	if len(l.ledger.ReceiverLanes()) == 0 {
 		l.asker.lingering = false
 		l.asker.failure = nil
 	}

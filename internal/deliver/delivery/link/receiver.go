@@ -81,7 +81,7 @@ func (r receiver) Admit(t *loop.Task, b *queue.Batch) (bool, error) { return r.l
 func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error)) {
 	l := r.link
 	l.describeSender(request, uint64(l.sender.MessagesUnderWay()+b.Count))
-	if !l.sender.UnderWay() && len(l.ledger.Holdings()) > 0 {
+	if !l.sender.UnderWay() && len(l.ledger.ReceiverLanes()) > 0 {
 		l.receivers.Introduce(request)
 	}
 	hasMessages := b.Count > 0
