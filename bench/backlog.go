@@ -12,7 +12,7 @@ type sites struct {
 	link          *proxy
 	sender        *process
 	senderDir     string
-	hold, release func() // stop and start delivery, with the link up
+	pause, resume func() // stop and start delivery, with the link up
 	arrivals      func(n int) <-chan time.Time
 }
 
@@ -27,15 +27,15 @@ func (s sites) queue(n int) (disk, peak float64) {
 
 // drain builds a backlog of n orders, and times its way over the link.
 func (s sites) drain(n int) figures {
-	s.hold()
+	s.pause()
 	disk, peak := s.queue(n)
 	before := s.link.Carried()
 	returned := s.link.Returned()
-	start := s.release
+	start := s.resume
 	if s.link.shape.Delay > 0 {
 		// The clock waits for the first messages to leave: a new NATS source first spends round trips.
 		const handshake = 4 << 10
-		s.release()
+		s.resume()
 		s.t.until(func() bool { return s.link.Carried() > before+handshake || s.arrived() > 0 })
 		start = func() {}
 	}

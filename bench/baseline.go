@@ -31,5 +31,6 @@ func baselineTable(rows []row, wide bool) string {
 			add(r, "", r.subject)
 		}
 	}
-	return table + "\nThe ratio is relay's figure over the baseline's. More is better for a speed, and less for a time or a size.\n"
+	return table + "\nThe ratio is relay's figure over the baseline's. " +
+		"More is better for a speed, and less for a time or a size.\n"
 }

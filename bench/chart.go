@@ -31,18 +31,12 @@ func chart(rows []row) string {
 
 	const title = "Messages a second, from producer to the far site"
 	var svg strings.Builder
-	fmt.Fprintf(
-		&svg,
-		`<svg xmlns="http://www.w3.org/2000/svg" role="img" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="14" fill="%s">
-<title>%s</title>
-<text x="%d" y="18" font-size="16" font-weight="600">%[4]s</text>
-`,
-		chartWidth,
-		barsTop+rowHeight*len(rows),
-		textColour,
-		title,
-		barsLeft,
-	)
+	const header = `<svg xmlns="http://www.w3.org/2000/svg" role="img" width="%d" height="%d"` +
+		` viewBox="0 0 %[1]d %[2]d" font-family="system-ui, sans-serif" font-size="14" fill="%s">` + "\n" +
+		"<title>%s</title>\n" +
+		`<text x="%d" y="18" font-size="16" font-weight="600">%[4]s</text>` + "\n"
+	height := barsTop + rowHeight*len(rows)
+	fmt.Fprintf(&svg, header, chartWidth, height, textColour, title, barsLeft)
 	bar(&svg, barsLeft, 29, barHeight, relayColour, "relay, syncing before it answers")
 	bar(&svg, barsLeft+265, 29, barHeight, peerColour, "NATS JetStream, syncing every 2 min")
 
@@ -50,26 +44,11 @@ func chart(rows []row) string {
 		y := barsTop + i*rowHeight
 		ours := median(r.subject.values(r.figure))
 		theirs := median(r.base.values(r.figure))
-		fmt.Fprintf(
-			&svg,
-			`<text x="%d" y="%d" text-anchor="end">%s</text>`+"\n",
-			barsLeft-12,
-			y+barHeight+6,
-			html.EscapeString(r.label),
-		)
-		bar(
-			&svg,
-			barsLeft,
-			y,
-			barsWidth*ours/longest,
-			relayColour,
-			fmt.Sprintf(
-				`%s<tspan dx="8" fill="%s" font-weight="700">%.1f×</tspan>`,
-				number(ours),
-				relayColour,
-				ours/theirs,
-			),
-		)
+		const label = `<text x="%d" y="%d" text-anchor="end">%s</text>` + "\n"
+		fmt.Fprintf(&svg, label, barsLeft-12, y+barHeight+6, html.EscapeString(r.label))
+		const withRatio = `%s<tspan dx="8" fill="%s" font-weight="700">%.1f×</tspan>`
+		caption := fmt.Sprintf(withRatio, number(ours), relayColour, ours/theirs)
+		bar(&svg, barsLeft, y, barsWidth*ours/longest, relayColour, caption)
 		bar(&svg, barsLeft, y+barHeight+2, barsWidth*theirs/longest, peerColour, number(theirs))
 	}
 	return svg.String() + "</svg>\n"
@@ -77,16 +56,6 @@ func chart(rows []row) string {
 
 // bar draws one bar, with its caption (which is markup) to the right.
 func bar(svg *strings.Builder, x, y int, width float64, colour, caption string) {
-	fmt.Fprintf(
-		svg,
-		`<rect x="%d" y="%d" width="%.1f" height="%d" rx="2" fill="%s"/><text x="%.1f" y="%d">%s</text>`+"\n",
-		x,
-		y,
-		width,
-		barHeight,
-		colour,
-		float64(x)+width+6,
-		y+barHeight-4,
-		caption,
-	)
+	fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%.1f" height="%d" rx="2" fill="%s"/>`, x, y, width, barHeight, colour)
+	fmt.Fprintf(svg, `<text x="%.1f" y="%d">%s</text>`+"\n", float64(x)+width+6, y+barHeight-4, caption)
 }

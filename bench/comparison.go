@@ -50,13 +50,9 @@ func throughputRows(embedded *measurement) []row {
 		redis     = relayThroughput("batch-redis", relaySetup{redis: true}, orders(million), batches())
 		stream    = relayThroughput("batch-stream", relaySetup{redis: true, sink: toStream}, orders(400_000), batches())
 		client    = relayThroughput("client", relaySetup{}, orders(250_000), library).withoutBaseline()
-		sendBatch = relayThroughput(
-			"client-batch",
-			relaySetup{},
-			orders(million),
-			style{producers: 4, batch: 500, library: true},
-		).withoutBaseline()
-		requests = relayThroughput("request", relaySetup{}, orders(80_000), singly(64))
+		viaClient = style{producers: 4, batch: 500, library: true}
+		sendBatch = relayThroughput("client-batch", relaySetup{}, orders(million), viaClient).withoutBaseline()
+		requests  = relayThroughput("request", relaySetup{}, orders(80_000), singly(64))
 
 		natsBatches      = natsThroughput(natsDefault, "batch", orders(300_000), batches())
 		natsSyncBatches  = natsThroughput(natsSyncing, "batch", orders(14_000), batches()).onlyOnce()

@@ -14,18 +14,10 @@ const fetchSize = 500
 
 func inboxRows() []row {
 	var (
-		inbox = measure(
-			"relay",
-			"inbox",
-			everyRun,
-			func(t *trial) figures { return t.fromInbox(t.count(million)) },
-		).withoutBaseline()
-		pull = measure(
-			natsDefault,
-			"inbox",
-			everyRun,
-			func(t *trial) figures { return t.fromPullConsumer(t.count(300_000)) },
-		)
+		runInbox = func(t *trial) figures { return t.fromInbox(t.count(million)) }
+		inbox    = measure("relay", "inbox", everyRun, runInbox).withoutBaseline()
+		runPull  = func(t *trial) figures { return t.fromPullConsumer(t.count(300_000)) }
+		pull     = measure(natsDefault, "inbox", everyRun, runPull)
 	)
 	return []row{{"inbox", "inbox: fetching 500 and acknowledging", rate, inbox, pull, times(2), ""}}
 }
@@ -83,10 +75,8 @@ func (t *trial) fromPullConsumer(n int) figures {
 		Name: "outbox", Subjects: []string{"orders"}, Storage: jetstream.FileStorage, AllowBatchPublish: true,
 	})
 	t.check(err)
-	consumer, err := stream.CreateConsumer(
-		t.ctx,
-		jetstream.ConsumerConfig{Durable: "worker", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 65_536},
-	)
+	config := jetstream.ConsumerConfig{Durable: "worker", AckPolicy: jetstream.AckExplicitPolicy, MaxAckPending: 65_536}
+	consumer, err := stream.CreateConsumer(t.ctx, config)
 	t.check(err)
 	info := func() *jetstream.ConsumerInfo {
 		info, err := consumer.Info(t.ctx)

@@ -41,32 +41,20 @@ func main() {
 	}
 	o := options{only: regexp.MustCompile("")}
 	flag.TextVar(o.only, "only", o.only, "run only the workloads whose names match this `regexp`")
-	flag.Float64Var(
-		&o.scale,
-		"scale",
-		1,
-		"multiply message counts by this; below 1, it also shortens the outage and the idle time",
-	)
+	flag.Float64Var(&o.scale, "scale", 1,
+		"multiply message counts by this; below 1, it also shortens the outage and the idle time")
 	flag.IntVar(&o.runs, "runs", 3, "report the median of this many runs")
 	flag.BoolVar(&o.peer, "peer", true, "measure the peers too")
 	flag.BoolVar(&o.wide, "wide", false, "run the wide set, each workload at two sizes, in place of the comparison")
 	flag.BoolVar(&o.verbose, "v", false, "log each process's CPU seconds and peak memory")
 	flag.StringVar(&o.relay, "relay", "", "use this relay `binary` (default: build one)")
-	flag.StringVar(
-		&o.baseline,
-		"baseline",
-		"",
-		"also run this other relay `binary` in turn, and show each row beside it",
-	)
+	flag.StringVar(&o.baseline, "baseline", "",
+		"also run this other relay `binary` in turn, and show each row beside it")
 	flag.StringVar(&o.nats, "nats", "", "use this nats-server `binary` (default: install "+natsPackage+")")
 	flag.StringVar(&o.svg, "svg", "", "write a chart of the headline rows to this `file`")
 	flag.StringVar(&o.page, "page", "", "replace the figures in this Markdown `file` with those of a whole run")
-	flag.StringVar(
-		&o.dir,
-		"dir",
-		"",
-		"keep binaries and data under this `directory`, on a real disk (default: in the user's cache)",
-	)
+	flag.StringVar(&o.dir, "dir", "",
+		"keep binaries and data under this `directory`, on a real disk (default: in the user's cache)")
 	flag.Parse()
 	if flag.NArg() > 0 || o.scale <= 0 || o.runs < 1 {
 		log.Fatal("bench takes no arguments, and -scale and -runs must be positive")
@@ -122,11 +110,8 @@ func run(ctx context.Context, o options) error {
 	}
 
 	err = measureAll(ctx, o, measurements)
-	fmt.Printf(
-		"%s\nA figure is a median, with the least and the most; one with no range ran once.\n\n%s",
-		machine,
-		table(rows),
-	)
+	const legend = "A figure is a median, with the least and the most; one with no range ran once."
+	fmt.Printf("%s\n%s\n\n%s", machine, legend, table(rows))
 	if o.baseline != "" {
 		fmt.Printf("\n%s", baselineTable(rows, o.wide))
 	}

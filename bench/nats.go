@@ -105,7 +105,7 @@ func (p *natsPair) source() {
 func (p *natsPair) sites() sites {
 	return sites{
 		route: p.route, link: p.proxy, sender: p.leaf, senderDir: p.t.path("leaf"),
-		hold: func() { p.t.check(p.hub.DeleteStream(p.t.ctx, streamName)) }, release: p.source, arrivals: p.arrivals,
+		pause: func() { p.t.check(p.hub.DeleteStream(p.t.ctx, streamName)) }, resume: p.source, arrivals: p.arrivals,
 	}
 }
 

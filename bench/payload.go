@@ -13,21 +13,9 @@ type payload func(b []byte, r *rand.Rand, i int) []byte
 func order(b []byte, r *rand.Rand, i int) []byte {
 	opening := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
 	at := opening.Add(time.Duration(i*20+r.IntN(20)) * time.Millisecond)
-	b = fmt.Appendf(
-		b,
-		`{"event":"order.%s","order_id":"ord_%012x","customer_id":%d,"store":"store-%02d","created_at":"`,
-		pick(
-			r,
-			"created",
-			"paid",
-			"packed",
-			"shipped",
-			"refunded",
-		),
-		r.Int64N(1<<48),
-		100_000+r.IntN(900_000),
-		r.IntN(40),
-	)
+	const start = `{"event":"order.%s","order_id":"ord_%012x","customer_id":%d,"store":"store-%02d","created_at":"`
+	event := pick(r, "created", "paid", "packed", "shipped", "refunded")
+	b = fmt.Appendf(b, start, event, r.Int64N(1<<48), 100_000+r.IntN(900_000), r.IntN(40))
 	b = at.AppendFormat(b, "2006-01-02T15:04:05.000Z")
 	b = append(b, `","items":[`...)
 	total := 0
@@ -35,14 +23,8 @@ func order(b []byte, r *rand.Rand, i int) []byte {
 		quantity := 1 + r.IntN(4)
 		cents := 100 + r.IntN(9900)
 		total += quantity * cents
-		b = fmt.Appendf(
-			b,
-			`{"sku":"SKU-%05d","qty":%d,"price":%d.%02d},`,
-			r.IntN(100_000),
-			quantity,
-			cents/100,
-			cents%100,
-		)
+		sku := r.IntN(100_000)
+		b = fmt.Appendf(b, `{"sku":"SKU-%05d","qty":%d,"price":%d.%02d},`, sku, quantity, cents/100, cents%100)
 	}
 	return fmt.Appendf(b[:len(b)-1], `],"total":%d.%02d,"currency":"%s","payment":"%s"}`,
 		total/100, total%100, pick(r, "EUR", "USD", "GBP"), pick(r, "card", "cash", "wallet", "voucher"))
@@ -57,22 +39,13 @@ func reading(b []byte, r *rand.Rand, _ int) []byte {
 
 // sentence is about 40 bytes of text.
 func sentence(b []byte, r *rand.Rand, _ int) []byte {
-	return fmt.Appendf(
-		b,
-		"%s %d %s at %02d:%02d by %s",
-		pick(r, "door", "pump", "freezer", "gate", "boiler"),
-		r.IntN(500),
-		pick(
-			r,
-			"opened",
-			"was reset",
-			"raised an alarm",
-			"passed its check",
-		),
-		r.IntN(24),
-		r.IntN(60),
-		pick(r, "the timer", "a key", "remote control"),
-	)
+	device := pick(r, "door", "pump", "freezer", "gate", "boiler")
+	unit := r.IntN(500)
+	event := pick(r, "opened", "was reset", "raised an alarm", "passed its check")
+	hour := r.IntN(24)
+	minute := r.IntN(60)
+	cause := pick(r, "the timer", "a key", "remote control")
+	return fmt.Appendf(b, "%s %d %s at %02d:%02d by %s", device, unit, event, hour, minute, cause)
 }
 
 // orderList is a JSON array of orders that just reaches size bytes.

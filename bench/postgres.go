@@ -14,25 +14,14 @@ import (
 func postgresRows() []row {
 	const n = 500_000
 	var (
-		sink = measure(
-			"relay",
-			"postgres-sink",
-			everyRun,
-			func(t *trial) figures { return t.intoTable(t.count(n)) },
-		).withoutBaseline()
-		plain  = measure("COPY", "postgres-sink", everyRun, func(t *trial) figures { return t.plainCopy(t.count(n)) })
-		source = measure(
-			"relay",
-			"postgres-source",
-			once,
-			func(t *trial) figures { return t.fromOutbox(t.count(million)) },
-		).withoutBaseline()
-		small = measure(
-			"100,000 rows",
-			"postgres-source",
-			once,
-			func(t *trial) figures { return t.fromOutbox(t.count(million / 10)) },
-		)
+		runSink   = func(t *trial) figures { return t.intoTable(t.count(n)) }
+		sink      = measure("relay", "postgres-sink", everyRun, runSink).withoutBaseline()
+		runPlain  = func(t *trial) figures { return t.plainCopy(t.count(n)) }
+		plain     = measure("COPY", "postgres-sink", everyRun, runPlain)
+		runSource = func(t *trial) figures { return t.fromOutbox(t.count(million)) }
+		source    = measure("relay", "postgres-source", once, runSource).withoutBaseline()
+		runSmall  = func(t *trial) figures { return t.fromOutbox(t.count(million / 10)) }
+		small     = measure("100,000 rows", "postgres-source", once, runSmall)
 	)
 	return []row{
 		{"postgres-sink", "a backlog into a Postgres table", rate, sink, plain, times(0.7), ""},
@@ -68,14 +57,11 @@ func (db *database) exec(sql string) {
 // fill adds a load to a table, with more values for each row after its id, topic, content_type and data.
 func (db *database) fill(table string, l load, columns []string, values ...any) {
 	messages := l.collect()
-	_, err := db.CopyFrom(
-		db.t.ctx,
-		pgx.Identifier{table},
-		append([]string{"id", "topic", "content_type", "data"}, columns...),
-		pgx.CopyFromSlice(l.n, func(i int) ([]any, error) {
-			return append([]any{messages[i].id, l.topic, "application/json", messages[i].data}, values...), nil
-		}),
-	)
+	allColumns := append([]string{"id", "topic", "content_type", "data"}, columns...)
+	rows := pgx.CopyFromSlice(l.n, func(i int) ([]any, error) {
+		return append([]any{messages[i].id, l.topic, "application/json", messages[i].data}, values...), nil
+	})
+	_, err := db.CopyFrom(db.t.ctx, pgx.Identifier{table}, allColumns, rows)
 	db.t.check(err)
 }
 
@@ -100,12 +86,8 @@ func (s tableSystem) arrived() int                     { return int(s.node.statu
 
 func (t *trial) intoTable(n int) figures {
 	db := t.startDatabase()
-	node := t.startNode(
-		"secondary",
-		"secondary",
-		settings{"destinations": []settings{{"sink": db.url + "&table=inbox"}}},
-		nil,
-	)
+	config := settings{"destinations": []settings{{"sink": db.url + "&table=inbox"}}}
+	node := t.startNode("secondary", "secondary", config, nil)
 	r := &route{system: tableSystem{db, node}, t: t}
 	r.warm()
 	node.setPaused(true)

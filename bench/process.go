@@ -40,23 +40,18 @@ func (t *trial) start(name, addr, program string, args ...string) *process {
 	defer output.Close()
 
 	if t.traceSyncs { // -D leaves the server our own child
-		args = append(
-			[]string{
-				"-D",
-				"-f",
-				"--seccomp-bpf",
-				"-e",
-				"trace=fsync,fdatasync",
-				"-o",
-				t.path(name + ".syncs"),
-				program,
-			},
-			args...)
+		traceFile := t.path(name + ".syncs")
+		straceArgs := []string{"-D", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", traceFile, program}
+		args = append(straceArgs, args...)
 		program = "strace"
 	}
 	ctx, cancel := context.WithCancel(t.ctx)
 	gone := make(chan struct{})
-	p := &process{t: t, name: name, kill: func() { cancel(); <-gone }}
+	kill := func() {
+		cancel()
+		<-gone
+	}
+	p := &process{t: t, name: name, kill: kill}
 	cmd := command(ctx, program, args...)
 	cmd.Stdout = output
 	cmd.Stderr = output

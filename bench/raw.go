@@ -58,14 +58,8 @@ func (c *rawConn) line() []byte {
 
 // httpRequest returns a POST. Each of headers ends in CRLF.
 func httpRequest(path, headers string, body []byte) []byte {
-	return fmt.Appendf(
-		nil,
-		"POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s",
-		path,
-		headers,
-		len(body),
-		body,
-	)
+	const format = "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s"
+	return fmt.Appendf(nil, format, path, headers, len(body), body)
 }
 
 // post sends an HTTP request, which must get a 202.
@@ -103,16 +97,8 @@ func (c *rawConn) offer(request []byte) (refusal string) {
 // It has a gap for that inbox, which publish fills.
 func natsRequest(subject string, m message) []byte {
 	header := "NATS/1.0\r\nNats-Msg-Id: " + m.id + "\r\n\r\n"
-	return fmt.Appendf(
-		nil,
-		"HPUB %s %s %d %d\r\n%s%s\r\n",
-		subject,
-		natsInboxGap,
-		len(header),
-		len(header)+len(m.data),
-		header,
-		m.data,
-	)
+	total := len(header) + len(m.data)
+	return fmt.Appendf(nil, "HPUB %s %s %d %d\r\n%s%s\r\n", subject, natsInboxGap, len(header), total, header, m.data)
 }
 
 const natsInboxGap = "_INBOX.?????"
@@ -125,13 +111,8 @@ func (c *rawConn) appendNATSInbox(b []byte) []byte {
 
 func (t *trial) dialRawNATS(addr string) *rawConn {
 	c := t.dialRaw(addr)
-	c.write(
-		fmt.Appendf(
-			nil,
-			"CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB %s 1\r\nPING\r\n",
-			c.appendNATSInbox(nil),
-		),
-	)
+	const greeting = "CONNECT {\"verbose\":false,\"headers\":true}\r\nSUB %s 1\r\nPING\r\n"
+	c.write(fmt.Appendf(nil, greeting, c.appendNATSInbox(nil)))
 	c.skipTo("PONG")
 	return c
 }

@@ -92,8 +92,8 @@ func (p *relayPair) sites() sites {
 		link:      p.link,
 		sender:    p.primary.process,
 		senderDir: p.primary.dataDir(),
-		hold:      func() { p.primary.setPaused(true) },
-		release:   func() { p.primary.setPaused(false) },
+		pause:     func() { p.primary.setPaused(true) },
+		resume:    func() { p.primary.setPaused(false) },
 		arrivals:  p.arrivals,
 	}
 }
@@ -112,11 +112,8 @@ func relayRequest(l load, s style) []byte {
 		return httpRequest("/v1/batch", "", l.ndjson())
 	}
 	m := l.collect()[0]
-	return httpRequest(
-		"/v1/topics/"+l.topic,
-		"Content-Type: "+l.contentType()+"\r\nIdempotency-Key: "+m.id+"\r\n",
-		m.data,
-	)
+	headers := "Content-Type: " + l.contentType() + "\r\nIdempotency-Key: " + m.id + "\r\n"
+	return httpRequest("/v1/topics/"+l.topic, headers, m.data)
 }
 
 func (n *relayNode) prepareLibrary(l load, s style) (send func()) {

@@ -60,7 +60,10 @@ func (r *route) await() {
 	for _, l := range r.due {
 		want += l.n
 	}
-	r.t.until(func() bool { got = r.arrived(); return got >= want })
+	r.t.until(func() bool {
+		got = r.arrived()
+		return got >= want
+	})
 	if got != want {
 		r.t.failf("%d messages arrived, and only %d were sent", got, want)
 	}
@@ -68,7 +71,10 @@ func (r *route) await() {
 
 // time returns the figures of n messages, from the call of start until the last has arrived.
 func (r *route) time(n int, start func()) figures {
-	seconds := r.t.clock(func() { start(); r.await() })
+	seconds := r.t.clock(func() {
+		start()
+		r.await()
+	})
 	return figures{rate: float64(n) / seconds, duration: seconds}
 }
 

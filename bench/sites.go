@@ -30,20 +30,12 @@ var (
 
 func siteRows(up *measurement) []row {
 	fleet := func(invited int) *measurement {
-		return measure(
-			"relay",
-			fmt.Sprint("fleet-", invited),
-			once,
-			func(t *trial) figures { return t.fleet(t.count(1000), t.count(invited)) },
-		)
+		run := func(t *trial) figures { return t.fleet(t.count(1000), t.count(invited)) }
+		return measure("relay", fmt.Sprint("fleet-", invited), once, run)
 	}
 	var (
-		down = measure(
-			"relay",
-			"down",
-			everyRun,
-			func(t *trial) figures { return t.downToOneSite(t.count(million)) },
-		)
+		runDown      = func(t *trial) figures { return t.downToOneSite(t.count(million)) }
+		down         = measure("relay", "down", everyRun, runDown)
 		small, large = fleet(1000), fleet(10_000)
 	)
 	down.noBaseline = true
@@ -69,13 +61,8 @@ type downlink struct{ *relayPair }
 
 func (d downlink) prepare(l load, s style) func() {
 	request := func(i int) []byte { return withToken(relayRequest(l.part(i, s.batch), s)) }
-	return d.t.prepareRaw(
-		s,
-		l.parts(s.batch),
-		func() *rawConn { return d.t.dialRaw(d.primary.addr) },
-		request,
-		(*rawConn).post,
-	)
+	dial := func() *rawConn { return d.t.dialRaw(d.primary.addr) }
+	return d.t.prepareRaw(s, l.parts(s.batch), dial, request, (*rawConn).post)
 }
 
 func withToken(request []byte) []byte {
@@ -191,11 +178,8 @@ func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []by
 	t.check(err)
 	config, err := secure.ClientTLS(vfs.OS{}, secure.ClientOptions{Pin: sum}, slog.New(slog.DiscardHandler))
 	t.check(err)
-	c, err := client.New(
-		"https://"+addr,
-		client.WithToken(producerToken),
-		client.WithHTTPClient(&http.Client{Transport: &http.Transport{TLSClientConfig: config}}),
-	)
+	httpClient := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+	c, err := client.New("https://"+addr, client.WithToken(producerToken), client.WithHTTPClient(httpClient))
 	t.check(err)
 	t.cleanup(func() { _ = c.Close() })
 	return func(site string, payload []byte) {

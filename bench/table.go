@@ -36,17 +36,10 @@ func describeMachine(o options) (string, error) {
 	if disk.FSType == "tmpfs" {
 		return "", fmt.Errorf("%s is in memory, where a sync costs nothing; give -dir a place on a disk", o.dir)
 	}
-	text := fmt.Sprintf(
-		"%s, %d cores, %.0f GiB, %s; %s/%s, %s. Runs: %d.",
-		cpus[0].ModelName,
-		runtime.NumCPU(),
-		float64(*memory.MemTotalBytes)/(1<<30),
-		disk.FSType,
-		runtime.GOOS,
-		runtime.GOARCH,
-		runtime.Version(),
-		o.runs,
-	)
+	memoryGiB := float64(*memory.MemTotalBytes) / (1 << 30)
+	hardware := fmt.Sprintf("%s, %d cores, %.0f GiB, %s", cpus[0].ModelName, runtime.NumCPU(), memoryGiB, disk.FSType)
+	software := fmt.Sprintf("%s/%s, %s", runtime.GOOS, runtime.GOARCH, runtime.Version())
+	text := fmt.Sprintf("%s; %s. Runs: %d.", hardware, software, o.runs)
 	if o.scale != 1 {
 		text += fmt.Sprintf("\n**Sizes are %g times those that the rows name.**", o.scale)
 	}
@@ -60,15 +53,9 @@ func comparisonTable(rows []row) string {
 		if peer != "" {
 			peer = r.base.system + ": " + peer
 		}
-		table += line(
-			"`"+r.name+"`",
-			r.title,
-			cell(r.subject, r.figure),
-			peer,
-			ratioCell(r),
-			r.target.describe(r.figure),
-			r.verdict(r.subject),
-		)
+		ours := cell(r.subject, r.figure)
+		goal := r.target.describe(r.figure)
+		table += line("`"+r.name+"`", r.title, ours, peer, ratioCell(r), goal, r.verdict(r.subject))
 	}
 	return table
 }
@@ -86,12 +73,14 @@ func ratioCell(r row) string {
 const steepGrowth = 1.5
 
 func wideTable(rows []row) string {
-	table := line("name", "workload at 1×", "1×", "10×", "growth", "target", "met") + "|---|---|--:|--:|--:|---|---|\n"
+	table := line("name", "workload at 1×", "1×", "10×", "growth", "target", "met")
+	table += "|---|---|--:|--:|--:|---|---|\n"
 	for _, r := range rows {
 		table += line("`"+r.name+"`", r.title, cell(r.base, r.figure), cell(r.subject, r.figure), growth(r),
 			r.target.describe(r.figure), r.verdict(r.base, r.subject))
 	}
-	return table + "\nGrowth is 10× over 1×: of the time per message for a speed, where 1 is linear, and else of the figure itself.\n"
+	return table + "\nGrowth is 10× over 1×: " +
+		"of the time per message for a speed, where 1 is linear, and else of the figure itself.\n"
 }
 
 func growth(r row) string {

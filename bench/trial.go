@@ -46,11 +46,8 @@ func runTrial(ctx context.Context, o options, compare bool, run func(*trial) fig
 	if err != nil {
 		return nil, err
 	}
-	ctx, stop := context.WithTimeoutCause(
-		ctx,
-		time.Duration(float64(trialLimit)*max(1, o.scale)),
-		errors.New("it took too long"),
-	)
+	timeLimit := time.Duration(float64(trialLimit) * max(1, o.scale))
+	ctx, stop := context.WithTimeoutCause(ctx, timeLimit, errors.New("it took too long"))
 	defer stop()
 	t.ctx, t.cancel = context.WithCancelCause(ctx)
 

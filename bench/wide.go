@@ -21,20 +21,14 @@ type view struct {
 // twoSizes returns a row for each view of a workload, which runs with n and with ten times n.
 func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []row) {
 	at := func(factor int) *measurement {
-		return measure(
-			"relay",
-			fmt.Sprintf("%s %d×", name, factor),
-			s,
-			func(t *trial) figures { return run(t, factor*t.count(n)) },
-		)
+		runScaled := func(t *trial) figures { return run(t, factor*t.count(n)) }
+		return measure("relay", fmt.Sprintf("%s %d×", name, factor), s, runScaled)
 	}
 	small := at(1)
 	large := at(10)
 	for _, v := range views {
-		rows = append(
-			rows,
-			row{name: name, title: v.title, figure: v.figure, subject: large, base: small, target: v.target},
-		)
+		r := row{name: name, title: v.title, figure: v.figure, subject: large, base: small, target: v.target}
+		rows = append(rows, r)
 	}
 	return rows
 }
@@ -69,42 +63,22 @@ func wideSet() []row {
 
 func payloadRows() []row {
 	of := func(l load, batch int) sized { return carried(relaySetup{}, l, style{producers: 4, batch: batch}) }
+	tiny := of(load{topic: "data", payload: reading}, 500)
+	huge := of(load{topic: "data", payload: orderList(1 << 20)}, 1)
 	return slices.Concat(
-		twoSizes(
-			"payload-20b",
-			everyRun,
-			30_000,
-			of(load{topic: "data", payload: reading}, 500),
-			speed("30,000 payloads of 20 B"),
-		),
+		twoSizes("payload-20b", everyRun, 30_000, tiny, speed("30,000 payloads of 20 B")),
 		twoSizes("payload-4k", everyRun, 2000, of(documents(0), 100), speed("2,000 of 4 KiB")),
-		twoSizes(
-			"payload-1m",
-			everyRun,
-			10,
-			of(load{topic: "data", payload: orderList(1 << 20)}, 1),
-			speed("10 of 1 MiB"),
-		),
+		twoSizes("payload-1m", everyRun, 10, huge, speed("10 of 1 MiB")),
 		twoSizes("payload-random", everyRun, 20_000, of(noises(0), 500), speed("20,000 of 256 random bytes")),
 	)
 }
 
 func senderRows() []row {
+	oneProducer := carried(relaySetup{}, orders(0), singly(1))
+	manyProducers := carried(relaySetup{}, orders(0), singly(1000))
 	return slices.Concat(
-		twoSizes(
-			"producers-1",
-			everyRun,
-			150,
-			carried(relaySetup{}, orders(0), singly(1)),
-			speed("1 producer, 150 requests"),
-		),
-		twoSizes(
-			"producers-1000",
-			everyRun,
-			3000,
-			carried(relaySetup{}, orders(0), singly(1000)),
-			speed("1,000 producers, 3,000 requests"),
-		),
+		twoSizes("producers-1", everyRun, 150, oneProducer, speed("1 producer, 150 requests")),
+		twoSizes("producers-1000", everyRun, 3000, manyProducers, speed("1,000 producers, 3,000 requests")),
 		twoSizes("primaries", once, 50, manyPrimaries,
 			speed("50 primaries (whole nodes, inside the harness) drain 400 each to one secondary"),
 			view{"the secondary's peak memory", receiverPeak, target{}}),
@@ -114,36 +88,19 @@ func senderRows() []row {
 
 func pathRows() []row {
 	slowDisk := relaySetup{fs: slowFS{delay: 20 * time.Millisecond}}
+	toManyFiles := carried(relaySetup{files: 20}, orders(0), batches())
+	overTLS := carried(relaySetup{tls: true}, orders(0), batches())
 	return slices.Concat(
-		twoSizes(
-			"destinations",
-			everyRun,
-			2000,
-			carried(relaySetup{files: 20}, orders(0), batches()),
-			speed("2,000 to each of 20 files"),
-		),
-		twoSizes(
-			"tls",
-			everyRun,
-			25_000,
-			carried(relaySetup{tls: true}, orders(0), batches()),
-			speed("25,000 over TLS, with an invite"),
-		),
+		twoSizes("destinations", everyRun, 2000, toManyFiles, speed("2,000 to each of 20 files")),
+		twoSizes("tls", everyRun, 25_000, overTLS, speed("25,000 over TLS, with an invite")),
 		twoSizes("rtt", once, 20_000, drained(longLink()), speed("draining 20,000 over a 600 ms round trip")),
 		twoSizes("64kbit", once, 80, drained(&shape{Bandwidth: 64_000 / 8}), speed("draining 80 over 64 kbit/s")),
 		twoSizes("bandwidth", once, 3000, limitedLink,
 			view{"wire traffic against `bandwidth: 256KiB`, draining 3,000", share, target{least: 90, most: 110}}),
 		inHarness(twoSizes("fsync-batch", once, 10_000, carried(slowDisk, orders(0), batches()),
 			speed("fsync 20 ms slower (nodes inside the harness): 10,000 in batches"))),
-		inHarness(
-			twoSizes(
-				"fsync-request",
-				once,
-				400,
-				carried(slowDisk, orders(0), singly(64)),
-				speed("the same: 400 requests on 64 connections"),
-			),
-		),
+		inHarness(twoSizes("fsync-request", once, 400, carried(slowDisk, orders(0), singly(64)),
+			speed("the same: 400 requests on 64 connections"))),
 	)
 }
 
@@ -186,13 +143,8 @@ func operatorRows() []row {
 			view{"finding one id", findTime, atMost(1000)},
 			speed("draining it"),
 			view{"replaying it", replayRate, target{}}),
-		twoSizes(
-			"admin-searching",
-			once,
-			100_000,
-			drainWhileSearching,
-			speed("draining it while searches by id run without a break"),
-		),
+		twoSizes("admin-searching", once, 100_000, drainWhileSearching,
+			speed("draining it while searches by id run without a break")),
 		twoSizes("idle", once, 1, idle, view{"an idle pair with 1 file sink: share of one core", cpuShare, target{}}),
 	)
 }

@@ -11,9 +11,9 @@ import (
 func (t *trial) startBacklog(n int) (p *relayPair, release func()) {
 	p = t.startRelay(relaySetup{})
 	s := p.sites()
-	s.hold()
+	s.pause()
 	s.queue(n)
-	return p, s.release
+	return p, s.resume
 }
 
 // operate times what an operator does with a backlog: look at it, let it go, and send it all again.
@@ -24,10 +24,11 @@ func operate(t *trial, n int) figures {
 	found := figures{
 		statusTime:  typicalMillis(21, func() { node.status() }),
 		metricsTime: typicalMillis(21, func() { node.get("/metrics") }),
-		dashTime: typicalMillis(
-			3,
-			func() { node.get("/"); node.status(); node.search(api.Filter{State: api.Dead}) },
-		),
+		dashTime: typicalMillis(3, func() {
+			node.get("/")
+			node.status()
+			node.search(api.Filter{State: api.Dead})
+		}),
 		pageTime: typicalMillis(3, func() { node.search(api.Filter{State: api.Pending}) }),
 		findTime: typicalMillis(3, p.findNewest),
 	}

@@ -15,7 +15,10 @@ func behindPoison(t *trial, n int) figures {
 	r.warm()
 	bad := r.prepare(r.number(poison(max(1, n/10))), batches())
 	good := r.prepare(r.expect(orders(n)), batches())
-	found := r.time(n, func() { bad(); good() })
+	found := r.time(n, func() {
+		bad()
+		good()
+	})
 	r.verify()
 	return found
 }

@@ -40,19 +40,8 @@ func sendLines(t *trial, n int) figures {
 	t.check(os.WriteFile(file, text, 0o600))
 
 	found := p.route.time(n, func() {
-		cmd := command(
-			t.ctx,
-			t.relay,
-			"send",
-			l.topic,
-			"--lines",
-			"--id",
-			"line",
-			"--file",
-			file,
-			"--url",
-			"http://"+p.primary.addr,
-		)
+		primaryURL := "http://" + p.primary.addr
+		cmd := command(t.ctx, t.relay, "send", l.topic, "--lines", "--id", "line", "--file", file, "--url", primaryURL)
 		if output, err := cmd.CombinedOutput(); err != nil {
 			t.failf("relay send: %w: %s", err, output)
 		}

@@ -18,18 +18,11 @@ const (
 func stuckRows() []row {
 	const n = 200_000
 	kept := target{least: 90}
+	const oneStuckTitle = "traffic beside a stuck destination that has one message: " +
+		"200,000 under a 3 MB cap, against the same with nothing stuck"
+	oneStuck := besideStuck(func(n int) int { return n + 1 })
 	return slices.Concat(
-		twoSizes(
-			"stuck-one",
-			everyRun,
-			n,
-			besideStuck(func(n int) int { return n + 1 }),
-			view{
-				"traffic beside a stuck destination that has one message: 200,000 under a 3 MB cap, against the same with nothing stuck",
-				share,
-				kept,
-			},
-		),
+		twoSizes("stuck-one", everyRun, n, oneStuck, view{oneStuckTitle, share, kept}),
 		twoSizes("stuck-mixed", everyRun, n, besideStuck(func(int) int { return 100 }),
 			view{"the same, with 1% more messages in each batch for the stuck destination", share, kept}),
 	)

@@ -106,7 +106,11 @@ func TestValidateNamesTheBrokenField(t *testing.T) {
 }
 
 func TestNamesMayBeInAnyScript(t *testing.T) {
-	for _, name := range []string{"Köln", "Ko\u0308ln", "店舗ー１２", "दुकान", "ร้านค้า", "متجر٣"} {
+	names := []string{
+		"Köln", "Ko\u0308ln", "店舗ー１２",
+		"दुकान", "ร้านค้า", "متجر٣",
+	}
+	for _, name := range names {
 		assert.NoError(t, CheckOrigin(name))
 		assert.Error(t, CheckOrigin(name+"/till"))
 		assert.NoError(t, CheckTopic("/"+name+"/../temp"))

@@ -68,7 +68,7 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 	}
 	overrides, err := d.overrides(ctx, b.claims, verdicts, b.From.Sinks, b.destinations)
 	if err == nil {
-		err = d.tie(ctx, b.claims, verdicts, b.repeats(verdicts), overrides)
+		err = d.addAliases(ctx, b.claims, verdicts, b.repeats(verdicts), overrides)
 	}
 	if err != nil {
 		return Cursor{}, err
@@ -156,7 +156,7 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 			repeats = append(repeats, repeat{i, sink, c.Source})
 		}
 	}
-	return verdicts, d.tie(ctx, claims, verdicts, repeats, overrides)
+	return verdicts, d.addAliases(ctx, claims, verdicts, repeats, overrides)
 }
 
 // lookup returns the token that holds each key, or the zero token.

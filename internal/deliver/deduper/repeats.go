@@ -44,12 +44,12 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	return repeats
 }
 
-// tie gives an alias to each repeat whose first copy is in this journal, and so may be undelivered.
+// addAliases gives an alias to each repeat whose first copy is in this journal, and so may be undelivered.
 // Another node's claim makes a duplicate only once it is delivered.
 //
 // A claim may have expired since its verdict. Nothing then says whether the first copy was delivered, so the repeat
 // is claimed again, and its entry in verdicts is replaced.
-func (d *Deduper) tie(
+func (d *Deduper) addAliases(
 	ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, repeats []repeat, overrides []override,
 ) error {
 	if len(repeats) == 0 {
@@ -83,9 +83,10 @@ func (d *Deduper) tie(
 			continue
 		}
 		holder := holders[i]
-		if o, released := own[repeat{index: r.index, sink: r.sink}]; released && o.verdict != dedupe.Duplicate {
-			continue
-		} else if released {
+		if o, overridden := own[repeat{index: r.index, sink: r.sink}]; overridden {
+			if o.verdict != dedupe.Duplicate {
+				continue
+			}
 			holder = o.holder
 		}
 		if holder != (dedupe.Token{}) && mine(holder) {

@@ -58,7 +58,8 @@ func (m *FS) release(n *node) {
 // resolve returns the last link of a path, which need not lead anywhere.
 func (m *FS) resolve(name string) (link, error) {
 	l := link{node: m.root}
-	for part := range strings.FieldsFuncSeq(path.Clean("/"+filepath.ToSlash(name)), func(r rune) bool { return r == '/' }) {
+	absolute := path.Clean("/" + filepath.ToSlash(name))
+	for part := range strings.FieldsFuncSeq(absolute, func(r rune) bool { return r == '/' }) {
 		if l.node == nil {
 			return link{}, fs.ErrNotExist
 		}

@@ -24,11 +24,9 @@ func (certs *TLS) StartSentinel(t testing.TB) *Sentinel {
 	s := &Sentinel{master: certs.Start(t)}
 	s.replica = certs.Start(t, "--replicaof", host, s.master.port())
 	s.replica.awaitCopyOf(s.master)
-	config := fmt.Sprintf(
-		"sentinel monitor main %s %s 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 5000\n",
-		host,
-		s.master.port(),
-	)
+	config := fmt.Sprintf("sentinel monitor main %s %s 1\n", host, s.master.port()) +
+		"sentinel down-after-milliseconds main 2000\n" +
+		"sentinel failover-timeout main 5000\n"
 	s.sentinel = start(t, certs, config+userConfig(t, sentinelUser), func() []string { return []string{"--sentinel"} })
 	s.sentinel.awaitReply("master-link-status ok", "sentinel", "replicas", "main")
 	return s

@@ -70,11 +70,8 @@ func start(t testing.TB, certs *TLS, config string, args func() []string) *Serve
 		require.NoError(t, os.WriteFile(file, []byte(config), 0o600))
 		s.Addr = net.JoinHostPort(host, port)
 		s.Client = certs.Open(t, s.URL()).(*redis.Client)
-		s.args = slices.Concat(
-			[]string{file, "--bind", host, "--dir", s.dir, "--logfile", "log"},
-			certs.listenOn(t, port),
-			args(),
-		)
+		common := []string{file, "--bind", host, "--dir", s.dir, "--logfile", "log"}
+		s.args = slices.Concat(common, certs.listenOn(t, port), args())
 		if s.launch() {
 			return s
 		}

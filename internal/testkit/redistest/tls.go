@@ -55,11 +55,8 @@ func NewTLS(t testing.TB) *TLS {
 		return path
 	}
 	certs := &TLS{Cert: write("CERTIFICATE", certificate), Key: write("PRIVATE KEY", private)}
-	certs.config, err = secure.ClientTLS(
-		vfs.OS{},
-		secure.ClientOptions{CA: certs.Cert, Cert: certs.Cert, Key: certs.Key},
-		slog.New(slog.DiscardHandler),
-	)
+	options := secure.ClientOptions{CA: certs.Cert, Cert: certs.Cert, Key: certs.Key}
+	certs.config, err = secure.ClientTLS(vfs.OS{}, options, slog.New(slog.DiscardHandler))
 	require.NoError(t, err)
 	return certs
 }

@@ -100,9 +100,9 @@ func (b *backlog) upstream(l Line) {
 
 // drop-copies before=POSITION drops copies, as a full directory does.
 func (b *backlog) dropCopies(l Line) {
-	var holder storage.Backlog = b.ledger()
+	var copies storage.Backlog = b.ledger()
 	if b.site() != nil {
-		holder = b.fleet()
+		copies = b.fleet()
 	}
-	b.node.OK(holder.DropCopies(b.node.Context(), uint64(l.Int("before"))))
+	b.node.OK(copies.DropCopies(b.node.Context(), uint64(l.Int("before"))))
 }

@@ -83,15 +83,14 @@ func (n *Node) start(l Line) {
 
 func (n *Node) open() {
 	var err error
-	n.Dir, err = storage.Open(
-		storage.Options{
-			FS:       n.FS,
-			Path:     "/data",
-			Limits:   n.limits,
-			IndexDir: n.TempDir(),
-			Logger:   slog.New(slog.DiscardHandler),
-		},
-	)
+	options := storage.Options{
+		FS:       n.FS,
+		Path:     "/data",
+		Limits:   n.limits,
+		IndexDir: n.TempDir(),
+		Logger:   slog.New(slog.DiscardHandler),
+	}
+	n.Dir, err = storage.Open(options)
 	n.Must(err)
 	n.store = dedupe.NewEmbedded(claimlog.NewNoted(n.Dir.Claims, n.Dir.Messages), 24*time.Hour, 1<<20)
 	n.Intake = intake.New(n.Dir, intake.Identity{Name: "shop", ID: "1"}, intake.Hooks{Abandon: n.store.Abandon})
@@ -120,17 +119,17 @@ func (n *Node) reload(l Line) {
 	n.invited = nil
 	var routes intake.Routes
 	var fleets []sites.Rule
-	holders := map[string]storage.Backlog{routing.Unrouted: n.Ledgers.Ledger(routing.Unrouted)}
+	backlogs := map[string]storage.Backlog{routing.Unrouted: n.Ledgers.Ledger(routing.Unrouted)}
 	for _, d := range l.Input {
 		ledger := n.Ledgers.Ledger(d.Name)
-		holders[d.Name] = ledger
+		backlogs[d.Name] = ledger
 		rule := routing.Rule{Destination: d.Name, Topics: []string{"*"}, Sink: d.Has("sink")}
 		if d.Has("topics") {
 			rule.Topics = d.List("topics")
 		}
 		if d.Has("sites") {
 			rule.Sites = n.Roster.Fleet(d.Name)
-			holders[d.Name] = n.Roster.Fleet(d.Name)
+			backlogs[d.Name] = n.Roster.Fleet(d.Name)
 			fleets = append(fleets, sites.Rule{Destination: d.Name, Patterns: d.List("sites")})
 			n.invited = append(n.invited, d.List("sites")...)
 		}
@@ -146,7 +145,7 @@ func (n *Node) reload(l Line) {
 		}
 	}
 	n.Must(n.Roster.Configure(n.Context(), fleets))
-	n.Dir.SetUsers(storage.Users{Backlogs: holders, ShedClaims: n.store.Shed})
+	n.Dir.SetUsers(storage.Users{Backlogs: backlogs, ShedClaims: n.store.Shed})
 	n.Must(n.Intake.Reroute(routes, func() error { return nil }))
 	n.follow()
 }

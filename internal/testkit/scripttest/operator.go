@@ -29,15 +29,11 @@ func (n *Node) operatorCommands() Commands {
 		}
 	}
 	return Commands{
-		"discard": command(
-			(*operate.Operator).Discard,
-		),
-		"replay":   command((*operate.Operator).Replay),
-		"dead-add": command((*operate.Operator).AddDead),
-		"dead-discard": command(
-			(*operate.Operator).DiscardDead,
-		),
-		"dead-replay": command((*operate.Operator).ReplayDead),
+		"discard":      command((*operate.Operator).Discard),
+		"replay":       command((*operate.Operator).Replay),
+		"dead-add":     command((*operate.Operator).AddDead),
+		"dead-discard": command((*operate.Operator).DiscardDead),
+		"dead-replay":  command((*operate.Operator).ReplayDead),
 	}
 }
 

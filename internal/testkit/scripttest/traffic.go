@@ -21,14 +21,12 @@ import (
 func (n *Node) Messages(lines []Line) (messages []envelope.Envelope) {
 	for _, l := range lines {
 		m := envelope.Envelope{
-			ID:     l.Name,
-			Topic:  cmp.Or(l.Text("topic"), "orders"),
-			Origin: "shop",
-			To:     l.Text("to"),
-			Time:   time.Now(),
-			Key: l.Text(
-				"key",
-			),
+			ID:        l.Name,
+			Topic:     cmp.Or(l.Text("topic"), "orders"),
+			Origin:    "shop",
+			To:        l.Text("to"),
+			Time:      time.Now(),
+			Key:       l.Text("key"),
 			Delay:     l.Duration("delay"),
 			ExpiresIn: l.Duration("expires"),
 			Data:      []byte(cmp.Or(l.Text("data"), "x")),
@@ -91,7 +89,8 @@ func (n *Node) follow() {
 // dedupe brings the deduper's cursor to the head.
 func (n *Node) dedupe(Line) {
 	head := n.Dir.Messages.Head().Position
-	for n.follow(); n.deduped.Place.Position < head; {
+	n.follow()
+	for n.deduped.Place.Position < head {
 		b, err := n.Deduper.Read(n.deduped, head)
 		n.Must(err)
 		next, err := n.Deduper.Decide(n.Context(), b, n.deduped.Duplicates)
@@ -134,7 +133,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	stuck := false
 	for {
 		time.Sleep(time.Millisecond) // the parked store rounds times up
-		released, err := n.Queues.RequeueDue(n.Context(), q, true)
+		due, err := n.Queues.RequeueDue(n.Context(), q, true)
 		stuck = stuck || !n.OK(err)
 		q.CatchUp()
 		b, err := q.Read(n.Context(), n.NextRead(destination))
@@ -148,7 +147,7 @@ func (n *Node) drain(destination string) (ids []string) {
 		ids = append(ids, n.IDs(b)...)
 		q.Acknowledge(b, "")
 		q.Save(journal.Notes{})
-		if stuck || (released.Found == 0 && b.End.Position == b.From.Position) {
+		if stuck || (due.Found == 0 && b.End.Position == b.From.Position) {
 			return ids
 		}
 	}
