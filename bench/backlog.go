@@ -6,7 +6,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// sites is what the backlog workloads need of either system, when its link is a proxy.
+// sites are the sending and the receiving site of relay or of NATS, with a proxy as the link between them. The
+// backlog workloads run on sites.
 type sites struct {
 	*route
 	link          *proxy
@@ -16,7 +17,8 @@ type sites struct {
 	arrivals      func(n int) <-chan time.Time
 }
 
-// queue sends n orders that cannot leave yet, and returns what they cost the sender.
+// queue sends n orders while the sender cannot forward them. It returns the sender's bytes on disk per order, and
+// the sender's peak memory in MiB.
 func (s sites) queue(n int) (disk, peak float64) {
 	style := batches()
 	style.streamed = true
@@ -25,7 +27,7 @@ func (s sites) queue(n int) (disk, peak float64) {
 	return float64(s.t.dirBytes(s.senderDir)-empty) / float64(n), s.sender.peakMiB()
 }
 
-// drain builds a backlog of n orders, and times its way over the link.
+// drain builds a backlog of n orders, and measures how long the backlog takes to cross the link.
 func (s sites) drain(n int) figures {
 	s.pause()
 	disk, peak := s.queue(n)
@@ -33,7 +35,8 @@ func (s sites) drain(n int) figures {
 	returned := s.link.Returned()
 	start := s.resume
 	if s.link.shape.Delay > 0 {
-		// The clock waits for the first messages to leave: a new NATS source first spends round trips.
+		// Start timing only when the first messages leave. A new NATS source needs several round trips to set
+		// itself up, and those should not count.
 		const handshake = 4 << 10
 		s.resume()
 		s.t.until(func() bool { return s.link.Carried() > before+handshake || s.arrived() > 0 })
@@ -49,7 +52,7 @@ func (s sites) drain(n int) figures {
 	return found
 }
 
-// outage cuts the link for a minute, and times from its return until the first message arrives.
+// outage cuts the link for a minute. It measures the time from the link's return until the first message arrives.
 func (s sites) outage() figures {
 	s.warm()
 	s.link.cut()
@@ -65,15 +68,16 @@ func (s sites) outage() figures {
 	return figures{duration: seconds}
 }
 
-// longOutage queues n orders behind a cut link, questions the primary, kills it, and then has its
-// successor forward them all to a paused sink before any is delivered.
+// longOutage queues n orders while the link is cut, and times a status call and a search on the primary. It then
+// kills and restarts the primary. The secondary's sink stays paused until the primary has forwarded every order, so
+// that all the orders are unsettled at once.
 func (p *relayPair) longOutage(n int) figures {
 	r := p.route
 	found := figures{}
 	p.link.cut()
 	found[diskBytes], found[queuedPeak] = p.sites().queue(n)
 	found[statusTime] = typicalMillis(21, func() { p.primary.status() })
-	found[findTime] = typicalMillis(1, p.findNewest) // the first search, for which nothing is in memory
+	found[findTime] = typicalMillis(1, p.findNewest) // the first search, so nothing is cached
 	peak := p.primary.peakMiB()
 
 	p.primary.kill()
@@ -85,7 +89,7 @@ func (p *relayPair) longOutage(n int) figures {
 	p.secondary.setPaused(true)
 	p.link.heal()
 	p.t.until(func() bool { return p.primary.status().Destinations[0].Pending == 0 })
-	p.t.sleep(p.t.shorten(settleTime)) // for it to ask for receipts
+	p.t.sleep(p.t.shorten(settleTime)) // give the primary time to ask for receipts
 	found[unsettledPeak] = p.primary.peakMiB()
 	p.secondary.setPaused(false)
 	r.await()
@@ -95,7 +99,7 @@ func (p *relayPair) longOutage(n int) figures {
 	return found
 }
 
-// findNewest searches the primary for the id of the last message made, the worst case for a scan.
+// findNewest searches the primary for the id of the newest message. That is the worst case for a scan.
 func (p *relayPair) findNewest() {
 	newest := orders(1)
 	newest.first = p.route.next - 1

@@ -1,6 +1,7 @@
 package main
 
-// withBaselines puts after each measurement of the relay binary the same one of another binary.
+// withBaselines returns the list with a copy after each measurement of the relay binary. The copy runs the same
+// workload on the baseline binary.
 func withBaselines(list []*measurement, binary string) (both []*measurement) {
 	for _, m := range list {
 		both = append(both, m)
@@ -13,7 +14,8 @@ func withBaselines(list []*measurement, binary string) (both []*measurement) {
 	return both
 }
 
-// baselineTable sets each row's figure beside the baseline's: in the wide set, at both sizes.
+// baselineTable returns a table with each row's figure beside the baseline's figure. A row of the wide set is shown
+// at both of its sizes.
 func baselineTable(rows []row, wide bool) string {
 	table := line("name", "workload", "relay", "baseline", "ratio") + "|---|---|--:|--:|--:|\n"
 	add := func(r row, size string, m *measurement) {

@@ -14,7 +14,8 @@ const (
 
 func longLink() *shape { return &shape{Delay: 300 * time.Millisecond} }
 
-// comparison is the main table. Counts differ by system, so that each run takes a few seconds.
+// comparison returns the main table. The number of messages differs between relay and NATS, so that each run takes
+// a few seconds.
 func comparison() []section {
 	uplink := relayThroughput("batch-embedded", relaySetup{}, orders(million), batches())
 	return []section{
@@ -120,7 +121,7 @@ func throughputRows(embedded *measurement) []row {
 	}
 }
 
-// payloadsBesideNATS are batches of payloads that relay is not tuned to.
+// payloadsBesideNATS returns the rows that compare relay with NATS on kinds of payload that relay is not tuned for.
 func payloadsBesideNATS() []row {
 	of := func(name, title string, l func(int) load, n, batch int) row {
 		s := style{producers: 4, batch: batch}

@@ -22,12 +22,12 @@ func inboxRows() []row {
 	return []row{{"inbox", "inbox: fetching 500 and acknowledging", rate, inbox, pull, times(2), ""}}
 }
 
-// A worker is an application that fetches from a system's backlog, and keeps a tally.
+// A worker is an application that fetches messages from relay or NATS, and keeps a tally of them.
 type worker struct {
 	sender interface {
 		prepare(load, style) func()
 	}
-	acked func() int // as the server counts
+	acked func() int // how many messages the server counts as acknowledged
 	tally tally
 }
 
@@ -35,7 +35,7 @@ func (w *worker) prepare(l load, s style) func() { return w.sender.prepare(l, s)
 func (w *worker) arrived() int                   { return w.acked() }
 func (w *worker) contents() []tally              { return []tally{w.tally} }
 
-// drain sends n messages, waits until they can be fetched, and times work.
+// drain sends n messages, and waits until they can be fetched. It then measures how long the function work takes.
 func (w *worker) drain(t *trial, n int, ready func() bool, work func()) figures {
 	r := &route{system: w, t: t}
 	r.send(orders(n), batches())
@@ -67,7 +67,8 @@ func (t *trial) fromInbox(n int) figures {
 	})
 }
 
-// fromPullConsumer acknowledges each message as NATS's client does by default: with no answer, and no sync.
+// fromPullConsumer measures a worker that fetches from NATS. The worker acknowledges each message as NATS's client
+// does by default: it waits for no answer, and for no sync.
 func (t *trial) fromPullConsumer(n int) figures {
 	p := &natsPair{t: t, leafAddr: t.freeAddrs(1)[0]}
 	p.startServer("leaf", p.leafAddr, "")

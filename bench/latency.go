@@ -11,7 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// idleLatency sends lone messages with a rest between them, and times each until its line is in the file.
+// idleLatency sends single messages, with a pause between them. It times each message until its line is in the
+// sink's file.
 func idleLatency(t *trial) figures {
 	p := t.startRelay(relaySetup{})
 	p.route.warm()

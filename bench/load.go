@@ -13,22 +13,22 @@ import (
 	"github.com/google/uuid"
 )
 
-// A load describes a run of messages. Each follows from its number alone, so every system gets the
-// same ones, and a load can be checked without having been kept.
+// A load describes a sequence of messages. Each message is generated from its number alone. So every system gets
+// the same messages, and a load can be verified without keeping the messages in memory.
 type load struct {
 	first, n   int
 	topic      string
 	payload    payload
-	kind       string // its content type, if it is not JSON
+	kind       string // the content type, if it is not JSON
 	keys       int    // how many ordering keys the messages share, if any
 	fields     string // more fields for each batch line, each followed by a comma
-	stuckEvery int    // if set, a message for stuckTopic follows every so many in a batch; these do not count
-	idPrefix   string // if set, ids are this and a count from 1, and not UUIDs
+	stuckEvery int    // if set, a batch has one uncounted message for stuckTopic per this many
+	idPrefix   string // if set, each id is this prefix and a number from 1, instead of a UUID
 }
 
 func orders(n int) load { return load{n: n, topic: "orders", payload: order} }
 
-// The payloads that relay is not tuned to.
+// texts, noises and documents are loads whose payloads relay is not tuned for.
 func texts(n int) load { return load{n: n, topic: "orders", payload: sentence, kind: "text/plain"} }
 func noises(n int) load {
 	return load{n: n, topic: "orders", payload: noise, kind: "application/octet-stream"}
@@ -70,7 +70,7 @@ func (l load) messages() iter.Seq[message] {
 	}
 }
 
-// collect returns the messages, each with data of its own.
+// collect returns all the messages. Each has its own copy of its data.
 func (l load) collect() []message {
 	all := make([]message, 0, l.n)
 	for m := range l.messages() {
@@ -80,10 +80,10 @@ func (l load) collect() []message {
 	return all
 }
 
-// parts returns how many runs of size messages the load makes.
+// parts returns the number of parts when the load is split into parts of size messages.
 func (l load) parts(size int) int { return (l.n + size - 1) / size }
 
-// part returns the i-th run of size messages.
+// part returns the i-th part when the load is split into parts of size messages.
 func (l load) part(i, size int) load {
 	l.first += i * size
 	l.n = min(size, l.n-i*size)
@@ -110,7 +110,8 @@ func (l load) ndjson() (b []byte) {
 	return b
 }
 
-// A tally stands for a set of messages in any order. A lost, repeated or altered one changes it.
+// A tally is a checksum of a set of messages, whatever their order. A lost, repeated or altered message changes the
+// tally.
 type tally struct {
 	count int
 	sum   uint64

@@ -12,20 +12,20 @@ import (
 	"time"
 )
 
-// A figure is something that a run finds, with the unit that it is shown in.
+// A figure is a quantity that a run measures, with the unit in which it is shown.
 type figure struct{ name, unit string }
 
-// figures are the findings of one run.
+// figures are the values that one run has measured.
 type figures map[figure]float64
 
 // A schedule says when a measurement runs.
 type schedule int
 
 const (
-	everyRun   schedule = iota // in turn with the others
-	once                       // too long to repeat
-	together                   // once, beside the others of its kind, as it mostly waits
-	throughout                 // once, beside all the others: it is idle for a minute or more
+	everyRun   schedule = iota // in every round, in turn with the other measurements
+	once                       // in one round only, because it takes too long to repeat
+	together                   // once, while the others on this schedule run, because it mostly waits
+	throughout                 // once, while all the others run, because it is idle for a minute or more
 )
 
 // A measurement is one workload on one system. Several rows can show its figures.
@@ -33,7 +33,9 @@ type measurement struct {
 	system, workload string
 	schedule         schedule
 	run              func(*trial) figures
-	noBaseline       bool // its nodes run inside the harness, an earlier release lacks what it uses, or it is too long
+	// noBaseline is set if the workload is not run on the baseline binary. Either its nodes run inside the harness,
+	// or an earlier release lacks a feature that it uses, or it takes too long.
+	noBaseline bool
 
 	binary   string       // the relay to run, if not the usual one
 	baseline *measurement // the same workload on the baseline binary, if there is one
@@ -71,8 +73,8 @@ func plan(rows []row, withBases bool) (list []*measurement) {
 	return list
 }
 
-// measureAll goes round the measurements, so that a slow spell of the machine falls on all alike.
-// One that fails does not stop the others.
+// measureAll runs the measurements in rounds, so that a slow period of the machine affects all of them alike. A
+// measurement that fails does not stop the others.
 func measureAll(ctx context.Context, o options, list []*measurement) (err error) {
 	begin := func(wg *sync.WaitGroup, s schedule) {
 		for _, m := range list {
@@ -99,7 +101,7 @@ func measureAll(ctx context.Context, o options, list []*measurement) (err error)
 	return errors.Join(err, ctx.Err())
 }
 
-// take adds one run to the results, unless an earlier one failed.
+// take runs the measurement once and adds the result. It does nothing if an earlier run failed.
 func (m *measurement) take(ctx context.Context, o options) {
 	if m.err != nil || ctx.Err() != nil {
 		return

@@ -8,7 +8,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// A natsSetup is how a pair differs from NATS's defaults on a direct link.
+// A natsSetup says how a pair of NATS servers differs from the default: NATS's own settings, and a direct link.
 type natsSetup struct {
 	syncing     bool   // sync every write, as relay does, and not every two minutes
 	compression string // of the link
@@ -90,7 +90,7 @@ func (p *natsPair) connect(addr string) jetstream.JetStream {
 	return js
 }
 
-// source makes the hub's stream, which copies the leaf's from its start.
+// source makes the hub's stream, which copies the leaf's stream from its first message on.
 func (p *natsPair) source() {
 	var err error
 	p.inbox, err = p.hub.CreateStream(p.t.ctx, jetstream.StreamConfig{
@@ -100,8 +100,9 @@ func (p *natsPair) source() {
 	p.t.check(err)
 }
 
-// sites holds a backlog by removing the hub's stream. Cutting the link would charge a drain with the
-// time that a source takes to notice a link's return, which has a row of its own.
+// sites returns the pair as sites. They pause delivery by removing the hub's stream, and not by cutting the link.
+// Otherwise the time of a drain would include the time that NATS takes to notice the link's return, which another
+// row measures.
 func (p *natsPair) sites() sites {
 	return sites{
 		route: p.route, link: p.proxy, sender: p.leaf, senderDir: p.t.path("leaf"),

@@ -59,7 +59,8 @@ func (p natsProducer) oneByOne(messages []message) {
 	}
 }
 
-// fastBatch opens the flow control wide enough that a batch need not stall within itself.
+// fastBatch publishes messages as one NATS fast batch. Flow control allows the whole batch, so the producer never
+// waits in the middle of it.
 func (p natsProducer) fastBatch(messages []message) {
 	batch, err := jetstreamext.NewFastPublisher(p.js, jetstreamext.FastPublishFlowControl{Flow: uint16(len(messages))})
 	p.t.check(err)
@@ -72,7 +73,8 @@ func (p natsProducer) fastBatch(messages []message) {
 	p.t.check(err)
 }
 
-// atomicBatch is what lets a syncing server share one sync among the messages.
+// atomicBatch publishes messages as one NATS atomic batch. A server that syncs every write then needs only one sync
+// for all the messages.
 func (p natsProducer) atomicBatch(messages []message) {
 	batch, err := jetstreamext.NewBatchPublisher(p.js)
 	p.t.check(err)

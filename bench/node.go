@@ -40,7 +40,7 @@ func (t *trial) startNode(role config.Role, name string, s settings, fsys vfs.FS
 		n.launch()
 	}
 	n.admin = admin.NewClient(n.adminAddr, "", http.DefaultClient)
-	n.status() // it answers once the node is serving
+	n.status() // waits until the node is serving
 	return n
 }
 
@@ -52,7 +52,7 @@ func (n *relayNode) writeConfig(s settings) {
 	s["data_dir"] = n.dataDir()
 	s["listen"] = n.addr
 	s["admin"] = settings{"listen": n.adminAddr}
-	text, err := json.Marshal(s) // which is YAML too
+	text, err := json.Marshal(s) // JSON is also valid YAML
 	n.t.check(err)
 	n.t.check(os.WriteFile(n.configFile(), text, 0o600))
 }

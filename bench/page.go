@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// The figures in a page stand between these lines.
+// These lines mark the start and the end of the figures in a page of the docs.
 const (
 	pageOpening = "<!-- figures -->\n"
 	pageClosing = "<!-- end of figures -->\n"
@@ -40,7 +40,7 @@ func pageTables(sections []section) string {
 	return strings.ReplaceAll(text.String(), " "+perSecond, "/s")
 }
 
-// readPage returns what stands before and after a page's figures.
+// readPage returns the text before a page's figures, and the text after them.
 func readPage(path string) (before, after string, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

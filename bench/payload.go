@@ -48,7 +48,7 @@ func sentence(b []byte, r *rand.Rand, _ int) []byte {
 	return fmt.Appendf(b, "%s %d %s at %02d:%02d by %s", device, unit, event, hour, minute, cause)
 }
 
-// orderList is a JSON array of orders that just reaches size bytes.
+// orderList returns a payload that is a JSON array, with just enough orders to reach size bytes.
 func orderList(size int) payload {
 	return func(b []byte, r *rand.Rand, i int) []byte {
 		end := len(b) + size

@@ -13,10 +13,11 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// plainJob is the variable that makes the harness a plain client: "URL FIRST COUNT PRODUCERS".
+// plainJob is the environment variable that makes this program run as a plainClient. Its value is "URL FIRST COUNT
+// PRODUCERS".
 const plainJob = "BENCH_PLAIN_CLIENT"
 
-// A plainClient calls the webhook straight from memory, with net/http. It has a process of its own, as relay has.
+// A plainClient calls the webhook with net/http, straight from memory. Like relay, it runs in its own process.
 type plainClient struct {
 	*webhook
 	t *trial
@@ -41,7 +42,8 @@ func (c plainClient) prepare(l load, s style) (send func()) {
 	return func() { t.check(errors.Join(start.Close(), cmd.Wait())) }
 }
 
-// runPlainJob makes its messages, closes stdout to say so, and sends them once stdin ends.
+// runPlainJob is the main function of a plainClient's process. It generates the messages, closes stdout to signal
+// that it is ready, and sends the messages when stdin ends.
 func runPlainJob(job string) error {
 	var url string
 	var producers int

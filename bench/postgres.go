@@ -54,7 +54,8 @@ func (db *database) exec(sql string) {
 	db.t.check(err)
 }
 
-// fill adds a load to a table, with more values for each row after its id, topic, content_type and data.
+// fill adds a row to a table for each message of a load. It sets id, topic, content_type and data from the message,
+// and sets the given columns to the given values.
 func (db *database) fill(table string, l load, columns []string, values ...any) {
 	messages := l.collect()
 	allColumns := append([]string{"id", "topic", "content_type", "data"}, columns...)
@@ -98,7 +99,8 @@ func (t *trial) intoTable(n int) figures {
 	return found
 }
 
-// plainCopy has the server encode the rows beforehand, so that only its own work is on the clock.
+// plainCopy measures a plain COPY of n rows into the inbox. The rows are encoded beforehand, so that only the
+// server's work is timed.
 func (t *trial) plainCopy(n int) figures {
 	const columns = " (id, topic, origin, time, key, content_type, data, fields) "
 	db := t.startDatabase()
@@ -119,7 +121,7 @@ func (t *trial) plainCopy(n int) figures {
 	return figures{rate: float64(n) / seconds, duration: seconds}
 }
 
-// fromOutbox times n waiting rows through a primary and a secondary, into a file.
+// fromOutbox measures how long n rows take from the outbox, through a primary and a secondary, into a file.
 func (t *trial) fromOutbox(n int) figures {
 	db := t.startDatabase()
 	p := t.startRelay(relaySetup{})

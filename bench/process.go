@@ -23,10 +23,11 @@ type process struct {
 	t    *trial
 	name string
 	proc procfs.Proc
-	kill func() // returns once it has gone
+	kill func() // returns once the process has exited
 }
 
-// command prepares a program that no RELAY_ variable of the caller's can move off its defaults.
+// command prepares to run a program without the caller's RELAY_ environment variables, which could change the
+// program's default settings.
 func command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "RELAY_") })
@@ -39,7 +40,7 @@ func (t *trial) start(name, addr, program string, args ...string) *process {
 	t.check(err)
 	defer output.Close()
 
-	if t.traceSyncs { // -D leaves the server our own child
+	if t.traceSyncs { // with strace -D, the server is still a child of this process
 		traceFile := t.path(name + ".syncs")
 		straceArgs := []string{"-D", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", traceFile, program}
 		args = append(straceArgs, args...)
@@ -85,7 +86,8 @@ func (t *trial) startRedis() *redis.Client {
 
 func redisURL(c *redis.Client) string { return "redis://" + c.Options().Addr }
 
-// cpuSeconds sums the scheduler's figure for each thread, which is finer than the process's ticks.
+// cpuSeconds returns the CPU time that the process has used. It adds up the scheduler's time for each thread, which
+// is more precise than the process's count of clock ticks.
 func (p *process) cpuSeconds() (seconds float64) {
 	threads, err := procfs.AllThreads(p.proc.PID)
 	p.t.check(err)
@@ -118,8 +120,8 @@ func (p *process) writtenBytes() float64 {
 	return float64(io.WriteBytes)
 }
 
-// deviceBytes returns what has been written to the trial's disk, by any process, with the filesystem's
-// own journal. It is zero if the filesystem has no one device.
+// deviceBytes returns the bytes that all processes have written to the trial's disk, including the filesystem's own
+// journal. It returns zero if the filesystem is not on a single device.
 func (t *trial) deviceBytes() float64 {
 	var root unix.Stat_t
 	t.check(unix.Stat(t.root, &root))
@@ -151,7 +153,7 @@ func (t *trial) logTails() string {
 // dirBytes returns the size of all files under dir.
 func (t *trial) dirBytes(dir string) (total int64) {
 	t.check(filepath.Walk(dir, func(_ string, info fs.FileInfo, err error) error {
-		if errors.Is(err, fs.ErrNotExist) { // its owner is running
+		if errors.Is(err, fs.ErrNotExist) { // a running server has just removed the file
 			return nil
 		}
 		if err == nil && info.Mode().IsRegular() {

@@ -8,11 +8,11 @@ import (
 const (
 	loneCount = 100
 	loneGap   = 150 * time.Millisecond
-	// settleTime outlasts what follows the opening of a link, such as NATS's first pings.
+	// settleTime is long enough for the traffic on a new link to end, such as NATS's first pings.
 	settleTime = 3 * time.Second
 )
 
-// A pair starts either system with a proxy between its sites.
+// A pair is a function that starts relay or NATS at two sites, with a proxy between the sites.
 type pair func(*trial) sites
 
 func relayOver(setup relaySetup) pair {
@@ -23,7 +23,7 @@ func natsOver(setup natsSetup) pair {
 	return func(t *trial) sites { return t.startNATS(setup).sites() }
 }
 
-// quietRows are the costs of a message that travels alone.
+// quietRows returns the rows that show the costs of a message that travels alone.
 func quietRows() []row {
 	lone := func(system, workload string, start pair, l load) *measurement {
 		return measure(system, workload, together, func(t *trial) figures { return start(t).lone(l) })
@@ -84,7 +84,7 @@ func (r *route) settle() {
 	r.t.sleep(r.t.shorten(settleTime))
 }
 
-// trickle sends a load one message at a time, with a rest after each, and calls sending right before each.
+// trickle sends a load one message at a time, one every gap. It calls sending just before each message.
 func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	l = r.expect(l)
 	sends := make([]func(), l.n)
@@ -100,7 +100,8 @@ func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	r.await()
 }
 
-// carriedDuring returns the bytes that cross the link, both ways, for each of n messages.
+// carriedDuring runs work, which sends n messages. It returns the bytes per message that crossed the link, in both
+// directions.
 func (s sites) carriedDuring(n int, work func()) figures {
 	before := s.link.Carried()
 	work()
@@ -115,7 +116,7 @@ func (s sites) lone(l load) figures {
 	return s.carriedDuring(l.n, func() { s.trickle(l, loneGap, func() {}) })
 }
 
-// rare counts all that crosses in ten minutes of silence, and for the message that ends them.
+// rare counts the bytes that cross the link during ten idle minutes and one message after them.
 func (s sites) rare() figures {
 	s.settle()
 	return s.carriedDuring(1, func() {
@@ -124,7 +125,8 @@ func (s sites) rare() figures {
 	})
 }
 
-// redial counts a message that finds its connection closed, as by a proxy's idle timeout.
+// redial counts the bytes that one message costs after the connection was closed, for example by a proxy's idle
+// timeout.
 func (s sites) redial() figures {
 	s.settle()
 	s.link.cut()
@@ -135,7 +137,7 @@ func (s sites) redial() figures {
 	})
 }
 
-// steady times each of 20 messages a second, from its producer until it can be read at the far site.
+// steady sends 20 messages a second. It times each message from its producer until it can be read at the far site.
 func (s sites) steady() figures {
 	s.settle()
 	n := s.t.count(200)
@@ -150,12 +152,12 @@ func (s sites) steady() figures {
 	return percentiles(times)
 }
 
-// loneWrites counts what each node asks of its disk for a message that travels alone.
+// loneWrites counts each node's syncs and written bytes for a message that travels alone.
 func loneWrites(t *trial) figures {
 	t.traceSyncs = true
 	p := t.startRelay(relaySetup{})
 	p.route.settle()
-	syscall.Sync() // what earlier runs have left to write
+	syscall.Sync() // flush the writes of earlier runs, so that they are not counted
 	spent := func() figures {
 		return figures{
 			senderSyncs:    p.primary.syncs(),

@@ -9,8 +9,8 @@ import (
 	"strconv"
 )
 
-// A rawConn writes ready-made requests and reads their answers. It does as little as it can, for
-// either protocol, because it shares the cores with the system that it loads.
+// A rawConn writes ready-made HTTP or NATS requests, and reads their answers. It does as little work as possible,
+// because it shares the CPU with the system that is being measured.
 type rawConn struct {
 	t    *trial
 	conn net.Conn
@@ -24,7 +24,8 @@ func (t *trial) dialRaw(addr string) *rawConn {
 	return &rawConn{t: t, conn: conn, in: bufio.NewReader(conn)}
 }
 
-// prepareRaw opens a connection for each producer, and unless s is streamed makes all n requests.
+// prepareRaw opens a connection for each producer, and returns a function that sends n requests. Unless s.streamed
+// is set, prepareRaw also builds all the requests in advance.
 func (t *trial) prepareRaw(
 	s style,
 	n int,
@@ -93,8 +94,8 @@ func (c *rawConn) offer(request []byte) (refusal string) {
 	return refusal
 }
 
-// natsRequest returns a publication whose answer goes to the inbox of the connection that sends it.
-// It has a gap for that inbox, which publish fills.
+// natsRequest returns a NATS request that publishes m. The request has a placeholder for its reply subject, which
+// publish replaces with the inbox of the sending connection.
 func natsRequest(subject string, m message) []byte {
 	header := "NATS/1.0\r\nNats-Msg-Id: " + m.id + "\r\n\r\n"
 	total := len(header) + len(m.data)
@@ -103,7 +104,7 @@ func natsRequest(subject string, m message) []byte {
 
 const natsInboxGap = "_INBOX.?????"
 
-// appendNATSInbox appends a name that is as long as the gap, and differs for each connection.
+// appendNATSInbox appends the connection's own reply subject, which is exactly as long as natsInboxGap.
 func (c *rawConn) appendNATSInbox(b []byte) []byte {
 	const fiveDigits = 10_000
 	return strconv.AppendInt(append(b, "_INBOX."...), int64(fiveDigits+c.conn.LocalAddr().(*net.TCPAddr).Port), 10)
@@ -120,7 +121,7 @@ func (t *trial) dialRawNATS(addr string) *rawConn {
 // publish sends a NATS request, which the stream must acknowledge.
 func (c *rawConn) publish(request []byte) {
 	head, _, _ := bytes.Cut(request, []byte(natsInboxGap))
-	c.appendNATSInbox(head) // in place, over the gap
+	c.appendNATSInbox(head) // overwrites the placeholder
 	c.write(request)
 	c.skipTo("MSG ")
 	if ack := c.line(); bytes.Contains(ack, []byte(`"error"`)) {
@@ -128,7 +129,7 @@ func (c *rawConn) publish(request []byte) {
 	}
 }
 
-// skipTo reads up to a NATS operation, and answers any pings on the way.
+// skipTo reads until the given NATS operation arrives, and answers any pings on the way.
 func (c *rawConn) skipTo(operation string) {
 	for line := c.line(); !bytes.HasPrefix(line, []byte(operation)); line = c.line() {
 		if string(line) == "PING" {

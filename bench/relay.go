@@ -9,15 +9,15 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// A relaySetup is how a pair differs from the plainest: embedded dedupe, a file, a direct link.
+// A relaySetup says how a pair of relays differs from the default: embedded dedupe, a file sink and a direct link.
 type relaySetup struct {
-	redis     bool // for dedupe
+	redis     bool // use Redis for dedupe
 	sink      sinkKind
 	files     int    // how many file sinks, if more than one
 	link      *shape // put a proxy between the nodes
-	bandwidth int    // the primary's own limit
+	bandwidth int    // the primary's bandwidth setting
 	tls       bool
-	fs        vfs.FS // run both nodes inside the harness, on this
+	fs        vfs.FS // if set, both nodes run inside the harness, on this filesystem
 }
 
 // A relayPair is a primary, a secondary and the sink.

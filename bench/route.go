@@ -2,28 +2,29 @@ package main
 
 import "sync/atomic"
 
-// A style is how producers send. Each waits for its answer before it sends again.
+// A style says how producers send. Each producer waits for its answer before it sends again.
 type style struct {
 	producers int
-	batch     int  // messages a request
-	library   bool // through one shared client of the system's own, and not a connection each
+	batch     int  // messages per request
+	library   bool // share one instance of the system's Go client, instead of a connection per producer
 	streamed  bool // make each request as it is sent, for a load that would not fit in memory
 }
 
 func batches() style             { return style{producers: 4, batch: 500} }
 func singly(producers int) style { return style{producers: producers, batch: 1} }
 
-// A system is a sending site and a receiving one.
+// A system is relay or NATS, with a sending site and a receiving site.
 type system interface {
-	// prepare does all that can be done before the clock starts, and returns what sends the load.
+	// prepare does all the work that is possible before timing starts. It returns a function that sends the load.
 	prepare(l load, s style) (send func())
 	// arrived cheaply counts the messages that can be read at the far site.
 	arrived() int
-	// contents reads them all back: one tally for each place that should have them.
+	// contents reads back all the messages at the far site. It returns one tally for each place that should have
+	// them.
 	contents() []tally
 }
 
-// A route is a system, with the account of what must come out of it.
+// A route is a system, with a record of the messages that must arrive at its far site.
 type route struct {
 	system
 	t    *trial
@@ -31,7 +32,7 @@ type route struct {
 	due  []load
 }
 
-// number gives a load the next numbers.
+// number returns the load with the next unused message numbers.
 func (r *route) number(l load) load {
 	l.first = r.next
 	r.next += l.n
@@ -47,13 +48,13 @@ func (r *route) expect(l load) load {
 
 func (r *route) send(l load, s style) { r.prepare(r.expect(l), s)() }
 
-// warm passes one message through, so that no clock includes the setting up of the link.
+// warm passes one message through, so that later timings do not include setting up the link.
 func (r *route) warm() {
 	r.send(orders(1), singly(1))
 	r.await()
 }
 
-// await returns once all that is due has arrived.
+// await returns once every expected message has arrived.
 func (r *route) await() {
 	want := 0
 	got := 0
@@ -69,7 +70,7 @@ func (r *route) await() {
 	}
 }
 
-// time returns the figures of n messages, from the call of start until the last has arrived.
+// time returns the rate and the duration of n messages, from the call of start until the last message has arrived.
 func (r *route) time(n int, start func()) figures {
 	seconds := r.t.clock(func() {
 		start()
@@ -81,7 +82,7 @@ func (r *route) time(n int, start func()) figures {
 // carry times a load from end to end.
 func (r *route) carry(l load, s style) figures { return r.time(l.n, r.prepare(r.expect(l), s)) }
 
-// throughput is the whole of a plain run.
+// throughput is a complete ordinary run: it warms the route, times a load, and verifies what arrived.
 func (r *route) throughput(l load, s style) figures {
 	r.warm()
 	found := r.carry(l, s)
@@ -107,7 +108,7 @@ func (r *route) verify() {
 	}
 }
 
-// deal has producers work at once through jobs 0 to n-1, each taking the next when it is free.
+// deal shares the jobs 0 to n-1 among concurrent producers. Each producer takes the next job when it is free.
 func (t *trial) deal(producers, n int, do func(producer, job int)) {
 	var next atomic.Int64
 	t.parallel(producers, func(producer int) {

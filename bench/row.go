@@ -9,15 +9,15 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// A row sets one figure of a measurement against the same figure of another.
+// A row compares one figure of a measurement with the same figure of another measurement.
 type row struct {
-	name    string // what -only matches
+	name    string // the name that the flag -only matches
 	title   string
 	figure  figure
 	subject *measurement
-	base    *measurement // the peer, if any; in the wide set, the smaller size
+	base    *measurement // what subject is compared with, if anything; in the wide set, the smaller size
 	target  target
-	label   string // in the chart, if it is a headline
+	label   string // the row's label in the chart; empty if the chart leaves the row out
 }
 
 func (r row) charted() bool { return r.label != "" }
@@ -32,7 +32,7 @@ func (r row) ratio() (float64, bool) {
 	return median(subject) / median(base), true
 }
 
-// A target bounds a figure, or its ratio to the peer's. A bound of zero is none.
+// A target sets bounds on a figure, or on the figure's ratio to the peer's figure. Zero means no bound.
 type target struct {
 	least, most float64
 	ofRatio     bool
@@ -57,8 +57,8 @@ func (g target) describe(f figure) string {
 	return fmt.Sprintf("%g–%g %s", g.least, g.most, f.unit)
 }
 
-// verdict says whether the target holds for the medians of all of judged. It is empty if there is
-// no target, or nothing to hold it against.
+// verdict says whether the median of each judged measurement meets the target. It returns "" if there is no target,
+// or no figure to compare with the target.
 func (r row) verdict(judged ...*measurement) string {
 	if r.target == (target{}) {
 		return ""

@@ -15,11 +15,11 @@ type sinkKind int
 
 const (
 	toFile   sinkKind = iota
-	toStream          // in the Redis that dedupe uses
+	toStream          // a stream in the same Redis that dedupe uses
 	toWebhook
 )
 
-// A sink is the far end of a relay pair. Its last two methods are those of a system.
+// A sink is where the secondary of a relay pair delivers. For arrived and contents, see the interface system.
 type sink interface {
 	urls() []string
 	arrived() int

@@ -84,14 +84,15 @@ func (t *trial) startSite(name, invite, sink string, fsys vfs.FS) *relayNode {
 		{"name": "hq", "to": invite, "receive": []string{"orders"}},
 	}
 	s := settings{"destinations": destinations}
-	if fsys != nil { // a thousand watchdogs in one process would each stop it, to take everyone's stacks
+	// Each watchdog stops the whole process to collect stacks, and this process may run a thousand nodes.
+	if fsys != nil {
 		s["loop"] = settings{"stall_after": "1h"}
 		s["storage"] = settings{"max_bytes": "4MiB"}
 	}
 	return t.startNode("primary", name, s, fsys)
 }
 
-// oneFile is the file sink of a site, whose first destination it is.
+// oneFile is a site's file sink. The sink is the site's first destination.
 type oneFile struct{ fileSink }
 
 func (s oneFile) arrived() int { return int(s.pair.secondary.status().Destinations[0].Delivered) }
@@ -106,8 +107,9 @@ func (t *trial) downToOneSite(n int) figures {
 	return p.route.throughput(orders(n), batches())
 }
 
-// fleet connects some of a secondary's sites over TLS. They are whole nodes, which share the harness's
-// process and keep their files in memory. Each has sent a sale, so it has both its streams open.
+// fleet measures a secondary that has invited many sites, some of which connect over TLS. The connected sites are
+// complete nodes that run inside the harness, with their files in memory. Each site first sends one message, so
+// that both of its streams are open.
 func (t *trial) fleet(connected, invited int) figures {
 	var invites []byte
 	for i := range invited {
@@ -143,24 +145,24 @@ func (t *trial) fleet(connected, invited int) figures {
 		sent += connected
 		await(func(shops, _ api.Destination) bool { return int(shops.Delivered) == sent })
 	}
-	found := figures{duration: t.clock(broadcast)} // the first, which also meets each site
+	found := figures{duration: t.clock(broadcast)} // the first broadcast also includes the setup for each site
 	t.sleep(3 * time.Second)
 	before := hq.status().Storage.Bytes
 	found[duration] = max(found[duration], t.clock(broadcast))
 	t.sleep(3 * time.Second)
 	found[diskBytes] = float64(hq.status().Storage.Bytes) - float64(before) - float64(len(payload))
 
-	for range 80 { // until each stream's compression history is full
+	for range 80 { // enough to fill each stream's compression history
 		send("", payload)
 		sent += connected
 	}
 	broadcast()
 
 	idle := max(t.shorten(time.Minute), time.Second)
-	cpu := hq.cpuSeconds() // which covers each site's check of its stream
+	cpu := hq.cpuSeconds() // the idle time is long enough for each site to check its stream
 	t.sleep(idle)
 	found[idleCPU] = 100 * (hq.cpuSeconds() - cpu) / idle.Seconds()
-	for i := range invited { // so that every site has a running total
+	for i := range invited { // give every site a running total in the journal
 		send(fmt.Sprint("store-", i), payload)
 	}
 	found[addressedTime] = typicalMillis(200, func() { send("store-0", payload) })
@@ -172,7 +174,7 @@ func (t *trial) fleet(connected, invited int) figures {
 	return found
 }
 
-// producerOverTLS returns what sends one order to a site, or to all.
+// producerOverTLS returns a function that sends one order to a site, or to all sites if site is empty.
 func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []byte) {
 	sum, err := hex.DecodeString(strings.TrimPrefix(pin, "sha256="))
 	t.check(err)

@@ -69,7 +69,7 @@ func ratioCell(r row) string {
 	return ""
 }
 
-// steepGrowth is the growth in time per message from which a row is set in bold.
+// steepGrowth is the smallest growth in time per message for which a row is shown in bold.
 const steepGrowth = 1.5
 
 func wideTable(rows []row) string {

@@ -24,8 +24,8 @@ const (
 	pollEvery  = 4 * time.Millisecond
 )
 
-// A trial is one run of one measurement, and owns all that the run starts. As in a test, a failure
-// ends the goroutine that meets it; it also cancels ctx, which ends the others.
+// A trial is one run of one measurement. It owns everything that the run starts. As in a Go test, a failure ends
+// the goroutine in which it happens. A failure also cancels ctx, which ends the trial's other goroutines.
 type trial struct {
 	options
 	ctx     context.Context
@@ -33,7 +33,7 @@ type trial struct {
 	root    string
 	compare bool // check ids and payloads, and not only the count
 
-	traceSyncs bool // of the processes that it starts from now on
+	traceSyncs bool // count the syncs of the processes that are started from now on
 
 	mu        sync.Mutex
 	cleanups  []func()
@@ -75,7 +75,7 @@ func (t *trial) check(err error) {
 
 func (t *trial) failf(format string, args ...any) { t.check(fmt.Errorf(format, args...)) }
 
-// cleanup has f run when the trial is over, after ctx has ended.
+// cleanup registers f to run when the trial is over, after ctx has ended.
 func (t *trial) cleanup(f func()) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -113,7 +113,7 @@ func (t *trial) until(done func() bool) {
 	}
 }
 
-// count scales a number of messages.
+// count multiplies a number of messages by the flag -scale. The result is at least 1.
 func (t *trial) count(n int) int { return max(1, int(float64(n)*t.scale)) }
 
 func (t *trial) scaled(l load) load {
@@ -121,7 +121,7 @@ func (t *trial) scaled(l load) load {
 	return l
 }
 
-// shorten scales a wait, but never up.
+// shorten multiplies a wait by the flag -scale, if the scale is below 1.
 func (t *trial) shorten(d time.Duration) time.Duration {
 	return time.Duration(float64(d) * min(1, t.scale))
 }
@@ -134,7 +134,7 @@ func (t *trial) listen() net.Listener {
 	return l
 }
 
-// freeAddrs returns n loopback addresses for a process to listen on, which are the trial's until it ends.
+// freeAddrs returns n loopback addresses for a process to listen on. They are reserved until the trial ends.
 func (t *trial) freeAddrs(n int) (addrs []string) {
 	for range n {
 		addr, release, err := porttest.Take()
@@ -147,7 +147,7 @@ func (t *trial) freeAddrs(n int) (addrs []string) {
 
 // clock returns the seconds that work takes. With -v, it logs what each process spent meanwhile.
 func (t *trial) clock(work func()) float64 {
-	debug.FreeOSMemory() // so that the garbage of preparing is neither collected nor given back on the clock
+	debug.FreeOSMemory() // now, so that the garbage from preparing is not collected during the timing
 	if t.verbose {
 		self, err := procfs.Self()
 		t.check(err)
@@ -166,7 +166,8 @@ func typicalMillis(calls int, call func()) float64 {
 	return median(sampleMillis(calls, func() {}, call))
 }
 
-// sampleMillis times each of several calls, in rising order. Before each, rest runs off the clock.
+// sampleMillis times several calls, and returns the times in rising order. Before each call it runs rest, which is
+// not timed.
 func sampleMillis(calls int, rest, call func()) []float64 {
 	times := make([]float64, calls)
 	for i := range times {

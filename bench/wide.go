@@ -8,7 +8,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// A sized workload takes a count, of messages unless it says otherwise.
+// A sized is a workload that takes its size as an argument. The size is a number of messages, unless the workload
+// says otherwise.
 type sized func(t *trial, n int) figures
 
 // A view is one figure of a wide workload, as a row shows it.
@@ -18,7 +19,7 @@ type view struct {
 	target target
 }
 
-// twoSizes returns a row for each view of a workload, which runs with n and with ten times n.
+// twoSizes returns a row for each view of a workload. The workload runs at size n, and at ten times n.
 func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []row) {
 	at := func(factor int) *measurement {
 		runScaled := func(t *trial) figures { return run(t, factor*t.count(n)) }
@@ -44,7 +45,7 @@ func inHarness(rows []row) []row {
 
 func speed(title string) view { return view{title: title, figure: rate} }
 
-// carried is a plain run from end to end. The load's own count is replaced.
+// carried returns a workload that times a load from end to end. The workload's size replaces l.n.
 func carried(setup relaySetup, l load, s style) sized {
 	return func(t *trial, n int) figures {
 		l.n = n
@@ -56,7 +57,7 @@ func drained(link *shape) sized {
 	return func(t *trial, n int) figures { return t.startRelay(relaySetup{link: link}).sites().drain(n) }
 }
 
-// wideSet is the workloads that relay is not tuned to. Titles give the smaller size.
+// wideSet returns the workloads that relay is not tuned for. Each title gives the smaller of the two sizes.
 func wideSet() []row {
 	return slices.Concat(payloadRows(), senderRows(), pathRows(), stuckRows(), webhookRows(), operatorRows())
 }
@@ -120,7 +121,7 @@ func webhookRows() []row {
 	dead := orders(0)
 	blocked := poison(0)
 	delayed.fields = `"delay":"1d",`
-	dead.fields = `"method":"DELETE",` // which no rule allows
+	dead.fields = `"method":"DELETE",` // the webhook does not allow this method
 	blocked.keys = 1
 	return slices.Concat(
 		twoSizes("webhook-1-key", everyRun, 600, keyed(1), speed("600 to a webhook, on 1 key")),

@@ -16,7 +16,7 @@ func (t *trial) startBacklog(n int) (p *relayPair, release func()) {
 	return p, s.resume
 }
 
-// operate times what an operator does with a backlog: look at it, let it go, and send it all again.
+// operate times what an operator does with a backlog: inspect it, resume its delivery, and replay it all.
 func operate(t *trial, n int) figures {
 	p, release := t.startBacklog(n)
 	r := p.route
@@ -61,7 +61,7 @@ func (n *relayNode) get(path string) {
 func drainWhileSearching(t *trial, n int) figures {
 	p, release := t.startBacklog(n)
 	t.background(func() {
-		for { // until the trial's end fails a search
+		for { // a search fails when the trial is over, which ends the loop
 			p.findNewest()
 		}
 	})
@@ -75,7 +75,7 @@ func idle(t *trial, n int) figures {
 	p := t.startRelay(relaySetup{files: n})
 	p.route.warm()
 	p.route.verify()
-	t.sleep(t.shorten(2 * time.Second)) // for the work that follows a delivery
+	t.sleep(t.shorten(2 * time.Second)) // let the work that follows a delivery finish
 	used := func() float64 { return p.primary.cpuSeconds() + p.secondary.cpuSeconds() }
 	before := used()
 	seconds := t.clock(func() { t.sleep(t.shorten(10 * time.Second)) })

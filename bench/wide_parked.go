@@ -2,14 +2,14 @@ package main
 
 import "github.com/relay/relay/internal/api"
 
-// poison is orders that the webhook never takes.
+// poison returns a load of orders that the webhook never accepts.
 func poison(n int) load {
 	l := orders(n)
 	l.topic = poisonTopic
 	return l
 }
 
-// behindPoison times n good messages that follow a tenth as many bad ones.
+// behindPoison times n good messages that are sent after n/10 poison messages.
 func behindPoison(t *trial, n int) figures {
 	r := t.startRelay(relaySetup{sink: toWebhook}).route
 	r.warm()
@@ -23,14 +23,15 @@ func behindPoison(t *trial, n int) figures {
 	return found
 }
 
-// parking sends a load that the secondary must park, until count says that it has. Ordinary traffic
-// is timed before and after. Dedupe is in Redis, so that its window is not in the node's memory.
+// parking returns a workload that sends a load which the secondary must park. The workload waits until count
+// reports that all are parked, and times ordinary traffic before and after. Dedupe is in Redis, so that its keys do
+// not count toward the node's memory.
 func parking(l load, count func(api.Destination) uint64) sized {
 	return func(t *trial, n int) figures {
 		p := t.startRelay(relaySetup{redis: true, sink: toWebhook})
 		r := p.route
 		others := orders(t.count(20_000))
-		r.carry(others, batches()) // or only the first timing would pay for connections and buffers
+		r.carry(others, batches()) // warm up connections and buffers, so that both timings are alike
 		before := r.carry(others, batches())[rate]
 
 		l.n = n

@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// manyPrimaries has n primaries release their backlogs on one secondary at the same moment. They
-// are whole nodes with their own directories, but share the harness's process.
+// manyPrimaries makes n primaries start to send their backlogs to one secondary at the same moment. The primaries
+// are complete nodes with their own directories, but run inside the harness.
 func manyPrimaries(t *trial, n int) figures {
 	const each = 400
 	p := t.startRelay(relaySetup{})

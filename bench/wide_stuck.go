@@ -9,7 +9,8 @@ import (
 
 const (
 	stuckTopic = "audit"
-	// roomPerOrder is storage.max_bytes for each order of a run. An order takes over three times as much.
+	// roomPerOrder is how many bytes of storage.max_bytes a run gets for each order. A stored order takes over
+	// three times as much, so the node must keep freeing space.
 	roomPerOrder = 16
 	// refusalLimit is how long a batch may be refused before the node counts as stopped.
 	refusalLimit = 10 * time.Second
@@ -28,8 +29,8 @@ func stuckRows() []row {
 	)
 }
 
-// besideStuck compares two nodes' speed. On the second, a message for a link that is down follows the
-// first order, and then one in every so many.
+// besideStuck returns a workload that compares the speeds of two nodes. The first node gets only orders. The second
+// also gets messages for a link that is down: one after the first order, and then one per every(n) orders.
 func besideStuck(every func(n int) int) sized {
 	return func(t *trial, n int) figures {
 		mixed := orders(n)
@@ -100,7 +101,7 @@ func (c *cappedNode) arrived() int { return int(c.node.status().Destinations[0].
 
 func (c *cappedNode) contents() []tally { return []tally{c.node.t.readLines(c.file)} }
 
-// checkStuck checks that the node has kept all that waits for the link.
+// checkStuck checks that the node has kept every message for the link that is down.
 func (c *cappedNode) checkStuck(want int) error {
 	if got := int(c.node.status().Destinations[1].Pending); got != want {
 		return fmt.Errorf("%d messages wait for the stuck destination, and %d were sent to it", got, want)

@@ -27,27 +27,27 @@ type Key [16]byte
 // A Token names a record and its content. A journal's epochs are random, so an epoch also identifies a node.
 type Token struct{ Epoch, Position, Fingerprint uint64 }
 
-// A Claim asks that a record be the copy of its message that is delivered.
+// A Claim asks for one record to be the delivered copy of its message.
 type Claim struct {
 	Key   Key
 	Token Token
-	// Home is one more than the position that the record had before it was requeued, or zero. A
-	// claim that was made there is the record's own.
+	// Home is the record's position before it was requeued, plus one. It is zero if the record was not requeued. A
+	// claim that names that earlier position belongs to this record.
 	Home uint64
 
 	// asSent is the fingerprint of the payload's exact bytes, which the first release of relay put in its claims.
-	// It differs from Token.Fingerprint only for JSON that a sink's line changes.
+	// It differs from Token.Fingerprint only for JSON with line breaks or with space around it.
 	asSent uint64
 }
 
-// NewClaim returns the claim of the record that holds e. The fingerprint leaves out what an honest
-// repeat may change, such as the time, the trace headers, and the line breaks and surrounding space
-// that JSON loses in a sink's line.
+// NewClaim returns the claim of the record that holds e. The fingerprint leaves out what may differ when a producer
+// sends the same message again: the time, the trace headers, and the line breaks and surrounding space that JSON
+// loses in a sink's line.
 func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim {
 	var short [192]byte
 	buf := short[:0]
 	if len(group)+len(e.Origin)+len(e.Topic)+len(e.ID) > len(short)-8 {
-		var long [4 * (envelope.MaxName + 2)]byte // apart, so that usual names do not pay to clear it
+		var long [4 * (envelope.MaxName + 2)]byte // a second array, so that short names need not clear a large one
 		buf = long[:0]
 	}
 	buf = binary.AppendUvarint(buf, uint64(len(group)))
@@ -83,8 +83,8 @@ type Verdict uint8
 const (
 	Deliver   Verdict = iota
 	Duplicate         // another copy is delivered in its place
-	Conflict          // its id was claimed for other content
-	Contested         // a live node has claimed it and not yet delivered it: ask again later
+	Conflict          // the record's id was claimed for other content
+	Contested         // another live node has claimed the message and not yet delivered it: ask again later
 )
 
 // Progress says that an epoch's node is alive, and has delivered its records before Position,
@@ -97,14 +97,14 @@ type Progress struct {
 // Stats say whether a store has had to forget claims early.
 type Stats struct {
 	Evicted   uint64 // keys lost since the store was made
-	Shortened bool   // some were lost within the last TTL
+	Shortened bool   // some keys were lost within the last TTL
 }
 
-// Traits are what a kind of store is like. They never change.
+// Traits describe a kind of store. They never change.
 type Traits struct {
-	Name       string // in status
-	Shared     bool   // other nodes may use it, so they need this node's progress
-	ClaimBytes int64  // what a claim takes in the data directory
+	Name       string // the name that the status shows
+	Shared     bool   // other nodes may use the store, so they need this node's progress
+	ClaimBytes int64  // the space that one claim takes in the data directory
 }
 
 // A Store remembers claims for a TTL. It is safe for concurrent use.
@@ -117,14 +117,14 @@ type Store interface {
 	Publish(ctx context.Context, progress []Progress) error
 	// Lookup returns the token that holds each key, or the zero token.
 	Lookup(ctx context.Context, keys []Key) ([]Token, error)
-	// Put gives each key to its token for a TTL, whoever holds it.
+	// Put sets each key to its token for a TTL, even if the key is already claimed.
 	Put(ctx context.Context, claims []Claim) error
 	// Abandon says that a data directory is gone, so that its undelivered claims are taken over at
 	// once. It never blocks.
 	Abandon(directory string)
 	// Expire frees the memory and disk space of expired claims. Call it every few seconds.
 	Expire()
-	// Shed gives up the oldest claims that take room in the data directory, and reports whether it did.
+	// Shed drops the oldest claims to free space in the data directory, and reports whether it freed any.
 	Shed() bool
 	// Stats and Traits never block.
 	Stats() Stats
@@ -148,7 +148,7 @@ func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	case holder.Position < t.Position && holder.Position+1 != c.Home:
 		return Duplicate
 	default:
-		return Deliver // only the later of two records is a duplicate, or both could be dropped
+		return Deliver // only the later of two records is a duplicate; otherwise both could be dropped
 	}
 }
 

@@ -20,7 +20,7 @@ type Embedded struct {
 
 	turn   chan struct{} // the lock for the fields below; a channel, so that a context can end the wait
 	table  table
-	offset time.Duration // the store's clock when it started
+	offset time.Duration // the time on the store's clock at started
 	loaded bool
 	unread uint64 // until the table is loaded: the position of the log's next record
 	last   stamp  // the stamp of the last record that was loaded
@@ -73,7 +73,8 @@ func (e *Embedded) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	})
 }
 
-// write calls use with the table loaded and current, and logs the rows that it adds.
+// write locks the store, loads the table if necessary, drops the expired claims, and calls use. It then appends to
+// the log the rows that use has added.
 func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -185,10 +186,10 @@ func (e *Embedded) resumeClock() {
 	}
 }
 
-// Publish implements Store. There is nobody to tell.
+// Publish implements Store. It does nothing, because no other node shares the store.
 func (e *Embedded) Publish(context.Context, []Progress) error { return nil }
 
-// Abandon implements Store. No claim of another directory is ever waited for.
+// Abandon implements Store. It does nothing, because no copy ever waits on another directory's claim.
 func (e *Embedded) Abandon(string) {}
 
 // Stats implements Store.

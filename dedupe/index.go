@@ -2,11 +2,13 @@ package dedupe
 
 import "iter"
 
-// An index finds a table's rows by the hashes of their keys. It is many small open-addressed
-// shards, each resized alone and by a quarter, so that memory follows the number of keys closely.
+// An index finds a table's rows by the hashes of their keys. It consists of many small hash tables with open
+// addressing, called shards. Each shard is resized on its own, by about a quarter, so that memory follows the
+// number of keys closely.
 type index [256]shard
 
-// A slot holds enough of a hash to be moved without a look at its row. A slot with a tag of zero is empty.
+// A slot points to one row. Its tag is enough of the key's hash to move the slot without reading the row. A slot
+// whose tag is zero is empty.
 type slot struct{ tag, row uint32 }
 
 type shard struct {
@@ -28,7 +30,7 @@ func (s *shard) after(i int) int {
 	return 0
 }
 
-// matches yields the places of the slots that have a tag.
+// matches yields the indexes of the slots that have the given tag.
 func (s *shard) matches(tag uint32) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for i := s.home(tag); s.used > 0 && s.slots[i].tag != 0; i = s.after(i) {

@@ -11,8 +11,8 @@ import (
 // A Log keeps an embedded store's claims across restarts, as records at rising positions.
 // The store makes one call at a time.
 type Log interface {
-	// Append adds a record at End. It is synced on return, or at the latest with the next synced commit
-	// to the journal whose records are claimed. It does not keep data.
+	// Append adds a record at End. The record is synced when Append returns, or at the latest with the next synced
+	// commit to the journal of messages. Append keeps no reference to data.
 	Append(data []byte) error
 	// End returns the position of the next record.
 	End() uint64
@@ -47,7 +47,7 @@ type stamp struct {
 
 const (
 	stampBytes = 16
-	fixedBytes = len(Key{}) + 8 // of a claim
+	fixedBytes = len(Key{}) + 8 // the size of a claim's key and fingerprint
 )
 
 func (s stamp) appendTo(dst []byte) []byte {

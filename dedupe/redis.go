@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxRounds bounds how often one call tries for a key that keeps changing hands.
+// maxRounds is how many times one call tries to claim a key whose holder keeps changing.
 const maxRounds = 4
 
 // takeOverScript replaces a claim, unless another standby got there first.
@@ -42,7 +42,7 @@ type Option func(*Redis)
 // The default is Silence.
 func WithSilence(d time.Duration) Option { return func(r *Redis) { r.silence = d } }
 
-// WithDirectory names the data directory whose claims these are. See Store.Abandon.
+// WithDirectory sets the id of the data directory that makes the claims. See Store.Abandon.
 func WithDirectory(id string) Option { return func(r *Redis) { r.directory = id } }
 
 // NewRedis returns a store whose claims last for ttl. The caller closes the client.
@@ -56,7 +56,7 @@ func NewRedis(client redis.UniversalClient, ttl time.Duration, opts ...Option) *
 	return r
 }
 
-// Stats implements Store. It counts every key that Redis has evicted, a claim or not.
+// Stats implements Store. It counts every key that Redis has evicted, even keys that are not claims.
 func (r *Redis) Stats() Stats { return r.evictions.stats(r.ttl) }
 
 // Claim implements Store.
@@ -72,11 +72,11 @@ func (r *Redis) Claim(ctx context.Context, claims []Claim, mine func(Token) bool
 	return verdicts, nil
 }
 
-// A collision is a claim that Redis refused.
+// A collision is a claim that Redis refused, because its key was already set.
 type collision struct {
 	Claim
 	verdict *Verdict
-	held    string // the key's value; empty if it has gone since
+	held    string // the key's value; empty if the key has disappeared since the refusal
 }
 
 // decide gives the verdicts on as many claims as fit one pipeline.
@@ -122,7 +122,8 @@ func (r *Redis) setFree(ctx context.Context, claims []Claim) (refused []int, err
 	return refused, nil
 }
 
-// resolve gives the collisions their verdicts, and returns those whose keys changed hands meanwhile.
+// resolve gives each collision a verdict. It returns the collisions whose keys changed holder meanwhile, which must
+// be tried again.
 func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) bool) ([]collision, error) {
 	if err := r.readHolders(ctx, open); err != nil {
 		return nil, err
@@ -159,8 +160,8 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 	return r.takeOver(ctx, abandoned)
 }
 
-// prolong keeps the claims that copies wait on from expiring. A copy that found its claim gone could
-// not tell whether the message had been delivered.
+// prolong extends the life of the claims that copies are waiting on. If such a claim expired, the waiting copy
+// could not know whether the message had been delivered.
 func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 	pipe := r.client.Pipeline()
 	for _, c := range waiting {
@@ -169,7 +170,7 @@ func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 	return execute(ctx, pipe)
 }
 
-// readHolders sets each collision's held.
+// readHolders reads the value of each collision's key into the collision's field held.
 func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.StringCmd, len(open))
@@ -183,7 +184,8 @@ func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	return err
 }
 
-// takeOver takes the keys that are still as they were read, and returns the other collisions.
+// takeOver replaces each abandoned claim whose key has not changed since readHolders. It returns the other
+// collisions.
 func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []collision, err error) {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.Cmd, len(abandoned))
@@ -207,7 +209,7 @@ func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []col
 // milliseconds formats d for PX, which refuses zero.
 func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
 
-// Expire implements Store. Redis does that itself.
+// Expire implements Store. It does nothing, because Redis expires keys itself.
 func (r *Redis) Expire() {}
 
 // Shed implements Store. No claim is in the data directory.

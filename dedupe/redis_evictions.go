@@ -13,11 +13,11 @@ import (
 
 const (
 	pollInterval    = time.Second
-	refusedInterval = time.Minute // after a server has forbidden INFO
+	refusedInterval = time.Minute // the time between polls after a server has forbidden INFO
 	pollTimeout     = time.Second
 )
 
-// evictions follow the servers' counts of evicted keys.
+// evictions tracks how many keys each Redis server has evicted.
 type evictions struct {
 	losses
 	started time.Time
@@ -27,7 +27,7 @@ type evictions struct {
 	counts map[string]uint64 // by the server's run_id
 }
 
-// poll reads the counts if it is time to. A failure costs only the figure, so it is not reported.
+// poll reads the servers' counts, if a poll is due. It ignores errors, because they affect only a statistic.
 func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
 	now := time.Since(e.started)
 	due := e.due.Load()

@@ -12,10 +12,10 @@ import (
 // regrowAfter is how long pipelines stay at a reduced length before it is doubled.
 const regrowAfter = time.Minute
 
-// A pipelineLimit adapts the length of pipelines to what a server, and the path to it, will take.
+// A pipelineLimit adapts the length of pipelines to what the server, and any proxy in front of it, will accept.
 type pipelineLimit struct {
 	mu       sync.Mutex
-	halvings int // of slabClaims
+	halvings int // how many times the longest length, slabClaims, has been halved
 	changed  time.Time
 }
 

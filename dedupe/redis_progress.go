@@ -46,7 +46,8 @@ func (r *Redis) publish(ctx context.Context, progress []Progress) error {
 	return execute(ctx, pipe)
 }
 
-// signOfLife returns the value of this node's alive keys.
+// signOfLife returns the value of this node's alive keys. An alive key shows that an epoch's node is still running,
+// and expires when the node falls silent.
 func (r *Redis) signOfLife() string { return cmp.Or(r.directory, "1") }
 
 // Abandon implements Store.
@@ -56,14 +57,16 @@ func (r *Redis) Abandon(directory string) {
 	}
 }
 
-// alive reports whether the value of an alive key stands for a node that may yet deliver. This node's own
-// id does not count: the claim then names a record that this directory has lost, as after a restore.
+// alive reports whether the value of an alive key names a node that may still deliver. It is false for this node's
+// own id. In that case the claim names a record that this data directory has lost, for example in a restore from a
+// backup.
 func (r *Redis) alive(value any) bool {
 	_, abandoned := r.abandoned.Load(value)
 	return value != nil && !abandoned && value != r.directory
 }
 
-// announce marks the claims' epochs alive, ahead of whatever is put in pipe next.
+// announce marks the claims' epochs as alive. Redis gets those marks before any command that is added to pipe
+// later.
 func (r *Redis) announce(ctx context.Context, pipe redis.Pipeliner, claims []Claim) error {
 	var epochs []uint64
 	for i := range claims {
@@ -78,7 +81,7 @@ func (r *Redis) announce(ctx context.Context, pipe redis.Pipeliner, claims []Cla
 	return execute(ctx, pipe) // a Cluster's pipeline keeps no order between shards
 }
 
-// An owner is what Redis knows of the node behind an epoch.
+// An owner is what Redis knows about the node to which an epoch belongs.
 type owner struct {
 	position uint64
 	except   []uint64

@@ -8,7 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// In Redis, a claim is the prefix and the key's bytes, set to the token's three numbers.
+// In Redis, a claim's key is a prefix followed by the bytes of the Key. Its value is the Token's three numbers.
 const (
 	prefix     = "relay:"
 	tokenBytes = 24
@@ -32,8 +32,8 @@ func parseToken(value string) (Token, bool) {
 	return Token{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:])}, true
 }
 
-// A slab is the reusable memory of one pipeline of SET commands. Their arguments are boxed once,
-// and point at bytes that each use overwrites.
+// A slab is the reusable memory of one pipeline of SET commands. The commands' arguments are converted to interface
+// values only once, which saves allocations. They point to bytes that each use of the slab overwrites.
 type slab struct {
 	keys     [slabClaims][len(prefix) + len(Key{})]byte
 	tokens   [slabClaims][tokenBytes]byte

@@ -16,8 +16,8 @@ const (
 	runCost = 64
 )
 
-// A table is a queue of claims, oldest first, with an index by key. Rows are numbered as they come.
-// Neither rows nor slots hold a pointer, so the garbage collector never reads them.
+// A table is a queue of claims, oldest first, with an index by key. Rows are numbered in the order in which they
+// are added. Neither rows nor slots hold a pointer, so the garbage collector never scans them.
 type table struct {
 	seed  maphash.Seed
 	grain time.Duration // the longest time that a run spans
@@ -26,16 +26,16 @@ type table struct {
 	chunks     []*[chunkRows]row // the first chunk holds the row with the number first
 	runs       []run
 	index      index
-	warmed     uint32 // only so that the compiler keeps warm's reads
+	warmed     uint32 // written only so that the compiler keeps the reads in warm
 }
 
 type row struct {
 	key         Key
 	fingerprint [8]byte // not a uint64, whose alignment would pad the row
-	offset      uint32  // the row's position, less its run's
+	offset      uint32  // the row's position minus the position of its run
 }
 
-// A run is what consecutive rows have in common. The rows expire together, when the newest does.
+// A run holds the values that consecutive rows have in common. All its rows expire when the newest row does.
 type run struct {
 	first           uint64 // the number of the first row
 	epoch, position uint64
@@ -45,7 +45,7 @@ type run struct {
 
 func (t *table) empty() bool { return t.first == t.end }
 
-// over reports whether the table has outgrown a number of bytes, or the index's row numbers.
+// over reports whether the table takes more than limit bytes, or has more rows than the index can number.
 func (t *table) over(limit int64) bool {
 	rows := int64(t.end - t.first)
 	return rows > 0 && (rows*rowCost+int64(len(t.runs))*runCost > limit || rows > math.MaxInt32)
@@ -53,10 +53,10 @@ func (t *table) over(limit int64) bool {
 
 func (t *table) row(n uint64) *row { return &t.chunks[n/chunkRows-t.first/chunkRows][n%chunkRows] }
 
-// number restores the high bits that a slot leaves out of a row's number.
+// number returns the full number of a slot's row. The slot stores only the low 32 bits.
 func (t *table) number(s slot) uint64 { return t.first + uint64(s.row-uint32(t.first)) }
 
-// A lookup is where a key stands in the index, until the table next changes.
+// A lookup is a key's place in the index. It is valid until the table changes.
 type lookup struct {
 	shard *shard
 	tag   uint32
@@ -162,7 +162,7 @@ func (t *table) dropWhile(condition func(*run) bool) uint64 {
 	return t.first - start
 }
 
-// truncate takes back the rows from a number on. The claims that they replaced stay forgotten.
+// truncate removes the rows whose number is end or higher. It does not restore the claims that those rows replaced.
 func (t *table) truncate(end uint64) {
 	for t.end > end {
 		t.end--

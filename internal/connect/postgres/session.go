@@ -69,8 +69,8 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	return s
 }
 
-// Do runs work on the connection. It ends the work with ErrTimeout if no byte is read
-// or written for the duration silence.
+// Do runs work on the connection. silence is the longest time for which no byte may be read or written. After that
+// time, Do ends the work with ErrTimeout.
 func (s *Session) Do(ctx context.Context, silence time.Duration, work Work) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -41,10 +41,9 @@ func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	return ""
 }
 
-// foreignHost reports whether a request's Host is a name that this node does not
-// serve. That detects DNS rebinding, in which a page makes its own name resolve to
-// this machine. An IP address cannot be rebound, and such a request has no verified
-// client certificate, so both are allowed.
+// foreignHost reports whether a request's Host is a name that this node does not serve. That detects DNS rebinding,
+// in which a page makes its own name resolve to this machine. Two kinds of request cannot come from rebinding, and
+// are always allowed: one whose Host is an IP address, and one with a verified client certificate.
 func foreignHost(r *http.Request, hosts []string) bool {
 	host := hostname(r.Host)
 	_, err := netip.ParseAddr(host)

@@ -24,7 +24,7 @@ import (
 )
 
 const (
-	// rereadAfter bounds how long another process's change to the file goes unseen.
+	// rereadAfter is the longest time until this process notices that another process has changed the file.
 	rereadAfter = 500 * time.Millisecond
 	lockPoll    = 10 * time.Millisecond
 	lockWait    = 5 * time.Second
@@ -181,7 +181,7 @@ func (in *Invites) current() invited {
 	return *in.reread(time.Now().Add(-rereadAfter))
 }
 
-// reread reads the file, unless someone else has done so after since.
+// reread reads the file, unless another goroutine has read it later than the time since.
 func (in *Invites) reread(since time.Time) *invited {
 	in.mu.Lock()
 	defer in.mu.Unlock()

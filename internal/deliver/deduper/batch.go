@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A batch ends with the entry that takes it past either of these.
+// A batch ends with the journal entry that takes it past either of these limits.
 const (
 	batchCount = 4096
 	batchBytes = 8 << 20
@@ -26,7 +26,7 @@ type Batch struct {
 
 	claims []dedupe.Claim
 	routed []journal.Entry // the entries that have claims, with only their places and routes
-	linked []journal.Entry // those of them that may have come on the link, without their bodies
+	linked []journal.Entry // the entries in routed that may have come from another relay, without their bodies
 }
 
 // destinations returns where the record with the i'th claim goes.
@@ -37,8 +37,8 @@ func (b *Batch) destinations(i int) []string {
 	return routing.DestinationsOf(e, int(position-e.Place.Position))
 }
 
-// Read returns the next batch from a cursor, up to a position at most. The batch has the records that are new to
-// dedupe, and that go to one of the cursor's sinks.
+// Read returns the next batch, which starts at from and ends at to or earlier. The batch has the records that are
+// new to dedupe, and that go to one of the cursor's sinks.
 func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 	b := &Batch{
 		From:   from,

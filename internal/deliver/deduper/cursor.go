@@ -12,7 +12,9 @@ import (
 type Cursor struct {
 	Place      journal.Place
 	Duplicates uint64
-	Sinks      []string // their records before Place have verdicts; nil if format 1 stored the cursor
+	// Sinks are the sinks whose records before Place all have verdicts. Sinks is nil if the cursor comes from a
+	// data directory of format 1.
+	Sinks []string
 }
 
 // encode writes the position, the count of duplicates, the number of sinks and their names.

@@ -39,7 +39,7 @@ type Deduper struct {
 	tracker  *receipts.Tracker
 	previews previews
 
-	deciding *semaphore.Weighted // shared from a verdict's first look-up until its duplicates are reported
+	deciding *semaphore.Weighted // taken from a verdict's first look-up until its duplicates are reported
 	noting   iolock.Mutex        // held from reading a set of verdicts until its change is committed
 }
 
@@ -79,7 +79,7 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 		sink    string // empty for the node's own verdict
 	}
 	sets := map[set][]uint64{}
-	delivered := map[int]bool{} // by index: some sink delivers the record after all
+	delivered := map[int]bool{} // by the claim's index: whether some sink delivers the record despite its verdict
 	for _, o := range overrides {
 		s := set{o.verdict, o.sink}
 		sets[s] = append(sets[s], b.claims[o.index].Token.Position)
@@ -118,7 +118,7 @@ func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verd
 	return d.store.Claim(ctx, claims, d.mine())
 }
 
-// mine returns a test of whether a token names a record of this node's journal.
+// mine returns a function that reports whether a token names a record of this node's journal.
 func (d *Deduper) mine() func(dedupe.Token) bool {
 	epochs := d.journal.Epochs()
 	return func(t dedupe.Token) bool {

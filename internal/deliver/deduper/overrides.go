@@ -7,37 +7,39 @@ import (
 	"github.com/relay/relay/dedupe"
 )
 
-// A copy that meets a voided claim competes for the void's successor key, and the winner is delivered. Say that
-// record 5 is discarded at sink a, and records 8 and 9 repeat it. Both are duplicates at the node. At a, 8 wins the
-// successor and is delivered, and 9 is a duplicate of 8.
+// This file decides what happens to a copy that meets a voided claim (see void.go). Each void has a successor key.
+// The copies compete to claim the successor key, and the winner is delivered. For example, record 5 is discarded at
+// sink a, and records 8 and 9 repeat it. The node's verdict on both is Duplicate. But at a, 8 wins the successor
+// key and is delivered, and 9 is a duplicate of 8.
 //
-// A sink may also take the place of another, after a rename or an edit of topics. So a sink that never had record 5
-// follows each of its voids whose own destination the copy does not go to. If a is renamed to b, then 8 is
-// delivered at b. If a still takes the topic, then b is a new name for some other sink, and 8 is a duplicate there.
+// A sink may also replace another sink, after a rename or an edit of topics. So a sink that never had record 5
+// inherits a void of record 5, if the copy does not go to the destination that made the void. For example, if a is
+// renamed to b, then 8 is delivered at b. But if a still takes the topic, then b has not replaced a, and 8 is a
+// duplicate at b.
 
-// An override is one sink's own verdict on the claim at an index.
+// An override is a verdict on one claim that applies at one sink, in place of the node's verdict.
 type override struct {
 	sink    string
 	index   int
 	verdict dedupe.Verdict
-	holder  dedupe.Token // of the successor key that made the copy a duplicate
+	holder  dedupe.Token // the holder of the successor key that made the copy a duplicate
 }
 
-// A probe is a copy that has lost a key, and one of the copy's sinks.
+// A probe follows one copy at one of the copy's sinks, after the copy has failed to claim a key.
 type probe struct {
-	index        int // of the copy's claim
+	index        int // the index of the copy's claim
 	sink         string
-	destinations []string   // all of the copy's
+	destinations []string   // all the destinations of the copy
 	message      dedupe.Key // the message's own key
-	key          dedupe.Key // the key that it has lost: the message's own, or a successor key
+	key          dedupe.Key // the key that the copy failed to claim: message, or a successor key
 	override     *override  // shared by the probes of one copy and sink
 }
 
-// withholds reports whether a verdict keeps a copy from its sinks for good.
+// withholds reports whether a verdict means that a copy is never delivered to its sinks.
 func withholds(v dedupe.Verdict) bool { return v == dedupe.Duplicate || v == dedupe.Conflict }
 
-// overrides returns the sinks' own verdicts on the claims that have met a voided claim. destinations returns
-// where the copy with a claim goes.
+// overrides returns the sinks' own verdicts on the claims that have met a voided claim. The function destinations
+// returns the destinations of the copy whose claim has the given index.
 func (d *Deduper) overrides(
 	ctx context.Context,
 	claims []dedupe.Claim,
@@ -97,11 +99,11 @@ func (d *Deduper) overrides(
 				continue
 			}
 			p.override.verdict = answers[k]
-			if answers[k] == dedupe.Contested { // a repeat is the safe side
+			if answers[k] == dedupe.Contested { // a repeat is safer than a loss
 				p.override.verdict = dedupe.Deliver
 			}
 		}
-		// The claim on a successor key may be voided too, so the losers go on.
+		// The claim on a successor key may be voided too, so the copies that lost get another round.
 		probes = slices.DeleteFunc(probes, func(p probe) bool { return p.override.verdict == dedupe.Deliver })
 	}
 
@@ -149,8 +151,8 @@ func (d *Deduper) successors(ctx context.Context, probes []probe) (next []probe,
 	return next, nil
 }
 
-// inheritedVoids returns, for each probe, the voids of the destinations whose place its sink may have taken. met is
-// the claim that each probe has met.
+// inheritedVoids returns, for each probe, the voids of the destinations that the probe's sink may have replaced.
+// met[k] is the claim that probes[k] has met.
 func (d *Deduper) inheritedVoids(ctx context.Context, probes []probe, met []claimID) ([][]dedupe.Key, error) {
 	lists, err := d.readLists(ctx, met)
 	if err != nil {

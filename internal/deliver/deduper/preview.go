@@ -12,7 +12,7 @@ import (
 const (
 	// maxPreviewed bounds the claims that wait for Read. They take 56 bytes each.
 	maxPreviewed = 1 << 16
-	// previewLife is how long those claims are kept. Their block may never be stored.
+	// previewLife is how long those claims are kept. A limit is needed because their block may never be stored.
 	previewLife = 10 * time.Second
 )
 
@@ -26,10 +26,10 @@ type previews struct {
 	since   time.Time // when byBlock was last empty
 }
 
-// Preview works out the claims of a block that is about to be stored, while intake has the block open. Read then
-// need not open it again.
+// Preview computes the claims of a block that is about to be stored, while intake has the block unpacked. Read then
+// need not unpack the block again.
 func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
-	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() { // a small block is as quick to open again
+	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() { // small blocks are cheap to unpack again
 		return
 	}
 	claims := make([]dedupe.Claim, len(envelopes))
@@ -37,7 +37,7 @@ func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
 	d.previews.put(block, claims)
 }
 
-// bypassesDedupe reports whether a message is an operator's replay, or replaces a copy that damage took.
+// bypassesDedupe reports whether a message is an operator's replay, or replaces a copy that was lost to damage.
 func bypassesDedupe(e *envelope.Envelope) bool { return e.Replay || e.Trail.Lost }
 
 // claimsOf fills in the claim of each message. The claim stays zero if the message bypasses dedupe.

@@ -10,14 +10,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A repeat is a duplicate at one sink, whose sender awaits a receipt.
+// A repeat is a record that is a duplicate at one sink, and that came from a relay which waits for a receipt.
 type repeat struct {
-	index  int // of its claim
+	index  int // the index of the record's claim
 	sink   string
 	source routing.Source
 }
 
-// repeats returns those of a batch, given its verdicts.
+// repeats returns the repeats in a batch, given the batch's verdicts.
 func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	next := 0
 	for k := range b.linked {
@@ -44,8 +44,9 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	return repeats
 }
 
-// addAliases gives an alias to each repeat whose first copy is in this journal, and so may be undelivered.
-// Another node's claim makes a duplicate only once it is delivered.
+// addAliases records each repeat as an alias of its first copy, if the first copy is in this journal. That copy may
+// still be undelivered, so the repeat's receipt depends on it. A first copy at another node needs no alias: the
+// verdict is Duplicate only after that node has delivered it.
 //
 // A claim may have expired since its verdict. Nothing then says whether the first copy was delivered, so the repeat
 // is claimed again, and its entry in verdicts is replaced.

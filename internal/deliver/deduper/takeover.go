@@ -46,8 +46,9 @@ func (d *Deduper) heldByOthers(ctx context.Context, keys []dedupe.Key) (indexes 
 	return indexes, nil
 }
 
-// ContestRequeued gives the verdict Contested to each of a sink's requeued records, from a place on, whose claim
-// another node now holds. Decide passes over those records, since they made their claims before they were parked.
+// ContestRequeued checks a sink's requeued records, starting at from. It gives the verdict Contested to each record
+// whose claim another node now holds. Decide skips requeued records, because they made their claims before they
+// were parked.
 func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal.Place) error {
 	var unpacker envelope.Unpacker
 	var keys []dedupe.Key

@@ -94,8 +94,9 @@ func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	return d.journal.Append(journal.Commit{Notes: notes, Lazy: true})
 }
 
-// Redecide asks again about some of a sink's contested records that are still queued, and notes the verdicts that
-// are final. positions holds where each copy lies now. Redecide returns how many of the copies are duplicates.
+// Redecide asks the store again about some of a sink's contested records that are still queued, and saves the
+// verdicts that are final. positions holds each copy's current position in the journal. Redecide returns how many
+// of the copies are duplicates.
 func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record, positions []uint64) (uint64, error) {
 	verdicts, err := d.Recheck(ctx, sink, copies)
 	if err != nil {

@@ -27,13 +27,14 @@ type claimID struct {
 	holder dedupe.Token
 }
 
-// derive returns a key that no message has.
+// derive computes a new key from a key, a label and some numbers. No message has the new key.
 func derive(key dedupe.Key, label string, numbers ...uint64) dedupe.Key {
 	sum := sha256.Sum256(wire.Uints(wire.Bytes(key[:], label), numbers...))
 	return dedupe.Key(sum[:])
 }
 
-// derive gives the same key whether the record made its claim first, or took it over.
+// derive returns the claim's key for a label. The key is the same whether the record made its claim first, or took
+// the claim over.
 func (c claimID) derive(label string) dedupe.Key {
 	return derive(c.key, label, min(c.holder.Epoch, takeoverID(c.holder.Epoch)), c.holder.Position)
 }
@@ -43,8 +44,8 @@ func (c claimID) voidKey(destination string) dedupe.Key { return c.derive("relea
 func (c claimID) hadKey(destination string) dedupe.Key  { return c.derive("had/" + destination) }
 func (c claimID) listKey(n int) dedupe.Key              { return derive(c.derive("voids"), "item", uint64(n)) }
 
-// anyVoidKey is in the store for as long as any of the group's voids is. Without it, a duplicate needs no other
-// look-up.
+// anyVoidKey returns a key that is in the store for as long as the group has any void. If the key is absent, a
+// duplicate needs no further look-up.
 func (d *Deduper) anyVoidKey() dedupe.Key { return derive(dedupe.Key{}, "releases/"+d.group) }
 
 // listItem returns the n'th item of a claim's list, which holds a void key.
@@ -156,8 +157,8 @@ func (d *Deduper) Void(ctx context.Context, destination string, records []Record
 	return d.journal.Sync() // see dedupe.Log
 }
 
-// listWith returns a claim's whole list with a void key in it. Putting the earlier items again keeps them from
-// expiring first, which would hide the later ones.
+// listWith returns all the items of a claim's list, with a void key added. The caller stores the earlier items
+// again too. Otherwise they would expire first, and hide the later items.
 func (c claimID) listWith(list []dedupe.Key, void dedupe.Key) (items []dedupe.Claim) {
 	for _, other := range list {
 		if other != void {

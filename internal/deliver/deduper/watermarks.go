@@ -11,7 +11,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxExceptions bounds the list in a watermark. With more parked messages, the watermark stands still.
+// maxExceptions is the most positions in Watermarks.Except. If more messages are parked, the watermarks stop
+// advancing.
 const maxExceptions = 1024
 
 // Watermarks say how far a node has delivered what it claimed. Every claim before a watermark is delivered, except
@@ -26,11 +27,12 @@ type Watermarks struct {
 	Except        []uint64 // in order
 }
 
-// takeoverID returns the name under which an epoch's waiting copies take claims over.
+// takeoverID returns the id that an epoch's waiting copies use in place of the epoch when they take a claim over.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
-// watermarks returns the watermarks of a node whose sinks have nothing queued before a position. undelivered is the
-// first of the parked messages that hold a claim, and waiting the first that wait on one. Both are in order of Home.
+// watermarks returns the watermarks of a node whose sinks have nothing queued before a position. undelivered lists
+// the earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another
+// node's claim. Both lists are sorted by Home.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
 	if len(undelivered) > maxExceptions { // no claim lies before its record's home
 		before = min(before, undelivered[maxExceptions].Home.Position())
@@ -94,7 +96,7 @@ func (w Watermarks) Equal(v Watermarks) bool {
 // Covers reports whether w says that everything before a position is delivered.
 func (w Watermarks) Covers(position uint64) bool { return w.unbroken(w.Takeover) >= position }
 
-// unbroken returns a watermark of w, lowered to w's first exception.
+// unbroken returns position, which is one of w's watermarks, or w's first exception if that is lower.
 func (w Watermarks) unbroken(position uint64) uint64 {
 	if len(w.Except) > 0 {
 		return min(position, w.Except[0])
@@ -122,8 +124,8 @@ func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progr
 // Publish tells the group that this node is alive, and how far it has delivered what it claimed. Other nodes keep
 // their copies of those messages until the watermarks pass them, or until this node falls silent.
 //
-// Publish leaves out the epochs that end at or before doubted, since damage may have taken their records. Those
-// epochs fall silent, so the copies that wait on them take their claims over.
+// Publish leaves out the epochs that end at or before the position doubted, because damage may have destroyed their
+// records. Other nodes see those epochs as silent, so their waiting copies take the claims over.
 func (d *Deduper) Publish(ctx context.Context, w, published Watermarks, doubted uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

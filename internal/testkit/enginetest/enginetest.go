@@ -40,17 +40,17 @@ const Name = "shop"
 type Options struct {
 	Specs     []*driver.Spec
 	Invites   sites.Invites  // needed only if a destination has sites
-	Limits    storage.Limits // zero: a gibibyte, and no history
-	TidyEvery time.Duration  // zero: an hour, so that a test can let days pass quickly
+	Limits    storage.Limits // zero means 1 GiB, and no history
+	TidyEvery time.Duration  // zero means an hour, so that a test can let days pass quickly
 }
 
 // A Rig is a running engine. Its time begins at midnight, UTC.
 type Rig struct {
 	T      *testing.T
-	Engine *delivery.Engine // a restart replaces it
+	Engine *delivery.Engine // replaced at each restart
 	Dir    *storage.Dir     // the engine's
 	Intake *intake.Intake   // the engine's
-	FS     *memfs.FS        // a kill replaces it
+	FS     *memfs.FS        // replaced by Kill
 	Sent   []string         // the ids of the messages accepted so far
 
 	options  Options
@@ -72,8 +72,8 @@ func Spec(name string, to sink.Sink) *driver.Spec {
 	}
 }
 
-// Run runs a test on a rig, in a synctest bubble. If the specs have channels, timers or the time in them,
-// make the bubble yourself and call Start.
+// Run runs a test on a rig, in a synctest bubble. If the specs contain channels, timers or the current time, they
+// must be made inside the bubble. In that case, make the bubble yourself and call Start.
 func Run(t *testing.T, options Options, test func(*Rig)) {
 	synctest.Test(t, func(t *testing.T) { test(Start(t, options)) })
 }
@@ -95,7 +95,8 @@ func Start(t *testing.T, options Options) *Rig {
 // Start starts a rig that has been stopped or killed, with the specs that were last in force.
 func (r *Rig) Start() { require.NoError(r.T, r.StartWith(r.options.Specs...)) }
 
-// StartWith is Start with other specs, and returns why the engine refuses them. Stop the rig after a refusal too.
+// StartWith works like Start, but with other specs. It returns an error if the engine refuses the specs. The rig
+// must be stopped even after such an error.
 func (r *Rig) StartWith(specs ...*driver.Spec) error {
 	log := slog.New(slog.NewTextHandler(r.T.Output(), nil))
 	var engine *delivery.Engine
@@ -138,7 +139,7 @@ func (r *Rig) StartWith(specs ...*driver.Spec) error {
 	r.shutDown = func() {
 		cancel()
 		<-ended
-		_ = dir.Close() // it fails after a kill
+		_ = dir.Close() // Close fails after a Kill
 		r.shutDown = nil
 	}
 	return r.Configure(specs...)
@@ -197,7 +198,7 @@ func (r *Rig) Accept(messages ...envelope.Envelope) {
 	synctest.Wait()
 }
 
-// AcceptEach stores n messages of a size that do not compress, each in a commit of its own.
+// AcceptEach stores n messages, each in its own commit. Each payload is size bytes that do not compress.
 func (r *Rig) AcceptEach(n, size int) {
 	for range n {
 		r.Accept(envelope.Envelope{Data: Noise(len(r.Sent), size)})

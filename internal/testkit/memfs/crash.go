@@ -11,7 +11,7 @@ const sectorBytes = 512
 // Keep says which unsynced changes had reached the disk when the power went.
 type Keep int64
 
-// The two extremes.
+// The two extremes: the disk keeps none of the unsynced changes, or all of them.
 const (
 	KeepNone Keep = -1
 	KeepAll  Keep = -2
@@ -21,8 +21,8 @@ const (
 // and the same history give the same choice.
 func KeepSome(seed uint64) Keep { return Keep(seed << 1 >> 1) }
 
-// Crash cuts the power, so that every later call on m and its files fails, and returns what the
-// next boot sees. It can be called again, for another outcome of the same cut.
+// Crash cuts the power, so that every later call on m and its files fails. It returns the filesystem that the next
+// boot sees. Call Crash again to get another possible outcome of the same power cut.
 func (m *FS) Crash(keep Keep) *FS {
 	next := m.Kill()
 	dice := dice{keep, rand.New(rand.NewPCG(uint64(keep), 0))}
@@ -42,8 +42,8 @@ func (m *FS) Crash(keep Keep) *FS {
 	return next
 }
 
-// Kill ends the process as Crash does, but leaves the power on: the next process sees all that
-// this one did, and what was not synced still is not. Locks are released.
+// Kill ends the process as Crash does, but leaves the power on. The next process sees every change that this
+// process made, and unsynced changes are still unsynced. All locks are freed.
 func (m *FS) Kill() *FS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -51,7 +51,7 @@ func (m *FS) Kill() *FS {
 	return m.copy()
 }
 
-// Clone returns a backup: all that a process can see now, synced. It leaves m as it is.
+// Clone returns a backup: a synced copy of everything that a process can see now. It does not change m.
 func (m *FS) Clone() *FS {
 	m.mu.Lock()
 	backup := m.copy()
@@ -81,15 +81,15 @@ func (m *FS) copy() *FS {
 	return next
 }
 
-// walk lets fn change each node that has a name, parents first and in a fixed order, and then
-// counts names and space afresh. No file may be open.
+// walk calls fn for each node that has a name, parents first and in a fixed order. fn may change the node. walk
+// also recounts the references and the used space. No file may be open.
 func (m *FS) walk(fn func(*node)) {
 	m.used = 0
 	seen := map[*node]bool{}
 	for queue := []*node{m.root}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
 		n.refs++
-		if seen[n] { // a crash kept a rename, and lost the one before it
+		if seen[n] { // the node has two names: a crash kept a rename, but lost the rename before it
 			continue
 		}
 		fn(n)
@@ -102,7 +102,7 @@ func (m *FS) walk(fn func(*node)) {
 	}
 }
 
-// A copier copies each node once.
+// A copier maps each node to its copy, so that no node is copied twice.
 type copier map[*node]*node
 
 func (c copier) of(n *node) *node {
@@ -130,7 +130,7 @@ func (c copier) all(entries map[string]*node) map[string]*node {
 	return twins
 }
 
-// crash leaves in a file what the disk held.
+// crash replaces a file's contents with what the disk held when the power was cut.
 func (n *node) crash(d dice) {
 	if n.shortest < len(n.disk) && d.keeps() {
 		n.disk = n.disk[:n.shortest]
@@ -159,7 +159,7 @@ func (n *node) crash(d dice) {
 	n.shortest = len(n.disk)
 }
 
-// dice make the choices that a Keep stands for.
+// dice decide, according to a Keep, whether each unsynced change survives a crash.
 type dice struct {
 	keep Keep
 	rand *rand.Rand
@@ -171,7 +171,7 @@ func (d dice) size(synced, written int) int {
 	if d.keeps() {
 		return written
 	}
-	if d.keeps() { // a second throw, for a size in between
+	if d.keeps() { // a second choice allows a size between the two extremes
 		return synced + d.rand.IntN(written-synced)
 	}
 	return synced

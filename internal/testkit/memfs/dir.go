@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// A link is a name in a directory, and what it leads to; nil for nothing.
+// A link is a name in a directory, and the node with that name. The node is nil if the name does not exist.
 type link struct {
 	dir  *node
 	name string
@@ -32,7 +32,7 @@ func (l link) setIn(entries map[string]*node) {
 
 func (l link) to(n *node) link { return link{l.dir, l.name, n} }
 
-// A change is the links that one call set. They reach the disk together or not at all.
+// A change is the links that one call has set. They reach the disk together or not at all.
 type change []link
 
 func (c change) persist() {
@@ -55,7 +55,7 @@ func (m *FS) release(n *node) {
 	}
 }
 
-// resolve returns the last link of a path, which need not lead anywhere.
+// resolve returns the link for the last element of a path. The link's node is nil if that element does not exist.
 func (m *FS) resolve(name string) (link, error) {
 	l := link{node: m.root}
 	absolute := path.Clean("/" + filepath.ToSlash(name))
@@ -71,7 +71,7 @@ func (m *FS) resolve(name string) (link, error) {
 	return l, nil
 }
 
-// onExisting makes a call that needs name to exist.
+// onExisting runs fn as a call of the kind op. The call fails if name does not exist.
 func (m *FS) onExisting(op Op, name string, fn func(link) error) error {
 	return m.call(op, name, func() error {
 		l, err := m.resolve(name)
@@ -191,7 +191,8 @@ func (m *FS) ReadDir(name string) (found []fs.DirEntry, err error) {
 // SameFile implements vfs.FS.
 func (*FS) SameFile(a, b fs.FileInfo) bool { return a.Sys() == b.Sys() }
 
-// SyncDir implements vfs.FS. A rename between two directories takes along the earlier changes of both.
+// SyncDir implements vfs.FS. Syncing a rename between two directories also syncs the earlier changes to both
+// directories.
 func (m *FS) SyncDir(name string) error {
 	return m.onExisting(OpSyncDir, name, func(l link) error {
 		dirs := map[*node]bool{l.node: true}

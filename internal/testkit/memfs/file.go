@@ -23,7 +23,7 @@ type file struct {
 	closed bool
 }
 
-// usable returns an error if f is closed, or was opened in a mode that rules the call out.
+// usable returns an error if f is closed, or was opened in one of the given modes.
 func (f *file) usable(unless ...int) error {
 	if f.closed {
 		return fs.ErrClosed

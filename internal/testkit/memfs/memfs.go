@@ -1,11 +1,11 @@
 // Package memfs is a filesystem in memory, on which tests fail any call and cut the power.
 //
-// It keeps two views of every file and directory: what a process sees, and what the disk holds.
-// Only Sync and SyncDir bring the second up to the first. As on Linux, bytes that a failed Sync
-// should have written stay readable, but never reach the disk.
+// It keeps two views of every file and directory: what a process sees, and what the disk holds. Only Sync and
+// SyncDir write a process's changes to the disk. As on Linux, bytes that a failed Sync should have written stay
+// readable, but never reach the disk.
 //
-// An FS is one process's life: Crash and Kill end it, and return the FS of the next process.
-// It is safe for concurrent use, starts no goroutine, and takes relative paths from its root.
+// An FS lasts as long as one simulated process. Crash and Kill end the FS, and return the FS of the next process.
+// An FS is safe for concurrent use, starts no goroutine, and resolves relative paths from its root.
 package memfs
 
 import (
@@ -51,7 +51,7 @@ const (
 	OpClose    Op = "close"
 )
 
-// A Call is about to be made.
+// A Call describes a call on an FS or a file, just before the call is made.
 type Call struct {
 	N    int // 1 for the first call on an FS
 	Op   Op
@@ -76,7 +76,7 @@ func FailAt(n int, err error) Hook {
 type FS struct {
 	mu       sync.Mutex
 	root     *node
-	unsynced []change // to directories, oldest first
+	unsynced []change // the changes to directories, oldest first
 	locks    map[*node]bool
 	used     int64
 	capacity int64
@@ -97,7 +97,7 @@ func (m *FS) SetHook(hook Hook) {
 	m.hook = hook
 }
 
-// SetCapacity sets how many bytes all files together may hold. It may be less than they do hold.
+// SetCapacity sets how many bytes all files together may hold. The capacity may be less than the bytes in use.
 func (m *FS) SetCapacity(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -135,7 +135,8 @@ func (m *FS) call(op Op, path string, fn func() error) error {
 	})
 }
 
-// faultyCall is for calls that leave a trace when they fail: fn gets the hook's error.
+// faultyCall works like call, but runs fn even if the hook fails the call, and passes fn the hook's error. It is
+// for calls that have an effect when they fail, such as a short write.
 func (m *FS) faultyCall(op Op, path string, fn func(fault error) error) error {
 	m.mu.Lock()
 	m.calls++

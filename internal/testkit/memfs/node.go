@@ -8,13 +8,13 @@ import (
 // A node is a file or a directory.
 type node struct {
 	modified time.Time
-	refs     int // its name and its open files; at zero, its space comes back
+	refs     int // counts the node's name and open files; at zero, the node's space is freed
 
 	entries, diskEntries map[string]*node // nil in a file
 
 	data, disk []byte
-	dirty      []span // of data, written since the last Sync
-	shortest   int    // the least that len(data) has been since the last Sync
+	dirty      []span // the parts of data that were written since the last Sync
+	shortest   int    // the smallest len(data) since the last Sync
 }
 
 type span struct{ from, to int }

@@ -106,7 +106,7 @@ func (n *Network) Close() {
 type listener struct {
 	network *Network
 	port    string
-	waiting chan *Conn // closed when the listener is
+	waiting chan *Conn // closed when the listener is closed
 }
 
 func (l *listener) Accept() (net.Conn, error) {

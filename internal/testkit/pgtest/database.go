@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/porttest"
 )
 
-// Start runs a server of the test's own, which it may kill.
+// Start runs a server for one test alone, so the test may kill the server.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s, err := Launch(porttest.Reserve(t), "fsync=off")
@@ -55,7 +55,7 @@ func Main(m *testing.M) {
 	}
 }
 
-// A DB is an empty schema, which its URL makes the default one.
+// A DB is an empty schema. A connection that uses the DB's URL has that schema as its default.
 type DB struct {
 	Addr   string
 	Schema string

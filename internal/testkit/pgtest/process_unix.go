@@ -12,7 +12,7 @@ import (
 // crashSignal is Postgres's immediate shutdown. SIGKILL would leave its other processes running.
 const crashSignal = syscall.SIGQUIT
 
-// owner returns who runs the server, or nil for ourselves. Postgres refuses to run as root.
+// owner returns the user who runs the server, or nil for the current user. Postgres refuses to run as root.
 func owner() *syscall.Credential {
 	if os.Getuid() != 0 {
 		return nil

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Password is that of the user relay, who may do anything.
+// Password is the password of the user relay, who has every permission.
 const Password = "s3cret-word"
 
 const patience = time.Minute
@@ -56,7 +56,8 @@ func Launch(addr string, settings ...string) (s *Server, err error) {
 	return s, nil
 }
 
-// findPrograms looks where Debian keeps them too, which is not on the PATH.
+// findPrograms returns the directory of PostgreSQL's programs. It also looks in Debian's directory for them, which
+// is not on the PATH.
 func findPrograms() (string, error) {
 	if path, err := exec.LookPath("initdb"); err == nil {
 		return filepath.Dir(path), nil
@@ -91,7 +92,7 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 // Up starts a server that is down, and waits until it has recovered.
 func (s *Server) Up() error {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if !s.running() { // it refuses to start while a process of the last run is left
+		if !s.running() { // Postgres refuses to start while a process of its last run is left
 			if err := s.spawn(); err != nil {
 				return err
 			}

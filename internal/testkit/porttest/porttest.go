@@ -8,14 +8,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Take returns a loopback address that a server may listen on. On Linux nobody else is given it
-// until release is called, and it refuses connections while that server is down.
+// Take returns a loopback address that a server may listen on. On Linux, the port stays reserved until release is
+// called, and connections to it are refused while the server is down.
 func Take() (addr string, release func(), err error) {
 	port, release, err := take()
 	return fmt.Sprint("127.0.0.1:", port), release, err
 }
 
-// Reserve is Take until a test ends.
+// Reserve works like Take, and frees the port when the test ends.
 func Reserve(t testing.TB) string {
 	addr, release, err := Take()
 	require.NoError(t, err)

@@ -5,8 +5,8 @@ import (
 	"syscall"
 )
 
-// A socket that is bound and does not listen keeps its port from being handed out, and yet lets
-// one server with SO_REUSEADDR listen there.
+// take reserves a port with a socket that is bound but does not listen. The kernel then gives the port to no other
+// program, but one server with SO_REUSEADDR can still listen on it.
 func take() (port int, release func(), err error) {
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {

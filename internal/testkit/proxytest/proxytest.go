@@ -31,17 +31,17 @@ const (
 
 const (
 	readBytes     = 64 << 10
-	packetBytes   = 1500 // the size of a read under a bandwidth
+	packetBytes   = 1500 // the size of one read when Bandwidth is set
 	delayedChunks = 4096 // how many reads can wait for their delay
 )
 
-// Options say what a proxy does to the traffic that it passes. The zero value does nothing.
-// TCP's own handshake and congestion window do not feel the delay.
+// Options say what a proxy does to the traffic that it passes. The zero value does nothing. The delay does not
+// affect TCP's own handshake or congestion window.
 type Options struct {
 	Delay     time.Duration // in each direction
 	Bandwidth int           // bytes a second, in each direction of each connection
 
-	// Dial connects to the target. Nil: on a real socket.
+	// Dial connects to the target. If Dial is nil, the proxy uses a real socket.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
 	// OnRequest sees each read from a client before the server does. If it returns true, the
@@ -184,7 +184,7 @@ func (p *Proxy) connect(client net.Conn) *flow {
 	return nil
 }
 
-// pass carries one direction of a flow, and closes the flow at its end.
+// pass copies one direction of a flow, and closes the flow when that direction ends.
 func (p *Proxy) pass(f *flow, from, to net.Conn) {
 	chunks := make(chan chunk)
 	if p.opts.Delay > 0 {
@@ -206,7 +206,7 @@ func (p *Proxy) pass(f *flow, from, to net.Conn) {
 	delete(p.flows, f)
 }
 
-// read takes bytes no faster than the bandwidth, so that the sender feels it.
+// read reads no faster than the bandwidth allows, so that the sender is slowed down too.
 func (p *Proxy) read(f *flow, from net.Conn, chunks chan<- chunk) {
 	defer close(chunks)
 	buf := make([]byte, readBytes)

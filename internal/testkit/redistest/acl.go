@@ -21,7 +21,7 @@ const (
 	password     = "acl-password"
 )
 
-// As returns a URL that logs in as one of the users, at the Sentinels too.
+// As returns url with the login of one of the users. The login also applies to the Sentinels.
 func As(user, url string) string {
 	if strings.Contains(url, "+sentinel://") {
 		url += "?sentinel_username=" + sentinelUser + "&sentinel_password=" + password
@@ -49,7 +49,8 @@ func userConfig(t testing.TB, users ...string) (config string) {
 	return config
 }
 
-// manual reads docs/reference/redis.md from the nearest directory above the test's that has it.
+// manual returns the text of docs/reference/redis.md. It looks for the file in each parent of the test's directory,
+// the nearest first.
 func manual(t testing.TB) string {
 	t.Helper()
 	dir, err := os.Getwd()

@@ -12,13 +12,13 @@ import (
 // A Sentinel watches a master and its replica.
 type Sentinel struct{ sentinel, master, replica *Server }
 
-// StartSentinel runs the three processes, and returns once a failover is possible.
+// StartSentinel runs a master, a replica and a Sentinel. It returns once a failover is possible.
 func StartSentinel(t testing.TB) *Sentinel {
 	t.Helper()
 	return (*TLS)(nil).StartSentinel(t)
 }
 
-// StartSentinel is the package's StartSentinel, over TLS.
+// StartSentinel works like the function [StartSentinel], but over TLS.
 func (certs *TLS) StartSentinel(t testing.TB) *Sentinel {
 	t.Helper()
 	s := &Sentinel{master: certs.Start(t)}
@@ -68,7 +68,7 @@ func StartCluster(t testing.TB) *Cluster {
 	return (*TLS)(nil).StartCluster(t)
 }
 
-// StartCluster is the package's StartCluster, over TLS.
+// StartCluster works like the function [StartCluster], but over TLS.
 func (certs *TLS) StartCluster(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, tls: certs}
@@ -113,8 +113,8 @@ func (c *Cluster) URL() string {
 	return c.tls.scheme() + "+cluster://" + strings.Join(seeds, ",")
 }
 
-// FailOver gives the master of a key a replica, kills the master once that has caught up, and
-// waits until the Cluster has promoted it.
+// FailOver adds a replica to the master that has key, and kills the master once the replica has caught up. It waits
+// until the Cluster has promoted the replica.
 func (c *Cluster) FailOver(key string) {
 	_, shard := c.locate(key)
 	master := c.masters[shard]
@@ -132,8 +132,8 @@ func (c *Cluster) FailOver(key string) {
 	c.awaitAll("cluster_state:ok", "cluster", "info")
 }
 
-// BeginMigration starts to move the slot of a key to another master, and leaves it half done: the
-// slot's keys have moved, so a client is sent on with ASK.
+// BeginMigration starts to move the slot of a key to another master, and does not finish. The slot's keys have
+// moved but the slot has not, so the old master redirects clients with ASK.
 func (c *Cluster) BeginMigration(key string) {
 	slot, shard := c.locate(key)
 	from := c.masters[shard]

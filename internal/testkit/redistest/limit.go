@@ -15,16 +15,17 @@ import (
 type Request struct {
 	Arguments, Bytes int
 	Pipelined        int // commands that came before it without waiting for their replies
-	ConnectionBytes  int // that its connection has carried, its own included
+	ConnectionBytes  int // the bytes that the connection has carried, including this command
 }
 
-// A Limit returns the error with which a hosted service refuses a request, or "" to let it pass, or Drop.
+// A Limit imitates a limit of a hosted Redis service. It returns the error with which to refuse a request, or "" to
+// let the request pass, or Drop.
 type Limit func(Request) string
 
 // Drop is a Limit's answer that closes the connection without a reply.
 const Drop = "drop"
 
-// StartLimited returns the URL of a service that stands before a server and applies a limit.
+// StartLimited runs a proxy in front of a server, and returns the proxy's URL. The proxy applies a limit.
 func StartLimited(t testing.TB, s *Server, limit Limit) string {
 	proxy := proxytest.New(limitedListener{listen(t), limit}, s.Addr, proxytest.Options{})
 	t.Cleanup(proxy.Close)
@@ -44,14 +45,14 @@ func (l limitedListener) Accept() (net.Conn, error) {
 	return &limitedConn{Conn: client, limit: l.limit, in: bufio.NewReaderSize(client, 1<<20)}, nil
 }
 
-// A limitedConn reads a client's commands. It replaces a refused one with a script that returns the
-// refusal, so that replies stay in order.
+// A limitedConn reads a client's commands. It replaces a refused command with a script that returns the error, so
+// that the replies stay in order.
 type limitedConn struct {
 	net.Conn
 	limit   Limit
 	in      *bufio.Reader
 	last    Request
-	command []byte // what is left to read of the last one
+	command []byte // the unread bytes of the latest command
 }
 
 func (c *limitedConn) Read(p []byte) (n int, err error) {

@@ -8,14 +8,14 @@ import (
 	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
-// A Proxy stands before a server, and can interfere with chosen requests.
+// A Proxy sits in front of a server, and can interfere with chosen requests.
 type Proxy struct {
 	addr string
 
 	mu     sync.Mutex
 	marker []byte
 	left   int
-	before func() // nil: lose the reply
+	before func() // runs before a chosen request; if nil, the reply is lost instead
 }
 
 // StartProxy runs a proxy until the test ends.
@@ -28,14 +28,14 @@ func StartProxy(t testing.TB, s *Server) *Proxy {
 // URL returns the proxy's redis:// URL.
 func (p *Proxy) URL() string { return "redis://" + p.addr }
 
-// LoseReplies lets the next n requests that have a word, such as a command's name, reach the
-// server, and closes the connection when it begins to answer.
+// LoseReplies loses the replies to the next n requests that contain word, such as a command's name. Each request
+// reaches the server, but the connection closes when the server begins to answer.
 func (p *Proxy) LoseReplies(word string, n int) { p.arm(word, n, nil) }
 
-// Before runs f before the next request that has a word reaches the server.
+// Before runs f just before the next request that contains word reaches the server.
 func (p *Proxy) Before(word string, f func()) { p.arm(word, 1, f) }
 
-// Pending returns how many of the requests that were asked for have yet to come.
+// Pending returns how many more requests LoseReplies or Before is waiting for.
 func (p *Proxy) Pending() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()

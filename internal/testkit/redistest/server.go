@@ -46,7 +46,7 @@ func Start(t testing.TB, args ...string) *Server {
 	return (*TLS)(nil).Start(t, args...)
 }
 
-// Start is the package's Start, over TLS.
+// Start works like the function [Start], but over TLS.
 func (certs *TLS) Start(t testing.TB, args ...string) *Server {
 	t.Helper()
 	return start(t, certs, serverConfig(t), func() []string { return args })
@@ -56,7 +56,7 @@ func serverConfig(t testing.TB) string {
 	return "save \"\"\nrepl-diskless-sync-delay 0\n" + userConfig(t, Dedupe, Stream, Condition)
 }
 
-// start tries new ports until the server is up, since a free port can be taken before it binds.
+// start tries new ports until the server is up. Another program may take a free port before the server binds to it.
 func start(t testing.TB, certs *TLS, config string, args func() []string) *Server {
 	t.Helper()
 	if _, err := exec.LookPath("redis-server"); err != nil {
@@ -81,7 +81,7 @@ func start(t testing.TB, certs *TLS, config string, args func() []string) *Serve
 	return nil
 }
 
-// launch runs the process, and reports whether it came to accept connections.
+// launch runs the process, and reports whether the server began to accept connections.
 func (s *Server) launch() (up bool) {
 	s.t.Helper()
 	log := filepath.Join(s.dir, "log")
@@ -155,7 +155,7 @@ func (s *Server) Thaw() { require.NoError(s.t, s.process.Signal(continueSignal))
 
 func (s *Server) port() string { return strings.TrimPrefix(s.Addr, host+":") }
 
-// Open returns a client as relay makes it, which is closed when the test ends.
+// Open returns a client with the settings that relay uses. The client is closed when the test ends.
 func Open(t testing.TB, url string) redis.UniversalClient {
 	t.Helper()
 	return open(t, url, nil)

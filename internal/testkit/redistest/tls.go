@@ -22,9 +22,10 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// TLS starts servers that speak TLS and demand a client certificate. A nil TLS starts plain ones.
+// TLS starts servers that speak TLS and demand a client certificate. A nil *TLS starts servers without TLS.
 type TLS struct {
-	// The PEM files of one certificate for 127.0.0.1. It is the authority's, the servers' and the clients'.
+	// Cert and Key are the PEM files of one certificate for 127.0.0.1. The authority, the servers and the clients
+	// all use this certificate.
 	Cert, Key string
 
 	config *tls.Config
@@ -61,7 +62,7 @@ func NewTLS(t testing.TB) *TLS {
 	return certs
 }
 
-// Open is the package's Open, for a client that has the certificate.
+// Open works like the function [Open], but the client has the certificate.
 func (certs *TLS) Open(t testing.TB, url string) redis.UniversalClient {
 	t.Helper()
 	if certs == nil {
@@ -77,7 +78,8 @@ func (certs *TLS) scheme() string {
 	return "rediss"
 }
 
-// listenOn returns a server's arguments. A TLS server has a plain port too, which clients must not pick.
+// listenOn returns the arguments that make a server listen on port. A TLS server also gets a port without TLS,
+// which clients must not pick.
 func (certs *TLS) listenOn(t testing.TB, port string) []string {
 	if certs == nil {
 		return []string{"--port", port}

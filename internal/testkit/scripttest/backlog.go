@@ -11,17 +11,18 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A backlog takes one queue through the steps that a driver would. Its commands work on the queue that a command
-// last named.
+// A backlog has the script commands that take a queue through the steps that a driver would. A command that names
+// no queue works on the queue that was named last.
 type backlog struct {
 	node  *Node
 	name  string
-	batch *queue.Batch    // the last that was read
-	marks []envelope.Mark // of all the batches that have been read
-	shown journal.Head    // see look
+	batch *queue.Batch    // the batch that was read last
+	marks []envelope.Mark // the mark of each batch that has been read
+	shown journal.Head    // the journal's head at the last look command
 }
 
-// BacklogCommands returns the commands of a node, and those that play its drivers and the relays around it.
+// BacklogCommands returns the commands of a node, plus the commands that act as the node's drivers and as the
+// relays around the node.
 func BacklogCommands(s *Script) Commands {
 	b := &backlog{node: NewNode(s)}
 	return b.node.Commands(Commands{
@@ -68,10 +69,10 @@ func (b *backlog) read(l Line) {
 	n.Say("%s", text)
 }
 
-// park commits the batch's Park.
+// park parks the messages that the last read chose for parking.
 func (b *backlog) park(Line) { b.node.OK(b.queue().Commit(b.node.Context(), &b.batch.Park)) }
 
-// ack says that the batch is delivered.
+// ack marks the last batch as delivered.
 func (b *backlog) ack(Line) {
 	b.queue().Acknowledge(b.batch, "")
 	b.save()
@@ -83,7 +84,7 @@ func (b *backlog) sync(Line) {
 	b.node.OK(b.node.Dir.Messages.Sync())
 }
 
-// verify [batch=N] says whether the queue bears out the mark of the latest batch, or of the N'th.
+// verify [batch=N] recomputes the mark of the latest batch, or of the N'th, and shows whether the hash is the same.
 func (b *backlog) verify(l Line) {
 	n := b.node
 	mark := b.marks[cmp.Or(l.Int("batch"), len(b.marks))-1]
@@ -114,10 +115,10 @@ func (b *backlog) withdraw(l Line) {
 	b.node.OK(b.queue().Commit(b.node.Context(), &c))
 }
 
-// resolve says that the receiver has answered, so that no withdrawn record is in doubt.
+// resolve acts as if the receiver has answered, so that no withdrawn record is in doubt any more.
 func (b *backlog) resolve(Line) { b.node.OK(b.queue().ResolveWithdrawn(b.node.Context())) }
 
-// rewind to=POSITION goes back for a receiver that has lost what it acknowledged.
+// rewind to=POSITION moves the queue's cursor back, as for a receiver that has lost what it acknowledged.
 func (b *backlog) rewind(l Line) {
 	n := b.node
 	q := b.queue()

@@ -11,17 +11,19 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// The commands in this file play the relays on either side of the node.
+// The commands in this file act as the relays that send to the node and receive from it.
 
 func laneOf(l Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
-// forward RECEIVER [lane=N] says that a relay has acknowledged the batch, which was read as blocks.
+// forward RECEIVER [lane=N] records that RECEIVER has acknowledged the last batch. The batch must have been read as
+// blocks.
 func (b *backlog) forward(l Line) {
 	b.ledger().Forward(b.batch, ordered.ReceiverLane{Receiver: l.Word(), Lane: laneOf(l)})
 	b.save()
 }
 
-// receipt RECEIVER at=RUN is=STATE [lane=N] takes in a receipt.
+// receipt RECEIVER at=RUN is=STATE [lane=N] applies a receipt from RECEIVER that gives one state to a run of
+// positions.
 func (b *backlog) receipt(l Line) {
 	n := b.node
 	receipt := envelope.Receipt{Lane: laneOf(l), From: l.Run("at").First}
@@ -33,7 +35,7 @@ func (b *backlog) receipt(l Line) {
 	}
 }
 
-// resend [RECEIVER] gives up on all that a relay holds, and queues again what is missing.
+// resend [RECEIVER] treats all of RECEIVER's unsettled copies as missing, and queues every missing message again.
 func (b *backlog) resend(l Line) {
 	b.ledger().GiveUp(func(h ordered.ReceiverLane) bool { return h.Receiver == l.Word() }, 0)
 	resent, err := b.ledger().Resend(b.node.Context())
@@ -50,8 +52,8 @@ func (b *backlog) link(Line) {
 		c.Pending().Count, c.Forwarded, c.RemoteDead, b.ledger().OneCopy(), c.Delivered, c.Superseded)
 }
 
-// supersede QUEUE [sent=POSITION] applies keep: latest, with an index that is built anew. The records before sent
-// are on their way.
+// supersede QUEUE [sent=POSITION] applies the setting "keep: latest", with a newly built index. The records before
+// POSITION count as being sent already.
 func (b *backlog) supersede(l Line) {
 	n := b.node
 	b.name = l.Word()
@@ -62,7 +64,8 @@ func (b *backlog) supersede(l Line) {
 	}
 }
 
-// receive [lane=N] [age=DURATION] stores its input as the next batch of a relay, which accepted it so long ago.
+// receive [lane=N] [age=DURATION] stores its input as the next batch from another relay. age is how long ago that
+// relay accepted the messages.
 func (b *backlog) receive(l Line) {
 	n := b.node
 	messages := n.Messages(l.Input)
@@ -83,7 +86,8 @@ func (b *backlog) receive(l Line) {
 	n.OK(err)
 }
 
-// upstream at=RUN [lane=N] runs the audit, and shows the receipt that the relay which sent some records would get.
+// upstream at=RUN [lane=N] runs the audit. It then shows the receipt that the sending relay would get for a run of
+// positions.
 func (b *backlog) upstream(l Line) {
 	n := b.node
 	var backlogs []audit.Backlog
@@ -98,7 +102,8 @@ func (b *backlog) upstream(l Line) {
 	n.Say("%s", Spans(&receipt))
 }
 
-// drop-copies before=POSITION drops copies, as a full directory does.
+// drop-copies before=POSITION drops the local copies of forwarded messages, as a node does when its data directory
+// is full.
 func (b *backlog) dropCopies(l Line) {
 	var copies storage.Backlog = b.ledger()
 	if b.site() != nil {

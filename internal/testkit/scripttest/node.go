@@ -25,8 +25,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A Node is the packages under delivery, on a filesystem in memory. It has no event loop, so nothing
-// happens but what a script asks for.
+// A Node wires together the packages that package delivery uses, on a filesystem in memory. It has no event loop,
+// so only a script's commands make anything happen.
 type Node struct {
 	*Script
 	FS       *memfs.FS
@@ -45,8 +45,8 @@ type Node struct {
 	store        dedupe.Store
 	deduped      deduper.Cursor
 	random       *rand.ChaCha8
-	batches      int    // that accept has repeated
-	asOf         string // of the last dry run
+	batches      int    // how many batches the accept command has numbered
+	asOf         string // the token of the last dry run
 }
 
 // NewNode returns a node that a script has yet to start.
@@ -56,7 +56,7 @@ func NewNode(s *Script) *Node {
 	return n
 }
 
-// Commands returns the commands that all scripts about a node have, and a package's own.
+// Commands returns the commands that every script about a node can use, plus the caller's own commands.
 func (n *Node) Commands(own Commands) Commands {
 	all := Commands{
 		"start": n.start, "reload": n.reload, "restart": n.restart, "crash": n.crash, "disk": n.disk, "tidy": n.tidy,
@@ -68,8 +68,8 @@ func (n *Node) Commands(own Commands) Commands {
 	return all
 }
 
-// start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION] opens the data directory.
-// Its input is that of reload.
+// start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION] opens the data directory. It takes the same
+// input as reload.
 func (n *Node) start(l Line) {
 	n.limits = storage.Limits{
 		MaxBytes: int64(cmp.Or(l.Int("max"), 1<<30)),
@@ -113,7 +113,9 @@ type noEvents struct{}
 
 func (noEvents) DeadLetter(string, string, int) {}
 
-// reload has a line of input for each destination: NAME sink|link|sites=(A,B) [topics=(A,B)] [max_pending=SIZE].
+// reload replaces the node's destinations. Each line of input is one destination:
+//
+//	NAME sink|link|sites=(A,B) [topics=(A,B)] [max_pending=SIZE]
 func (n *Node) reload(l Line) {
 	n.destinations = l.Input
 	n.invited = nil
@@ -152,7 +154,7 @@ func (n *Node) reload(l Line) {
 
 func (n *Node) stop() {
 	if n.Dir != nil {
-		_ = n.Dir.Close() // it fails after a power cut
+		_ = n.Dir.Close() // Close fails after a power cut
 	}
 }
 
@@ -169,7 +171,8 @@ func (n *Node) crash(Line) {
 	n.open()
 }
 
-// damage text=TEXT stops the node, flips a bit where the journal of messages first has some text, and starts again.
+// damage text=TEXT stops the node, flips a bit in the first occurrence of TEXT in the journal of messages, and
+// starts the node again.
 func (n *Node) damage(l Line) {
 	n.Must(n.Dir.Close())
 	files, err := n.FS.ReadDir("/data/messages")
@@ -182,7 +185,8 @@ func (n *Node) damage(l Line) {
 	n.open()
 }
 
-// notes TEXT lists the keys of the notes, and the names of the routes with a total, that have some text in them.
+// notes TEXT lists the keys of the notes, and the names of the routes that have a total. It lists only those that
+// contain TEXT.
 func (n *Node) notes(l Line) {
 	keys := slices.Collect(maps.Keys(n.Dir.Messages.Notes("")))
 	keys = slices.AppendSeq(keys, maps.Keys(n.Dir.ParkedLog.Notes("")))
@@ -193,7 +197,7 @@ func (n *Node) notes(l Line) {
 	n.Say("%s", List(slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(key, l.Word()) })))
 }
 
-// disk [free=SIZE] [fails=FOLDER] sets how much room the volume has, and where every write fails.
+// disk [free=SIZE] [fails=FOLDER] sets the volume's free space, and makes every write in FOLDER fail.
 func (n *Node) disk(l Line) {
 	n.FS.SetCapacity(1 << 40)
 	if l.Has("free") {

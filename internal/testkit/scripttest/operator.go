@@ -13,7 +13,8 @@ import (
 
 type operatorMethod func(*operate.Operator, context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
 
-// operatorCommands take a filter, and dry_run or as_of, which stands for the last dry run's token.
+// operatorCommands returns the commands that discard, replay and add dead letters. Each takes a filter, and
+// optionally dry_run or as_of. An as_of without a value uses the token of the last dry run.
 func (n *Node) operatorCommands() Commands {
 	command := func(do operatorMethod) func(Line) {
 		return func(l Line) {
@@ -37,7 +38,7 @@ func (n *Node) operatorCommands() Commands {
 	}
 }
 
-// Filter returns a command's filter. Its times are durations before now.
+// Filter returns a command's filter. since and before are ages: since=1h means since one hour ago.
 func Filter(l Line) api.Filter {
 	f := api.Filter{
 		Ref:         l.Text("ref"),

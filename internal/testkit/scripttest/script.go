@@ -65,23 +65,24 @@ func (s *Script) Say(format string, args ...any) { fmt.Fprintf(&s.out, format+"\
 // kibibytes matches sizes on disk, which vary a little with random epochs and the order of notes.
 var kibibytes = regexp.MustCompile(`[0-9.]+ KiB`)
 
-// OK reports whether err is nil, and says it if not.
+// OK reports whether err is nil. If it is not, OK adds the error to the command's output.
 func (s *Script) OK(err error) bool {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		s.Say("error: %v", failed.Err) // a segment's name is random
+		s.Say("error: %v", failed.Err) // leave out the path, because a segment's name is random
 	} else if err != nil {
 		s.Say("error: %s", kibibytes.ReplaceAllString(err.Error(), "N KiB"))
 	}
 	return err == nil
 }
 
-// Must ends the script on an error that is no part of its story.
+// Must fails the test if err is not nil. Use it for errors that no script expects.
 func (s *Script) Must(err error) {
 	s.Helper()
 	require.NoError(s, err)
 }
 
-// A Line is a command, or one line of its input. A key that it lacks gives the zero value.
+// A Line is a command, or one line of a command's input. For a key that the line lacks, its methods return the zero
+// value.
 type Line struct {
 	Name  string
 	Input []Line
@@ -90,7 +91,7 @@ type Line struct {
 	args   []datadriven.CmdArg
 }
 
-// Word returns the first argument, if that has no value.
+// Word returns the first argument if it is a bare word, and "" if it has the form key=value.
 func (l Line) Word() string {
 	if len(l.args) == 0 || len(l.args[0].Vals) > 0 {
 		return ""
@@ -121,10 +122,10 @@ func (l Line) List(key string) []string {
 // Text returns a key's value.
 func (l Line) Text(key string) string { return strings.Join(l.List(key), ",") }
 
-// Int returns a number, or a size such as 4KiB.
+// Int returns a key's value, which is a number or a size such as 4KiB.
 func (l Line) Int(key string) int { return int(parse(l.script, l.Text(key), humanize.ParseBytes)) }
 
-// Duration returns a value such as 90s.
+// Duration returns a key's value, which is a duration such as 90s.
 func (l Line) Duration(key string) time.Duration {
 	return parse(l.script, l.Text(key), time.ParseDuration)
 }

@@ -28,7 +28,7 @@ func destinationOf(l Line) string {
 	return l.Word()
 }
 
-// counts shows each destination's counts, but for those that are zero.
+// counts shows each destination's counts. It leaves out every count that is zero, except pending.
 func (n *Node) counts(Line) {
 	for _, name := range n.names() {
 		c := n.Ledgers.Ledger(name).Counts()

@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// The commands in this file play the driver of a destination with sites.
+// The commands in this file act as the driver of a destination with sites.
 
 // invites are the sites that a script's config names.
 type invites []string
@@ -19,25 +19,25 @@ func (i *invites) Invited(bool) ([]string, error) { return slices.Sorted(slices.
 
 func (b *backlog) fleet() *sites.Fleet { return b.node.Roster.Fleet(routing.Owner(b.name)) }
 
-// site returns nil unless the queue is a site's.
+// site returns the site whose queue was named last, or nil if that queue belongs to no site.
 func (b *backlog) site() *sites.Site {
 	_, name := routing.SplitRoute(b.name)
 	return b.fleet().Site(name)
 }
 
-// ask DESTINATION:SITE topics=(A,B) says what a site receives.
+// ask DESTINATION:SITE topics=(A,B) sets the topics that a site asks to receive.
 func (b *backlog) ask(l Line) {
 	b.name = l.Word()
 	b.site().Ask(1, l.List("topics"))
 }
 
-// filter takes out what the site has not asked for.
+// filter removes from the site's queue the messages that the site has not asked for.
 func (b *backlog) filter(Line) { b.node.OK(b.site().Filter(b.node.Context(), 0)) }
 
-// look notes the journal's head, as the event loop does a moment after a commit.
+// look remembers the journal's head, as the event loop does a moment after a commit.
 func (b *backlog) look(Line) { b.shown = b.node.Dir.Messages.Head() }
 
-// catch-up moves the cursor as of the last look.
+// catch-up moves the site's cursor forward, using the head that the last look remembered.
 func (b *backlog) catchUp(Line) { b.site().CatchUpTo(b.shown) }
 
 // settle [DESTINATION] ends the broadcasts that no site needs.
@@ -49,7 +49,8 @@ func (b *backlog) settle(l Line) {
 	b.fleet().Broadcasts().Save(journal.Notes{})
 }
 
-// forget [late] ends the site's invite, and takes it out of its fleet. With late, the site speaks once more.
+// forget [late] revokes the site's invite, and removes the site from its fleet. With late, the site asks for topics
+// once more after that.
 func (b *backlog) forget(l Line) {
 	n := b.node
 	site := b.site()

@@ -21,7 +21,7 @@ var farStates = map[envelope.State]string{
 	envelope.Lost:            "lost",
 }
 
-// State returns the state that a receipt calls by a name.
+// State returns the receipt state with the given name, such as "delivered".
 func (s *Script) State(name string) envelope.State {
 	for state, known := range farStates {
 		if known == name {
@@ -32,7 +32,7 @@ func (s *Script) State(name string) envelope.State {
 	return 0
 }
 
-// Run returns a value such as 3..7, which leaves out its end.
+// Run returns a key's value as a run of positions. For example, 3..7 means the positions 3 to 6.
 func (l Line) Run(key string) envelope.Run {
 	first, end, _ := strings.Cut(l.Text(key), "..")
 	number := func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }

@@ -46,8 +46,9 @@ func (n *Node) Messages(lines []Line) (messages []envelope.Envelope) {
 	return messages
 }
 
-// accept [repeat=N] [deliver=DESTINATION] stores its input as one batch or, with numbered ids, as
-// many. It stops at the first refusal. One destination may keep up meanwhile.
+// accept [repeat=N] [deliver=DESTINATION] stores its input as one batch. With repeat, it stores the input N times,
+// and adds a number to each id. With deliver, DESTINATION delivers after each batch. accept stops at the first
+// batch that is refused.
 func (n *Node) accept(l Line) {
 	delivered := 0
 	for i := range max(l.Int("repeat"), 1) {
@@ -86,7 +87,7 @@ func (n *Node) follow() {
 	n.deduped = n.deduped.Follow(sinks, n.Dir.Messages.Head().Position)
 }
 
-// dedupe brings the deduper's cursor to the head.
+// dedupe gives a verdict to every record up to the journal's head.
 func (n *Node) dedupe(Line) {
 	head := n.Dir.Messages.Head().Position
 	n.follow()
@@ -101,7 +102,7 @@ func (n *Node) dedupe(Line) {
 	}
 }
 
-// Verdicts returns those at a destination, or nil unless it is a sink.
+// Verdicts returns dedupe's verdicts at a destination, or nil if the destination is not a sink.
 func (n *Node) Verdicts(destination string) *deduper.Verdicts {
 	if rule := n.Intake.Table().Find(destination); rule == nil || !rule.Sink {
 		return nil
@@ -109,7 +110,8 @@ func (n *Node) Verdicts(destination string) *deduper.Verdicts {
 	return n.Deduper.Verdicts(destination)
 }
 
-// NextRead returns a read of all that a destination may send, once dedupe has caught up.
+// NextRead returns the arguments for reading everything that a destination may send. For a sink, it first lets
+// dedupe catch up.
 func (n *Node) NextRead(destination string) queue.Read {
 	r := queue.Read{
 		From: n.Queues.Queue(destination).Cursor(), To: n.Dir.Messages.Head().Position,
@@ -123,7 +125,7 @@ func (n *Node) NextRead(destination string) queue.Read {
 	return r
 }
 
-// deliver DESTINATION sends all that it can, and parks and requeues what it must on the way.
+// deliver DESTINATION sends every message that can be sent now. It parks and requeues messages as a driver would.
 func (n *Node) deliver(l Line) {
 	n.Say("sent %s", List(n.drain(destinationOf(l))))
 }
@@ -153,7 +155,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	}
 }
 
-// IDs returns those of the messages in a batch of any form.
+// IDs returns the ids of the messages in a batch of any form.
 func (n *Node) IDs(b *queue.Batch) (ids []string) {
 	for _, block := range b.Blocks {
 		messages, err := block.Unpack(nil)
@@ -171,7 +173,7 @@ func (n *Node) IDs(b *queue.Batch) (ids []string) {
 	return ids
 }
 
-// List returns ids as text, and only the ends of many.
+// List returns ids as text. For more than eight ids, it gives only their number, the first and the last.
 func List(ids []string) string {
 	if len(ids) > 8 {
 		return fmt.Sprintf("%d messages, %s to %s", len(ids), ids[0], ids[len(ids)-1])
