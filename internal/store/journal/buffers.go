@@ -2,7 +2,8 @@ package journal
 
 import "sync"
 
-// maxLent is the most windows that one Buffers keeps from the garbage collector, however far its scans go.
+// maxLent is the largest number of pooled read buffers that one Buffers holds. A long scan allocates any further
+// buffers normally, so that the garbage collector can free them.
 const maxLent = 16
 
 type window [readAhead]byte

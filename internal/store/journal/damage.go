@@ -18,8 +18,8 @@ type Damage struct {
 	KeptIn        string // the file that has a copy of the damaged bytes; empty if the copy could not be written
 }
 
-// Damaged returns how many damaged ranges have been found. The count survives a restart, unless an operator has deleted
-// the copies in the "damaged" folder.
+// Damaged returns how many damaged byte ranges have been found. The journal keeps a copy of each range in its "damaged"
+// folder. So the count survives a restart, unless an operator has deleted those copies.
 func (j *Journal) Damaged() int {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -31,8 +31,8 @@ func (j *Journal) RecoveredPastDamage() bool { return j.foundAtOpen }
 
 func (j *Journal) damageDir() string { return filepath.Join(j.opts.Dir, "damaged") }
 
-// damageKey returns the name of a damaged range's copy without its segment's format, which an upgrade
-// changes. For example, "7-0-1f.j2@512" gives "7-0-1f@512".
+// damageKey returns the key of a damaged range in j.damage. The key is the file name of the range's copy, without the
+// format version, because an upgrade changes that version. For example, "7-0-1f.j2@512" gives "7-0-1f@512".
 func damageKey(name string) string {
 	segment, rest, _ := strings.Cut(name, ".")
 	_, offset, _ := strings.Cut(rest, "@")
@@ -52,22 +52,23 @@ func (j *Journal) loadDamage() {
 	}
 }
 
-// reportGap reports the bytes between two sound frames as damage, if there are any such bytes.
+// reportGap reports the bytes between two valid frames as damage, if there are any such bytes.
 func (j *Journal) reportGap(s Segment, file io.ReaderAt, from, to int64) {
 	if from < to {
 		j.report(s, file, from, to)
 	}
 }
 
-// reportMissing reports a segment whose file is gone as damage, unless the journal itself dropped or merged the
-// segment.
+// reportMissing is called when a segment's file is gone. It reports damage, unless the journal itself dropped or merged
+// the segment.
 func (j *Journal) reportMissing(s Segment) {
 	var listed bool
-	// Taking the turn waits for a Drop that has unlinked the file, but has not yet taken the segment off the list.
+	// A Drop may have deleted the file, but not yet removed the segment from j.segments. Alone waits until that step of
+	// the Drop has finished.
 	j.queue.Alone(func() {
 		listed = j.indexOf(s) >= 0
 		if listed && j.newest().number == s.number {
-			j.closeFile() // Otherwise commits would go on into the deleted file.
+			j.closeFile() // Otherwise later commits would be written to the deleted file.
 		}
 	})
 	if listed {
@@ -75,8 +76,8 @@ func (j *Journal) reportMissing(s Segment) {
 	}
 }
 
-// ReportLostBefore records damage at the start of the journal. Call it when records before First are still needed,
-// which shows that their segments were deleted from outside.
+// ReportLostBefore records damage at the start of the journal. Call it when records before j.First() are still needed.
+// The journal is never told to drop needed records, so something else must have deleted their segment files.
 func (j *Journal) ReportLostBefore() {
 	j.report(Segment{First: j.First(), format: Format}, strings.NewReader(""), 0, 0)
 }

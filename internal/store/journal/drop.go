@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Drop unlinks, oldest first, the segments that lie wholly before a position. That may include the newest segment, if
-// it has entries: a new segment then takes over the notes first.
+// Drop deletes, oldest first, the segments that lie wholly before a position. Even the newest segment is deleted, if it
+// has entries. In that case Drop first begins a new segment, which gets a copy of the notes.
 func (j *Journal) Drop(before uint64) (err error) {
 	for dropped := true; dropped && err == nil; {
 		j.queue.Alone(func() { dropped, err = j.dropOldest(before) })
@@ -38,8 +38,8 @@ func (j *Journal) dropOldest(before uint64) (bool, error) {
 	return true, j.opts.FS.SyncDir(j.opts.Dir)
 }
 
-// unlink removes the i'th segment. The previous segment, if there is one, is extended over the removed segment's
-// positions. The caller has the turn.
+// unlink deletes the i'th segment. If there is a previous segment, its End moves to the deleted segment's End. The
+// caller must be inside j.queue.Alone, so that no commit is written meanwhile.
 func (j *Journal) unlink(i int) error {
 	j.files.Lock()
 	defer j.files.Unlock()

@@ -7,14 +7,16 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// An Entry is a run of records that are stored, checked and lost together.
+// An Entry is a group of consecutive records that are stored together, under one checksum. Damage to an entry loses all
+// its records.
 type Entry struct {
 	Count  int // the number of records; at least one
 	Routes []Route
 	Meta   []byte // stored for the caller; the journal does not look inside
-	Body   []byte // stored for the caller, like Meta
+	Body   []byte // stored for the caller; the journal does not look inside
 
-	// Tags has a Tag for each record. If Tags is nil, Options.Tags makes them. A read leaves this field nil.
+	// Tags has a Tag (a short hash for Find) for each record. If Tags is nil when the entry is written, Options.Tags
+	// computes the tags. An entry that is read from the journal has nil Tags.
 	Tags []byte
 
 	// The journal sets the fields below.
@@ -53,12 +55,13 @@ type Place struct {
 type Route struct {
 	Destination string
 	Rule        uint64 // identifies the routing rule that chose the records
-	Mask        []byte // one bit for each record, set if the record takes the route; empty means all records
-	Tally       Tally
-	Before      Tally // the total that earlier entries routed to the destination; set by the journal
+	// Mask has one bit for each record, set if the record is for Destination. An empty Mask means all records.
+	Mask   []byte
+	Tally  Tally
+	Before Tally // the total that earlier entries routed to the destination; set by the journal
 }
 
-// Has reports whether the entry's i'th record takes the route.
+// Has reports whether the entry's i'th record is for the route's destination.
 func (r *Route) Has(i int) bool {
 	return len(r.Mask) == 0 || (i/8 < len(r.Mask) && r.Mask[i/8]&(1<<(i%8)) != 0)
 }

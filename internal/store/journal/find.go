@@ -41,8 +41,8 @@ func (j *Journal) Find(tag Tag, from, to uint64) iter.Seq2[*Entry, error] {
 	}
 }
 
-// findAt yields the entry at a place, unless the entry has been freed or lies wholly before from. It reports whether
-// the search should go on.
+// findAt yields the entry at p, unless the entry has been freed or lies wholly before the position from. It reports
+// whether the search should continue.
 func (j *Journal) findAt(p Place, from uint64, yield func(*Entry, error) bool) bool {
 	for e, err := range j.Scan(p, p.Position+1) {
 		if (err != nil || e.End().Position > from) && (!yield(e, err) || err != nil) {
@@ -52,8 +52,9 @@ func (j *Journal) findAt(p Place, from uint64, yield func(*Entry, error) bool) b
 	return true
 }
 
-// lookUp searches a segment's index for a tag. The index covers the positions from indexed on, so the caller must scan
-// the earlier positions. If the segment has no index, indexed is the segment's end.
+// lookUp searches a segment's index, and returns the places of the entries that may have the tag. The index covers only
+// the positions at or after the result indexed, so the caller must scan the earlier positions. If the segment has no
+// index, indexed is the segment's end.
 func (j *Journal) lookUp(s Segment, tag Tag) (indexed uint64, places []Place, err error) {
 	j.mu.Lock()
 	if j.tagIndex.first.Segment == s.number && len(j.tagIndex.items) > 0 {

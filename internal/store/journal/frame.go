@@ -8,7 +8,7 @@ import (
 	"io"
 )
 
-// A segment is a run of frames, little-endian:
+// A segment file is a sequence of frames. A frame has these fields, by byte offset, with little-endian numbers:
 //
 //	 0  magic     F7 'r' 'l' 'y'
 //	 4  CRC-32C   of bytes 8 to 37, seeded with the segment's salt
@@ -21,7 +21,7 @@ import (
 //	37  payload
 //
 // After damage, a reader searches for the next frame. A message may contain bytes that look like a frame, but those
-// bytes lack the segment's random salt, so the reader does not accept them.
+// bytes lack the segment's salt (a random number in the file's name), so the reader does not accept them.
 const (
 	magic      = "\xf7rly"
 	headerSize = 37
@@ -32,12 +32,15 @@ type kind byte
 const (
 	kindEntry       kind = iota + 1
 	kindAtomicEntry      // an entry that counts only if the notes frame at the end of its commit is there too
-	kindNotes            // changes to the notes
+	kindNotes            // changes to the notes, the journal's small key-value map
 	kindSnapshot         // the journal's whole state; a segment begins with two copies
-	kindSeal             // says that all earlier bytes were synced, so a flaw in them is damage and not a torn write
-	kindSummary          // a finished segment's Summary; valid only as the file's last frame
-	kindIndex            // a finished segment's index of tags; valid only right before the summary
-	kindForget           // the names of routes whose totals return to zero, each as a length and text
+	// kindSeal marks that all earlier bytes were synced. So a bad frame before this mark is damage, and not a write
+	// that a crash interrupted.
+	kindSeal
+	kindSummary // a finished segment's Summary; valid only as the file's last frame
+	kindIndex   // a finished segment's index of tags; valid only right before the summary
+	// kindForget lists the destinations whose Totals return to zero. Each name is stored as its length, then its text.
+	kindForget
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -55,8 +58,8 @@ type frame struct {
 func (f *frame) end() int64    { return f.offset + headerSize + int64(len(f.payload)) }
 func (f *frame) isEntry() bool { return f.kind == kindEntry || f.kind == kindAtomicEntry }
 
-// appendFrame appends f's header and f.payload. The header's length and checksum also cover tail, which the caller must
-// write next. So a large body need not be copied.
+// appendFrame appends f's header and f.payload to dst. tail is the rest of the payload: the header's length and
+// checksum include tail, but the caller must write tail itself, next. So a large body need not be copied.
 func appendFrame(dst []byte, salt uint32, f frame, tail []byte) []byte {
 	le := binary.LittleEndian
 	start := len(dst)
@@ -88,8 +91,8 @@ type frameReader struct {
 
 const readAhead = 128 << 10
 
-// next returns the first sound frame at or after the reader's offset, or io.EOF if there is no such frame. Any bytes
-// that next skips to reach the frame are damaged or torn.
+// next returns the first valid frame at or after the reader's offset, or io.EOF if there is no such frame. Any bytes
+// that next skips to reach the frame are damaged, or were only partly written.
 func (r *frameReader) next() (frame, error) {
 	for at := r.offset; at+headerSize <= r.size; {
 		f, ok, err := r.frameAt(at)
@@ -111,8 +114,8 @@ func (r *frameReader) next() (frame, error) {
 	return frame{}, io.EOF
 }
 
-// skipTo moves the reader to a place's offset. It ignores a stale hint: an offset with no sound frame, or with a frame
-// that lies after the place's position.
+// skipTo moves the reader to p.Offset. The offset is only a hint, and may be out of date. So the reader does not move
+// if there is no valid frame at the offset, or if the frame there lies after p.Position.
 func (r *frameReader) skipTo(p Place) {
 	if p.Offset <= 0 || p.Offset > r.size-headerSize {
 		return
@@ -152,7 +155,8 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 	return f, le.Uint32(h[8:]) == crc32.Checksum(f.payload, castagnoli), nil
 }
 
-// view returns at least n bytes from offset at. Bytes that the file has lost read as zeros.
+// view returns at least n bytes of the file, starting at the offset at. If the file is too short, the missing bytes are
+// zeros.
 func (r *frameReader) view(at, n int64) ([]byte, error) {
 	if at < r.windowAt || at+n > r.windowAt+int64(len(r.window)) {
 		window := r.buffers.take(max(n, min(readAhead, r.size-at)))

@@ -48,7 +48,9 @@ func (j *Journal) indexBytes() int64 {
 	return int64(len(j.tagIndex.items))
 }
 
-// appendIndex appends a frame with the newest segment's index, if the segment gets an index. The caller has the turn.
+// appendIndex appends to dst a frame with the index of s, the newest segment. It appends nothing if the segment gets no
+// index, for example because it is small. The caller must have the turn (the exclusive right to write, given by
+// j.queue).
 func (j *Journal) appendIndex(dst []byte, s Segment) []byte {
 	if !j.indexes() || s.Size < leastIndexed || s.First == s.End {
 		return dst
@@ -83,7 +85,8 @@ func (j *Journal) wholeIndex(s Segment) ([]byte, error) {
 		start := r.offset
 		f, err := r.next()
 		if err != nil || f.offset != start {
-			// With no index, a search reads the whole segment, meets the damage, and reports it.
+			// The segment is damaged, so give it no index. A search then reads the whole segment, finds the damage, and
+			// reports it.
 			return nil, errors.Join(err, errUnindexed)
 		}
 		if f.isEntry() {

@@ -1,15 +1,17 @@
 // Package journal is an append-only log in segment files, with group commit.
 //
 // A journal stores entries and notes. An entry is a run of records at consecutive positions. The notes are a small
-// map, whose changes commit atomically with entries. Each segment begins with a snapshot of the notes. So a note
-// outlives the segment in which it was set, and Open reads only the newest segment.
+// key-value map, whose changes commit atomically with entries. Each segment begins with a snapshot of the notes. So a
+// note outlives the segment in which it was set, and Open reads only the newest segment.
 //
 // Invariants:
 //   - Append returns nil only after an fsync that covers the commit. After a failed write or fsync, the segment is
 //     never appended to again, and no later fsync is trusted to have stored the earlier bytes.
-//   - Each Open, each failure and each EndEpoch begins an epoch with a random id. So a position and its epoch
-//     identify a record, and all history before the record, even among restored and cloned directories.
-//   - Damage loses only the frames that it hits. The damage is counted, and a copy of its bytes is kept.
+//   - Records are written in epochs. Each Open, each failure and each EndEpoch begins a new epoch, with a random id.
+//     So a position and its epoch identify a record, and all records before it, even if the directory was restored
+//     from a backup or cloned.
+//   - A segment consists of frames, each with its own checksum. Damage loses only the frames that it hits. The damage
+//     is counted, and a copy of the damaged bytes is kept.
 //   - A record never changes its position. Dropping and rewriting segments only leave holes.
 //
 // Commits are written in groups, by one goroutine at a time. That goroutine is said to have "the turn".
@@ -34,28 +36,34 @@ var ErrClosed = errors.New("journal is closed")
 
 // Options configure a journal. Only FS and Dir are required.
 type Options struct {
-	FS           vfs.FS
-	Dir          string
-	SegmentBytes int64 // a segment is ended once it passes this size; zero means 16 MiB
-	ReadOnly     bool  // change nothing on disk, not even a torn tail
+	FS  vfs.FS
+	Dir string
+	// SegmentBytes is the file size after which the journal begins a new segment file. Zero means 16 MiB.
+	SegmentBytes int64
+	// ReadOnly, if set, makes the journal change nothing on disk. Even a half-written last commit is left in place.
+	ReadOnly bool
 
-	// Tags works out an entry's Tags, or returns nil if it cannot. If this field is nil, Find reads every entry.
+	// Tags computes an entry's Tags, the hashes that Find searches for. It returns nil if it cannot compute them. If
+	// this field is nil, Find reads every entry.
 	Tags func(*Entry) []byte
 
-	OnCommit func()              // called when the head has moved; must not block
+	OnCommit func()              // called after new records are committed; must not block
 	OnSync   func(time.Duration) // called with the time that an fsync took
 	OnError  func(error)         // called when a write or an fsync has failed
 	OnDamage func(Damage)        // called when a damaged range is found for the first time
 }
 
-// A Commit is entries and changes to notes that are written together. If a commit has notes, recovery keeps all of the
-// commit or nothing. If it has no notes, a crash before its fsync may keep only the first entries.
+// A Commit is a set of entries and of changes to notes, which are written together. If a commit has notes, recovery
+// after a crash keeps all of the commit or nothing. If it has no notes, a crash before its fsync may keep only the
+// first entries.
 type Commit struct {
 	Entries []Entry // Append sets each entry's Place, Epoch and Time
 	Notes   Notes
-	Lazy    bool // do not wait for an fsync, so a power cut may undo the commit
+	Lazy    bool // if set, Append does not wait for an fsync, so a power cut may undo the commit
 
-	forget []string // the routes that ForgetRoutes names; such a commit has no entries or notes
+	// forget names the destinations whose totals ForgetRoutes deletes. A commit that sets forget has no entries or
+	// notes.
+	forget []string
 }
 
 func (c *Commit) changesAnything() bool { return len(c.Entries)+len(c.Notes)+len(c.forget) > 0 }
@@ -69,43 +77,44 @@ type Head struct {
 // A Journal is an open log. Its caller makes sure that no other process writes the directory.
 type Journal struct {
 	opts        Options // SegmentBytes is guarded by mu, and may change when a segment begins
-	foundAtOpen bool    // Open met damage
+	foundAtOpen bool    // true if Open found damage
 	queue       *group.Queue[*Commit]
-	changes     atomic.Uint64 // see Changes
+	changes     atomic.Uint64 // counts commits and changes to notes; see Changes
 
-	// Only the goroutine that has the turn uses these fields.
+	// Only the goroutine that has the turn (the exclusive right to write, given by queue) uses these fields.
 	file     vfs.File // the newest segment's file; nil if the next write must begin a new segment
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
-	stray    string // the path of a file that a failed roll has left
+	stray    string // the path of a segment file that roll failed to create fully, and must delete
 	padded   int64  // the offset up to which the newest segment may be padded with zeros
-	rollAt   int64  // the size at which the newest segment ends
+	rollAt   int64  // the size of the newest segment at which the next segment is begun
 	nextSize int64  // the SegmentBytes of the next segment
-	anchored bool   // the newest segment has a sound snapshot
+	anchored bool   // true if the newest segment has an undamaged snapshot of the journal's state
 	synced   Place  // how far the newest segment is known to be on the disk
-	unsynced bool   // a lazy commit has been written since the last fsync
+	unsynced bool   // true if a commit has been written since the last fsync; see Commit.Lazy
 	closed   bool
 	buffer   []byte
 
 	// files is read-locked to find a segment and open its file, and write-locked to rename or unlink a file. So a
-	// reader never opens a rewritten file in the belief that it is the old file. Take the turn before this lock.
+	// reader never opens a rewritten file while it expects the old file. A goroutine that also needs the turn (the
+	// exclusive right to write, given by queue) must take the turn first.
 	files iolock.RWMutex
 
-	// mu guards the fields below. To change a field, a goroutine must also have the turn, except for summaries,
-	// pending, damage and metDamage.
+	// mu guards the fields below. To change one of them, a goroutine must also have the turn (the exclusive right to
+	// write, given by queue). The turn is not needed to change summaries, pending, damage or metDamage.
 	mu        sync.Mutex
 	state     state
 	segments  []Segment
-	opening   int64               // the size of the two snapshots and the seal that begin the newest segment
+	opening   int64               // the bytes of the newest segment's first frames: two snapshots and a kindSeal
 	summaries map[uint64]*Summary // by segment number; only the newest segment's summary changes
 	hints     hints
 	tagIndex  index           // the newest segment's index, for the entries that this process wrote
 	pending   Notes           // changes from SetNote that no commit has written yet
 	damage    map[string]bool // the damaged ranges that are known, by damageKey
-	metDamage bool            // this process has met damage, whether new or known
+	metDamage bool            // true if this process has found damage, whether new or known
 }
 
-// Append writes c, sharing an fsync with other callers.
+// Append writes the commit c to the journal. Callers that append at the same time share one fsync.
 func (j *Journal) Append(c Commit) error {
 	defer j.changes.Add(1)
 	return j.queue.Do(&c)
@@ -114,14 +123,14 @@ func (j *Journal) Append(c Commit) error {
 // Changes returns a number that grows with each commit, and each time that notes are set.
 func (j *Journal) Changes() uint64 { return j.changes.Load() }
 
-// Sync makes everything written or noted so far survive a power cut.
+// Sync writes all earlier commits and changes to notes to the disk, so that they survive a power cut.
 func (j *Journal) Sync() error { return j.Append(Commit{}) }
 
-// ForgetRoutes drops the totals of some routes, from memory and from later snapshots. It returns once the change is
-// synced, together with the notes that were set before the call. After an error, call ForgetRoutes again.
+// ForgetRoutes deletes the named destinations from the Totals, in memory and in later snapshots. It returns once the
+// change is synced, together with the notes that were set before the call. After an error, call ForgetRoutes again.
 //
-// Entries that are already written keep those routes, with their old Route.Before. If a name is used again, its total
-// starts at zero. So a reader of the reused name must start at a position after this call.
+// Entries that are already written keep their routes to these destinations, with the old Route.Before. If a name is
+// used again, its total starts at zero. So a reader of the reused name must start at a position after this call.
 func (j *Journal) ForgetRoutes(names []string) error { return j.Append(Commit{forget: names}) }
 
 // Head returns the end of what has been committed.
@@ -131,14 +140,15 @@ func (j *Journal) Head() Head {
 	return j.state.Head
 }
 
-// Epochs returns the journal's recent epochs.
+// Epochs returns the journal's recent epochs. An epoch is a range of records that one process wrote without a failure.
 func (j *Journal) Epochs() Epochs {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return slices.Clone(j.state.epochs)
 }
 
-// EndEpoch begins a new epoch, and returns the position of the first record that will be in the new epoch.
+// EndEpoch ends the current Epoch, so that later records get a new epoch id. It returns the position of the first
+// record that will have the new id.
 func (j *Journal) EndEpoch() (next uint64) {
 	j.queue.Alone(func() {
 		j.epoch = newEpoch()

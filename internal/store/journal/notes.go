@@ -9,10 +9,11 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// Notes are changes to a journal's notes. An empty value deletes its key.
+// Notes are changes to a journal's notes, the small key-value map that is stored with the entries. An empty value
+// deletes its key.
 type Notes map[string][]byte
 
-// encode appends each key and each value, every one after its length.
+// encode appends the notes to dst. Each note is stored as the key's length, the key, the value's length and the value.
 func (n Notes) encode(dst []byte) []byte {
 	for key, value := range n {
 		dst = wire.Bytes(wire.Bytes(dst, key), value)
@@ -71,7 +72,7 @@ func (j *Journal) SetNote(key string, value []byte) {
 	j.changes.Add(1)
 }
 
-// SetNotes is SetNote for several notes, which reach the disk together.
+// SetNotes is like SetNote, but changes several notes. The changes reach the disk in the same commit.
 func (j *Journal) SetNotes(notes Notes) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -89,8 +90,8 @@ func (j *Journal) Note(key string) []byte {
 	return j.state.notes[folderOf(key)][key]
 }
 
-// Notes returns the notes whose keys begin with prefix. The keys of the result lack the prefix. If prefix has two
-// slashes, the call stays quick however many other notes there are.
+// Notes returns the notes whose keys begin with prefix, with the prefix removed from each key. If prefix has at least
+// two slashes, like "done/hook/", the call is quick however many other notes there are.
 func (j *Journal) Notes(prefix string) Notes {
 	j.mu.Lock()
 	defer j.mu.Unlock()

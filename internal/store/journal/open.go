@@ -13,7 +13,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Open recovers the journal in opts.Dir. It works on a full disk, and whatever bytes the segments contain.
+// Open opens the journal in opts.Dir, and recovers its state from the files. It succeeds even if the disk is full, or
+// the segments are damaged.
 func Open(opts Options) (*Journal, error) {
 	opts.SegmentBytes = cmp.Or(opts.SegmentBytes, 16<<20)
 	j := &Journal{
@@ -90,8 +91,9 @@ func (j *Journal) listSegments() ([]Segment, error) {
 	return segments, nil
 }
 
-// upgrade renames the segments of an older format, so that older relays refuse the directory. It needs no free space.
-// If a power cut undoes some of the renames, the next Open repeats them.
+// upgrade renames the segment files of an older format, so that their names show the current Format. Older versions of
+// relay then refuse the directory. upgrade needs no free space. If a power cut undoes some of the renames, the next
+// Open repeats them.
 func (j *Journal) upgrade() error {
 	for i, old := range slices.Backward(j.segments) {
 		if old.format == Format {
@@ -102,5 +104,5 @@ func (j *Journal) upgrade() error {
 			return err
 		}
 	}
-	return nil // The renames are durable before any write, because resume syncs the directory.
+	return nil // No sync is needed here: j.resume syncs the directory before anything new is written.
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// recover rebuilds the state by replaying the journal from the newest sound snapshot. It cuts off a torn last write.
+// recover rebuilds the journal's state. It finds the newest undamaged snapshot, and applies the frames after that
+// snapshot. If a crash interrupted the last write, recover removes the incomplete bytes.
 func (j *Journal) recover() error {
 	last := len(j.segments) - 1
 	from := last + 1
@@ -41,22 +42,23 @@ func (j *Journal) recover() error {
 	if j.opts.ReadOnly {
 		return nil
 	}
-	// A segment with no sound snapshot is never appended to, so such a segment keeps its damaged bytes.
+	// Truncate the segment only if it has an undamaged snapshot. A segment without a snapshot is never appended to, so
+	// its damaged bytes can stay.
 	if j.anchored {
 		size = r.end
 	}
 	return j.resume(r, size)
 }
 
-// resume cuts the newest segment to a size, and opens the segment for writing.
+// resume truncates the newest segment to size bytes, and opens the segment for writing.
 //
-// The last process may have left unsynced frames after its last seal. resume first makes those frames durable, because
-// from now on their messages will be acknowledged and sent.
+// The previous process may have written frames after its last fsync. resume first syncs those frames, because from now
+// on their messages will be acknowledged and sent.
 func (j *Journal) resume(r replay, size int64) error {
 	name := j.path(*j.newest())
 	err := vfs.Salvage(j.opts.FS, name, max(r.sealed-headerSize, 0), size)
 	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == "write" && errors.Is(err, syscall.ENOSPC) {
-		// A full copy-on-write volume cannot even overwrite, so only cut and sync the file.
+		// On a full copy-on-write volume, even overwriting fails. So only truncate and sync the file.
 		err = vfs.Salvage(j.opts.FS, name, size, size)
 	}
 	j.synced = Place{Position: j.state.Position, Offset: r.end}
@@ -79,15 +81,16 @@ func (j *Journal) resume(r replay, size int64) error {
 	return nil
 }
 
-// A replay is what reading one segment found.
+// A replay describes what Open found when it read one segment. It is unrelated to an operator's replay of messages.
 type replay struct {
-	anchored bool  // the segment has a sound snapshot
-	sealed   int64 // the offset after the last seal
+	anchored bool  // true if the segment has an undamaged snapshot of the journal's state
+	sealed   int64 // the offset after the last kindSeal frame, which marks the end of the synced bytes
 	end      int64 // the offset after the last frame that was applied
 }
 
-// replay applies the i'th segment's frames to the state. Every sound frame before a seal is applied. After the last
-// seal, frames are applied only up to the first flaw, and a commit that has notes is applied whole or not at all.
+// replay reads the i'th segment, and applies its frames to j.state. A kindSeal frame marks that all earlier bytes were
+// synced, so every valid frame before such a mark is applied. After the last mark, frames are applied only up to the
+// first invalid frame, and a commit that has notes is applied whole or not at all.
 func (j *Journal) replay(i int, result *replay) error {
 	s := j.segments[i]
 	isNewest := i == len(j.segments)-1
@@ -100,7 +103,9 @@ func (j *Journal) replay(i int, result *replay) error {
 	s.Size = r.size
 	j.segments[i].Size = r.size
 	summary := newSummary()
-	j.summaries = map[uint64]*Summary{s.number: summary} // The newest segment is replayed last, so its summary stays.
+	// This discards the summaries of the segments that were read earlier. The newest segment is read last, so its
+	// summary stays.
+	j.summaries = map[uint64]*Summary{s.number: summary}
 	*result = replay{}
 	j.state.Position = max(j.state.Position, s.First)
 
@@ -135,14 +140,16 @@ func (j *Journal) replay(i int, result *replay) error {
 	}
 
 	apply(wholeCommits(unsealed, result.end))
-	// A segment is created with sound frames in it. If no frame is sound, that is damage and not a torn write.
+	// A segment's file has valid frames from the moment that it is created. So a file with no valid frame was damaged:
+	// an interrupted write cannot explain it.
 	if result.end == 0 {
 		j.report(s, file, 0, s.Size)
 	}
 	return nil
 }
 
-// wholeCommits returns the leading frames that begin at offset, have no gap between them, and end with a whole commit.
+// wholeCommits returns the longest prefix of frames that begins at offset, has no gap between its frames, and does not
+// end in the middle of a commit that has notes.
 func wholeCommits(frames []frame, offset int64) []frame {
 	whole := 0
 	for i, f := range frames {

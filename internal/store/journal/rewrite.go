@@ -8,12 +8,12 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// A Filter returns what a rewrite should keep of an entry. The result is the entry itself, or nil to keep nothing, or a
-// thinner entry that covers the same positions but routes fewer records.
+// A Filter decides what Rewrite keeps of an entry. It returns the entry itself to keep everything, or nil to keep
+// nothing. It may also return a smaller entry that covers the same positions, but has fewer records in its Routes.
 type Filter func(*Entry) (*Entry, error)
 
-// A Part is a finished segment to rewrite, with the filter for its entries. If the filter is nil, no entry is kept, and
-// the entries are not read.
+// A Part is one segment to rewrite, with the filter for its entries. The segment must be finished, which means that it
+// is not the newest. If the filter is nil, no entry is kept, and the entries are not read.
 type Part struct {
 	Segment Segment
 	Keep    Filter
@@ -58,8 +58,8 @@ func (j *Journal) Rewrite(parts []Part) error {
 	return j.opts.FS.SyncDir(j.opts.Dir)
 }
 
-// anchor makes sure that the newest segment has a sound snapshot of the notes, because a rewrite removes the notes from
-// older segments.
+// anchor makes sure that the newest segment has an undamaged snapshot of the notes, by beginning a new segment if
+// necessary. Rewrite needs this, because it removes the notes from older segments.
 func (j *Journal) anchor() (err error) {
 	anchored := false
 	j.queue.Alone(func() { anchored = j.anchored && !j.closed })
@@ -69,7 +69,8 @@ func (j *Journal) anchor() (err error) {
 	return j.Roll()
 }
 
-// install renames the rewritten file temp over a segment's file. The caller has the turn.
+// install replaces the file of segment s with the rewritten file temp, by renaming temp. The caller must be inside
+// j.queue.Alone, so that no commit is written meanwhile.
 func (j *Journal) install(temp string, s Segment, size int64) error {
 	j.files.Lock()
 	defer j.files.Unlock()
@@ -102,8 +103,9 @@ func (j *Journal) writeParts(name string, merged Segment, parts []Part) (*Summar
 	return w.summary, w.size, errors.Join(err, file.Close())
 }
 
-// A rewriter writes a rewritten segment: the entries, then a seal with the segment's end position, then the summary.
-// From the seal, a scan knows that positions without an entry were freed, and not lost to damage.
+// A rewriter writes a rewritten segment: the entries, then a kindSeal frame with the segment's end position, then the
+// summary. The kindSeal frame tells a scan that the file is complete: positions without an entry were freed, and not
+// lost to damage.
 type rewriter struct {
 	out     *bufio.Writer
 	segment Segment

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Roll ends the newest segment and begins a new segment. Only a segment that has ended can be rewritten.
+// Roll finishes the newest segment and begins a new segment. Rewrite accepts only finished segments.
 func (j *Journal) Roll() (err error) {
 	j.queue.Alone(func() {
 		if j.closed {
@@ -26,15 +26,15 @@ func (j *Journal) Roll() (err error) {
 	return err
 }
 
-// SegmentBytes returns the size past which a segment is ended.
+// SegmentBytes returns the file size after which the journal begins a new segment.
 func (j *Journal) SegmentBytes() int64 {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.opts.SegmentBytes
 }
 
-// SetSegmentBytes changes the size past which a segment is ended. A smaller size applies to the newest segment at once.
-// A larger size applies from the next segment on.
+// SetSegmentBytes changes the file size after which the journal begins a new segment. A smaller size applies to the
+// newest segment at once. A larger size applies from the next segment on.
 func (j *Journal) SetSegmentBytes(size int64) {
 	j.queue.Alone(func() {
 		j.nextSize = size
@@ -83,7 +83,8 @@ func (j *Journal) roll() error {
 	j.anchored = true
 	j.unsynced = false
 	j.synced = Place{Position: s.First, Offset: s.Size}
-	// A segment grows to at least four times its snapshots, so that large notes are not most of what is written.
+	// Let the segment grow to at least four times the size of its snapshots. The snapshots contain all the notes, so
+	// with large notes they would otherwise be most of what is written.
 	j.rollAt = max(j.nextSize, 4*s.Size)
 	j.mu.Lock()
 
@@ -95,8 +96,8 @@ func (j *Journal) roll() error {
 	return nil
 }
 
-// removeStray removes the file that a failed roll has left, if any. Once the later segments were dropped, a start
-// would take that file for a segment that has lost its records.
+// removeStray deletes the segment file that a failed call to roll has left, if there is one. If the file stayed until
+// the later segments were dropped, Open would mistake it for a segment that has lost its records.
 func (j *Journal) removeStray() error {
 	if j.stray == "" {
 		return nil
@@ -131,8 +132,8 @@ func (j *Journal) leaveSegment() (err error) {
 	return err
 }
 
-// appendSummary ends the newest segment with its index and its summary. They are not synced: if they are lost, a reader
-// scans the segment instead.
+// appendSummary writes the newest segment's index and summary at the end of its file. It does not sync them: if they
+// are lost, a reader scans the segment instead.
 func (j *Journal) appendSummary() {
 	if j.file == nil {
 		return
@@ -160,7 +161,7 @@ func (j *Journal) closeFile() {
 		return
 	}
 	if size := j.newest().Size; j.padded > size {
-		_ = j.file.Truncate(size) // If this fails, the zeros stay, and nothing reads them.
+		_ = j.file.Truncate(size) // Remove the padding of zeros. If this fails, the zeros stay, which does no harm.
 	}
 	_ = j.file.Close()
 	j.file = nil

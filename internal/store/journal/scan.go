@@ -34,8 +34,8 @@ func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*E
 	}
 }
 
-// scanSegment scans one segment: the first that ends after from. It returns the segment's end position, and whether the
-// scan should go on.
+// scanSegment scans the first segment that ends after the place from. It returns the segment's end position, and
+// whether the scan should continue.
 func (j *Journal) scanSegment(
 	buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool,
 ) (end uint64, more bool, err error) {
@@ -98,8 +98,9 @@ func (j *Journal) segmentFrom(position uint64) (s Segment, finished, ok bool) {
 	return j.segments[i], i < len(j.segments)-1, true
 }
 
-// openFrames opens a segment for reading. The reader stops at s.Size or, if whole is set, at the end of the file. That
-// end is taken from the open file, because the size in a directory listing may be stale.
+// openFrames opens a segment for reading. The reader stops at s.Size. If whole is set, the reader stops at the end of
+// the file instead. The file's size is then taken from the open file, because the size in a directory listing may be
+// stale.
 func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, error) {
 	file, err := j.opts.FS.OpenFile(j.path(s), os.O_RDONLY)
 	if err != nil {
@@ -115,8 +116,8 @@ func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, err
 	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
 }
 
-// ScanRoutes is like Scan, but skips a finished segment if its summary is in memory and shows no record on any of the
-// given routes.
+// ScanRoutes is like Scan, but may skip the segments that have no record for any of the destinations in routes. It
+// skips only finished segments whose Summary is already in memory.
 func (j *Journal) ScanRoutes(from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		segments := j.Segments()

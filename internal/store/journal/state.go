@@ -13,10 +13,11 @@ type Epoch struct{ ID, First, End uint64 }
 // Epochs are a journal's epochs, oldest first.
 type Epochs []Epoch
 
-// maxEpochs is how many epochs a journal remembers. Forgetting an epoch can cause a repeated message, but never a loss.
+// maxEpochs is how many Epoch values (ranges of records that one process wrote) a journal remembers. If an older epoch
+// is forgotten, a message may be delivered twice, but is never lost.
 const maxEpochs = 1024
 
-// At returns the id of the epoch that wrote a position, or zero if it is not known.
+// At returns the ID of the Epoch that contains a position, or zero if no known epoch contains it.
 func (es Epochs) At(position uint64) uint64 {
 	for _, e := range slices.Backward(es) {
 		if e.First <= position && position < e.End {
@@ -37,7 +38,8 @@ func newState() state {
 	return state{Head: Head{Totals: Totals{recent: map[string]Tally{}}}, notes: folders{}}
 }
 
-// add updates the state for a new entry. It changes s.Totals in place, so no reader may have that value yet.
+// add updates the state for a new entry. It changes s.Totals in place, so s.Totals must not have been given to a reader
+// yet.
 func (s *state) add(e *Entry) {
 	s.Position = e.End().Position
 	for _, r := range e.Routes {

@@ -12,22 +12,27 @@ import (
 // A Summary says what is in a segment. With it, storage can decide whether to free the segment without reading it.
 type Summary struct {
 	Routes     map[string]Usage // by destination
-	EntryBytes int64            // the bytes of the entries; the rest of the file is notes and seals
+	EntryBytes int64            // the bytes of the entries, without the file's other frames, such as notes
 	Latest     time.Time        // when the last entry was written, even if a rewrite has freed that entry
 	Rewritten  bool
 }
 
 // Usage is one destination's part of a segment.
 type Usage struct {
-	Tally   Tally  // the destination's records that are still in the segment
-	Stored  int64  // those records' share of EntryBytes; a record counts for each of its destinations
-	FreedTo uint64 // a rewrite has removed some records, all before this position; zero if none was removed
+	Tally Tally // the destination's records that are still in the segment
+	// Stored is the part of Summary.EntryBytes that the destination's records take. A record with several destinations
+	// counts for each of them.
+	Stored int64
+	// FreedTo is a position. All the destination's records that Rewrite has removed from the segment lay before it.
+	// FreedTo is zero if no record was removed.
+	FreedTo uint64
 }
 
 func newSummary() *Summary { return &Summary{Routes: map[string]Usage{}} }
 
-// add counts an entry. A route that takes all the records is charged the entry's whole size. A route that takes only
-// some records is charged a share, by their Weight.
+// add adds an entry to the summary. If all the entry's records are for a destination, the entry's whole size is added
+// to that destination's Stored. If only some records are, a share of the size is added, in proportion to their
+// Tally.Weight.
 func (s *Summary) add(e *Entry) {
 	s.EntryBytes += e.Size()
 	s.Latest = e.Time
@@ -145,9 +150,9 @@ func (j *Journal) readSummary(s Segment) (*Summary, error) {
 	return decodeSummary(f.payload), nil
 }
 
-// narrow returns the summary of a segment after a Rewrite that was interrupted. The summary in the file, merged, also
-// covers later segments that were not unlinked. So narrow counts the entries again, and takes from merged only what a
-// scan cannot find out, such as which records were freed.
+// narrow returns the summary of segment s after a Rewrite was interrupted. merged is the summary in the file of s. It
+// also covers later segments, which Rewrite merged into s but did not delete. So narrow counts the entries of s again.
+// It takes from merged only what a scan cannot find out, such as which records were freed.
 func (j *Journal) narrow(merged *Summary, s Segment) (*Summary, error) {
 	summary, err := j.summarize(s)
 	if err != nil {

@@ -1,13 +1,13 @@
 package journal
 
-// A Tally counts messages and their payloads' bytes. Running tallies give the size of a backlog
-// without reading it.
+// A Tally counts messages and the bytes of their payloads. The difference between two running tallies gives the size of
+// a backlog, without reading the backlog.
 type Tally struct{ Count, Bytes uint64 }
 
 // Plus returns t + u.
 func (t Tally) Plus(u Tally) Tally { return Tally{t.Count + u.Count, t.Bytes + u.Bytes} }
 
-// Minus returns t - u, or zero where u is larger.
+// Minus returns t - u. A field that would be negative is zero.
 func (t Tally) Minus(u Tally) Tally {
 	return Tally{t.Count - min(t.Count, u.Count), t.Bytes - min(t.Bytes, u.Bytes)}
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// Totals count all that has been routed to each destination, since Journal.ForgetRoutes last named the destination. A
-// Totals value never changes once a reader has it.
+// Totals count, for each destination, the messages and bytes that have ever been routed to it. Journal.ForgetRoutes
+// resets a destination's count. A Totals value never changes once a reader has it.
 //
 // Each commit makes a new value, and copies only the totals that have changed recently. So a commit costs about the
 // same however many destinations there are.
@@ -44,8 +44,8 @@ func (t Totals) All() iter.Seq2[string, Tally] {
 	}
 }
 
-// ChangedSince yields the destinations whose total in t differs from their total in earlier. It leaves out forgotten
-// destinations.
+// ChangedSince yields the destinations whose total in t differs from their total in earlier. It leaves out the
+// destinations that Journal.ForgetRoutes has deleted.
 func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	candidates := t.All()
 	if t.base == earlier.base {
@@ -60,7 +60,7 @@ func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 	}
 }
 
-// maxRecent is the number of recent totals at which clone merges them into a new base.
+// maxRecent limits the size of Totals.recent. When the map reaches this size, clone merges it into a new Totals.base.
 const maxRecent = 128
 
 // clone returns a copy of t whose recent map the caller may change.

@@ -12,8 +12,8 @@ import (
 
 func newEpoch() uint64 { return rand.Uint64() | 1 }
 
-// flush writes a group of commits and the pending notes. Readers see them only after the write has succeeded, with its
-// fsync if any commit needs one.
+// flush writes a group of commits, and the changes from SetNote that are not written yet. Readers see the commits only
+// after the write has succeeded. If any commit needs an fsync, the fsync must succeed first too.
 func (j *Journal) flush(commits []*Commit) error {
 	if j.closed {
 		return ErrClosed
@@ -46,7 +46,8 @@ func (j *Journal) flush(commits []*Commit) error {
 
 	j.unsynced = !sync
 	if sync {
-		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize} // The seal is not synced.
+		// The last frame, a kindSeal, was written after the fsync, so it does not count as synced.
+		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize}
 	}
 	j.publish(commits, noted, w)
 	return nil
@@ -84,11 +85,11 @@ func (j *Journal) publish(commits []*Commit, noted Notes, w *writer) {
 	}
 }
 
-// fail stops using the newest segment, and returns err. After a failed write or fsync, nobody knows what is on the
-// disk, and a second fsync could report success falsely.
+// fail stops using the newest segment, and returns err. After a failed write or fsync, the contents of the file are
+// unknown, and a second fsync could report success falsely.
 //
-// The next segment begins at the last good position. That hides any frames of the failed group that could not be cut
-// off the old file.
+// The next segment begins at the position after the last successful commit. So readers ignore the frames of the failed
+// commits, even if those frames could not be removed from the old file.
 func (j *Journal) fail(err error) error {
 	if j.opts.OnError != nil {
 		j.opts.OnError(err)
@@ -102,7 +103,8 @@ func (j *Journal) fail(err error) error {
 	return err
 }
 
-// salvage cuts the newest segment after its last good commit. It writes the unsynced bytes again, and syncs them.
+// salvage truncates the newest segment's file after its last successful commit. It then writes the file's unsynced
+// bytes again, and syncs them.
 func (j *Journal) salvage() error {
 	s := j.newest()
 	err := vfs.Salvage(j.opts.FS, j.path(*s), j.synced.Offset, s.Size)

@@ -5,13 +5,14 @@ import "time"
 const (
 	// writeChunk bounds the memory in which frames are gathered for one write call.
 	writeChunk = 256 << 10
-	// maxPadding is the most zeros that are written after a small commit. See writer.pad.
+	// maxPadding is the largest number of zero bytes that are written after a small commit, so that the next commits
+	// need not grow the file. See writer.pad.
 	maxPadding = 128 << 10
 	pageBytes  = 4 << 10
 )
 
-// A writer writes one group's frames at the end of the newest segment. After an error, the writer writes nothing more,
-// and keeps that error.
+// A writer writes the frames of one group of commits at the end of the newest segment. After an error, the writer
+// writes nothing more, and keeps that error.
 type writer struct {
 	*Journal
 	segment Segment
@@ -105,7 +106,8 @@ func (w *writer) finish(sync bool) error {
 }
 
 // pad writes zeros after the last frame, for the next small commits to overwrite. Those commits then do not grow the
-// file, so their fsyncs change no metadata and are much quicker. Recovery treats the zeros as a torn write.
+// file, so their fsyncs change no metadata and are much quicker. After a crash, Open treats the zeros as an unfinished
+// write, and removes them.
 func (w *writer) pad() {
 	padding := min(maxPadding, w.opts.SegmentBytes/16)
 	small := w.offset-w.segment.Size <= padding/8
@@ -117,7 +119,7 @@ func (w *writer) pad() {
 		for at := w.offset; at < w.offset+padding; {
 			end := min(at-at%pageBytes+pageBytes, w.offset+padding)
 			if _, err := w.file.WriteAt(zeros[:end-at], at); err != nil {
-				break // The commit is valid without the zeros.
+				break // The padding only helps speed, so the commit is valid without it.
 			}
 			at = end
 		}
