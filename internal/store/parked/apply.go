@@ -32,9 +32,8 @@ func (s *Store) Apply(c Change) error {
 	})
 }
 
-// RemoveRequeued removes messages that have been put back in their queues. If the
-// removal fails, for example on a full volume, Summary still leaves the messages out,
-// because their queues now count them.
+// RemoveRequeued removes parked messages that the caller has put back in their destinations' queues. If the removal
+// fails, for example on a full volume, Summary still stops counting the messages, because the queues now count them.
 func (s *Store) RemoveRequeued(refs []uint64) error {
 	err := s.Apply(Change{Remove: refs})
 	if err != nil {
@@ -85,9 +84,8 @@ func (c *Change) blocks(now reading, head uint64) []block {
 	return appendBlocks(blocks, kindRemove, removed)
 }
 
-// commit writes blocks, notes and the counters to the journal. It updates the index
-// first, because the counters are computed from the index. If the journal fails, it
-// undoes that update.
+// commit writes blocks, notes and the counters to the journal. It updates the index first, because the counters are
+// computed from the index. If the write to the journal fails, commit undoes the update of the index.
 func (s *Store) commit(blocks []block, notes journal.Notes) error {
 	x := s.index
 	c := journal.Commit{Notes: journal.Notes{}}

@@ -9,8 +9,9 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A block is one entry of the journal: a run of records of one kind. The entry's Meta is the kind,
-// as one byte, and then for each record:
+// A block is one entry of the journal. Its records are all of one kind: each stores (put), updates or removes a
+// message. The entry's Meta is the kind, as one byte, and then these fields for each record. An x shows which kinds
+// have the field, and "under" names the flag that must be set for the field to be stored.
 //
 //	             put  update  remove
 //	ref           x     x       x     delta
@@ -56,17 +57,17 @@ const (
 	hasSource
 )
 
-// blockRecords is the most records in a block. Blocks are small because a timer often
-// needs only one message, and the whole block must be read for it.
+// blockRecords is the largest number of records in a block (one entry of the journal). Blocks are small because often
+// only one message is due, and its whole block must be read to get that message.
 const blockRecords = 64
 
-// A record is a message with its times on the store's clock.
+// A record is a message with two times on the store's clock: when the message is due, and when it began to wait.
 type record struct {
 	Message    Message
 	due, since tick
 }
 
-// setStatus copies the fields that an update replaces.
+// setStatus copies into r the fields that Change.Update replaces, such as the state and the due time.
 func (r *record) setStatus(from *record) {
 	r.Message.State = from.Message.State
 	r.Message.Reason = from.Message.Reason
@@ -80,11 +81,12 @@ func (r *record) setStatus(from *record) {
 	}
 }
 
-// share returns the part of b's size in the journal that belongs to record i. The parts follow the sizes of the
-// payloads. With equal parts, a large message that is removed would seem to leave little waste to compact.
+// share returns how many of the block's bytes in the journal belong to record i. The bytes are divided in proportion to
+// the sizes of the payloads. If they were divided equally, removing a large message would seem to free few bytes, and
+// compaction would start too late.
 func (b *block) share(i int) uint64 {
 	const framing = 48
-	const besidePayload = 32 // about what a record's other fields take
+	const besidePayload = 32 // roughly the bytes of a record's fields other than the payload
 	var weights uint64
 	for k := range b.records {
 		weights += uint64(len(b.records[k].Message.Data)) + besidePayload

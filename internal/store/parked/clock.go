@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A tick is a time on the store's clock, in microseconds. Zero stands for no time.
+// A tick is a time on the store's clock, in microseconds. Zero means that the time is not set.
 type tick = uint64
 
 // A clock is the store's own time, which never goes backward. While the store is open,
@@ -15,7 +15,7 @@ type tick = uint64
 // can lengthen a wait by at most the time for which the store was closed.
 type clock struct {
 	start time.Time
-	base  atomic.Uint64 // the tick at start
+	base  atomic.Uint64 // the clock's value at the time start
 }
 
 // A reading is one moment, on both the store's clock and the wall clock.
@@ -24,7 +24,8 @@ type reading struct {
 	wall time.Time
 }
 
-// resume starts c from the last reading of an earlier run, or from the wall clock if there is none.
+// resume starts the clock from last, the time that an earlier run saved, plus the wall time that has passed since then.
+// If last is zero, the clock starts from the wall time.
 func (c *clock) resume(last reading) {
 	c.start = time.Now()
 	if last.tick == 0 {
@@ -38,32 +39,31 @@ func (c *clock) read() reading {
 	return reading{c.base.Load() + tick(elapsed.Microseconds()), time.Now()}
 }
 
-// reach moves c forward to t, if c is behind it.
+// reach moves the clock forward to t, if the clock shows an earlier time.
 func (c *clock) reach(t tick) {
 	if now := c.read().tick; now < t {
 		c.base.Add(t - now)
 	}
 }
 
-// after returns the tick that ends a wait.
+// after returns the time on the store's clock that is wait later than r.
 func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
 
-// at converts a wall time to a tick, rounded up to a whole millisecond, after a margin
-// of half a millisecond. The two clocks are never read at exactly the same moment.
-// Without the rounding, that error could reorder messages that are due at the same
-// time.
+// at converts a wall time to a time on the store's clock. It adds half a millisecond, and then rounds up to a whole
+// millisecond. The two clocks are never read at exactly the same moment. Without the rounding, that error could reorder
+// messages that are due at the same time.
 func (r reading) at(t time.Time) tick {
 	const millisecond = 1000
 	exact := int64(r.tick) + t.Sub(r.wall).Microseconds()
 	return tick(max(exact+millisecond*3/2, millisecond)) / millisecond * millisecond
 }
 
-// before returns the tick that began a wait.
+// before returns the time on the store's clock that is wait earlier than r. The result is at least 1.
 func (r reading) before(wait time.Duration) tick {
 	return r.tick - min(tick(max(wait, 0).Microseconds()), r.tick-1)
 }
 
-// time returns a tick as a wall time.
+// time converts a time on the store's clock to a wall time.
 func (r reading) time(t tick) time.Time {
 	if t == 0 {
 		return time.Time{}

@@ -8,19 +8,19 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// noteEvery is how often the clock is saved while messages wait. After a crash, and a
-// wall clock that went backward, a wait is at most this much longer.
+// noteEvery is how often the store's clock is saved while messages wait. If the node crashes and the wall clock then
+// goes backward, a message waits at most this much longer than it should.
 const noteEvery = time.Minute
 
-// Compact frees the space of messages that are gone. Call it about once a second.
-// Other calls can run between its steps.
+// Compact frees the disk space of messages that have been removed. Call it about once a second. It works in steps, and
+// other calls to the store can run between the steps.
 //
-// It moves the oldest segment's live messages to the end of the journal, and drops
-// that segment. It repeats this while the finished segments are over twice the size of
-// the live messages, so it frees at least one byte for each byte that it moves.
+// It moves the messages that are still parked from the oldest segment to the end of the journal, and drops that
+// segment. It repeats this while the finished segments are over twice the size of the parked messages. So it frees at
+// least one byte for each byte that it moves.
 //
-// While urgent reports true, it compacts as soon as 1/32 of the journal is waste, and
-// shrinks the index too.
+// While urgent reports true, Compact starts as soon as 1/32 of the journal is no longer needed, and shrinks the index
+// too.
 func (s *Store) Compact(ctx context.Context, urgent func() bool) error {
 	s.compacting.Lock()
 	defer s.compacting.Unlock()
@@ -42,7 +42,8 @@ func (s *Store) Compact(ctx context.Context, urgent func() bool) error {
 	})
 }
 
-// compactJournal makes at most one pass over the segments.
+// compactJournal frees the journal's segments, oldest first, for as long as that is worthwhile (see Compact). It visits
+// each segment at most once.
 func (s *Store) compactJournal(ctx context.Context, urgent func() bool) error {
 	const least = 4 << 10
 	s.residue = min(s.residue, s.waste())
@@ -101,9 +102,9 @@ func (s *Store) wasteful() bool {
 	return size > 2*stored
 }
 
-// oversized reports whether the index should be rebuilt to make it smaller. That is so
-// if it is mostly free pages and is quick to rebuild, or if room is short and it has
-// lost an eighth of its messages.
+// oversized reports whether the index should be rebuilt to make it smaller. That is true if the index is mostly free
+// pages, and is quick to rebuild. If urgent is set (disk space is short), it is also true once the number of messages
+// has fallen by an eighth from its peak.
 func (s *Store) oversized(x *index, urgent bool) bool {
 	const slack, perMessage, quick, least = 256 << 10, 2 << 10, 1 << 18, 64
 	messages, _, _ := s.accounts().total()
@@ -113,10 +114,11 @@ func (s *Store) oversized(x *index, urgent bool) bool {
 	return uint64(x.file.Size()) > slack+perMessage*messages && s.journal.Head().Position-s.journal.First() < quick
 }
 
-// vacate moves the live messages out of the oldest segment, and drops the segment. The
-// segment's updates and removals are not needed, because they refer only to earlier
-// puts. If the index is rebuilt meanwhile, vacate keeps the segment: a rebuild can
-// bring back a message that was skipped as removed.
+// vacate moves the messages that are still parked out of the oldest segment, and drops the segment. The segment's
+// updates and removals need not be moved, because they refer only to messages that were stored earlier.
+//
+// If the index is rebuilt meanwhile, vacate keeps the segment. A rebuild can bring back a message that vacate did not
+// move because it seemed to be removed.
 func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped bool, err error) {
 	resets := s.resets.Load()
 	whole, err := s.moveAll(ctx, oldest)
@@ -136,7 +138,8 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 	return dropped, err
 }
 
-// moveAll moves a segment's live messages in steps, and reports whether it was free of damage.
+// moveAll copies a segment's messages that are still parked to the end of the journal, a batch at a time. whole is true
+// if the segment had no damage.
 func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, err error) {
 	var d decoder
 	var refs []uint64
@@ -163,8 +166,8 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 	return whole, s.move(ctx, refs, from.End)
 }
 
-// move writes messages again at the end of the journal, with their current status. It
-// skips the refs that are gone, or whose body lies at or after the position before.
+// move writes the messages with the given refs again at the end of the journal, with their current status. It skips a
+// message that has been removed, or whose latest full copy is already at or after the position before.
 func (s *Store) move(ctx context.Context, refs []uint64, before uint64) error {
 	return s.withIndex(ctx, func(x *index) error {
 		var live []slot

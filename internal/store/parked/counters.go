@@ -10,15 +10,15 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// counters has an account for each destination that has a parked message. Every commit
-// stores the counters in a note, so they are known even while the index is being
-// rebuilt. The note is uvarints:
+// counters has the counts and sizes (an account) of each destination that has a parked message. Every commit stores
+// the counters in a note of the journal, so they are known even while the index is being rebuilt. The note has these
+// fields, with numbers as uvarints:
 //
 //	the clock's tick, and the wall time then, in Unix microseconds
 //	for each destination: the length of its name, the name, then the fields of its account
 type counters map[string]account
 
-// An account sums up a destination's messages.
+// An account has the counts and sizes of one destination's parked messages, and the times at which they are next due.
 type account struct {
 	count   [states]uint64
 	keyed   uint64

@@ -7,14 +7,13 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A want asks for one message's record from the block at a place in the journal.
+// A want names one record that fetch must read: the place of its block in the journal, and which message it is for.
 type want struct {
 	at      journal.Place
 	message int
 }
 
-// fetch reads the messages of the given slots from the journal. It reads each block
-// only once.
+// fetch reads from the journal the messages that the given slots of the index point to. It reads each block only once.
 func (s *Store) fetch(slots []slot) ([]record, error) {
 	if err := s.index.file.Err(); err != nil {
 		return nil, err
@@ -37,8 +36,8 @@ func (s *Store) fetch(slots []slot) ([]record, error) {
 	return f.records, nil
 }
 
-// A fetcher reads wanted records in the journal's order, so a message's put is always
-// read before its update.
+// A fetcher reads the records that fetch needs, in the journal's order. So a message's full copy (kindPut) is always
+// read before its later change of state (kindUpdate).
 type fetcher struct {
 	decoder decoder
 	slots   []slot
@@ -50,7 +49,8 @@ type fetcher struct {
 // a new scan.
 const near = 64 << 10
 
-// readRun reads the first wanted block, and those that follow it closely.
+// readRun reads the first block in f.wants. In the same scan, it also reads the next blocks in f.wants, as long as each
+// is close to the previous block in the file.
 func (f *fetcher) readRun(j *journal.Journal) error {
 	for e, err := range j.Scan(f.wants[0].at, f.wants[len(f.wants)-1].at.Position+1) {
 		if err != nil {
@@ -74,8 +74,8 @@ func (f *fetcher) readRun(j *journal.Journal) error {
 	return errLostBlock
 }
 
-// take copies the wanted records out of one block. It reports false if the block is
-// damaged or lacks a record.
+// take copies the records that wants names from the entry e into f.records. It reports false if the entry is damaged,
+// or lacks one of the records.
 func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 	if !f.decoder.decode(e) {
 		return false
@@ -95,7 +95,8 @@ func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 		} else {
 			*r = b.records[i]
 			if len(wants) <= blockRecords/2 {
-				r.Message.Envelope = r.Message.Clone() // a copy does not keep the whole block in memory
+				// Copy the envelope, so that it does not keep the whole block in memory.
+				r.Message.Envelope = r.Message.Clone()
 			}
 		}
 	}

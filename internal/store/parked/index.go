@@ -23,22 +23,23 @@ type namedAccount struct {
 	account
 }
 
-// indexVersion must be increased whenever the layout or the meaning of any row
-// changes.
+// indexVersion is the version of the index file's format. Increase it whenever the layout or the meaning of any row
+// changes, so that an index saved by older code is rebuilt.
 const indexVersion = 3
 
-// A list is a subset of one destination's messages, sorted by a rank and then by Ref.
-// Each State is also a list: the messages in that state, ranked by Home.
+// A list names a subset of one destination's messages that the index keeps sorted. The messages are sorted by a number,
+// their rank, and then by Ref. Each State is also a list: it has the messages in that state, with Message.Home as the
+// rank.
 type list = State
 
 const (
 	// ripening lists the Delayed and Contested messages, by due time.
 	ripening list = states + iota
-	// retryable lists the Retrying messages that are first in their key's queue, or in
-	// no queue, by due time.
+	// retryable lists the Retrying messages that do not wait for an earlier message with their key. It is sorted by due
+	// time.
 	retryable
-	// free lists the Behind messages that are now first in their key's queue, longest
-	// waiting first.
+	// free lists the messages in state Behind that no longer wait for an earlier message with their key. The message
+	// that has waited longest is first.
 	free
 )
 
@@ -47,7 +48,7 @@ func newIndex(path string, cacheBytes int) *index {
 	return &index{f, f.Tree(1, slotWords-1), f.Tree(4, 0), f.Tree(3, 0), map[uint64]*namedAccount{}}
 }
 
-// slot returns a message's slot, or the zero slot.
+// slot returns the index's data about the message with a Ref, or the zero slot if there is no such message.
 func (x *index) slot(ref uint64) slot {
 	if row := x.slots.Seek(ref); row != nil && row[0] == ref {
 		return slotOf(row)
@@ -60,8 +61,8 @@ func (x *index) putSlot(s *slot) {
 	x.slots.Put(row[:]...)
 }
 
-// walk yields the rank and the ref of each message on a list, starting at the given
-// rank and ref.
+// walk yields the rank (the number that a list is sorted by) and the Ref of each message on a list. It starts at the
+// given rank and ref.
 func (x *index) walk(destination uint64, l list, rank, ref uint64) iter.Seq2[uint64, uint64] {
 	return func(yield func(rank, ref uint64) bool) {
 		rank := rank
@@ -80,8 +81,8 @@ func (x *index) walk(destination uint64, l list, rank, ref uint64) iter.Seq2[uin
 	}
 }
 
-// first returns the rank and the ref of the first message on a list, or zeros if the
-// list is empty.
+// first returns the rank (the number that a list is sorted by) and the Ref of the first message on a list. It returns
+// zeros if the list is empty.
 func (x *index) first(destination uint64, l list) (rank, ref uint64) {
 	for rank, ref := range x.walk(destination, l, 0, 0) {
 		return rank, ref
@@ -89,8 +90,8 @@ func (x *index) first(destination uint64, l list) (rank, ref uint64) {
 	return 0, 0
 }
 
-// next returns the ref that follows after in a key's queue, or zero if there is none.
-// With after = 0, it returns the first ref of the queue.
+// next returns the first Ref in the key's queue q that is greater than after, or zero if there is none. With after = 0,
+// it returns the first Ref of the queue.
 func (x *index) next(q queueID, after uint64) uint64 {
 	if row := x.queues.Seek(q[0], q[1], after+1); row != nil && queueID(row) == q {
 		return row[2]
@@ -98,8 +99,8 @@ func (x *index) next(q queueID, after uint64) uint64 {
 	return 0
 }
 
-// An edit is the change that one record made to a message's slot. It is kept so that
-// the change can be undone.
+// An edit is the index's data about one message, before and after a record was applied. It is kept so that the change
+// can be undone.
 type edit struct{ before, after slot }
 
 // apply updates the index with record i of a block.
@@ -130,8 +131,8 @@ func (x *index) apply(b *block, i int) edit {
 	return edit{before, after}
 }
 
-// locate stores a block's place in the journal in the slots of its messages. The block
-// must have been applied.
+// locate records in the index, for each message in b, where the journal has stored b. Call it only after x.apply has
+// been called for the records of b.
 func (x *index) locate(b *block, at journal.Place) {
 	for i := range b.records {
 		if s := x.slot(b.records[i].Message.Ref); s.ref != 0 {
@@ -141,7 +142,7 @@ func (x *index) locate(b *block, at journal.Place) {
 	}
 }
 
-// enroll returns a destination's id, and creates its account if it has none.
+// enroll returns a destination's id, and adds the destination to x.accounts if it is not there yet.
 func (x *index) enroll(name string) uint64 {
 	id := destinationID(name)
 	if x.accounts[id] == nil {
@@ -182,7 +183,8 @@ func (x *index) count(s *slot, sign uint64) {
 	a.stored += sign * s.share
 }
 
-// setListed puts a message on its lists and in its queue, or takes it off them.
+// setListed adds a message to the index's lists and to its key's queue if on is true. If on is false, it removes the
+// message from them.
 func (x *index) setListed(s *slot, on bool) {
 	x.setOn(s.state, s.home, s, on)
 	if s.state == Delayed || s.state == Contested {
@@ -194,7 +196,8 @@ func (x *index) setListed(s *slot, on bool) {
 	}
 	setRow(x.queues, on, s.queue[0], s.queue[1], s.ref)
 	if head := x.next(s.queue, 0); head == 0 || head >= s.ref {
-		// The message becomes, or stops being, the first of its queue. The next message does the opposite.
+		// Only the first message of a key's queue may be delivered. If s is added as the first, the message after s may
+		// no longer be delivered. If s was the first and is removed, the message after s now may be.
 		x.setCallable(s, on)
 		if ref := x.next(s.queue, s.ref); ref != 0 {
 			follower := x.slot(ref)
@@ -221,7 +224,7 @@ func setRow(t *btree.Tree, present bool, row ...uint64) {
 	}
 }
 
-// counters returns a copy of the current accounts.
+// counters returns a copy of the current counts and due times of each destination that has parked messages.
 func (x *index) counters() counters {
 	l := counters{}
 	for id, named := range x.accounts {
@@ -233,7 +236,8 @@ func (x *index) counters() counters {
 		a.nextRetry, _ = x.first(id, retryable)
 		a.nextFree, _ = x.first(id, free)
 		a.oldest = 0
-		// skip Delayed: a requested delay does not make a message late
+		// Find the oldest waiting message. Leave out the state Delayed, because a delay that was asked for does not
+		// make a message late.
 		for state := Contested; state < Dead; state++ {
 			if _, ref := x.first(id, state); ref != 0 {
 				if since := x.slot(ref).since; a.oldest == 0 || since < a.oldest {

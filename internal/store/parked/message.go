@@ -8,52 +8,59 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// State says why a message is out of the queue.
+// State says why a message is parked.
 type State uint8
 
 // The states of a parked message.
 const (
 	Delayed   State = iota // the message's delay has not ended
 	Contested              // another node has claimed the message, and may yet deliver it
-	Retrying               // the message's call failed, and it waits on its own timer
+	Retrying               // a delivery of the message failed, and it waits for its own retry time
 	Behind                 // an earlier message with the same key is parked
 	Dead                   // a dead letter
 	states
 )
 
-// A Message is a parked envelope, for one destination.
+// A Message is a message that is parked for one destination.
 type Message struct {
-	Ref         uint64 // set by the store: non-zero, rises in the order of Add, never reused
+	// Ref identifies the message. The store sets it. Refs are never zero, are never reused, and rise in the order in
+	// which messages are added.
+	Ref         uint64
 	Destination string
 	envelope.Envelope
 
 	State         State
 	Reason, Error string
 	Attempts      int
-	Keyed         bool // the message has a place, by Ref, in the queue of its destination, origin and key
+	// Keyed, if set, puts the message in a queue with the other keyed messages that have the same destination, origin
+	// and key. The queue is in the order of Ref.
+	Keyed bool
 
-	Wait   time.Duration // input: how long from now until the message is due
-	Waited time.Duration // input to Add: how long the message had already waited in the queue
-	Due    time.Time     // when the message is due; if set as an input to Add, it replaces Wait
-	Since  time.Time     // output: when the message began to wait
-	Died   Moment        // output: when the message became a dead letter
+	Wait   time.Duration // set by the caller: how long from now until the message is due
+	Waited time.Duration // set by the caller in Change.Add: how long the message waited before it was parked
+	Due    time.Time     // when the message is due; if the caller sets it in Change.Add, Wait is ignored
+	Since  time.Time     // set by the store: when the message began to wait
+	Died   Moment        // set by the store: when the message became a dead letter
 
-	routing.Lineage // set by the caller; scans are in the order of Home
+	// Lineage is set by the caller. Scan sorts messages by Lineage.Home, the place where each message was first stored.
+	routing.Lineage
 }
 
 // A Moment is a time on the store's own clock, which never goes backward.
 type Moment uint64
 
-// A Cursor is a place in the order of a scan. Its zero value is the start.
+// A Cursor says from which message Store.Scan starts. The zero value means the first message.
 type Cursor struct {
 	Home routing.Location
 	Ref  uint64
 }
 
-// A Change is applied whole or not at all. A Ref that is gone is ignored.
+// A Change adds, updates and removes parked messages. It is applied whole or not at all. An update or removal of a
+// message that is no longer parked is ignored.
 type Change struct {
 	Add []Message
-	// Update replaces State, Reason, Error, Attempts, Keyed, Wait and Replay of each Ref. A replay has no expiry.
+	// Update changes the parked messages that have the same Refs. It replaces their State, Reason, Error, Attempts,
+	// Keyed, Wait and Replay. If Replay is set, the message no longer expires.
 	Update []Message
 	Remove []uint64
 	Notes  journal.Notes // the caller's own notes, written in the same commit
@@ -62,11 +69,11 @@ type Change struct {
 // Empty reports whether c changes no message.
 func (c *Change) Empty() bool { return len(c.Add)+len(c.Update)+len(c.Remove) == 0 }
 
-// A Key names a queue of messages within a destination.
+// A Key names the queue of a destination's parked messages that have the same origin and key.
 type Key struct{ Origin, Key string }
 
-// A Limit bounds a read by messages and by the bytes of their payloads. The first message is
-// returned whatever its size, and zero sets no bound.
+// A Limit sets the most messages, and the most bytes of payload, that one read returns. The first message is returned
+// whatever its size. A field that is zero sets no limit.
 type Limit struct{ Count, Bytes int }
 
 // A Summary describes the messages of one destination.
@@ -75,15 +82,16 @@ type Summary struct {
 	Bytes     uint64 // the payload bytes of the messages that are not dead letters
 	DeadBytes uint64 // the payload bytes of the dead letters
 
-	// NextRipe is when Ripe will next return a message. NextRetry and NextFree are
-	// when Ready will, for Retrying and for Behind. Each may be too early, but never
-	// too late. Zero means never.
+	// NextRipe is when Store.Ripe will next return a message. NextRetry is when Store.Ready will next return a Retrying
+	// message, and NextFree is when it will next return a Behind message. Each time may be too early, but never too
+	// late. Zero means never.
 	NextRipe, NextRetry, NextFree time.Time
 	// when the oldest message that is neither dead nor delayed began to wait
 	Oldest time.Time
 }
 
-// Waiting returns how many messages wait on a timer of their own, on their key or on a claim.
+// Waiting returns how many messages wait for a retry, for an earlier message with their key, or for another node's
+// claim.
 func (s *Summary) Waiting() uint64 { return s.Count[Retrying] + s.Count[Behind] + s.Count[Contested] }
 
 // Pending returns how many messages are not dead letters.

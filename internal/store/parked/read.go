@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A pick gathers slots up to a limit.
+// A pick collects the messages that one read will return, as their slots in the index, until a Limit is reached.
 type pick struct {
 	limit Limit
 	slots []slot
@@ -16,7 +16,7 @@ type pick struct {
 	full  bool
 }
 
-// add takes s if it fits, and reports whether there may be room for more.
+// add adds s to p if the message fits within p's limit. It reports whether there may be room for more messages.
 func (p *pick) add(s slot) bool {
 	p.bytes += s.size
 	p.full = len(p.slots) > 0 && p.limit.Bytes > 0 && p.bytes > uint64(p.limit.Bytes)
@@ -27,7 +27,7 @@ func (p *pick) add(s slot) bool {
 	return !p.full
 }
 
-// A chooser adds the slots that a read should return to a pick. now is the time of the read.
+// A chooser selects the messages that a read returns, by adding their slots to p. now is the time of the read.
 type chooser func(x *index, p *pick, now tick)
 
 // read returns the messages that choose picks, up to a limit.
@@ -56,7 +56,8 @@ func (s *Store) read(ctx context.Context, limit Limit, choose chooser) (messages
 	}, err
 }
 
-// Ripe returns the delayed and contested messages that are due: earliest first, then by Ref.
+// Ripe returns a destination's messages in the states Delayed and Contested whose due time has come. They are sorted by
+// due time, and then by Ref.
 func (s *Store) Ripe(dest string, limit Limit) ([]Message, error) {
 	messages, err := s.read(context.Background(), limit, func(x *index, p *pick, now tick) {
 		for due, ref := range x.walk(destinationID(dest), ripening, 0, 0) {
@@ -68,13 +69,15 @@ func (s *Store) Ripe(dest string, limit Limit) ([]Message, error) {
 	return slices.Collect(messages), err
 }
 
-// Ready returns the messages in a state, Retrying or Behind, that may be delivered
-// now, longest ready first. Those are the messages that are due, and are first in
-// their key's queue or in no queue. For Behind, the rest of the limit is filled with
-// the Behind messages that directly follow those, one from each queue in turn.
+// Ready returns a destination's messages that may be delivered now. state must be Retrying or Behind. A message may be
+// delivered if it is due, and does not wait for an earlier message with its key. The message that has been ready
+// longest comes first.
 //
-// It leaves out a message for which skip is true, and the rest of its queue. skip may be nil, and
-// must not call the store.
+// For Behind, if the limit leaves room, Ready also returns the next Behind messages of the same keys. It takes one
+// message from each key in turn.
+//
+// Ready leaves out a message for which skip returns true, and the later messages with the same key. skip may be nil,
+// and must not call the store.
 func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint64) bool) ([]Message, error) {
 	wanted := func(s slot) bool { return skip == nil || !skip(s.ref) }
 	heads, _ := (&slot{standing: standing{state: state}}).ready()
@@ -95,8 +98,8 @@ func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint6
 	return slices.Collect(messages), err
 }
 
-// Lineages returns the Home and the Claim of up to most matching messages, in the
-// order of Home, starting at from.
+// Lineages returns, for each matching message, where it was first stored (Home) and which dedupe claim it has (Claim).
+// The results are sorted by Home, starting at from. The parameter most limits their number.
 func (s *Store) Lineages(
 	ctx context.Context, from routing.Location, match Match, most int,
 ) (found []routing.Lineage, err error) {
@@ -105,7 +108,8 @@ func (s *Store) Lineages(
 	}
 	err = s.withIndex(ctx, func(x *index) error {
 		found = nil
-		// The lists are chosen again, because a commit may have moved a message to one that was empty.
+		// Call s.lists again, now that the store is locked. Since the first call, a commit may have moved a message to
+		// a list that was empty.
 		for ref := range x.merge(s.lists(match), Cursor{Home: from}) {
 			at := x.slot(ref)
 			found = append(found, routing.Lineage{Home: routing.Location(at.home), Claim: routing.Location(at.claim)})
@@ -134,8 +138,8 @@ func (s *Store) Pending(ctx context.Context, refs []uint64) ([]bool, error) {
 	})
 }
 
-// Now returns a moment that divides the dead letters: those so far have a Died at or
-// before it, and every later one will have a Died after it.
+// Now returns the current time on the store's clock. Every existing dead letter has a Message.Died at or before this
+// time. Every later dead letter will have a Died after this time.
 func (s *Store) Now(ctx context.Context) (now Moment, err error) {
 	err = s.withIndex(ctx, func(*index) error {
 		now = Moment(s.clock.read().tick)
@@ -145,8 +149,8 @@ func (s *Store) Now(ctx context.Context) (now Moment, err error) {
 	return now, err
 }
 
-// BlocksKeys reports, for each key, whether a parked message blocks it. If dest has no
-// keyed message, it answers without waiting for the index.
+// BlocksKeys reports, for each key, whether a message with that key is parked for dest, so that later messages with the
+// key must wait. If no parked message of dest is Keyed, BlocksKeys answers without waiting for the index.
 func (s *Store) BlocksKeys(dest string, keys []Key) ([]bool, error) {
 	held := make([]bool, len(keys))
 	if len(keys) == 0 || s.accounts()[dest].keyed == 0 {

@@ -19,8 +19,8 @@ func (s *Store) newIndex() *index {
 	return newIndex(filepath.Join(s.opts.IndexDir, "parked.index"), s.opts.cacheBytes)
 }
 
-// stamp identifies the journal's current contents and counters. A saved index is used
-// only if its stamp is the same.
+// stamp returns bytes that identify the journal's current contents and counters. Close saves these bytes with the
+// index. Open uses the saved index only if stamp still returns the same bytes.
 func (s *Store) stamp() []byte {
 	head := s.journal.Head().Position
 	stamp := wire.Uints(nil, indexVersion, head, s.journal.Epochs().At(head-1))
@@ -40,7 +40,8 @@ func (s *Store) loadIndex() bool {
 	return true
 }
 
-// resetIndex deletes the index, and leaves the journal to be replayed into a new one.
+// resetIndex deletes the index, and starts an empty index. The next call to catchUp fills the new index from the
+// journal.
 func (s *Store) resetIndex() {
 	s.resets.Add(1)
 	s.index.file.Remove()
@@ -68,7 +69,9 @@ func (s *Store) catchUp(ctx context.Context) error {
 			for i := range d.records {
 				s.index.apply(&d.block, i)
 			}
-			s.clock.reach(d.records[e.Count-1].since) // in case the latest counters were lost
+			// Damage may have destroyed the clock's last saved time, so make sure that the clock is not behind this
+			// record.
+			s.clock.reach(d.records[e.Count-1].since)
 		}
 		*s.replayed = e.End()
 	}
@@ -84,9 +87,9 @@ func (s *Store) catchUp(ctx context.Context) error {
 	return nil
 }
 
-// spill writes the index pages that could not be written earlier, and fails if too
-// many must stay in memory. Work that adds no message may keep up to one more cache of
-// pages, because such work frees disk space.
+// spill writes the index pages that could not be written earlier, and fails if too many pages must stay in memory. Set
+// adding if the caller will add messages: then no unwritten page may stay. Other work frees disk space, so for such
+// work the unwritten pages may take as much memory as the cache.
 func (s *Store) spill(adding bool) error {
 	leeway := s.opts.cacheBytes
 	if adding {
@@ -98,9 +101,9 @@ func (s *Store) spill(adding bool) error {
 	return nil
 }
 
-// audit looks for damage to the journal that happened while the store was closed,
-// which a saved index does not show. Without it, a destroyed dead letter would block
-// its key until someone tried to read it.
+// audit looks for damage to the journal that happened while the store was closed, and rebuilds the index if it finds
+// any. A saved index does not show such damage. Without this check, a destroyed dead letter would block the later
+// messages with its key until someone tried to read the dead letter.
 func (s *Store) audit() {
 	ctx := context.Background()
 	whole, err := s.survey(ctx, s.journal.First(), s.journal.Head().Position, func(*journal.Entry) error { return nil })

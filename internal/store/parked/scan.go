@@ -31,10 +31,9 @@ func Only(dest string, states ...State) Match {
 	return func(d string, s State) bool { return d == dest && (len(states) == 0 || slices.Contains(states, s)) }
 }
 
-// Scan yields the matching messages from a cursor on, in the order of Home and then of
-// Ref. The loop's body may call the store. Messages added after the scan began are
-// left out. Scan reads about a thousand messages ahead, so a message may miss a recent
-// change. An error ends the scan.
+// Scan yields the matching messages, starting at the cursor from. They are sorted by Home (where each message was first
+// stored), and then by Ref. The loop's body may call the store. Messages added after the scan began are left out. Scan
+// reads about a thousand messages ahead, so a yielded message may not show a recent change. An error ends the scan.
 func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		from := from
@@ -79,14 +78,14 @@ func (s *Store) scanStep(ctx context.Context, from Cursor, match Match) (iter.Se
 	})
 }
 
-// A listReader is a place on the list of one destination's messages in one state.
+// A listReader reads, in order, the index's list of one destination's messages in one state.
 type listReader struct {
 	destination uint64
 	list        list
 	at          Cursor // the reader's current message; Ref is zero at the end of the list
 }
 
-// lists returns a reader for each list that matches and has a message.
+// lists returns a listReader for each pair of destination and state that match accepts, and that has a message.
 func (s *Store) lists(match Match) (readers []listReader) {
 	for dest, a := range s.accounts() {
 		for state := range states {
@@ -106,7 +105,7 @@ func (r *listReader) seek(x *index, from Cursor) {
 	}
 }
 
-// merge yields the refs on several lists, in the order of a scan.
+// merge yields the Refs of the messages on all the readers' lists, sorted by Home and then by Ref.
 func (x *index) merge(readers []listReader, from Cursor) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for i := range readers {

@@ -10,17 +10,17 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A slot is what the index knows of a message. The zero slot stands for none.
+// A slot is the index's data about one parked message. The zero slot means that there is no such message.
 type slot struct {
 	ref uint64
 	standing
 	share uint64 // the bytes of the journal that this message accounts for
-	// body is the place of the message's latest put, and status is the place of its
-	// latest put or update.
+	// body is where the journal has the latest full copy of the message (a kindPut record). status is where the journal
+	// has the message's latest state (a kindPut or kindUpdate record).
 	body, status journal.Place
 }
 
-// A standing is what decides the lists that a message is on.
+// A standing is the fields of a slot that decide which of the index's sorted lists the message is on. See list.
 type standing struct {
 	destination uint64
 	queue       queueID
@@ -33,8 +33,8 @@ type standing struct {
 
 func destinationID(name string) uint64 { return xxhash.Sum64String(name) }
 
-// A queueID is a hash that identifies a key's queue. Producers choose keys, so the
-// hash is cryptographic: nobody can find two keys that share a queue.
+// A queueID is a hash that identifies the queue of the parked messages that share a destination, an origin and a key.
+// Producers choose keys, so the hash is cryptographic: nobody can find two keys that share a queue.
 type queueID [2]uint64
 
 func queueOf(destination string, k Key) queueID {
@@ -43,8 +43,8 @@ func queueOf(destination string, k Key) queueID {
 	return queueID{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])}
 }
 
-// ready returns the list that the message joins once it is first in its key's queue,
-// and its rank on that list. The rank is zero if the message's state has no such list.
+// ready returns the index's list that the message joins once no earlier message with its key is parked. It also returns
+// the time by which the message is sorted on that list. The time is zero if the message's state has no such list.
 func (s *slot) ready() (list, tick) {
 	switch s.state {
 	case Retrying:
@@ -56,7 +56,7 @@ func (s *slot) ready() (list, tick) {
 	}
 }
 
-// locate notes that the message has a record in the block at a place.
+// locate stores in the slot where the journal has the message's newest record. k is the kind of that record.
 func (s *slot) locate(k kind, at journal.Place) {
 	s.status = at
 	if k == kindPut {

@@ -1,14 +1,15 @@
-// Package parked keeps the messages that have left the queue: delayed, contested, retrying alone,
-// behind their key, or dead.
+// Package parked keeps the messages that wait outside their destination's queue. Such a message is delayed, is claimed
+// by another node, waits for a retry, waits for an earlier message with its key, or is a dead letter.
 //
 // Invariants:
-//   - The journal is the only truth. The index is a cache of it: trusted after a clean Close with
-//     the same journal, checked page by page, and otherwise made again.
-//   - Each change is one synced commit, which carries the counts too, so Open reads only a note.
-//   - Memory does not follow the number of messages: the index is on disk, behind a fixed cache.
-//   - Damage to the journal costs the block that it hit: its messages are lost, or its updates or
-//     removals undone. Counts and queues follow once it is found.
-//   - Waits run on a clock that never goes backward.
+//   - The journal holds all the data, and the index is only a cache. A saved index is used only after a clean Close
+//     with the same journal, and each page is checked when it is read. Otherwise the index is rebuilt.
+//   - Each change is one synced commit, which also stores the counts of messages in a note of the journal. So Open
+//     needs to read only that note.
+//   - Memory use does not grow with the number of messages: the index is on disk, with a cache of fixed size.
+//   - Damage to the journal affects only the block (the journal entry) that it hit. The block's messages are lost, or
+//     its updates or removals are undone. The counts and the keys' queues are corrected once the damage is found.
+//   - Waiting times are measured on a clock that never goes backward.
 //
 // A Store is safe for concurrent use. Its methods may block unless they say otherwise.
 package parked
@@ -34,7 +35,8 @@ type Options struct {
 	// Journal stores the messages. Nothing else may append entries to it, and it must
 	// stay open until Close returns.
 	Journal *journal.Journal
-	// IndexDir is on the real filesystem, and is made when it is first needed.
+	// IndexDir is the directory for the index file. It is always on the real filesystem, and is created when it is
+	// first needed.
 	IndexDir string
 	Logger   *slog.Logger // nil means no logging
 
@@ -43,22 +45,26 @@ type Options struct {
 
 // A Store holds parked messages.
 type Store struct {
-	opts       Options
-	journal    *journal.Journal
-	clock      clock
-	counters   atomic.Pointer[counters] // the counters of the last commit; never modified
-	shown      atomic.Pointer[counters] // if not nil, Summary uses these counters until the next commit
-	resets     atomic.Uint64            // how often the index has been thrown away
-	indexBytes atomic.Int64             // the size of the index when the store was last unlocked
+	opts     Options
+	journal  *journal.Journal
+	clock    clock
+	counters atomic.Pointer[counters] // the per-destination counts as of the last commit; never modified
+	// shown, if not nil, replaces counters in Summary until the next commit. RemoveRequeued sets it when a removal
+	// fails.
+	shown      atomic.Pointer[counters]
+	resets     atomic.Uint64 // how many times the index has been deleted to be rebuilt
+	indexBytes atomic.Int64  // the size of the index when the store was last unlocked
 	closed     chan struct{}
 	close      func() error
 	background sync.WaitGroup
 
 	compacting iolock.Mutex
-	residue    int64 // the waste that the last urgent pass could not free; guarded by compacting
+	// residue is the number of unneeded bytes that stayed in the journal after the last full pass of compaction. It is
+	// guarded by compacting.
+	residue int64
 
-	// turn is the store's lock. It is a channel so that a waiter can give up. It
-	// guards the fields below, and appending entries to the journal.
+	// turn is the store's lock. It is a channel so that a goroutine can stop waiting for the lock. The lock guards the
+	// fields below, and must be held to append entries to the journal.
 	turn     chan struct{}
 	index    *index
 	replayed *journal.Place // how far a rebuild has read the journal; nil if the index is complete
@@ -66,8 +72,8 @@ type Store struct {
 	noted    tick           // when the counters were last written
 }
 
-// Open returns a store at once. If the index has to be made again, that happens in the background
-// and the methods that need it wait.
+// Open returns a store without waiting for its index. If the index must be rebuilt from the journal, the rebuild runs
+// in the background, and the methods that need the index wait for the rebuild.
 func Open(opts Options) (*Store, error) {
 	if opts.Journal == nil || opts.IndexDir == "" {
 		return nil, errors.New("parked messages need a journal and a directory for their index")
@@ -94,9 +100,8 @@ func Open(opts Options) (*Store, error) {
 	return s, nil
 }
 
-// Close saves the index for the next Open, or interrupts its rebuild. Every change is
-// already in the journal, so an error means only that the store's clock could not be
-// saved.
+// Close saves the index for the next Open. If the index is being rebuilt, Close stops the rebuild instead. Every change
+// to a message is already in the journal, so an error means only that the time on the store's clock could not be saved.
 func (s *Store) Close() error { return s.close() }
 
 func (s *Store) shutDown() (err error) {
@@ -127,8 +132,8 @@ func (s *Store) warn(err error) {
 
 func (s *Store) accounts() counters { return *s.counters.Load() }
 
-// waiting reports whether any parked message is not a dead letter, and so depends on
-// the clock.
+// waiting reports whether any parked message is not a dead letter. Only such messages wait for a time on the store's
+// clock.
 func (s *Store) waiting() bool {
 	messages, dead, _ := s.accounts().total()
 	return messages > dead
@@ -140,7 +145,7 @@ func (s *Store) Summary(dest string) Summary {
 	return a.summary(s.clock.read())
 }
 
-// IndexBytes is about what a message takes in the index.
+// IndexBytes is roughly how many bytes one message takes in the index.
 const IndexBytes = 300
 
 // Size returns the bytes of the journal and the index. It never blocks.
@@ -164,9 +169,9 @@ func (s *Store) SizeOf(pick func(dest string) bool) int64 {
 // It never blocks.
 func (s *Store) Destinations() []string { return s.accounts().destinations() }
 
-// withIndex locks the store, finishes any rebuild, and calls use with the index. If
-// the index turns out to be damaged, it is rebuilt and use is called again. So use
-// must check the Err of the index's file before it has any other effect.
+// withIndex locks the store, finishes any rebuild of the index, and calls the function use. If the index turns out to
+// be damaged, withIndex rebuilds the index and calls the function again. So the function must check the Err of the
+// index's file before it does anything with a lasting effect.
 func (s *Store) withIndex(ctx context.Context, use func(*index) error) error {
 	select {
 	case s.turn <- struct{}{}:

@@ -30,12 +30,12 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A page is a node of a tree: a head word, then its rows in order.
+// A page stores one node of a tree. Its first word has the number of rows (see Tree), and the sorted rows follow.
 type page struct {
 	words *[pageWords]uint64
 	id    uint32
 	dirty bool
-	used  bool // the page was used since it was last considered for eviction
+	used  bool // true if the page was used since it was last considered for eviction
 }
 
 func (p *page) bytes() []byte { return (*[pageBytes]byte)(unsafe.Pointer(p.words))[:] }
@@ -62,7 +62,7 @@ func New(path string, cacheBytes int) *File {
 	return &File{path: path, sums: []uint32{0}, limit: cacheBytes / pageBytes, cached: map[uint32]*page{}}
 }
 
-// Err returns the first failure to read a page back.
+// Err returns the first error that occurred when a page was read from the disk, such as a wrong checksum, or nil.
 func (f *File) Err() error { return f.err }
 
 // Size returns the bytes of all pages, free ones included.
@@ -90,8 +90,8 @@ func (f *File) Close() {
 	}
 }
 
-// page returns the page with an id, which is valid until the next trim. If the page is
-// damaged, it returns an empty leaf and sets Err.
+// page returns the page with an id. The result is valid until the next call to trim, which may evict the page from the
+// cache. If the page is damaged, the result is an empty leaf, and Err returns an error from then on.
 func (f *File) page(id uint32) *page {
 	if p := f.cached[id]; p != nil {
 		p.used = true
@@ -113,7 +113,7 @@ func (f *File) page(id uint32) *page {
 
 func offset(id uint32) int64 { return int64(id-1) * pageBytes }
 
-// allocate returns a page with a head word and no rows.
+// allocate returns a new page with no rows written yet. head becomes the page's first word (see Tree).
 func (f *File) allocate(head uint64) *page {
 	id := uint32(len(f.sums))
 	if n := len(f.free); n > 0 {
@@ -170,7 +170,7 @@ func (f *File) evict(p *page) error {
 		return err
 	}
 	delete(f.cached, p.id)
-	const enough = 16 // spare pages: enough for a path from the root to a leaf
+	const enough = 16 // the most evicted pages to keep for reuse: enough for a path from the root to a leaf
 	if len(f.spare) < enough {
 		f.spare = append(f.spare, p)
 	}

@@ -19,8 +19,8 @@ import (
 //	free     uvarints, to the end
 func (f *File) manifest() string { return f.path + ".manifest" }
 
-// Save writes all pages and the manifest, so that a Load with the same stamp can
-// restore the trees.
+// Save writes all changed pages to the disk, and a manifest file that describes the pages. stamp is any bytes that
+// identify the contents: Load restores the trees only if it is given the same stamp.
 func (f *File) Save(stamp []byte) error {
 	for _, p := range f.cached {
 		if err := f.write(p); err != nil {
@@ -41,9 +41,9 @@ func (f *File) Save(stamp []byte) error {
 	return os.WriteFile(f.manifest(), b, 0o600)
 }
 
-// Load fills a new file's trees with what was saved under stamp, and reports whether
-// it could. The caller must use a different stamp whenever the number of trees or the
-// width of their rows changes.
+// Load restores the trees of a new File from what Save wrote. It returns false if nothing valid was saved, or if Save
+// was given a different stamp. The caller must use a different stamp whenever the number of trees or the width of their
+// rows changes.
 func (f *File) Load(stamp []byte) bool {
 	b, err := os.ReadFile(f.manifest())
 	if err != nil || len(b) < 4 || binary.LittleEndian.Uint32(b) != crc32.Checksum(b[4:], castagnoli) {

@@ -5,31 +5,31 @@ import (
 	"sort"
 )
 
-// A Tree is a sorted set of rows of equal width. The first few words of a row are its
-// key.
+// A Tree is a B-tree: a sorted set of rows. Each row has the same number of words (uint64 values). The first few words
+// of a row are its key.
 //
-// The first word of a page is its number of rows, plus branchBit if the page is a
-// branch. A row of a branch is a key, and the child page that holds the keys from
-// there on. The first row's key is treated as lower than every key. A page is freed
-// when it becomes empty; pages are never merged.
+// The first word of a page is its number of rows, plus branchBit if the page is a branch and not a leaf. A row of a
+// branch is a key and the id of a child page. The child holds the keys from that key up to the next row's key. The
+// first row's key is treated as lower than every key. A page is freed when it becomes empty; pages are never merged.
 type Tree struct {
 	file       *File
 	key, width int
-	root       uint32 // zero: the tree is empty
+	root       uint32 // the id of the root page; zero if the tree is empty
 	recent     uint32 // the leaf where a seek last ended, or zero
 }
 
 const branchBit = 1 << 32
 
-// Tree adds a tree to the file. Each of its rows has key words of key, followed by
-// value words of value.
+// Tree adds a tree to the file. The parameters say how many uint64 words each row has for its key, and how many for its
+// value.
 func (f *File) Tree(key, value int) *Tree {
 	t := &Tree{file: f, key: key, width: key + value}
 	f.trees = append(f.trees, t)
 	return t
 }
 
-// Seek returns the first row at or after a key, or nil. It is valid until the file is next used.
+// Seek returns the first row at or after a key, or nil. The row is valid only until the next call on any tree of the
+// same File.
 func (t *Tree) Seek(key ...uint64) []uint64 {
 	t.file.trim()
 	if t.root == 0 {
@@ -50,7 +50,7 @@ func (t *Tree) start(key []uint64) uint32 {
 	return t.root
 }
 
-// Put adds a row, or replaces the one with its key.
+// Put adds a row to the tree. If a row with the same key exists, Put replaces that row.
 func (t *Tree) Put(row ...uint64) {
 	t.file.trim()
 	if t.root == 0 {
@@ -86,8 +86,8 @@ func (t *Tree) seek(n node, key []uint64) []uint64 {
 	return nil
 }
 
-// put adds or replaces a row in the subtree of n. If n had to split, it returns the
-// link to n's new sibling.
+// put adds or replaces a row in the subtree of n. If n had to be split in two, put returns a row that points to the new
+// node, for the caller to add to n's parent.
 func (t *Tree) put(n node, row []uint64) []uint64 {
 	i, found := n.find(row[:t.key])
 	switch {
@@ -104,8 +104,8 @@ func (t *Tree) put(n node, row []uint64) []uint64 {
 	return nil
 }
 
-// insert puts row at index i of n. If n had to split, it returns the link to n's new
-// sibling.
+// insert puts row at index i of n. If n had to be split in two, insert returns a row that points to the new node, for
+// the caller to add to n's parent.
 func (t *Tree) insert(n node, i int, row []uint64) []uint64 {
 	count := n.count()
 	if 1+(count+1)*n.width <= pageWords {
@@ -149,7 +149,7 @@ func (t *Tree) remove(n node, key []uint64) bool {
 	return true
 }
 
-// link returns the row by which a branch points to n.
+// link returns the row that n's parent must hold to point to n: n's first key, then n's page id.
 func (t *Tree) link(n node) []uint64 { return append(n.row(0)[:t.key:t.key], uint64(n.id)) }
 
 func (t *Tree) child(n node, i int) node { return t.node(uint32(n.row(i)[t.key])) }
@@ -163,7 +163,7 @@ func (t *Tree) view(p *page) node {
 	return n
 }
 
-// A node is a page seen as rows.
+// A node is a page together with the width of its rows, so that the page's words can be read as rows.
 type node struct {
 	*page
 	width int
@@ -176,8 +176,8 @@ func (n node) from(i int) []uint64 { return n.words[1+i*n.width : 1+n.count()*n.
 
 func (n node) compare(i int, key []uint64) int { return slices.Compare(n.row(i)[:len(key)], key) }
 
-// find returns the index at which a key belongs. In a leaf, that is the first row at
-// or after the key. In a branch, it is the link to the child that covers the key.
+// find returns the index of the row of n where a key belongs. In a leaf, that is the first row at or after the key. In
+// a branch, it is the row that points to the child that covers the key.
 func (n node) find(key []uint64) (i int, found bool) {
 	if n.branch() {
 		return sort.Search(n.count()-1, func(i int) bool { return n.compare(i+1, key) > 0 }), false
