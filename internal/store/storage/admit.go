@@ -20,14 +20,16 @@ var (
 // frameBytes is an upper estimate of the bytes that the journal adds to an entry with a few routes.
 const frameBytes = 256
 
-// A request asks for room on behalf of some destinations.
+// A request asks for disk space for messages to some destinations.
 type request struct {
 	bytes        int64
 	destinations []string
 
-	onward    []string // for a batch from another relay: the destinations that forward it to a further relay
-	divisible bool     // the request is a batch of several messages from a relay, which sends fewer after a refusal
-	reply     bool     // the room is for the reply to a webhook's call
+	onward []string // for a batch from another relay: the destinations that forward it to a further relay
+	// divisible, if set, means that the request is a batch of several messages from another node. After a refusal, that
+	// node sends a smaller batch.
+	divisible bool
+	reply     bool // if set, the room is for storing the reply that a webhook gives to a call
 }
 
 // atMost returns the same request, with its size lowered to bytes if it was larger.
@@ -69,7 +71,8 @@ func (r *request) addRoute(route *journal.Route) {
 // ErrTooLarge.
 func (d *Dir) Admit(c journal.Commit) error { return d.admit(c, d.requestFor(&c)) }
 
-// AdmitFromLink is Admit for a batch from another relay. forwards reports whether a destination is a relay too.
+// AdmitFromLink is like Admit, but for a batch that another node has sent. The function forwards must report whether a
+// destination is a link, which passes messages on to a further node.
 func (d *Dir) AdmitFromLink(c journal.Commit, forwards func(destination string) bool) error {
 	r := d.requestFor(&c)
 	for _, name := range r.destinations {
@@ -96,7 +99,8 @@ func (d *Dir) ReserveReply(bytes int64, destinations []string) (unreserve func()
 	return d.reserve(request{bytes: bytes, destinations: destinations, reply: true})
 }
 
-// LeastReplyBytes returns a size of reply that fits even if a webhook's backlog has filled the node.
+// LeastReplyBytes returns a size in bytes. A webhook's reply of up to this size can be stored even if the webhook's
+// backlog has filled the node.
 func (d *Dir) LeastReplyBytes() int64 { return d.Limits().segmentBytes() / 8 }
 
 func (d *Dir) reserve(r request) (unreserve func(), _ error) {
@@ -106,7 +110,7 @@ func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 	}
 
 	unreserve = func() { d.admitted.Add(-r.bytes) }
-	together := r // This request, plus all others that are on their way to the journal.
+	together := r // This request, plus all other requests that have reserved room and are not written yet.
 	together.bytes = d.admitted.Add(r.bytes)
 	if d.shortfall(together) != nil {
 		check := func() *shortage { return d.shortfall(together) }
@@ -118,17 +122,18 @@ func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 			return nil, d.explain(short)
 		}
 	}
-	// Replies and forwarded messages may use room that producers may not. So their success does not show that a
-	// producer's message would fit.
+	// Webhook replies, and messages that pass through to another node, may use room that producers may not use. So
+	// accepting them does not show that a producer's message would fit, and the destinations stay recorded as full.
 	if !r.reply && r.onward == nil {
 		d.clearRefusals(r.destinations...)
 	}
 	return unreserve, nil
 }
 
-// AppendSpare appends entries that nothing depends on, such as webhook history, to a journal. New messages leave one
-// segment's worth of room free. The entries may use half of that room, and are left out if they need more. The next
-// request or Tidy then drops older entries. The journal reports any error.
+// AppendSpare appends entries that nothing depends on, such as webhook history, to a journal. New messages must leave
+// the size of one segment free under storage.max_bytes. These entries may use half of that free room, and are not
+// written if they need more. The next request or Tidy then drops older entries to make room. AppendSpare returns no
+// error, because the journal reports its own errors.
 func (d *Dir) AppendSpare(j *journal.Journal, c journal.Commit) {
 	limits := d.Limits()
 	bytes := d.size()

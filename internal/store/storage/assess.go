@@ -16,10 +16,10 @@ const (
 	underPressure threshold = 8
 )
 
-// A survey is the cached result of reading a segment to count its needed bytes. The result is valid until the segment's
-// size or the queues' needs in the segment change.
+// A survey is the cached result of reading a segment to count the bytes that are still needed. The result is valid
+// until the segment's size changes, or the queues need different records in the segment.
 type survey struct {
-	inputs uint64 // a hash of that size and those needs
+	inputs uint64 // a hash of the segment's size, and of which of its records the queues need
 	needed int64  // the bytes that a rewrite would keep
 }
 
@@ -28,8 +28,9 @@ type surveyKey struct {
 	withoutCopies bool
 }
 
-// assess estimates how many bytes of a segment's entries are needed, and reports whether a rewrite is worthwhile. It
-// reads the segment only if the segment's summary is not enough to decide.
+// assess estimates how many bytes of a segment's entries are still needed, and reports whether rewriting the segment
+// would free enough to meet the threshold t. Set newest if s is the segment that is being written. assess reads the
+// segment only if the segment's summary is not enough to decide.
 func (d *Dir) assess(
 	ctx context.Context, s journal.Segment, ns needs, t threshold, newest bool,
 ) (needed int64, worth bool) {
@@ -43,7 +44,9 @@ func (d *Dir) assess(
 	if summary.Rewritten {
 		size = summary.EntryBytes
 	}
-	if newest { // The snapshot is not freed: the next segment gets a new snapshot.
+	// Rewriting the newest segment begins a new segment, with a new snapshot of the journal's state. So the snapshot's
+	// bytes do not count as freed.
+	if newest {
 		size -= d.Messages.RollBytes()
 		least = min(d.Limits().segmentBytes()/8, 64<<10)
 	}
@@ -53,7 +56,8 @@ func (d *Dir) assess(
 	inputs := uint64(s.Size)
 	for name, usage := range summary.Routes {
 		n := ns.by[name]
-		// A share may round down to zero. Count at least a byte for each record, so that the records look needed.
+		// Stored is an estimate that may have been rounded down to zero. Count at least one byte for each record, so
+		// that needed records never seem to take no space.
 		usage.Stored = max(usage.Stored, int64(usage.Tally.Count))
 		if n == nil || usage.Stored == 0 {
 			continue

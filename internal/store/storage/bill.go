@@ -6,11 +6,12 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Bill returns the room that a destination's backlog, parked messages, dead letters and index
-// take. It never blocks.
+// Bill returns how many bytes of disk a destination uses for its backlog, parked messages and dead letters, including
+// their index. It never blocks.
 //
-// The backlog's part is an estimate: its payloads, compressed as well as the destination's records in the same
-// segments. Once the backlog stands still, only the records that wait count for that. See sampleBacklogs.
+// The backlog's bytes are an estimate. Bill assumes that the backlog compresses at the same ratio as all the
+// destination's records in the same segments. Once the backlog stops moving, the ratio is measured on the waiting
+// records only. See sampleBacklogs.
 func (d *Dir) Bill(destination string) int64 {
 	bytes := d.parkedBytes(destination)
 	h := d.users.Load().Backlogs[destination]
@@ -25,7 +26,9 @@ func (d *Dir) Bill(destination string) int64 {
 	cursor := h.SavedPosition()
 	samples := d.samples.of(destination)
 	for _, s := range slices.Backward(d.Messages.Segments()) {
-		if s.End <= cursor && weight >= float64(queued.Weight()) { // a resend lies before the cursor
+		// Records that wait to be resent lie before cursor, so go further back until the segments could hold the whole
+		// backlog.
+		if s.End <= cursor && weight >= float64(queued.Weight()) {
 			break
 		}
 		summary, _ := d.Messages.KnownSummary(s)
@@ -41,8 +44,8 @@ func (d *Dir) Bill(destination string) int64 {
 	return bytes + int64(min(backlog, size)) + parkingBytes(delayed.Count)
 }
 
-// SpareBytes returns how many bytes may be added before the destinations' bills reach half of the directory's room. The
-// result is negative if the bills are already over half.
+// SpareBytes returns how many bytes may be added before the destinations together use half of the space that the
+// directory may use (see Bill). The result is negative if they already use more than half.
 func (d *Dir) SpareBytes() int64 {
 	whole := d.Limits().MaxBytes
 	if free, ok := d.volumeRoom(); ok {
@@ -51,7 +54,8 @@ func (d *Dir) SpareBytes() int64 {
 	return whole/2 - d.totalBill()
 }
 
-// AverageBytes returns the average payload in a destination's backlog, or zero. It never blocks.
+// AverageBytes returns the average size of the payloads in a destination's backlog, or zero if there is no backlog. It
+// never blocks.
 func (d *Dir) AverageBytes(destination string) uint64 {
 	queue := d.users.Load().Backlogs[destination]
 	if queue == nil {
@@ -65,7 +69,7 @@ func (d *Dir) parkedBytes(destination string) int64 {
 	return d.Parked.SizeOf(func(queue string) bool { return routing.Owner(queue) == destination })
 }
 
-// largest returns the destination with the highest bill among destinations, and that bill.
+// largest returns which of the given destinations uses the most disk space, and how many bytes it uses (see Bill).
 func (d *Dir) largest(destinations []string) (name string, bill int64) {
 	for _, candidate := range destinations {
 		if b := d.Bill(candidate); name == "" || b > bill {

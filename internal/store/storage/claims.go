@@ -5,21 +5,22 @@ import (
 	"time"
 )
 
-// On a full node, a link that is forwarding drops copies all the time. The link counts as just stalled if it last
-// dropped copies at least stalledAfter ago, and less than stalledUntil ago.
+// These two limits define when a link has just stalled. On a full node, a link that still forwards must keep dropping
+// its copies of forwarded messages to make room. So the link has just stalled if it last dropped copies at least
+// stalledAfter ago, and less than stalledUntil ago.
 const (
 	stalledAfter = 1500 * time.Millisecond
 	stalledUntil = 10 * time.Minute
 )
 
-// keepClaims is a mayShed argument for makeRoom that never lets dedupe's claims be dropped.
+// keepClaims always returns false. Pass it to makeRoom as mayShed, so that makeRoom never drops dedupe's claims.
 func keepClaims(*shortage) bool { return false }
 
-// claimsGiveWay reports whether dedupe's oldest claims should be shed (dropped early) for a request, when nothing else
-// is left to free. The caller holds d.freeing.
+// claimsGiveWay reports whether dedupe's oldest claims should be dropped early to make room for a request, when nothing
+// else is left to free. The caller holds d.freeing.
 //
-// Once an id's claim is shed, a repeat of that id gets through, which is worse than a refusal. So claims are shed only
-// if the refusal would otherwise last until the claims expire.
+// Once an id's claim is dropped, a repeat of that id is delivered again, which is worse than refusing the request. So
+// claims are dropped only if the refusal would otherwise last until the claims expire.
 func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 	limits := d.Limits()
 	claims := d.Claims.Size()
@@ -33,11 +34,12 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 		// A smaller batch will fit, or this batch will fit once the backlogs are delivered.
 		return false
 	case slices.ContainsFunc(r.onward, d.hasJustStalled):
-		// In a ring of full relays, each message that passes through leaves a claim. The claims grow until no
-		// relay has room to take a message from its neighbour.
+		// The link has stalled, perhaps in a ring of full nodes that forward to each other. Each message that passes
+		// through a node leaves a claim there. Unless claims are dropped, they grow until no node has room for a
+		// message from its neighbour.
 		return true
 	case claims < limits.MaxBytes/32:
-		return false // Claims are not what fills the node.
+		return false // The claims take too little room to be the reason why the node is full.
 	}
 	return !slices.ContainsFunc(r.destinations, func(name string) bool { return d.canMakeOwnRoom(name, claims) })
 }
@@ -48,7 +50,9 @@ func (d *Dir) hasJustStalled(destination string) bool {
 	return stalledAfter <= since && since < stalledUntil
 }
 
-// canMakeOwnRoom reports whether a destination has a backlog to deliver, or takes more room than the claims do.
+// canMakeOwnRoom reports whether room for a destination can be freed without dropping dedupe's claims. That is true if
+// the destination has a backlog to deliver, or uses at least as many bytes as the claims do. claims is the size of the
+// claims.
 func (d *Dir) canMakeOwnRoom(destination string, claims int64) bool {
 	queue := d.users.Load().Backlogs[destination]
 	if queue == nil {

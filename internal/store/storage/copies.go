@@ -9,16 +9,18 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// dropCopies drops the copies of forwarded messages in one segment: the oldest where that would gain room. It reports
-// whether any copy was dropped. The caller holds d.freeing.
+// dropCopies makes room by giving up this node's copies of forwarded messages. It does so in the oldest segment where
+// that would free enough space to be worthwhile. It reports whether any copy was dropped. The caller holds d.freeing.
 //
 // If one destination's own bytes cause the shortage, another destination's copies are dropped only if they take more
-// room than the first destination does. Otherwise one stuck destination would cost all the others their copies.
+// room than the first destination does. Otherwise one stuck destination would make all other destinations lose their
+// copies.
 func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 	ns := d.needs()
 	segments := d.Messages.Segments()
 	ns.withoutCopies = true
-	dropping := map[string]*positions.Bitmap{} // the copies that may be dropped, by destination or site
+	// the positions of the forwarded messages whose copies may be dropped, by destination or site
+	dropping := map[string]*positions.Bitmap{}
 	for name, n := range ns.by {
 		queued, copies := n.backlog.Kept()
 		if copies.Empty() {
@@ -64,7 +66,7 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 	return false
 }
 
-// copyBytes estimates the room that a destination's copies take.
+// copyBytes estimates how many bytes of disk a destination's copies of forwarded messages take.
 func (d *Dir) copyBytes(destination string, copies *positions.Bitmap, segments []journal.Segment) (bytes int64) {
 	for _, s := range segments {
 		summary, _ := d.Messages.KnownSummary(s)

@@ -6,11 +6,12 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// ClaimsInDoubt returns a position. A dedupe claim before that position may belong to a record that was lost to damage.
-// A duplicate of such a record is reported as lost, so that its sender sends it again, bypassing dedupe. After new
-// damage, the call waits for the journal's current write.
+// ClaimsInDoubt returns the position before which dedupe's claims cannot be trusted, because their records may have
+// been lost to damage. A duplicate of such a record is reported as lost, so that its sender sends it again, bypassing
+// dedupe. After new damage, the call waits for the journal's current write.
 //
-// The note under notekey.Damage has two uvarints: how many damaged ranges had been found, and the position.
+// The position is saved in the journal's note notekey.Damage. The note has two uvarints: how many damaged ranges had
+// been found, and the position.
 func (d *Dir) ClaimsInDoubt() uint64 {
 	j := d.Messages
 	note := wire.Reader{Rest: j.Note(notekey.Damage)}
@@ -18,7 +19,8 @@ func (d *Dir) ClaimsInDoubt() uint64 {
 	noted := note.Uint()
 	before := note.Uint()
 	if found > noted {
-		// The old epoch is no longer published to the dedupe group, so other nodes take its claims over.
+		// Begin a new journal.Epoch. This node then stops telling its group about the records of the old epoch, so
+		// other nodes can take over the claims of those records.
 		before = j.EndEpoch()
 	}
 	if found != noted { // found is lower after an operator has deleted the copies of the damaged bytes.

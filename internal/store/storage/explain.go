@@ -31,8 +31,8 @@ func (d *Dir) explain(short *shortage) error {
 	return fmt.Errorf("%w%s: %s; %s", ErrFull, who, use, WayOut(short.destination, "storage.max_bytes"))
 }
 
-// largestUsers names up to three of the largest users of room, as the end of a sentence. An example is `, with 90 MiB
-// for destination "hook"`.
+// largestUsers returns the end of an error message. It names up to three destinations, or dedupe's claims, that use the
+// most disk space. An example is `, with 90 MiB for destination "hook"`.
 func (d *Dir) largestUsers() string {
 	type share struct {
 		who   string
@@ -67,7 +67,8 @@ func describe(destination string) string {
 	return fmt.Sprintf("destination %q", destination)
 }
 
-// WayOut returns advice on how an operator can free a destination's room. limit names the setting that was reached.
+// WayOut returns advice on how an operator can free the disk space that a destination uses. limit is the name of the
+// limit that was reached, such as "storage.max_bytes".
 func WayOut(destination, limit string) string {
 	if destination == "" || destination == routing.Unrouted {
 		return "deliver the backlog, drop some with `relay discard` or `relay dead discard`, or raise " + limit

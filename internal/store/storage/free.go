@@ -12,12 +12,14 @@ import (
 // holeBytes is about the size of a rewritten segment that has no entries.
 const holeBytes = 256
 
-// free drops the segments of Messages that nobody needs, and rewrites those that pass the threshold. It works oldest
-// first, until enough returns true. The caller holds d.freeing. After an error, the next call tries again.
+// free deletes the segments of d.Messages that no queue needs. It rewrites a partly needed segment if that frees enough
+// to meet the threshold t. It works oldest first, until enough returns true. The caller holds d.freeing. After an
+// error, the next call tries again.
 func (d *Dir) free(ctx context.Context, ns needs, t threshold, enough func() bool) {
 	synced := false
-	// Sync the cursors before freeing. Otherwise a crash could put a cursor back among freed records, and the queue
-	// would count those records again. The sync is skipped only if the volume is too full for it.
+	// Sync the queues' saved positions before freeing. Otherwise a crash could move a queue's position back among freed
+	// records, and the queue would count those records again. The sync is skipped only if the volume is too full for
+	// it.
 	sync := func() bool {
 		synced = synced || d.Messages.Sync() == nil || d.volumeFull()
 		return synced
@@ -34,7 +36,8 @@ func (d *Dir) free(ctx context.Context, ns needs, t threshold, enough func() boo
 			if !sync() || d.Messages.Drop(s.End) != nil {
 				return
 			}
-			// The newest segment stays if it has grown meanwhile, and the notes about its records must stay too.
+			// Drop keeps the newest segment if that segment has grown meanwhile. So ask the journal where it now
+			// begins, and report only the records before that position as freed.
 			d.freed = append(d.freed, Freed{To: d.Messages.First()})
 		} else {
 			needed, worth := d.assess(ctx, s, ns, t, newest)
@@ -59,11 +62,12 @@ func (d *Dir) free(ctx context.Context, ns needs, t threshold, enough func() boo
 
 func bySegmentNumber(s journal.Segment, number uint64) int { return cmp.Compare(s.Number(), number) }
 
-// rewrite rewrites a segment that has about needed bytes to keep, and reports whether that succeeded.
+// rewrite rewrites a segment without its unneeded records, and reports whether that succeeded. needed is roughly how
+// many bytes will be kept. Set newest if s is the segment that is being written.
 //
-// It also merges in the small segments just before, as long as each is at most about twice the size gathered so far.
-// For example, 100 KiB take in a neighbour of 150 KiB, and then a neighbour of 400 KiB. So there are few files, and a
-// record is copied again only when its file grows by a large factor.
+// It also merges the small segments just before s into the new file, as long as each is at most about twice the size
+// gathered so far. For example, 100 KiB are merged with a neighbour of 150 KiB, and then with a neighbour of 400 KiB.
+// So there are few files, and a record is copied again only when its file grows by a large factor.
 func (d *Dir) rewrite(s journal.Segment, needed int64, ns needs, newest bool) bool {
 	if newest && d.Messages.Roll() != nil {
 		return false
@@ -76,7 +80,8 @@ func (d *Dir) rewrite(s journal.Segment, needed int64, ns needs, newest bool) bo
 
 	kept := &positions.Bitmap{}
 	parts := []journal.Part{{Segment: segments[i]}}
-	if needed > 0 || segments[i].End > ns.head { // The newest segment may have grown since it was assessed.
+	// The newest segment may have got new records since needed was computed.
+	if needed > 0 || segments[i].End > ns.head {
 		parts[0].Keep = ns.filter(kept)
 	}
 
@@ -96,7 +101,7 @@ func (d *Dir) replace(parts []journal.Part, kept *positions.Bitmap) bool {
 	err := d.Messages.Rewrite(parts)
 	if err != nil {
 		d.opts.Logger.Debug("cannot rewrite a segment", "error", err)
-		d.spendReserve() // The next try then has more room.
+		d.spendReserve() // Delete the reserve file, so that the next try has more room.
 		return false
 	}
 	d.freed = append(d.freed, Freed{parts[0].Segment.First, parts[len(parts)-1].Segment.End, kept})

@@ -19,18 +19,21 @@ func (d *Dir) Version() Version {
 	}
 }
 
-// idleness keeps an idle directory's work from growing with the number of backlogs. While nothing changes, a record can
-// become free only by getting older. So with 1,000 sites that each have a backlog, Tidy looks for such records only
-// about once a minute.
+// idleness makes Tidy look for records to free less often while the directory does not change. Each look visits every
+// backlog, so an idle node's work would otherwise grow with the number of backlogs. Looking rarely is enough, because
+// without a change a record can become free only by getting older. For example, with 1,000 sites that each have a
+// backlog, Tidy looks about once a minute.
 type idleness struct {
 	version  Version
 	calls    int // how many calls to Tidy there have been since the version changed
-	backlogs int // how many backlogs there were at the last look
+	backlogs int // how many backlogs there were when Tidy last looked for records to free
 }
 
 const (
 	backlogsPerCall = 16 // how many backlogs an idle directory looks at in one call to Tidy, on average
-	eagerCalls      = 5  // how many calls always look after a change, because cursors move a moment later
+	// eagerCalls is how many calls to Tidy after a change always look for records to free. One call is not enough,
+	// because the queues' saved positions move a moment after the change.
+	eagerCalls = 5
 )
 
 // due reports whether this call to Tidy must look for records to free.

@@ -2,15 +2,18 @@ package storage
 
 import "context"
 
-// MoveBytes returns the most bytes of messages, index included, that one commit may park or requeue.
+// MoveBytes returns the most bytes of messages that one commit may park, or move from the parked store back to a queue.
+// The bytes that the messages take in the parked store's index count too.
 func (d *Dir) MoveBytes() int { return int(min(d.Limits().segmentBytes()/4, 1<<20)) }
 
-// RoomToPark makes room for a destination to park up to MoveBytes, or one larger message.
+// RoomToPark makes room for a destination to park up to MoveBytes of messages, or one larger message.
 //
-// Parking may use half of the room that new messages leave free. The old records of the parked messages are freed
-// before the next move. A destination that has parked almost nothing may always park. Otherwise a full node could not
-// move even one failing message out of the way. Room that is promised to delayed messages may be used only if delayed
-// is set.
+// New messages must leave the size of one segment free, and parking may use half of that room. The original records of
+// the parked messages are freed before more messages are parked. A destination that has parked almost nothing may
+// always park. Otherwise a full node could not park even one failing message that blocks its queue.
+//
+// Set delayed if the messages to park are delayed messages. Only then may the room that is reserved for delayed
+// messages be used.
 func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) error {
 	limits := d.Limits()
 	users := d.users.Load()
@@ -29,8 +32,8 @@ func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) 
 	})
 }
 
-// RoomToRequeue makes room to move up to MoveBytes from the parked store back to the journal. Requeueing frees more
-// than it takes, so it may use all the room that is left.
+// RoomToRequeue makes room to move up to MoveBytes of parked messages back to their queues, in the journal of messages.
+// Such a move frees more room than it takes, so it may use all the room that is left.
 func (d *Dir) RoomToRequeue(ctx context.Context) error {
 	return d.roomToMove(ctx, "", 0, func() int64 { return 0 })
 }

@@ -12,22 +12,25 @@ import (
 // needs say which records the destinations still need, as of one moment.
 type needs struct {
 	head uint64           // every record from this position on is needed
-	by   map[string]*need // by queue; nil means that every record is needed
+	by   map[string]*need // by queue name; a nil map means that every record is needed
 
-	withoutCopies bool // some copies are left out, only to see how much room dropping them would gain
+	// withoutCopies, if set, means that some copies of forwarded messages are treated as not needed. That is done only
+	// to estimate how much room dropping those copies would gain.
+	withoutCopies bool
 }
 
-// A need is the records that one queue needs: those at or after from, and those in kept, but not those in skipped.
+// A need says which records one queue needs. A record is needed if its position is at or after the field from, or is in
+// kept. But a position in skipped is never needed.
 type need struct {
 	from    uint64
 	backlog Backlog
-	skipped *positions.Bitmap // nil until skips loads it
-	kept    *positions.Bitmap // nil until keeps loads it
+	skipped *positions.Bitmap // caches backlog.Unneeded; nil until the method skips is called
+	kept    *positions.Bitmap // caches backlog.Kept; nil until the method keeps is called
 }
 
 func (d *Dir) needs() needs {
-	// Read the head before the users. Otherwise a destination that is added in between could have records before the
-	// head, and those records would be freed.
+	// Read the journal's end (head) before the list of destinations (d.users). Otherwise a destination that is added
+	// between the two reads could have records before that end, and those records would be freed.
 	head := d.Messages.Head()
 	ns := needs{head: head.Position}
 	users := d.users.Load()
@@ -73,8 +76,8 @@ func (ns needs) firstNeeded() uint64 {
 }
 
 // needed returns a flag for each of an entry's records, set if the record is needed. It returns nil if no record is
-// needed. all reports whether every record that is routed to a destination is needed, so that the entry can stay as it
-// is.
+// needed. The result all is true if every record that is routed to a destination is needed, so that the entry can stay
+// unchanged.
 func (ns needs) needed(e *journal.Entry) (needed []bool, all bool) {
 	first := e.Place.Position
 	end := e.End().Position
@@ -112,7 +115,8 @@ func (ns needs) needed(e *journal.Entry) (needed []bool, all bool) {
 	return needed, needed != nil
 }
 
-// filter returns the filter that keeps the needed records, and adds their positions to kept.
+// filter returns a journal.Filter that keeps only the needed records. As the filter runs, it adds the positions of
+// those records to kept.
 func (ns needs) filter(kept *positions.Bitmap) journal.Filter {
 	var unpacker envelope.Unpacker
 	return func(e *journal.Entry) (*journal.Entry, error) {

@@ -9,9 +9,9 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// After a refusal, a destination counts as full for refusalStands, unless the refused request would fit by then. Later
-// it counts as full only if a small write does not fit. Otherwise a sender that waits for the node to be healthy would
-// never try a smaller request.
+// refusalStands is how long the size of a refused request is remembered. During this time, the destination counts as
+// full while a request of that size would not fit. Afterwards it counts as full only if a small write would not fit.
+// Otherwise a sender that waits for the node to be healthy would never try a smaller request.
 const refusalStands = 3 * time.Second
 
 func (l Limits) smallWrite() int64 { return min(l.MaxBytes/32, 128<<10) }
@@ -41,8 +41,8 @@ func (rs *refusals) asked(destination string, limits Limits) (bytes int64, refus
 	return max(r.bytes, frameBytes), refused
 }
 
-// refuseRequest records that a request found no room. A divisible batch is recorded only if a small batch would not fit
-// either, because its sender will try a smaller batch.
+// refuseRequest records that a request was refused for lack of room. If the sender can split the batch (r.divisible),
+// it will try a smaller batch next. So such a refusal is recorded only if a small batch would not fit either.
 func (d *Dir) refuseRequest(r request, short *shortage) {
 	if r.divisible {
 		r = r.atMost(d.Limits().smallWrite())
@@ -53,7 +53,8 @@ func (d *Dir) refuseRequest(r request, short *shortage) {
 	}
 }
 
-// refuse records that a request of the given size found no room, and logs a warning if that is new.
+// refuse records that a request of the given size was refused for lack of room. It logs a warning if one of the
+// destinations was not recorded as full before.
 func (d *Dir) refuse(short *shortage, bytes int64) {
 	destinations := short.destinations
 	if short.destination != "" {
@@ -95,8 +96,9 @@ func (d *Dir) clearRefusals(destinations ...string) {
 	rs.any.Store(len(rs.by) > 0)
 }
 
-// roomFor makes room for a request that has not arrived yet. It returns the shortage for which the request would be
-// refused, or nil. It sheds no claims: that happens only when the request does arrive.
+// roomFor makes room for a request that has not arrived yet. It returns nil if the request would be accepted, or else
+// the reason for refusing it. It never drops dedupe's claims to make room: that happens only when the request does
+// arrive.
 func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
 	wouldShed := false
 	short := d.makeRoom(ctx, func() *shortage { return d.shortfall(r) }, func(short *shortage) bool {
@@ -109,8 +111,9 @@ func (d *Dir) roomFor(ctx context.Context, r request) *shortage {
 	return short
 }
 
-// CheckAtStart finds the destinations that have no room for a small write. So a node that was full when it stopped
-// reports that at once. Call it after the first SetUsers, and before the node serves requests.
+// CheckAtStart records which destinations have no room for a small write. So a node that was full when it stopped
+// reports that it is full as soon as it starts again. Call it after the first SetUsers, and before the node serves
+// requests.
 func (d *Dir) CheckAtStart(ctx context.Context) {
 	for name := range d.users.Load().Backlogs {
 		r := request{bytes: d.Limits().smallWrite(), destinations: []string{name}}
@@ -170,7 +173,8 @@ func (d *Dir) Full(destination string) error {
 	return nil
 }
 
-// allFull returns a shortage if every configured destination is full, and nil otherwise.
+// allFull returns nil if any configured destination has room for new messages. Otherwise it returns why one of the
+// destinations is full.
 func (d *Dir) allFull() (short *shortage) {
 	for name := range d.users.Load().Backlogs {
 		if name == routing.Unrouted {

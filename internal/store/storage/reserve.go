@@ -6,7 +6,8 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// reserveFile is a file of zeros. It is deleted when the volume is full, which gives a rewrite the room to run.
+// reserveFile is the name of a file of zeros that only reserves disk space. It is deleted when the volume is full. That
+// gives the journal enough space to rewrite a segment, and so to free more space.
 const reserveFile = "reserve"
 
 func (d *Dir) reserveBytes() int64 { return min(max(d.Limits().MaxBytes/64, 16<<10), 1<<20) }
@@ -36,8 +37,8 @@ func (d *Dir) spendReserve() {
 	}
 }
 
-// failed records a failed write. It deletes the reserve file after any error, because systems report a full disk or
-// quota with many different errors.
+// failed records a failed write, and deletes the reserve file (see reserveFile) to free some space. It deletes the file
+// after any error, because systems report a full disk or quota with many different errors.
 func (d *Dir) failed(err error) {
 	earlier := d.failure.Swap(&err)
 	if earlier == nil {
@@ -47,7 +48,7 @@ func (d *Dir) failed(err error) {
 }
 
 // recoverWrites tests whether the directory works again after a failed write. If writes work, it makes sure that the
-// reserve file exists.
+// file of reserved disk space exists (see reserveFile).
 func (d *Dir) recoverWrites() {
 	if failure := d.failure.Load(); failure != nil {
 		probe := journal.Commit{Notes: journal.Notes{notekey.Probe: nil}}
@@ -55,7 +56,7 @@ func (d *Dir) recoverWrites() {
 			return
 		}
 		cleared := d.failure.CompareAndSwap(failure, nil)
-		if !cleared { // Another write has failed since the probe began.
+		if !cleared { // Another write has failed since the test write began.
 			return
 		}
 		d.opts.Logger.Info("the data directory can be written again")

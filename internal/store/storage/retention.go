@@ -11,24 +11,24 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// retention records, for each queue, when the cursor reached which position. With it, storage.retain counts from a
-// message's delivery, and not from its arrival.
+// retention records, for each queue, when its cursor (its saved position in the journal) reached which position. So the
+// time storage.retain can be counted from a message's delivery, and not from its arrival.
 type retention map[string][]checkpoint
 
-// A checkpoint says that a cursor had reached position no later than time.
+// A checkpoint says that a queue had come as far as a position in the journal, at or before a time.
 type checkpoint struct {
 	position uint64
 	time     time.Time
 }
 
-// retainedFrom records where a destination's cursor is now. It returns where the cursor was age ago: the records from
-// that position on must be retained.
+// retainedFrom records cursor, the position that a destination's queue has now reached. It returns the position that
+// the queue had reached at the time now minus age. The records from that position on must be retained.
 //
-// Nothing records when an earlier run delivered a message, so the time of its segment is used. The caller passes old,
-// the position before which the segments are at least age old.
+// The delivery times from before the last restart are not known, so the times of the segments are used instead. For
+// this the caller passes old: all segments before that position are at least as old as age.
 //
-// To bound memory, checkpoints are about age/64 apart. But the checkpoint at which a cursor leaves a segment is always
-// kept.
+// To bound memory, the recorded checkpoints are about age/64 apart. But the checkpoint at which a queue leaves a
+// segment is always kept.
 func (r retention) retainedFrom(
 	destination string, cursor, old uint64, now time.Time, age time.Duration, segments []journal.Segment,
 ) uint64 {
@@ -50,19 +50,20 @@ func (r retention) retainedFrom(
 	return min(points[0].position, cursor)
 }
 
-// crosses reports whether a finished segment ends after from, and at or before to.
+// crosses reports whether any segment, except the newest, has its end after the position from, and at or before the
+// position to.
 func crosses(segments []journal.Segment, from, to uint64) bool {
 	finished := segments[:max(len(segments)-1, 0)]
 	return slices.ContainsFunc(finished, func(s journal.Segment) bool { return from < s.End && s.End <= to })
 }
 
-// keepOnly forgets the destinations and sites that are gone.
+// keepOnly deletes the data of every destination and site that is not in present.
 func (r retention) keepOnly(present map[string]*need) {
 	maps.DeleteFunc(r, func(name string, _ []checkpoint) bool { return present[name] == nil })
 }
 
-// lateEnds are the forwarded records that were settled long after they were stored. With them, storage.retain counts
-// from the receipt. They are only in memory, so a restart forgets them.
+// lateEnds are the forwarded records that were settled long after they were stored. They are tracked so that the time
+// storage.retain counts from the arrival of their receipt. They are only in memory, so a restart forgets them.
 type lateEnds struct {
 	mu sync.Mutex
 	by map[string][]lateEnd
@@ -98,10 +99,11 @@ func (d *Dir) Retain(destination string, settled envelope.Runs) {
 	l.by[destination] = ends
 }
 
-// retain adds to a destination's need the records that were settled less than age ago.
+// retain adds to n, the records that a destination needs, the forwarded records that were settled within the last
+// period of length age. So those records are not freed yet.
 func (l *lateEnds) retain(destination string, n *need, age time.Duration) {
-	// Load the queue's copies first. Otherwise a record that is settled in between would be neither a copy nor a late
-	// end, and would be freed.
+	// Load the queue's copies of forwarded messages before reading l.by. A record that is settled moves from the copies
+	// to l.by. In the opposite order, such a record could be missed in both places, and be freed too early.
 	n.keeps()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -111,7 +113,7 @@ func (l *lateEnds) retain(destination string, n *need, age time.Duration) {
 	}
 }
 
-// keepOnly forgets the destinations and sites that are gone.
+// keepOnly deletes the data of every destination and site that is not in present.
 func (l *lateEnds) keepOnly(present map[string]*need) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

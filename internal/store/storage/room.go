@@ -9,19 +9,23 @@ import (
 // A shortage says why a request does not fit.
 type shortage struct {
 	request
-	missing     int64  // how many more bytes of room the request needs
-	destination string // the destination whose own bytes are the cause; empty if any request this large would fail
-	volume      bool   // the limit is storage.min_free, and not storage.max_bytes
+	missing int64 // how many more bytes of room the request needs
+	// destination names the destination that is refused because it already uses too much room. It is empty if a request
+	// of this size would be refused for any destination.
+	destination string
+	volume      bool // if set, the limit that was reached is storage.min_free, and not storage.max_bytes
 }
 
-// shortfall applies the rule for new messages. It returns nil if the request fits.
+// shortfall checks whether there is room for a request for new messages. It returns nil if the request fits, or else
+// the reason why it does not.
 //
-// With several destinations, a request must leave as much room free as its largest destination already uses, but no
-// more than a tenth of the whole. For example, with 1,000 MiB, a stuck destination is refused at about 900 MiB. A
-// second stuck destination gets half of the other 100 MiB, a third gets 25 MiB, and so on.
+// If the node has several destinations, some room is kept for the other destinations. A request must leave as much room
+// free as its largest destination already uses, but no more than a tenth of the total room. For example, with 1,000
+// MiB, a stuck destination is refused at about 900 MiB. A second stuck destination gets half of the other 100 MiB, a
+// third gets 25 MiB, and so on.
 //
-// Messages that pass through to another relay may use half of that tenth. Otherwise producers could fill every relay of
-// a ring, and each relay would wait for the next for ever.
+// Messages that pass through to another node may use half of that tenth. Otherwise producers could fill every node in a
+// ring of links, and each node would wait for the next for ever.
 func (d *Dir) shortfall(r request) *shortage {
 	limits := d.Limits()
 	users := d.users.Load()
@@ -56,12 +60,12 @@ func (d *Dir) shortfall(r request) *shortage {
 	return nil
 }
 
-// replyRoom returns the extra room that a request may use. New messages leave one segment's worth of room free, and
-// only a reply may use that room.
+// replyRoom returns how many extra bytes a request may use if it stores a webhook's reply. For other requests it
+// returns zero: they must leave the size of one segment free.
 //
-// A webhook's backlog can be delivered only if its replies have room. So a reply may use 7/8 of that segment, which is
-// more than parking may use. A reply gets nothing extra if its destination already has a backlog, because delivering
-// that backlog makes room.
+// A webhook's backlog can be delivered only if its replies have room. So a reply may use 7/8 of that free segment,
+// which is more than parking may use. A reply gets nothing extra if the destination that receives the reply already has
+// a backlog, because delivering that backlog makes room.
 func (d *Dir) replyRoom(r request) int64 {
 	if !r.reply {
 		return 0
@@ -83,9 +87,9 @@ func (d *Dir) volumeRoom() (int64, bool) {
 	return free - keep, err == nil
 }
 
-// makeRoom frees room, a segment at a time, until check finds no shortage. It returns the shortage that remains, or
-// nil. It frees delivered messages first, then history, then copies of forwarded messages, and last dedupe's claims, if
-// mayShed agrees.
+// makeRoom frees disk space, a segment at a time, until check returns nil. It returns the shortage that remains, or
+// nil. It frees delivered messages first, then webhook history, then copies of forwarded messages. Last, if mayShed
+// returns true, it drops dedupe's oldest claims.
 func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func(*shortage) bool) *shortage {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
@@ -97,7 +101,8 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func
 	if short != nil {
 		reserved := d.reserved.Load()
 		d.free(ctx, d.needs(), underPressure, enough)
-		if reserved && !d.reserved.Load() { // A failed rewrite deleted the reserve file, so try again.
+		// A failed rewrite has deleted the reserve file (see reserveFile). That freed some space, so try again.
+		if reserved && !d.reserved.Load() {
 			d.free(ctx, d.needs(), underPressure, enough)
 		}
 	}

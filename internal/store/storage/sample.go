@@ -12,38 +12,42 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// sampleRest limits the time spent on sampling. After sampling for 10 ms, the next sampling starts 500 ms after the
-// first began.
+// sampleRest limits sampleBacklogs to 1/50 of the time. For example, if one call works for 10 ms, the next work starts
+// no sooner than 500 ms after that call began.
 const sampleRest = 50
 
-// samples measure how well a backlog's records are compressed, in the segments whose summaries would mislead.
+// samples hold measurements of how well each backlog's records are compressed. They cover only the segments whose
+// journal.Summary would give a wrong estimate.
 //
-// A summary counts all of a destination's records together. If 30 MiB of zeros have been delivered or discarded, and 10
-// MiB of photos wait in the same segment, the summary suggests that the photos take 2.5 MiB.
+// A summary counts all of a destination's records together, whether they still wait or not. Suppose that 30 MiB of
+// zeros have been delivered or discarded, and 10 MiB of photos wait in the same segment. The summary then suggests that
+// the photos take 2.5 MiB.
 type samples struct {
 	published atomic.Pointer[map[string]segmentSamples] // by destination; a map never changes once it is stored
 
 	// Only Tidy uses these fields.
-	cursors   map[string]uint64 // by destination: its saved position at the last call
+	cursors   map[string]uint64 // each destination's Backlog.SavedPosition at the last call to sampleBacklogs
 	doneAt    Version           // the directory's version when all samples were last up to date
 	notBefore time.Time
 }
 
-// segmentSamples are one destination's samples, by segment number.
+// segmentSamples are the measured sizes of one destination's waiting records, by segment number.
 type segmentSamples map[uint64]*sample
 
-// A sample is what reading one segment found for one destination.
+// A sample is the size of one destination's waiting records in one segment, measured by reading the segment.
 type sample struct {
-	inputs  uint64 // a hash of the destination's needs in the segment
-	size    int64  // the segment's size if it was a rewritten segment; otherwise zero
-	all     usage  // all the destination's records, according to the summary at the time of reading
-	waiting usage  // the records that were still waiting
+	// inputs is a hash of which records the destination needed in the segment. If the hash changes, the sample is out
+	// of date.
+	inputs  uint64
+	size    int64 // the segment's size if it was a rewritten segment; otherwise zero
+	all     usage // the size of all the destination's records in the segment, when the sample was taken
+	waiting usage // the size of the records that were still waiting for delivery
 }
 
-// A usage is the size of some records, on disk and before compression.
+// A usage is the size of some records. stored is their bytes on disk, and weight is their bytes before compression.
 type usage struct{ stored, weight int64 }
 
-// usageOf returns the usage of all the records that a destination has in a segment.
+// usageOf returns the size of all the records that a destination has in a segment, according to the segment's summary.
 func usageOf(destination string, summary journal.Summary) (u usage) {
 	for _, route := range [...]string{destination, routing.Addressed(destination)} {
 		u.stored += summary.Routes[route].Stored
@@ -59,8 +63,9 @@ func rewrittenSize(s journal.Segment, summary journal.Summary) int64 {
 	return 0
 }
 
-// correct returns a destination's usage of a segment, without the records that the sample found to be no longer
-// waiting. It returns all unchanged if the sample is nil, or was taken before the segment was rewritten.
+// correct takes all, the size of all of a destination's records in a segment. It subtracts the records that were no
+// longer waiting when the sample p was taken. It returns all unchanged if p is nil, or was taken before the segment was
+// rewritten.
 func (p *sample) correct(all usage, s journal.Segment, summary journal.Summary) usage {
 	if p == nil || p.size != rewrittenSize(s, summary) {
 		return all
@@ -75,8 +80,9 @@ func (s *samples) of(destination string) segmentSamples {
 	return nil
 }
 
-// sampleBacklogs updates the samples of the backlogs that have not moved since the last call. A sample of a moving
-// backlog would be out of date at once.
+// sampleBacklogs measures how well each backlog is compressed, for Bill (see samples). It measures only the backlogs
+// whose saved position has not moved since the last call. A measurement of a moving backlog would be out of date at
+// once.
 func (d *Dir) sampleBacklogs(ctx context.Context) {
 	state := &d.samples
 	version := d.Version()
@@ -114,7 +120,8 @@ func (d *Dir) sampleBacklogs(ctx context.Context) {
 	}
 }
 
-// waitingAt returns the needs of one destination and its sites, without their copies of forwarded messages.
+// waitingAt returns the part of ns that belongs to one destination and its sites. The result has only the records that
+// wait for delivery, and not the copies of forwarded messages.
 func (ns needs) waitingAt(destination string) needs {
 	own := needs{head: envelope.MaxPosition, by: map[string]*need{}}
 	for name, n := range ns.by {
@@ -126,8 +133,9 @@ func (ns needs) waitingAt(destination string) needs {
 	return own
 }
 
-// sampleBacklog returns a destination's samples, and reports whether they are all present and up to date. It reads at
-// most one segment, because the rest of Tidy is waiting.
+// sampleBacklog measures a destination's waiting records in each segment (see samples). complete is true if no
+// measurement is missing or out of date. It reads at most one segment in each call, so that Tidy's other work is not
+// delayed.
 func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (_ segmentSamples, complete bool) {
 	old := d.samples.of(destination)
 	found := segmentSamples{}
@@ -140,7 +148,8 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (
 		whole, some, fresh.inputs = ns.waitingIn(s, summary)
 		known := old[s.Number()]
 		switch {
-		case whole == some && int64(whole) == fresh.all.weight: // The summary is right.
+		// All the destination's records here are waiting, so the summary needs no correction.
+		case whole == some && int64(whole) == fresh.all.weight:
 		case some == 0:
 			found[s.Number()] = fresh
 		case known != nil && known.inputs == fresh.inputs && known.size == fresh.size:
@@ -156,9 +165,9 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (
 	return found, complete
 }
 
-// waitingIn returns two weights for a segment. whole counts the routes on which every record is waiting, and some
-// counts the routes on which any record may be waiting. The hash changes whenever a record in the segment stops
-// waiting.
+// waitingIn returns two bounds on the uncompressed bytes of the records that wait in a segment. The lower bound, whole,
+// counts only the queues whose records in the segment are all waiting. The upper bound, some, counts every queue that
+// may have a waiting record there. hash changes whenever a record in the segment stops waiting.
 func (ns needs) waitingIn(s journal.Segment, summary journal.Summary) (whole, some, hash uint64) {
 	for name, u := range summary.Routes {
 		n := ns.by[name]
@@ -180,7 +189,8 @@ func (ns needs) waitingIn(s journal.Segment, summary journal.Summary) (whole, so
 	return whole, some, hash
 }
 
-// readSample reads a segment, and adds to into the size of the records that ns needs.
+// readSample reads a segment, measures the records that are needed according to ns, and adds their size to
+// into.waiting.
 func (d *Dir) readSample(ctx context.Context, s journal.Segment, ns needs, into *sample) error {
 	filter := ns.filter(&positions.Bitmap{})
 	for e, err := range d.Messages.Scan(journal.Place{Position: s.First}, s.End) {

@@ -1,12 +1,12 @@
-// Package storage owns a data directory: its lock, its journals, and the room that they share.
+// Package storage manages a data directory: its lock, its journals, and the disk space ("room") that they share.
 //
 // Invariants:
-//   - A record is freed only when no destination needs it, according to cursors that are synced.
+//   - A record is freed only when no destination needs it, according to the queues' positions that are synced to disk.
 //   - Undelivered messages come first. To make room for them, delivered messages and webhook history are dropped,
 //     and then the copies of forwarded messages. When nothing is left to drop, new messages are refused.
 //     Dedupe's claims are dropped only if that refusal would last until the claims expire.
-//   - Each destination is billed for its own bytes. With several destinations, those that use much room are
-//     refused first, so that the others go on.
+//   - The bytes of each destination are counted separately (see Dir.Bill). With several destinations, messages for a
+//     destination that uses much room are refused first, so that the other destinations keep working.
 //   - New messages leave one segment's worth of storage.max_bytes free, in which to park messages and rewrite
 //     segments. For the same purpose, a small reserve file is deleted when the volume is full.
 package storage
@@ -53,33 +53,39 @@ type Options struct {
 
 // A Dir is an open data directory. It is safe for concurrent use.
 type Dir struct {
-	Messages  *journal.Journal  // the accepted messages, with marks, verdicts and cursors as notes
-	ParkedLog *journal.Journal  // the journal of Parked, with the skipped positions as notes
-	Claims    *journal.Journal  // the claims of the embedded dedupe store
-	History   *journal.Journal  // webhook attempts
-	Parked    *parked.Store     // nil if the directory is read-only
-	Receipts  *receipts.Tracker // the states of other relays' messages, kept in the notes of Messages
+	// Messages is the journal of accepted messages. Its notes (a small key-value map) hold the marks, dedupe's
+	// decisions, and how far each queue has come.
+	Messages *journal.Journal
+	// ParkedLog is the journal in which Parked stores its messages. Its notes (a small key-value map) hold the
+	// positions in Messages that the queues must skip.
+	ParkedLog *journal.Journal
+	Claims    *journal.Journal // the claims of the embedded dedupe store
+	History   *journal.Journal // the log of calls to webhooks; see package history
+	Parked    *parked.Store    // nil if the directory is read-only
+	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes
+	// (the small key-value map) of Messages.
+	Receipts *receipts.Tracker
 
 	opts     Options
 	opened   time.Time
 	locks    []io.Closer
 	limits   atomic.Pointer[Limits]
 	users    atomic.Pointer[Users]
-	admitted atomic.Int64 // the bytes of the requests that are on their way to the journal
+	admitted atomic.Int64 // the bytes reserved for requests that are accepted, but not yet in the journal
 	refusals refusals
 	failure  atomic.Pointer[error] // the error of the last failed write, until writes work again
-	reserved atomic.Bool           // the reserve file exists
+	reserved atomic.Bool           // true if the reserve file exists; see reserveFile
 	pins     atomic.Int32          // how many callers of Pin have not unpinned yet
 	lateEnds lateEnds
 	samples  samples
 
-	// freeing is locked while room is being freed. It guards the fields below.
+	// freeing is locked while disk space is being freed. It guards the fields below.
 	freeing         iolock.Mutex
 	idle            idleness
 	retention       retention
 	surveys         map[surveyKey]survey
-	freed           []Freed              // what the next Tidy will return
-	copiesDroppedAt map[string]time.Time // when each destination last dropped copies
+	freed           []Freed              // the ranges of freed records that the next call to Tidy will return
+	copiesDroppedAt map[string]time.Time // when each destination last lost copies of forwarded messages, to make room
 }
 
 // Open locks a data directory and recovers its journals. It creates the directory if it does not exist.
@@ -136,9 +142,11 @@ func (d *Dir) open() (err error) {
 
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
-		// Record the damage before any new record is written, so that new records are not put in doubt.
+		// If there is new damage, this call marks the dedupe claims of all records so far as not trusted. It must run
+		// before any new record is written, so that the claims of new records stay trusted.
 		d.ClaimsInDoubt()
-		// The last run may have stopped before it deleted the notes about the records that it had freed.
+		// The previous process may have freed records, and stopped before it deleted the journal's notes about them. So
+		// report everything before the first record as freed again.
 		d.freed = []Freed{{To: d.Messages.First()}}
 		indexDir := cmp.Or(d.opts.IndexDir, d.path("index"))
 		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: indexDir, Logger: d.opts.Logger})
@@ -149,8 +157,8 @@ func (d *Dir) open() (err error) {
 	return err
 }
 
-// lock takes two locks. A lock on a file works on every system. A lock on the directory still holds if someone deletes
-// the lock file, thinking it stale.
+// lock locks both the file "lock" and the directory itself. A lock on a file works on every system. The lock on the
+// directory still holds if someone deletes the lock file because it seems stale.
 func (d *Dir) lock() error {
 	file, err := d.opts.FS.Lock(d.path("lock"))
 	if err != nil {

@@ -15,9 +15,11 @@ type Freed struct {
 	Kept     *positions.Bitmap
 }
 
-// Tidy frees what has been retained long enough, and tests whether a full or failed directory works again. It returns
-// the ranges that were freed since the last call, so that the caller can delete the notes about those records. Call it
-// about once a second. The journals report any error.
+// Tidy frees the records that have been retained long enough. If the directory was full or a write has failed, Tidy
+// tests whether the directory works again. Call it about once a second.
+//
+// It returns the ranges that were freed since the last call, so that the caller can delete the journal's notes about
+// those records. It returns no error, because the journals report their own errors.
 func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	for _, j := range d.Journals() {
 		j.CheckNewest()
@@ -36,8 +38,8 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	return freed
 }
 
-// readSummaries loads each segment's summary, which freeing needs. Loading may be slow, so it is done without
-// d.freeing, for which producers may be waiting.
+// readSummaries loads each segment's journal.Summary, which is needed to decide whether to free the segment. Loading
+// may be slow, so it is done without the lock d.freeing. Otherwise producers that need that lock would have to wait.
 func (d *Dir) readSummaries(ctx context.Context) {
 	for _, s := range d.Messages.Segments() {
 		if ctx.Err() == nil {
@@ -46,13 +48,14 @@ func (d *Dir) readSummaries(ctx context.Context) {
 	}
 }
 
-// CompactParked frees the room of messages that have left the parked store. It works harder while new messages are
-// being refused. Call it about once a second. A call may take a long time.
+// CompactParked frees the disk space of messages that are no longer parked. While new messages are being refused, it
+// frees even small amounts. Call it about once a second. A call may take a long time.
 func (d *Dir) CompactParked(ctx context.Context) error {
 	return d.Parked.Compact(ctx, d.refusals.any.Load)
 }
 
-// Pin keeps every message on disk until unpin is called. Pin waits for a rewrite that is under way. unpin never blocks.
+// Pin keeps every message on disk until unpin is called. If a segment is being rewritten to free space, Pin waits for
+// that to finish. unpin never blocks.
 func (d *Dir) Pin() (unpin func()) {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
@@ -100,8 +103,9 @@ func (d *Dir) expire(ctx context.Context) {
 	}
 }
 
-// olderThan returns the position before which every segment has had no new entry for at least age. If the clock has
-// gone back, a segment may be dated in the future. Its age then counts from the start of this run.
+// olderThan returns a position. Every segment before that position has had no new entry for at least the duration age.
+// If the clock has gone back, a segment may be dated in the future. Its age then counts from when the directory was
+// opened.
 func (d *Dir) olderThan(segments []journal.Segment, age time.Duration) (end uint64) {
 	for _, s := range segments {
 		since := time.Since(s.Modified)

@@ -19,30 +19,34 @@ type Backlog interface {
 	// Kept returns the positions before SavedPosition that are still needed: the records that are queued again, and the
 	// copies of forwarded messages. The caller may change both results.
 	Kept() (queued, copies *positions.Bitmap)
-	// DropCopies gives up the copies of forwarded messages that lie before a position.
+	// DropCopies gives up the copies of the forwarded messages that lie before a position, so that storage can free
+	// them.
 	DropCopies(ctx context.Context, before uint64) error
 	// Unneeded returns the positions after SavedPosition that the queue does not need, such as parked records.
 	Unneeded() *positions.Bitmap
-	// Queued counts the records that wait in the journal, and those among them that have a delay and are not parked
-	// yet.
+	// Queued counts the queue's records that wait in the journal (all). It also counts how many of these records have a
+	// delay, and are not parked yet (delayed).
 	Queued() (all, delayed journal.Tally)
 }
 
 // A Fleet is the Backlog of a destination that has sites. Each site has a Backlog of its own, for the messages that are
-// addressed to that site. The destination is billed for all its sites.
+// addressed to that site. The disk space of all the sites counts as the destination's (see Dir.Bill).
 type Fleet interface {
 	Backlogs() iter.Seq2[string, Backlog]
 }
 
-// Users are the parts of a node that take room in a directory, or can give room back.
+// Users are the parts of a node that use disk space in the directory, or can free some: the queues and dedupe.
 type Users struct {
-	Backlogs map[string]Backlog // by destination; must not be changed. While the map is nil, nothing is freed
+	// Backlogs has each destination's queue, by name. The map must not be changed. While the map is nil, no record is
+	// freed.
+	Backlogs map[string]Backlog
 
 	ClaimBytes int64       // the bytes that dedupe stores for each new record
 	ShedClaims func() bool // drops dedupe's oldest claims, and reports whether any were dropped; may be nil
 }
 
-// SetUsers replaces the users. Set a new destination's Backlog before any record is routed to that destination.
+// SetUsers tells the directory which queues and which dedupe store now use it. Set a new destination's Backlog before
+// any record is routed to that destination.
 func (d *Dir) SetUsers(u Users) { d.users.Store(&u) }
 
 // several reports whether there is more than one configured destination.
@@ -54,8 +58,8 @@ func (u *Users) several() bool {
 // parkingBytes estimates the bytes that parking count messages adds, not counting their payloads.
 func parkingBytes(count uint64) int64 { return int64(count) * (parked.IndexBytes + 32) }
 
-// reservedBytes returns the room that is promised to delayed messages that are not parked yet. Parking only moves a
-// payload, but adds an entry to the index.
+// reservedBytes returns the disk space that is reserved for delayed messages that are not parked yet. Parking a message
+// only moves its payload, but also adds a row to the parked store's index. The space is for these rows.
 func (u *Users) reservedBytes() (bytes int64) {
 	for _, queue := range u.Backlogs {
 		_, delayed := queue.Queued()
