@@ -1,5 +1,5 @@
-// Package claimlog keeps the embedded dedupe store's claims in a journal, one entry to a record.
-// Damage therefore costs only the claims that it hit.
+// Package claimlog keeps the claims of the embedded dedupe store (dedupe on the node's own disk) in a journal. Each
+// record of claims is a separate journal entry, with its own checksum. So damage loses only the claims that it hit.
 package claimlog
 
 import (
@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Log implements dedupe.Log.
+// Log stores dedupe's records of claims in a journal, so that the claims survive a restart. It implements dedupe.Log.
 type Log struct{ journal *journal.Journal }
 
 // New returns a log that is stored in j. Nothing else may write to j, and the caller
@@ -45,7 +45,7 @@ func (l *Log) Records(from uint64) iter.Seq2[dedupe.Record, error] {
 	}
 }
 
-// Trim unlinks the segments that hold nothing at or after a position.
+// Trim deletes the journal's segment files whose records all lie before a position.
 func (l *Log) Trim(before uint64) error { return l.journal.Drop(before) }
 
 // Shed deletes the oldest segment that has a record, to make room. It returns the

@@ -13,18 +13,17 @@ import (
 )
 
 const (
-	// mostNoted limits the bytes of the records that are kept as notes. It fits the
-	// claims of about 250 messages that arrive one at a time.
+	// mostNoted limits the bytes of the records that Noted keeps in the notes (the small key-value map) of the journal
+	// of messages. The limit is enough for the claims of about 250 messages that arrive one at a time.
 	mostNoted = 12 << 10
 )
 
-// Noted is a Log that keeps its newest records as notes in the journal of messages. So
-// under light traffic, a claim needs no sync of its own. When the notes grow too
-// large, one commit moves them to the Log.
+// Noted is a Log that keeps its newest records in the notes (the small key-value map) of the journal of messages. So
+// under light traffic, a claim needs no sync of its own. When these notes grow too large, one commit moves their
+// records to the Log.
 //
-// A note reaches the disk no later than the next commit of the journal of messages. So
-// if a power cut loses a claim, it also moves dedupe's cursor back to before the
-// message, which is then claimed again.
+// A note reaches the disk no later than the next commit of the journal of messages. So if a power cut loses a claim,
+// dedupe's saved position also goes back to before the message. The message is then claimed again.
 type Noted struct {
 	*Log
 	messages *journal.Journal
@@ -34,20 +33,21 @@ type Noted struct {
 	bytes int
 }
 
-// NewNoted returns the log in claims, with its newest records in messages. The caller closes both.
+// NewNoted returns a log that is stored in the journal claims, and keeps its newest records in the notes of the journal
+// messages. The caller closes both journals.
 func NewNoted(claims, messages *journal.Journal) *Noted {
 	l := &Noted{Log: New(claims), messages: messages, most: int(min(mostNoted, messages.SegmentBytes()/32))}
 	found := map[uint64][]byte{}
 	notes := journal.Notes{}
 	for name, data := range messages.Notes(notekey.Claims) {
 		notes[notekey.Claims+name] = nil
-		// A record before the Log's end has already been moved there.
+		// Skip a record whose position is before the Log's end: that record has already been moved to the Log.
 		position, err := strconv.ParseUint(name, 16, 64)
 		if err == nil && position >= l.Log.End() {
 			found[position] = data
 		}
 	}
-	// Damage may have left gaps, so the records are noted again at consecutive
+	// Damage may have left gaps between the positions. So store the records in the notes again, at consecutive
 	// positions.
 	for _, position := range slices.Sorted(maps.Keys(found)) {
 		l.note(notes, found[position])
@@ -79,8 +79,8 @@ func (l *Noted) Append(data []byte) error {
 	return nil
 }
 
-// move appends the noted records, and then more, to the Log in one synced commit. It
-// then deletes the notes.
+// move appends the records in l.noted, and then the records in more, to the Log in one synced commit. It then deletes
+// the notes that held the records of l.noted.
 func (l *Noted) move(more ...[]byte) error {
 	notes := journal.Notes{}
 	for i := range l.noted {
@@ -112,7 +112,7 @@ func (l *Noted) Records(from uint64) iter.Seq2[dedupe.Record, error] {
 	}
 }
 
-// Trim frees what it can of the records before a position.
+// Trim frees the records before a position. Only whole segment files are deleted, so some of these records may stay.
 func (l *Noted) Trim(before uint64) error {
 	if before > l.Log.End() {
 		if err := l.move(); err != nil {

@@ -1,14 +1,14 @@
 // Package history keeps webhook attempts in a journal of their own, for operators to look up.
-// Nothing depends on it, so it is written without an fsync and is dropped when room is short.
+// Nothing depends on this journal, so it is written without an fsync and is dropped when disk space is short.
 //
 // An entry's body is an envelope.Block. Each envelope has a message's id, topic, origin, key and
 // time, and in place of its payload:
 //
 //	home, payload size, attempt number, time (Unix ms), status, destination, reply, error, exact (1)
 //
-// An entry's meta is the lowest and the highest home among its attempts. Entries of
-// format 1 have no exact field and no highest home, and their home may be later than
-// the record's true position.
+// The home is the position at which the message's record was first stored. An entry's Meta is the lowest and the
+// highest home among its attempts. Entries of the older format 1 have no exact field and no highest home, and their
+// home may be later than the record's true position.
 package history
 
 import (
@@ -23,7 +23,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An Attempt is one call about one message. It delivered the message if it has no error.
+// An Attempt is one call to a webhook to deliver one message. If Error is empty, the call delivered the message.
 type Attempt struct {
 	api.Attempt
 	Message     *envelope.Envelope // has no payload when it is read from the history
@@ -34,21 +34,20 @@ type Attempt struct {
 	Number      int
 }
 
-// maxError limits the bytes of an attempt's error, so that every attempt fits in a
-// block.
+// maxError limits the bytes of an attempt's error text, so that every attempt fits in one envelope.Block.
 const maxError = 16 << 10
 
-// A Batch is attempts that have not been written yet. Its zero value is empty.
+// A Batch collects attempts that have not been written to the history yet. Its zero value is empty.
 type Batch struct {
 	parts []*part
 	data  []byte
 }
 
-// A part is the attempts of one entry.
+// A part collects the attempts that will be stored in one entry of the journal.
 type part struct {
 	envelope.Builder
 	tags            []byte
-	lowest, highest uint64 // the range of the attempts' homes
+	lowest, highest uint64 // the lowest and the highest Attempt.Home in this part
 }
 
 // Empty reports whether b holds no attempt.
@@ -74,7 +73,8 @@ func (b *Batch) Add(a *Attempt) {
 			next.GrowLike(&b.parts[len(b.parts)-1].Builder)
 		}
 		if !next.Add(&e) {
-			return // not reached: replies and errors are cut short enough to fit a block
+			// This cannot happen: replies and errors are truncated, so one attempt always fits in an empty block.
+			return
 		}
 		b.parts = append(b.parts, next)
 	}
@@ -96,7 +96,8 @@ func (b *Batch) Commit() journal.Commit {
 	return c
 }
 
-// Homes returns bounds on the homes of an entry's attempts.
+// Homes returns a lower and an upper bound on Attempt.Home (the position where the message was first stored) for the
+// attempts in an entry.
 func Homes(e *journal.Entry) (lowest, highest uint64) {
 	r := wire.Reader{Rest: e.Meta}
 	lowest = r.Uint()
@@ -107,9 +108,8 @@ func Homes(e *journal.Entry) (lowest, highest uint64) {
 	return lowest, highest
 }
 
-// Attempts yields each attempt of an entry for whose message keep is true, with its
-// index in the entry. An attempt and its strings are valid until the unpacker is next
-// used.
+// Attempts yields the attempts in an entry, each with its index in the entry. It skips an attempt if keep returns false
+// for the attempt's message. An attempt and its strings are valid only until the unpacker is next used.
 func Attempts(
 	e *journal.Entry,
 	unpacker *envelope.Unpacker,

@@ -21,7 +21,7 @@ import (
 // ErrNotDataDir is the error for a path that no node has used.
 var ErrNotDataDir = errors.New("not a relay data directory")
 
-// A Report is what a directory holds.
+// A Report lists the journals of a data directory, and the damage that was found in them.
 type Report struct {
 	Journals []Journal `json:"journals"`
 	// Damage describes each range that can no longer be read. An incomplete write that
@@ -30,7 +30,7 @@ type Report struct {
 	Damage []string `json:"damage"`
 }
 
-// A Journal is the size of one journal.
+// A Journal gives the name and the size of one journal, in a Report.
 type Journal struct {
 	Name     string `json:"name"`
 	Segments int    `json:"segments"`
@@ -110,7 +110,8 @@ func (r *Report) scan(ctx context.Context, name string, j *journal.Journal, chec
 	return nil
 }
 
-// unpacker returns a check that an entry's block holds the messages that the entry counts.
+// unpacker returns a function that checks an entry. The function fails if the entry's body cannot be unpacked, or does
+// not hold exactly Entry.Count messages.
 func unpacker() func(*journal.Entry) error {
 	var envelopes []envelope.Envelope
 	return func(e *journal.Entry) (err error) {
@@ -126,7 +127,7 @@ func unpacker() func(*journal.Entry) error {
 // there is no lock file, no node is running.
 type existingLock struct {
 	vfs.FS
-	busy bool // another process has the lock
+	busy bool // true if Lock failed because another process has the lock
 }
 
 func (l *existingLock) Lock(name string) (io.Closer, error) {
