@@ -15,33 +15,37 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An Alias makes a message follow the record at a position of this node's journal. It serves where no record
-// names the message as its source: a duplicate follows its first copy, and a forwarded message follows the
-// position of a copy that was dropped for room.
+// An Alias says that a received message (Source) gets its state from the record at Position in this node's journal. It
+// is used where no record has that Source. There are two cases. A duplicate gets the state of its first copy. A
+// forwarded message whose copy was dropped to make room gets the state of the position that the copy had.
 type Alias struct {
 	Source   routing.Source
 	Position uint64
 }
 
-// aliasesPerNote is how many positions of a lane share one note of aliases.
+// aliasesPerNote is how many consecutive positions of a lane have their Alias values stored together, under one key of
+// the journal's notes.
 const aliasesPerNote = 1024
 
-// An aliasChunk names one note of aliases.
+// An aliasChunk identifies aliasesPerNote consecutive positions of a lane. Their Alias values are stored together, in
+// one note of the journal.
 type aliasChunk struct{ lane, number uint64 }
 
-// An aliasIndex has, for each of an account's notes of aliases, a run that covers the positions that they follow.
+// An aliasIndex lists the stored chunks of aliases of one account (see lane.unsettled). For each chunk, it has a range
+// of journal positions that contains every Alias.Position in the chunk.
 type aliasIndex map[aliasChunk]envelope.Run
 
 func (c aliasChunk) key(account string) string {
 	return notekey.Aliases + account + "/" + hex(c.lane) + "." + hex(c.number)
 }
 
-// sources returns the positions on the lane that a chunk covers.
+// sources returns the range of the lane's positions that belong to the chunk.
 func (c aliasChunk) sources() envelope.Run {
 	return envelope.Run{First: c.number * aliasesPerNote, End: (c.number + 1) * aliasesPerNote}
 }
 
-// encode returns the note of a chunk, given the position that each of its sources follows.
+// encode returns the bytes that store a chunk's aliases. bySource maps each alias's position on the lane to its
+// position in this node's journal.
 //
 // The aliases are written in the order of their sources, as steps from the alias before. The first step is from the
 // start of the chunk, and from position 0. Equal steps are written once:
@@ -76,7 +80,7 @@ func (c aliasChunk) encode(bySource map[uint64]uint64) (note []byte) {
 	return note
 }
 
-// decode yields the aliases in a chunk's note.
+// decode yields the aliases that are stored in note, which is a result of encode.
 func (c aliasChunk) decode(note []byte) iter.Seq[Alias] {
 	return func(yield func(Alias) bool) {
 		a := Alias{Source: routing.Source{Lane: c.lane, Position: c.sources().First}}
@@ -95,7 +99,7 @@ func (c aliasChunk) decode(note []byte) iter.Seq[Alias] {
 	}
 }
 
-// followed returns a run that covers the positions that a note's aliases follow.
+// followed returns the smallest range of journal positions that contains the Position of every Alias stored in note.
 func (c aliasChunk) followed(note []byte) envelope.Run {
 	run := envelope.Run{First: envelope.MaxPosition}
 	for a := range c.decode(note) {
@@ -119,11 +123,12 @@ func loadAliases(j *journal.Journal) map[string]aliasIndex {
 	return indexes
 }
 
-// ImportAliases adds aliases that an older format stored in another way, to an account as that format named it.
+// ImportAliases adds aliases that were read from an older format of the data directory. account is the name under which
+// that format stored them; see lane.unsettled.
 func (t *Tracker) ImportAliases(account string, aliases []Alias) { t.addAliases(account, aliases, nil) }
 
-// addAliases notes aliases for an account's messages, and then adds some messages to the account as pending. Each
-// alias replaces any earlier alias of its source.
+// addAliases stores aliases for the messages of an account (see lane.unsettled). It then adds the messages in pending
+// to the account, with the state Pending. A new Alias replaces any earlier Alias with the same Source.
 func (t *Tracker) addAliases(account string, aliases []Alias, pending routing.Sources) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -161,8 +166,9 @@ func (t *Tracker) addAliases(account string, aliases []Alias, pending routing.So
 	t.note()
 }
 
-// unsettledAliases yields the aliases of an account's unsettled messages. It reads only the notes whose followed
-// positions pick takes, or all if pick is nil. The loop runs without t.mu.
+// unsettledAliases yields the aliases of the unsettled messages in an account (see lane.unsettled). Aliases are stored
+// in chunks. pick gets the range of journal positions that a chunk's aliases point to, and returns whether to read that
+// chunk. If pick is nil, every chunk is read. t.mu is not held while the caller's loop body runs.
 func (t *Tracker) unsettledAliases(account string, pick func(followed envelope.Run) bool) iter.Seq[Alias] {
 	return func(yield func(Alias) bool) {
 		t.mu.Lock()
@@ -182,7 +188,7 @@ func (t *Tracker) unsettledAliases(account string, pick func(followed envelope.R
 	}
 }
 
-// readAliases returns the aliases in one note whose messages are unsettled.
+// readAliases returns the aliases that are stored in one chunk, leaving out the aliases of settled messages.
 func (t *Tracker) readAliases(account string, chunk aliasChunk) (aliases []Alias) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -195,8 +201,8 @@ func (t *Tracker) readAliases(account string, chunk aliasChunk) (aliases []Alias
 	return aliases
 }
 
-// followAliases gives each message with an alias the state that a map has for the position that it follows. It
-// returns how many messages changed.
+// followAliases updates the messages of an account (see lane.unsettled) that have an Alias. Each message gets the state
+// that states has at the alias's Position. It returns how many messages changed.
 func (t *Tracker) followAliases(account string, states *positions.Map) (changed uint64) {
 	if states.Empty() {
 		return 0
@@ -211,7 +217,8 @@ func (t *Tracker) followAliases(account string, states *positions.Map) (changed 
 		changed += t.update(account, sources, state)
 	}
 
-	// A message may also have been settled through its own record, if that was not yet freed.
+	// Look for unneeded aliases even if nothing changed above. A message with an alias can also be settled through its
+	// own record, if that record was not freed yet.
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.aliases[account]) > 0 {
@@ -220,7 +227,8 @@ func (t *Tracker) followAliases(account string, states *positions.Map) (changed 
 	return changed
 }
 
-// forgetAliases deletes an account's notes of aliases in which every message is settled. The caller holds t.mu.
+// forgetAliases deletes each stored chunk of an account's aliases in which every message is settled. The caller holds
+// t.mu.
 func (t *Tracker) forgetAliases(account string) {
 	notes := journal.Notes{}
 	for chunk := range t.aliases[account] {

@@ -8,7 +8,8 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// states yields the state of every position in a range of a lane, as runs in order. The caller holds t.mu.
+// states yields the state of every position in a range of a lane. It yields runs (ranges of consecutive positions with
+// one state), in rising order. The caller holds t.mu.
 func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run, envelope.State] {
 	return func(yield func(envelope.Run, envelope.State) bool) {
 		var layers []*positions.Map
@@ -28,7 +29,8 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 			at = max(at, end)
 			return r.First >= r.End || yield(r, s)
 		}
-		// A position that was taken and has no note was delivered, unless damage may have removed its note.
+		// unnoted yields the state of received positions for which the tracker has no stored state. Such a position was
+		// delivered. But before doubted, damage may have destroyed the stored state, so the position counts as lost.
 		unnoted := func(end uint64) bool {
 			return upTo(min(end, doubted), envelope.Lost) && upTo(end, envelope.Delivered)
 		}
@@ -47,15 +49,16 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 	}
 }
 
-// MaxDigestRuns is the most runs that a query's digest may cover.
+// MaxDigestRuns is the most runs (ranges of positions with one state) that may be hashed into the digest of one query
+// for receipts. See positions.Digest.
 const MaxDigestRuns = 1 << 16
 
-// Answer returns a receipt for a query. The receipt has no more than the given number of spans, so it may cover only
-// the start of the query's range.
+// Answer returns a receipt for a sender's query about a range of positions. spans is the most spans (ranges with one
+// state) that the receipt may have, so the receipt may cover only the start of the query's range.
 //
-// The query's digest shows what the sender believes. If the sender is right, the receipt leaves everything unsaid. If
-// the sender lacks only the changes since the last receipt, the receipt has only those changes. Otherwise the receipt
-// has every state.
+// The query's digest is a hash of the states that the sender believes. If those states are right, the receipt gives no
+// states (envelope.Unsaid). If the sender lacks only the changes since the last receipt, the receipt has only those
+// changes. Otherwise the receipt has every state.
 func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -89,8 +92,9 @@ func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	return receipt
 }
 
-// digestOf returns the digest of the runs whose state is Held, and the number of those runs. With more than
-// MaxDigestRuns such runs, it stops early, and returns a digest that matches no query.
+// digestOf returns a hash of the runs of positions that are held here and unsettled (see envelope.State.Held), and the
+// number of those runs. With more than MaxDigestRuns such runs, it stops early, and returns a hash that matches no
+// query.
 func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held int) {
 	var digest positions.Digest
 	for r, s := range states {
@@ -106,8 +110,9 @@ func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held 
 	return uint64(digest), held
 }
 
-// addChanges extends a receipt up to the position end, or until the receipt has the given number of spans. A run of
-// equal states is left unsaid, unless some of its positions are in changed. The caller holds t.mu.
+// addChanges extends a receipt up to the position end, or until the receipt has the given number of spans. The receipt
+// gives the state of a run of positions only if some of those positions are in changed. Other runs get envelope.Unsaid.
+// The caller holds t.mu.
 func (t *Tracker) addChanges(receipt *envelope.Receipt, end uint64, changed *positions.Map, spans int) {
 	within := envelope.Run{First: receipt.From, End: end}
 	next, stop := iter.Pull2(positions.Spans(within, changed))

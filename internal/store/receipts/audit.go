@@ -6,16 +6,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An Audit compares a queue's unsettled messages, as the tracker has them, with the records that are really there.
-// They differ only after damage or a crash. It is for one goroutine.
+// An Audit compares the tracker's list of a queue's unsettled messages with the records that really exist. The two
+// differ only after damage or a crash. Only one goroutine may use an Audit.
 type Audit struct {
 	tracker *Tracker
 	search  *search
 	noted   map[uint64]*positions.Map // by lane: the queue's unsettled messages when the audit began
 }
 
-// Audit calls find, which must show the audit every unsettled record that the queue has. The messages that find
-// does not show are reported as lost, so their senders send them again. Audit returns their number.
+// Audit checks that each of the queue's unsettled messages still has a record. It calls find, which must pass every
+// unsettled record of the queue to the Audit's Found methods. The other unsettled messages are reported as lost, so
+// their senders send them again. Audit returns the number of lost messages.
 func (r *Reporter) Audit(find func(*Audit) error) (lost uint64, err error) {
 	t := r.tracker
 	a := &Audit{tracker: t, search: t.beginSearch(r.account)}
@@ -30,7 +31,7 @@ func (r *Reporter) Audit(find func(*Audit) error) (lost uint64, err error) {
 	return t.loseUnseen(a.search), nil
 }
 
-// Found shows the audit some records that the queue reads.
+// Found tells the audit that the queue still has the records of these messages, so they are not lost.
 func (a *Audit) Found(sources routing.Sources) {
 	a.tracker.mu.Lock()
 	defer a.tracker.mu.Unlock()
@@ -41,9 +42,11 @@ func (a *Audit) Found(sources routing.Sources) {
 	}
 }
 
-// FoundOwn is Found for records that the queue's account must have, which a site's broadcasts are not. If damage
-// has taken the note of such a record, its message is reported as lost. Otherwise a delivery at another
-// destination would settle it.
+// FoundOwn is like Found, for records that the tracker must list as unsettled at this very queue. Do not use it for the
+// broadcasts that a site reads, which are listed under the destination.
+//
+// If damage has removed such a record from the tracker's list, FoundOwn reports its message as lost. Otherwise a
+// delivery at another destination would settle the message.
 func (a *Audit) FoundOwn(sources routing.Sources) {
 	a.Found(sources)
 	t := a.tracker
@@ -72,8 +75,9 @@ func (a *Audit) FoundOwn(sources routing.Sources) {
 	t.note()
 }
 
-// FoundAliased shows the audit the messages that have an alias in place of a record, such as a forwarded message
-// whose copy was dropped. waits reports whether the queue still waits for news of the position that an alias follows.
+// FoundAliased tells the audit about the messages that have an Alias instead of a record, such as a forwarded message
+// whose copy was dropped. Such a message counts as found if waits returns true for the alias's Position. waits must
+// report whether the queue still waits for the result of that position.
 func (a *Audit) FoundAliased(waits func(position uint64) bool) {
 	var sources routing.Sources
 	for alias := range a.tracker.unsettledAliases(a.search.account, nil) {
@@ -84,7 +88,8 @@ func (a *Audit) FoundAliased(waits func(position uint64) bool) {
 	a.Found(sources)
 }
 
-// Stored is Unsettled without the messages whose commit is under way.
+// Stored returns how many of the queue's messages are unsettled. Unlike Unsettled, it leaves out messages that are
+// still being written to the journal.
 func (r *Reporter) Stored() (n uint64) {
 	t := r.tracker
 	t.mu.Lock()
@@ -103,14 +108,16 @@ func (r *Reporter) Stored() (n uint64) {
 	return n
 }
 
-// Unaudited reports whether damage may have taken notes, and Audited has not been called.
+// Unaudited reports whether the queues still need to be checked with Reporter.Audit. That is so if damage to the
+// journal may have destroyed stored states, and Audited has not been called.
 func (t *Tracker) Unaudited() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.unaudited
 }
 
-// Audited says that every queue has had an audit since the start. Until then, no message in doubt is settled.
+// Audited records that Reporter.Audit has checked every queue since the node started. Until this call, a message whose
+// stored state may have been destroyed by damage is never reported as settled.
 func (t *Tracker) Audited() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

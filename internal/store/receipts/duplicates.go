@@ -8,13 +8,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A sink never delivers a duplicate, so a duplicate has the state of its first copy. Until the first copy is
-// settled, the duplicate stays in a second account of the sink, with an alias to the first copy's claim.
+// A sink never delivers a duplicate, so the receipt for a duplicate gives the state of the message's first copy. Until
+// the first copy is settled, the tracker lists the duplicate as unsettled in a separate account (see lane.unsettled),
+// named by this prefix and the sink's name. An Alias links the duplicate to the first copy's claim.
 
 const duplicatesPrefix = "(duplicates)"
 
-// AddDuplicates makes some duplicates at a sink wait for their first copies. Each alias has the position of the
-// first copy's claim. Call it before the verdicts on the duplicates are committed.
+// AddDuplicates keeps some duplicates at a sink unsettled until their first copies are settled. Each Alias names a
+// duplicate, and has the position of its first copy's claim. Call AddDuplicates before committing dedupe's decision
+// that these messages are duplicates.
 func (t *Tracker) AddDuplicates(sink string, aliases []Alias) {
 	var sources routing.Sources
 	for _, a := range aliases {
@@ -23,7 +25,8 @@ func (t *Tracker) AddDuplicates(sink string, aliases []Alias) {
 	t.addAliases(duplicatesPrefix+sink, aliases, sources)
 }
 
-// SinksWithDuplicates returns the sinks at which any duplicate waits, whether or not they are still configured.
+// SinksWithDuplicates returns the sinks at which some duplicate waits for its first copy to be settled. The result
+// includes sinks that are no longer configured.
 func (t *Tracker) SinksWithDuplicates() (sinks []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -35,15 +38,16 @@ func (t *Tracker) SinksWithDuplicates() (sinks []string) {
 	return sinks
 }
 
-// A Finder returns the states of the messages whose claims are at some positions. It leaves out each message that
-// no queue has any more.
+// A Finder looks up the messages that made the claims at the given journal positions, and returns their states. It
+// leaves out a message that is no longer in any queue.
 type Finder func(claims *positions.Bitmap) (*positions.Map, error)
 
-// FollowDuplicates gives the duplicates at a sink the states of their first copies. It looks only at the claims
-// before a position, since later first copies are known to be queued.
+// FollowDuplicates gives each duplicate at a sink the state of its first copy. It looks only at claims whose position
+// is lower than before, since later first copies are known to be still queued.
 //
-// A first copy that find does not have is delivered, because a discard would have been reported. But if its claim
-// lies before the position that doubted returns, damage may have taken it, and its duplicates are reported as lost.
+// A first copy that find does not return counts as delivered, because a discard would have been reported. There is one
+// exception. Damage to the journal may have destroyed records before the position that doubted returns. If the missing
+// copy's claim is before that position, its duplicates are reported as lost.
 func (t *Tracker) FollowDuplicates(sink string, before uint64, find Finder, doubted func() uint64) error {
 	account := duplicatesPrefix + sink
 	claims := &positions.Bitmap{}
@@ -62,7 +66,7 @@ func (t *Tracker) FollowDuplicates(sink string, before uint64, find Finder, doub
 	if err != nil {
 		return err
 	}
-	claims.RemoveAll(&s.moved) // The next call finds these.
+	claims.RemoveAll(&s.moved) // These messages moved during the search, so leave them for the next call.
 
 	lost := claims.Clone()
 	lost.RemoveRun(envelope.Run{First: doubted(), End: envelope.MaxPosition})
@@ -78,8 +82,8 @@ func (t *Tracker) FollowDuplicates(sink string, before uint64, find Finder, doub
 	return nil
 }
 
-// followClaims gives duplicates at every sink the states that a map has for their first copies' claims. It returns
-// how many duplicates changed.
+// followClaims updates the duplicates at every sink. claims has the new state of each first copy, at the position of
+// its claim, and each duplicate gets the state of its first copy. It returns how many duplicates changed.
 func (t *Tracker) followClaims(claims *positions.Map) (changed uint64) {
 	if claims.Empty() {
 		return 0
@@ -90,12 +94,12 @@ func (t *Tracker) followClaims(claims *positions.Map) (changed uint64) {
 	return changed
 }
 
-// LoseUnaliasedDuplicates reports as lost the duplicates whose aliases damage has taken, since nothing else would
-// settle them. Call it at a start, before dedupe runs.
+// LoseUnaliasedDuplicates reports a duplicate as lost if damage to the journal has destroyed its Alias. Without that
+// link to its first copy, the duplicate would never be settled. Call it when the node starts, before dedupe runs.
 func (t *Tracker) LoseUnaliasedDuplicates() {
 	for _, sink := range t.SinksWithDuplicates() {
 		r := &Reporter{tracker: t, account: duplicatesPrefix + sink}
-		_, _ = r.Audit(func(a *Audit) error { // It reads no file, so it cannot fail.
+		_, _ = r.Audit(func(a *Audit) error { // This audit reads no file, so it cannot fail.
 			a.FoundAliased(func(uint64) bool { return true })
 			return nil
 		})

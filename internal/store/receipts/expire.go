@@ -11,13 +11,14 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// Each resend uses a new lane, and so does each new data directory, so old lanes must be forgotten. If a sender returns
-// to a forgotten lane, it finds that nothing is held here, and sends its unsettled messages again.
+// The number of lanes keeps growing, because each resend and each new data directory of a sender uses a new lane. So
+// old lanes must be forgotten, and these constants say when. If a sender uses a forgotten lane again, it learns that
+// this node has none of the lane's messages, and sends its unsettled messages again.
 const (
 	// MaxLanes limits the lanes of all senders together. The lanes that have been idle longest are forgotten first.
 	MaxLanes = 32768
-	// Each sender keeps its newest lanesEach lanes. Its older lanes are forgotten once they have been idle for
-	// keepIdle.
+	// lanesEach is how many of each sender's newest lanes are kept. A sender's older lanes are forgotten once they have
+	// been idle for keepIdle.
 	lanesEach = 16
 	keepIdle  = 24 * time.Hour
 
@@ -35,7 +36,7 @@ func (t *Tracker) Expire() {
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.note() // Otherwise a lane could go while its notes still list unsettled messages.
+	t.note() // Save all changes first, or a lane could be forgotten while the journal still lists it as unsettled.
 
 	notes := journal.Notes{}
 	newer := map[uint64]int{}

@@ -9,13 +9,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// This file has the reports of a link, which passes the receipts of the next relay back to the previous one.
+// This file has the Reporter methods for a node in the middle of a chain. They pass the receipts from the next relay
+// back to the previous relay.
 
-// ReadEntries yields the journal's entries that hold any of a queue's records at some positions.
+// A ReadEntries yields each journal entry that holds one of a queue's records at the wanted positions.
 type ReadEntries func(wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error]
 
-// PassOn reports the states that some forwarded records have at the next relay. Call it while those records
-// cannot be freed. A record that is missing there is pending here, because this node sends it again.
+// PassOn takes the states that forwarded records have at the next relay, and reports them for the previous relay's
+// receipts. Call it while those records cannot be freed. A record that the next relay lacks is reported as pending,
+// because this node will send it again.
 func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 	undelivered := remote.Count(func(s envelope.State) bool { return s != envelope.Delivered })
 	if remote.Empty() || (r.Unsettled() == 0 && (undelivered == 0 || !r.readsUnsettledBroadcasts())) {
@@ -33,7 +35,8 @@ func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 		for run, state := range positions.Spans(e.Positions(), states) {
 			for p := run.First; p < run.End; p++ {
 				i := int(p - e.Place.Position)
-				if state == envelope.Discarded { // The message may have moved here from a sink, with its claim.
+				// Report the claim too: the message may have made one at a sink before it was moved to this link.
+				if state == envelope.Discarded {
 					report.Add(new(lineages.At(i, false)), state)
 				} else {
 					report.addSource(lineages.Source(i), state)
@@ -49,9 +52,11 @@ func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 	return err
 }
 
-// DropCopies prepares for the freeing of some forwarded records, given their states at the next relay. It notes
-// the position of each record as an alias, so that PassOn still finds its message. A site adds the broadcasts
-// to its own account now, because it cannot read their sources later.
+// DropCopies must be called before unsettled forwarded records are freed. remote has their states at the next relay.
+// DropCopies stores an Alias for each record, so that PassOn can still find the message from the record's position.
+//
+// For a site's queue, it also lists the pending broadcasts (messages to all sites) as unsettled at that site. That
+// cannot be done later, because only the records say where the broadcasts came from.
 func (r *Reporter) DropCopies(remote *positions.Map, read ReadEntries) error {
 	broadcasts := r.readsUnsettledBroadcasts()
 	if !broadcasts && r.Unsettled() == 0 {
@@ -73,8 +78,8 @@ func (r *Reporter) DropCopies(remote *positions.Map, read ReadEntries) error {
 	})
 }
 
-// Gone reports that the next relay lacks some messages whose copies here were dropped. It takes their states
-// there, and returns how many of them the previous relay will send again.
+// Gone reports that the next relay lacks some messages, and that this node has dropped its copies of them. remote has
+// their states at the next relay. Gone returns how many of the messages the previous relay will send again.
 func (r *Reporter) Gone(remote *positions.Map) uint64 {
 	return r.tracker.followAliases(r.account, remote)
 }

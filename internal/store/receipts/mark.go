@@ -8,16 +8,17 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// A Mark is how far this node has taken a lane.
+// A Mark records up to which position this node has received a lane's messages.
 type Mark struct {
 	envelope.Mark
-	Since  uint64    // the position from which this node has taken the lane with no gap
-	Sender uint64    // names the sender's data directory; zero if the sender does not say
-	Moved  time.Time // when this node took the lane's last batch
+	Since  uint64    // this node has received the lane without a gap from this position on
+	Sender uint64    // identifies the sender's data directory; zero if the sender gave no id
+	Moved  time.Time // when this node received the lane's latest batch
 }
 
-// Note returns the note that makes m its lane's mark. Commit it with the batch. Its value is these uvarints:
-// the mark's position and hash, Since, Sender, and Moved in Unix minutes.
+// Note returns the key and value that store m in the journal as its lane's mark. Commit them together with the batch
+// that moved the mark. The value is these uvarints: the mark's position and hash, Since, Sender, and Moved in Unix
+// minutes.
 func (m *Mark) Note() (key string, value []byte) {
 	minutes := uint64(max(m.Moved.Unix(), 0) / 60)
 	return notekey.Mark + hex(m.Lane), wire.Uints(nil, m.Position, m.Hash, m.Since, m.Sender, minutes)

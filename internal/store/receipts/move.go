@@ -5,16 +5,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Move is some parked messages that become records again, each at its own queue or at others. Its zero value
-// is empty.
+// A Move describes parked messages that are written to the journal again as new records. Each message returns to its
+// own queue, or goes to other queues. The zero value is empty.
 type Move struct {
-	staying  map[string]*Report         // by queue: the messages that stay there, in their states before the move
-	arriving map[string]routing.Sources // by queue: the messages that it gets from another queue
-	leaving  map[string]routing.Sources // by queue: the messages that it gives to other queues
+	staying  map[string]*Report         // by queue: the messages that return to that queue, with their earlier states
+	arriving map[string]routing.Sources // by queue: the messages that come to that queue from another queue
+	leaving  map[string]routing.Sources // by queue: the messages that leave that queue for other queues
 	claims   []uint64                   // the positions of all the messages' claims in dedupe
 }
 
-// Add adds a message that has a state at one queue, and goes to some queues.
+// Add adds a parked message to the move. The message now has the given state at the queue from, and will go to the
+// queues in to.
 func (m *Move) Add(l *routing.Lineage, state envelope.State, from string, to []string) {
 	if m.staying == nil {
 		m.staying = map[string]*Report{}
@@ -43,8 +44,9 @@ func addSource(byQueue map[string]routing.Sources, queue string, source routing.
 	byQueue[queue] = sources
 }
 
-// Move calls commit, which stores the records of a move. Each message is unsettled at some queue throughout.
-// The caller removes the messages from the parked store afterwards.
+// Move calls commit, which must store the new records of m's messages, and updates the tracker to match. At every
+// moment, each message is unsettled at one queue or more. The caller removes the messages from the parked store
+// afterwards.
 func (t *Tracker) Move(m *Move, commit func() error) error {
 	t.moving.Lock()
 	defer t.moving.Unlock()
@@ -72,7 +74,8 @@ func (t *Tracker) Move(m *Move, commit func() error) error {
 		left += t.update(queue, sources, envelope.Unsaid)
 	}
 	if left > 0 {
-		_ = t.journal.Sync() // If a crash undoes this, the messages count as lost, and are sent again.
+		// Ignore an error: if a crash undoes the update, the messages count as lost, and are sent again.
+		_ = t.journal.Sync()
 	}
 	return nil
 }

@@ -6,18 +6,21 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Reporter reports what becomes of one queue's messages.
+// A Reporter tells the Tracker what happens to one queue's messages, so that their senders get receipts.
 //
-// A site's queue also reads broadcasts, which are unsettled in the account of the site's destination. That account
-// only says whether a broadcast is still pending at any site. So a site that has other news of a broadcast, such as
-// a dead letter, first adds the broadcast to its own account.
+// The tracker lists unsettled messages in accounts, one for each queue. A broadcast (a message to all sites) is listed
+// in the account of the sites' destination, and not in each site's account. That shared account says only whether the
+// broadcast is still pending at any site. So a site that must report another state for a broadcast, such as dead
+// letter, first adds the broadcast to its own account.
 type Reporter struct {
-	tracker    *Tracker
-	account    string
-	broadcasts string // the account of the broadcasts that the queue reads; empty unless it is a site's queue
+	tracker *Tracker
+	account string
+	// broadcasts is set only for a site's queue. It is the name of the site's destination, under which the tracker
+	// lists the messages to all sites.
+	broadcasts string
 }
 
-// Reporter returns the reporter of a destination's queue, or of a site's.
+// Reporter returns the reporter for a queue. The queue may belong to a destination or to a site.
 func (t *Tracker) Reporter(queue string) *Reporter {
 	r := &Reporter{tracker: t, account: queue}
 	if destination, site := routing.SplitRoute(queue); site != "" {
@@ -26,12 +29,14 @@ func (t *Tracker) Reporter(queue string) *Reporter {
 	return r
 }
 
-// Delivered reports that some messages are delivered. Call it before the cursor passes their records.
+// Delivered reports that some messages are delivered. Call it before the queue's cursor (its read position in the
+// journal) moves past their records.
 func (r *Reporter) Delivered(sources routing.Sources) {
 	r.tracker.update(r.account, sources, envelope.Delivered)
 }
 
-// DeliveredOne is Delivered for one message. Writing notes costs more than the rest, so that is left to Flush.
+// DeliveredOne reports that one message is delivered. Unlike Delivered, it does not give the change to the journal,
+// because that is the slowest step. Call Flush to do that for many messages at once.
 func (r *Reporter) DeliveredOne(source routing.Source) {
 	if source.Lane == 0 {
 		return
@@ -43,14 +48,15 @@ func (r *Reporter) DeliveredOne(source routing.Source) {
 	t.updateRun(source.Lane, r.account, run, envelope.Delivered)
 }
 
-// Flush notes what DeliveredOne has changed. Call it before the cursor is saved.
+// Flush gives the changes that DeliveredOne has made to the journal. Call it before the queue saves its cursor (its
+// read position in the journal).
 func (r *Reporter) Flush() {
 	r.tracker.mu.Lock()
 	defer r.tracker.mu.Unlock()
 	r.tracker.note()
 }
 
-// A Report is the new states of some of one queue's messages. Its zero value is empty.
+// A Report collects new states for some messages of one queue. Its zero value is empty.
 type Report struct {
 	states map[envelope.State]routing.Sources
 	claims positions.Map // the state of each discarded message, at the position of its claim in dedupe
@@ -77,21 +83,25 @@ func (p *Report) addSource(source routing.Source, state envelope.State) {
 	p.states[state] = sources
 }
 
-// Commit reports the states that a commit to the parked store gives to some messages, in a safe order:
+// Commit calls commit, which changes some messages in the parked store, and gives the tracker their new states from
+// report. It works in this order, which is safe in a crash:
 //
-//  1. It notes the ends. A message that left the store with no end noted would count as lost.
-//  2. It calls prepare. If prepare syncs the journal of messages, that sync covers the ends too.
-//  3. It syncs the ends, and calls commit.
-//  4. It notes the other states, such as that of a new dead letter.
+//  1. It records the final states, such as discarded. A message that left the parked store with no final state
+//     would count as lost.
+//  2. It calls prepare. If prepare syncs the journal of messages, that sync covers the final states too.
+//  3. It syncs the final states, and calls commit.
+//  4. It records the other states, such as that of a new dead letter.
 func (r *Reporter) Commit(report *Report, prepare func(), commit func() error) error {
 	changed := r.tracker.followClaims(&report.claims)
 	changed += r.apply(report, envelope.State.Settled)
-	if r.broadcasts != "" { // A parked broadcast would pass for delivered until the site's own account has it.
+	// Add a parked message for all sites to this site's account early, or it would count as delivered.
+	if r.broadcasts != "" {
 		changed += r.apply(report, envelope.State.Held)
 	}
 	prepare()
 	if changed > 0 {
-		_ = r.tracker.journal.Sync() // If a crash undoes the ends, the messages count as lost, and are sent again.
+		// Ignore an error: if a crash undoes the final states, the messages count as lost, and are sent again.
+		_ = r.tracker.journal.Sync()
 	}
 	if err := commit(); err != nil {
 		return err
@@ -100,10 +110,11 @@ func (r *Reporter) Commit(report *Report, prepare func(), commit func() error) e
 	return nil
 }
 
-// Repeat reports the states of parked messages again. Commit notes those last, so a crash can lose them.
+// Repeat reports the states of parked messages again. This is needed because Commit stores those states as its last
+// step, so a crash can lose them.
 func (r *Reporter) Repeat(report *Report) { r.apply(report, envelope.State.Held) }
 
-// apply gives the tracker those states of a report that pick takes, and returns how many messages changed.
+// apply gives the tracker each state in the report for which pick returns true. It returns how many messages changed.
 func (r *Reporter) apply(report *Report, pick func(envelope.State) bool) (changed uint64) {
 	for state, sources := range report.states {
 		if !pick(state) {
@@ -120,7 +131,8 @@ func (r *Reporter) apply(report *Report, pick func(envelope.State) bool) (change
 // Unsettled returns how many of the queue's messages are unsettled for the relays that sent them.
 func (r *Reporter) Unsettled() uint64 { return r.tracker.count(r.account) }
 
-// readsUnsettledBroadcasts reports whether the queue is a site's, and another relay waits for a broadcast's receipt.
+// readsUnsettledBroadcasts reports whether this is a site's queue, and another relay still waits for the receipt of
+// some broadcast (a message to all sites).
 func (r *Reporter) readsUnsettledBroadcasts() bool {
 	return r.broadcasts != "" && r.tracker.count(r.broadcasts) > 0
 }

@@ -5,15 +5,21 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// A search looks through the journal and the parked store while messages move between them, so it could miss one.
-// The tracker therefore shows each search what moves while the search is under way. The tracker's lock guards it.
+// A search is one attempt to find messages in the journal and in the parked store. Messages can move between those two
+// places meanwhile, so the search could miss a message. The tracker therefore tells each running search which messages
+// move. The tracker's lock guards the fields.
 type search struct {
 	account string
-	unseen  map[uint64]*positions.Map // by lane: the account's unsettled messages that have not been found yet
-	moved   positions.Bitmap          // the claims of the messages that have been requeued since the search began
+	// unseen has, by lane, the unsettled messages of the account (see lane.unsettled) that the search has not found
+	// yet.
+	unseen map[uint64]*positions.Map
+	// moved has the positions of the claims of the messages that went from the parked store back to the journal during
+	// the search.
+	moved positions.Bitmap
 }
 
-// beginSearch waits for a move that is under way. The caller must call endSearch.
+// beginSearch starts a search for the unsettled messages of an account (see lane.unsettled). If Tracker.Move is
+// running, beginSearch first waits for it to return. The caller must call endSearch.
 func (t *Tracker) beginSearch(account string) *search {
 	t.moving.Lock()
 	defer t.moving.Unlock()
@@ -30,7 +36,8 @@ func (t *Tracker) endSearch(s *search) {
 	delete(t.searches, s)
 }
 
-// stored returns a copy, by lane, of an account's unsettled messages whose commit is over. The caller holds t.mu.
+// stored returns a copy, by lane, of the states of the unsettled messages in an account (see lane.unsettled). It leaves
+// out messages that are still being written to the journal. The caller holds t.mu.
 func (t *Tracker) stored(account string) map[uint64]*positions.Map {
 	byLane := map[uint64]*positions.Map{}
 	for id, l := range t.lanes {
@@ -54,7 +61,7 @@ func (s *search) sawClaims(claims []uint64) {
 	}
 }
 
-// loseUnseen reports as lost the messages that a search has not found, and returns how many those are.
+// loseUnseen gives the state Lost to the messages that a search has not found. It returns the number of those messages.
 func (t *Tracker) loseUnseen(s *search) (lost uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -11,32 +11,38 @@ import (
 )
 
 const (
-	// manyRuns is the number of held runs above which an answer tries to avoid listing every state.
+	// manyRuns is a number of runs (ranges of unsettled positions with one state). If a query covers more runs than
+	// this, Answer tries to avoid listing every state.
 	manyRuns = 16
 
 	// pushesTake is how long a pushed receipt is assumed to be still on its way to the sender.
 	pushesTake = 5 * time.Second
-	// trustPushes is how long a sender's wrong digests are ignored while receipts are being pushed to that sender.
+	// trustPushes is how long Answer ignores signs that a sender has wrong states, while receipts are being pushed to
+	// that sender. The pushed receipts are expected to correct the sender.
 	trustPushes = time.Minute
 )
 
-// A senderView is what a lane's sender should believe, given the receipts so far. With it, an answer can leave out what
-// the sender already knows. The view is only a guess, which each query's digest checks, so the view is not stored. The
-// tracker's mutex guards it.
+// A senderView tracks which states a lane's sender should know, given the receipts so far. Answer uses the view to
+// leave out what the sender already knows. The view is only a guess, which is checked against the hash in each query,
+// so it is not stored on disk. The tracker's mutex guards the view.
 type senderView struct {
-	// stale has the positions that have changed since their last receipt, each with the state that the sender still
-	// believes. It is nil until the sender asks about more than manyRuns held runs.
+	// stale has the positions whose state has changed since their last receipt, each with the old state that the sender
+	// still believes. It is nil until a query covers more than manyRuns ranges of unsettled positions.
 	stale *positions.Map
 
 	pushedAt  time.Time // when the last receipt was pushed
-	continues bool      // the last answer ran out of spans, so the next query is for the rest
+	continues bool      // set if the last answer hit its size limit, so the next query asks for the remaining positions
 
-	// A sender asks page by page, and may be right about one page but wrong about another.
-	wrongSince time.Time // when a wrong digest was first ignored; zero if the sender has been right since
-	wrongAt    uint64    // the middle of that query's range; only an answer that covers it clears wrongSince
+	// A sender asks about a lane in several queries, each for one range of positions. Its states may be right in one
+	// range but wrong in another, so the next two fields record both when and where they were wrong.
+	wrongSince time.Time
+	// wrongAt is the middle position of the query that set wrongSince. Only the answer to a query that covers this
+	// position clears wrongSince.
+	wrongAt uint64
 }
 
-// changing records the states that the sender believes for a run. Call it before the run gets a new state.
+// changing saves in senderView.stale the states that the sender believes for the positions in r. Call it before those
+// positions get a new state.
 func (l *lane) changing(r envelope.Run) {
 	stale := l.sender.stale
 	if stale == nil {
@@ -54,15 +60,16 @@ func (l *lane) changing(r envelope.Run) {
 	}
 }
 
-// asked records a query whose range has the given number of held runs.
+// asked starts tracking the sender's outdated states if a query is large. held is the number of runs of unsettled
+// positions in the query's range.
 func (v *senderView) asked(held int) {
 	if held > manyRuns && v.stale == nil {
 		v.stale = &positions.Map{}
 	}
 }
 
-// lacksOnlyChanges reports whether the sender knows everything but the changes since the last receipt. It undoes those
-// changes in the true states, and compares the result with the query's digest.
+// lacksOnlyChanges reports whether the sender knows every state except the changes since the last receipt. It undoes
+// those changes in a copy of the true states, and compares the copy's hash with the hash in the query.
 func (v *senderView) lacksOnlyChanges(q envelope.Query, states iter.Seq2[envelope.Run, envelope.State]) bool {
 	if v.stale.Empty() {
 		return false
@@ -80,8 +87,8 @@ func (v *senderView) lacksOnlyChanges(q envelope.Query, states iter.Seq2[envelop
 	return held > 0 && digest == q.Digest
 }
 
-// awaitsPushes reports whether a wrong digest may be ignored for now. On a busy stream, most queries are sent while a
-// pushed receipt is on its way, and that receipt will correct the sender.
+// awaitsPushes reports whether Answer may ignore, for now, that the query shows the sender to have wrong states. On a
+// busy stream, most queries are sent while a pushed receipt is on its way, and that receipt will correct the sender.
 func (v *senderView) awaitsPushes(q envelope.Query) bool {
 	if v.continues || time.Since(v.pushedAt) >= pushesTake {
 		return false
@@ -93,7 +100,7 @@ func (v *senderView) awaitsPushes(q envelope.Query) bool {
 	return time.Since(v.wrongSince) < trustPushes
 }
 
-// answered records the answer to a query.
+// answered updates the view after a receipt was given as the answer to q.
 func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
 	v.clearStale(receipt)
 	if q.First <= v.wrongAt && v.wrongAt < q.End {
@@ -102,7 +109,7 @@ func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
 	v.continues = receipt.End() < q.End
 }
 
-// pushed records a pushed receipt.
+// pushed updates the view after a receipt was sent to the sender without a query.
 func (v *senderView) pushed(receipt *envelope.Receipt) {
 	v.clearStale(receipt)
 	v.pushedAt = time.Now()

@@ -1,9 +1,10 @@
 // Package receipts is the receiving end of receipts. It knows what has become of each message that another
 // relay has sent here. Such a message is named by its source: the sender's lane, and its position on that lane.
 //
-// The [Tracker] notes only what is not delivered. A position before its lane's mark is delivered, unless it is
-// unsettled at some destination or has had another end. Destinations report to the tracker through a [Reporter].
-// No other package changes the tracker, and this package alone decides the order of a report and its commit.
+// The [Tracker] stores a state only for messages that are not delivered. A position before its lane's mark counts as
+// delivered, unless it is unsettled at some destination or has another end. An end is a final state, such as discarded
+// or lost. Destinations report to the tracker through a [Reporter]. No other package changes the tracker, and only this
+// package decides whether a report comes before or after the commit that it describes.
 //
 // Invariants:
 //   - A message is unsettled no later than the commit that stores its record and moves the lane's mark.
@@ -11,7 +12,8 @@
 //   - A record that has gone with no such report is called lost, and never delivered.
 //   - A record is never called lost because a commit is under way.
 //
-// Changes are notes, which reach the disk with the journal's next commit. Everything is safe for concurrent use.
+// Changes are stored as notes (see journal.Notes), which reach the disk with the journal's next commit. Everything is
+// safe for concurrent use.
 package receipts
 
 import (
@@ -29,34 +31,35 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Tracker follows the messages of all lanes that end in one journal.
+// A Tracker keeps the state of each message that other relays have sent to this node, for all lanes.
 type Tracker struct {
 	journal *journal.Journal
 
-	// moving is held while messages move from the parked store to the journal. It is taken before mu.
+	// moving is locked while messages move from the parked store to the journal. Lock moving before mu.
 	moving iolock.Mutex
 
-	mu        sync.Mutex
-	lanes     map[uint64]*lane
-	unnoted   map[uint64]bool       // the lanes with changes that are not yet in the notes
-	counts    map[string]uint64     // how many messages are unsettled, by account
-	aliases   map[string]aliasIndex // by account
-	searches  map[*search]bool      // the audits, and the searches for first copies, that are under way
-	unaudited bool                  // damage may have taken notes, and Audited has not been called
+	mu       sync.Mutex
+	lanes    map[uint64]*lane
+	unnoted  map[uint64]bool       // the lanes with changes that have not been given to the journal yet
+	counts   map[string]uint64     // the number of unsettled messages in each account; see lane.unsettled
+	aliases  map[string]aliasIndex // an index of the stored Alias values, by account; see lane.unsettled
+	searches map[*search]bool      // the searches that are running, for Reporter.Audit and for FollowDuplicates
+	// unaudited is set if damage to the journal may have destroyed stored states, and Audited has not been called yet.
+	unaudited bool
 
 	expiredAt time.Time // when Expire last ran; only Expire uses it
 }
 
-// A lane is what is known of one sender's positions.
+// A lane holds the states of the messages that have arrived on one lane of a sender.
 type lane struct {
-	// unsettled has the states of the unsettled messages, by account. Each queue has an account under its own
-	// name. Each sink has a second account, for its duplicates.
+	// unsettled has the states of the unsettled messages, by account. An account is a named list of unsettled messages.
+	// Each queue has an account with the queue's name. Each sink has a second account, for its duplicates.
 	unsettled map[string]*positions.Map
 	ends      *positions.Map
 	watchers  map[*Watcher]bool
 	sender    senderView
-	// Damage may have taken the notes of the positions before doubted. Such a position counts as lost
-	// unless a note says otherwise, so its delivery is noted too.
+	// Damage to the journal may have destroyed the stored states of the positions before doubted. Such a position
+	// counts as lost if it has no stored state. So for these positions, the state Delivered is stored too.
 	doubted uint64
 }
 
@@ -67,7 +70,7 @@ func parseHex(s string) uint64 {
 	return n
 }
 
-// Open returns the tracker of a journal.
+// Open returns a tracker with the states that are stored in a journal.
 func Open(j *journal.Journal) *Tracker {
 	t := &Tracker{
 		journal:  j,
@@ -86,7 +89,7 @@ func Open(j *journal.Journal) *Tracker {
 		text, account, _ := strings.Cut(name, "/")
 		id := parseHex(text)
 		t.lane(id).unsettled[account] = states
-		states.Set(t.beyondMark(id), envelope.Unsaid) // A crash undid the commit of these messages.
+		states.Set(t.beyondMark(id), envelope.Unsaid) // Forget messages past the mark: a crash undid their commit.
 		t.counts[account] += states.Count(nil)
 		t.flush(notes, id)
 	}
@@ -107,8 +110,8 @@ func Open(j *journal.Journal) *Tracker {
 	return t
 }
 
-// Accept calls commit, which stores new records. Their messages are unsettled from just before that, at the
-// destinations that are given. If commit fails, they are forgotten again.
+// Accept marks new messages as unsettled at their destinations, and then calls commit, which must store their records.
+// If commit fails, the tracker forgets the messages again.
 func (t *Tracker) Accept(byDestination map[string]routing.Sources, commit func() error) error {
 	for destination, sources := range byDestination {
 		t.add(destination, sources)
@@ -122,8 +125,9 @@ func (t *Tracker) Accept(byDestination map[string]routing.Sources, commit func()
 	return err
 }
 
-// Freed says that a lane's sender will not ask about the positions before one. What was lost stays
-// noted, since a sender that crashes may ask after all.
+// Freed records that the sender of lane id has freed its messages at positions lower than before, and will not ask
+// about them again. The tracker forgets their final states. It keeps the state Lost, because a sender that crashes may
+// still ask.
 func (t *Tracker) Freed(id, before uint64) {
 	t.change(routing.Sources{id: {{End: before}}}, func(id uint64, freed envelope.Run) {
 		l := t.lane(id)
@@ -142,13 +146,14 @@ func (t *Tracker) Freed(id, before uint64) {
 	})
 }
 
-// add makes some messages pending in an account.
+// add gives some messages the state Pending in an account (see lane.unsettled).
 func (t *Tracker) add(account string, sources routing.Sources) {
 	t.change(sources, func(id uint64, run envelope.Run) { t.addRun(id, account, run) })
 }
 
-// update gives a new state to those of some messages that are unsettled in an account, and returns how many
-// changed. Unless the new state is a held one, they leave the account. envelope.Unsaid undoes add.
+// update gives a new state to each message of sources that is unsettled in an account (see lane.unsettled), and returns
+// how many messages changed. The messages stay in the account only if state.Held() is true. The state envelope.Unsaid
+// removes the messages without a result, which undoes add.
 func (t *Tracker) update(account string, sources routing.Sources, state envelope.State) (changed uint64) {
 	t.change(sources, func(id uint64, run envelope.Run) {
 		changed += t.updateRun(id, account, run, state)
@@ -156,7 +161,8 @@ func (t *Tracker) update(account string, sources routing.Sources, state envelope
 	return changed
 }
 
-// change calls edit, under t.mu, for each run of some sources. It then notes what edit has done.
+// change calls edit, with t.mu locked, for each range of positions in sources. It then gives the changes to the
+// journal, to be stored with the next commit.
 func (t *Tracker) change(sources routing.Sources, edit func(lane uint64, run envelope.Run)) {
 	if len(sources) == 0 {
 		return
@@ -172,7 +178,7 @@ func (t *Tracker) change(sources routing.Sources, edit func(lane uint64, run env
 	t.note()
 }
 
-// count returns how many messages are unsettled in an account.
+// count returns how many messages are unsettled in an account (see lane.unsettled).
 func (t *Tracker) count(account string) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -188,7 +194,7 @@ func (t *Tracker) lane(id uint64) *lane {
 	return t.lanes[id]
 }
 
-// beyondMark returns the positions that a lane's mark has not reached.
+// beyondMark returns the range of all positions at or after a lane's mark. No message there has been committed yet.
 func (t *Tracker) beyondMark(id uint64) envelope.Run {
 	return envelope.Run{First: t.Mark(id).Position, End: envelope.MaxPosition}
 }
@@ -236,7 +242,7 @@ func (t *Tracker) set(l *lane, account string, run envelope.Run, state envelope.
 	}
 }
 
-// note gives the journal the changes of all lanes.
+// note gives the unsaved changes of all lanes to the journal, which stores them with its next commit.
 func (t *Tracker) note() {
 	notes := journal.Notes{}
 	for id := range t.unnoted {
@@ -248,13 +254,14 @@ func (t *Tracker) note() {
 	t.journal.SetNotes(notes)
 }
 
-// flush puts one lane's changes in notes.
+// flush adds one lane's unsaved changes to notes, the keys and values that the journal will store.
 func (t *Tracker) flush(notes journal.Notes, id uint64) {
 	l := t.lanes[id]
 	l.ends.Flush(notes, t.journal, notekey.Ends+hex(id)+"/")
 	for account, states := range l.unsettled {
 		states.Flush(notes, t.journal, notekey.Unsettled+hex(id)+"/"+account+"/")
-		// A destination soon needs its empty map again. Sites are too many to keep one for each.
+		// Delete an empty map only if it is a site's, because there can be very many sites. A destination's empty map
+		// is kept, because the destination will soon need it again.
 		if states.Empty() && routing.Owner(account) != account {
 			delete(l.unsettled, account)
 		}

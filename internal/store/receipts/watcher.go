@@ -11,7 +11,7 @@ type Watcher struct {
 	signal  func()
 
 	// The tracker's mutex guards these fields.
-	lane uint64        // the lane that is watched, or zero
+	lane uint64        // the id of the watched lane; zero if no lane is watched
 	news positions.Map // the positions that have changed since Take last reported them
 }
 
@@ -51,8 +51,9 @@ func (w *Watcher) changed(r envelope.Run) {
 	w.signal()
 }
 
-// Take returns a receipt for the positions that have changed since the last call, and that lie before a given position.
-// If there are no such changes, the receipt has no spans.
+// Take returns a receipt for the positions whose state has changed since the last call. It covers only the positions
+// that are lower than before. If there are no such changes, the receipt has no spans (ranges of positions with one
+// state).
 func (w *Watcher) Take(before uint64) envelope.Receipt {
 	t := w.tracker
 	t.mu.Lock()
