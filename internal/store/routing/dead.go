@@ -6,7 +6,8 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// DeadEntry returns the entry for a new message that must become a dead letter of no destination.
+// DeadEntry returns the journal entry for a new message that must become a dead letter at once. The dead letter belongs
+// to no destination.
 func DeadEntry(e envelope.Envelope, reason, cause string) journal.Entry {
 	entry := Table{}.Pack(nil, []envelope.Envelope{e})[0]
 	entry.Meta = wire.Uints(nil, uint64(Dead), 0)
@@ -14,11 +15,11 @@ func DeadEntry(e envelope.Envelope, reason, cause string) journal.Entry {
 	return entry
 }
 
-// DeadOf returns the reason and the cause in an entry that has the flag Dead.
+// DeadOf returns the reason and the cause that DeadEntry stored in an entry. The entry must have the flag Dead.
 func DeadOf(e *journal.Entry) (reason, cause string) {
 	r := wire.Reader{Rest: e.Meta}
-	_ = r.Uint() // the flags
-	_ = r.Uint() // the attempts
+	_ = r.Uint() // skip Meta.Flags
+	_ = r.Uint() // skip Meta.Attempts
 	for r.More() {
 		tag := r.Uint()
 		field := wire.Reader{Rest: r.Bytes()}

@@ -10,47 +10,47 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Flag says something of all the records in an entry. The values are stored.
+// A Flag states a fact about the records in one journal entry. The values are stored on disk, so they must not change.
 type Flag uint64
 
-// The flags.
+// The flags of a journal entry.
 const (
-	Expiring  Flag = 1 << iota // at least one has an expiry
-	Requeued                   // they were in the journal before, and have a Lineage each
-	Served                     // their delay is over
-	Copied                     // they repeat delivered messages, at an operator's request
-	Delivered                  // they were delivered while they were parked
-	Duplicate                  // they were found to be duplicates while they were parked
-	Unclaimed                  // they were requeued before dedupe had seen them
-	Dead                       // it came as a dead letter; see DeadEntry
+	Expiring  Flag = 1 << iota // at least one of the entry's records has an expiry
+	Requeued                   // the records were in the journal before; each has a stored Lineage
+	Served                     // the records have already waited for their delay
+	Copied                     // the records are copies of delivered messages, made by an operator's replay
+	Delivered                  // the records' messages were delivered while they were parked
+	Duplicate                  // dedupe found the messages to be duplicates while they were parked
+	Unclaimed                  // the records were written to the journal again before dedupe had seen them
+	Dead                       // the record was a dead letter from the start; see DeadEntry
 
-	// Finished records are stored only so that a search finds them. They are never delivered.
+	// Finished matches records that are stored only so that a search can find them. Such records are never delivered.
 	Finished = Delivered | Duplicate
 )
 
-// Meta is what an entry says of its records. It is stored as:
+// Meta is the metadata that a journal entry has for all its records. It is stored as:
 //
 //	flags, attempts   uvarints
 //	fields            to the end, each a tag and its bytes behind their length
 //
-// A reader passes over a tag that it does not know, so the format has room for more.
+// A reader skips a field whose tag it does not know, so new fields can be added later.
 type Meta struct {
 	Flags    Flag
-	Attempts int // with Delivered: how many calls each record took
+	Attempts int // if the flag Delivered is set: how many delivery attempts each record took
 }
 
-// The tags of an entry's fields.
+// The tags that identify the fields in a journal entry's metadata. See Meta for the format.
 const (
-	tagLineage = 1  // for each record: home, epoch and claim, as varints to add to those of the one before
-	tagRouted  = 2  // the Routed of all records
-	tagLane    = 3  // the lane on which new records came, and their positions on it as envelope.Runs
-	tagSources = 4  // for each requeued record: its source's lane and position, as varints to add
-	tagBarred  = 5  // a destination that counts among the Routed of new records, though they do not go there
-	tagSender  = 6  // who sent new records: a SenderKind, and perhaps a name
-	tagDead    = 15 // the reason and the cause of a dead letter
+	tagLineage = 1  // each record's Lineage.Home, Epoch and Claim, as varint differences from the previous record
+	tagRouted  = 2  // Lineage.Routed, which is the same for all the entry's records
+	tagLane    = 3  // the lane on which new records arrived, and their positions on that lane as envelope.Runs
+	tagSources = 4  // each requeued record's Source (lane, position), as varint differences from the previous record
+	tagBarred  = 5  // a destination that the entry's new records must never be moved to; see SetBarred
+	tagSender  = 6  // the sender of the entry's new records: a SenderKind, then an optional name
+	tagDead    = 15 // a dead letter's reason (such as "refused") and the text that explains it
 )
 
-// MetaOf returns an entry's meta.
+// MetaOf decodes the flags and the number of attempts from a journal entry's metadata.
 func MetaOf(e *journal.Entry) Meta {
 	r := wire.Reader{Rest: e.Meta}
 	return Meta{Flag(r.Uint()), int(r.Uint())}
@@ -59,7 +59,8 @@ func MetaOf(e *journal.Entry) Meta {
 // Has reports whether any of the flags is set.
 func (m Meta) Has(flags Flag) bool { return m.Flags&flags != 0 }
 
-// NewToDedupe reports whether the records make their claims in this entry, and did not make them earlier.
+// NewToDedupe reports whether dedupe has still to make claims for the entry's records when it reaches the entry. It is
+// false for records that made their claims earlier, and were then written to the journal again.
 func (m Meta) NewToDedupe() bool { return !m.Has(Requeued) || m.Has(Unclaimed) }
 
 func (m Meta) encode(envelopes []envelope.Envelope) []byte {
@@ -74,17 +75,20 @@ func (m Meta) encode(envelopes []envelope.Envelope) []byte {
 	return wire.Uints(nil, uint64(m.Flags), uint64(m.Attempts))
 }
 
-// A Lineage is what a record keeps through parking and requeueing.
+// A Lineage is the facts about a record that stay with it when it is parked, or written to the journal again
+// (requeued).
 type Lineage struct {
-	// Home is where the record was first stored, and names the record from then on. It is Nowhere only for a record
-	// that format 1 requeued.
+	// Home is the journal position at which the record was first stored. It identifies the record from then on. It is
+	// Nowhere only for a record that was requeued under version 1 of the storage format.
 	Home Location
-	// Epoch and Claim name the record's claim in dedupe. If the record has made no claim, Claim is Nowhere, and
-	// Epoch is the epoch of Home.
+	// Epoch and Claim identify the record's claim in dedupe: Claim is the journal position at which the claim was made,
+	// and Epoch is the id of the journal.Epoch that wrote that position. If the record has made no claim, Claim is
+	// Nowhere, and Epoch is the id for Home.
 	Epoch uint64
 	Claim Location
-	// Routed is the destinations that the record must not be moved to, between commas: those that it was first
-	// routed to, and any barred one. It also holds the marks of the record's Sender.
+	// Routed is a comma-separated list of the destinations that the record must not be moved to. These are the
+	// destinations that it was first routed to, and any destination given to SetBarred. The list also has special
+	// names, such as "(site)", that describe the record's Sender.
 	Routed string
 	Source Source
 }
@@ -94,20 +98,23 @@ func (l *Lineage) WasRouted(destination string) bool {
 	return slices.Contains(strings.Split(l.Routed, ","), destination)
 }
 
-// Destinations returns the names in Routed, without the marks of the sender.
+// Destinations returns the destinations in l.Routed. It leaves out the special names that describe the sender, such as
+// "(site)".
 func (l *Lineage) Destinations() []string {
 	return slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool {
 		return name == "" || isSenderMark(name)
 	})
 }
 
-// Unroute notes that the record leaves a destination undelivered, so that a later move may give it back.
+// Unroute removes a destination from l.Routed. Call it when the record leaves that destination undelivered, so that the
+// record may be moved back there later.
 func (l *Lineage) Unroute(destination string) {
 	names := slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool { return name == destination })
 	l.Routed = strings.Join(names, ",")
 }
 
-// appendLineages appends the fields of requeued records. All of the lineages have the same Routed.
+// appendLineages encodes the lineages of requeued records, and appends them to an entry's metadata. All the lineages
+// must have the same Routed.
 func appendLineages(meta []byte, lineages []Lineage) []byte {
 	var field, sources []byte
 	var previous Lineage
@@ -128,17 +135,17 @@ func appendLineages(meta []byte, lineages []Lineage) []byte {
 	return wire.Bytes(wire.Uints(meta, tagRouted), previous.Routed)
 }
 
-// Lineages gives the lineage of each record in one entry.
+// Lineages gives the Lineage of each record in one journal entry.
 type Lineages struct {
 	entry  *journal.Entry
 	meta   Meta
-	stored []Lineage // nil unless the records are requeued
-	barred string    // what new records add to their Routed: a destination,
-	sender string    // and the marks of their sender
+	stored []Lineage // the lineages in the entry's metadata; nil unless the records were requeued
+	barred string    // the destination from SetBarred, after a comma; At adds it to a new record's Routed
+	sender string    // the special names that describe the sender; At adds them to a new record's Routed
 
 	lane          uint64
 	runs          envelope.Runs
-	run, runStart int // the run that Source last looked in, and the index of its first record
+	run, runStart int // the index in runs at which Source last stopped, and the index of that run's first record
 }
 
 // LineagesOf returns the lineages of an entry's records.
@@ -182,7 +189,7 @@ func LineagesOf(e *journal.Entry) Lineages {
 	return ls
 }
 
-// Home returns the Location that names the i'th record.
+// Home returns the Location at which the entry's i'th record was first stored. That Location identifies the record.
 func (ls *Lineages) Home(i int) Location {
 	if i < len(ls.stored) && ls.stored[i].Home != Nowhere {
 		return ls.stored[i].Home
@@ -190,7 +197,7 @@ func (ls *Lineages) Home(i int) Location {
 	return LocationOf(ls.entry.Place.Position + uint64(i))
 }
 
-// At returns the i'th record's lineage. claimed says whether dedupe has given the record a verdict.
+// At returns the Lineage of the entry's i'th record. Set claimed if dedupe has already checked the record.
 func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	position := ls.entry.Place.Position + uint64(i)
 	if i < len(ls.stored) {
@@ -215,7 +222,7 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 // DestinationsOf returns the destinations of an entry's i'th record.
 func DestinationsOf(e *journal.Entry, i int) []string { return strings.Split(routed(e, i), ",") }
 
-// routed is DestinationsOf, between commas.
+// routed returns the destinations of an entry's i'th record, as a comma-separated list.
 func routed(e *journal.Entry, i int) (names string) {
 	for k := range e.Routes {
 		switch r := &e.Routes[k]; {

@@ -11,10 +11,11 @@ type Request struct {
 	Lineage Lineage
 }
 
-// ReplyEntry returns the entry for the reply to a request. maker is the destination that got the answer.
+// ReplyEntry returns the journal entry for a webhook's reply to a request. maker is the name of that webhook's
+// destination.
 //
-// The reply never goes to its maker, not even after an edit of the config. The reply to a site's message is
-// addressed to that site, even if the site has been forgotten.
+// The reply is never routed to maker, not even after an edit of the config. The reply to a site's message is addressed
+// to that site, even if the site has been forgotten.
 func (t Table) ReplyEntry(reply envelope.Envelope, request Request, maker string) journal.Entry {
 	sender := t.senderOf(request.Message, &request.Lineage)
 	if sender.Kind == Site {
@@ -26,7 +27,8 @@ func (t Table) ReplyEntry(reply envelope.Envelope, request Request, maker string
 	return entry
 }
 
-// SetBarred stores, on an entry of new messages, a destination that they must never move to.
+// SetBarred records, in a journal entry of new messages, that the messages must never be moved to the given
+// destination.
 func SetBarred(e *journal.Entry, destination string) {
 	addField(e, tagBarred, []byte(destination))
 }

@@ -10,7 +10,8 @@ import (
 // A Requeue gathers messages that are written to the journal again, as new records. Its zero value is empty.
 type Requeue struct{ runs []run }
 
-// A run is messages that can share entries.
+// A run is a group of messages that can be stored in the same journal entries, because they have the same destinations
+// and Meta.
 type run struct {
 	destinations []string
 	meta         Meta
@@ -18,7 +19,7 @@ type run struct {
 	lineages     []Lineage
 }
 
-// accepts reports whether a message can share the run's entries.
+// accepts reports whether a message can be stored in the same journal entries as the messages in r.
 func (r *run) accepts(l *Lineage, meta Meta, destinations []string) bool {
 	return r.meta == meta && r.lineages[0].Routed == l.Routed && slices.Equal(r.destinations, destinations)
 }
@@ -26,7 +27,7 @@ func (r *run) accepts(l *Lineage, meta Meta, destinations []string) bool {
 // Empty reports whether q holds no message.
 func (q *Requeue) Empty() bool { return len(q.runs) == 0 }
 
-// Add adds a copy of a message, as one record for some destinations.
+// Add adds a copy of a message to q. The copy will be stored as one record, routed to all the given destinations.
 func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations ...string) {
 	meta.Flags |= Requeued
 	i := len(q.runs) - 1
@@ -42,8 +43,8 @@ func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations .
 	r.lineages = append(r.lineages, l)
 }
 
-// overtakes reports whether a message added to the i'th run would pass an earlier message
-// to one of its destinations.
+// overtakes reports whether adding a message to q.runs[i] would break the order at one of the message's destinations.
+// That happens if a later element of q.runs already has a message to deliver there.
 func (q *Requeue) overtakes(i int, destinations []string) bool {
 	return slices.ContainsFunc(q.runs[i+1:], func(r run) bool {
 		return !r.meta.Has(Finished) &&
@@ -51,7 +52,7 @@ func (q *Requeue) overtakes(i int, destinations []string) bool {
 	})
 }
 
-// Entries returns the entries that hold q's messages.
+// Entries returns the journal entries that hold q's messages.
 func (q *Requeue) Entries() (entries []journal.Entry) {
 	for _, r := range q.runs {
 		for done := 0; done < len(r.envelopes); {

@@ -1,6 +1,6 @@
-// Package routing decides which destinations a message is for when the message is accepted, and writes that on its
-// journal entry. So a later edit of the config cannot make a destination overlook its backlog, and a destination can
-// pass on a block without opening it.
+// Package routing decides which destinations a message is for when the message is accepted. It writes that decision on
+// the message's journal entry, as routes (see journal.Route). So a later edit of the config cannot make a destination
+// overlook its backlog. Also, a destination can pass on a block of packed messages without unpacking it.
 package routing
 
 import (
@@ -13,29 +13,32 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Names of routes that no configured destination can have.
+// Names of special routes. A route says which of a journal entry's records are for a destination; see journal.Route. No
+// configured destination can have one of these names.
 const (
-	// Accepted is the route of every new message. It has no queue, and only counts the messages.
+	// Accepted is a route that every new message has. The route has no queue, and is used only to count the messages.
 	Accepted = ""
 	// Unrouted is the route of a message that arrived on the link and that no destination takes.
 	Unrouted = "(unrouted)"
-	// Requeues is a route of every requeued record, so that a search can tell which segments hold one.
+	// Requeues is a route of every requeued record (a record that was written to the journal again). It lets a search
+	// tell which of the journal's files hold such records.
 	Requeues = "(requeued)"
 
 	delayedPrefix   = "(delayed)"
 	addressedPrefix = "(addressed)"
 )
 
-// Delayed returns the name of the route that counts a sink's new messages that have a delay. Room
-// is reserved for parking them.
+// Delayed returns the name of the route that counts a sink's new messages that have a delay. The count is used to
+// reserve room for parking those messages.
 func Delayed(destination string) string { return delayedPrefix + destination }
 
-// DelayedFor is the reverse of Delayed.
+// DelayedFor returns the destination in a route name that Delayed made. ok is false for any other route.
 func DelayedFor(route string) (destination string, ok bool) {
 	return strings.CutPrefix(route, delayedPrefix)
 }
 
-// IsDestination reports whether a route has a queue, and is not only there to be counted.
+// IsDestination reports whether a route leads to a queue. It is false for the routes that only count messages, such as
+// Accepted.
 func IsDestination(route string) bool {
 	return route != Accepted && route != Requeues && !strings.HasPrefix(route, delayedPrefix) &&
 		!strings.HasPrefix(route, addressedPrefix)
@@ -45,13 +48,13 @@ func IsDestination(route string) bool {
 type Rule struct {
 	Destination string
 	Topics      []string
-	Sink        bool   // the destination is an application, and not another relay
+	Sink        bool   // set if the destination is an application, and not another relay
 	Sites       Roster // nil unless the destination has sites
-	// MayBeSite reports whether the messages of an invited sender must count as a site's, although Sites does
-	// not have its name. It may be nil.
+	// MayBeSite reports whether an invited sender must be treated as a site, although its name is not in Sites.
+	// MayBeSite may be nil.
 	MayBeSite func(name string) bool
 
-	broadcastsOnly bool // the destination takes no message that is addressed to one site
+	broadcastsOnly bool // if set, the destination takes no message that is addressed to a single site
 }
 
 // Takes reports whether the rule matches a topic.
@@ -59,10 +62,10 @@ func (r *Rule) Takes(topic string) bool {
 	return envelope.MatchAny(r.Topics, topic)
 }
 
-// ID is equal for rules with the same topics.
+// ID returns a hash of the rule's topics, so rules with the same list of topics have the same ID.
 func (r *Rule) ID() uint64 { return xxhash.Sum64String(strings.Join(r.Topics, "\n")) >> 29 }
 
-// A Table is the rules of all a node's destinations. A table does not change once it is in use.
+// A Table holds one Rule for each of a node's destinations. A table does not change once it is in use.
 type Table []Rule
 
 // Takes reports whether any rule matches a topic.
@@ -91,13 +94,13 @@ func (t Table) Forwards(topic string) (forwards, sinks bool) {
 	return forwards, sinks
 }
 
-// Pack appends the entries for new messages to dst. It sets Sunk on each message that goes both to a sink
-// and to another relay.
+// Pack packs new messages into routed journal entries, and appends the entries to dst. It sets Trail.Sunk on each
+// message that goes both to a sink and to another relay, so that later nodes know that a sink has taken the message.
 func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
 	return t.PackInto(nil, dst, envelopes)
 }
 
-// PackInto is Pack, with the entries' bodies in an arena.
+// PackInto is like Pack, but takes the memory for the entries' bodies from arena.
 func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
 	var forwards, sinks bool
 	for i := 0; i < len(envelopes) && len(t) > 1; i++ {
@@ -114,7 +117,8 @@ func (t Table) PackInto(arena *envelope.Arena, dst []journal.Entry, envelopes []
 	return dst
 }
 
-// Entry returns the entry for a block of new messages, whose content is envelopes.
+// Entry returns the journal entry, with its routes, for a packed block of new messages. envelopes must be the same
+// messages, unpacked.
 func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journal.Entry {
 	e := journal.Entry{Count: len(envelopes), Body: block, Meta: Meta{}.encode(envelopes), Tags: Tags(envelopes)}
 	e.Routes = make([]journal.Route, 1, 2)
@@ -134,7 +138,8 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 		rule := &t[i]
 		add(rule.Destination, rule.ID(), func(i int) bool {
 			m := &envelopes[i]
-			return rule.offers(m) && (rule.Sites == nil || m.To == "") // an addressed message has its site's route
+			// a message to one site is routed by appendAddressed
+			return rule.offers(m) && (rule.Sites == nil || m.To == "")
 		})
 		if rule.Sites != nil {
 			e.Routes = appendAddressed(e.Routes, rule, envelopes)
@@ -160,8 +165,8 @@ func appendDelayed(routes []journal.Route, rule *Rule, envelopes []envelope.Enve
 	return append(routes, route)
 }
 
-// choose returns the route of the messages that takes picks. takes must depend only on a message's topic and site,
-// since it is not asked again for a message that has the same as the one before.
+// choose returns a route with the messages for which takes returns true. takes must depend only on a message's topic
+// and site, because choose reuses the result for the next message if that has the same topic and site.
 func choose(envelopes []envelope.Envelope, takes func(i int) bool) (route journal.Route) {
 	var mask [envelope.BlockCount / 8]byte
 	var taken bool
@@ -181,7 +186,7 @@ func choose(envelopes []envelope.Envelope, takes func(i int) bool) (route journa
 	return route
 }
 
-// Tally returns what one message adds to a backlog.
+// Tally returns the count (one) and the payload bytes that a message adds to a backlog.
 func Tally(e *envelope.Envelope) journal.Tally {
 	return journal.Tally{Count: 1, Bytes: uint64(len(e.Data))}
 }

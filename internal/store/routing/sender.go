@@ -9,24 +9,25 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Nothing that a site sends goes down to the sites, or one site could read another's messages and send it commands.
-// The reply to a site's message goes down to that site alone.
+// A message from a site is never routed to sites. Otherwise one site could read another site's messages, or send it
+// commands. The reply to a site's message goes only to that site.
 //
-// A site can be forgotten while its message waits. So the entry stores who sent the message, and the Lineage
-// carries that through parking, replays and moves. A reply stores the sender of its request.
+// A site can be forgotten while its message waits. So the journal entry stores who sent the message, and the Lineage
+// keeps the sender when the message is parked, replayed or moved. A reply stores the sender of the message that it
+// answers.
 
-// A Sender is who gave a message to this node.
+// A Sender identifies the producer or relay that gave a message to this node.
 type Sender struct {
 	Kind SenderKind
-	Name string // the name of its invite, or else the first part of the message's origin
+	Name string // the name on the sender's invite; without an invite, the OriginName of the message
 }
 
-// A SenderKind says whether a sender is a site. The values are stored.
+// A SenderKind says whether a sender is a site. The values are stored on disk, so they must not change.
 type SenderKind uint8
 
 // The kinds of sender.
 const (
-	// Invited means that the sender was no site when its message came, but may count as one later: see
+	// Invited means that the sender was not a site when its message arrived, but may be treated as a site later; see
 	// Rule.MayBeSite. A record that has no stored sender has this kind.
 	Invited SenderKind = iota
 	// Site means that the sender was a site when its message came.
@@ -35,11 +36,12 @@ const (
 	Uninvited
 )
 
-// A Lineage keeps its sender in Routed, under these names. No destination can have them.
+// These special names describe a record's sender in the list Lineage.Routed. No destination can have such a name.
 const (
 	siteMark      = "(site)"
 	uninvitedMark = "(uninvited)"
-	namePrefix    = "(sender)" // and the name, if the message's origin does not begin with it
+	// followed by the sender's name; used only if the message's origin does not give that name
+	namePrefix = "(sender)"
 )
 
 func isSenderMark(name string) bool {
@@ -57,14 +59,16 @@ func (t Table) HasSites() bool {
 	return slices.ContainsFunc(t, func(r Rule) bool { return r.Sites != nil })
 }
 
-// WithoutSites returns the table for messages from a site.
+// WithoutSites returns a copy of t without the destinations that have sites. Messages from a site are routed with that
+// copy.
 func (t Table) WithoutSites() Table {
 	return slices.DeleteFunc(slices.Clone(t), func(r Rule) bool { return r.Sites != nil })
 }
 
-// Classify returns a sender of new messages, with the kind Site if that is what it is now.
+// Classify returns s, with its Kind changed to Site if the sender is a site now.
 //
-// A relay without an invite can pass on any origin. Its messages count as a site's if they have a site's origin.
+// A relay without an invite can pass on messages with any origin. Such a message counts as coming from a site if its
+// origin is a site's name.
 func (t Table) Classify(s Sender) Sender {
 	for i := range t {
 		rule := &t[i]
@@ -78,7 +82,8 @@ func (t Table) Classify(s Sender) Sender {
 	return s
 }
 
-// From returns the table for new messages from a sender that has been classified.
+// From returns the table for routing new messages from s, which must be a result of Classify. If s is a site, the table
+// leaves out the destinations that have sites.
 func (t Table) From(s Sender) Table {
 	if s.Kind == Site {
 		return t.WithoutSites()
@@ -86,7 +91,8 @@ func (t Table) From(s Sender) Table {
 	return t
 }
 
-// ForStored returns the table by which a stored message may move to other destinations.
+// ForStored returns the table for rerouting a stored message. A message from a site is not routed to sites, unless it
+// is a reply to that site.
 func (t Table) ForStored(e *envelope.Envelope, l *Lineage) Table {
 	if !t.HasSites() {
 		return t
@@ -99,7 +105,8 @@ func (t Table) ForStored(e *envelope.Envelope, l *Lineage) Table {
 	return t.From(sender)
 }
 
-// senderOf returns the sender of a stored message. A sender that was invited may have become a site since.
+// senderOf returns the sender of a stored message. An invited sender is classified again, because it may have become a
+// site since the message was stored.
 func (t Table) senderOf(e *envelope.Envelope, l *Lineage) Sender {
 	sender := Sender{Name: OriginName(e)}
 	for mark := range strings.SplitSeq(l.Routed, ",") {
@@ -118,8 +125,8 @@ func (t Table) senderOf(e *envelope.Envelope, l *Lineage) Sender {
 	return sender
 }
 
-// SetSender stores the sender of an entry's new messages. first is any one of them. A later call replaces an
-// earlier one, but never takes the kind back to Invited.
+// SetSender stores the sender of an entry's new messages in the entry's metadata. first may be any of those messages. A
+// later call replaces the stored sender, but never changes the kind back to Invited.
 func SetSender(e *journal.Entry, s Sender, first *envelope.Envelope) {
 	name := s.Name
 	if s.Kind == Uninvited || name == OriginName(first) {
@@ -130,7 +137,8 @@ func SetSender(e *journal.Entry, s Sender, first *envelope.Envelope) {
 	}
 }
 
-// senderMarks returns what the field that SetSender wrote adds to Lineage.Routed.
+// senderMarks decodes the field that SetSender wrote. It returns the special names, such as ",(site)", that describe
+// the sender in Lineage.Routed.
 func senderMarks(field wire.Reader) (marks string) {
 	switch SenderKind(field.Uint()) {
 	case Site:

@@ -8,16 +8,17 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A destination with sites has two kinds of route. Broadcasts take the route with the destination's own name, so
-// each is stored once. A message that is addressed to one site takes that site's route.
+// A destination with sites has two kinds of route (see journal.Route). A broadcast, which is a message to all sites,
+// takes the route with the destination's own name, so it is stored only once. A message that is addressed to one site
+// takes that site's route.
 
-// A Roster says which sites a destination keeps a queue for. It never blocks.
+// A Roster says which sites have a queue at a destination. Has never blocks.
 type Roster interface{ Has(site string) bool }
 
 // SiteRoute returns the name of the route, and of the queue, for one of a destination's sites.
 func SiteRoute(destination, site string) string { return destination + ":" + site }
 
-// SplitRoute is the reverse of SiteRoute. Any other route has no site.
+// SplitRoute splits a name that SiteRoute made into its destination and site. For any other name, site is empty.
 func SplitRoute(route string) (destination, site string) {
 	destination, site, _ = strings.Cut(route, ":")
 	return destination, site
@@ -37,7 +38,8 @@ func (r *Rule) offers(e *envelope.Envelope) bool {
 	return r.Takes(e.Topic) && (e.To == "" || !r.broadcastsOnly)
 }
 
-// Route returns the route by which the rule's destination takes a message, or false.
+// Route returns the name of the route that a message takes at the rule's destination. The result is false if the
+// destination does not take the message, or does not have the site that the message is addressed to.
 func (r *Rule) Route(e *envelope.Envelope) (string, bool) {
 	switch {
 	case !r.offers(e):
@@ -48,26 +50,28 @@ func (r *Rule) Route(e *envelope.Envelope) (string, bool) {
 	return SiteRoute(r.Destination, e.To), r.Sites.Has(e.To)
 }
 
-// Keeps reports whether a queue would still take a topic. A site's queue keeps all that it has been given.
+// Keeps reports whether a stored message with this topic may stay in a queue under this table. A site's queue keeps
+// messages of every topic, as long as the site exists.
 func (t Table) Keeps(queue, topic string) bool {
 	destination, site := SplitRoute(queue)
 	rule := t.Find(destination)
 	if rule == nil || rule.Sites == nil {
 		return rule != nil && site == "" && rule.Takes(topic)
 	}
-	if site == "" { // The queue is the destination's own, and has the broadcasts that no site took.
+	if site == "" { // This is the destination's own queue, which has the messages to all sites that no site took.
 		return rule.Takes(topic)
 	}
 	return rule.Sites.Has(site)
 }
 
-// Without returns the table for messages that must not go to a destination.
+// Without returns a copy of t without the given destination.
 func (t Table) Without(destination string) Table {
 	return slices.DeleteFunc(slices.Clone(t), func(r Rule) bool { return r.Destination == destination })
 }
 
-// Below returns the table for messages that have come down to this site on a destination. An addressed
-// message has then arrived, and goes to none of this node's own sites.
+// Below returns the table for messages that this node, as a site, has received over the link named destination. The
+// messages are not sent back over that link. A message that is addressed to one site has reached that site, so it is
+// not routed to this node's own sites.
 func (t Table) Below(destination string) Table {
 	t = t.Without(destination)
 	for i := range t {
@@ -76,9 +80,10 @@ func (t Table) Below(destination string) Table {
 	return t
 }
 
-// appendAddressed appends a route for each site that a rule has messages for, and one that counts them all.
+// appendAddressed appends the routes for messages that are addressed to single sites of the rule's destination. It
+// appends one route for each such site, and one more route that counts all those messages.
 func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.Envelope) []journal.Route {
-	var indexes map[string]int // of each site's route
+	var indexes map[string]int // by site: the index of the site's route in routes
 	sum := journal.Route{Destination: Addressed(rule.Destination)}
 	for i := range envelopes {
 		e := &envelopes[i]
@@ -112,8 +117,8 @@ func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.En
 	return append(routes, sum)
 }
 
-// unrouted reports whether the i'th message of an entry with some routes reaches no destination, or
-// misses the site that it is for.
+// unrouted reports whether e, the i'th message of an entry with the given routes, needs the route Unrouted. That is so
+// if e goes to no destination, or if e is addressed to a site and no route leads to that site.
 func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) bool {
 	taken := false
 	for k := range routes {
@@ -127,8 +132,8 @@ func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) boo
 	return !taken || slices.ContainsFunc(t, func(r Rule) bool { return r.Sites != nil && r.offers(e) })
 }
 
-// Union returns a route with the records of two routes of one entry. Either may be nil. The result's Before
-// then leaves out the running total of the missing route.
+// Union returns a route that has the records of both a and b, which are routes of one journal entry. If one of them is
+// nil, Union returns the other. The result's Before (the total of earlier entries) then counts only that other route.
 func Union(a, b *journal.Route) *journal.Route {
 	if a == nil {
 		return b

@@ -6,11 +6,11 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Source is where the relay that sent a record has it: a lane, and a position in that relay's
-// journal. Its zero value stands for a record that nobody awaits a receipt for.
+// A Source identifies a record at the relay that sent it here: by a lane, and a position in that relay's journal. The
+// zero Source means that no relay waits for a receipt for the record.
 type Source struct{ Lane, Position uint64 }
 
-// Sources are the sources of some records, by lane. A nil Sources is empty.
+// Sources is a set of Source values: for each lane, the ranges of positions. A nil Sources is empty.
 type Sources map[uint64]envelope.Runs
 
 // Add adds a source, unless it is zero.
@@ -20,7 +20,7 @@ func (ss *Sources) Add(s Source) {
 	}
 }
 
-// AddRun adds a run of a lane.
+// AddRun adds a range of consecutive positions on a lane.
 func (ss *Sources) AddRun(lane uint64, r envelope.Run) {
 	if *ss == nil {
 		*ss = Sources{}
@@ -33,7 +33,7 @@ func SetSources(e *journal.Entry, lane uint64, positions envelope.Runs) {
 	addField(e, tagLane, positions.Append(wire.Uints(nil, lane), 0))
 }
 
-// Source returns the i'th record's source. It is quick when i rises from call to call.
+// Source returns the Source of the entry's i'th record. It is fastest if each call has a higher i than the last.
 func (ls *Lineages) Source(i int) Source {
 	if i < len(ls.stored) {
 		return ls.stored[i].Source
@@ -52,8 +52,8 @@ func (ls *Lineages) Source(i int) Source {
 	return Source{}
 }
 
-// AddSources adds to dst the source of each record that is on a route, and that pick accepts. A nil pick accepts
-// every record.
+// AddSources adds to dst the Source of each of the entry's records that route includes. If pick is not nil, it adds
+// only the records for whose journal position pick returns true.
 func (ls *Lineages) AddSources(dst *Sources, route *journal.Route, pick func(position uint64) bool) {
 	if ls.stored == nil && (ls.runs == nil || (len(route.Mask) == 0 && pick == nil)) {
 		for _, r := range ls.runs {

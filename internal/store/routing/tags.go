@@ -7,10 +7,11 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Tag returns the tag by which a journal finds the records with an id. Tags are stored, so the hash cannot change.
+// Tag returns the short hash of a message id, which the journal uses to find the records with that id. Tags are stored
+// on disk, so the hash function must not change.
 func Tag(id string) journal.Tag { return journal.Tag(xxhash.Sum64String(id)) }
 
-// Tags returns the Tags of an entry that holds some envelopes.
+// Tags returns the value for journal.Entry.Tags: the Tag of each message's id, in order.
 func Tags(envelopes []envelope.Envelope) []byte {
 	tags := make([]byte, 0, 2*len(envelopes))
 	for i := range envelopes {
@@ -19,7 +20,7 @@ func Tags(envelopes []envelope.Envelope) []byte {
 	return tags
 }
 
-// TagsOf returns the Tags of an entry whose body is a block. The result is empty if the block is malformed.
+// TagsOf unpacks the messages in an entry's body, and returns their Tags. The result is empty if the body is malformed.
 func TagsOf(e *journal.Entry) []byte {
 	envelopes, _ := envelope.Block(e.Body).Unpack(nil)
 	return Tags(envelopes)

@@ -7,9 +7,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Thin returns a copy of an entry with only the records that keep picks. The others are replaced by
-// empty envelopes that no route has, so that every record stays at its position. envelopes is the
-// entry's content, which Thin overwrites.
+// Thin returns a copy of a journal entry that has only the records for which keep returns true. Each other record is
+// replaced by an empty envelope that goes to no destination, so that every record stays at its position. envelopes must
+// be the entry's unpacked messages, and Thin overwrites them.
 func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool) *journal.Entry {
 	thin := *e
 	thin.Routes = nil
@@ -32,7 +32,9 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 		if MetaOf(e).Has(Finished) {
 			r.Tally = journal.Tally{}
 		}
-		r.Before = old.Before.Plus(old.Tally.Minus(r.Tally)) // so the running total after the entry stays the same
+		// Count the removed records as part of earlier entries, so that the route's running total after this entry
+		// stays the same.
+		r.Before = old.Before.Plus(old.Tally.Minus(r.Tally))
 		if kept {
 			thin.Routes = append(thin.Routes, r)
 		}
@@ -40,7 +42,7 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 
 	var previous envelope.Envelope
 	for i := range envelopes {
-		if !keep(i) { // a field that repeats the previous record's takes no room
+		if !keep(i) { // copy these fields from the previous record, because a repeated value takes no room
 			envelopes[i] = envelope.Envelope{
 				Topic:       previous.Topic,
 				Origin:      previous.Origin,
@@ -54,7 +56,7 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 	}
 	block, n := envelope.PackTightly(envelopes)
 	if n < len(envelopes) {
-		thin.Body = slices.Clone(e.Body) // the thinned block would not fit, so only the routes change
+		thin.Body = slices.Clone(e.Body) // the new body would not fit in one block, so keep the old body
 	} else {
 		thin.Body = block
 	}
