@@ -9,12 +9,14 @@ import (
 
 // A Bitmap is a set of positions in memory. Its zero value is empty.
 type Bitmap struct {
-	chunks  map[uint64]*chunk // by chunk number; empty chunks are left out, and full ones share memory
-	changed map[uint64]bool   // chunks changed since the last Flush; true if the chunk existed then
+	// chunks has the bits, 1,024 positions in each chunk, by chunk number. Empty chunks are left out, and full chunks
+	// share memory.
+	chunks  map[uint64]*chunk
+	changed map[uint64]bool // the numbers of the chunks changed since the last Flush; true if the chunk existed then
 	count   uint64
 }
 
-// put replaces a chunk.
+// put replaces the chunk that has the given number, and updates the count of positions.
 func (b *Bitmap) put(number uint64, c chunk) {
 	if b.chunks == nil {
 		b.chunks = map[uint64]*chunk{}
@@ -38,8 +40,8 @@ func (b *Bitmap) put(number uint64, c chunk) {
 	}
 }
 
-// edit replaces a chunk with the result of change, and notes it for the next Flush if
-// it differs.
+// edit replaces a chunk with the result of change. If the result differs from the old chunk, the next Flush will store
+// it.
 func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
 	var before chunk
 	old := b.chunks[number]
@@ -52,8 +54,9 @@ func (b *Bitmap) edit(number uint64, change func(chunk) chunk) {
 	}
 }
 
-// noteChange marks a chunk for the next Flush. A chunk that was both added and removed
-// since the last Flush is unmarked, so a bitmap that is never flushed does not grow.
+// noteChange records that the next Flush must store a chunk. existed says whether the chunk existed before this change.
+// A chunk that was both added and removed since the last Flush is forgotten, so a bitmap that is never flushed does not
+// grow.
 func (b *Bitmap) noteChange(number uint64, existed bool) {
 	if stored, noted := b.changed[number]; !noted {
 		b.changed[number] = existed
@@ -78,7 +81,7 @@ func (b *Bitmap) Add(position uint64) {
 	b.AddRun(envelope.Run{First: position, End: position + 1})
 }
 
-// AddRun adds a run.
+// AddRun adds a range of consecutive positions.
 func (b *Bitmap) AddRun(r envelope.Run) {
 	for number := r.First / chunkSize; r.First < r.End && number*chunkSize < r.End; number++ {
 		b.edit(number, func(c chunk) chunk { return c.with(inChunk(r, number), 0xff) })
@@ -109,7 +112,7 @@ func (b *Bitmap) RemoveAll(other *Bitmap) {
 	}
 }
 
-// KeepOnly removes the positions at or after from that other does not have.
+// KeepOnly removes from b each position that other does not have. Positions lower than from are always kept.
 func (b *Bitmap) KeepOnly(other *Bitmap, from uint64) {
 	lacking := b.Clone()
 	lacking.RemoveBefore(from)
@@ -117,8 +120,8 @@ func (b *Bitmap) KeepOnly(other *Bitmap, from uint64) {
 	b.RemoveAll(lacking)
 }
 
-// RemoveRun removes the positions of a run. Its cost depends on the size of b, however
-// long the run is.
+// RemoveRun removes a range of consecutive positions. Its cost depends on the size of b, and not on the length of the
+// range.
 func (b *Bitmap) RemoveRun(r envelope.Run) {
 	for _, number := range b.appendNumbers(make([]uint64, 0, 4), r) {
 		b.edit(number, func(c chunk) chunk { return c.with(inChunk(r, number), 0) })
@@ -128,7 +131,8 @@ func (b *Bitmap) RemoveRun(r envelope.Run) {
 // RemoveBefore removes every position before end.
 func (b *Bitmap) RemoveBefore(end uint64) { b.RemoveRun(envelope.Run{End: end}) }
 
-// appendNumbers appends the numbers of b's chunks that overlap a run, in any order.
+// appendNumbers appends to dst the numbers of b's chunks that overlap the range r, in any order. Chunk n holds 1,024
+// positions, starting at n*1024.
 func (b *Bitmap) appendNumbers(dst []uint64, r envelope.Run) []uint64 {
 	if r.First >= r.End {
 		return dst
@@ -151,7 +155,7 @@ func (b *Bitmap) appendNumbers(dst []uint64, r envelope.Run) []uint64 {
 	return dst
 }
 
-// inChunk returns the part of a run that lies in a chunk.
+// inChunk returns the part of the range r that lies in the chunk with the given number.
 func inChunk(r envelope.Run, number uint64) envelope.Run {
 	return envelope.Run{First: max(r.First, number*chunkSize), End: min(r.End, (number+1)*chunkSize)}
 }
@@ -182,8 +186,8 @@ func (b *Bitmap) End() (end uint64) {
 	return end
 }
 
-// Cover returns a few runs, in rising order, that contain every position of b. The
-// runs may contain other positions too: only a long gap starts a new run.
+// Cover returns a few ranges of positions, in rising order, that together contain every position of b. The ranges may
+// contain other positions too, because only a long gap (see coverGap) starts a new range.
 func (b *Bitmap) Cover() (cover envelope.Runs) {
 	numbers := b.appendNumbers(nil, Everywhere)
 	slices.Sort(numbers)
@@ -197,12 +201,11 @@ func (b *Bitmap) Cover() (cover envelope.Runs) {
 	return cover
 }
 
-// coverGap is the longest distance between chunks, in chunks, that stays within one
-// run of Cover. No journal entry is that long. For a shorter gap, reading on is
-// quicker than searching for the next entry.
+// coverGap is the longest gap that Cover includes in one range, measured in chunks of 1,024 positions. No journal entry
+// is that long. Across a shorter gap, it is quicker to keep reading the journal than to search for the next entry.
 const coverGap = 256
 
-// Reader returns a reader of b, which must not change while it is in use.
+// Reader returns a reader of b. b must not change while the reader is in use.
 func (b *Bitmap) Reader() *Reader {
 	return &Reader{load: func(number uint64) *chunk { return b.chunks[number] }}
 }
@@ -213,7 +216,7 @@ func (b *Bitmap) Len() uint64 { return b.count }
 // Empty reports whether b has no position.
 func (b *Bitmap) Empty() bool { return b.count == 0 }
 
-// Clone returns a copy of b that has nothing to flush.
+// Clone returns a copy of b. The copy has no unsaved changes, so Flush would write nothing for it.
 func (b *Bitmap) Clone() *Bitmap {
 	clone := &Bitmap{}
 	for number, c := range b.chunks {
@@ -222,8 +225,8 @@ func (b *Bitmap) Clone() *Bitmap {
 	return clone
 }
 
-// Flush adds to notes the changes that make the stored set s equal to b. The two must
-// have been equal at the last Flush or Load.
+// Flush saves b's changes. It adds to notes the keys and values that, once committed, make the stored set s equal to b.
+// b and s must have been equal at the last Flush or Load.
 func (b *Bitmap) Flush(notes journal.Notes, s Set) {
 	for number := range b.changed {
 		if c := b.chunks[number]; c != nil {

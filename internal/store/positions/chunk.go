@@ -1,11 +1,10 @@
-// Package positions holds sets of journal positions: in memory as a [Bitmap], and in a journal's
-// notes as a [Set], which changes atomically with whatever else a commit holds.
+// Package positions holds sets of journal positions. A [Bitmap] is a set in memory. A [Set] is stored in a journal's
+// notes (its small key-value store), so it changes atomically with everything else in the same commit.
 //
-// Each note covers one chunk of 1,024 positions. Its key is the set's prefix and the
-// chunk's number in hex. Its value is the chunk's bitmap without the zero bytes at
-// either end, after one byte that counts the bytes cut from the front. For example, a
-// chunk with only position 17 is stored as 2, 0x02. The single byte 128 stands for a
-// full chunk.
+// Each note covers one chunk of 1,024 positions. The note's key is the set's prefix and the chunk's number in hex. The
+// value is the chunk's bitmap, with the zero bytes cut from both ends. One byte before the bitmap says how many bytes
+// were cut from the front. For example, a chunk with only position 17 is stored as 2, 0x02. The single byte 128 stands
+// for a full chunk.
 package positions
 
 import (
@@ -20,7 +19,7 @@ const chunkSize = 1024
 
 type chunk [chunkSize / 8]byte
 
-// full is the chunk with every position. It never changes.
+// full is the chunk in which every position is set. It is shared, and must never change.
 var full = new(chunk{}.with(envelope.Run{End: chunkSize}, 0xff))
 
 func decode(note []byte) (c chunk) {
@@ -48,8 +47,8 @@ func (c *chunk) has(position uint64) bool { return c[position%chunkSize/8]&(1<<(
 func (c *chunk) add(position uint64)      { c[position%chunkSize/8] |= 1 << (position % 8) }
 func (c *chunk) remove(position uint64)   { c[position%chunkSize/8] &^= 1 << (position % 8) }
 
-// with returns a copy of c in which the positions of a run are set, if fill is 0xff,
-// or cleared, if fill is 0. The run must lie within the chunk.
+// with returns a copy of c with the positions in r changed. They are set if fill is 0xff, and cleared if fill is 0. r
+// must lie within the chunk.
 func (c chunk) with(r envelope.Run, fill byte) chunk {
 	for p := r.First; p < r.End; {
 		n := min(8-p%8, r.End-p)
@@ -61,7 +60,7 @@ func (c chunk) with(r envelope.Run, fill byte) chunk {
 	return c
 }
 
-// first returns the first position of a chunk that is not empty, given its number.
+// first returns the lowest position in c. number is c's chunk number. c must not be empty.
 func (c *chunk) first(number uint64) uint64 {
 	i := len(c) - len(bytes.TrimLeft(c[:], "\x00"))
 	return number*chunkSize + uint64(8*i+bits.TrailingZeros8(c[i]))

@@ -11,11 +11,11 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Map gives a state to some positions; all others are envelope.Unsaid. A chunk of
-// positions with mixed states takes one bit per position and state. A chunk with a
-// single state takes a few bytes. The zero value is empty, and a nil Map can be read.
+// A Map gives a state to some positions. Every other position has the state envelope.Unsaid. Positions are grouped in
+// chunks of 1,024. A chunk with mixed states takes one bit for each position and state. A chunk with a single state
+// takes a few bytes. The zero value is empty, and a nil Map can be read.
 //
-// It is stored as one [Set] for each state, under a prefix and the state's number.
+// A Map is stored as one [Set] for each state. The set's key is a prefix followed by the state's number.
 type Map struct{ sets []stateSet }
 
 type stateSet struct {
@@ -23,7 +23,7 @@ type stateSet struct {
 	*Bitmap
 }
 
-// MapOf returns a map that gives a bitmap's positions one state, and shares its memory.
+// MapOf returns a map in which every position of b has the state s. The map shares b's memory.
 func MapOf(b *Bitmap, s envelope.State) *Map { return &Map{[]stateSet{{s, b}}} }
 
 func (m *Map) all() []stateSet {
@@ -42,7 +42,7 @@ func (m *Map) of(s envelope.State) *Bitmap {
 	return m.sets[i].Bitmap
 }
 
-// Set gives a run a state.
+// Set gives the state s to every position in r. The state envelope.Unsaid removes the positions from m.
 func (m *Map) Set(r envelope.Run, s envelope.State) {
 	for _, set := range m.sets {
 		if set.state != s {
@@ -54,7 +54,7 @@ func (m *Map) Set(r envelope.Run, s envelope.State) {
 	}
 }
 
-// Changes returns the parts of a run that are in m with another state than s.
+// Changes returns the parts of r that have a state in m, and whose state is not s.
 func (m *Map) Changes(r envelope.Run, s envelope.State) (changes envelope.Runs) {
 	for run, state := range Spans(r, m) {
 		if state != s {
@@ -64,7 +64,7 @@ func (m *Map) Changes(r envelope.Run, s envelope.State) (changes envelope.Runs) 
 	return changes
 }
 
-// Raise gives a run a state, but leaves alone the positions that have a higher one.
+// Raise gives the state s to the positions in r, except those that already have a state with a higher number.
 func (m *Map) Raise(r envelope.Run, s envelope.State) {
 	higher := &Map{}
 	for run, state := range Spans(r, m) {
@@ -78,7 +78,7 @@ func (m *Map) Raise(r envelope.Run, s envelope.State) {
 	}
 }
 
-// Any reports whether any position of a run has a state.
+// Any reports whether m has a state for any position in r.
 func (m *Map) Any(r envelope.Run) bool {
 	for range Spans(r, m) {
 		return true
@@ -117,7 +117,7 @@ func (m *Map) AddTo(b *Bitmap) {
 	}
 }
 
-// Clone returns a copy of m that has nothing to flush.
+// Clone returns a copy of m. The copy has no unsaved changes, so Flush would write nothing for it.
 func (m *Map) Clone() *Map {
 	clone := &Map{}
 	for _, set := range m.all() {
@@ -126,10 +126,11 @@ func (m *Map) Clone() *Map {
 	return clone
 }
 
-// Everywhere is the run of all positions.
+// Everywhere is the range that contains all positions.
 var Everywhere = envelope.Run{End: envelope.MaxPosition}
 
-// First returns the first position that has a state in any of some maps, or Everywhere.End.
+// First returns the lowest position that has a state in any of the maps. If all the maps are empty, it returns
+// Everywhere.End.
 func First(layers ...*Map) uint64 {
 	first := Everywhere.End
 	for _, m := range layers {
@@ -140,9 +141,9 @@ func First(layers ...*Map) uint64 {
 	return first
 }
 
-// Spans yields, in order, the longest runs of positions that have the same state,
-// limited to the run within. If several maps give a position a state, the highest
-// state wins. The maps must not change during the loop.
+// Spans yields, in order, the longest ranges of consecutive positions that have the same state. It looks only at the
+// positions in within. If several maps give a position a state, the state with the highest number wins. The maps must
+// not change during the loop.
 func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope.State] {
 	return func(yield func(envelope.Run, envelope.State) bool) {
 		var sets []stateSet
@@ -179,8 +180,8 @@ func Spans(within envelope.Run, layers ...*Map) iter.Seq2[envelope.Run, envelope
 	}
 }
 
-// spansOfChunk calls add for the positions of one chunk that have a state, and reports
-// false once add does. The sets must be sorted with the highest state first.
+// spansOfChunk calls add for the positions of one chunk that have a state. If add returns false, spansOfChunk stops and
+// returns false. The sets must be sorted with the highest state first.
 func spansOfChunk(
 	number uint64,
 	within envelope.Run,
@@ -214,7 +215,8 @@ func spansOfChunk(
 	return true
 }
 
-// Flush puts in notes the changes since the last Flush or LoadMaps.
+// Flush saves m's changes since the last Flush or LoadMaps. It adds them to notes, under keys that begin with prefix,
+// for the caller to commit.
 func (m *Map) Flush(notes journal.Notes, j *journal.Journal, prefix string) {
 	for _, set := range m.sets {
 		if len(set.changed) > 0 {

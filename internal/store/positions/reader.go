@@ -5,9 +5,10 @@ import (
 	"math/bits"
 )
 
-// A Reader reads a set of positions, quickly when they come in order.
+// A Reader looks up positions in a set. It is fastest when the positions are looked up in order.
 type Reader struct {
-	load   func(number uint64) *chunk // returns a chunk by its number, or nil if it is empty
+	// load returns the chunk (the bits for 1,024 positions) with a given number, or nil if that chunk is empty.
+	load   func(number uint64) *chunk
 	number uint64
 	loaded bool
 	chunk  *chunk

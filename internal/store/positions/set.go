@@ -8,9 +8,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Set is a set of positions that is stored in a journal's notes, under one prefix.
-// Only one goroutine at a time may change it. A change lasts from the call that fills
-// the notes until they are committed.
+// A Set is a set of positions that is stored in a journal's notes (its small key-value store), under one key prefix.
+// Only one goroutine at a time may change a Set. One change includes both the call to Add or Remove and the commit of
+// the notes that the call filled.
 type Set struct {
 	Journal *journal.Journal
 	Prefix  string
@@ -18,7 +18,7 @@ type Set struct {
 
 func (s Set) key(number uint64) string { return s.Prefix + strconv.FormatUint(number, 16) }
 
-// current returns a chunk as it will be once notes are committed.
+// current returns the stored chunk with the given number, with the uncommitted changes in notes applied.
 func (s Set) current(notes journal.Notes, number uint64) chunk {
 	note, changed := notes[s.key(number)]
 	if !changed {
@@ -37,7 +37,7 @@ func (s Set) chunks() iter.Seq2[uint64, []byte] {
 	}
 }
 
-// Add puts in notes the changes that add positions to s. It is quickest if the
+// Add adds positions to s. It only writes the change into notes, which the caller must commit. It is quickest if the
 // positions are in rising order.
 func (s Set) Add(notes journal.Notes, positions []uint64) {
 	for len(positions) > 0 {
@@ -50,8 +50,8 @@ func (s Set) Add(notes journal.Notes, positions []uint64) {
 	}
 }
 
-// Remove puts in notes the changes that remove the positions in [from, to) from s,
-// except for those in keep. keep may be nil.
+// Remove removes the positions in [from, to) from s, except for those in keep, which may be nil. It only writes the
+// change into notes, which the caller must commit.
 func (s Set) Remove(notes journal.Notes, from, to uint64, keep *Bitmap) {
 	for number, note := range s.chunks() {
 		first := number * chunkSize
@@ -70,7 +70,7 @@ func (s Set) Remove(notes journal.Notes, from, to uint64, keep *Bitmap) {
 	}
 }
 
-// Reader returns a reader of s, which may or may not see later changes.
+// Reader returns a reader of s. The reader may or may not see later changes to s.
 func (s Set) Reader() *Reader {
 	return &Reader{load: func(number uint64) *chunk {
 		if note := s.Journal.Note(s.key(number)); len(note) > 0 {
@@ -80,7 +80,7 @@ func (s Set) Reader() *Reader {
 	}}
 }
 
-// Load returns s as it is now.
+// Load returns a copy in memory of the positions that s has now.
 func (s Set) Load() *Bitmap {
 	b := &Bitmap{}
 	for number, note := range s.chunks() {
