@@ -1,9 +1,10 @@
-// Package notekey has the key of every note in a data directory, each with what bounds its number.
+// Package notekey lists the keys of all notes in a data directory. A note is a small value that a journal stores under
+// a key, beside its records. Each key's comment says what limits the number of such notes.
 //
-// All notes are in memory, and in the snapshot at the start of each segment. So their number must not grow with
-// the backlog, beyond one note for each chunk of 1,024 positions.
+// All notes are kept in memory, and are copied to the start of each of the journal's files. So the number of notes must
+// not grow with the backlog, beyond one note for each chunk of 1,024 positions.
 //
-// A key that ends in a slash is a prefix, and its comment shows what follows:
+// A key that ends in a slash is a prefix. Its comment shows the rest of the key, with these placeholders:
 //
 //	DEST   a destination's name
 //	QUEUE  a destination's name, or DEST:SITE for one of its sites
@@ -11,84 +12,112 @@
 //	SET    a positions.Set: one note for each chunk that has a position
 //	MAP    a positions.Map: one SET for each state
 //
-// The layout of each value is drawn beside the code that writes it.
+// The format of each value is described beside the code that writes the value.
 package notekey
 
-// The node's own notes, in the journal of messages. There is one of each.
+// The keys of the notes (stored values) about the node itself, in the journal of messages. Each key has one note.
 const (
 	ID     = "id"     // the data directory's id
-	Born   = "born"   // when the directory was made
+	Born   = "born"   // when the data directory was made
 	Name   = "name"   // the node's name, if the config gives none
 	Alive  = "alive"  // when the dedupe group last heard from the node
-	Damage = "damage" // how much damage has been found, and where the journal ended then
-	Probe  = "probe"  // always empty: writing it tests a disk that has failed
+	Damage = "damage" // how many damaged ranges the journal has had, and its end position when the last was found
+	Probe  = "probe"  // always empty: relay writes it to test whether a failed disk works again
 )
 
-// The notes of a queue, in the journal of messages. A forgotten site's notes are deleted.
+// The keys of the notes (stored values) about a queue, in the journal of messages. When a site is forgotten, the notes
+// of its queue are deleted.
 const (
-	Cursor      = "cursor/"      // QUEUE: its cursor and counts. One for each queue.
-	Done        = "done/"        // QUEUE/SET: finished records after the cursor. Deleted as the cursor passes them.
-	Reopened    = "again/"       // QUEUE/SET: records that are queued a second time. Deleted as the cursor passes them.
-	Lane        = "lane/"        // QUEUE: its lane. One for each queue.
-	Destination = "destination/" // QUEUE: its pause, Retry-After and warnings. One for each queue.
+	Cursor = "cursor/" // QUEUE: the queue's cursor (its read position) and counts. One for each queue.
+	// Done is followed by QUEUE/SET. It stores the finished records that lie after the queue's cursor (its read
+	// position). They are deleted as the cursor passes them.
+	Done = "done/"
+	// Reopened is followed by QUEUE/SET. It stores the records that are queued a second time. They are deleted as the
+	// queue's cursor (its read position) passes them.
+	Reopened    = "again/"
+	Lane        = "lane/"        // QUEUE: the lane on which the queue sends. One for each queue.
+	Destination = "destination/" // QUEUE: the queue's pause, Retry-After and warnings. One for each queue.
 
-	Requeued = "returned" // the parked messages of the latest requeue. One note.
-	Moved    = "moved/"   // DEST/SET: records that an edit of topics gave to DEST. Deleted once no message waits.
-	Reply    = "reply/"   // DEST/ID: the outcome of a webhook's call. Deleted once the queue has saved that outcome.
-	Leases   = "leases/"  // DEST/N: an inbox's leases at a stop, 4,096 in a note. Deleted at the next start.
+	Requeued = "returned" // the parked messages that were last written back to the journal. One note.
+	// Moved is followed by DEST/SET. It stores the records that were moved to the destination DEST because topics
+	// changed in the config. It is deleted once no message waits.
+	Moved  = "moved/"
+	Reply  = "reply/"  // DEST/ID: the outcome of a webhook's call. Deleted once the queue has saved that outcome.
+	Leases = "leases/" // DEST/N: an inbox's leases at a stop, 4,096 in a note. Deleted at the next start.
 )
 
-// The notes of a queue, in the journal of the parked store.
+// The keys of the notes (stored values) about a queue, in the journal that holds the parked messages.
 const (
-	Skipped   = "left/"      // QUEUE/SET, and QUEUE/total: parked or discarded records. Deleted as they are freed.
-	Withdrawn = "withdrawn/" // QUEUE/SET: records that were skipped while in doubt. Deleted at the next answer.
-	Ended     = "ended/"     // QUEUE: how its parked messages have ended. One for each queue.
+	// Skipped is followed by QUEUE/SET or QUEUE/total. It stores the records that left the queue because they were
+	// parked or discarded. They are deleted as the records are freed.
+	Skipped = "left/"
+	// Withdrawn is followed by QUEUE/SET. It stores the records that were parked or discarded when the receiver may
+	// already have had them. It is deleted at the receiver's next answer.
+	Withdrawn = "withdrawn/"
+	Ended     = "ended/" // QUEUE: counts of how the queue's parked messages ended. One for each queue.
 
 	ParkedCounters = "parked/counters" // the counts of parked messages. One note.
 )
 
-// The notes of a link's ledger, in the journal of messages.
+// The keys of the notes (stored values) of a link's ledger, in the journal of messages. The ledger tracks the states of
+// the messages that the link has forwarded; see forward.Ledger.
 const (
-	Kind       = "kind/"      // DEST: whether DEST was last a link or a sink. One for each destination.
-	Ledger     = "ledger/"    // QUEUE: its counts, and a checksum of its sets. One for each link or site.
-	Forwarded  = "forwarded/" // QUEUE/LANE.RECEIVER/MAP: the states of unsettled records. Deleted as they settle.
-	Lost       = "lost/"      // QUEUE/SET: unsettled records that a receiver lost to damage. Deleted as they settle.
-	Outdated   = "outdated/"  // QUEUE/SET: unsettled records whose key has a newer one. Deleted as they settle.
-	RemoteEnds = "far-ends/"  // QUEUE/MAP: discarded and superseded records. Deleted as they are freed.
-	Unwanted   = "passed/"    // QUEUE/SET: broadcasts that a site did not ask for. Deleted as they are freed.
+	Kind      = "kind/"      // DEST: whether DEST was last a link or a sink. One for each destination.
+	Ledger    = "ledger/"    // QUEUE: the ledger's counts, and a checksum of its sets. One for each link or site.
+	Forwarded = "forwarded/" // QUEUE/LANE.RECEIVER/MAP: the states of unsettled records. Deleted as they settle.
+	Lost      = "lost/"      // QUEUE/SET: unsettled records that a receiver lost to damage. Deleted as they settle.
+	// Outdated is followed by QUEUE/SET. It stores the unsettled records for which a newer message with the same key
+	// exists. They are deleted as they settle.
+	Outdated   = "outdated/"
+	RemoteEnds = "far-ends/" // QUEUE/MAP: discarded and superseded records. Deleted as they are freed.
+	// Unwanted is followed by QUEUE/SET. It stores the messages to all sites that this site did not ask for. They are
+	// deleted as the records are freed.
+	Unwanted = "passed/"
 
-	Receivers = "receivers/" // QUEUE: the relays that have answered. One for each link or site.
-	Budget    = "budget/"    // DEST: the bytes that a link has spent. One for each link.
+	Receivers = "receivers/" // QUEUE: the relays that have answered the queue's sends. One for each link or site.
+	Budget    = "budget/"    // DEST: how many bytes of its budget a link has used. One for each link.
 )
 
-// The notes of sites, in the journal of messages.
+// The keys of the notes (stored values) about sites, in the journal of messages.
 const (
-	Fleet     = "fleet/"      // DEST: says that DEST has sites. One for each such destination.
-	Site      = "site/"       // DEST:SITE: where the site joined, and what it asks for. One until it is forgotten.
-	LastHeard = "last-heard/" // SITE: when its last stream ended. One until it is forgotten.
+	Fleet = "fleet/" // DEST: says that DEST has sites. One for each such destination.
+	// Site is followed by DEST:SITE. It stores the journal position at which the site joined, and the topics that the
+	// site asks for. Each site has one such note until the site is forgotten.
+	Site      = "site/"
+	LastHeard = "last-heard/" // SITE: when the site's last stream ended. One for each site, until it is forgotten.
 )
 
-// The notes about messages that other relays have sent here, in the journal of messages.
+// The keys of the notes (stored values) about messages that other relays have sent here, in the journal of messages.
 const (
-	Origin  = "origin/"  // NAME: when a sender was last heard. About 32,768 at most.
-	Mark    = "mark/"    // LANE: how far the lane has come. At most 32,768, beside the lanes that are in use.
-	Doubted = "doubted/" // LANE: the position before which damage may have taken notes. Deleted with the mark.
+	Origin = "origin/" // NAME: when the sender with that name was last heard. About 32,768 such notes at most.
+	Mark   = "mark/"   // LANE: how far the lane has come. At most 32,768 such notes, plus the lanes in use.
+	// Doubted is followed by LANE. It stores a position: damage to the journal may have destroyed the states of the
+	// lane's messages before that position. It is deleted with the lane's mark.
+	Doubted = "doubted/"
 
-	Unsettled = "owed/"    // LANE/QUEUE/MAP: the states of unsettled messages. Deleted as they settle.
-	Ends      = "ends/"    // LANE/MAP: ends other than delivery. Deleted once the sender has freed those messages.
-	Aliases   = "aliases/" // QUEUE/LANE.CHUNK: the records that a chunk's messages follow. Deleted as they settle.
+	Unsettled = "owed/" // LANE/QUEUE/MAP: the states of unsettled messages. Deleted as they settle.
+	// Ends is followed by LANE/MAP. It stores the final states other than delivered, such as discarded. They are
+	// deleted once the sender has freed those messages.
+	Ends = "ends/"
+	// Aliases is followed by QUEUE/LANE.CHUNK. For up to 1,024 received messages, it stores the record from which each
+	// gets its state; see receipts.Alias. It is deleted once those messages are settled.
+	Aliases = "aliases/"
 )
 
-// The notes of dedupe and of sources, in the journal of messages.
+// The keys of the notes (stored values) of dedupe and of sources, in the journal of messages.
 const (
-	DedupeCursor = "judged" // dedupe's cursor. One note.
+	DedupeCursor = "judged" // the journal position up to which dedupe has checked the records. One note.
 
-	Duplicate = "duplicate/" // SET: the records with this verdict. Deleted as they are freed, like the next three.
-	Conflict  = "conflict/"  // SET
-	Contested = "contested/" // SET
-	Verdict   = "verdict/"   // DEST/VERDICT/SET: the records whose verdict differs at one sink.
-	Deliver   = "deliver/"   // SET: used only as a VERDICT in the key above
+	// Duplicate is followed by SET. It stores the records that dedupe found to be duplicates. They are deleted as the
+	// records are freed. The same goes for Conflict, Contested and Verdict.
+	Duplicate = "duplicate/"
+	Conflict  = "conflict/"  // SET: the records whose id was already used for a different message
+	Contested = "contested/" // SET: the records that another node of the group has claimed, and not yet delivered
+	Verdict   = "verdict/"   // DEST/VERDICT/SET: records for which dedupe's decision at the sink DEST is not the node's
+	Deliver   = "deliver/"   // SET: the records that dedupe lets through; used only as VERDICT in a Verdict key
 
-	Claims = "claim/at/" // POSITION: embedded dedupe's newest claims. They move to their own journal at 12 KiB.
-	Source = "source/"   // NAME: an outbox's checkpoint. One for each source.
+	// Claims is followed by POSITION. It stores the newest claims, if dedupe uses the node's disk. Once these notes
+	// reach 12 KiB, the claims move to a journal of their own.
+	Claims = "claim/at/"
+	Source = "source/" // NAME: which rows were last stored from the source with that name. One for each source.
 )
