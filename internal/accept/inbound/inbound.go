@@ -21,8 +21,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// None is the provider for senders that do not sign requests. Its secrets are used as
-// tokens.
+// None is the provider name for senders that do not sign requests. Such a sender passes the secret itself, as a bearer
+// token or a Basic password.
 const None = "none"
 
 // tolerance is how old a signed timestamp may be. It is the default of Stripe's and Standard Webhooks' libraries.
@@ -32,11 +32,12 @@ const tolerance = 5 * time.Minute
 type Options struct {
 	Name, Topic, Provider string
 	Secrets               []string // a request is accepted if it matches any one secret
-	IDHeader              string   // the header with the message's id; empty means the provider's delivery id
+	IDHeader              string   // the header with the message's id; if empty, the id that the provider sends is used
 	Logger                *slog.Logger
 }
 
-// A Webhook is one inbound address. It is safe for concurrent use.
+// A Webhook verifies the requests that another service sends to one of relay's inbound URLs. It is safe for concurrent
+// use.
 type Webhook struct {
 	opts     Options
 	provider provider
@@ -44,7 +45,7 @@ type Webhook struct {
 	warn     rate.Sometimes
 }
 
-// CheckProvider returns why a name is not a provider's, or nil.
+// CheckProvider returns an error if name is not a known provider, such as "github". The error lists the known names.
 func CheckProvider(name string) error {
 	if _, ok := providers[name]; !ok {
 		return fmt.Errorf("want one of %s", strings.Join(slices.Sorted(maps.Keys(providers)), ", "))
@@ -52,7 +53,7 @@ func CheckProvider(name string) error {
 	return nil
 }
 
-// New checks the provider and the secrets, and returns their webhook.
+// New checks the provider and the secrets in opts, and returns a webhook that uses them.
 func New(opts Options) (*Webhook, error) {
 	if err := CheckProvider(opts.Provider); err != nil {
 		return nil, err
@@ -81,7 +82,7 @@ func (w *Webhook) Verifies() bool { return len(w.keys) > 0 }
 // Open verifies a request, and returns its message.
 func (w *Webhook) Open(header http.Header, body []byte) (*envelope.Envelope, error) {
 	if err := w.verify(header, body); err != nil {
-		if w.opts.Logger != nil { // without this log line, only the provider would see that a secret is wrong
+		if w.opts.Logger != nil { // log the refusal, or only the sending service would see that a secret is wrong
 			w.warn.Do(func() { w.opts.Logger.Warn("refused an inbound webhook", "inbound", w.opts.Name, "error", err) })
 		}
 		return nil, err

@@ -16,18 +16,19 @@ import (
 	"github.com/relay/relay/internal/sink/webhook"
 )
 
-// A provider is one service's way to sign a request and to give it an id. All
-// providers use HMAC-SHA256.
+// A provider describes how one service, such as GitHub, signs its webhook requests and gives them ids. All providers
+// use HMAC-SHA256.
 type provider struct {
 	keys  func(secret string) ([][]byte, error)
 	claim func(http.Header) (claim, error)
 	id    func(header http.Header, body []byte) string
 }
 
-// A claim is the signature data in a request's headers, which is not yet verified.
+// A claim is the signature data from a request's headers, before it is verified. It has nothing to do with dedupe's
+// claims.
 type claim struct {
-	prefix     string   // the text that is signed before the body
-	signatures [][]byte // at least one must match
+	prefix     string   // the signed data is this text followed by the body
+	signatures [][]byte // the request is accepted if at least one of these signatures is right
 	signedAt   time.Time
 }
 
@@ -66,7 +67,8 @@ func (c *claim) add(signature []byte, err error) {
 	}
 }
 
-// complete returns c if it has a signature, and otherwise says what was expected.
+// complete returns c if c has a signature. Otherwise it returns an error that includes want, a description of the
+// expected header.
 func (c *claim) complete(want string) (claim, error) {
 	if len(c.signatures) == 0 {
 		return claim{}, errors.New("the request is not signed: want " + want)
@@ -74,8 +76,8 @@ func (c *claim) complete(want string) (claim, error) {
 	return *c, nil
 }
 
-// timed works like complete, for a signature that also covers a timestamp in Unix
-// seconds.
+// timed is like complete, for a signature that also covers a timestamp in Unix seconds. It sets c.signedAt, and returns
+// an error if c has no signature or the timestamp is malformed.
 func (c *claim) timed(timestamp, want string) (claim, error) {
 	seconds, err := strconv.ParseUint(timestamp, 10, 40)
 	c.signedAt = time.Unix(int64(seconds), 0)
@@ -114,8 +116,8 @@ func stripeClaim(header http.Header) (c claim, _ error) {
 
 func standardClaim(header http.Header) (c claim, _ error) {
 	family := "Webhook-"
-	// Choose the headers as idIn does, so that the id that is signed is also the
-	// message's id.
+	// Prefer the Webhook- headers to the Svix- headers, as idIn does. The id that is signed is then also the message's
+	// id.
 	if header.Get("Webhook-Id") == "" {
 		family = "Svix-"
 	}

@@ -15,16 +15,17 @@ type Batch struct {
 	routes  *Routes
 	entries []journal.Entry
 	arena   envelope.Arena
-	staged  []staged // one for each entry
+	staged  []staged // how each element of entries was routed
 	notes   journal.Notes
-	arrival *envelope.Arrival // set if head office has sent the messages down to this site
-	relay   *routing.Sender   // set if the messages came over a link; has a name only if the relay has an invite
+	arrival *envelope.Arrival // set if this node is a site, and its secondary has sent the messages down to it
+	relay   *routing.Sender   // the relay that sent the messages over a link, or nil; named only if it has an invite
 }
 
-// staged is what decided an entry's routes, apart from the messages. It is kept in case the entry must be routed again.
+// staged holds the facts, other than the messages themselves, that decided a journal entry's destinations. They are
+// kept in case the entry must be routed again before it is committed.
 type staged struct {
 	sender    routing.Sender
-	returnsTo string // for dead letters that this node exported: the destination at which they died
+	returnsTo string // for exported dead letters that are sent back in: the destination at which they failed
 }
 
 // Begin starts a batch.
@@ -49,7 +50,7 @@ func (b *Batch) Add(envelopes []envelope.Envelope) {
 	}
 }
 
-// append adds an entry to the batch. first is the entry's first message.
+// append adds a journal entry to the batch. how says how the entry was routed, and first is the entry's first message.
 func (b *Batch) append(e journal.Entry, how staged, first *envelope.Envelope) {
 	b.entries = append(b.entries, e)
 	b.stage(len(b.entries)-1, how, first)
@@ -72,7 +73,8 @@ func (b *Batch) senderOf(e *envelope.Envelope) routing.Sender {
 	switch {
 	case b.relay != nil && b.relay.Kind == routing.Invited:
 		sender = *b.relay
-	case b.relay == nil && e.Origin != b.in.self.Name: // Only an invited producer can have another origin.
+	// Only a producer with an invite can have an origin other than this node's name.
+	case b.relay == nil && e.Origin != b.in.self.Name:
 		sender.Kind = routing.Invited
 	}
 	return b.routes.Table.Classify(sender)
@@ -84,8 +86,9 @@ func (b *Batch) sameKind(envelopes []envelope.Envelope, i int, sender routing.Se
 	return envelopes[i].Origin == envelopes[i-1].Origin || b.senderOf(&envelopes[i]).Kind == sender.Kind
 }
 
-// returnsTo returns the destination at which an exported dead letter died. It returns "" unless that destination is on
-// this node and still takes the message's topic.
+// returnsTo handles a dead letter that was exported and is now sent in again. It returns the destination at which the
+// message became a dead letter, if that destination is on this node and still takes the message's topic. In every other
+// case it returns "".
 func (b *Batch) returnsTo(e *envelope.Envelope) string {
 	if to := e.ReturnTo; to != nil && to.Node == b.in.node {
 		if rule := b.routes.Table.Find(to.Destination); rule != nil && rule.Takes(e.Topic) {
@@ -107,8 +110,8 @@ func (b *Batch) table(how staged) routing.Table {
 	return table
 }
 
-// Checkpoint sets a note in the same commit as the messages. After a crash, a source reads the note to learn which
-// messages were stored.
+// Checkpoint stores value under key, in the same commit as the batch's messages. After a crash, a source reads the
+// value with Intake.Checkpoint to learn which messages were stored.
 func (b *Batch) Checkpoint(key string, value []byte) {
 	if b.notes == nil {
 		b.notes = journal.Notes{}

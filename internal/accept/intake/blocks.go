@@ -19,8 +19,8 @@ const leastSkew = 250 * time.Millisecond
 
 var unpackers = spare.Pool[envelope.Unpacker]{New: func() *envelope.Unpacker { return new(envelope.Unpacker) }}
 
-// addBlocks validates every message of a batch from the link, and adds them. A block is stored as it came, unless one
-// of its messages must change.
+// addBlocks validates every message of a batch from a link, and adds the messages to b. The messages arrive packed in
+// blocks. A block is stored unchanged, unless one of its messages must change.
 func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	unpacker := unpackers.Get()
 	defer unpackers.Put(unpacker)
@@ -84,8 +84,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	return nil
 }
 
-// addBlock adds a block as it came. If its messages have different kinds of sender, they are packed into new blocks
-// instead.
+// addBlock adds a packed block of messages without changing it. envelopes is the block's unpacked content. If the
+// messages have different kinds of sender (see routing.SenderKind), they are packed into new blocks instead.
 func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 	if len(envelopes) == 0 {
 		return
@@ -107,7 +107,8 @@ func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 	}
 }
 
-// arrive updates a message that has crossed a link: its origin, its clock skew, and the relays that it has left. It
+// arrive updates a message that has crossed a link: its origin, its clock skew, and its list of the relays that have
+// forwarded it. Set forwards if this node will pass the message to another relay; the list is updated only then. arrive
 // reports whether the message may have changed.
 func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
 	if origin != "" && e.Origin != origin {
@@ -127,9 +128,9 @@ func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards 
 	return changed || forwards
 }
 
-// passedOn returns the origin for a message that an invited node forwards from another node, such as "shop/till". No
-// node can have such a name, so an invited node cannot pose as another node. Ids from different origins behind one
-// invite do not collide either.
+// passedOn returns the origin for a message that an invited node forwards from another node. For example, the invite
+// "shop" and the origin "till" give "shop/till". No node can have a name with a slash, so an invited node cannot
+// pretend to be another node. Also, dedupe does not confuse equal ids from different origins behind one invite.
 func passedOn(invited, origin string) string {
 	if name := invited + "/" + origin; len(name) <= envelope.MaxName {
 		return name
@@ -142,8 +143,8 @@ func (b *Batch) loops(e *envelope.Envelope) bool {
 	return e.Trail.HasLeft(b.in.Hop()) || e.Trail.Hops() > envelope.MaxHops
 }
 
-// asked reports whether this site asked for a message that head office has sent down. It is true for all other
-// messages.
+// asked reports whether this site asked for the topic of a message that its secondary has sent down to it. It is always
+// true for a message that arrived in any other way.
 func (b *Batch) asked(e *envelope.Envelope) bool {
 	return b.arrival == nil || envelope.MatchAny(b.arrival.Topics, e.Topic)
 }
@@ -151,8 +152,9 @@ func (b *Batch) asked(e *envelope.Envelope) bool {
 // addMixed adds messages of which some cannot be routed as usual. It returns the sender's positions of the messages
 // that it stores.
 //
-// A message that this site did not ask for becomes a dead letter. So does a message that loops, with one exception: if
-// the message has come back here and a sink on its way took it, it is not stored, and so is settled at once.
+// A message that this site did not ask for becomes a dead letter. A message that loops (see loops) also becomes a dead
+// letter, with one exception. If the message has come back to this node, and a sink on its way has taken it, the
+// message is not stored. Its sender then sees it as settled at once.
 func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
 	all := slices.Collect(positions.All())
 	var run []envelope.Envelope

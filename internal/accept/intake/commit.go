@@ -21,7 +21,7 @@ func (b *Batch) Commit() error {
 	return b.in.dir.Receipts.Accept(sourcesOf(b.entries), b.admit)
 }
 
-// checkLimits applies each destination's max_pending_bytes.
+// checkLimits returns ErrBacklog if the batch would take some destination's backlog over its max_pending_bytes.
 func (b *Batch) checkLimits() (err error) {
 	for _, limit := range b.routes.Limits {
 		adding := b.tallyFor(limit.Destination)
@@ -66,7 +66,8 @@ func (b *Batch) admit() error {
 	return b.in.dir.Admit(commit)
 }
 
-// reroute routes the entries again if the routes changed while they were gathered.
+// reroute chooses the destinations of the batch's entries again, if the node's routes have changed since the batch
+// began.
 func (b *Batch) reroute() error {
 	if b.routes == b.in.routes.Load() {
 		return nil

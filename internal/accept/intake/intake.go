@@ -21,18 +21,18 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Refusal is the error for input that will never be accepted, however long the source waits. storage.ErrTooLarge is
-// final too. After any other error, the source should try again.
+// A Refusal is the error for input that will never be accepted, so the sender should not try again. The same is true of
+// storage.ErrTooLarge. After any other error, the sender should try again.
 type Refusal struct{ Err error }
 
 func (r *Refusal) Error() string { return r.Err.Error() }
 func (r *Refusal) Unwrap() error { return r.Err }
 
-// ErrNoInvites is the error for a message to a site while the invites cannot be read, so that the node cannot know
-// whether the site exists.
+// ErrNoInvites is the error for a message to a site while the node cannot read its invites. Without the invites, the
+// node cannot know whether the site exists.
 var ErrNoInvites = errors.New("the invites cannot be read")
 
-// An Intake writes to one data directory. It is safe for concurrent use.
+// An Intake stores new messages in one data directory. It is safe for concurrent use.
 type Intake struct {
 	dir     *storage.Dir
 	self    Identity
@@ -42,9 +42,9 @@ type Intake struct {
 	singles *group.Queue[*single]
 	lanes   laneLocks
 
-	newOrigins atomic.Uint64 // how many new origins have been heard since the start
+	newOrigins atomic.Uint64 // how many previously unknown senders have sent a batch since the node started
 	waiting    atomic.Int32  // how many batches from the link are waiting for room
-	stopping   atomic.Bool   // the node is stopping, so no batch may wait for room
+	stopping   atomic.Bool   // set when the node is stopping; no batch may wait for room after that
 
 	routes atomic.Pointer[Routes]
 
@@ -53,20 +53,22 @@ type Intake struct {
 	rerouting iolock.RWMutex
 }
 
-// An Identity is what a node tells the relays that send to it.
+// An Identity is the facts about this node that it reports to the relays that send to it.
 type Identity struct {
 	Name, ID string    // the node's name, and the id of its data directory
 	Born     time.Time // when the data directory was made
 	Group    uint64    // identifies the node's dedupe group; see envelope.Ack
 }
 
-// Hooks are how Receive calls the parts of the node that come after the intake.
+// Hooks are the functions through which Receive calls other parts of the node, such as dedupe.
 type Hooks struct {
 	// Abandon tells dedupe that the data directory with this id has been replaced.
 	Abandon func(id string)
-	// FindSite makes the queues of a site that has just been invited. It may be nil.
+	// FindSite creates the named site's queues, if the site has just been invited and has none yet. FindSite may be
+	// nil.
 	FindSite func(name string) error
-	// Preview shows dedupe a block that a sink takes, so that dedupe need not unpack the block again. It may be nil.
+	// Preview gives dedupe a packed block of messages for a sink, together with the unpacked messages. Dedupe then need
+	// not unpack the block again. Preview may be nil.
 	Preview func(envelope.Block, []envelope.Envelope)
 }
 
@@ -88,5 +90,6 @@ func (in *Intake) FromSite(e *envelope.Envelope) bool {
 	return in.Begin().senderOf(e).Kind == routing.Site
 }
 
-// Hop returns the number that stands for this node in a message's list of the relays that it has left.
+// Hop returns the number that identifies this node in a message's trail, which lists the relays that have forwarded the
+// message.
 func (in *Intake) Hop() uint64 { return in.hop }

@@ -15,18 +15,20 @@ import (
 // ErrBacklog is the error for messages whose destination has reached its max_pending_bytes.
 var ErrBacklog = errors.New("a destination is full")
 
-// refusalStands is how long a destination counts as full after a refusal, unless the refused request would fit by then.
-// It is longer than a sender's backoff.
+// refusalStands is how long a destination is reported as full after it refused a request. The destination stops being
+// full sooner if the refused request would fit. The time is longer than a sender's backoff.
 const refusalStands = time.Minute
 
-// A Limit is a destination's max_pending_bytes.
+// A Limit enforces max_pending_bytes, the setting that limits the size of a destination's backlog.
 type Limit struct {
-	Destination  string
-	MaxBytes     uint64
-	PayloadBytes func() (pending, dead uint64) // returns the destination's payload bytes; must not block
+	Destination string
+	MaxBytes    uint64
+	// PayloadBytes returns the payload bytes of the destination's pending messages and of its dead letters. It must not
+	// block.
+	PayloadBytes func() (pending, dead uint64)
 
 	refused  atomic.Pointer[refusal]
-	admitted atomic.Bool // a request has been admitted since the start or the last reload
+	admitted atomic.Bool // set once this limit has let a request through since the start or the last reload
 	wait     linkWait
 }
 
@@ -63,11 +65,11 @@ func (l *Limit) admit(adding uint64) error {
 	return nil
 }
 
-// admitPassing is admit for messages that come from one relay and go on to another relay.
+// admitPassing checks the limit, as admit does, for messages that come from one relay and go on to another relay.
 //
-// Such messages may fill the backlog to 1.5 times the limit. Otherwise producers could fill every link of a ring, and
-// each relay would wait for the next for ever. Also, one message of any size may join a backlog that is within the
-// limit. If a ring still deadlocks, linkWait ends the deadlock.
+// Such messages may fill the backlog to 1.5 times the limit. Otherwise, where relays forward to each other in a ring,
+// producers could fill every link, and each relay would wait for the next for ever. Also, one message of any size may
+// join a backlog that is within the limit. If a ring still deadlocks, linkWait ends the deadlock.
 func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	pending, dead := l.PayloadBytes()
 	backlog := pending + dead
@@ -82,11 +84,11 @@ func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	return nil
 }
 
-// nextRequest returns the size of request that must fit for a destination not to count as full. After a recent refusal,
-// that is the size of the refused request.
+// nextRequest estimates the size of the next request. A destination is reported as full if that many bytes do not fit.
+// After a recent refusal, the estimate is the size of the refused request.
 //
-// A restart or a reload forgets the last refusal. So until a request is admitted or refused, there must be room for a
-// small batch, and for a message of the backlog's average size.
+// A restart or a reload forgets the last refusal. So until a request is admitted or refused, the estimate is the size
+// of a small batch, or the backlog's average message size if that is larger.
 func (in *Intake) nextRequest(l *Limit) uint64 {
 	last := l.refused.Load()
 	switch {
@@ -98,7 +100,7 @@ func (in *Intake) nextRequest(l *Limit) uint64 {
 	return 1
 }
 
-// Full returns why new messages for a destination are refused, or nil.
+// Full returns an error that says why a destination refuses new messages. It returns nil if the destination has room.
 func (in *Intake) Full(destination string) error {
 	for _, l := range in.routes.Load().Limits {
 		if l.Destination != destination {

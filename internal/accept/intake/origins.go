@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// A sender's note, under notekey.Origin, is these uvarints:
+// For each relay that sends to this node, the journal stores these uvarints under the key notekey.Origin:
 //
 //	when the sender was last heard from   Unix ms
 //	when the sender last sent messages    Unix ms
@@ -20,10 +20,12 @@ import (
 //	the sender's heartbeat                ms
 //	the skew of the sender's clock        ms, as two's complement
 //
-// A site's note under notekey.LastHeard is one uvarint: when the site was last heard on its last stream, in Unix ms.
+// For each site, the journal stores one uvarint under the key notekey.LastHeard: when the site was last heard on its
+// last stream, in Unix ms.
 
 const (
-	// An origin is "active" for activeFor after it sent messages, and "silent" once it has missed missedHeartbeats.
+	// Status calls an origin "active" for the time activeFor after it sent messages. It calls the origin "silent" once
+	// missedHeartbeats of its heartbeats in a row have not arrived.
 	activeFor        = time.Minute
 	missedHeartbeats = 3
 
@@ -33,7 +35,8 @@ const (
 	trimEvery  = 1024
 )
 
-// heard updates a sender's note when a batch arrives from that sender.
+// heard updates the stored facts about a sender, such as when it was last heard. Call it for each batch from that
+// sender.
 func (in *Intake) heard(sender string, b *envelope.Batch) {
 	j := in.dir.Messages
 	now := uint64(time.Now().UnixMilli())
@@ -54,7 +57,7 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 		}
 	}
 
-	_ = r.Uint() // the old time of last hearing
+	_ = r.Uint() // skip the stored time when the sender was last heard; now replaces it
 	active := r.Uint()
 	if !b.Empty() {
 		active = now
@@ -117,8 +120,8 @@ func (in *Intake) Origins() []api.Origin {
 	return origins
 }
 
-// Forget removes an origin from the list, until the origin is heard again. The marks of its lanes stay, so that no
-// message is repeated if the origin comes back.
+// Forget removes an origin from the list that Origins returns, until the origin is heard again. The marks of its lanes
+// stay, so that no message is repeated if the origin comes back.
 func (in *Intake) Forget(origin string) error {
 	j := in.dir.Messages
 	j.SetNote(notekey.LastHeard+origin, nil)

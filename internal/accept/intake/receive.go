@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Receive answers the queries in a batch from the link. If the batch follows the lane's mark, Receive also stores the
-// batch's messages and the new mark, in one commit.
+// Receive handles a batch from a link. It answers the batch's queries for receipts. If the batch continues from the
+// lane's mark, Receive also stores the batch's messages and the new mark, in one commit.
 //
 // If the sender has an invite, pass the invite's name as origin. The messages then get that origin.
 func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {

@@ -8,21 +8,22 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// headBytes is an upper estimate of the room that a usual reply needs apart from its payload: its other fields, its
-// note and its claim.
+// headBytes is an upper estimate of the storage that a usual webhook reply needs apart from its payload. It covers the
+// reply's other fields, the stored outcome of the call, and the reply's claim in dedupe.
 const headBytes = 1 << 10
 
-// A Reservation is room for a webhook's reply that does not exist yet. A Reservation is for one goroutine.
+// A Reservation is storage that is set aside before a webhook is called, so that the webhook's reply can be stored.
+// Only one goroutine may use a Reservation.
 type Reservation struct {
 	in           *Intake
-	maker        string // the destination whose call makes the reply
+	maker        string // the destination of the webhook that will give the reply
 	destinations []string
-	bytes        int // the size of payload for which there is room
+	bytes        int // the largest payload that fits in the reserved room
 	frees        []func()
 }
 
-// Reserve reserves room for a reply with a payload of up to bytes. The destination maker will make the reply, and the
-// other destinations that take topic will get it.
+// Reserve reserves room for a webhook's reply with a payload of up to bytes. maker is the webhook's destination. The
+// reply will go to the other destinations that take topic.
 //
 // slots is how many calls maker may have under way. Reserve takes less than bytes if that many reservations would use
 // over a sixteenth of storage.max_bytes. On a full node it takes even less, so that calls can still be made and the
@@ -68,8 +69,8 @@ func (r *Reservation) Fit(bytes int) int {
 	return min(bytes, r.bytes)
 }
 
-// Commit stores a valid reply and a note in one commit, and returns once they are synced. request is the message that
-// the reply answers.
+// Commit stores the reply e, which must be valid, and the value note under key, in one commit. It returns once both are
+// synced. request is the message that the reply answers.
 func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()

@@ -13,24 +13,30 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// Large messages and resends can take every link of a ring past its max_pending_bytes. Each relay would then wait
-// for the next for ever. No fixed extra room rules that out, so the relays find the deadlock and end it.
+// Relays can forward to each other in a ring. Large messages and resends can take every link of the ring past its
+// max_pending_bytes. Each relay would then wait for the next for ever. No fixed amount of extra room can prevent that,
+// so the relays detect the deadlock and end it.
 //
-// A full link's refusal ends with a list of tags: its own tag, and the tags in the last refusal that the link got.
-// For example, a refuses with "(full links: A)", c then with "(full links: C A)", and b with "(full links: B C A)".
-// When a's link gets that answer, it finds its own tag, so it waits for itself. It then takes one batch over its limit.
+// Each link has a tag; see linkTag. When a relay refuses a batch because its own link is full, the error ends with a
+// list of tags: that link's tag, and the tags in the last refusal that the link got. For example, relay a refuses with
+// "(full links: A)", relay c then with "(full links: C A)", and relay b with "(full links: B C A)". When a's link gets
+// that answer, it finds its own tag, so it is waiting for itself. It then takes one batch over its limit.
 
 var fullLinks = regexp.MustCompile(`\(full links: ([0-9a-f]{8}(?: [0-9a-f]{8})*)\)`)
 
-// A linkWait is what one link knows of the full links that it waits for.
+// A linkWait records which full links, on the relays further along, keep one of this node's links from sending. It is
+// used to detect a deadlock in a ring of relays.
 type linkWait struct {
-	mu         sync.Mutex
-	tags       []string // the tags of those links, nearest first, without this link's own tag
-	refusedAt  time.Time
-	deadlocked bool // the link waits for itself, and has taken no batch over its limit since it found that out
+	mu        sync.Mutex
+	tags      []string // the linkTag of each full link that this link waits for, nearest first, without its own tag
+	refusedAt time.Time
+	// deadlocked is set if the link waits for itself through a ring of full links. It is cleared once the link has
+	// taken one batch over its limit.
+	deadlocked bool
 }
 
-// linkTag returns the name of one of this node's links in a list of full links.
+// linkTag returns a short hash that identifies one of this node's links. A refusal lists the tags of the links that are
+// full, so that relays in a ring can detect a deadlock.
 func (in *Intake) linkTag(destination string) string {
 	return fmt.Sprintf("%08x", uint32(in.Hop()^xxhash.Sum64String(destination)))
 }
@@ -63,12 +69,15 @@ func (w *linkWait) note(ownTag string, result error) {
 	w.deadlocked = own >= 0
 }
 
-// refuse adds the list of full links to a refusal. It returns nil if the batch must pass, to end a deadlock.
+// refuse returns the error refusal with the tags of the full links appended. If this link is in a deadlock, refuse
+// returns nil instead, so that one batch passes the limit and ends the deadlock.
 func (w *linkWait) refuse(ownTag string, refusal error) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	tags := []string{ownTag}
-	if time.Since(w.refusedAt) < refusalStands { // After that, the link has stopped trying, as in a pause.
+	// An older refusal means that the link has stopped sending, for example because it is paused, so that refusal is
+	// ignored.
+	if time.Since(w.refusedAt) < refusalStands {
 		if w.deadlocked {
 			w.deadlocked = false
 			return nil

@@ -8,7 +8,7 @@ type Routes struct {
 	Limits []*Limit
 }
 
-// Table returns the routing table in force.
+// Table returns the current routing table.
 func (in *Intake) Table() routing.Table { return in.routes.Load().Table }
 
 // WithTable calls store with the routing table, which does not change until store returns.
@@ -18,7 +18,8 @@ func (in *Intake) WithTable(store func(routing.Table) error) error {
 	return store(in.Table())
 }
 
-// Reroute calls check, and puts routes in force if check returns nil. No message is being stored while check runs.
+// Reroute calls check, and makes routes the node's current routes if check returns nil. No message is being stored
+// while check runs.
 func (in *Intake) Reroute(routes Routes, check func() error) error {
 	in.rerouting.Lock()
 	defer in.rerouting.Unlock()

@@ -16,7 +16,8 @@ type single struct {
 	err error
 }
 
-// Accept stores one message, and returns once the message is synced. Concurrent calls share a block and an fsync.
+// Accept stores one message, and returns once the message is synced. The messages of concurrent calls are packed
+// together, and share one fsync.
 func (in *Intake) Accept(e *envelope.Envelope) error {
 	// A large message is stored alone. It is then compressed on its caller's goroutine, and if it does not fit, no
 	// other message is refused with it.
@@ -73,7 +74,7 @@ func (in *Intake) acceptTogether(group []*single) error {
 	return nil
 }
 
-// storeSingles stores a group in one commit. The caller holds in.rerouting.
+// storeSingles stores the messages of several calls of Accept in one commit. The caller holds the lock in.rerouting.
 func (in *Intake) storeSingles(group []*single) error {
 	envelopes := make([]envelope.Envelope, len(group))
 	for i, s := range group {

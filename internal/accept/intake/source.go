@@ -14,8 +14,8 @@ func (b *Batch) AddDead(e envelope.Envelope, reason, cause string) {
 // Checkpoint returns the value that Batch.Checkpoint last stored under a key, or nil.
 func (in *Intake) Checkpoint(key string) []byte { return in.dir.Messages.Note(key) }
 
-// BatchBytes returns a size for a source's batches. The size is a small part of storage.max_bytes, and of every
-// destination's max_pending_bytes.
+// BatchBytes returns how many payload bytes a source should put in one batch. The size is a small fraction of
+// storage.max_bytes, and of every destination's max_pending_bytes.
 func (in *Intake) BatchBytes() int {
 	bytes := uint64(in.dir.Limits().MaxBytes / 32)
 	for _, l := range in.routes.Load().Limits {

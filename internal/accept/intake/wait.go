@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	// roomWait is how long a batch waits for room. It is longer than a sender's first backoff, so that one refusal in a
-	// ring of relays does not cause the next.
+	// roomWait is how long a batch from a link waits for room before it is refused. It is longer than a sender's first
+	// backoff. Otherwise, where relays forward to each other in a ring, one relay's refusal would make the relay before
+	// it refuse too.
 	roomWait = 2 * time.Second
 	roomPoll = 20 * time.Millisecond
 
@@ -22,10 +23,11 @@ const (
 	maxWaitingBytes = 128 << 10
 )
 
-// ReceiveWhenRoom is like Receive, but a node that forwards waits briefly for room before it refuses a batch.
+// ReceiveWhenRoom is like Receive, but a node that forwards to other relays waits briefly for room before it refuses a
+// batch.
 //
-// A refusal makes the sender back off for a second or more. A full node that is forwarding has room again within
-// milliseconds. Without the wait, a ring of full relays would be idle most of the time.
+// A refusal makes the sender back off for a second or more. But a full node that is forwarding has room again within
+// milliseconds. Without the wait, full relays that send to each other in a ring would be idle most of the time.
 func (in *Intake) ReceiveWhenRoom(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	ack, err := in.Receive(b, origin)
 	if !lacksRoom(err) || !in.mayWait(b) {

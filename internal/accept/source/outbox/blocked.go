@@ -17,19 +17,19 @@ const recheckOversized = 10 * time.Second
 // destination blocks only the rows that would otherwise arrive out of order.
 type blocked struct {
 	topics       []string
-	destinations []string // the destinations of the blocked topics
-	full         error    // why the last row that found no room was refused
+	destinations []string // every destination that takes one of the blocked topics
+	full         error    // the latest error from a row that was refused for lack of room
 	since        time.Time
 
-	rows      []int64 // the seq of each row that is too large to store
+	rows      []int64 // the value of the column seq in each row that is too large to store
 	rowsSince time.Time
 }
 
-// expire unblocks the topics and rows that have waited long enough. All topics are unblocked together, to keep their
-// rows in order.
+// expire unblocks the topics once they have waited for the duration after, and the rows once they have waited for
+// recheckOversized. All topics are unblocked together, to keep their rows in order.
 func (b *blocked) expire(now time.Time, after time.Duration) {
 	if len(b.topics) == 0 {
-		b.full = nil // a whole step has passed with no refusal
+		b.full = nil // clear the error, because the last read of the table blocked no topic
 	}
 	if len(b.topics) == 0 || now.Sub(b.since) >= after {
 		b.topics = nil

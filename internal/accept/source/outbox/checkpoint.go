@@ -6,9 +6,10 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A checkpoint names the rows of the last batch that relay stored. Those rows may not be deleted yet. One statement
-// deletes them, so either all of them are in the table or none is. After a TRUNCATE or a restore, other rows may have
-// the same seq numbers, and the digest shows that difference. A checkpoint is stored as:
+// A checkpoint lists the rows of the last batch that relay stored, by their column seq. Those rows might still be in
+// the table. One statement deletes them, so either all of them are in the table or none is. After a TRUNCATE or a
+// restore, other rows may have the same seq numbers. The digest, a hash of the rows, tells such rows from the stored
+// rows. A checkpoint is stored as:
 //
 //	accepted, digest   uvarints
 //	runs               to the end; a run is a range of consecutive seq numbers

@@ -49,7 +49,8 @@ func addRows(batch *intake.Batch, rows []row, origin string, messageBytes int) {
 // a repeat.
 func (r *row) madeUpID() string { return fmt.Sprintf("%d-%016x", r.seq, r.hash) }
 
-// repaired returns a valid message for an invalid row. The value of each bad column moves to the metadata, quoted.
+// repaired returns a valid message for an invalid row, so that the row can be stored as a dead letter. Each invalid
+// column gets a substitute value. Its original value is kept, quoted, in the header relay-meta-invalid-COLUMN.
 func (r *row) repaired(e envelope.Envelope) envelope.Envelope {
 	good := envelope.Envelope{ID: r.madeUpID(), Topic: invalidTopic, Origin: e.Origin, Time: e.Time, Data: e.Data}
 	columns := []struct {

@@ -49,14 +49,14 @@ type Options struct {
 	Target       *postgres.Target
 	Dial         transport.DialFunc
 	Timeout      time.Duration // how long the database may make no progress
-	RetryEvery   time.Duration // the wait after a failure, or after rows found no room
+	RetryEvery   time.Duration // how long to wait after a failure, or after rows were refused for lack of room
 	Intake       *intake.Intake
 	Origin       string
-	MessageBytes int // a row with a larger payload becomes a dead letter
+	MessageBytes int // the largest allowed payload; a row with a larger payload becomes a dead letter
 	Logger       *slog.Logger
 }
 
-// An Outbox is one table's reader.
+// An Outbox reads the rows of one Postgres table, and stores them as messages.
 type Outbox struct {
 	opts    Options
 	session *postgres.Session
@@ -66,7 +66,7 @@ type Outbox struct {
 	sql      statements
 	saved    checkpoint
 	blocked  blocked
-	limit    int // the most rows in the next read
+	limit    int // the most rows that the next read may return
 	failures int
 }
 
@@ -136,14 +136,17 @@ func (o *Outbox) prepare(ctx context.Context, conn *pgx.Conn) error {
 	o.sql = statementsFor(found.Table)
 	return o.transact(ctx, conn, func() ([]int64, error) {
 		rows, err := o.sql.readThese(ctx, conn, o.saved.seqs)
-		if err != nil || digest(rows) != o.saved.digest { // the stored rows are gone; other rows may have their seq
+		// Delete nothing if the hash differs: the stored rows were already deleted, and new rows may have the same seq
+		// numbers.
+		if err != nil || digest(rows) != o.saved.digest {
 			return nil, err
 		}
 		return o.saved.seqs, nil
 	})
 }
 
-// step takes one batch, and reports whether there may be more.
+// step stores and deletes one batch of rows, and reports whether the table may have more. busy is that result from the
+// previous step. If busy is false, step first checks with a cheap query whether there are any rows.
 func (o *Outbox) step(ctx context.Context, conn *pgx.Conn, busy bool) (more bool, err error) {
 	if o.blocked.all(o.opts.Intake.Table()) {
 		return false, nil
@@ -166,8 +169,8 @@ func (o *Outbox) step(ctx context.Context, conn *pgx.Conn, busy bool) (more bool
 	return more, err
 }
 
-// resize keeps the limit near the number of rows that fit in a batch. The server measures every row up to the limit,
-// even those that do not fit.
+// resize keeps o.limit near the number of rows that fit in a batch of the given bytes. A much higher limit would waste
+// work, because Postgres measures every row up to the limit, even rows that do not fit.
 func (o *Outbox) resize(rows []row, bytes int) {
 	for i := range rows {
 		bytes -= rows[i].size
@@ -197,8 +200,9 @@ func (o *Outbox) transact(ctx context.Context, conn *pgx.Conn, choose func() ([]
 	return err
 }
 
-// store commits the rows to the journal, and returns their seq numbers. If the rows find no room, store returns none,
-// and makes the next read smaller or blocks the row.
+// store commits the rows to the journal, and returns their seq numbers. If there is no room for the rows, store returns
+// no numbers, and makes the next read smaller. If there is no room even for a single row, store blocks that row or its
+// topic; see blocked.
 func (o *Outbox) store(rows []row) ([]int64, error) {
 	if len(rows) == 0 {
 		return nil, nil

@@ -19,11 +19,14 @@ type row struct {
 	id, topic, key, contentType string
 	data                        []byte // the payload; nil if size is over envelope.MaxData
 	size                        int
-	hash                        uint64 // covers the columns, and also the inserting transaction if the row has no id
+	// hash is a hash of the row's columns. If the row has no id, the hash also includes the id of the transaction that
+	// inserted the row.
+	hash uint64
 }
 
-// selectRows reads up to $1 rows, and stops once their payloads reach $2 bytes. No column can use up relay's memory: a
-// text is cut at a length far beyond the valid length, and a payload over the limit is not read.
+// selectRows reads up to $1 rows, and stops once their payloads reach $2 bytes. No huge value can use up relay's
+// memory. Each text column is cut to 1,024 characters, far more than a valid value has, and a payload over the size
+// limit is not read.
 const selectRows = `
 SELECT seq, left(id, 1024), left(topic, 1024), left(key, 1024), left(content_type, 1024),
   CASE WHEN size <= %[3]d THEN data END, size, inserter
@@ -33,11 +36,11 @@ FROM (
   FROM %[1]s WHERE %[2]s ORDER BY seq LIMIT $1
 ) batch WHERE coalesce(total, 0) - size < $2 ORDER BY seq`
 
-// notBlocked is the condition that leaves out the blocked topics and the blocked rows.
+// notBlocked is the SQL condition that leaves out the topics and rows that must stay in the table for now; see blocked.
 const notBlocked = `coalesce(left(topic, 1024), '') <> ALL (coalesce($%d::text[], '{}'))
   AND seq <> ALL (coalesce($%d::bigint[], '{}'))`
 
-// statements are the SQL for one table.
+// statements holds the SQL statements for one table.
 type statements struct{ first, these, probe, delete string }
 
 func statementsFor(table postgres.Table) statements {

@@ -10,7 +10,7 @@ import (
 // Status describes the outbox. It is safe for concurrent use.
 func (o *Outbox) Status() api.Source { return *o.status.Load() }
 
-// publish sets the status, given the last step's error.
+// publish updates the value that Status returns. err is the result of the latest attempt to take rows.
 func (o *Outbox) publish(err error) {
 	s := api.Source{
 		Name:     o.opts.Name,
