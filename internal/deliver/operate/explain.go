@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// noticeable is how long a wait must have lasted before status reports it.
+// noticeable is how long messages must have waited before the status reports a cause for the wait.
 const noticeable = 2 * time.Second
 
 const refusalsStep = "If a proxy or a setting is the cause, correct it, and run `relay dead replay --reason refused`."
@@ -56,7 +56,8 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		out.NextStep = ""
 	}
 
-	// A wait counts as stuck, unless the code that explains the wait clears Stuck because the wait is expected.
+	// Assume that waiting messages are stuck. The explain methods below clear Stuck if the wait is expected, as with a
+	// rate limit.
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
 	out.MaxPendingBytes = d.MaxPendingBytes
@@ -91,8 +92,9 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 
 func (d *Destination) needsDedupe() bool { return !d.Traits.Forwards && d.Counts.Queued.Count > 0 }
 
-// hasNothingToRetry reports whether a webhook's backoff timer has ended, and the messages that failed have all left,
-// as after a discard. The next message will be sent at once. Only that send can end the backoff, and it may never come.
+// hasNothingToRetry reports whether a webhook is in backoff only in name: its timer has ended, and no message waits,
+// for example after a discard. The next message will be sent at once. Only a send can end the backoff, and there may
+// never be another message, so the status shows such a webhook as ready.
 func (d *Destination) hasNothingToRetry() bool {
 	timerEnded := retry.State(d.Gate.State) == retry.Backoff && d.Gate.NextAttemptAt == nil
 	waiting := d.Counts.Queued.Count + d.Counts.Parked.Waiting()
@@ -127,8 +129,8 @@ func (d *Destination) refusals() string {
 	return text + "."
 }
 
-// explainNoRoom sets the cause if a webhook's latest call was not made because its reply had no room. That cause
-// replaces any earlier failure of the webhook.
+// explainNoRoom sets out.Cause if a webhook's latest call was not made because there was no room to store its reply.
+// That cause replaces any earlier failure of the webhook.
 func (d *Destination) explainNoRoom(out *api.Destination) {
 	if d.Dispatcher == nil || d.Dispatcher.NoRoom == nil || out.Pending == 0 {
 		return
@@ -140,8 +142,7 @@ func (d *Destination) explainNoRoom(out *api.Destination) {
 	out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
 }
 
-// explain says why messages wait although the destination's gate is open, which means that it is not paused or backing
-// off.
+// explain sets out.Cause to the reason why messages wait at a destination that is neither paused nor backing off.
 func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	switch {
 	case isFull(d.Trouble):
@@ -176,7 +177,7 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	}
 }
 
-// explainPace sets the cause if nothing has failed, but a rate limit or a slow answer keeps messages waiting.
+// explainPace sets out.Cause if nothing has failed, but a rate limit or a slow answer keeps messages waiting.
 func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	sending := s.elapsed(d.Unanswered)
 	deduping := s.elapsed(s.Dedupe.Asked)

@@ -13,9 +13,9 @@ import (
 // shownAttempts is the most attempts that are listed for one message. The latest attempts are listed.
 const shownAttempts = 100
 
-// eachAttempt calls visit for webhook attempts, oldest first, with each attempt's position in the history. It takes the
-// attempts whose homes could be on the page p, and whose message keep accepts. If keep accepts only one message id,
-// pass it as id to make the search quicker.
+// eachAttempt calls visit for the stored attempts to call a webhook, oldest first. visit also gets each attempt's
+// position in the history. eachAttempt takes only attempts whose record could be on the page p, and for whose message
+// keep returns true. If keep accepts only one message id, pass that id to make the search quicker.
 func (o *Operator) eachAttempt(
 	ctx context.Context,
 	p *page,
@@ -60,7 +60,8 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 	if !p.from.home.Before(freed) || freed == 0 {
 		return nil
 	}
-	p.last = min(p.last, routing.LocationOf(freed-1)) // This search is the last, so it may narrow the page.
+	// Only freed records are looked for here. Lowering p.last is safe, because no other search of this page follows.
+	p.last = min(p.last, routing.LocationOf(freed-1))
 	return o.eachAttempt(ctx, p, sel.ID, sel.picksMessage, func(a *history.Attempt, place uint64) {
 		r := ref{home: routing.LocationOf(a.Home), destination: a.Destination}
 		if !a.Exact {
@@ -88,8 +89,9 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	}
 
 	homes := newPage(ref{}, 0, false)
-	// For a count, read only the page's range of homes. That misses some attempts from format 1, whose homes are not
-	// exact.
+	// If only the number of attempts is needed, read only the attempts for the page's range of records. That misses
+	// some attempts stored under version 1 of the storage format, which did not record the exact position of their
+	// record.
 	if !list {
 		homes.from = messages[0].ref
 		homes.last = messages[len(messages)-1].ref.home
@@ -115,7 +117,8 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	})
 }
 
-// owns reports whether an attempt with f's message id was made for f's record.
+// owns reports whether a webhook attempt was made for f's record. The caller has checked that both have the same
+// message id.
 func (f *found) owns(a *history.Attempt) bool {
 	if f.Destination != a.Destination {
 		return false
@@ -123,7 +126,8 @@ func (f *found) owns(a *history.Attempt) bool {
 	if a.Exact {
 		return routing.LocationOf(a.Home) == f.ref.home
 	}
-	// Without an exact home, the attempt counts for every record that it could have been made for.
+	// The attempt does not have the exact position of its record. So it counts for every record that it could have been
+	// made for.
 	wasCalled := f.State != api.Duplicate && f.Reason != api.Conflict
 	return wasCalled && f.Origin == a.Message.Origin && f.Topic == a.Message.Topic
 }

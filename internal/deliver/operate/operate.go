@@ -29,8 +29,8 @@ type Operator struct {
 	deduper *deduper.Deduper
 	intake  *intake.Intake
 
-	requeued spans // the homes in each segment of the journal of messages
-	history  spans // the homes in each segment of the webhook history
+	requeued spans // which positions the requeued records in each file of the journal were first stored at
+	history  spans // which records' attempts are in each file of the webhook history, as a range of positions
 }
 
 // New returns an operator.
@@ -38,12 +38,13 @@ func New(dir *storage.Dir, queues *queue.Set, ledgers *forward.Set, d *deduper.D
 	return &Operator{dir: dir, queues: queues, ledgers: ledgers, deduper: d, intake: in}
 }
 
-// NoSuchDestination returns the error for a name that is not a destination's.
+// NoSuchDestination returns the error that says that no destination has this name.
 func NoSuchDestination(name string) error {
 	return fmt.Errorf("%w: no destination is named %q; `relay status` lists them", api.ErrNotFound, name)
 }
 
-// ledgersOf returns a destination's ledger or, if it has sites, their ledgers.
+// ledgersOf returns a destination's ledger, which tracks the states of its records. For a destination with sites, it
+// returns the ledger of each site.
 func (o *Operator) ledgersOf(d *Destination) (ledgers []*forward.Ledger) {
 	if d.Fleet == nil {
 		return []*forward.Ledger{o.ledgers.Ledger(d.Name)}

@@ -8,14 +8,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxPageBytes bounds the payloads in one page.
+// maxPageBytes limits the total size of the payloads in one page of search results.
 const maxPageBytes = 8 << 20
 
-// A page collects the messages with the lowest refs, starting at the ref from. The messages may be added in any order.
+// A page collects one page of search results. Results are ordered by ref, the name of a record at a destination. The
+// page keeps the messages with the lowest refs at or after from. The messages may be added in any order.
 type page struct {
 	from    ref
-	end     *ref             // the lowest ref that did not fit; nil if every ref has fitted so far
-	last    routing.Location // no ref with a later home can be on the page
+	end     *ref             // the first record that did not fit, where the next page starts; nil if all have fitted
+	last    routing.Location // a record that was first stored after this position cannot be on the page
 	limit   int
 	details bool
 
@@ -32,13 +33,13 @@ func newPage(from ref, limit int, details bool) *page {
 	return &page{from: from, last: routing.MaxLocation, limit: max(limit, 1), details: details}
 }
 
-// overlaps reports whether any home from lowest to highest could be on the page.
+// overlaps reports whether the page could have a record that was first stored at a position from lowest to highest.
 func (p *page) overlaps(lowest, highest routing.Location) bool {
 	return highest >= p.from.home && lowest <= p.last
 }
 
-// add puts a message on the page, if its ref is in the page's range. If the page already has that ref, the new message
-// replaces the old only if newer is set.
+// add puts a message on the page, if r is in the page's range. If the page already has a message for r, the new message
+// replaces the old message only if newer is set.
 func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if r.compare(p.from) < 0 || (p.end != nil && r.compare(*p.end) >= 0) {
 		return

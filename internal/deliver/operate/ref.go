@@ -9,11 +9,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A ref names one record at one destination. As text it is HOME@DESTINATION, or HOME.SERIAL@DESTINATION.
+// A ref names one record at one destination. As text it is HOME@DESTINATION, or HOME.SERIAL@DESTINATION. HOME stands
+// for the journal position at which the record was first stored.
 type ref struct {
-	home        routing.Location // where the record was first stored; see routing.Lineage
-	serial      uint64           // distinguishes records from format 1, whose home is not known exactly; otherwise zero
-	destination string           // the name of the record's queue
+	home routing.Location // where the record was first stored; see routing.Lineage
+	// serial tells apart records from version 1 of the storage format, whose first position is not known exactly. It is
+	// zero for all other records.
+	serial      uint64
+	destination string // the name of the record's queue
 }
 
 func parkedRef(m *parked.Message) ref {

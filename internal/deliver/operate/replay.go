@@ -179,7 +179,8 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 	return fmt.Sprintf(text, until.UTC().Format(time.RFC3339))
 }
 
-// recentCount is how many of its latest messages a replay remembers, at least, in order to skip repeats.
+// recentCount is the least number of its latest messages that a replay remembers, so that it can skip further copies of
+// them.
 const recentCount = 50_000
 
 // recent remembers the latest messages of a replay, so that each is sent once. The journal may have several copies of a

@@ -30,14 +30,15 @@ func (r *row) lineage(claimed bool) routing.Lineage {
 	return r.lineages.At(int(r.position-r.entry.Place.Position), claimed)
 }
 
-// A destinationView is one destination, or one site, with the states of its records.
+// A destinationView is one destination or one site, with the states of its records at one moment.
 type destinationView struct {
 	*Destination
 	records *forward.View
 	since   uint64 // the destination has no record before this position
 }
 
-// stateNames are the admin API's names for the states of records. A skipped record has no name, and is not listed.
+// stateNames are the admin API's names for the states of records. A skipped record (one that left the queue to be
+// parked or discarded) has no name here, and is not listed.
 var stateNames = [...]string{
 	forward.Queued:     api.Pending,
 	forward.Duplicate:  api.Duplicate,
@@ -47,11 +48,11 @@ var stateNames = [...]string{
 	forward.Superseded: api.Superseded,
 }
 
-// A rowReader reads the rows that a selector picks, with their states as of one moment. It leaves out skipped records,
-// which are parked or discarded.
+// A rowReader reads from the journal the rows (records at a destination) that a selector picks. Their states are all
+// taken at one moment. It leaves out records that have left their queue to be parked or discarded.
 type rowReader struct {
 	sel      *selector
-	views    map[string]*destinationView   // by queue
+	views    map[string]*destinationView   // by the name of the queue
 	fleets   map[string][]*destinationView // by destination: the views of its sites, sorted by name
 	unpacker envelope.Unpacker
 }
@@ -83,8 +84,8 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 	return r
 }
 
-// start returns the lowest position that can have a row with a ref at or after from. A record never lies before its
-// home.
+// start returns the journal position at which to begin reading, to find the rows whose ref is at or after from. No
+// earlier position is needed, because a record never lies before its home, the position at which it was first stored.
 func (r *rowReader) start(from ref) uint64 {
 	start := uint64(math.MaxUint64)
 	for _, v := range r.views {
@@ -100,8 +101,8 @@ func (r *rowReader) start(from ref) uint64 {
 	return max(start, from.home.Position())
 }
 
-// rowsOf calls visit for each of an entry's rows, until visit returns false. It reports whether the caller should go
-// on.
+// rowsOf calls visit for each row (a record at a destination) of a journal entry that the selector picks, until visit
+// returns false. more is true if the caller should go on to the next entry.
 func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, err error) {
 	type reading struct {
 		*journal.Route
@@ -147,7 +148,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	return err == nil, err
 }
 
-// rows yields all the rows that sel picks, in the journal's order.
+// rows yields all the rows (records at a destination) that sel picks, in the journal's order.
 func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Seq2[*row, error] {
 	return func(yield func(*row, error) bool) {
 		head := o.dir.Messages.Head().Position

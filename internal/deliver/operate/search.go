@@ -13,8 +13,8 @@ import (
 // Search returns one page of the messages that a query picks.
 //
 // A record can move from the journal to the parked store, and from there to a later position in the journal. Search
-// looks in those three places in that order, with one snapshot of which records were skipped. So it also finds a record
-// that moves during the search.
+// looks in those three places in that order, with one snapshot of which records have left their queues. So it also
+// finds a record that moves during the search.
 func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Page, error) {
 	result := api.Page{Messages: []api.Message{}}
 	sel, err := o.checkFilter(s, &q.Filter)
@@ -63,7 +63,8 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 	return result, nil
 }
 
-// searchHomes finds the records that are still at their homes, which means that they were never requeued.
+// searchHomes adds to the page the records that are still at the journal position where they were first stored (their
+// home).
 func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) error {
 	for e, err := range scan(ctx, o.dir.Messages, rows.sel.ID, rows.start(p.from), o.dir.Messages.Head().Position) {
 		if err != nil || p.last.Before(e.Place.Position) {
@@ -78,7 +79,8 @@ func (o *Operator) searchHomes(ctx context.Context, rows *rowReader, p *page) er
 	return nil
 }
 
-// addRow adds a row to the page, and reports whether a record with a later home could still be on the page.
+// addRow adds a record to the page of results. It returns false once the page cannot take any record that was first
+// stored later than this record.
 func (p *page) addRow(r *row) bool {
 	m := api.Message{State: r.state}
 	status := &r.at.Gate
@@ -123,7 +125,8 @@ func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) err
 	return nil
 }
 
-// searchRequeued finds the records that were requeued, and so lie after their homes.
+// searchRequeued adds to the page the records that were written to the journal again, for example after being parked.
+// Such a record lies after the position where it was first stored.
 func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page) error {
 	j := o.dir.Messages
 	start := rows.start(p.from)

@@ -13,8 +13,8 @@ import (
 // A command changes the messages that a selector picks. In a dry run, it only counts them.
 type command func(sel *selector, dryRun bool) (count int, err error)
 
-// run applies a command to a selection. If the selection has a dry run's token, run counts first, and changes nothing
-// if more messages match than the dry run counted.
+// run applies a command to the selected messages. If the selection has the token from an earlier dry run (see asOf),
+// run first counts the messages. It changes nothing if more messages match now than the dry run counted.
 func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection, do command) (api.Result, error) {
 	result := api.Result{DryRun: selection.DryRun}
 	sel, err := o.checkFilter(s, &selection.Filter)
@@ -79,8 +79,8 @@ func (o *Operator) eachParked(
 	return count, err
 }
 
-// stoppedAfter adds to an error for lack of room how many messages the command had changed. It returns any other error
-// as it is.
+// stoppedAfter wraps an error for lack of room, so that the error says how many messages the command changed before it
+// stopped. It returns any other error unchanged.
 func stoppedAfter(count int, err error) error {
 	if err == nil {
 		return nil

@@ -33,7 +33,7 @@ func newSelector(f *api.Filter) (selector, error) {
 	return s, nil
 }
 
-// from returns the lowest ref that s can pick.
+// from returns the lowest ref (the name of a record at a destination) that s can pick. A search starts there.
 func (s *selector) from() ref {
 	if s.ref != nil {
 		return *s.ref
@@ -66,8 +66,8 @@ func (s *selector) picksRef(r ref) bool {
 
 func (s *selector) picksState(state string) bool { return s.State == "" || s.State == state }
 
-// scope reports whether s can pick parked messages with a destination and a state. The parked store applies this test
-// without reading any message.
+// scope reports whether s can pick any parked message that has this destination and this state. The parked store
+// applies this test without reading any message.
 func (s *selector) scope(destination string, state parked.State) bool {
 	return s.picksDestination(destination) && s.picksState(parkedState(state))
 }

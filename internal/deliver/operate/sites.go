@@ -53,7 +53,8 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	whole := *d
 	fleet := &api.Fleet{}
 	whole.Counts = forward.Counts{}
-	whole.Counts.Parked = d.Counts.Parked // The destination's own dead letters are the broadcasts that no site took.
+	// The destination's own dead letters are messages to all sites that no site took.
+	whole.Counts.Parked = d.Counts.Parked
 	whole.Oldest = time.Time{}
 
 	for _, member := range d.Fleet.Sites.Sites() {
@@ -109,8 +110,8 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 
 const awayStep = "Messages are kept until a site returns. `relay forget NAME --discard` retires one that never will."
 
-// named lists some names in a sentence. With more than four, it gives three and the number of the others. It sorts
-// names.
+// named sorts names in place, and joins them with commas. With more than four names, it gives only the first three, as
+// in "a, b, c and 2 more".
 func named(names []string) string {
 	slices.SortFunc(names, api.Naturally)
 	if len(names) <= 4 {

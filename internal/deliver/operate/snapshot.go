@@ -11,16 +11,16 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Snapshot is the state of a node's delivery at one moment. The exception is the queues of sites, which are read when
-// they are needed.
+// A Snapshot is the state of a node's delivery at one moment. The queues of sites are not part of that moment: their
+// state is read later, when it is needed.
 type Snapshot struct {
 	Now          time.Time
 	RetryEnabled bool
 	Destinations []Destination     // the configured destinations
-	Streams      map[string]Stream // by site
-	Rivals       []string          // the site names that two relays have recently both used to receive
+	Streams      map[string]Stream // the open streams on which sites receive, by the site's name
+	Rivals       []string          // each site name under which two different relays recently asked to receive
 
-	Deduped uint64 // every record before this position has its verdict
+	Deduped uint64 // dedupe has checked every record before this position
 	Dedupe  Dedupe
 }
 
@@ -41,15 +41,15 @@ func (s *Snapshot) find(name string) *Destination {
 	return nil
 }
 
-// Dedupe is the state of the deduper.
+// Dedupe is the state of the node's dedupe, as the status needs it.
 type Dedupe struct {
 	Traits     dedupe.Traits
 	Stats      dedupe.Stats
-	Pending    uint64 // how many records have no verdict yet
+	Pending    uint64 // how many records dedupe has not checked yet
 	Duplicates uint64
 	Err        error
 	Oldest     time.Time // when the first record of the deduper's latest batch was accepted
-	Asked      time.Time // when the deduper began to wait for the store; zero if it is not waiting
+	Asked      time.Time // when dedupe began to wait for its store of claims; zero if it is not waiting
 }
 
 // A Destination is the state of one destination.
@@ -64,7 +64,7 @@ type Destination struct {
 
 	MaxPendingBytes uint64
 
-	Gate         api.Destination // the state, last error and next attempt, as the retry gate reports them
+	Gate         api.Destination // the destination's state (such as backoff), last error and next attempt
 	RetryEnabled bool
 	Counts       forward.Counts
 	Oldest       time.Time // when the first queued message was accepted; zero if that is not known
@@ -72,7 +72,7 @@ type Destination struct {
 	Unanswered time.Time // since when sends have been waiting for an answer; zero if no send is waiting
 	Throttled  time.Time // the end of the latest wait that the rate limit caused
 	Trouble    error     // this node's own failure to read or park messages
-	RecheckErr error     // why dedupe gave no new verdict for the contested messages
+	RecheckErr error     // why dedupe failed to check again the messages that another node has claimed
 	Losses     Losses
 
 	Sender     ordered.Trouble
@@ -88,13 +88,13 @@ type Link struct {
 	Spending *ordered.Spending
 	Receive  *api.Receive // nil unless this node also receives messages over the link
 
-	Lingering bool      // receipts were asked for, and some messages are still unsettled
+	Lingering bool      // set if the link has asked for receipts, and some messages are still unsettled
 	Failure   error     // why a receiver that has unsettled messages did not answer
-	ResendAt  time.Time // when that silent receiver's messages will be sent to another receiver
+	ResendAt  time.Time // when the unsettled messages of a receiver that does not answer will go to another receiver
 
-	Ungrouped bool // the receivers cannot drop each other's repeats; see ordered.Receivers.Spread
-	Balanced  bool // several receivers answer at one address; see ordered.Receivers.Spread
-	Cloned    bool // several receivers run on copies of one data directory; see ordered.Receivers.Cloned
+	Ungrouped bool // set if the receivers do not share their claims, so repeats can pass; see ordered.Receivers.Spread
+	Balanced  bool // set if several receivers answer at one address; see ordered.Receivers.Spread
+	Cloned    bool // set if several receivers run on copies of one data directory; see ordered.Receivers.Cloned
 }
 
 // Dispatcher is the state of a webhook's calls, or of an inbox's leases.
@@ -102,18 +102,18 @@ type Dispatcher struct {
 	Calling   int
 	LastError error
 	Streak    int // how many calls in a row have failed; see dispatch.Dispatcher.Streak
-	Refusals  int // how many messages in a row were refused; zero if they are too few to report
+	Refusals  int // how many messages in a row the webhook has refused; zero if too few to report
 	Refusal   sink.Reply
-	NoRoom    error // set if no call is made because there is no room for its reply
+	NoRoom    error // set if the webhook is not called because there is no room to store its reply
 
 	Inbox    *api.Inbox // nil for a webhook
-	Runnable bool       // some message is ready, and waits only for a worker to fetch it
+	Runnable bool       // set if some message is ready, and waits only for a worker to fetch it
 }
 
 // Losses record when a destination last showed that it may have lost messages that it had acknowledged.
 type Losses struct {
-	NotRetained time.Time // when it lost messages that could not all be sent again
+	NotRetained time.Time // when the destination last lost messages that this node no longer had all copies of
 }
 
-// LossStands is how long status warns of a loss. A replay ends the warning sooner.
+// LossStands is how long the status warns that a destination has lost messages. A replay ends the warning sooner.
 const LossStands = 7 * 24 * time.Hour

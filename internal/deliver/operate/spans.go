@@ -9,21 +9,25 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// spans caches the lowest and highest home in each segment, for a journal whose entries are not in the order of their
-// homes. A search then reads only the segments that can add to its page.
+// spans caches the lowest and highest home in each segment (file) of a journal. A record's home is the position at
+// which it was first stored. The cache is for entries that are not stored in the order of their homes. With it, a
+// search reads only the segments that can have results for the requested page.
 type spans struct {
 	mu    sync.Mutex
-	known map[uint64]span // by segment
+	known map[uint64]span // by the number of the journal's segment (file)
 }
 
 type span struct {
-	end             uint64 // the segment's end position when the segment was read
+	end             uint64 // where the journal's segment (file) ended when this span was computed
 	lowest, highest routing.Location
 }
 
-// visit calls visit for each entry that is in a relevant segment, and whose homes could be on the page p. homes returns
-// an entry's range of homes, with lowest above highest if the entry has none. If id is not empty, most entries without
-// that message id are skipped.
+// visit calls visit for each journal entry that may have results for the page p. It reads only the segments (files) for
+// which relevant returns true.
+//
+// A page covers a range of homes, the positions at which records were first stored. homes must return an entry's lowest
+// and highest home, with lowest above highest if the entry has none. If id is not empty, most entries without that
+// message id are skipped.
 func (ss *spans) visit(
 	ctx context.Context,
 	j *journal.Journal,

@@ -67,7 +67,7 @@ func full(cause error, links bool) string {
 	return text
 }
 
-// describe returns the parts of status that can be computed from the snapshot alone.
+// describe returns the parts of the node's status that can be computed from the snapshot alone.
 func describe(s *Snapshot) api.Status {
 	status := api.Status{
 		Time:         s.Now.UTC(),

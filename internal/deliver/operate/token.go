@@ -9,11 +9,11 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// asOf is a dry run's token. It records when the dry run happened and how many messages it counted, so that the real
-// command changes no other messages.
+// asOf is the token that a dry run returns, and that the operator passes to the real command. It records when the dry
+// run happened and how many messages it counted, so that the real command changes no other messages.
 type asOf struct {
-	moment        parked.Moment // every dead letter that the dry run counted had died by this moment
-	head          uint64        // every record that the dry run counted has its home before this position
+	moment        parked.Moment // every message that the dry run counted as a dead letter was one by this moment
+	head          uint64        // every record that the dry run counted was first stored before this position
 	count         int
 	since, before int64 // the filter's times in Unix nanoseconds, fixed because "1h ago" changes over time
 }
@@ -33,7 +33,8 @@ func parseAsOf(text string) (*asOf, error) {
 	return a, nil
 }
 
-// unixNano returns a time in Unix nanoseconds. It returns zero for a time that need not be pinned.
+// unixNano returns a filter's time in Unix nanoseconds, for storing in a token. It returns zero if the time need not be
+// stored: for the zero time, and for a time in the far future.
 func unixNano(t time.Time) int64 {
 	if t.IsZero() || t.Year() > 2261 { // A later year overflows, and cannot come from a time such as "1h ago".
 		return 0
@@ -41,8 +42,8 @@ func unixNano(t time.Time) int64 {
 	return t.UnixNano()
 }
 
-// pin gives s the times that an earlier request had. A filter such as "1h ago" would otherwise mean a later time in
-// each request.
+// pin sets s.Since and s.Before to the times that an earlier request used, given in Unix nanoseconds. A filter such as
+// "1h ago" would otherwise mean a later time in each request.
 func (s *selector) pin(since, before int64) {
 	if since != 0 && !s.Since.IsZero() {
 		s.Since = time.Unix(0, since)
@@ -54,8 +55,8 @@ func (s *selector) pin(since, before int64) {
 
 const pinnedFormat = "%x,%x"
 
-// next returns the token for the next page: the ref at which the page starts, and the filter's times. resume parses the
-// token.
+// next returns the token with which a client asks for the next page of a search. The token has r, the first record of
+// that page, and the filter's times. The method resume parses the token.
 func (s *selector) next(r ref) string {
 	if s.Since.IsZero() && s.Before.IsZero() {
 		return r.String()

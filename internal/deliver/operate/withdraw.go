@@ -16,11 +16,11 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// withdrawnAtOnce limits the memory of all uncommitted withdrawals together. There may be many, because each site has
-// its own withdrawal.
+// withdrawnAtOnce limits the bytes of memory that one command uses for all its uncommitted changes together (see
+// withdrawal). There can be many such changes at once, because each site has its own.
 const withdrawnAtOnce = 16 << 20
 
-// A withdrawal takes some of one destination's messages out of delivery, in one commit.
+// A withdrawal collects messages of one destination that will be discarded or made dead letters, in one commit.
 type withdrawal struct {
 	change    queue.Change
 	discarded []deduper.Record
@@ -28,8 +28,9 @@ type withdrawal struct {
 	memory    int // about how many bytes of memory the withdrawal takes
 }
 
-// add parks a record with the disposition as or, if as is nil, discards the record. It returns about how many bytes of
-// memory that adds.
+// add adds a record to the withdrawal. The record will be parked with the state and reason in as, or discarded if as is
+// nil. Set claimed if dedupe has already checked the record. Set voids if a discard must also cancel the record's
+// claim. add returns about how many bytes of memory it used.
 func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
 	const positionBytes = 16
 	w.count++
@@ -47,9 +48,9 @@ func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
 	return parked.IndexBytes + len(r.Data)
 }
 
-// voids reports whether a discard at a destination must void dedupe claims. That is so if the node has any sink, unless
-// the destination is a site. A link and the unrouted queue make no claims, but a sink may have claimed the same
-// message.
+// voids reports whether discarding messages at a destination must also void (cancel) their claims in dedupe. That is so
+// if the node has any sink, unless the destination is a site. A link makes no claims, and neither does the queue of
+// unrouted messages, but a sink may have claimed the same message.
 func (s *Snapshot) voids(destination string) bool {
 	if _, site := routing.SplitRoute(destination); site != "" {
 		return false
@@ -57,8 +58,8 @@ func (s *Snapshot) voids(destination string) bool {
 	return slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
-// commit stores a withdrawal. It first voids the claims of the discarded messages, so that dedupe does not drop them if
-// a producer sends them again.
+// commit stores a withdrawal. It first cancels the claims of the discarded messages, so that dedupe does not drop those
+// messages if a producer sends them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
 	if s.voids(destination) {
 		d := s.find(destination)
@@ -72,7 +73,9 @@ func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, 
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
-// withdrawParked gives the picked parked messages the disposition as or, if as is nil, discards them.
+// withdrawParked gives the parked messages that sel picks the state and reason in as, or discards them if as is nil. If
+// dead is set, it takes only dead letters, and otherwise only the other parked messages. It returns the number of
+// messages. If dryRun is set, it only counts them.
 func (o *Operator) withdrawParked(
 	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, as *parked.Message,
 ) (int, error) {
@@ -94,7 +97,8 @@ func (o *Operator) withdrawParked(
 	})
 }
 
-// withdrawQueued parks the picked queued records with the disposition as or, if as is nil, discards them.
+// withdrawQueued parks the queued records that sel picks, with the state and reason in as, or discards them if as is
+// nil. It returns the number of records. If dryRun is set, it only counts them.
 func (o *Operator) withdrawQueued(
 	ctx context.Context, s *Snapshot, sel selector, dryRun bool, as *parked.Message,
 ) (count int, err error) {
@@ -149,8 +153,8 @@ func (o *Operator) withdrawQueued(
 	return count, err
 }
 
-// discardForwarded discards this node's copies of the picked forwarded messages. The receiver still has those messages,
-// and may deliver them.
+// discardForwarded discards this node's copies of the forwarded messages that sel picks. The receiver still has those
+// messages, and may deliver them. If dryRun is set, it only counts the messages.
 func (o *Operator) discardForwarded(
 	ctx context.Context, s *Snapshot, sel selector, dryRun bool,
 ) (count int, err error) {
@@ -210,8 +214,8 @@ func (o *Operator) Discard(ctx context.Context, s *Snapshot, selection api.Selec
 	return o.withdraw(ctx, s, selection, nil)
 }
 
-// AddDead makes dead letters of undelivered messages. These dead letters do not block their keys. Unless this is a dry
-// run, the caller must first halt the messages' destinations.
+// AddDead turns undelivered messages into dead letters. These dead letters do not hold back later messages with the
+// same key. Unless this is a dry run, the caller must first halt the messages' destinations.
 func (o *Operator) AddDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.withdraw(ctx, s, selection, new(queue.DeadLetter(api.Stopped, "an operator made it a dead letter")))
 }
