@@ -29,8 +29,8 @@ type Operator struct {
 	deduper *deduper.Deduper
 	intake  *intake.Intake
 
-	requeued spans // which positions the requeued records in each file of the journal were first stored at
-	history  spans // which records' attempts are in each file of the webhook history, as a range of positions
+	requeued spans // lets a search skip files of the journal of messages that have no results; see spans
+	history  spans // lets a search skip files of the webhook history that have no results; see spans
 }
 
 // New returns an operator.

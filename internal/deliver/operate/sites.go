@@ -49,7 +49,7 @@ func (s *Snapshot) connected(site string) bool {
 func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var away, stuck []string
 	var waiting uint64
-	var first api.Destination // the first stuck site's status, or else that of the first site with a cause
+	var first api.Destination // the status of the first stuck site; if none is stuck, of the first site with a Cause
 	whole := *d
 	fleet := &api.Fleet{}
 	whole.Counts = forward.Counts{}

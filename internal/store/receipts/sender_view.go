@@ -33,8 +33,9 @@ type senderView struct {
 	pushedAt  time.Time // when the last receipt was pushed
 	continues bool      // set if the last answer hit its size limit, so the next query asks for the remaining positions
 
-	// A sender asks about a lane in several queries, each for one range of positions. Its states may be right in one
-	// range but wrong in another, so the next two fields record both when and where they were wrong.
+	// wrongSince is when Answer first ignored a query whose hash showed that the sender has wrong states. It is zero if
+	// the sender has been right since. A sender asks about a lane in several queries, one for each range of positions,
+	// and may be right in one range but wrong in another; see wrongAt.
 	wrongSince time.Time
 	// wrongAt is the middle position of the query that set wrongSince. Only the answer to a query that covers this
 	// position clears wrongSince.
