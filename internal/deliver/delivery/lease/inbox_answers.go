@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/sink/inbox"
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/loop"
 )
 
@@ -86,7 +87,7 @@ func (in *inboxDriver) apply(a *answer) {
 	}
 	verb := a.request.Verb
 	for _, l := range a.request.Leases {
-		switch m := in.core.Granted(l.ID, l.Home); {
+		switch m := in.core.Granted(l.ID, routing.Location(l.Home)); {
 		case m == nil:
 			if verb == inbox.Ack {
 				a.late = append(a.late, l.Subject)
