@@ -9,11 +9,12 @@ const (
 )
 
 const (
-	// CallBytes is a generous estimate of the bytes that a call sends besides its payload.
+	// CallBytes is a high estimate of the bytes that a webhook request sends besides its payload, such as headers.
 	CallBytes = 1 << 10
 
-	// SlowestByte is the time that one byte needs on the slowest network that relay allows for. It bounds how long
-	// a sink waits for bytes that it cannot see move: 10,000 bytes get at most 10 s more than the timeout.
+	// SlowestByte is the time that one byte needs on the slowest network that relay supports. A sink cannot see the
+	// progress of bytes that are in a network buffer, so it may wait longer than its timeout. SlowestByte limits that
+	// extra wait: 10,000 bytes get at most 10 s more.
 	SlowestByte = time.Millisecond
 
 	// maxKeptBuffer is the capacity of the largest buffer that a sink keeps between batches.
@@ -28,7 +29,8 @@ func TransferTime(bytes, bandwidth int) time.Duration {
 	return time.Duration(float64(bytes) / float64(bandwidth) * float64(time.Second))
 }
 
-// ResetBuffer returns an empty buffer for the next batch. It drops a buffer that a rare large message has enlarged.
+// ResetBuffer empties a buffer so that the next batch can reuse it. It returns nil if the buffer has grown beyond
+// maxKeptBuffer, so that one large message does not hold memory for ever.
 func ResetBuffer(buffer []byte) []byte {
 	if cap(buffer) > maxKeptBuffer {
 		return nil

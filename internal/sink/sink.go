@@ -25,8 +25,8 @@ import (
 // (see Traits.Fetched), and the sink that stands for all the sites of a destination.
 type Sink interface {
 	Traits() Traits
-	// Check returns why a send would fail now, or nil. After a failure, delivery polls Check if the sink is Remote.
-	// Several checks may run at the same time.
+	// Check returns why a send would fail now, or nil. If the sink has Traits.Remote, delivery calls Check repeatedly
+	// after a failed send. Several checks may run at the same time.
 	Check(context.Context) error
 	// Close frees the sink's resources. It does not wait for a send, and it lets a Call that is under way finish.
 	Close() error
@@ -59,23 +59,24 @@ type Caller interface {
 	Call(ctx context.Context, e *envelope.Envelope, attempt int) Reply
 }
 
-// Traits are all that delivery knows about a kind of sink. They never change.
+// Traits describe how a kind of sink behaves. The delivery code knows nothing else about the kind. A sink's traits
+// never change.
 type Traits struct {
-	Kind string // the kind's name in status; no other code may depend on it
+	Kind string // the name that the status output shows, such as "file"; no other code may depend on it
 
-	// Forwards is set if the sink is another relay. Such a sink takes blocks and not records, gets heartbeats, and
-	// applies dedupe and delays itself.
+	// Forwards is set if the sink is another relay. Its batches hold encoded messages (Batch.Blocks) instead of decoded
+	// ones (Batch.Records). Such a sink also gets empty batches as heartbeats, and applies dedupe and delays itself.
 	Forwards bool
-	// Remote is set if the sink is across a network. Sends then time out, Check is polled, and batches start small and
-	// grow while they cross quickly.
+	// Remote is set if the sink is across a network. Delivery then gives sends a timeout, and calls Check repeatedly
+	// after a failure. It also starts with small batches, and enlarges them as long as the sends are fast.
 	Remote bool
 	// KeepsMark is set if the sink stores a mark with each batch, so that a repeated batch adds nothing.
 	KeepsMark bool
-	// MayLose is set if the sink can lose messages that it has acknowledged. The sender asks such a sink for its mark
-	// while idle.
+	// MayLose is set if the sink can lose messages that it has acknowledged. To notice such a loss, the sender asks the
+	// sink for its mark even when there is nothing to send.
 	MayLose bool
-	// AddressPrefix is the start of the old ids of this kind of receiver. Relay 0.2 made a receiver's id from its
-	// address, and a lane may still have such an id.
+	// AddressPrefix is the prefix, such as "redis-", of the ids that relay 0.2 gave to sinks of this kind. That version
+	// made a sink's id from the sink's address, and a stored lane may still have such an id.
 	AddressPrefix string
 	// Fetched is set if relay sends nothing to the sink. Programs fetch its messages, under leases.
 	Fetched bool
@@ -101,9 +102,9 @@ type Outcome int
 // The outcomes of a call.
 const (
 	Delivered Outcome = iota + 1
-	Refused           // the message will never be taken
+	Refused           // the sink will never take this message, so it becomes a dead letter
 	Failed            // this message was not taken, but other messages may be
-	Down              // the destination takes nothing just now
+	Down              // the destination cannot take any message at the moment
 )
 
 // A Reply is the result of one call.
@@ -120,11 +121,11 @@ type Reply struct {
 type Content struct {
 	Type, Location string
 	Data           []byte
-	Truncated      bool // the body was over the limit, or broke off
+	Truncated      bool // set if Data is incomplete: the body was over the size limit, or reading it failed
 }
 
-// ReceiverID returns the id of a table or a stream. The server's address is not part of the id, so a replica of the
-// server has the same id.
+// ReceiverID returns the id by which a sender recognizes a Postgres table or a Redis stream. The server's address is
+// not part of the id, so a replica of the server has the same id.
 func ReceiverID(kind, database, name string) string {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q", database, name))
 	return fmt.Sprintf("%s-%x", kind, digest[:12])

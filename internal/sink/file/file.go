@@ -15,24 +15,27 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// runBytes is the size at which a run ends. A run is the lines that share one fsync, so this size bounds how far before
-// the file's end a power cut can leave a hole.
+// runBytes is the size at which a run ends. A run is a group of lines that are written together and share one fsync.
+// Only the last run can be unsynced, so this size limits how much of the file's end a power cut can damage.
 const runBytes = 4 << 20
 
 // A Sink is a [sink.Batcher] that appends a JSON line for each message, exactly once. Every line contains its mark, so
 // after a crash or a failed write the file itself says where to continue.
 type Sink struct {
-	fs     vfs.FS
-	path   string
-	turn   chan struct{} // a lock whose wait can be cancelled: full while a goroutine uses the file
+	fs   vfs.FS
+	path string
+	// turn is a lock on the file. It is a channel so that a wait for the lock can be cancelled. The channel is full
+	// while a goroutine uses the file.
+	turn   chan struct{}
 	closed atomic.Bool
 
-	// Only the goroutine that has the turn may use these fields.
-	file         vfs.File
-	opened       fs.FileInfo
-	size         int64         // the file's size after this sink's last write
-	mark         envelope.Mark // the newest mark that is known to be synced
-	markIsNewest bool          // no file, rotated or not, has a newer mark on the same lane
+	// A goroutine may use the fields below only while it holds the lock f.turn.
+	file   vfs.File
+	opened fs.FileInfo
+	size   int64         // the file's size after this sink's last write
+	mark   envelope.Mark // the newest mark that is known to be synced
+	// markIsNewest is set once it is known that no file, current or rotated, has a newer mark on the same lane.
+	markIsNewest bool
 	buffer       []byte
 }
 
@@ -41,7 +44,7 @@ func New(fsys vfs.FS, path string) *Sink {
 	return &Sink{fs: fsys, path: path, turn: make(chan struct{}, 1)}
 }
 
-// Traits describes a file.
+// Traits tells delivery that this sink is a local file, which keeps a mark and takes batches of the usual size.
 func (*Sink) Traits() sink.Traits {
 	return sink.Traits{Kind: "file", KeepsMark: true, BatchBytes: sink.BatchBytes, BatchCount: sink.BatchCount}
 }
@@ -49,7 +52,8 @@ func (*Sink) Traits() sink.Traits {
 // Check always returns nil, because only a write shows whether the file can be written.
 func (*Sink) Check(context.Context) error { return nil }
 
-// Send appends the batch's records if the batch follows the file's mark. It returns once they are synced.
+// Send appends the batch's records, if the batch continues from the mark in the file (see envelope.Batch.Follows). It
+// returns once the records are synced.
 func (f *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	select {
 	case f.turn <- struct{}{}:
@@ -71,8 +75,8 @@ func (f *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	return ack, err
 }
 
-// setLocked locks or unlocks the file. The lock keeps out another relay, which would mistake a write that is under way
-// for a torn write.
+// setLocked locks or unlocks the file. The lock keeps out any other relay process, which would mistake an unfinished
+// write for damage from a crash.
 func (f *Sink) setLocked(locked bool) {
 	if f.file != nil {
 		f.file.SetLocked(locked)
@@ -134,7 +138,8 @@ func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
 	return ack, nil
 }
 
-// writeRun writes and syncs as many of the records as fit in one run, and returns their number.
+// writeRun writes records until it has written about runBytes, and then syncs the file once. It returns how many
+// records it wrote.
 func (f *Sink) writeRun(records []envelope.Record) (n int, err error) {
 	lines := f.buffer
 	for ; n < len(records) && len(lines) < runBytes; n++ {
@@ -156,7 +161,7 @@ func (f *Sink) undisturbed() bool {
 
 // reopen opens whatever is at the path now, repairs its end, and brings the mark up to date.
 func (f *Sink) reopen() error {
-	_ = f.closeFile() // every acknowledged line was synced, so an error loses nothing
+	_ = f.closeFile() // an error in closing loses nothing: every acknowledged line is already synced
 	if err := f.open(); err != nil {
 		return err
 	}
@@ -178,7 +183,7 @@ func (f *Sink) open() error {
 	info, err := f.fs.Stat(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
-	} else if err == nil && !info.Mode().IsRegular() { // even opening a pipe can hang
+	} else if err == nil && !info.Mode().IsRegular() { // opening a named pipe can hang, so check the type first
 		err = fmt.Errorf("%s is not a regular file: name one, or use the stdout sink for a pipe or a terminal", f.path)
 	}
 	if err == nil {
@@ -194,7 +199,8 @@ func (f *Sink) open() error {
 	return err
 }
 
-// adopt repairs the end of a file, and then takes that file's mark if it is newer. It returns the file's new size.
+// adopt repairs the end of the file that t describes. If that file's mark is newer than the sink's mark, the sink takes
+// the file's mark. adopt returns the file's new size.
 func (f *Sink) adopt(t *tail) (int64, error) {
 	size, err := t.repair(f.fs)
 	if err == nil && t.mark.Position > f.mark.Position {

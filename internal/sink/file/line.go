@@ -16,7 +16,7 @@ import (
 //	position  uvarint
 //	a byte 1, on the first line of a run
 //
-// A run is the lines that share one fsync. Everything before a run was synced before the run began.
+// A run is a group of lines that share one fsync. All lines before a run were synced before the run began.
 const (
 	lineOpening = `{"id":"`
 	markOpening = `,"mark":"`

@@ -12,8 +12,9 @@ import (
 // maxRotated is how many rotated files, newest first, are searched for a mark.
 const maxRotated = 8
 
-// adoptRotated looks for the lane's mark in the files that log rotation may have made. It repairs only the file that
-// has the lane's newest lines, since a similar name does not prove that relay wrote a file.
+// adoptRotated looks for the lane's mark in the files that log rotation may have made, and takes that mark if it is
+// newer. It repairs only the file that has the lane's newest lines. The other files stay unchanged, since a similar
+// name does not prove that relay wrote them.
 func (f *Sink) adoptRotated() error {
 	paths, err := f.rotated()
 	if err != nil {

@@ -20,27 +20,25 @@ const (
 	maxLine = 6*envelope.MaxData + runBytes
 )
 
-// A tail is what the end of a file says about a lane.
-//
-// Only the last run of lines can be unsynced. A power cut may have torn the end of that run, or left holes in it. A
-// hole reads as zero bytes, and relay never writes a zero byte. The last run is valid up to its first broken line.
+// A tail is the result of reading the end of a file: the last mark of one lane, and any damage to repair.
 type tail struct {
 	path    string
 	mark    envelope.Mark // the lane's last mark among the valid lines
 	reached uint64        // the lane's last position in any line, valid or not
 
-	run int64 // the offset at which the last run begins
+	run int64 // the offset of the last run: the last group of lines that share one fsync
 	end int64 // the offset at which the valid lines end
 
-	// cut is set if a broken line follows end, so that the file must be cut there. If cut is not set, any text
-	// after end has been appended by another program since the read.
+	// cut is set if a damaged line begins at the offset t.end, so that the file must be truncated there. If cut is not
+	// set, any text after t.end was appended by another program after readTail read the file.
 	cut bool
-	// foreign is appended after the cut. It has other programs' text from after end, and a newline if the file's
-	// last line lacks one.
+	// foreign is the text that repair appends after it has truncated the file. It holds the lines that other programs
+	// wrote after the offset t.end, and a newline if the file's last line has no newline.
 	foreign []byte
 }
 
-// readTail reads a file backward until it has passed the last run and found the lane's mark.
+// readTail reads a file backward, until it has found the lane's mark and has read all the lines that may be unsynced
+// (see tail).
 func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	file, err := fsys.OpenFile(path, os.O_RDONLY)
 	if err != nil {
@@ -55,7 +53,7 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	size := info.Size()
 	t := &tail{path: path, run: size, end: size}
 	r := &backReader{file: file}
-	var others []line // other programs' lines in the last run, last line first
+	var others []line // lines that other programs wrote in the part that may be unsynced, last line first
 	inRun := true
 	longest := int64(0)
 	for at := size; at > 0 && (inRun || t.mark.Position == 0); {
@@ -89,7 +87,8 @@ func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	return t, r.err
 }
 
-// keepForeign saves the text of other programs that the cut would remove.
+// keepForeign copies into t.foreign the lines that other programs wrote, if truncating the file at t.end would remove
+// those lines.
 func (t *tail) keepForeign(r *backReader, others []line, size int64) {
 	for _, l := range slices.Backward(others) {
 		if l.start >= t.end {
@@ -101,7 +100,8 @@ func (t *tail) keepForeign(r *backReader, others []line, size int64) {
 	}
 }
 
-// repair leaves the file synced and ending in a whole line, and returns its size.
+// repair removes the damaged lines from the end of the file, and syncs the file. The file then ends with a complete
+// line. repair returns the file's new size.
 func (t *tail) repair(fsys vfs.FS) (int64, error) {
 	store := vfs.Rewrite
 	if t.cut {
@@ -124,7 +124,7 @@ type line struct {
 	mark       envelope.Mark
 	marked     bool
 	beginsRun  bool
-	broken     bool // relay began to write the line, and the line is torn or has a hole
+	broken     bool // set if relay wrote the line, and the line is incomplete or has zero bytes
 }
 
 // A backReader reads a file from its end. After the first error it keeps that error, and reads only zeros.
@@ -191,7 +191,8 @@ func (r *backReader) lineStart(end int64) (start int64, holed bool) {
 	return start, holed
 }
 
-// isForeignJSON reports whether a line without a newline is another program's: it is complete JSON, and has no mark.
+// isForeignJSON reports whether another program wrote a line that has no final newline. That is assumed if the line is
+// complete JSON and has no mark.
 func (r *backReader) isForeignJSON(l line) bool {
 	if l.end-l.start > runBytes {
 		return false

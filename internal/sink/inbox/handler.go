@@ -24,8 +24,9 @@ const jsonType = "application/json"
 // answerWithin is how long a client has to read an answer.
 const answerWithin = time.Minute
 
-// An Admit returns the inbox that a request is for, given the name in its path, which is empty if it
-// has none. If the request may not use that inbox, Admit answers the request and returns false.
+// An Admit checks that a request may use an inbox, and returns the inbox's destination. name is the inbox's name from
+// the request's path, or "" if the path has no name. If the request may not use the inbox, Admit writes the error
+// answer and returns false.
 type Admit func(w http.ResponseWriter, r *http.Request, name string) (destination string, ok bool)
 
 type handler struct {
@@ -79,22 +80,24 @@ func (h *handler) fetch(w http.ResponseWriter, r *http.Request, destination stri
 		return
 	}
 	deadline := time.Now().Add(f.Wait + answerWithin)
-	_ = http.NewResponseController(w).SetWriteDeadline(deadline) // if that fails, so will the write
+	_ = http.NewResponseController(w).SetWriteDeadline(deadline) // if this call fails, the later write fails too
 	messages, err := h.node.Fetch(r.Context(), destination, f)
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	// The token may have been changed during the wait.
+	// Check the request's access again, because the inbox's token may have changed while Fetch waited.
 	if _, ok := h.admit(w, r, destination); ok && r.Context().Err() == nil {
-		write(w, r, messages, destination, base64) // if that fails they may have arrived, so their leases stand
+		// The messages stay leased even if this write fails, because the worker may have received them.
+		write(w, r, messages, destination, base64)
 		return
 	}
 	untried := Answer{Verb: Untried}
 	for _, m := range messages {
 		untried.Leases = append(untried.Leases, m.Lease)
 	}
-	_, _ = h.node.Answer(context.WithoutCancel(r.Context()), destination, untried) // or else the leases run out
+	// Give the messages back to the inbox. If this call fails, they come back when their leases expire.
+	_, _ = h.node.Answer(context.WithoutCancel(r.Context()), destination, untried)
 }
 
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
@@ -135,7 +138,7 @@ func appendJSON(b []byte, messages []Message, destination string, base64 bool) [
 		} else {
 			b = m.AppendJSON(b)
 		}
-		b[brace] = ',' // the envelope's fields go on in the same object
+		b[brace] = ',' // replace the envelope's "{", so that its fields join the object that is already open
 	}
 	return append(b, "]}\n"...)
 }

@@ -12,19 +12,20 @@ import (
 
 // The limits of a request, and its defaults.
 const (
-	maxCount       = 10_000 // messages in a fetch, or leases in an answer
+	maxCount       = 10_000 // the most messages in one fetch, and the most leases in one answer
 	maxBodyBytes   = 1 << 20
 	usualBodyBytes = 32 << 10
 	maxWait        = 5 * time.Minute
 	maxLease       = 12 * time.Hour
-	errorBytes     = 1 << 10 // that are kept of a nack's error
+	errorBytes     = 1 << 10 // how many bytes are kept of the error text that a worker reports
 
 	defaultMax   = 100
 	defaultWait  = 30 * time.Second
 	defaultLease = time.Minute
 )
 
-// decode reads a body, which may be empty, into fields. example shows a right one.
+// decode parses a JSON body, which may be empty, into fields. example is a valid body, which the error shows to the
+// client.
 func decode(body []byte, fields any, example string) error {
 	if err := api.DecodeBody(body, fields); err != nil {
 		return fmt.Errorf("%w; want a body such as %s", err, example)
@@ -32,7 +33,7 @@ func decode(body []byte, fields any, example string) error {
 	return nil
 }
 
-// A duration is a field with text such as "1m", or a number of seconds.
+// A duration is a JSON field that gives a length of time: text such as "1m", or a number of seconds.
 type duration struct {
 	text  string
 	given bool
@@ -62,7 +63,7 @@ func (d duration) asLease() (time.Duration, error) {
 	return d.within("lease", time.Millisecond, maxLease, defaultLease)
 }
 
-// parseFetch also reports whether every payload is wanted in base64.
+// parseFetch parses the body of a fetch request. The result base64 is true if the client wants every payload in base64.
 func parseFetch(body []byte) (f Fetch, base64 bool, err error) {
 	fields := struct {
 		Max    int      `json:"max"`
@@ -84,7 +85,8 @@ func parseFetch(body []byte) (f Fetch, base64 bool, err error) {
 	return f, fields.Base64, err
 }
 
-// answers reads each verb's body. It returns the leases as text.
+// answers maps the last part of a request's path, such as "ack", to the function that parses the request's body. Each
+// function returns the answer, and separately the leases as unparsed text.
 var answers = map[string]func(body []byte) (Answer, []string, error){
 	"ack":    parseAck,
 	"nack":   parseNack,
@@ -102,8 +104,8 @@ func parseAck(body []byte) (Answer, []string, error) {
 	return Answer{Verb: Ack}, fields.Leases, err
 }
 
-// plainLeases reads an ack that has no space and no escape, as programs write it. decode would scan it
-// twice. It returns nil for any other.
+// plainLeases is a fast way to parse the body of an ack: decode would scan the body twice. It accepts only the form
+// that programs usually write, {"leases":["a","b"]} with no spaces and no escapes. It returns nil for any other body.
 func plainLeases(body []byte) []string {
 	list, opened := strings.CutPrefix(string(body), `{"leases":["`)
 	list, closed := strings.CutSuffix(list, `"]}`)
@@ -145,7 +147,7 @@ func parseNack(body []byte) (Answer, []string, error) {
 		Dead:  fields.Dead,
 		Error: strings.ToValidUTF8(fields.Error[:min(len(fields.Error), errorBytes)], ""),
 	}
-	a.Error = strings.ReplaceAll(a.Error, "\x00", " ") // see parked.WithReply
+	a.Error = strings.ReplaceAll(a.Error, "\x00", " ") // parked.WithReply does not allow a NUL byte in this text
 	delay, err := fields.Delay.within("delay", 0, envelope.MaxDuration, 0)
 	switch {
 	case fields.Untried && (fields.Dead || fields.Delay.given):

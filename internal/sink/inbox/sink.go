@@ -9,11 +9,11 @@ import (
 // A Sink stands for an inbox in a destination's settings. Relay sends nothing to it: programs fetch its messages.
 type Sink struct{}
 
-// Traits describes an inbox.
+// Traits tells delivery that this sink is an inbox: programs fetch its messages.
 func (Sink) Traits() sink.Traits { return sink.Traits{Kind: "inbox", Fetched: true} }
 
-// Check returns nil.
+// Check always returns nil, because an inbox has no connection that could fail.
 func (Sink) Check(context.Context) error { return nil }
 
-// Close returns nil.
+// Close does nothing, because this sink has no resources to free.
 func (Sink) Close() error { return nil }

@@ -8,13 +8,13 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A Link is a [sink.Forwarder] to another relay. Given a list of relays, it sends to one that works.
+// A Link is a [sink.Forwarder] that sends to another relay. If it has a list of relays, it chooses a relay that works.
 type Link struct{ *transport.Sender }
 
-// NewLink returns a link.
+// NewLink returns a link that sends to the relays in o.Peers.
 func NewLink(o transport.SenderOptions) Link { return Link{transport.NewSender(o)} }
 
-// Traits describes a link.
+// Traits tells delivery that this sink is another relay, which is across a network and keeps a mark.
 func (Link) Traits() sink.Traits {
 	return sink.Traits{
 		Kind:       "relay",

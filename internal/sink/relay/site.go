@@ -32,7 +32,7 @@ func (*Site) Traits() sink.Traits { return Link{}.Traits() }
 // Check returns why the stream has ended, or nil.
 func (s *Site) Check(context.Context) error { return context.Cause(s.Context()) }
 
-// Listen passes the receipts that the site pushes to l, until Close. It may be called only once.
+// Listen makes l receive the receipts that the site sends, until Close is called. Call Listen at most once.
 func (s *Site) Listen(l transport.Listener) { s.stopListening = s.Downlink.Listen(l) }
 
 // Close stops the listener. It leaves the stream open, since other destinations may use the stream.
@@ -49,13 +49,16 @@ func (*Site) Streams() bool { return true }
 // Addresses returns the site's name, which is the only address that a site has.
 func (s *Site) Addresses() []string { return []string{s.Site} }
 
-// Ask sends an empty batch.
+// Ask sends the empty batch b to the site, to learn the site's mark and receipts. It ignores the address and the
+// request for a new connection, because a site has only one stream.
 func (s *Site) Ask(ctx context.Context, _ string, _ bool, b *envelope.Batch) (envelope.Ack, error) {
 	return s.Send(ctx, b)
 }
 
-// Prefers returns false, because there is no list of addresses to choose from.
+// Prefers reports whether the sender would rather use another address. It always returns false, because a site has only
+// one address.
 func (*Site) Prefers() bool { return false }
 
-// CheckEarlier returns nil, because a site has no earlier address to check.
+// CheckEarlier does nothing and returns nil. On a link, this method checks the addresses that are listed before the
+// address in use, but a site has only one address.
 func (*Site) CheckEarlier(context.Context) error { return nil }

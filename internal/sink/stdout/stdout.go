@@ -16,13 +16,13 @@ type Sink struct {
 	mu      sync.Mutex
 	out     io.Writer
 	buffer  []byte
-	midLine bool // a failed write left half a line
+	midLine bool // set if a failed write left an incomplete line, so the next write must begin with a newline
 }
 
 // New returns a sink that writes to out.
 func New(out io.Writer) *Sink { return &Sink{out: out} }
 
-// Traits describes standard output.
+// Traits tells delivery that this sink is standard output, which keeps no mark and takes batches of the usual size.
 func (*Sink) Traits() sink.Traits {
 	return sink.Traits{Kind: "stdout", BatchBytes: sink.BatchBytes, BatchCount: sink.BatchCount}
 }

@@ -12,8 +12,9 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// streamArgs returns the script's arguments: head, and then the records. Each argument costs Redis time, so consecutive
-// records that differ only in id and payload form a group and share their other fields. A group is:
+// streamArgs returns the arguments for streamScript: the strings in head, and then the records. Each argument costs
+// time in Redis. So consecutive records that differ only in id and payload form a group, and their other fields are
+// sent only once. The arguments of a group are:
 //
 //	the number of records, the number of optional arguments, topic, origin, time,
 //	the optional fields' names and values, then each record's id and payload
@@ -52,7 +53,8 @@ func shareFields(a, b *envelope.Envelope) bool {
 		a.Delay == b.Delay && a.ExpiresIn == b.ExpiresIn && slices.Equal(a.Headers, b.Headers)
 }
 
-// appendOptionalFields appends the name and value of each optional field that is set, spelled as in a JSON line.
+// appendOptionalFields appends the name and value of each optional field that the message has. The names are the same
+// as in the message's JSON form.
 func appendOptionalFields(dst []string, e *envelope.Envelope) []string {
 	add := func(name, value string) {
 		if value != "" {

@@ -33,7 +33,8 @@ func streamMarkPrefix(stream string) string {
 	return "relay:mark:{" + slotTag(stream) + "}:" + stream + ":"
 }
 
-// slotTag returns a hash tag: any key that has this text in braces is in the same Cluster slot as the given key.
+// slotTag returns a Redis Cluster hash tag for key. Any other key that contains this tag in braces is in the same slot
+// as key.
 func slotTag(key string) string {
 	_, rest, _ := strings.Cut(key, "{")
 	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
@@ -42,8 +43,8 @@ func slotTag(key string) string {
 	if !strings.Contains(key, "}") {
 		return key
 	}
-	// The whole key picks the slot, but a key that contains "}" cannot be a tag. So look for a number with the same
-	// slot. Every slot has such a number below 110,000.
+	// Redis computes this key's slot from the whole key. But the key contains "}", so it cannot be used as a tag.
+	// Instead, find a number whose text has the same slot. Every slot has such a number below 110,000.
 	slot := clusterSlot(key)
 	for n := 0; ; n++ {
 		if tag := strconv.Itoa(n); clusterSlot(tag) == slot {

@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// Each Redis service has its own limits on a request, and its own way to refuse one. Redis itself
-// may close the connection without a reply. So the wording of a failure cannot show that size was
-// the cause, but an experiment can:
+// Each Redis service has its own limits on the size of a request, and its own way to refuse a request. Redis itself may
+// close the connection without a reply. So the text of an error cannot show that size was the cause. The sink finds out
+// by an experiment with dry runs, which are requests that store nothing:
 //
 //	failure                         the batch as a dry run   as many bytes in small dry runs
 //	over a limit                    fails                    pass
@@ -21,17 +21,18 @@ import (
 //	down, over a quota, no login    fails                    fail
 //	a path that cuts connections    fails                    fail
 //
-// A dry run calls the script with positions that match no mark, so the script writes nothing.
+// A dry run calls streamScript with positions that match no mark, so the script writes nothing.
 const (
-	// smallRequest is the payload of a small dry run. A message of this size is never too large.
+	// smallRequest is the payload size, in bytes, of the small test requests that dryRunInPieces sends. A message of
+	// this size never counts as too large.
 	smallRequest = 4 << 10
-	// deadLetterRounds is how many times the experiment must give the same result before a single message counts as too
-	// large.
+	// deadLetterRounds is how many times in a row the size test in tooLarge must give the same result, before a single
+	// message counts as too large and becomes a dead letter.
 	deadLetterRounds = 3
 )
 
-// scriptTimedOut matches the reply of a Redis that stopped a script for taking too long. A dry run takes no time, so
-// the experiment cannot detect that limit.
+// scriptTimedOut matches the error from a Redis that stopped a script for taking too long. The test requests in
+// tooLarge store nothing and finish at once, so they cannot detect such a time limit.
 var scriptTimedOut = regexp.MustCompile(`(?i)timed? ?out|time limit|execution time`)
 
 // tooLarge reports whether the batch failed because of its size.
@@ -62,12 +63,14 @@ func (s *Sink) dryRun(ctx context.Context, b *envelope.Batch) error {
 	return err
 }
 
-// dryRunInPieces sends as many bytes as the batch has, in small dry runs on one connection.
+// dryRunInPieces tests whether Redis accepts as many bytes as the batch has, when they come in small requests on one
+// connection. The requests are dry runs: they store nothing.
 func (s *Sink) dryRunInPieces(ctx context.Context, b *envelope.Batch) error {
 	_, err := s.await(ctx, b, func(ctx context.Context) (string, error) {
 		keys := s.keys(b)
 		args := append(streamArgs(s.dryRunHead(), nil), make([]byte, smallRequest))
-		// The first call loads the script, which a pipeline cannot do.
+		// Make one call outside the pipeline first. That call loads the Lua script into Redis, which a pipeline cannot
+		// do.
 		if err := s.script.Run(ctx, s.client, keys, args...).Err(); err != nil {
 			return "", err
 		}

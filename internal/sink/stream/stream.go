@@ -18,8 +18,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// streamScript adds a batch's entries and moves the lane's mark, if the batch follows that mark. The script returns the
-// mark that it found.
+// streamScript adds a batch's entries to the stream and advances the lane's mark. It does so only if the position of
+// the stored mark is in the range that the batch may follow. The script returns the mark that was stored before.
 //
 //	KEYS  the stream, the mark
 //	ARGV  the lowest and the highest position to follow, the new mark, maxlen, then the entries
@@ -72,7 +72,7 @@ type Sink struct {
 	script     *redis.Script
 	timeout    time.Duration
 	bandwidth  int
-	doublings  int // how often the timeout is doubled, because sends of a single message timed out
+	doublings  int // how many times the timeout is now doubled; it rises when a send of a single message times out
 	name       string
 	maxLen     uint64
 	markPrefix string
@@ -106,7 +106,7 @@ func New(client redis.UniversalClient, rawURL string, timeout time.Duration, ban
 	}, nil
 }
 
-// Traits describes a Redis stream.
+// Traits tells delivery that this sink is a Redis stream: it is remote, keeps a mark, and can lose what it has stored.
 func (*Sink) Traits() sink.Traits {
 	return sink.Traits{
 		Kind:          "redis",
@@ -127,7 +127,8 @@ func (s *Sink) Close() error {
 	return nil
 }
 
-// Send adds the batch's records if the batch follows the lane's mark. An empty batch only reads the mark.
+// Send adds the batch's records to the Redis stream, if the batch continues from the lane's mark (see
+// envelope.Batch.Follows). An empty batch only reads the mark.
 //
 // If go-redis loses a reply, it sends the batch again by itself. The answer is then the same as for any repeated batch:
 // Taken is false, and Previous is the batch's own mark.
@@ -152,8 +153,8 @@ func (s *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	return envelope.Ack{Receiver: s.receiver, Previous: previous, Taken: taken}, nil
 }
 
-// explain turns a failure into an error that says what the sender should do. After Redis has refused or dropped a batch
-// for any reason, a smaller batch may pass.
+// explain turns a failure into an error that says what the sender should do. If Redis has refused or dropped the batch,
+// for any reason, the error tells the sender to try a smaller batch.
 func (s *Sink) explain(ctx context.Context, b *envelope.Batch, err error) *transport.SendError {
 	failure := &transport.SendError{Err: fmt.Errorf("redis stream: %w", err)}
 	switch op, _ := errors.AsType[*net.OpError](err); {
@@ -192,8 +193,9 @@ func (s *Sink) timeLimit(b *envelope.Batch) time.Duration {
 	return min(s.timeout<<s.doublings, slowest) + sink.TransferTime(size, s.bandwidth)
 }
 
-// await makes a call within the batch's time limit. When ctx ends, await returns without waiting for go-redis, which
-// obeys a deadline but not a cancellation. The batch may still reach Redis later, and the mark makes that harmless.
+// await runs call, which is a request to Redis, with the time limit for the batch b. When ctx ends, await returns at
+// once, because go-redis obeys a deadline but not a cancellation. The batch may still reach Redis later. That is
+// harmless: the mark in Redis prevents a batch from being added twice.
 func (s *Sink) await(
 	ctx context.Context,
 	b *envelope.Batch,

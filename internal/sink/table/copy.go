@@ -25,7 +25,7 @@ const (
 // rest.
 type copyReader struct {
 	records []envelope.Record
-	fields  bool // the table has the optional column "fields"
+	fields  bool // set if the table has the optional column "fields"
 	buffer  []byte
 	read    int // how many bytes of buffer have been read
 }

@@ -17,14 +17,14 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// refusalsValidFor is how long the refusals that a search found are trusted after their last use. They expire because
-// the table's rules may change.
+// refusalsValidFor is how long the sink trusts its list of the rows that the table refuses, counted from the list's
+// last use. The list expires because the table's constraints or triggers may change.
 const refusalsValidFor = 5 * time.Second
 
-// refusals are the records of a batch that the table refuses, as one search found them. A [sink.Rejection] names only
-// one record. Without this list, a batch with ten bad records would be inserted and rolled back ten times.
+// refusals lists the records of a batch that the table refuses, as Sink.search found them. A [sink.Rejection] names
+// only one record. Without this list, a batch with ten bad records would be inserted and rolled back ten times.
 type refusals struct {
-	causes map[uint64]error // the server's error, by the position in the record's mark
+	causes map[uint64]error // the server's error for each refused record; the key is the record's Mark.Position
 	usedAt time.Time
 }
 
@@ -56,7 +56,9 @@ func (t *Sink) blamesRow(err error) bool {
 	switch {
 	case !ok:
 		return false
-	case e.Code == "23502": // a NOT NULL column that relay does not fill refuses every row
+	// This code is a NOT NULL violation. The row is at fault only if relay fills that column. Otherwise the table
+	// refuses every row.
+	case e.Code == "23502":
 		return slices.Contains(t.inbox.Columns, e.ColumnName)
 	}
 	return slices.ContainsFunc(rowErrorCodes, func(code string) bool { return strings.HasPrefix(e.Code, code) })
@@ -79,9 +81,11 @@ func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.B
 	return err
 }
 
-// search finds the refused records by inserting them in groups. The group's size doubles after a success and halves
-// after a failure, until a single record fails. The server's error cannot name the row instead: its line number is in
-// translated text, and a foreign key's error has no line number.
+// search finds the records that the table refuses, by inserting the records in groups. The group's size doubles after a
+// success and halves after a failure, until a single record fails.
+//
+// The search is needed because the server's error does not reliably name the bad row. The row's line number appears
+// only in text that may be translated, and a foreign key's error has no line number.
 func (t *Sink) search(ctx context.Context, conn *pgx.Conn, records []envelope.Record) error {
 	if _, err := conn.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE; SAVEPOINT run"); err != nil {
 		return err

@@ -21,7 +21,7 @@ const (
 	tableBatchBytes = 4 << 20
 	tableBatchCount = 16 << 10
 
-	copyBytes = 64 << 10 // the most bytes that pgx writes between two signs of progress
+	copyBytes = 64 << 10 // the most bytes that the pgx driver writes at once; progress is visible only between writes
 )
 
 // A Sink is a [sink.Batcher] that adds each message to a Postgres table exactly once. The rows and the lane's mark
@@ -38,7 +38,7 @@ type Sink struct {
 }
 
 // New returns a sink for a table. A send fails if it makes no progress for timeout. If dial limits the bandwidth, pass
-// that limit as bandwidth: the time spent waiting for it is added to timeout.
+// that limit as bandwidth, in bytes a second. The sink then adds to timeout the time that one write needs at that rate.
 func New(target *postgres.Target, dial transport.DialFunc, timeout time.Duration, bandwidth int) *Sink {
 	t := &Sink{
 		name:     target.Table,
@@ -49,7 +49,8 @@ func New(target *postgres.Target, dial transport.DialFunc, timeout time.Duration
 	return t
 }
 
-// prepare runs on each new connection. It creates the table and the table of marks, or checks their columns.
+// prepare runs on each new connection. It creates the table of messages and the table of marks. If a table already
+// exists, prepare checks its columns.
 func (t *Sink) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
 	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
 	if err == nil {
@@ -58,7 +59,8 @@ func (t *Sink) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
 	return err
 }
 
-// Traits describes a table.
+// Traits tells delivery that this sink is a Postgres table: it is remote, keeps a mark, and can lose what it has
+// stored.
 func (*Sink) Traits() sink.Traits {
 	return sink.Traits{
 		Kind:          "postgres",
@@ -71,18 +73,20 @@ func (*Sink) Traits() sink.Traits {
 	}
 }
 
-// Close ends a send that is under way.
+// Close closes the connection to Postgres, which ends any send that is in progress.
 func (t *Sink) Close() error {
 	t.session.Close()
 	return nil
 }
 
-// Check pings the server. On a new connection it also checks the columns of both tables.
+// Check pings the server. On a new connection it also checks the columns of the table of messages and the table of
+// marks.
 func (t *Sink) Check(ctx context.Context) error {
 	return t.session.Do(ctx, t.silence, func(ctx context.Context, conn *pgx.Conn) error { return conn.Ping(ctx) })
 }
 
-// Send adds the batch's records if the batch follows the lane's mark. An empty batch only reads the mark.
+// Send adds the batch's records to the table, if the batch continues from the lane's mark (see envelope.Batch.Follows).
+// An empty batch only reads the mark.
 func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error) {
 	if rejection := t.refused.next(b); rejection != nil {
 		return envelope.Ack{}, rejection
@@ -119,8 +123,8 @@ func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 }
 
 // silenceLimit returns how long a send of the batch may show no progress. Relay cannot see bytes move once they are in
-// a socket's buffer, and a single message cannot be split. So such a message gets longer after each timeout: 10 s, 20
-// s, 30 s, and so on, up to what the slowest network would need.
+// a socket's buffer, and a single message cannot be split. So a batch of one message gets more time after each timeout:
+// 10 s, 20 s, 30 s, and so on, up to what the slowest network would need.
 func (t *Sink) silenceLimit(b *envelope.Batch) time.Duration {
 	if len(b.Records) != 1 {
 		return t.silence
@@ -129,8 +133,8 @@ func (t *Sink) silenceLimit(b *envelope.Batch) time.Duration {
 	return t.silence + min(time.Duration(t.timeouts)*t.silence, slowest)
 }
 
-// The statements on the table of marks. A lane's row is locked from lockMark until the commit. So if a connection is
-// lost during a batch and the batch is sent again, only one of the two is stored.
+// The SQL statements for the table of marks. The statement lockMark locks a lane's row until the commit. So if a
+// connection is lost during a batch and the batch is sent again, only one copy of the batch is stored.
 const (
 	readMark = `SELECT position, hash FROM %s WHERE inbox = $1 AND lane = $2`
 	lockMark = `INSERT INTO %s AS m (inbox, lane, position, hash) VALUES ($1, $2, 0, 0)
@@ -155,7 +159,8 @@ func scanMark(row pgx.Row, lane uint64) (envelope.Mark, error) {
 
 type insertFunc func(context.Context, *pgx.Conn, []envelope.Record) error
 
-// store inserts the batch's records and moves the mark, in one transaction, if the batch follows the mark.
+// store inserts the batch's records and advances the lane's mark, in one transaction. It stores nothing unless the
+// batch continues from the stored mark (see envelope.Batch.Follows).
 func (t *Sink) store(
 	ctx context.Context,
 	conn *pgx.Conn,

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/net/idna"
 )
 
-// Check finds out whether the webhook, or its token endpoint, is back after a call could not connect to it. Check only
-// connects, and sends no request, because any request may have an effect. If the latest call could connect, Check
-// returns nil and causes no traffic.
+// Check tests whether the webhook, or its OAuth2 token endpoint, can be reached again after a call failed to connect.
+// Check only connects, and sends no request, because any request may have an effect. If the latest call could connect,
+// Check returns nil and causes no traffic.
 func (w *Sink) Check(ctx context.Context) error {
 	if t := w.tokens; t != nil {
 		if err := reconnect(ctx, &t.unreachable, t.transport, t.endpoint); err != nil {
@@ -27,7 +27,8 @@ func (w *Sink) Check(ctx context.Context) error {
 	return nil
 }
 
-// reconnect tests a server that was unreachable: it opens a connection to the server or its proxy, and closes it.
+// reconnect does nothing unless unreachable is set. Otherwise it opens and closes a connection to the server or its
+// proxy, and clears unreachable if that works.
 func reconnect(ctx context.Context, unreachable *atomic.Bool, via *http.Transport, server *url.URL) error {
 	if !unreachable.Load() {
 		return nil
@@ -45,7 +46,8 @@ func reconnect(ctx context.Context, unreachable *atomic.Bool, via *http.Transpor
 	return nil
 }
 
-// firstHop returns the address that a request to a URL connects to: the proxy's if there is one, or else the server's.
+// firstHop returns the address that a request to the URL hop connects to. That is the proxy's address if a proxy is
+// used, and the server's address otherwise.
 func firstHop(via *http.Transport, hop *url.URL) string {
 	if via.Proxy != nil {
 		proxy, _ := via.Proxy(&http.Request{URL: hop}) // if the proxy setting is bad, the next call reports that

@@ -20,7 +20,7 @@ func (x *exchange) readContent(response *http.Response, limit int) *sink.Content
 	return c
 }
 
-// A download is the body of an answer. Each read counts as progress of the exchange.
+// A download reads the body of a webhook's answer. Each read counts as progress, and restarts the request's timeout.
 type download struct {
 	exchange *exchange
 	body     io.Reader

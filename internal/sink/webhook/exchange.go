@@ -19,10 +19,13 @@ import (
 const (
 	replyBytes = 1 << 10  // how much of an answer's body is kept
 	drainBytes = 64 << 10 // how much of an answer's body is read, so that the connection can be reused
-	smallBody  = 4 << 10  // a body up to this size goes out with the headers, so it has no progress to watch
-	writeBytes = 32 << 10 // the most bytes that net/http writes between two signs of progress
+	// smallBody is the largest request body that is sent together with the headers. Relay does not watch the progress
+	// of such a body.
+	smallBody  = 4 << 10
+	writeBytes = 32 << 10 // the most bytes that net/http writes at once; progress is visible only between writes
 
-	// staleAfter is the idle time after which a broken connection is blamed on being idle, and not on the message.
+	// staleAfter decides whose fault a broken connection is. If the connection had been idle for this long before the
+	// request, the failure does not count against the message.
 	staleAfter = 500 * time.Millisecond
 
 	// serverClosedIdle is the text of an error that net/http does not export.
@@ -38,9 +41,9 @@ type exchange struct {
 	timeout time.Duration
 	timer   *time.Timer
 
-	connected atomic.Bool // the request has a connection
-	reused    atomic.Bool // an earlier request has used that connection
-	idled     atomic.Bool // that connection had been idle for staleAfter or longer
+	connected atomic.Bool // set once the request has a connection
+	reused    atomic.Bool // set if an earlier request has used this request's connection
+	idled     atomic.Bool // set if the connection had been idle for staleAfter or longer before this request
 }
 
 func beginExchange(ctx context.Context, timeout time.Duration) *exchange {
@@ -86,8 +89,9 @@ func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Requ
 	case len(data) > 0 || r.Method == http.MethodGet:
 		r.Body = io.NopCloser(bytes.NewReader(data))
 	default:
-		// net/http would send an empty reader as a chunked body. So send no body, and hide the headers that look
-		// idempotent: net/http does not recognize them in lower case.
+		// The payload is empty. net/http would send an empty reader as a chunked body, so send no body. But net/http
+		// may then repeat a request that has an idempotency header. To prevent that, write those headers' names in
+		// lower case, which net/http does not recognize.
 		for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
 			r.Header[strings.ToLower(name)] = r.Header[name]
 			delete(r.Header, name)
@@ -96,7 +100,7 @@ func (x *exchange) prepare(r *http.Request, data []byte, attempt int) *http.Requ
 	return r.WithContext(x.ctx)
 }
 
-// An upload is the body of a request. Each read counts as progress of the exchange.
+// An upload is the body of a request to a webhook. Each read counts as progress, and restarts the request's timeout.
 type upload struct {
 	*exchange
 	data    []byte
@@ -105,10 +109,12 @@ type upload struct {
 	began   time.Time
 }
 
-// Read extends the timeout. Relay cannot see bytes move once they are in the kernel's buffer or in a proxy's. To let
-// those bytes through, the allowed silence grows by the time that the upload has taken so far, and by one timeout for
-// each earlier attempt. For example, with a timeout of 30 s, a second attempt that has run for 5 s may be silent for 65
-// s. The extra time is at most sink.SlowestByte for each byte sent.
+// Read returns the next bytes of the body, and extends the request's timeout. Relay cannot see bytes move once they are
+// in the kernel's buffer or in a proxy's buffer. To give those bytes time to arrive, the timeout grows by the time that
+// the upload has taken so far, and by one timeout for each earlier attempt. The extra time is at most sink.SlowestByte
+// for each byte sent.
+//
+// For example, with a timeout of 30 s, a second attempt that has run for 5 s may show no progress for 65 s.
 func (u *upload) Read(b []byte) (int, error) {
 	n := copy(b, u.data[u.sent:])
 	u.sent += n
@@ -137,9 +143,11 @@ func (x *exchange) timedOut() bool { return errors.Is(context.Cause(x.ctx), errN
 // suspect reports whether a failed request's connection may have died without a sign, as when a NAT forgets it.
 func (x *exchange) suspect() bool { return x.timedOut() || x.idled.Load() }
 
-// blame returns the outcome of a request that got no answer: Failed if the message may be the cause, or else Down.
+// blame returns the outcome of a request that got no answer. The outcome is sink.Failed if the message may be the
+// cause, and sink.Down if the webhook or the network is the cause.
 func (x *exchange) blame(err error) (sink.Outcome, error) {
-	// With TLS 1.3, a server refuses a client's certificate only after the handshake has ended.
+	// Treat a TLS alert from the server as a failure to connect. With TLS 1.3, a server refuses a client's certificate
+	// only after the handshake, when the request already seems to be connected.
 	op, _ := errors.AsType[*net.OpError](err)
 	refusedByTLS := op != nil && op.Op == "remote error"
 

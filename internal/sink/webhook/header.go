@@ -30,7 +30,8 @@ var messageHeaders = []string{
 	"idempotency-key",
 }
 
-// requestHeaders are the headers that sign a request or frame its body. An operator may not configure them.
+// requestHeaders are the headers that sign a request, or say how its body is transferred. An operator may not configure
+// them.
 var requestHeaders = []string{
 	"webhook-id", "webhook-timestamp", "webhook-signature",
 	"content-length", "transfer-encoding", "trailer",
@@ -72,7 +73,8 @@ func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Hea
 	return r.Header, nil
 }
 
-// header returns all the headers of one attempt to send a message. The operator's headers win over the message's.
+// header returns all the headers of one attempt to send a message. If the operator has configured a header that the
+// message also has, the configured value is used.
 func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 	// The values of relay's own headers share one slice, which saves an allocation for each.
 	const most = 12
@@ -88,7 +90,7 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 	set("User-Agent", "relay")
 	addInboundHeaders(h, e)
 	if w.opts.ContentBytes > 0 {
-		delete(h, "Accept-Encoding") // a stored reply has no field that could name a compression
+		delete(h, "Accept-Encoding") // ask for an uncompressed reply: a stored reply cannot record its compression
 	}
 	for _, m := range e.Headers {
 		if envelope.IsAttribute(m.Name) {
@@ -104,7 +106,8 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 	set("Relay-Topic", e.Topic)
 	set("Relay-Origin", e.Origin)
 	set("Relay-Key", e.Key)
-	set("Relay-Query", e.Query) // in the URL, the query would bypass the allow list
+	// The producer's query goes in a header. In the URL, the query would bypass the allow list (Options.Allow).
+	set("Relay-Query", e.Query)
 	set("Relay-Attempt", strconv.Itoa(attempt))
 	set("Idempotency-Key", key)
 
@@ -113,7 +116,8 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 		now := strconv.FormatInt(time.Now().Unix(), 10)
 		theirs := ""
 		if h.Get("Webhook-Signature") != "" {
-			// An inbound webhook's provider has signed the message. Its signature needs its own id and timestamp.
+			// The message came from an inbound webhook, and the service that sent it has signed it. Keep that service's
+			// id and timestamp, because its signature is valid only with them.
 			id = h.Get("Webhook-Id")
 			now = h.Get("Webhook-Timestamp")
 			theirs = h.Get("Webhook-Signature") + " "
@@ -131,8 +135,9 @@ func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
 func idempotencyKey(e *envelope.Envelope) string {
 	name := e.AppendName(make([]byte, 0, 256))
 	if e.Conflict {
-		// The application has seen other content under this name, so the key must depend on the content too.
-		payload := sha256.Sum256(e.LineData()) // LineData is the same before and after an export
+		// The application has already seen a different message with the same origin, topic and id. So the idempotency
+		// key must depend on the content too.
+		payload := sha256.Sum256(e.LineData()) // unlike Data, LineData does not change if the message is exported
 		name = append(name, payload[:]...)
 		for _, part := range [...]string{e.Key, e.Method, e.Path, e.Query} {
 			name = append(binary.AppendUvarint(name, uint64(len(part))), part...)

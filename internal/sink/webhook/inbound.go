@@ -10,8 +10,9 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// AllowHeaders is the allow rule that lets a producer's message bring its own headers and query, as the message of an
-// inbound webhook does. An inbound webhook's message needs this rule once it has been exported and sent again.
+// AllowHeaders is an entry for Options.Allow. It lets a producer's message add its own headers and query to the webhook
+// request. A message from an inbound webhook may do that without this entry, unless the message has been exported and
+// then sent again by a producer.
 const AllowHeaders = "headers"
 
 var errHeadersNotAllowed = errors.New(`it has "headers" but came from a producer, not an inbound webhook, ` +
@@ -35,13 +36,14 @@ func addInboundHeaders(h http.Header, e *envelope.Envelope) {
 	}
 }
 
-// withInboundQuery adds an inbound webhook's query to a URL. The URL's own parameters win. The parameter _method is
-// left out, since some servers read it as the request's method.
+// withInboundQuery returns the URL with the query that the message had when it arrived at an inbound webhook. If both
+// have a parameter, the URL's value is kept. The message's parameter _method is left out, since some servers read it as
+// the request's method.
 func withInboundQuery(u *url.URL, e *envelope.Envelope) *url.URL {
 	if e.Query == "" || !e.HasRequestHeaders() {
 		return u
 	}
-	// A query from a line of a batch may have spaces and "#" that are not escaped.
+	// If the message came as a JSON line in a producer's batch, its query may have spaces and "#" that are not escaped.
 	query := strings.NewReplacer(" ", "%20", "#", "%23").Replace(e.Query)
 
 	// Pretend that the URL sets _method, so that the merge drops the message's _method.

@@ -36,7 +36,7 @@ const renewEarly = 30 * time.Second
 type token struct {
 	header  string    // the value of Authorization
 	renewAt time.Time // when to replace the token; zero means only after a 401
-	secrets secrets   // the webhook's secrets, and this token
+	secrets secrets   // the texts to hide in replies and errors: the webhook's secrets, and this token
 }
 
 // tokens keeps a webhook's access token. Calls that need a new token at the same time share one request for it.
@@ -49,7 +49,7 @@ type tokens struct {
 
 	current     atomic.Pointer[token]
 	fetching    singleflight.Group
-	unreachable atomic.Bool // the latest request for a token could not connect
+	unreachable atomic.Bool // set if the latest request for a token could not connect
 }
 
 func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error) {
@@ -71,7 +71,8 @@ func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error
 	return t, nil
 }
 
-// get returns a token, and whether it has just been issued.
+// get returns the current access token, or requests a new token if there is no valid one. fresh is true if the token is
+// new.
 func (t *tokens) get(ctx context.Context) (_ *token, fresh bool, _ error) {
 	if current := t.valid(); current != nil {
 		return current, false, nil
@@ -98,7 +99,7 @@ func (t *tokens) fetch() (*token, error) {
 	if current := t.valid(); current != nil { // another fetch ended just before this fetch began
 		return current, nil
 	}
-	// A redirect could take the client's secret to another host.
+	// Follow no redirect, because a redirect could take the OAuth2 client secret to another host.
 	client := &http.Client{
 		Transport:     t.transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },

@@ -11,10 +11,11 @@ import (
 // secrets are the texts in a webhook's settings that a server might echo in its answer. Relay must not store them.
 type secrets []string
 
-// The shortest texts that count as secrets. Hiding a shorter text would also hide ordinary words, and protect nothing.
+// The minimum lengths, in bytes, of a text that counts as a secret. Hiding a shorter text would also hide ordinary
+// words, and protect nothing.
 const (
 	minSecret     = 4
-	minPathSecret = 8 // for one segment of a URL's path
+	minPathSecret = 8 // the minimum length for one segment of a URL's path to count as a secret
 )
 
 // findSecrets returns the secrets in a webhook's URL, headers and signing secrets.
@@ -34,7 +35,8 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	for name := range headers {
 		if !slices.Contains([]string{"Accept", "Content-Type", "Host", "User-Agent"}, name) {
 			value := strings.TrimSpace(headers.Get(name))
-			found = append(found, value, value[strings.LastIndex(value, " ")+1:]) // "Bearer abc" and "abc"
+			// hide both the whole value ("Bearer abc") and its last word ("abc")
+			found = append(found, value, value[strings.LastIndex(value, " ")+1:])
 		}
 	}
 	for _, secret := range signing {
@@ -43,7 +45,8 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	return secrets{}.with(found...)
 }
 
-// with returns a new list that also has more secrets, in each form in which a server may echo them.
+// with returns a new list that has the secrets in ss and the secrets in more. Each new secret is also added in the
+// escaped forms in which a server may echo it.
 func (ss secrets) with(more ...string) secrets {
 	found := slices.DeleteFunc(slices.Clone(more), func(s string) bool { return len(s) < minSecret })
 	for _, s := range found {

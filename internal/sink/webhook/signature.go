@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// signingKeys sign requests as Standard Webhooks specifies.
+// signingKeys are the HMAC keys that sign each request, as the Standard Webhooks specification describes.
 type signingKeys [][]byte
 
 const secretPrefix = "whsec_"

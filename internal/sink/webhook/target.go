@@ -34,7 +34,7 @@ func (w *Sink) target(e *envelope.Envelope) (*url.URL, error) {
 	if path != "" {
 		base := strings.TrimSuffix(w.url.EscapedPath(), "/")
 		target.RawPath = base + asked.EscapedPath()
-		target.Path, _ = url.PathUnescape(target.RawPath) // both parts were escaped just now
+		target.Path, _ = url.PathUnescape(target.RawPath) // cannot fail: both parts of RawPath came from EscapedPath
 	}
 	target.RawQuery = mergeQuery(w.url.RawQuery, query)
 	return &target, nil
@@ -47,8 +47,8 @@ func (w *Sink) allows(method, path string) bool {
 	})
 }
 
-// mergeQuery adds a message's parameters to the operator's query. It drops each parameter whose name the operator's
-// query already has.
+// mergeQuery joins two queries: own, from the webhook's configured URL, and asked, from a message. It drops each
+// parameter of asked whose name is already in own.
 func mergeQuery(own, asked string) string {
 	split := func(query string) []string { return strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) }
 	merged := split(own)

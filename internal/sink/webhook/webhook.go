@@ -29,15 +29,20 @@ type Options struct {
 	Client *http.Client
 	// Timeout is how long a call may make no progress. Zero means DefaultTimeout.
 	Timeout time.Duration
-	// Bandwidth is the limit that Client obeys, in bytes a second. Waiting for it does not count toward Timeout.
+	// Bandwidth is the limit that Client obeys, in bytes a second. Time spent waiting because of this limit does not
+	// count toward Timeout.
 	Bandwidth int
 
-	Headers        map[string]string // added to every request; they win over a message's own headers
-	SigningSecrets []string          // each is "whsec_" and base64, or plain text; each signs every request
-	OAuth2         *OAuth2           // if set, each request gets an access token as its Authorization
-	Allow          []string          // the "METHOD /path" patterns that a message may ask for, or AllowHeaders
+	Headers map[string]string // added to every request; they replace a message's headers of the same name
+	// SigningSecrets are the secrets that sign requests. Every request is signed with all of them. A secret is plain
+	// text, or "whsec_" followed by base64.
+	SigningSecrets []string
+	OAuth2         *OAuth2 // if set, each request gets an access token as its Authorization
+	// Allow lists the methods and paths that a message may choose for its request, as patterns such as "PUT /orders/*".
+	// It may also have the entry AllowHeaders.
+	Allow []string
 
-	DeadOn       []int // the statuses that make a dead letter
+	DeadOn       []int // the HTTP statuses that make the message a dead letter
 	SuccessOn    []int // the statuses that count as a delivery, besides 2xx
 	ContentBytes int   // how many bytes of an answer's body to return in Reply.Content; zero returns no Content
 }
@@ -52,7 +57,7 @@ type Sink struct {
 	secrets   secrets
 	tokens    *tokens // nil without OAuth2
 
-	unreachable atomic.Bool // the latest call or check could not connect
+	unreachable atomic.Bool // set if the latest call or check could not connect to the webhook
 }
 
 // New returns a webhook, or an error if the options are not valid.
@@ -95,7 +100,7 @@ func New(opts Options) (*Sink, error) {
 	return w, nil
 }
 
-// Traits describes a webhook.
+// Traits tells delivery that this sink is a webhook, which is across a network.
 func (*Sink) Traits() sink.Traits { return sink.Traits{Kind: "webhook", Remote: true} }
 
 // Close closes each connection once it is idle.
@@ -152,7 +157,7 @@ func (w *Sink) request(
 	if err != nil {
 		outcome, cause := x.blame(err)
 		if x.reused.Load() && x.suspect() {
-			w.transport.CloseIdleConnections() // the idle connections are probably dead too
+			w.transport.CloseIdleConnections() // this connection seems dead, so the idle ones probably are too
 		}
 		return sink.Reply{Outcome: outcome, Err: hidden.blankError(cause)}
 	}
