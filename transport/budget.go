@@ -6,9 +6,10 @@ import (
 	"sync"
 )
 
-// Only a small request may use the last eighth of the memory budget, and only a tiny request the last quarter of that
-// eighth. With 64 MiB, large requests stop at 56 MiB and small requests at 62 MiB. So ordinary traffic keeps moving
-// during a flood of uploads that are large or that stall.
+// These sizes reserve the end of the memory budget for smaller requests. Only a request of up to smallRequest bytes may
+// use the last 1/8 of the budget, and only a request of up to tinyRequest bytes may use the last 1/32. With 64 MiB,
+// large requests stop at 56 MiB and small requests at 62 MiB. So ordinary traffic keeps moving while many uploads are
+// large or stalled.
 const (
 	smallRequest = 1 << 20
 	tinyRequest  = 64 << 10
@@ -24,15 +25,15 @@ type budget struct {
 	used int64
 }
 
-// An account is one request's part of a budget.
+// An account records how many bytes of the shared memory budget one request uses.
 type account struct {
 	budget  *budget
 	charged int64
 }
 
-// charge takes n more bytes from the budget, or returns errBusy. Two rules make sure that some requests finish when
-// many compete. A refused request gives back all its bytes in the same step. And a request is never refused if the
-// others use at most an eighth of the budget.
+// charge takes n more bytes from the memory budget, or returns errBusy. Two rules make sure that some requests finish
+// when many compete. First, a refused request immediately gives back all the bytes that it has taken. Second, a request
+// is never refused if the other requests together use at most an eighth of the budget.
 func (a *account) charge(n int64) error {
 	b := a.budget
 	b.mu.Lock()

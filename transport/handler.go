@@ -22,13 +22,13 @@ type Node interface {
 	Routes(topic string) bool
 	// Accept stores one valid message, and returns once the message is synced. It keeps no reference to the message.
 	Accept(*envelope.Envelope) error
-	// Begin starts a batch.
+	// Begin starts to collect the messages of a producer's batch, which are later stored together.
 	Begin() Staging
 	// Receive unpacks, validates and stores a batch from the link. If the sender has an invite, origin is the only
 	// origin that its messages may have. Otherwise origin is empty.
 	Receive(b *envelope.Batch, origin string) (envelope.Ack, error)
-	// Watch returns a new watcher, which watches no lane yet. The node calls changed when the watcher's Take may have
-	// something new. changed must not block.
+	// Watch returns a new Watcher, which collects receipts for one lane. No lane is chosen yet. The node calls changed
+	// when Watcher.Take may have a new receipt. changed must not block.
 	Watch(changed func()) Watcher
 	// Health returns why the node cannot accept messages, or nil.
 	Health() error
@@ -38,7 +38,8 @@ type Node interface {
 
 // A Staging gathers the messages of one batch. If it is dropped without a Commit, nothing is stored.
 type Staging interface {
-	// Add takes at least one valid message, and keeps no reference to any.
+	// Add adds messages to the batch. The caller must pass at least one message, and all must be valid. Add keeps no
+	// reference to the messages.
 	Add([]envelope.Envelope)
 	// Commit stores all the added messages or none, and returns once they are synced.
 	Commit() error
@@ -46,18 +47,21 @@ type Staging interface {
 
 // Options configure a handler. The limits are in bytes.
 type Options struct {
-	MessageBytes     int64 // the largest payload from a producer; zero means 8 MiB
-	BatchBytes       int64 // the largest body of a batch, decompressed; zero means 32 MiB
-	LinkMessageBytes int64 // the largest payload on the link, to within a block; zero means envelope.MaxData
+	MessageBytes int64 // the largest payload from a producer; zero means 8 MiB
+	BatchBytes   int64 // the largest body of a batch, decompressed; zero means 32 MiB
+	// LinkMessageBytes is the largest payload from another relay. The check is not exact: a payload may be up to
+	// envelope.BlockBytes larger. Zero means envelope.MaxData.
+	LinkMessageBytes int64
 	InFlightBytes    int64 // the memory for all the requests in progress; zero means 64 MiB
 
 	// Origin returns the only origin that a request's invite allows, or "" if the request has no invite. It may be nil.
 	Origin func(context.Context) string
-	// Admits reports whether a request that opened a stream would still be admitted. It may be nil.
+	// Admits reports whether the credentials of the request that opened a stream are still valid. If they are not, the
+	// stream is closed. Admits may be nil.
 	Admits func(*http.Request) bool
 	// Sites serves the sites that ask to receive messages. It may be nil.
 	Sites Sites
-	// Logger gets each refusal, at debug level. It may be nil.
+	// Logger logs each refused request, at debug level. It may be nil.
 	Logger *slog.Logger
 }
 
@@ -90,7 +94,7 @@ type handler struct {
 	budget   *budget
 	decoders *decoders
 	streams  streams
-	run      uint64 // the field "run" of receiveHeader
+	run      uint64 // a random id of this process, which a site sends as the field "run" of receiveHeader
 
 	subscribers sync.Map // a secondary's id → the *Subscription that receives from it
 }
@@ -117,7 +121,8 @@ func NewHandler(node Node, o Options) Handler {
 	}
 }
 
-// ServeHTTP routes by hand: a ServeMux would redirect odd paths, and answer errors in plain text.
+// ServeHTTP chooses the endpoint for a request's path. It does not use http.ServeMux, which would redirect paths that
+// contain "//" or "..", and would answer errors in plain text.
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := pathOf(r.URL); {
 	case strings.HasPrefix(path, topicsPath):
@@ -140,7 +145,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // pathOf returns a URL's decoded path without its trailing slashes. A trailing slash that was sent as %2F stays.
 func pathOf(u *url.URL) string {
 	if u.Path == topicsPath {
-		return topicsPath // the topic is missing, and the answer should say so
+		return topicsPath // keep this slash, so that the error says that the topic is missing
 	}
 	sent := cmp.Or(u.RawPath, u.Path)
 	slashes := len(sent) - len(strings.TrimRight(sent, "/"))

@@ -10,10 +10,14 @@ import (
 )
 
 const (
-	// connectTimeout ends a dial or a handshake that its request has abandoned.
+	// connectTimeout limits a dial or a TLS handshake. It is needed because they can continue after their request has
+	// been cancelled.
 	connectTimeout = time.Minute
-	clientIdle     = 90 * time.Second // shorter than serverIdle, so that the client closes first
-	replyGrace     = time.Second      // the longest that a patientConn delays a write's error
+	// clientIdle is how long the client keeps an idle connection. It is shorter than serverIdle, so that the client
+	// closes the connection before the server does.
+	clientIdle = 90 * time.Second
+	// replyGrace is the longest time that a failed write waits for the server's answer to be read: see patientConn.
+	replyGrace = time.Second
 )
 
 // NewHTTPClient returns an HTTP/1.1 client that keeps up to conns idle connections for each host. The client obeys

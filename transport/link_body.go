@@ -32,9 +32,11 @@ const (
 	maxLinkBlocks = 1 << 19
 	maxReceivers  = 1 << 14
 	maxGone       = 64
-	maxRunBytes   = 1 << 18 // the most bytes of encoded positions; this bounds their memory once decoded
+	// maxRunBytes is the size limit of a batch's list of positions (envelope.Runs) in encoded form. It also limits the
+	// memory that the decoded list takes.
+	maxRunBytes = 1 << 18
 
-	// MaxQueries is the most queries in one batch.
+	// MaxQueries is the most requests for receipts (envelope.Query) that one batch may carry.
 	MaxQueries = 64
 
 	maxMilliseconds = math.MaxInt64 / uint64(time.Millisecond)
@@ -52,8 +54,8 @@ func readEnds(r *wire.Reader) (from uint64, to envelope.Mark) {
 	return from, to
 }
 
-// batchParts returns head and then a batch's body, as a list of parts. The blocks are among the parts, and are not
-// copied.
+// batchParts encodes a batch as a list of byte slices, to be sent in order. The first slice begins with head. Each
+// block of messages is one slice of the list, and is not copied.
 func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byte {
 	head = wire.Uints(appendEnds(head, b.From, b.To), 0, b.Backlog, milliseconds(b.Heartbeat))
 	head = wire.Uints(wire.Bytes(head, b.Sender), uint64(len(b.Acked)))
@@ -87,12 +89,12 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 	return append(parts, wire.Uints(tail, uint64(max(time.Now().UnixMilli(), 0))))
 }
 
-// readBatch decodes a batch's body. The batch's blocks point into the reader's bytes. The batch's Skew is the
-// difference between the two clocks, plus the time that the body took to arrive.
+// readBatch decodes a batch's body. The batch's Blocks share memory with the reader's bytes. The batch's Skew is set to
+// the difference between the receiver's and the sender's clocks, plus the time that the body took to arrive.
 func readBatch(r *wire.Reader) (*envelope.Batch, error) {
 	b := &envelope.Batch{}
 	b.From, b.To = readEnds(r)
-	r.UpTo(1) // an unused field
+	r.UpTo(1) // skip a field of the format that is not used
 	b.Backlog = r.Uint()
 	b.Heartbeat = readDuration(r)
 	b.Sender = readName(r)
@@ -111,7 +113,7 @@ func readBatch(r *wire.Reader) (*envelope.Batch, error) {
 	return b, nil
 }
 
-// readTail reads the fields that follow the blocks.
+// readTail reads the last fields of an encoded batch into b. These fields come after the blocks of messages.
 func readTail(r *wire.Reader, b *envelope.Batch) {
 	b.Node = r.Uint()
 	flags := r.UpTo(3)
@@ -156,8 +158,8 @@ func appendAck(dst []byte, a *envelope.Ack) []byte {
 	return dst
 }
 
-// readAck decodes an acknowledgement's body. It returns an error for a receipt that answers no query of the batch that
-// was sent.
+// readAck decodes the body of the acknowledgement for the batch sent. It returns an error if the acknowledgement has a
+// receipt that sent.Queries did not ask for.
 func readAck(r *wire.Reader, sent *envelope.Batch) (envelope.Ack, error) {
 	a := envelope.Ack{
 		Taken:    r.UpTo(1) == 1,
@@ -229,7 +231,8 @@ func readName(r *wire.Reader) string { return string(r.Take(r.UpTo(envelope.MaxN
 
 func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsFunc(s, unicode.IsControl) }
 
-// readBlocks reads a list of block lengths, and then the blocks.
+// readBlocks reads a batch's blocks of encoded messages. The input has a list of the blocks' lengths, and then the
+// blocks.
 func readBlocks(r *wire.Reader) []envelope.Block {
 	count := r.UpTo(min(maxLinkBlocks, uint64(len(r.Rest))))
 	lengths := *r

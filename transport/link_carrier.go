@@ -12,16 +12,20 @@ import (
 // A carrier records whether the network path to one peer can carry a stream, or only POSTs.
 type carrier struct {
 	postUntil time.Time // until this time, batches go as POSTs
-	unopened  int       // how many streams in a row connected but got no answer; a failed check resets it
+	// unopened counts the attempts in a row to open a stream that made a connection but got no answer. A failed health
+	// check resets the count.
+	unopened int
 }
 
-// How long batches go as POSTs, after a POST has worked where a stream did not.
+// If a stream cannot be opened but a POST works, the sender keeps using POSTs for one of these times before it tries a
+// stream again.
 const (
-	postAfterRefusal = time.Hour   // the stream was refused, or never answered
-	postAfterFailure = time.Minute // the stream got a server error, which may pass soon
+	postAfterRefusal = time.Hour   // used if the request for a stream was refused, or never answered
+	postAfterFailure = time.Minute // used if the request for a stream got a 5xx error, which may be temporary
 )
 
-// start sends a call to the current peer: on the stream, which it opens if necessary, or else as a POST.
+// start sends the batch of c to the peer that is in use. It uses the stream, and opens the stream if necessary. If
+// streams cannot be used with that peer, it sends a POST.
 func (s *Sender) start(c *outgoing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -45,7 +49,7 @@ func (s *Sender) start(c *outgoing) {
 	}
 }
 
-// open returns a new stream to a peer, with its first call queued.
+// open returns a new stream to a peer, with first queued as the first batch to send.
 func (s *Sender) open(peer int, first *outgoing) *stream {
 	owner := &uplink{sender: s, peer: peer}
 	st := &stream{owner: owner, timeout: s.opts.Timeout, idle: streamIdle}
@@ -65,7 +69,7 @@ type uplink struct {
 
 func (u *uplink) answered(c *outgoing, ack envelope.Ack, failure *SendError) {
 	if failure != nil && failure.Status == http.StatusServiceUnavailable {
-		failure.RetryAfter = time.Second // a frame has no headers, so use the wait that WriteProblem asks for
+		failure.RetryAfter = time.Second // an error on a stream has no Retry-After, so use WriteProblem's default
 	}
 	u.sender.finish(u.peer, c, ack, failure)
 }
@@ -84,8 +88,9 @@ func (s *Sender) listening() Listener {
 	return s.listener
 }
 
-// ended handles the calls that a stream has left unanswered. It sends them as POSTs if the peer refused the stream. It
-// sends them once more on a new stream if the old stream was dead before they began. Otherwise it fails them.
+// ended handles the batches that had no answer when their stream ended. If the peer refused to open the stream, they
+// are sent as POSTs. If the stream was already dead before they were sent, they are sent once more on a new stream.
+// Otherwise their sends fail.
 func (s *Sender) ended(peer int, e ending, d *dialing) {
 	cancelled := errors.Is(e.cause, context.Canceled)
 	s.mu.Lock()
@@ -122,7 +127,8 @@ func (s *Sender) ended(peer int, e ending, d *dialing) {
 	}
 }
 
-// fail fails several calls for one cause. The cause counts as one failure of the peer, or as none if counted is set.
+// fail ends several sends with the same error. Together they count as only one failure of the peer, for the decision to
+// move to another peer. If counted is set, they do not count at all.
 func (s *Sender) fail(peer int, calls []*outgoing, failure SendError, counted bool) {
 	for _, c := range calls {
 		own := failure
@@ -135,8 +141,8 @@ func (s *Sender) fail(peer int, calls []*outgoing, failure SendError, counted bo
 	}
 }
 
-// postInstead sends calls as POSTs, in order. If a POST works, later batches also go as POSTs for the time stay. If a
-// POST fails, the calls after it fail too.
+// postInstead sends the batches in calls as POSTs, in order, instead of on a stream. If a POST works, later batches
+// also go as POSTs, for the duration stay. If a POST fails, the remaining calls fail too.
 func (s *Sender) postInstead(peer int, calls []*outgoing, stay time.Duration) {
 	for i, c := range calls {
 		if failure := s.post(peer, c, postOptions{stay: stay}); failure != nil {
@@ -147,11 +153,11 @@ func (s *Sender) postInstead(peer int, calls []*outgoing, stay time.Duration) {
 }
 
 type postOptions struct {
-	fresh bool          // use a new connection
+	fresh bool          // if set, the POST uses a new connection
 	stay  time.Duration // if the POST works, later batches to this peer go as POSTs for this long
 }
 
-// post sends one call as a POST, and passes the result to the call. It also returns any failure.
+// post sends the batch of c as a POST, and passes the result to finish. It also returns any failure.
 func (s *Sender) post(peer int, c *outgoing, o postOptions) *SendError {
 	s.mu.Lock()
 	a := attempt{peer: &s.opts.Peers[peer], timeout: s.opts.Timeout, doublings: s.doublings, fresh: o.fresh}
@@ -178,8 +184,8 @@ func (s *Sender) post(peer int, c *outgoing, o postOptions) *SendError {
 	return failure
 }
 
-// finish passes a result to the call's done function. But if the call was a trial that failed, finish sends the call
-// again, to the peer that was in use before.
+// finish passes the result of a send to c.done. The exception is a failed trial, which is a batch that tested whether a
+// preferred peer works again (see route). finish sends that batch again, to the peer that was in use before the trial.
 func (s *Sender) finish(peer int, c *outgoing, ack envelope.Ack, failure *SendError) {
 	if !c.aside && !errors.Is(c.ctx.Err(), context.Canceled) {
 		failedTrial := s.record(peer, c.batch, ack, failure)

@@ -12,7 +12,8 @@ import (
 
 var errNoReturn = errors.New("no earlier relay has taken a batch since its sends failed")
 
-// record passes the result of a send to the route. It reports whether the send was a trial that failed.
+// record reports the result of a send to s.route, which decides when to move to another peer. failedTrial is true if
+// the send was a test of a peer that had failed before, and the test failed too.
 func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *SendError) (failedTrial bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -24,22 +25,26 @@ func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *
 	case failure == nil && ack.Taken && !b.Empty():
 		s.route.took()
 	case failure != nil || b.After == envelope.Mark{}:
-		// A pipelined batch does not count here: it may have been refused only because the batch before it failed.
+		// The peer has answered, so tell the route. This case leaves out a batch that was sent before the previous
+		// batch had its answer (b.After is set). The peer may have declined such a batch only because the previous
+		// batch failed.
 		s.route.answered()
 	}
 	return failedTrial
 }
 
-// leave retires the stream if the given peer is no longer the current peer. The caller holds s.mu.
+// leave does nothing if the given peer is still the peer in use. Otherwise it makes the stream close once its batches
+// have been answered. The caller holds s.mu.
 func (s *Sender) leave(peer int) {
 	if s.route.current != peer {
 		s.retire()
 	}
 }
 
-// Check asks every peer at the same time whether it can accept messages. If one can, Check makes the first such peer
-// current, and returns nil. The order starts at the current peer: with peers A, B, C and B current, it is B, C, A.
-// Under PreferFirst the order starts at the first peer, and peers whose sends have failed come last.
+// Check asks all peers at the same time whether they can accept messages. If any peer can, Check switches to the first
+// such peer, and returns nil. The order starts at the peer in use: with peers A, B, C and B in use, the order is B, C,
+// A. If PreferFirst is set, the order starts at the first peer of the list, and peers whose sends have failed come
+// last.
 func (s *Sender) Check(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.route.current
@@ -51,7 +56,9 @@ func (s *Sender) Check(ctx context.Context) error {
 	defer s.mu.Unlock()
 	switch {
 	case errors.Is(err, context.Canceled):
-	case err != nil: // the network is down, not slow, so forget what the timeouts suggested
+	case err != nil:
+		// No peer is healthy. So the earlier timeouts came from an outage, and not from a slow network or from a
+		// network that blocks streams. Reset the counts of those timeouts.
 		s.doublings = 0
 		for i := range s.carriers {
 			s.carriers[i].unopened = 0
@@ -72,8 +79,9 @@ func (s *Sender) Prefers() bool {
 	return s.opts.PreferFirst && s.route.current > 0 && s.route.nextTrial == noPeer
 }
 
-// CheckEarlier checks the peers that are listed before the current peer. It returns nil if it has made one of them
-// current. A healthy peer whose sends have failed must first take a batch: see route.
+// CheckEarlier checks the health of the peers that are listed before the peer in use. It returns nil if it has switched
+// to one of them. If a healthy peer's sends were failing, CheckEarlier only plans to test that peer with the next
+// batch: see route.
 func (s *Sender) CheckEarlier(ctx context.Context) error {
 	s.mu.Lock()
 	current := s.route.current
@@ -97,7 +105,8 @@ func (s *Sender) CheckEarlier(ctx context.Context) error {
 	return nil
 }
 
-// firstHealthy checks some peers at once, and returns the first of them that is healthy.
+// firstHealthy checks the health of the peers whose indexes are in order, all at the same time. It returns the first
+// healthy peer in that order.
 func (s *Sender) firstHealthy(ctx context.Context, order []int) (peer int, failures error) {
 	var wg sync.WaitGroup
 	defer wg.Wait()

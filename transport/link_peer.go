@@ -14,12 +14,13 @@ import (
 
 // A Peer is a relay to send to.
 type Peer struct {
-	URL    string       // a path in the URL comes before the paths of relay's API
+	URL    string       // the relay's base URL; the paths of relay's API are appended to it
 	Token  string       // the bearer token; may be empty
 	Client *http.Client // nil means NewHTTPClient's defaults
 }
 
-// newPeer returns the peer with a client, and without the parts of its URL that may be secret: the user and the query.
+// newPeer returns a copy of p that has a default HTTP client if p has no client. It removes the parts of the URL that
+// may be secret: the user, the password and the query.
 func newPeer(p Peer) Peer {
 	u, err := url.Parse(p.URL)
 	if err != nil {
@@ -65,7 +66,7 @@ func (p *Peer) do(req *http.Request) (reply, error) {
 	}
 	defer resp.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
-	if err != nil && resp.StatusCode/100 == 2 { // a refusal is clear even without its body
+	if err != nil && resp.StatusCode/100 == 2 { // for an error status, ignore a failed read: the status is enough
 		return reply{}, p.broken(req.Context(), err)
 	}
 	return reply{resp, body}, nil
@@ -89,7 +90,8 @@ func (p *Peer) broken(ctx context.Context, err error) error {
 	return tidyError{oneLine(redact(err.Error(), p.Token), 300), err}
 }
 
-// A tidyError has a safe text for an error that may quote whatever the peer sent.
+// A tidyError wraps an error whose text may quote anything that the peer sent. Its own text is safe to print: one short
+// line, without the token.
 type tidyError struct {
 	text string
 	err  error

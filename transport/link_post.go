@@ -37,7 +37,8 @@ var (
 	errChecksum = errors.New("the link frame's checksum is wrong: it was damaged on the way")
 )
 
-// An echo identifies one POST. The receiver returns the echo in its acknowledgement.
+// An echo is the values that identify one POST: a random number, and the batch's start and end. The receiver repeats
+// these values in its acknowledgement.
 type echo struct {
 	nonce, from uint64
 	to          envelope.Mark
@@ -45,13 +46,15 @@ type echo struct {
 
 func echoOf(b *envelope.Batch, nonce uint64) echo { return echo{nonce, b.From, b.To} }
 
-// encodeBatch returns a batch's frame as a list of parts. The batch's blocks are among the parts, and are not copied.
+// encodeBatch returns the body of a batch's POST, as a list of byte slices to be sent in order. Each block of messages
+// is one slice of the list, and is not copied.
 func encodeBatch(b *envelope.Batch, nonce uint64) [][]byte {
 	parts := batchParts(beginFrame(batchMagic, echoOf(b, nonce)), b, b.Blocks)
 	return append(parts, binary.LittleEndian.AppendUint32(nil, checksum(0, parts...)))
 }
 
-// decodeBatch returns a batch whose blocks point into frame.
+// decodeBatch decodes the body of a POST. It returns the batch, and the values that the acknowledgement must repeat.
+// The batch's Blocks share memory with frame.
 func decodeBatch(frame []byte) (*envelope.Batch, echo, error) {
 	r, e, err := openFrame(batchMagic, frame)
 	if err != nil {
@@ -70,8 +73,8 @@ func encodeAck(e echo, a *envelope.Ack) []byte {
 	return binary.LittleEndian.AppendUint32(frame, checksum(0, frame))
 }
 
-// decodeAck decodes an acknowledgement. It returns an error unless the acknowledgement echoes the batch that was sent
-// and its nonce.
+// decodeAck decodes an acknowledgement. It returns an error unless the acknowledgement belongs to this POST: it must
+// repeat the POST's random nonce, and the start and end of the batch sent.
 func decodeAck(frame []byte, sent *envelope.Batch, nonce uint64) (envelope.Ack, error) {
 	r, e, err := openFrame(ackMagic, frame)
 	if err != nil {
@@ -88,8 +91,8 @@ func beginFrame(magic string, e echo) []byte {
 	return wire.Uints(append(append(make([]byte, 0, 256), magic...), linkVersion), e.nonce)
 }
 
-// openFrame checks a frame's magic, version and checksum. It returns a reader of the body, and an echo with only the
-// nonce set.
+// openFrame checks a frame's first four bytes against magic, and checks its version and checksum. It returns a reader
+// of the frame's body, and an echo in which only the field nonce is set.
 func openFrame(magic string, frame []byte) (*wire.Reader, echo, error) {
 	start := len(magic) + 1
 	end := len(frame) - crc32.Size

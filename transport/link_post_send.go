@@ -20,7 +20,7 @@ import (
 
 const (
 	maxDoublings = 10  // the most times that the wait for a POST's answer is doubled
-	minStep      = 512 // the fewest bytes that a stepper moves at once
+	minStep      = 512 // the smallest size, in bytes, that a stepper chooses for one read or write
 )
 
 // stalled is the error for a connection that made no progress. Its value is how long relay waited.
@@ -37,16 +37,16 @@ func (stalled) Unwrap() error { return context.DeadlineExceeded }
 type attempt struct {
 	peer      *Peer
 	timeout   time.Duration
-	doublings int  // how often to double the wait for the answer: see trace
-	fresh     bool // the POST uses a new connection, and closes it afterwards
+	doublings int  // how many times to double the timeout while waiting for the answer: see the method trace
+	fresh     bool // if set, the POST uses a new connection, and closes it afterwards
 
-	unanswered bool // the POST timed out although its whole body was written
+	unanswered bool // set if the POST timed out after its whole body was written
 
 	mu        sync.Mutex
 	timer     *time.Timer   // nil once the attempt is over
 	limit     time.Duration // how long the attempt may now make no progress
 	connected bool
-	written   bool // the whole body has been written
+	written   bool // set once the whole body has been written
 }
 
 func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *SendError) {
@@ -77,7 +77,8 @@ func (a *attempt) run(ctx context.Context, b *envelope.Batch) (envelope.Ack, *Se
 	return r.acknowledgement(b, nonce)
 }
 
-// acknowledgement returns the acknowledgement in a reply, or why the reply is not one for the batch that was sent.
+// acknowledgement decodes the reply to a POST. It returns an error if the reply is not a valid acknowledgement of the
+// batch sent.
 func (r reply) acknowledgement(sent *envelope.Batch, nonce uint64) (envelope.Ack, *SendError) {
 	status := r.StatusCode
 	if status/100 != 2 {
@@ -105,8 +106,9 @@ func (a *attempt) newRequest(ctx context.Context, parts [][]byte) (*http.Request
 	req.Header.Set("Content-Type", linkType)
 	req.Header.Set("Connection", progressHeader)
 	req.Header.Set(progressHeader, strconv.FormatInt(a.timeout.Milliseconds()/4, 10))
-	// This header is not sent. It allows net/http to repeat the request if a reused connection turns out to be closed.
-	// The receiver's mark makes a repeat harmless.
+	// A header with a nil value is not sent. But this header's presence allows net/http to repeat the request if a
+	// reused connection turns out to be closed. A repeat is harmless, because the receiver's mark prevents a batch from
+	// being stored twice.
 	req.Header["Idempotency-Key"] = nil
 	req.GetBody = func() (io.ReadCloser, error) {
 		return io.NopCloser(&watchedBody{attempt: a, rest: slices.Clone(parts)}), nil
@@ -170,8 +172,7 @@ func (a *attempt) stop() (connected, written bool) {
 }
 
 // A watchedBody is the body of a POST. Each read counts as progress, since it shows that the earlier bytes were
-// written. Once the attempt is over, a watchedBody no longer touches the batch's blocks, although net/http may still be
-// reading.
+// written. net/http may go on reading after the POST is over. Such reads fail, and do not touch the batch's memory.
 type watchedBody struct {
 	attempt *attempt
 	rest    net.Buffers

@@ -29,16 +29,18 @@ func (h *handler) link(u *upload) error {
 	return nil
 }
 
-// receive passes a batch to the node. The batch came by POST or on a stream, and its memory is charged to u.
+// receive passes a batch to the node. The batch came by POST or on a stream. The memory that it needs is counted in the
+// memory budget, as part of the upload u.
 func (h *handler) receive(u *upload, b *envelope.Batch, origin string) (envelope.Ack, error) {
 	largest, err := h.checkBlocks(b.Blocks)
 	if err == nil {
-		err = u.charge(largest + 16*int64(len(b.Positions))) // the node unpacks the blocks one at a time
+		// Reserve memory for only the largest block of messages, because the node decompresses one block at a time.
+		err = u.charge(largest + 16*int64(len(b.Positions)))
 	}
 	if err != nil {
 		return envelope.Ack{}, err
 	}
-	u.keep() // the node may keep the blocks, so their buffer must not be reused
+	u.keep() // the node may keep b.Blocks, which point into u's buffer, so that buffer must not be reused
 	return h.node.Receive(b, origin)
 }
 

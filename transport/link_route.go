@@ -9,7 +9,8 @@ const (
 	// failoverAfter is how many failed sends in a row make the sender move to the next peer.
 	failoverAfter = 2
 
-	// The wait before a peer's next trial starts at firstTrialWait, and doubles up to lastTrialWait.
+	// A trial is one batch that tests whether a failed peer works again. The wait before a peer's next trial starts at
+	// firstTrialWait, and doubles after each failure, up to lastTrialWait.
 	firstTrialWait = time.Second
 	lastTrialWait  = 15 * time.Second
 
@@ -18,19 +19,20 @@ const (
 
 // A route chooses which peer of a list gets the batches. It does no I/O, and the Sender's mutex guards it.
 //
-// A peer can be healthy and still fail every batch, for example when one of its destinations is full. So once the
-// sender has left a peer for failed sends, health alone does not bring the sender back. Under PreferFirst the peer
-// gets a trial: one batch. If the trial fails, that batch goes straight to the peer that was in use before.
+// A peer can pass health checks and still fail every batch, for example when one of its destinations is full. So if the
+// sender has left a peer because sends failed, a passed health check does not bring the sender back. If PreferFirst is
+// set, the peer gets a trial: one batch, as a test. If the trial fails, that batch is immediately sent to the peer that
+// was in use before.
 type route struct {
 	preferFirst bool
 	peers       []standing
 
 	current  int
 	failures int  // how many sends to the current peer have failed in a row
-	refuses  bool // the current peer has answered a batch with an error, and has taken none since
+	refuses  bool // set if the current peer has answered a batch with an error, and has taken no batch since
 
-	nextTrial  int // the peer that gets the next batch as a trial, or noPeer
-	fallback   int // during a trial, the peer that was current before; otherwise noPeer
+	nextTrial  int // the failed peer to test with the next batch, or noPeer
+	fallback   int // while a batch is testing a failed peer, the peer to go back to if the test fails; otherwise noPeer
 	trialBegan time.Time
 }
 
@@ -38,7 +40,7 @@ type route struct {
 type standing struct {
 	failing   bool
 	trialWait time.Duration
-	trialAt   time.Time // the earliest time for the next trial
+	trialAt   time.Time // the earliest time at which a batch may be sent to test this failed peer
 }
 
 func newRoute(peers int, preferFirst bool) route {
@@ -56,7 +58,8 @@ func (r *route) moveTo(peer int) {
 	r.fallback = noPeer
 }
 
-// sending is called before a batch with messages goes to the current peer. It begins a trial, if one is planned.
+// sending is called before a batch with messages is sent. If a failed peer is waiting to be tested (r.nextTrial),
+// sending makes that peer current, so that the batch goes there.
 func (r *route) sending(now time.Time) {
 	if r.nextTrial == noPeer {
 		return
@@ -75,15 +78,17 @@ func (r *route) took() {
 	r.fallback = noPeer
 }
 
-// answered records that the current peer has answered without storing anything. This resets the count of failures,
-// unless the peer has refused a batch since it last took one.
+// answered records that the current peer has answered without storing anything. This resets the count of failures. But
+// the count stays if the peer has refused a batch and has stored no batch since.
 func (r *route) answered() {
 	if !r.refuses {
 		r.failures = 0
 	}
 }
 
-// failed records a failed send to the current peer, and reports whether the send was a trial.
+// failed records a failed send to the current peer, and may move to another peer. refused is true if the peer answered
+// a batch of messages with an error. The result is true if the send was a trial: a test of a peer that had failed
+// before.
 func (r *route) failed(refused bool, now time.Time) (trial bool) {
 	r.failures++
 	r.refuses = r.refuses || refused
@@ -98,7 +103,9 @@ func (r *route) failed(refused bool, now time.Time) (trial bool) {
 	next := (r.current + 1) % len(r.peers)
 	if trial {
 		next = r.fallback
-		wait = max(wait, 10*now.Sub(r.trialBegan)) // trials that time out take at most a tenth of the link's time
+		// Wait at least ten times as long as the failed test of this peer took. Tests that time out then use at most a
+		// tenth of the link's time.
+		wait = max(wait, 10*now.Sub(r.trialBegan))
 	}
 	peer.trialAt = now.Add(wait)
 	r.failures = 0
@@ -122,7 +129,8 @@ func (r *route) candidates() (order []int) {
 	return order
 }
 
-// earlier returns the peers that are listed before the current peer, except those whose next trial is not due yet.
+// earlier returns the peers that are listed before the current peer. It leaves out each peer that failed so recently
+// that it may not be tested again yet.
 func (r *route) earlier(now time.Time) (order []int) {
 	for i, peer := range r.peers[:r.current] {
 		if !now.Before(peer.trialAt) {
@@ -132,8 +140,8 @@ func (r *route) earlier(now time.Time) (order []int) {
 	return order
 }
 
-// returnTo moves to an earlier peer that has passed a health check, and reports whether it moved. If that peer's sends
-// were failing, returnTo only plans a trial.
+// returnTo moves to a peer that is earlier in the list and has passed a health check. It reports whether it moved. If
+// that peer's sends were failing, returnTo does not move: it only plans to test the peer with the next batch.
 func (r *route) returnTo(peer int) bool {
 	if r.peers[peer].failing {
 		r.nextTrial = peer
@@ -143,6 +151,6 @@ func (r *route) returnTo(peer int) bool {
 	return true
 }
 
-// down records that a peer has failed its health check. That explains the peer's failed sends, so the peer needs no
-// trial: passing a health check is enough.
+// down records that a peer has failed its health check, and forgets the peer's failed sends. The outage explains those
+// failures, so the sender may return as soon as the peer passes a health check, without first testing it with a batch.
 func (r *route) down(peer int) { r.peers[peer] = standing{} }

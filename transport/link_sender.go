@@ -15,15 +15,15 @@ type SendError struct {
 	Err        error
 	Status     int           // the answer's HTTP status; zero if there was no answer
 	RetryAfter time.Duration // how long the answer asks to wait
-	TooLarge   bool          // the batch was refused for its size, as with a 413
-	Shrink     bool          // a smaller batch may pass, as after a 413, a timeout or a reset
-	NotSent    bool          // the batch certainly reached no receiver
+	TooLarge   bool          // set if the batch was refused for its size, as with a 413
+	Shrink     bool          // set if a smaller batch may succeed, as after a 413, a timeout or a connection reset
+	NotSent    bool          // set if it is certain that the batch reached no receiver
 }
 
 func (e *SendError) Error() string { return e.Err.Error() }
 func (e *SendError) Unwrap() error { return e.Err }
 
-// refusedWith returns the error for a batch that was answered with a problem.
+// refusedWith returns the error for a batch that the receiver refused with the error answer p.
 func refusedWith(p *Problem, retryAfter time.Duration) *SendError {
 	tooLarge := p.Status == http.StatusRequestEntityTooLarge
 	return &SendError{
@@ -48,12 +48,12 @@ type Listener interface {
 type SenderOptions struct {
 	Peers       []Peer        // the relays, of which there must be at least one
 	Timeout     time.Duration // a send fails after this long without progress
-	PostOnly    bool          // send each batch as a POST, and never open a stream
-	PreferFirst bool          // go back to an earlier peer of the list once it works
+	PostOnly    bool          // if set, send each batch as a POST, and never open a stream
+	PreferFirst bool          // if set, go back to a peer that is earlier in Peers as soon as it works again
 }
 
-// A Sender is the sending end of the link. It sends to one relay of a list, and stays with that relay until the relay
-// fails a check, or two sends in a row. A Sender is safe for concurrent use.
+// A Sender is the sending end of the link. It sends to one relay of a list. It moves to another relay when the relay in
+// use fails a health check, or fails two sends in a row. A Sender is safe for concurrent use.
 type Sender struct {
 	opts SenderOptions
 
@@ -62,10 +62,10 @@ type Sender struct {
 	carriers  []carrier // for each peer, whether a stream can reach it
 	stream    *stream   // the stream to the current peer, or nil
 	route     route
-	doublings int // how often the wait for a POST's answer has been doubled
+	doublings int // how many times the timeout for a POST's answer is now doubled, because of earlier timeouts
 }
 
-// NewSender returns a sender.
+// NewSender returns a sender to the relays in o.Peers. It does not connect until it is used.
 func NewSender(o SenderOptions) *Sender {
 	s := &Sender{opts: o, carriers: make([]carrier, len(o.Peers))}
 	s.route = newRoute(len(o.Peers), o.PreferFirst)
@@ -76,7 +76,7 @@ func NewSender(o SenderOptions) *Sender {
 	return s
 }
 
-// Listen sets the listener.
+// Listen sets the listener, which gets the receipts that a receiver sends without being asked.
 func (s *Sender) Listen(l Listener) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,7 +98,8 @@ func (s *Sender) Target() string {
 	return s.opts.Peers[s.route.current].URL
 }
 
-// Streams reports whether a stream carries the batches, so that several may be under way.
+// Streams reports whether batches now go on a stream, and not as POSTs. On a stream, the caller may send several
+// batches without waiting for their answers.
 func (s *Sender) Streams() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -110,7 +111,8 @@ func (s *Sender) streams() bool {
 	return !s.opts.PostOnly && c.unopened < 2 && !time.Now().Before(c.postUntil)
 }
 
-// Close closes the idle connections. Calls in progress end with their contexts.
+// Close closes the idle connections. It does not interrupt a send that is in progress: cancel the send's context for
+// that.
 func (s *Sender) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -128,7 +130,7 @@ func (s *Sender) retire() {
 }
 
 // Start sends a batch to the current peer, and does not wait. On a stream, batches are sent and answered in the order
-// of the calls. done must not block, and its error is a *SendError.
+// of the calls to Start. done is called with the result, and must not block. An error passed to done is a *SendError.
 func (s *Sender) Start(ctx context.Context, b *envelope.Batch, done func(envelope.Ack, error)) {
 	s.start(&outgoing{ctx: ctx, batch: b, done: done})
 }
@@ -138,8 +140,9 @@ func (s *Sender) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, err
 	return await(func(done answerFunc) { s.Start(ctx, b, done) })
 }
 
-// Ask sends an empty batch to the peer at an address, and waits for the answer. A failure does not count against that
-// peer. If fresh is set, Ask uses a new connection, which a load balancer may give to another receiver.
+// Ask sends the empty batch b to the peer at an address, to learn that peer's mark and receipts, and waits for the
+// answer. A failure does not make the sender move to another peer. If fresh is set, Ask uses a new connection, which a
+// load balancer may give to another receiver.
 func (s *Sender) Ask(ctx context.Context, address string, fresh bool, b *envelope.Batch) (envelope.Ack, error) {
 	return await(func(done answerFunc) {
 		c := &outgoing{ctx: ctx, batch: b, done: done, aside: true}
@@ -147,11 +150,13 @@ func (s *Sender) Ask(ctx context.Context, address string, fresh bool, b *envelop
 			s.start(c)
 			return
 		}
-		_ = s.post(slices.Index(s.Addresses(), address), c, postOptions{fresh: true}) // done gets any failure
+		// post also passes its error to done
+		_ = s.post(slices.Index(s.Addresses(), address), c, postOptions{fresh: true})
 	})
 }
 
-// await calls start, and waits for the answer that start passes to its argument.
+// await turns an asynchronous send into a blocking one. It calls start with a callback, waits until the callback is
+// called, and returns the callback's arguments.
 func await(start func(done answerFunc)) (ack envelope.Ack, err error) {
 	answered := make(chan struct{})
 	start(func(a envelope.Ack, e error) {

@@ -30,14 +30,14 @@ const (
 	receiveHeader   = "Relay-Receive"
 	secondaryHeader = "Relay-Secondary"
 
-	// MaxReceive is the most patterns that a site may ask for.
+	// MaxReceive is the most topic patterns that a site may ask to receive.
 	MaxReceive = 64
 )
 
-// Sites is the part of a node that sends down to sites.
+// Sites is the part of a secondary that sends messages to its sites.
 type Sites interface {
 	// Addressable returns an error if a valid message cannot reach the site that it is addressed to. It also returns an
-	// error if only sites would get the message, and the message can reach none of them.
+	// error if the message's only destinations are sites, and the message can reach no site.
 	Addressable(*envelope.Envelope) error
 	// AdmitSite returns this node's id, and how long a send to the site may make no progress. It returns an error if
 	// this node sends nothing to the site.
@@ -50,14 +50,14 @@ type Sites interface {
 // concurrent use.
 type Downlink struct {
 	Site   string
-	Topics []string // the patterns that the site asks for
-	Node   uint64   // the site's envelope.Batch.Node
-	Run    uint64   // random, and the same for all the streams of one process at the site
+	Topics []string // the patterns of the topics that the site asks to receive
+	Node   uint64   // the id of the site's node, the same as in envelope.Batch.Node
+	Run    uint64   // a random id of the site's process; all the streams of that process have the same id
 
 	stream  *stream
 	bytes   *atomic.Uint64
 	streams *streams      // the handler's open streams
-	place   *list.Element // this stream's entry in streams
+	place   *list.Element // this stream's entry in the handler's list of open streams
 
 	mu        sync.Mutex
 	listeners []Listener
@@ -164,8 +164,8 @@ func (d *Downlink) Listen(l Listener) (stop func()) {
 	}
 }
 
-// Start sends a batch to the site, and does not wait. Batches are sent and answered in the order of the calls. done
-// must not block, and its error is a *SendError.
+// Start sends a batch to the site, and does not wait. Batches are sent and answered in the order of the calls to Start.
+// done is called with the result, and must not block. An error passed to done is a *SendError.
 func (d *Downlink) Start(ctx context.Context, b *envelope.Batch, done func(envelope.Ack, error)) {
 	if !d.stream.add(&outgoing{ctx: ctx, batch: b, done: done}) {
 		done(envelope.Ack{}, &SendError{Err: errStreamClosed, NotSent: true})

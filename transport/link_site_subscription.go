@@ -17,8 +17,9 @@ import (
 )
 
 const (
-	// defaultPing is the silence after which a site checks that its stream still works. The check also keeps the stream
-	// open through a proxy that closes connections after a silent minute, as nginx does.
+	// defaultPing is how long a stream may be silent before the site sends a ping, to check that the stream still
+	// works. The ping also keeps the stream open through a proxy that closes connections after a silent minute, as
+	// nginx does.
 	defaultPing = 45 * time.Second
 	// steadyAfter is how long a stream must stay open to reset the count of failures in a row.
 	steadyAfter = 5 * time.Second
@@ -27,34 +28,36 @@ const (
 // SubscriptionOptions say what a site receives, and from where.
 type SubscriptionOptions struct {
 	Arrival     envelope.Arrival
-	Node        uint64 // the site's envelope.Batch.Node
+	Node        uint64 // the id of the site's node, the same as in envelope.Batch.Node
 	Peers       []Peer
 	Timeout     time.Duration
-	PreferFirst bool                             // if one secondary has several addresses, prefer the first
-	Delay       func(failures int) time.Duration // the wait before the next try, after so many failures in a row
+	PreferFirst bool // if set, and a secondary has several addresses, prefer the first
+	// Delay returns how long to wait before connecting again, given the number of failures in a row.
+	Delay func(failures int) time.Duration
 }
 
-// A Subscription keeps a stream open to each distinct secondary in a list, and takes batches on them.
-// It is safe for concurrent use.
+// A Subscription is how a site receives messages. It keeps one stream open to each distinct secondary in a list, and
+// receives batches on those streams. It is safe for concurrent use.
 type Subscription struct {
 	SubscriptionOptions
 	handler *handler
 
 	mu        sync.Mutex
 	addresses []address     // the state of each peer's address
-	changed   chan struct{} // closed and replaced when an address changes
-	hurry     chan struct{} // closed and replaced to end the waits after failures
+	changed   chan struct{} // closed and replaced when an entry of addresses changes, to wake waiting goroutines
+	hurry     chan struct{} // closed and replaced by Hurry, to wake the goroutines that wait to reconnect
 }
 
-// An address is the state of one peer's address.
+// An address is the state of the site's connection to one URL in SubscriptionOptions.Peers.
 type address struct {
 	secondary string // the id of the secondary that last answered at the address
-	tried     bool   // the address has had its turn since Run began
-	open      bool   // a stream to the address is open
+	tried     bool   // set once the address has been dialed or skipped, since Subscription.Run began
+	open      bool   // set while a stream to the address is open
 	err       error  // why the last stream failed or ended
 }
 
-// Subscribe implements Handler.
+// Subscribe returns a Subscription, with which a site receives messages from the secondaries in o.Peers. Nothing
+// connects until Run is called.
 func (h *handler) Subscribe(o SubscriptionOptions) *Subscription {
 	s := &Subscription{
 		SubscriptionOptions: o,
@@ -70,8 +73,8 @@ func (h *handler) Subscribe(o SubscriptionOptions) *Subscription {
 	return s
 }
 
-// Run receives batches until ctx ends. It checks a stream that has been silent for ping; zero means 45 s. took is
-// called as each batch arrives, and must not block.
+// Run receives batches until ctx ends. If a stream has been silent for the duration ping, Run checks that the stream
+// still works. A ping of zero means 45 s. The function took is called as each batch arrives, and must not block.
 func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func()) {
 	defer s.dropClaims()
 	var wg sync.WaitGroup
@@ -94,7 +97,8 @@ func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func())
 	wg.Wait()
 }
 
-// dropClaims lets the node's other subscriptions receive from this subscription's secondaries.
+// dropClaims releases the secondaries that this subscription has reserved, so that the node's other subscriptions may
+// receive from them.
 func (s *Subscription) dropClaims() {
 	for id := range s.handler.subscribers.Range {
 		s.handler.subscribers.CompareAndDelete(id, s)
@@ -134,7 +138,7 @@ func (s *Subscription) pause(ctx context.Context, length time.Duration) {
 	}
 }
 
-// Hurry makes the addresses that are waiting after a failure try again now.
+// Hurry ends the wait that follows a failed connection, so that every waiting address is dialed again now.
 func (s *Subscription) Hurry() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,8 +154,9 @@ func (s *Subscription) change(i int, edit func(*address)) {
 	s.changed = make(chan struct{})
 }
 
-// has returns the secondaries whose open streams must not be replaced by a stream to address i. Under PreferFirst, a
-// stream to a later address may be replaced. The caller holds s.mu.
+// has returns the ids of the secondaries that already have an open stream, which a new stream to address i must not
+// replace. If PreferFirst is set, only streams to addresses before i count, so a stream to a later address may be
+// replaced. The caller holds s.mu.
 func (s *Subscription) has(i int) (ids []string) {
 	for k, a := range s.addresses {
 		if a.open && (k < i || !s.PreferFirst) {
@@ -229,7 +234,8 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 	return true
 }
 
-// dial opens a stream to address i. It returns the headers of any answer, even together with an error.
+// dial opens a stream to address i. If the secondary answered, dial returns the answer's headers, even when it also
+// returns an error.
 func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*socket, http.Header, error) {
 	s.mu.Lock()
 	request := url.Values{
@@ -280,7 +286,8 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 	return sock, d.header, err
 }
 
-// State returns how many streams are open, and why any address that should have one has none.
+// State returns how many streams are open. The error says why each of the other addresses has no stream. It leaves out
+// an address whose secondary has an open stream at another address.
 func (s *Subscription) State() (open int, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

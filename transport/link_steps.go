@@ -10,8 +10,9 @@ import (
 	"github.com/relay/relay/internal/base/iolock"
 )
 
-// A stepper chooses the size of each read or write of a body, so that progress shows well within the timeout. Steps are
-// small on a slow connection, and large on a fast connection.
+// A stepper chooses how many bytes of a body each read or write moves. Each read or write should end long before the
+// timeout, because progress is visible only when it ends. So the size is small on a slow connection, and large on a
+// fast connection.
 type stepper struct {
 	step int
 	at   time.Time
@@ -27,12 +28,12 @@ func (s *stepper) next(timeout time.Duration) int {
 	return s.step
 }
 
-// A steppedConn is the connection beneath a WebSocket. It joins the library's many small writes of a large frame, and
-// writes the bytes in steps that a stepper chooses.
+// A steppedConn is the connection beneath a WebSocket. The WebSocket library writes a large frame in many small pieces.
+// A steppedConn joins those pieces, and then writes the bytes in sizes that suit the connection's speed (see stepper).
 type steppedConn struct {
 	io.ReadWriteCloser
 	timeout time.Duration
-	wrote   func()        // called after each step; may be nil
+	wrote   func()        // called after each write to the underlying connection; may be nil
 	bytes   atomic.Uint64 // the bytes sent and received; counted only at the end that accepted the stream
 
 	mu       iolock.Mutex
@@ -46,7 +47,7 @@ type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
-// gather calls write, and buffers all that write sends through the connection meanwhile.
+// gather calls write. While write runs, the writes to c go through a buffer, which joins small writes into larger ones.
 func (c *steppedConn) gather(write func() error) error {
 	w := gatherers.Get().(*bufio.Writer)
 	w.Reset(writerFunc(c.writeSteps))

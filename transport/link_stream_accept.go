@@ -19,10 +19,12 @@ import (
 )
 
 const (
-	// maxStreams is the most streams on which other relays send here. One more closes the stream that has been unused
-	// for longest. That stream's sender opens a new stream when it needs one.
+	// maxStreams is the most streams on which other relays may send to this node. When another stream opens at this
+	// limit, the stream that has been unused for longest is closed. The closed stream's sender opens a new stream when
+	// it next has something to send.
 	maxStreams = 2048
-	// recheckEvery is how often the streams' tokens are checked again while they are idle.
+	// recheckEvery is how often the handler checks that each open stream's access token is still valid, even if the
+	// stream is idle.
 	recheckEvery = time.Second
 )
 
@@ -44,7 +46,7 @@ type streams struct {
 type openStream struct {
 	request *http.Request
 	leave   func() // ends the stream, and never blocks
-	stays   bool   // the stream sends to a site, and is never closed to make room
+	stays   bool   // set if the stream sends to a site; such a stream is never closed because of maxStreams
 }
 
 // add registers a stream, and returns its entry in the list. It returns nil if the handler is closed.

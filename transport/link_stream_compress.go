@@ -15,17 +15,17 @@ import (
 )
 
 // A history keeps the bodies of the latest small batches on a stream. Both ends keep the same history, and use it as
-// the dictionary to compress the next small batch. Streams share the compressors, since a compressor takes a hundred
-// times as much memory as a history.
+// the dictionary to compress the next small batch. Each stream has its own history. But all streams share a pool of
+// compressors, since a compressor takes a hundred times as much memory as a history.
 type history struct {
 	bodies []byte
 	size   int  // the most bytes to keep; zero means historyBytes
-	quiet  bool // the sender's last batch was small
+	quiet  bool // set if the sender's previous batch was small: see smallBatchBytes
 }
 
 var (
 	deflaters = spare.Pool[flate.Writer]{New: func() *flate.Writer {
-		w, _ := flate.NewWriter(nil, 7) // the lower levels do not look for matches in a short input
+		w, _ := flate.NewWriter(nil, 7) // use level 7: lower levels do not look for repeated text in a short input
 		return w
 	}}
 	inflaters = sync.Pool{New: func() any { return flate.NewReader(nil) }}
@@ -61,9 +61,10 @@ func (h *history) inflate(packed []byte) ([]byte, error) {
 	return body, nil
 }
 
-// batchFrame returns a batch's frame, as a list of parts. A small batch is compressed with the stream's history. A
-// large batch's blocks are sent unchanged. An empty batch that follows a large batch is not compressed either, because
-// it is not worth a compressor's megabyte of memory.
+// batchFrame returns a batch's frame, as a list of byte slices to be sent in order. A small batch is compressed, with
+// the stream's earlier small batches (sent) as the dictionary. A large batch's blocks are sent unchanged. An empty
+// batch that follows a large batch is not compressed either, because the saving is not worth a compressor's megabyte of
+// memory.
 func batchFrame(b *envelope.Batch, flags byte, sent *history) [][]byte {
 	plain, small := plainBlocks(b.Blocks)
 	wasQuiet := sent.quiet
@@ -82,7 +83,8 @@ func batchFrame(b *envelope.Batch, flags byte, sent *history) [][]byte {
 	return parts
 }
 
-// plainBlocks reports whether the blocks make a small batch, and if so returns them decompressed.
+// plainBlocks returns the blocks decompressed, if their total decompressed size is at most smallBatchBytes. Otherwise
+// it returns nil and false.
 func plainBlocks(blocks []envelope.Block) (plain []envelope.Block, small bool) {
 	size := 0
 	for _, block := range blocks {

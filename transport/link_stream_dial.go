@@ -15,7 +15,7 @@ import (
 	"github.com/coder/websocket"
 )
 
-// dialing records how far the opening of a stream came.
+// dialing records what happened during an attempt to open a stream: whether it connected, and what the answer was.
 type dialing struct {
 	connected atomic.Bool
 	status    int         // the status of an answer that refused the stream, or zero
@@ -34,7 +34,7 @@ type dialOptions struct {
 	wrote     func()        // called after each write to the open stream; may be nil
 }
 
-// dial opens a stream to the peer, and records in d how far it came.
+// dial opens a stream to the peer. It records in d whether a connection was made, and what the peer answered.
 func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, error) {
 	req, err := p.newRequest(ctx, http.MethodGet, streamPath)
 	if err != nil {
@@ -47,7 +47,8 @@ func (p *Peer) dial(ctx context.Context, o dialOptions, d *dialing) (*socket, er
 		o.connected()
 	}})
 
-	// Put a steppedConn beneath the WebSocket library, by replacing the body of the upgrade's answer.
+	// The WebSocket library uses the body of the upgrade's HTTP answer as its connection. Replace that body with a
+	// steppedConn, so that relay can see the progress of writes.
 	stepped := &steppedConn{timeout: o.timeout, wrote: o.wrote}
 	client := *p.Client
 	client.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {

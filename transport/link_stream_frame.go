@@ -23,26 +23,33 @@ import (
 //
 // The receiver answers each batch with one frame, in order.
 const (
-	frameBatch      = 1 // the length of the batch's body, and that body
-	frameSmallBatch = 2 // a batch's body with plain blocks, deflated with a history as the dictionary
-	frameAck        = 3 // an acknowledgement's body
-	frameTaken      = 4 // empty: the batch was taken, directly after the last, and nothing else has changed
-	frameProblem    = 5 // the batch is refused: an HTTP status, and then the error's text
-	frameFatal      = 6 // the same body as frameProblem; the stream then ends
-	frameProgress   = 7 // empty: a sign of life, such as while a long frame arrives
-	frameReceipt    = 8 // a receipt; lane 0 means the lane of the previous receipt
-	framePing       = 9 // empty: asks for a frameProgress
+	frameBatch = 1 // carries a batch: the length of the batch's body, and then that body
+	// frameSmallBatch carries a small batch. The batch's blocks are decompressed, and then the whole body is compressed
+	// with deflate. Earlier small batches are the dictionary: see history.
+	frameSmallBatch = 2
+	frameAck        = 3 // carries the receiver's full acknowledgement of a batch
+	// frameTaken is a short acknowledgement, with no body. It says that the receiver stored the batch directly after
+	// the previous batch, and that the other fields of the previous acknowledgement still apply.
+	frameTaken    = 4
+	frameProblem  = 5 // says that a batch is refused; the body is an HTTP status, and then the error's text
+	frameFatal    = 6 // an error that ends the stream; the body is an HTTP status, and then the error's text
+	frameProgress = 7 // no body; shows that this end is still working, for example while a long frame arrives
+	frameReceipt  = 8 // carries a receipt; a lane of 0 in it means the same lane as in the previous receipt
+	framePing     = 9 // no body; asks the other end to answer with a frameProgress
 
-	// wantsProgress is a flag in a batch's kind. It asks the receiver to send a frameProgress at once.
+	// wantsProgress is a flag in the first byte of a batch's frame. It asks the receiver to send a frameProgress at
+	// once, which shows that the stream still works.
 	wantsProgress = 0x80
 
 	streamPath     = "/v1/link"
 	streamProtocol = "relay.link.2"
 
-	smallBatchBytes  = 16 << 10 // a batch is small if its decompressed blocks have at most this size
-	maxSmallBody     = 4 * smallBatchBytes
-	historyBytes     = 16 << 10
-	siteHistoryBytes = 4 << 10 // smaller for a stream to a site, since a secondary may have thousands
+	smallBatchBytes = 16 << 10 // a batch is small if its decompressed blocks have at most this size
+	maxSmallBody    = 4 * smallBatchBytes
+	historyBytes    = 16 << 10
+	// siteHistoryBytes is the size of the compression dictionary (see history) on a stream to a site. It is smaller
+	// than historyBytes, since a secondary may have thousands of such streams.
+	siteHistoryBytes = 4 << 10
 )
 
 // A socket carries frames. Only one goroutine may read from it, and any goroutine may write to it.
@@ -56,7 +63,7 @@ type socket struct {
 }
 
 func newSocket(ws *websocket.Conn, conn *steppedConn) *socket {
-	ws.SetReadLimit(-1) // the callers of next apply their own limits
+	ws.SetReadLimit(-1) // turn off the library's size limit: the callers of socket.next apply their own limits
 	return &socket{ws: ws, conn: conn}
 }
 

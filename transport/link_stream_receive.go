@@ -23,8 +23,8 @@ const pushEvery = 20 * time.Millisecond
 type Watcher interface {
 	// Watch sets the lane to watch. Lane zero ends the watch.
 	Watch(lane uint64)
-	// Take returns a receipt for the messages before a position whose state has changed. If none has changed, the
-	// receipt has no spans.
+	// Take returns a receipt for the messages whose state has changed, among those at positions lower than before. If
+	// no state has changed, the receipt's Spans is empty.
 	Take(before uint64) envelope.Receipt
 }
 
@@ -34,25 +34,25 @@ type receivingEnd struct {
 	handler       *handler
 	origin        string        // the only origin that the sender's invite allows, or ""
 	progressEvery time.Duration // how often to send frameProgress while a frame arrives
-	idle          time.Duration // the silence after which the stream is closed
-	ping          time.Duration // the silence after which framePing is sent; zero means never
+	idle          time.Duration // the stream is closed if no frame arrives for this long
+	ping          time.Duration // a framePing is sent if no frame arrives for this long; zero means never
 
 	timer    *time.Timer // closes the stream when it fires
-	busy     atomic.Bool // a frame is being read or served
-	leaving  atomic.Bool // the stream must end after the current frame
-	silent   atomic.Bool // the timer has fired
+	busy     atomic.Bool // set while a frame is being read or handled
+	leaving  atomic.Bool // if set, the stream must end after the current frame
+	silent   atomic.Bool // set if the stream was closed because it timed out
 	received history
-	last     envelope.Ack  // the acknowledgement that a frameTaken would mean
-	skew     time.Duration // the Skew of the previous batch
+	last     envelope.Ack  // the latest acknowledgement, with Previous moved past its batch: see afterBatch
+	skew     time.Duration // how far this node's clock is ahead of the sender's, as the previous batch showed
 
 	watcher Watcher
 	news    atomic.Int32 // how many calls of notify the pushing goroutine has not handled yet
 
-	// answering orders answers and receipts. A receipt never comes before the answer to its batch, and never after
-	// an answer on another lane.
+	// answering is locked while an acknowledgement or a receipt is written, to keep them in order. A receipt is never
+	// sent before the acknowledgement of its batch, and never after an acknowledgement for another lane.
 	answering   iolock.Mutex
 	lane        uint64 // the lane of the latest batch
-	acked       uint64 // the position up to which that lane has been acknowledged
+	acked       uint64 // the position up to which the latest batch's lane has been acknowledged
 	receiptLane uint64 // the lane of the latest receipt
 }
 
@@ -65,7 +65,8 @@ func (e *receivingEnd) run(prepare func(*envelope.Batch) error) error {
 	})
 	e.watcher = e.handler.node.Watch(e.notify)
 	ping := cmp.Or(e.ping, math.MaxInt64)
-	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) }) // if the write fails, e.timer fires
+	// if the write fails, e.timer ends the stream
+	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) })
 	defer func() {
 		pinger.Stop()
 		e.timer.Stop()
@@ -139,8 +140,9 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader, prepare func(*envelope.B
 		return refusal{http.StatusBadRequest, err}
 	}
 
-	// A batch that waited behind other batches took longer to arrive. That delay is not a difference between the
-	// clocks, so such a batch cannot raise the skew.
+	// Skew should be only the difference between the two nodes' clocks, so subtract the time spent reading the batch. A
+	// batch with After set may also have waited behind earlier batches, for an unknown time. So such a batch may lower
+	// the skew, but may not raise it.
 	b.Skew -= time.Since(began)
 	if b.After != (envelope.Mark{}) {
 		b.Skew = min(b.Skew, e.skew)
@@ -169,7 +171,7 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader, prepare func(*envelope.B
 	return e.answer(b, &ack)
 }
 
-// readBody returns a frame's body, checked and inflated.
+// readBody reads a frame's body and verifies its checksum. It decompresses the body of a frameSmallBatch.
 func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []byte, err error) {
 	head := []byte{kind}
 	size := int64(-1)
@@ -206,8 +208,8 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 	return body, nil
 }
 
-// answer acknowledges a batch. It sends the short frameTaken if the sender can derive the acknowledgement from the
-// previous one.
+// answer acknowledges a batch. If the sender can derive this acknowledgement from the previous acknowledgement, answer
+// sends only a frameTaken, which has no body.
 func (e *receivingEnd) answer(b *envelope.Batch, ack *envelope.Ack) error {
 	e.answering.Lock()
 	defer e.answering.Unlock()

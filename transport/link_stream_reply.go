@@ -18,8 +18,8 @@ type replyReader struct {
 	stream *stream
 	socket *socket
 
-	last        envelope.Ack // the latest acknowledgement, with Previous moved past its batch
-	lastAt      time.Time    // when that acknowledgement arrived
+	last        envelope.Ack // the latest acknowledgement, with Previous moved past its batch: see afterBatch
+	lastAt      time.Time    // when the latest acknowledgement arrived
 	lane        uint64       // the lane of the latest batch that was answered
 	receiptLane uint64       // the lane of the latest receipt
 }
@@ -103,8 +103,9 @@ func (r *replyReader) takeAck(kind byte, body *wire.Reader, sent *envelope.Batch
 	return nil
 }
 
-// afterBatch returns the acknowledgement that a frameTaken means if it directly follows the acknowledgement a of batch
-// b.
+// afterBatch returns the acknowledgement a of the batch b, without receipts, and with Previous moved to the end of b if
+// b was stored. Both ends of a stream keep this value. If the next answer is a frameTaken, which has no body, this
+// value supplies its fields.
 func afterBatch(a envelope.Ack, b *envelope.Batch) envelope.Ack {
 	a.Receipts = nil
 	if a.Taken && !b.Empty() {

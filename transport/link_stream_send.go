@@ -14,7 +14,7 @@ const (
 	// streamIdle is how long a stream stays open with nothing to send. It is long because a new TLS connection costs as
 	// many bytes as twenty messages.
 	streamIdle = 15 * time.Minute
-	// suspectAfter is the silence after which a NAT or a proxy may have dropped a stream.
+	// suspectAfter is how long a stream may be silent before the sender suspects that a NAT or a proxy has dropped it.
 	suspectAfter = 5 * time.Second
 )
 
@@ -27,17 +27,18 @@ var (
 // An answerFunc gets the result of one send.
 type answerFunc = func(envelope.Ack, error)
 
-// An outgoing is one call: a batch to send, from the start of the send until the answer.
+// An outgoing is one batch that is being sent, from the start of the send until the answer. This package also names it
+// a "call".
 type outgoing struct {
 	ctx     context.Context
 	batch   *envelope.Batch
 	done    answerFunc
-	aside   bool // a failure of this call does not count against the peer
-	retried bool // the call has been sent again on a second stream
-	sent    bool // some of the batch may have reached a receiver
+	aside   bool // if set, a failure of this send does not count toward moving to another peer
+	retried bool // set once the batch has been sent again on a second stream
+	sent    bool // set if some of the batch may have reached a receiver
 
-	unwatch func() bool  // stops the watch on ctx
-	probes  bool         // the batch's frame asks the receiver for a sign of life
+	unwatch func() bool  // after this is called, the end of ctx no longer stops the stream
+	probes  bool         // if set, the batch asks the receiver to show at once that the stream still works
 	writers atomic.Int32 // how many goroutines are reading the batch's blocks
 }
 
@@ -45,30 +46,30 @@ type outgoing struct {
 // in which they were added. It ends at its first failure.
 type stream struct {
 	owner   streamOwner
-	timeout time.Duration // how long a call may make no progress
-	idle    time.Duration // how long the stream stays open with no call
-	pinged  bool          // the receiver sends pings, and each ping restarts the idle time
+	timeout time.Duration // how long the send of a batch may make no progress
+	idle    time.Duration // how long the stream stays open with no batch to send
+	pinged  bool          // set if the receiver sends pings; each ping restarts the idle timeout
 
 	ctx  context.Context // ends with the stream; its cause says why
 	stop context.CancelCauseFunc
-	sent history // only the writing goroutine uses it
+	sent history // recent small batches, as the compression dictionary; only the writing goroutine uses it
 
 	mu        sync.Mutex
 	out       *socket       // nil until the stream is open
-	writing   bool          // a goroutine is writing calls
-	calls     []*outgoing   // the unanswered calls, oldest first
-	written   int           // how many of those calls have been written, or are being written
+	writing   bool          // set while a goroutine is writing the queued batches
+	calls     []*outgoing   // the batches that have no answer yet, oldest first
+	written   int           // how many entries of s.calls have been written, or are being written
 	timer     *time.Timer   // stops the stream when it fires
-	limit     error         // the cause with which the timer stops the stream
-	over      bool          // the stream has ended
+	limit     error         // the error with which s.timer will stop the stream if it fires
+	over      bool          // set once the stream has ended
 	heardAt   time.Time     // when the stream opened or last got a frame; zero until it is open
-	reused    bool          // the calls began on an idle stream, and no frame has arrived since
+	reused    bool          // set if a batch was added while the stream was idle, and no frame has arrived since
 	handshake time.Duration // how long the stream took to open
-	retiring  bool          // the stream takes no more calls, and ends after its last answer
+	retiring  bool          // if set, the stream takes no more batches, and ends after its last answer
 }
 
-// A streamOwner gets a stream's events. answered and pushed are called in the order of the receiver's frames.
-// ended is called once, after them.
+// A streamOwner gets a stream's events. The methods answered (for an answer to a batch) and pushed (for a receipt) are
+// called in the order of the receiver's frames. The method ended is called once, after all other calls.
 type streamOwner interface {
 	answered(*outgoing, envelope.Ack, *SendError)
 	pushed(receiver string, r envelope.Receipt)
@@ -78,12 +79,12 @@ type streamOwner interface {
 // An ending is how a stream ended.
 type ending struct {
 	cause  error
-	calls  []*outgoing // the calls that got no answer
+	calls  []*outgoing // the batches that got no answer
 	opened bool
-	stale  bool // the stream seems to have been dead before those calls began
+	stale  bool // set if the stream seems to have been dead already before the unanswered batches were sent
 }
 
-// start opens the stream in the background, by calling open. first is the stream's first call, and may be nil.
+// start opens the stream in the background, by calling open. first is the first batch to send, and may be nil.
 func (s *stream) start(first *outgoing, open func(context.Context) (*socket, error)) {
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.limit = stalled(s.timeout)
@@ -137,7 +138,7 @@ func (s *stream) end() {
 	s.owner.ended(e)
 }
 
-// add queues a call, and reports whether the stream could take it.
+// add queues a batch for sending. It returns false if the stream has ended or takes no more batches.
 func (s *stream) add(c *outgoing) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,8 +151,8 @@ func (s *stream) add(c *outgoing) bool {
 	if len(s.calls) == 1 && !s.heardAt.IsZero() {
 		s.reused = true
 		s.arm()
-		// After a long silence, ask for a sign of life and wait only briefly. A dropped stream is then replaced well
-		// before the timeout.
+		// If the stream has been silent for long, a NAT or a proxy may have dropped it. So ask the receiver to respond
+		// at once, and wait only briefly. A dropped stream is then replaced long before the normal timeout.
 		if time.Since(s.heardAt) >= suspectAfter && !s.pinged {
 			c.probes = true
 			s.limit = errStreamDropped
@@ -162,7 +163,7 @@ func (s *stream) add(c *outgoing) bool {
 	return true
 }
 
-// retire ends the stream once its calls are answered.
+// retire makes the stream take no more batches, and end once its queued batches have been answered.
 func (s *stream) retire() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -172,7 +173,8 @@ func (s *stream) retire() {
 	}
 }
 
-// arm sets the timer for what the stream now waits for. The caller holds s.mu.
+// arm restarts the timer that ends the stream. It uses s.timeout if a batch is waiting for its answer, and s.idle
+// otherwise. A stream that is retiring and has no batch left ends at once. The caller holds s.mu.
 func (s *stream) arm() {
 	switch {
 	case s.over:
@@ -196,8 +198,9 @@ func (s *stream) progress() {
 	}
 }
 
-// wrote is called after each write to the connection. Only a write of the first unanswered batch restarts the timeout.
-// Otherwise new batches, which vanish into a dead connection's buffers, would delay the timeout for ever.
+// wrote is called after each write to the connection. It restarts the timeout only while the oldest unanswered batch is
+// being written. Writes to a dead connection still succeed until its buffers are full, so writes of newer batches could
+// otherwise delay the timeout for ever.
 func (s *stream) wrote() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -206,8 +209,8 @@ func (s *stream) wrote() {
 	}
 }
 
-// heard records that a frame has arrived from the receiver. If the frame answers a call, heard removes that call from
-// the stream and returns it.
+// heard records that a frame has arrived from the receiver. If answers is set, the frame is the answer to the oldest
+// batch: heard removes that batch from the queue and returns it. If answers or progress is set, the timeout restarts.
 func (s *stream) heard(answers, progress bool) (c *outgoing) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -236,8 +239,8 @@ func (s *stream) first() *envelope.Batch {
 	return s.calls[0].batch
 }
 
-// startWriter starts a goroutine to write the calls, unless one is running. The goroutine ends when all are written, so
-// an idle stream has no writer. The caller holds s.mu.
+// startWriter starts a goroutine to write the queued batches, unless such a goroutine is running. The goroutine ends
+// when it has written every batch, so an idle stream has no writer. The caller holds s.mu.
 func (s *stream) startWriter() {
 	if s.out != nil && !s.writing && s.written < len(s.calls) {
 		s.writing = true

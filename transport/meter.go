@@ -27,7 +27,7 @@ type Meter struct {
 	limiter *rate.Limiter
 	burst   atomic.Int64 // the limiter's burst size, or zero if there is no limit
 	bytes   atomic.Uint64
-	quiet   bool // new connections send no TCP keep-alive packets
+	quiet   bool // if set, new connections send no TCP keep-alive packets
 }
 
 // NewMeter returns a meter with no limit on bandwidth.
@@ -55,7 +55,7 @@ func (m *Meter) SkipKeepAlive() { m.quiet = true }
 // Bytes returns how many bytes have been sent and received.
 func (m *Meter) Bytes() uint64 { return m.bytes.Load() }
 
-// Dial opens a metered connection.
+// Dial opens a connection whose bytes the meter counts, and whose bandwidth the meter limits.
 func (m *Meter) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := m.dial(ctx, network, address)
 	if err != nil {
@@ -98,10 +98,10 @@ func (c *meteredConn) Close() error {
 	return c.Conn.Close()
 }
 
-// step returns how many of n bytes may move at once.
+// step returns how many of n bytes one read or write may move. That is at most the rate limiter's burst size.
 func (c *meteredConn) step(n int) int { return min(n, cmp.Or(int(c.meter.burst.Load()), n)) }
 
-// awaitBandwidth waits until n bytes fit the bandwidth, or the connection is closed.
+// awaitBandwidth waits until the bandwidth limit allows n more bytes, or until the connection is closed.
 func (c *meteredConn) awaitBandwidth(n int) {
 	for n > 0 && c.meter.burst.Load() > 0 && c.open.Err() == nil {
 		// WaitN fails if the burst size has just shrunk. The loop then tries again with a smaller step.

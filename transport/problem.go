@@ -14,11 +14,11 @@ import (
 
 // A Node wraps these errors to choose the HTTP status of the answer.
 var (
-	ErrUnavailable = errors.New("unavailable")                    // 503, as is any error not listed here
-	ErrUnrouted    = errors.New("no destination takes the topic") // 422
-	ErrNoSite      = errors.New("no such site")                   // 422
-	ErrTooLarge    = errors.New("too large")                      // 413
-	ErrInvalid     = errors.New("invalid")                        // 400
+	ErrUnavailable = errors.New("unavailable")                    // gives HTTP 503, like any unlisted error
+	ErrUnrouted    = errors.New("no destination takes the topic") // gives HTTP 422
+	ErrNoSite      = errors.New("no such site")                   // gives HTTP 422
+	ErrTooLarge    = errors.New("too large")                      // gives HTTP 413
+	ErrInvalid     = errors.New("invalid")                        // gives HTTP 400
 )
 
 // A refusal is an error that the handler itself has found, with the HTTP status to answer.
@@ -77,8 +77,8 @@ func WriteProblem(w http.ResponseWriter, status int, detail string) {
 	_, _ = w.Write(append(body, '\n'))
 }
 
-// ReadProblem describes an unwanted answer from any server, in one line that is safe to print. The caller closes the
-// body.
+// ReadProblem turns an error answer, or any other unexpected answer, into a Problem whose text is one line that is safe
+// to print. The server need not be a relay. The caller closes the body.
 func ReadProblem(resp *http.Response) *Problem {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // after an error, use what was read
 	return problemOf(resp, body)
@@ -91,7 +91,7 @@ func problemOf(resp *http.Response, body []byte) *Problem {
 	if isProblem {
 		text = theirs.Detail
 	}
-	if resp.Request != nil { // some servers echo the request
+	if resp.Request != nil { // hide the request's token, because some servers echo the request
 		if _, token, _ := strings.Cut(resp.Request.Header.Get("Authorization"), " "); token != "" {
 			text = redact(text, token)
 		}

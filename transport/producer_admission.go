@@ -9,7 +9,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// An admission completes and checks the messages of one request.
+// An admission fills in the missing fields of the messages in one producer's request, and checks that the node can
+// accept the messages.
 type admission struct {
 	node    Node
 	sites   Sites // may be nil
@@ -18,7 +19,8 @@ type admission struct {
 	query   string
 	now     time.Time
 
-	// The topic and the site of the last message that was admitted. Equal ones need no second check.
+	// routed is the topic of the last message that was admitted, and to is the site that the message was addressed to.
+	// If the next message has the same values, its routing is not checked again.
 	routed, to string
 }
 

@@ -20,14 +20,15 @@ var workspaces = spare.Pool[workspace]{New: func() *workspace {
 	return &workspace{envelopes: make([]envelope.Envelope, envelope.BlockCount/2)}
 }}
 
-// A batchReader stages the messages of one request, a chunk at a time.
+// A batchReader parses the body of one batch request, a chunk at a time. It adds the messages to a Staging, which holds
+// them until the whole batch is stored.
 type batchReader struct {
 	handler  *handler
 	upload   *upload
 	limit    limit
 	staging  Staging
 	splitter splitter
-	count    int // how many messages have been staged
+	count    int // how many messages have been added to the batch so far
 }
 
 // batch serves POST /v1/batch.
@@ -54,7 +55,7 @@ func (h *handler) batch(u *upload) error {
 	return nil
 }
 
-// read stages all the messages in src. size is the length of src, or -1 if that is unknown.
+// read parses all the messages in src, and adds them to b.staging. size is the length of src, or -1 if that is unknown.
 func (b *batchReader) read(src io.Reader, size int64) error {
 	if size > b.limit.bytes {
 		return b.limit.exceeded()
@@ -84,8 +85,8 @@ func (b *batchReader) read(src io.Reader, size int64) error {
 	}
 }
 
-// stage stages the complete messages in chunk, and returns how many bytes of chunk it has used. last says that the
-// batch ends with this chunk.
+// stage parses the complete messages in chunk, and adds them to b.staging. It returns how many bytes of chunk it has
+// used. last is true if the batch ends with this chunk.
 func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
 	w := workspaces.Get()
 	defer workspaces.Put(w)
@@ -97,15 +98,16 @@ func (b *batchReader) stage(chunk []byte, last bool) (used int, err error) {
 			b.count += n
 			err = b.add(w.envelopes[:n], before-len(rest))
 		}
-		clear(w.envelopes[:min(n+1, len(w.envelopes))]) // let the garbage collector free the chunk
+		clear(w.envelopes[:min(n+1, len(w.envelopes))]) // drop references to the chunk, so that it can be freed
 		if err != nil || n < len(w.envelopes) {
 			return len(chunk) - len(rest), err
 		}
 	}
 }
 
-// add stages some messages, and charges the memory budget for them. The size of their text stands in for the size of
-// their blocks, which are seldom larger. Each message also stores a copy of the URL's query.
+// add adds messages to b.staging, and takes memory for them from the budget. text is the messages' size in the request,
+// in bytes. It serves as an estimate of their stored size, which is seldom larger. Each message also stores a copy of
+// the URL's query, so that is counted too.
 func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
 	query := int64(len(b.upload.request.URL.RawQuery))
 	if query*int64(b.count) > b.limit.bytes {
@@ -118,7 +120,8 @@ func (b *batchReader) add(envelopes []envelope.Envelope, text int) error {
 	return nil
 }
 
-// parse reads messages into the workspace, until the workspace is full or text has no more complete messages.
+// parse reads messages into the workspace, until the workspace is full or text has no more complete messages. last is
+// true if the batch ends with text.
 func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest []byte, err error) {
 	w.parser.Reset()
 	admission := b.handler.newAdmission(b.upload.request)
@@ -134,7 +137,9 @@ func (b *batchReader) parse(w *workspace, text []byte, last bool) (n int, rest [
 		if err != nil {
 			err = refusal{http.StatusBadRequest, err}
 		} else {
-			w.envelopes[n].DropInboundMark() // the mark would let a producer bypass a webhook's allow list
+			// A producer must not claim that its message came from an inbound webhook. Such a message could bypass a
+			// webhook sink's allow list.
+			w.envelopes[n].DropInboundMark()
 			err = admission.admit(&w.envelopes[n])
 		}
 		if err != nil {

@@ -21,14 +21,15 @@ const (
 	maxDecoders = 2
 )
 
-// decoders lends out decompressors. Only maxDecoders are in use at a time, because the memory budget does not count
-// their windows.
+// decoders is a pool of decompressors. At most maxDecoders are in use at a time, because the memory budget does not
+// count the memory inside a decompressor.
 type decoders struct {
 	turns chan struct{}
 	spare sync.Pool
 }
 
-// A decoder decompresses one body, in any supported Content-Encoding. Its errors blame the client's body.
+// A decoder decompresses one body, in any supported Content-Encoding. Its errors become 4xx answers, because they mean
+// that the client's body is bad.
 type decoder struct {
 	gzip   gzip.Reader
 	zstd   *zstd.Decoder
@@ -92,14 +93,14 @@ func (d *decoder) reset(coding string, packed []byte) (err error) {
 		err = d.gzip.Reset(&d.packed)
 	case hasZlibHeader(packed):
 		d.src, err = zlib.NewReader(&d.packed)
-	default: // HTTP's deflate is zlib, but Loki's clients and others send the bare stream
+	default: // "deflate" in HTTP means zlib, but some clients, such as Grafana Loki's, send no zlib header
 		d.src = flate.NewReader(&d.packed)
 	}
 	return err
 }
 
-// hasZlibHeader reports whether b begins as RFC 1950 says: the method is 8, the window is at most 32 KiB, and the first
-// two bytes are a multiple of 31.
+// hasZlibHeader reports whether b begins with a zlib header, as RFC 1950 defines it: the method is 8, the window is at
+// most 32 KiB, and the first two bytes, read as one number, are a multiple of 31.
 func hasZlibHeader(b []byte) bool {
 	return len(b) >= 2 && b[0]&0x8f == 0x08 && binary.BigEndian.Uint16(b)%31 == 0
 }
@@ -110,7 +111,7 @@ func (d *decoder) Read(p []byte) (int, error) {
 	case err == nil:
 	case !errors.Is(err, io.EOF):
 		err = d.refuse(err)
-	case d.packed.Len() > 0: // deflate stops at the end of its stream, and the rest would be lost
+	case d.packed.Len() > 0: // refuse bytes after the end of the compressed data, which would be silently lost
 		err = d.refuse(errors.New("bytes follow the end of the stream"))
 	}
 	return n, err

@@ -29,7 +29,8 @@ func (h *handler) inbound(u *upload, hook Webhook) error {
 	}
 	e, err := hook.Open(r.Header, body)
 	if err != nil {
-		u.writer.Header().Set("WWW-Authenticate", `Basic realm="relay"`) // some senders log in only after this
+		// Some services send their Basic credentials only after an answer with this header.
+		u.writer.Header().Set("WWW-Authenticate", `Basic realm="relay"`)
 		return refusal{http.StatusUnauthorized, err}
 	}
 	return h.accept(u, e)

@@ -49,7 +49,7 @@ func (h *handler) messageLimit() limit {
 // appendIDAnswer appends the body of the answer to a single message: {"id":"..."}.
 func appendIDAnswer(dst []byte, id string) []byte {
 	dst = append(dst, `{"id":"`...)
-	for _, c := range []byte(id) { // a valid id has no control characters
+	for _, c := range []byte(id) { // only " and \ need escaping, since a valid id has no control characters
 		if c == '"' || c == '\\' {
 			dst = append(dst, '\\')
 		}
@@ -70,7 +70,7 @@ func readHeaders(e *envelope.Envelope, header http.Header) error {
 			e.ContentType = value
 		case "Relay-To":
 			e.To = value
-			if value == "" { // probably an unset variable, so do not send to every site
+			if value == "" { // probably an unset variable in the producer: refuse it, rather than send to every site
 				err = errors.New("it is empty: name a site, or leave it out to send to all")
 			}
 		case "Relay-Key":

@@ -43,8 +43,9 @@ func (s *splitter) position() string {
 	return fmt.Sprintf("line %d", s.line)
 }
 
-// next cuts the first object off text. last says that the batch ends with text. If text has no complete object, next
-// returns a nil object. The caller then calls again with rest and the next chunk, unless last was set.
+// next returns the first message in text as object, and the text after it as rest. last is true if the batch ends with
+// text. If text has no complete message, object is nil. Unless last was set, the caller then appends the next chunk to
+// rest, and calls next again.
 func (s *splitter) next(text []byte, last bool) (object, rest []byte, err error) {
 	if s.state == inBinary {
 		return s.nextBinary(text, last)
@@ -118,7 +119,7 @@ func nextLine(text []byte, last bool) (object, rest []byte, err error) {
 	switch end := bytes.IndexByte(text, '\n'); {
 	case end >= 0:
 		return text[:end], text[end:], nil
-	case last && bytes.Contains(text, []byte("}\r{")): // no valid JSON contains this
+	case last && bytes.Contains(text, []byte("}\r{")): // valid JSON never contains these bytes
 		return nil, text, errors.New("the lines end in CR alone: end them in LF or CRLF")
 	case last:
 		return text, nil, nil

@@ -17,11 +17,14 @@ import (
 const (
 	maxConnections = 4096
 	maxHeaderBytes = 32 << 10
-	headerTimeout  = 20 * time.Second // the TLS handshake gets the same time, separately
-	writeTimeout   = 2 * stallTimeout
+	// headerTimeout is how long a client has to send a request's headers. The TLS handshake has a separate limit of the
+	// same length.
+	headerTimeout = 20 * time.Second
+	writeTimeout  = 2 * stallTimeout
 
-	// serverIdle is longer than the 10 minutes for which Google's load balancers keep a connection. If the server
-	// closed a connection first, a request that was just being sent on that connection would get a 502.
+	// serverIdle is how long the server keeps an idle connection. It is longer than the 10 minutes for which Google's
+	// load balancers keep a connection. If the server closed a connection first, a request that was just being sent on
+	// that connection would get a 502.
 	serverIdle = 11 * time.Minute
 )
 
@@ -55,22 +58,24 @@ type serverLog struct{ logger *slog.Logger }
 func (l serverLog) Write(line []byte) (int, error) {
 	text := strings.TrimSpace(string(line))
 	level := slog.LevelError
-	if strings.Contains(text, "TLS handshake error") { // any client can cause these
+	if strings.Contains(text, "TLS handshake error") { // any client can cause this error, so log it at debug level
 		level = slog.LevelDebug
 	}
 	l.logger.Log(context.Background(), level, "HTTP server error", "error", text)
 	return len(line), nil
 }
 
-// connections limits the number of open connections. When a new connection passes the limit, the connection that has
-// waited longest for a request's headers is closed. That is the new connection only if all the others are serving
-// requests.
+// connections limits the number of open connections. When a new connection exceeds the limit, the connection that has
+// waited longest for a request's headers is closed. If all the other connections are serving requests, the new
+// connection itself is closed.
 type connections struct {
 	limit int
 
-	mu      sync.Mutex
-	open    map[net.Conn]*list.Element // each connection's entry in waiting; nil while it serves a request
-	waiting list.List                  // each net.Conn that waits for a request, longest wait first
+	mu sync.Mutex
+	// open maps each open connection to its entry in the list c.waiting, or to nil while the connection serves a
+	// request.
+	open    map[net.Conn]*list.Element
+	waiting list.List // each net.Conn that waits for a request, longest wait first
 }
 
 func newConnections(limit int) *connections {

@@ -14,10 +14,11 @@ import (
 )
 
 const (
-	// An upload is stopped when it falls stallTimeout behind floorRate: after 30 s of silence, or after 60 s at half
-	// that rate. Sending faster earlier earns no extra time.
+	// These two values stop an upload that is too slow. The client starts with stallTimeout of time. Every floorRate
+	// bytes that arrive add one second, but the time left never exceeds stallTimeout. So an upload is stopped after 30
+	// s of silence, or after 60 s at half of floorRate.
 	stallTimeout = 30 * time.Second
-	floorRate    = 256 // bytes a second
+	floorRate    = 256 // the slowest rate that an upload may keep up, in bytes a second
 
 	// lingerTimeout is how long the rest of a refused body is read and dropped.
 	lingerTimeout = 2 * time.Second
@@ -28,13 +29,13 @@ const (
 	minProgress    = 10 * time.Millisecond
 
 	firstBuffer = 4 << 10
-	chunkBytes  = 256 << 10 // the largest pooled buffer, and how much of a batch is staged at once
+	chunkBytes  = 256 << 10 // the size of the largest pooled buffer, and how many bytes of a batch are parsed at once
 )
 
 // buffers has a pool of spare buffers for each size up to chunkBytes.
 var buffers = map[int]*sync.Pool{firstBuffer: {}, 16 << 10: {}, 64 << 10: {}, chunkBytes: {}}
 
-// A limit is a size, and the name of the thing that may not exceed it.
+// A limit is a maximum size in bytes, with the name of the thing that it limits. The name appears in the error.
 type limit struct {
 	bytes int64
 	of    string
@@ -44,18 +45,18 @@ func (l limit) exceeded() error {
 	return refusal{http.StatusRequestEntityTooLarge, fmt.Errorf("%s may be at most %d bytes", l.of, l.bytes)}
 }
 
-// An upload is one POST. It reads the body and stops a client that is too slow, owns the request's memory, and writes
-// the answer.
+// An upload is one POST that the server is receiving. It reads the body, stops a client that is too slow, owns the
+// request's memory, and writes the answer.
 type upload struct {
 	account
 	writer  http.ResponseWriter
 	request *http.Request
 
 	buf    []byte  // what has been read and not yet used
-	pooled *[]byte // the memory of buf, if it goes back to a pool
+	pooled *[]byte // the pointer to put back in a sync.Pool, so that the memory of buf is reused; may be nil
 
 	deadline time.Time
-	received bool // the body has ended
+	received bool // set once the whole body has been read
 
 	progressEvery time.Duration
 	progressAt    time.Time
@@ -65,9 +66,9 @@ func newUpload(w http.ResponseWriter, r *http.Request, b *budget) *upload {
 	return &upload{account: account{budget: b}, writer: w, request: r, received: r.ContentLength == 0}
 }
 
-// reportProgress turns on interim replies, if the sender asks for them. The sender must also list progressHeader in
-// Connection. A proxy removes such a header, which is good, because some proxies mistake an interim reply for the final
-// answer.
+// reportProgress makes the upload send interim replies (status 102) while the body arrives, if the sender has set
+// progressHeader. The sender must also list that header's name in the Connection header, so that any proxy removes
+// progressHeader. This is intended: some proxies mistake an interim reply for the final answer.
 func (u *upload) reportProgress() {
 	h := u.request.Header
 	ms, err := strconv.ParseUint(h.Get(progressHeader), 10, 32)
@@ -159,7 +160,7 @@ func (u *upload) grow(most int64) error {
 	size := max(4*cap(u.buf), firstBuffer)
 	if size > chunkBytes {
 		size = 2 * cap(u.buf)
-		if int64(size+size/2) >= most { // nearly at the limit: go there now, and save one more copy
+		if int64(size+size/2) >= most { // near the limit: grow to the limit now, to avoid another copy later
 			size = int(most)
 		}
 	}
@@ -181,13 +182,14 @@ func (u *upload) grow(most int64) error {
 	return nil
 }
 
-// keep gives the buffer to the caller, so that the buffer is never reused. Its bytes stay charged to the budget.
+// keep gives the buffer to the caller, so that the buffer is never reused. Its bytes still count as used in the memory
+// budget.
 func (u *upload) keep() {
 	u.buf = nil
 	u.pooled = nil
 }
 
-// recycle returns the buffer to its pool. Its bytes stay charged to the budget.
+// recycle returns the buffer to its pool. Its bytes still count as used in the memory budget.
 func (u *upload) recycle() {
 	if pool := buffers[cap(u.buf)]; pool != nil && u.pooled != nil {
 		pool.Put(u.pooled)

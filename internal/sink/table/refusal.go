@@ -56,9 +56,9 @@ func (t *Sink) blamesRow(err error) bool {
 	switch {
 	case !ok:
 		return false
-	// This code is a NOT NULL violation. The row is at fault only if relay fills that column. Otherwise the table
-	// refuses every row.
 	case e.Code == "23502":
+		// This code is a NOT NULL violation. The row is at fault only if relay fills that column. Otherwise the table
+		// refuses every row.
 		return slices.Contains(t.inbox.Columns, e.ColumnName)
 	}
 	return slices.ContainsFunc(rowErrorCodes, func(code string) bool { return strings.HasPrefix(e.Code, code) })
