@@ -52,8 +52,10 @@ func (a *Auditor) findFirstCopies(
 	ctx context.Context, backlogs []Backlog, claims *positions.Bitmap,
 ) (*positions.Map, error) {
 	f := &firstCopies{claims: claims, states: &positions.Map{}}
+	forwards := map[string]bool{} // by queue
 	for _, b := range backlogs {
 		q := b.Ledger.Queue()
+		forwards[q.Name()] = !b.Sink
 		if q.Routes().Shared != "" { // A site's messages have not been through dedupe.
 			continue
 		}
@@ -68,7 +70,7 @@ func (a *Auditor) findFirstCopies(
 				return nil, err
 			}
 		}
-		if err := f.findRequeued(ctx, a.dir.Messages, q, view, from); err != nil {
+		if err := f.findRequeued(ctx, a.dir.Messages, b, view, from); err != nil {
 			return nil, err
 		}
 	}
@@ -77,11 +79,20 @@ func (a *Auditor) findFirstCopies(
 		if err != nil {
 			return nil, err
 		}
-		if m.Claim != routing.Nowhere {
-			f.found(m.Claim.Position(), queue.ReceiptState(&m))
+		if claim := claimOf(&m.Lineage, forwards[m.Destination]); claim != routing.Nowhere {
+			f.found(claim.Position(), queue.ReceiptState(&m))
 		}
 	}
 	return f.states, nil
+}
+
+// claimOf returns the position of a message's claim, or Nowhere. forwards is true if the message is at a link or a
+// site. Dedupe claims nothing for those, so such a message has a claim only if it has moved there from a sink.
+func claimOf(l *routing.Lineage, forwards bool) routing.Location {
+	if forwards {
+		return l.Claim
+	}
+	return l.PossibleClaim()
 }
 
 // findInPlace finds the first copies that are still queued where they made their claims.
@@ -105,8 +116,9 @@ func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, vie
 
 // findRequeued finds the first copies that were parked, and are now unsettled records from a position on.
 func (f *firstCopies) findRequeued(
-	ctx context.Context, j *journal.Journal, q *queue.Queue, view *forward.View, from uint64,
+	ctx context.Context, j *journal.Journal, b Backlog, view *forward.View, from uint64,
 ) error {
+	q := b.Ledger.Queue()
 	for e, err := range j.ScanRoutes(journal.Place{Position: from}, q.RequeuedTo(), routing.Requeues) {
 		if err == nil {
 			err = ctx.Err()
@@ -122,7 +134,7 @@ func (f *firstCopies) findRequeued(
 		lineages := routing.LineagesOf(e)
 		for i := range e.Count {
 			p := e.Place.Position + uint64(i)
-			claim := lineages.At(i, false).Claim
+			claim := claimOf(new(lineages.At(i, false)), !b.Sink)
 			if claim == routing.Nowhere || !route.Has(i) || !isUnsettled(view.State(p, meta)) {
 				continue
 			}

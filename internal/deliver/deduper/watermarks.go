@@ -27,7 +27,8 @@ type Watermarks struct {
 	Except        []uint64 // in order
 }
 
-// takeoverID returns the id that an epoch's waiting copies use in place of the epoch when they take a claim over.
+// takeoverID returns a second id for a journal.Epoch. A message of that epoch uses this id when it takes over another
+// node's claim; see Watermarks.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
 // watermarks returns the watermarks of a node whose sinks have nothing queued before a position. undelivered lists
@@ -42,8 +43,8 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 		if l.Home == routing.Nowhere { // its claim could be anywhere
 			return Watermarks{}
 		}
-		if l.Claim != routing.Nowhere && l.Claim.Position() < before {
-			w.Except = append(w.Except, l.Claim.Position())
+		if claim := l.PossibleClaim().Position(); claim < before {
+			w.Except = append(w.Except, claim)
 		}
 	}
 	slices.Sort(w.Except)

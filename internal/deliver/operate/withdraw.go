@@ -89,6 +89,9 @@ func (o *Operator) withdrawParked(
 			if as != nil {
 				w.change.Update(m, *as)
 			} else {
+				if d := s.find(destination); d == nil || !d.Traits.Forwards {
+					m.Claim = m.PossibleClaim() // The duplicates that wait for this claim are discarded too.
+				}
 				w.change.Remove(m)
 				w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})
 			}

@@ -64,6 +64,19 @@ func untakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitmap {
 	return untaken
 }
 
+// notYetTakenBy is like untakenBy, but a broadcast that is still queued at a site does not count as taken by that
+// site. The site may yet turn out not to ask for it.
+func notYetTakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitmap {
+	left := broadcasts
+	for i := 0; i < len(sites) && !left.Empty(); i++ {
+		queued := left.Clone()
+		queued.RemoveBefore(sites[i].queue.Cursor().Position)
+		left = untakenBy(sites[i:i+1], left)
+		left.AddAll(queued)
+	}
+	return left
+}
+
 // needs are the records that any of some ledgers needs.
 type needs struct {
 	from     uint64            // every record from this position on is needed,

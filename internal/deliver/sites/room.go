@@ -105,7 +105,7 @@ func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	for _, l := range f.readers() {
 		_, copies := l.Kept()
 		if l == f.broadcasts {
-			before = min(before, untakenBy(f.Sites(), copies).First())
+			before = min(before, notYetTakenBy(f.Sites(), copies).First())
 		}
 		if copies.First() >= before {
 			continue
@@ -120,7 +120,7 @@ func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 // A measurement is a fleet's backlog at one moment.
 type measurement struct {
 	backlog journal.Tally // each broadcast counts once
-	routed  journal.Tally // all that had been routed to the fleet
+	routed  journal.Tally // the total of the messages that had been routed to the fleet by that moment
 	dead    uint64        // the bytes of the dead letters
 }
 

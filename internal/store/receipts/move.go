@@ -22,8 +22,8 @@ func (m *Move) Add(l *routing.Lineage, state envelope.State, from string, to []s
 		m.arriving = map[string]routing.Sources{}
 		m.leaving = map[string]routing.Sources{}
 	}
-	if l.Claim != routing.Nowhere {
-		m.claims = append(m.claims, l.Claim.Position())
+	if claim := l.PossibleClaim(); claim != routing.Nowhere {
+		m.claims = append(m.claims, claim.Position())
 	}
 	if to[0] == from {
 		if m.staying[from] == nil {

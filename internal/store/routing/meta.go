@@ -1,6 +1,7 @@
 package routing
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 	"strings"
@@ -92,6 +93,10 @@ type Lineage struct {
 	Routed string
 	Source Source
 }
+
+// PossibleClaim returns the position at which the record has made, or may have made, its claim in dedupe. A record
+// that was parked before dedupe reached it has no Claim, but dedupe still makes a claim at the record's Home.
+func (l *Lineage) PossibleClaim() Location { return cmp.Or(l.Claim, l.Home) }
 
 // WasRouted reports whether the record was first routed to a destination.
 func (l *Lineage) WasRouted(destination string) bool {
