@@ -105,13 +105,12 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 	maps.Copy(c.Notes, notes)
 	c.Notes[notekey.ParkedCounters] = l.encode(now)
 	deleteFormat1Counters(s.journal, c.Notes)
-	if err := s.journal.Append(c); err != nil {
+	if err := s.appendCounted(c, &l); err != nil {
 		for _, e := range slices.Backward(edits) {
 			x.replace(&e.after, &e.before)
 		}
 		return err
 	}
-	s.counters.Store(&l)
 	s.shown.Store(nil)
 	s.noted = now.tick
 
@@ -124,4 +123,23 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 		s.resetIndex()
 	}
 	return nil
+}
+
+// appendCounted writes a commit to the journal, and then publishes the counters that include it.
+func (s *Store) appendCounted(c journal.Commit, next *counters) error {
+	s.appending.Lock()
+	defer s.appending.Unlock()
+	if err := s.journal.Append(c); err != nil {
+		return err
+	}
+	s.counters.Store(next)
+	return nil
+}
+
+// awaitCounters waits until the counters include every commit whose notes can be read. A commit's notes show a moment
+// before its counters do. Without this wait, a search could see that a record has left its queue, and then skip the
+// list of parked messages that has it, because that list still counts as empty.
+func (s *Store) awaitCounters() {
+	s.appending.Lock()
+	defer s.appending.Unlock()
 }

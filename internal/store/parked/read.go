@@ -103,6 +103,7 @@ func (s *Store) Ready(dest string, state State, limit Limit, skip func(ref uint6
 func (s *Store) Lineages(
 	ctx context.Context, from routing.Location, match Match, most int,
 ) (found []routing.Lineage, err error) {
+	s.awaitCounters()
 	if len(s.lists(match)) == 0 {
 		return nil, nil
 	}

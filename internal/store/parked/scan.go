@@ -36,6 +36,7 @@ func Only(dest string, states ...State) Match {
 // reads about a thousand messages ahead, so a yielded message may not show a recent change. An error ends the scan.
 func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
+		s.awaitCounters()
 		from := from
 		last := s.journal.Head().Position
 		more := true

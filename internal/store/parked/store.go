@@ -58,6 +58,9 @@ type Store struct {
 	close      func() error
 	background sync.WaitGroup
 
+	// appending is held from the start of a commit's write until counters has that commit. See awaitCounters.
+	appending iolock.Mutex
+
 	compacting iolock.Mutex
 	// residue is the number of unneeded bytes that stayed in the journal after the last full pass of compaction. It is
 	// guarded by compacting.

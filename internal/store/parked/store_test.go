@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -37,6 +38,30 @@ func TestCallersNotesShareTheCommit(t *testing.T) {
 	r.open()
 	require.Equal(t, journal.Notes{"a": {1}, "b": {2}}, r.journal.Notes("left/"))
 	require.Len(t, r.all(), 1)
+}
+
+// A queue notes that a record is skipped in the commit that parks it. A search that has seen the note must find the
+// parked message, or it would take the message for delivered.
+func TestAScanFindsWhatWasCommittedWithAVisibleNote(t *testing.T) {
+	r := newRig(t)
+	for i := range 500 {
+		m := message("m", "", Dead, 0)
+		m.Destination = fmt.Sprint("d", i%2)
+		key := fmt.Sprint("skipped/", i%2)
+		applied := make(chan error, 1)
+		go func() { applied <- r.Apply(Change{Add: []Message{m}, Notes: journal.Notes{key: {1}}}) }()
+		for r.journal.Note(key) == nil {
+			runtime.Gosched()
+		}
+		var refs []uint64
+		for found, err := range r.Scan(t.Context(), Cursor{}, Only(m.Destination)) {
+			require.NoError(t, err)
+			refs = append(refs, found.Ref)
+		}
+		require.NoError(t, <-applied)
+		require.Len(t, refs, 1)
+		r.apply(Change{Remove: refs, Notes: journal.Notes{key: nil}})
+	}
 }
 
 func TestScanEndsThoughItsLoopParksMore(t *testing.T) {

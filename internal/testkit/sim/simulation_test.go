@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-const defaultSeeds = 3
+const defaultSeeds = 24
 
 var (
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds to simulate")
@@ -41,7 +41,7 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 	t.Cleanup(func() {
 		t.Logf("%d seeds; of %d pairs of a message and a sink, %d had to arrive, %d only once, and %d in order",
 			count, total.pairs, total.arrived, total.once, total.ordered)
-		if finished >= defaultSeeds && *onlyFeatures == "" { // one seed may rightly check little
+		if finished >= 3 && *onlyFeatures == "" { // one seed may rightly check little
 			checkFloor(t, total, finished)
 		}
 	})
