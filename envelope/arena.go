@@ -15,11 +15,12 @@ type Arena struct {
 
 var slabs = sync.Pool{New: func() any { return new([BlockBytes]byte) }}
 
-// Pack works like the function [Pack], but the block is valid only until Free.
+// Pack works like the function [Pack], but the block is valid only until [Arena.Free] is called.
 func (a *Arena) Pack(envelopes []Envelope) (Block, int) { return pack(a, envelopes, TightBytes) }
 
-// keep returns a copy of a block, in the arena's slab if it fits. A small block never
-// makes the arena take a slab, because very many small requests may be in progress.
+// keep returns a copy of a block. The copy is in the arena's slab (one pooled buffer of BlockBytes) if it fits there,
+// and otherwise on the heap. A small block never makes the arena take a slab from the pool: very many small requests
+// may be in progress, and each would hold a whole slab.
 func (a *Arena) keep(b Block) Block {
 	if a == nil || a.used+len(b) > BlockBytes || (a.slab == nil && b.Size() < TightBytes) {
 		return slices.Clone(b)

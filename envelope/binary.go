@@ -8,8 +8,8 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// BinaryType is the media type of a batch in the form that the Go client sends. It keeps every byte, and
-// costs a fraction of JSON to write and to read. Each message is:
+// BinaryType is the media type of a batch in the form that the Go client sends. This form keeps every byte of a
+// payload, and is much cheaper than JSON to write and to read. Each message is:
 //
 //	length   4 bytes, little-endian: the length of the two fields below
 //	head     its length as a uvarint, and a head (see head.go) that has no head before it
@@ -24,7 +24,8 @@ const BinaryPrefix = 4
 
 var errBinary = errors.New("it is not a message in the form of " + BinaryType)
 
-// AppendBinary appends e as a producer submits it in a batch of BinaryType.
+// AppendBinary appends e to dst as one message of a batch of BinaryType. It leaves out the fields that a producer may
+// not set.
 func (e *Envelope) AppendBinary(dst []byte) []byte {
 	submitted := *e
 	submitted.Origin = ""
@@ -44,8 +45,8 @@ func (e *Envelope) AppendBinary(dst []byte) []byte {
 	return dst
 }
 
-// none is the empty envelope with which the first head of a block is compared. It is
-// read-only.
+// none is an empty envelope, which must not be changed. A head (an envelope's encoded fields, see head.go) stores some
+// fields only if they differ from the previous envelope. For the first head of a block, none is that previous envelope.
 var none Envelope
 
 // ParseBinary works like [Parser.Parse] for one message of BinaryType, given without

@@ -21,7 +21,8 @@ import (
 //	content  the heads (see head.go), then the payloads; under zstd, one frame for each;
 //	         under Snappy, one block for both
 //
-// Heads and payloads are compressed apart because random ids would spoil the statistics of text.
+// A head is all the fields of an envelope except its payload. Heads and payloads are compressed separately, because the
+// random ids in the heads would make the text of the payloads compress less well.
 type Block []byte
 
 const (
@@ -29,10 +30,10 @@ const (
 	codecZstd   = 2
 	codecSnappy = 3
 
-	// BlockBytes is the most that a block holds before compression, unless it holds one message.
+	// BlockBytes is the most bytes that a block holds before compression. A block with only one message may be larger.
 	BlockBytes = 64 << 10
-	// TightBytes is the uncompressed size from which Pack uses zstd, as PackTightly
-	// does.
+	// TightBytes is the uncompressed size of a block at which Pack starts to use zstd. Pack compresses smaller blocks
+	// with Snappy, which is faster but saves less.
 	TightBytes = 16 << 10
 	// BlockCount is the most envelopes that a block holds.
 	BlockCount = 2048
@@ -44,7 +45,8 @@ const (
 // ErrMalformed is the error for bytes that are not a block.
 var ErrMalformed = errors.New("malformed block")
 
-// The coders are safe for concurrent use and hold no state between calls.
+// All goroutines share this zstd encoder, zstd decoder and pool of buffers. They are safe for concurrent use, and one
+// call does not affect the next.
 var (
 	compressor   = newCompressor()
 	decompressor = newDecompressor()
@@ -57,7 +59,8 @@ func newCompressor() *zstd.Encoder {
 		zstd.WithWindowSize(2*BlockBytes),
 		zstd.WithEncoderCRC(false),
 	)
-	// The first call makes channels. Make it here, so that they do not belong to a test's synctest bubble.
+	// The encoder creates its channels on first use, so use it once here. If the first use were inside a
+	// testing/synctest test, the channels would belong to that test, and other tests could not use them.
 	enc.EncodeAll([]byte{0}, nil)
 	return enc
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// The media types of the structured and the batched mode, in the JSON event format.
+// The media types of CloudEvents in JSON: one event as the whole body ("structured mode"), and an array of events
+// ("batched mode").
 const (
 	eventType      = "application/cloudevents+json"
 	eventBatchType = "application/cloudevents-batch+json"
@@ -31,9 +32,8 @@ func (e *Envelope) DefaultID() string {
 	return NewID()
 }
 
-// idFromBody returns the id for a CloudEvent in structured mode, or for a batch of
-// CloudEvents, whose id is a hash of all its events' ids. It returns "" for any other
-// payload.
+// idFromBody returns the message id for a payload that is one CloudEvent in JSON, or a batch of such events. The id of
+// a batch is a hash of all its events' ids. It returns "" for any other payload.
 func (e *Envelope) idFromBody() string {
 	media := mediaType(e.ContentType)
 	if (media != eventType && media != eventBatchType) || !validJSON(view(e.Data)) {
@@ -106,9 +106,9 @@ func EncodeAttribute(value string) string {
 	return view(coded)
 }
 
-// DecodeAttribute returns the CloudEvents attribute in a header's value. As the HTTP binding
-// requires, it unquotes a quoted string, and then percent-decodes once. Several SDKs do not encode
-// at all, so a percent sign that begins no escape stands for itself.
+// DecodeAttribute returns the CloudEvents attribute in a header's value. As the CloudEvents HTTP binding requires, it
+// unquotes a quoted string, and then percent-decodes once. Several SDKs do not encode at all, so a percent sign that is
+// not followed by two hex digits is kept unchanged.
 func DecodeAttribute(header string) (string, error) {
 	value := unquoteHeader(header)
 	if strings.Contains(value, "%") {
@@ -131,7 +131,8 @@ func DecodeAttribute(header string) (string, error) {
 	return value, nil
 }
 
-// unquoteHeader returns the text of a quoted string (RFC 9110, section 5.6.4), and any other value as it is.
+// unquoteHeader returns the text inside a quoted string (RFC 9110, section 5.6.4). A value that is not a quoted string
+// is returned unchanged.
 func unquoteHeader(value string) string {
 	if !strings.HasPrefix(value, `"`) {
 		return value

@@ -20,12 +20,14 @@ type Envelope struct {
 	ID     string
 	Topic  string
 	Origin string    // the node that first accepted the message
-	Time   time.Time // when the origin accepted it, by the origin's clock, to the millisecond
+	Time   time.Time // when the origin accepted the message, by the origin's clock, to the millisecond
 
-	To        string        // the only site that gets the message; empty means all sites
-	Key       string        // messages with the same key are delivered in order; empty means no order
-	Delay     time.Duration // how long after Born the final sink gets the message
-	ExpiresIn time.Duration // how long after Born the message expires; zero means never
+	To  string // the only site that gets the message; empty means all sites
+	Key string // messages with the same key are delivered in order; empty means no order
+	// Delay is how long the final sink must wait for the message, counted from its first acceptance (see Born).
+	Delay time.Duration
+	// ExpiresIn is the message's lifetime, counted from its first acceptance (see Born). Zero means no expiry.
+	ExpiresIn time.Duration
 
 	ContentType string
 	Method      string // the HTTP method of the webhook call; empty means POST
@@ -35,14 +37,13 @@ type Envelope struct {
 	// in lower case. See EncodeAttribute and InboundHeaders.
 	Headers []Header
 
-	Replay   bool // an operator sent the message again, so dedupe lets it through
-	Conflict bool // the message is replayed although its id was first used for other content
+	Replay   bool // if set, an operator sent the message again, so dedupe lets it through
+	Conflict bool // if set, the message is replayed although its id was first used for other content
 	Data     []byte
 	Trail    Trail
 
-	// ReturnTo is the destination from which a dead letter was exported. It is set
-	// only while that dead letter is being submitted again, and is not stored in
-	// blocks.
+	// ReturnTo is set when an exported dead letter is submitted again. It names the node and the destination from which
+	// the dead letter was exported, so that the message goes back there. It is not stored in blocks.
 	ReturnTo *Address
 }
 
@@ -55,10 +56,11 @@ type Header struct{ Name, Value string }
 // NewID returns a UUIDv7.
 func NewID() string { return uuid.Must(uuid.NewV7()).String() }
 
-// Now returns the Time of a message that is accepted now.
+// Now returns the current time in the form of Envelope.Time: in UTC, and cut to the millisecond.
 func Now() time.Time { return time.UnixMilli(time.Now().UnixMilli()).UTC() }
 
-// Born returns when e was first accepted, by this node's clock. Its delay and expiry count from then.
+// Born returns when e's origin accepted e, converted to this node's clock. The delay and the expiry of e count from
+// that moment.
 func (e *Envelope) Born() time.Time { return e.Time.Add(e.Trail.Skew) }
 
 // Expired reports whether e is past its expiry.
@@ -72,9 +74,9 @@ func (e *Envelope) AppendName(dst []byte) []byte {
 	return wire.Bytes(wire.Bytes(wire.Bytes(dst, e.Origin), e.Topic), e.ID)
 }
 
-// Clone returns a copy that shares no memory with e. A decoded envelope keeps its
-// whole block in memory, so clone an envelope that is kept longer than the rest of its
-// block.
+// Clone returns a copy that shares no memory with e. An envelope that was decoded from a Block points into the block's
+// memory, so the whole block cannot be freed. Clone such an envelope if you keep it longer than the other envelopes of
+// the block.
 func (e *Envelope) Clone() Envelope {
 	c := *e
 	texts := []*string{
@@ -94,8 +96,8 @@ func (e *Envelope) Clone() Envelope {
 	return c
 }
 
-// SortHeaders orders headers by name, so that a message is the same however it was submitted.
-// A name that appears twice is an error.
+// SortHeaders sorts headers by name, so that the order in which a producer gave them makes no difference. A name that
+// appears twice is an error.
 func SortHeaders(headers []Header) error {
 	if len(headers) < 2 {
 		return nil

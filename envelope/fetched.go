@@ -41,9 +41,9 @@ func AppendFetched(dst []byte, count int, message func(i int) Fetched) []byte {
 	return dst
 }
 
-// ParseFetched reads what AppendFetched wrote, and returns the result of convert for
-// each message. Every call of convert gets the same *Envelope, so convert must copy
-// the struct to keep it. Its fields point into b.
+// ParseFetched reads what AppendFetched wrote, and returns the result of convert for each message. Every call of
+// convert gets the same *Envelope, so convert must copy the struct to keep it. The envelope's strings and payload point
+// into b.
 func ParseFetched[T any](b []byte, convert func(Fetched) T) ([]T, error) {
 	const leastBytes = 6 // the size of the smallest encoded message
 	r := wire.Reader{Rest: b}

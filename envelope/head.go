@@ -16,9 +16,9 @@ import (
 //	id      16 bytes under hasUUID, else a string
 //	the fields that the other flags name, in the order of the flags
 //
-// A string is a uvarint length and its bytes. A flag named "new" means that the field
-// differs from the previous head in the block; otherwise the field is left out. Times
-// and durations are in milliseconds.
+// A string is a uvarint length and its bytes. A flag whose name begins with "new" is set if the field differs from the
+// previous head in the block. If that flag is not set, the field is left out and keeps its previous value. Times and
+// durations are in milliseconds.
 const (
 	hasUUID = 1 << iota
 	newTopic

@@ -6,15 +6,16 @@ import (
 	"strings"
 )
 
-// InboundPrefix is put before the name of each request header that a message keeps
-// from an inbound webhook.
+// InboundPrefix marks the headers that a message keeps from an inbound webhook, which is an HTTP call that an outside
+// service makes to relay. For example, the request header X-Event is stored as http-x-event.
 const InboundPrefix = "http-"
 
-// InboundHeader is the header that relay adds to an inbound webhook's request. Its
-// value is the webhook's name.
+// InboundHeader is the header that relay adds to the request of an inbound webhook (an HTTP call from an outside
+// service to relay). The header's value is the webhook's name.
 const InboundHeader = "relay-inbound"
 
-// notKept are the headers that never pass from an inbound webhook to a sink.
+// notKept lists the request headers that are dropped when an inbound webhook (an HTTP call from an outside service)
+// becomes a message. No sink gets these headers.
 var notKept = []string{
 	// These headers describe one connection, or the envelope has a field for them.
 	"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "http2-settings",
@@ -26,15 +27,15 @@ var notKept = []string{
 	"x-http-method", "x-http-method-override", "x-method-override", "x-original-url", "x-rewrite-url",
 }
 
-// isInbound reports whether a lower-case name is InboundPrefix followed by a header
-// that messages may keep.
+// isInbound reports whether a lower-case name is InboundPrefix followed by the name of a request header that is not
+// listed in notKept.
 func isInbound(name string) bool {
 	name, ok := strings.CutPrefix(name, InboundPrefix)
 	return ok && name != "" && !slices.Contains(notKept, strings.ReplaceAll(name, "_", "-"))
 }
 
-// InboundHeaders returns what a message keeps of a request's headers, in order. A header that
-// appears twice has its values joined, and a byte that is not UTF-8 becomes U+FFFD.
+// InboundHeaders returns the request headers that a message keeps, with InboundPrefix added, sorted by name. A header
+// that appears twice has its values joined, and a byte that is not UTF-8 becomes U+FFFD.
 func InboundHeaders(header http.Header) []Header {
 	hopByHop := map[string]bool{}
 	for name := range strings.SplitSeq(strings.Join(header["Connection"], ","), ",") {
@@ -51,7 +52,7 @@ func InboundHeaders(header http.Header) []Header {
 	return kept
 }
 
-// Inbound reports whether e came as an inbound webhook.
+// Inbound reports whether e came from an inbound webhook, which is an HTTP call that an outside service makes to relay.
 func (e *Envelope) Inbound() bool { return slices.ContainsFunc(e.Headers, marksInbound) }
 
 // DropInboundMark removes the header that makes [Envelope.Inbound] true, and keeps the
@@ -60,8 +61,8 @@ func (e *Envelope) DropInboundMark() { e.Headers = slices.DeleteFunc(e.Headers, 
 
 func marksInbound(h Header) bool { return h.Name == InboundPrefix+InboundHeader }
 
-// HasRequestHeaders reports whether e has any http-* header. An inbound webhook sets
-// these, and a producer may too.
+// HasRequestHeaders reports whether e has any http-* header. Such headers hold the request headers of an inbound
+// webhook (an HTTP call from an outside service). A producer may also set them.
 func (e *Envelope) HasRequestHeaders() bool {
 	return slices.ContainsFunc(e.Headers, func(h Header) bool { return strings.HasPrefix(h.Name, InboundPrefix) })
 }

@@ -15,18 +15,19 @@ const (
 	metaPrefix = "relay-meta-"
 	cePrefix   = "ce-"
 
-	// maxDepth is how deeply a payload may nest and still stand in a line as JSON.
+	// maxDepth is the deepest nesting of a payload that is written as a JSON value in a message's JSON line. A deeper
+	// payload is written as a string.
 	maxDepth = 1000
 )
 
-// AppendJSON appends e as a sink shows it: one object that begins with its id, and no newline.
-// A Parser reads it back to the same content type and payload, except that a JSON payload loses
-// the space around it, and is compacted if it has line breaks.
+// AppendJSON appends e in the form that a sink writes: one JSON object whose first field is the id, with no newline. A
+// Parser reads that object back to the same content type and payload. The exception is a JSON payload: it loses its
+// leading and trailing white space, and is compacted if it has line breaks.
 func (e *Envelope) AppendJSON(dst []byte) []byte {
 	return append(e.appendPayload(e.appendFields(dst)), '}')
 }
 
-// AppendExactJSON is AppendJSON with the payload in base64, which keeps every byte.
+// AppendExactJSON works like AppendJSON, but writes the payload in base64, which keeps every byte.
 func (e *Envelope) AppendExactJSON(dst []byte) []byte {
 	return append(e.appendBase64(e.appendFields(dst)), '}')
 }
@@ -39,8 +40,8 @@ func (e *Envelope) appendFields(dst []byte) []byte {
 	return e.appendOptions(dst)
 }
 
-// AppendBatchLine appends e as a producer submits it, newline included. The payload is in base64,
-// which keeps every byte and costs less than checking that it could stand as JSON.
+// AppendBatchLine appends e as one JSON line of a producer's batch, with the newline. The payload is always in base64.
+// That keeps every byte, and is cheaper than checking whether the payload is valid JSON.
 func (e *Envelope) AppendBatchLine(dst []byte) []byte {
 	dst = appendQuoted(append(dst, `{"id":`...), e.ID)
 	dst = appendQuoted(append(dst, `,"topic":`...), e.Topic)
@@ -86,8 +87,8 @@ func (e *Envelope) appendRareOptions(dst []byte) []byte {
 	return e.appendGroup(dst, `,"headers":{`, InboundPrefix)
 }
 
-// AppendOptions appends the optional fields of e's JSON line as one object, without
-// the key and the content type. It appends nothing if e has no such fields.
+// AppendOptions appends e's optional fields, such as delay, method and headers, as one JSON object. The key and the
+// content type are not included. It appends nothing if e has no such fields.
 func (e *Envelope) AppendOptions(dst []byte) []byte {
 	start := len(dst)
 	dst = e.appendRareOptions(dst)
@@ -133,8 +134,8 @@ func (e *Envelope) appendPayload(dst []byte) []byte {
 	return appendQuoted(append(dst, `,"data":`...), data)
 }
 
-// LineData returns the payload that a Parser reads back from AppendJSON's line. That is e.Data
-// itself, unless it is JSON with line breaks or with space around it.
+// LineData returns the payload that results if e is written with AppendJSON and then read by a Parser. The result
+// differs from e.Data only if the payload is JSON that has line breaks, or leading or trailing white space.
 func (e *Envelope) LineData() []byte {
 	if !isJSON(e.ContentType) {
 		return e.Data
@@ -223,5 +224,5 @@ func mediaType(contentType string) string {
 // view returns b as a string without copying it.
 func view(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
-// unview returns s as bytes that nobody may change, without copying it.
+// unview returns s as a byte slice, without copying. The caller must not change the bytes.
 func unview(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }

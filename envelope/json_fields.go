@@ -20,7 +20,7 @@ import (
 type line struct {
 	*Envelope
 	exportedFrom Address
-	returns      bool // the message goes only to exportedFrom, although it is not a replay
+	returns      bool // if set, the message goes only to the destination in exportedFrom, but not as a replay
 	reason       string
 	data, base64 gjson.Result
 	isText       bool
@@ -48,14 +48,15 @@ func (l *line) read(text string) (err error) {
 	case end == tooDeep:
 		return fmt.Errorf("JSON is nested more than %d deep: send such a payload in data_base64", maxDepth)
 	case end == notJSON || skipSpace(text, end) < len(text):
-		reason := json.Unmarshal(unview(text), new(json.RawMessage)) // the scanner gives no reason; encoding/json does
+		// Our scanner does not say why JSON is invalid, so get the reason from encoding/json.
+		reason := json.Unmarshal(unview(text), new(json.RawMessage))
 		return fmt.Errorf("invalid JSON: %w", reason)
 	}
 	return err
 }
 
-// member sets one field of l. The name and the value are raw JSON that has passed the
-// scanner.
+// member sets the field of l that one member of the JSON object names. rawName and rawValue are undecoded JSON, whose
+// syntax scanObject has already checked.
 func (l *line) member(rawName, rawValue string) error {
 	name, plain := plainString(rawName)
 	if !plain {
@@ -72,7 +73,8 @@ func (l *line) member(rawName, rawValue string) error {
 	return nil
 }
 
-// plainString returns the text of a valid JSON value, if that is a string with no escape.
+// plainString returns the text between the quotes, if raw is a JSON string with no backslash escape. Otherwise it
+// reports false. raw must be valid JSON.
 func plainString(raw string) (string, bool) {
 	if raw[0] != '"' || strings.IndexByte(raw, '\\') >= 0 {
 		return "", false
@@ -80,8 +82,8 @@ func plainString(raw string) (string, bool) {
 	return raw[1 : len(raw)-1], true
 }
 
-// set stores one field in l. The text of an error is written to follow the field's
-// name, as in "is unknown".
+// set stores one field in l. The caller puts the field's name before the text of a returned error, so that text is a
+// phrase such as "is unknown".
 func (l *line) set(name string, value *gjson.Result) (err error) {
 	var bit int
 	switch name {
@@ -177,8 +179,8 @@ func (l *line) set(name string, value *gjson.Result) (err error) {
 	return err
 }
 
-// applyExport applies the fields that a dead-letter export adds. They have an effect
-// only if the line also has "replay" or "return".
+// applyExport sets l.Conflict and l.ReturnTo from the JSON fields of an exported dead letter: "reason", "node" and
+// "destination". Those fields have an effect only if the JSON object also has "replay" or "return".
 func (l *line) applyExport() {
 	l.Conflict = l.Replay && (l.Conflict || l.reason == "conflict")
 	if from := l.exportedFrom; (l.Replay || l.returns) && from.Node != "" && from.Destination != "" {

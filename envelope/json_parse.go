@@ -9,16 +9,16 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// A Parser reads batch lines. Its zero value is ready to use.
+// A Parser decodes the messages of a producer's batch, one at a time. Its zero value is ready to use.
 type Parser struct {
-	decoded []byte // memory for decoded base64 payloads, and for the text of packed UUIDs
+	decoded []byte // memory for decoded base64 payloads, and for UUIDs converted from 16 bytes to text
 }
 
 // Reset reuses the memory of the envelopes parsed so far, which must no longer be in use.
 func (p *Parser) Reset() { p.decoded = p.decoded[:0] }
 
-// Parse overwrites e with the message in one JSON object. The result points into object and into
-// p. It has no origin or time, may have no id, and is not yet validated.
+// Parse overwrites e with the message in one JSON object. The fields of e then point into object and into p's memory.
+// The message has no origin or time, may have no id, and is not yet validated.
 func (p *Parser) Parse(e *Envelope, object []byte) error {
 	*e = Envelope{}
 	l := line{Envelope: e}

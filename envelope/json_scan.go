@@ -5,18 +5,18 @@ import (
 	"math/bits"
 )
 
-// The scanner checks JSON's grammar, but not its UTF-8. It runs on every payload, at
-// both ends of a link. Unlike gjson, it finds the end of a value in the same pass, and
-// limits the nesting.
+// The scan functions in this file check JSON's grammar, but not its UTF-8. They run on every payload, at both ends of a
+// link. Unlike the gjson library, they find the end of a value while they check it, and they limit the nesting.
 //
-// Each scan function takes the index at which an item begins. It returns the index
-// after the item, or one of these error codes.
+// Each scan function takes the index at which an item begins. It returns the index after the item, or one of these
+// error codes.
 const (
 	notJSON = -1
 	tooDeep = -2
 )
 
-// scanJSON returns len(s) if s is one value, which nests at most depth deep.
+// scanJSON returns len(s) if s is exactly one JSON value with at most depth levels of nesting. Otherwise it returns
+// notJSON or tooDeep.
 func scanJSON(s string, depth int) int {
 	i := scanValue(s, skipSpace(s, 0), depth)
 	if i >= 0 && skipSpace(s, i) < len(s) {
@@ -138,13 +138,12 @@ func scanString(s string, i int) int {
 	}
 }
 
-// skipPlain returns the index of the next quote, backslash or control character, or
-// len(s).
+// skipPlain returns the index of the next quote, backslash or control character at or after i, or len(s) if there is
+// none.
 //
-// It tests eight bytes at a time. XOR turns a quote or a backslash into zero, and a
-// subtraction then sets the top bit of a byte that is too small: 0x00 - 0x01 = 0xff.
-// The borrow can spoil only later bytes, so the first top bit that is set is always
-// right.
+// It tests eight bytes at a time. XOR turns a quote or a backslash into zero. A subtraction then sets the top bit of
+// each byte that is too small, as in 0x00 - 0x01 = 0xff. The subtraction's borrow can set a wrong top bit only in a
+// later byte, so the first top bit that is set is always right.
 func skipPlain(s string, i int) int {
 	const each, tops = 0x0101010101010101, 0x8080808080808080
 	for ; i+8 <= len(s); i += 8 {

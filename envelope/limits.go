@@ -14,7 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// Limits that no setting raises, in bytes unless they say otherwise.
+// The fixed limits of a message, which no setting can raise. They are in bytes, unless a comment gives another unit.
 const (
 	MaxData        = 32 << 20
 	MaxName        = 255 // for a topic, an origin, an id, a key or a content type
@@ -28,15 +28,15 @@ const (
 // Methods are the HTTP methods that a message may ask for.
 var Methods = []string{"POST", "PUT", "PATCH", "DELETE", "GET"}
 
-// Validate returns an error that names the first field of e that breaks a rule. The
-// fields of a valid envelope are safe in an HTTP header and in a log line, and its
-// path cannot leave the webhook's path. A valid topic may contain "../", so escape the
-// topic before it goes into a URL or a file name.
+// Validate returns an error that names the first field of e that breaks a rule. The fields of a valid envelope are safe
+// in an HTTP header and in a log line. Its Path cannot use ".." to reach outside the path of the webhook's URL. But a
+// valid topic may contain "../", so escape the topic before it goes into a URL or a file name.
 func (e *Envelope) Validate() error {
 	if err := CheckTopic(e.Topic); err != nil {
 		return err
 	}
-	// An origin may have a slash: it follows the name of an invited node that forwarded the message.
+	// An origin may contain a slash. When an invited node forwards another node's message, the origin has the form
+	// INVITED/ORIGIN.
 	if err := checkName("origin", e.Origin, "._-:@/"); err != nil {
 		return err
 	}
@@ -72,10 +72,10 @@ func (e *Envelope) Validate() error {
 	return checkHeaders(e.Headers)
 }
 
-// CheckTopic returns why s cannot be a topic, or nil.
+// CheckTopic returns nil if s is a valid topic, or an error that says why not.
 func CheckTopic(s string) error { return checkName("topic", s, "._-:@/") }
 
-// CheckOrigin returns why s cannot be an origin, which is the name of a node, or nil.
+// CheckOrigin returns nil if s is a valid origin (the name of a node), or an error that says why not.
 func CheckOrigin(s string) error { return checkName("origin", s, "._-:@") }
 
 // checkName checks that s has only letters, digits and the given punctuation. Letters
@@ -153,9 +153,10 @@ func checkHeaders(headers []Header) error {
 		}
 		value := h.Value
 		if IsAttribute(h.Name) {
-			value = strings.Trim(value, " ") // percent-encoding preserves an attribute's outer spaces
+			// Outer spaces are allowed in a CloudEvents attribute, because they are percent-encoded when sent.
+			value = strings.Trim(value, " ")
 		} else if isInbound(h.Name) {
-			value = strings.ReplaceAll(value, "\t", "-") // HTTP allows a tab
+			value = strings.ReplaceAll(value, "\t", "-") // HTTP allows a tab in a header, so hide tabs from checkText.
 		}
 		if err := checkText(h.Name, value, MaxHeaderBytes); err != nil {
 			return err
@@ -169,8 +170,8 @@ func checkHeaders(headers []Header) error {
 	return nil
 }
 
-// ParseDuration reads a delay or an expiry: Go's syntax, which may begin with days as in 1d12h, or
-// a number of seconds.
+// ParseDuration parses a delay or an expiry. It accepts Go's duration syntax, such as 1h30m, optionally with days in
+// front, such as 1d12h. It also accepts a plain number of seconds.
 func ParseDuration(s string) (time.Duration, error) {
 	text := s
 	if duration.IsNumber(s) {

@@ -25,10 +25,10 @@ func Match(pattern, s string) bool {
 	}
 }
 
-// MatchAny reports whether s fits any of some patterns.
+// MatchAny reports whether s fits at least one of the patterns. See [Match].
 func MatchAny(patterns []string, s string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool { return Match(pattern, s) })
 }
 
-// CheckPattern returns why s cannot be a topic pattern for [Match], or nil.
+// CheckPattern returns nil if s is a valid topic pattern for [Match], or an error that says why not.
 func CheckPattern(s string) error { return CheckTopic(strings.ReplaceAll(s, "*", "x")) }

@@ -30,8 +30,7 @@ type Builder struct {
 	previous Envelope
 }
 
-// GrowLike reserves a little more memory than another builder has used, so that Add
-// rarely allocates.
+// GrowLike reserves a little more memory in b than the builder other has used, so that b.Add rarely allocates.
 func (b *Builder) GrowLike(other *Builder) {
 	b.packer.heads = slices.Grow(b.packer.heads, len(other.packer.heads)*9/8)
 	b.packer.data = slices.Grow(b.packer.data, len(other.packer.data)*9/8)
@@ -48,22 +47,21 @@ func (b *Builder) Add(e *Envelope) bool {
 	return true
 }
 
-// Block returns the added envelopes as a lightly compressed block. At least one must
-// have been added.
+// Block returns the added envelopes as one block, which is compressed with Snappy if that saves space. The caller must
+// have added at least one envelope.
 func (b *Builder) Block() Block {
 	return seal(nil, b.count, b.packer.heads, b.packer.data, math.MaxInt)
 }
 
-// Pack encodes as many of the first envelopes as fit in one block, and returns the
-// block and their number. The caller passes at least one envelope, and at least one is
-// packed.
+// Pack encodes envelopes, from the start of the slice, until one block is full. It returns the block and the number of
+// envelopes in it. The caller passes at least one envelope, and at least one is packed.
 //
-// A block under TightBytes is compressed only lightly. There, zstd would cost several
-// times as much per message as in a full block, and a producer is waiting.
+// A block smaller than TightBytes is compressed with Snappy, not zstd. For such a block, zstd would take several times
+// as long per message as for a full block, and a producer is waiting.
 func Pack(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, TightBytes) }
 
-// PackTightly works like Pack, but uses zstd for small blocks too. It is for the link,
-// where every byte counts.
+// PackTightly works like Pack, but uses zstd for small blocks too. Use it for blocks that are sent over a link, where
+// size matters more than CPU time.
 func PackTightly(envelopes []Envelope) (Block, int) { return pack(nil, envelopes, minCompressed) }
 
 func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
@@ -89,10 +87,10 @@ func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
 	return arena.keep(p.out), n
 }
 
-// Share returns the envelopes to pass to the next call of Pack. Usually that is all of
-// them. If they would make one full block and one small block, it returns the first
-// half: the link would have to unpack the small block and compress it again. For
-// example, 70 KiB becomes two blocks of 35 KiB, not one of 64 KiB and one of 6 KiB.
+// Share returns the envelopes to pass to the next call of Pack. Usually it returns the whole slice. But if the
+// envelopes would make one full block and one small block, it returns the first half. The reason is that Pack does not
+// use zstd for a small block, so a link would have to unpack that block and compress it again. For example, 70 KiB
+// becomes two blocks of 35 KiB, not one of 64 KiB and one of 6 KiB.
 func Share(envelopes []Envelope) []Envelope {
 	const usualHead, roomy = 20, BlockBytes + TightBytes + TightBytes/4
 	size := 0
@@ -108,9 +106,9 @@ func Share(envelopes []Envelope) []Envelope {
 	return envelopes
 }
 
-// seal encodes heads and payloads as a block, in the memory of dst, which must be
-// empty. It uses zstd from tightFrom bytes on, and Snappy below that. It leaves the
-// block plain if compression does not make it smaller.
+// seal builds a Block of count messages from their encoded heads (see head.go) and their payloads. It uses the memory
+// of dst, which must be empty. It compresses with zstd if the content has at least tightFrom bytes, and otherwise with
+// Snappy. It leaves the block uncompressed if the content is tiny, or if compression does not make it smaller.
 func seal(dst []byte, count int, heads, data []byte, tightFrom int) Block {
 	dst = append(dst, codecZstd)
 	for _, n := range []int{count, len(heads), len(data)} {

@@ -7,9 +7,9 @@ import "slices"
 // a message has the highest of its states at those destinations.
 type State uint8
 
-// The states. Delivered, Superseded and Discarded settle a message. From Pending up to
-// the last reason for a dead letter, the receiver has an unsettled copy. With NotHeld
-// or Lost, the message must be sent again.
+// The values of State. Delivered, Superseded and Discarded mean that the message is settled. Pending, Delayed, Retrying
+// and the dead-letter states (from firstDead on) mean that the receiver has an unsettled copy. NotHeld and Lost mean
+// that the message must be sent again.
 const (
 	Unsaid State = iota // the receipt gives no state for the message
 	Delivered
@@ -21,13 +21,14 @@ const (
 	firstDead
 
 	NotHeld State = 62 // the receiver never took the message, or was restored from an earlier backup
-	Lost    State = 63 // damage destroyed the message, so its claim in dedupe is void
+	Lost    State = 63 // damage destroyed the receiver's copy, so dedupe must ignore that copy's claim
 )
 
-// deadReasons are the reasons for a dead letter, in the order of their states. Add only at the end.
+// deadReasons are the reasons for a dead letter. The reason at index i has the State firstDead+i. States are stored and
+// sent, so add a new reason only at the end.
 var deadReasons = []string{"", "refused", "conflict", "expired", "stopped", "unrouted", "too_large", "attempts", "loop"}
 
-// Dead returns the state of a dead letter.
+// Dead returns the State of a dead letter that has the given reason.
 func Dead(reason string) State { return firstDead + State(max(slices.Index(deadReasons, reason), 0)) }
 
 // Settled reports whether the sender may free the message.
@@ -39,7 +40,8 @@ func (s State) Held() bool { return s >= Pending && s < NotHeld }
 // Missing reports whether the message must be sent again.
 func (s State) Missing() bool { return s >= NotHeld }
 
-// Dead reports whether the message is a dead letter, and why. A later release may know more reasons.
+// Dead reports whether the message is a dead letter, and why. The reason is empty if this release does not know it, as
+// may happen when the receiver runs a later release.
 func (s State) Dead() (reason string, dead bool) {
 	dead = s >= firstDead && s.Held()
 	if dead && int(s-firstDead) < len(deadReasons) {
@@ -53,27 +55,28 @@ type Query struct {
 	Receiver string
 	Lane     uint64
 	Run
-	// Digest is a hash of the unsettled copies that the sender believes the receiver
-	// has in the range. If the sender is right, the receipt leaves the whole range
-	// Unsaid.
+	// Digest is a hash of the positions in the range at which, as far as the sender knows, the receiver has an
+	// unsettled copy. If the receiver computes the same hash, nothing has changed, and its receipt gives the whole
+	// range the state Unsaid.
 	Digest uint64
 }
 
-// A Receipt gives the states of a lane's positions, starting at From. A position that
-// the lane never carried may have any state.
+// A Receipt gives the states of the messages at a range of a lane's positions, starting at From. The range may include
+// positions whose messages were never sent on the lane. The states of those positions mean nothing.
 type Receipt struct {
 	Lane  uint64
 	From  uint64
 	Spans []Span
 }
 
-// A Span gives one state to the positions from the end of the previous span up to End.
+// A Span is the part of a Receipt in which all positions have the same state. It begins where the previous span ends,
+// and ends just before End.
 type Span struct {
 	End   uint64
 	State State
 }
 
-// MaxSpans is the most spans in the receipts of one answer.
+// MaxSpans limits the total number of Span values in all the receipts of one Ack.
 const MaxSpans = 4096
 
 // End returns the position after the last one that r covers.
@@ -96,7 +99,7 @@ func (r *Receipt) Add(end uint64, s State) {
 	}
 }
 
-// All yields each run of positions with its state, and skips the runs that are Unsaid.
+// All yields each range of positions in r, with its state. It skips the ranges for which r gives no state (Unsaid).
 func (r *Receipt) All(yield func(Run, State) bool) {
 	first := r.From
 	for _, s := range r.Spans {

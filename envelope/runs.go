@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// MaxPosition bounds the positions that a sender may name.
+// MaxPosition is the highest journal position that a receiver accepts from a sender.
 const MaxPosition = math.MaxInt64 / 2
 
 // A Run is the range of positions from First up to, but not including, End.
@@ -16,10 +16,11 @@ type Run struct{ First, End uint64 }
 // Len returns how many positions r holds.
 func (r Run) Len() uint64 { return r.End - r.First }
 
-// Runs are positions, in the order in which they were added.
+// Runs is a list of journal positions, stored as ranges (see Run), in the order in which they were added.
 type Runs []Run
 
-// Add returns rs with a run at its end.
+// Add appends the positions from first up to end, and returns the updated list. If they directly follow the last Run,
+// Add extends that Run.
 func (rs Runs) Add(first, end uint64) Runs {
 	if n := len(rs); n > 0 && rs[n-1].End == first {
 		rs[n-1].End = end
@@ -49,7 +50,7 @@ func (rs Runs) All() iter.Seq[uint64] {
 	}
 }
 
-// Cut returns the first n positions, and the others. It may change rs.
+// Cut splits rs into its first n positions and the remaining positions. It may change rs.
 func (rs Runs) Cut(n uint64) (first, rest Runs) {
 	for n > 0 && len(rs) > 0 {
 		taken := min(n, rs[0].Len())
@@ -82,8 +83,8 @@ func (rs Runs) Append(dst []byte, from uint64) []byte {
 	return dst
 }
 
-// ParseRuns is the reverse of [Runs.Append]. It reports false if the encoding is bad,
-// or if a run ends after to.
+// ParseRuns decodes what [Runs.Append] wrote. It reports false if the encoding is bad, or if a range ends after the
+// position given as to.
 func ParseRuns(encoded []byte, from, to uint64) (rs Runs, ok bool) {
 	r := wire.Reader{Rest: encoded}
 	for r.More() && from < to && to <= MaxPosition {

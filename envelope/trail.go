@@ -8,21 +8,23 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A Trail is what relays note on a message as it travels. No sink shows it.
+// A Trail holds the facts that nodes record on a message as they pass it on. Sinks do not show these facts to the
+// application.
 type Trail struct {
-	// Via lists the nodes that the message has left, in eight bytes each. A receiver
-	// adds its sender only if it will forward the message itself, so most blocks are
-	// stored unchanged.
+	// Via lists the ids of the nodes that the message has left, in eight bytes each. A receiver adds its sender's id
+	// only if the receiver will forward the message further. So most received blocks can be stored without being
+	// encoded again.
 	Via string
 	// Skew is how far this node's clock is ahead of the origin's. It is kept only for a message with
 	// a delay or an expiry.
 	Skew time.Duration
-	// Sunk means that an earlier node on the message's way had a sink for it.
+	// Sunk is true if a node that the message passed earlier also routed it to a sink.
 	Sunk bool
-	// Lost says that a receiver lost an earlier copy to damage, so dedupe lets this one through.
+	// Lost is true if damage destroyed an earlier copy of the message at a receiver. Dedupe then lets this copy
+	// through.
 	Lost bool
-	// Late means that the message was a dead letter at an earlier node, so newer
-	// messages may have passed it.
+	// Late is true if the message was a dead letter at an earlier node. Newer messages may therefore have been
+	// delivered before this one.
 	Late bool
 }
 
@@ -31,10 +33,10 @@ const MaxHops = 64
 
 const hopBytes = 8
 
-// Hops returns how many nodes are in Via.
+// Hops returns how many nodes are listed in t.Via, as nodes that the message has left.
 func (t *Trail) Hops() int { return len(t.Via) / hopBytes }
 
-// Left notes that the message has left a node.
+// Left records that the message has left a node, by adding the node's id to t.Via.
 func (t *Trail) Left(node uint64) { t.Via += string(binary.LittleEndian.AppendUint64(nil, node)) }
 
 // HasLeft reports whether the message has been at a node before.

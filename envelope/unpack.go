@@ -11,12 +11,12 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// slack is the number of spare bytes after a block's content. They let zstd copy with
-// vector instructions.
+// slack is the number of spare bytes at the end of the buffer into which a block is decompressed. The spare bytes let
+// zstd copy with vector instructions, which may write past the end of the content.
 const slack = 64
 
-// Unpack appends b's envelopes to dst. They may point into b, which must not change afterwards.
-// It checks the encoding only: call Validate on envelopes from an untrusted sender.
+// Unpack appends b's envelopes to dst. The envelopes may point into b, so b must not change afterwards. Unpack checks
+// the encoding only: call Validate on envelopes from an untrusted sender.
 func (b Block) Unpack(dst []Envelope) ([]Envelope, error) { return new(Unpacker).unpack(dst, b) }
 
 // An Unpacker unpacks one block after another into the same memory. Its zero value is ready to use.
@@ -25,15 +25,14 @@ type Unpacker struct {
 	memory    []byte // backs the envelopes' payloads and strings
 }
 
-// Unpack returns b's envelopes. They and their strings are valid only until the next
-// call.
+// Unpack returns b's envelopes. The envelopes, with their strings and payloads, are valid only until the next call.
 func (u *Unpacker) Unpack(b Block) ([]Envelope, error) {
 	u.memory = u.memory[:0]
 	return u.UnpackMore(b)
 }
 
-// UnpackMore returns b's envelopes. The next call reuses the slice, but copies of the
-// envelopes stay valid until Reset.
+// UnpackMore works like Unpack, but does not overwrite the strings and payloads from earlier calls. The next call
+// reuses the returned slice, but copies of the envelopes stay valid until Reset.
 func (u *Unpacker) UnpackMore(b Block) (_ []Envelope, err error) {
 	clear(u.envelopes[min(b.Count(), len(u.envelopes)):]) // stale envelopes would keep their block in memory
 	u.envelopes, err = u.unpack(u.envelopes[:0], b)
@@ -53,7 +52,8 @@ func (u *Unpacker) Reset() {
 // take returns an empty slice with room for n bytes.
 func (u *Unpacker) take(n int) []byte {
 	if cap(u.memory)-len(u.memory) < n {
-		u.memory = make([]byte, 0, n+n/16+2*len(u.memory)) // earlier envelopes keep the old memory
+		// Envelopes that were unpacked earlier still point into the old buffer, so they stay valid.
+		u.memory = make([]byte, 0, n+n/16+2*len(u.memory))
 	}
 	start := len(u.memory)
 	u.memory = u.memory[:start+n]
@@ -108,7 +108,9 @@ func (p preamble) decompress(dst []byte) ([]byte, error) {
 		if err != nil || len(content) != size {
 			return dst, cmp.Or(err, errLength)
 		}
-		return append(dst, content...), nil // copies onto itself, unless zstd used other memory
+		// Usually content is already in place, at the end of dst. This append matters only if zstd allocated another
+		// buffer.
+		return append(dst, content...), nil
 	}
 	if n, err := snappy.DecodedLen(p.content); err != nil || n != size {
 		return dst, snappy.ErrCorrupt
@@ -132,7 +134,7 @@ func (b Block) Plain() Block {
 	return plain
 }
 
-// Loose reports whether b is plain, although Pack would try to compress it lightly.
+// Loose reports whether b is uncompressed, although it has a size at which Pack tries Snappy compression.
 func (b Block) Loose() bool {
 	size := b.Size()
 	return size >= minCompressed && size <= TightBytes && b[0] == codecPlain
