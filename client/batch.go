@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// maxRequests is how many requests may be in progress at once. Further calls wait
-	// in a queue, and so form the next batch.
+	// maxRequests is how many HTTP requests may be in progress at once. Further messages wait in a queue, and are then
+	// sent together as the next batch.
 	maxRequests = 2
 	// batchBytes is the largest size of a batch, unless a single message is larger.
 	batchBytes = 512 << 10
 
-	// overtakeAfter is how long a request runs before a second one may start. With a
-	// nearby relay, one large request is quicker than two small ones.
+	// overtakeAfter is how long a request must have been running before a second request may start beside it. The wait
+	// lets more messages collect: with a nearby relay, one large request is quicker than two small ones.
 	overtakeAfter = 2 * time.Millisecond
 )
 
@@ -28,24 +28,24 @@ type call struct {
 	topic   string
 	encoded []byte
 	done    chan outcome
-	batch   *batch // nil while the call is queued; guarded by Client.mu
+	batch   *batch // the batch that carries this call; nil while the call is queued; guarded by Client.mu
 }
 
-// An outcome is how an attempt ended.
+// An outcome is the result of one attempt at a request to the relay.
 type outcome struct {
 	err         error
 	retryAfter  time.Duration
-	interrupted bool // the caller ended the attempt, so err says nothing about the relay
+	interrupted bool // if set, the caller cancelled the attempt, so err says nothing about the relay
 }
 
-// A batch is a group of calls that are sent together. Its requests are cancelled when
-// no caller waits for them any more.
+// A batch is a group of messages (see call) that are sent together. The batch's HTTP requests are cancelled once all
+// its callers have stopped waiting.
 type batch struct {
 	calls   []*call
 	began   time.Time
 	ctx     context.Context
 	cancel  context.CancelFunc
-	waiting int // how many callers still wait; guarded by Client.mu
+	waiting int // how many callers still wait for the batch's outcome; guarded by Client.mu
 }
 
 // submit queues one encoded message, and waits for the outcome of one attempt to send
@@ -97,8 +97,8 @@ func (c *Client) abandon(k *call) {
 // work sends batches until the queue is empty.
 func (c *Client) work() {
 	for sent := (*batch)(nil); ; {
-		// Let the callers that are ready to run join this batch. A lone caller is not
-		// delayed.
+		// Yield, so that other goroutines that are about to send can add their messages to the next batch. If there are
+		// no such goroutines, this causes no delay.
 		runtime.Gosched()
 		switch b, wait := c.take(sent); {
 		case b != nil:
@@ -113,9 +113,9 @@ func (c *Client) work() {
 	}
 }
 
-// take returns the next batch from the queue, or else how long to wait for it. sent is
-// the worker's previous batch. If take returns neither, the queue is empty and the
-// worker must end.
+// take returns the next batch from the queue. If it is too early to start another request, take returns nil and the
+// time to wait. If the queue is empty, it returns nil and zero, and the calling goroutine must end. sent is the batch
+// that this goroutine sent last.
 func (c *Client) take(sent *batch) (_ *batch, wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -148,9 +148,9 @@ func (c *Client) take(sent *batch) (_ *batch, wait time.Duration) {
 	return b, 0
 }
 
-// deliver posts the calls' messages, and gives each call its outcome. The relay
-// refuses a batch as a whole. If only some messages may be the cause, deliver splits
-// the batch and posts the parts.
+// deliver posts the calls' messages in one request, and gives each call its outcome. The relay accepts or refuses a
+// batch as a whole. If a refusal may be caused by only some of the messages, deliver splits the batch and posts each
+// part, so that the other messages succeed.
 func (c *Client) deliver(ctx context.Context, calls []*call) {
 	body := newBody(0)
 	for _, k := range calls {
@@ -162,7 +162,8 @@ func (c *Client) deliver(ctx context.Context, calls []*call) {
 	case o.err == nil:
 		reuse(body)
 	case answered && problem.Status == http.StatusServiceUnavailable:
-		// The relay may be refusing only the topics of one destination.
+		// Perhaps only one destination is full, and the relay still accepts other topics. So post each topic
+		// separately.
 		parts = byTopic(calls)
 	case answered && problem.RefusesContent():
 		parts = slices.Collect(slices.Chunk(calls, (len(calls)+1)/2))

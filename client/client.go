@@ -1,8 +1,8 @@
-// Package client sends messages to a relay from a Go program, and receives them from its inboxes.
+// Package client sends messages to a relay from a Go program, and receives messages from the relay's inboxes.
 //
-// Send returns once the relay has synced the message. Concurrent calls share requests, yet each has
-// its own outcome. A call retries under one id until its context ends, so the relay's dedupe drops
-// any repeat.
+// Send returns once the relay has synced the message to disk. Concurrent calls of Send share HTTP requests, but each
+// call gets its own result. A call retries until its context ends. Every retry uses the same message id, so the relay's
+// dedupe drops any repeat.
 package client
 
 import (
@@ -21,7 +21,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// The errors that calls wrap. Where the relay answered, the error also holds a *transport.Problem.
+// The Client's methods return errors that wrap these values; test for them with errors.Is. If the relay answered, the
+// error also wraps a *transport.Problem.
 var (
 	ErrInvalid      = errors.New("invalid message")
 	ErrTooLarge     = errors.New("message too large")
@@ -37,12 +38,14 @@ const (
 
 	writeBuffer = 64 << 10 // large enough to write a typical batch in one system call
 
-	idleConnections = 32 // each Receive uses two
+	// idleConnections is how many idle HTTP connections are kept. Each running Receive uses two connections.
+	idleConnections = 32
 )
 
-// A Client speaks to one relay. It is safe for concurrent use, and best shared.
+// A Client talks to one relay. It is safe for concurrent use. Share one Client between goroutines, so that their
+// messages are sent in batches.
 type Client struct {
-	url      *url.URL // includes the query, which is stored with each message
+	url      *url.URL // the relay's URL; its query string is stored with each message
 	batchURL *url.URL
 	token    string
 	http     *http.Client
@@ -61,15 +64,16 @@ type Client struct {
 // An Option configures a Client.
 type Option func(*Client)
 
-// WithToken sets the bearer token, in place of any in the URL.
+// WithToken sets the bearer token. It overrides a token in the URL.
 func WithToken(token string) Option { return func(c *Client) { c.token = token } }
 
 // WithHTTPClient sets the HTTP client, for example to trust a private CA. Redirects
 // are never followed.
 func WithHTTPClient(h *http.Client) Option { return func(c *Client) { c.http = h } }
 
-// New returns a client of the relay at a URL such as http://127.0.0.1:7070. The URL's user part, if
-// any, is the token, and its query is kept with each message. It makes no connection yet.
+// New returns a client for the relay at a URL such as http://127.0.0.1:7070. If the URL has a user part, as in
+// https://TOKEN@host, that part is the token. The URL's query string is stored with each message. New does not connect
+// yet.
 func New(address string, options ...Option) (*Client, error) {
 	u, err := url.Parse(address)
 	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
@@ -77,7 +81,8 @@ func New(address string, options ...Option) (*Client, error) {
 		return nil, errors.New("the relay's URL must look like http://127.0.0.1:7070 or https://TOKEN@host:7070")
 	}
 	if strings.Contains(u.EscapedPath()+u.RawQuery+u.EscapedFragment(), "@") {
-		// A / in a token ends the host early, and the rest of the token would be sent to the wrong host.
+		// An @ after the host suggests a token that contains a /. The URL parser ends the host at that /, so the rest
+		// of the token would be sent to the wrong host.
 		const advice = "percent-encode the token, or write that @ as %40"
 		return nil, errors.New("the relay's URL has an @ after its host: " + advice)
 	}
@@ -90,7 +95,7 @@ func New(address string, options ...Option) (*Client, error) {
 		RawQuery: u.RawQuery,
 	}
 	c := &Client{url: &endpoint, batchURL: endpoint.JoinPath("v1/batch"), token: u.User.Username()}
-	if rest, ok := u.User.Password(); ok { // a token may hold a colon
+	if rest, ok := u.User.Password(); ok { // The URL parser splits a token at a colon, so join the parts again.
 		c.token += ":" + rest
 	}
 
@@ -109,11 +114,11 @@ func New(address string, options ...Option) (*Client, error) {
 	return c, nil
 }
 
-// Send returns m's id once the relay has synced it. While the relay is full or out of reach, it
+// Send sends m, and returns m's id once the relay has synced m to disk. While the relay is full or unreachable, Send
 // retries until ctx ends.
 //
-// A message may have been stored although its call ended with ctx or with Close. Send then returns
-// the id with the error: to try again without making a duplicate, send it under that id.
+// If ctx ends or the client is closed during the call, the relay may still have stored the message. So Send returns the
+// id together with the error. To try again without making a duplicate, set Message.ID to that id.
 func (c *Client) Send(ctx context.Context, m Message) (id string, err error) {
 	id, encoded, err := m.encode(make([]byte, 0, m.size()))
 	if err != nil {
@@ -122,8 +127,8 @@ func (c *Client) Send(ctx context.Context, m Message) (id string, err error) {
 	return id, c.retry(ctx, func() outcome { return c.submit(ctx, m.Topic, encoded) })
 }
 
-// SendBatch sends messages in one request, which the relay stores whole and in order, or not at all.
-// It returns their ids, and retries as Send does. The request must fit the relay's limits.batch_bytes.
+// SendBatch sends messages in one request. The relay stores all of them, in order, or none. SendBatch returns the
+// messages' ids, and retries as Send does. The request must not be larger than the relay's setting limits.batch_bytes.
 func (c *Client) SendBatch(ctx context.Context, messages []Message) ([]string, error) {
 	size := 0
 	for i := range messages {

@@ -17,7 +17,7 @@ type Delivery struct {
 	lease string
 }
 
-// Meta returns the value of a Relay-Meta-* header, given its name without that prefix, or "".
+// Meta returns the value of the header Relay-Meta-NAME, or "" if there is no such header. Give name without the prefix.
 func (d *Delivery) Meta(name string) string {
 	name = "relay-meta-" + strings.ToLower(name)
 	for _, h := range d.Headers {

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// reportEvery is how often the results of handled messages are sent, while the
-	// rest of their fetch is still being handled.
+	// reportEvery is how often acks and nacks are sent to the relay, while the handler is still working on other
+	// messages of the same fetch.
 	reportEvery = 100 * time.Millisecond
-	// reportGrace is how long the last reports get, once Receive's context has ended.
+	// reportGrace is the time allowed for sending the last acks and nacks, after Receive's context has ended and the
+	// handler has returned.
 	reportGrace = 5 * time.Second
 )
 
@@ -37,7 +38,8 @@ func (in inbox) call(ctx context.Context, verb string, fields map[string]any, r 
 	return in.client.do(ctx, r)
 }
 
-// A report is an ack, a nack or an extend.
+// A report is one request about leased messages: an ack (they are done), a nack (they failed or are given back), or an
+// extend (their leases must last longer).
 type report struct {
 	verb   string
 	fields map[string]any
@@ -48,12 +50,12 @@ func (in inbox) report(ctx context.Context, r report) outcome {
 	return o
 }
 
-// A reporter looks after the leases of one fetch, in its own goroutine. It extends
-// each lease until the message is handled, and then reports the result to the relay.
+// A reporter manages the leases of the messages from one fetch, in its own goroutine. It extends each lease until the
+// message is handled, and then sends the handler's result to the relay.
 type reporter struct {
 	inbox
 	deliveries []Delivery
-	handled    chan struct{} // closed when the handler will get no more of the deliveries
+	handled    chan struct{} // closed once the handler has finished with these deliveries, or has stopped early
 
 	mu      sync.Mutex
 	results []error // the handler's result for each delivery so far, in order
@@ -66,7 +68,8 @@ func (rep *reporter) handle(ctx context.Context, handle Handler) {
 		err := errPanicked
 		func() {
 			defer func() {
-				// An error after ctx has ended is an interruption, not a failure of the message.
+				// If the handler fails after ctx has ended, it was interrupted. Do not record that as a failure of the
+				// message.
 				if err == nil || ctx.Err() == nil {
 					rep.mu.Lock()
 					defer rep.mu.Unlock()
@@ -80,10 +83,11 @@ func (rep *reporter) handle(ctx context.Context, handle Handler) {
 
 var errPanicked = errors.New("the handler panicked")
 
-// run sends acks, nacks and extensions until handle has returned. It then gives back
-// the messages that were not handled.
+// run sends acks, nacks and lease extensions to the relay until [reporter.handle] has returned. It then gives the
+// messages that were not handled back to the inbox.
 func (rep *reporter) run(ctx context.Context) error {
-	// A handler may go on after ctx has ended, and needs its lease until it returns.
+	// A handler may keep running after ctx has ended, and needs its lease until it returns. So the requests to the
+	// relay use a context that outlives ctx.
 	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() {

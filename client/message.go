@@ -11,14 +11,15 @@ import (
 // A Message is a payload for a topic. Every other field is optional.
 type Message struct {
 	Topic string
-	Data  []byte // any bytes, delivered as they are; Send keeps no reference
+	Data  []byte // any bytes, delivered unchanged; the caller may reuse the slice after Send returns
 
-	// ID identifies the message within its origin and topic. If it is empty, a
-	// CloudEvent's source and id are used, or else a new UUIDv7.
-	ID          string
-	To          string        // the only site that gets the message; empty means all that match
-	Key         string        // messages of one key reach a webhook or an inbox in order
-	ContentType string        // with a JSON type, a file sink shows Data as JSON and not as a string
+	// ID identifies the message within its origin and topic. If ID is empty and the message is a CloudEvent, the id is
+	// made from the event's source and id. Any other message with an empty ID gets a new UUIDv7.
+	ID  string
+	To  string // the only site that gets the message; empty means all sites that take its topic
+	Key string // messages of one key reach a webhook or an inbox in order
+	// ContentType is the media type of Data. With a JSON type, a file sink writes Data as JSON and not as a string.
+	ContentType string
 	Delay       time.Duration // how long to wait before the final sink gets the message
 	ExpiresIn   time.Duration // how long until the message becomes a dead letter; zero means never
 
@@ -37,8 +38,8 @@ func (m *Message) size() int {
 	return rest + len(m.ID) + len(m.Topic) + len(m.Key) + len(m.ContentType) + min(len(m.Data), envelope.MaxData)
 }
 
-// encode appends m to a batch. It first validates m as the relay would, so that a bad
-// message cannot fail a request that it shares with others.
+// encode appends m to a batch. It first validates m as the relay would. Otherwise one bad message would make the relay
+// refuse the whole request, with the other messages in it.
 func (m *Message) encode(batch []byte) (id string, _ []byte, err error) {
 	e := envelope.Envelope{
 		ID:          m.ID,

@@ -12,11 +12,12 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Handler does the work of one message. Returning nil acknowledges it. After an error the message is
-// tried again on the destination's retry policy; Dead and After change that.
+// A Handler processes one message. Returning nil acknowledges the message. After an error, the message is tried again
+// according to the destination's retry policy. To change that, wrap the error with [Dead] or [After].
 type Handler func(context.Context, *Delivery) error
 
-// A verdict is a handler's error that says what is to become of its message.
+// A verdict is a handler's error together with an instruction for the relay: make the message a dead letter, or retry
+// it after a delay.
 type verdict struct {
 	error
 	dead  bool
@@ -43,7 +44,8 @@ func orFailed(err error) error {
 // A ReceiveOption configures one Receive.
 type ReceiveOption func(*receiver)
 
-// WithLease sets how long the relay waits for a worker that has died. The default is a minute.
+// WithLease sets the length of each lease. If this worker dies, the relay waits that long before it gives the worker's
+// messages to another worker. The default is a minute.
 func WithLease(length time.Duration) ReceiveOption { return func(r *receiver) { r.lease = length } }
 
 // WithMax bounds how many messages one fetch takes. The default is 500.
@@ -53,13 +55,14 @@ func WithMax(n int) ReceiveOption { return func(r *receiver) { r.max = n } }
 // Receive then returns an error instead of waiting.
 func UntilEmpty() ReceiveOption { return func(r *receiver) { r.untilEmpty = true } }
 
-// OnRetry sets a function that is called with the reason why a fetch failed, once in
-// each outage.
+// OnRetry sets a function that Receive calls with the error when a fetch fails and will be retried. The function is
+// called only for the first failure of each outage.
 func OnRetry(notify func(error)) ReceiveOption { return func(r *receiver) { r.onRetry = notify } }
 
 const (
 	fetchWait = 30 * time.Second
-	// fetchWork is about how much work one fetch takes on, so that slow handlers share an inbox evenly.
+	// fetchWork is about how long the handler should need for the messages of one fetch. So a slow handler fetches few
+	// messages, and several workers share an inbox evenly.
 	fetchWork = 100 * time.Millisecond
 	// A fetch returns up to fetchBytes of payloads, plus one more message.
 	// mostFetchBytes limits the whole answer, with the messages' other fields.
@@ -69,7 +72,7 @@ const (
 	maxReporters = 4
 )
 
-// A receiver is one call of Receive.
+// A receiver holds the settings of one call of [Client.Receive].
 type receiver struct {
 	inbox
 	max        int
@@ -77,13 +80,13 @@ type receiver struct {
 	onRetry    func(error)
 }
 
-// Receive fetches messages from an inbox, and gives them to a handler one at a time. For more at once,
-// call it from several goroutines. An empty destination means the relay's only inbox. The client's
-// token must be the destination's.
+// Receive fetches messages from an inbox, and gives them to a handler one at a time. To handle several messages at
+// once, call Receive from several goroutines. An empty destination means the relay's only inbox. The client must use
+// the token that is configured for that destination.
 //
-// It extends the leases while the handler runs, and waits for a relay that is out of reach. When ctx
-// ends it reports what was done, gives back the rest, and returns ctx's error. A message may come
-// again if its worker dies, or is cut off for longer than a lease.
+// Receive extends the leases while the handler runs, and keeps retrying while the relay is unreachable. When ctx ends,
+// Receive reports the results of the handled messages, gives the unhandled messages back to the inbox, and returns
+// ctx's error. A message may be delivered again if its worker dies, or cannot reach the relay for longer than a lease.
 func (c *Client) Receive(ctx context.Context, destination string, handle Handler, options ...ReceiveOption) error {
 	r := receiver{inbox: inbox{c, destination, time.Minute}, max: 500, onRetry: func(error) {}}
 	for _, option := range options {
@@ -104,7 +107,8 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 	for {
 		deliveries, err := r.fetch(ctx, size)
 		if len(deliveries) == 0 {
-			// Wait for the reports in progress: an ack may unblock the next message of a key.
+			// Nothing was fetched. Wait until the acks and nacks in progress are sent, because an ack may make the next
+			// message with the same key available.
 			err = cmp.Or(reporters.Wait(), context.Cause(ctx), err)
 			if err != nil || (r.untilEmpty && !reporting) {
 				return err
@@ -132,15 +136,16 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 		reporting = true
 		size = r.nextSize(size, len(deliveries), time.Since(began))
 		if len(deliveries) == 1 {
-			// A lease that was fetched alone counts as an attempt if it runs out. So the report must arrive
-			// before the next message, which may kill this process. An error of the report ends ctx.
+			// If a message was fetched alone and its lease expires, the relay counts a failed attempt. So wait until
+			// this message's result is reported before handling the next message, which might crash this process. The
+			// error can be ignored here, because a failed report also cancels ctx.
 			_ = reporters.Wait()
 		}
 	}
 }
 
-// nextSize returns how many messages to fetch next: about fetchWork of work at the handler's last
-// speed, but at most four times the last size. For example, if 10 messages took 50 ms, it returns 20.
+// nextSize returns how many messages to fetch next: as many as the handler can process in fetchWork (100 ms) at its
+// latest speed, but at most four times lastSize. For example, if 10 messages took 50 ms, it returns 20.
 func (r *receiver) nextSize(lastSize, handled int, took time.Duration) int {
 	fitting := int64(handled) * int64(fetchWork) / max(int64(took), 1)
 	return int(min(int64(r.max), 4*int64(lastSize), max(1, fitting)))

@@ -31,7 +31,8 @@ func (c *Client) post(ctx context.Context, body []byte, count int) outcome {
 		return outcome{err: fmt.Errorf("%w: the answer is not a relay's receipt: %.80q", ErrUnavailable, receipt)}
 	}
 
-	// An error about a line means that the relay parsed the batch as JSON. No message is at fault.
+	// An error that names a line number means that the relay parsed this binary batch as JSON lines. The messages are
+	// not the cause, so report the relay as unavailable.
 	problem, answered := errors.AsType[*transport.Problem](o.err)
 	if answered && strings.HasPrefix(problem.Detail, "line ") {
 		const advice = "upgrade it, and let no proxy change the Content-Type"
@@ -99,8 +100,8 @@ func newBody(size int) *[]byte {
 	return body
 }
 
-// reuse returns a body to the pool. Call it only if the body was sent once, with
-// success: after a failed request, net/http may still be reading the body.
+// reuse returns a request's buffer to the pool. Call it only if the buffer was sent once, with success: after a failed
+// request, net/http may still be reading the buffer.
 func reuse(body *[]byte) {
 	if cap(*body) <= 2*batchBytes {
 		bodies.Put(body)
