@@ -2,7 +2,7 @@ package loop
 
 import "context"
 
-// A Future is the result of a job, which arrives on the loop.
+// A Future is the result of a job that runs in a [Pool]. The result is handed to the event loop when the job ends.
 type Future[T any] struct {
 	pool *Pool
 	fn   func(context.Context) (T, error)
@@ -16,12 +16,11 @@ type Future[T any] struct {
 	completed Signal
 }
 
-// Submit queues fn for a worker of p. The context that fn receives ends with
-// ctx, at shutdown, and when fn returns.
+// Submit queues fn to run on a worker of p. The context that fn receives is cancelled when ctx ends, when the loop
+// shuts down, or when fn returns.
 //
-// The future can fail without fn having run: with the context's error if that
-// has ended by the time a worker is free, with [context.Canceled] during
-// shutdown, and with [ErrPoolClosed] after [Pool.Close].
+// In three cases the future fails and fn does not run. If ctx has ended by the time a worker is free, the error is that
+// of ctx. During shutdown, the error is [context.Canceled]. After [Pool.Close], the error is [ErrPoolClosed].
 func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error)) *Future[T] {
 	f := &Future[T]{pool: p, fn: fn}
 	if err := p.enqueue(ctx, f); err != nil {

@@ -1,16 +1,14 @@
 // Package loop is a small event loop with timers, coroutines and worker pools.
 //
-// A [Loop] runs one event at a time, so state that only its events touch needs
-// no lock. An event is a posted function, a timer, the completion of a job, or
-// the part of a [Task] between two awaits. Events must not block: whatever
-// may wait on the outside world goes to a [Pool].
+// A [Loop] runs one event at a time, so state that only its events touch needs no lock. An event is a posted function,
+// a timer, the completion of a job, or the part of a [Task] between two waits. Events must not block: run anything that
+// may wait for the disk or the network as a job in a [Pool].
 //
-// [Loop.Post], [Call], [Loop.Stats] and [Task.Context] are safe from any
-// goroutine. Everything else belongs on the loop, or before [Loop.Run].
+// [Loop.Post], [Call], [Loop.Stats] and [Task.Context] are safe from any goroutine. Call everything else only from an
+// event of the loop, or before [Loop.Run].
 //
-// Posted functions run in the order of posting, and timers in the order of
-// their deadlines. No callback and no task ever runs inside the call that
-// scheduled or woke it.
+// Posted functions run in the order of posting, and timers in the order of their deadlines. No callback and no task
+// ever runs inside the call that scheduled or woke it.
 package loop
 
 import (
@@ -25,17 +23,17 @@ import (
 // ErrStopped is the error of a [Call] to a loop that has stopped.
 var ErrStopped = errors.New("the event loop has stopped")
 
-// Options configures the watchdog of a [Loop].
+// Options configures the watchdog of a [Loop]. The watchdog is a goroutine that logs events and jobs that run too long.
 type Options struct {
 	// Logger receives the watchdog's reports. Nil means [slog.Default].
 	Logger *slog.Logger
-	// WatchEvery is how often the watchdog looks. Zero means 1s.
+	// WatchEvery is how often the watchdog checks for events and jobs that run too long. Zero means 1s.
 	WatchEvery time.Duration
-	// StallAfter is how long an event may hold the loop, or a job outlive its
-	// context, before it is reported. Zero means 2s.
+	// StallAfter is how long one event may run before the watchdog logs it. It is also how long a job may keep running
+	// after its context has ended. Zero means 2s.
 	StallAfter time.Duration
-	// WorkerStuckAfter is how long a job whose context is still live may run
-	// before it is reported. Zero means 1m.
+	// WorkerStuckAfter is how long a job whose context has not ended may run before the watchdog logs it. Zero means
+	// 1m.
 	WorkerStuckAfter time.Duration
 }
 
@@ -43,7 +41,7 @@ type Options struct {
 type Loop struct {
 	opts    Options
 	meter   meter
-	wake    chan struct{} // holds a token when the queue may have grown
+	wake    chan struct{} // wakes the loop; holds one value if an event may have been queued
 	done    chan struct{} // closed after the last event
 	workers sync.WaitGroup
 
@@ -54,7 +52,7 @@ type Loop struct {
 
 	// The remaining fields are used only on the loop, and need no lock.
 	goroutine goroutineID
-	spare     []event // the previous batch, kept for its memory
+	spare     []event // an empty slice, left from the previous queue, whose memory the next queue reuses
 	timers    timerQueue
 	tasks     map[*Task]struct{}
 	jobs      int // how many jobs the pools have accepted and not yet completed
@@ -82,9 +80,9 @@ func New(opts Options) *Loop {
 	}
 }
 
-// Run runs events until ctx ends, and then shuts down: timers stop firing,
-// every task and job is cancelled, and events go on until the last of those
-// has finished. It returns nil, leaving no goroutine behind. Call it once.
+// Run runs events until ctx ends, and then shuts down. During shutdown, timers do not fire, and every task and job is
+// cancelled. Posted events keep running until the last task and job has finished. Run then returns nil, and leaves no
+// goroutine behind. Call it only once.
 func (l *Loop) Run(ctx context.Context) error {
 	l.goroutine = currentGoroutine()
 	var watchdog sync.WaitGroup
@@ -124,8 +122,8 @@ func (l *Loop) shutDown() {
 	for _, p := range l.livePools() {
 		p.abort()
 	}
-	// Run the queue before waiting, because serve may already have taken the wake-up
-	// token.
+	// Run the queued events before waiting on l.wake. serve may already have received their wake-up from l.wake, and
+	// then no other wake-up would come.
 	for l.runPosted(); len(l.tasks) > 0 || l.jobs > 0; l.runPosted() {
 		<-l.wake
 	}
@@ -135,7 +133,7 @@ func (l *Loop) shutDown() {
 	l.runPosted()
 }
 
-// runPosted runs the events queued so far. What they post waits for the next round.
+// runPosted runs the events that are queued now. Any event that they post waits for the next call of runPosted.
 func (l *Loop) runPosted() {
 	l.mu.Lock()
 	batch := l.queue
@@ -156,9 +154,8 @@ func (l *Loop) runEvent(name string, due time.Time, fn func()) {
 	l.meter.end()
 }
 
-// Post queues fn to run on the loop; name identifies it if it stalls. Post
-// never blocks, and works before [Loop.Run] and during shutdown. Once the loop
-// has stopped, fn is dropped.
+// Post queues fn to run on the loop. name identifies fn in the log if fn runs too long. Post never blocks, and works
+// before [Loop.Run] and during shutdown. Once the loop has stopped, fn is dropped.
 func (l *Loop) Post(name string, fn func()) {
 	e := event{name: name, fn: fn, posted: time.Now()}
 	l.mu.Lock()
@@ -174,9 +171,9 @@ func (l *Loop) Post(name string, fn func()) {
 	}
 }
 
-// Call runs fn on the loop and returns its result, or [ErrStopped], or the
-// error of ctx. If ctx ends before fn's turn, fn does not run. Calling it from
-// the loop itself would wait for ever.
+// Call runs fn on the loop, waits, and returns fn's result. It fails with [ErrStopped] if the loop has stopped, or with
+// the error of ctx. If ctx ends before fn starts, fn does not run. Never use Call from the loop itself, because that
+// would deadlock.
 func Call[T any](ctx context.Context, l *Loop, name string, fn func() T) (T, error) {
 	result := make(chan T, 1)
 	l.Post(name, func() {
@@ -190,7 +187,7 @@ func Call[T any](ctx context.Context, l *Loop, name string, fn func() T) (T, err
 	case <-ctx.Done():
 	case <-l.done:
 	}
-	// If fn finished at the same moment, return its result and not an error.
+	// ctx has ended or the loop has stopped. If fn has finished too, return fn's result and not an error.
 	select {
 	case v := <-result:
 		return v, nil

@@ -11,8 +11,8 @@ import (
 // ErrPoolClosed is the result of a job submitted after [Pool.Close].
 var ErrPoolClosed = errors.New("the worker pool is closed")
 
-// A Pool runs blocking jobs off the loop, a bounded number at a time, starting
-// them in the order of submission. Workers start on demand and are reused.
+// A Pool runs blocking jobs on worker goroutines, outside the event loop. It runs a limited number of jobs at a time,
+// and starts them in the order of submission. Workers start on demand and are reused.
 type Pool struct {
 	loop *Loop
 	name string
@@ -27,10 +27,10 @@ type Pool struct {
 	aborted bool
 }
 
-// A promise is a [Future] of any type, as its pool sees it.
+// A promise is the part of a [Future] that a Pool uses. It lets one pool hold futures with different result types.
 type promise interface {
-	run(context.Context) // called on a worker
-	complete()           // called on the loop, after run
+	run(context.Context) // runs the job; called on a worker goroutine
+	complete()           // hands the result to those who wait for it; called on the loop, after run
 }
 
 type job struct {
@@ -49,11 +49,11 @@ type attempt struct {
 	ctx       context.Context
 	cancel    context.CancelFunc
 	started   time.Time
-	cancelled time.Time // when the watchdog first saw that ctx had ended
+	cancelled time.Time // when the watchdog (see Loop.watch) first saw that ctx had ended
 	reported  bool
 }
 
-// NewPool returns a pool that runs up to size jobs at a time, and at least one.
+// NewPool returns a pool that runs up to size jobs at a time. A size below 1 is treated as 1.
 func (l *Loop) NewPool(name string, size int) *Pool {
 	p := &Pool{loop: l, name: name, size: max(size, 1), workers: make(map[*worker]struct{})}
 	p.changed.L = &p.mu
@@ -78,8 +78,8 @@ func (p *Pool) Resize(size int) {
 	p.changed.Broadcast()
 }
 
-// Close refuses new jobs, and does not wait. Jobs already submitted still run;
-// then the workers end and the pool leaves [Loop.Stats].
+// Close makes the pool refuse new jobs, and returns without waiting. Jobs that were already submitted still run. After
+// that the workers end, and [Loop.Stats] no longer lists the pool.
 func (p *Pool) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -135,8 +135,8 @@ func (p *Pool) work(w *worker) {
 			return
 		}
 		j.run(j.ctx)
-		// Mark the worker idle first, so that a job submitted by the completion can
-		// use it.
+		// Mark the worker idle before posting the result. The result's callback may submit another job, which can then
+		// use this worker.
 		p.markIdle(w)
 		p.loop.Post(p.name, j.complete)
 	}

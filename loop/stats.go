@@ -9,22 +9,22 @@ import (
 
 // Stats describes a loop at one moment.
 type Stats struct {
-	// Lag is the longest that an event waited for its turn in the last one or
-	// two watchdog periods, or the time for which the current event has held
-	// the loop, if that is longer.
+	// Lag is the longest time that an event recently waited before it ran. "Recently" covers the current and the
+	// previous interval of [Options.WatchEvery]. If the current event has been running for longer than that wait, Lag
+	// is that event's running time.
 	Lag time.Duration
 	// Queued counts the posted events that have not started.
 	Queued int
 	// Busy is the total time spent running events.
 	Busy time.Duration
-	// Stalls counts the events that held the loop past [Options.StallAfter].
+	// Stalls counts the events that ran for longer than [Options.StallAfter].
 	Stalls int
 	// Pools has one entry for each pool name, oldest first.
 	Pools []PoolStats
 }
 
-// PoolStats describes a [Pool]. Pools that share a name, such as a closed one
-// that is still finishing and its successor, are added together.
+// PoolStats describes a [Pool]. The numbers of pools with the same name are added together. For example, a closed pool
+// may still be finishing its jobs while a new pool has taken its name.
 type PoolStats struct {
 	Name    string
 	Size    int // how many jobs may run at a time
@@ -32,7 +32,7 @@ type PoolStats struct {
 	Queued  int
 }
 
-// Stats returns the loop's figures. It answers even while the loop is stalled.
+// Stats returns the loop's statistics. It does not wait for the loop, so it works even while an event blocks the loop.
 func (l *Loop) Stats() Stats {
 	stats := l.meter.read()
 	for _, p := range l.livePools() {
@@ -59,10 +59,12 @@ type meter struct {
 	stallAfter time.Duration
 	queued     atomic.Int64
 
-	mu           sync.Mutex
-	current      turn // zero between events
-	busy         time.Duration
-	lag, lastLag time.Duration // the longest wait of an event in this watchdog period, and in the last
+	mu      sync.Mutex
+	current turn // the event that is running now; zero between events
+	busy    time.Duration
+	// lag is the longest time that an event waited to run, since the watchdog's latest check. lastLag is the same for
+	// the interval before that check.
+	lag, lastLag time.Duration
 	stalls       int
 }
 
@@ -89,7 +91,8 @@ func (m *meter) begin(name string, g goroutineID, due time.Time) {
 	m.lag = max(m.lag, now.Sub(due))
 }
 
-// moveTo notes that the current event goes on in a task's goroutine.
+// moveTo records that the current event now runs in goroutine g, which belongs to a Task. The watchdog logs that
+// goroutine's stack if the event runs too long.
 func (m *meter) moveTo(g goroutineID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -101,12 +104,13 @@ func (m *meter) end() {
 	defer m.mu.Unlock()
 	elapsed := m.current.elapsed()
 	m.busy += elapsed
-	m.countStall(elapsed) // a stall may begin and end between two checks of the watchdog
+	// Count here too, because an event may run too long and still end before the watchdog's next check.
+	m.countStall(elapsed)
 	m.current = turn{}
 }
 
-// inspect starts a new watchdog period, and returns the current event if it
-// has newly stalled.
+// inspect is called at each check of the watchdog. It starts a new interval for measuring lag, and returns the current
+// event. The bool is true if that event has run too long and was not reported before.
 func (m *meter) inspect() (turn, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -9,12 +9,12 @@ import (
 	"time"
 )
 
-// A Task is a coroutine on the loop. It runs alone until it awaits, through
-// [Task.Sleep], [Signal.Wait] or [Future.Await]. Other events run meanwhile,
-// so the loop's state may have changed when the await returns.
+// A Task is a coroutine on the loop. Nothing else runs on the loop until the task awaits, which means that it calls
+// [Task.Sleep], [Signal.Wait] or [Future.Await]. Other events run during an await, so the loop's state may have changed
+// when the await returns.
 //
-// Only the task's own function may await with it. An await fails only when the
-// task has been cancelled, with [context.Canceled]; the task should then return.
+// Only the task's own function may pass the Task to those calls. An await fails only when the task has been cancelled,
+// with [context.Canceled]. The task should then return.
 type Task struct {
 	loop      *Loop
 	name      string
@@ -23,12 +23,11 @@ type Task struct {
 	goroutine goroutineID
 	next      func() (struct{}, bool) // switches from the loop to the task
 	yield     func(struct{}) bool     // switches from the task to the loop
-	asleep    bool                    // the task is in an await, and has not been woken yet
+	asleep    bool                    // true while the task is suspended and nothing has woken it yet
 }
 
-// Go queues fn to start as a task. A task that is cancelled before it starts,
-// or made during shutdown, still runs, and finds that its awaits fail. A panic
-// in fn comes out of [Loop.Run] with the task's name and stack.
+// Go queues fn to start as a task. A task that is cancelled before it starts, or is made during shutdown, still runs,
+// but each Sleep, Wait or Await in it fails at once. If fn panics, [Loop.Run] panics with the task's name and stack.
 func (l *Loop) Go(name string, fn func(*Task)) *Task {
 	t := &Task{loop: l, name: name}
 	t.ctx, t.cancel = context.WithCancel(context.Background())
@@ -41,7 +40,7 @@ func (l *Loop) Go(name string, fn func(*Task)) *Task {
 }
 
 func (t *Task) start(fn func(*Task)) {
-	// The coroutine always runs to its end, so Pull's stop is not needed.
+	// The coroutine always runs to its end, so the stop function that iter.Pull returns is not needed.
 	t.next, _ = iter.Pull(func(yield func(struct{}) bool) {
 		defer t.keepStack()
 		t.yield = yield
@@ -60,7 +59,7 @@ func (t *Task) keepStack() {
 	}
 }
 
-// resume runs the task up to its next await or its return.
+// resume runs the task until the task suspends itself again or returns.
 func (t *Task) resume() {
 	if _, alive := t.next(); !alive {
 		t.cancel()
@@ -68,8 +67,9 @@ func (t *Task) resume() {
 	}
 }
 
-// suspend returns control to the loop until wake is called. Before the task awaits
-// again, the caller must cancel every other timer or signal that could wake the task.
+// suspend pauses the task, and returns control to the loop until t.wake is called. Afterwards the caller must remove
+// every timer or signal that it set up to wake the task. Otherwise a leftover one would end the task's next wait too
+// early.
 func (t *Task) suspend() error {
 	if t.ctx.Err() == nil {
 		t.asleep = true
@@ -86,7 +86,7 @@ func (t *Task) wake() {
 	}
 }
 
-// Cancel ends the task's context, and fails its current await and all later ones.
+// Cancel ends the task's context. The task's current Sleep, Wait or Await fails, and so does every later one.
 func (t *Task) Cancel() {
 	t.cancel()
 	t.wake()
@@ -95,15 +95,14 @@ func (t *Task) Cancel() {
 // Context returns a context that ends when the task is cancelled or returns.
 func (t *Task) Context() context.Context { return t.ctx }
 
-// Sleep suspends the task for d. With no delay, it only lets waiting events run first.
+// Sleep suspends the task for d. If d is zero, Sleep only lets the events that are already queued run first.
 func (t *Task) Sleep(d time.Duration) error {
 	defer t.loop.After(d, t.name, t.wake).Stop()
 	return t.suspend()
 }
 
-// A Signal lets tasks wait for a change in the loop's state. It has no memory,
-// so a task checks its condition, waits, and checks again. The zero value is
-// ready for use.
+// A Signal lets tasks wait for a change in the loop's state. A Notify that comes while no task is waiting is lost. So a
+// task must check the state that it needs, wait, and check again. The zero value is ready for use.
 type Signal struct {
 	waiting []*Task
 }

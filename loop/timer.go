@@ -46,8 +46,8 @@ func (t *Timer) Stop() {
 	}
 }
 
-// runTimers fires the timers that are due. Timers that are set meanwhile wait for the
-// next round. Otherwise a chain of zero delays could occupy the loop for ever.
+// runTimers fires the timers that are due. A timer that is set during this call waits for the next call. Otherwise
+// timers that keep setting new timers with zero delay could occupy the loop for ever.
 func (l *Loop) runTimers() {
 	q := &l.timers
 	now := time.Now()
@@ -116,8 +116,8 @@ func (q *timerQueue) Pop() any {
 	return t
 }
 
-// An alarm wakes the loop for its earliest timer. It remembers its deadline so
-// that a busy loop does not reset the runtime's timer on every round.
+// An alarm wakes the loop when the earliest Timer is due. The alarm remembers its deadline, so that a busy loop resets
+// the underlying time.Timer only when that deadline changes.
 type alarm struct {
 	timer *time.Timer
 	at    time.Time // zero while the alarm is not set

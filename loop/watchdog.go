@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// watch reports stalls until the loop has stopped. It has a goroutine of its
-// own, so it works when the loop does not, and the loop never waits on its log.
+// watch is the watchdog: it logs events and jobs that run too long, until the loop has stopped. It runs in its own
+// goroutine. So it works while the loop is blocked, and a slow logger never delays the loop.
 func (l *Loop) watch() {
 	ticker := time.NewTicker(l.opts.WatchEvery)
 	defer ticker.Stop()
@@ -24,7 +24,8 @@ func (l *Loop) watch() {
 }
 
 func (l *Loop) inspect() {
-	// Taking stacks stops the world: do it only when needed, and once for all reports.
+	// Collecting stack traces pauses all goroutines. So collect them only if a warning below needs them, and at most
+	// once.
 	stacks := sync.OnceValue(allStacks)
 	if t, stalled := l.meter.inspect(); stalled {
 		l.opts.Logger.Warn("task is holding the event loop",
@@ -39,8 +40,8 @@ func (l *Loop) inspect() {
 	}
 }
 
-// newlyStuck returns a copy of each worker whose job is overdue. It returns each job
-// only once.
+// newlyStuck returns a copy of each worker whose job has run too long (see attempt.overdue). It returns each job only
+// once.
 func (p *Pool) newlyStuck() []worker {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -54,8 +55,8 @@ func (p *Pool) newlyStuck() []worker {
 	return stuck
 }
 
-// overdue reports whether a job is stuck: it has ignored the end of its context for
-// StallAfter, or has run longer than WorkerStuckAfter without being [Lasting].
+// overdue reports whether a job is stuck. A job is stuck if it is still running opts.StallAfter after its context
+// ended. It is also stuck if it has run for longer than opts.WorkerStuckAfter, unless its context came from [Lasting].
 func (a *attempt) overdue(opts Options) bool {
 	if a.cancelled.IsZero() && a.ctx.Err() != nil {
 		a.cancelled = time.Now()
@@ -66,8 +67,8 @@ func (a *attempt) overdue(opts Options) bool {
 
 type lastingKey struct{}
 
-// Lasting returns a context for a job that is meant to run until ctx ends. The
-// watchdog reports such a job only if it ignores that end.
+// Lasting returns a context for a job that is meant to run until ctx ends. The watchdog does not log such a job as
+// stuck for running long, but only for continuing after ctx has ended.
 func Lasting(ctx context.Context) context.Context { return context.WithValue(ctx, lastingKey{}, true) }
 
 // A goroutineID is the number in the heading of a goroutine's stack trace,
