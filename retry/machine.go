@@ -1,15 +1,14 @@
 // Package retry decides when to send to a destination that may be failing.
 //
-// A [Machine] does no I/O and sets no timer. Its owner reports the outcome of each
-// send, the destination's condition and the time. The owner then asks whether to send
-// now, to wait until some moment, or to stop. The machine stores those facts, and
-// derives its [State] from them.
+// A [Machine] does no I/O and sets no timer. Its owner reports the outcome of each send, the destination's condition
+// and the time. The owner then asks whether to send now, to wait until some moment, or to stop. The machine stores
+// those facts, and derives its [State] from them.
 //
-// Nothing is sent while paused or while the condition is false. Only an
-// acknowledgement resets the backoff that failures have built up, so a
-// receiver that flaps, or looks healthy and fails sends, is still backed off.
-// Only an acknowledgement, [Machine.RetryNow] or switching retries on cuts a
-// Retry-After short.
+// Nothing is sent while the destination is paused or its condition is false. Only an acknowledged send resets the
+// backoff. So the delays keep growing for a receiver that goes up and down, or that passes its check but fails sends.
+//
+// A wait that the receiver asked for with Retry-After ends early in only three cases: a send is acknowledged,
+// [Machine.RetryNow] is called, or retries are switched on.
 package retry
 
 import "time"
@@ -17,26 +16,26 @@ import "time"
 // A State says why a destination is or is not being sent to.
 type State string
 
-// The states, of which the first that applies is the one reported.
+// The values of State. If several apply, the first in this list is reported.
 const (
 	Paused  State = "paused"  // an operator has paused the destination
 	Held    State = "held"    // a send failed, and retries are off
 	Waiting State = "waiting" // the condition is false
-	Backoff State = "backoff" // a send failed; one trial is made when the timer ends
+	Backoff State = "backoff" // a send failed; one more send is tried when the retry delay ends
 	Ready   State = "ready"   // the destination is sending, or has nothing to send
 )
 
 // A Decision is what the owner of a [Machine] should do now.
 type Decision struct {
 	State State
-	// Send allows sending.
+	// Send is true if the owner may send to the destination now.
 	Send bool
-	// Trial means that Send follows a failure: make one attempt, and report
+	// Trial is true if sending is allowed only as a test after a failure. The owner must make one attempt, and report
 	// its outcome before making another.
 	Trial bool
 	// Until is when to call [Machine.Decide] again. Zero means no timer.
 	Until time.Time
-	// Delay is the whole length of the timer that ends at Until.
+	// Delay is the full length of the wait that ends at Until, including the part that has already passed.
 	Delay time.Duration
 }
 
@@ -49,15 +48,18 @@ type Machine struct {
 	outage       outage
 }
 
-// An outage is the state that failures build up. An acknowledgement resets all of it.
+// An outage is the retry state that has built up since the last successful send. The next successful send resets all of
+// it.
 type outage struct {
 	failures  int
-	timers    int       // how many timers were started; each is longer than the last
+	timers    int       // how many retry timers were started in this outage; each is longer than the last
 	armed     time.Time // when the latest timer started
 	due       time.Time // when the latest timer ends, not counting a Retry-After
-	notBefore time.Time // the end of the receiver's Retry-After
-	recovered bool      // a recovery has already skipped the timer
-	requested bool      // the operator has asked for a trial
+	notBefore time.Time // when the wait ends that the receiver asked for with Retry-After
+	// recovered is true if the retry timer was already ended early because the condition became true. That is allowed
+	// only once in an outage.
+	recovered bool
+	requested bool // if set, the operator has asked for one send now, without waiting for the timer
 }
 
 // New returns a machine that is [Ready].
@@ -65,8 +67,8 @@ func New(p Policy) *Machine {
 	return &Machine{policy: p, conditionMet: true}
 }
 
-// SetPolicy changes the policy. Switching retries on asks for a trial at once,
-// and a lower Max shortens the running timer.
+// SetPolicy changes the policy. If it switches retries on after a failure, one send is allowed at once. If the new Max
+// is shorter than the running retry timer, the timer is shortened.
 func (m *Machine) SetPolicy(p Policy) {
 	o := &m.outage
 	if p.Enabled != m.policy.Enabled {
@@ -93,12 +95,12 @@ func (m *Machine) Failed(now time.Time, retryAfter time.Duration) {
 	m.arm(now)
 }
 
-// Succeeded records an acknowledgement, which resets the backoff.
+// Succeeded records that the destination acknowledged a send. This resets the backoff.
 func (m *Machine) Succeeded() { m.outage = outage{} }
 
-// Observe records whether the destination's condition is true. A new machine assumes
-// that it is. The first change from false to true since the last acknowledgement skips
-// the retry timer, but not a Retry-After.
+// Observe records whether the destination's condition is true. A new machine assumes that the condition is true. When
+// the condition changes from false to true, the retry timer ends at once. This happens only once between two successful
+// sends, and does not shorten a wait that the receiver asked for with Retry-After.
 func (m *Machine) Observe(now time.Time, conditionMet bool) {
 	recovery := conditionMet && !m.conditionMet
 	m.conditionMet = conditionMet
@@ -106,7 +108,8 @@ func (m *Machine) Observe(now time.Time, conditionMet bool) {
 	case !recovery:
 	case o.failures == 0:
 		*o = outage{} // nothing failed, so there is nothing to back off from
-	case !o.recovered && !o.requested: // a requested trial already ignores the timer
+	// A send that the operator requested ignores the timer anyway, so there is no need to end the timer for it.
+	case !o.recovered && !o.requested:
 		o.recovered = true
 		if o.due.After(now) {
 			o.due = now
@@ -114,10 +117,9 @@ func (m *Machine) Observe(now time.Time, conditionMet bool) {
 	}
 }
 
-// RetryNow asks for one trial, even if the timer is running or the machine is [Held].
-// It reports whether a trial will follow: none does while paused, or if no send has
-// failed. While the condition is false, the trial waits. The machine is then
-// [Waiting], so that its owner keeps checking the condition.
+// RetryNow asks for one trial send, even if the retry timer is running or the machine is [Held]. It returns false, and
+// does nothing, if the machine is paused or no send has failed. While the condition is false, the trial send is
+// postponed. The machine is then [Waiting], so that its owner keeps checking the condition.
 func (m *Machine) RetryNow() bool {
 	heeded := !m.paused && m.outage.failures > 0
 	m.outage.requested = m.outage.requested || heeded
@@ -127,9 +129,9 @@ func (m *Machine) RetryNow() bool {
 // Failures returns the number of failed sends since the last acknowledgement.
 func (m *Machine) Failures() int { return m.outage.failures }
 
-// Decide says what to do at the time now. It keeps allowing a trial until the trial's
-// outcome is reported, so asking twice gives the same answer. While [Waiting], a timer
-// that has ended is replaced by the next longer one, and no failure is counted.
+// Decide says what to do at the time now. Once it allows a trial send after a failure, it keeps allowing that send
+// until the outcome is reported. So asking twice gives the same answer. In the state [Waiting], a timer that has ended
+// is replaced by the next longer timer, and no failure is counted.
 func (m *Machine) Decide(now time.Time) Decision {
 	o := &m.outage
 	held := o.failures > 0 && !m.policy.Enabled

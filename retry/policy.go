@@ -18,7 +18,7 @@ const (
 
 // A Policy says whether and how soon a failed send is tried again.
 type Policy struct {
-	// Enabled allows retries. Without it, a failure leaves a [Machine] in [Held].
+	// Enabled allows retries. If it is false, a failed send puts a [Machine] in the state [Held], which stops sending.
 	Enabled bool
 	// Initial is the delay after the first failure. Zero means 1s.
 	Initial time.Duration
@@ -34,11 +34,10 @@ type Policy struct {
 	MaxAttempts int
 }
 
-// Delay returns how long to wait after the given number of failures in a row,
-// counted from 1. The result is positive.
+// Delay returns how long to wait after the given number of failures in a row, counted from 1. The result is positive.
 //
-// A positive retryAfter is the receiver's own request. It can only lengthen
-// the delay, past Max if need be, and counts for an hour at most.
+// retryAfter, if positive, is the wait that the receiver asked for. It can only lengthen the delay, even beyond Max. A
+// retryAfter of more than an hour is treated as one hour.
 func (p Policy) Delay(failures int, retryAfter time.Duration) time.Duration {
 	return max(p.backoff(failures), p.obey(retryAfter))
 }
@@ -48,10 +47,10 @@ func (p Policy) backoff(failures int) time.Duration {
 	b := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(p.Initial),
 		backoff.WithRandomizationFactor(p.Jitter),
-		// All the growth is taken in one step, so a long outage costs no more work.
+		// Raise the multiplier to a power, so that one step gives the delay for any number of failures, without a loop.
 		backoff.WithMultiplier(math.Pow(p.Multiplier, float64(max(failures, 1)-1))),
-		// The library adds jitter after its cap. Leave room for that: clipping
-		// instead would make half of all senders wait for exactly Max.
+		// The library adds jitter after it applies its maximum. So give it a lower maximum, which leaves room for the
+		// jitter. Cutting the result down to Max instead would make half of all senders wait for exactly Max.
 		backoff.WithMaxInterval(time.Duration(float64(p.Max)/(1+p.Jitter))),
 		// By default the library gives up after 15 minutes.
 		backoff.WithMaxElapsedTime(0),
@@ -69,7 +68,7 @@ func (p Policy) obey(retryAfter time.Duration) time.Duration {
 	return min(asked+spread, maxRetryAfter)
 }
 
-// normalized fills in the defaults, and brings every figure into its range.
+// normalized returns p with the defaults filled in, and with each number limited to its valid range.
 func (p Policy) normalized() Policy {
 	p.Initial = min(cmp.Or(max(p.Initial, 0), time.Second), maxDelay)
 	p.Max = min(cmp.Or(max(p.Max, 0), 30*time.Second), maxDelay)
