@@ -14,7 +14,8 @@ import (
 	"syscall"
 )
 
-// maxDrain is the largest reply that is read to keep its connection open.
+// maxDrain is the size of the largest response body that an HTTP check reads and discards. Reading the body to its end
+// lets the connection be reused.
 const maxDrain = 64 << 10
 
 // HTTP returns a check that is true when a GET of target gets a 2xx answer. Any other
@@ -40,7 +41,8 @@ func HTTP(client *http.Client, target string) Check {
 			return unknown(name, err)
 		}
 		defer resp.Body.Close()
-		// A body of unknown length may be a stream that never ends.
+		// Read the body, so that the connection can be reused. Skip a body of unknown length, because it may be a
+		// stream that never ends.
 		if resp.ContentLength > 0 && resp.ContentLength <= maxDrain {
 			_, _ = io.Copy(io.Discard, resp.Body)
 		}

@@ -1,12 +1,11 @@
 // Package health evaluates conditions on the outside world, and combines them.
 //
-// A check is true, false, or could not be evaluated. A check that could not be
-// evaluated counts as false, even under [Not]. So a broken probe never makes a
-// condition true.
+// A check is true, false, or could not be evaluated. A check that could not be evaluated counts as false, even under
+// [Not]. So a broken check never makes a condition true.
 //
-// Checks keep no state, are safe for concurrent use, and take their time limit
-// from the context. Their details leave out what may be secret: all of a URL
-// but its scheme and host, a command's arguments and output, and Redis values.
+// Checks keep no state, are safe for concurrent use, and take their time limit from the context. [Result.Detail] leaves
+// out anything that may be secret. It shows only the scheme and host of a URL, and never a command's arguments, a
+// command's output or a Redis value.
 package health
 
 import (
@@ -26,7 +25,7 @@ type Result struct {
 	Holds bool
 	// Detail names the checks that decided the outcome, and what they found.
 	Detail string
-	// Err means that the check could not be evaluated. Holds is then false.
+	// Err is true if the check could not be evaluated. Holds is then false.
 	Err bool
 }
 
@@ -56,9 +55,8 @@ func Not(c Check) Check {
 	})
 }
 
-// All returns a check that is true when every given check is true, or none is given.
-// The checks run concurrently and none is cancelled, so that the detail names every
-// false one.
+// All returns a check that is true when every given check is true, or when no check is given. The checks run
+// concurrently. Each runs to its end, so that Result.Detail can name every check that is false.
 func All(checks ...Check) Check {
 	return checkFunc(func(ctx context.Context) Result {
 		yes, no, unsure := evaluate(ctx, checks, func() {})

@@ -9,8 +9,8 @@ import (
 
 const errRefused = syscall.ECONNREFUSED
 
-// killChildrenToo gives cmd a process group, and cancels the whole of it.
-// Otherwise each timeout of a script would leave its hung child behind.
+// killChildrenToo puts cmd in its own process group, and makes cancellation kill that whole group. Otherwise a script
+// that times out would be killed, but its hung child process would keep running.
 func killChildrenToo(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
