@@ -1,12 +1,13 @@
 // Package dedupe decides which copy of a message is delivered.
 //
-// A node first syncs a record, and then claims the message's key for it. The claim names the record. So if the node
-// claims again, after a crash or a lost reply, it finds its own claim and does not take the record for a duplicate.
+// A node first syncs a record to disk, and then claims the message's Key for that record. The claim names the record.
+// So if the node claims again, after a crash or a lost reply, it recognises its own claim and does not treat the record
+// as a duplicate.
 //
-// A claim is not a delivery. A copy that meets another node's claim is a duplicate only once that node has published
-// that it delivered its own copy.
+// A claim does not prove a delivery. If another node holds the claim, this node's copy is a duplicate only after the
+// other node has published that it delivered its own copy.
 //
-// A store that forgets a claim causes a repeat, never a loss.
+// If a store forgets a claim, a message may be delivered twice, but is never lost.
 package dedupe
 
 import (
@@ -21,33 +22,41 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A Key names a message within a group.
+// A Key identifies a message in a dedupe store. It is a hash of the group's name and the message's origin, topic and
+// id.
 type Key [16]byte
 
-// A Token names a record and its content. A journal's epochs are random, so an epoch also identifies a node.
+// A Token identifies the record that holds a claim. Epoch and Position locate the record, and Fingerprint is a hash of
+// its content. An epoch is the random id of a range of records that one process wrote to its journal, so it also
+// identifies a node.
 type Token struct{ Epoch, Position, Fingerprint uint64 }
 
-// A Claim asks for one record to be the delivered copy of its message.
+// A Claim asks that one record (Token) be the copy of a message (Key) that is delivered. Other copies are then
+// duplicates.
 type Claim struct {
 	Key   Key
 	Token Token
-	// Home is the record's position before it was requeued, plus one. It is zero if the record was not requeued. A
-	// claim that names that earlier position belongs to this record.
+	// Home is set if the record was requeued, which means copied to a new position in the journal. It is the record's
+	// original position plus one, or zero if the record was not requeued. A stored claim that names the original
+	// position counts as this record's own claim.
 	Home uint64
 
-	// asSent is the fingerprint of the payload's exact bytes, which the first release of relay put in its claims.
-	// It differs from Token.Fingerprint only for JSON with line breaks or with space around it.
+	// asSent is the content hash computed from the payload's exact bytes. The first release of relay stored that hash
+	// in its claims, so it must still match. It differs from Token.Fingerprint only for JSON with line breaks, or with
+	// leading or trailing white space.
 	asSent uint64
 }
 
-// NewClaim returns the claim of the record that holds e. The fingerprint leaves out what may differ when a producer
-// sends the same message again: the time, the trace headers, and the line breaks and surrounding space that JSON
-// loses in a sink's line.
+// NewClaim returns the claim for the record that holds e. epoch and position locate that record (see Token). The
+// claim's fingerprint, a hash of the content, ignores what may differ when a producer sends the same message again.
+// That is the time, the trace headers, and the white space that a sink removes from a JSON payload (see
+// Envelope.LineData).
 func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim {
 	var short [192]byte
 	buf := short[:0]
 	if len(group)+len(e.Origin)+len(e.Topic)+len(e.ID) > len(short)-8 {
-		var long [4 * (envelope.MaxName + 2)]byte // a second array, so that short names need not clear a large one
+		// This large array is declared only here, so that the usual short names do not pay for zeroing it.
+		var long [4 * (envelope.MaxName + 2)]byte
 		buf = long[:0]
 	}
 	buf = binary.AppendUvarint(buf, uint64(len(group)))
@@ -79,16 +88,16 @@ func fingerprint(e *envelope.Envelope, data []byte) uint64 {
 // A Verdict says what to do with a record.
 type Verdict uint8
 
-// The verdicts. Only Contested can change later.
+// The values of Verdict. Contested is temporary: asking again may give another verdict. The other verdicts are final.
 const (
 	Deliver   Verdict = iota
-	Duplicate         // another copy is delivered in its place
-	Conflict          // the record's id was claimed for other content
+	Duplicate         // drop the record, because another copy of the message is delivered instead
+	Conflict          // a message with the same id but different content already holds the claim
 	Contested         // another live node has claimed the message and not yet delivered it: ask again later
 )
 
-// Progress says that an epoch's node is alive, and has delivered its records before Position,
-// except those in Except. Except is sorted.
+// Progress says that a node is alive, and how far it has delivered the records of one epoch (see Token). The node has
+// delivered every record before Position, except for the positions listed in Except. Except is sorted.
 type Progress struct {
 	Epoch, Position uint64
 	Except          []uint64
@@ -96,31 +105,33 @@ type Progress struct {
 
 // Stats say whether a store has had to forget claims early.
 type Stats struct {
-	Evicted   uint64 // keys lost since the store was made
-	Shortened bool   // some keys were lost within the last TTL
+	Evicted   uint64 // how many keys the store has dropped before they expired, since it was made
+	Shortened bool   // if set, the store has dropped keys early within the last TTL (a claim's lifetime)
 }
 
 // Traits describe a kind of store. They never change.
 type Traits struct {
-	Name       string // the name that the status shows
-	Shared     bool   // other nodes may use the store, so they need this node's progress
+	Name       string // the store's name in the node's status report
+	Shared     bool   // if set, other nodes may use the store too, so this node must call Store.Publish
 	ClaimBytes int64  // the space that one claim takes in the data directory
 }
 
-// A Store remembers claims for a TTL. It is safe for concurrent use.
+// A Store remembers each claim for a fixed time, the TTL. It is safe for concurrent use.
 type Store interface {
-	// Claim takes the keys that are free, and returns a verdict for each claim. The claims are of synced records, in
-	// journal order, and may share keys. mine reports whether a token names a record of the caller's journal.
-	// A call is safe to repeat, whether it failed or not.
+	// Claim stores each claim whose key is not yet claimed, and returns a verdict for every claim. The claims must be
+	// for records that are synced to disk, in journal order. Several claims may have the same key. mine reports whether
+	// a token names a record of the caller's journal. A call is safe to repeat, whether it failed or not.
 	Claim(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error)
-	// Publish tells the other nodes of this node's progress. A position never goes back.
+	// Publish tells the other nodes how far this node has delivered. A position lower than one already published is
+	// ignored.
 	Publish(ctx context.Context, progress []Progress) error
-	// Lookup returns the token that holds each key, or the zero token.
+	// Lookup returns, for each key, the Token of the record that has claimed it. The Token is zero if the key is not
+	// claimed.
 	Lookup(ctx context.Context, keys []Key) ([]Token, error)
-	// Put sets each key to its token for a TTL, even if the key is already claimed.
+	// Put stores each claim for a full TTL, and replaces any existing claim to the same key.
 	Put(ctx context.Context, claims []Claim) error
-	// Abandon says that a data directory is gone, so that its undelivered claims are taken over at
-	// once. It never blocks.
+	// Abandon tells the store that the data directory with this id is gone. Claims that the directory made and did not
+	// deliver can then be taken over at once, without waiting for a timeout. Abandon never blocks.
 	Abandon(directory string)
 	// Expire frees the memory and disk space of expired claims. Call it every few seconds.
 	Expire()
@@ -131,8 +142,9 @@ type Store interface {
 	Traits() Traits
 }
 
-// against returns the verdict on a claim, given the token that holds its key. It answers Contested
-// for another node's claim to the same content. The store must then find out what that node has done.
+// against returns the verdict on c, given holder, the token that is already stored under c's key. It returns Contested
+// if holder is another node's claim to the same content. The store must then find out whether that node has delivered
+// its copy, and whether it is still alive.
 func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	t := c.Token
 	if holder.Fingerprint == c.asSent {
@@ -148,11 +160,12 @@ func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	case holder.Position < t.Position && holder.Position+1 != c.Home:
 		return Duplicate
 	default:
-		return Deliver // only the later of two records is a duplicate; otherwise both could be dropped
+		// Of two records in this journal, only the later one can be a duplicate. Otherwise both could be dropped.
+		return Deliver
 	}
 }
 
-// losses are the keys that a store forgot early.
+// losses counts the claims that a store dropped before they expired, and records when that last happened.
 type losses struct {
 	count atomic.Uint64
 	last  atomic.Pointer[time.Time]

@@ -18,17 +18,18 @@ type Embedded struct {
 	started   time.Time
 	losses    losses
 
-	turn   chan struct{} // the lock for the fields below; a channel, so that a context can end the wait
+	// turn is the lock for the fields below. It is a channel, so that waiting for the lock can end with a context.
+	turn   chan struct{}
 	table  table
-	offset time.Duration // the time on the store's clock at started
+	offset time.Duration // what the store's own clock showed at the moment e.started
 	loaded bool
-	unread uint64 // until the table is loaded: the position of the log's next record
-	last   stamp  // the stamp of the last record that was loaded
+	unread uint64 // while the table is being loaded: the position of the next log record to read
+	last   stamp  // when the last log record that was loaded had been written
 	buffer []byte
 }
 
-// NewEmbedded returns a store whose claims last for ttl, or less if they outgrow maxMemory bytes.
-// The first call to Claim reads the log.
+// NewEmbedded returns a store whose claims last for ttl. If the claims need more than maxMemory bytes, the oldest are
+// dropped early. The log is not read until the store is first used.
 func NewEmbedded(log Log, ttl time.Duration, maxMemory int64) *Embedded {
 	return &Embedded{
 		log:       log,
@@ -44,8 +45,9 @@ func (e *Embedded) unlock() { <-e.turn }
 
 func (e *Embedded) now() stamp { return stamp{time.Now(), e.offset + time.Since(e.started)} }
 
-// Claim implements Store. No other node shares the store, so a token that is not the caller's has
-// no live owner, and is taken over.
+// Claim stores the new claims and returns a verdict for each claim (see Store.Claim). No other node shares this store.
+// So if a key is held by a record that is not in the caller's journal, no node will deliver that record, and the new
+// claim replaces the old one.
 func (e *Embedded) Claim(ctx context.Context, claims []Claim, mine func(Token) bool) (verdicts []Verdict, err error) {
 	err = e.write(ctx, func(now stamp) {
 		verdicts = e.claim(claims, now, func(c *Claim, holder Token) Verdict { return c.against(holder, mine) })
@@ -56,12 +58,12 @@ func (e *Embedded) Claim(ctx context.Context, claims []Claim, mine func(Token) b
 	return verdicts, nil
 }
 
-// Put implements Store.
+// Put stores each claim, and replaces any existing claim to the same key.
 func (e *Embedded) Put(ctx context.Context, claims []Claim) error {
 	return e.write(ctx, func(now stamp) { e.claim(claims, now, func(*Claim, Token) Verdict { return Contested }) })
 }
 
-// Lookup implements Store.
+// Lookup returns, for each key, the Token of the record that has claimed it, or the zero Token.
 func (e *Embedded) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	tokens := make([]Token, len(keys))
 	return tokens, e.write(ctx, func(stamp) {
@@ -73,8 +75,8 @@ func (e *Embedded) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	})
 }
 
-// write locks the store, loads the table if necessary, drops the expired claims, and calls use. It then appends to
-// the log the rows that use has added.
+// write locks the store, loads the table if necessary, drops the expired claims, and calls the function use. If that
+// function added claims to the table, write then appends those claims to the log.
 func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -104,8 +106,9 @@ func (e *Embedded) write(ctx context.Context, use func(now stamp)) error {
 	return nil
 }
 
-// claim takes each key that is free, or for which against says Contested. It puts those claims in the table, and
-// leaves their log record in e.buffer.
+// claim stores each claim whose key is free, and returns a verdict for every claim. If a key is already held, the
+// function against gives the verdict, and Contested means that the new claim replaces the old one. The stored claims go
+// into the table, and are encoded in e.buffer for the caller to append to the log.
 func (e *Embedded) claim(claims []Claim, now stamp, against func(*Claim, Token) Verdict) []Verdict {
 	verdicts := make([]Verdict, len(claims))
 	record := e.log.End()
@@ -139,7 +142,7 @@ func (e *Embedded) evict() uint64 {
 	return e.table.dropWhile(func(*run) bool { return e.table.over(e.maxMemory) })
 }
 
-// load reads the log, from where an earlier call stopped.
+// load fills the table with the claims in the log. If an earlier call failed, load continues where that call stopped.
 func (e *Embedded) load(ctx context.Context) error {
 	var claims []Claim
 	for record, err := range e.log.Records(e.unread) {
@@ -157,7 +160,8 @@ func (e *Embedded) load(ctx context.Context) error {
 	return nil
 }
 
-// restore puts a record's claims in the table. It returns scratch for the next call.
+// restore puts the claims of one log record in the table. It decodes them into the slice scratch, and returns that
+// slice for the next call to reuse.
 func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
 	at, claims, ok := record.decode(scratch)
 	if !ok {
@@ -170,18 +174,19 @@ func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
 		e.table.put(e.table.find(&claims[i].Key), &claims[i], at.clock, record.Position)
 	}
 	if e.evict() > 0 {
-		e.losses.happened() // the run that first evicted the claims has counted them
+		e.losses.happened() // Do not count these claims: an earlier process counted them when it first evicted them.
 	}
 	return claims
 }
 
-// resumeClock sets the store's clock to the last record's, plus the time that has passed since.
+// resumeClock sets the store's own clock after a restart. The new value is the clock's value in the last log record,
+// plus the wall-clock time that has passed since that record.
 func (e *Embedded) resumeClock() {
 	gap := e.started.Sub(e.last.wall)
 	e.offset = e.last.clock + min(max(gap, 0), e.ttl)
 	if gap < 0 {
-		// The wall clock went back. Without a stamp by the new clock, the next start would again find
-		// that no time has passed. If this write fails, the next start tries again.
+		// The wall clock went back. Log a record that holds only the current time. Without that record, the next start
+		// would again find that no time has passed. If this write fails, the next start tries again.
 		_ = e.log.Append(e.now().appendTo(nil))
 	}
 }
@@ -189,34 +194,35 @@ func (e *Embedded) resumeClock() {
 // Publish implements Store. It does nothing, because no other node shares the store.
 func (e *Embedded) Publish(context.Context, []Progress) error { return nil }
 
-// Abandon implements Store. It does nothing, because no copy ever waits on another directory's claim.
+// Abandon implements Store. It does nothing, because this store always replaces another data directory's claim at once.
 func (e *Embedded) Abandon(string) {}
 
-// Stats implements Store.
+// Stats reports whether the store has dropped claims before they expired, and how many.
 func (e *Embedded) Stats() Stats { return e.losses.stats(e.ttl) }
 
-// Traits implements Store.
+// Traits returns the store's name, and the disk space that one claim takes.
 func (e *Embedded) Traits() Traits {
 	return Traits{Name: "embedded", ClaimBytes: int64(fixedBytes + 2)}
 }
 
-// Expire implements Store. It waits for a call in progress, and for the disk.
+// Expire frees the memory and disk space of expired claims. It may block, because it takes the store's lock and trims
+// the log on disk.
 func (e *Embedded) Expire() {
 	e.turn <- struct{}{}
 	defer e.unlock()
 	if e.loaded {
 		e.expire(e.now().clock)
 	} else if time.Since(e.started) < e.ttl {
-		return // any record may still be live
+		return // the log has not been read yet, and any of its claims may be unexpired
 	}
 	keep := e.log.End()
 	if e.loaded && !e.table.empty() {
 		keep = e.table.runs[0].record
 	}
-	_ = e.log.Trim(keep) // the next call tries again
+	_ = e.log.Trim(keep) // if this fails, the next call of Expire tries again
 }
 
-// Shed implements Store.
+// Shed drops the oldest claims to free disk space, and reports whether it freed any.
 func (e *Embedded) Shed() bool {
 	e.turn <- struct{}{}
 	defer e.unlock()

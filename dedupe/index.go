@@ -7,8 +7,8 @@ import "iter"
 // number of keys closely.
 type index [256]shard
 
-// A slot points to one row. Its tag is enough of the key's hash to move the slot without reading the row. A slot
-// whose tag is zero is empty.
+// A slot is an entry of the index, and points to one row of the table. tag holds 32 bits of the key's hash, so that the
+// slot can be moved in a resize without reading the row. A slot whose tag is zero is empty.
 type slot struct{ tag, row uint32 }
 
 type shard struct {
@@ -57,7 +57,8 @@ func (s *shard) place(entry slot) {
 	s.slots[i] = entry
 }
 
-// remove empties a slot, and moves back each later slot that a search could not reach past the hole.
+// remove empties the slot at index hole. A search stops at an empty slot, so remove also moves back each later slot
+// that a search would no longer reach.
 func (s *shard) remove(hole int) {
 	for i := s.after(hole); s.slots[i].tag != 0; i = s.after(i) {
 		if s.distance(s.home(s.slots[i].tag), i) >= s.distance(hole, i) {
@@ -81,7 +82,8 @@ func (s *shard) distance(from, to int) int {
 
 const minSlots = 8
 
-// resize leaves the shard 64% full. It grows again at 80%, and shrinks at 50%.
+// resize reallocates the shard's slots so that 64% of them are used. It is called again when more than 80% are used, or
+// fewer than about 50%.
 func (s *shard) resize() {
 	old := s.slots
 	s.slots = make([]slot, max(s.used*25/16, minSlots))

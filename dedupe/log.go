@@ -11,21 +11,21 @@ import (
 // A Log keeps an embedded store's claims across restarts, as records at rising positions.
 // The store makes one call at a time.
 type Log interface {
-	// Append adds a record at End. The record is synced when Append returns, or at the latest with the next synced
-	// commit to the journal of messages. Append keeps no reference to data.
+	// Append adds a record at the position End. The record may not be on disk yet when Append returns. At the latest,
+	// it is synced with the next synced commit to the journal of messages. Append keeps no reference to data.
 	Append(data []byte) error
 	// End returns the position of the next record.
 	End() uint64
-	// Records yields the records at or after a position. An error is the last thing that it yields.
+	// Records yields the records at or after the position from. It stops after it has yielded an error.
 	Records(from uint64) iter.Seq2[Record, error]
-	// Trim frees what it can of the records before a position.
+	// Trim frees the disk space of the records before the given position. It may keep some of those records.
 	Trim(before uint64) error
-	// Shed frees the oldest part of the log, and returns the position at which the rest begins.
-	// It reports false if it freed nothing.
+	// Shed frees the oldest part of the log, and returns the position of the first record that remains. It reports
+	// false if it freed nothing.
 	Shed() (first uint64, ok bool)
 }
 
-// A Record is the claims that the store took in one call. Its data is:
+// A Record is one entry of a Log. It holds the claims that the store added in one call. Its data is:
 //
 //	wall         8 bytes: Unix time in milliseconds
 //	clock        8 bytes: the store's own time in nanoseconds
@@ -39,7 +39,7 @@ type Record struct {
 	Data     []byte
 }
 
-// A stamp is one moment on the wall clock and on the store's.
+// A stamp is one moment, as shown by two clocks: the wall clock, and the store's own clock (see Embedded).
 type stamp struct {
 	wall  time.Time
 	clock time.Duration

@@ -9,19 +9,20 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// maxRounds is how many times one call tries to claim a key whose holder keeps changing.
+// maxRounds is how many times one call tries to claim a key, if other nodes keep changing the key's value.
 const maxRounds = 4
 
-// takeOverScript replaces a claim, unless another standby got there first.
+// takeOverScript replaces a claim in Redis with ARGV[2], and returns 1. If the key holds a value other than the
+// expected ARGV[1], another node has replaced the claim first. The script then changes nothing, and returns 0.
 const takeOverScript = `
 local held = redis.call('GET', KEYS[1])
 if held and held ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return 1`
 
-// Redis is a Store that several nodes can share. Every command that it sends is safe to repeat,
-// because go-redis resends after a lost reply. Scripts are sent whole, with EVAL: they are short,
-// and a pipeline cannot recover from NOSCRIPT.
+// Redis is a Store that several nodes can share. Every command that it sends is safe to repeat, because go-redis sends
+// a command again after a lost reply. Lua scripts are sent in full with EVAL, not by hash with EVALSHA. The scripts are
+// short, and a pipeline cannot recover from the error NOSCRIPT (unknown hash).
 type Redis struct {
 	client       redis.UniversalClient
 	ttl, silence time.Duration
@@ -29,17 +30,20 @@ type Redis struct {
 	pipelines    pipelineLimit
 	evictions    evictions
 	directory    string
-	abandoned    sync.Map // the ids of replaced data directories, each kept until its alive keys expire
+	// abandoned holds the ids that were passed to Abandon. Each id is kept for r.silence. By then the Redis keys that
+	// show that data directory as alive have expired.
+	abandoned sync.Map
 }
 
-// Silence is how long a node may say nothing before its undelivered claims are taken over.
+// Silence is how long a node may write nothing to Redis before it counts as dead. Other nodes may then take over the
+// claims whose messages it has not delivered.
 const Silence = time.Minute
 
 // An Option changes a default of a Redis store.
 type Option func(*Redis)
 
-// WithSilence sets how long a node may say nothing before its undelivered claims are taken over.
-// The default is Silence.
+// WithSilence sets how long a node may write nothing to Redis before it counts as dead. Other nodes may then take over
+// the claims whose messages it has not delivered. The default is Silence.
 func WithSilence(d time.Duration) Option { return func(r *Redis) { r.silence = d } }
 
 // WithDirectory sets the id of the data directory that makes the claims. See Store.Abandon.
@@ -59,7 +63,7 @@ func NewRedis(client redis.UniversalClient, ttl time.Duration, opts ...Option) *
 // Stats implements Store. It counts every key that Redis has evicted, even keys that are not claims.
 func (r *Redis) Stats() Stats { return r.evictions.stats(r.ttl) }
 
-// Claim implements Store.
+// Claim stores in Redis each claim whose key is free, and returns a verdict for every claim. See Store.Claim.
 func (r *Redis) Claim(ctx context.Context, claims []Claim, mine func(Token) bool) ([]Verdict, error) {
 	r.evictions.poll(ctx, r.client)
 	verdicts := make([]Verdict, len(claims))
@@ -76,10 +80,11 @@ func (r *Redis) Claim(ctx context.Context, claims []Claim, mine func(Token) bool
 type collision struct {
 	Claim
 	verdict *Verdict
-	held    string // the key's value; empty if the key has disappeared since the refusal
+	held    string // the key's value in Redis; empty if the key disappeared after Redis refused the claim
 }
 
-// decide gives the verdicts on as many claims as fit one pipeline.
+// decide makes the claims in Redis, and writes the verdict on each into verdicts. The caller passes no more claims than
+// fit in one Redis pipeline.
 func (r *Redis) decide(ctx context.Context, claims []Claim, verdicts []Verdict, mine func(Token) bool) error {
 	clear(verdicts) // an earlier attempt may have failed halfway
 	refused, err := r.setFree(ctx, claims)
@@ -100,7 +105,8 @@ func (r *Redis) decide(ctx context.Context, claims []Claim, verdicts []Verdict, 
 	return nil
 }
 
-// setFree sets the keys that are free, and returns the indexes of the other claims.
+// setFree stores each claim whose key does not exist in Redis yet. It returns the indexes of the claims whose keys
+// already existed.
 func (r *Redis) setFree(ctx context.Context, claims []Claim) (refused []int, err error) {
 	pipe := r.client.Pipeline()
 	if err := r.announce(ctx, pipe, claims); err != nil {
@@ -122,8 +128,8 @@ func (r *Redis) setFree(ctx context.Context, claims []Claim) (refused []int, err
 	return refused, nil
 }
 
-// resolve gives each collision a verdict. It returns the collisions whose keys changed holder meanwhile, which must
-// be tried again.
+// resolve gives a verdict to each collision (a claim whose key was already set). If another node changes a key
+// meanwhile, that collision is returned, and the caller must try it again.
 func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) bool) ([]collision, error) {
 	if err := r.readHolders(ctx, open); err != nil {
 		return nil, err
@@ -160,8 +166,8 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 	return r.takeOver(ctx, abandoned)
 }
 
-// prolong extends the life of the claims that copies are waiting on. If such a claim expired, the waiting copy
-// could not know whether the message had been delivered.
+// prolong extends the expiry of other nodes' claims for which this node's copies of the messages are waiting. If such a
+// claim expired, this node could not find out whether the other node had delivered the message.
 func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 	pipe := r.client.Pipeline()
 	for _, c := range waiting {
@@ -170,7 +176,7 @@ func (r *Redis) prolong(ctx context.Context, waiting []collision) error {
 	return execute(ctx, pipe)
 }
 
-// readHolders reads the value of each collision's key into the collision's field held.
+// readHolders reads from Redis the current value of each refused claim's key, and stores it in collision.held.
 func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.StringCmd, len(open))
@@ -184,8 +190,8 @@ func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	return err
 }
 
-// takeOver replaces each abandoned claim whose key has not changed since readHolders. It returns the other
-// collisions.
+// takeOver replaces claims that no live node will deliver with this node's claims. It replaces a claim only if the key
+// still has the value that readHolders read. It returns the collisions whose keys have changed.
 func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []collision, err error) {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.Cmd, len(abandoned))
@@ -206,14 +212,16 @@ func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []col
 	return lost, nil
 }
 
-// milliseconds formats d for PX, which refuses zero.
+// milliseconds formats d for the PX (expiry) option of Redis's SET. The result is at least 1, because Redis refuses
+// zero.
 func milliseconds(d time.Duration) string { return strconv.FormatInt(max(d.Milliseconds(), 1), 10) }
 
 // Expire implements Store. It does nothing, because Redis expires keys itself.
 func (r *Redis) Expire() {}
 
-// Shed implements Store. No claim is in the data directory.
+// Shed implements Store. It frees nothing and returns false, because the claims are in Redis and not in the data
+// directory.
 func (r *Redis) Shed() bool { return false }
 
-// Traits implements Store.
+// Traits returns the store's name, and says that other nodes may share the store.
 func (r *Redis) Traits() Traits { return Traits{Name: "redis", Shared: true} }

@@ -13,7 +13,7 @@ import (
 
 const (
 	pollInterval    = time.Second
-	refusedInterval = time.Minute // the time between polls after a server has forbidden INFO
+	refusedInterval = time.Minute // the time between polls after Redis has refused the INFO command
 	pollTimeout     = time.Second
 )
 
@@ -24,10 +24,11 @@ type evictions struct {
 	due     atomic.Int64 // when to poll next, as a duration since started
 
 	mu     sync.Mutex
-	counts map[string]uint64 // by the server's run_id
+	counts map[string]uint64 // each Redis server's latest count of evicted keys, by the run_id in its INFO
 }
 
-// poll reads the servers' counts, if a poll is due. It ignores errors, because they affect only a statistic.
+// poll asks each Redis server how many keys it has evicted, if it is time to ask again. It ignores errors, because they
+// affect only a statistic.
 func (e *evictions) poll(ctx context.Context, client redis.UniversalClient) {
 	now := time.Since(e.started)
 	due := e.due.Load()
@@ -64,8 +65,9 @@ func (e *evictions) read(ctx context.Context, server redis.Cmdable) error {
 	return nil
 }
 
-// observe adds the growth of a server's count to the losses. A server's first count may be from before this store
-// was made, so it is added only if the server is younger than the store.
+// observe takes a Redis server's count of evicted keys, and adds the increase to e.losses. run is the server's run_id.
+// The first count from a server may include evictions from before this store was made. So that count is added only if
+// younger is true, which means that the server started after the store.
 func (e *evictions) observe(run string, count uint64, younger bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

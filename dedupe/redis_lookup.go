@@ -6,7 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// Lookup implements Store.
+// Lookup returns, for each key, the Token of the record that has claimed it, or the zero Token.
 func (r *Redis) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	tokens := make([]Token, len(keys))
 	err := r.pipelines.each(ctx, len(keys), func(start, end int) error {
@@ -27,7 +27,7 @@ func (r *Redis) Lookup(ctx context.Context, keys []Key) ([]Token, error) {
 	return tokens, nil
 }
 
-// Put implements Store.
+// Put stores each claim in Redis, and replaces any existing claim to the same key.
 func (r *Redis) Put(ctx context.Context, claims []Claim) error {
 	return r.pipelines.each(ctx, len(claims), func(start, end int) error {
 		pipe := r.client.Pipeline()

@@ -9,18 +9,19 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// regrowAfter is how long pipelines stay at a reduced length before it is doubled.
+// regrowAfter is how long the limit on the length of Redis pipelines stays reduced before the limit is doubled again.
 const regrowAfter = time.Minute
 
 // A pipelineLimit adapts the length of pipelines to what the server, and any proxy in front of it, will accept.
 type pipelineLimit struct {
 	mu       sync.Mutex
-	halvings int // how many times the longest length, slabClaims, has been halved
+	halvings int // how many times the limit has been halved, starting from slabClaims commands
 	changed  time.Time
 }
 
-// each calls run on consecutive parts of n items. If a part fails and its first item alone succeeds, the part was
-// too long, and later parts are halved. Any other failure ends the call. run must be safe to repeat.
+// each splits n items into consecutive parts that fit in one Redis pipeline, and calls run on each part. If a part
+// fails, its first item is tried alone. If that succeeds, the part was too long, and later parts are half as long. Any
+// other failure is returned. run must be safe to repeat.
 func (l *pipelineLimit) each(ctx context.Context, n int, run func(start, end int) error) error {
 	for start := 0; start < n; {
 		end := min(start+l.length(), n)
@@ -55,8 +56,8 @@ func (l *pipelineLimit) halve() {
 	}
 }
 
-// execute runs a pipeline and returns its first failure. Exec counts a missing key as an error,
-// and that would hide a real failure behind it.
+// execute runs a Redis pipeline and returns its first error. A missing key (redis.Nil) does not count as an error.
+// pipe.Exec returns only the first error, which may be redis.Nil, so execute checks every command.
 func execute(ctx context.Context, pipe redis.Pipeliner) error {
 	commands, err := pipe.Exec(ctx)
 	if failed(err) {

@@ -10,32 +10,34 @@ import (
 
 const (
 	chunkRows = 1024
-	runRows   = 4096 // the most rows in a run
+	runRows   = 4096 // the most rows in one run (a group of consecutive rows, see the type run)
 
-	rowCost = 42 // bytes: a row, and its share of the index
+	rowCost = 42 // the bytes of memory for one claim: its row, and its share of the index
 	runCost = 64
 )
 
-// A table is a queue of claims, oldest first, with an index by key. Rows are numbered in the order in which they
-// are added. Neither rows nor slots hold a pointer, so the garbage collector never scans them.
+// A table is a queue of claims, oldest first, with an index by key. Each claim is one row. Rows are numbered in the
+// order in which they are added. Neither the rows nor the index's entries hold a pointer, so the garbage collector
+// never scans them.
 type table struct {
 	seed  maphash.Seed
-	grain time.Duration // the longest time that a run spans
+	grain time.Duration // the longest time between the first and the last row of one run (see the type run)
 
 	first, end uint64
-	chunks     []*[chunkRows]row // the first chunk holds the row with the number first
+	chunks     []*[chunkRows]row // the rows, in fixed-size arrays; chunks[0] holds the oldest row, number t.first
 	runs       []run
 	index      index
-	warmed     uint32 // written only so that the compiler keeps the reads in warm
+	warmed     uint32 // never used; table.warm adds to it so that the compiler does not remove its reads
 }
 
 type row struct {
 	key         Key
 	fingerprint [8]byte // not a uint64, whose alignment would pad the row
-	offset      uint32  // the row's position minus the position of its run
+	offset      uint32  // the claimed record's journal position, minus run.position of this row's run
 }
 
-// A run holds the values that consecutive rows have in common. All its rows expire when the newest row does.
+// A run is a group of consecutive rows of the table. To save memory, it stores once the values that those rows share.
+// All the rows of a run expire together, when the newest row does.
 type run struct {
 	first           uint64 // the number of the first row
 	epoch, position uint64
@@ -73,11 +75,12 @@ func (t *table) find(key *Key) lookup {
 	return lookup{s, tag, nil}
 }
 
-// warmClaims is how many claims to warm at once.
+// warmClaims is how many claims table.warm prefetches into the processor's cache at once.
 const warmClaims = 32
 
-// warm reads the slot at which the search for each claim will begin. The processor then fetches all those slots
-// from memory together, and does not wait for each in turn.
+// warm prefetches the index into the processor's cache: for each claim, it reads the slot at which the search for the
+// claim's key will begin. The processor then fetches all those slots from memory together, and does not wait for each
+// in turn.
 func (t *table) warm(claims []Claim) {
 	var homes [warmClaims]*slot
 	for i := range claims {
@@ -118,7 +121,8 @@ func (t *table) put(at lookup, c *Claim, now time.Duration, record uint64) {
 	t.end++
 }
 
-// runFor returns the run for a new row: the last run if the row fits there, or else a new run.
+// runFor returns the run (a group of consecutive rows) to which a new row belongs. That is the last run if the row fits
+// there. Otherwise runFor adds a new run.
 func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
 	if len(t.runs) > 0 {
 		r := &t.runs[len(t.runs)-1]
@@ -132,7 +136,8 @@ func (t *table) runFor(token Token, now time.Duration, record uint64) *run {
 	return &t.runs[len(t.runs)-1]
 }
 
-// unindex removes a row's slot, unless a later row has taken its key.
+// unindex removes row number n from the index. It does nothing if the index already points to a later row with the same
+// key.
 func (t *table) unindex(n uint64) {
 	s, tag := t.index.shard(maphash.Bytes(t.seed, t.row(n).key[:]))
 	for i := range s.matches(tag) {
@@ -143,7 +148,8 @@ func (t *table) unindex(n uint64) {
 	}
 }
 
-// dropWhile drops the oldest row for as long as its run meets a condition, and returns how many it dropped.
+// dropWhile drops rows, oldest first, and returns how many it dropped. It stops when condition is false for the run
+// (the group of rows) that holds the oldest row.
 func (t *table) dropWhile(condition func(*run) bool) uint64 {
 	start := t.first
 	for !t.empty() && condition(&t.runs[0]) {
