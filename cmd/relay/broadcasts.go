@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// byRecord groups the matches that belong to the same record. A broadcast is one record with a match for each site, and
-// those matches are next to each other.
+// byRecord groups the search results that belong to the same record. A broadcast, which is a message for many sites, is
+// one record but gives one result for each site. The results of a broadcast are next to each other in matches.
 func byRecord(matches []admin.Match) (groups [][]admin.Match) {
 	for i, m := range matches {
 		if i > 0 && m.Site != "" && recordRef(m) == recordRef(matches[i-1]) {
@@ -22,10 +22,12 @@ func byRecord(matches []admin.Match) (groups [][]admin.Match) {
 	return groups
 }
 
-// recordRef returns a match's ref without the site's name at its end.
+// recordRef returns a text that identifies the record of a search result. The text is the result's Ref, without the
+// site name that ends the Ref of a message for a site.
 func recordRef(m admin.Match) string { return strings.TrimSuffix(m.Ref, m.Site) }
 
-// broadcast shows a message for many sites once, and lists by state the sites where it is not delivered.
+// broadcast prints a message that goes to many sites. It prints the content once, and lists the sites where the message
+// is not delivered, grouped by the message's state there. matches has one item for each site.
 func (p page) broadcast(matches []admin.Match) {
 	var states []string
 	sites := map[string][]string{}

@@ -10,7 +10,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// A change is a command that does something to a selection of messages.
+// A change describes a command that acts on the messages that its flags select, such as "relay replay" or "relay
+// discard".
 type change struct {
 	selection  api.Selection
 	verb, done string // the action in the command's output, such as "replay" and "Replayed"
@@ -18,8 +19,8 @@ type change struct {
 	call       func(*admin.Client, context.Context, api.Selection) (api.Result, error)
 }
 
-// asChange gives cmd the flags that select messages, and makes it apply c to the selection. The command is refused if
-// it has neither a filter nor --all.
+// asChange gives cmd the flags that select messages, and makes cmd apply c to the selected messages. The command fails
+// if the user gives neither a filter nor --all.
 func (a *app) asChange(cmd *cobra.Command, c *change) *cobra.Command {
 	s := &c.selection
 	filterFlags(cmd, &s.Filter)

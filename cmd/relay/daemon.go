@@ -16,11 +16,12 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// stopWithin is how long a node may take to stop. With flushWithin for the log, the process ends within the five
-// seconds that the manual promises.
+// stopWithin is how long a node may take to stop. Writing the last log lines may then take up to flushWithin. The sum
+// is below five seconds, which is the time limit for a stop that the manual promises.
 const stopWithin = 4400 * time.Millisecond
 
-// asDaemon gives cmd the flags of a role, and makes it run a node.
+// asDaemon gives cmd the flags of "relay primary" and "relay secondary", and makes cmd run a node. defaults is the
+// default config of the node's role.
 func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Command {
 	src := config.Source{Role: defaults.Role, Env: a.env}
 	f := cmd.Flags()
@@ -40,7 +41,8 @@ func (a *app) asDaemon(cmd *cobra.Command, defaults *config.Config) *cobra.Comma
 
 	cmd.Args = takes(0, 0)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		// The lists are split here because pflag's error for a bad list would print the list, with its tokens.
+		// Each --to value is split at its commas here, and not by the flag library. The library's error for a bad list
+		// would print the URLs, which may contain secret tokens.
 		for _, list := range *to {
 			set.To = append(set.To, strings.Split(list, ",")...)
 		}
@@ -81,12 +83,14 @@ func (a *app) daemon(ctx context.Context, src config.Source) error {
 	})
 }
 
-// detach protects a daemon from its terminal and its pipes. Afterwards a write to stderr never blocks, a write to a
-// closed stdout only returns an error, and SIGHUP goes to the returned channel.
+// detach keeps a blocked or closed terminal or pipe from stopping the daemon. After the call, a write to stderr never
+// blocks, a write to a closed stdout returns an error and does not kill the process, and SIGHUP goes to the returned
+// channel.
 func (a *app) detach() chan os.Signal {
 	a.logs = startLogQueue(a.stderr)
 	a.stderr = a.logs
-	// SIGPIPE is caught and not ignored, because the programs of exec conditions would inherit an ignored signal.
+	// Catch SIGPIPE, so that it does not kill the process. signal.Ignore is not used, because child processes, such as
+	// the program of an exec condition, would then ignore SIGPIPE too.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
@@ -97,7 +101,7 @@ func reloadOn(ctx context.Context, hangups <-chan os.Signal, n *node.Node) {
 	for {
 		select {
 		case <-hangups:
-			// Reload logs its own result.
+			// The error can be dropped, because Reload logs its own success or failure.
 			_ = n.Reload(ctx)
 		case <-ctx.Done():
 			return

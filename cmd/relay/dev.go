@@ -58,7 +58,8 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 	defer stop()
 	hangups := a.detach()
 	defer signal.Stop(hangups)
-	// There is no config file to reload, so SIGHUP can only mean that the terminal has closed.
+	// "relay dev" has no config file to reload. So SIGHUP can only mean that the terminal has closed, and the command
+	// stops.
 	go func() {
 		select {
 		case <-hangups:
@@ -91,7 +92,8 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 	})
 }
 
-// startDev starts both nodes in group. The secondary starts first, because the primary needs its address.
+// startDev starts a secondary and a primary, each as a goroutine of group. The secondary starts first, because the
+// primary needs the secondary's address.
 func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions) error {
 	link := demo.NewLink(node.System().Dial)
 	start := func(src config.Source) (*node.Node, *slog.Logger, error) {

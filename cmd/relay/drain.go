@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	drainPoll     = 100 * time.Millisecond // the time between two reads of status
-	askEveryPolls = 20                     // with --delivered, ask for receipts once in this many reads
+	drainPoll = 100 * time.Millisecond // the time between two requests for the daemon's status
+	// askEveryPolls applies to "relay drain --delivered". Once in this many status requests, the command tells the
+	// daemon to ask its receivers for receipts.
+	askEveryPolls = 20
 )
 
 func (a *app) drainCommand() *cobra.Command {
@@ -46,7 +48,8 @@ its producers first.`,
 	})
 }
 
-// reportDrain prints the result of a drain that ended with the status s. failure is nil if the drain reached its goal.
+// reportDrain prints the result of "relay drain", as JSON if asJSON is set. s is the daemon's last status. failure is
+// nil if the wait ended because the goal was reached.
 func (a *app) reportDrain(asJSON bool, s api.Status, goal drainGoal, failure error) error {
 	result := map[string]uint64{"pending": drainGoal{}.leftIn(s), "dead": s.Dead}
 	if goal.receipts {
@@ -71,12 +74,13 @@ func (a *app) reportDrain(asJSON bool, s api.Status, goal drainGoal, failure err
 	return a.report(asJSON, result, line)
 }
 
-// A drainGoal says what a drain waits for. It never waits for a dead letter, here or at the receiving relay.
+// A drainGoal says which messages "relay drain" waits for. The command always waits for pending messages. It never
+// waits for a dead letter, whether on this node or on the receiving node.
 type drainGoal struct {
-	receipts bool // wait also for the receipts of forwarded messages
+	receipts bool // if set, also wait until forwarded messages have their receipts
 }
 
-// leftAt returns how many of a destination's messages the drain still waits for.
+// leftAt returns how many messages of destination d "relay drain" must still wait for.
 func (goal drainGoal) leftAt(d api.Destination) uint64 {
 	if goal.receipts {
 		return d.Pending + d.Forwarded - d.RemoteDead
@@ -106,7 +110,8 @@ func (a *app) drain(ctx context.Context, r remote, s api.Status, goal drainGoal)
 		_ = bar.Set64(int64(most - goal.leftIn(s)))
 
 		if goal.receipts && polls%askEveryPolls == 0 {
-			// This fails with a read-only token. The receipts then still come, only later.
+			// The error is ignored. The request fails if the user's token is read-only, but the receipts then still
+			// arrive, only later.
 			_ = promptly(ctx, r.AskForReceipts)
 		}
 		if !sleep(ctx, drainPoll) {

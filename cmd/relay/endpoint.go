@@ -21,8 +21,9 @@ import (
 
 // credentials are the flags for a connection to a daemon: the token to send, and the TLS files.
 type credentials struct {
-	token    string
-	variable string // the environment variable that gives the token if no flag or URL does
+	token string
+	// variable names the environment variable that gives the token, if neither --token nor the URL has a token.
+	variable string
 	tls      secure.ClientOptions
 }
 
@@ -35,16 +36,19 @@ func (c *credentials) flags(cmd *cobra.Command, variable string) {
 	f.StringVar(&c.tls.Key, "tls-key", "", "for mutual TLS, the key's PEM `FILE`")
 }
 
-// An endpoint is a client's way to one of a daemon's two ports.
+// An endpoint has what a command needs to call one port of a daemon: the URL, the token and an HTTP client. The port is
+// either the admin port or the port that takes messages.
 type endpoint struct {
-	url      string // the port's URL, with any token removed
-	token    string
-	variable string // the environment variable for the token, which errors name
+	url   string // the port's URL, with any token removed
+	token string
+	// variable names the environment variable that can give the token. The advice after a 401 mentions this name.
+	variable string
 	http     *http.Client
 }
 
-// endpoint prepares a client for an address, which is host:port or a URL as --to takes it. The token comes from the
-// first of these that has one: --token, the URL, the variable, and the file that VARIABLE_FILE names.
+// endpoint prepares a client for an address, which is host:port or a URL in the format of --to. It uses the first token
+// that it finds, in this order: --token, the URL, the environment variable that c names, and the file whose path is in
+// that variable's _FILE form, such as RELAY_ADMIN_TOKEN_FILE.
 func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 	peer, err := parsePeer(address, c.tls.CA != "" || c.tls.Cert != "")
 	if err != nil {
@@ -72,7 +76,8 @@ func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 
 const byteOrderMark = "\ufeff"
 
-// parsePeer parses an address. ":7071" means loopback, and an address with no scheme gets https only if useTLS is set.
+// parsePeer parses a daemon's address. An address with no host, such as ":7071", means 127.0.0.1. An address with no
+// scheme gets https if useTLS is set, and http otherwise.
 func parsePeer(address string, useTLS bool) (config.Peer, error) {
 	if strings.HasPrefix(address, ":") {
 		address = "127.0.0.1" + address
@@ -107,7 +112,7 @@ func (e *endpoint) explain(err error, flag string) error {
 	return err
 }
 
-// unreached reports whether a call failed before it had a connection, and so did nothing.
+// unreached reports whether err is a failure to connect. The server has then received nothing.
 func unreached(err error) bool {
 	failed, ok := errors.AsType[*net.OpError](err)
 	return ok && failed.Op == "dial"

@@ -6,7 +6,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// filterFlags adds the flags that pick messages in any state.
+// filterFlags gives cmd the flags that select messages, such as --id, --topic and --since. The flags for a message's
+// state and for a dead letter's reason are added separately.
 func filterFlags(cmd *cobra.Command, filter *api.Filter) {
 	f := cmd.Flags()
 	f.Var((*nonEmpty)(&filter.ID), "id", "only the message with this `ID`")

@@ -23,8 +23,8 @@ func (m *moment) Set(value string) error {
 	return err
 }
 
-// A nonEmpty is a text flag that refuses "". An unset shell variable gives "", and must not look as if the flag was
-// left out.
+// A nonEmpty is a text flag that refuses an empty value. In a script, --id "$ID" gives an empty value if ID is unset.
+// Treating that as a missing flag could select the wrong messages.
 type nonEmpty string
 
 func (n *nonEmpty) String() string { return string(*n) }
@@ -52,8 +52,8 @@ func (d *duration) Set(value string) error {
 	return err
 }
 
-// choiceFlag adds a flag whose choices the help lists and the shell completes. It does not check the value: the config
-// or the daemon does that.
+// choiceFlag adds a flag that has a fixed set of values. The help text lists the values, and shell completion offers
+// them. The flag does not check that its value is in the set: package config or the daemon checks that later.
 func choiceFlag(cmd *cobra.Command, value *string, name, usage string, choices ...string) {
 	cmd.Flags().Var((*nonEmpty)(value), name, usage+": "+strings.Join(choices, ", "))
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))

@@ -20,20 +20,21 @@ const jsonType = "application/json"
 // line such as "[INFO] started".
 var opensDocument = regexp.MustCompile(`^[\[{]$|^(\[\s*)?\{\s*".*[,\[{]$|^\[\s*\{$`)
 
-// A lineParser overwrites m with the message on one line of input. The line is not blank, and number counts from 1.
+// A lineParser parses one line of input, and overwrites m with the resulting message. The line is never blank. number
+// is the line's number in the input, counted from 1.
 type lineParser func(m *envelope.Envelope, line []byte, number int) error
 
 // batchParser returns a parser for lines in the format of /v1/batch, where each line gives its own topic, id and
-// payload.
+// payload. If newIDs is set, the parser replaces each message's id with a new id.
 func batchParser(newIDs bool) lineParser {
 	var parser envelope.Parser
 	return func(m *envelope.Envelope, line []byte, _ int) error {
 		parser.Reset()
 		err := parser.Parse(m, line)
 		if newIDs {
-			// With a new id the message is not a replay. So dedupe checks it, and drops the repeat if a lost answer
-			// makes this command send it twice. ReturnTo stays, so an exported dead letter still goes only to its own
-			// destination.
+			// A message with a new id is a new message, so clear the flags that mark a replay. Dedupe then checks the
+			// message, and drops the second copy if this command sends it twice after a lost answer. m.ReturnTo is not
+			// cleared, so an exported dead letter still goes only to the destination where it failed.
 			m.ID = envelope.NewID()
 			m.Replay = false
 			m.Conflict = false
@@ -48,7 +49,7 @@ type payloadParser struct {
 	template   envelope.Envelope // the fields that all the messages share
 	objects    int               // the number of lines that are JSON objects
 	others     int               // the number of lines that are not JSON
-	firstOther int               // the number of the first line that is not JSON
+	firstOther int               // the line number of the first line that is not JSON
 	begun      bool              // whether any line has been parsed
 }
 
@@ -88,7 +89,7 @@ func complete(m *envelope.Envelope) error {
 	if m.ID == "" {
 		m.ID = m.DefaultID()
 	}
-	// Validate needs an origin. The relay replaces this placeholder with its own name.
+	// Validate requires an origin, so set a placeholder. The node that accepts the message sets the real origin.
 	m.Origin = "unsent"
 	return m.Validate()
 }
@@ -96,8 +97,8 @@ func complete(m *envelope.Envelope) error {
 // contentType guesses whether a payload is JSON, text or bytes.
 func contentType(data []byte) string {
 	valid := gjson.ValidBytes
-	// gjson is much faster than encoding/json, but its stack grows with the nesting of the data. So it checks only
-	// small payloads.
+	// gjson is much faster than encoding/json, but deeply nested data makes gjson use a lot of stack. So gjson checks
+	// only payloads of up to 64 KiB.
 	if len(data) > 64<<10 {
 		valid = json.Valid
 	}

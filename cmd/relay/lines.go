@@ -30,8 +30,8 @@ var errTooLong = fmt.Errorf("it is longer than %s, and no message can be", size(
 type batch struct {
 	body   []byte
 	spans  []lineSpan // one for each message, in order
-	unit   string     // what a span's number counts: "line" or "element"
-	offset int64      // how many bytes of input had been read when the batch was handed over
+	unit   string     // what the numbers in spans refer to: "line", or "element" of an array
+	offset int64      // how many bytes of input had been read when the batch went to the lineSender
 }
 
 // spareBatches keeps batches that have been sent, so that their memory is used again.
@@ -43,23 +43,25 @@ func (b *batch) recycle() {
 	spareBatches.Put(b)
 }
 
-// A lineSpan gives the number of a message's line or array element in the input, and the message's size in the batch.
+// A lineSpan describes one message of a batch. number is the message's line number in the input, or its element number
+// if the input is a JSON array. bytes is the message's size in the batch's body.
 type lineSpan struct{ number, bytes int }
 
 // A lineReader turns input into batches for a lineSender.
 //
-// Before each read it hands over the unfinished batch, so that no line waits for a slow pipe. If the sender has not
-// taken that batch when the read returns, the reader takes it back and adds to it. So fast input makes large batches.
+// A read of the input may block for a long time. So before each read, the lineReader offers its unfinished batch to the
+// sender. If the sender has not taken the batch when the read returns, the lineReader takes the batch back and adds
+// more lines. So slow input is sent without delay, and fast input makes large batches.
 type lineReader struct {
 	ctx    context.Context
 	input  io.Reader
 	parse  lineParser
 	arrays bool        // whether the input may be one JSON array
-	ready  chan *batch // carries batches to the sender; its capacity is one
+	ready  chan *batch // carries batches to the lineSender; holds at most one batch
 
-	unit   string // "line" or "element"
+	unit   string // what the input consists of: "line", or "element" for a JSON array
 	open   *batch // the batch that is being filled
-	full   bool   // whether the batch that was last handed over is full
+	full   bool   // whether the last batch that was offered to the lineSender had reached batchBytes
 	offset int64  // how many bytes of input have been read
 }
 
@@ -134,8 +136,8 @@ func (r *lineReader) add(m *envelope.Envelope, text []byte, number int) error {
 	return nil
 }
 
-// Read reads the input. This is the only place where the lineReader waits for input, so it hands over the unfinished
-// batch first.
+// Read reads from r.input. This is the only place where the lineReader waits for input. So Read first offers the
+// unfinished batch to the sender, and the lines that are already read are not delayed.
 func (r *lineReader) Read(p []byte) (int, error) {
 	r.handOver()
 	if r.ctx.Err() != nil {
@@ -154,7 +156,8 @@ func (r *lineReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// handOver offers the open batch to the sender, unless it is empty, and opens a new batch.
+// handOver offers the batch that is being filled to the lineSender, and starts a new batch. It does nothing if the
+// batch is empty.
 func (r *lineReader) handOver() {
 	if len(r.open.spans) == 0 {
 		return

@@ -7,19 +7,23 @@ import (
 	"io"
 )
 
-// A lineSender sends batches of lines in order, while a lineReader reads the next lines. However it stops, every line
-// up to some point has been sent, and no line after that point.
+// A lineSender sends batches of lines in order, while a lineReader reads the next lines. It never skips a line. So
+// after an error or an interrupt, all lines up to some line have been sent, and no later line has.
 type lineSender struct {
 	producer *producer
 	arrays   bool               // whether the input may be one JSON array, whose elements then count as lines
 	numbered bool               // whether the messages' ids are made from the line numbers
 	progress func(offset int64) // called after each batch, with the number of input bytes read so far
 
-	unit      string // "line" or "element"
-	limit     int    // the most bytes in a request; zero, for no limit, until the relay refuses a request
-	sent      int    // the number of messages that the relay has stored
-	lastSent  int    // the number of the last line that the relay has stored
-	lastDoubt int    // the number of the last line that got no answer, and so may have been stored
+	unit string // what error messages call a piece of input: "line", or "element" for a JSON array
+	// limit is the largest size of a request, in bytes. It is zero, which means no limit, until the relay refuses a
+	// request.
+	limit    int
+	sent     int // the number of messages that the relay has stored
+	lastSent int // the line number of the last message that the relay has stored
+	// lastDoubt is the number of the last line that was sent but got no clear answer. The relay may have stored that
+	// line.
+	lastDoubt int
 }
 
 func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser) error {
@@ -95,7 +99,8 @@ func (s *lineSender) resumeAdvice() error {
 	text := "nothing was sent"
 	if s.sent > 0 {
 		advice := fmt.Sprintf("go on from %s %d", s.unit, s.lastSent+1)
-		// If only the remaining lines were sent, their numbers would restart at 1, and they would get ids that are
+		// With --id, each message's id is made from its line number, so the user must send the whole input again. If
+		// the user sent only the remaining lines, their numbers would restart at 1, and they would get ids that are
 		// already used.
 		if s.numbered {
 			advice = "send the whole input again under the same --id, and dedupe will drop those"

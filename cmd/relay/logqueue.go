@@ -11,11 +11,12 @@ import (
 
 const (
 	logQueueBytes = 1 << 20                // the most log text that may wait to be written
-	flushWithin   = 500 * time.Millisecond // how long the process waits for its log when it exits
+	flushWithin   = 500 * time.Millisecond // how long an exiting process waits for its last log lines to be written
 )
 
-// A logQueue is a writer in front of stderr that never blocks. When logQueueBytes are waiting to be written, it drops
-// whole lines. Once stderr takes text again, it logs how many lines it dropped.
+// A logQueue is a writer that never blocks. It queues log lines, and a goroutine writes them to stderr. While the queue
+// holds logQueueBytes or more, new lines are dropped. When stderr accepts writes again, the queue logs the number of
+// dropped lines.
 type logQueue struct {
 	wake chan struct{}
 	done chan struct{}
@@ -24,7 +25,7 @@ type logQueue struct {
 	waiting []byte
 	dropped int
 	closed  bool
-	log     *slog.Logger // reports dropped lines, through this same queue
+	log     *slog.Logger // logs the number of dropped lines; its output goes into this queue too
 }
 
 func startLogQueue(w io.Writer) *logQueue {
@@ -61,7 +62,7 @@ func (q *logQueue) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// Close writes what is waiting, unless that takes longer than flushWithin.
+// Close waits until the queued log lines are written, but no longer than flushWithin.
 func (q *logQueue) Close() {
 	q.mu.Lock()
 	q.closed = true

@@ -1,7 +1,7 @@
 // Relay gets messages across links that fail. This command runs its daemons and controls them.
 //
-// It exits with 0 for success, 1 for a failure, and 2 for a wrong call or config. Results go to
-// stdout; logs, progress and advice go to stderr.
+// The exit status is 0 for success, 1 for a failure, and 2 for a wrong command line or config. Results go to stdout.
+// Logs, progress and advice go to stderr.
 package main
 
 import (
@@ -36,16 +36,17 @@ func main() {
 	os.Exit(code)
 }
 
-// An app is one run of the command. It has the process's streams and environment as fields, so that tests can replace
-// them.
+// An app is one run of the relay command. The process's standard streams and environment are fields, so that tests can
+// replace them.
 type app struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	env            []string
-	// primary and secondary are each role's default config. Commands look for a daemon at their addresses.
+	// primary and secondary are the default configs of the two roles. If the user gives no address, a command looks for
+	// a daemon at the addresses in these configs.
 	primary, secondary *config.Config
 
-	logs *logQueue // replaces stderr once a daemon runs
+	logs *logQueue // the non-blocking queue in front of stderr; nil unless the command runs a node
 }
 
 // run carries out a command line, and returns the exit status.

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// shownBytes is the most of a payload that "relay messages ID" prints.
+// shownBytes is the largest number of payload bytes that "relay messages ID" prints.
 const shownBytes = 4 << 10
 
 // showMessage prints every message that has this id and fits the filter, with its attempts and payload.
@@ -52,7 +52,8 @@ func (p page) match(m admin.Match) {
 	p.content(m)
 }
 
-// content adds a message's fields, attempts and payload. The caller adds the state, the ref and the site.
+// content prints a message's fields, delivery attempts and payload. It leaves out the message's state, ref and site,
+// which the caller prints if they are needed.
 func (p page) content(m admin.Match) {
 	p.field("topic", m.Topic)
 	p.field("origin", m.Origin)

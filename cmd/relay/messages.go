@@ -42,10 +42,10 @@ func (a *app) messagesCommand() *cobra.Command {
 	})
 }
 
-// A query is a search, as flags give it.
+// A query is a search for messages, as the command-line flags describe it.
 type query struct {
 	search api.Query
-	count  bool // print counts in place of messages
+	count  bool // if set, print how many messages match, and do not list them
 }
 
 func queryFlags(cmd *cobra.Command, q *query) {
@@ -57,7 +57,8 @@ func queryFlags(cmd *cobra.Command, q *query) {
 	cmd.Flags().StringVar(&q.search.After, "after", "", "go on from the `CURSOR` that the last page gave")
 }
 
-// listMessages prints one page of a search, or its counts. none is the text for a search that finds nothing.
+// listMessages prints one page of the messages that match q, or only their counts if q.count is set. none is the text
+// to print if no message matches.
 func (a *app) listMessages(ctx context.Context, r remote, q query, none string) error {
 	if q.count {
 		return a.countMessages(ctx, r, q.search.Filter)
@@ -83,7 +84,8 @@ func (a *app) listMessages(ctx context.Context, r remote, q query, none string) 
 	return nil
 }
 
-// messages adds a table of messages. The table has a REF column only if two rows have the same id and destination.
+// messages prints a table of messages. If two rows have the same id and destination, the table gets a REF column, whose
+// values tell the rows apart.
 func (p page) messages(messages []api.Message) {
 	names := map[[2]string]bool{}
 	for _, m := range messages {

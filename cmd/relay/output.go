@@ -33,7 +33,8 @@ type jsonEscaper struct{ w io.Writer }
 func (j jsonEscaper) Write(lines []byte) (int, error) {
 	safe := make([]byte, 0, len(lines))
 	for _, r := range string(lines) {
-		// In valid JSON, a character below the space is always white space between tokens, and stays as it is.
+		// In valid JSON, a control character (below U+0020) can only be white space between tokens, so it is not
+		// escaped.
 		if r < ' ' || unicode.IsGraphic(r) {
 			safe = utf8.AppendRune(safe, r)
 			continue
@@ -48,7 +49,7 @@ func (j jsonEscaper) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
-// report prints a command's result: v as JSON if asJSON is set, or else line.
+// report prints a command's result. It prints v as JSON if asJSON is set. Otherwise it prints the text in line.
 func (a *app) report(asJSON bool, v any, line string) error {
 	if asJSON {
 		return a.printJSON(v)
@@ -83,7 +84,8 @@ type page struct{ *tabwriter.Writer }
 
 func newPage(w io.Writer) page { return page{tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)} }
 
-// row adds a line. A row with one cell or none ends a table, so the rows after it are aligned on their own.
+// row prints one line, with a column for each cell. A row with fewer than two cells ends the current table, so later
+// rows get new column widths.
 func (p page) row(cells ...string) {
 	for i, cell := range cells {
 		cells[i] = escape(cell)
@@ -100,7 +102,7 @@ func (p page) field(label, value string) {
 
 func number[T int | uint64](n T) string { return humanize.Comma(int64(n)) }
 
-// counted returns "1 message" or "1,200 messages".
+// counted returns n followed by the noun, in the plural unless n is 1. Examples are "1 message" and "1,200 messages".
 func counted[T int | uint64](n T, noun string) string {
 	if n == 1 {
 		return "1 " + noun

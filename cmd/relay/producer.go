@@ -25,16 +25,17 @@ var (
 // A producer posts batches to a relay, one at a time so that they keep their order.
 type producer struct {
 	endpoint *endpoint
-	patience time.Duration                    // how long to keep trying one batch; zero means for ever
+	patience time.Duration                    // how long to keep retrying one batch; zero means no limit
 	notef    func(format string, args ...any) // prints a note to the user
 
 	reached bool // whether any connection to the relay has succeeded
-	// inDoubt is set if a request since the last success got no clear answer, so that the relay may have stored it.
+	// inDoubt is set if the relay may have stored a batch without confirming it. That is the case when a request got no
+	// clear answer. The next successful request clears inDoubt.
 	inDoubt bool
 }
 
-// post sends the count messages in body, and returns nil once the relay has synced them to disk. It retries temporary
-// failures until its patience ends.
+// post sends body, which holds count messages, and returns nil once the relay has synced them to disk. It retries
+// temporary failures for as long as p.patience allows.
 func (p *producer) post(ctx context.Context, body []byte, count int) error {
 	if p.patience > 0 {
 		var cancel context.CancelFunc
@@ -75,8 +76,9 @@ func (p *producer) gaveUp(ctx context.Context) error {
 	return errInterrupted
 }
 
-// worthRetrying reports whether a failure may go away with time. An address that was never reached is more likely wrong
-// than down, so it is retried only if the user has asked to wait for ever.
+// worthRetrying reports whether a failure may go away with time. If no connection to the address has ever succeeded,
+// the address is probably wrong. Such a failure is retried only if the user has asked to wait without limit (--timeout
+// 0).
 func (p *producer) worthRetrying(err error) bool {
 	if problem, ok := errors.AsType[*transport.Problem](err); ok {
 		return problem.Temporary()
@@ -87,7 +89,8 @@ func (p *producer) worthRetrying(err error) bool {
 	return p.reached || (p.patience == 0 && unreached(err))
 }
 
-// try makes one request. retryAfter is the wait that a refusal asked for, or zero.
+// try posts the batch once. If the relay refuses the batch with a Retry-After header, retryAfter is the wait that the
+// header asks for. Otherwise retryAfter is zero.
 func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter time.Duration, err error) {
 	ctx, cancel := context.WithTimeout(ctx, transport.RequestTimeout(len(body)))
 	defer cancel()

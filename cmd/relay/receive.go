@@ -17,10 +17,11 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// deadStatus is the exit status with which a program makes its message a dead letter. It is EX_DATAERR of sysexits.h.
+// deadStatus is the exit status that turns a message into a dead letter, when the program that "relay receive" runs for
+// the message exits with it. The value is EX_DATAERR of sysexits.h.
 const deadStatus = 65
 
-// receiveOptions are the flags and arguments of receive.
+// receiveOptions are the flags and arguments of "relay receive".
 type receiveOptions struct {
 	destination, url string
 	program          []string
@@ -57,8 +58,8 @@ message, 65 makes it a dead letter, and any other has it tried again.`,
 	return cmd
 }
 
-// check completes the options from the arguments. dash is the number of arguments before "--", or -1 if there is no
-// "--".
+// check validates the command's arguments, and stores the destination and the program from them in o. dash is the
+// number of arguments before "--", or -1 if there is no "--".
 func (o *receiveOptions) check(args []string, dash int) error {
 	if dash >= 0 {
 		o.program = args[dash:]
@@ -126,8 +127,8 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 	ctx, stop := context.WithCancel(interrupted)
 	defer stop()
 	var line []byte
-	// fatal is an error of this command, such as a closed stdout. It stops the command, and the message goes back to
-	// the inbox.
+	// fatal is an error of "relay receive" itself, such as a closed stdout, and not a failure of the user's program.
+	// Such an error stops the command, and the current message goes back to the inbox.
 	var fatal error
 	failed := 0
 	err = c.Receive(ctx, o.destination, func(ctx context.Context, d *client.Delivery) (err error) {
@@ -153,7 +154,8 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 		return err
 	}, options...)
 
-	// Only the bare cause is a clean stop. An error that wraps it says that a result did not reach the relay.
+	// The interrupt was a clean stop only if err is exactly the context's cause. An error that wraps the cause means
+	// that the outcome of some message, such as its acknowledgement, did not reach the relay.
 	stopped := err != nil && err == context.Cause(interrupted) //nolint:errorlint // a wrapped cause must not match
 	switch {
 	case fatal != nil:
@@ -169,8 +171,8 @@ func (a *app) receiveAt(interrupted context.Context, address string, o receiveOp
 	return e.explain(err, "--url")
 }
 
-// runProgram runs the user's program on one message. If relay is interrupted, it does not kill the program but waits
-// for it, because Ctrl-C in a terminal reaches the program too.
+// runProgram runs the user's program on one message. After an interrupt, runProgram waits for the program and does not
+// kill it, because Ctrl-C in a terminal signals the program too.
 func (a *app) runProgram(program []string, d *client.Delivery) error {
 	cmd := exec.Command(program[0], program[1:]...)
 	cmd.Stdin = bytes.NewReader(d.Data)

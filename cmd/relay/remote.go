@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// answerWithin is the time limit for quick calls to a daemon. Calls that may read a whole backlog have no limit.
+// answerWithin is the time limit for admin calls that a daemon should answer at once, such as a status request. Calls
+// that may read a whole backlog have no time limit.
 const answerWithin = 15 * time.Second
 
 // A remote is a command's client for the admin API of a running daemon.
@@ -27,13 +28,15 @@ type remote struct {
 
 type remoteFunc func(ctx context.Context, r remote, args []string) error
 
-// asRemote gives cmd the flags that find a daemon, and makes it call run. Without --admin it looks for this machine's
-// primary, and then for its secondary.
+// asRemote makes cmd a client of a running daemon. It adds the flags for the daemon's admin address and credentials,
+// and makes cmd call run. Without --admin, the command tries the default address of a primary on this machine, and then
+// the default address of a secondary.
 func (a *app) asRemote(cmd *cobra.Command, run remoteFunc) *cobra.Command {
 	return a.asRemoteAt(a.primary.Admin.Listen, a.secondary.Admin.Listen, cmd, run)
 }
 
-// asSecondaryRemote is asRemote for a command that is meant for a secondary, so it looks for the secondary first.
+// asSecondaryRemote makes cmd a client of a running daemon, as asRemote does. But without --admin, the command tries
+// the secondary's default address before the primary's.
 func (a *app) asSecondaryRemote(cmd *cobra.Command, run remoteFunc) *cobra.Command {
 	return a.asRemoteAt(a.secondary.Admin.Listen, a.primary.Admin.Listen, cmd, run)
 }
@@ -65,7 +68,8 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	return cmd
 }
 
-// plainly removes the HTTP status from a refusal that the daemon has explained, and leaves only the explanation.
+// plainly rewrites an error from the admin API for the user. If the daemon explained why it refused the request,
+// plainly returns only the explanation, without the HTTP status.
 func plainly(err error) error {
 	problem, ok := errors.AsType[*transport.Problem](err)
 	if !ok {
@@ -84,8 +88,9 @@ func plainly(err error) error {
 	return err
 }
 
-// findDaemon returns the first address, unless only the second has a listener. It then warns the user, who may have
-// meant the first daemon and not know that it is down.
+// findDaemon chooses between two admin addresses. It returns first, unless a daemon listens only at second. In that
+// case it returns second and prints a warning, because the user may have meant the daemon at first and not know that it
+// is down.
 func (a *app) findDaemon(first, second string) string {
 	if listening(first) || !listening(second) {
 		return first
@@ -121,7 +126,8 @@ func (r remote) status(ctx context.Context) (s api.Status, err error) {
 	return s, err
 }
 
-// command makes a quick call that has no result. On success it prints did, or {"ok":true} with --json.
+// command runs call, an admin request that returns no data, with the time limit answerWithin. On success it prints the
+// text in did, or {"ok":true} with --json.
 func (a *app) command(ctx context.Context, r remote, did string, call func(context.Context) error) error {
 	if err := promptly(ctx, call); err != nil {
 		return err

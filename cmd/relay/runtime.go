@@ -9,13 +9,14 @@ import (
 )
 
 const (
-	// The heap may grow between two collections by leastGarbage to mostGarbage. A large heap may grow by a quarter
-	// of its size, if that is more.
+	// leastGarbage and mostGarbage are the lower and upper limits, in bytes, on how much the heap may grow between two
+	// garbage collections. If a quarter of the live heap is more than mostGarbage, the heap may grow by that quarter.
 	leastGarbage = 2 << 20
 	mostGarbage  = 24 << 20
 	// collectorShare is the part of one core that the garbage collector should use at most.
 	collectorShare = 0.07
-	// paceEvery is the shortest time over which that share is measured, so that a burst at the start does not count.
+	// paceEvery is the shortest time over which the garbage collector's CPU use is measured. Over a shorter time, a
+	// burst of collections at startup would look like a high load.
 	paceEvery = 100 * time.Millisecond
 	// smallHeap is the usual size of the live heap of a node that only forwards messages.
 	smallHeap = 6 << 20
@@ -25,7 +26,7 @@ const (
 // environment is respected.
 func tuneRuntime() {
 	if os.Getenv("GOMAXPROCS") == "" {
-		// One thread is often blocked in an fsync, so allow one more than there are cores.
+		// One thread is often blocked in an fsync, so allow one more thread than there are cores.
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
 	}
 	if os.Getenv("GOGC") == "" {
@@ -33,12 +34,13 @@ func tuneRuntime() {
 	}
 }
 
-// A pacer sets GOGC after each collection. Go's default lets the heap grow to twice its live size. That collects a
-// small, busy heap all the time, and doubles the memory of a large dedupe table.
+// A pacer sets GOGC after each garbage collection. Go's default lets the heap grow to twice its live size. With that
+// default, a small and busy heap is collected all the time, and a large dedupe table needs twice its memory.
 //
-// The pacer allows just enough garbage to keep the collector within collectorShare, and at least the live heap less
-// smallHeap. The upper limit is mostGarbage, or a quarter of the live heap if that is more. For example, an idle node
-// with 4 MiB live is allowed 2 MiB of garbage, with 16 MiB live 10 MiB, and with 400 MiB live 100 MiB.
+// The pacer lets the heap grow just enough to keep the collector's CPU use within collectorShare. The allowed growth is
+// at least the live heap's size minus smallHeap. It is at most mostGarbage, or a quarter of the live heap if that is
+// more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, one of 16 MiB by 10 MiB, and one of 400
+// MiB by 100 MiB.
 type pacer struct {
 	garbage float64   // how many bytes the heap may grow by before the next collection
 	busy    float64   // the collector's total CPU seconds at the last measurement
@@ -56,14 +58,15 @@ func (p *pacer) pace() {
 	busy := samples[1].Value.Float64() - samples[2].Value.Float64()
 	debug.SetGCPercent(p.percent(live, busy, time.Now()))
 
-	// The next collection frees this new object, and so calls pace again.
+	// Nothing refers to this new object, so the next garbage collection frees it. The object's cleanup then calls pace
+	// again.
 	runtime.AddCleanup(new(*byte), (*pacer).pace, p)
 }
 
 // percent returns the GOGC for the next collection. live is the live heap in bytes, and busy is the collector's total
 // CPU seconds.
 func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
-	// Go applies the percentage to at least 4 MiB, even if less is live.
+	// Go applies the GOGC percentage to at least 4 MiB, even if the live heap is smaller.
 	const leastHeap = 4 << 20
 	if elapsed := now.Sub(p.at); elapsed >= paceEvery {
 		if busy-p.busy > collectorShare*elapsed.Seconds() {

@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// sendOptions are the flags and arguments of send.
+// sendOptions are the flags and arguments of "relay send".
 type sendOptions struct {
 	template             envelope.Envelope // the fields that the flags set in every message
 	url, file            string
@@ -67,7 +67,8 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 	return cmd
 }
 
-// check completes the options from the arguments, and refuses those that do not go together.
+// check returns an error if the flags and arguments of "relay send" conflict, or if the topic is missing. It also
+// stores the topic from args in o, and sets o.batch if --lines has no topic.
 func (o *sendOptions) check(args []string) error {
 	o.batch = o.batch || (o.lines && len(args) == 0)
 	t := &o.template
@@ -139,7 +140,8 @@ func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error
 func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.Reader) error {
 	m := o.template
 	read := make(chan error, 1)
-	// A read cannot be cancelled, so it runs in a goroutine that an interrupt can leave behind.
+	// A read of the input cannot be cancelled. So the read runs in its own goroutine, and after an interrupt sendOne
+	// returns without waiting for that goroutine.
 	go func() {
 		var err error
 		m.Data, err = io.ReadAll(io.LimitReader(input, envelope.MaxData+1))
@@ -172,7 +174,7 @@ func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.
 }
 
 func (a *app) sendLines(ctx context.Context, p *producer, o sendOptions, input io.Reader, length int64) error {
-	// While the user types the input, a progress bar would overwrite the text.
+	// Hide the progress bar if the user types the input, because the bar would overwrite the typed text.
 	typed := o.file == "" && isTerminal(a.stdin)
 	visible := isTerminal(a.stderr) && !typed
 	bar := a.progressBar(length, progressbar.OptionShowBytes(true), progressbar.OptionSetVisibility(visible))

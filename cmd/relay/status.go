@@ -56,7 +56,7 @@ func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
 		default:
 			_ = printStatus(&frame, s)
 			frame.WriteByte('\n')
-			// One write for the whole frame keeps the terminal from flickering.
+			// Clear the screen and print the status in a single write, so that the terminal does not flicker.
 			_, err = frame.WriteTo(a.stdout)
 		}
 		if err != nil {
@@ -94,7 +94,8 @@ func printStatus(w io.Writer, s api.Status) error {
 	return p.Flush()
 }
 
-// retrySummary describes the retry switch, as in "retry on" or "retry OFF except for billing".
+// retrySummary says whether automatic retries are on for the node, and names the destinations that differ. Examples are
+// "retry on" and "retry OFF except for billing".
 func retrySummary(s api.Status) string {
 	summary := "retry on"
 	if !s.Retry.Enabled {
@@ -136,8 +137,8 @@ func (p page) refusals(s api.Status) {
 	}
 }
 
-// roomUsed returns a sentence that names the three destinations that use the most storage, or "". The sentence starts
-// with a space, so that it can follow another.
+// roomUsed returns a sentence that names the destinations that use the most storage, at most three. It returns "" if no
+// destination uses storage. The sentence starts with a space, so that it can be appended to another sentence.
 func roomUsed(s api.Status) string {
 	largest := slices.SortedStableFunc(slices.Values(s.Destinations), func(a, b api.Destination) int {
 		return cmp.Compare(b.StoredBytes, a.StoredBytes)

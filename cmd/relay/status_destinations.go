@@ -32,8 +32,8 @@ func (p page) destinations(destinations []api.Destination) {
 	}
 }
 
-// trouble adds a section on why a destination's messages wait, and on anything unusual about its link. It adds nothing
-// if there is nothing to say.
+// trouble prints a section that says why a destination's messages are waiting, and lists unusual facts about the
+// destination's link. It prints nothing if there is nothing to report.
 func (p page) trouble(d api.Destination, now time.Time) {
 	next := nextAttempt(d, now)
 	link := linkFields(d)
@@ -57,7 +57,8 @@ func (p page) trouble(d api.Destination, now time.Time) {
 	}
 }
 
-// linkFields returns a label and a text for each notable fact about a link, such as a budget or a clock that differs.
+// linkFields returns a label and a text for each fact about a link that status should show. Examples are the rest of
+// the link's byte budget, and a difference between the two nodes' clocks.
 func linkFields(d api.Destination) (fields [][2]string) {
 	add := func(shown bool, label, text string) {
 		if shown {
@@ -80,8 +81,9 @@ func linkFields(d api.Destination) (fields [][2]string) {
 	return fields
 }
 
-// nextAttempt says when a destination sends again, or returns "". A destination in the state "waiting" has no timer: it
-// sends when its cause is gone.
+// nextAttempt returns a text that says when a destination will send again, or "" if no attempt is planned. A
+// destination in the state "waiting" has no timer. It sends as soon as the reason for the wait, such as a failing
+// check, is gone.
 func nextAttempt(d api.Destination, now time.Time) string {
 	switch waiting := d.State == "waiting"; {
 	case waiting && d.Pending > 0:
@@ -90,7 +92,8 @@ func nextAttempt(d api.Destination, now time.Time) string {
 		return ""
 	}
 	wait := "in " + span(d.NextAttemptAt.Sub(now).Seconds())
-	// The destination has not failed, so the timer belongs to a single message.
+	// The destination itself has not failed, so the wait is for a single parked message, and there is no failure count
+	// to show.
 	if d.Failures == 0 {
 		return wait
 	}

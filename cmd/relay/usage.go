@@ -16,9 +16,10 @@ type (
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// takes returns a check that a command has from least to most arguments. Its errors never repeat an argument, because a
-// misplaced URL may contain a token. It refuses an empty first argument, because an unset shell variable would
-// otherwise mean "all".
+// takes returns a check that a command's number of arguments is in the range [least, most]. The check's errors never
+// quote an argument, because a misplaced URL may contain a token. The check also refuses an empty first argument. An
+// unset shell variable gives such an argument, and a command such as "relay pause" would take it to mean all
+// destinations.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {

@@ -10,11 +10,12 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is the number of the release that this source is, or is becoming. Nothing else holds the number: the Makefile
-// reads it from the line below.
+// version is the number of the release that this source code belongs to. Between releases it is the number of the next
+// release. The number is defined only here: the Makefile reads it from the line below.
 var version = "0.3.0"
 
-// commit is empty unless the linker sets it, as the Makefile does: -ldflags "-X main.commit=1a2b3c4".
+// commit is the hash of the Git commit that the binary was built from. It is empty unless the linker sets it, as the
+// Makefile does: -ldflags "-X main.commit=1a2b3c4".
 var commit string
 
 // commitDigits is how many hex digits of a commit's hash a version shows.
@@ -33,8 +34,8 @@ func buildVersion() string {
 	return versionOf(info, commit)
 }
 
-// versionOf returns the release's number, and adds the commit if the build knows it: "0.3.0" or "0.3.0+1a2b3c4".
-// A commit from the linker is preferred to the commit that Go recorded.
+// versionOf returns the release's number, with the commit's hash if that is known: "0.3.0" or "0.3.0+1a2b3c4". It uses
+// linkedCommit, the hash that the linker set. If that is empty, it uses the hash that Go recorded in info.
 func versionOf(info *debug.BuildInfo, linkedCommit string) string {
 	known := cmp.Or(linkedCommit, recordedCommit(info))
 	if known == "" {
@@ -51,7 +52,8 @@ func recordedCommit(info *debug.BuildInfo) string {
 		settings[setting.Key] = setting.Value
 	}
 	hash := settings["vcs.revision"]
-	// "go install" from a URL has no clone, so only the module's version names the commit.
+	// "go install" from a URL builds without a Git clone, so vcs.revision is empty. The commit's hash is then only in
+	// the module's version.
 	if match := pseudoVersion.FindStringSubmatch(info.Main.Version); hash == "" && match != nil {
 		hash = match[1]
 	}
