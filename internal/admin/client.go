@@ -22,8 +22,8 @@ type Client struct {
 	http  *http.Client
 }
 
-// NewClient returns a client of the API at addr, which is host:port or a URL. The token may be
-// empty. A replay or an export can take long, so limit calls by their contexts, not by hc.Timeout.
+// NewClient returns a client for the admin API at addr, which is host:port or a URL. The token may be empty. A replay
+// or an export can take a long time, so do not set hc.Timeout. Limit each call with its context instead.
 func NewClient(addr, token string, hc *http.Client) *Client {
 	if !strings.Contains(addr, "://") {
 		addr = "http://" + addr
@@ -48,25 +48,27 @@ func (c *Client) SetRetry(ctx context.Context, enabled bool) error {
 	return err
 }
 
-// RetryNow makes every destination try at once, if it is waiting for a retry timer or has stopped because retries are
-// off.
+// RetryNow makes destinations try to send at once. It affects every destination that is waiting for a retry timer, or
+// that stopped after a failure because retries are off.
 func (c *Client) RetryNow(ctx context.Context) error {
 	return c.command(ctx, http.MethodPost, "/v1/retry/now")
 }
 
-// SetRetryAt is SetRetry for one destination.
+// SetRetryAt turns automatic retries on or off for one destination, until a restart or a reload.
 func (c *Client) SetRetryAt(ctx context.Context, destination string, enabled bool) error {
 	path := "/v1/destinations/" + segment(destination) + "/retry"
 	_, err := call[api.Retry](ctx, c, http.MethodPut, path, api.Retry{Enabled: enabled})
 	return err
 }
 
-// RetryNowAt is RetryNow for one destination.
+// RetryNowAt makes one destination try to send at once, if the destination is waiting for a retry timer, or stopped
+// after a failure because retries are off.
 func (c *Client) RetryNowAt(ctx context.Context, destination string) error {
 	return c.command(ctx, http.MethodPost, "/v1/destinations/"+segment(destination)+"/retry/now")
 }
 
-// SetPaused pauses or resumes a destination, or all of them if destination is empty.
+// SetPaused pauses a destination if paused is true, and resumes it otherwise. An empty destination means every
+// destination.
 func (c *Client) SetPaused(ctx context.Context, destination string, paused bool) error {
 	path := "/resume"
 	if paused {
@@ -98,12 +100,14 @@ func (c *Client) AddDead(ctx context.Context, s api.Selection) (api.Result, erro
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/dead/add", s)
 }
 
-// Replay sends delivered messages again, if storage.retain has kept them.
+// Replay sends the selected delivered messages again. It can send only the messages that the node still stores; the
+// setting storage.retain says for how long the node stores them.
 func (c *Client) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/replay", s)
 }
 
-// Discard drops undelivered messages of s.Destination permanently. It needs another filter, or s.All.
+// Discard permanently drops the selected undelivered messages of the destination s.Destination. The node refuses the
+// call unless s also has a second filter field, or s.All is set.
 func (c *Client) Discard(ctx context.Context, s api.Selection) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/discard", s)
 }
@@ -118,23 +122,26 @@ func (c *Client) Resend(ctx context.Context, destination string) (api.Result, er
 	return call[api.Result](ctx, c, http.MethodPost, path, nil)
 }
 
-// AskForReceipts makes the node ask the relays that it sends to for their receipts now.
+// AskForReceipts makes the node ask at once for the receipts of its forwarded messages. The node asks every relay that
+// it sends to.
 func (c *Client) AskForReceipts(ctx context.Context) error {
 	return c.command(ctx, http.MethodPost, "/v1/receipts/now")
 }
 
-// Forget retires a site or an origin.
+// Forget removes a site or an origin from the node: it ends the name's invites, drops its queues, and removes it from
+// status. If messages still wait for the site, Forget fails, unless discard is set. With discard, those messages are
+// dropped.
 func (c *Client) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/forget", forgetRequest{name, discard})
 }
 
-// Invite makes an invite with which a primary may send as the origin name. url, if not empty, is the address at which
-// that primary reaches the node.
+// Invite creates an invite for a primary. With the invite, the primary may send messages whose origin is name. url, if
+// not empty, is the address at which that primary reaches the node.
 func (c *Client) Invite(ctx context.Context, name, url string) (api.Invite, error) {
 	return call[api.Invite](ctx, c, http.MethodPost, "/v1/invites", inviteRequest{name, url})
 }
 
-// Revoke ends an invite.
+// Revoke cancels the invites of the primary with this name, so that their tokens no longer work.
 func (c *Client) Revoke(ctx context.Context, name string) error {
 	return c.command(ctx, http.MethodDelete, "/v1/invites/"+segment(name))
 }

@@ -19,7 +19,8 @@ func (c *Client) Counts(ctx context.Context, f api.Filter) (api.Counts, error) {
 	return call[api.Counts](ctx, c, http.MethodGet, "/v1/counts?"+encodeFilter(f).Encode(), nil)
 }
 
-// Payload returns the payload of the record that a ref names.
+// Payload returns the payload of one record. ref identifies the record, and comes from the Ref field of a search
+// result.
 func (c *Client) Payload(ctx context.Context, ref string) ([]byte, error) {
 	resp, err := c.send(ctx, http.MethodGet, "/v1/payload?"+encodeFilter(api.Filter{Ref: ref}).Encode(), nil)
 	if err != nil {
@@ -29,8 +30,8 @@ func (c *Client) Payload(ctx context.Context, ref string) ([]byte, error) {
 	return io.ReadAll(resp.Body)
 }
 
-// Search returns one page of messages. If q.Limit is zero, the page has the default size. Search ignores q.Details: use
-// [Client.Message] for details.
+// Search returns one page of the messages that match q. If q.Limit is zero, the page has the default size. Search
+// ignores q.Details: use [Client.Message] to get a message's payload and delivery attempts.
 func (c *Client) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	query := encodeFilter(q.Filter)
 	if q.Limit != 0 {
@@ -42,12 +43,14 @@ func (c *Client) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	return call[api.Page](ctx, c, http.MethodGet, "/v1/messages?"+query.Encode(), nil)
 }
 
-// A Match is a message with its history and payload.
+// A Match is one result of [Client.Message]: a message, with its delivery attempts and its payload.
 type Match struct {
 	api.Message
-	ContentType string          `json:"content_type"`
-	Data        json.RawMessage `json:"data"`        // the payload: JSON as it was sent, or other text as a string
-	DataBase64  []byte          `json:"data_base64"` // the payload, if it is not text
+	ContentType string `json:"content_type"`
+	// Data is the payload, if the payload is text. A JSON payload appears as it was sent, and other text as a JSON
+	// string.
+	Data       json.RawMessage `json:"data"`
+	DataBase64 []byte          `json:"data_base64"` // the payload, if it is not text
 	// JSON is the whole object as the node sent it, including the optional fields that Match does not have.
 	JSON json.RawMessage `json:"-"`
 }
@@ -80,8 +83,8 @@ func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match,
 	}
 }
 
-// ExportDead writes the dead letters that fit f to w, each as a line for /v1/batch, and returns how many it wrote.
-// After an error, w has only some of them.
+// ExportDead writes the dead letters that match f to w, each as a line for /v1/batch, and returns how many it wrote.
+// After an error, the output in w may be incomplete.
 func (c *Client) ExportDead(ctx context.Context, f api.Filter, w io.Writer) (int, error) {
 	f.State = ""
 	resp, err := c.send(ctx, http.MethodGet, "/v1/dead/export?"+encodeFilter(f).Encode(), nil)
@@ -98,7 +101,8 @@ func (c *Client) ExportDead(ctx context.Context, f api.Filter, w io.Writer) (int
 		case err != nil:
 			return n, fmt.Errorf("%s%w", incomplete, err)
 		case bytes.HasPrefix(line, []byte(incomplete)):
-			// Write this line too, so that a saved file shows that it is incomplete.
+			// This line is the node's report that the export failed. Write it to w too, so that a saved export shows
+			// that it is incomplete.
 			_, _ = w.Write(line)
 			return n, errors.New(string(bytes.TrimSpace(line)))
 		case line[0] != '{':

@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// A server has the API's handlers as its methods.
+// A server handles the requests of the admin API. Its methods are the handlers, and they call backend.
 type server struct{ backend Backend }
 
 // done is the reply of an operation that has no result: {"ok":true}.
@@ -79,8 +79,9 @@ func (s server) setPaused(paused bool) handler {
 	})
 }
 
-// discard drops undelivered messages of one destination. It needs a second filter or "all", so that a request that
-// forgets "before" does not drop the whole backlog.
+// discard drops undelivered messages of one destination. Besides the destination, the selection must have another
+// filter field, or "all". Otherwise a request that left out a field such as "before" by mistake would drop the whole
+// backlog.
 func (s server) discard(ctx context.Context, sel api.Selection) (api.Result, error) {
 	switch {
 	case sel.Destination == "":

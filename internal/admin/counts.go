@@ -13,27 +13,29 @@ import (
 const (
 	// countPage is how many messages one search reads while counting.
 	countPage = 8192
-	// countedValues is how many different values of one field are counted. Further values count as "other", which
-	// limits the memory that a request can use.
+	// countedValues is how many different values of one field, such as the topic, get their own count. Messages with
+	// any further value are counted together as "other". This limits the memory that a request can use.
 	countedValues = 10_000
 	// shownValues is how many of a field's most common values the reply lists.
 	shownValues = 20
 )
 
-// groupedFields names the filter fields that counts are grouped by, in the order of valuesOf.
+// groupedFields names the message fields by which GET /v1/counts groups its counts. valuesOf returns a message's values
+// for these fields, in the same order.
 var groupedFields = [...]string{"state", "reason", "error", "reply", "topic", "destination", "site", "origin"}
 
 func valuesOf(m *api.Message) [len(groupedFields)]string {
 	cause := m.LastError
-	// A message in any other state shows its destination's error, and the filter "error" does not match that.
+	// Only a dead or retrying message has an error of its own. In other states, LastError is the destination's error.
+	// The search filter "error" does not match a destination's error, so that error is not counted either.
 	if m.State != api.Dead && m.State != api.Retrying {
 		cause = ""
 	}
 	return [...]string{m.State, m.Reason, cause, m.Reply, m.Topic, m.Destination, m.Site, m.Origin}
 }
 
-// counts answers GET /v1/counts. It reads one search page by page, so it counts each message once, even if the
-// message's state changes meanwhile.
+// counts answers GET /v1/counts. It runs a single search and reads all of its pages. So each message is counted once,
+// even if the message's state changes during the count.
 func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 	limit := math.MaxInt
 	values := r.URL.Query()
@@ -77,11 +79,12 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 	return reply(w, counts)
 }
 
-// A tally counts the values of one field.
+// A tally counts how many messages have each value of one field, such as the topic.
 type tally struct {
 	groups []api.Group
-	index  map[string]int // for each value, its place in groups
-	other  int            // the number of messages whose value came after groups was full
+	index  map[string]int // for each value, the index of its count in groups
+	// other counts the messages whose value has no count of its own, because groups already had countedValues entries.
+	other int
 }
 
 func (t *tally) add(value string) {

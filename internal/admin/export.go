@@ -13,7 +13,8 @@ import (
 // file can mistake it for a whole export.
 const incomplete = "the export is incomplete: "
 
-// deadFields are the fields that an exported dead letter has in addition to those of a line for /v1/batch.
+// deadFields are the extra JSON fields of an exported dead letter. Each exported line is a message in the format of
+// /v1/batch, plus these fields.
 type deadFields struct {
 	Node        string `json:"node,omitempty"`
 	Destination string `json:"destination"`
@@ -22,8 +23,8 @@ type deadFields struct {
 	Attempts    int    `json:"attempts"`
 	// Replay is always true. Otherwise dedupe, which has seen the id, would drop the message when it is sent again.
 	Replay bool `json:"replay"`
-	// Conflict says that the message was replayed earlier although its id was first used for other content. It keeps
-	// the Idempotency-Key of that replay.
+	// Conflict is set if the message reused the id of an earlier message with different content, and an operator has
+	// replayed it. Exporting the flag makes a webhook get the same Idempotency-Key header as in that replay.
 	Conflict bool `json:"conflict,omitempty"`
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/internal/base/duration"
 )
 
-// ParseTime reads a time as operators write it. That is RFC 3339, or a date with an optional time of day in now's zone,
-// or how long before now, such as 90m, 7d or 1d12h.
+// ParseTime parses a time that an operator has typed. It accepts three forms: RFC 3339; a date with an optional time of
+// day, in the time zone of now; and a duration before now, such as 90m, 7d or 1d12h.
 func ParseTime(s string, now time.Time) (time.Time, error) {
 	t, ok := parseTime(s, now)
 	// Very early years are refused, because a filter treats the zero time as "no limit" and would match everything.
@@ -42,7 +42,8 @@ func parseTime(s string, now time.Time) (time.Time, bool) {
 	return now.Add(-ago), ok
 }
 
-// textFields returns a filter's text fields by name. A URL's query and a JSON selection use the same names.
+// textFields returns a pointer to each text field of f, keyed by the field's name in the API. The names are the same in
+// a URL's query and in a JSON request body.
 func textFields(f *api.Filter) map[string]*string {
 	return map[string]*string{
 		"ref":         &f.Ref,
@@ -69,7 +70,8 @@ func filterKeys(except ...string) []string {
 	return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(except, key) })
 }
 
-// setFilter sets the field named key, which is one of filterKeys.
+// setFilter sets the field of f that key names. key must be a name that filterKeys returns. A relative time in value,
+// such as 90m, counts back from now.
 func setFilter(f *api.Filter, key, value string, now time.Time) error {
 	if field, ok := textFields(f)[key]; ok {
 		*field = value

@@ -45,7 +45,8 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 	return replyPage(w, page, true)
 }
 
-// payload answers with one record's payload. It is sent as a download, so that a browser never shows it as a web page.
+// payload answers GET /v1/payload with one record's payload. The payload is sent as a download, so that a browser never
+// shows it as a web page.
 func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 	q := api.Query{Filter: api.Filter{Ref: r.URL.Query().Get("ref")}, Limit: 1, Details: true, Brief: true}
 	if q.Ref == "" {
@@ -66,7 +67,8 @@ func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// page runs a search, and skips empty pages. It returns an empty page only at the end of the search.
+// page returns the next page of a search that has any messages. The backend may return empty pages in the middle of a
+// search, and page skips them. So an empty result means that the search has ended.
 func (s server) page(ctx context.Context, q api.Query) (api.Page, error) {
 	for {
 		page, err := s.backend.Search(ctx, q)
@@ -98,7 +100,8 @@ func encodeMessage(m api.Message, details bool) ([]byte, error) {
 	}
 	object, err := json.Marshal(struct {
 		api.Message
-		// A line for /v1/batch omits the default content type, but these details always show it.
+		// The message's own JSON, in the format of /v1/batch, omits the content type if it is the default. This field
+		// makes the reply always include the content type.
 		ContentType string `json:"content_type"`
 	}{m, m.Envelope.ContentType})
 	if err != nil {
@@ -107,8 +110,8 @@ func encodeMessage(m api.Message, details bool) ([]byte, error) {
 	return merge(object, m.Envelope.AppendJSON(nil)), nil
 }
 
-// merge adds to a JSON object the members of other that the object lacks. It copies them byte for byte. Both objects
-// must have at least one member.
+// merge combines two JSON objects. It appends to object each member of other whose name object does not have, and
+// copies that member byte for byte. Both objects must have at least one member.
 func merge(object, other []byte) []byte {
 	has := map[string]bool{}
 	for name := range gjson.ParseBytes(object).ForEach {

@@ -24,7 +24,8 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", api.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// checkQuery refuses a query with a key that is repeated, or is not one of keys.
+// checkQuery returns an error if the URL query in raw is malformed, repeats a key, or has a key that is not listed in
+// keys.
 func checkQuery(raw string, keys []string) error {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
@@ -81,8 +82,8 @@ func setQuery(q *api.Query, key, value string, now time.Time) (err error) {
 	return nil
 }
 
-// readSelection reads a selection of messages from a request's body. It refuses an empty field, which usually comes
-// from a script's unset variable, and would otherwise select every message.
+// readSelection reads from a request's body which messages to act on. It refuses a field with an empty value. Such a
+// value usually comes from an unset variable in a script, and ignoring the field could select every message.
 func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error) {
 	var sel api.Selection
 	var fields map[string]any

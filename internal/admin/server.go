@@ -1,10 +1,11 @@
-// Package admin is the operator's side of a node: the HTTP API, its description, the dashboard,
-// and a client for the CLI.
+// Package admin is the operator's interface to a node: the HTTP API, its OpenAPI description, the dashboard, and a
+// client for the CLI.
 //
-// The API is strict, because a misspelt filter must never make a discard drop more messages. Anything that it does
-// not understand gets a 400 that names the cause.
+// The API is strict, because a misspelt filter must never make a discard drop more messages than intended. A request
+// with anything that the API does not understand gets a 400 that names the cause.
 //
-// This package checks no credentials. The caller wraps the handler in a guard, which lets [Public] requests through.
+// This package checks no credentials. The caller must wrap the handler in a secure.Guard, which checks tokens. Requests
+// for which [Public] returns true need no token.
 package admin
 
 import (
@@ -22,8 +23,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A Backend is the node that the API shows and controls. An error that wraps [api.ErrNotFound],
-// [api.ErrInvalid] or [api.ErrConflict] becomes a 404, 400 or 409, and its text is shown.
+// A Backend is the node that the API shows and controls. If a method's error wraps [api.ErrNotFound], [api.ErrInvalid]
+// or [api.ErrConflict], the API answers 404, 400 or 409 respectively. The reply includes the error's text.
 type Backend interface {
 	Status(ctx context.Context) (api.Status, error)
 	Sites(ctx context.Context) ([]api.Site, error)
@@ -41,7 +42,8 @@ type Backend interface {
 	DiscardDead(ctx context.Context, s api.Selection) (api.Result, error)
 	// AddDead makes dead letters of pending or parked messages.
 	AddDead(ctx context.Context, s api.Selection) (api.Result, error)
-	// Replay sends delivered messages again, if storage.retain has kept them.
+	// Replay sends the selected delivered messages again. It can send only the messages that the node still stores; the
+	// setting storage.retain says for how long the node stores them.
 	Replay(ctx context.Context, s api.Selection) (api.Result, error)
 	// Discard drops undelivered messages of one destination.
 	Discard(ctx context.Context, s api.Selection) (api.Result, error)
@@ -51,7 +53,8 @@ type Backend interface {
 	Resend(ctx context.Context, destination string) (api.Result, error)
 	AskForReceipts(ctx context.Context) error
 
-	// Forget retires a site or an origin, and counts the messages that it discards.
+	// Forget removes a site or an origin from the node. If messages still wait for the site, Forget fails, unless
+	// discard is set. With discard, it drops those messages and returns their number.
 	Forget(ctx context.Context, name string, discard bool) (api.Result, error)
 	Invite(ctx context.Context, name, url string) (api.Invite, error)
 	Revoke(ctx context.Context, name string) error
@@ -60,13 +63,15 @@ type Backend interface {
 // writeTimeout is the time limit for each write of a reply. The work before the reply has no time limit.
 const writeTimeout = time.Minute
 
-// NewHandler serves the API over backend, the dashboard, and metrics at /metrics.
+// NewHandler returns the handler of the admin port. It serves the admin API, which acts on backend, and the dashboard.
+// It passes requests for /metrics to metrics.
 func NewHandler(backend Backend, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	for _, route := range routes(backend, metrics) {
 		mux.Handle(route.method+" "+route.path, route)
-		// Accept a path with a slash at its end too, except under /v1/messages, where an id follows the slash.
+		// Also accept each path with a trailing slash. The exception is /v1/messages, where the slash is followed by a
+		// message id.
 		if route.path != "/v1/messages" && !strings.HasSuffix(route.path, "...}") {
 			mux.Handle(route.method+" "+route.path+"/{$}", route)
 		}
@@ -86,10 +91,11 @@ func NewHandler(backend Backend, metrics http.Handler) http.Handler {
 	})
 }
 
-// A handler answers a request, or returns an error before it has written anything.
+// A handler answers a request. It may return an error only if it has written nothing, because the caller then writes
+// the error as the reply.
 type handler func(http.ResponseWriter, *http.Request) error
 
-// A route is one operation of openapi.yaml.
+// A route is one method and path of the admin API, with its handler. Each route is documented in openapi.yaml.
 type route struct {
 	method, path string
 	query        []string // the keys that the URL's query may have
@@ -185,8 +191,8 @@ func wrongMethod(allowed string) http.HandlerFunc {
 func reply(w http.ResponseWriter, v any) error {
 	var body bytes.Buffer
 	enc := json.NewEncoder(&body)
-	// Payloads stay readable without HTML escapes. The nosniff header stops a browser from showing the reply as a web
-	// page.
+	// Do not escape <, > and &, so that payloads stay readable. This is safe, because the header
+	// "X-Content-Type-Options: nosniff" stops a browser from showing the reply as a web page.
 	enc.SetEscapeHTML(false)
 	if err := enc.Encode(v); err != nil {
 		return err

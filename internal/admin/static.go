@@ -19,8 +19,8 @@ const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 
 	"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
 	"require-trusted-types-for 'script'"
 
-// Public reports whether r asks for a file that is the same on every node, and so needs no token:
-// a part of the dashboard, or the API's description.
+// Public reports whether r needs no token. That is so for a GET or HEAD of a static file, which is the same on every
+// node: a file of the dashboard, or openapi.yaml.
 func Public(r *http.Request) bool {
 	return staticFile(r.URL.Path) != "" && (r.Method == http.MethodGet || r.Method == http.MethodHead)
 }

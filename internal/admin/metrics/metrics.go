@@ -1,7 +1,8 @@
-// Package metrics exports a node's figures to Prometheus.
+// Package metrics exports a node's metrics to Prometheus.
 //
-// Figures that the node's status has are read from the status at each scrape, so the two never disagree. Only
-// events are counted here. Labels come from the config or from fixed sets, never from messages.
+// A value that is part of the node's status is read from the status at each scrape, so the metrics and the status never
+// disagree. This package itself counts only events, such as a failed send. Label values come from the config or from
+// fixed sets, never from messages.
 package metrics
 
 import (
@@ -69,18 +70,20 @@ func New() *Metrics {
 	}
 }
 
-// Failed counts a batch or a call that failed.
+// Failed counts one failed attempt at a destination. An attempt is the sending of a batch, or a call to a webhook.
 func (m *Metrics) Failed(destination string) { m.attempts.WithLabelValues(destination, "failed").Inc() }
 
-// RetryDelay records the delay that was chosen after a failure.
+// RetryDelay records d, the time that a destination waits after a failure before it tries again.
 func (m *Metrics) RetryDelay(destination string, d time.Duration) {
 	m.retryDelay.WithLabelValues(destination).Observe(d.Seconds())
 }
 
-// Deliveries returns a function to call for each batch or webhook call that a destination delivers. A negative latency,
-// which comes from an origin whose clock is ahead, counts as zero.
+// Deliveries returns a function that records one successful batch or webhook call of a destination. The function's
+// argument is the time from accepting a message to delivering it. That time can be negative if the origin's clock is
+// ahead, and then counts as zero.
 func (m *Metrics) Deliveries(destination string) func(latency time.Duration) {
-	// The series are created at the first delivery, so a destination that never delivers has none.
+	// The two Prometheus series are created at the first delivery. So a destination that never delivers exports neither
+	// series.
 	series := sync.OnceValues(func() (prometheus.Counter, prometheus.Observer) {
 		return m.attempts.WithLabelValues(destination, "delivered"), m.latency.WithLabelValues(destination)
 	})
@@ -96,7 +99,7 @@ func (m *Metrics) DeadLetter(destination, reason string, n int) {
 	m.deadLetters.WithLabelValues(destination, reason).Add(float64(n))
 }
 
-// Synced records one sync of the journal.
+// Synced records that one fsync of the journal took the time d.
 func (m *Metrics) Synced(d time.Duration) {
 	m.fsync.Observe(d.Seconds())
 }
