@@ -17,16 +17,18 @@ const (
 	tildeRule = "only a shell expands ~; write the whole path, or ${HOME}"
 )
 
-// NeedsToken reports whether the main listener must refuse every request that has no token. That is so when the
-// listener is not on loopback, and neither auth.open nor tls.client_ca is set.
+// NeedsToken reports whether the main listener (the address in Listen) must refuse every request that has no token.
+// That is so when the address is not loopback, and neither auth.open nor tls.client_ca is set.
 func (c *Config) NeedsToken() bool {
 	return !secure.Loopback(c.Listen) && !c.Auth.Open && c.TLS.ClientCA == ""
 }
 
-// asksForToken reports whether the main listener refuses requests without a token, by need or by the operator's choice.
+// asksForToken reports whether the main listener refuses requests that have no token. It does so if NeedsToken is true,
+// or if the operator has set auth.token.
 func (c *Config) asksForToken() bool { return c.NeedsToken() || c.Auth.Token != "" }
 
-// OwnCertificate reports whether the node makes its own certificate for the main listener.
+// OwnCertificate reports whether the node generates its own TLS certificate for the main listener. A secondary does so
+// if it listens beyond loopback, has no tls.cert, and has no proxy that handles TLS.
 func (c *Config) OwnCertificate() bool {
 	return c.Role == Secondary && !secure.Loopback(c.Listen) && c.TLS.Cert == "" && !c.TLS.Terminated
 }
@@ -42,7 +44,8 @@ func (l *loader) positive(path string, d time.Duration) {
 	l.require(d > 0, path, "must be longer than 0")
 }
 
-// check reports every problem of a config. It also completes the destinations, sources and inbound webhooks.
+// check reports the problems of a config. It also fills in the derived fields and remaining defaults of the
+// destinations, sources and inbound webhooks.
 func (l *loader) check(c *Config) {
 	l.require(c.Name == "" || secure.ValidName(c.Name), "name", "%v", secure.ErrBadName)
 	l.require(c.Log.Format == "text" || c.Log.Format == "json", "log.format", "want text or json")
@@ -57,7 +60,8 @@ func (l *loader) check(c *Config) {
 	}
 	l.checkPair("dedupe.tls", c.Dedupe.TLS.Cert, c.Dedupe.TLS.Key)
 	l.checkPacing("", c.Retry, c.Health)
-	// Destinations inherit top-level settings, so each destination would repeat a problem that was found above.
+	// Run these checks only if the top-level settings are valid. Destinations inherit those settings, so a problem in
+	// them would be reported again for each destination.
 	if len(l.problems) == 0 {
 		l.checkDestinations(c)
 		l.checkSources(c)
@@ -93,7 +97,8 @@ func (l *loader) checkListeners(c *Config) {
 
 	const exposed = "%s is not a loopback address, so it needs %s or %s; " +
 		"or set auth.open: true if the network is trusted"
-	// A secondary may start with no token, because invites are made while it runs.
+	// A secondary may start with no token. The operator creates invites, which carry tokens, after the secondary has
+	// started.
 	listenIsSafe := c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != ""
 	l.require(listenIsSafe, "listen", exposed, c.Listen, "auth.token", "tls.client_ca")
 	adminIsSafe := secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.Token != "" || c.Admin.TLS.ClientCA != ""

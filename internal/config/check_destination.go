@@ -43,7 +43,9 @@ func (l *loader) checkDestinations(c *Config) {
 	}
 }
 
-// checkName checks the name of a destination, a source or an inbound webhook, and adds the name to taken.
+// checkName checks that the name of a destination, a source or an inbound webhook is valid and unique. taken is the set
+// of names that are already in use, and checkName adds name to the set. noun says in errors what kind of thing has the
+// name.
 func (l *loader) checkName(noun, path, name string, taken map[string]bool) {
 	l.require(destinationName.MatchString(name) && strings.Trim(name, ".") != "", path+".name",
 		"want 1 to 64 letters, digits and . _ -, and not only dots")
@@ -68,7 +70,7 @@ func (l *loader) checkDestination(path string, d *Destination) {
 	l.resolve(path, d)
 	l.checkLink(path, d)
 	switch d.Kind {
-	// The URL is invalid, and resolve has already reported that.
+	// An empty Kind means that the destination's URL is invalid. l.resolve has already reported that problem.
 	case "":
 	case KindWebhook:
 		l.checkWebhook(path, &d.Webhook)
@@ -83,15 +85,16 @@ func (l *loader) checkDestination(path string, d *Destination) {
 	}
 }
 
-// refuseForeignKeys reports the keys of a webhook that were given to d, which is not a webhook. A key that is set to
-// its default is allowed, so that one template can serve every kind of destination.
+// refuseForeignKeys reports a problem for each webhook-only config key that is set on d, which is not a webhook. A key
+// that is set to its default value is allowed, so that one config template can serve every kind of destination.
 func (l *loader) refuseForeignKeys(path string, d *Destination) {
 	l.refuseKeys(path, d.Webhook, new(Config).newDestination().Webhook, "a webhook", d.Kind)
 	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay, a webhook or an inbox takes a token")
 }
 
-// refuseKeys reports each key of section that differs from defaults. owner names the kind of destination that takes
-// these keys, such as "a webhook".
+// refuseKeys reports a problem for each key in section whose value differs from its value in defaults. It is used for
+// keys that do not apply to a destination of this kind. owner names, for the error, the kind of destination that the
+// keys do apply to, such as "a webhook".
 func (l *loader) refuseKeys(path string, section, defaults any, owner string, kind Kind) {
 	others := fieldsOf(reflect.ValueOf(defaults))
 	for i, f := range fieldsOf(reflect.ValueOf(section)) {
@@ -111,8 +114,9 @@ func (l *loader) checkLink(path string, d *Destination) {
 		"want %s or %s", CarrierStream, CarrierPost)
 }
 
-// checkProduced checks a topic on which the node itself makes messages, for replies or an inbound webhook. Some
-// destination other than from must take the topic. from may be nil.
+// checkProduced checks the topic of messages that the node creates itself, from a webhook's replies or from calls to an
+// inbound webhook. The topic must be valid, and some destination must take it. The destination from, which is the
+// webhook that replies, does not count. from may be nil.
 func (l *loader) checkProduced(c *Config, path, topic string, from *Destination) {
 	if err := envelope.CheckTopic(topic); err != nil {
 		l.fail(path, "%v", err)

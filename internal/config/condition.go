@@ -22,7 +22,7 @@ type Condition struct {
 	Any  []Condition `key:"any"`
 	Not  *Condition  `key:"not"`
 
-	// TLS applies to an HTTP or Redis check. By default it has the same files as the destination.
+	// TLS applies to an HTTP or Redis check. By default it uses the destination's CA, certificate and key files.
 	TLS ClientTLS `key:"tls"`
 }
 
@@ -42,7 +42,8 @@ func (c *Condition) URL() string {
 	return c.HTTP
 }
 
-// Conditions yields each of d's conditions, nested conditions included, with its key, such as "send_when.all[0]".
+// Conditions yields each of d's conditions, including nested conditions, together with the condition's path in the
+// config file, such as "send_when.all[0]".
 func (d *Destination) Conditions() iter.Seq2[string, *Condition] {
 	return func(yield func(string, *Condition) bool) {
 		_ = d.SendWhen.walk("send_when", yield) && d.StopWhen.walk("stop_when", yield)

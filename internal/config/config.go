@@ -1,11 +1,11 @@
 // Package config turns a YAML file, RELAY_* variables and flags into one checked Config.
 //
-// A flag overrides a variable, which overrides the file. What Load returns is complete: defaults are
-// applied, each destination has its own retry, health and TLS settings, secrets are read from
-// their files, and URLs are parsed. No error from this package contains a secret.
+// A flag overrides a variable, which overrides the file. What Load returns is complete: defaults are applied, each
+// destination has its own retry, health and TLS settings, secrets are read from their files, and URLs are parsed. No
+// error from this package contains a secret.
 //
-// The struct tags are the schema. `key` names a field in the file, and its "secret" option gives
-// the key a second form, KEY_file, that names a file holding the value.
+// The struct tags define the file's format. The tag `key` gives a field's name in the file. If the tag has the option
+// "secret", the file may instead have KEY_file, with the path of a file that holds the value.
 package config
 
 import (
@@ -13,7 +13,8 @@ import (
 	"time"
 )
 
-// Role chooses a node's defaults. Both roles run the same engine.
+// Role says whether a node is a primary or a secondary. The role chooses the node's defaults. Both roles run the same
+// delivery code.
 type Role string
 
 // The two roles.
@@ -38,7 +39,7 @@ type Config struct {
 	// Name is the origin that messages get when this node accepts them. If it is empty, the node makes a name and keeps
 	// it in the data directory.
 	Name string `key:"name"`
-	// Listen is the address of the producer API and of the link.
+	// Listen is the address of the main listener, where the node takes messages from producers and from other nodes.
 	Listen  string  `key:"listen"`
 	Admin   Admin   `key:"admin"`
 	Auth    Auth    `key:"auth"`
@@ -50,8 +51,8 @@ type Config struct {
 	Retry  Retry  `key:"retry"`
 	Health Health `key:"health"`
 	Dedupe Dedupe `key:"dedupe"`
-	// Heartbeat is how often an idle link tells the receiving relay that this node is alive. Zero, the default, is
-	// never.
+	// Heartbeat is how often an idle link tells the receiving relay that this node is alive. Zero, the default, sends
+	// no heartbeats.
 	Heartbeat    time.Duration `key:"heartbeat"`
 	Log          Log           `key:"log"`
 	Loop         Loop          `key:"loop"`
@@ -69,7 +70,8 @@ type Admin struct {
 	Token  string `key:"token,secret"`
 	// ReadToken is a token that allows only the requests that change nothing.
 	ReadToken string `key:"read_token,secret"`
-	// Hosts are the names, besides loopback, that a request's Host header may have when there is no token.
+	// Hosts are the host names that an admin request's Host header may have, besides loopback names. The header is
+	// checked only if no admin token is set.
 	Hosts []string  `key:"hosts"`
 	TLS   ServerTLS `key:"tls"`
 }
@@ -77,9 +79,10 @@ type Admin struct {
 // Auth says who may send to the node.
 type Auth struct {
 	Token string `key:"token,secret"`
-	// Open says that the network is trusted. A listener then needs no token, even if it is not on loopback.
+	// Open, if set, says that the network is trusted. A listener then needs no token, even if it is not on loopback.
 	Open bool `key:"open"`
-	// InvitesFile holds the hashes of invites' tokens. Default: "invites" in the data directory.
+	// InvitesFile is the path of the file that stores a hash of each invite's token. Default: "invites" in the data
+	// directory.
 	InvitesFile string `key:"invites_file"`
 }
 
@@ -87,7 +90,8 @@ type Auth struct {
 // calls.
 type TLS struct {
 	ServerTLS
-	// CA is a PEM file of certificate authorities. It is the default for each destination's TLS.CA, and for dedupe's.
+	// CA is a PEM file of certificate authorities. It is the default for each destination's TLS.CA, and for
+	// Dedupe.TLS.CA.
 	CA string `key:"ca"`
 }
 
@@ -97,7 +101,7 @@ type ServerTLS struct {
 	Key  string `key:"key"`
 	// ClientCA, if set, is a certificate authority. Only clients with a certificate from this authority may connect.
 	ClientCA string `key:"client_ca"`
-	// Terminated says that a proxy in front of the node handles TLS.
+	// Terminated, if set, says that a proxy in front of the node handles TLS.
 	Terminated bool `key:"terminated"`
 }
 
@@ -109,7 +113,8 @@ type Storage struct {
 	MinFree Size `key:"min_free"`
 	// Retain is how long delivered messages are kept. Default 1 h; zero keeps none.
 	Retain time.Duration `key:"retain"`
-	// History is how long webhook attempts are kept. Default 7 d; zero keeps none.
+	// History is how long the node keeps its log of each message's delivery attempts at a webhook. Default 7 days; zero
+	// keeps no log.
 	History time.Duration `key:"history"`
 }
 
@@ -157,10 +162,10 @@ type Dedupe struct {
 	TLS ClientTLS `key:"tls"`
 	// TTL is how long a claim lasts. Default 24 h.
 	TTL time.Duration `key:"ttl"`
-	// Group is a name that is shared by the secondaries that feed one application, so that they drop each other's
-	// repeats. The default is the node's name.
+	// Group is a name that is shared by the secondaries that feed one application. A secondary drops a message as a
+	// duplicate if another secondary of its group has claimed that message. The default is the node's name.
 	Group string `key:"group"`
-	// MaxMemory limits the memory of the embedded store. Default 1 GiB.
+	// MaxMemory limits the memory for claims when the node keeps them itself, and not in Redis. Default 1 GiB.
 	MaxMemory Size `key:"max_memory"`
 }
 
@@ -172,7 +177,7 @@ type Log struct {
 	Level slog.Level `key:"level"`
 }
 
-// Loop sets up the event loop's watchdog.
+// Loop sets up the watchdog of the node's event loop. The watchdog reports any task that blocks the loop for too long.
 type Loop struct {
 	// WatchEvery is the time between the watchdog's checks. Default 1 s.
 	WatchEvery time.Duration `key:"watch_every"`

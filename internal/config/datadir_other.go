@@ -2,5 +2,6 @@
 
 package config
 
-// inMemory is always false here, because on systems other than Linux a home directory is on disk.
+// inMemory reports whether a directory is on a filesystem that is held in memory. On systems other than Linux it always
+// returns false, because a home directory there is on disk.
 func inMemory(string) bool { return false }

@@ -33,8 +33,8 @@ func join(path, key string) string { return strings.TrimPrefix(path+"."+key, "."
 
 type entry struct{ key, value *yaml.Node }
 
-// entries returns a YAML mapping's keys and values. The mapping's own keys come first, and then the keys that "<<"
-// merges in.
+// entries returns a YAML mapping's keys and values. The keys that are written in the mapping come first. After them
+// come the keys that YAML's merge key, "<<", brings in from other mappings.
 func (l *loader) entries(n *yaml.Node, path string) []entry {
 	if n.Kind != yaml.MappingNode {
 		l.failAt(l.line(n), path, `want "key: value" pairs`)
@@ -70,7 +70,8 @@ func (l *loader) entries(n *yaml.Node, path string) []entry {
 	return own
 }
 
-// decodeFields sets a section's keys. A key with no value keeps its default.
+// decodeFields stores YAML entries in the fields of section, which is a config struct. path is the section's path in
+// the config. A key with no value leaves its field at the default.
 func (l *loader) decodeFields(entries []entry, section reflect.Value, path string) {
 	fields := fieldsOf(section)
 	inFile := map[string]bool{}
@@ -110,12 +111,13 @@ func (l *loader) set(f field, path, where string, n *yaml.Node) {
 	l.decode(n, f.value, path)
 }
 
-// setFromFile sets a secret from the file whose path is in n. For a list, each line of the file is one item. For
-// headers, each line is "Name: value".
+// setFromFile sets the secret field f from the file whose path is in n. If f is a list, each line of the file is one
+// item. If f is a map of headers, each line is "Name: value".
 func (l *loader) setFromFile(f field, path, where string, n *yaml.Node) {
 	text, err := readText(n.Value)
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		// The error must not show the path: a user may have put the secret itself under KEY_file.
+		// The error must not show the path, because a user may have written the secret itself, and not a path, as the
+		// value of a key such as token_file.
 		err = pathErr.Err
 	}
 	lines := sequence(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' || r == '\r' }))
@@ -140,7 +142,8 @@ func headerLines(lines *yaml.Node) *yaml.Node {
 	for _, line := range lines.Content {
 		name, value, ok := strings.Cut(line.Value, ":")
 		if !ok {
-			// An empty name is refused later, with an error that does not show this line, which may be a secret.
+			// The line has no colon, so it is not a header. Give it an empty name, which a later check refuses. That
+			// check's error does not quote the line, which may be a secret.
 			name = ""
 		}
 		mapping.Content = append(mapping.Content, scalar(name), scalar(strings.TrimSpace(value)))

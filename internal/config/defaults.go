@@ -7,8 +7,8 @@ import (
 
 const day = 24 * time.Hour
 
-// Default returns a role's defaults. It has no data directory and no destination: set DataDir,
-// and call AddDestination.
+// Default returns the default config of a role. The config has no data directory and no destination, so the caller must
+// set DataDir and call AddDestination.
 func Default(role Role) *Config {
 	c := &Config{
 		Role:    role,
@@ -31,7 +31,8 @@ func (r Role) addresses() (listen, admin string) {
 	return "127.0.0.1:7070", "127.0.0.1:7071"
 }
 
-// newDestination returns a destination's defaults, some of which it takes from c.
+// newDestination returns a destination with default settings. The defaults for retry, health and the TLS CA come from
+// c.
 func (c *Config) newDestination() Destination {
 	return Destination{
 		Name:    DefaultName,

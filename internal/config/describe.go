@@ -139,7 +139,8 @@ func (c *Config) describeInbound(b *strings.Builder, row func(label, value strin
 
 func describeTable(url string) string {
 	target, err := postgres.Parse(url)
-	// The URL was valid when it was checked, but a certificate file that it names has been removed since.
+	// The URL was valid when the config was loaded. So an error here means that a certificate file that the URL names
+	// has been removed since then.
 	if err != nil {
 		return "a Postgres table"
 	}

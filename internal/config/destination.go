@@ -7,14 +7,14 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// DefaultName is the name of the destination that --to and --sink set. A destination with no name in the file gets it
-// too.
+// DefaultName is the name of the destination that --to and --sink set. It is also the name of a destination that has no
+// name in the config file.
 const DefaultName = "default"
 
 // Kind is what a destination delivers to.
 type Kind string
 
-// The kinds of destination. All but KindRelay and KindSites are sinks.
+// The kinds of destination. Every kind except KindRelay and KindSites is a sink.
 const (
 	KindRelay   Kind = "relay"
 	KindSites   Kind = "sites"
@@ -26,7 +26,7 @@ const (
 	KindStdout  Kind = "stdout"
 )
 
-// The values of Webhook.OnDead.
+// The values of Webhook.OnDead. They say whether a dead letter blocks later messages that have the same key.
 const (
 	HoldKey  = "hold_key"
 	Continue = "continue"
@@ -39,10 +39,10 @@ type Destination struct {
 	// a webhook, Sink is the URL to call, percent-encoded where it must be.
 	To   []string `key:"to,secret"`
 	Sink string   `key:"sink,secret"`
-	// Sites are patterns, such as "store-*", for the names of the invited relays that the destination sends to.
+	// Sites are patterns, such as "store-*". The destination sends to each site whose name matches a pattern.
 	Sites []string `key:"sites"`
-	// Token is the destination's bearer token. Load has already copied it to each peer whose URL has no token, or to a
-	// webhook's Headers. For an inbox, it is the token that workers must send.
+	// Token is the destination's bearer token. For a link, Load has already copied the token to each of Peers whose URL
+	// has no token. For a webhook, Load has copied it to Headers. For an inbox, it is the token that workers must send.
 	Token string `key:"token,secret"`
 
 	// Load works out Kind from the URLs. It also sets Peers for a relay, Stream for a Redis stream, or File for a file.
@@ -50,24 +50,25 @@ type Destination struct {
 	Peers  []Peer
 	Stream string
 	File   string
-	// IsSite is set if this node receives messages from one of Peers, through this destination or another.
+	// IsSite is set if this node is a site that also receives messages from one of Peers. The receive setting may be on
+	// this destination, or on another destination with the same peer.
 	IsSite bool
 
 	// Topics are patterns for the topics that the destination takes. A * matches any run of characters. Default: "*".
 	Topics []string `key:"topics"`
 	// SendWhen, if set, is a condition that must be true for anything to be sent.
 	SendWhen *Condition `key:"send_when"`
-	// StopWhen, if set, is a condition for giving up. While it is true, a message whose send has failed becomes a dead
-	// letter.
+	// StopWhen, if set, is a condition for when to stop retrying. While the condition is true, a message whose send has
+	// failed becomes a dead letter.
 	StopWhen *Condition `key:"stop_when"`
 	Retry    Retry      `key:"retry"`
 	Health   Health     `key:"health"`
 	TLS      ClientTLS  `key:"tls"`
 	// Timeout ends a send that has made no progress for this long. Default 30 s for a webhook, and otherwise 10 s.
 	Timeout time.Duration `key:"timeout"`
-	// Bandwidth limits the bytes a second on the network. Zero, the default, is no limit.
+	// Bandwidth limits the destination's network traffic, in bytes per second. Zero, the default, is no limit.
 	Bandwidth Size `key:"bandwidth"`
-	// Rate limits the messages a second, retries included. Zero, the default, is no limit.
+	// Rate limits how many messages are sent per second, retries included. Zero, the default, is no limit.
 	Rate Rate `key:"rate"`
 	// MaxPendingBytes limits the backlog. Above it, new messages for this destination are refused. Zero, the default,
 	// is no limit.
@@ -88,11 +89,12 @@ const (
 
 // Link holds the settings that apply only when the destination is another relay.
 type Link struct {
-	// ResendAfter is how long one receiver may be silent while another receiver answers. After that, the messages that
-	// have no receipt from the silent receiver are sent again. Default 10 min. With zero, only "relay resend" does
-	// that.
+	// ResendAfter applies when the link has several receivers. If one receiver is silent for this long while another
+	// answers, the messages that have no receipt from the silent receiver are sent again. Default 10 min. If it is
+	// zero, those messages are sent again only when an operator runs "relay resend".
 	ResendAfter time.Duration `key:"resend_after"`
-	// PreferFirst makes the link return to an earlier address in To as soon as that address works again.
+	// PreferFirst applies after the link has failed over to a later address in To. If it is set, the link returns to an
+	// earlier address as soon as that address works again.
 	PreferFirst bool `key:"prefer_first"`
 	// Budget limits the bytes on the network in each day or month. Zero, the default, is no limit.
 	Budget Budget `key:"budget"`
@@ -102,14 +104,15 @@ type Link struct {
 	// Carrier is how batches travel. CarrierStream, the default, uses one long connection, and changes to POST if that
 	// cannot be opened. CarrierPost always makes one POST for each batch.
 	Carrier string `key:"carrier"`
-	// Receive has patterns for the topics that this node, as a site, fetches from the relays in To.
+	// Receive has topic patterns. This node, acting as a site, fetches the messages with a matching topic from the
+	// relays in Destination.To.
 	Receive []string `key:"receive"`
 }
 
-// A Rate is in messages a second.
+// A Rate is a number of messages per second.
 type Rate float64
 
-// A Budget is a size for each calendar day or month, such as "200MiB/day".
+// A Budget is a limit on a link's network traffic in each calendar day or month, such as "200MiB/day".
 type Budget string
 
 // Parts returns the budget's size, and whether the size is for a month or for a day. ok is false if the budget is
@@ -125,22 +128,23 @@ func (b Budget) Parts() (size Size, monthly, ok bool) {
 
 // Webhook holds the settings that apply only to a webhook. An inbox uses Concurrency and OnDead too.
 type Webhook struct {
-	// Concurrency is the most requests in flight. Default 32.
+	// Concurrency is the largest number of requests that may be in progress at one time. Default 32.
 	Concurrency int `key:"concurrency"`
-	// DeadOn are the HTTP statuses that make a message a dead letter. The default is 400, 413, 415 and 422, without any
-	// that are in SuccessOn.
+	// DeadOn are the HTTP statuses that make a message a dead letter. The default is 400, 413, 415 and 422. A status
+	// that is listed in SuccessOn is removed from this default.
 	DeadOn []int `key:"dead_on"`
 	// SuccessOn are the statuses, besides 2xx, that count as delivered.
 	SuccessOn []int `key:"success_on"`
 	// OnDead says what happens to later messages with the same key as a dead letter. With HoldKey, the default, they
 	// wait. With Continue, they are sent.
 	OnDead string `key:"on_dead"`
-	// Allow lists the methods and paths that a message may ask for with Relay-Method and Relay-Path. Each rule is
-	// "METHOD /path".
+	// Allow lists the HTTP methods and paths that a producer may choose for a message's webhook call, with the headers
+	// Relay-Method and Relay-Path. Each rule is "METHOD /path".
 	Allow []string `key:"allow"`
 	// Headers are added to every request.
 	Headers map[string]string `key:"headers,secret"`
-	// SigningSecrets are Standard Webhooks secrets. Each of them signs every request.
+	// SigningSecrets are the secrets for signatures in the Standard Webhooks format. Every request carries one
+	// signature for each secret.
 	SigningSecrets []string `key:"signing_secrets,secret"`
 	// OAuth2, if set, has the credentials with which the node gets an access token for its requests.
 	OAuth2 *OAuth2 `key:"oauth2"`
@@ -149,9 +153,10 @@ type Webhook struct {
 	ReplyTopic string `key:"reply_topic"`
 }
 
-// Peer is one relay in a failover list.
+// Peer is one of the relays that a link can send to, parsed from a URL in Destination.To. If one peer fails, the link
+// tries another.
 type Peer struct {
-	// URL has no user part, fragment or trailing slash.
+	// URL is the peer's address, without the token before the host, the fragment or a trailing slash.
 	URL   string
 	Token string
 	// Pin is the SHA-256 of the peer's public key, or nil.

@@ -15,8 +15,8 @@ import (
 
 const (
 	maxFileBytes = 1 << 20
-	// maxNodes and maxDepth limit the YAML tree. An alias can be repeated or contain itself, so a small file can make a
-	// huge tree.
+	// maxNodes and maxDepth limit the size and depth of the YAML tree. Without limits a small file could make a huge
+	// tree, because a YAML alias can be used many times, or can refer to a node that contains the alias.
 	maxNodes = 200_000
 	maxDepth = 64
 
@@ -47,7 +47,8 @@ func readText(path string) (string, error) {
 	return string(text), err
 }
 
-// parseFile returns the file's tree with its variables expanded, or nil if there is nothing to read.
+// parseFile returns the config file's YAML tree, with each ${VAR} replaced by the variable's value. It returns nil if
+// there is no file, if the file is empty, or if it has reported a problem with the file.
 func (l *loader) parseFile() *yaml.Node {
 	if l.src.File == "" {
 		return nil
@@ -99,8 +100,9 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 	}
 }
 
-// pasteHint returns advice about the first tab, Markdown fence or no-break space in text, or "". Editors and web pages
-// leave these behind, and the YAML parser's errors do not name them.
+// pasteHint returns advice about the first tab indent, Markdown code fence or no-break space in text, or "" if there is
+// none. These often get into text that is pasted from an editor or a web page, and the YAML parser's errors do not
+// mention them.
 func pasteHint(text string) string {
 	for i, line := range strings.Split(text, "\n") {
 		line = strings.TrimLeft(line, " ")

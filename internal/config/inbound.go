@@ -19,7 +19,8 @@ type Inbound struct {
 	Topic    string   `key:"topic"`
 	Provider string   `key:"provider"`
 	Secrets  []string `key:"secrets,secret"`
-	// IDHeader names the request header that has a message's id. By default the id is the provider's own delivery id.
+	// IDHeader names the request header whose value becomes the message's id. By default the id is the one that the
+	// provider, such as GitHub, sends with each webhook call.
 	IDHeader string `key:"id_header"`
 }
 

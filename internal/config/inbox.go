@@ -1,12 +1,13 @@
 package config
 
-// inboxLeases is the most messages that an inbox's workers may have on lease at one time. The key concurrency can lower
-// it.
+// inboxLeases is the largest number of messages that an inbox's workers may have on lease at one time. The config key
+// "concurrency" can set a lower limit.
 const inboxLeases = 1 << 16
 
 // checkInbox checks an inbox's keys. It also sets concurrency to the default for an inbox, unless that key was given.
 func (l *loader) checkInbox(path string, d *Destination) {
-	// An inbox takes concurrency, on_dead and token. Reset these in a copy, and refuse any other key of a webhook.
+	// Of a webhook's config keys, an inbox accepts only concurrency, on_dead and token. So reset these three in a copy
+	// of d, and then refuse every webhook key that is still set in the copy.
 	rest := *d
 	defaults := new(Config).newDestination()
 	rest.Concurrency = defaults.Concurrency
@@ -20,7 +21,8 @@ func (l *loader) checkInbox(path string, d *Destination) {
 	l.checkLeasing(path, &d.Webhook, inboxLeases)
 }
 
-// checkLeasing checks the keys that a webhook and an inbox share.
+// checkLeasing checks concurrency and on_dead, the config keys that a webhook and an inbox share. most is the highest
+// allowed concurrency.
 func (l *loader) checkLeasing(path string, w *Webhook, most int) {
 	l.require(w.Concurrency >= 1 && w.Concurrency <= most, path+".concurrency", "must be from 1 to %d", most)
 	l.require(w.OnDead == HoldKey || w.OnDead == Continue, path+".on_dead", "want %s or %s", HoldKey, Continue)

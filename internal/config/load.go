@@ -11,8 +11,8 @@ import (
 
 // Source is where a Config comes from.
 type Source struct {
-	// Role is the role of the command that was run. If it is empty, the file's role applies. If the file has none
-	// either, a node with a "to" destination is a primary, and any other node is a secondary.
+	// Role is the role of the command that was run. If it is empty, the role in the config file applies. If the file
+	// has no role either, a node that has a destination with "to" is a primary, and any other node is a secondary.
 	Role Role
 	// File is the YAML file's path, or "" if there is no file.
 	File string
@@ -21,7 +21,7 @@ type Source struct {
 	Flags Flags
 }
 
-// Flags are the settings that the command line can give. A zero field was not given.
+// Flags are the settings that the command line can give. A field with its zero value means that the flag was not given.
 type Flags struct {
 	To        []string
 	Sink      string
@@ -40,7 +40,8 @@ type Flags struct {
 func Load(src Source) (*Config, error) {
 	l := newLoader(src)
 	c := Default(src.Role)
-	// The default addresses depend on the role, which the file may give. The step "complete" fills them in.
+	// Clear the default addresses, because they depend on the role, and the config file may still set the role.
+	// l.complete fills them in later.
 	c.Listen = ""
 	c.Admin.Listen = ""
 	for _, step := range []func(*Config){l.read, l.complete, l.check} {
@@ -52,7 +53,8 @@ func Load(src Source) (*Config, error) {
 	return c, nil
 }
 
-// AddDestination adds a destination with default settings. Give either a sink's URL, or the URLs of relays in to.
+// AddDestination adds a destination with default settings. Give either sink, the URL of a sink, or to, the URLs of
+// relays, but not both.
 func (c *Config) AddDestination(name, sink string, to ...string) error {
 	d := c.newDestination()
 	d.Name = name
@@ -70,10 +72,12 @@ func (c *Config) AddDestination(name, sink string, to ...string) error {
 // A loader holds the state of one call of Load, and collects its problems. It names each key by a path, such as
 // "destinations[0].retry.max".
 type loader struct {
-	src      Source
-	env      map[string]string
-	known    []string          // the environment variables that set a key, or that the file refers to
-	where    map[string]string // for each key that was given, the line, variable or flag that gave it
+	src   Source
+	env   map[string]string
+	known []string // the environment variables that set a key, or that the file refers to
+	// where says, for each config key that was set, which line of the file, variable or flag set it. It is keyed by the
+	// key's path.
+	where    map[string]string
 	problems []error
 }
 
@@ -89,8 +93,8 @@ func newLoader(src Source) *loader {
 // given reports whether the file, a variable or a flag has set the key at path.
 func (l *loader) given(path string) bool { return l.where[path] != "" }
 
-// fail reports a problem with the key at path, and names the place where the key was set. If the key was not set, it
-// names the place of the nearest section above the key.
+// fail reports a problem with the config key at path, and names the line, variable or flag that set the key. If the key
+// was not set, fail names the place where the nearest enclosing section was set.
 func (l *loader) fail(path, format string, args ...any) {
 	above := path
 	for above != "" && !l.given(above) {

@@ -13,7 +13,7 @@ type OAuth2 struct {
 	// Params are extra fields for the token request, such as audience.
 	Params map[string]string `key:"params"`
 
-	// TLS applies to the connection to TokenURL. It has the same files as the destination.
+	// TLS applies to the connection to TokenURL. It uses the destination's CA, certificate and key files.
 	TLS ClientTLS
 }
 

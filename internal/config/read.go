@@ -9,8 +9,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// read sets each key from its flag, or else its variable, or else the file. Once a key is set, a weaker source is not
-// read for it. So a secret's file need not exist when a variable gives the secret.
+// read sets each config key from the first source that has it: a flag, then an environment variable, then the config
+// file. Later sources are not read for that key. So if a variable gives a secret, a secret file that the config file
+// names for the same key need not exist.
 func (l *loader) read(c *Config) {
 	flags := l.src.Flags
 	retry := ""
@@ -40,7 +41,7 @@ type flag struct{ name, value string }
 func (l *loader) readOutsideFile(section reflect.Value, path string, flags map[string]flag) {
 	for _, f := range fieldsOf(section) {
 		path := join(path, f.key)
-		// A list of sections, such as destinations, has no variable.
+		// A list of sections, such as destinations, cannot be set by an environment variable.
 		isSectionList := f.value.Kind() == reflect.Slice && f.value.Type().Elem().Kind() == reflect.Struct
 		switch flag := flags[path]; {
 		case f.value.Kind() == reflect.Struct:

@@ -4,8 +4,8 @@ import (
 	"reflect"
 )
 
-// RestartOnly returns the keys that differ between the running config and the next config, and that only a restart can
-// change.
+// RestartOnly returns the config keys that prevent a reload. These keys differ between the running config and the next
+// config, and a change to them needs a restart.
 func RestartOnly(running, next *Config) []string {
 	var changed []string
 	note := func(key string, differs bool) {
@@ -25,7 +25,8 @@ func RestartOnly(running, next *Config) []string {
 	note("listen", running.Listen != next.Listen)
 	note("admin.listen", running.Admin.Listen != next.Admin.Listen)
 	note("data_dir", running.DataDir != next.DataDir)
-	// The default of auth.invites_file is in data_dir. If data_dir has changed, naming data_dir is enough.
+	// By default auth.invites_file is inside data_dir, so it changes whenever data_dir changes. In that case, report
+	// only data_dir.
 	note("auth.invites_file", running.Auth.InvitesFile != next.Auth.InvitesFile && running.DataDir == next.DataDir)
 	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
 	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)

@@ -27,14 +27,15 @@ func (l *loader) checkSites(c *Config, path string, d *Destination) {
 		"messages wait for a site for as long as it takes; use Relay-Expires-In or `relay forget` to give up")
 }
 
-// checkReceive checks a destination's receive key. It also sets d.IsSite.
+// checkReceive checks a destination's "receive" setting, which lists the topics that this node fetches from a
+// secondary. It also sets d.IsSite.
 func (l *loader) checkReceive(c *Config, path string, d *Destination) {
 	if d.Kind != KindRelay {
 		return
 	}
-	// A node may have two destinations at one secondary, with two invites of the same name. If either destination
-	// receives, both must say that the node is a site. Otherwise the secondary would skip the site in broadcasts
-	// whenever the site's stream is down.
+	// A node may have two destinations that send to the same secondary, with two invites for the same name. If either
+	// destination has "receive", both must tell the secondary that this node is a site. Otherwise, while the site's
+	// stream is down, the secondary would leave the site out of messages that go to all sites.
 	d.IsSite = slices.ContainsFunc(c.Destinations, func(other Destination) bool {
 		return other.receivesFrom(d.Peers, func(a, b Peer) bool { return a.Token == b.Token || a.URL == b.URL })
 	})
@@ -60,7 +61,8 @@ func (l *loader) checkReceive(c *Config, path string, d *Destination) {
 	}
 }
 
-// receivesFrom reports whether d has a receive key and sends to one of peers. same says when two peers are equal.
+// receivesFrom reports whether d fetches messages from any relay in peers. That is so if d has a "receive" setting, and
+// one of d.Peers is in peers. The function same decides whether two peers are equal.
 func (d *Destination) receivesFrom(peers []Peer, same func(a, b Peer) bool) bool {
 	return len(d.Receive) > 0 && slices.ContainsFunc(d.Peers, func(own Peer) bool {
 		return slices.ContainsFunc(peers, func(p Peer) bool { return same(own, p) })

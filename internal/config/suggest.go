@@ -12,8 +12,9 @@ import (
 
 var keyStart = regexp.MustCompile(`^[\pL\pN_.-]{0,40}`)
 
-// quoteKey quotes a key for an error message, and cuts it at the first character that no key has. If the space in
-// "token: secret" is missing, YAML reads "token:secret" as one key, and the error must not show the secret.
+// quoteKey quotes a config key for an error message. It cuts the key at the first character that is not valid in a key,
+// to protect secrets. For example, if the space in "token: secret" is missing, YAML reads "token:secret" as one key,
+// and the error must not show the secret.
 func quoteKey(key string) string {
 	start := keyStart.FindString(key)
 	if start != key {
@@ -22,8 +23,9 @@ func quoteKey(key string) string {
 	return fmt.Sprintf("%q", start)
 }
 
-// nearestKey suggests a valid key for an unknown name. A key that differs by one letter is best. Next best is the same
-// name in a section below, such as "storage.retain" for "retain". Otherwise it returns the most similar key.
+// nearestKey suggests a valid config key in place of the unknown key name. It prefers a key of section that differs by
+// at most one letter. Its second choice is a key with the same name in a nested section, such as "storage.retain" for
+// "retain". Otherwise it returns the most similar key of section.
 func nearestKey(name string, section reflect.Value) string {
 	name = strings.ToLower(keyStart.FindString(name))
 	var keys []string

@@ -18,12 +18,13 @@ type ClientTLS struct {
 	// ServerName is the name to expect in the server's certificate, in place of the URL's host.
 	ServerName string `key:"server_name"`
 
-	// SystemToo says to trust the system's authorities as well as CA. It is set when CA is inherited, because that CA
-	// was chosen for another server.
+	// SystemToo, if set, makes the client trust the system's certificate authorities as well as CA. It is set when CA
+	// is inherited from another section of the config, because that CA was chosen for another server.
 	SystemToo bool
 }
 
-// inherit copies from "from" the files that t does not name.
+// inherit fills in t's missing files from the settings in from. It copies the CA if t has no CA, and the certificate
+// and key if t has no certificate.
 func (t *ClientTLS) inherit(from ClientTLS) {
 	t.SystemToo = t.CA == "" && from.CA != ""
 	t.CA = cmp.Or(t.CA, from.CA)
@@ -44,8 +45,8 @@ func (l *loader) givesTLSFiles(path string) bool {
 	return slices.ContainsFunc([]string{"ca", "cert", "key", "server_name"}, given)
 }
 
-// verifiesChain reports whether d checks any server's certificate against certificate authorities. A peer with a pin is
-// checked only against the pin.
+// verifiesChain reports whether d checks any server's certificate against certificate authorities. A peer with a pin
+// (the hash of its public key) does not count, because its certificate is checked only against the pin.
 func (d *Destination) verifiesChain() bool {
 	return usesTLS(d.Sink) || d.OAuth2 != nil && usesTLS(d.OAuth2.TokenURL) ||
 		slices.ContainsFunc(d.Peers, func(p Peer) bool { return usesTLS(p.URL) && p.Pin == nil })

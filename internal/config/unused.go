@@ -16,7 +16,8 @@ import (
 )
 
 // This file finds the settings that have no effect. Such a setting is an error if someone may rely on it for safety,
-// such as a limit on attempts or a certificate. Any other gives only a warning, so that nodes can share one template.
+// such as a limit on attempts or a certificate. Other unused settings give only a warning, so that different nodes can
+// share one config template.
 
 // unused adds a warning that the key at path has no effect, if the key was given and condition is true.
 func (l *loader) unused(c *Config, condition bool, path, why string) {
@@ -135,8 +136,8 @@ func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	}
 }
 
-// unusedInRedisURL warns about the parameters of a Redis URL that have no effect. isStream says that the URL is a
-// sink's.
+// unusedInRedisURL warns about each parameter of the Redis URL raw that has no effect. isStream is true if the URL is
+// that of a Redis stream sink, and false if it is for dedupe or a condition.
 func (l *loader) unusedInRedisURL(c *Config, path, raw string, isStream bool) {
 	target, err := redisconn.Parse(raw)
 	if err != nil {

@@ -21,8 +21,8 @@ import (
 var errMalformedURL = errors.New("not a valid URL; check the host and port, " +
 	"and percent-encode any / ? # % or space in a token or password")
 
-// resolve sets d's Kind and target from its URLs. If the URL of a sink is invalid, or d has no single target, it
-// reports the problem and leaves Kind empty.
+// resolve parses d's URLs, and sets d.Kind and the fields that say where d delivers, such as Peers or File. It reports
+// a problem and leaves Kind empty if a sink's URL is invalid, or if d does not have exactly one of To, Sink and Sites.
 func (l *loader) resolve(path string, d *Destination) {
 	if len(d.Sites) > 0 && len(d.To) == 0 && d.Sink == "" {
 		d.Kind = KindSites
@@ -120,8 +120,8 @@ func parsePeer(raw string) (Peer, error) {
 	switch {
 	case err != nil:
 		return Peer{}, err
-	// An @ after the host means that the token has a / ? or # in it, and the parser took the token's start for the
-	// host.
+	// An @ after the host means that the token contains an unescaped /, ? or #. The parser has then mistaken the start
+	// of the token for the host.
 	case strings.Contains(u.Path+u.RawQuery+u.Fragment, "@"):
 		return Peer{}, errMalformedURL
 	case u.RawQuery != "":

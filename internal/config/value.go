@@ -85,5 +85,5 @@ func parseSize(text string) (Size, bool) {
 	return Size(n), err == nil && !ambiguous && n <= 1<<60
 }
 
-// String gives the size in the units that the file takes.
+// String formats the size with a unit that the config file accepts, such as "8.0 MiB".
 func (s Size) String() string { return humanize.IBytes(uint64(s)) }
