@@ -1,6 +1,7 @@
-// Package demo gives a relay something to show: a shop's traffic, over a link that fails and recovers.
+// Package demo generates the activity for "relay dev --demo": a shop's messages, sent over a link that fails and
+// recovers.
 //
-// Only the shop and the cuts are made up. The messages go through the real client and real nodes.
+// Only the shop and the link's failures are simulated. The messages go through the real client and real nodes.
 package demo
 
 import (
@@ -12,16 +13,18 @@ import (
 	"github.com/relay/relay/client"
 )
 
-// The link works for upFor, fails for downFor, and repeats. A quote expires after quoteLife, which is shorter than an
-// outage, so the demo also makes dead letters.
+// The demo's link works for the time upFor, fails for the time downFor, and repeats. During each outage the shop sends
+// quotes, which are price offers that expire after quoteLife. That is shorter than the outage, so the quotes become
+// dead letters.
 const (
 	upFor     = 15 * time.Second
 	downFor   = 20 * time.Second
 	quoteLife = 5 * time.Second
-	quotes    = 3 // the number of quotes that are sent in each outage
+	quotes    = 3 // how many price offers the shop sends in each outage
 )
 
-// Run sends a shop's messages to the primary at url, and cuts and restores link, until ctx ends.
+// Run sends a simulated shop's messages to the primary at url, until ctx ends. Meanwhile it repeatedly breaks link and
+// restores it.
 func Run(ctx context.Context, url string, link *Link, log *slog.Logger) error {
 	c, err := client.New(url)
 	if err != nil {

@@ -11,23 +11,24 @@ import (
 
 var errCut = errors.New("network is unreachable (the demo has cut the link)")
 
-// A Link is a network that can be cut. It is safe for concurrent use.
+// A Link is a dialer with which the demo simulates a network outage. Cutting the link closes its connections and makes
+// new dials fail. It is safe for concurrent use.
 type Link struct {
 	dial transport.DialFunc
 
 	mu  sync.Mutex
-	up  context.Context // is cancelled when the link is cut
+	up  context.Context // is cancelled when a simulated outage begins
 	cut context.CancelFunc
 }
 
-// NewLink returns a link over dial that works until it is cut.
+// NewLink returns a Link that opens its connections with dial. The link works until the demo starts an outage.
 func NewLink(dial transport.DialFunc) *Link {
 	l := &Link{dial: dial}
 	l.up, l.cut = context.WithCancel(context.Background())
 	return l
 }
 
-// Dial opens a connection that the next cut closes.
+// Dial opens a connection, which is closed when the next simulated outage begins. During an outage, Dial fails.
 func (l *Link) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	l.mu.Lock()
 	up := l.up
@@ -54,10 +55,10 @@ func (l *Link) cutUntil() (restore func()) {
 	}
 }
 
-// A cuttable is a connection that is closed when its link is cut.
+// A cuttable is a connection that is closed when a simulated outage of its Link begins.
 type cuttable struct {
 	net.Conn
-	forget func() bool // stops waiting for the cut
+	forget func() bool // cancels the callback that would close this connection at the next outage
 }
 
 func (c cuttable) Close() error {

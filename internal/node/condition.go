@@ -49,7 +49,8 @@ func redisGetter(client redis.UniversalClient) func(ctx context.Context, key str
 	}
 }
 
-// combine builds a check for each condition, and joins the checks into one with health.All or health.Any.
+// combine builds a check for each condition, and returns one check that combines them. join does the combining, and is
+// health.All or health.Any.
 func (d *destination) combine(
 	join func(...health.Check) health.Check,
 	conditions []config.Condition,

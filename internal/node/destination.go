@@ -25,8 +25,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// sinks has, for each kind of destination, the function that opens its sink. The function also fills in the fields of
-// the spec that only this kind uses.
+// sinks maps each kind of destination to the function that opens its sink.Sink, the object that sends the messages. The
+// function also sets the fields of destination.spec that only this kind uses.
 var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindRelay:   (*destination).openLink,
 	config.KindSites:   (*destination).openSites,
@@ -38,8 +38,8 @@ var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindStdout:  (*destination).openStdout,
 }
 
-// A destination is what the node builds from one destination's config: a spec for the delivery engine, and the network
-// clients that the spec uses.
+// A destination is what the node builds from one destination's config. It has a driver.Spec, which tells the delivery
+// engine how to run the destination, and the network clients that the Spec uses.
 type destination struct {
 	node   *Node
 	config config.Destination
@@ -47,10 +47,11 @@ type destination struct {
 
 	meter *transport.Meter        // counts and limits the destination's bytes on the network
 	http  []*http.Client          // the clients of the destination's conditions
-	redis []redis.UniversalClient // the clients of its conditions and of a stream sink
+	redis []redis.UniversalClient // the clients of the destination's conditions, and of a Redis stream sink
 }
 
-// build fills in the spec and opens the sink. The caller must close the destination even if build fails.
+// build fills in d.spec from the destination's config, and opens the sink. The caller must close the destination even
+// if build fails.
 func (d *destination) build() (err error) {
 	c := &d.config
 	d.meter = transport.NewMeter(d.node.env.Dial)
@@ -214,7 +215,7 @@ func (d *destination) oauth2() (*webhook.OAuth2, error) {
 	}, err
 }
 
-// redisClient opens a Redis client that closeClients will close.
+// redisClient opens a Redis client, and adds it to d.redis so that closeClients closes it later.
 func (d *destination) redisClient(
 	rawURL string,
 	dial transport.DialFunc,

@@ -14,10 +14,12 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// identity returns the node's name, and the id and creation time of its data directory. Other relays know the directory
-// by this id. If the config gives no name, the node makes one from the host's name, such as "till-3-k4xq7m2a".
+// identity returns the node's name, and the id and creation time of its data directory. Other relays recognise the
+// directory by this id. If the config gives no name, the node generates a name from the host's name, such as
+// "till-3-k4xq7m2a".
 //
-// Each value that is made here is kept in a journal note, which reaches the disk no later than the first message.
+// Each generated value is saved as a note, a small key-value record in the journal. The note reaches the disk no later
+// than the first message.
 func identity(j *journal.Journal, configuredName string) intake.Identity {
 	if j.Note(notekey.ID) == nil {
 		j.SetNote(notekey.Born, wire.Uints(nil, uint64(time.Now().UnixMilli())))
@@ -27,7 +29,8 @@ func identity(j *journal.Journal, configuredName string) intake.Identity {
 		j.SetNote(notekey.Name, []byte(makeName()))
 	}
 
-	// A directory that was made in format 1 has no note of its birth, so its creation time reads as 1970.
+	// A data directory that was created in format 1 did not store its creation time. The time then reads as zero, which
+	// is the year 1970.
 	born := wire.Reader{Rest: j.Note(notekey.Born)}
 	return intake.Identity{
 		Name: cmp.Or(configuredName, string(j.Note(notekey.Name))),

@@ -12,7 +12,8 @@ import (
 
 const inboundPath = "/v1/inbound/"
 
-// webhooks are the inbound webhooks, by name.
+// webhooks maps the name of each inbound webhook to the webhook. An inbound webhook turns HTTP calls from a provider,
+// such as GitHub, into messages.
 type webhooks map[string]*inbound.Webhook
 
 // planInbound builds a config's inbound webhooks. They do not serve requests yet.
@@ -29,8 +30,9 @@ func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	return hooks, nil
 }
 
-// serveInbound answers inbound webhooks, and passes other requests to next. A webhook with secrets checks its callers
-// itself, and needs no relay token. A webhook without secrets has the same guard as the producer API.
+// serveInbound returns a handler that answers calls to inbound webhooks, and passes other requests to next. A webhook
+// with secrets authenticates its callers itself, and needs no relay token. A call to a webhook without secrets must
+// pass the same token check as a producer's request.
 func (n *Node) serveInbound(producer transport.Handler, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name, ok := strings.CutPrefix(r.URL.Path, inboundPath)

@@ -25,8 +25,8 @@ func (n *Node) inboxes() (found []*config.Destination) {
 	return found
 }
 
-// serveInboxes answers the requests for inboxes, and passes other requests to rest. An inbox checks its own token, not
-// the token of the producer API.
+// serveInboxes returns a handler that answers the requests for inboxes, and passes other requests to the handler rest.
+// A request for an inbox must carry the inbox's token, not the token for producers.
 func (n *Node) serveInboxes(rest http.Handler) http.Handler {
 	inboxes := inbox.NewHandler(n.Engine, n.admitToInbox)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -38,8 +38,8 @@ func (n *Node) serveInboxes(rest http.Handler) http.Handler {
 	})
 }
 
-// admitToInbox returns the name of the inbox that a request asks for, and whether the request may use that inbox. If it
-// may not, a refusal has been written. An empty name is enough when the node has only one inbox.
+// admitToInbox returns the name of the inbox that a request asks for, and whether the request may use that inbox. When
+// it returns false, it has already written the error reply to w. name may be empty if the node has only one inbox.
 func (n *Node) admitToInbox(w http.ResponseWriter, r *http.Request, name string) (string, bool) {
 	inboxes := n.inboxes()
 	for _, d := range inboxes {
@@ -52,7 +52,8 @@ func (n *Node) admitToInbox(w http.ResponseWriter, r *http.Request, name string)
 		transport.WriteProblem(w, http.StatusNotFound, noSuchInbox(name, inboxes))
 	})
 	if !slices.ContainsFunc(inboxes, func(d *config.Destination) bool { return secure.Presents(r, d.Token) }) {
-		// The 404 lists the inboxes' names, so a caller with no inbox's token must first pass the producer API's guard.
+		// The 404 reply reveals the names of all inboxes. So a caller that has no valid token for any inbox gets that
+		// reply only if it passes the token check for producers.
 		missing = n.producer.guard.Wrap(missing)
 	}
 	missing.ServeHTTP(w, r)

@@ -13,15 +13,16 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// Invite returns the URL with which a primary may send messages as the origin name. base is the address at which the
-// primary reaches this node. If base is empty, the URL has the listener's address, or the host's name when the node
-// listens on every interface.
+// Invite creates an invite: a URL with which a primary may send messages whose origin is name. base is the address at
+// which the primary reaches this node. If base is empty, the URL has the listener's address, or the host's name when
+// the node listens on every interface.
 func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error) {
 	n.mu.Lock()
 	cfg := n.config
 	n.mu.Unlock()
 
-	// After the first invite every request needs a token, which would shut out a primary's local producers.
+	// Only a secondary may invite. After the first invite every request needs a token, so on a primary the local
+	// producers that have no token would be refused.
 	if cfg.Role != config.Secondary {
 		const why = "this is a primary, and invites are made on the secondary that it sends to"
 		return api.Invite{}, fmt.Errorf("%w: %s", api.ErrConflict, why)
@@ -43,8 +44,9 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 		return api.Invite{}, fmt.Errorf("%w: %w", api.ErrInvalid, err)
 	}
 
-	// Bring the sites up to date first, so that the new site gets no broadcast from before its invite. If the invites
-	// cannot be read, the next call reports the error.
+	// Update the engine's list of sites before adding the invite, so that the new site does not get earlier messages
+	// that were sent to all sites. The error is ignored: if the invites file cannot be read, the Invite call below
+	// reports that.
 	_ = n.RefreshSites(ctx)
 	token, err := n.producer.invites.Invite(ctx, name)
 	if err == nil {
@@ -73,7 +75,7 @@ func (n *Node) ownURL() string {
 	return "https://" + net.JoinHostPort(host, port)
 }
 
-// Revoke ends every invite of a name.
+// Revoke cancels every invite that was made for name, so that their tokens no longer work.
 func (n *Node) Revoke(ctx context.Context, name string) error {
 	err := n.producer.invites.Revoke(ctx, name)
 	if errors.Is(err, secure.ErrNotInvited) {
@@ -86,8 +88,9 @@ func (n *Node) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
-// Forget retires a site or an origin: it ends the name's invites, drops its queues, and removes it from status. It
-// refuses while messages wait for the site, unless discard is set.
+// Forget removes a site or an origin from the node: it ends the name's invites, drops its queues, and removes it from
+// status. If messages still wait for the site, Forget fails, unless discard is set. With discard, those messages are
+// dropped.
 func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	invited := false
 	result, queued, err := n.ForgetSite(ctx, name, discard, func() error {
@@ -102,7 +105,8 @@ func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Resul
 		return result, err
 	}
 	err = n.intake.Forget(name)
-	// The intake does not know a site that has never sent anything, and that is no error.
+	// n.intake knows only the origins that have sent something. So "not found" is no error for a site that had an
+	// invite or a queue, but has never sent anything.
 	if (invited || queued) && errors.Is(err, api.ErrNotFound) {
 		err = nil
 	}

@@ -23,16 +23,16 @@ type listener struct {
 	guard        *secure.Guard
 	tls          *secure.Server        // nil if the port serves plain HTTP
 	invites      *secure.Invites       // nil for the admin port
-	closeStreams func(context.Context) // ends the link's streams; nil for the admin port
+	closeStreams func(context.Context) // closes the WebSocket streams from other nodes; nil for the admin port
 }
 
-// Addr returns the address of the producer API and the link.
+// Addr returns the address at which the node takes messages from producers and from other nodes.
 func (n *Node) Addr() net.Addr { return n.producer.socket.Addr() }
 
 // AdminAddr returns the address of the admin API.
 func (n *Node) AdminAddr() net.Addr { return n.admin.socket.Addr() }
 
-// openListeners binds both ports. They answer no request until Run.
+// openListeners binds the port for messages and the admin port. Neither port answers requests until Run is called.
 func (n *Node) openListeners(cfg *config.Config) error {
 	n.producer.guard = secure.NewProducerGuard(producerPolicy(cfg), n.producer.invites)
 	n.admin.guard = secure.NewAdminGuard(adminPolicy(cfg), admin.Public)
@@ -45,7 +45,8 @@ func (n *Node) openListeners(cfg *config.Config) error {
 	n.link = transport.NewHandler(backend, n.transportOptions(cfg))
 	n.producer.closeStreams = n.link.Close
 	guarded := n.producer.guard.Wrap(n.link)
-	// Inboxes and inbound webhooks have credentials of their own, so they come before the guard.
+	// Inboxes and inbound webhooks check their own credentials. So their requests are handled first, and skip the token
+	// check for producers.
 	producerAPI := n.serveInboxes(n.serveInbound(n.link, guarded))
 	if err := n.bind(&n.producer, "listen", cfg.Listen, files, producerAPI); err != nil {
 		return err
@@ -56,8 +57,8 @@ func (n *Node) openListeners(cfg *config.Config) error {
 }
 
 func (n *Node) transportOptions(cfg *config.Config) transport.Options {
-	// The link takes the largest message that any primary can accept, unless the operator has set
-	// limits.message_bytes below its default.
+	// From another node, accept messages up to the largest size that any primary can accept. The exception is when the
+	// operator has set limits.message_bytes below its default: that lower limit then applies to links too.
 	linkMessageBytes := int64(envelope.MaxData)
 	if cfg.Limits.MessageBytes < config.Default(cfg.Role).Limits.MessageBytes {
 		linkMessageBytes = int64(cfg.Limits.MessageBytes)
@@ -74,7 +75,8 @@ func (n *Node) transportOptions(cfg *config.Config) transport.Options {
 	}
 }
 
-// bind opens a listener's socket and makes its server. key is the config key that gave addr, and errors name it.
+// bind opens l's socket at addr, and creates its HTTP server. key is the name of the config key that set addr, and is
+// used in error messages.
 func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, handler http.Handler) (err error) {
 	if files.Cert != "" {
 		l.tls, err = secure.NewServer(n.env.FS, files, n.log)
@@ -95,7 +97,7 @@ func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, han
 	return nil
 }
 
-// shutdown closes the port. Requests and streams that have begun may go on until grace ends.
+// shutdown closes the port. Requests and streams that are in progress may continue until the context grace ends.
 func (l *listener) shutdown(grace context.Context) {
 	if l.server.Shutdown(grace) != nil {
 		_ = l.server.Close()

@@ -34,7 +34,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// ErrConfig is wrapped by the errors of Open and Run that a change of the config would cure.
+// ErrConfig marks a failure that the operator can fix by changing the config. Such errors from Open and Run wrap it.
 var ErrConfig = errors.New("bad config")
 
 // Env is what a node uses from outside itself: the filesystem, the network and the log. Tests replace these.
@@ -49,8 +49,8 @@ type Env struct {
 	Version string                         // shown in status and the metrics
 	Load    func() (*config.Config, error) // reads the config again, for a reload
 
-	// IndexDir is where the store of parked messages keeps its index. The index is always on the real filesystem, not
-	// on FS. The default is in the data directory.
+	// IndexDir is the directory for the index of parked messages. The index is always on the real filesystem, even if
+	// FS is a fake. By default the index is in the data directory.
 	IndexDir string
 	// TidyEvery is how often the node frees the disk space that it no longer needs. The default is every second.
 	TidyEvery time.Duration
@@ -68,8 +68,9 @@ func System() Env {
 	}
 }
 
-// A Node is one running relay: a data directory, a delivery engine, sources, and two ports. Its methods, with those of
-// the engine, are the backend of the admin API.
+// A Node is one running relay: a data directory, a delivery engine, sources, and two ports. It implements
+// admin.Backend, so the admin API can show and control it. Some of those methods come from the embedded
+// delivery.Engine.
 type Node struct {
 	*delivery.Engine
 
@@ -81,7 +82,7 @@ type Node struct {
 	metrics  *metrics.Metrics
 	dir      *storage.Dir
 	intake   *intake.Intake
-	redis    io.Closer   // the Redis client of dedupe; nil with the embedded store
+	redis    io.Closer   // the Redis client of dedupe; nil if claims are kept on the node's disk
 	closers  []io.Closer // closed in reverse order when the node stops
 	link     transport.Handler
 	producer listener
@@ -92,13 +93,15 @@ type Node struct {
 	mu     iolock.Mutex // guards config, and allows only one reload at a time
 	config *config.Config
 
-	// To change destinations, lock both mu and destinationsMu. To read them, either lock is enough. A stop reads them
-	// under destinationsMu, because mu may be locked by a reload that waits for a frozen Redis.
+	// To change the field destinations, lock both mu and destinationsMu. To read the field, either lock is enough. The
+	// code that stops the node uses destinationsMu, because a reload may hold mu while it waits for a Redis that does
+	// not answer.
 	destinationsMu sync.Mutex
 	destinations   []*destination
 }
 
-// Open locks the data directory, recovers it, and binds both ports. The caller must then call Run.
+// Open locks the data directory, recovers the node's state from it, and binds the port for messages and the admin port.
+// The caller must then call Run.
 func Open(cfg *config.Config, env Env) (*Node, error) {
 	n := &Node{env: env, role: cfg.Role, config: cfg, metrics: metrics.New(), started: time.Now()}
 	n.log = cmp.Or(env.Logger, slog.New(slog.DiscardHandler))
@@ -116,7 +119,8 @@ func Open(cfg *config.Config, env Env) (*Node, error) {
 	return n, nil
 }
 
-// openEngine opens and upgrades the data directory, and then builds dedupe, the intake and the delivery engine.
+// openEngine opens the data directory and upgrades its format. It then builds dedupe, the intake (which stores incoming
+// messages) and the delivery engine.
 func (n *Node) openEngine(cfg *config.Config) (err error) {
 	n.dir, err = storage.Open(storage.Options{
 		FS:       n.env.FS,
@@ -141,16 +145,18 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 		return err
 	}
 	group := cmp.Or(cfg.Dedupe.Group, self.Name)
-	// Nodes report the same group number only if they share a dedupe store and a group name. The number is made odd
-	// because zero means "no sink".
+	// self.Group is the number by which this node tells senders which group it is in. Two nodes have the same number
+	// only if they share a dedupe store and a group name. "| 1" keeps the number from being zero, which means "this
+	// node has no sink".
 	self.Group = xxhash.Sum64String(self.ID) | 1
 	if claims.Traits().Shared {
 		self.Group = xxhash.Sum64String(group) | 1
 	}
 	nodeDeduper := deduper.New(claims, group, n.dir.Messages, n.dir.Receipts)
 	n.intake = intake.New(n.dir, self, intake.Hooks{
-		Abandon:  claims.Abandon,
-		FindSite: func(name string) error { return n.FindSite(name) }, // the engine is made below
+		Abandon: claims.Abandon,
+		// a closure, because the engine does not exist yet
+		FindSite: func(name string) error { return n.FindSite(name) },
 		Preview:  nodeDeduper.Preview,
 	})
 

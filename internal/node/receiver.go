@@ -15,7 +15,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A receiver connects package transport to the node. It stores what arrives through the producer API and the link.
+// A receiver is the node as the HTTP handlers of package transport see it. The handlers call it to store the messages
+// that arrive from producers and from other nodes.
 type receiver struct {
 	name   string
 	intake *intake.Intake
@@ -46,10 +47,12 @@ func (r receiver) Live(ctx context.Context) error {
 	return err
 }
 
-// sites connects package transport to the engine, for the sites that fetch messages from this node.
+// sites lets the HTTP handlers of package transport call the delivery engine, to serve the sites that fetch messages
+// from this node.
 type sites struct {
 	*delivery.Engine
-	hop uint64 // this node's number in the list of relays that a message has passed
+	// hop is the number that identifies this node in a message's list of the relays that have forwarded the message.
+	hop uint64
 }
 
 func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err error) {
@@ -57,12 +60,14 @@ func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err err
 	return strconv.FormatUint(s.hop, 16), timeout, err
 }
 
-// A staging is an intake batch whose Commit returns errors that package transport can turn into an HTTP status.
+// A staging is a batch of incoming messages that is not yet stored. It wraps intake.Batch, so that Commit returns
+// errors that package transport can turn into an HTTP status.
 type staging struct{ *intake.Batch }
 
 func (s staging) Commit() error { return answerFor(s.Batch.Commit()) }
 
-// answerFor wraps an intake error in the transport error that selects its HTTP status.
+// answerFor takes an error from storing incoming messages, and wraps it in the error of package transport that selects
+// the reply's HTTP status. It returns nil for nil.
 func answerFor(err error) error {
 	if err == nil {
 		return nil

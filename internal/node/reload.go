@@ -42,7 +42,7 @@ func (n *Node) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Read the new certificates once before anything changes, so that a bad file refuses the whole reload.
+	// Load the new certificates as a test before changing anything, so that a bad file makes the whole reload fail.
 	certificates := map[*secure.Server]secure.ServerFiles{
 		n.producer.tls: producerFiles,
 		n.admin.tls:    serverFiles(next.Admin.TLS),
@@ -58,7 +58,8 @@ func (n *Node) reload(ctx context.Context) error {
 	}
 
 	for server, files := range certificates {
-		// The files were valid a moment ago. If they no longer are, the server keeps its last valid certificate.
+		// The error is ignored, because the certificate files were checked above. If they have become invalid since,
+		// the server keeps its last valid certificate.
 		_ = server.Set(files)
 	}
 	n.producer.guard.Set(producerPolicy(next))
@@ -104,8 +105,9 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) error {
 	return nil
 }
 
-// planDestinations returns a config's destinations. It reuses each running destination whose settings have not
-// changed. With an error, it also returns what it has built so far, for the caller to close.
+// planDestinations builds the destinations that cfg describes, but does not start them. It reuses each running
+// destination whose settings have not changed. On an error it also returns the destinations that it has so far, so that
+// the caller can close the new ones.
 func (n *Node) planDestinations(cfg *config.Config) (planned []*destination, err error) {
 	for _, c := range cfg.Destinations {
 		unchanged := func(old *destination) bool { return reflect.DeepEqual(old.config, c) }

@@ -9,7 +9,8 @@ import (
 	"time"
 )
 
-// When the node stops, incoming requests get requestGrace to finish, and outgoing calls to webhooks get callGrace.
+// When the node stops, incoming requests have the time requestGrace to finish. Outgoing calls to webhooks have the time
+// callGrace.
 const (
 	requestGrace = 1500 * time.Millisecond
 	callGrace    = 3750 * time.Millisecond
@@ -35,15 +36,15 @@ func (n *Node) Run(ctx context.Context) error {
 
 	n.sources.stop()
 	stopLoop()
-	// Closing the clients ends any call that still waits for a frozen Redis.
+	// Closing the Redis clients ends any call that still waits for a Redis that does not answer.
 	n.closeClients()
 	wg.Wait()
 	return errors.Join(err, n.close())
 }
 
-// leaveDamageBehind begins a new journal segment if this start found damage. The next start then does not read the
-// damage again, and so does not treat newer messages as possibly lost. Call it only after every part of the node has
-// recorded which messages the damage may have affected.
+// leaveDamageBehind starts a new segment file of the journal, if the node found damage in the journal at this start.
+// The next start then does not read the damaged part again, and so does not treat newer messages as possibly lost. Call
+// it only after every part of the node has recorded which messages the damage may have affected.
 func (n *Node) leaveDamageBehind() {
 	if n.dir.Messages.RecoveredPastDamage() {
 		// If this fails, the journal reports the error itself, and tries again at its next write.
@@ -51,8 +52,8 @@ func (n *Node) leaveDamageBehind() {
 	}
 }
 
-// serve answers on both ports until ctx ends or a port fails. It then stops the sources, the ports and the engine side
-// by side.
+// serve answers requests on both ports until ctx ends or a port fails. It then stops the sources, the ports and the
+// delivery engine, all at the same time.
 func (n *Node) serve(ctx context.Context) (err error) {
 	failed := make(chan error, 2)
 	var wg sync.WaitGroup
@@ -98,7 +99,8 @@ func (n *Node) close() (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, d := range n.destinations {
-		// A reload may have added this destination after the stop closed the clients of the others.
+		// Run has already closed the Redis clients of the destinations. Close them again here, because a reload may
+		// have added this destination since then.
 		d.closeClients()
 		d.close()
 	}

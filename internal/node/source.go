@@ -19,7 +19,8 @@ type sources struct {
 	stopped bool
 }
 
-// A source is one outbox's settings and, once it is started, its reader.
+// A source is one Postgres table that the node takes messages from. It has the table's settings and, once it is
+// started, the table's reader.
 type source struct {
 	config  config.Outbox
 	options outbox.Options
@@ -28,7 +29,7 @@ type source struct {
 	stop   func() // stops the reader, and waits until it has ended
 }
 
-// planSources returns a config's outboxes, not yet started.
+// planSources builds a source for each Postgres table that cfg lists under "sources". It does not start the sources.
 func (n *Node) planSources(cfg *config.Config) (planned []*source, err error) {
 	for _, c := range cfg.Sources {
 		target, err := postgres.Parse(c.Postgres)
@@ -51,8 +52,8 @@ func (n *Node) planSources(cfg *config.Config) (planned []*source, err error) {
 	return planned, nil
 }
 
-// set starts the planned outboxes and stops all others. An outbox whose settings have not changed keeps running, with
-// its connection.
+// set makes planned the list of running sources. It starts the new sources, and stops the running sources that are not
+// in planned. A source whose settings have not changed keeps running, with its connection.
 func (s *sources) set(planned []*source) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -65,7 +66,8 @@ func (s *sources) set(planned []*source) {
 		if i := slices.IndexFunc(planned, same); i >= 0 {
 			planned[i] = old
 		} else {
-			// The old reader must end before a new reader of the same table reads the checkpoint.
+			// Stop the old reader first. A new reader of the same table starts from the saved progress (the
+			// checkpoint), so the old reader must no longer be changing it.
 			old.stop()
 		}
 	}

@@ -56,7 +56,8 @@ func (n *Node) redisClient(rawURL string, dial transport.DialFunc, t config.Clie
 	return redisconn.Open(rawURL, dial, settings)
 }
 
-// CheckTLS reads the certificates and keys that a config names, and returns the error that a start would meet.
+// CheckTLS loads the certificates and keys that a config names. It returns the error that a node would get from these
+// files at startup, or nil.
 func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 	quiet := slog.New(slog.DiscardHandler)
 	for key, t := range map[string]config.ServerTLS{"listen": cfg.TLS.ServerTLS, "admin.listen": cfg.Admin.TLS} {

@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// In format 1, a destination's progress is one note. The key is this prefix and the destination's name. The value is
-// these uvarints:
+// format1Progress is the key prefix of the note (a key-value record in the journal) that stores a destination's
+// progress in format 1. The key is this prefix and the destination's name. The value is these uvarints:
 //
 //	lane, paused, position, passed (count, bytes), skipped (count, bytes), delivered, skip hash,
 //	delivered while parked, duplicates while parked,
@@ -25,12 +25,13 @@ import (
 //	through
 //	to the end of the note, for each open record: its position less the previous open position, and its attempts
 //
-// A webhook had finished every record from its cursor up to "through", except the open records. For example, with
-// position 10, through 14 and the open records 10 and 12, the records 11 and 13 were finished.
+// A webhook finishes records out of order. It had finished every record from "position" to just before "through",
+// except those that are listed as open. For example, with position 10, through 14 and the open records 10 and 12, the
+// records 11 and 13 were finished.
 const format1Progress = "progress/"
 
-// fromFormat1 converts a directory's notes of format 1. It adds the new notes to notes, with a nil value that deletes
-// each old note.
+// fromFormat1 converts the notes (key-value records in the journal) that a data directory has in format 1. It writes
+// nothing itself, but adds the changes to notes: each new note, and a nil value for each old note to delete.
 func fromFormat1(dir *storage.Dir, notes journal.Notes) error {
 	for name, note := range dir.Messages.Notes(format1Progress) {
 		if err := convertProgress(dir, name, note, notes); err != nil {
@@ -79,8 +80,9 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 	return err
 }
 
-// finishAhead returns the positions past the cursor that a webhook had already delivered, and adds them to the counts
-// in p.
+// finishAhead finds the records that a webhook had delivered out of order, beyond the queue's cursor (its read
+// position). These are the destination's records before the position through that are not listed in open, not skipped
+// and not duplicates. It returns their positions, and adds them to the counts in p.
 func finishAhead(
 	dir *storage.Dir,
 	name string,

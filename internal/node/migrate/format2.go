@@ -14,34 +14,39 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// In format 2, this prefix and a queue's name are the key of one note for both its cursor and its ledger. The note
-// is these uvarints, of which the last four may be missing:
+// format2Queue is the key prefix of the note (a key-value record in the journal) that stores a queue's state in format
+// 2. The key is this prefix and the queue's name. The note holds what is now split between queue.Progress and
+// forward.Totals; those types explain the fields. The value is these uvarints, of which the last four may be missing:
 //
 //	position, routed, delayed (count, bytes), skip hash, finished (count, bytes), delivered, duplicates
 //	the number of tried records, and for each: its distance from the cursor, and its attempts
 //	reopened to, dropped to, superseded, own (count, bytes), miscounted, a digest of the forwarded positions
 const format2Queue = "queue/"
 
-// In format 2, each run of aliases has a note. An alias says that a sender's message is a repeat of the message at a
-// position in this journal. The key is this prefix and "ACCOUNT/LANE.FIRST", where the lane and the run's first
-// position in the lane are in hex. The value is two uvarints: the run's length, and the journal position that the run's
-// first message is an alias of.
+// format2Alias is the key prefix of the notes that store aliases in format 2. An alias says that a sender's message is
+// a repeat of the message at some position in this journal; see receipts.Alias. One note covers a run of aliases with
+// consecutive positions.
+//
+// The key is this prefix and "ACCOUNT/LANE.FIRST". LANE is the sender's lane, and FIRST is the run's first position in
+// that lane, both in hex. The value is two uvarints: the run's length, and the journal position of the message that the
+// run's first message repeats.
 const format2Alias = "alias/"
 
-// fromFormat2 converts a directory's notes of format 2. It adds the new notes to notes, with a nil value that deletes
-// each old note.
+// fromFormat2 converts the notes (key-value records in the journal) that a data directory has in format 2. It adds the
+// changes to notes: each new note, and a nil value for each old note to delete.
 func fromFormat2(dir *storage.Dir, notes journal.Notes) {
 	j := dir.Messages
 	for name, note := range j.Notes(format2Queue) {
 		notes[format2Queue+name] = nil
-		// If the queue has a new note already, damage has brought the old note back, and the new note is the truth.
+		// Convert the old note only if the queue has no note in the new format. If it has both, damage to the journal
+		// has brought back the deleted old note, and the new note is the correct one.
 		if len(j.Note(notekey.Cursor+name)) == 0 {
 			convertQueue(j, name, note, notes)
 		}
 	}
 
-	// The receipts tracker writes the new aliases before the old notes are deleted, so a crash in between loses no
-	// alias.
+	// Convert the aliases (see receipts.Alias). dir.Receipts writes them in the new format before their old notes are
+	// deleted, so a crash between the two steps loses no alias.
 	byAccount := map[string][]receipts.Alias{}
 	for key, note := range j.Notes(format2Alias) {
 		account, aliases := decodeAliases(key, note)
@@ -75,7 +80,8 @@ func convertQueue(j *journal.Journal, name string, note []byte, notes journal.No
 	p.Cursor.Own = tally()
 	p.Miscounted = r.Uint() == 1
 
-	// Only a queue that forwards to another relay or to a site needs a ledger. Such a queue has receivers, or totals.
+	// Only a queue that forwards to another relay or to a site needs a ledger, which tracks forwarded messages (see
+	// forward.Ledger). Such a queue is recognised by a stored list of receivers, or by totals that are not zero.
 	if len(j.Note(notekey.Receivers+name)) > 0 || totals != (forward.Totals{}) {
 		totals.Delivered = p.Delivered
 		p.Delivered = 0

@@ -1,11 +1,12 @@
 // Package migrate brings a data directory of an older format up to date.
 //
-// Format 3 reads the frames, entries and blocks of formats 1 and 2 as they are, so no message is copied. The journal
-// renames its own segments when it opens them. So this package converts only notes, which are the small
-// key-value records that the journal keeps beside the messages.
+// Format 3, the current format, can read the stored messages of formats 1 and 2 unchanged (their frames, entries and
+// blocks), so no message is copied. The journal renames its own segment files when it opens them. So this package
+// converts only notes, which are the small key-value records that the journal keeps beside the messages.
 //
-// The new notes replace the old ones in a single frame, with the journal's next commit. Until then each start
-// converts them again. So a power cut at any step loses nothing, and a node can start on a full volume.
+// The new notes replace the old notes atomically, in a single frame of the journal's next commit. Until that commit,
+// each start converts the old notes again. So a power cut at any step loses nothing, and a node can start on a full
+// volume.
 package migrate
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// Dir converts what an open directory still has in an older format.
+// Dir converts any data in an older format that the open data directory dir still has to the current format.
 func Dir(dir *storage.Dir) error {
 	notes := journal.Notes{}
 	if err := fromFormat1(dir, notes); err != nil {
