@@ -13,8 +13,8 @@ import (
 // ErrBacklog is the error for settings under which some undelivered messages would have nowhere to go.
 var ErrBacklog = errors.New("it would leave a backlog with no destination")
 
-// checkBacklogs returns ErrBacklog unless every destination and site with undelivered messages can go on under
-// some specs.
+// checkBacklogs returns ErrBacklog if the new settings, next, would leave any destination or site unable to deliver the
+// messages that it still has.
 func (e *Engine) checkBacklogs(next specs) error {
 	fleets := e.node.Roster.FleetNames()
 	for _, name := range e.node.Queues.Names() {
@@ -33,7 +33,8 @@ func (e *Engine) checkBacklogs(next specs) error {
 	return nil
 }
 
-// checkSite takes the next spec of the site's destination, which is nil if the config leaves that out.
+// checkSite returns an error if a site has undelivered messages, and the new settings would remove the site from its
+// destination. spec is the destination's new settings, or nil if the new config omits the destination.
 func (e *Engine) checkSite(destination, name string, spec *driver.Spec) error {
 	site := e.node.Roster.Fleet(destination).Site(name)
 	if site == nil || (spec != nil && spec.SitesRule().Matches(name)) {
@@ -48,15 +49,16 @@ func (e *Engine) checkSite(destination, name string, spec *driver.Spec) error {
 		name, operate.Messages(counts.Undelivered()), destination)
 }
 
-// checkDestination takes the next spec of a destination that has no sites so far. That is nil if the config leaves
-// the destination out.
+// checkDestination returns an error if a destination could not deliver its undelivered messages under its new settings,
+// spec. spec is nil if the new config omits the destination. It is only for a destination that has no sites so far.
 func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
 	counts := e.node.Ledgers.Ledger(name).Counts()
 	if counts.Undelivered() == 0 {
 		return nil
 	}
 	undelivered := operate.Messages(counts.Undelivered())
-	// Damage may have taken the latest note of what kind of destination it is.
+	// The journal records whether each destination is a link or a sink. After damage to the journal, that information
+	// may be out of date.
 	trusted := !e.node.Dir.Messages.RecoveredPastDamage()
 	switch {
 	case spec == nil:
@@ -67,7 +69,8 @@ func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
 		return fmt.Errorf("destination %q has %s undelivered, which no site would get: "+
 			"give the sites a destination of another name", name, undelivered)
 	case spec.Traits().Forwards && e.node.Ledgers.IsSink(name) && len(e.node.Dir.Receipts.SinksWithDuplicates()) > 0:
-		// A duplicate takes the state of its first copy, which is only looked for among the queued records of sinks.
+		// The receipt of a duplicate reports the state of the original message. Only the queues of sinks are searched
+		// for the original, so it would not be found if this sink became a link.
 		return fmt.Errorf("destination %q is a sink with %s undelivered, and other relays wait for the receipts of "+
 			"their duplicates, so it cannot become a link yet: keep the sink until it has drained, "+
 			"or until you have run `relay dead add --destination %[1]s --all`", name, undelivered)

@@ -25,12 +25,13 @@ func (e *Engine) Discard(ctx context.Context, s api.Selection) (api.Result, erro
 	return e.operate(ctx, "discarded messages", s, true, e.operator.Discard)
 }
 
-// AddDead makes dead letters of undelivered messages.
+// AddDead turns the selected undelivered messages into dead letters.
 func (e *Engine) AddDead(ctx context.Context, s api.Selection) (api.Result, error) {
 	return e.operate(ctx, "made dead letters", s, true, e.operator.AddDead)
 }
 
-// Replay sends delivered messages again. A replay is the answer to a warning of loss, so it ends that warning.
+// Replay sends delivered messages again. It also clears the status warning that a receiver has lost messages, because a
+// replay is how an operator repairs that loss. A dry run, or a replay of a single message, leaves the warning.
 func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error) {
 	result, err := e.operate(ctx, "replayed messages", s, false, e.operator.Replay)
 	if err == nil && !s.DryRun && s.ID == "" && s.Ref == "" {
@@ -39,11 +40,11 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 	return result, err
 }
 
-// A command is an operator's change to the messages that a selection picks.
+// A command is an operator's action, such as replay or discard, on the messages that match a selection.
 type command func(context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
 
-// operate runs a command, and logs what it did. If the command withdraws undelivered messages, their destinations
-// are halted meanwhile.
+// operate runs an operator's command, and logs what it did. Set withdraws if the command takes undelivered messages out
+// of their queues. The affected destinations are then stopped while the command runs.
 func (e *Engine) operate(
 	ctx context.Context, what string, s api.Selection, withdraws bool, run command,
 ) (result api.Result, err error) {
@@ -69,7 +70,8 @@ func (e *Engine) operate(
 	return result, err
 }
 
-// haltSelected halts the destinations whose messages a filter may pick. A webhook's calls go on.
+// haltSelected stops the tasks of each destination that may have messages that match the filter. It does not cancel or
+// wait for a webhook's running HTTP calls.
 func (e *Engine) haltSelected(ctx context.Context, f *api.Filter) error {
 	var selected destinations
 	err := e.node.On(ctx, "select", func() {
@@ -96,7 +98,8 @@ func (e *Engine) SetRetry(ctx context.Context, enabled bool) error {
 	})
 }
 
-// RetryNow ends every wait that follows a failure: that of each destination, and of each parked message.
+// RetryNow retries at once everything that is waiting after a failure. It ends the backoff of each destination, and the
+// retry timer of each parked message.
 func (e *Engine) RetryNow(ctx context.Context) error {
 	return e.node.On(ctx, "retry now", func() {
 		for _, d := range e.destinations {
@@ -118,7 +121,7 @@ func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
 	return e.steer(ctx, name, (*destination).retryNow)
 }
 
-// AskForReceipts has every link with unsettled messages ask for their receipts now.
+// AskForReceipts makes every link that has unsettled messages ask its receivers for the receipts now.
 func (e *Engine) AskForReceipts(ctx context.Context) error {
 	return e.node.On(ctx, "ask", func() {
 		for _, d := range e.destinations {
@@ -129,7 +132,7 @@ func (e *Engine) AskForReceipts(ctx context.Context) error {
 	})
 }
 
-// Resend has the unsettled messages of a destination sent again, or those of all if the name is empty.
+// Resend makes the named destination send its unsettled messages again. An empty name means every destination.
 func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, err error) {
 	links := 0
 	err = e.steer(ctx, name, func(d *destination) {
@@ -145,7 +148,7 @@ func (e *Engine) Resend(ctx context.Context, name string) (result api.Result, er
 	return result, err
 }
 
-// SetPaused pauses or resumes a destination, or all if the name is empty. A pause survives a restart.
+// SetPaused pauses or resumes the named destination. An empty name means every destination. A pause survives a restart.
 func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error {
 	return e.steer(ctx, name, func(d *destination) {
 		d.State.Paused = paused
@@ -153,7 +156,8 @@ func (e *Engine) SetPaused(ctx context.Context, name string, paused bool) error 
 	})
 }
 
-// steer changes the state of a destination, or of all if the name is empty, and syncs it.
+// steer calls change on the named destination, and then syncs the destination's state to disk. An empty name means
+// every destination.
 func (e *Engine) steer(ctx context.Context, name string, change func(*destination)) error {
 	var found destinations
 	err := e.node.On(ctx, "steer", func() {

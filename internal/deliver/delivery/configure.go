@@ -14,15 +14,17 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// Settings are all that an engine is told, at the start and at each reload.
+// Settings are the configuration that an engine gets at the start, and again at each config reload.
 type Settings struct {
-	// A destination whose *Spec is the one in force goes on undisturbed.
+	// Destinations holds the settings of each destination. If a *Spec is the same pointer as in the previous settings,
+	// that destination keeps running without interruption.
 	Destinations []*driver.Spec
 	RetryEnabled bool
 	Heartbeat    time.Duration
 }
 
-// specs are those of the configured destinations, and then that of the destination for unrouted messages.
+// specs lists the settings of each destination in the config. Its last entry is for the internal destination that holds
+// unrouted messages.
 type specs []*driver.Spec
 
 func (ss specs) find(name string) *driver.Spec {
@@ -32,8 +34,9 @@ func (ss specs) find(name string) *driver.Spec {
 	return nil
 }
 
-// Configure puts settings in force. It refuses, and changes nothing, if they would strand a backlog. When it returns,
-// the replaced specs have no send under way, except for a webhook's calls, which finish.
+// Configure applies new settings. If they would leave undelivered messages with no destination, it returns an error and
+// changes nothing. When it returns, no send that uses a replaced Spec is still running. The exception is a webhook's
+// HTTP calls, which are allowed to finish.
 func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	if err := e.operating.Acquire(ctx, 1); err != nil {
 		return err
@@ -53,7 +56,7 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 		return err
 	}
 
-	ctx = context.WithoutCancel(ctx) // From here on, a cancel would leave the settings half applied.
+	ctx = context.WithoutCancel(ctx) // Ignore cancellation from here on: it would leave the settings half applied.
 	err = e.halt(ctx, replaced, func(d *destination) bool {
 		spec := next.find(d.Name)
 		return spec == nil || !spec.KeepsLeases(d.Spec)
@@ -69,11 +72,12 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 			return e.node.On(ctx, "configure", func() { e.adopt(s, next) })
 		})
 	}
-	_ = e.node.Dir.Messages.Sync() // If this fails, the notes go with the next commit.
+	_ = e.node.Dir.Messages.Sync() // If this sync fails, the journal's next commit writes the same changes.
 	return errors.Join(err, e.node.On(ctx, "configure", e.resume))
 }
 
-// routes returns what intake must know of some destinations.
+// routes returns the routing rules and the backlog size limits of the given destinations. Package intake applies them
+// when it accepts messages.
 func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 	for _, spec := range configured {
 		rule := spec.Rule()
@@ -99,7 +103,8 @@ func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 	return routes
 }
 
-// prepareBacklogs gives the roster its rules, and notes which destinations are links and which are sinks.
+// prepareBacklogs tells sites.Roster which sites belong to which destination. It also records which destinations are
+// links and which are sinks.
 func (e *Engine) prepareBacklogs(ctx context.Context, configured []*driver.Spec) error {
 	var rules []sites.Rule
 	for _, spec := range configured {
@@ -120,7 +125,8 @@ func (e *Engine) prepareBacklogs(ctx context.Context, configured []*driver.Spec)
 	return nil
 }
 
-// adopt makes the engine's destinations those of some specs.
+// adopt replaces the engine's destinations with the ones that next describes. It creates new destinations, updates
+// existing ones, and closes removed ones.
 func (e *Engine) adopt(s Settings, next specs) {
 	if e.destinations == nil {
 		e.start()
@@ -163,12 +169,14 @@ func (e *Engine) adopt(s Settings, next specs) {
 	e.destinations.save()
 }
 
-// resume starts the destinations that are halted, unless the engine has been stopped.
+// resume starts the tasks of every destination whose tasks are not running. It does nothing after Engine.Stop.
 func (e *Engine) resume() {
 	if e.stopped {
 		return
 	}
-	if e.node.Dedupe.Traits().Shared { // A new or changed sink must not send before the claims are checked.
+	// If this node was out of contact with its dedupe group, a new or changed sink must also wait until the claims are
+	// checked.
+	if e.node.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}
 	for _, d := range e.destinations {
@@ -178,8 +186,8 @@ func (e *Engine) resume() {
 	e.destinations.wake()
 }
 
-// halt stops the tasks of some destinations, and waits until none of their workers is running. A webhook's calls go
-// on, unless drain picks its destination. Then halt waits for those calls too.
+// halt stops the tasks of the destinations in ds, and waits until their workers have finished. It waits for a webhook's
+// running HTTP calls only if drain returns true for that destination. Otherwise those calls continue.
 func (e *Engine) halt(ctx context.Context, ds destinations, drain func(*destination) bool) error {
 	var halted []<-chan struct{}
 	err := e.node.On(ctx, "halt", func() {

@@ -13,24 +13,28 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// A dedupeDriver keeps the deduper's cursor at the journal's head. In a dedupe group, it also publishes how far the
-// node has delivered (see group.go).
+// A dedupeDriver passes each new journal record to the deduper, which decides whether the record is a duplicate. In a
+// dedupe group, the driver also publishes how far this node has delivered (see group.go).
 type dedupeDriver struct {
 	node         *driver.Node
 	destinations *destinations
 
 	wake    loop.Signal
 	next    *loop.Future[*deduper.Batch] // the batch that is being read ahead, if any
-	failure error                        // why the latest batch got no verdicts
+	failure error                        // why dedupe could not check the latest batch; nil if it could
 	oldest  time.Time                    // when the first record of the latest batch was accepted
-	asked   time.Time                    // when work on the present batch began; zero if there is no such batch
+	asked   time.Time                    // when dedupe began work on the current batch; zero while it is idle
 
-	aliveAt time.Time // when the group last heard from this node, or the node last had no undelivered claim
-	notedAt time.Time // when aliveAt was last noted
-	silent  bool      // the node has been silent for so long that its sinks wait for a check of their claims
+	// aliveAt is the later of two times: when this node last reached its dedupe group, and when it last had no claim
+	// for an undelivered message.
+	aliveAt time.Time
+	notedAt time.Time // when aliveAt was last saved in the journal
+	// silent is set if this node was out of contact with its dedupe group for too long. The sinks then send nothing
+	// until their claims have been checked.
+	silent bool
 }
 
-// sinks returns the queues that dedupe stands before.
+// sinks returns the queues of all sinks. Dedupe checks the messages of only these queues.
 func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 	for _, destination := range d.destinations.sinks() {
 		sinks = append(sinks, destination.Queue)
@@ -38,7 +42,8 @@ func (d *dedupeDriver) sinks() (sinks []*queue.Queue) {
 	return sinks
 }
 
-// follow adapts the cursor to the present sinks. It goes back for a new sink's backlog.
+// follow updates dedupe's cursor, its position in the journal, for the current set of sinks. If a new sink has a
+// backlog, the cursor moves back, so that dedupe checks that backlog too.
 func (d *dedupeDriver) follow() {
 	cursors := map[string]uint64{}
 	for _, q := range d.sinks() {
@@ -47,7 +52,7 @@ func (d *dedupeDriver) follow() {
 	d.node.Deduped = d.node.Deduped.Follow(cursors, d.node.Head.Position)
 }
 
-// run is the task that gets the verdicts.
+// run is the task that asks dedupe, for each new record, whether the record is a duplicate.
 func (d *dedupeDriver) run(t *loop.Task) {
 	backoff := retry.Policy{Initial: 50 * time.Millisecond, Max: time.Second, Jitter: 0.2}
 	failures := 0
@@ -76,7 +81,8 @@ func (d *dedupeDriver) run(t *loop.Task) {
 	}
 }
 
-// step decides one batch. Under a backlog the next batch is read meanwhile, to keep dedupe's store busy.
+// step checks one batch of records for duplicates. If more records are waiting, it reads the next batch at the same
+// time, to keep dedupe's store busy.
 func (d *dedupeDriver) step(t *loop.Task) error {
 	node := d.node
 	reading := d.next
@@ -102,7 +108,7 @@ func (d *dedupeDriver) step(t *loop.Task) error {
 		d.next = nil
 	case d.standsAt(b.From):
 		node.Deduped = next
-	default: // A reload has moved the cursor meanwhile.
+	default: // A config reload moved dedupe's cursor during the call, so keep only the count of duplicates.
 		node.Deduped.Duplicates = next.Duplicates
 	}
 	return err
@@ -120,7 +126,8 @@ func (d *dedupeDriver) read(t *loop.Task, from deduper.Cursor) *loop.Future[*ded
 	})
 }
 
-// report takes the outcome of a call to dedupe's store, and logs when that begins or ceases to fail.
+// report records the result of a call to dedupe's store. It logs when such calls start to fail, and when they work
+// again.
 func (d *dedupeDriver) report(err error) {
 	if err != nil && d.failure == nil {
 		d.node.Logger.Warn("dedupe is failing, so sinks wait", "error", err)

@@ -12,17 +12,23 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// choreWorkers is how many of a destination's workers read, park and requeue, beside those that send.
+// choreWorkers is how many workers a destination has for reading, parking and requeueing messages. The workers that
+// send messages are counted separately.
 const choreWorkers = 4
 
-// A destination is a configured destination, with what only the engine keeps for it.
+// A destination is one destination from the config. It adds to driver.Destination the fields that only the engine uses.
 type destination struct {
 	*driver.Destination
-	leases    lease.Driver // the driver, if it leases messages; its leases can outlast a change of the spec
-	keysFreed *driver.Spec // the spec under which the dead letters last stopped blocking their keys
+	// leases is the driver of a webhook or an inbox, and nil for other destinations. It is kept here so that its leases
+	// can survive a change of the destination's settings.
+	leases lease.Driver
+	// keysFreed is the spec (the destination's settings) for which Engine.freeKeys last succeeded. It prevents a second
+	// run for the same spec.
+	keysFreed *driver.Spec
 }
 
-// adopt puts a spec in force. The destination is halted, unless that spec is in force already.
+// adopt applies spec, the destination's settings. If spec differs from the current spec, the caller must have stopped
+// the destination's tasks.
 func (d *destination) adopt(spec *driver.Spec, heartbeat time.Duration) {
 	if spec != d.Spec {
 		workers := choreWorkers + 1
@@ -59,7 +65,9 @@ func (d *destination) setRetry(enabled bool) {
 
 // start starts the destination's tasks, unless they are running.
 func (d *destination) start() {
-	if d.Start(d.newDriver) && d.Spec.Sites == nil { // Sites park only dead letters, which never fall due.
+	// A destination with sites needs no requeue task: it parks only dead letters, and no timer returns a dead letter to
+	// the queue.
+	if d.Start(d.newDriver) && d.Spec.Sites == nil {
 		d.Tasks.Repeat(d.Name+"/requeue", d.requeueDue, nil)
 	}
 }
@@ -78,8 +86,8 @@ func (d *destination) newDriver() driver.Driver {
 	return d.leases
 }
 
-// halt ends the tasks, and returns a channel that is closed once they are over. With drain, a webhook's calls are
-// awaited first.
+// halt stops the destination's tasks, and returns a channel that is closed once they have ended. If drain is set, a
+// webhook first waits for its running HTTP calls to finish.
 func (d *destination) halt(drain bool) <-chan struct{} {
 	if d.leases != nil {
 		d.leases.Suspend(drain)
@@ -99,7 +107,8 @@ func (d *destination) close() {
 	d.Tasks.Pool.Close()
 }
 
-// destinations are in the config's order. The destination for unrouted messages comes last.
+// destinations is the engine's list of destinations, in the config's order. The last entry is an internal destination,
+// which holds the messages whose topic no other destination takes.
 type destinations []*destination
 
 func (ds destinations) find(name string) *destination {
@@ -111,7 +120,8 @@ func (ds destinations) find(name string) *destination {
 	return nil
 }
 
-// configured returns the destinations that the operator knows of. Given a name, it returns only that one.
+// configured returns the destinations from the config, without the internal destination for unrouted messages. If name
+// is not empty, it returns only the destination with that name.
 func (ds destinations) configured(name string) (found destinations) {
 	for _, d := range ds {
 		if d.Name != routing.Unrouted && (name == "" || d.Name == name) {
@@ -121,12 +131,12 @@ func (ds destinations) configured(name string) (found destinations) {
 	return found
 }
 
-// sinks returns the destinations that do not forward.
+// sinks returns the destinations that are sinks, which means that they do not forward messages to another node.
 func (ds destinations) sinks() destinations {
 	return slices.DeleteFunc(slices.Clone(ds), func(d *destination) bool { return d.Spec.Traits().Forwards })
 }
 
-// fleets yields the drivers of the destinations with sites.
+// fleets yields the driver of each destination that sends to sites.
 func (ds destinations) fleets(yield func(*fleet.Fleet) bool) {
 	for _, d := range ds {
 		if f, ok := d.Driver.(*fleet.Fleet); ok && !yield(f) {
@@ -149,7 +159,8 @@ func (ds destinations) wake() {
 	}
 }
 
-// save notes what has changed, and reports whether anything had.
+// save calls Save on each destination, which prepares its progress for the journal's next commit. It reports whether
+// any destination had something new to save.
 func (ds destinations) save() (changed bool) {
 	for _, d := range ds {
 		changed = d.Save() || changed

@@ -1,5 +1,6 @@
-// Package delivery runs a node's destinations on the event loop. It configures and halts them, runs an operator's
-// commands, and does the upkeep: saving, freeing room, auditing, and moving dedupe's cursor.
+// Package delivery runs a node's destinations on the event loop. It configures, starts and stops the destinations, and
+// runs an operator's commands. It also runs the background tasks that save progress, free disk space, look for missing
+// receipts, and pass new records to dedupe.
 //
 // Each kind of destination has a driver in a package beneath this one: batch, link, lease and fleet.
 //
@@ -34,12 +35,13 @@ import (
 )
 
 const (
-	// Traffic is heavy if at least busyCount records have come since the last look at the journal. The next look
-	// then waits for gatherFor.
+	// Traffic counts as heavy if at least busyCount records have arrived since Engine.look last checked the journal.
+	// The next check is then delayed by gatherFor, so that batches are larger.
 	busyCount = 8
 	gatherFor = 20 * time.Millisecond
 
-	// storeGrace is how long a stop waits, after it has cancelled the calls, for their outcomes to be stored.
+	// storeGrace is how long Engine.Stop waits for the results of webhook calls to be stored, after it has cancelled
+	// the calls that were still running.
 	storeGrace = 250 * time.Millisecond
 )
 
@@ -50,33 +52,33 @@ type Options struct {
 	Dir     *storage.Dir
 	Intake  *intake.Intake
 	Dedupe  dedupe.Store
-	Deduper *deduper.Deduper // gives verdicts from the claims in Dedupe
+	Deduper *deduper.Deduper // decides which messages are duplicates, using the claims in Dedupe
 	Invites sites.Invites    // needed only if a destination has sites
 	Events  driver.Events
 	Logger  *slog.Logger
 
-	TidyEvery time.Duration // how often space is given back; zero: every second
+	TidyEvery time.Duration // how often unused disk space is freed; zero means every second
 }
 
-// An Engine delivers one node's messages for as long as its loop runs.
+// An Engine delivers one node's messages for as long as its event loop runs.
 type Engine struct {
 	node     *driver.Node
 	operator *operate.Operator
 	auditor  *audit.Auditor
 	invites  sites.Invites
 
-	operating *semaphore.Weighted // admits one reload, replay or discard at a time
-	announced atomic.Bool         // a look at the journal is already planned
+	operating *semaphore.Weighted // lets only one config reload or operator's command run at a time
+	announced atomic.Bool         // set if a call to Engine.look is already scheduled
 
-	// The loop owns these.
+	// Only code on the event loop may use the fields below.
 	destinations destinations
 	dedupe       dedupeDriver
 	retryDefault bool  // whether the config has retry on
-	retrySwitch  *bool // what an operator has switched retry to; nil again after a reload
+	retrySwitch  *bool // an operator's override of retryDefault; nil if there is none; a config reload clears it
 	stopped      bool
 }
 
-// New returns an engine with no destinations. Call Configure once its loop runs.
+// New returns an engine with no destinations. Call Configure once the event loop, opts.Loop, is running.
 func New(opts Options) (*Engine, error) {
 	s := &driver.Node{
 		Name:      opts.Name,
@@ -136,8 +138,10 @@ func (e *Engine) Committed() {
 	}
 }
 
-// look shows the destinations what has been committed. A batch costs several fsyncs whatever its
-// size, so under heavy traffic the next look waits for more to gather. Light traffic never waits.
+// look checks the journal for new records, and wakes dedupe and the destinations to handle them.
+//
+// Sending a batch costs several fsyncs, whatever its size. So under heavy traffic the next check is delayed, to let
+// more records gather. Under light traffic there is no delay.
 func (e *Engine) look() {
 	if e.node.Dir.Messages.Head().Position >= e.node.Head.Position+busyCount {
 		e.node.Loop.After(gatherFor, "committed", e.look)
@@ -153,7 +157,8 @@ func (e *Engine) look() {
 	}
 }
 
-// Stop lets the calls that are under way finish until ctx ends, and notes where each destination stands.
+// Stop stops all destinations, and saves the progress of each. Running webhook calls may finish until ctx ends, and are
+// then cancelled.
 func (e *Engine) Stop(ctx context.Context) error {
 	var all destinations
 	err := e.node.On(ctx, "stop", func() {

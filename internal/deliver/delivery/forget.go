@@ -10,8 +10,8 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// ForgetSite revokes a site and retires its queues, and returns whether it had any. Unless discard is set, it refuses
-// while the site has any undelivered message.
+// ForgetSite removes a site: it calls revoke to cancel the invite, and removes the site's queues. had reports whether
+// the site had any queue. If the site has undelivered messages, ForgetSite returns an error, unless discard is set.
 func (e *Engine) ForgetSite(
 	ctx context.Context, name string, discard bool, revoke func() error,
 ) (result api.Result, had bool, err error) {
@@ -29,7 +29,8 @@ func (e *Engine) ForgetSite(
 			result.Count += waiting.Count + dead.Count
 			return errors.Join(err, deadErr)
 		}
-		if discard { // This discards most of the messages, before producers must wait.
+		// Discard most of the messages now, so that the exclusive step below blocks producers only briefly.
+		if discard {
 			if err := discardAll(); err != nil {
 				return result, err
 			}
@@ -54,7 +55,8 @@ func (e *Engine) ForgetSite(
 	return result, true, err
 }
 
-// checkForget returns why a site must not be forgotten.
+// checkForget returns an error if a site must not be removed: it has undelivered messages or dead letters, and discard
+// is not set.
 func (e *Engine) checkForget(name string, discard bool) error {
 	var n uint64
 	for _, site := range e.node.Roster.Sites(name) {

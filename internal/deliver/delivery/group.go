@@ -13,14 +13,15 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A member of a dedupe group publishes its watermarks, which say how far it has delivered. That also shows the
-// group that it is alive.
+// These intervals say how often a member of a dedupe group publishes its watermarks. Publishing also shows the other
+// members that this node is alive.
 const (
 	publishEvery = 100 * time.Millisecond // the shortest interval, while messages are being delivered
 	aliveEvery   = 10 * time.Second       // the longest interval, while any message is undelivered
 )
 
-// publish is the task that publishes the watermarks.
+// publish is the task that writes this node's watermarks to dedupe's store, where the other members of its group read
+// them.
 func (d *dedupeDriver) publish(t *loop.Task) {
 	node := d.node
 	var published deduper.Watermarks
@@ -46,7 +47,7 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 			publishedAt = time.Now()
 			d.noteAlive()
 			_ = t.Sleep(publishEvery)
-		case d.parksAny(): // Working out the watermarks then reads the parked store, so it is done less often.
+		case d.parksAny(): // With parked messages, computing the watermarks reads the disk, so do it less often.
 			_ = t.Sleep(queue.RecheckEvery / 4)
 		default:
 			_ = node.Progressed.Wait(t, aliveEvery)
@@ -54,8 +55,9 @@ func (d *dedupeDriver) publish(t *loop.Task) {
 	}
 }
 
-// claimants returns the destinations whose parked messages may hold claims. They are the sinks, and the destinations
-// that have been removed: those keep their dead letters, which are not delivered.
+// claimants returns the names of the destinations whose parked messages may hold claims. These are the sinks, and also
+// the destinations that were removed from the config. A removed destination keeps its dead letters, which still count
+// as undelivered.
 func (d *dedupeDriver) claimants() []string {
 	return slices.DeleteFunc(d.node.Dir.Parked.Destinations(), func(name string) bool {
 		configured := d.destinations.find(routing.Owner(name))
@@ -76,7 +78,9 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 	requeues := node.Queues.Requeues()
 	before := node.Head.Position
 	for _, q := range d.sinks() {
-		if q.RequeuedAhead() { // A requeued record has a new position, but its claim has the old one.
+		// A requeued record has a new position in the journal, but its claim still names the old position. So the
+		// queue's cursor does not show which claims are delivered.
+		if q.RequeuedAhead() {
 			return deduper.Watermarks{}
 		}
 		before = min(before, q.Cursor().Position)
@@ -89,7 +93,9 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 	w, err := loop.Submit(t.Context(), node.Chores, func(ctx context.Context) (deduper.Watermarks, error) {
 		return deduper.ReadWatermarks(ctx, node.Dir.Parked, names, before)
 	}).Await(t)
-	if err != nil || node.Queues.Requeues() != requeues { // The read may have missed a message that was being requeued.
+	// If a message was requeued during ReadWatermarks, the read may have missed that message, so the result is not
+	// safe.
+	if err != nil || node.Queues.Requeues() != requeues {
 		return deduper.Watermarks{}
 	}
 	return w

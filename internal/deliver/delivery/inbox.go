@@ -9,13 +9,14 @@ import (
 	"github.com/relay/relay/internal/sink/inbox"
 )
 
-// Fetch leases messages of an inbox, and waits for the first if need be. It may return messages even if ctx has
-// ended.
+// Fetch leases messages from an inbox. If no message is ready, it waits for one, for up to request.Wait. It may return
+// messages even if ctx has ended.
 func (e *Engine) Fetch(ctx context.Context, destination string, request inbox.Fetch) ([]inbox.Message, error) {
 	return lease.Fetch(ctx, e.node, e.inboxNamed(destination), request)
 }
 
-// Answer applies a worker's answer to its leases, and returns how many it changed once that is synced.
+// Answer applies a worker's ack, nack or extend request to the leases that the request names. It returns how many
+// leases it changed. For an ack, it returns only after the change is synced to disk.
 func (e *Engine) Answer(ctx context.Context, destination string, request inbox.Answer) (int, error) {
 	return lease.Answer(ctx, e.node, e.inboxNamed(destination), request)
 }

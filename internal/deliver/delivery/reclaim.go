@@ -14,8 +14,9 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A dedupe group takes over the claims of a member that has been silent for dedupe.Silence. So a little before that,
-// the member stops delivering. It goes on once it has checked which claims are still its own.
+// silentAfter is how long this node may be out of contact with its dedupe group before it stops delivering. It is a
+// little shorter than dedupe.Silence, after which other members may take over this node's claims. The node delivers
+// again once it has checked which claims it still owns.
 const silentAfter = dedupe.Silence * 5 / 6
 
 var reclaiming = &gate.Obstacle{
@@ -25,7 +26,8 @@ var reclaiming = &gate.Obstacle{
 	NextStep: "Messages are kept. Relay checks its claims as soon as Redis answers, and then goes on.",
 }
 
-// noteAlive says that the group has just heard from this node. The note has that time, in Unix milliseconds.
+// noteAlive records that this node has just been in contact with its dedupe group. While the node has undelivered
+// claims, it also saves that time in the journal, in Unix milliseconds, at most once per aliveEvery.
 func (d *dedupeDriver) noteAlive() {
 	d.aliveAt = time.Now()
 	if d.aliveAt.Sub(d.notedAt) >= aliveEvery && d.claimsAny() {
@@ -34,7 +36,7 @@ func (d *dedupeDriver) noteAlive() {
 	}
 }
 
-// claimsAny reports whether a sink may have an undelivered message that dedupe has let through.
+// claimsAny reports whether this node may hold a claim for a message that a sink has not delivered yet.
 func (d *dedupeDriver) claimsAny() bool {
 	return slices.ContainsFunc(d.sinks(), func(q *queue.Queue) bool {
 		c := q.Counts()
@@ -43,7 +45,8 @@ func (d *dedupeDriver) claimsAny() bool {
 	})
 }
 
-// watchSilence shuts the sinks' gates once the node has been silent for too long. It reports whether they are shut.
+// watchSilence stops all sinks from sending if this node has been out of contact with its dedupe group for silentAfter.
+// It reports whether the sinks are stopped for that reason.
 func (d *dedupeDriver) watchSilence() bool {
 	if d.aliveAt.IsZero() {
 		note := wire.Reader{Rest: d.node.Dir.Messages.Note(notekey.Alive)}
@@ -65,7 +68,8 @@ func (d *dedupeDriver) setObstacle(obstacle *gate.Obstacle) {
 	}
 }
 
-// reclaim is the task that has a node check its undelivered claims again after a silence.
+// reclaim is the task that runs after this node has been out of contact with its dedupe group for too long. Once
+// dedupe's store answers again, the task checks whether the node still owns the claims of its undelivered messages.
 func (e *Engine) reclaim(t *loop.Task) {
 	for pause := time.Duration(0); t.Sleep(pause) == nil; {
 		pause = time.Second
@@ -80,7 +84,8 @@ func (e *Engine) reclaim(t *loop.Task) {
 	}
 }
 
-// checkClaims halts the sinks, and has every undelivered message get a new verdict before it is sent.
+// checkClaims stops the sinks, and makes dedupe decide again, for every undelivered message, whether it is a duplicate.
+// No message is sent before that new decision.
 func (e *Engine) checkClaims(ctx context.Context) error {
 	node := e.node
 	if err := e.operating.Acquire(ctx, 1); err != nil {
@@ -108,7 +113,7 @@ func (e *Engine) checkClaims(ctx context.Context) error {
 	return node.On(ctx, "reclaim", func() {
 		for _, d := range sinks {
 			d.Save()
-			// The drivers are dropped, because what they have read has its old verdicts.
+			// Drop the drivers, because the messages in their memory still carry dedupe's old decisions.
 			d.Driver = nil
 			d.leases = nil
 			if position := d.Queue.Cursor().Position; position < node.Deduped.Place.Position {

@@ -9,9 +9,11 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// requeueDue requeues the parked messages whose time has come.
+// requeueDue moves parked messages back to the queue once their delay or retry timer has ended. If no message is due,
+// it waits.
 func (d *destination) requeueDue(t *loop.Task) error {
-	// Only a webhook or an inbox retries from the parked store, but this may have been one until a reload.
+	// A webhook or an inbox retries its parked messages directly, with no requeue. Any other destination must requeue
+	// such messages. It can have some if it was a webhook or an inbox before a config reload.
 	retries := !d.Spec.Leases()
 	s := d.Queue.Parked()
 	next := s.NextRipe
@@ -22,7 +24,7 @@ func (d *destination) requeueDue(t *loop.Task) error {
 		return d.Tasks.Wait(t, 0)
 	}
 	if wait := time.Until(next); wait > 0 {
-		return d.Tasks.Wait(t, min(wait, time.Second)) // the wall clock may jump
+		return d.Tasks.Wait(t, min(wait, time.Second)) // wait at most a second, because the wall clock may jump
 	}
 
 	due, err := driver.Submit(d.Tasks.Context(), d.Tasks, func(ctx context.Context) (queue.Due, error) {

@@ -13,18 +13,21 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// Addressable implements transport.Sites.
+// Addressable returns an error if a message cannot reach the site that it is addressed to, or can reach no destination.
+// It implements transport.Sites.
 func (e *Engine) Addressable(m *envelope.Envelope) error {
 	return e.node.Roster.Addressable(e.node.Intake, m)
 }
 
-// AdmitSite returns how long a send to a site may make no progress, or why the site gets nothing from this node.
+// AdmitSite checks whether this node sends messages to a site, and returns an error if it does not. Otherwise it
+// returns the send timeout: how long a send to the site may make no progress.
 func (e *Engine) AdmitSite(site string) (time.Duration, error) { return e.node.Roster.Admit(site) }
 
-// FindSite gives a site that has just been invited its queues.
+// FindSite creates the queues for a site that has just been invited.
 func (e *Engine) FindSite(site string) error { return e.node.Roster.Find(site) }
 
-// Attach implements transport.Sites.
+// Attach registers a stream that a site has opened, so that messages are sent to the site until the stream ends. It
+// implements transport.Sites.
 func (e *Engine) Attach(stream *transport.Downlink) {
 	e.node.Loop.Post("site", func() {
 		e.node.Streams.Add(stream)
@@ -35,9 +38,10 @@ func (e *Engine) Attach(stream *transport.Downlink) {
 	})
 }
 
-// detach is called once a stream has ended.
+// detach is called once a site's stream has ended. It records when the site was last heard from, and unregisters the
+// stream.
 func (e *Engine) detach(stream *transport.Downlink) {
-	if len(e.node.Roster.Sites(stream.Site)) > 0 { // A forgotten site leaves no note.
+	if len(e.node.Roster.Sites(stream.Site)) > 0 { // Record nothing for a site that an operator has removed.
 		e.node.Intake.HeardFrom(stream.Site, stream.Heard())
 	}
 	if e.node.Streams.Remove(stream) {
@@ -52,7 +56,7 @@ func (e *Engine) streamChanged(site string) {
 	}
 }
 
-// dropStreams ends the streams of the sites that are no longer invited, or that no destination has any more.
+// dropStreams closes the stream of each site that is no longer invited, or that no longer belongs to any destination.
 func (e *Engine) dropStreams(invited func(site string) bool) {
 	for name, stream := range e.node.Streams.All {
 		if !invited(name) || len(e.node.Roster.Sites(name)) == 0 {
@@ -63,9 +67,12 @@ func (e *Engine) dropStreams(invited func(site string) bool) {
 	}
 }
 
-// Heard takes in a batch from a relay that holds an invite, before the batch is routed.
+// Heard is called with each batch from an invited relay, before the batch is routed. If that relay is a site, Heard
+// records its node id and whether it wants to receive messages.
 func (e *Engine) Heard(name string, b *envelope.Batch) {
-	_ = e.node.Roster.Find(name) // The invites have just been read for its token, so this does not fail.
+	// The error is ignored: Find only fails if it cannot read the invites, and they were just read to check the
+	// sender's token.
+	_ = e.node.Roster.Find(name)
 	node := b.Node
 	receives := b.Receives
 	for _, site := range e.node.Roster.Sites(name) {
@@ -73,14 +80,17 @@ func (e *Engine) Heard(name string, b *envelope.Batch) {
 			continue
 		}
 		e.node.Loop.Post("site", func() {
-			if e.node.Streams.Of(name) == nil { // An open stream says more exactly what the site wants.
+			// If the site has an open stream, ignore the batch: the stream says more exactly which messages the site
+			// wants.
+			if e.node.Streams.Of(name) == nil {
 				site.Heard(node, receives)
 			}
 		})
 	}
 }
 
-// RefreshSites reads the invites. When it returns, a new site has its queues, and a revoked one has lost its stream.
+// RefreshSites reads the invites again. When it returns, each newly invited site has its queues, and the stream of each
+// revoked site is closed.
 func (e *Engine) RefreshSites(ctx context.Context) error {
 	if err := e.node.Roster.Refresh(); err != nil || !e.node.Roster.Changed() {
 		return err
@@ -93,7 +103,8 @@ func (e *Engine) RefreshSites(ctx context.Context) error {
 	return errors.Join(e.node.Dir.Messages.Sync(), e.node.On(ctx, "sites", func() { e.dropStreams(invited) }))
 }
 
-// watchInvites notices the invites that another process makes. The invites report their own errors.
+// watchInvites is the task that periodically rereads the invites, because another process may have changed them. It
+// ignores errors, because the store of invites reports them itself.
 func (e *Engine) watchInvites(t *loop.Task) {
 	for t.Sleep(e.node.TidyEvery) == nil {
 		if !e.node.Roster.Empty() {

@@ -43,7 +43,7 @@ func (e *Engine) Status(ctx context.Context) (api.Status, error) {
 	return status, nil
 }
 
-// Search returns a page of the messages that a query picks.
+// Search returns one page of the messages that match the query.
 func (e *Engine) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	s, err := e.snapshot(ctx)
 	if err != nil {

@@ -13,10 +13,11 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// saveEvery is how often cursors are written while they move. A crash forgets that much progress, and repeats it.
+// saveEvery is how often the cursors (each destination's position in the journal) are written while they move. After a
+// crash, the messages that were sent since the last write are sent again.
 const saveEvery = 20 * time.Millisecond
 
-// save is the task that writes cursors soon after they move.
+// save is the task that writes each destination's cursor, its position in the journal, soon after the cursor moves.
 func (e *Engine) save(t *loop.Task) {
 	for failed := false; ; {
 		if !e.destinations.save() && !failed {
@@ -39,7 +40,8 @@ func (e *Engine) save(t *loop.Task) {
 	}
 }
 
-// tidy is the task that gives back space. Storage reports any failed write, and the next turn tries again.
+// tidy is the task that periodically frees the space of expired claims and of other data that is no longer needed. It
+// ignores errors: storage itself reports a failed write, and tidy tries again after TidyEvery.
 func (e *Engine) tidy(t *loop.Task) {
 	for {
 		_ = e.node.Chore(t, func(ctx context.Context) error {
@@ -53,7 +55,8 @@ func (e *Engine) tidy(t *loop.Task) {
 	}
 }
 
-// compact is the task that gives back the space of parked messages that are gone.
+// compact is the task that periodically frees the disk space of messages that have left the parked store. It also calls
+// freeKeys for each destination.
 func (e *Engine) compact(t *loop.Task) {
 	for t.Sleep(e.node.TidyEvery) == nil {
 		_ = e.node.Chore(t, e.node.Dir.CompactParked)
@@ -63,8 +66,8 @@ func (e *Engine) compact(t *loop.Task) {
 	}
 }
 
-// freeKeys stops a destination's dead letters from blocking their keys, if its spec no longer asks for that. It does
-// so once for each spec.
+// freeKeys stops a destination's dead letters from blocking later messages with the same key, if the setting
+// Spec.HoldKey is now off. It does this once for each version of the destination's settings.
 func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	spec := d.Spec
 	s := d.Queue.Parked()
@@ -73,7 +76,7 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 	freed := false
 	_ = e.node.Chore(t, func(ctx context.Context) error {
-		if e.operating.TryAcquire(1) { // If a command is running, the next turn tries again.
+		if e.operating.TryAcquire(1) { // If an operator's command is running, skip this. The compact task tries again.
 			defer e.operating.Release(1)
 			freed = e.node.Queues.FreeKeys(ctx, d.Queue) == nil
 		}
@@ -85,8 +88,9 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 }
 
-// audit keeps up the receipts that no delivery reports. That may read a whole backlog, so it rests for longer the
-// longer it took.
+// audit is the task that searches the backlogs for receipts that no delivery produces, such as the receipts of
+// duplicates (see package audit). A search may read a whole backlog, so the task then pauses for at least 20 times as
+// long as the search took.
 func (e *Engine) audit(t *loop.Task) {
 	var quiet driver.Quiet[storage.Version]
 	for pause := e.node.TidyEvery; t.Sleep(pause) == nil; {

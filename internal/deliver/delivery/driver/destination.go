@@ -21,15 +21,16 @@ import (
 
 // A Driver sends a destination's messages: in batches, or in single calls.
 type Driver interface {
-	// Step does some work or waits for some.
+	// Step does one unit of work. If there is no work, it waits for work. It is called repeatedly.
 	Step(*loop.Task) error
-	// Finish runs after the last step before a halt.
+	// Finish is called once after the last Step, when the destination's tasks are being stopped.
 	Finish(*loop.Task)
-	// Asks reports whether the driver wants to speak to the receiver even with nothing to send.
+	// Asks reports whether the driver needs to contact the receiver even with no message to send, as for a heartbeat.
 	Asks() bool
-	// GateChanged is called when the gate may have a new answer.
+	// GateChanged is called when the destination's gate.Gate, which decides whether sending is allowed, may have
+	// changed its decision.
 	GateChanged()
-	// Hurry ends the driver's own waits after a failure, at an operator's request.
+	// Hurry ends the driver's retry timers, so that it retries at once. It is called when an operator asks for that.
 	Hurry()
 	// Describe adds the driver's part to a destination's status.
 	Describe(*operate.Destination)
@@ -38,17 +39,18 @@ type Driver interface {
 // A Forwarder is the driver of a link, or of a destination with sites.
 type Forwarder interface {
 	Driver
-	// Start starts the driver's other tasks, at the start of each run.
+	// Start starts the tasks that the driver needs in addition to Step. It is called each time the destination starts.
 	Start()
-	// AskNow has the driver ask for receipts at once.
+	// AskNow makes the driver ask its receivers for receipts at once.
 	AskNow()
-	// Resend has the unsettled messages sent again, and returns their number.
+	// Resend makes the driver send its unsettled messages again, and returns how many there are.
 	Resend() uint64
 }
 
-// A Noter is a driver with notes of its own, which are saved with the cursor.
+// A Noter is a driver that has state of its own to save. The state is stored as journal notes (small key-value pairs),
+// together with the destination's position in the journal.
 type Noter interface {
-	// Note adds the notes that have changed.
+	// Note adds the driver's changed state to the given key-value pairs, which the caller saves in the journal.
 	Note(journal.Notes)
 }
 
@@ -57,44 +59,49 @@ type Noter interface {
 type Backlog interface {
 	// Read returns the next batch.
 	Read(context.Context, queue.Read) (*queue.Batch, error)
-	// Acknowledge moves the cursor past a batch that a receiver has taken.
+	// Acknowledge records that the receiver has taken a batch. It moves the cursor, the backlog's position in the
+	// journal, past the batch.
 	Acknowledge(b *queue.Batch, receiver string)
 	// Commit parks or discards messages.
 	Commit(context.Context, *queue.Change) error
-	// Save notes the cursor, together with some other notes.
+	// Save stores the backlog's position in the journal, together with the given key-value pairs.
 	Save(journal.Notes)
 }
 
-// A Destination is what a driver works on. It outlives changes of its spec, and so may outlive the driver.
+// A Destination holds the queue, the settings and the state that a Driver uses. When the settings (Spec) change, the
+// Destination stays, and its Driver may be replaced.
 type Destination struct {
 	Node  *Node
-	Owner *Destination // the configured destination: this one itself, unless this one is a site
+	Owner *Destination // for a site, the configured destination that it belongs to; otherwise this Destination
 	Tasks *Tasks
 	Gate  *gate.Gate
 	Log   *slog.Logger
 	Name  string // the name of its queue
-	Label string // its name in metrics, which is that of its Owner
+	Label string // the destination's name in metrics; a site uses the name of its Owner
 
 	Spec      *Spec
-	Heartbeat time.Duration // how often an idle link speaks; zero: never
-	Driver    Driver        // nil from a change of the spec until the next Start
+	Heartbeat time.Duration // how often an idle link sends a heartbeat; zero means never
+	Driver    Driver        // sends the messages; nil after Spec has changed, until the next call to Start
 
 	Backlog Backlog
-	Queue   *queue.Queue    // the queue beneath Backlog
-	Ledger  *forward.Ledger // the ledger of that queue
+	Queue   *queue.Queue    // the queue from which Backlog reads
+	Ledger  *forward.Ledger // tracks the records of Queue that are forwarded but not yet settled
 
 	State   State
 	saved   State // the state as of the last Save
-	unsaved bool  // see SaveSoon
+	unsaved bool  // if set, the next Save writes even if nothing has changed; see SaveSoon
 
 	Delivered  func(latency time.Duration) // counts a delivery in the metrics
-	Pace       *rate.Limiter               // keeps to the spec's rate; nil if that has no limit
-	Throttled  time.Time                   // until when the rate last held a send back
-	Unanswered time.Time                   // since when sends have been under way with no answer; zero if none is
-	RecheckErr error                       // why dedupe gave no verdict on the copies that wait on a claim
+	Pace       *rate.Limiter               // limits sending to Spec.Rate; nil if there is no rate limit
+	Throttled  time.Time                   // when the latest wait for the rate limit ends
+	Unanswered time.Time                   // when the current wait for an answer began; zero if no send is running
+	// RecheckErr is the error from the latest attempt to ask dedupe again about parked messages whose claims another
+	// node holds. It is nil if that attempt worked.
+	RecheckErr error
 }
 
-// Readable returns the position up to which the destination may read.
+// Readable returns the journal position up to which the destination may read. A sink may read only the records that
+// dedupe has checked.
 func (d *Destination) Readable() uint64 {
 	if d.Spec.Traits().Forwards {
 		return d.Node.Head.Position
@@ -102,12 +109,14 @@ func (d *Destination) Readable() uint64 {
 	return min(d.Node.Deduped.Place.Position, d.Node.Head.Position)
 }
 
-// NewRead returns a read of the queue from a cursor. The caller sets its limits and its form.
+// NewRead returns a request to read the queue, starting at from. The caller must still set the request's size limits
+// and its Form.
 func (d *Destination) NewRead(from queue.Cursor) queue.Read {
 	return queue.Read{From: from, To: d.Readable(), Table: d.Node.Intake.Table(), Verdicts: d.Verdicts()}
 }
 
-// Verdicts returns what dedupe has decided for the destination, or nil if it is not a sink.
+// Verdicts returns dedupe's decisions on which of the destination's records are duplicates. It returns nil if the
+// destination is not a sink.
 func (d *Destination) Verdicts() *deduper.Verdicts {
 	if d.Spec.Traits().Forwards {
 		return nil
@@ -115,7 +124,8 @@ func (d *Destination) Verdicts() *deduper.Verdicts {
 	return d.Node.Deduper.Verdicts(d.Name)
 }
 
-// Commit stores a change to the backlog. A halt waits for the commit, and does not cancel it.
+// Commit stores a change to the backlog, such as parking some messages. Stopping the destination waits for the commit,
+// and does not cancel it.
 func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 	if c.Empty() {
 		return nil
@@ -123,7 +133,8 @@ func (d *Destination) Commit(t *loop.Task, c *queue.Change) error {
 	hadDead := d.Queue.Parked().Count[parked.Dead] > 0
 	err := d.Tasks.Complete(t, func(ctx context.Context) error { return d.Backlog.Commit(ctx, c) })
 	if errors.Is(err, storage.ErrFull) {
-		// The messages that wait on a claim may have their verdicts by now, and so need no parking.
+		// There is no room to park. Some messages may have needed parking only because another node held their claims.
+		// Ask dedupe again: if it can decide now, those messages need no parking.
 		redecide := func(ctx context.Context) error { return d.Node.Queues.Redecide(ctx, d.Queue, c) }
 		err = errors.Join(err, d.Tasks.Do(t, redecide))
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// NewDestination returns a configured destination that has no spec yet. It has a pool of workers of its own.
+// NewDestination returns a destination with its own pool of workers. The destination has no settings until Adopt is
+// called.
 func NewDestination(n *Node, name string) *Destination {
 	log := n.Logger.With("destination", name)
 	d := newDestination(n, name, n.Loop.NewPool(name, 1), log, log)
@@ -24,9 +25,12 @@ func NewDestination(n *Node, name string) *Destination {
 	return d
 }
 
-// NewSite returns the destination for one of d's sites, which has no spec yet. It shares d's workers.
+// NewSite returns the destination for one of d's sites. The new destination shares d's workers, and has no settings
+// until Adopt is called.
 func (d *Destination) NewSite(site string) *Destination {
-	silent := slog.New(slog.DiscardHandler) // Sites come and go, and `relay sites` has their states.
+	// A site's changes of state are not logged, because sites connect and disconnect often. `relay sites` shows their
+	// states.
+	silent := slog.New(slog.DiscardHandler)
 	s := newDestination(d.Node, routing.SiteRoute(d.Name, site), d.Tasks.Pool, d.Log.With("site", site), silent)
 	s.Owner = d
 	return s
@@ -59,8 +63,8 @@ func newDestination(n *Node, name string, pool *loop.Pool, log, gateLog *slog.Lo
 	return d
 }
 
-// Adopt puts a spec in force, with the backlog that its kind of destination reads. If the spec is a new one, the
-// destination must be halted, and it loses its driver.
+// Adopt gives the destination its settings, spec, and the backlog to read from. If spec differs from the current spec,
+// the destination's tasks must be stopped first, and Adopt drops the current driver.
 func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
 	old := d.Spec
 	wait := d.State.Wait()
@@ -82,7 +86,7 @@ func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
 		d.Gate.Failed(errors.New("the receiver asked for a pause, with Retry-After, before the restart"), wait)
 	case old == nil || old == spec || d.Gate.Failures() == 0 || !spec.Retry.Enabled:
 	case d.Gate.NotBefore().IsZero() || old.Address() != spec.Address():
-		d.Gate.RetryNow() // The new settings may cure the failure.
+		d.Gate.RetryNow() // Retry at once, because the new settings may fix the failure.
 	}
 	d.Queue.CatchUp()
 }
@@ -94,8 +98,8 @@ func (d *Destination) SetRetry(enabled bool) {
 	d.Gate.SetPolicy(policy)
 }
 
-// Start begins a run of the destination's tasks, and reports whether it did. It does not if they are running. If the
-// destination has no driver, Start gets one from newDriver.
+// Start starts the destination's tasks, and returns true. If they are already running, it does nothing and returns
+// false. If the destination has no driver, Start creates one with newDriver.
 func (d *Destination) Start(newDriver func() Driver) bool {
 	if !d.Tasks.Begin() {
 		return false
@@ -127,8 +131,8 @@ func (d *Destination) gateChanged() {
 	}
 }
 
-// Save notes the destination's progress, with its state and its driver's notes. It reports whether anything had
-// changed. The notes reach the disk with the journal's next commit.
+// Save stores the destination's progress, its State and its driver's state as journal notes (small key-value pairs). It
+// reports whether anything had changed. The notes reach the disk with the journal's next commit.
 func (d *Destination) Save() bool {
 	notes := journal.Notes{}
 	if d.State != d.saved {
@@ -146,7 +150,8 @@ func (d *Destination) Save() bool {
 	return true
 }
 
-// SaveSoon has the engine save the destination and commit the journal's notes, even if the cursor has not moved.
+// SaveSoon asks the engine to save the destination's state to disk soon, even if the destination has made no progress
+// in its queue.
 func (d *Destination) SaveSoon() {
 	d.unsaved = true
 	d.Node.Progressed.Notify()

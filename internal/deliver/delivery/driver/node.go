@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// Events receives what metrics count.
+// Events receives the delivery events that the metrics count.
 type Events interface {
 	queue.Events
 	Failed(destination string)
@@ -28,14 +28,14 @@ type Events interface {
 	Deliveries(destination string) func(latency time.Duration)
 }
 
-// A Node is what all of a node's drivers work with.
+// A Node holds the parts of the node that all drivers share, such as its storage and its event loop.
 type Node struct {
 	Name      string
 	Loop      *loop.Loop
-	Chores    *loop.Pool // the workers for jobs that are no destination's own
+	Chores    *loop.Pool // the workers for jobs that belong to no single destination
 	Events    Events
 	Logger    *slog.Logger
-	TidyEvery time.Duration // how often the upkeep runs
+	TidyEvery time.Duration // how often background tasks, such as freeing disk space, run
 
 	Dir     *storage.Dir
 	Intake  *intake.Intake
@@ -46,20 +46,20 @@ type Node struct {
 	Roster  *sites.Roster
 	Streams *sites.Streams
 
-	Head       journal.Head   // the journal's head, as far as the drivers have been shown it
-	Deduped    deduper.Cursor // dedupe's cursor; sinks read only up to it
+	Head       journal.Head   // the end of the journal, as last announced to the drivers
+	Deduped    deduper.Cursor // how far dedupe has checked the journal; sinks do not read past this
 	Progressed loop.Signal    // fires when a destination has something to save
 }
 
-// Chore runs fn off the loop, and awaits it.
+// Chore runs fn on a shared worker, outside the event loop. The task t waits until fn returns.
 func (n *Node) Chore(t *loop.Task, fn func(context.Context) error) error {
 	job := func(ctx context.Context) (struct{}, error) { return struct{}{}, fn(ctx) }
 	_, err := loop.Submit(t.Context(), n.Chores, job).Await(t)
 	return err
 }
 
-// On runs fn on the loop, and waits for it. Once fn is posted, On waits even if ctx ends. So fn may write
-// to the caller's variables.
+// On runs fn on the event loop, and waits until fn returns. Once fn is scheduled, On keeps waiting even if ctx ends. So
+// fn may safely write to the caller's variables.
 func (n *Node) On(ctx context.Context, name string, fn func()) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -1,15 +1,16 @@
 package driver
 
-// A Quiet lets a periodic job do nothing while the version of its input stays the same.
+// A Quiet lets a periodic job skip its work while the version of its input stays the same.
 //
-// The job runs twice for each version. A commit changes the version just before it changes the state in memory, so
-// the first run may have missed it.
+// The job runs twice for each version. A commit changes the version just before it changes the state in memory, so the
+// first run may have seen the old state.
 type Quiet[Version comparable] struct {
 	version Version
-	runs    int // at that version
+	runs    int // how many times the job has run since the version last changed
 }
 
-// At reports whether the job has nothing to do at a version. If not, the caller must run the job.
+// At reports whether the job can be skipped, given the current version of its input. If At returns false, the caller
+// must run the job.
 func (q *Quiet[Version]) At(version Version) bool {
 	if version != q.version {
 		q.version = version
@@ -22,5 +23,5 @@ func (q *Quiet[Version]) At(version Version) bool {
 	return false
 }
 
-// Reset has the job run again, as after a failure.
+// Reset makes the job run again even if its input is unchanged. Call it after the job has failed.
 func (q *Quiet[Version]) Reset() { q.runs = 0 }

@@ -14,38 +14,42 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A Spec is one destination as it is configured. It does not change once given to an engine.
+// A Spec holds the settings of one destination. It must not change once it has been given to an engine.
 type Spec struct {
 	Name   string
-	Sink   sink.Sink // nil only for the unrouted destination, which sends nothing
+	Sink   sink.Sink // nil only for the internal destination that holds unrouted messages, and sends nothing
 	Topics []string
-	Sites  []string // the patterns of the invited names that are its sites
+	Sites  []string // name patterns; an invited relay whose name matches is a site of this destination
 
 	Concurrency int
-	HoldKey     bool // a dead letter holds back the later messages of its key
+	HoldKey     bool // if set, a dead letter blocks the later messages that have the same key
 	Replies     reply.Settings
 
-	Checks          gate.Checks // GateChecks adds the sink's own check to these
+	Checks          gate.Checks // the health checks and conditions; GateChecks adds the sink's built-in check
 	Retry           retry.Policy
 	Timeout         time.Duration
 	Rate            float64 // messages a second; zero: no limit
-	Bandwidth       int     // bytes a second; zero: no limit. The sink itself keeps to it.
-	MaxPendingBytes uint64  // zero: no limit
+	Bandwidth       int     // the limit in bytes per second, which Sink enforces; zero means no limit
+	MaxPendingBytes uint64  // the limit on the backlog's size; zero means no limit
 
 	// The settings of a destination that is another relay.
-	ResendAfter time.Duration // how long a receiver may be silent while another answers; zero: for ever
+	// ResendAfter is how long a receiver may be silent, while another receiver answers, before its unsettled messages
+	// are sent again. Zero means no limit.
+	ResendAfter time.Duration
 	PreferFirst bool
 	KeepLatest  bool
 	Budget      ordered.Budget
 	Receive     *transport.Subscription // nil unless this node receives as a site on this link
-	IsSite      bool                    // this node receives from that relay, on this destination or another
+	// IsSite is set if this node receives messages as a site from the relay that this link points to. It may receive
+	// them through this destination or through another.
+	IsSite bool
 
 	Address   func() string // returns where the destination sends, without secrets
-	WireBytes func() uint64 // returns the bytes that its connections have carried
+	WireBytes func() uint64 // returns how many bytes the destination's connections have carried
 }
 
-// Traits returns the sink's traits. The destination for unrouted messages has no sink. It counts as one that
-// forwards, so that its messages skip dedupe.
+// Traits returns the properties of the destination's sink. The internal destination for unrouted messages has no sink.
+// For that destination Traits sets Forwards, so that its messages skip dedupe.
 func (s *Spec) Traits() sink.Traits {
 	if s.Sink == nil {
 		return sink.Traits{Forwards: true}
@@ -53,7 +57,8 @@ func (s *Spec) Traits() sink.Traits {
 	return s.Sink.Traits()
 }
 
-// Caller returns nil unless the sink takes single messages.
+// Caller returns the sink as a sink.Caller if the sink takes one message per call, as a webhook does. Otherwise it
+// returns nil.
 func (s *Spec) Caller() sink.Caller {
 	c, _ := s.Sink.(sink.Caller)
 	return c
@@ -62,7 +67,8 @@ func (s *Spec) Caller() sink.Caller {
 // Leases reports whether the destination's messages are handed out singly, and not in batches.
 func (s *Spec) Leases() bool { return s.Caller() != nil || s.Traits().Fetched }
 
-// KeepsLeases reports whether the leases of an earlier spec can go on under this one.
+// KeepsLeases reports whether leases that began under the old settings can continue under s. They can if s is a webhook
+// or an inbox, and the destination does not change to or from an inbox.
 func (s *Spec) KeepsLeases(old *Spec) bool {
 	return s.Leases() && s.Traits().Fetched == old.Traits().Fetched
 }
@@ -70,17 +76,19 @@ func (s *Spec) KeepsLeases(old *Spec) bool {
 // IsRelay reports whether the destination sends to other relays: it is a link, or has sites.
 func (s *Spec) IsRelay() bool { return s.Sink != nil && s.Sink.Traits().Forwards }
 
-// SitesRule returns the rule for the destination's sites. It matches nothing if there are none.
+// SitesRule returns the rule that says which invited names are sites of this destination. If s.Sites is empty, the rule
+// matches no name.
 func (s *Spec) SitesRule() *sites.Rule {
 	return &sites.Rule{Destination: s.Name, Patterns: s.Sites, Timeout: s.Timeout}
 }
 
-// Rule returns what routes messages to the destination.
+// Rule returns the routing rule that says which topics go to this destination.
 func (s *Spec) Rule() routing.Rule {
 	return routing.Rule{Destination: s.Name, Topics: s.Topics, Sink: !s.Traits().Forwards}
 }
 
-// GateChecks returns Checks, with the sink's own added.
+// GateChecks returns the checks that decide whether the destination may send. These are s.Checks and, for a remote
+// sink, the sink's built-in health check.
 func (s *Spec) GateChecks() gate.Checks {
 	checks := s.Checks
 	if s.Traits().Remote {

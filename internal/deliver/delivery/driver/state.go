@@ -12,10 +12,11 @@ type State struct {
 	Paused    bool
 	NotBefore time.Time // when the receiver's Retry-After ends
 	Losses    operate.Losses
-	Asked     time.Duration // the length of that Retry-After
+	Asked     time.Duration // how long a pause the receiver's Retry-After asked for
 }
 
-// Obey notes the end of a Retry-After, or the zero time for none.
+// Obey records the time until which the receiver's Retry-After forbids sending. The zero time means that there is no
+// such wait.
 func (s *State) Obey(notBefore time.Time) {
 	if notBefore != s.NotBefore {
 		s.NotBefore = notBefore
@@ -23,13 +24,14 @@ func (s *State) Obey(notBefore time.Time) {
 	}
 }
 
-// Wait returns what is left of a Retry-After. A clock that has gone back does not make the wait longer.
+// Wait returns how much of the receiver's Retry-After pause is left. If the clock has gone back, the result is still no
+// longer than the original pause.
 func (s *State) Wait() time.Duration {
 	return min(time.Until(s.NotBefore), s.Asked)
 }
 
-// Encode writes these uvarints: paused, the two times in Unix milliseconds or zero, and Asked in
-// milliseconds. A later format may add to the end.
+// Encode returns the state as four uvarints: Paused (0 or 1), NotBefore, Losses.NotRetained and Asked. The two times
+// are in Unix milliseconds, or zero if unset. Asked is in milliseconds. A later format may append more fields.
 func (s *State) Encode() []byte {
 	b := []byte{0}
 	if s.Paused {

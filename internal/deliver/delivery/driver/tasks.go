@@ -8,54 +8,59 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// haltGrace is how long a batch or a read that is under way gets to finish at a halt.
+// haltGrace is how long a running send or read may continue after its destination is told to stop. It is then
+// cancelled.
 const haltGrace = time.Second
 
-// Tasks runs one destination's tasks and their jobs, and halts them.
+// Tasks starts and stops one destination's work: its tasks, which run on the event loop, and the jobs that those tasks
+// give to workers.
 type Tasks struct {
 	loop    *loop.Loop
 	Pool    *loop.Pool
 	log     *slog.Logger
 	Wake    loop.Signal // fires when something that the tasks wait for may have happened
 	run     *run        // nil while the tasks are halted
-	Trouble error       // why a step has just failed
-	ended   func()      // is called at the end of each run; may be nil
+	Trouble error       // the error of the latest step, while its task pauses before trying again; otherwise nil
+	ended   func()      // called each time all tasks and jobs have stopped; may be nil
 }
 
-// A run lasts from a start to the end of a halt.
+// A run is one period in which a destination's tasks are running. It starts at Tasks.Begin, and ends when the last task
+// or job has finished.
 type run struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
-	busy    int // how many tasks and jobs are not over
+	busy    int // how many tasks and jobs have not finished yet
 	halting bool
 	done    chan struct{}
 }
 
-// NewTasks returns tasks that are halted. Their jobs run on pool.
+// NewTasks returns a Tasks that is not running yet; see Begin. Its jobs will run on pool.
 func NewTasks(l *loop.Loop, pool *loop.Pool, log *slog.Logger) *Tasks {
 	return &Tasks{loop: l, Pool: pool, log: log}
 }
 
-// Running reports whether a run has begun and is not yet over. A run that is halting still runs.
+// Running reports whether the tasks are running. After End, it stays true until the last task or job has finished.
 func (ts *Tasks) Running() bool { return ts.run != nil }
 
-// Halting reports whether the run has been told to end. It must only be called during a run.
+// Halting reports whether End has told the tasks to stop. Call it only while Running is true.
 func (ts *Tasks) Halting() bool { return ts.run.halting }
 
-// Context returns the run's context, which a halt cancels after a grace. It must only be called during a run.
+// Context returns the context for the tasks' jobs. It is cancelled at most haltGrace after a call to End. Call Context
+// only while Running is true.
 func (ts *Tasks) Context() context.Context { return ts.run.ctx }
 
-// OnEnd has fn called at the end of each run.
+// OnEnd registers fn, which is called each time the last running task or job has finished.
 func (ts *Tasks) OnEnd(fn func()) { ts.ended = fn }
 
-// Add keeps the run from ending until done is called.
+// Add registers outside work that the tasks must wait for. Running stays true until the caller calls done.
 func (ts *Tasks) Add() (done func()) {
 	r := ts.run
 	r.busy++
 	return func() { ts.done(r) }
 }
 
-// Begin begins a run, unless there is one. It reports whether it did.
+// Begin marks the tasks as running, so that Repeat and Submit may be used, and returns true. If they are already
+// running, it does nothing and returns false.
 func (ts *Tasks) Begin() bool {
 	if ts.run != nil {
 		return false
@@ -65,8 +70,8 @@ func (ts *Tasks) Begin() bool {
 	return true
 }
 
-// Repeat starts a task that calls step again and again, until the halt. The task then calls finish, unless that is
-// nil. After a step has failed, the task rests for TroubleRetry.
+// Repeat starts a task that calls step again and again, until End is called. The task then calls finish, unless finish
+// is nil. After a step has failed, the task pauses for TroubleRetry.
 func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*loop.Task)) {
 	r := ts.run
 	r.busy++
@@ -84,7 +89,7 @@ func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*l
 			ts.Trouble = err
 			failing = true
 			ts.Rest(t, TroubleRetry)
-			ts.Trouble = nil // It is cleared now, since a step that finds nothing to do may wait for ever.
+			ts.Trouble = nil // Clear the error before the next step, because a step with no work may never return.
 		}
 		if finish != nil {
 			finish(t)
@@ -92,7 +97,8 @@ func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*l
 	})
 }
 
-// Rest waits for a time that only a halt cuts short.
+// Rest sleeps for the given length of time. It ignores the Wake signal, but returns early if the tasks are told to
+// stop.
 func (ts *Tasks) Rest(t *loop.Task, length time.Duration) {
 	until := time.Now().Add(length)
 	for time.Until(until) > 0 && ts.Wait(t, time.Until(until)) == nil && !ts.run.halting {
@@ -100,7 +106,8 @@ func (ts *Tasks) Rest(t *loop.Task, length time.Duration) {
 	}
 }
 
-// Wait waits to be woken, or for a limit unless that is zero.
+// Wait blocks until the Wake signal fires, or until limit has passed. A zero limit means no timeout. Wait returns at
+// once if the tasks have been told to stop.
 func (ts *Tasks) Wait(t *loop.Task, limit time.Duration) error {
 	if ts.run.halting {
 		return nil
@@ -108,7 +115,7 @@ func (ts *Tasks) Wait(t *loop.Task, limit time.Duration) error {
 	return ts.Wake.Wait(t, limit)
 }
 
-// End halts the run, and returns a channel that is closed once its last job is over.
+// End tells the tasks to stop. It returns a channel that is closed once the last task or job has finished.
 func (ts *Tasks) End() <-chan struct{} {
 	r := ts.run
 	if r == nil {
@@ -134,13 +141,14 @@ func (ts *Tasks) done(r *run) {
 	}
 }
 
-// Submit gives a job to the workers. A halt waits for the job.
+// Submit gives a job to the destination's workers. When the tasks are told to stop, they count as running until the job
+// has finished.
 func Submit[T any](ctx context.Context, ts *Tasks, job func(context.Context) (T, error)) *loop.Future[T] {
 	return submitTo(ctx, ts, ts.Pool, job)
 }
 
-// SubmitApart is Submit for a job that waits for the network. It gets a worker of its own, so that it
-// takes none from a fleet's other sites.
+// SubmitApart is like Submit, for a job that waits for the network. The job gets a new worker of its own, so that it
+// does not occupy a worker that all sites of a destination share.
 func SubmitApart[T any](ctx context.Context, d *Destination, job func(context.Context) (T, error)) *loop.Future[T] {
 	pool := d.Node.Loop.NewPool(d.Label, 1)
 	defer pool.Close()
@@ -157,12 +165,13 @@ func submitTo[T any](
 	return f
 }
 
-// Do runs a job on the workers, and awaits it. A halt cancels it after a grace.
+// Do runs a job on a worker, and waits for its result. If End is called, the job is cancelled after haltGrace.
 func (ts *Tasks) Do(t *loop.Task, job func(context.Context) error) error {
 	return ts.await(ts.run.ctx, t, job)
 }
 
-// Complete is Do for a job that only the loop's end cancels.
+// Complete runs a job on a worker, and waits for its result. Unlike with Do, End does not cancel the job. The job is
+// cancelled only if the event loop stops.
 func (ts *Tasks) Complete(t *loop.Task, job func(context.Context) error) error {
 	return ts.await(t.Context(), t, job)
 }

@@ -11,28 +11,28 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// asker is the state of the task that asks for receipts. It asks in rounds, each of which visits every receiver that
-// has an unsettled record. See ordered.Round.
+// asker is the state of the task that asks for receipts. The task works in rounds. In one round it asks every receiver
+// that has an unsettled record. See ordered.Round.
 type asker struct {
 	schedule ordered.Schedule
-	wanted   bool // a round is due, or under way
-	met      bool // a round has tried the addresses that have never answered
-	unasked  int  // the bytes that have been forwarded since the last round
+	wanted   bool // set while a round of requests for receipts is due or running
+	met      bool // set once the link has tried to contact the addresses that have never answered
+	unasked  int  // how many bytes have been forwarded since the link last asked for receipts
 
-	// What the last round found, for status.
-	lingering bool      // it left some record unsettled
+	// The fields below hold the results of the latest requests for receipts. The status shows them.
+	lingering bool      // set if some record was still unsettled after the link last asked for receipts
 	failure   error     // why a receiver with unsettled records did not answer
-	resendAt  time.Time // when that receiver's records will be sent again, if it stays silent
+	resendAt  time.Time // when a silent receiver's unsettled records will be sent again, unless it answers
 }
 
-// AskNow implements driver.Forwarder.
+// AskNow makes the link ask its receivers for receipts at once. It implements driver.Forwarder.
 func (l *Link) AskNow() {
 	l.asker.schedule.Within(time.Now(), 0)
 	l.dest.Tasks.Wake.Notify()
 }
 
-// needsRound reports whether there is anything to ask. A link that has sent nothing since the start does not try new
-// addresses, because an idle link must send nothing.
+// needsRound reports whether the link has a reason to query its receivers, such as unsettled records. An address that
+// has never answered is a reason only after the link has sent messages, because an idle link must cause no traffic.
 func (l *Link) needsRound() bool {
 	if len(l.ledger.ReceiverLanes()) > 0 || l.receivers.Left() || l.receivers.Suspects() {
 		return true
@@ -40,7 +40,8 @@ func (l *Link) needsRound() bool {
 	return !l.asker.met && l.asker.unasked > 0 && len(l.receivers.Unmet(l.to.Addresses())) > 0
 }
 
-// ask makes a round once one is due and the gate permits it.
+// ask is one step of the task that asks for receipts. Once the schedule says that it is time, and sending is permitted,
+// it queries the receivers. Until then it waits.
 func (l *Link) ask(t *loop.Task) error {
 	a := &l.asker
 	tasks := l.dest.Tasks
@@ -64,7 +65,7 @@ func (l *Link) ask(t *loop.Task) error {
 	return nil
 }
 
-// A roundResult is what a round's requests have brought so far.
+// A roundResult collects the results of one round of requests for receipts (see ordered.Round).
 type roundResult struct {
 	news    bool
 	busy    time.Duration // the time that this node spent on making the queries
@@ -105,7 +106,8 @@ func (l *Link) round(t *loop.Task) {
 	l.endRound(round, result)
 }
 
-// endRound gives up on the receivers that have been silent for too long, and plans the next round.
+// endRound finishes a round of requests for receipts, and schedules the next round. If a receiver has been silent for
+// too long, its unsettled records are marked to be sent again.
 func (l *Link) endRound(round *ordered.Round, result roundResult) {
 	now := time.Now()
 	end := round.End(now, l.dest.Spec.ResendAfter)
@@ -137,7 +139,8 @@ func (l *Link) endRound(round *ordered.Round, result roundResult) {
 	l.ledgerChanged()
 }
 
-// giveUp has all of a receiver's unsettled records sent again.
+// giveUp stops waiting for a receiver's receipts, and marks all of its unsettled records to be sent again. why is the
+// reason to log.
 func (l *Link) giveUp(receiver, why string) {
 	if n := l.ledger.GiveUp(func(h ordered.ReceiverLane) bool { return h.Receiver == receiver }, 0); n > 0 {
 		l.dest.Log.Warn("sending forwarded messages again", "messages", n, "cause", why)
@@ -147,14 +150,15 @@ func (l *Link) giveUp(receiver, why string) {
 	l.ledgerChanged()
 }
 
-// An answer is what came of one request for receipts.
+// An answer is the result of one request for receipts.
 type answer struct {
 	ack  envelope.Ack
 	news bool
 	busy time.Duration
 }
 
-// askAt asks one address for the next page of some receiver lanes, and applies the receipts.
+// askAt sends one request for receipts to an address, and applies the receipts in the answer. The request covers the
+// next page of unsettled records for each lane in questions. If fresh is set, it uses a new connection.
 func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordered.Questions) (answer, error) {
 	cursor := l.dest.Queue.Cursor().Position
 	request := &envelope.Batch{
@@ -191,7 +195,8 @@ func (l *Link) askAt(t *loop.Task, address string, fresh bool, questions *ordere
 	}).Await(t)
 }
 
-// addQueries adds a query for each page to a request. It returns where the receiver lanes end whose last page that is.
+// addQueries adds to the request one query for receipts for each lane in pages. pages holds the position at which each
+// lane's query starts. The result holds the end position of each query that reaches its lane's last unsettled record.
 func (l *Link) addQueries(
 	request *envelope.Batch, pages map[ordered.ReceiverLane]uint64,
 ) map[ordered.ReceiverLane]uint64 {

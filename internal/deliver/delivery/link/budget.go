@@ -16,17 +16,20 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A budget keeps a link within its wire bytes for the day or the month. It shuts the gate while they do not suffice.
+// A budget limits how many network bytes a link may use per day or per month. It stops the link from sending while too
+// few bytes are left.
 type budget struct {
 	dest   *driver.Destination
 	sender *batch.Sender
 
-	spending *ordered.Spending // nil if the link has no budget, or is halted
-	counted  uint64            // the reading of the link's meter that spending includes
+	spending *ordered.Spending // the bytes used in this period; nil if the link has no budget, or is stopped
+	counted  uint64            // the value of Spec.WireBytes when spending was last updated
 
-	shutUntil time.Time // the end of the period for which the gate is shut; zero if it is not shut
-	tooLarge  *uint64   // the position of the message for which it is shut; nil if it is shut because nothing is left
-	renewal   *loop.Timer
+	shutUntil time.Time // when the budget renews, if the budget now blocks sending; otherwise zero
+	// tooLarge is the position of the message that blocks sending because it is larger than the remaining budget. It is
+	// nil if no message does, as when the budget is completely used up.
+	tooLarge *uint64
+	renewal  *loop.Timer
 }
 
 func (b *budget) open() {
@@ -53,7 +56,8 @@ func (b *budget) note() {
 	b.dest.SaveSoon()
 }
 
-// count adds what the meter has seen since the last call, and keeps the gate shut while nothing is left.
+// count adds the link's network traffic since the last call to the bytes spent. It blocks sending when the budget is
+// used up, and allows sending again when the budget renews.
 func (b *budget) count() {
 	s := b.spending
 	if s == nil || !b.dest.Tasks.Running() {
@@ -67,15 +71,15 @@ func (b *budget) count() {
 	}
 	switch shut := !b.shutUntil.IsZero(); {
 	case shut && !b.shutUntil.Equal(s.Renews()):
-		b.sender.Reread() // The batch in hand was cut to the last period's remainder.
+		b.sender.Reread() // Read the next batch again: its size was limited to what was left of the old budget.
 		b.reopenGate()
 	case !shut && s.Left() == 0:
 		b.shutGate("is spent")
 	}
 }
 
-// reconsider opens the gate if the message for which it was shut is no longer the next thing to send. That message
-// may have expired, or have been superseded, or a resend may now come first.
+// reconsider allows sending again if the message that was too large for the remaining budget is no longer the next to
+// be sent. That message may have expired or been superseded, or a resend may now come first.
 func (b *budget) reconsider(step ordered.Step, next *queue.Batch) {
 	if b.tooLarge != nil && (step != ordered.Send || next.First != *b.tooLarge) {
 		b.reopenGate()
@@ -101,7 +105,8 @@ func (b *budget) reopenGate() {
 	b.dest.Gate.SetObstacle(nil)
 }
 
-// watchRenewal looks at least once a minute, since the wall clock may jump.
+// watchRenewal sets a timer that allows sending again when the budget renews. The timer checks at least once a minute,
+// because the wall clock may jump.
 func (b *budget) watchRenewal() {
 	b.renewal.Stop()
 	b.renewal = b.dest.Node.Loop.After(min(time.Until(b.shutUntil), time.Minute), b.dest.Name+"/budget", func() {
@@ -112,14 +117,16 @@ func (b *budget) watchRenewal() {
 	})
 }
 
-// limit keeps a read within what is left.
+// limit reduces the size of a read, so that the batch fits in the remaining budget.
 func (b *budget) limit(read *queue.Read) {
 	if b.spending != nil && b.spending.Left() > 0 {
 		read.Bytes = min(read.Bytes, b.spending.BatchBytes(b.sender.BytesUnderWay()))
 	}
 }
 
-// admit reports whether a batch may go now. If not, admit has waited, or has changed what comes next.
+// admit reports whether the budget allows a batch to be sent now. Before it returns false, it takes a step toward
+// sending: it waits, asks for a smaller batch, rejects a message that can never fit, blocks sending until the budget
+// renews, or saves a reservation of bytes.
 func (b *budget) admit(t *loop.Task, next *queue.Batch) (bool, error) {
 	if b.spending == nil {
 		return true, nil
@@ -131,7 +138,9 @@ func (b *budget) admit(t *loop.Task, next *queue.Batch) (bool, error) {
 	case !fits && b.sender.UnderWay():
 		return false, b.sender.Wait(t, 0)
 	case (!fits || !ever) && next.Count > 1:
-		b.sender.RereadFewer(next.Count / 2) // A read's limit on bytes does not count all that a message takes.
+		// Halve the number of messages. A limit on bytes is not enough, because a read does not count all of a
+		// message's overhead.
+		b.sender.RereadFewer(next.Count / 2)
 		return false, nil
 	case !ever:
 		b.sender.Core().Reject(next, fmt.Sprintf("it takes %s, which is more than the whole budget", size))

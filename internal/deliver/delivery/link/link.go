@@ -30,17 +30,18 @@ import (
 
 // A Source says which of its backlog's records a link may read, and how many at once.
 type Source interface {
-	// Prepare makes more records readable, and reports whether it has taken any out of the queue.
+	// Prepare makes more records readable. It reports whether it removed any records from the queue while doing so.
 	Prepare(t *loop.Task, sender *batch.Sender) (changed bool, err error)
 	// Readable returns the position up to which the link may read.
 	Readable() uint64
-	// MaxBytes bounds the batches that are under way.
+	// MaxBytes returns the limit on the total size of the batches that are sent but not yet answered.
 	MaxBytes() int
-	// Adjust completes the settings of a read.
+	// Adjust lets the source change a read request, such as its size limit, before the queue is read.
 	Adjust(*queue.Read)
 }
 
-// wholeQueue is the source of a configured link, which may read everything.
+// wholeQueue is the Source of an ordinary link, as opposed to a site. It lets the link read every record, with no size
+// limit.
 type wholeQueue struct{}
 
 func (wholeQueue) Prepare(*loop.Task, *batch.Sender) (bool, error) { return false, nil }
@@ -48,7 +49,7 @@ func (wholeQueue) Readable() uint64                                { return enve
 func (wholeQueue) MaxBytes() int                                   { return math.MaxInt }
 func (wholeQueue) Adjust(*queue.Read)                              {}
 
-// A Link is the driver.
+// A Link is the driver that sends messages to another relay, or to one connected site.
 type Link struct {
 	dest   *driver.Destination
 	to     sink.Forwarder
@@ -60,16 +61,16 @@ type Link struct {
 	asker  asker
 	pushed pushedReceipts
 
-	keys   *atomic.Int64   // see forward.NewLatest
-	latest *forward.Latest // nil unless keep is latest, and the link is running
+	keys   *atomic.Int64   // counts the message keys that `keep: latest` tracks; see forward.NewLatest
+	latest *forward.Latest // finds superseded messages; set only while a link with `keep: latest` is running
 
 	receivers ordered.Receivers
-	heard     bool          // receivers has changed since it was noted
-	notedAt   time.Time     // when receivers was noted; zero if the next Note must not wait
+	heard     bool          // set if the receivers field has changed since it was last saved
+	notedAt   time.Time     // when the receivers field was last saved; zero makes Note save a change at once
 	skew      time.Duration // the difference between this node's clock and that of the current receiver
 
-	prefers   bool      // an earlier address is being checked
-	checkedAt time.Time // when the earlier addresses were last checked
+	prefers   bool      // set while the link uses a fallback address, and checks the addresses listed before it
+	checkedAt time.Time // when the addresses listed before the current address were last checked
 }
 
 // New returns the driver of a destination whose sink is a sink.Forwarder.
@@ -77,7 +78,8 @@ func New(dest *driver.Destination) *Link {
 	return newLink(dest, wholeQueue{}, new(atomic.Int64), batch.Options{})
 }
 
-// NewSite returns the driver of a connected site. keys is the count that its fleet's indexes share.
+// NewSite returns the driver of a connected site. keys counts the message keys that `keep: latest` tracks. All sites of
+// one destination share that counter.
 func NewSite(dest *driver.Destination, source Source, keys *atomic.Int64) *Link {
 	return newLink(dest, source, keys, batch.Options{SendsExpired: true})
 }
@@ -100,7 +102,8 @@ func newLink(dest *driver.Destination, source Source, keys *atomic.Int64, option
 	return l
 }
 
-// Start implements driver.Forwarder.
+// Start starts the link's extra tasks: asking for receipts and, if configured, receiving as a site and checking
+// preferred addresses. It implements driver.Forwarder.
 func (l *Link) Start() {
 	spec := l.dest.Spec
 	tasks := l.dest.Tasks
@@ -117,10 +120,11 @@ func (l *Link) Start() {
 	}
 }
 
-// Step implements driver.Driver.
+// Step does the next piece of sending work, or waits for work. It implements driver.Driver.
 func (l *Link) Step(t *loop.Task) error { return l.sender.Step(t) }
 
-// Finish implements driver.Driver.
+// Finish handles the last answers and receipts when the link stops, and saves the link's state. It implements
+// driver.Driver.
 func (l *Link) Finish(t *loop.Task) {
 	l.sender.Finish(t)
 	if l.latest != nil {
@@ -130,22 +134,25 @@ func (l *Link) Finish(t *loop.Task) {
 	l.finishPushed(t)
 	l.budget.close()
 	l.notedAt = time.Time{}
-	l.dest.Save() // An operator's command may follow, which works on what is saved.
+	l.dest.Save() // Save now, because an operator's command may run next, and commands use the saved state.
 	l.dest.SaveSoon()
 }
 
-// Asks implements driver.Driver.
+// Asks reports whether the link needs to contact the other relay even with no message to send. It implements
+// driver.Driver.
 func (l *Link) Asks() bool {
 	return l.dest.Spec.Receive != nil || l.asker.wanted || l.prefers || l.sender.Asks()
 }
 
-// GateChanged implements driver.Driver.
+// GateChanged cancels the running sends if sending is now forbidden, and updates the count of bytes used from the
+// link's budget. It implements driver.Driver.
 func (l *Link) GateChanged() {
 	l.sender.GateChanged()
 	l.budget.count()
 }
 
-// Hurry implements driver.Driver. It ends the waits of a site's failed streams, and asks for receipts.
+// Hurry asks for receipts at once. If this node receives as a site, Hurry also reconnects its failed streams at once.
+// It implements driver.Driver.
 func (l *Link) Hurry() {
 	if receive := l.dest.Spec.Receive; receive != nil {
 		receive.Hurry()
@@ -153,17 +160,19 @@ func (l *Link) Hurry() {
 	l.AskNow()
 }
 
-// Resend implements driver.Forwarder.
+// Resend marks the unsettled messages that are still stored here to be sent again, and returns their number. It
+// implements driver.Forwarder.
 func (l *Link) Resend() uint64 {
 	l.dest.Tasks.Wake.Notify()
 	return l.ledger.GiveUpCopied()
 }
 
-// noteReceiversEvery spares each batch the note of when its receiver was last heard. An old note only makes a
-// silence seem longer.
+// noteReceiversEvery is how often the link saves the time of each receiver's last answer. Saving after every batch
+// would cost too much. An outdated time only makes a receiver seem silent for longer after a restart.
 const noteReceiversEvery = 10 * time.Second
 
-// Note implements driver.Noter.
+// Note adds what the link knows about its receivers to notes, if that has changed and is due to be saved. It implements
+// driver.Noter.
 func (l *Link) Note(notes journal.Notes) {
 	if l.heard && time.Since(l.notedAt) >= noteReceiversEvery {
 		notes[notekey.Receivers+l.dest.Name] = l.receivers.Encode()
@@ -172,7 +181,7 @@ func (l *Link) Note(notes journal.Notes) {
 	}
 }
 
-// Describe implements driver.Driver.
+// Describe adds the link's state to a destination's status. It implements driver.Driver.
 func (l *Link) Describe(d *operate.Destination) {
 	l.sender.Describe(d)
 	l.budget.count()
@@ -197,8 +206,8 @@ func (l *Link) Describe(d *operate.Destination) {
 	}
 }
 
-// noteAnswer takes in who has answered. current says that it was the answer to a batch or a heartbeat, and not to
-// a request for receipts.
+// noteAnswer records which receiver has answered a request. Set current if the request was a batch or a heartbeat, and
+// not a request for receipts. That receiver then becomes the link's current receiver.
 func (l *Link) noteAnswer(ack *envelope.Ack, current bool) {
 	now := time.Now()
 	hasUnsettled := func(receiver string) bool {
@@ -223,7 +232,8 @@ func (l *Link) noteAnswer(ack *envelope.Ack, current bool) {
 	l.dest.Node.Progressed.Notify()
 }
 
-// describeSender fills in what a request says of this node, given how many messages are under way.
+// describeSender fills in the fields of a request that describe this node, such as its name and its backlog. sending is
+// the number of messages now being sent, which do not count as backlog.
 func (l *Link) describeSender(request *envelope.Batch, sending uint64) {
 	counts := l.dest.Queue.Counts()
 	pending := counts.Pending().Count
@@ -238,7 +248,8 @@ func (l *Link) describeSender(request *envelope.Batch, sending uint64) {
 	}
 }
 
-// prefer checks the addresses that come before the one in use.
+// prefer periodically checks the addresses that the config lists before the address in use, so that the link can return
+// to a preferred address once it works again.
 func (l *Link) prefer(t *loop.Task) error {
 	tasks := l.dest.Tasks
 	l.prefers = l.to.Prefers()
@@ -259,8 +270,8 @@ func (l *Link) prefer(t *loop.Task) error {
 	return nil
 }
 
-// receive keeps open the streams on which this node receives as a site. It closes them while the link is paused,
-// has spent its budget, or has a send_when that does not hold.
+// receive keeps open the streams on which this node receives messages as a site. It closes the streams while the link
+// is paused, has used up its byte budget, or has a send_when condition that is false.
 func (l *Link) receive(t *loop.Task) error {
 	dest := l.dest
 	if !dest.Gate.Allows() {

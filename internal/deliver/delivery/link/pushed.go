@@ -10,14 +10,15 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// maxPushed bounds the pushed receipts that wait to be applied. Asking makes up for any that are dropped.
+// maxPushed limits how many receipts that receivers sent unasked may wait to be applied. Further receipts are dropped.
+// That is safe, because the link also asks for receipts.
 const maxPushed = 256
 
-// pushedReceipts are the receipts that receivers have pushed on the stream. They need no task of their own, which
-// saves a stack for each connected site.
+// pushedReceipts holds the receipts that receivers have sent on the stream without being asked. Callbacks apply these
+// receipts, and not a separate task. That saves one goroutine stack for each connected site.
 type pushedReceipts struct {
 	waiting  []pushedReceipt
-	applying bool // a worker is applying earlier ones
+	applying bool // set while a worker is applying earlier receipts
 }
 
 type pushedReceipt struct {
@@ -25,7 +26,8 @@ type pushedReceipt struct {
 	receipt  envelope.Receipt
 }
 
-// A listener is the link as its stream sees it. It implements transport.Listener, and is called off the loop.
+// A listener passes the events of a link's stream, such as a new receipt, to the Link. It implements
+// transport.Listener. Its methods are called from outside the event loop.
 type listener struct{ link *Link }
 
 func (n listener) Pushed(receiver string, receipt envelope.Receipt) {
@@ -38,7 +40,8 @@ func (n listener) Pushed(receiver string, receipt envelope.Receipt) {
 	})
 }
 
-// Cut has the link ask soon, since a receipt may have been lost with the stream.
+// Cut is called when the stream breaks. It makes the link ask for receipts soon, because a receipt may have been lost
+// with the stream.
 func (n listener) Cut() {
 	l := n.link
 	l.dest.Node.Loop.Post("cut", func() {
@@ -47,8 +50,8 @@ func (n listener) Cut() {
 	})
 }
 
-// applyPushed has a worker apply the receipts that are ready. A receipt is not ready while it may be about a batch
-// whose answer the sender has yet to take.
+// applyPushed gives the waiting receipts to a worker, which applies them. A receipt keeps waiting if it may refer to a
+// batch whose acknowledgement the sender has not processed yet.
 func (l *Link) applyPushed() {
 	tasks := l.dest.Tasks
 	if len(l.pushed.waiting) == 0 || l.pushed.applying || !tasks.Running() || tasks.Halting() {
@@ -80,7 +83,7 @@ func (l *Link) submitPushed(n int) {
 		}
 		return struct{}{}, nil
 	}).Then(func(_ struct{}, err error) {
-		if err != nil { // Asking brings the receipts again, and status shows the error if it lasts.
+		if err != nil { // Ask for the receipts again. If the error persists, the status shows it.
 			l.asker.schedule.Soon(time.Now())
 		}
 		l.pushed.applying = false
@@ -89,7 +92,7 @@ func (l *Link) submitPushed(n int) {
 	})
 }
 
-// finishPushed applies all the receipts that have come, and waits for that.
+// finishPushed applies all the receipts that are waiting, and returns once they are applied.
 func (l *Link) finishPushed(t *loop.Task) {
 	for l.pushed.applying || len(l.pushed.waiting) > 0 {
 		if !l.pushed.applying {
@@ -101,7 +104,8 @@ func (l *Link) finishPushed(t *loop.Task) {
 	}
 }
 
-// ledgerChanged is called after receipts, or their absence, may have changed the ledger.
+// ledgerChanged updates the link's status and wakes its tasks. Call it whenever the set of unsettled records may have
+// changed: after a receipt, or after giving up on a receiver.
 func (l *Link) ledgerChanged() {
 	if len(l.ledger.ReceiverLanes()) == 0 {
 		l.asker.lingering = false

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A receiver is the link as its sender sees it. It implements batch.Receiver.
+// A receiver adapts a Link to the batch.Receiver interface, through which batch.Sender sends batches to the other
+// relay.
 type receiver struct{ link *Link }
 
 func (r receiver) Streams() bool    { return r.link.to.Streams() }
@@ -20,7 +21,7 @@ func (r receiver) MaxUnderWay() int { return r.link.source.MaxBytes() }
 
 func (r receiver) Prepare(t *loop.Task) error {
 	l := r.link
-	l.applyPushed() // Some receipts may have waited for their batches' answers.
+	l.applyPushed() // Some receipts may have been waiting until their batches were acknowledged.
 	changed, err := l.source.Prepare(t, l.sender)
 	if changed {
 		l.sender.Reread()
@@ -86,7 +87,8 @@ func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Ba
 	}
 	hasMessages := b.Count > 0
 	l.to.Start(ctx, request, func(ack envelope.Ack, err error) {
-		if hasMessages && (err != nil || ack.Taken) { // No other answer says whether the receiver has room.
+		// Only an error or an accepted batch of messages shows whether the receiver has room.
+		if hasMessages && (err != nil || ack.Taken) {
 			l.dest.Node.Intake.LinkAnswered(l.dest.Name, err)
 		}
 		l.dest.Node.Loop.Post("answered", func() { done(ack, err) })
@@ -95,8 +97,9 @@ func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Ba
 
 func (r receiver) Answered(ack *envelope.Ack) { r.link.noteAnswer(ack, true) }
 
-// Acknowledged plans to ask for the batch's receipt. With no stream to push it, that is done at once if copies might
-// otherwise be dropped for room.
+// Acknowledged schedules a request for the batch's receipt. Without a stream, receipts come only on request. In that
+// case the link asks at once if it has forwarded more than 1/16 of the disk limit since it last asked. Otherwise the
+// node might have to delete its copies of unsettled messages to make room.
 func (r receiver) Acknowledged(b *queue.Batch) {
 	l := r.link
 	l.asker.schedule.Forwarded(time.Now(), b.From.Position)
@@ -107,11 +110,11 @@ func (r receiver) Acknowledged(b *queue.Batch) {
 	l.dest.Tasks.Wake.Notify()
 }
 
-// Recover takes a new lane, and queues again what a receiver no longer has.
+// Recover starts a new lane, and queues again the messages that a receiver has lost.
 func (r receiver) Recover(t *loop.Task, ack *envelope.Ack) error {
 	l := r.link
 	dest := l.dest
-	if ack != nil { // The next round finds out which records the receiver lacks.
+	if ack != nil { // The receiver has lost records. Ask for receipts to find out which.
 		l.receivers.FoundBehind(ack.Receiver, time.Now())
 		l.notedAt = time.Time{}
 		l.AskNow()
