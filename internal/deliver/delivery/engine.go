@@ -5,9 +5,9 @@
 // Each kind of destination has a driver in a package beneath this one: batch, link, lease and fleet.
 //
 // Invariants:
-//   - All state here belongs to the loop. Workers read, write and send, on values that the loop hands them.
+//   - Only the event loop uses the state here. Workers read, write and send, using values that the loop gives them.
 //   - A destination's backlog is changed by its own tasks or, while those are halted, by one command.
-//   - A sink reads no record that has no verdict yet.
+//   - A sink reads a record only after dedupe has checked it.
 //
 // Exported methods are for other goroutines, and may block.
 package delivery

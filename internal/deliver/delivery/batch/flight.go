@@ -10,10 +10,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A flight is the batches that are under way, in order. Only a stream has more than one.
+// A flight lists the batches that have been sent and whose answers have not been handled yet, oldest first. It has more
+// than one batch only if the link uses a stream.
 type flight []*underWay
 
-// underWay is one batch of a flight. If its exchange has no request, it had nothing to send.
+// underWay is one batch that has been sent, and whose answer has not been handled yet. If exchange.Request is nil, the
+// batch had no messages and no request was made.
 type underWay struct {
 	exchange  ordered.Exchange
 	cancel    context.CancelFunc
@@ -21,7 +23,7 @@ type underWay struct {
 	cancelled bool
 }
 
-// answered reports whether the first batch has its answer.
+// answered reports whether the answer to the oldest batch in the list has arrived.
 func (f flight) answered() bool { return len(f) > 0 && f[0].answered }
 
 func (f flight) cancel() {
@@ -32,10 +34,10 @@ func (f flight) cancel() {
 	}
 }
 
-// UnderWay reports whether any batch is under way.
+// UnderWay reports whether any batch has been sent whose answer has not been handled yet.
 func (s *Sender) UnderWay() bool { return len(s.flight) > 0 }
 
-// BytesUnderWay returns the size of the batches that are under way.
+// BytesUnderWay returns the total size of the batches that have been sent and are not yet acknowledged.
 func (s *Sender) BytesUnderWay() (n int) {
 	for _, w := range s.flight {
 		n += w.exchange.Batch.Size
@@ -43,7 +45,7 @@ func (s *Sender) BytesUnderWay() (n int) {
 	return n
 }
 
-// MessagesUnderWay returns how many messages are under way.
+// MessagesUnderWay returns how many messages have been sent and are not yet acknowledged.
 func (s *Sender) MessagesUnderWay() (n int) {
 	for _, w := range s.flight {
 		n += w.exchange.Batch.Count
@@ -51,7 +53,8 @@ func (s *Sender) MessagesUnderWay() (n int) {
 	return n
 }
 
-// SentTo returns the position after the last batch that is under way, or zero if none is.
+// SentTo returns the journal position at the end of the last batch that is sent but not yet acknowledged. It returns
+// zero if there is no such batch.
 func (s *Sender) SentTo() uint64 {
 	if len(s.flight) == 0 {
 		return 0
@@ -59,7 +62,8 @@ func (s *Sender) SentTo() uint64 {
 	return s.flight[len(s.flight)-1].exchange.Batch.End.Position
 }
 
-// launch starts a batch's request. Its answer wakes the task.
+// launch starts the request for a batch, and does not wait. When the answer arrives, the sending task is woken. Set
+// idle if the request is only the periodic query of an idle destination.
 func (s *Sender) launch(b *queue.Batch, idle bool) {
 	request := s.core.Request(b)
 	for _, earlier := range s.flight {
@@ -104,8 +108,8 @@ func (s *Sender) flightChanged() {
 	s.dest.Gate.Sending(len(s.flight) > 0 && s.flight[0].exchange.Batch.Count > 0)
 }
 
-// takeAnswer takes the first batch off the flight, and does what its answer asks for. Unless that is an
-// acknowledgement, the batches behind it are abandoned.
+// takeAnswer handles the answer to the oldest sent batch, and removes that batch from s.flight. If the answer is not an
+// acknowledgement, the batches that were sent after it are abandoned.
 func (s *Sender) takeAnswer(t *loop.Task) error {
 	w := s.flight[0]
 	x := &w.exchange
@@ -129,14 +133,14 @@ func (s *Sender) takeAnswer(t *loop.Task) error {
 	result := s.core.Answered(x)
 	err := s.conclude(t, x, result)
 	if result.Outcome != ordered.Acknowledge && x.Batch.Count > 0 {
-		s.next = x.Batch // Status shows its age until it has been read again.
+		s.next = x.Batch // Keep the batch, so that the status can show its age until it is read again.
 		s.abandonFlight()
 	}
 	return err
 }
 
-// abandonFlight gives up on the batches under way, which the receiver may or may not take. Their answers are still
-// read, so the stream goes on.
+// abandonFlight stops waiting for the answers to all sent batches. The receiver may or may not take those batches.
+// Their answers are still read and then ignored, so the stream stays usable.
 func (s *Sender) abandonFlight() {
 	for _, w := range s.flight {
 		s.core.Cancelled(w.exchange.Batch)
@@ -146,13 +150,15 @@ func (s *Sender) abandonFlight() {
 	s.Reread()
 }
 
-// conclude does what the core has made of an exchange.
+// conclude acts on result, which is ordered.Sender's decision about one request and its answer. For example, it
+// acknowledges the batch or starts a backoff.
 func (s *Sender) conclude(t *loop.Task, x *ordered.Exchange, result ordered.Result) (err error) {
 	dest := s.dest
 	if result.Err == nil && (x.Batch.Count > 0 || x.Idle) {
 		dest.Gate.Succeeded()
 		if x.Failures > 0 && dest.Spec.Receive != nil {
-			dest.Spec.Receive.Hurry() // The link works again, so a site's own streams may too.
+			// The link works again, so also retry the streams on which this node receives as a site.
+			dest.Spec.Receive.Hurry()
 		}
 	} else if result.Err != nil && result.Outcome != ordered.Missed {
 		dest.Node.Events.Failed(dest.Label)
@@ -163,7 +169,9 @@ func (s *Sender) conclude(t *loop.Task, x *ordered.Exchange, result ordered.Resu
 	case ordered.Acknowledge:
 		dest.Delivered(time.Since(x.Batch.Sent))
 		s.acknowledged(x.Batch, &x.Ack)
-		if !x.Request.InUse { // After a failure a batch is not freed at all, since a sink may still be reading it.
+		// Free the batch's memory only if the request no longer uses it. A failed batch is never freed explicitly,
+		// because a sink may still be reading it.
+		if !x.Request.InUse {
 			x.Batch.Free()
 		}
 	case ordered.BackOff:
@@ -184,7 +192,8 @@ func (s *Sender) conclude(t *loop.Task, x *ordered.Exchange, result ordered.Resu
 		return err
 	}
 
-	// The cursor now stands at the receiver's mark, so no record is in doubt any more.
+	// The queue's position now equals the receiver's mark. So it is now known, for every record, whether the receiver
+	// has it.
 	s.Reread()
 	dest.Save()
 	return dest.Tasks.Do(t, dest.Queue.ResolveWithdrawn)
@@ -195,13 +204,15 @@ func (s *Sender) acknowledged(b *queue.Batch, ack *envelope.Ack) {
 	s.receiver.Acknowledged(b)
 }
 
-// verify passes over what the receiver already has, if this journal gives the same hash at the receiver's mark.
+// verify handles a receiver whose mark says that it already has some of the queued records. If this journal gives the
+// same hash at that mark, verify skips those records. Otherwise the whole backlog is sent on a new lane.
 func (s *Sender) verify(t *loop.Task, x *ordered.Exchange) (err error) {
 	s.Reread()
 	dest := s.dest
 	var measured *queue.Batch
 	if theirs := x.Ack.Previous.Position; theirs <= dest.Node.Dir.Messages.Head().Position {
-		for dest.Readable() < theirs { // A power cut has undone verdicts, so dedupe must give them again.
+		// A power cut has lost dedupe's decisions on these records. Wait until dedupe has checked them again.
+		for dest.Readable() < theirs {
 			if err := dest.Tasks.Wait(t, 0); err != nil || dest.Tasks.Halting() {
 				return err
 			}

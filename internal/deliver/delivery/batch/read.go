@@ -9,10 +9,10 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// Reread has the next step read its batch again.
+// Reread makes the next call to Step read its batch from the queue again, instead of using the batch in memory.
 func (s *Sender) Reread() { s.readAt = time.Time{} }
 
-// RereadFewer is Reread, for a batch of at most some messages.
+// RereadFewer is like Reread, but also limits the new batch to count messages.
 func (s *Sender) RereadFewer(count int) {
 	s.fewer = count
 	s.Reread()
@@ -20,7 +20,8 @@ func (s *Sender) RereadFewer(count int) {
 
 func emptyAt(at queue.Cursor) *queue.Batch { return &queue.Batch{From: at, End: at} }
 
-// upcoming returns the batch at a cursor. It reads one only if the batch in hand will not do.
+// upcoming returns the batch that starts at from. It reuses the batch that was read earlier, s.next, if that batch is
+// still valid. Otherwise it reads the queue.
 func (s *Sender) upcoming(t *loop.Task, from queue.Cursor) (*queue.Batch, error) {
 	if s.next != nil && !s.stale(s.next, from) {
 		return s.next, nil
@@ -76,7 +77,8 @@ func (s *Sender) newRead(from queue.Cursor) queue.Read {
 	return r
 }
 
-// measure returns the batch from a cursor to a position, without its messages.
+// measure describes the records between from and to as one batch, with its count and its end, but without the messages
+// themselves.
 func (s *Sender) measure(t *loop.Task, from queue.Cursor, to uint64) (*queue.Batch, error) {
 	verdicts := s.dest.Verdicts()
 	return driver.Submit(s.dest.Tasks.Context(), s.dest.Tasks, func(ctx context.Context) (*queue.Batch, error) {

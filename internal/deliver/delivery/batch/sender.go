@@ -1,10 +1,10 @@
-// Package batch has the driver that sends a destination's messages in batches, in order. It does the I/O for an
-// ordered.Sender, which decides.
+// Package batch has the driver that sends a destination's messages in batches, in order. An ordered.Sender decides what
+// to do next, and this driver does the I/O.
 //
-// The driver sees its backlog through driver.Backlog, and its receiver through [Receiver]. This package has the
-// receiver for sinks, and package link has the one for relays.
+// The driver uses its backlog through driver.Backlog, and its receiver through [Receiver]. This package has the
+// Receiver for sinks, and package link has the Receiver for relays.
 //
-// All state here belongs to the loop.
+// Only code on the event loop may use the state in this package.
 package batch
 
 import (
@@ -21,44 +21,48 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A Receiver is the part of sending that differs between a sink and a relay. The methods are in the order of a
-// batch's way.
+// A Receiver is the part of sending that differs between a sink and a relay. Its methods are listed in the order in
+// which a Sender calls them for one batch.
 type Receiver interface {
 	// Prepare does any work that must come before the next read.
 	Prepare(*loop.Task) error
 	// Readable returns the position up to which the sender may read.
 	Readable() uint64
-	// Streams reports whether several batches may be under way at once. If so, MaxUnderWay bounds their bytes.
+	// Streams reports whether several batches may be sent without waiting for answers. If so, MaxUnderWay returns the
+	// limit on the total bytes of the unanswered batches.
 	Streams() bool
 	MaxUnderWay() int
-	// Adjust completes the settings of a read.
+	// Adjust lets the receiver change a read request, such as its size limit, before the queue is read.
 	Adjust(*queue.Read)
-	// Inform completes the situation in which the next step is chosen.
+	// Inform fills in the receiver's fields of the Situation, from which ordered.Sender chooses what to do next.
 	Inform(*ordered.Situation)
-	// Chosen says which step has been chosen for the batch at the cursor.
+	// Chosen tells the receiver which action, such as send or park, has been chosen for the next batch.
 	Chosen(ordered.Step, *queue.Batch)
-	// Admit reports whether a batch may go now. If not, Admit has waited, or has changed what comes next.
+	// Admit reports whether a batch may be sent now. Before it returns false, Admit must wait or change the sender's
+	// next action, because the sender tries again at once.
 	Admit(*loop.Task, *queue.Batch) (bool, error)
-	// Send starts the request for a batch. It calls done with the answer, on the loop.
+	// Send starts the request for a batch. It later calls done with the answer, on the event loop.
 	Send(ctx context.Context, b *queue.Batch, request *envelope.Batch, done func(envelope.Ack, error))
-	// Answered sees each answer that is no error, before the sender acts on it.
+	// Answered is called with each answer that is not an error, before the sender acts on the answer.
 	Answered(*envelope.Ack)
-	// Acknowledged says that the cursor has passed a batch that the receiver took.
+	// Acknowledged is called after the receiver has taken a batch, and the queue has moved past that batch.
 	Acknowledged(*queue.Batch)
-	// Recover has records sent again that the receiver took and has lost. ack is the answer that showed the loss,
-	// or nil if the situation said that records are missing.
+	// Recover arranges to send again the records that the receiver acknowledged and then lost. ack is the answer that
+	// showed the loss. It is nil if the loss was reported through ordered.Situation.Missing.
 	Recover(t *loop.Task, ack *envelope.Ack) error
 }
 
 // Options say how a sender works.
 type Options struct {
 	Lane *ordered.Lane
-	// SendsExpired has expired messages sent if there is no room to park them. That is for a site: a broadcast that
-	// one site parks frees nothing while another site is away, so waiting would make no room.
+	// SendsExpired, if set, sends expired messages when there is no room to park them. It is set for sites, where
+	// waiting would make no room: a message to all sites stays on disk while any disconnected site needs it, even if
+	// this site parks it.
 	SendsExpired bool
 }
 
-// A Sender reads batches, sends them, and moves the cursor.
+// A Sender reads batches from a destination's queue, sends them, and moves the cursor (the queue's position in the
+// journal) past each acknowledged batch.
 type Sender struct {
 	dest     *driver.Destination
 	receiver Receiver
@@ -66,12 +70,12 @@ type Sender struct {
 	core     *ordered.Sender
 
 	laneSynced bool
-	next       *queue.Batch // read, and not yet sent
-	readAt     time.Time    // when next was read; zero if it must be read again
+	next       *queue.Batch // the batch that has been read but not yet sent, or nil
+	readAt     time.Time    // when the batch in s.next was read; zero if that batch must be read again
 	flight     flight
-	stepHead   uint64 // the journal's head when the present step began
-	expiredTo  uint64 // the expired messages before this position are sent, since they could not be parked
-	fewer      int    // if set, the most messages in the next batch
+	stepHead   uint64 // the position of the journal's end when the current call to Step began
+	expiredTo  uint64 // expired messages before this position are sent anyway, as there was no room to park them
+	fewer      int    // if not zero, the maximum number of messages in the next batch
 }
 
 // NewSender returns the sender of a destination.
@@ -90,14 +94,17 @@ func NewSender(dest *driver.Destination, receiver Receiver, options Options) *Se
 // Core returns the state machine that the sender drives.
 func (s *Sender) Core() *ordered.Sender { return s.core }
 
-// Step implements driver.Driver.
+// Step does the next piece of work: it handles an answer, or reads a batch and then sends, parks or skips it. If there
+// is no work, it waits. It implements driver.Driver.
 func (s *Sender) Step(t *loop.Task) error {
 	if s.flight.answered() {
 		return s.takeAnswer(t)
 	}
 	s.stepHead = s.dest.Node.Head.Position
 	if !s.laneSynced {
-		_ = s.SyncLane(t) // Sending must go on with a full disk. If a crash then loses the lane, the worst is a repeat.
+		// The error is ignored, because sending must continue when the disk is full. If a crash then loses the unsaved
+		// lane, at worst some messages are sent twice.
+		_ = s.SyncLane(t)
 		s.laneSynced = true
 	}
 	if err := s.receiver.Prepare(t); err != nil {
@@ -133,31 +140,35 @@ func (s *Sender) Step(t *loop.Task) error {
 	}
 }
 
-// Finish implements driver.Driver. It takes the answers that come within the halt's grace.
+// Finish is called when the destination stops. It handles the answers to batches already sent, until the short grace
+// period for stopping ends. It implements driver.Driver.
 func (s *Sender) Finish(t *loop.Task) {
 	for len(s.flight) > 0 && (s.flight.answered() || s.dest.Tasks.Wake.Wait(t, 0) == nil) {
 		if s.flight.answered() {
-			_ = s.takeAnswer(t) // At worst, the batch is in doubt.
+			_ = s.takeAnswer(t) // An error is ignored: at worst, it stays unknown whether the receiver has the batch.
 		}
 	}
 	s.abandonFlight()
 }
 
-// Asks implements driver.Driver.
+// Asks reports whether the sender needs to contact the receiver even with no message to send: for a periodic query, for
+// a resend, or after a failure. It implements driver.Driver.
 func (s *Sender) Asks() bool {
 	var at ordered.Situation
 	s.receiver.Inform(&at)
 	return at.AskEvery > 0 || at.Missing || s.dest.Gate.Failures() > 0
 }
 
-// GateChanged implements driver.Driver.
+// GateChanged cancels the running requests to a remote receiver if sending is now forbidden. It implements
+// driver.Driver.
 func (s *Sender) GateChanged() {
 	if s.dest.Spec.Traits().Remote && s.dest.Gate.Forbids() {
 		s.flight.cancel()
 	}
 }
 
-// Describe implements driver.Driver.
+// Describe adds the sender's problems, and the time of its oldest message, to a destination's status. It implements
+// driver.Driver.
 func (s *Sender) Describe(d *operate.Destination) {
 	d.Sender = s.core.Trouble()
 	if len(s.flight) > 0 {
@@ -167,8 +178,8 @@ func (s *Sender) Describe(d *operate.Destination) {
 	}
 }
 
-// Wait waits to be woken, or for a limit unless that is zero. It returns at once if an answer or a commit has come
-// during the present step.
+// Wait blocks until the task is woken, or until limit has passed. A zero limit means no timeout. Wait returns at once
+// if an answer or a new journal record has arrived during the current call to Step.
 func (s *Sender) Wait(t *loop.Task, limit time.Duration) error {
 	if s.flight.answered() || s.stepHead != s.dest.Node.Head.Position {
 		return nil
@@ -176,7 +187,7 @@ func (s *Sender) Wait(t *loop.Task, limit time.Duration) error {
 	return s.dest.Tasks.Wait(t, limit)
 }
 
-// SyncLane saves the cursor with the lane, and syncs both.
+// SyncLane saves the destination's lane and its position in the queue, and syncs both to disk.
 func (s *Sender) SyncLane(t *loop.Task) error {
 	s.dest.Save()
 	return s.dest.Tasks.Do(t, func(context.Context) error { return s.dest.Node.Dir.Messages.Sync() })
@@ -196,7 +207,8 @@ func (s *Sender) situation(b *queue.Batch) ordered.Situation {
 	return at
 }
 
-// sendBehind reads the batch after those under way, and sends it too if the window has room.
+// sendBehind is called while earlier batches still wait for their answers. It reads the next batch, and sends it too if
+// the limits on unanswered batches allow that.
 func (s *Sender) sendBehind(t *loop.Task) error {
 	last := s.flight[len(s.flight)-1].exchange.Batch
 	bytes := s.BytesUnderWay()
@@ -214,7 +226,8 @@ func (s *Sender) sendBehind(t *loop.Task) error {
 	case s.core.Follows(s.situation(b)):
 		return s.send(t, b, false)
 	case b.Count == 0 && b.Park.Empty() && b.End.Position > b.From.Position:
-		// The batch has nothing to send. The cursor passes it once the batches before it are answered.
+		// The batch has no message to send. Add it as already answered, so that the queue moves past it once the
+		// earlier batches are answered.
 		s.flight = append(s.flight, &underWay{exchange: ordered.Exchange{Batch: b}, answered: true})
 		s.next = nil
 		return nil
@@ -222,11 +235,13 @@ func (s *Sender) sendBehind(t *loop.Task) error {
 	return s.Wait(t, 0)
 }
 
-// park commits the Park of the batch at the cursor.
+// park stores at.Batch.Park: the messages of the next batch that must be parked instead of sent.
 func (s *Sender) park(t *loop.Task, at ordered.Situation) error {
 	b := at.Batch
 	err := s.dest.Commit(t, &b.Park)
-	if err != nil || b.Park.InDoubt { // A record that is parked while in doubt changes the batch's skip hash.
+	// Parking a record that the receiver may already have changes the batch's hash of skipped records (see
+	// queue.Change.InDoubt). So the batch must be read again, as it must after an error.
+	if err != nil || b.Park.InDoubt {
 		s.Reread()
 	}
 	if s.options.SendsExpired && errors.Is(err, storage.ErrFull) && b.From.Position >= s.expiredTo {
@@ -243,7 +258,8 @@ func (s *Sender) park(t *loop.Task, at ordered.Situation) error {
 	return nil
 }
 
-// acknowledge moves the cursor past a batch that a receiver has taken, or that had nothing to send.
+// acknowledge moves the queue's position past a batch. Either the named receiver has taken the batch, or the batch had
+// nothing to send.
 func (s *Sender) acknowledge(b *queue.Batch, receiver string) {
 	s.dest.Backlog.Acknowledge(b, receiver)
 	if s.next == b {
@@ -252,7 +268,8 @@ func (s *Sender) acknowledge(b *queue.Batch, receiver string) {
 	s.dest.Node.Progressed.Notify()
 }
 
-// send sends a batch if the gate, the receiver and the rate allow it. Otherwise it waits for a change.
+// send sends a batch if the destination's state (see gate.Gate), Receiver.Admit and the rate limit all allow it.
+// Otherwise it waits for a change. Set idle if the request is only the periodic query of an idle destination.
 func (s *Sender) send(t *loop.Task, b *queue.Batch, idle bool) error {
 	if open, _ := s.dest.Gate.Open(); !open || s.dest.Tasks.Halting() {
 		if s.next != nil && (s.outgrown(s.next) || !s.next.Expires.IsZero()) {

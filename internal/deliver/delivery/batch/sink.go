@@ -14,8 +14,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A Sink is the driver of a sink that takes batches, such as a file or a table. The destination for unrouted
-// messages has one too, which parks everything and so never sends.
+// A Sink is the driver of a sink that takes batches, such as a file or a table. The internal destination for unrouted
+// messages also uses this driver, but parks every message and so never sends.
 type Sink struct {
 	*Sender
 	lane *ordered.Lane
@@ -29,13 +29,16 @@ func NewSink(dest *driver.Destination) *Sink {
 	return &Sink{Sender: receiver.sender, lane: lane}
 }
 
-// Note implements driver.Noter. The lane is saved with the cursor.
+// Note adds the sink's lane to notes, so that the lane is saved together with the queue's position. It implements
+// driver.Noter.
 func (s *Sink) Note(notes journal.Notes) { s.lane.Note(notes) }
 
-// Hurry implements driver.Driver. The gate has the only timer.
+// Hurry does nothing, because this driver has no retry timer of its own: the destination's gate.Gate has the only one.
+// It implements driver.Driver.
 func (s *Sink) Hurry() {}
 
-// A sinkReceiver takes one batch at a time. What it has taken is delivered.
+// A sinkReceiver is the Receiver for a sink. It sends one batch at a time. A batch counts as delivered as soon as the
+// sink has taken it.
 type sinkReceiver struct {
 	dest   *driver.Destination
 	sender *Sender
@@ -52,7 +55,8 @@ func (r *sinkReceiver) Admit(*loop.Task, *queue.Batch) (bool, error) { return tr
 func (r *sinkReceiver) Answered(*envelope.Ack)                       {}
 func (r *sinkReceiver) Acknowledged(*queue.Batch)                    {}
 
-// Inform has an idle sink asked for its mark, if it can lose messages that could still be sent again.
+// Inform makes the sender periodically ask an idle sink for its mark, to detect lost messages. It does so only if this
+// kind of sink can lose messages, and the journal still has messages that could be sent again.
 func (r *sinkReceiver) Inform(at *ordered.Situation) {
 	if r.dest.Spec.Traits().MayLose && r.lane.Reaches(r.dest.Node.Dir.Messages.First()) {
 		at.AskEvery = r.dest.Spec.Checks.Interval
@@ -68,7 +72,8 @@ func (r *sinkReceiver) Send(
 	}).Then(done)
 }
 
-// Recover moves the cursor back to the sink's mark, or as far as the records are retained.
+// Recover moves the queue's position back to the sink's mark, so that the messages that the sink lost are sent again.
+// If the journal no longer reaches back that far, sending restarts at its oldest record.
 func (r *sinkReceiver) Recover(t *loop.Task, ack *envelope.Ack) error {
 	dest := r.dest
 	dir := dest.Node.Dir

@@ -1,7 +1,7 @@
 // Package driver has what the drivers of all destinations share: the parts of the node, a destination's
 // own state, its tasks, and the interface by which the engine runs a driver.
 //
-// All state here belongs to the loop. Workers get copies of what they need.
+// Only code on the event loop may use the state in this package. Workers get copies of what they need.
 package driver
 
 import (

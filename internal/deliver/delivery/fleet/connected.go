@@ -14,13 +14,15 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// The sites that are being sent to share fleetBytes of batches, but each may have at least siteBytes.
+// These constants limit the memory for batches. The sites that are being sent to share fleetBytes equally, but each
+// site may always use siteBytes.
 const (
 	fleetBytes = 32 << 20
 	siteBytes  = 32 << 10
 )
 
-// connected is a site that the fleet sends to. It is the link.Source of that site's link.
+// connected is the state of one site that has an open stream. It implements link.Source, which tells the site's link
+// which records it may read.
 type connected struct {
 	fleet *Fleet
 	site  *sites.Site
@@ -28,17 +30,19 @@ type connected struct {
 	link  *link.Link
 
 	to        *relay.Site
-	bytesFrom uint64   // the stream's count of bytes when the site was started
-	progress  progress // as of the fleet's last step
+	bytesFrom uint64   // the stream's byte count when this site's link started
+	progress  progress // the site's progress when Fleet.Step last checked it
 }
 
-// A progress differs after a site has been sent anything, or has settled anything.
+// A progress is a snapshot of a site's queue. Two snapshots differ if the site was sent a message, or settled a
+// message, between them.
 type progress struct {
 	cursor uint64
 	counts forward.Counts
 }
 
-// noteProgress changes the fleet's version if the site has made progress, which is not saved at once.
+// noteProgress checks whether the site has made progress since the last call. If so, it marks the sites as changed, so
+// that Fleet.Step examines them. This is needed because a site's progress is not saved at once.
 func (c *connected) noteProgress() {
 	if now := (progress{c.dest.Queue.Cursor().Position, c.dest.Ledger.Counts()}); now != c.progress {
 		c.progress = now
@@ -46,7 +50,8 @@ func (c *connected) noteProgress() {
 	}
 }
 
-// StreamChanged starts or halts a site's link. The link runs for as long as the fleet does and the site has a stream.
+// StreamChanged starts or stops the link to the named site. The link must run exactly while the Fleet is running and
+// the site has an open stream.
 func (f *Fleet) StreamChanged(name string) {
 	c := f.connected[name]
 	site := f.sites.Site(name)
@@ -76,7 +81,7 @@ func (f *Fleet) connect(site *sites.Site, stream *transport.Downlink) {
 	spec.Sink = c.to
 	spec.Sites = nil
 	spec.Retry = f.dest.Gate.Policy()
-	spec.Checks.SendWhen = nil // The fleet's own gate checks that, once for all its sites.
+	spec.Checks.SendWhen = nil // The parent destination checks send_when once for all its sites.
 	spec.Address = site.Name
 	c.dest.Adopt(&spec, site)
 	c.link = link.NewSite(c.dest, c, f.sites.Keys())
@@ -93,7 +98,8 @@ func (f *Fleet) connect(site *sites.Site, stream *transport.Downlink) {
 	c.dest.Start(func() driver.Driver { return c.link })
 }
 
-// disconnect is called once a site's link has halted. If the site has a newer stream, the link starts again.
+// disconnect cleans up once a site's link has stopped. If the site has opened a new stream meanwhile, disconnect starts
+// a new link.
 func (f *Fleet) disconnect(c *connected) {
 	c.dest.Save()
 	c.dest.Gate.Close()
@@ -108,7 +114,8 @@ func (f *Fleet) disconnect(c *connected) {
 
 func (c *connected) wireBytes() uint64 { return c.to.Bytes() - c.bytesFrom }
 
-// Prepare implements link.Source. It takes out of the queue what the site has not asked for.
+// Prepare removes from the site's queue the messages whose topics the site has not asked for. It implements
+// link.Source.
 func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, err error) {
 	c.site.CatchUpTo(c.dest.Node.Dir.Messages.Head())
 	if !sender.UnderWay() {
@@ -123,13 +130,16 @@ func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, e
 	return changed, err
 }
 
-// Readable implements link.Source.
+// Readable returns the position up to which Prepare has removed unwanted topics from the site's queue. The link may
+// read up to there. It implements link.Source.
 func (c *connected) Readable() uint64 { return c.site.Filtered(c.dest.Spec.Topics) }
 
-// MaxBytes implements link.Source. It returns the site's share of the fleet's memory.
+// MaxBytes returns this site's share of fleetBytes, the memory that all sites may use for batches. It implements
+// link.Source.
 func (c *connected) MaxBytes() int { return max(fleetBytes/max(len(c.fleet.sending), 1), siteBytes) }
 
-// Adjust implements link.Source.
+// Adjust limits a read to this site's share of the memory for batches, and counts the site as sending. It implements
+// link.Source.
 func (c *connected) Adjust(read *queue.Read) {
 	c.fleet.sending[c] = true
 	read.Bytes = min(read.Bytes, c.MaxBytes())

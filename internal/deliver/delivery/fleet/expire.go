@@ -12,18 +12,19 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// fullRetry is how long expired messages wait after there was no room for their dead letters.
+// fullRetry is how long to wait before trying again, after there was no disk space to turn expired messages into dead
+// letters.
 const fullRetry = 5 * time.Second
 
-// expiry says when to look for the expired messages of absent sites.
+// expiry says when to look for expired messages in the queues of disconnected sites.
 type expiry struct {
 	next      time.Time // when the next message expires; zero if none does
-	notBefore time.Time // the end of the wait for room
-	warned    bool      // the log has said that some broadcasts stay pending
+	notBefore time.Time // after the disk was full, the earliest time to try again
+	warned    bool      // set once the log has warned that some expired messages to all sites stay pending
 }
 
-// expire makes dead letters of one batch of the absent sites' expired messages, and reports whether more are due.
-// changed says that the fleet may have changed since the last call.
+// expire turns one batch of expired messages of disconnected sites into dead letters. It reports whether more expired
+// messages remain. Set changed if any site's queue may have changed since the last call.
 func (f *Fleet) expire(t *loop.Task, changed bool) (more bool, err error) {
 	x := &f.expiry
 	now := time.Now()
@@ -32,7 +33,7 @@ func (f *Fleet) expire(t *loop.Task, changed bool) (more bool, err error) {
 		return false, nil
 	}
 
-	x.next = now // After an error, the next step tries again.
+	x.next = now // If an error returns early below, this makes the next call try again.
 	absent := slices.DeleteFunc(slices.Clone(f.sites.Sites()), func(s *sites.Site) bool { return !f.mayWorkOn(s) })
 	limit := f.dest.Spec.MaxPendingBytes
 	if limit == 0 {

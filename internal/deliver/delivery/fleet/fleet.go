@@ -1,9 +1,9 @@
-// Package fleet has the driver of a destination with sites.
+// Package fleet has the driver of a destination with sites. A fleet is all the sites of one such destination.
 //
-// Each site that is connected is a destination of its own, with the same driver as any link. A site that is away has
-// no goroutine and no timer: the fleet's one task looks after its queue.
+// Each connected site is a destination of its own, with the same driver as any link. A disconnected site has no
+// goroutine and no timer: the fleet's single task maintains its queue.
 //
-// All state here belongs to the loop.
+// Only code on the event loop may use the state in this package.
 package fleet
 
 import (
@@ -21,15 +21,17 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// Workers is how many workers read and settle for all of a fleet's sites. None of them waits for the network.
+// Workers is the number of workers that all sites of one destination share, for reading batches and applying receipts.
+// These workers never wait for the network.
 const Workers = 16
 
-// A site's progress takes about siteNoteBytes in the notes. So a small broadcast to a large fleet would take far
-// more room in notes than in the message. Those notes therefore wait for as many bytes of messages, or for
-// saveSitesEvery. After a crash, the sites' marks show what they had.
+// Saving one site's progress writes about siteNoteBytes to the journal. For a small message to many sites, that would
+// take far more room than the message itself. So the sites' progress is saved only once as many bytes of messages have
+// arrived as the save would write, or after saveSitesEvery. If a crash loses unsaved progress, each site's mark shows
+// which messages the site already has.
 const (
 	siteNoteBytes  = 256
-	freeNoteBytes  = 1 << 10 // so much is saved at once, whatever the traffic
+	freeNoteBytes  = 1 << 10 // a save of up to this many bytes does not wait for messages to arrive
 	saveSitesEvery = 5 * time.Minute
 )
 
@@ -39,24 +41,24 @@ var fleetPaused = &gate.Obstacle{
 	NextStep: "Messages are kept. See `relay status`.",
 }
 
-// A Fleet is the driver.
+// A Fleet is the driver of a destination that sends to sites. It runs one link for each connected site.
 type Fleet struct {
 	dest  *driver.Destination
 	sites *sites.Fleet
 
-	open      bool                  // the driver has started, and is not halting
-	connected map[string]*connected // by site
+	open      bool                  // set from Start until Finish; sites get a link only while it is set
+	connected map[string]*connected // the connected sites, by name
 	sending   map[*connected]bool   // the sites that have a batch in memory
-	advancing string                // the absent site whose queue a worker has
-	pause     *gate.Obstacle        // what keeps every site from sending; nil if nothing does
-	wireBytes uint64                // the bytes of the streams that the driver no longer uses
+	advancing string                // the disconnected site whose queue a worker is changing now, or ""
+	pause     *gate.Obstacle        // the reason why no site may send, such as a pause; nil if sites may send
+	wireBytes uint64                // the network bytes that were carried for sites whose links have since stopped
 
 	quiet  driver.Quiet[sites.Version]
 	expiry expiry
 
-	unsaved     int       // how many sites had progress to save at the last step
+	unsaved     int       // how many sites had unsaved progress when upkeep last ran
 	savedAt     time.Time // when the sites were last saved
-	routedSince uint64    // about how many bytes of messages have come since
+	routedSince uint64    // about how many bytes of messages for the sites have arrived since savedAt
 }
 
 // New returns the driver of a destination with sites.
@@ -70,17 +72,17 @@ func New(dest *driver.Destination) *Fleet {
 	}
 }
 
-// Start implements driver.Forwarder.
+// Start starts a link for each site that has an open stream. It implements driver.Forwarder.
 func (f *Fleet) Start() {
 	f.open = true
-	f.sites.NoteChange() // A command may have changed any queue during the halt.
+	f.sites.NoteChange() // An operator's command may have changed any queue while the driver was stopped.
 	f.GateChanged()
 	for name := range f.dest.Node.Streams.All {
 		f.StreamChanged(name)
 	}
 }
 
-// Finish implements driver.Driver.
+// Finish stops the links of all connected sites, and saves every site's progress. It implements driver.Driver.
 func (f *Fleet) Finish(*loop.Task) {
 	f.open = false
 	for name := range f.connected {
@@ -89,10 +91,12 @@ func (f *Fleet) Finish(*loop.Task) {
 	f.saveSites()
 }
 
-// Asks implements driver.Driver.
+// Asks reports whether any site is connected, in which case the driver may need to contact sites even with no message
+// to send. It implements driver.Driver.
 func (f *Fleet) Asks() bool { return len(f.connected) > 0 }
 
-// GateChanged implements driver.Driver. It passes a pause, and the switch for retry, on to the connected sites.
+// GateChanged passes two settings of the destination on to each connected site: whether sending is allowed, and whether
+// retry is on. It implements driver.Driver.
 func (f *Fleet) GateChanged() {
 	f.pause = nil
 	if !f.dest.Gate.Allows() {
@@ -107,7 +111,7 @@ func (f *Fleet) GateChanged() {
 	}
 }
 
-// Hurry implements driver.Driver.
+// Hurry ends the backoff of each connected site, and asks each for receipts. It implements driver.Driver.
 func (f *Fleet) Hurry() {
 	for _, c := range f.connected {
 		c.link.AskNow()
@@ -115,14 +119,15 @@ func (f *Fleet) Hurry() {
 	}
 }
 
-// AskNow implements driver.Forwarder.
+// AskNow asks every connected site for receipts at once. It implements driver.Forwarder.
 func (f *Fleet) AskNow() {
 	for _, c := range f.connected {
 		c.link.AskNow()
 	}
 }
 
-// Resend implements driver.Forwarder.
+// Resend marks the unsettled messages of every site to be sent again, and returns their number. It implements
+// driver.Forwarder.
 func (f *Fleet) Resend() (n uint64) {
 	for _, s := range f.sites.Sites() {
 		n += s.Ledger().GiveUpCopied()
@@ -132,7 +137,8 @@ func (f *Fleet) Resend() (n uint64) {
 	return n
 }
 
-// Describe implements driver.Driver.
+// Describe adds the state of each connected site, and the total network bytes, to the destination's status. It
+// implements driver.Driver.
 func (f *Fleet) Describe(d *operate.Destination) {
 	d.WireBytes = f.wireBytes
 	for name, c := range f.connected {
@@ -141,8 +147,9 @@ func (f *Fleet) Describe(d *operate.Destination) {
 	}
 }
 
-// Committed wakes the sites that have new records, given the journal's head before those. Their cursors first move
-// to that head, so that no site reads the traffic of others.
+// Committed wakes the sites for which new records have been committed. before is the end of the journal before that
+// commit. Each such site first skips ahead to before, if it has no earlier records, so that it does not read through
+// other sites' messages.
 func (f *Fleet) Committed(before journal.Head) {
 	totals := f.dest.Node.Head.Totals
 	for route := range totals.ChangedSince(before.Totals) {
@@ -171,8 +178,9 @@ func (f *Fleet) wake(s *sites.Site) {
 	}
 }
 
-// Step implements driver.Driver. It does the fleet's upkeep, and then rests, for longer the longer that took. While
-// nothing changes, it looks at no absent site.
+// Step expires old messages, maintains the queues of disconnected sites, and saves progress. It then pauses for at
+// least four times as long as the maintenance took. While nothing changes, it does not examine the disconnected sites.
+// It implements driver.Driver.
 func (f *Fleet) Step(t *loop.Task) error {
 	for _, c := range f.connected {
 		c.noteProgress()
@@ -196,7 +204,8 @@ func (f *Fleet) Step(t *loop.Task) error {
 	return err
 }
 
-// upkeep advances the absent sites, and settles the broadcasts.
+// upkeep moves each disconnected site's queue past the records that the site does not need. It then finishes each
+// broadcast (a message to all sites) that no site needs any more.
 func (f *Fleet) upkeep(t *loop.Task) (err error) {
 	node := f.dest.Node
 	topics := f.dest.Spec.Topics
@@ -226,7 +235,8 @@ func (f *Fleet) mayWorkOn(s *sites.Site) bool {
 	return f.connected[s.Name()] == nil && !f.dest.Tasks.Halting()
 }
 
-// workOn gives a job on an absent site's queue to a worker. If the site connects meanwhile, it starts afterwards.
+// workOn runs a job that changes a disconnected site's queue, and waits for the job. If the site connects meanwhile,
+// its link starts only after the job has finished.
 func (f *Fleet) workOn(t *loop.Task, s *sites.Site, job func(context.Context) error) error {
 	f.advancing = s.Name()
 	err := f.dest.Tasks.Do(t, job)
@@ -235,7 +245,8 @@ func (f *Fleet) workOn(t *loop.Task, s *sites.Site, job func(context.Context) er
 	return err
 }
 
-// worthSaving reports whether the progress of some sites should be saved now. On a full node that frees room.
+// worthSaving reports whether to save the sites' progress now, given how many sites have unsaved progress. It is always
+// true when the node's storage is full, because saving lets the node free delivered messages.
 func (f *Fleet) worthSaving(sites int) bool {
 	return uint64(sites)*siteNoteBytes <= freeNoteBytes+f.routedSince ||
 		time.Since(f.savedAt) >= saveSitesEvery ||

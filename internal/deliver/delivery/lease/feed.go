@@ -14,29 +14,36 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A feed gives a webhook or an inbox its messages, through a dispatch.Dispatcher. This file begins and ends
-// leases. The destination's one task stores the outcomes (feed_task.go) and fills the window (feed_load.go).
+// A feed supplies a webhook or an inbox with messages, through a dispatch.Dispatcher. The messages that the dispatcher
+// holds in memory are called its window.
+//
+// This file begins and ends leases. The destination's single task stores the results of deliveries (feed_task.go), and
+// loads messages into the window (feed_load.go).
 type feed struct {
 	dest *driver.Destination
 	core *dispatch.Dispatcher
 
-	paced     *loop.Timer // wakes the task when the rate allows the next lease
-	suspended bool        // no lease begins, from a halt until the task has reviewed the window
-	outdated  bool        // a run has ended, and the window may have messages that were withdrawn since
-	draining  bool        // the halt may be the last
+	paced *loop.Timer // wakes the task when the rate limit allows the next lease
+	// suspended blocks new leases. It is set when the destination's tasks are told to stop, and cleared by review after
+	// they have started again.
+	suspended bool
+	// outdated is set when the task stops. An operator may then discard messages that are still in memory, so
+	// dropWithdrawn must check those messages.
+	outdated  bool
+	draining  bool // set if the task is stopping and may never start again, as at shutdown
 	lastError error
 
-	// The state of the task. Only the task reads and changes the destination's backlog, so what it
-	// reads of a key is never older than what the core knows.
-	update    *dispatch.Update // until it is committed
+	// The fields from here on belong to the destination's task. Only that task reads and changes the stored backlog. So
+	// what it reads from disk about a key is never older than what the dispatcher knows.
+	update    *dispatch.Update // changes to parked messages that are not committed yet, or nil
 	attempts  history.Batch
 	sampler   dispatch.Sampler
-	writtenAt time.Time // the history
+	writtenAt time.Time // when delivery attempts were last written to the history
 	sweptAt   time.Time
 	lookAgain lookAgain
 
-	hurried bool // an operator has asked for a retry of parked messages
-	forced  bool // and they are being retried, even if retry is off
+	hurried bool // set if an operator has asked to retry the parked messages now, until the task acts on that
+	forced  bool // set while parked messages are retried at an operator's request, even if retry is off
 }
 
 func newFeed(dest *driver.Destination) *feed {
@@ -89,8 +96,9 @@ func (f *feed) gateState() dispatch.Gate {
 	return dispatch.Shut
 }
 
-// lease returns the next message that the core, the gate and the rate allow, or nil. With inBatch, it
-// also returns nil if the next message must go alone.
+// lease leases the next message, or returns nil if no message is ready, sending is not allowed, or the rate limit is
+// reached. Set inBatch if the fetch already has other messages. lease then also returns nil if the next message must be
+// fetched alone.
 func (f *feed) lease(now time.Time, inBatch bool) *dispatch.Message {
 	f.backOff()
 	allow := func(m *dispatch.Message) bool { return (!inBatch || !m.Alone()) && f.rateAllows() }
@@ -101,7 +109,8 @@ func (f *feed) lease(now time.Time, inBatch bool) *dispatch.Message {
 	return m
 }
 
-// backOff tells the gate of a failure that the core has put down to the destination.
+// backOff starts the destination's backoff if the dispatcher has decided that a failure was the destination's fault,
+// and not the fault of one message.
 func (f *feed) backOff() {
 	if r, ok := f.core.BackOff(); ok {
 		f.dest.Gate.Failed(r.Err, r.RetryAfter)
@@ -117,10 +126,13 @@ func (f *feed) rateAllows() bool {
 	return wait == 0
 }
 
-// reply ends a lease. It completes c from what the gate and the queue know.
+// reply ends a message's lease with the result of the delivery attempt. It first adds to c whether stop_when holds, and
+// how many parked messages are retrying.
 func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
 	f.record(m.Content, reply, c.Now)
-	if c.MaxAttempts == nil { // else the call's worker has acted on both limits
+	// If MaxAttempts is set, the worker that made the call has already applied both it and StopWhen, so neither may
+	// change.
+	if c.MaxAttempts == nil {
 		c.StopWhen = f.dest.Gate.Stopping()
 	}
 	if reply.Outcome != sink.Delivered {
@@ -137,7 +149,7 @@ func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Condition
 	f.dest.Node.Progressed.Notify()
 }
 
-// record counts an attempt, and keeps it for the history.
+// record counts a delivery attempt in the metrics, and buffers it for the stored history of attempts.
 func (f *feed) record(m *parked.Message, reply sink.Reply, now time.Time) {
 	attempt := api.Attempt{Time: now, Status: reply.Status, Reply: reply.Body}
 	if reply.Outcome == sink.Delivered {

@@ -12,10 +12,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// lookAgain is when to look again, by state, for parked messages that were not ready.
+// lookAgain holds, for each parked.State, the earliest time for the next search for parked messages. A time is set
+// after a search has found no message ready.
 type lookAgain [parked.Dead]time.Time
 
-// nextReady returns when parked messages in a state should next be loaded, or zero for never.
+// nextReady returns when to next load parked messages that are in the given state. It returns the zero time if no load
+// is planned.
 func (f *feed) nextReady(state parked.State) time.Time {
 	s := f.dest.Queue.Parked()
 	next := s.NextFree
@@ -83,8 +85,9 @@ func (f *feed) loadQueue(t *loop.Task) error {
 	return f.loadBatch(t, f.itemsFrom(from), nil)
 }
 
-// loadBatch adds one read of the queue to the window. leased has the positions of records that a worker
-// already has, which keep their turn even if their key has a parked message.
+// loadBatch reads one batch from the queue into the dispatcher's memory. Normally a record must wait if a parked
+// message has the same key. leased holds the positions of the exceptions: records that an inbox's worker has already
+// fetched.
 func (f *feed) loadBatch(t *loop.Task, r queue.Read, leased map[uint64]bool) error {
 	var b *queue.Batch
 	var blocked []bool
@@ -110,7 +113,8 @@ func (f *feed) loadBatch(t *loop.Task, r queue.Read, leased map[uint64]bool) err
 	return nil
 }
 
-// sample gives the core some messages from beyond its window, if it asks for them.
+// sample gives the dispatcher a few messages from further on in the queue than it has loaded, if it asks for them. The
+// dispatcher tries these when the messages in its memory all fail or are blocked.
 func (f *feed) sample(t *loop.Task) error {
 	queued, _ := f.dest.Queue.Queued()
 	f.core.SetBacklog(queued.Count)

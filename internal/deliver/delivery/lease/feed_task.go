@@ -16,10 +16,11 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// historyEvery is how often attempts are written while calls are under way.
+// historyEvery is how often delivery attempts are written to the history while messages are being delivered.
 const historyEvery = 50 * time.Millisecond
 
-// work stores outcomes and fills the window. Before and after, it calls startLeases.
+// work stores the results of finished deliveries, and loads more messages into the dispatcher's memory. It calls
+// startLeases both before and after doing so.
 func (f *feed) work(t *loop.Task, startLeases func()) error {
 	f.sweep()
 	f.core.FreeMemory()
@@ -27,7 +28,7 @@ func (f *feed) work(t *loop.Task, startLeases func()) error {
 	if err := f.commitUpdate(t); err != nil {
 		return err
 	}
-	// Parking may have to wait for room. What follows makes room, so it goes on.
+	// Parking may fail because the disk is full. The steps below still run, because delivering messages frees space.
 	parkErr := f.park(t)
 	err := errors.Join(f.steerRetries(t), f.loadParked(t, parked.Behind), f.loadParked(t, parked.Retrying))
 	if err == nil && (parkErr == nil || errors.Is(parkErr, storage.ErrFull)) {
@@ -51,7 +52,8 @@ func (f *feed) idle(t *loop.Task) error {
 	return nil
 }
 
-// review takes in what an operator's command has done during a halt, and ends the suspension.
+// review runs when the task starts again after a stop. It drops from memory the messages that an operator's command
+// removed meanwhile, and then allows new leases.
 func (f *feed) review(t *loop.Task) error {
 	if err := f.dropWithdrawn(t); err != nil || f.dest.Tasks.Halting() {
 		return err
@@ -62,7 +64,8 @@ func (f *feed) review(t *loop.Task) error {
 	return nil
 }
 
-// dropWithdrawn takes out of the window the messages that an operator has withdrawn since the last run.
+// dropWithdrawn drops from the dispatcher's memory the messages that an operator discarded, or turned into dead
+// letters, while the task was stopped.
 func (f *feed) dropWithdrawn(t *loop.Task) error {
 	if !f.outdated {
 		return nil
@@ -82,11 +85,11 @@ func (f *feed) dropWithdrawn(t *loop.Task) error {
 	return nil
 }
 
-// finish ends a run. It calls takeReplies, and stores the outcomes so far and the history. What cannot be stored
-// is sent again.
+// finish is called when the task stops. It calls takeReplies, and then stores the results of deliveries and the history
+// of attempts. If a result cannot be stored, its message is sent again later.
 //
-// A run may be halted before its review, as when one discard follows another. Its window then still has the
-// withdrawn messages, and parking one of them would bring it back.
+// finish first calls dropWithdrawn, because the task may be stopped again before review has run, as when one discard
+// follows another. The discarded messages are then still in memory, and parking one of them would undo its discard.
 func (f *feed) finish(t *loop.Task, takeReplies func()) {
 	err := f.dropWithdrawn(t)
 	takeReplies()
@@ -97,7 +100,7 @@ func (f *feed) finish(t *loop.Task, takeReplies func()) {
 	f.outdated = true
 }
 
-// queueWaits reports whether the queue has more to read, and the window has room for it.
+// queueWaits reports whether the queue has unread records, and the dispatcher has room in memory for more.
 func (f *feed) queueWaits() bool {
 	from, room := f.core.ReadFrom()
 	return room && from.Position < f.dest.Readable()
@@ -108,7 +111,8 @@ func (f *feed) hasWork() bool {
 	return f.core.Unstored() || f.queueWaits() || wantsSample
 }
 
-// idleLimit reports whether the task has nothing to do now, and for how long at most; zero is no limit.
+// idleLimit reports whether the task has nothing to do now. If so, limit is the longest time that it may sleep, where
+// zero means no limit.
 func (f *feed) idleLimit() (limit time.Duration, idle bool) {
 	if f.core.Leased() > 0 || !f.attempts.Empty() {
 		limit = historyEvery
@@ -118,14 +122,15 @@ func (f *feed) idleLimit() (limit time.Duration, idle bool) {
 	if next := driver.Earliest(f.nextReady(parked.Behind), f.nextReady(parked.Retrying)); !next.IsZero() {
 		wait := time.Until(next)
 		if limit == 0 {
-			limit = time.Second // the wall clock may jump
+			limit = time.Second // wake at least once a second, because the wall clock may jump
 		}
 		return min(limit, wait), wait > 0
 	}
 	return limit, true
 }
 
-// sweep parks the waiting messages that must not be called. While a webhook's gate is open, a lease finds them.
+// sweep parks the messages in memory that must no longer be delivered, such as expired messages. A webhook that is
+// allowed to send needs no sweep, unless stop_when holds: it finds such messages when it tries to lease them.
 func (f *feed) sweep() {
 	now := time.Now()
 	stopping := f.dest.Gate.Stopping()
@@ -136,11 +141,12 @@ func (f *feed) sweep() {
 	}
 	f.sweptAt = now
 	if f.core.Sweep(now, stopping) {
-		f.dest.Gate.RetryNow() // nothing is left to back off for, and later messages get their one send
+		// End the backoff: stop_when has parked the failed messages, and each later message must still be tried once.
+		f.dest.Gate.RetryNow()
 	}
 }
 
-// commitUpdate writes the history, and commits the changes to parked messages.
+// commitUpdate writes the buffered delivery attempts to the history, and commits the changes to parked messages.
 func (f *feed) commitUpdate(t *loop.Task) error {
 	if f.update == nil {
 		f.update = f.core.TakeUpdate()
@@ -150,7 +156,8 @@ func (f *feed) commitUpdate(t *loop.Task) error {
 		attempts := f.attempts
 		f.attempts = history.Batch{}
 		f.writtenAt = time.Now()
-		_ = f.dest.Tasks.Complete(t, func(context.Context) error { // a failure to write the history stops nothing
+		// Delivery continues even if the history cannot be written.
+		_ = f.dest.Tasks.Complete(t, func(context.Context) error {
 			f.dest.Node.Dir.AppendSpare(f.dest.Node.Dir.History, attempts.Commit())
 			return nil
 		})
@@ -176,7 +183,8 @@ func (f *feed) park(t *loop.Task) error {
 	if p.Keyed {
 		f.dest.Queue.Save(journal.Notes{})
 		sync := func(context.Context) error { return f.dest.Node.Dir.Messages.Sync() }
-		_ = f.dest.Tasks.Complete(t, sync) // at worst, a repeat
+		// If the sync fails, at worst a crash causes a message to be delivered twice.
+		_ = f.dest.Tasks.Complete(t, sync)
 	}
 	if err := f.dest.Commit(t, &p.Change); err != nil {
 		return err
@@ -186,7 +194,8 @@ func (f *feed) park(t *loop.Task) error {
 	return nil
 }
 
-// steerRetries applies stop_when, or an operator's `retry now`, to the messages that wait on their own timers.
+// steerRetries acts on the parked messages that wait for a retry. If stop_when holds, it stops their retries.
+// Otherwise, if an operator has run `retry now`, it ends their timers.
 func (f *feed) steerRetries(t *loop.Task) (err error) {
 	hurried := f.hurried
 	stopping := f.dest.Gate.Stopping() && f.dest.Queue.Parked().Count[parked.Retrying] > 0

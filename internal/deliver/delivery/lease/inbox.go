@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// fetchBytes ends a fetch, once its payloads have reached it.
+	// fetchBytes limits the size of one fetch: no more messages are added once their payloads total this many bytes.
 	fetchBytes = 4 << 20
-	// runOutCount is how many leases one step ends, so that other work on the loop goes on in between.
+	// runOutCount is the most expired leases that one call to Step ends. The limit lets other work on the event loop
+	// run in between.
 	runOutCount = 1024
 )
 
@@ -28,25 +29,31 @@ var (
 	errRanOut      = errors.New("the lease ran out with no ack")
 )
 
-// An inboxDriver hands its feed's leases to the programs that fetch them. A fetch is served on the loop,
-// at once. Only the task ends a lease, so none ends during a halt.
+// An inboxDriver leases messages to the programs that fetch from an inbox. A fetch is served directly on the event
+// loop, without waiting for the destination's task. Only that task ends leases, so no lease ends while the task is
+// stopped.
 type inboxDriver struct {
 	dest *driver.Destination
 	feed *feed
-	core *dispatch.Dispatcher // the feed's
+	core *dispatch.Dispatcher // the same dispatcher as feed.core
 
-	lastID uint64 // of a lease; it begins anywhere, so that no id of an earlier run is given again
+	// lastID is the id of the latest lease. It starts at a random number, so that ids from before a restart are not
+	// used again.
+	lastID uint64
 
-	fetches   []*fetch // that wait, oldest first
+	fetches   []*fetch // the fetches that are waiting for messages, oldest first
 	lastFetch time.Time
-	answers   []*answer // that the task has yet to apply
+	answers   []*answer // the workers' acks, nacks and extends that the task has not applied yet
 
-	toRestore []dispatch.Saved // from the last stop; until it is empty, no fetch or answer is served
-	noted     bool             // the journal has notes of the leases
-	finished  bool             // Finish has run since the last Step
+	// toRestore holds the leases that were saved when the inbox last closed, and are not restored yet. No fetch or
+	// answer is served until it is empty.
+	toRestore []dispatch.Saved
+	noted     bool // set if the journal holds saved leases of this inbox
+	finished  bool // set if Finish has run since the last Step
 }
 
-// A fetch is a request for messages. Its results belong to the loop until done is closed.
+// A fetch is a worker's request for messages. Until done is closed, only code on the event loop may use messages and
+// err.
 type fetch struct {
 	request  inbox.Fetch
 	messages []inbox.Message
@@ -92,7 +99,8 @@ func (in *inboxDriver) Step(t *loop.Task) error {
 		return in.restore(t)
 	}
 	in.deleteNotes()
-	// Answers that come during takeAnswers' commit wait for the next step. Their leases must not run out meanwhile.
+	// An ack that arrives while takeAnswers is committing is applied only in the next Step. Its lease must not expire
+	// meanwhile. So only leases that were already overdue at this time are ended below.
 	answeredUntil := time.Now()
 	late, err := in.takeAnswers(t)
 	in.runOut(answeredUntil)
@@ -104,10 +112,11 @@ func (in *inboxDriver) Step(t *loop.Task) error {
 	if in.core.Overdue(time.Now()) != nil {
 		return in.dest.Tasks.Wait(t, time.Millisecond)
 	}
-	return in.feed.idle(t) // briefly, while any lease is out
+	return in.feed.idle(t) // While any lease is active, this wait is short, so expired leases are noticed.
 }
 
-// Suspend does not wait for the leases, even to drain: they are noted for the next start.
+// Suspend stops new leases. It never waits for active leases to end. If drain is set, the waiting fetches fail, and the
+// active leases are saved in the journal for the next start.
 func (in *inboxDriver) Suspend(drain bool) {
 	in.feed.suspend(drain)
 	if !drain {
@@ -116,7 +125,7 @@ func (in *inboxDriver) Suspend(drain bool) {
 	for len(in.fetches) > 0 {
 		in.endFetch(in.fetches[0], errInboxClosed)
 	}
-	if in.finished { // an earlier halt has ended the task
+	if in.finished { // The task has already stopped, so Finish will not run again to close the inbox.
 		in.close()
 	}
 }
@@ -124,7 +133,7 @@ func (in *inboxDriver) Suspend(drain bool) {
 func (in *inboxDriver) Finish(t *loop.Task) {
 	in.feed.finish(t, func() {
 		if in.feed.draining && len(in.toRestore) == 0 {
-			late, _ := in.takeAnswers(t) // each has been given its error
+			late, _ := in.takeAnswers(t) // takeAnswers has already passed any error to the waiting workers.
 			_ = in.takeLateAcks(t, late)
 		}
 	})
@@ -134,11 +143,12 @@ func (in *inboxDriver) Finish(t *loop.Task) {
 	}
 }
 
-// close refuses the answers that wait, and notes the leases.
+// close fails the workers' acks, nacks and extends that are not applied yet. It then saves the active leases in the
+// journal.
 func (in *inboxDriver) close() {
 	in.endAnswers(in.answers, errInboxClosed)
 	in.answers = nil
-	if len(in.toRestore) == 0 { // or else the notes of the last stop still stand
+	if len(in.toRestore) == 0 { // If the saved leases were never restored, the journal still has them.
 		in.writeNotes()
 	}
 }
@@ -161,7 +171,7 @@ func (in *inboxDriver) endFetch(f *fetch, err error) {
 	}
 }
 
-// filling reports whether stored messages may be on their way to the window.
+// filling reports whether stored messages may be about to be loaded into memory, where a fetch can get them.
 func (in *inboxDriver) filling() bool {
 	if in.feed.suspended || len(in.toRestore) > 0 || in.core.Unstored() || in.feed.update != nil {
 		return true
@@ -216,7 +226,7 @@ func (in *inboxDriver) leaseBatch(most int, now time.Time) []*dispatch.Message {
 
 func subjectOf(m *parked.Message) inbox.Subject { return inbox.SubjectOf(&m.Envelope, uint64(m.Home)) }
 
-// runOut ends some of the leases that were overdue at a given time.
+// runOut ends the leases that had expired by the given time, up to runOutCount of them.
 func (in *inboxDriver) runOut(by time.Time) {
 	now := time.Now()
 	failure := sink.Reply{Outcome: sink.Failed, Err: errRanOut}

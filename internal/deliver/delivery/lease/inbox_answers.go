@@ -13,11 +13,12 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// An answer is an ack, a nack or an extend. Its results belong to the loop until done is closed. By
-// then its changes to the parked store are committed, and the queue's progress waits for a sync.
+// An answer is a worker's ack, nack or extend request. Until done is closed, only code on the event loop may use its
+// results. When done is closed, its changes to parked messages are committed, but the queue's progress is not yet
+// synced to disk.
 type answer struct {
 	request inbox.Answer
-	late    []inbox.Subject // acknowledged under leases that are no longer out
+	late    []inbox.Subject // the messages that the worker acknowledged after their leases had ended
 	count   int
 	err     error
 	done    chan struct{}
@@ -35,7 +36,8 @@ func (in *inboxDriver) endAnswers(answers []*answer, err error) {
 	}
 }
 
-// takeAnswers applies the answers that have come, and stores what they change. It returns those with late acks.
+// takeAnswers applies the workers' waiting acks, nacks and extends, and stores the changes. It returns the requests
+// that contain acks for leases that had already ended. The caller must pass those to takeLateAcks.
 func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 	var acks, nacks []*answer
 	for _, a := range in.answers {
@@ -56,7 +58,7 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 		return late, nil
 	}
 	err = in.commitUpdates(t)
-	in.endAnswers(acks, err) // which must not wait for room to park in
+	in.endAnswers(acks, err) // Finish the acks first: they must not wait for room to park the nacked messages.
 	for err == nil && len(nacks) > 0 && in.core.Unparked() {
 		err = in.feed.park(t)
 	}
@@ -64,7 +66,8 @@ func (in *inboxDriver) takeAnswers(t *loop.Task) (late []*answer, err error) {
 	return late, err
 }
 
-// commitUpdates commits the changes to parked messages so far, those of a commit that failed included.
+// commitUpdates commits all pending changes to parked messages, including the changes from an earlier commit that
+// failed.
 func (in *inboxDriver) commitUpdates(t *loop.Task) (err error) {
 	if in.feed.update != nil {
 		err = in.feed.commitUpdate(t)
@@ -75,7 +78,8 @@ func (in *inboxDriver) commitUpdates(t *loop.Task) (err error) {
 	return err
 }
 
-// apply ends or extends the leases of an answer that are out. It keeps the other acks as late ones.
+// apply ends or extends each active lease that a worker's request names. If the request acknowledges a lease that has
+// already ended, apply adds the message to a.late.
 func (in *inboxDriver) apply(a *answer) {
 	c := dispatch.Conditions{Now: time.Now(), Delay: a.request.Delay}
 	reply := acked
@@ -92,7 +96,8 @@ func (in *inboxDriver) apply(a *answer) {
 			if verb == inbox.Ack {
 				a.late = append(a.late, l.Subject)
 			}
-		case m.Withdrawn(): // it kept its key waiting only while the worker had it
+		// An operator has removed the message. End its lease, so that later messages with the same key can go.
+		case m.Withdrawn():
 			if verb != inbox.Extend {
 				in.core.Cancel(m)
 			}

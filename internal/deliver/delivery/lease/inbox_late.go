@@ -13,8 +13,9 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// takeLateAcks finishes the messages of leases that ran out or that a crash ended, wherever those messages
-// wait now. It finds none that is delivered or dead.
+// takeLateAcks applies late acks: acks for leases that have expired, or that were lost in a crash. It marks each such
+// message as delivered, whether the message is now in memory, in the queue or parked. An ack for a message that is
+// already delivered or dead has no effect.
 func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error) {
 	if len(answers) == 0 {
 		return nil
@@ -40,7 +41,8 @@ func (in *inboxDriver) takeLateAcks(t *loop.Task, answers []*answer) (err error)
 	return err
 }
 
-// liesAhead reports whether a late ack is for a record that has not been read yet, as after a crash.
+// liesAhead reports whether any ack for a lease that has ended refers to a record that has not been read from the queue
+// yet. That can happen after a crash.
 func (in *inboxDriver) liesAhead(answers []*answer) bool {
 	from, _ := in.core.ReadFrom()
 	for _, a := range answers {
@@ -54,7 +56,8 @@ func (in *inboxDriver) liesAhead(answers []*answer) bool {
 	return false
 }
 
-// finishInWindow applies those of an answer's late acks whose messages are in the window.
+// finishInWindow applies each ack in a.late (the acks for leases that had ended) whose message is in the dispatcher's
+// memory. It removes the applied acks from a.late.
 func (in *inboxDriver) finishInWindow(a *answer) {
 	now := time.Now()
 	before := len(a.late)
@@ -62,13 +65,14 @@ func (in *inboxDriver) finishInWindow(a *answer) {
 	a.count += before - len(a.late)
 }
 
-// finishSubject finishes one message in the window, and reports whether it found that.
+// finishSubject marks the message that s identifies as delivered, if the message is in the dispatcher's memory. It
+// reports whether it did so.
 func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 	for m := range in.core.WithHome(routing.Location(s.Home)) {
 		if m.Withdrawn() || subjectOf(m.Content) != s {
 			continue
 		}
-		if m.Leased() { // to another worker by now
+		if m.Leased() { // Another worker has leased the message since.
 			in.feed.reply(m, acked, dispatch.Conditions{Now: now})
 			return true
 		}
@@ -80,7 +84,8 @@ func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 	return false
 }
 
-// finishParked applies the late acks of messages that another worker has given back with a nack.
+// finishParked applies the acks in a.late (the acks for leases that had ended) whose messages are now parked, as after
+// another worker's nack.
 func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 	summary := in.dest.Queue.Parked()
 	if len(a.late) == 0 || summary.Count[parked.Retrying]+summary.Count[parked.Behind] == 0 {
@@ -106,7 +111,8 @@ func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 	return err
 }
 
-// findParked returns the parked messages with some homes that are retrying, or are behind their key.
+// findParked returns the parked messages whose original journal positions are in homes. It finds only messages that
+// wait for a retry, or for an earlier message with the same key.
 func (in *inboxDriver) findParked(t *loop.Task, homes []routing.Location) ([]parked.Message, error) {
 	store := in.dest.Node.Dir.Parked
 	match := parked.Only(in.dest.Name, parked.Retrying, parked.Behind)
@@ -114,8 +120,8 @@ func (in *inboxDriver) findParked(t *loop.Task, homes []routing.Location) ([]par
 	return driver.Submit(t.Context(), in.dest.Tasks, job).Await(t)
 }
 
-// scanHomes returns the matching messages that have some homes. It scans on to a home that is near, and
-// begins a new scan for a home that is far.
+// scanHomes returns the parked messages that satisfy match, and whose Home (original journal position) is in homes. It
+// continues one scan while the next wanted position is near, and starts a new scan to jump to a distant position.
 func scanHomes(
 	ctx context.Context, store *parked.Store, match parked.Match, homes []routing.Location,
 ) ([]parked.Message, error) {

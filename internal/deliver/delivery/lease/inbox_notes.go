@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An inbox that closes, as at a clean stop, notes its leases. The notes are deleted as soon as an inbox of
-// that name has the leases in memory again, or the destination is no inbox any more.
+// When an inbox closes, as at a clean stop, it saves its leases as journal notes (small key-value pairs). The notes are
+// deleted once an inbox of that name has restored the leases, or once the destination is no longer an inbox.
 //
 // A note has up to perNote messages, in these uvarints:
 //
@@ -27,11 +27,12 @@ import (
 //	  home*, and ref* if it is parked or else position*
 //	  if it is leased: id*, and the milliseconds* from the writing to the lease's end
 //
-// A number with a star is stored as its distance from the same number of the message before, in a signed
-// varint. So a lease usually takes six bytes.
+// A number with a star is stored as a signed varint: the difference from the same field of the previous message. So a
+// lease usually takes six bytes.
 const perNote = 4096
 
-// The flags of a message.
+// These flags are stored with each saved lease. flagParked means that the message came from the parked store. The other
+// flags match the fields of dispatch.Saved.
 const (
 	flagParked = 1 << iota
 	flagSampled
@@ -42,7 +43,7 @@ const (
 
 func notePrefix(destination string) string { return notekey.Leases + destination + "/" }
 
-// ForgetOthers deletes the notes of leases for every destination that is not an inbox in specs.
+// ForgetOthers deletes from the journal the saved leases of every destination that is not an inbox in specs.
 func ForgetOthers(j *journal.Journal, specs []*driver.Spec) {
 	deleted := journal.Notes{}
 	for rest := range j.Notes(notekey.Leases) {
@@ -78,7 +79,8 @@ func (in *inboxDriver) deleteNotes() {
 	in.noted = false
 }
 
-// readNotes returns the messages that an inbox has noted, in the order of their positions.
+// readNotes returns the leases that an inbox saved in the journal when it closed, sorted by the positions of their
+// messages.
 func readNotes(j *journal.Journal, destination string) (all []dispatch.Saved) {
 	for _, note := range j.Notes(notePrefix(destination)) {
 		all = append(all, decodeNote(note, time.Now())...)
@@ -87,7 +89,7 @@ func readNotes(j *journal.Journal, destination string) (all []dispatch.Saved) {
 	return all
 }
 
-// A series is numbers that are each stored as the distance from the one before.
+// A series encodes or decodes a sequence of numbers. Each number is stored as its difference from the previous number.
 type series struct{ last uint64 }
 
 func (s *series) append(b []byte, n uint64) []byte {

@@ -9,17 +9,18 @@ import (
 	"github.com/relay/relay/internal/sink/inbox"
 )
 
-// A fetch whose wait is over waits this much longer for messages that are stored but not yet read, so
-// that one with no wait finds what was accepted before it.
+// When a fetch's own wait has ended, it waits up to fillGrace longer if stored messages are still being loaded, and
+// checks every fillEvery. So even a fetch with a zero wait finds the messages that were accepted before it.
 const (
 	fillGrace = time.Second
 	fillEvery = 5 * time.Millisecond
 )
 
-// A Finder returns the driver that a request is for, which is nil while it is being replaced. It runs on the loop.
+// A Finder returns the driver of the inbox that a request names. The driver is nil while it is being replaced. A Finder
+// is called on the event loop.
 type Finder func() (Driver, error)
 
-// atInbox runs fn on the loop, with the inbox that find returns.
+// atInbox runs fn on the event loop, with the inbox that find returns.
 func atInbox(ctx context.Context, node *driver.Node, find Finder, fn func(*inboxDriver)) error {
 	var err error
 	stopped := node.On(ctx, "inbox", func() {
@@ -38,7 +39,8 @@ func atInbox(ctx context.Context, node *driver.Node, find Finder, fn func(*inbox
 	return cmp.Or(stopped, err)
 }
 
-// Fetch leases messages of an inbox, waiting for the first if need be. It may return some although ctx has ended.
+// Fetch leases messages from an inbox. If no message is ready, it waits for one, for up to request.Wait. It may return
+// messages even if ctx has ended.
 func Fetch(ctx context.Context, node *driver.Node, find Finder, request inbox.Fetch) ([]inbox.Message, error) {
 	f := &fetch{request: request, done: make(chan struct{})}
 	var at *inboxDriver
@@ -68,7 +70,8 @@ func Fetch(ctx context.Context, node *driver.Node, find Finder, request inbox.Fe
 	}
 }
 
-// Answer applies a worker's answer to its leases, and returns how many it changed once that is synced.
+// Answer applies a worker's ack, nack or extend request to the leases that the request names. It returns how many
+// leases it changed. For an ack, it returns only after the change is synced to disk.
 func Answer(ctx context.Context, node *driver.Node, find Finder, request inbox.Answer) (int, error) {
 	a := &answer{request: request, done: make(chan struct{})}
 	if err := atInbox(ctx, node, find, func(in *inboxDriver) {
@@ -82,7 +85,8 @@ func Answer(ctx context.Context, node *driver.Node, find Finder, request inbox.A
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	if a.err == nil && a.request.Verb == inbox.Ack { // even if it changed nothing: it may repeat one whose sync failed
+	// Sync even if the ack changed nothing: it may be the retry of an earlier ack whose sync failed.
+	if a.err == nil && a.request.Verb == inbox.Ack {
 		return a.count, node.Dir.Messages.Sync()
 	}
 	return a.count, a.err

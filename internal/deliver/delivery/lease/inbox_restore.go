@@ -13,8 +13,9 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// restore brings the messages that the last stop noted back into the window, and puts their leases in force.
-// It ignores the window's bounds, since they were all in it before. After an error or a halt it may run again.
+// restore reactivates the leases that were saved when the inbox last closed. It loads their messages into memory again.
+// It ignores the usual limits on memory, because all these messages were in memory before. It is safe to call again
+// after an error or an interruption.
 func (in *inboxDriver) restore(t *loop.Task) error {
 	if err := in.restoreParked(t); err != nil {
 		return err
@@ -31,7 +32,8 @@ func (in *inboxDriver) restore(t *loop.Task) error {
 			readTo = max(readTo, s.Position+1)
 		}
 	}
-	if in.dest.Readable() < min(needed, in.dest.Node.Head.Position) { // dedupe is judging those records again
+	// Dedupe is checking some of the saved records again, so they cannot be read yet.
+	if in.dest.Readable() < min(needed, in.dest.Node.Head.Position) {
 		return in.dest.Tasks.Wait(t, driver.RereadEvery)
 	}
 	for {
@@ -52,8 +54,8 @@ func (in *inboxDriver) restore(t *loop.Task) error {
 	return nil
 }
 
-// readAsBefore returns a read that also gives the messages that have expired or lost their topic. A worker
-// may have those, and the core parks the others.
+// readAsBefore returns a read request that also includes expired messages, and messages whose topic the inbox no longer
+// takes. A worker may still hold a lease on such a message. If no worker does, the dispatcher parks the message.
 func (in *inboxDriver) readAsBefore(from queue.Cursor, to uint64) queue.Read {
 	r := in.feed.itemsFrom(from)
 	r.To = min(r.To, to)
@@ -76,7 +78,8 @@ func (in *inboxDriver) restoreParked(t *loop.Task) error {
 	return err
 }
 
-// restoreSamples reads, one by one, the records that were fetched from beyond the window.
+// restoreSamples loads, one by one, the saved records that were leased as samples. A sample is a record from further on
+// in the queue than the dispatcher had read (see dispatch.Sampler).
 func (in *inboxDriver) restoreSamples(t *loop.Task) error {
 	var reads []queue.Read
 	for _, s := range in.toRestore {
@@ -96,7 +99,8 @@ func (in *inboxDriver) restoreSamples(t *loop.Task) error {
 				return err
 			}
 			for _, item := range b.Items {
-				item.Envelope = item.Clone() // or each would keep its block in memory
+				// Without a copy, each message would keep its whole journal block in memory.
+				item.Envelope = item.Clone()
 				items = append(items, item)
 			}
 			b.Free()

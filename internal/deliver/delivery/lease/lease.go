@@ -1,28 +1,30 @@
-// Package lease has the drivers that hand out single messages: a webhook, which makes a call for each,
-// and an inbox, from which programs fetch them. Both do the I/O for a dispatch.Dispatcher, which decides.
+// Package lease has the drivers that hand out single messages. A webhook makes one HTTP call for each message. An inbox
+// lets programs fetch the messages. In both, a dispatch.Dispatcher decides what to do next, and the driver does the
+// I/O.
 //
-// All state here belongs to the loop. Only Fetch and Answer are for other goroutines.
+// Only code on the event loop may use the state in this package. Only Fetch and Answer are for other goroutines.
 package lease
 
 import "github.com/relay/relay/internal/deliver/delivery/driver"
 
-// A Driver is a webhook or an inbox. Its leases outlast a halt, so a reload or an operator's command
-// repeats no message.
+// A Driver is the driver of a webhook or an inbox. Its leases stay valid while the destination's tasks are stopped for
+// a config reload or an operator's command. So neither causes a message to be delivered twice.
 type Driver interface {
 	driver.Driver
-	// Configure puts the destination's spec and the gate's policy in force.
+	// Configure applies the destination's current settings and retry policy.
 	Configure()
-	// Hurry ends the timers of the parked messages.
+	// Hurry ends the retry timers of the parked messages, so that they are retried at once.
 	Hurry()
-	// Suspend starts no more leases, until the next step. With drain, there may be no next step.
+	// Suspend stops the driver from starting new leases, until Step is next called. Set drain if the driver may never
+	// run again: a webhook then waits for its running calls, and an inbox saves its leases.
 	Suspend(drain bool)
-	// UnderWay returns how many workers the driver's calls take.
+	// UnderWay returns how many worker goroutines are busy with webhook calls. It is zero for an inbox.
 	UnderWay() int
-	// CancelCalls ends the calls that are under way.
+	// CancelCalls cancels the webhook calls that are running.
 	CancelCalls()
 }
 
-// New returns the driver for a destination whose spec leases messages.
+// New returns the driver for a destination that is a webhook or an inbox.
 func New(dest *driver.Destination) Driver {
 	if dest.Spec.Traits().Fetched {
 		return newInbox(dest)

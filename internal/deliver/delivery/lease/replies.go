@@ -11,17 +11,19 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// forgetEvery is how often the notes of replies are cleared while calls are under way.
+// forgetEvery is how often forgetReplies runs while webhook calls are running. It clears the journal's notes of which
+// messages already have a stored reply.
 const forgetEvery = 100 * time.Millisecond
 
-// retryLimits say whether a failed call ends its message.
+// retryLimits are the settings that decide whether a failed call is the last attempt for its message.
 type retryLimits struct {
 	stopWhen    bool
 	maxAttempts int
 }
 
-// A callResult is what came of a call. If its worker has used some limits to decide whether to store a
-// reply, the core must use the same, or the message would end with no reply, or with two.
+// A callResult is the result of one webhook call. If the worker goroutine used retry limits to decide whether to store
+// a reply, the result includes those limits. The dispatcher must use the same limits. Otherwise the message could end
+// with no stored reply, or with two.
 type callResult struct {
 	Reply  sink.Reply
 	limits *retryLimits
@@ -38,13 +40,15 @@ func (w *webhook) GateChanged() {
 	w.limits.Store(&retryLimits{w.dest.Gate.Stopping(), w.dest.Gate.Policy().MaxAttempts})
 }
 
-// Configure also covers a change of policy during a halt, of which GateChanged may not hear.
+// Configure applies the destination's current settings. It also refreshes the retry limits, because GateChanged may not
+// be called for a policy that changes while the destination is stopped.
 func (w *webhook) Configure() {
 	w.feed.configure()
 	w.GateChanged()
 }
 
-// recoverReplies must succeed before the first call.
+// recoverReplies creates w.recorder, and makes it load its saved state about stored replies. It must succeed before the
+// webhook's first HTTP call.
 func (w *webhook) recoverReplies(t *loop.Task) error {
 	recorder := reply.NewRecorder(w.dest.Node.Dir, w.dest.Node.Intake, w.dest.Queue, w.dest.Node.Name, w.dest.Name)
 	err := w.dest.Tasks.Do(t, recorder.Recover)
@@ -62,7 +66,8 @@ func (w *webhook) forgetReplies(t *loop.Task) error {
 	return w.dest.Tasks.Complete(t, w.recorder.Forget)
 }
 
-// noteRoom takes a job's error, and delays the next calls if it found no room.
+// noteRoom checks the error of a finished call. If the error says that there was no room to store a reply, noteRoom
+// delays the next calls.
 func (w *webhook) noteRoom(err error) {
 	w.roomTimer.Stop()
 	w.noRoom = nil
@@ -76,7 +81,7 @@ func (w *webhook) noteRoom(err error) {
 	}
 }
 
-// recordedJob is job for a webhook whose replies are kept.
+// recordedJob is the variant of webhook.job for a webhook that stores the application's replies as new messages.
 func (w *webhook) recordedJob(m *dispatch.Message) func(context.Context) (callResult, error) {
 	caller := w.dest.Spec.Caller()
 	recorder := w.recorder

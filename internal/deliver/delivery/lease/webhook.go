@@ -14,25 +14,26 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A webhook makes a call for each of its feed's leases. Replies that come during a halt wait
-// until the task has seen what the operator's command did.
+// A webhook is the driver that makes one HTTP call for each message. If a call ends while the destination is stopped
+// for an operator's command, its reply is kept. The reply is handled after the task has checked which messages the
+// command removed.
 type webhook struct {
 	dest *driver.Destination
 	feed *feed
-	core *dispatch.Dispatcher // the feed's
+	core *dispatch.Dispatcher // the same dispatcher as feed.core
 
-	ctx     context.Context // of the calls
+	ctx     context.Context // the context of all HTTP calls
 	cancel  context.CancelFunc
-	onWire  time.Duration // what the latest calls need of the bandwidth
-	replies []func()      // that came while it was suspended
+	onWire  time.Duration // the time needed to transmit the recently started calls at the bandwidth limit
+	replies []func()      // one function for each reply that arrived while the task was stopped; see takeReplies
 
-	recorder *reply.Recorder // nil until the notes of the last run have been read
+	recorder *reply.Recorder // stores the application's replies; nil until recoverReplies has succeeded
 	forgotAt time.Time
-	limits   atomic.Pointer[retryLimits] // the gate's, for the workers
+	limits   atomic.Pointer[retryLimits] // a copy of the current retry limits, which worker goroutines may read
 
-	noRoom    error // why the latest call was not made
+	noRoom    error // set if the latest call was not made because there was no room to store its reply
 	roomTimer *loop.Timer
-	waitsRoom bool // no call starts until that timer fires, or another call ends
+	waitsRoom bool // if set, no call starts until roomTimer fires or another call ends
 }
 
 func newWebhook(dest *driver.Destination) *webhook {
@@ -71,7 +72,8 @@ func (w *webhook) Step(t *loop.Task) error {
 	return w.feed.idle(t)
 }
 
-// Finish stores the outcomes so far, after waiting for the calls if the halt asks for that.
+// Finish stores the results of the calls that have ended. If Suspend was called with drain set, Finish first waits for
+// the running calls.
 func (w *webhook) Finish(t *loop.Task) {
 	w.feed.finish(t, func() {
 		for w.feed.draining {
@@ -81,10 +83,10 @@ func (w *webhook) Finish(t *loop.Task) {
 			}
 		}
 	})
-	_ = w.forgetReplies(t) // or else the next run does
+	_ = w.forgetReplies(t) // If this fails, the task tries again after its next start.
 }
 
-// startCalls starts as many calls as the feed and the bandwidth allow.
+// startCalls starts HTTP calls until no further message can be leased, or the bandwidth limit allows no more calls.
 func (w *webhook) startCalls() {
 	for w.onWire < w.wireRoom() && !w.waitsRoom {
 		m := w.feed.lease(time.Now(), false)
@@ -95,11 +97,12 @@ func (w *webhook) startCalls() {
 	}
 }
 
-// wireRoom bounds the calls that share a bandwidth, or each would starve the others until all timed out.
+// wireRoom returns the limit on the total transmission time of concurrent calls under a bandwidth limit: a quarter of
+// the timeout. Without this limit, the calls would slow each other down until all of them timed out.
 func (w *webhook) wireRoom() time.Duration { return max(w.dest.Spec.Timeout/4, 1) }
 
-// joinWire counts a call against the bandwidth until it ends, or until it must have been sent, so that
-// a slow answer delays no other call.
+// joinWire adds a call's transmission time to w.onWire. The time is subtracted when the caller calls leave, or when the
+// request must have been fully sent, whichever is first. So a slow answer delays no other call.
 func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 	if w.dest.Spec.Bandwidth == 0 {
 		return func() {}
@@ -119,7 +122,7 @@ func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 	return leave
 }
 
-// call makes the call of a lease on a worker, and takes its reply on the loop.
+// call makes the HTTP call for a leased message on a worker goroutine. The reply is handled on the event loop.
 func (w *webhook) call(m *dispatch.Message) {
 	if w.core.Leased() == 1 {
 		w.dest.Unanswered = time.Now()
@@ -141,7 +144,8 @@ func (w *webhook) call(m *dispatch.Message) {
 	})
 }
 
-// job returns a lease's call, for a worker. After an error, the attempt does not count.
+// job returns the function that a worker goroutine runs to make the HTTP call for m. If that function returns an error,
+// the call does not count as a delivery attempt.
 func (w *webhook) job(m *dispatch.Message) func(context.Context) (callResult, error) {
 	if w.dest.Spec.Replies.Topic != "" {
 		return w.recordedJob(m)

@@ -4,7 +4,7 @@
 // them, resends what a receiver has lost, keeps to a budget, and applies `keep: latest`. A forward.Ledger keeps
 // the records meanwhile.
 //
-// All state here belongs to the loop.
+// Only code on the event loop may use the state in this package.
 package link
 
 import (
