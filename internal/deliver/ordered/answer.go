@@ -16,25 +16,32 @@ import (
 type Exchange struct {
 	Batch        *queue.Batch
 	Request      *envelope.Batch
-	Idle         bool // the request was for the step AskIdle
+	Idle         bool // set if the request only asked for the mark while there was nothing to send; see AskIdle
 	Failures     int  // how many exchanges in a row had failed before this exchange
 	Began, Ended time.Time
 	Ack          envelope.Ack
 	Err          error
 }
 
-// An Outcome is what the driver must do after an exchange.
+// An Outcome is what the Sender's caller must do after an Exchange (one request and its result).
 type Outcome uint8
 
-// The outcomes.
+// The values of Outcome.
 const (
 	InStep      Outcome = iota // a query found the receiver's mark where the sender expects it
 	Acknowledge                // move the cursor past the batch
-	Verify                     // the receiver is ahead: measure the queue up to the receiver's mark, and call Verified
-	Rewind                     // the receiver lost acknowledged messages: go back to RewindTo, or resend to a relay
-	Reread                     // the batch was not taken: read a new batch at the cursor, and send it without a wait
-	BackOff                    // the send failed: wait before the next send, and see Result for details
-	Missed                     // an idle query failed, which must not delay the next message
+	// Verify means that the receiver's mark is ahead of the cursor. Read the queue up to that mark, and pass the result
+	// to Verified.
+	Verify
+	// Rewind means that the receiver has lost messages that it acknowledged. Move the cursor back to the position that
+	// RewindTo returns. If the receiver is a relay, resend the messages instead.
+	Rewind
+	// Reread means that the receiver did not take the batch. Read a new batch at the cursor, and send it at once.
+	Reread
+	BackOff // the send failed: wait before the next send, and see Result for details
+	// Missed means that a query for the mark failed while there was nothing to send. This failure must not delay the
+	// next message.
+	Missed
 )
 
 // A Result is an outcome and its details.
@@ -42,13 +49,13 @@ type Result struct {
 	Outcome    Outcome
 	Err        error
 	RetryAfter time.Duration
-	First      bool // with Missed: this is the first miss since the receiver last answered
+	First      bool // set if Outcome is Missed for the first time since the receiver last answered
 }
 
-// Answered records the result of an exchange, and returns what the driver must do.
+// Answered records the result of one request to a receiver, and returns what the caller must do next.
 func (s *Sender) Answered(x *Exchange) Result {
 	took := x.Ended.Sub(x.Began)
-	alone := min(took, x.Ended.Sub(s.spokeAt)) // not counting the wait behind the previous batch
+	alone := min(took, x.Ended.Sub(s.spokeAt)) // the batch's own time, without its wait behind the previous batch
 	s.spokeAt = x.Ended
 
 	follows := x.Request.Follows(x.Ack.Receiver, x.Ack.Previous)
@@ -73,7 +80,9 @@ func (s *Sender) Answered(x *Exchange) Result {
 	switch {
 	case !follows:
 		s.doubt = x.Ack.Previous.Position
-		s.rejected = nil // drop the rejection until the cursor has caught up, which may fail
+		// Forget which record was to become a dead letter. The cursor must first be moved to match the receiver's mark,
+		// and that step may fail.
+		s.rejected = nil
 		if x.Ack.Previous.Position > x.Request.From {
 			return Result{Outcome: Verify}
 		}
@@ -87,14 +96,15 @@ func (s *Sender) Answered(x *Exchange) Result {
 	return Result{Outcome: Acknowledge}
 }
 
-// meetSink handles the first answer of a table or a stream that the lane does not know, as after an edit of its URL.
+// meetSink handles the first answer from a sink (a Postgres table or a Redis stream) that the lane does not know, as
+// after an edit of the sink's URL.
 //
-// A sink that has a mark of this lane is a copy of the previous sink, so it takes over what that sink acknowledged. If
-// 30 was acknowledged and the mark is 20, then 20 to 30 is sent again. A sink with no mark is new, and starts at the
-// cursor.
+// A sink that has a mark of this lane is a copy of the previous sink, so it inherits the previous sink's
+// acknowledgements. If the previous sink acknowledged up to position 30 and the mark is 20, then 20 to 30 is sent
+// again. A sink with no mark is new, and starts at the cursor.
 //
-// There is one exception. An old id that was made from an address does not show which sink it meant. Relay then treats
-// the sink as a copy, because a repeat is better than a loss.
+// There is one exception. The previous sink may have an id of the old kind, made from its address. Such an id does not
+// show which sink it meant. Relay then treats the answering sink as a copy, because a repeat is better than a loss.
 func (s *Sender) meetSink(x *Exchange) Result {
 	mark := x.Ack.Previous.Position
 	last, acked := s.lane.latest()
@@ -145,8 +155,9 @@ func (s *Sender) failed(x *Exchange) Result {
 
 	if how.TooLarge && b.Count > 0 {
 		// A network path may refuse everything for a moment. So a message counts as too large only if it is refused
-		// twice, and an empty batch passes after each refusal. asksFirst causes the first empty batch. The second is
-		// sent because the message is in doubt, and must be checked before it is parked.
+		// twice, and an empty batch passes after each refusal. Setting asksFirst causes the first empty batch. Next
+		// causes the second: the receiver may have the message after all, so its mark is checked before the message is
+		// parked.
 		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
 		} else if b.Count == 1 {
@@ -168,14 +179,15 @@ func (s *Sender) failed(x *Exchange) Result {
 // the cursor up to that mark, or is nil if the journal does not reach the mark.
 //
 // If the outcome is Acknowledge, the receiver already has the measured records. Any other outcome has one of two
-// causes: this directory was restored or cloned, and never had the records of that mark; or some of the records went to
-// another receiver. The sender has then taken a new lane, which must be synced before it is used.
+// causes. Either the sender's data directory was restored or copied, and never had the records of that mark. Or some of
+// the records went to another receiver. In both cases the sender has taken a new lane, which must be synced to disk
+// before it is used.
 func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	s.doubt = 0
 	theirs := x.Ack.Previous
 	if measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
-		// A request may reach the receiver late. If the request was sent before any of these records was skipped, its
-		// hash does not include the skips.
+		// A request may reach the receiver late, after some of its records were skipped (taken out of the queue) here.
+		// The hash in that request does not include those skips. So also accept the hash without the skips.
 		unskipped := measured.Mark.Hash - measured.End.SkipHash + measured.From.SkipHash
 		if theirs.Hash == measured.Mark.Hash || theirs.Hash == unskipped {
 			s.lane.acknowledged(x.Ack.Receiver, x.Request.From, theirs.Position)
@@ -191,7 +203,8 @@ func (s *Sender) RewindTo(ack envelope.Ack) uint64 {
 	return cmp.Or(ack.Previous.Position, s.lane.Acked()[ack.Receiver].First)
 }
 
-// Rewound records that the cursor has gone back to RewindTo. The lane must be synced before it is used.
+// Rewound records that the cursor has moved back to the position that RewindTo returned. This changes the lane, which
+// must be synced to disk before it is used.
 func (s *Sender) Rewound(ack envelope.Ack) {
 	s.doubt = 0
 	s.lane.rewind(ack.Receiver, ack.Previous.Position)

@@ -15,32 +15,35 @@ const (
 	waryFor         = 10 * time.Second // how long batches stay small after a 503
 	leastWaryBytes  = 8 << 10
 
-	// A stream has several batches under way. The window is the most bytes that they may have together.
+	// A stream may have several unanswered batches at once. The window is the most bytes that those batches may have
+	// together.
 	streamBatchBytes = 1 << 20
 	firstWindow      = 1 << 20
 	maxWindow        = 8 << 20
 	maxUnderWay      = 256
-	// fastestLink is in bytes a second. The window is at most what such a link carries in one round trip: 128 MiB/s and
-	// 20 ms give about 2.6 MiB. More bytes would only wait in memory.
+	// fastestLink is the highest network speed that is planned for, in bytes a second. It limits the window (the bytes
+	// of unanswered batches) to what such a network carries in one round trip: 128 MiB/s and 20 ms give about 2.6 MiB.
+	// More bytes would only wait in memory.
 	fastestLink = 128 << 20
 )
 
-// batchSize adapts the size of batches to the network. Batches grow while they cross quickly. They halve when one is
-// refused for its size or for lack of room, times out, or is cut off. The batches of a local sink have a fixed size.
+// batchSize adapts the size of batches to the network. The size grows while batches are answered quickly. It halves
+// when a batch is refused for its size or for lack of room, times out, or is cut off. The batches of a local sink have
+// a fixed size.
 type batchSize struct {
 	bytes, count int           // the limits of the next batch
-	window       int           // the most bytes under way on a stream
+	window       int           // the most bytes of unanswered batches on a stream
 	roundTrip    time.Duration // the shortest wait for an answer since the last failure
 
-	adapts bool          // the sink is remote, so the size changes
-	most   int           // the upper limit of bytes
-	quick  time.Duration // a batch that crosses within this time lets the size grow
+	adapts bool          // set if the sink is remote; only then does the batch size change
+	most   int           // the upper limit of a batch's size, in bytes
+	quick  time.Duration // a batch that is answered within this time lets the size grow
 
-	ceiling int       // the limit of bytes after a batch was too large
-	until   time.Time // when that ceiling ends
+	ceiling int       // a temporary limit on a batch's bytes, after a batch was refused as too large
+	until   time.Time // when the limit in ceiling ends
 
-	waryBytes int       // the limit of growth after a 503: about half of the refused batch
-	waryUntil time.Time // when that limit ends
+	waryBytes int       // after a 503, batches grow only to this size: about half of the refused batch
+	waryUntil time.Time // when the limit in waryBytes ends
 }
 
 func newBatchSize(s Settings) batchSize {
@@ -56,13 +59,14 @@ func newBatchSize(s Settings) batchSize {
 	return b
 }
 
-// widest returns the upper limit of the window.
+// widest returns the upper limit of the window, which is the bytes of unanswered batches that a stream may have.
 func (b *batchSize) widest() int {
 	return int(min(max(b.roundTrip.Seconds()*fastestLink, firstWindow), maxWindow))
 }
 
-// succeeded adapts the sizes after a batch was taken. took is the batch's own time, and waited also includes its wait
-// behind other batches. The window stays near what crosses in a quarter of the timeout.
+// succeeded adapts the sizes after the receiver has taken a batch. took is the time for this batch alone, and waited
+// also includes the batch's wait behind other batches. The window (the limit on unanswered bytes) stays near what the
+// network carries in a quarter of the timeout.
 func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now time.Time) {
 	if b.roundTrip == 0 || waited < b.roundTrip {
 		b.roundTrip = waited
@@ -77,8 +81,8 @@ func (b *batchSize) succeeded(sent *queue.Batch, took, waited time.Duration, now
 	case took > 2*b.quick:
 		b.bytes = max(b.bytes/2, min(b.bytes, 8<<10))
 	case sent.Full && took <= b.quick:
-		// Grow only so far that the next batch takes half of the timeout, even if time is proportional to size. With a
-		// timeout of 20 s, a batch that took 2 s lets the size grow 5 times.
+		// Limit the growth so that the next batch takes at most half of the timeout, assuming that time is proportional
+		// to size. With a timeout of 20 s, a batch that took 2 s lets the size grow 5 times.
 		grown := b.bytes * int(min(2*b.quick/max(took, 1), maxGrowth))
 		if now.Before(b.waryUntil) { // a receiver that is short of room would refuse a much larger batch
 			grown = min(grown, b.waryBytes)
@@ -100,7 +104,7 @@ func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time
 	}
 	switch {
 	case !b.adapts:
-	case sent.Count == 0: // even an empty batch fails, so size was not the cause: end the ceiling
+	case sent.Count == 0: // even an empty batch fails, so size was not the cause: end the temporary size limit
 		b.until = time.Time{}
 	case how.TooLarge && sent.Count > 1:
 		b.bytes = min(b.bytes, sent.Size) / 2

@@ -7,11 +7,11 @@ import (
 )
 
 const (
-	// budgetSlack is how far one message may exceed a budget. Even with the overhead of frames and TLS, the excess
-	// stays under 64 KiB.
+	// budgetSlack is how many bytes one message may exceed a Budget by. Even with the overhead of frames and TLS, the
+	// excess stays under 64 KiB.
 	budgetSlack = 32 << 10
-	// reserveAhead is how many more bytes than needed are reserved, so that most batches need no sync. After a crash,
-	// up to this many bytes count as spent although they were not.
+	// reserveAhead is how many extra bytes of the Budget each reservation takes, so that most batches need no new
+	// reservation and no disk sync. After a crash, up to this many bytes count as spent although they were not sent.
 	reserveAhead = 32 << 10
 )
 
@@ -42,8 +42,9 @@ type Spending struct {
 	reserved uint64
 }
 
-// Add counts bytes as spent, after it has begun a new period if one is due. A clock that goes back does not begin a new
-// period. The exception is a recorded period that lies over a month ahead, which shows that the clock was wrong before.
+// Add counts bytes as spent. If a new period (day or month) has begun, Add first resets the count. A clock that goes
+// back does not begin a new period, unless the recorded period is over a month in the future. That shows that the clock
+// was wrong before.
 func (s *Spending) Add(now time.Time, bytes uint64) {
 	start, end := s.period(now)
 	if start.After(s.since) || s.since.After(end.AddDate(0, 1, 0)) {
@@ -57,7 +58,7 @@ func (s *Spending) Add(now time.Time, bytes uint64) {
 // Left returns how many bytes of the budget are not spent.
 func (s *Spending) Left() uint64 { return s.Bytes - min(s.Spent, s.Bytes) }
 
-// Renews returns when the next period begins.
+// Renews returns when the budget's next day or month begins.
 func (s *Spending) Renews() time.Time {
 	_, end := s.period(s.since)
 	return end
@@ -77,8 +78,8 @@ func (s *Spending) Fits(size, underWay int) (now, ever bool) {
 	return now, ever
 }
 
-// Reserve makes sure that the given bytes are reserved, besides those already spent. It reports whether the reservation
-// grew, in which case the caller must sync the note before sending.
+// Reserve makes sure that the given bytes of the budget are reserved, besides the bytes already spent. It reports
+// whether the reservation grew. If so, the caller must sync the result of Encode to disk before sending.
 func (s *Spending) Reserve(bytes int) bool {
 	needed := s.Spent + uint64(bytes)
 	if needed <= s.reserved {
@@ -88,15 +89,15 @@ func (s *Spending) Reserve(bytes int) bool {
 	return true
 }
 
-// Unreserve gives back what is reserved and not spent.
+// Unreserve returns to the budget the bytes that are reserved but not spent.
 func (s *Spending) Unreserve() { s.reserved = s.Spent }
 
-// Encode returns the note: the start of the period in Unix seconds, and the reserved bytes.
+// Encode returns the stored form of s: the start of the day or month in Unix seconds, and the reserved bytes.
 func (s *Spending) Encode() []byte {
 	return wire.Uints(nil, uint64(max(s.since.Unix(), 0)), s.reserved)
 }
 
-// DecodeSpending is the reverse of Encode.
+// DecodeSpending parses the bytes that Spending.Encode wrote. All reserved bytes count as spent.
 func DecodeSpending(b Budget, note []byte) *Spending {
 	r := wire.Reader{Rest: note}
 	s := &Spending{Budget: b, since: time.Unix(int64(r.Uint()), 0), reserved: r.Uint()}

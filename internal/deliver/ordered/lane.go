@@ -20,8 +20,8 @@ type Lane struct {
 	mu      sync.Mutex
 	id      uint64
 	acked   map[string]Span // what each receiver has acknowledged, by the receiver's id
-	changed bool            // the lane has changed since Note last wrote it
-	stored  bool            // the journal has a note of this destination's lane
+	changed bool            // set if the lane has changed since the Note method last encoded it
+	stored  bool            // set if this destination's lane has been saved in the journal
 }
 
 // A Span is the range of positions that one receiver has acknowledged.
@@ -30,12 +30,13 @@ type Span struct{ First, Last uint64 }
 // maxReceivers bounds the receivers that a lane remembers.
 const maxReceivers = 64
 
-// LoadLane returns a destination's lane from the journal's notes. If there is no such note, it returns a new lane.
+// LoadLane returns a destination's lane from the journal's notes (its key-value store). If no lane is stored there, it
+// returns a new lane.
 func LoadLane(j *journal.Journal, destination string) *Lane {
 	return DecodeLane(destination, j.Note(notekey.Lane+destination))
 }
 
-// DecodeLane is the reverse of EncodeLane. It returns a new lane for an empty note.
+// DecodeLane parses the bytes that EncodeLane wrote. If note is empty, it returns a new lane.
 func DecodeLane(destination string, note []byte) *Lane {
 	r := wire.Reader{Rest: note}
 	l := &Lane{destination: destination, id: r.Uint(), acked: map[string]Span{}}
@@ -51,8 +52,8 @@ func DecodeLane(destination string, note []byte) *Lane {
 	return l
 }
 
-// EncodeLane returns a lane's note: the id, the number of receivers, and for each receiver its name and its span's
-// First and Last. A later format may add fields at the end.
+// EncodeLane returns a lane's stored form: the id, the number of receivers, and for each receiver its name and its
+// Span's First and Last. A later format may add fields at the end.
 func EncodeLane(id uint64, acked map[string]Span) []byte {
 	b := wire.Uints(nil, id, uint64(len(acked)))
 	for receiver, s := range acked {
@@ -75,22 +76,23 @@ func (l *Lane) Acked() map[string]Span {
 	return maps.Clone(l.acked)
 }
 
-// Changed reports whether the lane has changed since Note last wrote it. A new lane counts as changed.
+// Changed reports whether the lane has changes that the Note method has not yet encoded for the journal. A new lane
+// counts as changed.
 func (l *Lane) Changed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.changed
 }
 
-// Stored reports whether the destination has a note of a lane: either the lane was loaded from a note, or Note has
-// written one since.
+// Stored reports whether a lane has been saved for this destination: either the lane was loaded from the journal, or
+// the Note method has encoded it for the journal since.
 func (l *Lane) Stored() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.stored
 }
 
-// Note adds the lane's note, if the lane has changed. The caller must give the notes to the journal.
+// Note adds the encoded lane to notes, if the lane has changed. The caller must then commit notes to the journal.
 func (l *Lane) Note(notes journal.Notes) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -160,7 +162,7 @@ func (l *Lane) latest() (receiver string, span Span) {
 	return receiver, span
 }
 
-// rename gives one receiver's span to another.
+// rename moves the range of acknowledged positions from the receiver with the id from to the receiver with the id to.
 func (l *Lane) rename(from, to string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

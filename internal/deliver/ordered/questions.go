@@ -4,22 +4,24 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// Done takes the place of a page's position when there are no more pages to ask for.
+// Done is a special value in Questions.Pages. It means that a lane has no more pages of receipts to ask for.
 const Done = ^uint64(0)
 
-// Questions are one request for receipts. They share no memory with their round, so another goroutine may ask them.
+// Questions are one request for receipts. They share no memory with the Round that made them, so another goroutine may
+// send the request.
 type Questions struct {
-	// Pages says what to ask about, and gives the position at which each next page of receipts starts. The caller
-	// advances these positions as receipts arrive.
+	// Pages lists the receiver lanes to ask about, each with the position at which its next page of receipts starts.
+	// The caller advances these positions as receipts arrive.
 	Pages map[ReceiverLane]uint64
 
-	believes bool                  // the round believes a receiver that denies having messages
-	denied   map[ReceiverLane]bool // for each receipt, whether Screen has cut it
+	// believes is set if a receiver that says it lacks messages is believed without further checks. See denials.
+	believes bool
+	denied   map[ReceiverLane]bool // for each lane's receipt, whether it said that the receiver lacks messages
 }
 
-// Screen must be called with each receipt before the receipt is applied. If the receiver denies having some messages,
-// Screen cuts the receipt before them, unless the round already believes such denials. The receipt may be left with no
-// spans.
+// Screen must be called with each receipt before the receipt is applied. A receipt may say that the receiver lacks some
+// messages. Until that is confirmed (see denials), Screen removes the first such range of messages from the receipt,
+// and all later ranges. The receipt may be left empty.
 func (q *Questions) Screen(h ReceiverLane, receipt *envelope.Receipt) {
 	if q.believes {
 		return
@@ -37,8 +39,8 @@ func (q *Questions) Screen(h ReceiverLane, receipt *envelope.Receipt) {
 	}
 }
 
-// How many answers in a row must deny having some messages before the sender believes the denial. The larger number
-// applies if the receiver is known to have clones.
+// How many answers in a row must say that a receiver lacks messages before the sender believes it. The larger number
+// applies if the receiver is known to have clones (running copies of its data directory).
 const (
 	denialsBelieved       = 8
 	denialsBelievedCloned = 32
@@ -46,18 +48,22 @@ const (
 
 // denials counts the answers at one address which say that a receiver lacks messages that it acknowledged.
 //
-// A receiver whose directory was restored says that, and its messages must be sent again. But a clone says the same. A
-// clone is a copy of a directory, with the same id. Behind a load balancer, each clone denies the messages that the
-// other clone has, and resending would never end. So a round first asks again, on new connections.
+// A receiver whose data directory was restored from a backup gives such an answer, and its messages must be sent again.
+// But a clone gives the same answer. A clone is a copy of a data directory, with the same id. Behind a load balancer,
+// each clone lacks the messages that the other clone has, and resending would never end. So before it resends, a Round
+// asks again, on new connections.
 type denials struct {
-	lanes    map[ReceiverLane]bool // what has been denied, and is still being checked
-	answers  int                   // how many answers since the first denial, or since the last contradiction
+	lanes map[ReceiverLane]bool // the lanes on which a receiver says it lacks messages, until that is confirmed
+	// answers counts the answers since a receiver first said that it lacks messages. The count starts again when an
+	// answer says that the receiver has those messages.
+	answers  int
 	believed bool
 }
 
 func (d *denials) checking() bool { return len(d.lanes) > 0 }
 
-// contradicted reports whether an answer has messages that an earlier answer denied. That can only happen with clones.
+// contradicted reports whether an answer says that the receiver has messages which an earlier answer said it lacks.
+// That can only happen if several copies of the receiver's data directory are running.
 func (d *denials) contradicted(q *Questions) (cloned bool) {
 	for h, denied := range q.denied {
 		if d.lanes[h] && !denied {
@@ -68,7 +74,9 @@ func (d *denials) contradicted(q *Questions) (cloned bool) {
 	return cloned
 }
 
-// add counts an answer, and reports whether the denials are believed from now on.
+// add counts an answer. It returns true once enough answers have said that the receiver lacks messages, so that the
+// sender now believes it. Set cloned if copies of the receiver's data directory are running: more answers are then
+// needed.
 func (d *denials) add(q *Questions, cloned bool) (believed bool) {
 	if d.lanes == nil {
 		d.lanes = map[ReceiverLane]bool{}

@@ -12,11 +12,13 @@ import (
 const (
 	// maxEarlier is the most earlier addresses that are remembered for one receiver.
 	maxEarlier = 8
-	// clonesAssumedFor is how long the sender assumes that a receiver has clones, after it last saw them.
+	// clonesAssumedFor is how long the sender assumes that a receiver has clones (running copies of its data
+	// directory), after the sender last saw a clone.
 	clonesAssumedFor = time.Hour
 )
 
-// A Receiver is what a sender knows of one data directory that has answered it.
+// A Receiver is what a sender knows about one receiving node that has answered. The node is identified by its data
+// directory, not by its address.
 type Receiver struct {
 	Address string        // where the receiver last answered
 	Earlier []string      // other addresses where the receiver has answered, newest first
@@ -24,22 +26,22 @@ type Receiver struct {
 	Silent  time.Duration // how long the receiver has been silent since, while another receiver answered
 	Group   uint64        // the receiver's dedupe group: see envelope.Ack
 
-	// Displaced is set if another receiver has answered at Address since this receiver did.
+	// Displaced is set if another receiver has answered at Address since this receiver last answered.
 	Displaced bool
-	// Returned is set if this receiver has answered at Address again after it was displaced.
+	// Returned is set if this receiver has answered at Address again, after another receiver had answered there.
 	Returned bool
-	// Suspect is set if this receiver may have been replaced: a directory that was made after this receiver's last
-	// answer has answered at one of its addresses.
+	// Suspect is set if this receiver may have been replaced. The sign is that another node has answered at one of this
+	// receiver's addresses, with a data directory that was created after this receiver's last answer.
 	Suspect bool
 	// Balanced is set if this receiver and another run at the same time behind Address, as behind a load balancer.
 	Balanced bool
 	// Promised is set if this receiver expects heartbeats from the sender.
 	Promised bool
-	// Behind is set if this receiver has refused a batch because it lacks earlier batches, and no round has asked
-	// it since.
+	// Behind is set if this receiver has refused a batch because it lacks earlier batches. Behind is cleared once a
+	// Round has asked the receiver for its receipts.
 	Behind bool
-	// Recheck is set together with Behind, and stays set if that round fails. The receiver then takes no batch, and
-	// becomes Behind once more at its next answer.
+	// Recheck is set together with Behind. It stays set if the next Round fails to get the receiver's receipts. While
+	// Recheck is set, the receiver is made to refuse every batch, and its next answer sets Behind again.
 	Recheck bool
 
 	countedTo time.Time // the time up to which Silent has been counted; zero while it is not counted
@@ -77,7 +79,8 @@ type Receivers struct {
 	Known   map[string]*Receiver // every known receiver, by its id
 	Current string               // the id of the receiver that answered the latest batch
 
-	gone map[string]time.Time // the receivers that were replaced, and when each replacement was found
+	// gone holds the receivers whose data directory was replaced, each with the time when the sender found that out.
+	gone map[string]time.Time
 }
 
 // Heard records a receiver's answer, and returns that receiver. hasUnsettled reports whether a receiver has any
@@ -103,8 +106,9 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, hasUnsettled func(r
 		r.Recheck = false
 	}
 
-	// Several receivers may share the address. One receiver that returns does not prove that: a relay may have started
-	// once without its volume, which gives the answers A, B, A. But after A, B, A, B, both must be running.
+	// Find out whether several receivers run behind this address. Say that receivers A and B answer in the order A, B,
+	// A. That proves nothing: B may be the same relay, started once without its volume. But after A, B, A, B, both must
+	// be running.
 	balanced := r.Balanced
 	for id, other := range rs.Known {
 		if other == r || !other.hasAnsweredAt(ack.Address) {
@@ -125,8 +129,8 @@ func (rs *Receivers) Heard(ack *envelope.Ack, now time.Time, hasUnsettled func(r
 	return r
 }
 
-// balance records that several receivers run behind an address. A new receiver at that address is then taken for one
-// more of them, and not for a replacement.
+// balance records that several receivers run behind one address, as behind a load balancer. A new receiver at that
+// address then counts as an additional receiver, and not as a replacement.
 func (rs *Receivers) balance(address string) {
 	for _, r := range rs.Known {
 		if r.hasAnsweredAt(address) {
@@ -139,8 +143,8 @@ func (rs *Receivers) balance(address string) {
 }
 
 // FoundBehind records that a receiver has refused a batch because it lacks messages that it acknowledged. The sender
-// must take a new lane. A clone of the receiver may have given that answer, so a round then finds out what is really
-// missing.
+// must take a new lane. The refusal may have come from a clone (a running copy of the receiver's data directory). So a
+// Round then asks for receipts, to find out which messages are really missing.
 func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
 	if r := rs.Known[receiver]; r != nil && !r.cloned(now) {
 		r.Behind = true
@@ -153,7 +157,8 @@ func (rs *Receivers) Cloned(now time.Time) bool {
 	return rs.any(func(r *Receiver) bool { return r.cloned(now) })
 }
 
-// makeRoom forgets one receiver if maxReceivers are known: the longest silent of those with nothing unsettled.
+// makeRoom forgets one receiver if maxReceivers are known. Among the receivers with no unsettled messages, it picks the
+// receiver that has been silent longest.
 func (rs *Receivers) makeRoom(hasUnsettled func(string) bool) {
 	if rs.Known == nil {
 		rs.Known = map[string]*Receiver{}
@@ -178,26 +183,27 @@ func (rs *Receivers) any(pick func(*Receiver) bool) bool {
 	return false
 }
 
-// Suspects reports whether a receiver may have been replaced or restored. No batch may be sent until a round has found
-// out, because any resent messages must go before newer messages.
+// Suspects reports whether any receiver's data directory may have been replaced, or restored from a backup. If so, no
+// batch may be sent until a Round has checked that receiver, because any resent messages must go before newer messages.
 func (rs *Receivers) Suspects() bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect || r.Behind })
 }
 
-// Introduce lists the known receivers in a batch, so that any other receiver refuses the batch. It leaves out a
-// receiver that may need a resend first, so that receiver refuses the batch too.
+// Introduce lists the known receivers in a batch. A receiver that is not in the list refuses the batch. A receiver that
+// may need a resend first (see Receiver.Recheck) is left out on purpose, so that it refuses the batch too.
 func (rs *Receivers) Introduce(b *envelope.Batch) {
 	for id, r := range rs.Known {
 		if r.Recheck {
 			delete(b.Acked, id)
 		} else {
-			b.Acked[id] += 0 // add the id, but keep any position that it has
+			b.Acked[id] += 0 // add the id to the map, without changing a position that is already there
 		}
 	}
 	b.Known = true
 }
 
-// Gone returns the receivers that were replaced so recently that dedupe may still treat their claims as alive.
+// Gone returns the receivers whose data directory was replaced very recently. Dedupe may not have noticed yet that
+// these receivers are gone, and may still wait for them to deliver what they claimed.
 func (rs *Receivers) Gone(now time.Time) []string {
 	maps.DeleteFunc(rs.gone, func(_ string, at time.Time) bool { return now.Sub(at).Abs() > 2*dedupe.Silence })
 	gone := slices.Sorted(maps.Keys(rs.gone))

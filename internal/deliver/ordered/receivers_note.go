@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// The flags of an entry in the note.
+// The flags of one receiver's entry in the stored form of Receivers; see Receivers.Encode.
 const (
 	displacedFlag = 1 << iota
 	suspectFlag
@@ -32,8 +32,8 @@ func (r *Receiver) flags() map[uint64]*bool {
 	}
 }
 
-// Encode returns the note: the current receiver's id, and then entries up to the end. An entry has an id, an address,
-// the time of the last answer in Unix milliseconds, the silence in milliseconds, a group, and flags.
+// Encode returns the stored form of rs: the current receiver's id, and then entries up to the end. An entry has an id,
+// an address, the time of the last answer in Unix milliseconds, the silence in milliseconds, a group, and flags.
 //
 // A receiver has an entry for each of its addresses, oldest first, and only the last entry has its state. A replaced
 // receiver has one entry, with the time when the replacement was found, and with only goneFlag set.
@@ -63,7 +63,7 @@ func appendEntry(b []byte, id string, r *Receiver, flags uint64) []byte {
 	return wire.Uints(b, uint64(max(r.Heard.UnixMilli(), 0)), uint64(r.Silent.Milliseconds()), r.Group, flags)
 }
 
-// DecodeReceivers is the reverse of Encode.
+// DecodeReceivers parses the bytes that Receivers.Encode wrote.
 func DecodeReceivers(note []byte) Receivers {
 	src := wire.Reader{Rest: note}
 	rs := Receivers{Current: src.Text(), Known: map[string]*Receiver{}, gone: map[string]time.Time{}}

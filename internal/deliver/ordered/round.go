@@ -9,7 +9,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// triesEach is how many connections a round makes for each receiver, at an address where several receivers answer.
+// triesEach is how many connections a Round (one pass that asks all receivers for receipts) makes for each receiver, at
+// an address where several receivers answer.
 const triesEach = 4
 
 // A ReceiverLane names one receiver and one lane. It stands for the records that the receiver has acknowledged on that
@@ -19,24 +20,29 @@ type ReceiverLane struct {
 	Lane     uint64
 }
 
-// A Round visits each address once, and asks every receiver that has unsettled messages for its receipts. It also
-// informs the receivers that the sender has left that they will get no more heartbeats. And it asks who is at the
-// addresses that have never answered.
+// A Round is one pass over a destination's addresses. It asks every receiver that has unsettled messages for its
+// receipts. If the sender has stopped using a receiver, the round tells that receiver to expect no more heartbeats. The
+// round also finds out which receiver is at each address that has never answered.
 type Round struct {
 	receivers *Receivers
-	open      map[ReceiverLane]uint64 // what is still to be asked about, with the position of its next page
-	answered  map[string]bool         // the receivers that have answered in this round
-	unmet     []string                // the addresses that have never answered
-	replaced  []string                // the receivers that were found to be replaced, and are not reported yet
-	behind    []string                // the receivers that were Behind when the round began
-	all       []string                // all the destination's addresses
-	addresses []string                // the addresses still to visit; the first is being visited
+	// open holds the receiver lanes whose receipts are still to be fetched. Each value is the position at which the
+	// next page of receipts starts.
+	open     map[ReceiverLane]uint64
+	answered map[string]bool // the receivers that have answered in this round
+	unmet    []string        // the addresses that have never answered
+	// replaced holds the receivers whose data directory was replaced by a new one, until Replaced returns them.
+	replaced  []string
+	behind    []string // the receivers whose Receiver.Behind was set when the round began
+	all       []string // all the destination's addresses
+	addresses []string // the addresses still to visit; the first is being visited
 
 	// The state of the visit to addresses[0].
-	tries   int    // how many answers there have been since the last answer that brought a page
-	last    string // the receiver that gave the last answer
-	crowded bool   // a receiver with nothing left to report has answered, so another may share the address
-	failed  bool   // a request got no answer
+	tries int    // the number of answers since the last answer that brought a page of receipts
+	last  string // the receiver that gave the last answer
+	// crowded is set if a receiver with no more receipts to give has answered. The receiver that the round needs may
+	// then share this address with that receiver.
+	crowded bool
+	failed  bool // set if a request to this address got no answer
 	denials denials
 }
 
@@ -55,7 +61,7 @@ func (rs *Receivers) NewRound(lanes []ReceiverLane, addresses []string, meet boo
 	}
 	for _, h := range lanes {
 		r.open[h] = 0
-		if rs.Known[h.Receiver] == nil { // damage has destroyed the note of this receiver
+		if rs.Known[h.Receiver] == nil { // disk damage has destroyed what was stored about this receiver
 			rs.Known[h.Receiver] = &Receiver{}
 		}
 	}
@@ -74,7 +80,8 @@ func (rs *Receivers) NewRound(lanes []ReceiverLane, addresses []string, meet boo
 		r.unmet = rs.Unmet(addresses)
 	}
 
-	// Visit the suspects' addresses first, since they block new batches, and then the current receiver's address.
+	// First visit the addresses of receivers that may have been replaced (see Receiver.Suspect), because no batch is
+	// sent until those receivers are checked. Next visit the current receiver's address.
 	urgency := func(address string) int {
 		if rs.suspectAt(address) {
 			return 0
@@ -94,7 +101,7 @@ func (rs *Receivers) suspectAt(address string) bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect && r.Address == address })
 }
 
-// Unmet returns the given addresses at which no receiver has ever answered. It returns none until some receiver has
+// Unmet returns the given addresses at which no receiver has ever answered. The result is empty until some receiver has
 // answered a batch.
 func (rs *Receivers) Unmet(addresses []string) []string {
 	return slices.DeleteFunc(slices.Clone(addresses), func(address string) bool {
@@ -147,14 +154,17 @@ func (r *Round) Next() (address string, fresh, ok bool) {
 			return address, true, true
 		case wanted > 0 && r.tries < triesEach*known && (r.crowded || r.tries == 0):
 			return address, !r.wanted(cmp.Or(r.last, r.receivers.Current)), true
-		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)): // a wanted receiver may have moved here
+		// This is the first request to this address. Ask even if no needed receiver is known here: one may have moved
+		// here.
+		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)):
 			return address, false, true
 		}
 	}
 	return "", false, false
 }
 
-// leave ends the visit to an address. A suspect that has not answered there counts as replaced.
+// leave ends the visit to an address. If a receiver at that address is still Suspect, because it did not answer, the
+// receiver counts as replaced by a new data directory.
 func (r *Round) leave() {
 	rs := r.receivers
 	for id, k := range rs.Known {
@@ -165,7 +175,8 @@ func (r *Round) leave() {
 		}
 	}
 	r.addresses = r.addresses[1:]
-	// An answer in this round may have made a new suspect. Visit that suspect's address before the round ends.
+	// An answer in this round may have made another receiver Suspect (possibly replaced). Visit that receiver's address
+	// before the round ends.
 	if i := slices.IndexFunc(r.all, rs.suspectAt); i >= 0 && len(r.addresses) == 0 {
 		r.addresses = []string{r.all[i]}
 	}
@@ -176,8 +187,8 @@ func (r *Round) leave() {
 	r.failed = false
 }
 
-// Replaced returns the receivers that have been found to be replaced since the last call. All their unsettled messages
-// must be sent again at once.
+// Replaced returns the receivers that were found, since the last call, to be replaced by a new data directory. All
+// their unsettled messages must be sent again at once.
 func (r *Round) Replaced(now time.Time) (replaced []string) {
 	rs := r.receivers
 	for _, id := range r.replaced {
@@ -191,8 +202,8 @@ func (r *Round) Replaced(now time.Time) (replaced []string) {
 	return replaced
 }
 
-// Questions returns what to ask at the current address. If there is too much for one request, the receivers that last
-// answered at this address come first.
+// Questions returns the request for receipts to send to the address that is being visited. If not all the lanes fit in
+// one request, the lanes of the receivers that last answered at this address come first.
 func (r *Round) Questions() *Questions {
 	q := &Questions{Pages: map[ReceiverLane]uint64{}, believes: r.denials.believed}
 	for h := range r.denials.lanes {
@@ -210,7 +221,7 @@ func (r *Round) Questions() *Questions {
 	return q
 }
 
-// Answered records which receiver has answered the questions. Call Receivers.Heard with the answer first.
+// Answered records which receiver has answered the request for receipts, q. Call Receivers.Heard with the answer first.
 func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 	rs := r.receivers
 	k := rs.Known[receiver]
@@ -231,7 +242,8 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 	if r.denials.add(q, k.cloned(now)) {
 		r.tries = 0
 	}
-	// Two receivers that answer one after the other are both running, unless the second was made in between.
+	// If two different receivers answer in a row at one address, both are running behind a load balancer. The exception
+	// is a second receiver that was created between the two answers, which may have replaced the first.
 	if before := rs.Known[r.last]; before != nil && before != k && !before.Suspect {
 		rs.balance(r.addresses[0])
 	}
@@ -251,7 +263,8 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 // Failed records that no receiver has answered at the current address.
 func (r *Round) Failed() {
 	if r.denials.checking() {
-		// The check needs new connections, and the network may carry only the open one. So stop checking.
+		// The round was asking again, on new connections, to confirm that a receiver has lost messages (see denials).
+		// The network may allow only the connection that is already open. So stop asking, and believe the receiver.
 		r.denials = denials{believed: true}
 		r.tries = 0
 		return
@@ -259,15 +272,17 @@ func (r *Round) Failed() {
 	r.failed = true
 }
 
-// An End is the result of a round.
+// An End is the result of a Round, which is one pass that asks the receivers for receipts.
 type End struct {
-	Unanswered bool          // some receiver that the round needed did not answer
-	Silent     []string      // the receivers that have been silent too long: resend their messages now
-	Within     time.Duration // how soon the next receiver will have been silent too long; zero if none will
+	Unanswered bool     // set if some receiver that the round needed did not answer
+	Silent     []string // the receivers that have been silent too long: resend their messages now
+	// Within is the time until the next receiver will have been silent too long. It is zero if no receiver will.
+	Within time.Duration
 }
 
-// End ends a round. A receiver counts as silent only between rounds in which another receiver has answered, so an
-// outage of the sender's own network causes no resend. If resendAfter is zero, silence never causes a resend.
+// End finishes the round and returns its result. The messages of a receiver that has been silent for resendAfter must
+// be resent; zero turns this off. Silence is counted only between rounds in which another receiver has answered, so an
+// outage of the sender's own network causes no resend.
 func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 	for id, k := range r.receivers.Known {
 		if !slices.ContainsFunc(r.all, k.hasAnsweredAt) {

@@ -36,19 +36,27 @@ type Sender struct {
 	settings Settings
 	lane     *Lane
 	size     batchSize
-	newSink  bool // the sink has answered, and is not a copy of a sink that the lane knows
+	// newSink is set if the sink has answered and has turned out to be new: it is not a copy of a sink that the lane
+	// knows.
+	newSink bool
 
-	doubt   uint64    // the records before this position are in doubt
+	doubt   uint64    // the receiver may have the records before this position without the sender knowing
 	spokeAt time.Time // when the last exchange ended
-	missed  error     // the error of the last idle query, if no exchange has succeeded since
+	// missed is the error of the last query for the mark that was made with nothing to send. It is cleared when the
+	// receiver answers.
+	missed error
 
-	failure     error  // why the last batch that failed did so
-	failedTo    uint64 // the end of that batch
-	failedAlone int    // the size of that batch, if it was a single message and its size may be the cause
+	failure  error  // the error of the last batch that failed
+	failedTo uint64 // the end position of the last batch that failed
+	// failedAlone is the size in bytes of the last batch that failed, if that batch was a single message and its size
+	// may be the cause. Otherwise it is zero.
+	failedAlone int
 
 	rejected  *rejection // the record that must become a dead letter next, or nil
-	refusedTo uint64     // the end of the last single message that was refused for its size
-	asksFirst bool       // no answer has come since that refusal, so ask for the mark before the next send
+	refusedTo uint64     // the position after the last single message that was refused as too large
+	// asksFirst is set from the refusal of a single message as too large until the receiver's next answer. While it is
+	// set, the sender asks for the mark before it sends.
+	asksFirst bool
 }
 
 // A rejection is a record that must become a dead letter.
@@ -67,31 +75,32 @@ func New(s Settings, lane *Lane, head uint64) *Sender {
 	return sender
 }
 
-// A Situation is what the driver knows when it asks for the next step.
+// A Situation is the facts that the caller passes to Sender.Next, which chooses the next step from them.
 type Situation struct {
-	Now       time.Time
-	Batch     *queue.Batch  // the batch at the cursor
-	Failures  int           // how many exchanges in a row have failed
-	StopWhen  bool          // the destination's stop_when condition is true
-	Down      bool          // the receiver fails its check
-	Withdrawn bool          // a record in doubt was parked: see queue.Queue.HasWithdrawn
+	Now      time.Time
+	Batch    *queue.Batch // the batch at the cursor
+	Failures int          // how many exchanges in a row have failed
+	StopWhen bool         // set if the destination's stop_when condition is true
+	Down     bool         // set if the receiver fails its health check
+	// Withdrawn is set if a record was parked although the receiver may already have it. See queue.Queue.HasWithdrawn.
+	Withdrawn bool
 	AskEvery  time.Duration // how often to ask for the mark while idle; zero means never
-	Missing   bool          // some records must be sent again: see forward.Ledger.Missing
-	Suspects  bool          // a receiver may have been replaced: see Receivers.Suspects
+	Missing   bool          // set if some records must be sent again: see forward.Ledger.Missing
+	Suspects  bool          // set if a receiver may have been replaced: see Receivers.Suspects
 }
 
 // A Step is what to do with the batch at the cursor.
 type Step uint8
 
-// The steps.
+// The values of Step.
 const (
-	Wait    Step = iota // wait for new messages, or until the next idle query
+	Wait    Step = iota // wait for new messages, or until it is time to ask for the receiver's mark again
 	Pass                // move the cursor past the batch, which has nothing to send
-	Park                // commit the batch's Park
+	Park                // park the records that are listed in the batch's Park field
 	Send                // send the batch
 	Ask                 // ask for the receiver's mark before doing anything with the batch
 	AskIdle             // ask for the receiver's mark, although there is nothing to send
-	Resend              // take a new lane, and queue the missing records again
+	Resend              // take a new lane, and queue again the records that a receiver has lost
 )
 
 // Next returns the next step. With Wait it also returns the longest time to wait, where zero means no limit.
@@ -102,7 +111,8 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	case at.Suspects:
 		return Wait, 0
 	case at.Missing && (s.doubt > b.From.Position || at.Withdrawn):
-		// Resolve the doubt first. The resend takes a new lane, whose mark cannot show what the old lane delivered.
+		// First ask for the mark, to learn which records the receiver has. The resend takes a new lane, and the new
+		// lane's mark cannot show what the old lane delivered.
 		return Ask, 0
 	case at.Missing:
 		return Resend, 0
@@ -117,7 +127,7 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 		return Send, 0
 	case b.End.Position > b.From.Position:
 		return Pass, 0
-	case at.Failures > 0: // only an answer ends the backoff
+	case at.Failures > 0: // ask even with nothing to send, because only an answer from the receiver ends the backoff
 		return AskIdle, 0
 	case at.AskEvery == 0:
 		return Wait, 0
@@ -133,9 +143,9 @@ func (s *Sender) Follows(at Situation) bool {
 	return at.Batch.Count > 0 && at.Batch.Park.Empty() && !at.Withdrawn && !at.Missing && !at.Suspects
 }
 
-// HasRoom reports whether a stream's window has room for another batch, given the number and the bytes of the batches
-// under way. There is room if half of an average batch fits: with 4 batches and 800 KiB under way, the window must be
-// over 900 KiB.
+// HasRoom reports whether another batch may be sent on a stream, given the number and the bytes of the unanswered
+// batches. The limit on those bytes is called the window. There is room if half of an average batch still fits: with 4
+// batches and 800 KiB unanswered, the window must be over 900 KiB.
 func (s *Sender) HasRoom(batches, bytes int) bool {
 	return batches < maxUnderWay && bytes+bytes/max(2*batches, 1) < s.size.window
 }
@@ -153,15 +163,15 @@ func (s *Sender) Reject(b *queue.Batch, cause string) {
 	s.rejected = &rejection{b.First, queue.DeadLetter(api.TooLarge, cause)}
 }
 
-// NewLane takes a lane that no receiver knows. The lane must be synced before it is used.
+// NewLane starts a new lane, whose id no receiver knows. The lane must be synced to disk before it is used.
 func (s *Sender) NewLane() {
 	s.lane.renew()
 	s.doubt = 0
 	s.failedTo = 0
 }
 
-// Stopping reports whether stop_when applies to the record at a position. It applies if the condition is true, and
-// either the record's send has failed or the receiver is down.
+// Stopping reports whether the stop_when condition makes the record at a position a dead letter. That happens if the
+// condition is true, and either the record's send has failed or the receiver is down.
 func (s *Sender) Stopping(at Situation, position uint64) bool {
 	return at.StopWhen && (position < s.failedTo || at.Down)
 }
@@ -183,8 +193,9 @@ func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Mess
 	return nil
 }
 
-// Parked records that a batch's Park is committed. It reports whether the backoff should end. That is so if stop_when
-// has parked the failed messages and the receiver is not down: each later message must still be sent once.
+// Parked records that the records in at.Batch.Park are now parked. It reports whether the backoff should end. The
+// backoff ends if the stop_when condition made the failed messages dead letters and the receiver is not down, because
+// each later message must still get one attempt.
 func (s *Sender) Parked(at Situation) (retry bool) {
 	b := at.Batch
 	stopping := s.Stopping(at, b.From.Position)
@@ -212,17 +223,20 @@ func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
 	for receiver, span := range acked {
 		r.Acked[receiver] = span.Last
 	}
-	// Make an unknown table or stream refuse the batch, so that meetSink can first decide whether it is a copy.
+	// Make an unknown sink (a Postgres table or a Redis stream) refuse the batch. meetSink can then first decide
+	// whether that sink is a copy of the previous sink.
 	r.Known = s.settings.MayLose && len(acked) > 0 && !s.newSink
 	return r
 }
 
-// Trouble is what status and commands need to know of a sender.
+// Trouble describes a sender's recent failures, for the status output and for operators' commands.
 type Trouble struct {
-	Doubt    uint64 // the receiver may have the records before this position
+	Doubt    uint64 // the receiver may have the records before this position without the sender knowing
 	FailedTo uint64 // the records before this position were in a batch that failed
 	TooLarge int    // the size of a single message that keeps failing, perhaps because of its size
-	Missed   error  // the error of the last idle query, if no exchange has succeeded since
+	// Missed is the error of the last query for the mark that was made with nothing to send. It is nil if the receiver
+	// has answered since.
+	Missed error
 }
 
 // Trouble returns what has gone wrong lately.
