@@ -1,6 +1,6 @@
-// Package gate decides when one destination may send. It drives a retry.Machine on the event
-// loop: it sets the machine's timers, and polls only those checks whose answer matters now, so
-// that an idle, healthy destination costs nothing. Call its methods on the loop only.
+// Package gate decides when one destination may send. It drives a retry.Machine on the event loop: it sets the
+// machine's timers, and polls only those checks whose answer matters now, so that an idle, healthy destination costs
+// nothing. Call the methods of a Gate only on the event loop.
 package gate
 
 import (
@@ -15,11 +15,11 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// Checks are a destination's conditions. Any may be nil.
+// Checks are a destination's conditions. Any of the three checks may be nil.
 type Checks struct {
-	Own      health.Check // the receiver's health, probed after a failure
-	SendWhen health.Check // polled while there is something to send
-	StopWhen health.Check // polled while something has failed
+	Own      health.Check // checks the receiver's health; polled after a send has failed
+	SendWhen health.Check // must be true for sending; polled while there is something to send
+	StopWhen health.Check // if true, failed messages become dead letters; polled while sends are failing
 
 	Interval, Timeout time.Duration
 }
@@ -36,7 +36,8 @@ type Options struct {
 	OnDelay  func(time.Duration) // called with the length of each new backoff timer
 }
 
-// A Gate holds one destination's retry state. It outlives changes of policy and checks.
+// A Gate decides when one destination may send, and holds its retry state. The same Gate stays in use when the retry
+// policy or the checks change.
 type Gate struct {
 	opts    Options
 	pool    *loop.Pool
@@ -56,7 +57,7 @@ type Gate struct {
 	logLater *loop.Timer
 }
 
-// New returns a gate that is ready. It has no checks until Configure.
+// New returns a gate in the state ready. The gate has no checks until Configure is called.
 func New(opts Options) *Gate {
 	g := &Gate{
 		opts:    opts,
@@ -67,14 +68,14 @@ func New(opts Options) *Gate {
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
-	g.sendWhen.lapses = true // otherwise an idle destination would keep an old false result
+	g.sendWhen.lapses = true // otherwise an idle destination would keep an outdated false result of send_when
 	g.stopWhen = g.newPoller(1, func() bool {
 		return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying())
 	})
 	return g
 }
 
-// Configure replaces the checks. Their polls end with ctx.
+// Configure replaces the checks. Polling of the new checks stops when ctx ends.
 func (g *Gate) Configure(ctx context.Context, c Checks) {
 	g.own.set(ctx, c.Own, c)
 	g.sendWhen.set(ctx, c.SendWhen, c)
@@ -90,47 +91,46 @@ func (g *Gate) Close() {
 	g.pool.Close()
 }
 
-// trying reports whether the gate can open without any action by an operator.
+// trying reports whether sending is allowed now, or can resume without any action by an operator.
 func (g *Gate) trying() bool {
 	return g.decision.Send || (g.decision.State != retry.Paused && g.decision.State != retry.Held)
 }
 
-// probing reports whether the receiver's own check is part of the condition now.
+// probing reports whether sending now depends on the receiver's health check (Checks.Own). That check matters only
+// after a failed send.
 func (g *Gate) probing() bool {
 	return g.Failures() > 0 && g.policy.Enabled && g.trying() && g.obstacle == nil
 }
 
-// Open reports whether a send may start, and whether that send is a trial, which must
-// be the only one in progress. The gate stays shut until the checks have answered
-// since the last failure or idle period.
+// Open reports whether a send may start, and whether that send is a trial: a test after a failure, which must be the
+// only send in progress. After a failure or an idle period, no send may start until the checks have given a new answer.
 func (g *Gate) Open() (open, trial bool) {
 	g.Poll()
 	checked := g.sendWhen.current() && (!g.probing() || g.own.current())
 	return g.obstacle == nil && g.decision.Send && checked, g.decision.Trial
 }
 
-// Permits reports whether a request that carries no message may be made now. Such a
-// request ignores the backoff timer, but obeys everything else. wait is the time left
-// of the receiver's Retry-After.
+// Permits reports whether a request that carries no message may be made now. Such a request ignores the backoff timer,
+// but obeys every other reason not to send, such as a pause. wait is the time left of the receiver's Retry-After.
 func (g *Gate) Permits() (permits bool, wait time.Duration) {
 	g.Poll()
 	wait = max(time.Until(g.notBefore), 0)
 	return g.obstacle == nil && g.trying() && g.sendWhen.current() && g.sendWhen.result.Holds && wait == 0, wait
 }
 
-// Allows reports whether the link may be used at all: the destination is not paused,
-// the node has not shut the gate, and send_when is true.
+// Allows reports whether the link may be used at all: the destination is not paused, no Obstacle is set, and the
+// send_when condition is true.
 func (g *Gate) Allows() bool {
 	g.Poll()
 	return g.obstacle == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
 		(g.sendWhen.current() || !g.trying())
 }
 
-// An Obstacle is the node's own reason to send nothing, such as a spent budget. Its texts
-// are shown in the status.
+// An Obstacle is a reason to send nothing that comes from this node and not from the receiver, such as a byte budget
+// that is used up. Its texts are shown in the status.
 type Obstacle struct{ Detail, Cause, NextStep string }
 
-// SetObstacle shuts the gate until it is called with nil.
+// SetObstacle stops all sending, for the given reason. Call it with nil to allow sending again.
 func (g *Gate) SetObstacle(obstacle *Obstacle) {
 	if g.obstacle != obstacle {
 		g.obstacle = obstacle
@@ -138,24 +138,23 @@ func (g *Gate) SetObstacle(obstacle *Obstacle) {
 	}
 }
 
-// AwaitsTimer reports whether nothing but its own backoff timer keeps the gate shut.
+// AwaitsTimer reports whether the backoff timer is the only thing that prevents a send.
 func (g *Gate) AwaitsTimer() bool {
 	return g.decision.State == retry.Backoff && !g.decision.Send && !time.Now().Before(g.notBefore) &&
 		g.sendWhen.current() && g.own.current()
 }
 
-// Forbids reports whether send_when is false.
+// Forbids reports whether the send_when condition is false, which forbids sending.
 func (g *Gate) Forbids() bool { return !g.sendWhen.result.Holds }
 
-// Sending reports to the gate that a send has started, or that the last send has
-// ended. While sends are in progress, send_when is checked more often than its
-// interval.
+// Sending tells the gate whether any send is in progress. While underWay is true, the send_when condition is checked
+// more often than its configured interval.
 func (g *Gate) Sending(underWay bool) { g.sendWhen.setBusy(underWay) }
 
-// Stopping reports whether stop_when is true.
+// Stopping reports whether the stop_when condition is true. If so, failed messages become dead letters.
 func (g *Gate) Stopping() bool { return g.stopWhen.known && g.stopWhen.result.Holds }
 
-// Down reports whether the receiver fails its own check.
+// Down reports whether a send has failed and the receiver now fails its health check. It is false while retry is off.
 func (g *Gate) Down() bool { return g.Failures() > 0 && g.policy.Enabled && !g.own.result.Holds }
 
 // Poll starts polling each check whose answer now matters.
@@ -176,7 +175,7 @@ func (g *Gate) Failed(err error, retryAfter time.Duration) {
 	g.changed()
 }
 
-// Succeeded records an acknowledgement.
+// Succeeded records that the receiver has acknowledged a send. This ends any backoff.
 func (g *Gate) Succeeded() {
 	if g.Failures() == 0 && !g.decision.Trial {
 		return
@@ -205,7 +204,7 @@ func (g *Gate) SetPaused(paused bool) {
 	g.changed()
 }
 
-// RetryNow skips the timer, and has the conditions checked afresh.
+// RetryNow skips the backoff timer, and runs the health check and the send_when check again.
 func (g *Gate) RetryNow() {
 	if g.machine.RetryNow() {
 		g.notBefore = time.Time{}

@@ -9,39 +9,39 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// maxOverlap is how many probes of a receiver may run at once. They overlap so that a
-// probe that hangs on a dead link does not delay noticing that the receiver is back.
+// maxOverlap is how many health checks of a receiver may run at once. Checks overlap so that a check that hangs on a
+// dead connection does not delay noticing that the receiver is back.
 const maxOverlap = 6
 
-// busyInterval is how often send_when is checked while messages flow. A slow check
-// runs less often, so that it takes at most a tenth of the time.
+// busyInterval is how often the send_when condition is checked while messages are being sent. A slow check runs less
+// often, so that checking takes at most a tenth of the time.
 const busyInterval = 250 * time.Millisecond
 
-// A poller runs one check every interval for as long as it is wanted.
+// A poller runs one check every interval, for as long as its wanted function returns true.
 type poller struct {
 	gate    *Gate
 	wanted  func() bool
 	overlap int
-	lapses  bool // a false result becomes true once the check is not wanted
+	lapses  bool // if set, a false result is reset to true when polling stops because wanted returns false
 
 	ctx               context.Context
 	check             health.Check
 	interval, timeout time.Duration
 
 	result health.Result // the latest result; true until the first check answers
-	known  bool          // result was obtained since polling last started
+	known  bool          // set if result was obtained since polling last started
 
 	timer *loop.Timer
-	// Polls are numbered. started is the latest poll, and answered is the latest whose
+	// Polls are numbered. started is the number of the latest poll, and answered is the number of the latest poll whose
 	// result was used. A late answer from an older poll is ignored.
 	started, answered int
 	running           int
 
-	busy     bool // a send is in progress
-	wasBusy  bool // a send has been in progress since the last poll began
+	busy     bool // set while a send is in progress
+	wasBusy  bool // set if a send has been in progress since the last poll began
 	polledAt time.Time
 	took     time.Duration // how long the last poll took
-	soon     bool          // the timer is set with the short interval for a busy destination
+	soon     bool          // set if the timer uses the shorter interval that applies during sends; see busyInterval
 }
 
 func (g *Gate) newPoller(overlap int, wanted func() bool) *poller {
