@@ -11,9 +11,9 @@ import (
 // maxLocation is the longest Location header that a reply keeps. It leaves room for the reply's other headers.
 const maxLocation = envelope.MaxHeaderBytes / 2
 
-// message builds the reply message from a webhook's answer to the message to. The payload is the answer's body, cut to
-// at most bytes. A header of the answer that is not valid in a message is left out. The caller sets the reply's topic
-// and origin.
+// message builds the reply message from a webhook's answer. The parameter to is the message that the webhook answered.
+// The payload is the answer's body, cut to the length given by bytes. A header of the answer that is not valid in a
+// message is left out. The caller sets the reply's topic and origin.
 func message(to *envelope.Envelope, answer *sink.Reply, c *sink.Content, bytes int) envelope.Envelope {
 	e := envelope.Envelope{
 		ID:          envelope.NewID(),
@@ -28,7 +28,8 @@ func message(to *envelope.Envelope, answer *sink.Reply, c *sink.Content, bytes i
 		e.ContentType = ""
 	}
 
-	// meta adds a header. Headers must be sorted, so call it in the order of the names.
+	// meta adds a relay-meta- header, if applies is true and the header is valid. Headers must be sorted, so call meta
+	// in the order of the names.
 	meta := func(name, value string, applies bool) {
 		if applies {
 			e.Headers = append(e.Headers, envelope.Header{Name: "relay-meta-" + name, Value: value})

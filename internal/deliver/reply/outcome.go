@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An outcome is the result of a message's final call. Its note has these fields:
+// An outcome is the result of a message's final webhook call. It is saved in the journal's notes, with these fields:
 //
 //	home, ref, position, status, delivered (0 or 1)   uvarints
 //	error                                             its length, then its text; absent if delivered

@@ -4,7 +4,7 @@
 //   - Room for the reply is reserved before the call. If there is no room, no call is made.
 //   - The commit that stores a reply also stores a note of the call's outcome. After a crash, the noted outcome is
 //     used instead of a second call. So a message that ends once has one reply.
-//   - The note is deleted only when the queue saves its own record of the outcome, or later.
+//   - The note is never deleted before the queue has saved the outcome too.
 package reply
 
 import (
@@ -26,7 +26,7 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// ErrNoRoom is the error for a call that was not made, because its reply could not be stored.
+// ErrNoRoom is the error for a webhook call that was not made, because there was no room to store the webhook's reply.
 var ErrNoRoom = errors.New("there is no room for replies")
 
 // commitRetry is the wait before a failed write of a reply is tried again. The reply stays in memory meanwhile.
@@ -38,10 +38,10 @@ type Settings struct {
 	Bytes int    // the most bytes of an answer's body that are read
 }
 
-// A Place is where a message waits.
+// A Place says where a message waits for delivery: in the queue, or in the store of parked messages.
 type Place struct {
 	Home     routing.Location // where the message was first stored; see routing.Lineage
-	Ref      uint64           // the message's ref in the parked store; zero if the message is in the queue
+	Ref      uint64           // the message's id in the store of parked messages; zero if it is in the queue
 	Position uint64           // the message's position, if the message is in the queue
 }
 
@@ -51,23 +51,30 @@ type Call struct {
 	Lineage routing.Lineage
 	Place
 	Attempt int
-	Last    func() bool // reports whether this failure makes a dead letter; called once, after a failed call
-	Slots   int         // how many calls the destination may have under way at once
+	// Last reports whether a failure of this attempt makes the message a dead letter. It is called once, after a failed
+	// call.
+	Last  func() bool
+	Slots int // how many calls the destination may have under way at once
 }
 
-// A Recorder makes one destination's calls and stores their replies. It is safe for concurrent use.
+// A Recorder makes one destination's webhook calls, and stores the webhook's answers as new messages, the replies. It
+// is safe for concurrent use.
 type Recorder struct {
 	dir                 *storage.Dir
 	intake              *intake.Intake
 	queue               *queue.Queue
 	origin, destination string
 
-	mu        sync.Mutex
-	noted     map[string]Place             // where each noted outcome's message waited, by the note's key
-	recovered map[routing.Location]outcome // by home: the noted outcomes that the queue had not saved before a crash
+	mu sync.Mutex
+	// noted has an entry for each call outcome that is saved in the journal. It maps the outcome's key in the journal's
+	// notes to the place where the call's message waited.
+	noted map[string]Place
+	// recovered holds the call outcomes that were saved in the journal before a crash, but that the queue had not yet
+	// recorded. The map's key is the message's Place.Home.
+	recovered map[routing.Location]outcome
 }
 
-// NewRecorder returns a destination's recorder. Call Recover before anything else.
+// NewRecorder returns a destination's recorder. Call Recover before any other method.
 func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, destination string) *Recorder {
 	return &Recorder{
 		dir:         dir,
@@ -82,7 +89,8 @@ func NewRecorder(dir *storage.Dir, in *intake.Intake, q *queue.Queue, origin, de
 
 func (r *Recorder) prefix() string { return notekey.Reply + r.destination + "/" }
 
-// Recover loads the outcomes that an earlier run noted, so that those calls are not made again.
+// Recover loads the outcomes of webhook calls that were saved before the last restart, so that those calls are not made
+// again.
 func (r *Recorder) Recover(ctx context.Context) error {
 	var found []outcome
 	r.mu.Lock()
@@ -105,14 +113,15 @@ func (r *Recorder) Recover(ctx context.Context) error {
 	return nil
 }
 
-// Noted reports whether any outcome's note exists. If not, Forget has nothing to do.
+// Noted reports whether the journal holds the saved outcome of any webhook call. If not, Forget has nothing to delete.
 func (r *Recorder) Noted() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.noted) > 0
 }
 
-// Forget deletes the notes that are no longer needed, because their messages have left the place where they waited.
+// Forget deletes the saved call outcomes that are no longer needed. An outcome is needed only while its message still
+// waits in the same Place.
 func (r *Recorder) Forget(ctx context.Context) error {
 	r.mu.Lock()
 	noted := maps.Clone(r.noted)
@@ -154,8 +163,9 @@ func (r *Recorder) Forget(ctx context.Context) error {
 	return nil
 }
 
-// Call calls the webhook. If the answer is final for the message, Call returns only once the reply is synced. The error
-// is ErrNoRoom or the context's error. After an error, the attempt does not count.
+// Call calls the webhook. If the answer is final (the message is delivered or becomes a dead letter), Call stores the
+// answer as a reply message, and returns only once the reply is synced to disk. The error is ErrNoRoom or the context's
+// error. After an error, the attempt does not count.
 func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c Call) (sink.Reply, error) {
 	if answer, ok := r.takeRecovered(c.Place); ok {
 		return answer, nil
@@ -183,7 +193,7 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 	e.Origin = r.origin
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
 	request := routing.Request{Message: c.Message, Lineage: c.Lineage}
-	for room.Commit(e, request, o.key, o.encode()) != nil { // Storage logs the error.
+	for room.Commit(e, request, o.key, o.encode()) != nil { // The error is not logged here, because storage logs it.
 		select {
 		case <-time.After(commitRetry):
 		case <-ctx.Done():
