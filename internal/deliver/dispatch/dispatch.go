@@ -1,19 +1,22 @@
-// Package dispatch hands out one destination's messages singly, under leases: many at once, but those
-// of one key in order. It decides which message goes next, whose fault a failure is, and what
-// becomes of the message. A Dispatcher does no I/O and reads no clock.
+// Package dispatch hands out one destination's messages one by one, each under a lease. Many leases may be active at
+// once, but the messages of one key go in order. The package decides which message goes next, whether a failure is the
+// fault of the message or of the destination, and what happens to a failed message. A Dispatcher does no I/O and reads
+// no clock.
 //
-// It keeps a window of messages in memory, from the queue and from the parked store. Its driver
-// fills the window, makes a call for each lease or hands it to a worker, and stores the outcomes.
+// A Dispatcher keeps some messages from the queue and from the parked store in memory. These are its "window". The
+// caller fills the window, makes a webhook call for each lease or hands the lease to a worker, and stores the outcomes.
 //
 // Invariants:
-//   - Of one key, only the first message that is not finished is ever leased. If that is parked,
-//     the rest of the key is parked behind it.
+//   - Only the first unfinished message of a key is ever leased. If that message is parked, the key's later messages
+//     are parked behind it.
 //   - The cursor stays at the oldest record that is neither finished nor stored as skipped.
-//   - Retries get at most half of the slots. While calls are slow, the messages that arrived with the
-//     slow ones leave a quarter free, and the newest go ahead.
-//   - While everything fails, trials go to messages that have not been tried, from the whole backlog.
-//   - A message whose lease has run out is fetched alone. Only a lease that was alone counts when it runs out.
-//   - Memory follows the messages in the window, and not those that were read with them.
+//   - Retries get at most half of the slots (the leases allowed at once). While calls are slow, retries and the
+//     messages that arrived before the latest slow call leave a quarter of the slots free, and the newest messages
+//     go ahead.
+//   - While every call fails, test calls ("trials") use messages that have not been tried, from the whole backlog.
+//   - A message whose lease has run out is fetched alone from then on. A lease that runs out counts as an attempt only
+//     if its message was fetched alone.
+//   - Memory use depends on the messages in the window, and not on other messages that were read together with them.
 package dispatch
 
 import (
@@ -27,14 +30,16 @@ import (
 
 // Settings are what a dispatcher needs to know of its destination.
 type Settings struct {
-	Slots    int  // leases at once
-	BlockKey bool // a dead letter blocks the later messages of its key
-	Fetched  bool // workers ask for leases and set their length, so no failure or delay is the destination's
-	Policy   retry.Policy
-	Takes    func(topic string) bool
+	Slots    int  // the most leases that may be active at once
+	BlockKey bool // if set, a dead letter blocks the later messages of its key
+	// Fetched is set for an inbox, whose workers fetch messages and choose the length of their leases. A failure or a
+	// slow answer then never counts against the destination as a whole.
+	Fetched bool
+	Policy  retry.Policy
+	Takes   func(topic string) bool
 }
 
-// Progress is the durable part of a queue, which a dispatcher moves.
+// Progress is a queue's stored record of what is done. A dispatcher updates it as messages finish or fail.
 type Progress interface {
 	Finish(record queue.Passed, delivered bool)
 	Finished(position uint64) bool
@@ -42,7 +47,7 @@ type Progress interface {
 	MoveTo(queue.Cursor)
 }
 
-// A Dispatcher is the state of one destination's leases. It is for one goroutine.
+// A Dispatcher holds the state of one destination's leases. Only one goroutine may use it.
 type Dispatcher struct {
 	settings Settings
 	progress Progress
@@ -57,7 +62,7 @@ type Dispatcher struct {
 	sparse   sparseReads
 }
 
-// New returns a dispatcher that reads on from a cursor.
+// New returns a dispatcher that starts reading the queue at the cursor from.
 func New(s Settings, p Progress, from queue.Cursor) *Dispatcher {
 	d := &Dispatcher{settings: s, progress: p, window: newWindow(from), keys: newKeys()}
 	d.allowed = s.Slots
@@ -65,7 +70,7 @@ func New(s Settings, p Progress, from queue.Cursor) *Dispatcher {
 	return d
 }
 
-// Configure changes the settings. Leases that are out stay valid.
+// Configure changes the settings. Active leases stay valid.
 func (d *Dispatcher) Configure(s Settings) {
 	if d.allowed == d.settings.Slots || d.allowed > s.Slots {
 		d.allowed = s.Slots
@@ -73,69 +78,71 @@ func (d *Dispatcher) Configure(s Settings) {
 	d.settings = s
 }
 
-// A Message is one message in the window. Only its dispatcher changes it.
+// A Message is one message that a dispatcher holds in memory (in its window). Only that dispatcher changes it.
 type Message struct {
-	// The content, whose Ref is zero unless it came from the parked store. The dispatcher may replace it with
-	// a copy. So another goroutine must be given a pointer to the envelope, and never the Message.
+	// Content is the message itself. Its Ref is zero unless the message came from the parked store. The dispatcher may
+	// replace Content with a copy at any time. So give another goroutine a pointer to the envelope, and never the
+	// Message.
 	Content *parked.Message
 
-	shared      *sharedRead // the read that the content points into; nil if the content is a copy
-	sharedIndex int         // among the users of that read
+	shared      *sharedRead // the memory, shared with other messages, that Content points into; nil for a copy
+	sharedIndex int         // this message's index in shared.users
 
 	source   source
 	state    messageState
-	at       queue.Cursor // right before its record, if it came from the queue
-	next     *Message     // among the open records
+	at       queue.Cursor // the cursor just before this message's record, if the message came from the queue
+	next     *Message     // the next message in the list of unfinished records; see window.first
 	previous *Message
-	open     bool // it is among the open records, so the cursor waits for it
+	open     bool // set while the message is an unfinished record that the queue's cursor must not pass
 
-	class    class     // whose slot its lease takes
-	suspect  bool      // its lease counts among the slow ones
-	trial    bool      // it was leased while the destination was failing
-	number   uint64    // of its latest lease, among all
-	began    time.Time // that lease
-	failure  error     // of its latest call in this window
-	failedAt uint64    // the number of the newest lease then
+	class    class     // the class that this message's lease is counted in
+	suspect  bool      // set if the lease is expected to be slow, and so is counted in schedule.suspects
+	trial    bool      // set if the message was leased as a test, while the destination was failing
+	number   uint64    // the serial number of this message's latest lease; see schedule.started
+	began    time.Time // when this message's latest lease began
+	failure  error     // the error of this message's latest failed call since it was loaded into memory
+	failedAt uint64    // the serial number of the dispatcher's newest lease when this message last failed
 
 	grant    grant
-	alone    bool     // a lease of it has run out
-	sameHome *Message // see grants.byHome
+	alone    bool     // set once a lease of this message has run out; the message is then fetched alone
+	sameHome *Message // the next message that was first stored at the same position; see grants.byHome
 }
 
-// A source is where a message in the window came from.
+// A source says where a message in the dispatcher's memory was loaded from.
 type source uint8
 
 const (
 	fromQueue  source = iota
-	fromSample        // from the queue, ahead of where it has been read
-	fromBehind        // from the parked store, where it waited behind its key
-	fromRetry         // from there, where it waited on its own timer
+	fromSample        // from the queue, but picked from the part that is not yet read in order; see Sampler
+	fromBehind        // from the parked store, where the message waited for an earlier message of its key
+	fromRetry         // from the parked store, where the message waited for its retry timer
 	sources
 )
 
 type messageState uint8
 
 const (
-	waiting messageState = iota // runnable, or behind its key
+	waiting messageState = iota // ready for a lease, or waiting for an earlier message of its key
 	leased
-	parking   // its outcome is not stored yet
-	withdrawn // by an operator, while it was leased
+	parking   // the message is to be parked, and that change is not stored yet
+	withdrawn // an operator took the message out of delivery while it was leased
 	gone
 )
 
-// Leased reports whether a message's lease is out.
+// Leased reports whether the message has an active lease.
 func (m *Message) Leased() bool { return m.state == leased || m.state == withdrawn }
 
 // Withdrawn reports whether an operator has taken a leased message out of delivery.
 func (m *Message) Withdrawn() bool { return m.state == withdrawn }
 
-// Position returns where a message that has no Ref lies in the queue.
+// Position returns the message's position in the queue. It has no meaning for a message from the parked store.
 func (m *Message) Position() uint64 { return m.at.Position }
 
 func (m *Message) queued() bool    { return m.source <= fromSample }
 func (m *Message) key() parked.Key { return parked.Key{Origin: m.Content.Origin, Key: m.Content.Key} }
 
-// order returns the number by which the messages of one source are sorted.
+// order returns the number by which messages are sorted: the position for a message from the queue, or the Ref for a
+// message from the parked store.
 func (m *Message) order() uint64 {
 	if m.queued() {
 		return m.Position()

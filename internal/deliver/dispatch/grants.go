@@ -8,22 +8,23 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A grant is what a lease has besides if a worker has fetched it: an id, and a time at which it runs out.
+// A grant is the extra state of a lease that an inbox's worker has fetched: an id, and a time at which the lease runs
+// out.
 type grant struct {
 	id             uint64
-	inBatch        bool  // its fetch had other messages too
-	term           *term // nil unless the lease is out
+	inBatch        bool  // set if the worker got other messages in the same fetch
+	term           *term // the group of leases that run out at the same time; nil unless the lease is active
 	next, previous *Message
 }
 
-// A term is a list of leases that run out at the same time, as those of one fetch do.
+// A term is a list of leases that run out at the same time, such as the leases of one fetch.
 type term struct {
 	ends        time.Time
 	first, last *Message
-	index       int // in the heap
+	index       int // this term's index in the heap grants.terms
 }
 
-// terms is a heap, with the term that ends first on top.
+// terms is a heap of groups of leases (see term). The group that runs out first is on top.
 type terms []*term
 
 func (ts terms) Len() int           { return len(ts) }
@@ -49,14 +50,15 @@ func (ts *terms) Pop() any {
 	return t
 }
 
-// grants finds leases by their message and by their end, with no look at the others. It is used only if
-// Settings.Fetched is set.
+// grants is an index that finds a lease by its message, or by the time at which it runs out, without a scan of all
+// leases. It is used only for an inbox (Settings.Fetched).
 type grants struct {
-	// byHome has the messages in the window, and the withdrawn ones that are still leased. Messages that have
-	// the same Home, as a message and its replay do, are chained by sameHome.
+	// byHome finds messages by their Home, the journal position where they were first stored. It has the messages in
+	// memory, including any that an operator has withdrawn and that are still leased. Messages with the same Home, such
+	// as a message and its replay, are chained by Message.sameHome.
 	byHome map[routing.Location]*Message
 	terms  terms
-	latest *term // the next lease joins it, if that has the same end
+	latest *term // the newest group of leases; the next lease joins it if both run out at the same time
 }
 
 func (d *Dispatcher) index(m *Message) {
@@ -84,7 +86,8 @@ func (d *Dispatcher) unindex(m *Message) {
 	m.sameHome = nil
 }
 
-// WithHome yields the messages in the window that have a Home. The caller must stop once it has changed one.
+// WithHome yields the messages in memory that were first stored at the journal position home. The caller must stop
+// iterating once it has changed a message.
 func (d *Dispatcher) WithHome(home routing.Location) iter.Seq[*Message] {
 	return func(yield func(*Message) bool) {
 		m := d.grants.byHome[home]
@@ -94,14 +97,16 @@ func (d *Dispatcher) WithHome(home routing.Location) iter.Seq[*Message] {
 	}
 }
 
-// Grant gives an id and an end to a lease that has just begun. inBatch says that its fetch has other messages too.
+// Grant gives an id and an end time to a lease that has just begun. inBatch says that the worker gets other messages in
+// the same fetch.
 func (d *Dispatcher) Grant(m *Message, id uint64, ends time.Time, inBatch bool) {
 	m.grant.id = id
 	m.grant.inBatch = inBatch
 	d.grants.join(m, ends)
 }
 
-// Granted returns the message of a lease, or nil if that lease is not out.
+// Granted returns the message of the lease with the given id, or nil if that lease is not active. home is where the
+// message was first stored.
 func (d *Dispatcher) Granted(id uint64, home routing.Location) *Message {
 	for m := range d.WithHome(home) {
 		if m.Leased() && m.grant.id == id {
@@ -117,8 +122,8 @@ func (d *Dispatcher) Extend(m *Message, ends time.Time) {
 	d.grants.join(m, ends)
 }
 
-// Overdue returns the message whose lease was the first to run out, or nil. The caller must end that lease:
-// with RanOutInBatch if the message is InBatch, and else with a Reply that has Conditions.RanOut.
+// Overdue returns the message whose lease was the first to run out, or nil if no lease has run out. The caller must end
+// that lease. If the message's InBatch is true, call RanOutInBatch. Otherwise call Reply with Conditions.RanOut set.
 func (d *Dispatcher) Overdue(now time.Time) *Message {
 	if len(d.grants.terms) == 0 || now.Before(d.grants.terms[0].ends) {
 		return nil
@@ -126,8 +131,8 @@ func (d *Dispatcher) Overdue(now time.Time) *Message {
 	return d.grants.terms[0].first
 }
 
-// RanOutInBatch ends a lease that was fetched with others, and has run out. Any message of that fetch may
-// have killed the worker. So this counts as no attempt, and from now on the message goes alone.
+// RanOutInBatch ends a lease that has run out, and whose message was fetched together with other messages. Any message
+// of that fetch may have crashed the worker. So this does not count as an attempt, and from now on m is fetched alone.
 func (d *Dispatcher) RanOutInBatch(m *Message) {
 	m.alone = true
 	d.Cancel(m)
@@ -136,7 +141,7 @@ func (d *Dispatcher) RanOutInBatch(m *Message) {
 // InBatch reports whether a message's latest fetch had other messages too.
 func (m *Message) InBatch() bool { return m.grant.inBatch }
 
-// Alone reports whether a message must be the only one in its fetch, since a lease of it has run out.
+// Alone reports whether a message must be the only message in its fetch. That is so once one of its leases has run out.
 func (m *Message) Alone() bool { return m.alone }
 
 func (g *grants) join(m *Message, ends time.Time) {

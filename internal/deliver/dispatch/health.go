@@ -10,55 +10,64 @@ import (
 )
 
 const (
-	// maxStreak is how many calls in a row may fail on their own before the destination is doubted.
+	// maxStreak is how many calls in a row may fail, each seemingly through its message's fault, before the dispatcher
+	// tests whether the whole destination is failing.
 	maxStreak = 8
-	// provenFor is how long after a delivery a run of failures is put down to the messages, once a
-	// trial has shown such a run to be their fault.
+	// provenFor is how long after a delivery a series of failures is still blamed on the messages, and not on the
+	// destination. It applies only if a test call has shown that an earlier series was the messages' fault.
 	provenFor = 10 * time.Second
-	// trialEvery spaces trials that overlap, and those that do not wait for the timer.
+	// trialEvery is the least time between two trials (test calls to a failing destination). It applies if the earlier
+	// trial is still running, or if the new trial does not wait for the backoff timer.
 	trialEvery = time.Second
-	// roundTime is how long a round goes on starting trials.
+	// roundTime is how long a round (a series of test calls to a failing destination) may keep starting new calls.
 	roundTime = 2 * time.Second
-	// refusalsToReport is how many messages in a row must be refused for status to say that all are.
+	// refusalsToReport is how many messages in a row the destination must refuse before the status says that it refuses
+	// every message.
 	refusalsToReport = 10
 )
 
-// health tells the destination's failures from those of single messages.
+// health decides whether a failed call is the fault of the whole destination, or of one message.
 //
-// A failure that may be the destination's begins a round: a few trials, one at a time, with messages
-// that have not been tried. One that passes ends the doubt. If none does, the destination backs off,
-// and each end of its timer begins another round.
+// A failure that may be the destination's fault begins a round. A round is a few trials: test calls, made one at a
+// time, with messages that have not been tried. If a trial succeeds, the destination works. If no trial succeeds, the
+// destination backs off. Each time the backoff timer ends, another round begins.
 type health struct {
-	allowed int // leases at once; it ramps up after a failure
+	allowed int // the most leases at once for now; drops to 1 after a failure, then grows with each answer
 
-	passed   uint64 // the highest number of a lease that was delivered
+	passed   uint64 // the highest serial number of a lease whose message was delivered
 	passedAt time.Time
-	streak   int // failures since then
-	untried  int // of which first attempts
+	streak   int // how many calls have failed since the destination last took or refused a message
+	untried  int // how many of the failures counted in streak were a message's first attempt
 	refusals int
 	refusal  sink.Reply
 
-	proven       bool // a trial has passed behind a run of messages that failed on their own
-	provenStatus int  // a status that usually is the destination's has turned out to be about one message
+	// proven is set if a test call has succeeded after a series of failures, which shows that those failures were the
+	// fault of their messages.
+	proven bool
+	// provenStatus is an HTTP status that usually means that the whole destination is failing, but that has turned out
+	// here to be about a single message.
+	provenStatus int
 
-	cause     *sink.Reply // of the present doubt or backoff
-	blamed    uint64      // leases up to this number were out when it was last noted
+	cause *sink.Reply // the failure that started the current test calls or backoff; nil if there is none
+	// blamed is the serial number of the newest lease when cause was recorded. Failures of leases up to this number
+	// count as part of that same failure.
+	blamed    uint64
 	round     *round
-	backOff   bool // the driver has yet to hear of it
-	backoffs  int  // since the last delivery
-	trials    int  // that are out
+	backOff   bool // set if a backoff must begin, and the BackOff method has not reported it yet
+	backoffs  int  // how many backoffs have begun since the destination last took or refused a message
+	trials    int  // how many test calls are running
 	trialAt   time.Time
 	trialsRun uint64
-	newest    uint64 // one more than the highest position that has had a trial
+	newest    uint64 // one more than the highest queue position whose message was used for a test call
 }
 
-// A round is some trials in a row.
+// A round is a series of trials: test calls that find out whether a failing destination works.
 type round struct {
 	left    int
-	began   time.Time // zero until the backlog has been sampled
-	retries bool      // its next trial may be of a message that has been tried
+	began   time.Time // when the first test call began; zero before that, as while the backlog is being sampled
+	retries bool      // if set, the next test call may use a message that has been tried before
 
-	triedLast bool // it has had its trial of lastUntried
+	triedLast bool // set once this round has tested the message that lastUntried returned
 }
 
 // aboutOneMessage reports whether a failure could be about one message, as a 404 could.
@@ -66,7 +75,7 @@ func aboutOneMessage(r *sink.Reply) bool {
 	return r.Outcome == sink.Failed || (r.Status != 0 && r.Status != http.StatusTooManyRequests && r.RetryAfter == 0)
 }
 
-// roundSize returns how many trials a failure is worth.
+// roundSize returns how many test calls to make after the failure r, before the destination backs off.
 func (d *Dispatcher) roundSize(r *sink.Reply) int {
 	switch {
 	case r == nil || !aboutOneMessage(r) || !d.settings.Policy.Enabled:
@@ -79,10 +88,10 @@ func (d *Dispatcher) roundSize(r *sink.Reply) int {
 	return 4
 }
 
-// delivered notes that the destination has taken a message. It reports whether that ends a backoff:
-// it does not if the call began before the destination asked for a pause.
+// delivered records that the destination has taken a message. It reports whether this ends a backoff. The backoff goes
+// on if the call began before the destination asked for a pause with Retry-After.
 func (d *Dispatcher) delivered(m *Message, now time.Time) (works bool) {
-	if m.Content.Attempts > 1 { // so the earlier failures were an outage
+	if m.Content.Attempts > 1 { // a retry has succeeded, so the earlier failures were the destination's fault
 		d.proven = false
 		d.provenStatus = 0
 	} else if d.cause != nil && d.cause.Outcome == sink.Failed {
@@ -109,14 +118,15 @@ func (d *Dispatcher) answered(m *Message) (works bool) {
 	return true
 }
 
-// ownFault reports whether a failure is the message's, so that it waits on a timer of its own.
+// ownFault reports whether a failure is the fault of the message, and not of the destination. If so, only that message
+// waits for a retry.
 func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 	switch {
 	case !d.settings.Policy.Enabled || d.settings.Fetched:
 		return d.settings.Fetched
 	case r.Outcome == sink.Failed:
 		return true
-	case m.failure != nil && d.passed > m.failedAt: // others have passed since it last failed
+	case m.failure != nil && d.passed > m.failedAt: // other messages were delivered since m last failed
 		if aboutOneMessage(r) && m.failure.Error() == r.Err.Error() {
 			d.provenStatus = r.Status
 			d.allowed = d.settings.Slots
@@ -130,20 +140,24 @@ func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 	return (r.Status == http.StatusNotFound || r.Status == http.StatusForbidden) && m.Content.Error == r.Err.Error()
 }
 
-// failed counts a failure against the destination.
+// failed records a failed call, and decides whether to test the destination or to back off. own says that the failure
+// seems to be the message's fault. retrying is the number of parked messages that wait for a retry.
 func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64, now time.Time) {
 	lately := d.passed > 0 && now.Sub(d.passedAt) < provenFor
 	if m.Content.Attempts == 1 {
 		d.streak++
 		d.untried++
-	} else if !lately && retrying >= maxStreak { // a few that fail for ever say nothing of the destination
+		// Count a failed retry only if many messages are being retried. A few messages that always fail do not show that
+		// the destination is failing.
+	} else if !lately && retrying >= maxStreak {
 		d.streak++
 	}
 	proven := d.proven || (r.Status == d.provenStatus && r.Outcome != sink.Failed)
 	switch pause := r.RetryAfter > 0 && !own; {
 	case d.cause != nil && pause && r.RetryAfter > d.cause.RetryAfter:
 		d.blame(r)
-	case d.cause != nil && (m.number <= d.blamed || d.round == nil): // calls that fail together are one failure
+	// Calls that were running at the same time count as one failure, so there is nothing more to record.
+	case d.cause != nil && (m.number <= d.blamed || d.round == nil):
 	case d.cause != nil:
 		d.cause = &r
 		if !aboutOneMessage(&r) || d.roundSize(&r) == 1 {
@@ -169,7 +183,8 @@ func (d *Dispatcher) blame(r sink.Reply) {
 	d.backoffs++
 }
 
-// BackOff returns the failure for which the destination must back off, once.
+// BackOff returns the failure for which the destination must now back off. Each failure is returned only once. ok is
+// false if there is no new failure.
 func (d *Dispatcher) BackOff() (r sink.Reply, ok bool) {
 	ok = d.backOff
 	d.backOff = false
@@ -179,8 +194,9 @@ func (d *Dispatcher) BackOff() (r sink.Reply, ok bool) {
 	return r, ok
 }
 
-// Streak returns how many calls in a row have failed, if the destination is backed off though each
-// of those could have been its message's fault, and else zero.
+// Streak returns how many calls in a row have failed, if that series is why the destination is being tested or backs
+// off. This is the case where each failure alone could have been its message's fault. In every other case Streak
+// returns zero.
 func (d *Dispatcher) Streak() int {
 	if d.cause == nil || d.cause.Outcome != sink.Failed || d.streak < maxStreak {
 		return 0
@@ -188,7 +204,8 @@ func (d *Dispatcher) Streak() int {
 	return d.streak
 }
 
-// RefusesAll returns the latest refusal if every message has been refused lately.
+// RefusesAll returns the latest refusal and the number of refusals, if the destination has refused at least
+// refusalsToReport messages since its last delivery. Otherwise count is zero.
 func (d *Dispatcher) RefusesAll() (r sink.Reply, count int) {
 	if d.refusals < refusalsToReport {
 		return r, 0
@@ -196,7 +213,8 @@ func (d *Dispatcher) RefusesAll() (r sink.Reply, count int) {
 	return d.refusal, d.refusals
 }
 
-// pickTrial returns the next trial of the round, and begins or ends the round as need be.
+// pickTrial returns the message for the next test call to a failing destination, or nil. It begins or ends the round
+// (the series of test calls) when needed.
 func (d *Dispatcher) pickTrial(now time.Time) *Message {
 	if d.round == nil {
 		if d.backOff {
@@ -218,11 +236,13 @@ func (d *Dispatcher) pickTrial(now time.Time) *Message {
 	}
 	switch {
 	case over && d.cause != nil && d.cause.Outcome == sink.Failed:
-		// The round's trials may hang, and must not keep new messages from theirs.
+		// The round's time is over. End the round now, because its test calls may hang, and new messages must still get
+		// test calls.
 		d.blame(*d.cause)
 	case m != nil || d.trials > 0:
-	case r.retries && r.began.IsZero(): // the timer has ended, and the next message to come will be the trial
-	case d.cause == nil: // the backoff was an earlier run's
+	// The backoff timer has ended, but there is no message to test with. The next message that arrives will be used.
+	case r.retries && r.began.IsZero():
+	case d.cause == nil: // the backoff began before this dispatcher was created
 		d.round = nil
 	default:
 		d.blame(*d.cause)
@@ -230,7 +250,8 @@ func (d *Dispatcher) pickTrial(now time.Time) *Message {
 	return m
 }
 
-// keepsOrder reports whether even messages with no key keep their order: with one slot, through the first backoff.
+// keepsOrder reports whether even messages with no key must be delivered in order. That is so if only one lease is
+// allowed at a time, until the second backoff in a row begins.
 func (d *Dispatcher) keepsOrder() bool { return d.settings.Slots == 1 && d.backoffs <= 1 }
 
 func (d *Dispatcher) chooseTrial(r *round) *Message {
@@ -240,7 +261,8 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	if m := d.newestUntried(); m != nil {
 		return m
 	}
-	if m := d.lastUntried(); m != nil && !r.triedLast && r.left > 1 { // The last trial is left for anyUntried.
+	// Keep the round's last test call for a message that anyUntried picks.
+	if m := d.lastUntried(); m != nil && !r.triedLast && r.left > 1 {
 		r.triedLast = true
 		return m
 	}
@@ -258,7 +280,8 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	return least
 }
 
-// newestUntried returns the newest message, unless a trial has been as far.
+// newestUntried returns the newest message that is ready for a lease. It returns nil if that message has been tried, or
+// if a test call has already used a message at the same or a later position.
 func (d *Dispatcher) newestUntried() *Message {
 	for _, s := range []source{fromSample, fromQueue} {
 		if m := last(d.runnable[s]); m != nil && m.Content.Attempts == 0 && m.Position() >= d.newest {
@@ -268,8 +291,9 @@ func (d *Dispatcher) newestUntried() *Message {
 	return nil
 }
 
-// lastUntried returns the newest message that has not been tried, even if a newer one has. So the trials of
-// successive rounds go back from the end, and a few bad messages there do not hide the good ones before them.
+// lastUntried returns the newest message that has not been tried, even if a newer message has been tried. So successive
+// test calls move backward from the end of the queue, and a few bad messages at the end do not hide the good messages
+// before them.
 func (d *Dispatcher) lastUntried() *Message {
 	for _, s := range []source{fromSample, fromQueue} {
 		for _, m := range slices.Backward(d.runnable[s]) {
@@ -281,8 +305,8 @@ func (d *Dispatcher) lastUntried() *Message {
 	return nil
 }
 
-// anyUntried returns a message that has not been tried. Successive ones are spread evenly over the
-// backlog, by steps of the golden ratio, so a run of good messages is found wherever it lies.
+// anyUntried returns a message that has not been tried, or nil. Successive results are spread evenly over the backlog,
+// by steps of the golden ratio. So a series of good messages is found wherever it is in the backlog.
 func (d *Dispatcher) anyUntried() *Message {
 	var near, far []*Message
 	for s, list := range d.runnable {
@@ -313,7 +337,8 @@ func (d *Dispatcher) anyUntried() *Message {
 	return near[int(part*float64(len(near)))]
 }
 
-// nearest returns the first of some messages, in the queue's order, that is at or after a position.
+// nearest returns the first of the messages that is at or after a position, or the last message if none is. The
+// messages must be in the queue's order.
 func nearest(messages []*Message, position uint64) *Message {
 	for _, m := range messages {
 		if m.Position() >= position {
@@ -323,8 +348,8 @@ func nearest(messages []*Message, position uint64) *Message {
 	return last(messages)
 }
 
-// pickEarlyTrial returns a message that has arrived during a backoff, if it should not wait for the
-// timer: the failures could have been the other messages' own.
+// pickEarlyTrial returns a message that has arrived during a backoff and should be tried before the backoff timer ends,
+// or nil. Such an early test is useful if the earlier failures could have been the fault of their messages.
 func (d *Dispatcher) pickEarlyTrial(now time.Time) *Message {
 	if !d.TriesEarly() || now.Sub(d.trialAt) < trialEvery {
 		return nil
@@ -332,7 +357,7 @@ func (d *Dispatcher) pickEarlyTrial(now time.Time) *Message {
 	return d.newestUntried()
 }
 
-// TriesEarly reports whether a new message gets a trial within about a second, whatever the timer says.
+// TriesEarly reports whether a new message is tried within about a second, even while the backoff timer runs.
 func (d *Dispatcher) TriesEarly() bool {
 	const few = 3
 	return d.cause != nil && d.round == nil && aboutOneMessage(d.cause) &&
@@ -351,6 +376,8 @@ func (d *Dispatcher) trialStarted(m *Message, now time.Time) {
 		if r.began.IsZero() {
 			r.began = now
 		}
-		r.retries = r.retries && d.cause != nil && d.cause.Outcome == sink.Failed // those wait on their own timers
+		// A round tests only one message that was tried before, unless the cause is sink.Failed. After that outcome,
+		// each failed message has already waited for its own retry timer.
+		r.retries = r.retries && d.cause != nil && d.cause.Outcome == sink.Failed
 	}
 }

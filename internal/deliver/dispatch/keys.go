@@ -7,16 +7,18 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// maxCrowding is how long one slow key may keep the rest of the queue out of the window.
+// maxCrowding is how long the messages of one slow key may fill the dispatcher's memory, and so keep the later messages
+// of the queue from being read.
 const maxCrowding = 10 * time.Second
 
 // keys orders the messages of each key.
 type keys struct {
-	running map[parked.Key][]*Message // in the window; only the first may be leased
+	running map[parked.Key][]*Message // each key's messages in memory, in order; only the first may be leased
 
-	// These keys are blocked in the parked store, though it does not show that yet.
-	adding   map[parked.Key]int // how many of their records are on their way there
-	updating map[parked.Key]int // how many of their parked messages are getting a new disposition
+	// The keys in the next two maps are blocked by a parked message. The parked store does not show that yet, because
+	// the change is not committed.
+	adding   map[parked.Key]int // for each key, how many records are waiting to be written to the parked store
+	updating map[parked.Key]int // for each key, how many parked messages have a change of state that is not stored
 }
 
 func newKeys() keys {
@@ -35,7 +37,8 @@ func (ks *keys) busy(k parked.Key) bool {
 	return ks.running[k] != nil || ks.adding[k]+ks.updating[k] > 0
 }
 
-// enqueue puts a message in its turn. If its key is blocked in the parked store, the message is parked too.
+// enqueue puts a message behind the earlier messages of its key, or makes it ready for a lease if there are none.
+// blocked says that the key has a parked message. In that case m is parked too.
 func (d *Dispatcher) enqueue(m *Message, blocked bool) {
 	if m.Content.Key == "" {
 		d.makeRunnable(m)
@@ -54,11 +57,13 @@ func (d *Dispatcher) enqueue(m *Message, blocked bool) {
 	}
 }
 
-// setTurns stores the messages of one key. An assignment to a map also replaces the strings of its key.
-// These are taken from the first message, so that the map keeps no memory of a message that has left.
+// setTurns stores the ordered list of one key's messages. In Go, an assignment to a map also replaces the strings in
+// the map's key. setTurns takes those strings from the first message in the list, so that the map does not keep alive
+// the memory of a message that has left.
 func (ks *keys) setTurns(turns []*Message) { ks.running[turns[0].key()] = turns }
 
-// nextOfKey lets the message after m have its turn, or sends the rest of the key to the parked store.
+// nextOfKey removes m from the front of its key's list, and makes the key's next message ready for a lease. If block is
+// set, it parks all the key's remaining messages instead.
 func (d *Dispatcher) nextOfKey(m *Message, block bool) {
 	if m.Content.Key == "" {
 		return
@@ -78,8 +83,9 @@ func (d *Dispatcher) nextOfKey(m *Message, block bool) {
 	}
 }
 
-// crowds reports whether m's key fills much of the window and, at the pace of m's call, would keep
-// the rest of the queue waiting too long. Large messages fill it with few calls.
+// crowds reports whether m's key holds up the other keys. Two things must be true. The key's messages fill much of the
+// window (the messages held in memory). And if each call took as long as m's call, the unread messages would wait
+// longer than maxCrowding. With large messages, a few are enough to fill the window.
 func (d *Dispatcher) crowds(m *Message, now time.Time) bool {
 	window := &d.loads[fromQueue]
 	if m.source != fromQueue || m.Content.Key == "" || d.unread == 0 || d.hasRoom(fromQueue) {
@@ -90,7 +96,8 @@ func (d *Dispatcher) crowds(m *Message, now time.Time) bool {
 	return rest > window.count/4 && now.Sub(m.began) > maxCrowding/time.Duration(calls)
 }
 
-// follow has a message wait in the parked store, from where its key goes on in order.
+// follow makes m wait in the parked store, behind the earlier messages of its key. The key's messages are later loaded
+// from there in order.
 func (d *Dispatcher) follow(m *Message) {
 	if m.queued() {
 		d.setAside(m, parked.Message{State: parked.Behind, Keyed: true})
@@ -100,7 +107,8 @@ func (d *Dispatcher) follow(m *Message) {
 	delete(d.loaded, m.Content.Ref)
 }
 
-// unqueueAll takes messages that are not leased out of their keys' turns.
+// unqueueAll removes the messages in out, which must not be leased, from the ordered lists of their keys. A message
+// that becomes the first of its key is made ready for a lease.
 func (d *Dispatcher) unqueueAll(out map[*Message]bool) {
 	for k, turns := range d.running {
 		first := turns[0]

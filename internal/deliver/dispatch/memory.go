@@ -7,34 +7,36 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// The messages of one read of the queue share their memory, which makes a backlog cheap to drain. But
-// that memory is freed only with the last of them. So a message that lingers gets a copy of its own.
+// The messages from one read of the queue share their memory, which makes a backlog cheap to deliver. But that memory
+// is freed only when the last of those messages is done. So a message that stays long is copied to memory of its own.
 //
-// For example, a read has 2,000 messages of 1 KB, and workers acknowledge all but one. That read is now
-// sparse, and keeps 3 MB for one message. Two such reads are tolerated, since their last messages usually
-// end soon. At the third, the message of the first is copied out, and its 3 MB are freed.
+// For example, a read has 2,000 messages of 1 KB, and workers acknowledge all but one. That read is now "sparse": it
+// keeps 3 MB for one message. Two such reads are tolerated, since their last messages usually end soon. When a third
+// read becomes sparse, the remaining message of the first read is copied, and that read's 3 MB are freed.
 const (
-	// maxSparseBytes bounds the memory of the sparse reads: those that have lost half of their bytes.
+	// maxSparseBytes bounds the total memory of the sparse reads. A read of the queue is sparse if its remaining
+	// messages use at most half of its memory.
 	maxSparseBytes = 8 << 20
 
-	// minSharedBytes is the size of the smallest read whose messages share memory. A smaller read may point
-	// into buffers that are far larger than its messages.
+	// minSharedBytes is the size of the smallest read of the queue whose messages share memory. The messages of a
+	// smaller read are copied, because they may point into buffers that are far larger than the messages.
 	minSharedBytes = 64 << 10
 
-	// fieldBytes is about the size of a parked.Message, without what it points to.
+	// fieldBytes is about the size of a parked.Message struct, not counting the data that its fields point to.
 	fieldBytes = 512
 )
 
-// A sharedRead is the memory of one read of the queue.
+// A sharedRead tracks the memory that the messages from one read of the queue share.
 type sharedRead struct {
-	users     []*Message // nil where a message has left
+	users     []*Message // the messages that point into this memory; an entry is nil once its message has left
 	userCount int
 	bytes     int
 	usedBytes int
-	element   *list.Element // in sparseReads; nil unless the read is sparse
+	element   *list.Element // this read's entry in sparseReads; nil while over half of its memory is in use
 }
 
-// sparseReads are the reads that keep more memory than their messages need, oldest first.
+// sparseReads lists the reads of the queue whose remaining messages use at most half of the read's memory, oldest
+// first.
 type sparseReads struct {
 	reads list.List
 	bytes int
@@ -42,7 +44,7 @@ type sparseReads struct {
 
 func sharedBytes(m *Message) int { return len(m.Content.Data) + fieldBytes }
 
-// add notes that a message points into the read.
+// add records that m points into the memory of this read of the queue.
 func (r *sharedRead) add(m *Message) {
 	m.shared = r
 	m.sharedIndex = len(r.users)
@@ -51,7 +53,8 @@ func (r *sharedRead) add(m *Message) {
 	r.usedBytes += sharedBytes(m)
 }
 
-// leaveRead notes that a message no longer needs the memory of its read.
+// leaveRead records that m no longer needs the memory that it shared with the other messages from the same read of the
+// queue.
 func (d *Dispatcher) leaveRead(m *Message) {
 	r := m.shared
 	if r == nil {
@@ -71,8 +74,8 @@ func (d *Dispatcher) leaveRead(m *Message) {
 	}
 }
 
-// FreeMemory copies the messages out of the oldest sparse reads, while those keep too much memory.
-// The driver calls it after leases have ended.
+// FreeMemory frees shared buffers that only a few messages still use, by copying those messages. It frees the oldest
+// buffers first, until such buffers hold at most maxSparseBytes. Call it after leases have ended.
 func (d *Dispatcher) FreeMemory() {
 	for d.sparse.bytes > maxSparseBytes {
 		d.copyAllOut(d.sparse.reads.Front().Value.(*sharedRead))
@@ -87,8 +90,8 @@ func (d *Dispatcher) copyAllOut(r *sharedRead) {
 	}
 }
 
-// copyOut gives a message memory of its own, unless it has that. The old content stays as it is, since
-// another goroutine may be writing it to a worker.
+// copyOut copies a message out of shared memory, unless the message already has its own memory. The old content is not
+// changed, since another goroutine may be sending it to a worker.
 func (d *Dispatcher) copyOut(m *Message) {
 	if m.shared == nil {
 		return

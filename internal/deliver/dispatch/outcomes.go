@@ -8,8 +8,9 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// outcomes are what has yet to be stored. Records that are parked need room, and may have to wait for
-// it. Changes to parked messages make room, so they do not wait for those.
+// outcomes holds the results of deliveries that are not stored yet. There are two kinds. Parking a record needs disk
+// space, and may have to wait for space. A change to an already parked message frees space, so it is kept apart and
+// never waits behind the records to park.
 type outcomes struct {
 	update *Update
 	toPark []toPark
@@ -20,12 +21,12 @@ type toPark struct {
 	as parked.Message
 }
 
-// An Update is changes to parked messages, for one commit.
+// An Update is a set of changes to parked messages, to be stored in one commit.
 type Update struct {
 	Change queue.Change
 
 	refs []uint64
-	keys []parked.Key // that stay blocked until the commit
+	keys []parked.Key // the keys whose messages stay blocked until this update is committed
 }
 
 func (u *Update) add(m *Message, blocksKey bool) {
@@ -42,7 +43,8 @@ func (d *Dispatcher) nextUpdate() *Update {
 	return d.update
 }
 
-// setAside gives a message a disposition. A record stays in the window until that is stored.
+// setAside arranges for m to be stored in the parked store, with the state and details in as. A message from the queue
+// stays in memory until that change is stored.
 func (d *Dispatcher) setAside(m *Message, as parked.Message) {
 	as.Attempts = m.Content.Attempts
 	if m.queued() {
@@ -61,13 +63,13 @@ func (d *Dispatcher) setAside(m *Message, as parked.Message) {
 	d.drop(m)
 }
 
-// Unstored reports whether there is anything for TakeUpdate or NextParking.
+// Unstored reports whether any change still waits to be stored. TakeUpdate and NextParking return these changes.
 func (d *Dispatcher) Unstored() bool { return d.update != nil || len(d.toPark) > 0 }
 
-// Unparked reports whether there is anything for NextParking.
+// Unparked reports whether any record still waits to be parked. NextParking returns these records.
 func (d *Dispatcher) Unparked() bool { return len(d.toPark) > 0 }
 
-// TakeUpdate returns the changes to parked messages so far, or nil. The driver must commit them,
+// TakeUpdate returns the changes to parked messages since its last call, or nil. The caller must commit the changes,
 // and call Updated, before it reads the parked store again.
 func (d *Dispatcher) TakeUpdate() *Update {
 	u := d.update
@@ -75,7 +77,7 @@ func (d *Dispatcher) TakeUpdate() *Update {
 	return u
 }
 
-// Updated says that an update is committed.
+// Updated tells the dispatcher that u, which TakeUpdate returned, is committed.
 func (d *Dispatcher) Updated(u *Update) {
 	for _, ref := range u.refs {
 		delete(d.loaded, ref)
@@ -85,18 +87,19 @@ func (d *Dispatcher) Updated(u *Update) {
 	}
 }
 
-// A Parking is records to park, for one commit.
+// A Parking is a set of records to park in one commit.
 type Parking struct {
 	Change queue.Change
-	// Keyed says that the queue's progress must be synced first. Otherwise a crash could repeat a key's
-	// delivered messages after its parked ones.
+	// Keyed is set if some of the records must keep their order within a key. The queue's progress must then be synced
+	// before the commit. Otherwise, after a crash, a key's delivered messages could be delivered again after its later,
+	// parked messages.
 	Keyed bool
 
 	count int
 }
 
-// NextParking returns the next records to park, up to about so many bytes, or nil. It returns the
-// same ones until Parked is called.
+// NextParking returns the next records to park, or nil if there are none. bytes is the approximate limit of their size.
+// It returns the same records until Parked is called.
 func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
 	if len(d.toPark) == 0 {
 		return nil
@@ -111,7 +114,7 @@ func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
 	return p
 }
 
-// Parked says that the last NextParking is committed.
+// Parked tells the dispatcher that p, the latest result of NextParking, is committed.
 func (d *Dispatcher) Parked(p *Parking) {
 	for _, m := range d.toPark[:p.count] {
 		d.drop(m.Message)

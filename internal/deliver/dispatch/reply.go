@@ -10,25 +10,29 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// expiryMargin makes a retry that waits for its expiry come just after it.
+// expiryMargin is added to a retry's wait when that wait is shortened to end at the message's expiry. The message has
+// then surely expired when the wait ends.
 const expiryMargin = 50 * time.Millisecond
 
-// Conditions are what the driver knows when a call ends.
+// Conditions are the facts that the caller passes to Reply when a call ends.
 type Conditions struct {
 	Now      time.Time
-	StopWhen bool   // stop_when is true
-	Retrying uint64 // parked messages that wait on their own timers
+	StopWhen bool   // set if the destination's stop_when condition is true
+	Retrying uint64 // how many parked messages wait for a retry
 
-	Delay  *time.Duration // that a worker has asked for, in place of the policy's
-	RanOut bool           // the lease ran out, so the message has waited enough
+	Delay  *time.Duration // if not nil, the wait that a worker has asked for; it replaces the retry policy's wait
+	RanOut bool           // set if the lease ran out; the message then needs no further wait before its retry
 
-	MaxAttempts *int // as the call's worker saw it, in place of the policy's
+	// MaxAttempts, if not nil, replaces the retry policy's limit on attempts. It is the limit that the goroutine which
+	// made the call has already acted on.
+	MaxAttempts *int
 }
 
-// An Effect is what a reply means to the driver. It must ask BackOff as well.
+// An Effect tells the caller of Reply what the reply has changed. The caller must also call BackOff, to learn whether a
+// backoff begins.
 type Effect struct {
-	Works bool          // the destination works, so any backoff ends
-	Wait  time.Duration // the message got a timer of its own
+	Works bool          // set if the destination works, so that any backoff ends
+	Wait  time.Duration // how long this message waits for its retry; zero if it got no retry timer
 }
 
 // Reply ends a lease with the reply to its call.
@@ -45,7 +49,7 @@ func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
 			d.finish(m, c.Now)
 		}
 	case sink.Refused:
-		if r.Status != 0 { // else no call was made
+		if r.Status != 0 { // a status of zero means that no call was made
 			e.Works = d.answered(m)
 			d.refusals++
 			d.refusal = r
@@ -64,14 +68,15 @@ func (d *Dispatcher) Reply(m *Message, r sink.Reply, c Conditions) (e Effect) {
 	return e
 }
 
-// endWithdrawn forgets a withdrawn message whose lease has ended, and lets its key go on.
+// endWithdrawn forgets a message that an operator took out of delivery, now that its lease has ended. The next message
+// of its key can then be leased.
 func (d *Dispatcher) endWithdrawn(m *Message) {
 	m.state = gone
 	d.unindex(m)
 	d.nextOfKey(m, false)
 }
 
-// Cancel ends a lease whose message was not tried. That counts as no attempt.
+// Cancel ends a lease whose message was not tried. The lease does not count as an attempt.
 func (d *Dispatcher) Cancel(m *Message) {
 	d.endLease(m)
 	m.Content.Attempts--
@@ -82,8 +87,8 @@ func (d *Dispatcher) Cancel(m *Message) {
 	}
 }
 
-// Done finishes a message that waits for a lease, since a worker whose lease ran out has done it after
-// all. It does nothing, and returns false, if the message is not the first of its key.
+// Done marks a waiting message as delivered, because a worker acknowledged it after the worker's lease had run out.
+// Done does nothing, and returns false, unless the message waits for a lease and is the first of its key.
 func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 	if m.state != waiting || !d.unschedule(m) {
 		return false
@@ -93,7 +98,8 @@ func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 	return true
 }
 
-// DoneParked is Done for a message that is in the parked store, and is not Loaded.
+// DoneParked marks a parked message as delivered, because a worker acknowledged it late. Use it in place of Done for a
+// message that the dispatcher does not hold in memory (see Loaded).
 func (d *Dispatcher) DoneParked(p *parked.Message) {
 	d.loaded[p.Ref] = &Message{Content: p, source: sourceOf(p.State), state: gone}
 	d.finishParked(d.loaded[p.Ref])
@@ -117,10 +123,12 @@ func (d *Dispatcher) finish(m *Message, now time.Time) {
 	d.nextOfKey(m, crowds)
 }
 
-// Exhausted reports whether an attempt is a message's last, under a limit of which zero is none.
+// Exhausted reports whether an attempt is a message's last, given the limit on attempts. A limit of zero means no
+// limit.
 func Exhausted(attempt, limit int) bool { return limit > 0 && attempt >= limit }
 
-// retry decides what becomes of a message whose call failed, and returns its own wait, if it gets one.
+// retry decides what happens to a message whose call failed. If the message is parked until a retry, it returns the
+// wait. Otherwise it returns zero.
 func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Duration) {
 	policy := d.settings.Policy
 	own := d.ownFault(m, &r, c.Now)
@@ -141,7 +149,9 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	switch {
 	case Exhausted(m.Content.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
-	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled): // a sample must make room for the next
+	// A failed message that a Sampler picked is parked even if the failure is not its fault, to make room for the next
+	// sample.
+	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled):
 		wait = policy.Delay(m.Content.Attempts, r.RetryAfter)
 		if c.Delay != nil {
 			wait = *c.Delay
@@ -151,7 +161,7 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 		}
 		d.park(m, parked.Message{State: parked.Retrying, Error: r.Err.Error(), Wait: wait, Keyed: true})
 	default:
-		if ranOutAgain { // the message may kill each worker that fetches it, so the others go first
+		if ranOutAgain { // the message may crash each worker that fetches it, so let other messages go first
 			m.state = waiting
 			d.makeRunnable(m)
 		} else {
@@ -164,14 +174,15 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	return wait
 }
 
-// deadLetter parks a message as a dead letter, which blocks its key if on_dead says so.
+// deadLetter parks a message as a dead letter. If Settings.BlockKey is set (by the on_dead setting), the dead letter
+// blocks the later messages of its key.
 func (d *Dispatcher) deadLetter(m *Message, as parked.Message) {
 	as.Keyed = d.settings.BlockKey
 	d.park(m, as)
 }
 
-// park sends a message that had its turn to the parked store. If it keeps its place in its key's
-// order there, the rest of the key follows it.
+// park sends m, which is the first message of its key, to the parked store. If as.Keyed is set, m keeps its place in
+// the key's order, so the key's later messages are parked behind m.
 func (d *Dispatcher) park(m *Message, as parked.Message) {
 	as.Keyed = as.Keyed && m.Content.Key != ""
 	d.setAside(m, as)

@@ -7,45 +7,50 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// Bounds on one sample of the backlog beyond the window.
+// Limits on one sample. A sample is a few messages from the part of the backlog that does not fit in memory; see
+// Sampler.
 const (
-	sampleRecords = 256 << 10 // to read for it
-	sampleRead    = 1 << 30   // and their bytes
+	sampleRecords = 256 << 10 // the most records to read for one sample
+	sampleRead    = 1 << 30   // the most bytes to read for one sample
 
 	sampleNewest = 256
 	sampleSpread = 64
-	sampleBytes  = 4 << 20 // for each of those two
+	sampleBytes  = 4 << 20 // the most bytes of a sample's newest messages, and also of its evenly spread messages
 )
 
-// sampling is when the window last got a sample.
+// sampling says when the dispatcher needs its next sample of the unread backlog; see Sampler.
 type sampling struct {
-	round  *round    // that it was for
-	nextAt time.Time // the earliest time for another while calls are slow
+	round  *round    // the round of test calls that the last sample was taken for
+	nextAt time.Time // the earliest time for the next sample that is taken because calls are slow
 }
 
-// hidden reports whether there are records that the window has no room for.
+// hidden reports whether the queue has unread records that the dispatcher has no room for in memory.
 func (d *Dispatcher) hidden() bool { return d.unread > 0 && !d.hasRoom(fromQueue) }
 
-// stalled reports whether slots have stood free for a while, since all in the window waits for leases that are out.
+// stalled reports whether no lease has begun for a while, although more leases are allowed. That happens when every
+// message in memory waits for an earlier message of its key that is still leased.
 func (d *Dispatcher) stalled(now time.Time) bool {
 	return d.Leased() > 0 && d.Leased() < d.allowed && d.Runnable() == 0 && now.Sub(d.leasedAt) >= slowCall
 }
 
-// needsSample reports whether the present round waits for a sample.
+// needsSample reports whether the current round of test calls must wait for a sample of the unread backlog; see
+// Sampler.
 func (d *Dispatcher) needsSample() bool {
 	return d.round != nil && d.sampling.round != d.round && d.unread > 0 &&
 		d.cause != nil && aboutOneMessage(d.cause) && d.settings.Policy.Enabled && !d.keepsOrder()
 }
 
-// WantsSample reports whether the driver must call AddSample, and whether that is worth reading for.
+// WantsSample reports whether the caller must call AddSample. If read is also true, the caller should first get the
+// items from a Sampler. Otherwise no items are needed, because the ordinary reads still have room.
 func (d *Dispatcher) WantsSample(now time.Time) (wants, read bool) {
 	stuck := (d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden()
 	wants = d.needsSample() || (stuck && !now.Before(d.sampling.nextAt))
 	return wants, wants && d.hidden()
 }
 
-// AddSample replaces the untried samples with some items from beyond the window, in the queue's
-// order, which took a time to find. blocked says for each whether its key has a parked message.
+// AddSample replaces the previously sampled messages that still wait for a lease. items are the new sample from the
+// unread backlog, in the queue's order, and took is how long it took to find them. blocked says for each item whether
+// its key has a parked message.
 func (d *Dispatcher) AddSample(items []queue.Item, blocked []bool, took time.Duration, now time.Time) {
 	d.sampling = sampling{d.round, now.Add(max(time.Second, 4*took))}
 	for _, m := range d.unscheduleAll(func(m *Message) bool { return m.source == fromSample }) {

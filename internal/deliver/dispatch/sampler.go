@@ -11,13 +11,16 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// A Sampler picks messages from beyond the window: the newest, and some that are evenly spread. Of a
-// key it picks only the first, since the rest must wait for that. It is for one goroutine.
+// A Sampler picks a few messages from the part of the backlog that does not fit in the dispatcher's memory. It picks
+// the newest messages, and some that are evenly spread. Of each key it picks only the first message, since the later
+// messages must wait for the first. Only one goroutine may use a Sampler.
 type Sampler struct {
 	from queue.Cursor // where the next batch is to be read
 
-	seed   maphash.Seed
-	keys   []uint64 // a bit for each key since the window; keys that share one only lose their chance
+	seed maphash.Seed
+	// keys is a bit set of the hashes of the message keys seen so far. If two keys have the same bit, the only harm is
+	// that the second key is not sampled.
+	keys   []uint64
 	passes int
 
 	stride, countdown   int
@@ -25,13 +28,14 @@ type Sampler struct {
 	spreadBytes, recent int
 }
 
-// A Source is a queue to sample.
+// A Source is a queue from which a Sampler reads.
 type Source interface {
 	Read(context.Context, queue.Read) (*queue.Batch, error)
 }
 
-// Sample returns a sample, in the queue's order, of about so many records that lie beyond the window.
-// r reads from the window's end. It goes on from the last sample if that did not reach r's end.
+// Sample picks a sample of the records that the dispatcher has not read, and returns it in the queue's order. unread is
+// about how many such records there are. r.From is where the dispatcher's own reading has stopped. If the previous call
+// stopped before r.To, this call continues from where that call stopped.
 func (s *Sampler) Sample(ctx context.Context, q Source, r queue.Read, unread uint64) ([]queue.Item, error) {
 	s.begin(r.From, unread)
 	count := 0
@@ -86,7 +90,7 @@ func (s *Sampler) add(b *queue.Batch) {
 			s.newest = s.newest[1:]
 		}
 	}
-	for i := range s.newest { // or each would keep its whole batch in memory
+	for i := range s.newest { // copy the items, or each item would keep its whole batch in memory
 		if s.newest[i].At.Position >= b.From.Position {
 			s.newest[i] = clone(&s.newest[i])
 		}

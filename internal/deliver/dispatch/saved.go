@@ -6,17 +6,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Saved is what a clean stop keeps of a message that a worker has fetched.
+// Saved is what is stored, when the node stops cleanly, about a message that an inbox's worker has fetched.
 type Saved struct {
 	Home     routing.Location
-	Ref      uint64 // in the parked store; zero if the message is in the queue
-	Position uint64 // in the queue
-	Sampled  bool   // the position is beyond where the queue had been read
+	Ref      uint64 // the message's id in the parked store; zero if the message is in the queue
+	Position uint64 // the message's position, if the message is in the queue
+	Sampled  bool   // set if the message was loaded ahead of the ordinary reads of the queue; see Sampler
 
 	Attempts int
 	Alone    bool
 
-	Leased  bool // the fields below are set only if this is
+	Leased  bool // set if the message is leased; only then are the fields below set
 	LeaseID uint64
 	Ends    time.Time
 	InBatch bool
@@ -47,8 +47,9 @@ func (d *Dispatcher) Save() (all []Saved) {
 	return all
 }
 
-// Restore puts in force what Save returned in an earlier run. The driver must first add those messages to
-// the window, and begin no lease. A message that is not there, as after a discard, is left out.
+// Restore brings back the leases and attempt counts that Save returned before a restart. The caller must first add
+// those messages to the dispatcher, and must not begin any lease before Restore. A message that was not added, as after
+// a discard, is ignored.
 func (d *Dispatcher) Restore(all []Saved, now time.Time) {
 	leases := map[*Message]*Saved{}
 	for i := range all {

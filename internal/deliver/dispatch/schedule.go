@@ -8,38 +8,42 @@ import (
 	"github.com/relay/relay/internal/deliver/queue"
 )
 
-// A class is messages that share slots. The next slot goes to the class with the fewest leases, so
-// one whose calls are slow cannot take them all.
+// A class is a category of messages, used to share the slots (the leases allowed at once) fairly. The next free slot
+// goes to the class with the fewest leases, so a class whose calls are slow cannot take all the slots.
 type class uint8
 
 const (
-	oldest  class = iota // from the front of the queue
-	newest               // from its far end, while calls are slow
-	freed                // whose key has come free
-	retried              // that failed on their own
+	oldest  class = iota // messages from the front of the queue
+	newest               // messages from the end of the queue, which go ahead while calls are slow
+	freed                // parked messages that no longer wait for an earlier message of their key
+	retried              // parked messages that failed while others passed, and whose retry is due
 	classes
 )
 
-// slowCall is how long a call must take to be slow. It must also have failed, or have taken ten times
-// as long as the quickest lately.
+// slowCall is the least time that a call must take to count as slow. A slow call must also have failed, or have taken
+// ten times as long as the quickest recent call.
 const slowCall = time.Second
 
-// A schedule picks the next message while the destination works.
+// A schedule holds the state for choosing the next message to lease while the destination is healthy.
 type schedule struct {
-	runnable [sources][]*Message // those from the queue in its order, or nearly so
+	// runnable holds, for each source, the messages that are ready for a lease. Messages from the queue are in the
+	// queue's order, or nearly so.
+	runnable [sources][]*Message
 	leases   [classes]int
-	suspects int // leases of retries, and of messages that arrived with slow ones
+	// suspects counts the active leases that are likely to be slow. These are the leases of retries and, while calls
+	// are slow, of messages that arrived before the latest slow call began.
+	suspects int
 	turn     class
-	started  uint64    // leases so far, which numbers them
-	leasedAt time.Time // the latest
+	started  uint64    // how many leases have begun; each lease takes this count as its serial number
+	leasedAt time.Time // when the latest lease began
 
 	lastTook  time.Duration
-	quickest  time.Duration // among the calls that passed lately; zero: none has
-	slowUntil time.Time     // calls count as slow until then
+	quickest  time.Duration // about the shortest time of a recent successful call; zero if no call has succeeded
+	slowUntil time.Time     // calls count as slow until this time
 	slowBegan time.Time     // when the latest slow call began
 }
 
-// Leased returns how many leases are out.
+// Leased returns how many leases are active.
 func (d *Dispatcher) Leased() (n int) {
 	for _, count := range d.leases {
 		n += count
@@ -47,7 +51,7 @@ func (d *Dispatcher) Leased() (n int) {
 	return n
 }
 
-// Runnable returns how many messages in the window wait for nothing but a lease.
+// Runnable returns how many messages in memory are ready to be leased.
 func (d *Dispatcher) Runnable() (n int) {
 	for _, list := range d.runnable {
 		n += len(list)
@@ -57,7 +61,8 @@ func (d *Dispatcher) Runnable() (n int) {
 
 func (d *Dispatcher) makeRunnable(m *Message) { d.runnable[m.source] = append(d.runnable[m.source], m) }
 
-// putBack returns a message whose call failed to its place among the runnable.
+// putBack returns a message whose call failed to the list of messages that are ready for a lease, in its original
+// order.
 func (d *Dispatcher) putBack(m *Message) {
 	list := &d.runnable[m.source]
 	i, _ := slices.BinarySearchFunc(*list, m, func(a, b *Message) int { return cmp.Compare(a.order(), b.order()) })
@@ -65,13 +70,13 @@ func (d *Dispatcher) putBack(m *Message) {
 	m.state = waiting
 }
 
-// unschedule reports whether m was runnable.
+// unschedule removes m from the list of messages that are ready for a lease. It reports whether m was in that list.
 func (d *Dispatcher) unschedule(m *Message) bool {
 	list := &d.runnable[m.source]
 	switch i := slices.Index(*list, m); {
 	case i < 0:
 		return false
-	case i <= len(*list)/2: // the shorter side moves
+	case i <= len(*list)/2: // close the gap by moving the shorter part of the list
 		copy((*list)[1:], (*list)[:i])
 		(*list)[0] = nil
 		*list = (*list)[1:]
@@ -81,7 +86,8 @@ func (d *Dispatcher) unschedule(m *Message) bool {
 	return true
 }
 
-// unscheduleAll returns the runnable messages that pick is true for, which are then not runnable.
+// unscheduleAll removes each message for which pick is true from the lists of messages that are ready for a lease. It
+// returns the removed messages.
 func (d *Dispatcher) unscheduleAll(pick func(*Message) bool) (picked []*Message) {
 	for s := range d.runnable {
 		d.runnable[s] = slices.DeleteFunc(d.runnable[s], func(m *Message) bool {
@@ -95,19 +101,19 @@ func (d *Dispatcher) unscheduleAll(pick func(*Message) bool) (picked []*Message)
 	return picked
 }
 
-// A Gate says what the destination's retry state allows.
+// A Gate says which calls the destination's retry state allows now.
 type Gate uint8
 
-// The states of the gate.
+// The values of Gate. Shut allows no call.
 const (
 	Shut      Gate = iota
 	Open           // the destination works, as far as is known
-	Trial          // it failed, and its timer has ended
-	TimerRuns      // it failed, and nothing but its timer is against a call
+	Trial          // the destination has failed and its backoff timer has ended, so test calls may be made
+	TimerRuns      // the destination has failed, and only its backoff timer still prevents a call
 )
 
-// Lease returns the next message to call, or nil. It asks allow first, which may refuse the message.
-// The caller must pass the call's reply to Reply, or else call Cancel.
+// Lease leases the next message to deliver and returns it, or returns nil. It first passes the message to allow, and
+// returns nil if allow returns false. The caller must end the lease: pass the call's reply to Reply, or call Cancel.
 func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func(*Message) bool) *Message {
 	for gate != Shut && d.Leased() < d.settings.Slots && d.fetchedBytes < fetchedBytes {
 		var m *Message
@@ -138,9 +144,12 @@ func (d *Dispatcher) Lease(now time.Time, gate Gate, allow func(*Message) bool) 
 	return nil
 }
 
-// beginLease gives a slot to a message that has been taken from the runnable ones.
+// beginLease starts a lease of m. The caller must already have removed m from the list of messages that are ready for a
+// lease. Set trial if the lease tests a failing destination.
 func (d *Dispatcher) beginLease(m *Message, class class, trial bool, now time.Time) {
-	if !d.settings.Fetched { // a call keeps the envelope until it ends, so a later copy would free nothing
+	// Copy the message out of shared memory now. A webhook call keeps the envelope until the call ends, so a later copy
+	// would free nothing.
+	if !d.settings.Fetched {
 		d.copyOut(m)
 	}
 	d.countFetched(m, 1)
@@ -162,7 +171,8 @@ func (d *Dispatcher) beginLease(m *Message, class class, trial bool, now time.Ti
 	}
 }
 
-// disposeOf parks a runnable message that must not be called, and reports whether it did.
+// disposeOf parks a message that is ready for a lease, if the message has expired or the destination no longer takes
+// its topic. It reports whether it parked the message.
 func (d *Dispatcher) disposeOf(m *Message, now time.Time) bool {
 	switch {
 	case !d.settings.Takes(m.Content.Topic):
@@ -177,8 +187,9 @@ func (d *Dispatcher) disposeOf(m *Message, now time.Time) bool {
 	return true
 }
 
-// Sweep parks the waiting messages that have expired, that have lost their topic, or that stop_when
-// applies to. It reports whether stop_when took any.
+// Sweep parks the waiting messages that have expired, or whose topic the destination no longer takes. If stopWhen is
+// set (the stop_when condition is true), the waiting messages that have already been tried become dead letters. Sweep
+// reports whether stopWhen made any dead letter.
 func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 	due := func(m *Message) bool {
 		return m.Content.Expired(now) || !d.settings.Takes(m.Content.Topic) || (stopWhen && m.Content.Attempts > 0)
@@ -190,7 +201,7 @@ func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 				stopped = true
 			}
 			m = first(d.running[m.key()])
-			if m == nil || !due(m) || !d.unschedule(m) { // the next of its key
+			if m == nil || !due(m) || !d.unschedule(m) { // m is now the next message of the same key
 				break
 			}
 		}
@@ -211,7 +222,8 @@ func (d *Dispatcher) isSuspect(m *Message, now time.Time) bool {
 	return m.source == fromRetry || (d.slow(now) && !m.Content.Since.After(d.slowBegan))
 }
 
-// pick returns the next message of the class that has the fewest leases, and takes turns among equals.
+// pick returns the next message to lease, from the class (category of messages) that has the fewest active leases.
+// Classes with equally few leases take turns.
 func (d *Dispatcher) pick(now time.Time) (picked *Message, from class) {
 	slots := d.settings.Slots
 	for i := range classes {
@@ -243,7 +255,7 @@ func (d *Dispatcher) candidate(c class, now time.Time) *Message {
 	case c == newest && slots > 1 && d.slow(now):
 		return last(d.runnable[fromQueue])
 	case c == newest && slots >= 4 && d.lastTook >= slowCall && d.leases[newest] == 0:
-		return last(d.runnable[fromQueue]) // to find out whether all are slow
+		return last(d.runnable[fromQueue]) // try the newest message, to learn whether every message is slow
 	}
 	return nil
 }
@@ -257,7 +269,7 @@ func first(list []*Message) *Message {
 
 func last(list []*Message) *Message { return first(list[max(len(list)-1, 0):]) }
 
-// endLease frees a message's slot.
+// endLease removes m's lease from the counts of active leases, so that another lease can begin.
 func (d *Dispatcher) endLease(m *Message) {
 	d.countFetched(m, -1)
 	d.grants.leave(m)
@@ -270,7 +282,7 @@ func (d *Dispatcher) endLease(m *Message) {
 	}
 }
 
-// timeCall notes how long a call took, and whether it was slow.
+// timeCall records how long m's call took, and whether the call was slow. passed says whether the call succeeded.
 func (d *Dispatcher) timeCall(m *Message, passed bool, now time.Time) {
 	took := now.Sub(m.began)
 	if m.source != fromRetry {
@@ -282,7 +294,7 @@ func (d *Dispatcher) timeCall(m *Message, passed bool, now time.Time) {
 			d.slowBegan = m.began
 		}
 	}
-	if passed { // it falls at once, and rises by a sixteenth of the way
+	if passed { // A faster call lowers d.quickest at once. A slower call raises it by a sixteenth of the difference.
 		before := cmp.Or(d.quickest, took)
 		d.quickest = max(min(took, before+(took-before)/16), 1)
 	}

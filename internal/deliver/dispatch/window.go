@@ -8,8 +8,10 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// A source is read again, by up to ReadCount and ReadBytes, once its part of the window is within these
-// bounds. Large messages count little toward ReadBytes, so that a few large ones hide no small ones.
+// These constants limit the messages that a dispatcher holds in memory (its window). Each source of messages, such as
+// the queue, has its own share. A source is read again only when its share is within ReadCount, ReadBytes and
+// windowBytes. One read adds up to ReadCount messages and ReadBytes. A large message counts only partly toward
+// ReadBytes, so that a few large messages do not keep the small messages behind them from being read.
 const (
 	ReadCount = 2048
 	ReadBytes = 2 << 20
@@ -17,11 +19,13 @@ const (
 	largeBytes  = 64 << 10 // the most that one message counts toward ReadBytes
 	windowBytes = 16 << 20
 
-	// fetchedBytes bounds the messages that are leased to workers. Those take no room from the rest of the window.
+	// fetchedBytes bounds the total size of the messages that are leased to an inbox's workers. These messages do not
+	// count toward the other limits above.
 	fetchedBytes = 64 << 20
 )
 
-// A load is the messages in the window from one source.
+// A load counts the messages in memory that came from one source, and their bytes. In capped, each message counts for
+// at most largeBytes.
 type load struct{ count, capped, bytes int }
 
 func (l *load) add(m *Message, sign int) {
@@ -36,7 +40,8 @@ func (d *Dispatcher) hasRoom(s source) bool {
 	return l.count-out.count <= ReadCount && l.capped-out.capped <= ReadBytes && l.bytes-out.bytes <= windowBytes
 }
 
-// countFetched counts a lease that begins or ends.
+// countFetched updates the totals of the messages that are leased to an inbox's workers. sign is 1 when m's lease
+// begins, and -1 when it ends.
 func (d *Dispatcher) countFetched(m *Message, sign int) {
 	if d.settings.Fetched {
 		d.fetched[m.source].add(m, sign)
@@ -44,16 +49,18 @@ func (d *Dispatcher) countFetched(m *Message, sign int) {
 	}
 }
 
-// A window keeps the cursor at the oldest open record, while later ones finish in any order.
+// A window is the messages that a dispatcher holds in memory. A record is "open" from when it is read from the queue
+// until it is finished or parked. Records finish in any order, and the window keeps the queue's cursor at the oldest
+// open record.
 type window struct {
 	read        queue.Cursor // how far the queue has been read
-	unread      uint64       // about how many records wait after that
-	first, last *Message     // the open records, in the queue's order
+	unread      uint64       // about how many records of the queue have not been read yet
+	first, last *Message     // the ends of the list of records that are read but unfinished, in queue order
 	sampled     map[uint64]*Message
-	loaded      map[uint64]*Message // by Ref, until their outcome is stored
+	loaded      map[uint64]*Message // messages from the parked store, by Ref, until their outcome is stored
 	loads       [sources]load
 
-	fetched      [sources]load // the part of loads that are leased to workers
+	fetched      [sources]load // for each source, the part of loads that is leased to an inbox's workers
 	fetchedBytes int
 }
 
@@ -61,15 +68,18 @@ func newWindow(from queue.Cursor) window {
 	return window{read: from, sampled: map[uint64]*Message{}, loaded: map[uint64]*Message{}}
 }
 
-// ReadFrom returns where the queue is to be read on, and whether the window has room for that.
+// ReadFrom returns the cursor at which the next read of the queue starts, and whether the dispatcher has room in memory
+// for more records.
 func (d *Dispatcher) ReadFrom() (queue.Cursor, bool) { return d.read, d.hasRoom(fromQueue) }
 
-// SetBacklog tells the dispatcher how many of the destination's records are queued, read or not.
+// SetBacklog tells the dispatcher how many of the destination's records are queued, including the records that it has
+// already read.
 func (d *Dispatcher) SetBacklog(queued uint64) {
 	d.unread = queued - min(queued, uint64(d.loads[fromQueue].count+d.loads[fromSample].count))
 }
 
-// HasRoomFor reports whether the window has room for parked messages in a state, Retrying or Behind.
+// HasRoomFor reports whether the dispatcher has room in memory for more parked messages in the state s, which is
+// Retrying or Behind.
 func (d *Dispatcher) HasRoomFor(s parked.State) bool { return d.hasRoom(sourceOf(s)) }
 
 func sourceOf(s parked.State) source {
@@ -79,7 +89,8 @@ func sourceOf(s parked.State) source {
 	return fromBehind
 }
 
-// Loaded returns the refs of the parked messages that are in the window, or whose outcome is not stored.
+// Loaded returns the refs (ids in the parked store) of the parked messages that the dispatcher holds in memory. A
+// message stays in this set until its outcome is stored.
 func (d *Dispatcher) Loaded() map[uint64]bool {
 	refs := make(map[uint64]bool, len(d.loaded))
 	for ref := range d.loaded {
@@ -88,16 +99,18 @@ func (d *Dispatcher) Loaded() map[uint64]bool {
 	return refs
 }
 
-// IsLoaded reports whether Loaded has a ref.
+// IsLoaded reports whether the parked message with the id ref is in the set that Loaded returns.
 func (d *Dispatcher) IsLoaded(ref uint64) bool { return d.loaded[ref] != nil }
 
-// LoadedCount returns how many parked messages in a state, Retrying or Behind, are in the window.
+// LoadedCount returns how many parked messages in the state s, which is Retrying or Behind, the dispatcher holds in
+// memory.
 func (d *Dispatcher) LoadedCount(s parked.State) int { return d.loads[sourceOf(s)].count }
 
-// Empty reports whether the window holds no message.
+// Empty reports whether the dispatcher holds no message in memory.
 func (d *Dispatcher) Empty() bool { return d.loads == [sources]load{} }
 
-// Oldest returns when the oldest open record was accepted, or the zero time.
+// Oldest returns when the oldest unfinished record that was read from the queue was accepted. It returns the zero time
+// if there is no such record.
 func (d *Dispatcher) Oldest() time.Time {
 	if d.first == nil {
 		return time.Time{}
@@ -105,8 +118,8 @@ func (d *Dispatcher) Oldest() time.Time {
 	return d.first.Content.Since
 }
 
-// AddBatch adds a batch that was read from ReadFrom, and whose Park is committed. blocked says for each
-// item whether its key has a parked message.
+// AddBatch adds a batch that was read at the cursor that ReadFrom returned. The caller must already have parked the
+// records in b.Park. blocked says for each item whether its key has a parked message.
 func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 	for _, passed := range b.Duplicates {
 		d.progress.Finish(passed, false)
@@ -117,7 +130,8 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		item := &b.Items[i]
 		if m := d.sampled[item.At.Position]; m != nil {
 			d.adopt(m, item.At)
-		} else if !d.progress.Finished(item.At.Position) { // a sample may have finished during the read
+			// The record may have been loaded early by a Sampler, and finished while this batch was being read.
+		} else if !d.progress.Finished(item.At.Position) {
 			m := d.admit(&contents[i], item, fromQueue)
 			read.add(m)
 			d.link(m)
@@ -128,20 +142,22 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		d.copyAllOut(read)
 	}
 	for position := range d.sampled {
-		if position < b.End.Position { // the read has parked it
+		if position < b.End.Position { // this record was loaded early, but the read of this batch has parked it
 			d.Withdraw(func(p uint64) bool { return p == position }, nil)
 		}
 	}
 	d.SkipTo(b.End)
 }
 
-// SkipTo says that nothing else lies before a cursor.
+// SkipTo moves the read position to c. The caller promises that the queue has no unread record for this destination
+// before c.
 func (d *Dispatcher) SkipTo(c queue.Cursor) {
 	d.read = c
 	d.moveCursor()
 }
 
-// AddParked adds what parked.Store.Ready returned for refs that are not Loaded.
+// AddParked adds parked messages that are ready for delivery, as returned by parked.Store.Ready. None of them may
+// already be in the set that Loaded returns.
 func (d *Dispatcher) AddParked(ready []parked.Message) {
 	for i := range ready {
 		m := &Message{Content: cloneContent(&ready[i]), source: sourceOf(ready[i].State)}
@@ -152,7 +168,8 @@ func (d *Dispatcher) AddParked(ready []parked.Message) {
 	}
 }
 
-// admit adds a record to the window, and fills in content for it.
+// admit makes a Message from an item of the queue, and counts it as held in memory. It fills in content, which becomes
+// the Message's Content.
 func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) *Message {
 	m := &Message{Content: content, at: item.At, source: s}
 	m.Content.Envelope = item.Envelope
@@ -164,7 +181,8 @@ func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) 
 	return m
 }
 
-// adopt makes a sample an open record, now that the queue has been read up to it.
+// adopt turns a message that was loaded early (see Sampler) into an ordinary unfinished record, now that the queue has
+// been read up to that message.
 func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
 	delete(d.sampled, m.Position())
 	wasRunnable := m.state == waiting && d.unschedule(m)
@@ -182,7 +200,7 @@ func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
 	}
 }
 
-// link adds a message to the end of the open records.
+// link adds a message to the end of the list of unfinished records.
 func (d *Dispatcher) link(m *Message) {
 	m.open = true
 	m.previous = d.last
@@ -194,7 +212,8 @@ func (d *Dispatcher) link(m *Message) {
 	d.last = m
 }
 
-// drop takes a message out of the window. A parked one stays Loaded.
+// drop takes a message out of the window (the messages held in memory). A message from the parked store stays in the
+// set that Loaded returns.
 func (d *Dispatcher) drop(m *Message) {
 	m.state = gone
 	d.loads[m.source].add(m, -1)
@@ -230,7 +249,8 @@ func (d *Dispatcher) moveCursor() {
 	}
 }
 
-// messages returns the messages in the window, and the Loaded ones that have left it.
+// messages returns all messages in the window (held in memory). It includes the parked messages that have left the
+// window, but whose outcome is not stored yet.
 func (d *Dispatcher) messages() (all []*Message) {
 	for m := d.first; m != nil; m = m.next {
 		all = append(all, m)
@@ -243,8 +263,9 @@ func (d *Dispatcher) messages() (all []*Message) {
 	return all
 }
 
-// Withdraw forgets the messages that an operator has taken out of delivery: the records that are now
-// skipped, and the Loaded ones that are now removed or dead. The reply to one that is leased is ignored.
+// Withdraw forgets the messages that an operator has taken out of delivery. skipped selects such messages in the queue,
+// by position. removed selects parked messages that are now removed or dead, by Ref. If a withdrawn message is leased,
+// the reply to its call is ignored.
 func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[uint64]bool) {
 	out := map[*Message]bool{}
 	for _, m := range d.messages() {
@@ -252,7 +273,7 @@ func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[ui
 			(!m.queued() && !removed[m.Content.Ref]) {
 			continue
 		}
-		if m.state == leased { // it keeps its place ahead of its key until its lease ends
+		if m.state == leased { // the later messages of this key must still wait until the lease ends
 			d.copyOut(m)
 			d.drop(m)
 			m.state = withdrawn
