@@ -25,7 +25,7 @@ type Batch struct {
 	Oldest time.Time // when the first of the records was accepted
 
 	claims []dedupe.Claim
-	routed []journal.Entry // the entries that have claims, with only their places and routes
+	routed []journal.Entry // the journal entries that have claims; only their Place and Routes fields are kept
 	linked []journal.Entry // the entries in routed that may have come from another relay, without their bodies
 }
 
@@ -37,8 +37,8 @@ func (b *Batch) destinations(i int) []string {
 	return routing.DestinationsOf(e, int(position-e.Place.Position))
 }
 
-// Read returns the next batch, which starts at from and ends at to or earlier. The batch has the records that are
-// new to dedupe, and that go to one of the cursor's sinks.
+// Read returns the next batch of claims to make. The batch starts at the cursor from, and ends at or before the
+// position to. It covers the records that dedupe has not seen, and that go to one of the sinks in from.Sinks.
 func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 	b := &Batch{
 		From:   from,
@@ -66,10 +66,10 @@ func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 type batchReader struct {
 	deduper    *Deduper
 	batch      *Batch
-	duplicates *positions.Reader // a record that is known to be a duplicate makes no second claim
+	duplicates *positions.Reader // the positions of known duplicates, which make no second claim
 	bytes      int
 
-	// Memory that each entry reuses.
+	// Buffers that are reused for each journal entry.
 	unpacker envelope.Unpacker
 	routes   []*journal.Route
 	claims   []dedupe.Claim
@@ -119,8 +119,8 @@ func (r *batchReader) add(e *journal.Entry) error {
 	return nil
 }
 
-// claimsOf returns a claim for each message of a block, without its epoch and position. The result is valid until
-// the next call.
+// claimsOf returns a claim for each message of a block. The caller must fill in each claim's Token.Epoch and
+// Token.Position. The result is valid until the next call.
 func (r *batchReader) claimsOf(block envelope.Block) ([]dedupe.Claim, error) {
 	if previewed := r.deduper.previews.take(block); previewed != nil {
 		return previewed, nil

@@ -8,12 +8,12 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// A Cursor is how far the deduper has come.
+// A Cursor says how far in the journal the records have been checked for duplicates.
 type Cursor struct {
 	Place      journal.Place
 	Duplicates uint64
-	// Sinks are the sinks whose records before Place all have verdicts. Sinks is nil if the cursor comes from a
-	// data directory of format 1.
+	// Sinks lists the sinks for which every record before Place has been checked. Sinks is nil if the cursor comes from
+	// a data directory in version 1 of the storage format.
 	Sinks []string
 }
 
@@ -26,7 +26,7 @@ func (c *Cursor) encode() []byte {
 	return b
 }
 
-// Cursor returns the cursor of the last commit.
+// Cursor returns the cursor that was last committed to the journal.
 func (d *Deduper) Cursor() Cursor {
 	r := wire.Reader{Rest: d.journal.Note(notekey.DedupeCursor)}
 	c := Cursor{Place: journal.Place{Position: r.Uint()}, Duplicates: r.Uint()}
@@ -39,10 +39,11 @@ func (d *Deduper) Cursor() Cursor {
 	return c
 }
 
-// Follow returns the cursor for the sinks that the node has now. sinks holds each sink's own position, and head is
-// the journal's end.
+// Follow returns the cursor, adjusted for the sinks that the node has now. sinks holds each sink's position in the
+// journal, and head is the journal's end.
 //
-// The cursor goes back for the backlog of a new sink. It goes forward over records that every sink has passed.
+// The cursor moves back to the start of a new sink's backlog, so that those records are checked. It moves forward over
+// records that every sink has passed.
 func (c Cursor) Follow(sinks map[string]uint64, head uint64) Cursor {
 	next := c
 	slowest := head

@@ -1,15 +1,17 @@
-// Package deduper gives each record that is for a sink a verdict: deliver it, or not. It is dedupe's cursor in the
-// journal. It also works out the watermarks that a node publishes to its dedupe group.
+// Package deduper gives each record that is for a sink a verdict: deliver it, or not. It reads the journal in order,
+// and keeps a cursor that says how far the records have verdicts. It also works out the watermarks that a node
+// publishes to its dedupe group.
 //
 // Invariants:
 //   - Only a synced record makes a claim. A claim names its record, so claiming again after a crash changes nothing.
 //   - Verdicts are synced, in one commit with the cursor, before any sink can read them. There is one exception: if
-//     the embedded store lets a whole batch through, a power cut only has that batch checked again.
+//     the embedded store says to deliver a whole batch, no sync is needed. After a power cut, that batch is simply
+//     checked again.
 //   - The cursor lists the sinks that it is valid for. For a new sink, the cursor goes back to that sink's backlog.
 //   - A watermark does not pass the claim of an undelivered message, unless it lists that claim as an exception.
 //
-// A Deduper is safe for concurrent use, but only one goroutine at a time may call Decide. The order of its locks is
-// deciding, then noting.
+// A Deduper is safe for concurrent use, but only one goroutine at a time may call Decide. Code that takes both of its
+// locks must take Deduper.deciding before Deduper.noting.
 package deduper
 
 import (
@@ -28,10 +30,11 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// timeout bounds one exchange with the store.
+// timeout bounds one request to the store of claims.
 const timeout = 10 * time.Second
 
-// A Deduper gives verdicts on one journal's records.
+// A Deduper decides, for each record of one journal, whether the record is delivered or is held back, as a duplicate
+// is. That decision is the record's verdict.
 type Deduper struct {
 	store    dedupe.Store
 	group    string
@@ -39,11 +42,14 @@ type Deduper struct {
 	tracker  *receipts.Tracker
 	previews previews
 
-	deciding *semaphore.Weighted // taken from a verdict's first look-up until its duplicates are reported
-	noting   iolock.Mutex        // held from reading a set of verdicts until its change is committed
+	// deciding keeps Void from running while records are being checked for duplicates. A check holds it from the first
+	// request to the store until the duplicates are reported to tracker.
+	deciding *semaphore.Weighted
+	// noting is held while the stored verdicts are changed, from reading them until the change is committed.
+	noting iolock.Mutex
 }
 
-// New returns the deduper of a journal, in a group.
+// New returns the deduper of a journal. group is the name of the node's dedupe group.
 func New(store dedupe.Store, group string, j *journal.Journal, tracker *receipts.Tracker) *Deduper {
 	return &Deduper{
 		store:    store,
@@ -55,8 +61,8 @@ func New(store dedupe.Store, group string, j *journal.Journal, tracker *receipts
 	}
 }
 
-// Decide gets the verdicts on a batch and commits them. duplicates is the count of duplicates before the batch.
-// Decide returns the cursor after the batch.
+// Decide makes a batch's claims in the store, and commits to the journal which records are to be delivered. duplicates
+// is the count of duplicates before the batch. Decide returns the cursor after the batch.
 func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Cursor, error) {
 	if err := d.deciding.Acquire(ctx, 1); err != nil {
 		return Cursor{}, err
@@ -76,10 +82,12 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 
 	type set struct {
 		verdict dedupe.Verdict
-		sink    string // empty for the node's own verdict
+		sink    string // the sink that the verdict applies to; empty for the verdict of the whole node
 	}
 	sets := map[set][]uint64{}
-	delivered := map[int]bool{} // by the claim's index: whether some sink delivers the record despite its verdict
+	// delivered says, by the claim's index, whether some sink delivers the record although the verdict of the whole
+	// node is not to deliver it.
+	delivered := map[int]bool{}
 	for _, o := range overrides {
 		s := set{o.verdict, o.sink}
 		sets[s] = append(sets[s], b.claims[o.index].Token.Position)
@@ -103,12 +111,12 @@ func (d *Deduper) Decide(ctx context.Context, b *Batch, duplicates uint64) (Curs
 	for s, positions := range sets {
 		d.set(s.verdict, s.sink).Add(notes, positions)
 	}
-	// A batch that gives the same verdicts after a power cut needs no sync.
+	// The commit needs no sync if checking the batch again after a power cut would give the same result.
 	repeatable := len(b.claims) == 0 || (len(sets) == 0 && !d.store.Traits().Shared)
 	return next, d.journal.Append(journal.Commit{Notes: notes, Lazy: repeatable})
 }
 
-// ask makes claims, and returns the store's verdict on each.
+// ask makes the claims in the store, and returns the store's answer to each claim, such as Deliver or Duplicate.
 func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verdict, error) {
 	if len(claims) == 0 {
 		return nil, nil
@@ -118,7 +126,8 @@ func (d *Deduper) ask(ctx context.Context, claims []dedupe.Claim) ([]dedupe.Verd
 	return d.store.Claim(ctx, claims, d.mine())
 }
 
-// mine returns a function that reports whether a token names a record of this node's journal.
+// mine returns a function that reports whether a token (the id of the record that holds a claim) names a record of this
+// node's journal.
 func (d *Deduper) mine() func(dedupe.Token) bool {
 	epochs := d.journal.Epochs()
 	return func(t dedupe.Token) bool {
@@ -127,7 +136,8 @@ func (d *Deduper) mine() func(dedupe.Token) bool {
 	}
 }
 
-// Recheck returns a new verdict for each of a sink's copies that wait on another node's claim.
+// Recheck asks the store again about a sink's records that wait because another node has claimed the same message and
+// not yet delivered it. It returns a new verdict for each record.
 func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]dedupe.Verdict, error) {
 	if err := d.deciding.Acquire(ctx, 1); err != nil {
 		return nil, err
@@ -159,7 +169,8 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 	return verdicts, d.addAliases(ctx, claims, verdicts, repeats, overrides)
 }
 
-// lookup returns the token that holds each key, or the zero token.
+// lookup returns, for each key, the token that identifies the record which has claimed the key. The token is zero if
+// the key is not claimed.
 func (d *Deduper) lookup(ctx context.Context, keys []dedupe.Key) ([]dedupe.Token, error) {
 	if len(keys) == 0 {
 		return nil, nil
@@ -169,7 +180,7 @@ func (d *Deduper) lookup(ctx context.Context, keys []dedupe.Key) ([]dedupe.Token
 	return d.store.Lookup(ctx, keys)
 }
 
-// A Record is a message with its lineage, which says where its claim was made.
+// A Record is a message with its routing.Lineage, which says at which journal position the message's claim was made.
 type Record struct {
 	*envelope.Envelope
 	routing.Lineage

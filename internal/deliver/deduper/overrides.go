@@ -7,39 +7,44 @@ import (
 	"github.com/relay/relay/dedupe"
 )
 
-// This file decides what happens to a copy that meets a voided claim (see void.go). Each void has a successor key.
-// The copies compete to claim the successor key, and the winner is delivered. For example, record 5 is discarded at
-// sink a, and records 8 and 9 repeat it. The node's verdict on both is Duplicate. But at a, 8 wins the successor
-// key and is delivered, and 9 is a duplicate of 8.
+// This file decides what happens to a copy of a message whose claim was voided: cancelled at one destination, because
+// the first copy was discarded there (see void.go). Each void has a "successor key" in the store. The later copies
+// compete to claim the successor key, and the winner is delivered. For example, record 5 is discarded at sink a, and
+// records 8 and 9 repeat it. The node's verdict on both is Duplicate. But at a, 8 wins the successor key and is
+// delivered, and 9 is a duplicate of 8.
 //
-// A sink may also replace another sink, after a rename or an edit of topics. So a sink that never had record 5
-// inherits a void of record 5, if the copy does not go to the destination that made the void. For example, if a is
-// renamed to b, then 8 is delivered at b. But if a still takes the topic, then b has not replaced a, and 8 is a
-// duplicate at b.
+// A sink may also replace another sink, after a rename or an edit of topics. So a sink that never had record 5 inherits
+// a void of record 5, if the copy does not go to the destination that made the void. For example, if a is renamed to b,
+// then 8 is delivered at b. But if a still takes the topic, then b has not replaced a, and 8 is a duplicate at b.
 
-// An override is a verdict on one claim that applies at one sink, in place of the node's verdict.
+// An override is a verdict (deliver or not) on one claim that applies at one sink only. At that sink it replaces the
+// verdict of the whole node.
 type override struct {
 	sink    string
 	index   int
 	verdict dedupe.Verdict
-	holder  dedupe.Token // the holder of the successor key that made the copy a duplicate
+	holder  dedupe.Token // for a duplicate, the record that is delivered at this sink in place of this copy
 }
 
-// A probe follows one copy at one of the copy's sinks, after the copy has failed to claim a key.
+// A probe is the state of a search for one copy of a message at one sink, after the copy has failed to claim a key. The
+// search finds out whether the claim that the copy lost to is cancelled at that sink (see Void).
 type probe struct {
 	index        int // the index of the copy's claim
 	sink         string
 	destinations []string   // all the destinations of the copy
-	message      dedupe.Key // the message's own key
-	key          dedupe.Key // the key that the copy failed to claim: message, or a successor key
-	override     *override  // shared by the probes of one copy and sink
+	message      dedupe.Key // the store key of the message itself
+	// key is the store key that the copy failed to claim. It is either the message's key, or a successor key, which
+	// copies compete for after a claim was cancelled.
+	key      dedupe.Key
+	override *override // the result; all probes for the same copy and sink share it
 }
 
 // withholds reports whether a verdict means that a copy is never delivered to its sinks.
 func withholds(v dedupe.Verdict) bool { return v == dedupe.Duplicate || v == dedupe.Conflict }
 
-// overrides returns the sinks' own verdicts on the claims that have met a voided claim. The function destinations
-// returns the destinations of the copy whose claim has the given index.
+// overrides finds the copies that lost to a claim which is cancelled at some sink (see Void). It returns a separate
+// verdict for each such copy and sink. The function destinations returns the destinations of the copy whose claim has
+// the given index.
 func (d *Deduper) overrides(
 	ctx context.Context,
 	claims []dedupe.Claim,
@@ -99,11 +104,13 @@ func (d *Deduper) overrides(
 				continue
 			}
 			p.override.verdict = answers[k]
-			if answers[k] == dedupe.Contested { // a repeat is safer than a loss
+			// another node may never deliver its copy, and a repeat is safer than a loss
+			if answers[k] == dedupe.Contested {
 				p.override.verdict = dedupe.Deliver
 			}
 		}
-		// The claim on a successor key may be voided too, so the copies that lost get another round.
+		// The copy that won may have been discarded too, which cancels its claim. So repeat the search for the copies
+		// that lost.
 		probes = slices.DeleteFunc(probes, func(p probe) bool { return p.override.verdict == dedupe.Deliver })
 	}
 
@@ -114,7 +121,9 @@ func (d *Deduper) overrides(
 	return overrides, nil
 }
 
-// successors returns a probe for each successor key that the given probes may compete for, in the same order.
+// successors finds the cancelled claims (see Void) that the given probes have lost to. Each cancellation has a
+// successor key, and the copy that claims that key is delivered. successors returns a new probe for each successor key
+// to try, in the order of the given probes.
 func (d *Deduper) successors(ctx context.Context, probes []probe) (next []probe, err error) {
 	keys := make([]dedupe.Key, len(probes))
 	for k, p := range probes {
@@ -151,8 +160,9 @@ func (d *Deduper) successors(ctx context.Context, probes []probe) (next []probe,
 	return next, nil
 }
 
-// inheritedVoids returns, for each probe, the voids of the destinations that the probe's sink may have replaced.
-// met[k] is the claim that probes[k] has met.
+// inheritedVoids returns, for each probe, the keys of the cancellations (see Void) that its sink inherits from other
+// destinations. A sink inherits from a destination that it may have replaced, as after a rename. met[k] is the claim
+// that probes[k] has lost to.
 func (d *Deduper) inheritedVoids(ctx context.Context, probes []probe, met []claimID) ([][]dedupe.Key, error) {
 	lists, err := d.readLists(ctx, met)
 	if err != nil {

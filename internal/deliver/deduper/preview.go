@@ -10,13 +10,15 @@ import (
 )
 
 const (
-	// maxPreviewed bounds the claims that wait for Read. They take 56 bytes each.
+	// maxPreviewed bounds the claims that Preview has computed and Read has not yet used. They take 56 bytes each.
 	maxPreviewed = 1 << 16
-	// previewLife is how long those claims are kept. A limit is needed because their block may never be stored.
+	// previewLife is how long the claims that Preview has computed are kept. A limit is needed because their block of
+	// messages may never be stored, and then Read never uses them.
 	previewLife = 10 * time.Second
 )
 
-// previews are the claims of blocks that Read has yet to reach, without their epoch and position.
+// previews caches the claims that Preview has computed, for blocks of messages that Read has not reached yet. The
+// claims' Token.Epoch and Token.Position are not filled in.
 type previews struct {
 	seed maphash.Seed
 
@@ -80,7 +82,8 @@ func (p *previews) take(block envelope.Block) []dedupe.Claim {
 	return claims
 }
 
-// Expire drops the previews if Read has not taken them all for a while. Call it every few seconds.
+// Expire empties the cache of claims that Preview has computed, if the cache has not been empty for previewLife. Call
+// it every few seconds.
 func (d *Deduper) Expire() {
 	p := &d.previews
 	p.mu.Lock()

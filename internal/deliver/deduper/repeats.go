@@ -17,7 +17,8 @@ type repeat struct {
 	source routing.Source
 }
 
-// repeats returns the repeats in a batch, given the batch's verdicts.
+// repeats returns the batch's duplicates that came from a relay which waits for a receipt, once for each sink. verdicts
+// holds the store's answer to each of the batch's claims.
 func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	next := 0
 	for k := range b.linked {
@@ -44,12 +45,12 @@ func (b *Batch) repeats(verdicts []dedupe.Verdict) (repeats []repeat) {
 	return repeats
 }
 
-// addAliases records each repeat as an alias of its first copy, if the first copy is in this journal. That copy may
-// still be undelivered, so the repeat's receipt depends on it. A first copy at another node needs no alias: the
-// verdict is Duplicate only after that node has delivered it.
+// addAliases tells the receipt tracker which record each duplicate in repeats is a copy of, if that first copy is in
+// this journal. The first copy may still be undelivered, so the duplicate's receipt depends on it. A first copy at
+// another node needs no such link: the verdict is Duplicate only after that node has delivered it.
 //
-// A claim may have expired since its verdict. Nothing then says whether the first copy was delivered, so the repeat
-// is claimed again, and its entry in verdicts is replaced.
+// A claim may have expired since the store answered Duplicate. Nothing then says whether the first copy was delivered.
+// So the duplicate makes its claim again, and its entry in verdicts is replaced.
 func (d *Deduper) addAliases(
 	ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, repeats []repeat, overrides []override,
 ) error {
@@ -100,7 +101,8 @@ func (d *Deduper) addAliases(
 	return nil
 }
 
-// expiredClaims returns, in order, the indexes of the repeats whose keys have no holder, and that have no override.
+// expiredClaims finds the duplicates in repeats whose first copy's claim has expired, so that their entry in holders is
+// zero. It returns the indexes of their claims, in order. It leaves out the claims that have an override.
 func expiredClaims(repeats []repeat, holders []dedupe.Token, overrides []override) (indexes []int) {
 	overridden := map[int]bool{}
 	for _, o := range overrides {
@@ -114,7 +116,7 @@ func expiredClaims(repeats []repeat, holders []dedupe.Token, overrides []overrid
 	return slices.Compact(indexes)
 }
 
-// askAgain replaces the verdicts on the claims at some indexes.
+// askAgain makes the claims at the given indexes again, and writes the store's new answers into verdicts.
 func (d *Deduper) askAgain(ctx context.Context, claims []dedupe.Claim, verdicts []dedupe.Verdict, indexes []int) error {
 	again := make([]dedupe.Claim, len(indexes))
 	for k, i := range indexes {
@@ -130,7 +132,8 @@ func (d *Deduper) askAgain(ctx context.Context, claims []dedupe.Claim, verdicts 
 	return nil
 }
 
-// lookUpAgain fills in the holders of the keys that had none.
+// lookUpAgain asks the store again which record has claimed each key. It fills in only the entries of holders that are
+// zero.
 func (d *Deduper) lookUpAgain(ctx context.Context, keys []dedupe.Key, holders []dedupe.Token) error {
 	now, err := d.lookup(ctx, keys)
 	for i, holder := range now {

@@ -9,14 +9,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A node that has been silent may have lost its claims to another node of its group. Before it delivers again, it
-// checks the claim of every undelivered message:
+// A node that has not published its watermarks for a while may have lost its claims to another node of its group.
+// Before it delivers again, it checks the claim of every undelivered message. The method depends on where the message
+// is:
 //
 //	a record where it was first stored   the cursor goes back, and Decide claims it again
 //	a requeued record                    ContestRequeued
 //	a parked message                     TakenOver
 
-// Reach returns an error unless the store answers.
+// Reach tests the connection to the store of claims. It returns an error if the store does not answer.
 func (d *Deduper) Reach(ctx context.Context) error {
 	_, err := d.lookup(ctx, []dedupe.Key{d.anyVoidKey()})
 	return err
@@ -31,7 +32,7 @@ func (d *Deduper) TakenOver(ctx context.Context, records []Record) ([]int, error
 	return d.heldByOthers(ctx, keys)
 }
 
-// heldByOthers returns the indexes of the keys that another node holds.
+// heldByOthers returns the indexes of the keys that another node has claimed.
 func (d *Deduper) heldByOthers(ctx context.Context, keys []dedupe.Key) (indexes []int, err error) {
 	holders, err := d.lookup(ctx, keys)
 	if err != nil {
@@ -46,9 +47,9 @@ func (d *Deduper) heldByOthers(ctx context.Context, keys []dedupe.Key) (indexes 
 	return indexes, nil
 }
 
-// ContestRequeued checks a sink's requeued records, starting at from. It gives the verdict Contested to each record
-// whose claim another node now holds. Decide skips requeued records, because they made their claims before they
-// were parked.
+// ContestRequeued checks a sink's requeued records (parked messages that were written to the journal again), starting
+// at from. If another node now holds a record's claim, the record is marked Contested, and so waits for that node. This
+// check is separate because Decide skips requeued records: they made their claims before they were parked.
 func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal.Place) error {
 	var unpacker envelope.Unpacker
 	var keys []dedupe.Key
@@ -89,7 +90,8 @@ func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal
 	return d.contest(ctx, keys, positions)
 }
 
-// contest stores the verdict Contested for each position whose key another node holds.
+// contest marks a record as Contested if another node has claimed its key, so that the record waits for that node.
+// keys[i] is the key of the record at positions[i].
 func (d *Deduper) contest(ctx context.Context, keys []dedupe.Key, positions []uint64) error {
 	indexes, err := d.heldByOthers(ctx, keys)
 	if err != nil || len(indexes) == 0 {

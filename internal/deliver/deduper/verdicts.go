@@ -10,8 +10,9 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// The journal's notes hold a set of positions for each verdict, under these keys. A record that is in no set is
-// delivered. Where one sink's verdict differs from the node's, the record is also in a set of that sink's own.
+// verdictKeys are the keys in the journal's notes under which a set of positions is stored for each verdict, such as
+// Duplicate. A record that is in no set is delivered. If one sink's verdict differs from the verdict of the whole node,
+// the record is also in a separate set for that sink.
 var verdictKeys = [...]string{
 	dedupe.Deliver:   notekey.Deliver,
 	dedupe.Duplicate: notekey.Duplicate,
@@ -19,7 +20,8 @@ var verdictKeys = [...]string{
 	dedupe.Contested: notekey.Contested,
 }
 
-// set returns the positions that have a verdict at one sink, or at the node if sink is empty.
+// set returns the stored set of positions whose records have the verdict v at one sink. If sink is empty, it returns
+// the set for the whole node.
 func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
 	prefix := verdictKeys[v]
 	if sink != "" {
@@ -28,13 +30,13 @@ func (d *Deduper) set(v dedupe.Verdict, sink string) positions.Set {
 	return positions.Set{Journal: d.journal, Prefix: prefix}
 }
 
-// Verdicts reads the verdicts at one sink. It is quick when positions come in order. A nil *Verdicts is for a
-// destination that is no sink, and always says Deliver.
+// Verdicts reads dedupe's decisions on which records to deliver at one sink. It is quick when positions are asked for
+// in order. A nil *Verdicts is for a destination that is not a sink, and always says Deliver.
 type Verdicts struct {
 	node, sink [len(verdictKeys)]*positions.Reader
 }
 
-// Verdicts returns a reader of the verdicts given so far at a sink.
+// Verdicts returns a reader of dedupe's decisions so far on which records to deliver at a sink.
 func (d *Deduper) Verdicts(sink string) *Verdicts {
 	v := &Verdicts{}
 	for verdict := range dedupe.Verdict(len(verdictKeys)) {
@@ -44,7 +46,7 @@ func (d *Deduper) Verdicts(sink string) *Verdicts {
 	return v
 }
 
-// Of returns the verdict on a record.
+// Of returns dedupe's decision on the record at a position, such as Deliver or Duplicate.
 func (v *Verdicts) Of(position uint64) dedupe.Verdict {
 	if v == nil {
 		return dedupe.Deliver
@@ -76,7 +78,8 @@ func (v *Verdicts) AllDeliver(from, to uint64) bool {
 	return true
 }
 
-// Forget drops the verdicts on the records in [from, to), except those in keep. keep may be nil.
+// Forget deletes dedupe's stored decisions on the records in [from, to), except for the positions in keep. keep may be
+// nil.
 func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	d.noting.Lock()
 	defer d.noting.Unlock()
@@ -94,9 +97,9 @@ func (d *Deduper) Forget(from, to uint64, keep *positions.Bitmap) error {
 	return d.journal.Append(journal.Commit{Notes: notes, Lazy: true})
 }
 
-// Redecide asks the store again about some of a sink's contested records that are still queued, and saves the
-// verdicts that are final. positions holds each copy's current position in the journal. Redecide returns how many
-// of the copies are duplicates.
+// Redecide asks the store again about some of a sink's queued records that are Contested: another node has claimed the
+// same message and not yet delivered it. It saves each answer that is no longer Contested. positions holds each copy's
+// current position in the journal. Redecide returns how many of the copies are duplicates.
 func (d *Deduper) Redecide(ctx context.Context, sink string, copies []Record, positions []uint64) (uint64, error) {
 	verdicts, err := d.Recheck(ctx, sink, copies)
 	if err != nil {

@@ -12,14 +12,15 @@ import (
 )
 
 // A record that is discarded at a destination was never delivered there. So its claim must not make a resend a
-// duplicate there. Other sinks may have delivered the record, so the claim stays, and is only voided at that
-// destination. The store gets three kinds of key, each derived from the claim's key and from the record:
+// duplicate there. Other sinks may have delivered the record, so the claim stays, and is only cancelled ("voided") at
+// that destination. The store gets three kinds of key, each derived from the claim's key and from the record:
 //
 //	void    for the destination that discarded the record
 //	had     for each other destination that the record was routed to
 //	list    numbered from 0; the token of each is one of the record's void keys
 //
-// The list lets a sink find a void that was stored under another name. overrides.go reads these keys.
+// The list lets a sink find a void key that was stored under another destination's name, as after a rename.
+// overrides.go reads these keys.
 
 // A claimID names one record's claim on a key.
 type claimID struct {
@@ -27,28 +28,30 @@ type claimID struct {
 	holder dedupe.Token
 }
 
-// derive computes a new key from a key, a label and some numbers. No message has the new key.
+// derive computes a new store key by hashing a key, a label and some numbers. The new key never equals a message's key.
 func derive(key dedupe.Key, label string, numbers ...uint64) dedupe.Key {
 	sum := sha256.Sum256(wire.Uints(wire.Bytes(key[:], label), numbers...))
 	return dedupe.Key(sum[:])
 }
 
-// derive returns the claim's key for a label. The key is the same whether the record made its claim first, or took
-// the claim over.
+// derive returns a store key that is computed from this claim and a label. The result is the same whether the record
+// was the first to make the claim, or took the claim over from another node.
 func (c claimID) derive(label string) dedupe.Key {
 	return derive(c.key, label, min(c.holder.Epoch, takeoverID(c.holder.Epoch)), c.holder.Position)
 }
 
-// The labels are part of the keys in a group's Redis, and so cannot change.
+// The label strings in the next three methods must never change, because keys made from them are stored in a group's
+// Redis.
 func (c claimID) voidKey(destination string) dedupe.Key { return c.derive("release/" + destination) }
 func (c claimID) hadKey(destination string) dedupe.Key  { return c.derive("had/" + destination) }
 func (c claimID) listKey(n int) dedupe.Key              { return derive(c.derive("voids"), "item", uint64(n)) }
 
-// anyVoidKey returns a key that is in the store for as long as the group has any void. If the key is absent, a
-// duplicate needs no further look-up.
+// anyVoidKey returns a key that is in the store for as long as the group has any voided claim (see Void). If the key is
+// absent, a duplicate needs no look-up of whether its claim is voided.
 func (d *Deduper) anyVoidKey() dedupe.Key { return derive(dedupe.Key{}, "releases/"+d.group) }
 
-// listItem returns the n'th item of a claim's list, which holds a void key.
+// listItem returns the store entry for item n of this claim's list of void keys. A void key says that the claim is
+// cancelled at one destination (see Void). The entry's token holds the bytes of void.
 func (c claimID) listItem(n int, void dedupe.Key) dedupe.Claim {
 	token := dedupe.Token{
 		Epoch:       c.holder.Epoch,
@@ -58,14 +61,15 @@ func (c claimID) listItem(n int, void dedupe.Key) dedupe.Claim {
 	return dedupe.Claim{Key: c.listKey(n), Token: token}
 }
 
-// voidIn is the reverse of listItem.
+// voidIn returns the key that listItem packed into a token.
 func voidIn(item dedupe.Token) (void dedupe.Key) {
 	binary.BigEndian.PutUint64(void[:8], item.Position)
 	binary.BigEndian.PutUint64(void[8:], item.Fingerprint)
 	return void
 }
 
-// readLists returns the void keys in each claim's list.
+// readLists reads each claim's list of void keys from the store. A void key says that the claim is cancelled at one
+// destination (see Void).
 func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID][]dedupe.Key, error) {
 	lists := map[claimID][]dedupe.Key{}
 	for n := 0; len(claims) > 0; n++ {
@@ -79,7 +83,8 @@ func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID]
 		}
 		var longer []claimID
 		for i, c := range claims {
-			if items[i] != (dedupe.Token{}) && len(lists[c]) == n { // a claim may be given twice
+			// the length test prevents a second append if claims has c twice
+			if items[i] != (dedupe.Token{}) && len(lists[c]) == n {
 				lists[c] = append(lists[c], voidIn(items[i]))
 				longer = append(longer, c)
 			}
@@ -89,8 +94,9 @@ func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID]
 	return lists, nil
 }
 
-// claimIDs returns the claims that a record may hold. Each sink has its own copy of a record, and another sink's
-// copy may have made the claim at the record's home, before this copy was requeued.
+// claimIDs returns the claims that a record may hold, of which there are at most two. Each sink has its own copy of a
+// record. Before this copy was written to the journal again, another sink's copy may have made the claim at the
+// record's original position (its Home).
 func (d *Deduper) claimIDs(r Record) (ids []claimID) {
 	add := func(epoch, position uint64) {
 		claim := dedupe.NewClaim(d.group, r.Envelope, epoch, position)
@@ -109,13 +115,15 @@ func (d *Deduper) claimIDs(r Record) (ids []claimID) {
 	return ids
 }
 
-// exclusive is the weight with which Void takes Deduper.deciding. A verdict takes a weight of one.
+// exclusive is the whole weight of the semaphore Deduper.deciding. Void takes this weight, and so runs alone. Decide
+// and Recheck each take a weight of one.
 const exclusive = math.MaxInt32
 
-// Void voids the claims of some records at a destination. Call it before the records are discarded there.
+// Void cancels the claims of some records at one destination, so that a resend of those messages is not a duplicate
+// there. Call it before the records are discarded at that destination.
 //
-// It first waits for the verdicts that are under way. Those have not seen the void, so each must have reported its
-// duplicates before the first copy is discarded.
+// Void first waits for the running calls of Decide and Recheck. Those calls have not seen the cancellation, so each
+// must report the duplicates that it found before the original record is discarded.
 func (d *Deduper) Void(ctx context.Context, destination string, records []Record) error {
 	var ids []claimID
 	var keys []dedupe.Claim
@@ -154,11 +162,12 @@ func (d *Deduper) Void(ctx context.Context, destination string, records []Record
 	if d.store.Traits().Shared {
 		return nil
 	}
-	return d.journal.Sync() // see dedupe.Log
+	return d.journal.Sync() // the embedded store's writes become durable with the journal; see dedupe.Log
 }
 
-// listWith returns all the items of a claim's list, with a void key added. The caller stores the earlier items
-// again too. Otherwise they would expire first, and hide the later items.
+// listWith returns the store entries for a claim's whole list of void keys (see Void), with void added at the end. The
+// caller stores the earlier entries again too. Otherwise the earlier entries would expire first, and readLists, which
+// stops at the first missing entry, would not find the later entries.
 func (c claimID) listWith(list []dedupe.Key, void dedupe.Key) (items []dedupe.Claim) {
 	for _, other := range list {
 		if other != void {

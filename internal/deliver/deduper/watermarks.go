@@ -11,36 +11,39 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxExceptions is the most positions in Watermarks.Except. If more messages are parked, the watermarks stop
-// advancing.
+// maxExceptions is the most positions in Watermarks.Except, which lists the claims of parked messages. If more messages
+// are parked, the watermarks stop advancing.
 const maxExceptions = 1024
 
 // Watermarks say how far a node has delivered what it claimed. Every claim before a watermark is delivered, except
 // the claims in Except, whose messages are parked or dead.
 //
-// There are two, because of the copies that wait on another node's claim:
-//   - Own passes a waiting copy. Otherwise two nodes that each wait on a claim of the other would wait for ever.
-//   - A waiting copy may later take its claim over, at a position that Own has passed. So it claims under a
-//     takeover id, whose watermark is Takeover. Takeover passes no waiting copy.
+// There are two watermarks, because a record may have to wait while another node holds the claim on its message:
+//   - Own moves past such a waiting record. Otherwise two nodes that each wait on a claim of the other would wait
+//     for ever.
+//   - A waiting record may later take the claim over, at a position that Own has already passed. So it claims under a
+//     second id (see takeoverID), whose watermark is Takeover. Takeover never moves past a waiting record.
 type Watermarks struct {
 	Own, Takeover uint64
-	Except        []uint64 // in order
+	Except        []uint64 // the positions of the claims whose messages are parked or dead, in ascending order
 }
 
-// takeoverID returns a second id for a journal.Epoch. A message of that epoch uses this id when it takes over another
-// node's claim; see Watermarks.
+// takeoverID returns a second id for a journal.Epoch (a range of records that one process wrote). A record in that
+// range claims under this id when it takes over another node's claim; see Watermarks.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
-// watermarks returns the watermarks of a node whose sinks have nothing queued before a position. undelivered lists
-// the earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another
-// node's claim. Both lists are sorted by Home.
+// watermarks computes a node's watermarks. The node's sinks have nothing queued below the position before. undelivered
+// lists the earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another
+// node's claim. Both lists are sorted by Home, the position where a message was first stored.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
-	if len(undelivered) > maxExceptions { // no claim lies before its record's home
+	// Too many exceptions: stop the watermarks at the Home (original position) of the first message that does not fit.
+	// That is safe, because a claim's position is never lower than its record's Home.
+	if len(undelivered) > maxExceptions {
 		before = min(before, undelivered[maxExceptions].Home.Position())
 	}
 	w := Watermarks{Own: before, Takeover: before}
 	for _, l := range undelivered {
-		if l.Home == routing.Nowhere { // its claim could be anywhere
+		if l.Home == routing.Nowhere { // the message's original position is unknown, so its claim could be anywhere
 			return Watermarks{}
 		}
 		if claim := l.PossibleClaim().Position(); claim < before {
@@ -55,7 +58,8 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 	return w
 }
 
-// ReadWatermarks returns the watermarks of a node whose sinks have nothing queued before a position.
+// ReadWatermarks computes a node's watermarks from its parked messages. The given sinks must have nothing queued below
+// the position before.
 func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, before uint64) (Watermarks, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -69,7 +73,8 @@ func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, be
 	if err != nil {
 		return Watermarks{}, err
 	}
-	// This leaves out the dead letters of format 1. They have no home, and were published as delivered.
+	// Starting at position 0 leaves out the dead letters from version 1 of the storage format. Their original position
+	// (Home) is unknown, and the group was already told that they are delivered.
 	dead, err := first(routing.LocationOf(0), maxExceptions+1, parked.Dead)
 	if err != nil {
 		return Watermarks{}, err
@@ -89,7 +94,7 @@ func (w Watermarks) After(published Watermarks) Watermarks {
 	return w
 }
 
-// Equal reports whether w and v say the same.
+// Equal reports whether w and v have the same positions and the same exceptions.
 func (w Watermarks) Equal(v Watermarks) bool {
 	return w.Own == v.Own && w.Takeover == v.Takeover && slices.Equal(w.Except, v.Except)
 }
@@ -97,7 +102,8 @@ func (w Watermarks) Equal(v Watermarks) bool {
 // Covers reports whether w says that everything before a position is delivered.
 func (w Watermarks) Covers(position uint64) bool { return w.unbroken(w.Takeover) >= position }
 
-// unbroken returns position, which is one of w's watermarks, or w's first exception if that is lower.
+// unbroken returns the position before which every claim is delivered, with no exception. That is the lower of
+// position, which is one of w's two watermarks, and the first entry of w.Except.
 func (w Watermarks) unbroken(position uint64) uint64 {
 	if len(w.Except) > 0 {
 		return min(position, w.Except[0])
@@ -105,7 +111,8 @@ func (w Watermarks) unbroken(position uint64) uint64 {
 	return position
 }
 
-// progress returns what must be published for each epoch, given the watermarks that were published last.
+// progress returns what must be published to the group for each journal.Epoch (a range of records that one process
+// wrote). It leaves out the ranges that published, the last published watermarks, already covers fully.
 func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progress []dedupe.Progress) {
 	add := func(id, position uint64) {
 		n, _ := slices.BinarySearch(w.Except, position)
@@ -122,11 +129,12 @@ func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progr
 	return progress
 }
 
-// Publish tells the group that this node is alive, and how far it has delivered what it claimed. Other nodes keep
-// their copies of those messages until the watermarks pass them, or until this node falls silent.
+// Publish tells the group that this node is alive, and how far it has delivered the messages that it claimed. Other
+// nodes keep their copies of those messages until the watermarks pass the claims, or until this node stops publishing.
 //
-// Publish leaves out the epochs that end at or before the position doubted, because damage may have destroyed their
-// records. Other nodes see those epochs as silent, so their waiting copies take the claims over.
+// Disk damage may have destroyed records up to the position doubted. So Publish leaves out each journal.Epoch (a range
+// of records that one process wrote) that ends at or before doubted. Other nodes treat those ranges like a node that
+// has stopped, and take over their claims.
 func (d *Deduper) Publish(ctx context.Context, w, published Watermarks, doubted uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
