@@ -147,9 +147,9 @@ func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64,
 	if m.Content.Attempts == 1 {
 		d.streak++
 		d.untried++
-		// Count a failed retry only if many messages are being retried. A few messages that always fail do not show that
-		// the destination is failing.
 	} else if !lately && retrying >= maxStreak {
+		// Count a failed retry only if many messages are being retried. A few messages that always fail do not show
+		// that the destination is failing.
 		d.streak++
 	}
 	proven := d.proven || (r.Status == d.provenStatus && r.Outcome != sink.Failed)

@@ -130,8 +130,8 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		item := &b.Items[i]
 		if m := d.sampled[item.At.Position]; m != nil {
 			d.adopt(m, item.At)
-			// The record may have been loaded early by a Sampler, and finished while this batch was being read.
 		} else if !d.progress.Finished(item.At.Position) {
+			// Finished is checked because a record that a Sampler picked may have finished during this read.
 			m := d.admit(&contents[i], item, fromQueue)
 			read.add(m)
 			d.link(m)
