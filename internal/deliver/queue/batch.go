@@ -11,54 +11,56 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Batch is one read of a queue.
+// A Batch is the result of one read of a queue: the messages to send, and the records to park.
 type Batch struct {
 	From Cursor
-	End  Cursor // where the cursor stands once the messages are taken and Park is committed
-	Full bool   // a limit ended the batch
+	End  Cursor // where the cursor will be after the receiver takes the messages and Park is committed
+	Full bool   // set if the read stopped because the batch reached a limit
 
-	// The messages to send, in the form that the read asked for.
+	// The messages to send. Read.Form chooses which of these three fields holds them.
 	Blocks  []envelope.Block
 	Records []envelope.Record
 	Items   []Item
 
 	Count     int           // how many messages there are to send
-	Size      int           // their bytes, as the read's limit counts them
+	Size      int           // the messages' size in bytes, as counted for the limit Read.Bytes
 	First     uint64        // the position of the first message
 	Mark      envelope.Mark // the mark after the last message
 	Positions envelope.Runs // the position of each message; not set with Records or Items
 
 	Park       Change   // the records that must be parked and not sent
-	Duplicates []Passed // only with Items: the duplicates that the read passed
+	Duplicates []Passed // the duplicates that the read left out; set only if Read.Form is Items
 
 	Oldest  time.Time // when this node accepted the first message
-	Sent    time.Time // when its origin accepted the first message
-	Expires time.Time // when the first of the messages expires; zero if none does
+	Sent    time.Time // when the first message was accepted by its origin
+	Expires time.Time // the earliest time at which any of the messages expires; zero if none expires
 
-	finished journal.Tally   // the messages to send, and the duplicates that the read passed
-	sources  routing.Sources // the sources of those; not set with Blocks or Items
-	shared   []unique.Handle[string]
-	buffers  journal.Buffers
-	memory   *memory
+	finished journal.Tally // counts the messages to send, plus the duplicates that the read left out
+	// sources identifies the records that finished counts, at the relays that sent them here. It is not set if
+	// Read.Form is Blocks or Items.
+	sources routing.Sources
+	shared  []unique.Handle[string]
+	buffers journal.Buffers
+	memory  *memory
 }
 
-// An Item is a record that is sent on its own.
+// An Item is a record for a sink that takes one message at a time, such as a webhook.
 type Item struct {
 	envelope.Envelope
 	routing.Lineage
 	At       Cursor    // the cursor right before the record
-	Accepted time.Time // when this node accepted it
-	Attempts int       // the calls that failed before a restart
+	Accepted time.Time // when this node accepted the message
+	Attempts int       // how many attempts to deliver the record failed before a restart
 }
 
-// Passed is a record that is finished.
+// Passed describes a record that is finished: it was delivered, or it is a duplicate.
 type Passed struct {
 	Position uint64
 	Tally    journal.Tally
 	Source   routing.Source
 }
 
-// memory is the slices that batches reuse.
+// memory holds the slices of a batch, so that a later batch can reuse them.
 type memory struct {
 	records  []envelope.Record
 	unpacker envelope.Unpacker // holds the payloads of records
@@ -67,7 +69,8 @@ type memory struct {
 
 var memories = spare.Pool[memory]{New: func() *memory { return new(memory) }}
 
-// Free lets a later read use b's memory. Copies of its Items stay valid. Nothing of its Records or Blocks does.
+// Free lets a later read reuse b's memory. After Free, copies of b's Items stay valid. Its Records and Blocks, and the
+// bytes that they point to, must not be used.
 func (b *Batch) Free() {
 	b.buffers.Free()
 	m := b.memory
@@ -85,8 +88,8 @@ func (b *Batch) Free() {
 	memories.Put(m)
 }
 
-// share makes a batch's blocks share their memory with equal blocks of other batches. A record on a shared route is
-// then in memory once, however many queues are sending it.
+// share makes a batch's blocks share their memory with equal blocks of other batches. A record that many queues read,
+// such as a broadcast to sites, is then in memory only once.
 func (b *Batch) share() {
 	for i, block := range b.Blocks {
 		shared := unique.Make(unsafe.String(unsafe.SliceData(block), len(block)))

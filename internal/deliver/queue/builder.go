@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// maxRawBytes bounds a batch's messages before compression, however well they compress.
+	// maxRawBytes limits the total size of a batch's messages before compression, even if they compress very well.
 	maxRawBytes = 64 << 20
-	// MaxRuns bounds the runs of positions in a batch, to what a receiver takes.
+	// MaxRuns limits the runs (ranges of consecutive positions) in a batch. A receiver accepts no more than this.
 	MaxRuns = 1 << 14
 	// usualBlockCount is about how many messages of a few hundred bytes fill a block.
 	usualBlockCount = 256
@@ -23,22 +23,24 @@ type builder struct {
 	maxBytes int
 	maxCount int
 
-	raw      int                 // the bytes of the messages before compression
-	loose    []envelope.Envelope // messages for Blocks that are not in a block yet
-	looseRaw int                 // the bytes of the loose messages
-	// sparse is set once the read has passed over any record. Later messages are then copied, since they would
-	// keep the records around them in memory too.
+	raw      int                 // the size in bytes of the batch's messages, before compression
+	loose    []envelope.Envelope // the messages that still have to be compressed into Batch.Blocks
+	looseRaw int                 // the size in bytes of the messages in loose
+	// sparse is set once the read has left any record out of the batch. Later messages are then copied. Without a copy,
+	// a message would keep the whole read buffer in memory, including the records that were left out.
 	sparse bool
 }
 
-// fits reports whether more messages stay within the limits, given their size before and after compression.
+// fits reports whether the batch stays within its limits if count messages are added. raw is their size before
+// compression, and size is their size after compression.
 func (w *builder) fits(count, raw, size int) bool {
 	b := w.batch
 	return b.Size+size <= w.maxBytes && b.Count+count <= w.maxCount && w.raw+raw <= maxRawBytes &&
 		len(b.Positions) < MaxRuns
 }
 
-// count adds messages of an entry to the batch's figures, given when their origin accepted them.
+// count adds some messages of a journal entry to the batch's count and sizes. sent is when their origin accepted them.
+// raw and size are their sizes before and after compression.
 func (w *builder) count(e *journal.Entry, sent time.Time, count, raw, size int) {
 	b := w.batch
 	if b.Count == 0 {
@@ -51,8 +53,8 @@ func (w *builder) count(e *journal.Entry, sent time.Time, count, raw, size int) 
 	w.raw += raw
 }
 
-// addBlock adds an entry's block as it is, and reports whether it did. If it does not, either the batch is full or
-// the block must be split.
+// addBlock adds a journal entry's compressed block to the batch without unpacking it. It returns false if the block
+// does not fit. Then either the batch is full, or the caller must add the block's messages one by one.
 func (w *builder) addBlock(e *journal.Entry) bool {
 	b := w.batch
 	block := envelope.Block(e.Body)
@@ -71,7 +73,8 @@ func (w *builder) addBlock(e *journal.Entry) bool {
 	return true
 }
 
-// admit counts one message and makes it safe to keep, unless the batch is full. The first message always fits.
+// admit counts one message into the batch, and returns its size. If w.sparse is set, it also replaces *m with a copy.
+// It returns false if the batch is full. The first message of a batch always fits.
 func (w *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bool) {
 	b := w.batch
 	size = len(m.Data) + len(m.ID) + len(m.To) + len(m.Key) + len(m.Path) + len(m.Query) + len(m.Trail.Via)
@@ -94,7 +97,8 @@ func (w *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bo
 	return size, true
 }
 
-// addLoose adds an admitted message to the next block. An eighth of each block is left for the messages' heads.
+// addLoose adds a message that admit has accepted to the block that is being filled. An eighth of each block is
+// reserved for the messages' metadata, which size does not include.
 func (w *builder) addLoose(m *envelope.Envelope, size int) {
 	if w.looseRaw+size > envelope.BlockBytes*7/8 || len(w.loose) == envelope.BlockCount {
 		w.packLoose()
@@ -103,7 +107,8 @@ func (w *builder) addLoose(m *envelope.Envelope, size int) {
 	w.looseRaw += size
 }
 
-// packLoose compresses the loose messages into blocks, and counts those in place of the messages.
+// packLoose compresses the messages in w.loose into blocks. In the batch's Size, the size of the blocks replaces the
+// size of those messages.
 func (w *builder) packLoose() {
 	b := w.batch
 	for rest := w.loose; len(rest) > 0; {

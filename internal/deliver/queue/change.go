@@ -8,17 +8,19 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Change is what one commit does to one queue: records to skip, and changes to parked messages. Its zero
-// value is empty.
+// A Change is what one commit does to one queue: it skips (parks or discards) queued records, and updates or removes
+// parked messages. Its zero value is empty.
 type Change struct {
-	// InDoubt says that the receiver may already have the records. The skip hash then leaves them out
-	// until ResolveWithdrawn, so that the receiver's mark can still be verified.
+	// InDoubt is set if the receiver may already have the records that this change skips. Cursor.SkipHash then leaves
+	// those records out until Queue.ResolveWithdrawn is called, so that the receiver's mark can still be verified.
 	InDoubt bool
 
-	parked   parked.Change
-	skipped  []uint64
-	tallies  tallies
-	finished routing.Requeue // copies of the parked messages that have ended, which are kept for searches
+	parked  parked.Change
+	skipped []uint64
+	tallies tallies
+	// finished has copies of the parked messages that were delivered or proved to be duplicates. The copies go to the
+	// journal, so that searches can find them.
+	finished routing.Requeue
 	report   receipts.Report
 	bytes    int
 }
@@ -40,20 +42,22 @@ func (c *Change) First() (uint64, bool) {
 // Bytes returns about how much room c takes, in memory or on disk.
 func (c *Change) Bytes() int { return c.bytes }
 
-// Discard skips a record, and keeps nothing of it.
+// Discard takes a record out of the queue, and does not park a copy.
 func (c *Change) Discard(position uint64, e *envelope.Envelope, l routing.Lineage) {
 	c.skip(position, routing.Tally(e))
 	c.report.Add(&l, envelope.Discarded)
 }
 
-// Supersede skips a record that a newer record of its key replaces, given the size of its payload.
+// Supersede takes a record out of the queue, because a newer record with the same key replaces it. bytes is the size of
+// the record's payload.
 func (c *Change) Supersede(position uint64, bytes int, source routing.Source) {
 	c.skip(position, journal.Tally{Count: 1, Bytes: uint64(bytes)})
 	c.tallies.superseded++
 	c.report.Add(&routing.Lineage{Source: source}, envelope.Superseded)
 }
 
-// Park skips a record, and parks a copy of it. as is its disposition: its state in the parked store, and why.
+// Park takes a record out of the queue, and parks a copy of it. The argument as gives the copy's state in the parked
+// store, and the reason for that state.
 func (c *Change) Park(position uint64, e *envelope.Envelope, l routing.Lineage, as parked.Message) {
 	c.skip(position, routing.Tally(e))
 	c.report.Add(&l, ReceiptState(&as))
@@ -68,7 +72,8 @@ func (c *Change) skip(position uint64, tally journal.Tally) {
 	c.bytes += parked.IndexBytes + int(tally.Bytes)
 }
 
-// Update gives a parked message another disposition. The message keeps the higher of the two counts of attempts.
+// Update gives the parked message m the state, reason and due time of as. The message keeps the higher of m.Attempts
+// and as.Attempts.
 func (c *Change) Update(m *parked.Message, as parked.Message) {
 	c.report.Add(&m.Lineage, ReceiptState(&as))
 	as.Ref = m.Ref
@@ -101,7 +106,7 @@ func (c *Change) remove(m *parked.Message, end envelope.State) {
 	c.bytes += parked.IndexBytes + len(m.Data)
 }
 
-// ReceiptState returns the state that a receipt gives a parked message.
+// ReceiptState returns the state to report for a parked message in a receipt: dead, delayed or retrying.
 func ReceiptState(m *parked.Message) envelope.State {
 	switch m.State {
 	case parked.Dead:

@@ -13,17 +13,18 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// totalKey, beside the chunks of a queue's skipped set, holds the count and the bytes of all that it has skipped.
+// totalKey is the last part of the key of one note, which holds the count and the bytes of all the records that a queue
+// has skipped. The key has the same prefix as the notes of SkippedSet.
 const totalKey = "total"
 
-// tallies change in the same commits as the parked messages that they count. The note under notekey.Ended has
-// delivered, duplicates and superseded, as uvarints.
+// tallies are the counts of a queue that are stored with its parked messages, and change in the same commits. The note
+// under notekey.Ended holds the fields delivered, duplicates and superseded, as uvarints.
 type tallies struct {
 	skipped    journal.Tally
 	delivered  uint64 // parked messages that were delivered
 	duplicates uint64 // parked messages that proved to be duplicates
 	superseded uint64 // queued records that were superseded
-	withdrawn  bool   // the set of withdrawn records is not empty
+	withdrawn  bool   // set if the queue's withdrawnSet has any position
 }
 
 func loadTallies(log *journal.Journal, queue string) tallies {
@@ -38,12 +39,14 @@ func loadTallies(log *journal.Journal, queue string) tallies {
 	}
 }
 
-// SkippedSet returns the positions that a queue has skipped, given the parked store's journal.
+// SkippedSet returns the positions of the records that a queue has skipped (parked or discarded). log is the parked
+// store's journal.
 func SkippedSet(log *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: log, Prefix: notekey.Skipped + queue + "/"}
 }
 
-// withdrawnSet returns the positions that a queue has skipped while its receiver may have had their records.
+// withdrawnSet returns the positions of a queue's withdrawn records. These are records that the queue skipped (parked
+// or discarded) at a time when its receiver might already have had them. See Change.InDoubt.
 func withdrawnSet(log *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: log, Prefix: notekey.Withdrawn + queue + "/"}
 }
@@ -69,7 +72,8 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 		}
 	}
 
-	// The copies are stored first, so that a search finds each message in one place or in both.
+	// When a parked message ends, a copy of it goes to the journal. Store the copies before the parked messages are
+	// removed, so that a search always finds each message in at least one of the two places.
 	storeCopies := func() {
 		if !c.finished.Empty() {
 			q.dir.AppendSpare(q.dir.Messages, journal.Commit{Entries: c.finished.Entries()})
@@ -85,11 +89,12 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 	return nil
 }
 
-// apply commits a change to the parked store, with the queue's notes there.
+// apply commits a change to the parked store. The same commit updates the queue's skipped positions and tallies, which
+// are kept in that store's notes.
 func (q *Queue) apply(c *Change) error {
 	q.committing.Lock()
 	defer q.committing.Unlock()
-	t := q.tallies // Only the holder of q.committing writes them.
+	t := q.tallies // No need for q.mu: only the holder of q.committing writes q.tallies.
 	t.skipped = t.skipped.Plus(c.tallies.skipped)
 	t.delivered += c.tallies.delivered
 	t.duplicates += c.tallies.duplicates
@@ -118,8 +123,8 @@ func (q *Queue) apply(c *Change) error {
 	return nil
 }
 
-// newDeadLetters counts, by reason, the dispositions that make a dead letter. A message that was read from the
-// parked store as a dead letter is not new.
+// newDeadLetters counts the messages in lists that are becoming dead letters, by reason. It does not count a message
+// that was already a dead letter when it was read from the parked store.
 func newDeadLetters(lists ...[]parked.Message) map[string]int {
 	dead := map[string]int{}
 	for _, messages := range lists {
@@ -132,15 +137,17 @@ func newDeadLetters(lists ...[]parked.Message) map[string]int {
 	return dead
 }
 
-// HasWithdrawn reports whether any record has been skipped while it was in doubt, since the last ResolveWithdrawn.
+// HasWithdrawn reports whether, since the last ResolveWithdrawn, the queue has skipped any record that its receiver
+// might already have. See Change.InDoubt.
 func (q *Queue) HasWithdrawn() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.tallies.withdrawn
 }
 
-// ResolveWithdrawn says that the cursor has reached the receiver's mark, and has been saved. From now on the skip
-// hash covers the withdrawn records after the cursor too.
+// ResolveWithdrawn clears the set of withdrawn records: the skipped records that the receiver might already have had
+// (see Change.InDoubt). Call it once the cursor has reached the receiver's mark, and has been saved. From then on,
+// Cursor.SkipHash counts the withdrawn records after the cursor like any other skipped record.
 func (q *Queue) ResolveWithdrawn(context.Context) error {
 	if err := q.dir.Messages.Sync(); err != nil {
 		return err
@@ -159,7 +166,8 @@ func (q *Queue) ResolveWithdrawn(context.Context) error {
 	return nil
 }
 
-// forget deletes the notes about the skipped records in [from, to), but for those in keep, which may be nil.
+// forget removes the positions in [from, to) from the queue's stored sets of skipped and withdrawn records. The
+// positions in keep stay. keep may be nil.
 func (q *Queue) forget(from, to uint64, keep *positions.Bitmap) error {
 	q.committing.Lock()
 	defer q.committing.Unlock()

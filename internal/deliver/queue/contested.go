@@ -15,8 +15,9 @@ import (
 // has claimed it.
 const RecheckEvery = 2 * time.Second
 
-// recheck gets new verdicts for the contested messages among messages. It returns the messages that may be requeued,
-// and records in change what happens to the others. If dedupe fails, the contested messages keep waiting.
+// recheck asks dedupe again about those of the messages that are contested (another node has claimed them). It returns
+// the messages that may be requeued. For each other message, it records in change that the message keeps waiting, is a
+// duplicate, or becomes a dead letter. If dedupe fails, the contested messages keep waiting.
 func (s *Set) recheck(
 	ctx context.Context, q *Queue, messages []parked.Message, change *Change,
 ) (rest []parked.Message, err error) {
@@ -49,8 +50,8 @@ func (s *Set) recheck(
 	return rest, err
 }
 
-// Redecide gets new verdicts for contested records that stay in the queue, because there was no room to park them.
-// refused is the change that tried to park the records.
+// Redecide asks dedupe again about contested records (records that another node has claimed) that stay in the queue,
+// because there was no room to park them. refused is the change that tried to park the records.
 //
 // Each sink parks its own copy of a contested record, so a full node may have room for none of the copies. Without
 // Redecide, those records would block the deliveries that could make room.
@@ -60,7 +61,8 @@ func (s *Set) Redecide(ctx context.Context, q *Queue, refused *Change) error {
 		return nil
 	}
 	var positions []uint64
-	// A sink's change parks every record that it skips, so the two lists have the same order.
+	// A sink's change parks every record that it skips, so refused.skipped and refused.parked.Add list the same records
+	// in the same order.
 	for i, position := range refused.skipped {
 		if refused.parked.Add[i].State == parked.Contested {
 			positions = append(positions, position)

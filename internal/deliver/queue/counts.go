@@ -7,10 +7,12 @@ import (
 
 // Counts say what has become of a queue's messages.
 type Counts struct {
-	Queued     journal.Tally
-	Parked     parked.Summary
-	Delivered  uint64
-	Duplicates uint64 // only the copies that had waited on another node's claim; the deduper counts the others
+	Queued    journal.Tally
+	Parked    parked.Summary
+	Delivered uint64
+	// Duplicates counts only the duplicates that first waited because another node had claimed them. deduper.Deduper
+	// counts all other duplicates.
+	Duplicates uint64
 	Superseded uint64
 }
 
@@ -44,7 +46,8 @@ func (q *Queue) Counts() (c Counts) {
 	return c
 }
 
-// Queued returns the tally of the queued records, and of those among them that have a delay and are not parked yet.
+// Queued returns the count and the bytes of the queued records (all). It also counts the queued records that have a
+// delay, and are not parked yet (delayed).
 func (q *Queue) Queued() (all, delayed journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -55,7 +58,8 @@ func (q *Queue) Queued() (all, delayed journal.Tally) {
 	}
 	delayed = head.Totals.Of(q.routes.delayed).Minus(p.Cursor.Delayed)
 	if delayed.Count > 0 {
-		delayed.Count -= min(delayed.Count, q.skippedAhead(head)) // A webhook parks them ahead of its cursor.
+		// A webhook parks delayed records ahead of its cursor.
+		delayed.Count -= min(delayed.Count, q.skippedAhead(head))
 	}
 	return q.routes.Total(head).Minus(p.Finished.Plus(q.tallies.skipped)), delayed
 }
@@ -72,26 +76,26 @@ func (q *Queue) skippedAhead(head journal.Head) uint64 {
 	return c.ahead
 }
 
-// Parked describes the parked messages.
+// Parked returns the counts and sizes of the queue's parked messages and dead letters.
 func (q *Queue) Parked() parked.Summary { return q.dir.Parked.Summary(q.name) }
 
-// ParksAny reports whether any message is parked, or is a dead letter.
+// ParksAny reports whether the queue has any parked message or dead letter.
 func (q *Queue) ParksAny() bool {
 	s := q.Parked()
 	return s.Pending()+s.Count[parked.Dead] > 0
 }
 
-// RequeuedTo returns a position after every requeued record of the queue.
+// RequeuedTo returns a position that lies after every record that was moved from the parked store back to this queue.
 func (q *Queue) RequeuedTo() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.requeuedTo
 }
 
-// RequeuedAhead reports whether a requeued record may still be queued.
+// RequeuedAhead reports whether a record that was moved back from the parked store may still be queued.
 func (q *Queue) RequeuedAhead() bool { return q.Cursor().Position < q.RequeuedTo() }
 
-// Ended returns how many records have been finished or skipped.
+// Ended returns how many records have left the queue: finished (sent, or a duplicate) or skipped (parked or discarded).
 func (q *Queue) Ended() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -13,8 +13,8 @@ func (q *Queue) Cursor() Cursor {
 	return q.progress.Cursor
 }
 
-// Acknowledge moves the cursor past a batch whose messages are delivered, and whose Park is committed. The
-// receiver's name is not needed, since a delivery is final.
+// Acknowledge moves the cursor past a batch, and counts its messages as delivered. The caller must already have
+// committed b.Park. The second argument, the receiver's name, is ignored, because a delivery is final.
 func (q *Queue) Acknowledge(b *Batch, _ string) {
 	q.observer.Delivered(b.sources)
 	q.mu.Lock()
@@ -24,8 +24,8 @@ func (q *Queue) Acknowledge(b *Batch, _ string) {
 	q.moveTo(b.End)
 }
 
-// Pass moves the cursor past a batch, but does not count or report its messages as delivered. From now on the
-// caller answers for them.
+// Pass moves the cursor past a batch, but does not count or report its messages as delivered. From now on the caller is
+// responsible for tracking those messages.
 func (q *Queue) Pass(b *Batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -33,7 +33,8 @@ func (q *Queue) Pass(b *Batch) {
 	q.moveTo(b.End)
 }
 
-// PassRuns is Pass for some queued records after the cursor, given their tally. The cursor stays where it is.
+// PassRuns finishes some queued records that lie after the cursor, and does not move the cursor. Like Pass, it does not
+// count or report them as delivered. tally is the records' count and bytes.
 func (q *Queue) PassRuns(runs envelope.Runs, tally journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -44,7 +45,8 @@ func (q *Queue) PassRuns(runs envelope.Runs, tally journal.Tally) {
 	q.progress.Finished = q.progress.Finished.Plus(tally)
 }
 
-// Finish notes that one record is delivered, or else is a duplicate. Earlier records may still be queued.
+// Finish marks one record as finished. The record counts as delivered if delivered is set, and otherwise it is a
+// duplicate. Earlier records may still be queued.
 func (q *Queue) Finish(r Passed, delivered bool) {
 	q.observer.DeliveredOne(r.Source)
 	q.mu.Lock()
@@ -75,7 +77,7 @@ func (q *Queue) finished(position uint64) bool {
 	return position < p.Cursor.Position || q.done.Has(position) || finishedEarlier
 }
 
-// Failed notes how many calls have failed for a record that stays queued.
+// Failed records how many attempts to deliver a record have failed so far. The record stays queued.
 func (q *Queue) Failed(position uint64, attempts int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -105,7 +107,8 @@ func (q *Queue) moveTo(c Cursor) {
 	q.changed = true
 }
 
-// Rewind moves the cursor back to the start of a batch that ends at the cursor, and undoes its Acknowledge.
+// Rewind undoes Acknowledge for a batch: it moves the cursor back to the batch's start, and corrects the counts. The
+// batch must end at the cursor.
 func (q *Queue) Rewind(b *Batch) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -119,8 +122,8 @@ func (q *Queue) Rewind(b *Batch) {
 	q.changed = true
 }
 
-// Reopen queues some finished records again where they lie, given their tally. The cursor goes back to the first
-// of them. The finished records between them stay finished.
+// Reopen queues some finished records again, at their old positions in the journal. tally is their count and bytes. The
+// cursor goes back to the first of these records. The other finished records after that position stay finished.
 func (q *Queue) Reopen(runs envelope.Runs, tally journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -137,21 +140,24 @@ func (q *Queue) Reopen(runs envelope.Runs, tally journal.Tally) {
 	q.changed = true
 }
 
-// AddReopened adds the positions of the reopened records that are still queued to a bitmap.
+// AddReopened adds to a bitmap the positions of the records that Reopen has queued again, and that still wait.
 func (q *Queue) AddReopened(to *positions.Bitmap) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	to.AddAll(q.reopened)
 }
 
-// Ahead returns a cursor moved to the journal's head if no record between them is routed here. Otherwise it
-// returns the cursor as it is. It reads nothing.
+// Ahead returns c moved to the journal's head (its end), if the queue has no record between c and the head. Otherwise
+// it returns c unchanged. It reads no records.
 func (q *Queue) Ahead(c Cursor) Cursor { return q.routes.Ahead(c, q.dir.Messages.Head()) }
 
-// CatchUp moves the queue's cursor as Ahead does. At the head, it also writes off the records that damage has taken.
+// CatchUp moves the queue's cursor to the journal's head (its end), if the queue has no record in between. Once the
+// cursor is at the head, records that were lost to journal damage are counted as finished, so they no longer look
+// pending.
 func (q *Queue) CatchUp() { q.CatchUpTo(q.dir.Messages.Head()) }
 
-// CatchUpTo is CatchUp as of an earlier head. If the queue has a shared route, any goroutine may call it.
+// CatchUpTo is like CatchUp, but moves the cursor only up to head, which the caller read earlier. If the queue has a
+// shared route (Routes.Shared), any goroutine may call it.
 func (q *Queue) CatchUpTo(head journal.Head) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -159,13 +165,13 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	ahead := q.routes.Ahead(p.Cursor, head)
 	if q.routes.Shared != "" && ahead.Position < head.Position && q.drained(head) {
 		ahead = q.routes.CursorAt(ahead, head)
-		q.changed = true // The saved count of records is too low, and could pass for damage.
+		q.changed = true // The saved Cursor.Routed is too low. Save it again, or it could be mistaken for damage.
 	}
 	if p.ReopenedTo > 0 && ahead != p.Cursor {
 		q.moveTo(ahead)
 	} else {
 		p.Cursor = ahead
-		if !q.changed { // The saved cursor has the same records after it, so there is nothing to save.
+		if !q.changed { // The queue has no record between the saved cursor and the new one, so no Save is needed.
 			q.saved = p.Furthest()
 		}
 	}
@@ -174,7 +180,8 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	if p.Cursor.Position < head.Position {
 		return
 	}
-	// If damage took the journal's end, more is skipped than was routed. The difference then wraps around.
+	// If damage destroyed the journal's end, skipped can be larger than routed. The unsigned difference then wraps
+	// around, and Finished plus skipped still equals routed.
 	routed := q.routes.Total(head)
 	skipped := q.tallies.skipped
 	p.Finished = journal.Tally{Count: routed.Count - skipped.Count, Bytes: routed.Bytes - skipped.Bytes}
@@ -185,11 +192,13 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	}
 }
 
-// drained reports whether the queue has no record between its cursor and a head, not even a skipped one. The caller
-// holds q.mu.
+// drained reports whether the queue has no record between its cursor and head, not even a skipped one. The caller holds
+// q.mu.
 //
-// With two routes, Cursor.Routed cannot show that, because an entry has the running totals of its own routes only.
-// So drained compares tallies. If the head is an old one, the tallies prove nothing once a later record has ended.
+// For a queue with two routes, Cursor.Routed is not exact, because a journal entry has the running totals only of the
+// routes that it uses. So drained checks that the finished and the skipped records add up to all the records routed up
+// to head. That check is not valid if a record after head is already finished or skipped, so drained then returns
+// false.
 func (q *Queue) drained(head journal.Head) bool {
 	p := &q.progress
 	skipped := q.tallies.skipped
@@ -203,18 +212,19 @@ func (q *Queue) drained(head journal.Head) bool {
 	return skipped.Count == 0 || !q.Skipped().Reader().Any(p.Cursor.Position, end)
 }
 
-// distrustNotes is for a start that has met damage. It makes the queue read its way to the head.
+// distrustNotes marks the queue's saved counts as unreliable. It is called when the node finds journal damage at its
+// start. The queue must then read the entries up to the journal's head, and cannot jump there by comparing counts.
 //
-// If damage took a route's last entries, the route's total has gone back. New records could then make up the
-// difference, and so pass for records that are finished.
+// If damage destroyed a route's last entries, the route's total count has decreased. New records could bring the total
+// back to its old value, and would then be mistaken for finished records.
 func (q *Queue) distrustNotes() {
 	q.mu.Lock()
 	p := &q.progress
 	p.Cursor.Routed = min(p.Cursor.Routed, q.routes.Total(q.dir.Messages.Head()).Count)
 	if q.routes.Shared != "" {
-		p.Cursor.Routed = 0 // Either route's total may have gone back.
+		p.Cursor.Routed = 0 // Damage may have lowered the total of either of the two routes.
 	}
-	q.reopened.RemoveBefore(p.Cursor.Position) // Damage may have taken the note that removed these.
+	q.reopened.RemoveBefore(p.Cursor.Position) // Damage may have undone the earlier removal of these positions.
 	if p.ReopenedTo == 0 {
 		q.reopened.RemoveBefore(envelope.MaxPosition)
 	}

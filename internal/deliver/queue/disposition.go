@@ -13,13 +13,13 @@ import (
 type circumstances struct {
 	now     time.Time
 	stored  time.Time // when the record was written
-	served  bool      // the record's delay is known to be over
+	served  bool      // set if the record has already waited for its delay
 	verdict dedupe.Verdict
-	sink    bool // the destination is a sink, and not another relay
-	taken   bool // the destination takes the topic
-	routed  bool // at least one destination takes the topic
+	sink    bool // set if the destination is a sink, and not another relay
+	taken   bool // set if this destination takes the record's topic
+	routed  bool // set if at least one destination takes the record's topic
 
-	sendsExpired bool // an expired record is sent this time, because there was no room to park it
+	sendsExpired bool // if set, an expired record is sent anyway, because there was no room to park it
 }
 
 // dispose returns a record's disposition: the state, reason and time with which the record must be parked. It returns
@@ -45,8 +45,8 @@ func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
 	return &parked.Message{State: parked.Delayed, Due: c.now.Add(delay)}
 }
 
-// delay returns what remains of a message's delay. The result is never longer than the whole delay, even if the clock
-// here or at the origin is wrong.
+// delay returns what remains of a message's delay. The result is never longer than the whole delay, even if this node's
+// clock or the origin's clock is wrong.
 func (c *circumstances) delay(m *envelope.Envelope) time.Duration {
 	if m.Delay == 0 || c.served {
 		return 0
@@ -54,20 +54,21 @@ func (c *circumstances) delay(m *envelope.Envelope) time.Duration {
 	return max(0, m.Delay-max(0, c.now.Sub(m.Born()), c.now.Sub(c.stored)))
 }
 
-// Moving returns the disposition of a message whose destination no longer takes its topic. At the time due, the message
-// is requeued for the destinations that take the topic then.
+// Moving returns the state in which to park a message whose destination no longer takes its topic. At the time due, the
+// message is requeued for the destinations that take the topic then.
 func Moving(due time.Time) parked.Message { return parked.Message{State: parked.Delayed, Due: due} }
 
-// DeadLetter returns the disposition of a dead letter.
+// DeadLetter returns the state in which to park a message as a dead letter. reason is a short code, such as
+// api.Expired, and cause explains it to the operator.
 func DeadLetter(reason, cause string) parked.Message {
 	return parked.Message{State: parked.Dead, Reason: reason, Error: cause}
 }
 
-// Expired returns the disposition of a message that has expired.
+// Expired returns the state in which to park an expired message: as a dead letter.
 func Expired() parked.Message { return DeadLetter(api.Expired, "it expired before it was delivered") }
 
-// Stopped returns the disposition of a message that becomes a dead letter because stop_when holds. failure is the error
-// of its last send, and may be empty.
+// Stopped returns the state in which to park a message that becomes a dead letter because the destination's stop_when
+// condition is true. failure is the error of the message's last send, and may be empty.
 func Stopped(failure string) parked.Message {
 	if failure != "" {
 		failure = ", and the send failed: " + failure

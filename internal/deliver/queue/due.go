@@ -10,13 +10,14 @@ import (
 // Due is the result of one call to RequeueDue.
 type Due struct {
 	Found     int   // how many parked messages were due
-	DedupeErr error // why the contested messages got no new verdict
+	DedupeErr error // if not nil, why dedupe could not decide again about the messages that another node has claimed
 }
 
-// RequeueDue requeues one batch of a queue's parked messages that are due.
+// RequeueDue moves one batch of a queue's parked messages that are due back to the journal.
 //
-// If retries is set, retrying messages and those behind them are requeued too. Set it for every destination but a
-// webhook or an inbox, because those two retry straight from the parked store.
+// If retries is set, it also requeues the messages that wait for a retry, and the later messages of the same keys,
+// which wait behind them. Set retries for every destination except a webhook or an inbox, because those two retry
+// directly from the parked store.
 func (s *Set) RequeueDue(ctx context.Context, q *Queue, retries bool) (r Due, err error) {
 	if err := s.finishRequeue(); err != nil {
 		return r, err

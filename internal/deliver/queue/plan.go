@@ -10,15 +10,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Plan says which queues parked messages go to when they are requeued. It is for one goroutine.
+// A Plan says which queues parked messages go to when they are requeued. Only one goroutine may use it.
 type Plan struct {
 	table   routing.Table
 	journal *journal.Journal
-	earlier map[string]*positions.Reader // by queue: the homes of the messages that earlier plans moved there
-	moved   map[string][]uint64          // by queue: the homes of the messages that this plan has moved there
+	// earlier has, for each queue, the messages that earlier plans moved to that queue. A message is identified by the
+	// position at which it was first stored (routing.Lineage.Home).
+	earlier map[string]*positions.Reader
+	moved   map[string][]uint64 // like earlier, but for the messages that this plan has moved
 }
 
-// Plan returns a plan under a routing table.
+// Plan returns a new plan that uses the given routing table.
 func (s *Set) Plan(table routing.Table) *Plan {
 	return &Plan{
 		table:   table,
@@ -32,8 +34,9 @@ func movedSet(j *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: j, Prefix: notekey.Moved + queue + "/"}
 }
 
-// Destinations returns a message's own queue if that still takes its topic. Otherwise it returns the queues that
-// take the topic and have never been given the message. Call it for messages in the order of Home, or nearly so.
+// Destinations returns the queues to which a parked message must go. If the queue that parked the message still takes
+// its topic, the result is only that queue. Otherwise the result is the queues that take the topic, and have never been
+// given the message. Call it for messages roughly in the order in which they were first stored (routing.Lineage.Home).
 func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 	table := p.table.ForStored(&m.Envelope, &m.Lineage)
 	if table.Keeps(m.Destination, m.Topic) {
@@ -44,7 +47,8 @@ func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 		if !takes || m.WasRouted(name) || m.WasRouted(rule.Destination) {
 			continue
 		}
-		// An unrouted letter has one copy only. If it is here again, damage has undone its move.
+		// Do not move a message to the same queue twice. A dead letter that had no destination needs no such check,
+		// because it has only one copy. If that copy is still parked after a move, damage has undone the move.
 		if m.Home != routing.Nowhere && m.Destination != routing.Unrouted {
 			if p.hasMoved(name, m.Home.Position()) {
 				continue
@@ -56,7 +60,8 @@ func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 	return queues
 }
 
-// hasMoved reports whether a message has already moved to a queue. Two queues may each have a copy of it.
+// hasMoved reports whether the message first stored at the position home has already moved to a queue. This can happen
+// when two other queues have each parked a copy of the message.
 func (p *Plan) hasMoved(queue string, home uint64) bool {
 	if p.earlier[queue] == nil {
 		p.earlier[queue] = movedSet(p.journal, queue).Reader()
@@ -66,14 +71,15 @@ func (p *Plan) hasMoved(queue string, home uint64) bool {
 	return p.earlier[queue].Has(home) || slices.Contains(recent, home)
 }
 
-// note puts the plan's moves in notes.
+// note adds changes to notes that save which messages this plan has moved to which queues.
 func (p *Plan) note(notes journal.Notes) {
 	for queue, homes := range p.moved {
 		movedSet(p.journal, queue).Add(notes, homes)
 	}
 }
 
-// forgetMoves deletes the notes of moves once no queue has any message that could move again.
+// forgetMoves deletes the saved lists of which messages were moved to which queues. It does so only if no queue has a
+// pending message or a dead letter, since such a message could still be moved.
 func (s *Set) forgetMoves() error {
 	s.requeuing.Lock()
 	defer s.requeuing.Unlock()

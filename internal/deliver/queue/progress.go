@@ -12,42 +12,56 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// A Cursor is a place in the journal, with running sums over one queue's records before that place.
+// A Cursor is a place in the journal, with running counts of one queue's records before that place.
 type Cursor struct {
 	journal.Place
-	Routed   uint64        // how many records there are; it may be too low after a hole or a rewind
-	Delayed  journal.Tally // the new records that had a delay
-	Own      journal.Tally // if the queue has a shared route: the records on its own route, by whole entries
-	SkipHash uint64        // a hash of the skipped positions, whose records were never sent
+	// Routed is how many of the queue's records lie before the place. It may be too low after the cursor has crossed
+	// freed or damaged records, or has moved back.
+	Routed  uint64
+	Delayed journal.Tally // counts the records before the place that had a delay, except requeued records
+	// Own counts the records before the place that are on the route Routes.Own. It is updated only at the end of each
+	// journal entry, and only if the queue also has a shared route.
+	Own journal.Tally
+	// SkipHash is a hash of the positions before the place that were skipped (parked or discarded), and so not sent. It
+	// is part of the hash in each mark.
+	SkipHash uint64
 }
 
-// Progress is what a queue keeps across restarts, in the notes of the journal of messages.
+// Progress is the state that a queue keeps across restarts. It is saved in the notes (a small key-value map) of the
+// journal of messages.
 type Progress struct {
-	Cursor     Cursor
-	Finished   journal.Tally  // the records that a receiver took, and the duplicates that were passed
-	Delivered  uint64         // how many records were delivered straight from the queue
-	Duplicates uint64         // copies that waited in the queue on another node's claim, and proved to be duplicates
-	Attempts   map[uint64]int // the failed calls of each record that is still queued, by its position
-	ReopenedTo uint64         // while reopened records are queued: where the cursor was before it went back
-	Miscounted bool           // Finished may count records that damage has taken from the journal's totals
+	Cursor    Cursor
+	Finished  journal.Tally // counts the records that a receiver took, and the duplicates left out
+	Delivered uint64        // how many records were delivered directly from the queue, and not while parked
+	// Duplicates counts the records that waited in the queue because another node had claimed them, and then proved to
+	// be duplicates.
+	Duplicates uint64
+	Attempts   map[uint64]int // by position: how many attempts to deliver each queued record have failed
+	// ReopenedTo is where the cursor was before Queue.Reopen moved it back. It is zero once the cursor is there again.
+	ReopenedTo uint64
+	// Miscounted is set after journal damage. Finished may then count records that the journal's totals no longer
+	// include.
+	Miscounted bool
 }
 
 // Furthest returns the furthest position that the cursor has reached.
 func (p *Progress) Furthest() uint64 { return max(p.Cursor.Position, p.ReopenedTo) }
 
-// savedAttempts is how many records keep their count of attempts across a restart. The most tried ones do.
+// savedAttempts is how many records keep their count of attempts across a restart. The records with the most attempts
+// are chosen.
 const savedAttempts = 32
 
 func doneSet(j *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: j, Prefix: notekey.Done + queue + "/"}
 }
 
-// ReopenedSet returns the noted positions of a queue's reopened records, given the journal of messages.
+// ReopenedSet returns the saved positions of the records that Queue.Reopen has queued again. j is the journal of
+// messages.
 func ReopenedSet(j *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: j, Prefix: notekey.Reopened + queue + "/"}
 }
 
-// encode writes these uvarints. A later format may add to the end.
+// encode returns the progress as the following uvarints. A later format may add more at the end.
 //
 //	position, routed, delayed (count, bytes), skip hash, finished (count, bytes), delivered, duplicates
 //	the number of tried records, and for each: its distance from the cursor, and its attempts
@@ -100,7 +114,8 @@ func decodeProgress(note []byte) (p Progress) {
 
 func readTally(r *wire.Reader) journal.Tally { return journal.Tally{Count: r.Uint(), Bytes: r.Uint()} }
 
-// Note puts in notes what makes p a queue's progress, with some records finished after its cursor.
+// Note adds changes to notes that save p as the named queue's progress. done has the positions after p's cursor whose
+// records are already finished.
 func (p *Progress) Note(notes journal.Notes, j *journal.Journal, queue string, done []uint64) {
 	notes[notekey.Cursor+queue] = p.encode()
 	doneSet(j, queue).Add(notes, done)

@@ -1,19 +1,20 @@
 // Package queue is the durable backlog of each destination: its records in the journal, and its parked messages.
 //
-// A [Queue] is a cursor in the journal, the sets of positions that it has finished or skipped, and tallies of both.
-// It is given the [Routes] to read, and an [Observer] to report to. A record is queued until it is finished (taken
-// by its receiver, or passed as a duplicate) or skipped (parked, or discarded).
+// A [Queue] has a cursor in the journal, the sets of positions that it has finished or skipped, and the counts of both.
+// Its [Routes] say which records it reads, and it tells an [Observer] what happens to them. A record is queued until it
+// is finished (taken by its receiver, or left out as a duplicate) or skipped (parked, or discarded).
 //
 // Invariants:
 //   - No record before the cursor is queued. A webhook may have finished some records after the cursor.
-//   - A record is skipped in the commit that parks it. So it is never both queued and parked, and never neither.
-//   - A parked message is requeued as a new record, exactly once, and keeps its lineage.
-//   - What is queued is what was routed, less what is finished and what is skipped. So counting reads no record,
-//     and freeing records changes no count.
-//   - The observer hears of a record's end before the cursor or the parked store does.
-//   - A destination is given a record at most once, whatever becomes of its topics.
+//   - The commit that parks a record also marks it as skipped. So a crash cannot leave the record both queued and
+//     parked, or lose it between the two.
+//   - A parked message returns to the queue (is requeued) as a new record, exactly once. It keeps its routing.Lineage.
+//   - The count of queued records is the count of routed records, minus the finished and the skipped records. So
+//     counting reads no record, and freeing records changes no count.
+//   - The observer is told a record's final state before that state is saved in the cursor or in the parked store.
+//   - A destination is given a record at most once, even if the destination's topics change.
 //
-// Everything is safe for concurrent use, but one goroutine at a time moves a queue's cursor.
+// Everything is safe for concurrent use, but only one goroutine at a time may move a queue's cursor.
 package queue
 
 import (
@@ -29,7 +30,7 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Queue is one backlog. Its methods never block, unless they take a context.
+// A Queue is the backlog of one destination or site. Its methods never block, unless they take a context.
 type Queue struct {
 	name     string
 	routes   *Routes
@@ -37,21 +38,25 @@ type Queue struct {
 	observer Observer
 	events   Events
 
-	committing iolock.Mutex // held from reading the skipped positions until their change is committed
+	// committing is held while a commit reads the set of skipped positions, changes the set, and stores it.
+	committing iolock.Mutex
 
-	mu         sync.Mutex
-	progress   Progress
-	done       *positions.Bitmap // the finished records after the cursor
-	reopened   *positions.Bitmap // the records before progress.ReopenedTo that are queued again
-	changed    bool              // Save has something to write
-	saved      uint64            // see SavedPosition
-	tallies    tallies           // as of the last commit to the parked store
-	requeuedTo uint64            // no requeued record lies at or after this position
+	mu       sync.Mutex
+	progress Progress
+	done     *positions.Bitmap // the finished records after the cursor
+	// reopened has the finished records that Reopen has queued again. They all lie before progress.ReopenedTo.
+	reopened   *positions.Bitmap
+	changed    bool    // set if Save has something to write
+	saved      uint64  // the position that SavedPosition returns
+	tallies    tallies // the counts as of the last commit to the parked store
+	requeuedTo uint64  // no requeued record lies at or after this position
 
-	counted struct{ cursor, skipped, ahead uint64 } // the last answer of skippedAhead, and its inputs
+	// counted caches the last result of skippedAhead, with the cursor and the skip count that gave that result.
+	counted struct{ cursor, skipped, ahead uint64 }
 }
 
-// An Observer hears what becomes of a queue's messages. See receipts.Reporter for its methods.
+// An Observer is told what happens to a queue's messages, so that it can send receipts. See receipts.Reporter for its
+// methods.
 type Observer interface {
 	Delivered(routing.Sources)
 	DeliveredOne(routing.Source)
@@ -59,7 +64,7 @@ type Observer interface {
 	Commit(report *receipts.Report, prepare func(), commit func() error) error
 }
 
-// Events receives what metrics count.
+// Events is told of each new dead letter, so that the metrics can count it.
 type Events interface {
 	DeadLetter(destination, reason string, n int)
 }
@@ -82,10 +87,10 @@ func open(routes *Routes, dir *storage.Dir, observer Observer, events Events) *Q
 	return q
 }
 
-// Name returns the queue's name, which is also the name of its own route.
+// Name returns the queue's name. The route that only this queue reads (Routes.Own) has the same name.
 func (q *Queue) Name() string { return q.name }
 
-// Routes returns the routes that the queue reads.
+// Routes returns the queue's routes, which say which of the journal's records belong to the queue.
 func (q *Queue) Routes() *Routes { return q.routes }
 
 // Changed reports whether Save has anything to write.
@@ -95,12 +100,13 @@ func (q *Queue) Changed() bool {
 	return q.changed
 }
 
-// Save notes the queue's progress and the caller's notes. They reach the disk together, with the journal's next
-// commit. They need no sync of their own, since an old cursor only causes a repeat.
+// Save stores the queue's progress, and the caller's notes, in the journal's notes (a small key-value map). Both reach
+// the disk together, with the journal's next commit. Save does not sync, because an old cursor after a crash only
+// causes some messages to be sent again.
 func (q *Queue) Save(notes journal.Notes) { q.SaveWith(notes, func() {}) }
 
-// SaveWith is Save, but calls complete once the queue's own changes are in notes. complete may add more notes,
-// and must not call the queue.
+// SaveWith is like Save, but calls complete after it has added the queue's changes to notes, and before it stores
+// notes. complete may add more notes, and must not call the queue's methods.
 func (q *Queue) SaveWith(notes journal.Notes, complete func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -119,16 +125,16 @@ func (q *Queue) SaveWith(notes journal.Notes, complete func()) {
 	q.saved = p.Furthest()
 }
 
-// SavedPosition returns a position before which the queue needs no record but the reopened ones, even after a crash.
-// That is true once the journal's notes are synced.
+// SavedPosition returns a position before which the queue needs no record, except the records that Reopen has queued
+// again. Once the journal's notes are synced, this holds even after a crash.
 func (q *Queue) SavedPosition() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.saved
 }
 
-// savedCursor returns a position before which the queue will never read again, even after a crash. While records
-// are reopened, that lies before SavedPosition.
+// savedCursor returns a position before which the queue will never read again, even after a crash. While records that
+// Reopen has queued again are waiting, this position lies before SavedPosition.
 func (q *Queue) savedCursor() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -18,37 +18,40 @@ type Form uint8
 
 // The forms.
 const (
-	Blocks  Form = iota // compressed, as the journal stores them
+	Blocks  Form = iota // compressed, as the journal stores messages
 	Records             // unpacked, for a sink that takes batches
-	Items               // unpacked and each with its lineage, for a sink that takes single messages
-	counted             // not at all: the batch has only their number
+	Items               // unpacked, each with its routing.Lineage, for a sink that takes single messages
+	counted             // the batch only counts the messages, and does not hold them
 )
 
-// A Read says what to read of a queue.
+// A Read is the arguments of Queue.Read: which part of a queue to read, up to what limits, and in what form.
 type Read struct {
 	From  Cursor
 	To    uint64
-	Bytes int // the most in the batch; a single message may be larger
-	Count int // the most messages in the batch
+	Bytes int // the limit on the batch's size; a batch with a single message may be larger
+	Count int // the limit on the number of messages in the batch
 	Form  Form
-	Lane  uint64 // the lane that the batch's marks name
+	Lane  uint64 // the lane's id, which is put in the batch's marks
 
 	Table    routing.Table
-	Verdicts *deduper.Verdicts // nil unless the destination is a sink
+	Verdicts *deduper.Verdicts // dedupe's decision for each record; nil unless the destination is a sink
 
-	// DeadLetter, if set, returns the dead letter that a record must become in place of being sent.
+	// DeadLetter, if set, is called for each record that would be sent. If it returns true, the record is not sent, and
+	// becomes the dead letter that the function returned.
 	DeadLetter func(position uint64) (parked.Message, bool)
-	// Lost, if set, has the records whose messages get the Lost flag, so that no dedupe drops them.
+	// Lost, if set, has the positions of records that a receiver has lost to damage. Their messages are sent with the
+	// flag Trail.Lost, so that dedupe does not drop them as duplicates.
 	Lost *positions.Bitmap
-	// AnyTopic has every record sent, even if Table no longer gives its topic to the queue.
+	// AnyTopic, if set, sends a record even if Table no longer routes the record's topic to the queue.
 	AnyTopic bool
-	// Expired has expired messages sent too, and leaves it to the receiver to park them.
+	// Expired, if set, sends expired messages too. The receiver must then park them.
 	Expired bool
-	// Share is for a read that other queues make too. Equal blocks of their batches then share their memory.
+	// Share, if set, makes the batch's blocks share memory with equal blocks in other batches. Set it when other queues
+	// read the same records.
 	Share bool
 }
 
-// Read returns the next batch. It changes nothing.
+// Read returns the next batch. It does not move the cursor, or change the queue in any other way.
 func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 	r := &reader{
 		read:      read,
@@ -75,7 +78,7 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 		}
 	}
 	buffers := &b.buffers
-	if read.Form == Items { // Items outlive their batch.
+	if read.Form == Items { // Items are still used after Batch.Free, so they must not point into reused buffers.
 		buffers = nil
 	}
 	for e, err := range q.routes.scanInto(ctx, buffers, read.From.Place, read.To) {
@@ -96,15 +99,16 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 	return b, nil
 }
 
-// Measure returns the batch from a cursor to a position as if it had been sent, but without its messages. Its mark
-// is at that position. The mark's hash is zero if the epoch there is not known.
+// Measure returns the batch that would be sent for the records from a cursor up to the position to, but with counts
+// only and no messages. The batch's mark is at to. The mark's hash is zero if the journal no longer knows which
+// journal.Epoch wrote the record before to.
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
 	all := Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts}
 	b, err := q.Read(ctx, all)
 	if err != nil || b.Mark.Position == to {
 		return b, err
 	}
-	// The record before the position is gone, or is not this queue's.
+	// The record just before to no longer exists, or is not queued here, so the read gave no mark at to.
 	b.Mark = envelope.Mark{Position: to}
 	if epoch := q.dir.Messages.Epochs().At(to - 1); epoch != 0 {
 		b.Mark.Hash = epoch + b.End.SkipHash
@@ -112,9 +116,10 @@ func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *d
 	return b, nil
 }
 
-// checkFront reports damage if records that were still queued have gone with the journal's oldest segments.
+// checkFront reports damage to the journal if its oldest segment files are missing, and held records that were still
+// queued.
 func (q *Queue) checkFront(from Cursor, head journal.Head) error {
-	// Find how many records were routed here before the first one that the journal still has.
+	// Find how many records were routed to this queue before its first record that the journal still has.
 	gone := q.routes.Total(head)
 	to := head.Position
 	for e, err := range q.dir.Messages.Scan(from.Place, head.Position) {
@@ -129,7 +134,7 @@ func (q *Queue) checkFront(from Cursor, head journal.Head) error {
 	}
 
 	passed := from.Routed + uint64(q.Skipped().Reader().Count(from.Position, to))
-	if q.routes.Shared != "" { // With two routes the cursor's count is not exact. See drained.
+	if q.routes.Shared != "" { // With two routes, from.Routed is not exact. See drained for the reason.
 		q.mu.Lock()
 		passed = q.progress.Finished.Count + q.tallies.skipped.Count
 		q.mu.Unlock()

@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A reader reads one batch. The batch's End is its cursor.
+// A reader reads one batch from the journal. batch.End is the reader's current place, and advances as it reads.
 type reader struct {
 	read      Read
 	batch     *Batch
@@ -19,14 +19,15 @@ type reader struct {
 	rule      routing.Rule
 	view      *View
 	withdrawn *positions.Reader
-	parkBytes int // the most that the batch may park
+	parkBytes int // the limit on the bytes of the records in batch.Park
 	now       time.Time
 
-	hashedTo uint64              // End.SkipHash covers the positions before this one
-	unpacked []envelope.Envelope // the messages of the present entry
+	hashedTo uint64              // batch.End.SkipHash already includes the skipped positions before this one
+	unpacked []envelope.Envelope // the messages of the journal entry that is being read
 	scratch  envelope.Unpacker
 
-	// The sources of the latest finished records, which are not in the batch yet.
+	// sourceLane and sourceRun collect the sources (see routing.Source) of the latest finished records, while those are
+	// consecutive. addSource later adds them to the batch as one run.
 	sourceLane uint64
 	sourceRun  envelope.Run
 }
@@ -81,10 +82,10 @@ func (r *reader) entry(e *journal.Entry) (err error) {
 	return nil
 }
 
-// finish completes the batch, given the journal's head when the read began.
+// finish completes the batch. head is the journal's end at the time when the read began.
 func (r *reader) finish(head journal.Head) {
 	b := r.batch
-	if !b.Full { // Any positions that are left are holes, or damaged.
+	if !b.Full { // Any positions left before read.To have no record: it was freed, or damaged.
 		b.End.Position = max(b.End.Position, r.read.To)
 	}
 	if b.End.Position == head.Position {
@@ -93,13 +94,13 @@ func (r *reader) finish(head journal.Head) {
 	r.hashTo(b.End.Position)
 	r.builder.packLoose()
 	r.addSource(routing.Source{})
-	if r.builder.sparse { // The buffers hold mostly other records, and Park may point into them.
+	if r.builder.sparse { // Do not reuse the buffers: they hold mostly other records, and b.Park may point into them.
 		b.buffers = journal.Buffers{}
 	}
 }
 
-// hashTo adds the skipped positions before end to the skip hash. It reads the set of skipped positions and not the
-// records, which may have been freed.
+// hashTo adds the skipped positions before end to the batch's Cursor.SkipHash. It uses the stored set of skipped
+// positions, because the records themselves may have been freed.
 func (r *reader) hashTo(end uint64) {
 	for position := range r.view.skipped.All(r.hashedTo, end) {
 		if !r.withdrawn.Has(position) {
@@ -109,14 +110,16 @@ func (r *reader) hashTo(end uint64) {
 	r.hashedTo = max(r.hashedTo, end)
 }
 
-// markAfter returns the mark after a record. The record's epoch identifies the journal up to there, and the skip hash
-// identifies which of those records were sent.
+// markAfter returns the mark that a receiver has after it takes the record at position. The mark's hash is the sum of
+// two parts. The entry's epoch (see journal.Epoch) identifies the journal's contents up to that record. Cursor.SkipHash
+// identifies which of those records were skipped, and so which were sent.
 func (r *reader) markAfter(e *journal.Entry, position uint64) envelope.Mark {
 	r.hashTo(position)
 	return envelope.Mark{Lane: r.read.Lane, Position: position + 1, Hash: e.Epoch + r.batch.End.SkipHash}
 }
 
-// unpack opens a block, in memory that lasts for as long as its messages are needed.
+// unpack decompresses a block and returns its messages. It chooses memory that stays valid for as long as this form of
+// read needs the messages.
 func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
 	b := r.batch
 	if b.memory == nil && (r.read.Form == Records || r.read.Form == Items) {
@@ -133,7 +136,7 @@ func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
 	return b.memory.unpacker.UnpackMore(block)
 }
 
-// pass moves the cursor to the end of an entry.
+// pass moves the batch's End to the end of a journal entry, and updates the running counts in End.
 func (r *reader) pass(e *journal.Entry, route *journal.Route) {
 	end := &r.batch.End
 	end.Place = e.End()
@@ -146,7 +149,8 @@ func (r *reader) pass(e *journal.Entry, route *journal.Route) {
 	}
 }
 
-// whole deals with an entry without unpacking it, and reports whether it could.
+// whole tries to handle a journal entry as one unit, without unpacking its messages. It returns true if it added the
+// entry to the batch, or found the batch full. If it returns false, the caller must handle the records one by one.
 func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
 	b := r.batch
 	end := e.End().Position
@@ -169,8 +173,8 @@ func (r *reader) whole(e *journal.Entry, route *journal.Route) bool {
 	return true
 }
 
-// sendsAsStored reports whether an entry's block can go into the batch as it is. It must hold no message to park or
-// to change, and be large enough that packing it again would gain nothing.
+// sendsAsStored reports whether an entry's compressed block can go into the batch unchanged. The block must hold no
+// message that has to be parked or changed. It must also be so large that compressing it again would gain nothing.
 func (r *reader) sendsAsStored(e *journal.Entry, route *journal.Route) bool {
 	read := &r.read
 	switch {
@@ -184,7 +188,8 @@ func (r *reader) sendsAsStored(e *journal.Entry, route *journal.Route) bool {
 	return envelope.Block(e.Body).Size() >= envelope.TightBytes
 }
 
-// record deals with the record at the cursor, which is the entry's i'th, unless the batch is full.
+// record handles the i'th record of entry e, which is at the batch's End. It adds the record to the batch, parks it, or
+// leaves it out. If the batch has no room for the record, it sets the batch's Full instead.
 func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.Lineages, i int) {
 	b := r.batch
 	m := &r.unpacked[i]
@@ -226,7 +231,8 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 	}
 }
 
-// park adds the record at the cursor to the batch's Park, unless that is full.
+// park adds the record at the batch's End to the batch's Park. If Park has reached its size limit, park marks the batch
+// as full instead.
 func (r *reader) park(m *envelope.Envelope, l routing.Lineage, as *parked.Message) {
 	b := r.batch
 	b.Full = !b.Park.Empty() && b.Park.Bytes() >= r.parkBytes
@@ -237,7 +243,8 @@ func (r *reader) park(m *envelope.Envelope, l routing.Lineage, as *parked.Messag
 	}
 }
 
-// addSource adds the source of a finished record to the batch. The zero Source ends the present run.
+// addSource adds the source of a finished record to the batch. Consecutive sources are first collected into one run.
+// Pass the zero Source at the end, to add the last run to the batch.
 func (r *reader) addSource(s routing.Source) {
 	switch {
 	case r.read.Form == Blocks || r.read.Form == Items:
@@ -312,7 +319,7 @@ func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool 
 	return true
 }
 
-// expectedCount estimates how many messages the batch will have, if they are like those of one entry.
+// expectedCount estimates how many messages the batch will have, assuming that they are as large as those in e.
 func (r *reader) expectedCount(e *journal.Entry) int {
 	size := max(envelope.Block(e.Body).Size()/e.Count, 1)
 	fit := min(r.read.Count, r.read.Bytes/size+16)

@@ -11,11 +11,11 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A requeue moves messages from the parked store to the journal, exactly once. The commit that adds their records
-// also notes their refs in the parked store. So after a crash their removal is finished, and their move is not
-// repeated.
+// A requeue moves messages from the parked store to the journal, exactly once. The journal commit that adds the new
+// records also saves the messages' refs (their ids in the parked store). After a crash, the node uses the saved refs to
+// finish removing the messages from the parked store, so no message is moved twice.
 
-// maxRequeue bounds the parked messages that are in memory for one step.
+// maxRequeue is the largest number of parked messages that are read into memory for one commit.
 const maxRequeue = 1024
 
 // Limit returns the bounds on the parked messages that are read for one commit.
@@ -24,24 +24,29 @@ func (s *Set) Limit() parked.Limit {
 	return parked.Limit{Count: min(max(bytes/parked.IndexBytes, 16), maxRequeue), Bytes: bytes}
 }
 
-// Requeues returns a number that changes before any requeued message leaves the parked store.
+// Requeues returns a counter that increases with each requeue, before the requeued messages are removed from the parked
+// store.
 func (s *Set) Requeues() uint64 { return s.requeues.Load() }
 
-// Claimed reports whether dedupe has seen a parked message on this node. Format 1 kept no lineage for some
-// messages, and dedupe had seen all of those but the unrouted ones.
+// Claimed reports whether dedupe on this node has already seen a parked message.
+//
+// Version 1 of the storage format kept no routing.Lineage for some messages. Dedupe had seen all such messages, except
+// the messages that were parked because no destination took their topic.
 func Claimed(m *parked.Message) bool {
 	return m.Claim != routing.Nowhere || (m.Home == routing.Nowhere && m.Destination != routing.Unrouted)
 }
 
-// Requeue makes records of parked messages, each for the queues that a Plan gives it. It returns the messages that
-// have no queue to go to, which stay parked. flags gives the Served flag of each message.
+// Requeue moves parked messages back to the journal, as new records. A Plan chooses the queues for each message.
+// Requeue returns the messages for which there is no queue; these stay parked. flags returns routing.Served for a
+// message that has already waited for its delay, and otherwise 0.
 func (s *Set) Requeue(
 	ctx context.Context, messages []parked.Message, flags func(*parked.Message) routing.Flag,
 ) (stay []*parked.Message, err error) {
 	if len(messages) == 0 {
 		return nil, nil
 	}
-	// If no earlier requeue is still queued, waiting would make no room. This one does, once it is delivered.
+	// If there is no room, fail only while an earlier requeued record is still queued, since its delivery will free
+	// room. Otherwise waiting would not help, so go on: these messages free room once they are delivered.
 	if err := s.dir.RoomToRequeue(ctx); err != nil && s.Queue(messages[0].Destination).RequeuedAhead() {
 		return nil, err
 	}
@@ -62,16 +67,17 @@ func (s *Set) Requeue(
 	return stay, err
 }
 
-// A requeue gathers the messages of one commit.
+// A requeue collects the parked messages that one commit moves back to the journal.
 type requeue struct {
 	plan    *Plan
 	records routing.Requeue
 	move    receipts.Move
-	refs    []uint64        // of the messages, in the parked store
-	queues  map[string]bool // all that get any of the messages
+	refs    []uint64        // the messages' ids in the parked store
+	queues  map[string]bool // the names of the queues that get at least one of the messages
 }
 
-// add reports whether the plan has a queue for a message.
+// add adds a parked message to the requeue. It returns false, and adds nothing, if the plan has no queue for the
+// message.
 func (r *requeue) add(m *parked.Message, flags routing.Flag) bool {
 	queues := r.plan.Destinations(m)
 	if len(queues) == 0 {
@@ -83,7 +89,7 @@ func (r *requeue) add(m *parked.Message, flags routing.Flag) bool {
 	if queues[0] != m.Destination {
 		m.Unroute(m.Destination)
 	} else if shared := routing.Owner(m.Destination); shared != m.Destination && m.WasRouted(shared) {
-		m.To = "" // The message came on a shared route, and had an address only while it was parked.
+		m.To = "" // The message is a broadcast to all sites. To named one site only while the message was parked.
 	}
 	r.records.Add(&m.Envelope, m.Lineage, routing.Meta{Flags: flags}, queues...)
 	r.move.Add(&m.Lineage, ReceiptState(m), m.Destination, queues)
@@ -128,7 +134,8 @@ func loadRequeued(j *journal.Journal) (refs []uint64) {
 	return refs
 }
 
-// finishRequeue must succeed before parked messages are read in order to be changed.
+// finishRequeue removes from the parked store any messages that an interrupted requeue has already written to the
+// journal. It must succeed before a caller reads parked messages in order to change them.
 func (s *Set) finishRequeue() error {
 	s.requeuing.Lock()
 	defer s.requeuing.Unlock()

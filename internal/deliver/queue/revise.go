@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// Each calls visit with the parked messages that both match and pick accept, starting at from. The messages come in
-// order of Home, in batches that each fit in one commit.
+// Each calls visit with the parked messages that both match and pick accept, starting at from. The messages come in the
+// order in which they were first stored (routing.Lineage.Home), in batches that each fit in one commit.
 func (s *Set) Each(
 	ctx context.Context,
 	from parked.Cursor,
@@ -47,8 +47,8 @@ func (s *Set) Each(
 	return visit(batch)
 }
 
-// revise updates the picked messages that a queue has parked in one state. The function as returns each message's new
-// disposition.
+// revise updates the messages that a queue has parked in one state, and for which pick returns true. The function as
+// returns each message's new state, reason and due time.
 func (s *Set) revise(
 	ctx context.Context,
 	q *Queue,
@@ -65,14 +65,16 @@ func (s *Set) revise(
 	})
 }
 
-// EndTimers makes a queue's retrying messages due now. It skips the messages whose refs are in leased.
+// EndTimers makes a queue's retrying messages due now. It does not change the messages that an inbox's workers hold:
+// leased has their ids in the parked store (parked.Message.Ref).
 func (s *Set) EndTimers(ctx context.Context, q *Queue, leased map[uint64]bool) error {
 	pick := func(m *parked.Message) bool { return !leased[m.Ref] && m.Due.After(time.Now()) }
 	return s.revise(ctx, q, parked.Retrying, pick, func(m parked.Message) parked.Message { return m })
 }
 
-// StopRetries makes dead letters of a queue's retrying messages, because stop_when holds. It skips the messages whose
-// refs are in leased. If blockKey is set, a dead letter keeps blocking later messages with its key.
+// StopRetries turns a queue's retrying messages into dead letters, because the destination's stop_when condition is
+// true. It does not change the messages whose ids in the parked store are in leased. If blockKey is set, a dead letter
+// keeps blocking later messages with its key.
 func (s *Set) StopRetries(ctx context.Context, q *Queue, leased map[uint64]bool, blockKey bool) error {
 	pick := func(m *parked.Message) bool { return !leased[m.Ref] }
 	return s.revise(ctx, q, parked.Retrying, pick, func(m parked.Message) parked.Message {

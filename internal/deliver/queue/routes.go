@@ -10,20 +10,21 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Routes say which of the journal's records a queue reads. They do not change once the queue is open.
+// Routes say which of the journal's records a queue reads. A route is a name with which the journal labels records,
+// usually a destination's name. A queue's Routes do not change once the queue is open.
 type Routes struct {
 	Own    string // the route that only this queue reads
 	Shared string // a second route, which other queues read too; may be empty
-	Since  uint64 // no record before this position is the queue's
-	// Address, if set, replaces the address of each message that the queue parks. A parked copy of a shared
-	// record is then for this queue alone, even after an export.
+	Since  uint64 // records before this position do not belong to the queue
+	// Address, if set, replaces the To field (the site's name) of each message that the queue parks. A parked copy of a
+	// record from the Shared route is then for this queue's site only, even after an export.
 	Address string
 
 	journal *journal.Journal
-	delayed string // the route that counts the delayed messages on Own
+	delayed string // the name of the extra route that counts how many of Own's messages have a delay
 }
 
-// Of returns the queue's records in an entry, or nil if the entry has none.
+// Of returns which records of a journal entry belong to the queue, or nil if none does.
 func (r *Routes) Of(e *journal.Entry) *journal.Route {
 	switch {
 	case e.Place.Position < r.Since:
@@ -34,7 +35,7 @@ func (r *Routes) Of(e *journal.Entry) *journal.Route {
 	return routing.Union(e.Route(r.Own), e.Route(r.Shared))
 }
 
-// Total returns all that had been routed to the queue at a head.
+// Total returns the count and the bytes of all the records that were routed to the queue, up to a journal head.
 func (r *Routes) Total(head journal.Head) journal.Tally {
 	if r.Shared == "" {
 		return head.Totals.Of(r.Own)
@@ -42,7 +43,8 @@ func (r *Routes) Total(head journal.Head) journal.Tally {
 	return head.Totals.Of(r.Own).Plus(head.Totals.Of(r.Shared))
 }
 
-// CursorAt returns a cursor moved to a head, with no change to its skip hash.
+// CursorAt returns c moved to a journal head, with its running counts set to the head's totals. c.SkipHash does not
+// change.
 func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	c.Position = head.Position
 	c.Routed = r.Total(head).Count
@@ -53,8 +55,8 @@ func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	return c
 }
 
-// Ahead returns a cursor moved to a head if no record between them is on these routes. Otherwise it returns the
-// cursor as it is.
+// Ahead returns c moved to a journal head, if these routes have no record between c and the head. Otherwise it returns
+// c unchanged.
 func (r *Routes) Ahead(c Cursor, head journal.Head) Cursor {
 	if c.Routed == r.Total(head).Count && c.Position < head.Position {
 		return r.CursorAt(c, head)
@@ -62,7 +64,8 @@ func (r *Routes) Ahead(c Cursor, head journal.Head) Cursor {
 	return c
 }
 
-// Scan yields entries from a place up to a position. They include all that have any of the queue's records.
+// Scan yields journal entries, from a place up to a position. It yields every entry that has a record of the queue, and
+// may yield other entries too.
 func (r *Routes) Scan(ctx context.Context, from journal.Place, to uint64) iter.Seq2[*journal.Entry, error] {
 	return r.scanInto(ctx, nil, from, to)
 }
@@ -72,8 +75,9 @@ func (r *Routes) scanInto(
 ) iter.Seq2[*journal.Entry, error] {
 	entries := r.journal.ScanInto(buffers, from, to)
 	if r.Shared != "" {
-		// Many queues read a shared route, each with few records among much other traffic. Their batches
-		// share memory, so they take no buffers.
+		// Many queues read a shared route, and their records may be a small part of the journal. So read only the
+		// entries on the queue's routes. buffers is not used, because the batches of these queues share memory (see
+		// Batch.share).
 		entries = r.journal.ScanRoutes(from, to, r.Own, r.Shared)
 	}
 	return func(yield func(*journal.Entry, error) bool) {
@@ -86,7 +90,7 @@ func (r *Routes) scanInto(
 	}
 }
 
-// Entries yields the entries that have any of the queue's records, and that hold any of some positions.
+// Entries yields each journal entry that both has a record of the queue and contains a position in wanted.
 func (r *Routes) Entries(ctx context.Context, wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error] {
 	return func(yield func(*journal.Entry, error) bool) {
 		reader := wanted.Reader()

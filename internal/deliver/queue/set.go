@@ -18,12 +18,13 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Router keeps the routing table from changing while records are stored under it.
+// A Router provides the routing table. WithTable calls store with the table, and keeps the table from changing until
+// store returns.
 type Router interface {
 	WithTable(store func(routing.Table) error) error
 }
 
-// A Set is the queues of one data directory. It moves parked messages back into them.
+// A Set holds all the queues of one data directory. It also moves parked messages back into their queues.
 type Set struct {
 	dir     *storage.Dir
 	deduper *deduper.Deduper
@@ -33,14 +34,17 @@ type Set struct {
 	mu     sync.Mutex
 	queues map[string]*Queue
 
-	requeuing iolock.Mutex // held during a requeue
-	unremoved []uint64     // under requeuing: the refs of requeued messages that the parked store still has
+	requeuing iolock.Mutex // held while parked messages are moved back to the journal
+	// unremoved has the parked store's ids of the messages that are already back in the journal, but are not yet
+	// removed from that store. It is guarded by requeuing.
+	unremoved []uint64
 	requeues  atomic.Uint64
 
-	unforgotten []storage.Freed // the freed ranges whose notes Tidy has yet to delete
+	unforgotten []storage.Freed // the freed ranges of the journal, about which Tidy still has to delete notes
 }
 
-// NewSet returns the queues of a directory. Open those that read more than their own route, and then call Recover.
+// NewSet returns the queues of a directory. The caller must then call Open for each queue that has a shared route
+// (Routes.Shared), and after that call Recover.
 func NewSet(dir *storage.Dir, d *deduper.Deduper, router Router, events Events) *Set {
 	return &Set{
 		dir:       dir,
@@ -52,15 +56,16 @@ func NewSet(dir *storage.Dir, d *deduper.Deduper, router Router, events Events) 
 	}
 }
 
-// Recover corrects the queues' notes after damage. Call it once, before any record is added. The caller then saves
-// the queues that have changed.
+// Recover corrects the queues' saved state after journal damage. Call it once, before any record is added. The caller
+// must then save the queues that have changed.
 func (s *Set) Recover() (err error) {
 	if s.dir.Messages.RecoveredPastDamage() {
 		for name := range s.dir.Messages.Notes(notekey.Cursor) {
 			s.Queue(name).distrustNotes()
 		}
 	}
-	// If damage took the journal's end, new records will have the positions that old ones had.
+	// If damage destroyed the journal's end, new records will reuse the positions of the lost records. So forget which
+	// positions after the head were skipped.
 	head := s.dir.Messages.Head().Position
 	for _, name := range s.Names() {
 		err = errors.Join(err, s.Queue(name).forget(head, envelope.MaxPosition, nil))
@@ -68,8 +73,8 @@ func (s *Set) Recover() (err error) {
 	return err
 }
 
-// Queue returns the queue of a name, whether or not it is configured. If that is not open, Queue opens it on its
-// own route alone.
+// Queue returns the queue with the given name, even if no such destination is configured. If the queue is not open yet,
+// Queue opens it without a shared route.
 func (s *Set) Queue(name string) *Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,17 +84,20 @@ func (s *Set) Queue(name string) *Queue {
 	return s.queues[name]
 }
 
-// Open opens a queue on some routes, in place of any open queue of its name.
+// Open opens the queue that reads the given routes. It replaces any open queue with the same name.
 func (s *Set) Open(routes Routes) *Queue {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.open(routes)
 }
 
-// Begin is Open for a new queue, whose cursor starts at a head. The caller saves it.
+// Begin is like Open, but for a new queue, whose cursor starts at the given journal head. The caller must save the
+// queue.
 func (s *Set) Begin(routes Routes, head journal.Head) *Queue {
 	q := s.Open(routes)
-	// Nothing is routed to a queue that is not open, but the journal may have forgotten its old total since.
+	// Take the total of the queue's own route from the current head, and not from head. No record is routed to a queue
+	// that is not open, so the total has not grown. But the journal may have deleted the total of an earlier queue with
+	// this name since head was read.
 	own := s.dir.Messages.Head().Totals.Of(routes.Own)
 	total := own.Plus(head.Totals.Of(routes.Shared))
 
@@ -112,7 +120,8 @@ func (s *Set) open(routes Routes) *Queue {
 	return q
 }
 
-// Close forgets an open queue, and puts in notes the deletion of its progress. Its parked messages stay.
+// Close removes an open queue from the set. It adds changes to notes that delete the queue's saved progress; the caller
+// must store notes. The queue's parked messages stay.
 func (s *Set) Close(name string, notes journal.Notes) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,7 +132,8 @@ func (s *Set) Close(name string, notes journal.Notes) {
 	j.DeleteAll(notes, ReopenedSet(j, name).Prefix)
 }
 
-// Purge deletes what the parked store's notes say of some closed queues, which have no parked message.
+// Purge deletes the counts and the skipped positions that the parked store keeps for the named queues. The queues must
+// be closed, and must have no parked message.
 func (s *Set) Purge(names []string) error {
 	log := s.dir.ParkedLog
 	notes := journal.Notes{}
@@ -135,7 +145,7 @@ func (s *Set) Purge(names []string) error {
 	return s.dir.Parked.Apply(parked.Change{Notes: notes})
 }
 
-// Names returns, in order, every queue that has progress, or has ever had a message.
+// Names returns the sorted names of all the queues that have saved progress, or have ever had a message.
 func (s *Set) Names() []string {
 	names := s.dir.Parked.Destinations()
 	for name := range s.dir.Messages.Head().Totals.All() {
@@ -153,16 +163,18 @@ func (s *Set) Names() []string {
 	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return !routing.IsDestination(name) })
 }
 
-// Tidy frees the records that have been kept long enough, and deletes the notes about them. It shows each freed
-// range to forget, for the caller's own notes. One goroutine at a time may call it.
+// Tidy frees the records that have been kept long enough, and deletes the notes about them. It calls forget with each
+// freed range, so that the caller can delete its own notes too. One goroutine at a time may call Tidy.
 func (s *Set) Tidy(ctx context.Context, forget func(storage.Freed)) error {
 	s.unforgotten = append(s.unforgotten, s.dir.Tidy(ctx)...)
-	// An unfinished requeue must not wait, or a crash would leave a replayed message among the dead letters.
+	// Finish any interrupted requeue now. If it stayed unfinished, a crash would leave a replayed message among the
+	// dead letters.
 	if err := s.finishRequeue(); err != nil || len(s.unforgotten) == 0 {
 		return err
 	}
 
-	// A skipped position is part of the skip hash until a synced cursor has passed it.
+	// A skipped position is needed to compute Cursor.SkipHash until the cursor on disk has passed it. So read the saved
+	// cursors, sync them, and forget only the skipped positions that they have passed.
 	cursors := map[*Queue]uint64{}
 	for _, name := range s.Names() {
 		q := s.Queue(name)

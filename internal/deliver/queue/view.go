@@ -9,19 +9,19 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A State is what has become of a record in one queue.
+// A State says what has happened to a record in one queue.
 type State uint8
 
-// The states.
+// The states of a record in a queue.
 const (
 	Queued    State = iota
-	Skipped         // The record was parked or discarded. The parked store or a later record has the rest of its story.
-	Duplicate       // The record is never sent. The cursor may not have passed it yet.
+	Skipped         // The record was parked or discarded. If parked, it is now in the parked store, or was requeued.
+	Duplicate       // Dedupe found the record to be a duplicate, so it is never sent. It may lie after the cursor.
 	Finished        // A receiver has taken the record.
 )
 
-// A View gives the states of one queue's records. Sending, search, replay and discard all ask it. It is for one
-// goroutine.
+// A View gives the states of one queue's records. Sending, search, replay and discard all use a View. Only one
+// goroutine may use it.
 type View struct {
 	cursor     uint64
 	done       *positions.Reader
@@ -33,8 +33,9 @@ type View struct {
 	attempts   map[uint64]int
 }
 
-// View returns a view with the cursor and the finished records of this moment. It may also see records that are
-// skipped later. verdicts are those at the queue's sink, or nil.
+// View returns a view of the queue. The view's cursor and finished records are fixed at the time of this call, but the
+// view may also see records that are skipped later. verdicts are dedupe's decisions for the queue's sink, and may be
+// nil.
 func (q *Queue) View(verdicts *deduper.Verdicts) *View {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -50,10 +51,11 @@ func (q *Queue) View(verdicts *deduper.Verdicts) *View {
 	}
 }
 
-// Snapshot is View, but sees no later change at all.
+// Snapshot is like View, but the result does not see any later change, not even records that are skipped later.
 func (q *Queue) Snapshot(verdicts *deduper.Verdicts) *View {
 	v := q.View(verdicts)
-	// The skipped set is read second. Otherwise a record that was parked and passed meanwhile would look finished.
+	// Read the skipped positions after the cursor. In the opposite order, a record could be parked and passed by the
+	// cursor between the two reads, and would then look finished.
 	v.skipped = q.Skipped().Load().Reader()
 	return v
 }
@@ -64,13 +66,14 @@ func (v *View) Position() uint64 { return v.cursor }
 // Furthest returns the furthest position that the cursor has reached.
 func (v *View) Furthest() uint64 { return max(v.cursor, v.reopenedTo) }
 
-// PassedTo returns a position from which on no record is finished.
+// PassedTo returns a position such that no record at or after it is finished.
 func (v *View) PassedTo() uint64 { return max(v.Furthest(), v.doneTo) }
 
-// Attempts returns how many calls have failed for a queued record.
+// Attempts returns how many attempts to deliver the queued record at a position have failed.
 func (v *View) Attempts(position uint64) int { return v.attempts[position] }
 
-// State returns the state of the record at a position, given the meta of an entry that routes it to the queue.
+// State returns the state of the record at a position, which must be routed to the queue. meta is the metadata of the
+// journal entry that holds the record.
 func (v *View) State(position uint64, meta routing.Meta) State {
 	switch {
 	case v.skipped.Has(position):
@@ -83,22 +86,24 @@ func (v *View) State(position uint64, meta routing.Meta) State {
 	return Queued
 }
 
-// Passed reports whether the queue has come past a record, be it finished or a duplicate.
+// Passed reports whether the queue is done with a record: the cursor has passed the record and it is not queued again,
+// or the record was finished ahead of the cursor. A duplicate counts too.
 func (v *View) Passed(position uint64) bool {
 	return position < v.cursor || v.done.Has(position) || (position < v.reopenedTo && !v.reopened.Has(position))
 }
 
-// Withdrawn reports whether a record has left the queue ahead of the cursor, or was skipped.
+// Withdrawn reports whether a record was skipped (parked or discarded), or was finished before the cursor reached it.
 func (v *View) Withdrawn(position uint64) bool {
 	return v.skipped.Has(position) || v.done.Has(position)
 }
 
-// noneQueued reports whether all of [from, to) lies between reopened records, and so is finished.
+// noneQueued reports whether [from, to) is known to have no queued record after Queue.Reopen has moved the cursor back.
+// That is so if the cursor had passed the whole range before, and no record in the range was queued again.
 func (v *View) noneQueued(from, to uint64) bool {
 	return to <= v.reopenedTo && !v.reopened.Any(from, to)
 }
 
-// allQueued reports whether every record in [from, to) is queued, and dedupe lets it through.
+// allQueued reports whether every record in [from, to) is queued, and dedupe allows the delivery of each one.
 func (v *View) allQueued(from, to uint64) bool {
 	end := min(to, v.reopenedTo)
 	if from < end && v.reopened.Count(from, end) < int(end-from) {
