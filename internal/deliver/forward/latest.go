@@ -13,49 +13,55 @@ import (
 )
 
 const (
-	// MaxKeys bounds the keys whose newest record a Latest knows. All records of any further keys are sent.
+	// MaxKeys is the largest number of keys that one Latest tracks. For any further key, no record is superseded, so
+	// all its records are sent.
 	MaxKeys = 100_000
-	// maxSharedKeys bounds the keys of all the indexes that share a count, such as those of one destination's sites.
+	// maxSharedKeys limits the total number of keys in all the Latest indexes that share one counter, such as the
+	// indexes of one destination's sites.
 	maxSharedKeys = 4 * MaxKeys
-	// maxSuperseded bounds the records that one call to Advance supersedes, give or take one entry's.
+	// maxSuperseded limits how many records one call to Advance supersedes. The call may exceed the limit by the
+	// records of one journal entry.
 	maxSuperseded = 1 << 16
 )
 
-// A Latest is the index for `keep: latest`. It lets each of a link's messages supersede the one before with the same
-// origin, topic and key. It is for the goroutine that moves the cursor.
+// A Latest is the index for `keep: latest`: it knows the newest record of each key. With it, each of a link's messages
+// supersedes the previous message that has the same origin, topic and key. Only the goroutine that moves the queue's
+// cursor may use it.
 type Latest struct {
 	ledger  *Ledger
 	seeds   [2]maphash.Seed
 	newest  map[keyHash]keyed
 	at      journal.Place // the index has seen the records before this place
-	sweptAt uint64        // the position at which a full index last forgot its settled records
+	sweptAt uint64        // the position at which hasRoom last removed the keys of settled records
 
-	shared  *atomic.Int64 // the keys of all the indexes that share this count
-	counted int           // this index's part of shared
+	shared  *atomic.Int64 // the total number of keys in all the indexes that share this counter
+	counted int           // how many keys this index has added to the counter shared
 }
 
 type keyHash [2]uint64
 
-// keyed is all that it takes to skip a record without reading it again.
+// keyed describes the newest record of a key. It has all the data needed to supersede the record without reading the
+// record again.
 type keyed struct {
 	position uint64
 	bytes    uint32
 	source   routing.Source
-	accepted int64 // when its origin accepted it, in Unix milliseconds
+	accepted int64 // when the message was accepted by its origin, in Unix milliseconds
 }
 
-// olderThan reports whether k's message is certainly older than a message that came here after it.
+// olderThan reports whether k's message is certainly older than m, which reached this node later. from is m's source.
 //
-// A message from a link may be the older one: a resend, a replay or a second route can bring it late. If both were
-// accepted in the same millisecond, as in a batch, only their order on their origin's own lane shows which is newer.
+// A message that arrives later over a link may still be the older one, because of a resend, a replay or a second path.
+// So the times at which the origin accepted the two messages are compared. If both times are the same millisecond, as
+// in a batch, m counts as newer only if both came in order, directly from their origin, on the same lane.
 func (k keyed) olderThan(m *envelope.Envelope, from routing.Source) bool {
 	inOrder := from.Lane == k.source.Lane && m.Trail.Hops() <= 1 && !m.Replay && !m.Trail.Late
 	accepted := m.Time.UnixMilli()
 	return from.Lane == 0 || accepted > k.accepted || (accepted == k.accepted && inOrder)
 }
 
-// NewLatest returns an index that has seen no unsettled record yet. It adds its keys to a count, which several
-// indexes may share.
+// NewLatest returns an empty index, which starts at the ledger's first unsettled record. The index adds its number of
+// keys to the counter keys, which several indexes may share.
 func NewLatest(l *Ledger, keys *atomic.Int64) *Latest {
 	return &Latest{
 		ledger: l,
@@ -66,10 +72,11 @@ func NewLatest(l *Ledger, keys *atomic.Int64) *Latest {
 	}
 }
 
-// Position returns the position before which every record has superseded the earlier ones of its key.
+// Position returns how far the index has read. Each record before that position has already superseded the earlier
+// records of its key.
 func (x *Latest) Position() uint64 { return x.at.Position }
 
-// Trim forgets the keys if all their records are settled.
+// Trim empties the index if all the records that the index has read are settled.
 func (x *Latest) Trim() {
 	if unsettled := x.ledger.FirstUnsettled(); unsettled >= x.at.Position {
 		x.Close()
@@ -77,7 +84,7 @@ func (x *Latest) Trim() {
 	}
 }
 
-// Close forgets the keys, and takes them out of the shared count.
+// Close empties the index, and subtracts its keys from the counter that it shares with other indexes.
 func (x *Latest) Close() {
 	if len(x.newest) > 0 {
 		x.newest = map[keyHash]keyed{}
@@ -85,7 +92,7 @@ func (x *Latest) Close() {
 	}
 }
 
-// countKeys brings the shared count up to date, and returns it.
+// countKeys updates the shared counter with this index's current number of keys, and returns the counter's new value.
 func (x *Latest) countKeys() int64 {
 	all := x.shared.Add(int64(len(x.newest) - x.counted))
 	x.counted = len(x.newest)
@@ -95,18 +102,20 @@ func (x *Latest) countKeys() int64 {
 // An advance is what one call to Advance has found so far.
 type advance struct {
 	view     *queue.View
-	sent     uint64 // the records before this position may be on their way
-	doubt    uint64 // the records before this position may have arrived
+	sent     uint64 // the records before this position may be in a send that is in progress
+	doubt    uint64 // the receiver may already have the records before this position
 	change   queue.Change
-	outdated envelope.Runs     // the superseded records that have been sent
-	undo     map[keyHash]keyed // the index's entries as they were before
+	outdated envelope.Runs     // the records that have a newer record of their key, but were already sent
+	undo     map[keyHash]keyed // the old values of the changed index entries, to restore after an error
 }
 
-// Advance reads the records up to a position, or as many as one commit can supersede. It returns how many queued
-// records it has superseded.
+// Advance adds the records up to the position to to the index, and supersedes the older records of their keys. It stops
+// early if it has found as many records as one commit may supersede. It returns how many queued records it has
+// superseded.
 //
-// The records before sent may be on their way, and those before doubt may have arrived. A record that has been sent
-// is only marked as outdated, so that it is never sent again after the newer one.
+// The records before the position sent may be in a send that is in progress. The receiver may already have the records
+// before the position doubt. A record that has been sent is not superseded, but only marked as outdated, so that it is
+// never sent again after the newer record.
 func (x *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (superseded int, err error) {
 	q := x.ledger.queue
 	a := &advance{view: q.View(nil), sent: sent, doubt: doubt, undo: map[keyHash]keyed{}}
@@ -134,7 +143,7 @@ func (x *Latest) scan(ctx context.Context, a *advance, to uint64) (end journal.P
 		}
 		end = e.End()
 		route := routes.Of(e)
-		if route == nil || routing.MetaOf(e).Has(routing.Requeued) { // An operator's replay is neither old nor new.
+		if route == nil || routing.MetaOf(e).Has(routing.Requeued) { // A replay neither supersedes nor is superseded.
 			continue
 		}
 		envelopes, err := unpacker.Unpack(e.Body)
@@ -158,7 +167,8 @@ func (x *Latest) scan(ctx context.Context, a *advance, to uint64) (end journal.P
 	return end, nil
 }
 
-// add makes a record the newest of its key, unless the index has one that may be newer and is unsettled.
+// add makes a record the newest of its key, and supersedes the key's previous record. It does nothing if the previous
+// record is unsettled and may really be newer, or if the key is new and the index is full.
 func (x *Latest) add(a *advance, m *envelope.Envelope, position uint64, source routing.Source) {
 	key := x.hash(m)
 	old, known := x.newest[key]
@@ -188,15 +198,16 @@ func (x *Latest) add(a *advance, m *envelope.Envelope, position uint64, source r
 
 func (x *Latest) hash(m *envelope.Envelope) keyHash {
 	name := [4]string{m.Origin, m.Topic, m.Key}
-	// On a link that leads to several sites, a message for one must not supersede what the others wait for.
+	// On a link that leads to several sites, a message for one site must not supersede a message for other sites. So
+	// the address is part of the key.
 	if x.ledger.queue.Routes().Address == "" {
 		name[3] = m.To
 	}
 	return keyHash{maphash.Comparable(x.seeds[0], name), maphash.Comparable(x.seeds[1], name)}
 }
 
-// hasRoom reports whether the index takes another key. A full index forgets its settled records first, but at most
-// once in MaxKeys/4 positions.
+// hasRoom reports whether the index has room for another key. A full index first removes the keys whose records are
+// settled, but at most once in every MaxKeys/4 journal positions.
 func (x *Latest) hasRoom(position uint64) bool {
 	if len(x.newest) >= MaxKeys && position >= x.sweptAt+MaxKeys/4 {
 		x.sweptAt = position
@@ -209,7 +220,8 @@ func (x *Latest) hasRoom(position uint64) bool {
 	return len(x.newest) < MaxKeys && x.countKeys() < maxSharedKeys
 }
 
-// noteSuperseded takes the queued records that were skipped as superseded, and the sent ones that are outdated.
+// noteSuperseded records the results of Latest.Advance in the ledger. skipped has the queued records that were
+// superseded. outdated has the records that have a newer record of their key, but were already sent.
 func (l *Ledger) noteSuperseded(skipped []uint64, outdated envelope.Runs) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -225,7 +237,8 @@ func (l *Ledger) noteSuperseded(skipped []uint64, outdated envelope.Runs) {
 	}
 }
 
-// isUnsettled reports whether a record is forwarded, or the cursor has yet to pass it.
+// isUnsettled reports whether a record is forwarded and not settled, or is still ahead of the queue's cursor and not
+// finished.
 func (l *Ledger) isUnsettled(position uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

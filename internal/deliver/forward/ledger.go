@@ -1,17 +1,17 @@
-// Package forward is a link's ledger: the records that another relay has acknowledged and not yet settled, their
-// resends, `keep: latest`, and the link's lane.
+// Package forward tracks the records that a link has forwarded: another relay has acknowledged them, but has not
+// settled them yet. It also handles their resends, `keep: latest`, and the link's lane.
 //
 // A [Ledger] wraps the link's queue. Only [Ledger.Save] saves that queue's cursor, so the cursor, the lane and the
 // unsettled records always reach the disk together.
 //
 // Invariants:
-//   - A record that the cursor has passed is kept until the receiver that took it says that it is settled, unless
-//     it is dropped for room. If that receiver no longer has it, it is queued again where it lies.
-//   - A record counts as delivered only on a receiver's word. If damage takes any of the ledger's notes, the
-//     records in doubt are sent again.
-//   - The relay that sent a record here hears of its end before the record can be freed.
+//   - A forwarded record is kept until its receiver reports it as settled, unless this node drops its copy to free
+//     space. If the receiver no longer has the record, the record is queued again, at its old position.
+//   - A record counts as delivered only when a receiver says so. If damage destroys part of the ledger's saved state,
+//     the records whose state is then unknown are sent again.
+//   - A record's final state is recorded for the relay that sent the record here, before the record can be freed.
 //
-// Everything is safe for concurrent use, but one goroutine at a time moves a link's cursor.
+// Everything is safe for concurrent use, but only one goroutine at a time may move a link's cursor.
 package forward
 
 import (
@@ -29,31 +29,34 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Ledger is the backlog of one link, or of one site. Its methods never block, unless they take a context.
+// A Ledger tracks the records of one link, or of one site, until they are settled. It has the queue of records to send,
+// and the states of the forwarded records. Its methods never block, unless they take a context.
 type Ledger struct {
 	queue    *queue.Queue
 	dir      *storage.Dir
 	reporter *receipts.Reporter
 
-	settling iolock.Mutex // held from reading the states of forwarded records until they are changed
+	settling iolock.Mutex // held while the states of forwarded records are read and then changed
 
-	// mu is taken before the queue's lock. It is held during each change to both the ledger and the queue.
+	// mu guards the fields below. Lock it before the queue's lock. It is also held during any change that affects both
+	// the ledger and the queue.
 	mu        sync.Mutex
 	lane      *ordered.Lane                           // nil until it is first needed
 	unsettled map[ordered.ReceiverLane]*positions.Map // the state of each unsettled record at its receiver
 	ends      *positions.Map                          // the records that were discarded or superseded
-	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to damage
+	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to disk damage
 	outdated  *positions.Bitmap                       // the unsettled records whose key has a newer record
 	unwanted  *positions.Bitmap                       // the records that the receiver did not ask for
 	totals    Totals
-	resends   uint64 // how often the cursor has gone back since the start
+	resends   uint64 // how many times Resend has run since the node started
 
-	checksum uint64 // of the notes of the sets above, as the journal has them
-	changed  bool   // Save has something to write
-	closed   bool   // the notes are deleted, and must not be written again
+	checksum uint64 // the checksum of the ledger's sets of positions, as last saved in the journal; see seal
+	changed  bool   // set if Save has something to write
+	closed   bool   // set once the ledger's saved state is deleted; Save must not write it again
 }
 
-// Queue returns the ledger's queue, for reading and parking. Do not acknowledge or save through it.
+// Queue returns the ledger's queue, for reading and parking. Do not call the queue's Acknowledge or Save; call the
+// ledger's methods with those names.
 func (l *Ledger) Queue() *queue.Queue { return l.queue }
 
 // Lane returns the link's lane.
@@ -66,7 +69,8 @@ func (l *Ledger) Lane() *ordered.Lane {
 	return l.lane
 }
 
-// Read returns the next batch, in which each message that a receiver has lost to damage is flagged so.
+// Read returns the next batch. Each message that a receiver has lost to disk damage gets the flag Trail.Lost, so that
+// dedupe does not drop it as a duplicate.
 func (l *Ledger) Read(ctx context.Context, read queue.Read) (*queue.Batch, error) {
 	l.mu.Lock()
 	if !l.lost.Empty() {
@@ -79,7 +83,8 @@ func (l *Ledger) Read(ctx context.Context, read queue.Read) (*queue.Batch, error
 // Commit stores a change to the queue.
 func (l *Ledger) Commit(ctx context.Context, c *queue.Change) error { return l.queue.Commit(ctx, c) }
 
-// Acknowledge moves the cursor past a batch that a receiver has taken on the present lane.
+// Acknowledge moves the cursor past a batch that a receiver has taken on the link's current lane. The batch's records
+// are then forwarded, and are kept until they are settled.
 func (l *Ledger) Acknowledge(b *queue.Batch, receiver string) {
 	var h ordered.ReceiverLane
 	if b.Count > 0 {
@@ -88,7 +93,8 @@ func (l *Ledger) Acknowledge(b *queue.Batch, receiver string) {
 	l.Forward(b, h)
 }
 
-// Forward moves the cursor past a batch. Its records join a receiver lane, and are kept until they are settled.
+// Forward moves the cursor past a batch, and marks its records as forwarded to the receiver and the lane in h. The
+// records are kept until they are settled.
 func (l *Ledger) Forward(b *queue.Batch, h ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -98,7 +104,8 @@ func (l *Ledger) Forward(b *queue.Batch, h ordered.ReceiverLane) {
 	l.queue.Pass(b)
 }
 
-// ReceiverLanes returns the receiver lanes that have any unsettled record, and a receiver to ask about it.
+// ReceiverLanes returns each pair of a receiver and a lane that has unsettled records. It leaves out inDoubt, which has
+// no receiver that could be asked for a receipt.
 func (l *Ledger) ReceiverLanes() (all []ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -110,7 +117,7 @@ func (l *Ledger) ReceiverLanes() (all []ordered.ReceiverLane) {
 	return all
 }
 
-// ForwardedFrom reports whether any record from a position on is forwarded and unsettled.
+// ForwardedFrom reports whether any record at or after a position is forwarded and unsettled.
 func (l *Ledger) ForwardedFrom(position uint64) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -125,17 +132,19 @@ func (l *Ledger) FirstUnsettled() uint64 {
 	return min(l.queue.Cursor().Position, positions.First(l.layers()...))
 }
 
-// Forgotten returns a position before which this node will ask for no receipt, even if a crash undoes the latest
-// receipts. A discarded or superseded record counts until it is freed, because a receiver that had forgotten
-// its end would call it delivered.
+// Forgotten returns a position before which this node will never ask for a receipt again, even if a crash undoes the
+// latest receipts. Receivers may forget the states of the records before that position.
+//
+// The position does not pass a discarded or superseded record until the record is freed. If a receiver had forgotten
+// such a record and was asked again, it would wrongly report the record as delivered.
 func (l *Ledger) Forgotten() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.forgotten()
 }
 
-// AddUnsettled adds to a bitmap the records that have been forwarded and are not settled, with those that are queued
-// to be sent again.
+// AddUnsettled adds to a bitmap the positions of the records that were forwarded and are not settled. These include the
+// records that are queued to be sent again.
 func (l *Ledger) AddUnsettled(to *positions.Bitmap) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -160,7 +169,8 @@ func (l *Ledger) forgotten() uint64 {
 	return min(l.queue.Cursor().Position, positions.First(append(l.layers(), l.ends)...))
 }
 
-// count returns how many forwarded records have a state that pick takes. A nil pick takes all.
+// count returns how many forwarded records have a state for which pick returns true. If pick is nil, it counts all the
+// forwarded records.
 func (l *Ledger) count(pick func(envelope.State) bool) (n uint64) {
 	for _, states := range l.unsettled {
 		n += states.Count(pick)
@@ -177,7 +187,7 @@ func (l *Ledger) isForwarded(position uint64) bool {
 	return false
 }
 
-// remove takes a run out of every receiver lane.
+// remove deletes a range of positions from the unsettled records of every receiver and lane.
 func (l *Ledger) remove(run envelope.Run) {
 	for _, states := range l.unsettled {
 		states.Set(run, envelope.Unsaid)

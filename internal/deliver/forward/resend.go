@@ -10,8 +10,9 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// GiveUp marks the records from a position on as missing, in each receiver lane for which pick returns true. It returns
-// how many records it marked.
+// GiveUp marks forwarded records as missing at their receiver, so that Resend queues them again. It marks the unsettled
+// records at or after from, for each receiver and lane for which pick returns true. It returns how many such records
+// there are.
 func (l *Ledger) GiveUp(pick func(ordered.ReceiverLane) bool, from uint64) (n uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -34,7 +35,8 @@ func (l *Ledger) GiveUp(pick func(ordered.ReceiverLane) bool, from uint64) (n ui
 	return n
 }
 
-// GiveUpCopied is GiveUp for every forwarded record that still has its copy here. A receipt may yet settle the others.
+// GiveUpCopied calls GiveUp for every forwarded record of which this node still has a copy. Records whose copies were
+// dropped cannot be sent again, so they keep waiting for a receipt.
 func (l *Ledger) GiveUpCopied() uint64 {
 	l.mu.Lock()
 	from := l.totals.DroppedTo
@@ -56,14 +58,17 @@ func (l *Ledger) Resends() uint64 {
 	return l.resends
 }
 
-// Resent is what came of a Resend.
+// Resent is the result of a call to Ledger.Resend.
 type Resent struct {
 	Queued uint64 // the records that will be sent again
-	Gone   uint64 // the records that were dropped or damaged here, and that no other relay will send again
+	// Gone counts the records that cannot be sent again: this node's copy was dropped or damaged, and no earlier relay
+	// will resend them.
+	Gone uint64
 }
 
-// Resend queues the missing records again where they lie, and moves the cursor back to the first. The caller has
-// taken a new lane. It must save and sync before it sends.
+// Resend queues again the forwarded records that their receivers no longer have. The records keep their positions in
+// the journal, and the cursor moves back to the first of them. The caller must already have started a new lane. It must
+// call Save and sync the journal before it sends anything.
 func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
 	defer l.dir.Pin()()
 	l.settling.Lock()
@@ -82,7 +87,7 @@ func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
 		gone.Set(run, envelope.Unsaid)
 	}
 	goneCount := gone.Count(nil)
-	goneCount -= min(goneCount, l.reporter.Gone(gone)) // The relays that sent these here still have them.
+	goneCount -= min(goneCount, l.reporter.Gone(gone)) // Earlier relays still have some of them, and will resend.
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -111,7 +116,8 @@ func (l *Ledger) missing() *positions.Map {
 	return missing
 }
 
-// supersedeMissing ends the missing records whose keys have newer records. The caller holds l.settling.
+// supersedeMissing marks a record as superseded if its receiver no longer has it, and a newer record has the same key.
+// Such a record is not sent again. The caller holds l.settling.
 func (l *Ledger) supersedeMissing(ctx context.Context) error {
 	superseded := &positions.Bitmap{}
 	l.missing().AddTo(superseded)
@@ -121,7 +127,7 @@ func (l *Ledger) supersedeMissing(ctx context.Context) error {
 	return l.update(ctx, positions.MapOf(superseded, envelope.Superseded))
 }
 
-// find returns the positions in a map whose records the journal still has, and the tally of those records.
+// find returns the positions in states whose records the journal still has, and the count and bytes of those records.
 func (l *Ledger) find(ctx context.Context, states *positions.Map) (found envelope.Runs, tally journal.Tally, _ error) {
 	wanted := &positions.Bitmap{}
 	states.AddTo(wanted)

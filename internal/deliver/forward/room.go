@@ -12,13 +12,16 @@ import (
 // A ledger is a storage.Backlog: it says which records its destination still needs.
 var _ storage.Backlog = (*Ledger)(nil)
 
-// SavedPosition implements storage.Backlog.
+// SavedPosition returns a position before which the ledger needs no record, except those that Kept returns. It
+// implements storage.Backlog.
 func (l *Ledger) SavedPosition() uint64 { return l.queue.SavedPosition() }
 
-// Queued implements storage.Backlog.
+// Queued counts the queued records (all), and the queued records that have a delay and are not parked yet (delayed). It
+// implements storage.Backlog.
 func (l *Ledger) Queued() (all, delayed journal.Tally) { return l.queue.Queued() }
 
-// Unneeded implements storage.Backlog. It returns the records that are skipped or unwanted.
+// Unneeded returns the positions of the records that were parked or discarded, or that the receiver did not ask for. It
+// implements storage.Backlog.
 func (l *Ledger) Unneeded() *positions.Bitmap {
 	unneeded := l.queue.Skipped().Load()
 	l.mu.Lock()
@@ -27,7 +30,8 @@ func (l *Ledger) Unneeded() *positions.Bitmap {
 	return unneeded
 }
 
-// Kept implements storage.Backlog.
+// Kept returns the positions before SavedPosition that are still needed: the records that are queued to be sent again,
+// and the copies of forwarded records. It implements storage.Backlog.
 func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	queued = &positions.Bitmap{}
 	copies = &positions.Bitmap{}
@@ -41,7 +45,8 @@ func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	return queued, copies
 }
 
-// DropCopies implements storage.Backlog.
+// DropCopies gives up this node's copies of the forwarded records before a position, so that storage can free them. The
+// records stay unsettled. It implements storage.Backlog.
 func (l *Ledger) DropCopies(ctx context.Context, before uint64) error {
 	l.settling.Lock()
 	defer l.settling.Unlock()
@@ -61,11 +66,12 @@ func (l *Ledger) DropCopies(ctx context.Context, before uint64) error {
 	l.totals.DroppedTo = max(l.totals.DroppedTo, before)
 	l.changed = true
 	l.mu.Unlock()
-	l.Save(journal.Notes{}) // Storage syncs this before it frees the records.
+	l.Save(journal.Notes{}) // Storage syncs this save to disk before it frees the records.
 	return nil
 }
 
-// OneCopy returns how many forwarded records have had their copies here dropped for room.
+// OneCopy returns how many forwarded records exist only at their receiver, because this node dropped its copies to free
+// space.
 func (l *Ledger) OneCopy() (n uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -82,7 +88,8 @@ func (l *Ledger) forget(f storage.Freed) {
 	if l.ends.Empty() && l.unwanted.Empty() && l.lost.Empty() && l.outdated.Empty() {
 		return
 	}
-	// An unwanted record after the saved cursor stays noted, since that is how storage knows that it is not needed.
+	// Keep the unwanted positions that lie after the saved cursor. Storage needs l.unwanted to know that the queue does
+	// not need those records.
 	freed := l.unwanted.Clone()
 	freed.RemoveRun(envelope.Run{First: l.queue.SavedPosition(), End: envelope.MaxPosition})
 	l.ends.AddTo(freed)

@@ -19,28 +19,31 @@ import (
 
 // Totals are the numbers that a ledger keeps across restarts.
 type Totals struct {
-	Delivered  uint64 // the records that a receipt has called delivered
-	Superseded uint64 // the forwarded records that a newer record of their key has ended
-	DroppedTo  uint64 // the copies of the forwarded records before this position were dropped for room
+	Delivered  uint64 // how many records were reported as delivered by a receipt
+	Superseded uint64 // how many forwarded records were superseded by a newer record of their key
+	DroppedTo  uint64 // this node's copies of the forwarded records before this position were dropped, to free space
 }
 
-// Encode returns a ledger's note with no seal.
+// Encode returns the totals in the format of a ledger's saved note, without the checksum part (see seal).
 func (t Totals) Encode() []byte { return wire.Uints(nil, t.Delivered, t.Superseded, t.DroppedTo) }
 
-// A seal describes the notes of a ledger's sets, and is saved with each cursor. Each save writes only the notes that
-// have changed. So damage to an earlier save can take some of them, and leave the cursor. The seal shows that.
+// A seal is a checksum and summary of a ledger's saved sets of positions, which is used to detect damage. The sets are
+// saved in many journal notes, and each save writes only the notes that have changed. So damage to an earlier save can
+// destroy some of those notes, while the newer cursor survives. The seal is saved with every cursor, and then no longer
+// matches the notes.
 //
-// A ledger's note is these uvarints. The seal is missing right after a migration.
+// A ledger's main note has the following uvarints: first the Totals, and then the seal. The seal is missing right after
+// a migration from an older storage format.
 //
 //	delivered, superseded, dropped to
 //	checksum, first, forwarded
 type seal struct {
-	checksum  uint64 // the sum of the hashes of the notes
-	first     uint64 // no set has a position before this one
+	checksum  uint64 // the sum of hashNote over all the notes that hold the ledger's sets
+	first     uint64 // none of the ledger's sets has a position before this one
 	forwarded uint64 // how many records were forwarded and unsettled
 }
 
-// sealedPrefixes are the keys of the notes that a seal covers.
+// sealedPrefixes are the key prefixes of the journal notes that a ledger's checksum covers (see seal).
 var sealedPrefixes = []string{
 	notekey.Forwarded, notekey.RemoteEnds, notekey.Lost, notekey.Outdated, notekey.Unwanted, notekey.Reopened,
 }
@@ -54,7 +57,7 @@ func decodeNote(note []byte) (Totals, *seal) {
 	return totals, &seal{checksum: r.Uint(), first: r.Uint(), forwarded: r.Uint()}
 }
 
-// hashNote returns a note's part of a checksum. That is zero for a note that is deleted.
+// hashNote returns the amount that one journal note adds to a ledger's checksum. A deleted note adds zero.
 func hashNote(key string, value []byte) uint64 {
 	if len(value) == 0 {
 		return 0
@@ -109,8 +112,8 @@ func (l *Ledger) unsaved() bool {
 	return l.changed || l.queue.Changed() || (l.lane != nil && l.lane.Changed())
 }
 
-// Save notes the cursor, the lane, the ledger and the caller's notes. They reach the disk together, with the
-// journal's next commit. No other function saves a link's cursor.
+// Save stores the cursor, the lane, the ledger's state and the caller's notes in the journal's notes (a small key-value
+// map). They all reach the disk together, with the journal's next commit. No other function saves a link's cursor.
 func (l *Ledger) Save(notes journal.Notes) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -149,7 +152,8 @@ func (l *Ledger) Save(notes journal.Notes) {
 	l.changed = false
 }
 
-// close puts in notes the deletion of the ledger and its lane. No later Save writes anything.
+// close adds changes to notes that delete the saved state of the ledger and of its lane. After close, Save writes
+// nothing.
 func (l *Ledger) close(notes journal.Notes) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -12,10 +12,10 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Set is the ledgers of one data directory.
+// A Set holds all the ledgers of one data directory.
 //
-// Any queue can be viewed through a ledger. A sink's ledger is empty, unless the sink was a link once and some
-// records of that time are still retained.
+// Every queue has a ledger, even a sink's queue. A sink's ledger is empty, unless the destination used to be a link,
+// and some records from that time are still kept.
 type Set struct {
 	dir    *storage.Dir
 	queues *queue.Set
@@ -24,12 +24,13 @@ type Set struct {
 	ledgers map[string]*Ledger
 }
 
-// NewSet returns the ledgers of some queues. Open those of sites, and then call Recover.
+// NewSet returns the ledgers for a set of queues. The caller must then call Open for each site's queue, and after that
+// call Recover.
 func NewSet(dir *storage.Dir, queues *queue.Set) *Set {
 	return &Set{dir: dir, queues: queues, ledgers: map[string]*Ledger{}}
 }
 
-// Ledger returns the ledger of a queue's name.
+// Ledger returns the ledger of the named queue, and opens the ledger if needed.
 func (s *Set) Ledger(name string) *Ledger {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -47,7 +48,8 @@ func (s *Set) Open(q *queue.Queue) *Ledger {
 	return s.ledgers[q.Name()]
 }
 
-// Close forgets a ledger and its queue. It puts the deletion of their notes in notes.
+// Close removes a ledger and its queue from their sets. It adds changes to notes that delete the saved state of both;
+// the caller must store notes.
 func (s *Set) Close(name string, notes journal.Notes) {
 	s.Ledger(name).close(notes)
 	s.mu.Lock()
@@ -56,8 +58,9 @@ func (s *Set) Close(name string, notes journal.Notes) {
 	s.queues.Close(name, notes)
 }
 
-// Recover corrects the notes of every queue and ledger after damage. Call it once, before any record is added. It
-// returns how many forwarded records are in doubt, and will be sent again.
+// Recover corrects the saved state of every queue and ledger after journal damage. Call it once, before any record is
+// added. It returns how many forwarded records will be sent again, because it is no longer known whether they were
+// delivered.
 func (s *Set) Recover(ctx context.Context) (doubted uint64, err error) {
 	if err := s.queues.Recover(); err != nil {
 		return 0, err
@@ -86,28 +89,28 @@ func (s *Set) IsLink(name string) bool {
 	return string(s.dir.Messages.Note(notekey.Kind+name)) == linkKind
 }
 
-// The values of the note under notekey.Kind.
+// The kinds of destination, as saved in the journal note notekey.Kind.
 const (
 	linkKind = "link"
 	sinkKind = "sink"
 )
 
-// SetLink notes that a destination sends to other relays.
+// SetLink records in the journal that a destination sends to other relays.
 func (s *Set) SetLink(name string) {
 	if !s.IsLink(name) {
 		s.dir.Messages.SetNote(notekey.Kind+name, []byte(linkKind))
 	}
 }
 
-// SetSink notes that a destination is a sink. If it was a link, that link must be halted, and have no pending or
-// forwarded message.
+// SetSink records in the journal that a destination is a sink. If the destination was a link, the link's sender must be
+// stopped, and the link must have no pending or forwarded message.
 func (s *Set) SetSink(ctx context.Context, name string) error {
 	if s.IsSink(name) {
 		return nil
 	}
 	if l := s.Ledger(name); s.IsLink(name) && l.Counts().Queued.Count == 0 {
-		// The cursor passes the records that the link has discarded. Dedupe would otherwise claim them for
-		// the sink, and take a later copy of such a message for a duplicate.
+		// Move the cursor past the records that the link has discarded. Otherwise dedupe would claim them for the sink,
+		// and would drop a later copy of such a message as a duplicate.
 		b, err := l.queue.Measure(ctx, l.queue.Cursor(), s.dir.Messages.Head().Position, nil)
 		if err != nil {
 			return err
@@ -118,7 +121,7 @@ func (s *Set) SetSink(ctx context.Context, name string) error {
 		l.Save(journal.Notes{})
 
 		l.mu.Lock()
-		l.lane = nil // From now on the sink's driver owns the lane.
+		l.lane = nil // From now on, the code that delivers to the sink loads and saves the lane.
 		l.mu.Unlock()
 	}
 	s.dir.Messages.SetNote(notekey.Kind+name, []byte(sinkKind))
@@ -134,7 +137,7 @@ func (s *Set) Tidy(ctx context.Context) error {
 		s.mu.Unlock()
 		for _, l := range ledgers {
 			l.forget(f)
-			if s.IsSink(l.queue.Name()) && l.hasOwnChanges() { // A sink's driver saves only its queue.
+			if s.IsSink(l.queue.Name()) && l.hasOwnChanges() { // A sink saves its queue, but never its ledger.
 				l.Save(journal.Notes{})
 			}
 		}

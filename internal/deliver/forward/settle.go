@@ -11,8 +11,9 @@ import (
 	"github.com/relay/relay/internal/store/receipts"
 )
 
-// Query returns the query for the next page of a receiver lane, from a position on. At the receiver lane's end the
-// query is empty. more reports whether another page may follow.
+// Query returns a request for the receipts of the records that are unsettled at one receiver and lane, starting at the
+// position from. One query covers at most receipts.MaxDigestRuns ranges of positions. more is true if the query reached
+// that limit, so that another query may be needed. The query is empty if no such record is left.
 func (l *Ledger) Query(h ordered.ReceiverLane, from uint64) (query envelope.Query, more bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -33,8 +34,8 @@ func (l *Ledger) Query(h ordered.ReceiverLane, from uint64) (query envelope.Quer
 	return query, runs == receipts.MaxDigestRuns
 }
 
-// ApplyReceipt takes in a receiver's receipt, and reports whether it had any news. It changes only the records that
-// this receiver has acknowledged on the receipt's lane.
+// ApplyReceipt updates the states of forwarded records from a receiver's receipt, and reports whether any state
+// changed. It changes only the records that this receiver has acknowledged on the receipt's lane.
 func (l *Ledger) ApplyReceipt(ctx context.Context, receiver string, receipt *envelope.Receipt) (bool, error) {
 	l.settling.Lock()
 	defer l.settling.Unlock()
@@ -50,16 +51,17 @@ func (l *Ledger) ApplyReceipt(ctx context.Context, receiver string, receipt *env
 	return !news.Empty(), l.update(ctx, news)
 }
 
-// Settle gives some forwarded records an end without a receipt, as an operator's discard does. It does not call
-// them back from their receiver.
+// Settle gives some forwarded records the final state end, without waiting for a receipt. An operator's discard uses
+// it, for example. The receiver is not told, and may still deliver the records.
 func (l *Ledger) Settle(ctx context.Context, records *positions.Bitmap, end envelope.State) error {
 	l.settling.Lock()
 	defer l.settling.Unlock()
 	return l.update(ctx, positions.MapOf(records, end))
 }
 
-// update gives forwarded records new states. The relays that sent them here are told first, while the records
-// cannot be freed. The caller holds l.settling.
+// update gives forwarded records the new states in news. It first records those states for the relays that sent the
+// records to this node. That step reads the records, so it must happen before they are settled and can be freed. The
+// caller holds l.settling.
 func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 	if err := l.reporter.PassOn(news, l.entries(ctx)); err != nil {
 		return err
@@ -85,14 +87,16 @@ func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 			}
 		}
 	}
-	// Storage keeps a settled record for a while on behalf of its own route. Most sites have none on theirs.
+	// Ask storage to keep the settled records for the time storage.retain. This applies only to records on the queue's
+	// own route. Most sites get only broadcasts, and so have no such record.
 	if name := l.queue.Name(); l.dir.Messages.Head().Totals.Of(name).Count > 0 {
 		l.dir.Retain(name, settled)
 	}
 	return nil
 }
 
-// noteEnd counts some records that have just left their receiver lane. The caller holds l.mu.
+// noteEnd updates the ledger's counts and sets for some forwarded records that have just been settled, with the final
+// state end. The caller holds l.mu.
 func (l *Ledger) noteEnd(run envelope.Run, end envelope.State) {
 	l.lost.RemoveRun(run)
 	l.outdated.RemoveRun(run)

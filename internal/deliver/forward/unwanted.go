@@ -11,10 +11,11 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// PassUnwanted takes some queued records out of the queue, because the receiver does not ask for them. It is given
-// their tally and their sources. They must be on a shared route, whose owner answers for them.
+// PassUnwanted takes some queued records out of the queue, because the receiver does not ask for their topics. tally is
+// their count and bytes, and sources identifies them at the relays that sent them here. The records must be on a shared
+// route, as broadcasts to sites are. The ledger that owns that route stays responsible for their receipts.
 func (l *Ledger) PassUnwanted(runs envelope.Runs, tally journal.Tally, sources routing.Sources) {
-	l.reporter.Delivered(sources) // This only takes them out of the queue's own account, if they were there.
+	l.reporter.Delivered(sources) // This only stops this queue from tracking the sources, if it did.
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, run := range runs {
@@ -23,14 +24,16 @@ func (l *Ledger) PassUnwanted(runs envelope.Runs, tally journal.Tally, sources r
 	l.queue.PassRuns(runs, tally)
 }
 
-// Unwanted returns the records that PassUnwanted has taken, and that have not been freed.
+// Unwanted returns the positions of the records that PassUnwanted has taken out of the queue, and that are not freed
+// yet.
 func (l *Ledger) Unwanted() *positions.Bitmap {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.unwanted.Clone()
 }
 
-// Reject makes dead letters of some forwarded records that no receiver will take. It stops at the first error.
+// Reject turns some forwarded records into dead letters, because no receiver will take them. The argument as gives the
+// dead letters' state and reason. Reject stops at the first error.
 func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parked.Message) error {
 	routes := l.queue.Routes()
 	skipped := l.queue.Skipped().Load()
@@ -69,7 +72,7 @@ func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parke
 			if !records.Has(p) || !route.Has(i) {
 				continue
 			}
-			if !skipped.Has(p) { // A crash may have come between an earlier commit and its Save.
+			if !skipped.Has(p) { // An earlier call may have parked the record, and crashed before Save.
 				change.Park(p, &envelopes[i], lineages.At(i, false), as)
 			}
 			rejected = append(rejected, p)
@@ -85,7 +88,8 @@ func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parke
 		return err
 	}
 
-	// The rest were dropped or damaged. The relays that sent them here must send them again.
+	// The records still in gone were not found in the journal, because they were dropped or damaged. The relays that
+	// sent them to this node must send them again.
 	missing := positions.MapOf(gone, envelope.NotHeld)
 	l.reporter.Gone(missing)
 	l.mu.Lock()

@@ -8,28 +8,29 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A State is what has become of a record at one destination.
+// A State says what has happened to a record at one destination.
 type State uint8
 
-// The states.
+// The states of a record at a destination.
 const (
 	Queued     State = iota
 	Skipped          // The record was parked, was discarded while it was queued, or was not asked for by a site.
-	Duplicate        // The record is never sent. The cursor may not have passed it yet.
+	Duplicate        // Dedupe found the record to be a duplicate, so it is never sent. It may lie after the cursor.
 	Forwarded        // Another relay has the record, and has not settled it.
 	Delivered        // An application has the message.
-	Discarded        // The record was discarded after it was forwarded, here or at the far end.
+	Discarded        // The record was forwarded, and then discarded by this node or by a later relay.
 	Superseded       // A newer message of its key has replaced the record.
 )
 
-// A View gives the states of one destination's records, as of one moment. It is for one goroutine.
+// A View gives the states of one destination's records, as they were at one moment. Only one goroutine may use it.
 type View struct {
 	queue    *queue.View
 	remote   []*positions.Map
 	unwanted *positions.Reader
 }
 
-// Snapshot returns a view of this moment. verdicts are those at the destination if it is a sink, and else nil.
+// Snapshot returns a view of the records' current states. If the destination is a sink, verdicts are dedupe's decisions
+// for that sink. Otherwise pass nil.
 func (l *Ledger) Snapshot(verdicts *deduper.Verdicts) *View {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -40,7 +41,7 @@ func (l *Ledger) Snapshot(verdicts *deduper.Verdicts) *View {
 	return v
 }
 
-// Queue returns the queue's part of the view.
+// Queue returns the view of the ledger's queue alone. That view does not know what happened to forwarded records.
 func (v *View) Queue() *queue.View { return v.queue }
 
 // FirstUndelivered returns a position before which no record is queued, forwarded, discarded or superseded.
@@ -48,7 +49,8 @@ func (v *View) FirstUndelivered() uint64 {
 	return min(v.queue.Position(), positions.First(v.remote...))
 }
 
-// Remote returns the state that a receipt last gave a record, unless that was its delivery.
+// Remote returns the last known state of a forwarded record at its receiver. It returns envelope.Unsaid if the record
+// was delivered, or was never forwarded.
 func (v *View) Remote(position uint64) (s envelope.State) {
 	for _, states := range v.remote {
 		s = max(s, states.At(position))
@@ -56,7 +58,8 @@ func (v *View) Remote(position uint64) (s envelope.State) {
 	return s
 }
 
-// State returns the state of the record at a position, given the meta of an entry that routes it to the destination.
+// State returns the state of the record at a position, which must be routed to the destination. meta is the metadata of
+// the journal entry that holds the record.
 func (v *View) State(position uint64, meta routing.Meta) State {
 	switch remote := v.Remote(position); {
 	case remote == envelope.Superseded:
@@ -80,7 +83,7 @@ func (v *View) State(position uint64, meta routing.Meta) State {
 	}
 }
 
-// Counts say what has become of a destination's messages, here and at the far end.
+// Counts say what has happened to a destination's messages, on this node and on the relays that they were forwarded to.
 type Counts struct {
 	queue.Counts
 	Forwarded     uint64 // the messages that another relay has, and has not settled
