@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// Addressable returns why a producer's message could reach no destination, or would miss the site that it is for.
+// Addressable returns an error if a producer's message could reach no destination, or could not reach the site that it
+// is addressed to.
 func (r *Roster) Addressable(in *intake.Intake, m *envelope.Envelope) error {
 	if m.To == "" && r.Empty() {
 		return nil
@@ -35,7 +36,8 @@ func (r *Roster) Addressable(in *intake.Intake, m *envelope.Envelope) error {
 	return r.reachesAnySite(table, m.Topic)
 }
 
-// reachesAnySite returns why a broadcast that only sites would get cannot reach any.
+// reachesAnySite returns an error if a broadcast with this topic would reach no site. It is called for topics that only
+// destinations with sites take.
 func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
 	hasSite := func(l listing) bool {
 		rule := table.Find(l.rule.Destination)
@@ -51,7 +53,8 @@ func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
 		"run `relay invite NAME` first", transport.ErrUnrouted, topic)
 }
 
-// reachesSite returns why an addressed message cannot reach its site.
+// reachesSite returns an error if a message cannot reach the site that it is addressed to (m.To). fromSite is true if a
+// site sent the message.
 func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite bool) error {
 	noSite := func(format string, args ...any) error {
 		return fmt.Errorf("%w: %s", transport.ErrNoSite, fmt.Sprintf(format, args...))
@@ -85,8 +88,9 @@ func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite
 	return nil
 }
 
-// findSender is Find for a message's origin, which may be the node's own name. A site that another secondary has
-// just invited must be known as a site before its message is routed.
+// findSender calls Find for a message's origin, but only if that name is invited; the origin may also be this node's
+// own name. Another secondary may have just invited the origin as a site. This node must know that before it routes the
+// message.
 func (r *Roster) findSender(origin string) error {
 	if r.Empty() {
 		return nil
@@ -106,15 +110,16 @@ func (r *Roster) invited(name string, afresh bool) (bool, error) {
 	return found, nil
 }
 
-// MayBeSite reports whether another node's name may be that of one of a rule's sites, now or in the past. Only a
-// name with an invite that the rule does not match is known to be no site. A name without an invite may be that of
-// a forgotten site.
+// MayBeSite reports whether the named node may be one of a rule's sites, or may have been one in the past. It returns
+// false only if the name is invited, and the rule does not match it. A name without an invite may belong to a site that
+// was since removed (see Forget).
 func (r *Roster) MayBeSite(rule *Rule, name string) bool {
 	invited, _ := r.invited(name, false)
 	return !invited || rule.Matches(name)
 }
 
-// Admit returns how long a send to a site may make no progress, or why the site gets nothing from this node.
+// Admit checks that a site may receive from this node, and returns an error if it may not. timeout is how long a send
+// to the site may go without progress.
 func (r *Roster) Admit(site string) (timeout time.Duration, err error) {
 	if err := r.Find(site); err != nil {
 		return 0, err

@@ -8,11 +8,12 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// An awayState changes whenever a site's first queued record may have changed.
+// An awayState is a summary of a disconnected site's queue. It changes whenever the first queued record may have
+// changed.
 type awayState struct {
 	cursor uint64
 	ended  uint64 // how many records have left the queue
-	waits  bool   // some record is queued
+	waits  bool   // set if any record is queued
 }
 
 func (s *Site) awayState() awayState {
@@ -24,7 +25,8 @@ func (s *Site) waits() bool {
 	return queued.Count > 0
 }
 
-// NeedsAdvance reports whether Advance has anything to do, given a head that the site has caught up to.
+// NeedsAdvance reports whether Advance has anything to do. topics are the topics of the site's destination. Call
+// CatchUpTo with the same head first.
 func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
 	now := s.awayState()
 	s.mu.Lock()
@@ -33,8 +35,9 @@ func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
 	return now.cursor < head.Position && (changed || s.Filtered(topics) < head.Position)
 }
 
-// Advance does for a site that is away what its sender would do. It filters the queue, and moves the cursor past
-// the records that the site does not need. It is for the goroutine that moves the cursor.
+// Advance maintains the queue of a site that is not connected, and so has no sender to do this work. It removes the
+// records that the site does not ask for (see Filter), and moves the cursor up to the first queued record. Only the
+// goroutine that moves the cursor may call it.
 func (s *Site) Advance(ctx context.Context, topics []string) error {
 	defer s.fleet.NoteChange()
 	head := s.dir.Messages.Head().Position
@@ -63,7 +66,7 @@ func (s *Site) Advance(ctx context.Context, topics []string) error {
 	return nil
 }
 
-// A queuedRecord is the zero value if there is no such record.
+// A queuedRecord identifies a record in a site's queue. The zero value means that there is no record.
 type queuedRecord struct {
 	position uint64
 	accepted time.Time
@@ -86,7 +89,7 @@ func (s *Site) moveToFirst(ctx context.Context) (queuedRecord, error) {
 	}
 	defer b.Free()
 	switch {
-	case !b.Park.Empty(): // Only the site's sender parks these.
+	case !b.Park.Empty(): // Some records must be parked. Only the site's sender does that, so the cursor stays.
 	case b.Count == 0:
 		s.Acknowledge(b, "")
 	case b.First > cursor.Position:

@@ -13,14 +13,16 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// toSites is the one receiver lane in a fleet's own ledger.
+// toSites is the receiver and lane to which Fleet.broadcasts marks every broadcast as forwarded. It is a placeholder
+// for all the fleet's sites.
 var toSites = ordered.ReceiverLane{Receiver: "sites", Lane: 1}
 
 var untakenLetter = queue.DeadLetter(api.Unrouted,
 	"no site took this broadcast: none was invited when it came, or none asks for its topic")
 
-// SettleBroadcasts ends the broadcasts that no site needs any more. Those that some site took are delivered, and the
-// others become dead letters. One goroutine at a time may call it.
+// SettleBroadcasts gives a final state to the broadcasts that no site needs any more. A broadcast that at least one
+// site took counts as delivered. A broadcast that no site took becomes a dead letter. One goroutine at a time may call
+// it.
 func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	q := f.broadcasts.Queue()
 	q.CatchUp()
@@ -37,7 +39,7 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	if ended.Empty() || f.unsure.Load() {
 		return nil
 	}
-	joinFrom := f.joinFrom.Load() // It is read first, so each site that joins before it is among these.
+	joinFrom := f.joinFrom.Load() // Read first, so that sites includes every site that joined before.
 	sites := f.Sites()
 	need := unsettledNeeds(sites)
 	ended.KeepOnly(need.unneeded, need.from)
@@ -55,7 +57,8 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	return f.broadcasts.Reject(ctx, untaken, untakenLetter)
 }
 
-// untakenBy returns those of some broadcasts that came before each site joined, or that it did not ask for.
+// untakenBy returns which of the given broadcasts are for none of the sites. A broadcast is not for a site if it was
+// stored before the site joined, or if the site did not ask for its topic.
 func untakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitmap {
 	untaken := broadcasts.Clone()
 	for i := 0; i < len(sites) && !untaken.Empty(); i++ {
@@ -64,8 +67,8 @@ func untakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitmap {
 	return untaken
 }
 
-// notYetTakenBy is like untakenBy, but a broadcast that is still queued at a site does not count as taken by that
-// site. The site may yet turn out not to ask for it.
+// notYetTakenBy returns which of the given broadcasts none of the sites has taken yet. Unlike untakenBy, it does not
+// count a broadcast that is still queued at a site as taken, because the site may turn out not to want its topic.
 func notYetTakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitmap {
 	left := broadcasts
 	for i := 0; i < len(sites) && !left.Empty(); i++ {
@@ -77,11 +80,11 @@ func notYetTakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitma
 	return left
 }
 
-// needs are the records that any of some ledgers needs.
+// needs describes the records that at least one of several ledgers still needs.
 type needs struct {
-	from     uint64            // every record from this position on is needed,
-	unneeded *positions.Bitmap // but for these
-	kept     *positions.Bitmap // and these earlier ones are needed too
+	from     uint64            // every record at or after this position is needed, unless it is in unneeded
+	unneeded *positions.Bitmap // the records that no ledger needs, although they lie at or after from
+	kept     *positions.Bitmap // the records that a ledger still needs, although its cursor has passed them
 }
 
 // unsettledNeeds returns the records that are queued or unsettled at any site.
@@ -90,8 +93,9 @@ func unsettledNeeds(sites []*Site) needs {
 	return needsOf(ledgersOf(sites), cursor, (*forward.Ledger).AddUnsettled)
 }
 
-// needsOf combines the needs of some ledgers. Each needs the records from its cursor on that it has not skipped, and
-// those that addKept adds.
+// needsOf returns the records that at least one of the ledgers needs. A ledger needs the records at or after the
+// position that cursor returns, except those in its Unneeded. It also needs the records that addKept adds to the
+// bitmap.
 func needsOf(
 	ledgers []*forward.Ledger, cursor func(*forward.Ledger) uint64, addKept func(*forward.Ledger, *positions.Bitmap),
 ) needs {
@@ -99,7 +103,8 @@ func needsOf(
 		ledger *forward.Ledger
 		cursor uint64
 	}
-	// The cursors are read first. A record that a cursor passes meanwhile is then among the kept ones.
+	// Read the cursors before calling addKept. If a cursor passes a record in between, addKept then adds that record,
+	// so no needed record is missed.
 	readers := make([]reader, len(ledgers))
 	for i, l := range ledgers {
 		readers[i] = reader{l, cursor(l)}

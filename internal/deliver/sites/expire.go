@@ -13,14 +13,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// letterBytes is about what a dead letter takes on disk beside its payload.
+// letterBytes is about how many bytes a dead letter takes on disk, in addition to its payload.
 const letterBytes = parked.IndexBytes + 128
 
-// Expired is a batch of messages that have expired in the queues of absent sites. A broadcast is in memory once.
+// Expired is a batch of messages that have expired in the queues of disconnected sites. A broadcast is held in memory
+// only once, even if it has expired for many sites.
 type Expired struct {
 	Next       time.Time // when the next message expires; zero if none does
-	More       bool      // more messages may have expired already
-	LeftQueued bool      // the dead letters of some broadcast would have taken too much room
+	More       bool      // set if the batch is full, so that more messages may have expired already
+	LeftQueued bool      // set if an expired broadcast stays queued, because its dead letters would not fit
 
 	bySite map[*Site][]*expiredRecord
 }
@@ -31,19 +32,19 @@ type expiredRecord struct {
 	lineage  routing.Lineage
 }
 
-// Sites returns the sites that have any of the messages.
+// Sites returns the sites for which the batch has at least one expired message.
 func (x *Expired) Sites() []*Site { return slices.Collect(maps.Keys(x.bySite)) }
 
-// A sweep is one call to FindExpired.
+// A sweep holds the state of one call to FindExpired.
 type sweep struct {
 	fleet   *Fleet
 	now     time.Time
 	absent  map[string]*absentSite // by the name of the site's queue
 	expired *Expired
-	bytes   int // of the batch
-	letters int // in the batch
+	bytes   int // the size of the expired messages found so far
+	letters int // how many dead letters those messages will become: one for each message and site
 
-	// What the dead letters may add, on disk and in payloads.
+	// The room that is left for more dead letters: in bytes on disk, and in bytes of payload.
 	spareStored  int64
 	sparePayload int64
 }
@@ -54,14 +55,16 @@ type absentSite struct {
 	view  *queue.View // nil until it is first needed
 }
 
-// maxLetters bounds the dead letters of a batch, give or take one entry's.
+// maxLetters limits how many dead letters one batch of expired messages makes. A batch may exceed the limit by the
+// messages of one journal entry.
 const maxLetters = 1 << 18
 
-// FindExpired returns the next batch of messages that have expired while they are queued for some absent sites.
-// Pass the batch to each site's Expire. An entry is read once for all the sites. One goroutine at a time may call it.
+// FindExpired returns the next batch of messages that have expired in the queues of the absent (disconnected) sites.
+// Pass the batch to each site's Expire. Each journal entry is read once for all the sites. One goroutine at a time may
+// call FindExpired.
 //
-// A broadcast is stored once, but each site's dead letter is a copy. So a broadcast that several sites wait for is
-// left queued if those copies would fill more than half of the directory, or half of maxPendingBytes.
+// A broadcast is stored once, but each site's dead letter is a copy. So a broadcast that several sites wait for is left
+// queued if those copies would fill more than half of the directory, or half of maxPendingBytes.
 func (f *Fleet) FindExpired(ctx context.Context, absent []*Site, maxPendingBytes uint64) (*Expired, error) {
 	x := &f.expiry
 	needed := f.joinFrom.Load()
@@ -92,7 +95,8 @@ func (f *Fleet) FindExpired(ctx context.Context, absent []*Site, maxPendingBytes
 	return expired, err
 }
 
-// newSweep also has the index look again at the queues of the sites that earlier sweeps have missed.
+// newSweep prepares one call to FindExpired. If earlier calls have missed a site, for example because it was connected,
+// newSweep also makes the expiry index check that site's queue again.
 func (f *Fleet) newSweep(absent []*Site, maxPendingBytes uint64, expired *Expired) *sweep {
 	f.Measure()
 	pending, dead := f.PayloadBytes()
@@ -122,8 +126,8 @@ func (f *Fleet) newSweep(absent []*Site, maxPendingBytes uint64, expired *Expire
 
 func (w *sweep) full() bool { return w.bytes >= w.fleet.dir.MoveBytes() || w.letters >= maxLetters }
 
-// readSpan adds the expired messages of the index's i'th span to the batch. If the batch fills, the rest of the span
-// becomes a span of its own.
+// readSpan adds to the batch the expired messages in the i'th span (a range of the journal) of the expiry index. If the
+// batch becomes full, the unread part of the span becomes a separate span.
 func (w *sweep) readSpan(ctx context.Context, i int) error {
 	x := &w.fleet.expiry
 	rest := x.spans[i]
@@ -149,7 +153,8 @@ func (w *sweep) readSpan(ctx context.Context, i int) error {
 	return nil
 }
 
-// readEntry adds an entry's expired messages to the batch, and notes in its span when to look at the others.
+// readEntry adds a journal entry's expired messages to the batch. For the messages that stay queued, it records in the
+// span in when to check them again.
 func (w *sweep) readEntry(e *journal.Entry, envelopes []envelope.Envelope, in *span) {
 	lineages := routing.LineagesOf(e)
 	for i := range envelopes {
@@ -176,7 +181,8 @@ func (w *sweep) readEntry(e *journal.Entry, envelopes []envelope.Envelope, in *s
 	}
 }
 
-// reserve takes spare room for some more copies of a payload. If there is too little, it returns how much they take.
+// reserve subtracts the room for extra copies of a payload from the room that is left for dead letters, and returns 0.
+// If too little room is left, it reserves nothing, and returns the bytes that the copies would take on disk.
 func (w *sweep) reserve(copies, size int) (lacks int64) {
 	payload := int64(copies) * int64(size)
 	stored := payload + int64(copies)*letterBytes
@@ -188,8 +194,8 @@ func (w *sweep) reserve(copies, size int) (lacks int64) {
 	return 0
 }
 
-// waitingFor returns the absent sites that have an entry's i'th record queued, and ask for its topic. Filter deals
-// with the sites that do not ask for it.
+// waitingFor returns the disconnected sites that have an entry's i'th record queued, and ask for its topic. For a site
+// that does not ask for the topic, Site.Filter removes the record instead.
 func (w *sweep) waitingFor(e *journal.Entry, i int, topic string) (sites []*Site) {
 	position := e.Place.Position + uint64(i)
 	meta := routing.MetaOf(e)
@@ -218,10 +224,11 @@ func (w *sweep) waitingFor(e *journal.Entry, i int, topic string) (sites []*Site
 	return sites
 }
 
-// Expire makes dead letters of the site's messages in a batch. The site may already have them, since nothing
-// remembers what an absent site was last sent. Expire is for the goroutine that moves the cursor.
+// Expire turns the site's messages in a batch from FindExpired into dead letters. The site may already have received
+// those messages, because this node does not remember what it last sent to a disconnected site. Only the goroutine that
+// moves the cursor may call Expire.
 func (s *Site) Expire(ctx context.Context, expired *Expired) error {
-	view := s.queue.View(nil) // The site may have come and gone since the batch was read.
+	view := s.queue.View(nil) // The site may have connected and taken messages since the batch was read.
 	change := queue.Change{InDoubt: true}
 	for _, r := range expired.bySite[s] {
 		if view.State(r.position, routing.Meta{}) == queue.Queued {

@@ -12,30 +12,32 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxSpans bounds an expiry index. A full index joins its spans in pairs.
+// maxSpans limits the number of spans in an expiryIndex. A full index merges each pair of neighbouring spans.
 const maxSpans = 8192
 
-// An expiryIndex says where in the journal a fleet has messages with an expiry, and when to read them. It is in
-// memory only, so each start reads the backlog once.
+// An expiryIndex says where in the journal a fleet has messages with an expiry time, and when to read them. The index
+// is only in memory, so the node reads the backlog once after each start to rebuild it.
 type expiryIndex struct {
 	spans     []span        // in the journal's order
 	at        journal.Place // the index has seen the entries before this place
-	absent    int           // how many sites were absent at the last sweep
-	doublings int           // a new span takes up to 1<<doublings entries
+	absent    int           // how many sites were disconnected at the last call to FindExpired
+	doublings int           // a new span covers up to 1<<doublings journal entries
 }
 
 // A span is a part of the journal that has messages with an expiry.
 type span struct {
 	from    journal.Place
 	to      uint64
-	entries int // how many of its entries have such messages
+	entries int // how many journal entries in the span have a message with an expiry
 
-	first time.Time // when the first of the messages expires
+	first time.Time // the earliest expiry time of the span's messages
 	next  time.Time // when to read the span again; zero: never
-	lacks int64     // if set, the spare bytes with which an expired broadcast that was left queued can be parked
+	// lacks is not zero if an expired broadcast in the span was left queued, because its dead letters did not fit. It
+	// is the smallest number of free bytes that would let such a broadcast be parked.
+	lacks int64
 }
 
-// earlier returns the earlier of two times, of which zero means never.
+// earlier returns the earlier of two times. A zero time means never, so the other time is returned.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || (!b.IsZero() && b.Before(a)) {
 		return b
@@ -43,7 +45,7 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// smaller returns the smaller of two sizes, of which zero means none.
+// smaller returns the smaller of two sizes. A zero size means not set, so the other size is returned.
 func smaller(a, b int64) int64 {
 	if a == 0 || b == 0 {
 		return a + b
@@ -51,7 +53,7 @@ func smaller(a, b int64) int64 {
 	return min(a, b)
 }
 
-// expiryOf returns when a message expires, or zero.
+// expiryOf returns when a message expires, or the zero time if it never expires.
 func expiryOf(m *envelope.Envelope) time.Time {
 	if m.ExpiresIn <= 0 {
 		return time.Time{}
@@ -71,7 +73,7 @@ func (s *span) join(later span) {
 	s.lacks = smaller(s.lacks, later.lacks)
 }
 
-// add adds a span that lies after all the others.
+// add appends a span to the index. The span must lie after all the spans that the index already has.
 func (x *expiryIndex) add(s span) {
 	if n := len(x.spans); n > 0 && x.spans[n-1].entries < 1<<x.doublings {
 		x.spans[n-1].join(s)
@@ -103,7 +105,7 @@ func (x *expiryIndex) dropBefore(position uint64) {
 	}
 }
 
-// reopenFrom has the messages from a position on looked at again, even if they expired long ago.
+// reopenFrom makes FindExpired check the messages at or after a position again, even if they expired long ago.
 func (x *expiryIndex) reopenFrom(position uint64) {
 	for i := range x.spans {
 		if s := &x.spans[i]; s.to > position {
@@ -112,8 +114,8 @@ func (x *expiryIndex) reopenFrom(position uint64) {
 	}
 }
 
-// noteAbsent has the broadcasts that were left queued looked at again if fewer sites are absent, since those then
-// need fewer copies.
+// noteAbsent records how many sites are disconnected. If the number has fallen, it makes FindExpired check again the
+// expired broadcasts that were left queued for lack of room. Fewer sites need fewer dead letters, which may now fit.
 func (x *expiryIndex) noteAbsent(sites int) {
 	for i := range x.spans {
 		if s := &x.spans[i]; s.lacks > 0 && sites < x.absent {
@@ -123,7 +125,7 @@ func (x *expiryIndex) noteAbsent(sites int) {
 	x.absent = sites
 }
 
-// next returns when the next span falls due, or zero.
+// next returns the earliest time at which a span must be read again, or the zero time if there is no such span.
 func (x *expiryIndex) next() (next time.Time) {
 	for i := range x.spans {
 		next = earlier(next, x.spans[i].next)
@@ -157,7 +159,8 @@ func (f *Fleet) indexExpiries(ctx context.Context) error {
 	return nil
 }
 
-// expiringEntries yields the entries up to a position that have a record of the fleet, and a message with an expiry.
+// expiringEntries yields the journal entries in [from, to) that have both a record of the fleet and a message with an
+// expiry time.
 func (f *Fleet) expiringEntries(ctx context.Context, from journal.Place, to uint64) iter.Seq2[*journal.Entry, error] {
 	isOwn := func(r journal.Route) bool { return routing.Owner(r.Destination) == f.name }
 	return func(yield func(*journal.Entry, error) bool) {

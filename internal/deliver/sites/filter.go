@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Filtered returns the position up to which the site's queue holds only what the site asks for, given its
-// destination's topics. Call Filter before reading beyond that position.
+// Filtered returns the position up to which the site's queue holds only records that the site asks for. topics are the
+// topics of the site's destination. Call Filter before reading beyond that position.
 func (s *Site) Filtered(topics []string) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -23,7 +23,7 @@ func (s *Site) Filtered(topics []string) uint64 {
 	return s.filterFrom().Position
 }
 
-// filterFrom returns where filtering must go on. The caller holds s.mu.
+// filterFrom returns the place in the journal at which Filter must continue. The caller holds s.mu.
 func (s *Site) filterFrom() journal.Place {
 	if resends := s.ledger.Resends(); resends != s.resends {
 		s.resends = resends
@@ -43,14 +43,16 @@ type filtering struct {
 
 	dead     queue.Change    // the unwanted messages that are addressed to the site
 	unwanted envelope.Runs   // the unwanted broadcasts
-	tally    journal.Tally   // of the unwanted broadcasts
-	sources  routing.Sources // of the unwanted broadcasts
+	tally    journal.Tally   // the count and bytes of the unwanted broadcasts
+	sources  routing.Sources // identifies the unwanted broadcasts at the relays that sent them here
 }
 
-// Filter takes what the site has not asked for out of its queue, or as much of that as one commit can. A broadcast
-// just passes the site by. A message that is addressed to the site becomes a dead letter.
+// Filter removes from the site's queue the records whose topics the site has not asked for. It stops early if one
+// commit cannot hold them all. An unwanted broadcast is simply not sent to this site. An unwanted message that is
+// addressed to the site becomes a dead letter.
 //
-// The site may already have the records before doubt. Filter is for the goroutine that moves the cursor.
+// The site may already have received the records before the position doubt. Only the goroutine that moves the cursor
+// may call Filter.
 func (s *Site) Filter(ctx context.Context, doubt uint64) error {
 	routes := s.queue.Routes()
 	head := s.dir.Messages.Head()
@@ -86,14 +88,15 @@ func (s *Site) Filter(ctx context.Context, doubt uint64) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.asked == f.asked { // Otherwise the site may want those broadcasts after all.
+	if s.asked == f.asked { // If the site has changed its topics meanwhile, it may now want the broadcasts.
 		s.ledger.PassUnwanted(f.unwanted, f.tally, f.sources)
 		s.filtered = end
 	}
 	return nil
 }
 
-// add looks at an entry's records on the site's routes. own, which may be nil, has those that are addressed to it.
+// add collects the queued records of one journal entry that the site does not ask for. route has all the site's records
+// in the entry. own has only the records that are addressed to the site, and may be nil.
 func (f *filtering) add(e *journal.Entry, envelopes []envelope.Envelope, route, own *journal.Route) {
 	meta := routing.MetaOf(e)
 	lineages := routing.LineagesOf(e)

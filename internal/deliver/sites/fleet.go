@@ -14,10 +14,12 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Fleet is the sites of one destination. A broadcast is one record, which all of them read.
+// A Fleet is the sites of one destination. A broadcast is a message for all the sites. It is stored as one record,
+// which every site reads.
 //
-// The destination's own ledger stands for the sites together. It keeps each broadcast as forwarded until no site
-// needs it, and so answers to the relay that sent the broadcast here.
+// The destination has a ledger of its own, which represents all the sites together. That ledger keeps each broadcast in
+// the state forwarded until no site needs it. It also provides the receipt for the relay that sent the broadcast to
+// this node.
 type Fleet struct {
 	name       string
 	dir        *storage.Dir
@@ -25,17 +27,18 @@ type Fleet struct {
 	ledgers    *forward.Set
 	broadcasts *forward.Ledger
 
-	joinFrom atomic.Uint64 // a site that has yet to join may get the broadcasts from this position on
-	unsure   atomic.Bool   // the invites cannot be read, so the fleet may lack some sites
-	keys     atomic.Int64  // the keys in all its sites' indexes for `keep: latest`
+	joinFrom atomic.Uint64 // a site that joins later may get the broadcasts from this position on
+	unsure   atomic.Bool   // set while the invites cannot be read, so that the fleet may lack some sites
+	keys     atomic.Int64  // the total number of keys in the sites' indexes for `keep: latest`
 
-	changes atomic.Uint64             // see NoteChange
-	needed  atomic.Pointer[needsMemo] // nil until storage first asks
-	expiry  expiryIndex               // for the goroutine that calls FindExpired
+	changes atomic.Uint64 // counts the calls to NoteChange; part of the fleet's Version
+	// needed caches which records the fleet still needs. It is nil until storage asks for that, and after each Measure.
+	needed atomic.Pointer[needsMemo]
+	expiry expiryIndex // only the goroutine that calls FindExpired may use this index
 
 	mu       sync.RWMutex
 	byName   map[string]*Site
-	sites    []*Site // only appended to or replaced, so that readers need no copy
+	sites    []*Site // its elements are never overwritten, so readers can use the slice without a copy
 	measured measurement
 }
 
@@ -52,10 +55,10 @@ func newFleet(name string, dir *storage.Dir, queues *queue.Set, ledgers *forward
 	return f
 }
 
-// Has implements routing.Roster.
+// Has reports whether the named site is in the fleet. It implements routing.Roster.
 func (f *Fleet) Has(site string) bool { return f.Site(site) != nil }
 
-// Site returns the site of a name, or nil.
+// Site returns the site with the given name, or nil if the fleet has no such site.
 func (f *Fleet) Site(name string) *Site {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
@@ -69,10 +72,12 @@ func (f *Fleet) Sites() []*Site {
 	return slices.Clip(f.sites)
 }
 
-// Broadcasts returns the destination's own ledger. Its dead letters are the broadcasts that no site took.
+// Broadcasts returns the ledger that tracks the fleet's broadcasts (messages for all its sites). Its dead letters are
+// the broadcasts that no site took.
 func (f *Fleet) Broadcasts() *forward.Ledger { return f.broadcasts }
 
-// A Version changes whenever a fleet may have work to do, but for messages that expire.
+// A Version is a value that changes whenever a fleet may have new work to do. The one exception is that it does not
+// change when a message expires.
 type Version struct {
 	dir      storage.Version
 	changes  uint64
@@ -80,10 +85,10 @@ type Version struct {
 	unsure   bool
 }
 
-// Version returns the fleet's version. Its cost does not grow with the sites.
+// Version returns the fleet's current Version. The cost of the call does not depend on the number of sites.
 func (f *Fleet) Version() Version {
 	return Version{
-		joinFrom: f.joinFrom.Load(), // It is read first, so each site that joins before it has been counted.
+		joinFrom: f.joinFrom.Load(), // Read first, so that changes counts every site that joined before.
 		unsure:   f.unsure.Load(),
 		changes:  f.changes.Load(),
 		dir:      f.dir.Version(),
@@ -93,14 +98,15 @@ func (f *Fleet) Version() Version {
 // NoteChange changes the fleet's version. Call it after a change to a site that is not saved at once.
 func (f *Fleet) NoteChange() { f.changes.Add(1) }
 
-// Keys returns the count that the sites' indexes for `keep: latest` share.
+// Keys returns the counter of the keys in all the sites' indexes for `keep: latest`. Pass it to forward.NewLatest.
 func (f *Fleet) Keys() *atomic.Int64 { return &f.keys }
 
 func (f *Fleet) routes(site string, since uint64) queue.Routes {
 	return queue.Routes{Own: routing.SiteRoute(f.name, site), Shared: f.name, Since: since, Address: site}
 }
 
-// load opens a site from its notes. With no note of its membership, the site may get any record that is retained.
+// load opens a site from its saved state, and adds it to the fleet. If the note of its membership is missing, the
+// position at which the site joined is unknown. The site may then get any record that the journal still has.
 func (f *Fleet) load(name string) {
 	key := notekey.Site + routing.SiteRoute(f.name, name)
 	note := f.dir.Messages.Note(key)
@@ -111,7 +117,8 @@ func (f *Fleet) load(name string) {
 	f.add(name, f.ledgers.Open(f.queues.Open(f.routes(name, since))), asked)
 }
 
-// join adds a new site, which gets the broadcasts from a head on. The journal's next commit stores that.
+// join adds a new site, which gets the broadcasts stored after the given journal head. The membership reaches the disk
+// with the journal's next commit.
 func (f *Fleet) join(name string, head journal.Head) {
 	routes := f.routes(name, head.Position)
 	ledger := f.ledgers.Open(f.queues.Begin(routes, head))
@@ -128,8 +135,8 @@ func (f *Fleet) add(name string, ledger *forward.Ledger, asked *request) {
 	f.NoteChange()
 }
 
-// retire takes a site out of the fleet, and deletes its notes. No message may wait for the site, or be on its way
-// to the journal.
+// retire takes a site out of the fleet, and deletes its saved state. The caller must ensure that no message waits for
+// the site, and that no message for the site is being written to the journal.
 func (f *Fleet) retire(s *Site) {
 	f.mu.Lock()
 	delete(f.byName, s.name)

@@ -7,12 +7,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Purge deletes what is left of retired sites: their counts, and the journal's totals of their routes. A retired
-// site that still has dead letters is left until those are gone. Call it about once a second.
+// Purge deletes what is left of retired sites (sites that were removed from their fleet): their counts, and the
+// journal's totals of their records. A retired site that still has dead letters is kept until the dead letters are
+// gone. Call Purge about once a second.
 func (r *Roster) Purge() error {
 	r.joining.Lock()
 	defer r.joining.Unlock()
-	// While the invites cannot be read, a site whose notes damage has taken looks retired.
+	// Delete nothing while the invites cannot be read. A site whose saved state was lost to damage is in no fleet until
+	// then, and would be mistaken for a retired site.
 	unsure := slices.ContainsFunc(r.listings(), func(l listing) bool { return l.fleet.unsure.Load() })
 	if !r.retired || unsure {
 		return nil

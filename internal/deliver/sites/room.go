@@ -14,14 +14,16 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A fleet is the storage.Backlog of the broadcasts. Each site's ledger holds the messages that are addressed to it.
+// A Fleet tells storage which broadcasts are still needed, as a storage.Backlog. For the messages that are addressed to
+// one site, that site's ledger does this.
 var (
 	_ storage.Backlog = (*Fleet)(nil)
 	_ storage.Fleet   = (*Fleet)(nil)
 )
 
-// A needsMemo remembers what all of a fleet's ledgers need, for as long as the fleet's version lasts. Each answer
-// is found when it is first asked for. An old answer is safe, since a ledger's needs only shrink.
+// A needsMemo caches which records a fleet's ledgers still need. It is used until the fleet's Version changes. Each
+// function computes its result on the first call. An outdated result is safe, because a ledger never starts to need a
+// record that it had stopped needing.
 type needsMemo struct {
 	version   Version
 	position  uint64
@@ -49,7 +51,8 @@ func (f *Fleet) needs() *needsMemo {
 	return memo
 }
 
-// Backlogs implements storage.Fleet. It yields the sites to which any message has been addressed.
+// Backlogs yields the queue name and the ledger of each site to which any message has been addressed. It implements
+// storage.Fleet.
 func (f *Fleet) Backlogs() iter.Seq2[string, storage.Backlog] { return maps.All(f.needs().addressed()) }
 
 func (f *Fleet) findAddressed() map[string]storage.Backlog {
@@ -66,10 +69,12 @@ func (f *Fleet) findAddressed() map[string]storage.Backlog {
 // readers returns every ledger that reads the broadcasts.
 func (f *Fleet) readers() []*forward.Ledger { return append(ledgersOf(f.Sites()), f.broadcasts) }
 
-// SavedPosition implements storage.Backlog.
+// SavedPosition returns a position before which the fleet needs no broadcast, except those that Kept returns. It
+// implements storage.Backlog.
 func (f *Fleet) SavedPosition() uint64 { return f.needs().position }
 
-// Kept implements storage.Backlog.
+// Kept returns the positions that any of the fleet's ledgers still needs, although its cursor has passed them: the
+// records that are queued to be sent again, and the copies of forwarded records. It implements storage.Backlog.
 func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
 	queued, copies = f.needs().kept()
 	return queued.Clone(), copies.Clone()
@@ -86,7 +91,8 @@ func (f *Fleet) findKept() (queued, copies *positions.Bitmap) {
 	return queued, copies
 }
 
-// Unneeded implements storage.Backlog.
+// Unneeded returns the positions after SavedPosition that no site needs, not even a site that may still join. It
+// implements storage.Backlog.
 func (f *Fleet) Unneeded() *positions.Bitmap { return f.needs().unneeded().Clone() }
 
 func (f *Fleet) findUnneeded() *positions.Bitmap {
@@ -100,7 +106,8 @@ func (f *Fleet) findUnneeded() *positions.Bitmap {
 	return need.unneeded
 }
 
-// DropCopies implements storage.Backlog. A broadcast that no site has taken is no copy, so it stays.
+// DropCopies gives up this node's copies of the forwarded records before a position, so that storage can free them. A
+// broadcast that no site has received yet exists only here, so it is kept. DropCopies implements storage.Backlog.
 func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	for _, l := range f.readers() {
 		_, copies := l.Kept()
@@ -117,10 +124,10 @@ func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	return nil
 }
 
-// A measurement is a fleet's backlog at one moment.
+// A measurement is the size of a fleet's backlog at the time of one call to Measure.
 type measurement struct {
-	backlog journal.Tally // each broadcast counts once
-	routed  journal.Tally // the total of the messages that had been routed to the fleet by that moment
+	backlog journal.Tally // the queued messages; a broadcast counts once, and not once for each site
+	routed  journal.Tally // all the messages that had been routed to the fleet at the time of the measurement
 	dead    uint64        // the bytes of the dead letters
 }
 
@@ -128,8 +135,8 @@ func (f *Fleet) routedAt(head journal.Head) journal.Tally {
 	return head.Totals.Of(f.name).Plus(head.Totals.Of(routing.Addressed(f.name)))
 }
 
-// Queued implements storage.Backlog. It counts a broadcast once, and may count what has been sent since the last
-// Measure.
+// Queued returns the count and bytes of the fleet's queued messages. A broadcast counts once. The result may still
+// include messages that were sent since the last Measure. delayed is always zero. Queued implements storage.Backlog.
 func (f *Fleet) Queued() (all, delayed journal.Tally) {
 	head := f.dir.Messages.Head()
 	f.mu.RLock()
@@ -145,7 +152,8 @@ func (f *Fleet) PayloadBytes() (pending, dead uint64) {
 	return queued.Bytes, f.measured.dead
 }
 
-// Measure brings the fleet's answers to storage, and PayloadBytes, up to date.
+// Measure recounts the fleet's backlog and dead letters, for Queued and PayloadBytes. It also clears the cache of which
+// records the fleet still needs.
 func (f *Fleet) Measure() {
 	f.needed.Store(nil)
 	head := f.dir.Messages.Head()

@@ -20,9 +20,10 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// Invites are the relays that may send to a node.
+// Invites lists the relays that are invited to send to this node.
 type Invites interface {
-	// Invited returns their names, sorted. Unless afresh is set, the answer may be a moment old. It may block.
+	// Invited returns the names of the invited relays, sorted. If afresh is set, it reads the invites again. Otherwise
+	// the result may be slightly out of date. It may block.
 	Invited(afresh bool) ([]string, error)
 }
 
@@ -30,40 +31,43 @@ type Invites interface {
 type Rule struct {
 	Destination string
 	Patterns    []string
-	Timeout     time.Duration // how long a send to one of its sites may make no progress
+	Timeout     time.Duration // how long a send to one of the sites may go without progress
 }
 
-// Matches reports whether a name is one of the rule's sites, once it is invited.
+// Matches reports whether a site's name matches the rule's patterns. It does not check that the name is invited.
 func (r *Rule) Matches(site string) bool { return envelope.MatchAny(r.Patterns, site) }
 
-// A listing is a configured fleet.
+// A listing is a fleet that is in the current configuration, together with its rule.
 type listing struct {
 	rule  Rule
 	fleet *Fleet
 }
 
-// A Roster is the fleets of one data directory. It gives each invited name a place in the fleets that match it. It
-// never waits for the event loop.
+// A Roster holds all the fleets of one data directory. It adds each invited name, as a site, to every Fleet whose Rule
+// matches the name. Its methods never wait for the node's event loop.
 type Roster struct {
-	dir       *storage.Dir
-	queues    *queue.Set
-	ledgers   *forward.Set
-	invites   Invites
-	damagedAt uint64 // the journal's head at the start, if damage may have taken notes; otherwise MaxPosition
+	dir     *storage.Dir
+	queues  *queue.Set
+	ledgers *forward.Set
+	invites Invites
+	// damagedAt is the position of the journal's end when the node started, if the node found damage then. Otherwise it
+	// is envelope.MaxPosition.
+	damagedAt uint64
 
 	listed  atomic.Pointer[[]listing]
-	changed atomic.Bool // the invited names have changed since the last call to Changed
+	changed atomic.Bool // set if the invited names have changed since the last call to Changed
 
 	joining iolock.Mutex // held while sites join or leave
-	retired bool         // under joining: Purge may have something to delete
-	names   []string     // under joining: the invited names, as last read
-	readAt  journal.Head // under joining: the journal's head just before that read
+	retired bool         // set if Purge may have something to delete; guarded by joining
+	names   []string     // the invited names, as last read; guarded by joining
+	readAt  journal.Head // the journal's end just before names was last read; guarded by joining
 
 	mu     sync.Mutex
 	fleets map[string]*Fleet
 }
 
-// Open returns the roster of a directory, with the sites that its notes list. Call it before the ledgers recover.
+// Open returns the roster of a directory, with the sites that are saved in its journal. Call it before
+// forward.Set.Recover.
 func Open(dir *storage.Dir, queues *queue.Set, ledgers *forward.Set, invites Invites) *Roster {
 	r := &Roster{
 		dir:       dir,
@@ -79,7 +83,8 @@ func Open(dir *storage.Dir, queues *queue.Set, ledgers *forward.Set, invites Inv
 		r.damagedAt = dir.Messages.Head().Position
 	}
 
-	// Damage may have taken either note of a site. The other still shows that the site is there.
+	// Each site has two journal notes: its membership and its cursor. Damage may have destroyed one of them, so load
+	// every site that has either note.
 	members := dir.Messages.Notes(notekey.Site)
 	maps.Copy(members, dir.Messages.Notes(notekey.Cursor))
 	for name := range members {
@@ -110,7 +115,7 @@ func (r *Roster) listings() []listing { return *r.listed.Load() }
 // Empty reports whether no destination has sites.
 func (r *Roster) Empty() bool { return len(r.listings()) == 0 }
 
-// Sites returns a name's place in each configured fleet that has it.
+// Sites returns the Site with the given name from each configured fleet that has such a site.
 func (r *Roster) Sites(name string) (sites []*Site) {
 	for _, l := range r.listings() {
 		if s := l.fleet.Site(name); s != nil {
@@ -120,8 +125,9 @@ func (r *Roster) Sites(name string) (sites []*Site) {
 	return sites
 }
 
-// Configure puts some rules in force, and retires the sites that they leave out. No message may wait for such a
-// site, and none may be stored meanwhile. The fleets that lose any site must be halted.
+// Configure replaces the current rules, and retires (removes) the sites that the new rules do not match. The caller
+// must ensure that no message waits for such a site, and that no message is stored during the call. It must also stop
+// the sending of each fleet that loses a site.
 func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 	byName := map[string]*Rule{}
 	for i := range rules {
@@ -131,7 +137,8 @@ func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 		if byName[name] != nil {
 			continue
 		}
-		// The fleet must end its last broadcasts, or the next destination of its name would get them.
+		// This fleet is being removed. Settle its remaining broadcasts, or a later destination with the same name would
+		// get them.
 		f := r.Fleet(name)
 		f.joinFrom.Store(envelope.MaxPosition)
 		f.unsure.Store(false)
@@ -158,12 +165,12 @@ func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 	r.rereadFromNow()
 	r.joining.Unlock()
 
-	_ = r.Refresh() // The invites report their own errors, and are read again each second.
+	_ = r.Refresh() // An error is ignored: r.invites reports its own errors, and Refresh runs again each second.
 	return nil
 }
 
-// Forget retires a site from every fleet. No message may wait for the site, and none may be stored meanwhile. The
-// fleets must be halted.
+// Forget removes a site from every fleet. The caller must ensure that no message waits for the site, and that no
+// message is stored during the call. It must also stop the sending of the fleets.
 func (r *Roster) Forget(ctx context.Context, name string) {
 	r.joining.Lock()
 	defer r.joining.Unlock()
@@ -173,8 +180,8 @@ func (r *Roster) Forget(ctx context.Context, name string) {
 	r.rereadFromNow() // The name may have been invited again meanwhile.
 }
 
-// retireAll retires the sites that pick takes. It first settles the broadcasts that they took, which would otherwise
-// look untaken.
+// retireAll removes the sites for which pick returns true. It first settles the broadcasts that those sites have
+// received. Afterwards it would look as if no site had received them.
 func (f *Fleet) retireAll(ctx context.Context, pick func(site string) bool) {
 	leaving := slices.DeleteFunc(slices.Clone(f.Sites()), func(s *Site) bool { return !pick(s.name) })
 	if len(leaving) > 0 {
@@ -186,16 +193,16 @@ func (f *Fleet) retireAll(ctx context.Context, pick func(site string) bool) {
 	f.Measure()
 }
 
-// rereadFromNow has the next Refresh look at every name, and the next Purge at every queue.
-// The caller holds r.joining.
+// rereadFromNow makes the next Refresh check every invited name, and the next Purge check every queue. A site that this
+// Refresh adds gets the broadcasts from now on. The caller holds r.joining.
 func (r *Roster) rereadFromNow() {
 	r.retired = true
 	r.names = nil
 	r.readAt = r.dir.Messages.Head()
 }
 
-// Refresh reads the invites. Another secondary may have invited a new site at any time since the last read, so the
-// site gets the broadcasts from that read on.
+// Refresh reads the invites, and adds any new sites to their fleets. Another secondary may have invited a new site at
+// any time since the previous read. So a new site gets all the broadcasts that were stored since that previous read.
 func (r *Roster) Refresh() error {
 	r.joining.Lock()
 	defer r.joining.Unlock()
@@ -229,12 +236,13 @@ func (r *Roster) Refresh() error {
 	return nil
 }
 
-// join adds those of some names to a fleet that match it and are new. The caller holds r.joining.
+// join adds to a fleet each of the names that matches the fleet's rule, and is not in the fleet yet. The caller holds
+// r.joining.
 func (r *Roster) join(l listing, names []string) {
 	for _, name := range names {
 		switch {
 		case !l.rule.Matches(name) || l.fleet.Has(name):
-		case r.readAt.Position == r.damagedAt: // Damage may have taken all the notes of a site that had joined.
+		case r.readAt.Position == r.damagedAt: // The site may have joined before, and lost its saved state to damage.
 			l.fleet.load(name)
 		default:
 			l.fleet.join(name, r.readAt)
@@ -245,7 +253,8 @@ func (r *Roster) join(l listing, names []string) {
 // Changed reports whether the invited names have changed since the last call.
 func (r *Roster) Changed() bool { return r.changed.Swap(false) }
 
-// Find reads the invites again if a name matches a fleet that lacks it.
+// Find makes sure that a newly invited site is in its fleets. It reads the invites again if the name matches a fleet's
+// rule, but is not in that fleet.
 func (r *Roster) Find(name string) error {
 	lacks := func(l listing) bool { return !l.fleet.Has(name) && l.rule.Matches(name) }
 	if !slices.ContainsFunc(r.listings(), lacks) {

@@ -1,16 +1,17 @@
-// Package sites is the head office's side of its sites: who they are, what each asks for, and their streams.
+// Package sites is what a secondary knows about its sites: who they are, which topics each asks for, and their streams.
 //
-// A [Site] is a link with another source of records. Its queue reads two routes: the broadcasts of its
-// destination, and the messages that are addressed to the site. A [Fleet] is the sites of one destination, and the
-// [Roster] gives each invited name a place in the fleets that match it.
+// A [Site] works like a link, but its queue reads two kinds of record: the broadcasts of its destination (messages for
+// all sites), and the messages that are addressed to this site. A [Fleet] is the sites of one destination. The [Roster]
+// adds each invited name to the fleets whose patterns match the name.
 //
 // Invariants:
-//   - A site gets the broadcasts from its invite on, and none from before.
+//   - A site gets the broadcasts that are stored after its invite, and no earlier ones.
 //   - A broadcast is settled once no site needs it. If no site has taken it, it becomes a dead letter.
-//   - A message expires while its site is away, unless the dead letters of a broadcast would take too much room.
-//   - Nothing of a forgotten site stays, in memory or in the notes.
+//   - A message expires even while its site is disconnected. But an expired broadcast stays queued if its dead letters,
+//     one for each site, would take too much room.
+//   - After a site is removed (see [Roster.Forget]), nothing about it stays in memory or in the journal's notes.
 //
-// Everything but [Streams] is safe for concurrent use. One goroutine at a time moves a site's cursor.
+// Everything except [Streams] is safe for concurrent use. Only one goroutine at a time may move a site's cursor.
 package sites
 
 import (
@@ -27,7 +28,7 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Site is one site's place in a fleet, and its backlog there.
+// A Site is one site's membership of one Fleet, with the site's backlog for that fleet's destination.
 type Site struct {
 	name   string
 	fleet  *Fleet
@@ -35,32 +36,34 @@ type Site struct {
 	ledger *forward.Ledger
 	queue  *queue.Queue
 
-	// mu is taken before the ledger's lock.
+	// mu guards the fields below. Lock it before the ledger's lock.
 	mu      sync.Mutex
-	asked   *request // nil until the site has spoken
-	retired bool     // the site has left the fleet, so its note must not be written again
+	asked   *request // the topics that the site asks for; nil until the site has said which
+	retired bool     // set once the site has left the fleet; its membership must not be saved again
 
-	filtered queue.Cursor // the site wants every queued record before this cursor
-	resends  uint64       // the ledger's count when filtered was set; a resend makes filtered void
+	filtered queue.Cursor // Filter has checked the queued records before this cursor, and the site wants them
+	resends  uint64       // ledger.Resends() when filtered was set; if that number changes, filtered is reset
 
-	swept    bool // FindExpired has looked at the site's whole queue since the site last spoke
-	expiring bool // FindExpired has found messages that Expire has yet to take out
+	swept    bool // set if FindExpired has checked the site's whole queue since the site last asked for topics
+	expiring bool // set if FindExpired has found expired messages that Expire has not removed yet
 
-	first    queuedRecord // the first in the queue, as of the last Advance
-	advanced awayState    // the queue as Advance last found it
+	first    queuedRecord // the first record in the queue, as of the last Advance
+	advanced awayState    // the queue's state at the last Advance
 }
 
-// A request is the topics that a site asks for. It never changes.
+// A request is the topics that a site asks for. A request is never modified, only replaced.
 type request struct {
-	node   uint64 // names the data directory that asked
+	node   uint64 // the id of the data directory of the node that asked
 	topics []string
 }
 
-// wants reports whether the site takes a topic. Given a pattern, it reports whether the site takes all that matches.
+// wants reports whether the site asks for a topic. If topic is a pattern, it reports whether the site asks for every
+// topic that matches the pattern. A nil request wants all topics.
 func (r *request) wants(topic string) bool { return r == nil || envelope.MatchAny(r.topics, topic) }
 
-// encodeMembership returns a site's note. It has the position from which records are the site's. Once the site has
-// spoken, it also has the node that spoke and, to the end, the topics that it asks for.
+// encodeMembership returns the journal note that saves a site's membership of a fleet. The note starts with since, the
+// position from which the site gets records. If asked is not nil, the id of the node that asked follows, and then the
+// topics that it asks for, up to the note's end.
 func encodeMembership(since uint64, asked *request) []byte {
 	b := wire.Uints(nil, since)
 	if asked != nil {
@@ -84,13 +87,14 @@ func decodeMembership(note []byte) (since uint64, asked *request) {
 	return since, asked
 }
 
-// Name returns the site's name, which is that of its invite.
+// Name returns the site's name, which is the name in its invite.
 func (s *Site) Name() string { return s.name }
 
-// Ledger returns the site's ledger.
+// Ledger returns the site's ledger, which tracks the site's queued and forwarded records.
 func (s *Site) Ledger() *forward.Ledger { return s.ledger }
 
-// Read returns the next batch. An edit of the destination's topics does not take back what a site has been given.
+// Read returns the next batch for the site. A record that is already queued for the site is sent even if the
+// destination's topics were edited since, and no longer include the record's topic.
 func (s *Site) Read(ctx context.Context, read queue.Read) (*queue.Batch, error) {
 	read.AnyTopic = true
 	return s.ledger.Read(ctx, read)
@@ -102,10 +106,11 @@ func (s *Site) Acknowledge(b *queue.Batch, receiver string) { s.ledger.Acknowled
 // Commit stores a change to the site's queue.
 func (s *Site) Commit(ctx context.Context, c *queue.Change) error { return s.ledger.Commit(ctx, c) }
 
-// Save notes the site's progress, and the caller's notes.
+// Save stores the site's progress together with the caller's notes. See forward.Ledger.Save.
 func (s *Site) Save(notes journal.Notes) { s.ledger.Save(notes) }
 
-// CatchUpTo moves the site's cursor, and its filter's, past the traffic of others up to a head. It reads nothing.
+// CatchUpTo moves the site's cursor to a journal head, if the site has no record in between. It does the same for the
+// place where Filter continues. It reads no records.
 func (s *Site) CatchUpTo(head journal.Head) {
 	s.queue.CatchUpTo(head)
 	s.mu.Lock()
@@ -113,7 +118,7 @@ func (s *Site) CatchUpTo(head journal.Head) {
 	s.filtered = s.queue.Routes().Ahead(s.filtered, head)
 }
 
-// Asked returns the topics that the site asks for, or nil if it has not said.
+// Asked returns the topics that the site asks for, or nil if the site has not yet said which topics it wants.
 func (s *Site) Asked() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -123,37 +128,41 @@ func (s *Site) Asked() []string {
 	return s.asked.topics
 }
 
-// Ask notes the topics for which a node has opened a stream under the site's name.
+// Ask records the topics that the site asks for. Call it when a node opens a stream to receive under the site's name.
+// node is the id of that node's data directory.
 func (s *Site) Ask(node uint64, topics []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.swept = false // FindExpired leaves a site alone while it is connected.
+	s.swept = false // FindExpired does not check a connected site, so it must check the whole queue again later.
 	if old := s.asked; old == nil || old.node != node || !slices.Equal(old.topics, topics) {
 		s.setAsked(&request{node, topics})
 	}
 }
 
-// IsNews reports whether Heard would change anything.
+// IsNews reports whether a call to Heard with the same arguments would change the topics that the site asks for.
 func (s *Site) IsNews(node uint64, receives bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.isNews(node, receives)
 }
 
-// Heard takes in whether a node that sends under the site's name means to receive too.
+// Heard updates the topics that the site asks for, when a node sends messages under the site's name. receives is true
+// if that node says that it also wants to receive messages. If it is false, the site may stop getting any topic; see
+// isNews.
 func (s *Site) Heard(node uint64, receives bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
 	case !s.isNews(node, receives):
-	case receives: // Everything is kept for the site until its stream says what it wants.
+	case receives: // Keep all topics for the site, until it opens a stream and says which topics it wants.
 		s.setAsked(&request{node, []string{"*"}})
 	default:
 		s.setAsked(&request{node, []string{}})
 	}
 }
 
-// Several nodes may send under one name. So a node that does not receive can take back only its own request.
+// isNews is IsNews for a caller that holds s.mu. Several nodes may send under one site's name. So a node that does not
+// receive can cancel only a request that it made itself, and not the request of another node.
 func (s *Site) isNews(node uint64, receives bool) bool {
 	switch r := s.asked; {
 	case r == nil:

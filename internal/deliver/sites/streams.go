@@ -8,10 +8,10 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// rivalStands is how long status warns of two relays that receive under one name.
+// rivalStands is how long `relay status` keeps warning after two relays have tried to receive under one site's name.
 const rivalStands = 10 * time.Minute
 
-// Streams are the open streams on which sites receive, one for each site. They belong to the event loop.
+// Streams are the open streams on which sites receive, one for each site. Only the node's event loop may use them.
 type Streams struct {
 	open      map[string]*transport.Downlink // by site
 	takeovers map[string]takeover            // by site
@@ -20,7 +20,7 @@ type Streams struct {
 // A takeover is the last time that a site's open stream was replaced by the stream of another process.
 type takeover struct {
 	at    time.Time
-	rival bool // the other process is not just the same relay, back from a power cut
+	rival bool // set if the new process seems to be a second relay, and not the same relay after a restart
 }
 
 // NewStreams returns an empty set of streams.
@@ -34,7 +34,7 @@ func (s *Streams) Of(site string) *transport.Downlink { return s.open[site] }
 // All yields each site that has a stream, with that stream.
 func (s *Streams) All(yield func(string, *transport.Downlink) bool) { maps.All(s.open)(yield) }
 
-// Add makes a stream its site's own. Of two streams under one name the newer wins, and the older is closed.
+// Add makes a stream the current stream of its site. If the site already has a stream, Add closes that older stream.
 func (s *Streams) Add(stream *transport.Downlink) {
 	if old := s.open[stream.Site]; old != nil {
 		if old.Run != stream.Run && old.Context().Err() == nil {
@@ -46,7 +46,7 @@ func (s *Streams) Add(stream *transport.Downlink) {
 	s.open[stream.Site] = stream
 }
 
-// Remove forgets a stream, and reports whether it was still its site's own.
+// Remove forgets a stream. It returns false, and does nothing, if this is not the site's current stream.
 func (s *Streams) Remove(stream *transport.Downlink) bool {
 	if s.open[stream.Site] != stream {
 		return false
@@ -55,7 +55,7 @@ func (s *Streams) Remove(stream *transport.Downlink) bool {
 	return true
 }
 
-// Rivals returns the sites under whose names two relays have lately asked to receive.
+// Rivals returns the names of the sites for which two different relays have recently tried to receive.
 func (s *Streams) Rivals() (sites []string) {
 	for site, last := range s.takeovers {
 		if time.Since(last.at) >= rivalStands {
