@@ -1,8 +1,9 @@
-// Package audit looks through the backlog for the receipts that no delivery or commit reports: those of duplicates,
-// which follow their first copies, and those of records that damage or a crash has taken.
+// Package audit searches the backlogs for the states of messages that no delivery or commit reports in a receipt. There
+// are two such cases. A duplicate gets the state of its first copy, so that copy must be found. A record that damage or
+// a crash has destroyed must be reported as lost.
 //
-// It only finds records. Package receipts decides what that means, and keeps track of the messages that move while
-// a search is under way.
+// This package only finds records. Package receipts decides which receipts follow from the findings, and keeps track of
+// the messages that move during a search.
 package audit
 
 import (
@@ -19,23 +20,24 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Backlog is that of one destination, or of one site.
+// A Backlog gives an Auditor the messages of one destination, or of one site.
 type Backlog struct {
 	Ledger *forward.Ledger
-	Sink   bool // dedupe stands before it
+	Sink   bool // set if the destination is a sink, so that its messages go through dedupe
 }
 
-// An Auditor audits one data directory. It is for one goroutine.
+// An Auditor searches one data directory for lost records, and for the first copies of duplicates. Only one goroutine
+// may use it.
 type Auditor struct {
 	dir     *storage.Dir
 	deduper *deduper.Deduper
 	log     *slog.Logger
 
-	started bool // a Run has succeeded
-	damage  int  // how much damage had been found before that Run
+	started bool // set once a call to Run has succeeded
+	damage  int  // the value of dir.Damaged() at the start of the last successful Run
 }
 
-// New returns an auditor. Call it before dedupe gives any verdict.
+// New returns an auditor. Call it before dedupe checks any message.
 func New(dir *storage.Dir, d *deduper.Deduper, log *slog.Logger) *Auditor {
 	if dir.Messages.RecoveredPastDamage() {
 		dir.Receipts.LoseUnaliasedDuplicates()
@@ -43,10 +45,10 @@ func New(dir *storage.Dir, d *deduper.Deduper, log *slog.Logger) *Auditor {
 	return &Auditor{dir: dir, deduper: d, log: log}
 }
 
-// Run brings the receipts up to date, given every backlog of the node. It may read them all, but as a rule reads
-// nothing. Call it about once a second.
+// Run brings the receipts up to date. backlogs must have every backlog of the node. Run may have to read all of them,
+// but usually reads nothing. Call it about once a second.
 func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
-	a.dir.ClaimsInDoubt() // This notes any new damage, before the journal's head moves on.
+	a.dir.ClaimsInDoubt() // Called to record any new damage now, before more records are added to the journal.
 	damage := a.dir.Damaged()
 	for _, b := range backlogs {
 		reporter := a.dir.Receipts.Reporter(b.Ledger.Queue().Name())
@@ -67,8 +69,8 @@ func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
 	return a.followDuplicates(ctx, backlogs)
 }
 
-// repeatDead reports the state of each dead letter again. A crash can lose the first report, and nothing else would
-// put that right.
+// repeatDead reports the state of each of a queue's dead letters again, for the receipts. A crash can lose the first
+// report, and no other code would repeat it.
 func (a *Auditor) repeatDead(ctx context.Context, q *queue.Queue, reporter *receipts.Reporter) error {
 	if q.Parked().Count[parked.Dead] == 0 || reporter.Unsettled() == 0 {
 		return nil
@@ -84,8 +86,9 @@ func (a *Auditor) repeatDead(ctx context.Context, q *queue.Queue, reporter *rece
 	return nil
 }
 
-// missesRecords reports whether receipts list more unsettled messages than a backlog has. A commit that is under way
-// can cause that for a moment, and then findLost finds nothing.
+// missesRecords reports whether a backlog seems to have lost records: the reporter tracks more unsettled messages than
+// the backlog has. A commit in progress can also cause that for a moment. This is harmless, because findLost then finds
+// nothing.
 func missesRecords(l *forward.Ledger, reporter *receipts.Reporter) bool {
 	listed := reporter.Stored()
 	if listed == 0 {
@@ -97,8 +100,9 @@ func missesRecords(l *forward.Ledger, reporter *receipts.Reporter) bool {
 
 // findLost reports as lost the unsettled messages that a backlog no longer has. It reads the whole backlog.
 //
-// A record moves from the journal to the parked store, and from there to the journal's end. findLost looks in that
-// order, while nothing is freed, so it misses no record that is on its way.
+// A record can move from the journal to the parked store, and from there to the journal's end. findLost searches those
+// three places in the same order, and keeps storage from freeing records meanwhile. So it does not miss a record that
+// moves during the search.
 func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *receipts.Reporter) error {
 	name := l.Queue().Name()
 	everRouted := a.dir.Messages.Head().Totals.Of(name).Count > 0
@@ -122,7 +126,8 @@ func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *rec
 			sources.Add(m.Source)
 			audit.FoundOwn(sources)
 		}
-		// A copy may have been dropped at any moment, so this takes the ledger as it is now.
+		// This node may have dropped its copy of a forwarded record at any time during the search. So use a new
+		// snapshot of the ledger to check which records are still forwarded.
 		now := l.Snapshot(nil)
 		audit.FoundAliased(func(p uint64) bool { return now.State(p, routing.Meta{}) == forward.Forwarded })
 		return findInJournal(ctx, audit, l.Queue().Routes(), view, head, a.dir.Messages.Head().Position)
@@ -134,7 +139,7 @@ func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *rec
 	return err
 }
 
-// findInJournal shows an audit the records in [from, to) that are queued or forwarded.
+// findInJournal tells the audit which records in [from, to) are queued or forwarded, and so are not lost.
 func findInJournal(
 	ctx context.Context, audit *receipts.Audit, routes *queue.Routes, view *forward.View, from, to uint64,
 ) error {

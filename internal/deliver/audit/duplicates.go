@@ -13,14 +13,16 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// followDuplicates gives each unsettled duplicate the state of its first copy, at whichever destination has that.
+// followDuplicates gives each unsettled duplicate the state of its first copy (the message that made the claim in
+// dedupe). The first copy may be at any destination.
 func (a *Auditor) followDuplicates(ctx context.Context, backlogs []Backlog) error {
 	find := func(claims *positions.Bitmap) (*positions.Map, error) {
 		return a.findFirstCopies(ctx, backlogs, claims)
 	}
 	for _, sink := range a.dir.Receipts.SinksWithDuplicates() {
-		// A duplicate cannot be settled before its own sink has come to the first copy. So nothing is read for
-		// the duplicates at a stalled sink, however many they are.
+		// A duplicate cannot be settled until its sink has reached the first copy. So search only for the first copies
+		// before the position that the sink has reached. Then a sink that is stuck causes no reads, even if it has many
+		// duplicates.
 		before := uint64(envelope.MaxPosition)
 		for _, b := range backlogs {
 			if q := b.Ledger.Queue(); b.Sink && q.Name() == sink {
@@ -34,10 +36,10 @@ func (a *Auditor) followDuplicates(ctx context.Context, backlogs []Backlog) erro
 	return nil
 }
 
-// firstCopies is a search for the messages that made some claims in dedupe.
+// firstCopies holds the state of one search for first copies: the messages that made certain claims in dedupe.
 type firstCopies struct {
 	claims *positions.Bitmap
-	states *positions.Map // by claim: the highest state that the message has at any destination
+	states *positions.Map // by claim position: the message's highest envelope.State at any destination
 }
 
 func (f *firstCopies) found(claim uint64, state envelope.State) {
@@ -46,13 +48,13 @@ func (f *firstCopies) found(claim uint64, state envelope.State) {
 	}
 }
 
-// findFirstCopies is a receipts.Finder. It looks in the journal first and in the parked store second, so it misses
-// no record that is being parked.
+// findFirstCopies returns the states of the messages that made the claims at the given positions, as a receipts.Finder
+// does. It searches the journal first and the parked store second, so it does not miss a record that is being parked.
 func (a *Auditor) findFirstCopies(
 	ctx context.Context, backlogs []Backlog, claims *positions.Bitmap,
 ) (*positions.Map, error) {
 	f := &firstCopies{claims: claims, states: &positions.Map{}}
-	forwards := map[string]bool{} // by queue
+	forwards := map[string]bool{} // by queue name: true for a link or a site, and false for a sink
 	for _, b := range backlogs {
 		q := b.Ledger.Queue()
 		forwards[q.Name()] = !b.Sink
@@ -86,8 +88,9 @@ func (a *Auditor) findFirstCopies(
 	return f.states, nil
 }
 
-// claimOf returns the position of a message's claim, or Nowhere. forwards is true if the message is at a link or a
-// site. Dedupe claims nothing for those, so such a message has a claim only if it has moved there from a sink.
+// claimOf returns the position of a message's claim, or routing.Nowhere if it has none. forwards is true if the message
+// is at a link or a site. Dedupe makes no claims for links and sites, so such a message has a claim only if it was
+// moved there from a sink.
 func claimOf(l *routing.Lineage, forwards bool) routing.Location {
 	if forwards {
 		return l.Claim
@@ -95,7 +98,7 @@ func claimOf(l *routing.Lineage, forwards bool) routing.Location {
 	return l.PossibleClaim()
 }
 
-// findInPlace finds the first copies that are still queued where they made their claims.
+// findInPlace finds the first copies that are still queued at the journal positions where they made their claims.
 func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, view *forward.View) error {
 	ahead := f.claims.Clone()
 	ahead.RemoveBefore(view.Queue().Position())
@@ -114,7 +117,8 @@ func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, vie
 	return nil
 }
 
-// findRequeued finds the first copies that were parked, and are now unsettled records from a position on.
+// findRequeued finds the first copies that were parked, and then written to the journal again as new records. It looks
+// only at the unsettled records at or after the position from.
 func (f *firstCopies) findRequeued(
 	ctx context.Context, j *journal.Journal, b Backlog, view *forward.View, from uint64,
 ) error {
