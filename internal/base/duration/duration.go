@@ -8,7 +8,8 @@ import (
 
 const longest = 100 * 365 * 24 * time.Hour
 
-// Parse reads Go's syntax, which may begin with days as in 1d12h. It takes zero to a hundred years.
+// Parse parses a duration in the syntax of time.ParseDuration, which may be preceded by a number of days, as in 1d12h.
+// It returns false if the text is invalid, or if the duration is negative or over 100 years.
 func Parse(text string) (time.Duration, bool) {
 	days, rest, hasDays := strings.Cut(text, "d")
 	if !hasDays {
@@ -25,5 +26,5 @@ func Parse(text string) (time.Duration, bool) {
 	return 24*hours + d, true
 }
 
-// IsNumber reports whether text is only digits and points.
+// IsNumber reports whether text is not empty, and contains only digits and "." characters.
 func IsNumber(text string) bool { return text != "" && strings.Trim(text, "0123456789.") == "" }

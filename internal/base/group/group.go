@@ -7,13 +7,13 @@ import (
 	"sync"
 )
 
-// errPanicked is a group's result until its flush returns. So if the flush panics, no
-// waiting caller sees success.
+// errPanicked is stored as the result for a group of callers before their shared flush runs, and is replaced when the
+// flush returns. So if the flush panics, the waiting callers get this error instead of success.
 var errPanicked = errors.New("the shared flush panicked")
 
-// A Queue gathers the items that arrive while one flush runs, and gives them to the
-// next flush. It has no goroutine: the first caller of each group runs the flush for
-// the others. A lone caller is not delayed.
+// A Queue lets concurrent callers share one call of a flush function, such as an fsync. The items that arrive while one
+// flush runs form a group, and the next flush gets the whole group. A Queue has no goroutine: the first caller of each
+// group runs the flush, and the group's other callers wait. A caller that is alone is not delayed.
 type Queue[T any] struct {
 	flush func([]T) error
 	turn  chan struct{}
@@ -28,12 +28,12 @@ type gathering[T any] struct {
 	err   error
 }
 
-// New returns a queue that runs one flush at a time.
+// New returns a Queue that passes each group of items to flush. Calls of flush never overlap.
 func New[T any](flush func([]T) error) *Queue[T] {
 	return &Queue[T]{flush: flush, turn: make(chan struct{}, 1)}
 }
 
-// Do returns the result of a flush that covered item.
+// Do adds item to the next call of the flush function, waits for that call to finish, and returns its error.
 func (q *Queue[T]) Do(item T) error {
 	q.mu.Lock()
 	first := q.open == nil
@@ -50,7 +50,7 @@ func (q *Queue[T]) Do(item T) error {
 	}
 	defer close(g.done)
 	q.Alone(func() {
-		runtime.Gosched() // lets callers that are ready to run join this group
+		runtime.Gosched() // yield, so that other goroutines can still add their items to this flush
 		q.mu.Lock()
 		q.open = nil
 		q.mu.Unlock()

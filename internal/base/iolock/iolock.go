@@ -1,8 +1,8 @@
 // Package iolock has the locks that may be held during I/O, on a disk or a network.
 //
-// Under testing/synctest, the clock stands still while any goroutine waits for a [sync.Mutex]. If the mutex's
-// owner is in an fsync that takes virtual time, the test hangs. These locks wait on a [sync.Cond], which lets the
-// clock move. A lock that nobody waits for costs one atomic addition to take and one to give up, as in package sync.
+// Under testing/synctest, the clock stands still while any goroutine waits for a [sync.Mutex]. If the mutex's owner is
+// in an fsync that takes virtual time, the test hangs. The locks in this package wait on a [sync.Cond], which lets the
+// clock move. If no goroutine is waiting, locking and unlocking each cost one atomic addition, as in package sync.
 package iolock
 
 import (
@@ -12,7 +12,7 @@ import (
 
 // A Mutex is like [sync.Mutex]. Its zero value is unlocked.
 type Mutex struct {
-	users atomic.Int32 // counts the owner and the waiters
+	users atomic.Int32 // how many goroutines hold the lock or wait for it
 	turn  semaphore
 }
 
@@ -45,7 +45,7 @@ type RWMutex struct {
 	// subtracts writerBias, so the count is negative while a writer holds or waits for
 	// the lock.
 	readers atomic.Int32
-	leaving atomic.Int32 // the readers that the writer still waits for
+	leaving atomic.Int32 // how many readers must still unlock before the waiting writer gets the lock
 
 	readTurn  semaphore
 	writeTurn semaphore
@@ -68,7 +68,8 @@ func (m *RWMutex) RUnlock() {
 	}
 }
 
-// leave lets the waiting writer in, if the caller is the last reader before it.
+// leave is called when a reader unlocks while a writer is waiting. If no other reader still holds the lock, leave wakes
+// the writer.
 func (m *RWMutex) leave(readers int32) {
 	if readers == -1 || readers == -1-writerBias {
 		panic("iolock: RUnlock of an RWMutex that has no reader")
@@ -87,7 +88,7 @@ func (m *RWMutex) Lock() {
 	}
 }
 
-// Unlock undoes Lock. The readers that waited go before the next writer.
+// Unlock releases the write lock. Readers that are waiting get the lock before the next writer does.
 func (m *RWMutex) Unlock() {
 	waiting := m.readers.Add(writerBias)
 	if waiting >= writerBias {
@@ -97,7 +98,8 @@ func (m *RWMutex) Unlock() {
 	m.writers.Unlock()
 }
 
-// A semaphore lets as many calls of wait return as admit has allowed, first come, first served.
+// A semaphore is a queue of waiting goroutines. Each call of wait blocks until it gets a permit, and admit(n) adds n
+// permits. Goroutines get permits in the order in which they called wait.
 type semaphore struct {
 	mu       sync.Mutex
 	changed  sync.Cond

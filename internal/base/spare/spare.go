@@ -1,4 +1,4 @@
-// Package spare pools large scratch objects.
+// Package spare keeps large temporary objects, such as buffers, for reuse.
 package spare
 
 import (
@@ -16,7 +16,8 @@ type Pool[T any] struct {
 	others sync.Pool
 }
 
-// Get returns an object that nobody else has.
+// Get takes an object from the pool, or makes one with New if the pool is empty. Only the caller uses the object until
+// it calls Put.
 func (p *Pool[T]) Get() *T {
 	if x := p.kept.Swap(nil); x != nil {
 		return x
@@ -27,7 +28,7 @@ func (p *Pool[T]) Get() *T {
 	return p.New()
 }
 
-// Put gives an object back.
+// Put returns an object to the pool for reuse.
 func (p *Pool[T]) Put(x *T) {
 	if !p.kept.CompareAndSwap(nil, x) {
 		p.others.Put(x)

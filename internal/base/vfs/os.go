@@ -17,7 +17,7 @@ const fileMode = 0o600
 
 type osFile struct{ *os.File }
 
-// OpenFile implements FS.
+// OpenFile opens a file, as os.OpenFile does. Only the owner can read or write a new file.
 func (OS) OpenFile(name string, flag int) (File, error) {
 	f, err := openFile(name, flag)
 	if err != nil {
@@ -26,25 +26,26 @@ func (OS) OpenFile(name string, flag int) (File, error) {
 	return osFile{f}, nil
 }
 
-// Mkdir implements FS.
+// Mkdir creates a directory that only its owner can use.
 func (OS) Mkdir(name string) error { return os.Mkdir(name, 0o700) }
 
-// Remove implements FS.
+// Remove deletes a file or an empty directory.
 func (OS) Remove(name string) error { return os.Remove(name) }
 
-// Rename implements FS.
+// Rename moves a file, and replaces any file that already has the new name. See FS.Rename.
 func (OS) Rename(from, to string) error { return rename(from, to) }
 
-// Stat implements FS.
+// Stat returns information about a file, such as its size.
 func (OS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
 
-// ReadDir implements FS.
+// ReadDir lists a directory's entries, sorted by name.
 func (OS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name) }
 
-// SameFile implements FS.
+// SameFile reports whether a and b describe the same file.
 func (OS) SameFile(a, b fs.FileInfo) bool { return os.SameFile(a, b) }
 
-// Lock implements FS.
+// Lock takes an exclusive lock on a file, or on a directory if name ends with "/". If another process holds the lock,
+// Lock fails at once with ErrLocked.
 func (OS) Lock(name string) (io.Closer, error) {
 	lock := flock.New(name)
 	if strings.HasSuffix(name, "/") {

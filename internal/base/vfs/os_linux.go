@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Sync stores the file's bytes and size, but not its times, which would cost a second write.
+// Sync writes the file's bytes and size to disk, with fdatasync. It skips the file's timestamps, because storing them
+// would cost a second disk write.
 func (f osFile) Sync() error {
 	err := error(unix.EINTR)
 	for errors.Is(err, unix.EINTR) {

@@ -13,7 +13,7 @@ func openFile(name string, flag int) (*os.File, error) { return os.OpenFile(name
 
 func rename(from, to string) error { return os.Rename(from, to) }
 
-// SyncDir implements FS.
+// SyncDir writes a directory's entries to disk, so that new, renamed and removed names survive a power cut.
 func (OS) SyncDir(name string) error {
 	dir, err := os.Open(name)
 	if err != nil {
@@ -22,14 +22,15 @@ func (OS) SyncDir(name string) error {
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// Free implements FS.
+// Free returns how many bytes can still be written on the volume that holds dir.
 func (OS) Free(dir string) (int64, error) {
 	var stat unix.Statfs_t
 	err := unix.Statfs(dir, &stat)
 	return freeBytes(&stat), err
 }
 
-// SetLocked implements File.
+// SetLocked takes the file's advisory lock (flock) if held is true, and releases the lock if held is false. It waits
+// while another process has the lock.
 func (f osFile) SetLocked(held bool) {
 	how := unix.LOCK_UN
 	if held {

@@ -7,11 +7,11 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// openFile opens through an os.Root, which asks for FILE_SHARE_DELETE as os.OpenFile does not.
-// Without that, nobody can rename or remove the file while it is open.
+// openFile opens a file so that it can be renamed or removed while it is open. Windows allows that only with the flag
+// FILE_SHARE_DELETE. An os.Root sets this flag, and os.OpenFile does not.
 func openFile(name string, flag int) (*os.File, error) {
 	if target, err := filepath.EvalSymlinks(name); err == nil {
-		name = target // an os.Root does not follow a link out of its directory
+		name = target // resolve symlinks here, because an os.Root refuses one that leaves its directory
 	}
 	dir, err := os.OpenRoot(filepath.Dir(name))
 	if err != nil {
@@ -21,9 +21,9 @@ func openFile(name string, flag int) (*os.File, error) {
 	return dir.OpenFile(filepath.Base(name), flag, fileMode)
 }
 
-// rename uses an os.Root, which asks for POSIX semantics, unlike os.Rename. Only POSIX
-// semantics can replace a file that is open. A Root cannot reach another directory, so
-// such a move uses os.Rename.
+// rename renames a file. Within one directory, it can replace a file that is open. Windows allows that only for a
+// rename with "POSIX semantics", which os.Root requests and os.Rename does not. An os.Root cannot reach another
+// directory, so a move between directories uses os.Rename.
 func rename(from, to string) error {
 	if filepath.Dir(from) != filepath.Dir(to) {
 		return os.Rename(from, to)
@@ -36,10 +36,11 @@ func rename(from, to string) error {
 	return dir.Rename(filepath.Base(from), filepath.Base(to))
 }
 
-// SyncDir implements FS. NTFS logs changes of name, and has no call to sync a directory.
+// SyncDir does nothing on Windows. NTFS records changes to file names in its own log, and has no call to sync a
+// directory.
 func (OS) SyncDir(string) error { return nil }
 
-// Free implements FS.
+// Free returns how many bytes can still be written on the volume that holds dir.
 func (OS) Free(dir string) (int64, error) {
 	name, err := windows.UTF16PtrFromString(dir)
 	if err != nil {
@@ -50,6 +51,5 @@ func (OS) Free(dir string) (int64, error) {
 	return int64(free), err
 }
 
-// SetLocked implements File. It does nothing, because a lock on Windows would also block
-// readers.
+// SetLocked does nothing on Windows, because a file lock there would also block programs that only read the file.
 func (osFile) SetLocked(bool) {}

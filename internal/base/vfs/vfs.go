@@ -16,17 +16,18 @@ import (
 // ErrLocked is the error of Lock when another process holds the lock.
 var ErrLocked = errors.New("locked by another process")
 
-// FS is a filesystem. A method that package os also has behaves as it does there. New
-// files and directories can be read only by their owner.
+// FS is a filesystem. A method with the same name as a function of package os behaves like that function. New files and
+// directories can be read only by their owner.
 type FS interface {
 	OpenFile(name string, flag int) (File, error)
 	Mkdir(name string) error
 	Remove(name string) error
-	// Rename may replace a file that is open, whose readers keep the old bytes, if both names are in one directory.
+	// Rename moves a file. If both names are in one directory, it can replace a file that is open. Readers that have
+	// the replaced file open still see its old bytes.
 	Rename(from, to string) error
 	Stat(name string) (fs.FileInfo, error)
-	// ReadDir returns current names. On NTFS the sizes and times may be out of date:
-	// use Stat, or the open file.
+	// ReadDir lists a directory. The names are up to date, but on NTFS the sizes and times may not be. For a current
+	// size or time, call Stat on the FS or on the open file.
 	ReadDir(name string) ([]fs.DirEntry, error)
 	SameFile(a, b fs.FileInfo) bool
 	SyncDir(name string) error
@@ -46,9 +47,8 @@ type File interface {
 	Sync() error
 	Truncate(size int64) error
 	Stat() (fs.FileInfo, error)
-	// SetLocked takes the file's advisory lock, waiting if another process has it. Passing
-	// false, or closing the file, unlocks it. It does nothing on a system without
-	// advisory locks.
+	// SetLocked(true) takes the file's advisory lock, and waits if another process has the lock. SetLocked(false), or
+	// closing the file, releases the lock. SetLocked does nothing on a system without advisory locks.
 	SetLocked(held bool)
 }
 
@@ -76,10 +76,11 @@ func MkdirAll(fsys FS, dir string) error {
 	return fsys.SyncDir(parent)
 }
 
-// TempSuffix ends the name of a file that WriteFile has not finished.
+// TempSuffix is added to a file's name to form the name of the temporary file that WriteFile writes first.
 const TempSuffix = ".tmp"
 
-// WriteFile puts data under name so that a power cut leaves either all of it or the old file.
+// WriteFile creates or replaces a file atomically. After a power cut, the file has either all of data, or its previous
+// state.
 func WriteFile(fsys FS, name string, data []byte) error {
 	temp := name + TempSuffix
 	f, err := fsys.OpenFile(temp, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
@@ -101,8 +102,8 @@ func WriteFile(fsys FS, name string, data []byte) error {
 	return fsys.SyncDir(filepath.Dir(name))
 }
 
-// Salvage truncates a file at end, and then does what [Rewrite] does for the bytes
-// from start on.
+// Salvage truncates a file at the offset end. It then writes the bytes from start to end again and syncs them, so that
+// they survive a power cut. [Rewrite] explains why a sync alone is not enough.
 func Salvage(fsys FS, name string, start, end int64) error {
 	return rewrite(fsys, name, start, end, true)
 }

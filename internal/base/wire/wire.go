@@ -1,5 +1,5 @@
-// Package wire reads and writes the fields of relay's files and frames: varints, and
-// byte strings with a length prefix.
+// Package wire encodes and decodes the binary fields in relay's files and network messages. A field is a varint, or a
+// byte string that is preceded by its length.
 package wire
 
 import (
@@ -30,7 +30,7 @@ type Reader struct {
 // More reports whether there is more to read.
 func (r *Reader) More() bool { return !r.Bad && len(r.Rest) > 0 }
 
-// Done reports whether all has been read, and nothing was missing.
+// Done reports whether every byte has been read, and no field was missing or invalid.
 func (r *Reader) Done() bool { return !r.Bad && len(r.Rest) == 0 }
 
 // Uint reads a uvarint.
@@ -85,5 +85,5 @@ func (r *Reader) View() string {
 	return unsafe.String(unsafe.SliceData(b), len(b))
 }
 
-// Text reads a byte string as a string.
+// Text reads a byte string that is preceded by its length, and returns a copy as a string.
 func (r *Reader) Text() string { return string(r.Bytes()) }

@@ -12,7 +12,8 @@ import (
 
 const marksTable = "relay_marks"
 
-// A Schema is what relay needs of a table. The table may have more columns, constraints and triggers.
+// A Schema lists the columns that relay needs in a Postgres table. The real table may also have other columns,
+// constraints and triggers.
 type Schema struct {
 	command string // the argument of `relay schema` that prints this table's SQL
 	columns []column
@@ -30,7 +31,7 @@ const (
 	required need = iota
 	optional      // relay uses the column if the table has it
 	unused        // relay creates the column, but only the application uses it
-	unique        // required, NOT NULL, and with a unique index of its own
+	unique        // the column is required, and must be NOT NULL and have a unique index on it alone
 )
 
 // The schemas of the tables that relay uses.
@@ -80,9 +81,9 @@ func (s Schema) Create(t Table) string {
 	return "CREATE TABLE IF NOT EXISTS " + t.SQL() + " (\n" + strings.Join(lines, ",\n") + s.ending + ";\n"
 }
 
-// A Found table is one that fits its schema.
+// Found describes a table that exists in the database and has the columns that its Schema requires.
 type Found struct {
-	Table   Table    // always includes the name of the table's schema
+	Table   Table    // the table's full name, which always includes its Postgres schema, as in public.inbox
 	Columns []string // the columns that relay uses
 }
 
@@ -94,7 +95,8 @@ func (s Schema) Ensure(ctx context.Context, conn *pgx.Conn, t Table) (Found, err
 	}
 	_, createErr := conn.Exec(ctx, s.Create(t))
 	found, err = s.check(ctx, conn, t)
-	// If the check passes although the CREATE failed, another relay made the table at the same time.
+	// A failed CREATE is an error only if the check fails too. If the check passes, another relay created the table at
+	// the same time.
 	if err != nil && createErr != nil {
 		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL",
 			t.SQL(), createErr, s.command)
@@ -114,7 +116,7 @@ SELECT a.attname, coalesce(base.typname, t.typname), format_type(a.atttypid, a.a
 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_type base ON base.oid = t.typbasetype
 WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped`
 
-// An attribute is a column as the database has it.
+// An attribute describes a column that exists in the database, as read from pg_attribute.
 type attribute struct {
 	Name, Type, Shown string
 	Unique            bool

@@ -26,13 +26,13 @@ var ErrTimeout = errors.New("timed out")
 const settings = `SET tcp_keepalives_idle = 15; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; ` +
 	`SET jit = off`
 
-// endEarlier ends this session's earlier connections. A connection that relay has lost
-// may still be open at the server, and keep its locks.
+// endEarlier is the SQL that makes the server close this Session's earlier connections. A connection that relay has
+// lost may still be open at the server, and still hold its locks.
 const endEarlier = `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE application_name = $1 AND usename = session_user AND pid <> pg_backend_pid()`
 
-// A Session is one connection, which is made when it is needed and dropped after any failure.
-// It is safe for concurrent use, and does one thing at a time.
+// A Session manages one connection to Postgres. It connects when the connection is needed, and disconnects after any
+// failure. It is safe for concurrent use: calls of Do run one at a time.
 type Session struct {
 	config  *pgx.ConnConfig
 	prepare Work
@@ -42,10 +42,10 @@ type Session struct {
 
 	turn chan struct{} // a lock that guards the fields below
 	conn *pgx.Conn
-	used bool // the session has connected at least once
+	used bool // set once the session has connected for the first time
 }
 
-// Work is what is done with a connection.
+// Work is a function that uses a Session's connection, for example to run a query.
 type Work func(context.Context, *pgx.Conn) error
 
 // NewSession returns a session that runs prepare on each new connection.
@@ -57,7 +57,7 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	params["application_name"] = fmt.Sprintf("%.12s %s", application, strings.ToLower(rand.Text()[:12]))
 	params["client_encoding"] = "UTF8"
 
-	// Host names are passed through unchanged, because dial resolves them.
+	// Stop pgx from resolving host names: this lookup returns each name unchanged, and dial resolves the name later.
 	s.config.LookupFunc = func(_ context.Context, host string) ([]string, error) { return []string{host}, nil }
 	s.config.DialFunc = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial(ctx, network, address)
@@ -69,8 +69,8 @@ func NewSession(t *Target, dial transport.DialFunc, prepare Work) *Session {
 	return s
 }
 
-// Do runs work on the connection. silence is the longest time for which no byte may be read or written. After that
-// time, Do ends the work with ErrTimeout.
+// Do runs work on the session's connection, and connects first if necessary. If no byte is read or written for the
+// duration silence, Do cancels the work and returns ErrTimeout.
 func (s *Session) Do(ctx context.Context, silence time.Duration, work Work) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -115,8 +115,8 @@ func (s *Session) connect(ctx context.Context) (err error) {
 		return err
 	}
 	if s.used {
-		// If the server does not permit this, TCP keepalives end the earlier
-		// connections.
+		// Ask the server to close this session's earlier connections. An error is ignored: if the server refuses, TCP
+		// keepalives close those connections later.
 		_, _ = s.conn.Exec(ctx, endEarlier, s.config.RuntimeParams["application_name"])
 	}
 	s.used = true
@@ -132,7 +132,7 @@ func (s *Session) drop() {
 	}
 }
 
-// Close ends any work that is under way, and the connection.
+// Close cancels any work that is running, and closes the connection.
 func (s *Session) Close() {
 	s.close()
 	s.turn <- struct{}{}
@@ -156,7 +156,7 @@ func oneLine(err error) error {
 	return errors.New(lines[0] + " " + strings.Join(lines[1:], "; "))
 }
 
-// A watchedConn reports each read and write as progress.
+// A watchedConn is a connection that restarts its Session's timeout whenever bytes are read or written.
 type watchedConn struct {
 	net.Conn
 	session *Session

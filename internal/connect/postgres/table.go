@@ -40,5 +40,5 @@ func (t Table) SQL() string { return pgx.Identifier(t).Sanitize() }
 // Name returns the name without its schema.
 func (t Table) Name() string { return t[len(t)-1] }
 
-// Marks returns the table, in the same schema, that holds a sink's marks.
+// Marks returns the name of the table that holds a Postgres sink's marks. That table is in the same schema as t.
 func (t Table) Marks() Table { return append(slices.Clone(t[:len(t)-1]), marksTable) }

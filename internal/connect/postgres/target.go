@@ -1,7 +1,7 @@
-// Package postgres is what the Postgres sink and the outbox source share: their URLs, their tables,
-// and a session that cannot hang.
+// Package postgres has the code that the Postgres sink and the Postgres source share. It parses their URLs, creates and
+// checks their tables, and provides Session, a connection whose calls time out instead of hanging.
 //
-// A table's name reaches SQL only as a quoted identifier or a parameter. No error holds a password.
+// A table's name is put into SQL only as a quoted identifier or a parameter. No error contains a password.
 package postgres
 
 import (
@@ -22,7 +22,7 @@ type Target struct {
 	config *pgx.ConnConfig
 }
 
-// IsURL reports whether raw has a scheme of Postgres.
+// IsURL reports whether raw has the scheme postgres or postgresql.
 func IsURL(raw string) bool {
 	scheme, _, _ := strings.Cut(raw, ":")
 	return strings.EqualFold(scheme, "postgres") || strings.EqualFold(scheme, "postgresql")
@@ -32,8 +32,8 @@ func IsURL(raw string) bool {
 var errMalformed = errors.New("not a valid URL; check the host and port, " +
 	"and percent-encode any / ? # % @ ; or space in a password or a table's name")
 
-// Parse reads a libpq URL with one more parameter, table. As in libpq, the PG* variables and the
-// password file fill in what it leaves out.
+// Parse parses a Postgres URL in the format of libpq (the standard client library), with one extra parameter, table. As
+// in libpq, settings that the URL omits come from the PG* environment variables and the password file.
 func Parse(raw string) (*Target, error) {
 	_, rest, slashes := strings.Cut(raw, "://")
 	if !IsURL(raw) || !slashes {
@@ -76,7 +76,7 @@ func Parse(raw string) (*Target, error) {
 // Database returns the name of the table's database.
 func (t *Target) Database() string { return t.config.Database }
 
-// String says where the table is. It holds no secret.
+// String returns the table's name, server and database, for display. The text contains no secret.
 func (t *Target) String() string {
 	c := t.config
 	address := net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port)))

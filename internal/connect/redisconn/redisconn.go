@@ -1,8 +1,8 @@
 // Package redisconn makes go-redis clients from relay's Redis URLs.
 //
-// A client connects on first use and reports a failure at once, because waiting and retrying are
-// its caller's job. No error holds any part of the URL but a host. A context's deadline ends a call,
-// but its cancellation does not end one that waits for a reply: closing the client does.
+// A client connects on first use and reports a failure at once, because waiting and retrying are its caller's job. An
+// error may name a host, but contains no other part of the URL. A call ends at its context's deadline. Cancelling the
+// context does not end a call that waits for a reply: to end such a call, close the client.
 package redisconn
 
 import (
@@ -17,8 +17,8 @@ import (
 	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
-// clusterRefresh is how often a Cluster's map of slots is reloaded. Nothing else
-// triggers a reload when a master stops answering without refusing connections.
+// clusterRefresh is how often a Redis Cluster client reloads its map of which master serves which keys. Without this
+// timer, the client would never reload the map when a master stops answering but still accepts connections.
 const clusterRefresh = 2 * time.Second
 
 // Dial opens a connection, as net.Dialer's DialContext does.
@@ -35,12 +35,14 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 	o.Dialer = dial
 	if target.tls {
 		o.Dialer = withTLS(dial, tlsConfig, o.Addrs[0])
-		o.TLSConfig = new(tls.Config) // only so that go-redis picks the TLS ports of a Cluster's nodes
+		// This empty config is set only so that go-redis picks the TLS ports of a Redis Cluster's servers.
+		o.TLSConfig = new(tls.Config)
 	}
 	o.ContextTimeoutEnabled = true
-	o.DialerRetries = 1        // despite its name, this counts attempts: 1 means no retry
-	o.MaxRetries = 1           // one retry, in case a pooled connection has died unnoticed
-	o.Protocol = 2             // version 3 looks for push messages before every reply
+	o.DialerRetries = 1 // despite its name, this counts attempts: 1 means no retry
+	o.MaxRetries = 1    // one retry, in case a pooled connection has died unnoticed
+	// Use version 2 of the Redis protocol. With version 3, go-redis would look for push messages before every reply.
+	o.Protocol = 2
 	o.AuthEmptyPassword = true // otherwise a user name with no password would be ignored
 	o.PipelinePoolSize = -1
 	o.DisableIdentity = true
@@ -49,12 +51,13 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 		return redis.NewUniversalClient(o), nil
 	}
 	cluster := o.Cluster()
-	cluster.MaxRetries = -1 // a Cluster client already retries when it follows redirects
+	cluster.MaxRetries = -1 // -1 turns retries off; a Cluster client already retries when it follows redirects
 	cluster.ClusterStateReloadInterval = clusterRefresh
 	return redis.NewClusterClient(cluster), nil
 }
 
-// withTLS does the handshake that go-redis leaves to a custom dialer.
+// withTLS wraps dial so that each new connection does a TLS handshake. go-redis does not do the handshake itself when
+// it is given a custom dialer. seed is the first address in the Redis URL.
 func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		config := new(tls.Config)
@@ -66,7 +69,8 @@ func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 		}
 		if verify := config.VerifyConnection; verify != nil {
 			config.VerifyConnection = func(state tls.ConnectionState) error {
-				state.ServerName = config.ServerName // crypto/tls leaves out an IP address
+				// crypto/tls leaves ServerName empty if the name is an IP address, so fill in the name for verify.
+				state.ServerName = config.ServerName
 				return verify(state)
 			}
 		}
@@ -83,9 +87,9 @@ func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 	}
 }
 
-// serverName returns the name that the certificate of the server at addr must have.
-// Sentinels and Clusters often give out IP addresses, which a certificate does not
-// usually cover. For those, it returns the host name of seed, the URL's first address.
+// serverName returns the name that the certificate of the server at addr must have. Normally that is addr's host. But
+// Redis Sentinels and Clusters often give out IP addresses, which a certificate does not usually list. So if addr's
+// host is an IP address, and seed (the URL's first address) has a host name, serverName returns that name.
 func serverName(addr, seed string) string {
 	host, _, _ := net.SplitHostPort(addr)
 	seedHost, _, _ := net.SplitHostPort(seed)
@@ -95,8 +99,8 @@ func serverName(addr, seed string) string {
 	return host
 }
 
-// SetLogger sends what go-redis would print on stderr to log, for the whole process. It logs at
-// the debug level, because go-redis has a line for every failed attempt.
+// SetLogger makes go-redis write its messages to log instead of stderr, in the whole process. The messages get the
+// debug level, because go-redis writes a line for every failed attempt.
 func SetLogger(log *slog.Logger) { redis.SetLogger(logger{log}) }
 
 type logger struct{ log *slog.Logger }

@@ -14,8 +14,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// No error quotes the URL: if a password has one unescaped character, the rest of it
-// can end up in any part of the URL.
+// None of these errors quotes the URL, because that could reveal a password. If a password has one unescaped character,
+// the parser can take the rest of the password for any other part of the URL.
 var (
 	errScheme    = errors.New("a Redis URL starts with redis://, rediss://, redis+sentinel:// or redis+cluster://")
 	errMalformed = errors.New("malformed Redis URL: check its hosts and ports, and percent-encode its password")
@@ -28,17 +28,18 @@ var (
 		"sentinel_username, sentinel_password, dial_timeout, read_timeout and write_timeout")
 )
 
-// A Target is what a Redis URL says.
+// A Target is a parsed Redis URL.
 type Target struct {
 	Query url.Values
-	// Overrides are the query's parameters that replace another value in the user part or the path.
+	// Overrides names the query parameters that replace a different value given elsewhere in the URL. For example, in
+	// redis://host/1?db=2, the parameter "db" replaces the 1 in the path.
 	Overrides []string
 
 	tls     bool
 	options redis.UniversalOptions
 }
 
-// Parse reads a URL of any form that Open takes.
+// Parse parses a Redis URL. The scheme is redis or rediss (TLS), optionally followed by +sentinel or +cluster.
 func Parse(rawURL string) (*Target, error) {
 	scheme, rest, ok := strings.Cut(rawURL, "://")
 	base, mode, _ := strings.Cut(strings.ToLower(scheme), "+")
@@ -63,7 +64,8 @@ func Parse(rawURL string) (*Target, error) {
 	return t, nil
 }
 
-// Stream returns the stream that a sink's URL names, and the length to trim it to, or zero.
+// Stream returns the name of the Redis stream in a sink's URL, and the number of entries to which the stream is
+// trimmed. maxLen is zero if the stream is not trimmed.
 func (t *Target) Stream() (name string, maxLen uint64, err error) {
 	name = t.Query.Get("stream")
 	if name == "" {
@@ -89,9 +91,8 @@ func Redact(rawURL string) string {
 	return scheme + "://" + hosts
 }
 
-// cutHosts returns the hosts in a URL that has lost its scheme, and that URL with a
-// placeholder for the hosts. It is needed because net/url cannot parse a list of
-// hosts.
+// cutHosts takes the part of a URL after "://". It returns the comma-separated hosts, and the same text with the hosts
+// replaced by the word "host". It is needed because net/url cannot parse a list of hosts.
 func cutHosts(s string) (hosts, rest string) {
 	end := strings.IndexAny(s+"/", "/?#")
 	start := strings.LastIndexByte(s[:end], '@') + 1
@@ -144,8 +145,8 @@ func (t *Target) setCredentials(user *url.Userinfo) {
 	t.options.SentinelPassword = t.Query.Get("sentinel_password")
 }
 
-// parameterOr returns the query parameter name if it is set, and otherwise other, the
-// value from the rest of the URL. If both are set and differ, it adds name to
+// parameterOr returns the value of the query parameter called name. If that parameter is not set, it returns other,
+// which is the same setting as given in the URL's user part or path. If both are set and differ, it adds name to
 // Overrides.
 func (t *Target) parameterOr(name, other string) string {
 	value := cmp.Or(t.Query.Get(name), other)

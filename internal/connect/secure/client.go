@@ -17,26 +17,27 @@ var errWrongPin = errors.New("the server's key does not match the pin in the URL
 // ClientOptions say how a client verifies one server, and which certificate it
 // presents.
 type ClientOptions struct {
-	// Host is the URL's host, with or without a port. A TLS handshake does not carry
-	// an IP address, so the certificate of a server that is called by its IP address
-	// is checked against Host.
+	// Host is the host in the server's URL, with or without a port. It is needed when the URL has an IP address. A TLS
+	// handshake does not carry an IP address as the server's name, so the certificate is then checked against Host.
 	Host string
-	// ServerName, if set, is the name to ask for and to expect in place of Host.
+	// ServerName, if set, replaces Host as the name that the client sends in the TLS handshake, and that the server's
+	// certificate must have.
 	ServerName string
-	// CA names a PEM file that replaces the system's authorities.
+	// CA is the path of a PEM file of certificate authorities. If it is set, the client trusts those authorities
+	// instead of the operating system's.
 	CA string
-	// SystemToo keeps the system's authorities beside CA.
+	// SystemToo, if set, makes the client trust the operating system's certificate authorities as well as those in the
+	// file CA.
 	SystemToo bool
 	// Cert and Key name the PEM files of the client's certificate, for mutual TLS.
 	Cert, Key string
-	// Pin, if set, is the hash of the server's public key, and is the only thing
-	// checked. Authorities, names and dates are ignored, so a wrong clock does no
-	// harm.
+	// Pin, if set, is the SHA-256 hash that the server's public key must have. The client then checks nothing else. It
+	// ignores the certificate's authority, names and dates, so a wrong clock does no harm.
 	Pin []byte
 }
 
-// ClientTLS returns the settings for connections to one server, direct or through a proxy's
-// tunnel. It fails unless the files are good now, and each new connection reads them again.
+// ClientTLS returns the TLS settings for connections to one server, direct or through a proxy's tunnel. It returns an
+// error if a certificate or key file named in o cannot be loaded now. Each new connection reads those files again.
 func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, error) {
 	pair, pairErr := loadPair(fsys, log, o.Cert, o.Key)
 	roots, rootsErr := loadAuthorities(fsys, log, o.CA)
@@ -49,14 +50,15 @@ func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, err
 			return pair.get(), nil
 		}
 	} else {
-		// Only a client without a certificate resumes sessions: a resumed one would not present a renewed certificate.
+		// Allow TLS session resumption only if the client has no certificate. A resumed session skips the exchange of
+		// certificates, so the server would not see that the client's certificate was renewed.
 		config.ClientSessionCache = tls.NewLRUClientSessionCache(2)
 	}
 	if o.Pin == nil && roots == nil {
 		return config, nil
 	}
-	// The built-in verification supports neither pins nor reloaded authorities, so
-	// VerifyConnection replaces it.
+	// Turn off the verification built into crypto/tls, and verify in VerifyConnection instead. The built-in
+	// verification can neither check a pin (see ClientOptions.Pin) nor use a CA file that is reloaded.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if o.Pin == nil {
@@ -78,7 +80,7 @@ func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, err
 // verifyChain checks a server's certificate chain and name. If roots is nil, it uses
 // the system's authorities.
 func verifyChain(chain []*x509.Certificate, roots *x509.CertPool, name string) error {
-	if name == "" { // x509 would skip the name check
+	if name == "" { // given an empty name, package x509 would accept a certificate for any host
 		return errors.New("there is no host name to check the server's certificate against")
 	}
 	intermediates := x509.NewCertPool()

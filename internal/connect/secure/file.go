@@ -26,7 +26,8 @@ func readFile(fsys vfs.FS, path string) ([]byte, error) {
 	return data, nil
 }
 
-// A problemLog writes a line when a problem begins or changes, not each time that it is met.
+// A problemLog avoids logging the same error again and again. It logs an error only if it differs from the result of
+// the previous attempt.
 type problemLog struct{ last string }
 
 func (p *problemLog) note(log *slog.Logger, message string, err error) {

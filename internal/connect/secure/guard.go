@@ -1,9 +1,9 @@
-// Package secure decides who may call a node, and keeps its traffic and its secrets private:
-// bearer tokens, invites, the rules for browsers, and TLS in both directions.
+// Package secure decides who may call a node, and keeps the node's traffic and secrets private. It covers bearer
+// tokens, invites, the rules for requests from browsers, and TLS for both servers and clients.
 //
-// It fails closed. An invites file that cannot be read admits nobody, and a certificate file that
-// cannot be used leaves the last good one in force. It starts no goroutine: files are read again
-// when they are needed.
+// A failure never opens access. If the invites file cannot be read, no invite is accepted. If a certificate file cannot
+// be used, the last good certificate stays in use. The package starts no goroutine: files are read again when they are
+// needed.
 package secure
 
 import (
@@ -16,22 +16,24 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// Policy is what a Guard enforces.
+// Policy holds the settings by which a Guard accepts or refuses HTTP requests.
 type Policy struct {
 	// Token, if set, is required of every request that does not have an invite's
 	// token.
 	Token string
-	// ReadToken, if set together with Token, admits only GET and HEAD requests.
+	// ReadToken is a second token that allows only GET and HEAD requests. It is used together with Token.
 	ReadToken string
-	// NeedsToken refuses requests without a token even when Token is empty and nobody is invited.
+	// NeedsToken, if set, makes the guard refuse requests that have no token, even when Token is empty and no invite
+	// exists.
 	NeedsToken bool
-	// Hosts are the names, besides localhost and IP addresses, that are served without a token.
+	// Hosts lists the names that a request's Host header may have when the listener needs no token. localhost and IP
+	// addresses are always allowed. See foreignHost.
 	Hosts []string
 }
 
 type digest = [sha256.Size]byte
 
-// A Guard stands in front of one listener's handler.
+// A Guard checks each HTTP request on one listener, and refuses the request if it is not authorized.
 type Guard struct {
 	policy  atomic.Pointer[policy]
 	invites *Invites
@@ -41,18 +43,22 @@ type Guard struct {
 
 type policy struct {
 	Policy
-	digest, readDigest digest // digests are compared so that timing does not reveal a token's length
+	// digest and readDigest are the SHA-256 hashes of Token and ReadToken. The guard compares hashes, so that the time
+	// of a comparison does not reveal a token's length.
+	digest, readDigest digest
 }
 
-// NewProducerGuard guards the producer API and the link. invites may be nil.
+// NewProducerGuard returns the Guard for the listener that serves producers and links from other nodes. invites may be
+// nil.
 func NewProducerGuard(p Policy, invites *Invites) *Guard {
 	g := &Guard{invites: invites}
 	g.Set(p)
 	return g
 }
 
-// NewAdminGuard guards the admin API. public, which may be nil, picks the GET and HEAD requests
-// that need no token because they reveal nothing, such as those for the dashboard's own files.
+// NewAdminGuard returns the Guard for the admin API. The function public, which may be nil, returns true for a GET or
+// HEAD request that needs no token because its answer reveals nothing. An example is a request for the dashboard's
+// static files.
 func NewAdminGuard(p Policy, public func(*http.Request) bool) *Guard {
 	g := &Guard{admin: true, public: public}
 	g.Set(p)
@@ -66,13 +72,15 @@ func (g *Guard) Set(p Policy) {
 
 type originKey struct{}
 
-// Origin returns the only origin that a request may send as, or "" if it may send as any.
+// Origin returns the name of the invite whose token authorized a request. Such a request may use only that name as its
+// origin. Origin returns "" if no invite was used, and then the request may use any origin.
 func Origin(ctx context.Context) string {
 	origin, _ := ctx.Value(originKey{}).(string)
 	return origin
 }
 
-// Wrap returns a handler that passes next only the requests that the guard admits.
+// Wrap returns a handler that checks each request. It calls next if the guard accepts the request, and otherwise
+// answers with an error.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		origin, status, why := g.decide(r)
@@ -105,8 +113,8 @@ func (g *Guard) decide(r *http.Request) (origin string, status int, why string) 
 	}
 
 	tokens, basic := presentedTokens(r)
-	// A browser adds a remembered Basic password to requests from any page, so such a
-	// request proves nothing.
+	// Refuse Basic authentication from another website's page. A browser adds a remembered Basic password to requests
+	// from any page, so the password does not prove that the user wanted this request.
 	if basic && !g.isPublic(r) && crossOrigin(r) {
 		return "", http.StatusForbidden, "another site's page may not use Basic authentication: send a bearer token"
 	}
@@ -121,15 +129,15 @@ func (g *Guard) decide(r *http.Request) (origin string, status int, why string) 
 			}
 			return "", http.StatusOK, ""
 		}
-		// This look-up is not constant-time. Its timing can reveal only hashes, from
-		// which no token can be found.
+		// This map look-up does not take constant time, but that is safe. Its timing can reveal only the hashes of
+		// tokens, and a token cannot be computed from its hash.
 		if origin, ok := invited.origins[presented]; ok {
 			return origin, http.StatusOK, ""
 		}
 	}
 	switch {
-	// A sender probes /health with its token. If the token is wrong, a 200 would hide
-	// why its sends fail.
+	// Accept a request for a public path, except a request for /health with a wrong token. A sending node checks
+	// /health with its token, and a 200 would hide that the wrong token is why its sends fail.
 	case g.isPublic(r) && (len(tokens) == 0 || r.URL.Path != "/health"):
 		return "", http.StatusOK, ""
 	case len(tokens) == 0:
@@ -146,13 +154,12 @@ func (g *Guard) isPublic(r *http.Request) bool {
 	return onlyReads(r) && (r.URL.Path == "/health" || r.URL.Path == "/live" || g.public != nil && g.public(r))
 }
 
-// refuse answers with an RFC 9457 problem.
+// refuse answers a request with an error status, and a JSON body in the "problem details" format of RFC 9457.
 func (g *Guard) refuse(w http.ResponseWriter, status int, detail string) {
 	if status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", `Bearer realm="relay"`)
-		// Some senders use Basic authentication only after this challenge. The admin
-		// API leaves it out, because a browser would open its own login box over the
-		// dashboard.
+		// Some HTTP clients use Basic authentication only after the server offers it in this header. The admin API does
+		// not offer it, because a browser would then open its own login box over the dashboard.
 		if !g.admin {
 			w.Header().Add("WWW-Authenticate", `Basic realm="relay"`)
 		}

@@ -8,7 +8,8 @@ import (
 	"strings"
 )
 
-// Loopback reports whether a host, with or without a port, is surely this machine. It resolves no name.
+// Loopback reports whether address, a host with or without a port, is "localhost" or a loopback IP address. It does no
+// DNS look-up, so any other name gives false.
 func Loopback(address string) bool {
 	host := hostname(address)
 	if host == "localhost" {
@@ -23,12 +24,13 @@ func hostname(address string) string {
 	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
 }
 
-// browserFault says why a request to a listener with no token may come from another site's page,
-// or returns "".
+// browserFault protects a listener that needs no token. If the request may have been made by another website's page in
+// a browser, it returns the reason for refusing the request. Otherwise it returns "".
 func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	fromBrowser := len(r.Header["Origin"]) > 0 || len(r.Header["Sec-Fetch-Site"]) > 0
-	// A page's GET to its own host has neither header, so the admin API checks the
-	// Host of every request.
+	// The admin API checks the Host header of every request, even one that does not seem to come from a browser. That
+	// is because a page's GET to its own host can lack both Origin and Sec-Fetch-Site, the headers that identify a
+	// browser.
 	if (g.admin || fromBrowser) && foreignHost(r, hosts) {
 		if g.admin {
 			return "this Host is served only with a token: set admin.token, or list the name in admin.hosts"
@@ -55,8 +57,8 @@ func foreignHost(r *http.Request, hosts []string) bool {
 	return !slices.ContainsFunc(hosts, func(allowed string) bool { return hostname(allowed) == host })
 }
 
-// crossOrigin reports whether a request comes from another site's page. It uses
-// net/http's check, and applies it to reads as well as writes.
+// crossOrigin reports whether a browser made the request for another website's page. It uses
+// http.CrossOriginProtection. That check lets all reads pass, so crossOrigin presents every request to it as a POST.
 func crossOrigin(r *http.Request) bool {
 	asWrite := *r
 	asWrite.Method = http.MethodPost

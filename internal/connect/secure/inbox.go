@@ -4,9 +4,9 @@ import (
 	"net/http"
 )
 
-// AdmitInbox reports whether a request may use an inbox. Only the inbox's own token
-// admits a request. An inbox with no token is open only while the listener needs no
-// token. If AdmitInbox returns false, it has already answered the request.
+// AdmitInbox reports whether a request may use an inbox. token is the inbox's own token, and no other token is
+// accepted. If token is empty, the inbox can be used only while the listener needs no token either. If AdmitInbox
+// returns false, it has already answered the request.
 func (g *Guard) AdmitInbox(w http.ResponseWriter, r *http.Request, token string) bool {
 	status := http.StatusUnauthorized
 	why := ""

@@ -24,7 +24,8 @@ import (
 )
 
 const (
-	// rereadAfter is the longest time until this process notices that another process has changed the file.
+	// rereadAfter is how long the content of the invites file is cached. So a change that another process makes to the
+	// file is noticed within this time.
 	rereadAfter = 500 * time.Millisecond
 	lockPoll    = 10 * time.Millisecond
 	lockWait    = 5 * time.Second
@@ -36,12 +37,13 @@ var (
 	ErrNotInvited = errors.New("nobody of that name is invited")
 )
 
-// ValidName reports whether name can be a node's name, and so an invite's.
+// ValidName reports whether name is a valid name for a node. An invite is named after the invited node, so the same
+// rule applies to invites.
 func ValidName(name string) bool { return envelope.CheckOrigin(name) == nil }
 
-// Invites is a file with a line for each invite: the SHA-256 of its token in hex, a space, and
-// its origin. Several processes may share it. The file outlives its last invite, and while it
-// exists a token is needed.
+// Invites manages the file that lists a node's invites. The file has a line for each invite: the SHA-256 of its token
+// in hex, a space, and the invited origin. Several processes may share the file. While the file exists, requests need a
+// token. The file stays even after the last invite is revoked.
 type Invites struct {
 	fs   vfs.FS
 	path string
@@ -59,7 +61,7 @@ type invited struct {
 	origins map[digest]string
 	names   []string // sorted
 	err     error    // why the file could not be read; nil unless inUse is set
-	existed bool     // the file has existed at some time since the node started
+	existed bool     // set if the file has existed at any time since the node started
 	inUse   bool
 }
 
@@ -70,7 +72,8 @@ func NewInvites(fsys vfs.FS, path string, log *slog.Logger) *Invites {
 	return in
 }
 
-// Invite returns a new token that may send only as name. Earlier tokens of that name stay valid.
+// Invite adds an invite, and returns its new token. The token allows sending only with name as the origin. Earlier
+// tokens for the same name stay valid.
 func (in *Invites) Invite(ctx context.Context, name string) (token string, err error) {
 	if !ValidName(name) {
 		return "", ErrBadName
@@ -85,7 +88,7 @@ func (in *Invites) Invite(ctx context.Context, name string) (token string, err e
 	return token, nil
 }
 
-// Revoke ends every token of that name.
+// Revoke removes every invite for name, so that their tokens stop working.
 func (in *Invites) Revoke(ctx context.Context, name string) error {
 	return in.edit(ctx, func(lines []string) ([]string, error) {
 		kept := slices.DeleteFunc(lines, func(line string) bool {
@@ -99,8 +102,8 @@ func (in *Invites) Revoke(ctx context.Context, name string) error {
 	})
 }
 
-// Invited returns the invited origins, sorted. They may be half a second old, unless
-// afresh is set. The caller must not change the slice.
+// Invited returns the invited origins, sorted. If afresh is set, it reads the invites file first. Otherwise the list
+// may be up to half a second old. The caller must not change the slice.
 func (in *Invites) Invited(afresh bool) ([]string, error) {
 	if afresh {
 		in.reread(time.Now())
@@ -109,9 +112,9 @@ func (in *Invites) Invited(afresh bool) ([]string, error) {
 	return now.names, now.err
 }
 
-// InviteURL returns the URL to give a primary. It is base, the URL at which the
-// primary reaches this node, with the token and the pin added. Pass a pin only if the
-// primary will see this node's own certificate at base, and not a proxy's.
+// InviteURL returns the invite URL to give to a primary. base is the URL at which the primary reaches this node.
+// InviteURL adds the token and the pin (the hash of this node's public key) to base. Pass a nil pin unless the primary
+// will see this node's own certificate at base, and not a proxy's.
 func InviteURL(base, token string, pin []byte) (string, error) {
 	u, err := url.Parse(base)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" || u.RawQuery != "" {
@@ -128,7 +131,8 @@ func InviteURL(base, token string, pin []byte) (string, error) {
 	return u.String(), nil
 }
 
-// edit replaces the file's lines. Lines that it does not understand stay as they are.
+// edit locks the invites file, passes its lines to change, and writes back the lines that change returns. edit does not
+// parse the lines, so comments and damaged lines are kept.
 func (in *Invites) edit(ctx context.Context, change func(lines []string) ([]string, error)) error {
 	lock, err := in.lock(ctx)
 	if err != nil {
@@ -181,7 +185,8 @@ func (in *Invites) current() invited {
 	return *in.reread(time.Now().Add(-rereadAfter))
 }
 
-// reread reads the file, unless another goroutine has read it later than the time since.
+// reread reads the invites file, caches its content and returns that content. If the cache was already filled after the
+// time since, reread returns the cached content instead.
 func (in *Invites) reread(since time.Time) *invited {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -191,9 +196,9 @@ func (in *Invites) reread(since time.Time) *invited {
 	}
 	next.at = time.Now()
 	data, err := readFile(in.fs, in.path)
-	// Once the file has existed, a token is required even if the file goes missing. If
-	// it is not known to have existed, a disk error requires a token only while the
-	// error lasts.
+	// Decide whether requests need a token (inUse). Once the invites file has existed, they do, even if the file goes
+	// missing. If the file is not known to have existed, and a disk error prevents reading it, requests need a token
+	// only while the error lasts.
 	missing := errors.Is(err, fs.ErrNotExist)
 	if !missing && !next.existed {
 		_, statErr := in.fs.Stat(in.path)

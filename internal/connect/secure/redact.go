@@ -12,7 +12,8 @@ func Redact(rawURL string) string {
 	if err != nil || u.Host == "" {
 		return "(hidden URL)"
 	}
-	// An unescaped "/", "?" or "#" in a password makes the password's start parse as the host.
+	// Hide the host if it may really be a user name and part of a password. url.Parse makes that mistake when a
+	// password contains an unescaped "/", "?" or "#".
 	if u.User == nil && strings.Contains(rawURL, "@") && !strings.Contains(u.Hostname(), ".") {
 		return u.Scheme + "://(hidden)"
 	}
@@ -28,7 +29,7 @@ func Scrub(err error) error {
 	}
 	cause := Scrub(withURL.Err)
 	if withURL.Op == "parse" {
-		cause = errors.New("not a valid URL") // the parser's reasons quote parts of the URL
+		cause = errors.New("not a valid URL") // replace the parser's error, whose text can quote parts of the URL
 	}
 	text := strings.ReplaceAll(err.Error(), withURL.Error(), cause.Error())
 	return &scrubbed{text, cause}

@@ -20,13 +20,14 @@ const (
 	byteOrderMark = "\uFEFF"
 )
 
-// plainPEM removes what editors add. A bundle that was joined from several files can have a byte
-// order mark before any certificate, and encoding/pem would skip that one.
+// plainPEM removes byte order marks from PEM text, and turns all line endings into "\n". Text editors add such marks.
+// If several files were joined into one, a mark can stand before any certificate, and encoding/pem would skip that
+// certificate.
 var plainPEM = strings.NewReplacer(byteOrderMark, "", "\r\n", "\n", "\r", "\n")
 
-// A reloading value is parsed from PEM files, and changes when the files do. The files
-// are read at each handshake. That costs far less than the handshake itself, and does
-// not rely on timestamps.
+// A reloading holds a value, such as a certificate, that is parsed from PEM files and is updated when the files change.
+// The files are read again at each TLS handshake. Reading them costs far less than the handshake itself, and does not
+// rely on the files' timestamps.
 type reloading[T any] struct {
 	fs    vfs.FS
 	log   *slog.Logger
@@ -116,8 +117,8 @@ func parseAuthorities(files [][]byte) (*x509.CertPool, error) {
 	return pool, checkWhole(files[0])
 }
 
-// checkWhole refuses a file that ends inside a PEM block. The library would silently
-// use only the earlier blocks.
+// checkWhole returns an error if data ends in the middle of a PEM block. Without this check, Go's crypto packages would
+// silently ignore the incomplete block, and use only the blocks before it.
 func checkWhole(data []byte) error {
 	block, rest := pem.Decode(data)
 	for block != nil {

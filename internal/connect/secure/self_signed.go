@@ -19,9 +19,9 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// OwnCertificate returns the files of the self-signed certificate that a node keeps in
-// dir. It creates a file that is missing or damaged. The pin depends only on the key,
-// so the pin stays the same as long as the key file survives.
+// OwnCertificate returns the paths of the self-signed certificate and key that a node keeps in dir. If either file is
+// missing or damaged, it creates a new one. Invites contain a pin, the hash of the public key. So they stay valid as
+// long as the key file survives, even with a new certificate.
 func OwnCertificate(fsys vfs.FS, dir string, log *slog.Logger) (ServerFiles, error) {
 	files := ServerFiles{Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem")}
 	if _, err := loadPair(fsys, log, files.Cert, files.Key); err == nil {
@@ -73,12 +73,12 @@ func parseKey(data []byte) *ecdsa.PrivateKey {
 	if block == nil {
 		return nil
 	}
-	key, _ := x509.ParseECPrivateKey(block.Bytes) // nil on any error
+	key, _ := x509.ParseECPrivateKey(block.Bytes) // key is nil if parsing fails, so the error is not needed
 	return key
 }
 
-// selfSign writes a self-signed certificate for key. Its dates are fixed, because this
-// machine's clock may be wrong.
+// selfSign writes a self-signed certificate for key. The certificate is valid from 1970 to 9999. Its dates do not
+// depend on the current time, because the node's clock may be wrong.
 func selfSign(fsys vfs.FS, path string, key *ecdsa.PrivateKey) error {
 	template := &x509.Certificate{
 		Subject:     pkix.Name{CommonName: "relay"},

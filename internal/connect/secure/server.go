@@ -17,12 +17,13 @@ import (
 // ServerFiles names a listener's PEM files.
 type ServerFiles struct {
 	Cert, Key string
-	// ClientCA, if set, admits only clients with a certificate that it signed.
+	// ClientCA, if set, is the path of a PEM file of certificate authorities. A client must then present a certificate
+	// that one of those authorities signed.
 	ClientCA string
 }
 
-// A Server holds a listener's TLS settings. Each new connection uses what the files
-// contain at that time.
+// A Server holds a listener's TLS settings. It reads the certificate files again for each new connection, so a renewed
+// certificate is used without a restart.
 type Server struct {
 	fs     vfs.FS
 	log    *slog.Logger
@@ -44,7 +45,8 @@ func NewServer(fsys vfs.FS, files ServerFiles, log *slog.Logger) (*Server, error
 	return s, nil
 }
 
-// Set moves to other files. If it fails, the earlier ones stay in use.
+// Set makes the server use the given certificate files. If they cannot be loaded, Set returns an error, and the
+// previous files stay in use.
 func (s *Server) Set(files ServerFiles) error {
 	if files.Cert == "" {
 		return errors.New("a TLS listener needs a certificate")
@@ -71,15 +73,17 @@ func (s *Server) Config() *tls.Config {
 		config.SetSessionTicketKeys(ticketKeys(secret, config.Certificates[0].Leaf))
 		if config.ClientCAs != nil {
 			config.ClientAuth = tls.RequireAndVerifyClientCert
-			// a resumed session would not be checked against changed authorities
+			// Turn off TLS session resumption. A client that resumes a session would not have its certificate checked
+			// again after the ClientCA file changes.
 			config.SessionTicketsDisabled = true
 		}
 		return config, nil
 	}}
 }
 
-// ticketKeys returns today's and yesterday's keys for resuming sessions. They change with the certificate,
-// so a renewal is seen at once.
+// ticketKeys returns today's and yesterday's keys for encrypting TLS session tickets, with which clients resume
+// sessions. The keys depend on cert. So after the certificate is renewed, old tickets stop working, and clients see the
+// new certificate at once.
 func ticketKeys(secret string, cert *x509.Certificate) (keys [][32]byte) {
 	for age := range int64(2) {
 		keys = append(keys, sha256.Sum256(fmt.Append(nil, secret, time.Now().Unix()/86400-age, cert.Signature)))
@@ -87,10 +91,12 @@ func ticketKeys(secret string, cert *x509.Certificate) (keys [][32]byte) {
 	return keys
 }
 
-// Pin returns the pin of the certificate in use.
+// Pin returns the SHA-256 hash of the public key in the server's current certificate. A client can use the hash to
+// recognize the server: see ClientOptions.Pin.
 func (s *Server) Pin() []byte { return pinOf(s.loaded.Load().pair.get().Leaf) }
 
-// pinOf hashes only the public key, so that a pin outlasts a renewal that keeps the key.
+// pinOf returns a certificate's pin, which is the SHA-256 hash of its public key. So the pin stays the same if the
+// certificate is renewed with the same key.
 func pinOf(cert *x509.Certificate) []byte {
 	sum := sha256.Sum256(cert.RawSubjectPublicKeyInfo)
 	return sum[:]

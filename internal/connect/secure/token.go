@@ -20,9 +20,9 @@ func Presents(r *http.Request, token string) bool {
 	})
 }
 
-// presentedTokens returns the non-empty texts in a request that may be its token. With
-// Basic authentication, the token may be the password, the user, or both if the token
-// contains a colon.
+// presentedTokens returns the non-empty strings in a request's Authorization header that may be a token. basic is true
+// if the header uses Basic authentication. The token may then be the password, the user name, or "user:password" (for a
+// token that contains a colon).
 func presentedTokens(r *http.Request) (tokens []string, basic bool) {
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		tokens = []string{strings.TrimSpace(token)}
