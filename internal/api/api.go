@@ -1,4 +1,5 @@
-// Package api holds the values that the admin API exchanges, for the node, the server and the CLI.
+// Package api defines the types of the admin API's requests and responses. The node, the admin server and the command
+// line all use them.
 package api
 
 import "errors"
@@ -15,10 +16,10 @@ var (
 type Result struct {
 	Count  int  `json:"count"` // how many messages were changed, or would be in a dry run
 	DryRun bool `json:"dry_run"`
-	// AsOf is returned by a dry run. A Selection with this value takes only messages
-	// that the dry run counted.
+	// AsOf is a token that a dry run returns. Put it in Selection.AsOf to make the real replay or discard change only
+	// the messages that the dry run counted.
 	AsOf string `json:"as_of,omitempty"`
-	// Warning says what a replay could not cover.
+	// Warning, if set, explains why a replay may have left out some of the messages that its filter asks for.
 	Warning string `json:"warning,omitempty"`
 }
 

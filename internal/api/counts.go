@@ -1,21 +1,24 @@
 package api
 
-// Counts are how many messages fit a filter, in all and in groups.
+// Counts says how many messages match a filter. It gives the total, and counts for the most common values of fields
+// such as the topic.
 type Counts struct {
 	Count int  `json:"count"`
-	More  bool `json:"more"` // counting stopped at the query's limit
-	// Groups has an entry for each filter field that any of the messages has a value for.
+	More  bool `json:"more"` // set if counting stopped at the query's limit, so more messages may match
+	// Groups splits the count by the fields of Filter, such as topic or origin. It has one entry for each field that is
+	// set in at least one of the counted messages.
 	Groups []Grouping `json:"groups"`
 }
 
-// A Grouping is the commonest values of one filter field, the commonest first.
+// A Grouping lists the most common values of one message field, such as the topic, with a count of messages for each
+// value. The most common value comes first.
 type Grouping struct {
 	Field  string  `json:"field"`
 	Values []Group `json:"values"`
-	Other  int     `json:"other"` // how many messages have a value that is not listed
+	Other  int     `json:"other"` // how many messages have a value in this field that is not in Values
 }
 
-// A Group is the messages that have one value.
+// A Group counts the messages that have the same value in one field, for example the topic "orders".
 type Group struct {
 	Value string `json:"value"`
 	Count int    `json:"count"`

@@ -15,7 +15,7 @@ const (
 	Delivered = "delivered"
 	Duplicate = "duplicate"
 
-	Forwarded  = "forwarded"  // another relay has the message, and has not settled it
+	Forwarded  = "forwarded"  // another node has received the message, but it is not yet settled
 	Discarded  = "discarded"  // the message was forwarded, and then discarded
 	Superseded = "superseded" // a newer message with the same key replaced the message
 )
@@ -32,13 +32,14 @@ const (
 	Loop     = "loop"
 )
 
-// The reasons for which a parked message waits, other than its own timer.
+// Reasons why a parked message waits, other than a delay or a retry timer. BehindKey means that it waits for an earlier
+// message with the same key. OnClaim means that it waits because another node holds its dedupe claim.
 const (
 	BehindKey = "key"
 	OnClaim   = "claim"
 )
 
-// States returns all the states.
+// States returns every state that a message can have at a destination.
 func States() []string {
 	return []string{Pending, Retrying, Delayed, Dead, Forwarded, Delivered, Duplicate, Discarded, Superseded}
 }
@@ -48,49 +49,60 @@ func DeadReasons() []string {
 	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop}
 }
 
-// A Filter picks messages. A zero field picks all, and Topic may use *.
+// A Filter selects the messages that match all of its fields. A field with the zero value matches every message. Topic
+// may contain the wildcard *.
 type Filter struct {
-	Ref         string    `json:"ref,omitempty"` // a Message's Ref, to pick only that message
-	ID          string    `json:"id,omitempty"`
-	Key         string    `json:"key,omitempty"`
-	Topic       string    `json:"topic,omitempty"`
-	Origin      string    `json:"origin,omitempty"`
-	Destination string    `json:"destination,omitempty"`
-	Site        string    `json:"site,omitempty"`
-	State       string    `json:"state,omitempty"`
-	Reason      string    `json:"reason,omitempty"`
-	Error       string    `json:"error,omitempty"` // equals the whole LastError of a parked message
-	Reply       string    `json:"reply,omitempty"` // equals the whole Reply of a parked message
-	Since       time.Time `json:"since,omitzero"`  // accepted at or after this time
-	Before      time.Time `json:"before,omitzero"` // accepted before this time
+	Ref         string `json:"ref,omitempty"` // if set, selects only the message whose Message.Ref has this value
+	ID          string `json:"id,omitempty"`
+	Key         string `json:"key,omitempty"`
+	Topic       string `json:"topic,omitempty"`
+	Origin      string `json:"origin,omitempty"`
+	Destination string `json:"destination,omitempty"`
+	Site        string `json:"site,omitempty"`
+	State       string `json:"state,omitempty"`
+	Reason      string `json:"reason,omitempty"`
+	// Error selects the parked messages whose Message.LastError is exactly this text.
+	Error string `json:"error,omitempty"`
+	// Reply selects the parked messages whose Message.Reply (a webhook's answer) is exactly this text.
+	Reply  string    `json:"reply,omitempty"`
+	Since  time.Time `json:"since,omitzero"`  // selects messages accepted at or after this time
+	Before time.Time `json:"before,omitzero"` // selects messages accepted before this time
 }
 
-// A Selection is the messages that a replay or a discard is for: a filter, or all.
+// A Selection says which messages a replay or a discard applies to: the messages that match Filter, or every message if
+// All is set.
 type Selection struct {
 	Filter
-	All    bool   `json:"all,omitempty"`
-	DryRun bool   `json:"dry_run,omitempty"`
-	AsOf   string `json:"as_of,omitempty"` // the AsOf of an earlier dry run's Result
+	All    bool `json:"all,omitempty"`
+	DryRun bool `json:"dry_run,omitempty"`
+	// AsOf, if set, is the token from an earlier dry run (Result.AsOf). Only the messages that the dry run counted are
+	// then selected.
+	AsOf string `json:"as_of,omitempty"`
 }
 
-// A Query is one page of a search.
+// A Query asks for one page of the messages that match a filter.
 type Query struct {
 	Filter
-	Limit   int
-	After   string // the Next of the previous page
-	Details bool   // fill in Envelope and History; the page may then end early, to bound its size
-	Brief   bool   // Message.Attempts may leave out attempts that only the history records
+	Limit int
+	After string // where to continue: the Page.Next of the previous page, or "" for the first page
+	// Details, if set, fills in each message's Envelope and History. To limit its size, the page may then have fewer
+	// than Limit messages.
+	Details bool
+	// Brief, if set, saves the work of counting attempts in the stored history of webhook calls. Message.Attempts may
+	// then be too low.
+	Brief bool
 }
 
-// A Page is the messages that a search found: oldest first.
+// A Page is one page of the messages that a search found, oldest first.
 type Page struct {
 	Messages []Message `json:"messages"`
-	Next     string    `json:"next"` // empty on the last page
+	Next     string    `json:"next"` // pass as Query.After to get the next page; empty on the last page
 }
 
 // A Message is the state of one message at one destination.
 type Message struct {
-	Ref         string    `json:"ref"` // identifies the message at this destination, in every state
+	// Ref identifies this message at this destination. It stays the same when the message's state changes.
+	Ref         string    `json:"ref"`
 	ID          string    `json:"id"`
 	Topic       string    `json:"topic"`
 	Origin      string    `json:"origin"`
@@ -98,21 +110,26 @@ type Message struct {
 	Time        time.Time `json:"time"`
 	Bytes       int       `json:"bytes"`
 	Destination string    `json:"destination"`
-	Site        string    `json:"site,omitempty"` // set if the destination has sites
+	Site        string    `json:"site,omitempty"` // the site's name, if the destination sends to sites
 	State       string    `json:"state"`
 	Attempts    int       `json:"attempts"`
-	// Reason is why the message is a dead letter, or BehindKey or OnClaim if the
-	// message waits for those.
-	Reason        string     `json:"reason"`
-	Remote        *Remote    `json:"remote,omitempty"` // set for a forwarded message
-	LastError     string     `json:"last_error,omitempty"`
-	Reply         string     `json:"reply,omitempty"` // the start of the webhook's reply that made a dead letter
+	// Reason says why the message is a dead letter. For a parked message, it is BehindKey if the message waits for an
+	// earlier message with the same key, or OnClaim if it waits for another node's dedupe claim.
+	Reason string `json:"reason"`
+	// Remote is the message's state at the receiving node. It is set only for a forwarded message.
+	Remote    *Remote `json:"remote,omitempty"`
+	LastError string  `json:"last_error,omitempty"`
+	// Reply is the beginning of the webhook's response, if that response made the message a dead letter.
+	Reply         string     `json:"reply,omitempty"`
 	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
 	History       []Attempt  `json:"history,omitempty"`
 
-	PayloadDropped bool               `json:"payload_dropped,omitempty"` // only the webhook's history is left
+	// PayloadDropped is set if the node has freed the message's payload, and keeps only the history of its webhook
+	// calls.
+	PayloadDropped bool               `json:"payload_dropped,omitempty"`
 	Envelope       *envelope.Envelope `json:"-"`
-	Node           string             `json:"-"` // the name of the node that has the message, for exported lines
+	// Node is the name of the node that stores the message. It is used only when messages are exported as JSON lines.
+	Node string `json:"-"`
 }
 
 // Remote is the state of a forwarded message at the receiving relay, according to the

@@ -5,7 +5,8 @@ import (
 	"strings"
 )
 
-// Naturally compares names as people order them, with store-2 before store-10.
+// Naturally compares two names for sorting, and treats each sequence of digits as a number. So store-2 comes before
+// store-10.
 func Naturally(a, b string) int {
 	x := a
 	y := b

@@ -2,7 +2,8 @@ package api
 
 import "time"
 
-// Sites are the relays that this one has invited, and the revoked ones for which it still keeps a queue.
+// Sites lists the sites that this node has invited. It also includes a site whose invite was revoked, as long as this
+// node keeps a queue for that site.
 type Sites struct {
 	Sites []Site `json:"sites"`
 }
@@ -12,12 +13,13 @@ type Sites struct {
 type Site struct {
 	Name         string     `json:"name"`
 	Invited      bool       `json:"invited"`      // false once the invite is revoked
-	Connected    bool       `json:"connected"`    // the site has a stream open to receive on
+	Connected    bool       `json:"connected"`    // set while the site has a connection open to receive messages
 	LastHeard    *time.Time `json:"last_heard"`   // null if the site has never been heard from
 	Receive      []string   `json:"receive"`      // the topics that the site asks for; null if not yet known
 	Destinations []string   `json:"destinations"` // the destinations that keep a queue for the site
 
-	Backlog    uint64 `json:"backlog"` // messages that were waiting at the site when it last sent
+	// Backlog is how many messages the site still had to send to this node, as of the site's last report.
+	Backlog    uint64 `json:"backlog"`
 	Pending    uint64 `json:"pending"` // messages that wait here for the site
 	Forwarded  uint64 `json:"forwarded"`
 	Delivered  uint64 `json:"delivered"`
@@ -30,16 +32,18 @@ type Site struct {
 	NextStep string `json:"next_step,omitempty"`
 }
 
-// A Fleet counts the sites of one destination.
+// A Fleet gives the number of sites that one destination sends to, and how many of them are connected.
 type Fleet struct {
 	Count     int `json:"count"`
 	Connected int `json:"connected"`
 	Awaited   int `json:"awaited"` // sites that are not connected, and have pending or forwarded messages
 }
 
-// Receive is the state of the streams on which a site receives.
+// Receive is reported by a node that is a site. It describes the connections (streams) that the site opens to receive
+// messages from its secondaries.
 type Receive struct {
 	Topics    []string `json:"topics"`
-	Connected int      `json:"connected"`            // how many secondaries the site has a stream to
-	LastError string   `json:"last_error,omitempty"` // the error of each address whose stream could not be opened
+	Connected int      `json:"connected"` // how many secondaries the site is connected to
+	// LastError has the latest error for each secondary's address to which the site could not open a stream.
+	LastError string `json:"last_error,omitempty"`
 }

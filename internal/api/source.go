@@ -1,13 +1,15 @@
 package api
 
-// Source is the state of one outbox table.
+// Source is the state of one source: a Postgres table from which the node takes messages.
 type Source struct {
 	Name   string `json:"name"`
 	Kind   string `json:"kind"`   // "postgres"
-	Target string `json:"target"` // the table that is read, without secrets
-	State  string `json:"state"`  // "ready", "backoff", "waiting" (for room) or "standby"
-	// Cause says why rows are not being taken, and NextStep says what happens next or
-	// what to do.
+	Target string `json:"target"` // the table and its database server, with no password
+	// State is "ready", "backoff" (after a failure), "waiting" (the node has no room for more messages) or "standby"
+	// (another node is reading the table).
+	State string `json:"state"`
+	// Cause says why the node is not taking rows from the table. NextStep says what happens next, or what the operator
+	// should do.
 	Cause    string `json:"cause,omitempty"`
 	NextStep string `json:"next_step,omitempty"`
 
