@@ -1,5 +1,6 @@
-// Package enginetest runs a delivery engine on a filesystem in memory, in virtual time, for the tests of
-// the drivers. Those tests must be in an external package, since the engine imports every driver.
+// Package enginetest runs a delivery.Engine on a filesystem in memory, in virtual time. It is for testing the drivers,
+// the packages that send messages to each kind of destination. Those tests must be in a separate _test package to avoid
+// an import cycle, because the engine imports every driver.
 package enginetest
 
 import (
@@ -33,32 +34,35 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// Name is the name of a rig's node, and the origin of its messages.
+// Name is the name of the node that a Rig runs, and so the origin of its messages.
 const Name = "shop"
 
-// Options say what a rig starts with.
+// Options are the settings with which a Rig starts its engine.
 type Options struct {
-	Specs     []*driver.Spec
-	Invites   sites.Invites  // needed only if a destination has sites
-	Limits    storage.Limits // zero means 1 GiB, and no history
-	TidyEvery time.Duration  // zero means an hour, so that a test can let days pass quickly
+	Specs   []*driver.Spec
+	Invites sites.Invites  // needed only if a destination has sites
+	Limits  storage.Limits // if zero, the data directory may hold 1 GiB, and keeps no history of webhook calls
+	// TidyEvery is how often the engine does its maintenance. Zero means every hour, which is rare enough for a test to
+	// let days of virtual time pass quickly.
+	TidyEvery time.Duration
 }
 
-// A Rig is a running engine. Its time begins at midnight, UTC.
+// A Rig runs a delivery.Engine for a test. Its virtual clock starts at midnight, UTC.
 type Rig struct {
 	T      *testing.T
 	Engine *delivery.Engine // replaced at each restart
-	Dir    *storage.Dir     // the engine's
-	Intake *intake.Intake   // the engine's
-	FS     *memfs.FS        // replaced by Kill
+	Dir    *storage.Dir     // the engine's data directory
+	Intake *intake.Intake   // accepts new messages into the engine's journal
+	FS     *memfs.FS        // holds the data directory; Rig.Kill replaces it with a copy for the next start
 	Sent   []string         // the ids of the messages accepted so far
 
 	options  Options
 	indexDir string
-	shutDown func() // ends the loop, and closes the data directory
+	shutDown func() // stops the event loop, and closes the data directory
 }
 
-// Spec returns a destination that takes every topic. It retries after a second, and backs off up to a minute.
+// Spec returns the settings for a destination that takes every topic. After a failure, the destination waits a second
+// before it retries. The wait doubles after each further failure, up to a minute.
 func Spec(name string, to sink.Sink) *driver.Spec {
 	return &driver.Spec{
 		Name:      name,
@@ -72,13 +76,14 @@ func Spec(name string, to sink.Sink) *driver.Spec {
 	}
 }
 
-// Run runs a test on a rig, in a synctest bubble. If the specs contain channels, timers or the current time, they
-// must be made inside the bubble. In that case, make the bubble yourself and call Start.
+// Run starts a Rig inside synctest.Test, which gives it virtual time, and calls test with the Rig. If options.Specs
+// contain channels, timers or the current time, those must be created inside synctest.Test too. In that case, call
+// synctest.Test yourself, and use Start.
 func Run(t *testing.T, options Options, test func(*Rig)) {
 	synctest.Test(t, func(t *testing.T) { test(Start(t, options)) })
 }
 
-// Start starts a rig, which is stopped when the test ends. Call it inside a synctest bubble.
+// Start starts a Rig, which is stopped when the test ends. Call it inside synctest.Test.
 func Start(t *testing.T, options Options) *Rig {
 	if options.Limits.MaxBytes == 0 {
 		options.Limits.MaxBytes = 1 << 30
@@ -92,11 +97,11 @@ func Start(t *testing.T, options Options) *Rig {
 	return r
 }
 
-// Start starts a rig that has been stopped or killed, with the specs that were last in force.
+// Start starts the engine again after Stop or Kill, with the destinations that it had last.
 func (r *Rig) Start() { require.NoError(r.T, r.StartWith(r.options.Specs...)) }
 
-// StartWith works like Start, but with other specs. It returns an error if the engine refuses the specs. The rig
-// must be stopped even after such an error.
+// StartWith starts the engine with the given destinations. It returns an error if the engine refuses their settings.
+// The Rig must be stopped even after such an error.
 func (r *Rig) StartWith(specs ...*driver.Spec) error {
 	log := slog.New(slog.NewTextHandler(r.T.Output(), nil))
 	var engine *delivery.Engine
@@ -139,13 +144,13 @@ func (r *Rig) StartWith(specs ...*driver.Spec) error {
 	r.shutDown = func() {
 		cancel()
 		<-ended
-		_ = dir.Close() // Close fails after a Kill
+		_ = dir.Close() // ignore the error, because Close always fails after Rig.Kill
 		r.shutDown = nil
 	}
 	return r.Configure(specs...)
 }
 
-// stopGrace is how long a stop waits for calls that are under way.
+// stopGrace is how long Rig.Stop waits for sends that are in progress.
 const stopGrace = time.Minute
 
 // Stop stops the engine cleanly, unless it is stopped already.
@@ -172,7 +177,7 @@ func (r *Rig) Restart() {
 	r.Start()
 }
 
-// Configure reloads the engine with some destinations.
+// Configure replaces the running engine's destinations with specs, as a reload of the config would.
 func (r *Rig) Configure(specs ...*driver.Spec) error {
 	err := r.Engine.Configure(r.T.Context(), delivery.Settings{Destinations: specs, RetryEnabled: true})
 	if err == nil {

@@ -8,7 +8,7 @@ import (
 
 const sectorBytes = 512
 
-// Keep says which unsynced changes had reached the disk when the power went.
+// Keep says which of the unsynced changes survive a simulated power cut.
 type Keep int64
 
 // The two extremes: the disk keeps none of the unsynced changes, or all of them.
@@ -17,8 +17,9 @@ const (
 	KeepAll  Keep = -2
 )
 
-// KeepSome keeps sectors, file sizes and directory changes at random, in no order. The same seed
-// and the same history give the same choice.
+// KeepSome returns a Keep under which a random subset of the unsynced changes survives, regardless of their order. Each
+// disk sector, file size and directory change is decided separately. The same seed and the same calls on the FS give
+// the same result.
 func KeepSome(seed uint64) Keep { return Keep(seed << 1 >> 1) }
 
 // Crash cuts the power, so that every later call on m and its files fails. It returns the filesystem that the next
@@ -42,8 +43,9 @@ func (m *FS) Crash(keep Keep) *FS {
 	return next
 }
 
-// Kill ends the process as Crash does, but leaves the power on. The next process sees every change that this
-// process made, and unsynced changes are still unsynced. All locks are freed.
+// Kill simulates killing the process, with no power cut. Every later call on m fails, and all locks are freed. Kill
+// returns the filesystem for the next process, which sees every change that was made. Unsynced changes are still
+// unsynced there.
 func (m *FS) Kill() *FS {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -81,15 +83,18 @@ func (m *FS) copy() *FS {
 	return next
 }
 
-// walk calls fn for each node that has a name, parents first and in a fixed order. fn may change the node. walk
-// also recounts the references and the used space. No file may be open.
+// walk calls fn for each file and directory that is reachable from the root, parents first and in a fixed order. fn may
+// change its argument. walk also recomputes the reference counts and the used space. No file may be open during the
+// call.
 func (m *FS) walk(fn func(*node)) {
 	m.used = 0
 	seen := map[*node]bool{}
 	for queue := []*node{m.root}; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
 		n.refs++
-		if seen[n] { // the node has two names: a crash kept a rename, but lost the rename before it
+		// A file can be reached twice, under two names, if a crash kept one rename of the file but lost an earlier
+		// rename.
+		if seen[n] {
 			continue
 		}
 		fn(n)
@@ -102,7 +107,7 @@ func (m *FS) walk(fn func(*node)) {
 	}
 }
 
-// A copier maps each node to its copy, so that no node is copied twice.
+// A copier copies files and directories. It maps each original to its copy, so that nothing is copied twice.
 type copier map[*node]*node
 
 func (c copier) of(n *node) *node {
@@ -171,7 +176,7 @@ func (d dice) size(synced, written int) int {
 	if d.keeps() {
 		return written
 	}
-	if d.keeps() { // a second choice allows a size between the two extremes
+	if d.keeps() { // decide again, so that the file may also keep only part of its unsynced growth
 		return synced + d.rand.IntN(written-synced)
 	}
 	return synced

@@ -15,7 +15,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// A link is a name in a directory, and the node with that name. The node is nil if the name does not exist.
+// A link is a directory entry: a name in a directory, and the file or directory that has this name. The field node is
+// nil if the name does not exist.
 type link struct {
 	dir  *node
 	name string
@@ -32,7 +33,8 @@ func (l link) setIn(entries map[string]*node) {
 
 func (l link) to(n *node) link { return link{l.dir, l.name, n} }
 
-// A change is the links that one call has set. They reach the disk together or not at all.
+// A change is the directory entries that one call has set or removed, such as the two names in a rename. They reach the
+// disk together or not at all.
 type change []link
 
 func (c change) persist() {
@@ -55,7 +57,8 @@ func (m *FS) release(n *node) {
 	}
 }
 
-// resolve returns the link for the last element of a path. The link's node is nil if that element does not exist.
+// resolve looks up a path, and returns the directory entry for its last element. The entry's field node is nil if that
+// element does not exist.
 func (m *FS) resolve(name string) (link, error) {
 	l := link{node: m.root}
 	absolute := path.Clean("/" + filepath.ToSlash(name))
@@ -71,7 +74,8 @@ func (m *FS) resolve(name string) (link, error) {
 	return l, nil
 }
 
-// onExisting runs fn as a call of the kind op. The call fails if name does not exist.
+// onExisting performs the filesystem operation op on a path that must exist. It passes the path's directory entry to
+// fn, or fails with fs.ErrNotExist.
 func (m *FS) onExisting(op Op, name string, fn func(link) error) error {
 	return m.call(op, name, func() error {
 		l, err := m.resolve(name)
@@ -85,7 +89,7 @@ func (m *FS) onExisting(op Op, name string, fn func(link) error) error {
 	})
 }
 
-// OpenFile implements vfs.FS.
+// OpenFile opens a file in memory, with the flags of os.OpenFile.
 func (m *FS) OpenFile(name string, flag int) (f vfs.File, err error) {
 	err = m.call(OpOpen, name, func() error {
 		n, err := m.open(name, flag)
@@ -119,7 +123,7 @@ func (m *FS) open(name string, flag int) (*node, error) {
 	return l.node, nil
 }
 
-// Mkdir implements vfs.FS.
+// Mkdir creates a directory, whose parent must exist.
 func (m *FS) Mkdir(name string) error {
 	return m.call(OpMkdir, name, func() error {
 		l, err := m.resolve(name)
@@ -134,7 +138,7 @@ func (m *FS) Mkdir(name string) error {
 	})
 }
 
-// Remove implements vfs.FS.
+// Remove deletes a file or an empty directory.
 func (m *FS) Remove(name string) error {
 	return m.onExisting(OpRemove, name, func(l link) error {
 		if len(l.node.entries) > 0 || l.node == m.root {
@@ -146,7 +150,7 @@ func (m *FS) Remove(name string) error {
 	})
 }
 
-// Rename implements vfs.FS.
+// Rename moves a file or a directory. A file may replace another file.
 func (m *FS) Rename(from, to string) error {
 	return m.onExisting(OpRename, from, func(old link) error {
 		target, err := m.resolve(to)
@@ -165,7 +169,7 @@ func (m *FS) Rename(from, to string) error {
 	})
 }
 
-// Stat implements vfs.FS.
+// Stat returns information about a file or a directory, such as its size.
 func (m *FS) Stat(name string) (found fs.FileInfo, err error) {
 	err = m.onExisting(OpStat, name, func(l link) error {
 		found = l.node.info(l.name)
@@ -174,7 +178,7 @@ func (m *FS) Stat(name string) (found fs.FileInfo, err error) {
 	return found, err
 }
 
-// ReadDir implements vfs.FS.
+// ReadDir lists a directory's entries, sorted by name.
 func (m *FS) ReadDir(name string) (found []fs.DirEntry, err error) {
 	err = m.onExisting(OpReadDir, name, func(l link) error {
 		if !l.node.isDir() {
@@ -188,11 +192,11 @@ func (m *FS) ReadDir(name string) (found []fs.DirEntry, err error) {
 	return found, err
 }
 
-// SameFile implements vfs.FS.
+// SameFile reports whether a and b describe the same file.
 func (*FS) SameFile(a, b fs.FileInfo) bool { return a.Sys() == b.Sys() }
 
-// SyncDir implements vfs.FS. Syncing a rename between two directories also syncs the earlier changes to both
-// directories.
+// SyncDir makes the changes to a directory's entries survive a Crash. If one of the changes is a rename between two
+// directories, SyncDir also syncs the earlier changes to both directories.
 func (m *FS) SyncDir(name string) error {
 	return m.onExisting(OpSyncDir, name, func(l link) error {
 		dirs := map[*node]bool{l.node: true}
@@ -214,7 +218,7 @@ func (m *FS) SyncDir(name string) error {
 	})
 }
 
-// Free implements vfs.FS.
+// Free returns how many more bytes the filesystem can hold. See SetCapacity.
 func (m *FS) Free(dir string) (free int64, err error) {
 	err = m.onExisting(OpFree, dir, func(link) error {
 		free = m.free()
@@ -225,7 +229,8 @@ func (m *FS) Free(dir string) (free int64, err error) {
 
 func (m *FS) free() int64 { return max(m.capacity-m.used, 0) }
 
-// Lock implements vfs.FS.
+// Lock takes an exclusive lock on a file, and creates the file if necessary. It fails with vfs.ErrLocked if the file is
+// already locked.
 func (m *FS) Lock(name string) (lock io.Closer, err error) {
 	err = m.call(OpLock, name, func() error {
 		n, err := m.open(name, os.O_CREATE)

@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// file implements vfs.File. Its filesystem's lock guards it.
+// A file is an open file in memory, and implements vfs.File. FS.mu guards its fields.
 type file struct {
 	fs     *FS
 	node   *node
@@ -23,7 +23,7 @@ type file struct {
 	closed bool
 }
 
-// usable returns an error if f is closed, or was opened in one of the given modes.
+// usable returns an error if f is closed, or if f was opened in one of the modes listed in unless, such as os.O_RDONLY.
 func (f *file) usable(unless ...int) error {
 	if f.closed {
 		return fs.ErrClosed
@@ -103,7 +103,7 @@ func (f *file) Sync() error {
 	})
 }
 
-// SetLocked does nothing: a disk in memory has one process.
+// SetLocked does nothing, because no other process can use a filesystem in memory.
 func (f *file) SetLocked(bool) {}
 
 func (f *file) Truncate(size int64) error {
@@ -131,7 +131,8 @@ func (f *file) Stat() (found fs.FileInfo, err error) {
 	return found, err
 }
 
-// Close closes the file even when it fails, as close(2) does.
+// Close closes the file. The file is closed even if a Hook makes the call return an error, as with the system call
+// close(2).
 func (f *file) Close() error {
 	return f.fs.faultyCall(OpClose, f.name, func(fault error) error {
 		if err := f.usable(); err != nil {
@@ -155,7 +156,7 @@ func (m *FS) ReadFile(name string) (data []byte, err error) {
 	return data, err
 }
 
-// WriteFile replaces a file with a synced one, and makes its directory if need be.
+// WriteFile creates or replaces a file, and syncs it. It also creates any missing parent directories.
 func (m *FS) WriteFile(name string, data []byte) error {
 	if err := vfs.MkdirAll(m, filepath.Dir(name)); err != nil {
 		return err

@@ -18,15 +18,18 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Errors that a Hook can return, besides any of its own.
+// These errors simulate particular disk faults when a Hook returns them. A Hook may also return any other error.
 var (
-	// ErrIO fails the call, which then has no effect, except that a Sync loses what it should have written.
+	// ErrIO simulates an I/O error. The failed call has no effect, with one exception: after a failed Sync, the bytes
+	// that it should have written never reach the disk.
 	ErrIO error = syscall.EIO
-	// ErrNoSpace fails the call in the same way. It is also the error of a write past the capacity.
+	// ErrNoSpace simulates a full disk. From a Hook, it has the same effect as ErrIO. A write that exceeds the
+	// filesystem's capacity also returns it.
 	ErrNoSpace error = syscall.ENOSPC
 	// ErrShortWrite lets a write store half of its bytes before it fails.
 	ErrShortWrite = io.ErrShortWrite
-	// ErrPowerCut fails this call and every later one. Crash or Kill then gives the next FS.
+	// ErrPowerCut simulates a power cut: this call and every later call on the FS fail. Use Crash or Kill to get the FS
+	// for the next simulated process.
 	ErrPowerCut = errors.New("the power is cut")
 )
 
@@ -53,13 +56,13 @@ const (
 
 // A Call describes a call on an FS or a file, just before the call is made.
 type Call struct {
-	N    int // 1 for the first call on an FS
+	N    int // the call's sequence number: 1 for the first call on an FS
 	Op   Op
 	Path string // for a file, the name under which it was opened; for a rename, the old name
 }
 
-// A Hook sees each call before it is made, and fails it by returning an error. It runs on the
-// caller's goroutine with no lock held, so it may block, or use the FS.
+// A Hook is called before each filesystem call. If the Hook returns an error, the filesystem call fails. A Hook runs on
+// the caller's goroutine with no lock held, so it may block, or use the FS.
 type Hook func(Call) error
 
 // FailAt returns a hook that fails the n'th call, and no other.
@@ -72,11 +75,11 @@ func FailAt(n int, err error) Hook {
 	}
 }
 
-// FS implements vfs.FS.
+// FS is a filesystem in memory that can simulate disk faults and power cuts. It implements vfs.FS.
 type FS struct {
 	mu       sync.Mutex
 	root     *node
-	unsynced []change // the changes to directories, oldest first
+	unsynced []change // the changes to directories that have not been synced yet, oldest first
 	locks    map[*node]bool
 	used     int64
 	capacity int64
@@ -90,7 +93,8 @@ var _ vfs.FS = (*FS)(nil)
 // New returns an empty filesystem that holds a tebibyte.
 func New() *FS { return &FS{root: newDir(), locks: map[*node]bool{}, capacity: 1 << 40} }
 
-// SetHook replaces the hook, which may be nil. The FS of the next process does not inherit it.
+// SetHook sets the Hook that is called before each filesystem call. nil removes the Hook. The FS that Crash or Kill
+// returns has no Hook.
 func (m *FS) SetHook(hook Hook) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -111,7 +115,8 @@ func (m *FS) Used() int64 {
 	return m.used
 }
 
-// Memory returns the bytes of heap that the contents of all named files take.
+// Memory returns how many bytes of heap the contents of the files use. It leaves out files that have been removed but
+// are still open.
 func (m *FS) Memory() int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -125,7 +130,8 @@ func (m *FS) Calls() int {
 	return m.calls
 }
 
-// call runs fn under the lock, unless the hook fails the call.
+// call performs one filesystem operation. It first calls the Hook, and returns the Hook's error if there is one.
+// Otherwise it runs fn with m.mu held.
 func (m *FS) call(op Op, path string, fn func() error) error {
 	return m.faultyCall(op, path, func(fault error) error {
 		if fault != nil {

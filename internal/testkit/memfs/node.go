@@ -8,9 +8,11 @@ import (
 // A node is a file or a directory.
 type node struct {
 	modified time.Time
-	refs     int // counts the node's name and open files; at zero, the node's space is freed
+	refs     int // one for the file's name, plus one for each open handle; at zero, its space is freed
 
-	entries, diskEntries map[string]*node // nil in a file
+	// entries is a directory's content as a process sees it, and diskEntries is the content that would survive a power
+	// cut. Both are nil for a regular file.
+	entries, diskEntries map[string]*node
 
 	data, disk []byte
 	dirty      []span // the parts of data that were written since the last Sync
@@ -70,7 +72,7 @@ func resized(b []byte, size int) []byte {
 	return append(b, make([]byte, size-len(b))...)
 }
 
-// info implements fs.FileInfo.
+// info describes a file or a directory in memory. It implements fs.FileInfo.
 type info struct {
 	node     *node
 	name     string

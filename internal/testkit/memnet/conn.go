@@ -14,9 +14,11 @@ import (
 // WireOptions describe one connection.
 type WireOptions struct {
 	Client, Server Addr
-	// Window is how many unread bytes each direction buffers. After that, a writer waits.
+	// Window is how many bytes each end may write that the other end has not yet read. When the window is full, Write
+	// waits.
 	Window int
-	// Delay returns how long a write takes to arrive. Delay may call Reset or Silence.
+	// Delay returns how long the written data takes to reach the other end. The function may call Wire.Reset or
+	// Wire.Silence, to break the connection at this write.
 	Delay func(from *Conn, data []byte) time.Duration
 	// OnClosed is called when both ends have been closed.
 	OnClosed func(*Wire)
@@ -29,24 +31,25 @@ type Wire struct {
 	opts    WireOptions
 	mu      sync.Mutex
 	changed sync.Cond
-	broken  bool // after Reset: writes fail
-	silent  bool // after Silence: nothing more arrives, not even a close
+	broken  bool // set by Reset; every write then fails
+	silent  bool // set by Silence; later writes and closes never reach the other end
 }
 
-// A Conn is one end of a Wire.
+// A Conn is one end of a connection in memory (a Wire). It implements net.Conn.
 type Conn struct {
 	*Wire
 	addr   Addr
 	peer   *Conn
 	inbox  []packet
 	closed bool
-	window int // the most bytes that may be unread
+	window int // how many written bytes the peer may leave unread before Write waits
 	unread int // bytes that this end has written and its peer has not read, lost bytes included
 
 	readDeadline, writeDeadline time.Time
 }
 
-// A packet carries either data, or the error that ends the data.
+// A packet is what one end of a connection sends to the other. It holds either data, or the error, such as io.EOF, that
+// Read returns after the last data.
 type packet struct {
 	arrives time.Time
 	data    []byte
@@ -80,7 +83,8 @@ func (w *Wire) Reset() {
 	w.changed.Broadcast()
 }
 
-// Silence loses every later write and close, in both directions.
+// Silence simulates a network that drops all packets. From now on, no write or close at either end reaches the other
+// end.
 func (w *Wire) Silence() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -93,7 +97,7 @@ func (w *Wire) wake() {
 	w.changed.Broadcast()
 }
 
-// Read waits for bytes that have arrived.
+// Read waits until bytes from the peer have arrived, and copies them into p.
 func (c *Conn) Read(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -137,7 +141,7 @@ func (c *Conn) wait(until time.Time) {
 	c.changed.Wait()
 }
 
-// Write waits only while the window is full.
+// Write sends p to the peer. It blocks only while the peer has too many unread bytes: see WireOptions.Window.
 func (c *Conn) Write(p []byte) (written int, err error) {
 	delay := c.opts.Delay(c, p)
 	c.mu.Lock()
@@ -155,7 +159,8 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// awaitRoom waits until the window has room, and returns how much.
+// awaitRoom waits until this end may write more bytes without exceeding WireOptions.Window. It returns how many bytes
+// may be written.
 func (c *Conn) awaitRoom() (int, error) {
 	for {
 		room := c.window - c.unread
@@ -212,27 +217,27 @@ func (c *Conn) setDeadlines(t time.Time, deadlines ...*time.Time) error {
 	return nil
 }
 
-// SetDeadline implements net.Conn.
+// SetDeadline sets the time after which reads and writes fail, as in net.Conn.
 func (c *Conn) SetDeadline(t time.Time) error {
 	return c.setDeadlines(t, &c.readDeadline, &c.writeDeadline)
 }
 
-// SetReadDeadline implements net.Conn.
+// SetReadDeadline sets the time after which reads fail, as in net.Conn.
 func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.readDeadline) }
 
-// SetWriteDeadline implements net.Conn.
+// SetWriteDeadline sets the time after which writes fail, as in net.Conn.
 func (c *Conn) SetWriteDeadline(t time.Time) error { return c.setDeadlines(t, &c.writeDeadline) }
 
-// LocalAddr implements net.Conn.
+// LocalAddr returns the address of this end of the connection.
 func (c *Conn) LocalAddr() net.Addr { return c.addr }
 
-// RemoteAddr implements net.Conn.
+// RemoteAddr returns the address of the other end of the connection.
 func (c *Conn) RemoteAddr() net.Addr { return c.peer.addr }
 
 // An Addr is a host and a port, such as "127.0.0.1:80".
 type Addr string
 
-// Network implements net.Addr.
+// Network returns "tcp". It implements net.Addr.
 func (Addr) Network() string { return "tcp" }
 
 func (a Addr) String() string { return string(a) }

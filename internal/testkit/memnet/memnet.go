@@ -1,5 +1,6 @@
-// Package memnet is TCP in memory, for tests in virtual time. In a testing/synctest bubble, the clock stands
-// still while a goroutine waits on a real socket. The clock moves on while a goroutine waits on a Conn.
+// Package memnet simulates TCP in memory, for tests in virtual time. Under testing/synctest, the virtual clock stands
+// still while a goroutine waits on a real socket. While a goroutine waits on this package's Conn, the clock can
+// advance.
 package memnet
 
 import (
@@ -21,7 +22,7 @@ const (
 	backlog   = 1024 // how many connections can wait for Accept
 )
 
-// A Network is one machine's loopback interface: only the port of an address counts.
+// A Network simulates one machine's loopback interface. It ignores the host in an address, and uses only the port.
 type Network struct {
 	mu        sync.Mutex
 	nextPort  int
@@ -92,7 +93,7 @@ func (n *Network) forget(w *Wire) {
 	delete(n.wires, w)
 }
 
-// Close closes every connection, so that no goroutine still waits on the network when a bubble ends.
+// Close closes every connection, so that no goroutine is still blocked on the network when synctest.Test ends.
 func (n *Network) Close() {
 	n.mu.Lock()
 	wires := slices.Collect(maps.Keys(n.wires))

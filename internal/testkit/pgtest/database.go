@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/porttest"
 )
 
-// Start runs a server for one test alone, so the test may kill the server.
+// Start runs a Postgres server that only this test uses, so the test may kill the server.
 func Start(t testing.TB) *Server {
 	t.Helper()
 	s, err := Launch(porttest.Reserve(t), "fsync=off")
@@ -47,7 +47,8 @@ var (
 	schemas atomic.Int64
 )
 
-// Main is the TestMain of a package that calls New.
+// Main runs a package's tests, and then removes the Postgres server that they share. A package whose tests use New must
+// call Main from its TestMain.
 func Main(m *testing.M) {
 	m.Run()
 	if shared != nil {
@@ -55,11 +56,12 @@ func Main(m *testing.M) {
 	}
 }
 
-// A DB is an empty schema. A connection that uses the DB's URL has that schema as its default.
+// A DB is a new, empty Postgres schema for one test. A connection that uses the DB's URL has that schema as its
+// default.
 type DB struct {
 	Addr   string
 	Schema string
-	URL    string // "&table=NAME" can be added
+	URL    string // append "&table=NAME" to get the URL of a sink or a source
 
 	t testing.TB
 }
@@ -80,7 +82,7 @@ func (s *Server) New(t testing.TB) *DB {
 	return db
 }
 
-// Via returns the URL with another address, such as a proxy's.
+// Via returns the DB's URL with the server's address replaced by addr, for example to connect through a proxy.
 func (db *DB) Via(addr string) string { return strings.Replace(db.URL, db.Addr, addr, 1) }
 
 // Connect returns a connection that ends with the test.
@@ -92,7 +94,7 @@ func (db *DB) Connect() *pgx.Conn {
 	return conn
 }
 
-// Exec runs statements that must succeed.
+// Exec runs SQL statements, and fails the test if they return an error.
 func (db *DB) Exec(sql string, args ...any) {
 	db.t.Helper()
 	conn := db.Connect()
@@ -101,7 +103,7 @@ func (db *DB) Exec(sql string, args ...any) {
 	require.NoError(db.t, err, sql)
 }
 
-// Texts returns the values of a query with one column.
+// Texts runs a query that selects one text column, and returns that column's value from each row.
 func (db *DB) Texts(sql string, args ...any) []string {
 	db.t.Helper()
 	conn := db.Connect()

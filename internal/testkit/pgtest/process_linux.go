@@ -2,7 +2,8 @@ package pgtest
 
 import "syscall"
 
-// attributes make sure that a server does not outlive a test that panics.
+// attributes returns the process settings for Postgres. They choose its user, and make Linux stop Postgres when the
+// test process dies, even by a panic.
 func attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Credential: owner(), Pdeathsig: crashSignal}
 }

@@ -9,10 +9,12 @@ import (
 	"syscall"
 )
 
-// crashSignal is Postgres's immediate shutdown. SIGKILL would leave its other processes running.
+// crashSignal makes Postgres stop at once, as in a crash. SIGKILL is not used because it would leave Postgres's child
+// processes running.
 const crashSignal = syscall.SIGQUIT
 
-// owner returns the user who runs the server, or nil for the current user. Postgres refuses to run as root.
+// owner returns the user to run Postgres as, or nil for the current user. It picks another user only if the tests run
+// as root, because Postgres refuses to run as root.
 func owner() *syscall.Credential {
 	if os.Getuid() != 0 {
 		return nil

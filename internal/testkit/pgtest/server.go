@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Password is the password of the user relay, who has every permission.
+// Password is the password of the Postgres user "relay", who has every permission.
 const Password = "s3cret-word"
 
 const patience = time.Minute
@@ -23,7 +23,7 @@ const patience = time.Minute
 // ErrMissing is the error of Launch on a machine with no PostgreSQL.
 var ErrMissing = errors.New("PostgreSQL is not installed")
 
-// A Server is one PostgreSQL cluster.
+// A Server is one PostgreSQL server, with its own data directory.
 type Server struct {
 	Addr string
 
@@ -33,8 +33,8 @@ type Server struct {
 	exited   chan struct{}
 }
 
-// Launch makes a cluster and runs it at a loopback address, with settings such as "fsync=off". The
-// caller must Remove it.
+// Launch creates a data directory and runs a Postgres server on it, at a loopback address. settings are Postgres
+// settings such as "fsync=off". The caller must call Remove on the server.
 func Launch(addr string, settings ...string) (s *Server, err error) {
 	s = &Server{Addr: addr, settings: settings}
 	s.bin, err = findPrograms()
@@ -42,7 +42,7 @@ func Launch(addr string, settings ...string) (s *Server, err error) {
 		return nil, err
 	}
 	s.dir, err = os.MkdirTemp("", "pgtest")
-	if err != nil { // the user postgres cannot enter a test's own directory
+	if err != nil { // os.MkdirTemp is used because the user "postgres" cannot enter a test's t.TempDir
 		return nil, err
 	}
 	err = s.initialize()
@@ -89,10 +89,10 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// Up starts a server that is down, and waits until it has recovered.
+// Up starts a server that is not running, and waits until it accepts connections.
 func (s *Server) Up() error {
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if !s.running() { // Postgres refuses to start while a process of its last run is left
+		if !s.running() { // Postgres exits if a process of its previous run is still alive, so try again
 			if err := s.spawn(); err != nil {
 				return err
 			}
@@ -146,7 +146,8 @@ func (s *Server) running() bool {
 	}
 }
 
-// Kill ends all of the server's processes with no checkpoint, so that Up must recover from its log.
+// Kill stops all of the server's processes at once, as in a crash. At the next call of Up, Postgres must recover from
+// its write-ahead log.
 func (s *Server) Kill() {
 	if s.running() {
 		_ = s.process.Signal(crashSignal)
@@ -160,7 +161,8 @@ func (s *Server) Remove() {
 	_ = os.RemoveAll(s.dir)
 }
 
-// URL returns a database's URL. It has a query, to which "&table=NAME" can be added.
+// URL returns the URL of a database on this server. The URL already has a query string, so a caller can append
+// "&table=NAME".
 func (s *Server) URL(database string) string {
 	return "postgres://relay:" + Password + "@" + s.Addr + "/" + database + "?sslmode=disable"
 }

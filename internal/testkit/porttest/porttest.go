@@ -15,7 +15,8 @@ func Take() (addr string, release func(), err error) {
 	return fmt.Sprint("127.0.0.1:", port), release, err
 }
 
-// Reserve works like Take, and frees the port when the test ends.
+// Reserve returns a loopback address that a server may listen on, as Take does. The port is released when the test
+// ends.
 func Reserve(t testing.TB) string {
 	addr, release, err := Take()
 	require.NoError(t, err)

@@ -25,18 +25,20 @@ type Mode int
 const (
 	Healthy Mode = iota
 	Cut          // every connection is closed
-	Lossy        // requests arrive, and the connection closes when a reply begins, unless that is an upgrade
-	Silent       // connections stay open, and never carry anything again
+	// Lossy passes requests on, but closes the connection when a reply begins. It lets through a reply that upgrades
+	// the connection (HTTP 101), such as the start of a WebSocket.
+	Lossy
+	Silent // connections stay open, and never carry anything again
 )
 
 const (
 	readBytes     = 64 << 10
 	packetBytes   = 1500 // the size of one read when Bandwidth is set
-	delayedChunks = 4096 // how many reads can wait for their delay
+	delayedChunks = 4096 // how many chunks of data the proxy can hold while it applies Options.Delay
 )
 
-// Options say what a proxy does to the traffic that it passes. The zero value does nothing. The delay does not
-// affect TCP's own handshake or congestion window.
+// Options say what a proxy does to the traffic that it passes. With the zero value, it passes traffic unchanged. Delay
+// applies only to the data: TCP's own handshake and congestion control do not see the delay.
 type Options struct {
 	Delay     time.Duration // in each direction
 	Bandwidth int           // bytes a second, in each direction of each connection
@@ -44,8 +46,8 @@ type Options struct {
 	// Dial connects to the target. If Dial is nil, the proxy uses a real socket.
 	Dial func(ctx context.Context, network, addr string) (net.Conn, error)
 
-	// OnRequest sees each read from a client before the server does. If it returns true, the
-	// connection closes when the next reply begins.
+	// OnRequest is called with each chunk of bytes from a client, before the chunk goes to the server. If it returns
+	// true, the proxy drops the server's next reply and closes the connection.
 	OnRequest func(data []byte) (loseReply bool)
 }
 
@@ -122,7 +124,7 @@ func (p *Proxy) serve(client net.Conn) {
 	}
 }
 
-// Close closes the listener and every connection, and waits for them.
+// Close closes the listener and every connection, and waits until the proxy's goroutines have ended.
 func (p *Proxy) Close() {
 	_ = p.listener.Close()
 	p.Set(Cut)
@@ -135,10 +137,11 @@ func (p *Proxy) Addr() string { return p.listener.Addr().String() }
 // URL returns the proxy's http:// URL.
 func (p *Proxy) URL() string { return "http://" + p.Addr() }
 
-// Carried returns how many bytes the proxy has taken to pass on, in both directions.
+// Carried returns how many bytes the proxy has read for forwarding, in both directions together.
 func (p *Proxy) Carried() int64 { return p.carried.Load() }
 
-// Returned returns the part of Carried that came from the target.
+// Returned returns how many bytes the proxy has read for forwarding from the target server to clients. Carried includes
+// these bytes.
 func (p *Proxy) Returned() int64 { return p.returned.Load() }
 
 // Set changes the mode, for open connections too.
@@ -206,7 +209,8 @@ func (p *Proxy) pass(f *flow, from, to net.Conn) {
 	delete(p.flows, f)
 }
 
-// read reads no faster than the bandwidth allows, so that the sender is slowed down too.
+// read reads from one side of a connection, and sends the bytes to chunks. It reads no faster than Options.Bandwidth
+// allows, so that the sender is slowed down too.
 func (p *Proxy) read(f *flow, from net.Conn, chunks chan<- chunk) {
 	defer close(chunks)
 	buf := make([]byte, readBytes)

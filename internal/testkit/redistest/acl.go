@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The users of every server. Each has only the permissions that docs/reference/redis.md lists for its job.
+// The names of the Redis users that every test server has. Each user has only the permissions that
+// docs/reference/redis.md lists for its job.
 const (
 	Dedupe    = "dedupe"
 	Stream    = "stream"
@@ -21,7 +22,8 @@ const (
 	password     = "acl-password"
 )
 
-// As returns url with the login of one of the users. The login also applies to the Sentinels.
+// As adds the name and password of a test user, such as Dedupe, to a Redis URL. For a Sentinel URL, it also adds the
+// login for the Sentinels.
 func As(user, url string) string {
 	if strings.Contains(url, "+sentinel://") {
 		url += "?sentinel_username=" + sentinelUser + "&sentinel_password=" + password
@@ -29,7 +31,7 @@ func As(user, url string) string {
 	return strings.Replace(url, "://", "://"+user+":"+password+"@", 1)
 }
 
-// WithQuery adds parameters to a URL that may have some already.
+// WithQuery appends query parameters to a URL, whether or not the URL already has a query string.
 func WithQuery(url, query string) string {
 	if strings.Contains(url, "?") {
 		return url + "&" + query
@@ -64,8 +66,8 @@ func manual(t testing.TB) string {
 	}
 }
 
-// RequireNoDenials fails the test if the server has refused anything for lack of permission. The
-// client hides some refusals, and falls back on something slower.
+// RequireNoDenials fails the test if Redis has refused any command for lack of permission. A test could otherwise miss
+// such a refusal, because the Redis client hides some of them and uses a slower method instead.
 func (s *Server) RequireNoDenials() {
 	s.t.Helper()
 	require.Empty(s.t, s.Do("acl", "log"))

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A Sentinel watches a master and its replica.
+// A Sentinel is a group of three test servers: a Redis master, its replica, and a Redis Sentinel that watches them.
 type Sentinel struct{ sentinel, master, replica *Server }
 
 // StartSentinel runs a master, a replica and a Sentinel. It returns once a failover is possible.
@@ -44,13 +44,14 @@ func (s *Sentinel) FailOver() {
 	s.sentinel.awaitReply(s.replica.port(), "sentinel", "get-master-addr-by-name", "main")
 }
 
-// RequireNoDenials is [Server.RequireNoDenials] for the Sentinel and the replica.
+// RequireNoDenials fails the test if the Sentinel or the replica has refused any command for lack of permission.
 func (s *Sentinel) RequireNoDenials() {
 	s.sentinel.RequireNoDenials()
 	s.replica.RequireNoDenials()
 }
 
-// A Cluster has three shards. Running it takes Redis 7 or later, which can choose its bus port.
+// A Cluster is a Redis Cluster with three masters, for tests. It needs Redis 7 or later, because earlier versions
+// cannot choose the port on which the servers talk to each other.
 type Cluster struct {
 	t       testing.TB
 	tls     *TLS
@@ -62,7 +63,7 @@ const (
 	shards = 3
 )
 
-// StartCluster runs a Cluster, and returns once it serves every slot.
+// StartCluster runs a Redis Cluster, and returns once the Cluster is ready to serve every key.
 func StartCluster(t testing.TB) *Cluster {
 	t.Helper()
 	return (*TLS)(nil).StartCluster(t)
@@ -81,7 +82,7 @@ func (certs *TLS) StartCluster(t testing.TB) *Cluster {
 	return c
 }
 
-// join starts a node and introduces it to the masters.
+// join starts a Redis server, and adds it to the Cluster by introducing it to the existing masters.
 func (c *Cluster) join() *Server {
 	var bus string
 	node := start(c.t, c.tls, serverConfig(c.t), func() []string {
@@ -104,7 +105,7 @@ func (c *Cluster) join() *Server {
 	return node
 }
 
-// URL returns a redis+cluster:// URL with every master as a seed.
+// URL returns a redis+cluster:// URL that lists the address of every master.
 func (c *Cluster) URL() string {
 	var seeds []string
 	for _, master := range c.masters {
@@ -132,8 +133,9 @@ func (c *Cluster) FailOver(key string) {
 	c.awaitAll("cluster_state:ok", "cluster", "info")
 }
 
-// BeginMigration starts to move the slot of a key to another master, and does not finish. The slot's keys have
-// moved but the slot has not, so the old master redirects clients with ASK.
+// BeginMigration starts to move a key's hash slot (the unit in which Redis Cluster assigns keys) to another master, and
+// leaves the move unfinished. The keys are on the new master, but the old master still owns the slot. So the old master
+// answers clients with the redirect ASK.
 func (c *Cluster) BeginMigration(key string) {
 	slot, shard := c.locate(key)
 	from := c.masters[shard]
@@ -145,7 +147,7 @@ func (c *Cluster) BeginMigration(key string) {
 	}
 }
 
-// RequireNoDenials is [Server.RequireNoDenials] for every master.
+// RequireNoDenials fails the test if any master has refused a command for lack of permission.
 func (c *Cluster) RequireNoDenials() {
 	for _, master := range c.masters {
 		master.RequireNoDenials()
@@ -169,7 +171,7 @@ func (s *Server) awaitReply(want string, command ...any) {
 	})
 }
 
-// awaitCopyOf waits until s holds all that master holds now.
+// awaitCopyOf waits until the replica s has copied all the data that master has now.
 func (s *Server) awaitCopyOf(master *Server) {
 	s.awaitReply("master_link_status:up", "info", "replication")
 	want := master.offset()

@@ -11,10 +11,10 @@ import (
 	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
-// A Request is what a Limit knows of a command.
+// A Request describes the size of one Redis command, so that a Limit can decide whether to refuse the command.
 type Request struct {
 	Arguments, Bytes int
-	Pipelined        int // commands that came before it without waiting for their replies
+	Pipelined        int // how many earlier commands the client sent in the same pipeline, before this command
 	ConnectionBytes  int // the bytes that the connection has carried, including this command
 }
 
@@ -22,10 +22,11 @@ type Request struct {
 // let the request pass, or Drop.
 type Limit func(Request) string
 
-// Drop is a Limit's answer that closes the connection without a reply.
+// Drop is the value that a Limit function returns to close the connection without a reply.
 const Drop = "drop"
 
-// StartLimited runs a proxy in front of a server, and returns the proxy's URL. The proxy applies a limit.
+// StartLimited runs a proxy in front of a Redis server, and returns the proxy's URL. The proxy calls limit for each
+// command, to decide whether to refuse it.
 func StartLimited(t testing.TB, s *Server, limit Limit) string {
 	proxy := proxytest.New(limitedListener{listen(t), limit}, s.Addr, proxytest.Options{})
 	t.Cleanup(proxy.Close)
@@ -45,8 +46,8 @@ func (l limitedListener) Accept() (net.Conn, error) {
 	return &limitedConn{Conn: client, limit: l.limit, in: bufio.NewReaderSize(client, 1<<20)}, nil
 }
 
-// A limitedConn reads a client's commands. It replaces a refused command with a script that returns the error, so
-// that the replies stay in order.
+// A limitedConn reads a client's Redis commands, and applies a Limit to each. It replaces a refused command with a Lua
+// script that returns the error. So the error comes from Redis itself, in the right order among the other replies.
 type limitedConn struct {
 	net.Conn
 	limit   Limit

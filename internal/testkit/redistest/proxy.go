@@ -15,7 +15,7 @@ type Proxy struct {
 	mu     sync.Mutex
 	marker []byte
 	left   int
-	before func() // runs before a chosen request; if nil, the reply is lost instead
+	before func() // runs before a matching request is passed on; if nil, the proxy drops that request's reply
 }
 
 // StartProxy runs a proxy until the test ends.
@@ -35,7 +35,8 @@ func (p *Proxy) LoseReplies(word string, n int) { p.arm(word, n, nil) }
 // Before runs f just before the next request that contains word reaches the server.
 func (p *Proxy) Before(word string, f func()) { p.arm(word, 1, f) }
 
-// Pending returns how many more requests LoseReplies or Before is waiting for.
+// Pending returns how many more matching requests the proxy will interfere with, after the last call of LoseReplies or
+// Before.
 func (p *Proxy) Pending() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()

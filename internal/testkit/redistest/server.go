@@ -1,5 +1,5 @@
-// Package redistest runs real redis-server processes for tests, alone, under a Sentinel or as a
-// Cluster. They listen on loopback and end with the test, which is skipped if redis-server is not
+// Package redistest runs real redis-server processes for tests: a single server, a master under a Sentinel, or a
+// Cluster. The servers listen on loopback, and stop when the test ends. The test is skipped if redis-server is not
 // installed.
 package redistest
 
@@ -27,7 +27,7 @@ const (
 	snapshot = "dump.rdb"
 )
 
-// A Server is one redis-server. It writes a snapshot only when told to.
+// A Server is one redis-server process. It saves its data to disk only when a test asks, with Save.
 type Server struct {
 	Addr   string
 	Client *redis.Client // for the test's own commands
@@ -56,7 +56,8 @@ func serverConfig(t testing.TB) string {
 	return "save \"\"\nrepl-diskless-sync-delay 0\n" + userConfig(t, Dedupe, Stream, Condition)
 }
 
-// start tries new ports until the server is up. Another program may take a free port before the server binds to it.
+// start runs a redis-server on a free port. If the server does not come up, start tries another port, up to five times,
+// because another program may have taken the port first.
 func start(t testing.TB, certs *TLS, config string, args func() []string) *Server {
 	t.Helper()
 	if _, err := exec.LookPath("redis-server"); err != nil {
@@ -131,7 +132,8 @@ func (s *Server) Kill() {
 	}
 }
 
-// Restart kills the server and starts it at the same address, with what it last saved, if anything.
+// Restart kills the server and starts it again at the same address. The server then has only the data of the last Save,
+// or no data if Save was never called.
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
@@ -139,7 +141,7 @@ func (s *Server) Restart() {
 	Await(s.t, "redis-server to answer", func() bool { return s.Client.Ping(s.t.Context()).Err() == nil })
 }
 
-// RestartEmpty is Restart without the snapshot.
+// RestartEmpty kills the server, deletes its saved data, and starts it again at the same address.
 func (s *Server) RestartEmpty() {
 	s.t.Helper()
 	s.Kill()
@@ -147,10 +149,10 @@ func (s *Server) RestartEmpty() {
 	s.Restart()
 }
 
-// Freeze stops the process, which leaves its connections open and silent.
+// Freeze suspends the server's process until Thaw. Its connections stay open, but get no replies.
 func (s *Server) Freeze() { require.NoError(s.t, s.process.Signal(stopSignal)) }
 
-// Thaw lets a frozen server go on.
+// Thaw resumes a server that Freeze has suspended.
 func (s *Server) Thaw() { require.NoError(s.t, s.process.Signal(continueSignal)) }
 
 func (s *Server) port() string { return strings.TrimPrefix(s.Addr, host+":") }
@@ -169,7 +171,8 @@ func open(t testing.TB, url string, config *tls.Config) redis.UniversalClient {
 	return client
 }
 
-// Await polls a condition, on the caller's goroutine, until it holds.
+// Await calls condition repeatedly, on the caller's goroutine, until it returns true. After a minute it fails the test,
+// with a message that includes what.
 func Await(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {

@@ -31,7 +31,7 @@ type TLS struct {
 	config *tls.Config
 }
 
-// NewTLS makes a certificate that no system trusts.
+// NewTLS makes a self-signed certificate, and returns a TLS that starts test servers with it.
 func NewTLS(t testing.TB) *TLS {
 	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -62,7 +62,7 @@ func NewTLS(t testing.TB) *TLS {
 	return certs
 }
 
-// Open works like the function [Open], but the client has the certificate.
+// Open returns a Redis client as the function [Open] does, but the client uses TLS with the test certificate.
 func (certs *TLS) Open(t testing.TB, url string) redis.UniversalClient {
 	t.Helper()
 	if certs == nil {
@@ -78,8 +78,8 @@ func (certs *TLS) scheme() string {
 	return "rediss"
 }
 
-// listenOn returns the arguments that make a server listen on port. A TLS server also gets a port without TLS,
-// which clients must not pick.
+// listenOn returns the arguments that make redis-server listen on port. A TLS server also listens on a second port
+// without TLS, so that a test fails if a client wrongly picks that port.
 func (certs *TLS) listenOn(t testing.TB, port string) []string {
 	if certs == nil {
 		return []string{"--port", port}

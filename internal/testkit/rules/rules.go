@@ -1,11 +1,13 @@
 //go:build ruleguard
 
-// Package gorules has the rules for statements that golangci-lint applies, through gocritic's ruleguard.
+// Package gorules holds this project's custom lint rules for Go statements. golangci-lint applies them through
+// gocritic's ruleguard check.
 package gorules
 
 import "github.com/quasilyte/go-ruleguard/dsl"
 
-// The header of an if or a switch may declare what its condition tests, and does nothing else.
+// header reports an if or a switch that has an assignment or a bare call before its condition. Only a declaration is
+// allowed there, as in `if err := f(); err != nil`.
 func header(m dsl.Matcher) {
 	m.Match(`$*_ = $*_`, `$_ += $_`, `$_ -= $_`, `$_++`, `$_--`).
 		Where(m["$$"].Node.Parent().Is("IfStmt") || m["$$"].Node.Parent().Is("SwitchStmt")).
@@ -22,7 +24,8 @@ func header(m dsl.Matcher) {
 		Report("move this call out of the header, to a line of its own")
 }
 
-// A multiple assignment is for a swap, or for the results of one call.
+// assignment reports a statement that assigns several values at once. That is allowed only to swap two variables, or to
+// take the results of one call.
 func assignment(m dsl.Matcher) {
 	m.Match(
 		`$*_ := $_, $_, $*_`,

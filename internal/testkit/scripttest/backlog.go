@@ -11,18 +11,19 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A backlog has the script commands that take a queue through the steps that a driver would. A command that names
-// no queue works on the queue that was named last.
+// A backlog implements the script commands that read and acknowledge a destination's queue step by step. In a running
+// node, the destination's driver (the code that sends its messages) does these steps. A command that names no queue
+// works on the queue that was named last.
 type backlog struct {
 	node  *Node
 	name  string
 	batch *queue.Batch    // the batch that was read last
 	marks []envelope.Mark // the mark of each batch that has been read
-	shown journal.Head    // the journal's head at the last look command
+	shown journal.Head    // the end of the journal, as recorded by the last "look" command
 }
 
-// BacklogCommands returns the commands of a node, plus the commands that act as the node's drivers and as the
-// relays around the node.
+// BacklogCommands returns the script commands of Node.Commands, plus commands that act in place of the node's drivers
+// (the code that sends to each destination) and of other nodes.
 func BacklogCommands(s *Script) Commands {
 	b := &backlog{node: NewNode(s)}
 	return b.node.Commands(Commands{
@@ -41,7 +42,7 @@ func (b *backlog) ledger() *forward.Ledger { return b.node.Ledgers.Ledger(b.name
 func (b *backlog) queue() *queue.Queue     { return b.ledger().Queue() }
 func (b *backlog) save()                   { b.ledger().Save(journal.Notes{}) }
 
-// read QUEUE [count=N] [bytes=SIZE] [blocks|items] reads the next batch.
+// read is the script command "read QUEUE [count=N] [bytes=SIZE] [blocks|items]". It reads the queue's next batch.
 func (b *backlog) read(l Line) {
 	n := b.node
 	b.name = l.Word()
@@ -69,7 +70,8 @@ func (b *backlog) read(l Line) {
 	n.Say("%s", text)
 }
 
-// park parks the messages that the last read chose for parking.
+// park is a script command. It parks the messages that the last "read" command found must wait, such as delayed
+// messages.
 func (b *backlog) park(Line) { b.node.OK(b.queue().Commit(b.node.Context(), &b.batch.Park)) }
 
 // ack marks the last batch as delivered.
@@ -84,7 +86,8 @@ func (b *backlog) sync(Line) {
 	b.node.OK(b.node.Dir.Messages.Sync())
 }
 
-// verify [batch=N] recomputes the mark of the latest batch, or of the N'th, and shows whether the hash is the same.
+// verify is the script command "verify [batch=N]". It computes again the mark of the last batch that was read, or of
+// the Nth batch. It prints whether the mark's hash is the same as when the batch was read.
 func (b *backlog) verify(l Line) {
 	n := b.node
 	mark := b.marks[cmp.Or(l.Int("batch"), len(b.marks))-1]
@@ -94,7 +97,7 @@ func (b *backlog) verify(l Line) {
 	n.Say("mark at %d: same hash: %t, messages: %d", mark.Position, measured.Mark.Hash == mark.Hash, measured.Count)
 }
 
-// finish id=ID delivers one item of the batch.
+// finish is the script command "finish id=ID". It marks one message of the last batch as delivered.
 func (b *backlog) finish(l Line) {
 	for _, item := range b.batch.Items {
 		if item.ID == l.Text("id") {
@@ -104,7 +107,8 @@ func (b *backlog) finish(l Line) {
 	}
 }
 
-// withdraw id=ID [in_doubt] discards one record of the batch.
+// withdraw is the script command "withdraw id=ID [in_doubt]". It discards one record of the last batch. in_doubt means
+// that the receiver may already have the record.
 func (b *backlog) withdraw(l Line) {
 	c := queue.Change{InDoubt: l.Has("in_doubt")}
 	for _, r := range b.batch.Records {
@@ -115,10 +119,12 @@ func (b *backlog) withdraw(l Line) {
 	b.node.OK(b.queue().Commit(b.node.Context(), &c))
 }
 
-// resolve acts as if the receiver has answered, so that no withdrawn record is in doubt any more.
+// resolve is a script command that acts as if the receiver has reported its mark. After that, no discarded record is
+// "in doubt" (possibly received) any more. See queue.Change.InDoubt.
 func (b *backlog) resolve(Line) { b.node.OK(b.queue().ResolveWithdrawn(b.node.Context())) }
 
-// rewind to=POSITION moves the queue's cursor back, as for a receiver that has lost what it acknowledged.
+// rewind is the script command "rewind to=POSITION". It moves the queue's cursor back, as a sender does when the
+// receiver has lost messages that it had acknowledged.
 func (b *backlog) rewind(l Line) {
 	n := b.node
 	q := b.queue()
@@ -131,7 +137,7 @@ func (b *backlog) rewind(l Line) {
 	n.Say("to send again: %d, some were freed: %t", gap.Count, freed)
 }
 
-// requeue QUEUE requeues the parked messages that are due.
+// requeue is the script command "requeue QUEUE". It puts the parked messages whose wait is over back in the queue.
 func (b *backlog) requeue(l Line) {
 	n := b.node
 	due, err := n.Queues.RequeueDue(n.Context(), n.Queues.Queue(l.Word()), true)

@@ -11,19 +11,19 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// The commands in this file act as the relays that send to the node and receive from it.
+// The script commands in this file act in place of other nodes, which send to the node under test or receive from it.
 
 func laneOf(l Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
-// forward RECEIVER [lane=N] records that RECEIVER has acknowledged the last batch. The batch must have been read as
-// blocks.
+// forward is the script command "forward RECEIVER [lane=N]". It records that RECEIVER has acknowledged the last batch.
+// The batch must have been read with "read QUEUE blocks".
 func (b *backlog) forward(l Line) {
 	b.ledger().Forward(b.batch, ordered.ReceiverLane{Receiver: l.Word(), Lane: laneOf(l)})
 	b.save()
 }
 
-// receipt RECEIVER at=RUN is=STATE [lane=N] applies a receipt from RECEIVER that gives one state to a run of
-// positions.
+// receipt is the script command "receipt RECEIVER at=RUN is=STATE [lane=N]". It applies a receipt from RECEIVER, which
+// says that the messages in RUN have the state STATE. RUN is a range of positions, such as 3..7.
 func (b *backlog) receipt(l Line) {
 	n := b.node
 	receipt := envelope.Receipt{Lane: laneOf(l), From: l.Run("at").First}
@@ -35,7 +35,8 @@ func (b *backlog) receipt(l Line) {
 	}
 }
 
-// resend [RECEIVER] treats all of RECEIVER's unsettled copies as missing, and queues every missing message again.
+// resend is the script command "resend [RECEIVER]". It assumes that RECEIVER has lost every message that it has not
+// settled. It then queues every lost message again.
 func (b *backlog) resend(l Line) {
 	b.ledger().GiveUp(func(h ordered.ReceiverLane) bool { return h.Receiver == l.Word() }, 0)
 	resent, err := b.ledger().Resend(b.node.Context())
@@ -52,8 +53,8 @@ func (b *backlog) link(Line) {
 		c.Pending().Count, c.Forwarded, c.RemoteDead, b.ledger().OneCopy(), c.Delivered, c.Superseded)
 }
 
-// supersede QUEUE [sent=POSITION] applies the setting "keep: latest", with a newly built index. The records before
-// POSITION count as being sent already.
+// supersede is the script command "supersede QUEUE [sent=POSITION]". It applies the setting "keep: latest" to the
+// queue, with a newly built index of keys. The records before POSITION are treated as already sent.
 func (b *backlog) supersede(l Line) {
 	n := b.node
 	b.name = l.Word()
@@ -64,8 +65,8 @@ func (b *backlog) supersede(l Line) {
 	}
 }
 
-// receive [lane=N] [age=DURATION] stores its input as the next batch from another relay. age is how long ago that
-// relay accepted the messages.
+// receive is the script command "receive [lane=N] [age=DURATION]". It stores the messages in its input lines as the
+// next batch from another node. age is how long ago that node accepted the messages.
 func (b *backlog) receive(l Line) {
 	n := b.node
 	messages := n.Messages(l.Input)
@@ -86,8 +87,8 @@ func (b *backlog) receive(l Line) {
 	n.OK(err)
 }
 
-// upstream at=RUN [lane=N] runs the audit. It then shows the receipt that the sending relay would get for a run of
-// positions.
+// upstream is the script command "upstream at=RUN [lane=N]". It runs the audit, which works out the states of received
+// messages. It then prints the receipt that the sending node would get for RUN, a range of positions such as 3..7.
 func (b *backlog) upstream(l Line) {
 	n := b.node
 	var backlogs []audit.Backlog
@@ -102,8 +103,8 @@ func (b *backlog) upstream(l Line) {
 	n.Say("%s", Spans(&receipt))
 }
 
-// drop-copies before=POSITION drops the local copies of forwarded messages, as a node does when its data directory
-// is full.
+// dropCopies is the script command "drop-copies before=POSITION". It drops the local copies of forwarded messages, as a
+// node does when its data directory is full.
 func (b *backlog) dropCopies(l Line) {
 	var copies storage.Backlog = b.ledger()
 	if b.site() != nil {

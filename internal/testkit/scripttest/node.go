@@ -25,8 +25,9 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A Node wires together the packages that package delivery uses, on a filesystem in memory. It has no event loop,
-// so only a script's commands make anything happen.
+// A Node is a partial relay node for test scripts, on a filesystem in memory. It connects the packages that package
+// delivery uses, such as storage, queues and dedupe. It has no event loop, so only a script's commands make anything
+// happen.
 type Node struct {
 	*Script
 	FS       *memfs.FS
@@ -45,11 +46,11 @@ type Node struct {
 	store        dedupe.Store
 	deduped      deduper.Cursor
 	random       *rand.ChaCha8
-	batches      int    // how many batches the accept command has numbered
-	asOf         string // the token of the last dry run
+	batches      int    // how many batches "accept repeat=N" has stored; appended to ids to make them unique
+	asOf         string // the api.Result.AsOf that the last dry run returned
 }
 
-// NewNode returns a node that a script has yet to start.
+// NewNode returns a node that is not running yet. The script starts it with the command "start".
 func NewNode(s *Script) *Node {
 	n := &Node{Script: s, FS: memfs.New(), random: rand.NewChaCha8([32]byte{})}
 	s.Cleanup(n.stop)
@@ -68,8 +69,8 @@ func (n *Node) Commands(own Commands) Commands {
 	return all
 }
 
-// start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION] opens the data directory. It takes the same
-// input as reload.
+// start is the script command "start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION]". It opens the
+// data directory. Its input lines list the destinations, in the format that Node.reload describes.
 func (n *Node) start(l Line) {
 	n.limits = storage.Limits{
 		MaxBytes: int64(cmp.Or(l.Int("max"), 1<<30)),
@@ -154,7 +155,7 @@ func (n *Node) reload(l Line) {
 
 func (n *Node) stop() {
 	if n.Dir != nil {
-		_ = n.Dir.Close() // Close fails after a power cut
+		_ = n.Dir.Close() // ignore the error, because Close always fails after a simulated power cut
 	}
 }
 
@@ -164,15 +165,15 @@ func (n *Node) restart(Line) {
 	n.open()
 }
 
-// crash cuts the power, which loses all that was not synced, and starts the node again.
+// crash simulates a power cut, which loses every write that was not synced, and starts the node again.
 func (n *Node) crash(Line) {
 	n.FS = n.FS.Crash(memfs.KeepNone)
 	n.stop()
 	n.open()
 }
 
-// damage text=TEXT stops the node, flips a bit in the first occurrence of TEXT in the journal of messages, and
-// starts the node again.
+// damage is the script command "damage text=TEXT". It stops the node, flips a bit in the first occurrence of TEXT in
+// the journal of messages, and starts the node again.
 func (n *Node) damage(l Line) {
 	n.Must(n.Dir.Close())
 	files, err := n.FS.ReadDir("/data/messages")
@@ -185,8 +186,8 @@ func (n *Node) damage(l Line) {
 	n.open()
 }
 
-// notes TEXT lists the keys of the notes, and the names of the routes that have a total. It lists only those that
-// contain TEXT.
+// notes is the script command "notes TEXT". It lists the keys of the journals' notes (see journal.Notes), and the names
+// of the routes for which the journal keeps a running total. It lists only the keys and names that contain TEXT.
 func (n *Node) notes(l Line) {
 	keys := slices.Collect(maps.Keys(n.Dir.Messages.Notes("")))
 	keys = slices.AppendSeq(keys, maps.Keys(n.Dir.ParkedLog.Notes("")))
@@ -197,7 +198,8 @@ func (n *Node) notes(l Line) {
 	n.Say("%s", List(slices.DeleteFunc(keys, func(key string) bool { return !strings.Contains(key, l.Word()) })))
 }
 
-// disk [free=SIZE] [fails=FOLDER] sets the volume's free space, and makes every write in FOLDER fail.
+// disk is the script command "disk [free=SIZE] [fails=FOLDER]". It sets the volume's free space, and makes every write
+// in FOLDER fail.
 func (n *Node) disk(l Line) {
 	n.FS.SetCapacity(1 << 40)
 	if l.Has("free") {
@@ -211,7 +213,8 @@ func (n *Node) disk(l Line) {
 	})
 }
 
-// tidy does the upkeep that a running node does every second.
+// tidy does the maintenance that a running node does every second, such as saving each queue's progress and freeing
+// disk space.
 func (n *Node) tidy(Line) {
 	for _, name := range append(n.names(), routing.Unrouted) {
 		n.Queues.Queue(name).CatchUp()

@@ -13,8 +13,9 @@ import (
 
 type operatorMethod func(*operate.Operator, context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
 
-// operatorCommands returns the commands that discard, replay and add dead letters. Each takes a filter, and
-// optionally dry_run or as_of. An as_of without a value uses the token of the last dry run.
+// operatorCommands returns the script commands that discard or replay messages, and that add, discard or replay dead
+// letters. Each command takes a filter, and optionally dry_run or as_of. An as_of without a value uses the token
+// (api.Result.AsOf) of the last dry run.
 func (n *Node) operatorCommands() Commands {
 	command := func(do operatorMethod) func(Line) {
 		return func(l Line) {
@@ -38,7 +39,8 @@ func (n *Node) operatorCommands() Commands {
 	}
 }
 
-// Filter returns a command's filter. since and before are ages: since=1h means since one hour ago.
+// Filter builds a message filter from the arguments of a script command. The arguments since and before are ages:
+// since=1h means since one hour ago.
 func Filter(l Line) api.Filter {
 	f := api.Filter{
 		Ref:         l.Text("ref"),

@@ -1,5 +1,5 @@
-// Package scripttest runs a package's narrated scripts: the files in its testdata folder, which hold
-// commands and the output that each must give.
+// Package scripttest runs test scripts, which are the files in a package's testdata folder. A script holds commands,
+// and the output that each command must give.
 //
 //	# A comment says what the next command shows.
 //	command word key=value
@@ -7,7 +7,8 @@
 //	----
 //	its output
 //
-// Scripts run on a fake clock. `go test -rewrite` writes their actual output into them, for review.
+// Scripts run on a fake clock. `go test -rewrite` replaces the expected output in each script with the actual output,
+// so that you can review the difference.
 package scripttest
 
 import (
@@ -25,16 +26,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Commands are what a script may do, by name. Every script also has `sleep DURATION`.
+// Commands maps the name of each script command to the function that runs it. Every script also has the command `sleep
+// DURATION`.
 type Commands map[string]func(Line)
 
-// A Script is one file that is being run.
+// A Script is the state of one test script while it runs.
 type Script struct {
 	*testing.T
 	out strings.Builder
 }
 
-// Run runs each script with its own set of commands.
+// Run runs every script in the folder testdata. It calls commands once for each script, to get the commands that the
+// script may use.
 func Run(t *testing.T, commands func(*Script) Commands) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		t.Parallel()
@@ -62,13 +65,14 @@ func Run(t *testing.T, commands func(*Script) Commands) {
 // Say adds a line to the present command's output.
 func (s *Script) Say(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
 
-// kibibytes matches sizes on disk, which vary a little with random epochs and the order of notes.
+// kibibytes matches a size such as "12.5 KiB", so that the size can be hidden in a script's output. Sizes on disk vary
+// a little between runs, because the journal stores random ids, and writes some data in no fixed order.
 var kibibytes = regexp.MustCompile(`[0-9.]+ KiB`)
 
 // OK reports whether err is nil. If it is not, OK adds the error to the command's output.
 func (s *Script) OK(err error) bool {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
-		s.Say("error: %v", failed.Err) // leave out the path, because a segment's name is random
+		s.Say("error: %v", failed.Err) // leave out the file's path, because journal files have random names
 	} else if err != nil {
 		s.Say("error: %s", kibibytes.ReplaceAllString(err.Error(), "N KiB"))
 	}
@@ -81,8 +85,8 @@ func (s *Script) Must(err error) {
 	require.NoError(s, err)
 }
 
-// A Line is a command, or one line of a command's input. For a key that the line lacks, its methods return the zero
-// value.
+// A Line is a parsed line of a script: a command, or one line of a command's input. Its arguments have the form
+// key=value. If the line has no argument with a given key, methods such as Text and Int return the zero value.
 type Line struct {
 	Name  string
 	Input []Line
@@ -99,7 +103,7 @@ func (l Line) Word() string {
 	return l.args[0].Key
 }
 
-// Has reports whether l has a key.
+// Has reports whether the line has an argument named key, with or without a value.
 func (l Line) Has(key string) bool { return l.find(key) != nil }
 
 func (l Line) find(key string) *datadriven.CmdArg {
@@ -111,7 +115,7 @@ func (l Line) find(key string) *datadriven.CmdArg {
 	return nil
 }
 
-// List returns the values of key=(a,b).
+// List returns the values of the line's argument named key. For key=(a,b), it returns a and b.
 func (l Line) List(key string) []string {
 	if arg := l.find(key); arg != nil {
 		return arg.Vals
@@ -119,13 +123,13 @@ func (l Line) List(key string) []string {
 	return nil
 }
 
-// Text returns a key's value.
+// Text returns the value of the line's argument named key.
 func (l Line) Text(key string) string { return strings.Join(l.List(key), ",") }
 
-// Int returns a key's value, which is a number or a size such as 4KiB.
+// Int returns the value of the line's argument named key. The value is a number, or a size such as 4KiB.
 func (l Line) Int(key string) int { return int(parse(l.script, l.Text(key), humanize.ParseBytes)) }
 
-// Duration returns a key's value, which is a duration such as 90s.
+// Duration returns the value of the line's argument named key. The value is a duration such as 90s.
 func (l Line) Duration(key string) time.Duration {
 	return parse(l.script, l.Text(key), time.ParseDuration)
 }

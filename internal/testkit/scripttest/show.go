@@ -28,7 +28,8 @@ func destinationOf(l Line) string {
 	return l.Word()
 }
 
-// counts shows each destination's counts. It leaves out every count that is zero, except pending.
+// counts prints each destination's message counts. It always prints the count of pending messages, and prints the other
+// counts only if they are not zero.
 func (n *Node) counts(Line) {
 	for _, name := range n.names() {
 		c := n.Ledgers.Ledger(name).Counts()

@@ -32,7 +32,8 @@ func (s *Script) State(name string) envelope.State {
 	return 0
 }
 
-// Run returns a key's value as a run of positions. For example, 3..7 means the positions 3 to 6.
+// Run returns the value of the line's argument named key, as a range of positions. For example, 3..7 means the
+// positions 3 to 6.
 func (l Line) Run(key string) envelope.Run {
 	first, end, _ := strings.Cut(l.Text(key), "..")
 	number := func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }

@@ -46,9 +46,9 @@ func (n *Node) Messages(lines []Line) (messages []envelope.Envelope) {
 	return messages
 }
 
-// accept [repeat=N] [deliver=DESTINATION] stores its input as one batch. With repeat, it stores the input N times,
-// and adds a number to each id. With deliver, DESTINATION delivers after each batch. accept stops at the first
-// batch that is refused.
+// accept is the script command "accept [repeat=N] [deliver=DESTINATION]". It stores the messages in its input lines as
+// one batch. With repeat, it stores the batch N times, and adds a number to each id. With deliver, it delivers
+// DESTINATION's messages after each batch. accept stops at the first batch that is refused.
 func (n *Node) accept(l Line) {
 	delivered := 0
 	for i := range max(l.Int("repeat"), 1) {
@@ -87,7 +87,7 @@ func (n *Node) follow() {
 	n.deduped = n.deduped.Follow(sinks, n.Dir.Messages.Head().Position)
 }
 
-// dedupe gives a verdict to every record up to the journal's head.
+// dedupe decides, for every record in the journal that dedupe has not yet checked, whether the record is a duplicate.
 func (n *Node) dedupe(Line) {
 	head := n.Dir.Messages.Head().Position
 	n.follow()
@@ -102,7 +102,8 @@ func (n *Node) dedupe(Line) {
 	}
 }
 
-// Verdicts returns dedupe's verdicts at a destination, or nil if the destination is not a sink.
+// Verdicts returns dedupe's decisions on which of a destination's records are duplicates. It returns nil if the
+// destination is not a sink.
 func (n *Node) Verdicts(destination string) *deduper.Verdicts {
 	if rule := n.Intake.Table().Find(destination); rule == nil || !rule.Sink {
 		return nil
@@ -110,8 +111,8 @@ func (n *Node) Verdicts(destination string) *deduper.Verdicts {
 	return n.Deduper.Verdicts(destination)
 }
 
-// NextRead returns the arguments for reading everything that a destination may send. For a sink, it first lets
-// dedupe catch up.
+// NextRead returns the arguments for reading every message that a destination may send now. For a sink, it first runs
+// dedupe on all new records.
 func (n *Node) NextRead(destination string) queue.Read {
 	r := queue.Read{
 		From: n.Queues.Queue(destination).Cursor(), To: n.Dir.Messages.Head().Position,
@@ -125,7 +126,8 @@ func (n *Node) NextRead(destination string) queue.Read {
 	return r
 }
 
-// deliver DESTINATION sends every message that can be sent now. It parks and requeues messages as a driver would.
+// deliver is the script command "deliver DESTINATION". It sends every message that can be sent now. Like a running
+// node, it parks messages that must wait, and requeues parked messages whose wait is over.
 func (n *Node) deliver(l Line) {
 	n.Say("sent %s", List(n.drain(destinationOf(l))))
 }
@@ -134,7 +136,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	q := n.Queues.Queue(destination)
 	stuck := false
 	for {
-		time.Sleep(time.Millisecond) // the parked store rounds times up
+		time.Sleep(time.Millisecond) // let time pass, because the due times of parked messages are rounded up
 		due, err := n.Queues.RequeueDue(n.Context(), q, true)
 		stuck = stuck || !n.OK(err)
 		q.CatchUp()
@@ -155,7 +157,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	}
 }
 
-// IDs returns the ids of the messages in a batch of any form.
+// IDs returns the ids of the messages in a batch, whether the batch holds them as Blocks, Records or Items.
 func (n *Node) IDs(b *queue.Batch) (ids []string) {
 	for _, block := range b.Blocks {
 		messages, err := block.Unpack(nil)

@@ -12,21 +12,23 @@
 //
 // # Every seed
 //
-// A seed chooses how long syncs take. Under some seeds a sync may stall for over a second, so that upkeep runs
-// during a commit. Limits on relay's speed do not count that time. A seed also chooses how much a connection
-// buffers before its writer blocks.
+// A seed is the number from which one simulation makes its random choices. It chooses how long syncs take. Under some
+// seeds a sync may stall for over a second, so that the node's periodic maintenance runs during a commit. The checks of
+// relay's speed do not count that time. A seed also chooses how much a connection buffers before its writer blocks.
 //
-// A fault excuses only the messages that it concerns: see message.atRisk. Each kind of seed has a floor on how
-// much it checks, so an excuse that is too wide fails the test. The journals' notes are counted too:
+// After a fault, the checks are relaxed only for the messages that the fault can affect: see message.atRisk. Each kind
+// of seed must check a minimum amount, so relaxing too many checks fails the test. The journals' notes (see
+// journal.Notes) are counted too, and these failures are reported:
 //
 //	NOTES GROW     beside a backlog, a node has more notes than its queues, lanes and chunks explain
 //	NOTES LEFT     a node has drained and freed its records, and keeps notes about them
 //
 // # Seeds of faults
 //
-// These break networks, disks and processes under concurrent producers. Odd seeds are strict: they
-// have one secondary, and no restore, clone, rollback, damage or clock jump. Before the healing, and between
-// faults once a bit has flipped, they check that each sink has what a primary lists as delivered.
+// These seeds break networks, disks and processes while several producers send. Odd seeds are strict: they have one
+// secondary, and no restore, clone, rollback, damage or clock jump. They check that each sink has every message that a
+// primary lists as delivered. That check runs before the faults are healed, and also between faults once a bit has
+// flipped.
 //
 // # Seeds of features
 //
@@ -65,15 +67,15 @@
 //
 // The features renames, replicas and lost-invites need only the checks that every seed has.
 //
-// A repeat or a change of order fails unless one of the manual's limits covers that message.
+// A repeated or reordered message fails the test, unless a limit stated in the docs allows it for that message.
 //
 // # Limits
 //
 // A seed fixes the topology, the traffic and the faults. It does not fix the order of goroutines or
 // relay's own jitter, so a failure may need -count to show again.
 //
-// A bubble has one clock. Clocks therefore jump only while every node is down, and all together.
-// Of the filesystem's calls, only syncs take time. The clock stands still while a goroutine waits for a
-// sync.Mutex, so code that syncs, writes to a connection or sleeps under one hangs a seed until -timeout.
-// Such code needs a lock of package iolock.
+// All nodes in a simulation share one virtual clock. So the clock jumps only while every node is down, and for all
+// nodes together. Of the filesystem's calls, only syncs take time. The clock stands still while a goroutine waits for a
+// sync.Mutex. So if code syncs, writes to a connection or sleeps while it holds a sync.Mutex, the simulation hangs
+// until -timeout. Such code needs a lock from package iolock.
 package sim
