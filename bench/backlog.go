@@ -6,19 +6,19 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// sites are the sending and the receiving site of relay or of NATS, with a proxy as the link between them. The
-// backlog workloads run on sites.
+// sites is a sending server and a receiving server, both relay or both NATS, with a proxy as the link between them. The
+// benchmarks that build up a backlog use this type.
 type sites struct {
 	*route
 	link          *proxy
 	sender        *process
 	senderDir     string
-	pause, resume func() // stop and start delivery, with the link up
+	pause, resume func() // pause and resume stop and restart delivery, without cutting the link
 	arrivals      func(n int) <-chan time.Time
 }
 
-// queue sends n orders while the sender cannot forward them. It returns the sender's bytes on disk per order, and
-// the sender's peak memory in MiB.
+// queue sends n sample messages (see orders) while the sender cannot forward them. It returns the sender's bytes on
+// disk per message, and the sender's peak memory in MiB.
 func (s sites) queue(n int) (disk, peak float64) {
 	style := batches()
 	style.streamed = true
@@ -27,7 +27,7 @@ func (s sites) queue(n int) (disk, peak float64) {
 	return float64(s.t.dirBytes(s.senderDir)-empty) / float64(n), s.sender.peakMiB()
 }
 
-// drain builds a backlog of n orders, and measures how long the backlog takes to cross the link.
+// drain builds a backlog of n messages at the sender, and measures how long the backlog takes to cross the link.
 func (s sites) drain(n int) figures {
 	s.pause()
 	disk, peak := s.queue(n)
@@ -35,8 +35,8 @@ func (s sites) drain(n int) figures {
 	returned := s.link.Returned()
 	start := s.resume
 	if s.link.shape.Delay > 0 {
-		// Start timing only when the first messages leave. A new NATS source needs several round trips to set
-		// itself up, and those should not count.
+		// Start timing only when the first messages leave the sender. NATS needs several round trips before it starts
+		// to copy a stream, and that time should not count.
 		const handshake = 4 << 10
 		s.resume()
 		s.t.until(func() bool { return s.link.Carried() > before+handshake || s.arrived() > 0 })
@@ -68,16 +68,17 @@ func (s sites) outage() figures {
 	return figures{duration: seconds}
 }
 
-// longOutage queues n orders while the link is cut, and times a status call and a search on the primary. It then
-// kills and restarts the primary. The secondary's sink stays paused until the primary has forwarded every order, so
-// that all the orders are unsettled at once.
+// longOutage queues n messages while the link is cut, and times a status call and a search on the primary. It then
+// kills and restarts the primary, and restores the link. The secondary's sink stays paused until the primary has
+// forwarded every message. That measures the primary's memory while none of the n messages is settled.
 func (p *relayPair) longOutage(n int) figures {
 	r := p.route
 	found := figures{}
 	p.link.cut()
 	found[diskBytes], found[queuedPeak] = p.sites().queue(n)
 	found[statusTime] = typicalMillis(21, func() { p.primary.status() })
-	found[findTime] = typicalMillis(1, p.findNewest) // the first search, so nothing is cached
+	// time only one search, because later searches would benefit from caches
+	found[findTime] = typicalMillis(1, p.findNewest)
 	peak := p.primary.peakMiB()
 
 	p.primary.kill()

@@ -1,7 +1,7 @@
 package main
 
-// withBaselines returns the list with a copy after each measurement of the relay binary. The copy runs the same
-// workload on the baseline binary.
+// withBaselines returns list with a copy added after each measurement of relay. The copy runs the same workload on
+// binary, the other build of relay that the flag -baseline names.
 func withBaselines(list []*measurement, binary string) (both []*measurement) {
 	for _, m := range list {
 		both = append(both, m)
@@ -14,8 +14,8 @@ func withBaselines(list []*measurement, binary string) (both []*measurement) {
 	return both
 }
 
-// baselineTable returns a table with each row's figure beside the baseline's figure. A row of the wide set is shown
-// at both of its sizes.
+// baselineTable returns a Markdown table that compares each row's result with the result of the binary that the flag
+// -baseline names. If wide is set (see wideSet), each row is shown twice, once for each workload size.
 func baselineTable(rows []row, wide bool) string {
 	table := line("name", "workload", "relay", "baseline", "ratio") + "|---|---|--:|--:|--:|\n"
 	add := func(r row, size string, m *measurement) {

@@ -21,7 +21,7 @@ const (
 	rowHeight  = 50
 )
 
-// chart draws a pair of bars for each headline row, as SVG.
+// chart returns an SVG bar chart that compares relay with NATS. It has two bars for each row that has a label.
 func chart(rows []row) string {
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.charted() })
 	longest := 0.0
@@ -54,7 +54,7 @@ func chart(rows []row) string {
 	return svg.String() + "</svg>\n"
 }
 
-// bar draws one bar, with its caption (which is markup) to the right.
+// bar draws one bar, with its caption to the right. The caption is SVG markup, and is not escaped.
 func bar(svg *strings.Builder, x, y int, width float64, colour, caption string) {
 	fmt.Fprintf(svg, `<rect x="%d" y="%d" width="%.1f" height="%d" rx="2" fill="%s"/>`, x, y, width, barHeight, colour)
 	fmt.Fprintf(svg, `<text x="%.1f" y="%d">%s</text>`+"\n", float64(x)+width+6, y+barHeight-4, caption)

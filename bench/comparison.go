@@ -14,8 +14,8 @@ const (
 
 func longLink() *shape { return &shape{Delay: 300 * time.Millisecond} }
 
-// comparison returns the main table. The number of messages differs between relay and NATS, so that each run takes
-// a few seconds.
+// comparison returns the benchmarks that run by default, in sections. relay and NATS get different numbers of messages,
+// so that each run takes a few seconds.
 func comparison() []section {
 	uplink := relayThroughput("batch-embedded", relaySetup{}, orders(million), batches())
 	return []section{

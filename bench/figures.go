@@ -2,7 +2,7 @@ package main
 
 const perSecond = "msg/s"
 
-// The figures that workloads report. Treat these variables as constants.
+// The quantities that benchmarks measure, each with its name and unit. Treat these variables as constants.
 var (
 	rate         = figure{"rate", perSecond}
 	duration     = figure{"time", "s"}

@@ -22,7 +22,7 @@ func inboxRows() []row {
 	return []row{{"inbox", "inbox: fetching 500 and acknowledging", rate, inbox, pull, times(2), ""}}
 }
 
-// A worker is an application that fetches messages from relay or NATS, and keeps a tally of them.
+// A worker is an application that fetches messages from relay or NATS, and keeps a count and a checksum of them.
 type worker struct {
 	sender interface {
 		prepare(load, style) func()
@@ -35,7 +35,8 @@ func (w *worker) prepare(l load, s style) func() { return w.sender.prepare(l, s)
 func (w *worker) arrived() int                   { return w.acked() }
 func (w *worker) contents() []tally              { return []tally{w.tally} }
 
-// drain sends n messages, and waits until they can be fetched. It then measures how long the function work takes.
+// drain sends n messages, and waits until ready reports that they can be fetched. It then measures how long the
+// function work takes to fetch and acknowledge them.
 func (w *worker) drain(t *trial, n int, ready func() bool, work func()) figures {
 	r := &route{system: w, t: t}
 	r.send(orders(n), batches())
@@ -67,8 +68,8 @@ func (t *trial) fromInbox(n int) figures {
 	})
 }
 
-// fromPullConsumer measures a worker that fetches from NATS. The worker acknowledges each message as NATS's client
-// does by default: it waits for no answer, and for no sync.
+// fromPullConsumer measures a worker that fetches from NATS. The worker acknowledges each message in the default way of
+// NATS's client: it does not wait for the server to confirm the acknowledgement, or to sync it to disk.
 func (t *trial) fromPullConsumer(n int) figures {
 	p := &natsPair{t: t, leafAddr: t.freeAddrs(1)[0]}
 	p.startServer("leaf", p.leafAddr, "")

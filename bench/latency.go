@@ -50,7 +50,7 @@ func (t *trial) next(arrivals <-chan time.Time) (at time.Time) {
 	return at
 }
 
-// arrivals gives the moments at which the next n lines reach the first file.
+// arrivals returns a channel that gives the time at which each of the next n messages appears in the first file sink.
 func (p *relayPair) arrivals(n int) <-chan time.Time {
 	t := p.t
 	moments := make(chan time.Time, n)
@@ -81,7 +81,8 @@ func (p *relayPair) arrivals(n int) <-chan time.Time {
 	return moments
 }
 
-// arrivals gives the moments at which a consumer of the hub's stream gets its next n messages.
+// arrivals returns a channel that gives the time at which each of the next n messages is read from the stream on the
+// receiving NATS server.
 func (p *natsPair) arrivals(n int) <-chan time.Time {
 	moments := make(chan time.Time, n)
 	consumer, err := p.inbox.OrderedConsumer(p.t.ctx, jetstream.OrderedConsumerConfig{

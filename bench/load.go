@@ -13,22 +13,25 @@ import (
 	"github.com/google/uuid"
 )
 
-// A load describes a sequence of messages. Each message is generated from its number alone. So every system gets
-// the same messages, and a load can be verified without keeping the messages in memory.
+// A load describes a sequence of messages to send. Each message is generated from its sequence number alone. So relay
+// and NATS get the same messages, and the delivered messages can be verified without keeping the sent ones in memory.
 type load struct {
-	first, n   int
-	topic      string
-	payload    payload
-	kind       string // the content type, if it is not JSON
-	keys       int    // how many ordering keys the messages share, if any
-	fields     string // more fields for each batch line, each followed by a comma
-	stuckEvery int    // if set, a batch has one uncounted message for stuckTopic per this many
+	first, n int
+	topic    string
+	payload  payload
+	kind     string // the content type, if it is not JSON
+	keys     int    // how many different keys the messages use; zero means that they have no key
+	fields   string // extra JSON fields for each message in a batch, each followed by a comma
+	// stuckEvery, if set, adds one extra message with the topic stuckTopic for every stuckEvery messages. The extra
+	// messages are not counted in n.
+	stuckEvery int
 	idPrefix   string // if set, each id is this prefix and a number from 1, instead of a UUID
 }
 
 func orders(n int) load { return load{n: n, topic: "orders", payload: order} }
 
-// texts, noises and documents are loads whose payloads relay is not tuned for.
+// texts, noises and documents each return a load of n messages, with payloads that relay is not tuned for: short text,
+// random bytes, and 4 KiB of JSON.
 func texts(n int) load { return load{n: n, topic: "orders", payload: sentence, kind: "text/plain"} }
 func noises(n int) load {
 	return load{n: n, topic: "orders", payload: noise, kind: "application/octet-stream"}
@@ -43,7 +46,8 @@ type message struct {
 	data   []byte
 }
 
-// messages yields the load in order. A message's data is valid until the next one.
+// messages yields the load's messages in order. A message's data is valid only until the next message is yielded,
+// because the buffer is reused.
 func (l load) messages() iter.Seq[message] {
 	return func(yield func(message) bool) {
 		var (
@@ -56,8 +60,8 @@ func (l load) messages() iter.Seq[message] {
 			m.number = l.first + i
 			seed := xxhash.Sum64String(strconv.Itoa(m.number))
 			source.Seed(seed, ^seed)
-			binary.BigEndian.PutUint64(id[:], r.Uint64()&^0xf000|0x4000) // version 4
-			binary.BigEndian.PutUint64(id[8:], r.Uint64()>>2|1<<63)      // the RFC's variant
+			binary.BigEndian.PutUint64(id[:], r.Uint64()&^0xf000|0x4000) // set the UUID's version to 4
+			binary.BigEndian.PutUint64(id[8:], r.Uint64()>>2|1<<63)      // the UUID variant bits of RFC 9562
 			m.id = id.String()
 			if l.idPrefix != "" {
 				m.id = l.idPrefix + strconv.Itoa(i+1)
@@ -90,7 +94,7 @@ func (l load) part(i, size int) load {
 	return l
 }
 
-// ndjson returns the load as the body of one batch.
+// ndjson returns the load's messages as the body of one batch request, with one JSON object on each line.
 func (l load) ndjson() (b []byte) {
 	for m := range l.messages() {
 		b = fmt.Appendf(b, `{"topic":"%s","id":"%s",%s`, l.topic, m.id, l.fields)

@@ -1,7 +1,7 @@
-// Command bench measures relay, and NATS JetStream beside it, and prints a Markdown table.
+// Command bench measures relay and NATS JetStream on the same workloads, and prints a Markdown table.
 //
-// Each run starts real processes at their default settings, on loopback and on the real disk. A
-// figure is reported only if every message arrived. It reads /proc, so it runs on Linux only.
+// Each run starts real processes at their default settings, on loopback and on the real disk. A result is reported only
+// if every message arrived. bench reads /proc, so it runs on Linux only.
 package main
 
 import (
@@ -124,7 +124,8 @@ func run(ctx context.Context, o options) error {
 	return err
 }
 
-// prepare makes the working directory, and the binaries that were not given.
+// prepare creates the working directory. It builds relay, and nats-server if needsNATS is set, unless a flag names an
+// existing binary.
 func (o *options) prepare(ctx context.Context, needsNATS bool) (err error) {
 	if o.dir == "" {
 		cache, err := os.UserCacheDir()

@@ -22,23 +22,25 @@ type figures map[figure]float64
 type schedule int
 
 const (
-	everyRun   schedule = iota // in every round, in turn with the other measurements
-	once                       // in one round only, because it takes too long to repeat
-	together                   // once, while the others on this schedule run, because it mostly waits
-	throughout                 // once, while all the others run, because it is idle for a minute or more
+	everyRun   schedule = iota // run as often as the flag -runs says, taking turns with the other measurements
+	once                       // run only once, because it takes too long to repeat
+	together                   // run once, at the same time as the other "together" measurements; it mostly waits
+	throughout                 // run once, in the background of all other measurements; it idles for a minute or more
 )
 
-// A measurement is one workload on one system. Several rows can show its figures.
+// A measurement is one workload on one system, such as relay or NATS. Several rows of the output table can show results
+// of the same measurement.
 type measurement struct {
 	system, workload string
 	schedule         schedule
 	run              func(*trial) figures
-	// noBaseline is set if the workload is not run on the baseline binary. Either its nodes run inside the harness,
-	// or an earlier release lacks a feature that it uses, or it takes too long.
+	// noBaseline is set if the workload is not run on the binary that the flag -baseline names. The possible reasons
+	// are that the workload's nodes run inside the benchmark's own process, that an earlier release lacks a feature
+	// that the workload uses, or that the workload takes too long.
 	noBaseline bool
 
-	binary   string       // the relay to run, if not the usual one
-	baseline *measurement // the same workload on the baseline binary, if there is one
+	binary   string       // the path of the relay binary to run; empty means options.relay
+	baseline *measurement // the same workload on the binary that the flag -baseline names; may be nil
 
 	results []figures
 	err     error
@@ -60,7 +62,8 @@ func (m *measurement) onlyOnce() *measurement {
 
 func (m *measurement) needsNATS() bool { return strings.HasPrefix(m.system, "NATS") }
 
-// plan lists the measurements that rows show, each once.
+// plan returns the measurements that the rows need, without repeats. If withBases is set, it also includes the
+// measurement that each row is compared with (row.base).
 func plan(rows []row, withBases bool) (list []*measurement) {
 	for _, r := range rows {
 		if !slices.Contains(list, r.subject) {
@@ -73,8 +76,9 @@ func plan(rows []row, withBases bool) (list []*measurement) {
 	return list
 }
 
-// measureAll runs the measurements in rounds, so that a slow period of the machine affects all of them alike. A
-// measurement that fails does not stop the others.
+// measureAll runs every measurement once, then runs the repeated ones again, and so on. Taking turns in this way makes
+// a slow period of the machine affect all measurements alike. A measurement that fails does not stop the other
+// measurements.
 func measureAll(ctx context.Context, o options, list []*measurement) (err error) {
 	begin := func(wg *sync.WaitGroup, s schedule) {
 		for _, m := range list {
@@ -119,7 +123,7 @@ func (m *measurement) take(ctx context.Context, o options) {
 	log.Printf("%s (%.1f s): %s", name, time.Since(start).Seconds(), found)
 }
 
-// values returns what each run found for f, in rising order, or nothing if any run failed.
+// values returns the value of the quantity f from each run, in ascending order. It returns nil if any run failed.
 func (m *measurement) values(f figure) (values []float64) {
 	if m == nil || m.err != nil {
 		return nil

@@ -10,13 +10,14 @@ import (
 
 // A natsSetup says how a pair of NATS servers differs from the default: NATS's own settings, and a direct link.
 type natsSetup struct {
-	syncing     bool   // sync every write, as relay does, and not every two minutes
-	compression string // of the link
-	link        *shape // put a proxy between the servers
+	syncing     bool   // if set, NATS syncs every write, as relay does, instead of every two minutes
+	compression string // the compression mode for the link between the servers, such as "s2_best"
+	link        *shape // if set, a proxy with these settings sits between the servers
 	tls         bool
 }
 
-// A natsPair is a leaf node with a file stream, and a hub whose own file stream sources it.
+// A natsPair is two NATS servers, each with a stream that is stored on disk. Producers send to the "leaf" server. The
+// "hub" server copies the leaf's stream into its own stream.
 type natsPair struct {
 	natsSetup
 	route    *route
@@ -45,9 +46,10 @@ func (t *trial) startNATS(setup natsSetup) *natsPair {
 	if setup.tls {
 		files := t.certificate()
 		hub += fmt.Sprintf(", tls {cert_file: %q, key_file: %q}", files.Cert, files.Key)
-		leaf += ", tls {insecure: true}" // checking a certificate costs no bytes
+		leaf += ", tls {insecure: true}" // skip verification, which would not change the bytes on the wire
 	}
-	// Without no_advertise, the leaf would learn the hub's own address and go around the proxy.
+	// Set no_advertise. Without it, the sending server (the leaf) would learn the real address of the receiving server
+	// (the hub), and bypass the proxy.
 	p.startServer("hub", hubAddr, fmt.Sprintf("listen: %q, no_advertise: true%s", linkAddr, hub))
 	if setup.link != nil {
 		p.proxy = t.startProxy(linkAddr, *setup.link)
@@ -61,7 +63,7 @@ func (t *trial) startNATS(setup natsSetup) *natsPair {
 	})
 	t.check(err)
 	p.hub = p.connect(hubAddr)
-	t.until(func() bool { // the hub can reach the leaf's JetStream
+	t.until(func() bool { // wait until the hub server can reach JetStream on the leaf server
 		_, err := p.hub.Conn().RequestWithContext(t.ctx, "$JS.leaf.API.INFO", nil)
 		return err == nil
 	})
@@ -90,7 +92,8 @@ func (p *natsPair) connect(addr string) jetstream.JetStream {
 	return js
 }
 
-// source makes the hub's stream, which copies the leaf's stream from its first message on.
+// source creates the stream on the receiving server (the hub). That stream copies every message from the stream on the
+// sending server (the leaf).
 func (p *natsPair) source() {
 	var err error
 	p.inbox, err = p.hub.CreateStream(p.t.ctx, jetstream.StreamConfig{
@@ -100,9 +103,9 @@ func (p *natsPair) source() {
 	p.t.check(err)
 }
 
-// sites returns the pair as sites. They pause delivery by removing the hub's stream, and not by cutting the link.
-// Otherwise the time of a drain would include the time that NATS takes to notice the link's return, which another
-// row measures.
+// sites wraps the two NATS servers in the type sites, for the backlog benchmarks. To pause delivery, it removes the
+// receiving server's stream instead of cutting the link. Otherwise the time to drain a backlog would include the time
+// that NATS takes to notice that the link is back. The benchmark "outage" measures that time separately.
 func (p *natsPair) sites() sites {
 	return sites{
 		route: p.route, link: p.proxy, sender: p.leaf, senderDir: p.t.path("leaf"),

@@ -39,11 +39,12 @@ func (p *natsPair) prepare(l load, s style) (send func()) {
 	}
 }
 
-// A natsProducer publishes through the Go client, in one of three ways.
+// A natsProducer publishes messages through NATS's Go client. Its methods oneByOne, fastBatch and atomicBatch are three
+// ways to do that.
 type natsProducer struct {
 	t   *trial
 	js  jetstream.JetStream
-	msg *nats.Msg // used again for each message, to spare the allocations
+	msg *nats.Msg // reused for every message, to avoid allocations
 }
 
 func (p natsProducer) fill(m message) *nats.Msg {
@@ -59,8 +60,8 @@ func (p natsProducer) oneByOne(messages []message) {
 	}
 }
 
-// fastBatch publishes messages as one NATS fast batch. Flow control allows the whole batch, so the producer never
-// waits in the middle of it.
+// fastBatch publishes messages as one batch, with NATS's fast batch API. It sets the flow control limit to the size of
+// the batch, so the producer never waits for an acknowledgement in the middle of the batch.
 func (p natsProducer) fastBatch(messages []message) {
 	batch, err := jetstreamext.NewFastPublisher(p.js, jetstreamext.FastPublishFlowControl{Flow: uint16(len(messages))})
 	p.t.check(err)

@@ -18,7 +18,7 @@ type settings = map[string]any
 
 // A relayNode is one running relay.
 type relayNode struct {
-	*process // nil if it runs inside the harness
+	*process // nil if the node runs inside the benchmark's own process
 	t        *trial
 
 	role            config.Role
@@ -27,7 +27,8 @@ type relayNode struct {
 	admin           *admin.Client
 }
 
-// startNode runs the relay binary or, if given a filesystem, a node inside this process.
+// startNode starts a relay node. If fsys is nil, it runs the relay binary. Otherwise the node runs inside this process,
+// with its files on fsys.
 func (t *trial) startNode(role config.Role, name string, s settings, fsys vfs.FS) *relayNode {
 	n := &relayNode{t: t, role: role, name: name}
 	if fsys != nil {
@@ -93,7 +94,7 @@ func (n *relayNode) search(f api.Filter) []api.Message {
 
 func (n *relayNode) setPaused(paused bool) { n.t.check(n.admin.SetPaused(n.t.ctx, "", paused)) }
 
-// slowFS is the real filesystem, on a disk whose every sync takes longer by delay.
+// slowFS simulates a slow disk. It uses the real filesystem, but sleeps for delay before every sync.
 type slowFS struct {
 	vfs.OS
 	delay time.Duration

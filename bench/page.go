@@ -6,13 +6,14 @@ import (
 	"strings"
 )
 
-// These lines mark the start and the end of the figures in a page of the docs.
+// These lines mark the start and the end of the benchmark results in a Markdown page. The flag -page replaces the text
+// between them.
 const (
 	pageOpening = "<!-- figures -->\n"
 	pageClosing = "<!-- end of figures -->\n"
 )
 
-// A section is some rows of the comparison, under a heading.
+// A section is a group of rows in the table of results, with a heading.
 type section struct {
 	heading string
 	rows    []row
@@ -40,7 +41,7 @@ func pageTables(sections []section) string {
 	return strings.ReplaceAll(text.String(), " "+perSecond, "/s")
 }
 
-// readPage returns the text before a page's figures, and the text after them.
+// readPage reads a Markdown page, and returns the text before and after the page's benchmark results.
 func readPage(path string) (before, after string, err error) {
 	text, err := os.ReadFile(path)
 	if err != nil {

@@ -6,10 +6,10 @@ import (
 	"time"
 )
 
-// A payload appends the body of the i-th message.
+// A payload is a function that generates the payload of message number i, and appends it to b.
 type payload func(b []byte, r *rand.Rand, i int) []byte
 
-// order is an event from a chain of shops: about 256 bytes of JSON.
+// order appends a sample payload to b: an order event from a shop, as about 256 bytes of JSON.
 func order(b []byte, r *rand.Rand, i int) []byte {
 	opening := time.Date(2027, 1, 4, 9, 0, 0, 0, time.UTC)
 	at := opening.Add(time.Duration(i*20+r.IntN(20)) * time.Millisecond)
@@ -32,12 +32,12 @@ func order(b []byte, r *rand.Rand, i int) []byte {
 
 func pick(r *rand.Rand, words ...string) string { return words[r.IntN(len(words))] }
 
-// reading is a sensor's value: 20 bytes of JSON.
+// reading appends a sample payload to b: a sensor's value, as 20 bytes of JSON.
 func reading(b []byte, r *rand.Rand, _ int) []byte {
 	return fmt.Appendf(b, `{"s":%d,"t":%d.%02d}`, 1000+r.IntN(9000), 10+r.IntN(30), r.IntN(100))
 }
 
-// sentence is about 40 bytes of text.
+// sentence appends a sample payload to b: about 40 bytes of text.
 func sentence(b []byte, r *rand.Rand, _ int) []byte {
 	device := pick(r, "door", "pump", "freezer", "gate", "boiler")
 	unit := r.IntN(500)
@@ -48,7 +48,8 @@ func sentence(b []byte, r *rand.Rand, _ int) []byte {
 	return fmt.Appendf(b, "%s %d %s at %02d:%02d by %s", device, unit, event, hour, minute, cause)
 }
 
-// orderList returns a payload that is a JSON array, with just enough orders to reach size bytes.
+// orderList returns a generator of payloads. Each payload is a JSON array with just enough order events to reach size
+// bytes.
 func orderList(size int) payload {
 	return func(b []byte, r *rand.Rand, i int) []byte {
 		end := len(b) + size
@@ -59,7 +60,7 @@ func orderList(size int) payload {
 	}
 }
 
-// noise is 256 bytes that do not compress.
+// noise appends a sample payload to b: 256 random bytes, which do not compress.
 func noise(b []byte, r *rand.Rand, _ int) []byte {
 	for range 256 {
 		b = append(b, byte(r.Uint32()))

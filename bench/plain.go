@@ -17,7 +17,8 @@ import (
 // PRODUCERS".
 const plainJob = "BENCH_PLAIN_CLIENT"
 
-// A plainClient calls the webhook with net/http, straight from memory. Like relay, it runs in its own process.
+// A plainClient sends messages from memory directly to the webhook, with net/http and no relay. relay's webhook speed
+// is compared with it. Like relay, it runs in its own process.
 type plainClient struct {
 	*webhook
 	t *trial

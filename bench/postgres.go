@@ -30,7 +30,8 @@ func postgresRows() []row {
 	}
 }
 
-// A database is a new Postgres server at its default settings, with an inbox and an outbox.
+// A database is a new Postgres server at its default settings. It has the table "inbox" for a sink, and the table
+// "outbox" for a source.
 type database struct {
 	*pgx.Conn
 	t   *trial
@@ -76,7 +77,7 @@ func (db *database) contents() []tally {
 	return []tally{y}
 }
 
-// A tableSystem is one node that delivers to a database's inbox.
+// A tableSystem is one relay node whose sink is the Postgres table "inbox".
 type tableSystem struct {
 	*database
 	node *relayNode
@@ -99,8 +100,8 @@ func (t *trial) intoTable(n int) figures {
 	return found
 }
 
-// plainCopy measures a plain COPY of n rows into the inbox. The rows are encoded beforehand, so that only the
-// server's work is timed.
+// plainCopy measures a Postgres COPY of n rows into the table "inbox", without relay. The rows are encoded beforehand,
+// so that only the server's work is timed.
 func (t *trial) plainCopy(n int) figures {
 	const columns = " (id, topic, origin, time, key, content_type, data, fields) "
 	db := t.startDatabase()
@@ -121,7 +122,8 @@ func (t *trial) plainCopy(n int) figures {
 	return figures{rate: float64(n) / seconds, duration: seconds}
 }
 
-// fromOutbox measures how long n rows take from the outbox, through a primary and a secondary, into a file.
+// fromOutbox measures how long n rows take to go from the Postgres table "outbox", through a primary and a secondary,
+// into a file.
 func (t *trial) fromOutbox(n int) figures {
 	db := t.startDatabase()
 	p := t.startRelay(relaySetup{})

@@ -18,12 +18,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A process is a server that a trial started. If it exits by itself, the trial fails.
+// A process is a server that one benchmark run (a trial) has started. If the server exits by itself, the run fails.
 type process struct {
 	t    *trial
 	name string
 	proc procfs.Proc
-	kill func() // returns once the process has exited
+	kill func() // kills the process, and waits until it has exited
 }
 
 // command prepares to run a program without the caller's RELAY_ environment variables, which could change the
@@ -40,7 +40,7 @@ func (t *trial) start(name, addr, program string, args ...string) *process {
 	t.check(err)
 	defer output.Close()
 
-	if t.traceSyncs { // with strace -D, the server is still a child of this process
+	if t.traceSyncs { // run under strace; -D keeps the server, and not strace, as this process's child
 		traceFile := t.path(name + ".syncs")
 		straceArgs := []string{"-D", "-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", traceFile, program}
 		args = append(straceArgs, args...)
@@ -106,14 +106,16 @@ func (p *process) peakMiB() float64 {
 	return float64(status.VmHWM) / (1 << 20)
 }
 
-// syncs returns how many calls of fsync and fdatasync the process has made, if the trial traces them.
+// syncs returns how many calls of fsync and fdatasync the process has made. It works only if trial.traceSyncs was set
+// when the process started.
 func (p *process) syncs() float64 {
 	trace, err := os.ReadFile(p.t.path(p.name + ".syncs"))
 	p.t.check(err)
 	return float64(strings.Count(string(trace), "sync("))
 }
 
-// writtenBytes returns the bytes of files that the process has given the kernel to write out, in whole pages.
+// writtenBytes returns how many bytes the process has caused to be written to disk. The kernel counts them in whole
+// memory pages.
 func (p *process) writtenBytes() float64 {
 	io, err := p.proc.IO()
 	p.t.check(err)

@@ -2,10 +2,12 @@ package main
 
 import "github.com/relay/relay/internal/testkit/proxytest"
 
-// A shape is what a proxy does to each direction of a connection. The zero shape does nothing.
+// A shape holds a proxy's settings, such as the delay and the bandwidth limit in each direction. With the zero value,
+// the proxy passes traffic unchanged.
 type shape = proxytest.Options
 
-// A proxy is the link between two sites: it counts bytes, delays them, and can be cut.
+// A proxy simulates the network between the sending and the receiving server. It counts bytes, can delay them, and can
+// cut the connection.
 type proxy struct {
 	*proxytest.Proxy
 	shape shape
@@ -20,7 +22,7 @@ func (t *trial) startProxy(target string, s shape) *proxy {
 	return p
 }
 
-// cut closes every connection, and each new one until heal.
+// cut closes every open connection. Until heal is called, the proxy also closes each new connection at once.
 func (p *proxy) cut() { p.Set(proxytest.Cut) }
 
 func (p *proxy) heal() { p.Set(proxytest.Healthy) }

@@ -8,11 +8,12 @@ import (
 const (
 	loneCount = 100
 	loneGap   = 150 * time.Millisecond
-	// settleTime is long enough for the traffic on a new link to end, such as NATS's first pings.
+	// settleTime is how long to wait for a new link to become idle. It is long enough for setup traffic, such as NATS's
+	// first pings, to end.
 	settleTime = 3 * time.Second
 )
 
-// A pair is a function that starts relay or NATS at two sites, with a proxy between the sites.
+// A pair is a function that starts a sending and a receiving server, of relay or of NATS, with a proxy between them.
 type pair func(*trial) sites
 
 func relayOver(setup relaySetup) pair {
@@ -23,7 +24,8 @@ func natsOver(setup natsSetup) pair {
 	return func(t *trial) sites { return t.startNATS(setup).sites() }
 }
 
-// quietRows returns the rows that show the costs of a message that travels alone.
+// quietRows returns the benchmarks that send one message at a time, with pauses between messages. They measure each
+// message's bytes on the wire, and its latency.
 func quietRows() []row {
 	lone := func(system, workload string, start pair, l load) *measurement {
 		return measure(system, workload, together, func(t *trial) figures { return start(t).lone(l) })
@@ -78,13 +80,14 @@ func writeRows() []row {
 	}
 }
 
-// settle passes one message through, and lets the link fall quiet.
+// settle sends one message to the receiver, and then waits until the link is idle.
 func (r *route) settle() {
 	r.warm()
 	r.t.sleep(r.t.shorten(settleTime))
 }
 
-// trickle sends a load one message at a time, one every gap. It calls sending just before each message.
+// trickle sends a load's messages one at a time, at intervals of gap. It calls the function sending just before each
+// message.
 func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	l = r.expect(l)
 	sends := make([]func(), l.n)
@@ -137,7 +140,8 @@ func (s sites) redial() figures {
 	})
 }
 
-// steady sends 20 messages a second. It times each message from its producer until it can be read at the far site.
+// steady sends 20 messages a second. It times each message from its producer until it can be read at the receiving
+// server.
 func (s sites) steady() figures {
 	s.settle()
 	n := s.t.count(200)
@@ -152,7 +156,8 @@ func (s sites) steady() figures {
 	return percentiles(times)
 }
 
-// loneWrites counts each node's syncs and written bytes for a message that travels alone.
+// loneWrites measures each node's syncs and written bytes per message, when messages are sent one at a time with pauses
+// between them.
 func loneWrites(t *trial) figures {
 	t.traceSyncs = true
 	p := t.startRelay(relaySetup{})

@@ -57,7 +57,7 @@ func (c *rawConn) line() []byte {
 	return bytes.TrimRight(line, "\r\n")
 }
 
-// httpRequest returns a POST. Each of headers ends in CRLF.
+// httpRequest returns the bytes of an HTTP POST request. headers holds any extra header lines, each ending in CRLF.
 func httpRequest(path, headers string, body []byte) []byte {
 	const format = "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s"
 	return fmt.Appendf(nil, format, path, headers, len(body), body)
@@ -70,7 +70,8 @@ func (c *rawConn) post(request []byte) {
 	}
 }
 
-// offer sends an HTTP request, which must get a 202 or a 503, and returns the body of a 503.
+// offer sends an HTTP request. It returns "" if the answer is 202, and the status and body if the answer is 503. Any
+// other answer fails the benchmark run.
 func (c *rawConn) offer(request []byte) (refusal string) {
 	c.write(request)
 	status := c.line()
@@ -94,8 +95,9 @@ func (c *rawConn) offer(request []byte) (refusal string) {
 	return refusal
 }
 
-// natsRequest returns a NATS request that publishes m. The request has a placeholder for its reply subject, which
-// publish replaces with the inbox of the sending connection.
+// natsRequest returns a NATS request that publishes m. The request has a placeholder for its reply subject, the address
+// to which NATS sends the acknowledgement. rawConn.publish replaces the placeholder with the sending connection's own
+// reply subject.
 func natsRequest(subject string, m message) []byte {
 	header := "NATS/1.0\r\nNats-Msg-Id: " + m.id + "\r\n\r\n"
 	total := len(header) + len(m.data)
@@ -104,7 +106,8 @@ func natsRequest(subject string, m message) []byte {
 
 const natsInboxGap = "_INBOX.?????"
 
-// appendNATSInbox appends the connection's own reply subject, which is exactly as long as natsInboxGap.
+// appendNATSInbox appends to b the NATS subject on which this connection gets its replies. The subject is exactly as
+// long as the placeholder natsInboxGap, so it can overwrite the placeholder.
 func (c *rawConn) appendNATSInbox(b []byte) []byte {
 	const fiveDigits = 10_000
 	return strconv.AppendInt(append(b, "_INBOX."...), int64(fiveDigits+c.conn.LocalAddr().(*net.TCPAddr).Port), 10)
@@ -118,10 +121,11 @@ func (t *trial) dialRawNATS(addr string) *rawConn {
 	return c
 }
 
-// publish sends a NATS request, which the stream must acknowledge.
+// publish sends a NATS request, and waits for the acknowledgement. If NATS refuses the message, the benchmark run
+// fails.
 func (c *rawConn) publish(request []byte) {
 	head, _, _ := bytes.Cut(request, []byte(natsInboxGap))
-	c.appendNATSInbox(head) // overwrites the placeholder
+	c.appendNATSInbox(head) // writes this connection's reply subject over the placeholder in request
 	c.write(request)
 	c.skipTo("MSG ")
 	if ack := c.line(); bytes.Contains(ack, []byte(`"error"`)) {

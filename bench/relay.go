@@ -14,10 +14,10 @@ type relaySetup struct {
 	redis     bool // use Redis for dedupe
 	sink      sinkKind
 	files     int    // how many file sinks, if more than one
-	link      *shape // put a proxy between the nodes
+	link      *shape // if set, a proxy with these settings sits between the nodes
 	bandwidth int    // the primary's bandwidth setting
 	tls       bool
-	fs        vfs.FS // if set, both nodes run inside the harness, on this filesystem
+	fs        vfs.FS // if set, both nodes run inside the benchmark's own process, on this filesystem
 }
 
 // A relayPair is a primary, a secondary and the sink.

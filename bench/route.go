@@ -6,25 +6,25 @@ import "sync/atomic"
 type style struct {
 	producers int
 	batch     int  // messages per request
-	library   bool // share one instance of the system's Go client, instead of a connection per producer
-	streamed  bool // make each request as it is sent, for a load that would not fit in memory
+	library   bool // if set, producers share one Go client of relay or NATS, instead of a connection each
+	streamed  bool // if set, each request is built just before it is sent, for loads too large for memory
 }
 
 func batches() style             { return style{producers: 4, batch: 500} }
 func singly(producers int) style { return style{producers: producers, batch: 1} }
 
-// A system is relay or NATS, with a sending site and a receiving site.
+// A system is what a benchmark measures: relay or NATS, with a sending side and a receiving side.
 type system interface {
 	// prepare does all the work that is possible before timing starts. It returns a function that sends the load.
 	prepare(l load, s style) (send func())
-	// arrived cheaply counts the messages that can be read at the far site.
+	// arrived returns how many messages can be read at the receiving side. It is cheap enough to poll.
 	arrived() int
-	// contents reads back all the messages at the far site. It returns one tally for each place that should have
-	// them.
+	// contents reads back all the messages at the receiving side. It returns a count and a checksum (a tally) for each
+	// sink, such as each of several files.
 	contents() []tally
 }
 
-// A route is a system, with a record of the messages that must arrive at its far site.
+// A route is a system under test (relay or NATS), with a list of the messages that must arrive at its receiving side.
 type route struct {
 	system
 	t    *trial
@@ -32,14 +32,15 @@ type route struct {
 	due  []load
 }
 
-// number returns the load with the next unused message numbers.
+// number returns l with sequence numbers that no earlier load on this route has used, so that its messages get new ids.
 func (r *route) number(l load) load {
 	l.first = r.next
 	r.next += l.n
 	return l
 }
 
-// expect numbers a load and adds it to what must arrive.
+// expect gives the load's messages unused sequence numbers, and records that these messages must arrive. It returns the
+// numbered load.
 func (r *route) expect(l load) load {
 	l = r.number(l)
 	r.due = append(r.due, l)
@@ -70,7 +71,8 @@ func (r *route) await() {
 	}
 }
 
-// time returns the rate and the duration of n messages, from the call of start until the last message has arrived.
+// time calls start, and waits until all expected messages have arrived. It returns how long that took, and the rate for
+// n messages.
 func (r *route) time(n int, start func()) figures {
 	seconds := r.t.clock(func() {
 		start()
@@ -79,10 +81,11 @@ func (r *route) time(n int, start func()) figures {
 	return figures{rate: float64(n) / seconds, duration: seconds}
 }
 
-// carry times a load from end to end.
+// carry sends a load's messages, and measures the time until all of them have arrived.
 func (r *route) carry(l load, s style) figures { return r.time(l.n, r.prepare(r.expect(l), s)) }
 
-// throughput is a complete ordinary run: it warms the route, times a load, and verifies what arrived.
+// throughput runs the standard throughput benchmark. It sends one message to set up the link, measures how fast the
+// load's messages arrive, and then verifies them.
 func (r *route) throughput(l load, s style) figures {
 	r.warm()
 	found := r.carry(l, s)
@@ -90,7 +93,8 @@ func (r *route) throughput(l load, s style) figures {
 	return found
 }
 
-// verify compares the ids and payloads at the far site with those sent.
+// verify checks that the ids and payloads at the receiving side are the same as were sent. It does nothing unless
+// trial.compare is set.
 func (r *route) verify() {
 	if !r.t.compare {
 		return

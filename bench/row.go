@@ -9,20 +9,24 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-// A row compares one figure of a measurement with the same figure of another measurement.
+// A row is one line of the table of results. It shows one measured quantity, such as a rate, and may compare it with
+// the same quantity from another measurement.
 type row struct {
 	name    string // the name that the flag -only matches
 	title   string
 	figure  figure
 	subject *measurement
-	base    *measurement // what subject is compared with, if anything; in the wide set, the smaller size
-	target  target
-	label   string // the row's label in the chart; empty if the chart leaves the row out
+	// base is the measurement that subject is compared with, or nil. With the flag -wide, base is the same workload at
+	// the smaller size.
+	base   *measurement
+	target target
+	label  string // the row's label in the chart; empty if the chart leaves the row out
 }
 
 func (r row) charted() bool { return r.label != "" }
 
-// ratio returns the subject's median over the base's, if both were measured and the base's is not zero.
+// ratio returns the median of r.subject divided by the median of r.base. It returns false if either has no result, or
+// if the median of r.base is zero.
 func (r row) ratio() (float64, bool) {
 	subject := r.subject.values(r.figure)
 	base := r.base.values(r.figure)
@@ -32,7 +36,8 @@ func (r row) ratio() (float64, bool) {
 	return median(subject) / median(base), true
 }
 
-// A target sets bounds on a figure, or on the figure's ratio to the peer's figure. Zero means no bound.
+// A target is the range in which a benchmark's result should be. If ofRatio is set, the range applies to relay's result
+// divided by the result that it is compared with. A bound of zero means no bound.
 type target struct {
 	least, most float64
 	ofRatio     bool
@@ -57,8 +62,8 @@ func (g target) describe(f figure) string {
 	return fmt.Sprintf("%g–%g %s", g.least, g.most, f.unit)
 }
 
-// verdict says whether the median of each judged measurement meets the target. It returns "" if there is no target,
-// or no figure to compare with the target.
+// verdict returns "yes" if the median of every measurement in judged meets the row's target, and "**no**" otherwise. It
+// returns "" if the row has no target, or a result is missing.
 func (r row) verdict(judged ...*measurement) string {
 	if r.target == (target{}) {
 		return ""

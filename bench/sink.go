@@ -19,7 +19,8 @@ const (
 	toWebhook
 )
 
-// A sink is where the secondary of a relay pair delivers. For arrived and contents, see the interface system.
+// A sink is the place to which a benchmark's secondary delivers: files, a Redis stream or a webhook. The interface
+// system documents the methods arrived and contents.
 type sink interface {
 	urls() []string
 	arrived() int

@@ -19,7 +19,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// producerToken is head office's auth.token.
+// producerToken is the token (auth.token) that producers present to the secondary in the benchmarks of sites.
 const producerToken = "the-benchmarks-own-token"
 
 var (
@@ -56,7 +56,8 @@ func siteRows(up *measurement) []row {
 	}
 }
 
-// A downlink is a pair whose sender is the secondary.
+// A downlink is a pair of nodes in which messages go from the secondary down to a site. So here relayPair.primary holds
+// the sending secondary, and relayPair.secondary holds the receiving site.
 type downlink struct{ *relayPair }
 
 func (d downlink) prepare(l load, s style) func() {
@@ -84,7 +85,8 @@ func (t *trial) startSite(name, invite, sink string, fsys vfs.FS) *relayNode {
 		{"name": "hq", "to": invite, "receive": []string{"orders"}},
 	}
 	s := settings{"destinations": destinations}
-	// Each watchdog stops the whole process to collect stacks, and this process may run a thousand nodes.
+	// Each node has a watchdog that reports a stalled event loop, and it pauses the whole process to collect stack
+	// traces. This process may run a thousand nodes, so make their watchdogs wait an hour.
 	if fsys != nil {
 		s["loop"] = settings{"stall_after": "1h"}
 		s["storage"] = settings{"max_bytes": "4MiB"}
@@ -108,8 +110,8 @@ func (t *trial) downToOneSite(n int) figures {
 }
 
 // fleet measures a secondary that has invited many sites, some of which connect over TLS. The connected sites are
-// complete nodes that run inside the harness, with their files in memory. Each site first sends one message, so
-// that both of its streams are open.
+// complete nodes that run inside the benchmark's own process, with their files in memory. Each site first sends one
+// message, so that its connections for sending and for receiving are both open.
 func (t *trial) fleet(connected, invited int) figures {
 	var invites []byte
 	for i := range invited {
@@ -145,24 +147,24 @@ func (t *trial) fleet(connected, invited int) figures {
 		sent += connected
 		await(func(shops, _ api.Destination) bool { return int(shops.Delivered) == sent })
 	}
-	found := figures{duration: t.clock(broadcast)} // the first broadcast also includes the setup for each site
+	found := figures{duration: t.clock(broadcast)} // the first message to all sites also pays for each site's setup
 	t.sleep(3 * time.Second)
 	before := hq.status().Storage.Bytes
 	found[duration] = max(found[duration], t.clock(broadcast))
 	t.sleep(3 * time.Second)
 	found[diskBytes] = float64(hq.status().Storage.Bytes) - float64(before) - float64(len(payload))
 
-	for range 80 { // enough to fill each stream's compression history
+	for range 80 { // send enough to fill the compressor's buffer of recent data on each site's connection
 		send("", payload)
 		sent += connected
 	}
 	broadcast()
 
 	idle := max(t.shorten(time.Minute), time.Second)
-	cpu := hq.cpuSeconds() // the idle time is long enough for each site to check its stream
+	cpu := hq.cpuSeconds() // the idle period that follows includes each site's periodic check of its connection
 	t.sleep(idle)
 	found[idleCPU] = 100 * (hq.cpuSeconds() - cpu) / idle.Seconds()
-	for i := range invited { // give every site a running total in the journal
+	for i := range invited { // send each site one message, so that the journal keeps a counter for every site
 		send(fmt.Sprint("store-", i), payload)
 	}
 	found[addressedTime] = typicalMillis(200, func() { send("store-0", payload) })
@@ -174,7 +176,8 @@ func (t *trial) fleet(connected, invited int) figures {
 	return found
 }
 
-// producerOverTLS returns a function that sends one order to a site, or to all sites if site is empty.
+// producerOverTLS returns a function that sends one message over TLS to the secondary at addr. The message is for the
+// named site, or for all sites if site is empty.
 func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []byte) {
 	sum, err := hex.DecodeString(strings.TrimPrefix(pin, "sha256="))
 	t.check(err)

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// describeMachine describes the machine and the run.
+// describeMachine returns the heading for the results. It names the hardware, the Go version and the number of runs.
 func describeMachine(o options) (string, error) {
 	fs, err := procfs.NewDefaultFS()
 	if err != nil {
@@ -69,7 +69,8 @@ func ratioCell(r row) string {
 	return ""
 }
 
-// steepGrowth is the smallest growth in time per message for which a row is shown in bold.
+// steepGrowth is the threshold for showing a row in bold. A row is bold if its time per message grows by at least this
+// factor when the workload is ten times larger.
 const steepGrowth = 1.5
 
 func wideTable(rows []row) string {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	trialLimit = 12 * time.Minute // at a scale of 1 or less
+	trialLimit = 12 * time.Minute // the time limit of one run; multiplied by the flag -scale if that is above 1
 	pollEvery  = 4 * time.Millisecond
 )
 
@@ -31,9 +31,9 @@ type trial struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	root    string
-	compare bool // check ids and payloads, and not only the count
+	compare bool // if set, the delivered ids and payloads are verified, and not only their count
 
-	traceSyncs bool // count the syncs of the processes that are started from now on
+	traceSyncs bool // if set, processes are started under strace, so that their syncs can be counted
 
 	mu        sync.Mutex
 	cleanups  []func()
@@ -82,7 +82,7 @@ func (t *trial) cleanup(f func()) {
 	t.cleanups = append(t.cleanups, f)
 }
 
-// background runs f, which must return once ctx has ended.
+// background runs f in a new goroutine. f must return once t.ctx has ended, because the cleanup of the run waits for f.
 func (t *trial) background(f func()) {
 	var wg sync.WaitGroup
 	wg.Go(f)
@@ -145,9 +145,10 @@ func (t *trial) freeAddrs(n int) (addrs []string) {
 	return addrs
 }
 
-// clock returns the seconds that work takes. With -v, it logs what each process spent meanwhile.
+// clock returns the seconds that work takes. With the flag -v, it also logs each process's CPU time during work, and
+// its peak memory.
 func (t *trial) clock(work func()) float64 {
-	debug.FreeOSMemory() // now, so that the garbage from preparing is not collected during the timing
+	debug.FreeOSMemory() // collect garbage now, so that garbage from the setup is not collected during the timing
 	if t.verbose {
 		self, err := procfs.Self()
 		t.check(err)

@@ -9,11 +9,12 @@ import (
 const (
 	// poisonTopic is the topic to which the webhook always answers 500.
 	poisonTopic = "poison"
-	// webhookConcurrency is relay's default.
+	// webhookConcurrency is how many calls relay makes to a webhook at once, by default.
 	webhookConcurrency = 32
 )
 
-// A webhook is an application that does nothing but keep a tally.
+// A webhook is an HTTP server that stands in for an application. It only keeps a count and a checksum of the messages
+// that it gets.
 type webhook struct {
 	url string
 

@@ -12,14 +12,16 @@ import (
 // says otherwise.
 type sized func(t *trial, n int) figures
 
-// A view is one figure of a wide workload, as a row shows it.
+// A view describes one row of the table that the flag -wide prints: its title, the measured quantity that it shows, and
+// its target.
 type view struct {
 	title  string
 	figure figure
 	target target
 }
 
-// twoSizes returns a row for each view of a workload. The workload runs at size n, and at ten times n.
+// twoSizes returns the table rows for a workload that runs at size n, and at ten times n. It returns one row for each
+// element of views.
 func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []row) {
 	at := func(factor int) *measurement {
 		runScaled := func(t *trial) figures { return run(t, factor*t.count(n)) }
@@ -34,7 +36,8 @@ func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []
 	return rows
 }
 
-// inHarness marks rows whose nodes all run inside the harness.
+// inHarness marks rows whose nodes all run inside the benchmark's own process. Such rows cannot be run on another relay
+// binary, so the flag -baseline skips them.
 func inHarness(rows []row) []row {
 	for _, r := range rows {
 		r.subject.noBaseline = true
@@ -45,7 +48,8 @@ func inHarness(rows []row) []row {
 
 func speed(title string) view { return view{title: title, figure: rate} }
 
-// carried returns a workload that times a load from end to end. The workload's size replaces l.n.
+// carried returns a workload that sends the messages of l, and measures the time until all of them have arrived. The
+// workload's size argument replaces l.n as the number of messages.
 func carried(setup relaySetup, l load, s style) sized {
 	return func(t *trial, n int) figures {
 		l.n = n
@@ -57,7 +61,8 @@ func drained(link *shape) sized {
 	return func(t *trial, n int) figures { return t.startRelay(relaySetup{link: link}).sites().drain(n) }
 }
 
-// wideSet returns the workloads that relay is not tuned for. Each title gives the smaller of the two sizes.
+// wideSet returns the benchmarks that the flag -wide runs. They are workloads that relay is not tuned for, and each
+// runs at two sizes. A row's title gives the smaller size.
 func wideSet() []row {
 	return slices.Concat(payloadRows(), senderRows(), pathRows(), stuckRows(), webhookRows(), operatorRows())
 }

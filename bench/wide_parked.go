@@ -2,14 +2,15 @@ package main
 
 import "github.com/relay/relay/internal/api"
 
-// poison returns a load of orders that the webhook never accepts.
+// poison returns a load of n messages to which the benchmark's webhook always answers HTTP 500.
 func poison(n int) load {
 	l := orders(n)
 	l.topic = poisonTopic
 	return l
 }
 
-// behindPoison times n good messages that are sent after n/10 poison messages.
+// behindPoison sends n/10 messages that always fail at the webhook, and then n good messages. It measures the time
+// until the good messages have arrived.
 func behindPoison(t *trial, n int) figures {
 	r := t.startRelay(relaySetup{sink: toWebhook}).route
 	r.warm()
@@ -23,9 +24,9 @@ func behindPoison(t *trial, n int) figures {
 	return found
 }
 
-// parking returns a workload that sends a load which the secondary must park. The workload waits until count
-// reports that all are parked, and times ordinary traffic before and after. Dedupe is in Redis, so that its keys do
-// not count toward the node's memory.
+// parking returns a workload that sends l, whose messages the secondary must park. The workload waits until the
+// function count reports that all those messages are parked. It also measures the speed of ordinary messages before and
+// after the parking. Dedupe is in Redis, so that its claims do not count toward the node's memory.
 func parking(l load, count func(api.Destination) uint64) sized {
 	return func(t *trial, n int) figures {
 		p := t.startRelay(relaySetup{redis: true, sink: toWebhook})

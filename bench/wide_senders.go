@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// manyPrimaries makes n primaries start to send their backlogs to one secondary at the same moment. The primaries
-// are complete nodes with their own directories, but run inside the harness.
+// manyPrimaries makes n primaries start to send their backlogs to one secondary at the same moment. The primaries are
+// complete nodes with their own directories, but run inside the benchmark's own process.
 func manyPrimaries(t *trial, n int) figures {
 	const each = 400
 	p := t.startRelay(relaySetup{})
@@ -26,7 +26,7 @@ func manyPrimaries(t *trial, n int) figures {
 	return found
 }
 
-// sendLines times the command that sends a file, one message a line.
+// sendLines times `relay send --lines`, which sends each line of a file as one message.
 func sendLines(t *trial, n int) figures {
 	p := t.startRelay(relaySetup{})
 	p.route.warm()

@@ -9,8 +9,8 @@ import (
 
 const (
 	stuckTopic = "audit"
-	// roomPerOrder is how many bytes of storage.max_bytes a run gets for each order. A stored order takes over
-	// three times as much, so the node must keep freeing space.
+	// roomPerOrder sets the node's disk limit (storage.max_bytes), in bytes for each message that the benchmark sends.
+	// A stored message takes over three times as much, so the node must keep freeing space.
 	roomPerOrder = 16
 	// refusalLimit is how long a batch may be refused before the node counts as stopped.
 	refusalLimit = 10 * time.Second
@@ -29,8 +29,9 @@ func stuckRows() []row {
 	)
 }
 
-// besideStuck returns a workload that compares the speeds of two nodes. The first node gets only orders. The second
-// also gets messages for a link that is down: one after the first order, and then one per every(n) orders.
+// besideStuck returns a workload that measures how much a destination that is down slows a healthy one. It compares the
+// speeds of two nodes. The first node gets only messages for its healthy sink. The second also gets messages for a link
+// that is down: one after the first ordinary message, and then one per every(n) ordinary messages.
 func besideStuck(every func(n int) int) sized {
 	return func(t *trial, n int) figures {
 		mixed := orders(n)
@@ -43,8 +44,9 @@ func besideStuck(every func(n int) int) sized {
 	}
 }
 
-// rateUnderCap returns the speed at which a load reaches a file through one node with little room, or
-// zero if the node stops accepting. Dedupe is in Redis, so that its keys take none of the room.
+// rateUnderCap returns the rate at which a load's messages reach a file through one node that has a small disk limit.
+// It returns zero if the node stops accepting messages. Dedupe is in Redis, so that its claims do not count toward the
+// limit.
 func (t *trial) rateUnderCap(name string, l load) float64 {
 	down := t.startProxy("", shape{})
 	file := t.path(name + ".ndjson")
@@ -77,7 +79,7 @@ func (t *trial) rateUnderCap(name string, l load) float64 {
 	return float64(l.n) / seconds
 }
 
-// A cappedNode is a system of one node, whose producers try again after a 503.
+// A cappedNode is a single node with a small disk limit. Its producers try again when the node answers HTTP 503.
 type cappedNode struct {
 	node    *relayNode
 	file    string
