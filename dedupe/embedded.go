@@ -174,7 +174,8 @@ func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
 		e.table.put(e.table.find(&claims[i].Key), &claims[i], at.clock, record.Position)
 	}
 	if e.evict() > 0 {
-		e.losses.happened() // Do not count these claims: an earlier process counted them when it first evicted them.
+		// Note that claims were lost, but not how many: an earlier process has already counted them.
+		e.losses.happened()
 	}
 	return claims
 }

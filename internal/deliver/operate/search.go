@@ -126,7 +126,8 @@ func (o *Operator) searchParked(ctx context.Context, sel *selector, p *page) err
 }
 
 // searchRequeued adds to the page the records that were written to the journal again, for example after being parked.
-// Such a record lies after the position where it was first stored.
+// The page is in the order of the positions where records were first stored, but these records now lie later, so they
+// need a search of their own.
 func (o *Operator) searchRequeued(ctx context.Context, rows *rowReader, p *page) error {
 	j := o.dir.Messages
 	start := rows.start(p.from)

@@ -39,8 +39,8 @@ type Round struct {
 	// The state of the visit to addresses[0].
 	tries int    // the number of answers since the last answer that brought a page of receipts
 	last  string // the receiver that gave the last answer
-	// crowded is set if a receiver with no more receipts to give has answered. The receiver that the round needs may
-	// then share this address with that receiver.
+	// crowded is set if a receiver with no more receipts to give has answered at this address. The receiver that the
+	// round needs may be behind the same address, so the round may ask here again.
 	crowded bool
 	failed  bool // set if a request to this address got no answer
 	denials denials

@@ -192,8 +192,8 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	}
 }
 
-// drained reports whether the queue has no record between its cursor and head, not even a skipped one. The caller holds
-// q.mu.
+// drained reports whether the queue has nothing left to read between its cursor and head, the end of the journal. The
+// caller holds q.mu.
 //
 // For a queue with two routes, Cursor.Routed is not exact, because a journal entry has the running totals only of the
 // routes that it uses. So drained checks that the finished and the skipped records add up to all the records routed up

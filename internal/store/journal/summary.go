@@ -20,8 +20,8 @@ type Summary struct {
 // Usage is one destination's part of a segment.
 type Usage struct {
 	Tally Tally // the destination's records that are still in the segment
-	// Stored is the part of Summary.EntryBytes that the destination's records take. A record with several destinations
-	// counts for each of them.
+	// Stored is how many of Summary.EntryBytes this destination's records use. If a record has several destinations,
+	// its bytes are added to each of them.
 	Stored int64
 	// FreedTo is a position. All the destination's records that Rewrite has removed from the segment lay before it.
 	// FreedTo is zero if no record was removed.

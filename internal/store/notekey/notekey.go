@@ -29,8 +29,8 @@ const (
 // of its queue are deleted.
 const (
 	Cursor = "cursor/" // QUEUE: the queue's cursor (its read position) and counts. One for each queue.
-	// Done is followed by QUEUE/SET. It stores the finished records that lie after the queue's cursor (its read
-	// position). They are deleted as the cursor passes them.
+	// Done is followed by QUEUE/SET (see the package comment). Its notes list the positions of the finished records
+	// after the queue's cursor. A position is removed when the cursor passes it.
 	Done = "done/"
 	// Reopened is followed by QUEUE/SET. It stores the records that are queued a second time. They are deleted as the
 	// queue's cursor (its read position) passes them.

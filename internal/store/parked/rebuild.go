@@ -87,9 +87,9 @@ func (s *Store) catchUp(ctx context.Context) error {
 	return nil
 }
 
-// spill writes the index pages that could not be written earlier, and fails if too many pages must stay in memory. Set
-// adding if the caller will add messages: then no unwritten page may stay. Other work frees disk space, so for such
-// work the unwritten pages may take as much memory as the cache.
+// spill tries again to write the index pages that could not be written earlier. If adding is true, the caller will add
+// messages, and spill fails if any page stays unwritten. Otherwise the caller is freeing disk space, and the unwritten
+// pages may take as much memory as the cache.
 func (s *Store) spill(adding bool) error {
 	leeway := s.opts.cacheBytes
 	if adding {

@@ -30,7 +30,8 @@ func Owner(route string) string {
 	return destination
 }
 
-// Addressed returns the name of the route that counts a destination's new messages to single sites.
+// Addressed returns the name of an extra route, which is used only for totals. It covers all of a destination's new
+// messages that are addressed to one site: those whose Envelope.To is set.
 func Addressed(destination string) string { return addressedPrefix + destination }
 
 // offers reports whether the rule takes a message. It does not check that the site of an addressed message exists.
