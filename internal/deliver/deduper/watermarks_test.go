@@ -34,8 +34,12 @@ func TestAWatermarkPassesNoUndeliveredClaimThatItDoesNotList(t *testing.T) {
 		},
 		"later ones need no listing": {undelivered: parkedAt(5000), want: Watermarks{5000, 5000, nil}},
 		"a claim is listed where it is": {
-			undelivered: []routing.Lineage{{Home: 1, Claim: 91}, {Home: 5}, {Home: 8, Claim: 8}},
+			undelivered: []routing.Lineage{{Home: 1, Claim: 91}, {Home: 8, Claim: 8}},
 			want:        Watermarks{5000, 5000, []uint64{7, 90}},
+		},
+		"a message that was parked before dedupe saw it is claimed at its home": {
+			undelivered: []routing.Lineage{{Home: 5}},
+			want:        Watermarks{5000, 5000, []uint64{4}},
 		},
 		"too many to list": {
 			undelivered: parkedAt(many...),
