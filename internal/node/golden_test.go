@@ -58,7 +58,7 @@ func goldenDir(t *testing.T, format int, name string) string {
 		dir = t.TempDir()
 		require.True(t, t.Run("write", func(t *testing.T) { goldenWriters()[name](t, dir) }))
 	}
-	require.DirExists(t, dir, "write it with: go test ./internal/node -run WriteGoldens -write-golden")
+	require.DirExists(t, dir, "write it with: go test ./internal/node -run HasEveryGolden -write-golden")
 	return dir
 }
 

@@ -28,17 +28,15 @@ import (
 
 var writeGolden = flag.Bool("write-golden", false, "write the newest format's missing directories in testdata")
 
-// TestWriteGoldens writes the directories that the newest format does not have yet. A directory of a
-// released format never changes.
-func TestWriteGoldens(t *testing.T) {
-	if !*writeGolden {
-		t.Skip("it runs with -write-golden")
-	}
+// With -write-golden, this test first writes the directories that the newest format does not have yet. A directory of
+// a released format never changes.
+func TestTheNewestFormatHasEveryGolden(t *testing.T) {
 	for name, write := range goldenWriters() {
 		dir := goldenPath(journal.Format, name)
-		if _, err := os.Stat(dir); err != nil {
+		if _, err := os.Stat(dir); err != nil && *writeGolden {
 			t.Run(name, func(t *testing.T) { write(t, dir) })
 		}
+		require.DirExists(t, dir, "run this test with -write-golden")
 	}
 }
 
