@@ -88,7 +88,11 @@ func (db *DB) Via(addr string) string { return strings.Replace(db.URL, db.Addr, 
 // Connect returns a connection that ends with the test.
 func (db *DB) Connect() *pgx.Conn {
 	db.t.Helper()
-	conn, err := pgx.Connect(db.t.Context(), db.URL)
+	config, err := pgx.ParseConfig(db.URL)
+	require.NoError(db.t, err)
+	// By default pgx leaves prepared statements on a connection, which a pooler would pass on to its next client.
+	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
+	conn, err := pgx.ConnectConfig(db.t.Context(), config)
 	require.NoError(db.t, err)
 	db.t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn

@@ -1,9 +1,8 @@
-// Package pgtest runs real PostgreSQL servers for tests. They listen on loopback, and keep their
-// files in a temporary directory. A test is skipped if PostgreSQL is not installed.
+// Package pgtest runs real PostgreSQL servers, and the pooler PgBouncer, for tests. They listen on loopback, and keep
+// their files in a temporary directory. A test is skipped if a program that it needs is not installed.
 package pgtest
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -11,8 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 )
 
 // Password is the password of the Postgres user "relay", who has every permission.
@@ -41,8 +38,8 @@ func Launch(addr string, settings ...string) (s *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.dir, err = os.MkdirTemp("", "pgtest")
-	if err != nil { // os.MkdirTemp is used because the user "postgres" cannot enter a test's t.TempDir
+	s.dir, err = makeDir()
+	if err != nil {
 		return nil, err
 	}
 	err = s.initialize()
@@ -54,6 +51,16 @@ func Launch(addr string, settings ...string) (s *Server, err error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// makeDir makes a temporary directory that belongs to the user who runs the servers. That user cannot enter a test's
+// t.TempDir.
+func makeDir() (string, error) {
+	dir, err := os.MkdirTemp("", "pgtest")
+	if err != nil {
+		return "", err
+	}
+	return dir, handOver(dir)
 }
 
 // findPrograms returns the directory of PostgreSQL's programs. It also looks in Debian's directory for them, which
@@ -71,7 +78,7 @@ func findPrograms() (string, error) {
 
 func (s *Server) initialize() error {
 	passwordFile := filepath.Join(s.dir, "password")
-	if err := errors.Join(os.WriteFile(passwordFile, []byte(Password), 0o644), handOver(s.dir)); err != nil {
+	if err := os.WriteFile(passwordFile, []byte(Password), 0o644); err != nil {
 		return err
 	}
 	out, err := s.command("initdb", "--pgdata=data", "--username=relay", "--pwfile="+passwordFile,
@@ -97,13 +104,7 @@ func (s *Server) Up() error {
 				return err
 			}
 		}
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		conn, err := pgx.Connect(ctx, s.URL("postgres"))
-		if err == nil {
-			err = conn.Close(ctx)
-		}
-		cancel()
-		if err == nil {
+		if accepts(s.URL("postgres")) {
 			return nil
 		}
 	}
@@ -163,6 +164,8 @@ func (s *Server) Remove() {
 
 // URL returns the URL of a database on this server. The URL already has a query string, so a caller can append
 // "&table=NAME".
-func (s *Server) URL(database string) string {
-	return "postgres://relay:" + Password + "@" + s.Addr + "/" + database + "?sslmode=disable"
+func (s *Server) URL(database string) string { return serverURL(s.Addr, database) }
+
+func serverURL(addr, database string) string {
+	return "postgres://relay:" + Password + "@" + addr + "/" + database + "?sslmode=disable"
 }
