@@ -13,13 +13,15 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A model is every commit that was made and what Append returned, over any number of restarts.
+// A model remembers every commit that a test has made, and whether Append succeeded. It outlives the journal's
+// restarts, so that the test can check what the journal must still have.
 type model struct {
 	commits []*promise
 	dropped uint64 // the records before this position may have been dropped
 }
 
-// A promise is one commit. An atomic commit also sets a note, whose key is the commit's name.
+// A promise is what a test remembers about one commit. If the commit is atomic, it also sets a note whose key is the
+// commit's name.
 type promise struct {
 	name     string
 	bodies   []string
@@ -50,7 +52,8 @@ func (l *model) drop(j *Journal, before uint64) {
 	_ = j.Drop(before)
 }
 
-// audit checks a journal that has just been opened. Every whole commit in the journal is required from then on.
+// audit checks that a newly opened journal has every acknowledged commit, in order. Any other commit that it finds
+// complete must also survive all later crashes.
 func (l *model) audit(t require.TestingT, j *Journal) {
 	rest := read(t, j)
 	require.Zero(t, j.Damaged())
@@ -71,7 +74,8 @@ func (l *model) audit(t require.TestingT, j *Journal) {
 	require.Empty(t, rest, "altered, repeated or out of order")
 }
 
-// live plays one process's life: it opens the journal, commits and drops. It goes on after errors, as the daemon does.
+// live acts as one run of the daemon: it opens the journal, appends commits and drops old segments. Like the daemon, it
+// continues after errors.
 func (l *model) live(disk *memfs.FS, steps int) {
 	j, err := Open(Options{FS: disk, Dir: testDir, SegmentBytes: 2000})
 	if err != nil {
@@ -93,8 +97,8 @@ func (l *model) clone() *model {
 	return c
 }
 
-// survive checks the journal as the next process finds it. That process commits once and loses power, and survive
-// checks the journal again.
+// survive opens the journal as the next process would, and checks its contents. It then appends one commit, cuts the
+// power, and checks the contents again.
 func (l *model) survive(t *testing.T, disk *memfs.FS) {
 	l = l.clone()
 	j := open(t, disk, roomy)
@@ -146,7 +150,8 @@ func TestNoFaultDuringRecoveryLosesOrSplitsACommit(t *testing.T) {
 		l.commit(j, 700, true, i > 0)
 	}
 	for _, p := range l.commits {
-		p.lazy = false // The process that wrote the lazy commits ends here.
+		// The process ends here, so a later sync does not promise to store its lazy commits.
+		p.lazy = false
 	}
 	t.Run("killed", func(t *testing.T) { sweep(t, disk.Kill(), l, 1) })
 	t.Run("torn", func(t *testing.T) { sweep(t, disk.Crash(memfs.KeepSome(1)), l, 1) })

@@ -63,12 +63,13 @@ func (j *Journal) reportGap(s Segment, file io.ReaderAt, from, to int64) {
 // the segment.
 func (j *Journal) reportMissing(s Segment) {
 	var listed bool
-	// A Drop may have deleted the file, but not yet removed the segment from j.segments. Alone waits until that step of
-	// the Drop has finished.
+	// Journal.Drop deletes a segment's file first, and then removes the segment from j.segments. So read j.segments
+	// under j.queue.Alone, which waits until Drop has done both.
 	j.queue.Alone(func() {
 		listed = j.indexOf(s) >= 0
 		if listed && j.newest().number == s.number {
-			j.closeFile() // Otherwise later commits would be written to the deleted file.
+			// Close the deleted file, so that later commits are not written to it.
+			j.closeFile()
 		}
 	})
 	if listed {

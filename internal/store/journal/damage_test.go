@@ -53,7 +53,7 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 			edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return append(b[:cut], make([]byte, zeros)...) })
 			want := []string{"earlier"}
 			note := ""
-			if cut >= j.Size()-headerSize { // only the seal is torn
+			if cut >= j.Size()-headerSize { // the cut hits only the kindSeal frame that follows the commit
 				want = []string{"earlier", "a", "b"}
 				note = "v"
 			}
@@ -150,7 +150,7 @@ func TestARuinedSegmentCostsOnlyItsOwnEntries(t *testing.T) {
 	newest := *j.newest()
 	for name, c := range map[string]struct {
 		segment Segment
-		content []byte // nil: the file is removed
+		content []byte // the new bytes of the segment's file; nil removes the file
 	}{
 		"middle missing":     {middle, nil},
 		"middle emptied":     {middle, []byte{}},

@@ -12,8 +12,8 @@ import (
 type Entry struct {
 	Count  int // the number of records; at least one
 	Routes []Route
-	Meta   []byte // stored for the caller; the journal does not look inside
-	Body   []byte // stored for the caller; the journal does not look inside
+	Meta   []byte // the caller's metadata; the journal does not look inside
+	Body   []byte // the caller's records; the journal does not look inside
 
 	// Tags has a Tag (a short hash for Find) for each record. If Tags is nil when the entry is written, Options.Tags
 	// computes the tags. An entry that is read from the journal has nil Tags.

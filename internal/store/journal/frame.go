@@ -84,7 +84,7 @@ type frameReader struct {
 	offset int64
 	size   int64
 
-	buffers  *Buffers // nil means that each read allocates
+	buffers  *Buffers // the memory to read into; if nil, each read allocates
 	window   []byte
 	windowAt int64
 }

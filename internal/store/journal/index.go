@@ -59,7 +59,8 @@ func (j *Journal) appendIndex(dst []byte, s Segment) []byte {
 	if err != nil {
 		return dst
 	}
-	// Leave room for the summary too. Otherwise appending the summary would copy the whole index.
+	// Grow the buffer enough for the segment's summary too, which follows the index. Otherwise appending the summary
+	// would copy the whole index.
 	const summaryBytes = 4 << 10
 	return appendTrailed(slices.Grow(dst, len(items)+summaryBytes), s, kindIndex, items)
 }

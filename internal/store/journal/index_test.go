@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// In these tests, an entry has two records. One has the tag 1000, and the other has the body's first byte as its tag.
+// tagsOf returns the tags of a test entry's two records: 1000, and the first byte of the entry's body.
 func tagsOf(e *Entry) []byte { return Tag(e.Body[0]).Append(Tag(1000).Append(nil)) }
 
 func openIndexed(t *testing.T, disk *memfs.FS) *Journal {
@@ -80,7 +80,8 @@ func TestASegmentWithoutASoundIndexIsReadWhole(t *testing.T) {
 			file, err := disk.OpenFile(j.path(s), os.O_WRONLY)
 			require.NoError(t, err)
 			summary := j.summaries[s.number].appendFrame(nil, s)
-			_, err = file.WriteAt([]byte{99}, s.Size-int64(len(summary))-trailerBytes-2) // This spoils the last tag.
+			// Damage the last tag in the segment's index.
+			_, err = file.WriteAt([]byte{99}, s.Size-int64(len(summary))-trailerBytes-2)
 			require.NoError(t, err)
 		},
 	} {

@@ -76,12 +76,12 @@ type Head struct {
 
 // A Journal is an open log. Its caller makes sure that no other process writes the directory.
 type Journal struct {
-	opts        Options // SegmentBytes is guarded by mu, and may change when a segment begins
+	opts        Options // the options; SegmentBytes may change when a segment begins, and is guarded by mu
 	foundAtOpen bool    // true if Open found damage
 	queue       *group.Queue[*Commit]
 	changes     atomic.Uint64 // counts commits and changes to notes; see Changes
 
-	// Only the goroutine that has the turn (the exclusive right to write, given by queue) uses these fields.
+	// Only the goroutine that is writing commits uses these fields. The field queue lets one goroutine write at a time.
 	file     vfs.File // the newest segment's file; nil if the next write must begin a new segment
 	epoch    uint64
 	numbered uint64 // the highest segment number ever used
@@ -96,17 +96,17 @@ type Journal struct {
 	buffer   []byte
 
 	// files is read-locked to find a segment and open its file, and write-locked to rename or unlink a file. So a
-	// reader never opens a rewritten file while it expects the old file. A goroutine that also needs the turn (the
-	// exclusive right to write, given by queue) must take the turn first.
+	// reader never opens a rewritten file while it expects the old file. A goroutine that also needs the right to write
+	// commits must get that right from queue before it locks files.
 	files iolock.RWMutex
 
-	// mu guards the fields below. To change one of them, a goroutine must also have the turn (the exclusive right to
-	// write, given by queue). The turn is not needed to change summaries, pending, damage or metDamage.
+	// mu guards the fields below. To change most of them, a goroutine must also have the right to write commits, which
+	// queue gives to one goroutine at a time. mu alone is enough for summaries, pending, damage and metDamage.
 	mu        sync.Mutex
 	state     state
 	segments  []Segment
 	opening   int64               // the bytes of the newest segment's first frames: two snapshots and a kindSeal
-	summaries map[uint64]*Summary // by segment number; only the newest segment's summary changes
+	summaries map[uint64]*Summary // each segment's Summary, by segment number; only the newest one changes
 	hints     hints
 	tagIndex  index           // the newest segment's index, for the entries that this process wrote
 	pending   Notes           // changes from SetNote that no commit has written yet

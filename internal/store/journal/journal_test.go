@@ -192,7 +192,8 @@ func TestAFullDiskRefusesStartsAndRecovers(t *testing.T) {
 	require.ErrorIs(t, j.Append(Commit{Entries: entries("refused")}), memfs.ErrNoSpace)
 
 	disk = disk.Crash(memfs.KeepAll)
-	disk.SetHook(failAll(memfs.OpWrite, memfs.ErrNoSpace)) // Overwrites fail too, as on a copy-on-write volume.
+	// Make overwrites fail too, as they do on a full copy-on-write volume.
+	disk.SetHook(failAll(memfs.OpWrite, memfs.ErrNoSpace))
 	j = open(t, disk, tiny)
 	assert.Equal(t, numbered(20), read(t, j))
 	require.NoError(t, j.Drop(30))

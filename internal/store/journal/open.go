@@ -104,5 +104,6 @@ func (j *Journal) upgrade() error {
 			return err
 		}
 	}
-	return nil // No sync is needed here: j.resume syncs the directory before anything new is written.
+	// The renames need no sync here: j.resume syncs the directory before anything new is written.
+	return nil
 }

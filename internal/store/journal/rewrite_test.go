@@ -27,7 +27,7 @@ func threeSegments(t *testing.T, disk vfs.FS) *Journal {
 	return j
 }
 
-// keeping returns the parts that keep only some entries of some segments.
+// keeping returns the argument for a Rewrite of the segments that keeps only the entries with the given bodies.
 func keeping(segments []Segment, bodies ...string) (parts []Part) {
 	for _, s := range segments {
 		parts = append(parts, Part{s, func(e *Entry) (*Entry, error) {
@@ -125,7 +125,8 @@ func TestAReaderIsNotMisledByARewrite(t *testing.T) {
 		require.NoError(t, err)
 		seen = append(seen, string(e.Body))
 		if len(seen) == 1 {
-			hint = e.End() // This is the place of a1. The rewrite makes its offset stale.
+			// Remember the file offset of the entry "a1". After the rewrite, that offset is out of date.
+			hint = e.End()
 			require.NoError(t, j.Rewrite(keeping(j.Segments()[:3], "a1", "b1", "b2", "c0", "c1")))
 		}
 	}

@@ -76,7 +76,8 @@ func (j *Journal) roll() error {
 	}
 	if err != nil {
 		j.stray = j.path(s)
-		_ = j.removeStray() // If this fails, the next roll tries again.
+		// If the new segment's file cannot be deleted now, the next call to roll tries again.
+		_ = j.removeStray()
 		return err
 	}
 

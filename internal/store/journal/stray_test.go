@@ -9,7 +9,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// Once the later segments are dropped, such a file would look like a segment that has lost its records.
+// A failed Roll can leave a segment file behind. If the file stayed until the later segments were dropped, it would
+// look like a segment that has lost its records.
 func TestTheFileOfAFailedRollIsRemovedByTheNext(t *testing.T) {
 	disk := memfs.New()
 	j, err := journal.Open(journal.Options{FS: disk, Dir: "/journal"})

@@ -11,7 +11,7 @@ import (
 
 // A Summary says what is in a segment. With it, storage can decide whether to free the segment without reading it.
 type Summary struct {
-	Routes     map[string]Usage // by destination
+	Routes     map[string]Usage // each destination's part of the segment, by the destination's name
 	EntryBytes int64            // the bytes of the entries, without the file's other frames, such as notes
 	Latest     time.Time        // when the last entry was written, even if a rewrite has freed that entry
 	Rewritten  bool
@@ -150,9 +150,9 @@ func (j *Journal) readSummary(s Segment) (*Summary, error) {
 	return decodeSummary(f.payload), nil
 }
 
-// narrow returns the summary of segment s after a Rewrite was interrupted. merged is the summary in the file of s. It
-// also covers later segments, which Rewrite merged into s but did not delete. So narrow counts the entries of s again.
-// It takes from merged only what a scan cannot find out, such as which records were freed.
+// narrow returns the summary of segment s after an interrupted Rewrite. The Rewrite had merged later segments into the
+// file of s, but had not deleted them. So merged, the summary in that file, covers too much. narrow counts the entries
+// of s again, and takes from merged only what a scan cannot find out, such as which records were freed.
 func (j *Journal) narrow(merged *Summary, s Segment) (*Summary, error) {
 	summary, err := j.summarize(s)
 	if err != nil {

@@ -23,7 +23,7 @@ func (j *Journal) flush(commits []*Commit) error {
 	j.mu.Unlock()
 
 	sync := slices.ContainsFunc(commits, func(c *Commit) bool { return !c.Lazy })
-	// The pending notes go first, so that no commit reaches the disk before the notes that were set earlier.
+	// Write the notes from SetNote first, so that no commit reaches the disk before a note that was set earlier.
 	commits = slices.Insert(slices.Clip(commits), 0, &Commit{Notes: noted})
 	empty := !slices.ContainsFunc(commits, (*Commit).changesAnything)
 	if empty && (!sync || !j.unsynced) {
@@ -98,7 +98,8 @@ func (j *Journal) fail(err error) error {
 	if j.file != nil {
 		j.closeFile()
 		_ = j.salvage()
-		_ = j.roll() // If this fails, the next write tries again.
+		// If no new segment can be begun now, the next write tries again.
+		_ = j.roll()
 	}
 	return err
 }

@@ -37,7 +37,8 @@ func (s *Store) Apply(c Change) error {
 func (s *Store) RemoveRequeued(refs []uint64) error {
 	err := s.Apply(Change{Remove: refs})
 	if err != nil {
-		// If this fails too, the only harm is that the messages are counted twice.
+		// Subtract the messages from the counts in memory. If that fails too, the only harm is that the status counts
+		// the messages twice: as parked, and as queued.
 		_ = s.withIndex(context.Background(), func(x *index) error {
 			count := func(sign uint64) {
 				for _, ref := range refs {
@@ -118,7 +119,7 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 		x.locate(&blocks[b], c.Entries[b].Place)
 	}
 	if err := x.file.Err(); err != nil {
-		// The change is already committed, so the caller must not get an error and try it again.
+		// Only log the index's error. The change is already committed, and an error would make the caller repeat it.
 		s.warn(err)
 		s.resetIndex()
 	}
@@ -136,9 +137,9 @@ func (s *Store) appendCounted(c journal.Commit, next *counters) error {
 	return nil
 }
 
-// awaitCounters waits until the counters include every commit whose notes can be read. A commit's notes show a moment
-// before its counters do. Without this wait, a search could see that a record has left its queue, and then skip the
-// list of parked messages that has it, because that list still counts as empty.
+// awaitCounters waits until the counts of parked messages include every commit whose notes can be read. A commit's
+// notes become visible a moment before its counts. Without this wait, a search could learn from a note that a message
+// was parked, then see a count of zero parked messages, and so miss the message.
 func (s *Store) awaitCounters() {
 	s.appending.Lock()
 	defer s.appending.Unlock()

@@ -133,7 +133,8 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 		return s.journal.Drop(oldest.End)
 	})
 	if err == nil && !whole {
-		err = s.rebuild(ctx) // so that the index forgets the messages that damage destroyed
+		// Rebuild the index, so that it forgets the messages that damage destroyed.
+		err = s.rebuild(ctx)
 	}
 	return dropped, err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// withAThirdRemoved returns a store that had 900 dead letters, and has lost every third.
+// withAThirdRemoved returns a store to which 900 dead letters were added, and from which every third was removed.
 func withAThirdRemoved(t *testing.T) *rig {
 	r := newRig(t)
 	for from := 0; from < 900; from += 30 {

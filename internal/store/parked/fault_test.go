@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// script returns steps that park, change, compact and drain.
+// script returns the steps of a test run: they park messages, update them, compact the store, and remove them all.
 func script(r *rig) []func() error {
 	change := func(c Change) func() error { return func() error { return r.Apply(c) } }
 	compact := func() error { return r.Compact(context.Background(), calm) }
@@ -36,9 +36,9 @@ func script(r *rig) []func() error {
 	}
 }
 
-// sweep runs the script once for each of its filesystem calls, and makes that call
-// fail. With forGood, all later calls fail too. It gives check the messages expected
-// before and after the step that failed.
+// sweep runs the steps from script once for each filesystem call that they make, and makes that call fail. If forGood
+// is set, all later calls fail too. sweep passes to check the messages that the store should hold before and after the
+// step that failed.
 func sweep(t *testing.T, forGood bool, check func(r *rig, before, after []string)) {
 	clean := newRig(t)
 	history := [][]string{nil}

@@ -11,11 +11,11 @@ import (
 // journal. Once its file has an error, its answers must not be used.
 type index struct {
 	file   *btree.File
-	slots  *btree.Tree // key: ref; value: the rest of the slot
-	lists  *btree.Tree // key: destination, list, rank, ref
-	queues *btree.Tree // key: queueID (two words), ref
+	slots  *btree.Tree // each message's slot, keyed by its Ref
+	lists  *btree.Tree // the sorted lists of messages; a row is a destination, a list, a rank and a Ref
+	queues *btree.Tree // the order of each key's messages; a row is a queueID (two words) and a Ref
 
-	accounts map[uint64]*namedAccount // keyed by destinationID
+	accounts map[uint64]*namedAccount // each destination's counts and sizes, keyed by destinationID
 }
 
 type namedAccount struct {

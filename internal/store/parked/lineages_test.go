@@ -22,7 +22,8 @@ func TestLineagesFindAMessageThatACommitMovesToAnEmptyList(t *testing.T) {
 				assert.NoError(t, err)
 				assert.Len(t, found, 1)
 			})
-			synctest.Wait() // until the reader waits for this commit
+			// Wait until the call to Lineages is blocked by the unfinished commit.
+			synctest.Wait()
 		})
 		r.fs.SetHook(func(c memfs.Call) error {
 			if c.Op == memfs.OpSync {

@@ -82,7 +82,8 @@ func (s *Store) catchUp(ctx context.Context) error {
 	s.replayed = nil
 	if !maps.Equal(l, s.accounts()) {
 		s.counters.Store(&l)
-		_ = s.commit(nil, nil) // if this fails, the next commit corrects the stored counters
+		// Save the corrected counts. If that fails, the next commit saves them.
+		_ = s.commit(nil, nil)
 	}
 	return nil
 }

@@ -21,7 +21,7 @@ const (
 	journalDir = "/parked"
 )
 
-// A rig is a store with segments and a cache so small that tests outgrow them.
+// A rig is a Store for tests. Its journal segments and its cache are so small that a few messages fill them.
 type rig struct {
 	*Store
 	t        require.TestingT
@@ -110,7 +110,7 @@ func (r *rig) holds(key string) bool {
 	return held[0]
 }
 
-// message returns a message that is Keyed if it has a key.
+// message returns a test message. If key is not empty, the message has Keyed set, so it keeps its key's order.
 func message(id, key string, state State, wait time.Duration) Message {
 	return Message{
 		Destination: hook, State: state, Keyed: key != "", Wait: wait,

@@ -60,7 +60,8 @@ func (s *Store) Scan(ctx context.Context, from Cursor, match Match) iter.Seq2[Me
 
 // scanStep returns the next few messages of a scan.
 func (s *Store) scanStep(ctx context.Context, from Cursor, match Match) (iter.Seq[Message], error) {
-	if s.journal.RecoveredPastDamage() { // Damage may have taken the counters, which a rebuild of the index corrects.
+	// Damage may have destroyed the stored counts of messages. Wait for the index's rebuild, which corrects them.
+	if s.journal.RecoveredPastDamage() {
 		if err := s.withIndex(ctx, func(*index) error { return nil }); err != nil {
 			return nil, err
 		}

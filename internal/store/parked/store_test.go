@@ -40,8 +40,8 @@ func TestCallersNotesShareTheCommit(t *testing.T) {
 	require.Len(t, r.all(), 1)
 }
 
-// A queue notes that a record is skipped in the commit that parks it. A search that has seen the note must find the
-// parked message, or it would take the message for delivered.
+// One commit parks a message, and writes the note that takes it out of its queue. A search that sees the note must also
+// find the parked message. Otherwise the search would report the message as delivered.
 func TestAScanFindsWhatWasCommittedWithAVisibleNote(t *testing.T) {
 	r := newRig(t)
 	for i := range 500 {

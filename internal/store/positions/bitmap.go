@@ -68,8 +68,8 @@ func (b *Bitmap) noteChange(number uint64, existed bool) {
 // Add adds a position.
 func (b *Bitmap) Add(position uint64) {
 	number := position / chunkSize
-	// Fast path: set the bit in place. A byte that fills up takes the slow path,
-	// because the chunk may now be full.
+	// Usually the position's bit can be set in place. If the bit would complete a byte, the whole chunk may become
+	// full. AddRun handles that case, because full chunks share memory.
 	if c := b.chunks[number]; c != nil && !c.has(position) {
 		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
 			c[position%chunkSize/8] = bits
@@ -236,6 +236,7 @@ func (b *Bitmap) Flush(notes journal.Notes, s Set) {
 		}
 	}
 	if len(b.changed) > 0 {
-		b.changed = map[uint64]bool{} // a new map: a cleared one would stay large, and slow to iterate
+		// Make a new map, because a cleared map would stay large, and slow to iterate over.
+		b.changed = map[uint64]bool{}
 	}
 }

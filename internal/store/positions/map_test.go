@@ -31,7 +31,8 @@ func (s *states) set(r envelope.Run, state envelope.State) {
 	}
 }
 
-// spanned returns the states that Spans gives, and checks that its runs rise and are as long as they can be.
+// spanned returns the state that Spans gives to each position. It checks that the ranges from Spans are in order, and
+// that no two of them could be joined.
 func spanned(t *rapid.T, within envelope.Run, layers ...*Map) (got states) {
 	var last envelope.Run
 	for r, s := range Spans(within, layers...) {

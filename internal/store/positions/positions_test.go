@@ -30,7 +30,7 @@ func commit(t require.TestingT, s Set, change func(journal.Notes)) {
 	require.NoError(t, s.Journal.Append(journal.Commit{Notes: notes}))
 }
 
-// agrees checks each way of reading a set against a model.
+// agrees checks that every method of a Reader gives the same answer as model, a plain map of the same positions.
 func agrees(t *rapid.T, model map[uint64]bool, r *Reader) {
 	from := position.Draw(t, "from")
 	to := position.Draw(t, "to")
@@ -107,7 +107,8 @@ func TestAFlushMakesASetEqualToItsBitmap(t *testing.T) {
 	})
 }
 
-// Data directories hold these bytes, and receivers hold sums of these hashes.
+// The encoding of a set is stored in data directories, and receivers store sums of Hash. A change to either would make
+// existing data unreadable.
 func TestTheStoredFormsDoNotChange(t *testing.T) {
 	notes := journal.Notes{}
 	newSet(t).Add(notes, []uint64{17, 33, 26*chunkSize + 1023})

@@ -2,8 +2,8 @@ package routing
 
 import "math"
 
-// A Location is a position in the journal, or Nowhere. Locations are in the order of their positions, after Nowhere.
-// A Location is stored as its number, which is the position plus one.
+// A Location is a position in the journal, or Nowhere. It is stored as the position plus one, so that zero can mean
+// Nowhere. Locations therefore sort like their positions, with Nowhere first.
 type Location uint64
 
 // These are the first and the last Location.
@@ -15,7 +15,7 @@ const (
 // LocationOf returns the Location of a position.
 func LocationOf(position uint64) Location { return Location(min(position, math.MaxUint64-1) + 1) }
 
-// Position returns the position of l. Nowhere gives the first position.
+// Position returns the journal position that l stands for. For Nowhere it returns zero.
 func (l Location) Position() uint64 { return uint64(max(l, 1) - 1) }
 
 // Before reports whether l lies before a position. Nowhere lies before every position.

@@ -19,8 +19,8 @@ var table = Table{
 	{Destination: "link", Topics: []string{"alarm"}},
 }
 
-// messages returns one for each topic, named a, b and so on, with ten bytes each. A topic that ends
-// in + stands for a message with a delay.
+// messages returns one message for each topic. The ids are "a", "b" and so on, and each payload has ten bytes. A topic
+// that ends in "+" gives a message with a delay.
 func messages(topics ...string) (all []envelope.Envelope) {
 	for i, topic := range topics {
 		m := envelope.Envelope{ID: string(rune('a' + i)), Origin: "shop", Data: []byte("0123456789")}
@@ -146,7 +146,8 @@ func TestARequeueSharesEntriesButKeepsEachDestinationsOrder(t *testing.T) {
 }
 
 func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
-	// Each entry is at position 50 of epoch 2. What is requeued began at position 7 of epoch 1.
+	// In every case, the entry is at position 50 of epoch 2. A requeued record was first stored at position 7 of epoch
+	// 1.
 	claimed := Lineage{Home: 8, Epoch: 1, Claim: 8, Routed: "link"}
 	unclaimed := Lineage{Home: 8, Epoch: 1, Routed: "link"}
 	requeued := func(l Lineage, flags Flag) journal.Entry {
@@ -156,7 +157,7 @@ func TestARecordKeepsItsHomeAndItsClaim(t *testing.T) {
 	}
 	for name, c := range map[string]struct {
 		entry         journal.Entry
-		before, after Lineage // dedupe has passed it
+		before, after Lineage // the record's lineage before and after dedupe has checked it
 	}{
 		"new": {
 			table.Pack(nil, messages("alarm"))[0],

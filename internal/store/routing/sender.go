@@ -40,7 +40,7 @@ const (
 const (
 	siteMark      = "(site)"
 	uninvitedMark = "(uninvited)"
-	// followed by the sender's name; used only if the message's origin does not give that name
+	// namePrefix comes before the sender's name. The name is stored only if the message's origin does not give it.
 	namePrefix = "(sender)"
 )
 

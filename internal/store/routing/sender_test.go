@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// stored returns the lineage of a message that was stored with a sender.
+// stored packs a message from the sender s into a journal entry, and returns the Lineage that the entry gives it.
 func stored(e envelope.Envelope, s Sender) Lineage {
 	entry := table.Pack(nil, []envelope.Envelope{e})[0]
 	SetSender(&entry, s, &e)
@@ -22,7 +22,7 @@ func TestOnlyAMessageFromNoSiteMayMoveToTheSites(t *testing.T) {
 		origin string
 		sender Sender
 		moves  bool
-		to     string // of its reply
+		to     string // the site that a reply to the message is addressed to
 	}{
 		"a site that is now a primary": {"pricing", Sender{Site, "pricing"}, false, "pricing"},
 		"no stored sender":             {"gone/till", Sender{Invited, "gone"}, false, "gone"},

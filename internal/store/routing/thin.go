@@ -42,7 +42,9 @@ func Thin(e *journal.Entry, envelopes []envelope.Envelope, keep func(i int) bool
 
 	var previous envelope.Envelope
 	for i := range envelopes {
-		if !keep(i) { // copy these fields from the previous record, because a repeated value takes no room
+		// Replace a removed record with an empty envelope. It repeats some fields of the previous record, because a
+		// repeated value takes no room in a block.
+		if !keep(i) {
 			envelopes[i] = envelope.Envelope{
 				Topic:       previous.Topic,
 				Origin:      previous.Origin,

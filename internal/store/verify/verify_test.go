@@ -65,7 +65,7 @@ func edit(t *testing.T, file string, change func([]byte) []byte) {
 	require.NoError(t, os.WriteFile(file, change(data), 0o600))
 }
 
-// check verifies a directory, and that doing so left it as it was.
+// check runs Dir on a data directory and returns the report. It fails the test if Dir has changed any file.
 func check(t *testing.T, path string) Report {
 	t.Helper()
 	contents := func() map[string]string {

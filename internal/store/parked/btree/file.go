@@ -86,7 +86,8 @@ func (f *File) Spill(tolerated int) error {
 // Close closes the file without saving it.
 func (f *File) Close() {
 	if f.file != nil {
-		_ = f.file.Close() // if a write was lost, the page's checksum will show it
+		// Ignore the error of Close. If a write was lost, the page's checksum shows that at the next read.
+		_ = f.file.Close()
 	}
 }
 

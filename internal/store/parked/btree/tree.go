@@ -145,7 +145,8 @@ func (t *Tree) remove(n node, key []uint64) bool {
 		return false
 	}
 	t.file.freePage(n.page)
-	t.recent = 0 // the freed page may be given to another tree
+	// Forget the leaf of the last search, because the freed page may be given to another tree.
+	t.recent = 0
 	return true
 }
 

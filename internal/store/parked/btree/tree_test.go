@@ -13,7 +13,8 @@ import (
 
 const smallCache = 8 * pageBytes
 
-// wide returns a tree with ten rows to a leaf, so that a few thousand make three levels.
+// wide returns a tree whose rows are so large that a leaf holds only ten. A few thousand rows then give the tree three
+// levels.
 func wide(path string) (*File, *Tree) {
 	f := New(path, smallCache)
 	return f, f.Tree(1, 50)
