@@ -95,7 +95,7 @@ type Message struct {
 	previous *Message
 	open     bool // set while the message is an unfinished record that the queue's cursor must not pass
 
-	class    class     // the class that this message's lease is counted in
+	class    class     // the category of messages whose share of the leases this message uses; see class
 	suspect  bool      // set if the lease is expected to be slow, and so is counted in schedule.suspects
 	trial    bool      // set if the message was leased as a test, while the destination was failing
 	number   uint64    // the serial number of this message's latest lease; see schedule.started
@@ -105,7 +105,7 @@ type Message struct {
 
 	grant    grant
 	alone    bool     // set once a lease of this message has run out; the message is then fetched alone
-	sameHome *Message // the next message that was first stored at the same position; see grants.byHome
+	sameHome *Message // the next message that was first stored at the same journal position; see grants.byHome
 }
 
 // A source says where a message in the dispatcher's memory was loaded from.

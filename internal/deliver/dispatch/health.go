@@ -126,7 +126,8 @@ func (d *Dispatcher) ownFault(m *Message, r *sink.Reply, now time.Time) bool {
 		return d.settings.Fetched
 	case r.Outcome == sink.Failed:
 		return true
-	case m.failure != nil && d.passed > m.failedAt: // other messages were delivered since m last failed
+	// The destination has taken other messages since this message last failed.
+	case m.failure != nil && d.passed > m.failedAt:
 		if aboutOneMessage(r) && m.failure.Error() == r.Err.Error() {
 			d.provenStatus = r.Status
 			d.allowed = d.settings.Slots
@@ -156,7 +157,8 @@ func (d *Dispatcher) failed(m *Message, r sink.Reply, own bool, retrying uint64,
 	switch pause := r.RetryAfter > 0 && !own; {
 	case d.cause != nil && pause && r.RetryAfter > d.cause.RetryAfter:
 		d.blame(r)
-	// Calls that were running at the same time count as one failure, so there is nothing more to record.
+	// This call was already running when the destination's failure was recorded. Calls that overlap count as one
+	// failure, so there is nothing more to record.
 	case d.cause != nil && (m.number <= d.blamed || d.round == nil):
 	case d.cause != nil:
 		d.cause = &r
@@ -240,7 +242,7 @@ func (d *Dispatcher) pickTrial(now time.Time) *Message {
 		// test calls.
 		d.blame(*d.cause)
 	case m != nil || d.trials > 0:
-	// The backoff timer has ended, but there is no message to test with. The next message that arrives will be used.
+	// The backoff timer has ended, but there is no message for a test call. Wait for the next message to arrive.
 	case r.retries && r.began.IsZero():
 	case d.cause == nil: // the backoff began before this dispatcher was created
 		d.round = nil
@@ -261,7 +263,7 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	if m := d.newestUntried(); m != nil {
 		return m
 	}
-	// Keep the round's last test call for a message that anyUntried picks.
+	// Leave the last test call before a backoff to anyUntried, which picks from the whole backlog.
 	if m := d.lastUntried(); m != nil && !r.triedLast && r.left > 1 {
 		r.triedLast = true
 		return m
@@ -376,8 +378,8 @@ func (d *Dispatcher) trialStarted(m *Message, now time.Time) {
 		if r.began.IsZero() {
 			r.began = now
 		}
-		// A round tests only one message that was tried before, unless the cause is sink.Failed. After that outcome,
-		// each failed message has already waited for its own retry timer.
+		// A series of test calls repeats at most one message that was tried before. The exception is a failure of the
+		// kind sink.Failed, after which each failed message has already waited for its own retry timer.
 		r.retries = r.retries && d.cause != nil && d.cause.Outcome == sink.Failed
 	}
 }

@@ -15,8 +15,8 @@ const maxCrowding = 10 * time.Second
 type keys struct {
 	running map[parked.Key][]*Message // each key's messages in memory, in order; only the first may be leased
 
-	// The keys in the next two maps are blocked by a parked message. The parked store does not show that yet, because
-	// the change is not committed.
+	// adding and updating list the keys that are blocked by a parked message whose change is not committed yet. The
+	// parked store cannot tell that these keys are blocked.
 	adding   map[parked.Key]int // for each key, how many records are waiting to be written to the parked store
 	updating map[parked.Key]int // for each key, how many parked messages have a change of state that is not stored
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// The rig checks key order, the slots and the cursor on the way.
+// While the messages are delivered, the test rig also checks each key's order, the limit on leases, and the cursor.
 func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 	t.Parallel()
 	replies := []sink.Reply{
@@ -32,7 +32,7 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 		{Outcome: sink.Down, Status: 429, RetryAfter: 2 * time.Second},
 		{Outcome: sink.Refused, Status: 400},
 	}
-	payloads := [][]byte{nil, make([]byte, 70<<10)} // the large ones overflow the window
+	payloads := [][]byte{nil, make([]byte, 70<<10)} // the large payloads do not all fit in the dispatcher's memory
 	for seed := range uint64(12) {
 		synctest.Test(t, func(t *testing.T) {
 			t.Logf("seed %d", seed)

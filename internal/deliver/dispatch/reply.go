@@ -23,8 +23,8 @@ type Conditions struct {
 	Delay  *time.Duration // if not nil, the wait that a worker has asked for; it replaces the retry policy's wait
 	RanOut bool           // set if the lease ran out; the message then needs no further wait before its retry
 
-	// MaxAttempts, if not nil, replaces the retry policy's limit on attempts. It is the limit that the goroutine which
-	// made the call has already acted on.
+	// MaxAttempts, if not nil, replaces the retry policy's limit on attempts. The goroutine that made the call may
+	// already have used a limit, to decide whether the attempt was the last. The dispatcher must use the same limit.
 	MaxAttempts *int
 }
 
@@ -149,8 +149,8 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	switch {
 	case Exhausted(m.Content.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
-	// A failed message that a Sampler picked is parked even if the failure is not its fault, to make room for the next
-	// sample.
+	// Park a failed message that was read ahead as a sample (see Sampler), even if the failure is not its fault. That
+	// makes room in memory for the next sample.
 	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled):
 		wait = policy.Delay(m.Content.Attempts, r.RetryAfter)
 		if c.Delay != nil {

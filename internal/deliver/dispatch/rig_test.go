@@ -25,8 +25,8 @@ import (
 
 const destination = "hook"
 
-// A rig drives a dispatcher as package lease does, on a fake clock. Its records are a slice, and
-// its parked store is a real one. It checks the package's invariants at every call.
+// A rig runs a Dispatcher for a test, on a fake clock, in the way that package lease does. Its queue is a slice of
+// records, and its parked store is real. It checks the package's invariants at every webhook call.
 type rig struct {
 	*Dispatcher
 	t       *testing.T
@@ -39,10 +39,10 @@ type rig struct {
 	records   []queue.Item
 	finished  map[uint64]bool
 	cursor    uint64
-	turns     map[string][]string // by key, the ids that are neither delivered nor dead
+	turns     map[string][]string // for each key, the ids of its messages that are not yet delivered or dead, in order
 	ended     map[string]bool
 	calls     []call
-	notBefore time.Time // the end of a Retry-After
+	notBefore time.Time // when the pause that the destination asked for with Retry-After ends
 	stopWhen  bool
 
 	answer  func(*Message) (sink.Reply, time.Duration)
@@ -116,7 +116,7 @@ func (r *rig) send(e envelope.Envelope) {
 	}
 }
 
-// end notes that a message no longer holds a place in its key's order.
+// end records that a message is finished, so that the next message of its key may be delivered.
 func (r *rig) end(e *envelope.Envelope) {
 	if i := slices.Index(r.turns[e.Key], e.ID); i >= 0 {
 		r.turns[e.Key] = slices.Delete(r.turns[e.Key], i, i+1)
@@ -124,7 +124,7 @@ func (r *rig) end(e *envelope.Envelope) {
 	r.ended[e.ID] = true
 }
 
-// discard is an operator's, of the records that are still queued.
+// discard acts as an operator who discards messages: it removes the queued records for whose id pick returns true.
 func (r *rig) discard(pick func(id string) bool) {
 	gone := map[uint64]bool{}
 	for i := range r.records {
@@ -164,7 +164,7 @@ func (r *rig) holds(items []queue.Item) []bool {
 	return held
 }
 
-// store commits the outcomes so far.
+// store writes the dispatcher's pending changes, such as newly parked messages, to the parked store.
 func (r *rig) store() {
 	if s := r.TakeUpdate(); s != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &s.Change))
@@ -182,7 +182,7 @@ func (r *rig) store() {
 	}
 }
 
-// feed fills the window, and reports whether it added anything.
+// feed loads queued and parked messages into the dispatcher's memory. It reports whether it loaded any.
 func (r *rig) feed() (added bool) {
 	now := time.Now()
 	summary := r.queue.Parked()
@@ -299,7 +299,7 @@ func (r *rig) reply(c call) {
 	}
 }
 
-// run lets some time pass.
+// run advances the fake clock by length. Meanwhile it starts calls, and gives the dispatcher their replies.
 func (r *rig) run(length time.Duration) {
 	for end := time.Now().Add(length); ; {
 		for i := 0; i < len(r.calls); i++ {

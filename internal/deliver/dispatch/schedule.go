@@ -201,7 +201,8 @@ func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 				stopped = true
 			}
 			m = first(d.running[m.key()])
-			if m == nil || !due(m) || !d.unschedule(m) { // m is now the next message of the same key
+			// Stop unless the key's next message must be parked too.
+			if m == nil || !due(m) || !d.unschedule(m) {
 				break
 			}
 		}

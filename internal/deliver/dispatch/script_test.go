@@ -69,7 +69,7 @@ type script struct {
 	out     strings.Builder
 	sent    map[string]int
 	answers map[string]answer
-	groups  map[string]*group // during one run
+	groups  map[string]*group // what has happened to each group of messages during the current run command
 	tracing bool
 }
 

@@ -20,7 +20,7 @@ const (
 	windowBytes = 16 << 20
 
 	// fetchedBytes bounds the total size of the messages that are leased to an inbox's workers. These messages do not
-	// count toward the other limits above.
+	// count toward ReadCount, ReadBytes or windowBytes.
 	fetchedBytes = 64 << 20
 )
 
@@ -131,7 +131,8 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		if m := d.sampled[item.At.Position]; m != nil {
 			d.adopt(m, item.At)
 		} else if !d.progress.Finished(item.At.Position) {
-			// Finished is checked because a record that a Sampler picked may have finished during this read.
+			// Add only unfinished records. A record that was read ahead as a sample (see Sampler) may have been
+			// delivered while this batch was being read.
 			m := d.admit(&contents[i], item, fromQueue)
 			read.add(m)
 			d.link(m)
@@ -142,7 +143,8 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		d.copyAllOut(read)
 	}
 	for position := range d.sampled {
-		if position < b.End.Position { // this record was loaded early, but the read of this batch has parked it
+		// A record that was read ahead as a sample may have been parked by the read of this batch.
+		if position < b.End.Position {
 			d.Withdraw(func(p uint64) bool { return p == position }, nil)
 		}
 	}

@@ -68,7 +68,8 @@ func New(opts Options) *Gate {
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
 	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
-	g.sendWhen.lapses = true // otherwise an idle destination would keep an outdated false result of send_when
+	// Forget a false result of send_when when polling stops. Otherwise an idle destination would keep it for ever.
+	g.sendWhen.lapses = true
 	g.stopWhen = g.newPoller(1, func() bool {
 		return g.decision.State != retry.Paused && (g.Failures() > 0 || opts.Retrying())
 	})

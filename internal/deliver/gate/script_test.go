@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// A check gives the answer that a script has set: "passes", "fails" or "hangs".
+// A check is a fake condition for a test script. The script sets its answer: "passes", "fails" or "hangs".
 type check struct {
 	mu     sync.Mutex
 	answer string
@@ -39,7 +39,8 @@ func (c *check) run(ctx context.Context) error {
 	return nil
 }
 
-// A driver's methods run on the loop. Timers start at 10 s and double. Checks run about every 2 s.
+// A driver runs a test script's commands on one Gate, on the event loop. The gate's backoff starts at 10 s and doubles.
+// Its checks are polled about every 2 s.
 type driver struct {
 	*scripttest.Script
 	gate   *gate.Gate
@@ -51,7 +52,8 @@ type driver struct {
 
 var checkNames = []string{"own", "send_when", "stop_when"}
 
-// configure [own=ANSWER] [send_when=ANSWER] [stop_when=ANSWER] says which checks there are.
+// configure runs the script command "configure [own=ANSWER] [send_when=ANSWER] [stop_when=ANSWER]". It gives the gate
+// the named checks, each with its first answer.
 func (d *driver) configure(l scripttest.Line) {
 	checks := gate.Checks{Interval: 2 * time.Second, Timeout: time.Minute}
 	for i, to := range []*health.Check{&checks.Own, &checks.SendWhen, &checks.StopWhen} {
@@ -64,7 +66,8 @@ func (d *driver) configure(l scripttest.Line) {
 	d.retry(scripttest.Line{})
 }
 
-// now takes the keys of configure, and changes what those checks answer.
+// now runs the script command "now [own=ANSWER] [send_when=ANSWER] [stop_when=ANSWER]". It changes what the named
+// checks answer from now on.
 func (d *driver) now(l scripttest.Line) {
 	for name, c := range d.checks {
 		c.mu.Lock()
@@ -75,7 +78,7 @@ func (d *driver) now(l scripttest.Line) {
 	}
 }
 
-// retry [on|off|now] switches retries on or off, or asks for a trial at once.
+// retry runs the script command "retry [on|off|now]". It switches retries on or off, or ends the backoff timer.
 func (d *driver) retry(l scripttest.Line) {
 	if l.Word() == "now" {
 		d.gate.RetryNow()
@@ -84,8 +87,8 @@ func (d *driver) retry(l scripttest.Line) {
 	d.gate.SetPolicy(retry.Policy{Enabled: l.Word() != "off", Initial: 10 * time.Second, Max: time.Hour})
 }
 
-// polls CHECK at_least=N shows whether a check has run since the last polls command,
-// and whether it ran at least N times.
+// polls runs the script command "polls CHECK at_least=N". It prints whether the check has run since the last such
+// command, and whether it ran at least N times.
 func (d *driver) polls(l scripttest.Line) {
 	c := d.checks[l.Word()]
 	c.mu.Lock()
@@ -101,7 +104,7 @@ func (d *driver) polls(l scripttest.Line) {
 	c.polls = 0
 }
 
-// open asks whether a send may start. With why, it shows the cause too.
+// open runs the script command "open [why]". It prints whether a send may start. With "why" it also prints the cause.
 func (d *driver) open(l scripttest.Line) {
 	open, trial := d.gate.Open()
 	var status api.Destination

@@ -80,8 +80,8 @@ func (s *Sender) Answered(x *Exchange) Result {
 	switch {
 	case !follows:
 		s.doubt = x.Ack.Previous.Position
-		// Forget which record was to become a dead letter. The cursor must first be moved to match the receiver's mark,
-		// and that step may fail.
+		// Do not turn the rejected record into a dead letter yet. The cursor must first move to match the receiver's
+		// mark, and that step may fail.
 		s.rejected = nil
 		if x.Ack.Previous.Position > x.Request.From {
 			return Result{Outcome: Verify}
@@ -154,10 +154,10 @@ func (s *Sender) failed(x *Exchange) Result {
 	s.size.failed(b, how, x.Ended)
 
 	if how.TooLarge && b.Count > 0 {
-		// A network path may refuse everything for a moment. So a message counts as too large only if it is refused
-		// twice, and an empty batch passes after each refusal. Setting asksFirst causes the first empty batch. Next
-		// causes the second: the receiver may have the message after all, so its mark is checked before the message is
-		// parked.
+		// A network path may refuse everything for a moment. So a message counts as too large only after these steps:
+		// it is refused, an empty batch passes, it is refused again, and another empty batch passes. asksFirst causes
+		// the first empty batch, and Next causes the second. The second also fetches the receiver's mark, which shows
+		// whether the receiver has the message after all.
 		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
 		} else if b.Count == 1 {
@@ -186,8 +186,9 @@ func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	s.doubt = 0
 	theirs := x.Ack.Previous
 	if measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
-		// A request may reach the receiver late, after some of its records were skipped (taken out of the queue) here.
-		// The hash in that request does not include those skips. So also accept the hash without the skips.
+		// A request may reach the receiver late, after this node has taken some of its records out of the queue. The
+		// hash of a mark covers such skipped records, but the late request's hash does not. So also accept the hash
+		// that leaves them out.
 		unskipped := measured.Mark.Hash - measured.End.SkipHash + measured.From.SkipHash
 		if theirs.Hash == measured.Mark.Hash || theirs.Hash == unskipped {
 			s.lane.acknowledged(x.Ack.Receiver, x.Request.From, theirs.Position)

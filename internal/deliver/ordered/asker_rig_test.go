@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
-// An askerRig plays the addresses at which a sender asks for receipts.
+// An askerRig runs test scripts about a sender's requests for receipts. It answers in place of the receivers.
 type askerRig struct {
 	script    *scripttest.Script
 	receivers ordered.Receivers
@@ -25,7 +25,7 @@ func (r *askerRig) holds(receiver string) bool {
 	return slices.ContainsFunc(r.lanes, func(h ordered.ReceiverLane) bool { return h.Receiver == receiver })
 }
 
-// holds [by=(RECEIVERS)] says who has unsettled messages.
+// setLanes runs the script command "holds [by=(RECEIVERS)]". It sets which receivers have unsettled messages.
 func (r *askerRig) setLanes(l scripttest.Line) {
 	r.lanes = nil
 	for _, receiver := range l.List("by") {
@@ -43,7 +43,8 @@ func (r *askerRig) hear(receiver, address string, l scripttest.Line) {
 	r.receivers.Heard(ack, time.Now(), r.holds)
 }
 
-// heard RECEIVER at=ADDRESS [age=DURATION] [group=N] takes in the answer to a batch. By default its directory is old.
+// heard runs the script command "heard RECEIVER at=ADDRESS [age=DURATION] [group=N]". It records that the receiver has
+// answered a batch. age is the age of the receiver's data directory, which by default is old.
 func (r *askerRig) heard(l scripttest.Line) {
 	r.hear(l.Word(), l.Text("at"), l)
 	r.receivers.Current = l.Word()
@@ -52,8 +53,9 @@ func (r *askerRig) heard(l scripttest.Line) {
 	}
 }
 
-// round [resend_after=DURATION] has a line of input for each address: ADDRESS [answers=(RECEIVERS)] [age=DURATION].
-// Those receivers answer there in turn. With lacks=(yes,no) they say in turn whether they lack their messages.
+// round runs the script command "round [resend_after=DURATION]", which asks all addresses for receipts. Each input line
+// describes one address: "ADDRESS [answers=(RECEIVERS)] [age=DURATION]". The listed receivers take turns to answer
+// there. With "lacks=(yes,no)", the first answer says that messages are missing, and the second does not.
 func (r *askerRig) round(l scripttest.Line) {
 	var addresses, asked, found []string
 	for _, at := range l.Input {
@@ -98,7 +100,8 @@ func (r *askerRig) round(l scripttest.Line) {
 	}
 }
 
-// answer gives a receiver's receipts for some questions, and reports whether any was applied.
+// answer makes a fake receiver answer a request for receipts. If lacks is set, the receipts say that the receiver does
+// not have the messages. It reports whether the sender would apply any of the receipts.
 func answer(questions *ordered.Questions, receiver string, lacks bool) (applied bool) {
 	for h := range questions.Pages {
 		if h.Receiver != receiver {
@@ -117,7 +120,7 @@ func answer(questions *ordered.Questions, receiver string, lacks bool) (applied 
 	return applied
 }
 
-// behind RECEIVER has a receiver refuse a batch because it lacks earlier ones.
+// behind runs the script command "behind RECEIVER". The receiver refuses a batch, because it lacks earlier batches.
 func (r *askerRig) behind(l scripttest.Line) {
 	r.receivers.FoundBehind(l.Word(), time.Now())
 	if r.receivers.Suspects() {
@@ -125,7 +128,8 @@ func (r *askerRig) behind(l scripttest.Line) {
 	}
 }
 
-// receivers at=(ADDRESSES) shows what status is told of those at some addresses, and which are gone.
+// show runs the script command "receivers at=(ADDRESSES)". It prints the known and the replaced receivers, and what
+// Receivers.Spread says about the addresses.
 func (r *askerRig) show(l scripttest.Line) {
 	ungrouped, balanced := r.receivers.Spread(l.List("at"))
 	known := slices.Sorted(maps.Keys(r.receivers.Known))
@@ -139,7 +143,8 @@ func (r *askerRig) restart(scripttest.Line) {
 
 func (r *askerRig) forwarded(scripttest.Line) { r.schedule.Forwarded(time.Now(), 0) }
 
-// plan [rounds=N [unanswered] [news]] says when the next round is, or makes some and shows the wait before each.
+// plan runs the script command "plan [rounds=N [unanswered] [news]]". It prints the wait until the next round of
+// requests for receipts. With "rounds", it lets N rounds pass, and prints the wait before each.
 func (r *askerRig) plan(l scripttest.Line) {
 	var waits []string
 	for range max(l.Int("rounds"), 1) {

@@ -104,7 +104,7 @@ func (b *batchSize) failed(sent *queue.Batch, how *transport.SendError, now time
 	}
 	switch {
 	case !b.adapts:
-	case sent.Count == 0: // even an empty batch fails, so size was not the cause: end the temporary size limit
+	case sent.Count == 0: // even an empty batch fails, so size was not the cause: stop limiting it
 		b.until = time.Time{}
 	case how.TooLarge && sent.Count > 1:
 		b.bytes = min(b.bytes, sent.Size) / 2

@@ -23,7 +23,7 @@ type Receiver struct {
 	Address string        // where the receiver last answered
 	Earlier []string      // other addresses where the receiver has answered, newest first
 	Heard   time.Time     // when the receiver last answered
-	Silent  time.Duration // how long the receiver has been silent since, while another receiver answered
+	Silent  time.Duration // how long the receiver has been silent; counts only time in which another answered
 	Group   uint64        // the receiver's dedupe group: see envelope.Ack
 
 	// Displaced is set if another receiver has answered at Address since this receiver last answered.
@@ -40,8 +40,9 @@ type Receiver struct {
 	// Behind is set if this receiver has refused a batch because it lacks earlier batches. Behind is cleared once a
 	// Round has asked the receiver for its receipts.
 	Behind bool
-	// Recheck is set together with Behind. It stays set if the next Round fails to get the receiver's receipts. While
-	// Recheck is set, the receiver is made to refuse every batch, and its next answer sets Behind again.
+	// Recheck makes the sender check again whether this receiver lacks batches. It is set together with Behind, and
+	// stays set if the next Round fails to get the receiver's receipts. While it is set, batches leave out this
+	// receiver's id. The receiver then refuses them, which sets Behind again.
 	Recheck bool
 
 	countedTo time.Time // the time up to which Silent has been counted; zero while it is not counted
@@ -196,7 +197,8 @@ func (rs *Receivers) Introduce(b *envelope.Batch) {
 		if r.Recheck {
 			delete(b.Acked, id)
 		} else {
-			b.Acked[id] += 0 // add the id to the map, without changing a position that is already there
+			// Make sure that the batch lists this receiver, and keep any position that it already has.
+			b.Acked[id] += 0
 		}
 	}
 	b.Known = true

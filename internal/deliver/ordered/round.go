@@ -30,17 +30,18 @@ type Round struct {
 	open     map[ReceiverLane]uint64
 	answered map[string]bool // the receivers that have answered in this round
 	unmet    []string        // the addresses that have never answered
-	// replaced holds the receivers whose data directory was replaced by a new one, until Replaced returns them.
+	// replaced lists the receivers whose data directory was found to be a new one. The method Replaced empties the
+	// list.
 	replaced  []string
 	behind    []string // the receivers whose Receiver.Behind was set when the round began
 	all       []string // all the destination's addresses
 	addresses []string // the addresses still to visit; the first is being visited
 
-	// The state of the visit to addresses[0].
+	// The next fields describe the requests to the address that is being asked now, addresses[0].
 	tries int    // the number of answers since the last answer that brought a page of receipts
 	last  string // the receiver that gave the last answer
-	// crowded is set if a receiver with no more receipts to give has answered at this address. The receiver that the
-	// round needs may be behind the same address, so the round may ask here again.
+	// crowded is set if this address was answered by a receiver whose receipts are not needed. A load balancer may have
+	// a needed receiver behind the same address, so the address may be asked again.
 	crowded bool
 	failed  bool // set if a request to this address got no answer
 	denials denials
@@ -154,8 +155,8 @@ func (r *Round) Next() (address string, fresh, ok bool) {
 			return address, true, true
 		case wanted > 0 && r.tries < triesEach*known && (r.crowded || r.tries == 0):
 			return address, !r.wanted(cmp.Or(r.last, r.receivers.Current)), true
-		// This is the first request to this address. Ask even if no needed receiver is known here: one may have moved
-		// here.
+		// This address has not been asked yet in this round. Ask even if no receiver with unsettled messages is known
+		// at the address, because such a receiver may have moved to it.
 		case first && (len(r.open) > 0 || slices.Contains(r.unmet, address)):
 			return address, false, true
 		}

@@ -40,7 +40,7 @@ type Sender struct {
 	// knows.
 	newSink bool
 
-	doubt   uint64    // the receiver may have the records before this position without the sender knowing
+	doubt   uint64    // records before this position may have reached the receiver, with no answer yet
 	spokeAt time.Time // when the last exchange ended
 	// missed is the error of the last query for the mark that was made with nothing to send. It is cleared when the
 	// receiver answers.

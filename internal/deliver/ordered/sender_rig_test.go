@@ -40,22 +40,23 @@ var (
 	}
 )
 
-// A senderRig plays the queue and the receivers of a link's sender. In its journal, a mark's hash is
-// a hundred more than its position.
+// A senderRig runs test scripts on one Sender, with a fake queue and fake receivers. The hash of each mark is the
+// mark's position plus 100.
 type senderRig struct {
 	script *scripttest.Script
 	lane   *ordered.Lane
-	lanes  []uint64 // that it has had
+	lanes  []uint64 // the ids of all the lanes that the sender has used
 	sender *ordered.Sender
 	flight []*ordered.Exchange
-	last   *ordered.Exchange // that was answered
+	last   *ordered.Exchange // the latest request that got an answer
 }
 
 func newSenderRig(s *scripttest.Script) *senderRig {
 	return &senderRig{script: s, lane: ordered.DecodeLane("hq", nil)}
 }
 
-// start [head=POSITION] [table] starts a sender on the lane as it was stored. By default it sends to a relay.
+// start runs the script command "start [head=POSITION] [table]". It makes a new Sender from the stored lane, as a
+// restart does. The receiver is a relay, or with "table" a Postgres table.
 func (r *senderRig) start(l scripttest.Line) {
 	r.lane = ordered.DecodeLane("hq", ordered.EncodeLane(r.lane.ID(), r.lane.Acked()))
 	r.flight = nil
@@ -71,7 +72,8 @@ func (r *senderRig) mark(position uint64) envelope.Mark {
 	return envelope.Mark{Lane: r.lane.ID(), Position: position, Hash: position + 100}
 }
 
-// batch reads at=RUN [count=N] [size=SIZE] [full] [parks=POSITION]. By default each position is a message.
+// batch builds a batch from a script line's arguments: "at=RUN [count=N] [size=SIZE] [full] [parks=POSITION]". Without
+// count, the batch has one message for each position in RUN.
 func (r *senderRig) batch(l scripttest.Line) *queue.Batch {
 	at := l.Run("at")
 	b := &queue.Batch{
@@ -92,7 +94,8 @@ func (r *senderRig) batch(l scripttest.Line) *queue.Batch {
 	return b
 }
 
-// next BATCH [missing] [suspects] [withdrawn] [failures=N] [heartbeat=DURATION] says what to do with a batch.
+// next runs the script command "next BATCH [missing] [suspects] [withdrawn] [failures=N] [heartbeat=DURATION]". It
+// prints the step that Sender.Next chooses for the batch.
 func (r *senderRig) next(l scripttest.Line) {
 	at := ordered.Situation{
 		Now: time.Now(), Batch: r.batch(l), Failures: l.Int("failures"), AskEvery: l.Duration("heartbeat"),
@@ -111,7 +114,7 @@ func (r *senderRig) next(l scripttest.Line) {
 	r.script.Say("%s", text)
 }
 
-// send BATCH [idle] puts a batch under way, behind any that are.
+// send runs the script command "send BATCH [idle]". It adds the batch to the end of the unanswered requests.
 func (r *senderRig) send(l scripttest.Line) {
 	x := &ordered.Exchange{Batch: r.batch(l), Idle: l.Has("idle"), Began: time.Now()}
 	x.Request = r.sender.Request(x.Batch)
@@ -121,7 +124,8 @@ func (r *senderRig) send(l scripttest.Line) {
 	r.flight = append(r.flight, x)
 }
 
-// answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies] answers the first batch, given that mark.
+// answer runs the script command "answer RECEIVER [mark=POSITION] [hash=N] [since=POSITION] [lies]". A receiver with
+// that mark answers the oldest unanswered batch. With "lies", it is wrong about whether it took the batch.
 func (r *senderRig) answer(l scripttest.Line) {
 	x := r.flight[0]
 	x.Ack = envelope.Ack{Receiver: l.Word(), Since: uint64(l.Int("since"))}
@@ -133,7 +137,7 @@ func (r *senderRig) answer(l scripttest.Line) {
 	r.answered()
 }
 
-// fail [status=N] [timeout] [unsent] fails the first batch.
+// fail runs the script command "fail [status=N] [timeout] [unsent]". The oldest unanswered batch ends in an error.
 func (r *senderRig) fail(l scripttest.Line) {
 	tooLarge := l.Int("status") == http.StatusRequestEntityTooLarge
 	r.flight[0].Err = &transport.SendError{
@@ -157,7 +161,8 @@ func (r *senderRig) answered() {
 	}
 }
 
-// verify [unreached] measures the queue up to the last answer's mark.
+// verify runs the script command "verify [unreached]". It prints what the sender decides about a mark that is ahead of
+// its cursor. With "unreached", the sender's journal ends before that mark.
 func (r *senderRig) verify(l scripttest.Line) {
 	measured := &queue.Batch{Mark: r.mark(r.last.Ack.Previous.Position)}
 	if l.Has("unreached") {
@@ -166,7 +171,8 @@ func (r *senderRig) verify(l scripttest.Line) {
 	r.script.Say("%s", outcomes[r.sender.Verified(r.last, measured).Outcome])
 }
 
-// rewound says that the cursor has gone back for the last answer.
+// rewound runs the script command "rewound". It tells the sender that the cursor has moved back to the records that the
+// receiver has lost.
 func (r *senderRig) rewound(scripttest.Line) { r.sender.Rewound(r.last.Ack) }
 
 func (r *senderRig) limits(scripttest.Line) {

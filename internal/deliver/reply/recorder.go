@@ -159,7 +159,8 @@ func (r *Recorder) Forget(ctx context.Context) error {
 	}
 	r.mu.Unlock()
 	r.queue.Save(deleted)
-	_ = r.dir.Messages.Append(journal.Commit{Lazy: true}) // If this fails, the next commit stores the deletions.
+	// If this write fails, the journal's next commit stores the deletion of the notes.
+	_ = r.dir.Messages.Append(journal.Commit{Lazy: true})
 	return nil
 }
 
@@ -193,7 +194,8 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 	e.Origin = r.origin
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
 	request := routing.Request{Message: c.Message, Lineage: c.Lineage}
-	for room.Commit(e, request, o.key, o.encode()) != nil { // The error is not logged here, because storage logs it.
+	// Retry until the reply is stored. Package storage logs each error.
+	for room.Commit(e, request, o.key, o.encode()) != nil {
 		select {
 		case <-time.After(commitRetry):
 		case <-ctx.Done():

@@ -41,7 +41,8 @@ type rig struct {
 	path string
 }
 
-// restart opens the directory again. What was only in memory, such as the queue's progress, is lost.
+// restart closes the data directory and opens it again. State that was only in memory, such as the queue's progress, is
+// lost.
 func (r *rig) restart() {
 	if r.Recorder != nil {
 		require.NoError(r, r.dir.Close())

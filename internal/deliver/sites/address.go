@@ -61,7 +61,8 @@ func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite
 	}
 	if !slices.ContainsFunc(table, func(rule routing.Rule) bool { return rule.Sites != nil && rule.Takes(m.Topic) }) {
 		if forwards, _ := table.Forwards(m.Topic); forwards {
-			return nil // The next relay may have the site.
+			// No destination with sites takes this topic here, but the next relay may have the site.
+			return nil
 		}
 		return noSite("%q cannot be reached, since no destination with sites takes the topic %q", m.To, m.Topic)
 	}

@@ -39,7 +39,8 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	if ended.Empty() || f.unsure.Load() {
 		return nil
 	}
-	joinFrom := f.joinFrom.Load() // Read first, so that sites includes every site that joined before.
+	// Read joinFrom before the list of sites. The list then has every site that joined before that position.
+	joinFrom := f.joinFrom.Load()
 	sites := f.Sites()
 	need := unsettledNeeds(sites)
 	ended.KeepOnly(need.unneeded, need.from)

@@ -39,7 +39,7 @@ func (x *Expired) Sites() []*Site { return slices.Collect(maps.Keys(x.bySite)) }
 type sweep struct {
 	fleet   *Fleet
 	now     time.Time
-	absent  map[string]*absentSite // by the name of the site's queue
+	absent  map[string]*absentSite // the disconnected sites, by the name of each site's queue
 	expired *Expired
 	bytes   int // the size of the expired messages found so far
 	letters int // how many dead letters those messages will become: one for each message and site
@@ -52,7 +52,7 @@ type sweep struct {
 type absentSite struct {
 	site  *Site
 	asked *request
-	view  *queue.View // nil until it is first needed
+	view  *queue.View // a snapshot of the site's queue; nil until it is first needed
 }
 
 // maxLetters limits how many dead letters one batch of expired messages makes. A batch may exceed the limit by the
@@ -228,7 +228,8 @@ func (w *sweep) waitingFor(e *journal.Entry, i int, topic string) (sites []*Site
 // those messages, because this node does not remember what it last sent to a disconnected site. Only the goroutine that
 // moves the cursor may call Expire.
 func (s *Site) Expire(ctx context.Context, expired *Expired) error {
-	view := s.queue.View(nil) // The site may have connected and taken messages since the batch was read.
+	// Look at the queue again: the site may have connected and taken messages since FindExpired ran.
+	view := s.queue.View(nil)
 	change := queue.Change{InDoubt: true}
 	for _, r := range expired.bySite[s] {
 		if view.State(r.position, routing.Meta{}) == queue.Queued {

@@ -38,7 +38,7 @@ type Fleet struct {
 
 	mu       sync.RWMutex
 	byName   map[string]*Site
-	sites    []*Site // its elements are never overwritten, so readers can use the slice without a copy
+	sites    []*Site // the fleet's sites; elements are never overwritten, so readers need no copy
 	measured measurement
 }
 
@@ -88,7 +88,8 @@ type Version struct {
 // Version returns the fleet's current Version. The cost of the call does not depend on the number of sites.
 func (f *Fleet) Version() Version {
 	return Version{
-		joinFrom: f.joinFrom.Load(), // Read first, so that changes counts every site that joined before.
+		// Read joinFrom before the count of changes. The count then includes every site that joined before.
+		joinFrom: f.joinFrom.Load(),
 		unsure:   f.unsure.Load(),
 		changes:  f.changes.Load(),
 		dir:      f.dir.Version(),

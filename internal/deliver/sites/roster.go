@@ -177,15 +177,17 @@ func (r *Roster) Forget(ctx context.Context, name string) {
 	for _, l := range r.listings() {
 		l.fleet.retireAll(ctx, func(site string) bool { return site == name })
 	}
-	r.rereadFromNow() // The name may have been invited again meanwhile.
+	// Read the invites again, because the forgotten name may have been invited again meanwhile.
+	r.rereadFromNow()
 }
 
-// retireAll removes the sites for which pick returns true. It first settles the broadcasts that those sites have
-// received. Afterwards it would look as if no site had received them.
+// retireAll removes from the fleet the sites for which pick returns true. It first settles the broadcasts that those
+// sites have received. If it settled them after the removal, they would look as if no site had received them.
 func (f *Fleet) retireAll(ctx context.Context, pick func(site string) bool) {
 	leaving := slices.DeleteFunc(slices.Clone(f.Sites()), func(s *Site) bool { return !pick(s.name) })
 	if len(leaving) > 0 {
-		_ = f.SettleBroadcasts(ctx) // At worst, a broadcast that only these sites took becomes a dead letter.
+		// Ignore an error. At worst, a broadcast that only the removed sites took becomes a dead letter.
+		_ = f.SettleBroadcasts(ctx)
 	}
 	for _, s := range leaving {
 		f.retire(s)

@@ -13,8 +13,8 @@ const rivalStands = 10 * time.Minute
 
 // Streams are the open streams on which sites receive, one for each site. Only the node's event loop may use them.
 type Streams struct {
-	open      map[string]*transport.Downlink // by site
-	takeovers map[string]takeover            // by site
+	open      map[string]*transport.Downlink // each site's open stream, by the site's name
+	takeovers map[string]takeover            // the last replacement of each site's stream, by the site's name
 }
 
 // A takeover is the last time that a site's open stream was replaced by the stream of another process.
