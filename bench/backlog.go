@@ -39,7 +39,7 @@ func (s sites) drain(n int) figures {
 		// to copy a stream, and that time should not count.
 		const handshake = 4 << 10
 		s.resume()
-		s.t.until(func() bool { return s.link.Carried() > before+handshake || s.arrived() > 0 })
+		s.t.until(func() bool { return s.link.Carried() > before+handshake || s.system.arrived() > 0 })
 		start = func() {}
 	}
 	found := s.time(n, start)
@@ -58,10 +58,10 @@ func (s sites) outage() figures {
 	s.link.cut()
 	s.queue(s.t.count(1000))
 	s.t.sleep(s.t.shorten(time.Minute))
-	before := s.arrived()
+	before := s.system.arrived()
 	seconds := s.t.clock(func() {
 		s.link.heal()
-		s.t.until(func() bool { return s.arrived() > before })
+		s.t.until(func() bool { return s.system.arrived() > before })
 	})
 	s.await()
 	s.verify()

@@ -79,11 +79,12 @@ func (db *database) contents() []tally {
 
 // A tableSystem is one relay node whose sink is the Postgres table "inbox".
 type tableSystem struct {
-	*database
+	db   *database
 	node *relayNode
 }
 
 func (s tableSystem) prepare(l load, how style) func() { return s.node.prepare(l, how) }
+func (s tableSystem) contents() []tally                { return s.db.contents() }
 func (s tableSystem) arrived() int                     { return int(s.node.status().Destinations[0].Delivered) }
 
 func (t *trial) intoTable(n int) figures {

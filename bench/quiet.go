@@ -92,7 +92,7 @@ func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	l = r.expect(l)
 	sends := make([]func(), l.n)
 	for i := range sends {
-		sends[i] = r.prepare(l.part(i, 1), singly(1))
+		sends[i] = r.system.prepare(l.part(i, 1), singly(1))
 	}
 	start := time.Now()
 	for i, send := range sends {

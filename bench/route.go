@@ -26,10 +26,10 @@ type system interface {
 
 // A route is a system under test (relay or NATS), with a list of the messages that must arrive at its receiving side.
 type route struct {
-	system
-	t    *trial
-	next int // the number of the next message, so that no two share an id
-	due  []load
+	system system
+	t      *trial
+	next   int // the number of the next message, so that no two share an id
+	due    []load
 }
 
 // number returns l with sequence numbers that no earlier load on this route has used, so that its messages get new ids.
@@ -47,7 +47,7 @@ func (r *route) expect(l load) load {
 	return l
 }
 
-func (r *route) send(l load, s style) { r.prepare(r.expect(l), s)() }
+func (r *route) send(l load, s style) { r.system.prepare(r.expect(l), s)() }
 
 // warm passes one message through, so that later timings do not include setting up the link.
 func (r *route) warm() {
@@ -63,7 +63,7 @@ func (r *route) await() {
 		want += l.n
 	}
 	r.t.until(func() bool {
-		got = r.arrived()
+		got = r.system.arrived()
 		return got >= want
 	})
 	if got != want {
@@ -82,7 +82,7 @@ func (r *route) time(n int, start func()) figures {
 }
 
 // carry sends a load's messages, and measures the time until all of them have arrived.
-func (r *route) carry(l load, s style) figures { return r.time(l.n, r.prepare(r.expect(l), s)) }
+func (r *route) carry(l load, s style) figures { return r.time(l.n, r.system.prepare(r.expect(l), s)) }
 
 // throughput runs the standard throughput benchmark. It sends one message to set up the link, measures how fast the
 // load's messages arrive, and then verifies them.
@@ -105,7 +105,7 @@ func (r *route) verify() {
 			want.add(m.id, m.data)
 		}
 	}
-	for _, got := range r.contents() {
+	for _, got := range r.system.contents() {
 		if got != want {
 			r.t.failf("the %d messages at the far site are not the %d that were sent", got.count, want.count)
 		}

@@ -58,12 +58,15 @@ func siteRows(up *measurement) []row {
 
 // A downlink is a pair of nodes in which messages go from the secondary down to a site. So here relayPair.primary holds
 // the sending secondary, and relayPair.secondary holds the receiving site.
-type downlink struct{ *relayPair }
+type downlink struct {
+	sink
+	pair *relayPair
+}
 
 func (d downlink) prepare(l load, s style) func() {
 	request := func(i int) []byte { return withToken(relayRequest(l.part(i, s.batch), s)) }
-	dial := func() *rawConn { return d.t.dialRaw(d.primary.addr) }
-	return d.t.prepareRaw(s, l.parts(s.batch), dial, request, (*rawConn).post)
+	dial := func() *rawConn { return d.pair.t.dialRaw(d.pair.primary.addr) }
+	return d.pair.t.prepareRaw(s, l.parts(s.batch), dial, request, (*rawConn).post)
 }
 
 func withToken(request []byte) []byte {
@@ -102,7 +105,7 @@ func (s oneFile) arrived() int { return int(s.pair.secondary.status().Destinatio
 func (t *trial) downToOneSite(n int) figures {
 	p := &relayPair{t: t, primary: t.startHeadOffice(settings{})}
 	p.sink = oneFile{fileSink{p, 1}}
-	p.route = &route{system: downlink{p}, t: t}
+	p.route = &route{system: downlink{p.sink, p}, t: t}
 	invite, err := p.primary.admin.Invite(t.ctx, "store-1", "")
 	t.check(err)
 	p.secondary = t.startSite("store-1", invite.URL, p.urls()[0], nil)

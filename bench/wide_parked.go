@@ -14,8 +14,8 @@ func poison(n int) load {
 func behindPoison(t *trial, n int) figures {
 	r := t.startRelay(relaySetup{sink: toWebhook}).route
 	r.warm()
-	bad := r.prepare(r.number(poison(max(1, n/10))), batches())
-	good := r.prepare(r.expect(orders(n)), batches())
+	bad := r.system.prepare(r.number(poison(max(1, n/10))), batches())
+	good := r.system.prepare(r.expect(orders(n)), batches())
 	found := r.time(n, func() {
 		bad()
 		good()
@@ -36,7 +36,7 @@ func parking(l load, count func(api.Destination) uint64) sized {
 		before := r.carry(others, batches())[rate]
 
 		l.n = n
-		send := r.prepare(r.number(l), batches())
+		send := r.system.prepare(r.number(l), batches())
 		seconds := t.clock(func() {
 			send()
 			t.until(func() bool { return count(p.secondary.status().Destinations[0]) >= uint64(n) })

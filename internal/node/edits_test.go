@@ -138,7 +138,7 @@ destinations: [{name: hook, sink: %q, %s}, {name: file, sink: 'file://$DIR/inbox
 
 // export returns a node's dead letters, as `relay dead export` writes them.
 func (r *relay) export() string {
-	resp, err := newClient(r.t).Get("http://" + r.AdminAddr().String() + "/v1/dead/export")
+	resp, err := newClient(r.t).Get("http://" + r.Node.AdminAddr().String() + "/v1/dead/export")
 	require.NoError(r.t, err)
 	defer resp.Body.Close()
 	text, err := io.ReadAll(resp.Body)

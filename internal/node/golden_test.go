@@ -122,12 +122,12 @@ func goldens() map[string]golden {
 			},
 			replays: []string{"refused"}, file: hundred, calls: "behind failing refused", forwarded: "full " + uuid,
 			more: func(s *site) {
-				assert.Equal(s.t, "shop", s.status().Origins[0].Name)
+				assert.Equal(s.relay.t, "shop", s.relay.status().Origins[0].Name)
 				_, fields, _ := strings.Cut(everyField, `"onward"`)
-				assert.Contains(s.t, s.hq.read("inbox"), strings.TrimSuffix(fields, "}"))
-				s.send(line("m0", "data", padding), line("new"))
-				s.drain()
-				assert.Equal(s.t, append(m, "new"), s.ids("inbox"), "dedupe still knows m0")
+				assert.Contains(s.relay.t, s.hq.read("inbox"), strings.TrimSuffix(fields, "}"))
+				s.relay.send(line("m0", "data", padding), line("new"))
+				s.relay.drain()
+				assert.Equal(s.relay.t, append(m, "new"), s.relay.ids("inbox"), "dedupe still knows m0")
 			},
 		},
 		"doubt": {
@@ -155,7 +155,7 @@ func goldens() map[string]golden {
 
 // A site is a golden node with its webhook and its receiver.
 type site struct {
-	*relay
+	relay    *relay
 	app      *app
 	hq       *relay
 	link     *proxytest.Proxy
@@ -165,12 +165,12 @@ type site struct {
 
 // configure writes the config, with the topics that the file takes.
 func (s *site) configure(topics string) {
-	s.write(goldenConfig, s.maxBytes, topics, s.app.URL, s.link.URL())
+	s.relay.write(goldenConfig, s.maxBytes, topics, s.app.URL, s.link.URL())
 }
 
 // rows returns each message's id, destination, state and reason.
 func (s *site) rows() (rows []string) {
-	for _, m := range s.search(api.Filter{}) {
+	for _, m := range s.relay.search(api.Filter{}) {
 		rows = append(rows, strings.TrimSpace(fmt.Sprint(m.ID, " ", m.Destination, " ", m.State, " ", m.Reason)))
 	}
 	return rows
@@ -212,17 +212,17 @@ func (g golden) checkContents(s *site) {
 		return strings.HasPrefix(row, "late ") ||
 			s.full && (strings.HasSuffix(row, api.Delivered) || strings.HasSuffix(row, api.Duplicate))
 	}
-	assert.ElementsMatch(s.t, slices.DeleteFunc(want, varies), slices.DeleteFunc(s.rows(), varies))
+	assert.ElementsMatch(s.relay.t, slices.DeleteFunc(want, varies), slices.DeleteFunc(s.rows(), varies))
 	surplus := g.unpassed
-	for _, m := range s.search(api.Filter{ID: "late"}) {
+	for _, m := range s.relay.search(api.Filter{ID: "late"}) {
 		if time.Since(m.Time) < 3649*24*time.Hour {
-			assert.Equal(s.t, api.Delayed, m.State)
+			assert.Equal(s.relay.t, api.Delayed, m.State)
 		} else {
 			surplus++ // it counts twice while it is being requeued
 		}
 	}
 
-	status := s.await(fmt.Sprint("the counts ", g.counts), func(status api.Status) bool {
+	status := s.relay.await(fmt.Sprint("the counts ", g.counts), func(status api.Status) bool {
 		var counts [3][3]uint64
 		for i, d := range status.Destinations {
 			counts[i] = [3]uint64{d.Pending, d.Delivered, d.Dead}
@@ -232,36 +232,36 @@ func (g golden) checkContents(s *site) {
 		}
 		return counts == g.counts
 	})
-	assert.Equal(s.t, []uint64{g.accepted, g.duplicates}, []uint64{status.Accepted, status.Duplicates})
-	assert.Zero(s.t, status.Storage.Damaged)
+	assert.Equal(s.relay.t, []uint64{g.accepted, g.duplicates}, []uint64{status.Accepted, status.Duplicates})
+	assert.Zero(s.relay.t, status.Storage.Damaged)
 }
 
 // checkDelivery lets everything go, and checks that each message arrives once and in order.
 func (g golden) checkDelivery(s *site) {
-	s.run(s.Discard, api.Filter{ID: "late"})
-	s.touch("open")
-	s.pause("", false)
-	require.NoError(s.t, s.RetryNow(s.t.Context()))
+	s.relay.run(s.relay.Discard, api.Filter{ID: "late"})
+	s.relay.touch("open")
+	s.relay.pause("", false)
+	require.NoError(s.relay.t, s.relay.RetryNow(s.relay.t.Context()))
 	s.configure("orders, retired, unknown")
-	require.NoError(s.t, s.Reload(s.t.Context()))
+	require.NoError(s.relay.t, s.relay.Reload(s.relay.t.Context()))
 	for _, id := range g.replays {
-		s.await("the file and the link", func(s api.Status) bool {
+		s.relay.await("the file and the link", func(s api.Status) bool {
 			return s.Destinations[0].Pending+s.Destinations[2].Pending == 0
 		})
-		assert.NotZero(s.t, s.run(s.ReplayDead, api.Filter{ID: id}), id)
+		assert.NotZero(s.relay.t, s.relay.run(s.relay.ReplayDead, api.Filter{ID: id}), id)
 	}
-	status := s.settle()
+	status := s.relay.settle()
 	far := s.hq.drain()
 
 	calls := s.app.got()
 	slices.SortStableFunc(calls, func(a, b string) int { return cmp.Compare(a[0], b[0]) })
-	assert.Equal(s.t, g.file, strings.Join(s.ids("inbox"), " "))
-	assert.Equal(s.t, g.calls, strings.Join(calls, " "))
-	assert.Equal(s.t, g.forwarded, strings.Join(s.hq.ids("inbox"), " "))
-	assert.Len(s.t, s.hq.ids("inbox"), int(far.Accepted), "the link itself repeats nothing")
-	assert.Equal(s.t, g.counts[1][1]+uint64(len(calls)), status.Destinations[1].Delivered)
-	assert.Equal(s.t, far.Accepted, status.Destinations[2].Delivered)
-	assert.Zero(s.t, status.Storage.Damaged)
+	assert.Equal(s.relay.t, g.file, strings.Join(s.relay.ids("inbox"), " "))
+	assert.Equal(s.relay.t, g.calls, strings.Join(calls, " "))
+	assert.Equal(s.relay.t, g.forwarded, strings.Join(s.hq.ids("inbox"), " "))
+	assert.Len(s.relay.t, s.hq.ids("inbox"), int(far.Accepted), "the link itself repeats nothing")
+	assert.Equal(s.relay.t, g.counts[1][1]+uint64(len(calls)), status.Destinations[1].Delivered)
+	assert.Equal(s.relay.t, far.Accepted, status.Destinations[2].Delivered)
+	assert.Zero(s.relay.t, status.Storage.Damaged)
 	if g.more != nil {
 		g.more(s)
 	}
@@ -273,13 +273,13 @@ func TestEveryFormatsDirectoriesOpenAndDrain(t *testing.T) {
 			t.Run(fmt.Sprint(format, "/", name), func(t *testing.T) {
 				t.Parallel()
 				s := restoreSite(t, goldenDir(t, format, name), vfs.OS{}, vfs.OS{})
-				s.start()
+				s.relay.start()
 				g.checkContents(s)
-				s.restart()
+				s.relay.restart()
 				g.checkContents(s)
-				assert.Equal(t, name != "doubt", s.status().Destinations[0].State == "paused")
-				for _, m := range s.search(api.Filter{Reason: api.Refused}) {
-					history := s.search(api.Filter{ID: m.ID})[0].History
+				assert.Equal(t, name != "doubt", s.relay.status().Destinations[0].State == "paused")
+				for _, m := range s.relay.search(api.Filter{Reason: api.Refused}) {
+					history := s.relay.search(api.Filter{ID: m.ID})[0].History
 					require.Len(t, history, 1)
 					assert.Equal(t, "status 400", history[0].Reply)
 				}

@@ -72,48 +72,48 @@ func (r *relay) save(dir string) {
 func newSite(t *testing.T, fsys vfs.FS, maxBytes string, answer func(string) int) *site {
 	s := &site{relay: prepare(t, fsys), app: newApp(t, answer), hq: start(t, inbox, ""), maxBytes: maxBytes}
 	s.link = proxytest.Start(t, s.hq.Addr().String(), proxytest.Options{})
-	s.touch("open")
+	s.relay.touch("open")
 	s.configure("orders")
-	s.start()
+	s.relay.start()
 	return s
 }
 
 // awaitRow waits until a search shows a row, as rows gives it.
 func (s *site) awaitRow(row string) {
-	s.t.Helper()
-	eventually(s.t, func() string { return row + " in " + strings.Join(s.rows(), ", ") }, func() bool {
+	s.relay.t.Helper()
+	eventually(s.relay.t, func() string { return row + " in " + strings.Join(s.rows(), ", ") }, func() bool {
 		return slices.Contains(s.rows(), row)
 	})
 }
 
 func writePaused(t *testing.T, dir string) {
 	s := newSite(t, vfs.OS{}, roomy, func(id string) int { return map[string]int{"refused": 400, "failing": 500}[id] })
-	s.pause("link", true)
-	shop := start(t, link+"\nname: shop", s.url(), "")
+	s.relay.pause("link", true)
+	shop := start(t, link+"\nname: shop", s.relay.url(), "")
 	shop.send(line("done"), line("done"), line("done", "data", "other"), line("late", "delay", "3650d"))
-	s.awaitCounts(1, 1, 1)
-	s.send(call("refused", "key", "k"), call("behind", "key", "k"), call("failing"))
-	s.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 2 })
-	s.pause("", true)
+	s.relay.awaitCounts(1, 1, 1)
+	s.relay.send(call("refused", "key", "k"), call("behind", "key", "k"), call("failing"))
+	s.relay.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 2 })
+	s.relay.pause("", true)
 	_, lines := series("m", 100, "data", padding) // the sizes give a block of each codec
-	s.send(lines...)
-	s.send(everyField, onward(uuid, "data", padding))
-	s.stop()
-	require.NoError(t, os.Remove(s.path("inbox")))
-	s.save(dir)
+	s.relay.send(lines...)
+	s.relay.send(everyField, onward(uuid, "data", padding))
+	s.relay.stop()
+	require.NoError(t, os.Remove(s.relay.path("inbox")))
+	s.relay.save(dir)
 }
 
 func writeStopped(t *testing.T, dir string) {
 	s := reachEveryState(t)
-	s.stop()
-	s.save(dir)
+	s.relay.stop()
+	s.relay.save(dir)
 	s.saveReceiver(dir)
 }
 
 func writeKilled(t *testing.T, dir string) {
 	s := reachEveryState(t)
 	time.Sleep(2 * time.Second) // until it has noted its progress
-	s.save(dir)
+	s.relay.save(dir)
 	s.saveReceiver(dir)
 }
 
@@ -139,58 +139,59 @@ func reachEveryState(t *testing.T) *site {
 	})
 
 	// Messages that have reached their end.
-	s.send(line("done"), line("done"), line("done", "data", "other"), line("waited", "delay", "20ms"), onward("sent"))
+	s.relay.send(line("done"), line("done"), line("done", "data", "other"), line("waited", "delay", "20ms"),
+		onward("sent"))
 	s.awaitRow("waited file delivered")
 	s.awaitRow("sent link delivered")
-	start(t, link+"\nname: shop", s.url(), "").send(line("unknown", "topic", "unknown"))
+	start(t, link+"\nname: shop", s.relay.url(), "").send(line("unknown", "topic", "unknown"))
 	s.awaitRow("unknown (unrouted) dead unrouted")
-	s.pause("", true)
+	s.relay.pause("", true)
 	s.configure("orders, retired")
-	require.NoError(t, s.Reload(t.Context()))
-	s.send(line("retired", "topic", "retired"), onward("expired", "expires_in", "1ms"))
+	require.NoError(t, s.relay.Reload(t.Context()))
+	s.relay.send(line("retired", "topic", "retired"), onward("expired", "expires_in", "1ms"))
 	s.configure("orders")
-	require.NoError(t, s.Reload(t.Context()))
+	require.NoError(t, s.relay.Reload(t.Context()))
 	time.Sleep(10 * time.Millisecond)
-	s.pause("", false)
-	s.awaitDead(4)
+	s.relay.pause("", false)
+	s.relay.awaitDead(4)
 
 	// The webhook's: delivered while parked, parked, and finished past a call that is under way.
-	s.send(call("recovered"))
+	s.relay.send(call("recovered"))
 	s.awaitRow("recovered hook retrying")
 	recovered.Store(true)
-	require.NoError(t, s.RetryNow(t.Context()))
+	require.NoError(t, s.relay.RetryNow(t.Context()))
 	s.awaitRow("recovered hook delivered")
-	s.send(
+	s.relay.send(
 		call("k0", "key", "k"),
 		call("k1", "key", "k"),
 		call("k2", "key", "k"),
 		call("f0", "key", "f"),
 		call("f1", "key", "f"),
 	)
-	s.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 4 })
-	s.send(call("unfinished"), call("past0"), call("past-refused"), call("past1"))
-	s.await("calls past it", func(s api.Status) bool {
+	s.relay.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 4 })
+	s.relay.send(call("unfinished"), call("past0"), call("past-refused"), call("past1"))
+	s.relay.await("calls past it", func(s api.Status) bool {
 		return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2
 	})
 
 	// Backlogs, with records that left them and records that were requeued.
-	s.send(line("late", "delay", "3650d"), line("requeued", "delay", "1s"))
-	s.await("two delays", func(s api.Status) bool { return s.Destinations[0].Delayed == 2 })
-	s.pause("file", true)
-	s.pause("link", true)
+	s.relay.send(line("late", "delay", "3650d"), line("requeued", "delay", "1s"))
+	s.relay.await("two delays", func(s api.Status) bool { return s.Destinations[0].Delayed == 2 })
+	s.relay.pause("file", true)
+	s.relay.pause("link", true)
 	s.awaitRow("requeued file pending")
-	s.send(line("p0"), line("junk"), line("added"), line("replayed"), onward("o0"), onward("junk"), onward("o1"))
-	require.Equal(t, 2, s.run(s.Discard, api.Filter{ID: "junk"}))
-	s.run(s.AddDead, api.Filter{ID: "added"})
-	s.run(s.AddDead, api.Filter{ID: "replayed"})
-	s.run(s.ReplayDead, api.Filter{ID: "replayed"})
+	s.relay.send(line("p0"), line("junk"), line("added"), line("replayed"), onward("o0"), onward("junk"), onward("o1"))
+	require.Equal(t, 2, s.relay.run(s.relay.Discard, api.Filter{ID: "junk"}))
+	s.relay.run(s.relay.AddDead, api.Filter{ID: "added"})
+	s.relay.run(s.relay.AddDead, api.Filter{ID: "replayed"})
+	s.relay.run(s.relay.ReplayDead, api.Filter{ID: "replayed"})
 	s.awaitRow("replayed file pending")
 	for _, id := range []string{"p1", "p2", "p3"} {
-		s.send(line(id, "data", noise(20<<10)))
+		s.relay.send(line(id, "data", noise(20<<10)))
 	}
-	s.send(line("p0"))
-	s.await("its verdict", func(s api.Status) bool { return s.Duplicates == 2 })
-	segments, err := filepath.Glob(s.path("data/messages/*.j*"))
+	s.relay.send(line("p0"))
+	s.relay.await("its verdict", func(s api.Status) bool { return s.Duplicates == 2 })
+	segments, err := filepath.Glob(s.relay.path("data/messages/*.j*"))
 	require.NoError(t, err)
 	require.Greater(t, len(segments), 1)
 	return s
@@ -233,10 +234,10 @@ func (s *site) loseRepliesOnceAccepted() {
 		return nil
 	}
 	server := httptest.NewServer(front)
-	s.t.Cleanup(server.Close)
-	s.link = proxytest.Start(s.t, server.Listener.Addr().String(), proxytest.Options{})
+	s.relay.t.Cleanup(server.Close)
+	s.link = proxytest.Start(s.relay.t, server.Listener.Addr().String(), proxytest.Options{})
 	s.configure("orders")
-	require.NoError(s.t, s.Reload(s.t.Context()))
+	require.NoError(s.relay.t, s.relay.Reload(s.relay.t.Context()))
 }
 
 // writeDoubt saves a node whose file and receiver each have a batch that it has seen no
@@ -249,26 +250,26 @@ func writeDoubt(t *testing.T, dir string) {
 		for _, id := range ids {
 			lines = append(lines, line(id), onward(id))
 		}
-		s.send(lines...)
+		s.relay.send(lines...)
 	}
 	both("acknowledged")
-	s.settle()
-	s.pause("", true)
+	s.relay.settle()
+	s.relay.pause("", true)
 	both("d0", "junk", "d1", "added", "d2")
-	s.send(line("d0"))
-	s.await("its verdict", func(s api.Status) bool { return s.Duplicates == 1 })
-	s.run(s.Discard, api.Filter{ID: "junk"})
-	s.run(s.AddDead, api.Filter{ID: "added"})
+	s.relay.send(line("d0"))
+	s.relay.await("its verdict", func(s api.Status) bool { return s.Duplicates == 1 })
+	s.relay.run(s.relay.Discard, api.Filter{ID: "junk"})
+	s.relay.run(s.relay.AddDead, api.Filter{ID: "added"})
 
 	stall.Lock()
 	defer stall.Unlock()
 	s.loseRepliesOnceAccepted()
-	s.pause("", false)
+	s.relay.pause("", false)
 	s.hq.awaitCounts(0, 4, 0)
-	eventually(t, t.Name, func() bool { return len(s.ids("inbox")) == 4 })
+	eventually(t, t.Name, func() bool { return len(s.relay.ids("inbox")) == 4 })
 	both("unsent")
 	time.Sleep(2 * time.Second) // until it has noted its progress
-	s.save(dir)
+	s.relay.save(dir)
 	s.saveReceiver(dir)
 }
 

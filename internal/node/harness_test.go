@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"math"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,6 +23,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
@@ -40,9 +42,10 @@ const (
 	longEnough = 5 * time.Second
 )
 
-// A relay is a node in this process.
+// A relay is a node in this process. A test commands it as the admin API does.
 type relay struct {
-	*node.Node
+	admin.Backend
+	Node  *node.Node
 	t     *testing.T
 	dir   string
 	fs    vfs.FS      // of its data directory and file sinks; the config and conditions are real files
@@ -117,6 +120,7 @@ func (r *relay) start() {
 	go func() { done <- n.Run(ctx) }()
 	var once sync.Once
 	r.Node = n
+	r.Backend = n
 	r.stop = func() { once.Do(func() { cancel(); assert.NoError(r.t, <-done) }) }
 	r.halt = func() { once.Do(func() { cancel(); <-done }) }
 	r.t.Cleanup(r.stop)
@@ -138,6 +142,9 @@ func (r *relay) reload(yaml string, args ...any) error {
 	r.write(yaml, args...)
 	return r.Reload(r.t.Context())
 }
+
+// Addr returns the address at which the node takes messages.
+func (r *relay) Addr() net.Addr { return r.Node.Addr() }
 
 func (r *relay) url() string {
 	if r.addr != "" {

@@ -78,7 +78,8 @@ destinations: [{to: %q}]`
 		for name, want := range map[string]string{
 			"Content-Type": "application/json; charset=x", "Content-Encoding": "gzip", "User-Agent": "Pay/1",
 			"X-Event": "paid", "Cookie": "", "Authorization": "",
-			"Relay-Id": "a", "Relay-Topic": "pay", "Relay-Origin": edge.Name(), "Relay-Key": "", "Relay-Inbound": "pay",
+			"Relay-Id": "a", "Relay-Topic": "pay", "Relay-Origin": edge.Node.Name(),
+			"Relay-Key": "", "Relay-Inbound": "pay",
 		} {
 			assert.Equal(t, want, call.Header.Get(name), name)
 		}

@@ -139,7 +139,7 @@ func TestACommandDuringAStopStartsNoSend(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		a := newApp(t, always(200))
 		r := start(t, webhook, a.URL, "")
-		require.NoError(t, r.Stop(t.Context()))
+		require.NoError(t, r.Node.Stop(t.Context()))
 		r.send(line("m"))
 		r.run(r.Discard, api.Filter{ID: "other"})
 		time.Sleep(longEnough)

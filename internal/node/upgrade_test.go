@@ -41,8 +41,8 @@ func firstStart(t *testing.T, dir string, hook memfs.Hook) (*site, *memfs.FS) {
 	s := restoreSite(t, dir, disk, memfs.New())
 	disk = disk.Clone()
 	disk.SetHook(hook)
-	s.fs = disk
-	s.startAndStop()
+	s.relay.fs = disk
+	s.relay.startAndStop()
 	return s, disk
 }
 
@@ -59,8 +59,8 @@ func cutFirstStart(t *testing.T, dir string, g golden, n int) {
 		return memfs.ErrPowerCut
 	})
 	restart := func(keep memfs.Keep) {
-		s.fs = disk.Crash(keep)
-		s.start()
+		s.relay.fs = disk.Crash(keep)
+		s.relay.start()
 		g.checkContents(s)
 	}
 	if reading.Load() {
@@ -69,7 +69,7 @@ func cutFirstStart(t *testing.T, dir string, g golden, n int) {
 	}
 	for _, keep := range []memfs.Keep{memfs.KeepNone, memfs.KeepAll} {
 		restart(keep)
-		s.stop()
+		s.relay.stop()
 	}
 	restart(memfs.KeepSome(uint64(n)))
 	g.checkDelivery(s)
@@ -116,13 +116,13 @@ func upgradeOnAFullVolume(t *testing.T, dir string, g golden, reserveBytes int) 
 	disk := memfs.New()
 	s := restoreSite(t, dir, disk, memfs.New())
 	if reserveBytes > 0 {
-		require.NoError(t, disk.WriteFile(s.path("data/reserve"), make([]byte, reserveBytes)))
+		require.NoError(t, disk.WriteFile(s.relay.path("data/reserve"), make([]byte, reserveBytes)))
 	}
 	disk.SetCapacity(disk.Used())
 	s.full = true
-	s.start()
+	s.relay.start()
 	g.checkContents(s)
 	disk.SetCapacity(1 << 30)
-	s.await("a directory that works", func(s api.Status) bool { return s.Storage.Error == "" })
+	s.relay.await("a directory that works", func(s api.Status) bool { return s.Storage.Error == "" })
 	g.checkDelivery(s)
 }

@@ -49,10 +49,10 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 				return reply, []time.Duration{10, 10, 10, 50, 1500}[random.IntN(5)] * time.Millisecond
 			}
 			for range 8 {
-				settings := r.settings
+				settings := r.dispatcher.settings
 				settings.Slots = []int{1, 2, 16}[random.IntN(3)]
 				failing = []int{0, 10, 50, 100}[random.IntN(4)]
-				r.Configure(settings)
+				r.dispatcher.Configure(settings)
 				for range random.IntN(40) {
 					key := []string{"", "a", "a", "b", fmt.Sprint(random.IntN(20))}[random.IntN(5)]
 					r.send(envelope.Envelope{ID: fmt.Sprint("m", len(r.records)), Key: key, Data: payloads[seed%4/3]})
@@ -62,19 +62,18 @@ func TestAfterAnyRepliesEveryMessageEndsAndNothingIsLeft(t *testing.T) {
 			}
 			failing = 0
 			end := time.Now().Add(5 * time.Minute)
-			for (len(r.ended) < len(r.records) || r.Leased() > 0) && time.Now().Before(end) {
+			for (len(r.ended) < len(r.records) || r.dispatcher.Leased() > 0) && time.Now().Before(end) {
 				r.run(time.Second)
 			}
 			summary := r.queue.Parked()
 			require.Len(t, r.ended, len(r.records))
 			require.EqualValues(t, len(r.records), r.cursor)
-			require.True(t, r.Empty())
+			require.True(t, r.dispatcher.Empty())
 			require.Zero(t, summary.Pending())
-			require.Zero(t, r.sparse.bytes)
-			require.Zero(
-				t,
-				len(r.running)+len(r.adding)+len(r.updating)+len(r.loaded)+len(r.sampled)+r.suspects+r.trials,
-			)
+			require.Zero(t, r.dispatcher.sparse.bytes)
+			d := r.dispatcher
+			require.Zero(t, len(d.running)+len(d.adding)+len(d.updating)+len(d.loaded)+len(d.sampled))
+			require.Zero(t, d.suspects+d.trials)
 		})
 	}
 }

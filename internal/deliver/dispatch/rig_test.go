@@ -28,13 +28,13 @@ const destination = "hook"
 // A rig runs a Dispatcher for a test, on a fake clock, in the way that package lease does. Its queue is a slice of
 // records, and its parked store is real. It checks the package's invariants at every webhook call.
 type rig struct {
-	*Dispatcher
-	t       *testing.T
-	dir     *storage.Dir
-	queue   *queue.Queue
-	gate    *retry.Machine
-	sampler Sampler
-	began   time.Time
+	dispatcher *Dispatcher
+	t          *testing.T
+	dir        *storage.Dir
+	queue      *queue.Queue
+	gate       *retry.Machine
+	sampler    Sampler
+	began      time.Time
 
 	records   []queue.Item
 	finished  map[uint64]bool
@@ -75,7 +75,7 @@ func newRig(t *testing.T) *rig {
 	}
 	queues := queue.NewSet(dir, &deduper.Deduper{}, nil, r)
 	s := Settings{Slots: 16, Policy: retry.Policy{Enabled: true}, Takes: func(string) bool { return true }}
-	r.Dispatcher = New(s, r, queue.Cursor{})
+	r.dispatcher = New(s, r, queue.Cursor{})
 	r.queue = queues.Queue(destination)
 	r.gate = retry.New(s.Policy)
 	r.gate.Observe(r.began, true)
@@ -134,7 +134,7 @@ func (r *rig) discard(pick func(id string) bool) {
 			r.end(&item.Envelope)
 		}
 	}
-	r.Withdraw(func(position uint64) bool { return gone[position] }, nil)
+	r.dispatcher.Withdraw(func(position uint64) bool { return gone[position] }, nil)
 }
 
 func (r *rig) Read(_ context.Context, read queue.Read) (*queue.Batch, error) {
@@ -166,19 +166,19 @@ func (r *rig) holds(items []queue.Item) []bool {
 
 // store writes the dispatcher's pending changes, such as newly parked messages, to the parked store.
 func (r *rig) store() {
-	if s := r.TakeUpdate(); s != nil {
+	if s := r.dispatcher.TakeUpdate(); s != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &s.Change))
-		r.Updated(s)
+		r.dispatcher.Updated(s)
 	}
-	if p := r.NextParking(1<<20, time.Now()); p != nil {
+	if p := r.dispatcher.NextParking(1<<20, time.Now()); p != nil {
 		require.NoError(r.t, r.queue.Commit(r.t.Context(), &p.Change))
-		for _, m := range r.toPark[:p.count] {
+		for _, m := range r.dispatcher.toPark[:p.count] {
 			r.finished[m.Position()] = true
 			if m.as.State == parked.Dead && m.as.Reason == "expired" {
 				r.observe("expired", m.Message, "expires")
 			}
 		}
-		r.Parked(p)
+		r.dispatcher.Parked(p)
 	}
 }
 
@@ -188,41 +188,41 @@ func (r *rig) feed() (added bool) {
 	summary := r.queue.Parked()
 	for i, state := range []parked.State{parked.Behind, parked.Retrying} {
 		next := []time.Time{summary.NextFree, summary.NextRetry}[i]
-		if next.IsZero() || next.After(now) || summary.Count[state] <= uint64(r.LoadedCount(state)) ||
-			!r.HasRoomFor(state) {
+		if next.IsZero() || next.After(now) || summary.Count[state] <= uint64(r.dispatcher.LoadedCount(state)) ||
+			!r.dispatcher.HasRoomFor(state) {
 			continue
 		}
 		ready, err := r.dir.Parked.Ready(
 			destination,
 			state,
 			parked.Limit{Count: ReadCount / 2, Bytes: ReadBytes / 2},
-			func(ref uint64) bool { return r.loaded[ref] != nil },
+			func(ref uint64) bool { return r.dispatcher.loaded[ref] != nil },
 		)
 		require.NoError(r.t, err)
-		r.AddParked(ready)
+		r.dispatcher.AddParked(ready)
 		added = added || len(ready) > 0
 	}
-	if from, room := r.ReadFrom(); room && int(from.Position) < len(r.records) {
+	if from, room := r.dispatcher.ReadFrom(); room && int(from.Position) < len(r.records) {
 		b, _ := r.Read(r.t.Context(), queue.Read{From: from})
-		r.AddBatch(b, r.holds(b.Items))
+		r.dispatcher.AddBatch(b, r.holds(b.Items))
 		added = true
 	}
 	queued := uint64(len(r.records) - len(r.finished))
-	r.SetBacklog(queued)
-	if wants, read := r.WantsSample(now); wants {
+	r.dispatcher.SetBacklog(queued)
+	if wants, read := r.dispatcher.WantsSample(now); wants {
 		var items []queue.Item
-		from, _ := r.ReadFrom()
+		from, _ := r.dispatcher.ReadFrom()
 		if read {
 			items, _ = r.sampler.Sample(r.t.Context(), r, queue.Read{From: from, To: uint64(len(r.records))}, queued)
 		}
-		r.AddSample(items, r.holds(items), 0, now)
+		r.dispatcher.AddSample(items, r.holds(items), 0, now)
 		added = true
 	}
 	return added
 }
 
 func (r *rig) gateState() Gate {
-	if reply, ok := r.BackOff(); ok {
+	if reply, ok := r.dispatcher.BackOff(); ok {
 		r.gate.Failed(time.Now(), reply.RetryAfter)
 		r.notBefore = time.Now().Add(reply.RetryAfter)
 		r.observe("backoff", nil, fmt.Sprintf("the destination backs off for %s", r.gate.Decide(time.Now()).Delay))
@@ -240,7 +240,7 @@ func (r *rig) gateState() Gate {
 
 func (r *rig) lease() {
 	for {
-		m := r.Lease(time.Now(), r.gateState(), func(*Message) bool { return true })
+		m := r.dispatcher.Lease(time.Now(), r.gateState(), func(*Message) bool { return true })
 		if m == nil {
 			r.gateState()
 			return
@@ -253,7 +253,7 @@ func (r *rig) lease() {
 }
 
 func (r *rig) check(m *Message) {
-	if r.ended[m.Content.ID] || len(r.calls) >= r.settings.Slots {
+	if r.ended[m.Content.ID] || len(r.calls) >= r.dispatcher.settings.Slots {
 		r.t.Fatalf("%s is leased, with %d out; it has ended: %v", m.Content.ID, len(r.calls), r.ended[m.Content.ID])
 	}
 	for _, c := range r.calls {
@@ -274,7 +274,7 @@ func (r *rig) check(m *Message) {
 
 func (r *rig) reply(c call) {
 	summary := r.queue.Parked()
-	effect := r.Reply(
+	effect := r.dispatcher.Reply(
 		c.Message,
 		c.reply,
 		Conditions{Now: time.Now(), StopWhen: r.stopWhen, Retrying: summary.Count[parked.Retrying]},
@@ -282,13 +282,13 @@ func (r *rig) reply(c call) {
 	if effect.Works {
 		r.gate.Succeeded()
 	}
-	limit := r.settings.Policy.MaxAttempts
+	limit := r.dispatcher.settings.Policy.MaxAttempts
 	switch {
 	case c.reply.Outcome == sink.Delivered:
 		r.end(&c.Content.Envelope)
 		r.observe("delivered", c.Message, "is delivered")
 	case c.reply.Outcome == sink.Refused || r.stopWhen || (limit > 0 && c.Content.Attempts >= limit):
-		if !r.settings.BlockKey {
+		if !r.dispatcher.settings.BlockKey {
 			r.end(&c.Content.Envelope)
 		}
 		r.observe("failed", c.Message, fmt.Sprintf("gets %v, its last answer", c.reply.Err))
@@ -311,14 +311,14 @@ func (r *rig) run(length time.Duration) {
 			}
 		}
 		if r.gateState() != Open || r.stopWhen {
-			r.Sweep(time.Now(), r.stopWhen)
+			r.dispatcher.Sweep(time.Now(), r.stopWhen)
 		}
 		for busy := true; busy; {
 			r.store()
-			r.FreeMemory()
+			r.dispatcher.FreeMemory()
 			busy = r.feed()
 			r.lease()
-			busy = busy || r.Unstored()
+			busy = busy || r.dispatcher.Unstored()
 		}
 		if !time.Now().Before(end) {
 			return

@@ -155,7 +155,7 @@ func (s *script) do(t *testing.T, words []string) {
 		s.stopWhen = true
 	case "status":
 		count := s.queue.Parked().Count
-		_, refusals := s.RefusesAll()
+		_, refusals := s.dispatcher.RefusesAll()
 		s.print(
 			"%s: queued=%d retrying=%d behind=%d dead=%d cursor=%d streak=%d refusals=%d",
 			s.gate.Decide(time.Now()).State,
@@ -168,7 +168,7 @@ func (s *script) do(t *testing.T, words []string) {
 			count[parked.Behind],
 			count[parked.Dead],
 			s.cursor,
-			s.Streak(),
+			s.dispatcher.Streak(),
 			refusals,
 		)
 	default:
@@ -180,12 +180,12 @@ func (s *script) begin(t *testing.T, args arguments) {
 	s.rig = newRig(t)
 	s.sent = map[string]int{}
 	s.answers = map[string]answer{"*": {sink.Reply{Outcome: sink.Delivered}, 10 * time.Millisecond}}
-	settings := s.settings
+	settings := s.dispatcher.settings
 	settings.Slots = args.number(t, "slots", "16")
 	settings.BlockKey = args.has("hold_key")
 	settings.Policy.MaxAttempts = args.number(t, "max_attempts", "0")
 	settings.Policy.Enabled = !args.has("retry_off")
-	s.Configure(settings)
+	s.dispatcher.Configure(settings)
 	s.gate.SetPolicy(settings.Policy)
 	s.observe = s.note
 	s.answer = func(m *Message) (sink.Reply, time.Duration) {

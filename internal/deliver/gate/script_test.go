@@ -134,7 +134,7 @@ func TestScripts(t *testing.T) {
 		d := &driver{Script: s, checks: map[string]*check{}}
 		var running sync.WaitGroup
 		running.Go(func() { _ = l.Run(s.Context()) })
-		s.Cleanup(running.Wait)
+		s.T.Cleanup(running.Wait)
 		on := func(fn func()) {
 			_, err := loop.Call(s.Context(), l, "script", func() bool { fn(); return true })
 			s.Must(err)

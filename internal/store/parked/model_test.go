@@ -19,7 +19,7 @@ import (
 // A model is a simple version of the store, to compare the real one with: a slice of
 // messages in the order of Ref.
 type model struct {
-	*rig
+	rig      *rig
 	messages []Message
 	lastRef  uint64
 	made     int
@@ -31,21 +31,21 @@ func TestStoreFollowsItsModel(t *testing.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			require.NoError(t, os.RemoveAll(indexDir))
 			m := &model{rig: &rig{t: t, fs: memfs.New(), indexDir: indexDir}}
-			m.open()
-			defer m.stop()
+			m.rig.open()
+			defer m.rig.stop()
 			t.Repeat(map[string]func(*rapid.T){
 				"add":              func(t *rapid.T) { m.change(Change{Add: m.drawChange(t).Add}) },
 				"change":           func(t *rapid.T) { m.change(m.drawChange(t)) },
 				"refuse":           m.refuse,
 				"wait":             func(t *rapid.T) { time.Sleep(drawWait(t)) },
-				"compact":          func(*rapid.T) { m.compact() },
-				"compact urgently": func(t *rapid.T) { require.NoError(t, m.Compact(context.Background(), urgent)) },
-				"restart":          func(*rapid.T) { m.restart() },
+				"compact":          func(*rapid.T) { m.rig.compact() },
+				"compact urgently": func(t *rapid.T) { require.NoError(t, m.rig.Compact(context.Background(), urgent)) },
+				"restart":          func(*rapid.T) { m.rig.restart() },
 				"crash": func(t *rapid.T) {
-					m.crash(memfs.KeepSome(rapid.Uint64().Draw(t, "seed")))
-					m.start()
+					m.rig.crash(memfs.KeepSome(rapid.Uint64().Draw(t, "seed")))
+					m.rig.start()
 					m.checkSummary(t, hook)
-					m.background.Wait()
+					m.rig.background.Wait()
 				},
 				"": m.check,
 			})
@@ -87,14 +87,14 @@ func (m *model) drawChange(t *rapid.T) (c Change) {
 }
 
 func (m *model) change(c Change) {
-	m.apply(c)
+	m.rig.apply(c)
 	now := time.Now()
 	added := c.Add
-	for _, got := range m.all() {
+	for _, got := range m.rig.all() {
 		if got.Ref <= m.lastRef {
 			continue
 		}
-		require.NotEmpty(m.t, added)
+		require.NotEmpty(m.rig.t, added)
 		a := added[0]
 		a.Ref = got.Ref
 		a.Since = now
@@ -103,7 +103,7 @@ func (m *model) change(c Change) {
 		m.lastRef = got.Ref
 		added = added[1:]
 	}
-	require.Empty(m.t, added, "each new Ref is above all earlier ones")
+	require.Empty(m.rig.t, added, "each new Ref is above all earlier ones")
 	for _, u := range c.Update {
 		if i := slices.Index(refs(m.messages), u.Ref); i >= 0 {
 			to := &m.messages[i]
@@ -122,9 +122,9 @@ func (m *model) change(c Change) {
 func (m *model) refuse(t *rapid.T) {
 	c := m.drawChange(t)
 	c.Remove = append(c.Remove, 0)
-	m.fs.SetHook(func(memfs.Call) error { return syscall.ENOSPC })
-	defer m.fs.SetHook(nil)
-	require.ErrorIs(t, m.Apply(c), syscall.ENOSPC)
+	m.rig.fs.SetHook(func(memfs.Call) error { return syscall.ENOSPC })
+	defer m.rig.fs.SetHook(nil)
+	require.ErrorIs(t, m.rig.Apply(c), syscall.ENOSPC)
 }
 
 func (m *model) where(keep func(Message) bool) []Message {
@@ -138,18 +138,18 @@ func (m *model) queue(dest, key string) []Message {
 func isDue(d Message) bool { return !d.Due.After(time.Now()) }
 
 func (m *model) check(t *rapid.T) {
-	got := m.all()
+	got := m.rig.all()
 	require.Equal(t, facts(m.messages), facts(got))
 	for i, want := range m.messages {
 		require.True(t, want.Due.Equal(got[i].Due) && want.Since.Equal(got[i].Since), "the times of %s", want.ID)
 	}
 	destinations := each(m.messages, func(d *Message) string { return d.Destination })
 	slices.Sort(destinations)
-	require.Equal(t, slices.Compact(destinations), m.Destinations())
+	require.Equal(t, slices.Compact(destinations), m.rig.Destinations())
 
 	ripe := m.where(func(d Message) bool { return d.Destination == hook && d.State <= Contested && isDue(d) })
 	slices.SortStableFunc(ripe, func(a, b Message) int { return a.Due.Compare(b.Due) })
-	require.Equal(t, ids(ripe), m.ripe())
+	require.Equal(t, ids(ripe), m.rig.ripe())
 	m.checkReady(t)
 	m.checkSummary(t, hook)
 	m.checkSummary(t, "other")
@@ -158,12 +158,12 @@ func (m *model) check(t *rapid.T) {
 func (m *model) checkReady(t *rapid.T) {
 	skip := func(ref uint64) bool { return ref%5 == 0 }
 	callable := func(d Message) bool { return !skip(d.Ref) && (d.State == Behind || (d.State == Retrying && isDue(d))) }
-	got := m.ready(Limit{}, skip)
+	got := m.rig.ready(Limit{}, skip)
 	want := ids(m.where(func(d Message) bool { return d.Destination == hook && !d.Keyed && callable(d) }))
 	for _, key := range []string{"a", "b", ""} {
 		queue := m.queue(hook, key)
 		n := 0
-		require.Equal(t, len(queue) > 0, m.holds(key))
+		require.Equal(t, len(queue) > 0, m.rig.holds(key))
 		for n < len(queue) && callable(queue[n]) && (n == 0 || (queue[0].State == Behind && queue[n].State == Behind)) {
 			n++
 		}
@@ -210,12 +210,12 @@ func (m *model) checkSummary(t *rapid.T, dest string) {
 	for _, first := range firsts {
 		earliest(&want.Oldest, first.Since)
 	}
-	lineages, err := m.Lineages(context.Background(), 0, Only(dest, Delayed, Retrying, Behind), 3)
+	lineages, err := m.rig.Lineages(context.Background(), 0, Only(dest, Delayed, Retrying, Behind), 3)
 	require.NoError(t, err)
 	var lowest []uint64
 	for _, l := range lineages {
 		lowest = append(lowest, uint64(l.Home))
 	}
 	require.Equal(t, positions[:min(3, len(positions))], lowest)
-	require.Equal(t, want, m.Summary(dest))
+	require.Equal(t, want, m.rig.Summary(dest))
 }

@@ -53,7 +53,7 @@ type Node struct {
 // NewNode returns a node that is not running yet. The script starts it with the command "start".
 func NewNode(s *Script) *Node {
 	n := &Node{Script: s, FS: memfs.New(), random: rand.NewChaCha8([32]byte{})}
-	s.Cleanup(n.stop)
+	s.T.Cleanup(n.stop)
 	return n
 }
 
@@ -88,7 +88,7 @@ func (n *Node) open() {
 		FS:       n.FS,
 		Path:     "/data",
 		Limits:   n.limits,
-		IndexDir: n.TempDir(),
+		IndexDir: n.T.TempDir(),
 		Logger:   slog.New(slog.DiscardHandler),
 	}
 	n.Dir, err = storage.Open(options)

@@ -12,6 +12,7 @@
 package scripttest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -32,7 +33,7 @@ type Commands map[string]func(Line)
 
 // A Script is the state of one test script while it runs.
 type Script struct {
-	*testing.T
+	T   *testing.T
 	out strings.Builder
 }
 
@@ -62,6 +63,9 @@ func Run(t *testing.T, commands func(*Script) Commands) {
 	})
 }
 
+// Context returns a context that is cancelled when the script ends.
+func (s *Script) Context() context.Context { return s.T.Context() }
+
 // Say adds a line to the present command's output.
 func (s *Script) Say(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
 
@@ -81,8 +85,8 @@ func (s *Script) OK(err error) bool {
 
 // Must fails the test if err is not nil. Use it for errors that no script expects.
 func (s *Script) Must(err error) {
-	s.Helper()
-	require.NoError(s, err)
+	s.T.Helper()
+	require.NoError(s.T, err)
 }
 
 // A Line is a parsed line of a script: a command, or one line of a command's input. Its arguments have the form

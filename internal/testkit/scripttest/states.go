@@ -28,7 +28,7 @@ func (s *Script) State(name string) envelope.State {
 			return state
 		}
 	}
-	s.Fatalf("no state is named %q", name)
+	s.T.Fatalf("no state is named %q", name)
 	return 0
 }
 

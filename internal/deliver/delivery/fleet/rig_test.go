@@ -108,13 +108,13 @@ func (r *rig) readsDuring(d time.Duration) int64 {
 }
 
 // headOffice is the engine as a transport.Sites.
-type headOffice struct{ *rig }
+type headOffice struct{ rig *rig }
 
-func (h headOffice) Addressable(m *envelope.Envelope) error { return h.Engine.Addressable(m) }
-func (h headOffice) Attach(stream *transport.Downlink)      { h.Engine.Attach(stream) }
+func (h headOffice) Addressable(m *envelope.Envelope) error { return h.rig.Engine.Addressable(m) }
+func (h headOffice) Attach(stream *transport.Downlink)      { h.rig.Engine.Attach(stream) }
 
 func (h headOffice) AdmitSite(name string) (string, time.Duration, error) {
-	timeout, err := h.Engine.AdmitSite(name)
+	timeout, err := h.rig.Engine.AdmitSite(name)
 	return "hq", timeout, err
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/sink/relay"
 	"github.com/relay/relay/internal/testkit/enginetest"
 	"github.com/relay/relay/transport"
@@ -24,7 +25,12 @@ type rig struct {
 // withLink runs a test on a rig. edit may change the link's spec.
 func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		far := &farEnd{born: time.Now(), marks: map[uint64]envelope.Mark{}, state: envelope.Pending}
+		far := &farEnd{
+			Forwarder: relay.Link{},
+			born:      time.Now(),
+			marks:     map[uint64]envelope.Mark{},
+			state:     envelope.Pending,
+		}
 		spec := enginetest.Spec("hq", far)
 		spec.WireBytes = func() uint64 { return far.look().wireBytes }
 		if edit != nil {
@@ -41,8 +47,8 @@ const (
 
 // A farEnd is a sink.Forwarder that stands for a stream and its receiver.
 type farEnd struct {
-	relay.Link // for its traits
-	born       time.Time
+	sink.Forwarder // a relay.Link, for its traits
+	born           time.Time
 
 	mu       sync.Mutex
 	listener transport.Listener
