@@ -7,8 +7,8 @@ import (
 	"sync"
 )
 
-// errPanicked is stored as the result for a group of callers before their shared flush runs, and is replaced when the
-// flush returns. So if the flush panics, the waiting callers get this error instead of success.
+// errPanicked is the error that waiting callers get if the flush function that they share panics. It is stored as their
+// result before the flush runs, and is replaced when the flush returns.
 var errPanicked = errors.New("the shared flush panicked")
 
 // A Queue lets concurrent callers share one call of a flush function, such as an fsync. The items that arrive while one

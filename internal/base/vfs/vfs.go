@@ -57,7 +57,9 @@ func MkdirAll(fsys FS, dir string) error {
 	dir = filepath.Clean(dir)
 	parent := filepath.Dir(dir)
 	if _, err := fsys.Stat(dir); err == nil {
-		err = fsys.SyncDir(parent) // the process that made dir may have crashed before it synced
+		// The directory exists, but the process that made it may have crashed before it synced the name. So sync it
+		// now.
+		err = fsys.SyncDir(parent)
 		for _, notOurs := range []error{fs.ErrPermission, errors.ErrUnsupported, syscall.EROFS, syscall.EINVAL} {
 			if errors.Is(err, notOurs) {
 				return nil

@@ -133,7 +133,9 @@ func (s *Sender) takeAnswer(t *loop.Task) error {
 	result := s.core.Answered(x)
 	err := s.conclude(t, x, result)
 	if result.Outcome != ordered.Acknowledge && x.Batch.Count > 0 {
-		s.next = x.Batch // Keep the batch, so that the status can show its age until it is read again.
+		// Keep the unacknowledged batch until it is read again, so that the status can show the age of its oldest
+		// message.
+		s.next = x.Batch
 		s.abandonFlight()
 	}
 	return err
@@ -192,8 +194,8 @@ func (s *Sender) conclude(t *loop.Task, x *ordered.Exchange, result ordered.Resu
 		return err
 	}
 
-	// The queue's position now equals the receiver's mark. So it is now known, for every record, whether the receiver
-	// has it.
+	// The cursor now equals the receiver's mark, so the sender knows which records the receiver has. Read the next
+	// batch again, and save the cursor.
 	s.Reread()
 	dest.Save()
 	return dest.Tasks.Do(t, dest.Queue.ResolveWithdrawn)

@@ -102,8 +102,8 @@ func (s *Sender) Step(t *loop.Task) error {
 	}
 	s.stepHead = s.dest.Node.Head.Position
 	if !s.laneSynced {
-		// The error is ignored, because sending must continue when the disk is full. If a crash then loses the unsaved
-		// lane, at worst some messages are sent twice.
+		// Ignore an error from saving the lane, because sending must continue when the disk is full. If a crash then
+		// loses the lane, at worst some messages are sent twice.
 		_ = s.SyncLane(t)
 		s.laneSynced = true
 	}
@@ -145,7 +145,8 @@ func (s *Sender) Step(t *loop.Task) error {
 func (s *Sender) Finish(t *loop.Task) {
 	for len(s.flight) > 0 && (s.flight.answered() || s.dest.Tasks.Wake.Wait(t, 0) == nil) {
 		if s.flight.answered() {
-			_ = s.takeAnswer(t) // An error is ignored: at worst, it stays unknown whether the receiver has the batch.
+			// Ignore an error. At worst, the sender does not learn whether the receiver has the batch.
+			_ = s.takeAnswer(t)
 		}
 	}
 	s.abandonFlight()
@@ -239,8 +240,8 @@ func (s *Sender) sendBehind(t *loop.Task) error {
 func (s *Sender) park(t *loop.Task, at ordered.Situation) error {
 	b := at.Batch
 	err := s.dest.Commit(t, &b.Park)
-	// Parking a record that the receiver may already have changes the batch's hash of skipped records (see
-	// queue.Change.InDoubt). So the batch must be read again, as it must after an error.
+	// Read the batch again after an error, or after parking a record that the receiver may already have. Parking such a
+	// record changes the hash in the batch's mark; see queue.Change.InDoubt.
 	if err != nil || b.Park.InDoubt {
 		s.Reread()
 	}

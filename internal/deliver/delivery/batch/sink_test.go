@@ -20,16 +20,16 @@ import (
 	"github.com/relay/relay/internal/testkit/enginetest"
 )
 
-// writeTime is how long a table takes to answer.
+// writeTime is how long the fake sink in these tests takes to answer a batch.
 const writeTime = 100 * time.Millisecond
 
-// A table is a remote sink that keeps a mark with each row.
+// A table is a fake sink that acts like a Postgres table: it is remote, and stores a mark with each row.
 type table struct {
 	mu          sync.Mutex
 	rows        []row
-	batches     int // that it has taken
+	batches     int // how many batches the table has stored
 	down        bool
-	losesAnswer bool // of the next batch that it takes
+	losesAnswer bool // if set, the table stores the next batch, but its answer is lost
 }
 
 type row struct {
@@ -96,7 +96,8 @@ func (s *table) ids() (ids []string) {
 	return ids
 }
 
-// withTable runs a test on an engine with one table. edit may change its spec.
+// withTable runs a test on a delivery engine whose only destination is a fake table. edit may change the destination's
+// settings.
 func withTable(t *testing.T, edit func(*driver.Spec), test func(*enginetest.Rig, *table)) {
 	to := &table{}
 	spec := enginetest.Spec("db", to)

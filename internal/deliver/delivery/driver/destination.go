@@ -76,7 +76,7 @@ type Destination struct {
 	Tasks *Tasks
 	Gate  *gate.Gate
 	Log   *slog.Logger
-	Name  string // the name of its queue
+	Name  string // the name of the destination's queue
 	Label string // the destination's name in metrics; a site uses the name of its Owner
 
 	Spec      *Spec
@@ -88,7 +88,7 @@ type Destination struct {
 	Ledger  *forward.Ledger // tracks the records of Queue that are forwarded but not yet settled
 
 	State   State
-	saved   State // the state as of the last Save
+	saved   State // the destination's State as of the last Save
 	unsaved bool  // if set, the next Save writes even if nothing has changed; see SaveSoon
 
 	Delivered  func(latency time.Duration) // counts a delivery in the metrics

@@ -2,8 +2,8 @@ package driver
 
 // A Quiet lets a periodic job skip its work while the version of its input stays the same.
 //
-// The job runs twice for each version. A commit changes the version just before it changes the state in memory, so the
-// first run may have seen the old state.
+// The job runs twice for each version, because its first run may see old input: a commit changes the version just
+// before it changes the state in memory.
 type Quiet[Version comparable] struct {
 	version Version
 	runs    int // how many times the job has run since the version last changed

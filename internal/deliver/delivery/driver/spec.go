@@ -28,7 +28,7 @@ type Spec struct {
 	Checks          gate.Checks // the health checks and conditions; GateChecks adds the sink's built-in check
 	Retry           retry.Policy
 	Timeout         time.Duration
-	Rate            float64 // messages a second; zero: no limit
+	Rate            float64 // the most messages to send in a second; zero means no limit
 	Bandwidth       int     // the limit in bytes per second, which Sink enforces; zero means no limit
 	MaxPendingBytes uint64  // the limit on the backlog's size; zero means no limit
 

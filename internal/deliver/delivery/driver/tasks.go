@@ -19,7 +19,7 @@ type Tasks struct {
 	Pool    *loop.Pool
 	log     *slog.Logger
 	Wake    loop.Signal // fires when something that the tasks wait for may have happened
-	run     *run        // nil while the tasks are halted
+	run     *run        // the state of the running tasks; nil while they are stopped
 	Trouble error       // the error of the latest step, while its task pauses before trying again; otherwise nil
 	ended   func()      // called each time all tasks and jobs have stopped; may be nil
 }

@@ -33,7 +33,8 @@ func (f *Fleet) expire(t *loop.Task, changed bool) (more bool, err error) {
 		return false, nil
 	}
 
-	x.next = now // If an error returns early below, this makes the next call try again.
+	// Mark the search for expired messages as due now. If this call fails, the next call then searches again.
+	x.next = now
 	absent := slices.DeleteFunc(slices.Clone(f.sites.Sites()), func(s *sites.Site) bool { return !f.mayWorkOn(s) })
 	limit := f.dest.Spec.MaxPendingBytes
 	if limit == 0 {

@@ -71,7 +71,8 @@ func TestABroadcastExpiresOnlyForTheSitesThatWaitForIt(t *testing.T) {
 func TestWhatExpiredWhileASiteWasConnectedIsFoundWhenItLeaves(t *testing.T) {
 	slow := func(s *driver.Spec, _ *enginetest.Options) { s.Rate = 1.0 / 3600 }
 	withFleet(t, 2, slow, func(r *rig) {
-		r.Accept(envelope.Envelope{ExpiresIn: time.Hour}) // The fleet looks at s0's queue before s0 connects.
+		// Send an expiring message first, so that the fleet checks the queue of site s0 before s0 connects.
+		r.Accept(envelope.Envelope{ExpiresIn: time.Hour})
 		r.After(soon)
 		leave := r.connect("s0", newShop(envelope.Delivered), "*")
 		r.AcceptEach(2, 10)

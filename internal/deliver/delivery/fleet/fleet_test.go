@@ -141,7 +141,8 @@ func TestStoredBytesCountOnlyWhatWaits(t *testing.T) {
 			withFleet(t, 2, nil, func(r *rig) {
 				for i := range 20 {
 					r.Accept(envelope.Envelope{To: "s0", Data: make([]byte, 200<<10)})
-					r.Accept( // These two share a block.
+					// Accept a message for each site in one call, so that both are stored in the same block.
+					r.Accept(
 						envelope.Envelope{To: "s0", Data: make([]byte, 20<<10)},
 						envelope.Envelope{To: "s1", Data: enginetest.Noise(i, 30<<10)},
 					)

@@ -23,17 +23,19 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// soon is how long the fleet's upkeep may take to act on a change.
+// soon is the longest time that the fleet's background task may take to act on a change.
 const soon = 3 * time.Second
 
-// A rig is a head office with one destination, "shops". Its sites open real streams, on a network in memory.
+// A rig is a test secondary with one destination, "shops", that sends to sites. The sites open real streams to it, over
+// an in-memory network.
 type rig struct {
 	*enginetest.Rig
 	invites *invites
 	network *memnet.Network
 }
 
-// withFleet runs a test on a rig that has invited the sites s0, s1 and so on. edit may change the options.
+// withFleet runs a test on a secondary that has invited the sites s0, s1 and so on. edit may change the destination's
+// settings and the engine's options.
 func withFleet(t *testing.T, sites int, edit func(*driver.Spec, *enginetest.Options), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		invited := &invites{}
@@ -75,7 +77,7 @@ func (i *invites) revoke(name string) {
 	i.names = slices.DeleteFunc(slices.Clone(i.names), func(other string) bool { return other == name })
 }
 
-// site describes a site, as `relay sites` does.
+// site returns the status of the named site, as `relay sites` shows it.
 func (r *rig) site(name string) api.Site {
 	synctest.Wait()
 	all, err := r.Engine.Sites(r.T.Context())
@@ -93,7 +95,7 @@ func (r *rig) forget(name string) {
 	require.NoError(r.T, err)
 }
 
-// readsDuring counts the reads of files while some time passes.
+// readsDuring lets the time d pass, and returns how many file reads the node made meanwhile.
 func (r *rig) readsDuring(d time.Duration) int64 {
 	var reads atomic.Int64
 	r.FS.SetHook(func(c memfs.Call) error {
@@ -107,7 +109,7 @@ func (r *rig) readsDuring(d time.Duration) int64 {
 	return reads.Load()
 }
 
-// headOffice is the engine as a transport.Sites.
+// headOffice adapts the test's delivery engine to transport.Sites, so that sites can open streams to it.
 type headOffice struct{ rig *rig }
 
 func (h headOffice) Addressable(m *envelope.Envelope) error { return h.rig.Engine.Addressable(m) }
@@ -118,7 +120,8 @@ func (h headOffice) AdmitSite(name string) (string, time.Duration, error) {
 	return "hq", timeout, err
 }
 
-// connect has a shop receive some topics under a site's name, until leave is called or the test ends.
+// connect opens a stream on which s receives the given topics, as the site with the given name. The stream stays open
+// until leave is called or the test ends.
 func (r *rig) connect(name string, s *shop, topics ...string) (leave func()) {
 	listener, err := r.network.Listen("hq:0")
 	require.NoError(r.T, err)
@@ -150,14 +153,14 @@ func (r *rig) connect(name string, s *shop, topics ...string) (leave func()) {
 	return leave
 }
 
-// A shop is the part of a site that receives. It outlasts its streams.
+// A shop is a fake site that receives messages. It keeps its messages and marks when it disconnects and connects again.
 type shop struct {
-	transport.Node // A stream uses only the methods below.
+	transport.Node // nil, because a stream calls only the methods that shop defines
 	born           time.Time
 
 	mu    sync.Mutex
 	marks map[uint64]envelope.Mark
-	state envelope.State // of all that it has
+	state envelope.State // the state that its receipts give for every message
 	ids   []string
 }
 

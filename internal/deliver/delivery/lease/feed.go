@@ -33,8 +33,8 @@ type feed struct {
 	draining  bool // set if the task is stopping and may never start again, as at shutdown
 	lastError error
 
-	// The fields from here on belong to the destination's task. Only that task reads and changes the stored backlog. So
-	// what it reads from disk about a key is never older than what the dispatcher knows.
+	// The remaining fields belong to the destination's task. Only that task reads and changes the stored backlog. So
+	// when the task reads a key's state from disk, the dispatcher cannot have a newer state.
 	update    *dispatch.Update // changes to parked messages that are not committed yet, or nil
 	attempts  history.Batch
 	sampler   dispatch.Sampler
@@ -126,12 +126,12 @@ func (f *feed) rateAllows() bool {
 	return wait == 0
 }
 
-// reply ends a message's lease with the result of the delivery attempt. It first adds to c whether stop_when holds, and
-// how many parked messages are retrying.
+// reply ends a message's lease with the result of the delivery attempt. It completes c for the dispatcher, with the
+// value of the stop_when condition and the number of parked messages that wait for a retry.
 func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
 	f.record(m.Content, reply, c.Now)
-	// If MaxAttempts is set, the worker that made the call has already applied both it and StopWhen, so neither may
-	// change.
+	// If c.MaxAttempts is set, the goroutine that made the call has already acted on c.StopWhen. Keep that value, so
+	// that the dispatcher comes to the same decision.
 	if c.MaxAttempts == nil {
 		c.StopWhen = f.dest.Gate.Stopping()
 	}

@@ -28,7 +28,7 @@ func (f *feed) work(t *loop.Task, startLeases func()) error {
 	if err := f.commitUpdate(t); err != nil {
 		return err
 	}
-	// Parking may fail because the disk is full. The steps below still run, because delivering messages frees space.
+	// Parking may fail because the disk is full. Load more messages anyway, because delivering them frees space.
 	parkErr := f.park(t)
 	err := errors.Join(f.steerRetries(t), f.loadParked(t, parked.Behind), f.loadParked(t, parked.Retrying))
 	if err == nil && (parkErr == nil || errors.Is(parkErr, storage.ErrFull)) {
@@ -88,8 +88,8 @@ func (f *feed) dropWithdrawn(t *loop.Task) error {
 // finish is called when the task stops. It calls takeReplies, and then stores the results of deliveries and the history
 // of attempts. If a result cannot be stored, its message is sent again later.
 //
-// finish first calls dropWithdrawn, because the task may be stopped again before review has run, as when one discard
-// follows another. The discarded messages are then still in memory, and parking one of them would undo its discard.
+// finish first drops from memory the messages that an operator has discarded, because parking such a message would undo
+// its discard. They can still be in memory if the task was stopped twice in quick succession, as for two discards.
 func (f *feed) finish(t *loop.Task, takeReplies func()) {
 	err := f.dropWithdrawn(t)
 	takeReplies()
@@ -183,7 +183,7 @@ func (f *feed) park(t *loop.Task) error {
 	if p.Keyed {
 		f.dest.Queue.Save(journal.Notes{})
 		sync := func(context.Context) error { return f.dest.Node.Dir.Messages.Sync() }
-		// If the sync fails, at worst a crash causes a message to be delivered twice.
+		// Ignore a failed sync of the queue's progress. At worst, a crash then causes a message to be delivered twice.
 		_ = f.dest.Tasks.Complete(t, sync)
 	}
 	if err := f.dest.Commit(t, &p.Change); err != nil {

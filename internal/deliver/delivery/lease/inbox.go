@@ -99,8 +99,9 @@ func (in *inboxDriver) Step(t *loop.Task) error {
 		return in.restore(t)
 	}
 	in.deleteNotes()
-	// An ack that arrives while takeAnswers is committing is applied only in the next Step. Its lease must not expire
-	// meanwhile. So only leases that were already overdue at this time are ended below.
+	// Note the time before applying the workers' acks, and end only the leases that were overdue by then. Applying acks
+	// waits for the disk. An ack that arrives during that wait is applied in the next Step, and its lease must not end
+	// first.
 	answeredUntil := time.Now()
 	late, err := in.takeAnswers(t)
 	in.runOut(answeredUntil)
@@ -112,7 +113,8 @@ func (in *inboxDriver) Step(t *loop.Task) error {
 	if in.core.Overdue(time.Now()) != nil {
 		return in.dest.Tasks.Wait(t, time.Millisecond)
 	}
-	return in.feed.idle(t) // While any lease is active, this wait is short, so expired leases are noticed.
+	// Wait for more work. While any lease is active the wait is short, so that the end of a lease is noticed.
+	return in.feed.idle(t)
 }
 
 // Suspend stops new leases. It never waits for active leases to end. If drain is set, the waiting fetches fail, and the
@@ -133,7 +135,8 @@ func (in *inboxDriver) Suspend(drain bool) {
 func (in *inboxDriver) Finish(t *loop.Task) {
 	in.feed.finish(t, func() {
 		if in.feed.draining && len(in.toRestore) == 0 {
-			late, _ := in.takeAnswers(t) // takeAnswers has already passed any error to the waiting workers.
+			// Ignore the error, which takeAnswers has already passed to the waiting workers.
+			late, _ := in.takeAnswers(t)
 			_ = in.takeLateAcks(t, late)
 		}
 	})
@@ -148,7 +151,8 @@ func (in *inboxDriver) Finish(t *loop.Task) {
 func (in *inboxDriver) close() {
 	in.endAnswers(in.answers, errInboxClosed)
 	in.answers = nil
-	if len(in.toRestore) == 0 { // If the saved leases were never restored, the journal still has them.
+	// Save the active leases, unless the previously saved leases were never restored. The journal still has those.
+	if len(in.toRestore) == 0 {
 		in.writeNotes()
 	}
 }

@@ -72,7 +72,8 @@ func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 		if m.Withdrawn() || subjectOf(m.Content) != s {
 			continue
 		}
-		if m.Leased() { // Another worker has leased the message since.
+		// Another worker has leased the message since the acknowledged lease ended. End that newer lease too.
+		if m.Leased() {
 			in.feed.reply(m, acked, dispatch.Conditions{Now: now})
 			return true
 		}

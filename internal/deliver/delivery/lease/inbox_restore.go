@@ -99,7 +99,7 @@ func (in *inboxDriver) restoreSamples(t *loop.Task) error {
 				return err
 			}
 			for _, item := range b.Items {
-				// Without a copy, each message would keep its whole journal block in memory.
+				// Copy the message. Otherwise it would keep its whole journal block in memory.
 				item.Envelope = item.Clone()
 				items = append(items, item)
 			}

@@ -139,8 +139,9 @@ func TestRetryNowEndsTheDelayOfANack(t *testing.T) {
 	})
 }
 
-// work is a worker that goes through each fetch in order. At the message "bad" it dies without an answer,
-// and it comes back after the lease has run out. It returns how often it died.
+// work acts as a worker that makes a number of fetches, and handles each fetch's messages in order. At the message
+// "bad" the worker crashes without an answer, and restarts once its leases have run out. work returns the number of
+// crashes.
 func (r *rig) work(fetches int) (deaths int) {
 	for range fetches {
 		for _, m := range r.take(100, time.Second) {

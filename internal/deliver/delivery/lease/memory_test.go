@@ -17,7 +17,8 @@ import (
 	"github.com/relay/relay/internal/sink/inbox"
 )
 
-// The backlog of these tests is 40 MB, of which one message in a hundred stays leased.
+// These tests deliver a backlog of 40 MB, and leave one message in a hundred leased. The heap may then grow by at most
+// mostGrowth.
 const (
 	backlog      = 10_000
 	payloadBytes = 4000
@@ -67,7 +68,8 @@ func TestAWebhookKeepsOnlyItsOpenCallsInMemory(t *testing.T) {
 	})
 }
 
-// A look at every lease needs a list or a map of them, so the bytes that are allocated show it.
+// An ack for an expired lease must not scan all other leases. A scan would build a list or a map of them, so the test
+// measures how many bytes the ack allocates.
 func TestALateAckDoesNotLookAtOtherLeases(t *testing.T) {
 	withInbox(t, nil, func(r *rig) {
 		r.acceptMany(30_000, 0, nil)

@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// leaseNotes returns the size of the notes in which a stop keeps leases.
+// leaseNotes returns the bytes of the journal notes in which an inbox saves its leases when it stops.
 func (r *rig) leaseNotes() (bytes int) {
 	for _, note := range r.Dir.Messages.Notes(notekey.Leases) {
 		bytes += len(note)

@@ -23,7 +23,7 @@ import (
 
 const jobs = "jobs" // the name of the one destination
 
-// A rig is an engine with one inbox or webhook.
+// A rig is a delivery engine for tests, whose only destination is an inbox or a webhook.
 type rig struct {
 	*enginetest.Rig
 	spec *driver.Spec
@@ -37,7 +37,7 @@ func start(t *testing.T, spec *driver.Spec, edit func(*driver.Spec)) *rig {
 	return &rig{Rig: enginetest.Start(t, options), spec: spec}
 }
 
-// withInbox runs a test on an inbox. edit may change its spec.
+// withInbox runs a test on a delivery engine with one inbox. edit may change the inbox's settings.
 func withInbox(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		spec := enginetest.Spec(jobs, inbox.Sink{})
@@ -46,7 +46,8 @@ func withInbox(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	})
 }
 
-// withWebhook runs a test on a webhook whose calls an application answers. edit may change its spec.
+// withWebhook runs a test on a delivery engine with one webhook, whose calls go to a fake application. edit may change
+// the webhook's settings.
 func withWebhook(t *testing.T, edit func(*driver.Spec), test func(*rig, *application)) {
 	synctest.Test(t, func(t *testing.T) {
 		app := &application{}
@@ -56,7 +57,7 @@ func withWebhook(t *testing.T, edit func(*driver.Spec), test func(*rig, *applica
 	})
 }
 
-// reload replaces the spec with an edited copy.
+// reload acts as a config reload: it gives the engine a copy of the destination's settings, changed by edit.
 func (r *rig) reload(edit func(*driver.Spec)) {
 	r.spec = new(*r.spec)
 	edit(r.spec)
@@ -65,7 +66,7 @@ func (r *rig) reload(edit func(*driver.Spec)) {
 
 func job(id, key string) envelope.Envelope { return envelope.Envelope{ID: id, Key: key} }
 
-// acceptMany stores n messages that have a payload of some size, and a key from keyOf, which may be nil.
+// acceptMany stores n messages, each with a payload of size bytes. If keyOf is not nil, it gives each message's key.
 func (r *rig) acceptMany(n, size int, keyOf func(i int) string) {
 	data := make([]byte, size)
 	messages := make([]envelope.Envelope, n)
@@ -81,7 +82,7 @@ func (r *rig) acceptMany(n, size int, keyOf func(i int) string) {
 	r.After(time.Second)
 }
 
-// take fetches up to most messages, with no wait.
+// take fetches at most the given number of messages from the inbox. It does not wait for messages to arrive.
 func (r *rig) take(most int, lease time.Duration) []inbox.Message {
 	synctest.Wait()
 	messages, err := r.Engine.Fetch(r.T.Context(), jobs, inbox.Fetch{Max: most, Lease: lease})
@@ -100,7 +101,8 @@ func (r *rig) takeAll(lease time.Duration) (all []inbox.Message) {
 	}
 }
 
-// fetch expects one fetch to give just these messages, each as id/attempt. Their leases last a minute.
+// fetch makes one fetch, with leases of a minute, and checks that it gives exactly the wanted messages. Each is written
+// as "id/attempt", such as "a/1".
 func (r *rig) fetch(want ...string) []inbox.Message {
 	r.T.Helper()
 	messages := r.take(100, time.Minute)
@@ -120,7 +122,7 @@ var (
 func nack(delay time.Duration) inbox.Answer   { return inbox.Answer{Verb: inbox.Nack, Delay: &delay} }
 func extend(lease time.Duration) inbox.Answer { return inbox.Answer{Verb: inbox.Extend, Lease: lease} }
 
-// answer expects an answer for some messages to change count of them.
+// answer sends a worker's ack, nack or extend for the messages' leases, and checks that it changes count leases.
 func (r *rig) answer(count int, a inbox.Answer, messages ...inbox.Message) {
 	r.T.Helper()
 	for _, m := range messages {
@@ -144,20 +146,22 @@ func (r *rig) discard(id string) {
 	require.Equal(r.T, 1, result.Count)
 }
 
-// liveBytes returns the size of the heap after a collection.
+// liveBytes returns the size of the heap after a garbage collection.
 func liveBytes() int {
 	var stats runtime.MemStats
 	runtime.GC()
-	runtime.GC() // pools are emptied by the second
+	runtime.GC() // only a second collection empties a sync.Pool
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)
 }
 
-// An application is a sink.Caller that stands for a webhook's receiver.
+// An application is a fake for the program that a webhook calls. It implements sink.Caller.
 type application struct {
-	mu      sync.Mutex
-	respond func(e *envelope.Envelope, attempt int) (sink.Reply, time.Duration) // nil: it takes each at once
-	calls   []string                                                            // each as id/attempt
+	mu sync.Mutex
+	// respond returns the reply to a call, and how long the call takes. If it is nil, every call succeeds at once.
+	respond func(e *envelope.Envelope, attempt int) (sink.Reply, time.Duration)
+	// The calls so far, each as "id/attempt".
+	calls []string
 }
 
 var taken = sink.Reply{Outcome: sink.Delivered, Status: 200}
@@ -170,14 +174,14 @@ func (a *application) Traits() sink.Traits         { return sink.Traits{Kind: "w
 func (a *application) Check(context.Context) error { return nil }
 func (a *application) Close() error                { return nil }
 
-// responds sets the reply to each call, and how long the call takes.
+// responds sets the function that gives the reply to each webhook call, and how long the call takes.
 func (a *application) responds(respond func(*envelope.Envelope, int) (sink.Reply, time.Duration)) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.respond = respond
 }
 
-// called returns the calls since it was last asked.
+// called returns the webhook calls that the application has received since the previous use of called.
 func (a *application) called() []string {
 	synctest.Wait()
 	a.mu.Lock()
@@ -196,7 +200,8 @@ func (a *application) Call(ctx context.Context, e *envelope.Envelope, attempt in
 		return taken
 	}
 	reply, takes := respond(e, attempt)
-	defer runtime.KeepAlive(e) // as a real call keeps its request
+	// Keep the message in memory until the call ends, as a real HTTP request would.
+	defer runtime.KeepAlive(e)
 	select {
 	case <-time.After(takes):
 		return reply

@@ -83,7 +83,9 @@ func (w *webhook) Finish(t *loop.Task) {
 			}
 		}
 	})
-	_ = w.forgetReplies(t) // If this fails, the task tries again after its next start.
+	// Delete the saved call outcomes that are no longer needed. If that fails, the task tries again after its next
+	// start.
+	_ = w.forgetReplies(t)
 }
 
 // startCalls starts HTTP calls until no further message can be leased, or the bandwidth limit allows no more calls.

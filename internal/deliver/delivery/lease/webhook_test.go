@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// takes returns an application's response that delivers each message after a time.
+// takes returns an argument for application.responds with which every webhook call succeeds after the time d.
 func takes(d time.Duration) func(*envelope.Envelope, int) (sink.Reply, time.Duration) {
 	return func(*envelope.Envelope, int) (sink.Reply, time.Duration) { return taken, d }
 }
@@ -118,7 +118,8 @@ func TestACallThatAStopCancelsIsNoAttempt(t *testing.T) {
 	})
 }
 
-// The stop may come before the webhook's task has seen the discard. That is up to the scheduler, so the test repeats.
+// The node may stop before the webhook's task has noticed an operator's discard. Go's scheduler decides whether that
+// happens, so the test tries many times.
 func TestAStopRightAfterADiscardDoesNotParkTheMessage(t *testing.T) {
 	withWebhook(t, nil, func(r *rig, app *application) {
 		app.responds(func(*envelope.Envelope, int) (sink.Reply, time.Duration) {

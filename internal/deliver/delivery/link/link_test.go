@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/enginetest"
 )
 
-// gaps returns the seconds between some times.
+// gaps returns the number of seconds between each of the times and the next.
 func gaps(times []time.Time) (seconds []float64) {
 	for i := 1; i < len(times); i++ {
 		seconds = append(seconds, times[i].Sub(times[i-1]).Seconds())

@@ -83,7 +83,9 @@ func (l *Link) submitPushed(n int) {
 		}
 		return struct{}{}, nil
 	}).Then(func(_ struct{}, err error) {
-		if err != nil { // Ask for the receipts again. If the error persists, the status shows it.
+		// The receipts could not be applied, so ask the receiver for them again. If the error persists, the status
+		// shows it.
+		if err != nil {
 			l.asker.schedule.Soon(time.Now())
 		}
 		l.pushed.applying = false

@@ -87,7 +87,8 @@ func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Ba
 	}
 	hasMessages := b.Count > 0
 	l.to.Start(ctx, request, func(ack envelope.Ack, err error) {
-		// Only an error or an accepted batch of messages shows whether the receiver has room.
+		// Tell intake whether the receiver has room. Only a batch with messages shows that, and only if it failed or
+		// was taken.
 		if hasMessages && (err != nil || ack.Taken) {
 			l.dest.Node.Intake.LinkAnswered(l.dest.Name, err)
 		}

@@ -16,13 +16,13 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A rig is an engine with one link.
+// A rig is a delivery engine for tests, whose only destination is a link.
 type rig struct {
 	*enginetest.Rig
 	far *farEnd
 }
 
-// withLink runs a test on a rig. edit may change the link's spec.
+// withLink runs a test on a delivery engine with one link to a fake relay. edit may change the link's settings.
 func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		far := &farEnd{
@@ -45,22 +45,22 @@ const (
 	roundTrip  = 600 * time.Millisecond
 )
 
-// A farEnd is a sink.Forwarder that stands for a stream and its receiver.
+// A farEnd is a fake for a link's stream and for the relay at its other end. It implements sink.Forwarder.
 type farEnd struct {
-	sink.Forwarder // a relay.Link, for its traits
+	sink.Forwarder // a relay.Link, embedded only for its method Traits
 	born           time.Time
 
 	mu       sync.Mutex
 	listener transport.Listener
 	marks    map[uint64]envelope.Mark
-	answered chan struct{}  // closed once the latest batch is
-	state    envelope.State // of all that it holds
+	answered chan struct{}  // closed once the latest batch has been answered
+	state    envelope.State // the state that its receipts give for every message
 	down     bool
-	refuses  string // the id of a message whose batch it refuses once
+	refuses  string // a message id; the first batch with that message is refused
 	seen
 }
 
-// seen is what has reached a far end.
+// seen records what a farEnd, the fake relay, has received.
 type seen struct {
 	ids       []string
 	lane      uint64
