@@ -45,8 +45,8 @@ func (e *Envelope) AppendBinary(dst []byte) []byte {
 	return dst
 }
 
-// none is an empty envelope, which must not be changed. A head (an envelope's encoded fields, see head.go) stores some
-// fields only if they differ from the previous envelope. For the first head of a block, none is that previous envelope.
+// none is an empty envelope, which must not be changed. An envelope's encoding leaves out some fields if they equal
+// those of the previous envelope (see head.go). The first envelope has no previous one, so it is compared with none.
 var none Envelope
 
 // ParseBinary works like [Parser.Parse] for one message of BinaryType, given without

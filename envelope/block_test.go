@@ -72,7 +72,8 @@ func TestACutOrExtendedBlockIsMalformed(t *testing.T) {
 	}
 }
 
-// With its default options, zstd would decode up to 64 GiB from one small block.
+// A small block must not be able to use much memory. With its default options, zstd would decompress one to as much as
+// 64 GiB.
 func TestABlockCannotExpandPastItsStatedSize(t *testing.T) {
 	const bomb = 16 << 20
 	b := Block{codecZstd, 1, 8}

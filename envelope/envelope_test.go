@@ -70,7 +70,7 @@ func joined(pieces ...string) *rapid.Generator[string] {
 	return rapid.Map(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 8), join)
 }
 
-// jsonish generates text that is often JSON, and otherwise close to it.
+// jsonish generates random text that is either valid JSON or nearly valid JSON.
 func jsonish() *rapid.Generator[string] {
 	return joined(`{"a": `, `}`, `[`, `]`, `,`, `"x\n"`, `"\ud800"`, `"`, `1.50`, `-`, `0`, `null`, `{"b":[1, 2]}`,
 		" ", "\n", "\r", "\t")

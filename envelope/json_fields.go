@@ -20,7 +20,7 @@ import (
 type line struct {
 	*Envelope
 	exportedFrom Address
-	returns      bool // if set, the message goes only to the destination in exportedFrom, but not as a replay
+	returns      bool // if set, the message goes only to the destination it was exported from, and is no replay
 	reason       string
 	data, base64 gjson.Result
 	isText       bool

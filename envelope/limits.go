@@ -17,12 +17,12 @@ import (
 // The fixed limits of a message, which no setting can raise. They are in bytes, unless a comment gives another unit.
 const (
 	MaxData        = 32 << 20
-	MaxName        = 255 // for a topic, an origin, an id, a key or a content type
+	MaxName        = 255 // the longest topic, origin, id, key or content type
 	MaxPath        = 2048
 	MaxQuery       = 8 << 10
-	MaxHeaders     = 64 // the number of headers
+	MaxHeaders     = 64 // the most headers that a message may have
 	MaxHeaderBytes = 16 << 10
-	MaxDuration    = 10 * 365 * 24 * time.Hour // for a delay or an expiry
+	MaxDuration    = 10 * 365 * 24 * time.Hour // the longest delay or expiry
 )
 
 // Methods are the HTTP methods that a message may ask for.

@@ -87,10 +87,10 @@ func pack(arena *Arena, envelopes []Envelope, tightFrom int) (Block, int) {
 	return arena.keep(p.out), n
 }
 
-// Share returns the envelopes to pass to the next call of Pack. Usually it returns the whole slice. But if the
-// envelopes would make one full block and one small block, it returns the first half. The reason is that Pack does not
-// use zstd for a small block, so a link would have to unpack that block and compress it again. For example, 70 KiB
-// becomes two blocks of 35 KiB, not one of 64 KiB and one of 6 KiB.
+// Share returns the envelopes to pass to the next call of Pack. Usually that is the whole slice. But if the envelopes
+// would make one full block and one small block, it is the first half. For example, 70 KiB becomes two blocks of 35
+// KiB, not 64 KiB and 6 KiB. Pack does not use zstd for a small block, so a link would have to compress such a block
+// again.
 func Share(envelopes []Envelope) []Envelope {
 	const usualHead, roomy = 20, BlockBytes + TightBytes + TightBytes/4
 	size := 0

@@ -34,7 +34,8 @@ func (u *Unpacker) Unpack(b Block) ([]Envelope, error) {
 // UnpackMore works like Unpack, but does not overwrite the strings and payloads from earlier calls. The next call
 // reuses the returned slice, but copies of the envelopes stay valid until Reset.
 func (u *Unpacker) UnpackMore(b Block) (_ []Envelope, err error) {
-	clear(u.envelopes[min(b.Count(), len(u.envelopes)):]) // stale envelopes would keep their block in memory
+	// Clear the leftover envelopes of an earlier call, which would keep their block in memory.
+	clear(u.envelopes[min(b.Count(), len(u.envelopes)):])
 	u.envelopes, err = u.unpack(u.envelopes[:0], b)
 	return u.envelopes, err
 }
@@ -108,8 +109,8 @@ func (p preamble) decompress(dst []byte) ([]byte, error) {
 		if err != nil || len(content) != size {
 			return dst, cmp.Or(err, errLength)
 		}
-		// Usually content is already in place, at the end of dst. This append matters only if zstd allocated another
-		// buffer.
+		// zstd usually decompresses straight into the end of dst, and then this append only extends the slice. It is
+		// needed for the case where zstd has allocated another buffer.
 		return append(dst, content...), nil
 	}
 	if n, err := snappy.DecodedLen(p.content); err != nil || n != size {

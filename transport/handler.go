@@ -145,7 +145,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // pathOf returns a URL's decoded path without its trailing slashes. A trailing slash that was sent as %2F stays.
 func pathOf(u *url.URL) string {
 	if u.Path == topicsPath {
-		return topicsPath // keep this slash, so that the error says that the topic is missing
+		// Keep the trailing slash of "/v1/topics/", so that the error says that the topic is missing.
+		return topicsPath
 	}
 	sent := cmp.Or(u.RawPath, u.Path)
 	slashes := len(sent) - len(strings.TrimRight(sent, "/"))

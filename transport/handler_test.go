@@ -187,7 +187,8 @@ func TestADecompressionBombIsRefusedAtTheLimit(t *testing.T) {
 	h := NewHandler(&fakeNode{}, Options{MessageBytes: 1 << 20, BatchBytes: 1 << 20})
 	for _, coding := range []string{"gzip", "zstd"} {
 		bomb := strings.Repeat(compress(coding, strings.Repeat("x", 4<<20)), 256)
-		bomb = bomb[:min(len(bomb), 1<<20)] // within the limit on the wire
+		// Cut the compressed body to the size limit, so that only its decompressed size is too large.
+		bomb = bomb[:min(len(bomb), 1<<20)]
 		for _, path := range []string{"/v1/topics/a", batchPath} {
 			var before, after runtime.MemStats
 			runtime.ReadMemStats(&before)

@@ -17,7 +17,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Each test here compares relay's client with net/http's default client.
+// net/http's default client follows a redirect by turning a POST into a GET, which loses the payload but looks like
+// success. Relay's client must return the redirect instead.
 
 func TestARedirectIsNotFollowedIntoABodylessGET(t *testing.T) {
 	url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -71,8 +72,8 @@ func TestHTTP2IsNotUsed(t *testing.T) {
 	}
 }
 
-// net/http resends a POST that has an Idempotency-Key when a kept connection breaks. The link asks
-// for that, so it must then never claim that the batch was not sent.
+// If a reused connection breaks, net/http silently repeats a POST that has an Idempotency-Key, as the link's POSTs do.
+// The first attempt may have reached the receiver. So the error must never say that the batch was not sent.
 func TestASilentResendIsNeverReportedAsNotSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := NewHandler(&fakeNode{}, Options{})

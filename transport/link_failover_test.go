@@ -13,7 +13,8 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A fullNode is healthy, and answers an empty batch. While it is full it refuses any other batch.
+// A fullNode is a fake receiver that can be set to have no room. It then refuses every batch with messages, but still
+// passes health checks and answers empty batches.
 type fullNode struct {
 	fakeNode
 	full    atomic.Bool
@@ -28,7 +29,8 @@ func (n *fullNode) Receive(b *envelope.Batch, origin string) (envelope.Ack, erro
 	return n.fakeNode.Receive(b, origin)
 }
 
-// onEachCarrier runs a test in virtual time, with a sender that prefers the first of three nodes.
+// onEachCarrier runs a test in virtual time, once with a stream and once with POSTs. The sender has three peers, and
+// prefers the first.
 func onEachCarrier(t *testing.T, test func(t *testing.T, s *Sender, nodes []*fullNode)) {
 	for carrier, postOnly := range map[string]bool{"post": true, "stream": false} {
 		t.Run(carrier, func(t *testing.T) {
@@ -45,13 +47,14 @@ func onEachCarrier(t *testing.T, test func(t *testing.T, s *Sender, nodes []*ful
 				s := NewSender(options)
 				test(t, s, nodes)
 				s.Close()
-				time.Sleep(time.Minute) // for the handlers' timers
+				time.Sleep(time.Minute) // let the handlers' timers end before the test does
 			})
 		})
 	}
 }
 
-// deliver sends a batch as a destination would, with a check after each failure. It returns who took the batch.
+// deliver sends a batch until it succeeds, at most ten times, with a health check after each failure. It returns the
+// address of the peer that took the batch, and the number of failures.
 func deliver(t *testing.T, s *Sender) (address string, failures int) {
 	for ; failures < 10; failures++ {
 		ack, err := s.Send(t.Context(), batchOf(1))
@@ -59,7 +62,8 @@ func deliver(t *testing.T, s *Sender) (address string, failures int) {
 			return ack.Address, failures
 		}
 		require.NoError(t, s.Check(t.Context()))
-		_, err = s.Send(t.Context(), &envelope.Batch{}) // a query for the mark, which must not hide the refusals
+		// Ask for the mark with an empty batch. Its success must not reset the peer's count of refused batches.
+		_, err = s.Send(t.Context(), &envelope.Batch{})
 		require.NoError(t, err)
 	}
 	return "nobody", failures
@@ -135,6 +139,6 @@ func TestAFailedTrialByPOSTLeavesThatPeersCarrierAlone(t *testing.T) {
 		require.Equal(t, "http://a", tryFirst(time.Minute))
 		assert.True(t, s.Streams(), "no POST to this peer has worked")
 		s.Close()
-		time.Sleep(time.Minute) // for the handlers' timers
+		time.Sleep(time.Minute) // let the handlers' timers end before the test does
 	})
 }

@@ -24,7 +24,8 @@ type Peer struct {
 func newPeer(p Peer) Peer {
 	u, err := url.Parse(p.URL)
 	if err != nil {
-		u = &url.URL{} // every request then fails, and no error quotes the bad URL
+		// Use an empty URL. Every request then fails, and no error quotes the bad URL, which may hold a secret.
+		u = &url.URL{}
 	}
 	public := url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
 	p.URL = strings.TrimSuffix(public.String(), "/")

@@ -106,9 +106,9 @@ func (a *attempt) newRequest(ctx context.Context, parts [][]byte) (*http.Request
 	req.Header.Set("Content-Type", linkType)
 	req.Header.Set("Connection", progressHeader)
 	req.Header.Set(progressHeader, strconv.FormatInt(a.timeout.Milliseconds()/4, 10))
-	// A header with a nil value is not sent. But this header's presence allows net/http to repeat the request if a
-	// reused connection turns out to be closed. A repeat is harmless, because the receiver's mark prevents a batch from
-	// being stored twice.
+	// Set Idempotency-Key to nil. The header is then not sent, but it lets net/http repeat the request if a reused
+	// connection turns out to be closed. A repeat is harmless, because the receiver's mark prevents a batch from being
+	// stored twice.
 	req.Header["Idempotency-Key"] = nil
 	req.GetBody = func() (io.ReadCloser, error) {
 		return io.NopCloser(&watchedBody{attempt: a, rest: slices.Clone(parts)}), nil

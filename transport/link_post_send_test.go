@@ -29,7 +29,7 @@ func relayOverPipes(t *testing.T) DialFunc {
 	return servePipes(t, NewServer(NewHandler(&fakeNode{}, Options{}), nil))
 }
 
-// A bufferedConn swallows every write at once, as a kernel's buffers can.
+// A bufferedConn accepts every write at once and sends the bytes later, as a kernel with large buffers does.
 type bufferedConn struct {
 	net.Conn
 	queue chan []byte
@@ -95,14 +95,15 @@ func TestPatienceGrowsWhereAProxyHidesProgress(t *testing.T) {
 		b := batchOf(250_000)
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 10s")
 		assert.EqualError(t, failedSend(t, s, b), "timeout: no progress for 20s")
-		for range 2 { // the sender remembers how long it had to wait
+		// Both sends succeed, because the sender keeps the longer timeout that it has learned.
+		for range 2 {
 			_, err := s.Send(t.Context(), b)
 			require.NoError(t, err)
 		}
 	})
 }
 
-// A mutedConn drops what is written once it is muted, and stays open.
+// A mutedConn is a connection that a test can mute. It then stays open, but drops all that is written to it.
 type mutedConn struct {
 	net.Conn
 	muted *atomic.Bool
@@ -155,7 +156,7 @@ func TestAHungDialIsNotSentAndDoesNotHideAStandby(t *testing.T) {
 	})
 }
 
-// A lateConn delivers what it reads a little late, so that a failed write always comes first.
+// A lateConn delays each read a little, so that a failed write is always noticed before the server's answer.
 type lateConn struct{ net.Conn }
 
 func (c lateConn) Read(p []byte) (int, error) {
@@ -179,7 +180,8 @@ func TestAnEarly413IsNotMistakenForAReset(t *testing.T) {
 	})
 }
 
-// startNginx runs a proxy that limits bodies to 1 MiB and closes without lingering.
+// startNginx runs nginx as a proxy that limits request bodies to 1 MiB. When it refuses a body, it closes the
+// connection without reading the rest.
 func startNginx(t *testing.T, upstream string) (url string) {
 	nginx, err := exec.LookPath("nginx")
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 
 func frameOf(b *envelope.Batch) string { return string(bytes.Join(encodeBatch(b, 7), nil)) }
 
-// batchOf returns a batch of one message that does not compress.
+// batchOf returns a batch of one message, whose payload has the given size and cannot be compressed.
 func batchOf(size int) *envelope.Batch {
 	e := envelope.Envelope{ID: "1", Topic: "a", Origin: "shop", Data: make([]byte, size)}
 	_, _ = rand.Read(e.Data)
@@ -171,7 +171,8 @@ func TestBadFramesNeverReachTheNode(t *testing.T) {
 	assert.Empty(t, n.batches)
 }
 
-// FuzzLink gives its input a correct checksum, or the checksum would keep the input from reaching the decoder.
+// FuzzLink feeds random bodies to the decoders of the link's POSTs. It adds a correct checksum to each, or nearly all
+// would be refused before they are decoded.
 func FuzzLink(f *testing.F) {
 	sent := batchOf(10)
 	sent.Queries = []envelope.Query{{Receiver: "hq", Lane: 1, Run: envelope.Run{First: 2, End: 800}}}

@@ -150,7 +150,7 @@ func (s *Sender) Ask(ctx context.Context, address string, fresh bool, b *envelop
 			s.start(c)
 			return
 		}
-		// post also passes its error to done
+		// Ignore the returned error: post passes the same error to the callback.
 		_ = s.post(slices.Index(s.Addresses(), address), c, postOptions{fresh: true})
 	})
 }

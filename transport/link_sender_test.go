@@ -129,7 +129,7 @@ func TestFailuresSayWhatToDoNext(t *testing.T) {
 	check(Peer{URL: "http://127.0.0.1", Client: NewHTTPClient(refuse, nil, 1)}, SendError{NotSent: true})
 }
 
-// A switchedPeer is a relay whose check and link can each be broken.
+// A switchedPeer is a test relay with two switches: one fails its health checks, and one fails its batches.
 type switchedPeer struct {
 	Peer
 	unhealthy, failing atomic.Bool
@@ -165,7 +165,8 @@ func TestFailoverStaysWithThePeerThatWorks(t *testing.T) {
 	a.unhealthy.Store(false)
 	checkPicks(c)
 
-	for _, fails := range []bool{true, false, true} { // two failures, but not in a row
+	// Two failed sends with a success between them must not make the sender move to another peer.
+	for _, fails := range []bool{true, false, true} {
 		c.failing.Store(fails)
 		_, err := s.Send(t.Context(), batchOf(1))
 		require.Equal(t, fails, err != nil)

@@ -18,7 +18,7 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// openByHand returns the sending end of a stream, on which a test writes its own frames.
+// openByHand opens a stream without a Sender, and returns its socket, so that a test can write its own frames.
 func (p *path) openByHand() *socket {
 	peer := peerOver(p.dial)
 	sock, err := peer.dial(p.t.Context(), dialOptions{timeout: timeout, connected: func() {}}, &dialing{})
@@ -26,7 +26,8 @@ func (p *path) openByHand() *socket {
 	return sock
 }
 
-// reply returns the next frame that is not one of progress, or nil at the stream's end.
+// reply returns the next frame from the receiver, and skips each frameProgress. It returns nil once the stream has
+// ended.
 func (s *socket) reply() []byte {
 	for {
 		kind, rest, err := s.next()
@@ -195,7 +196,8 @@ func TestABadAnswerAcknowledgesAndFreesNothing(t *testing.T) {
 	}
 }
 
-// begin writes the start of a large batch's frame, and returns the way to write more.
+// begin writes the first part bytes of a frame that announces a batch of size bytes. It returns a writer for the rest
+// of the frame.
 func (s *socket) begin(t *testing.T, size, part int) io.Writer {
 	w, err := s.ws.Writer(context.Background(), websocket.MessageBinary)
 	require.NoError(t, err)
@@ -254,7 +256,8 @@ func TestAtTheCapTheStreamThatWasLongestUnusedGivesWay(t *testing.T) {
 	})
 }
 
-// The fuzzers' frames get a correct checksum, or the checksum would keep them from reaching the parser.
+// This fuzzer and the next add a correct checksum to each random frame. Otherwise nearly all frames would be refused
+// before they are parsed.
 
 func FuzzStreamFromASender(f *testing.F) {
 	body := bytes.Join(batchParts(nil, batchOf(1), batchOf(1).Blocks), nil)

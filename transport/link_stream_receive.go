@@ -65,7 +65,7 @@ func (e *receivingEnd) run(prepare func(*envelope.Batch) error) error {
 	})
 	e.watcher = e.handler.node.Watch(e.notify)
 	ping := cmp.Or(e.ping, math.MaxInt64)
-	// if the write fails, e.timer ends the stream
+	// Ignore a ping that cannot be written: the stream then stays silent, and its idle timer ends it.
 	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) })
 	defer func() {
 		pinger.Stop()
@@ -239,7 +239,8 @@ func (e *receivingEnd) notify() {
 		for seen := e.news.Load(); seen > 0; seen = e.news.Add(-seen) {
 			if e.push() {
 				time.Sleep(pushEvery)
-				e.news.Add(1) // look again, since one receipt may not have covered every change
+				// Check for receipts again, because one receipt may not have covered every change.
+				e.news.Add(1)
 			}
 		}
 	}()

@@ -269,7 +269,8 @@ func (s *stream) write() {
 		err := s.out.write(batchFrame(c.batch, flags, &s.sent)...)
 		c.writers.Add(-1)
 		if err != nil {
-			return // the stream's reader or its timer reports the failure
+			// Stop writing. The goroutine that reads the stream, or the stream's timer, reports the failure.
+			return
 		}
 	}
 }

@@ -16,19 +16,19 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A path is a network in memory between one sender and a server, with a delay each way.
+// A path is a fake network between one sender and one server. It delays the bytes in each direction.
 type path struct {
 	t       *testing.T
 	server  DialFunc
 	delay   time.Duration
 	carried atomic.Int64
-	down    atomic.Bool // new connections carry nothing
+	down    atomic.Bool // if set, new connections carry no bytes
 
 	mu    sync.Mutex
 	flows []*flow
 }
 
-// A flow is one connection on a path. Its writes never block.
+// A flow is one connection on the fake network (see path). Its writes never block.
 type flow struct {
 	near, far          net.Conn
 	mutedUp, mutedDown atomic.Bool
@@ -38,7 +38,7 @@ func newPath(t *testing.T, h http.Handler) *path {
 	p := &path{t: t, server: servePipes(t, NewServer(h, nil)), delay: 50 * time.Millisecond}
 	t.Cleanup(func() {
 		p.cut()
-		time.Sleep(time.Minute) // for the timers that close connections
+		time.Sleep(time.Minute) // let the timers that close connections fire before the test ends
 	})
 	return p
 }
@@ -81,7 +81,7 @@ func (p *path) pass(from, to net.Conn, muted *atomic.Bool) {
 	}
 }
 
-// each calls change for every connection so far, and returns their number.
+// each calls change for every connection that has been opened on the fake network, and returns their number.
 func (p *path) each(change func(*flow)) int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -100,7 +100,7 @@ func (p *path) cut() {
 }
 func (p *path) forget() { p.each(func(f *flow) { f.mutedUp.Store(true); f.mutedDown.Store(true) }) }
 
-// news is a Listener that records what it gets.
+// news is a Listener for tests, which records the receipts and the broken streams that it is told of.
 type news struct {
 	receipts chan envelope.Receipt
 	cuts     atomic.Int32
@@ -194,7 +194,8 @@ func TestAnIdleStreamIsSilentAndStillBringsReceipts(t *testing.T) {
 		time.Sleep(streamIdle - time.Minute)
 		assert.Equal(t, before, p.carried.Load())
 
-		for range 2 { // the second receipt omits its lane
+		// Push two receipts, because the second is encoded differently: it leaves out the lane of the first.
+		for range 2 {
 			receipt := envelope.Receipt{Lane: 1, From: 10, Spans: []envelope.Span{{End: 11, State: envelope.Delivered}}}
 			n.push(receipt)
 			assert.Equal(t, receipt, <-heard.receipts)
@@ -248,7 +249,8 @@ func TestABrokenStreamIsNoticedWithinTheTimeout(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				p := newPath(t, NewHandler(&fakeNode{}, Options{}))
 				s, _ := p.sender()
-				broken := time.Now().Add(2*p.delay + p.delay/2) // by then, the batches are under way
+				// Break the connection at a moment when the batches have been sent, but not answered.
+				broken := time.Now().Add(2*p.delay + p.delay/2)
 				time.AfterFunc(time.Until(broken), func() { c.fault(p) })
 				for _, err := range sendAll(t, s, pipeline(1, 100_000, 1)) {
 					require.ErrorContains(t, err, c.cause)

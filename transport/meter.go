@@ -104,7 +104,8 @@ func (c *meteredConn) step(n int) int { return min(n, cmp.Or(int(c.meter.burst.L
 // awaitBandwidth waits until the bandwidth limit allows n more bytes, or until the connection is closed.
 func (c *meteredConn) awaitBandwidth(n int) {
 	for n > 0 && c.meter.burst.Load() > 0 && c.open.Err() == nil {
-		// WaitN fails if the burst size has just shrunk. The loop then tries again with a smaller step.
+		// The rate limiter refuses a wait if the bandwidth limit has just been lowered. The loop then tries again with
+		// fewer bytes.
 		step := c.step(n)
 		if err := c.meter.limiter.WaitN(c.open, step); err == nil {
 			n -= step

@@ -59,7 +59,7 @@ func (n *fakeNode) Watch(changed func()) Watcher {
 	return fakeWatcher{n}
 }
 
-// push makes the node push a receipt on the latest stream.
+// push makes the fake node send a receipt, without being asked, on the stream that was opened last.
 func (n *fakeNode) push(r envelope.Receipt) {
 	n.mu.Lock()
 	n.news = append(n.news, r)
@@ -104,7 +104,8 @@ func serve(t testing.TB, h http.Handler) string {
 	return server.URL
 }
 
-// call makes a request without a network. The header is names and values in turn.
+// call passes a request directly to a handler, without a network. header lists a name, its value, the next name, and so
+// on.
 func call(h http.Handler, method, path string, body io.Reader, header ...string) *http.Response {
 	req := httptest.NewRequest(method, path, body)
 	for i := 0; i < len(header); i += 2 {
@@ -135,13 +136,13 @@ func requireProblem(t *testing.T, resp *http.Response, status int, detail string
 	require.ErrorContains(t, err, detail)
 }
 
-// A pipeListener is a network in memory, for tests in virtual time.
+// A pipeListener is a net.Listener whose connections are in memory, so that a test can run in virtual time.
 type pipeListener struct {
 	conns  chan net.Conn
 	closed chan struct{}
 }
 
-// servePipes runs a server until the test ends, and returns the way to reach it.
+// servePipes runs a server on in-memory connections until the test ends, and returns a function that dials it.
 func servePipes(t *testing.T, server *http.Server) DialFunc {
 	l := &pipeListener{make(chan net.Conn), make(chan struct{})}
 	go func() { _ = server.Serve(l) }()

@@ -80,7 +80,8 @@ func WriteProblem(w http.ResponseWriter, status int, detail string) {
 // ReadProblem turns an error answer, or any other unexpected answer, into a Problem whose text is one line that is safe
 // to print. The server need not be a relay. The caller closes the body.
 func ReadProblem(resp *http.Response) *Problem {
-	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes)) // after an error, use what was read
+	// Ignore a failed read of the body, and use the part that has arrived.
+	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxReplyBytes))
 	return problemOf(resp, body)
 }
 
@@ -142,7 +143,8 @@ func RetryAfter(h http.Header, now time.Time) time.Duration {
 		return 0
 	}
 	if theirs, err := http.ParseTime(h.Get("Date")); err == nil {
-		now = theirs // use the server's clock, which may differ from this machine's
+		// Compare with the server's own time, because its clock may differ from this machine's.
+		now = theirs
 	}
 	return min(max(at.Sub(now), 0), maxRetryAfter)
 }

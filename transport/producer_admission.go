@@ -13,7 +13,7 @@ import (
 // accept the messages.
 type admission struct {
 	node    Node
-	sites   Sites // may be nil
+	sites   Sites // checks messages that go to sites; may be nil
 	payload limit
 	origin  string
 	query   string

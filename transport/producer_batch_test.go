@@ -90,7 +90,8 @@ func TestMessagesSurviveChunkBoundaries(t *testing.T) {
 	}
 }
 
-// split gives a splitter step more bytes at a time, and returns its objects and its error.
+// split feeds text to a splitter in chunks of step bytes. It returns the messages that the splitter finds, and the text
+// of its error.
 func split(text []byte, step int) (objects []string, failure string) {
 	var s splitter
 	var rest []byte

@@ -46,7 +46,8 @@ func TestABinaryBatchStoresWhatTheSameLinesDo(t *testing.T) {
 			Data: []byte("a,b"),
 		},
 	}
-	for i := range 2*envelope.BlockCount + 1 { // more than one workspace, with messages that span chunks
+	// Send more messages than are parsed at once, and enough bytes that some messages cross a chunk's boundary.
+	for i := range 2*envelope.BlockCount + 1 {
 		data := bytes.Repeat([]byte{byte(i)}, i%200)
 		sent = append(sent, envelope.Envelope{ID: envelope.NewID(), Topic: fmt.Sprint("t", i%2), Data: data})
 	}
@@ -67,7 +68,8 @@ func TestABinaryBatchStoresWhatTheSameLinesDo(t *testing.T) {
 	}
 }
 
-// withHead returns the binary message whose head and payload are those of e's block.
+// withHead encodes e as a message of a binary batch. Unlike AppendBinary, it keeps the fields that a producer may not
+// set.
 func withHead(e envelope.Envelope) []byte {
 	block, _ := envelope.Pack([]envelope.Envelope{e})
 	r := wire.Reader{Rest: block[1:]}

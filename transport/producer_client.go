@@ -14,7 +14,7 @@ const ReceiptBytes = 1024
 // RequestTimeout returns how long a producer should wait for a request of the given size: 30 s, plus 1 s for each 4
 // KiB.
 func RequestTimeout(bytes int) time.Duration {
-	const slowLink = 4 << 10 // bytes a second
+	const slowLink = 4 << 10 // the slowest network that is allowed for, in bytes a second
 	return 30*time.Second + time.Duration(bytes/slowLink)*time.Second
 }
 

@@ -59,7 +59,8 @@ func (ds *decoders) content(u *upload, l limit, use func(src io.Reader, size int
 		return refusal{http.StatusUnsupportedMediaType, err}
 	}
 
-	framing := l.bytes/1000 + 1024 // data that cannot be compressed grows a little
+	// Allow the compressed body a little more than the limit, because compression enlarges random data slightly.
+	framing := l.bytes/1000 + 1024
 	packed, err := u.readAll(u, u.request.ContentLength, limit{l.bytes + framing, "when compressed, " + l.of})
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// accept posts a request that must be accepted, and returns its messages.
+// accept posts a request to a new handler, checks that it is accepted, and returns the messages that were stored.
 func accept(t *testing.T, path, body string, header ...string) []envelope.Envelope {
 	t.Helper()
 	n := &fakeNode{}

@@ -137,7 +137,8 @@ func (s *splitter) nextElement(text []byte, last bool) (object, rest []byte, err
 		return nil, text, nil
 	}
 	if end < 0 {
-		end = len(text) // let the parser say what is wrong
+		// The object never ends. Pass on all the text, so that the JSON parser says what is wrong.
+		end = len(text)
 	}
 	s.state = afterElement
 	s.elements++

@@ -85,7 +85,8 @@ func newConnections(limit int) *connections {
 func (c *connections) track(conn net.Conn, state http.ConnState) {
 	displaced := c.move(conn, state)
 	if secure, ok := displaced.(*tls.Conn); ok {
-		displaced = secure.NetConn() // closing with TLS's close_notify could block the accept loop
+		// Close the connection beneath TLS. Closing TLS itself writes to the client, which could block the accept loop.
+		displaced = secure.NetConn()
 	}
 	if displaced != nil {
 		_ = displaced.Close()

@@ -17,7 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// announce opens a connection and sends the headers of an upload.
+// announce opens a connection, and sends only the headers of a POST whose body has the given size.
 func announce(t *testing.T, dial DialFunc, address string, size int) net.Conn {
 	conn, err := dial(t.Context(), "tcp", address)
 	require.NoError(t, err)
@@ -33,7 +33,7 @@ func answerOn(t *testing.T, conn net.Conn) *http.Response {
 	return resp
 }
 
-// trickle writes so many bytes a second, for so many seconds.
+// trickle writes the given number of bytes to conn once a second, for the given number of seconds.
 func trickle(conn net.Conn, bytes, seconds int) {
 	for range seconds {
 		time.Sleep(time.Second)
@@ -97,7 +97,8 @@ func TestPastTheBudgetLargeUploadsAreRefusedAndSmallOnesPass(t *testing.T) {
 	})
 }
 
-// pacedZeros gives a step of bytes each millisecond, so that uploads advance side by side.
+// pacedZeros is an endless reader of zeros that waits a millisecond in each read, so that concurrent uploads advance at
+// the same pace.
 type pacedZeros struct{}
 
 func (pacedZeros) Read(p []byte) (int, error) {
