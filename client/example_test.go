@@ -13,7 +13,7 @@ import (
 )
 
 func Example() {
-	// This stands in for `relay primary`, which listens on http://127.0.0.1:7070.
+	// A test server takes the place of `relay primary`, which would listen on http://127.0.0.1:7070.
 	relay := httptest.NewServer(transport.NewHandler(&node{}, transport.Options{}))
 	defer relay.Close()
 

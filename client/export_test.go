@@ -2,7 +2,7 @@ package client
 
 const MaxRequests = maxRequests
 
-// Queued returns how many calls wait for a request.
+// Queued returns how many messages wait in the client to be put in an HTTP request.
 func (c *Client) Queued() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -101,7 +101,8 @@ func (c *Client) Receive(ctx context.Context, destination string, handle Handler
 
 	var reporters errgroup.Group
 	reporters.SetLimit(maxReporters)
-	defer func() { _ = reporters.Wait() }() // also runs if the handler panics
+	// Wait until all acks and nacks are sent before returning, even if the handler panics.
+	defer func() { _ = reporters.Wait() }()
 	size := 1
 	reporting := false
 	for {

@@ -117,7 +117,8 @@ func (c *Client) unanswered(ctx context.Context, err error) outcome {
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	if untrusted || errors.Is(err, http.ErrSchemeMismatch) {
-		return outcome{err: err} // a retry would fail in the same way
+		// Do not retry a certificate that is not trusted, or HTTPS to a plain HTTP server: it would fail again.
+		return outcome{err: err}
 	}
 	return outcome{err: fmt.Errorf("%w: %w", ErrUnavailable, err)}
 }

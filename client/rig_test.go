@@ -17,8 +17,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A node keeps the messages that it accepts in memory. It has no route for the topic
-// "nowhere", and refuses the topic "full" as if its destination were full.
+// A node is a fake relay that keeps the messages that it accepts in memory. It has no route for the topic "nowhere",
+// and refuses the topic "full" as if its destination were full.
 type node struct {
 	transport.Node
 	discard bool

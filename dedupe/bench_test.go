@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// claimNew makes b.N new claims in batches of 500.
+// claimNew makes b.N claims to new ids, in batches of 500.
 func claimNew(b *testing.B, s dedupe.Store) {
 	claims := make([]dedupe.Claim, 500)
 	b.ReportAllocs()
@@ -50,7 +50,7 @@ func BenchmarkRedis(b *testing.B) {
 	b.ReportMetric((figure("CPU", "used_cpu_user")+figure("CPU", "used_cpu_sys"))*1e9/float64(b.N), "redis-ns/op")
 }
 
-// A countingLog keeps only its size, which leaves the disk out of the measurement.
+// A countingLog is a Log that only counts the bytes that it is given, so that a benchmark does not measure the disk.
 type countingLog struct {
 	dedupe.Log
 	bytes uint64

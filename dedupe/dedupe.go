@@ -55,7 +55,8 @@ func NewClaim(group string, e *envelope.Envelope, epoch, position uint64) Claim 
 	var short [192]byte
 	buf := short[:0]
 	if len(group)+len(e.Origin)+len(e.Topic)+len(e.ID) > len(short)-8 {
-		// This large array is declared only here, so that the usual short names do not pay for zeroing it.
+		// Only very long names need this larger buffer. It is declared inside the branch, so that other calls do not
+		// spend time on zeroing it.
 		var long [4 * (envelope.MaxName + 2)]byte
 		buf = long[:0]
 	}
@@ -160,7 +161,8 @@ func (c *Claim) against(holder Token, mine func(Token) bool) Verdict {
 	case holder.Position < t.Position && holder.Position+1 != c.Home:
 		return Duplicate
 	default:
-		// Of two records in this journal, only the later one can be a duplicate. Otherwise both could be dropped.
+		// The stored claim names this record at its position before a requeue, or a later record of this journal. Only
+		// the later of two records can be a duplicate, or else both could be dropped.
 		return Deliver
 	}
 }

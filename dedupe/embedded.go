@@ -174,7 +174,7 @@ func (e *Embedded) restore(record Record, scratch []Claim) []Claim {
 		e.table.put(e.table.find(&claims[i].Key), &claims[i], at.clock, record.Position)
 	}
 	if e.evict() > 0 {
-		// Note that claims were lost, but not how many: an earlier process has already counted them.
+		// Record that claims were dropped early, but do not count them: the process that first dropped them did.
 		e.losses.happened()
 	}
 	return claims
@@ -220,7 +220,8 @@ func (e *Embedded) Expire() {
 	if e.loaded && !e.table.empty() {
 		keep = e.table.runs[0].record
 	}
-	_ = e.log.Trim(keep) // if this fails, the next call of Expire tries again
+	// If the log cannot be trimmed now, the next call of Expire tries again.
+	_ = e.log.Trim(keep)
 }
 
 // Shed drops the oldest claims to free disk space, and reports whether it freed any.

@@ -23,8 +23,8 @@ func openLog(t testing.TB, disk vfs.FS) dedupe.Log {
 	return claimlog.New(j)
 }
 
-// boot runs f on a new process's store, with a TTL of an hour, once the wall clock has moved from
-// the same starting point by wall. It returns the disk after a power cut.
+// boot acts as one run of a node: it opens a store on disk, with a TTL of an hour, and calls f. Every run starts at the
+// same virtual time, plus wall. boot returns the disk as a power cut leaves it.
 func boot(t *testing.T, disk *memfs.FS, wall time.Duration, f func(*testing.T, *dedupe.Embedded)) *memfs.FS {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(wall)
@@ -33,7 +33,7 @@ func boot(t *testing.T, disk *memfs.FS, wall time.Duration, f func(*testing.T, *
 	return disk.Crash(memfs.KeepNone)
 }
 
-// fill claims ids from 0 in batches of 500, a minute apart.
+// fill makes the given number of batches of 500 claims, a minute apart. The ids are numbered from 0.
 func fill(t *testing.T, s dedupe.Store, batches int) {
 	for i := range batches {
 		node{1}.expect(t, s, deliver, node{1}.claims(500*i, 500, uint64(500*i))...)
@@ -41,7 +41,7 @@ func fill(t *testing.T, s dedupe.Store, batches int) {
 	}
 }
 
-// repeats returns later copies of a batch of fill's.
+// repeats returns claims to the same ids as one of the batches that fill makes, but for later records.
 func repeats(batch int) []dedupe.Claim { return node{1}.claims(500*batch, 500, 1e6) }
 
 func TestWindowRunsOnAcrossRestarts(t *testing.T) {
@@ -89,14 +89,14 @@ func TestIdleStoreGivesBackItsDisk(t *testing.T) {
 	})
 	boot(t, full, 65*time.Minute, func(t *testing.T, s *dedupe.Embedded) {
 		time.Sleep(time.Hour)
-		s.Expire() // with the log never read
+		s.Expire() // call Expire before the store has read its log
 		assert.Less(t, full.Used(), int64(1000))
 	})
 }
 
 func TestOldestClaimsGoPastMaxMemory(t *testing.T) {
 	disk := boot(t, memfs.New(), 0, func(t *testing.T, s *dedupe.Embedded) {
-		fill(t, s, 55) // 25,000 fit
+		fill(t, s, 55) // only about 25,000 of these 27,500 claims fit in the store's memory
 		assert.InDelta(t, 2500, s.Stats().Evicted, 200)
 		assert.True(t, s.Stats().Shortened)
 		node{1}.expect(t, s, duplicate, repeats(10)...)

@@ -86,7 +86,8 @@ type collision struct {
 // decide makes the claims in Redis, and writes the verdict on each into verdicts. The caller passes no more claims than
 // fit in one Redis pipeline.
 func (r *Redis) decide(ctx context.Context, claims []Claim, verdicts []Verdict, mine func(Token) bool) error {
-	clear(verdicts) // an earlier attempt may have failed halfway
+	// Clear the verdicts that an earlier, failed attempt may have left.
+	clear(verdicts)
 	refused, err := r.setFree(ctx, claims)
 	if err != nil {
 		return err

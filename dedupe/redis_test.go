@@ -20,7 +20,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// newRedis returns a store that has only the permissions that the manual lists.
+// newRedis returns a store whose Redis user may run only the commands that relay's manual says it needs.
 func newRedis(t testing.TB, url string) *dedupe.Redis {
 	return dedupe.NewRedis(redistest.Open(t, redistest.As(redistest.Dedupe, url)), time.Hour)
 }
@@ -32,7 +32,7 @@ func (n node) publish(t *testing.T, s dedupe.Store, position uint64) {
 
 func (n node) key(suffix string) string { return fmt.Sprintf("relay:{%016x}:%s", n[0], suffix) }
 
-// awaitHealthy waits for the client to find a server that has come back.
+// awaitHealthy waits until the store can make claims again, after its Redis server has restarted.
 func awaitHealthy(t *testing.T, s dedupe.Store) {
 	redistest.Await(t, "a store that works", func() bool {
 		_, err := s.Claim(t.Context(), node{9}.claims(-100, 100, 0), node{9}.mine)
@@ -42,7 +42,8 @@ func awaitHealthy(t *testing.T, s dedupe.Store) {
 
 func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
 	t.Parallel()
-	const position = 1<<63 + 1 // no double tells it from its neighbours
+	// Use a position that Lua's floating-point numbers cannot tell from the next position.
+	const position = 1<<63 + 1
 	server := redistest.Start(t)
 	s := newRedis(t, server.URL())
 	a := node{1}
@@ -71,7 +72,7 @@ func TestAnExceptionHoldsBackOnlyItsOwnCopy(t *testing.T) {
 	a.expect(t, s, deliver, a.claim("sent", "x", 4))
 	require.NoError(t, s.Publish(t.Context(), []dedupe.Progress{{Epoch: 1, Position: 5, Except: []uint64{0, 3}}}))
 	b.expect(t, s, duplicate, b.claim("sent", "x", 1))
-	a.publish(t, s, 4) // a late one
+	a.publish(t, s, 4) // an older position that arrives late must be ignored
 	b.expect(t, s, contested, b.claim("parked", "x", 2))
 	a.publish(t, s, 5)
 	b.expect(t, s, duplicate, b.claim("parked", "x", 2))
@@ -174,7 +175,7 @@ func TestRedisThatForgetsCausesOnlyRepeats(t *testing.T) {
 	a.expect(t, s, deliver, a.claim("a", "x", 1))
 	a.publish(t, s, 2)
 	server.RestartEmpty()
-	a.publish(t, s, 2) // with its scripts gone
+	a.publish(t, s, 2) // publishing must work although Redis has lost its cached scripts
 	a.expect(t, s, deliver, a.claim("a", "x", 2))
 	a.expect(t, s, duplicate, a.claim("a", "x", 3))
 }
@@ -186,7 +187,8 @@ func TestEvictionsShortenTheWindow(t *testing.T) {
 	a := node{1}
 	next := 0
 	redistest.Await(t, "evictions", func() bool {
-		_, _ = s.Claim(t.Context(), a.claims(next, 500, 0), a.mine) // Redis may refuse while it evicts
+		// Ignore errors, because Redis may refuse writes while it evicts keys.
+		_, _ = s.Claim(t.Context(), a.claims(next, 500, 0), a.mine)
 		next += 500
 		return s.Stats().Shortened
 	})

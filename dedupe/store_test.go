@@ -28,7 +28,8 @@ const (
 	contested = dedupe.Contested
 )
 
-// A node is the epochs of one journal. It claims in the last.
+// A node stands for one relay in a test. It lists the epochs (see Token) of that relay's journal, and makes its claims
+// in the last epoch.
 type node []uint64
 
 func (n node) mine(t dedupe.Token) bool { return slices.Contains(n, t.Epoch) }
@@ -38,7 +39,8 @@ func (n node) claim(id, data string, position uint64) dedupe.Claim {
 	return dedupe.NewClaim("group", &e, n[len(n)-1], position)
 }
 
-// claims returns claims to count ids, numbered from first, at positions from position.
+// claims returns count claims to ids that are numbered from first on. Their records are at consecutive positions, from
+// position on.
 func (n node) claims(first, count int, position uint64) []dedupe.Claim {
 	claims := make([]dedupe.Claim, count)
 	for i := range claims {
@@ -55,7 +57,7 @@ func (n node) verdicts(t testing.TB, s dedupe.Store, claims ...dedupe.Claim) []d
 	return verdicts
 }
 
-// expect requires the same verdict for all the claims.
+// expect makes the claims in the store, and checks that each gets the verdict want.
 func (n node) expect(t testing.TB, s dedupe.Store, want dedupe.Verdict, claims ...dedupe.Claim) {
 	t.Helper()
 	for i, got := range n.verdicts(t, s, claims...) {
@@ -63,7 +65,7 @@ func (n node) expect(t testing.TB, s dedupe.Store, want dedupe.Verdict, claims .
 	}
 }
 
-// holders looks up the claims' keys.
+// holders returns, for each claim's key, the Token of the record that holds the key in the store.
 func holders(t testing.TB, s dedupe.Store, claims ...dedupe.Claim) []dedupe.Token {
 	t.Helper()
 	keys := make([]dedupe.Key, len(claims))
@@ -75,7 +77,8 @@ func holders(t testing.TB, s dedupe.Store, claims ...dedupe.Claim) []dedupe.Toke
 	return tokens
 }
 
-// A backend makes a store. Calling start again is a restart of the node after a power cut.
+// A backend sets up one kind of store for a test. It returns start, which opens the store. A second call of start acts
+// as a restart of the node after a power cut.
 type backend func(t *testing.T, ttl time.Duration) (start func() dedupe.Store)
 
 func TestEmbeddedConforms(t *testing.T) {
@@ -264,7 +267,7 @@ func TestClaimCoversNameAndContent(t *testing.T) {
 	want := dedupe.NewClaim("g", &base, 1, 2)
 	for name, c := range map[string]struct {
 		change           func(*envelope.Envelope)
-		key, fingerprint bool // whether it stays
+		key, fingerprint bool // true if the change must leave that hash the same
 	}{
 		"id": {func(e *envelope.Envelope) { e.ID = "j" }, false, true},
 		"borders": {func(e *envelope.Envelope) {

@@ -32,7 +32,7 @@ type table struct {
 
 type row struct {
 	key         Key
-	fingerprint [8]byte // not a uint64, whose alignment would pad the row
+	fingerprint [8]byte // the content hash; as a uint64 it would add padding to the row
 	offset      uint32  // the claimed record's journal position, minus run.position of this row's run
 }
 

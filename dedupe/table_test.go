@@ -13,7 +13,8 @@ import (
 
 func TestTableAgreesWithAMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	const first = math.MaxUint32 - 10000 // so that the index's row numbers wrap
+	// Start near the end of 32 bits, so that the row numbers in the index wrap around during the test.
+	const first = math.MaxUint32 - 10000
 	table := table{seed: maphash.MakeSeed(), grain: time.Second, first: first, end: first}
 	rows := map[uint64]Claim{}
 	latest := map[Key]uint64{}

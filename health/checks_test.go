@@ -72,8 +72,8 @@ func TestTCPTellsARefusalFromNoAnswer(t *testing.T) {
 	addr := listener.Addr().String()
 	assert.Equal(t, holds("tcp "+addr+" accepts connections"), run(t, health.TCP(dial, addr)))
 
-	// The local port of an open connection refuses new connections, and no other
-	// process can listen on it.
+	// The test needs a port that refuses connections. Use the local port of an open connection, because no other
+	// process can start to listen on it.
 	conn, err := dial(t.Context(), "tcp", addr)
 	require.NoError(t, err)
 	defer conn.Close()

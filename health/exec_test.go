@@ -42,8 +42,8 @@ func TestExecKillsAHungProgramAndItsChildren(t *testing.T) {
 		result <- health.Exec([]string{"sh", "-c", `(sleep 30; echo survived) >"$0" & wait`, fifo}).Check(ctx)
 	}()
 
-	// Opening the pipe waits until the child has started. Reading it ends when the
-	// child has exited.
+	// Use a named pipe to watch the child process. Opening the pipe waits until the child has started, and reading it
+	// ends when the child has exited.
 	pipe, err := os.Open(fifo)
 	require.NoError(t, err)
 	defer pipe.Close()

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/health"
 )
 
-// An outcome is a check whose result is known.
+// An outcome is a fake check that always gives the same result.
 type outcome health.Result
 
 func (o outcome) Check(context.Context) health.Result { return health.Result(o) }

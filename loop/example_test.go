@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A task reads from top to bottom, while its slow calls run in a pool.
+// A task is written as plain sequential code, although its slow calls run in a pool while the loop does other work.
 func Example() {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()

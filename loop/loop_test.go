@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// inBubble runs test in virtual time, with a loop that has not started. A
-// goroutine left behind, or a deadlock, fails it.
+// inBubble runs test under testing/synctest, with a loop that has not started. The test fails if it deadlocks, or
+// leaves a goroutine running.
 func inBubble(t *testing.T, test func(*testing.T, *loop.Loop)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) { test(t, loop.New(loop.Options{})) })

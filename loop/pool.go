@@ -18,7 +18,7 @@ type Pool struct {
 	name string
 
 	mu      sync.Mutex
-	changed sync.Cond // idle workers wait here
+	changed sync.Cond // wakes idle workers when they may have something to do
 	size    int
 	queue   []job
 	workers map[*worker]struct{}
@@ -41,7 +41,7 @@ type job struct {
 // A worker describes one goroutine of a pool. The pool's lock guards it.
 type worker struct {
 	goroutine goroutineID
-	current   attempt // zero while the worker is idle
+	current   attempt // the job that the worker is running; zero while it is idle
 }
 
 // An attempt is a job in progress.

@@ -26,8 +26,8 @@ func work(d time.Duration) func(context.Context) (int, error) {
 	}
 }
 
-// submitSeconds submits n jobs of a second each. The result fills with the
-// second in which each one completes.
+// submitSeconds submits n jobs that take one second each. As each job completes, it writes the elapsed seconds into the
+// returned slice.
 func submitSeconds(t *testing.T, p *loop.Pool, n int) []int {
 	began := time.Now()
 	finished := make([]int, n)

@@ -104,7 +104,8 @@ func (m *meter) end() {
 	defer m.mu.Unlock()
 	elapsed := m.current.elapsed()
 	m.busy += elapsed
-	// Count here too, because an event may run too long and still end before the watchdog's next check.
+	// Count a stall when the event ends, because an event may run too long and still end before the watchdog's next
+	// check.
 	m.countStall(elapsed)
 	m.current = turn{}
 }

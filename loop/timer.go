@@ -13,7 +13,7 @@ type Timer struct {
 	name   string
 	fn     func()
 	due    time.Time
-	period time.Duration // zero for a one-shot timer
+	period time.Duration // the time between firings; zero if the timer fires only once
 	serial uint64        // orders timers that share a deadline
 	index  int           // position in the queue, or notQueued
 }

@@ -20,7 +20,7 @@ type report struct {
 	Cancelled         bool
 }
 
-// watched runs a loop for five virtual minutes, and returns what its watchdog said.
+// watched runs a loop for five minutes of virtual time, and returns what the loop's watchdog has logged.
 func watched(t *testing.T, setUp func(*testing.T, *loop.Loop)) (reports []report, stats loop.Stats) {
 	var log bytes.Buffer
 	synctest.Test(t, func(t *testing.T) {

@@ -107,7 +107,7 @@ func (m *Machine) Observe(now time.Time, conditionMet bool) {
 	switch o := &m.outage; {
 	case !recovery:
 	case o.failures == 0:
-		*o = outage{} // nothing failed, so there is nothing to back off from
+		*o = outage{} // no send has failed, so no backoff is needed
 	// A send that the operator requested ignores the timer anyway, so there is no need to end the timer for it.
 	case !o.recovered && !o.requested:
 		o.recovered = true

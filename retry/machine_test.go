@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// at returns the moment that many seconds into a test.
+// at returns the time that lies the given number of seconds after a fixed start.
 func at(seconds int) time.Time { return time.Unix(1_000_000+int64(seconds), 0) }
 
 func ready() retry.Decision { return retry.Decision{State: retry.Ready, Send: true} }
@@ -198,8 +198,9 @@ func TestAThreeDayOutageDoublesUpToMaxAndEndsAtOnce(t *testing.T) {
 	}
 }
 
-// This happens when a reload gives a webhook a new check, which counts as true until a
-// call has failed.
+// The condition may become true while a send that the operator asked for is still due. That must not use up the
+// outage's one chance to end the timer early. It happens when a reload gives a webhook a new check, which counts as
+// true until a call has failed.
 func TestARecoveryWithATrialAskedForLeavesTheSkip(t *testing.T) {
 	m := retry.New(exact())
 	m.Failed(at(0), 0)

@@ -52,10 +52,11 @@ func (p Policy) backoff(failures int) time.Duration {
 		// The library adds jitter after it applies its maximum. So give it a lower maximum, which leaves room for the
 		// jitter. Cutting the result down to Max instead would make half of all senders wait for exactly Max.
 		backoff.WithMaxInterval(time.Duration(float64(p.Max)/(1+p.Jitter))),
-		// By default the library gives up after 15 minutes.
+		// Never give up. By default, the backoff library stops after 15 minutes.
 		backoff.WithMaxElapsedTime(0),
 	)
-	b.NextBackOff() // skip the initial interval; the next call returns the grown one
+	// Skip the first delay, which is the initial interval. The next call returns the delay after the multiplier.
+	b.NextBackOff()
 	return min(max(b.NextBackOff(), 1), p.Max)
 }
 

@@ -23,7 +23,7 @@ func jittered() retry.Policy {
 	return p
 }
 
-// sample returns a thousand delays, sorted.
+// sample calls delay a thousand times, and returns the results in rising order.
 func sample(delay func() time.Duration) []time.Duration {
 	delays := make([]time.Duration, 1000)
 	for i := range delays {

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/retry"
 )
 
-// TestMain fixes the seed. Pass -rapid.seed=0 for a random one.
+// TestMain gives the property tests a fixed random seed, so that every run is the same. Pass -rapid.seed=0 for a new
+// seed.
 func TestMain(m *testing.M) {
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
@@ -43,7 +44,7 @@ type history struct {
 	paused    bool
 	holds     bool
 	failures  int
-	asked     bool      // the operator wants a trial
+	asked     bool      // set if the operator has asked for a send with RetryNow
 	notBefore time.Time // the earliest time at which the latest Retry-After may end
 	notAfter  time.Time // the latest time at which that Retry-After may end, with jitter
 }

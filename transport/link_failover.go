@@ -25,9 +25,9 @@ func (s *Sender) record(peer int, b *envelope.Batch, ack envelope.Ack, failure *
 	case failure == nil && ack.Taken && !b.Empty():
 		s.route.took()
 	case failure != nil || b.After == envelope.Mark{}:
-		// Record that the peer has answered, which resets its count of failures. That is not done for a batch that was
-		// sent while the previous batch was unanswered (b.After is set). The peer may have declined such a batch only
-		// because the previous batch failed.
+		// Record that the peer has answered, which may reset its count of failures. That is not done for a batch that
+		// was sent while the previous batch was unanswered (b.After is set). The peer may have declined such a batch
+		// only because the previous batch failed.
 		s.route.answered()
 	}
 	return failedTrial

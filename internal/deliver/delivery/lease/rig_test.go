@@ -160,7 +160,7 @@ type application struct {
 	mu sync.Mutex
 	// respond returns the reply to a call, and how long the call takes. If it is nil, every call succeeds at once.
 	respond func(e *envelope.Envelope, attempt int) (sink.Reply, time.Duration)
-	// The calls so far, each as "id/attempt".
+	// calls lists the calls so far, each as "id/attempt".
 	calls []string
 }
 
