@@ -48,7 +48,9 @@ func New(dir *storage.Dir, d *deduper.Deduper, log *slog.Logger) *Auditor {
 // Run brings the receipts up to date. backlogs must have every backlog of the node. Run may have to read all of them,
 // but usually reads nothing. Call it about once a second.
 func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
-	a.dir.ClaimsInDoubt() // Called to record any new damage now, before more records are added to the journal.
+	// Call ClaimsInDoubt only for its side effect: it records any new damage, before more records are added to the
+	// journal.
+	a.dir.ClaimsInDoubt()
 	damage := a.dir.Damaged()
 	for _, b := range backlogs {
 		reporter := a.dir.Receipts.Reporter(b.Ledger.Queue().Name())

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A batch ends with the journal entry that takes it past either of these limits.
+// These constants limit the claims and the bytes of one batch. A batch ends with the journal entry that takes it past
+// either limit.
 const (
 	batchCount = 4096
 	batchBytes = 8 << 20

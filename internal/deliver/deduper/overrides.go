@@ -104,13 +104,14 @@ func (d *Deduper) overrides(
 				continue
 			}
 			p.override.verdict = answers[k]
-			// another node may never deliver its copy, and a repeat is safer than a loss
+			// If another node has claimed the key, deliver this copy anyway. That node may never deliver its own copy,
+			// and a repeat is safer than a loss.
 			if answers[k] == dedupe.Contested {
 				p.override.verdict = dedupe.Deliver
 			}
 		}
-		// The copy that won may have been discarded too, which cancels its claim. So repeat the search for the copies
-		// that lost.
+		// A copy that has claimed a successor key may have been discarded too, which cancels that claim. So search
+		// again for the copies that are still not to be delivered.
 		probes = slices.DeleteFunc(probes, func(p probe) bool { return p.override.verdict == dedupe.Deliver })
 	}
 

@@ -31,7 +31,8 @@ type previews struct {
 // Preview computes the claims of a block that is about to be stored, while intake has the block unpacked. Read then
 // need not unpack the block again.
 func (d *Deduper) Preview(block envelope.Block, envelopes []envelope.Envelope) {
-	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() { // small blocks are cheap to unpack again
+	// Do not cache the claims of a small block, which is cheap to unpack again.
+	if block.Size() < envelope.TightBytes || !d.previews.haveRoom() {
 		return
 	}
 	claims := make([]dedupe.Claim, len(envelopes))

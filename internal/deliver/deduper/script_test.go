@@ -19,7 +19,8 @@ func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		n := scripttest.NewNode(s)
 		return n.Commands(scripttest.Commands{
-			// verdicts SINK shows the stored cursor, and the verdict on each of the sink's records before it.
+			// The script command "verdicts SINK" prints dedupe's stored cursor, and the verdict on each of the sink's
+			// records before the cursor.
 			"verdicts": func(l scripttest.Line) {
 				cursor := n.Deduper.Cursor()
 				verdicts := n.Deduper.Verdicts(l.Word())

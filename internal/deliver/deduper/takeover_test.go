@@ -21,7 +21,7 @@ func TestARequeuedRecordGetsItsVerdictsWhereItLiesNow(t *testing.T) {
 	store := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
 	d := New(store, "group", dir.Messages, receipts.Open(dir.Messages))
 
-	// Records 0 and 1 are requeued as 2 and 3.
+	// Store two messages at positions 0 and 1. Then requeue them, which writes them again at positions 2 and 3.
 	messages := []envelope.Envelope{{ID: "kept"}, {ID: "taken"}}
 	table := routing.Table{{Destination: "app", Topics: []string{"*"}, Sink: true}}
 	require.NoError(t, dir.Messages.Append(journal.Commit{Entries: table.Pack(nil, messages)}))
@@ -45,7 +45,8 @@ func TestARequeuedRecordGetsItsVerdictsWhereItLiesNow(t *testing.T) {
 	assert.Equal(t, dedupe.Deliver, d.Verdicts("app").Of(2))
 	assert.Equal(t, dedupe.Contested, d.Verdicts("app").Of(3))
 
-	// The embedded store knows no other node, so it gives the claim back.
+	// Ask dedupe again about the contested record. The embedded store never waits for another node, so it lets this
+	// node's record take the claim back.
 	_, err := d.Redecide(t.Context(), "app", records[1:], []uint64{3})
 	require.NoError(t, err)
 	assert.Equal(t, dedupe.Deliver, d.Verdicts("app").Of(3))

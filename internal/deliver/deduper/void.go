@@ -83,7 +83,7 @@ func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID]
 		}
 		var longer []claimID
 		for i, c := range claims {
-			// the length test prevents a second append if claims has c twice
+			// claims may have the same claim twice. Check the length of its list, so that item n is appended only once.
 			if items[i] != (dedupe.Token{}) && len(lists[c]) == n {
 				lists[c] = append(lists[c], voidIn(items[i]))
 				longer = append(longer, c)
@@ -162,7 +162,8 @@ func (d *Deduper) Void(ctx context.Context, destination string, records []Record
 	if d.store.Traits().Shared {
 		return nil
 	}
-	return d.journal.Sync() // the embedded store's writes become durable with the journal; see dedupe.Log
+	// Sync the journal, because the embedded store's new keys reach the disk only with it; see dedupe.Log.
+	return d.journal.Sync()
 }
 
 // listWith returns the store entries for a claim's whole list of void keys (see Void), with void added at the end. The

@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A slowStore gives the answer to its first look-up only when resume is closed.
+// A slowStore is a store of claims that delays the answer to its first look-up until the channel resume is closed.
 type slowStore struct {
 	dedupe.Store
 	resume chan struct{}

@@ -10,7 +10,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// parkedAt returns the lineages of records that made their claims where they were first stored.
+// parkedAt returns a Lineage for each position. It describes a record that was first stored there, and made its claim
+// there.
 func parkedAt(positions ...uint64) (all []routing.Lineage) {
 	for _, p := range positions {
 		all = append(all, routing.Lineage{Home: routing.LocationOf(p), Claim: routing.LocationOf(p)})

@@ -174,8 +174,8 @@ func (e *Engine) resume() {
 	if e.stopped {
 		return
 	}
-	// If this node was out of contact with its dedupe group, a new or changed sink must also wait until the claims are
-	// checked.
+	// This node may have been out of contact with its dedupe group. A sink that a reload has added or changed must then
+	// wait, like the other sinks, until the node has checked that it still owns its claims.
 	if e.node.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}

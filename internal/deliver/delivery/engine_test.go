@@ -19,7 +19,7 @@ import (
 	"github.com/relay/relay/internal/testkit/enginetest"
 )
 
-// A list is a sink that remembers the ids that it has taken.
+// A list is a fake sink that remembers the ids of the messages that it has taken.
 type list struct {
 	mu   sync.Mutex
 	ids  []string
@@ -48,7 +48,7 @@ func (l *list) setDown(down bool) {
 	l.down = down
 }
 
-// after lets some time pass, and returns the ids that the list then has.
+// after lets the time d pass, and returns the ids of all the messages that the fake sink has taken by then.
 func (l *list) after(r *enginetest.Rig, d time.Duration) []string {
 	r.After(d)
 	l.mu.Lock()
@@ -56,7 +56,7 @@ func (l *list) after(r *enginetest.Rig, d time.Duration) []string {
 	return slices.Clone(l.ids)
 }
 
-// withList runs a test on an engine whose one destination, "out", is a list.
+// withList runs a test on an engine whose only destination, "out", is a fake sink of the type list.
 func withList(t *testing.T, test func(*enginetest.Rig, *list)) {
 	out := &list{}
 	options := enginetest.Options{Specs: []*driver.Spec{enginetest.Spec("out", out)}}

@@ -78,8 +78,8 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 	requeues := node.Queues.Requeues()
 	before := node.Head.Position
 	for _, q := range d.sinks() {
-		// A requeued record has a new position in the journal, but its claim still names the old position. So the
-		// queue's cursor does not show which claims are delivered.
+		// Publish no progress while a requeued record is queued. Such a record has a new position, but its claim names
+		// the old position. So the queue's cursor does not show which claims are delivered.
 		if q.RequeuedAhead() {
 			return deduper.Watermarks{}
 		}

@@ -70,7 +70,7 @@ func (e *Engine) dropStreams(invited func(site string) bool) {
 // Heard is called with each batch from an invited relay, before the batch is routed. If that relay is a site, Heard
 // records its node id and whether it wants to receive messages.
 func (e *Engine) Heard(name string, b *envelope.Batch) {
-	// The error is ignored: Find only fails if it cannot read the invites, and they were just read to check the
+	// Ignore the error of Find. It fails only if the invites cannot be read, and they were just read to check the
 	// sender's token.
 	_ = e.node.Roster.Find(name)
 	node := b.Node

@@ -76,7 +76,8 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 	freed := false
 	_ = e.node.Chore(t, func(ctx context.Context) error {
-		if e.operating.TryAcquire(1) { // If an operator's command is running, skip this. The compact task tries again.
+		// Do not wait for an operator's command that is running. The compact task calls freeKeys again later.
+		if e.operating.TryAcquire(1) {
 			defer e.operating.Release(1)
 			freed = e.node.Queues.FreeKeys(ctx, d.Queue) == nil
 		}

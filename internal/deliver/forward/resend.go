@@ -87,7 +87,8 @@ func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
 		gone.Set(run, envelope.Unsaid)
 	}
 	goneCount := gone.Count(nil)
-	goneCount -= min(goneCount, l.reporter.Gone(gone)) // Earlier relays still have some of them, and will resend.
+	// A message whose copy is gone here is not lost if the relay that sent it here will send it again.
+	goneCount -= min(goneCount, l.reporter.Gone(gone))
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

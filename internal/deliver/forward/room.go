@@ -66,7 +66,8 @@ func (l *Ledger) DropCopies(ctx context.Context, before uint64) error {
 	l.totals.DroppedTo = max(l.totals.DroppedTo, before)
 	l.changed = true
 	l.mu.Unlock()
-	l.Save(journal.Notes{}) // Storage syncs this save to disk before it frees the records.
+	// The save needs no sync here: storage syncs the journal before it frees the records.
+	l.Save(journal.Notes{})
 	return nil
 }
 
@@ -99,7 +100,8 @@ func (l *Ledger) forget(f storage.Freed) {
 		freed.RemoveAll(f.Kept)
 	}
 	within := envelope.Run{First: f.From, End: f.To}
-	for run := range positions.Spans(within, l.layers()...) { // A record whose copy was dropped is still unsettled.
+	// Keep the notes about unsettled records. A forwarded record stays unsettled even when its copy is freed.
+	for run := range positions.Spans(within, l.layers()...) {
 		freed.RemoveRun(run)
 	}
 	for run := range positions.Spans(within, positions.MapOf(freed, envelope.Pending)) {

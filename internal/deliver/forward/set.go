@@ -137,7 +137,8 @@ func (s *Set) Tidy(ctx context.Context) error {
 		s.mu.Unlock()
 		for _, l := range ledgers {
 			l.forget(f)
-			if s.IsSink(l.queue.Name()) && l.hasOwnChanges() { // A sink saves its queue, but never its ledger.
+			// Save a sink's ledger here, because the code that delivers to a sink saves only the queue.
+			if s.IsSink(l.queue.Name()) && l.hasOwnChanges() {
 				l.Save(journal.Notes{})
 			}
 		}

@@ -15,7 +15,9 @@ import (
 // their count and bytes, and sources identifies them at the relays that sent them here. The records must be on a shared
 // route, as broadcasts to sites are. The ledger that owns that route stays responsible for their receipts.
 func (l *Ledger) PassUnwanted(runs envelope.Runs, tally journal.Tally, sources routing.Sources) {
-	l.reporter.Delivered(sources) // This only stops this queue from tracking the sources, if it did.
+	// Stop tracking the receipts of these records for this queue. That settles nothing, because the ledger that owns
+	// the shared route still tracks them.
+	l.reporter.Delivered(sources)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, run := range runs {
@@ -72,7 +74,8 @@ func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parke
 			if !records.Has(p) || !route.Has(i) {
 				continue
 			}
-			if !skipped.Has(p) { // An earlier call may have parked the record, and crashed before Save.
+			// Park the record only once: an earlier call may have parked it, and crashed before Save.
+			if !skipped.Has(p) {
 				change.Park(p, &envelopes[i], lineages.At(i, false), as)
 			}
 			rejected = append(rejected, p)

@@ -60,7 +60,8 @@ func (o *Operator) searchHistory(ctx context.Context, sel *selector, p *page) er
 	if !p.from.home.Before(freed) || freed == 0 {
 		return nil
 	}
-	// Only freed records are looked for here. Lowering p.last is safe, because no other search of this page follows.
+	// The history is searched only for freed records, so end the page's range at the last freed position. That is safe,
+	// because this is the page's last search.
 	p.last = min(p.last, routing.LocationOf(freed-1))
 	return o.eachAttempt(ctx, p, sel.ID, sel.picksMessage, func(a *history.Attempt, place uint64) {
 		r := ref{home: routing.LocationOf(a.Home), destination: a.Destination}
@@ -126,8 +127,8 @@ func (f *found) owns(a *history.Attempt) bool {
 	if a.Exact {
 		return routing.LocationOf(a.Home) == f.ref.home
 	}
-	// The attempt does not have the exact position of its record. So it counts for every record that it could have been
-	// made for.
+	// This attempt was stored without the exact position of its record. So it counts for every record that it could
+	// have been made for.
 	wasCalled := f.State != api.Duplicate && f.Reason != api.Conflict
 	return wasCalled && f.Origin == a.Message.Origin && f.Topic == a.Message.Topic
 }

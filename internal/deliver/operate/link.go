@@ -58,7 +58,8 @@ func (s *Snapshot) explainForwarded(d *Destination, out *api.Destination) {
 		out.Cause = fmt.Sprintf("Relay-Delay holds back %s at the far end.", forwarded)
 		out.NextStep = "Copies are kept. Each is delivered when its delay is over."
 	case l.Lingering && out.Pending == 0:
-		out.Stuck = false // The receiver may only be slow, or have a rate limit.
+		// Do not call the link stuck: the receiver may only be slow, or have a rate limit.
+		out.Stuck = false
 		out.Cause = fmt.Sprintf("The receiver holds %s that it has not delivered yet.", forwarded)
 		out.NextStep = "Copies are kept until it has. `relay status` at the receiver says why they wait."
 	}

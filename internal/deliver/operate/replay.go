@@ -40,7 +40,8 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 				case len(to) == 0:
 					staying++
 				case m.Keyed && to[0] == destination && d != nil && d.Dispatcher != nil:
-					// The message stays parked, so that it is sent before the later messages with its key.
+					// Keep a dead letter that blocks its key in the parked store, and retry it from there. It is then
+					// sent before the later messages with its key.
 					m.Attempts = 0
 					keyed.Update(m, parked.Message{State: parked.Behind, Keyed: true})
 				default:
@@ -162,7 +163,8 @@ func (o *Operator) notRetained(ctx context.Context, sel *selector) string {
 		}
 	}
 	for _, s := range j.Segments() {
-		summary, _ := j.Summary(s) // The replay itself will report a read error.
+		// Ignore an error from reading the segment's summary: the replay itself will report it.
+		summary, _ := j.Summary(s)
 		for name, usage := range summary.Routes {
 			if usage.FreedTo > 0 && routing.IsDestination(name) &&
 				(sel.picksDestination(name) || sel.picksDestination(routing.SiteRoute(name, sel.Site))) &&

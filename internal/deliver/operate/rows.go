@@ -71,7 +71,8 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 				verdicts = o.deduper.Verdicts(d.Name)
 			}
 			v := &destinationView{s.find(name), ledger.Snapshot(verdicts), ledger.Queue().Routes().Since}
-			if v.Destination == nil { // The site has just been forgotten.
+			// Skip a site that an operator has just removed.
+			if v.Destination == nil {
 				continue
 			}
 			r.views[name] = v

@@ -16,7 +16,7 @@ func TestScripts(t *testing.T) {
 		n := scripttest.NewNode(s)
 		var next string
 		return n.Commands(scripttest.Commands{
-			// search [FILTER] [limit=N] [next] [details] shows a page.
+			// The script command "search [FILTER] [limit=N] [next] [details]" prints one page of search results.
 			"search": func(l scripttest.Line) {
 				q := api.Query{
 					Filter:  scripttest.Filter(l),
@@ -44,7 +44,8 @@ func TestScripts(t *testing.T) {
 				}
 			},
 
-			// call DESTINATION status=N [error=TEXT] records a webhook attempt for the next message in the queue.
+			// The script command "call DESTINATION status=N [error=TEXT]" records a webhook attempt for the next
+			// message in the queue.
 			"call": func(l scripttest.Line) {
 				read := n.NextRead(l.Word())
 				read.Form = queue.Items

@@ -36,7 +36,9 @@ func parseAsOf(text string) (*asOf, error) {
 // unixNano returns a filter's time in Unix nanoseconds, for storing in a token. It returns zero if the time need not be
 // stored: for the zero time, and for a time in the far future.
 func unixNano(t time.Time) int64 {
-	if t.IsZero() || t.Year() > 2261 { // A later year overflows, and cannot come from a time such as "1h ago".
+	// A year after 2261 does not fit in Unix nanoseconds. It cannot come from a relative time such as "1h ago", so it
+	// need not be stored.
+	if t.IsZero() || t.Year() > 2261 {
 		return 0
 	}
 	return t.UnixNano()

@@ -90,7 +90,9 @@ func (o *Operator) withdrawParked(
 				w.change.Update(m, *as)
 			} else {
 				if d := s.find(destination); d == nil || !d.Traits.Forwards {
-					m.Claim = m.PossibleClaim() // The duplicates that wait for this claim are discarded too.
+					// Name the position of the message's claim, so that the duplicates that wait for this message count
+					// as discarded too.
+					m.Claim = m.PossibleClaim()
 				}
 				w.change.Remove(m)
 				w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})

@@ -94,7 +94,8 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 func (q *Queue) apply(c *Change) error {
 	q.committing.Lock()
 	defer q.committing.Unlock()
-	t := q.tallies // No need for q.mu: only the holder of q.committing writes q.tallies.
+	// Reading q.tallies needs no q.mu here, because only the holder of q.committing changes it.
+	t := q.tallies
 	t.skipped = t.skipped.Plus(c.tallies.skipped)
 	t.delivered += c.tallies.delivered
 	t.duplicates += c.tallies.duplicates

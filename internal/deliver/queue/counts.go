@@ -58,7 +58,8 @@ func (q *Queue) Queued() (all, delayed journal.Tally) {
 	}
 	delayed = head.Totals.Of(q.routes.delayed).Minus(p.Cursor.Delayed)
 	if delayed.Count > 0 {
-		// A webhook parks delayed records ahead of its cursor.
+		// Subtract the skipped records after the cursor: a webhook parks delayed records before its cursor reaches
+		// them.
 		delayed.Count -= min(delayed.Count, q.skippedAhead(head))
 	}
 	return q.routes.Total(head).Minus(p.Finished.Plus(q.tallies.skipped)), delayed

@@ -165,7 +165,9 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	ahead := q.routes.Ahead(p.Cursor, head)
 	if q.routes.Shared != "" && ahead.Position < head.Position && q.drained(head) {
 		ahead = q.routes.CursorAt(ahead, head)
-		q.changed = true // The saved Cursor.Routed is too low. Save it again, or it could be mistaken for damage.
+		// The saved count of this queue's records before the cursor is too low. Save it again, or it could be mistaken
+		// for damage.
+		q.changed = true
 	}
 	if p.ReopenedTo > 0 && ahead != p.Cursor {
 		q.moveTo(ahead)
@@ -180,8 +182,9 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	if p.Cursor.Position < head.Position {
 		return
 	}
-	// If damage destroyed the journal's end, skipped can be larger than routed. The unsigned difference then wraps
-	// around, and Finished plus skipped still equals routed.
+	// Count every routed record that was not skipped as finished. If damage destroyed the journal's end, more records
+	// may be skipped than routed. The unsigned difference then wraps around, and finished plus skipped still equals
+	// routed.
 	routed := q.routes.Total(head)
 	skipped := q.tallies.skipped
 	p.Finished = journal.Tally{Count: routed.Count - skipped.Count, Bytes: routed.Bytes - skipped.Bytes}
@@ -222,9 +225,12 @@ func (q *Queue) distrustNotes() {
 	p := &q.progress
 	p.Cursor.Routed = min(p.Cursor.Routed, q.routes.Total(q.dir.Messages.Head()).Count)
 	if q.routes.Shared != "" {
-		p.Cursor.Routed = 0 // Damage may have lowered the total of either of the two routes.
+		// Count the records before the cursor from zero: damage may have lowered the total of either of the queue's two
+		// routes.
+		p.Cursor.Routed = 0
 	}
-	q.reopened.RemoveBefore(p.Cursor.Position) // Damage may have undone the earlier removal of these positions.
+	// Forget the reopened records that the cursor has passed. Damage may have undone their earlier removal.
+	q.reopened.RemoveBefore(p.Cursor.Position)
 	if p.ReopenedTo == 0 {
 		q.reopened.RemoveBefore(envelope.MaxPosition)
 	}

@@ -17,7 +17,7 @@ func TestWhatBecomesOfARecordWhenItsTurnComes(t *testing.T) {
 	type is struct{ link, served, untaken, unrouted bool }
 	for _, c := range []struct {
 		name           string
-		age, stored    time.Duration // by its origin's clock; here
+		age, stored    time.Duration // the message's age by its origin's clock, and how long it has been stored here
 		delay, expires time.Duration
 		verdict        dedupe.Verdict
 		is             is

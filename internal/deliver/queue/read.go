@@ -16,7 +16,7 @@ import (
 // A Form is how a batch holds its messages.
 type Form uint8
 
-// The forms.
+// The values of Form.
 const (
 	Blocks  Form = iota // compressed, as the journal stores messages
 	Records             // unpacked, for a sink that takes batches
@@ -108,7 +108,8 @@ func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *d
 	if err != nil || b.Mark.Position == to {
 		return b, err
 	}
-	// The record just before to no longer exists, or is not queued here, so the read gave no mark at to.
+	// The read has not ended in a mark at the requested position, because the record just before it is freed or is not
+	// queued here. So compute that mark.
 	b.Mark = envelope.Mark{Position: to}
 	if epoch := q.dir.Messages.Epochs().At(to - 1); epoch != 0 {
 		b.Mark.Hash = epoch + b.End.SkipHash

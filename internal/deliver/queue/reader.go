@@ -94,7 +94,9 @@ func (r *reader) finish(head journal.Head) {
 	r.hashTo(b.End.Position)
 	r.builder.packLoose()
 	r.addSource(routing.Source{})
-	if r.builder.sparse { // Do not reuse the buffers: they hold mostly other records, and b.Park may point into them.
+	// If the read left records out, its buffers hold mostly unwanted bytes, and the records to park may point into
+	// them. So do not keep the buffers for reuse.
+	if r.builder.sparse {
 		b.buffers = journal.Buffers{}
 	}
 }

@@ -29,7 +29,7 @@ func (s *Set) Each(
 		if !pick(&m) {
 			continue
 		}
-		// Without a copy, each message would keep its whole block in memory.
+		// Copy the message. Otherwise it would keep its whole block of parked messages in memory.
 		m.Envelope = m.Clone()
 		batch = append(batch, m)
 		bytes += len(m.Data)

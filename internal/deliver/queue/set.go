@@ -95,9 +95,9 @@ func (s *Set) Open(routes Routes) *Queue {
 // queue.
 func (s *Set) Begin(routes Routes, head journal.Head) *Queue {
 	q := s.Open(routes)
-	// Take the total of the queue's own route from the current head, and not from head. No record is routed to a queue
-	// that is not open, so the total has not grown. But the journal may have deleted the total of an earlier queue with
-	// this name since head was read.
+	// A new queue must not count any earlier record of its own route. Take that route's total from the journal's
+	// current end, and not from the argument head. The journal may since have deleted the total of an earlier queue
+	// with this name. The total cannot have grown, because no record is routed to a queue that is not open.
 	own := s.dir.Messages.Head().Totals.Of(routes.Own)
 	total := own.Plus(head.Totals.Of(routes.Shared))
 

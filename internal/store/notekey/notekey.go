@@ -108,8 +108,8 @@ const (
 const (
 	DedupeCursor = "judged" // the journal position up to which dedupe has checked the records. One note.
 
-	// Duplicate is followed by SET. It stores the records that dedupe found to be duplicates. They are deleted as the
-	// records are freed. The same goes for Conflict, Contested and Verdict.
+	// Duplicate is followed by SET. It stores the records that dedupe found to be duplicates. Its notes, like those
+	// under Conflict, Contested and Verdict, are deleted as the records are freed.
 	Duplicate = "duplicate/"
 	Conflict  = "conflict/"  // SET: the records whose id was already used for a different message
 	Contested = "contested/" // SET: the records that another node of the group has claimed, and not yet delivered

@@ -217,8 +217,8 @@ func (t *Tracker) followAliases(account string, states *positions.Map) (changed 
 		changed += t.update(account, sources, state)
 	}
 
-	// Look for unneeded aliases even if nothing changed above. A message with an alias can also be settled through its
-	// own record, if that record was not freed yet.
+	// Delete the aliases of settled messages, even if this call changed no state. A message with an alias can also be
+	// settled through its own record, if that record is not freed yet.
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if len(t.aliases[account]) > 0 {

@@ -16,11 +16,12 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// scattered is how many messages a crowdedLane begins with. Every second message is delayed, and the rest are
-// delivered.
+// scattered is how many messages the test lane (see crowdedLane) begins with. Every second message is delayed, and the
+// rest are delivered.
 const scattered = 20_000
 
-// A crowdedLane is a tracker, and what the sender of its one lane believes.
+// A crowdedLane is a Tracker with many unsettled messages on one lane. It also keeps the states that the lane's sender
+// has learned from receipts.
 type crowdedLane struct {
 	t        *testing.T
 	journal  *journal.Journal
@@ -78,7 +79,8 @@ func (l *crowdedLane) query(from uint64) envelope.Query {
 	return q
 }
 
-// believe applies a receipt as a sender does, and returns its number of spans.
+// believe updates the fake sender's states from a receipt. It returns the receipt's size, in spans (ranges of positions
+// with one state).
 func (l *crowdedLane) believe(receipt envelope.Receipt) int {
 	for run, s := range receipt.All {
 		changes := l.believed.Changes(run, s)
@@ -92,7 +94,8 @@ func (l *crowdedLane) believe(receipt envelope.Receipt) int {
 	return len(receipt.Spans)
 }
 
-// ask sends queries about all unsettled messages, page by page, and returns the number of spans in the answers.
+// ask acts as a sender that asks for the receipts of all its unsettled messages, in as many queries as it takes. It
+// returns the total size of the answers, in spans (ranges of positions with one state).
 func (l *crowdedLane) ask() (spans int) {
 	for q := l.query(0); q.Len() > 0; {
 		receipt := l.tracker.Answer(q, envelope.MaxSpans)
@@ -145,7 +148,8 @@ func TestAQueryThatCrossesAPushIsCheapAndALostPushIsMadeUpFor(t *testing.T) {
 		w := l.tracker.NewWatcher(func() {})
 		w.Watch(1)
 		l.update(envelope.Delivered, 19_001)
-		w.Take(l.end) // This receipt never reaches the sender.
+		// Take a receipt and drop it, as if it were lost on its way to the sender.
+		w.Take(l.end)
 		assert.Equal(t, 1, l.ask())
 
 		for i := uint64(0); l.believed.At(19_001) != envelope.Unsaid; i++ {

@@ -66,7 +66,9 @@ func (t *Tracker) FollowDuplicates(sink string, before uint64, find Finder, doub
 	if err != nil {
 		return err
 	}
-	claims.RemoveAll(&s.moved) // These messages moved during the search, so leave them for the next call.
+	// Leave out the first copies that were requeued during the search, which may have missed them. The next call looks
+	// for them again.
+	claims.RemoveAll(&s.moved)
 
 	lost := claims.Clone()
 	lost.RemoveRun(envelope.Run{First: doubted(), End: envelope.MaxPosition})
@@ -99,7 +101,8 @@ func (t *Tracker) followClaims(claims *positions.Map) (changed uint64) {
 func (t *Tracker) LoseUnaliasedDuplicates() {
 	for _, sink := range t.SinksWithDuplicates() {
 		r := &Reporter{tracker: t, account: duplicatesPrefix + sink}
-		_, _ = r.Audit(func(a *Audit) error { // This audit reads no file, so it cannot fail.
+		// Ignore the error: this audit reads no file, so it cannot fail.
+		_, _ = r.Audit(func(a *Audit) error {
 			a.FoundAliased(func(uint64) bool { return true })
 			return nil
 		})

@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// These methods let the tests change one account at a time, with no commit around it.
+// These methods let tests change a tracker's lists of unsettled messages directly, without a Reporter or a commit.
 
 func (t *Tracker) Add(account string, sources routing.Sources) { t.add(account, sources) }
 

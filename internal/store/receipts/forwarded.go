@@ -35,7 +35,8 @@ func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 		for run, state := range positions.Spans(e.Positions(), states) {
 			for p := run.First; p < run.End; p++ {
 				i := int(p - e.Place.Position)
-				// Report the claim too: the message may have made one at a sink before it was moved to this link.
+				// For a discarded message, also report the position of its claim, so that its duplicates count as
+				// discarded too. The message may have made a claim at a sink before it was moved to this link.
 				if state == envelope.Discarded {
 					report.Add(new(lineages.At(i, false)), state)
 				} else {

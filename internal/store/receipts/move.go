@@ -74,7 +74,8 @@ func (t *Tracker) Move(m *Move, commit func() error) error {
 		left += t.update(queue, sources, envelope.Unsaid)
 	}
 	if left > 0 {
-		// Ignore an error: if a crash undoes the update, the messages count as lost, and are sent again.
+		// Ignore a failed sync. If a crash then undoes the tracker's update, the messages count as lost, and are sent
+		// again.
 		_ = t.journal.Sync()
 	}
 	return nil

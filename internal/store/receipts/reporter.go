@@ -94,13 +94,15 @@ func (p *Report) addSource(source routing.Source, state envelope.State) {
 func (r *Reporter) Commit(report *Report, prepare func(), commit func() error) error {
 	changed := r.tracker.followClaims(&report.claims)
 	changed += r.apply(report, envelope.State.Settled)
-	// Add a parked message for all sites to this site's account early, or it would count as delivered.
+	// A site that parks a broadcast must list it as unsettled before the commit. Otherwise the broadcast would count as
+	// delivered as soon as it left the site's queue.
 	if r.broadcasts != "" {
 		changed += r.apply(report, envelope.State.Held)
 	}
 	prepare()
 	if changed > 0 {
-		// Ignore an error: if a crash undoes the final states, the messages count as lost, and are sent again.
+		// Ignore a failed sync. If a crash then undoes the final states, the messages count as lost, and are sent
+		// again.
 		_ = r.tracker.journal.Sync()
 	}
 	if err := commit(); err != nil {

@@ -17,7 +17,8 @@ import (
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
-// A driver plays the intake and the queues around a tracker. Each command takes lane=N, which is 1 by default.
+// A driver runs a test script's commands on one Tracker, in place of intake and the queues. Each command accepts
+// "lane=N", which is 1 by default. An ACCOUNT in a command names a list of unsettled messages, such as a queue's.
 type driver struct {
 	script  *scripttest.Script
 	fs      *memfs.FS
@@ -38,8 +39,8 @@ func lane(l scripttest.Line) uint64 { return uint64(cmp.Or(l.Int("lane"), 1)) }
 
 func sources(l scripttest.Line) routing.Sources { return routing.Sources{lane(l): {l.Run("at")}} }
 
-// take at=RUN [by=(ACCOUNTS)] [sender=N] [lanes=N] [uncommitted] stores a batch. With lanes=N, it stores the batch on N
-// consecutive lanes.
+// take runs the script command "take at=RUN [by=(ACCOUNTS)] [sender=N] [lanes=N] [uncommitted]". It receives a batch
+// from a sender. With "lanes=N", it receives the batch on N consecutive lanes.
 func (d *driver) take(l scripttest.Line) {
 	notes := journal.Notes{}
 	for i := range uint64(max(l.Int("lanes"), 1)) {
@@ -59,12 +60,13 @@ func (d *driver) take(l scripttest.Line) {
 	d.script.Must(d.journal.Append(journal.Commit{Notes: notes}))
 }
 
-// update ACCOUNT at=RUN is=STATE reports a new state for some of the sender's messages.
+// update runs the script command "update ACCOUNT at=RUN is=STATE". It gives some received messages a new state.
 func (d *driver) update(l scripttest.Line) {
 	d.script.Say("changed %d", d.tracker.Update(l.Word(), sources(l), d.script.State(l.Text("is"))))
 }
 
-// ask at=RUN [spans=N] answers a query. Its input, lines of STATE at=RUN, is what the sender believes.
+// ask runs the script command "ask at=RUN [spans=N]", and prints the receipt for that query. Input lines of the form
+// "STATE at=RUN" give the states that the sender believes.
 func (d *driver) ask(l scripttest.Line) {
 	var digest positions.Digest
 	for _, belief := range l.Input {
@@ -75,7 +77,8 @@ func (d *driver) ask(l scripttest.Line) {
 	d.script.Say("%s", scripttest.Spans(&receipt))
 }
 
-// alias ACCOUNT at=RUN to=POSITION makes some messages aliases of this node's records from POSITION on.
+// alias runs the script command "alias ACCOUNT at=RUN to=POSITION". The received messages in RUN then get their states
+// from this node's records, from POSITION on; see Alias.
 func (d *driver) alias(l scripttest.Line) {
 	var aliases []receipts.Alias
 	for p := range (envelope.Runs{l.Run("at")}).All() {
@@ -85,7 +88,8 @@ func (d *driver) alias(l scripttest.Line) {
 	d.tracker.ImportAliases(l.Word(), aliases)
 }
 
-// follow ACCOUNT local=RUN is=STATE reports a new state for this node's records, and so for their aliases.
+// follow runs the script command "follow ACCOUNT local=RUN is=STATE". It gives some of this node's records a new state,
+// and so also the received messages that have an Alias to those records.
 func (d *driver) follow(l scripttest.Line) {
 	states := &positions.Map{}
 	states.Set(l.Run("local"), d.script.State(l.Text("is")))
@@ -93,8 +97,8 @@ func (d *driver) follow(l scripttest.Line) {
 	d.script.Say("changed %d, notes of aliases left: %d", changed, left)
 }
 
-// damage [under=PREFIX] flips a bit in the first note with that prefix, and restarts. By default, it damages a note of
-// unsettled messages.
+// damage runs the script command "damage [under=PREFIX]". It flips a bit in the first journal note whose key has that
+// prefix, and restarts the tracker. By default, it damages a note that lists unsettled messages.
 func (d *driver) damage(l scripttest.Line) {
 	d.script.Must(d.journal.Close())
 	files, err := d.fs.ReadDir("/j")
@@ -108,8 +112,8 @@ func (d *driver) damage(l scripttest.Line) {
 	d.tracker.LoseUnaliasedDuplicates()
 }
 
-// audit [ACCOUNT at=RUN] ends the audit that follows a start. With at=RUN, the audit finds those records in ACCOUNT's
-// queue.
+// audit runs the script command "audit [ACCOUNT at=RUN]". It completes the search for lost records that follows a
+// start. With "at=RUN", the search finds those records in ACCOUNT's queue.
 func (d *driver) audit(l scripttest.Line) {
 	if l.Has("at") {
 		_, err := d.tracker.Reporter(l.Word()).Audit(func(a *receipts.Audit) error {

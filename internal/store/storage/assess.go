@@ -56,8 +56,8 @@ func (d *Dir) assess(
 	inputs := uint64(s.Size)
 	for name, usage := range summary.Routes {
 		n := ns.by[name]
-		// Stored is an estimate that may have been rounded down to zero. Count at least one byte for each record, so
-		// that needed records never seem to take no space.
+		// usage.Stored, the estimated bytes of a destination's records, may have been rounded down to zero. Count at
+		// least one byte for each record, so that needed records never seem to take no space.
 		usage.Stored = max(usage.Stored, int64(usage.Tally.Count))
 		if n == nil || usage.Stored == 0 {
 			continue
@@ -77,7 +77,9 @@ func (d *Dir) assess(
 	switch {
 	case !worthIt(atLeast):
 		return 0, false
-	case atMost == 0 || (worthIt(atMost) && !summary.Rewritten): // After a rewrite, atMost may be too low to trust.
+	// Trust the upper estimate of the needed bytes only if the segment was never rewritten. A rewrite can make it too
+	// low.
+	case atMost == 0 || (worthIt(atMost) && !summary.Rewritten):
 		return atMost, true
 	}
 

@@ -26,8 +26,8 @@ func (d *Dir) Bill(destination string) int64 {
 	cursor := h.SavedPosition()
 	samples := d.samples.of(destination)
 	for _, s := range slices.Backward(d.Messages.Segments()) {
-		// Records that wait to be resent lie before cursor, so go further back until the segments could hold the whole
-		// backlog.
+		// Records that wait to be resent lie before the queue's cursor. So keep going to older segments until those
+		// visited could hold the whole backlog.
 		if s.End <= cursor && weight >= float64(queued.Weight()) {
 			break
 		}

@@ -31,7 +31,7 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 	smallFits := d.shortfall(r.atMost(limits.smallWrite())) == nil
 	switch {
 	case smallFits && (r.divisible || d.totalBill() >= short.missing):
-		// A smaller batch will fit, or this batch will fit once the backlogs are delivered.
+		// Keep dedupe's claims: a smaller batch will fit now, or this batch will fit once the backlogs are delivered.
 		return false
 	case slices.ContainsFunc(r.onward, d.hasJustStalled):
 		// The link has stalled, perhaps in a ring of full nodes that forward to each other. Each message that passes
@@ -39,7 +39,8 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 		// message from its neighbour.
 		return true
 	case claims < limits.MaxBytes/32:
-		return false // The claims take too little room to be the reason why the node is full.
+		// Keep dedupe's claims: they take too little room to be the reason why the node is full.
+		return false
 	}
 	return !slices.ContainsFunc(r.destinations, func(name string) bool { return d.canMakeOwnRoom(name, claims) })
 }

@@ -19,7 +19,7 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 	ns := d.needs()
 	segments := d.Messages.Segments()
 	ns.withoutCopies = true
-	// the positions of the forwarded messages whose copies may be dropped, by destination or site
+	// dropping has, for each destination or site, the positions of the forwarded messages whose copies may be dropped.
 	dropping := map[string]*positions.Bitmap{}
 	for name, n := range ns.by {
 		queued, copies := n.backlog.Kept()

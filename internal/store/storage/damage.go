@@ -23,7 +23,9 @@ func (d *Dir) ClaimsInDoubt() uint64 {
 		// other nodes can take over the claims of those records.
 		before = j.EndEpoch()
 	}
-	if found != noted { // found is lower after an operator has deleted the copies of the damaged bytes.
+	// Save the count of damaged ranges whenever it differs. It falls if an operator deletes the copies of the damaged
+	// bytes.
+	if found != noted {
 		j.SetNote(notekey.Damage, wire.Uints(nil, found, before))
 	}
 	return before

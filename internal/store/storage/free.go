@@ -80,7 +80,8 @@ func (d *Dir) rewrite(s journal.Segment, needed int64, ns needs, newest bool) bo
 
 	kept := &positions.Bitmap{}
 	parts := []journal.Part{{Segment: segments[i]}}
-	// The newest segment may have got new records since needed was computed.
+	// Filter the segment's records, unless none is needed. Also filter a segment that has grown since its needed bytes
+	// were estimated, because its new records are needed.
 	if needed > 0 || segments[i].End > ns.head {
 		parts[0].Keep = ns.filter(kept)
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A backlog is a Backlog that knows which payloads it needs, by position.
+// A backlog is a fake Backlog. It remembers the position and the payload of each record that it still needs.
 type backlog struct {
 	cursor  uint64
 	skipped positions.Set
@@ -31,7 +31,8 @@ func (b *backlog) Kept() (queued, copies *positions.Bitmap) {
 	return new(positions.Bitmap), new(positions.Bitmap)
 }
 
-// pass moves the cursor on, and skips about one in three of the records after it.
+// pass moves the fake backlog's cursor to the position to. It also skips about a third of the next records, as if they
+// were parked.
 func (b *backlog) pass(t *testing.T, r *rand.Rand, to uint64) {
 	notes := journal.Notes{}
 	for position := b.cursor; position < b.cursor+100; position++ {
@@ -135,7 +136,8 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 	}
 }
 
-// A growingBacklog appends a record when storage calls Kept. Storage has listed the segments by then.
+// A growingBacklog is a fake Backlog that appends a record when storage calls Kept. So a segment grows after storage
+// has listed the segments.
 type growingBacklog struct {
 	backlog
 	grow func()

@@ -127,7 +127,8 @@ func (d *Dir) dropHistory(before uint64) bool {
 	if len(segments) == 0 || segments[0].End > before {
 		return false
 	}
-	_ = d.History.Drop(segments[0].End) // The next line checks the result.
+	// Ignore the error of Drop: the result says whether the segment is gone.
+	_ = d.History.Drop(segments[0].End)
 	return d.History.Segments()[0] != segments[0]
 }
 

@@ -148,7 +148,8 @@ func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (
 		whole, some, fresh.inputs = ns.waitingIn(s, summary)
 		known := old[s.Number()]
 		switch {
-		// All the destination's records here are waiting, so the summary needs no correction.
+		// All the destination's records in this segment are waiting. The segment's summary then gives their size
+		// correctly, and the segment need not be read.
 		case whole == some && int64(whole) == fresh.all.weight:
 		case some == 0:
 			found[s.Number()] = fresh

@@ -17,7 +17,8 @@ func TestScripts(t *testing.T) {
 			"free":  func(scripttest.Line) { n.Dir.Tidy(s.Context()) }, // only storage's part of the node's tidying
 			"files": func(scripttest.Line) { s.Say("%d segments", len(n.Dir.Messages.Segments())) },
 
-			// room shows the use of storage.max_bytes, and each destination's bill, to the nearest twentieth.
+			// The script command "room" prints how much of storage.max_bytes is used, in total and by each destination,
+			// to the nearest 5%.
 			"room": func(scripttest.Line) {
 				status := n.Dir.Status()
 				percent := func(bytes int64) int64 { return (bytes*40/status.MaxBytes + 1) / 2 * 5 }
@@ -28,7 +29,8 @@ func TestScripts(t *testing.T) {
 				}
 			},
 
-			// history [add=N] offers N entries of 16 KiB to the history, and shows how many entries the history has.
+			// The script command "history [add=N]" tries to add N entries of 16 KiB to the webhook history, and prints
+			// how many entries the history has.
 			"history": func(l scripttest.Line) {
 				j := n.Dir.History
 				for range l.Int("add") {
