@@ -34,7 +34,8 @@ func (in inbox) call(ctx context.Context, verb string, fields map[string]any, r 
 	r.url = in.client.url.JoinPath("v1/inbox", url.PathEscape(in.destination), verb)
 	r.contentType = "application/json"
 	r.url.RawQuery = ""
-	r.body, _ = json.Marshal(fields) // cannot fail: the fields are strings, numbers and booleans
+	// Encoding cannot fail, because the fields are only strings, numbers and booleans.
+	r.body, _ = json.Marshal(fields)
 	return in.client.do(ctx, r)
 }
 

@@ -267,7 +267,7 @@ func TestClaimCoversNameAndContent(t *testing.T) {
 	want := dedupe.NewClaim("g", &base, 1, 2)
 	for name, c := range map[string]struct {
 		change           func(*envelope.Envelope)
-		key, fingerprint bool // true if the change must leave that hash the same
+		key, fingerprint bool // true if the change must leave the claim's key, or its fingerprint, the same
 	}{
 		"id": {func(e *envelope.Envelope) { e.ID = "j" }, false, true},
 		"borders": {func(e *envelope.Envelope) {

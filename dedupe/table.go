@@ -62,7 +62,7 @@ func (t *table) number(s slot) uint64 { return t.first + uint64(s.row-uint32(t.f
 type lookup struct {
 	shard *shard
 	tag   uint32
-	slot  *slot // nil if the key is absent
+	slot  *slot // the index's entry for the key; nil if the key is absent
 }
 
 func (t *table) find(key *Key) lookup {

@@ -48,7 +48,8 @@ func InboundHeaders(header http.Header) []Header {
 			kept = append(kept, Header{stored, strings.ToValidUTF8(value, "\uFFFD")})
 		}
 	}
-	_ = SortHeaders(kept) // cannot fail: an http.Header has each name once
+	// Sorting fails only on a repeated name, and an http.Header has each name once.
+	_ = SortHeaders(kept)
 	return kept
 }
 

@@ -165,7 +165,8 @@ func appendOnOneLine(dst, value []byte) []byte {
 		return append(dst, value...)
 	}
 	buf := bytes.NewBuffer(dst)
-	_ = json.Compact(buf, value) // cannot fail: the caller has checked the JSON
+	// Compacting cannot fail, because the caller has checked that the payload is valid JSON.
+	_ = json.Compact(buf, value)
 	return buf.Bytes()
 }
 

@@ -42,7 +42,7 @@ type Loop struct {
 	opts    Options
 	meter   meter
 	wake    chan struct{} // wakes the loop; holds one value if an event may have been queued
-	done    chan struct{} // closed after the last event
+	done    chan struct{} // closed once the loop has run its last event
 	workers sync.WaitGroup
 
 	mu      sync.Mutex

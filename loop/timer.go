@@ -120,7 +120,7 @@ func (q *timerQueue) Pop() any {
 // the underlying time.Timer only when that deadline changes.
 type alarm struct {
 	timer *time.Timer
-	at    time.Time // zero while the alarm is not set
+	at    time.Time // when the alarm will wake the loop; zero while it is not set
 }
 
 func (a *alarm) set(at time.Time) {

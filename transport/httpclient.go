@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// connectTimeout limits a dial or a TLS handshake. It is needed because they can continue after their request has
-	// been cancelled.
+	// connectTimeout limits a dial or a TLS handshake. Without the limit, either could continue for ever after its
+	// request has been cancelled.
 	connectTimeout = time.Minute
 	// clientIdle is how long the client keeps an idle connection. It is shorter than serverIdle, so that the client
 	// closes the connection before the server does.

@@ -16,7 +16,7 @@ import (
 type Peer struct {
 	URL    string       // the relay's base URL; the paths of relay's API are appended to it
 	Token  string       // the bearer token; may be empty
-	Client *http.Client // nil means NewHTTPClient's defaults
+	Client *http.Client // makes the requests to the peer; nil means NewHTTPClient's defaults
 }
 
 // newPeer returns a copy of p that has a default HTTP client if p has no client. It removes the parts of the URL that

@@ -43,7 +43,7 @@ type attempt struct {
 	unanswered bool // set if the POST timed out after its whole body was written
 
 	mu        sync.Mutex
-	timer     *time.Timer   // nil once the attempt is over
+	timer     *time.Timer   // cancels the POST if it makes no progress; nil once the POST is over
 	limit     time.Duration // how long the attempt may now make no progress
 	connected bool
 	written   bool // set once the whole body has been written

@@ -23,8 +23,8 @@ const pushEvery = 20 * time.Millisecond
 type Watcher interface {
 	// Watch sets the lane to watch. Lane zero ends the watch.
 	Watch(lane uint64)
-	// Take returns a receipt for the messages whose state has changed, among those at positions lower than before. If
-	// no state has changed, the receipt's Spans is empty.
+	// Take returns a receipt for the messages whose state has changed, among those that lie before the given position.
+	// If no state has changed, the receipt's Spans is empty.
 	Take(before uint64) envelope.Receipt
 }
 

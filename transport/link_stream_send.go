@@ -55,7 +55,7 @@ type stream struct {
 	sent history // recent small batches, as the compression dictionary; only the writing goroutine uses it
 
 	mu        sync.Mutex
-	out       *socket       // nil until the stream is open
+	out       *socket       // the WebSocket; nil until the stream is open
 	writing   bool          // set while a goroutine is writing the queued batches
 	calls     []*outgoing   // the batches that have no answer yet, oldest first
 	written   int           // how many entries of s.calls have been written, or are being written

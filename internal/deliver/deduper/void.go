@@ -40,8 +40,8 @@ func (c claimID) derive(label string) dedupe.Key {
 	return derive(c.key, label, min(c.holder.Epoch, takeoverID(c.holder.Epoch)), c.holder.Position)
 }
 
-// The label strings in the next three methods must never change, because keys made from them are stored in a group's
-// Redis.
+// The labels from which the keys of cancelled claims are derived must never change, because a group's Redis stores
+// those keys.
 func (c claimID) voidKey(destination string) dedupe.Key { return c.derive("release/" + destination) }
 func (c claimID) hadKey(destination string) dedupe.Key  { return c.derive("had/" + destination) }
 func (c claimID) listKey(n int) dedupe.Key              { return derive(c.derive("voids"), "item", uint64(n)) }

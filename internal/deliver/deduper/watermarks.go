@@ -32,9 +32,9 @@ type Watermarks struct {
 // range claims under this id when it takes over another node's claim; see Watermarks.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
-// watermarks computes a node's watermarks. The node's sinks have nothing queued below the position before. undelivered
-// lists the earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another
-// node's claim. Both lists are sorted by Home, the position where a message was first stored.
+// watermarks computes a node's watermarks. No sink has a queued record before the given position. undelivered lists the
+// earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another node's
+// claim. Both lists are sorted by Home, the position where a message was first stored.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
 	// Too many exceptions: stop the watermarks at the Home (original position) of the first message that does not fit.
 	// That is safe, because a claim's position is never lower than its record's Home.
@@ -58,8 +58,8 @@ func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermark
 	return w
 }
 
-// ReadWatermarks computes a node's watermarks from its parked messages. The given sinks must have nothing queued below
-// the position before.
+// ReadWatermarks computes a node's watermarks from its parked messages. The given sinks must have nothing queued before
+// the given position.
 func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, before uint64) (Watermarks, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()

@@ -29,7 +29,7 @@ func (e *Engine) ForgetSite(
 			result.Count += waiting.Count + dead.Count
 			return errors.Join(err, deadErr)
 		}
-		// Discard most of the messages now, so that the exclusive step below blocks producers only briefly.
+		// Discard most of the site's messages first. The site's removal blocks producers, and is then quick.
 		if discard {
 			if err := discardAll(); err != nil {
 				return result, err

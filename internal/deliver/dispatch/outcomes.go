@@ -43,7 +43,7 @@ func (d *Dispatcher) nextUpdate() *Update {
 	return d.update
 }
 
-// setAside arranges for m to be stored in the parked store, with the state and details in as. A message from the queue
+// setAside arranges for m to be stored in the parked store, with the given state and details. A message from the queue
 // stays in memory until that change is stored.
 func (d *Dispatcher) setAside(m *Message, as parked.Message) {
 	as.Attempts = m.Content.Attempts

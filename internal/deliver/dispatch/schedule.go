@@ -16,7 +16,7 @@ const (
 	oldest  class = iota // messages from the front of the queue
 	newest               // messages from the end of the queue, which go ahead while calls are slow
 	freed                // parked messages that no longer wait for an earlier message of their key
-	retried              // parked messages that failed while others passed, and whose retry is due
+	retried              // parked messages whose call failed through their own fault, and whose retry is due
 	classes
 )
 

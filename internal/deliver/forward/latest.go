@@ -109,8 +109,8 @@ type advance struct {
 	undo     map[keyHash]keyed // the old values of the changed index entries, to restore after an error
 }
 
-// Advance adds the records up to the position to to the index, and supersedes the older records of their keys. It stops
-// early if it has found as many records as one commit may supersede. It returns how many queued records it has
+// Advance adds the records to the index, up to the given position, and supersedes the older records of their keys. It
+// stops early if it has found as many records as one commit may supersede. It returns how many queued records it has
 // superseded.
 //
 // The records before the position sent may be in a send that is in progress. The receiver may already have the records

@@ -41,7 +41,7 @@ type Ledger struct {
 	// mu guards the fields below. Lock it before the queue's lock. It is also held during any change that affects both
 	// the ledger and the queue.
 	mu        sync.Mutex
-	lane      *ordered.Lane                           // nil until it is first needed
+	lane      *ordered.Lane                           // the link's lane; nil until it is first needed
 	unsettled map[ordered.ReceiverLane]*positions.Map // the state of each unsettled record at its receiver
 	ends      *positions.Map                          // the records that were discarded or superseded
 	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to disk damage

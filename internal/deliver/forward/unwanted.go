@@ -34,8 +34,8 @@ func (l *Ledger) Unwanted() *positions.Bitmap {
 	return l.unwanted.Clone()
 }
 
-// Reject turns some forwarded records into dead letters, because no receiver will take them. The argument as gives the
-// dead letters' state and reason. Reject stops at the first error.
+// Reject turns some forwarded records into dead letters, because no receiver will take them. The dead letters get the
+// given state and reason. Reject stops at the first error.
 func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parked.Message) error {
 	routes := l.queue.Routes()
 	skipped := l.queue.Skipped().Load()

@@ -52,7 +52,7 @@ var stateNames = [...]string{
 // taken at one moment. It leaves out records that have left their queue to be parked or discarded.
 type rowReader struct {
 	sel      *selector
-	views    map[string]*destinationView   // by the name of the queue
+	views    map[string]*destinationView   // the view of each destination and site, by the name of its queue
 	fleets   map[string][]*destinationView // by destination: the views of its sites, sorted by name
 	unpacker envelope.Unpacker
 }

@@ -76,9 +76,9 @@ type Destination struct {
 	Losses     Losses
 
 	Sender     ordered.Trouble
-	Dispatcher *Dispatcher // nil unless the destination is a webhook or an inbox
-	Link       *Link       // nil unless the destination is another relay
-	Fleet      *Fleet      // nil unless the destination has sites
+	Dispatcher *Dispatcher // the state of the calls or leases; nil unless this is a webhook or an inbox
+	Link       *Link       // the link's state; nil unless the destination is another relay
+	Fleet      *Fleet      // the sites' state; nil unless the destination has sites
 }
 
 // Link is the state of a destination that is another relay.
@@ -86,7 +86,7 @@ type Link struct {
 	Streams  bool
 	Skew     time.Duration // the difference between the two nodes' clocks; see envelope.Ack
 	Spending *ordered.Spending
-	Receive  *api.Receive // nil unless this node also receives messages over the link
+	Receive  *api.Receive // the state of receiving as a site; nil unless this node does so over the link
 
 	Lingering bool      // set if the link has asked for receipts, and some messages are still unsettled
 	Failure   error     // why a receiver that has unsettled messages did not answer
@@ -106,7 +106,7 @@ type Dispatcher struct {
 	Refusal   sink.Reply
 	NoRoom    error // set if the webhook is not called because there is no room to store its reply
 
-	Inbox    *api.Inbox // nil for a webhook
+	Inbox    *api.Inbox // the inbox's status; nil for a webhook
 	Runnable bool       // set if some message is ready, and waits only for a worker to fetch it
 }
 

@@ -14,7 +14,7 @@ import (
 // search reads only the segments that can have results for the requested page.
 type spans struct {
 	mu    sync.Mutex
-	known map[uint64]span // by the number of the journal's segment (file)
+	known map[uint64]span // the range of homes in each of the journal's files, by the file's number
 }
 
 type span struct {

@@ -28,9 +28,9 @@ type withdrawal struct {
 	memory    int // about how many bytes of memory the withdrawal takes
 }
 
-// add adds a record to the withdrawal. The record will be parked with the state and reason in as, or discarded if as is
-// nil. Set claimed if dedupe has already checked the record. Set voids if a discard must also cancel the record's
-// claim. add returns about how many bytes of memory it used.
+// add adds a record to the withdrawal. The record will be parked with the given state and reason, or discarded if the
+// argument "as" is nil. Set claimed if dedupe has already checked the record. Set voids if a discard must also cancel
+// the record's claim. add returns about how many bytes of memory it used.
 func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
 	const positionBytes = 16
 	w.count++
@@ -42,7 +42,8 @@ func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
 	if !voids {
 		return positionBytes
 	}
-	// Count the record as claimed. If dedupe has not reached the record yet, dedupe will still make its claim.
+	// Mark the discarded record as having a claim, even if dedupe has not reached the record yet. Dedupe will still
+	// make that claim.
 	record := deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}
 	w.discarded = append(w.discarded, record)
 	return parked.IndexBytes + len(r.Data)
@@ -73,9 +74,9 @@ func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, 
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
-// withdrawParked gives the parked messages that sel picks the state and reason in as, or discards them if as is nil. If
-// dead is set, it takes only dead letters, and otherwise only the other parked messages. It returns the number of
-// messages. If dryRun is set, it only counts them.
+// withdrawParked gives a new state and reason to the parked messages that sel picks, or discards them if the argument
+// "as" is nil. If dead is set, it takes only dead letters, and otherwise only the other parked messages. It returns the
+// number of messages. If dryRun is set, it only counts them.
 func (o *Operator) withdrawParked(
 	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, as *parked.Message,
 ) (int, error) {
@@ -102,8 +103,8 @@ func (o *Operator) withdrawParked(
 	})
 }
 
-// withdrawQueued parks the queued records that sel picks, with the state and reason in as, or discards them if as is
-// nil. It returns the number of records. If dryRun is set, it only counts them.
+// withdrawQueued parks the queued records that sel picks, with the given state and reason, or discards them if the
+// argument "as" is nil. It returns the number of records. If dryRun is set, it only counts them.
 func (o *Operator) withdrawQueued(
 	ctx context.Context, s *Snapshot, sel selector, dryRun bool, as *parked.Message,
 ) (count int, err error) {

@@ -26,7 +26,7 @@ type Exchange struct {
 // An Outcome is what the Sender's caller must do after an Exchange (one request and its result).
 type Outcome uint8
 
-// The values of Outcome.
+// These are the things that a Sender can tell its caller to do after a request has ended.
 const (
 	InStep      Outcome = iota // a query found the receiver's mark where the sender expects it
 	Acknowledge                // move the cursor past the batch

@@ -17,7 +17,7 @@ const (
 
 // A Budget is the number of bytes on the wire that a destination may use in each calendar day or month, in UTC.
 type Budget struct {
-	Bytes   uint64 // zero means no limit
+	Bytes   uint64 // the limit for each day or month; zero means no limit
 	Monthly bool
 }
 

@@ -110,7 +110,8 @@ func (rs *Receivers) Unmet(addresses []string) []string {
 	})
 }
 
-// Left reports whether the sender has moved away from a receiver that still expects heartbeats.
+// Left reports whether some receiver still expects heartbeats from this sender, although the sender now sends to
+// another receiver.
 func (rs *Receivers) Left() bool {
 	return rs.any(func(r *Receiver) bool { return r.Promised && r != rs.Known[rs.Current] })
 }

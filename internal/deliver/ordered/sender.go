@@ -92,7 +92,7 @@ type Situation struct {
 // A Step is what to do with the batch at the cursor.
 type Step uint8
 
-// The values of Step.
+// These are the things that a Sender can tell its caller to do with the next batch.
 const (
 	Wait    Step = iota // wait for new messages, or until it is time to ask for the receiver's mark again
 	Pass                // move the cursor past the batch, which has nothing to send

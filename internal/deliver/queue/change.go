@@ -56,8 +56,8 @@ func (c *Change) Supersede(position uint64, bytes int, source routing.Source) {
 	c.report.Add(&routing.Lineage{Source: source}, envelope.Superseded)
 }
 
-// Park takes a record out of the queue, and parks a copy of it. The argument as gives the copy's state in the parked
-// store, and the reason for that state.
+// Park takes a record out of the queue, and parks a copy of it. The copy gets the given state in the parked store, and
+// the given reason for that state.
 func (c *Change) Park(position uint64, e *envelope.Envelope, l routing.Lineage, as parked.Message) {
 	c.skip(position, routing.Tally(e))
 	c.report.Add(&l, ReceiptState(&as))
@@ -72,8 +72,8 @@ func (c *Change) skip(position uint64, tally journal.Tally) {
 	c.bytes += parked.IndexBytes + int(tally.Bytes)
 }
 
-// Update gives the parked message m the state, reason and due time of as. The message keeps the higher of m.Attempts
-// and as.Attempts.
+// Update gives the parked message m a new state, reason and due time, taken from the argument "as". The message keeps
+// the higher of m.Attempts and as.Attempts.
 func (c *Change) Update(m *parked.Message, as parked.Message) {
 	c.report.Add(&m.Lineage, ReceiptState(&as))
 	as.Ref = m.Ref

@@ -51,7 +51,8 @@ type Queue struct {
 	tallies    tallies // the counts as of the last commit to the parked store
 	requeuedTo uint64  // no requeued record lies at or after this position
 
-	// counted caches the last result of skippedAhead, with the cursor and the skip count that gave that result.
+	// counted caches how many records after the cursor are skipped (see skippedAhead). It is valid while the cursor and
+	// the total of skipped records stay the same.
 	counted struct{ cursor, skipped, ahead uint64 }
 }
 

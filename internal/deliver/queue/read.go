@@ -16,7 +16,7 @@ import (
 // A Form is how a batch holds its messages.
 type Form uint8
 
-// The values of Form.
+// These are the ways in which a batch can hold its messages.
 const (
 	Blocks  Form = iota // compressed, as the journal stores messages
 	Records             // unpacked, for a sink that takes batches
@@ -99,9 +99,9 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 	return b, nil
 }
 
-// Measure returns the batch that would be sent for the records from a cursor up to the position to, but with counts
-// only and no messages. The batch's mark is at to. The mark's hash is zero if the journal no longer knows which
-// journal.Epoch wrote the record before to.
+// Measure returns the batch that would be sent for the records between a cursor and an end position, but with counts
+// only and no messages. The batch's mark is at the end position. The mark's hash is zero if the journal no longer knows
+// which journal.Epoch wrote the last record before that position.
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
 	all := Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts}
 	b, err := q.Read(ctx, all)

@@ -47,7 +47,7 @@ func (s *Set) Each(
 	return visit(batch)
 }
 
-// revise updates the messages that a queue has parked in one state, and for which pick returns true. The function as
+// revise updates the messages that a queue has parked in one state, and for which pick returns true. The function "as"
 // returns each message's new state, reason and due time.
 func (s *Set) revise(
 	ctx context.Context,

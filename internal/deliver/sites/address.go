@@ -89,9 +89,8 @@ func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite
 	return nil
 }
 
-// findSender calls Find for a message's origin, but only if that name is invited; the origin may also be this node's
-// own name. Another secondary may have just invited the origin as a site. This node must know that before it routes the
-// message.
+// findSender makes sure that a message's origin is in its fleets, if the origin is an invited name. Another secondary
+// may have just invited the origin as a site, and this node must know that before it routes the message.
 func (r *Roster) findSender(origin string) error {
 	if r.Empty() {
 		return nil

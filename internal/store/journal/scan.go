@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 )
 
-// Scan yields, in order, the entries that have a record at or after from and before to. It skips positions that were
-// freed or damaged. After it yields an error, it stops. The entries stay valid for as long as the caller keeps them.
+// Scan yields, in order, the entries that have a record in the range [from, to). It skips positions that were freed or
+// damaged. After it yields an error, it stops. The entries stay valid for as long as the caller keeps them.
 func (j *Journal) Scan(from Place, to uint64) iter.Seq2[*Entry, error] {
 	return j.ScanInto(nil, from, to)
 }

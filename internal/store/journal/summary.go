@@ -58,7 +58,8 @@ func (s *Summary) add(e *Entry) {
 	}
 }
 
-// free records that a rewrite has removed some of a destination's records, all before the position to.
+// free records in the summary that a rewrite has removed some of a destination's records. They all lay before the given
+// position.
 func (s *Summary) free(destination string, to uint64) {
 	u := s.Routes[destination]
 	u.FreedTo = max(u.FreedTo, to)

@@ -168,7 +168,7 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 }
 
 // move writes the messages with the given refs again at the end of the journal, with their current status. It skips a
-// message that has been removed, or whose latest full copy is already at or after the position before.
+// message that has been removed, or whose latest full copy is already at or after the given position.
 func (s *Store) move(ctx context.Context, refs []uint64, before uint64) error {
 	return s.withIndex(ctx, func(x *index) error {
 		var live []slot

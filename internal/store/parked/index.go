@@ -151,8 +151,8 @@ func (x *index) enroll(name string) uint64 {
 	return id
 }
 
-// replace changes a message's slot from before to after, and updates the lists and the
-// counts. A zero before adds the message, and a zero after removes it.
+// replace changes a message's slot in the index from its old value (before) to its new value (after), and updates the
+// lists and the counts. If the old value is zero, the message is added. If the new value is zero, it is removed.
 func (x *index) replace(before, after *slot) {
 	relist := before.standing != after.standing
 	if before.ref != 0 {

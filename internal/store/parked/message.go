@@ -11,7 +11,7 @@ import (
 // State says why a message is parked.
 type State uint8
 
-// The states of a parked message.
+// These are the reasons for which a message can be parked.
 const (
 	Delayed   State = iota // the message's delay has not ended
 	Contested              // another node has claimed the message, and may yet deliver it

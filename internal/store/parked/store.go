@@ -38,7 +38,7 @@ type Options struct {
 	// IndexDir is the directory for the index file. It is always on the real filesystem, and is created when it is
 	// first needed.
 	IndexDir string
-	Logger   *slog.Logger // nil means no logging
+	Logger   *slog.Logger // gets the store's warnings; nil means no logging
 
 	cacheBytes int // the size of the index's cache; zero means 8 MiB
 }

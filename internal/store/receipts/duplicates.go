@@ -42,8 +42,8 @@ func (t *Tracker) SinksWithDuplicates() (sinks []string) {
 // leaves out a message that is no longer in any queue.
 type Finder func(claims *positions.Bitmap) (*positions.Map, error)
 
-// FollowDuplicates gives each duplicate at a sink the state of its first copy. It looks only at claims whose position
-// is lower than before, since later first copies are known to be still queued.
+// FollowDuplicates gives each duplicate at a sink the state of its first copy. It looks only at claims that lie before
+// the given position, since later first copies are known to be still queued.
 //
 // A first copy that find does not return counts as delivered, because a discard would have been reported. There is one
 // exception. Damage to the journal may have destroyed records before the position that doubted returns. If the missing

@@ -125,9 +125,9 @@ func (t *Tracker) Accept(byDestination map[string]routing.Sources, commit func()
 	return err
 }
 
-// Freed records that the sender of lane id has freed its messages at positions lower than before, and will not ask
-// about them again. The tracker forgets their final states. It keeps the state Lost, because a sender that crashes may
-// still ask.
+// Freed records that the sender of lane id has freed its messages before the given position, and will not ask about
+// them again. The tracker forgets their final states. It keeps the state Lost, because a sender that crashes may still
+// ask.
 func (t *Tracker) Freed(id, before uint64) {
 	t.change(routing.Sources{id: {{End: before}}}, func(id uint64, freed envelope.Run) {
 		l := t.lane(id)

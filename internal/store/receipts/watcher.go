@@ -51,9 +51,8 @@ func (w *Watcher) changed(r envelope.Run) {
 	w.signal()
 }
 
-// Take returns a receipt for the positions whose state has changed since the last call. It covers only the positions
-// that are lower than before. If there are no such changes, the receipt has no spans (ranges of positions with one
-// state).
+// Take returns a receipt for the positions whose state has changed since the last call. It covers only what lies before
+// the given position. If there are no such changes, the receipt has no spans (ranges of positions with one state).
 func (w *Watcher) Take(before uint64) envelope.Receipt {
 	t := w.tracker
 	t.mu.Lock()

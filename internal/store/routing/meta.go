@@ -14,7 +14,7 @@ import (
 // A Flag states a fact about the records in one journal entry. The values are stored on disk, so they must not change.
 type Flag uint64
 
-// The flags of a journal entry.
+// These flags may be set in a journal entry's metadata. Each applies to the entry as a whole.
 const (
 	Expiring  Flag = 1 << iota // at least one of the entry's records has an expiry
 	Requeued                   // the records were in the journal before; each has a stored Lineage

@@ -49,7 +49,7 @@ type Rule struct {
 	Destination string
 	Topics      []string
 	Sink        bool   // set if the destination is an application, and not another relay
-	Sites       Roster // nil unless the destination has sites
+	Sites       Roster // the destination's sites; nil unless it has sites
 	// MayBeSite reports whether an invited sender must be treated as a site, although its name is not in Sites.
 	// MayBeSite may be nil.
 	MayBeSite func(name string) bool

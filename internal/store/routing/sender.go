@@ -25,7 +25,7 @@ type Sender struct {
 // A SenderKind says whether a sender is a site. The values are stored on disk, so they must not change.
 type SenderKind uint8
 
-// The kinds of sender.
+// These values say whether the producer or relay that sent a message is a site, may become one, or never will.
 const (
 	// Invited means that the sender was not a site when its message arrived, but may be treated as a site later; see
 	// Rule.MayBeSite. A record that has no stored sender has this kind.

@@ -31,8 +31,8 @@ func (b *backlog) Kept() (queued, copies *positions.Bitmap) {
 	return new(positions.Bitmap), new(positions.Bitmap)
 }
 
-// pass moves the fake backlog's cursor to the position to. It also skips about a third of the next records, as if they
-// were parked.
+// pass moves the fake backlog's cursor to the given position. It also skips about a third of the next records, as if
+// they were parked.
 func (b *backlog) pass(t *testing.T, r *rand.Rand, to uint64) {
 	notes := journal.Notes{}
 	for position := b.cursor; position < b.cursor+100; position++ {

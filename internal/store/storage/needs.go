@@ -12,7 +12,7 @@ import (
 // needs say which records the destinations still need, as of one moment.
 type needs struct {
 	head uint64           // every record from this position on is needed
-	by   map[string]*need // by queue name; a nil map means that every record is needed
+	by   map[string]*need // what each queue needs, by its name; a nil map means that every record is needed
 
 	// withoutCopies, if set, means that some copies of forwarded messages are treated as not needed. That is done only
 	// to estimate how much room dropping those copies would gain.

@@ -50,8 +50,7 @@ func (r retention) retainedFrom(
 	return min(points[0].position, cursor)
 }
 
-// crosses reports whether any segment, except the newest, has its end after the position from, and at or before the
-// position to.
+// crosses reports whether any segment, except the newest, ends in the range of positions (from, to].
 func crosses(segments []journal.Segment, from, to uint64) bool {
 	finished := segments[:max(len(segments)-1, 0)]
 	return slices.ContainsFunc(finished, func(s journal.Segment) bool { return from < s.End && s.End <= to })

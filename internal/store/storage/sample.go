@@ -23,7 +23,7 @@ const sampleRest = 50
 // zeros have been delivered or discarded, and 10 MiB of photos wait in the same segment. The summary then suggests that
 // the photos take 2.5 MiB.
 type samples struct {
-	published atomic.Pointer[map[string]segmentSamples] // by destination; a map never changes once it is stored
+	published atomic.Pointer[map[string]segmentSamples] // each destination's measurements; a stored map never changes
 
 	// Only Tidy uses these fields.
 	cursors   map[string]uint64 // each destination's Backlog.SavedPosition at the last call to sampleBacklogs

@@ -61,7 +61,7 @@ type Dir struct {
 	ParkedLog *journal.Journal
 	Claims    *journal.Journal // the claims of the embedded dedupe store
 	History   *journal.Journal // the log of calls to webhooks; see package history
-	Parked    *parked.Store    // nil if the directory is read-only
+	Parked    *parked.Store    // the parked messages; nil if the directory is read-only
 	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes
 	// (the small key-value map) of Messages.
 	Receipts *receipts.Tracker

@@ -17,7 +17,7 @@ import (
 // A Spec holds the settings of one destination. It must not change once it has been given to an engine.
 type Spec struct {
 	Name   string
-	Sink   sink.Sink // nil only for the internal destination that holds unrouted messages, and sends nothing
+	Sink   sink.Sink // where messages go; nil only for the internal destination of unrouted messages
 	Topics []string
 	Sites  []string // name patterns; an invited relay whose name matches is a site of this destination
 
@@ -39,7 +39,7 @@ type Spec struct {
 	PreferFirst bool
 	KeepLatest  bool
 	Budget      ordered.Budget
-	Receive     *transport.Subscription // nil unless this node receives as a site on this link
+	Receive     *transport.Subscription // the streams on which this node receives as a site; nil if it does not
 	// IsSite is set if this node receives messages as a site from the relay that this link points to. It may receive
 	// them through this destination or through another.
 	IsSite bool

@@ -130,8 +130,8 @@ func (f *feed) rateAllows() bool {
 // value of the stop_when condition and the number of parked messages that wait for a retry.
 func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
 	f.record(m.Content, reply, c.Now)
-	// If c.MaxAttempts is set, the goroutine that made the call has already acted on c.StopWhen. Keep that value, so
-	// that the dispatcher comes to the same decision.
+	// The goroutine that made the call may already have decided whether this attempt is the last; c.MaxAttempts is then
+	// set. In that case keep the value of stop_when that it used, so that the dispatcher decides the same.
 	if c.MaxAttempts == nil {
 		c.StopWhen = f.dest.Gate.Stopping()
 	}
