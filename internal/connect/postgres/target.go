@@ -7,11 +7,9 @@ package postgres
 import (
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -30,10 +28,10 @@ func IsURL(raw string) bool {
 
 // errMalformed replaces the errors of net/url, which quote the URL with its password.
 var errMalformed = errors.New("not a valid URL; check the host and port, " +
-	"and percent-encode any / ? # % @ ; or space in a password or a table's name")
+	"and percent-encode any / ? # % @ & ; or space in a password or a table's name")
 
-// Parse parses a Postgres URL in the format of libpq (the standard client library), with one extra parameter, table. As
-// in libpq, settings that the URL omits come from the PG* environment variables and the password file.
+// Parse parses a Postgres URL in the format of libpq (the standard client library), with the extra parameters table and
+// schema. As in libpq, settings that the URL omits come from the PG* environment variables and the password file.
 func Parse(raw string) (*Target, error) {
 	_, rest, slashes := strings.Cut(raw, "://")
 	if !IsURL(raw) || !slashes {
@@ -41,26 +39,23 @@ func Parse(raw string) (*Target, error) {
 	}
 
 	server, rawQuery, _ := strings.Cut(rest, "?")
-	_, database, _ := strings.Cut(server, "/")
+	authority, database, _ := strings.Cut(server, "/")
 	query, queryErr := url.ParseQuery(rawQuery)
-	_, urlErr := url.Parse(raw)
-	// An @ after the host, or any #, means that a password has a character that was not percent-encoded.
-	unescaped := strings.Contains(database+rawQuery, "@") || strings.Contains(raw, "#")
-	if queryErr != nil || urlErr != nil || unescaped {
+	// A second @, an @ after the host, or any #, means that a password has a character that was not percent-encoded.
+	strayAt := strings.Count(authority, "@") > 1 || strings.Contains(database+rawQuery, "@")
+	if queryErr != nil || strayAt || strings.Contains(raw, "#") || strings.ContainsFunc(raw, unicode.IsControl) {
 		return nil, errMalformed
 	}
-	if len(query["table"]) != 1 {
-		return nil, errors.New("name one table, as in postgres://user@host/database?table=NAME")
+	table, err := tableOf(query)
+	if err != nil {
+		return nil, err
 	}
-	table, err := ParseTable(query.Get("table"))
+	parameters, err := driverQuery(rawQuery)
 	if err != nil {
 		return nil, err
 	}
 
-	others := slices.DeleteFunc(strings.Split(rawQuery, "&"), func(parameter string) bool {
-		return parameter == "" || strings.HasPrefix(parameter, "table=")
-	})
-	config, err := pgx.ParseConfig(strings.TrimSuffix("postgres://"+server+"?"+strings.Join(others, "&"), "?"))
+	config, err := pgx.ParseConfig("postgres://" + server + "?" + parameters)
 	if err != nil {
 		// pgx's error has the form "cannot parse `URL`: REASON". Only the reason is
 		// safe to show.
@@ -73,12 +68,31 @@ func Parse(raw string) (*Target, error) {
 	return &Target{Table: table, config: config}, nil
 }
 
+// tableOf returns the table that a URL's query names. The parameter schema applies if the table's name has no schema.
+func tableOf(query url.Values) (Table, error) {
+	if len(query["table"]) != 1 {
+		return nil, errors.New("name one table, as in postgres://user@host/database?table=NAME")
+	}
+	table, err := ParseTable(query.Get("table"))
+	if err != nil || len(table) == 2 || !query.Has("schema") {
+		return table, err
+	}
+	table, err = ParseTable(query.Get("schema") + "." + table.Name())
+	if err != nil {
+		return nil, fmt.Errorf("with the parameter schema: %w", err)
+	}
+	return table, nil
+}
+
 // Database returns the name of the table's database.
 func (t *Target) Database() string { return t.config.Database }
 
-// String returns the table's name, server and database, for display. The text contains no secret.
+// String returns the table's name, servers and database, for display. The text contains no secret.
 func (t *Target) String() string {
-	c := t.config
-	address := net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port)))
-	return fmt.Sprintf("%q on postgres://%s/%s", strings.Join(t.Table, "."), address, url.PathEscape(c.Database))
+	var addresses []string
+	for _, host := range splitHosts(t.config) {
+		addresses = append(addresses, addressOf(host))
+	}
+	name := strings.Join(t.Table, ".")
+	return fmt.Sprintf("%q on postgres://%s/%s", name, strings.Join(addresses, ","), url.PathEscape(t.Database()))
 }

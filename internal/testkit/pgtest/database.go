@@ -85,6 +85,16 @@ func (s *Server) New(t testing.TB) *DB {
 // Via returns the DB's URL with the server's address replaced by addr, for example to connect through a proxy.
 func (db *DB) Via(addr string) string { return strings.Replace(db.URL, db.Addr, addr, 1) }
 
+// StartStandby runs a read-only standby of the DB's server until the test ends. The standby follows the server's log.
+func (db *DB) StartStandby() *Server {
+	db.t.Helper()
+	copyPrimary := func(s *Server) error { return s.copyPrimary(serverURL(db.Addr, "postgres")) }
+	s, err := launch(porttest.Reserve(db.t), []string{"fsync=off"}, copyPrimary)
+	require.NoError(db.t, err)
+	db.t.Cleanup(s.Remove)
+	return s
+}
+
 // Connect returns a connection that ends with the test.
 func (db *DB) Connect() *pgx.Conn {
 	db.t.Helper()

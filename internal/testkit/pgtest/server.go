@@ -32,7 +32,12 @@ type Server struct {
 
 // Launch creates a data directory and runs a Postgres server on it, at a loopback address. settings are Postgres
 // settings such as "fsync=off". The caller must call Remove on the server.
-func Launch(addr string, settings ...string) (s *Server, err error) {
+func Launch(addr string, settings ...string) (*Server, error) {
+	return launch(addr, settings, (*Server).initialize)
+}
+
+// launch runs a server on the data directory that makeData creates.
+func launch(addr string, settings []string, makeData func(*Server) error) (s *Server, err error) {
 	s = &Server{Addr: addr, settings: settings}
 	s.bin, err = findPrograms()
 	if err != nil {
@@ -42,7 +47,7 @@ func Launch(addr string, settings ...string) (s *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = s.initialize()
+	err = makeData(s)
 	if err == nil {
 		err = s.Up()
 	}
@@ -67,7 +72,8 @@ func makeDir() (string, error) {
 // is not on the PATH.
 func findPrograms() (string, error) {
 	if path, err := exec.LookPath("initdb"); err == nil {
-		return filepath.Dir(path), nil
+		path, err = filepath.EvalSymlinks(path) // the PATH may have links to only some of the programs
+		return filepath.Dir(path), err
 	}
 	paths, _ := filepath.Glob("/usr/lib/postgresql/*/bin/initdb")
 	if len(paths) == 0 {
@@ -85,6 +91,16 @@ func (s *Server) initialize() error {
 		"--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync").CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("initdb: %w: %s", err, out)
+	}
+	return nil
+}
+
+// copyPrimary makes the data directory of a standby, from the server that a URL leads to.
+func (s *Server) copyPrimary(url string) error {
+	out, err := s.command("pg_basebackup", "--pgdata=data", "--dbname="+url, "--write-recovery-conf",
+		"--checkpoint=fast", "--no-sync", "--no-manifest").CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("pg_basebackup: %w: %s", err, out)
 	}
 	return nil
 }
