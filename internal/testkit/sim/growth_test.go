@@ -13,7 +13,7 @@ import (
 
 // The heap is the whole process's. So this test is not parallel, and ends before any parallel test begins.
 func TestNodesThatHaveDrainedKeepNoMoreMemoryThanBefore(t *testing.T) {
-	const warmUp, rounds, perRound = 3, 10, 1000
+	const warmUp, rounds, perRound = 3, 15, 1000
 	plan := pair(toFile, toWebhook)
 	plan.topics[toWebhook] = []string{"audit"}
 	plan.ttl = 5 * time.Second
@@ -57,6 +57,8 @@ func (w *world) playRound(count int) {
 		}
 		w.send(batch...)
 		w.send(batch[:30]...)
+		// The process keeps the buffers of one read, of any size, for reuse. This pause keeps every read small.
+		time.Sleep(200 * time.Millisecond)
 	}
 	time.Sleep(2 * time.Second)
 	w.webhook.cure()
