@@ -350,13 +350,23 @@ func nearest(messages []*Message, position uint64) *Message {
 	return last(messages)
 }
 
-// pickEarlyTrial returns a message that has arrived during a backoff and should be tried before the backoff timer ends,
-// or nil. Such an early test is useful if the earlier failures could have been the fault of their messages.
+// pickEarlyTrial returns a message that should be tried before the backoff timer ends, or nil. Such an early test is
+// useful if the earlier failures could have been the fault of their messages.
+//
+// A message that has arrived during the backoff goes first. While calls hang, any other untried message may follow.
+// A round then has time for only two test calls, so rounds alone would take an hour to find a good message among 200.
 func (d *Dispatcher) pickEarlyTrial(now time.Time) *Message {
 	if !d.TriesEarly() || now.Sub(d.trialAt) < trialEvery {
 		return nil
 	}
-	return d.newestUntried()
+	if m := d.newestUntried(); m != nil {
+		return m
+	}
+	hanging := d.cause.Outcome == sink.Failed && d.lastTook >= slowCall
+	if hanging && d.Leased() < d.slowSlots() {
+		return d.anyUntried()
+	}
+	return nil
 }
 
 // TriesEarly reports whether a new message is tried within about a second, even while the backoff timer runs.

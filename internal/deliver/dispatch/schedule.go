@@ -223,6 +223,9 @@ func (d *Dispatcher) isSuspect(m *Message, now time.Time) bool {
 	return m.source == fromRetry || (d.slow(now) && !m.Content.Since.After(d.slowBegan))
 }
 
+// slowSlots returns how many of the slots may go to calls that are likely to be slow.
+func (d *Dispatcher) slowSlots() int { return d.settings.Slots - max(d.settings.Slots/4, 1) }
+
 // pick returns the next message to lease, from the class (category of messages) that has the fewest active leases.
 // Classes with equally few leases take turns.
 func (d *Dispatcher) pick(now time.Time) (picked *Message, from class) {
@@ -233,7 +236,7 @@ func (d *Dispatcher) pick(now time.Time) (picked *Message, from class) {
 		if m == nil || (picked != nil && d.leases[c] >= d.leases[from]) {
 			continue
 		}
-		if slots > 1 && d.isSuspect(m, now) && d.suspects >= slots-max(slots/4, 1) {
+		if slots > 1 && d.isSuspect(m, now) && d.suspects >= d.slowSlots() {
 			continue
 		}
 		picked = m

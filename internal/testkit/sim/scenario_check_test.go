@@ -51,13 +51,23 @@ func (s *scenario) plusDelay(limit time.Duration) time.Duration {
 	return limit
 }
 
+// waitForTrial returns how much longer a message may wait because it lies within a run of calls that hang. Relay
+// tries one message of the run each second. Only a delayed message gets there, if it falls due while the run is sent.
+func (s *scenario) waitForTrial(m *message, d *destination) time.Duration {
+	if d.name != toWebhook || s.hangingRun == nil || m.Delay == "" || m.sequence > s.hangingRun[0].sequence {
+		return 0
+	}
+	return time.Duration(len(s.hangingRun)) * time.Second
+}
+
 // awaitProgress is promise 8: what is not stuck arrives, while the stuck stays stuck.
 func (s *scenario) awaitProgress() {
 	limit := s.plusDelay(progressLimit)
-	deadline := s.freeTime() + limit
+	began := s.freeTime()
 	for _, d := range s.destinations {
+		isLate := func(m *message) bool { return s.freeTime() >= began+limit+s.waitForTrial(m, d) }
 		missing := s.missing(d)
-		for ; len(missing) > 0 && s.freeTime() < deadline; missing = s.missing(d) {
+		for ; len(missing) > 0 && !slices.ContainsFunc(missing, isLate); missing = s.missing(d) {
 			time.Sleep(5 * time.Second)
 		}
 		if len(missing) > 0 {

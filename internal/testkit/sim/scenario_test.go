@@ -88,6 +88,8 @@ type scenario struct {
 	records      int    // accepted, with repeats
 	duplicates   bounds // what the node's status must count
 
+	hangingRun []*message // messages with no key, whose calls all hang
+
 	replacing atomic.Bool // the node is being stopped or started
 	killed    bool
 	taken     map[string]int // the costly steps so far

@@ -276,11 +276,6 @@ func (s *scenario) sendPoisonRun() {
 	case suffix != hanging && s.chance(3):
 		count = 1500
 	}
-	// Only a call tells a good message from one that hangs. A delayed message that fell due in the middle of the
-	// run would wait for a timeout of every few messages around it, so the run begins once none is left.
-	if suffix == hanging && s.has[withDelays] {
-		s.sleepFree(longestDelay + time.Second)
-	}
 	run := s.many(count, topic, size, suffix)
 	key := pick(s.rand, "", "", blockedKey)
 	for _, m := range run {
@@ -289,6 +284,9 @@ func (s *scenario) sendPoisonRun() {
 	s.logf("a run of %d messages of %d bytes, with the key %q, ends in %s", count, size, key, suffix)
 	for request := range slices.Chunk(run, max(1, 800/(size+1))) {
 		s.offer(request...)
+	}
+	if suffix == hanging && key == "" {
+		s.hangingRun = run
 	}
 	s.offer(s.many(5, topic, 100, "")...)
 	s.awaitProgress()
