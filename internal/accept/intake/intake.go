@@ -9,6 +9,7 @@ package intake
 
 import (
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -46,6 +47,8 @@ type Intake struct {
 	waiting    atomic.Int32  // how many batches from the link are waiting for room
 	stopping   atomic.Bool   // set when the node is stopping; no batch may wait for room after that
 
+	noting sync.Mutex // held while the stored list of replaced data directories is read and then changed
+
 	routes atomic.Pointer[Routes]
 
 	// rerouting keeps the routes from changing during a commit. A commit read-locks it before its last look at the
@@ -78,6 +81,7 @@ func New(dir *storage.Dir, self Identity, hooks Hooks) *Intake {
 	in.hop = xxhash.Sum64String(in.node) | 1
 	in.singles = group.New(in.acceptTogether)
 	in.routes.Store(&Routes{})
+	in.abandon(in.recentlyReplaced())
 	return in
 }
 

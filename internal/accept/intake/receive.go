@@ -38,9 +38,7 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	}
 
 	in.heard(sender, b)
-	for _, id := range b.Gone {
-		in.hooks.Abandon(id)
-	}
+	in.abandon(b.Gone)
 	if mark.Lane != 0 {
 		tracker.Freed(mark.Lane, b.Freed)
 	}

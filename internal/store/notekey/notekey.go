@@ -95,6 +95,8 @@ const (
 	// lane's messages before that position. It is deleted with the lane's mark.
 	Doubted = "doubted/"
 
+	Replaced = "replaced" // the data directories that senders have lately reported as replaced. One note.
+
 	Unsettled = "owed/" // LANE/QUEUE/MAP: the states of unsettled messages. Deleted as they settle.
 	// Ends is followed by LANE/MAP. It stores the final states other than delivered, such as discarded. They are
 	// deleted once the sender has freed those messages.

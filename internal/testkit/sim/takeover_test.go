@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 // A takeover is one way for a group's member to be away while its standby takes a delayed message over.
@@ -154,5 +155,33 @@ func TestADeadLetterOfARemovedSinkDoesNotCountAsDeliveredInItsGroup(t *testing.T
 		member.crash(killed(), absence)
 		time.Sleep(absence - time.Minute)
 		assert.Len(t, w.arrivals(toWebhook), 2, "the standby has taken the dead letter over")
+	})
+}
+
+func TestAWipedMemberThatRestartsKeepsTheOrderOfAResend(t *testing.T) {
+	t.Parallel()
+	p := pair(toFile)
+	p.redisDedupe = true
+	w := newWorld(t, 1, p)
+	primary := w.primaries[0]
+	member := w.secondaries[0]
+	w.run(t, func(t *testing.T) {
+		require.NoError(t, member.setPaused(true))
+		w.send(w.batch(primary, 3, 10)...)
+		time.Sleep(time.Second)
+
+		// The new directory stores the resend and a newer message, and restarts before it can claim any of them.
+		w.setImpairment(route{member.ip, redisIP}, refused)
+		member.crash(restoredFrom(memfs.New()), 0)
+		w.send(w.batch(primary, 1, 10)...)
+		time.Sleep(10 * time.Second)
+		require.EqualValues(t, 4, member.destination().Pending)
+		w.setImpairment(w.link(), refused)
+		member.crash(powerCut(memfs.KeepNone), 0)
+		w.setImpairment(route{member.ip, redisIP}, unimpaired)
+		time.Sleep(5 * time.Second)
+
+		w.setImpairment(w.link(), unimpaired)
+		assert.Equal(t, 4, w.finish(0).ordered)
 	})
 }
