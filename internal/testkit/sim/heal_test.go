@@ -91,8 +91,8 @@ func (h *host) replayDead() error {
 			if dead.Topic == replyTopic && dead.Reason == api.Unrouted { // to a site that is forgotten
 				continue
 			}
-			if w.isUnwantedCopy(&dead) {
-				w.model.note(unwantedCopy, w.model.find(func(m *message) bool { return m.ID == dead.ID })...)
+			if m := w.unwantedCopyOf(&dead); m != nil {
+				w.model.note(unwantedCopy, m)
 				_, discardErr := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Ref: dead.Ref}})
 				err = errors.Join(err, discardErr)
 				continue
@@ -127,7 +127,6 @@ func (m *message) mayDie(reason string) bool {
 func (w *world) finish(calm time.Duration) tally {
 	w.t.Helper()
 	w.settle(calm)
-	w.noteFailover()
 	checked := w.check()
 	w.checkCounters()
 	w.reclaim()
@@ -145,18 +144,6 @@ func (w *world) settle(calm time.Duration) {
 		h.crash(powerCut(memfs.KeepNone), 0)
 	}
 	w.drain(0)
-}
-
-func (w *world) noteFailover() {
-	used := 0
-	for _, h := range w.secondaries {
-		if h.mustStatus().Accepted > 0 {
-			used++
-		}
-	}
-	if used > 1 {
-		w.model.note(failedOver)
-	}
 }
 
 // checkCounters compares what status says a file was given with the lines in it.

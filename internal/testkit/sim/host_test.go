@@ -47,12 +47,16 @@ type host struct {
 	role     config.Role
 	token    string // that its producers need, if any
 
+	hasSiblings bool // other relays stand in for it, so the model notes which messages it stores
+
 	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	shedClaims atomic.Bool
 	wasDamaged atomic.Bool
 	retired    atomic.Bool  // it never starts again
-	starts     atomic.Int32 // since it last lost its disk
+	losses     atomic.Int32 // of its disk
 	rotations  int
+
+	goneBeforeLoss atomic.Uint64 // how many messages it had reported as gone when it last lost its disk
 
 	lacksInvites atomic.Bool // it is a head office that has lost or forgotten a site's invite
 
@@ -162,7 +166,6 @@ func (h *host) live(ctx context.Context) {
 	disk.SetHook(func(c memfs.Call) error { return h.onCall(l.process, c) })
 	defer disk.SetHook(nil) // An operator may write a file while the node is down.
 
-	h.starts.Add(1)
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
 		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
@@ -191,6 +194,9 @@ func (h *host) onCall(p *process, c memfs.Call) error {
 	}
 	if c.Op == memfs.OpRemove && strings.Contains(c.Path, "claims") {
 		h.shedClaims.Store(true)
+	}
+	if (c.Op == memfs.OpRemove || c.Op == memfs.OpRename) && strings.HasPrefix(c.Path, dataDir+"/messages/") {
+		h.noteCopies()
 	}
 	if trap := h.trap.Load(); trap != nil {
 		return (*trap)(c)
@@ -240,7 +246,10 @@ func (h *host) crash(e ending, downtime time.Duration) {
 		defer h.incarnation.stop()
 	}
 	h.disk.SetHook(nil)
-	h.disk = e.disk(h.disk)
+	old := h.disk
+	losses := h.losses.Load()
+	h.disk = e.disk(old)
+	h.noteCopiesOn(old, losses)
 	h.downtime = downtime
 }
 

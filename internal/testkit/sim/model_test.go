@@ -26,7 +26,6 @@ const (
 	secondarySilent   = "a secondary was down, or cut off from Redis"
 	withdrawn         = "an operator made dead letters, perhaps of messages that had been sent"
 	resent            = "an operator had unsettled messages sent again"
-	failedOver        = "both secondaries took messages"
 )
 
 const (
@@ -159,24 +158,24 @@ func (w *world) mustArrive(m *message, sink string) bool {
 // mustBeOnce is promise 3: either the marks leave only one copy, or dedupe drops the others.
 func (w *world) mustBeOnce(m *message, sink string) bool {
 	copied := w.model.happened(primaryRestored, primaryCloned)
+	failedOver := m.failedOver(w.secondaries)
 	switch {
 	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.Topic == withdrawnTopic && w.model.happened(withdrawn):
 		return false
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
 	case w.model.happened(secondaryRestored),
-		m.replays > 0 && (copied || w.model.happened(failedOver)): // every copy of a replay passes dedupe
+		m.replays > 0 && (copied || failedOver): // every copy of a replay passes dedupe
 		return false
-	case m.requests == 1 && !copied && !w.model.happened(failedOver):
+	case m.requests == 1 && !copied && !failedOver:
 		return true
 	case m.mayDieBeforeDedupe():
 		return false
 	case w.plan.redisDedupe:
-		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) &&
-			w.model.happened(failedOver)
+		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) && failedOver
 		return w.plan.ttl == forever && !w.model.happened(redisRolledBack) && !takenOver
 	}
-	return !w.model.happened(failedOver) &&
+	return !failedOver &&
 		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
 }
 
@@ -199,7 +198,14 @@ func (w *world) mustKeepOrder(m *message, sink string) bool {
 	case sink == toWebhook && m.Key == "", sink == toStream && !w.mustArrive(m, sink) && m.accepted:
 		return false
 	}
-	return !w.model.happened(failedOver, secondaryRestored)
+	return !m.failedOver(w.secondaries) && !w.model.happened(secondaryRestored)
+}
+
+func (w *world) wayOf(m *message, sink string) string {
+	if sink == toLocal {
+		return ""
+	}
+	return m.wayThrough(w.secondaries)
 }
 
 // arrivals returns what a sink holds, in its order.
@@ -253,6 +259,9 @@ func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte)
 
 // check compares every sink with the model. Call it once nothing moves.
 func (w *world) check() (total tally) {
+	for _, h := range w.secondaries {
+		h.noteCopies()
+	}
 	var problems []string
 	for _, sink := range []string{toLocal, toFile, toWebhook, toStream} {
 		if w.plan.topics[sink] != nil {
@@ -269,6 +278,8 @@ func (w *world) check() (total tally) {
 type rules interface {
 	mayArrive(m *message, sink string) bool
 	mustKeepOrder(m *message, sink string) bool
+	// wayOf names the relays that a message passed, where it could have passed others. Order holds within one way.
+	wayOf(m *message, sink string) string
 }
 
 func (w *world) mayArrive(m *message, sink string) bool {
@@ -307,6 +318,7 @@ type audit struct {
 // A queue is messages that keep their order.
 type queue struct {
 	primary *host
+	way     string
 	key     string
 }
 
@@ -348,12 +360,12 @@ func (a *audit) arrive(got arrival) {
 }
 
 func (a *audit) follow(m *message) {
-	q := queue{primary: m.primary}
+	q := queue{primary: m.primary, way: a.rules.wayOf(m, a.sink)}
 	if a.sink == toWebhook {
 		q.key = m.Key
 	}
 	if last := a.last[q]; last != nil && last.sequence > m.sequence {
-		a.problem("OUT OF ORDER", m.ID, "it came after %s", last.ID)
+		a.problem("OUT OF ORDER", m.ID, "it came after %s; %s", last.ID, m.describe())
 	}
 	a.last[q] = m
 	a.ordered++

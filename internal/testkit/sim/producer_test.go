@@ -30,8 +30,10 @@ type message struct {
 	settled  bool            // its first relay has been seen to have its receipt
 	stopped  bool            // an operator may have made it a dead letter
 	atRisk   map[string]bool // the restores and rollbacks that it may not have survived
+	copies   []directory     // that have stored it, of the relays that have siblings
 
-	mayBeUnrouted bool // a head office may have had no site for it
+	mayBeUnrouted bool     // a head office may have had no site for it
+	unwantedBy    []string // the sites that did not take it when it was sent
 }
 
 func (m *message) describe() string {

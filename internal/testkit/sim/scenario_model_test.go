@@ -163,3 +163,5 @@ func (s *scenario) mustKeepOrder(m *message, name string) bool {
 	}
 	return name != toWebhook || m.Key != ""
 }
+
+func (s *scenario) wayOf(*message, string) string { return "" }

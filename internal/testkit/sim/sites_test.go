@@ -117,16 +117,29 @@ func (s *topology) address(m *message) {
 	case m.Topic == "orders" && s.chance(3):
 		m.To = pick(s.rand, office.shops...).site()
 	}
+	for _, t := range s.tiers {
+		if t.office != nil && !t.takes(m) {
+			m.unwantedBy = append(m.unwantedBy, t.site())
+		}
+	}
 }
 
 // unwantedCopy is a broadcast that expired for a shop that had not yet said what it takes.
 const unwantedCopy = "the operator discarded its dead letter for a shop that does not ask for it"
 
-// isUnwantedCopy reports whether a dead letter is such a broadcast, after a replay. No further replay can deliver it.
-func (w *world) isUnwantedCopy(dead *api.Message) bool {
-	isExpiringBroadcast := func(m *message) bool { return m.ID == dead.ID && m.ExpiresIn != "" && m.To == "" }
-	unasked := dead.Reason == api.Unrouted && strings.HasPrefix(dead.LastError, "the site does not ask for")
-	return unasked && len(w.model.find(isExpiringBroadcast)) > 0
+// unwantedCopyOf returns the message of a dead letter that is such a broadcast after a replay, or nil. No further
+// replay can deliver that letter.
+func (w *world) unwantedCopyOf(dead *api.Message) *message {
+	if dead.Reason != api.Unrouted || !strings.HasPrefix(dead.LastError, "the site does not ask for") {
+		return nil
+	}
+	found := w.model.find(func(m *message) bool {
+		return m.ID == dead.ID && m.ExpiresIn != "" && m.To == "" && slices.Contains(m.unwantedBy, dead.Site)
+	})
+	if len(found) == 0 {
+		return nil
+	}
+	return found[0]
 }
 
 // leave takes a shop away for a long time.

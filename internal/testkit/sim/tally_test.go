@@ -19,11 +19,11 @@ func (t *tally) add(other tally) {
 // floors has, for each kind of seed, the least that an average seed must check. A wide excuse, or traffic that
 // stops early, then fails the test. Each floor is about three quarters of the average over many seeds.
 var floors = map[string]tally{
-	"TestSimulationOfFaults":     {pairs: 250, arrived: 240, once: 130, ordered: 140},
+	"TestSimulationOfFaults":     {pairs: 250, arrived: 240, once: 160, ordered: 190},
 	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
 	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
-	"TestSimulationOfTopologies": {pairs: 230, arrived: 170, once: 75, ordered: 28},
-	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 55, ordered: 28},
+	"TestSimulationOfTopologies": {pairs: 230, arrived: 170, once: 75, ordered: 50},
+	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 60, ordered: 45},
 }
 
 // manySeeds is how many seeds it takes for their average to be steady.

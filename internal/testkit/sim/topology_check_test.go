@@ -113,6 +113,9 @@ var goneLine = regexp.MustCompile(
 // checkApps compares every application with the model. Call it once nothing moves.
 func (s *topology) checkApps() (total tally) {
 	s.noteRisks()
+	for _, h := range s.everyHost() {
+		h.noteCopies()
+	}
 	have := s.holdings()
 	lostWithOneCopy := map[*message]bool{}
 	for _, a := range appsOf(s.tiers...) {
@@ -159,8 +162,7 @@ func (s *topology) checkApps() (total tally) {
 
 // mayHaveLostOnlyCopy reports whether the first relay dropped its copy of a message, and a later relay lost its own.
 func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
-	lostWithDisk := slices.ContainsFunc(s.tiers, func(t *tier) bool { return m.atRisk[t.name+lostUnsettled] })
-	return m.atRisk[oneCopy] && (lostWithDisk || m.atRisk[destroyedAtReceiver])
+	return m.atRisk[oneCopy] && m.wasLostAt(s.tiers)
 }
 
 // checkLossesAreReported makes sure that each first relay has reported at least as many messages as it has lost.
@@ -195,8 +197,8 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 	case m.atRisk[a.name+lostUnsettled]: // delivered after the last receipt, or to only some sinks
 	case m.atRisk[a.name+lostDisk] && mayComeAgain:
 	case m.mayDieBeforeDedupe(): // a replay passes dedupe
-	case len(a.hosts) > 1 && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
-	case len(a.hosts) > 1 && a.grouped && s.redis.takeovers > 0 && wasInterrupted: // one was silent
+	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
+	case m.failedOver(a.hosts) && a.grouped && s.redis.takeovers > 0 && wasInterrupted: // one was silent
 	case !a.grouped && m.atRisk[a.name+shedClaims]:
 	default:
 		return true
@@ -216,6 +218,28 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 	return r.keepsOrder(m, r.app) && (sink != toWebhook || m.Key != "")
 }
 
+func (r appRules) wayOf(m *message, _ string) (way string) {
+	for _, t := range r.pathTo(m, r.app) {
+		way += m.wayThrough(t.hosts)
+	}
+	return way
+}
+
+// pathTo returns the tiers that a message passes after its first, up to and including an application's tier.
+func (s *topology) pathTo(m *message, a app) []*tier {
+	path := slices.DeleteFunc(s.path(m), func(t *tier) bool { return t.office != nil && t != a.tier })
+	if i := slices.Index(path, a.tier); i >= 0 {
+		return path[:i+1]
+	}
+	return path
+}
+
+// wasLostAt reports whether one of some tiers may have lost the message, before its sender had a receipt.
+func (m *message) wasLostAt(tiers []*tier) bool {
+	withDisk := slices.ContainsFunc(tiers, func(t *tier) bool { return m.atRisk[t.name+lostUnsettled] })
+	return withDisk || m.atRisk[destroyedAtReceiver]
+}
+
 // keepsOrder has a case for each limit on order that the manual states.
 func (s *topology) keepsOrder(m *message, a app) bool {
 	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[heldAtDamage] {
@@ -228,50 +252,52 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		return false
 	}
 	mayBeSuperseded := s.latest && m.Key != ""
-	for _, t := range s.path(m) {
+	claimedByWiped := a.grouped && a.lost[wiped] && m.atRisk[a.name+lostUnsettled]
+	path := s.pathTo(m, a)
+	for i, t := range path {
+		isHop := t != a.tier
 		switch {
-		case t != a.tier && t.office != nil: // another shop
-			continue
-		case len(t.hosts) > 1: // a failover
+		case m.failedOver(t.hosts):
 		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
 		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]:
 			// A returning directory looks like a sibling.
-		case t != a.tier && s.mayRunShort(t):
+		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
 			// The hop may have no copy, and its sender then resends behind newer messages.
-		case a.grouped && a.lost[wiped] && (m.atRisk[resent] || (t != a.tier && t.lost[wiped])):
+		case claimedByWiped && (m.atRisk[resent] || (isHop && t.lost[wiped] && m.atRisk[t.name+lostUnsettled])):
 			// No sender says that the old claims are void.
-		case a.grouped && m.atRisk[a.name+forgotWipe]:
-		case t.shops != nil && t != a.tier && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
+		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps what a site's queue has superseded.
-		case mayBeSuperseded && m.atRisk[t.name+cameBack]:
-			// It was superseded after an earlier loss, and a restore has had it sent again.
-		case t != a.tier:
-			continue
+		case m.atRisk[t.name+cameBack]:
 		default:
-			return true
+			continue
 		}
 		return false
 	}
 	return true
 }
 
-// checkNewestIsLast makes sure that under keep: latest no resend overwrites a key's newer message.
+// checkNewestIsLast makes sure that under keep: latest no resend overwrites a key's newer message. A restored relay
+// may deliver again any message that is older than the restore.
 func (s *topology) checkNewestIsLast(a app, list []arrival) {
-	if !s.latest || a.sink == toWebhook ||
-		slices.ContainsFunc(s.tiers, func(t *tier) bool { return t.lost[restored] || s.mayRunShort(t) }) {
+	if !s.latest || a.sink == toWebhook {
 		return
 	}
 	var ordered []*message
 	for _, got := range list {
-		if m := s.model.byID[got.ID]; m.Key != "" && m.accepted && s.keepsOrder(m, a) {
+		m := s.model.byID[got.ID]
+		predatesRestore := func(t *tier) bool { return t.lost[restored] && m.atRisk[t.name+lostDisk] }
+		if m.Key != "" && m.accepted && s.keepsOrder(m, a) && !slices.ContainsFunc(s.tiers, predatesRestore) {
 			ordered = append(ordered, m)
 		}
 	}
+	rules := appRules{s, a}
 	for i, m := range ordered {
-		same := func(other *message) bool { return sameKey(m, other) }
+		same := func(other *message) bool {
+			return sameKey(m, other) && rules.wayOf(m, a.sink) == rules.wayOf(other, a.sink)
+		}
 		if !slices.ContainsFunc(ordered[i+1:], same) &&
 			slices.ContainsFunc(ordered[:i], func(o *message) bool { return same(o) && o.sequence > m.sequence }) {
-			s.problem("OVERWRITTEN", "%s came last of its key at %s, after a newer one", m.ID, a)
+			s.problem("OVERWRITTEN", "%s came last of its key at %s, after a newer one; %s", m.ID, a, m.describe())
 		}
 	}
 }
@@ -279,35 +305,33 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 // checkSenders makes sure that each first relay has counted the end of every message once, and warns of a loss.
 func (s *topology) checkSenders() {
 	for _, h := range s.primaries {
-		t := s.tierOf(h)
-		if s.model.happened(t.name+lostDisk, t.name+hadDamage) {
+		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
 			continue
 		}
+		t := s.tierOf(h)
 		status := h.mustStatus()
-		gone := s.reportedGone(h)
+		gone := s.reportedGone(h) - h.goneBeforeLoss.Load()
 		ended := status.Destinations[0].Delivered + status.Destinations[0].Superseded
-		mayBeDiscarded := slices.ContainsFunc(
-			s.tiers,
-			func(t *tier) bool { return s.model.happened(t.name+discarded, t.name+forgotten, unwantedCopy) },
-		)
 		most := status.Accepted * uint64(max(len(t.shops), 1))
-		if ended > most ||
-			(ended+gone < status.Accepted && !mayBeDiscarded && !s.receives(t)) { // or it has accepted others' too
-			s.problem(
-				"MISCOUNTED",
-				"%s has accepted %d, of which %d are delivered or superseded, and %d gone",
-				h.name,
-				status.Accepted,
-				ended,
-				gone,
-			)
+		tooFew := ended+gone+s.discardedRecords(h) < status.Accepted
+		if ended > most || (tooFew && !s.receives(t)) { // a relay that receives has accepted others' messages too
+			const format = "%s has accepted %d, of which %d are delivered or superseded, and %d gone"
+			s.problem("MISCOUNTED", format, h.name, status.Accepted, ended, gone)
 		}
-		if gone > 0 &&
-			!slices.ContainsFunc(
-				status.Warnings,
-				func(w string) bool { return strings.Contains(w, "no longer kept here") },
-			) {
+		warnsOfLoss := func(warning string) bool { return strings.Contains(warning, "no longer kept here") }
+		if gone > 0 && !slices.ContainsFunc(status.Warnings, warnsOfLoss) {
 			s.problem("UNEXPLAINED", "%s has lost %d messages, and status does not warn of it", h.name, gone)
 		}
 	}
+}
+
+// discardedRecords returns how many of a first relay's records an operator may have discarded, at any relay.
+func (s *topology) discardedRecords(h *host) (records uint64) {
+	for _, m := range s.model.snapshot(func(m *message) bool { return m.primary == h }) {
+		discardedAt := func(t *tier) bool { return m.atRisk[t.name+discarded] || m.atRisk[t.name+forgotten] }
+		if m.atRisk[unwantedCopy] || slices.ContainsFunc(s.tiers, discardedAt) {
+			records += uint64(m.requests)
+		}
+	}
+	return records
 }

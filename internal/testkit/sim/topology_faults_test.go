@@ -18,9 +18,7 @@ const (
 	interrupted   = " had a relay stop, fail or lose its way to a sink"
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
-	cameBack      = " was restored from a backup in which the message had no receipt"
-	forgotWipe    = " restarted after a wipe, and forgot that the old claims are void"
-	hadDamage     = " had a bit flip"
+	cameBack      = " was restored from a backup with the message, which was superseded by then"
 	shedClaims    = " was full, and dropped claims"
 )
 
@@ -187,7 +185,8 @@ func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*mess
 		s.model.note(t.name+lostDisk, s.model.find(everything)...)
 		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
 		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h })...)
-		h.starts.Store(0)
+		h.losses.Add(1)
+		h.goneBeforeLoss.Store(s.reportedGone(h))
 		return e.disk(disk)
 	}}
 }
@@ -223,8 +222,18 @@ func (s *topology) restore() {
 	unsettled := s.model.find(func(m *message) bool { return !m.settled })
 	downtime := s.upTo(time.Second)
 	s.after(func() {
-		s.model.note(s.tierOf(h).name+cameBack, unsettled...)
 		h.crash(e, downtime)
+		s.model.note(s.tierOf(h).name+cameBack, s.withNewerOfKey(unsettled)...)
+	})
+}
+
+// withNewerOfKey returns those of some messages that keep: latest may have superseded by now.
+func (s *topology) withNewerOfKey(messages []*message) []*message {
+	return slices.DeleteFunc(messages, func(m *message) bool {
+		newer := s.model.find(func(other *message) bool {
+			return other.sequence > m.sequence && other.requests > 0 && other.Key != "" && sameKey(m, other)
+		})
+		return !s.latest || len(newer) == 0
 	})
 }
 
@@ -248,7 +257,6 @@ func (s *topology) retire() {
 
 func (s *topology) flipBit() {
 	h := s.anyReceiver()
-	s.model.note(s.tierOf(h).name + hadDamage)
 	folder := pick(s.rand, "messages", "messages", "messages", "parked", "claims")
 	h.damage(damaged(folder, s.rand.Uint64()), s.length())
 }

@@ -36,10 +36,6 @@ func (s *topology) noteRisks() {
 				s.model.note(t.name+interrupted, all...)
 			}
 			s.lastSeen[h] = n
-			if t.lost[wiped] && h.starts.Load() > 1 {
-				sentAgain := func(m *message) bool { return m.atRisk[t.name+lostUnsettled] && !m.settled }
-				s.model.note(t.name+forgotWipe, s.model.find(sentAgain)...)
-			}
 			if h.shedClaims.Swap(false) && s.mayRunShort(t) {
 				s.model.note(t.name+shedClaims, all...)
 			}

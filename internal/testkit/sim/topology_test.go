@@ -183,6 +183,7 @@ func (s *topology) addTier(name string, size int, produces bool, sinks ...string
 			ip = primaryIP
 		}
 		h := s.newHost(role, fmt.Sprint(name, i+1), ip(len(*hosts)))
+		h.hasSiblings = size > 1
 		t.hosts = append(t.hosts, h)
 		*hosts = append(*hosts, h)
 	}

@@ -70,10 +70,15 @@ func (s *topology) probeRestartUnderLease(t *tier) {
 	}
 
 	// A lease's time also passes while the node is stopped, and syncs that stall may keep it down for that long.
+	// Even then, no second worker may get the message before the lease's end.
 	time.Sleep(leaseEnd - 250*time.Millisecond - s.now())
-	backInTime := !slices.ContainsFunc(t.running(), func(h *host) bool { return h.serving() == nil })
+	backInTime := !slices.ContainsFunc(t.running(), func(h *host) bool {
+		h.noteCopies()
+		hasLease := !h.hasSiblings || len(m.copiesAt([]*host{h})) > 0
+		return hasLease && h.serving() == nil
+	})
 	s.drain(slowCall)
-	if n := len(runs()); n > 1 && backInTime {
-		s.problem("LEASED TWICE", "%d workers got %s, around a clean stop", n, m.ID)
+	if all := runs(); len(all) > 1 && (backInTime || all[1].at < leaseEnd) {
+		s.problem("LEASED TWICE", "%d workers got %s, around a clean stop", len(all), m.ID)
 	}
 }

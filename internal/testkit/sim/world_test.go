@@ -71,6 +71,7 @@ func newWorld(t *testing.T, seed uint64, p plan) *world {
 	}
 	for i := range p.secondaries {
 		w.secondaries = append(w.secondaries, w.newHost(config.Secondary, fmt.Sprint("s", i+1), secondaryIP(i)))
+		w.secondaries[i].hasSiblings = p.secondaries > 1
 	}
 	t.Cleanup(func() {
 		if t.Failed() || *oneSeed != 0 {

@@ -1,0 +1,74 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/memfs"
+)
+
+// Where several relays stand in for each other, the promises of order and of no repeats hold among the messages that
+// took the same way. So the model learns from the disks which relays have stored each message. It looks at a disk
+// whenever records may be about to leave it, and at the end.
+
+// A directory is one of a relay's data directories. A relay that loses its disk has a new one.
+type directory struct {
+	host   *host
+	losses int32 // how many disks the relay had lost before
+}
+
+// noteCopies records which messages are in the relay's journal now.
+func (h *host) noteCopies() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.noteCopiesOn(h.disk, h.losses.Load())
+}
+
+// noteCopiesOn is noteCopies for a disk that the relay had after a number of losses.
+func (h *host) noteCopiesOn(disk *memfs.FS, losses int32) {
+	if !h.hasSiblings {
+		return
+	}
+	j, err := journal.Open(journal.Options{FS: disk.Clone(), Dir: dataDir + "/messages", ReadOnly: true})
+	mustRead(err)
+	if err != nil {
+		return
+	}
+	defer j.Close()
+	stored := map[string]bool{}
+	var unpacker envelope.Unpacker
+	for entry, err := range j.Scan(journal.Place{Position: j.First()}, j.Head().Position) {
+		mustRead(err)
+		envelopes, err := unpacker.Unpack(entry.Body)
+		mustRead(err)
+		for i := range envelopes {
+			stored[strings.Clone(envelopes[i].ID)] = true // The next Unpack overwrites the string.
+		}
+	}
+	here := directory{h, losses}
+	model := &h.world.model
+	model.update(model.find(func(m *message) bool { return stored[m.ID] }), func(m *message) {
+		if !slices.Contains(m.copies, here) {
+			m.copies = append(m.copies, here)
+		}
+	})
+}
+
+// copiesAt returns the directories of some relays that have stored the message.
+func (m *message) copiesAt(hosts []*host) []directory {
+	return slices.DeleteFunc(slices.Clone(m.copies), func(d directory) bool { return !slices.Contains(hosts, d.host) })
+}
+
+// failedOver reports whether the message went to more than one directory of some relays.
+func (m *message) failedOver(hosts []*host) bool { return len(m.copiesAt(hosts)) > 1 }
+
+// wayThrough names the directories of some relays that have stored the message.
+func (m *message) wayThrough(hosts []*host) (way string) {
+	for _, d := range m.copiesAt(hosts) {
+		way += fmt.Sprint(d.host.name, "/", d.losses, " ")
+	}
+	return way
+}
