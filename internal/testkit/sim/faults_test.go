@@ -3,7 +3,6 @@ package sim
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"slices"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
-	"github.com/relay/relay/internal/testkit/memfs"
 )
 
 // A fault begins at once, and ends by itself.
@@ -32,55 +30,6 @@ func (s *simulation) chooseFaults(strict bool) {
 		kinds = append(kinds, kinds[len(kinds)-1], kinds[len(kinds)-1])
 	}
 	s.faults = append(slices.DeleteFunc(kinds, func(fault) bool { return s.chance(3) }), (*simulation).breakLink)
-}
-
-// after runs end after a time that is usually short.
-func (s *simulation) after(end func()) { s.later(s.length(), end) }
-
-func (s *simulation) later(wait time.Duration, do func()) {
-	s.busy.Go(func() {
-		time.Sleep(wait)
-		do()
-	})
-}
-
-func (s *simulation) length() time.Duration {
-	return s.upTo(
-		pick(
-			s.rand,
-			100*time.Millisecond,
-			2*time.Second,
-			5*time.Second,
-			5*time.Second,
-			20*time.Second,
-			20*time.Second,
-			90*time.Second,
-		),
-	)
-}
-
-func (s *simulation) anyHost() *host { return pick(s.rand, s.everyHost()...) }
-
-// victim returns a host that is about to be down.
-func (s *simulation) victim() *host {
-	h := s.anyHost()
-	if h.role == config.Secondary {
-		s.model.note(secondarySilent)
-	}
-	return h
-}
-
-func anyEnding(r *rand.Rand) ending {
-	return pick(r, killed(), powerCut(memfs.KeepNone), powerCut(memfs.KeepAll), powerCut(memfs.KeepSome(r.Uint64())))
-}
-
-func (s *simulation) impair(r route, to impairment) {
-	s.setImpairment(r, to)
-	s.after(func() { s.setImpairment(r, unimpaired) })
-}
-
-func (s *simulation) anyImpairment() impairment {
-	return pick(s.rand, refused, blackhole, flaky, lostReplies, lostReplies, lateReplies, lateRequests)
 }
 
 func (s *simulation) anyLink() route {
@@ -122,45 +71,6 @@ func (s *simulation) breakRedis() {
 	s.impair(route{pick(s.rand, s.secondaries...).ip, redisIP}, s.anyImpairment())
 }
 
-func (s *simulation) crash()   { s.victim().crash(anyEnding(s.rand), s.length()) }
-func (s *simulation) restart() { s.victim().restart(s.length()) }
-
-func (s *simulation) crashAtCall() {
-	h := s.victim()
-	h.atCall(1+s.rand.IntN(20), changesDisk, h.crashing(anyEnding(s.rand), s.length()))
-}
-
-// failCalls fails one call, or every few for a while.
-func (s *simulation) failCalls() {
-	h := s.victim()
-	err := pick(s.rand, memfs.ErrIO, memfs.ErrNoSpace, memfs.ErrShortWrite)
-	if s.chance(2) {
-		h.atCall(1+s.rand.IntN(20), changesDisk, func(memfs.Call) error { return err })
-		return
-	}
-	every := 1 + s.rand.IntN(9)
-	h.logf("fails one filesystem call in %d: %v", every, err)
-	h.setTrap(func(c memfs.Call) error {
-		if c.N%every == 0 {
-			return err
-		}
-		return nil
-	})
-	s.after(h.disarm)
-}
-
-func (s *simulation) fillDisk() {
-	h := s.victim()
-	room := s.rand.Int64N(8<<10) - 2<<10
-	h.logf("has %d bytes left on its volume", room)
-	s.model.note(diskFilled)
-	h.volume().SetCapacity(max(h.volume().Used()+room, 0))
-	s.after(func() {
-		h.logf("has room on its volume")
-		h.volume().SetCapacity(roomy)
-	})
-}
-
 func (s *simulation) reload() {
 	h := s.anyHost()
 	timeout := time.Second + s.upTo(10*time.Second)
@@ -193,17 +103,6 @@ func (s *simulation) withdraw() {
 		_, err := n.AddDead(ctx, api.Selection{Filter: api.Filter{Topic: withdrawnTopic}})
 		return err
 	})
-}
-
-func (s *simulation) pause() {
-	h := s.anyHost()
-	_ = h.setPaused(true)
-	s.after(func() { _ = h.setPaused(false) })
-}
-
-func (s *simulation) replayDead() {
-	h := s.anyHost()
-	h.logf("replays its dead letters: %v", h.replayDead())
 }
 
 // replayOne has a node send one delivered message again.

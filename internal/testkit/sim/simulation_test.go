@@ -60,9 +60,8 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 // A simulation is one seed of random faults.
 type simulation struct {
 	*world
-	rand   *rand.Rand
+	*injector
 	faults []fault
-	busy   sync.WaitGroup // faults that have yet to end
 
 	rollingBack atomic.Bool
 
@@ -74,7 +73,8 @@ type simulation struct {
 func simulate(t *testing.T, seed uint64) (checked tally) {
 	r := newRand(seed)
 	strict := seed%2 == 1
-	s := &simulation{world: newWorld(t, seed, choosePlan(r, strict)), rand: r}
+	w := newWorld(t, seed, choosePlan(r, strict))
+	s := &simulation{world: w, injector: &injector{world: w, rand: r}}
 	s.varyHardware()
 	s.chooseFaults(strict)
 	ahead := time.Duration(0)
@@ -97,9 +97,6 @@ func simulate(t *testing.T, seed uint64) (checked tally) {
 }
 
 func pick[T any](r *rand.Rand, choices ...T) T { return choices[r.IntN(len(choices))] }
-
-// chance is true one time in n.
-func (s *simulation) chance(n int) bool { return s.rand.IntN(n) == 0 }
 
 func choosePlan(r *rand.Rand, strict bool) plan {
 	p := plan{
@@ -149,10 +146,6 @@ func (s *simulation) runFaults() {
 	stop()
 	s.producers.Wait()
 	s.busy.Wait()
-}
-
-func (s *simulation) upTo(d time.Duration) time.Duration {
-	return time.Duration(s.rand.Int64N(d.Milliseconds())) * time.Millisecond
 }
 
 // routeUnrouted returns the edit that gives unroutedTopic to the plan's sink for it, or takes it away.

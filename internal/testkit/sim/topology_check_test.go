@@ -1,13 +1,10 @@
 package sim
 
 import (
-	"bytes"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/tidwall/gjson"
 )
 
 // What may happen to one message.
@@ -15,83 +12,6 @@ const (
 	oneCopy   = "its copy at the first relay gave way for room"
 	discarded = " discarded it as a dead letter" // behind a tier's name
 )
-
-// received returns what an application holds: in one list, or in one for each relay's file.
-func (s *topology) received(a app) (lists [][]arrival) {
-	switch a.sink {
-	case toWebhook:
-		return [][]arrival{slices.DeleteFunc(s.webhook.received(), func(got arrival) bool { return got.app != a.name })}
-	case toStream:
-		return [][]arrival{s.redis.snapshot().stream}
-	}
-	for _, h := range a.hosts {
-		lists = append(lists, h.lines(sinkFile))
-	}
-	return lists
-}
-
-// Holdings are the messages that each application has, which are read when they are first needed.
-type holdings struct {
-	*topology
-	by map[app]map[string]bool
-}
-
-func (s *topology) holdings() holdings { return holdings{s, map[app]map[string]bool{}} }
-
-func (h holdings) has(a app, m *message) bool {
-	if h.by[a] == nil {
-		h.by[a] = map[string]bool{}
-		for _, id := range h.idsAt(a) {
-			h.by[a][id] = true
-		}
-	}
-	return h.by[a][m.ID]
-}
-
-// idsAt returns the ids that an application holds. It runs after each step, so it parses each line of a file only once.
-func (s *topology) idsAt(a app) (ids []string) {
-	if a.sink != toFile {
-		for _, got := range s.received(a)[0] {
-			ids = append(ids, got.ID)
-		}
-		return ids
-	}
-	for _, h := range a.hosts {
-		text, err := h.peek().ReadFile(sinkFile)
-		mustRead(err)
-		for line := range bytes.Lines(text) {
-			id, parsed := s.idOfLine[string(line)]
-			if !parsed && gjson.ValidBytes(line) { // a crash may leave half a line
-				id = gjson.GetBytes(line, "id").Str
-				s.idOfLine[string(line)] = id
-			}
-			ids = append(ids, id)
-		}
-	}
-	return ids
-}
-
-// ended reports whether a message has arrived, or an operator or a newer message has ended it.
-func (h holdings) ended(a app, m *message) bool {
-	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten]
-	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted // no shop took the message at the time
-	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.superseded(a, m)
-}
-
-// superseded reports whether keep: latest may spare a message. That the newest arrives is checked at the end.
-func (s *topology) superseded(a app, m *message) bool {
-	return s.latest && m.Key != "" && slices.ContainsFunc(s.model.messages[m.sequence:], func(newer *message) bool {
-		return newer.requests > 0 && sameKey(m, newer) && a.takes(newer)
-	})
-}
-
-func sameKey(a, b *message) bool {
-	return a.primary == b.primary && a.Topic == b.Topic && a.Key == b.Key
-}
-
-func (s *topology) mayRunShort(t *tier) bool { return t.small() || s.model.happened(diskFilled) }
-
-func (m *message) lostAtOrigin() bool { return m.atRisk[primaryRestored] || m.atRisk[bitFlipped] }
 
 // reportedGone returns how many messages a relay has logged as lost, with no copy to send again.
 func (s *topology) reportedGone(h *host) (total uint64) {
@@ -160,11 +80,6 @@ func (s *topology) checkApps() (total tally) {
 	return total
 }
 
-// mayHaveLostOnlyCopy reports whether the first relay dropped its copy of a message, and a later relay lost its own.
-func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
-	return m.atRisk[oneCopy] && m.wasLostAt(s.tiers)
-}
-
 // checkLossesAreReported makes sure that each first relay has reported at least as many messages as it has lost.
 func (s *topology) checkLossesAreReported(lost map[*message]bool) {
 	ids := map[*host][]string{}
@@ -176,104 +91,6 @@ func (s *topology) checkLossesAreReported(lost map[*message]bool) {
 			s.problem("LOST", "%s has reported %d messages as gone, and these are lost: %v", h.name, gone, ids)
 		}
 	}
-}
-
-// anySender reports whether an event at any tier that forwards has put a message at risk.
-func (s *topology) anySender(m *message, event string) bool {
-	return slices.ContainsFunc(s.tiers, func(t *tier) bool {
-		return (t.next != nil || t.shops != nil) && m.atRisk[t.name+event]
-	})
-}
-
-// mustBeOnce has a case for each limit on repeats that the manual states.
-func (s *topology) mustBeOnce(m *message, a app) bool {
-	wasInterrupted := m.atRisk[a.name+interrupted]
-	mayComeAgain := m.requests > 1 || s.anySender(m, interrupted) // a sender's crash may undo a receipt
-	wasMoved := m.atRisk[a.name+moved] && a.renamed.app == a
-	switch {
-	case m.atRisk[takenBeforeDamage]: // what damage may have taken passes dedupe
-	case a.sink == toWebhook && wasInterrupted: // it gets each at least once
-	case wasMoved && (wasInterrupted || a.sink == toWebhook): // two destinations had it, and the first was in doubt
-	case m.atRisk[a.name+lostUnsettled]: // delivered after the last receipt, or to only some sinks
-	case m.atRisk[a.name+lostDisk] && mayComeAgain:
-	case m.mayDieBeforeDedupe(): // a replay passes dedupe
-	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
-	case m.failedOver(a.hosts) && a.grouped && s.redis.takeovers > 0 && wasInterrupted: // one was silent
-	case !a.grouped && m.atRisk[a.name+shedClaims]:
-	default:
-		return true
-	}
-	return false
-}
-
-// appRules are the rules of one application's audit.
-type appRules struct {
-	*topology
-	app
-}
-
-func (r appRules) mayArrive(m *message, _ string) bool { return m.requests > 0 && r.takes(m) }
-
-func (r appRules) mustKeepOrder(m *message, sink string) bool {
-	return r.keepsOrder(m, r.app) && (sink != toWebhook || m.Key != "")
-}
-
-func (r appRules) wayOf(m *message, _ string) (way string) {
-	for _, t := range r.pathTo(m, r.app) {
-		way += m.wayThrough(t.hosts)
-	}
-	return way
-}
-
-// pathTo returns the tiers that a message passes after its first, up to and including an application's tier.
-func (s *topology) pathTo(m *message, a app) []*tier {
-	path := slices.DeleteFunc(s.path(m), func(t *tier) bool { return t.office != nil && t != a.tier })
-	if i := slices.Index(path, a.tier); i >= 0 {
-		return path[:i+1]
-	}
-	return path
-}
-
-// wasLostAt reports whether one of some tiers may have lost the message, before its sender had a receipt.
-func (m *message) wasLostAt(tiers []*tier) bool {
-	withDisk := slices.ContainsFunc(tiers, func(t *tier) bool { return m.atRisk[t.name+lostUnsettled] })
-	return withDisk || m.atRisk[destroyedAtReceiver]
-}
-
-// keepsOrder has a case for each limit on order that the manual states.
-func (s *topology) keepsOrder(m *message, a app) bool {
-	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[heldAtDamage] {
-		return false
-	}
-	if m.atRisk[a.name+discarded] || m.atRisk[a.name+moved] || m.atRisk[a.name+forgotten] || s.lostByReplica(m, a) {
-		return false
-	}
-	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) { // the first copy may have given way
-		return false
-	}
-	mayBeSuperseded := s.latest && m.Key != ""
-	claimedByWiped := a.grouped && a.lost[wiped] && m.atRisk[a.name+lostUnsettled]
-	path := s.pathTo(m, a)
-	for i, t := range path {
-		isHop := t != a.tier
-		switch {
-		case m.failedOver(t.hosts):
-		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
-		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]:
-			// A returning directory looks like a sibling.
-		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
-			// The hop may have no copy, and its sender then resends behind newer messages.
-		case claimedByWiped && (m.atRisk[resent] || (isHop && t.lost[wiped] && m.atRisk[t.name+lostUnsettled])):
-			// No sender says that the old claims are void.
-		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
-			// The sender keeps what a site's queue has superseded.
-		case m.atRisk[t.name+cameBack]:
-		default:
-			continue
-		}
-		return false
-	}
-	return true
 }
 
 // checkNewestIsLast makes sure that under keep: latest no resend overwrites a key's newer message. A restored relay

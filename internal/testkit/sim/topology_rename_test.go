@@ -14,7 +14,8 @@ const moved = " moved the topic to another destination while the message was uns
 
 // A renamedSink is one application whose destination gets new names. The application stays the same.
 type renamedSink struct {
-	app
+	*tier
+	sink    string
 	current atomic.Int32 // the number of the name that has the topics; 0 is the first name
 
 	// dropsFormer is the relay whose config leaves out the former names, if any. The other relays keep those
@@ -28,7 +29,7 @@ func (s *topology) addRenames() *feature {
 	if t == nil || t.sinks[len(t.sinks)-1] == toStream {
 		return nil
 	}
-	r := &renamedSink{app: app{t, t.sinks[len(t.sinks)-1]}}
+	r := &renamedSink{tier: t, sink: t.sinks[len(t.sinks)-1]}
 	t.renamed = r
 	return &feature{
 		faults: []func(){
@@ -37,6 +38,8 @@ func (s *topology) addRenames() *feature {
 		},
 	}
 }
+
+func (r *renamedSink) app() app { return app{r.tier, r.sink} }
 
 func (r *renamedSink) nameOf(number int32) string {
 	if number == 0 {
@@ -69,9 +72,9 @@ func (s *topology) rename(r *renamedSink, dropFormer bool) {
 		return
 	}
 	have := s.holdings()
-	s.model.note(r.name+moved, s.model.find(func(m *message) bool { return !m.settled || !have.has(r.app, m) })...)
+	s.model.note(r.name+moved, s.model.find(func(m *message) bool { return !m.settled || !have.has(r.app(), m) })...)
 	r.dropsFormer.Store(nil)
-	s.logf("%s is now named %s", r.app, r.nameOf(r.current.Add(1)))
+	s.logf("%s is now named %s", r.app(), r.nameOf(r.current.Add(1)))
 
 	// A backup may have a backlog under a former name, so a relay that may be restored keeps them all.
 	h := pick(s.rand, r.running()...)

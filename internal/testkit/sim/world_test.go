@@ -25,7 +25,8 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// A world is one whole system. Its disks, its sinks and its model outlast a period.
+// A world is one whole system. Its disks, its sinks and its model outlast a period, which is one synctest
+// bubble, and so one setting of the clock.
 type world struct {
 	plan     plan
 	seed     uint64
@@ -42,21 +43,18 @@ type world struct {
 	window                 int // the bytes that a connection buffers in each direction
 
 	elapsed time.Duration // in earlier periods
-	period
 
-	historyMu sync.Mutex
-	history   bytes.Buffer
-	reported  sync.Map // the kinds of problem
-}
-
-// A period is one bubble, and so one setting of the clock.
-type period struct {
+	// Each period has its own of these.
 	t       *testing.T
 	began   time.Time
 	network *network
 	client  *http.Client // the producers'
 	ctx     context.Context
 	hosts   sync.WaitGroup
+
+	historyMu sync.Mutex
+	history   bytes.Buffer
+	reported  sync.Map // the kinds of problem
 }
 
 func newRand(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0x72656c6179)) }
@@ -96,12 +94,16 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(ahead)
 		ctx, stop := context.WithCancel(t.Context())
-		w.period = period{t: t, began: time.Now(), network: newNetwork(w.seed, w.window), ctx: ctx}
+		w.t = t
+		w.began = time.Now()
+		w.network = newNetwork(w.seed, w.window)
+		w.ctx = ctx
 		w.logf("the clock reads %s", w.began.UTC().Format(time.DateTime))
 		others := w.startOthers()
 		defer func() {
 			stop()
 			w.hosts.Wait()
+			w.hosts = sync.WaitGroup{} // a WaitGroup belongs to one bubble
 			for _, p := range others {
 				p.end(false)
 			}

@@ -1,0 +1,81 @@
+package sim
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+// received returns what an application holds: in one list, or in one for each relay's file.
+func (s *topology) received(a app) (lists [][]arrival) {
+	switch a.sink {
+	case toWebhook:
+		return [][]arrival{slices.DeleteFunc(s.webhook.received(), func(got arrival) bool { return got.app != a.name })}
+	case toStream:
+		return [][]arrival{s.redis.snapshot().stream}
+	}
+	for _, h := range a.hosts {
+		lists = append(lists, h.lines(sinkFile))
+	}
+	return lists
+}
+
+// Holdings are the messages that each application has, which are read when they are first needed.
+type holdings struct {
+	system *topology
+	by     map[app]map[string]bool
+}
+
+func (s *topology) holdings() holdings { return holdings{s, map[app]map[string]bool{}} }
+
+func (h holdings) has(a app, m *message) bool {
+	if h.by[a] == nil {
+		h.by[a] = map[string]bool{}
+		for _, id := range h.system.idsAt(a) {
+			h.by[a][id] = true
+		}
+	}
+	return h.by[a][m.ID]
+}
+
+// idsAt returns the ids that an application holds. It runs after each step, so it parses each line of a file only once.
+func (s *topology) idsAt(a app) (ids []string) {
+	if a.sink != toFile {
+		for _, got := range s.received(a)[0] {
+			ids = append(ids, got.ID)
+		}
+		return ids
+	}
+	for _, h := range a.hosts {
+		text, err := h.peek().ReadFile(sinkFile)
+		mustRead(err)
+		for line := range bytes.Lines(text) {
+			id, parsed := s.idOfLine[string(line)]
+			if !parsed && gjson.ValidBytes(line) { // a crash may leave half a line
+				id = gjson.GetBytes(line, "id").Str
+				s.idOfLine[string(line)] = id
+			}
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+// ended reports whether a message has arrived, or an operator or a newer message has ended it.
+func (h holdings) ended(a app, m *message) bool {
+	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten]
+	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted // no shop took the message at the time
+	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
+}
+
+// superseded reports whether keep: latest may spare a message. That the newest arrives is checked at the end.
+func (s *topology) superseded(a app, m *message) bool {
+	return s.latest && m.Key != "" && slices.ContainsFunc(s.model.messages[m.sequence:], func(newer *message) bool {
+		return newer.requests > 0 && sameKey(m, newer) && a.takes(newer)
+	})
+}
+
+func sameKey(a, b *message) bool {
+	return a.primary == b.primary && a.Topic == b.Topic && a.Key == b.Key
+}

@@ -1,0 +1,184 @@
+package sim
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/relay/relay/internal/config"
+)
+
+// A tier is relays that stand in for each other.
+type tier struct {
+	name     string
+	hosts    []*host
+	next     *tier   // nil at the end of a chain
+	shops    []*tier // of a head office
+	office   *tier   // of a shop
+	produces bool
+	balanced bool     // its senders know only a load balancer's address
+	grouped  bool     // its relays share Redis dedupe
+	sinks    []string // of each relay
+	topics   []string // that they take
+	inbox    bool     // in the webhook's place
+	maxBytes config.Size
+	postOnly bool
+
+	// Features set these.
+	twoAddresses bool // its senders also reach its one relay through a proxy
+	renamed      *renamedSink
+	replicas     *replicas
+	replies      bool // it is a head office whose webhook replies to the shops
+
+	lost      map[string]bool // the ways in which it has lost a disk
+	lostSink  atomic.Int32    // how many of its routes to a sink or to Redis are broken
+	forgotten bool            // it is a shop that head office has forgotten, at some time
+}
+
+// An app is an application: one kind of sink, at all of a tier's relays.
+type app struct {
+	*tier
+	sink string
+}
+
+func (a app) String() string { return a.name + "'s " + a.sink }
+
+// ample is a storage.max_bytes that no seed fills.
+const ample = 8 * config.MiB
+
+func (s *topology) addTier(name string, size int, produces bool, sinks ...string) *tier {
+	t := &tier{
+		name:     name,
+		produces: produces,
+		sinks:    sinks,
+		balanced: size > 1 && !produces && s.chance(2),
+		grouped:  sinks != nil && !s.chance(size+1),
+		maxBytes: pick(
+			s.rand,
+			ample,
+			ample,
+			ample,
+			192*config.KiB,
+			512*config.KiB,
+		),
+		postOnly: s.chance(3),
+		lost:     map[string]bool{},
+		topics:   []string{"orders", "audit", unroutedTopic},
+	}
+	for i := range size {
+		role := config.Secondary
+		hosts := &s.secondaries
+		ip := secondaryIP
+		if produces {
+			role = config.Primary
+			hosts = &s.primaries
+			ip = primaryIP
+		}
+		h := s.newHost(role, fmt.Sprint(name, i+1), ip(len(*hosts)))
+		h.hasSiblings = size > 1
+		t.hosts = append(t.hosts, h)
+		*hosts = append(*hosts, h)
+	}
+	if n := len(s.tiers); n > 0 {
+		s.tiers[n-1].next = t
+	}
+	s.tiers = append(s.tiers, t)
+	return t
+}
+
+func (s *topology) chooseTiers() {
+	if s.chance(4) { // a ring, which of two is a pair that forward to each other
+		for _, name := range []string{"a", "b", "c"}[:2+s.rand.IntN(2)] {
+			s.addTier(name, 1, true, pick(s.rand, []string{toFile}, []string{toFile, toWebhook})...)
+		}
+		s.tiers[len(s.tiers)-1].next = s.tiers[0]
+		return
+	}
+	s.addTier("p", pick(s.rand, 1, 1, 2), true)
+	for _, name := range []string{"h", "i"}[:pick(s.rand, 0, 0, 1, 1, 1, 2)] {
+		s.addTier(name, pick(s.rand, 1, 1, 2), false, pick(s.rand, nil, nil, []string{toFile})...)
+	}
+	sinks := pick(
+		s.rand,
+		[]string{toFile},
+		[]string{toWebhook},
+		[]string{toWebhook},
+		[]string{toStream},
+		[]string{toFile, toWebhook},
+		[]string{toStream, toWebhook},
+	)
+	last := s.addTier("s", pick(s.rand, 1, 1, 1, 2, 2, 3), false, sinks...)
+	last.inbox = slices.Contains(sinks, toWebhook) && s.chance(3)
+	for _, h := range last.hosts {
+		h.edit(routeUnrouted(false))
+	}
+}
+
+func (s *topology) describe() string {
+	text := []string{fmt.Sprintf("keep latest: %t, resend after %s, with %v", s.latest, s.resendAfter, s.featureNames)}
+	for _, t := range s.tiers {
+		text = append(
+			text,
+			fmt.Sprintf(
+				"tier %s: %d of %d KiB, sinks %v, inbox %t, grouped %t, balanced %t, forwards %t, by POST %t",
+				t.name,
+				len(t.hosts),
+				t.maxBytes/config.KiB,
+				t.sinks,
+				t.inbox,
+				t.grouped,
+				t.balanced,
+				t.next != nil,
+				t.postOnly,
+			),
+		)
+	}
+	return strings.Join(text, "\n")
+}
+
+func (s *topology) tierOf(h *host) *tier {
+	return s.tiers[slices.IndexFunc(s.tiers, func(t *tier) bool { return slices.Contains(t.hosts, h) })]
+}
+
+// path returns the tiers that a message reaches after its first.
+func (s *topology) path(m *message) (tiers []*tier) {
+	first := s.tierOf(m.primary)
+	for t := first.next; t != nil && t != first; t = t.next {
+		tiers = append(tiers, t)
+	}
+	for _, t := range s.tiers {
+		if t.office != nil && t.takes(m) {
+			tiers = append(tiers, t)
+		}
+	}
+	return tiers
+}
+
+// takes reports whether a message is for a tier's sinks.
+func (t *tier) takes(m *message) bool {
+	return slices.Contains(t.topics, m.Topic) && (m.To == "" || m.To == t.site())
+}
+
+// receives reports whether any relay sends to a tier.
+func (s *topology) receives(t *tier) bool {
+	return t.office != nil || slices.ContainsFunc(s.tiers, func(from *tier) bool { return from.next == t })
+}
+
+func appsOf(tiers ...*tier) (apps []app) {
+	for _, t := range tiers {
+		for _, sink := range t.sinks {
+			apps = append(apps, app{t, sink})
+		}
+	}
+	return apps
+}
+
+// pathTo returns the tiers that a message passes after its first, up to and including an application's tier.
+func (s *topology) pathTo(m *message, a app) []*tier {
+	path := slices.DeleteFunc(s.path(m), func(t *tier) bool { return t.office != nil && t != a.tier })
+	if i := slices.Index(path, a.tier); i >= 0 {
+		return path[:i+1]
+	}
+	return path
+}
