@@ -130,6 +130,8 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 		Logger:   n.log,
 		OnCommit: func() { n.Committed() }, // a closure, because the engine does not exist yet
 		OnSync:   n.metrics.Synced,
+
+		UpgradeParked: migrate.ParkedLog,
 	})
 	if err != nil {
 		return err

@@ -30,6 +30,45 @@ import (
 // records 11 and 13 were finished.
 const format1Progress = "progress/"
 
+const (
+	// format1Counters is the key of the note in which format 1 counts the parked messages. The value is the same as
+	// under notekey.ParkedCounters, except that each destination has only format1CounterFields numbers.
+	format1Counters      = "parked/ledger"
+	format1CounterFields = 11
+)
+
+// ParkedLog converts the note of format 1 that counts the messages in j, the journal of parked messages. Call it
+// before the parked store opens j.
+func ParkedLog(j *journal.Journal) {
+	old := j.Note(format1Counters)
+	if old == nil {
+		return
+	}
+	notes := journal.Notes{format1Counters: nil}
+	// If both notes exist, damage to the journal has brought back the deleted old note, and the new one is correct.
+	if len(j.Note(notekey.ParkedCounters)) == 0 {
+		notes[notekey.ParkedCounters] = convertCounters(old)
+	}
+	j.SetNotes(notes)
+}
+
+// convertCounters adds two numbers for each destination: the bytes of its dead letters, and when a message that waits
+// behind its key is next free. Both are zero until the parked store has rebuilt its index.
+func convertCounters(old []byte) []byte {
+	r := wire.Reader{Rest: old}
+	tick := r.Uint()
+	wallTime := r.Uint()
+	note := wire.Uints(nil, tick, wallTime)
+	for r.More() {
+		note = wire.Bytes(note, r.Text())
+		for range format1CounterFields {
+			note = wire.Uints(note, r.Uint())
+		}
+		note = wire.Uints(note, 0, 0)
+	}
+	return note
+}
+
 // fromFormat1 converts the notes (key-value records in the journal) that a data directory has in format 1. It writes
 // nothing itself, but adds the changes to notes: each new note, and a nil value for each old note to delete.
 func fromFormat1(dir *storage.Dir, notes journal.Notes) error {

@@ -7,6 +7,10 @@
 // The new notes replace the old notes atomically, in a single frame of the journal's next commit. Until that commit,
 // each start converts the old notes again. So a power cut at any step loses nothing, and a node can start on a full
 // volume.
+//
+// Because no message is copied, the code that reads messages must still accept two things that format 1 did not store.
+// A parked or requeued message may lack its first position (see routing.Nowhere), and a webhook attempt may have only
+// an estimate of that position (see history.Attempt.Exact).
 package migrate
 
 import (

@@ -3,12 +3,16 @@ package migrate
 import (
 	"testing"
 
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
 	"github.com/relay/relay/internal/base/wire"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/testkit/memfs"
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
@@ -22,9 +26,7 @@ func format1Note(l scripttest.Line) []byte {
 		number("position"),
 		number("position"),
 		number("position"),
-		number(
-			"skipped",
-		),
+		number("skipped"),
 		number("skipped"),
 		number("delivered"),
 		number("skip_hash"),
@@ -83,4 +85,29 @@ func TestScripts(t *testing.T) {
 			},
 		})
 	})
+}
+
+func TestTheParkedCountersOfFormat1AreConvertedOnce(t *testing.T) {
+	j, err := journal.Open(journal.Options{FS: memfs.New(), Dir: "/parked"})
+	require.NoError(t, err)
+	defer j.Close()
+	counters := func(fields ...uint64) []byte {
+		note := wire.Uints(nil, 7, 8)
+		for _, destination := range []string{"file", "hook"} {
+			note = wire.Uints(wire.Bytes(note, destination), fields...)
+		}
+		return note
+	}
+	old := counters(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11)
+	converted := counters(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 0, 0)
+	j.SetNote(format1Counters, old)
+	ParkedLog(j)
+	assert.Equal(t, converted, j.Note(notekey.ParkedCounters))
+	assert.Nil(t, j.Note(format1Counters))
+
+	newer := counters(1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1)
+	j.SetNotes(journal.Notes{format1Counters: old, notekey.ParkedCounters: newer})
+	ParkedLog(j)
+	assert.Equal(t, newer, j.Note(notekey.ParkedCounters), "an old note that damage brings back replaces nothing")
+	assert.Nil(t, j.Note(format1Counters))
 }

@@ -105,7 +105,6 @@ func (s *Store) commit(blocks []block, notes journal.Notes) error {
 
 	maps.Copy(c.Notes, notes)
 	c.Notes[notekey.ParkedCounters] = l.encode(now)
-	deleteFormat1Counters(s.journal, c.Notes)
 	if err := s.appendCounted(c, &l); err != nil {
 		for _, e := range slices.Backward(edits) {
 			x.replace(&e.after, &e.before)

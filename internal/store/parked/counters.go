@@ -82,15 +82,11 @@ func (l counters) encode(now reading) []byte {
 func loadCounters(j *journal.Journal) (counters, reading) {
 	l := counters{}
 	r := wire.Reader{Rest: j.Note(notekey.ParkedCounters)}
-	fields := len(new(account).fields())
-	if !r.More() {
-		r.Rest, fields = format1Counters(j)
-	}
 	last := reading{r.Uint(), time.UnixMicro(int64(r.Uint()))}
 	for r.More() {
 		name := r.Text()
 		a := account{}
-		for _, field := range a.fields()[:fields] {
+		for _, field := range a.fields() {
 			*field = r.Uint()
 		}
 		l[name] = a

@@ -46,6 +46,10 @@ type Options struct {
 	IndexDir string // where the parked store's index goes, on the real file system; empty means inside Path
 	Logger   *slog.Logger
 
+	// UpgradeParked, if set, is called with Dir.ParkedLog before the parked store reads that journal. It converts the
+	// notes that an older format of the data directory has left there.
+	UpgradeParked func(*journal.Journal)
+
 	OnCommit func()               // called when Messages has grown; must not block
 	OnSync   func(time.Duration)  // called with the time that an fsync took
 	OnDamage func(journal.Damage) // called when a damaged range is found for the first time
@@ -148,6 +152,9 @@ func (d *Dir) open() (err error) {
 		// The previous process may have freed records, and stopped before it deleted the journal's notes about them. So
 		// report everything before the first record as freed again.
 		d.freed = []Freed{{To: d.Messages.First()}}
+		if d.opts.UpgradeParked != nil {
+			d.opts.UpgradeParked(d.ParkedLog)
+		}
 		indexDir := cmp.Or(d.opts.IndexDir, d.path("index"))
 		d.Parked, err = parked.Open(parked.Options{Journal: d.ParkedLog, IndexDir: indexDir, Logger: d.opts.Logger})
 	}
