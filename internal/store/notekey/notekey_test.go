@@ -1,0 +1,50 @@
+package notekey
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// keys returns every key by the name of its constant. It reads the source, so that no new key is left out.
+func keys(t *testing.T) map[string]string {
+	file, err := parser.ParseFile(token.NewFileSet(), "notekey.go", nil, 0)
+	require.NoError(t, err)
+	found := map[string]string{}
+	for node := range ast.Preorder(file) {
+		if spec, ok := node.(*ast.ValueSpec); ok {
+			literal, ok := spec.Values[0].(*ast.BasicLit)
+			require.True(t, ok, "%s is not a plain string", spec.Names[0])
+			found[spec.Names[0].Name], err = strconv.Unquote(literal.Value)
+			require.NoError(t, err)
+		}
+	}
+	require.Equal(t, Cursor, found["Cursor"])
+	return found
+}
+
+// The owner of a prefix reads and deletes every note under it, so it would take another owner's notes for its own.
+func TestNoKeyEqualsAnotherOrLiesUnderAnothersPrefix(t *testing.T) {
+	all := keys(t)
+	for name, key := range all {
+		for otherName, other := range all {
+			under := strings.HasSuffix(other, "/") && strings.HasPrefix(key, other)
+			assert.False(t, name != otherName && (key == other || under), "%s collides with %s", name, otherName)
+		}
+	}
+}
+
+// Package migrate converts and deletes these notes at every start.
+func TestNoKeyIsOneThatAnOlderFormatUsed(t *testing.T) {
+	for name, key := range keys(t) {
+		for _, old := range []string{"progress/", "parked/ledger", "queue/", "alias/"} {
+			assert.False(t, strings.HasPrefix(key, old), "%s is under %q", name, old)
+		}
+	}
+}
