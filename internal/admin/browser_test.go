@@ -15,6 +15,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+// costlyFeatures are parts of Chromium's own window, which it would draw as web pages for each test.
+const costlyFeatures = "Translate,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI," +
+	"WebUIReloadButton,WebUIToolbar,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
+
 // startBrowser starts a Chromium that is nine hours ahead of UTC, and can reach only this machine.
 func startBrowser(t *testing.T) context.Context {
 	path, err := exec.LookPath("chromium")
@@ -24,6 +28,7 @@ func startBrowser(t *testing.T) context.Context {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU,
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("no-sandbox", os.Geteuid() == 0), chromedp.WindowSize(1280, 900),
+		chromedp.Flag("disable-features", costlyFeatures),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Env("TZ=Asia/Tokyo"))
 	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
 	t.Cleanup(stopAllocator)
@@ -58,8 +63,25 @@ func open(browser context.Context, t *testing.T, handler http.Handler, view stri
 	t.Cleanup(func() { closeTab(); <-read })
 	p := tab{t, ctx}
 	p.do(chromedp.Navigate(server.URL + "/" + view))
+	p.eval(holdTimeLimits)
 	return p
 }
+
+// holdTimeLimits is JavaScript that keeps the page from giving up on a busy machine. A request reaches its time limit
+// only when the test calls timeOut, which stands for a minute without an answer. A note does not fade.
+const holdTimeLimits = `(() => {
+	const limits = [];
+	AbortSignal.timeout = milliseconds => {
+		const limit = new AbortController();
+		if (milliseconds <= 60_000) limits.push(limit);
+		return limit.signal;
+	};
+	window.timeOut = () => {
+		for (const limit of limits.splice(0)) limit.abort(new DOMException("signal timed out", "TimeoutError"));
+	};
+	const set = setTimeout;
+	window.setTimeout = (run, milliseconds) => set(run, milliseconds >= 5000 ? 3_600_000 : milliseconds);
+})()`
 
 const patience = time.Minute
 

@@ -185,6 +185,8 @@ func steersByKeyboard(browser context.Context, t *testing.T, f *fake) {
 	p.press(hqCard+".switch", " ")
 	p.await("$('#retry').ariaChecked", "true")
 
+	// The page watches an attempt for only five seconds, so stop its clock.
+	p.eval("performance.now = (now => () => now)(performance.now())")
 	p.press(hqCard+".next-step button", kb.Enter)
 	p.see("#toast", "Trying hq")
 	f.at("hq", func(d *api.Destination) { d.Failures++ })
@@ -224,11 +226,14 @@ func neverLooksFresh(browser context.Context, t *testing.T, f *fake) {
 
 	state.Store("hung")
 	p.press(billingCard+".pause", kb.Enter)
+	p.await("$('.pause').ariaBusy", "true")
+	p.await("(timeOut(), $('#headline').innerText)", "Cannot reach this node")
 	p.see("#headline", "Cannot reach this node")
 	p.see("#toast", "it is not known whether that was done")
 	assert.Equal(t, "null", p.eval("$('.pause').ariaBusy"))
 
 	state.Store("up")
+	p.eval("timeOut()") // for a request that still hangs
 	p.see("#headline", "hq is stuck")
 	assert.Equal(t, "0", p.visible("#stale"))
 
