@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -15,11 +16,12 @@ import (
 // Each round waits for messages to reach the secondary, so that it strikes a system at work.
 func (p pair) torment(others ...fault) []*series {
 	all := []*series{{topic: "sales"}, {topic: "stock"}, {topic: "visits"}}
-	stop := load(p.primary, 10, 15*time.Millisecond, all...)
+	const pause = 15 * time.Millisecond
+	stop := load(p.primary, 10, pause, all...)
 	faults := append(append(p.kills(), p.cuts()...), others...)
 	for round := range 30 {
 		p.secondary.awaitAccepted(int(p.secondary.status().Accepted) + 1)
-		moment()
+		time.Sleep(rand.N(2 * pause)) // so that a fault can strike at any step of a batch
 		faults[round%len(faults)]()
 	}
 	stop()

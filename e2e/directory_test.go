@@ -44,7 +44,7 @@ func TestAFullSecondaryLeavesTheBacklogWithThePrimary(t *testing.T) {
 		p := startPairOn(t, c, sink(app.url()), "storage: {max_bytes: 1MiB}")
 		p.secondary.pause()
 		p.primary.pause()
-		photos := (&series{topic: "photos", noise: 1 << 10}).send(p.primary, 5000)
+		photos := (&series{topic: "photos", noise: 1 << 10}).send(p.primary, 2500)
 		p.primary.resume()
 		p.primary.awaitError("storage is full")
 

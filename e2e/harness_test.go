@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"syscall"
@@ -31,6 +32,7 @@ var relayPath = os.Getenv("E2E_BINARY")
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line still wins
 	flag.Parse()
+	debug.SetGCPercent(400) // the load makes much garbage, and the heap is small
 	if relayPath == "" {
 		dir, err := os.MkdirTemp("", "relay-e2e")
 		if err != nil {

@@ -190,6 +190,7 @@ func TestAStreamThatNginxClosesWhileItIsIdleCostsNoAttempt(t *testing.T) {
 	await(t, "nginx to close the stream", func() bool {
 		return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `)
 	})
+	get(front.url + "/live") // nginx logs a stream just before it closes it, and answers this only afterwards
 
 	sales.send(p, 10)
 	assert.Equal(t, "stream", p.settle().Carrier)

@@ -53,8 +53,10 @@ func TestSoak(t *testing.T) {
 		load(steady.primary, 100, 300*time.Millisecond, visits),
 		load(steady.primary, 3, 500*time.Millisecond, orders),
 	}
+	const leastRounds = 12 // three samples in each quarter, so that one odd sample is never a median
 	rounds := 0
-	for end := time.Now().Add(*soakFor); (time.Now().Before(end) || rounds < 4) && !t.Failed(); rounds++ {
+	end := time.Now().Add(*soakFor)
+	for ; (time.Now().Before(end) || rounds < leastRounds) && !t.Failed(); rounds++ {
 		faults[rand.N(len(faults))]()
 		time.Sleep(rand.N(min(*soakFor/10, 2*time.Second) + 1))
 		sample(gauges)

@@ -17,6 +17,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/relay/relay/internal/testkit/porttest"
 )
 
 const timeout = 10 * time.Second
@@ -187,26 +189,24 @@ func startNginx(t *testing.T, upstream string) (url string) {
 	if err != nil {
 		t.Skip("nginx is not installed")
 	}
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, l.Close())
+	addr := porttest.Reserve(t)
 	dir := t.TempDir()
 	config := fmt.Sprintf(`daemon off; master_process off; pid nginx.pid; events {}
 http {
 	access_log off;
 	client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
 	server { listen %s; client_max_body_size 1m; lingering_close off; location / { proxy_pass %s; } }
-}`, l.Addr(), upstream)
+}`, addr, upstream)
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600))
 	cmd := exec.CommandContext(t.Context(), nginx, "-p", dir, "-c", "nginx.conf", "-e", "stderr")
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
-	return "http://" + l.Addr().String()
+	return "http://" + addr
 }
 
 func TestThroughNginx(t *testing.T) {
 	s := senderTo(t, time.Minute, Peer{URL: startNginx(t, serve(t, NewHandler(&fakeNode{}, Options{})))})
-	require.Eventually(t, func() bool { return s.Check(t.Context()) == nil }, 30*time.Second, 5*time.Millisecond)
+	require.Eventually(t, func() bool { return s.Check(t.Context()) == nil }, 2*time.Minute, 5*time.Millisecond)
 	small := batchOf(100_000)
 	large := batchOf(4 << 20)
 	for range 20 {

@@ -103,18 +103,25 @@ func TestBehindALoadBalancerAStreamKeepsOrderAndStatusSaysThatPOSTCannot(t *test
 
 func TestAWaitingCopyOutlastsTheTTLOfItsClaim(t *testing.T) {
 	t.Parallel()
-	const brief = webhook + "\nname: shop\ndedupe: {redis: %q, ttl: 1s}"
 	redis := redistest.Start(t)
 	a := newApp(t, always(http.StatusOK))
-	first := start(t, brief, a.URL, gated, redis.URL())
-	standby := start(t, brief, a.URL, "", redis.URL())
+	first := start(t, member, a.URL, gated, redis.URL())
+	standby := start(t, member, a.URL, "", redis.URL())
 	const twoLinks = quick + "destinations: [{name: first, to: %q}, {name: standby, to: %q, " + gated + "}]"
 	shop := start(t, twoLinks, first.url(), standby.url())
 	shop.send(line("m"))
 	first.await("its claim", func(s api.Status) bool { return s.Accepted == 1 && s.Dedupe.Pending == 0 })
+	claims := redis.Do("keys", "relay:"+strings.Repeat("?", 16)).([]any)
+	require.Len(t, claims, 1)
+	expiry := func() int64 { return redis.Do("pexpiretime", claims[0]).(int64) }
+	claimed := expiry()
+
 	shop.touch("open")
 	standby.awaitContested()
+	contested := expiry()
+	assert.Greater(t, contested, claimed, "the claim is prolonged for the copy that waits")
 	standby.awaitRecheck()
+	eventually(t, func() string { return "it to be prolonged again" }, func() bool { return expiry() > contested })
 	assert.Zero(t, a.called())
 
 	first.touch("open")

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -22,6 +23,7 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // the tests in real time mostly wait; the command line still wins
+	debug.SetGCPercent(400)            // with a small heap, the default spends a quarter of the time collecting
 	m.Run()
 }
 
