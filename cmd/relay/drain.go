@@ -25,14 +25,20 @@ func (a *app) drainCommand() *cobra.Command {
 		Short: "Wait until nothing is pending",
 		Long: `Wait until every message is delivered, forwarded to another relay, or a dead
 letter. Delayed messages count as pending. The daemon goes on accepting, so stop
-its producers first.`,
+its producers first, or give --stop-accepting.`,
 		Example: "  relay drain --timeout 10m && systemctl stop relay-primary\n  relay drain --delivered",
 		Args:    takes(0, 0),
 	}
 	var timeout time.Duration
 	cmd.Flags().Var((*duration)(&timeout), "timeout", "fail after this `DURATION` (default: wait for ever)")
 	delivered := cmd.Flags().Bool("delivered", false, "wait for the receipts of forwarded messages too")
+	stopAccepting := cmd.Flags().Bool("stop-accepting", false, "refuse new messages, until a reload or a restart")
 	return a.asRemote(cmd, func(ctx context.Context, r remote, _ []string) error {
+		if *stopAccepting {
+			if err := promptly(ctx, r.StopAccepting); err != nil {
+				return err
+			}
+		}
 		s, err := r.status(ctx)
 		if err != nil {
 			return err

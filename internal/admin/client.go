@@ -122,6 +122,11 @@ func (c *Client) Resend(ctx context.Context, destination string) (api.Result, er
 	return call[api.Result](ctx, c, http.MethodPost, path, nil)
 }
 
+// StopAccepting makes the node refuse new messages, until a reload or a restart.
+func (c *Client) StopAccepting(ctx context.Context) error {
+	return c.command(ctx, http.MethodPost, "/v1/stop-accepting")
+}
+
 // AskForReceipts makes the node ask at once for the receipts of its forwarded messages. The node asks every relay that
 // it sends to.
 func (c *Client) AskForReceipts(ctx context.Context) error {

@@ -167,6 +167,8 @@ func (f *fake) RetryNow(context.Context) error              { return f.note("Ret
 func (f *fake) Reload(context.Context) error                { return f.note("Reload") }
 func (f *fake) Revoke(_ context.Context, name string) error { return f.note("Revoke", name) }
 
+func (f *fake) StopAccepting(context.Context) error { return f.note("StopAccepting") }
+
 func (f *fake) AskForReceipts(context.Context) error { return f.note("AskForReceipts") }
 
 func (f *fake) Resend(_ context.Context, destination string) (api.Result, error) {

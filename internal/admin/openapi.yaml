@@ -254,6 +254,13 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Result"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/stop-accepting:
+    post:
+      operationId: stopAccepting
+      summary: Answer 503 to new messages and to health checks, until a reload or a restart
+      responses:
+        "200": {$ref: "#/components/responses/Done"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/receipts/now:
     post:
       operationId: askForReceipts

@@ -37,6 +37,8 @@ type Backend interface {
 	// SetPaused pauses or resumes a destination, or every destination if destination is empty.
 	SetPaused(ctx context.Context, destination string, paused bool) error
 	Reload(ctx context.Context) error
+	// StopAccepting makes the node refuse new messages, until a reload or a restart.
+	StopAccepting(ctx context.Context) error
 
 	ReplayDead(ctx context.Context, s api.Selection) (api.Result, error)
 	DiscardDead(ctx context.Context, s api.Selection) (api.Result, error)
@@ -130,6 +132,9 @@ func routes(b Backend, metrics http.Handler) []route {
 		{http.MethodPost, "/v1/destinations/{name}/pause", nil, s.setPaused(true)},
 		{http.MethodPost, "/v1/destinations/{name}/resume", nil, s.setPaused(false)},
 		{http.MethodPost, "/v1/reload", nil, command(func(r *http.Request) error { return b.Reload(r.Context()) })},
+		{http.MethodPost, "/v1/stop-accepting", nil, command(func(r *http.Request) error {
+			return b.StopAccepting(r.Context())
+		})},
 
 		{http.MethodPost, "/v1/dead/replay", nil, selecting(b.ReplayDead)},
 		{http.MethodPost, "/v1/dead/discard", nil, selecting(b.DiscardDead)},

@@ -41,7 +41,14 @@ func (n *Node) openListeners(cfg *config.Config) error {
 		return err
 	}
 
-	backend := receiver{name: n.Name(), intake: n.intake, dir: n.dir, loop: n.loop, engine: n.Engine}
+	backend := receiver{
+		name:     n.Name(),
+		entrance: &n.entrance,
+		intake:   n.intake,
+		dir:      n.dir,
+		loop:     n.loop,
+		engine:   n.Engine,
+	}
 	n.link = transport.NewHandler(backend, n.transportOptions(cfg))
 	n.producer.closeStreams = n.link.Close
 	guarded := n.producer.guard.Wrap(n.link)

@@ -85,6 +85,7 @@ type Node struct {
 	redis    io.Closer   // the Redis client of dedupe; nil if claims are kept on the node's disk
 	closers  []io.Closer // closed in reverse order when the node stops
 	link     transport.Handler
+	entrance entrance
 	producer listener
 	admin    listener
 	sources  sources
@@ -200,6 +201,9 @@ func storageLimits(cfg *config.Config) storage.Limits {
 func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	s, err := n.Engine.Status(ctx)
 	n.noteClosedInboxes(&s)
+	if n.entrance.closed.Load() {
+		s.Warnings = append(s.Warnings, notAcceptingWarning)
+	}
 	s.Sources = n.sources.status()
 	s.Role = string(n.role)
 	s.Version = n.env.Version

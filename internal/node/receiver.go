@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,22 +19,30 @@ import (
 // A receiver is the node as the HTTP handlers of package transport see it. The handlers call it to store the messages
 // that arrive from producers and from other nodes.
 type receiver struct {
-	name   string
-	intake *intake.Intake
-	dir    *storage.Dir
-	loop   *loop.Loop
-	engine *delivery.Engine
+	name     string
+	entrance *entrance
+	intake   *intake.Intake
+	dir      *storage.Dir
+	loop     *loop.Loop
+	engine   *delivery.Engine
 }
 
-func (r receiver) Name() string                      { return r.name }
-func (r receiver) Routes(topic string) bool          { return r.intake.Routes(topic) }
-func (r receiver) Health() error                     { return r.dir.Health() }
-func (r receiver) Accept(e *envelope.Envelope) error { return answerFor(r.intake.Accept(e)) }
-func (r receiver) Begin() transport.Staging          { return staging{r.intake.Begin()} }
+func (r receiver) Name() string             { return r.name }
+func (r receiver) Routes(topic string) bool { return r.intake.Routes(topic) }
+func (r receiver) Health() error            { return cmp.Or(r.entrance.check(), r.dir.Health()) }
+func (r receiver) Begin() transport.Staging { return staging{r.intake.Begin(), r.entrance} }
+
+func (r receiver) Accept(e *envelope.Envelope) error {
+	return answerFor(r.entrance.admit(func() error { return r.intake.Accept(e) }))
+}
 
 func (r receiver) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	if origin != "" {
 		r.engine.Heard(origin, b)
+	}
+	// A batch with no messages always passes, because senders use such batches to ask for receipts.
+	if err := r.entrance.check(); err != nil && len(b.Blocks) > 0 {
+		return envelope.Ack{}, answerFor(err)
 	}
 	ack, err := r.intake.ReceiveWhenRoom(b, origin)
 	return ack, answerFor(err)
@@ -62,9 +71,12 @@ func (s sites) AdmitSite(name string) (id string, timeout time.Duration, err err
 
 // A staging is a batch of incoming messages that is not yet stored. It wraps intake.Batch, so that Commit returns
 // errors that package transport can turn into an HTTP status.
-type staging struct{ *intake.Batch }
+type staging struct {
+	*intake.Batch
+	entrance *entrance
+}
 
-func (s staging) Commit() error { return answerFor(s.Batch.Commit()) }
+func (s staging) Commit() error { return answerFor(s.entrance.admit(s.Batch.Commit)) }
 
 // answerFor takes an error from storing incoming messages, and wraps it in the error of package transport that selects
 // the reply's HTTP status. It returns nil for nil.

@@ -68,6 +68,7 @@ func (n *Node) reload(ctx context.Context) error {
 	if n.env.Level != nil {
 		n.env.Level.Set(next.Log.Level)
 	}
+	n.acceptAgain()
 	n.config = next
 	return nil
 }

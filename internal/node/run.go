@@ -16,6 +16,9 @@ const (
 	callGrace    = 3750 * time.Millisecond
 )
 
+// countWithin is how long a stopping node may read its backlog, to count the messages of which it has the only copy.
+const countWithin = 200 * time.Millisecond
+
 // Run serves until ctx ends, and then closes the node.
 func (n *Node) Run(ctx context.Context) error {
 	loopCtx, stopLoop := context.WithCancel(context.WithoutCancel(ctx))
@@ -32,6 +35,7 @@ func (n *Node) Run(ctx context.Context) error {
 		n.log.Info("relay is running", "role", n.role, "name", n.Name(),
 			"listen", n.Addr().String(), "admin", n.AdminAddr().String(), "data_dir", cfg.DataDir)
 		err = n.serve(ctx)
+		n.warnOfOnlyCopies(loopCtx)
 	}
 
 	n.sources.stop()
@@ -81,6 +85,22 @@ func (n *Node) serve(ctx context.Context) (err error) {
 	_ = n.Stop(calls)
 	stopping.Wait()
 	return err
+}
+
+// warnOfOnlyCopies logs how many messages would be lost if the data directory were deleted now.
+func (n *Node) warnOfOnlyCopies(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, countWithin)
+	defer cancel()
+	const only = "stopping with the only copy of undelivered messages: keep the data directory"
+	switch count, err := n.OnlyCopies(ctx); {
+	case err == nil && count == 0:
+	case err == nil:
+		n.log.Warn(only, "messages", count)
+	case count > 0:
+		n.log.Warn(only, "messages_at_least", count)
+	default:
+		n.log.Warn("stopping without knowing whether this node has the only copy of any message", "error", err)
+	}
 }
 
 // closeClients closes every Redis client of the node.

@@ -51,3 +51,12 @@ func (e *Engine) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	}
 	return e.operator.Search(ctx, s, q)
 }
+
+// OnlyCopies counts the undelivered messages that no other relay or source has. See [operate.Operator.OnlyCopies].
+func (e *Engine) OnlyCopies(ctx context.Context) (uint64, error) {
+	s, err := e.snapshot(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return e.operator.OnlyCopies(ctx, s)
+}
