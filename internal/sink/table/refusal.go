@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,7 +11,6 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/sink"
 )
 
@@ -46,35 +43,15 @@ func (r *refusals) next(b *envelope.Batch) *sink.Rejection {
 	return nil
 }
 
-// rowErrorCodes are the prefixes of the SQLSTATE codes that blame a row: bad data, a broken constraint, a value
-// too large for an index, and a trigger's RAISE or ASSERT.
-var rowErrorCodes = []string{"22", "23", "54000", "P0"}
-
-// blamesRow reports whether an error is about a row's values, and not about the table or the server.
-func (t *Sink) blamesRow(err error) bool {
-	e, ok := errors.AsType[*pgconn.PgError](err)
-	switch {
-	case !ok:
-		return false
-	case e.Code == "23502":
-		// This code is a NOT NULL violation. The row is at fault only if relay fills that column. Otherwise the table
-		// refuses every row.
-		return slices.Contains(t.inbox.Columns, e.ColumnName)
-	}
-	return slices.ContainsFunc(rowErrorCodes, func(code string) bool { return strings.HasPrefix(e.Code, code) })
-}
-
 var errRefusals = errors.New("the table refuses some rows")
 
 // storeCarefully tries again to store a batch that the table has refused. If the table now takes every row, the batch
 // is stored. Otherwise nothing is stored, and t.refused lists the refused rows.
-func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack) (err error) {
-	// A column's type may have changed since the connection was made.
-	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
-	if err != nil {
+func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack) error {
+	if err := t.prepare(ctx, conn); err != nil { // a column or a policy may have changed
 		return err
 	}
-	err = t.store(ctx, conn, b, ack, t.search)
+	err := t.store(ctx, conn, b, ack, t.search)
 	if errors.Is(err, errRefusals) {
 		return nil
 	}
@@ -82,7 +59,8 @@ func (t *Sink) storeCarefully(ctx context.Context, conn *pgx.Conn, b *envelope.B
 }
 
 // search finds the records that the table refuses, by inserting the records in groups. The group's size doubles after a
-// success and halves after a failure, until a single record fails.
+// success and halves after a failure, until a single record fails. If that failure is the table's fault, search
+// returns it, and no record is refused.
 //
 // The search is needed because the server's error does not reliably name the bad row. The row's line number appears
 // only in text that may be translated, and a foreign key's error has no line number.
@@ -94,22 +72,21 @@ func (t *Sink) search(ctx context.Context, conn *pgx.Conn, records []envelope.Re
 	causes := map[uint64]error{}
 	for n := 1; len(records) > 0; {
 		n = min(n, len(records))
-		next := "ROLLBACK TO run"
-		switch err := t.copyRows(ctx, conn, records[:n]); {
-		case err == nil:
+		refusal, err := t.try(ctx, conn, records[:n])
+		switch {
+		case err != nil:
+			return err
+		case refusal == nil:
 			records = records[n:]
 			n = 2 * n
-			next = "RELEASE run; SAVEPOINT run"
-		case !t.blamesRow(err):
-			return err
-		case n == 1:
-			causes[records[0].Mark.Position] = err
-			records = records[1:]
-		default:
+		case n > 1:
 			n /= 2
-		}
-		if _, err := conn.Exec(ctx, next); err != nil {
-			return err
+		default:
+			if err := tableFault(ctx, conn, refusal); err != nil {
+				return fmt.Errorf("cannot add message %q: %w: %w", records[0].ID, err, refusal)
+			}
+			causes[records[0].Mark.Position] = refusal
+			records = records[1:]
 		}
 	}
 
@@ -118,4 +95,22 @@ func (t *Sink) search(ctx context.Context, conn *pgx.Conn, records []envelope.Re
 	}
 	t.refused = refusals{causes, time.Now()}
 	return errRefusals
+}
+
+// try inserts records after the savepoint "run", and moves that savepoint past them. If the table refuses a row, try
+// returns to the savepoint, and returns the server's error as refusal.
+func (t *Sink) try(
+	ctx context.Context,
+	conn *pgx.Conn,
+	records []envelope.Record,
+) (refusal *pgconn.PgError, err error) {
+	err = t.insert(ctx, conn, records)
+	refusal = t.inbox.rowError(err)
+	switch {
+	case err == nil:
+		_, err = conn.Exec(ctx, "RELEASE run; SAVEPOINT run")
+	case refusal != nil:
+		_, err = conn.Exec(ctx, "ROLLBACK TO run")
+	}
+	return refusal, err
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -20,8 +19,6 @@ import (
 const (
 	tableBatchBytes = 4 << 20
 	tableBatchCount = 16 << 10
-
-	copyBytes = 64 << 10 // the most bytes that the pgx driver writes at once; progress is visible only between writes
 )
 
 // A Sink is a [sink.Batcher] that adds each message to a Postgres table exactly once. The rows and the lane's mark
@@ -33,8 +30,11 @@ type Sink struct {
 	silence  time.Duration
 	timeouts int // how many sends of a single message have timed out in a row
 	refused  refusals
+	pace     pace
+	// commitHung is set if the present send was abandoned while it waited for its commit.
+	commitHung bool
 
-	inbox postgres.Found // the table's full name and columns, as the current connection found them
+	inbox layout // the table of messages, as it was last checked
 }
 
 // New returns a sink for a table. A send fails if it makes no progress for timeout. If dial limits the bandwidth, pass
@@ -43,19 +43,22 @@ func New(target *postgres.Target, dial transport.DialFunc, timeout time.Duration
 	t := &Sink{
 		name:     target.Table,
 		receiver: sink.ReceiverID("table", target.Database(), target.Table.SQL()),
-		silence:  timeout + sink.TransferTime(copyBytes, bandwidth),
+		silence:  timeout + sink.TransferTime(postgres.WriteBytes, bandwidth),
+		pace:     pace{rows: tableBatchCount},
 	}
 	t.session = postgres.NewSession(target, dial, t.prepare)
 	return t
 }
 
-// prepare runs on each new connection. It creates the table of messages and the table of marks. If a table already
-// exists, prepare checks its columns.
-func (t *Sink) prepare(ctx context.Context, conn *pgx.Conn) (err error) {
-	t.inbox, err = postgres.Inbox.Ensure(ctx, conn, t.name)
-	if err == nil {
-		_, err = postgres.Marks.Ensure(ctx, conn, t.inbox.Table.Marks())
+// prepare creates the table of messages and the table of marks. If a table already exists, prepare checks it. It runs
+// on each new connection, and whenever a table may have changed.
+func (t *Sink) prepare(ctx context.Context, conn *pgx.Conn) error {
+	found, err := postgres.Inbox.Ensure(ctx, conn, t.name)
+	if err != nil {
+		return err
 	}
+	t.inbox = newLayout(found)
+	_, err = postgres.Marks.Ensure(ctx, conn, found.Table.Marks())
 	return err
 }
 
@@ -93,17 +96,9 @@ func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	}
 
 	ack := envelope.Ack{Receiver: t.receiver}
-	err := t.session.Do(ctx, t.silenceLimit(b), func(ctx context.Context, conn *pgx.Conn) (err error) {
-		if b.Empty() {
-			row := conn.QueryRow(ctx, t.marksSQL(readMark), t.name.Name(), int64(b.To.Lane))
-			ack.Previous, err = scanMark(row, b.To.Lane)
-			return err
-		}
-		err = t.store(ctx, conn, b, &ack, t.copyRows)
-		if t.blamesRow(err) {
-			err = t.storeCarefully(ctx, conn, b, &ack)
-		}
-		return err
+	t.commitHung = false
+	err := t.session.Do(ctx, t.silenceLimit(b), func(ctx context.Context, conn *pgx.Conn) error {
+		return t.exchange(ctx, conn, b, &ack)
 	})
 
 	timedOut := errors.Is(err, postgres.ErrTimeout)
@@ -113,13 +108,34 @@ func (t *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	case ack.Taken:
 		t.timeouts = 0
 	}
+	if timedOut && t.commitHung {
+		err = fmt.Errorf("%w, in a commit: a synchronous standby may be away", err)
+	}
 	if err != nil {
-		return envelope.Ack{}, &transport.SendError{Err: fmt.Errorf("postgres: %w", err), Shrink: timedOut}
+		shrink := timedOut || ranTooLong(err)
+		return envelope.Ack{}, &transport.SendError{Err: fmt.Errorf("postgres: %w", err), Shrink: shrink}
 	}
 	if rejection := t.refused.next(b); rejection != nil {
 		return envelope.Ack{}, rejection
 	}
 	return ack, nil
+}
+
+// exchange does the work of Send on a connection, and fills in ack.
+func (t *Sink) exchange(ctx context.Context, conn *pgx.Conn, b *envelope.Batch, ack *envelope.Ack) (err error) {
+	if b.Empty() {
+		ack.Previous, err = t.queryMark(ctx, conn, readMark, b)
+		if err != nil || b.Follows(t.receiver, ack.Previous) {
+			return err
+		}
+		// The mark is not where the sender expects it, so store reads it again, with a write. That confirms a mark that
+		// is ahead. It also fails if a row-level policy hides the mark, which would otherwise look like lost rows.
+	}
+	err = t.store(ctx, conn, b, ack, t.insert)
+	if t.inbox.rowError(err) != nil || errors.Is(err, errReshaped) {
+		return t.storeCarefully(ctx, conn, b, ack)
+	}
+	return err
 }
 
 // silenceLimit returns how long a send of the batch may show no progress. Relay cannot see bytes move once they are in
@@ -131,73 +147,4 @@ func (t *Sink) silenceLimit(b *envelope.Batch) time.Duration {
 	}
 	slowest := time.Duration(len(b.Records[0].Data)) * sink.SlowestByte
 	return t.silence + min(time.Duration(t.timeouts)*t.silence, slowest)
-}
-
-// The SQL statements for the table of marks. The statement lockMark locks a lane's row until the commit. So if a
-// connection is lost during a batch and the batch is sent again, only one copy of the batch is stored.
-const (
-	readMark = `SELECT position, hash FROM %s WHERE inbox = $1 AND lane = $2`
-	lockMark = `INSERT INTO %s AS m (inbox, lane, position, hash) VALUES ($1, $2, 0, 0)
-		ON CONFLICT (inbox, lane) DO UPDATE SET position = m.position RETURNING position, hash`
-	moveMark = `UPDATE %s SET position = $3, hash = $4 WHERE inbox = $1 AND lane = $2`
-)
-
-func (t *Sink) marksSQL(statement string) string {
-	return fmt.Sprintf(statement, t.inbox.Table.Marks().SQL())
-}
-
-func scanMark(row pgx.Row, lane uint64) (envelope.Mark, error) {
-	var position, hash int64
-	if err := row.Scan(&position, &hash); err != nil && !errors.Is(err, pgx.ErrNoRows) {
-		return envelope.Mark{}, err
-	}
-	if position == 0 {
-		return envelope.Mark{}, nil
-	}
-	return envelope.Mark{Lane: lane, Position: uint64(position), Hash: uint64(hash)}, nil
-}
-
-type insertFunc func(context.Context, *pgx.Conn, []envelope.Record) error
-
-// store inserts the batch's records and advances the lane's mark, in one transaction. It stores nothing unless the
-// batch continues from the stored mark (see envelope.Batch.Follows).
-func (t *Sink) store(
-	ctx context.Context,
-	conn *pgx.Conn,
-	b *envelope.Batch,
-	ack *envelope.Ack,
-	insert insertFunc,
-) error {
-	tx, err := conn.BeginTx(ctx, pgx.TxOptions{IsoLevel: pgx.ReadCommitted})
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback(ctx) }() // if the rollback fails, pgx closes the connection
-
-	inbox := t.name.Name()
-	lane := int64(b.To.Lane)
-	ack.Previous, err = scanMark(tx.QueryRow(ctx, t.marksSQL(lockMark), inbox, lane), b.To.Lane)
-	if err != nil || !b.Follows(t.receiver, ack.Previous) {
-		return err
-	}
-
-	if err := insert(ctx, conn, b.Records); err != nil {
-		return err
-	}
-	if _, err := tx.Exec(ctx, t.marksSQL(moveMark), inbox, lane, int64(b.To.Position), int64(b.To.Hash)); err != nil {
-		return err
-	}
-	err = tx.Commit(ctx)
-	ack.Taken = err == nil
-	return err
-}
-
-func (t *Sink) copyRows(ctx context.Context, conn *pgx.Conn, records []envelope.Record) error {
-	statement := "COPY " + t.inbox.Table.SQL() + " (id, topic, origin, time, key, content_type, data"
-	fields := slices.Contains(t.inbox.Columns, "fields")
-	if fields {
-		statement += ", fields"
-	}
-	_, err := conn.PgConn().CopyFrom(ctx, newCopyReader(records, fields), statement+") FROM STDIN (FORMAT binary)")
-	return err
 }

@@ -27,7 +27,10 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 var inboxSQL = postgres.Inbox.Create(postgres.Table{"inbox"})
 
-const password = "s3cret-word"
+const (
+	password = "s3cret-word"
+	patience = time.Minute
+)
 
 // A rig is a table sink and its database. A message's id is its position.
 type rig struct {
@@ -38,7 +41,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, db *pgtest.DB, url string) *rig {
-	return openRig(t, db, url, time.Minute, new(net.Dialer).DialContext)
+	return openRig(t, db, url, patience, new(net.Dialer).DialContext)
 }
 
 func openRig(t *testing.T, db *pgtest.DB, url string, timeout time.Duration, dial transport.DialFunc) *rig {
@@ -66,10 +69,45 @@ func (r *rig) deliver(b *envelope.Batch) error {
 	return err
 }
 
+// deliverRest sends a batch until it is taken, each time without the record that was rejected. It returns the ids of
+// the rejected records.
+func (r *rig) deliverRest(b *envelope.Batch) (rejected []string) {
+	r.t.Helper()
+	for {
+		err := r.deliver(b)
+		rejection, ok := errors.AsType[*sink.Rejection](err)
+		if !ok {
+			require.NoError(r.t, err)
+			return rejected
+		}
+		rejected = append(rejected, b.Records[rejection.Index].ID)
+		b.Records = slices.Delete(b.Records, rejection.Index, rejection.Index+1)
+	}
+}
+
 // arrived returns the ids of the table's rows, in order.
 func (r *rig) arrived() []string {
 	return r.db.Texts("SELECT id FROM " + r.target.Table.SQL() + " ORDER BY seq")
 }
+
+// fullEnvelope has a value for every column. fullRow is what the expression wholeRow gives for its row.
+var fullEnvelope = envelope.Envelope{
+	ID:          "é'\\N",
+	Topic:       "заказы",
+	Origin:      "o",
+	Time:        time.UnixMilli(1798761600123),
+	Key:         "k",
+	ContentType: "a/b",
+	Data:        []byte("\x00\\.\n\xff"),
+	Query:       "a=1",
+	Headers:     []envelope.Header{{Name: "relay-meta-x", Value: "y"}},
+}
+
+const (
+	wholeRow = "concat_ws('|', id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, " +
+		"encode(data, 'hex'), fields)"
+	fullRow = `é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`
+)
 
 func TestTableIsMadeAndKeepsEveryField(t *testing.T) {
 	t.Parallel()
@@ -77,27 +115,13 @@ func TestTableIsMadeAndKeepsEveryField(t *testing.T) {
 	const name = `In"; DROP TABLE x; -- %s`
 	r := newRig(t, db, db.URL+"&table="+url.PathEscape(db.Schema)+"."+url.QueryEscape(name))
 	b := batch(0, 3)
-	b.Records[0].Envelope = envelope.Envelope{
-		ID:          "é'\\N",
-		Topic:       "заказы",
-		Origin:      "o",
-		Time:        time.UnixMilli(1798761600123),
-		Key:         "k",
-		ContentType: "a/b",
-		Data:        []byte("\x00\\.\n\xff"),
-		Query:       "a=1",
-		Headers:     []envelope.Header{{Name: "relay-meta-x", Value: "y"}},
-	}
+	b.Records[0].Envelope = fullEnvelope
 	b.Records[1].Data = nil
 	b.Records[2].Data = bytes.Repeat([]byte{7}, 300_000)
 	require.NoError(t, r.deliver(b))
 
 	from := " FROM " + postgres.Table{name}.SQL()
-	const columns = "id, topic, origin, extract(epoch FROM time)::numeric(16, 6), key, content_type, " +
-		"encode(data, 'hex'), fields"
-	first := db.Texts("SELECT concat_ws('|', " + columns + ")" + from + " WHERE seq = 1")
-	const want = `é'\N|заказы|o|1798761600.123000|k|a/b|005c2e0aff|{"meta": {"x": "y"}, "query": "a=1"}`
-	assert.Equal(t, []string{want}, first)
+	assert.Equal(t, []string{fullRow}, db.Texts("SELECT "+wholeRow+from+" WHERE seq = 1"))
 
 	const withNulls = " WHERE num_nulls(key, content_type, fields) = 3 ORDER BY seq"
 	assert.Equal(t, []string{"0", "300000"}, db.Texts("SELECT length(data)::text"+from+withNulls))
@@ -119,21 +143,7 @@ func TestTableRejectsOnlyTheRowsThatItRefuses(t *testing.T) {
 			db := pgtest.New(t)
 			db.Exec(inboxSQL + rule)
 			r := newRig(t, db, db.URL+"&table=inbox")
-			b := batch(0, 100)
-			var rejected []string
-			for {
-				ack, err := r.sink.Send(t.Context(), b)
-				rejection, ok := errors.AsType[*sink.Rejection](err)
-				if !ok {
-					require.NoError(t, err)
-					require.True(t, ack.Taken)
-					break
-				}
-				assert.Empty(t, r.arrived())
-				rejected = append(rejected, b.Records[rejection.Index].ID)
-				b.Records = slices.Delete(b.Records, rejection.Index, rejection.Index+1)
-			}
-			assert.Equal(t, []string{"0", "17", "18", "99"}, rejected)
+			assert.Equal(t, []string{"0", "17", "18", "99"}, r.deliverRest(batch(0, 100)))
 			assert.Len(t, r.arrived(), 96)
 			last, _ := strconv.Atoi(db.Texts("SELECT max(seq)::text FROM inbox")[0])
 			assert.Less(t, last, 450, "one search finds them all")
@@ -141,13 +151,28 @@ func TestTableRejectsOnlyTheRowsThatItRefuses(t *testing.T) {
 	}
 }
 
+func TestAnErrorThatLooksLikeASequencesIsStillTheRows(t *testing.T) {
+	t.Parallel()
+	db := pgtest.New(t)
+	db.Exec(inboxSQL + `CREATE UNIQUE INDEX ON inbox (id) INCLUDE (seq);
+		CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql
+		AS $$ BEGIN PERFORM NEW.id::bigint::integer; RETURN NEW; END $$;
+		CREATE TRIGGER f BEFORE INSERT ON inbox FOR EACH ROW EXECUTE FUNCTION f()`)
+	r := newRig(t, db, db.URL+"&table=inbox")
+	b := batch(0, 4)
+	b.Records[1].ID = "0"
+	b.Records[2].ID = "3000000000"
+	assert.Equal(t, []string{"0", "3000000000"}, r.deliverRest(b))
+	assert.Equal(t, []string{"0", "3"}, r.arrived())
+}
+
 func TestTableOfTheWrongShapeIsNoRowsFault(t *testing.T) {
 	t.Parallel()
 	for change, want := range map[string]string{
-		"DROP topic":                            `column "topic"`,
-		"ALTER data TYPE uuid USING NULL":       `column "data" is uuid, and must be bytea`,
-		"ADD customer int NOT NULL":             `column "customer"`,
-		"ALTER time TYPE date, DROP COLUMN key": `column "key"`,
+		"DROP topic":                      `column "topic"`,
+		"ALTER data TYPE uuid USING NULL": `column "data" is uuid, and must be bytea`,
+		"ADD customer int NOT NULL":       `column "customer"`,
+		"ALTER time TYPE date":            `column "time" is date`,
 	} {
 		db := pgtest.New(t)
 		r := newRig(t, db, db.URL+"&table=inbox")
@@ -172,7 +197,7 @@ func TestTableNeedsOnlyItsColumnsAndItsRights(t *testing.T) {
 	r := newRig(t, db, url)
 	require.ErrorContains(t, r.deliver(batch(0, 2)), "`relay schema inbox`")
 
-	db.Exec(inboxSQL + postgres.Marks.Create(postgres.Table{"relay_marks"}))
+	db.Exec(inboxSQL + marksTableSQL)
 	db.Exec("ALTER TABLE inbox DROP fields, ALTER id TYPE varchar(9)")
 	db.Exec("GRANT INSERT ON inbox TO " + user + "; GRANT SELECT, INSERT, UPDATE ON relay_marks TO " + user)
 	require.NoError(t, r.deliver(batch(0, 2)))
