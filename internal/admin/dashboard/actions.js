@@ -5,34 +5,64 @@ import { dialog, fill, find, setText, showFields } from "./dom.js";
 
 /** @typedef {{text: string, tone: string}} Outcome */
 
-/** @param {string} text @param {string} [warning] @returns {Outcome} */
-export const done = (text, warning) => (warning ? { text: `${text} ${warning}`, tone: "warn" } : { text, tone: "idle" });
+/**
+ * @param {string} text
+ * @param {string} [warning]
+ * @returns {Outcome}
+ */
+export function done(text, warning) {
+  if (warning) {
+    return { text: `${text} ${warning}`, tone: "warn" };
+  }
+  return { text, tone: "idle" };
+}
 
-const gestureMilliseconds = 600, gesturePixels = 8;
+const gestureMilliseconds = 600;
+const gesturePixels = 8;
 
-/** The last click on a button or a link. @type {MouseEvent | undefined} */
+/**
+ * The last click on a button or a link.
+ * @type {MouseEvent | undefined}
+ */
 let last;
 
 // The first click of a double click may move the page, or open or close a dialog. The second click would then hit
 // something else, so it is ignored. The repeats of an Enter key that is held down are ignored too.
-document.addEventListener("click", (event) => {
-  if (last && repeats(event, last)) {
-    event.preventDefault();
-    event.stopPropagation();
-  } else if (event.target instanceof Element && event.target.closest("button, a, summary")) {
-    last = event;
-  }
-}, true);
-document.addEventListener("keydown", (event) => {
-  if (event.repeat && event.key === "Enter") event.preventDefault();
-}, true);
+document.addEventListener(
+  "click",
+  (event) => {
+    if (last && repeats(event, last)) {
+      event.preventDefault();
+      event.stopPropagation();
+    } else if (event.target instanceof Element && event.target.closest("button, a, summary")) {
+      last = event;
+    }
+  },
+  true,
+);
+document.addEventListener(
+  "keydown",
+  (event) => {
+    if (event.repeat && event.key === "Enter") {
+      event.preventDefault();
+    }
+  },
+  true,
+);
 
-/** @param {MouseEvent} click @param {MouseEvent} before */
+/**
+ * @param {MouseEvent} click
+ * @param {MouseEvent} before
+ */
 function repeats(click, before) {
   const soon = click.timeStamp - before.timeStamp < gestureMilliseconds;
   const byKey = click.detail === 0;
-  if (byKey) return soon && click.target === before.target && click.target instanceof Element && click.target.matches("[data-acts]");
-  return (soon || click.detail > 1) && Math.hypot(click.clientX - before.clientX, click.clientY - before.clientY) < gesturePixels;
+  if (byKey) {
+    const onAnAction = click.target instanceof Element && click.target.matches("[data-acts]");
+    return soon && onAnAction && click.target === before.target;
+  }
+  const distance = Math.hypot(click.clientX - before.clientX, click.clientY - before.clientY);
+  return (soon || click.detail > 1) && distance < gesturePixels;
 }
 
 /**
@@ -44,7 +74,9 @@ function repeats(click, before) {
 export function onAction(button, action) {
   button.dataset.acts = "";
   button.onclick = async () => {
-    if (button.ariaBusy === "true" || button.ariaDisabled === "true") return;
+    if (button.ariaBusy === "true" || button.ariaDisabled === "true") {
+      return;
+    }
     button.ariaBusy = "true";
     const outcome = await action().catch(explain);
     button.ariaBusy = null;
@@ -53,7 +85,10 @@ export function onAction(button, action) {
   };
 }
 
-/** @param {Error} error @returns {Outcome} */
+/**
+ * @param {Error} error
+ * @returns {Outcome}
+ */
 function explain(error) {
   const unknown = "The node did not answer, so it is not known whether that was done. Look again when it is back.";
   return { text: error instanceof Silence ? unknown : `The node answered: ${error.message}`, tone: "bad" };
@@ -62,15 +97,22 @@ function explain(error) {
 /** @type {number | undefined} */
 let fading;
 
-/** Shows a short note. A note with the tone "busy" stays until the next note replaces it. @param {Outcome} outcome */
+/**
+ * Shows a short note. A note with the tone "busy" stays until the next note replaces it.
+ * @param {Outcome} outcome
+ */
 export function tell({ text, tone }) {
   const toast = find("#toast");
   // An open dialog covers the rest of the page, so the note goes inside the dialog.
-  (document.querySelector("#details[open]") ?? document.body).append(toast);
+  const parent = document.querySelector("#details[open]") ?? document.body;
+  parent.append(toast);
   toast.dataset.tone = tone;
   setText(toast, text);
   clearTimeout(fading);
-  if (tone !== "busy") fading = setTimeout(() => setText(toast, ""), tone === "idle" ? 6000 : 15_000);
+  if (tone !== "busy") {
+    const shownMilliseconds = tone === "idle" ? 6000 : 15_000;
+    fading = setTimeout(() => setText(toast, ""), shownMilliseconds);
+  }
 }
 
 // A question belongs to the view in which it was asked, so it closes when the view changes.
@@ -84,12 +126,16 @@ addEventListener("hashchange", () => dialog("#confirm").close());
 export function confirmed({ question, covers, consequence, verb, danger }) {
   const box = dialog("#confirm");
   // Refuse a second question while one is open, so that one answer cannot confirm two actions.
-  if (box.open) return Promise.resolve(false);
+  if (box.open) {
+    return Promise.resolve(false);
+  }
   fill(box, { "#question": question, ".consequence": consequence, "[value=yes]": verb });
   showFields(find(".fields", box), covers);
   find("[value=yes]", box).className = danger ? "danger" : "primary";
   // Escape closes the dialog without setting a value, so the previous answer must be cleared.
   box.returnValue = "";
   box.showModal();
-  return new Promise((resolve) => (box.onclose = () => resolve(box.returnValue === "yes")));
+  return new Promise((resolve) => {
+    box.onclose = () => resolve(box.returnValue === "yes");
+  });
 }

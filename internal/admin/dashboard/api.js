@@ -3,13 +3,17 @@
 /** @import { Counts, Filter, Page, Result, Site, Status } from "./types.js" */
 
 const tokenKey = "relay.token";
-const statusMilliseconds = 4000, commandMilliseconds = 8000;
+const statusMilliseconds = 4000;
+const commandMilliseconds = 8000;
 // A count reads every matching message, so it stops at this many.
 const countLimit = 2_000_000;
 
 /** The error for an answer whose status is not 200. */
 export class Refusal extends Error {
-  /** @param {number} status @param {string} detail */
+  /**
+   * @param {number} status
+   * @param {string} detail
+   */
   constructor(status, detail) {
     super(detail.replace(/^(invalid request|not found|not possible now): /, ""));
     this.status = status;
@@ -30,7 +34,10 @@ export const setToken = (token) => sessionStorage.setItem(tokenKey, token);
 
 export const forgetToken = () => sessionStorage.removeItem(tokenKey);
 
-/** For each long request in progress, the function that stops waiting for it. @type {Set<(error: Error) => void>} */
+/**
+ * For each long request in progress, the function that stops waiting for it.
+ * @type {Set<(error: Error) => void>}
+ */
 const waits = new Set();
 
 /** @returns {Promise<Status>} */
@@ -38,26 +45,54 @@ export async function status() {
   try {
     return await call("GET", "status", undefined, AbortSignal.timeout(statusMilliseconds));
   } catch (error) {
-    if (error instanceof Silence) for (const giveUp of waits) giveUp(error);
+    if (error instanceof Silence) {
+      for (const giveUp of waits) {
+        giveUp(error);
+      }
+    }
     throw error;
   }
 }
 
-/** @param {Filter} query @param {AbortSignal} [signal] @returns {Promise<Page>} */
-export const search = (query, signal) => patiently(call("GET", `messages?${new URLSearchParams(query)}`, undefined, signal));
+/**
+ * @param {Filter} query
+ * @param {AbortSignal} [signal]
+ * @returns {Promise<Page>}
+ */
+export function search(query, signal) {
+  return patiently(call("GET", `messages?${new URLSearchParams(query)}`, undefined, signal));
+}
 
-/** @param {Filter} filter @param {AbortSignal} signal @returns {Promise<Counts>} */
-export const counts = (filter, signal) =>
-  patiently(call("GET", `counts?${new URLSearchParams({ ...filter, limit: String(countLimit) })}`, undefined, signal));
+/**
+ * @param {Filter} filter
+ * @param {AbortSignal} signal
+ * @returns {Promise<Counts>}
+ */
+export function counts(filter, signal) {
+  const query = new URLSearchParams({ ...filter, limit: String(countLimit) });
+  return patiently(call("GET", `counts?${query}`, undefined, signal));
+}
 
-/** @param {string} ref @param {AbortSignal} signal */
-export const payload = (ref, signal) =>
-  patiently(request("GET", `payload?${new URLSearchParams({ ref })}`, undefined, signal, (response) => response.arrayBuffer()));
+/**
+ * @param {string} ref
+ * @param {AbortSignal} signal
+ */
+export function payload(ref, signal) {
+  const path = `payload?${new URLSearchParams({ ref })}`;
+  return patiently(request("GET", path, undefined, signal, (response) => response.arrayBuffer()));
+}
 
 /** @returns {Promise<Site[]>} */
-export const sites = async () => (await patiently(call("GET", "sites"))).sites;
+export async function sites() {
+  const answer = await patiently(call("GET", "sites"));
+  return answer.sites;
+}
 
-/** @param {string} name @param {boolean} discard @returns {Promise<Result>} */
+/**
+ * @param {string} name
+ * @param {boolean} discard
+ * @returns {Promise<Result>}
+ */
 export const forget = (name, discard) => patiently(call("POST", "forget", { name, discard }));
 
 /**
@@ -66,28 +101,47 @@ export const forget = (name, discard) => patiently(call("POST", "forget", { name
  */
 const at = (name) => (name ? `destinations/${encodeURIComponent(name)}/` : "");
 
-/** @param {string} name @param {boolean} enabled */
+/**
+ * @param {string} name
+ * @param {boolean} enabled
+ */
 export const setRetry = (name, enabled) => command("PUT", `${at(name)}retry`, { enabled });
 
 /** @param {string} name */
 export const retryNow = (name) => command("POST", `${at(name)}retry/now`);
 
-/** @param {string} name @param {boolean} paused */
+/**
+ * @param {string} name
+ * @param {boolean} paused
+ */
 export const setPaused = (name, paused) => command("POST", at(name) + (paused ? "pause" : "resume"));
 
-/** @param {string} name @returns {Promise<Result>} */
+/**
+ * @param {string} name
+ * @returns {Promise<Result>}
+ */
 export const resend = (name) => command("POST", `${at(name)}resend`);
 
-/** @param {"replay" | "discard"} action @param {object} selection @returns {Promise<Result>} */
+/**
+ * @param {"replay" | "discard"} action
+ * @param {object} selection
+ * @returns {Promise<Result>}
+ */
 export const dead = (action, selection) => patiently(call("POST", `dead/${action}`, selection));
 
-/** @param {string} method @param {string} path @param {object} [body] */
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {object} [body]
+ */
 const command = (method, path, body) => call(method, path, body, AbortSignal.timeout(commandMilliseconds));
 
 /**
  * Waits for a request that can take long, such as a replay, for as long as the node still answers status requests.
  * It never cancels the request, because that would stop a replay halfway.
- * @template T @param {Promise<T>} answer @returns {Promise<T>}
+ * @template T
+ * @param {Promise<T>} answer
+ * @returns {Promise<T>}
  */
 function patiently(answer) {
   return new Promise((resolve, reject) => {
@@ -96,7 +150,12 @@ function patiently(answer) {
   });
 }
 
-/** @param {string} method @param {string} path @param {object} [body] @param {AbortSignal} [signal] */
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {object} [body]
+ * @param {AbortSignal} [signal]
+ */
 const call = (method, path, body, signal) => request(method, path, body, signal, (response) => response.json());
 
 /**
@@ -108,16 +167,23 @@ const call = (method, path, body, signal) => request(method, path, body, signal,
  * @param {(response: Response) => Promise<T>} read
  */
 async function request(method, path, body, signal, read) {
-  const headers = new Headers(hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(tokenKey)}` } : {});
+  const headers = new Headers();
+  if (hasToken()) {
+    headers.set("Authorization", `Bearer ${sessionStorage.getItem(tokenKey)}`);
+  }
   let response;
   try {
     response = await fetch(`v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
-    if (response.ok) return await read(response);
+    if (response.ok) {
+      return await read(response);
+    }
   } catch {
     throw new Silence();
   }
   const problem = await response.json().catch(() => ({}));
   // A status from 502 up without relay's own detail comes from a proxy that got no answer from the node.
-  if (problem.detail === undefined && response.status >= 502) throw new Silence();
+  if (problem.detail === undefined && response.status >= 502) {
+    throw new Silence();
+  }
   throw new Refusal(response.status, problem.detail ?? `HTTP ${response.status}`);
 }

@@ -12,16 +12,30 @@ import { moment } from "./time.js";
 
 /** @param {Status} status */
 export function showDestinations(status) {
-  showList(find("#destinations"), "destination", status.destinations, (d) => d.name, (card, d) => {
-    card.dataset.tone = toneOf(d);
-    setPill(find(".state", card), stateOf(d), toneOf(d));
-    fill(card, { ".name": d.name, ".target": [d.kind, d.target, d.carrier && `by ${d.carrier}`].filter(Boolean).join(" · ") });
-    showControls(card, d);
-    showTrouble(card, d, status);
-    showFigures(card, d, status);
-    showMeters(card, d, status);
-  });
+  showList(
+    find("#destinations"),
+    "destination",
+    status.destinations,
+    (d) => d.name,
+    (card, d) => showCard(card, d, status),
+  );
   countDown();
+}
+
+/**
+ * @param {HTMLElement} card
+ * @param {Destination} d
+ * @param {Status} status
+ */
+function showCard(card, d, status) {
+  card.dataset.tone = toneOf(d);
+  setPill(find(".state", card), stateOf(d), toneOf(d));
+  const target = [d.kind, d.target, d.carrier && `by ${d.carrier}`].filter(Boolean);
+  fill(card, { ".name": d.name, ".target": target.join(" · ") });
+  showControls(card, d);
+  showTrouble(card, d, status);
+  showFigures(card, d, status);
+  showMeters(card, d, status);
 }
 
 /**
@@ -29,21 +43,38 @@ export function showDestinations(status) {
  * @param {Destination} d
  */
 function stateOf(d) {
-  if (d.state !== "ready") return d.state;
-  return d.full ? "full" : d.refuses_everything ? "refusing" : toneOf(d) === "warn" ? "in trouble" : d.state;
+  if (d.state !== "ready") {
+    return d.state;
+  }
+  if (d.full) {
+    return "full";
+  }
+  if (d.refuses_everything) {
+    return "refusing";
+  }
+  return toneOf(d) === "warn" ? "in trouble" : d.state;
 }
 
 /** @param {Destination} d */
 function toneOf(d) {
-  if (d.full || d.refuses_everything || d.state === "held") return "bad";
-  if (d.stuck || d.receive?.last_error) return "warn";
+  if (d.full || d.refuses_everything || d.state === "held") {
+    return "bad";
+  }
+  if (d.stuck || d.receive?.last_error) {
+    return "warn";
+  }
   return d.state === "ready" ? tone(d.state) : "idle";
 }
 
-/** @param {HTMLElement} card @param {Destination} d */
+/**
+ * @param {HTMLElement} card
+ * @param {Destination} d
+ */
 function showControls(card, d) {
-  const paused = d.state === "paused", verb = paused ? "Resume" : "Pause";
-  const pause = find(".pause", card), retry = find(".switch", card);
+  const paused = d.state === "paused";
+  const verb = paused ? "Resume" : "Pause";
+  const pause = find(".pause", card);
+  const retry = find(".switch", card);
   setText(pause, verb);
   pause.ariaLabel = `${verb} ${d.name}`;
   onAction(pause, () => setPaused(d.name, !paused));
@@ -53,7 +84,11 @@ function showControls(card, d) {
   find(".retry-off", card).hidden = d.retry_enabled;
 }
 
-/** @param {HTMLElement} card @param {Destination} d @param {Status} status */
+/**
+ * @param {HTMLElement} card
+ * @param {Destination} d
+ * @param {Status} status
+ */
 function showTrouble(card, d, status) {
   const renewal = awaitsBudget(d) ? d.budget?.renews_at : undefined;
   const detail = d.last_error || (d.condition.holds || renewal ? "" : d.condition.detail);
@@ -67,7 +102,9 @@ function showTrouble(card, d, status) {
   setProse(find(".next-step", card), d.next_step ?? "", d.name, status);
 
   // A waiting destination makes no attempt on a timer, so it has no countdown.
-  const next = find(".next", card), waiting = d.state === "waiting" && !renewal, at = renewal ?? d.next_attempt_at;
+  const next = find(".next", card);
+  const waiting = d.state === "waiting" && !renewal;
+  const at = renewal ?? d.next_attempt_at;
   next.hidden = waiting ? d.pending === 0 || d.condition.holds : at === null;
   // Measure the wait by the node's clock, because the browser's clock may differ.
   const due = performance.now() + Date.parse(at ?? status.time) - Date.parse(status.time);
@@ -77,13 +114,22 @@ function showTrouble(card, d, status) {
 export function countDown() {
   for (const next of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(".next"))) {
     const seconds = Math.ceil((Number(next.dataset.due) - performance.now()) / 1000);
-    setText(find(".countdown", next), !next.dataset.due ? "when the cause is gone" : seconds > 0 ? `in ${duration(seconds)}` : "now");
+    let text = "when the cause is gone";
+    if (next.dataset.due) {
+      text = seconds > 0 ? `in ${duration(seconds)}` : "now";
+    }
+    setText(find(".countdown", next), text);
   }
 }
 
-/** @param {HTMLElement} card @param {Destination} d @param {Status} status */
+/**
+ * @param {HTMLElement} card
+ * @param {Destination} d
+ * @param {Status} status
+ */
 function showFigures(card, d, status) {
-  const { inbox, sites, receive } = d, link = d.kind === "relay" || sites !== undefined;
+  const { inbox, sites, receive } = d;
+  const link = d.kind === "relay" || sites !== undefined;
   const sinceFetch = inbox?.last_fetch && ago(inbox.last_fetch, status.time);
   showFields(find(".figures", card), [
     ["Connected", sites && `${count(sites.connected)} of ${count(sites.count)}`],
@@ -103,17 +149,37 @@ function showFigures(card, d, status) {
     ["Receiving", receive && (receive.connected > 0 ? `on ${plural(receive.connected, "stream")}` : "no")],
   ]);
   const awaited = sites?.awaited ? `Messages await ${plural(sites.awaited, "site")}` : "";
-  setLink(find(".to-fleet", card), sites ? awaited || "Sites" : "", href("fleet", awaited ? { state: "awaited" } : {}));
-  setLink(find(".to-dead", card), d.dead > 0 ? `Dead letters (${bytes(d.dead_bytes)})` : "", href("dead", { destination: d.name }));
+  const toFleet = sites ? awaited || "Sites" : "";
+  setLink(find(".to-fleet", card), toFleet, href("fleet", awaited ? { state: "awaited" } : {}));
+  const toDead = d.dead > 0 ? `Dead letters (${bytes(d.dead_bytes)})` : "";
+  setLink(find(".to-dead", card), toDead, href("dead", { destination: d.name }));
 }
 
-/** @param {HTMLElement} card @param {Destination} d @param {Status} status */
+/**
+ * @param {HTMLElement} card
+ * @param {Destination} d
+ * @param {Status} status
+ */
 function showMeters(card, d, { storage }) {
   const meters = [{ name: "Room", used: d.stored_bytes, of: storage.max_bytes, note: "of storage" }];
-  if (d.max_pending_bytes > 0) meters.push({ name: "Backlog", used: d.pending_bytes + d.dead_bytes, of: d.max_pending_bytes, note: "allowed" });
-  if (d.budget) meters.push({ name: "Budget", used: d.budget.bytes - d.budget.left_bytes, of: d.budget.bytes, note: `until ${moment(d.budget.renews_at).slice(0, -3)}` });
-  showList(find(".meters", card), "meter", meters, ({ name }) => name, (item, { name, used, of, note }) => {
-    fill(item, { ".name": name, ".amount": `${bytes(used)} of ${bytes(of)} ${note}` });
-    /** @type {HTMLMeterElement} */ (find("meter", item)).value = of > 0 ? used / of : 0;
-  });
+  if (d.max_pending_bytes > 0) {
+    const used = d.pending_bytes + d.dead_bytes;
+    meters.push({ name: "Backlog", used, of: d.max_pending_bytes, note: "allowed" });
+  }
+  if (d.budget) {
+    const used = d.budget.bytes - d.budget.left_bytes;
+    const renewalToTheMinute = moment(d.budget.renews_at).slice(0, -3);
+    meters.push({ name: "Budget", used, of: d.budget.bytes, note: `until ${renewalToTheMinute}` });
+  }
+  showList(find(".meters", card), "meter", meters, (meter) => meter.name, showMeter);
+}
+
+/**
+ * @param {HTMLElement} item
+ * @param {{name: string, used: number, of: number, note: string}} meter
+ */
+function showMeter(item, { name, used, of, note }) {
+  fill(item, { ".name": name, ".amount": `${bytes(used)} of ${bytes(of)} ${note}` });
+  const bar = /** @type {HTMLMeterElement} */ (find("meter", item));
+  bar.value = of > 0 ? used / of : 0;
 }

@@ -10,31 +10,48 @@ import { href, replace, route } from "./route.js";
 
 /** @typedef {{name: string, state: string, awaited: boolean, site?: Site, origin?: Origin}} Member */
 
-const pageSize = 100, refreshMilliseconds = 1500;
+const pageSize = 100;
+const refreshMilliseconds = 1500;
 const states = ["silent", "away", "never heard", "revoked", "connected", "active", "quiet"];
 const natural = new Intl.Collator("en", { numeric: true });
 
-const root = find("#fleet"), form = /** @type {HTMLFormElement} */ (find("form", root));
+const root = find("#fleet");
+const form = /** @type {HTMLFormElement} */ (find("form", root));
 /** @type {Status} */
 let status;
 /** @type {Site[] | undefined} */
 let sites;
-let wanted = pageSize, problem = "", acted = false;
+let wanted = pageSize;
+let problem = "";
+let acted = false;
 
 const reader = new Reader(async () => {
   try {
-    [sites, problem] = [await api.sites(), ""];
+    sites = await api.sites();
+    problem = "";
   } catch (error) {
-    problem = `Cannot read the sites. ${sentence(/** @type {Error} */ (error).message)} `;
+    const { message } = /** @type {Error} */ (error);
+    problem = `Cannot read the sites. ${sentence(message)} `;
   }
-  if (route().view === "fleet") show(route().params);
+  if (route().view === "fleet") {
+    show(route().params);
+  }
 });
 
-document.addEventListener("acted", () => (acted = true));
+document.addEventListener("acted", () => {
+  acted = true;
+});
 form.addEventListener("submit", (event) => event.preventDefault());
 form.oninput = () => {
   wanted = pageSize;
-  replace(href("fleet", Object.fromEntries([...new FormData(form)].flatMap(([name, value]) => (value ? [[name, String(value)]] : [])))));
+  /** @type {Filter} */
+  const filter = {};
+  for (const [name, value] of new FormData(form)) {
+    if (value) {
+      filter[name] = String(value);
+    }
+  }
+  replace(href("fleet", filter));
 };
 find(".more", root).onclick = () => {
   wanted += pageSize;
@@ -42,7 +59,10 @@ find(".more", root).onclick = () => {
   find(`tbody tr:nth-child(${wanted - pageSize + 1}) a`, root).focus();
 };
 
-/** @param {Status} latest @param {Filter} filter */
+/**
+ * @param {Status} latest
+ * @param {Filter} filter
+ */
 export function showFleet(latest, filter) {
   status = latest;
   reader.poll("", refreshMilliseconds, acted || sites === undefined);
@@ -53,25 +73,74 @@ export function showFleet(latest, filter) {
 /** @param {Filter} filter */
 function show({ name = "", state = "" }) {
   for (const [field, value] of Object.entries({ name, state })) {
-    if (form.querySelector(`[name=${field}]:focus`) === null) /** @type {HTMLInputElement} */ (find(`[name=${field}]`, form)).value = value;
+    const input = /** @type {HTMLInputElement} */ (find(`[name=${field}]`, form));
+    if (!input.matches(":focus")) {
+      input.value = value;
+    }
   }
-  const all = sites ? members(sites, status.origins) : [], part = name.trim().toLowerCase();
-  const fitting = all.filter((m) => m.name.toLowerCase().includes(part) && (state === "awaited" ? m.awaited : ["", m.state].includes(state)));
-  const tally = states.flatMap((s) => (all.some((m) => m.state === s) ? [`${count(all.filter((m) => m.state === s).length)} ${s}`] : []));
-  const fit = fitting.length < all.length ? ` ${count(fitting.length)} of them ${fitting.length === 1 ? "fits" : "fit"} the filter.` : "";
-  fill(root, { h2: sites ? title(sites.length, all.length - sites.length) : "Fleet", ".note": problem + (all.length > 0 ? `${tally.join(", ")}.${fit}` : "") });
+  const all = sites ? members(sites, status.origins) : [];
+  const part = name.trim().toLowerCase();
+  const fitting = all.filter((m) => m.name.toLowerCase().includes(part) && fitsState(m, state));
+  fill(root, {
+    h2: sites ? title(sites.length, all.length - sites.length) : "Fleet",
+    ".note": problem + tally(all, fitting.length),
+  });
   find("table", root).hidden = fitting.length === 0;
   find(".more", root).hidden = fitting.length <= wanted;
 
-  const focused = document.activeElement, at = root.contains(focused) ? focused?.closest("tr")?.sectionRowIndex : undefined;
+  const focused = document.activeElement;
+  const at = root.contains(focused) ? focused?.closest("tr")?.sectionRowIndex : undefined;
   showList(find("tbody", root), "member-row", fitting.slice(0, wanted), (m) => m.name, showMember);
   // If the row with the focus was removed, move the focus to the row that is now in its place.
-  if (at !== undefined && !focused?.isConnected) (find(`tbody tr:nth-child(${Math.min(at + 1, fitting.length)}) a`, root) ?? find("h2", root)).focus();
+  if (at !== undefined && !focused?.isConnected) {
+    const link = find(`tbody tr:nth-child(${Math.min(at + 1, fitting.length)}) a`, root);
+    const successor = link ?? find("h2", root);
+    successor.focus();
+  }
 }
 
-/** @param {number} invited @param {number} others */
+/**
+ * @param {Member} member
+ * @param {string} state  the filter's state; empty for any
+ */
+function fitsState(member, state) {
+  if (state === "awaited") {
+    return member.awaited;
+  }
+  return state === "" || state === member.state;
+}
+
+/**
+ * Says how many members are in each state, and how many fit the filter.
+ * @param {Member[]} all
+ * @param {number} fitting
+ */
+function tally(all, fitting) {
+  if (all.length === 0) {
+    return "";
+  }
+  const parts = [];
+  for (const state of states) {
+    const n = all.filter((m) => m.state === state).length;
+    if (n > 0) {
+      parts.push(`${count(n)} ${state}`);
+    }
+  }
+  const text = `${parts.join(", ")}.`;
+  if (fitting === all.length) {
+    return text;
+  }
+  return `${text} ${count(fitting)} of them ${fitting === 1 ? "fits" : "fit"} the filter.`;
+}
+
+/**
+ * @param {number} invited
+ * @param {number} others
+ */
 function title(invited, others) {
-  if (invited === 0) return others === 0 ? "No site is invited, and no relay has sent here" : plural(others, "origin");
+  if (invited === 0) {
+    return others === 0 ? "No site is invited, and no relay has sent here" : plural(others, "origin");
+  }
   return plural(invited, "site") + (others > 0 ? ` and ${plural(others, "other origin")}` : "");
 }
 
@@ -82,63 +151,150 @@ function title(invited, others) {
  * @returns {Member[]}
  */
 function members(invited, origins) {
-  const siteOf = new Map(invited.map((s) => [s.name, s])), originOf = new Map(origins.map((o) => [o.name, o]));
-  /** @param {Member} m */
-  const rank = (m) => (m.state === "silent" ? 0 : hasDead(m) ? 1 : m.awaited ? 2 : 3);
-  return [...new Set([...siteOf.keys(), ...originOf.keys()])].map((name) => {
-    const site = siteOf.get(name), origin = originOf.get(name);
-    return { name, site, origin, state: stateOf(site, origin), awaited: site !== undefined && !site.connected && site.pending + site.forwarded > 0 };
-  }).sort((a, b) => rank(a) - rank(b) || natural.compare(a.name, b.name));
+  const siteOf = new Map(invited.map((s) => [s.name, s]));
+  const originOf = new Map(origins.map((o) => [o.name, o]));
+  const names = new Set([...siteOf.keys(), ...originOf.keys()]);
+  const all = [...names].map((name) => {
+    const site = siteOf.get(name);
+    const origin = originOf.get(name);
+    const awaited = site !== undefined && !site.connected && site.pending + site.forwarded > 0;
+    return { name, site, origin, state: stateOf(site, origin), awaited };
+  });
+  return all.sort((a, b) => rank(a) - rank(b) || natural.compare(a.name, b.name));
+}
+
+/**
+ * Returns a lower number for a member that needs attention sooner.
+ * @param {Member} member
+ */
+function rank(member) {
+  if (member.state === "silent") {
+    return 0;
+  }
+  if (hasDead(member)) {
+    return 1;
+  }
+  return member.awaited ? 2 : 3;
 }
 
 /** @param {Member} member */
 const hasDead = ({ site }) => site !== undefined && site.dead + site.remote_dead > 0;
 
-/** @param {Site | undefined} site @param {Origin | undefined} origin */
+/**
+ * @param {Site | undefined} site
+ * @param {Origin | undefined} origin
+ */
 function stateOf(site, origin) {
-  if (site && !site.invited) return "revoked";
-  if (site?.connected && origin?.state !== "silent") return "connected";
-  if (site?.last_heard === null) return "never heard";
-  return site?.receive?.length && origin?.state !== "silent" ? "away" : origin?.state ?? "quiet";
+  if (site && !site.invited) {
+    return "revoked";
+  }
+  if (site?.connected && origin?.state !== "silent") {
+    return "connected";
+  }
+  if (site?.last_heard === null) {
+    return "never heard";
+  }
+  if (site?.receive?.length && origin?.state !== "silent") {
+    return "away";
+  }
+  return origin?.state ?? "quiet";
 }
 
-/** @param {HTMLElement} row @param {Member} member */
+/**
+ * @param {HTMLElement} row
+ * @param {Member} member
+ */
 function showMember(row, member) {
-  const { name, state, site, origin } = member, heard = site?.last_heard ?? origin?.last_heard, offset = origin?.clock_offset_seconds ?? 0;
+  const { name, state, site, origin } = member;
+  const heard = site?.last_heard ?? origin?.last_heard;
+  const offset = origin?.clock_offset_seconds ?? 0;
   const queued = site?.destinations?.length ? site : undefined;
   setLink(find(".name", row), name, href("search", { origin: name }));
-  setPill(find(".state", row), state, (member.awaited || hasDead(member)) && state !== "silent" ? "warn" : tone(state));
+  const troubled = (member.awaited || hasDead(member)) && state !== "silent";
+  setPill(find(".state", row), state, troubled ? "warn" : tone(state));
   fill(row, {
     ".cause": (site?.connected && site.cause) || "",
     ".heard": heard ? ago(heard, status.time) : "never",
     ".heartbeat": origin?.heartbeat_seconds ? `heartbeat ${duration(origin.heartbeat_seconds)}` : "",
-    ".clock": offset === 0 ? "" : `its clock is ${duration(Math.abs(offset))} ${offset > 0 ? "ahead" : "behind"}`,
+    ".clock": aboutClock(offset),
     ".backlog": heard ? count(site?.backlog ?? origin?.backlog ?? 0) : "–",
     ".delivered": queued ? count(queued.delivered) : "–",
   });
-  setLink(find(".pending", row), queued ? count(queued.pending) : "–", href("search", { site: name, state: "pending" }));
-  if (!queued?.pending) find(".pending", row).removeAttribute("href");
-  const unsettled = site?.forwarded ? `${count(site.forwarded)} forwarded${site.remote_dead ? `, ${count(site.remote_dead)} dead there` : ""}` : "";
+  const pending = queued ? count(queued.pending) : "–";
+  setLink(find(".pending", row), pending, href("search", { site: name, state: "pending" }));
+  if (!queued?.pending) {
+    find(".pending", row).removeAttribute("href");
+  }
+  let unsettled = "";
+  if (site?.forwarded) {
+    unsettled = `${count(site.forwarded)} forwarded`;
+    if (site.remote_dead) {
+      unsettled += `, ${count(site.remote_dead)} dead there`;
+    }
+  }
   setLink(find(".forwarded", row), unsettled, href("search", { site: name, state: "forwarded" }));
   setLink(find(".dead", row), site?.dead ? plural(site.dead, "dead letter") : "", href("dead", { site: name }));
   find(".forget", row).ariaLabel = `Forget ${name}`;
   onAction(find(".forget", row), () => forget(name));
 }
 
+/** @param {number} offset  how many seconds a member's clock is ahead of this node's */
+function aboutClock(offset) {
+  if (offset === 0) {
+    return "";
+  }
+  const direction = offset > 0 ? "ahead" : "behind";
+  return `its clock is ${duration(Math.abs(offset))} ${direction}`;
+}
+
 /** @param {string} name */
 async function forget(name) {
-  const site = (await api.sites()).find((s) => s.name === name), held = site ? site.pending + site.forwarded + site.dead : 0;
+  const site = await readSite(name);
+  const held = heldFor(site);
+  /** @type {[string, string][]} */
+  const covers = [];
+  if (site && held > 0) {
+    covers.push(["pending", count(site.pending)]);
+    covers.push(["forwarded", count(site.forwarded)]);
+    covers.push(["dead", count(site.dead)]);
+  }
   const asked = await confirmed({
     question: held > 0 ? `Forget ${name}, and discard ${plural(held, "message")} for it?` : `Forget ${name}?`,
-    covers: site && held > 0 ? [["pending", count(site.pending)], ["forwarded", count(site.forwarded)], ["dead", count(site.dead)]] : [],
-    consequence: site ? "Its invite stops working, and no more messages are kept for it." : "It leaves this list, until it sends again.",
+    covers,
+    consequence: site
+      ? "Its invite stops working, and no more messages are kept for it."
+      : "It leaves this list, until it sends again.",
     verb: held > 0 ? "Forget and discard" : "Forget",
     danger: true,
   });
-  if (!asked) return done("Nothing was changed.");
+  if (!asked) {
+    return done("Nothing was changed.");
+  }
   // If no message was waiting, discard is not set, so the node refuses if a message has arrived since.
-  const now = held > 0 ? (await api.sites()).find((s) => s.name === name) : undefined;
-  if (now && now.pending + now.forwarded + now.dead > held) return done("Nothing was changed.", `More messages have come for ${name}. Look again.`);
+  if (held > 0) {
+    const now = await readSite(name);
+    if (heldFor(now) > held) {
+      return done("Nothing was changed.", `More messages have come for ${name}. Look again.`);
+    }
+  }
   const { count: discarded } = await api.forget(name, held > 0);
-  return done(`Forgot ${name}${discarded > 0 ? `, and discarded ${plural(discarded, "message")}` : ""}.`);
+  if (discarded > 0) {
+    return done(`Forgot ${name}, and discarded ${plural(discarded, "message")}.`);
+  }
+  return done(`Forgot ${name}.`);
 }
+
+/**
+ * Asks the node for one site's current state.
+ * @param {string} name
+ */
+async function readSite(name) {
+  const all = await api.sites();
+  return all.find((site) => site.name === name);
+}
+
+/**
+ * Counts the messages that the node keeps for a site.
+ * @param {Site | undefined} site
+ */
+const heldFor = (site) => (site ? site.pending + site.forwarded + site.dead : 0);

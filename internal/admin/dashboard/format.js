@@ -5,10 +5,16 @@
 /** @param {number} n */
 export const count = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 10 ? 1 : 0 });
 
-/** Gives a large number in few characters, such as "1.2M". @param {number} n */
+/**
+ * Gives a large number in few characters, such as "1.2M".
+ * @param {number} n
+ */
 export const brief = (n) => (n < 1000 ? count(n) : n.toLocaleString("en", { notation: "compact" }));
 
-/** @param {number} n @param {string} noun */
+/**
+ * @param {number} n
+ * @param {string} noun
+ */
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 /** @param {number} n */
@@ -18,19 +24,34 @@ export function bytes(n) {
   return `${count(n / 1024 ** power)} ${units[power]}`;
 }
 
-/** Formats a length of time in its two largest units, such as "3m 20s". @param {number} seconds */
+/**
+ * Formats a length of time in its two largest units, such as "3m 20s".
+ * @param {number} seconds
+ */
 export function duration(seconds) {
   const s = Math.max(0, Math.round(seconds));
   const amounts = [s / 86400, (s / 3600) % 24, (s / 60) % 60, s % 60].map(Math.floor);
   const first = amounts.findIndex((n) => n > 0);
-  return amounts.flatMap((n, i) => (n > 0 && i <= first + 1 ? [n + "dhms"[i]] : [])).join(" ") || "0s";
+  const parts = amounts.flatMap((n, i) => (n > 0 && i <= first + 1 ? [n + "dhms"[i]] : []));
+  return parts.join(" ") || "0s";
 }
 
-/** @param {string} time @param {string} now  by the same clock */
+/**
+ * @param {string} time
+ * @param {string} now  by the same clock
+ */
 export const ago = (time, now) => `${duration((Date.parse(now) - Date.parse(time)) / 1000)} ago`;
 
-/** Names where a message goes. @param {Message} m */
-export const whereTo = ({ destination, site }) => (site ? `${site} (${destination})` : destination || "no destination");
+/**
+ * Names where a message goes.
+ * @param {Message} m
+ */
+export function whereTo({ destination, site }) {
+  if (site) {
+    return `${site} (${destination})`;
+  }
+  return destination || "no destination";
+}
 
 /** @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
@@ -43,12 +64,24 @@ export const sentence = (text) => capital(text).replace(/\.?$/, ".");
  * @param {{name: string}[]} things
  * @param {string} noun
  */
-export const names = (things, noun) => (things.length > 2 ? plural(things.length, noun) : things.map((thing) => thing.name).join(" and "));
+export function names(things, noun) {
+  if (things.length > 2) {
+    return plural(things.length, noun);
+  }
+  return things.map((thing) => thing.name).join(" and ");
+}
 
-/** Gives the colour of a state of a destination, a message or a site. @param {string} state */
+/**
+ * Gives the colour of a state of a destination, a message or a site.
+ * @param {string} state
+ */
 export function tone(state) {
-  if (["ready", "delivered", "active", "connected"].includes(state)) return "good";
-  if (["backoff", "waiting", "retrying"].includes(state)) return "warn";
+  if (["ready", "delivered", "active", "connected"].includes(state)) {
+    return "good";
+  }
+  if (["backoff", "waiting", "retrying"].includes(state)) {
+    return "warn";
+  }
   return ["held", "dead", "silent"].includes(state) ? "bad" : "idle";
 }
 
@@ -69,8 +102,17 @@ const reasons = {
 /** @param {string} name */
 export const reason = (name) => reasons[name] ?? name;
 
-/** Says why a message is in its state, if there is more to say. @param {Message} m */
+/**
+ * Says why a message is in its state, if there is more to say.
+ * @param {Message} m
+ */
 export function why({ state, reason: name, remote }) {
-  if (state === "gone") return "Discarded, or delivered and freed";
-  return remote ? `At the far end: ${remote.state}${remote.reason ? `. ${reason(remote.reason)}` : ""}` : reason(name);
+  if (state === "gone") {
+    return "Discarded, or delivered and freed";
+  }
+  if (!remote) {
+    return reason(name);
+  }
+  const there = `At the far end: ${remote.state}`;
+  return remote.reason ? `${there}. ${reason(remote.reason)}` : there;
 }

@@ -23,13 +23,18 @@ export class MessageList {
   /** @type {((status: Status, atOnce: boolean) => void) | undefined} */
   #poll;
 
-  /** @param {string} view @param {Filter} fixed  the part of the filter that the view always has */
+  /**
+   * @param {string} view
+   * @param {Filter} fixed  the part of the filter that the view always has
+   */
   constructor(view, fixed) {
     this.#view = view;
     this.#fixed = fixed;
     find(`#${view}`).append(this.#root);
     find(".groups", this.#root).toggleAttribute("open", matchMedia("(min-width: 68rem)").matches);
-    document.addEventListener("acted", () => (this.#acted = true));
+    document.addEventListener("acted", () => {
+      this.#acted = true;
+    });
   }
 
   /**
@@ -42,7 +47,9 @@ export class MessageList {
     this.#stop = new AbortController();
     this.#poll = undefined;
     this.#root.hidden = params === undefined || Object.keys({ ...params, ...this.#fixed }).length === 0;
-    if (params === undefined || this.#root.hidden) return;
+    if (params === undefined || this.#root.hidden) {
+      return;
+    }
     this.#begin(filterOf(params), this.#stop.signal);
     this.#acted = true;
     this.follow(status);
@@ -54,21 +61,33 @@ export class MessageList {
     this.#acted = false;
   }
 
-  /** @param {Filter} given @param {AbortSignal} signal */
+  /**
+   * @param {Filter} given
+   * @param {AbortSignal} signal
+   */
   #begin(given, signal) {
-    const root = this.#root, filter = { ...given, ...this.#fixed }, noun = this.#fixed.state ? "dead letter" : "message";
+    const root = this.#root;
+    const filter = { ...given, ...this.#fixed };
+    const noun = this.#fixed.state ? "dead letter" : "message";
     // The focused element is about to be removed, so move the focus to the heading.
-    if (root.contains(document.activeElement)) find("h2", root).focus({ preventScroll: true });
+    if (root.contains(document.activeElement)) {
+      find("h2", root).focus({ preventScroll: true });
+    }
     const rows = new Rows(root, filter, signal);
     /** @type {Status} */
     let latest;
     // total is the count of matches. missed is how many of them left the list before their page was read.
-    let total = 0, missed = 0;
+    let total = 0;
+    let missed = 0;
     /** @param {string} text */
-    const note = (text) => signal.aborted || setText(find(".note", root), text);
+    const note = (text) => {
+      if (!signal.aborted) {
+        setText(find(".note", root), text);
+      }
+    };
     /** @param {Error} error */
-    const failed = (error) => void note(`Cannot search. ${sentence(error.message)}`);
-    const shown = () => void note(rows.size > 0 ? aboutRows(rows, missed) : whyNone(given, noun, latest));
+    const failed = (error) => note(`Cannot search. ${sentence(error.message)}`);
+    const shown = () => note(rows.size > 0 ? aboutRows(rows, missed) : whyNone(given, noun, latest));
 
     setText(find("h2", root), `Counting ${noun}s…`);
     note("Searching…");
@@ -76,63 +95,114 @@ export class MessageList {
     showGroups(root, this.#view, given, []);
     find("header .actions", root).classList.add("reserved");
     offerGroup(root, filter, () => document.dispatchEvent(new Event("reload")));
-    find(".more", root).onclick = () => rows.more().then((link) => {
+    /** @param {HTMLElement | null} link  the link of the first new row */
+    const added = (link) => {
       link?.focus();
       missed = rows.complete ? total - rows.size : 0;
       // If any messages were missed, count again.
       this.#acted ||= missed > 0;
       shown();
-    }, failed);
+    };
+    find(".more", root).onclick = () => rows.more().then(added, failed);
 
     const table = new Reader(() => rows.refresh().then(shown, failed));
     // A count reads every match. The total of all dead letters needs no count, because status has it.
     const allDead = Boolean(this.#fixed.state) && Object.keys(given).length === 0;
     /** @param {Counts} found */
-    const counted = ({ count: all, more, groups }) => {
-      const dead = groups.find((g) => g.field === "state")?.values.find((group) => group.value === "dead")?.count ?? 0;
-      total = all;
-      // A message has a row for each destination and site.
-      const spread = !this.#fixed.state && groups.some((g) => ["destination", "site"].includes(g.field) && g.values.length > 1);
-      if (!allDead) this.#showTotal(`${more ? "Over " : ""}${spread ? `${count(all)} deliveries` : plural(all, noun)}`, dead > 0, dead < all ? "the dead" : "these");
-      showGroups(root, this.#view, given, groups.filter((g) => !this.#fixed[g.field]));
+    const counted = (found) => {
+      if (signal.aborted) {
+        return;
+      }
+      total = found.count;
+      if (!allDead) {
+        this.#showCounts(found, noun);
+      }
+      const groups = found.groups.filter((g) => !this.#fixed[g.field]);
+      showGroups(root, this.#view, given, groups);
     };
-    const counts = new Reader(() => api.counts(filter, signal).then(
-      (found) => void (signal.aborted || counted(found)),
-      () => void (signal.aborted || allDead || setText(find("h2", root), "No count")),
-    ));
+    const notCounted = () => {
+      if (!signal.aborted && !allDead) {
+        setText(find("h2", root), "No count");
+      }
+    };
+    const counts = new Reader(() => api.counts(filter, signal).then(counted, notCounted));
     this.#poll = (status, atOnce) => {
-      const state = JSON.stringify([status.dead, status.destinations.map((d) => [d.pending, d.delivered, d.retrying, d.forwarded])]);
+      const figures = status.destinations.map((d) => [d.pending, d.delivered, d.retrying, d.forwarded]);
+      const state = JSON.stringify([status.dead, figures]);
       latest = status;
-      if (allDead) this.#showTotal(plural(status.dead, noun), status.dead > 0, "all");
+      if (allDead) {
+        this.#showTotal(plural(status.dead, noun), status.dead > 0, "all");
+      }
       table.poll(state, staleMilliseconds, atOnce);
       counts.poll(this.#fixed.state ? String(status.dead) : state, 6 * staleMilliseconds, atOnce);
     };
   }
 
-  /** @param {string} title @param {boolean} anyDead @param {string} which  of them the buttons act on */
+  /**
+   * @param {Counts} found
+   * @param {string} noun
+   */
+  #showCounts({ count: all, more, groups }, noun) {
+    const states = groups.find((g) => g.field === "state")?.values ?? [];
+    const dead = states.find((group) => group.value === "dead")?.count ?? 0;
+    // A message has a row for each destination and site.
+    const spread = groups.some((g) => ["destination", "site"].includes(g.field) && g.values.length > 1);
+    const amount = spread && !this.#fixed.state ? `${count(all)} deliveries` : plural(all, noun);
+    this.#showTotal(more ? `Over ${amount}` : amount, dead > 0, dead < all ? "the dead" : "these");
+  }
+
+  /**
+   * @param {string} title
+   * @param {boolean} anyDead
+   * @param {string} which  of them the buttons act on
+   */
   #showTotal(title, anyDead, which) {
     fill(this.#root, { h2: title, ".replay-all": `Replay ${which}…`, ".discard-all": `Discard ${which}…` });
-    if (anyDead) find("header .actions", this.#root).classList.remove("reserved");
+    if (anyDead) {
+      find("header .actions", this.#root).classList.remove("reserved");
+    }
   }
 }
 
-/** @param {Rows} rows @param {number} missed */
+/**
+ * @param {Rows} rows
+ * @param {number} missed
+ */
 function aboutRows({ size, changed }, missed) {
-  return [
-    `${count(size)} shown, oldest first. Times are in ${zone}.`,
-    changed > 0 && `The count at the top leaves out ${count(changed)} whose state has changed since.`,
-    missed > 0 && `Another ${count(missed)} changed state, or passed storage.retain, before they were shown.`,
-  ].filter(Boolean).join(" ");
+  let text = `${count(size)} shown, oldest first. Times are in ${zone}.`;
+  if (changed > 0) {
+    text += ` The count at the top leaves out ${count(changed)} whose state has changed since.`;
+  }
+  if (missed > 0) {
+    text += ` Another ${count(missed)} changed state, or passed storage.retain, before they were shown.`;
+  }
+  return text;
 }
 
-/** @param {Filter} filter @param {string} noun @param {Status} status */
+/**
+ * @param {Filter} filter
+ * @param {string} noun
+ * @param {Status} status
+ */
 function whyNone(filter, noun, { accepted, dead, storage }) {
-  const asked = describe(filter).map(([field, value]) => `${field} “${value}”`).join(" and ");
-  if (noun !== "message") return dead === 0 || !asked ? "None. A message that relay gives up on is kept here." : `No dead letter has ${asked}.`;
-  if (accepted === 0) return "This node has not accepted any message yet.";
-  return [
-    asked ? `No message here has ${asked}.` : "This node holds no message now.",
-    (filter.id || filter.key || filter.origin || filter.site || filter.topic) && "A name must match whole, in the same case; only a topic may use *.",
-    ["", "delivered"].includes(filter.state ?? "") && `A delivered message is kept for ${duration(storage.retain_seconds)}, and may be gone.`,
-  ].filter(Boolean).join(" ");
+  const asked = describe(filter)
+    .map(([field, value]) => `${field} “${value}”`)
+    .join(" and ");
+  if (noun !== "message") {
+    if (dead === 0 || !asked) {
+      return "None. A message that relay gives up on is kept here.";
+    }
+    return `No dead letter has ${asked}.`;
+  }
+  if (accepted === 0) {
+    return "This node has not accepted any message yet.";
+  }
+  let text = asked ? `No message here has ${asked}.` : "This node holds no message now.";
+  if (filter.id || filter.key || filter.origin || filter.site || filter.topic) {
+    text += " A name must match whole, in the same case; only a topic may use *.";
+  }
+  if (!filter.state || filter.state === "delivered") {
+    text += ` A delivered message is kept for ${duration(storage.retain_seconds)}, and may be gone.`;
+  }
+  return text;
 }

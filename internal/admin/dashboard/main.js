@@ -24,13 +24,16 @@ const charts = new Charts();
 const lists = { dead: new MessageList("dead", { state: "dead" }), search: new MessageList("search", {}) };
 /** @type {Status | undefined} */
 let latest;
-let heardAt = 0, shown = "";
+let heardAt = 0;
+let shown = "";
 
 async function run() {
   for (;;) {
     const pause = new AbortController();
     const woken = new Promise((resolve) => {
-      for (const name of ["acted", "visibilitychange"]) document.addEventListener(name, resolve, { signal: pause.signal });
+      for (const name of ["acted", "visibilitychange"]) {
+        document.addEventListener(name, resolve, { signal: pause.signal });
+      }
     });
     await poll();
     await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, pollMilliseconds))]);
@@ -43,13 +46,16 @@ async function poll() {
   try {
     status = await api.status();
   } catch (error) {
-    if (!(error instanceof api.Refusal && error.status === 401)) return showUnreachable(error);
+    if (!(error instanceof api.Refusal && error.status === 401)) {
+      return showUnreachable(error);
+    }
     showStale("");
     shown = "";
     await askForToken();
     return poll();
   }
-  [latest, heardAt] = [status, Date.now()];
+  latest = status;
+  heardAt = Date.now();
   showStale("");
   showFrame(status);
   charts.add(status);
@@ -58,12 +64,19 @@ async function poll() {
   refreshDetails();
 }
 
-/** Shows the parts of the page that every view shares. @param {Status} status */
+/**
+ * Shows the parts of the page that every view shares.
+ * @param {Status} status
+ */
 function showFrame(status) {
   document.body.dataset.session = status.read_only ? "read" : "full";
+  const about = [status.role, `relay ${status.version}`, `up ${duration(status.uptime_seconds)}`];
+  if (status.read_only) {
+    about.push("read-only");
+  }
   fill(document, {
     "#name": status.name,
-    "#about": `${status.role} · relay ${status.version} · up ${duration(status.uptime_seconds)}${status.read_only ? " · read-only" : ""}`,
+    "#about": about.join(" · "),
     "#dead-count": status.dead > 0 ? brief(status.dead) : "",
   });
   find("#change-token").hidden = !api.hasToken();
@@ -74,21 +87,34 @@ function showFrame(status) {
 }
 
 function showView() {
-  if (latest === undefined) return;
-  const { view, params, open } = route(), address = JSON.stringify([view, params]);
+  if (latest === undefined) {
+    return;
+  }
+  const { view, params, open } = route();
+  const address = JSON.stringify([view, params]);
   for (const name of views) {
     find(`#${name}`).hidden = name !== view;
     find(`#to-${name}`).ariaCurrent = name === view ? "page" : null;
   }
-  if (view === "overview") showOverview(latest);
-  if (view === "fleet") showFleet(latest, params);
+  if (view === "overview") {
+    showOverview(latest);
+  }
+  if (view === "fleet") {
+    showFleet(latest, params);
+  }
   if (address !== shown) {
     shown = address;
-    if (view === "search") showSearchForm(params);
-    for (const [name, list] of Object.entries(lists)) list?.show(name === view ? params : undefined, latest);
+    if (view === "search") {
+      showSearchForm(params);
+    }
+    for (const [name, list] of Object.entries(lists)) {
+      list?.show(name === view ? params : undefined, latest);
+    }
     // The link that the user followed may now be hidden with its view. If so, move the focus to this view's tab.
     setTimeout(() => {
-      if (!open && document.activeElement?.checkVisibility() === false) find(`#to-${view}`).focus();
+      if (!open && document.activeElement?.checkVisibility() === false) {
+        find(`#to-${view}`).focus();
+      }
     });
   }
   showDetails(open);
@@ -96,9 +122,14 @@ function showView() {
 
 /** @param {unknown} error */
 function showUnreachable(error) {
-  const cause = error instanceof api.Refusal ? `The answer was: ${error.message}.` : "It is stopped or hung, or the network to it is down.";
+  let cause = "It is stopped or hung, or the network to it is down.";
+  if (error instanceof api.Refusal) {
+    cause = `The answer was: ${error.message}.`;
+  }
   const age = heardAt > 0 ? ` This page is as it was at ${moment(heardAt)}.` : "";
-  if (latest === undefined) document.body.dataset.session = "none";
+  if (latest === undefined) {
+    document.body.dataset.session = "none";
+  }
   showStale(`Cannot reach this node.${age}`);
   showSummary({ tone: "bad", headline: "Cannot reach this node", subline: `${cause} This page keeps trying.` });
 }
@@ -121,7 +152,11 @@ document.addEventListener("reload", () => {
   showView();
 });
 for (const link of document.querySelectorAll("nav a")) {
-  link.addEventListener("click", () => link.getAttribute("href") === location.hash && document.dispatchEvent(new Event("reload")));
+  link.addEventListener("click", () => {
+    if (link.getAttribute("href") === location.hash) {
+      document.dispatchEvent(new Event("reload"));
+    }
+  });
 }
 find("#change-token").onclick = () => {
   api.forgetToken();

@@ -13,12 +13,26 @@ const namedOrigins = 5;
 /** @param {Status} status */
 export function showOverview(status) {
   const { storage, dedupe, sources = [] } = status;
-  const warnings = [...(dedupe?.last_error ? [`Dedupe is failing, so sinks wait: ${dedupe.last_error}`] : []), ...status.warnings]
-    .filter((text) => !status.destinations.some((d) => repeatsCard(text, d)));
-  showList(find("#warnings"), "notice", warnings, (_, i) => String(i), (item, text) => setProse(item, text, "", status));
+  const warnings = status.warnings.filter((text) => !status.destinations.some((d) => repeatsCard(text, d)));
+  if (dedupe?.last_error) {
+    warnings.unshift(`Dedupe is failing, so sinks wait: ${dedupe.last_error}`);
+  }
+  showList(
+    find("#warnings"),
+    "notice",
+    warnings,
+    (_, i) => String(i),
+    (item, text) => setProse(item, text, "", status),
+  );
   showSilent(status);
   showDestinations(status);
-  showList(find("#sources"), "source", sources, (source) => source.name, (card, source) => showSource(card, source, status));
+  showList(
+    find("#sources"),
+    "source",
+    sources,
+    (source) => source.name,
+    (card, source) => showSource(card, source, status),
+  );
   showFields(find("#totals"), [
     ["Accepted", count(status.accepted)],
     ["Duplicates dropped", count(status.duplicates)],
@@ -39,22 +53,38 @@ function repeatsCard(warning, d) {
 
 /** @param {Status} status */
 function showSilent({ origins }) {
-  const silent = origins.filter((o) => o.state === "silent").map((o) => o.name), rest = silent.length - namedOrigins;
+  const silent = origins.filter((o) => o.state === "silent").map((o) => o.name);
+  const rest = silent.length - namedOrigins;
   find("#silent").hidden = silent.length === 0;
-  setContent(find("#silent"), silent.join(), () => [
-    "Silent for three heartbeats or more: ",
-    ...silent.slice(0, namedOrigins).flatMap((name, i) => [i > 0 ? ", " : "", linkTo(name, href("fleet", { name }))]),
-    ...(rest > 0 ? [", and ", linkTo(plural(rest, "other"), href("fleet", { state: "silent" }))] : []),
-    ".",
-  ]);
+  setContent(find("#silent"), silent.join(), () => {
+    /** @type {(Node | string)[]} */
+    const parts = ["Silent for three heartbeats or more: "];
+    for (const [i, name] of silent.slice(0, namedOrigins).entries()) {
+      if (i > 0) {
+        parts.push(", ");
+      }
+      parts.push(linkTo(name, href("fleet", { name })));
+    }
+    if (rest > 0) {
+      parts.push(", and ", linkTo(plural(rest, "other"), href("fleet", { state: "silent" })));
+    }
+    return [...parts, "."];
+  });
 }
 
-/** @param {HTMLElement} card @param {Source} source @param {Status} status */
+/**
+ * @param {HTMLElement} card
+ * @param {Source} source
+ * @param {Status} status
+ */
 function showSource(card, source, status) {
   card.dataset.tone = sourceStuck(source) ? "warn" : tone(source.state);
   setPill(find(".state", card), source.state, card.dataset.tone);
   fill(card, { ".name": source.name, ".target": source.target, ".cause": source.cause ?? "" });
   setProse(find(".next-step", card), source.next_step ?? "", "", status);
   find(".trouble", card).hidden = !source.cause;
-  showFields(find(".figures", card), [["Rows taken", count(source.accepted)], ["Too large to take", source.oversized > 0 && count(source.oversized)]]);
+  showFields(find(".figures", card), [
+    ["Rows taken", count(source.accepted)],
+    ["Too large to take", source.oversized > 0 && count(source.oversized)],
+  ]);
 }

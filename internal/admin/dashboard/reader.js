@@ -23,13 +23,22 @@ export class Reader {
    * @param {boolean} atOnce
    */
   async poll(state, maxAge, atOnce) {
-    const began = performance.now(), age = began - this.#endedAt;
+    const began = performance.now();
+    const age = began - this.#endedAt;
     // Remember the request, because a read that is in progress may have begun before the change.
     this.#urgent ||= atOnce;
-    if (this.#busy || (!this.#urgent && (age < restFactor * this.#took || (state === this.#seen && age < maxAge)))) return;
-    [this.#busy, this.#urgent, this.#seen] = [true, false, state];
+    const resting = age < restFactor * this.#took;
+    const fresh = state === this.#seen && age < maxAge;
+    const due = this.#urgent || (!resting && !fresh);
+    if (this.#busy || !due) {
+      return;
+    }
+    this.#busy = true;
+    this.#urgent = false;
+    this.#seen = state;
     await this.#read();
-    [this.#busy, this.#endedAt] = [false, performance.now()];
+    this.#busy = false;
+    this.#endedAt = performance.now();
     this.#took = this.#endedAt - began;
   }
 }

@@ -13,16 +13,26 @@ export function route() {
   return { view: views.find((view) => path === `#/${view}`) ?? "overview", params, open };
 }
 
-/** @param {string} view @param {Filter} params */
+/**
+ * @param {string} view
+ * @param {Filter} params
+ */
 export function href(view, params = {}) {
   const query = String(new URLSearchParams(params));
-  return `#/${view === "overview" ? "" : view}${query && "?"}${query}`;
+  const path = view === "overview" ? "#/" : `#/${view}`;
+  return query ? `${path}?${query}` : path;
 }
 
-/** Returns the address that opens a message's dialog over the current view. @param {string} ref */
+/**
+ * Returns the address that opens a message's dialog over the current view.
+ * @param {string} ref
+ */
 export const messageHref = (ref) => href(route().view, { ...route().params, open: ref });
 
-/** Changes the address without adding an entry to the browser's history. @param {string} address */
+/**
+ * Changes the address without adding an entry to the browser's history.
+ * @param {string} address
+ */
 export function replace(address) {
   history.replaceState(history.state, "", address);
   dispatchEvent(new HashChangeEvent("hashchange"));

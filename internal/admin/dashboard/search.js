@@ -12,15 +12,24 @@ setText(find(".zone", form), `Times are in ${zone}, as in 2027-01-31 09:30, or h
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  const typed = inputs.map(({ name, value }) => [name, ["since", "before"].includes(name) ? withOffset(value.trim()) : value.trim()]);
-  const given = Object.entries({ ...route().params, ...Object.fromEntries(typed) }).filter(([, value]) => value);
+  const params = { ...route().params };
+  for (const { name, value } of inputs) {
+    const isTime = name === "since" || name === "before";
+    params[name] = isTime ? withOffset(value.trim()) : value.trim();
+  }
+  const given = Object.entries(params).filter(([, value]) => value);
   // An address with no parameter starts no search, so an empty form adds an empty "state".
   const address = href("search", given.length > 0 ? Object.fromEntries(given) : { state: "" });
-  if (address === location.hash) document.dispatchEvent(new Event("reload"));
-  else location.hash = address;
+  if (address === location.hash) {
+    document.dispatchEvent(new Event("reload"));
+  } else {
+    location.hash = address;
+  }
 });
 
 /** @param {Filter} params */
 export function showSearchForm(params) {
-  for (const input of inputs) input.value = params[input.name] ?? "";
+  for (const input of inputs) {
+    input.value = params[input.name] ?? "";
+  }
 }

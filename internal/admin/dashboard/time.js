@@ -3,15 +3,21 @@
 /** @param {number} n */
 const two = (n) => String(n).padStart(2, "0");
 
-/** Gives a time such as "2027-01-31 09:30:00". @param {string | number} time */
+/**
+ * Gives a time such as "2027-01-31 09:30:00".
+ * @param {string | number} time
+ */
 export function moment(time) {
   const t = new Date(time);
-  return `${t.getFullYear()}-${two(t.getMonth() + 1)}-${two(t.getDate())} ${two(t.getHours())}:${two(t.getMinutes())}:${two(t.getSeconds())}`;
+  const date = `${t.getFullYear()}-${two(t.getMonth() + 1)}-${two(t.getDate())}`;
+  const clock = `${two(t.getHours())}:${two(t.getMinutes())}:${two(t.getSeconds())}`;
+  return `${date} ${clock}`;
 }
 
 /** @param {Date} time */
 function offset(time) {
-  const east = -time.getTimezoneOffset(), minutes = Math.abs(east);
+  const east = -time.getTimezoneOffset();
+  const minutes = Math.abs(east);
   return `${east < 0 ? "-" : "+"}${two(Math.floor(minutes / 60))}:${two(minutes % 60)}`;
 }
 
@@ -23,7 +29,9 @@ export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
  * @param {string} text
  */
 export function withOffset(text) {
-  const [, date, hour = "0", rest = ":00"] = /^(\d{4}-\d\d-\d\d)(?:[ T]+(\d\d?)(:\d\d(?::\d\d)?))?$/.exec(text) ?? [];
-  const clock = two(Number(hour)) + rest, time = new Date(`${date}T${clock}`);
+  const dateAndTime = /^(\d{4}-\d\d-\d\d)(?:[ T]+(\d\d?)(:\d\d(?::\d\d)?))?$/;
+  const [, date, hour = "0", rest = ":00"] = dateAndTime.exec(text) ?? [];
+  const clock = two(Number(hour)) + rest;
+  const time = new Date(`${date}T${clock}`);
   return Number.isNaN(time.getTime()) || !date ? text : `${date} ${clock}${offset(time)}`;
 }

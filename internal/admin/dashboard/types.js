@@ -95,8 +95,27 @@
  * @property {string} [cause]
  */
 
-/** @typedef {{name: string, target: string, state: string, cause?: string, next_step?: string, accepted: number, oversized: number}} Source */
-/** @typedef {{name: string, state: string, last_heard: string, backlog: number, heartbeat_seconds: number, clock_offset_seconds: number}} Origin */
+/**
+ * @typedef {object} Source
+ * @property {string} name
+ * @property {string} target
+ * @property {string} state
+ * @property {string} [cause]
+ * @property {string} [next_step]
+ * @property {number} accepted
+ * @property {number} oversized
+ */
+
+/**
+ * @typedef {object} Origin
+ * @property {string} name
+ * @property {string} state
+ * @property {string} last_heard
+ * @property {number} backlog
+ * @property {number} heartbeat_seconds
+ * @property {number} clock_offset_seconds
+ */
+
 /** @typedef {{time: string, status: number, reply?: string, error?: string}} Attempt */
 /** @typedef {{messages: Message[], next: string}} Page */
 /** @typedef {{field: string, values: {value: string, count: number}[], other: number}} Grouping */
