@@ -40,7 +40,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Every message to {{ $labels.destination }} becomes a dead letter"
-          description: "`relay status` on {{ $labels.instance }} shows the webhook's reply. Fix the cause, then run `relay dead replay`."
+          description: "`relay status` on {{ $labels.instance }} shows the sink's answer. Fix the cause, then run `relay dead replay`."
 
       # Delivered messages also take room, but are dropped when it is needed.
       - alert: RelayStorageNearlyFull

@@ -113,7 +113,7 @@ func retrySummary(s api.Status) string {
 	return summary
 }
 
-// refusals adds a headline if the node refuses new messages, and a headline for each webhook that refuses every
+// refusals adds a headline if the node refuses new messages, and a headline for each sink that refuses every
 // message.
 func (p page) refusals(s api.Status) {
 	var full []string

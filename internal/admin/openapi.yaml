@@ -417,7 +417,7 @@ components:
         dead_bytes: {type: integer, description: "The dead letters' payloads, which count toward max_pending_bytes."}
         stored_bytes: {type: integer, description: "The room that its backlog, parked messages, dead letters and index take. A message that waits for several destinations counts for each."}
         full: {type: string, description: "Why new messages for it get a 503, and what to do. Absent if they do not."}
-        refuses_everything: {type: boolean, description: "The webhook turns every message into a dead letter. Its reply is in cause."}
+        refuses_everything: {type: boolean, description: "The webhook or table turns every message into a dead letter. Its answer is in cause."}
         oldest_pending_seconds: {type: number}
         failures: {type: integer, description: In a row.}
         next_attempt_at: {type: [string, "null"], format: date-time}

@@ -94,7 +94,7 @@ type Destination struct {
 	// Full is set while the node refuses new messages for this destination with HTTP 503. It gives the reason, and how
 	// to fix the problem.
 	Full string `json:"full,omitempty"`
-	// RefusesEverything is set while the destination's webhook refuses every message, so that each message becomes a
+	// RefusesEverything is set while the destination's sink refuses every message, so that each message becomes a
 	// dead letter.
 	RefusesEverything bool `json:"refuses_everything"`
 

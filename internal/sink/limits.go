@@ -17,6 +17,10 @@ const (
 	// extra wait: 10,000 bytes get at most 10 s more.
 	SlowestByte = time.Millisecond
 
+	// RefusalsToReport is how many messages in a row a sink must refuse before the status says that it refuses every
+	// message.
+	RefusalsToReport = 10
+
 	// maxKeptBuffer is the capacity of the largest buffer that a sink keeps between batches.
 	maxKeptBuffer = 8 << 20
 )

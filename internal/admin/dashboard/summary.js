@@ -51,7 +51,7 @@ function refusals(status) {
     };
   }
   if (refusing.length > 0) {
-    const subline = "Each one becomes a dead letter. The webhook's answer is below.";
+    const subline = "Each one becomes a dead letter. The sink's answer is below.";
     return { tone: "bad", headline: `Every message to ${names(refusing, "destination")} is refused`, subline };
   }
 }

@@ -84,7 +84,7 @@ func (s snapshot) destination(d api.Destination) {
 		"Room that a destination's backlog, parked messages, dead letters and index take.", float64(d.StoredBytes))
 	s.gauge("relay_destination_full", "1 while new messages for a destination get a 503.", flag(d.Full != ""))
 	s.gauge("relay_destination_refuses_everything",
-		"1 while a webhook turns every message into a dead letter.", flag(d.RefusesEverything))
+		"1 while a sink turns every message into a dead letter.", flag(d.RefusesEverything))
 	s.gauge("relay_consecutive_failures", "Failed sends since the last one that worked.", float64(d.Failures))
 	s.gauge("relay_condition_holds", "1 while a destination's checks pass.", flag(d.Condition.Holds))
 	s.counter("relay_delivered_total", "Messages delivered.", float64(d.Delivered))

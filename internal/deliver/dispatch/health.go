@@ -21,9 +21,6 @@ const (
 	trialEvery = time.Second
 	// roundTime is how long a round (a series of test calls to a failing destination) may keep starting new calls.
 	roundTime = 2 * time.Second
-	// refusalsToReport is how many messages in a row the destination must refuse before the status says that it refuses
-	// every message.
-	refusalsToReport = 10
 )
 
 // health decides whether a failed call is the fault of the whole destination, or of one message.
@@ -207,9 +204,9 @@ func (d *Dispatcher) Streak() int {
 }
 
 // RefusesAll returns the latest refusal and the number of refusals, if the destination has refused at least
-// refusalsToReport messages since its last delivery. Otherwise count is zero.
+// sink.RefusalsToReport messages since its last delivery. Otherwise count is zero.
 func (d *Dispatcher) RefusesAll() (r sink.Reply, count int) {
-	if d.refusals < refusalsToReport {
+	if d.refusals < sink.RefusalsToReport {
 		return r, 0
 	}
 	return d.refusal, d.refusals

@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/retry"
 )
@@ -17,7 +18,8 @@ import (
 // noticeable is how long messages must have waited before the status reports a cause for the wait.
 const noticeable = 2 * time.Second
 
-const refusalsStep = "If a proxy or a setting is the cause, correct it, and run `relay dead replay --reason refused`."
+const refusalsStep = "If a proxy, a setting or a table's rule is the cause, correct it, " +
+	"and run `relay dead replay --reason refused`."
 
 // describe returns a destination's status: its counts, its state, and why its messages are not moving.
 func (s *Snapshot) describe(d *Destination) api.Destination {
@@ -39,10 +41,14 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	out.Link = d.describeLink()
 
 	calls := d.Dispatcher
-	out.RefusesEverything = calls != nil && calls.Refusals > 0 && out.Dead > 0
+	refused, refusal := d.refusedInARow()
+	out.RefusesEverything = refused > 0 && out.Dead > 0
 	failing := out.Retrying > 0 || out.RefusesEverything
 	if failing && calls != nil && calls.LastError != nil && out.LastError == "" {
 		out.LastError = calls.LastError.Error()
+	}
+	if out.RefusesEverything && out.LastError == "" {
+		out.LastError = refusal.Err.Error()
 	}
 	if calls != nil {
 		out.Inbox = calls.Inbox
@@ -119,10 +125,19 @@ func (d *Destination) explainBackoff(out *api.Destination) {
 	}
 }
 
-// refusals returns a sentence about a webhook that refuses every message, with the webhook's latest answer.
+// refusedInARow returns how many messages in a row the sink has refused, and its latest answer. The count is zero if
+// it is too low to report.
+func (d *Destination) refusedInARow() (count int, latest sink.Reply) {
+	if d.Dispatcher != nil {
+		return d.Dispatcher.Refusals, d.Dispatcher.Refusal
+	}
+	return d.Sender.Refusals, sink.Reply{Err: d.Sender.Refusal}
+}
+
+// refusals returns a sentence about a sink that refuses every message, with the sink's latest answer.
 func (d *Destination) refusals() string {
-	r := &d.Dispatcher.Refusal
-	text := fmt.Sprintf("The last %d messages all became dead letters: %v", d.Dispatcher.Refusals, r.Err)
+	count, r := d.refusedInARow()
+	text := fmt.Sprintf("The last %d messages all became dead letters: %v", count, r.Err)
 	if reply := strings.Join(strings.Fields(r.Body), " "); reply != "" {
 		text += fmt.Sprintf(", with the reply %.200q", reply)
 	}
@@ -165,7 +180,7 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	case d.Dispatcher != nil && d.Dispatcher.NoRoom != nil && out.Pending > 0:
 		d.explainNoRoom(out)
 	case out.RefusesEverything:
-		out.Cause = "The webhook refuses everything. " + d.refusals()
+		out.Cause = "The sink refuses everything. " + d.refusals()
 		out.NextStep = refusalsStep
 	case out.Inbox != nil && out.Pending > 0:
 		s.explainInbox(d, out)

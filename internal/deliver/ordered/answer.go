@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/transport"
@@ -91,6 +92,7 @@ func (s *Sender) Answered(x *Exchange) Result {
 		return Result{Outcome: InStep}
 	}
 
+	s.refusals = 0
 	s.size.succeeded(x.Batch, alone, took, x.Ended)
 	s.lane.acknowledged(x.Ack.Receiver, x.Request.From, x.Request.To.Position)
 	return Result{Outcome: Acknowledge}
@@ -139,6 +141,10 @@ func (s *Sender) failed(x *Exchange) Result {
 	}
 	if r, ok := errors.AsType[*sink.Rejection](x.Err); ok && r.Index < len(b.Records) {
 		s.rejected = &rejection{b.Records[r.Index].Mark.Position - 1, queue.DeadLetter(r.Reason, r.Error())}
+		if r.Index == 0 && r.Reason == api.Refused { // otherwise the sink would take the messages before this one
+			s.refusals++
+			s.refusal = r
+		}
 		return Result{Outcome: Reread, Err: x.Err}
 	}
 

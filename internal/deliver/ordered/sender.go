@@ -57,6 +57,9 @@ type Sender struct {
 	// asksFirst is set from the refusal of a single message as too large until the receiver's next answer. While it is
 	// set, the sender asks for the mark before it sends.
 	asksFirst bool
+
+	refusals int   // how many messages in a row the sink has refused
+	refusal  error // the sink's error for the last of those messages
 }
 
 // A rejection is a record that must become a dead letter.
@@ -237,6 +240,10 @@ type Trouble struct {
 	// Missed is the error of the last query for the mark that was made with nothing to send. It is nil if the receiver
 	// has answered since.
 	Missed error
+	// Refusals is how many messages in a row the sink has refused, or zero if they are too few to report. Refusal is
+	// the sink's error for the last of them.
+	Refusals int
+	Refusal  error
 }
 
 // Trouble returns what has gone wrong lately.
@@ -244,6 +251,10 @@ func (s *Sender) Trouble() Trouble {
 	t := Trouble{Doubt: s.doubt, FailedTo: s.failedTo, Missed: s.missed}
 	if s.failedAlone > firstBatchBytes {
 		t.TooLarge = s.failedAlone
+	}
+	if s.refusals >= sink.RefusalsToReport {
+		t.Refusals = s.refusals
+		t.Refusal = s.refusal
 	}
 	return t
 }

@@ -56,9 +56,11 @@ func (r *sinkReceiver) Answered(*envelope.Ack)                       {}
 func (r *sinkReceiver) Acknowledged(*queue.Batch)                    {}
 
 // Inform makes the sender periodically ask an idle sink for its mark, to detect lost messages. It does so only if this
-// kind of sink can lose messages, and the journal still has messages that could be sent again.
+// kind of sink can lose messages, and the journal still has messages that could be sent again. After a failed query
+// it goes on asking, because only an answer ends the status's warning.
 func (r *sinkReceiver) Inform(at *ordered.Situation) {
-	if r.dest.Spec.Traits().MayLose && r.lane.Reaches(r.dest.Node.Dir.Messages.First()) {
+	canResend := r.dest.Spec.Traits().MayLose && r.lane.Reaches(r.dest.Node.Dir.Messages.First())
+	if canResend || r.sender.core.Trouble().Missed != nil {
 		at.AskEvery = r.dest.Spec.Checks.Interval
 	}
 }

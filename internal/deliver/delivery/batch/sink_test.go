@@ -29,6 +29,7 @@ type table struct {
 	rows        []row
 	batches     int // how many batches the table has stored
 	down        bool
+	refuses     func(id string) bool // nil if the table takes every row
 	losesAnswer bool // if set, the table stores the next batch, but its answer is lost
 }
 
@@ -69,6 +70,11 @@ func (s *table) write(b *envelope.Batch) (envelope.Ack, error) {
 	ack.Taken = b.Follows(ack.Receiver, ack.Previous)
 	if !ack.Taken || b.Empty() {
 		return ack, nil
+	}
+	for i := range b.Records {
+		if s.refuses != nil && s.refuses(b.Records[i].ID) {
+			return envelope.Ack{}, &sink.Rejection{Index: i, Reason: api.Refused, Err: errors.New("a constraint")}
+		}
 	}
 	s.batches++
 	for i := range b.Records {
@@ -182,6 +188,39 @@ func TestAnIdleSinkThatLosesRowsIsSentThemAgain(t *testing.T) {
 		to.change(func() { to.rows = slices.Clip(to.rows[:2]) })
 		assert.EqualValues(t, 5, r.After(time.Minute).Delivered)
 		assert.Equal(t, r.Sent, to.ids())
+	})
+}
+
+func TestTheWarningOfAnIdleSinkEndsAfterAnOutageThatOutlastsRetention(t *testing.T) {
+	withTable(t, func(s *driver.Spec) { s.Checks.Interval = time.Minute }, func(r *enginetest.Rig, to *table) {
+		r.AcceptEach(5, 10)
+		r.After(time.Second)
+		to.change(func() { to.down = true })
+		assert.Contains(t, r.After(3*time.Hour).Cause, "the table is down")
+
+		to.change(func() { to.down = false })
+		d := r.After(2 * time.Minute)
+		assert.Empty(t, d.Cause)
+		assert.Empty(t, d.LastError)
+	})
+}
+
+func TestStatusSaysWhenASinkRefusesEverything(t *testing.T) {
+	withTable(t, nil, func(r *enginetest.Rig, to *table) {
+		to.change(func() { to.refuses = func(id string) bool { return id != "good" } })
+		r.AcceptEach(9, 10)
+		assert.False(t, r.After(time.Minute).RefusesEverything, "nine in a row")
+
+		r.AcceptEach(1, 10)
+		d := r.After(time.Minute)
+		assert.True(t, d.RefusesEverything)
+		assert.Contains(t, d.Cause, "The last 10 messages all became dead letters: a constraint")
+		assert.Contains(t, d.LastError, "a constraint")
+
+		r.Accept(envelope.Envelope{ID: "good"})
+		d = r.After(time.Minute)
+		assert.False(t, d.RefusesEverything)
+		assert.Empty(t, d.Cause)
 	})
 }
 
