@@ -40,6 +40,9 @@ type Claim struct {
 	// original position plus one, or zero if the record was not requeued. A stored claim that names the original
 	// position counts as this record's own claim.
 	Home uint64
+	// Seizes is set if this node must not wait for another node that has claimed the message and not delivered it. The
+	// claim is then taken over at once, as if that node were dead. Both nodes may deliver the message.
+	Seizes bool
 
 	// asSent is the content hash computed from the payload's exact bytes. The first release of relay stored that hash
 	// in its claims, so it must still match. It differs from Token.Fingerprint only for JSON with line breaks, or with

@@ -155,7 +155,7 @@ func (r *Redis) resolve(ctx context.Context, open []collision, mine func(Token) 
 		switch {
 		case held && owner.delivered(holder.Position):
 			*c.verdict = Duplicate
-		case held && owner.alive:
+		case held && owner.alive && !c.Seizes:
 			waiting = append(waiting, c)
 		default:
 			abandoned = append(abandoned, c)
@@ -191,8 +191,8 @@ func (r *Redis) readHolders(ctx context.Context, open []collision) error {
 	return err
 }
 
-// takeOver replaces claims that no live node will deliver with this node's claims. It replaces a claim only if the key
-// still has the value that readHolders read. It returns the collisions whose keys have changed.
+// takeOver replaces claims that this node does not wait for with this node's claims. It replaces a claim only if the
+// key still has the value that readHolders read. It returns the collisions whose keys have changed.
 func (r *Redis) takeOver(ctx context.Context, abandoned []collision) (lost []collision, err error) {
 	pipe := r.client.Pipeline()
 	replies := make([]*redis.Cmd, len(abandoned))

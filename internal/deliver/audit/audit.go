@@ -30,6 +30,7 @@ type Backlog struct {
 // may use it.
 type Auditor struct {
 	dir     *storage.Dir
+	ledgers *forward.Set
 	deduper *deduper.Deduper
 	log     *slog.Logger
 
@@ -38,11 +39,11 @@ type Auditor struct {
 }
 
 // New returns an auditor. Call it before dedupe checks any message.
-func New(dir *storage.Dir, d *deduper.Deduper, log *slog.Logger) *Auditor {
+func New(dir *storage.Dir, ledgers *forward.Set, d *deduper.Deduper, log *slog.Logger) *Auditor {
 	if dir.Messages.RecoveredPastDamage() {
 		dir.Receipts.LoseUnaliasedDuplicates()
 	}
-	return &Auditor{dir: dir, deduper: d, log: log}
+	return &Auditor{dir: dir, ledgers: ledgers, deduper: d, log: log}
 }
 
 // Run brings the receipts up to date. backlogs must have every backlog of the node. Run may have to read all of them,

@@ -54,10 +54,8 @@ func (a *Auditor) findFirstCopies(
 	ctx context.Context, backlogs []Backlog, claims *positions.Bitmap,
 ) (*positions.Map, error) {
 	f := &firstCopies{claims: claims, states: &positions.Map{}}
-	forwards := map[string]bool{} // by queue name: true for a link or a site, and false for a sink
 	for _, b := range backlogs {
 		q := b.Ledger.Queue()
-		forwards[q.Name()] = !b.Sink
 		if q.Routes().Shared != "" { // A site's messages have not been through dedupe.
 			continue
 		}
@@ -67,12 +65,11 @@ func (a *Auditor) findFirstCopies(
 			verdicts = a.deduper.Verdicts(q.Name())
 		}
 		view := b.Ledger.Snapshot(verdicts)
-		if b.Sink {
-			if err := f.findInPlace(ctx, q.Routes(), view); err != nil {
-				return nil, err
-			}
+		sinkTo := a.ledgers.SinkTo(q.Name())
+		if err := f.findInPlace(ctx, q.Routes(), view, sinkTo); err != nil {
+			return nil, err
 		}
-		if err := f.findRequeued(ctx, a.dir.Messages, b, view, from); err != nil {
+		if err := f.findRequeued(ctx, a.dir.Messages, q, view, from, sinkTo); err != nil {
 			return nil, err
 		}
 	}
@@ -81,26 +78,24 @@ func (a *Auditor) findFirstCopies(
 		if err != nil {
 			return nil, err
 		}
-		if claim := claimOf(&m.Lineage, forwards[m.Destination]); claim != routing.Nowhere {
+		if claim := m.ClaimAt(a.ledgers.SinkTo(m.Destination)); claim != routing.Nowhere {
 			f.found(claim.Position(), queue.ReceiptState(&m))
 		}
 	}
 	return f.states, nil
 }
 
-// claimOf returns the position of a message's claim, or routing.Nowhere if it has none. forwards is true if the message
-// is at a link or a site. Dedupe makes no claims for links and sites, so such a message has a claim only if it was
-// moved there from a sink.
-func claimOf(l *routing.Lineage, forwards bool) routing.Location {
-	if forwards {
-		return l.Claim
-	}
-	return l.PossibleClaim()
-}
-
-// findInPlace finds the first copies that are still queued at the journal positions where they made their claims.
-func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, view *forward.View) error {
+// findInPlace finds the first copies that are still unsettled at the journal positions where they made their claims.
+// Such a copy lies before sinkTo (see forward.Set.SinkTo). If its sink has become a link, it may have been forwarded.
+func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, view *forward.View, sinkTo uint64) error {
 	ahead := f.claims.Clone()
+	ahead.RemoveRun(envelope.Run{First: sinkTo, End: envelope.MaxPosition})
+	for p := range ahead.Reader().All(view.FirstUndelivered(), min(ahead.End(), view.Queue().Furthest())) {
+		if view.State(p, routing.Meta{}) == forward.Forwarded {
+			f.found(p, heldState(view, p))
+		}
+	}
+
 	ahead.RemoveBefore(view.Queue().Position())
 	for e, err := range routes.Entries(ctx, ahead) {
 		if err != nil {
@@ -120,9 +115,8 @@ func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, vie
 // findRequeued finds the first copies that were parked, and then written to the journal again as new records. It looks
 // only at the unsettled records at or after the position from.
 func (f *firstCopies) findRequeued(
-	ctx context.Context, j *journal.Journal, b Backlog, view *forward.View, from uint64,
+	ctx context.Context, j *journal.Journal, q *queue.Queue, view *forward.View, from, sinkTo uint64,
 ) error {
-	q := b.Ledger.Queue()
 	for e, err := range j.ScanRoutes(journal.Place{Position: from}, q.RequeuedTo(), routing.Requeues) {
 		if err == nil {
 			err = ctx.Err()
@@ -138,16 +132,20 @@ func (f *firstCopies) findRequeued(
 		lineages := routing.LineagesOf(e)
 		for i := range e.Count {
 			p := e.Place.Position + uint64(i)
-			claim := claimOf(new(lineages.At(i, false)), !b.Sink)
+			claim := new(lineages.At(i, false)).ClaimAt(sinkTo)
 			if claim == routing.Nowhere || !route.Has(i) || !isUnsettled(view.State(p, meta)) {
 				continue
 			}
-			state := view.Remote(p)
-			if !state.Held() {
-				state = envelope.Pending
-			}
-			f.found(claim.Position(), state)
+			f.found(claim.Position(), heldState(view, p))
 		}
 	}
 	return nil
+}
+
+// heldState returns the state of an unsettled record: its state at the relay that has it, or else Pending.
+func heldState(view *forward.View, position uint64) envelope.State {
+	if state := view.Remote(position); state.Held() {
+		return state
+	}
+	return envelope.Pending
 }

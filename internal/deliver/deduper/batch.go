@@ -104,6 +104,7 @@ func (r *batchReader) add(e *journal.Entry) error {
 	}
 
 	lineages := routing.LineagesOf(e)
+	seizes := r.deduper.seizer()
 	for i, claim := range claims {
 		position := e.Place.Position + uint64(i)
 		if position < b.From.Place.Position || claim.Key == (dedupe.Key{}) || r.duplicates.Has(position) {
@@ -115,6 +116,7 @@ func (r *batchReader) add(e *journal.Entry) error {
 		claim.Token.Epoch = e.Epoch
 		claim.Token.Position = position
 		claim.Home = uint64(lineages.Home(i))
+		claim.Seizes = seizes(lineages.Source(i))
 		b.claims = append(b.claims, claim)
 	}
 	return nil

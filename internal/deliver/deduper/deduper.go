@@ -136,6 +136,23 @@ func (d *Deduper) mine() func(dedupe.Token) bool {
 	}
 }
 
+// seizer returns a function that reports whether a record takes over another node's undelivered claim at once.
+//
+// That is so for a record from one of this node's own sources, such as an outbox table. This node read the record while
+// it had the source's lock, so the other node has lost that lock, and will drop its copy or is dead. If the record
+// waited, a later message of its key that the other node never claimed would be delivered first.
+func (d *Deduper) seizer() func(routing.Source) bool {
+	var lane uint64
+	var local bool
+	return func(s routing.Source) bool {
+		if s.Lane != lane {
+			lane = s.Lane
+			local = d.tracker.Mark(lane).Local
+		}
+		return local
+	}
+}
+
 // Recheck asks the store again about a sink's records that wait because another node has claimed the same message and
 // not yet delivered it. It returns a new verdict for each record.
 func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]dedupe.Verdict, error) {
@@ -144,9 +161,11 @@ func (d *Deduper) Recheck(ctx context.Context, sink string, copies []Record) ([]
 	}
 	defer d.deciding.Release(1)
 	claims := make([]dedupe.Claim, len(copies))
+	seizes := d.seizer()
 	for i, c := range copies {
 		claims[i] = dedupe.NewClaim(d.group, c.Envelope, takeoverID(c.Epoch), c.Claim.Position())
 		claims[i].Home = uint64(c.Home)
+		claims[i].Seizes = seizes(c.Source)
 	}
 	verdicts, err := d.ask(ctx, claims)
 	if err != nil {

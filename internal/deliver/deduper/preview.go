@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// maxPreviewed bounds the claims that Preview has computed and Read has not yet used. They take 56 bytes each.
+	// maxPreviewed bounds the claims that Preview has computed and Read has not yet used. They take 64 bytes each.
 	maxPreviewed = 1 << 16
 	// previewLife is how long the claims that Preview has computed are kept. A limit is needed because their block of
 	// messages may never be stored, and then Read never uses them.

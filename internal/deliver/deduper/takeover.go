@@ -2,6 +2,7 @@ package deduper
 
 import (
 	"context"
+	"slices"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
@@ -16,6 +17,9 @@ import (
 //	a record where it was first stored   the cursor goes back, and Decide claims it again
 //	a requeued record                    ContestRequeued
 //	a parked message                     TakenOver
+//
+// A record from one of this node's own sources never waits for another node (see seizer). The source itself says
+// whether this node must still deliver such a record.
 
 // Reach tests the connection to the store of claims. It returns an error if the store does not answer.
 func (d *Deduper) Reach(ctx context.Context) error {
@@ -29,7 +33,9 @@ func (d *Deduper) TakenOver(ctx context.Context, records []Record) ([]int, error
 	for i, r := range records {
 		keys[i] = dedupe.NewClaim(d.group, r.Envelope, 0, 0).Key
 	}
-	return d.heldByOthers(ctx, keys)
+	indexes, err := d.heldByOthers(ctx, keys)
+	seizes := d.seizer()
+	return slices.DeleteFunc(indexes, func(i int) bool { return seizes(records[i].Source) }), err
 }
 
 // heldByOthers returns the indexes of the keys that another node has claimed.
@@ -54,6 +60,7 @@ func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal
 	var unpacker envelope.Unpacker
 	var keys []dedupe.Key
 	var positions []uint64
+	seizes := d.seizer()
 	for e, err := range d.journal.Scan(from, d.journal.Head().Position) {
 		if err != nil {
 			return err
@@ -74,7 +81,7 @@ func (d *Deduper) ContestRequeued(ctx context.Context, sink string, from journal
 		for i := range envelopes {
 			position := e.Place.Position + uint64(i)
 			claimed := lineages.At(i, true).Claim != routing.Nowhere && !bypassesDedupe(&envelopes[i])
-			if claimed && position >= from.Position && route.Has(i) {
+			if claimed && position >= from.Position && route.Has(i) && !seizes(lineages.Source(i)) {
 				keys = append(keys, dedupe.NewClaim(d.group, &envelopes[i], 0, 0).Key)
 				positions = append(positions, position)
 			}

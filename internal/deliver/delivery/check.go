@@ -68,12 +68,6 @@ func (e *Engine) checkDestination(name string, spec *driver.Spec) error {
 	case spec.Sites != nil && trusted:
 		return fmt.Errorf("destination %q has %s undelivered, which no site would get: "+
 			"give the sites a destination of another name", name, undelivered)
-	case spec.Traits().Forwards && e.node.Ledgers.IsSink(name) && len(e.node.Dir.Receipts.SinksWithDuplicates()) > 0:
-		// The receipt of a duplicate reports the state of the original message. Only the queues of sinks are searched
-		// for the original, so it would not be found if this sink became a link.
-		return fmt.Errorf("destination %q is a sink with %s undelivered, and other relays wait for the receipts of "+
-			"their duplicates, so it cannot become a link yet: keep the sink until it has drained, "+
-			"or until you have run `relay dead add --destination %[1]s --all`", name, undelivered)
 	case !spec.Traits().Forwards && (counts.Forwarded > 0 || (trusted && e.node.Ledgers.IsLink(name))):
 		return fmt.Errorf("destination %q is a link with %s undelivered, so it cannot become a sink yet: "+
 			"keep the link until it has drained, or until you have run `relay discard --destination %[1]s --all`, "+

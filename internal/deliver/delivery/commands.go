@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/operate"
+	"github.com/relay/relay/internal/store/routing"
 )
 
 // ReplayDead sends dead letters again.
@@ -48,43 +50,50 @@ type command func(context.Context, *operate.Snapshot, api.Selection) (api.Result
 func (e *Engine) operate(
 	ctx context.Context, what string, s api.Selection, withdraws bool, run command,
 ) (result api.Result, err error) {
-	if err := e.operating.Acquire(ctx, 1); err != nil {
-		return result, err
+	selected := func(d *destination) bool {
+		named := s.Destination == "" || s.Destination == d.Name
+		return named && d.Name != routing.Unrouted && (s.Site == "" || d.Spec.Sites != nil)
 	}
-	defer e.operating.Release(1)
-	defer func() { err = errors.Join(err, e.node.On(context.WithoutCancel(ctx), what, e.resume)) }()
-
-	if withdraws && !s.DryRun {
-		if err := e.haltSelected(ctx, &s.Filter); err != nil {
-			return result, err
+	err = e.exclusively(ctx, what, func() error {
+		if withdraws && !s.DryRun {
+			if err := e.haltPicked(ctx, selected); err != nil {
+				return err
+			}
 		}
-	}
-	snapshot, err := e.snapshot(ctx)
-	if err != nil {
-		return result, err
-	}
-	result, err = run(ctx, snapshot, s)
+		snapshot, err := e.snapshot(ctx)
+		if err != nil {
+			return err
+		}
+		result, err = run(ctx, snapshot, s)
+		return err
+	})
 	if !s.DryRun && result.Count > 0 {
 		e.node.Logger.Info(what, "messages", result.Count)
 	}
 	return result, err
 }
 
-// haltSelected stops the tasks of each destination that may have messages that match the filter. It does not cancel or
-// wait for a webhook's running HTTP calls.
-func (e *Engine) haltSelected(ctx context.Context, f *api.Filter) error {
-	var selected destinations
+// exclusively calls do while no reload or command runs. It then starts the destinations that do has halted.
+func (e *Engine) exclusively(ctx context.Context, what string, do func() error) error {
+	if err := e.operating.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.operating.Release(1)
+	err := do()
+	return errors.Join(err, e.node.On(context.WithoutCancel(ctx), what, e.resume))
+}
+
+// haltPicked stops the tasks of each destination for which pick returns true. It does not cancel or wait for a
+// webhook's running HTTP calls.
+func (e *Engine) haltPicked(ctx context.Context, pick func(*destination) bool) error {
+	var picked destinations
 	err := e.node.On(ctx, "select", func() {
-		for _, d := range e.destinations.configured(f.Destination) {
-			if f.Site == "" || d.Spec.Sites != nil {
-				selected = append(selected, d)
-			}
-		}
+		picked = slices.DeleteFunc(slices.Clone(e.destinations), func(d *destination) bool { return !pick(d) })
 	})
 	if err != nil {
 		return err
 	}
-	return e.halt(context.WithoutCancel(ctx), selected, func(*destination) bool { return false })
+	return e.halt(context.WithoutCancel(ctx), picked, func(*destination) bool { return false })
 }
 
 // SetRetry switches retry on or off for every destination, until the next Configure.

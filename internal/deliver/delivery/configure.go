@@ -10,7 +10,6 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/delivery/lease"
 	"github.com/relay/relay/internal/deliver/sites"
-	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -43,7 +42,7 @@ func (e *Engine) Configure(ctx context.Context, s Settings) error {
 	}
 	defer e.operating.Release(1)
 
-	next := specs(append(slices.Clone(s.Destinations), &driver.Spec{Name: routing.Unrouted}))
+	next := specs(append(slices.Clone(s.Destinations), driver.UnroutedSpec()))
 	var replaced destinations
 	err := e.node.On(ctx, "configure", func() {
 		for _, d := range e.destinations {
@@ -179,6 +178,7 @@ func (e *Engine) resume() {
 	if e.node.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}
+	e.holdBack()
 	for _, d := range e.destinations {
 		d.start()
 	}

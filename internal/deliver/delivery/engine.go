@@ -73,8 +73,9 @@ type Engine struct {
 	// Only code on the event loop may use the fields below.
 	destinations destinations
 	dedupe       dedupeDriver
-	retryDefault bool  // whether the config has retry on
-	retrySwitch  *bool // an operator's override of retryDefault; nil if there is none; a config reload clears it
+	retryDefault bool     // whether the config has retry on
+	retrySwitch  *bool    // an operator's override of retryDefault; nil if there is none; a config reload clears it
+	heldLanes    []uint64 // one entry for each HoldBack that is not released yet
 	stopped      bool
 }
 
@@ -102,7 +103,7 @@ func New(opts Options) (*Engine, error) {
 	e := &Engine{
 		node:      s,
 		operator:  operate.New(opts.Dir, s.Queues, s.Ledgers, s.Deduper, opts.Intake),
-		auditor:   audit.New(opts.Dir, s.Deduper, opts.Logger),
+		auditor:   audit.New(opts.Dir, s.Ledgers, s.Deduper, opts.Logger),
 		invites:   opts.Invites,
 		operating: semaphore.NewWeighted(1),
 	}
@@ -150,6 +151,9 @@ func (e *Engine) look() {
 	}
 	before := e.node.Head
 	e.node.Head = e.node.Dir.Messages.Head()
+	if len(e.heldLanes) > 0 { // A message of such a lane may have come to another destination.
+		e.holdBack()
+	}
 	e.dedupe.wake.Notify()
 	e.destinations.wake()
 	for f := range e.destinations.fleets {

@@ -71,6 +71,9 @@ func (d *dedupeDriver) setObstacle(obstacle *gate.Obstacle) {
 // reclaim is the task that runs after this node has been out of contact with its dedupe group for too long. Once
 // dedupe's store answers again, the task checks whether the node still owns the claims of its undelivered messages.
 func (e *Engine) reclaim(t *loop.Task) {
+	check := func(ctx context.Context) error {
+		return e.exclusively(ctx, "reclaim", func() error { return e.checkClaims(ctx) })
+	}
 	for pause := time.Duration(0); t.Sleep(pause) == nil; {
 		pause = time.Second
 		if !e.dedupe.watchSilence() {
@@ -78,7 +81,7 @@ func (e *Engine) reclaim(t *loop.Task) {
 		}
 		if err := e.node.Chore(t, e.node.Deduper.Reach); err != nil {
 			e.dedupe.report(err)
-		} else if e.node.Chore(t, e.checkClaims) != nil {
+		} else if e.node.Chore(t, check) != nil {
 			pause = 5 * time.Second
 		}
 	}
@@ -88,12 +91,6 @@ func (e *Engine) reclaim(t *loop.Task) {
 // No message is sent before that new decision.
 func (e *Engine) checkClaims(ctx context.Context) error {
 	node := e.node
-	if err := e.operating.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer e.operating.Release(1)
-	defer func() { _ = node.On(ctx, "reclaim", e.resume) }()
-
 	var sinks destinations
 	if err := node.On(ctx, "reclaim", func() { sinks = e.destinations.sinks() }); err != nil {
 		return err

@@ -10,6 +10,11 @@ import (
 )
 
 func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
+	return e.snapshotOf(ctx, func() destinations { return e.destinations.configured("") })
+}
+
+// snapshotOf returns a snapshot with the destinations that list returns. list runs on the event loop.
+func (e *Engine) snapshotOf(ctx context.Context, list func() destinations) (*operate.Snapshot, error) {
 	return loop.Call(ctx, e.node.Loop, "snapshot", func() *operate.Snapshot {
 		s := &operate.Snapshot{
 			Now:          time.Now(),
@@ -20,7 +25,7 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 		if e.retrySwitch != nil {
 			s.RetryEnabled = *e.retrySwitch
 		}
-		for _, d := range e.destinations.configured("") {
+		for _, d := range list() {
 			s.Destinations = append(s.Destinations, d.Snapshot())
 		}
 		s.Streams = map[string]operate.Stream{}

@@ -46,7 +46,7 @@ type Ledger struct {
 	ends      *positions.Map                          // the records that were discarded or superseded
 	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to disk damage
 	outdated  *positions.Bitmap                       // the unsettled records whose key has a newer record
-	unwanted  *positions.Bitmap                       // the records that the receiver did not ask for
+	unwanted  *positions.Bitmap                       // the records that left with no result; see PassUnwanted and Drop
 	totals    Totals
 	resends   uint64 // how many times Resend has run since the node started
 

@@ -88,7 +88,7 @@ func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
 	}
 	goneCount := gone.Count(nil)
 	// A message whose copy is gone here is not lost if the relay that sent it here will send it again.
-	goneCount -= min(goneCount, l.reporter.Gone(gone))
+	goneCount -= min(goneCount, l.reporter.Gone(gone, l.sinkTo())) // Earlier relays will resend some of them.
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -79,55 +79,6 @@ func (s *Set) Recover(ctx context.Context) (doubted uint64, err error) {
 	return doubted, nil
 }
 
-// IsSink reports whether a destination was a sink when it was last configured.
-func (s *Set) IsSink(name string) bool {
-	return string(s.dir.Messages.Note(notekey.Kind+name)) == sinkKind
-}
-
-// IsLink reports whether a destination sent to other relays when it was last configured.
-func (s *Set) IsLink(name string) bool {
-	return string(s.dir.Messages.Note(notekey.Kind+name)) == linkKind
-}
-
-// The kinds of destination, as saved in the journal note notekey.Kind.
-const (
-	linkKind = "link"
-	sinkKind = "sink"
-)
-
-// SetLink records in the journal that a destination sends to other relays.
-func (s *Set) SetLink(name string) {
-	if !s.IsLink(name) {
-		s.dir.Messages.SetNote(notekey.Kind+name, []byte(linkKind))
-	}
-}
-
-// SetSink records in the journal that a destination is a sink. If the destination was a link, the link's sender must be
-// stopped, and the link must have no pending or forwarded message.
-func (s *Set) SetSink(ctx context.Context, name string) error {
-	if s.IsSink(name) {
-		return nil
-	}
-	if l := s.Ledger(name); s.IsLink(name) && l.Counts().Queued.Count == 0 {
-		// Move the cursor past the records that the link has discarded. Otherwise dedupe would claim them for the sink,
-		// and would drop a later copy of such a message as a duplicate.
-		b, err := l.queue.Measure(ctx, l.queue.Cursor(), s.dir.Messages.Head().Position, nil)
-		if err != nil {
-			return err
-		}
-		if b.Count == 0 {
-			l.Acknowledge(b, "")
-		}
-		l.Save(journal.Notes{})
-
-		l.mu.Lock()
-		l.lane = nil // From now on, the code that delivers to the sink loads and saves the lane.
-		l.mu.Unlock()
-	}
-	s.dir.Messages.SetNote(notekey.Kind+name, []byte(sinkKind))
-	return nil
-}
-
 // Tidy frees the records that have been kept long enough, and deletes the notes about them. One goroutine at a time
 // may call it.
 func (s *Set) Tidy(ctx context.Context) error {

@@ -63,7 +63,7 @@ func (l *Ledger) Settle(ctx context.Context, records *positions.Bitmap, end enve
 // records to this node. That step reads the records, so it must happen before they are settled and can be freed. The
 // caller holds l.settling.
 func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
-	if err := l.reporter.PassOn(news, l.entries(ctx)); err != nil {
+	if err := l.reporter.PassOn(news, l.sinkTo(), l.entries(ctx)); err != nil {
 		return err
 	}
 

@@ -8,6 +8,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -26,8 +27,37 @@ func (l *Ledger) PassUnwanted(runs envelope.Runs, tally journal.Tally, sources r
 	l.queue.PassRuns(runs, tally)
 }
 
-// Unwanted returns the positions of the records that PassUnwanted has taken out of the queue, and that are not freed
-// yet.
+// Drop stops waiting for the receipts of some forwarded records, and saves the ledger. It ignores a position that is
+// not forwarded. The records count as neither delivered nor discarded, and are never sent again. Their receiver is not
+// told, and may still deliver them. report must give the records' messages the state envelope.Lost.
+func (l *Ledger) Drop(records *positions.Bitmap, report *receipts.Report) error {
+	l.settling.Lock()
+	defer l.settling.Unlock()
+	return l.reporter.Commit(report, func() {}, func() error {
+		l.drop(records)
+		l.Save(journal.Notes{})
+		return nil
+	})
+}
+
+func (l *Ledger) drop(records *positions.Bitmap) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	dropped := &positions.Bitmap{}
+	for _, states := range l.unsettled {
+		states.AddTo(dropped)
+	}
+	dropped.KeepOnly(records, 0)
+	for run := range positions.Spans(positions.Everywhere, positions.MapOf(dropped, envelope.Lost)) {
+		l.remove(run)
+	}
+	l.lost.RemoveAll(dropped)
+	l.outdated.RemoveAll(dropped)
+	dropped.RemoveBefore(l.dir.Messages.First()) // Nothing is noted about a record whose file is gone.
+	l.unwanted.AddAll(dropped)
+}
+
+// Unwanted returns the positions of the records that PassUnwanted or Drop has taken out, and that are not freed yet.
 func (l *Ledger) Unwanted() *positions.Bitmap {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -94,7 +124,7 @@ func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parke
 	// The records still in gone were not found in the journal, because they were dropped or damaged. The relays that
 	// sent them to this node must send them again.
 	missing := positions.MapOf(gone, envelope.NotHeld)
-	l.reporter.Gone(missing)
+	l.reporter.Gone(missing, l.sinkTo())
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for run := range positions.Spans(positions.Everywhere, missing) {

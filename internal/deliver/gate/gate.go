@@ -4,6 +4,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -46,7 +47,9 @@ type Gate struct {
 
 	own, sendWhen, stopWhen *poller
 
-	obstacle  *Obstacle
+	limit, hold *Obstacle // what SetObstacle and SetHold were last given
+	obstacle    *Obstacle // the one of those two that is in force, or nil
+
 	decision  retry.Decision
 	timer     *loop.Timer
 	failure   error
@@ -133,7 +136,18 @@ type Obstacle struct{ Detail, Cause, NextStep string }
 
 // SetObstacle stops all sending, for the given reason. Call it with nil to allow sending again.
 func (g *Gate) SetObstacle(obstacle *Obstacle) {
-	if g.obstacle != obstacle {
+	g.limit = obstacle
+	g.obstacleChanged()
+}
+
+// SetHold is like SetObstacle, for a second reason that comes and goes on its own. Sending needs both to be nil.
+func (g *Gate) SetHold(hold *Obstacle) {
+	g.hold = hold
+	g.obstacleChanged()
+}
+
+func (g *Gate) obstacleChanged() {
+	if obstacle := cmp.Or(g.hold, g.limit); g.obstacle != obstacle {
 		g.obstacle = obstacle
 		g.changed()
 	}

@@ -1,4 +1,5 @@
-// Package operate carries out an operator's commands: search, replay and discard. It also writes the text of status.
+// Package operate carries out an operator's commands: search, replay and discard. It also drops the copies of a
+// source's messages, and writes the text of status.
 //
 // Invariants:
 //   - A record has one name at a destination, its ref, and keeps that name when it is parked or requeued. A search
@@ -53,6 +54,15 @@ func (o *Operator) ledgersOf(d *Destination) (ledgers []*forward.Ledger) {
 		ledgers = append(ledgers, site.Ledger())
 	}
 	return ledgers
+}
+
+// allLedgersOf is like ledgersOf. For a destination with sites, it adds the destination's own ledger, which tracks each
+// broadcast once more.
+func (o *Operator) allLedgersOf(d *Destination) []*forward.Ledger {
+	if d.Fleet == nil {
+		return o.ledgersOf(d)
+	}
+	return append(o.ledgersOf(d), d.Fleet.Sites.Broadcasts())
 }
 
 // Messages returns a number of messages in words, such as "1 message" or "5 messages".

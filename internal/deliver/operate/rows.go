@@ -26,15 +26,16 @@ type row struct {
 	at       *destinationView
 }
 
-func (r *row) lineage(claimed bool) routing.Lineage {
-	return r.lineages.At(int(r.position-r.entry.Place.Position), claimed)
-}
+func (r *row) index() int { return int(r.position - r.entry.Place.Position) }
+
+func (r *row) lineage(claimed bool) routing.Lineage { return r.lineages.At(r.index(), claimed) }
 
 // A destinationView is one destination or one site, with the states of its records at one moment.
 type destinationView struct {
 	*Destination
 	records *forward.View
 	since   uint64 // the destination has no record before this position
+	sinkTo  uint64 // see forward.Set.SinkTo
 }
 
 // stateNames are the admin API's names for the states of records. A skipped record (one that left the queue to be
@@ -59,9 +60,13 @@ type rowReader struct {
 
 func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 	r := &rowReader{sel: sel, views: map[string]*destinationView{}, fleets: map[string][]*destinationView{}}
+	ledgersOf := o.ledgersOf
+	if sel.part != nil {
+		ledgersOf = o.allLedgersOf
+	}
 	for i := 0; i < len(s.Destinations) && !sel.onlyParked(); i++ {
 		d := &s.Destinations[i]
-		for _, ledger := range o.ledgersOf(d) {
+		for _, ledger := range ledgersOf(d) {
 			name := ledger.Queue().Name()
 			if !sel.picksDestination(name) {
 				continue
@@ -70,7 +75,12 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 			if !d.Traits.Forwards {
 				verdicts = o.deduper.Verdicts(d.Name)
 			}
-			v := &destinationView{s.find(name), ledger.Snapshot(verdicts), ledger.Queue().Routes().Since}
+			v := &destinationView{
+				Destination: s.find(name),
+				records:     ledger.Snapshot(verdicts),
+				since:       ledger.Queue().Routes().Since,
+				sinkTo:      o.ledgers.SinkTo(name),
+			}
 			// Skip a site that an operator has just removed.
 			if v.Destination == nil {
 				continue
@@ -111,22 +121,26 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	}
 	var routes []reading
 	for i := range e.Routes {
-		if route := &e.Routes[i]; r.views[route.Destination] != nil {
-			routes = append(routes, reading{route, []*destinationView{r.views[route.Destination]}})
-		} else if sites := r.fleets[route.Destination]; sites != nil {
+		route := &e.Routes[i]
+		if sites := r.fleets[route.Destination]; sites != nil {
 			routes = append(routes, reading{route, sites})
+		} else if view := r.views[route.Destination]; view != nil {
+			routes = append(routes, reading{route, []*destinationView{view}})
 		}
 	}
 	if routes == nil {
 		return true, nil
 	}
+	lineages := routing.LineagesOf(e)
+	if !r.sel.picksAnySource(&lineages, e.Count) {
+		return true, nil
+	}
 
 	envelopes, err := r.unpacker.Unpack(e.Body)
 	meta := routing.MetaOf(e)
-	lineages := routing.LineagesOf(e)
 	found := &row{entry: e, lineages: &lineages}
 	for i := range envelopes {
-		if !r.sel.picksMessage(&envelopes[i]) {
+		if !r.sel.picksMessage(&envelopes[i]) || !r.sel.picksSource(lineages.Source(i)) {
 			continue
 		}
 		found.Envelope = &envelopes[i]

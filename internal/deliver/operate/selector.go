@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/parked"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -18,6 +19,10 @@ type selector struct {
 	api.Filter
 	ref  *ref
 	asOf *asOf
+
+	// Only Drop sets these two fields. The selector then picks only the part's messages, at those destinations.
+	part         *receipts.Part
+	destinations map[string]bool
 }
 
 func newSelector(f *api.Filter) (selector, error) {
@@ -55,6 +60,7 @@ func (s *selector) picksDestination(name string) bool {
 	destination, site := routing.SplitRoute(name)
 	return (s.Destination == "" || s.Destination == destination) &&
 		(s.Site == "" || s.Site == site) &&
+		(s.destinations == nil || s.destinations[destination]) &&
 		(s.ref == nil || s.ref.destination == name)
 }
 
@@ -62,6 +68,20 @@ func (s *selector) picksRef(r ref) bool {
 	return s.picksDestination(r.destination) &&
 		(s.ref == nil || *s.ref == r) &&
 		(s.asOf == nil || r.home.Before(s.asOf.head))
+}
+
+func (s *selector) picksSource(source routing.Source) bool {
+	return s.part == nil || s.part.Has(source)
+}
+
+// picksAnySource reports whether picksSource is true for any of the first count records of an entry.
+func (s *selector) picksAnySource(lineages *routing.Lineages, count int) bool {
+	for i := range count {
+		if s.picksSource(lineages.Source(i)) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *selector) picksState(state string) bool { return s.State == "" || s.State == state }
@@ -78,6 +98,7 @@ func (s *selector) onlyParked() bool { return s.Reason != "" || s.Error != "" ||
 func (s *selector) picksParked(m *parked.Message) bool {
 	cause, reply := m.Cause()
 	return s.picksMessage(&m.Envelope) &&
+		s.picksSource(m.Source) &&
 		s.picksRef(parkedRef(m)) &&
 		(s.Reason == "" || s.Reason == parkedReason(m)) &&
 		(s.Error == "" || s.Error == cause) &&

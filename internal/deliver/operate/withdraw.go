@@ -13,6 +13,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/positions"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -20,30 +21,45 @@ import (
 // withdrawal). There can be many such changes at once, because each site has its own.
 const withdrawnAtOnce = 16 << 20
 
-// A withdrawal collects messages of one destination that will be discarded or made dead letters, in one commit.
+// A fate is what becomes of the messages that a command takes out of delivery. With the zero value they are discarded.
+type fate struct {
+	parkAs *parked.Message // if set, the messages are parked with this state and reason
+	lost   bool            // if set, the messages are removed as by a discard, but are reported as lost
+}
+
+// A withdrawal collects messages of one destination that will be removed or made dead letters, in one commit.
 type withdrawal struct {
 	change    queue.Change
-	discarded []deduper.Record
+	forwarded positions.Bitmap // the forwarded records to drop
+	report    receipts.Report  // the states of the messages in forwarded
+	discarded []deduper.Record // the messages whose claims must be cancelled
 	count     int
 	memory    int // about how many bytes of memory the withdrawal takes
 }
 
-// add adds a record to the withdrawal. The record will be parked with the given state and reason, or discarded if the
-// argument "as" is nil. Set claimed if dedupe has already checked the record. Set voids if a discard must also cancel
-// the record's claim. add returns about how many bytes of memory it used.
-func (w *withdrawal) add(r *row, as *parked.Message, claimed, voids bool) int {
+// add adds a record to the withdrawal. A forwarded record can only be lost. Set claimed if dedupe has already checked
+// the record. Set voids if a removal must also cancel the record's claim. add returns about how many bytes of memory it
+// used.
+func (w *withdrawal) add(r *row, f fate, claimed, voids bool) int {
 	const positionBytes = 16
 	w.count++
-	if as != nil {
-		w.change.Park(r.position, r.Envelope, r.lineage(claimed), *as)
+	if f.parkAs != nil {
+		w.change.Park(r.position, r.Envelope, r.lineage(claimed), *f.parkAs)
 		return parked.IndexBytes + len(r.Data)
 	}
-	w.change.Discard(r.position, r.Envelope, r.lineage(!r.at.Traits.Forwards))
+
+	lineage := r.lineages.ClaimedAt(r.index(), r.at.sinkTo)
+	if r.state == api.Forwarded {
+		w.forwarded.Add(r.position)
+		w.report.Add(&lineage, envelope.Lost)
+		voids = lineage.Claim != routing.Nowhere // It has a claim only if it was at a sink before.
+	} else {
+		w.change.Discard(r.position, r.Envelope, lineage)
+	}
 	if !voids {
 		return positionBytes
 	}
-	// Mark the discarded record as having a claim, even if dedupe has not reached the record yet. Dedupe will still
-	// make that claim.
+	// Count the record as claimed. If dedupe has not reached the record yet, dedupe will still make its claim.
 	record := deduper.Record{Envelope: new(r.Clone()), Lineage: r.lineage(true)}
 	w.discarded = append(w.discarded, record)
 	return parked.IndexBytes + len(r.Data)
@@ -71,30 +87,31 @@ func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, 
 			return fmt.Errorf(text, api.ErrConflict, err)
 		}
 	}
+	if !w.forwarded.Empty() {
+		return o.ledgers.Ledger(destination).Drop(&w.forwarded, &w.report)
+	}
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
-// withdrawParked gives a new state and reason to the parked messages that sel picks, or discards them if the argument
-// "as" is nil. If dead is set, it takes only dead letters, and otherwise only the other parked messages. It returns the
-// number of messages. If dryRun is set, it only counts them.
+// withdrawParked gives a fate to the parked messages that sel picks. If dead is set, it takes only dead letters, and
+// otherwise only the other parked messages. It returns the number of messages. If dryRun is set, it only counts them.
 func (o *Operator) withdrawParked(
-	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, as *parked.Message,
+	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, f fate,
 ) (int, error) {
 	return o.eachParked(ctx, sel, dead, func(destination string, batch []parked.Message) error {
 		if dryRun {
 			return nil
 		}
-		var w withdrawal
+		w := withdrawal{change: queue.Change{Lost: f.lost}}
+		sinkTo := o.ledgers.SinkTo(destination)
 		for i := range batch {
 			m := &batch[i]
-			if as != nil {
-				w.change.Update(m, *as)
+			if f.parkAs != nil {
+				w.change.Update(m, *f.parkAs)
 			} else {
-				if d := s.find(destination); d == nil || !d.Traits.Forwards {
-					// Name the position of the message's claim, so that the duplicates that wait for this message count
-					// as discarded too.
-					m.Claim = m.PossibleClaim()
-				}
+				// Name the position of the message's claim, so that the duplicates that wait for this message count as
+				// discarded or lost too.
+				m.Claim = m.ClaimAt(sinkTo)
 				w.change.Remove(m)
 				w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})
 			}
@@ -103,15 +120,15 @@ func (o *Operator) withdrawParked(
 	})
 }
 
-// withdrawQueued parks the queued records that sel picks, with the given state and reason, or discards them if the
-// argument "as" is nil. It returns the number of records. If dryRun is set, it only counts them.
-func (o *Operator) withdrawQueued(
-	ctx context.Context, s *Snapshot, sel selector, dryRun bool, as *parked.Message,
+// withdrawRecords gives a fate to the journal's records that sel picks, and that have a state: api.Pending or
+// api.Forwarded. It returns the number of records. If dryRun is set, it only counts them.
+func (o *Operator) withdrawRecords(
+	ctx context.Context, s *Snapshot, sel selector, dryRun bool, state string, f fate,
 ) (count int, err error) {
-	if !sel.picksState(api.Pending) {
+	if !sel.picksState(state) {
 		return 0, nil
 	}
-	sel.State = api.Pending
+	sel.State = state
 
 	open := map[string]*withdrawal{}
 	memory := 0
@@ -140,10 +157,10 @@ func (o *Operator) withdrawQueued(
 		name := r.ref.destination
 		sink := !r.at.Traits.Forwards
 		if open[name] == nil {
-			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt}}
+			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt, Lost: f.lost}}
 		}
 		w := open[name]
-		kept := w.add(r, as, sink && r.position < s.Deduped, s.voids(name))
+		kept := w.add(r, f, sink && r.position < s.Deduped, s.voids(name))
 		w.memory += kept
 		memory += kept
 		if memory >= withdrawnAtOnce {
@@ -196,17 +213,15 @@ func (o *Operator) discardForwarded(
 	return count, err
 }
 
-func (o *Operator) withdraw(
-	ctx context.Context, s *Snapshot, selection api.Selection, as *parked.Message,
-) (api.Result, error) {
+func (o *Operator) withdraw(ctx context.Context, s *Snapshot, selection api.Selection, f fate) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
-		count, err := o.withdrawParked(ctx, s, sel, dryRun, false, as)
+		count, err := o.withdrawParked(ctx, s, sel, dryRun, false, f)
 		if err == nil {
 			var queued int
-			queued, err = o.withdrawQueued(ctx, s, *sel, dryRun, as)
+			queued, err = o.withdrawRecords(ctx, s, *sel, dryRun, api.Pending, f)
 			count += queued
 		}
-		if err == nil && as == nil {
+		if err == nil && f.parkAs == nil {
 			var forwarded int
 			forwarded, err = o.discardForwarded(ctx, s, *sel, dryRun)
 			count += forwarded
@@ -217,18 +232,19 @@ func (o *Operator) withdraw(
 
 // Discard drops undelivered messages. Unless this is a dry run, the caller must first halt their destinations.
 func (o *Operator) Discard(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
-	return o.withdraw(ctx, s, selection, nil)
+	return o.withdraw(ctx, s, selection, fate{})
 }
 
 // AddDead turns undelivered messages into dead letters. These dead letters do not hold back later messages with the
 // same key. Unless this is a dry run, the caller must first halt the messages' destinations.
 func (o *Operator) AddDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
-	return o.withdraw(ctx, s, selection, new(queue.DeadLetter(api.Stopped, "an operator made it a dead letter")))
+	dead := queue.DeadLetter(api.Stopped, "an operator made it a dead letter")
+	return o.withdraw(ctx, s, selection, fate{parkAs: &dead})
 }
 
 // DiscardDead drops dead letters.
 func (o *Operator) DiscardDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
-		return o.withdrawParked(ctx, s, sel, dryRun, true, nil)
+		return o.withdrawParked(ctx, s, sel, dryRun, true, fate{})
 	})
 }

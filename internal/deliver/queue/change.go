@@ -14,6 +14,8 @@ type Change struct {
 	// InDoubt is set if the receiver may already have the records that this change skips. Cursor.SkipHash then leaves
 	// those records out until Queue.ResolveWithdrawn is called, so that the receiver's mark can still be verified.
 	InDoubt bool
+	// Lost is set if Discard and Remove must report their messages as lost, and not as discarded. Set it first.
+	Lost bool
 
 	parked  parked.Change
 	skipped []uint64
@@ -45,7 +47,15 @@ func (c *Change) Bytes() int { return c.bytes }
 // Discard takes a record out of the queue, and does not park a copy.
 func (c *Change) Discard(position uint64, e *envelope.Envelope, l routing.Lineage) {
 	c.skip(position, routing.Tally(e))
-	c.report.Add(&l, envelope.Discarded)
+	c.report.Add(&l, c.discarded())
+}
+
+// discarded returns the state to report for a message that is removed undelivered.
+func (c *Change) discarded() envelope.State {
+	if c.Lost {
+		return envelope.Lost
+	}
+	return envelope.Discarded
 }
 
 // Supersede takes a record out of the queue, because a newer record with the same key replaces it. bytes is the size of
@@ -84,7 +94,7 @@ func (c *Change) Update(m *parked.Message, as parked.Message) {
 }
 
 // Remove discards a parked message.
-func (c *Change) Remove(m *parked.Message) { c.remove(m, envelope.Discarded) }
+func (c *Change) Remove(m *parked.Message) { c.remove(m, c.discarded()) }
 
 // Delivered removes a parked message that has been delivered. A copy stays in the journal, for searches to find.
 func (c *Change) Delivered(m *parked.Message) {

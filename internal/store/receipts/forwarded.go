@@ -18,11 +18,14 @@ type ReadEntries func(wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error]
 // PassOn takes the states that forwarded records have at the next relay, and reports them for the previous relay's
 // receipts. Call it while those records cannot be freed. A record that the next relay lacks is reported as pending,
 // because this node will send it again.
-func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
-	undelivered := remote.Count(func(s envelope.State) bool { return s != envelope.Delivered })
-	if remote.Empty() || (r.Unsettled() == 0 && (undelivered == 0 || !r.readsUnsettledBroadcasts())) {
+//
+// A forwarded record may be the first copy of some duplicates, if it was at a sink before. See routing.Lineage.ClaimAt
+// for sinkTo.
+func (r *Reporter) PassOn(remote *positions.Map, sinkTo uint64, read ReadEntries) error {
+	if remote.Empty() || !r.waitsFor(remote) {
 		return nil
 	}
+	r.tracker.followClaims(claimsInPlace(remote, sinkTo))
 	states := &positions.Map{}
 	for run, state := range positions.Spans(positions.Everywhere, remote) {
 		if state.Missing() {
@@ -38,7 +41,7 @@ func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 				// For a discarded message, also report the position of its claim, so that its duplicates count as
 				// discarded too. The message may have made a claim at a sink before it was moved to this link.
 				if state == envelope.Discarded {
-					report.Add(new(lineages.At(i, false)), state)
+					report.Add(new(lineages.ClaimedAt(i, sinkTo)), state)
 				} else {
 					report.addSource(lineages.Source(i), state)
 				}
@@ -51,6 +54,27 @@ func (r *Reporter) PassOn(remote *positions.Map, read ReadEntries) error {
 		r.tracker.followAliases(r.account, states)
 	}
 	return err
+}
+
+// waitsFor reports whether any receipt may depend on the given states of a queue's forwarded records.
+func (r *Reporter) waitsFor(remote *positions.Map) bool {
+	if r.Unsettled() > 0 {
+		return true
+	}
+	undelivered := remote.Count(func(s envelope.State) bool { return s != envelope.Delivered })
+	return undelivered > 0 && (r.readsUnsettledBroadcasts() || len(r.tracker.SinksWithDuplicates()) > 0)
+}
+
+// claimsInPlace returns the states in remote that end a record undelivered, for the positions before sinkTo. Each such
+// record made its claim at its own position, so this works even for a record that is freed.
+func claimsInPlace(remote *positions.Map, sinkTo uint64) *positions.Map {
+	claims := &positions.Map{}
+	for run, state := range positions.Spans(envelope.Run{End: sinkTo}, remote) {
+		if state.Settled() && state != envelope.Delivered {
+			claims.Set(run, state)
+		}
+	}
+	return claims
 }
 
 // DropCopies must be called before unsettled forwarded records are freed. remote has their states at the next relay.
@@ -81,7 +105,14 @@ func (r *Reporter) DropCopies(remote *positions.Map, read ReadEntries) error {
 
 // Gone reports that the next relay lacks some messages, and that this node has dropped its copies of them. remote has
 // their states at the next relay. Gone returns how many of the messages the previous relay will send again.
-func (r *Reporter) Gone(remote *positions.Map) uint64 {
+//
+// The duplicates of the records before sinkTo (see PassOn) are reported as lost.
+func (r *Reporter) Gone(remote *positions.Map, sinkTo uint64) uint64 {
+	claims := &positions.Map{}
+	for run := range positions.Spans(envelope.Run{End: sinkTo}, remote) {
+		claims.Set(run, envelope.Lost)
+	}
+	r.tracker.followClaims(claims)
 	return r.tracker.followAliases(r.account, remote)
 }
 

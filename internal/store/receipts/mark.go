@@ -14,14 +14,20 @@ type Mark struct {
 	Since  uint64    // this node has received the lane without a gap from this position on
 	Sender uint64    // identifies the sender's data directory; zero if the sender gave no id
 	Moved  time.Time // when this node received the lane's latest batch
+	// Local is set if the lane belongs to one of this node's own sources, such as an outbox table, and not to a link.
+	Local bool
 }
 
 // Note returns the key and value that store m in the journal as its lane's mark. Commit them together with the batch
-// that moved the mark. The value is these uvarints: the mark's position and hash, Since, Sender, and Moved in Unix
-// minutes.
+// that moved the mark. The value is these uvarints: the mark's position and hash, Since, Sender, Moved in Unix
+// minutes, and then 1 if Local is set.
 func (m *Mark) Note() (key string, value []byte) {
 	minutes := uint64(max(m.Moved.Unix(), 0) / 60)
-	return notekey.Mark + hex(m.Lane), wire.Uints(nil, m.Position, m.Hash, m.Since, m.Sender, minutes)
+	value = wire.Uints(nil, m.Position, m.Hash, m.Since, m.Sender, minutes)
+	if m.Local {
+		value = wire.Uints(value, 1)
+	}
+	return notekey.Mark + hex(m.Lane), value
 }
 
 func decodeMark(lane uint64, note []byte) Mark {
@@ -34,6 +40,7 @@ func decodeMark(lane uint64, note []byte) Mark {
 		Since:  r.Uint(),
 		Sender: r.Uint(),
 		Moved:  time.Unix(int64(r.Uint())*60, 0),
+		Local:  r.Uint() == 1,
 	}
 }
 

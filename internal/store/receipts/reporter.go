@@ -1,6 +1,8 @@
 package receipts
 
 import (
+	"cmp"
+
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/store/routing"
@@ -59,16 +61,19 @@ func (r *Reporter) Flush() {
 // A Report collects new states for some messages of one queue. Its zero value is empty.
 type Report struct {
 	states map[envelope.State]routing.Sources
-	claims positions.Map // the state of each discarded message, at the position of its claim in dedupe
+	claims positions.Map // the state of each discarded or lost message, at the position of its claim in dedupe
 }
 
 // Add gives a message a new state.
 func (p *Report) Add(l *routing.Lineage, state envelope.State) {
-	if state == envelope.Discarded && l.Claim != routing.Nowhere {
-		claim := l.Claim.Position()
-		p.claims.Set(envelope.Run{First: claim, End: claim + 1}, state)
-	}
 	p.addSource(l.Source, state)
+	if l.Claim == routing.Nowhere || (state != envelope.Discarded && state != envelope.Lost) {
+		return
+	}
+	// If the message was parked before dedupe reached it, its duplicates may have met a claim at its first position.
+	for _, claim := range []routing.Location{l.Claim, cmp.Or(l.Home, l.Claim)} {
+		p.claims.Set(envelope.Run{First: claim.Position(), End: claim.Position() + 1}, state)
+	}
 }
 
 func (p *Report) addSource(source routing.Source, state envelope.State) {
@@ -91,6 +96,8 @@ func (p *Report) addSource(source routing.Source, state envelope.State) {
 //  2. It calls prepare. If prepare syncs the journal of messages, that sync covers the final states too.
 //  3. It syncs the final states, and calls commit.
 //  4. It records the other states, such as that of a new dead letter.
+//
+// The state Lost is only passed on to a message's duplicates. Tracker.Drop records it for the message itself.
 func (r *Reporter) Commit(report *Report, prepare func(), commit func() error) error {
 	changed := r.tracker.followClaims(&report.claims)
 	changed += r.apply(report, envelope.State.Settled)

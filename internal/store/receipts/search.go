@@ -62,12 +62,16 @@ func (s *search) sawClaims(claims []uint64) {
 }
 
 // loseUnseen gives the state Lost to the messages that a search has not found. It returns the number of those messages.
+// That number leaves out the messages that are lost already, as during a Drop.
 func (t *Tracker) loseUnseen(s *search) (lost uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for id, unseen := range s.unseen {
 		for run := range positions.Spans(positions.Everywhere, unseen) {
-			lost += t.updateRun(id, s.account, run, envelope.Lost)
+			ends := t.lane(id).ends
+			before := ends.Count(envelope.State.Missing)
+			t.updateRun(id, s.account, run, envelope.Lost)
+			lost += ends.Count(envelope.State.Missing) - before
 		}
 	}
 	t.note()

@@ -98,6 +98,16 @@ type Lineage struct {
 // that was parked before dedupe reached it has no Claim, but dedupe still makes a claim at the record's Home.
 func (l *Lineage) PossibleClaim() Location { return cmp.Or(l.Claim, l.Home) }
 
+// ClaimAt is like PossibleClaim, for the record's copy at one destination. Dedupe makes claims only for sinks, and that
+// destination was a sink for the records before the position sinkTo. A later record has a claim only if it was moved
+// there from a sink.
+func (l *Lineage) ClaimAt(sinkTo uint64) Location {
+	if l.Home.Before(sinkTo) {
+		return l.PossibleClaim()
+	}
+	return l.Claim
+}
+
 // WasRouted reports whether the record was first routed to a destination.
 func (l *Lineage) WasRouted(destination string) bool {
 	return slices.Contains(strings.Split(l.Routed, ","), destination)
@@ -221,6 +231,14 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	if claimed && isNew {
 		l.Claim = LocationOf(position)
 	}
+	return l
+}
+
+// ClaimedAt returns the Lineage of the entry's i'th record at one destination, with the Claim that the record has made
+// or may still make. See Lineage.ClaimAt for sinkTo.
+func (ls *Lineages) ClaimedAt(i int, sinkTo uint64) Lineage {
+	l := ls.At(i, ls.entry.Place.Position+uint64(i) < sinkTo)
+	l.Claim = l.ClaimAt(sinkTo)
 	return l
 }
 

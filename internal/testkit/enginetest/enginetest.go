@@ -45,6 +45,8 @@ type Options struct {
 	// TidyEvery is how often the engine does its maintenance. Zero means every hour, which is rare enough for a test to
 	// let days of virtual time pass quickly.
 	TidyEvery time.Duration
+
+	Claims dedupe.Store // dedupe's store; if nil, the claims are kept in the data directory
 }
 
 // A Rig runs a delivery.Engine for a test. Its virtual clock starts at midnight, UTC.
@@ -55,6 +57,9 @@ type Rig struct {
 	Intake *intake.Intake   // accepts new messages into the engine's journal
 	FS     *memfs.FS        // holds the data directory; Rig.Kill replaces it with a copy for the next start
 	Sent   []string         // the ids of the messages accepted so far
+
+	// Starting, if set, is called at each start, before the engine is given its destinations.
+	Starting func()
 
 	options  Options
 	indexDir string
@@ -114,7 +119,10 @@ func (r *Rig) StartWith(specs ...*driver.Spec) error {
 		OnCommit: func() { engine.Committed() },
 	})
 	require.NoError(r.T, err)
-	claims := dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	claims := r.options.Claims
+	if claims == nil {
+		claims = dedupe.NewEmbedded(claimlog.New(dir.Claims), time.Hour, 1<<20)
+	}
 	r.Dir = dir
 	nodeDeduper := deduper.New(claims, "", dir.Messages, dir.Receipts)
 	hooks := intake.Hooks{Abandon: claims.Abandon, Preview: nodeDeduper.Preview}
@@ -147,6 +155,9 @@ func (r *Rig) StartWith(specs ...*driver.Spec) error {
 		_ = dir.Close() // ignore the error, because Close always fails after Rig.Kill
 		r.shutDown = nil
 	}
+	if r.Starting != nil {
+		r.Starting()
+	}
 	return r.Configure(specs...)
 }
 
@@ -171,6 +182,13 @@ func (r *Rig) Kill() {
 	r.shutDown()
 }
 
+// CutPower ends the engine as a power cut would: every write that was not synced is lost.
+func (r *Rig) CutPower() {
+	synctest.Wait()
+	r.FS = r.FS.Crash(memfs.KeepNone)
+	r.shutDown()
+}
+
 // Restart stops the engine cleanly, and starts it again.
 func (r *Rig) Restart() {
 	r.Stop()
@@ -189,6 +207,14 @@ func (r *Rig) Configure(specs ...*driver.Spec) error {
 // Accept stores messages in one commit, and waits until the engine is idle. It fills in the fields that are
 // empty: the ids "m0", "m1" and so on, the topic "orders", the origin and the time.
 func (r *Rig) Accept(messages ...envelope.Envelope) {
+	r.fillIn(messages)
+	batch := r.Intake.Begin()
+	batch.Add(messages)
+	require.NoError(r.T, batch.Commit())
+	synctest.Wait()
+}
+
+func (r *Rig) fillIn(messages []envelope.Envelope) {
 	for i := range messages {
 		m := &messages[i]
 		m.ID = cmp.Or(m.ID, fmt.Sprint("m", len(r.Sent)))
@@ -197,10 +223,6 @@ func (r *Rig) Accept(messages ...envelope.Envelope) {
 		m.Time = cmp.Or(m.Time, time.Now())
 		r.Sent = append(r.Sent, m.ID)
 	}
-	batch := r.Intake.Begin()
-	batch.Add(messages)
-	require.NoError(r.T, batch.Commit())
-	synctest.Wait()
 }
 
 // AcceptEach stores n messages, each in its own commit. Each payload is size bytes that do not compress.

@@ -99,7 +99,7 @@ func (n *Node) open() {
 	n.Queues = queue.NewSet(n.Dir, n.Deduper, n.Intake, noEvents{})
 	n.Ledgers = forward.NewSet(n.Dir, n.Queues)
 	n.Roster = sites.Open(n.Dir, n.Queues, n.Ledgers, &n.invited)
-	n.Auditor = audit.New(n.Dir, n.Deduper, slog.New(slog.DiscardHandler))
+	n.Auditor = audit.New(n.Dir, n.Ledgers, n.Deduper, slog.New(slog.DiscardHandler))
 	doubted, err := n.Ledgers.Recover(n.Context())
 	n.Must(err)
 	if doubted > 0 {
@@ -137,6 +137,11 @@ func (n *Node) reload(l Line) {
 			n.invited = append(n.invited, d.List("sites")...)
 		}
 		routes.Table = append(routes.Table, rule)
+		if rule.Sink {
+			n.Must(n.Ledgers.SetSink(n.Context(), d.Name))
+		} else {
+			n.Ledgers.SetLink(d.Name)
+		}
 
 		if d.Has("max_pending") {
 			limit := &intake.Limit{Destination: d.Name, MaxBytes: uint64(d.Int("max_pending"))}

@@ -48,6 +48,15 @@ type Spec struct {
 	WireBytes func() uint64 // returns how many bytes the destination's connections have carried
 }
 
+// UnroutedSpec returns the settings of the internal destination that holds unrouted messages.
+func UnroutedSpec() *Spec {
+	return &Spec{
+		Name:      routing.Unrouted,
+		Address:   func() string { return "" },
+		WireBytes: func() uint64 { return 0 },
+	}
+}
+
 // Traits returns the properties of the destination's sink. The internal destination for unrouted messages has no sink.
 // For that destination Traits sets Forwards, so that its messages skip dedupe.
 func (s *Spec) Traits() sink.Traits {

@@ -11,8 +11,6 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/sink"
-	"github.com/relay/relay/internal/store/receipts"
-	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/testkit/enginetest"
 )
 
@@ -74,20 +72,5 @@ func TestACutStreamHasTheLinkAskSoon(t *testing.T) {
 		r.far.change(func() { r.far.state = envelope.Delivered })
 		r.far.listener.Cut()
 		assert.EqualValues(t, 1, r.After(5*time.Second).Delivered)
-	})
-}
-
-func TestASinkWithABacklogBecomesNoLinkWhileADuplicateWaits(t *testing.T) {
-	withLink(t, nil, func(r *rig) {
-		asLink := enginetest.Spec("hq", r.far)
-		require.NoError(t, r.Configure(enginetest.Spec("hq", drain{})))
-		require.NoError(t, r.Engine.SetPaused(r.T.Context(), "hq", true))
-		r.AcceptEach(1, 10)
-		r.Dir.Receipts.AddDuplicates("hq", []receipts.Alias{{Source: routing.Source{Lane: 9}, Position: 0}})
-		assert.ErrorContains(t, r.Configure(asLink), "cannot become a link yet")
-
-		require.NoError(t, r.Engine.SetPaused(r.T.Context(), "hq", false))
-		require.Zero(t, r.After(time.Minute).Pending)
-		assert.NoError(t, r.Configure(asLink))
 	})
 }
