@@ -11,21 +11,30 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxExceptions is the most positions in Watermarks.Except, which lists the claims of parked messages. If more messages
-// are parked, the watermarks stop advancing.
+// maxExceptions is the most parked messages of one kind that a Watermark lists. The two kinds are the messages that
+// hold a claim, and the messages that wait on another node's claim. If there are more, the watermark stops advancing.
 const maxExceptions = 1024
 
-// Watermarks say how far a node has delivered what it claimed. Every claim before a watermark is delivered, except
-// the claims in Except, whose messages are parked or dead.
+// A Watermark says how far a node has delivered what it claimed: every claim before Position, except those in Except.
+type Watermark struct {
+	Position uint64
+	Except   []uint64 // in ascending order
+}
+
+// Watermarks are a node's two watermarks. Both list as exceptions the claims whose messages are parked or dead.
 //
-// There are two watermarks, because a record may have to wait while another node holds the claim on its message:
-//   - Own moves past such a waiting record. Otherwise two nodes that each wait on a claim of the other would wait
-//     for ever.
+// There are two, because a record may have to wait while another node holds the claim on its message:
+//   - Own moves past any number of such waiting records, and does not list them.
 //   - A waiting record may later take the claim over, at a position that Own has already passed. So it claims under a
-//     second id (see takeoverID), whose watermark is Takeover. Takeover never moves past a waiting record.
-type Watermarks struct {
-	Own, Takeover uint64
-	Except        []uint64 // the positions of the claims whose messages are parked or dead, in ascending order
+//     second id (see takeoverID), whose watermark is Takeover. Takeover lists the waiting records as exceptions.
+//
+// Neither stops at the first waiting record. Otherwise two nodes could each wait for ever on a later claim of the
+// other.
+type Watermarks struct{ Own, Takeover Watermark }
+
+// DeliveredBefore returns the watermarks of a node that has delivered everything before a position.
+func DeliveredBefore(position uint64) Watermarks {
+	return Watermarks{Own: Watermark{Position: position}, Takeover: Watermark{Position: position}}
 }
 
 // takeoverID returns a second id for a journal.Epoch (a range of records that one process wrote). A record in that
@@ -36,26 +45,38 @@ func takeoverID(epoch uint64) uint64 { return ^epoch }
 // earliest parked messages that hold a claim. waiting lists the earliest parked messages that wait on another node's
 // claim. Both lists are sorted by Home, the position where a message was first stored.
 func watermarks(before uint64, undelivered, waiting []routing.Lineage) Watermarks {
-	// Too many exceptions: stop the watermarks at the Home (original position) of the first message that does not fit.
+	own := Watermark{Position: before}.excepting(undelivered)
+	return Watermarks{Own: own, Takeover: own.excepting(waiting)}
+}
+
+// excepting returns w, changed so that it does not count some parked messages as delivered. The messages are sorted by
+// Home, the position where a message was first stored.
+func (w Watermark) excepting(messages []routing.Lineage) Watermark {
+	// Too many exceptions: stop the watermark at the Home (original position) of the first message that does not fit.
 	// That is safe, because a claim's position is never lower than its record's Home.
-	if len(undelivered) > maxExceptions {
-		before = min(before, undelivered[maxExceptions].Home.Position())
+	if len(messages) > maxExceptions {
+		w.Position = min(w.Position, messages[maxExceptions].Home.Position())
 	}
-	w := Watermarks{Own: before, Takeover: before}
-	for _, l := range undelivered {
+	except := slices.Clone(w.Except)
+	for _, l := range messages {
 		if l.Home == routing.Nowhere { // the message's original position is unknown, so its claim could be anywhere
-			return Watermarks{}
+			return Watermark{}
 		}
-		if claim := l.PossibleClaim().Position(); claim < before {
-			w.Except = append(w.Except, claim)
-		}
+		except = append(except, l.PossibleClaim().Position())
 	}
-	slices.Sort(w.Except)
-	w.Except = slices.Compact(w.Except)
-	if len(waiting) > 0 {
-		w.Takeover = min(before, waiting[0].Home.Position())
+	slices.Sort(except)
+	w.Except = slices.Compact(except)
+	return w.upTo(w.Position)
+}
+
+// upTo returns the part of w that lies before a position.
+func (w Watermark) upTo(position uint64) Watermark {
+	position = min(position, w.Position)
+	n, _ := slices.BinarySearch(w.Except, position)
+	if n == 0 {
+		return Watermark{Position: position}
 	}
-	return w
+	return Watermark{Position: position, Except: w.Except[:n]}
 }
 
 // ReadWatermarks computes a node's watermarks from its parked messages. The given sinks must have nothing queued before
@@ -81,49 +102,54 @@ func ReadWatermarks(ctx context.Context, store *parked.Store, sinks []string, be
 	}
 	undelivered = append(undelivered, dead...)
 	slices.SortFunc(undelivered, func(a, b routing.Lineage) int { return cmp.Compare(a.Home, b.Home) })
-	waiting, err := first(routing.Nowhere, 1, parked.Contested)
+	waiting, err := first(routing.Nowhere, maxExceptions+1, parked.Contested)
 	return watermarks(before, undelivered, waiting), err
 }
 
 // After returns w, raised where it is behind the published watermarks. A watermark never goes back.
 func (w Watermarks) After(published Watermarks) Watermarks {
-	if w.Own < published.Own {
+	return Watermarks{Own: w.Own.after(published.Own), Takeover: w.Takeover.after(published.Takeover)}
+}
+
+func (w Watermark) after(published Watermark) Watermark {
+	if w.Position < published.Position {
 		return published
 	}
-	w.Takeover = max(w.Takeover, published.Takeover)
 	return w
 }
 
 // Equal reports whether w and v have the same positions and the same exceptions.
 func (w Watermarks) Equal(v Watermarks) bool {
-	return w.Own == v.Own && w.Takeover == v.Takeover && slices.Equal(w.Except, v.Except)
+	return w.Own.equal(v.Own) && w.Takeover.equal(v.Takeover)
+}
+
+func (w Watermark) equal(v Watermark) bool {
+	return w.Position == v.Position && slices.Equal(w.Except, v.Except)
 }
 
 // Covers reports whether w says that everything before a position is delivered.
-func (w Watermarks) Covers(position uint64) bool { return w.unbroken(w.Takeover) >= position }
+func (w Watermarks) Covers(position uint64) bool { return w.Takeover.unbroken() >= position }
 
-// unbroken returns the position before which every claim is delivered, with no exception. That is the lower of
-// position, which is one of w's two watermarks, and the first entry of w.Except.
-func (w Watermarks) unbroken(position uint64) uint64 {
+// unbroken returns the position before which every claim is delivered, with no exception.
+func (w Watermark) unbroken() uint64 {
 	if len(w.Except) > 0 {
-		return min(position, w.Except[0])
+		return w.Except[0]
 	}
-	return position
+	return w.Position
 }
 
 // progress returns what must be published to the group for each journal.Epoch (a range of records that one process
 // wrote). It leaves out the ranges that published, the last published watermarks, already covers fully.
 func (w Watermarks) progress(epochs journal.Epochs, published Watermarks) (progress []dedupe.Progress) {
-	add := func(id, position uint64) {
-		n, _ := slices.BinarySearch(w.Except, position)
-		progress = append(progress, dedupe.Progress{Epoch: id, Position: position, Except: w.Except[:n]})
+	add := func(id uint64, mark Watermark) {
+		progress = append(progress, dedupe.Progress{Epoch: id, Position: mark.Position, Except: mark.Except})
 	}
 	for _, epoch := range epochs {
-		if epoch.End > published.unbroken(published.Own) {
-			add(epoch.ID, min(w.Own, epoch.End))
+		if epoch.End > published.Own.unbroken() {
+			add(epoch.ID, w.Own.upTo(epoch.End))
 		}
-		if epoch.End > published.unbroken(published.Takeover) {
-			add(takeoverID(epoch.ID), min(w.Takeover, epoch.End))
+		if epoch.End > published.Takeover.unbroken() {
+			add(takeoverID(epoch.ID), w.Takeover.upTo(epoch.End))
 		}
 	}
 	return progress

@@ -19,6 +19,13 @@ func parkedAt(positions ...uint64) (all []routing.Lineage) {
 	return all
 }
 
+func mark(position uint64, except ...uint64) Watermark { return Watermark{position, except} }
+
+// both returns watermarks that are alike, as they are when no message waits on another node.
+func both(position uint64, except ...uint64) Watermarks {
+	return Watermarks{mark(position, except...), mark(position, except...)}
+}
+
 func TestAWatermarkPassesNoUndeliveredClaimThatItDoesNotList(t *testing.T) {
 	var many []uint64
 	for p := range uint64(maxExceptions + 1) {
@@ -28,36 +35,45 @@ func TestAWatermarkPassesNoUndeliveredClaimThatItDoesNotList(t *testing.T) {
 		undelivered, waiting []routing.Lineage
 		want                 Watermarks
 	}{
-		"nothing is parked": {want: Watermarks{5000, 5000, nil}},
+		"nothing is parked": {want: both(5000)},
 		"parked messages are listed once": {
 			undelivered: parkedAt(3, 3, 4999),
-			want:        Watermarks{5000, 5000, []uint64{3, 4999}},
+			want:        both(5000, 3, 4999),
 		},
-		"later ones need no listing": {undelivered: parkedAt(5000), want: Watermarks{5000, 5000, nil}},
+		"later ones need no listing": {undelivered: parkedAt(5000), want: both(5000)},
 		"a claim is listed where it is": {
 			undelivered: []routing.Lineage{{Home: 1, Claim: 91}, {Home: 8, Claim: 8}},
-			want:        Watermarks{5000, 5000, []uint64{7, 90}},
+			want:        both(5000, 7, 90),
 		},
 		"a message that was parked before dedupe saw it is claimed at its home": {
 			undelivered: []routing.Lineage{{Home: 5}},
-			want:        Watermarks{5000, 5000, []uint64{4}},
+			want:        both(5000, 4),
 		},
 		"too many to list": {
 			undelivered: parkedAt(many...),
-			want:        Watermarks{2048, 2048, many[:maxExceptions]},
+			want:        both(2048, many[:maxExceptions]...),
 		},
-		"a waiting copy holds only one":    {waiting: parkedAt(40), want: Watermarks{5000, 40, nil}},
+		"a waiting copy holds up no later claim, on which another node may wait": {
+			undelivered: parkedAt(50),
+			waiting:     parkedAt(40),
+			want:        Watermarks{mark(5000, 50), mark(5000, 40, 50)},
+		},
+		"too many waiting copies stop only one": {
+			undelivered: parkedAt(4000),
+			waiting:     parkedAt(many...),
+			want:        Watermarks{mark(5000, 4000), mark(2048, many[:maxExceptions]...)},
+		},
 		"format 1 kept no claim's place":   {undelivered: []routing.Lineage{{}}},
-		"nor that of a copy that is there": {waiting: []routing.Lineage{{}}, want: Watermarks{Own: 5000}},
+		"nor that of a copy that is there": {waiting: []routing.Lineage{{}}, want: Watermarks{Own: mark(5000)}},
 	} {
 		assert.Equal(t, c.want, watermarks(5000, c.undelivered, c.waiting), name)
 	}
 }
 
 func TestAWatermarkNeverGoesBack(t *testing.T) {
-	published := Watermarks{50, 40, []uint64{7}}
+	published := Watermarks{mark(50, 7), mark(40, 7, 30)}
 	assert.Equal(t, published, Watermarks{}.After(published))
-	assert.Equal(t, Watermarks{60, 40, nil}, Watermarks{60, 10, nil}.After(published))
+	assert.Equal(t, Watermarks{mark(60), mark(40, 7, 30)}, Watermarks{mark(60), mark(10)}.After(published))
 	assert.True(t, published.Covers(7))
 	assert.False(t, published.Covers(8))
 }
@@ -65,10 +81,10 @@ func TestAWatermarkNeverGoesBack(t *testing.T) {
 func TestAnEpochIsPublishedUntilAllOfItIsDelivered(t *testing.T) {
 	epochs := journal.Epochs{{ID: 1, End: 10}, {ID: 3, First: 10, End: 20}, {ID: 5, First: 20, End: 30}}
 	assert.Equal(t, []dedupe.Progress{
-		{Epoch: 3, Position: 20, Except: []uint64{}},
-		{Epoch: takeoverID(3), Position: 20, Except: []uint64{}},
+		{Epoch: 3, Position: 20},
+		{Epoch: takeoverID(3), Position: 20},
 		{Epoch: 5, Position: 28, Except: []uint64{22}},
-		{Epoch: takeoverID(5), Position: 21, Except: []uint64{}},
-	}, Watermarks{28, 21, []uint64{22}}.progress(epochs, Watermarks{25, 21, []uint64{12}}),
+		{Epoch: takeoverID(5), Position: 21},
+	}, Watermarks{mark(28, 22), mark(21)}.progress(epochs, Watermarks{mark(25, 12), mark(21, 12)}),
 		"the group has yet to hear that 12 is delivered")
 }

@@ -86,7 +86,7 @@ func (d *dedupeDriver) watermarks(t *loop.Task) deduper.Watermarks {
 		before = min(before, q.Cursor().Position)
 	}
 	if !d.parksAny() && node.Queues.Requeues() == requeues {
-		return deduper.Watermarks{Own: before, Takeover: before}
+		return deduper.DeliveredBefore(before)
 	}
 
 	names := d.claimants()

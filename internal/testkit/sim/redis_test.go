@@ -198,3 +198,10 @@ func (r *redis) addEntries(markKey string, args []string) (mark string) {
 	r.set(markKey, args[2], "")
 	return mark
 }
+
+// expireSignsOfLife makes every member of a group count as silent, until it next writes.
+func (r *redis) expireSignsOfLife() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.keys, func(key string, _ redisValue) bool { return strings.HasSuffix(key, ":alive") })
+}

@@ -185,3 +185,46 @@ func TestAWipedMemberThatRestartsKeepsTheOrderOfAResend(t *testing.T) {
 		assert.Equal(t, 4, w.finish(0).ordered)
 	})
 }
+
+// Two members get a third member's messages in opposite orders, and each takes one claim over. So each has a copy that
+// waits on the other member, ahead of the claim on which that other member waits.
+func TestMembersThatTakeOverInOppositeOrdersDoNotWaitForEachOther(t *testing.T) {
+	t.Parallel()
+	p := pair(toFile)
+	p.primaries = 3
+	p.secondaries = 3
+	p.redisDedupe = true
+	w := newWorld(t, 1, p)
+	for i, h := range w.primaries { // They have one name, and each sends to its own member.
+		h.origin = "p"
+		h.edit(editing(toLink, func(d *config.Destination) { d.Peers = d.Peers[i : i+1] }))
+	}
+	w.run(t, func(t *testing.T) {
+		sendTo := func(member int, m *message) {
+			m.primary = w.primaries[member]
+			w.send(m)
+			time.Sleep(500 * time.Millisecond)
+		}
+		batch := w.batch(w.primaries[0], 2, 10)
+		require.NoError(t, w.secondaries[0].setPaused(true))
+		sendTo(0, batch[0])
+		sendTo(0, batch[1])
+
+		// A copy is checked again every two seconds after it is parked. These come half a second apart, so that
+		// each member's second copy is the first copy of its message to be checked once the claims are free.
+		sendTo(1, batch[0])
+		sendTo(2, batch[1])
+		sendTo(1, batch[1])
+		sendTo(2, batch[0])
+		time.Sleep(750 * time.Millisecond)
+		w.secondaries[0].crash(killed(), forever)
+		w.redis.expireSignsOfLife()
+
+		time.Sleep(10 * time.Second)
+		assert.Len(t, w.arrivals(toFile), 2)
+		for _, h := range w.secondaries[1:] {
+			assert.Zero(t, h.destination().Pending)
+			assert.EqualValues(t, 1, h.destination().Delivered, "each has taken one claim over")
+		}
+	})
+}
