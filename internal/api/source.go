@@ -14,6 +14,7 @@ type Source struct {
 	NextStep string `json:"next_step,omitempty"`
 
 	Accepted  uint64 `json:"accepted"`  // rows taken since the data directory was created
+	Unsettled uint64 `json:"unsettled"` // rows that were taken, and stay in the table until their messages are settled
 	Oversized int    `json:"oversized"` // rows that stay in the table because they are too large to store
 	Failures  int    `json:"failures"`  // consecutive failures
 	LastError string `json:"last_error"`

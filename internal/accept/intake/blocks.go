@@ -56,8 +56,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 			if err := e.Validate(); err != nil {
 				return err
 			}
-			if e.To != "" && b.in.hooks.FindSite != nil {
-				if err := b.in.hooks.FindSite(e.To); err != nil {
+			if e.To != "" {
+				if err := b.in.FindSite(e.To); err != nil {
 					return err
 				}
 			}

@@ -1,7 +1,10 @@
 package intake
 
 import (
+	"slices"
+
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -9,6 +12,28 @@ import (
 // because no producer is waiting for an answer.
 func (b *Batch) AddDead(e envelope.Envelope, reason, cause string) {
 	b.append(routing.DeadEntry(e, reason, cause), staged{sender: b.senderOf(&e)}, &e)
+}
+
+// Track gives the batch's messages consecutive positions on a lane, as if a relay had sent them, so that the receipts
+// track their states. mark becomes the lane's mark, and the last message gets the position just before it. Call Track
+// after the last message is added.
+func (b *Batch) Track(mark receipts.Mark) {
+	end := mark.Position
+	for i := range slices.Backward(b.entries) {
+		own := envelope.Run{First: end - uint64(b.entries[i].Count), End: end}
+		routing.SetSources(&b.entries[i], mark.Lane, envelope.Runs{own})
+		end = own.First
+	}
+	b.Checkpoint(mark.Note())
+}
+
+// FindSite makes the queues of a site that has just been invited. Call it before adding a message that is addressed to
+// the site.
+func (in *Intake) FindSite(name string) error {
+	if in.hooks.FindSite == nil {
+		return nil
+	}
+	return in.hooks.FindSite(name)
 }
 
 // Checkpoint returns the value that Batch.Checkpoint last stored under a key, or nil.

@@ -10,6 +10,7 @@ import (
 	"math"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/tickets"
 )
 
 // ErrStandby is the error from Source.Lock while another relay has the lock.
@@ -41,18 +42,15 @@ type Source interface {
 	// works without the lock.
 	Delete(ctx context.Context, refs []Ref) (busy []Ref, err error)
 
+	// Warning says why the relay may not see every item, or is empty. Any goroutine may call it, and it must not block.
+	Warning() string
+
 	// Close frees everything. No other call is under way, and none follows.
 	Close()
 }
 
-// A Ref names one version of one item.
-type Ref struct {
-	// Seq is the item's place in the source's order. A new item usually has the highest Seq so far. But an item may
-	// appear late, and after a restore, a different item may get a number that was used before.
-	Seq int64
-	// Sum is a hash of Seq and of everything in the item that goes into its message.
-	Sum uint64
-}
+// A Ref names one version of one item: its place in the source's order (Seq), and a hash of its content (Sum).
+type Ref = tickets.Ref
 
 // A Range is the Seq numbers from First to Last, both included.
 type Range struct{ First, Last int64 }
@@ -90,11 +88,15 @@ type Item struct {
 	Ref
 
 	// Message is valid, except that the Runner sets its Origin and Time. Every relay that reads the item gives Message
-	// the same ID. If the item has a Fault, Message keeps as much of the item as a valid message can.
+	// the same ID. If the item has a Fault, Message keeps the whole payload, and every field that is valid.
 	Message envelope.Envelope
 
 	// Fault is set if the item cannot be carried. Its message then becomes a dead letter.
 	Fault *Fault
+
+	// Oversized is set if the payload is larger than envelope.MaxData. Not even a dead letter could hold all of it, so
+	// Message is empty. The item stays at the source, and status names it.
+	Oversized bool
 }
 
 // A Fault says why an item cannot be carried.

@@ -121,5 +121,12 @@ const (
 	// Claims is followed by POSITION. It stores the newest claims, if dedupe uses the node's disk. Once these notes
 	// reach 12 KiB, the claims move to a journal of their own.
 	Claims = "claim/at/"
-	Source = "source/" // NAME: which rows were last stored from the source with that name. One for each source.
+
+	// Source is followed by a source's name. It stores how many items were taken from the source. After an upgrade from
+	// format 2, it also lists the rows that were stored last, until they are deleted. One for each source.
+	Source = "source/"
+	Book   = "book/" // NAME: the lane of the source with that name; see package tickets. One for each source.
+	// OpenTickets is followed by NAME/SET. It stores the positions, on the lane of the source NAME, of the messages
+	// whose items are still at the source. They are deleted as the items are.
+	OpenTickets = "tickets/"
 )

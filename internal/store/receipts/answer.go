@@ -49,6 +49,19 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 	}
 }
 
+// States returns the states of the messages at some positions of a lane.
+func (t *Tracker) States(lane uint64, at *positions.Bitmap) *positions.Map {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	states := &positions.Map{}
+	for wanted := range positions.Spans(positions.Everywhere, positions.MapOf(at, envelope.Pending)) {
+		for run, state := range t.states(lane, wanted) {
+			states.Set(run, state)
+		}
+	}
+	return states
+}
+
 // MaxDigestRuns is the most runs (ranges of positions with one state) that may be hashed into the digest of one query
 // for receipts. See positions.Digest.
 const MaxDigestRuns = 1 << 16

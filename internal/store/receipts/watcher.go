@@ -46,6 +46,13 @@ func (w *Watcher) Watch(id uint64) {
 	}
 }
 
+// Recheck makes Take report the states of some positions, whether or not they have changed.
+func (w *Watcher) Recheck(r envelope.Run) {
+	w.tracker.mu.Lock()
+	defer w.tracker.mu.Unlock()
+	w.changed(r)
+}
+
 func (w *Watcher) changed(r envelope.Run) {
 	w.news.Set(r, envelope.Pending)
 	w.signal()

@@ -27,6 +27,7 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/tickets"
 )
 
 // Limits are the settings of the config's storage section.
@@ -69,6 +70,7 @@ type Dir struct {
 	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes
 	// (the small key-value map) of Messages.
 	Receipts *receipts.Tracker
+	Tickets  *tickets.Store // which item of a source each message came from; nil if the directory is read-only
 
 	opts     Options
 	opened   time.Time
@@ -144,6 +146,9 @@ func (d *Dir) open() (err error) {
 		d.Receipts = receipts.Open(d.Messages)
 	}
 
+	if err == nil && !d.opts.ReadOnly {
+		d.Tickets, err = tickets.Open(d.opts.FS, d.path("sources"), d.Messages)
+	}
 	if err == nil && !d.opts.ReadOnly {
 		d.keepReserve()
 		// If there is new damage, this call marks the dedupe claims of all records so far as not trusted. It must run
