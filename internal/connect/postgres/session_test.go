@@ -23,6 +23,8 @@ const patience = time.Minute
 
 func doNothing(context.Context, *pgx.Conn) error { return nil }
 
+func fail(context.Context, *pgx.Conn) error { return io.EOF }
+
 func openSession(t *testing.T, url string, dial transport.DialFunc) *Session {
 	target, err := Parse(url + "&table=t")
 	require.NoError(t, err)
@@ -86,7 +88,7 @@ func TestACallThatEndsAtASilentHostLetsTheNextCallPassIt(t *testing.T) {
 	s := openSession(t, db.Via("silent:1,"+db.Addr), dial)
 	require.ErrorIs(t, s.Do(check, patience, doNothing), context.Canceled)
 	for range 2 { // a failure closes the connection, and the host that worked is still tried first
-		require.ErrorIs(t, s.Do(t.Context(), patience, func(context.Context, *pgx.Conn) error { return io.EOF }), io.EOF)
+		require.ErrorIs(t, s.Do(t.Context(), patience, fail), io.EOF)
 	}
 }
 
@@ -114,7 +116,7 @@ func TestASessionLeavesNothingOnAPoolersConnection(t *testing.T) {
 	s := openSession(t, pooled.URL, new(net.Dialer).DialContext)
 	for range 2 {
 		assert.Equal(t, "x", selectText(t, s, "SELECT 'x'"))
-		require.Error(t, s.Do(t.Context(), patience, func(context.Context, *pgx.Conn) error { return io.EOF }))
+		require.Error(t, s.Do(t.Context(), patience, fail))
 	}
 	assert.Equal(t, before, pooled.Texts(state))
 

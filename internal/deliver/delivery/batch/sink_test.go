@@ -30,7 +30,7 @@ type table struct {
 	batches     int // how many batches the table has stored
 	down        bool
 	refuses     func(id string) bool // nil if the table takes every row
-	losesAnswer bool // if set, the table stores the next batch, but its answer is lost
+	losesAnswer bool                 // if set, the table stores the next batch, but its answer is lost
 }
 
 type row struct {
