@@ -7,9 +7,9 @@ func (p page) sources(sources []api.Source) {
 		return
 	}
 	p.row()
-	p.row("SOURCE", "STATE", "ACCEPTED", "TABLE")
+	p.row("SOURCE", "STATE", "ACCEPTED", "UNSETTLED", "TABLE")
 	for _, s := range sources {
-		p.row(s.Name, s.State, number(s.Accepted), s.Target)
+		p.row(s.Name, s.State, number(s.Accepted), number(s.Unsettled), s.Target)
 	}
 	for _, s := range sources {
 		if s.Cause != "" {

@@ -56,6 +56,14 @@ func TestStatusNamesWhoIsRefusedAndWhoseBytesFillTheNode(t *testing.T) {
 	assert.Regexp(t, `EVERY MESSAGE to alarms is refused(?s:.*)cause +400 no certificate`, refusing)
 }
 
+func TestStatusShowsTheUnsettledRowsOfASource(t *testing.T) {
+	t.Parallel()
+	orders := api.Source{Name: "orders", State: "ready", Accepted: 90, Unsettled: 4, Target: "outbox"}
+	var text strings.Builder
+	require.NoError(t, printStatus(&text, api.Status{Sources: []api.Source{orders}}))
+	assert.Regexp(t, `ACCEPTED +UNSETTLED +TABLE\norders +ready +90 +4 +outbox`, text.String())
+}
+
 // twins is a node with two records of one id. It passes on the selection of each replay.
 type twins struct {
 	admin.Backend

@@ -156,7 +156,7 @@ func showsEachKindOfDestination(browser context.Context, t *testing.T, f *fake) 
 		Budget:     &api.Budget{Bytes: 5 << 30, RenewsAt: noon().Add(50 * time.Hour)},
 	}
 	f.status.Sources = []api.Source{
-		{Name: "orders", State: "backoff", Cause: "Postgres does not answer.", Accepted: 88},
+		{Name: "orders", State: "backoff", Cause: "Postgres does not answer.", Accepted: 88, Unsettled: 6},
 	}
 	f.messages = []api.Message{
 		{Ref: "1@hq", ID: "a", State: api.Forwarded, Remote: &api.Remote{State: api.Dead, Reason: api.Expired}},
@@ -168,7 +168,7 @@ func showsEachKindOfDestination(browser context.Context, t *testing.T, f *fake) 
 		billingCard: {"With workers\n7", "Last fetch\nnever", "3 MiB of 10 GiB"},
 		hqCard: {"by stream", "Forwarded\n30", "Dead there\n4", "Only there\n5",
 			"5 GiB of 5 GiB until 2026-03-08 23:00", "in 2d"},
-		"#sources": {"From orders", "Postgres does not answer.", "88"},
+		"#sources": {"From orders", "Postgres does not answer.", "88", "Unsettled\n6"},
 	} {
 		for _, text := range texts {
 			p.see(selector, text)

@@ -490,6 +490,7 @@ components:
         cause: {type: string, description: Why rows are not moving. Absent when nothing is stuck.}
         next_step: {type: string, description: "What happens next, or what to do."}
         accepted: {type: integer, description: Rows taken since the data directory was made.}
+        unsettled: {type: integer, description: Rows that were taken and stay in the table until they are settled.}
         oversized: {type: integer, description: Rows that stay in the table because they are too large to store.}
         failures: {type: integer, description: In a row.}
         last_error: {type: string}

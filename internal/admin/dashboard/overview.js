@@ -85,6 +85,7 @@ function showSource(card, source, status) {
   find(".trouble", card).hidden = !source.cause;
   showFields(find(".figures", card), [
     ["Rows taken", count(source.accepted)],
+    ["Unsettled", count(source.unsettled)],
     ["Too large to take", source.oversized > 0 && count(source.oversized)],
   ]);
 }

@@ -103,6 +103,7 @@
  * @property {string} [cause]
  * @property {string} [next_step]
  * @property {number} accepted
+ * @property {number} unsettled
  * @property {number} oversized
  */
 

@@ -42,7 +42,7 @@ func status() api.Status {
 			},
 			{Name: "app", State: "ready", DeadBytes: 16, RefusesEverything: true, Inbox: &api.Inbox{Leased: 2}},
 		},
-		Sources: []api.Source{{Name: "orders", State: "ready", Accepted: 9}},
+		Sources: []api.Source{{Name: "orders", State: "ready", Accepted: 9, Unsettled: 4}},
 		Origins: []api.Origin{{Name: "x", State: "silent", Backlog: 2}, {Name: "y", State: "silent", Backlog: 4}},
 	}
 }
@@ -95,6 +95,7 @@ func TestScrapeShowsOneStatusAndTheEvents(t *testing.T) {
 		`relay_origin_backlog_messages 6`,
 		`relay_source_state{source="orders",state="ready"} 1`,
 		`relay_source_accepted_total{source="orders"} 9`,
+		`relay_source_unsettled_rows{source="orders"} 4`,
 		`relay_attempts_total{destination="hq",outcome="failed"} 1`,
 		`relay_retry_delay_seconds_sum{destination="hq"} 2`,
 		`relay_delivery_latency_seconds_sum{destination="hq"} 0`,

@@ -42,6 +42,8 @@ func (s snapshot) source(source api.Source) {
 			gauge("relay_source_state", "1 for the state that a source is in.", flag(source.State == state))
 	}
 	s.counter("relay_source_accepted_total", "Rows taken from an outbox.", float64(source.Accepted))
+	s.gauge("relay_source_unsettled_rows",
+		"Rows that were taken, and stay in an outbox until their messages are settled.", float64(source.Unsettled))
 	s.gauge("relay_source_oversized_rows",
 		"Rows that stay in an outbox because they are too large to store.", float64(source.Oversized))
 }
