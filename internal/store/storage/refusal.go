@@ -139,7 +139,7 @@ func (d *Dir) checkRoom(ctx context.Context) {
 		short := d.roomFor(ctx, request{bytes: bytes, destinations: []string{name}})
 		if short != nil {
 			d.refuse(short, 0)
-		} else {
+		} else if refused { // A refusal that came during this check was for a larger request, so it must stay.
 			d.clearRefusals(name)
 		}
 	}
