@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"math/rand/v2"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -22,11 +23,19 @@ func postgresRows() []row {
 		source    = measure("relay", "postgres-source", once, runSource).withoutBaseline()
 		runSmall  = func(t *trial) figures { return t.fromOutbox(t.count(million / 10)) }
 		small     = measure("100,000 rows", "postgres-source", once, runSmall)
+		runBeside = func(t *trial) figures { return t.besideUnsettled(t.count(million)) }
+		beside    = measure("relay", "postgres-source-beside", once, runBeside).withoutBaseline()
+	)
+	const (
+		drained = "a million rows out of a Postgres outbox, until they are deleted"
+		newRow  = "a new row beside a million unsettled ones, p95"
 	)
 	return []row{
 		{"postgres-sink", "a backlog into a Postgres table", rate, sink, plain, times(0.7), ""},
-		{"postgres-source", "a million rows out of a Postgres outbox", rate, source, nil, target{least: 50_000}, ""},
+		{"postgres-source", drained, rate, source, nil, target{least: 100_000}, ""},
 		{"postgres-source-memory", "its peak memory", senderPeak, source, small, atMost(64), ""},
+		{"postgres-source-beside", newRow, latencyP95, beside, nil, atMost(100), ""},
+		{"postgres-source-beside-memory", "its peak memory", senderPeak, beside, nil, atMost(64), ""},
 	}
 }
 
@@ -123,24 +132,69 @@ func (t *trial) plainCopy(n int) figures {
 	return figures{rate: float64(n) / seconds, duration: seconds}
 }
 
+// readOutbox makes the primary take rows from the table "outbox". It sends the topic "orders" to the secondary.
+func (p *relayPair) readOutbox(db *database, otherDestinations ...settings) {
+	link := settings{"name": "link", "to": "http://" + p.secondary.addr, "topics": "orders"}
+	p.primary.writeConfig(settings{
+		"destinations": append([]settings{link}, otherDestinations...),
+		"sources":      []settings{{"postgres": db.url + "&table=outbox"}},
+	})
+	p.t.check(p.primary.admin.Reload(p.t.ctx))
+}
+
+// awaitDeleted returns once the outbox is empty. Each check starts at the row that the previous check found, so that
+// it does not pass all the deleted rows again.
+func (db *database) awaitDeleted() {
+	first := new(int64)
+	db.t.until(func() bool {
+		db.t.check(db.QueryRow(db.t.ctx, "SELECT min(seq) FROM outbox WHERE seq >= $1", *first).Scan(&first))
+		return first == nil
+	})
+}
+
 // fromOutbox measures how long n rows take to go from the Postgres table "outbox", through a primary and a secondary,
-// into a file.
+// into a file, and then to be deleted from the table.
 func (t *trial) fromOutbox(n int) figures {
 	db := t.startDatabase()
 	p := t.startRelay(relaySetup{})
 	db.fill("outbox", p.route.expect(orders(n)), nil)
 	db.exec("CHECKPOINT")
-	p.primary.writeConfig(settings{
-		"destinations": []settings{
-			{"to": "http://" + p.secondary.addr},
-		},
-		"sources": []settings{{"postgres": db.url + "&table=outbox"}},
-	})
 	seconds := t.clock(func() {
-		t.check(p.primary.admin.Reload(t.ctx))
+		p.readOutbox(db)
 		p.route.await()
+		db.awaitDeleted()
 	})
 	found := figures{rate: float64(n) / seconds, duration: seconds, senderPeak: p.primary.peakMiB()}
 	p.route.verify()
+	return found
+}
+
+// besideUnsettled leaves n rows in the outbox, whose destination is down. It then times single rows of another topic,
+// each from before its INSERT until its line is in the secondary's file.
+func (t *trial) besideUnsettled(n int) figures {
+	db := t.startDatabase()
+	p := t.startRelay(relaySetup{})
+	stuck := p.route.number(orders(n))
+	stuck.topic = stuckTopic
+	db.fill("outbox", stuck, nil)
+	db.fill("outbox", p.route.expect(orders(1)), nil)
+	db.exec("CHECKPOINT")
+	p.readOutbox(db, settings{"name": "down", "to": "http://" + t.freeAddrs(1)[0], "topics": stuckTopic})
+	p.route.await()
+	t.until(func() bool { return p.primary.status().Sources[0].Unsettled == uint64(n) })
+
+	times := make([]float64, t.count(500))
+	arrivals := p.arrivals(len(times))
+	for i := range times {
+		t.sleep(rand.N(40 * time.Millisecond)) // so that rows come at every point between two polls
+		row := p.route.expect(orders(1))
+		start := time.Now()
+		db.fill("outbox", row, nil)
+		times[i] = t.next(arrivals).Sub(start).Seconds() * 1000
+	}
+	p.route.await()
+	p.route.verify()
+	found := percentiles(times)
+	found[senderPeak] = p.primary.peakMiB()
 	return found
 }

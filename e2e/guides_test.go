@@ -217,6 +217,26 @@ func TestGuideToAPostgresOutbox(t *testing.T) {
 	assert.Contains(t, g.page, "\n"+rows[0]+"\n")
 }
 
+func TestGuideToOtherOutboxTables(t *testing.T) {
+	t.Parallel()
+	g := readGuide(t, "postgres")
+	shop := pgtest.Start(t).New(t)
+	g.replace("postgres:///shop?", shop.URL+"&")
+	shop.Exec(g.block("sql\n-- for an ORM") + g.block("sql\n-- Debezium's layout") + `
+		INSERT INTO outbox (topic, key, data) VALUES ('order', '7', '{"dir": "C:\\temp"}');
+		INSERT INTO outboxevent SELECT id, topic, key, 'created', data FROM outbox`)
+
+	orm := newDaemon(t, "primary", "name: shop", sink("stdout"), "sources: [{postgres: '"+shop.URL+"&table=outbox'}]")
+	for _, d := range []*daemon{orm, g.daemon("primary", "events.yaml")} {
+		output := captureStdout(d)
+		d.start()
+		await(t, "the message", func() bool { return strings.HasSuffix(output(), "\n") })
+		for _, want := range []string{`"topic":"order"`, `"key":"7"`, `"data":{"dir": "C:\\temp"}`} {
+			assert.Contains(t, output(), want)
+		}
+	}
+}
+
 func TestGuideToAPartnersAPI(t *testing.T) {
 	t.Parallel()
 	g := readGuide(t, "partner-api")

@@ -7,7 +7,11 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,7 +25,7 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-var outboxRows = flag.Int("rows", 2000, "how many rows TestOutboxToTableUnderKills moves, with a fault for every 250")
+var outboxRows = flag.Int("rows", 2000, "how many rows each test of an outbox under kills moves")
 
 // placeOrders commits orders with their messages. After a lost answer it can be run again.
 const placeOrders = `
@@ -95,4 +99,78 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 	assert.EqualValues(t, each*len(tills), p.primary.status().Accepted, "dedupe had no repeat to hide")
 	assert.NotContains(t, p.primary.log()+p.secondary.log(), pgtest.Password)
 	t.Logf("%d rows and %d faults", each*len(tills), caused)
+}
+
+// An orderLog is a flaky partner's record of the orders that it has taken. An order's id is its number, and its key is
+// that number modulo the number of keys.
+type orderLog struct {
+	mu       sync.Mutex
+	names    map[int]string // the Idempotency-Key of each order
+	problems []string
+}
+
+func (l *orderLog) take(order, keys int, name string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if first, repeat := l.names[order]; repeat && first != name {
+		l.problems = append(l.problems, fmt.Sprintf("order %d came as %s and as %s", order, first, name))
+	}
+	if _, follows := l.names[order-keys]; order >= keys && !follows {
+		l.problems = append(l.problems, fmt.Sprintf("order %d came before order %d", order, order-keys))
+	}
+	l.names[order] = name
+}
+
+func (l *orderLog) count() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.names)
+}
+
+func TestOutboxWithReplicasThatAreKilledAndWiped(t *testing.T) {
+	t.Parallel()
+	const rounds = 8
+	orders := *outboxRows / rounds * rounds
+	keys := orders / 100
+	log := orderLog{names: map[int]string{}}
+	partner := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		order, err := strconv.Atoi(r.Header.Get("Relay-Id"))
+		if err != nil || rand.N(20) == 0 {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		log.take(order, keys, r.Header.Get("Idempotency-Key"))
+	}))
+	t.Cleanup(partner.Close)
+
+	shop := pgtest.Start(t).New(t)
+	shop.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}))
+	var replicas []*daemon
+	for range 3 {
+		source := fmt.Sprintf("sources: [{postgres: '%s&table=outbox'}]", shop.URL)
+		replicas = append(replicas, primary(t, "name: shop", source, sink(partner.URL)))
+	}
+
+	// In each round, the replica that has the lock dies while the round's orders are on their way.
+	const insert = `INSERT INTO outbox (id, topic, key, data)
+		SELECT n, 'orders', n % $3, '' FROM generate_series($1::int, $2::int) n`
+	perRound := orders / rounds
+	for first := 0; first < orders; first += perRound {
+		shop.Exec(insert, first, first+perRound-1, keys)
+		await(t, "some of the orders", func() bool { return log.count() > first+perRound/4 })
+		reader := -1
+		await(t, "a reader", func() bool {
+			reader = slices.IndexFunc(replicas, func(d *daemon) bool { return d.status().Sources[0].State == "ready" })
+			return reader >= 0
+		})
+		replicas[reader].kill()
+		require.NoError(t, os.RemoveAll(replicas[reader].dataDir()))
+		replicas[reader].start()
+	}
+
+	await(t, "the outbox to empty", func() bool { return shop.Texts("SELECT id FROM outbox LIMIT 1") == nil })
+	assert.Equal(t, orders, log.count())
+	log.mu.Lock()
+	defer log.mu.Unlock()
+	assert.Empty(t, log.problems)
 }

@@ -26,9 +26,18 @@ func TestTheGuidesConfigsLoad(t *testing.T) {
 
 func TestMistakesInApplicationsAreNamed(t *testing.T) {
 	const sink = "\ndestinations: [{sink: stdout, topics: t}]"
+	const source = "sources: [{postgres: 'postgres://db/x?table=t', "
 	for _, test := range []struct{ yaml, want string }{
 		{"sources: [{name: a}]" + sink, "line 1: sources[0].postgres: want a URL"},
 		{"sources: [{postgres: 'postgres://u:s3cret@db/x'}]" + sink, "name one table"},
+		{source + "columns: {aggregatetype: topic}}]" + sink, `sources[0].columns: "aggregatetype" is not a field`},
+		{source + "columns: {time: created_at}}]" + sink, "time cannot come from a column"},
+		{source + "columns: {key: ''}}]" + sink, "key needs the name of a column"},
+		{source + "columns: {key: }}]" + sink, "key needs the name of a column"},
+		{source + "columns: {data: a, data_base64: b}}]" + sink, "not both"},
+		{source + "columns: [topic, data]}]" + sink, `want "key: value" pairs`},
+		{source + "poll: 40}]" + sink, "sources[0].poll"},
+		{source + "poll: 0s}]" + sink, "sources[0].poll"},
 		{"sources: [&s {postgres: 'postgres://db/x?table=t'}, *s]" + sink, "another source is named"},
 		{"destinations: [{sink: 'postgres://u:s3cret@db/x?table=t', tls: {ca: a.pem}}]", "sslrootcert"},
 		{"destinations: [{sink: 'http://a', oauth2: {client_id: a, client_secret: s3cret}}]",

@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"crypto/rand"
+	"fmt"
 	"os"
 	"regexp"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/base/wire"
+	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
 )
@@ -37,6 +39,16 @@ func identity(j *journal.Journal, configuredName string) intake.Identity {
 		ID:   string(j.Note(notekey.ID)),
 		Born: time.UnixMilli(int64(born.Uint())),
 	}
+}
+
+// checkLastingName refuses to generate a name for a new data directory that has sources. A source gives its items again
+// to a relay that has lost its directory. Their messages are known as repeats only if they have the same origin.
+func checkLastingName(j *journal.Journal, cfg *config.Config) error {
+	if len(cfg.Sources) == 0 || cfg.Name != "" || j.Note(notekey.Name) != nil {
+		return nil
+	}
+	return fmt.Errorf("%w: a node with sources needs a name: set `name`, to the same value on every relay that reads "+
+		"them, so that a message keeps its origin and its Idempotency-Key if this data directory is lost", ErrConfig)
 }
 
 func makeName() string {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/admin/metrics"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/iolock"
@@ -54,6 +55,8 @@ type Env struct {
 	IndexDir string
 	// TidyEvery is how often the node frees the disk space that it no longer needs. The default is every second.
 	TidyEvery time.Duration
+	// OpenSource is optional. It returns what stands in for a source's table.
+	OpenSource func(config.Outbox) source.Source
 }
 
 // System returns the real filesystem, network and stdout.
@@ -142,6 +145,9 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 		return fmt.Errorf("cannot upgrade data directory %s: %w", cfg.DataDir, err)
 	}
 
+	if err := checkLastingName(n.dir.Messages, cfg); err != nil {
+		return err
+	}
 	self := identity(n.dir.Messages, cfg.Name)
 	claims, err := n.openDedupe(cfg.Dedupe, self.ID)
 	if err != nil {

@@ -27,7 +27,7 @@ func TestPostgresFromTableToTable(t *testing.T) {
 			return slices.Equal(got, ids)
 		})
 	}
-	const toTable = quick + "destinations: [{sink: '%[1]s&table=inbox', topics: [t, relay.invalid]}]\n"
+	const toTable = quick + "name: shop\ndestinations: [{sink: '%[1]s&table=inbox', topics: [t, relay.invalid]}]\n"
 	const both = toTable + "sources: [{name: orders, postgres: '%[1]s&table=outbox'}]\n"
 
 	r := start(t, toTable, db.URL)
@@ -60,30 +60,5 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	assert.Empty(t, r.status().Sources)
 	eventually(t, func() string { return "the lock to be free" }, func() bool {
 		return db.Texts("SELECT locktype FROM pg_locks WHERE locktype = 'advisory'") == nil
-	})
-}
-
-func TestAnOutboxKeepsItsRowsWhileItsNodeIsFull(t *testing.T) {
-	t.Parallel()
-	db := pgtest.Start(t).New(t)
-	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + `INSERT INTO outbox (id, topic, data)
-		SELECT 'm' || n, 't',
-			(SELECT string_agg(sha512((n || '/' || part)::bytea), '') FROM generate_series(1, 64) part)
-		FROM generate_series(0, 599) n`)
-	hq := reserve(t)
-	const config = quick + `storage: {max_bytes: 1MiB}
-destinations: [{to: %q}]
-sources: [{name: orders, postgres: '%s&table=outbox'}]`
-	shop := start(t, config, hq.url(), db.URL)
-	full := shop.awaitFirst("a full node", func(d api.Destination) bool { return d.Full != "" })
-	assert.Less(t, full.Pending, uint64(300))
-	shop.restart()
-
-	hq.startOn(inbox, "")
-	shop.awaitCounts(0, 600, 0)
-	ids, _ := series("m", 600)
-	assert.Equal(t, ids, hq.ids("inbox"))
-	eventually(t, func() string { return "an empty table" }, func() bool {
-		return db.Texts("SELECT id FROM outbox") == nil
 	})
 }

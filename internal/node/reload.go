@@ -88,6 +88,7 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) error {
 		return err
 	}
 
+	n.sources.holdBackAtStart(outboxes)
 	next, err := n.planDestinations(cfg)
 	if err == nil {
 		err = n.configureEngine(ctx, cfg, next)

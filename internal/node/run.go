@@ -38,6 +38,7 @@ func (n *Node) Run(ctx context.Context) error {
 		n.warnOfOnlyCopies(loopCtx)
 	}
 
+	// The sources keep their locks until the engine has stopped, so that no other relay sends their items beside it.
 	n.sources.stop()
 	stopLoop()
 	// Closing the Redis clients ends any call that still waits for a Redis that does not answer.
@@ -56,8 +57,8 @@ func (n *Node) leaveDamageBehind() {
 	}
 }
 
-// serve answers requests on both ports until ctx ends or a port fails. It then stops the sources, the ports and the
-// delivery engine, all at the same time.
+// serve answers requests on both ports until ctx ends or a port fails. It then stops the ports and the delivery
+// engine, all at the same time.
 func (n *Node) serve(ctx context.Context) (err error) {
 	failed := make(chan error, 2)
 	var wg sync.WaitGroup
@@ -78,7 +79,6 @@ func (n *Node) serve(ctx context.Context) (err error) {
 	defer cancel()
 
 	var stopping sync.WaitGroup
-	stopping.Go(n.sources.stop)
 	stopping.Go(func() { n.producer.shutdown(requests) })
 	stopping.Go(func() { n.admin.shutdown(requests) })
 	// A send that does not finish in time is repeated at the next start.

@@ -3,100 +3,159 @@ package node
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/accept/source/outbox"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
-// sources are the node's running outboxes, which are the Postgres tables that it takes messages from.
+// lockSilence is how long a relay may miss its polls before it loses the lock of a table.
+const lockSilence = 20 * time.Second
+
+// sources are the node's running sources, which are the Postgres tables that it takes messages from.
 type sources struct {
 	mu      sync.Mutex
-	running []*source
+	running []*runningSource
+	started bool // set once the node's first config has been applied
 	stopped bool
 }
 
-// A source is one Postgres table that the node takes messages from. It has the table's settings and, once it is
-// started, the table's reader.
-type source struct {
-	config  config.Outbox
-	options outbox.Options
-
-	reader *outbox.Outbox
-	stop   func() // stops the reader, and waits until it has ended
+// A runningSource is one source, with the settings that it was built from.
+type runningSource struct {
+	config     config.Outbox
+	retryEvery time.Duration
+	runner     *source.Runner
+	stop       func() // stops the runner, and waits until it has ended; nil until the runner is started
 }
 
-// planSources builds a source for each Postgres table that cfg lists under "sources". It does not start the sources.
-func (n *Node) planSources(cfg *config.Config) (planned []*source, err error) {
+// planSources builds a runner for each source in cfg. It does not start the runners.
+func (n *Node) planSources(cfg *config.Config) (planned []*runningSource, err error) {
 	for _, c := range cfg.Sources {
 		target, err := postgres.Parse(c.Postgres)
 		if err != nil {
 			return nil, fmt.Errorf("%w: source %q: %w", ErrConfig, c.Name, err)
 		}
-		options := outbox.Options{
-			Name:         c.Name,
-			Target:       target,
-			Dial:         n.env.Dial,
-			Timeout:      c.Timeout,
-			RetryEvery:   cfg.Health.Interval,
-			Intake:       n.intake,
-			Origin:       n.Name(),
-			MessageBytes: int(cfg.Limits.MessageBytes),
-			Logger:       n.log,
-		}
-		planned = append(planned, &source{config: c, options: options})
+		runner := source.New(source.Options{
+			Name:       c.Name,
+			Kind:       "postgres",
+			Target:     target.String(),
+			Source:     n.openSource(c, target, cfg.Limits),
+			Origin:     n.Name(),
+			Poll:       c.Poll,
+			RetryEvery: cfg.Health.Interval,
+			Timeout:    c.Timeout,
+			Dir:        n.dir,
+			Intake:     n.intake,
+			Delivery:   n.Engine,
+			Logger:     n.log,
+		})
+		planned = append(planned, &runningSource{config: c, retryEvery: cfg.Health.Interval, runner: runner})
 	}
 	return planned, nil
 }
 
+func (n *Node) openSource(c config.Outbox, target *postgres.Target, limits config.Limits) source.Source {
+	if n.env.OpenSource != nil {
+		return n.env.OpenSource(c)
+	}
+	return outbox.New(outbox.Options{
+		Target:       target,
+		Columns:      c.Columns,
+		Dial:         n.env.Dial,
+		Timeout:      c.Timeout,
+		Silence:      lockSilence + c.Poll,
+		MessageBytes: int(limits.MessageBytes),
+		Note:         sourceNote{n.dir.Messages, notekey.Source + c.Name},
+	})
+}
+
+// A sourceNote is one source's note in the journal of messages.
+type sourceNote struct {
+	journal *journal.Journal
+	key     string
+}
+
+func (n sourceNote) Load() []byte { return n.journal.Note(n.key) }
+
+func (n sourceNote) Save(value []byte) error {
+	return n.journal.Append(journal.Commit{Notes: journal.Notes{n.key: value}})
+}
+
+// holdBackAtStart keeps a node that is starting from sending its stored copies of the planned sources' items. Another
+// relay may have sent those items meanwhile. At a reload, holdBackAtStart does nothing.
+func (s *sources) holdBackAtStart(planned []*runningSource) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.started {
+		return
+	}
+	for _, o := range planned {
+		o.runner.HoldBack()
+	}
+}
+
 // set makes planned the list of running sources. It starts the new sources, and stops the running sources that are not
 // in planned. A source whose settings have not changed keeps running, with its connection.
-func (s *sources) set(planned []*source) {
+func (s *sources) set(planned []*runningSource) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.stopped {
 		return
 	}
 
+	var replaced []*runningSource
 	for _, old := range s.running {
-		same := func(o *source) bool { return o.config == old.config && o.options.RetryEvery == old.options.RetryEvery }
+		same := func(o *runningSource) bool {
+			return reflect.DeepEqual(o.config, old.config) && o.retryEvery == old.retryEvery
+		}
 		if i := slices.IndexFunc(planned, same); i >= 0 {
 			planned[i] = old
 		} else {
-			// Stop the old reader first. A new reader of the same table starts from the saved progress (the
-			// checkpoint), so the old reader must no longer be changing it.
-			old.stop()
+			replaced = append(replaced, old)
 		}
 	}
+	stopAll(replaced) // first, because two runners with one name must never run together
 	for _, o := range planned {
-		if o.reader == nil {
+		if o.stop == nil {
 			o.start()
 		}
 	}
 	s.running = planned
+	s.started = true
 }
 
-func (o *source) start() {
+func (o *runningSource) start() {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	o.reader = outbox.New(o.options)
-	running.Go(func() { o.reader.Run(ctx) })
+	running.Go(func() { o.runner.Run(ctx) })
 	o.stop = func() {
 		cancel()
 		running.Wait()
 	}
 }
 
+// stopAll stops the sources together, since each may take a moment to delete its last items.
+func stopAll(running []*runningSource) {
+	var stopping sync.WaitGroup
+	for _, o := range running {
+		stopping.Go(o.stop)
+	}
+	stopping.Wait()
+}
+
 func (s *sources) stop() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.stopped = true
-	for _, o := range s.running {
-		o.stop()
-	}
+	stopAll(s.running)
 }
 
 func (s *sources) status() []api.Source {
@@ -104,7 +163,7 @@ func (s *sources) status() []api.Source {
 	defer s.mu.Unlock()
 	statuses := make([]api.Source, len(s.running))
 	for i, o := range s.running {
-		statuses[i] = o.reader.Status()
+		statuses[i] = o.runner.Status()
 	}
 	return statuses
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/node"
 	"github.com/relay/relay/internal/testkit/memnet"
+	"github.com/relay/relay/internal/testkit/pgtest"
 	"github.com/relay/relay/internal/testkit/porttest"
 	"github.com/relay/relay/internal/testkit/proxytest"
 	"github.com/relay/relay/transport"
@@ -24,7 +25,7 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // the tests in real time mostly wait; the command line still wins
 	debug.SetGCPercent(400)            // with a small heap, the default spends a quarter of the time collecting
-	m.Run()
+	pgtest.Main(m)
 }
 
 // A world is the network that a test's nodes, servers and clients share.

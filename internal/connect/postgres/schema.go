@@ -15,7 +15,6 @@ const marksTable = "relay_marks"
 // A Schema lists the columns that relay needs in a Postgres table. The real table may also have other columns,
 // constraints and triggers.
 type Schema struct {
-	command string // the argument of `relay schema` that prints this table's SQL
 	columns []column
 	ending  string // what follows the columns in CREATE TABLE
 }
@@ -41,13 +40,12 @@ type need uint8
 const (
 	required need = iota
 	optional      // relay uses the column if the table has it, and does not fill it by itself
-	unused        // relay creates the column, but only the application uses it
-	unique        // the column is required, and must be NOT NULL and have a unique index on it alone
+	unused        // relay creates the column, and does not check it
 )
 
 // The schemas of the tables that relay uses.
 var (
-	Inbox = Schema{command: "inbox", ending: "\n)", columns: []column{
+	Inbox = Schema{ending: "\n)", columns: []column{
 		{"seq", "bigint", "GENERATED ALWAYS AS IDENTITY PRIMARY KEY", unused, nil},
 		{"id", "text", "NOT NULL", optional, nameTypes},
 		{"topic", "text", "NOT NULL", required, textTypes},
@@ -58,19 +56,20 @@ var (
 		{"data", "bytea", "NOT NULL", required, payloadTypes},
 		{"fields", "jsonb", "", optional, jsonTypes},
 	}}
-	Marks = Schema{command: "inbox", ending: ",\n  PRIMARY KEY (inbox, lane)\n)", columns: []column{
+	Marks = Schema{ending: ",\n  PRIMARY KEY (inbox, lane)\n)", columns: []column{
 		{"inbox", "text", "NOT NULL", required, textTypes},
 		{"lane", "bigint", "NOT NULL", required, bigintTypes},
 		{"position", "bigint", "NOT NULL", required, bigintTypes},
 		{"hash", "bigint", "NOT NULL", required, bigintTypes},
 	}}
-	Outbox = Schema{command: "outbox", ending: "\n)", columns: []column{
-		{"seq", "bigint", "GENERATED ALWAYS AS IDENTITY PRIMARY KEY", unique, bigintTypes},
-		{"id", "text", "DEFAULT gen_random_uuid()::text", required, textTypes},
-		{"topic", "text", "NOT NULL", required, textTypes},
-		{"key", "text", "", required, textTypes},
-		{"content_type", "text", "", required, textTypes},
-		{"data", "bytea", "NOT NULL", required, []string{"bytea"}},
+	// Outbox is only for Create. A source checks its table by itself, since the source's settings name the columns.
+	Outbox = Schema{ending: "\n)", columns: []column{
+		{"seq", "bigint", "GENERATED ALWAYS AS IDENTITY PRIMARY KEY", unused, nil},
+		{"id", "text", "DEFAULT gen_random_uuid()::text", unused, nil},
+		{"topic", "text", "NOT NULL", unused, nil},
+		{"key", "text", "", unused, nil},
+		{"content_type", "text", "", unused, nil},
+		{"data", "bytea", "NOT NULL", unused, nil},
 	}}
 )
 
@@ -116,8 +115,8 @@ func (s Schema) Ensure(ctx context.Context, conn *pgx.Conn, t Table) (Found, err
 	// A failed CREATE is an error only if the check fails too. If the check passes, another relay created the table at
 	// the same time.
 	if err != nil && createErr != nil {
-		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema %s` prints its SQL",
-			t.SQL(), createErr, s.command)
+		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema inbox` prints its SQL",
+			t.SQL(), createErr)
 	}
 	return found, err
 }
@@ -133,10 +132,7 @@ WHERE c.oid = to_regclass($1)`
 
 const describeColumns = `
 SELECT a.attname, coalesce(base.typname, t.typname), format_type(a.atttypid, a.atttypmod),
-  a.attgenerated <> '' OR ` + IsNumbered + `,
-  a.attnotnull AND EXISTS (
-    SELECT FROM pg_index i WHERE i.indrelid = a.attrelid AND i.indisunique AND i.indisvalid
-      AND i.indnkeyatts = 1 AND i.indkey[0] = a.attnum AND i.indpred IS NULL)
+  a.attgenerated <> '' OR ` + IsNumbered + `
 FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_type base ON base.oid = t.typbasetype
 LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
 WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped`
@@ -145,7 +141,6 @@ WHERE a.attrelid = $1 AND a.attnum > 0 AND NOT a.attisdropped`
 type attribute struct {
 	Name, Type, Shown string
 	SelfFilled        bool // set if the column is generated, or a sequence fills it
-	Unique            bool
 }
 
 func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, error) {
@@ -156,7 +151,7 @@ func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, erro
 	if err := located.Scan(&oid, &found.Table[0], &found.Shape, &found.RowSecurity, &mayInsert); err != nil {
 		return Found{}, err
 	}
-	if found.RowSecurity && !mayInsert && s.command == "inbox" {
+	if found.RowSecurity && !mayInsert {
 		return Found{}, fmt.Errorf("table %s has row-level security, and no policy lets relay's user insert", t.SQL())
 	}
 	rows, _ := conn.Query(ctx, describeColumns, oid)
@@ -174,15 +169,13 @@ func (s Schema) check(ctx context.Context, conn *pgx.Conn, t Table) (Found, erro
 		case !slices.Contains(c.types, attributes[i].Type):
 			types := strings.Join(c.types, " or ")
 			faults = append(faults, fmt.Sprintf("column %q is %s, and must be %s", c.name, attributes[i].Shown, types))
-		case c.need == unique && !attributes[i].Unique:
-			faults = append(faults, fmt.Sprintf("column %q must be the primary key", c.name))
 		default:
 			found.Columns = append(found.Columns, Column{Name: c.name, Type: attributes[i].Type})
 		}
 	}
 	if faults != nil {
-		return Found{}, fmt.Errorf("in table %s, %s; compare it with `relay schema %s`",
-			t.SQL(), strings.Join(faults, ", and "), s.command)
+		return Found{}, fmt.Errorf("in table %s, %s; compare it with `relay schema inbox`",
+			t.SQL(), strings.Join(faults, ", and "))
 	}
 	return found, nil
 }

@@ -1,54 +1,27 @@
 package outbox
 
 import (
-	"encoding/binary"
+	"context"
+	"fmt"
 
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// A checkpoint lists the rows of the last batch that relay stored, by their column seq. Those rows might still be in
-// the table. One statement deletes them, so either all of them are in the table or none is. After a TRUNCATE or a
-// restore, other rows may have the same seq numbers. The digest, a hash of the rows, tells such rows from the stored
-// rows. A checkpoint is stored as:
+// A checkpoint is a source's note in a data directory of format 2. A relay of that format deleted rows as soon as it had
+// stored them. The checkpoint lists the last rows that it stored, so either all of those rows are still in the table or
+// none is. After a TRUNCATE or a restore, other rows may have the same seq numbers. The digest tells them apart.
 //
 //	accepted, digest   uvarints
 //	runs               to the end; a run is a range of consecutive seq numbers
 //	a run              a varint (its first seq, minus the end of the run before) and a uvarint (its length)
+//
+// A source.Runner keeps a note under the same key, which has only accepted.
 type checkpoint struct {
 	accepted uint64 // how many rows have ever been taken
-	digest   uint64 // the sum of the rows' hashes
+	digest   uint64 // the sum of row.hash over the rows
 	seqs     []int64
-}
-
-// next returns the checkpoint to store together with the next batch of rows.
-func (c checkpoint) next(rows []row) checkpoint {
-	next := checkpoint{c.accepted + uint64(len(rows)), digest(rows), make([]int64, len(rows))}
-	for i := range rows {
-		next.seqs[i] = rows[i].seq
-	}
-	return next
-}
-
-func digest(rows []row) (sum uint64) {
-	for i := range rows {
-		sum += rows[i].hash
-	}
-	return sum
-}
-
-func (c checkpoint) encode() []byte {
-	b := wire.Uints(nil, c.accepted, c.digest)
-	end := int64(0)
-	for seqs := c.seqs; len(seqs) > 0; {
-		n := 1
-		for n < len(seqs) && seqs[n] == seqs[n-1]+1 {
-			n++
-		}
-		b = wire.Uints(binary.AppendVarint(b, seqs[0]-end), uint64(n))
-		end = seqs[0] + int64(n)
-		seqs = seqs[n:]
-	}
-	return b
 }
 
 func decodeCheckpoint(note []byte) (c checkpoint) {
@@ -57,10 +30,41 @@ func decodeCheckpoint(note []byte) (c checkpoint) {
 	c.digest = r.Uint()
 	for seq := int64(0); r.More(); {
 		seq += r.Int()
-		for range min(r.Uint(), batchRows) {
+		for range min(r.Uint(), maxRows) {
 			c.seqs = append(c.seqs, seq)
 			seq++
 		}
 	}
 	return c
+}
+
+// honourCheckpoint deletes the checkpoint's rows, since the data directory already has their messages. It deletes all
+// of them or none, so that the digest is still right if it must try again.
+func (o *Outbox) honourCheckpoint(ctx context.Context) error {
+	saved := decodeCheckpoint(o.opts.Note.Load())
+	if len(saved.seqs) == 0 {
+		return nil
+	}
+	t := o.reader.table
+	var refs []source.Ref
+	var digest uint64
+	_, err := o.readRows(ctx, t, saved.seqs, envelope.MaxData, func(r *row) {
+		refs = append(refs, r.Ref)
+		digest += r.hash()
+	})
+	if err != nil {
+		return err
+	}
+
+	if len(refs) > 0 && digest == saved.digest {
+		d := deletion{conn: o.reader, table: t}
+		_, err := d.exec(ctx, t.delete, refs, nil)
+		if err == nil {
+			err = d.checkGone(ctx, refs)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot delete the rows that were stored before the upgrade: %w", err)
+		}
+	}
+	return o.opts.Note.Save(wire.Uints(nil, saved.accepted))
 }

@@ -1,327 +1,329 @@
 package outbox
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/accept/intake"
-	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/connect/postgres"
-	"github.com/relay/relay/internal/store/journal"
-	"github.com/relay/relay/internal/store/routing"
-	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-// A rig is a data directory and the outbox that feeds it.
+const patience = time.Minute
+
+var standardTable = postgres.Outbox.Create(postgres.Table{"outbox"})
+
+// A rig is a table named outbox, and a user who has only the privileges that the manual asks for.
 type rig struct {
 	*testing.T
 	db     *pgtest.DB
-	dir    *storage.Dir
-	intake *intake.Intake
-	outbox *Outbox
-	stop   func()
-
-	failAt atomic.Pointer[string] // a connection breaks instead of writing this text
+	admin  *pgx.Conn
+	user   string
+	url    string       // relay's way to the database
+	writes atomic.Int64 // how often relay has written to a connection
+	note   []byte       // the source's note in the data directory
 }
 
-func newDB(t *testing.T) *pgtest.DB {
+func (r *rig) Load() []byte { return r.note }
+
+func (r *rig) Save(note []byte) error {
+	r.note = note
+	return nil
+}
+
+// newRig runs the SQL that makes the table.
+func newRig(t *testing.T, create string) *rig {
 	t.Parallel()
-	db := pgtest.New(t)
-	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}))
-	return db
+	return rigOn(t, pgtest.New(t), create)
 }
 
-func newRig(t *testing.T, db *pgtest.DB) *rig {
-	dir, err := storage.Open(storage.Options{
-		FS:     vfs.OS{},
-		Path:   t.TempDir(),
-		Limits: storage.Limits{MaxBytes: 4 << 20},
-		Logger: slog.New(slog.DiscardHandler),
-	})
-	require.NoError(t, err)
-	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
-	r := &rig{T: t, db: db, dir: dir, intake: intake.New(dir, intake.Identity{Name: "shop", ID: "id"}, intake.Hooks{})}
-	r.route(intake.Routes{Table: routing.Table{{Destination: "all", Topics: []string{"*"}}}})
+func rigOn(t *testing.T, db *pgtest.DB, create string) *rig {
+	r := &rig{T: t, db: db, admin: db.Connect(), user: db.Schema + "_user"}
+	r.exec(create)
+	r.exec(fmt.Sprintf(`CREATE ROLE %[1]s LOGIN PASSWORD '%[2]s'; GRANT USAGE ON SCHEMA %[3]s TO %[1]s;
+		GRANT SELECT, DELETE ON outbox TO %[1]s`, r.user, pgtest.Password, db.Schema))
+	r.goVia(db)
 	return r
 }
 
-func (r *rig) route(routes intake.Routes) {
-	require.NoError(r, r.intake.Reroute(routes, func() error { return nil }))
+// goVia makes relay connect through db, which may be a pooler.
+func (r *rig) goVia(db *pgtest.DB) { r.url = strings.Replace(db.URL, "//relay:", "//"+r.user+":", 1) }
+
+func (r *rig) exec(sql string) {
+	r.Helper()
+	_, err := r.admin.Exec(r.Context(), sql)
+	require.NoError(r, err, sql)
 }
 
-type failingConn struct {
-	net.Conn
-	at *atomic.Pointer[string]
-}
-
-func (c failingConn) Write(b []byte) (int, error) {
-	if at := c.at.Load(); at != nil && bytes.Contains(b, []byte(*at)) {
-		return 0, errors.New("cut")
+// begin runs SQL in a transaction of the application, which stays open until the returned function commits it.
+func (r *rig) begin(sql string) (commit func()) {
+	r.Helper()
+	conn := r.db.Connect()
+	_, err := conn.Exec(r.Context(), "BEGIN; "+sql)
+	require.NoError(r, err)
+	return func() {
+		_, err := conn.Exec(r.Context(), "COMMIT")
+		require.NoError(r, err)
 	}
+}
+
+// fill adds n rows.
+func (r *rig) fill(n int) {
+	r.exec(fmt.Sprintf("INSERT INTO outbox (topic, data) SELECT 't', 'x' FROM generate_series(1, %d)", n))
+}
+
+// left returns the seq of each row in the table.
+func (r *rig) left() []int64 {
+	rows, _ := r.admin.Query(r.Context(), "SELECT seq FROM outbox ORDER BY seq")
+	seqs, err := pgx.CollectRows(rows, pgx.RowTo[int64])
+	require.NoError(r, err)
+	return seqs
+}
+
+type countedConn struct {
+	net.Conn
+	writes *atomic.Int64
+}
+
+func (c countedConn) Write(b []byte) (int, error) {
+	c.writes.Add(1)
 	return c.Conn.Write(b)
 }
 
-func (r *rig) start() *rig {
-	target, err := postgres.Parse(r.db.URL + "&table=outbox")
+func (r *rig) open(changes ...func(*Options)) *Outbox {
+	target, err := postgres.Parse(r.url + "&table=outbox")
 	require.NoError(r, err)
-	outbox := New(Options{
-		Name: "orders", Target: target, Timeout: time.Minute, RetryEvery: 50 * time.Millisecond,
-		Intake: r.intake, Origin: "shop", MessageBytes: 1000, Logger: slog.New(slog.NewTextHandler(r.Output(), nil)),
-		Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, network, address)
-			return failingConn{conn, &r.failAt}, err
-		},
-	})
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	running.Go(func() { outbox.Run(ctx) })
-	r.outbox = outbox
-	r.stop = func() {
-		cancel()
-		running.Wait()
+	opts := Options{Target: target, Timeout: patience, Silence: 10 * patience, MessageBytes: 1000, Note: r}
+	opts.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return countedConn{conn, &r.writes}, err
 	}
-	r.Cleanup(r.stop)
-	return r
-}
-
-// insert adds a row for each "topic/id".
-func (r *rig) insert(rows ...string) {
-	const statement = `INSERT INTO outbox (topic, id, data)
-		SELECT split_part(r, '/', 1), split_part(r, '/', 2), 'x' FROM unnest($1::text[]) r`
-	r.db.Exec(statement, rows)
-}
-
-func (r *rig) await(what string, condition func() bool) {
-	r.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !condition(); time.Sleep(20 * time.Millisecond) {
-		require.True(r, time.Now().Before(deadline), "timed out waiting for %s: %+v", what, r.outbox.Status())
+	for _, change := range changes {
+		change(&opts)
 	}
+	o := New(opts)
+	r.Cleanup(o.Close)
+	return o
 }
 
-func (r *rig) awaitState(state string) (s api.Source) {
+func withColumns(columns Columns) func(*Options) { return func(o *Options) { o.Columns = columns } }
+
+// locked returns an Outbox that has the lock.
+func (r *rig) locked(changes ...func(*Options)) *Outbox {
 	r.Helper()
-	r.await(state, func() bool { s = r.outbox.Status(); return s.State == state })
-	return s
+	o := r.open(changes...)
+	r.await(func(c *assert.CollectT) { assert.NoError(c, o.Lock(r.Context())) })
+	return o
 }
 
-// leaves waits until just these ids are in the table.
-func (r *rig) leaves(ids ...string) {
+func (r *rig) await(check func(*assert.CollectT)) {
 	r.Helper()
-	r.await(fmt.Sprint("the rows ", ids), func() bool {
-		return slices.Equal(ids, r.db.Texts("SELECT coalesce(id, '') FROM outbox ORDER BY seq"))
-	})
+	require.EventuallyWithT(r, check, patience, 20*time.Millisecond)
 }
 
-// stored returns the journal's messages, and a line for each dead letter among them.
-func (r *rig) stored() (messages []envelope.Envelope, dead []string) {
-	for e, err := range r.dir.Messages.Scan(journal.Place{}, r.dir.Messages.Head().Position) {
+var everything = source.Query{Ranges: []source.Range{source.Everything}, Limit: 100_000, Sums: true}
+
+func (r *rig) list(o *Outbox, q source.Query) source.Listing {
+	r.Helper()
+	listing, err := o.List(r.Context(), q)
+	require.NoError(r, err)
+	return listing
+}
+
+// refs lists every row.
+func (r *rig) refs(o *Outbox) (refs []source.Ref) {
+	r.Helper()
+	for _, head := range r.list(o, everything).Heads {
+		refs = append(refs, head.Ref)
+	}
+	return refs
+}
+
+func seqsOf(refs []source.Ref) (seqs []int64) {
+	for _, ref := range refs {
+		seqs = append(seqs, ref.Seq)
+	}
+	return seqs
+}
+
+// items reads every row. It checks that each message is valid, and that List and Read agree.
+func (r *rig) items(o *Outbox) (all []source.Item) {
+	r.Helper()
+	refs := r.refs(o)
+	for seqs := seqsOf(refs); len(seqs) > 0; {
+		items, done, err := o.Read(r.Context(), seqs, 1<<20)
 		require.NoError(r, err)
-		messages, err = envelope.Block(bytes.Clone(e.Body)).Unpack(messages)
-		require.NoError(r, err)
-		reason, cause := routing.DeadOf(e)
-		if routing.MetaOf(e).Has(routing.Dead) {
-			dead = append(dead, reason+": "+cause)
+		all = append(all, items...)
+		seqs = seqs[done:]
+	}
+	require.Len(r, all, len(refs))
+	for i, item := range all {
+		require.Equal(r, refs[i], item.Ref)
+		if !item.Oversized {
+			require.NoError(r, validate(item.Message))
 		}
 	}
-	return messages, dead
+	return all
 }
 
-func (r *rig) ids() (ids []string) {
-	messages, _ := r.stored()
-	for _, m := range messages {
-		ids = append(ids, m.ID)
-	}
-	return ids
+// delete returns the seq of each row that is busy.
+func (r *rig) delete(o *Outbox, refs []source.Ref) []int64 {
+	r.Helper()
+	busy, err := o.Delete(r.Context(), refs)
+	require.NoError(r, err)
+	return seqsOf(busy)
 }
 
-func TestRowsBecomeMessagesInOrder(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, pgtest.New(t)).start()
-	r.await("the table", func() bool {
-		return r.db.Texts("SELECT (to_regclass('outbox') IS NOT NULL)::text")[0] == "true"
+// drain reads and deletes every row.
+func (r *rig) drain(o *Outbox) []source.Item {
+	r.Helper()
+	items := r.items(o)
+	r.await(func(c *assert.CollectT) {
+		_, err := o.Delete(r.Context(), r.refs(o))
+		assert.NoError(c, err)
+		assert.Empty(c, r.left())
 	})
-	r.db.Exec(`INSERT INTO outbox (id, topic, key, content_type, data)
-		VALUES ('é''', 'заказы', 'k', 'a/b', '\x00ff'), (NULL, 't', NULL, NULL, '');
-		INSERT INTO outbox (topic, data) VALUES ('t', 'x');
-		INSERT INTO outbox (id, topic, data) SELECT i, 't', repeat('x', 100)::bytea FROM generate_series(3, 4999) i`)
-	r.leaves()
-
-	messages, dead := r.stored()
-	require.Len(t, messages, 5000)
-	assert.Empty(t, dead)
-	assert.WithinDuration(t, time.Now(), messages[0].Time, time.Minute)
-	first := envelope.Envelope{
-		ID:          "é'",
-		Topic:       "заказы",
-		Origin:      "shop",
-		Time:        messages[0].Time,
-		Key:         "k",
-		ContentType: "a/b",
-		Data:        []byte{0, 255},
-	}
-	assert.Equal(t, first, messages[0])
-	assert.Regexp(t, `^2-[0-9a-f]{16}$`, messages[1].ID)
-	assert.Len(t, messages[2].ID, 36)
-	for i := 3; i < len(messages); i++ {
-		require.Equal(t, fmt.Sprint(i), messages[i].ID)
-	}
-	r.await("the count", func() bool { return r.outbox.Status().Accepted == 5000 })
+	return items
 }
 
-func TestARowThatCommitsLateIsTaken(t *testing.T) {
-	r := newRig(t, newDB(t)).start()
-	slow := r.db.Connect()
-	_, err := slow.Exec(t.Context(), "BEGIN; INSERT INTO outbox (id, topic, data) VALUES ('late', 't', '')")
-	require.NoError(t, err)
-	r.insert("t/a", "t/b")
-	r.leaves()
-	_, err = slow.Exec(t.Context(), "COMMIT")
-	require.NoError(t, err)
-	r.leaves()
-	assert.Equal(t, []string{"a", "b", "late"}, r.ids())
+func TestAnIdlePollIsOneRoundTrip(t *testing.T) {
+	r := newRig(t, standardTable)
+	o := r.locked()
+	r.await(func(c *assert.CollectT) { // now and then, a poll also reads the catalog
+		before := r.writes.Load()
+		r.list(o, everything)
+		assert.EqualValues(c, 1, r.writes.Load()-before)
+	})
 }
 
-func TestAStopBetweenStoringAndDeletingRepeatsAndLosesNothing(t *testing.T) {
-	t.Parallel()
-	for name, c := range map[string]struct {
-		meanwhile string
-		want      []string
-	}{
-		"the rows are still there": {"SELECT", []string{"a", "b", "c"}},
-		"others have their numbers": {
-			`TRUNCATE outbox RESTART IDENTITY;
-			INSERT INTO outbox (id, topic, data) VALUES ('x', 't', 'x'), ('y', 't', 'x')`,
-			[]string{"a", "b", "x", "y", "c"},
-		},
+func TestAWriterThatBeganAfterTheLatestCommitIsCounted(t *testing.T) {
+	r := rigOn(t, pgtest.Start(t).New(t), standardTable) // the transactions of other tests would hide the fault
+	o := r.locked()
+	commitFirst := r.begin("SELECT pg_current_xact_id()")
+	commitSecond := r.begin("INSERT INTO outbox (topic, data) VALUES ('late', '')")
+	commitFirst()
+
+	during := r.list(o, everything)
+	assert.Empty(t, during.Heads)
+	assert.Less(t, during.OldestWriter, during.NextWriter)
+	commitSecond()
+	r.await(func(c *assert.CollectT) {
+		assert.GreaterOrEqual(c, r.list(o, everything).OldestWriter, during.NextWriter)
+	})
+	assert.Len(t, r.refs(o), 1)
+}
+
+func TestStatementsUseTheIndexAfterAnEmptyTableWasAnalyzed(t *testing.T) {
+	r := newRig(t, standardTable+"ALTER TABLE outbox SET (autovacuum_enabled = off)")
+	r.fill(500)
+	r.exec("DELETE FROM outbox")
+	r.exec("ANALYZE outbox")
+	r.fill(5000)
+	o := r.locked()
+
+	table := o.reader.table
+	for _, s := range []*statement{
+		plain(table.listWithSums, "{600,900,2000}", "{601,900,9000}", "5"),
+		plain(table.read, "{600,900,2000}", "1000"),
+		plain(table.find, "{600,900,2000}", "{1,2,3}"),
+		plain(table.delete+neverLocked, "{600,900,2000}", "{1,2,3}"),
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, newDB(t))
-			r.insert("t/a", "t/b")
-			r.failAt.Store(new("DELETE"))
-			r.start().await("two failures", func() bool { return r.outbox.Status().Failures >= 2 })
-			r.stop()
-			r.leaves("a", "b")
-			r.db.Exec(c.meanwhile)
-			r.insert("t/c")
-			r.failAt.Store(nil)
-			r.start().leaves()
-			assert.Equal(t, c.want, r.ids())
+		var plan string
+		s.sql = "EXPLAIN " + s.sql
+		s.onRow = func(values [][]byte) { plan += string(values[0]) + "\n" }
+		require.NoError(t, o.reader.transact(t.Context(), s))
+		assert.Contains(t, plan, "Index Cond")
+		assert.NotRegexp(t, "Seq Scan|Bitmap|Sort|Join", plan)
+	}
+}
+
+func TestReadStopsAtItsBytes(t *testing.T) {
+	r := newRig(t, standardTable)
+	r.exec(`INSERT INTO outbox (topic, data) SELECT 't', repeat('x', 100)::bytea FROM generate_series(1, 9);
+		DELETE FROM outbox WHERE seq IN (2, 9)`)
+	o := r.locked()
+	items, done, err := o.Read(t.Context(), []int64{1, 2, 3, 4, 5, 6}, 250)
+	require.NoError(t, err)
+	assert.Len(t, items, 3)
+	assert.Equal(t, 4, done)
+
+	items, done, err = o.Read(t.Context(), []int64{8, 9}, 250)
+	require.NoError(t, err)
+	assert.Len(t, items, 1)
+	assert.Equal(t, 2, done)
+}
+
+func TestStatementTimeoutShrinksEveryBatch(t *testing.T) {
+	r := newRig(t, standardTable+`ALTER TABLE outbox ENABLE ROW LEVEL SECURITY;
+		CREATE POLICY slow ON outbox USING (pg_sleep(0.01) IS NOT NULL)`)
+	r.exec("ALTER ROLE " + r.user + " SET statement_timeout = '500ms'")
+	r.fill(60)
+	o := r.locked()
+
+	// On a busy machine even a statement on one row may time out, so each step may need another try.
+	var refs []source.Ref
+	r.await(func(c *assert.CollectT) {
+		defer o.Unlock()
+		require.NoError(c, o.Lock(t.Context()))
+		listing, err := o.List(t.Context(), source.Query{Ranges: everything.Ranges, Limit: 100})
+		require.NoError(c, err)
+		require.Len(c, listing.Heads, 60)
+		refs = nil
+		for seqs := r.left(); len(seqs) > 0; {
+			items, done, err := o.Read(t.Context(), seqs, 1<<20)
+			require.NoError(c, err)
+			for _, item := range items {
+				refs = append(refs, item.Ref)
+			}
+			seqs = seqs[done:]
+		}
+	})
+	r.await(func(c *assert.CollectT) {
+		_, err := o.Delete(t.Context(), refs)
+		assert.NoError(c, err)
+		assert.Empty(c, r.left())
+	})
+}
+
+func TestARowIsNotSeenUntilASynchronousStandbyHasIt(t *testing.T) {
+	t.Parallel()
+	r := rigOn(t, pgtest.Start(t).New(t), standardTable)
+	o := r.locked()
+	setStandby := func(name string) {
+		r.exec("ALTER SYSTEM SET synchronous_standby_names = '" + name + "'")
+		r.exec("SELECT pg_reload_conf()")
+	}
+	setStandby("away")
+
+	// The setting takes effect a little later. Until then, a commit does not wait.
+	app := r.db.Connect()
+	ended := make(chan error, 1)
+	for waiting := false; !waiting; {
+		before := len(r.left())
+		go func() {
+			_, err := app.Exec(t.Context(), "INSERT INTO outbox (topic, data) VALUES ('t', '')")
+			ended <- err
+		}()
+		r.await(func(c *assert.CollectT) {
+			waiting = r.db.Texts("SELECT 'x' FROM pg_stat_activity WHERE wait_event = 'SyncRep'") != nil
+			assert.True(c, waiting || len(ended) > 0)
 		})
+		if waiting {
+			assert.Len(t, r.refs(o), before)
+			setStandby("")
+		}
+		require.NoError(t, <-ended)
+		assert.Len(t, r.refs(o), before+1)
 	}
-}
-
-func TestRowsThatCannotBeDeletedAreStoredOnce(t *testing.T) {
-	r := newRig(t, newDB(t))
-	r.db.Exec("CREATE RULE keep AS ON DELETE TO outbox DO INSTEAD NOTHING")
-	r.insert("t/a")
-	r.start().await("three failures", func() bool { return r.outbox.Status().Failures >= 3 })
-	assert.Contains(t, r.outbox.Status().Cause, "not deleted")
-	assert.Equal(t, []string{"a"}, r.ids())
-}
-
-func TestOneRelayReadsAtATime(t *testing.T) {
-	first := newRig(t, newDB(t)).start()
-	first.insert("t/a")
-	first.leaves()
-	second := newRig(t, first.db).start()
-	second.awaitState("standby")
-	first.insert("t/b")
-	first.leaves()
-	first.stop()
-	first.insert("t/c")
-	second.leaves()
-	assert.Equal(t, []string{"a", "b"}, first.ids())
-	assert.Equal(t, []string{"c"}, second.ids())
-}
-
-func TestAFullDestinationLeavesItsRowsAndThoseThatMustFollowThem(t *testing.T) {
-	r := newRig(t, newDB(t))
-	var pending atomic.Uint64
-	pending.Store(1000)
-	r.route(intake.Routes{
-		Table: routing.Table{
-			{
-				Destination: "full",
-				Topics:      []string{"a"},
-			},
-			{Destination: "shares", Topics: []string{"a", "b"}},
-			{Destination: "apart", Topics: []string{"c"}},
-		},
-		Limits: []*intake.Limit{
-			{Destination: "full", MaxBytes: 1000, PayloadBytes: func() (uint64, uint64) { return pending.Load(), 0 }},
-		},
-	})
-	r.insert("b/1", "c/2", "a/3", "b/4", "c/5", "a/6", "c/7")
-	r.start().leaves("3", "4", "6")
-	assert.Contains(t, r.awaitState("waiting").Cause, "max_pending_bytes")
-	pending.Store(0)
-	r.leaves()
-	r.awaitState("ready")
-	assert.Equal(t, []string{"1", "2", "5", "7", "3", "4", "6"}, r.ids())
-}
-
-func TestBadRowsHoldUpNoOthers(t *testing.T) {
-	r := newRig(t, newDB(t))
-	r.db.Exec(`INSERT INTO outbox (id, topic, key, data) VALUES
-		('a', 'no spaces', 'k', 'x'), (E'b\n', 't', repeat('é', 9000), 'x'),
-		('large', 't', NULL, repeat('x', 1001)::bytea),
-		('huge', 't', NULL, repeat('x', 33554433)::bytea), ('good', 't', NULL, 'x')`)
-	r.start().leaves("huge")
-	r.await("the cause", func() bool { return strings.Contains(r.outbox.Status().Cause, "seq 4 is too large") })
-
-	messages, dead := r.stored()
-	require.Len(t, messages, 4)
-	for _, m := range messages {
-		require.NoError(t, m.Validate())
-	}
-	assert.Equal(t, []string{invalidTopic, "a", "k"}, []string{messages[0].Topic, messages[0].ID, messages[0].Key})
-	assert.Equal(t, []envelope.Header{{Name: "relay-meta-invalid-topic", Value: `"no spaces"`}}, messages[0].Headers)
-	assert.Len(t, messages[2].Data, 1001)
-	require.Len(t, dead, 3)
-	assert.Contains(t, dead[0], `refused: the row with seq 1 is not a valid message: topic "no spaces"`)
-	assert.Contains(t, dead[2], "too_large: ")
-}
-
-func TestATableOfTheWrongShapeIsNamed(t *testing.T) {
-	r := newRig(t, newDB(t))
-	r.db.Exec("ALTER TABLE outbox DROP CONSTRAINT outbox_pkey, DROP key, ALTER data TYPE jsonb USING NULL")
-	s := r.start().awaitState("backoff")
-	for _, want := range []string{
-		`"seq" must be the primary key`,
-		`"key" (text) is missing`,
-		`"data" is jsonb, and must be bytea`,
-	} {
-		assert.Contains(t, s.Cause, want)
-	}
-	assert.NotContains(t, fmt.Sprint(s), pgtest.Password)
-	r.db.Exec("DROP TABLE outbox")
-	r.awaitState("ready")
-}
-
-func TestACheckpointIsSmallAndReadsBack(t *testing.T) {
-	c := checkpoint{accepted: 7, digest: 1 << 63, seqs: []int64{-3, -2, 5, 1 << 40}}
-	for seq := range int64(5000) {
-		c.seqs = append(c.seqs, 1<<41+seq)
-	}
-	assert.Equal(t, c, decodeCheckpoint(c.encode()))
-	assert.Less(t, len(c.encode()), 40)
-	assert.Zero(t, decodeCheckpoint(nil))
 }

@@ -1,99 +1,114 @@
 package outbox
 
 import (
+	"bytes"
 	"context"
-	"encoding/binary"
 	"fmt"
+	"slices"
 
-	"github.com/cespare/xxhash/v2"
-	"github.com/jackc/pgx/v5"
-
-	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/base/wire"
-	"github.com/relay/relay/internal/connect/postgres"
+	"github.com/relay/relay/internal/accept/source"
 )
 
-// A row is one row of the table. A NULL is read as empty.
+// Read implements source.Source.
+func (o *Outbox) Read(ctx context.Context, seqs []int64, maxBytes int) (items []source.Item, done int, err error) {
+	for again := true; again; {
+		chosen := seqs[:min(len(seqs), int(o.readSize))]
+		err = o.asReader(ctx, func(ctx context.Context, t *table) (err error) {
+			items = make([]source.Item, 0, len(chosen))
+			done, err = o.readRows(ctx, t, chosen, maxBytes, func(r *row) {
+				items = append(items, t.item(r, o.opts.MessageBytes))
+			})
+			return err
+		})
+		again = o.readSize.adjust(len(chosen), err)
+		if err == nil && done < len(chosen) {
+			// Postgres measures every row that it is asked for, so ask for not many more than will fit.
+			o.readSize = min(o.readSize, batchSize(2*done))
+		}
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	return items, done, nil
+}
+
+// readRows calls visit with each row, in order, until the rows reach maxBytes. It returns how many of the numbers it
+// has dealt with. visit may keep the row's values, but not the row.
+func (o *Outbox) readRows(ctx context.Context, t *table, seqs []int64, maxBytes int, visit func(*row)) (int, error) {
+	var r row
+	var count, total int
+	var repeated error
+	maxBytes = max(maxBytes, 1)
+	read := plain(t.read, arrayOf(seqs, func(seq int64) int64 { return seq }), fmt.Sprint(maxBytes))
+	read.onRow = func(values [][]byte) {
+		if count > 0 && int64Of(values[0]) == r.Seq {
+			repeated = t.repeatedSeq(r.Seq)
+		}
+		if total >= maxBytes { // Postgres counts only the payloads, so it may send more
+			return
+		}
+		r.decode(values)
+		visit(&r)
+		count++
+		total += r.size + r.excessBytes()
+	}
+	if err := o.reader.transact(ctx, read); err != nil {
+		return 0, err
+	}
+	if total < maxBytes {
+		return len(seqs), repeated
+	}
+	last, _ := slices.BinarySearch(seqs, r.Seq)
+	return last + 1, repeated
+}
+
+// The positions of the nameFields in row.names.
+const (
+	idField = iota
+	topicField
+	keyField
+	contentTypeField
+)
+
+// A row is one row of the table.
 type row struct {
-	seq                         int64
-	id, topic, key, contentType string
-	data                        []byte // the payload; nil if size is over envelope.MaxData
-	size                        int
-	// hash is a hash of the row's columns. If the row has no id, the hash also includes the id of the transaction that
-	// inserted the row.
-	hash uint64
+	source.Ref
+	inserter [4]byte                 // the id of the transaction that wrote the row
+	size     int                     // of the payload
+	data     []byte                  // nil if the payload is NULL, or larger than envelope.MaxData
+	names    [len(nameFields)]string // empty for NULL
+	extras   [][]byte                // in the order of table.extras; nil for NULL
 }
 
-// selectRows reads up to $1 rows, and stops once their payloads reach $2 bytes. No huge value can use up relay's
-// memory. Each text column is cut to 1,024 characters, far more than a valid value has, and a payload over the size
-// limit is not read.
-const selectRows = `
-SELECT seq, left(id, 1024), left(topic, 1024), left(key, 1024), left(content_type, 1024),
-  CASE WHEN size <= %[3]d THEN data END, size, inserter
-FROM (
-  SELECT seq, id, topic, key, content_type, data, xmin AS inserter, coalesce(octet_length(data), 0) AS size,
-    sum(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total
-  FROM %[1]s WHERE %[2]s ORDER BY seq LIMIT $1
-) batch WHERE coalesce(total, 0) - size < $2 ORDER BY seq`
+// decode sets r from a row of the result of table.read.
+func (r *row) decode(values [][]byte) {
+	r.Seq = int64Of(values[0])
+	r.Sum = uint64(int64Of(values[1]))
+	copy(r.inserter[:], values[3])
+	r.data = bytes.Clone(values[4])
+	r.size = max(int(int64Of(values[2])), len(r.data)) // text may grow when Postgres converts it to UTF-8
 
-// notBlocked is the SQL condition that leaves out the topics and rows that must stay in the table for now; see blocked.
-const notBlocked = `coalesce(left(topic, 1024), '') <> ALL (coalesce($%d::text[], '{}'))
-  AND seq <> ALL (coalesce($%d::bigint[], '{}'))`
-
-// statements holds the SQL statements for one table.
-type statements struct{ first, these, probe, delete string }
-
-func statementsFor(table postgres.Table) statements {
-	t := table.SQL()
-	return statements{
-		first:  fmt.Sprintf(selectRows, t, fmt.Sprintf(notBlocked, 3, 4), envelope.MaxData),
-		these:  fmt.Sprintf(selectRows, t, "seq = ANY ($3)", envelope.MaxData),
-		probe:  "SELECT FROM " + t + " WHERE " + fmt.Sprintf(notBlocked, 1, 2) + " ORDER BY seq LIMIT 1",
-		delete: "DELETE FROM " + t + " WHERE seq = ANY ($1)",
+	texts := values[5:]
+	for i := range r.names {
+		if r.names[i] != string(texts[i]) { // share the memory of the previous row's value, if it is the same
+			r.names[i] = string(texts[i])
+		}
+	}
+	r.extras = r.extras[:0]
+	for _, value := range texts[len(r.names):] {
+		r.extras = append(r.extras, bytes.Clone(value))
 	}
 }
 
-func (s *statements) hasRows(ctx context.Context, conn *pgx.Conn, skipped *blocked) (bool, error) {
-	tag, err := conn.Exec(ctx, s.probe, skipped.topics, skipped.rows)
-	return tag.RowsAffected() > 0, err
-}
-
-func (s *statements) readFirst(ctx context.Context, conn *pgx.Conn, skipped *blocked, limit, bytes int) ([]row, error) {
-	return read(ctx, conn, s.first, limit, bytes, skipped.topics, skipped.rows)
-}
-
-func (s *statements) readThese(ctx context.Context, conn *pgx.Conn, seqs []int64) ([]row, error) {
-	return read(ctx, conn, s.these, batchRows, batchBytes, seqs)
-}
-
-func read(ctx context.Context, conn *pgx.Conn, sql string, args ...any) (rows []row, err error) {
-	result, _ := conn.Query(ctx, sql, append([]any{pgx.QueryResultFormats{pgx.BinaryFormatCode}}, args...)...)
-	defer result.Close()
-	var head []byte
-	for result.Next() {
-		v := result.RawValues()
-		if len(v[0]) != 8 || len(v[6]) != 4 {
-			return nil, fmt.Errorf("the types of the table's columns have changed: seq has %d bytes", len(v[0]))
-		}
-		r := row{
-			seq:         int64(binary.BigEndian.Uint64(v[0])),
-			id:          string(v[1]),
-			topic:       string(v[2]),
-			key:         string(v[3]),
-			contentType: string(v[4]),
-			data:        append([]byte(nil), v[5]...),
-			size:        int(binary.BigEndian.Uint32(v[6])),
-		}
-
-		head = wire.Uints(head[:0], xxhash.Sum64(r.data))
-		for _, value := range v[:5] {
-			head = wire.Bytes(head, value)
-		}
-		if r.id == "" {
-			head = append(head, v[7]...)
-		}
-		r.hash = xxhash.Sum64(head)
-		rows = append(rows, r)
+// excessBytes returns the size of the row's fields beyond what is usual, so that huge fields cannot fill the memory.
+func (r *row) excessBytes() int {
+	const usual = 512
+	size := 0
+	for _, name := range r.names {
+		size += len(name)
 	}
-	return rows, result.Err()
+	for _, value := range r.extras {
+		size += len(value)
+	}
+	return max(size-usual, 0)
 }

@@ -1,0 +1,26 @@
+package outbox
+
+import (
+	"errors"
+
+	"github.com/relay/relay/internal/connect/postgres"
+)
+
+// maxRows is the most rows that one statement covers.
+const maxRows = 8192
+
+// A batchSize is how many rows a statement may cover. It halves after a timeout, and grows back slowly.
+type batchSize int
+
+// adjust takes the result of a statement that covered the given number of rows. It reports whether the caller can try
+// again at once with fewer rows, on the same connection.
+func (s *batchSize) adjust(rows int, err error) (again bool) {
+	switch {
+	case err == nil && rows >= int(*s):
+		*s = min(*s+*s/16+1, maxRows)
+	case hasCode(err, queryCanceled), errors.Is(err, postgres.ErrTimeout):
+		*s = batchSize(max(min(rows, int(*s))/2, 1))
+		return rows > 1 && hasCode(err, queryCanceled)
+	}
+	return false
+}

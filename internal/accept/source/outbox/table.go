@@ -1,0 +1,163 @@
+package outbox
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/connect/postgres"
+)
+
+// Relay reads only so many characters of a field, so that no huge value can use up its memory. A valid value is
+// shorter, so a value that was cut is never sent.
+const (
+	maxNameChars  = 1024
+	maxExtraChars = 8 * envelope.MaxHeaderBytes // JSON may write one byte as six characters
+)
+
+// nameFields are the short fields that every row has, though their values may be NULL. A row's other fields, apart from
+// seq and the payload, are its extras.
+var nameFields = [...]string{"id", "topic", "key", "content_type"}
+
+// A table has the SQL statements for one outbox. In all of them, the table has the alias o.
+type table struct {
+	name    postgres.Table // with the schema
+	warning string         // see Outbox.Warning
+	extras  []string       // the fields, in the order in which read returns them
+	isJSON  bool           // set if the payload's column is json or jsonb
+	base64  bool           // set if the payload's column holds base64
+
+	list, listWithSums, read, find, delete string
+}
+
+// listSQL opens a cursor on the first $3 rows in the ranges from $1[i] to $2[i]. It scans the index once for each
+// range. Before those rows comes one row with the oldest writer and the next writer, which are transaction ids.
+//
+// A snapshot's xmax follows the latest transaction that has ended, and a running transaction may have a higher id. The
+// age of xmax is its distance from the next id that Postgres will give out.
+const listSQL = `
+DECLARE heads NO SCROLL CURSOR FOR
+SELECT pg_snapshot_xmin(s)::text::int8, pg_snapshot_xmax(s)::text::int8 + age(pg_snapshot_xmax(s)::xid), NULL
+FROM pg_current_snapshot() s
+UNION ALL (
+  SELECT head.* FROM (SELECT unnest($1::int8[]), unnest($2::int8[])) r (low, high), LATERAL (
+    SELECT %[2]s::int8, %[3]s, %[4]s FROM %[1]s o WHERE %[2]s BETWEEN r.low AND r.high ORDER BY %[2]s LIMIT $3
+  ) head LIMIT $3
+)`
+
+// readSQL reads the rows whose seq is in $1, and stops once their payloads reach $2 bytes. OFFSET 0 makes Postgres
+// convert a JSON payload to text only once.
+const readSQL = `
+SELECT seq::int8, %[4]s, size::int8, inserter, %[5]s
+FROM (
+  SELECT *, coalesce(octet_length(data), 0) AS size,
+    sum(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total
+  FROM (SELECT %[3]s FROM %[1]s o WHERE %[2]s = ANY ((SELECT $1::int8[])::int8[]) ORDER BY %[2]s OFFSET 0) chosen
+) measured WHERE coalesce(total, 0) - size < $2 ORDER BY measured.seq`
+
+// matchSQL selects each row whose seq is some $1[i], and whose sum is $2[i]. $1 is sorted, and width_bucket finds i. A
+// join would do the same, but its plan would depend on the table's statistics.
+const matchSQL = `
+FROM %[1]s o WHERE %[2]s = ANY ((SELECT $1::int8[])::int8[]) AND %[3]s = ($2::int8[])[width_bucket(%[2]s::int8, $1)]`
+
+// A rowSQL has the SQL expressions for the values of a row.
+type rowSQL struct {
+	seq, inserter, data string
+	dataKind            kind
+	texts               []string // the nameFields, and then the extras
+}
+
+func newTable(d *definition, columns map[string]column, warning string) *table {
+	t := &table{name: d.name, warning: warning}
+	data, hasData := columns["data"]
+	if !hasData {
+		data = columns["data_base64"]
+		t.base64 = true
+	}
+	t.isJSON = data.kind == jsonKind
+	t.extras = slices.DeleteFunc(slices.Sorted(maps.Keys(columns)), func(field string) bool {
+		return slices.Contains(nameFields[:], field) || field == "seq" || field == "data" || field == "data_base64"
+	})
+
+	// stored reads the table. aliased reads the result of a subquery that selects the values in stored.
+	stored := rowSQL{seq: "o." + quote(columns["seq"].name), inserter: "o.xmin", data: data.sql(), dataKind: data.kind}
+	aliased := rowSQL{seq: "seq", inserter: "inserter", data: "data", dataKind: data.kind}
+	inner := []string{stored.seq + " AS seq", stored.inserter + " AS inserter", stored.data + " AS data"}
+	payload := fmt.Sprintf("CASE WHEN size <= %d THEN data END", envelope.MaxData)
+	if data.kind != byteaKind {
+		payload = d.output(payload)
+	}
+	outer := []string{payload}
+	for i, field := range slices.Concat(nameFields[:], t.extras) {
+		text := "NULL::text"
+		if c, ok := columns[field]; ok && i < len(nameFields) {
+			text = fmt.Sprintf("left(%s, %d)", c.sql(), maxNameChars)
+		} else if ok {
+			text = fmt.Sprintf("left(%s, %d)", c.sql(), maxExtraChars)
+		}
+		alias := quote(field)
+		stored.texts = append(stored.texts, text)
+		aliased.texts = append(aliased.texts, alias)
+		inner = append(inner, text+" AS "+alias)
+		outer = append(outer, d.output(alias))
+	}
+
+	name := d.name.SQL()
+	topic := d.output(stored.texts[topicField])
+	t.list = fmt.Sprintf(listSQL, name, stored.seq, "0::int8", topic)
+	t.listWithSums = fmt.Sprintf(listSQL, name, stored.seq, stored.sum(), topic)
+	t.read = fmt.Sprintf(readSQL, name, stored.seq, strings.Join(inner, ", "), aliased.sum(), strings.Join(outer, ", "))
+	match := fmt.Sprintf(matchSQL, name, stored.seq, stored.sum())
+	t.find = "SELECT " + stored.seq + "::int8, o.xmax" + match
+	t.delete = "DELETE" + match
+	return t
+}
+
+// sql returns the expression for the column's value, which is bytea or text.
+func (c column) sql() string {
+	switch value := "o." + quote(c.name); c.kind {
+	case byteaKind:
+		return value + "::bytea"
+	case intervalKind:
+		return "extract(epoch FROM " + value + ")::numeric::text"
+	case numericKind:
+		return value + "::numeric::text" // a float's own text may have an exponent
+	default:
+		return value + "::text"
+	}
+}
+
+// output returns the expression that sends a text to relay. In a SQL_ASCII database, a text that is not UTF-8 would
+// fail the whole statement, so there the text is sent as bytes.
+func (d *definition) output(text string) string {
+	if d.rawText {
+		return "convert_to(" + text + ", 'SQL_ASCII')"
+	}
+	return text
+}
+
+// sum returns the expression for a row's source.Ref.Sum.
+//
+// If a row has no id, its message's id depends on the transaction that inserted it, and so does its sum. A payload that
+// is too large to read counts only by its size.
+func (r rowSQL) sum() string {
+	texts := slices.Clone(r.texts)
+	texts[idField] = fmt.Sprintf("coalesce(nullif(%s, ''), ' ' || %s::text)", texts[idField], r.inserter)
+	data := fmt.Sprintf(`hashtextextended(%s COLLATE "C", %s)`, r.data, r.seq)
+	if r.dataKind == byteaKind {
+		data = fmt.Sprintf("hash_array_extended(ARRAY[%s], %s)", r.data, r.seq) // no function hashes a bare bytea
+	}
+	if r.dataKind != jsonKind { // the size of JSON is known only after the costly conversion to text
+		data = fmt.Sprintf("CASE WHEN octet_length(%s) > %d THEN octet_length(%[1]s) ELSE %[3]s END",
+			r.data, envelope.MaxData, data)
+	}
+	return fmt.Sprintf(`(hash_array_extended(ARRAY[%s] COLLATE "C", %s) # coalesce(%s, 0))`,
+		strings.Join(texts, ", "), r.seq, data)
+}
+
+// repeatedSeq is the error for two rows with the same seq, which only a unique index rules out.
+func (t *table) repeatedSeq(seq int64) error {
+	return fmt.Errorf("two rows of table %s have seq %d: give one of them another number", t.name.SQL(), seq)
+}
