@@ -115,8 +115,8 @@ func (s Schema) Ensure(ctx context.Context, conn *pgx.Conn, t Table) (Found, err
 	// A failed CREATE is an error only if the check fails too. If the check passes, another relay created the table at
 	// the same time.
 	if err != nil && createErr != nil {
-		return found, fmt.Errorf("table %s is missing, and relay cannot make it: %w; `relay schema inbox` prints its SQL",
-			t.SQL(), createErr)
+		const text = "table %s is missing, and relay cannot make it: %w; `relay schema inbox` prints its SQL"
+		return found, fmt.Errorf(text, t.SQL(), createErr)
 	}
 	return found, err
 }
