@@ -1,0 +1,173 @@
+package source_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/accept/source"
+	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/testkit/enginetest"
+	"github.com/relay/relay/internal/testkit/sourcetest"
+)
+
+const (
+	poll    = 40 * time.Millisecond
+	timeout = 10 * time.Second
+	// recovery is enough time for a destination that has failed for a few seconds to be tried again.
+	recovery = 30 * time.Second
+)
+
+// A partner is a fake sink. It keeps the first word of each payload that it takes.
+type partner struct {
+	mu   sync.Mutex
+	got  []string
+	down bool
+}
+
+func (*partner) Traits() sink.Traits         { return sink.Traits{BatchCount: 1000, BatchBytes: 1 << 20} }
+func (*partner) Check(context.Context) error { return nil }
+func (*partner) Close() error                { return nil }
+
+func (p *partner) Send(_ context.Context, b *envelope.Batch) (envelope.Ack, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.down {
+		return envelope.Ack{}, errors.New("the partner is down")
+	}
+	for _, r := range b.Records {
+		word, _, _ := strings.Cut(string(r.Data), " ")
+		p.got = append(p.got, word)
+	}
+	return envelope.Ack{Taken: true}, nil
+}
+
+func (p *partner) setDown(down bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.down = down
+}
+
+// after lets some time pass, and returns what the partner has taken by then.
+func (p *partner) after(d time.Duration) []string {
+	pass(d)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.got)
+}
+
+// spec returns a destination that sends some topics to the partner.
+func (p *partner) spec(name string, topics ...string) *driver.Spec {
+	spec := enginetest.Spec(name, p)
+	spec.Topics = topics
+	return spec
+}
+
+func pass(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// A replica is one relay that reads a table: an engine, and a Runner.
+type replica struct {
+	*enginetest.Rig
+	conn       *sourcetest.Conn
+	runner     *source.Runner
+	stopRunner func()
+}
+
+func startReplica(t *testing.T, table *sourcetest.Table, specs ...*driver.Spec) *replica {
+	r := &replica{Rig: enginetest.Start(t, enginetest.Options{Specs: specs, TidyEvery: time.Second})}
+	r.conn = table.Connect()
+	r.run()
+	t.Cleanup(func() { r.stopRunner() })
+	return r
+}
+
+// run starts a Runner on the running engine, which is held back as at a node's start.
+func (r *replica) run() {
+	r.runner = source.New(source.Options{
+		Name:       "orders",
+		Source:     r.conn,
+		Origin:     enginetest.Name,
+		Poll:       poll,
+		RetryEvery: time.Second,
+		Timeout:    timeout,
+		Dir:        r.Dir,
+		Intake:     r.Intake,
+		Delivery:   r.Engine,
+		Logger:     slog.New(slog.NewTextHandler(r.T.Output(), nil)),
+	})
+	r.runner.HoldBack()
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { r.runner.Run(ctx) })
+	r.stopRunner = func() {
+		cancel()
+		running.Wait()
+	}
+	synctest.Wait()
+}
+
+// kill ends the replica as SIGKILL would. The table can be reached again after the kill.
+func (r *replica) kill() {
+	r.conn.SetReachable(false)
+	r.stopRunner()
+	r.Kill()
+	r.conn.SetReachable(true)
+}
+
+func (r *replica) restart() {
+	r.Start()
+	r.run()
+}
+
+func (r *replica) status() api.Source {
+	synctest.Wait()
+	return r.runner.Status()
+}
+
+// withTable runs a test on a table, and one replica that sends the topic "orders" to a partner.
+func withTable(t *testing.T, test func(*testing.T, *sourcetest.Table, *replica, *partner)) {
+	synctest.Test(t, func(t *testing.T) {
+		table := &sourcetest.Table{}
+		out := &partner{}
+		test(t, table, startReplica(t, table, out.spec("out", "orders")), out)
+	})
+}
+
+func order(data string) sourcetest.Row { return sourcetest.Row{Topic: "orders", Data: data} }
+
+// insert commits one order for each payload, and lets the next poll find them.
+func insert(table *sourcetest.Table, payloads ...string) {
+	for _, data := range payloads {
+		table.Insert(order(data))
+	}
+	pass(2 * poll)
+}
+
+// numbered returns the words prefix0, prefix1 and so on.
+func numbered(prefix string, n int) (words []string) {
+	for i := range n {
+		words = append(words, fmt.Sprint(prefix, i))
+	}
+	return words
+}
+
+// left returns the payloads of the rows that are still in the table.
+func left(table *sourcetest.Table) (payloads []string) {
+	for _, row := range table.Rows() {
+		payloads = append(payloads, row.Data)
+	}
+	return payloads
+}
