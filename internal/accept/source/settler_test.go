@@ -57,7 +57,7 @@ func TestALockedRowHoldsUpNoOtherAndIsDeletedLater(t *testing.T) {
 		insert(table, "a", "b", "c")
 		require.Equal(t, []string{"a", "b", "c"}, out.after(5*time.Second))
 		require.Equal(t, []string{"b"}, left(table))
-		require.Equal(t, "ready", r.status().State)
+		require.Equal(t, api.Source{Name: "orders", State: "ready", Accepted: 3, Unsettled: 1}, r.status())
 
 		unlock()
 		require.Equal(t, []string{"a", "b", "c"}, out.after(2*time.Second))
