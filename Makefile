@@ -11,6 +11,7 @@ ARCH     ?= $(shell go env GOARCH | sed 's/^arm$$/armv7/')
 SEEDS    ?= 2000
 DURATION ?= 10m
 FUZZTIME ?= 2m
+IMAGE    ?= relay
 
 PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
 BINARIES  := $(PLATFORMS:%=dist/relay-%)
@@ -20,7 +21,7 @@ BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(
 NODE_TYPES = $(dir $(realpath $(shell command -v tsc)))../../@types
 
 # The binaries are phony too: go knows best what is out of date.
-.PHONY: help build test lint vuln sim soak fuzz bench dist deb clean $(BINARIES)
+.PHONY: help build test lint vuln sim soak fuzz bench dist deb image kube clean $(BINARIES)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -65,6 +66,12 @@ $(BINARIES): dist/relay-%:
 
 deb: dist/relay-linux-$(ARCH) ## Build a Debian package in dist/, for ARCH: amd64, arm64 or armv7
 	deploy/deb/build $< $(subst armv7,armhf,$(ARCH)) $(DEB_VERSION) dist
+
+image: dist/relay-linux-$(ARCH) ## Build the container IMAGE with buildah, and run relay in it; needs root
+	deploy/build-image $< $(IMAGE)
+
+kube: ## Check the Kubernetes manifests against a real API server, on loopback
+	deploy/kubernetes/check
 
 clean: ## Remove what was built
 	rm -rf bin dist

@@ -11,6 +11,7 @@ ARG COMMIT
 RUN CGO_ENABLED=0 go build -trimpath -ldflags "-s -w -X main.commit=$COMMIT" -o /out/usr/bin/relay ./cmd/relay \
  && mkdir -m 1777 /out/tmp && mkdir /empty
 
+# "make image" builds this stage alone, around a ready binary. If it copies more, add that to deploy/build-image.
 FROM scratch
 COPY --from=build /out/ /
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
