@@ -131,6 +131,13 @@ func namesTheTrouble(browser context.Context, t *testing.T, f *fake) {
 	}
 
 	p.change(f, func() {
+		f.status.Destinations = []destination{{Name: "hq", State: "ready"}}
+		f.status.Sources = []api.Source{{Name: "orders", State: "standby", Cause: "another relay is reading"}}
+	})
+	p.see("#headline", "This node is on standby")
+	p.see("#sources .cause", "Another relay is reading")
+
+	p.change(f, func() {
 		f.status.UptimeSeconds += 2
 		f.status.Accepted += 500
 		f.status.Storage.Full = true

@@ -80,8 +80,8 @@ function showSilent({ origins }) {
 function showSource(card, source, status) {
   card.dataset.tone = sourceStuck(source) ? "warn" : tone(source.state);
   setPill(find(".state", card), source.state, card.dataset.tone);
-  fill(card, { ".name": source.name, ".target": source.target, ".cause": source.cause ?? "" });
-  setProse(find(".next-step", card), source.next_step ?? "", "", status);
+  fill(card, { ".name": source.name, ".target": source.target, ".cause": capital(source.cause ?? "") });
+  setProse(find(".next-step", card), capital(source.next_step ?? ""), "", status);
   find(".trouble", card).hidden = !source.cause;
   showFields(find(".figures", card), [
     ["Rows taken", count(source.accepted)],

@@ -116,7 +116,7 @@ function faults({ destinations, sources = [], origins }) {
  * @param {Status} status
  * @returns {Summary}
  */
-function calm({ destinations, dead, warnings, dedupe }) {
+function calm({ destinations, sources = [], dead, warnings, dedupe }) {
   const paused = destinations.filter((d) => d.state === "paused");
   const waiting = destinations.filter((d) => d.state === "waiting" && d.pending > 0);
   const explained = destinations.filter((d) => d.cause && d.state !== "paused");
@@ -138,6 +138,10 @@ function calm({ destinations, dead, warnings, dedupe }) {
   const holding = destinations.filter((d) => d.cause && d.forwarded && d.pending === 0);
   if (holding.length > 0) {
     return { tone: "idle", headline: `Messages wait at the far end of ${names(holding, "destination")}`, subline };
+  }
+  if (sources.length > 0 && sources.every((source) => source.state === "standby")) {
+    const elsewhere = `Another relay reads ${names(sources, "source")}, and only that relay shows the backlog.`;
+    return { tone: "idle", headline: "This node is on standby", subline: elsewhere };
   }
   return { tone: "good", headline: "All is well", subline };
 }
