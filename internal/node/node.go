@@ -141,7 +141,11 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.dir)
-	if err := migrate.Dir(n.dir); err != nil {
+	err = migrate.Dir(n.dir)
+	if err == nil {
+		err = migrate.Kinds(n.dir, cfg.Dedupe.Redis == "")
+	}
+	if err != nil {
 		return fmt.Errorf("cannot upgrade data directory %s: %w", cfg.DataDir, err)
 	}
 

@@ -4,10 +4,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
@@ -125,4 +128,18 @@ func upgradeOnAFullVolume(t *testing.T, dir string, g golden, reserveBytes int) 
 	disk.SetCapacity(1 << 30)
 	s.relay.await("a directory that works", func(s api.Status) bool { return s.Storage.Error == "" })
 	g.checkDelivery(s)
+}
+
+func TestTheFirstStartRefusesToMakeASinkOfALinkWithPendingMessages(t *testing.T) {
+	dir := goldenDir(t, 2, "paused")
+	inVirtualTime(t, func(t *testing.T) {
+		s := restoreSite(t, dir, memfs.New(), memfs.New())
+		linkAsSink := strings.Replace(goldenConfig, "to: %q", "sink: %q", 1)
+		s.relay.write(linkAsSink, s.maxBytes, "orders", s.app.URL, s.app.URL)
+		n, err := s.relay.open()
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		assert.ErrorContains(t, n.Run(ctx), `"link" is a link with 2 messages undelivered`)
+	})
 }
