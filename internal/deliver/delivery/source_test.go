@@ -1,18 +1,23 @@
 package delivery_test
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/store/claimlog"
+	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/internal/testkit/enginetest"
 	"github.com/relay/relay/internal/testkit/memfs"
@@ -89,6 +94,72 @@ func TestDroppedCopiesAreLostAndPassDedupeWhenTheyAreStoredAgain(t *testing.T) {
 	})
 }
 
+// A faultyStore is a store of claims whose calls can be made to fail.
+type faultyStore struct {
+	dedupe.Store
+	claimsFail, putsFail atomic.Bool
+}
+
+func (s *faultyStore) Claim(
+	ctx context.Context, claims []dedupe.Claim, mine func(dedupe.Token) bool,
+) ([]dedupe.Verdict, error) {
+	if s.claimsFail.Load() {
+		return nil, errors.New("the store is away")
+	}
+	return s.Store.Claim(ctx, claims, mine)
+}
+
+func (s *faultyStore) Put(ctx context.Context, claims []dedupe.Claim) error {
+	if s.putsFail.Load() {
+		return errors.New("the store is away")
+	}
+	return s.Store.Put(ctx, claims)
+}
+
+func withFaultyStore(t *testing.T, test func(*enginetest.Rig, *list, *faultyStore)) {
+	synctest.Test(t, func(t *testing.T) {
+		log, err := journal.Open(journal.Options{FS: memfs.New(), Dir: "/claims"})
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = log.Close() })
+		store := &faultyStore{Store: dedupe.NewEmbedded(claimlog.New(log), time.Hour, 1<<20)}
+		out := &list{}
+		specs := []*driver.Spec{enginetest.Spec("out", out)}
+		test(enginetest.Start(t, enginetest.Options{Specs: specs, Claims: store, TidyEvery: time.Second}), out, store)
+	})
+}
+
+func TestMessagesPassDedupeAfterManyDropsWhetherOrNotItHadCheckedThem(t *testing.T) {
+	withFaultyStore(t, func(r *enginetest.Rig, out *list, store *faultyStore) {
+		release := r.Engine.HoldBack(lane)
+		for _, unchecked := range []bool{true, false, true, true, false} {
+			store.claimsFail.Store(unchecked)
+			r.ReadFromSource(lane, message("first"), message("second"))
+			r.After(5 * time.Second)
+			r.Drop(lane)
+		}
+		release()
+		r.ReadFromSource(lane, message("first"), message("second"), message("first"))
+		assert.Equal(r.T, []string{"first", "second"}, out.after(r, 5*time.Second))
+		assert.Equal(r.T, append(slices.Repeat(states{lost}, 10), delivered, delivered, delivered), r.States(lane))
+	})
+}
+
+func TestACopyStaysUntilItsClaimCanBeVoided(t *testing.T) {
+	withFaultyStore(t, func(r *enginetest.Rig, out *list, store *faultyStore) {
+		r.Engine.HoldBack(lane)
+		r.ReadFromSource(lane, message("m"))
+		store.putsFail.Store(true)
+		require.ErrorContains(r.T, r.Engine.DropCopies(r.T.Context(), lane, nil), "the store is away")
+		assert.Empty(r.T, out.after(r, time.Minute))
+		assert.EqualValues(r.T, 1, r.After(0).Pending)
+
+		store.putsFail.Store(false)
+		r.Drop(lane)
+		r.ReadFromSource(otherLane, message("m"))
+		assert.Equal(r.T, []string{"m"}, out.after(r, 0))
+	})
+}
+
 func TestADropTakesOnlyItsOwnPositions(t *testing.T) {
 	withLists(t, func(r *enginetest.Rig, a, _ *list) {
 		storeEveryState(r, a)
@@ -138,7 +209,8 @@ func TestADroppedDuplicateLeavesItsFirstCopy(t *testing.T) {
 }
 
 func TestACrashDuringADropSettlesNothingAndASecondDropEndsIt(t *testing.T) {
-	for syncs, finished := int64(0), false; !finished; syncs++ {
+	finished := false
+	for syncs := int64(0); !finished; syncs++ {
 		withLists(t, func(r *enginetest.Rig, a, _ *list) {
 			storeEveryState(r, a)
 			r.Receive(otherLane, message("second"))
@@ -160,7 +232,7 @@ func TestACrashDuringADropSettlesNothingAndASecondDropEndsIt(t *testing.T) {
 			a.setDown(false)
 			r.Start()
 			require.Equal(r.T, []string{"done"}, a.after(r, 5*time.Second), "after %d syncs", syncs)
-			unsettled := append(r.States(lane)[1:], r.States(otherLane)...)
+			unsettled := slices.Concat(r.States(lane)[1:], r.States(otherLane))
 			require.False(r.T, slices.ContainsFunc(unsettled, envelope.State.Settled), "after %d syncs", syncs)
 
 			r.Drop(lane)

@@ -14,7 +14,7 @@ type State uint8
 // The states of a record at a destination.
 const (
 	Queued     State = iota
-	Skipped          // The record was parked, was discarded while it was queued, was dropped, or was not asked for by a site.
+	Skipped          // The record was parked, dropped, discarded while it was queued, or not asked for by a site.
 	Duplicate        // Dedupe found the record to be a duplicate, so it is never sent. It may lie after the cursor.
 	Forwarded        // Another relay has the record, and has not settled it.
 	Delivered        // An application has the message.

@@ -62,7 +62,7 @@ const (
 // The keys of the notes (stored values) of a link's ledger, in the journal of messages. The ledger tracks the states of
 // the messages that the link has forwarded; see forward.Ledger.
 const (
-	Kind      = "kind/"      // DEST: whether DEST was last a link or a sink. One for each destination.
+	Kind      = "kind/"      // DEST: whether DEST is a link, and since where, or a sink. One for each destination.
 	Ledger    = "ledger/"    // QUEUE: the ledger's counts, and a checksum of its sets. One for each link or site.
 	Forwarded = "forwarded/" // QUEUE/LANE.RECEIVER/MAP: the states of unsettled records. Deleted as they settle.
 	Lost      = "lost/"      // QUEUE/SET: unsettled records that a receiver lost to damage. Deleted as they settle.

@@ -34,10 +34,14 @@ func (r *Rig) Receive(lane uint64, messages ...envelope.Envelope) {
 	require.True(r.T, ack.Taken)
 }
 
-// MakeLocal makes a lane count as the lane of one of the node's own sources, until the next Receive on that lane.
-func (r *Rig) MakeLocal(lane uint64) {
-	mark := receipts.Mark{Mark: r.Dir.Receipts.Mark(lane).Mark, Moved: time.Now(), Local: true}
-	r.Dir.Messages.SetNote(mark.Note())
+// ReadFromSource is like Receive, for a lane of one of the node's own sources.
+func (r *Rig) ReadFromSource(lane uint64, messages ...envelope.Envelope) {
+	r.fillIn(messages)
+	end := r.Dir.Receipts.Mark(lane).Position + uint64(len(messages))
+	batch := r.Intake.Begin()
+	batch.Add(messages)
+	batch.Track(receipts.Mark{Mark: envelope.Mark{Lane: lane, Position: end}, Moved: time.Now(), Local: true})
+	require.NoError(r.T, batch.Commit())
 }
 
 // States returns the state that a receipt gives to each message of a lane.

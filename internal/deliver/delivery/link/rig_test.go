@@ -24,6 +24,11 @@ type rig struct {
 
 // withLink runs a test on a delivery engine with one link to a fake relay. edit may change the link's settings.
 func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
+	withOptions(t, enginetest.Options{}, edit, test)
+}
+
+// withOptions is like withLink, for a rig with other options.
+func withOptions(t *testing.T, options enginetest.Options, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		far := &farEnd{
 			Forwarder: relay.Link{},
@@ -36,7 +41,8 @@ func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 		if edit != nil {
 			edit(spec)
 		}
-		test(&rig{Rig: enginetest.Start(t, enginetest.Options{Specs: []*driver.Spec{spec}}), far: far})
+		options.Specs = []*driver.Spec{spec}
+		test(&rig{Rig: enginetest.Start(t, options), far: far})
 	})
 }
 
