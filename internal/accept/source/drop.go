@@ -22,7 +22,6 @@ type Delivery interface {
 func (r *Runner) HoldBack() {
 	release := r.opts.Delivery.HoldBack(r.book.Lane())
 	timer := time.AfterFunc(r.opts.Timeout, release)
-	r.release()
 	r.release = func() {
 		timer.Stop()
 		release()
@@ -36,7 +35,7 @@ func (r *Runner) standBy(ctx context.Context) error {
 		return err
 	}
 	// Damage may have destroyed the tickets of some copies, so drop whatever is left on the lane.
-	if err := r.opts.Delivery.DropCopies(ctx, r.book.Lane(), nil); err != nil {
+	if err := r.dropCopies(ctx, nil); err != nil {
 		return err
 	}
 	r.release()
@@ -58,17 +57,44 @@ func (r *Runner) giveUp(ctx context.Context, at *positions.Bitmap) (dropped bool
 	return !copies.Empty(), nil
 }
 
-// dropCopies removes the node's copies of the messages at the given positions. If it fails, some copies may be left, so
-// it holds delivery back until the next try.
+// dropCopies removes the node's copies of the messages at the given positions, or at every position if at is nil.
+//
+// If it fails, some copies may be gone and others left, so a later message could overtake an earlier one. It then holds
+// delivery back until finishDrop succeeds.
 func (r *Runner) dropCopies(ctx context.Context, at *positions.Bitmap) error {
-	if at.Empty() {
+	if at != nil && at.Empty() {
 		return nil
 	}
 	err := r.opts.Delivery.DropCopies(ctx, r.book.Lane(), at)
-	if err != nil {
-		r.HoldBack()
+	if err != nil && r.failedDrop == nil {
+		r.failedDrop = &failedDrop{at, r.opts.Delivery.HoldBack(r.book.Lane())}
 	}
 	return err
+}
+
+// A failedDrop is a call to Delivery.DropCopies that must be made again.
+type failedDrop struct {
+	at      *positions.Bitmap // the call's positions
+	release func()            // lets delivery go on
+}
+
+// finishDrop repeats the last drop, if that failed.
+func (r *Runner) finishDrop(ctx context.Context) error {
+	if r.failedDrop == nil {
+		return nil
+	}
+	err := r.dropCopies(ctx, r.failedDrop.at)
+	if err == nil {
+		r.forgetFailedDrop()
+	}
+	return err
+}
+
+func (r *Runner) forgetFailedDrop() {
+	if r.failedDrop != nil {
+		r.failedDrop.release()
+		r.failedDrop = nil
+	}
 }
 
 // states returns the states of the messages at the given positions of the book's lane.

@@ -113,3 +113,24 @@ func TestTheCopyOfARowThatIsDeletedOrEditedIsDropped(t *testing.T) {
 		require.Zero(t, r.Status().Dead)
 	})
 }
+
+func TestNothingIsSentWhileADropIsHalfDone(t *testing.T) {
+	withTable(t, func(t *testing.T, table *sourcetest.Table, r *replica, out *partner) {
+		out.setDown(true)
+		insert(table, "create", "cancel")
+		r.halfDrops.Store(true)
+		other := table.Connect()
+		table.BreakLock()
+		require.NoError(t, other.Lock(t.Context()))
+		pass(2 * time.Second)
+		r.conn.SetReachable(false)
+		out.setDown(false)
+		require.Empty(t, out.after(recovery))
+
+		r.halfDrops.Store(false)
+		r.conn.SetReachable(true)
+		pass(2 * time.Second)
+		other.Unlock()
+		require.Equal(t, []string{"create", "cancel"}, out.after(recovery))
+	})
+}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +18,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/testkit/enginetest"
 	"github.com/relay/relay/internal/testkit/sourcetest"
 )
@@ -84,6 +86,18 @@ type replica struct {
 	conn       *sourcetest.Conn
 	runner     *source.Runner
 	stopRunner func()
+	halfDrops  atomic.Bool // if set, DropCopies drops only the first copy, and fails
+}
+
+func (r *replica) HoldBack(lane uint64) func() { return r.Engine.HoldBack(lane) }
+
+func (r *replica) DropCopies(ctx context.Context, lane uint64, at *positions.Bitmap) error {
+	if !r.halfDrops.Load() || at == nil {
+		return r.Engine.DropCopies(ctx, lane, at)
+	}
+	first := &positions.Bitmap{}
+	first.Add(at.First())
+	return errors.Join(r.Engine.DropCopies(ctx, lane, first), errors.New("the drop was interrupted"))
 }
 
 func startReplica(t *testing.T, table *sourcetest.Table, specs ...*driver.Spec) *replica {
@@ -105,7 +119,7 @@ func (r *replica) run() {
 		Timeout:    timeout,
 		Dir:        r.Dir,
 		Intake:     r.Intake,
-		Delivery:   r.Engine,
+		Delivery:   r,
 		Logger:     slog.New(slog.NewTextHandler(r.T.Output(), nil)),
 	})
 	r.runner.HoldBack()

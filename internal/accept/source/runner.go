@@ -49,7 +49,9 @@ type Runner struct {
 	book    *tickets.Book
 	settler *settler
 	status  status
-	release func() // ends the last HoldBack; it does nothing if that has ended already
+
+	release    func()      // ends the hold that HoldBack began; it does nothing if that hold has ended
+	failedDrop *failedDrop // nil unless the last drop of copies failed
 }
 
 // New returns a Runner that does nothing until Run. No other Runner with the same name may be running.
@@ -65,12 +67,16 @@ func New(opts Options) *Runner {
 func (r *Runner) Run(ctx context.Context) {
 	defer r.opts.Source.Close()
 	defer r.settler.watcher.Watch(0)
-	defer func() { r.release() }()
+	defer r.release()
+	defer r.forgetFailedDrop()
 	r.book.Resume(r.mark())
 	r.settler.follow(envelope.Run{First: r.book.First(), End: r.mark()})
 
 	var settling sync.WaitGroup
 	settling.Go(func() { r.settler.run(ctx, r.opts.RetryEvery, r.status.deleting) })
+	// A crash during a drop can leave copies of messages that already count as missing. If dropping them fails, read
+	// tries again.
+	_ = r.dropCopies(ctx, positionsWith(r.states(r.book.Open()), envelope.State.Missing))
 	for {
 		err := r.read(ctx)
 		if ctx.Err() != nil {
@@ -90,6 +96,9 @@ func (r *Runner) Run(ctx context.Context) {
 
 // read takes the source's lock, and stores new items until ctx ends or something fails.
 func (r *Runner) read(ctx context.Context) error {
+	if err := r.finishDrop(ctx); err != nil {
+		return err
+	}
 	err := r.opts.Source.Lock(ctx)
 	if errors.Is(err, ErrStandby) {
 		return r.standBy(ctx)

@@ -20,7 +20,8 @@ const (
 )
 
 // A settler follows the receipts of a source's messages. It deletes the item of each message that is settled. If a
-// message is missing, it has the reader take the item again. One goroutine runs it, whether or not the relay has the lock.
+// message is missing, it has the reader take the item again. One goroutine runs it, whether or not the relay has the
+// lock.
 type settler struct {
 	source   Source
 	book     *tickets.Book

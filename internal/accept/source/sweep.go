@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/store/tickets"
 )
@@ -64,12 +63,8 @@ func (rd *reader) verify(ctx context.Context) error {
 		}
 		done = through == math.MaxInt64
 	}
-	if _, err := rd.runner.giveUp(ctx, stale); err != nil {
-		return err
-	}
-	// If a crash interrupted an earlier drop, some copies may be left of messages that now count as missing.
-	states := rd.runner.states(rd.runner.book.Open())
-	return rd.runner.dropCopies(ctx, positionsWith(states, envelope.State.Missing))
+	_, err := rd.runner.giveUp(ctx, stale)
+	return err
 }
 
 // sweepPage sweeps one page, and drops the copies of the items that have gone or changed.

@@ -67,7 +67,8 @@ func TestOpenTicketsSurviveAPowerCutAndPositionsAreNotUsedAgain(t *testing.T) {
 	r = r.afterPowerCut()
 	r.book.Resume(perFile + 1) // The last ticket's message was never stored.
 	require.Equal(t, lane, r.book.Lane())
-	require.Equal(t, []Ticket{{Ref{-1, math.MaxUint64 - 6}, 0}, {Ref{perFile - 1, 7 * (perFile - 1)}, perFile}}, r.all())
+	open := []Ticket{{Ref{-1, math.MaxUint64 - 6}, 0}, {Ref{perFile - 1, 7 * (perFile - 1)}, perFile}}
+	require.Equal(t, open, r.all())
 	require.Equal(t, envelope.Run{First: 2 * perFile, End: 2*perFile + 1}, r.issue(-1, -1))
 
 	found, err := r.book.Find([]int64{-1, 0, perFile - 1})
