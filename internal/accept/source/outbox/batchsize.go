@@ -6,8 +6,9 @@ import (
 	"github.com/relay/relay/internal/connect/postgres"
 )
 
-// maxRows is the most rows that one statement covers.
-const maxRows = 8192
+// maxRows is the most rows that one statement covers. It bounds the memory of a Read, since an item takes about 400
+// bytes beside its payload.
+const maxRows = 4096
 
 // A batchSize is how many rows a statement may cover. It halves after a timeout, and grows back slowly.
 type batchSize int

@@ -9,6 +9,9 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
+// maxCheckpointRows is the most rows that a checkpoint lists.
+const maxCheckpointRows = 8192
+
 // A checkpoint is a source's note in a data directory of format 2. A relay of that format deleted rows as soon as it had
 // stored them. The checkpoint lists the last rows that it stored, so either all of those rows are still in the table or
 // none is. After a TRUNCATE or a restore, other rows may have the same seq numbers. The digest tells them apart.
@@ -30,7 +33,7 @@ func decodeCheckpoint(note []byte) (c checkpoint) {
 	c.digest = r.Uint()
 	for seq := int64(0); r.More(); {
 		seq += r.Int()
-		for range min(r.Uint(), maxRows) {
+		for range min(r.Uint(), maxCheckpointRows) {
 			c.seqs = append(c.seqs, seq)
 			seq++
 		}

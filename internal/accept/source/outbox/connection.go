@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -154,12 +155,16 @@ func boolOf(value []byte) bool   { return len(value) == 1 && value[0] == 1 }
 
 // arrayOf returns an argument of the type int8[], with one number for each element of list.
 func arrayOf[T any](list []T, number func(T) int64) string {
-	text := []byte{'{'}
+	var digits [len("-9223372036854775808,")]byte
+	var text strings.Builder
+	text.Grow(len(list)*len(digits) + len("{}"))
+	text.WriteByte('{')
 	for i, element := range list {
 		if i > 0 {
-			text = append(text, ',')
+			text.WriteByte(',')
 		}
-		text = strconv.AppendInt(text, number(element), 10)
+		text.Write(strconv.AppendInt(digits[:0], number(element), 10))
 	}
-	return string(append(text, '}'))
+	text.WriteByte('}')
+	return text.String()
 }

@@ -3,9 +3,14 @@ package outbox
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/relay/relay/internal/accept/source"
 )
+
+// manyHeads is the size at which a listing gets the memory for its whole limit. Growing it step by step would make five
+// times as much garbage.
+const manyHeads = 256
 
 // List implements source.Source.
 func (o *Outbox) List(ctx context.Context, q source.Query) (listing source.Listing, err error) {
@@ -47,6 +52,9 @@ func (o *Outbox) list(ctx context.Context, t *table, q source.Query, size int) (
 			topic = string(v[2])
 		}
 		ref := source.Ref{Seq: int64Of(v[0]), Sum: uint64(int64Of(v[1]))}
+		if len(listing.Heads) == manyHeads {
+			listing.Heads = slices.Grow(listing.Heads, q.Limit-manyHeads)
+		}
 		listing.Heads = append(listing.Heads, source.Head{Ref: ref, Topic: topic})
 	}
 	for left := q.Limit; left > 0; left -= size {
