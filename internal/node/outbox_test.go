@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -54,6 +55,21 @@ func (o outboxTable) awaitRows(ids ...string) {
 	eventually(o.t, what, func() bool { return slices.Equal(ids, o.ids()) })
 }
 
+// restart starts a node again once Postgres has ended its connections. If the node found its own earlier lock, it would
+// take that for another relay's, and read its rows again.
+func (o outboxTable) restart(r *relay) {
+	r.stop()
+	o.awaitUnlocked()
+	r.start()
+}
+
+func (o outboxTable) awaitUnlocked() {
+	id := int64(xxhash.Sum64String(`relay "` + o.Schema + `"."outbox"`))
+	eventually(o.t, func() string { return "the lock to be free" }, func() bool {
+		return o.Texts("SELECT pg_try_advisory_xact_lock($1)::text", id)[0] == "true"
+	})
+}
+
 func (r *relay) awaitSource(what string, condition func(api.Source) bool) api.Source {
 	r.t.Helper()
 	return r.await(what, func(s api.Status) bool { return len(s.Sources) > 0 && condition(s.Sources[0]) }).Sources[0]
@@ -90,7 +106,7 @@ func TestARestartTakesNoRowOfAnOutboxTwice(t *testing.T) {
 	r := table.startReader("{sink: 'file://$DIR/inbox', %s}", gated)
 	table.insert("a", "b")
 	r.awaitUnsettled(2)
-	r.restart()
+	table.restart(r)
 	table.insert("c")
 	r.awaitUnsettled(3)
 	assert.Equal(t, []string{"a", "b", "c"}, table.ids())
@@ -136,6 +152,17 @@ func TestADeadLetterKeepsItsRowInTheOutbox(t *testing.T) {
 	r.run(r.ReplayDead, api.Filter{ID: "bad2"})
 	table.awaitRows()
 	assert.ElementsMatch(t, []string{"good", "last", "bad2"}, partner.got())
+}
+
+func TestAnUpdateMendsABadRowOfTheOutbox(t *testing.T) {
+	table := newOutbox(t)
+	r := table.startReader("{sink: 'file://$DIR/inbox'}")
+	table.Exec("INSERT INTO outbox (id, topic, data) VALUES ('a', 'no spaces', '')")
+	r.awaitDead(1)
+	table.Exec("UPDATE outbox SET topic = 'orders'")
+	table.awaitRows()
+	r.awaitDead(0)
+	assert.Equal(t, []string{"a"}, r.ids("inbox"))
 }
 
 func TestAnOutboxKeepsARowUntilTheFarEndDeliversIt(t *testing.T) {
@@ -250,7 +277,7 @@ sources: [{name: orders, postgres: '%s&table=outbox'}]`
 	shop := start(t, config, hq.url(), db.URL)
 	full := shop.awaitFirst("a full node", func(d api.Destination) bool { return d.Full != "" })
 	assert.Less(t, full.Pending, uint64(300))
-	shop.restart()
+	db.restart(shop)
 
 	hq.startOn(inbox, "")
 	shop.awaitCounts(0, 600, 0)

@@ -14,9 +14,8 @@ import (
 )
 
 func TestPostgresFromTableToTable(t *testing.T) {
-	t.Parallel()
-	db := pgtest.Start(t).New(t)
-	db.Exec(postgres.Outbox.Create(postgres.Table{"outbox"}) + postgres.Inbox.Create(postgres.Table{"inbox"}) +
+	db := newOutbox(t)
+	db.Exec(postgres.Inbox.Create(postgres.Table{"inbox"}) +
 		"ALTER TABLE inbox ADD CONSTRAINT picky CHECK (id <> 'refused')")
 	insert := func(values string) { db.Exec("INSERT INTO outbox (id, topic, data) VALUES " + values) }
 	holds := func(ids ...string) {
@@ -45,7 +44,7 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	db.Exec("CREATE TABLE old_marks AS TABLE relay_marks; ALTER TABLE inbox DROP CONSTRAINT picky")
 	assert.Equal(t, 1, r.run(r.ReplayDead, api.Filter{ID: "refused"}))
 	assert.Equal(t, 1, r.run(r.ReplayDead, api.Filter{ID: "bad"}))
-	r.restart()
+	db.restart(r)
 	insert("('c', 't', '')")
 	holds("a", "b", "refused", "bad", "c")
 	r.await("the count", func(s api.Status) bool { return len(s.Sources) == 1 && s.Sources[0].Accepted == 7 })
@@ -58,7 +57,5 @@ func TestPostgresFromTableToTable(t *testing.T) {
 
 	require.NoError(t, r.reload(toTable, db.URL))
 	assert.Empty(t, r.status().Sources)
-	eventually(t, func() string { return "the lock to be free" }, func() bool {
-		return db.Texts("SELECT locktype FROM pg_locks WHERE locktype = 'advisory'") == nil
-	})
+	db.awaitUnlocked()
 }

@@ -46,6 +46,8 @@ type connection struct {
 	lockID    int64
 	table     *table
 	checkedAt time.Time // when table was read from the catalog
+
+	poolTooSmallAt time.Time // when lock last found that the pooler has no second connection
 }
 
 func newConnection(opts Options) *connection {

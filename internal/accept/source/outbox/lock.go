@@ -17,8 +17,11 @@ const (
 	// lock.
 	savepoint = "relay"
 
-	// shortWait is how long relay waits for an answer that it can do without.
-	shortWait = time.Second
+	// unlockWait is how long relay waits for Postgres to free the lock, before it closes the connection instead.
+	unlockWait = time.Second
+
+	// retestPoolAfter is how long relay leaves a pool alone that was too small. Each test delays the pool's clients.
+	retestPoolAfter = 30 * time.Second
 )
 
 var errPoolTooSmall = errors.New("the connection pooler has no second connection to Postgres. Relay keeps one for " +
@@ -49,6 +52,9 @@ func (c *connection) lock(ctx context.Context) error {
 
 	// A pooler in session mode has already given this connection its own session, so the lock takes nothing more from
 	// other clients. But a pooler in transaction mode may serve everybody with one session, which relay must not keep.
+	if time.Since(c.poolTooSmallAt) < retestPoolAfter {
+		return errPoolTooSmall
+	}
 	servedOthers := c.poolerServesOthers(ctx)
 	if _, err := c.send(ctx, plain(begin)); err != nil {
 		return err
@@ -61,6 +67,7 @@ func (c *connection) lock(ctx context.Context) error {
 		return err
 	}
 	if servedOthers && !c.poolerServesOthers(ctx) {
+		c.poolTooSmallAt = time.Now()
 		return errPoolTooSmall
 	}
 	return nil
@@ -97,7 +104,7 @@ func (c *connection) renewal() []*statement {
 // poolerServesOthers reports whether a new client gets an answer.
 func (c *connection) poolerServesOthers(ctx context.Context) bool {
 	opts := c.opts
-	opts.Timeout = min(shortWait, opts.Timeout/4)
+	opts.Timeout /= 5
 	other := newConnection(opts)
 	defer other.session.Close()
 	err := other.do(ctx, func(context.Context) error { return nil }) // a new connection runs a query
@@ -114,7 +121,7 @@ func (c *connection) unlock() {
 		if !c.locked.Swap(false) {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(ctx, shortWait)
+		ctx, cancel := context.WithTimeout(ctx, unlockWait)
 		defer cancel()
 		release := []*statement{plain("ROLLBACK")}
 		if c.direct.Load() {

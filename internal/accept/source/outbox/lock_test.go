@@ -121,22 +121,25 @@ func TestNothingStaysOnAPooledConnection(t *testing.T) {
 
 func TestAPoolOfOneConnection(t *testing.T) {
 	t.Parallel()
+	brisk := func(o *Options) { o.Timeout = 15 * time.Second } // Lock waits for a fifth of this
 	t.Run("works in session mode", func(t *testing.T) {
 		r := newRig(t, standardTable)
 		r.goVia(r.db.Pooled(pgtest.SessionMode, "default_pool_size = 1"))
 		r.fill(3)
-		assert.Len(t, r.drain(r.locked()), 3)
+		assert.Len(t, r.drain(r.locked(brisk)), 3)
 	})
 	t.Run("is left to the application in transaction mode", func(t *testing.T) {
 		r := newRig(t, standardTable)
 		pool := r.db.Pooled(pgtest.TransactionMode, "default_pool_size = 1")
 		r.url = pool.URL
-		o := r.open()
+		o := r.open(brisk)
 		r.await(func(c *assert.CollectT) {
 			o.Unlock()
 			assert.ErrorContains(c, o.Lock(t.Context()), "pooler")
 		})
 		assert.Equal(t, []string{"on"}, pool.Texts("SHOW enable_seqscan"))
-		assert.Equal(t, []string{"true"}, r.db.Texts("SELECT pg_try_advisory_xact_lock($1)::text", r.lockID()))
+		r.await(func(c *assert.CollectT) {
+			assert.Equal(c, []string{"true"}, r.db.Texts("SELECT pg_try_advisory_xact_lock($1)::text", r.lockID()))
+		})
 	})
 }

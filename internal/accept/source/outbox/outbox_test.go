@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"net"
 	"strings"
@@ -18,7 +19,10 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // the tests mostly wait, but more of them would use up the server's connections
+	pgtest.Main(m)
+}
 
 const patience = time.Minute
 
@@ -208,6 +212,7 @@ func TestAnIdlePollIsOneRoundTrip(t *testing.T) {
 }
 
 func TestAWriterThatBeganAfterTheLatestCommitIsCounted(t *testing.T) {
+	t.Parallel()
 	r := rigOn(t, pgtest.Start(t).New(t), standardTable) // the transactions of other tests would hide the fault
 	o := r.locked()
 	commitFirst := r.begin("SELECT pg_current_xact_id()")
