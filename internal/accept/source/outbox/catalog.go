@@ -19,7 +19,7 @@ const recheckEvery = 2 * time.Second
 
 const describeTable = `
 SELECT (SELECT n.nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = t),
-  current_setting('transaction_read_only')::bool, current_setting('server_encoding') = 'SQL_ASCII',
+  current_setting('transaction_read_only')::bool, current_setting('server_encoding'),
   row_security_active(t), current_user::text, (SELECT relkind = 'p' FROM pg_class WHERE oid = t)
 FROM to_regclass($1) t`
 
@@ -46,7 +46,7 @@ var errNoTable = errors.New("does not exist")
 type definition struct {
 	name        postgres.Table // with the schema
 	readOnly    bool           // set if the server takes no changes
-	rawText     bool           // set if the database's encoding is SQL_ASCII, so that text may hold any bytes
+	encoding    string         // the database's, such as UTF8
 	rowSecurity bool           // set if row-level security applies to the user
 	user        string
 	partitioned bool
@@ -121,7 +121,7 @@ func (c *connection) describe(ctx context.Context) (*definition, error) {
 	table.onRow = func(v [][]byte) {
 		d.name = postgres.Table{string(v[0]), name.Name()}
 		d.readOnly = boolOf(v[1])
-		d.rawText = boolOf(v[2])
+		d.encoding = string(v[2])
 		d.rowSecurity = boolOf(v[3])
 		d.user = string(v[4])
 		d.partitioned = boolOf(v[5])

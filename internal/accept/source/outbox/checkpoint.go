@@ -51,7 +51,7 @@ func (o *Outbox) honourCheckpoint(ctx context.Context) error {
 	t := o.reader.table
 	var refs []source.Ref
 	var digest uint64
-	_, err := o.readRows(ctx, t, saved.seqs, envelope.MaxData, func(r *row) {
+	_, err := o.readRows(ctx, t, t.read, saved.seqs, envelope.MaxData, func(r *row) {
 		refs = append(refs, r.Ref)
 		digest += r.hash()
 	})

@@ -21,6 +21,7 @@ import (
 const (
 	queryCanceled    = "57014" // statement_timeout has passed
 	lockNotAvailable = "55P03" // lock_timeout has passed
+	untranslatable   = "22P05" // a text has a character that UTF-8 lacks, such as the byte 0x9d in WIN1252
 )
 
 // localSettings apply until the end of one transaction, so they stay on no pooled connection.

@@ -31,14 +31,18 @@ func (t *table) item(r *row, messageBytes int) source.Item {
 	e, err := t.message(r)
 	item := source.Item{Ref: r.Ref, Message: e}
 	if err != nil {
-		cause := fmt.Sprintf("the row with seq %d is not a valid message: %v", r.Seq, err)
-		item.Fault = &source.Fault{Reason: api.Refused, Cause: cause}
+		item.Fault = invalid(r.Seq, err)
 		item.Message = t.repair(r)
 	} else if len(e.Data) > messageBytes {
 		const format = "the row with seq %d has %d bytes, and limits.message_bytes is %d"
 		item.Fault = &source.Fault{Reason: api.TooLarge, Cause: fmt.Sprintf(format, r.Seq, len(e.Data), messageBytes)}
 	}
 	return item
+}
+
+func invalid(seq int64, err error) *source.Fault {
+	cause := fmt.Sprintf("the row with seq %d is not a valid message: %v", seq, err)
+	return &source.Fault{Reason: api.Refused, Cause: cause}
 }
 
 // message returns the row's message, or an error if the message is not valid.

@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -158,31 +159,44 @@ func TestAPayloadThatIsNotBase64IsKeptAsItIs(t *testing.T) {
 	assert.Equal(t, "not base64", string(item.Message.Data))
 }
 
-func TestDatabasesThatAreNotInUTF8(t *testing.T) {
+// newRigIn is newRig, in a new database with the given encoding.
+func newRigIn(t *testing.T, encoding, create string) *rig {
 	t.Parallel()
-	for _, encoding := range []string{"SQL_ASCII", "LATIN1"} {
-		t.Run(encoding, func(t *testing.T) {
-			t.Parallel()
-			db := pgtest.New(t)
-			db.Exec("CREATE DATABASE " + db.Schema + " TEMPLATE template0 ENCODING " + encoding)
-			db.URL = strings.Replace(db.URL, "/postgres?", "/"+db.Schema+"?", 1)
-			r := rigOn(t, db, "CREATE SCHEMA "+db.Schema+`;
-				CREATE TABLE outbox (seq serial PRIMARY KEY, topic text, key text, data text, url text);
-				INSERT INTO outbox (topic, key, data, url) VALUES
-					('t', E'caf\xe9', '', NULL), (E'caf\xe9', NULL, '', NULL), ('t', NULL, '', E'/caf\xe9'),
-					('t', NULL, E'caf\xe9', NULL)`)
-			items := r.drain(r.locked(withColumns(Columns{"path": "url"})))
-			require.Len(t, items, 4)
-			if encoding == "LATIN1" {
-				assert.Equal(t, "café", items[0].Message.Key)
-				assert.Equal(t, "café", string(items[3].Message.Data))
-				return
-			}
-			for _, item := range items[:3] {
-				assert.NotNil(t, item.Fault, item.Seq)
-			}
-			assert.Nil(t, items[3].Fault)
-			assert.Equal(t, "caf\xe9", string(items[3].Message.Data))
-		})
+	db := pgtest.New(t)
+	db.Exec("CREATE DATABASE " + db.Schema + " TEMPLATE template0 ENCODING " + encoding)
+	db.URL = strings.Replace(db.URL, "/postgres?", "/"+db.Schema+"?", 1)
+	return rigOn(t, db, "CREATE SCHEMA "+db.Schema+"; "+create)
+}
+
+// withByte returns the SQL for a table whose first four rows have the byte in their key, topic, path and payload. The
+// fifth row has é in Latin-1 as its payload.
+func withByte(hex string) string {
+	return fmt.Sprintf(`CREATE TABLE outbox (seq serial PRIMARY KEY, topic text, key text, data text, url text);
+		INSERT INTO outbox (topic, key, data, url) VALUES
+			('t', E'\x%[1]s', '', NULL), (E'\x%[1]s', NULL, '', NULL), ('t', NULL, '', E'/\x%[1]s'),
+			('t', NULL, E'\x%[1]s', NULL), ('t', NULL, E'\xe9', NULL)`, hex)
+}
+
+func TestAFieldThatIsNotUTF8InAnSQLASCIIDatabaseIsAFault(t *testing.T) {
+	r := newRigIn(t, "SQL_ASCII", withByte("e9"))
+	items := r.drain(r.locked(withColumns(Columns{"path": "url"})))
+	require.Len(t, items, 5)
+	for _, item := range items[:3] {
+		assert.NotNil(t, item.Fault, item.Seq)
 	}
+	assert.Nil(t, items[3].Fault)
+	assert.Equal(t, "\xe9", string(items[3].Message.Data))
+}
+
+func TestTextIsConvertedToUTF8OrIsAFault(t *testing.T) {
+	r := newRigIn(t, "WIN1252", withByte("9d"))
+	items := r.drain(r.locked(withColumns(Columns{"path": "url"})))
+	require.Len(t, items, 5)
+	for _, item := range items[:4] {
+		require.NotNil(t, item.Fault, item.Seq)
+		assert.Contains(t, item.Fault.Cause, "0x9d")
+	}
+	assert.Equal(t, "\x9d", string(items[3].Message.Data))
+	assert.Nil(t, items[4].Fault)
+	assert.Equal(t, "é", string(items[4].Message.Data))
 }

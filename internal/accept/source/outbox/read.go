@@ -15,9 +15,17 @@ func (o *Outbox) Read(ctx context.Context, seqs []int64, maxBytes int) (items []
 		chosen := seqs[:min(len(seqs), int(o.readSize))]
 		err = o.asReader(ctx, func(ctx context.Context, t *table) (err error) {
 			items = make([]source.Item, 0, len(chosen))
-			done, err = o.readRows(ctx, t, chosen, maxBytes, func(r *row) {
+			done, err = o.readRows(ctx, t, t.read, chosen, maxBytes, func(r *row) {
 				items = append(items, t.item(r, o.opts.MessageBytes))
 			})
+			if len(chosen) == 1 && hasCode(err, untranslatable) {
+				fault := invalid(chosen[0], err)
+				done, err = o.readRows(ctx, t, t.readUnconverted, chosen, maxBytes, func(r *row) {
+					item := t.item(r, o.opts.MessageBytes)
+					item.Fault = fault
+					items = append(items, item)
+				})
+			}
 			return err
 		})
 		again = o.readSize.adjust(len(chosen), err)
@@ -32,14 +40,16 @@ func (o *Outbox) Read(ctx context.Context, seqs []int64, maxBytes int) (items []
 	return items, done, nil
 }
 
-// readRows calls visit with each row, in order, until the rows reach maxBytes. It returns how many of the numbers it
-// has dealt with. visit may keep the row's values, but not the row.
-func (o *Outbox) readRows(ctx context.Context, t *table, seqs []int64, maxBytes int, visit func(*row)) (int, error) {
+// readRows runs a form of readSQL, and calls visit with each row, in order, until the rows reach maxBytes. It returns how
+// many of the numbers it has dealt with. visit may keep the row's values, but not the row.
+func (o *Outbox) readRows(
+	ctx context.Context, t *table, sql string, seqs []int64, maxBytes int, visit func(*row),
+) (int, error) {
 	var r row
 	var count, total int
 	var repeated error
 	maxBytes = max(maxBytes, 1)
-	read := plain(t.read, arrayOf(seqs, func(seq int64) int64 { return seq }), fmt.Sprint(maxBytes))
+	read := plain(sql, arrayOf(seqs, func(seq int64) int64 { return seq }), fmt.Sprint(maxBytes))
 	read.onRow = func(values [][]byte) {
 		if count > 0 && int64Of(values[0]) == r.Seq {
 			repeated = t.repeatedSeq(r.Seq)

@@ -29,7 +29,7 @@ type table struct {
 	isJSON  bool           // set if the payload's column is json or jsonb
 	base64  bool           // set if the payload's column holds base64
 
-	list, listWithSums, read, find, delete string
+	list, listWithSums, read, readUnconverted, find, delete string
 }
 
 // listSQL opens a cursor on the first $3 rows in the ranges from $1[i] to $2[i]. It scans the index once for each
@@ -85,11 +85,6 @@ func newTable(d *definition, columns map[string]column, warning string) *table {
 	stored := rowSQL{seq: "o." + quote(columns["seq"].name), inserter: "o.xmin", data: data.sql(), dataKind: data.kind}
 	aliased := rowSQL{seq: "seq", inserter: "inserter", data: "data", dataKind: data.kind}
 	inner := []string{stored.seq + " AS seq", stored.inserter + " AS inserter", stored.data + " AS data"}
-	payload := fmt.Sprintf("CASE WHEN size <= %d THEN data END", envelope.MaxData)
-	if data.kind != byteaKind {
-		payload = d.output(payload)
-	}
-	outer := []string{payload}
 	for i, field := range slices.Concat(nameFields[:], t.extras) {
 		text := "NULL::text"
 		if c, ok := columns[field]; ok && i < len(nameFields) {
@@ -101,14 +96,21 @@ func newTable(d *definition, columns map[string]column, warning string) *table {
 		stored.texts = append(stored.texts, text)
 		aliased.texts = append(aliased.texts, alias)
 		inner = append(inner, text+" AS "+alias)
-		outer = append(outer, d.output(alias))
 	}
 
 	name := d.name.SQL()
-	topic := d.output(stored.texts[topicField])
+	topic := stored.texts[topicField]
+	if d.encoding != "UTF8" { // one topic that cannot be converted would fail the whole listing
+		topic = unconverted(topic)
+	}
 	t.list = fmt.Sprintf(listSQL, name, stored.seq, "0::int8", topic)
 	t.listWithSums = fmt.Sprintf(listSQL, name, stored.seq, stored.sum(), topic)
-	t.read = fmt.Sprintf(readSQL, name, stored.seq, strings.Join(inner, ", "), aliased.sum(), strings.Join(outer, ", "))
+	values := strings.Join(inner, ", ")
+	t.read = fmt.Sprintf(readSQL, name, stored.seq, values, aliased.sum(), aliased.output(false))
+	t.readUnconverted = fmt.Sprintf(readSQL, name, stored.seq, values, aliased.sum(), aliased.output(true))
+	if d.encoding == "SQL_ASCII" { // such a database keeps whatever bytes the application sent
+		t.read = t.readUnconverted
+	}
 	match := fmt.Sprintf(matchSQL, name, stored.seq, stored.sum())
 	t.find = "SELECT " + stored.seq + "::int8, o.xmax" + match
 	t.delete = "DELETE" + match
@@ -129,14 +131,21 @@ func (c column) sql() string {
 	}
 }
 
-// output returns the expression that sends a text to relay. In a SQL_ASCII database, a text that is not UTF-8 would
-// fail the whole statement, so there the text is sent as bytes.
-func (d *definition) output(text string) string {
-	if d.rawText {
-		return "convert_to(" + text + ", 'SQL_ASCII')"
+// output returns the last columns of readSQL: the payload and the texts. Unless raw is set, Postgres converts each text
+// to UTF-8, and fails the whole statement if it cannot.
+func (r rowSQL) output(raw bool) string {
+	payload := fmt.Sprintf("CASE WHEN size <= %d THEN %s END", envelope.MaxData, r.data)
+	values := append([]string{payload}, r.texts...)
+	for i, value := range values {
+		if raw && (i > 0 || r.dataKind != byteaKind) {
+			values[i] = unconverted(value)
+		}
 	}
-	return text
+	return strings.Join(values, ", ")
 }
+
+// unconverted returns the expression for a text's bytes, in the database's own encoding.
+func unconverted(text string) string { return "convert_to(" + text + ", 'SQL_ASCII')" }
 
 // sum returns the expression for a row's source.Ref.Sum.
 //
