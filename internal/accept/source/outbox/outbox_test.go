@@ -233,13 +233,13 @@ func TestStatementsUseTheIndexAfterAnEmptyTableWasAnalyzed(t *testing.T) {
 	r := newRig(t, standardTable+"ALTER TABLE outbox SET (autovacuum_enabled = off)")
 	r.fill(500)
 	r.exec("DELETE FROM outbox")
-	r.exec("ANALYZE outbox")
+	r.exec("VACUUM ANALYZE outbox")
 	r.fill(5000)
 	o := r.locked()
 
 	table := o.reader.table
 	for _, s := range []*statement{
-		plain(table.listWithSums, "{600,900,2000}", "{601,900,9000}", "5"),
+		plain(table.listWithSums, "{600,900,2000}", "{601,900,9000}", "8192"),
 		plain(table.read, "{600,900,2000}", "1000"),
 		plain(table.find, "{600,900,2000}", "{1,2,3}"),
 		plain(table.delete+neverLocked, "{600,900,2000}", "{1,2,3}"),
