@@ -10,8 +10,14 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// maxIdentifier is the length at which Postgres silently truncates a name.
-const maxIdentifier = 63
+// MaxIdentifier is the length at which Postgres silently truncates a name.
+const MaxIdentifier = 63
+
+// IsName reports whether a schema, a table or a column can have this name.
+func IsName(name string) bool {
+	return name != "" && len(name) <= MaxIdentifier && utf8.ValidString(name) &&
+		!strings.ContainsFunc(name, unicode.IsControl)
+}
 
 // A Table is a table's name, preceded by its schema's name if one is given. Both are
 // used exactly as written, with no change of case.
@@ -20,13 +26,10 @@ type Table []string
 // ParseTable reads "table" or "schema.table".
 func ParseTable(name string) (Table, error) {
 	parts := strings.Split(name, ".")
-	bad := func(part string) bool {
-		return part == "" || len(part) > maxIdentifier || !utf8.ValidString(part) ||
-			strings.ContainsFunc(part, unicode.IsControl)
-	}
+	bad := func(part string) bool { return !IsName(part) }
 	if len(parts) > 2 || slices.ContainsFunc(parts, bad) {
 		const rule = "a table is NAME or SCHEMA.NAME, each of 1 to %d bytes and with no control character"
-		return nil, fmt.Errorf(rule, maxIdentifier)
+		return nil, fmt.Errorf(rule, MaxIdentifier)
 	}
 	if parts[len(parts)-1] == marksTable {
 		return nil, fmt.Errorf("relay keeps its marks in %s: choose another table", marksTable)

@@ -199,7 +199,8 @@ func (d *definition) missing(field, name string) string {
 	} else {
 		add += " bigint GENERATED ALWAYS AS IDENTITY UNIQUE"
 	}
-	return fmt.Sprintf("%s, which gives the rows their order: run `%s`, or set columns.seq to a serial column", fault, add)
+	const format = "%s, which gives the rows their order: run `%s`, or set columns.seq to a serial column"
+	return fmt.Sprintf(format, fault, add)
 }
 
 func (d *definition) createIndex(column string) string {

@@ -12,9 +12,9 @@ import (
 // maxCheckpointRows is the most rows that a checkpoint lists.
 const maxCheckpointRows = 8192
 
-// A checkpoint is a source's note in a data directory of format 2. A relay of that format deleted rows as soon as it had
-// stored them. The checkpoint lists the last rows that it stored, so either all of those rows are still in the table or
-// none is. After a TRUNCATE or a restore, other rows may have the same seq numbers. The digest tells them apart.
+// A checkpoint is a source's note in a data directory of format 2. A relay of that format deleted rows as soon as it
+// had stored them. The checkpoint lists the last rows that it stored. Either all of those rows are still in the table,
+// or none is. After a TRUNCATE or a restore, other rows may have the same seq numbers. The digest tells them apart.
 //
 //	accepted, digest   uvarints
 //	runs               to the end; a run is a range of consecutive seq numbers

@@ -6,8 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
+
+	"github.com/relay/relay/internal/connect/postgres"
 )
 
 // Columns gives the names of the columns that hold seq and the fields of a message. Its keys are "seq" and the names
@@ -85,22 +85,18 @@ var fieldKinds = map[string]kind{
 	"headers":      objectKinds,
 }
 
-// maxColumnName is the length at which Postgres silently cuts a name.
-const maxColumnName = 63
-
 // Check returns an error if c has an unknown field, or a name that no column can have.
 func (c Columns) Check() error {
 	for _, field := range slices.Sorted(maps.Keys(c)) {
-		name := c[field]
 		switch {
 		case field == "origin", field == "time":
 			return fmt.Errorf("%s cannot come from a column: relay sets it when it takes the row", field)
 		case fieldKinds[field] == 0:
 			return fmt.Errorf("%.40q is not a field that a column can hold; write FIELD: COLUMN, with one of %s",
 				field, strings.Join(slices.Sorted(maps.Keys(fieldKinds)), ", "))
-		case name == "", len(name) > maxColumnName, !utf8.ValidString(name), strings.ContainsFunc(name, unicode.IsControl):
+		case !postgres.IsName(c[field]):
 			return fmt.Errorf("%s needs the name of a column, of 1 to %d bytes and with no control character",
-				field, maxColumnName)
+				field, postgres.MaxIdentifier)
 		}
 	}
 	if c["data"] != "" && c["data_base64"] != "" {

@@ -42,7 +42,8 @@ func TestEachLayoutGivesItsMessage(t *testing.T) {
 				INSERT INTO outbox VALUES ('` + uuid + `', 'order', '7', 'created', '{"dir":"C:\\temp"}')`,
 			columns: Columns{"topic": "aggregatetype", "key": "aggregateid", "data": "payload"},
 			want: envelope.Envelope{
-				ID: uuid, Topic: "order", Key: "7", ContentType: "application/json", Data: []byte(`{"dir": "C:\\temp"}`),
+				ID: uuid, Topic: "order", Key: "7", ContentType: "application/json",
+				Data: []byte(`{"dir": "C:\\temp"}`),
 			},
 		},
 		"a serial id, an enum, a domain and text": {
@@ -138,7 +139,8 @@ func TestABadRowHasAFaultAndKeepsWhatIsValid(t *testing.T) {
 
 	x := []byte("x")
 	for i, want := range map[int]envelope.Envelope{
-		0: {ID: "a", Topic: invalidTopic, Key: "k", Data: x, Headers: headers("relay-meta-invalid-topic", `"no spaces"`)},
+		0: {ID: "a", Topic: invalidTopic, Key: "k", Data: x, Headers: headers(
+			"relay-meta-invalid-topic", `"no spaces"`)},
 		3: {ID: "d", Topic: "t", To: "shop", Data: x, Headers: headers(
 			"relay-meta-invalid-delay", `"soon"`, "relay-meta-invalid-meta", `"{}, \"replay\": true"`)},
 		4: {ID: "e", Topic: invalidTopic, Data: x, Headers: headers(

@@ -22,8 +22,8 @@ type Options struct {
 	Columns Columns // optional
 	Dial    transport.DialFunc
 	Timeout time.Duration // how long the database may make no progress
-	// Silence is how long the holder of the lock may send nothing. Postgres then closes the holder's connection, so that
-	// another relay can take over from a relay that has vanished.
+	// Silence is how long the holder of the lock may send nothing. Postgres then closes the holder's connection, so
+	// that another relay can take over from a relay that has vanished.
 	Silence time.Duration
 	// MessageBytes is the largest allowed payload. A row with a larger payload gets a Fault.
 	MessageBytes int

@@ -40,8 +40,8 @@ func (o *Outbox) Read(ctx context.Context, seqs []int64, maxBytes int) (items []
 	return items, done, nil
 }
 
-// readRows runs a form of readSQL, and calls visit with each row, in order, until the rows reach maxBytes. It returns how
-// many of the numbers it has dealt with. visit may keep the row's values, but not the row.
+// readRows runs a form of readSQL, and calls visit with each row, in order, until the rows reach maxBytes. It returns
+// how many of the numbers it has dealt with. visit may keep the row's values, but not the row.
 func (o *Outbox) readRows(
 	ctx context.Context, t *table, sql string, seqs []int64, maxBytes int, visit func(*row),
 ) (int, error) {
