@@ -141,25 +141,33 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 
 // moveAll copies a segment's messages that are still parked to the end of the journal, a batch at a time. whole is true
 // if the segment had no damage.
+//
+// A commit is never split between segments. So a batch takes about a quarter of a segment, unless it is one entry.
+// Otherwise segments would grow with each compaction, and so would the spare room that is needed to copy one.
 func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, err error) {
 	var d decoder
 	var refs []uint64
-	bytes := 0
+	mostStored := max(s.journal.SegmentBytes()/4, 4<<10) // In smaller batches, the frames would take too much room.
+	var unpacked, stored int64 // the size of the batch in memory, and on disk
 	whole, err = s.survey(ctx, from.First, from.End, func(e *journal.Entry) error {
 		if !d.decodeMeta(e) || d.kind != kindPut {
 			return nil
 		}
+		full := len(refs) >= stepCount || unpacked >= stepBytes || stored+e.Size() > mostStored
+		if full && len(refs) > 0 {
+			if err := s.move(ctx, refs, from.End); err != nil {
+				return err
+			}
+			refs = refs[:0]
+			unpacked = 0
+			stored = 0
+		}
 		for i := range d.records {
 			refs = append(refs, d.records[i].Message.Ref)
 		}
-		bytes += envelope.Block(e.Body).Size()
-		if len(refs) < stepCount && bytes < stepBytes {
-			return nil
-		}
-		step := refs
-		refs = refs[:0]
-		bytes = 0
-		return s.move(ctx, step, from.End)
+		unpacked += int64(envelope.Block(e.Body).Size())
+		stored += e.Size()
+		return nil
 	})
 	if err != nil {
 		return false, err

@@ -1,6 +1,9 @@
 package storage
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // MoveBytes returns the most bytes of messages that one commit may park, or move from the parked store back to a queue.
 // The bytes that the messages take in the parked store's index count too.
@@ -33,9 +36,17 @@ func (d *Dir) RoomToPark(ctx context.Context, destination string, delayed bool) 
 }
 
 // RoomToRequeue makes room to move up to MoveBytes of parked messages back to their queues, in the journal of messages.
-// Such a move frees more room than it takes, so it may use all the room that is left.
+//
+// It tries to keep the size of one segment free. The room of the moved messages is freed only when the parked store is
+// compacted, and that first copies up to a segment of other messages. If that much cannot be freed, the move may use
+// all the room that is left, because it frees more room than it takes.
 func (d *Dir) RoomToRequeue(ctx context.Context) error {
-	return d.roomToMove(ctx, "", 0, func() int64 { return 0 })
+	limits := d.Limits()
+	err := d.roomToMove(ctx, "", 0, limits.segmentBytes)
+	if errors.Is(err, ErrFull) && d.size() <= limits.MaxBytes {
+		return nil
+	}
+	return err
 }
 
 func (d *Dir) roomToMove(ctx context.Context, destination string, promised int64, keep func() int64) error {

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/testkit/memfs"
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
@@ -11,6 +12,7 @@ func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		n := scripttest.NewNode(s)
 		var unpin func()
+		var peak int64
 		return n.Commands(scripttest.Commands{
 			"pin":   func(scripttest.Line) { unpin = n.Dir.Pin() },
 			"unpin": func(scripttest.Line) { unpin() },
@@ -27,6 +29,22 @@ func TestScripts(t *testing.T) {
 					name := rule.Destination
 					s.Say("%s: %d%%, full: %t", name, percent(n.Dir.Bill(name)), n.Dir.Full(name) != nil)
 				}
+			},
+
+			// The script command "watch" starts to measure the directory's size before each file is deleted, which is
+			// when the size is largest. The command "peak" then prints whether the size has passed storage.max_bytes
+			// by more than a thirty-second.
+			"watch": func(scripttest.Line) {
+				n.FS.SetHook(func(c memfs.Call) error {
+					if c.Op == memfs.OpRemove {
+						peak = max(peak, n.Dir.Messages.Size()+n.Dir.Parked.Size()+n.Dir.Claims.Size())
+					}
+					return nil
+				})
+			},
+			"peak": func(scripttest.Line) {
+				limit := n.Dir.Limits().MaxBytes
+				s.Say("files were deleted: %t, over the limit: %t", peak > 0, peak > limit+limit/32)
 			},
 
 			// The script command "history [add=N]" tries to add N entries of 16 KiB to the webhook history, and prints

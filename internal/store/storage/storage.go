@@ -38,6 +38,10 @@ type Limits struct {
 
 func (l Limits) segmentBytes() int64 { return min(l.MaxBytes/16, 16<<20) }
 
+// parkedSegmentBytes returns the size of the parked store's segments. To free a segment, that store may have to copy
+// all of it, and it does so when parking has already used half of the spare room. So these segments are half the size.
+func (l Limits) parkedSegmentBytes() int64 { return min(l.MaxBytes/32, 16<<20) }
+
 // Options say which directory to open, and how.
 type Options struct {
 	FS       vfs.FS
@@ -122,13 +126,13 @@ func (d *Dir) open() (err error) {
 		return err
 	}
 
-	open := func(name string, onCommit func(), tags func(*journal.Entry) []byte) (j *journal.Journal) {
+	open := func(name string, segment int64, onCommit func(), tags func(*journal.Entry) []byte) (j *journal.Journal) {
 		if err == nil {
 			j, err = journal.Open(journal.Options{
 				FS:           d.opts.FS,
 				Dir:          d.path(name),
 				ReadOnly:     d.opts.ReadOnly,
-				SegmentBytes: d.opts.Limits.segmentBytes(),
+				SegmentBytes: segment,
 				Tags:         tags,
 				OnCommit:     onCommit,
 				OnSync:       d.opts.OnSync,
@@ -138,10 +142,11 @@ func (d *Dir) open() (err error) {
 		}
 		return j
 	}
-	d.Messages = open("messages", d.opts.OnCommit, routing.TagsOf)
-	d.ParkedLog = open("parked", nil, nil)
-	d.Claims = open("claims", nil, nil)
-	d.History = open("history", nil, routing.TagsOf)
+	limits := d.opts.Limits
+	d.Messages = open("messages", limits.segmentBytes(), d.opts.OnCommit, routing.TagsOf)
+	d.ParkedLog = open("parked", limits.parkedSegmentBytes(), nil, nil)
+	d.Claims = open("claims", limits.segmentBytes(), nil, nil)
+	d.History = open("history", limits.segmentBytes(), nil, routing.TagsOf)
 	if err == nil {
 		d.Receipts = receipts.Open(d.Messages)
 	}
@@ -196,10 +201,11 @@ func (d *Dir) Journals() []*journal.Journal {
 // SetLimits changes the limits of an open directory.
 func (d *Dir) SetLimits(limits Limits) {
 	old := d.limits.Swap(&limits)
-	if old != nil && old.segmentBytes() != limits.segmentBytes() {
-		for _, j := range d.Journals() {
-			j.SetSegmentBytes(limits.segmentBytes())
-		}
+	if old != nil && old.MaxBytes != limits.MaxBytes {
+		d.Messages.SetSegmentBytes(limits.segmentBytes())
+		d.ParkedLog.SetSegmentBytes(limits.parkedSegmentBytes())
+		d.Claims.SetSegmentBytes(limits.segmentBytes())
+		d.History.SetSegmentBytes(limits.segmentBytes())
 	}
 }
 
