@@ -102,7 +102,7 @@ func problemOf(resp *http.Response, body []byte) *Problem {
 	if to, err := resp.Location(); err == nil && resp.StatusCode/100 == 3 {
 		p.Detail = fmt.Sprintf("a redirect to %q, which relay does not follow", oneLine(to.Host, 120))
 	} else if isProblem {
-		p.Detail = oneLine(text, 1000)
+		p.Detail = oneLine(text, 2000)
 	} else {
 		text = oneLine(text, 120)
 		if text != "" {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -30,7 +29,6 @@ func (r *relay) fillUp(topic string, bytes int) (count int) {
 				break
 			}
 			count += size
-			time.Sleep(10 * time.Millisecond) // Without time passing, dedupe's claims would take their room only later.
 		}
 	}
 	return count
@@ -56,6 +54,7 @@ func TestAFullRingDrains(t *testing.T) {
 		"links with large messages": {nodes: 3, messageBytes: 150_000, link: pending},
 		"two disks":                 {nodes: 2, messageBytes: 1000, storage: small},
 		"disks with small messages": {nodes: 3, messageBytes: 200, storage: small},
+		"disks with large messages": {nodes: 3, messageBytes: 90_000, storage: small},
 	}, func(t *testing.T, c limits) {
 		var nodes []*relay
 		for range c.nodes {
@@ -68,14 +67,64 @@ func TestAFullRingDrains(t *testing.T) {
 			total += r.fillUp("orders", c.messageBytes)
 			r.stop()
 		}
+		drainRing(nodes, total)
+	})
+}
+
+// drainRing starts the relays of a ring. It waits until the sink of each has total messages, and every link is empty.
+func drainRing(nodes []*relay, total int) {
+	for _, r := range nodes {
+		r.start()
+	}
+	for _, r := range nodes {
+		if len(r.status().Destinations) > 1 {
+			r.await("every message", func(s api.Status) bool { return s.Destinations[1].Delivered == uint64(total) })
+			assert.Len(r.t, r.ids("inbox"), total)
+		}
+		r.settle()
+	}
+}
+
+// A shop's messages pass through a relay of the ring, so they may use the room that producers must leave free. The
+// shops still have more to send when the ring starts.
+func TestARingThatOtherRelaysHaveFilledDrains(t *testing.T) {
+	type limits struct{ link, storage [2]string }
+	const pending = "max_pending_bytes: 256KiB"
+	const small = "max_bytes: 512KiB"
+	eachInVirtualTime(t, map[string]limits{
+		"disks":             {storage: [2]string{small, small}},
+		"a link and a disk": {link: [2]string{pending, ""}, storage: [2]string{"", small}},
+	}, func(t *testing.T, c limits) {
+		const each = 200
+		nodes := []*relay{reserve(t), reserve(t)}
+		for i, r := range nodes {
+			r.startOn(peer+"\nstorage: {%s}", fmt.Sprint("node-", i), nodes[1-i].url(), c.link[i], "", c.storage[i])
+			shop := start(t, link+"\nname: shop-%d", r.url(), "", i)
+			for k := range each {
+				shop.send(line(fmt.Sprint("m", k), "data", noise(3000)))
+			}
+			shop.awaitFirst("a full relay", func(d api.Destination) bool { return d.Failures >= 6 })
+			r.stop()
+		}
+		drainRing(nodes, 2*each)
+	})
+}
+
+// A relay with one destination fails its health check when it is full, so the relay before it stops sending.
+func TestARingDrainsThroughRelaysThatAreUnhealthy(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		const small = "\nstorage: {max_bytes: 512KiB}"
+		nodes := []*relay{reserve(t), reserve(t), reserve(t)}
+		nodes[0].write(peer+small, "node-0", nodes[1].url(), "", "")
+		nodes[1].write(link+small+"\nname: node-1", nodes[2].url(), "")
+		nodes[2].write(link+small+"\nname: node-2", nodes[0].url(), "")
+		total := 0
 		for _, r := range nodes {
 			r.start()
+			total += r.fillUp("orders", 3000)
+			r.stop()
 		}
-		for _, r := range nodes {
-			r.await("every message", func(s api.Status) bool { return s.Destinations[1].Delivered == uint64(total) })
-			r.settle()
-			assert.Len(t, r.ids("inbox"), total)
-		}
+		drainRing(nodes, total)
 	})
 }
 
@@ -154,6 +203,16 @@ func TestStatusDoesNotBlameAPartnerThatIsNotCalledForLackOfRoom(t *testing.T) {
 		for range 100 {
 			assert.NotContains(t, r.status().Destinations[0].Cause, "webhook answered")
 		}
+	})
+}
+
+// Dedupe writes a message's claim only after the message is stored, so fast producers can be far ahead of the claims.
+func TestClaimsThatAreNotWrittenYetTakeRoom(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		r := start(t, inbox+"\nstorage: {max_bytes: 256KiB}", gated)
+		r.fillUp("orders", 20)
+		s := r.await("every claim", func(s api.Status) bool { return s.Dedupe.Pending == 0 })
+		assert.Less(t, s.Storage.Bytes, s.Storage.MaxBytes)
 	})
 }
 

@@ -29,7 +29,7 @@ type receiver struct {
 
 func (r receiver) Name() string             { return r.name }
 func (r receiver) Routes(topic string) bool { return r.intake.Routes(topic) }
-func (r receiver) Health() error            { return cmp.Or(r.entrance.check(), r.dir.Health()) }
+func (r receiver) Health() error            { return cmp.Or(r.entrance.check(), r.intake.Health()) }
 func (r receiver) Begin() transport.Staging { return staging{r.intake.Begin(), r.entrance} }
 
 func (r receiver) Accept(e *envelope.Envelope) error {

@@ -19,6 +19,8 @@ type Batch struct {
 	notes   journal.Notes
 	arrival *envelope.Arrival // set if this node is a site, and its secondary has sent the messages down to it
 	relay   *routing.Sender   // the relay that sent the messages over a link, or nil; named only if it has an invite
+
+	relayHop uint64 // identifies the relay that sent the messages over a link; see Intake.Hop
 }
 
 // staged holds the facts, other than the messages themselves, that decided a journal entry's destinations. They are

@@ -27,6 +27,7 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	defer unpacker.Reset()
 
 	b.arrival = from.Arrival
+	b.relayHop = from.Node
 	rest := slices.Clone(from.Positions)
 	b.relay = &routing.Sender{Kind: routing.Uninvited}
 	if origin != "" {

@@ -28,7 +28,7 @@ func (b *Batch) checkLimits() (err error) {
 		switch {
 		case adding.Count == 0:
 		case b.relay != nil && b.forwards(limit.Destination):
-			err = limit.admitPassing(adding, b.in.linkTag(limit.Destination))
+			err = b.checkPassing(limit, adding)
 		default:
 			err = limit.admit(adding.Bytes)
 		}
@@ -37,6 +37,15 @@ func (b *Batch) checkLimits() (err error) {
 		}
 	}
 	return nil
+}
+
+// checkPassing checks a link's limit for messages that come from another relay.
+func (b *Batch) checkPassing(limit *Limit, adding journal.Tally) error {
+	err := limit.admitPassing(adding)
+	if err == nil || b.in.waits.pass(limit.Destination, b.relayHop) {
+		return nil
+	}
+	return b.in.tagFullLink(limit.Destination, err)
 }
 
 // tallyFor counts the batch's messages for a destination, including those addressed to one of its sites.
@@ -61,7 +70,8 @@ func (b *Batch) forwards(destination string) bool {
 func (b *Batch) admit() error {
 	commit := journal.Commit{Entries: b.entries, Notes: b.notes}
 	if b.relay != nil {
-		return b.in.dir.AdmitFromLink(commit, b.forwards)
+		err := b.in.dir.AdmitFromLink(commit, b.forwards, b.in.inFullRing(b.relayHop))
+		return b.in.tagFullStorage(err)
 	}
 	return b.in.dir.Admit(commit)
 }

@@ -42,8 +42,10 @@ type Intake struct {
 	node    string
 	singles *group.Queue[*single]
 	lanes   laneLocks
+	waits   linkWaits
 
 	newOrigins atomic.Uint64 // how many previously unknown senders have sent a batch since the node started
+	answers    atomic.Uint64 // how many batches of this node's links have been answered
 	waiting    atomic.Int32  // how many batches from the link are waiting for room
 	stopping   atomic.Bool   // set when the node is stopping; no batch may wait for room after that
 
@@ -80,6 +82,7 @@ func New(dir *storage.Dir, self Identity, hooks Hooks) *Intake {
 	in := &Intake{dir: dir, self: self, hooks: hooks, node: self.Name + "/" + self.ID}
 	in.hop = xxhash.Sum64String(in.node) | 1
 	in.singles = group.New(in.acceptTogether)
+	in.waits.by = map[string]linkWait{}
 	in.routes.Store(&Routes{})
 	in.abandon(in.recentlyReplaced())
 	return in

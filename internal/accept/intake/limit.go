@@ -29,7 +29,6 @@ type Limit struct {
 
 	refused  atomic.Pointer[refusal]
 	admitted atomic.Bool // set once this limit has let a request through since the start or the last reload
-	wait     linkWait
 }
 
 type refusal struct {
@@ -69,8 +68,8 @@ func (l *Limit) admit(adding uint64) error {
 //
 // Such messages may fill the backlog to 1.5 times the limit. Otherwise, where relays forward to each other in a ring,
 // producers could fill every link, and each relay would wait for the next for ever. Also, one message of any size may
-// join a backlog that is within the limit. If a ring still deadlocks, linkWait ends the deadlock.
-func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
+// join a backlog that is within the limit. If a ring still deadlocks, ring.go ends the deadlock.
+func (l *Limit) admitPassing(adding journal.Tally) error {
 	pending, dead := l.PayloadBytes()
 	backlog := pending + dead
 	overLimit := backlog+adding.Bytes > l.MaxBytes
@@ -78,10 +77,7 @@ func (l *Limit) admitPassing(adding journal.Tally, linkTag string) error {
 	if overLimit && passes {
 		return nil
 	}
-	if err := l.admit(adding.Bytes); err != nil {
-		return l.wait.refuse(linkTag, err)
-	}
-	return nil
+	return l.admit(adding.Bytes)
 }
 
 // nextRequest estimates the size of the next request. A destination is reported as full if that many bytes do not fit.

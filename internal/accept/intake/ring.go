@@ -1,6 +1,7 @@
 package intake
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -11,78 +12,178 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/store/storage"
 )
 
-// Relays can forward to each other in a ring. Large messages and resends can take every link of the ring past its
-// max_pending_bytes. Each relay would then wait for the next for ever. No fixed amount of extra room can prevent that,
-// so the relays detect the deadlock and end it.
+// Relays can forward to each other in a ring. Every relay of the ring can become full, by its max_pending_bytes or by
+// its storage. Each would then wait for the next for ever. Keeping some room for messages that pass through does not
+// prevent that, because relays outside the ring can fill that room too. So the relays detect the deadlock and end it.
 //
-// Each link has a tag; see linkTag. When a relay refuses a batch because its own link is full, the error ends with a
-// list of tags: that link's tag, and the tags in the last refusal that the link got. For example, relay a refuses with
-// "(full links: A)", relay c then with "(full links: C A)", and relay b with "(full links: B C A)". When a's link gets
-// that answer, it finds its own tag, so it is waiting for itself. It then takes one batch over its limit.
+// Each link has a tag; see linkTag. When a relay is full, its refusal ends with a list of tags: its own link's tag, and
+// the tags in the last refusal that the link got. For example, relay a refuses with "(full links: A)", relay c then
+// with "(full links: C A)", and relay b with "(full links: B C A)". When a's link gets that answer, it finds its own
+// tag, so it is waiting for itself through b and c.
+//
+// Relay a then gives more room to batches from b and c, and to no other sender:
+//   - For each such answer, one batch may pass the link's max_pending_bytes.
+//   - Batches may use storage that all other messages must leave free; see storage.Dir.AdmitFromLink.
+//
+// A failed health check of a full relay has the same list. A link that finds its own tag there sends anyway.
 
-var fullLinks = regexp.MustCompile(`\(full links: ([0-9a-f]{8}(?: [0-9a-f]{8})*)\)`)
+var fullLinks = regexp.MustCompile(`\(full links: ([0-9a-f]{10}(?: [0-9a-f]{10})*)\)`)
 
-// A linkWait records which full links, on the relays further along, keep one of this node's links from sending. It is
-// used to detect a deadlock in a ring of relays.
-type linkWait struct {
-	mu        sync.Mutex
-	tags      []string // the linkTag of each full link that this link waits for, nearest first, without its own tag
-	refusedAt time.Time
-	// deadlocked is set if the link waits for itself through a ring of full links. It is cleared once the link has
-	// taken one batch over its limit.
-	deadlocked bool
-}
+// relayTag returns the first six digits of the tags of a relay's links. hop identifies the relay; see Intake.Hop.
+func relayTag(hop uint64) string { return fmt.Sprintf("%06x", hop>>40) }
 
-// linkTag returns a short hash that identifies one of this node's links. A refusal lists the tags of the links that are
-// full, so that relays in a ring can detect a deadlock.
+// linkTag returns ten hex digits that identify one of this node's links.
 func (in *Intake) linkTag(destination string) string {
-	return fmt.Sprintf("%08x", uint32(in.Hop()^xxhash.Sum64String(destination)))
+	return fmt.Sprintf("%s%04x", relayTag(in.Hop()), uint16(xxhash.Sum64String(destination)))
 }
 
-// LinkAnswered records the result of a batch that a destination has sent to another relay.
-func (in *Intake) LinkAnswered(destination string, result error) {
-	for _, l := range in.routes.Load().Limits {
-		if l.Destination == destination {
-			l.wait.note(in.linkTag(destination), result)
-		}
+// withTags returns a refusal with a list of full links at its end.
+func withTags(refusal error, tags []string) error {
+	if len(tags) == 0 {
+		return refusal
 	}
+	return fmt.Errorf("%w (full links: %s)", refusal, strings.Join(tags[:min(len(tags), envelope.MaxHops)], " "))
 }
 
-func (w *linkWait) note(ownTag string, result error) {
-	var tags []string
-	if result != nil {
-		if match := fullLinks.FindStringSubmatch(result.Error()); match != nil {
-			tags = strings.Fields(match[1])
-		}
+// A linkWait is what a link has learnt from the last refusal that it got from a full relay.
+type linkWait struct {
+	tags   []string // the full links that this link waits for, nearest first, without its own tag
+	inRing bool     // set if the refusal had this link's own tag too
+	at     time.Time
+
+	moved  bool // set if a batch of this link has been taken since the refusal
+	passed bool // set if a batch has passed this link's max_pending_bytes since the refusal
+}
+
+// waitsFor reports whether the link waits for itself through the relay that hop identifies.
+func (w linkWait) waitsFor(hop uint64) bool {
+	relay := relayTag(hop)
+	return w.inRing && slices.ContainsFunc(w.tags, func(tag string) bool { return strings.HasPrefix(tag, relay) })
+}
+
+// linkWaits holds the linkWait of each link that a full relay has refused.
+type linkWaits struct {
+	mu sync.Mutex
+	by map[string]linkWait // by destination
+}
+
+// of returns a destination's linkWait. After refusalStands without a new refusal, the result is empty: the link is
+// either moving freely, or has stopped sending, for example because it is paused.
+func (ws *linkWaits) of(destination string) linkWait {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if w := ws.by[destination]; time.Since(w.at) < refusalStands {
+		return w
 	}
+	return linkWait{}
+}
+
+// failed records the error that a link got. It reports whether the error has the link's own tag.
+func (ws *linkWaits) failed(destination, ownTag string, err error) (inRing bool) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	match := fullLinks.FindStringSubmatch(err.Error())
+	if match == nil {
+		delete(ws.by, destination)
+		return false
+	}
+	tags := strings.Fields(match[1])
 	own := slices.Index(tags, ownTag)
 	if own >= 0 {
 		tags = tags[:own]
 	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.tags = tags[:min(len(tags), envelope.MaxHops)]
-	w.refusedAt = time.Now()
-	w.deadlocked = own >= 0
+	ws.by[destination] = linkWait{tags: tags, inRing: own >= 0, at: time.Now()}
+	return own >= 0
 }
 
-// refuse returns the error refusal with the tags of the full links appended. If this link is in a deadlock, refuse
-// returns nil instead, so that one batch passes the limit and ends the deadlock.
-func (w *linkWait) refuse(ownTag string, refusal error) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	tags := []string{ownTag}
-	// An older refusal means that the link has stopped sending, for example because it is paused, so that refusal is
-	// ignored.
-	if time.Since(w.refusedAt) < refusalStands {
-		if w.deadlocked {
-			w.deadlocked = false
-			return nil
-		}
+// taken records that a link's batch was taken.
+func (ws *linkWaits) taken(destination string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if w, ok := ws.by[destination]; ok {
+		w.moved = true
+		ws.by[destination] = w
+	}
+}
+
+// pass reports whether a batch from the relay hop may pass a link's max_pending_bytes, to end a deadlock. It returns
+// true at most once for each refusal that the link gets.
+func (ws *linkWaits) pass(destination string, hop uint64) bool {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	w := ws.by[destination]
+	if w.moved || w.passed || time.Since(w.at) >= refusalStands || !w.waitsFor(hop) {
+		return false
+	}
+	w.passed = true
+	ws.by[destination] = w
+	return true
+}
+
+// LinkAnswered records the result of a batch that a destination has sent to another relay.
+func (in *Intake) LinkAnswered(destination string, result error) {
+	if result == nil {
+		in.waits.taken(destination)
+	} else {
+		in.waits.failed(destination, in.linkTag(destination), result)
+	}
+	in.answers.Add(1)
+}
+
+// LinkChecked takes the result of a link's health check, and returns the result that the link must act on. That is nil
+// if the receiver is unhealthy only because it waits for this link, in a full ring.
+func (in *Intake) LinkChecked(destination string, result error) error {
+	if result == nil || in.waits.failed(destination, in.linkTag(destination), result) {
+		return nil
+	}
+	return result
+}
+
+// Health returns an error if the node can accept no message at all.
+func (in *Intake) Health() error { return in.tagFullStorage(in.dir.Health()) }
+
+// tagFullLink adds the list of full links to the error of a link that has reached its max_pending_bytes.
+func (in *Intake) tagFullLink(destination string, refusal error) error {
+	tags := []string{in.linkTag(destination)}
+	if w := in.waits.of(destination); !w.moved {
 		tags = append(tags, w.tags...)
 	}
-	return fmt.Errorf("%w (full links: %s)", refusal, strings.Join(tags, " "))
+	return withTags(refusal, tags)
+}
+
+// tagFullStorage adds the list of full links to an error that says that the storage is full. It returns any other error
+// unchanged. Every link with a backlog is listed, because delivering any backlog would make room.
+//
+// A link's last refusal counts even if a batch has been taken since. A ring with almost no room left moves a few
+// messages now and then, and it needs more room just as a ring that has stopped does.
+func (in *Intake) tagFullStorage(err error) error {
+	if !errors.Is(err, storage.ErrFull) {
+		return err
+	}
+	var tags []string
+	for _, rule := range in.Table() {
+		if rule.Sink || in.dir.Bill(rule.Destination) == 0 {
+			continue
+		}
+		tags = append(tags, in.linkTag(rule.Destination))
+		for _, tag := range in.waits.of(rule.Destination).tags {
+			if !slices.Contains(tags, tag) {
+				tags = append(tags, tag)
+			}
+		}
+	}
+	return withTags(err, tags)
+}
+
+// inFullRing reports whether this node and the relay that hop identifies wait for each other, in a ring of full relays.
+func (in *Intake) inFullRing(hop uint64) bool {
+	for _, rule := range in.Table() {
+		if !rule.Sink && in.waits.of(rule.Destination).waitsFor(hop) {
+			return true
+		}
+	}
+	return false
 }

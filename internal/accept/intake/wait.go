@@ -15,7 +15,11 @@ const (
 	// backoff. Otherwise, where relays forward to each other in a ring, one relay's refusal would make the relay before
 	// it refuse too.
 	roomWait = 2 * time.Second
-	roomPoll = 20 * time.Millisecond
+
+	// A waiting batch looks for a change every roomPoll. Trying to store the batch is costly, because it is unpacked and
+	// packed again. So without a change it is tried only every roomRetry, in case the volume has more free space.
+	roomPoll  = 20 * time.Millisecond
+	roomRetry = time.Second
 
 	// A batch stays in memory while it waits, so only a few small batches may wait. A larger batch is refused at once,
 	// and its sender then sends a smaller batch.
@@ -29,6 +33,7 @@ const (
 // A refusal makes the sender back off for a second or more. But a full node that is forwarding has room again within
 // milliseconds. Without the wait, full relays that send to each other in a ring would be idle most of the time.
 func (in *Intake) ReceiveWhenRoom(b *envelope.Batch, origin string) (envelope.Ack, error) {
+	tried := in.progress()
 	ack, err := in.Receive(b, origin)
 	if !lacksRoom(err) || !in.mayWait(b) {
 		return ack, err
@@ -36,12 +41,25 @@ func (in *Intake) ReceiveWhenRoom(b *envelope.Batch, origin string) (envelope.Ac
 	waiting := in.waiting.Add(1)
 	defer in.waiting.Add(-1)
 	deadline := time.Now().Add(roomWait)
+	triedAt := time.Now()
 	for waiting <= maxWaiting && lacksRoom(err) && time.Now().Before(deadline) && !in.stopping.Load() {
 		time.Sleep(roomPoll)
-		ack, err = in.Receive(b, origin)
+		if now := in.progress(); now != tried || time.Since(triedAt) >= roomRetry {
+			tried = now
+			triedAt = time.Now()
+			ack, err = in.Receive(b, origin)
+		}
 	}
 	return ack, err
 }
+
+// A progress is a value that changes whenever the node has done something that may have made room.
+type progress struct {
+	stored  storage.Version
+	answers uint64
+}
+
+func (in *Intake) progress() progress { return progress{in.dir.Version(), in.answers.Load()} }
 
 // StopWaiting refuses the batches that are waiting for room, so that the node can stop.
 func (in *Intake) StopWaiting() { in.stopping.Store(true) }

@@ -159,9 +159,10 @@ func (e *Engine) adopt(s Settings, next specs) {
 	lease.ForgetOthers(e.node.Dir.Messages, next)
 	e.retryDefault = s.RetryEnabled
 	e.retrySwitch = nil
+	e.dedupe.follow()
+	users.Unclaimed = e.dedupe.unclaimed()
 	e.node.Dir.SetUsers(users)
 	e.dropStreams(func(string) bool { return true })
-	e.dedupe.follow()
 	if e.node.Dedupe.Traits().Shared {
 		e.dedupe.watchSilence()
 	}

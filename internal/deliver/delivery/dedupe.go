@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/internal/deliver/deduper"
@@ -24,6 +25,9 @@ type dedupeDriver struct {
 	failure error                        // why dedupe could not check the latest batch; nil if it could
 	oldest  time.Time                    // when the first record of the latest batch was accepted
 	asked   time.Time                    // when dedupe began work on the current batch; zero while it is idle
+
+	// checkedTo is the position of dedupe's cursor. Unlike the other fields, it may be read outside the event loop.
+	checkedTo atomic.Uint64
 
 	// aliveAt is the later of two times: when this node last reached its dedupe group, and when it last had no claim
 	// for an undelivered message.
@@ -50,6 +54,26 @@ func (d *dedupeDriver) follow() {
 		cursors[q.Name()] = q.Cursor().Position
 	}
 	d.node.Deduped = d.node.Deduped.Follow(cursors, d.node.Head.Position)
+	d.checkedTo.Store(d.node.Deduped.Place.Position)
+}
+
+// unclaimed returns a function for storage.Users.Unclaimed, which is valid until the set of sinks changes. A record can
+// still need a claim only if it lies after dedupe's cursor, and waits in the queue of some sink.
+func (d *dedupeDriver) unclaimed() func() uint64 {
+	sinks := d.sinks()
+	return func() uint64 {
+		head := d.node.Dir.Messages.Head().Position
+		unchecked := head - min(head, d.checkedTo.Load())
+		if unchecked == 0 {
+			return 0
+		}
+		var waiting uint64
+		for _, q := range sinks {
+			queued, _ := q.Queued()
+			waiting += queued.Count
+		}
+		return min(unchecked, waiting)
+	}
 }
 
 // run is the task that asks dedupe, for each new record, whether the record is a duplicate.

@@ -30,6 +30,7 @@ type request struct {
 	// node sends a smaller batch.
 	divisible bool
 	reply     bool // if set, the room is for storing the reply that a webhook gives to a call
+	inRing    bool // if set, the batch's sender and this node wait for each other, in a ring of full relays
 }
 
 // atMost returns the same request, with its size lowered to bytes if it was larger.
@@ -73,8 +74,16 @@ func (d *Dir) Admit(c journal.Commit) error { return d.admit(c, d.requestFor(&c)
 
 // AdmitFromLink is like Admit, but for a batch that another node has sent. The function forwards must report whether a
 // destination is a link, which passes messages on to a further node.
-func (d *Dir) AdmitFromLink(c journal.Commit, forwards func(destination string) bool) error {
+//
+// Set inRing if the sender and this node wait for each other, in a ring of full relays. No backlog in that ring can
+// shrink until one relay takes a batch. So such a batch may use room that other messages must leave free (see
+// shortfall), and everything that can be freed is freed for it (see makeRoom).
+func (d *Dir) AdmitFromLink(c journal.Commit, forwards func(destination string) bool, inRing bool) error {
+	if len(c.Entries) == 0 { // Every message has come back to this node, so only the sender's mark is stored.
+		return d.Messages.Append(c)
+	}
 	r := d.requestFor(&c)
+	r.inRing = inRing
 	for _, name := range r.destinations {
 		if forwards(name) {
 			r.onward = append(r.onward, name)
@@ -122,9 +131,9 @@ func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 			return nil, d.explain(short)
 		}
 	}
-	// Webhook replies, and messages that pass through to another node, may use room that producers may not use. So
-	// accepting them does not show that a producer's message would fit, and the destinations stay recorded as full.
-	if !r.reply && r.onward == nil {
+	// Webhook replies, and messages that pass through or come from a full ring, may use room that producers may not use.
+	// So accepting them does not show that a producer's message would fit, and the destinations stay recorded as full.
+	if !r.reply && r.onward == nil && !r.inRing {
 		d.clearRefusals(r.destinations...)
 	}
 	return unreserve, nil

@@ -14,6 +14,7 @@ type threshold int64
 const (
 	atLeisure     threshold = 2
 	underPressure threshold = 8
+	inFullRing    threshold = 128
 )
 
 // A survey is the cached result of reading a segment to count the bytes that are still needed. The result is valid

@@ -1,17 +1,6 @@
 package storage
 
-import (
-	"slices"
-	"time"
-)
-
-// These two limits define when a link has just stalled. On a full node, a link that still forwards must keep dropping
-// its copies of forwarded messages to make room. So the link has just stalled if it last dropped copies at least
-// stalledAfter ago, and less than stalledUntil ago.
-const (
-	stalledAfter = 1500 * time.Millisecond
-	stalledUntil = 10 * time.Minute
-)
+import "slices"
 
 // keepClaims always returns false. Pass it to makeRoom as mayShed, so that makeRoom never drops dedupe's claims.
 func keepClaims(*shortage) bool { return false }
@@ -30,25 +19,21 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 
 	smallFits := d.shortfall(r.atMost(limits.smallWrite())) == nil
 	switch {
-	case smallFits && (r.divisible || d.totalBill() >= short.missing):
-		// Keep dedupe's claims: a smaller batch will fit now, or this batch will fit once the backlogs are delivered.
+	case smallFits && r.divisible:
+		// Keep dedupe's claims: a smaller batch will fit now.
 		return false
-	case slices.ContainsFunc(r.onward, d.hasJustStalled):
-		// The link has stalled, perhaps in a ring of full nodes that forward to each other. Each message that passes
-		// through a node leaves a claim there. Unless claims are dropped, they grow until no node has room for a
-		// message from its neighbour.
+	case r.inRing:
+		// Each message that passes through a node leaves a claim there. Unless claims are dropped, they grow until no
+		// node of the ring has room for a message from its neighbour.
 		return true
+	case smallFits && d.totalBill() >= short.missing:
+		// Keep dedupe's claims: this batch will fit once the backlogs are delivered.
+		return false
 	case claims < limits.MaxBytes/32:
 		// Keep dedupe's claims: they take too little room to be the reason why the node is full.
 		return false
 	}
 	return !slices.ContainsFunc(r.destinations, func(name string) bool { return d.canMakeOwnRoom(name, claims) })
-}
-
-// hasJustStalled reports whether a link went on forwarding while the node was full, and has now stopped.
-func (d *Dir) hasJustStalled(destination string) bool {
-	since := time.Since(d.copiesDroppedAt[destination])
-	return stalledAfter <= since && since < stalledUntil
 }
 
 // canMakeOwnRoom reports whether room for a destination can be freed without dropping dedupe's claims. That is true if

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"time"
 
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/positions"
@@ -10,12 +9,13 @@ import (
 )
 
 // dropCopies makes room by giving up this node's copies of forwarded messages. It does so in the oldest segment where
-// that would free enough space to be worthwhile. It reports whether any copy was dropped. The caller holds d.freeing.
+// that would free enough space to meet the threshold t. It reports whether any copy was dropped. The caller holds
+// d.freeing.
 //
 // If one destination's own bytes cause the shortage, another destination's copies are dropped only if they take more
 // room than the first destination does. Otherwise one stuck destination would make all other destinations lose their
 // copies.
-func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
+func (d *Dir) dropCopies(ctx context.Context, short *shortage, t threshold) bool {
 	ns := d.needs()
 	segments := d.Messages.Segments()
 	ns.withoutCopies = true
@@ -43,7 +43,7 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 		if names == nil {
 			continue
 		}
-		if _, worth := d.assess(ctx, s, ns, underPressure, i == len(segments)-1); !worth {
+		if _, worth := d.assess(ctx, s, ns, t, i == len(segments)-1); !worth {
 			continue
 		}
 
@@ -56,7 +56,6 @@ func (d *Dir) dropCopies(ctx context.Context, short *shortage) bool {
 			}
 			if _, after := backlog.Kept(); after.Len() < before.Len() {
 				dropped = true
-				d.copiesDroppedAt[routing.Owner(name)] = time.Now()
 			}
 		}
 		if dropped {

@@ -25,13 +25,17 @@ type shortage struct {
 // third gets 25 MiB, and so on.
 //
 // Messages that pass through to another node may use half of that tenth. Otherwise producers could fill every node in a
-// ring of links, and each node would wait for the next for ever.
+// ring of links, and each node would wait for the next for ever. If that happens anyway, a batch from the ring may use
+// the whole tenth, and half of the segment that new messages leave free.
 func (d *Dir) shortfall(r request) *shortage {
 	limits := d.Limits()
 	users := d.users.Load()
 	used := d.size() + users.reservedBytes()
 	short := shortage{request: r}
 	room := limits.MaxBytes - limits.segmentBytes() - used
+	if r.inRing {
+		room += limits.segmentBytes() / 2
+	}
 	whole := limits.MaxBytes
 	if free, ok := d.volumeRoom(); ok && free < room {
 		room = free
@@ -43,7 +47,7 @@ func (d *Dir) shortfall(r request) *shortage {
 	if short.missing > 0 {
 		return new(short)
 	}
-	if !users.several() || short.missing+whole/10 <= 0 {
+	if r.inRing || !users.several() || short.missing+whole/10 <= 0 {
 		return nil
 	}
 
@@ -90,32 +94,48 @@ func (d *Dir) volumeRoom() (int64, bool) {
 // makeRoom frees disk space, a segment at a time, until check returns nil. It returns the shortage that remains, or
 // nil. It frees delivered messages first, then webhook history, then copies of forwarded messages. Last, if mayShed
 // returns true, it drops dedupe's oldest claims.
+//
+// For a batch from a full ring, it also rewrites segments that have only a little to free. The usual threshold can
+// leave an eighth of the storage unneeded but not freed, which is more than all the room that a ring has to move in.
 func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func(*shortage) bool) *shortage {
 	d.freeing.Lock()
 	defer d.freeing.Unlock()
 	short := check()
+	if short != nil {
+		short = d.freeSpare(ctx, underPressure, check)
+	}
+	if short != nil && short.inRing {
+		short = d.freeSpare(ctx, inFullRing, check)
+	}
+	for short != nil && mayShed(short) && d.users.Load().ShedClaims() {
+		short = check()
+	}
+	return short
+}
+
+// freeSpare frees delivered messages, webhook history and copies of forwarded messages, in that order, until check
+// returns nil. It rewrites only the segments that meet the threshold t. It returns the shortage that remains, or nil.
+// The caller holds d.freeing.
+func (d *Dir) freeSpare(ctx context.Context, t threshold, check func() *shortage) (short *shortage) {
 	enough := func() bool {
 		short = check()
 		return short == nil
 	}
-	if short != nil {
-		reserved := d.reserved.Load()
-		d.free(ctx, d.needs(), underPressure, enough)
-		// A failed rewrite has deleted the reserve file (see reserveFile). That freed some space, so try again.
-		if reserved && !d.reserved.Load() {
-			d.free(ctx, d.needs(), underPressure, enough)
-		}
+	reserved := d.reserved.Load()
+	d.free(ctx, d.needs(), t, enough)
+	// A failed rewrite has deleted the reserve file (see reserveFile). That freed some space, so try again.
+	if reserved && !d.reserved.Load() {
+		d.free(ctx, d.needs(), t, enough)
 	}
 
 	for !enough() {
 		if d.dropHistory(math.MaxUint64) {
 			continue
 		}
-		if d.dropCopies(ctx, short) {
-			d.free(ctx, d.needs(), underPressure, enough)
-		} else if !mayShed(short) || !d.users.Load().ShedClaims() {
+		if !d.dropCopies(ctx, short, t) {
 			break
 		}
+		d.free(ctx, d.needs(), t, enough)
 	}
 	return short
 }

@@ -8,7 +8,8 @@
 //   - The bytes of each destination are counted separately (see Dir.Bill). With several destinations, messages for a
 //     destination that uses much room are refused first, so that the other destinations keep working.
 //   - New messages leave one segment's worth of storage.max_bytes free, in which to park messages and rewrite
-//     segments. For the same purpose, a small reserve file is deleted when the volume is full.
+//     segments. For the same purpose, a small reserve file is deleted when the volume is full. Only a batch from a
+//     deadlocked ring of relays may use half of that segment; see Dir.AdmitFromLink.
 package storage
 
 import (
@@ -90,18 +91,16 @@ type Dir struct {
 	samples  samples
 
 	// freeing is locked while disk space is being freed. It guards the fields below.
-	freeing         iolock.Mutex
-	idle            idleness
-	retention       retention
-	surveys         map[surveyKey]survey
-	freed           []Freed              // the ranges of freed records that the next call to Tidy will return
-	copiesDroppedAt map[string]time.Time // when each destination last lost copies of forwarded messages, to make room
+	freeing   iolock.Mutex
+	idle      idleness
+	retention retention
+	surveys   map[surveyKey]survey
+	freed     []Freed // the ranges of freed records that the next call to Tidy will return
 }
 
 // Open locks a data directory and recovers its journals. It creates the directory if it does not exist.
 func Open(opts Options) (*Dir, error) {
 	d := &Dir{opts: opts, opened: time.Now(), retention: retention{}, surveys: map[surveyKey]survey{}}
-	d.copiesDroppedAt = map[string]time.Time{}
 	d.lateEnds.by = map[string][]lateEnd{}
 	d.users.Store(&Users{})
 	d.SetLimits(opts.Limits)

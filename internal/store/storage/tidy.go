@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/relay/relay/internal/store/journal"
@@ -86,7 +85,6 @@ func (d *Dir) expire(ctx context.Context) {
 	if ns.by != nil {
 		d.retention.keepOnly(ns.by)
 		d.lateEnds.keepOnly(ns.by)
-		maps.DeleteFunc(d.copiesDroppedAt, func(name string, _ time.Time) bool { return ns.by[name] == nil })
 	}
 	for name, n := range ns.by {
 		n.from = d.retention.retainedFrom(name, n.from, old, now, limits.Retain, segments)

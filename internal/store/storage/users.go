@@ -41,7 +41,10 @@ type Users struct {
 	// freed.
 	Backlogs map[string]Backlog
 
-	ClaimBytes int64       // the bytes that dedupe stores for each new record
+	ClaimBytes int64 // the bytes that dedupe stores for each new record
+	// Unclaimed returns how many stored records dedupe has yet to write a claim for, or a little more. It must not
+	// block, and may be nil.
+	Unclaimed  func() uint64
 	ShedClaims func() bool // drops dedupe's oldest claims, and reports whether any were dropped; may be nil
 }
 
@@ -58,9 +61,12 @@ func (u *Users) several() bool {
 // parkingBytes estimates the bytes that parking count messages adds, not counting their payloads.
 func parkingBytes(count uint64) int64 { return int64(count) * (parked.IndexBytes + 32) }
 
-// reservedBytes returns the disk space that is reserved for delayed messages that are not parked yet. Parking a message
-// only moves its payload, but also adds a row to the parked store's index. The space is for these rows.
+// reservedBytes returns the disk space that stored messages will take later. Dedupe writes a message's claim only after
+// the message is stored. Parking a delayed message moves its payload, and also adds a row to the parked store's index.
 func (u *Users) reservedBytes() (bytes int64) {
+	if u.ClaimBytes > 0 && u.Unclaimed != nil {
+		bytes = u.ClaimBytes * int64(u.Unclaimed())
+	}
 	for _, queue := range u.Backlogs {
 		_, delayed := queue.Queued()
 		bytes += parkingBytes(delayed.Count)

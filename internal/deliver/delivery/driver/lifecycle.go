@@ -1,12 +1,14 @@
 package driver
 
 import (
+	"context"
 	"errors"
 	"log/slog"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/relay/relay/health"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/store/journal"
@@ -107,7 +109,7 @@ func (d *Destination) Start(newDriver func() Driver) bool {
 	if d.Driver == nil {
 		d.Driver = newDriver()
 	}
-	d.Gate.Configure(d.Tasks.Context(), d.Spec.GateChecks())
+	d.Gate.Configure(d.Tasks.Context(), d.checks())
 	d.Tasks.Repeat(d.Name+"/send", d.Driver.Step, d.Driver.Finish)
 	if f, ok := d.Driver.(Forwarder); ok {
 		f.Start()
@@ -184,4 +186,20 @@ func (d *Destination) Snapshot() operate.Destination {
 		d.Driver.Describe(&s)
 	}
 	return s
+}
+
+// checks returns the checks that decide whether the destination may send. These are Spec.Checks and, for a remote sink,
+// the sink's built-in health check.
+func (d *Destination) checks() gate.Checks {
+	checks := d.Spec.Checks
+	if !d.Spec.Traits().Remote {
+		return checks
+	}
+	to := d.Spec.Sink
+	check := to.Check
+	if d.Spec.IsRelay() {
+		check = func(ctx context.Context) error { return d.Node.Intake.LinkChecked(d.Name, to.Check(ctx)) }
+	}
+	checks.Own = health.Func("health check", check)
+	return checks
 }

@@ -3,7 +3,6 @@ package driver
 import (
 	"time"
 
-	"github.com/relay/relay/health"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/reply"
@@ -25,7 +24,7 @@ type Spec struct {
 	HoldKey     bool // if set, a dead letter blocks the later messages that have the same key
 	Replies     reply.Settings
 
-	Checks          gate.Checks // the health checks and conditions; GateChecks adds the sink's built-in check
+	Checks          gate.Checks // the health checks and conditions; Destination.checks adds the sink's built-in check
 	Retry           retry.Policy
 	Timeout         time.Duration
 	Rate            float64 // the most messages to send in a second; zero means no limit
@@ -94,14 +93,4 @@ func (s *Spec) SitesRule() *sites.Rule {
 // Rule returns the routing rule that says which topics go to this destination.
 func (s *Spec) Rule() routing.Rule {
 	return routing.Rule{Destination: s.Name, Topics: s.Topics, Sink: !s.Traits().Forwards}
-}
-
-// GateChecks returns the checks that decide whether the destination may send. These are s.Checks and, for a remote
-// sink, the sink's built-in health check.
-func (s *Spec) GateChecks() gate.Checks {
-	checks := s.Checks
-	if s.Traits().Remote {
-		checks.Own = health.Func("health check", s.Sink.Check)
-	}
-	return checks
 }
