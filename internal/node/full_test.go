@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -100,10 +101,13 @@ func TestARingThatOtherRelaysHaveFilledDrains(t *testing.T) {
 		for i, r := range nodes {
 			r.startOn(peer+"\nstorage: {%s}", fmt.Sprint("node-", i), nodes[1-i].url(), c.link[i], "", c.storage[i])
 			shop := start(t, link+"\nname: shop-%d", r.url(), "", i)
+			var lines []string
 			for k := range each {
-				shop.send(line(fmt.Sprint("m", k), "data", noise(3000)))
+				lines = append(lines, line(fmt.Sprint("m", k), "data", noise(3000)))
 			}
-			shop.awaitFirst("a full relay", func(d api.Destination) bool { return d.Failures >= 6 })
+			shop.send(lines...)
+			time.Sleep(30 * time.Second) // After each refusal the shop tries a smaller batch, down to one message.
+			require.NotZero(t, shop.status().Destinations[0].Pending)
 			r.stop()
 		}
 		drainRing(nodes, 2*each)

@@ -41,7 +41,7 @@ func (b *Batch) checkLimits() (err error) {
 
 // checkPassing checks a link's limit for messages that come from another relay.
 func (b *Batch) checkPassing(limit *Limit, adding journal.Tally) error {
-	err := limit.admitPassing(adding)
+	err := limit.admitPassing(adding, b.in.waits.of(limit.Destination).waitsFor(b.relayHop))
 	if err == nil || b.in.waits.pass(limit.Destination, b.relayHop) {
 		return nil
 	}

@@ -68,12 +68,19 @@ func (l *Limit) admit(adding uint64) error {
 //
 // Such messages may fill the backlog to 1.5 times the limit. Otherwise, where relays forward to each other in a ring,
 // producers could fill every link, and each relay would wait for the next for ever. Also, one message of any size may
-// join a backlog that is within the limit. If a ring still deadlocks, ring.go ends the deadlock.
-func (l *Limit) admitPassing(adding journal.Tally) error {
+// join a backlog that is within the limit.
+//
+// Set inRing if the messages come from a relay that this link waits for, in a ring that has filled anyway. They may
+// then fill the backlog to twice the limit, so that the ring has room that no other sender can take.
+func (l *Limit) admitPassing(adding journal.Tally, inRing bool) error {
 	pending, dead := l.PayloadBytes()
 	backlog := pending + dead
 	overLimit := backlog+adding.Bytes > l.MaxBytes
-	passes := backlog+adding.Bytes <= l.MaxBytes+l.MaxBytes/2 || (adding.Count == 1 && backlog <= l.MaxBytes)
+	most := l.MaxBytes + l.MaxBytes/2
+	if inRing {
+		most = 2 * l.MaxBytes
+	}
+	passes := backlog+adding.Bytes <= most || (adding.Count == 1 && backlog <= l.MaxBytes)
 	if overLimit && passes {
 		return nil
 	}

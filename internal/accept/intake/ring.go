@@ -25,8 +25,8 @@ import (
 // tag, so it is waiting for itself through b and c.
 //
 // Relay a then gives more room to batches from b and c, and to no other sender:
-//   - For each such answer, one batch may pass the link's max_pending_bytes.
-//   - Batches may use storage that all other messages must leave free; see storage.Dir.AdmitFromLink.
+//   - They may take the link to twice its max_pending_bytes. Beyond that, one batch passes for each such answer.
+//   - They may use storage that all other messages must leave free; see storage.Dir.AdmitFromLink.
 //
 // A failed health check of a full relay has the same list. A link that finds its own tag there sends anyway.
 

@@ -16,8 +16,8 @@ const (
 	// it refuse too.
 	roomWait = 2 * time.Second
 
-	// A waiting batch looks for a change every roomPoll. Trying to store the batch is costly, because it is unpacked and
-	// packed again. So without a change it is tried only every roomRetry, in case the volume has more free space.
+	// A waiting batch looks for a change every roomPoll. Trying to store the batch is costly, because it is unpacked
+	// and packed again. So without a change it is tried only every roomRetry, in case the volume has more free space.
 	roomPoll  = 20 * time.Millisecond
 	roomRetry = time.Second
 

@@ -147,8 +147,9 @@ func (s *Store) vacate(ctx context.Context, oldest journal.Segment) (dropped boo
 func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, err error) {
 	var d decoder
 	var refs []uint64
-	mostStored := max(s.journal.SegmentBytes()/4, 4<<10) // In smaller batches, the frames would take too much room.
 	var unpacked, stored int64 // the size of the batch in memory, and on disk
+	// In batches of under 4 KiB, the frames would take too much of the room.
+	mostStored := max(s.journal.SegmentBytes()/4, 4<<10)
 	whole, err = s.survey(ctx, from.First, from.End, func(e *journal.Entry) error {
 		if !d.decodeMeta(e) || d.kind != kindPut {
 			return nil

@@ -131,8 +131,9 @@ func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 			return nil, d.explain(short)
 		}
 	}
-	// Webhook replies, and messages that pass through or come from a full ring, may use room that producers may not use.
-	// So accepting them does not show that a producer's message would fit, and the destinations stay recorded as full.
+	// Webhook replies, and messages that pass through or come from a full ring, may use room that producers may not
+	// use. So accepting them does not show that a producer's message would fit, and the destinations stay recorded as
+	// full.
 	if !r.reply && r.onward == nil && !r.inRing {
 		d.clearRefusals(r.destinations...)
 	}
