@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,13 +33,17 @@ const localSettings = `SELECT set_config('enable_seqscan', 'off', true), set_con
   set_config('enable_sort', 'off', true), set_config('jit', 'off', true),
   set_config('max_parallel_workers_per_gather', '0', true)`
 
+// isDirect tells whether a session can hold the lock. $1 is the process id that relay was given at its login, which a
+// pooler makes up. Postgres 13 is treated like a pooler, because it times out only a client that is in a transaction.
+const isDirect = "SELECT pg_backend_pid() = $1::int8 AND current_setting('idle_session_timeout', true) IS NOT NULL"
+
 const begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 // A connection runs transactions on one connection to Postgres, and connects again after a failure.
 type connection struct {
 	opts    Options
 	session *postgres.Session
-	direct  atomic.Bool // set if there is no pooler between relay and Postgres
+	direct  atomic.Bool // set if there is no pooler between relay and Postgres; see isDirect
 	locked  atomic.Bool // set while this connection has the table's lock
 
 	// Only a function that is passed to do may use the fields below.
@@ -62,10 +67,9 @@ func (c *connection) connected(ctx context.Context, conn *pgx.Conn) error {
 	c.broken = false
 	c.table = nil
 	c.locked.Store(false)
-	// A pooler makes up the process id that it gives to a client.
-	_, err := c.send(ctx, &statement{sql: "SELECT pg_backend_pid()::int8", onRow: func(values [][]byte) {
-		c.direct.Store(int64Of(values[0]) == int64(c.pg.PID()))
-	}})
+	check := plain(isDirect, fmt.Sprint(c.pg.PID()))
+	check.onRow = func(values [][]byte) { c.direct.Store(boolOf(values[0])) }
+	_, err := c.send(ctx, check)
 	return err
 }
 

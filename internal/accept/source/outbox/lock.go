@@ -28,8 +28,7 @@ var errPoolTooSmall = errors.New("the connection pooler has no second connection
 	"the table's lock, which would leave none for other clients: raise the size of the pool, or connect directly")
 
 // limitSilence makes Postgres close a connection whose client is silent for $1 milliseconds. If $2 is true, the limit
-// lasts until the end of the transaction. idle_session_timeout is missing before Postgres 14; TCP keepalives then find
-// a client that has vanished.
+// lasts until the end of the transaction. idle_session_timeout is missing before Postgres 14.
 const limitSilence = `SELECT set_config(name, $1, $2) FROM unnest(ARRAY[
   'idle_in_transaction_session_timeout', 'idle_session_timeout', 'tcp_user_timeout'
 ]) name WHERE current_setting(name, true) IS NOT NULL`
