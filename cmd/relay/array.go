@@ -50,7 +50,7 @@ func (r *lineReader) readArray(text io.Reader) error {
 }
 
 // skipSpace reads past white space and byte order marks. It returns the number of line breaks that it passed, and the
-// next character. That character stays in text, for the next read.
+// next character. That character is not consumed, so the next read returns it again.
 func skipSpace(text *bufio.Reader) (breaks int, next rune, err error) {
 	for {
 		next, _, err = text.ReadRune()

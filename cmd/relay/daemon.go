@@ -109,7 +109,8 @@ func reloadOn(ctx context.Context, hangups <-chan os.Signal, n *node.Node) {
 	}
 }
 
-// withStopLimit runs work and returns its result. Once ctx has ended, it waits at most stopWithin for work to return.
+// withStopLimit calls the function work, and returns its result. Once ctx has ended, withStopLimit waits for that
+// function for at most the duration stopWithin.
 func withStopLimit(ctx context.Context, work func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- work() }()

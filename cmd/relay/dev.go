@@ -92,8 +92,8 @@ func (a *app) dev(ctx context.Context, o devOptions) error {
 	})
 }
 
-// startDev starts a secondary and a primary, each as a goroutine of group. The secondary starts first, because the
-// primary needs the secondary's address.
+// startDev starts a secondary and a primary, each in a goroutine of the given errgroup. The secondary starts first,
+// because the primary needs the secondary's address.
 func (a *app) startDev(ctx context.Context, group *errgroup.Group, o devOptions) error {
 	link := demo.NewLink(node.System().Dial)
 	start := func(src config.Source) (*node.Node, *slog.Logger, error) {

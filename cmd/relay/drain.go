@@ -14,8 +14,8 @@ import (
 
 const (
 	drainPoll = 100 * time.Millisecond // the time between two requests for the daemon's status
-	// askEveryPolls applies to "relay drain --delivered". Once in this many status requests, the command tells the
-	// daemon to ask its receivers for receipts.
+	// askEveryPolls is the number of status requests that "relay drain --delivered" makes between two requests for
+	// receipts. A request for receipts tells the daemon to ask the relays that it sends to.
 	askEveryPolls = 20
 )
 

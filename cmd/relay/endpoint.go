@@ -77,7 +77,7 @@ func (a *app) endpoint(address string, c credentials) (*endpoint, error) {
 const byteOrderMark = "\ufeff"
 
 // parsePeer parses a daemon's address. An address with no host, such as ":7071", means 127.0.0.1. An address with no
-// scheme gets https if useTLS is set, and http otherwise.
+// scheme gets https if useTLS is true, and http otherwise.
 func parsePeer(address string, useTLS bool) (config.Peer, error) {
 	if strings.HasPrefix(address, ":") {
 		address = "127.0.0.1" + address

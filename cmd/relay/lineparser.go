@@ -83,8 +83,8 @@ func (p *payloadParser) parse(m *envelope.Envelope, line []byte, number int) err
 	return nil
 }
 
-// complete gives m an id if it has none, and validates it. The id is set before the first request, so that a retry
-// cannot create a second message.
+// complete gives the message m an id if it has none, and validates the message. The id is set before the first request,
+// so that a retry cannot create a second message.
 func complete(m *envelope.Envelope) error {
 	if m.ID == "" {
 		m.ID = m.DefaultID()

@@ -26,10 +26,10 @@ const (
 
 var errTooLong = fmt.Errorf("it is longer than %s, and no message can be", size(maxLineBytes))
 
-// A batch is messages from consecutive lines, encoded for /v1/batch.
+// A batch holds the messages from consecutive lines of input, encoded as the body of a request to /v1/batch.
 type batch struct {
 	body   []byte
-	spans  []lineSpan // one for each message, in order
+	spans  []lineSpan // the line number and size of each message, in order
 	unit   string     // what the numbers in spans refer to: "line", or "element" of an array
 	offset int64      // how many bytes of input had been read when the batch went to the lineSender
 }

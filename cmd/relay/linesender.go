@@ -8,7 +8,7 @@ import (
 )
 
 // A lineSender sends batches of lines in order, while a lineReader reads the next lines. It never skips a line. So
-// after an error or an interrupt, all lines up to some line have been sent, and no later line has.
+// after an error or an interrupt, the sent lines are the first lines of the input, with no gaps.
 type lineSender struct {
 	producer *producer
 	arrays   bool               // whether the input may be one JSON array, whose elements then count as lines
@@ -38,7 +38,8 @@ func (s *lineSender) send(ctx context.Context, input io.Reader, parse lineParser
 		case <-ctx.Done():
 			return errInterrupted
 		case b, more := <-r.ready:
-			// After an interrupt the reader may have dropped an earlier batch, so this batch must not be sent.
+			// Do not send this batch after an interrupt. The lineReader may have dropped an earlier batch, and lines
+			// would then be skipped.
 			if ctx.Err() != nil {
 				return errInterrupted
 			}

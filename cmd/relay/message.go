@@ -18,7 +18,7 @@ import (
 // shownBytes is the largest number of payload bytes that "relay messages ID" prints.
 const shownBytes = 4 << 10
 
-// showMessage prints every message that has this id and fits the filter, with its attempts and payload.
+// showMessage prints every message that has the given id and matches the filter, with its attempts and payload.
 func (a *app) showMessage(ctx context.Context, r remote, id string, filter api.Filter) error {
 	matches, err := r.Message(ctx, id, filter)
 	if err != nil {
@@ -105,7 +105,8 @@ func outcomeOf(try api.Attempt) string {
 	return strings.TrimSpace(strconv.Itoa(try.Status) + " " + try.Reply)
 }
 
-// writePayload writes the payload of the one record that a filter picks, byte for byte.
+// writePayload writes one message's payload to stdout. The bytes are unchanged, unless stdout is a terminal. The filter
+// must match exactly one record.
 func (a *app) writePayload(ctx context.Context, r remote, filter api.Filter) error {
 	if filter.ID == "" && filter.Ref == "" {
 		return usagef("--payload needs an ID, or --ref")

@@ -57,8 +57,8 @@ func queryFlags(cmd *cobra.Command, q *query) {
 	cmd.Flags().StringVar(&q.search.After, "after", "", "go on from the `CURSOR` that the last page gave")
 }
 
-// listMessages prints one page of the messages that match q, or only their counts if q.count is set. none is the text
-// to print if no message matches.
+// listMessages prints one page of the messages that match q, or only their counts if q.count is set. The argument
+// "none" is the text to print if no message matches.
 func (a *app) listMessages(ctx context.Context, r remote, q query, none string) error {
 	if q.count {
 		return a.countMessages(ctx, r, q.search.Filter)

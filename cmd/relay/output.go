@@ -49,7 +49,7 @@ func (j jsonEscaper) Write(lines []byte) (int, error) {
 	return len(lines), nil
 }
 
-// report prints a command's result. It prints v as JSON if asJSON is set. Otherwise it prints the text in line.
+// report prints a command's result. If asJSON is true, it prints v as JSON. Otherwise it prints the given line of text.
 func (a *app) report(asJSON bool, v any, line string) error {
 	if asJSON {
 		return a.printJSON(v)
@@ -134,7 +134,7 @@ func isTerminal(stream any) bool {
 	return ok && term.IsTerminal(int(f.Fd()))
 }
 
-// progressBar returns a bar that shows only on a terminal. Pass -1 if the total is unknown.
+// progressBar returns a progress bar that is shown only on a terminal. Pass -1 if the total is unknown.
 func (a *app) progressBar(total int64, options ...progressbar.Option) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total, append([]progressbar.Option{
 		progressbar.OptionSetWriter(a.stderr),

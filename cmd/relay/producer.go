@@ -34,8 +34,8 @@ type producer struct {
 	inDoubt bool
 }
 
-// post sends body, which holds count messages, and returns nil once the relay has synced them to disk. It retries
-// temporary failures for as long as p.patience allows.
+// post sends one batch, and returns nil once the relay has synced its messages to disk. The arguments are the encoded
+// batch and its number of messages. Temporary failures are retried until the time limit p.patience.
 func (p *producer) post(ctx context.Context, body []byte, count int) error {
 	if p.patience > 0 {
 		var cancel context.CancelFunc
@@ -115,7 +115,8 @@ func (p *producer) try(ctx context.Context, body []byte, count int) (retryAfter 
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		// The batch may be stored in spite of a 5xx, for example after a failed fsync or a proxy's timeout.
+		// The relay may have stored the batch even if the status is 5xx, for example after a failed fsync or a proxy's
+		// timeout.
 		p.inDoubt = p.inDoubt || resp.StatusCode >= 500
 		return transport.RetryAfter(resp.Header, time.Now()), readRefusal(resp)
 	}

@@ -17,8 +17,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// deadStatus is the exit status that turns a message into a dead letter, when the program that "relay receive" runs for
-// the message exits with it. The value is EX_DATAERR of sysexits.h.
+// deadStatus is the exit status with which the user's program tells "relay receive" to make the current message a dead
+// letter. The value is EX_DATAERR of sysexits.h.
 const deadStatus = 65
 
 // receiveOptions are the flags and arguments of "relay receive".

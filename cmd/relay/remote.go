@@ -88,9 +88,9 @@ func plainly(err error) error {
 	return err
 }
 
-// findDaemon chooses between two admin addresses. It returns first, unless a daemon listens only at second. In that
-// case it returns second and prints a warning, because the user may have meant the daemon at first and not know that it
-// is down.
+// findDaemon chooses between two admin addresses. It returns the first address, unless a daemon listens only at the
+// second. When it returns the second address it prints a warning, because the user may have meant the first daemon, and
+// may not know that this daemon is down.
 func (a *app) findDaemon(first, second string) string {
 	if listening(first) || !listening(second) {
 		return first
@@ -126,8 +126,8 @@ func (r remote) status(ctx context.Context) (s api.Status, err error) {
 	return s, err
 }
 
-// command runs call, an admin request that returns no data, with the time limit answerWithin. On success it prints the
-// text in did, or {"ok":true} with --json.
+// command makes an admin request that returns no data, with the time limit answerWithin. On success it prints the text
+// in the argument "did", or {"ok":true} with --json.
 func (a *app) command(ctx context.Context, r remote, did string, call func(context.Context) error) error {
 	if err := promptly(ctx, call); err != nil {
 		return err

@@ -13,7 +13,7 @@ const (
 	// garbage collections. If a quarter of the live heap is more than mostGarbage, the heap may grow by that quarter.
 	leastGarbage = 2 << 20
 	mostGarbage  = 24 << 20
-	// collectorShare is the part of one core that the garbage collector should use at most.
+	// collectorShare is the largest fraction of one CPU core that the garbage collector should use.
 	collectorShare = 0.07
 	// paceEvery is the shortest time over which the garbage collector's CPU use is measured. Over a shorter time, a
 	// burst of collections at startup would look like a high load.
@@ -39,8 +39,8 @@ func tuneRuntime() {
 //
 // The pacer lets the heap grow just enough to keep the collector's CPU use within collectorShare. The allowed growth is
 // at least the live heap's size minus smallHeap. It is at most mostGarbage, or a quarter of the live heap if that is
-// more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, one of 16 MiB by 10 MiB, and one of 400
-// MiB by 100 MiB.
+// more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB, and a heap of
+// 400 MiB by 100 MiB.
 type pacer struct {
 	garbage float64   // how many bytes the heap may grow by before the next collection
 	busy    float64   // the collector's total CPU seconds at the last measurement

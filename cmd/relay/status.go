@@ -39,7 +39,8 @@ func (a *app) statusCommand() *cobra.Command {
 	})
 }
 
-// watch prints the status every second until ctx ends, starting with s. It keeps running while the daemon restarts.
+// watch prints the status s, and then a fresh status every second until ctx ends. It keeps running while the daemon
+// restarts.
 func (a *app) watch(ctx context.Context, r remote, s api.Status) error {
 	const clearScreen = "\x1b[H\x1b[2J"
 	for failure := error(nil); ctx.Err() == nil; s, failure = r.status(ctx) {

@@ -57,8 +57,8 @@ func (p page) trouble(d api.Destination, now time.Time) {
 	}
 }
 
-// linkFields returns a label and a text for each fact about a link that status should show. Examples are the rest of
-// the link's byte budget, and a difference between the two nodes' clocks.
+// linkFields returns a label and a text for each fact about a link that status should show. Examples are what is left
+// of the link's byte budget, and a difference between the two nodes' clocks.
 func linkFields(d api.Destination) (fields [][2]string) {
 	add := func(shown bool, label, text string) {
 		if shown {

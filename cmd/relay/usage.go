@@ -16,10 +16,10 @@ type (
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// takes returns a check that a command's number of arguments is in the range [least, most]. The check's errors never
-// quote an argument, because a misplaced URL may contain a token. The check also refuses an empty first argument. An
-// unset shell variable gives such an argument, and a command such as "relay pause" would take it to mean all
-// destinations.
+// takes returns a function that checks a command's number of arguments against a minimum and a maximum. Its errors
+// never quote an argument, because a misplaced URL may contain a token. The function also refuses an empty first
+// argument. An unset shell variable gives such an argument, and a command such as "relay pause" would take it to mean
+// all destinations.
 func takes(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -51,7 +51,7 @@ func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// needsChild returns a usage error for a missing or misspelt subcommand. Without it, cobra would exit with 0.
+// needsChild returns a usage error for a missing or misspelt subcommand. Without this check, cobra would exit with 0.
 func needsChild(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		cmd.PrintErr(cmd.UsageString(), "\n")

@@ -44,8 +44,8 @@ func versionOf(info *debug.BuildInfo, linkedCommit string) string {
 	return version + "+" + known
 }
 
-// recordedCommit returns the commit that Go recorded in the binary, or "". It ends in ".dirty" if the clone had changes
-// that were not committed.
+// recordedCommit returns the commit that Go recorded in the binary, or "". The result ends in ".dirty" if the Git clone
+// had changes that were not committed.
 func recordedCommit(info *debug.BuildInfo) string {
 	settings := map[string]string{}
 	for _, setting := range info.Settings {

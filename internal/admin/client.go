@@ -95,7 +95,7 @@ func (c *Client) DiscardDead(ctx context.Context, s api.Selection) (api.Result, 
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/dead/discard", s)
 }
 
-// AddDead makes dead letters of pending or parked messages.
+// AddDead turns the selected pending or parked messages into dead letters.
 func (c *Client) AddDead(ctx context.Context, s api.Selection) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/dead/add", s)
 }
@@ -133,9 +133,9 @@ func (c *Client) AskForReceipts(ctx context.Context) error {
 	return c.command(ctx, http.MethodPost, "/v1/receipts/now")
 }
 
-// Forget removes a site or an origin from the node: it ends the name's invites, drops its queues, and removes it from
-// status. If messages still wait for the site, Forget fails, unless discard is set. With discard, those messages are
-// dropped.
+// Forget removes a site or an origin from the node: it revokes the invites with that name, drops the site's queues, and
+// removes the name from status. If messages still wait for the site, Forget fails, unless discard is set. With discard,
+// those messages are dropped.
 func (c *Client) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/forget", forgetRequest{name, discard})
 }

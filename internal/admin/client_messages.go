@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// Counts counts the messages that fit f. The node reads every match, so the call can take a long time.
+// Counts counts the messages that match the filter f. The node reads every match, so the call can take a long time.
 func (c *Client) Counts(ctx context.Context, f api.Filter) (api.Counts, error) {
 	return call[api.Counts](ctx, c, http.MethodGet, "/v1/counts?"+encodeFilter(f).Encode(), nil)
 }
@@ -55,8 +55,8 @@ type Match struct {
 	JSON json.RawMessage `json:"-"`
 }
 
-// Message returns every message that has this id and fits f. It ignores f.ID. It returns an error if there is no such
-// message.
+// Message returns every message that has the given id and matches the filter f. It ignores f.ID. It returns an error if
+// there is no such message.
 func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match, error) {
 	type page struct {
 		Messages []json.RawMessage `json:"messages"`

@@ -11,12 +11,13 @@ import (
 )
 
 const (
-	// countPage is how many messages one search reads while counting.
+	// countPage is how many messages each page of search results has, while the server counts messages.
 	countPage = 8192
 	// countedValues is how many different values of one field, such as the topic, get their own count. Messages with
 	// any further value are counted together as "other". This limits the memory that a request can use.
 	countedValues = 10_000
-	// shownValues is how many of a field's most common values the reply lists.
+	// shownValues is how many values of one field, such as the topic, the reply to GET /v1/counts lists. The reply has
+	// the most common values.
 	shownValues = 20
 )
 
@@ -83,7 +84,8 @@ func (s server) counts(w http.ResponseWriter, r *http.Request) error {
 type tally struct {
 	groups []api.Group
 	index  map[string]int // for each value, the index of its count in groups
-	// other counts the messages whose value has no count of its own, because groups already had countedValues entries.
+	// other counts the messages whose value has no count of its own. A value gets no count if it is first seen when the
+	// tally already has its limit of different values (countedValues).
 	other int
 }
 

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// incomplete begins the last line of an export that failed. That line is not JSON, so no program that reads the saved
-// file can mistake it for a whole export.
+// incomplete is the text at the start of the last line of a failed export of dead letters. That line is not JSON, so no
+// program that reads the saved file can mistake the file for a whole export.
 const incomplete = "the export is incomplete: "
 
 // deadFields are the extra JSON fields of an exported dead letter. Each exported line is a message in the format of
@@ -21,7 +21,8 @@ type deadFields struct {
 	Reason      string `json:"reason"`
 	Error       string `json:"error"`
 	Attempts    int    `json:"attempts"`
-	// Replay is always true. Otherwise dedupe, which has seen the id, would drop the message when it is sent again.
+	// Replay is always true, so that the exported line is a replay when an operator sends it again. Otherwise dedupe,
+	// which has seen the id, would drop the message.
 	Replay bool `json:"replay"`
 	// Conflict is set if the message reused the id of an earlier message with different content, and an operator has
 	// replayed it. Exporting the flag makes a webhook get the same Idempotency-Key header as in that replay.

@@ -13,7 +13,7 @@ import (
 )
 
 // ParseTime parses a time that an operator has typed. It accepts three forms: RFC 3339; a date with an optional time of
-// day, in the time zone of now; and a duration before now, such as 90m, 7d or 1d12h.
+// day, in the time zone of the argument now; and a duration that counts back from now, such as 90m, 7d or 1d12h.
 func ParseTime(s string, now time.Time) (time.Time, error) {
 	t, ok := parseTime(s, now)
 	// Very early years are refused, because a filter treats the zero time as "no limit" and would match everything.
@@ -70,8 +70,8 @@ func filterKeys(except ...string) []string {
 	return slices.DeleteFunc(keys, func(key string) bool { return slices.Contains(except, key) })
 }
 
-// setFilter sets the field of f that key names. key must be a name that filterKeys returns. A relative time in value,
-// such as 90m, counts back from now.
+// setFilter sets one field of the filter f to value. The argument key is the field's name, and must be a name that
+// filterKeys returns. A relative time, such as 90m, counts back from the time now.
 func setFilter(f *api.Filter, key, value string, now time.Time) error {
 	if field, ok := textFields(f)[key]; ok {
 		*field = value

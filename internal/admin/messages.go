@@ -67,8 +67,8 @@ func (s server) payload(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// page returns the next page of a search that has any messages. The backend may return empty pages in the middle of a
-// search, and page skips them. So an empty result means that the search has ended.
+// page returns the next page of search results that is not empty. The backend may return empty pages in the middle of a
+// search, and this method skips them. So an empty result means that the search has ended.
 func (s server) page(ctx context.Context, q api.Query) (api.Page, error) {
 	for {
 		page, err := s.backend.Search(ctx, q)
@@ -110,8 +110,9 @@ func encodeMessage(m api.Message, details bool) ([]byte, error) {
 	return merge(object, m.Envelope.AppendJSON(nil)), nil
 }
 
-// merge combines two JSON objects. It appends to object each member of other whose name object does not have, and
-// copies that member byte for byte. Both objects must have at least one member.
+// merge combines two JSON objects. The result has all members of the first object, and then each member of the second
+// object whose name the first object lacks. Members are copied byte for byte. Both objects must have at least one
+// member.
 func merge(object, other []byte) []byte {
 	has := map[string]bool{}
 	for name := range gjson.ParseBytes(object).ForEach {

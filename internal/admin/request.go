@@ -24,8 +24,8 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", api.ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// checkQuery returns an error if the URL query in raw is malformed, repeats a key, or has a key that is not listed in
-// keys.
+// checkQuery returns an error if raw, the query part of a URL, is malformed, repeats a key, or has a key that is not
+// among the allowed keys.
 func checkQuery(raw string, keys []string) error {
 	values, err := url.ParseQuery(raw)
 	if err != nil {
@@ -119,7 +119,8 @@ func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error
 	return sel, checkFilter(sel.Filter)
 }
 
-// readBody decodes one JSON object, whatever the Content-Type. An empty body leaves v as it is.
+// readBody decodes a request's body, which must be one JSON object, into v. It ignores the Content-Type header. An
+// empty body leaves v unchanged.
 func readBody(w http.ResponseWriter, r *http.Request, v any) error {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
 	if err != nil {

@@ -34,7 +34,7 @@ type Backend interface {
 	RetryNow(ctx context.Context) error
 	SetRetryAt(ctx context.Context, destination string, enabled bool) error
 	RetryNowAt(ctx context.Context, destination string) error
-	// SetPaused pauses or resumes a destination, or every destination if destination is empty.
+	// SetPaused pauses or resumes the named destination. An empty name means every destination.
 	SetPaused(ctx context.Context, destination string, paused bool) error
 	Reload(ctx context.Context) error
 	// StopAccepting makes the node refuse new messages, until a reload or a restart.
@@ -42,7 +42,7 @@ type Backend interface {
 
 	ReplayDead(ctx context.Context, s api.Selection) (api.Result, error)
 	DiscardDead(ctx context.Context, s api.Selection) (api.Result, error)
-	// AddDead makes dead letters of pending or parked messages.
+	// AddDead turns the selected pending or parked messages into dead letters.
 	AddDead(ctx context.Context, s api.Selection) (api.Result, error)
 	// Replay sends the selected delivered messages again. It can send only the messages that the node still stores; the
 	// setting storage.retain says for how long the node stores them.
@@ -65,8 +65,8 @@ type Backend interface {
 // writeTimeout is the time limit for each write of a reply. The work before the reply has no time limit.
 const writeTimeout = time.Minute
 
-// NewHandler returns the handler of the admin port. It serves the admin API, which acts on backend, and the dashboard.
-// It passes requests for /metrics to metrics.
+// NewHandler returns the handler of the admin port. The handler serves the dashboard, and the admin API for the given
+// backend. It passes requests for /metrics to the given metrics handler.
 func NewHandler(backend Backend, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
@@ -209,7 +209,8 @@ func reply(w http.ResponseWriter, v any) error {
 }
 
 func write(w http.ResponseWriter, p []byte) error {
-	// Each piece gets a new deadline, so that a slow client is not cut off while it still makes progress.
+	// Write the reply in pieces of 64 KiB, each with a new deadline. So a slow client is not cut off while it still
+	// makes progress.
 	for piece := range slices.Chunk(p, 64<<10) {
 		setWriteDeadline(w, time.Now().Add(writeTimeout))
 		if _, err := w.Write(piece); err != nil {
@@ -220,6 +221,7 @@ func write(w http.ResponseWriter, p []byte) error {
 }
 
 func setWriteDeadline(w http.ResponseWriter, t time.Time) {
-	// This fails only for a writer without a connection, such as a test's recorder, which needs no deadline.
+	// Setting the deadline fails only for a writer without a connection, such as a test's recorder. Such a writer needs
+	// no deadline.
 	_ = http.NewResponseController(w).SetWriteDeadline(t)
 }

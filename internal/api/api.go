@@ -4,8 +4,7 @@ package api
 
 import "errors"
 
-// These errors classify a failed call of the admin API. A node wraps them with the
-// details.
+// These errors classify a failed call of the admin API. A node wraps one of them in an error that gives the details.
 var (
 	ErrNotFound = errors.New("not found")
 	ErrInvalid  = errors.New("invalid request")

@@ -15,7 +15,7 @@ const (
 	Delivered = "delivered"
 	Duplicate = "duplicate"
 
-	Forwarded  = "forwarded"  // another node has received the message, but it is not yet settled
+	Forwarded  = "forwarded"  // the receiving node has the message, but no receipt has settled it yet
 	Discarded  = "discarded"  // the message was forwarded, and then discarded
 	Superseded = "superseded" // a newer message with the same key replaced the message
 )
@@ -32,8 +32,9 @@ const (
 	Loop     = "loop"
 )
 
-// Reasons why a parked message waits, other than a delay or a retry timer. BehindKey means that it waits for an earlier
-// message with the same key. OnClaim means that it waits because another node holds its dedupe claim.
+// These are the reasons why a parked message waits, other than a delay or a retry timer. BehindKey means that the
+// message waits for an earlier message with the same key. OnClaim means that another node holds the message's dedupe
+// claim.
 const (
 	BehindKey = "key"
 	OnClaim   = "claim"

@@ -36,7 +36,8 @@ type Site struct {
 type Fleet struct {
 	Count     int `json:"count"`
 	Connected int `json:"connected"`
-	Awaited   int `json:"awaited"` // sites that are not connected, and have pending or forwarded messages
+	// Awaited counts the sites that are not connected, and for which this node has pending or forwarded messages.
+	Awaited int `json:"awaited"`
 }
 
 // Receive is reported by a node that is a site. It describes the connections (streams) that the site opens to receive
@@ -44,6 +45,6 @@ type Fleet struct {
 type Receive struct {
 	Topics    []string `json:"topics"`
 	Connected int      `json:"connected"` // how many secondaries the site is connected to
-	// LastError has the latest error for each secondary's address to which the site could not open a stream.
+	// LastError gives the latest error for each secondary to which the site could not open a stream.
 	LastError string `json:"last_error,omitempty"`
 }

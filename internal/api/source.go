@@ -3,7 +3,7 @@ package api
 // Source is the state of one source: a Postgres table from which the node takes messages.
 type Source struct {
 	Name   string `json:"name"`
-	Kind   string `json:"kind"`   // "postgres"
+	Kind   string `json:"kind"`   // always "postgres"
 	Target string `json:"target"` // the table and its database server, with no password
 	// State is "ready", "backoff" (after a failure), "waiting" (the node has no room for more messages) or "standby"
 	// (another node is reading the table).
@@ -16,6 +16,6 @@ type Source struct {
 	Accepted  uint64 `json:"accepted"`  // rows taken since the data directory was created
 	Unsettled uint64 `json:"unsettled"` // rows that were taken, and stay in the table until their messages are settled
 	Oversized int    `json:"oversized"` // rows that stay in the table because they are too large to store
-	Failures  int    `json:"failures"`  // consecutive failures
+	Failures  int    `json:"failures"`  // how many attempts to use the table have failed in a row
 	LastError string `json:"last_error"`
 }

@@ -21,7 +21,7 @@ type Status struct {
 	// Dead counts all dead letters on the node, including any that belong to no destination.
 	Dead         uint64        `json:"dead"`
 	Storage      Storage       `json:"storage"`
-	Dedupe       *Dedupe       `json:"dedupe,omitempty"` // set on a node that has a sink
+	Dedupe       *Dedupe       `json:"dedupe,omitempty"` // nil unless the node has a sink
 	Destinations []Destination `json:"destinations"`
 	Sources      []Source      `json:"sources,omitempty"`
 	Origins      []Origin      `json:"origins"`
@@ -90,7 +90,7 @@ type Destination struct {
 	// StoredBytes is the space that the destination's backlog, parked messages, dead letters and index take in the data
 	// directory. A message that waits for several destinations is counted in full at each of those destinations.
 	StoredBytes     uint64 `json:"stored_bytes"`
-	MaxPendingBytes uint64 `json:"max_pending_bytes"` // zero: no limit
+	MaxPendingBytes uint64 `json:"max_pending_bytes"` // the limit on the backlog; zero means no limit
 	// Full is set while the node refuses new messages for this destination with HTTP 503. It gives the reason, and how
 	// to fix the problem.
 	Full string `json:"full,omitempty"`
@@ -99,7 +99,7 @@ type Destination struct {
 	RefusesEverything bool `json:"refuses_everything"`
 
 	OldestPendingSeconds float64    `json:"oldest_pending_seconds"`
-	Failures             int        `json:"failures"` // consecutive failures
+	Failures             int        `json:"failures"` // how many sends have failed in a row
 	NextAttemptAt        *time.Time `json:"next_attempt_at"`
 	LastError            string     `json:"last_error"`
 	Condition            Condition  `json:"condition"`
@@ -161,7 +161,8 @@ type Condition struct {
 type Origin struct {
 	Name      string    `json:"name"`
 	LastHeard time.Time `json:"last_heard"`
-	Backlog   uint64    `json:"backlog"` // how many messages the sending node still had to send, at the time LastHeard
+	// Backlog is how many messages the sending node still had to send, when this node last heard from it.
+	Backlog uint64 `json:"backlog"`
 	// State is "active" if the sending node sent messages in the last minute. It is "silent" if that node has missed
 	// three heartbeats, the regular signals that show it is alive. Otherwise it is "quiet".
 	State            string  `json:"state"`

@@ -60,8 +60,8 @@ func (l *loader) check(c *Config) {
 	}
 	l.checkPair("dedupe.tls", c.Dedupe.TLS.Cert, c.Dedupe.TLS.Key)
 	l.checkPacing("", c.Retry, c.Health)
-	// Run these checks only if the top-level settings are valid. Destinations inherit those settings, so a problem in
-	// them would be reported again for each destination.
+	// Check the rest of the config only if the top-level settings are valid. Destinations inherit those settings, so a
+	// problem in them would be reported again for each destination.
 	if len(l.problems) == 0 {
 		l.checkDestinations(c)
 		l.checkSources(c)
@@ -141,7 +141,8 @@ func (l *loader) checkSizes(c *Config) {
 		"must fit the largest request, which is %v", largest)
 }
 
-// checkPacing checks the retry and health sections under path.
+// checkPacing checks the settings for retries and for health checks. path is their parent section in the config, and is
+// used in error messages.
 func (l *loader) checkPacing(path string, r Retry, h Health) {
 	l.positive(join(path, "retry.initial"), r.Initial)
 	l.require(r.Max >= r.Initial, join(path, "retry.max"), "must be at least retry.initial, which is %v", r.Initial)

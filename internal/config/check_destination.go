@@ -38,14 +38,15 @@ func (l *loader) checkDestinations(c *Config) {
 		}
 	}
 	for i := range c.Destinations {
-		// This check compares destinations with each other, so it runs after all of their URLs have been parsed.
+		// The "receive" setting is checked last, after every destination's URLs have been parsed, because its check
+		// compares destinations with each other.
 		l.checkReceive(c, destinationPath(i), &c.Destinations[i])
 	}
 }
 
-// checkName checks that the name of a destination, a source or an inbound webhook is valid and unique. taken is the set
-// of names that are already in use, and checkName adds name to the set. noun says in errors what kind of thing has the
-// name.
+// checkName checks that the name of a destination, a source or an inbound webhook is valid and unique. The map "taken"
+// is the set of names that are already in use, and checkName adds the new name to it. The argument "noun" is the word
+// for the named thing in error messages, such as "source".
 func (l *loader) checkName(noun, path, name string, taken map[string]bool) {
 	l.require(destinationName.MatchString(name) && strings.Trim(name, ".") != "", path+".name",
 		"want 1 to 64 letters, digits and . _ -, and not only dots")
@@ -92,13 +93,13 @@ func (l *loader) refuseForeignKeys(path string, d *Destination) {
 	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay, a webhook or an inbox takes a token")
 }
 
-// refuseKeys reports a problem for each key in section whose value differs from its value in defaults. It is used for
-// keys that do not apply to a destination of this kind. owner names, for the error, the kind of destination that the
-// keys do apply to, such as "a webhook".
+// refuseKeys refuses config keys that do not apply to a destination of the given kind. It compares a section of the
+// destination's config with that section's defaults, and reports a problem for each key that differs. For the error
+// message, the argument "owner" names the kind of destination that the keys do apply to, such as "a webhook".
 func (l *loader) refuseKeys(path string, section, defaults any, owner string, kind Kind) {
 	others := fieldsOf(reflect.ValueOf(defaults))
 	for i, f := range fieldsOf(reflect.ValueOf(section)) {
-		// The values are compared as text, so that an empty list or map equals a nil one.
+		// The values are compared as text, so that an empty list or map counts as equal to nil.
 		isDefault := fmt.Sprintf("%q", f.value) == fmt.Sprintf("%q", others[i].value)
 		l.require(isDefault, join(path, f.key), "only %s takes this key, and this is a %s destination", owner, kind)
 	}
@@ -115,8 +116,8 @@ func (l *loader) checkLink(path string, d *Destination) {
 }
 
 // checkProduced checks the topic of messages that the node creates itself, from a webhook's replies or from calls to an
-// inbound webhook. The topic must be valid, and some destination must take it. The destination from, which is the
-// webhook that replies, does not count. from may be nil.
+// inbound webhook. The topic must be valid, and some destination must take it. The argument "from" is the webhook that
+// replies, or nil. That webhook does not count as a destination for its own replies.
 func (l *loader) checkProduced(c *Config, path, topic string, from *Destination) {
 	if err := envelope.CheckTopic(topic); err != nil {
 		l.fail(path, "%v", err)

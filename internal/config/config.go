@@ -17,7 +17,7 @@ import (
 // delivery code.
 type Role string
 
-// The two roles.
+// A node has one of these two roles.
 const (
 	Primary   Role = "primary"
 	Secondary Role = "secondary"
@@ -26,7 +26,7 @@ const (
 // Size is a number of bytes.
 type Size int64
 
-// Units of Size.
+// These constants are the units of a Size.
 const (
 	KiB Size = 1 << (10 * (iota + 1))
 	MiB

@@ -32,7 +32,7 @@ func stateDir(goos string, env map[string]string) string {
 		return filepath.Join(env["XDG_STATE_HOME"], "relay")
 	case goos == "windows" && env["LOCALAPPDATA"] != "":
 		return filepath.Join(env["LOCALAPPDATA"], "relay")
-	// A service account often has no home, or has "/" or "/nonexistent" as its home, and cannot write there.
+	// A service account often has no home directory, or has "/" or "/nonexistent", where the account cannot write.
 	case !filepath.IsAbs(home), home == "/", home == "/nonexistent":
 		return ""
 	case goos == "darwin":

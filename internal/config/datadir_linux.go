@@ -6,7 +6,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// inMemory reports whether dir, which need not exist yet, would be on tmpfs or ramfs.
+// inMemory reports whether a directory is on a filesystem that is held in memory: tmpfs or ramfs. The directory need
+// not exist yet.
 func inMemory(dir string) bool {
 	var fs unix.Statfs_t
 	for unix.Statfs(dir, &fs) != nil && dir != filepath.Dir(dir) {

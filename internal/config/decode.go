@@ -142,8 +142,8 @@ func headerLines(lines *yaml.Node) *yaml.Node {
 	for _, line := range lines.Content {
 		name, value, ok := strings.Cut(line.Value, ":")
 		if !ok {
-			// The line has no colon, so it is not a header. Give it an empty name, which a later check refuses. That
-			// check's error does not quote the line, which may be a secret.
+			// The line has no colon, so it is not a header. Give the header an empty name, which checkHeaders refuses
+			// later. The error from checkHeaders does not quote the line, which may be a secret.
 			name = ""
 		}
 		mapping.Content = append(mapping.Content, scalar(name), scalar(strings.TrimSpace(value)))

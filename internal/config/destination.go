@@ -41,8 +41,8 @@ type Destination struct {
 	Sink string   `key:"sink,secret"`
 	// Sites are patterns, such as "store-*". The destination sends to each site whose name matches a pattern.
 	Sites []string `key:"sites"`
-	// Token is the destination's bearer token. For a link, Load has already copied the token to each of Peers whose URL
-	// has no token. For a webhook, Load has copied it to Headers. For an inbox, it is the token that workers must send.
+	// Token is the destination's bearer token. For a link, Load copies the token to each peer whose URL has no token.
+	// For a webhook, Load copies the token to Headers. For an inbox, Token is the token that workers must send.
 	Token string `key:"token,secret"`
 
 	// Load works out Kind from the URLs. It also sets Peers for a relay, Stream for a Redis stream, or File for a file.
@@ -70,8 +70,8 @@ type Destination struct {
 	Bandwidth Size `key:"bandwidth"`
 	// Rate limits how many messages are sent per second, retries included. Zero, the default, is no limit.
 	Rate Rate `key:"rate"`
-	// MaxPendingBytes limits the backlog. Above it, new messages for this destination are refused. Zero, the default,
-	// is no limit.
+	// MaxPendingBytes limits the backlog. While the backlog is above the limit, new messages for this destination are
+	// refused. Zero, the default, is no limit.
 	MaxPendingBytes Size `key:"max_pending_bytes"`
 
 	Link
@@ -102,7 +102,7 @@ type Link struct {
 	// has the same origin, topic and key.
 	Keep string `key:"keep"`
 	// Carrier is how batches travel. CarrierStream, the default, uses one long connection, and changes to POST if that
-	// cannot be opened. CarrierPost always makes one POST for each batch.
+	// connection cannot be opened. CarrierPost always makes one POST for each batch.
 	Carrier string `key:"carrier"`
 	// Receive has topic patterns. This node, acting as a site, fetches the messages with a matching topic from the
 	// relays in Destination.To.

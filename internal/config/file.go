@@ -84,7 +84,7 @@ func parseYAML(text string) (root *yaml.Node, err error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil && strings.Contains(err.Error(), "unknown anchor"):
-			// The parser's message quotes the value, which may be a secret.
+			// Replace the YAML parser's error, because it quotes the value, which may be a secret.
 			return nil, errors.New("a value starts with * but names no anchor; put it in quotes")
 		case err != nil:
 			return nil, fmt.Errorf("not valid YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), pasteHint(text))
@@ -119,7 +119,7 @@ func pasteHint(text string) string {
 }
 
 // followAliases replaces each YAML alias under n with the node that the alias names. It returns false if the tree is
-// deeper than depth, or has more nodes than budget.
+// too large. The argument "depth" limits the tree's levels, and "budget" limits its number of nodes.
 func followAliases(n *yaml.Node, depth int, budget *int) bool {
 	*budget--
 	if *budget < 0 || depth == 0 {

@@ -19,8 +19,8 @@ type Inbound struct {
 	Topic    string   `key:"topic"`
 	Provider string   `key:"provider"`
 	Secrets  []string `key:"secrets,secret"`
-	// IDHeader names the request header whose value becomes the message's id. By default the id is the one that the
-	// provider, such as GitHub, sends with each webhook call.
+	// IDHeader names the request header whose value becomes the message's id. By default the message gets the id that
+	// the provider, such as GitHub, sends with each webhook call.
 	IDHeader string `key:"id_header"`
 }
 

@@ -21,8 +21,8 @@ func (l *loader) checkInbox(path string, d *Destination) {
 	l.checkLeasing(path, &d.Webhook, inboxLeases)
 }
 
-// checkLeasing checks concurrency and on_dead, the config keys that a webhook and an inbox share. most is the highest
-// allowed concurrency.
+// checkLeasing checks concurrency and on_dead, the config keys that a webhook and an inbox share. The argument "most"
+// is the highest allowed concurrency.
 func (l *loader) checkLeasing(path string, w *Webhook, most int) {
 	l.require(w.Concurrency >= 1 && w.Concurrency <= most, path+".concurrency", "must be from 1 to %d", most)
 	l.require(w.OnDead == HoldKey || w.OnDead == Continue, path+".on_dead", "want %s or %s", HoldKey, Continue)

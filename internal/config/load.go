@@ -9,7 +9,7 @@ import (
 	"strings"
 )
 
-// Source is where a Config comes from.
+// Source holds the inputs from which Load builds a Config: the role, the file, the environment and the flags.
 type Source struct {
 	// Role is the role of the command that was run. If it is empty, the role in the config file applies. If the file
 	// has no role either, a node that has a destination with "to" is a primary, and any other node is a secondary.
@@ -53,8 +53,8 @@ func Load(src Source) (*Config, error) {
 	return c, nil
 }
 
-// AddDestination adds a destination with default settings. Give either sink, the URL of a sink, or to, the URLs of
-// relays, but not both.
+// AddDestination adds a destination with default settings. Pass either the URL of a sink or the URLs of other relays,
+// but not both.
 func (c *Config) AddDestination(name, sink string, to ...string) error {
 	d := c.newDestination()
 	d.Name = name
@@ -75,8 +75,8 @@ type loader struct {
 	src   Source
 	env   map[string]string
 	known []string // the environment variables that set a key, or that the file refers to
-	// where says, for each config key that was set, which line of the file, variable or flag set it. It is keyed by the
-	// key's path.
+	// where maps the path of each config key that was set to the place that set it: a line of the file, a variable or a
+	// flag.
 	where    map[string]string
 	problems []error
 }

@@ -9,9 +9,9 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// read sets each config key from the first source that has it: a flag, then an environment variable, then the config
-// file. Later sources are not read for that key. So if a variable gives a secret, a secret file that the config file
-// names for the same key need not exist.
+// read sets each config key from the first of these places that has the key: a flag, an environment variable, the
+// config file. The later places are not read for that key. For example, if a variable gives a token, the config file's
+// token_file need not exist.
 func (l *loader) read(c *Config) {
 	flags := l.src.Flags
 	retry := ""

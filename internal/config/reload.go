@@ -31,7 +31,8 @@ func RestartOnly(running, next *Config) []string {
 	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
 	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
 	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))
-	// Turning client_ca on needs a restart, because connections that are already open would not be checked.
+	// Turning client_ca on or off needs a restart. After a reload, connections that are already open would not be
+	// checked.
 	note("tls.client_ca", (running.TLS.ClientCA == "") != (next.TLS.ClientCA == ""))
 	note("admin.tls.client_ca", (running.Admin.TLS.ClientCA == "") != (next.Admin.TLS.ClientCA == ""))
 	note("log.format", running.Log.Format != next.Log.Format)

@@ -17,9 +17,9 @@ func (l *loader) checkReplies(c *Config) {
 	}
 }
 
-// replyCycle looks for a loop of webhooks, in which each webhook receives the replies of the previous one. path has the
-// names of the webhooks visited so far, and from is the last of them. If the replies of from can lead back to the
-// webhook path[0], replyCycle returns the names in that loop. Otherwise it returns nil.
+// replyCycle looks for a loop of webhooks, in which each webhook receives the replies of the previous webhook. The
+// argument "path" has the names of the webhooks visited so far, and "from" is the last of those webhooks. If its
+// replies can lead back to the webhook path[0], replyCycle returns the names in that loop. Otherwise it returns nil.
 func (c *Config) replyCycle(path []string, from *Destination, seen map[string]bool) []string {
 	for i := range c.Destinations {
 		switch next := &c.Destinations[i]; {

@@ -61,8 +61,9 @@ func (l *loader) checkReceive(c *Config, path string, d *Destination) {
 	}
 }
 
-// receivesFrom reports whether d fetches messages from any relay in peers. That is so if d has a "receive" setting, and
-// one of d.Peers is in peers. The function same decides whether two peers are equal.
+// receivesFrom reports whether the destination d fetches messages from any of the given peers. That is so if d has a
+// "receive" setting, and one of its own peers is among the given peers. The last argument decides whether two peers are
+// equal.
 func (d *Destination) receivesFrom(peers []Peer, same func(a, b Peer) bool) bool {
 	return len(d.Receive) > 0 && slices.ContainsFunc(d.Peers, func(own Peer) bool {
 		return slices.ContainsFunc(peers, func(p Peer) bool { return same(own, p) })

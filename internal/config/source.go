@@ -13,7 +13,8 @@ import (
 type Outbox struct {
 	Name     string `key:"name"`
 	Postgres string `key:"postgres,secret"`
-	// Columns gives the table's column for seq and for each field of a message.
+	// Columns names the table's columns: the column that orders the rows (seq), and a column for each field of a
+	// message.
 	Columns outbox.Columns `key:"columns"`
 	// Poll is how often the table is checked for new rows. Default 40 ms.
 	Poll time.Duration `key:"poll"`

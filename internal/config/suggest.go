@@ -23,9 +23,9 @@ func quoteKey(key string) string {
 	return fmt.Sprintf("%q", start)
 }
 
-// nearestKey suggests a valid config key in place of the unknown key name. It prefers a key of section that differs by
-// at most one letter. Its second choice is a key with the same name in a nested section, such as "storage.retain" for
-// "retain". Otherwise it returns the most similar key of section.
+// nearestKey suggests a valid config key in place of an unknown key. It prefers a key of the same section that differs
+// by at most one letter. Its second choice is a key with the same name in a nested section, such as "storage.retain"
+// for "retain". Otherwise it returns the most similar key of the section.
 func nearestKey(name string, section reflect.Value) string {
 	name = strings.ToLower(keyStart.FindString(name))
 	var keys []string

@@ -10,7 +10,8 @@ const needsTLSURL = "has no effect without TLS; the URL must start with https or
 
 // ClientTLS names the PEM files for connections from this node to a server.
 type ClientTLS struct {
-	// CA has the certificate authorities to trust in place of the system's.
+	// CA is a PEM file of certificate authorities. The client trusts them in place of the operating system's
+	// authorities.
 	CA string `key:"ca"`
 	// Cert and Key are the client's certificate, for mutual TLS.
 	Cert string `key:"cert"`
@@ -23,7 +24,7 @@ type ClientTLS struct {
 	SystemToo bool
 }
 
-// inherit fills in t's missing files from the settings in from. It copies the CA if t has no CA, and the certificate
+// inherit fills in the files that t lacks from other TLS settings. It copies the CA if t has no CA, and the certificate
 // and key if t has no certificate.
 func (t *ClientTLS) inherit(from ClientTLS) {
 	t.SystemToo = t.CA == "" && from.CA != ""

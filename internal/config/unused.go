@@ -30,7 +30,7 @@ func (c *Config) warnUnused(format string, args ...any) {
 	c.Unused = append(c.Unused, fmt.Sprintf(format, args...))
 }
 
-// has reports whether any destination is of one of these kinds.
+// has reports whether the config has a destination of any of the given kinds.
 func (c *Config) has(kinds ...Kind) bool {
 	return slices.ContainsFunc(c.Destinations, func(d Destination) bool { return slices.Contains(kinds, d.Kind) })
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/relay/relay/internal/base/duration"
 )
 
-// parseValue sets v from text. Its errors say what is wanted. They never quote the text, which may be a secret that was
-// put under the wrong key.
+// parseValue parses the text of a config value, and stores the result in v. Its errors say what form the value must
+// have. They never quote the text, which may be a secret that was put under the wrong key.
 func parseValue(text string, v reflect.Value) error {
 	var ok bool
 	var want string

@@ -13,14 +13,16 @@ var errNotAccepting = errors.New("this relay is being drained, and accepts no ne
 const notAcceptingWarning = "This node refuses new messages, after `relay drain --stop-accepting`. " +
 	"To accept them again, run `relay reload`, or restart it."
 
-// An entrance lets an operator stop the node from accepting messages. Its zero value is open.
+// An entrance is the switch with which an operator stops the node from accepting messages. While the entrance is open,
+// the node accepts messages. The zero value is open.
 type entrance struct {
 	closed atomic.Bool
-	// storing is locked for reading while a producer's messages are stored, so that close can wait for those writes.
+	// storing is locked for reading while a producer's messages are stored, so that the method close can wait for those
+	// writes.
 	storing iolock.RWMutex
 }
 
-// check returns errNotAccepting if the entrance is closed.
+// check returns errNotAccepting if an operator has stopped the node from accepting messages.
 func (e *entrance) check() error {
 	if e.closed.Load() {
 		return errNotAccepting
@@ -28,7 +30,8 @@ func (e *entrance) check() error {
 	return nil
 }
 
-// admit calls store, unless the entrance is closed.
+// admit calls the function store, which stores a producer's messages. If an operator has stopped the node from
+// accepting messages, admit returns an error instead.
 func (e *entrance) admit(store func() error) error {
 	e.storing.RLock()
 	defer e.storing.RUnlock()
@@ -38,7 +41,8 @@ func (e *entrance) admit(store func() error) error {
 	return store()
 }
 
-// close closes the entrance. It returns once every admitted write has ended, so that status then counts those messages.
+// close stops the node from accepting messages. It waits until every write that had already begun has ended, so that
+// status then counts those messages.
 func (e *entrance) close() {
 	e.storing.Lock()
 	defer e.storing.Unlock()

@@ -38,7 +38,8 @@ func (d *destination) condition(c *config.Condition) (health.Check, error) {
 	return d.combine(health.Any, c.Any)
 }
 
-// redisGetter returns a function that reads a key, and reports whether the key exists.
+// redisGetter returns a function that reads a key from Redis. The function returns the key's value, and whether the key
+// exists.
 func redisGetter(client redis.UniversalClient) func(ctx context.Context, key string) (string, bool, error) {
 	return func(ctx context.Context, key string) (string, bool, error) {
 		value, err := client.Get(ctx, key).Result()
@@ -49,8 +50,8 @@ func redisGetter(client redis.UniversalClient) func(ctx context.Context, key str
 	}
 }
 
-// combine builds a check for each condition, and returns one check that combines them. join does the combining, and is
-// health.All or health.Any.
+// combine builds a check for each condition, and returns one check that combines them. The function join does the
+// combining, and is health.All or health.Any.
 func (d *destination) combine(
 	join func(...health.Check) health.Check,
 	conditions []config.Condition,

@@ -45,9 +45,10 @@ type destination struct {
 	config config.Destination
 	spec   driver.Spec
 
-	meter *transport.Meter        // counts and limits the destination's bytes on the network
-	http  []*http.Client          // the clients of the destination's conditions
-	redis []redis.UniversalClient // the clients of the destination's conditions, and of a Redis stream sink
+	meter *transport.Meter // counts and limits the destination's bytes on the network
+	http  []*http.Client   // the HTTP clients that check the destination's conditions
+	// redis has the Redis clients that check the destination's conditions, and the client of a Redis stream sink.
+	redis []redis.UniversalClient
 }
 
 // build fills in d.spec from the destination's config, and opens the sink. The caller must close the destination even
@@ -198,7 +199,7 @@ func (d *destination) openInbox() (sink.Sink, error) {
 	return inbox.Sink{}, nil
 }
 
-// oauth2 returns a webhook's client credentials, or nil if it has none.
+// oauth2 returns a webhook's OAuth2 client credentials, or nil if the webhook does not use OAuth2.
 func (d *destination) oauth2() (*webhook.OAuth2, error) {
 	o := d.config.OAuth2
 	if o == nil {

@@ -41,8 +41,9 @@ func identity(j *journal.Journal, configuredName string) intake.Identity {
 	}
 }
 
-// checkLastingName refuses to generate a name for a new data directory that has sources. A source gives its items again
-// to a relay that has lost its directory. Their messages are known as repeats only if they have the same origin.
+// checkLastingName returns an error if a node has sources and a new data directory, and its config gives no name. A
+// generated name would be lost with the directory. The node would then read the same rows again under a new origin, and
+// dedupe would not recognise their messages as repeats.
 func checkLastingName(j *journal.Journal, cfg *config.Config) error {
 	if len(cfg.Sources) == 0 || cfg.Name != "" || j.Note(notekey.Name) != nil {
 		return nil

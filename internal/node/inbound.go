@@ -16,7 +16,8 @@ const inboundPath = "/v1/inbound/"
 // such as GitHub, into messages.
 type webhooks map[string]*inbound.Webhook
 
-// planInbound builds a config's inbound webhooks. They do not serve requests yet.
+// planInbound builds the inbound webhooks that a config describes. The webhooks do not serve requests until the config
+// is applied.
 func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	hooks := webhooks{}
 	for _, c := range cfg.Inbound {
@@ -30,9 +31,9 @@ func (n *Node) planInbound(cfg *config.Config) (_ webhooks, err error) {
 	return hooks, nil
 }
 
-// serveInbound returns a handler that answers calls to inbound webhooks, and passes other requests to next. A webhook
-// with secrets authenticates its callers itself, and needs no relay token. A call to a webhook without secrets must
-// pass the same token check as a producer's request.
+// serveInbound returns a handler that answers calls to inbound webhooks, and passes other requests to the handler next.
+// A webhook with secrets authenticates its callers itself, and needs no relay token. A call to a webhook without
+// secrets must pass the same token check as a producer's request.
 func (n *Node) serveInbound(producer transport.Handler, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		name, ok := strings.CutPrefix(r.URL.Path, inboundPath)

@@ -52,8 +52,8 @@ func (n *Node) admitToInbox(w http.ResponseWriter, r *http.Request, name string)
 		transport.WriteProblem(w, http.StatusNotFound, noSuchInbox(name, inboxes))
 	})
 	if !slices.ContainsFunc(inboxes, func(d *config.Destination) bool { return secure.Presents(r, d.Token) }) {
-		// The 404 reply reveals the names of all inboxes. So a caller that has no valid token for any inbox gets that
-		// reply only if it passes the token check for producers.
+		// The 404 reply for an unknown inbox reveals the names of all inboxes. So a caller that has no valid token for
+		// any inbox must pass the token check for producers to get the 404.
 		missing = n.producer.guard.Wrap(missing)
 	}
 	missing.ServeHTTP(w, r)

@@ -39,7 +39,7 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 	if base == "" {
 		base = n.ownURL()
 	}
-	// Check base with a dummy token first, so that a bad address creates no invite.
+	// Check the address (base) with a dummy token first, so that a bad address creates no invite.
 	if _, err := secure.InviteURL(base, "token", pin); err != nil {
 		return api.Invite{}, fmt.Errorf("%w: %w", api.ErrInvalid, err)
 	}
@@ -88,9 +88,9 @@ func (n *Node) Revoke(ctx context.Context, name string) error {
 	return err
 }
 
-// Forget removes a site or an origin from the node: it ends the name's invites, drops its queues, and removes it from
-// status. If messages still wait for the site, Forget fails, unless discard is set. With discard, those messages are
-// dropped.
+// Forget removes a site or an origin from the node: it revokes the invites with that name, drops the site's queues, and
+// removes the name from status. If messages still wait for the site, Forget fails, unless discard is set. With discard,
+// those messages are dropped.
 func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	invited := false
 	result, queued, err := n.ForgetSite(ctx, name, discard, func() error {

@@ -104,7 +104,7 @@ func (n *Node) bind(l *listener, key, addr string, files secure.ServerFiles, han
 	return nil
 }
 
-// shutdown closes the port. Requests and streams that are in progress may continue until the context grace ends.
+// shutdown closes the port. Requests and streams that are in progress may continue until the given context ends.
 func (l *listener) shutdown(grace context.Context) {
 	if l.server.Shutdown(grace) != nil {
 		_ = l.server.Close()

@@ -55,7 +55,8 @@ type Env struct {
 	IndexDir string
 	// TidyEvery is how often the node frees the disk space that it no longer needs. The default is every second.
 	TidyEvery time.Duration
-	// OpenSource is optional. It returns what stands in for a source's table.
+	// OpenSource is optional. If it is set, the node calls it to open each source, and does not connect to Postgres.
+	// Tests use it to supply a fake table.
 	OpenSource func(config.Outbox) source.Source
 }
 
@@ -132,7 +133,7 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 		IndexDir: n.env.IndexDir,
 		Limits:   storageLimits(cfg),
 		Logger:   n.log,
-		OnCommit: func() { n.Committed() }, // a closure, because the engine does not exist yet
+		OnCommit: func() { n.Committed() }, // a closure, because n.Engine is not set yet
 		OnSync:   n.metrics.Synced,
 
 		UpgradeParked: migrate.ParkedLog,
@@ -168,7 +169,7 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	nodeDeduper := deduper.New(claims, group, n.dir.Messages, n.dir.Receipts)
 	n.intake = intake.New(n.dir, self, intake.Hooks{
 		Abandon: claims.Abandon,
-		// a closure, because the engine does not exist yet
+		// FindSite is a closure and not a method value, because n.Engine is not set yet.
 		FindSite: func(name string) error { return n.FindSite(name) },
 		Preview:  nodeDeduper.Preview,
 	})

@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A receiver is the node as the HTTP handlers of package transport see it. The handlers call it to store the messages
-// that arrive from producers and from other nodes.
+// A receiver lets the HTTP handlers of package transport call the node. The handlers use it to store the messages that
+// arrive from producers and from other nodes.
 type receiver struct {
 	name     string
 	entrance *entrance
@@ -40,7 +40,8 @@ func (r receiver) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	if origin != "" {
 		r.engine.Heard(origin, b)
 	}
-	// A batch with no messages always passes, because senders use such batches to ask for receipts.
+	// A node that has stopped accepting messages still takes an empty batch, because senders use empty batches to ask
+	// for receipts.
 	if err := r.entrance.check(); err != nil && len(b.Blocks) > 0 {
 		return envelope.Ack{}, answerFor(err)
 	}

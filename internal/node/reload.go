@@ -109,7 +109,7 @@ func (n *Node) configure(ctx context.Context, cfg *config.Config) error {
 
 // planDestinations builds the destinations that cfg describes, but does not start them. It reuses each running
 // destination whose settings have not changed. On an error it also returns the destinations that it has so far, so that
-// the caller can close the new ones.
+// the caller can close the newly built destinations.
 func (n *Node) planDestinations(cfg *config.Config) (planned []*destination, err error) {
 	for _, c := range cfg.Destinations {
 		unchanged := func(old *destination) bool { return reflect.DeepEqual(old.config, c) }
@@ -126,7 +126,7 @@ func (n *Node) planDestinations(cfg *config.Config) (planned []*destination, err
 	return planned, nil
 }
 
-// closeUnused closes each of the destinations that is not in kept.
+// closeUnused closes each destination that is in the first list and not in the second list.
 func closeUnused(destinations, kept []*destination) {
 	for _, d := range destinations {
 		if !slices.Contains(kept, d) {

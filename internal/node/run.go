@@ -9,14 +9,15 @@ import (
 	"time"
 )
 
-// When the node stops, incoming requests have the time requestGrace to finish. Outgoing calls to webhooks have the time
-// callGrace.
+// When the node stops, requestGrace is how long it waits for incoming requests to finish, and callGrace is how long it
+// waits for its outgoing calls to webhooks.
 const (
 	requestGrace = 1500 * time.Millisecond
 	callGrace    = 3750 * time.Millisecond
 )
 
-// countWithin is how long a stopping node may read its backlog, to count the messages of which it has the only copy.
+// countWithin limits how long a stopping node reads its backlog. The node reads the backlog to count the messages that
+// no other node has, for a warning in the log.
 const countWithin = 200 * time.Millisecond
 
 // Run serves until ctx ends, and then closes the node.
@@ -38,7 +39,8 @@ func (n *Node) Run(ctx context.Context) error {
 		n.warnOfOnlyCopies(loopCtx)
 	}
 
-	// The sources keep their locks until the engine has stopped, so that no other relay sends their items beside it.
+	// Stop the sources only after the engine has stopped, because stopping a source gives up the lock on its table.
+	// Otherwise another relay could take the lock, and send the same rows while this node still sends them.
 	n.sources.stop()
 	stopLoop()
 	// Closing the Redis clients ends any call that still waits for a Redis that does not answer.
@@ -52,7 +54,8 @@ func (n *Node) Run(ctx context.Context) error {
 // it only after every part of the node has recorded which messages the damage may have affected.
 func (n *Node) leaveDamageBehind() {
 	if n.dir.Messages.RecoveredPastDamage() {
-		// If this fails, the journal reports the error itself, and tries again at its next write.
+		// The error is ignored. If the journal cannot start a new segment, it reports the error itself, and tries again
+		// at its next write.
 		_ = n.dir.Messages.Roll()
 	}
 }
@@ -81,7 +84,7 @@ func (n *Node) serve(ctx context.Context) (err error) {
 	var stopping sync.WaitGroup
 	stopping.Go(func() { n.producer.shutdown(requests) })
 	stopping.Go(func() { n.admin.shutdown(requests) })
-	// A send that does not finish in time is repeated at the next start.
+	// The error is ignored, because a send that does not finish in time is repeated at the next start.
 	_ = n.Stop(calls)
 	stopping.Wait()
 	return err

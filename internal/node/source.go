@@ -17,7 +17,8 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// lockSilence is how long a relay may miss its polls before it loses the lock of a table.
+// lockSilence is how long a relay may be late in polling a source's table. After that time the relay loses its lock on
+// the table, so that another relay can take over.
 const lockSilence = 20 * time.Second
 
 // sources are the node's running sources, which are the Postgres tables that it takes messages from.
@@ -77,7 +78,7 @@ func (n *Node) openSource(c config.Outbox, target *postgres.Target, limits confi
 	})
 }
 
-// A sourceNote is one source's note in the journal of messages.
+// A sourceNote lets a source load and save its own state. The state is stored as a note in the journal of messages.
 type sourceNote struct {
 	journal *journal.Journal
 	key     string
@@ -89,8 +90,8 @@ func (n sourceNote) Save(value []byte) error {
 	return n.journal.Append(journal.Commit{Notes: journal.Notes{n.key: value}})
 }
 
-// holdBackAtStart keeps a node that is starting from sending its stored copies of the planned sources' items. Another
-// relay may have sent those items meanwhile. At a reload, holdBackAtStart does nothing.
+// holdBackAtStart stops a starting node from sending the messages that it took from the planned sources before the
+// start. Another relay may have sent the same rows while this node was down. At a reload, holdBackAtStart does nothing.
 func (s *sources) holdBackAtStart(planned []*runningSource) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,8 +103,8 @@ func (s *sources) holdBackAtStart(planned []*runningSource) {
 	}
 }
 
-// set makes planned the list of running sources. It starts the new sources, and stops the running sources that are not
-// in planned. A source whose settings have not changed keeps running, with its connection.
+// set replaces the running sources with the given list. It starts the new sources, and stops each running source that
+// is not in the list. A source whose settings have not changed keeps running, with its connection.
 func (s *sources) set(planned []*runningSource) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -122,7 +123,9 @@ func (s *sources) set(planned []*runningSource) {
 			replaced = append(replaced, old)
 		}
 	}
-	stopAll(replaced) // first, because two runners with one name must never run together
+	// Stop the old sources before starting the new sources, because two runners with the same name must never run at
+	// the same time.
+	stopAll(replaced)
 	for _, o := range planned {
 		if o.stop == nil {
 			o.start()
@@ -142,7 +145,7 @@ func (o *runningSource) start() {
 	}
 }
 
-// stopAll stops the sources together, since each may take a moment to delete its last items.
+// stopAll stops the given sources in parallel, because each source may take a moment to delete its last settled rows.
 func stopAll(running []*runningSource) {
 	var stopping sync.WaitGroup
 	for _, o := range running {

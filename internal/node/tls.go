@@ -84,8 +84,8 @@ func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 	return nil
 }
 
-// producerFiles returns the TLS files of the producer port. A secondary that needs a certificate and was given none
-// makes its own, in the data directory.
+// producerFiles returns the TLS files of the port that takes messages. If a secondary needs a certificate and its
+// config names none, producerFiles uses a self-signed certificate in the data directory, and creates it if necessary.
 func (n *Node) producerFiles(cfg *config.Config) (secure.ServerFiles, error) {
 	if !cfg.OwnCertificate() {
 		return serverFiles(cfg.TLS.ServerTLS), nil

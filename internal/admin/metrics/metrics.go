@@ -104,8 +104,9 @@ func (m *Metrics) Synced(d time.Duration) {
 	m.fsync.Observe(d.Seconds())
 }
 
-// Handler serves the metrics. It calls status and loop once for each scrape. If status fails or times out, relay_up is
-// 0, and only the figures that do not come from status are served.
+// Handler returns the HTTP handler that serves the metrics. At each scrape, it calls the functions status and loop
+// once. If the status call fails or times out, relay_up is 0, and only the figures that do not come from the status are
+// served.
 func (m *Metrics) Handler(status func(context.Context) (api.Status, error), loop func() loop.Stats) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), statusTimeout)

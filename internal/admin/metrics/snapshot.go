@@ -121,8 +121,8 @@ func (s snapshot) link(l api.Link) {
 	}
 }
 
-// origins exports totals over all origins. It exports no series for a single origin, because a secondary may have any
-// number of origins.
+// origins exports totals over all origins, which are the nodes that send to this node. It exports no series for a
+// single origin, because a secondary may have any number of origins.
 func (s snapshot) origins(origins []api.Origin) {
 	var backlog uint64
 	count := map[string]int{}

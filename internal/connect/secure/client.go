@@ -58,7 +58,8 @@ func ClientTLS(fsys vfs.FS, o ClientOptions, log *slog.Logger) (*tls.Config, err
 		return config, nil
 	}
 	// Turn off the verification built into crypto/tls, and verify in VerifyConnection instead. The built-in
-	// verification can neither check a pin (see ClientOptions.Pin) nor use a CA file that is reloaded.
+	// verification can neither check a pin (the expected hash of the server's public key) nor use a CA file that is
+	// reloaded.
 	config.InsecureSkipVerify = true
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if o.Pin == nil {

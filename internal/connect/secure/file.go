@@ -26,8 +26,8 @@ func readFile(fsys vfs.FS, path string) ([]byte, error) {
 	return data, nil
 }
 
-// A problemLog avoids logging the same error again and again. It logs an error only if it differs from the result of
-// the previous attempt.
+// A problemLog keeps a repeated operation from logging the same error again and again. It logs an error only if the
+// previous attempt did not fail with the same error.
 type problemLog struct{ last string }
 
 func (p *problemLog) note(log *slog.Logger, message string, err error) {

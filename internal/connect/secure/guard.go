@@ -18,8 +18,7 @@ import (
 
 // Policy holds the settings by which a Guard accepts or refuses HTTP requests.
 type Policy struct {
-	// Token, if set, is required of every request that does not have an invite's
-	// token.
+	// Token, if set, is the bearer token that every request must carry. A request may carry an invite's token instead.
 	Token string
 	// ReadToken is a second token that allows only GET and HEAD requests. It is used together with Token.
 	ReadToken string
@@ -95,8 +94,8 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	})
 }
 
-// Admits reports whether a request that the guard admitted earlier would still be
-// admitted now, with the same origin.
+// Admits checks again a request that the guard accepted earlier. It reports whether the guard would still accept the
+// request now, with the same origin. The result is false, for example, after the request's invite was revoked.
 func (g *Guard) Admits(r *http.Request) bool {
 	origin, status, _ := g.decide(r)
 	return status == http.StatusOK && origin == Origin(r.Context())

@@ -24,8 +24,8 @@ func hostname(address string) string {
 	return strings.TrimSuffix(strings.ToLower(u.Hostname()), ".")
 }
 
-// browserFault protects a listener that needs no token. If the request may have been made by another website's page in
-// a browser, it returns the reason for refusing the request. Otherwise it returns "".
+// browserFault checks a request to a listener that needs no token. If another website's page may have made the request
+// from a browser, browserFault returns the reason for refusing the request. Otherwise it returns "".
 func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	fromBrowser := len(r.Header["Origin"]) > 0 || len(r.Header["Sec-Fetch-Site"]) > 0
 	// The admin API checks the Host header of every request, even one that does not seem to come from a browser. That
@@ -43,9 +43,9 @@ func (g *Guard) browserFault(r *http.Request, hosts []string) string {
 	return ""
 }
 
-// foreignHost reports whether a request's Host is a name that this node does not serve. That detects DNS rebinding,
-// in which a page makes its own name resolve to this machine. Two kinds of request cannot come from rebinding, and
-// are always allowed: one whose Host is an IP address, and one with a verified client certificate.
+// foreignHost reports whether a request's Host is a name that this node does not serve. That detects DNS rebinding, in
+// which a page makes its own name resolve to this machine. A request is always allowed if its Host is an IP address, or
+// if it has a verified client certificate. Such a request cannot come from rebinding.
 func foreignHost(r *http.Request, hosts []string) bool {
 	host := hostname(r.Host)
 	_, err := netip.ParseAddr(host)

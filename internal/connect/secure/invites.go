@@ -31,7 +31,7 @@ const (
 	lockWait    = 5 * time.Second
 )
 
-// The errors of Invite and Revoke that are the caller's fault.
+// Invite and Revoke return these errors when the caller's request is wrong.
 var (
 	ErrBadName    = errors.New("a name is 1 to 255 bytes of letters and digits, in any script, and . _ : @ -")
 	ErrNotInvited = errors.New("nobody of that name is invited")
@@ -59,13 +59,14 @@ type invited struct {
 	at      time.Time
 	text    string
 	origins map[digest]string
-	names   []string // sorted
-	err     error    // why the file could not be read; nil unless inUse is set
-	existed bool     // set if the file has existed at any time since the node started
+	names   []string // the invited origins, sorted
+	// err says why the file could not be read. It is always nil while requests need no token (see inUse).
+	err     error
+	existed bool // set if the file has existed at any time since the node started
 	inUse   bool
 }
 
-// NewInvites returns the invites kept at path, which need not exist.
+// NewInvites returns an Invites for the invites file at path. The file need not exist.
 func NewInvites(fsys vfs.FS, path string, log *slog.Logger) *Invites {
 	in := &Invites{fs: fsys, path: path, log: log}
 	in.latest.Store(&invited{})
@@ -102,8 +103,8 @@ func (in *Invites) Revoke(ctx context.Context, name string) error {
 	})
 }
 
-// Invited returns the invited origins, sorted. If afresh is set, it reads the invites file first. Otherwise the list
-// may be up to half a second old. The caller must not change the slice.
+// Invited returns the invited origins, sorted. If the argument afresh is true, Invited reads the invites file first.
+// Otherwise the list may be up to half a second old. The caller must not change the slice.
 func (in *Invites) Invited(afresh bool) ([]string, error) {
 	if afresh {
 		in.reread(time.Now())
@@ -131,8 +132,8 @@ func InviteURL(base, token string, pin []byte) (string, error) {
 	return u.String(), nil
 }
 
-// edit locks the invites file, passes its lines to change, and writes back the lines that change returns. edit does not
-// parse the lines, so comments and damaged lines are kept.
+// edit changes the invites file under a lock. It passes the file's lines to the function change, and writes back the
+// lines that the function returns. The lines are not parsed, so comments and damaged lines are kept.
 func (in *Invites) edit(ctx context.Context, change func(lines []string) ([]string, error)) error {
 	lock, err := in.lock(ctx)
 	if err != nil {
@@ -185,8 +186,8 @@ func (in *Invites) current() invited {
 	return *in.reread(time.Now().Add(-rereadAfter))
 }
 
-// reread reads the invites file, caches its content and returns that content. If the cache was already filled after the
-// time since, reread returns the cached content instead.
+// reread reads the invites file, caches its content and returns that content. If the cache is already newer than the
+// given time, reread returns the cached content instead.
 func (in *Invites) reread(since time.Time) *invited {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -196,9 +197,9 @@ func (in *Invites) reread(since time.Time) *invited {
 	}
 	next.at = time.Now()
 	data, err := readFile(in.fs, in.path)
-	// Decide whether requests need a token (inUse). Once the invites file has existed, they do, even if the file goes
-	// missing. If the file is not known to have existed, and a disk error prevents reading it, requests need a token
-	// only while the error lasts.
+	// Decide whether requests need a token (inUse). Once the invites file has existed, requests need a token, even if
+	// the file goes missing. If the file is not known to have existed, and a disk error prevents reading it, requests
+	// need a token only while the error lasts.
 	missing := errors.Is(err, fs.ErrNotExist)
 	if !missing && !next.existed {
 		_, statErr := in.fs.Stat(in.path)

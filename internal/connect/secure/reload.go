@@ -46,8 +46,8 @@ func loadPair(fsys vfs.FS, log *slog.Logger, cert, key string) (*reloading[tls.C
 	if cert == "" {
 		return nil, nil
 	}
-	// Refuse PEM text in place of a path. Otherwise the error about the missing file
-	// would quote the key.
+	// Refuse a setting that contains PEM text in place of a file's path. Otherwise the "file not found" error would
+	// quote the private key.
 	if strings.Contains(cert+key, "-----BEGIN") {
 		return nil, errors.New("cert and key are the paths of files, not their contents")
 	}
@@ -65,7 +65,7 @@ func loadAuthorities(fsys vfs.FS, log *slog.Logger, path string) (*reloading[x50
 	return r, r.reload()
 }
 
-// get reloads the files, and returns the newest valid value. It returns nil if r is
+// get reads the PEM files again, and returns the newest valid value that was parsed from them. It returns nil if r is
 // nil.
 func (r *reloading[T]) get() *T {
 	if r == nil {

@@ -20,8 +20,8 @@ import (
 )
 
 // OwnCertificate returns the paths of the self-signed certificate and key that a node keeps in dir. If either file is
-// missing or damaged, it creates a new one. Invites contain a pin, the hash of the public key. So they stay valid as
-// long as the key file survives, even with a new certificate.
+// missing or damaged, OwnCertificate creates that file again. Invites contain a pin, the hash of the public key. So
+// they stay valid as long as the key file survives, even with a new certificate.
 func OwnCertificate(fsys vfs.FS, dir string, log *slog.Logger) (ServerFiles, error) {
 	files := ServerFiles{Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem")}
 	if _, err := loadPair(fsys, log, files.Cert, files.Key); err == nil {
@@ -85,7 +85,7 @@ func selfSign(fsys vfs.FS, path string, key *ecdsa.PrivateKey) error {
 		DNSNames:    []string{"localhost"},
 		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback},
 		NotBefore:   time.Unix(0, 0),
-		NotAfter:    time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280's "no expiry"
+		NotAfter:    time.Date(9999, 12, 31, 23, 59, 59, 0, time.UTC), // RFC 5280 uses this date for "no expiry"
 		KeyUsage:    x509.KeyUsageDigitalSignature,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}

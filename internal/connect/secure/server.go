@@ -60,7 +60,7 @@ func (s *Server) Set(files ServerFiles) error {
 	return nil
 }
 
-// Config returns the settings to give tls.NewListener. They offer HTTP/1.1 only.
+// Config returns the TLS settings to pass to tls.NewListener. The settings offer only HTTP/1.1 to clients.
 func (s *Server) Config() *tls.Config {
 	secret := rand.Text()
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {

@@ -37,23 +37,25 @@ const (
 	format1CounterFields = 11
 )
 
-// ParkedLog converts the note of format 1 that counts the messages in j, the journal of parked messages. Call it
-// before the parked store opens j.
+// ParkedLog converts the counts of parked messages from format 1 to the current format. The counts are a note in j, the
+// journal of parked messages. Call ParkedLog before the parked store opens j.
 func ParkedLog(j *journal.Journal) {
 	old := j.Note(format1Counters)
 	if old == nil {
 		return
 	}
 	notes := journal.Notes{format1Counters: nil}
-	// If both notes exist, damage to the journal has brought back the deleted old note, and the new one is correct.
+	// Convert the old note only if there is no note in the new format. If both notes exist, damage to the journal has
+	// brought back the deleted old note, and the new note is correct.
 	if len(j.Note(notekey.ParkedCounters)) == 0 {
 		notes[notekey.ParkedCounters] = convertCounters(old)
 	}
 	j.SetNotes(notes)
 }
 
-// convertCounters adds two numbers for each destination: the bytes of its dead letters, and when a message that waits
-// behind its key is next free. Both are zero until the parked store has rebuilt its index.
+// convertCounters converts format 1's counts of parked messages to the current format. The current format has two more
+// numbers for each destination: the bytes of its dead letters, and the next time at which a message that waits for an
+// earlier message of its key may go. Both numbers are zero until the parked store has rebuilt its index.
 func convertCounters(old []byte) []byte {
 	r := wire.Reader{Rest: old}
 	tick := r.Uint()
@@ -70,7 +72,7 @@ func convertCounters(old []byte) []byte {
 }
 
 // fromFormat1 converts the notes (key-value records in the journal) that a data directory has in format 1. It writes
-// nothing itself, but adds the changes to notes: each new note, and a nil value for each old note to delete.
+// nothing itself, but adds the changes to the map notes: each new note, and a nil value for each old note to delete.
 func fromFormat1(dir *storage.Dir, notes journal.Notes) error {
 	for name, note := range dir.Messages.Notes(format1Progress) {
 		if err := convertProgress(dir, name, note, notes); err != nil {
@@ -120,8 +122,9 @@ func convertProgress(dir *storage.Dir, name string, note []byte, notes journal.N
 }
 
 // finishAhead finds the records that a webhook had delivered out of order, beyond the queue's cursor (its read
-// position). These are the destination's records before the position through that are not listed in open, not skipped
-// and not duplicates. It returns their positions, and adds them to the counts in p.
+// position). It returns their positions, and adds them to the counts in p. A record of the destination counts as
+// delivered if its position is below the argument "through", unless the record is listed in the argument "open", was
+// skipped, or is a duplicate.
 func finishAhead(
 	dir *storage.Dir,
 	name string,

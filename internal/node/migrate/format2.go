@@ -33,7 +33,7 @@ const format2Queue = "queue/"
 const format2Alias = "alias/"
 
 // fromFormat2 converts the notes (key-value records in the journal) that a data directory has in format 2. It adds the
-// changes to notes: each new note, and a nil value for each old note to delete.
+// changes to the map notes: each new note, and a nil value for each old note to delete.
 func fromFormat2(dir *storage.Dir, notes journal.Notes) {
 	j := dir.Messages
 	for name, note := range j.Notes(format2Queue) {

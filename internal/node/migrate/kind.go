@@ -12,10 +12,11 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// Kinds notes which destinations were links and which were sinks, where the data directory shows that. Formats 1 and 2
-// did not store it, and the first start needs it to refuse the edit of a link into a sink. Call it after Dir.
+// Kinds stores whether each destination was a link or a sink, if the data directory shows which. Formats 1 and 2 did
+// not store a destination's kind. The node needs the kind at its first start, to refuse a config that turns a link into
+// a sink. Call Kinds after [Dir].
 //
-// Set embedded if the node keeps dedupe's claims on its own disk.
+// Pass true for embedded if the node keeps dedupe's claims on its own disk.
 func Kinds(dir *storage.Dir, embedded bool) error {
 	j := dir.Messages
 	if j.RecoveredPastDamage() {
@@ -23,11 +24,12 @@ func Kinds(dir *storage.Dir, embedded bool) error {
 	}
 	checked := deduper.New(nil, "", j, dir.Receipts).Cursor()
 	if checked.Sinks == nil && len(j.Note(notekey.DedupeCursor)) > 0 {
-		return nil // The cursor is of format 1, and does not list the sinks.
+		return nil // Format 1 saved dedupe's cursor without a list of the sinks.
 	}
-	// Dedupe's cursor lists every sink whose records it has checked. So a destination that is not listed was a link, if
-	// dedupe has had the time to check one of its records. Embedded dedupe checks a record at once. Dedupe with Redis
-	// may have been waiting for its server.
+	// Dedupe's cursor lists every sink whose records dedupe has checked. So a destination was a link if the cursor does
+	// not list it, and it has a record before the position passedTo. Embedded dedupe checks each record at once, so
+	// passedTo is the end of the journal. Dedupe with Redis may have been waiting for its server, so passedTo is only
+	// the position of dedupe's cursor.
 	passedTo := checked.Place.Position
 	if embedded {
 		passedTo = j.Head().Position
@@ -53,7 +55,8 @@ func Kinds(dir *storage.Dir, embedded bool) error {
 	return nil
 }
 
-// hasRecord reports whether the journal has a record for a destination, from a place up to a position.
+// hasRecord reports whether the journal has a record for the destination, in the range that starts at "from" and ends
+// at "to".
 func hasRecord(j *journal.Journal, destination string, from journal.Place, to uint64) (bool, error) {
 	for e, err := range j.ScanRoutes(from, to, destination) {
 		if err != nil || e.Route(destination) != nil {
