@@ -36,6 +36,10 @@ const hopBytes = 8
 // Hops returns how many nodes are listed in t.Via, as nodes that the message has left.
 func (t *Trail) Hops() int { return len(t.Via) / hopBytes }
 
+// First returns the id of the first node that the message has left, as it is stored in t.Via. It returns "" if the
+// message has left no node.
+func (t *Trail) First() string { return t.Via[:min(len(t.Via), hopBytes)] }
+
 // Left records that the message has left a node, by adding the node's id to t.Via.
 func (t *Trail) Left(node uint64) { t.Via += string(binary.LittleEndian.AppendUint64(nil, node)) }
 

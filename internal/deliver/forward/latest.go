@@ -54,10 +54,13 @@ type keyed struct {
 // A message that arrives later over a link may still be the older one, because of a resend, a replay or a second path.
 // So the times at which the origin accepted the two messages are compared. If both times are the same millisecond, as
 // in a batch, m counts as newer only if both came in order, directly from their origin, on the same lane.
+//
+// A copy that replaces a lost one is never newer. If it comes from a source, it has the time of its second reading.
 func (k keyed) olderThan(m *envelope.Envelope, from routing.Source) bool {
 	inOrder := from.Lane == k.source.Lane && m.Trail.Hops() <= 1 && !m.Replay && !m.Trail.Late
 	accepted := m.Time.UnixMilli()
-	return from.Lane == 0 || accepted > k.accepted || (accepted == k.accepted && inOrder)
+	newer := accepted > k.accepted || (accepted == k.accepted && inOrder)
+	return from.Lane == 0 || (newer && !m.Trail.Lost)
 }
 
 // NewLatest returns an empty index, which starts at the ledger's first unsettled record. The index adds its number of
@@ -197,11 +200,13 @@ func (x *Latest) add(a *advance, m *envelope.Envelope, position uint64, source r
 }
 
 func (x *Latest) hash(m *envelope.Envelope) keyHash {
-	name := [4]string{m.Origin, m.Topic, m.Key}
+	// Relays that share a source have one origin, and each gives a message the time at which it read the message. A
+	// relay that takes over may read an old message last. So only messages from one first relay are compared.
+	name := [5]string{m.Origin, m.Topic, m.Key, m.Trail.First()}
 	// On a link that leads to several sites, a message for one site must not supersede a message for other sites. So
 	// the address is part of the key.
 	if x.ledger.queue.Routes().Address == "" {
-		name[3] = m.To
+		name[4] = m.To
 	}
 	return keyHash{maphash.Comparable(x.seeds[0], name), maphash.Comparable(x.seeds[1], name)}
 }

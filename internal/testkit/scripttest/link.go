@@ -65,8 +65,8 @@ func (b *backlog) supersede(l Line) {
 	}
 }
 
-// receive is the script command "receive [lane=N] [age=DURATION]". It stores the messages in its input lines as the
-// next batch from another node. age is how long ago that node accepted the messages.
+// receive is the script command "receive [lane=N] [age=DURATION] [node=N]". It stores the messages in its input lines
+// as the next batch from another node, whose id is node. age is how long ago that node accepted the messages.
 func (b *backlog) receive(l Line) {
 	n := b.node
 	messages := n.Messages(l.Input)
@@ -80,7 +80,7 @@ func (b *backlog) receive(l Line) {
 		From:      from,
 		To:        envelope.Mark{Lane: laneOf(l), Position: end},
 		Sender:    "shop",
-		Node:      7,
+		Node:      uint64(cmp.Or(l.Int("node"), 7)),
 		Blocks:    []envelope.Block{block},
 		Positions: envelope.Runs{{First: from, End: end}},
 	}, "")
