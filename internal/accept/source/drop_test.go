@@ -134,3 +134,16 @@ func TestNothingIsSentWhileADropIsHalfDone(t *testing.T) {
 		require.Equal(t, []string{"create", "cancel"}, out.after(recovery))
 	})
 }
+
+func TestTheRowsAfterATruncateKeepTheirOrder(t *testing.T) {
+	withTable(t, func(t *testing.T, table *sourcetest.Table, _ *replica, out *partner) {
+		out.setDown(true)
+		insert(table, "old1", "old2")
+		pass(1500 * time.Millisecond)
+		table.Truncate()
+		insert(table, "new1", "new2", "new3") // Only the last has a number that polls search.
+		pass(5 * time.Second)
+		out.setDown(false)
+		require.Equal(t, []string{"new1", "new2", "new3"}, out.after(recovery))
+	})
+}

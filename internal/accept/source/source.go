@@ -35,6 +35,9 @@ type Source interface {
 	// Read returns the items with the given Seq numbers, which are in rising order. It leaves out an item that is gone.
 	// It may stop early, after at least one item, when the payloads have reached about maxBytes. done is how many of
 	// the numbers it has dealt with, and is at least 1.
+	//
+	// Read fails if the source's numbering has been restarted since Lock. New items then have numbers that the caller
+	// no longer searches, and it could take them out of order.
 	Read(ctx context.Context, seqs []int64, maxBytes int) (items []Item, done int, err error)
 
 	// Delete deletes each of the items that is still the same as when it was read. It ignores an item that is gone or

@@ -11,13 +11,17 @@ import (
 // Errors from the methods of a Conn.
 var (
 	ErrUnreachable = errors.New("the database cannot be reached")
+	errTruncated   = errors.New("the table has been truncated")
 	errLockLost    = errors.New("the connection that held the lock has ended")
 )
 
 // A Conn is one relay's connection to a Table. It implements source.Source.
 type Conn struct {
 	table *Table
-	cut   bool // guarded by table.mu
+
+	// table.mu guards these.
+	cut         bool
+	truncations int // of the table, when this connection took the lock
 }
 
 // Connect returns a new connection to the table.
@@ -56,6 +60,7 @@ func (c *Conn) Lock(ctx context.Context) error {
 		return source.ErrStandby
 	}
 	t.reader = c
+	c.truncations = t.truncations
 	return nil
 }
 
@@ -109,6 +114,9 @@ func (c *Conn) Read(ctx context.Context, seqs []int64, maxBytes int) (items []so
 	defer t.mu.Unlock()
 	if err := c.check(ctx, true); err != nil {
 		return nil, 0, err
+	}
+	if c.truncations != t.truncations {
+		return nil, 0, errTruncated
 	}
 	for _, seq := range seqs {
 		done++

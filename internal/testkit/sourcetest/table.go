@@ -34,14 +34,15 @@ type Table struct {
 	// OnDelete, if set, is called with each row that a relay deletes. It must not use the table.
 	OnDelete func(Row)
 
-	mu         sync.Mutex
-	rows       []Row // the committed rows, in order of Seq
-	lastSeq    int64
-	lastWriter uint64
-	writers    map[uint64]bool // the transactions that have not ended
-	locked     map[int64]bool  // the rows that the application is changing
-	reader     *Conn           // the holder of the table's lock
-	listed     int
+	mu          sync.Mutex
+	rows        []Row // the committed rows, in order of Seq
+	lastSeq     int64
+	lastWriter  uint64
+	writers     map[uint64]bool // the transactions that have not ended
+	locked      map[int64]bool  // the rows that the application is changing
+	reader      *Conn           // the holder of the table's lock
+	listed      int
+	truncations int
 }
 
 // A Tx is a transaction of the application. Its rows are invisible until it commits.
@@ -119,6 +120,7 @@ func (t *Table) Truncate() {
 	defer t.mu.Unlock()
 	t.rows = nil
 	t.lastSeq = 0
+	t.truncations++
 }
 
 // LockRow locks a row, as an application does that is changing the row. No relay can delete it until unlock is called.

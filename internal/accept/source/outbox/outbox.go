@@ -46,6 +46,8 @@ type Outbox struct {
 	deleter *connection // deletes, unless relay goes through a pooler
 	warning atomic.Pointer[string]
 
+	numbering string // the result of table.numbering when the lock was taken
+
 	// How many rows one statement may cover. Each belongs to the goroutine that calls the method of its name.
 	listSize, readSize, deleteSize batchSize
 }
@@ -71,6 +73,9 @@ func (o *Outbox) Lock(ctx context.Context) error {
 			return err
 		}
 		if err := o.reader.lock(ctx); err != nil {
+			return err
+		}
+		if err := o.reader.transact(ctx, o.reader.table.numbering(&o.numbering)); err != nil {
 			return err
 		}
 		return o.honourCheckpoint(ctx)

@@ -62,8 +62,12 @@ func (o *Outbox) readRows(
 		count++
 		total += r.size + r.excessBytes()
 	}
-	if err := o.reader.transact(ctx, read); err != nil {
+	var numbering string
+	if err := o.reader.transact(ctx, read, t.numbering(&numbering)); err != nil {
 		return 0, err
+	}
+	if numbering != o.numbering {
+		return 0, errRenumbered
 	}
 	if total < maxBytes {
 		return len(seqs), repeated

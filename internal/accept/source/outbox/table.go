@@ -23,11 +23,12 @@ var nameFields = [...]string{"id", "topic", "key", "content_type"}
 
 // A table has the SQL statements for one outbox. In all of them, the table has the alias o.
 type table struct {
-	name    postgres.Table // with the schema
-	warning string         // see Outbox.Warning
-	extras  []string       // the fields, in the order in which read returns them
-	isJSON  bool           // set if the payload's column is json or jsonb
-	base64  bool           // set if the payload's column holds base64
+	name      postgres.Table // with the schema
+	seqColumn string         // without quotes
+	warning   string         // see Outbox.Warning
+	extras    []string       // the fields, in the order in which read returns them
+	isJSON    bool           // set if the payload's column is json or jsonb
+	base64    bool           // set if the payload's column holds base64
 
 	list, listWithSums, read, readUnconverted, find, delete string
 }
@@ -70,7 +71,7 @@ type rowSQL struct {
 }
 
 func newTable(d *definition, columns map[string]column, warning string) *table {
-	t := &table{name: d.name, warning: warning}
+	t := &table{name: d.name, seqColumn: columns["seq"].name, warning: warning}
 	data, hasData := columns["data"]
 	if !hasData {
 		data = columns["data_base64"]
