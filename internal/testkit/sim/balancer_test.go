@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"log"
@@ -23,10 +24,20 @@ func (w *world) startBalancer(ip string, backends []*host) (stop func()) {
 		}
 		return c, err
 	}
-	p.serve(&httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(&url.URL{Scheme: "http", Host: ip}) },
 		Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true},
 		ErrorLog:  log.New(io.Discard, "", 0),
-	})
+	}
+	// Read each request whole first. If a relay answered before the end of a body, net/http would wait for a
+	// sync.Mutex that is held by the body's reader, and virtual time would stand still.
+	p.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	}))
 	return func() { p.end(false) }
 }

@@ -69,11 +69,14 @@ func (h *host) markDamage(before, after *memfs.FS) {
 		h.logf("has %d messages for which %s", len(messages), risk)
 		w.model.note(risk, messages...)
 	}
-	mark(bitFlipped, func(m *message) bool { return destroyed[m.ID] && m.primary == h })
-	mark(destroyedAtReceiver, func(m *message) bool { return destroyed[m.ID] && m.primary != h })
+	mark(bitFlipped, func(m *message) bool { return destroyed[m.ID] && h.hasOriginal(m) })
+	mark(destroyedAtReceiver, func(m *message) bool { return destroyed[m.ID] && !h.hasOriginal(m) })
 	mark(heldAtDamage, func(m *message) bool { return held[m.ID] })
 	mark(takenBeforeDamage, func(m *message) bool { return taken[m.ID] })
 }
+
+// hasOriginal reports whether the relay accepted a message from a producer, so that nothing can send it there again.
+func (h *host) hasOriginal(m *message) bool { return m.primary == h && h.table == nil }
 
 // deliveredFrom returns what the node's own file has, and what the shared sinks have if the node may feed them.
 func (h *host) deliveredFrom(disk *memfs.FS) []arrival {

@@ -1,7 +1,7 @@
 // Package sim tests relay's promises on whole systems. It holds only tests.
 //
 // Real nodes run under testing/synctest, on memfs and on a network in memory, between producers and
-// models of a webhook and of Redis. A test injects faults, heals them, demands that everything
+// models of a webhook, a table and Redis. A test injects faults, heals them, demands that everything
 // drains and that space comes back, and then compares what the sinks hold with what was accepted.
 //
 //	go test ./internal/testkit/sim                                       a quick, fixed sample
@@ -35,7 +35,7 @@
 // These give one primary several destinations, and combine stuck destinations, a small cap, delays,
 // keys, poison, config edits, operator commands and kills. They check progress as well as safety:
 //
-//	STARVED        a message that nothing blocks took over a minute
+//	STARVED        a message that nothing blocks took over a minute, or longer within a run of calls that hang
 //	REFUSED        a topic whose destinations hold nothing got 503 for 15 s
 //	NOT FREED      a discard made no room
 //	OVER THE CAP   the data directory passed storage.max_bytes
@@ -67,7 +67,18 @@
 //
 // The features renames, replicas and lost-invites need only the checks that every seed has.
 //
-// A repeated or reordered message fails the test, unless a limit stated in the docs allows it for that message.
+// A repeated or reordered message fails the test, unless a limit stated in the docs allows it for that message. Where
+// relays stand in for each other, the model reads from their disks which of them stored each message: see
+// message.failedOver.
+//
+// # Seeds of tables
+//
+// These are seeds of topologies or of sites, whose first tier is one to three replicas on a model of an outbox table.
+// They have the same features and faults. They also kill and wipe the reader, cut the database off, commit late, roll
+// back, insert bad rows, lock rows, and truncate or restore the table. A takeover excuses no change of order.
+//
+//	DELETED        a row was deleted before every application had its message, and nobody discarded the message
+//	ROWS LEFT      a row stays in the table, and is not a dead letter's
 //
 // # Limits
 //

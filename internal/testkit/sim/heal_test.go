@@ -58,6 +58,12 @@ func (h *host) drained() error {
 	for _, d := range s.Destinations {
 		idle = idle && d.Pending+d.Forwarded == 0 && d.PendingBytes == 0 && d.State == "ready"
 	}
+	for _, source := range s.Sources {
+		idle = idle && source.Unsettled == 0 && (source.State == "ready" || source.State == "standby")
+	}
+	if h.table != nil && h.table.left() != nil {
+		return fmt.Errorf("ROWS LEFT: %v; %w", h.table.left(), stuck(s))
+	}
 	if s.Storage.Damaged > 0 && !h.world.model.happened(bitFlipped) {
 		h.world.problem("DAMAGE", "%s reports some, and no bit has flipped", h.name)
 	}
@@ -116,7 +122,7 @@ func (h *host) replayDead() error {
 }
 
 func (m *message) mayDie(reason string) bool {
-	return (reason == api.Refused && strings.HasSuffix(m.ID, poison)) ||
+	return (reason == api.Refused && (strings.HasSuffix(m.ID, poison) || m.isBad())) ||
 		(reason == api.Expired && m.ExpiresIn != "") ||
 		(reason == api.Unrouted && (m.Topic == unroutedTopic || m.Topic == movingTopic || m.mayBeUnrouted)) ||
 		(reason == api.Stopped && (m.Topic == withdrawnTopic || m.stopped))

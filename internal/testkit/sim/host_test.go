@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/node"
@@ -46,6 +47,7 @@ type host struct {
 	origin   string // the node's name, which a clone shares
 	role     config.Role
 	token    string // that its producers need, if any
+	table    *table // that it reads in place of a producer's requests, if any
 
 	hasSiblings bool // other relays stand in for it, so the model notes which messages it stores
 
@@ -170,6 +172,7 @@ func (h *host) live(ctx context.Context) {
 	n, err := node.Open(cfg, node.Env{
 		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
 		Logger: h.world.logger(h.name), IndexDir: filepath.Join(h.world.indexDir, h.name),
+		OpenSource: func(config.Outbox) source.Source { return h.table.connect(h, l.process) },
 	})
 	if err == nil {
 		h.mu.Lock()

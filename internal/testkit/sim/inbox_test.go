@@ -101,9 +101,7 @@ type fields map[string]any
 
 // away reports whether the application is down, which for an inbox means that nobody fetches.
 func (w *worker) away() bool {
-	w.network.mu.Lock()
-	defer w.network.mu.Unlock()
-	return w.network.impairment[route{w.node.ip, webhookIP}] != unimpaired
+	return w.network.impairmentOf(route{w.node.ip, webhookIP}) != unimpaired
 }
 
 // errs decides whether the worker fails a message by chance. It spares the first, which shows that all works.

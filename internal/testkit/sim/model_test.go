@@ -102,6 +102,16 @@ func (m *model) find(match func(*message) bool) []*message {
 	return slices.DeleteFunc(slices.Clone(m.messages), func(msg *message) bool { return !match(msg) })
 }
 
+// withIDs returns the message of each id.
+func (m *model) withIDs(ids ...string) (messages []*message) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, id := range ids {
+		messages = append(messages, m.byID[id])
+	}
+	return messages
+}
+
 // snapshot is find, but returns copies that later events leave as they are.
 func (m *model) snapshot(match func(*message) bool) (copies []*message) {
 	m.update(m.find(match), func(msg *message) {
@@ -132,7 +142,7 @@ func (m *model) happened(events ...string) bool {
 // mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Its replay
 // then passes dedupe, and comes out of order.
 func (m *message) mayDieBeforeDedupe() bool {
-	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted
+	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted || m.isBad()
 }
 
 // retained reports whether a sender can always send again what its receiver has lost.

@@ -80,6 +80,12 @@ func (n *network) set(r route, to impairment) {
 	}
 }
 
+func (n *network) impairmentOf(r route) impairment {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.impairment[r]
+}
+
 // A wire is one connection between two processes.
 type wire struct {
 	*memnet.Wire

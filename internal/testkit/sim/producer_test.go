@@ -32,6 +32,7 @@ type message struct {
 	atRisk   map[string]bool // the restores and rollbacks that it may not have survived
 	copies   []directory     // that have stored it, of the relays that have siblings
 
+	commitsLate   bool     // its row may commit after later rows, so it keeps its order only within its key
 	mayBeUnrouted bool     // a head office may have had no site for it
 	unwantedBy    []string // the sites that did not take it when it was sent
 }
@@ -43,6 +44,9 @@ func (m *message) describe() string {
 
 // compose returns a new message for a primary. Its payload is not text, and does not compress.
 func (w *world) compose(h *host, topic string, size int, idSuffix string) *message {
+	if h.table != nil { // any replica may read it, so the first stands for them all
+		h = h.table.replicas[0]
+	}
 	m := &message{Topic: topic, Data: make([]byte, 1+size), primary: h, atRisk: map[string]bool{}}
 	w.model.add(m, idSuffix)
 	var seed [32]byte
@@ -60,9 +64,12 @@ func (w *world) batch(h *host, n, size int) (messages []*message) {
 	return messages
 }
 
-// post sends messages in one request, and reports whether they were accepted.
+// post sends messages in one request or one transaction, and reports whether they were accepted.
 func (w *world) post(messages ...*message) bool {
 	h := messages[0].primary
+	if h.table != nil {
+		return h.table.begin(messages...).commit()
+	}
 	if h.serving() == nil {
 		return false
 	}

@@ -32,7 +32,11 @@ func TestSimulationOfSites(t *testing.T) {
 func (s *topology) chooseSites(t *testing.T) {
 	fed := s.chance(2)
 	if fed {
-		s.addTier("p", 1, true)
+		size := 1
+		if s.table != nil {
+			size += s.rand.IntN(3)
+		}
+		s.addTier("p", size, true)
 	}
 	office := s.addTier("hq", pick(s.rand, 1, 2), !fed, toFile)
 	office.balanced = false

@@ -23,6 +23,7 @@ var floors = map[string]tally{
 	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
 	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
 	"TestSimulationOfTopologies": {pairs: 230, arrived: 170, once: 75, ordered: 50},
+	"TestSimulationOfTables":     {pairs: 180, arrived: 165, once: 70, ordered: 85},
 	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 60, ordered: 45},
 }
 

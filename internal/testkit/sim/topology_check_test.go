@@ -122,6 +122,9 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 // checkSenders makes sure that each first relay has counted the end of every message once, and warns of a loss.
 func (s *topology) checkSenders() {
 	for _, h := range s.primaries {
+		if h.table != nil { // it may read a row any number of times
+			continue
+		}
 		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
 			continue
 		}

@@ -47,6 +47,9 @@ func (s *topology) connect(h *host, c *config.Config) (err error) {
 		add(sink, urls[sink]).Topics = t.topics
 	}
 	err = errors.Join(err, s.connectSites(t, c))
+	if t.readsTable {
+		connectTable(c)
+	}
 	if t.renamed != nil {
 		t.renamed.configure(h, c)
 	}

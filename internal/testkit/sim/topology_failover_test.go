@@ -14,10 +14,13 @@ import (
 // secondAddressIP is a proxy in front of one relay.
 const secondAddressIP = "127.0.4.1"
 
+// hasFixedSender reports whether a probe can choose which of a tier's relays sends a message.
+func (t *tier) hasFixedSender() bool { return t.produces && (!t.readsTable || len(t.hosts) == 1) }
+
 // addPreferFirst has a tier prefer the first relay of its list, which at times is healthy but refuses batches.
 func (s *topology) addPreferFirst() *feature {
 	t := s.anyTier(func(t *tier) bool {
-		return t.produces && t.next != nil && len(t.next.hosts) > 1 && !t.next.balanced
+		return t.hasFixedSender() && t.next != nil && len(t.next.hosts) > 1 && !t.next.balanced
 	})
 	if t == nil {
 		return nil
@@ -61,7 +64,7 @@ func (s *topology) probePreferFirst(t *tier, toFirst route) {
 // addSecondAddress lets a tier reach one relay at two addresses, as a ship does over Wi-Fi and a satellite.
 func (s *topology) addSecondAddress() *feature {
 	t := s.anyTier(func(t *tier) bool {
-		return t.produces && t.office == nil && t.next != nil && len(t.next.hosts) == 1
+		return t.hasFixedSender() && t.office == nil && t.next != nil && len(t.next.hosts) == 1
 	})
 	if t == nil {
 		return nil

@@ -79,7 +79,11 @@ func (s *topology) anyReceiver() *host {
 }
 
 func (s *topology) breakLink() {
-	from := pick(s.rand, slices.DeleteFunc(s.everyHost(), func(h *host) bool { return s.tierOf(h).next == nil })...)
+	senders := slices.DeleteFunc(s.everyHost(), func(h *host) bool { return s.tierOf(h).next == nil })
+	if len(senders) == 0 {
+		return
+	}
+	from := pick(s.rand, senders...)
 	t := s.tierOf(from).next
 	to := pick(s.rand, t.hosts...)
 	r := route{from.ip, to.ip}
@@ -152,12 +156,16 @@ func (s *topology) resendFrom(h *host) {
 
 func (s *topology) discardDead() { s.discardRefused(s.anyReceiver()) }
 
-// discardRefused discards one of the dead letters that a webhook has refused.
+// discardRefused discards one of the dead letters that a webhook has refused, or that a bad row has made.
 func (s *topology) discardRefused(h *host) {
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead, Reason: api.Refused}, Limit: 1})
 		for _, row := range page.Messages {
-			s.model.note(s.tierOf(h).name+discarded, s.model.byID[row.ID])
+			m := s.model.withIDs(row.ID)[0]
+			s.model.note(s.tierOf(h).name+discarded, m)
+			if m.isBad() {
+				s.model.note(badRowDiscarded, m)
+			}
 			result, err := n.DiscardDead(ctx, api.Selection{Filter: api.Filter{Ref: row.Ref}})
 			h.logf("discards %s: %d, %v", row.ID, result.Count, err)
 		}
@@ -184,7 +192,7 @@ func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*mess
 	return ending{"loses its disk, and is " + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
 		s.model.note(t.name+lostDisk, s.model.find(everything)...)
 		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
-		s.model.note(primaryRestored, s.model.find(func(m *message) bool { return m.primary == h })...)
+		s.model.note(primaryRestored, s.model.find(h.hasOriginal)...)
 		h.losses.Add(1)
 		h.goneBeforeLoss.Store(s.reportedGone(h))
 		return e.disk(disk)

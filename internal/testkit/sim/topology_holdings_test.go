@@ -31,12 +31,16 @@ func (s *topology) holdings() holdings { return holdings{s, map[app]map[string]b
 
 func (h holdings) has(a app, m *message) bool {
 	if h.by[a] == nil {
-		h.by[a] = map[string]bool{}
-		for _, id := range h.system.idsAt(a) {
-			h.by[a][id] = true
-		}
+		h.read(a)
 	}
 	return h.by[a][m.ID]
+}
+
+func (h holdings) read(a app) {
+	h.by[a] = map[string]bool{}
+	for _, id := range h.system.idsAt(a) {
+		h.by[a][id] = true
+	}
 }
 
 // idsAt returns the ids that an application holds. It runs after each step, so it parses each line of a file only once.
@@ -47,6 +51,8 @@ func (s *topology) idsAt(a app) (ids []string) {
 		}
 		return ids
 	}
+	s.parsing.Lock()
+	defer s.parsing.Unlock()
 	for _, h := range a.hosts {
 		text, err := h.peek().ReadFile(sinkFile)
 		mustRead(err)
@@ -64,7 +70,8 @@ func (s *topology) idsAt(a app) (ids []string) {
 
 // ended reports whether a message has arrived, or an operator or a newer message has ended it.
 func (h holdings) ended(a app, m *message) bool {
-	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten]
+	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten] ||
+		m.atRisk[badRowDiscarded]
 	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted // no shop took the message at the time
 	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
 }

@@ -4,7 +4,9 @@ import "slices"
 
 func (s *topology) mayRunShort(t *tier) bool { return t.small() || s.model.happened(diskFilled) }
 
-func (m *message) lostAtOrigin() bool { return m.atRisk[primaryRestored] || m.atRisk[bitFlipped] }
+func (m *message) lostAtOrigin() bool {
+	return m.atRisk[primaryRestored] || m.atRisk[bitFlipped] || m.atRisk[rowRemoved]
+}
 
 // mayHaveLostOnlyCopy reports whether the first relay dropped its copy of a message, and a later relay lost its own.
 func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
@@ -59,7 +61,12 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 
 func (r appRules) wayOf(m *message, _ string) (way string) {
 	for _, t := range r.system.pathTo(m, r.app) {
-		way += m.wayThrough(t.hosts)
+		if !t.readsRowOf(m) { // a takeover keeps the order
+			way += m.wayThrough(t.hosts)
+		}
+	}
+	if m.commitsLate {
+		way += m.Key
 	}
 	return way
 }
@@ -81,9 +88,13 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 	for i, t := range path {
 		isHop := t != a.tier
 		switch {
-		case m.failedOver(t.hosts):
+		case m.failedOver(t.hosts) && !t.readsRowOf(m):
+		case t.readsRowOf(m) && !isHop && a.sink == toFile && m.requests > 1 && m.failedOver(t.hosts):
+			// Its first row reached the file of one replica, and its second row that of another.
+		case t.readsRowOf(m) && s.superseded(a, m) && (m.atRisk[rowRestored] || m.failedOver(t.hosts)):
+			// Its row was read again after it was superseded.
 		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
-		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk]:
+		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk] && !t.readsRowOf(m):
 			// A returning directory looks like a sibling.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
 			// The hop may have no copy, and its sender then resends behind newer messages.

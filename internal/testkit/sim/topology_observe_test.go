@@ -17,7 +17,12 @@ func (s *topology) observe() {
 	synctest.Wait()
 	s.noteRisks()
 	for _, h := range s.primaries {
-		s.observeSender(h)
+		if h.table == nil {
+			s.observeSender(h)
+		}
+	}
+	if s.table != nil {
+		s.observeTable()
 	}
 	if office := s.headOffice(); office != nil && office.replies {
 		s.checkPrivacy(office)

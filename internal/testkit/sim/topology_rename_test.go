@@ -126,7 +126,7 @@ func (s *topology) moveDelayed(r *renamedSink) {
 // anySenderTo returns a producer's relay whose messages go toward a tier.
 func (s *topology) anySenderTo(t *tier) *host {
 	senders := slices.DeleteFunc(slices.Clone(s.primaries), func(h *host) bool {
-		return s.tierOf(h) == t || s.tierOf(h).office != nil
+		return (s.tierOf(h) == t && !t.readsTable) || s.tierOf(h).office != nil
 	})
 	return pick(s.rand, senders...)
 }

@@ -32,11 +32,16 @@ type topology struct {
 	latest      bool // every link has keep: latest
 	resendAfter time.Duration
 
+	table     *table     // that the first tier reads, if any
+	deletions []deletion // since the last observeTable; guarded by table.mu
+
 	accepted [][]*message // requests
 	flooded  bool
 	outspent bool
 	lastSeen map[*host]*node.Node // by noteRisks
-	idOfLine map[string]string    // of the lines that idsAt has parsed
+
+	parsing  sync.Mutex
+	idOfLine map[string]string // of the lines that idsAt has parsed
 }
 
 // newTopology returns one that has no tier yet.

@@ -11,19 +11,20 @@ import (
 
 // A tier is relays that stand in for each other.
 type tier struct {
-	name     string
-	hosts    []*host
-	next     *tier   // nil at the end of a chain
-	shops    []*tier // of a head office
-	office   *tier   // of a shop
-	produces bool
-	balanced bool     // its senders know only a load balancer's address
-	grouped  bool     // its relays share Redis dedupe
-	sinks    []string // of each relay
-	topics   []string // that they take
-	inbox    bool     // in the webhook's place
-	maxBytes config.Size
-	postOnly bool
+	name       string
+	hosts      []*host
+	next       *tier   // nil at the end of a chain
+	shops      []*tier // of a head office
+	office     *tier   // of a shop
+	produces   bool
+	readsTable bool     // its messages come from the table
+	balanced   bool     // its senders know only a load balancer's address
+	grouped    bool     // its relays share Redis dedupe
+	sinks      []string // of each relay
+	topics     []string // that they take
+	inbox      bool     // in the webhook's place
+	maxBytes   config.Size
+	postOnly   bool
 
 	// Features set these.
 	twoAddresses bool // its senders also reach its one relay through a proxy
@@ -82,6 +83,8 @@ func (s *topology) addTier(name string, size int, produces bool, sinks ...string
 	}
 	if n := len(s.tiers); n > 0 {
 		s.tiers[n-1].next = t
+	} else if s.table != nil {
+		s.readTable(t)
 	}
 	s.tiers = append(s.tiers, t)
 	return t
@@ -96,19 +99,26 @@ func (s *topology) chooseTiers() {
 		return
 	}
 	s.addTier("p", pick(s.rand, 1, 1, 2), true)
+	s.addChain()
+}
+
+// addChain adds up to two hops, and a last tier.
+func (s *topology) addChain() {
 	for _, name := range []string{"h", "i"}[:pick(s.rand, 0, 0, 1, 1, 1, 2)] {
 		s.addTier(name, pick(s.rand, 1, 1, 2), false, pick(s.rand, nil, nil, []string{toFile})...)
 	}
-	sinks := pick(
-		s.rand,
-		[]string{toFile},
-		[]string{toWebhook},
-		[]string{toWebhook},
-		[]string{toStream},
-		[]string{toFile, toWebhook},
-		[]string{toStream, toWebhook},
-	)
-	last := s.addTier("s", pick(s.rand, 1, 1, 1, 2, 2, 3), false, sinks...)
+	sinks := s.anySinks()
+	s.addLastTier("s", pick(s.rand, 1, 1, 1, 2, 2, 3), false, sinks)
+}
+
+func (s *topology) anySinks() []string {
+	choices := [][]string{{toFile}, {toWebhook}, {toWebhook}, {toStream}, {toFile, toWebhook}, {toStream, toWebhook}}
+	return pick(s.rand, choices...)
+}
+
+// addLastTier adds a tier that forwards nothing, and that takes unroutedTopic only once the faults are healed.
+func (s *topology) addLastTier(name string, size int, produces bool, sinks []string) {
+	last := s.addTier(name, size, produces, sinks...)
 	last.inbox = slices.Contains(sinks, toWebhook) && s.chance(3)
 	for _, h := range last.hosts {
 		h.edit(routeUnrouted(false))
@@ -141,9 +151,12 @@ func (s *topology) tierOf(h *host) *tier {
 	return s.tiers[slices.IndexFunc(s.tiers, func(t *tier) bool { return slices.Contains(t.hosts, h) })]
 }
 
-// path returns the tiers that a message reaches after its first.
+// path returns the tiers that a message reaches after its first relay, or after its table.
 func (s *topology) path(m *message) (tiers []*tier) {
 	first := s.tierOf(m.primary)
+	if first.readsTable {
+		tiers = append(tiers, first)
+	}
 	for t := first.next; t != nil && t != first; t = t.next {
 		tiers = append(tiers, t)
 	}
@@ -160,9 +173,10 @@ func (t *tier) takes(m *message) bool {
 	return slices.Contains(t.topics, m.Topic) && (m.To == "" || m.To == t.site())
 }
 
-// receives reports whether any relay sends to a tier.
+// receives reports whether any relay or table sends to a tier.
 func (s *topology) receives(t *tier) bool {
-	return t.office != nil || slices.ContainsFunc(s.tiers, func(from *tier) bool { return from.next == t })
+	linked := slices.ContainsFunc(s.tiers, func(from *tier) bool { return from.next == t })
+	return linked || t.office != nil || t.readsTable
 }
 
 func appsOf(tiers ...*tier) (apps []app) {
@@ -174,7 +188,7 @@ func appsOf(tiers ...*tier) (apps []app) {
 	return apps
 }
 
-// pathTo returns the tiers that a message passes after its first, up to and including an application's tier.
+// pathTo returns the tiers of a message's path, up to and including an application's tier.
 func (s *topology) pathTo(m *message, a app) []*tier {
 	path := slices.DeleteFunc(s.path(m), func(t *tier) bool { return t.office != nil && t != a.tier })
 	if i := slices.Index(path, a.tier); i >= 0 {

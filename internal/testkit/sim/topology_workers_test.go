@@ -53,6 +53,9 @@ func (s *topology) probeDeadlyMessage(t *tier) {
 
 // probeRestartUnderLease demands that no second worker gets a message whose lease outlasts a clean stop.
 func (s *topology) probeRestartUnderLease(t *tier) {
+	if t.readsTable && len(t.hosts) > 1 { // another replica may take the row over, and has its own leases
+		return
+	}
 	s.drain(time.Second)
 	m := s.probeMessage(s.anySenderTo(t), slow)
 	runs := func() []arrival {
