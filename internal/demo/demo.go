@@ -13,9 +13,9 @@ import (
 	"github.com/relay/relay/client"
 )
 
-// The demo's link works for the time upFor, fails for the time downFor, and repeats. During each outage the shop sends
-// quotes, which are price offers that expire after quoteLife. That is shorter than the outage, so the quotes become
-// dead letters.
+// The demo's link works for the duration upFor, fails for the duration downFor, and repeats. During each outage the
+// shop sends price offers ("quotes"), which expire after the duration quoteLife. They expire before the outage ends, so
+// they become dead letters.
 const (
 	upFor     = 15 * time.Second
 	downFor   = 20 * time.Second
@@ -23,8 +23,8 @@ const (
 	quotes    = 3 // how many price offers the shop sends in each outage
 )
 
-// Run sends a simulated shop's messages to the primary at url, until ctx ends. Meanwhile it repeatedly breaks link and
-// restores it.
+// Run sends a simulated shop's messages to the primary at url, until ctx ends. Meanwhile it repeatedly breaks and
+// restores the given link.
 func Run(ctx context.Context, url string, link *Link, log *slog.Logger) error {
 	c, err := client.New(url)
 	if err != nil {

@@ -43,7 +43,8 @@ func (l *Link) Dial(ctx context.Context, network, address string) (net.Conn, err
 	return cuttable{conn, context.AfterFunc(up, func() { conn.Close() })}, nil
 }
 
-// cutUntil closes the link's connections, and refuses new ones until restore is called.
+// cutUntil starts a simulated outage. It closes the link's connections, and refuses new connections until the returned
+// function is called.
 func (l *Link) cutUntil() (restore func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

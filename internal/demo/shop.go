@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/client"
 )
 
-// meanGap is the time between two customers, on average.
+// meanGap is the average time between two customers of the simulated shop.
 const meanGap = 600 * time.Millisecond
 
 type sendFunc func(context.Context, client.Message) (id string, err error)

@@ -2,7 +2,7 @@ package sink
 
 import "time"
 
-// The usual limits of a batch of records. They bound the memory that one send takes.
+// These are the usual limits on the size of a batch of records. They limit the memory that one send takes.
 const (
 	BatchBytes = 1 << 20
 	BatchCount = 4096
@@ -25,7 +25,8 @@ const (
 	maxKeptBuffer = 8 << 20
 )
 
-// TransferTime returns how long bytes take at a bandwidth, in bytes a second. A bandwidth of zero means no limit.
+// TransferTime returns how long it takes to send a number of bytes. The bandwidth is in bytes a second, and zero means
+// no limit.
 func TransferTime(bytes, bandwidth int) time.Duration {
 	if bandwidth == 0 {
 		return 0

@@ -53,7 +53,8 @@ type Forwarder interface {
 	CheckEarlier(context.Context) error
 }
 
-// A Caller takes one message in each call, and many calls at once. The first attempt is number 1.
+// A Caller is a sink that takes one message in each call, and many calls at the same time. Call is told the number of
+// the attempt, which starts at 1.
 type Caller interface {
 	Sink
 	Call(ctx context.Context, e *envelope.Envelope, attempt int) Reply
@@ -65,7 +66,8 @@ type Traits struct {
 	Kind string // the name that the status output shows, such as "file"; no other code may depend on it
 
 	// Forwards is set if the sink is another relay. Its batches hold encoded messages (Batch.Blocks) instead of decoded
-	// ones (Batch.Records). Such a sink also gets empty batches as heartbeats, and applies dedupe and delays itself.
+	// messages (Batch.Records). Such a sink also gets empty batches as heartbeats, and applies dedupe and delays
+	// itself.
 	Forwards bool
 	// Remote is set if the sink is across a network. Delivery then gives sends a timeout, and calls Check repeatedly
 	// after a failure. It also starts with small batches, and enlarges them as long as the sends are fast.
@@ -81,7 +83,8 @@ type Traits struct {
 	// Fetched is set if relay sends nothing to the sink. Programs fetch its messages, under leases.
 	Fetched bool
 
-	// The most bytes and messages in one batch. A batch of a single message may have more bytes.
+	// BatchBytes and BatchCount limit the bytes and the messages in one batch. A batch of a single message may exceed
+	// BatchBytes.
 	BatchBytes, BatchCount int
 }
 
@@ -99,11 +102,11 @@ func (r *Rejection) Unwrap() error { return r.Err }
 // An Outcome says what became of a call, and whose fault a failure is.
 type Outcome int
 
-// The outcomes of a call.
+// A call to a sink has one of these outcomes.
 const (
 	Delivered Outcome = iota + 1
 	Refused           // the sink will never take this message, so it becomes a dead letter
-	Failed            // this message was not taken, but other messages may be
+	Failed            // the sink did not take this message, but may take other messages
 	Down              // the destination cannot take any message at the moment
 )
 

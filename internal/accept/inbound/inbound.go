@@ -1,7 +1,6 @@
-// Package inbound verifies the webhook calls that other services make to relay, and
-// turns each into a message.
+// Package inbound verifies the webhook calls that other services make to relay, and turns each call into a message.
 //
-// A signature is compared in constant time, and no error holds a secret or a signature.
+// A signature is compared in constant time, and no error contains a secret or a signature.
 package inbound
 
 import (
@@ -25,7 +24,8 @@ import (
 // token or a Basic password.
 const None = "none"
 
-// tolerance is how old a signed timestamp may be. It is the default of Stripe's and Standard Webhooks' libraries.
+// tolerance is how old a request's signed timestamp may be. The libraries of Stripe and Standard Webhooks use the same
+// value by default.
 const tolerance = 5 * time.Minute
 
 // Options configure a webhook. Logger may be nil.
@@ -75,14 +75,14 @@ func New(opts Options) (*Webhook, error) {
 	return w, nil
 }
 
-// Verifies reports whether the webhook has a secret. Without one, Open accepts every
-// request.
+// Verifies reports whether the webhook has a secret. Without a secret, Open accepts every request.
 func (w *Webhook) Verifies() bool { return len(w.keys) > 0 }
 
 // Open verifies a request, and returns its message.
 func (w *Webhook) Open(header http.Header, body []byte) (*envelope.Envelope, error) {
 	if err := w.verify(header, body); err != nil {
-		if w.opts.Logger != nil { // log the refusal, or only the sending service would see that a secret is wrong
+		// Log the refusal. Otherwise only the sending service would see that a secret is wrong.
+		if w.opts.Logger != nil {
 			w.warn.Do(func() { w.opts.Logger.Warn("refused an inbound webhook", "inbound", w.opts.Name, "error", err) })
 		}
 		return nil, err
@@ -132,7 +132,7 @@ func (w *Webhook) verifyToken(header http.Header) error {
 	if scheme, bearer, _ := strings.Cut(header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		token = strings.TrimSpace(bearer)
 	}
-	// digests are compared so that timing does not reveal the token's length
+	// Compare the hashes of the tokens, so that the time of the comparison does not reveal the secret's length.
 	presented := sha256.Sum256([]byte(token))
 	matches := func(digest []byte) bool { return hmac.Equal(digest, presented[:]) }
 	if w.Verifies() && !slices.ContainsFunc(w.keys, matches) {

@@ -67,8 +67,8 @@ func (c *claim) add(signature []byte, err error) {
 	}
 }
 
-// complete returns c if c has a signature. Otherwise it returns an error that includes want, a description of the
-// expected header.
+// complete returns the signature data c if c has at least one signature. Otherwise it returns an error. The argument
+// describes the expected header, for the error's text.
 func (c *claim) complete(want string) (claim, error) {
 	if len(c.signatures) == 0 {
 		return claim{}, errors.New("the request is not signed: want " + want)
@@ -76,8 +76,8 @@ func (c *claim) complete(want string) (claim, error) {
 	return *c, nil
 }
 
-// timed is like complete, for a signature that also covers a timestamp in Unix seconds. It sets c.signedAt, and returns
-// an error if c has no signature or the timestamp is malformed.
+// timed finishes the signature data c, for a provider whose signature also covers a timestamp in Unix seconds. It sets
+// c.signedAt. It returns an error if c has no signature or the timestamp is malformed.
 func (c *claim) timed(timestamp, want string) (claim, error) {
 	seconds, err := strconv.ParseUint(timestamp, 10, 40)
 	c.signedAt = time.Unix(int64(seconds), 0)
@@ -116,8 +116,8 @@ func stripeClaim(header http.Header) (c claim, _ error) {
 
 func standardClaim(header http.Header) (c claim, _ error) {
 	family := "Webhook-"
-	// Prefer the Webhook- headers to the Svix- headers, as idIn does. The id that is signed is then also the message's
-	// id.
+	// Use the Svix- headers only if the request has no Webhook-Id header. The function idIn makes the same choice, so
+	// the id that is signed is also the message's id.
 	if header.Get("Webhook-Id") == "" {
 		family = "Svix-"
 	}

@@ -18,7 +18,8 @@ type Batch struct {
 	staged  []staged // how each element of entries was routed
 	notes   journal.Notes
 	arrival *envelope.Arrival // set if this node is a site, and its secondary has sent the messages down to it
-	relay   *routing.Sender   // the relay that sent the messages over a link, or nil; named only if it has an invite
+	// relay is the relay that sent the messages over a link, or nil. Its Name is set only if that relay has an invite.
+	relay *routing.Sender
 
 	relayHop uint64 // identifies the relay that sent the messages over a link; see Intake.Hop
 }
@@ -52,7 +53,8 @@ func (b *Batch) Add(envelopes []envelope.Envelope) {
 	}
 }
 
-// append adds a journal entry to the batch. how says how the entry was routed, and first is the entry's first message.
+// append adds a journal entry to the batch. The other arguments are the facts that decided the entry's destinations,
+// and the entry's first message.
 func (b *Batch) append(e journal.Entry, how staged, first *envelope.Envelope) {
 	b.entries = append(b.entries, e)
 	b.stage(len(b.entries)-1, how, first)
@@ -62,8 +64,8 @@ func (b *Batch) append(e journal.Entry, how staged, first *envelope.Envelope) {
 func (b *Batch) stage(i int, how staged, first *envelope.Envelope) {
 	b.staged = append(b.staged, how)
 	own := b.relay == nil && how.sender.Kind == routing.Uninvited
-	// A node with no sites need not store the sender of its own messages, because their origin names the sender. That
-	// keeps a primary's entries small.
+	// A node with no sites does not store the sender of the messages from its own producers, because the messages'
+	// origin already names the sender. That keeps a primary's journal entries small.
 	if !own || b.routes.Table.HasSites() {
 		routing.SetSender(&b.entries[i], how.sender, first)
 	}
@@ -75,15 +77,15 @@ func (b *Batch) senderOf(e *envelope.Envelope) routing.Sender {
 	switch {
 	case b.relay != nil && b.relay.Kind == routing.Invited:
 		sender = *b.relay
-	// Only a producer with an invite can have an origin other than this node's name.
+	// A producer's message whose origin is not this node's name must have come with an invite.
 	case b.relay == nil && e.Origin != b.in.self.Name:
 		sender.Kind = routing.Invited
 	}
 	return b.routes.Table.Classify(sender)
 }
 
-// sameKind reports whether message i has the same kind of sender as message i-1. The argument sender is the sender of
-// message i-1.
+// sameKind reports whether message i has the same kind of sender (see routing.SenderKind) as message i-1. The last
+// argument is the sender of message i-1.
 func (b *Batch) sameKind(envelopes []envelope.Envelope, i int, sender routing.Sender) bool {
 	return envelopes[i].Origin == envelopes[i-1].Origin || b.senderOf(&envelopes[i]).Kind == sender.Kind
 }
@@ -100,7 +102,7 @@ func (b *Batch) returnsTo(e *envelope.Envelope) string {
 	return ""
 }
 
-// table returns the destinations that an entry may go to.
+// table returns the routing table for one journal entry. The table has the destinations that the entry may go to.
 func (b *Batch) table(how staged) routing.Table {
 	table := b.routes.Table.From(how.sender)
 	if rule := table.Find(how.returnsTo); rule != nil {

@@ -85,8 +85,8 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 	return nil
 }
 
-// addBlock adds a packed block of messages without changing it. envelopes is the block's unpacked content. If the
-// messages have different kinds of sender (see routing.SenderKind), they are packed into new blocks instead.
+// addBlock adds a packed block of messages without changing it. The second argument is the block's unpacked content. If
+// the messages have different kinds of sender (see routing.SenderKind), they are packed into new blocks instead.
 func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 	if len(envelopes) == 0 {
 		return
@@ -109,8 +109,8 @@ func (b *Batch) addBlock(block envelope.Block, envelopes []envelope.Envelope) {
 }
 
 // arrive updates a message that has crossed a link: its origin, its clock skew, and its list of the relays that have
-// forwarded it. Set forwards if this node will pass the message to another relay; the list is updated only then. arrive
-// reports whether the message may have changed.
+// forwarded it. The list is updated only if the argument "forwards" is true, which means that this node will pass the
+// message to another relay. arrive reports whether the message may have changed.
 func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards bool) (changed bool) {
 	if origin != "" && e.Origin != origin {
 		changed = true
@@ -150,12 +150,12 @@ func (b *Batch) asked(e *envelope.Envelope) bool {
 	return b.arrival == nil || envelope.MatchAny(b.arrival.Topics, e.Topic)
 }
 
-// addMixed adds messages of which some cannot be routed as usual. It returns the sender's positions of the messages
-// that it stores.
+// addMixed adds messages from a link when some of them cannot be routed as usual. It returns the sender's positions of
+// the messages that it stores.
 //
-// A message that this site did not ask for becomes a dead letter. A message that loops (see loops) also becomes a dead
-// letter, with one exception. If the message has come back to this node, and a sink on its way has taken it, the
-// message is not stored. Its sender then sees it as settled at once.
+// A message that this site did not ask for becomes a dead letter. So does a message that has been through this node
+// before, or has crossed too many links. There is one exception: if the message has come back to this node, and a sink
+// on its way has taken it, the message is not stored. Its sender then sees it as settled at once.
 func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs) (stored envelope.Runs) {
 	all := slices.Collect(positions.All())
 	var run []envelope.Envelope

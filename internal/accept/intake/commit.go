@@ -39,7 +39,8 @@ func (b *Batch) checkLimits() (err error) {
 	return nil
 }
 
-// checkPassing checks a link's limit for messages that come from another relay.
+// checkPassing checks max_pending_bytes for messages that come from one relay and go on to another relay. It returns an
+// error if the outgoing link's backlog has no room for them.
 func (b *Batch) checkPassing(limit *Limit, adding journal.Tally) error {
 	err := limit.admitPassing(adding, b.in.waits.of(limit.Destination).waitsFor(b.relayHop))
 	if err == nil || b.in.waits.pass(limit.Destination, b.relayHop) {
@@ -93,7 +94,9 @@ func (b *Batch) reroute() error {
 		}
 
 		how := b.staged[i]
-		how.sender = b.routes.Table.Classify(how.sender) // A sender that counted as a site still counts as a site.
+		// Classify the sender again under the new routes. A sender that counted as a site before still counts as a
+		// site.
+		how.sender = b.routes.Table.Classify(how.sender)
 		b.entries[i] = b.table(how).Entry(e.Body, envelopes)
 		b.entries[i].Meta = e.Meta
 		if how != b.staged[i] {

@@ -45,16 +45,16 @@ type Intake struct {
 	waits   linkWaits
 
 	newOrigins atomic.Uint64 // how many previously unknown senders have sent a batch since the node started
-	answers    atomic.Uint64 // how many batches of this node's links have been answered
-	waiting    atomic.Int32  // how many batches from the link are waiting for room
+	answers    atomic.Uint64 // how many answers this node's links have got to their batches
+	waiting    atomic.Int32  // how many batches from other relays are waiting for storage room
 	stopping   atomic.Bool   // set when the node is stopping; no batch may wait for room after that
 
 	noting sync.Mutex // held while the stored list of replaced data directories is read and then changed
 
 	routes atomic.Pointer[Routes]
 
-	// rerouting keeps the routes from changing during a commit. A commit read-locks it before its last look at the
-	// routes, and unlocks it when the messages are stored.
+	// rerouting keeps the routes from changing during a commit. A commit locks it for reading before checking the
+	// routes for the last time, and unlocks it when the messages are stored.
 	rerouting iolock.RWMutex
 }
 
@@ -77,7 +77,7 @@ type Hooks struct {
 	Preview func(envelope.Block, []envelope.Envelope)
 }
 
-// New returns the intake of a node. Call Reroute before anything else.
+// New returns the intake of a node. Call Reroute to give the intake its routes before you call any other method.
 func New(dir *storage.Dir, self Identity, hooks Hooks) *Intake {
 	in := &Intake{dir: dir, self: self, hooks: hooks, node: self.Name + "/" + self.ID}
 	in.hop = xxhash.Sum64String(in.node) | 1
@@ -88,8 +88,8 @@ func New(dir *storage.Dir, self Identity, hooks Hooks) *Intake {
 	return in
 }
 
-// Node returns the name that this node writes on an exported dead letter. When the letter is sent back, the node
-// recognises it by that name.
+// Node returns the name that this node writes on an exported dead letter. When an operator sends the dead letter in
+// again, the name shows that it came from this node.
 func (in *Intake) Node() string { return in.node }
 
 // FromSite reports whether a message from a producer counts as coming from a site.

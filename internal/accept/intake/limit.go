@@ -16,7 +16,8 @@ import (
 var ErrBacklog = errors.New("a destination is full")
 
 // refusalStands is how long a destination is reported as full after it refused a request. The destination stops being
-// full sooner if the refused request would fit. The time is longer than a sender's backoff.
+// full sooner if the refused request would now fit. The time is longer than a sender's backoff, so the report lasts
+// until the sender's next attempt.
 const refusalStands = time.Minute
 
 // A Limit enforces max_pending_bytes, the setting that limits the size of a destination's backlog.
@@ -36,8 +37,8 @@ type refusal struct {
 	at    time.Time
 }
 
-// check returns ErrBacklog if adding more bytes would pass the limit. An empty backlog accepts any size, because
-// waiting would never make more room.
+// check returns ErrBacklog if the given number of extra bytes would take the backlog over max_pending_bytes. An empty
+// backlog accepts any size, because waiting would never make more room.
 func (l *Limit) check(adding uint64) error {
 	pending, dead := l.PayloadBytes()
 	if pending+dead == 0 || pending+dead+adding <= l.MaxBytes {
@@ -64,14 +65,15 @@ func (l *Limit) admit(adding uint64) error {
 	return nil
 }
 
-// admitPassing checks the limit, as admit does, for messages that come from one relay and go on to another relay.
+// admitPassing checks max_pending_bytes for messages that come from one relay and go on to another relay.
 //
 // Such messages may fill the backlog to 1.5 times the limit. Otherwise, where relays forward to each other in a ring,
 // producers could fill every link, and each relay would wait for the next for ever. Also, one message of any size may
 // join a backlog that is within the limit.
 //
-// Set inRing if the messages come from a relay that this link waits for, in a ring that has filled anyway. They may
-// then fill the backlog to twice the limit, so that the ring has room that no other sender can take.
+// Pass true for inRing if the ring has filled anyway, and the messages come from a relay of the ring that this link
+// waits for. The messages may then fill the backlog to twice the limit. So the ring has room that no other sender can
+// take.
 func (l *Limit) admitPassing(adding journal.Tally, inRing bool) error {
 	pending, dead := l.PayloadBytes()
 	backlog := pending + dead

@@ -24,13 +24,13 @@ import (
 // last stream, in Unix ms.
 
 const (
-	// Status calls an origin "active" for the time activeFor after it sent messages. It calls the origin "silent" once
-	// missedHeartbeats of its heartbeats in a row have not arrived.
+	// Status calls an origin "active" if the origin has sent messages within the duration activeFor. Status calls an
+	// origin "silent" if its last heartbeats have not arrived; missedHeartbeats says how many in a row.
 	activeFor        = time.Minute
 	missedHeartbeats = 3
 
-	// With more than maxOrigins origins, the origins that were last heard longest ago are forgotten. The number is
-	// checked once for every trimEvery new origins.
+	// maxOrigins limits how many origins the node remembers. Above the limit, the node forgets the origins that have
+	// been silent longest. The node checks the limit each time that trimEvery new origins have appeared.
 	maxOrigins = 32768
 	trimEvery  = 1024
 )
@@ -43,7 +43,8 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 	r := wire.Reader{Rest: j.Note(notekey.Origin + sender)}
 	backlog := b.Backlog
 	heartbeat := b.Heartbeat
-	if b.Current != "" && b.Current != in.self.ID { // The sender's messages go to another receiver now.
+	// The sender has changed to another receiver, so its backlog and its heartbeats no longer apply to this node.
+	if b.Current != "" && b.Current != in.self.ID {
 		backlog = 0
 		heartbeat = 0
 		if !r.More() {
@@ -57,7 +58,7 @@ func (in *Intake) heard(sender string, b *envelope.Batch) {
 		}
 	}
 
-	_ = r.Uint() // skip the stored time when the sender was last heard; now replaces it
+	_ = r.Uint() // skip the stored "last heard" time, which the current time replaces
 	active := r.Uint()
 	if !b.Empty() {
 		active = now

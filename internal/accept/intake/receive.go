@@ -15,7 +15,7 @@ import (
 // Receive handles a batch from a link. It answers the batch's queries for receipts. If the batch continues from the
 // lane's mark, Receive also stores the batch's messages and the new mark, in one commit.
 //
-// If the sender has an invite, pass the invite's name as origin. The messages then get that origin.
+// If the sender has an invite, pass the invite's name as the second argument. That name becomes the messages' origin.
 func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error) {
 	if b.Node == in.Hop() {
 		err := errors.New("this relay is sending to itself: point `to` at the other relay's listen address")

@@ -9,14 +9,15 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// A resend names the data directories that have been replaced, so that dedupe does not wait for their claims. The node
-// may restart before dedupe has checked the resent messages. Those messages would then wait, and newer messages would
-// pass them. So the ids are stored, under the key notekey.Replaced:
+// When a sender resends messages, its batch names the receivers' data directories that have been replaced. Dedupe then
+// does not wait for the claims of those directories. The node stores the directories' ids, in case it restarts before
+// dedupe has checked the resent messages. Without the ids, those messages would wait, and newer messages would pass
+// them. The note under the key notekey.Replaced has:
 //
 //	when the last id was added   Unix ms, as a uvarint
-//	the ids, oldest first        each behind its length
+//	the ids, oldest first        each as its length and then its bytes
 
-// maxReplaced is the most ids that are stored.
+// maxReplaced is the largest number of replaced data directories whose ids are stored.
 const maxReplaced = 256
 
 // abandon tells dedupe that some data directories have been replaced. The ids reach the disk with the next commit.
@@ -42,8 +43,8 @@ func (in *Intake) noteReplaced(id string) {
 	in.dir.Messages.SetNote(notekey.Replaced, note)
 }
 
-// recentlyReplaced returns the stored ids. It returns none after dedupe.Silence, because dedupe has by then noticed
-// that those directories are silent.
+// recentlyReplaced returns the stored ids of the data directories that have been replaced. It returns nothing if the
+// last id was added longer ago than dedupe.Silence. By then dedupe has itself noticed that those directories are gone.
 func (in *Intake) recentlyReplaced() (ids []string) {
 	r := wire.Reader{Rest: in.dir.Messages.Note(notekey.Replaced)}
 	if age := time.Since(time.UnixMilli(int64(r.Uint()))); age.Abs() > dedupe.Silence {

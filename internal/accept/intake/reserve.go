@@ -22,12 +22,12 @@ type Reservation struct {
 	frees        []func()
 }
 
-// Reserve reserves room for a webhook's reply with a payload of up to bytes. maker is the webhook's destination. The
-// reply will go to the other destinations that take topic.
+// Reserve reserves storage room for a webhook's reply. The arguments are the reply's topic, the name of the webhook's
+// destination, the largest payload to reserve room for, and how many calls the webhook may have under way. The reply
+// will go to the other destinations that take the topic.
 //
-// slots is how many calls maker may have under way. Reserve takes less than bytes if that many reservations would use
-// over a sixteenth of storage.max_bytes. On a full node it takes even less, so that calls can still be made and the
-// backlog can shrink.
+// Reserve takes less room than was asked for if the reservations of all the calls would use over a sixteenth of
+// storage.max_bytes. On a full node it takes even less, so that calls can still be made and the backlog can shrink.
 func (in *Intake) Reserve(topic, maker string, bytes, slots int) (*Reservation, error) {
 	routes := in.routes.Load()
 	share := in.dir.Limits().MaxBytes / 16 / int64(max(slots, 1))
@@ -69,8 +69,8 @@ func (r *Reservation) Fit(bytes int) int {
 	return min(bytes, r.bytes)
 }
 
-// Commit stores the reply e, which must be valid, and the value note under key, in one commit. It returns once both are
-// synced. request is the message that the reply answers.
+// Commit stores a webhook's reply e, which must be valid. The same commit stores a note under the given key. Commit
+// returns once both are synced. The argument "request" identifies the message that the reply answers.
 func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
@@ -78,7 +78,7 @@ func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key s
 	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{entry}, Notes: journal.Notes{key: note}})
 }
 
-// Free ends the reservation. A reply that was committed now counts as stored bytes instead.
+// Free gives up the reserved storage room. If a reply was committed, the reply now counts as stored bytes instead.
 func (r *Reservation) Free() {
 	for _, free := range r.frees {
 		free()

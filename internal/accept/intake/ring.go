@@ -32,15 +32,17 @@ import (
 
 var fullLinks = regexp.MustCompile(`\(full links: ([0-9a-f]{10}(?: [0-9a-f]{10})*)\)`)
 
-// relayTag returns the first six digits of the tags of a relay's links. hop identifies the relay; see Intake.Hop.
+// relayTag returns the six hex digits that begin the tag of each of a relay's links. A tag identifies a link in the
+// refusals of full relays. The argument identifies the relay; see Intake.Hop.
 func relayTag(hop uint64) string { return fmt.Sprintf("%06x", hop>>40) }
 
-// linkTag returns ten hex digits that identify one of this node's links.
+// linkTag returns the tag of one of this node's links: ten hex digits that identify the link in the refusals of full
+// relays.
 func (in *Intake) linkTag(destination string) string {
 	return fmt.Sprintf("%s%04x", relayTag(in.Hop()), uint16(xxhash.Sum64String(destination)))
 }
 
-// withTags returns a refusal with a list of full links at its end.
+// withTags adds the tags (ids) of some full links to the end of an error's text, in the form "(full links: ...)".
 func withTags(refusal error, tags []string) error {
 	if len(tags) == 0 {
 		return refusal
@@ -50,15 +52,17 @@ func withTags(refusal error, tags []string) error {
 
 // A linkWait is what a link has learnt from the last refusal that it got from a full relay.
 type linkWait struct {
-	tags   []string // the full links that this link waits for, nearest first, without its own tag
-	inRing bool     // set if the refusal had this link's own tag too
+	// tags has the ids of the full links that this link waits for, nearest first. This link's own id is left out.
+	tags   []string
+	inRing bool // set if the refusal listed this link too, so that the link waits for itself
 	at     time.Time
 
-	moved  bool // set if a batch of this link has been taken since the refusal
-	passed bool // set if a batch has passed this link's max_pending_bytes since the refusal
+	moved  bool // set if the receiver has taken a batch of this link since the refusal
+	passed bool // set if a batch was allowed to exceed this link's max_pending_bytes since the refusal
 }
 
-// waitsFor reports whether the link waits for itself through the relay that hop identifies.
+// waitsFor reports whether the link is part of a ring of full relays, and the given relay is in that ring too. The
+// argument identifies the relay; see Intake.Hop.
 func (w linkWait) waitsFor(hop uint64) bool {
 	relay := relayTag(hop)
 	return w.inRing && slices.ContainsFunc(w.tags, func(tag string) bool { return strings.HasPrefix(tag, relay) })
@@ -70,8 +74,9 @@ type linkWaits struct {
 	by map[string]linkWait // by destination
 }
 
-// of returns a destination's linkWait. After refusalStands without a new refusal, the result is empty: the link is
-// either moving freely, or has stopped sending, for example because it is paused.
+// of returns what a destination's link has learnt from its last refusal by a full relay. The result is empty if that
+// refusal is older than refusalStands. The link is then either moving freely, or has stopped sending, for example
+// because it is paused.
 func (ws *linkWaits) of(destination string) linkWait {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -81,7 +86,8 @@ func (ws *linkWaits) of(destination string) linkWait {
 	return linkWait{}
 }
 
-// failed records the error that a link got. It reports whether the error has the link's own tag.
+// failed records the full links that are listed in an error that a link got. It reports whether the list has the link's
+// own tag (id), which means that the link waits for itself in a ring of full relays.
 func (ws *linkWaits) failed(destination, ownTag string, err error) (inRing bool) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -99,7 +105,7 @@ func (ws *linkWaits) failed(destination, ownTag string, err error) (inRing bool)
 	return own >= 0
 }
 
-// taken records that a link's batch was taken.
+// taken records that the receiving relay has accepted a batch from the destination's link.
 func (ws *linkWaits) taken(destination string) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -109,8 +115,8 @@ func (ws *linkWaits) taken(destination string) {
 	}
 }
 
-// pass reports whether a batch from the relay hop may pass a link's max_pending_bytes, to end a deadlock. It returns
-// true at most once for each refusal that the link gets.
+// pass reports whether a batch from the given relay may exceed a link's max_pending_bytes, to end a deadlock in a ring
+// of full relays. It returns true at most once for each refusal that the link gets.
 func (ws *linkWaits) pass(destination string, hop uint64) bool {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
@@ -133,8 +139,9 @@ func (in *Intake) LinkAnswered(destination string, result error) {
 	in.answers.Add(1)
 }
 
-// LinkChecked takes the result of a link's health check, and returns the result that the link must act on. That is nil
-// if the receiver is unhealthy only because it waits for this link, in a full ring.
+// LinkChecked takes the result of a link's health check, and returns the result that the link must act on. It turns an
+// error into nil if the receiver is unhealthy only because it waits for this link, in a ring of full relays. The link
+// then sends anyway.
 func (in *Intake) LinkChecked(destination string, result error) error {
 	if result == nil || in.waits.failed(destination, in.linkTag(destination), result) {
 		return nil
@@ -145,7 +152,8 @@ func (in *Intake) LinkChecked(destination string, result error) error {
 // Health returns an error if the node can accept no message at all.
 func (in *Intake) Health() error { return in.tagFullStorage(in.dir.Health()) }
 
-// tagFullLink adds the list of full links to the error of a link that has reached its max_pending_bytes.
+// tagFullLink takes the error of a link that has reached its max_pending_bytes. It adds a list of full links to the
+// error: this link, and the links that this link waits for. Senders use the list to detect a ring of full relays.
 func (in *Intake) tagFullLink(destination string, refusal error) error {
 	tags := []string{in.linkTag(destination)}
 	if w := in.waits.of(destination); !w.moved {
@@ -154,11 +162,13 @@ func (in *Intake) tagFullLink(destination string, refusal error) error {
 	return withTags(refusal, tags)
 }
 
-// tagFullStorage adds the list of full links to an error that says that the storage is full. It returns any other error
-// unchanged. Every link with a backlog is listed, because delivering any backlog would make room.
+// tagFullStorage adds a list of full links to an error that says that the storage is full. Senders use the list to
+// detect a ring of full relays. Every link with a backlog is listed, because delivering any backlog would make room.
+// Any other error is returned unchanged.
 //
-// A link's last refusal counts even if a batch has been taken since. A ring with almost no room left moves a few
-// messages now and then, and it needs more room just as a ring that has stopped does.
+// The list includes the links from a link's last refusal, even if the receiver has taken a batch since. A ring with
+// almost no room left moves a few messages now and then, but it needs more room just as much as a ring that has
+// stopped.
 func (in *Intake) tagFullStorage(err error) error {
 	if !errors.Is(err, storage.ErrFull) {
 		return err
@@ -178,7 +188,8 @@ func (in *Intake) tagFullStorage(err error) error {
 	return withTags(err, tags)
 }
 
-// inFullRing reports whether this node and the relay that hop identifies wait for each other, in a ring of full relays.
+// inFullRing reports whether this node and the given relay wait for each other, in a ring of full relays. The argument
+// identifies the relay; see Intake.Hop.
 func (in *Intake) inFullRing(hop uint64) bool {
 	for _, rule := range in.Table() {
 		if !rule.Sink && in.waits.of(rule.Destination).waitsFor(hop) {

@@ -11,15 +11,16 @@ type Routes struct {
 // Table returns the current routing table.
 func (in *Intake) Table() routing.Table { return in.routes.Load().Table }
 
-// WithTable calls store with the routing table, which does not change until store returns.
+// WithTable calls the given function with the current routing table. The table does not change until the function
+// returns.
 func (in *Intake) WithTable(store func(routing.Table) error) error {
 	in.rerouting.RLock()
 	defer in.rerouting.RUnlock()
 	return store(in.Table())
 }
 
-// Reroute calls check, and makes routes the node's current routes if check returns nil. No message is being stored
-// while check runs.
+// Reroute replaces the node's routes. It first calls the function check, while no message is being stored. If that
+// function returns an error, the routes stay as they are.
 func (in *Intake) Reroute(routes Routes, check func() error) error {
 	in.rerouting.Lock()
 	defer in.rerouting.Unlock()
@@ -30,8 +31,8 @@ func (in *Intake) Reroute(routes Routes, check func() error) error {
 	return err
 }
 
-// Exclusively runs change while no message is being stored. If change succeeds, batches that were begun earlier are
-// routed again when they commit.
+// Exclusively calls the given function while no message is being stored. If the function succeeds, batches that were
+// begun earlier are routed again when they commit.
 func (in *Intake) Exclusively(change func() error) error {
 	in.rerouting.Lock()
 	defer in.rerouting.Unlock()

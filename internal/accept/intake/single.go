@@ -19,8 +19,8 @@ type single struct {
 // Accept stores one message, and returns once the message is synced. The messages of concurrent calls are packed
 // together, and share one fsync.
 func (in *Intake) Accept(e *envelope.Envelope) error {
-	// A large message is stored alone. It is then compressed on its caller's goroutine, and if it does not fit, no
-	// other message is refused with it.
+	// Store a large message in its own commit. The message is then compressed on its caller's goroutine. Also, if the
+	// storage has no room for it, no other message is refused with it.
 	if len(e.Data) >= envelope.BlockBytes/8 {
 		b := in.Begin()
 		b.Add([]envelope.Envelope{*e})
@@ -49,7 +49,7 @@ func (in *Intake) acceptTogether(group []*single) error {
 	in.rerouting.RLock()
 	defer in.rerouting.RUnlock()
 	err := in.storeSingles(group)
-	// The group as a whole is too large, but each message may fit alone.
+	// If the group as a whole is too large to store, try each message separately, because each may fit alone.
 	if errors.Is(err, storage.ErrTooLarge) && len(group) > 1 {
 		for i, s := range group {
 			s.err = in.storeSingles(group[i : i+1])

@@ -14,9 +14,9 @@ func (b *Batch) AddDead(e envelope.Envelope, reason, cause string) {
 	b.append(routing.DeadEntry(e, reason, cause), staged{sender: b.senderOf(&e)}, &e)
 }
 
-// Track gives the batch's messages consecutive positions on a lane, as if a relay had sent them, so that the receipts
-// track their states. mark becomes the lane's mark, and the last message gets the position just before it. Call Track
-// after the last message is added.
+// Track gives the batch's messages consecutive positions on a lane, as if a relay had sent them. Package receipts then
+// tracks the messages' states. The given mark becomes the lane's mark. For example, with three messages and a mark at
+// position 10, the messages get the positions 7, 8 and 9. Call Track after the last message is added.
 func (b *Batch) Track(mark receipts.Mark) {
 	end := mark.Position
 	for i := range slices.Backward(b.entries) {

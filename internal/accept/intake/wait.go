@@ -16,8 +16,9 @@ const (
 	// it refuse too.
 	roomWait = 2 * time.Second
 
-	// A waiting batch looks for a change every roomPoll. Trying to store the batch is costly, because it is unpacked
-	// and packed again. So without a change it is tried only every roomRetry, in case the volume has more free space.
+	// roomPoll is how often a batch that waits for room checks whether the node has made any progress. After progress,
+	// the node tries to store the batch again. Such a try is costly, because the batch is unpacked and packed again. So
+	// without progress the node tries only at the interval roomRetry, in case the volume has more free space.
 	roomPoll  = 20 * time.Millisecond
 	roomRetry = time.Second
 

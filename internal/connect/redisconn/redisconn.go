@@ -57,7 +57,7 @@ func Open(rawURL string, dial Dial, tlsConfig *tls.Config) (redis.UniversalClien
 }
 
 // withTLS wraps dial so that each new connection does a TLS handshake. go-redis does not do the handshake itself when
-// it is given a custom dialer. seed is the first address in the Redis URL.
+// it is given a custom dialer. The argument "seed" is the first address in the Redis URL.
 func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		config := new(tls.Config)
@@ -69,7 +69,8 @@ func withTLS(dial Dial, base *tls.Config, seed string) Dial {
 		}
 		if verify := config.VerifyConnection; verify != nil {
 			config.VerifyConnection = func(state tls.ConnectionState) error {
-				// crypto/tls leaves ServerName empty if the name is an IP address, so fill in the name for verify.
+				// crypto/tls leaves ServerName empty if the name is an IP address. Fill in the name, because the check
+				// of the certificate needs it.
 				state.ServerName = config.ServerName
 				return verify(state)
 			}
@@ -99,8 +100,8 @@ func serverName(addr, seed string) string {
 	return host
 }
 
-// SetLogger makes go-redis write its messages to log instead of stderr, in the whole process. The messages get the
-// debug level, because go-redis writes a line for every failed attempt.
+// SetLogger makes go-redis write its messages to the given logger instead of stderr, in the whole process. The messages
+// get the debug level, because go-redis writes a line for every failed attempt.
 func SetLogger(log *slog.Logger) { redis.SetLogger(logger{log}) }
 
 type logger struct{ log *slog.Logger }

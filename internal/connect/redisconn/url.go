@@ -145,9 +145,9 @@ func (t *Target) setCredentials(user *url.Userinfo) {
 	t.options.SentinelPassword = t.Query.Get("sentinel_password")
 }
 
-// parameterOr returns the value of the query parameter called name. If that parameter is not set, it returns other,
-// which is the same setting as given in the URL's user part or path. If both are set and differ, it adds name to
-// Overrides.
+// parameterOr returns the value of the named query parameter. If the parameter is not set, it returns the second
+// argument, which is the same setting as given in the URL's user part or path. If both are set and differ, the
+// parameter's name is added to t.Overrides.
 func (t *Target) parameterOr(name, other string) string {
 	value := cmp.Or(t.Query.Get(name), other)
 	if other != "" && value != other {

@@ -34,7 +34,8 @@ type Sink struct {
 	opened fs.FileInfo
 	size   int64         // the file's size after this sink's last write
 	mark   envelope.Mark // the newest mark that is known to be synced
-	// markIsNewest is set once it is known that no file, current or rotated, has a newer mark on the same lane.
+	// markIsNewest is set once the sink knows that its mark is the newest of its lane. No file, current or rotated,
+	// then has a newer mark.
 	markIsNewest bool
 	buffer       []byte
 }
@@ -75,8 +76,8 @@ func (f *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 	return ack, err
 }
 
-// setLocked locks or unlocks the file. The lock keeps out any other relay process, which would mistake an unfinished
-// write for damage from a crash.
+// setLocked locks or unlocks the file. The lock keeps out other relay processes. Such a process would mistake an
+// unfinished write for damage from a crash.
 func (f *Sink) setLocked(locked bool) {
 	if f.file != nil {
 		f.file.SetLocked(locked)
@@ -138,8 +139,8 @@ func (f *Sink) send(b *envelope.Batch) (envelope.Ack, error) {
 	return ack, nil
 }
 
-// writeRun writes records until it has written about runBytes, and then syncs the file once. It returns how many
-// records it wrote.
+// writeRun writes one run: a group of lines that share one fsync. The run ends at about runBytes bytes, or after the
+// last record. writeRun returns how many records it wrote.
 func (f *Sink) writeRun(records []envelope.Record) (n int, err error) {
 	lines := f.buffer
 	for ; n < len(records) && len(lines) < runBytes; n++ {
@@ -159,7 +160,8 @@ func (f *Sink) undisturbed() bool {
 	return err == nil && f.fs.SameFile(info, f.opened) && info.Size() == f.size
 }
 
-// reopen opens whatever is at the path now, repairs its end, and brings the mark up to date.
+// reopen opens the file that is now at the sink's path, which may be a new file after log rotation. It repairs any
+// damage at the file's end, and brings the sink's mark up to date.
 func (f *Sink) reopen() error {
 	_ = f.closeFile() // an error in closing loses nothing: every acknowledged line is already synced
 	if err := f.open(); err != nil {

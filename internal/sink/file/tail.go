@@ -24,7 +24,7 @@ const (
 type tail struct {
 	path    string
 	mark    envelope.Mark // the lane's last mark among the valid lines
-	reached uint64        // the lane's last position in any line, valid or not
+	reached uint64        // the lane's last position in any line, including damaged lines
 
 	run int64 // the offset of the last run: the last group of lines that share one fsync
 	end int64 // the offset at which the valid lines end
@@ -37,8 +37,8 @@ type tail struct {
 	foreign []byte
 }
 
-// readTail reads a file backward, until it has found the lane's mark and has read all the lines that may be unsynced
-// (see tail).
+// readTail reads a file backward from its end. It stops when it has found the lane's last mark, and has read all the
+// lines that may not have been synced.
 func readTail(fsys vfs.FS, path string, lane uint64) (*tail, error) {
 	file, err := fsys.OpenFile(path, os.O_RDONLY)
 	if err != nil {

@@ -24,9 +24,9 @@ const jsonType = "application/json"
 // answerWithin is how long a client has to read an answer.
 const answerWithin = time.Minute
 
-// An Admit checks that a request may use an inbox, and returns the inbox's destination. name is the inbox's name from
-// the request's path, or "" if the path has no name. If the request may not use the inbox, Admit writes the error
-// answer and returns false.
+// An Admit checks that a request may use an inbox, and returns the inbox's destination. The argument "name" is the
+// inbox's name from the request's path, or "" if the path has no name. If the request may not use the inbox, Admit
+// writes the error answer and returns false.
 type Admit func(w http.ResponseWriter, r *http.Request, name string) (destination string, ok bool)
 
 type handler struct {

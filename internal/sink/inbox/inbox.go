@@ -38,7 +38,7 @@ type Message struct {
 // A Verb is the kind of a worker's answer: it says what happened to the leased messages.
 type Verb uint8
 
-// The answers that a worker can give about the messages that it has fetched.
+// These are the answers that a worker can give about the messages that it has fetched.
 const (
 	Ack     Verb = iota // the worker has finished the messages
 	Nack                // the worker tried the messages, and failed

@@ -23,17 +23,21 @@ type Lease struct {
 	Subject
 }
 
-// A Subject names a record and its content.
+// A Subject identifies the message that a lease is for: where the message is stored, and a hash of its origin, topic
+// and id.
 type Subject struct {
 	Home uint64 // where the message was first stored, as the number of a routing.Location
 	name uint64
 }
 
-// SubjectOf returns the subject of a message that has a home.
+// SubjectOf returns the Subject that identifies the message e. The second argument is the position at which the message
+// was first stored on this node.
 func SubjectOf(e *envelope.Envelope, home uint64) Subject {
 	var space [256]byte
 	name := e.AppendName(space[:0])
-	if e.Replay { // so that a repeated ack does not end a replay of its message
+	// A replay gets a different hash from the original message. So a repeated ack of the original does not finish the
+	// replay.
+	if e.Replay {
 		name = append(name, 1)
 	}
 	return Subject{home, xxhash.Sum64(name)}

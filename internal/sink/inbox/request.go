@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// The limits of a request, and its defaults.
+// These are the limits and the defaults of a request to an inbox.
 const (
 	maxCount       = 10_000 // the most messages in one fetch, and the most leases in one answer
 	maxBodyBytes   = 1 << 20
@@ -24,8 +24,8 @@ const (
 	defaultLease = time.Minute
 )
 
-// decode parses a JSON body, which may be empty, into fields. example is a valid body, which the error shows to the
-// client.
+// decode parses a request's JSON body, which may be empty, into the struct that the second argument points to. The last
+// argument is an example of a valid body, which the error shows to the client.
 func decode(body []byte, fields any, example string) error {
 	if err := api.DecodeBody(body, fields); err != nil {
 		return fmt.Errorf("%w; want a body such as %s", err, example)
@@ -104,8 +104,9 @@ func parseAck(body []byte) (Answer, []string, error) {
 	return Answer{Verb: Ack}, fields.Leases, err
 }
 
-// plainLeases is a fast way to parse the body of an ack: decode would scan the body twice. It accepts only the form
-// that programs usually write, {"leases":["a","b"]} with no spaces and no escapes. It returns nil for any other body.
+// plainLeases is a fast way to parse the body of an ack; the general function, decode, scans the body twice.
+// plainLeases accepts only the form that programs usually write, {"leases":["a","b"]} with no spaces and no escapes. It
+// returns nil for any other body.
 func plainLeases(body []byte) []string {
 	list, opened := strings.CutPrefix(string(body), `{"leases":["`)
 	list, closed := strings.CutSuffix(list, `"]}`)

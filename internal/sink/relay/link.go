@@ -1,4 +1,5 @@
-// Package relay has the sinks that are other relays: a [Link] to a secondary, and a [Site] that has connected.
+// Package relay has the sinks that send to other relays. A [Link] sends to a relay that this node connects to. A [Site]
+// sends to a relay that has connected to this node.
 package relay
 
 import (
@@ -26,7 +27,7 @@ func (Link) Traits() sink.Traits {
 	}
 }
 
-// Close closes the idle connections.
+// Close closes the link's idle connections.
 func (l Link) Close() error {
 	l.Sender.Close()
 	return nil

@@ -20,7 +20,7 @@ func (Sites) Check(context.Context) error { return nil }
 // Close does nothing.
 func (Sites) Close() error { return nil }
 
-// A Site is a [sink.Forwarder] to a relay that has opened a stream to this relay.
+// A Site is a [sink.Forwarder] that sends to one site, over the stream that the site has opened to this relay.
 type Site struct {
 	*transport.Downlink
 	stopListening func()
@@ -29,13 +29,14 @@ type Site struct {
 // Traits returns the same traits as a link has.
 func (*Site) Traits() sink.Traits { return Link{}.Traits() }
 
-// Check returns why the stream has ended, or nil.
+// Check returns nil while the site's stream is open. Afterwards it returns the reason why the stream ended.
 func (s *Site) Check(context.Context) error { return context.Cause(s.Context()) }
 
 // Listen makes l receive the receipts that the site sends, until Close is called. Call Listen at most once.
 func (s *Site) Listen(l transport.Listener) { s.stopListening = s.Downlink.Listen(l) }
 
-// Close stops the listener. It leaves the stream open, since other destinations may use the stream.
+// Close stops passing on the site's receipts (see Listen). It leaves the stream open, because other destinations may
+// use the stream.
 func (s *Site) Close() error {
 	if s.stopListening != nil {
 		s.stopListening()

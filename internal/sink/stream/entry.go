@@ -42,7 +42,7 @@ func streamArgs(head []string, records []envelope.Record) []any {
 
 	args := make([]any, len(texts))
 	for i := range texts {
-		args[i] = &texts[i] // an interface can store a pointer without an allocation
+		args[i] = &texts[i] // a pointer, because storing a string in an interface would allocate memory
 	}
 	return args
 }

@@ -23,8 +23,8 @@ import (
 //
 // A dry run calls streamScript with positions that match no mark, so the script writes nothing.
 const (
-	// smallRequest is the payload size, in bytes, of the small test requests that dryRunInPieces sends. A message of
-	// this size never counts as too large.
+	// smallRequest is the payload size, in bytes, of the small test requests that dryRunInPieces sends. A message of at
+	// most this size never counts as too large.
 	smallRequest = 4 << 10
 	// deadLetterRounds is how many times in a row the size test in tooLarge must give the same result, before a single
 	// message counts as too large and becomes a dead letter.

@@ -80,8 +80,8 @@ type Sink struct {
 }
 
 // New returns a sink for the stream that the query of rawURL names. The client must be connected to that URL, and the
-// sink closes the client. Each call to Redis may take timeout, plus the time that its bytes need at bandwidth. A
-// bandwidth of zero means no limit.
+// sink closes the client. The time limit of each call to Redis is the given timeout, plus the time that the call's
+// bytes need at the given bandwidth. A bandwidth of zero means no limit.
 func New(client redis.UniversalClient, rawURL string, timeout time.Duration, bandwidth int) (*Sink, error) {
 	target, err := redisconn.Parse(rawURL)
 	if err != nil {
@@ -92,7 +92,8 @@ func New(client redis.UniversalClient, rawURL string, timeout time.Duration, ban
 		return nil, err
 	}
 	if plain, ok := client.(*redis.Client); ok {
-		client = plain.WithTimeout(0) // only the deadline of each call's context limits the call
+		// Turn off the client's own timeout. The deadline of each call's context limits the call instead.
+		client = plain.WithTimeout(0)
 	}
 	return &Sink{
 		client:     client,
@@ -193,9 +194,9 @@ func (s *Sink) timeLimit(b *envelope.Batch) time.Duration {
 	return min(s.timeout<<s.doublings, slowest) + sink.TransferTime(size, s.bandwidth)
 }
 
-// await runs call, which is a request to Redis, with the time limit for the batch b. When ctx ends, await returns at
-// once, because go-redis obeys a deadline but not a cancellation. The batch may still reach Redis later. That is
-// harmless: the mark in Redis prevents a batch from being added twice.
+// await calls the given function, which makes a request to Redis, with the time limit for the batch b. When ctx ends,
+// await returns at once, because go-redis obeys a deadline but not a cancellation. The batch may still reach Redis
+// later. That is harmless: the mark in Redis prevents a batch from being added twice.
 func (s *Sink) await(
 	ctx context.Context,
 	b *envelope.Batch,
@@ -237,7 +238,7 @@ func (s *Sink) markKey(b *envelope.Batch) string {
 
 func (s *Sink) keys(b *envelope.Batch) []string { return []string{s.name, s.markKey(b)} }
 
-// fixedArgs returns the script's first four arguments, which come before the entries.
+// fixedArgs returns the first four arguments of the Lua script streamScript. They come before the batch's entries.
 func (s *Sink) fixedArgs(lowest, highest uint64, to envelope.Mark) []string {
 	return []string{
 		streamPosition(lowest),

@@ -27,8 +27,8 @@ func (w *Sink) Check(ctx context.Context) error {
 	return nil
 }
 
-// reconnect does nothing unless unreachable is set. Otherwise it opens and closes a connection to the server or its
-// proxy, and clears unreachable if that works.
+// reconnect tests a server that is flagged as unreachable. It opens and closes a connection to the server or its proxy,
+// and clears the flag if that works. It does nothing if the flag is not set.
 func reconnect(ctx context.Context, unreachable *atomic.Bool, via *http.Transport, server *url.URL) error {
 	if !unreachable.Load() {
 		return nil
@@ -46,7 +46,7 @@ func reconnect(ctx context.Context, unreachable *atomic.Bool, via *http.Transpor
 	return nil
 }
 
-// firstHop returns the address that a request to the URL hop connects to. That is the proxy's address if a proxy is
+// firstHop returns the address that a request to the given URL connects to. That is the proxy's address if a proxy is
 // used, and the server's address otherwise.
 func firstHop(via *http.Transport, hop *url.URL) string {
 	if via.Proxy != nil {
@@ -55,7 +55,9 @@ func firstHop(via *http.Transport, hop *url.URL) string {
 	}
 	ports := map[string]string{"http": "80", "https": "443", "socks5": "1080", "socks5h": "1080"}
 	host, err := idna.Lookup.ToASCII(hop.Hostname())
-	if err != nil { // an IPv6 address, or a name with an underscore: net/http also uses these unchanged
+	// The conversion fails for an IPv6 address, or a name with an underscore. Use such a host unchanged, as net/http
+	// does.
+	if err != nil {
 		host = hop.Hostname()
 	}
 	return net.JoinHostPort(host, cmp.Or(hop.Port(), ports[hop.Scheme]))

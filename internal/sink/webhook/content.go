@@ -7,7 +7,8 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// readContent reads up to limit bytes of an answer's body. The timeout starts again at each read.
+// readContent reads the body of a webhook's answer, up to the given number of bytes. The timeout starts again at each
+// read.
 func (x *exchange) readContent(response *http.Response, limit int) *sink.Content {
 	defer response.Body.Close()
 	c := &sink.Content{Type: response.Header.Get("Content-Type"), Location: response.Header.Get("Location")}

@@ -24,8 +24,8 @@ const (
 	smallBody  = 4 << 10
 	writeBytes = 32 << 10 // the most bytes that net/http writes at once; progress is visible only between writes
 
-	// staleAfter decides whose fault a broken connection is. If the connection had been idle for this long before the
-	// request, the failure does not count against the message.
+	// staleAfter is how long a connection must be idle to count as stale. If a request fails on a stale connection, the
+	// connection is blamed, and the failure does not count against the message.
 	staleAfter = 500 * time.Millisecond
 
 	// serverClosedIdle is the text of an error that net/http does not export.
@@ -34,7 +34,8 @@ const (
 
 var errNoProgress = errors.New("timed out")
 
-// An exchange watches one request. It cancels the request when no bytes move, and records how far the request came.
+// An exchange watches one HTTP request to a webhook. It cancels the request if no bytes move for the length of the
+// timeout. It also records whether the request got a connection, and what kind.
 type exchange struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc

@@ -50,7 +50,8 @@ func CheckHeader(name, value string) error {
 	if !httpguts.ValidHeaderFieldValue(value) {
 		return fmt.Errorf("the value of %s has a line break or a control character", name)
 	}
-	if strings.EqualFold(name, "Host") && !httpguts.ValidHostHeader(value) { // net/http would send an empty Host
+	// Refuse an invalid Host header, because net/http would silently send an empty Host instead.
+	if strings.EqualFold(name, "Host") && !httpguts.ValidHostHeader(value) {
 		return errors.New("the value of Host must be a host name, with no scheme or path")
 	}
 	return nil
@@ -76,7 +77,7 @@ func operatorHeaders(configured map[string]string, user *url.Userinfo) (http.Hea
 // header returns all the headers of one attempt to send a message. If the operator has configured a header that the
 // message also has, the configured value is used.
 func (w *Sink) header(e *envelope.Envelope, attempt int) http.Header {
-	// The values of relay's own headers share one slice, which saves an allocation for each.
+	// The values of relay's own headers share one slice, which saves one allocation for each header.
 	const most = 12
 	h := make(http.Header, len(w.headers)+len(e.Headers)+most)
 	values := make([]string, 0, most)

@@ -26,7 +26,8 @@ func (w *Sink) checkRequestHeaders(e *envelope.Envelope) error {
 	return nil
 }
 
-// addInboundHeaders adds the headers that an inbound webhook came with, except for the headers that relay sets.
+// addInboundHeaders adds to h the headers that the message had when it arrived at an inbound webhook. It leaves out the
+// headers that relay sets itself.
 func addInboundHeaders(h http.Header, e *envelope.Envelope) {
 	for _, m := range e.Headers {
 		name, inbound := strings.CutPrefix(m.Name, envelope.InboundPrefix)

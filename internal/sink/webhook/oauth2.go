@@ -28,13 +28,13 @@ type OAuth2 struct {
 	Transport                        *http.Transport   // carries the requests to the token endpoint
 }
 
-// renewEarly is how long before its expiry a token is replaced. A token that lives for under a minute is replaced after
-// half of its life.
+// renewEarly is how long before its expiry an OAuth2 access token is replaced. A token that lives for under a minute is
+// replaced after half of its life.
 const renewEarly = 30 * time.Second
 
 // A token is one access token.
 type token struct {
-	header  string    // the value of Authorization
+	header  string    // the value of the Authorization header
 	renewAt time.Time // when to replace the token; zero means only after a 401
 	secrets secrets   // the texts to hide in replies and errors: the webhook's secrets, and this token
 }
@@ -71,8 +71,8 @@ func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error
 	return t, nil
 }
 
-// get returns the current access token, or requests a new token if there is no valid one. fresh is true if the token is
-// new.
+// get returns the current access token. If there is no valid token, it requests a new token, and the result "fresh" is
+// true.
 func (t *tokens) get(ctx context.Context) (_ *token, fresh bool, _ error) {
 	if current := t.valid(); current != nil {
 		return current, false, nil
@@ -96,7 +96,7 @@ func (t *tokens) valid() *token {
 func (t *tokens) refused(old *token) { t.current.CompareAndSwap(old, nil) }
 
 func (t *tokens) fetch() (*token, error) {
-	if current := t.valid(); current != nil { // another fetch ended just before this fetch began
+	if current := t.valid(); current != nil { // another call has just fetched a token, so no request is needed
 		return current, nil
 	}
 	// Follow no redirect, because a redirect could take the OAuth2 client secret to another host.
@@ -155,8 +155,9 @@ func (t *tokens) explain(err error) error {
 	return e
 }
 
-// call makes a request with a token. If a token from an earlier call gets a 401, call tries once more with a new token.
-// A failure to get a token is the destination's fault, and counts against no message.
+// call makes a webhook request with an OAuth2 access token. If a token that was fetched for an earlier request gets a
+// 401, the request is repeated once with a new token. A failure to get a token is the destination's fault, and does not
+// count against the message.
 func (t *tokens) call(ctx context.Context, request func(*token) sink.Reply) sink.Reply {
 	for again := false; ; again = true {
 		current, fresh, err := t.get(ctx)

@@ -11,8 +11,8 @@ import (
 // secrets are the texts in a webhook's settings that a server might echo in its answer. Relay must not store them.
 type secrets []string
 
-// The minimum lengths, in bytes, of a text that counts as a secret. Hiding a shorter text would also hide ordinary
-// words, and protect nothing.
+// A text counts as a secret only if it has at least these lengths, in bytes. Hiding a shorter text would also hide
+// ordinary words, and protect nothing.
 const (
 	minSecret     = 4
 	minPathSecret = 8 // the minimum length for one segment of a URL's path to count as a secret
@@ -45,7 +45,7 @@ func findSecrets(u *url.URL, headers http.Header, signing []string) secrets {
 	return secrets{}.with(found...)
 }
 
-// with returns a new list that has the secrets in ss and the secrets in more. Each new secret is also added in the
+// with returns a new list that has the existing secrets and the given secrets. Each given secret is also added in the
 // escaped forms in which a server may echo it.
 func (ss secrets) with(more ...string) secrets {
 	found := slices.DeleteFunc(slices.Clone(more), func(s string) bool { return len(s) < minSecret })
@@ -58,8 +58,8 @@ func (ss secrets) with(more ...string) secrets {
 	return slices.Compact(found)
 }
 
-// blank returns up to limit bytes of text, with stars in place of each secret. A secret that the limit cuts in two is
-// hidden too.
+// blank returns the start of a text, cut to the given number of bytes, with stars in place of each secret. A secret is
+// hidden even if the cut falls in its middle.
 func (ss secrets) blank(text string, limit int) string {
 	out := []byte(text[:min(len(text), limit)])
 	for _, s := range ss {

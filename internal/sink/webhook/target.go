@@ -18,7 +18,8 @@ func (w *Sink) target(e *envelope.Envelope) (*url.URL, error) {
 	if method == http.MethodPost && e.Path == "" {
 		return w.url, nil
 	}
-	if err := e.Validate(); err != nil { // a valid path has no "..", so it stays beneath the webhook's URL
+	// Validate the message first. A valid message's path has no "..", so the request stays beneath the webhook's URL.
+	if err := e.Validate(); err != nil {
 		return nil, err
 	}
 	path, query, _ := strings.Cut(e.Path, "?")
@@ -47,8 +48,8 @@ func (w *Sink) allows(method, path string) bool {
 	})
 }
 
-// mergeQuery joins two queries: own, from the webhook's configured URL, and asked, from a message. It drops each
-// parameter of asked whose name is already in own.
+// mergeQuery joins two URL queries. The first is from the webhook's configured URL, and the second is from a message.
+// If both have a parameter with the same name, the message's parameter is dropped.
 func mergeQuery(own, asked string) string {
 	split := func(query string) []string { return strings.FieldsFunc(query, func(r rune) bool { return r == '&' }) }
 	merged := split(own)

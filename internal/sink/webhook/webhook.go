@@ -25,7 +25,8 @@ const DefaultTimeout = 30 * time.Second
 // Options configure a webhook. Only URL is required.
 type Options struct {
 	URL string
-	// Only the Transport of Client is used, and it must be an *http.Transport. Nil means a default client.
+	// Client makes the requests. Only its Transport is used, which must be an *http.Transport. Nil means a default
+	// client.
 	Client *http.Client
 	// Timeout is how long a call may make no progress. Zero means DefaultTimeout.
 	Timeout time.Duration
@@ -55,7 +56,7 @@ type Sink struct {
 	headers   http.Header
 	keys      signingKeys
 	secrets   secrets
-	tokens    *tokens // nil without OAuth2
+	tokens    *tokens // nil if the webhook does not use OAuth2
 
 	unreachable atomic.Bool // set if the latest call or check could not connect to the webhook
 }
@@ -103,7 +104,7 @@ func New(opts Options) (*Sink, error) {
 // Traits tells delivery that this sink is a webhook, which is across a network.
 func (*Sink) Traits() sink.Traits { return sink.Traits{Kind: "webhook", Remote: true} }
 
-// Close closes each connection once it is idle.
+// Close closes each of the webhook's connections, as soon as the connection is idle.
 func (w *Sink) Close() error {
 	w.transport.CloseIdleConnections()
 	if w.tokens != nil {
@@ -157,7 +158,8 @@ func (w *Sink) request(
 	if err != nil {
 		outcome, cause := x.blame(err)
 		if x.reused.Load() && x.suspect() {
-			w.transport.CloseIdleConnections() // this connection seems dead, so the idle ones probably are too
+			// The request's connection seems dead, so the idle connections are probably dead too. Close them.
+			w.transport.CloseIdleConnections()
 		}
 		return sink.Reply{Outcome: outcome, Err: hidden.blankError(cause)}
 	}
