@@ -13,7 +13,7 @@ type sites struct {
 	link          *proxy
 	sender        *process
 	senderDir     string
-	pause, resume func() // pause and resume stop and restart delivery, without cutting the link
+	pause, resume func() // these functions stop and restart delivery, without cutting the link
 	arrivals      func(n int) <-chan time.Time
 }
 
@@ -77,7 +77,7 @@ func (p *relayPair) longOutage(n int) figures {
 	p.link.cut()
 	found[diskBytes], found[queuedPeak] = p.sites().queue(n)
 	found[statusTime] = typicalMillis(21, func() { p.primary.status() })
-	// time only one search, because later searches would benefit from caches
+	// Time only one search, because later searches would benefit from caches.
 	found[findTime] = typicalMillis(1, p.findNewest)
 	peak := p.primary.peakMiB()
 

@@ -1,7 +1,7 @@
 package main
 
-// withBaselines returns list with a copy added after each measurement of relay. The copy runs the same workload on
-// binary, the other build of relay that the flag -baseline names.
+// withBaselines returns the given measurements, with a copy added after each measurement of relay. The copy runs the
+// same workload on the given binary, which is the other build of relay that the flag -baseline names.
 func withBaselines(list []*measurement, binary string) (both []*measurement) {
 	for _, m := range list {
 		both = append(both, m)
@@ -15,7 +15,7 @@ func withBaselines(list []*measurement, binary string) (both []*measurement) {
 }
 
 // baselineTable returns a Markdown table that compares each row's result with the result of the binary that the flag
-// -baseline names. If wide is set (see wideSet), each row is shown twice, once for each workload size.
+// -baseline names. With the flag -wide, each row is shown twice, once for each workload size.
 func baselineTable(rows []row, wide bool) string {
 	table := line("name", "workload", "relay", "baseline", "ratio") + "|---|---|--:|--:|--:|\n"
 	add := func(r row, size string, m *measurement) {

@@ -37,7 +37,8 @@ func TestOrdersAreJSONOfAbout256BytesUnderRandomUUIDs(t *testing.T) {
 	assert.InDelta(t, 256, size/n, 16)
 }
 
-// A faulty system delivers what its fault leaves of the messages.
+// A faulty is a fake system under test that delivers the wrong messages. Its fault function changes the list of
+// messages before they are delivered.
 type faulty struct {
 	fault func([]message) []message
 	tally tally

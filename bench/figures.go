@@ -2,7 +2,7 @@ package main
 
 const perSecond = "msg/s"
 
-// The quantities that benchmarks measure, each with its name and unit. Treat these variables as constants.
+// These are the quantities that benchmarks measure, each with its name and unit. Treat these variables as constants.
 var (
 	rate         = figure{"rate", perSecond}
 	duration     = figure{"time", "s"}

@@ -35,8 +35,8 @@ func (w *worker) prepare(l load, s style) func() { return w.sender.prepare(l, s)
 func (w *worker) arrived() int                   { return w.acked() }
 func (w *worker) contents() []tally              { return []tally{w.tally} }
 
-// drain sends n messages, and waits until ready reports that they can be fetched. It then measures how long the
-// function work takes to fetch and acknowledge them.
+// drain sends n messages, and waits until the function ready reports that they can be fetched. It then measures how
+// long the function work takes to fetch and acknowledge them.
 func (w *worker) drain(t *trial, n int, ready func() bool, work func()) figures {
 	r := &route{system: w, t: t}
 	r.send(orders(n), batches())

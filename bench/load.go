@@ -14,7 +14,8 @@ import (
 )
 
 // A load describes a sequence of messages to send. Each message is generated from its sequence number alone. So relay
-// and NATS get the same messages, and the delivered messages can be verified without keeping the sent ones in memory.
+// and NATS get the same messages, and the delivered messages can be verified without keeping the sent messages in
+// memory.
 type load struct {
 	first, n int
 	topic    string
@@ -84,10 +85,10 @@ func (l load) collect() []message {
 	return all
 }
 
-// parts returns the number of parts when the load is split into parts of size messages.
+// parts returns how many parts the load has, when it is split into parts with the given number of messages.
 func (l load) parts(size int) int { return (l.n + size - 1) / size }
 
-// part returns the i-th part when the load is split into parts of size messages.
+// part splits the load into parts with the given number of messages, and returns the i-th part.
 func (l load) part(i, size int) load {
 	l.first += i * size
 	l.n = min(size, l.n-i*size)

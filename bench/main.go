@@ -154,8 +154,8 @@ func (o *options) prepare(ctx context.Context, needsNATS bool) (err error) {
 	return nil
 }
 
-// install builds a package in relay's own module, so that the benchmark module's dependencies do not change the
-// binary.
+// install builds a Go package of relay. It builds in relay's own module, so that the dependencies of the benchmark
+// module do not change the binary.
 func (o *options) install(ctx context.Context, pkg string) error {
 	log.Println("building", pkg)
 	cmd := exec.CommandContext(ctx, "go", "install", pkg)

@@ -18,7 +18,7 @@ type figure struct{ name, unit string }
 // figures are the values that one run has measured.
 type figures map[figure]float64
 
-// A schedule says when a measurement runs.
+// A schedule says how often a measurement runs, and whether other measurements run at the same time.
 type schedule int
 
 const (
@@ -76,9 +76,9 @@ func plan(rows []row, withBases bool) (list []*measurement) {
 	return list
 }
 
-// measureAll runs every measurement once, then runs the repeated ones again, and so on. Taking turns in this way makes
-// a slow period of the machine affect all measurements alike. A measurement that fails does not stop the other
-// measurements.
+// measureAll runs every measurement once, then runs the repeated measurements again, and so on. Taking turns in this
+// way makes a slow period of the machine affect all measurements alike. A measurement that fails does not stop the
+// other measurements.
 func measureAll(ctx context.Context, o options, list []*measurement) (err error) {
 	begin := func(wg *sync.WaitGroup, s schedule) {
 		for _, m := range list {

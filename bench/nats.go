@@ -103,9 +103,10 @@ func (p *natsPair) source() {
 	p.t.check(err)
 }
 
-// sites wraps the two NATS servers in the type sites, for the backlog benchmarks. To pause delivery, it removes the
-// receiving server's stream instead of cutting the link. Otherwise the time to drain a backlog would include the time
-// that NATS takes to notice that the link is back. The benchmark "outage" measures that time separately.
+// sites returns the two NATS servers as a sender and a receiver, for the backlog benchmarks. To pause delivery, the
+// result removes the receiving server's stream, and does not cut the link. Otherwise the time to drain a backlog would
+// include the time that NATS takes to notice that the link is back. The benchmark "outage" measures that time
+// separately.
 func (p *natsPair) sites() sites {
 	return sites{
 		route: p.route, link: p.proxy, sender: p.leaf, senderDir: p.t.path("leaf"),

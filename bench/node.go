@@ -94,7 +94,7 @@ func (n *relayNode) search(f api.Filter) []api.Message {
 
 func (n *relayNode) setPaused(paused bool) { n.t.check(n.admin.SetPaused(n.t.ctx, "", paused)) }
 
-// slowFS simulates a slow disk. It uses the real filesystem, but sleeps for delay before every sync.
+// slowFS simulates a slow disk. It uses the real filesystem, but sleeps for a fixed time before every sync.
 type slowFS struct {
 	vfs.OS
 	delay time.Duration

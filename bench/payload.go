@@ -48,8 +48,8 @@ func sentence(b []byte, r *rand.Rand, _ int) []byte {
 	return fmt.Appendf(b, "%s %d %s at %02d:%02d by %s", device, unit, event, hour, minute, cause)
 }
 
-// orderList returns a generator of payloads. Each payload is a JSON array with just enough order events to reach size
-// bytes.
+// orderList returns a generator of payloads. Each payload is a JSON array with just enough order events to reach the
+// given size in bytes.
 func orderList(size int) payload {
 	return func(b []byte, r *rand.Rand, i int) []byte {
 		end := len(b) + size

@@ -142,8 +142,8 @@ func (p *relayPair) readOutbox(db *database, otherDestinations ...settings) {
 	p.t.check(p.primary.admin.Reload(p.t.ctx))
 }
 
-// awaitDeleted returns once the outbox is empty. Each check starts at the row that the previous check found, so that
-// it does not pass all the deleted rows again.
+// awaitDeleted waits until the outbox table is empty. Each query starts at the row that the previous query found, so
+// that Postgres does not scan all the deleted rows again.
 func (db *database) awaitDeleted() {
 	first := new(int64)
 	db.t.until(func() bool {
@@ -169,8 +169,9 @@ func (t *trial) fromOutbox(n int) figures {
 	return found
 }
 
-// besideUnsettled leaves n rows in the outbox, whose destination is down. It then times single rows of another topic,
-// each from before its INSERT until its line is in the secondary's file.
+// besideUnsettled measures the latency of new rows in an outbox that has n unsettled rows. The unsettled rows stay
+// because their destination is down. The new rows have another topic, and are inserted one at a time. Each is timed
+// from before its INSERT until its line is in the secondary's file.
 func (t *trial) besideUnsettled(n int) figures {
 	db := t.startDatabase()
 	p := t.startRelay(relaySetup{})
@@ -186,7 +187,8 @@ func (t *trial) besideUnsettled(n int) figures {
 	times := make([]float64, t.count(500))
 	arrivals := p.arrivals(len(times))
 	for i := range times {
-		t.sleep(rand.N(40 * time.Millisecond)) // so that rows come at every point between two polls
+		// Wait a random time, so that rows arrive at every point between two polls.
+		t.sleep(rand.N(40 * time.Millisecond))
 		row := p.route.expect(orders(1))
 		start := time.Now()
 		db.fill("outbox", row, nil)

@@ -86,8 +86,8 @@ func (r *route) settle() {
 	r.t.sleep(r.t.shorten(settleTime))
 }
 
-// trickle sends a load's messages one at a time, at intervals of gap. It calls the function sending just before each
-// message.
+// trickle sends a load's messages one at a time, with the given gap between them. It calls the given function just
+// before each message.
 func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	l = r.expect(l)
 	sends := make([]func(), l.n)
@@ -103,7 +103,7 @@ func (r *route) trickle(l load, gap time.Duration, sending func()) {
 	r.await()
 }
 
-// carriedDuring runs work, which sends n messages. It returns the bytes per message that crossed the link, in both
+// carriedDuring calls a function that sends n messages. It returns the bytes per message that crossed the link, in both
 // directions.
 func (s sites) carriedDuring(n int, work func()) figures {
 	before := s.link.Carried()
@@ -119,7 +119,8 @@ func (s sites) lone(l load) figures {
 	return s.carriedDuring(l.n, func() { s.trickle(l, loneGap, func() {}) })
 }
 
-// rare counts the bytes that cross the link during ten idle minutes and one message after them.
+// rare measures the cost of rare messages. It counts the bytes that cross the link during ten idle minutes, and for one
+// message that is sent after them.
 func (s sites) rare() figures {
 	s.settle()
 	return s.carriedDuring(1, func() {

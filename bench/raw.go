@@ -57,7 +57,8 @@ func (c *rawConn) line() []byte {
 	return bytes.TrimRight(line, "\r\n")
 }
 
-// httpRequest returns the bytes of an HTTP POST request. headers holds any extra header lines, each ending in CRLF.
+// httpRequest returns the bytes of an HTTP POST request. The second argument holds any extra header lines, each ending
+// in CRLF.
 func httpRequest(path, headers string, body []byte) []byte {
 	const format = "POST %s HTTP/1.1\r\nHost: 127.0.0.1\r\n%sContent-Length: %d\r\n\r\n%s"
 	return fmt.Appendf(nil, format, path, headers, len(body), body)

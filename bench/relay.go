@@ -13,14 +13,14 @@ import (
 type relaySetup struct {
 	redis     bool // use Redis for dedupe
 	sink      sinkKind
-	files     int    // how many file sinks, if more than one
+	files     int    // the number of file sinks; zero means one
 	link      *shape // if set, a proxy with these settings sits between the nodes
 	bandwidth int    // the primary's bandwidth setting
 	tls       bool
 	fs        vfs.FS // if set, both nodes run inside the benchmark's own process, on this filesystem
 }
 
-// A relayPair is a primary, a secondary and the sink.
+// A relayPair is a primary, a secondary and the secondary's sink.
 type relayPair struct {
 	sink
 	route              *route

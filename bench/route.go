@@ -28,7 +28,7 @@ type system interface {
 type route struct {
 	system system
 	t      *trial
-	next   int // the number of the next message, so that no two share an id
+	next   int // the sequence number of the next message, from which its unique id is made
 	due    []load
 }
 
@@ -49,7 +49,7 @@ func (r *route) expect(l load) load {
 
 func (r *route) send(l load, s style) { r.system.prepare(r.expect(l), s)() }
 
-// warm passes one message through, so that later timings do not include setting up the link.
+// warm sends one message and waits for it to arrive, so that later timings do not include setting up the link.
 func (r *route) warm() {
 	r.send(orders(1), singly(1))
 	r.await()
@@ -71,8 +71,8 @@ func (r *route) await() {
 	}
 }
 
-// time calls start, and waits until all expected messages have arrived. It returns how long that took, and the rate for
-// n messages.
+// time calls a function that starts the sending, and waits until all expected messages have arrived. It returns how
+// long that took, and the rate for n messages.
 func (r *route) time(n int, start func()) figures {
 	seconds := r.t.clock(func() {
 		start()

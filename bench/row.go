@@ -16,8 +16,8 @@ type row struct {
 	title   string
 	figure  figure
 	subject *measurement
-	// base is the measurement that subject is compared with, or nil. With the flag -wide, base is the same workload at
-	// the smaller size.
+	// base is the measurement that the row's own measurement (subject) is compared with, or nil. With the flag -wide,
+	// base is the same workload at the smaller size.
 	base   *measurement
 	target target
 	label  string // the row's label in the chart; empty if the chart leaves the row out
@@ -62,7 +62,7 @@ func (g target) describe(f figure) string {
 	return fmt.Sprintf("%g–%g %s", g.least, g.most, f.unit)
 }
 
-// verdict returns "yes" if the median of every measurement in judged meets the row's target, and "**no**" otherwise. It
+// verdict returns "yes" if the median of each given measurement meets the row's target, and "**no**" otherwise. It
 // returns "" if the row has no target, or a result is missing.
 func (r row) verdict(judged ...*measurement) string {
 	if r.target == (target{}) {
@@ -87,7 +87,7 @@ func (r row) verdict(judged ...*measurement) string {
 
 func (f figure) format(v float64) string { return strings.TrimSpace(number(v) + " " + f.unit) }
 
-// number rounds to three significant digits.
+// number formats a value for the table of results, rounded to three significant digits.
 func number(v float64) string {
 	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(v, 'g', 3, 64), 64)
 	if math.Abs(rounded) < 1000 {

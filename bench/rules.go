@@ -2,5 +2,5 @@
 
 package main
 
-// The linter's rules need this module, and the import keeps it in go.mod.
+// The custom lint rules in internal/testkit/rules need this module. This import keeps the module in go.mod.
 import _ "github.com/quasilyte/go-ruleguard/dsl"

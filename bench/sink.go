@@ -19,8 +19,8 @@ const (
 	toWebhook
 )
 
-// A sink is the place to which a benchmark's secondary delivers: files, a Redis stream or a webhook. The interface
-// system documents the methods arrived and contents.
+// A sink is the place to which a benchmark's secondary delivers: files, a Redis stream or a webhook. The methods
+// arrived and contents are documented at the type "system".
 type sink interface {
 	urls() []string
 	arrived() int

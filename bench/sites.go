@@ -150,7 +150,8 @@ func (t *trial) fleet(connected, invited int) figures {
 		sent += connected
 		await(func(shops, _ api.Destination) bool { return int(shops.Delivered) == sent })
 	}
-	found := figures{duration: t.clock(broadcast)} // the first message to all sites also pays for each site's setup
+	// The first message to all sites takes longer, because it includes each site's setup.
+	found := figures{duration: t.clock(broadcast)}
 	t.sleep(3 * time.Second)
 	before := hq.status().Storage.Bytes
 	found[duration] = max(found[duration], t.clock(broadcast))

@@ -162,13 +162,13 @@ func (t *trial) clock(work func()) float64 {
 	return time.Since(start).Seconds()
 }
 
-// typicalMillis returns the median time of several calls.
+// typicalMillis calls a function several times, and returns the median time of a call, in milliseconds.
 func typicalMillis(calls int, call func()) float64 {
 	return median(sampleMillis(calls, func() {}, call))
 }
 
-// sampleMillis times several calls, and returns the times in rising order. Before each call it runs rest, which is
-// not timed.
+// sampleMillis calls a function several times, and returns the times of the calls in milliseconds, in rising order.
+// Before each call it runs the function rest, which is not timed.
 func sampleMillis(calls int, rest, call func()) []float64 {
 	times := make([]float64, calls)
 	for i := range times {

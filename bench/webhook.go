@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// poisonTopic is the topic to which the webhook always answers 500.
+	// poisonTopic is the topic of the messages to which the benchmark's webhook always answers HTTP 500.
 	poisonTopic = "poison"
 	// webhookConcurrency is how many calls relay makes to a webhook at once, by default.
 	webhookConcurrency = 32

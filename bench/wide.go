@@ -21,7 +21,7 @@ type view struct {
 }
 
 // twoSizes returns the table rows for a workload that runs at size n, and at ten times n. It returns one row for each
-// element of views.
+// given view.
 func twoSizes(name string, s schedule, n int, run sized, views ...view) (rows []row) {
 	at := func(factor int) *measurement {
 		runScaled := func(t *trial) figures { return run(t, factor*t.count(n)) }

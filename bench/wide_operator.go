@@ -70,7 +70,7 @@ func drainWhileSearching(t *trial, n int) figures {
 	return found
 }
 
-// idle measures the CPU that a pair with n file sinks uses when it has nothing to do.
+// idle measures the CPU that a primary and a secondary with n file sinks use when they have nothing to do.
 func idle(t *trial, n int) figures {
 	p := t.startRelay(relaySetup{files: n})
 	p.route.warm()

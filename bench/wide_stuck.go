@@ -29,9 +29,9 @@ func stuckRows() []row {
 	)
 }
 
-// besideStuck returns a workload that measures how much a destination that is down slows a healthy one. It compares the
-// speeds of two nodes. The first node gets only messages for its healthy sink. The second also gets messages for a link
-// that is down: one after the first ordinary message, and then one per every(n) ordinary messages.
+// besideStuck returns a workload that measures how much a destination that is down slows a healthy destination. It
+// compares the speeds of two nodes. The first node gets only messages for its healthy sink. The second also gets
+// messages for a link that is down: one after the first ordinary message, and then one per every(n) ordinary messages.
 func besideStuck(every func(n int) int) sized {
 	return func(t *trial, n int) figures {
 		mixed := orders(n)

@@ -1,4 +1,4 @@
-// Package deploy has no code. Its tests keep the files here in step with relay's config.
+// Package deploy has only tests. They check that the deployment files in this folder agree with relay's config.
 package deploy
 
 import (
@@ -88,7 +88,7 @@ func TestComposeServicesPassTheRulesForLeavingLoopback(t *testing.T) {
 	}
 	require.NoError(t, yaml.Unmarshal(text, &compose))
 	load := func(role config.Role) *config.Config {
-		env := []string{"RELAY_DATA_DIR=/data"} // as the image has it
+		env := []string{"RELAY_DATA_DIR=/data"} // the Dockerfile sets this variable
 		for name, value := range compose.Services[role].Environment {
 			env = append(env, name+"="+os.Expand(value, func(reference string) string {
 				variable, _, _ := strings.Cut(reference, ":?")

@@ -19,7 +19,7 @@ func TestANodeOfAnyNameIsInvitedAndRevoked(t *testing.T) {
 	app := newInbox(t)
 	s := secondary(t, sink(app.url()))
 	invitation := invite(s, name)
-	invitation.Scheme = "http" // a secondary on loopback has no certificate
+	invitation.Scheme = "http" // a secondary that listens on loopback does not use TLS
 	p := primary(t, "name: "+name, to(invitation.String()))
 	sales := send(p, "sales", 3)
 	drain(p, s)

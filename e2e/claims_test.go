@@ -18,14 +18,15 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// takeoverAfter is how long a node may be silent before its claims are taken over.
+// takeoverAfter is how long a node may be silent before another node of its group takes over its dedupe claims.
 const takeoverAfter = time.Minute
 
-// signsOfLife returns the keys by which a daemon shows its group that it is alive, each with the time that it
-// has left. The daemon renews these keys, and its claims are taken over once they expire.
+// signsOfLife returns the Redis keys by which a daemon shows its group that it is alive, with the time until each key
+// expires. The daemon renews these keys. If they expire, another node takes over the daemon's dedupe claims.
 func (d *daemon) signsOfLife(client goredis.UniversalClient) map[string]time.Duration {
 	t := d.t
-	journal := readFile(t, newestSegment(d)) // has the id of the data directory, which is each key's value
+	// The value of each of the daemon's keys is the id of its data directory. The journal contains that id too.
+	journal := readFile(t, newestSegment(d))
 	var mu sync.Mutex
 	signs := map[string]time.Duration{}
 	collect := func(ctx context.Context, server *goredis.Client) error {
@@ -47,7 +48,8 @@ func (d *daemon) signsOfLife(client goredis.UniversalClient) map[string]time.Dur
 	return signs
 }
 
-// skipSilence does now what Redis would do within takeoverAfter: it expires a dead daemon's signs of life.
+// skipSilence deletes the Redis keys that show that a killed daemon is alive. The test then need not wait up to a
+// minute for the keys to expire.
 func (d *daemon) skipSilence(client goredis.UniversalClient) {
 	t := d.t
 	for key, left := range d.signsOfLife(client) {
@@ -57,8 +59,8 @@ func (d *daemon) skipSilence(client goredis.UniversalClient) {
 	}
 }
 
-// A site is two secondaries that feed one stream, and a primary that has sent both the same batch
-// because the first one's acknowledgement was lost.
+// A site, in these tests, is two secondaries that feed one Redis stream, and a primary. The primary has sent the same
+// batch to both secondaries, because the first secondary's acknowledgement was lost.
 type site struct {
 	redis          *redistest.Server
 	app            stream
@@ -66,7 +68,8 @@ type site struct {
 	sales          *series
 }
 
-// contest returns a site whose first secondary has claimed the batch and, being paused, not delivered it.
+// contest sets up two secondaries that both have the same batch. The first secondary has claimed the batch in dedupe,
+// but is paused and has not delivered it.
 func contest(t *testing.T, c carrier) site {
 	redis := redistest.Start(t)
 	s := site{redis: redis, app: stream{t, redis.URL()}}

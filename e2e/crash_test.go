@@ -12,8 +12,9 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// torment runs 30 rounds of kills, cuts and any other faults under load, and returns what was sent.
-// Each round waits for messages to reach the secondary, so that it strikes a system at work.
+// torment sends messages while it causes 30 faults, one after another: it kills a daemon, cuts the link, or runs one of
+// the given faults. It returns the messages that were sent. Before each fault it waits for the secondary to accept more
+// messages, so that the fault hits a working system.
 func (p pair) torment(others ...fault) []*series {
 	all := []*series{{topic: "sales"}, {topic: "stock"}, {topic: "visits"}}
 	const pause = 15 * time.Millisecond
@@ -21,7 +22,7 @@ func (p pair) torment(others ...fault) []*series {
 	faults := append(append(p.kills(), p.cuts()...), others...)
 	for round := range 30 {
 		p.secondary.awaitAccepted(int(p.secondary.status().Accepted) + 1)
-		time.Sleep(rand.N(2 * pause)) // so that a fault can strike at any step of a batch
+		time.Sleep(rand.N(2 * pause)) // wait a random time, so that a fault can hit any step of sending a batch
 		faults[round%len(faults)]()
 	}
 	stop()
@@ -49,14 +50,17 @@ func TestKillsAndCutsLeaveEachMessageOnce(t *testing.T) {
 		app := stream{t, redistest.Start(t).URL()}
 		requireOnce(t, app, startPair(t, sink(app.url()), dedupeIn(app.redis)).torment()...)
 	})
-	// Dedupe is embedded here: a Redis that forgets claims lets a producer's repeat through.
+	// This case uses embedded dedupe. A Redis that is restored from an older snapshot forgets claims, and would let a
+	// producer's repeat through.
 	t.Run("in a stream that comes back from older snapshots", func(t *testing.T) {
 		t.Parallel()
 		redis := redistest.Start(t)
 		app := stream{t, redis.URL()}
 		p := startPair(t, sink(app.url()))
 		all := p.torment(func() { redis.Restart(); moment(); redis.Save() })
-		redis.Restart() // with no traffic left to show that entries are missing
+		// Lose entries once more, after the load has stopped. Relay must notice the loss although it has nothing new to
+		// send.
+		redis.Restart()
 		app.awaitLength(all[0].sent + all[1].sent + all[2].sent)
 		p.drain()
 		requireOnce(t, app, all...)

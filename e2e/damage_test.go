@@ -25,7 +25,8 @@ func newestSegment(d *daemon) string {
 	return slices.Max(segments)
 }
 
-// A block is where some messages lie in a segment. internal/store/journal/frame.go draws its header.
+// A block gives the byte offsets of one block of messages in a segment file, and the number of its messages. The format
+// is described in internal/store/journal/frame.go.
 type block struct{ start, lengthAt, end, messages int }
 
 func blocksIn(segment string) (blocks []block) {

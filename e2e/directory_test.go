@@ -56,7 +56,8 @@ func TestAFullSecondaryLeavesTheBacklogWithThePrimary(t *testing.T) {
 
 func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 	t.Parallel()
-	// Each case turns a stopped primary, and a backup from its past, into those that send next.
+	// Each case gets a stopped primary and an older backup of its data directory. The case wipes, restores or copies
+	// the directory, and returns the primaries that send next.
 	for name, reuse := range map[string]func(t *testing.T, p *daemon, backup string) []*daemon{
 		"wiped": func(t *testing.T, p *daemon, _ string) []*daemon {
 			require.NoError(t, os.RemoveAll(p.dataDir()))
@@ -91,7 +92,8 @@ func TestAReusedIdentityLosesNoNewMessage(t *testing.T) {
 			for _, d := range senders {
 				d.start()
 			}
-			for range 3 { // the first hundred end at the very position of the secondary's mark
+			// Send three batches of 100. The first batch ends exactly at the position of the secondary's mark.
+			for range 3 {
 				for i, d := range senders {
 					all[1+i].send(d, 100)
 					drain(d)

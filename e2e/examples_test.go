@@ -132,7 +132,8 @@ func TestExampleTillKeepsItsSalesThroughACrash(t *testing.T) {
 
 	d.start()
 	require.NoError(t, startExample(t, d, "python/till.py", db).Wait())
-	writeFile(t, db, unsent) // as if it had crashed before each delete
+	// Put the sent rows back, as if the program had crashed before deleting them.
+	writeFile(t, db, unsent)
 	require.NoError(t, startExample(t, d, "python/till.py", db, "999").Wait())
 	drain(d)
 	assert.Regexp(t, `^.*"cents": 100.*\n.*"cents": 250.*\n.*"sale": 3, "cents": 999.*\n$`, readFile(t, out))

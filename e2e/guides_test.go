@@ -21,7 +21,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// A guide is a page of docs/guides, whose configs a test runs.
+// A guide is a page of docs/guides. A test runs daemons with the configs on the page.
 type guide struct {
 	t    *testing.T
 	page string
@@ -31,14 +31,14 @@ func readGuide(t *testing.T, name string) *guide {
 	return &guide{t, readFile(t, "../docs/guides/"+name+".md")}
 }
 
-// replace puts one of the test's own addresses in place of the page's.
+// replace replaces text in the page, such as an address, with the test's own text. The old text must be in the page.
 func (g *guide) replace(old, own string) {
 	g.t.Helper()
 	require.Contains(g.t, g.page, old)
 	g.page = strings.ReplaceAll(g.page, old, own)
 }
 
-// block returns the rest of the code block that begins with some text.
+// block finds the page's code block that begins with the given text, and returns the rest of that block.
 func (g *guide) block(start string) string {
 	g.t.Helper()
 	match := regexp.MustCompile("(?s)```" + regexp.QuoteMeta(start) + "\n(.*?)```").FindStringSubmatch(g.page)
@@ -46,13 +46,13 @@ func (g *guide) block(start string) string {
 	return match[1]
 }
 
-// daemon returns a daemon with one of the page's files. It has not started.
+// daemon returns a daemon that uses the named config file from the page. The daemon is not started yet.
 func (g *guide) daemon(role, file string) *daemon {
 	g.t.Helper()
 	return newDaemon(g.t, role, g.block("yaml\n# "+file)).brisk()
 }
 
-// captureStdout returns a function that gives what a daemon's stdout sink has printed.
+// captureStdout returns a function that reads what a daemon's stdout sink has printed so far.
 func captureStdout(d *daemon) func() string {
 	f, err := os.Create(filepath.Join(d.dir, "stdout"))
 	require.NoError(d.t, err)
@@ -142,8 +142,8 @@ func TestGuideToAShip(t *testing.T) {
 	await(t, "the ship to return to Wi-Fi", func() bool { return ship.destination().Target == wifi.url() })
 }
 
-// standbyPair starts the two secondaries of the guide to a standby. The function sales counts the entries
-// of their stream.
+// standbyPair starts the two secondaries of docs/guides/standby.md. The returned function counts the entries of their
+// Redis stream.
 func standbyPair(g *guide) (first, second *daemon, sales func() any) {
 	redis := redistest.Start(g.t)
 	g.replace("127.0.0.1:6379", redis.Addr)
@@ -155,7 +155,8 @@ func standbyPair(g *guide) (first, second *daemon, sales func() any) {
 	return first, second, func() any { return redis.Do("xlen", "sales") }
 }
 
-// The takeover that follows the resend takes a minute, and is left to the simulation.
+// This test ends before the standby takes over the first secondary's dedupe claims, because that takes a minute. The
+// simulation tests the takeover.
 func TestGuideToAStandby(t *testing.T) {
 	t.Parallel()
 	g := readGuide(t, "standby")

@@ -24,11 +24,11 @@ import (
 	"github.com/relay/relay/internal/testkit/porttest"
 )
 
-// A daemon is one relay. It keeps its ports, its directory and its log across restarts.
+// A daemon is one relay process under test. It keeps its ports, its directory and its log across restarts.
 type daemon struct {
 	t           testing.TB
 	role        string
-	dir         string // its working directory
+	dir         string // the process's working directory
 	addr, admin string
 	env         map[string]string
 	flags       []string
@@ -38,7 +38,7 @@ type daemon struct {
 	exited chan struct{}
 }
 
-// primary and secondary start a daemon whose config file has the given lines.
+// primary starts a primary whose config file has the given lines. The function secondary does the same for a secondary.
 func primary(t testing.TB, config ...string) *daemon {
 	return newDaemon(t, "primary", config...).brisk().start()
 }
@@ -47,7 +47,8 @@ func secondary(t testing.TB, config ...string) *daemon {
 	return newDaemon(t, "secondary", config...).brisk().start()
 }
 
-// to and sink return the config line for one destination, with any further keys.
+// to returns the config line for one destination that is a link, with any further keys. The function sink does the same
+// for a sink.
 func to(url string, keys ...string) string   { return destination("to", url, keys) }
 func sink(url string, keys ...string) string { return destination("sink", url, keys) }
 
@@ -55,10 +56,11 @@ func destination(kind, url string, keys []string) string {
 	return fmt.Sprintf("destinations: [{%s: %q, %s}]", kind, url, strings.Join(keys, ", "))
 }
 
-// dedupeIn returns the config line for dedupe in the Redis at a URL.
+// dedupeIn returns the config line that makes dedupe use the Redis at the given URL.
 func dedupeIn(redis string) string { return "dedupe: {redis: '" + redis + "'}" }
 
-// newDaemon returns a daemon with the default settings, which has not started.
+// newDaemon returns a daemon with relay's default timers, and the given lines as its config. The daemon is not started
+// yet.
 func newDaemon(t testing.TB, role string, config ...string) *daemon {
 	d := &daemon{t: t, role: role, dir: t.TempDir(), addr: porttest.Reserve(t), admin: porttest.Reserve(t)}
 	d.env = map[string]string{"RELAY_LISTEN": d.addr, "RELAY_ADMIN_LISTEN": d.admin, "RELAY_DATA_DIR": d.dataDir()}
@@ -86,7 +88,7 @@ func (d *daemon) configure(lines ...string) {
 	writeFile(d.t, d.configFile(), strings.Join(lines, "\n"))
 }
 
-// launch runs the process, and reports whether it came to serve.
+// launch starts the process. It returns true once the daemon serves requests, and false if the process exits first.
 func (d *daemon) launch() bool {
 	d.t.Helper()
 	log, err := os.OpenFile(d.logFile(), os.O_WRONLY|os.O_APPEND, 0)
@@ -121,7 +123,7 @@ func (d *daemon) start() *daemon {
 	return d
 }
 
-// refusal starts a daemon that must exit at once, and returns its exit status and what it said.
+// refusal starts a daemon that must refuse to run, and returns its exit status and its log output.
 func (d *daemon) refusal() (code int, message string) {
 	d.t.Helper()
 	earlier := len(d.log())
@@ -143,7 +145,7 @@ func (d *daemon) signal(s syscall.Signal) {
 	require.NoError(d.t, d.cmd.Process.Signal(s), "the %s has died", d.role)
 }
 
-// kill is kill -9.
+// kill sends SIGKILL to the daemon, and waits until the process has exited.
 func (d *daemon) kill() {
 	d.t.Helper()
 	d.signal(syscall.SIGKILL)
@@ -158,7 +160,8 @@ func (d *daemon) stop() int {
 	return d.cmd.ProcessState.ExitCode()
 }
 
-// freeze returns once every thread has stopped. The daemon's connections stay open and silent.
+// freeze sends SIGSTOP to the daemon, and waits until all its threads have stopped. The daemon's connections stay open
+// and silent.
 func (d *daemon) freeze() {
 	d.signal(syscall.SIGSTOP)
 	require.NoError(d.t, unix.Waitid(unix.P_PID, d.cmd.Process.Pid, new(unix.Siginfo), unix.WSTOPPED, nil))
@@ -166,7 +169,8 @@ func (d *daemon) freeze() {
 
 func (d *daemon) thaw() { d.signal(syscall.SIGCONT) }
 
-// finish ends the daemon with its test, and shows its state if that failed.
+// finish kills the daemon at the end of its test. If the test has failed, finish first prints the daemon's log and
+// status.
 func (d *daemon) finish() {
 	log := d.log()
 	assert.NotRegexp(d.t, `(?m)^(panic:|fatal error:|WARNING: DATA RACE)|panic serving`, log)
@@ -191,7 +195,7 @@ func (d *daemon) ask(method, path, body string) answer {
 	return request(method, "http://"+d.admin+path, strings.NewReader(body), headers...)
 }
 
-// must is ask for a call that has to succeed.
+// must calls the admin API and returns the response's body. It fails the test unless the status is 200.
 func (d *daemon) must(method, path, body string) string {
 	d.t.Helper()
 	a := d.ask(method, path, body)
@@ -237,13 +241,14 @@ func (d *daemon) awaitAccepted(n int) {
 	await(d.t, fmt.Sprintf("the %s to accept %d", d.role, n), func() bool { return d.status().Accepted >= uint64(n) })
 }
 
-// metric returns the value of a metric that has one series.
+// metric returns the value of the named Prometheus metric, which must have only one series.
 func (d *daemon) metric(name string) float64 {
 	d.t.Helper()
 	return number(d.t, d.must(http.MethodGet, "/metrics", ""), name)
 }
 
-// number returns the number that follows a name, and any labels, at the start of a line.
+// number finds the line of a text that starts with the given name, and returns the number after the name. It skips any
+// Prometheus labels between the name and the number.
 func number(t testing.TB, text, name string) float64 {
 	t.Helper()
 	match := regexp.MustCompile(`(?m)^` + name + `(?:\{.*\})?\s+(\S+)`).FindStringSubmatch(text)
@@ -253,7 +258,7 @@ func number(t testing.TB, text, name string) float64 {
 	return value
 }
 
-// settle waits until the first destination has a receipt for everything.
+// settle waits until the first destination has no pending messages, and has a receipt for every forwarded message.
 func (d *daemon) settle() (found api.Destination) {
 	d.t.Helper()
 	await(d.t, "every receipt", func() bool { found = d.destination(); return found.Pending+found.Forwarded == 0 })

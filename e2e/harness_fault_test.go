@@ -16,7 +16,7 @@ type pair struct {
 	link               *proxytest.Proxy
 }
 
-// A carrier is a link's setting of that name.
+// A carrier is a value of a link's "carrier" setting, which chooses between a stream and POST requests.
 type carrier = string
 
 const byStream, byPOST carrier = "carrier: stream", "carrier: post"
@@ -34,7 +34,7 @@ func onEachCarrier(t *testing.T, test func(*testing.T, carrier)) {
 	}
 }
 
-// startPair takes the secondary's config.
+// startPair starts a primary, and a secondary with the given config lines. Their link uses a stream.
 func startPair(t testing.TB, config ...string) pair { return startPairOn(t, byStream, config...) }
 
 func startPairOn(t testing.TB, c carrier, config ...string) pair {
@@ -48,7 +48,7 @@ func (p pair) drain() {
 	drain(p.primary, p.secondary)
 }
 
-// A fault breaks something for a moment, and repairs it.
+// A fault is a function that breaks something, waits a moment, and repairs it.
 type fault func()
 
 func moment() { time.Sleep(rand.N(100 * time.Millisecond)) }
@@ -68,7 +68,7 @@ func (p pair) cuts() []fault {
 	}
 }
 
-// stalls are the faults that break no connection and end no process.
+// stalls returns the faults that only delay the daemons. They break no connection and end no process.
 func (p pair) stalls() []fault {
 	return []fault{
 		func() { p.link.Set(proxytest.Silent); moment(); p.link.Set(proxytest.Healthy) },

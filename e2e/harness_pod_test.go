@@ -59,13 +59,13 @@ type container struct {
 	}
 }
 
-// An action is a probe or a hook. It has either a command or a request.
+// An action is a Kubernetes probe or lifecycle hook. It has either a command or an HTTP request.
 type action struct {
 	Exec    struct{ Command []string }
 	HTTPGet struct{ Path, Port, Scheme string } `yaml:"httpGet"`
 }
 
-// readManifest merges all the objects of one file into one value.
+// readManifest reads a file in deploy/kubernetes, and merges all its YAML documents into one value.
 func readManifest(t *testing.T, name string) (m manifest) {
 	objects := yaml.NewDecoder(strings.NewReader(readFile(t, "../deploy/kubernetes/"+name+".yaml")))
 	for {
@@ -77,16 +77,18 @@ func readManifest(t *testing.T, name string) (m manifest) {
 	}
 }
 
-// A pod is a daemon with the config, variables and commands of a manifest. Only its addresses and paths differ.
+// A pod is a local daemon that runs with the config, variables and commands of a Kubernetes manifest. Only its
+// addresses and paths differ from the manifest's.
 type pod struct {
 	*daemon
 	container
 	graceSeconds int
-	declared     *config.Config // the config as it is in a cluster
+	declared     *config.Config // the manifest's config, before the test changes its addresses
 	certs        *redistest.TLS // nil unless the pod serves TLS
 }
 
-// startPod starts a manifest's pod. secrets has the value of each key of its Secret, except the admin token.
+// startPod starts a daemon as the named Kubernetes manifest describes. The map gives the value of each key of the pod's
+// Secret, except the admin token.
 func startPod(t *testing.T, name string, secrets map[string]string, certs *redistest.TLS) *pod {
 	m := readManifest(t, name)
 	spec := m.Spec.Template.Spec
@@ -131,7 +133,8 @@ func (p *pod) requireMount(dir string, readOnly bool) {
 	p.t.Fatalf("no volume is mounted at %s with readOnly: %v", dir, readOnly)
 }
 
-// address returns where the test's daemon listens in place of one of the container's named ports.
+// address takes the name of one of the container's ports, and returns the local address that the test's daemon uses for
+// that port.
 func (p *pod) address(portName string) string {
 	own := map[string]string{p.declared.Listen: p.addr, p.declared.Admin.Listen: p.admin}
 	for _, port := range p.Ports {
@@ -143,14 +146,14 @@ func (p *pod) address(portName string) string {
 	return ""
 }
 
-// command returns an action's command, which has the container's variables.
+// command returns the command that a probe or a hook runs, with the container's environment variables.
 func (p *pod) command(a action) *exec.Cmd {
 	require.Equal(p.t, "relay", a.Exec.Command[0], "the image has no other program")
 	args := slices.Clone(a.Exec.Command[1:])
 	admin := slices.Index(args, strings.Replace(p.declared.Admin.Listen, "0.0.0.0", "127.0.0.1", 1))
 	require.Positive(p.t, admin, "the command must name the admin port")
 	args[admin] = p.address("admin")
-	// A manifest's time limit is for a cluster. A test on a busy machine needs more patience.
+	// Replace the manifest's time limit with a longer limit, because the test may run on a busy machine.
 	if timeout := slices.Index(args, "--timeout"); timeout >= 0 {
 		args[timeout+1] = patience.String()
 	}
@@ -161,7 +164,7 @@ func (p *pod) command(a action) *exec.Cmd {
 	return cmd
 }
 
-// passes runs a probe. Like the kubelet, it sends no token.
+// passes runs a Kubernetes probe, and reports whether the probe succeeded. Like the kubelet, it sends no token.
 func (p *pod) passes(probe action) bool {
 	if probe.Exec.Command != nil {
 		return p.command(probe).Run() == nil

@@ -25,10 +25,11 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// An application is the far end of a sink.
+// An application is the place that a sink delivers to, such as a file or a Redis stream. A test reads the delivered
+// messages from it.
 type application interface{ messages() iter.Seq[message] }
 
-// requireOnce checks that an application got these series and nothing else: each message once, in
+// requireOnce checks that an application got the messages of the given series and nothing else: each message once, in
 // order and unchanged.
 func requireOnce(t testing.TB, app application, all ...*series) {
 	t.Helper()
@@ -48,7 +49,7 @@ func requireOnce(t testing.TB, app application, all ...*series) {
 	}
 }
 
-// An inbox is a file sink.
+// An inbox, in these tests, is the file that a file sink writes to.
 type inbox struct {
 	t    testing.TB
 	path string
@@ -80,7 +81,7 @@ func (in inbox) messages() iter.Seq[message] {
 	}
 }
 
-// A stream is a Redis stream sink on the server, Sentinel or Cluster at a URL.
+// A stream is the Redis stream that a sink writes to. Its URL may name a single server, Sentinels or a Cluster.
 type stream struct {
 	t     testing.TB
 	redis string
@@ -90,7 +91,8 @@ const streamKey = "inbox"
 
 func (s stream) url() string { return s.redis + "?stream=" + streamKey }
 
-// awaitLength is for after Redis has lost entries, when relay may not yet know what is pending.
+// awaitLength waits until the Redis stream has at least n entries. Use it after Redis has lost entries. Relay may not
+// have noticed the loss yet, so its status may wrongly show nothing pending.
 func (s stream) awaitLength(n int) {
 	s.t.Helper()
 	client := redistest.Open(s.t, s.redis)
@@ -111,7 +113,8 @@ func (s stream) messages() iter.Seq[message] {
 	}
 }
 
-// A webhook is an application that answers as its test decides, and keeps what it answered 200 to.
+// A webhook is a test server for a webhook sink. The test chooses its answers. It remembers each message that it
+// answered with 200.
 type webhook struct {
 	*httptest.Server
 	mu    sync.Mutex
@@ -149,7 +152,7 @@ func (h *webhook) awaitAll(t testing.TB, all ...*series) {
 }
 
 func messageOf(r *http.Request) message {
-	data, _ := io.ReadAll(r.Body) // a body that was cut short equals no message
+	data, _ := io.ReadAll(r.Body) // ignore the error: an incomplete body matches no message that was sent
 	return message{r.Header.Get("Relay-Topic"), r.Header.Get("Relay-Id"), string(data)}
 }
 
@@ -159,11 +162,12 @@ func serve(t testing.TB, handler http.HandlerFunc) *httptest.Server {
 	return server
 }
 
-// An orderedWebhook fails one call in ten, and fails its test if a message comes before an earlier
-// one of its series has been taken. It allows repeats.
+// An orderedWebhook is a test server that checks the order of messages. It fails the test if a message arrives before
+// the previous message of its series was accepted. Repeats are allowed. One call in ten gets an error, to cause
+// retries.
 type orderedWebhook struct {
 	url   string
-	taken atomic.Int64 // not counting repeats
+	taken atomic.Int64 // how many different messages the webhook has accepted
 }
 
 func startOrderedWebhook(t testing.TB, all ...*series) *orderedWebhook {

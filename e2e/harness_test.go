@@ -23,16 +23,17 @@ import (
 	"github.com/relay/relay/internal/testkit/porttest"
 )
 
-// patience bounds every wait. It is spent only by a test that fails.
+// patience is the time limit for every wait in these tests. Only a failing test waits that long.
 const patience = 2 * time.Minute
 
-// relayPath is the relay under test. Only TestMain sets it.
+// relayPath is the path of the relay binary under test. Only TestMain changes it.
 var relayPath = os.Getenv("E2E_BINARY")
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line still wins
+	// These tests mostly wait, so run 8 in parallel. A -parallel flag on the command line overrides this number.
+	_ = flag.Set("test.parallel", "8")
 	flag.Parse()
-	debug.SetGCPercent(400) // the load makes much garbage, and the heap is small
+	debug.SetGCPercent(400) // collect garbage less often, because the tests make much garbage on a small heap
 	if relayPath == "" {
 		dir, err := os.MkdirTemp("", "relay-e2e")
 		if err != nil {
@@ -48,8 +49,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// dependOnSources lists the module's directories, so that go test sees an edit of the daemon as a
-// reason not to reuse a cached result.
+// dependOnSources reads every directory of the module, so that "go test" counts them as inputs of these tests. After an
+// edit of relay's code, "go test" then runs the tests again and does not reuse a cached result.
 var dependOnSources = sync.OnceFunc(func() {
 	_ = filepath.WalkDir("..", func(_ string, entry fs.DirEntry, _ error) error {
 		if entry.IsDir() && entry.Name() == ".git" {
@@ -59,7 +60,7 @@ var dependOnSources = sync.OnceFunc(func() {
 	})
 })
 
-// command returns a process that cannot outlive the tests, and inherits none of their environment.
+// command prepares a child process with an empty environment. The child is killed if the test process dies.
 func command(program string, args ...string) *exec.Cmd {
 	dependOnSources()
 	cmd := exec.Command(program, args...)
@@ -68,7 +69,7 @@ func command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// cli runs a relay command to its end.
+// cli runs a relay command, waits for it to exit, and returns its exit status and output.
 func cli(t testing.TB, args ...string) (code int, output string) {
 	t.Helper()
 	cmd := command(relayPath, args...)
@@ -91,14 +92,14 @@ func await(t testing.TB, what string, condition func() bool) {
 // nowhere returns a URL that refuses connections.
 func nowhere(t testing.TB) string { return "http://" + porttest.Reserve(t) }
 
-// An answer is an HTTP response. If there was none, its status is zero and its body says why.
+// An answer is an HTTP response. If the request got no response, the status is zero and the body has the error.
 type answer struct {
 	status int
 	header http.Header
 	body   string
 }
 
-// request makes one request, with headers given as names and values in turn.
+// request makes one HTTP request. The last arguments are headers: a name, its value, the next name, and so on.
 func request(method, url string, body io.Reader, headers ...string) answer {
 	req, err := http.NewRequest(method, url, body)
 	if err != nil {
@@ -107,7 +108,8 @@ func request(method, url string, body io.Reader, headers ...string) answer {
 	for i := 0; i < len(headers); i += 2 {
 		req.Header.Set(headers[i], headers[i+1])
 	}
-	// A connection of its own, since a kept one may lead to a daemon that has since been killed.
+	// Use a new connection for each request, because a reused connection may lead to a daemon that has since been
+	// killed.
 	client := &http.Client{Timeout: patience, Transport: &http.Transport{ExpectContinueTimeout: patience}}
 	defer client.CloseIdleConnections()
 	resp, err := client.Do(req)
@@ -140,7 +142,7 @@ func writeFile(t testing.TB, path, text string) {
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 }
 
-// copyDir makes to a copy of from, whatever it held before.
+// copyDir copies the first directory to the second path. It first deletes anything that is at the second path.
 func copyDir(t testing.TB, from, to string) {
 	t.Helper()
 	require.NoError(t, os.RemoveAll(to))

@@ -19,14 +19,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A message is what a sink got.
+// A message is the topic, id and payload of one message that a sink has delivered.
 type message struct{ topic, id, data string }
 
-// A series is the numbered messages of one topic. Each follows from its number, so checking what
-// arrived takes no record of what was sent.
+// A series is the numbered messages of one topic. A message's content is computed from its number, so a test can check
+// what arrived without storing what was sent.
 type series struct {
 	topic string
-	noise int    // random bytes in a payload; 48 if zero
+	noise int    // how many random bytes each payload has; zero means 48
 	key   string // the ordering key, if any
 	sent  int
 }
@@ -38,7 +38,7 @@ func (s *series) message(n int) message {
 	return message{s.topic, id, fmt.Sprintf(`{"n":%d,"noise":"%s"}`, n, hex.EncodeToString(noise))}
 }
 
-// offer posts the next n messages as one batch.
+// offer posts the next n messages of the series as one batch, and returns the daemon's answer.
 func (s *series) offer(d *daemon, n int) answer {
 	var batch strings.Builder
 	for i := range n {
@@ -52,7 +52,7 @@ func (s *series) offer(d *daemon, n int) answer {
 	return a
 }
 
-// send is offer for a batch that has to be accepted.
+// send posts the next n messages of the series as one batch, and fails the test unless the daemon accepts them.
 func (s *series) send(d *daemon, n int) *series {
 	d.t.Helper()
 	a := s.offer(d, n)
@@ -60,14 +60,14 @@ func (s *series) send(d *daemon, n int) *series {
 	return s
 }
 
-// send begins a series.
+// send starts a new series of messages on a topic, and sends its first n messages to the daemon.
 func send(d *daemon, topic string, n int) *series {
 	d.t.Helper()
 	return (&series{topic: topic}).send(d, n)
 }
 
-// load sends each series in batches of n, with a pause between them, until stop is called. As a
-// good producer does, it repeats a batch until that is accepted.
+// load keeps sending the messages of each series, until the returned function is called. It sends batches of n
+// messages, with a pause between batches. Like a good producer, it repeats a batch until the daemon accepts the batch.
 func load(d *daemon, n int, pause time.Duration, all ...*series) (stop func()) {
 	ctx, cancel := context.WithCancel(d.t.Context())
 	var wg sync.WaitGroup
@@ -88,7 +88,8 @@ func load(d *daemon, n int, pause time.Duration, all ...*series) (stop func()) {
 	return stop
 }
 
-// beginUpload opens a request whose body the caller may or may not go on with.
+// beginUpload starts a request with a body of 8 MiB, but sends only the body's first byte. The caller may send more on
+// the returned connection.
 func beginUpload(t testing.TB, d *daemon) net.Conn {
 	conn := connect(t, d)
 	_, err := fmt.Fprint(conn, "POST /v1/topics/slow HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8388608\r\n\r\nx")

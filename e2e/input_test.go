@@ -35,7 +35,8 @@ func TestABadRequestIsExplainedAndStoresNothing(t *testing.T) {
 		{"a bad topic", "/v1/topics/a%20b", "", "1", 400, "topic"},
 		{"a bad id", "/v1/topics/sales", strings.Repeat("x", 256), "1", 400, "255"},
 	} {
-		// A server may close on a body that it refuses, so the large ones ask first, as curl does.
+		// Send "Expect: 100-continue", as curl does for a large body. Otherwise the server may close the connection
+		// while the refused body is being sent, and the answer would be lost.
 		a := post(p.url()+c.path, c.body, "Idempotency-Key", c.id, "Expect", "100-continue")
 		assert.Equal(t, c.status, a.status, c.name)
 		assert.Equal(t, "application/problem+json", a.header.Get("Content-Type"), c.name)
@@ -72,7 +73,9 @@ func TestADaemonThatCannotStartSaysWhy(t *testing.T) {
 		d := newDaemon(t, "primary", to(nowhere(t)))
 		require.NoError(t, os.Mkdir(d.dataDir(), 0o500))
 		cause := "permission denied"
-		if os.Geteuid() == 0 { // no mode stops root, but a directory in a file's place does
+		// File permissions do not stop root. So for root, cause the failure by putting a directory where the lock file
+		// belongs.
+		if os.Geteuid() == 0 {
 			cause = "is a directory"
 			require.NoError(t, os.Mkdir(filepath.Join(d.dataDir(), "lock"), 0o700))
 		}

@@ -14,7 +14,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// exposed has a secondary listen off loopback, behind a random token. Tests still reach it by 127.0.0.1.
+// exposed makes a secondary listen on all interfaces, and protects it with a random token. Tests still reach it at
+// 127.0.0.1.
 func exposed(s *daemon) *daemon {
 	s.env["RELAY_LISTEN"] = strings.Replace(s.addr, "127.0.0.1", "0.0.0.0", 1)
 	s.env["RELAY_AUTH_TOKEN"] = rand.Text()
@@ -47,7 +48,7 @@ func TestOneInvitePairsTwoDaemonsAndRevokingItStopsThatPrimaryAlone(t *testing.T
 	require.Zero(t, code, out)
 	held := send(north, "held", 10)
 	assert.EqualValues(t, 10, north.awaitError("401").Pending)
-	s.kill() // the certificate, the invites and the revocation all outlive this
+	s.kill() // the certificate, the invites and the revocation must all survive a crash
 	s.start()
 	stock.send(south, 10)
 	drain(south, s)

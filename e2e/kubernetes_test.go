@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// startClosedWebhook returns a webhook that answers 503 until open is set.
+// startClosedWebhook starts a webhook that answers 503 until the test sets the returned flag, and 200 afterwards.
 func startClosedWebhook(t *testing.T) (app *webhook, open *atomic.Bool) {
 	open = new(atomic.Bool)
 	return startWebhook(t, func(context.Context, message) int {

@@ -46,7 +46,7 @@ func TestALinkThatGoesSilentIsGivenUp(t *testing.T) {
 		sales := send(p, "sales", 10)
 		drain(p, s)
 
-		// The secondary moves to a new address, and the connections to the old one never close.
+		// Move the secondary to a new address. The connections to the old address stay open, but carry nothing.
 		link.Set(proxytest.Silent)
 		s.stop()
 		s.addr = porttest.Reserve(t)

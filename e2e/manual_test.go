@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// anchors returns those that GitHub gives the headings of a page.
+// anchors returns the link anchors that GitHub generates for the headings of a Markdown page.
 func anchors(page string) (all []string) {
 	punctuation := regexp.MustCompile(`[^\w -]`)
 	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)$`).FindAllStringSubmatch(page, -1) {

@@ -34,18 +34,20 @@ server {
 	location / { proxy_pass http://relays; }
 }`
 
-// passUpgrades are the rules with which nginx passes a stream.
+// passUpgrades is the nginx config that lets a link's stream, a WebSocket, pass through nginx.
 const passUpgrades = `proxy_http_version 1.1;
 	proxy_set_header Upgrade $http_upgrade;
 	proxy_set_header Connection $http_connection;`
 
-// An nginx stands before some secondaries, with its usual limit of 1 MiB on bodies.
+// An nginx is a running nginx that acts as a proxy in front of some secondaries. It has nginx's default limit of 1 MiB
+// on request bodies.
 type nginx struct {
 	t        testing.TB
 	url, dir string
 }
 
-// startNginx runs an nginx that obeys some rewrite rules until it is healed.
+// startNginx starts an nginx in front of the given daemons. The nginx applies the given rules, such as answering with
+// an error, until the test calls heal.
 func startNginx(t testing.TB, rules string, upstreams ...*daemon) nginx {
 	var servers string
 	for _, d := range upstreams {
@@ -56,7 +58,8 @@ func startNginx(t testing.TB, rules string, upstreams ...*daemon) nginx {
 	return runNginx(t, addr, dir, fmt.Sprintf(nginxServer, servers, addr, dir, rules))
 }
 
-// runNginx runs an nginx in a directory, with some lines in its http block that have it listen at addr.
+// runNginx starts an nginx in a directory. The given lines go into the http block of its config, and must make nginx
+// listen at addr.
 func runNginx(t testing.TB, addr, dir, lines string) nginx {
 	if _, err := exec.LookPath("nginx"); err != nil {
 		t.Skip("nginx is not installed")
@@ -78,12 +81,13 @@ func (n nginx) heal() { writeFile(n.t, filepath.Join(n.dir, "healed"), "") }
 
 func (n nginx) log() string { return readFile(n.t, filepath.Join(n.dir, "access.log")) }
 
-// answered returns how many batches got a status.
+// answered returns how many batches nginx has answered with the given HTTP status.
 func (n nginx) answered(status int) int {
 	return strings.Count(n.log(), fmt.Sprintf(`/v1/envelopes HTTP/1.1" %d `, status))
 }
 
-// Health checks pass here, so the primary keeps offering the same batch.
+// In this test the proxy refuses only POST requests. So the primary's health checks pass, and the primary keeps sending
+// the same batch.
 func TestAProxysErrorsAreNotBlamedOnTheMessages(t *testing.T) {
 	t.Parallel()
 	for _, status := range []int{400, 401, 403, 404, 500} {
@@ -160,7 +164,8 @@ func TestBatchesShrinkToFitThePathAndATooLargeMessageBlocksNothing(t *testing.T)
 	requireOnce(t, app, photos, video)
 }
 
-// throughNginx is whether it passes the upgrade, by the carrier that status should then name.
+// throughNginx maps each carrier to the nginx rules under which a link uses that carrier. A link uses a stream only if
+// nginx passes WebSocket upgrades.
 var throughNginx = map[string]string{"stream": passUpgrades, "post": ""}
 
 func TestKillsAndCutsBehindNginxLeaveEachMessageOnce(t *testing.T) {
@@ -190,7 +195,9 @@ func TestAStreamThatNginxClosesWhileItIsIdleCostsNoAttempt(t *testing.T) {
 	await(t, "nginx to close the stream", func() bool {
 		return strings.Contains(front.log(), `/v1/link HTTP/1.1" 101 `)
 	})
-	get(front.url + "/live") // nginx logs a stream just before it closes it, and answers this only afterwards
+	// Wait until nginx has closed the stream. nginx logs a stream just before closing it, and answers this request only
+	// afterwards.
+	get(front.url + "/live")
 
 	sales.send(p, 10)
 	assert.Equal(t, "stream", p.settle().Carrier)

@@ -22,8 +22,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// An overload is more than a daemon with the default limits should take. It calls serving while
-// the daemon is under the strain.
+// An overload is a way to send a daemon more than its default limits allow. While the daemon is overloaded, the
+// function apply calls its argument "serving", which checks that the daemon still works.
 type overload struct {
 	name  string
 	apply func(t testing.TB, d *daemon, serving func())
@@ -59,7 +59,8 @@ func (o overload) run(t testing.TB) *daemon {
 }
 
 func TestTheDaemonKeepsServingUnderOverload(t *testing.T) {
-	for _, o := range overloads() { // in turn and alone, since they take every core
+	// Run the overloads one at a time, and beside no other test, because each overload uses every core.
+	for _, o := range overloads() {
 		t.Run(o.name, func(t *testing.T) { o.run(t) })
 	}
 }
@@ -82,7 +83,7 @@ func BenchmarkOverload(b *testing.B) {
 func gzipped(data, dst []byte) []byte {
 	out := bytes.NewBuffer(dst)
 	w := gzip.NewWriter(out)
-	_, _ = w.Write(data) // a Buffer cannot fail
+	_, _ = w.Write(data) // a write to a bytes.Buffer cannot fail
 	_ = w.Close()
 	return out.Bytes()
 }
@@ -90,7 +91,8 @@ func gzipped(data, dst []byte) []byte {
 func expandingBody(encoding string, compress func(data, dst []byte) []byte) func(testing.TB, *daemon, func()) {
 	return func(t testing.TB, d *daemon, serving func()) {
 		mebibyte := string(compress(bytes.Repeat([]byte{' '}, 1<<20), nil))
-		body := strings.Repeat(mebibyte, 1<<10) // both formats concatenate
+		// Repeat the compressed MiB to make 1 GiB. In both compression formats, joined streams are a valid stream.
+		body := strings.Repeat(mebibyte, 1<<10)
 		for _, path := range []string{"/v1/topics/large", "/v1/batch"} {
 			a := post(d.url()+path, body, "Content-Encoding", encoding)
 			assert.Equal(t, http.StatusRequestEntityTooLarge, a.status, a.body)
@@ -121,7 +123,8 @@ func uploads(path string, build func() []byte) func(testing.TB, *daemon, func())
 		for range 200 {
 			wg.Go(func() {
 				defer ended.Add(1)
-				// Zero is a refusal that closed the connection while the body was being written.
+				// The status is zero if the daemon refused the request by closing the connection while the body was
+				// being written.
 				a := request(http.MethodPost, d.url()+path, bytes.NewReader(body))
 				assert.Contains(t, []int{http.StatusAccepted, http.StatusServiceUnavailable, 0}, a.status, a.body)
 				if a.status == http.StatusAccepted {
@@ -143,13 +146,14 @@ func slowConnections(t testing.TB, d *daemon, serving func()) {
 	await(t, "the daemon to hold them all", func() bool { return d.metric("process_open_fds") > 2000 })
 	for range 5 {
 		for _, conn := range trickling {
-			_, _ = conn.Write([]byte{'x'}) // the daemon may have had enough of it
+			_, _ = conn.Write([]byte{'x'}) // ignore the error: the daemon may have closed the connection
 		}
 		serving()
 	}
 }
 
-// streams opens n streams, each of which begins a frame of 32 MiB and stops after some bytes, if any.
+// streams returns an overload that opens n link streams. Each stream announces a frame of 32 MiB, but sends only the
+// given number of bytes. If that number is zero, the streams send nothing.
 func streams(n, bytes int) func(testing.TB, *daemon, func()) {
 	return func(t testing.TB, d *daemon, serving func()) {
 		const batchFrame, mostStreams = 1, 2048
@@ -162,7 +166,7 @@ func streams(n, bytes int) func(testing.TB, *daemon, func()) {
 			if bytes > 0 {
 				w, err := ws.Writer(t.Context(), websocket.MessageBinary)
 				require.NoError(t, err)
-				_, _ = w.Write(start) // the daemon may have had enough of it
+				_, _ = w.Write(start) // ignore the error: the daemon may have closed the stream
 			}
 		}
 		serving()

@@ -28,7 +28,8 @@ import (
 
 var outboxRows = flag.Int("rows", 2000, "how many rows each test of an outbox under kills moves")
 
-// placeOrders commits orders with their messages. After a lost answer it can be run again.
+// placeOrders is SQL that inserts orders, and their messages into the outbox, in one transaction. It is safe to run
+// again after a lost answer.
 const placeOrders = `
 WITH placed AS (
 	INSERT INTO orders SELECT $1::text, generate_series($2::int, $3::int) ON CONFLICT DO NOTHING RETURNING *
@@ -54,7 +55,8 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 		faults = append(faults, func() { server.Kill(); moment(); require.NoError(t, server.Up()) })
 	}
 
-	// The tills keep just ahead of the faults, so that each fault meets rows that are on their way.
+	// The writers may insert only as many orders as "allowed" says. The test raises that number before each fault, so
+	// that rows are on their way when the fault happens.
 	var allowed atomic.Int64
 	var writing sync.WaitGroup
 	ctx, cancel := context.WithCancel(t.Context())
@@ -97,7 +99,8 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 		require.Len(t, got, each)
 		require.True(t, slices.Equal(want, got), "the rows of %s are not in order, once each", till)
 	}
-	// A primary that starts while Postgres still has its earlier lock stands by, and later reads its rows again.
+	// Check the count of accepted messages only if the primary was never on standby. A restarted primary goes on
+	// standby if Postgres still holds its earlier lock, and it then reads its rows again.
 	if !strings.Contains(p.primary.log(), "source is on standby") {
 		assert.EqualValues(t, each*len(tills), p.primary.status().Accepted, "dedupe had no repeat to hide")
 	}
@@ -105,7 +108,7 @@ func TestOutboxToTableUnderKills(t *testing.T) {
 	t.Logf("%d rows and %d faults", each*len(tills), caused)
 }
 
-// An orderLog is a flaky partner's record of the orders that it has taken. An order's id is its number, and its key is
+// An orderLog records the orders that an unreliable webhook has accepted. An order's id is its number, and its key is
 // that number modulo the number of keys.
 type orderLog struct {
 	mu       sync.Mutex
@@ -155,7 +158,8 @@ func TestOutboxWithReplicasThatAreKilledAndWiped(t *testing.T) {
 		replicas = append(replicas, primary(t, "name: shop", source, sink(partner.URL)))
 	}
 
-	// In each round, the replica that has the lock dies while the round's orders are on their way.
+	// In each round, the test kills the relay that has the lock on the outbox, while that round's orders are on their
+	// way.
 	const insert = `INSERT INTO outbox (id, topic, key, data)
 		SELECT n, 'orders', n % $3, '' FROM generate_series($1::int, $2::int) n`
 	perRound := orders / rounds

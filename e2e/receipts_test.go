@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// requireAll checks that an application got every message of some series and no other, in any order,
-// and returns how many it got again.
+// requireAll checks that an application got every message of the given series and no other message, in any order. It
+// returns the number of repeated deliveries.
 func requireAll(t testing.TB, app application, all ...*series) (repeats int) {
 	t.Helper()
 	got := map[message]bool{}
@@ -57,7 +57,8 @@ func TestWipesOfASecondaryWhoseApplicationIsDownLeaveEachMessageOnce(t *testing.
 	})
 }
 
-// A fleet is some primaries, each with a series of its own, that send to one address.
+// A fleet, in these tests, is several primaries that send to one address. Each primary sends its own series of
+// messages.
 type fleet struct {
 	t      testing.TB
 	shops  []*daemon
@@ -73,7 +74,8 @@ func startFleet(t testing.TB, url string, topics ...string) (f fleet) {
 	return f
 }
 
-// under runs some faults under load, and waits until every message has its receipt.
+// under calls a function that causes faults, while every primary is given messages. It then waits until every message
+// has its receipt.
 func (f fleet) under(faults func()) {
 	var stops []func()
 	for i, shop := range f.shops {
@@ -88,7 +90,8 @@ func (f fleet) under(faults func()) {
 	}
 }
 
-// reach waits until a secondary accepts more. A stream stays where it is, so the shops restart meanwhile.
+// reach waits until the given secondary has accepted more messages. An open stream never moves to another secondary, so
+// reach restarts the primaries in turn to make them connect again.
 func (f fleet) reach(d *daemon) {
 	accepted := d.status().Accepted
 	turn := 0
@@ -127,7 +130,8 @@ func TestSecondariesBehindNginxAreAddedKilledAndWiped(t *testing.T) {
 			})
 			require.Zero(t, requireAll(t, app, f.series...), "repeats")
 
-			// Both have settled all that they delivered, and then claim messages that they never deliver.
+			// Pause both secondaries, now that everything they delivered is settled. From here on they claim messages
+			// in dedupe, but never deliver them.
 			first.pause()
 			second.pause()
 			f.under(func() {

@@ -57,7 +57,8 @@ func TestAClaimIsNotADelivery(t *testing.T) {
 			redis := redistest.Start(t)
 			path := redistest.StartProxy(t, redis)
 			p := startPair(t, sink(stream{t, path.URL()}.url()), dedupeIn(path.URL()))
-			first := send(p.primary, "first", 1) // loads the stream's script
+			// The first message makes relay load the stream sink's Lua script into Redis.
+			first := send(p.primary, "first", 1)
 			p.drain()
 
 			sales := interrupt(p, redis, path)
@@ -90,7 +91,7 @@ func TestRelayRecoversFromARedisThatForgets(t *testing.T) {
 	}
 }
 
-// awaitRefusals waits until a Redis has answered with an error on n more occasions.
+// awaitRefusals waits until a Redis has answered with an error at least n more times.
 func awaitRefusals(t *testing.T, redis *redistest.Server, n int) {
 	refusals := func() string { return redis.Client.Info(t.Context(), "errorstats").Val() }
 	for range n {
@@ -129,9 +130,11 @@ func TestRelayWaitsQuietlyForARedisThatRefuses(t *testing.T) {
 				c.refuse(redis)
 				earlier := len(p.secondary.log())
 				sales.send(p.primary, 100)
-				drain(p.primary) // the link keeps accepting
+				drain(p.primary) // the secondary must keep accepting messages while Redis refuses them
 				p.secondary.awaitError(c.cause)
-				if name != "down" { // a test in internal/node retries a Redis that is down, in virtual time
+				// A Redis that is down cannot count its errors. A test in internal/node covers the retries for that
+				// case.
+				if name != "down" {
 					awaitRefusals(t, redis, 6)
 				}
 				assert.LessOrEqual(t, strings.Count(p.secondary.log()[earlier:], "\n"), 4, "lines in the log")
@@ -168,7 +171,8 @@ func TestDedupeAndTheStreamSurviveAFailover(t *testing.T) {
 			stop := load(p.primary, 5, 50*time.Millisecond, stock)
 			failOver()
 			stop()
-			sales = send(p.primary, "sales", sales.sent+100) // the first hundred are repeats
+			// The first 100 messages are repeats, which dedupe must drop.
+			sales = send(p.primary, "sales", sales.sent+100)
 			p.drain()
 			requireOnce(t, app, sales, stock)
 			assert.EqualValues(t, 100, p.secondary.status().Duplicates)
@@ -190,7 +194,7 @@ func TestEvictedClaimsAreReported(t *testing.T) {
 		drain(s)
 	}
 	await(t, "status to tell", func() bool {
-		sales.send(s, 1) // only a working node asks Redis
+		sales.send(s, 1) // keep sending, because a node asks Redis only when it has messages to check
 		return s.status().Dedupe.Shortened
 	})
 	assert.Contains(t, strings.Join(s.status().Warnings, " "), "cut short")

@@ -25,7 +25,9 @@ func TestEachMessageHasOneReplyThroughKills(t *testing.T) {
 	partner := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		n, _ := strconv.Atoi(r.Header.Get("Relay-Id"))
 		calls.Add(1)
-		if n%7 == 0 && r.Header.Get("Relay-Attempt") == "1" { // so that some end while they are parked
+		// Fail the first attempt of every seventh message, so that some messages get their final answer while they are
+		// parked.
+		if n%7 == 0 && r.Header.Get("Relay-Attempt") == "1" {
 			w.WriteHeader(http.StatusInternalServerError)
 		} else if n%5 == 0 {
 			w.WriteHeader(http.StatusUnprocessableEntity)

@@ -16,8 +16,9 @@ import (
 
 const retryOff, retryOn = "retry: {enabled: false}", "retry: {enabled: true}"
 
-// requireHeld breaks the link and restores it, and checks that the primary is held, with no attempt planned.
-// A test in internal/node shows, in virtual time, that a held link stays quiet however long it waits.
+// requireHeld breaks the link and restores it. It checks that the primary's destination is in the state "held", with no
+// attempt planned. A test in internal/node shows, in virtual time, that a held link sends nothing however long it
+// waits.
 func requireHeld(t *testing.T, p pair) *series {
 	t.Helper()
 	p.link.Set(proxytest.Cut)

@@ -21,7 +21,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// Every secret in these tests has this word in it.
+// Every secret in these tests contains this word, so a search for the word finds any leak.
 const secret = "hunter2"
 
 func TestSecretsStayOutOfEverythingThatRelaySays(t *testing.T) {

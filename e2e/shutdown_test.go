@@ -19,13 +19,14 @@ import (
 // A terminator stops a daemon with SIGTERM. It checks the exit status, and that the stop took under five seconds.
 type terminator func(d *daemon, status int)
 
-// runStop runs a parallel subtest that stops a daemon. A daemon that waits for something hung uses most of its five
-// seconds, so a busy machine can make it late. A late stop is therefore tried again, and the third must be in time.
+// runStop runs a parallel subtest that stops a daemon, and checks that the stop takes under five seconds. A daemon that
+// waits for a hung call uses most of that time, so a busy machine can make it late. After a late stop, the subtest is
+// therefore run again. It fails only if the third try is late too.
 func runStop(t *testing.T, name string, test func(*testing.T, terminator)) {
 	const (
 		tries     = 3
 		promised  = 5 * time.Second
-		givesUpAt = 4400 * time.Millisecond // a daemon that is still stopping then exits with status 1
+		givesUpAt = 4400 * time.Millisecond // a daemon that has not stopped by this time exits with status 1
 	)
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
@@ -67,7 +68,7 @@ func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
 		sales := send(p.primary, "sales", 100)
 		await(t, "the batch to leave", func() bool { return p.link.Carried() > 0 })
 		beginUpload(t, p.primary)
-		p.primary.status() // by now it has taken the connection
+		p.primary.status() // once this call returns, the daemon has accepted the upload's connection
 		terminate(p.primary, 0)
 		p.secondary.thaw()
 		p.primary.start()
@@ -101,8 +102,8 @@ func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
 		await(t, "the verdicts", func() bool { return s.status().Dedupe.Pending == 0 })
 
 		redis.Freeze()
-		s.resume()         // hangs the sink
-		sales.send(s, 100) // and dedupe
+		s.resume()         // the sink now hangs, because Redis is frozen
+		sales.send(s, 100) // dedupe now hangs too
 		terminate(s, 0)
 		redis.Thaw()
 		drain(s.start())
@@ -115,10 +116,10 @@ func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
 		defer stdout.Close()
 		p := newDaemon(t, "primary", sink("stdout"))
 		p.stdout = stdout
-		sales := send(p.start(), "sales", 2000) // more than a pipe holds
+		sales := send(p.start(), "sales", 2000) // the output is larger than a pipe's buffer, so the write blocks
 		_, err = unread.Read(make([]byte, 1))
 		require.NoError(t, err)
-		terminate(p, 1) // nothing can interrupt that write, so it says that it gave up
+		terminate(p, 1) // the blocked write cannot be interrupted, so the daemon gives up and exits with status 1
 
 		app := newInbox(t)
 		p.configure(sink(app.url()))

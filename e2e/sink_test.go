@@ -55,7 +55,8 @@ func TestHalfALineIsWrittenAgainWhole(t *testing.T) {
 	drain(p)
 	p.kill()
 
-	// As if it had died in the middle of the write.
+	// Make it look as if the daemon had died in the middle of writing the file: restore its earlier data directory, and
+	// cut the file inside a line.
 	copyDir(t, beforeWriting, p.dataDir())
 	written, _, _ := strings.Cut(readFile(t, app.path), `"n":60`)
 	writeFile(t, app.path, written)
@@ -99,7 +100,8 @@ func TestPoisonDoesNotBlockTheLine(t *testing.T) {
 				}
 				return http.StatusOK
 			})
-			// The good ones cannot be waiting out a timer, since none fires within the test.
+			// The timeout and the retry delay are an hour, so no timer fires during the test. The good messages
+			// therefore arrive only if they do not wait for the failing messages.
 			p := newDaemon(t, "primary", sink(app.URL, "timeout: 1h"), "retry: {initial: 1h}").start()
 			send(p, "poison", c.count)
 			app.awaitAll(t, send(p, "good", 1000))

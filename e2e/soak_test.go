@@ -17,11 +17,12 @@ import (
 
 var soakFor = flag.Duration("soak", 5*time.Second, "how long TestSoak keeps up its load and faults")
 
-// Short windows let a healthy node level off within a couple of minutes.
+// soakStorage keeps delivered messages and their history only briefly. So a healthy node's use of disk and memory stops
+// growing within a couple of minutes.
 const soakStorage = "storage: {max_bytes: 32MiB, retain: 5s, history: 5s}"
 
-// TestSoak runs two pairs under load and random faults. One is also killed. The other never is,
-// since a restart would hide a leak.
+// TestSoak runs two pairs of a primary and a secondary, under load and random faults. The daemons of the first pair are
+// also killed. The second pair is never killed, because a restart would hide a leak.
 func TestSoak(t *testing.T) {
 	t.Parallel()
 	redis := redistest.Start(t)
@@ -53,7 +54,9 @@ func TestSoak(t *testing.T) {
 		load(steady.primary, 100, 300*time.Millisecond, visits),
 		load(steady.primary, 3, 500*time.Millisecond, orders),
 	}
-	const leastRounds = 12 // three samples in each quarter, so that one odd sample is never a median
+	// Run at least 12 rounds, so that each quarter of the run has three samples. One unusual sample then cannot be a
+	// quarter's median.
+	const leastRounds = 12
 	rounds := 0
 	end := time.Now().Add(*soakFor)
 	for ; (time.Now().Before(end) || rounds < leastRounds) && !t.Failed(); rounds++ {
@@ -76,7 +79,7 @@ func TestSoak(t *testing.T) {
 	assert.EqualValues(t, orders.sent, hook.taken.Load())
 }
 
-// A gauge follows one figure of a daemon that must not grow.
+// A gauge collects samples of one of a daemon's metrics, which must not grow during the soak test.
 type gauge struct {
 	daemon       *daemon
 	name, metric string
@@ -110,7 +113,8 @@ func sample(gauges []*gauge) {
 	}
 }
 
-// check compares the medians of the run's second and last quarters. The first is for warming up.
+// check fails the test if the metric has grown. It compares the median sample of the run's second quarter with that of
+// the last quarter. The first quarter is left out, because the daemon is still warming up.
 func (g *gauge) check(t *testing.T) {
 	median := func(quarter int) float64 {
 		part := slices.Sorted(slices.Values(g.samples[quarter*len(g.samples)/4 : (quarter+1)*len(g.samples)/4]))

@@ -25,7 +25,8 @@ import (
 	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
-// madeUpHost is in every certificate. Only a test's proxy knows where it is.
+// madeUpHost is a host name that every test certificate has. The name is not in DNS: only a test's proxy can reach that
+// host.
 const madeUpHost = "hq.relay.test"
 
 // A credential is a certificate and its key.
@@ -34,7 +35,8 @@ type credential struct {
 	key  *ecdsa.PrivateKey
 }
 
-// issue returns a credential that an authority signed or, given none, a new authority.
+// issue returns a new certificate and key, signed by the given authority. If the authority is nil, issue makes a new
+// certificate authority.
 func issue(t testing.TB, authority *credential) *credential {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
@@ -78,7 +80,8 @@ func (k keyring) putKey(c *credential) {
 	k.put("key", "PRIVATE KEY", der)
 }
 
-// server and client return the tls key of a listener's config and of a destination's.
+// server returns the "tls" section of a listener's config. The method client returns the same for a destination's
+// config.
 func (k keyring) server() string { return k.config("client_ca") }
 func (k keyring) client() string { return k.config("ca") }
 
@@ -135,7 +138,9 @@ func TestCertificatesAreSwappedUnderTraffic(t *testing.T) {
 	clientCert := issue(t, fresh)
 	server.putCert("cert", serverCert)
 	client.putCert("cert", clientCert)
-	flowsOnANewConnection() // on the last pairs that matched
+	// The new certificates do not match the old keys, so both daemons must keep using their previous certificate and
+	// key.
+	flowsOnANewConnection()
 
 	server.putKey(serverCert)
 	link.Set(proxytest.Cut)

@@ -23,16 +23,18 @@ import (
 
 const patience, poll = 2 * time.Minute, 5 * time.Millisecond
 
-// TestMain lets the test binary stand in for relay, where a test needs a process of its own.
+// TestMain makes the test binary act as the relay command if TEST_AS_RELAY is set. Tests use this to run relay in a
+// separate process.
 func TestMain(m *testing.M) {
 	if os.Getenv("TEST_AS_RELAY") != "" {
 		main()
 	}
-	_ = flag.Set("test.parallel", "8") // these tests mostly wait; the command line still wins
+	// These tests mostly wait, so run 8 in parallel. A -parallel flag on the command line overrides this number.
+	_ = flag.Set("test.parallel", "8")
 	os.Exit(m.Run())
 }
 
-// A stream is output that can be read while it is written.
+// A stream collects a command's output. A test can read the output while the command still writes.
 type stream struct {
 	mu   sync.Mutex
 	text bytes.Buffer
@@ -50,7 +52,7 @@ func (s *stream) String() string {
 	return s.text.String()
 }
 
-// await returns the groups of a pattern, once the stream has it.
+// await waits until the output matches a regular expression, and returns the text of the expression's groups.
 func (s *stream) await(t *testing.T, pattern string) []string {
 	t.Helper()
 	re := regexp.MustCompile(pattern)
@@ -59,16 +61,17 @@ func (s *stream) await(t *testing.T, pattern string) []string {
 	return re.FindStringSubmatch(s.String())[1:]
 }
 
-// A shell runs commands in this process. Its default addresses are its own, never the real ones.
+// A shell runs relay commands in the test's process. The commands get test addresses as their defaults, so they never
+// reach a real relay on this machine.
 type shell struct {
 	t                  *testing.T
 	stdin              io.Reader
 	env                []string
-	primary, secondary string // admin addresses
+	primary, secondary string // the default admin addresses of the two roles
 	url                string
 }
 
-// A job is a command that may still be running.
+// A job is a relay command that a test has started, and that may still be running.
 type job struct {
 	stdout, stderr stream
 	interrupt      context.CancelFunc
@@ -111,7 +114,7 @@ func (s shell) ok(args ...string) string {
 	return j.stdout.String()
 }
 
-// fails returns the stderr of a command that must exit with code.
+// fails runs a command that must exit with the given status, and returns its stderr.
 func (s shell) fails(code int, args ...string) string {
 	s.t.Helper()
 	j := s.start(args...)
@@ -119,7 +122,7 @@ func (s shell) fails(code int, args ...string) string {
 	return j.stderr.String()
 }
 
-// A daemon is a real node on free ports, and a shell whose commands go to it.
+// A daemon is a real node that listens on free ports, together with a shell whose commands go to that node.
 type daemon struct {
 	shell
 	*job
@@ -143,7 +146,7 @@ func startDaemon(t *testing.T, role string, args ...string) daemon {
 	return d
 }
 
-// startOutbox starts a node that delivers to its stdout, under the settings in a config file.
+// startOutbox starts a primary whose sink is its stdout. The argument is extra text for its config file.
 func startOutbox(t *testing.T, settings string) daemon {
 	t.Helper()
 	file := writeFile(t, "role: primary\n"+settings)
@@ -156,7 +159,7 @@ func (s shell) status() (status api.Status) {
 	return status
 }
 
-// A delivery is a line of the stdout sink.
+// A delivery is one message, parsed from a line that the stdout sink has printed.
 type delivery struct {
 	ID, Topic, Key string
 	ContentType    string          `json:"content_type"`
@@ -164,7 +167,7 @@ type delivery struct {
 	DataBase64     []byte          `json:"data_base64"`
 }
 
-// delivered returns all that the node has delivered, once nothing is pending.
+// delivered waits until the node has no pending messages, and returns every message that it has delivered.
 func (d daemon) delivered() (all []delivery) {
 	d.t.Helper()
 	d.ok("drain", "--timeout", patience.String())
@@ -191,8 +194,8 @@ func writeFile(t *testing.T, text string) string {
 	return path
 }
 
-// closedAddress returns an address that refuses connections until the test ends: the near end of a
-// connection, which holds its port and does not listen.
+// closedAddress returns an address that refuses connections until the test ends. The address is the client's end of an
+// open TCP connection. Nothing listens on that port, and no other program can take it.
 func closedAddress(t *testing.T) string {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")

@@ -11,7 +11,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// startLink starts a secondary that is paused, and a primary that has forwarded two messages to it.
+// startLink starts a paused secondary and a primary. It returns once the primary has forwarded two messages to the
+// secondary.
 func startLink(t *testing.T, sink string) (shop, hq daemon) {
 	hq = startDaemon(t, "secondary", "--sink", sink)
 	hq.ok("pause")

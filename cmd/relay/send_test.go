@@ -136,7 +136,7 @@ func TestAnExportedLineKeepsItsDestinationUnderANewID(t *testing.T) {
 	}
 }
 
-// numbered returns n lines of JSON, of about width bytes each.
+// numbered returns n numbered lines of JSON. Each line has about the given width, in bytes.
 func numbered(n, width int) []string {
 	lines := make([]string, n)
 	for i := range lines {
@@ -235,7 +235,7 @@ func TestRetriesObeyRetryAfterAndMakeNoDuplicates(t *testing.T) {
 	var refusedAt atomic.Pointer[time.Time]
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch requests.Add(1) {
-		case 1: // stored, but the answer is lost
+		case 1: // the relay stores the first request, but the answer is lost
 			proxyTo(d).ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
 		case 2:

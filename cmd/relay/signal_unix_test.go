@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// startProcess runs a daemon that delivers to stdout in a process of its own.
+// startProcess starts a primary in a separate process. The primary's sink is its stdout.
 func startProcess(t *testing.T, stdout io.Writer, args ...string) (*exec.Cmd, *stream, shell) {
 	t.Helper()
 	args = daemonArgs("primary", t.TempDir(), append(args, "--sink", "stdout")...)
@@ -67,7 +67,9 @@ func TestAStuckStdoutDoesNotOutlastAStop(t *testing.T) {
 	defer reader.Close()
 	cmd, _, s := startProcess(t, stdout)
 	s.ok("send", "t", strings.Repeat("x", 1<<20))
-	_, err = reader.Read(make([]byte, 1)) // the write has begun, and is more than a pipe holds
+	// Wait until the daemon has begun to write the message. The message is larger than a pipe's buffer, so the write
+	// blocks.
+	_, err = reader.Read(make([]byte, 1))
 	require.NoError(t, err)
 
 	require.NoError(t, cmd.Process.Signal(syscall.SIGTERM))

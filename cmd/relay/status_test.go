@@ -64,7 +64,8 @@ func TestStatusShowsTheUnsettledRowsOfASource(t *testing.T) {
 	assert.Regexp(t, `ACCEPTED +UNSETTLED +TABLE\norders +ready +90 +4 +outbox`, text.String())
 }
 
-// twins is a node with two records of one id. It passes on the selection of each replay.
+// twins is a fake node that has two records with the same id. It sends the selection of each replay to a channel, for
+// the test to check.
 type twins struct {
 	admin.Backend
 	selections chan api.Selection

@@ -7,7 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// A test binary records no commit and no module version, like the result of "go run".
+// "relay version" must print a number even if the binary records no commit and no module version. That is so for a test
+// binary, and for the result of "go run".
 func TestVersionPrintsANumber(t *testing.T) {
 	t.Parallel()
 	assert.Regexp(t, `^relay \d+\.\d+\.\d+[ +]`, shell{t: t}.ok("version"))

@@ -15,11 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// costlyFeatures are parts of Chromium's own window, which it would draw as web pages for each test.
+// costlyFeatures lists the Chromium features that the tests turn off to save time. They are parts of the browser's own
+// window, which Chromium would draw as web pages for each test.
 const costlyFeatures = "Translate,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,InitialWebUI," +
 	"WebUIReloadButton,WebUIToolbar,PreloadTopChromeWebUI,SpareRendererForSitePerProcess"
 
-// startBrowser starts a Chromium that is nine hours ahead of UTC, and can reach only this machine.
+// startBrowser starts a Chromium whose time zone is nine hours ahead of UTC, and that can reach only this machine.
 func startBrowser(t *testing.T) context.Context {
 	path, err := exec.LookPath("chromium")
 	if err != nil {
@@ -44,8 +45,8 @@ type tab struct {
 	ctx context.Context
 }
 
-// open shows a view, such as "#/dead". It fails the test if the page throws an exception or breaks
-// its content security policy.
+// open opens a view of the dashboard, such as "#/dead", in a new tab. It fails the test if the page throws an exception
+// or breaks its content security policy.
 func open(browser context.Context, t *testing.T, handler http.Handler, view string) tab {
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
@@ -67,8 +68,8 @@ func open(browser context.Context, t *testing.T, handler http.Handler, view stri
 	return p
 }
 
-// holdTimeLimits is JavaScript that keeps the page from giving up on a busy machine. A request reaches its time limit
-// only when the test calls timeOut, which stands for a minute without an answer. A note does not fade.
+// holdTimeLimits is JavaScript that turns off the dashboard's time limits, so that a busy machine cannot fail a test. A
+// request times out only when the test calls the JavaScript function timeOut. Pop-up notices stay on the screen.
 const holdTimeLimits = `(() => {
 	const limits = [];
 	AbortSignal.timeout = milliseconds => {
@@ -109,7 +110,7 @@ func (p tab) click(selector string) (again func()) {
 	return func() { p.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2))) }
 }
 
-// press gives an element the focus, and types.
+// press gives an element the focus, and types the given keys.
 func (p tab) press(selector, keys string) {
 	p.t.Helper()
 	p.see(selector, "")
@@ -122,7 +123,7 @@ func (p tab) keys(keys string) {
 	p.do(chromedp.KeyEvent(keys))
 }
 
-// change runs do on the fake node, and then makes the page poll at once.
+// change calls a function that changes the fake node, and then makes the page poll the node at once.
 func (p tab) change(f *fake, do func()) {
 	f.with(do)
 	p.eval("document.dispatchEvent(new Event('visibilitychange'))")
@@ -135,7 +136,8 @@ func (p tab) fitsPhone() {
 	assert.Equal(p.t, "true", p.eval("document.documentElement.scrollWidth <= 360"), "the page fits a phone")
 }
 
-// eval returns the value of a JavaScript expression, in which $ finds an element, as text.
+// eval evaluates a JavaScript expression in the page, and returns the value as text. In the expression, $(selector)
+// finds an element.
 func (p tab) eval(expression string) string {
 	p.t.Helper()
 	text, err := chromedp.Run(p.ctx,
@@ -144,7 +146,7 @@ func (p tab) eval(expression string) string {
 	return text
 }
 
-// await waits for the value of an expression to contain want.
+// await waits until the value of a JavaScript expression contains the wanted text.
 func (p tab) await(expression, want string) {
 	p.t.Helper()
 	require.EventuallyWithT(p.t, func(c *assert.CollectT) {
@@ -152,7 +154,7 @@ func (p tab) await(expression, want string) {
 	}, patience, 50*time.Millisecond, expression)
 }
 
-// see waits for an element to be visible, and to show text.
+// see waits until an element is visible and contains the given text.
 func (p tab) see(selector, text string) {
 	p.t.Helper()
 	visible := fmt.Sprintf("$(%q)?.checkVisibility({visibilityProperty: true}) ? $(%[1]q).innerText : undefined",
@@ -164,7 +166,7 @@ func (p tab) see(selector, text string) {
 	}, patience, 50*time.Millisecond, selector)
 }
 
-// visible counts the visible elements that fit a selector.
+// visible counts the visible elements that match a CSS selector.
 func (p tab) visible(selector string) string {
 	p.t.Helper()
 	return p.eval(fmt.Sprintf("[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).length", selector))

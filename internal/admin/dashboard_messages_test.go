@@ -62,7 +62,8 @@ func discardsOnlyWhatItAskedAbout(browser context.Context, t *testing.T, f *fake
 	p.see("#dead h2", "40 dead letters")
 }
 
-// In each double click here, the first click changes what is under the pointer before the second click comes.
+// actsOnceOnADoubleClick checks that a double click causes only one action. In each case, the first click changes what
+// is under the pointer before the second click comes.
 func actsOnceOnADoubleClick(browser context.Context, t *testing.T, f *fake) {
 	f.status.Destinations[1].State = "paused"
 	first := api.Selection{Filter: api.Filter{Ref: f.messages[0].Ref}}
@@ -87,7 +88,8 @@ func actsOnceOnADoubleClick(browser context.Context, t *testing.T, f *fake) {
 	p.await("$('#details').open", "false")
 	again()
 
-	// An unwanted second action would have reached the node before this one.
+	// Make one last action. If a double click had caused a second action, the node would have got it before this last
+	// action.
 	p.press("#retry", " ")
 	p.see("#toast", "Automatic retry is off")
 	assert.Equal(t, [][]any{{"SetPaused", "hq", false}, {"ReplayDead", first}, {"SetRetry", false}}, f.take())

@@ -65,7 +65,7 @@ func outage() *fake {
 	}}
 }
 
-// These selectors find the cards of the two destinations of outage().
+// These CSS selectors find the dashboard's cards for the two destinations of the fake node that outage returns.
 const billingCard, hqCard = "[data-key=billing] ", "[data-key=hq] "
 
 func TestDashboard(t *testing.T) {
@@ -99,7 +99,7 @@ func namesTheTrouble(browser context.Context, t *testing.T, f *fake) {
 
 	type destination = api.Destination
 	for _, c := range []struct {
-		both                    destination // the state that both billing and hq are given
+		both                    destination // the status that the test gives to both destinations, billing and hq
 		tone, headline, subline string
 	}{
 		{destination{State: "ready", Pending: 1, Cause: "It keeps to a rate."}, "good",
@@ -192,7 +192,8 @@ func steersByKeyboard(browser context.Context, t *testing.T, f *fake) {
 	p.press(hqCard+".switch", " ")
 	p.await("$('#retry').ariaChecked", "true")
 
-	// The page watches an attempt for only five seconds, so stop its clock.
+	// The page waits only five seconds for the result of a retry. Stop the page's clock, so that a busy machine cannot
+	// use up that time.
 	p.eval("performance.now = (now => () => now)(performance.now())")
 	p.press(hqCard+".next-step button", kb.Enter)
 	p.see("#toast", "Trying hq")
@@ -240,7 +241,7 @@ func neverLooksFresh(browser context.Context, t *testing.T, f *fake) {
 	assert.Equal(t, "null", p.eval("$('.pause').ariaBusy"))
 
 	state.Store("up")
-	p.eval("timeOut()") // for a request that still hangs
+	p.eval("timeOut()") // make any request that still hangs time out
 	p.see("#headline", "hq is stuck")
 	assert.Equal(t, "0", p.visible("#stale"))
 
@@ -258,7 +259,7 @@ func asksForTheToken(browser context.Context, t *testing.T, f *fake) {
 		p.eval("$('#token').value = `" + token + "`")
 		p.press("#token", kb.Enter)
 	}
-	// An HTTP header cannot carry curly quotes.
+	// The page must refuse a token with curly quotes, because an HTTP header cannot carry them.
 	paste("“quoted”")
 	p.see("#login-error", "That is not a token")
 	paste("wrong")

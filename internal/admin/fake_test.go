@@ -29,7 +29,7 @@ type fake struct {
 	messages []api.Message
 	sites    []api.Site
 	pageSize int          // the size of a page of search results; zero means the query's limit
-	before   func() error // runs before each call; an error from it fails the call
+	before   func() error // if set, runs before each call; if it returns an error, the call fails
 	warning  string       // the warning that each result carries
 	calls    [][]any
 	queries  []api.Query
@@ -57,7 +57,7 @@ func (f *fake) note(call ...any) error {
 	return f.run(func() { f.calls = append(f.calls, call) })
 }
 
-// take returns the calls that were recorded since the last take.
+// take returns the recorded calls, and clears the record.
 func (f *fake) take() (calls [][]any) {
 	f.with(func() {
 		calls = f.calls
@@ -95,7 +95,8 @@ func (f *fake) Search(_ context.Context, q api.Query) (page api.Page, err error)
 		}
 		start, _ := strconv.Atoi(q.After)
 		for i := start; i < len(f.messages); i++ {
-			// As in a real node, a page scans a limited number of messages, and so can be empty.
+			// As in a real node, the search for one page looks at a limited number of messages. So a page can be empty
+			// although later messages match.
 			if i == start+q.Limit {
 				page.Next = strconv.Itoa(i)
 				return
@@ -113,7 +114,7 @@ func (f *fake) SetRetry(_ context.Context, enabled bool) error {
 	return f.note("SetRetry", enabled)
 }
 
-// at applies change to the destination with this name.
+// at calls a function that changes the status of the named destination.
 func (f *fake) at(name string, change func(*api.Destination)) {
 	f.with(func() {
 		for i := range f.status.Destinations {
@@ -244,7 +245,8 @@ func deadLetters(n int) (messages []api.Message) {
 	return messages
 }
 
-// A site is a test server that serves the admin API of a fake on a real socket.
+// A site, in these tests, is a client of a test server. The server serves the admin API of a fake node on a real
+// socket.
 type site struct {
 	*Client
 	t *testing.T
@@ -257,7 +259,7 @@ func serve(t *testing.T, f *fake) site {
 	return site{NewClient(server.Listener.Addr().String(), "", server.Client()), t}
 }
 
-// curl sends a request such as "PUT /v1/retry", with the Content-Type of curl -d.
+// curl sends a request such as "PUT /v1/retry". It uses the Content-Type that "curl -d" sends.
 func (s site) curl(request, body string) (*http.Response, string) {
 	s.t.Helper()
 	method, path, _ := strings.Cut(request, " ")

@@ -20,7 +20,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// A spec is openapi.yaml as the server gives it.
+// A spec is the parsed content of openapi.yaml, as the admin server serves it.
 type spec struct{ gjson.Result }
 
 func readSpec(t *testing.T) spec {
@@ -87,7 +87,7 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 			}
 		}
 		for field, schema := range s.properties(name) {
-			// A schema may list a second type, which is always "null".
+			// Use only the schema's first type. If a schema lists a second type, that type is always "null".
 			got[field] = s.resolve(schema).Get("type").Array()[0].Str
 		}
 		assert.Equal(t, want, got, name)

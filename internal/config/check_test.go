@@ -11,7 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// refused checks that the file is refused for that reason, and that the error does not repeat "hunter2".
+// refused checks that loading a config file fails, with an error that contains the wanted text. It also checks that the
+// error does not contain "hunter2", the secret that the tests use.
 func refused(t *testing.T, text, want string) {
 	t.Helper()
 	_, err := Load(source(t, text))

@@ -12,13 +12,15 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// patient makes any timer that a test waits for too long for it.
+// patient is a config that makes every retry delay an hour. A test that uses it fails if the node waits for a retry
+// timer.
 const patient = "retry: {initial: 1h, max: 1h}"
 
 func TestOneMessageThatGetsA404DoesNotBackOffAWorkingWebhook(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		a := newApp(t, failing("gone", 404))
-		r := start(t, webhook, a.URL, patient+", rate: 10") // so that no other call is under way
+		// The rate limit spaces out the calls, so that only one call is under way at a time.
+		r := start(t, webhook, a.URL, patient+", rate: 10")
 		_, lines := series("m", 8)
 		r.send(slices.Insert(lines, 4, line("gone"))...)
 		r.awaitFirst("the rest to pass", func(d api.Destination) bool { return d.Delivered == 8 && d.Retrying == 1 })
@@ -121,7 +123,8 @@ func TestRetryOffHoldsOnlyWhatFailed(t *testing.T) {
 		r.send(line("failing"), line("refused", "key", "k"))
 		r.awaitFirst("both to be parked", func(d api.Destination) bool { return d.Retrying == 1 && d.Dead == 1 })
 		require.NoError(t, r.RetryNow(t.Context()))
-		// A failure that came with retry off would hold the destination.
+		// Wait for the second failure before turning retries off. A failure while retries are off would put the
+		// destination in the state "held".
 		eventually(t, t.Name, func() bool { return r.search(api.Filter{ID: "failing"})[0].Attempts == 2 })
 		require.NoError(t, r.reload(webhook, a.URL, "retry: {enabled: false}"))
 		a.set(always(200))

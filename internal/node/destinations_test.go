@@ -18,7 +18,7 @@ import (
 const (
 	inbox = quick + "destinations: [{sink: 'file://$DIR/inbox', %s}]"
 	link  = quick + "destinations: [{to: %q, %s}]"
-	// gated holds a destination until the file "open" exists.
+	// gated is a setting that keeps a destination from sending until the file "open" exists.
 	gated = "send_when: {file: '$DIR/open'}"
 )
 
@@ -305,7 +305,7 @@ func TestAnEmptiedLinkWithAConditionLeavesItsBackoff(t *testing.T) {
 
 func TestAMessageDiscardedAtALinkAndSentAgainReachesTheSinkThatTheLinkBecomes(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
-		// With a sink beside the link, dedupe has claimed the message.
+		// Run the test without and with a sink beside the link. With a sink, dedupe has already claimed the message.
 		for _, beside := range []string{"", `, {name: other, sink: "file://$DIR/other"}`} {
 			r := start(t, quick+"destinations: [{name: link, to: %q}%s]", reserve(t).url(), beside)
 			r.pause("link", true)

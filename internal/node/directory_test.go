@@ -86,7 +86,8 @@ func TestDeletingTheLockFileLetsNoSecondNodeIn(t *testing.T) {
 	})
 }
 
-// limited returns the URL of a proxy that passes no upgrade, and answers 502 to a body over a limit.
+// limited starts a proxy in front of a relay, and returns the proxy's URL. The proxy does not pass WebSocket upgrades,
+// and answers 502 if a request's body is over the limit.
 func limited(t *testing.T, far *relay, limit int64) string {
 	proxy := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		r.Header.Del("Upgrade")

@@ -14,14 +14,16 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// fannedOut has two gated files whose topics are edited, one that takes everything, and any more.
+// fannedOut is a config template with three file sinks. The sinks x and x2 send only once the file "open" exists, and
+// the first argument gives their topics. The sink y takes every topic. The second argument adds more destinations.
 const fannedOut = quick + `destinations:
   - {name: x, sink: 'file://$DIR/x', topics: [%[1]s], ` + gated + `}
   - {name: x2, sink: 'file://$DIR/x2', topics: [%[1]s], ` + gated + `}
   - {name: y, sink: 'file://$DIR/y'}
 %[2]s`
 
-// waysToWait leave the message "m" undelivered at x and x2 of fannedOut.
+// waysToWait returns functions that each send the message "m" to a node with the config fannedOut. Each function leaves
+// the message waiting at the sinks x and x2, for a different reason.
 func waysToWait() map[string]func(*relay) {
 	behind := func(r *relay) {
 		r.send(line("m"))
@@ -105,7 +107,7 @@ func TestALinkBecomesASinkOnlyWithoutABacklogAndItsDeadLettersMeetDedupe(t *test
 	})
 }
 
-// dedupeStores give the config of each kind of dedupe store.
+// dedupeStores returns, for each kind of dedupe store, a function that gives the config text for that store.
 func dedupeStores() map[string]func(*testing.T) string {
 	return map[string]func(*testing.T) string{
 		"embedded": func(*testing.T) string { return "\n" },
@@ -132,7 +134,7 @@ func TestUnroutedLettersMeetDedupeWhenTheyAreReplayed(t *testing.T) {
 	})
 }
 
-// hookAndFile has a webhook and a file that both take everything.
+// hookAndFile is a config template with a webhook and a file sink, which both take every topic.
 const hookAndFile = quick + `name: shop
 destinations: [{name: hook, sink: %q, %s}, {name: file, sink: 'file://$DIR/inbox'}]`
 
@@ -213,7 +215,7 @@ func TestADiscardedMessageThatIsSentAgainGoesOnlyWhereItWasDiscarded(t *testing.
 		}
 		r.pause("hook", false)
 
-		for range 2 { // the second is a repeat
+		for range 2 { // send the message twice; the second copy is a repeat
 			r.send(line("m", "data", c.data))
 			r.drain()
 			assert.Equal(t, []string{"m"}, a.got())

@@ -120,7 +120,7 @@ func TestAWebhookThatFailsEverythingWithAnyStatusIsBackedOffAndReported(t *testi
 		assert.Contains(t, d.LastError, fmt.Sprint(status))
 		assert.NotEmpty(t, d.Cause)
 		assert.NotEmpty(t, d.NextStep)
-		time.Sleep(1200 * time.Millisecond) // in which each message's own timer would end
+		time.Sleep(1200 * time.Millisecond) // long enough for each message's own retry timer to end
 		assert.LessOrEqual(t, a.called(), 300)
 
 		a.set(always(200))
@@ -157,17 +157,19 @@ func TestAWebhookThatCouldNotBeReachedIsNoticedBeforeItsTimerEnds(t *testing.T) 
 	inVirtualTime(t, func(t *testing.T) {
 		addr := worldOf(t).reserve()
 		r := start(t, webhook, "http://"+addr+"/hook", patient)
-		for outage := range uint64(2) { // before its first call, and after one that worked
+		// Test two outages: one before the webhook's first call, and one after a successful call.
+		for outage := range uint64(2) {
 			r.send(line(fmt.Sprint("m", outage)))
 			r.awaitFirst("a failure", func(d api.Destination) bool { return d.LastError != "" && d.State != "ready" })
-			time.Sleep(100 * time.Millisecond) // for any trial that follows at once
+			time.Sleep(100 * time.Millisecond) // let any immediate retry finish
 
 			var requests atomic.Int32
 			server := serveAt(t, addr, func(http.ResponseWriter, *http.Request) { requests.Add(1) })
 			r.awaitCounts(0, outage+1, 0)
 			assert.EqualValues(t, 1, requests.Load(), "a probe makes no request")
 			server.Close()
-			time.Sleep(600 * time.Millisecond) // a connection that was used more recently would blame the message
+			// Let the connection become stale. A failure on a recently used connection would count against the message.
+			time.Sleep(600 * time.Millisecond)
 		}
 	})
 }

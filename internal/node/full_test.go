@@ -14,9 +14,11 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// fillUp sends messages of some size until even one alone is refused, and returns how many were accepted.
+// fillUp sends messages of the given size until the node refuses even a single message. It returns how many messages
+// were accepted.
 func (r *relay) fillUp(topic string, bytes int) (count int) {
-	if r.post(line(topic+"-first", "topic", topic)) != http.StatusAccepted { // an empty backlog would take any batch
+	// Send one small message first, because an empty backlog would accept a batch of any size.
+	if r.post(line(topic+"-first", "topic", topic)) != http.StatusAccepted {
 		return 0
 	}
 	count = 1
@@ -62,7 +64,7 @@ func TestAFullRingDrains(t *testing.T) {
 			nodes = append(nodes, reserve(t))
 		}
 		total := 0
-		for i, r := range nodes { // each fills while the others are off
+		for i, r := range nodes { // fill each node while the other nodes are stopped
 			next := nodes[(i+1)%c.nodes]
 			r.startOn(peer+"\nstorage: {%s}", fmt.Sprint("node-", i), next.url(), c.link, c.sink, c.storage)
 			total += r.fillUp("orders", c.messageBytes)
@@ -72,7 +74,8 @@ func TestAFullRingDrains(t *testing.T) {
 	})
 }
 
-// drainRing starts the relays of a ring. It waits until the sink of each has total messages, and every link is empty.
+// drainRing starts relays that forward to each other in a ring. It waits until each relay's sink has the given total of
+// messages, and every link is empty.
 func drainRing(nodes []*relay, total int) {
 	for _, r := range nodes {
 		r.start()
@@ -86,8 +89,8 @@ func drainRing(nodes []*relay, total int) {
 	}
 }
 
-// A shop's messages pass through a relay of the ring, so they may use the room that producers must leave free. The
-// shops still have more to send when the ring starts.
+// In this test, shops outside the ring fill the ring's relays. A shop's messages pass through a relay, so they may use
+// the room that local producers must leave free. The shops still have more to send when the ring starts.
 func TestARingThatOtherRelaysHaveFilledDrains(t *testing.T) {
 	type limits struct{ link, storage [2]string }
 	const pending = "max_pending_bytes: 256KiB"
@@ -114,7 +117,8 @@ func TestARingThatOtherRelaysHaveFilledDrains(t *testing.T) {
 	})
 }
 
-// A relay with one destination fails its health check when it is full, so the relay before it stops sending.
+// A full relay with only one destination fails its health check, so the previous relay of the ring stops sending. The
+// ring must drain anyway.
 func TestARingDrainsThroughRelaysThatAreUnhealthy(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		const small = "\nstorage: {max_bytes: 512KiB}"
@@ -138,7 +142,8 @@ func TestARingDrainsWhenEveryLinkIsFarOverItsLimit(t *testing.T) {
 		for i, r := range nodes {
 			next := nodes[(i+1)%len(nodes)]
 			r.startOn(peer, fmt.Sprint("node-", i), next.url(), "max_pending_bytes: 40KiB", "")
-			r.send(line(fmt.Sprint("large-", i), "data", noise(100_000))) // an empty backlog takes any message
+			// An empty backlog accepts a message of any size.
+			r.send(line(fmt.Sprint("large-", i), "data", noise(100_000)))
 			r.stop()
 		}
 		for _, r := range nodes {
@@ -210,7 +215,8 @@ func TestStatusDoesNotBlameAPartnerThatIsNotCalledForLackOfRoom(t *testing.T) {
 	})
 }
 
-// Dedupe writes a message's claim only after the message is stored, so fast producers can be far ahead of the claims.
+// The storage limit must count the dedupe claims that are not written yet. Dedupe writes a message's claim only after
+// the message is stored, so fast producers can be far ahead of the claims.
 func TestClaimsThatAreNotWrittenYetTakeRoom(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		r := start(t, inbox+"\nstorage: {max_bytes: 256KiB}", gated)

@@ -16,8 +16,10 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-// A story is the golden directories of some nodes that were stopped with work left between them. Each node
-// has a folder of its own in dir. Stories begin with format 2, which brought sites, receipts and sources.
+// A story is a set of golden directories (saved data directories in testdata) from several nodes. The nodes were
+// stopped while messages between them were unsettled. The function write creates the story in dir, with a folder for
+// each node, and the function check tests it. Stories exist from format 2 on, because that format added sites, receipts
+// and sources.
 type story struct {
 	write, check func(t *testing.T, dir string)
 }
@@ -45,10 +47,12 @@ func TestEveryFormatsStoriesGoOnToTheirEnd(t *testing.T) {
 	}
 }
 
-// lasting makes a node's claims and delivered messages outlast any day on which this runs.
+// lasting is config text that keeps claims and delivered messages for 100 years. So a saved data directory has the same
+// content on whatever day the test runs.
 const lasting = "\ndedupe: {ttl: 36500d}\nstorage: {retain: 36500d, history: 36500d, max_bytes: %s}"
 
-// stopAndSave stops some nodes, and then saves each in the folder that has its name.
+// stopAndSave stops the given nodes. It then copies each node's files to a folder under dir, which is named after the
+// node.
 func stopAndSave(dir string, nodes map[string]*relay) {
 	for _, r := range nodes {
 		r.stop()
@@ -58,16 +62,16 @@ func stopAndSave(dir string, nodes map[string]*relay) {
 	}
 }
 
-// restored returns a node that has not started yet, with a golden directory's files.
+// restored returns a node whose files are copied from a saved data directory in testdata. The node is not started yet.
 func restored(t *testing.T, dir string) *relay {
 	require.DirExists(t, dir)
 	return reserve(t).restore(dir)
 }
 
-// linkCounts are what status says of a link's messages.
+// linkCounts holds the message counts that status shows for a link.
 type linkCounts struct{ pending, forwarded, remoteDead, delivered, superseded uint64 }
 
-// awaitLink waits until the first destination has just these counts.
+// awaitLink waits until the first destination has exactly the wanted counts.
 func (r *relay) awaitLink(want linkCounts) api.Destination {
 	r.t.Helper()
 	return r.awaitFirst(fmt.Sprintf("%+v", want), func(d api.Destination) bool {
@@ -75,7 +79,7 @@ func (r *relay) awaitLink(want linkCounts) api.Destination {
 	})
 }
 
-// awaitSiteCounts waits until a site has just these counts.
+// awaitSiteCounts waits until the named site has exactly the wanted counts.
 func (r *relay) awaitSiteCounts(name string, want linkCounts) {
 	r.t.Helper()
 	r.awaitSite(name, fmt.Sprintf("%+v", want), func(s api.Site) bool {
@@ -83,7 +87,8 @@ func (r *relay) awaitSiteCounts(name string, want linkCounts) {
 	})
 }
 
-// A goldenFleet is a head office, a primary that sends to it, and two sites.
+// A goldenFleet is the nodes of the saved test data for sites: a head office, a primary that sends to the head office,
+// and two sites.
 type goldenFleet struct {
 	hq, erp, picky, absent *relay
 }
@@ -94,7 +99,8 @@ func (f *goldenFleet) startHeadOffice() {
 	f.hq.startOn(headOffice+lasting, "", "", roomy)
 }
 
-// keepInvite puts the token of a new invite in a file, which is saved with the node.
+// keepInvite creates an invite at head office, and writes its token to a file of the node r. The file is later saved
+// with that node's data directory.
 func (f *goldenFleet) keepInvite(r *relay, name string) {
 	invite, err := url.Parse(f.hq.invite(name))
 	require.NoError(r.t, err)
@@ -111,7 +117,8 @@ func (f *goldenFleet) startSite(r *relay, receive string) {
 	r.startOn(shop+lasting, f.inviteOf(r), receive, "file://$DIR/till", roomy)
 }
 
-// writeFleet leaves store-2 away, and store-1 with a paused till. Store-1 asks only for prices.
+// writeFleet writes the saved data directories of a head office with two sites. When they are saved, the site store-2
+// is disconnected, and the sink of store-1 is paused. Store-1 asks only for the topics "prices.*".
 func writeFleet(t *testing.T, dir string) {
 	f := goldenFleet{reserve(t), reserve(t), reserve(t), reserve(t)}
 	f.startHeadOffice()
@@ -163,7 +170,7 @@ func checkFleet(t *testing.T, dir string) {
 	f.picky.awaitTill("done", "p1", "for-1", "p2")
 	f.hq.awaitDeliveredTo("store-1", 4)
 	f.erp.awaitMessage("for-1", "delivered")
-	f.erp.awaitLink(linkCounts{forwarded: 4, delivered: 2}) // the broadcasts still wait for store-2
+	f.erp.awaitLink(linkCounts{forwarded: 4, delivered: 2}) // the broadcasts are not settled until store-2 has them
 
 	f.startSite(f.absent, both)
 	f.absent.awaitTill("done", "p1", "not-asked", "for-2", "p2")
@@ -177,14 +184,15 @@ func checkFleet(t *testing.T, dir string) {
 	assert.EqualValues(t, 5, f.picky.status().Accepted, "nothing was sent to store-1 again")
 }
 
-// A goldenChain is a shop that sends through a region to a head office. The first two have little room.
+// A goldenChain is three nodes: a shop sends to a regional relay, which forwards to a head office. The shop and the
+// regional relay have little storage.
 type goldenChain struct {
 	shop, region, hq *relay
 }
 
 const (
 	cramped    = "128KiB"
-	bulkyCount = 40 // so many messages of 6 KB do not fit in a cramped node
+	bulkyCount = 40 // this many messages of 6 KB do not fit in the storage of a cramped node
 )
 
 func (c *goldenChain) startShop() {
@@ -197,10 +205,12 @@ func (c *goldenChain) startRegion() {
 
 func (c *goldenChain) startHeadOffice() { c.hq.startOn(inbox+"\nname: hq"+lasting, "", roomy) }
 
-// unsettledAtShop counts the bulky messages, "dead", "forwarded-old", "forwarded-new" and "pending-new".
+// unsettledAtShop is the counts that the shop's link must show in the saved data. The unsettled messages are the large
+// messages, and the messages with the ids "dead", "forwarded-old", "forwarded-new" and "pending-new".
 var unsettledAtShop = linkCounts{pending: 1, forwarded: bulkyCount + 3, remoteDead: 1, delivered: 1, superseded: 1}
 
-// writeUnsettled leaves head office's file paused, and both relays before it with some copies dropped.
+// writeUnsettled writes the saved data directories of a shop, a regional relay and a head office. Head office's file
+// sink is paused. The other two nodes have dropped their copies of some forwarded messages, to free storage.
 func writeUnsettled(t *testing.T, dir string) {
 	c := goldenChain{reserve(t), reserve(t), reserve(t)}
 	c.startHeadOffice()
@@ -267,10 +277,12 @@ func startDuplicatesShop(shop, hq *relay) {
 	shop.startOn(link+"\nname: shop"+lasting, hq.url(), "", roomy)
 }
 
-// unsettledWithDuplicates counts two copies of each of "done", "failing", "refused", "dropped" and "waiting".
+// unsettledWithDuplicates is the counts that the shop's link must show in the saved data. The shop has sent two copies
+// of each of the messages "done", "failing", "refused", "dropped" and "waiting".
 var unsettledWithDuplicates = linkCounts{forwarded: 8, remoteDead: 4, delivered: 2}
 
-// writeDuplicates leaves duplicates whose first copies are retrying, dead, and still in the backlog.
+// writeDuplicates writes saved data directories in which the receiver has duplicates. The first copies of those
+// duplicates are in different states: retrying, dead, and still in the backlog.
 func writeDuplicates(t *testing.T, dir string) {
 	statuses := map[string]int{"done": 200, "failing": 500, "refused": 400, "dropped": 400}
 	hq := reserve(t)
@@ -300,7 +312,8 @@ func checkDuplicates(t *testing.T, dir string) {
 	startDuplicatesShop(shop, hq)
 	shop.awaitLink(unsettledWithDuplicates)
 
-	// This answer shows that receipts have come, and that they left the other duplicates unsettled.
+	// Discard one dead letter, and wait until the shop learns of that. This proves that receipts have arrived, and the
+	// counts then show that the other duplicates are still unsettled.
 	assert.Equal(t, 1, hq.run(hq.DiscardDead, api.Filter{ID: "dropped"}))
 	shop.awaitMessage("dropped", "discarded discarded")
 	shop.awaitLink(linkCounts{forwarded: 6, remoteDead: 2, delivered: 2})
@@ -314,7 +327,7 @@ func checkDuplicates(t *testing.T, dir string) {
 	assert.EqualValues(t, 10, hq.status().Accepted, "nothing was sent again")
 }
 
-// newGoldenOutbox returns a database whose outbox has the rows a, b and c.
+// newGoldenOutbox returns a new database with an outbox table. The table has three rows, with the ids a, b and c.
 func newGoldenOutbox(t *testing.T) *pgtest.DB {
 	db := pgtest.Start(t).New(t)
 	db.Exec(`
@@ -331,7 +344,8 @@ func startGoldenOutbox(r *relay, db *pgtest.DB) {
 	r.startOn(inbox+sources+lasting, gated, db.URL, roomy)
 }
 
-// writeOutbox leaves a node that has stored three rows, and has not deleted them.
+// writeOutbox writes the saved data directory of a node that has stored three rows of an outbox, but has not deleted
+// them from the table.
 func writeOutbox(t *testing.T, dir string) {
 	db := newGoldenOutbox(t)
 	db.Exec(`

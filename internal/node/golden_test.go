@@ -21,7 +21,8 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// A golden node's TTL and history outlast any day on which this runs.
+// These configs are for the nodes whose data directories are saved in testdata. They keep claims and history for 100
+// years, so a saved directory has the same content on whatever day the test runs.
 const (
 	goldenConfig = quick + `name: golden
 dedupe: {ttl: 36500d}
@@ -50,8 +51,8 @@ func goldenPath(format int, name string) string {
 	return fmt.Sprint("testdata/format", format, "/", name)
 }
 
-// goldenDir returns the path of a golden directory. Until the newest format has a folder in testdata, that
-// format's directories are written afresh.
+// goldenDir returns the path of a golden directory, which is a saved data directory in testdata. If testdata has no
+// folder for the newest format yet, goldenDir writes the directory to a temporary folder.
 func goldenDir(t *testing.T, format int, name string) string {
 	dir := goldenPath(format, name)
 	if _, err := os.Stat(filepath.Dir(dir)); err != nil && format == journal.Format {
@@ -62,20 +63,24 @@ func goldenDir(t *testing.T, format int, name string) string {
 	return dir
 }
 
-// A golden is what a directory in testdata holds, in every format. Lists are separated by spaces.
+// A golden describes what a saved data directory in testdata must contain, whatever its format. A list of ids is one
+// string, with spaces between the ids.
 type golden struct {
 	accepted, duplicates uint64
-	counts               [3][3]uint64 // pending, delivered and dead, at the file, the webhook and the link
-	unpassed             uint64       // duplicates in the file's backlog, which status may count as pending
-	// found is the ids that a search finds, by destination and state. It leaves out "late", which is
-	// delayed for ten years at most and so has no state that holds on every day.
+	// counts has a row for each destination: the file, the webhook and the link. A row has the numbers of pending,
+	// delivered and dead messages.
+	counts   [3][3]uint64
+	unpassed uint64 // how many duplicates are in the file's backlog; status may count them as pending
+	// found has the ids that a search must find, keyed by destination and state. It leaves out the message "late". That
+	// message is delayed for ten years, so its state depends on the day on which the test runs.
 	found map[string]string
 
-	replays []string // the ids of the dead letters to replay once the backlog has gone, in turn
+	replays []string // the ids of the dead letters to replay, in this order, once the backlog is delivered
 
-	// What each has at the end. The webhook's are sorted by their first letter, which is their key.
+	// These fields list the ids that must have reached the file, the webhook and the link's receiver at the end. The
+	// webhook's ids are sorted by their first letter, which is their key.
 	file, calls, forwarded string
-	more                   func(*site) // further checks, at the end
+	more                   func(*site) // if set, makes further checks at the end of the test
 }
 
 func goldens() map[string]golden {
@@ -153,22 +158,23 @@ func goldens() map[string]golden {
 	}
 }
 
-// A site is a golden node with its webhook and its receiver.
+// A site, in these tests, is a node whose data directory is saved in testdata, together with its webhook and the relay
+// that it forwards to.
 type site struct {
 	relay    *relay
 	app      *app
 	hq       *relay
 	link     *proxytest.Proxy
 	maxBytes string
-	full     bool // its volume has no room, so messages that have reached their end may be dropped
+	full     bool // set if the node's volume is full, so that the node may drop finished messages
 }
 
-// configure writes the config, with the topics that the file takes.
+// configure writes the node's config. The argument lists the topics that the file sink takes.
 func (s *site) configure(topics string) {
 	s.relay.write(goldenConfig, s.maxBytes, topics, s.app.URL, s.link.URL())
 }
 
-// rows returns each message's id, destination, state and reason.
+// rows returns one line for each of the node's messages, with the message's id, destination, state and reason.
 func (s *site) rows() (rows []string) {
 	for _, m := range s.relay.search(api.Filter{}) {
 		rows = append(rows, strings.TrimSpace(fmt.Sprint(m.ID, " ", m.Destination, " ", m.State, " ", m.Reason)))
@@ -176,7 +182,7 @@ func (s *site) rows() (rows []string) {
 	return rows
 }
 
-// restore copies what save wrote, if anything, into the relay's directory.
+// restore copies a node's saved files from dir into the relay's directory. It copies nothing if dir does not exist.
 func (r *relay) restore(dir string) *relay {
 	require.NoError(r.t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if entry == nil || name == "hq" {
@@ -191,7 +197,8 @@ func (r *relay) restore(dir string) *relay {
 	return r
 }
 
-// restoreSite starts a golden directory's receivers, and prepares its node with every condition false.
+// restoreSite restores a node from a saved data directory, and starts the webhook and the relay that the node sends to.
+// The node itself is not started yet. Its send_when conditions are false, so it will send nothing.
 func restoreSite(t *testing.T, dir string, own, receivers vfs.FS) *site {
 	s := &site{relay: prepare(t, own).restore(dir), app: newApp(t, always(200)), maxBytes: roomy}
 	s.hq = prepare(t, receivers).restore(dir+"/hq").startOn(inbox+"\nstorage: {max_bytes: %s}", "", roomy)
@@ -200,7 +207,7 @@ func restoreSite(t *testing.T, dir string, own, receivers vfs.FS) *site {
 	return s
 }
 
-// checkContents checks the counts and the search of a node that has sent nothing yet.
+// checkContents checks the status counts and the search results of a restored node, before the node has sent anything.
 func (g golden) checkContents(s *site) {
 	var want []string
 	for where, ids := range g.found {
@@ -218,7 +225,7 @@ func (g golden) checkContents(s *site) {
 		if time.Since(m.Time) < 3649*24*time.Hour {
 			assert.Equal(s.relay.t, api.Delayed, m.State)
 		} else {
-			surplus++ // it counts twice while it is being requeued
+			surplus++ // the delay is over, and the message counts twice while it is being requeued
 		}
 	}
 
@@ -236,7 +243,7 @@ func (g golden) checkContents(s *site) {
 	assert.Zero(s.relay.t, status.Storage.Damaged)
 }
 
-// checkDelivery lets everything go, and checks that each message arrives once and in order.
+// checkDelivery lets a restored node send all its messages, and checks that each message arrives once and in order.
 func (g golden) checkDelivery(s *site) {
 	s.relay.run(s.relay.Discard, api.Filter{ID: "late"})
 	s.relay.touch("open")
@@ -293,7 +300,8 @@ func TestEveryFormatsDirectoriesOpenAndDrain(t *testing.T) {
 	}
 }
 
-// checkWaitingCopies has another node claim one of a directory's two waiting copies, and not the other.
+// checkWaitingCopies tests a saved data directory with two messages that wait for another node's dedupe claims. In the
+// test, another node holds the claim of one message, and no node holds the claim of the other.
 func checkWaitingCopies(t *testing.T, dir string) {
 	redis := redistest.Start(t)
 	first := start(t, goldenMember, gated, redis.URL())

@@ -28,8 +28,8 @@ import (
 
 var writeGolden = flag.Bool("write-golden", false, "write the newest format's missing directories in testdata")
 
-// With -write-golden, this test first writes the directories that the newest format does not have yet. A directory of
-// a released format never changes.
+// This test checks that testdata has every golden directory (a saved data directory) in the newest format. With
+// -write-golden, it first writes the missing directories. A directory of a released format never changes.
 func TestTheNewestFormatHasEveryGolden(t *testing.T) {
 	for name, write := range goldenWriters() {
 		dir := goldenPath(journal.Format, name)
@@ -40,7 +40,7 @@ func TestTheNewestFormatHasEveryGolden(t *testing.T) {
 	}
 }
 
-// goldenWriters returns the function that writes each golden directory, by the directory's name.
+// goldenWriters returns the function that writes each saved data directory for testdata, keyed by the directory's name.
 func goldenWriters() map[string]func(t *testing.T, dir string) {
 	writers := map[string]func(t *testing.T, dir string){
 		"paused":  writePaused,
@@ -55,8 +55,8 @@ func goldenWriters() map[string]func(t *testing.T, dir string) {
 	return writers
 }
 
-// save copies a node's data directory and file sink. Of a node that is running and writes nothing
-// meanwhile, the copy is what kill -9 would leave.
+// save copies a node's data directory and its file sink to dir. If the node is running but idle, the copy is the same
+// as what kill -9 would leave.
 func (r *relay) save(dir string) {
 	require.NoError(r.t, fs.WalkDir(os.DirFS(r.dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() ||
@@ -68,7 +68,8 @@ func (r *relay) save(dir string) {
 	}))
 }
 
-// newSite starts a golden node with its conditions true, and its receivers.
+// newSite starts a node whose data directory will be saved in testdata, and the webhook and the relay that the node
+// sends to. The node's send_when conditions are true.
 func newSite(t *testing.T, fsys vfs.FS, maxBytes string, answer func(string) int) *site {
 	s := &site{relay: prepare(t, fsys), app: newApp(t, answer), hq: start(t, inbox, ""), maxBytes: maxBytes}
 	s.link = proxytest.Start(t, s.hq.Addr().String(), proxytest.Options{})
@@ -78,7 +79,8 @@ func newSite(t *testing.T, fsys vfs.FS, maxBytes string, answer func(string) int
 	return s
 }
 
-// awaitRow waits until a search shows a row, as rows gives it.
+// awaitRow waits until a search finds a message that matches the given line. The line has the form "ID DESTINATION
+// STATE REASON", where the reason may be missing.
 func (s *site) awaitRow(row string) {
 	s.relay.t.Helper()
 	eventually(s.relay.t, func() string { return row + " in " + strings.Join(s.rows(), ", ") }, func() bool {
@@ -95,7 +97,7 @@ func writePaused(t *testing.T, dir string) {
 	s.relay.send(call("refused", "key", "k"), call("behind", "key", "k"), call("failing"))
 	s.relay.await("parked calls", func(s api.Status) bool { return s.Destinations[1].Retrying == 2 })
 	s.relay.pause("", true)
-	_, lines := series("m", 100, "data", padding) // the sizes give a block of each codec
+	_, lines := series("m", 100, "data", padding) // the payloads' sizes are chosen so that each block codec is used
 	s.relay.send(lines...)
 	s.relay.send(everyField, onward(uuid, "data", padding))
 	s.relay.stop()
@@ -112,7 +114,7 @@ func writeStopped(t *testing.T, dir string) {
 
 func writeKilled(t *testing.T, dir string) {
 	s := reachEveryState(t)
-	time.Sleep(2 * time.Second) // until it has noted its progress
+	time.Sleep(2 * time.Second) // wait until the node has saved its progress
 	s.relay.save(dir)
 	s.saveReceiver(dir)
 }
@@ -123,7 +125,8 @@ func (s *site) saveReceiver(dir string) {
 	s.hq.save(filepath.Join(dir, "hq"))
 }
 
-// reachEveryState leaves a node with the messages that everyState lists, in several segments.
+// reachEveryState starts a node, and brings its messages into all the states that everyState lists. The messages fill
+// several segments of the journal.
 func reachEveryState(t *testing.T) *site {
 	var recovered atomic.Bool
 	s := newSite(t, vfs.OS{}, "256KiB", func(id string) int {
@@ -138,7 +141,7 @@ func reachEveryState(t *testing.T) *site {
 		return http.StatusOK
 	})
 
-	// Messages that have reached their end.
+	// Create finished messages, such as delivered messages and duplicates.
 	s.relay.send(line("done"), line("done"), line("done", "data", "other"), line("waited", "delay", "20ms"),
 		onward("sent"))
 	s.awaitRow("waited file delivered")
@@ -155,7 +158,8 @@ func reachEveryState(t *testing.T) *site {
 	s.relay.pause("", false)
 	s.relay.awaitDead(4)
 
-	// The webhook's: delivered while parked, parked, and finished past a call that is under way.
+	// Create the webhook's messages. One is delivered after it was parked, some stay parked, and some finish while an
+	// earlier call is still under way.
 	s.relay.send(call("recovered"))
 	s.awaitRow("recovered hook retrying")
 	recovered.Store(true)
@@ -174,7 +178,7 @@ func reachEveryState(t *testing.T) *site {
 		return s.Destinations[1].Delivered == 3 && s.Destinations[1].Dead == 2
 	})
 
-	// Backlogs, with records that left them and records that were requeued.
+	// Create backlogs. Some of their records have been parked, and some have been requeued.
 	s.relay.send(line("late", "delay", "3650d"), line("requeued", "delay", "1s"))
 	s.relay.await("two delays", func(s api.Status) bool { return s.Destinations[0].Delayed == 2 })
 	s.relay.pause("file", true)
@@ -222,7 +226,8 @@ func (f stallingFile) Sync() error {
 	return f.File.Sync()
 }
 
-// loseRepliesOnceAccepted makes the link answer 502 from the moment that the receiver accepts more.
+// loseRepliesOnceAccepted puts a proxy on the link. Once the receiver has accepted another message, the proxy replaces
+// each of the receiver's replies with a 502.
 func (s *site) loseRepliesOnceAccepted() {
 	accepted := s.hq.status().Accepted
 	front := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.hq.Addr().String()})
@@ -240,8 +245,8 @@ func (s *site) loseRepliesOnceAccepted() {
 	require.NoError(s.relay.t, s.relay.Reload(s.relay.t.Context()))
 }
 
-// writeDoubt saves a node whose file and receiver each have a batch that it has seen no
-// acknowledgement of. Both batches skip records.
+// writeDoubt saves a node that does not know whether its last batches arrived. The file sink and the receiving relay
+// each have a batch for which the node got no acknowledgement. Both batches skip some journal records.
 func writeDoubt(t *testing.T, dir string) {
 	var stall sync.Mutex
 	s := newSite(t, stallingFS{stall: &stall}, roomy, always(200))
@@ -268,12 +273,12 @@ func writeDoubt(t *testing.T, dir string) {
 	s.hq.awaitCounts(0, 4, 0)
 	eventually(t, t.Name, func() bool { return len(s.relay.ids("inbox")) == 4 })
 	both("unsent")
-	time.Sleep(2 * time.Second) // until it has noted its progress
+	time.Sleep(2 * time.Second) // wait until the node has saved its progress
 	s.relay.save(dir)
 	s.saveReceiver(dir)
 }
 
-// writeClaim saves a node with two copies that wait on another node's claims.
+// writeClaim saves a node that has two messages that wait for another node's dedupe claims.
 func writeClaim(t *testing.T, dir string) {
 	redis := redistest.Start(t)
 	first := start(t, goldenMember, gated, redis.URL())

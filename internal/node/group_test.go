@@ -12,10 +12,12 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// member is a node of a dedupe group. All share a name, so that their messages share ids.
+// member is the config template for a node of a dedupe group. All the nodes have the same name, so dedupe treats their
+// messages with equal ids as the same message.
 const member = webhook + "\nname: shop\ndedupe: {redis: %q}"
 
-// silenceAll makes it as if every node of the group had said nothing for a minute.
+// silenceAll deletes the Redis keys that show that the group's nodes are alive. The effect is the same as if every node
+// had been silent for a minute.
 func silenceAll(t *testing.T, redis *redistest.Server) {
 	keys, ok := redis.Do("keys", "relay:*:alive").([]any)
 	require.True(t, ok)
@@ -27,7 +29,8 @@ func (r *relay) awaitContested() {
 	r.awaitFirst("a copy that waits on a claim", func(d api.Destination) bool { return d.Retrying == 1 })
 }
 
-// awaitRecheck waits until the only message, a contested copy, has been checked again.
+// awaitRecheck waits until dedupe has checked the node's only message again. That message is waiting for another node's
+// claim.
 func (r *relay) awaitRecheck() api.Message {
 	r.t.Helper()
 	var m api.Message
@@ -55,7 +58,7 @@ func TestACopyWaitsUntilTheNodeThatTookItsClaimOverHasDelivered(t *testing.T) {
 	first.stop()
 	successor.send(line("m"))
 	successor.awaitContested()
-	successor.awaitRecheck() // by now it has published a position past its copy
+	successor.awaitRecheck() // after this, the successor has published a watermark beyond its own copy of the message
 
 	silenceAll(t, redis)
 	successor.awaitFirst("the takeover", func(d api.Destination) bool { return d.Retrying == 0 })
@@ -117,7 +120,8 @@ func TestAnIdleStreamWithAConditionSendsAgainWhatRedisLost(t *testing.T) {
 	r.touch("open")
 	r.send(line("m"))
 	r.awaitCounts(0, 1, 0)
-	time.Sleep(100 * time.Millisecond) // several health intervals, so that the stream is idle when Redis forgets
+	// Wait several health intervals, so that the sink is idle when Redis loses its data.
+	time.Sleep(100 * time.Millisecond)
 	redis.Do("flushall")
 	eventually(t, t.Name, func() bool { return redis.Do("xlen", "inbox") == int64(1) })
 }

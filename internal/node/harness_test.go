@@ -30,34 +30,36 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// quick makes timers short, so that tests wait on the work and not on the backoff.
+// quick is config text that makes the retry and health timers short, so that tests spend no time in backoff.
 const quick = "retry: {initial: 20ms, max: 100ms}\nhealth: {interval: 20ms}\n"
 
 const (
 	poll = 5 * time.Millisecond
 	// patience is how long a test waits for something that must happen.
 	patience = 2 * time.Minute
-	// longEnough is how much virtual time a test lets pass to show that something does not happen. It is longer
-	// than the timers of quick, and than a link waits before it asks for receipts.
+	// longEnough is how much virtual time a test lets pass to show that something does not happen. It is longer than
+	// the tests' retry and health timers, and longer than a link waits before it asks for receipts.
 	longEnough = 5 * time.Second
 )
 
-// A relay is a node in this process. A test commands it as the admin API does.
+// A relay is a node that runs in the test's process. A test controls the node through the methods that the admin API
+// uses.
 type relay struct {
 	admin.Backend
 	Node  *node.Node
 	t     *testing.T
 	dir   string
-	fs    vfs.FS      // of its data directory and file sinks; the config and conditions are real files
-	addr  string      // where it listens, if that must outlast a restart
-	role  config.Role // primary, unless it is set
-	token string      // its auth.token, if it has one
-	log   io.Writer   // the test's output, unless it is set
+	fs    vfs.FS      // holds the data directory and the file sinks; the config and conditions use real files
+	addr  string      // if set, the address at which the node listens, also after a restart
+	role  config.Role // the node's role; empty means primary
+	token string      // the node's auth.token, if it has a token
+	log   io.Writer   // where the node logs; nil means the test's output
 	stop  func()
-	halt  func() // is stop for a node whose disk has failed
+	halt  func() // stops the node without checking for errors; use it after a disk failure
 }
 
-// start runs a node on a config, in which $DIR stands for the test's own directory.
+// start runs a node with the given config, which is a format string. In the config, $DIR stands for the node's
+// temporary directory.
 func start(t *testing.T, yaml string, args ...any) *relay {
 	return prepare(t, unsynced{}).startOn(yaml, args...)
 }
@@ -65,7 +67,8 @@ func start(t *testing.T, yaml string, args ...any) *relay {
 // prepare returns a relay that has not started yet.
 func prepare(t *testing.T, fsys vfs.FS) *relay { return &relay{t: t, dir: t.TempDir(), fs: fsys} }
 
-// reserve returns a relay that has not started yet, and that has its address whether it runs or not.
+// reserve returns a relay that is not started yet, but already has its address. The address stays the same across
+// restarts.
 func reserve(t *testing.T) *relay {
 	r := prepare(t, unsynced{})
 	r.addr = worldOf(t).reserve()
@@ -102,8 +105,9 @@ func (r *relay) open() (*node.Node, error) {
 	return node.Open(cfg, env)
 }
 
-// openWhenFree opens the node once its port and its directory are free. They can stay in use for a moment
-// after a stop: a process that another test starts has copies of all open files until it runs its program.
+// openWhenFree opens the node, and retries while its port or its directory is in use. They can stay in use for a moment
+// after a stop. That is because a child process that another test starts holds copies of all open files until it calls
+// exec.
 func (r *relay) openWhenFree() (n *node.Node, err error) {
 	eventually(r.t, func() string { return err.Error() }, func() bool {
 		n, err = r.open()
@@ -153,7 +157,7 @@ func (r *relay) url() string {
 	return "http://" + r.Addr().String()
 }
 
-// offer sends batch lines, and returns the status and the detail of a refusal.
+// offer posts lines to /v1/batch. It returns the HTTP status, and the explanation if the node refuses the batch.
 func (r *relay) offer(lines ...string) (status int, detail string) {
 	target := strings.Replace(r.url(), "//", "//:"+r.token+"@", min(len(r.token), 1))
 	resp, err := newClient(r.t).Post(target+"/v1/batch", "", strings.NewReader(strings.Join(lines, "\n")))
@@ -164,13 +168,13 @@ func (r *relay) offer(lines ...string) (status int, detail string) {
 	return resp.StatusCode, problem.Detail
 }
 
-// post sends batch lines, and returns the status.
+// post posts lines to /v1/batch, and returns the HTTP status.
 func (r *relay) post(lines ...string) int {
 	status, _ := r.offer(lines...)
 	return status
 }
 
-// push sends batch lines again until they are accepted, as a producer does after a 503.
+// push posts lines to /v1/batch, and repeats the request until the node accepts it, as a producer does after a 503.
 func (r *relay) push(lines ...string) {
 	r.t.Helper()
 	var status int
@@ -186,7 +190,8 @@ func (r *relay) send(lines ...string) {
 	require.Equal(r.t, http.StatusAccepted, r.post(lines...))
 }
 
-// line returns a batch line whose payload is its id. Fields are names and values in turn.
+// line returns one message as a line for /v1/batch. By default the topic is "orders" and the payload is the id. The
+// other arguments are fields: a name, its value, the next name, and so on.
 func line(id string, fields ...string) string {
 	if !slices.Contains(fields, "topic") {
 		fields = append(fields, "topic", "orders")
@@ -201,7 +206,7 @@ func line(id string, fields ...string) string {
 	return text + "}"
 }
 
-// series returns n ids with a prefix, and their lines.
+// series returns n numbered ids that begin with the prefix, and a line for /v1/batch for each id.
 func series(prefix string, n int, fields ...string) (ids, lines []string) {
 	for i := range n {
 		ids = append(ids, fmt.Sprintf("%s%d", prefix, i))
@@ -243,7 +248,7 @@ func (r *relay) await(what string, condition func(api.Status) bool) (s api.Statu
 	return s
 }
 
-// awaitFirst waits for a condition on the first destination.
+// awaitFirst waits until the given function returns true for the status of the node's first destination.
 func (r *relay) awaitFirst(what string, condition func(api.Destination) bool) api.Destination {
 	r.t.Helper()
 	return r.await(what, func(s api.Status) bool { return condition(s.Destinations[0]) }).Destinations[0]
@@ -254,7 +259,7 @@ func (r *relay) awaitState(state string) api.Destination {
 	return r.awaitFirst(state, func(d api.Destination) bool { return d.State == state })
 }
 
-// awaitCounts waits until the first destination has just these counts.
+// awaitCounts waits until the first destination has exactly the given counts.
 func (r *relay) awaitCounts(pending, delivered, dead uint64) api.Destination {
 	r.t.Helper()
 	what := fmt.Sprintf("%d pending, %d delivered, %d dead", pending, delivered, dead)
@@ -270,7 +275,7 @@ func (r *relay) drain() api.Status {
 	})
 }
 
-// settle is drain, and also waits for the receipts of all that is forwarded.
+// settle waits until the node has no pending messages, and has a receipt for every forwarded message.
 func (r *relay) settle() api.Status {
 	r.t.Helper()
 	return r.await("every receipt", func(s api.Status) bool {
@@ -301,7 +306,7 @@ func (r *relay) run(command func(context.Context, api.Selection) (api.Result, er
 	return result.Count
 }
 
-// read returns a file sink's text, which is empty if there is no file yet.
+// read returns the content of a file sink, or "" if the file does not exist yet.
 func (r *relay) read(file string) string {
 	f, err := r.fs.OpenFile(r.path(file), os.O_RDONLY)
 	if errors.Is(err, os.ErrNotExist) {
@@ -314,7 +319,7 @@ func (r *relay) read(file string) string {
 	return string(data)
 }
 
-// ids returns the ids in a file sink.
+// ids returns the ids of the messages in a file sink, in order.
 func (r *relay) ids(file string) (ids []string) {
 	for text := range strings.Lines(r.read(file)) {
 		ids = append(ids, strings.Split(text, `"`)[3])
@@ -322,7 +327,7 @@ func (r *relay) ids(file string) (ids []string) {
 	return ids
 }
 
-// An app is a webhook that answers as it is told, and remembers its calls.
+// An app is a test server for a webhook sink. The test chooses its answers, and the app records the calls.
 type app struct {
 	*httptest.Server
 	mu       sync.Mutex
@@ -362,7 +367,8 @@ func (a *app) orFile(useApp bool) string {
 
 func always(status int) func(string) int { return func(string) int { return status } }
 
-// failing answers status to the ids with a prefix, and 200 to the rest.
+// failing returns a function that chooses a test webhook's answers. Messages whose id has the prefix get the given HTTP
+// status, and other messages get 200.
 func failing(prefix string, status int) func(string) int {
 	return func(id string) int {
 		if strings.HasPrefix(id, prefix) {

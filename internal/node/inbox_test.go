@@ -42,7 +42,8 @@ func (r *relay) inbox(path, token, body string) (status int, answer string) {
 	return resp.StatusCode, string(text)
 }
 
-// fetch expects just these messages, each as id/attempt. With none expected, it does not wait.
+// fetch fetches from the inbox "jobs", and checks that it gets exactly the wanted messages. Each wanted message is
+// written as "ID/ATTEMPT". If no message is wanted, the fetch does not wait.
 func (r *relay) fetch(fields string, want ...string) []fetched {
 	r.t.Helper()
 	wait := `"wait":"20s"`
@@ -87,7 +88,7 @@ func TestAnInboxKeepsKeyOrderAndHistory(t *testing.T) {
 		r.answer(1, "nack", `"error":"no stock"`, first[0])
 		r.answer(1, "nack", `"untried":true`, r.fetch("", "a1/2")...)
 		r.answer(1, "nack", `"dead":true,"error":"bad order"`, r.fetch("", "a1/2")...)
-		r.fetch("") // the dead letter holds its key
+		r.fetch("") // no message comes, because the dead letter blocks the later messages of its key
 		dead := r.search(api.Filter{ID: "a1"})[0]
 		got := []string{dead.Reason, dead.LastError, dead.History[0].Error}
 		assert.Equal(t, []string{api.Refused, "bad order", "no stock"}, got)
@@ -288,7 +289,7 @@ func TestWorkersShareAnInboxThroughTheGoClient(t *testing.T) {
 				return client.After(0, io.EOF)
 			case d.ID == ids[5]:
 				slow.Add(1)
-				time.Sleep(2500 * time.Millisecond) // longer than its lease
+				time.Sleep(2500 * time.Millisecond) // work for longer than the message's lease
 			}
 			mu.Lock()
 			defer mu.Unlock()

@@ -82,16 +82,18 @@ func TestRetryAfterOutlastsAReloadAndARestart(t *testing.T) {
 	})
 }
 
-// seldomChecked holds a destination while the file "closed" exists, which an idle node would not notice.
+// seldomChecked is config text that keeps a destination from sending while the file "closed" exists. The health
+// interval is an hour, so the node's timer does not notice the file during a test.
 const seldomChecked = "health: {interval: 1h}, send_when: {not: {file: '$DIR/closed'}}"
 
-// awaitStandstill makes seldomChecked false, and checks that a count of what was sent stops growing.
+// awaitStandstill creates the file "closed", which makes the destination's send_when condition false. It then checks
+// that the destination stops sending. The given function returns how much has been sent.
 func (r *relay) awaitStandstill(sent func() int64) {
 	r.t.Helper()
 	r.touch("closed")
 	d := r.awaitFirst("the condition", func(d api.Destination) bool { return d.State == "waiting" || d.Pending == 0 })
 	require.NotZero(r.t, d.Pending, "the whole backlog was sent")
-	time.Sleep(300 * time.Millisecond) // for what is on its way
+	time.Sleep(300 * time.Millisecond) // let the sends that are under way finish
 	before := sent()
 	time.Sleep(longEnough)
 	assert.Equal(r.t, before, sent())

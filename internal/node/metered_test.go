@@ -63,7 +63,7 @@ func (r *relay) sendNoise(n int) []string {
 	return ids
 }
 
-// overBudget is the most by which a budget may be passed.
+// overBudget is the largest number of bytes by which a link may exceed its budget in these tests.
 const overBudget = 64 << 10
 
 func TestABudgetHoldsThroughRestartsUntilItIsRaised(t *testing.T) {

@@ -70,7 +70,7 @@ func TestAReplayIsNotSwallowedByDedupe(t *testing.T) {
 		dry, err := shop.Replay(t.Context(), api.Selection{Filter: api.Filter{Since: since}, DryRun: true})
 		require.NoError(t, err)
 		assert.Equal(t, api.Result{Count: 1, DryRun: true, AsOf: dry.AsOf}, dry)
-		for range 2 { // the second does not replay the first's copy as well
+		for range 2 { // replay twice; the second replay must not also select the copy that the first replay made
 			assert.Equal(t, 1, shop.run(shop.Replay, api.Filter{Since: since}))
 			shop.drain()
 		}

@@ -17,7 +17,7 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-// An outboxTable is a table in relay's own layout.
+// An outboxTable is a Postgres outbox table with relay's default columns.
 type outboxTable struct {
 	*pgtest.DB
 	t *testing.T
@@ -41,22 +41,22 @@ func (o outboxTable) startReader(destinations string, args ...any) *relay {
 	return start(o.t, "%s", o.config(destinations, args...))
 }
 
-// insert adds a row for each id. They all have one key.
+// insert adds a row to the outbox for each id. All the rows have the same key.
 func (o outboxTable) insert(ids ...string) {
 	o.Exec("INSERT INTO outbox (id, topic, key, data) SELECT unnest($1::text[]), 'orders', 'k', 'x'", ids)
 }
 
 func (o outboxTable) ids() []string { return o.Texts("SELECT id FROM outbox ORDER BY seq") }
 
-// awaitRows waits until the table has just these rows.
+// awaitRows waits until the table has exactly the rows with the given ids.
 func (o outboxTable) awaitRows(ids ...string) {
 	o.t.Helper()
 	what := func() string { return fmt.Sprint("the rows ", ids, ", and not ", o.ids()) }
 	eventually(o.t, what, func() bool { return slices.Equal(ids, o.ids()) })
 }
 
-// restart starts a node again once Postgres has ended its connections. If the node found its own earlier lock, it would
-// take that for another relay's, and read its rows again.
+// restart stops a node, waits until Postgres has released the node's lock on the table, and starts the node again.
+// Without the wait, the node could mistake its earlier lock for another relay's lock, and read its rows again.
 func (o outboxTable) restart(r *relay) {
 	r.stop()
 	o.awaitUnlocked()
@@ -174,7 +174,8 @@ func TestAnOutboxKeepsARowUntilTheFarEndDeliversIt(t *testing.T) {
 	shop.drain()
 	assert.Equal(t, []string{"a", "b"}, table.ids())
 
-	// The new relay's copies are duplicates at head office, and are settled only with the first copies.
+	// Replace the shop's data directory. The shop then sends the rows again. Head office sees those copies as
+	// duplicates, and settles them only when it has settled the first copies.
 	shop.wipe()
 	shop.start()
 	shop.awaitForwarded(2)
@@ -250,7 +251,7 @@ func TestOnlyANewDirectoryWithAnOutboxNeedsAName(t *testing.T) {
 	unnamed := strings.Replace(table.config("{sink: 'file://$DIR/inbox'}"), "name: shop\n", "", 1)
 	r := prepare(t, unsynced{})
 	r.write("%s", unnamed)
-	for range 2 { // the first attempt must not leave a directory that counts as old
+	for range 2 { // try twice; the first failure must not leave a directory that the second try would accept
 		_, err := r.openWhenFree()
 		require.ErrorIs(t, err, node.ErrConfig)
 		require.ErrorContains(t, err, "set `name`")

@@ -49,7 +49,8 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	holds("a", "b", "refused", "bad", "c")
 	r.await("the count", func(s api.Status) bool { return len(s.Sources) == 1 && s.Sources[0].Accepted == 7 })
 
-	// A restore takes back rows and mark together, and the gap is sent again.
+	// Simulate a restore from a backup, which takes back both the rows and the mark. Relay must send the missing rows
+	// again.
 	db.Exec(`DELETE FROM inbox WHERE id NOT IN ('a', 'b');
 		DELETE FROM relay_marks;
 		INSERT INTO relay_marks TABLE old_marks`)

@@ -16,10 +16,10 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// failover is a link to a list of two addresses.
+// failover is a config template for a link with two addresses.
 const failover = quick + "destinations: [{to: [%q, %q], %s}]"
 
-// carriers has each setting of a link's carrier.
+// carriers has the config text for each of a link's carriers.
 var carriers = map[string]string{"stream": "carrier: stream", "post": "carrier: post"}
 
 // onEachCarrier runs a parallel subtest in virtual time with each carrier.
@@ -27,7 +27,7 @@ func onEachCarrier(t *testing.T, test func(t *testing.T, carrier string)) {
 	eachInVirtualTime(t, carriers, test)
 }
 
-// eachOnEachCarrier runs a parallel subtest in virtual time for each case with each carrier.
+// eachOnEachCarrier runs a parallel subtest in virtual time for each combination of a case and a carrier.
 func eachOnEachCarrier[C any](t *testing.T, cases map[string]C, test func(t *testing.T, carrier string, c C)) {
 	inParallel(t, carriers, func(t *testing.T, carrier string) {
 		for name, c := range cases {
@@ -45,8 +45,8 @@ func (r *relay) awaitForwarded(n int) api.Destination {
 	})
 }
 
-// awaitMessage waits until a message has some state at each destination. A forwarded one's goes on with
-// its far state and reason.
+// awaitMessage waits until a message has the wanted states. The wanted text has the message's state at each
+// destination, separated by spaces. The state "forwarded" is followed by the state and the reason at the receiver.
 func (r *relay) awaitMessage(id, want string) {
 	r.t.Helper()
 	var got string

@@ -14,13 +14,14 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// The partner takes every topic, and so would take its own replies.
+// withReplies is a config template with a webhook, "partner", and a file sink for the webhook's replies. The webhook
+// takes every topic, including the topic of its own replies.
 const withReplies = quick + `%s
 destinations:
   - {name: partner, sink: %q, reply_topic: replies, %s}
   - {name: replies, sink: 'file:$DIR/replies', topics: [replies], %s}`
 
-// replies returns the lines of the file of replies, by the id that each answers.
+// replies returns the replies in the file sink "replies", keyed by the id of the message that each reply answers.
 func (r *relay) replies() map[string][]gjson.Result {
 	found := map[string][]gjson.Result{}
 	for text := range strings.Lines(r.read("replies")) {
@@ -141,7 +142,8 @@ func TestANodeThatIsFullOfCallsStillMakesThem(t *testing.T) {
 	})
 }
 
-// heldPartner answers a status at once, but to a call for the id "held" only once release is closed.
+// heldPartner starts a webhook that answers every call with the given status. A call for the message "held" gets its
+// answer only after the test closes the returned channel.
 func heldPartner(t *testing.T, status int) (_ *app, release chan struct{}) {
 	release = make(chan struct{})
 	return newApp(t, func(id string) int {
@@ -161,7 +163,7 @@ func TestACallThatStopWhenOvertakesMakesAReply(t *testing.T) {
 		r := start(t, withReplies, "", partner.URL, "stop_when: {file: $DIR/stop}", "")
 		r.send(line("held"))
 		partner.awaitCalled(t, 1)
-		r.send(line("other")) // stop_when is polled only after a failure
+		r.send(line("other")) // cause a failure, because the node checks stop_when only after a failure
 		partner.awaitCalled(t, 2)
 		r.touch("stop")
 		r.awaitCounts(1, 0, 1)

@@ -21,7 +21,8 @@ import (
 const (
 	mebibyte = 1 << 20
 
-	// besideOrders is a node whose first destination takes the topic "bulk", and whose second is a file.
+	// besideOrders is a config template with two destinations. The first takes the topic "bulk". The second is a file
+	// sink that takes the topic "orders".
 	besideOrders = quick + `storage: {%s}
 destinations:
   - {name: bulk, topics: [bulk], %s}
@@ -29,7 +30,7 @@ destinations:
 	gatedFile = "sink: 'file://$DIR/bulk', " + gated
 )
 
-// heavy returns a batch of four messages that take about 64 KiB on disk, and their ids.
+// heavy returns the ids and lines of a batch of four messages. The batch takes about 64 KiB on disk.
 func heavy(batch int, fields ...string) (ids, lines []string) {
 	for i := range 4 {
 		ids = append(ids, fmt.Sprint("m", batch, "-", i))
@@ -38,7 +39,8 @@ func heavy(batch int, fields ...string) (ids, lines []string) {
 	return ids, lines
 }
 
-// carry pushes so many MiB of heavy batches, each with the lines that extra gives, and returns their ids.
+// carry sends the given number of MiB, in batches of about 64 KiB, and returns the messages' ids. It repeats a batch
+// until the node accepts it. If the function extra is not nil, it gives more lines to put in each batch.
 func (r *relay) carry(mebibytes int, extra func(batch int) []string, fields ...string) (all []string) {
 	r.t.Helper()
 	for batch := range mebibytes * 16 {
@@ -52,8 +54,8 @@ func (r *relay) carry(mebibytes int, extra func(batch int) []string, fields ...s
 	return all
 }
 
-// fill sends batches until one has been refused for longer than a node takes to free space. It returns
-// how many were accepted, and the refusal.
+// fill sends batches until the node is full. The node counts as full once it has refused a batch for longer than it
+// needs to free space. fill returns how many batches were accepted, and the text of the refusal.
 func (r *relay) fill(batch func(i int) []string) (accepted int, detail string) {
 	r.t.Helper()
 	lines := batch(0)
@@ -73,7 +75,7 @@ func (r *relay) fill(batch func(i int) []string) (accepted int, detail string) {
 	return accepted, detail
 }
 
-// watchDisk samples the size of the data directory. The function that it returns gives the largest so far.
+// watchDisk keeps measuring the size of the data directory. The returned function gives the largest size so far.
 func (r *relay) watchDisk() (largest func() int64) {
 	var most atomic.Int64
 	var watching sync.WaitGroup
@@ -91,9 +93,9 @@ func (r *relay) watchDisk() (largest func() int64) {
 
 func TestAStuckDestinationKeepsOnlyItsOwnBytes(t *testing.T) {
 	type stuck struct {
-		key   string // "to", or "sink" for a webhook
+		key   string // the stuck destination's config key: "to" for a link, or "sink" for a webhook
 		how   string
-		every int // one batch in so many has a message for it
+		every int // one batch in this many has a message for the stuck destination
 	}
 	eachInVirtualTime(t, map[string]stuck{
 		"a link that is down":             {"to", "down", 1000},
@@ -279,7 +281,7 @@ func TestParkingSmallMessagesAtSeveralDestinationsKeepsToTheCap(t *testing.T) {
 		require.NotZero(t, accepted)
 		largest := r.watchDisk()
 		r.pause("", false)
-		time.Sleep(2500 * time.Millisecond) // for parking, and for the index to be measured
+		time.Sleep(2500 * time.Millisecond) // wait until the node has parked the messages, and measured its index
 		assert.LessOrEqual(t, largest(), int64(512<<10)*9/8)
 		for _, d := range r.status().Destinations {
 			assert.EqualValues(t, 100*accepted, d.Pending+d.Dead)

@@ -41,7 +41,8 @@ func TestRecordsThatShareAnIDEachShowTheirOwnAttempts(t *testing.T) {
 			"orders dead 0 []",
 			"refunds dead 1 [422]",
 		}
-		await := func() { // an attempt is recorded a moment after it is counted
+		// Wait for the expected results, because an attempt reaches the history a moment after status counts it.
+		await := func() {
 			eventually(t, func() string { return fmt.Sprintf("%q, and not %q", want, shown()) }, func() bool {
 				return slices.Equal(want, shown())
 			})
@@ -115,7 +116,7 @@ type command = func(context.Context, api.Selection) (api.Result, error)
 func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 	type held struct {
 		command func(*relay) command
-		dead    bool // it is for dead letters
+		dead    bool // set if the command acts on dead letters
 	}
 	eachInVirtualTime(t, map[string]held{
 		"dead discard": {func(r *relay) command { return r.DiscardDead }, true},
@@ -133,7 +134,8 @@ func TestACommandCanBeHeldToWhatItsDryRunCounted(t *testing.T) {
 		var spared []string
 		if c.dead {
 			state = api.Dead
-			spared = add("older", 20, "older") // accepted before the dry run, and dead after it
+			// These messages are accepted before the dry run, but become dead letters only after it.
+			spared = add("older", 20, "older")
 		}
 		add("counted", 2, "counted")
 		if c.dead {
@@ -168,7 +170,7 @@ func TestARefPicksOneOfTheRecordsThatShareAnID(t *testing.T) {
 			line("m", "data", "fourth"),
 		)
 		r.await("y's conflicts", func(s api.Status) bool { return s.Destinations[2].Dead == 3 })
-		refs := map[string]string{} // by destination and payload
+		refs := map[string]string{} // each message's ref, keyed by its destination and payload
 		for _, m := range r.search(api.Filter{ID: "m"}) {
 			require.NotEmpty(t, m.Ref)
 			require.Len(t, r.search(api.Filter{Ref: m.Ref}), 1)

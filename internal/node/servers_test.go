@@ -60,7 +60,7 @@ func TestABacklogDrainsIntoARedisWithLimits(t *testing.T) {
 		}
 		return ""
 	})
-	// With so long a timer, the test ends only if no step waits for a retry.
+	// The retry delay is an hour, so the test passes only if the node never waits for a retry.
 	r := start(t, "retry: {initial: 1h}\ndestinations: [{sink: '%s?stream=inbox'}]", url)
 	_, before := series("a", 5000)
 	_, after := series("b", 10)

@@ -13,10 +13,11 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// These tests retire store-1 after it has sent a message. store-2 never connects, so anything that is meant for
-// store-2 shows as pending.
+// These tests remove the site store-1 after it has sent a message, and check that the message does not go to other
+// sites. The site store-2 never connects, so any message that is routed to store-2 shows as pending.
 
-// office takes its destinations. An archive is always there, so that the list is never empty.
+// office is the config template of a head office. Its argument adds destinations. The config always has the destination
+// "archive", so that the list of destinations is never empty.
 const office = quick + `name: hq
 auth: {token: head-office-token}
 destinations:
@@ -45,7 +46,7 @@ func startOffice(t *testing.T, destinations string) *relay {
 	return hq
 }
 
-// sendByLink sends a line from a new relay that holds an invite.
+// sendByLink starts a new relay with an invite for the given name, and sends one message from that relay to r.
 func (r *relay) sendByLink(name, line string) {
 	sender := start(r.t, quick+"destinations: [{name: hq, to: [%s]}]", r.invite(name))
 	sender.send(line)
@@ -53,7 +54,7 @@ func (r *relay) sendByLink(name, line string) {
 	sender.stop()
 }
 
-// sendByAPI posts a line with an invite's token.
+// sendByAPI posts one message to r's producer API, with the token of an invite for the given name.
 func (r *relay) sendByAPI(name, line string) {
 	own := r.token
 	r.token, _, _ = strings.Cut(strings.TrimPrefix(r.invite(name), "http://"), "@")
@@ -66,7 +67,8 @@ func (r *relay) forget(name string) {
 	require.NoError(r.t, err)
 }
 
-// awaitKeptFromStores waits until a message has come to rest, and requires that it did so as a dead letter.
+// awaitKeptFromStores waits until the message with the given topic has been routed. It checks that the message became a
+// dead letter, and that even a replay does not send it to store-2.
 func (r *relay) awaitKeptFromStores(topic string) {
 	r.t.Helper()
 	eventually(r.t, r.t.Name, func() bool {
@@ -78,9 +80,10 @@ func (r *relay) awaitKeptFromStores(topic string) {
 	require.Zero(r.t, r.site("store-2").Pending)
 }
 
-// A retirement is the sites of the destination before store-1 sends, and after it is forgotten.
+// A retirement is a test case in which the site store-1 is forgotten. It gives a destination's "sites" setting before
+// store-1 sends a message, and after store-1 is forgotten.
 type retirement struct {
-	before, after string // before is empty if the destination is only added later
+	before, after string // "before" is empty if the destination does not exist yet when store-1 sends
 	send          func(hq *relay, name, line string)
 }
 

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// headOffice takes more keys for its sites, and then for the node.
+// headOffice is the config template of a secondary with sites. The first argument adds keys to the destination "shops",
+// and the second argument adds keys to the node.
 const headOffice = quick + `name: hq
 auth: {token: head-office-token}
 destinations:
@@ -20,7 +21,8 @@ destinations:
   - {name: sales, sink: "file://$DIR/sales", topics: ["sales.*"]}
 %s`
 
-// shop takes its invites, what it receives, and its sink.
+// shop is the config template of a site. Its arguments are the site's invites, the topics that it receives, and the URL
+// of its sink.
 const shop = quick + `destinations:
   - {name: hq, to: [%s], receive: [%s]}
   - {name: till, sink: %q, topics: ["prices.*", "commands.*"]}

@@ -87,7 +87,7 @@ func TestASiteTakesOnlyWhatItAsksFor(t *testing.T) {
 		assert.EqualValues(t, 3, hq.site("store-2").Pending, "it has not spoken")
 		sender.send(line("s1", "topic", "sales.new"))
 		hq.awaitSite("store-2", "all to pass it by", func(s api.Site) bool { return s.Pending == 0 && s.Dead == 1 })
-		hq.awaitDead(3) // No site takes n1.
+		hq.awaitDead(3) // the third dead letter is n1, which no site takes
 		assert.Equal(t, map[string]string{"c1": api.Unrouted, "c2": api.Unrouted, "n1": api.Unrouted}, hq.reasons())
 
 		picky.stop()
@@ -250,7 +250,7 @@ func TestASiteKeepsOneStreamToEachSecondary(t *testing.T) {
 		toStandby := strings.Replace(invite, hq.addr, standby.addr, 1)
 		site := startShop(t, both, invite, byName, toStandby)
 		site.awaitTill("new")
-		for range 20 { // whichever address is looked at first
+		for range 20 { // repeat, because the result must not depend on which address is tried first
 			site.pause("hq", true)
 			site.awaitFirst("no stream", func(d api.Destination) bool { return d.Receive.Connected == 0 })
 			site.pause("hq", false)
@@ -378,7 +378,7 @@ func TestExpiredBroadcastsAtAFullHeadOfficeDoNotStopASite(t *testing.T) {
 		}
 		require.Greater(t, sent, 20)
 
-		time.Sleep(2 * time.Millisecond) // until the last has expired too
+		time.Sleep(2 * time.Millisecond) // wait until the last message has expired too
 		site := startShop(t, both, returns)
 		hq.awaitSite("store-1", "all to be dead letters", func(s api.Site) bool {
 			return s.Pending == 0 && s.Dead+s.RemoteDead == uint64(sent)

@@ -21,7 +21,8 @@ func TestABandwidthMakesNoWriteToAStreamTimeOut(t *testing.T) {
 	sendUnderABandwidth(t, redistest.Start(t).URL()+"?stream=s", patient)
 }
 
-// sendUnderABandwidth sends messages that need more time than the timeout at that bandwidth.
+// sendUnderABandwidth checks that messages are delivered under a low bandwidth limit, although sending them takes
+// longer than the destination's timeout.
 func sendUnderABandwidth(t *testing.T, sink, retry string) {
 	r := start(t, webhook, sink, "bandwidth: 32KiB, timeout: 2s, "+retry)
 	_, lines := series("m", 40, "data", strings.Repeat("x", 3000))

@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
-// onlyCopiesAtStop returns what the node's warning of only copies says at a stop, such as "messages=3", or "" if there
-// is no such warning. It leaves the node running.
+// onlyCopiesAtStop stops the node, and looks for the warning that the node has the only copy of some messages. It
+// returns the warning's count, such as "messages=3", or "" if there is no such warning. It then starts the node again.
 func (r *relay) onlyCopiesAtStop() string {
 	var logged bytes.Buffer
 	r.log = &logged

@@ -25,7 +25,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// peer is a node that forwards what it accepts, and delivers it too.
+// peer is the config template of a node that forwards every message to another relay, and also delivers it to a file.
 const peer = quick + "name: %s\ndestinations: [{name: next, to: %q, %s}, {name: app, sink: 'file://$DIR/inbox', %s}]"
 
 func ring(t *testing.T, size int, carrier, sink string) (nodes []*relay) {
@@ -63,7 +63,7 @@ func TestAMessageThatGoesRoundARingToNoSinkIsADeadLetter(t *testing.T) {
 	})
 }
 
-// balance returns the URL of a load balancer that gives each request to the next of some relays.
+// balance starts a load balancer that passes requests to the given relays in turn, and returns its URL.
 func balance(t *testing.T, relays ...*relay) string {
 	var turn atomic.Int64
 	front := httptest.NewServer(&httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
@@ -129,7 +129,7 @@ func TestAWaitingCopyOutlastsTheTTLOfItsClaim(t *testing.T) {
 	assert.Equal(t, []string{"m"}, a.got())
 }
 
-// startSecondary is start for a node that can invite, and returns an invite for each name.
+// startSecondary starts a secondary, and creates an invite for each of the given names.
 func startSecondary(t *testing.T, names ...string) (hq *relay, invites []string) {
 	hq = reserve(t)
 	hq.role = config.Secondary
@@ -204,7 +204,8 @@ func TestAnOriginThatMovedToTheStandbyRaisesNoAlarm(t *testing.T) {
 	})
 }
 
-// skewed is the transport of a sender whose clock is off. A batch ends with that clock and a checksum.
+// skewed is an HTTP transport that simulates a sender with a wrong clock. A batch ends with the sender's time and a
+// checksum, and skewed rewrites both.
 type skewed struct {
 	by     time.Duration
 	client *http.Client

@@ -18,7 +18,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// startAndStop runs a node until it has its destinations, or until it fails.
+// startAndStop starts a node, and stops it as soon as it has set up its destinations. A failure to start is ignored.
 func (r *relay) startAndStop() {
 	n, err := r.open()
 	if err != nil {
@@ -38,7 +38,8 @@ func (r *relay) startAndStop() {
 	})
 }
 
-// firstStart runs a node once on a golden directory in memory. The hook counts calls from 1.
+// firstStart copies a saved data directory to a filesystem in memory, and starts and stops a node on it. The hook sees
+// each filesystem call of that run. The calls are numbered from 1.
 func firstStart(t *testing.T, dir string, hook memfs.Hook) (*site, *memfs.FS) {
 	disk := memfs.New()
 	s := restoreSite(t, dir, disk, memfs.New())
@@ -49,8 +50,8 @@ func firstStart(t *testing.T, dir string, hook memfs.Hook) (*site, *memfs.FS) {
 	return s, disk
 }
 
-// cutFirstStart cuts the power at the n'th call, and checks what the next start finds. A cut at a call
-// that only reads leaves the same disk as one at the next call, so it gets the shorter check.
+// cutFirstStart simulates a power cut at the n'th filesystem call of a node's first start, and checks what the next
+// start finds. If that call only reads, the check is shorter, because a cut at the next call leaves the same disk.
 func cutFirstStart(t *testing.T, dir string, g golden, n int) {
 	var reading atomic.Bool
 	s, disk := firstStart(t, dir, func(c memfs.Call) error {
@@ -78,7 +79,7 @@ func cutFirstStart(t *testing.T, dir string, g golden, n int) {
 	g.checkDelivery(s)
 }
 
-// onEachOlderFormat runs a parallel subtest for each format that a start upgrades.
+// onEachOlderFormat runs a parallel subtest for each older format of the data directory.
 func onEachOlderFormat(t *testing.T, test func(t *testing.T, format int)) {
 	formats := map[string]int{}
 	for format := 1; format < journal.Format; format++ {

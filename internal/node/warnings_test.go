@@ -33,7 +33,7 @@ destinations: [{name: north, to: %q}, {name: south, to: %q}]`
 		north := reserve(t).startOn(inbox, gated)
 		south := reserve(t).startOn(inbox, gated)
 		shop := start(t, twoLinks, north.url(), south.url())
-		shop.carry(2, nil) // so that the first copies give way
+		shop.carry(2, nil) // send 2 MiB, so that the shop drops its oldest forwarded copies to make room
 		assert.Contains(t, strings.Join(shop.drain().Warnings, " "), "only the receiver has them")
 		for _, hq := range []*relay{north, south} {
 			hq.wipe()

@@ -77,11 +77,13 @@ func TestASlowKeyHoldsUpNoOther(t *testing.T) {
 			return 200
 		})
 		r := start(t, webhook, a.URL, "timeout: 1s")
-		slow, lines := series("slow", 5000, "key", "slow") // more than fit in memory at once
+		// Send more messages than the node keeps in memory for one webhook.
+		slow, lines := series("slow", 5000, "key", "slow")
 		r.send(append(lines, line("other"))...)
 		eventually(t, t.Name, func() bool { return slices.Contains(a.got(), "other") })
 
-		if delay < time.Second { // a call that timed out may yet arrive, out of turn
+		// Check the order only if no call timed out. A call that timed out may still arrive later, out of order.
+		if delay < time.Second {
 			a.set(always(200))
 			r.awaitCounts(0, 5001, 0)
 			assert.Equal(t, slow, slices.DeleteFunc(a.got(), func(id string) bool { return id == "other" }))
@@ -279,7 +281,7 @@ func TestAnEarlierRetryNowDoesNotOutlastRetryOff(t *testing.T) {
 		require.NoError(t, r.RetryNow(t.Context()))
 		eventually(t, t.Name, func() bool { return a.called() > 1 })
 		require.NoError(t, r.SetRetry(t.Context(), false))
-		time.Sleep(100 * time.Millisecond) // for a call that was under way
+		time.Sleep(100 * time.Millisecond) // let any call that was under way finish
 		calls := a.called()
 		time.Sleep(longEnough)
 		assert.Equal(t, calls, a.called())

@@ -23,8 +23,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // the tests in real time mostly wait; the command line still wins
-	debug.SetGCPercent(400)            // with a small heap, the default spends a quarter of the time collecting
+	// The tests that run in real time mostly wait, so run 8 in parallel. A -parallel flag on the command line overrides
+	// this number.
+	_ = flag.Set("test.parallel", "8")
+	debug.SetGCPercent(400) // with the default, garbage collection takes a quarter of these tests' time
 	pgtest.Main(m)
 }
 
@@ -39,7 +41,7 @@ type world struct {
 	reserve func() string // returns an address that no other listener gets
 }
 
-// virtualWorlds has the world of each running test that is in virtual time, by its *testing.T.
+// virtualWorlds maps the *testing.T of each running test in virtual time to that test's network (its world).
 var virtualWorlds sync.Map
 
 func worldOf(t *testing.T) world {
@@ -61,14 +63,15 @@ func inVirtualTime(t *testing.T, test func(*testing.T)) {
 		t.Cleanup(func() {
 			virtualWorlds.Delete(t)
 			network.Close()
-			time.Sleep(time.Minute) // a bubble must not end while a goroutine sleeps
+			time.Sleep(time.Minute) // let sleeping goroutines finish, as synctest requires before the test ends
 		})
 		test(t)
 	})
 }
 
-// startOfVirtualTime is close to the real time, since a node compares its clock with the times of real files.
-// It is never in the last ten minutes before midnight, when a budget renews.
+// startOfVirtualTime returns the time at which a test's virtual clock starts. The time is close to the real time,
+// because a node compares its clock with the times of real files. It is never in the last ten minutes before midnight,
+// because a link's budget renews at midnight.
 func startOfVirtualTime() time.Time {
 	now := time.Now()
 	midnight := now.Add(10 * time.Minute).Truncate(24 * time.Hour)
@@ -99,8 +102,8 @@ func inParallel[C any](t *testing.T, cases map[string]C, test func(*testing.T, C
 	}
 }
 
-// unsynced is the real filesystem without fsync, which is slow and matters only in a power cut.
-// A test of a power cut uses memfs.
+// unsynced is the real filesystem, but skips every fsync. An fsync is slow, and matters only in a power cut. Tests of
+// power cuts use package memfs instead.
 type unsynced struct{ vfs.OS }
 
 type unsyncedFile struct{ vfs.File }
@@ -117,8 +120,8 @@ func (unsynced) SyncDir(string) error { return nil }
 
 func (unsyncedFile) Sync() error { return nil }
 
-// newTransport returns an HTTP transport into the test's world. Each request gets its own connection, so
-// that no request fails on a connection to a node that has since restarted.
+// newTransport returns an HTTP transport that uses the test's network. Each request gets its own connection, so that no
+// request fails on a connection to a node that has since restarted.
 func newTransport(t *testing.T) *http.Transport {
 	return &http.Transport{DialContext: worldOf(t).dial, DisableKeepAlives: true}
 }

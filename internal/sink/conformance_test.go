@@ -28,12 +28,13 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // A subject is one kind of sink, together with the file or server that the sink writes to.
 type subject struct {
-	open    func(transport.DialFunc) sink.Sink // every sink that it returns writes to the same place
-	arrived func() []string                    // the ids that have reached that place, in order
-	lose    func()                             // for a sink that MayLose: loses everything
+	open    func(transport.DialFunc) sink.Sink // opens a new sink; every sink writes to the same file or server
+	arrived func() []string                    // returns the ids that the file or server has got, in order
+	lose    func()                             // makes the server lose all its data; needed if Traits.MayLose is set
 }
 
-// subjects lists every kind of sink. A sink's traits decide which rules apply to it.
+// subjects lists every kind of sink that the conformance test checks. A sink's traits decide which rules apply to the
+// sink.
 var subjects = map[string]func(*testing.T) subject{
 	"relay":    linkSubject,
 	"webhook":  webhookSubject,
@@ -90,7 +91,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-// A trial tests one sink against one rule. A message's id is its position.
+// A trial tests one sink against one rule of the sink contract. In a trial, each message's id is its position.
 type trial struct {
 	*testing.T
 	subject
@@ -137,10 +138,12 @@ func (t *trial) send(b *envelope.Batch) envelope.Ack {
 	t.Helper()
 	ack, err := t.sink.(sink.Batcher).Send(t.Context(), b)
 	require.NoError(t, err)
-	return envelope.Ack{Receiver: ack.Receiver, Previous: ack.Previous, Taken: ack.Taken} // a relay sets more fields
+	// Return only the fields that every sink sets. Another relay sets more fields.
+	return envelope.Ack{Receiver: ack.Receiver, Previous: ack.Previous, Taken: ack.Taken}
 }
 
-// deliver offers the messages between two positions, in the way that the sink takes them.
+// deliver sends the messages between two positions to the sink: as one batch to a Batcher, or one at a time to a
+// Caller.
 func (t *trial) deliver(ctx context.Context, from, to int) error {
 	if batcher, ok := t.sink.(sink.Batcher); ok {
 		ack, err := batcher.Send(ctx, t.batch(from, to))

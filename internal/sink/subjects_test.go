@@ -32,7 +32,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// An output collects JSON lines.
+// An output collects the JSON lines that a sink writes.
 type output struct {
 	mu    sync.Mutex
 	lines []byte
@@ -107,7 +107,7 @@ func streamSubject(t *testing.T) subject {
 	}
 }
 
-// linkSubject leads to a real secondary, which prints what it gets.
+// linkSubject sets up a link for the conformance test. The link sends to a real secondary, whose sink is stdout.
 func linkSubject(t *testing.T) subject {
 	cfg, err := config.Load(config.Source{
 		Role: config.Secondary, Env: []string{"RELAY_AUTH_TOKEN=" + password},

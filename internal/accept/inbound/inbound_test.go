@@ -46,7 +46,8 @@ func standard(family string) func(string, time.Time) http.Header {
 	}
 }
 
-// senders sign the body as each provider does.
+// senders has a function for each provider, which returns the headers with which that provider would sign the test's
+// body.
 var senders = map[string]func(secret string, at time.Time) http.Header{
 	"github": func(secret string, _ time.Time) http.Header {
 		return headers("X-GitHub-Delivery", "d-1", "X-Hub-Signature-256", fmt.Sprintf("sha256=%x", mac(secret, body)))
@@ -95,7 +96,7 @@ func TestEachProviderIsVerifiedAndNamesItsMessage(t *testing.T) {
 	}
 }
 
-// The example in GitHub's guide to validating deliveries.
+// This test uses the example from GitHub's guide to validating webhook deliveries.
 func TestGitHubsOwnExample(t *testing.T) {
 	signed := headers("X-Hub-Signature-256", "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17")
 	_, err := newWebhook(t, "github", "It's a Secret to Everybody").Open(signed, []byte("Hello, World!"))

@@ -22,7 +22,8 @@ type driver struct {
 	batch *intake.Batch
 }
 
-// begin [checkpoint=TEXT] gathers its input in a batch, which the commit command stores.
+// begin runs the script command "begin [checkpoint=TEXT]". It puts the command's input messages in a batch, which the
+// script command "commit" stores.
 func (d *driver) begin(l scripttest.Line) {
 	d.batch = d.node.Intake.Begin()
 	d.batch.Add(d.node.Messages(l.Input))
@@ -31,7 +32,8 @@ func (d *driver) begin(l scripttest.Line) {
 	}
 }
 
-// singles accepts each message on a goroutine of its own. The later messages arrive during the first fsync.
+// singles runs the script command "singles". It passes each input message to Accept, on a separate goroutine. The later
+// messages arrive during the first message's fsync.
 func (d *driver) singles(l scripttest.Line) {
 	release := make(chan struct{})
 	d.node.FS.SetHook(func(c memfs.Call) error {
@@ -64,8 +66,8 @@ func (d *driver) singles(l scripttest.Line) {
 	}
 }
 
-// receive from=POSITION to=POSITION [lane=N] [acked=POSITION] [invite=NAME] [forwarder] [own] [heartbeat=DURATION]
-// offers its input as a batch from the link.
+// receive runs a script command that gives its input messages to the intake, as a batch from a link. The command is
+// "receive from=POSITION to=POSITION [lane=N] [acked=POSITION] [invite=NAME] [forwarder] [own] [heartbeat=DURATION]".
 func (d *driver) receive(l scripttest.Line) {
 	b := &envelope.Batch{
 		From:      uint64(l.Int("from")),

@@ -141,7 +141,8 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-// distinct returns what the first group of pattern matches in text.
+// distinct finds every match of a regular expression in a text. It returns the different values of the expression's
+// first group, sorted.
 func distinct(pattern, text string) (found []string) {
 	for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
 		found = append(found, match[1])

@@ -25,8 +25,8 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// A node is the state that a scrape reads. The alert rules and Grafana panels are tested on the real metrics for this
-// state.
+// A node is a fake node's status and event counts. The tests turn them into real metrics, and run the alert rules and
+// the Grafana panels' queries on those metrics.
 type node struct {
 	api.Status
 	*Metrics
@@ -54,8 +54,8 @@ func healthyNode() *node {
 	return n
 }
 
-// series returns promtool's input for a node that is scraped each minute. Its gauges stand still,
-// and its counters grow by their present value each time.
+// series returns the input series for promtool, as if the node were scraped once a minute. Each gauge keeps its current
+// value. Each counter grows by its current value every minute.
 func (n *node) series(t *testing.T, minutes int) (input []map[string]string) {
 	w := httptest.NewRecorder()
 	status := func(context.Context) (api.Status, error) { return n.Status, n.err }
@@ -83,7 +83,8 @@ func (n *node) series(t *testing.T, minutes int) (input []map[string]string) {
 	return input
 }
 
-// expect returns a promtool test that, after some minutes, each query gives 1 with just these labels.
+// expect returns a test for promtool. After the given number of minutes, each query must give one sample with the value
+// 1 for each of its listed label sets, and no other sample.
 func (n *node) expect(t *testing.T, minutes int, queries map[string][]string) map[string]any {
 	var checks []any
 	for query, labelSets := range queries {

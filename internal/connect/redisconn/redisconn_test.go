@@ -124,7 +124,7 @@ func TestCredentialsAndDatabaseReachTheServer(t *testing.T) {
 
 func TestTLSVerifiesTheServer(t *testing.T) {
 	server := redistest.Start(t)
-	issuer := httptest.NewTLSServer(nil) // only its certificate for example.com is used
+	issuer := httptest.NewTLSServer(nil) // the test needs only this server's certificate, which is for example.com
 	defer issuer.Close()
 	trusting := issuer.Client().Transport.(*http.Transport).TLSClientConfig
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", issuer.TLS)

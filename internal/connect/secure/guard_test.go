@@ -18,7 +18,8 @@ import (
 
 func quiet() *slog.Logger { return slog.New(slog.DiscardHandler) }
 
-// call sends a request through g to a handler that answers with its origin. Headers come in pairs.
+// call sends a request through the guard g, to a handler that answers with the request's invited origin. The last
+// arguments are headers: a name, its value, the next name, and so on.
 func call(g *Guard, method, url string, headers ...string) *httptest.ResponseRecorder {
 	r := httptest.NewRequest(method, url, nil)
 	w := httptest.NewRecorder()

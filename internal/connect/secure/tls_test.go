@@ -36,10 +36,11 @@ import (
 type identity struct {
 	leaf      *x509.Certificate
 	private   *ecdsa.PrivateKey
-	cert, key []byte // PEM
+	cert, key []byte // the certificate and the key as PEM text
 }
 
-// issue makes a certificate for 127.0.0.1 and hq.test. With no issuer, it makes an authority.
+// issue makes a certificate for 127.0.0.1 and hq.test. If the issuer is nil, the result is a self-signed certificate
+// authority.
 func issue(t *testing.T, issuer *identity, name string, changes ...func(*x509.Certificate)) *identity {
 	t.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -123,7 +124,8 @@ func serve(t *testing.T, files ServerFiles) (*Server, string) {
 	return s, web.Listener.Addr().String()
 }
 
-// A dialer makes a new connection, and returns the names in the two certificates as "server client".
+// A dialer makes a new TLS connection. It returns the name in the server's certificate and the name in the client's
+// certificate, separated by a space.
 type dialer func() (string, error)
 
 func newDialer(t *testing.T, address string, o ClientOptions, proxy *url.URL) dialer {
@@ -151,7 +153,8 @@ func (dial dialer) meets(t *testing.T, want string) {
 	require.Equal(t, want, got)
 }
 
-// tunnel starts a CONNECT proxy, and counts its tunnels.
+// tunnel starts an HTTP CONNECT proxy. It returns the proxy's URL, and a counter of the tunnels that the proxy has
+// opened.
 func tunnel(t *testing.T) (*url.URL, *atomic.Int32) {
 	var count atomic.Int32
 	onward := proxytest.Start(t, "", proxytest.Options{})
@@ -248,10 +251,11 @@ func TestCertificatesAndAuthoritiesAreSwappedUnderTraffic(t *testing.T) {
 		data []byte
 		want string
 	}{
-		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert[:100]), "hq1 shop1"}, // a half-written file
+		// A half-written CA file must not replace the last good file.
+		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert[:100]), "hq1 shop1"},
 		{server.ClientCA, slices.Concat(newCA.cert, oldCA.cert), "hq1 shop1"},
 		{server.Cert, nil, "hq1 shop1"},
-		{server.Cert, hq2.cert, "hq1 shop1"}, // a certificate that does not match the key yet
+		{server.Cert, hq2.cert, "hq1 shop1"}, // a new certificate is not used until its key is written too
 		{server.Key, hq2.key, "hq2 shop1"},
 		{client.Key, shop2.key, "hq2 shop1"},
 		{client.Cert, shop2.cert, "hq2 shop2"},

@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/internal/testkit/scripttest"
 )
 
-// format1Note returns the note that a line describes. Each of its messages has one byte.
+// format1Note builds a destination's progress note in format 1, from a line of a test script. The note counts one byte
+// for each message.
 func format1Note(l scripttest.Line) []byte {
 	number := func(key string) uint64 { return uint64(l.Int(key)) }
 	note := wire.Uints(
@@ -43,12 +44,14 @@ func format1Note(l scripttest.Line) []byte {
 	return note
 }
 
-// Whole directories that the first release wrote are tested in internal/node.
+// TestScripts tests the conversion of single notes. Whole data directories of the first release are tested in
+// internal/node.
 func TestScripts(t *testing.T) {
 	scripttest.Run(t, func(s *scripttest.Script) scripttest.Commands {
 		n := scripttest.NewNode(s)
 		return n.Commands(scripttest.Commands{
-			// progress DESTINATION stores a note of format 1, with a line of input for each open record.
+			// The script command "progress DESTINATION" stores a progress note in format 1. Each line of its input is
+			// one unfinished record.
 			"progress": func(l scripttest.Line) {
 				s.Must(
 					n.Dir.Messages.Append(
@@ -61,7 +64,7 @@ func TestScripts(t *testing.T) {
 				s.OK(Dir(n.Dir))
 			},
 
-			// converted DESTINATION shows what its notes of format 2 say.
+			// The script command "converted DESTINATION" prints the destination's progress after the conversion.
 			"converted": func(l scripttest.Line) {
 				j := n.Dir.Messages
 				name := l.Word()

@@ -13,12 +13,13 @@ import (
 // A fileRun sends three batches to a file, across any number of restarts, and remembers what was acknowledged.
 type fileRun struct {
 	acked   int
-	rotates bool // the file is renamed before the last process starts
+	rotates bool // if set, the file is rotated (renamed) before the last simulated process starts
 }
 
 const runBatch, runTotal = 4, 12
 
-// live acts as one process. It sends the remaining batches, continues after one error, and stops at the second.
+// live simulates one process of relay, which sends the remaining batches to the file. The process continues after its
+// first error, and stops at its second error.
 func (r *fileRun) live(t *testing.T, disk *memfs.FS) {
 	f := New(disk, inbox)
 	for failures := 0; r.acked < runTotal && failures < 2; {
@@ -30,17 +31,19 @@ func (r *fileRun) live(t *testing.T, disk *memfs.FS) {
 	}
 }
 
-// finish checks that the next process completes the file, and that this survives a power cut.
+// finish simulates one more process of relay. It checks that the file then has every message, even after a power cut.
 func (r fileRun) finish(t *testing.T, disk *memfs.FS) {
 	if r.rotates {
-		_ = disk.Rename(inbox, rotatedInbox) // it may not exist yet
+		_ = disk.Rename(inbox, rotatedInbox) // ignore the error: the file may not exist yet
 	}
 	r.live(t, disk)
 	require.NoError(t, disk.SyncDir("/srv/app"))
 	disk = disk.Crash(memfs.KeepNone)
 	old := linesIn(disk, rotatedInbox)
 	if !slices.ContainsFunc(old, func(line string) bool { return len(line) <= 2 && line[0] <= '9' && line[0] >= '0' }) {
-		old = nil // with no whole line, nothing shows that the file is ours to repair
+		// Ignore a rotated file that has no complete line. The sink cannot know that relay wrote such a file, so it
+		// does not repair the file.
+		old = nil
 	}
 	require.Equal(t, idRange(0, runTotal), append(old, linesIn(disk, inbox)...))
 }

@@ -74,7 +74,8 @@ func idRange(from, to int) (ids []string) {
 	return ids
 }
 
-// linesIn returns the id of each marked line in some files, and any other line as it is.
+// linesIn returns one string for each line of the given files. For a complete line that the sink wrote, the string is
+// the message's id. Any other line is returned unchanged.
 func linesIn(disk *memfs.FS, paths ...string) (lines []string) {
 	for _, path := range paths {
 		data, _ := disk.ReadFile(path)
@@ -128,7 +129,7 @@ func TestFileCutsATornLineOffAFileThatWasThenRotated(t *testing.T) {
 	f := New(disk, inbox)
 	require.NoError(t, deliver(t, f, 0, 2))
 	editInbox(t, disk, func(b []byte) []byte { return append(b, `{"id":"m2","to`...) })
-	f.markIsNewest = false // the state after a failed write
+	f.markIsNewest = false // put the sink in the state that a failed write leaves
 	require.NoError(t, disk.Rename(inbox, rotatedInbox))
 	require.NoError(t, deliver(t, f, 0, 4))
 	assert.Equal(t, idRange(0, 2), linesIn(disk, rotatedInbox))
@@ -310,7 +311,8 @@ func TestFileThatHangsHoldsUpNeitherCloseNorAnotherSend(t *testing.T) {
 	})
 }
 
-// FuzzFileTail checks that no bytes at a file's end stop the sink, or cost it an earlier run.
+// FuzzFileTail appends arbitrary bytes to a sink's file. It checks that the sink can still write, and keeps the lines
+// that it wrote earlier.
 func FuzzFileTail(f *testing.F) {
 	for _, seed := range []string{"", "\x00\x00", `{"id":"`, "a\n\x00\nb", `,"mark":"AAAA"}` + "\n"} {
 		f.Add([]byte(seed))

@@ -36,7 +36,7 @@ func (n *node) Answer(_ context.Context, _ string, a Answer) (int, error) {
 	return len(a.Leases), nil
 }
 
-// post replaces LEASE in the body with a good one.
+// post sends a request to the inbox handler. It first replaces the word LEASE in the body with a valid lease.
 func (n *node) post(path, body string) *httptest.ResponseRecorder {
 	w := httptest.NewRecorder()
 	body = strings.ReplaceAll(body, "LEASE", string(held.append(nil, "jobs")))

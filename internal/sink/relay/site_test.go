@@ -18,16 +18,16 @@ import (
 
 // The rules that a Link shares with the other sinks are tested in package sink.
 
-// A headOffice admits every site, and hands its stream to the test.
+// A headOffice is a fake secondary that accepts every site, and passes the site's stream to the test.
 type headOffice chan *transport.Downlink
 
 func (headOffice) Addressable(*envelope.Envelope) error            { return nil }
 func (headOffice) AdmitSite(string) (string, time.Duration, error) { return "hq", time.Minute, nil }
 func (h headOffice) Attach(stream *transport.Downlink)             { h <- stream }
 
-// A shop answers every batch, and has no receipts to push.
+// A shop is a fake site. It answers every batch, and never sends receipts by itself.
 type shop struct {
-	transport.Node // A stream uses only the methods below.
+	transport.Node // This interface is nil. A stream calls only the methods that shop defines.
 }
 
 func (shop) Watch(func()) transport.Watcher { return silentWatcher{} }
@@ -41,7 +41,8 @@ type silentWatcher struct{}
 func (silentWatcher) Watch(uint64)                 {}
 func (silentWatcher) Take(uint64) envelope.Receipt { return envelope.Receipt{} }
 
-// connect has the site "store-1" open a stream. The stream lasts until leave is called or the test ends.
+// connect makes the site "store-1" open a stream. The stream stays open until the returned function is called or the
+// test ends.
 func connect(t *testing.T) (stream *transport.Downlink, leave func()) {
 	network := memnet.New()
 	listener, err := network.Listen("hq:0")
@@ -67,7 +68,7 @@ func connect(t *testing.T) (stream *transport.Downlink, leave func()) {
 		_ = server.Close()
 		running.Wait()
 		handler.Close(context.Background())
-		time.Sleep(time.Minute) // for the timers that close connections
+		time.Sleep(time.Minute) // let the timers that close connections finish
 	})
 	return <-streams, func() {
 		cancel()

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// A choking writer takes only the start of its first write.
+// A choking is a writer whose first write fails after only part of the bytes were written.
 type choking struct{ strings.Builder }
 
 func (c *choking) Write(b []byte) (int, error) {

@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/transport"
 )
 
-// batchOf returns the first n records, each with a payload of size bytes.
+// batchOf returns a batch of the first n records. Each record has a payload of the given size, in bytes.
 func batchOf(n uint64, size int) *envelope.Batch {
 	b := streamBatch(0, n)
 	for i := range b.Records {
@@ -30,7 +30,8 @@ func (r streamRig) fails(b *envelope.Batch) *transport.SendError {
 	return failure
 }
 
-// over returns a limit that refuses the requests for which a figure is above most.
+// over returns a limit for the test's Redis proxy. The given function measures each request, for example its size. If
+// the result is above the maximum, the proxy answers with the given refusal.
 func over(most int, refusal string, figure func(redistest.Request) int) redistest.Limit {
 	return func(r redistest.Request) string {
 		if figure(r) > most {
@@ -63,7 +64,9 @@ func TestStreamFindsWhatIsTooLarge(t *testing.T) {
 		"bytes, in any words": {limit: over(10_000, "NOPE", requestBytes), batch: batchOf(1, 10_000)},
 		"script time": {
 			limit: over(0, "ERR Lua script execution timed out", func(r redistest.Request) int {
-				if r.Arguments > 100 && scripts.Add(1) == 1 { // only the first script is slow: a dry run takes no time
+				// Only the first large script times out. The later scripts are dry runs, which store nothing and so
+				// take no time.
+				if r.Arguments > 100 && scripts.Add(1) == 1 {
 					return 1
 				}
 				return 0
@@ -127,7 +130,8 @@ func TestStreamTakesBackABatchThatFailsHalfWay(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
 	r := newStreamRig(t, server.URL(), "stream=inbox")
-	server.Do("xadd", "inbox", "18446744073709551615-18446744073709551613", "id", "0") // two ids are left
+	// Add an entry whose id leaves room for only two more entries in the stream.
+	server.Do("xadd", "inbox", "18446744073709551615-18446744073709551613", "id", "0")
 	require.ErrorContains(t, r.fails(streamBatch(1, 4)), "exhausted the last possible ID")
 	r.holds(0, 1)
 	assert.Zero(t, r.send(streamBatch(0, 0)).Previous)

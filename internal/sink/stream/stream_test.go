@@ -16,7 +16,7 @@ import (
 	"github.com/relay/relay/internal/testkit/redistest"
 )
 
-// A streamRig is a stream sink under test, which has only the permissions that the manual lists.
+// A streamRig is a Redis stream sink under test. Its Redis user has only the permissions that the manual lists.
 type streamRig struct {
 	*Sink
 	t        testing.TB
@@ -34,7 +34,7 @@ func openStreamRig(t testing.TB, certs *redistest.TLS, sinkURL, consumerURL, que
 	return streamRig{s, t, certs.Open(t, consumerURL)}
 }
 
-// streamBatch returns the records between two positions, which are also their ids.
+// streamBatch returns a batch of the records between two positions. Each record's id is its position.
 func streamBatch(from, to uint64) *envelope.Batch {
 	b := &envelope.Batch{From: from, To: envelope.Mark{Lane: 7, Position: to, Hash: ^to}}
 	for position := from; position < to; position++ {
@@ -57,7 +57,7 @@ func (r streamRig) entries() []redis.XMessage {
 	return entries
 }
 
-// holds requires the stream to be the records between two positions, once each and in order.
+// holds checks that the Redis stream has exactly the records between two positions, once each and in order.
 func (r streamRig) holds(from, to uint64) {
 	r.t.Helper()
 	var want, got []any
@@ -127,7 +127,7 @@ func TestStreamEntriesHaveTheFieldsOfALine(t *testing.T) {
 
 func TestStreamTakesOnlyABatchThatFollows(t *testing.T) {
 	t.Parallel()
-	const base = 1 << 63 // too large for Lua's numbers to be exact
+	const base = 1 << 63 // a position that Lua's numbers cannot represent exactly
 	r := newStreamRig(t, redistest.Start(t).URL(), "stream=inbox")
 	assert.Equal(t, envelope.Ack{Receiver: r.receiver}, r.send(streamBatch(base+9, base+9)))
 	first := streamBatch(base, base+2)
@@ -151,7 +151,7 @@ func TestStreamSurvivesLostReplies(t *testing.T) {
 	r := newStreamRig(t, proxy.URL(), "stream=inbox")
 	r.send(streamBatch(0, 3))
 
-	proxy.LoseReplies("evalsha", 1) // go-redis sends it again by itself
+	proxy.LoseReplies("evalsha", 1) // after the lost reply, go-redis sends the batch again by itself
 	assert.Equal(t, streamBatch(3, 6).To, r.send(streamBatch(3, 6)).Previous)
 
 	proxy.LoseReplies("evalsha", 2)

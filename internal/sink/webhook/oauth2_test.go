@@ -19,7 +19,8 @@ import (
 
 const password = "s3cret-word"
 
-// A partner is a server that issues numbered tokens. Its API accepts the tokens from the number oldest on.
+// A partner is a fake server with an OAuth2 token endpoint and an API. It numbers the tokens that it issues. The API
+// refuses a token whose number is below the field "oldest".
 type partner struct {
 	*Sink
 	issued, oldest, calls, lifetime atomic.Int64

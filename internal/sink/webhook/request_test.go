@@ -16,7 +16,8 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// requestFor returns what a server sees of e, or nil if no call is made.
+// requestFor sends the message e to a test webhook. It returns the request and the body that the server got, and the
+// sink's reply. The request is nil if the sink made no call.
 func requestFor(t *testing.T, opts Options, e *envelope.Envelope) (*http.Request, []byte, sink.Reply) {
 	var seen *http.Request
 	var body []byte
@@ -143,7 +144,7 @@ func TestWebhookCallsOnlyWhatIsAllowedBeneathItsURL(t *testing.T) {
 		"PUT /orders/a%2Fb": "PUT /api/orders/a%2Fb?token=s3&a_b=1",
 		"GET /ping?token=x&%54oken=x&token[]=x&a.b=2&v=2;token=x": "GET /api/ping?token=s3&a_b=1&v=2%3Btoken=x",
 
-		// These are refused.
+		// The sink must refuse the following methods and paths.
 		"PUT ":                     "",
 		"POST /orders/1":           "",
 		"PUT /admin?/orders/1":     "",

@@ -35,7 +35,7 @@ func order() *envelope.Envelope {
 	}
 }
 
-// pipes is a listener whose connections have no buffers, and work in virtual time.
+// pipes is a listener whose connections are in memory. They have no buffers, and work in virtual time.
 type pipes chan net.Conn
 
 func (p pipes) Accept() (net.Conn, error) {
@@ -53,7 +53,7 @@ func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
 	return client, nil
 }
 
-// webhookTo returns a webhook whose every connection leads, in memory, to handler.
+// webhookTo returns a webhook sink whose requests all go to the given handler, over connections in memory.
 func webhookTo(t *testing.T, opts Options, handler http.HandlerFunc) *Sink {
 	listener := make(pipes)
 	server := &http.Server{Handler: handler}
@@ -77,7 +77,7 @@ func TestWebhookWaitsThirtySecondsAndNamesTheSetting(t *testing.T) {
 		assert.Equal(t, sink.Delivered, w.Call(t.Context(), &envelope.Envelope{ID: "29s"}, 1).Outcome)
 		late := w.Call(t.Context(), &envelope.Envelope{ID: "31s"}, 1)
 		assert.ErrorContains(t, late.Err, "for 30s; if it needs longer, raise the destination's timeout")
-		time.Sleep(time.Minute) // for the handler to end
+		time.Sleep(time.Minute) // let the server's handler finish before the test ends
 	})
 }
 
@@ -177,7 +177,7 @@ func TestWebhookTimeoutIsTimeWithoutProgress(t *testing.T) {
 			w := webhookTo(t, Options{Timeout: 10 * time.Second}, c.handler)
 			assert.Equal(t, c.want, w.Call(t.Context(), c.e, c.attempt).Outcome, name)
 			assert.InDelta(t, c.seconds, time.Since(start).Seconds(), 1, name)
-			time.Sleep(time.Minute) // for the handler to end
+			time.Sleep(time.Minute) // let the server's handler finish before the test ends
 		})
 	}
 }

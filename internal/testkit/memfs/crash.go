@@ -11,7 +11,7 @@ const sectorBytes = 512
 // Keep says which of the unsynced changes survive a simulated power cut.
 type Keep int64
 
-// The two extremes: the disk keeps none of the unsynced changes, or all of them.
+// With KeepNone, the disk keeps none of the unsynced changes at a power cut. With KeepAll, it keeps all of them.
 const (
 	KeepNone Keep = -1
 	KeepAll  Keep = -2

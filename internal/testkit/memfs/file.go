@@ -23,7 +23,7 @@ type file struct {
 	closed bool
 }
 
-// usable returns an error if f is closed, or if f was opened in one of the modes listed in unless, such as os.O_RDONLY.
+// usable returns an error if the file is closed, or if it was opened in one of the given modes, such as os.O_RDONLY.
 func (f *file) usable(unless ...int) error {
 	if f.closed {
 		return fs.ErrClosed

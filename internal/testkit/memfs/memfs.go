@@ -1,11 +1,11 @@
-// Package memfs is a filesystem in memory, on which tests fail any call and cut the power.
+// Package memfs is a filesystem in memory, on which a test can make any call fail, or simulate a power cut.
 //
-// It keeps two views of every file and directory: what a process sees, and what the disk holds. Only Sync and
-// SyncDir write a process's changes to the disk. As on Linux, bytes that a failed Sync should have written stay
-// readable, but never reach the disk.
+// It keeps two views of every file and directory: what a process sees, and what the disk holds. Only Sync and SyncDir
+// write a process's changes to the disk. As on Linux, bytes that a failed Sync should have written stay readable, but
+// never reach the disk.
 //
-// An FS lasts as long as one simulated process. Crash and Kill end the FS, and return the FS of the next process.
-// An FS is safe for concurrent use, starts no goroutine, and resolves relative paths from its root.
+// An FS lasts as long as one simulated process. Crash and Kill end the FS, and return the FS of the next process. An FS
+// is safe for concurrent use, starts no goroutine, and resolves relative paths from its root.
 package memfs
 
 import (
@@ -33,10 +33,10 @@ var (
 	ErrPowerCut = errors.New("the power is cut")
 )
 
-// An Op is a kind of call.
+// An Op is a kind of filesystem call, such as a write or a sync.
 type Op string
 
-// The calls of an FS and its files.
+// These are the kinds of call that can be made on an FS and its files.
 const (
 	OpOpen     Op = "open"
 	OpMkdir    Op = "mkdir"
@@ -65,7 +65,7 @@ type Call struct {
 // the caller's goroutine with no lock held, so it may block, or use the FS.
 type Hook func(Call) error
 
-// FailAt returns a hook that fails the n'th call, and no other.
+// FailAt returns a hook that makes the n'th filesystem call fail with err, and lets every other call succeed.
 func FailAt(n int, err error) Hook {
 	return func(c Call) error {
 		if c.N == n {
@@ -90,7 +90,7 @@ type FS struct {
 
 var _ vfs.FS = (*FS)(nil)
 
-// New returns an empty filesystem that holds a tebibyte.
+// New returns an empty filesystem with a capacity of 1 TiB.
 func New() *FS { return &FS{root: newDir(), locks: map[*node]bool{}, capacity: 1 << 40} }
 
 // SetHook sets the Hook that is called before each filesystem call. nil removes the Hook. The FS that Crash or Kill
@@ -123,7 +123,7 @@ func (m *FS) Memory() int64 {
 	return m.root.memory()
 }
 
-// Calls returns how many calls have been made.
+// Calls returns how many calls have been made on the filesystem and its files.
 func (m *FS) Calls() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()

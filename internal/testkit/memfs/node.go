@@ -8,7 +8,7 @@ import (
 // A node is a file or a directory.
 type node struct {
 	modified time.Time
-	refs     int // one for the file's name, plus one for each open handle; at zero, its space is freed
+	refs     int // counts the file's name and each open handle; at zero, the file's space is freed
 
 	// entries is a directory's content as a process sees it, and diskEntries is the content that would survive a power
 	// cut. Both are nil for a regular file.
@@ -64,7 +64,7 @@ func (n *node) sync() {
 	n.shortest = len(n.data)
 }
 
-// resized cuts b to a size, or pads it with zeros.
+// resized returns b with the given length. It cuts b, or pads b with zeros.
 func resized(b []byte, size int) []byte {
 	if size <= len(b) {
 		return b[:size]

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// WireOptions describe one connection.
+// WireOptions are the settings of one simulated connection.
 type WireOptions struct {
 	Client, Server Addr
 	// Window is how many bytes each end may write that the other end has not yet read. When the window is full, Write

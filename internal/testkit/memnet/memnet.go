@@ -17,7 +17,7 @@ import (
 const (
 	host      = "127.0.0.1"
 	firstPort = 10000
-	latency   = 100 * time.Microsecond // in each direction
+	latency   = 100 * time.Microsecond // the delay of a connection in each direction
 	window    = 256 << 10
 	backlog   = 1024 // how many connections can wait for Accept
 )
@@ -107,7 +107,7 @@ func (n *Network) Close() {
 type listener struct {
 	network *Network
 	port    string
-	waiting chan *Conn // closed when the listener is closed
+	waiting chan *Conn // connections that wait for Accept; closed when the listener is closed
 }
 
 func (l *listener) Accept() (net.Conn, error) {

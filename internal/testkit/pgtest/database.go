@@ -100,7 +100,8 @@ func (db *DB) Connect() *pgx.Conn {
 	db.t.Helper()
 	config, err := pgx.ParseConfig(db.URL)
 	require.NoError(db.t, err)
-	// By default pgx leaves prepared statements on a connection, which a pooler would pass on to its next client.
+	// Do not use named prepared statements, which are pgx's default. They stay on the server's connection, and a pooler
+	// would pass them on to its next client.
 	config.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 	conn, err := pgx.ConnectConfig(db.t.Context(), config)
 	require.NoError(db.t, err)

@@ -19,10 +19,10 @@ import (
 // A PoolMode says for how long a pooler lends one of the server's connections to a client.
 type PoolMode string
 
-// The modes of PgBouncer.
+// These are the pooling modes of PgBouncer that the tests use.
 const (
-	TransactionMode PoolMode = "transaction" // for one transaction
-	SessionMode     PoolMode = "session"     // until the client disconnects
+	TransactionMode PoolMode = "transaction" // a client has the connection for one transaction
+	SessionMode     PoolMode = "session"     // a client has the connection until it disconnects
 )
 
 // poolerConfig is PgBouncer's file of settings. PgBouncer refuses search_path in a client's URL, so connect_query sets
@@ -42,15 +42,16 @@ server_reset_query = RESET ALL; DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_u
 %[7]s
 `
 
-// Pooled runs PgBouncer in front of the DB until the test ends, and returns the same schema as a client of PgBouncer
-// sees it. settings are PgBouncer's own, such as "default_pool_size = 1", with which all clients share one connection.
-// The test is skipped if PgBouncer is not installed.
+// Pooled runs PgBouncer in front of the DB until the test ends. It returns a DB for the same schema, whose URL goes
+// through PgBouncer. The settings are lines of PgBouncer's config. For example, "default_pool_size = 1" makes all
+// clients share one connection. The test is skipped if PgBouncer is not installed.
 func (db *DB) Pooled(mode PoolMode, settings ...string) *DB {
 	t := db.t
 	t.Helper()
 	program, err := exec.LookPath("pgbouncer")
 	if err != nil {
-		program, err = exec.LookPath("/usr/sbin/pgbouncer") // Debian's place for it is not on every user's PATH
+		// Debian installs it here, which is not on every user's PATH.
+		program, err = exec.LookPath("/usr/sbin/pgbouncer")
 	}
 	if err != nil {
 		t.Skip("PgBouncer is not installed")

@@ -30,13 +30,13 @@ type Server struct {
 	exited   chan struct{}
 }
 
-// Launch creates a data directory and runs a Postgres server on it, at a loopback address. settings are Postgres
-// settings such as "fsync=off". The caller must call Remove on the server.
+// Launch creates a data directory and runs a Postgres server on it, at a loopback address. The other arguments are
+// Postgres settings, such as "fsync=off". The caller must call Remove on the server.
 func Launch(addr string, settings ...string) (*Server, error) {
 	return launch(addr, settings, (*Server).initialize)
 }
 
-// launch runs a server on the data directory that makeData creates.
+// launch runs a Postgres server. The given function creates the server's data directory.
 func launch(addr string, settings []string, makeData func(*Server) error) (s *Server, err error) {
 	s = &Server{Addr: addr, settings: settings}
 	s.bin, err = findPrograms()
@@ -95,7 +95,7 @@ func (s *Server) initialize() error {
 	return nil
 }
 
-// copyPrimary makes the data directory of a standby, from the server that a URL leads to.
+// copyPrimary creates the data directory of a standby, as a copy of the Postgres server at the given URL.
 func (s *Server) copyPrimary(url string) error {
 	out, err := s.command("pg_basebackup", "--pgdata=data", "--dbname="+url, "--write-recovery-conf",
 		"--checkpoint=fast", "--no-sync", "--no-manifest").CombinedOutput()

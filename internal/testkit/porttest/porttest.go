@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// Take returns a loopback address that a server may listen on. On Linux, the port stays reserved until release is
-// called, and connections to it are refused while the server is down.
+// Take returns a loopback address that a server may listen on. On Linux, the port stays reserved until the returned
+// function is called, and connections to it are refused while the server is down.
 func Take() (addr string, release func(), err error) {
 	port, release, err := take()
 	return fmt.Sprint("127.0.0.1:", port), release, err

@@ -21,7 +21,7 @@ import (
 // A Mode is how a proxy treats its connections.
 type Mode int
 
-// The modes. A proxy starts as Healthy.
+// These are the modes of a proxy. A proxy starts as Healthy.
 const (
 	Healthy Mode = iota
 	Cut          // every connection is closed
@@ -77,7 +77,7 @@ func (f *flow) close() {
 	_ = f.server.Close()
 }
 
-// A chunk is the bytes of one read, and when to pass them on.
+// A chunk holds the bytes of one read from a connection, and the time at which the proxy passes them on.
 type chunk struct {
 	data []byte
 	due  time.Time
@@ -92,7 +92,7 @@ func Start(t testing.TB, target string, opts Options) *Proxy {
 	return p
 }
 
-// New runs a proxy on a listener until Close.
+// New runs a proxy on the given listener, until Close is called.
 func New(listener net.Listener, target string, opts Options) *Proxy {
 	if opts.Dial == nil {
 		opts.Dial = new(net.Dialer).DialContext
@@ -144,7 +144,7 @@ func (p *Proxy) Carried() int64 { return p.carried.Load() }
 // these bytes.
 func (p *Proxy) Returned() int64 { return p.returned.Load() }
 
-// Set changes the mode, for open connections too.
+// Set changes the proxy's mode. The new mode also applies to connections that are already open.
 func (p *Proxy) Set(mode Mode) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -187,7 +187,7 @@ func (p *Proxy) connect(client net.Conn) *flow {
 	return nil
 }
 
-// pass copies one direction of a flow, and closes the flow when that direction ends.
+// pass copies the bytes of one connection in one direction. It closes the connection when that direction ends.
 func (p *Proxy) pass(f *flow, from, to net.Conn) {
 	chunks := make(chan chunk)
 	if p.opts.Delay > 0 {
@@ -209,8 +209,8 @@ func (p *Proxy) pass(f *flow, from, to net.Conn) {
 	delete(p.flows, f)
 }
 
-// read reads from one side of a connection, and sends the bytes to chunks. It reads no faster than Options.Bandwidth
-// allows, so that the sender is slowed down too.
+// read reads from one side of a connection, and sends the bytes to the given channel. It reads no faster than
+// Options.Bandwidth allows, so that the sender is slowed down too.
 func (p *Proxy) read(f *flow, from net.Conn, chunks chan<- chunk) {
 	defer close(chunks)
 	buf := make([]byte, readBytes)

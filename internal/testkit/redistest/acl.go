@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// The names of the Redis users that every test server has. Each user has only the permissions that
+// These are the names of the Redis users that every test server has. Each user has only the permissions that
 // docs/reference/redis.md lists for its job.
 const (
 	Dedupe    = "dedupe"
@@ -39,7 +39,7 @@ func WithQuery(url, query string) string {
 	return url + "?" + query
 }
 
-// userConfig returns the lines of a config file that create users.
+// userConfig returns the lines of a Redis config file that create the given users.
 func userConfig(t testing.TB, users ...string) (config string) {
 	t.Helper()
 	page := manual(t)

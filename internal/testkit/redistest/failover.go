@@ -114,8 +114,8 @@ func (c *Cluster) URL() string {
 	return c.tls.scheme() + "+cluster://" + strings.Join(seeds, ",")
 }
 
-// FailOver adds a replica to the master that has key, and kills the master once the replica has caught up. It waits
-// until the Cluster has promoted the replica.
+// FailOver adds a replica to the master that stores the given key, and kills the master once the replica has caught up.
+// It waits until the Cluster has promoted the replica.
 func (c *Cluster) FailOver(key string) {
 	_, shard := c.locate(key)
 	master := c.masters[shard]
@@ -171,7 +171,7 @@ func (s *Server) awaitReply(want string, command ...any) {
 	})
 }
 
-// awaitCopyOf waits until the replica s has copied all the data that master has now.
+// awaitCopyOf waits until the replica s has copied all the data that the given master has now.
 func (s *Server) awaitCopyOf(master *Server) {
 	s.awaitReply("master_link_status:up", "info", "replication")
 	want := master.offset()

@@ -25,8 +25,8 @@ type Limit func(Request) string
 // Drop is the value that a Limit function returns to close the connection without a reply.
 const Drop = "drop"
 
-// StartLimited runs a proxy in front of a Redis server, and returns the proxy's URL. The proxy calls limit for each
-// command, to decide whether to refuse it.
+// StartLimited runs a proxy in front of a Redis server, and returns the proxy's URL. The proxy calls the given Limit
+// for each command, to decide whether to refuse it.
 func StartLimited(t testing.TB, s *Server, limit Limit) string {
 	proxy := proxytest.New(limitedListener{listen(t), limit}, s.Addr, proxytest.Options{})
 	t.Cleanup(proxy.Close)

@@ -28,11 +28,11 @@ func StartProxy(t testing.TB, s *Server) *Proxy {
 // URL returns the proxy's redis:// URL.
 func (p *Proxy) URL() string { return "redis://" + p.addr }
 
-// LoseReplies loses the replies to the next n requests that contain word, such as a command's name. Each request
-// reaches the server, but the connection closes when the server begins to answer.
+// LoseReplies loses the replies to the next n requests that contain the given word, such as a command's name. Each
+// request reaches the server, but the connection closes when the server begins to answer.
 func (p *Proxy) LoseReplies(word string, n int) { p.arm(word, n, nil) }
 
-// Before runs f just before the next request that contains word reaches the server.
+// Before runs f just before the next request that contains the given word reaches the server.
 func (p *Proxy) Before(word string, f func()) { p.arm(word, 1, f) }
 
 // Pending returns how many more matching requests the proxy will interfere with, after the last call of LoseReplies or

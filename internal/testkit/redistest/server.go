@@ -171,8 +171,8 @@ func open(t testing.TB, url string, config *tls.Config) redis.UniversalClient {
 	return client
 }
 
-// Await calls condition repeatedly, on the caller's goroutine, until it returns true. After a minute it fails the test,
-// with a message that includes what.
+// Await calls a function repeatedly, on the caller's goroutine, until the function returns true. After a minute it
+// fails the test. The text argument says what the test waited for, and appears in the failure message.
 func Await(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(patience); !condition(); time.Sleep(10 * time.Millisecond) {

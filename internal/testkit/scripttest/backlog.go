@@ -70,17 +70,16 @@ func (b *backlog) read(l Line) {
 	n.Say("%s", text)
 }
 
-// park is a script command. It parks the messages that the last "read" command found must wait, such as delayed
-// messages.
+// park is a script command. It parks the messages of the last batch that cannot be sent yet, such as delayed messages.
 func (b *backlog) park(Line) { b.node.OK(b.queue().Commit(b.node.Context(), &b.batch.Park)) }
 
-// ack marks the last batch as delivered.
+// ack is a script command. It marks the batch that was read last as delivered.
 func (b *backlog) ack(Line) {
 	b.queue().Acknowledge(b.batch, "")
 	b.save()
 }
 
-// sync saves the queue, and syncs the journal.
+// sync is a script command. It saves the queue's state, and syncs the journal.
 func (b *backlog) sync(Line) {
 	b.save()
 	b.node.OK(b.node.Dir.Messages.Sync())

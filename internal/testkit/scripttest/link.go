@@ -46,7 +46,7 @@ func (b *backlog) resend(l Line) {
 	}
 }
 
-// link shows the counts of a link.
+// link is a script command. It prints the message counts of the link whose queue was named last.
 func (b *backlog) link(Line) {
 	c := b.ledger().Counts()
 	b.node.Say("pending=%d forwarded=%d remote_dead=%d one_copy=%d delivered=%d superseded=%d",

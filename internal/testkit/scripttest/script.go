@@ -37,8 +37,8 @@ type Script struct {
 	out strings.Builder
 }
 
-// Run runs every script in the folder testdata. It calls commands once for each script, to get the commands that the
-// script may use.
+// Run runs every script in the folder testdata. It calls the given function once for each script, to get the commands
+// that the script may use.
 func Run(t *testing.T, commands func(*Script) Commands) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
 		t.Parallel()
@@ -66,14 +66,14 @@ func Run(t *testing.T, commands func(*Script) Commands) {
 // Context returns a context that is cancelled when the script ends.
 func (s *Script) Context() context.Context { return s.T.Context() }
 
-// Say adds a line to the present command's output.
+// Say adds a line to the output of the script command that is running.
 func (s *Script) Say(format string, args ...any) { fmt.Fprintf(&s.out, format+"\n", args...) }
 
 // kibibytes matches a size such as "12.5 KiB", so that the size can be hidden in a script's output. Sizes on disk vary
 // a little between runs, because the journal stores random ids, and writes some data in no fixed order.
 var kibibytes = regexp.MustCompile(`[0-9.]+ KiB`)
 
-// OK reports whether err is nil. If it is not, OK adds the error to the command's output.
+// OK reports whether err is nil. Otherwise it adds the error to the output of the running script command.
 func (s *Script) OK(err error) bool {
 	if failed, ok := errors.AsType[*fs.PathError](err); ok {
 		s.Say("error: %v", failed.Err) // leave out the file's path, because journal files have random names

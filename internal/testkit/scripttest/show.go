@@ -52,7 +52,7 @@ func (n *Node) counts(Line) {
 	}
 }
 
-// parked lists the parked messages.
+// parked is a script command. It prints the parked messages.
 func (n *Node) parked(Line) {
 	for m, err := range n.Dir.Parked.Scan(n.Context(), parked.Cursor{}, nil) {
 		n.Must(err)
@@ -64,7 +64,7 @@ func (n *Node) parked(Line) {
 	}
 }
 
-// journal lists the records that the journal holds, by destination.
+// journal is a script command. It prints the records in the journal, grouped by destination.
 func (n *Node) journal(Line) {
 	held := map[string][]string{}
 	for e, err := range n.Dir.Messages.Scan(journal.Place{}, n.Dir.Messages.Head().Position) {

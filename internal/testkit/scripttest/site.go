@@ -32,11 +32,11 @@ func (b *backlog) ask(l Line) {
 	b.site().Ask(1, l.List("topics"))
 }
 
-// filter removes from the site's queue the messages that the site has not asked for.
+// filter is a script command. It removes from the site's queue the messages that the site has not asked for.
 func (b *backlog) filter(Line) { b.node.OK(b.site().Filter(b.node.Context(), 0)) }
 
-// look records where the journal ends now, for a later "catch-up" command. In a running node, the event loop records
-// this shortly after each commit.
+// look is a script command. It records where the journal ends now, for a later "catch-up" command. In a running node,
+// the event loop records the journal's end shortly after each commit.
 func (b *backlog) look(Line) { b.shown = b.node.Dir.Messages.Head() }
 
 // catchUp is the script command "catch-up". It moves the site's cursor past records that are not for the site, but no

@@ -40,7 +40,7 @@ func (l Line) Run(key string) envelope.Run {
 	return envelope.Run{First: parse(l.script, first, number), End: parse(l.script, end, number)}
 }
 
-// Spans returns a receipt as text.
+// Spans formats the ranges of positions in a receipt, with their states, as text for a script's output.
 func Spans(r *envelope.Receipt) string {
 	var spans []string
 	first := r.From

@@ -87,7 +87,8 @@ func (n *Node) follow() {
 	n.deduped = n.deduped.Follow(sinks, n.Dir.Messages.Head().Position)
 }
 
-// dedupe decides, for every record in the journal that dedupe has not yet checked, whether the record is a duplicate.
+// dedupe is a script command. For every record in the journal that dedupe has not yet checked, it decides whether the
+// record is a duplicate.
 func (n *Node) dedupe(Line) {
 	head := n.Dir.Messages.Head().Position
 	n.follow()
