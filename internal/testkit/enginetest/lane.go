@@ -34,7 +34,8 @@ func (r *Rig) Receive(lane uint64, messages ...envelope.Envelope) {
 	require.True(r.T, ack.Taken)
 }
 
-// ReadFromSource is like Receive, for a lane of one of the node's own sources.
+// ReadFromSource stores messages at the next positions of a lane, as if the node had read them from one of its own
+// sources.
 func (r *Rig) ReadFromSource(lane uint64, messages ...envelope.Envelope) {
 	r.fillIn(messages)
 	end := r.Dir.Receipts.Mark(lane).Position + uint64(len(messages))
@@ -44,7 +45,7 @@ func (r *Rig) ReadFromSource(lane uint64, messages ...envelope.Envelope) {
 	require.NoError(r.T, batch.Commit())
 }
 
-// States returns the state that a receipt gives to each message of a lane.
+// States returns the state of each message on a lane, as a receipt from this node would report it.
 func (r *Rig) States(lane uint64) (states []envelope.State) {
 	all := envelope.Run{End: r.Dir.Receipts.Mark(lane).Position}
 	receipt := r.Dir.Receipts.Answer(envelope.Query{Lane: lane, Run: all}, envelope.MaxSpans)
@@ -56,7 +57,8 @@ func (r *Rig) States(lane uint64) (states []envelope.State) {
 	return states
 }
 
-// Drop drops the copies of the messages at some positions of a lane. With no positions, it takes the whole lane.
+// Drop makes the engine drop its stored copies of the messages at the given positions of a lane. If no position is
+// given, it drops the copies of the whole lane.
 func (r *Rig) Drop(lane uint64, at ...uint64) {
 	var picked *positions.Bitmap
 	if len(at) > 0 {
