@@ -30,9 +30,10 @@ func newOutbox(t *testing.T) outboxTable {
 	return outboxTable{db, t}
 }
 
-// config returns the config of a node that reads the table.
+// config returns the config of a node that reads the table. Its timeout is long, because a node that starts sends its
+// old copies once the timeout has passed.
 func (o outboxTable) config(destinations string, args ...any) string {
-	const format = quick + "name: shop\nsources: [{postgres: '%s&table=outbox'}]\ndestinations: [%s]\n"
+	const format = quick + "name: shop\nsources: [{postgres: '%s&table=outbox', timeout: 1m}]\ndestinations: [%s]\n"
 	return fmt.Sprintf(format, o.URL, fmt.Sprintf(destinations, args...))
 }
 

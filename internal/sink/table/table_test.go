@@ -240,7 +240,12 @@ func TestTableIsNotLockedOutByItsLostConnection(t *testing.T) {
 	r := openRig(t, db, db.URL+"&table=inbox", time.Second, dial)
 	err := r.deliver(batch(0, 2))
 	require.ErrorIs(t, err, postgres.ErrTimeout)
-	require.Eventually(t, func() bool { return r.deliver(batch(0, 2)) == nil }, 20*time.Second, time.Millisecond)
+
+	// On a busy machine a later send may time out too, even after its commit. The next send then finds the rows there.
+	require.Eventually(t, func() bool {
+		_, err := r.sink.Send(t.Context(), batch(0, 2))
+		return err == nil
+	}, patience, time.Millisecond)
 	require.Equal(t, []string{"0", "1"}, r.arrived())
 }
 

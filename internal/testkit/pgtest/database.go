@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -16,10 +15,14 @@ import (
 	"github.com/relay/relay/internal/testkit/porttest"
 )
 
+// testSettings are the settings of a test's server. Autovacuum is off because it can lock a table at any moment, which
+// would change the result of a statement that does not wait for locks.
+var testSettings = []string{"fsync=off", "autovacuum=off"}
+
 // Start runs a Postgres server that only this test uses, so the test may kill the server.
 func Start(t testing.TB) *Server {
 	t.Helper()
-	s, err := Launch(porttest.Reserve(t), "fsync=off")
+	s, err := Launch(porttest.Reserve(t), testSettings...)
 	needs(t, err)
 	t.Cleanup(s.Remove)
 	return s
@@ -36,12 +39,11 @@ func needs(t testing.TB, err error) {
 var (
 	shared       *Server
 	launchShared = sync.OnceValue(func() error {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		addr, _, err := porttest.Take() // the port stays reserved until the process exits
 		if err != nil {
 			return err
 		}
-		_ = listener.Close()
-		shared, err = Launch(listener.Addr().String(), "fsync=off")
+		shared, err = Launch(addr, testSettings...)
 		return err
 	})
 	schemas atomic.Int64
@@ -89,7 +91,7 @@ func (db *DB) Via(addr string) string { return strings.Replace(db.URL, db.Addr, 
 func (db *DB) StartStandby() *Server {
 	db.t.Helper()
 	copyPrimary := func(s *Server) error { return s.copyPrimary(serverURL(db.Addr, "postgres")) }
-	s, err := launch(porttest.Reserve(db.t), []string{"fsync=off"}, copyPrimary)
+	s, err := launch(porttest.Reserve(db.t), testSettings, copyPrimary)
 	require.NoError(db.t, err)
 	db.t.Cleanup(s.Remove)
 	return s

@@ -19,8 +19,7 @@ func TestConformance(t *testing.T) {
 		t.Run(way, func(t *testing.T) {
 			t.Parallel()
 			sourcetest.Conform(t, func(t *testing.T) sourcetest.Fixture {
-				// Autovacuum can lock the table for a moment, and a Delete then reports every row as busy.
-				r := rigOn(t, pgtest.New(t), standardTable+"ALTER TABLE outbox SET (autovacuum_enabled = off)")
+				r := rigOn(t, pgtest.New(t), standardTable)
 				if way == "pooled" {
 					r.goVia(r.db.Pooled(pgtest.TransactionMode))
 				}

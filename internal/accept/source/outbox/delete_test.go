@@ -48,9 +48,7 @@ func TestOnlyTheRowsThatAreLockedNowAreBusy(t *testing.T) {
 			r.begin("UPDATE outbox SET key = key WHERE seq = 120"),
 			r.begin("SELECT FROM outbox WHERE seq = 121 FOR KEY SHARE"),
 		}
-		r.await(func(c *assert.CollectT) { // vacuum may lock the table for a moment
-			assert.ElementsMatch(c, []int64{7, 120, 121, 250}, r.delete(o, refs))
-		})
+		assert.ElementsMatch(r, []int64{7, 120, 121, 250}, r.delete(o, refs))
 		assert.Equal(r, []int64{7, 120, 121, 250}, r.left())
 		for _, commit := range commits {
 			commit()

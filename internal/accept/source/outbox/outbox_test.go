@@ -230,7 +230,7 @@ func TestAWriterThatBeganAfterTheLatestCommitIsCounted(t *testing.T) {
 }
 
 func TestStatementsUseTheIndexAfterAnEmptyTableWasAnalyzed(t *testing.T) {
-	r := newRig(t, standardTable+"ALTER TABLE outbox SET (autovacuum_enabled = off)")
+	r := newRig(t, standardTable)
 	r.fill(500)
 	r.exec("DELETE FROM outbox")
 	r.exec("VACUUM ANALYZE outbox")
