@@ -20,9 +20,7 @@ func (o *Outbox) List(ctx context.Context, q source.Query) (listing source.Listi
 			listing, err = o.list(ctx, t, q, size)
 			return err
 		})
-		if err == nil {
-			size = len(listing.Heads)
-		}
+		// Even an empty listing lets the size grow back. While the size is small, every poll needs many statements.
 		again = o.listSize.adjust(size, err)
 	}
 	return listing, err

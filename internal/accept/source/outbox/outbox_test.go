@@ -211,6 +211,16 @@ func TestAnIdlePollIsOneRoundTrip(t *testing.T) {
 	})
 }
 
+func TestIdlePollsUndoTheSmallBatchesThatTimeoutsCaused(t *testing.T) {
+	r := newRig(t, standardTable)
+	o := r.locked()
+	o.listSize = maxRows / 8
+	for range 40 {
+		r.list(o, source.Query{Ranges: everything.Ranges, Limit: 2 * maxRows})
+	}
+	assert.EqualValues(t, maxRows, o.listSize)
+}
+
 func TestAWriterThatBeganAfterTheLatestCommitIsCounted(t *testing.T) {
 	t.Parallel()
 	r := rigOn(t, pgtest.Start(t).New(t), standardTable) // the transactions of other tests would hide the fault
