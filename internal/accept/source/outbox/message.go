@@ -87,6 +87,9 @@ func (t *table) parseExtras(values [][]byte) (e envelope.Envelope, err error) {
 		switch isObject := fieldKinds[field] == objectKinds; {
 		case value == nil:
 			continue
+		case len(value) == 0 && field != "to":
+			// Many ORMs write an empty string in place of NULL. But a message with no site would go to every site.
+			continue
 		case !utf8.Valid(value):
 			return e, fmt.Errorf("field %q is not UTF-8", field)
 		case isObject && !json.Valid(value):

@@ -64,6 +64,15 @@ func TestEachLayoutGivesItsMessage(t *testing.T) {
 			columns: Columns{"to": "x", "meta": "x", "delay": "x", "traceparent": "x"},
 			want:    envelope.Envelope{ID: "a", Topic: "t"},
 		},
+		"empty strings": {
+			sql: `CREATE TABLE outbox (seq serial UNIQUE, id text, topic text, data text, x text);
+				INSERT INTO outbox (id, topic, x) VALUES ('a', 't', '')`,
+			columns: Columns{
+				"key": "x", "content_type": "x", "delay": "x", "expires_in": "x", "method": "x", "path": "x",
+				"query": "x", "traceparent": "x", "tracestate": "x", "meta": "x", "ce": "x", "headers": "x",
+			},
+			want: envelope.Envelope{ID: "a", Topic: "t"},
+		},
 		"base64": {
 			sql: `CREATE TABLE outbox (seq serial UNIQUE, id text, topic text, body text);
 				INSERT INTO outbox VALUES (DEFAULT, 'a', 't', encode(repeat('x', 99)::bytea, 'base64'))`,
