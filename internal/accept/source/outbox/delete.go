@@ -16,10 +16,6 @@ import (
 const deleteSettings = `SELECT set_config('lock_timeout', '20ms', true),
   CASE current_setting('synchronous_commit') WHEN 'off' THEN set_config('synchronous_commit', 'local', true) END`
 
-// neverLocked is the condition for a row that no transaction has locked or changed. SKIP LOCKED would be exact, but it
-// needs the privilege UPDATE.
-const neverLocked = " AND o.xmax = '0'"
-
 var errKept = errors.New("not deleted by relay's DELETE: look for a trigger, a rule, or a row-level security policy")
 
 // Delete implements source.Source.
@@ -73,7 +69,7 @@ func (d *deletion) run(ctx context.Context, refs []source.Ref) (err error) {
 	if err != nil {
 		return err
 	}
-	deleted, err := d.exec(ctx, d.table.delete+neverLocked, refs, nil)
+	deleted, err := d.exec(ctx, d.table.deleteUnlocked, refs, nil)
 	if deleted == len(refs) || err != nil && !hasCode(err, lockNotAvailable) {
 		return err
 	}
@@ -137,11 +133,13 @@ func (d *deletion) checkGone(ctx context.Context, refs []source.Ref) error {
 	return fmt.Errorf("the row with seq %d in table %s is %w", groups[0][0].Seq, d.table.name.SQL(), errKept)
 }
 
-// exec runs a statement that ends in matchSQL, and returns the number of rows that it affected.
-func (d *deletion) exec(ctx context.Context, sql string, refs []source.Ref, onRow func([][]byte)) (int, error) {
+// exec runs a statement on the rows that match refs, which are in rising order. It returns how many rows the statement
+// affected.
+func (d *deletion) exec(ctx context.Context, sql batchSQL, refs []source.Ref, onRow func([][]byte)) (int, error) {
 	seqs := arrayOf(refs, func(r source.Ref) int64 { return r.Seq })
 	sums := arrayOf(refs, func(r source.Ref) int64 { return int64(r.Sum) })
-	s := &statement{sql: sql, args: []string{seqs, sums}, onRow: onRow}
+	form := sql.formFor(refs[0].Seq, refs[len(refs)-1].Seq, len(refs))
+	s := &statement{sql: form, args: []string{seqs, sums}, onRow: onRow}
 	// A deferred constraint would fail in the COMMIT, while a pooled session holds the lock; see connection.renewal.
 	err := d.conn.transact(ctx, plain(deleteSettings), plain("SET CONSTRAINTS ALL IMMEDIATE"), s)
 	if err != nil {

@@ -250,9 +250,12 @@ func TestStatementsUseTheIndexAfterAnEmptyTableWasAnalyzed(t *testing.T) {
 	table := o.reader.table
 	for _, s := range []*statement{
 		plain(table.listWithSums, "{600,900,2000}", "{601,900,9000}", "8192"),
-		plain(table.read, "{600,900,2000}", "1000"),
-		plain(table.find, "{600,900,2000}", "{1,2,3}"),
-		plain(table.delete+neverLocked, "{600,900,2000}", "{1,2,3}"),
+		plain(table.read.forList, "{600,900,2000}", "1000"),
+		plain(table.read.forRange, "{600,601,602}", "1000"),
+		plain(table.find.forList, "{600,900,2000}", "{1,2,3}"),
+		plain(table.find.forRange, "{600,601,602}", "{1,2,3}"),
+		plain(table.deleteUnlocked.forList, "{600,900,2000}", "{1,2,3}"),
+		plain(table.deleteUnlocked.forRange, "{600,601,602}", "{1,2,3}"),
 	} {
 		var plan string
 		s.sql = "EXPLAIN " + s.sql
@@ -260,6 +263,21 @@ func TestStatementsUseTheIndexAfterAnEmptyTableWasAnalyzed(t *testing.T) {
 		require.NoError(t, o.reader.transact(t.Context(), s))
 		assert.Contains(t, plan, "Index Cond")
 		assert.NotRegexp(t, "Seq Scan|Bitmap|Sort|Join", plan)
+	}
+}
+
+func TestReadGivesOnlyTheRowsThatWereAskedFor(t *testing.T) {
+	r := newRig(t, standardTable)
+	r.fill(5)
+	o := r.locked()
+	for _, seqs := range [][]int64{{3}, {2, 3, 4}, {2, 4}, {1, 2, 5}} {
+		items, _, err := o.Read(t.Context(), seqs, 1000)
+		require.NoError(t, err)
+		var got []int64
+		for _, item := range items {
+			got = append(got, item.Seq)
+		}
+		assert.Equal(t, seqs, got)
 	}
 }
 

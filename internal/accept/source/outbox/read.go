@@ -43,13 +43,14 @@ func (o *Outbox) Read(ctx context.Context, seqs []int64, maxBytes int) (items []
 // readRows runs a form of readSQL, and calls visit with each row, in order, until the rows reach maxBytes. It returns
 // how many of the numbers it has dealt with. visit may keep the row's values, but not the row.
 func (o *Outbox) readRows(
-	ctx context.Context, t *table, sql string, seqs []int64, maxBytes int, visit func(*row),
+	ctx context.Context, t *table, sql batchSQL, seqs []int64, maxBytes int, visit func(*row),
 ) (int, error) {
 	var r row
 	var count, total int
 	var repeated error
 	maxBytes = max(maxBytes, 1)
-	read := plain(sql, arrayOf(seqs, func(seq int64) int64 { return seq }), fmt.Sprint(maxBytes))
+	form := sql.formFor(seqs[0], seqs[len(seqs)-1], len(seqs))
+	read := plain(form, arrayOf(seqs, func(seq int64) int64 { return seq }), fmt.Sprint(maxBytes))
 	read.onRow = func(values [][]byte) {
 		if count > 0 && int64Of(values[0]) == r.Seq {
 			repeated = t.repeatedSeq(r.Seq)

@@ -30,7 +30,31 @@ type table struct {
 	isJSON    bool           // set if the payload's column is json or jsonb
 	base64    bool           // set if the payload's column holds base64
 
-	list, listWithSums, read, readUnconverted, find, delete string
+	list, listWithSums                                  string
+	read, readUnconverted, find, delete, deleteUnlocked batchSQL
+}
+
+// A batchSQL is a statement about the rows whose seq numbers are in the sorted array $1. It has two forms, because
+// Postgres searches the index once for each number of a list, but only once for a whole range.
+type batchSQL struct{ forList, forRange string }
+
+// newBatchSQL calls write for each form. write gets the condition that selects the rows, and returns the statement. seq
+// is the expression for a row's seq.
+//
+// The subqueries hide the numbers from the planner, which would otherwise spend time on an estimate for each.
+func newBatchSQL(seq string, write func(condition string) string) batchSQL {
+	return batchSQL{
+		forList:  write(seq + " = ANY ((SELECT $1::int8[])::int8[])"),
+		forRange: write(seq + " BETWEEN (SELECT ($1::int8[])[1]) AND (SELECT ($1::int8[])[cardinality($1)])"),
+	}
+}
+
+// formFor returns the statement for count different numbers, which run from first to last.
+func (s batchSQL) formFor(first, last int64, count int) string {
+	if last-first == int64(count-1) {
+		return s.forRange
+	}
+	return s.forList
 }
 
 // listSQL opens a cursor on the first $3 rows in the ranges from $1[i] to $2[i]. It scans the index once for each
@@ -55,13 +79,17 @@ SELECT seq::int8, %[4]s, size::int8, inserter, %[5]s
 FROM (
   SELECT *, coalesce(octet_length(data), 0) AS size,
     sum(octet_length(data)) OVER (ORDER BY seq ROWS UNBOUNDED PRECEDING) AS total
-  FROM (SELECT %[3]s FROM %[1]s o WHERE %[2]s = ANY ((SELECT $1::int8[])::int8[]) ORDER BY %[2]s OFFSET 0) chosen
+  FROM (SELECT %[3]s FROM %[1]s o WHERE %[6]s ORDER BY %[2]s OFFSET 0) chosen
 ) measured WHERE coalesce(total, 0) - size < $2 ORDER BY measured.seq`
 
 // matchSQL selects each row whose seq is some $1[i], and whose sum is $2[i]. $1 is sorted, and width_bucket finds i. A
 // join would do the same, but its plan would depend on the table's statistics.
 const matchSQL = `
-FROM %[1]s o WHERE %[2]s = ANY ((SELECT $1::int8[])::int8[]) AND %[3]s = ($2::int8[])[width_bucket(%[2]s::int8, $1)]`
+FROM %[1]s o WHERE %[4]s AND %[3]s = ($2::int8[])[width_bucket(%[2]s::int8, $1)]`
+
+// neverLocked is the condition for a row that no transaction has locked or changed. SKIP LOCKED would be exact, but it
+// needs the privilege UPDATE.
+const neverLocked = " AND o.xmax = '0'"
 
 // A rowSQL has the SQL expressions for the values of a row.
 type rowSQL struct {
@@ -89,9 +117,9 @@ func newTable(d *definition, columns map[string]column, warning string) *table {
 	for i, field := range slices.Concat(nameFields[:], t.extras) {
 		text := "NULL::text"
 		if c, ok := columns[field]; ok && i < len(nameFields) {
-			text = fmt.Sprintf("left(%s, %d)", c.sql(), maxNameChars)
+			text = c.shortSQL(maxNameChars)
 		} else if ok {
-			text = fmt.Sprintf("left(%s, %d)", c.sql(), maxExtraChars)
+			text = c.shortSQL(maxExtraChars)
 		}
 		alias := quote(field)
 		stored.texts = append(stored.texts, text)
@@ -107,14 +135,24 @@ func newTable(d *definition, columns map[string]column, warning string) *table {
 	t.list = fmt.Sprintf(listSQL, name, stored.seq, "0::int8", topic)
 	t.listWithSums = fmt.Sprintf(listSQL, name, stored.seq, stored.sum(), topic)
 	values := strings.Join(inner, ", ")
-	t.read = fmt.Sprintf(readSQL, name, stored.seq, values, aliased.sum(), aliased.output(false))
-	t.readUnconverted = fmt.Sprintf(readSQL, name, stored.seq, values, aliased.sum(), aliased.output(true))
+	read := func(output string) batchSQL {
+		return newBatchSQL(stored.seq, func(condition string) string {
+			return fmt.Sprintf(readSQL, name, stored.seq, values, aliased.sum(), output, condition)
+		})
+	}
+	t.read = read(aliased.output(false))
+	t.readUnconverted = read(aliased.output(true))
 	if d.encoding == "SQL_ASCII" { // such a database keeps whatever bytes the application sent
 		t.read = t.readUnconverted
 	}
-	match := fmt.Sprintf(matchSQL, name, stored.seq, stored.sum())
-	t.find = "SELECT " + stored.seq + "::int8, o.xmax" + match
-	t.delete = "DELETE" + match
+	match := func(before, after string) batchSQL {
+		return newBatchSQL(stored.seq, func(condition string) string {
+			return before + fmt.Sprintf(matchSQL, name, stored.seq, stored.sum(), condition) + after
+		})
+	}
+	t.find = match("SELECT "+stored.seq+"::int8, o.xmax", "")
+	t.delete = match("DELETE", "")
+	t.deleteUnlocked = match("DELETE", neverLocked)
 	return t
 }
 
@@ -129,6 +167,19 @@ func (c column) sql() string {
 		return value + "::numeric::text" // a float's own text may have an exponent
 	default:
 		return value + "::text"
+	}
+}
+
+// shortSQL returns the expression for the first characters of the column's value, as text.
+func (c column) shortSQL(chars int) string {
+	cut := fmt.Sprintf("left(%s, %d)", c.sql(), chars)
+	switch c.kind {
+	case uuidKind, integerKind:
+		return c.sql()
+	case textKind: // counting characters is slow, and the number of bytes is known
+		return fmt.Sprintf("CASE WHEN octet_length(%s) <= %d THEN %[1]s ELSE %[3]s END", c.sql(), chars, cut)
+	default:
+		return cut
 	}
 }
 
