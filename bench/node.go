@@ -53,7 +53,7 @@ func (n *relayNode) writeConfig(s settings) {
 	s["data_dir"] = n.dataDir()
 	s["listen"] = n.addr
 	s["admin"] = settings{"listen": n.adminAddr}
-	text, err := json.Marshal(s) // JSON is also valid YAML
+	text, err := json.Marshal(s) // write the config as JSON, which is also valid YAML
 	n.t.check(err)
 	n.t.check(os.WriteFile(n.configFile(), text, 0o600))
 }

@@ -11,7 +11,7 @@ import (
 
 // A relaySetup says how a pair of relays differs from the default: embedded dedupe, a file sink and a direct link.
 type relaySetup struct {
-	redis     bool // use Redis for dedupe
+	redis     bool // if set, dedupe uses Redis instead of the embedded store
 	sink      sinkKind
 	files     int    // the number of file sinks; zero means one
 	link      *shape // if set, a proxy with these settings sits between the nodes

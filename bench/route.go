@@ -5,7 +5,7 @@ import "sync/atomic"
 // A style says how producers send. Each producer waits for its answer before it sends again.
 type style struct {
 	producers int
-	batch     int  // messages per request
+	batch     int  // how many messages each request has
 	library   bool // if set, producers share one Go client of relay or NATS, instead of a connection each
 	streamed  bool // if set, each request is built just before it is sent, for loads too large for memory
 }

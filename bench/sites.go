@@ -40,7 +40,7 @@ func siteRows(up *measurement) []row {
 	)
 	down.noBaseline = true
 	small.noBaseline = true
-	large.noBaseline = true // no earlier release has sites
+	large.noBaseline = true // skip the baseline binary, because earlier releases do not support sites
 	return []row{
 		{"sites-down", "batches down to one site, beside the uplink", rate, down, up, times(0.8), ""},
 		{"sites-memory", "1,000 connected sites: the secondary's peak memory", senderPeak, small, nil, atMost(200), ""},

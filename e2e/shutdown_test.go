@@ -103,7 +103,7 @@ func TestSIGTERMStopsWithinFiveSecondsAndLosesNothing(t *testing.T) {
 
 		redis.Freeze()
 		s.resume()         // the sink now hangs, because Redis is frozen
-		sales.send(s, 100) // dedupe now hangs too
+		sales.send(s, 100) // these messages make dedupe hang on the frozen Redis too
 		terminate(s, 0)
 		redis.Thaw()
 		drain(s.start())

@@ -20,7 +20,7 @@ const (
 	Superseded = "superseded" // a newer message with the same key replaced the message
 )
 
-// The reasons for a dead letter.
+// These are the reasons why a message can become a dead letter.
 const (
 	Refused  = "refused"
 	Conflict = "conflict"
@@ -143,7 +143,7 @@ type Remote struct {
 // An Attempt is one call to a webhook.
 type Attempt struct {
 	Time   time.Time `json:"time"`
-	Status int       `json:"status"`          // zero if there was no reply
+	Status int       `json:"status"`          // the HTTP status; zero if the webhook did not answer
 	Reply  string    `json:"reply,omitempty"` // the first KiB of the reply
 	Error  string    `json:"error,omitempty"`
 }

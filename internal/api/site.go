@@ -12,7 +12,7 @@ type Sites struct {
 // destinations that send to the site.
 type Site struct {
 	Name         string     `json:"name"`
-	Invited      bool       `json:"invited"`      // false once the invite is revoked
+	Invited      bool       `json:"invited"`      // false once the site's invite is revoked
 	Connected    bool       `json:"connected"`    // set while the site has a connection open to receive messages
 	LastHeard    *time.Time `json:"last_heard"`   // null if the site has never been heard from
 	Receive      []string   `json:"receive"`      // the topics that the site asks for; null if not yet known

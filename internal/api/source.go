@@ -3,7 +3,7 @@ package api
 // Source is the state of one source: a Postgres table from which the node takes messages.
 type Source struct {
 	Name   string `json:"name"`
-	Kind   string `json:"kind"`   // always "postgres"
+	Kind   string `json:"kind"`   // the kind of source, which is always "postgres"
 	Target string `json:"target"` // the table and its database server, with no password
 	// State is "ready", "backoff" (after a failure), "waiting" (the node has no room for more messages) or "standby"
 	// (another node is reading the table).

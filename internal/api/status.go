@@ -50,7 +50,7 @@ type Storage struct {
 
 // Dedupe is the state of the dedupe store.
 type Dedupe struct {
-	Store     string `json:"store"`   // "redis" or "embedded"
+	Store     string `json:"store"`   // where the claims are kept: "redis" or "embedded"
 	Pending   uint64 `json:"pending"` // records that dedupe has not checked yet
 	Evicted   uint64 `json:"evicted"` // how many claims the store dropped before they were due to expire
 	Shortened bool   `json:"window_shortened"`
@@ -62,7 +62,8 @@ type Destination struct {
 	Name   string `json:"name"`
 	Kind   string `json:"kind"`   // "relay", "sites", "webhook", "inbox", "redis", "postgres", "file" or "stdout"
 	Target string `json:"target"` // the address or path that the destination sends to, without secrets
-	State  string `json:"state"`  // "ready", "backoff", "waiting", "held" or "paused"
+	// State says whether the destination is sending. It is "ready", "backoff", "waiting", "held" or "paused".
+	State string `json:"state"`
 	// Cause says in plain words why messages are not being sent. NextStep says what happens next, or what the operator
 	// should do. Both are empty when no message is waiting.
 	Cause    string `json:"cause,omitempty"`
@@ -128,7 +129,7 @@ type Link struct {
 	// ClockOffsetSeconds is how far the receiver's clock is ahead of this node's.
 	ClockOffsetSeconds float64 `json:"clock_offset_seconds"`
 	Superseded         uint64  `json:"superseded"`
-	Carrier            string  `json:"carrier,omitempty"` // "stream" or "post"
+	Carrier            string  `json:"carrier,omitempty"` // what the link runs on: "stream" or "post"
 	Budget             *Budget `json:"budget,omitempty"`
 	// Receive is set if this node is a site, and also receives messages from the node at the other end of this link.
 	Receive *Receive `json:"receive,omitempty"`

@@ -14,7 +14,7 @@ type Condition struct {
 	// TCP is a host:port that must accept a connection.
 	TCP   string          `key:"tcp"`
 	Redis *RedisCondition `key:"redis"`
-	// File is a path that must exist.
+	// File is a path. The condition is true while a file exists at that path.
 	File string `key:"file"`
 	// Exec is a program and its arguments, which must exit with 0.
 	Exec []string    `key:"exec"`

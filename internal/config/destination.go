@@ -11,7 +11,7 @@ import (
 // name in the config file.
 const DefaultName = "default"
 
-// Kind is what a destination delivers to.
+// Kind says what a destination delivers to, such as another relay, a webhook or a file.
 type Kind string
 
 // The kinds of destination. Every kind except KindRelay and KindSites is a sink.
@@ -78,7 +78,7 @@ type Destination struct {
 	Webhook
 }
 
-// The values of Link.Keep and Link.Carrier.
+// These are the valid values of a link's settings "keep" and "carrier".
 const (
 	KeepAll    = "all"
 	KeepLatest = "latest"
@@ -141,7 +141,7 @@ type Webhook struct {
 	// Allow lists the HTTP methods and paths that a producer may choose for a message's webhook call, with the headers
 	// Relay-Method and Relay-Path. Each rule is "METHOD /path".
 	Allow []string `key:"allow"`
-	// Headers are added to every request.
+	// Headers are HTTP headers that are added to every request to the webhook.
 	Headers map[string]string `key:"headers,secret"`
 	// SigningSecrets are the secrets for signatures in the Standard Webhooks format. Every request carries one
 	// signature for each secret.

@@ -22,7 +22,7 @@ type listener struct {
 	server       *http.Server
 	guard        *secure.Guard
 	tls          *secure.Server        // nil if the port serves plain HTTP
-	invites      *secure.Invites       // nil for the admin port
+	invites      *secure.Invites       // the invites that the port accepts; nil for the admin port
 	closeStreams func(context.Context) // closes the WebSocket streams from other nodes; nil for the admin port
 }
 

@@ -47,7 +47,7 @@ type Env struct {
 
 	Logger  *slog.Logger
 	Level   *slog.LevelVar                 // optional; a reload sets it to the config's log level
-	Version string                         // shown in status and the metrics
+	Version string                         // relay's version, which status and the metrics show
 	Load    func() (*config.Config, error) // reads the config again, for a reload
 
 	// IndexDir is the directory for the index of parked messages. The index is always on the real filesystem, even if

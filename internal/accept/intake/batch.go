@@ -31,7 +31,7 @@ type staged struct {
 	returnsTo string // for exported dead letters that are sent back in: the destination at which they failed
 }
 
-// Begin starts a batch.
+// Begin starts an empty batch of messages, which a later call of Commit stores.
 func (in *Intake) Begin() *Batch { return &Batch{in: in, routes: in.routes.Load()} }
 
 // Add adds messages, which must be valid. It copies them, so the caller may reuse their memory.

@@ -71,7 +71,7 @@ func (w linkWait) waitsFor(hop uint64) bool {
 // linkWaits holds the linkWait of each link that a full relay has refused.
 type linkWaits struct {
 	mu sync.Mutex
-	by map[string]linkWait // by destination
+	by map[string]linkWait // keyed by the name of the link's destination
 }
 
 // of returns what a destination's link has learnt from its last refusal by a full relay. The result is empty if that

@@ -78,7 +78,7 @@ func (t *Target) Stream() (name string, maxLen uint64, err error) {
 	return name, maxLen, nil
 }
 
-// Database returns the database's number.
+// Database returns the number of the Redis database that the URL selects.
 func (t *Target) Database() int { return t.options.DB }
 
 // Redact returns the part of a URL that is safe to show: its scheme and its hosts.

@@ -49,7 +49,7 @@ type Invites struct {
 	path string
 	log  *slog.Logger
 
-	mu      iolock.Mutex // held while the file is read
+	mu      iolock.Mutex // locked while the invites file is read
 	latest  atomic.Pointer[invited]
 	problem problemLog
 }

@@ -17,7 +17,7 @@ func (Sites) Traits() sink.Traits { return sink.Traits{Kind: "sites", Forwards: 
 // Check always returns nil. Each site is checked separately.
 func (Sites) Check(context.Context) error { return nil }
 
-// Close does nothing.
+// Close does nothing, because this sink has no resources to free.
 func (Sites) Close() error { return nil }
 
 // A Site is a [sink.Forwarder] that sends to one site, over the stream that the site has opened to this relay.

@@ -32,7 +32,7 @@ type OAuth2 struct {
 // replaced after half of its life.
 const renewEarly = 30 * time.Second
 
-// A token is one access token.
+// A token is one OAuth2 access token for a webhook.
 type token struct {
 	header  string    // the value of the Authorization header
 	renewAt time.Time // when to replace the token; zero means only after a 401
@@ -55,7 +55,8 @@ type tokens struct {
 func newTokens(o *OAuth2, timeout time.Duration, others secrets) (*tokens, error) {
 	endpoint, err := url.Parse(o.TokenURL)
 	if err != nil {
-		return nil, errors.New("token_url must look like https://host/path") // url.Parse's error would quote the URL
+		// Do not return url.Parse's error, because it would quote the URL, which may contain a secret.
+		return nil, errors.New("token_url must look like https://host/path")
 	}
 	t := &tokens{endpoint: endpoint, transport: o.Transport, timeout: timeout, secrets: others.with(o.ClientSecret)}
 	t.config = clientcredentials.Config{

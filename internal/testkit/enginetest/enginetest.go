@@ -52,7 +52,7 @@ type Options struct {
 // A Rig runs a delivery.Engine for a test. Its virtual clock starts at midnight, UTC.
 type Rig struct {
 	T      *testing.T
-	Engine *delivery.Engine // replaced at each restart
+	Engine *delivery.Engine // the running engine; each restart replaces it
 	Dir    *storage.Dir     // the engine's data directory
 	Intake *intake.Intake   // accepts new messages into the engine's journal
 	FS     *memfs.FS        // holds the data directory; Rig.Kill replaces it with a copy for the next start

@@ -26,7 +26,7 @@ const (
 type Network struct {
 	mu        sync.Mutex
 	nextPort  int
-	listeners map[string]*listener // by port
+	listeners map[string]*listener // the open listeners, keyed by port
 	wires     map[*Wire]bool
 }
 

@@ -24,7 +24,7 @@ type Mode int
 // These are the modes of a proxy. A proxy starts as Healthy.
 const (
 	Healthy Mode = iota
-	Cut          // every connection is closed
+	Cut          // the proxy closes every connection
 	// Lossy passes requests on, but closes the connection when a reply begins. It lets through a reply that upgrades
 	// the connection (HTTP 101), such as the start of a WebSocket.
 	Lossy
@@ -40,7 +40,7 @@ const (
 // Options say what a proxy does to the traffic that it passes. With the zero value, it passes traffic unchanged. Delay
 // applies only to the data: TCP's own handshake and congestion control do not see the delay.
 type Options struct {
-	Delay     time.Duration // in each direction
+	Delay     time.Duration // how long the proxy delays data in each direction
 	Bandwidth int           // bytes a second, in each direction of each connection
 
 	// Dial connects to the target. If Dial is nil, the proxy uses a real socket.

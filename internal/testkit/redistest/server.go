@@ -30,7 +30,7 @@ const (
 // A Server is one redis-server process. It saves its data to disk only when a test asks, with Save.
 type Server struct {
 	Addr   string
-	Client *redis.Client // for the test's own commands
+	Client *redis.Client // a client for the test's own Redis commands
 
 	t       testing.TB
 	tls     *TLS
@@ -121,7 +121,7 @@ func (s *Server) Do(args ...any) any {
 	return reply
 }
 
-// Save writes the snapshot that Restart loads.
+// Save makes Redis write its data to disk, as a snapshot that Restart loads.
 func (s *Server) Save() { s.Do("save") }
 
 // Kill ends the server at once, if it is running.
