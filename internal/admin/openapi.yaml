@@ -295,7 +295,7 @@ paths:
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer, description: "The setting admin.token, if the node has one. admin.read_token opens only what changes nothing."}
+    token: {type: http, scheme: bearer, description: "admin.token or one of admin.tokens, if the node has any. admin.read_token, or a token with read_only, opens only what changes nothing."}
 
   parameters:
     name: {name: name, in: path, required: true, schema: {type: string}}
@@ -352,7 +352,7 @@ components:
         version: {type: string}
         uptime_seconds: {type: number}
         time: {type: string, format: date-time, description: The node's clock.}
-        read_only: {type: boolean, description: The request's token is admin.read_token.}
+        read_only: {type: boolean, description: The request's token may only read.}
         retry: {$ref: "#/components/schemas/Retry"}
         accepted: {type: integer, description: Since the data directory was made.}
         duplicates: {type: integer, description: Since the data directory was made.}

@@ -77,11 +77,7 @@ func (l *loader) checkListeners(c *Config) {
 	l.checkServerTLS("tls", c.TLS.ServerTLS, c.OwnCertificate())
 	l.checkServerTLS("admin.tls", c.Admin.TLS, false)
 	l.require(token.MatchString(c.Auth.Token), "auth.token", tokenRule)
-	l.require(token.MatchString(c.Admin.Token), "admin.token", tokenRule)
-	l.require(token.MatchString(c.Admin.ReadToken), "admin.read_token", tokenRule)
-	hasOtherToken := c.Admin.Token != "" && c.Admin.Token != c.Admin.ReadToken
-	l.require(c.Admin.ReadToken == "" || hasOtherToken, "admin.read_token",
-		"needs a different admin.token too, or its holders could change things")
+	l.checkAdminTokens(&c.Admin)
 	for _, host := range c.Admin.Hosts {
 		l.require(host != "" && !strings.ContainsAny(host, "/@* "), "admin.hosts",
 			"want host names, with no scheme or wildcard")
@@ -101,7 +97,7 @@ func (l *loader) checkListeners(c *Config) {
 	// started.
 	listenIsSafe := c.Role == Secondary || !c.NeedsToken() || c.Auth.Token != ""
 	l.require(listenIsSafe, "listen", exposed, c.Listen, "auth.token", "tls.client_ca")
-	adminIsSafe := secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.Token != "" || c.Admin.TLS.ClientCA != ""
+	adminIsSafe := secure.Loopback(c.Admin.Listen) || c.Auth.Open || c.Admin.hasToken() || c.Admin.TLS.ClientCA != ""
 	l.require(adminIsSafe, "admin.listen", exposed, c.Admin.Listen, "admin.token", "admin.tls.client_ca")
 }
 

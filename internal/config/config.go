@@ -70,6 +70,8 @@ type Admin struct {
 	Token  string `key:"token,secret"`
 	// ReadToken is a token that allows only the requests that change nothing.
 	ReadToken string `key:"read_token,secret"`
+	// Tokens are further tokens, each with a name.
+	Tokens []AdminToken `key:"tokens"`
 	// Hosts are the host names that an admin request's Host header may have, besides loopback names. The header is
 	// checked only if no admin token is set.
 	Hosts []string  `key:"hosts"`

@@ -55,7 +55,7 @@ func (l *loader) checkUnused(c *Config) {
 	l.unused(c, c.hasSink() && c.Dedupe.Redis == "", "dedupe.group", "nodes share a group only through dedupe.redis")
 	l.unusedInRedisURL(c, "dedupe.redis", c.Dedupe.Redis, false)
 
-	l.unused(c, c.Admin.Token != "", "admin.hosts", "with admin.token, every Host is served")
+	l.unused(c, c.Admin.hasToken(), "admin.hosts", "with an admin token, every Host is served")
 	l.unused(c, c.Admin.TLS.Terminated, "admin.tls.terminated", "the admin listener has TLS only with admin.tls.cert")
 	l.unused(c, c.TLS.Terminated && c.Role == Primary, "tls.terminated", "a primary has TLS only with tls.cert")
 	l.unused(c, c.Auth.Open && secure.Loopback(c.Listen) && secure.Loopback(c.Admin.Listen), "auth.open",

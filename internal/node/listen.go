@@ -126,5 +126,9 @@ func producerPolicy(cfg *config.Config) secure.Policy {
 }
 
 func adminPolicy(cfg *config.Config) secure.Policy {
-	return secure.Policy{Token: cfg.Admin.Token, ReadToken: cfg.Admin.ReadToken, Hosts: cfg.Admin.Hosts}
+	policy := secure.Policy{Token: cfg.Admin.Token, ReadToken: cfg.Admin.ReadToken, Hosts: cfg.Admin.Hosts}
+	for _, t := range cfg.Admin.Tokens {
+		policy.Tokens = append(policy.Tokens, secure.NamedToken(t))
+	}
+	return policy
 }

@@ -9,7 +9,6 @@ package secure
 import (
 	"context"
 	"crypto/sha256"
-	"crypto/subtle"
 	"net/http"
 	"sync/atomic"
 
@@ -22,6 +21,8 @@ type Policy struct {
 	Token string
 	// ReadToken is a second token that allows only GET and HEAD requests. It is used together with Token.
 	ReadToken string
+	// Tokens are further tokens for the admin API, each with a name.
+	Tokens []NamedToken
 	// NeedsToken, if set, makes the guard refuse requests that have no token, even when Token is empty and no invite
 	// exists.
 	NeedsToken bool
@@ -42,9 +43,7 @@ type Guard struct {
 
 type policy struct {
 	Policy
-	// digest and readDigest are the SHA-256 hashes of Token and ReadToken. The guard compares hashes, so that the time
-	// of a comparison does not reveal a token's length.
-	digest, readDigest digest
+	holders []holder // one for each of the policy's tokens
 }
 
 // NewProducerGuard returns the Guard for the listener that serves producers and links from other nodes. invites may be
@@ -66,7 +65,7 @@ func NewAdminGuard(p Policy, public func(*http.Request) bool) *Guard {
 
 // Set replaces the policy, from the next request on.
 func (g *Guard) Set(p Policy) {
-	g.policy.Store(&policy{p, sha256.Sum256([]byte(p.Token)), sha256.Sum256([]byte(p.ReadToken))})
+	g.policy.Store(&policy{p, holdersOf(p)})
 }
 
 type originKey struct{}
@@ -82,7 +81,8 @@ func Origin(ctx context.Context) string {
 // answers with an error.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		origin, status, why := g.decide(r)
+		p := g.policy.Load()
+		origin, status, why := g.decide(r, p)
 		if status != http.StatusOK {
 			g.refuse(w, status, why)
 			return
@@ -90,21 +90,23 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 		if origin != "" {
 			r = r.WithContext(context.WithValue(r.Context(), originKey{}, origin))
 		}
-		next.ServeHTTP(w, g.markReadOnly(r))
+		if g.admin {
+			r = p.nameCaller(r)
+		}
+		next.ServeHTTP(w, r)
 	})
 }
 
 // Admits checks again a request that the guard accepted earlier. It reports whether the guard would still accept the
 // request now, with the same origin. The result is false, for example, after the request's invite was revoked.
 func (g *Guard) Admits(r *http.Request) bool {
-	origin, status, _ := g.decide(r)
+	origin, status, _ := g.decide(r, g.policy.Load())
 	return status == http.StatusOK && origin == Origin(r.Context())
 }
 
-func (g *Guard) decide(r *http.Request) (origin string, status int, why string) {
-	p := g.policy.Load()
+func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, why string) {
 	invited := g.invites.current()
-	if p.Token == "" && !p.NeedsToken && !invited.inUse {
+	if len(p.holders) == 0 && !p.NeedsToken && !invited.inUse {
 		if why := g.browserFault(r, p.Hosts); why != "" {
 			return "", http.StatusForbidden, why
 		}
@@ -119,12 +121,9 @@ func (g *Guard) decide(r *http.Request) (origin string, status int, why string) 
 	}
 	for _, token := range tokens {
 		presented := sha256.Sum256([]byte(token))
-		if subtle.ConstantTimeCompare(presented[:], p.digest[:]) == 1 {
-			return "", http.StatusOK, ""
-		}
-		if subtle.ConstantTimeCompare(presented[:], p.readDigest[:]) == 1 {
-			if !onlyReads(r) {
-				return "", http.StatusForbidden, "this is admin.read_token, which changes nothing: use admin.token"
+		if h := p.holderOf(presented); h != nil {
+			if h.readOnly && !onlyReads(r) {
+				return "", http.StatusForbidden, "this token may only read: use admin.token, or a token without read_only"
 			}
 			return "", http.StatusOK, ""
 		}
@@ -169,5 +168,5 @@ func (g *Guard) refuse(w http.ResponseWriter, status int, detail string) {
 // NeedsToken reports whether the listener refuses requests that have no token.
 func (g *Guard) NeedsToken() bool {
 	p := g.policy.Load()
-	return p.Token != "" || p.NeedsToken || g.invites.current().inUse
+	return len(p.holders) > 0 || p.NeedsToken || g.invites.current().inUse
 }

@@ -1,7 +1,6 @@
 package secure
 
 import (
-	"context"
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
@@ -31,16 +30,4 @@ func presentedTokens(r *http.Request) (tokens []string, basic bool) {
 		basic = true
 	}
 	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" }), basic
-}
-
-type readOnlyKey struct{}
-
-// ReadOnly reports whether a request was admitted with the read-only token.
-func ReadOnly(ctx context.Context) bool { return ctx.Value(readOnlyKey{}) != nil }
-
-func (g *Guard) markReadOnly(r *http.Request) *http.Request {
-	if token := g.policy.Load().ReadToken; token != "" && Presents(r, token) {
-		return r.WithContext(context.WithValue(r.Context(), readOnlyKey{}, true))
-	}
-	return r
 }
