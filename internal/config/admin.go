@@ -27,7 +27,10 @@ func (l *loader) checkAdminTokens(a *Admin) {
 		"needs a different admin.token too, or its holders could change things")
 
 	// reserved says, for each name that no listed token may have, what the name stands for.
-	reserved := map[string]string{secure.Anonymous: "a caller with no token", strings.ToLower(secure.Hangup): "the signal"}
+	reserved := map[string]string{
+		secure.Anonymous:               "a caller with no token",
+		strings.ToLower(secure.Hangup): "the signal",
+	}
 	if a.Token != "" {
 		reserved[secure.AdminName] = "admin.token"
 	}
@@ -47,7 +50,8 @@ func (l *loader) checkAdminTokens(a *Admin) {
 			continue
 		}
 		l.require(token.MatchString(t.Token), path+".token", tokenRule)
-		l.require(paths[t.Token] == "", path+".token", "is the same as %s; give each name its own token", paths[t.Token])
+		l.require(paths[t.Token] == "", path+".token",
+			"is the same as %s; give each name its own token", paths[t.Token])
 		l.require(t.Token != t.Name, path+".token", "is the same as its name, which the audit and the log show")
 		paths[t.Token] = path + ".token"
 	}

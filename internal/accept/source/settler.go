@@ -35,14 +35,14 @@ type settler struct {
 	missingFrom int64  // the lowest Seq of such an item
 
 	// Only the settler's goroutine uses the fields below.
-	settled   positions.Bitmap // the positions of the tickets whose items are to be deleted
-	postponed positions.Bitmap // like settled, for the items that could not be deleted at the last try
-	unaudited bool             // the last result of receipts.Tracker.Unaudited
+	settled      positions.Bitmap // the positions of the tickets whose items are to be deleted
+	postponed    positions.Bitmap // like settled, for the items that could not be deleted at the last try
+	unreconciled bool             // the last result of receipts.Tracker.Unreconciled
 }
 
 func newSettler(source Source, book *tickets.Book, tracker *receipts.Tracker) *settler {
 	s := &settler{source: source, book: book, receipts: tracker, changed: make(chan struct{}, 1)}
-	s.unaudited = tracker.Unaudited()
+	s.unreconciled = tracker.Unreconciled()
 	s.watcher = tracker.NewWatcher(func() {
 		select {
 		case s.changed <- struct{}{}:
@@ -100,9 +100,10 @@ func (s *settler) upkeep() {
 	s.settled.AddAll(&s.postponed)
 	s.postponed = positions.Bitmap{}
 
-	// After damage, the tracker calls nothing settled until an audit has ended, and it gives no news of that end.
-	if s.unaudited && !s.receipts.Unaudited() {
-		s.unaudited = false
+	// After damage, the tracker calls nothing settled until a reconciliation has ended, and it gives no news of that
+	// end.
+	if s.unreconciled && !s.receipts.Unreconciled() {
+		s.unreconciled = false
 		s.watcher.Recheck(envelope.Run{First: s.book.First(), End: s.storedEnd()})
 	}
 	s.receipts.Freed(s.book.Lane(), s.book.First())

@@ -123,7 +123,7 @@ func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, w
 		presented := sha256.Sum256([]byte(token))
 		if h := p.holderOf(presented); h != nil {
 			if h.readOnly && !onlyReads(r) {
-				return "", http.StatusForbidden, "this token may only read: use admin.token, or a token without read_only"
+				return "", http.StatusForbidden, "this token may only read: use admin.token, or one without read_only"
 			}
 			return "", http.StatusOK, ""
 		}

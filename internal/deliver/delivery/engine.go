@@ -23,12 +23,12 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
-	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/reconcile"
 	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/loop"
@@ -62,10 +62,10 @@ type Options struct {
 
 // An Engine delivers one node's messages for as long as its event loop runs.
 type Engine struct {
-	node     *driver.Node
-	operator *operate.Operator
-	auditor  *audit.Auditor
-	invites  sites.Invites
+	node       *driver.Node
+	operator   *operate.Operator
+	reconciler *reconcile.Reconciler
+	invites    sites.Invites
 
 	operating *semaphore.Weighted // lets only one config reload or operator's command run at a time
 	announced atomic.Bool         // set if a call to Engine.look is already scheduled
@@ -101,11 +101,11 @@ func New(opts Options) (*Engine, error) {
 	s.Streams = sites.NewStreams()
 
 	e := &Engine{
-		node:      s,
-		operator:  operate.New(opts.Dir, s.Queues, s.Ledgers, s.Deduper, opts.Intake),
-		auditor:   audit.New(opts.Dir, s.Ledgers, s.Deduper, opts.Logger),
-		invites:   opts.Invites,
-		operating: semaphore.NewWeighted(1),
+		node:       s,
+		operator:   operate.New(opts.Dir, s.Queues, s.Ledgers, s.Deduper, opts.Intake),
+		reconciler: reconcile.New(opts.Dir, s.Ledgers, s.Deduper, opts.Logger),
+		invites:    opts.Invites,
+		operating:  semaphore.NewWeighted(1),
 	}
 	e.dedupe = dedupeDriver{node: s, destinations: &e.destinations}
 
@@ -123,7 +123,7 @@ func (e *Engine) start() {
 	e.node.Loop.Go("save", e.save)
 	e.node.Loop.Go("tidy", e.tidy)
 	e.node.Loop.Go("compact", e.compact)
-	e.node.Loop.Go("audit", e.audit)
+	e.node.Loop.Go("reconcile", e.reconcile)
 	e.node.Loop.Go("invites", e.watchInvites)
 	e.node.Loop.Go("dedupe", e.dedupe.run)
 	if e.node.Dedupe.Traits().Shared {

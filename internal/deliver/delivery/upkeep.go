@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
+	"github.com/relay/relay/internal/deliver/reconcile"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/storage"
@@ -89,10 +89,10 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 }
 
-// audit is the task that searches the backlogs for receipts that no delivery produces, such as the receipts of
-// duplicates (see package audit). A search may read a whole backlog, so the task then pauses for at least 20 times as
-// long as the search took.
-func (e *Engine) audit(t *loop.Task) {
+// reconcile is the task that searches the backlogs for receipts that no delivery produces, such as the receipts of
+// duplicates (see package reconcile). A search may read a whole backlog, so the task then pauses for at least 20 times
+// as long as the search took.
+func (e *Engine) reconcile(t *loop.Task) {
 	var quiet driver.Quiet[storage.Version]
 	for pause := e.node.TidyEvery; t.Sleep(pause) == nil; {
 		if quiet.At(e.node.Dir.Version()) && len(e.node.Dir.Receipts.SinksWithDuplicates()) == 0 {
@@ -100,17 +100,17 @@ func (e *Engine) audit(t *loop.Task) {
 			continue
 		}
 		began := time.Now()
-		var backlogs []audit.Backlog
+		var backlogs []reconcile.Backlog
 		for _, d := range e.destinations {
-			backlogs = append(backlogs, audit.Backlog{Ledger: d.Ledger, Sink: !d.Spec.Traits().Forwards})
+			backlogs = append(backlogs, reconcile.Backlog{Ledger: d.Ledger, Sink: !d.Spec.Traits().Forwards})
 			if d.Spec.Sites == nil {
 				continue
 			}
 			for _, site := range e.node.Roster.Fleet(d.Name).Sites() {
-				backlogs = append(backlogs, audit.Backlog{Ledger: site.Ledger()})
+				backlogs = append(backlogs, reconcile.Backlog{Ledger: site.Ledger()})
 			}
 		}
-		err := e.node.Chore(t, func(ctx context.Context) error { return e.auditor.Run(ctx, backlogs) })
+		err := e.node.Chore(t, func(ctx context.Context) error { return e.reconciler.Run(ctx, backlogs) })
 		pause = max(e.node.TidyEvery, 20*time.Since(began))
 		if err != nil {
 			pause = max(pause, time.Minute)

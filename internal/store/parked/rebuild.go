@@ -102,10 +102,10 @@ func (s *Store) spill(adding bool) error {
 	return nil
 }
 
-// audit looks for damage to the journal that happened while the store was closed, and rebuilds the index if it finds
-// any. A saved index does not show such damage. Without this check, a destroyed dead letter would block the later
+// checkForDamage looks for damage to the journal that happened while the store was closed, and rebuilds the index if it
+// finds any. A saved index does not show such damage. Without this check, a destroyed dead letter would block the later
 // messages with its key until someone tried to read the dead letter.
-func (s *Store) audit() {
+func (s *Store) checkForDamage() {
 	ctx := context.Background()
 	whole, err := s.survey(ctx, s.journal.First(), s.journal.Head().Position, func(*journal.Entry) error { return nil })
 	if err == nil && !whole {

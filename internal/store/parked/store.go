@@ -93,7 +93,7 @@ func Open(opts Options) (*Store, error) {
 	if s.loadIndex() {
 		s.indexBytes.Store(s.index.file.Size())
 		s.peak = uint64(s.index.file.Size() / IndexBytes)
-		s.background.Go(s.audit)
+		s.background.Go(s.checkForDamage)
 	} else {
 		s.resetIndex()
 		if s.replayed != nil {

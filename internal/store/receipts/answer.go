@@ -36,7 +36,7 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 		}
 
 		for r, s := range positions.Spans(envelope.Run{First: at, End: taken}, layers...) {
-			if t.unaudited && s.Settled() && r.First < doubted {
+			if t.unreconciled && s.Settled() && r.First < doubted {
 				s = envelope.Pending
 			}
 			if !unnoted(r.First) || !upTo(r.End, s) {

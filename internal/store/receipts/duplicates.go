@@ -101,8 +101,8 @@ func (t *Tracker) followClaims(claims *positions.Map) (changed uint64) {
 func (t *Tracker) LoseUnaliasedDuplicates() {
 	for _, sink := range t.SinksWithDuplicates() {
 		r := &Reporter{tracker: t, account: duplicatesPrefix + sink}
-		// Ignore the error: this audit reads no file, so it cannot fail.
-		_, _ = r.Audit(func(a *Audit) error {
+		// Ignore the error: this reconciliation reads no file, so it cannot fail.
+		_, _ = r.Reconcile(func(a *Reconciliation) error {
 			a.FoundAliased(func(uint64) bool { return true })
 			return nil
 		})

@@ -112,17 +112,17 @@ func (d *driver) damage(l scripttest.Line) {
 	d.tracker.LoseUnaliasedDuplicates()
 }
 
-// audit runs the script command "audit [ACCOUNT at=RUN]". It completes the search for lost records that follows a
-// start. With "at=RUN", the search finds those records in ACCOUNT's queue.
-func (d *driver) audit(l scripttest.Line) {
+// reconcile runs the script command "reconcile [ACCOUNT at=RUN]". It completes the search for lost records that follows
+// a start. With "at=RUN", the search finds those records in ACCOUNT's queue.
+func (d *driver) reconcile(l scripttest.Line) {
 	if l.Has("at") {
-		_, err := d.tracker.Reporter(l.Word()).Audit(func(a *receipts.Audit) error {
+		_, err := d.tracker.Reporter(l.Word()).Reconcile(func(a *receipts.Reconciliation) error {
 			a.FoundOwn(sources(l))
 			return nil
 		})
 		d.script.Must(err)
 	}
-	d.tracker.Audited()
+	d.tracker.Reconciled()
 }
 
 func TestScripts(t *testing.T) {
@@ -130,13 +130,13 @@ func TestScripts(t *testing.T) {
 		d := &driver{script: s, fs: memfs.New()}
 		d.open()
 		return scripttest.Commands{
-			"take":   d.take,
-			"update": d.update,
-			"ask":    d.ask,
-			"alias":  d.alias,
-			"follow": d.follow,
-			"damage": d.damage,
-			"audit":  d.audit,
+			"take":      d.take,
+			"update":    d.update,
+			"ask":       d.ask,
+			"alias":     d.alias,
+			"follow":    d.follow,
+			"damage":    d.damage,
+			"reconcile": d.reconcile,
 			"finish": func(l scripttest.Line) {
 				d.tracker.Reporter(l.Word()).DeliveredOne(routing.Source{Lane: lane(l), Position: l.Run("at").First})
 			},

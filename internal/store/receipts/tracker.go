@@ -43,9 +43,10 @@ type Tracker struct {
 	unnoted  map[uint64]bool       // the lanes with changes that have not been given to the journal yet
 	counts   map[string]uint64     // the number of unsettled messages in each account; see lane.unsettled
 	aliases  map[string]aliasIndex // an index of the stored Alias values, by account; see lane.unsettled
-	searches map[*search]bool      // the searches that are running, for Reporter.Audit and for FollowDuplicates
-	// unaudited is set if damage to the journal may have destroyed stored states, and Audited has not been called yet.
-	unaudited bool
+	searches map[*search]bool      // the searches that are running, for Reporter.Reconcile and for FollowDuplicates
+	// unreconciled is set if damage to the journal may have destroyed stored states, and Reconciled has not been called
+	// yet.
+	unreconciled bool
 
 	expiredAt time.Time // when Expire last ran; only Expire uses it
 }
@@ -105,7 +106,7 @@ func Open(j *journal.Journal) *Tracker {
 
 	for name, note := range j.Notes(notekey.Doubted) {
 		t.lane(parseHex(name)).doubted = new(wire.Reader{Rest: note}).Uint()
-		t.unaudited = j.Damaged() > 0
+		t.unreconciled = j.Damaged() > 0
 	}
 	return t
 }

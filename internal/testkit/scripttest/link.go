@@ -5,9 +5,9 @@ import (
 	"sync/atomic"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/ordered"
+	"github.com/relay/relay/internal/deliver/reconcile"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -87,18 +87,19 @@ func (b *backlog) receive(l Line) {
 	n.OK(err)
 }
 
-// upstream is the script command "upstream at=RUN [lane=N]". It runs the audit, which works out the states of received
-// messages. It then prints the receipt that the sending node would get for RUN, a range of positions such as 3..7.
+// upstream is the script command "upstream at=RUN [lane=N]". It runs the reconciliation, which works out the states of
+// received messages. It then prints the receipt that the sending node would get for RUN, a range of positions such as
+// 3..7.
 func (b *backlog) upstream(l Line) {
 	n := b.node
-	var backlogs []audit.Backlog
+	var backlogs []reconcile.Backlog
 	for _, rule := range n.Intake.Table() {
-		backlogs = append(backlogs, audit.Backlog{Ledger: n.Ledgers.Ledger(rule.Destination), Sink: rule.Sink})
+		backlogs = append(backlogs, reconcile.Backlog{Ledger: n.Ledgers.Ledger(rule.Destination), Sink: rule.Sink})
 		for _, site := range n.Roster.Fleet(rule.Destination).Sites() {
-			backlogs = append(backlogs, audit.Backlog{Ledger: site.Ledger()})
+			backlogs = append(backlogs, reconcile.Backlog{Ledger: site.Ledger()})
 		}
 	}
-	n.Must(n.Auditor.Run(n.Context(), backlogs))
+	n.Must(n.Reconciler.Run(n.Context(), backlogs))
 	receipt := n.Dir.Receipts.Answer(envelope.Query{Lane: laneOf(l), Run: l.Run("at")}, envelope.MaxSpans)
 	n.Say("%s", Spans(&receipt))
 }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
-	"github.com/relay/relay/internal/deliver/audit"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/forward"
 	"github.com/relay/relay/internal/deliver/operate"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/deliver/reconcile"
 	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/journal"
@@ -30,15 +30,15 @@ import (
 // happen.
 type Node struct {
 	*Script
-	FS       *memfs.FS
-	Dir      *storage.Dir
-	Intake   *intake.Intake
-	Deduper  *deduper.Deduper
-	Queues   *queue.Set
-	Ledgers  *forward.Set
-	Roster   *sites.Roster
-	Auditor  *audit.Auditor
-	Operator *operate.Operator
+	FS         *memfs.FS
+	Dir        *storage.Dir
+	Intake     *intake.Intake
+	Deduper    *deduper.Deduper
+	Queues     *queue.Set
+	Ledgers    *forward.Set
+	Roster     *sites.Roster
+	Reconciler *reconcile.Reconciler
+	Operator   *operate.Operator
 
 	limits       storage.Limits
 	destinations []Line
@@ -99,7 +99,7 @@ func (n *Node) open() {
 	n.Queues = queue.NewSet(n.Dir, n.Deduper, n.Intake, noEvents{})
 	n.Ledgers = forward.NewSet(n.Dir, n.Queues)
 	n.Roster = sites.Open(n.Dir, n.Queues, n.Ledgers, &n.invited)
-	n.Auditor = audit.New(n.Dir, n.Ledgers, n.Deduper, slog.New(slog.DiscardHandler))
+	n.Reconciler = reconcile.New(n.Dir, n.Ledgers, n.Deduper, slog.New(slog.DiscardHandler))
 	doubted, err := n.Ledgers.Recover(n.Context())
 	n.Must(err)
 	if doubted > 0 {

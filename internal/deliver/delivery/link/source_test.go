@@ -24,7 +24,7 @@ type states = []envelope.State
 
 func message(id string) envelope.Envelope { return envelope.Envelope{ID: id} }
 
-// withReceipts runs a test on a rig that audits its receipts every second, and retains its records.
+// withReceipts runs a test on a rig that reconciles its receipts every second, and retains its records.
 func withReceipts(t *testing.T, test func(*rig)) {
 	options := enginetest.Options{Limits: storage.Limits{Retain: time.Hour}, TidyEvery: time.Second}
 	withOptions(t, options, nil, test)

@@ -1,10 +1,10 @@
-// Package audit searches the backlogs for the states of messages that no delivery or commit reports in a receipt. There
-// are two such cases. A duplicate gets the state of its first copy, so that copy must be found. A record that damage or
-// a crash has destroyed must be reported as lost.
+// Package reconcile searches the backlogs for the states of messages that no delivery or commit reports in a receipt.
+// There are two such cases. A duplicate gets the state of its first copy, so that copy must be found. A record that
+// damage or a crash has destroyed must be reported as lost.
 //
 // This package only finds records. Package receipts decides which receipts follow from the findings, and keeps track of
 // the messages that move during a search.
-package audit
+package reconcile
 
 import (
 	"context"
@@ -20,15 +20,15 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A Backlog gives an Auditor the messages of one destination, or of one site.
+// A Backlog gives a Reconciler the messages of one destination, or of one site.
 type Backlog struct {
 	Ledger *forward.Ledger
 	Sink   bool // set if the destination is a sink, so that its messages go through dedupe
 }
 
-// An Auditor searches one data directory for lost records, and for the first copies of duplicates. Only one goroutine
+// A Reconciler searches one data directory for lost records, and for the first copies of duplicates. Only one goroutine
 // may use it.
-type Auditor struct {
+type Reconciler struct {
 	dir     *storage.Dir
 	ledgers *forward.Set
 	deduper *deduper.Deduper
@@ -38,17 +38,17 @@ type Auditor struct {
 	damage  int  // the value of dir.Damaged() at the start of the last successful Run
 }
 
-// New returns an auditor. Call it before dedupe checks any message.
-func New(dir *storage.Dir, ledgers *forward.Set, d *deduper.Deduper, log *slog.Logger) *Auditor {
+// New returns a reconciler. Call it before dedupe checks any message.
+func New(dir *storage.Dir, ledgers *forward.Set, d *deduper.Deduper, log *slog.Logger) *Reconciler {
 	if dir.Messages.RecoveredPastDamage() {
 		dir.Receipts.LoseUnaliasedDuplicates()
 	}
-	return &Auditor{dir: dir, ledgers: ledgers, deduper: d, log: log}
+	return &Reconciler{dir: dir, ledgers: ledgers, deduper: d, log: log}
 }
 
 // Run brings the receipts up to date. backlogs must have every backlog of the node. Run may have to read all of them,
 // but usually reads nothing. Call it about once a second.
-func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
+func (a *Reconciler) Run(ctx context.Context, backlogs []Backlog) error {
 	// Call ClaimsInDoubt only for its side effect: it records any new damage, before more records are added to the
 	// journal.
 	a.dir.ClaimsInDoubt()
@@ -68,13 +68,13 @@ func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
 	}
 	a.started = true
 	a.damage = damage
-	a.dir.Receipts.Audited()
+	a.dir.Receipts.Reconciled()
 	return a.followDuplicates(ctx, backlogs)
 }
 
 // repeatDead reports the state of each of a queue's dead letters again, for the receipts. A crash can lose the first
 // report, and no other code would repeat it.
-func (a *Auditor) repeatDead(ctx context.Context, q *queue.Queue, reporter *receipts.Reporter) error {
+func (a *Reconciler) repeatDead(ctx context.Context, q *queue.Queue, reporter *receipts.Reporter) error {
 	if q.Parked().Count[parked.Dead] == 0 || reporter.Unsettled() == 0 {
 		return nil
 	}
@@ -106,19 +106,19 @@ func missesRecords(l *forward.Ledger, reporter *receipts.Reporter) bool {
 // A record can move from the journal to the parked store, and from there to the journal's end. findLost searches those
 // three places in the same order, and keeps storage from freeing records meanwhile. So it does not miss a record that
 // moves during the search.
-func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *receipts.Reporter) error {
+func (a *Reconciler) findLost(ctx context.Context, l *forward.Ledger, reporter *receipts.Reporter) error {
 	name := l.Queue().Name()
 	everRouted := a.dir.Messages.Head().Totals.Of(name).Count > 0
-	if reporter.Unsettled() == 0 && (!a.dir.Receipts.Unaudited() || !everRouted) {
+	if reporter.Unsettled() == 0 && (!a.dir.Receipts.Unreconciled() || !everRouted) {
 		return nil
 	}
 
 	defer a.dir.Pin()()
-	lost, err := reporter.Audit(func(audit *receipts.Audit) error {
+	lost, err := reporter.Reconcile(func(search *receipts.Reconciliation) error {
 		from := l.FirstUnsettled()
 		view := l.Snapshot(nil)
 		head := a.dir.Messages.Head().Position
-		if err := findInJournal(ctx, audit, l.Queue().Routes(), view, from, head); err != nil {
+		if err := findInJournal(ctx, search, l.Queue().Routes(), view, from, head); err != nil {
 			return err
 		}
 		for m, err := range a.dir.Parked.Scan(ctx, parked.Cursor{}, parked.Only(name)) {
@@ -127,13 +127,13 @@ func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *rec
 			}
 			var sources routing.Sources
 			sources.Add(m.Source)
-			audit.FoundOwn(sources)
+			search.FoundOwn(sources)
 		}
 		// This node may have dropped its copy of a forwarded record at any time during the search. So use a new
 		// snapshot of the ledger to check which records are still forwarded.
 		now := l.Snapshot(nil)
-		audit.FoundAliased(func(p uint64) bool { return now.State(p, routing.Meta{}) == forward.Forwarded })
-		return findInJournal(ctx, audit, l.Queue().Routes(), view, head, a.dir.Messages.Head().Position)
+		search.FoundAliased(func(p uint64) bool { return now.State(p, routing.Meta{}) == forward.Forwarded })
+		return findInJournal(ctx, search, l.Queue().Routes(), view, head, a.dir.Messages.Head().Position)
 	})
 	if lost > 0 {
 		a.log.Warn("messages from the link are lost here, and their senders will send them again",
@@ -142,19 +142,19 @@ func (a *Auditor) findLost(ctx context.Context, l *forward.Ledger, reporter *rec
 	return err
 }
 
-// findInJournal tells the audit which records in [from, to) are queued or forwarded, and so are not lost.
+// findInJournal tells the reconciliation which records in [from, to) are queued or forwarded, and so are not lost.
 func findInJournal(
-	ctx context.Context, audit *receipts.Audit, routes *queue.Routes, view *forward.View, from, to uint64,
+	ctx context.Context, search *receipts.Reconciliation, routes *queue.Routes, view *forward.View, from, to uint64,
 ) error {
 	for e, err := range routes.Scan(ctx, journal.Place{Position: from}, to) {
 		if err != nil {
 			return err
 		}
 		if route := routes.Of(e); route != nil {
-			audit.Found(unsettledSources(e, route, view))
+			search.Found(unsettledSources(e, route, view))
 		}
 		if own := e.Route(routes.Own); own != nil {
-			audit.FoundOwn(unsettledSources(e, own, view))
+			search.FoundOwn(unsettledSources(e, own, view))
 		}
 	}
 	return nil

@@ -6,20 +6,20 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// An Audit compares the tracker's list of a queue's unsettled messages with the records that really exist. The two
-// differ only after damage or a crash. Only one goroutine may use an Audit.
-type Audit struct {
+// A Reconciliation compares the tracker's list of a queue's unsettled messages with the records that really exist. The
+// two differ only after damage or a crash. Only one goroutine may use a Reconciliation.
+type Reconciliation struct {
 	tracker *Tracker
 	search  *search
-	noted   map[uint64]*positions.Map // by lane: the queue's unsettled messages when the audit began
+	noted   map[uint64]*positions.Map // by lane: the queue's unsettled messages when the reconciliation began
 }
 
-// Audit checks that each of the queue's unsettled messages still has a record. It calls find, which must pass every
-// unsettled record of the queue to the Audit's Found methods. The other unsettled messages are reported as lost, so
-// their senders send them again. Audit returns the number of lost messages.
-func (r *Reporter) Audit(find func(*Audit) error) (lost uint64, err error) {
+// Reconcile checks that each of the queue's unsettled messages still has a record. It calls find, which must pass every
+// unsettled record of the queue to the Reconciliation's Found methods. The other unsettled messages are reported as
+// lost, so their senders send them again. Reconcile returns the number of lost messages.
+func (r *Reporter) Reconcile(find func(*Reconciliation) error) (lost uint64, err error) {
 	t := r.tracker
-	a := &Audit{tracker: t, search: t.beginSearch(r.account)}
+	a := &Reconciliation{tracker: t, search: t.beginSearch(r.account)}
 	defer t.endSearch(a.search)
 
 	t.mu.Lock()
@@ -31,8 +31,8 @@ func (r *Reporter) Audit(find func(*Audit) error) (lost uint64, err error) {
 	return t.loseUnseen(a.search), nil
 }
 
-// Found tells the audit that the queue still has the records of these messages, so they are not lost.
-func (a *Audit) Found(sources routing.Sources) {
+// Found tells the reconciliation that the queue still has the records of these messages, so they are not lost.
+func (a *Reconciliation) Found(sources routing.Sources) {
 	a.tracker.mu.Lock()
 	defer a.tracker.mu.Unlock()
 	for id, runs := range sources {
@@ -47,12 +47,12 @@ func (a *Audit) Found(sources routing.Sources) {
 //
 // If damage has removed such a record from the tracker's list, FoundOwn reports its message as lost. Otherwise a
 // delivery at another destination would settle the message.
-func (a *Audit) FoundOwn(sources routing.Sources) {
+func (a *Reconciliation) FoundOwn(sources routing.Sources) {
 	a.Found(sources)
 	t := a.tracker
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.unaudited {
+	if !t.unreconciled {
 		return
 	}
 	for id, runs := range sources {
@@ -75,10 +75,10 @@ func (a *Audit) FoundOwn(sources routing.Sources) {
 	t.note()
 }
 
-// FoundAliased tells the audit about the messages that have an Alias instead of a record, such as a forwarded message
-// whose copy was dropped. Such a message counts as found if waits returns true for the alias's Position. waits must
-// report whether the queue still waits for the result of that position.
-func (a *Audit) FoundAliased(waits func(position uint64) bool) {
+// FoundAliased tells the reconciliation about the messages that have an Alias instead of a record, such as a forwarded
+// message whose copy was dropped. Such a message counts as found if waits returns true for the alias's Position. waits
+// must report whether the queue still waits for the result of that position.
+func (a *Reconciliation) FoundAliased(waits func(position uint64) bool) {
 	var sources routing.Sources
 	for alias := range a.tracker.unsettledAliases(a.search.account, nil) {
 		if waits(alias.Position) {
@@ -108,18 +108,18 @@ func (r *Reporter) Stored() (n uint64) {
 	return n
 }
 
-// Unaudited reports whether the queues still need to be checked with Reporter.Audit. That is so if damage to the
-// journal may have destroyed stored states, and Audited has not been called.
-func (t *Tracker) Unaudited() bool {
+// Unreconciled reports whether the queues still need to be checked with Reporter.Reconcile. That is so if damage to the
+// journal may have destroyed stored states, and Reconciled has not been called.
+func (t *Tracker) Unreconciled() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.unaudited
+	return t.unreconciled
 }
 
-// Audited records that Reporter.Audit has checked every queue since the node started. Until this call, a message whose
-// stored state may have been destroyed by damage is never reported as settled.
-func (t *Tracker) Audited() {
+// Reconciled records that Reporter.Reconcile has checked every queue since the node started. Until this call, a message
+// whose stored state may have been destroyed by damage is never reported as settled.
+func (t *Tracker) Reconciled() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.unaudited = false
+	t.unreconciled = false
 }

@@ -1,4 +1,4 @@
-package audit
+package reconcile
 
 import (
 	"context"
@@ -15,7 +15,7 @@ import (
 
 // followDuplicates gives each unsettled duplicate the state of its first copy (the message that made the claim in
 // dedupe). The first copy may be at any destination.
-func (a *Auditor) followDuplicates(ctx context.Context, backlogs []Backlog) error {
+func (a *Reconciler) followDuplicates(ctx context.Context, backlogs []Backlog) error {
 	find := func(claims *positions.Bitmap) (*positions.Map, error) {
 		return a.findFirstCopies(ctx, backlogs, claims)
 	}
@@ -50,7 +50,7 @@ func (f *firstCopies) found(claim uint64, state envelope.State) {
 
 // findFirstCopies returns the states of the messages that made the claims at the given positions, as a receipts.Finder
 // does. It searches the journal first and the parked store second, so it does not miss a record that is being parked.
-func (a *Auditor) findFirstCopies(
+func (a *Reconciler) findFirstCopies(
 	ctx context.Context, backlogs []Backlog, claims *positions.Bitmap,
 ) (*positions.Map, error) {
 	f := &firstCopies{claims: claims, states: &positions.Map{}}
