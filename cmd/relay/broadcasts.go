@@ -45,5 +45,8 @@ func (p page) broadcast(matches []admin.Match) {
 		slices.SortFunc(sites[state], api.Naturally)
 		p.field(state, strings.Join(sites[state], ", "))
 	}
+	for _, m := range matches {
+		p.changes(m.Changes, m.Site)
+	}
 	p.content(matches[0])
 }

@@ -101,8 +101,7 @@ func reloadOn(ctx context.Context, hangups <-chan os.Signal, n *node.Node) {
 	for {
 		select {
 		case <-hangups:
-			// The error can be dropped, because Reload logs its own success or failure.
-			_ = n.Reload(ctx)
+			n.ReloadOnSignal(ctx)
 		case <-ctx.Done():
 			return
 		}

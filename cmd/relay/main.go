@@ -102,7 +102,7 @@ them when it can. A secondary drops repeats and delivers to your application.`
 	}
 	group("Run", a.devCommand(), a.primaryCommand(), a.secondaryCommand())
 	group("Send and look", a.sendCommand(), a.receiveCommand(), a.statusCommand(), a.sitesCommand(),
-		a.messagesCommand(), a.drainCommand())
+		a.messagesCommand(), a.auditCommand(), a.drainCommand())
 	group("Control", a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.reloadCommand(),
 		a.deadCommand(), a.replayCommand(), a.resendCommand(), a.discardCommand())
 	group("Set up", a.inviteCommand(), a.revokeCommand(), a.forgetCommand(), a.configCommand(),

@@ -49,6 +49,7 @@ func (p page) match(m admin.Match) {
 	p.row(m.ID + ": " + stateOf(m.Message))
 	p.field("ref", m.Ref)
 	p.field("site", m.Site)
+	p.changes(m.Changes, "")
 	p.content(m)
 }
 
@@ -89,7 +90,9 @@ func (p page) content(m admin.Match) {
 		label = "in base64"
 		payload = base64.StdEncoding.EncodeToString(m.DataBase64)
 	}
-	if m.PayloadDropped {
+	if wasDiscarded(m.Message) {
+		payload = "(discarded)"
+	} else if m.PayloadDropped {
 		payload = "(no longer kept: see storage.retain)"
 	}
 	if len(payload) > shownBytes {
@@ -97,6 +100,9 @@ func (p page) content(m admin.Match) {
 	}
 	p.field(label, payload)
 }
+
+// wasDiscarded reports whether only the history is left of a message, because an operator has discarded it.
+func wasDiscarded(m api.Message) bool { return m.State == api.Discarded && m.PayloadDropped }
 
 func outcomeOf(try api.Attempt) string {
 	if try.Status == 0 {
@@ -111,7 +117,8 @@ func (a *app) writePayload(ctx context.Context, r remote, filter api.Filter) err
 	if filter.ID == "" && filter.Ref == "" {
 		return usagef("--payload needs an ID, or --ref")
 	}
-	found, err := r.Search(ctx, api.Query{Filter: filter, Limit: 2})
+	found, err := r.Search(ctx, api.Query{Filter: filter, Limit: 1000, Brief: true})
+	found.Messages = slices.DeleteFunc(found.Messages, wasDiscarded)
 	switch {
 	case err != nil:
 		return err

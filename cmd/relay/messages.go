@@ -115,6 +115,9 @@ func stateOf(m api.Message) string {
 	if far := m.Remote; far != nil {
 		return m.State + ", and at the far end " + stateOf(api.Message{State: far.State, Reason: far.Reason})
 	}
+	if n := len(m.Changes); n > 0 && m.State == api.Discarded {
+		return m.State + " by " + m.Changes[n-1].By + " at " + clock(m.Changes[n-1].Time)
+	}
 	if m.Reason == "" {
 		return m.State
 	}

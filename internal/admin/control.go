@@ -112,10 +112,7 @@ func (s server) resend(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	result, err := s.backend.Resend(r.Context(), r.PathValue("name"))
-	if err != nil {
-		return err
-	}
-	return reply(w, result)
+	return replyResult(w, result, err)
 }
 
 type forgetRequest struct {
@@ -132,10 +129,7 @@ func (s server) forget(w http.ResponseWriter, r *http.Request) error {
 		return invalid(`"name" is missing: it is the site or the origin to retire`)
 	}
 	result, err := s.backend.Forget(r.Context(), body.Name, body.Discard)
-	if err != nil {
-		return err
-	}
-	return reply(w, result)
+	return replyResult(w, result, err)
 }
 
 // command returns the handler for an operation that takes no body and has no result.
@@ -159,9 +153,6 @@ func selecting(do func(context.Context, api.Selection) (api.Result, error)) hand
 			return err
 		}
 		result, err := do(r.Context(), sel)
-		if err != nil {
-			return err
-		}
-		return reply(w, result)
+		return replyResult(w, result, err)
 	}
 }

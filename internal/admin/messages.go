@@ -39,7 +39,7 @@ func (s server) message(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if len(page.Messages) == 0 && q.After == "" {
-		const kept = "delivered ones are kept for storage.retain, and a webhook's for storage.history"
+		const kept = "delivered ones are kept for storage.retain; discarded ones and a webhook's, for storage.history"
 		return fmt.Errorf("%w: no message here has the id %.255q; %s", api.ErrNotFound, q.ID, kept)
 	}
 	return replyPage(w, page, true)

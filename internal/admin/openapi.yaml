@@ -79,6 +79,19 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Page"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/audit:
+    get:
+      operationId: audit
+      summary: Who changed what, newest first
+      parameters:
+        - {name: by, in: query, description: Only this caller's., schema: {type: string}}
+        - {name: since, in: query, description: At or after., schema: {$ref: "#/components/schemas/When"}}
+        - {name: before, in: query, schema: {$ref: "#/components/schemas/When"}}
+        - $ref: "#/components/parameters/limit"
+        - $ref: "#/components/parameters/after"
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/Audit"}}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/counts:
     get:
       operationId: counts
@@ -532,8 +545,30 @@ components:
         remote: {$ref: "#/components/schemas/Remote"}
         last_error: {type: string}
         next_attempt_at: {type: string, format: date-time}
-        payload_dropped: {type: boolean, description: "It is past storage.retain, and known only from a webhook's history."}
+        payload_dropped: {type: boolean, description: "It was discarded, or is past storage.retain. Only its history is left."}
         history: {type: array, items: {$ref: "#/components/schemas/Attempt"}}
+        changes: {type: array, items: {$ref: "#/components/schemas/Change"}}
+    Change:
+      type: object
+      description: What an operator did to a message.
+      properties:
+        time: {type: string, format: date-time}
+        by: {type: string, description: The name of the caller's token.}
+        action: {type: string, enum: [replay, discard, dead replay, dead discard, dead add]}
+    Audit:
+      type: object
+      properties:
+        entries: {type: array, items: {$ref: "#/components/schemas/AuditEntry"}}
+        next: {type: string, description: Empty on the last page.}
+    AuditEntry:
+      type: object
+      properties:
+        time: {type: string, format: date-time}
+        by: {type: string, description: The name of the caller's token.}
+        action: {type: string, description: "Such as pause, dead replay, invite or reload."}
+        details: {type: object, additionalProperties: {type: string}, description: The request's arguments.}
+        outcome: {type: string, enum: [done, refused, failed, interrupted]}
+        count: {type: integer, description: How many messages changed.}
     Counts:
       type: object
       properties:

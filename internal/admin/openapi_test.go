@@ -74,7 +74,7 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 		api.Status{}, api.Retry{}, api.Storage{}, api.Dedupe{}, api.Destination{}, api.Condition{}, api.Inbox{},
 		api.Origin{}, api.Source{},
 		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{},
-		api.Result{}, api.Invite{},
+		api.Result{}, api.Audit{}, api.AuditEntry{}, api.Change{}, api.Invite{},
 		api.Sites{}, api.Site{}, api.Fleet{}, api.Receive{}, done{}, inviteRequest{}, transport.Problem{},
 	} {
 		typ := reflect.TypeOf(v)
@@ -104,6 +104,7 @@ func jsonType(t reflect.Type) string {
 	return map[reflect.Kind]string{
 		reflect.String: "string", reflect.Bool: "boolean", reflect.Float64: "number", reflect.Slice: "array",
 		reflect.Struct: "object", reflect.Int: "integer", reflect.Int64: "integer", reflect.Uint64: "integer",
+		reflect.Map: "object",
 	}[t.Kind()]
 }
 

@@ -29,6 +29,7 @@ type Backend interface {
 	Status(ctx context.Context) (api.Status, error)
 	Sites(ctx context.Context) ([]api.Site, error)
 	Search(ctx context.Context, q api.Query) (api.Page, error)
+	Audit(ctx context.Context, q api.AuditQuery) (api.Audit, error)
 
 	SetRetry(ctx context.Context, enabled bool) error
 	RetryNow(ctx context.Context) error
@@ -62,15 +63,22 @@ type Backend interface {
 	Revoke(ctx context.Context, name string) error
 }
 
+// A Node is a Backend that also records the changes that are asked of it.
+type Node interface {
+	Backend
+	Recorder
+}
+
 // writeTimeout is the time limit for each write of a reply. The work before the reply has no time limit.
 const writeTimeout = time.Minute
 
 // NewHandler returns the handler of the admin port. The handler serves the dashboard, and the admin API for the given
 // backend. It passes requests for /metrics to the given metrics handler.
-func NewHandler(backend Backend, metrics http.Handler) http.Handler {
+func NewHandler(backend Node, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
 	for _, route := range routes(backend, metrics) {
+		route.handle = audited(route.handle, backend)
 		mux.Handle(route.method+" "+route.path, route)
 		// Also accept each path with a trailing slash. The exception is /v1/messages, where the slash is followed by a
 		// message id.
@@ -118,6 +126,7 @@ func routes(b Backend, metrics http.Handler) []route {
 		{http.MethodGet, "/v1/counts", append(filterKeys(), "limit"), s.counts},
 		{http.MethodGet, "/v1/payload", []string{"ref"}, s.payload},
 		{http.MethodGet, "/v1/dead/export", filterKeys("state"), s.export},
+		{http.MethodGet, "/v1/audit", []string{"by", "since", "before", "limit", "after"}, s.audit},
 
 		{http.MethodPut, "/v1/retry", nil, s.setRetry},
 		{http.MethodPost, "/v1/retry/now", nil, command(func(r *http.Request) error {

@@ -16,7 +16,7 @@ const (
 	Duplicate = "duplicate"
 
 	Forwarded  = "forwarded"  // the receiving node has the message, but no receipt has settled it yet
-	Discarded  = "discarded"  // the message was forwarded, and then discarded
+	Discarded  = "discarded"  // an operator discarded the message, here or at a receiver
 	Superseded = "superseded" // a newer message with the same key replaced the message
 )
 
@@ -86,8 +86,8 @@ type Query struct {
 	Filter
 	Limit int
 	After string // where to continue: the Page.Next of the previous page, or "" for the first page
-	// Details, if set, fills in each message's Envelope and History. To limit its size, the page may then have fewer
-	// than Limit messages.
+	// Details, if set, fills in each message's Envelope, History and Changes. To limit its size, the page may then have
+	// fewer than Limit messages.
 	Details bool
 	// Brief, if set, saves the work of counting attempts in the stored history of webhook calls. Message.Attempts may
 	// then be too low.
@@ -124,9 +124,10 @@ type Message struct {
 	Reply         string     `json:"reply,omitempty"`
 	NextAttemptAt *time.Time `json:"next_attempt_at,omitempty"`
 	History       []Attempt  `json:"history,omitempty"`
+	// Changes lists who has replayed or discarded the message, or made it a dead letter, oldest first.
+	Changes []Change `json:"changes,omitempty"`
 
-	// PayloadDropped is set if the node has freed the message's payload, and keeps only the history of its webhook
-	// calls.
+	// PayloadDropped is set if the node has freed the message's payload, and keeps only its history.
 	PayloadDropped bool               `json:"payload_dropped,omitempty"`
 	Envelope       *envelope.Envelope `json:"-"`
 	// Node is the name of the node that stores the message. It is used only when messages are exported as JSON lines.

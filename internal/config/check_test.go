@@ -256,7 +256,6 @@ func TestSettingsWithNoEffectAreNamed(t *testing.T) {
 			"retry.max_attempts has no effect: destination b is not a webhook"},
 
 		{"heartbeat: 1m" + toStdout, "heartbeat has"},
-		{"storage: {history: 1d}" + toStdout, "storage.history has"},
 		{"dedupe: {ttl: 1h}" + toRelay, "dedupe.ttl has"},
 		{"dedupe: {group: g}" + toStdout, "dedupe.group has"},
 		{"dedupe: {redis: 'redis://r', max_memory: 1MiB}" + toStdout, "dedupe.max_memory has"},

@@ -115,8 +115,8 @@ type Storage struct {
 	MinFree Size `key:"min_free"`
 	// Retain is how long delivered messages are kept. Default 1 h; zero keeps none.
 	Retain time.Duration `key:"retain"`
-	// History is how long the node keeps its log of each message's delivery attempts at a webhook. Default 7 days; zero
-	// keeps no log.
+	// History is how long the node keeps the audit, and each message's history: its attempts at a webhook, and who
+	// replayed or discarded it. Default 7 days; zero keeps neither.
 	History time.Duration `key:"history"`
 }
 

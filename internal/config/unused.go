@@ -46,7 +46,6 @@ const onlyWebhooksCount = "only a webhook or an inbox counts a message's attempt
 func (l *loader) checkUnused(c *Config) {
 	l.require(c.Retry.MaxAttempts == 0 || c.has(KindWebhook, KindInbox), "retry.max_attempts", onlyWebhooksCount)
 	l.unused(c, c.Heartbeat > 0 && !c.has(KindRelay), "heartbeat", "no destination is another relay")
-	l.unused(c, !c.has(KindWebhook, KindInbox), "storage.history", "no destination is a webhook or an inbox")
 
 	for _, key := range []string{"redis", "ttl", "group", "max_memory"} {
 		l.unused(c, !c.hasSink(), "dedupe."+key, "dedupe runs only on a node that has a sink")

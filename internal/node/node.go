@@ -212,6 +212,7 @@ func storageLimits(cfg *config.Config) storage.Limits {
 func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	s, err := n.Engine.Status(ctx)
 	n.noteClosedInboxes(&s)
+	n.noteUnwrittenAudit(&s)
 	if n.entrance.closed.Load() {
 		s.Warnings = append(s.Warnings, notAcceptingWarning)
 	}

@@ -187,8 +187,10 @@ function fields(m) {
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   /** @type {[string, string][]} */
   const optional = optionalFields.map((name) => [name.replace("_", " "), text(Reflect.get(m, name))]);
+  const changes = (m.changes ?? []).toReversed().map((c) => `${c.action} by ${c.by}, ${moment(c.time)}`);
   return [
     ["why", why(m)],
+    ["changed", changes.join("; ")],
     ["last error", m.last_error],
     ["reply", m.reply],
     ["next attempt", m.next_attempt_at && moment(m.next_attempt_at)],

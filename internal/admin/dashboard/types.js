@@ -76,6 +76,7 @@
  * @property {string} [next_attempt_at]
  * @property {boolean} [payload_dropped]
  * @property {Attempt[]} [history]
+ * @property {{time: string, by: string, action: string}[]} [changes]  what operators did to it, oldest first
  */
 
 /**

@@ -32,6 +32,7 @@ type Metrics struct {
 	retryDelay  *prometheus.HistogramVec
 	latency     *prometheus.HistogramVec
 	fsync       prometheus.Histogram
+	audited     *prometheus.CounterVec
 }
 
 // New returns metrics with their own Prometheus registry, so that one process can run several nodes.
@@ -62,6 +63,10 @@ func New() *Metrics {
 			Help:    "Time from accept to delivery, sampled once a batch or webhook call.",
 			Buckets: []float64{.001, .0025, .005, .01, .025, .1, .25, 1, 5, 30, 300, 3600, 6 * 3600, 24 * 3600},
 		}, []string{"destination"}),
+		audited: add.NewCounterVec(prometheus.CounterOpts{
+			Name: "relay_audit_entries_total",
+			Help: "Admin requests that change something, and reloads, by outcome.",
+		}, []string{"outcome"}),
 		fsync: add.NewHistogram(prometheus.HistogramOpts{
 			Name:    "relay_fsync_seconds",
 			Help:    "Time that each sync of the journal took.",
@@ -98,6 +103,9 @@ func (m *Metrics) Deliveries(destination string) func(latency time.Duration) {
 func (m *Metrics) DeadLetter(destination, reason string, n int) {
 	m.deadLetters.WithLabelValues(destination, reason).Add(float64(n))
 }
+
+// Audited counts one entry of the audit.
+func (m *Metrics) Audited(outcome string) { m.audited.WithLabelValues(outcome).Inc() }
 
 // Synced records that one fsync of the journal took the time d.
 func (m *Metrics) Synced(d time.Duration) {

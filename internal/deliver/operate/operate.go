@@ -32,6 +32,7 @@ type Operator struct {
 
 	requeued spans // lets a search skip files of the journal of messages that have no results; see spans
 	history  spans // lets a search skip files of the webhook history that have no results; see spans
+	changes  spans // like history, for the changes by operators
 }
 
 // New returns an operator.

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/history"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/routing"
@@ -20,12 +21,15 @@ import (
 // If a message's destination no longer takes its topic, the message goes to the destinations that take the topic and
 // have never had the message. If there is no such destination, the message stays a dead letter.
 func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
+	recorder := o.recorder(ctx, api.ActionDeadReplay)
+	defer recorder.sync()
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		plan := o.queues.Plan(o.intake.Table())
 		stay := 0
 		count, err := o.eachParked(ctx, sel, true, func(destination string, batch []parked.Message) (err error) {
 			var keyed queue.Change
 			var requeue []parked.Message
+			var changes history.Batch
 			d := s.find(destination)
 			staying := 0
 			for i := range batch {
@@ -36,6 +40,9 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 				m.Trail.Late = true
 
 				to := plan.Destinations(m)
+				if !dryRun {
+					recorder.addAt(&changes, m, to)
+				}
 				switch {
 				case len(to) == 0:
 					staying++
@@ -56,6 +63,7 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 			}
 			if err == nil {
 				stay += staying
+				recorder.write(&changes)
 			}
 			return err
 		})
@@ -94,6 +102,9 @@ func (o *Operator) Replay(ctx context.Context, s *Snapshot, selection api.Select
 func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun bool) (count int, err error) {
 	var copies routing.Requeue
 	var sent recent
+	var changes history.Batch
+	recorder := o.recorder(ctx, api.ActionReplay)
+	defer recorder.sync()
 	gathered := 0
 	bytes := 0
 	commit := func() error {
@@ -102,6 +113,8 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 				return err
 			}
 		}
+		recorder.write(&changes)
+		changes = history.Batch{}
 		count += gathered
 		copies = routing.Requeue{}
 		gathered = 0
@@ -137,6 +150,7 @@ func (o *Operator) replay(ctx context.Context, s *Snapshot, sel selector, dryRun
 		lineage := routing.Lineage{Routed: r.lineage(false).Routed}
 		meta := routing.Meta{Flags: routing.Copied | routing.Served}
 		copies.Add(&m, lineage, meta, r.ref.destination)
+		recorder.add(&changes, r.ref, r.Envelope)
 		bytes += len(m.Data) + parked.IndexBytes
 		if bytes >= o.dir.MoveBytes() {
 			if err := commit(); err != nil {

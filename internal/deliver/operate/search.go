@@ -43,12 +43,20 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 	if err := o.searchRequeued(ctx, rows, p); err != nil {
 		return result, err
 	}
+	if err := o.searchDiscarded(ctx, &sel, p); err != nil {
+		return result, err
+	}
 	if err := o.searchHistory(ctx, &sel, p); err != nil {
 		return result, err
 	}
+	list := !q.Brief && q.Details && (q.ID != "" || q.Ref != "")
 	if !q.Brief {
-		list := q.Details && (q.ID != "" || q.Ref != "")
 		if err := o.addHistory(ctx, s, p.found, list); err != nil {
+			return result, err
+		}
+	}
+	if list {
+		if err := o.addChanges(ctx, p.found); err != nil {
 			return result, err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/store/history"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/positions"
@@ -25,6 +26,8 @@ const withdrawnAtOnce = 16 << 20
 type fate struct {
 	parkAs *parked.Message // if set, the messages are parked with this state and reason
 	lost   bool            // if set, the messages are removed as by a discard, but are reported as lost
+
+	recorder *recorder // writes the command to the history of each message; may be nil
 }
 
 // A withdrawal collects messages of one destination that will be removed or made dead letters, in one commit.
@@ -33,6 +36,7 @@ type withdrawal struct {
 	forwarded positions.Bitmap // the forwarded records to drop
 	report    receipts.Report  // the states of the messages in forwarded
 	discarded []deduper.Record // the messages whose claims must be cancelled
+	changes   history.Batch    // what to add to the messages' history after the commit
 	count     int
 	memory    int // about how many bytes of memory the withdrawal takes
 }
@@ -106,6 +110,7 @@ func (o *Operator) withdrawParked(
 		sinkTo := o.ledgers.SinkTo(destination)
 		for i := range batch {
 			m := &batch[i]
+			f.recorder.add(&w.changes, parkedRef(m), &m.Envelope)
 			if f.parkAs != nil {
 				w.change.Update(m, *f.parkAs)
 			} else {
@@ -116,7 +121,11 @@ func (o *Operator) withdrawParked(
 				w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})
 			}
 		}
-		return o.commit(ctx, s, destination, &w)
+		if err := o.commit(ctx, s, destination, &w); err != nil {
+			return err
+		}
+		f.recorder.write(&w.changes)
+		return nil
 	})
 }
 
@@ -140,6 +149,7 @@ func (o *Operator) withdrawRecords(
 			if err := o.commit(ctx, s, name, w); err != nil {
 				return err
 			}
+			f.recorder.write(&w.changes)
 			count += w.count
 		}
 		return nil
@@ -161,6 +171,7 @@ func (o *Operator) withdrawRecords(
 		}
 		w := open[name]
 		kept := w.add(r, f, sink && r.position < s.Deduped, s.voids(name))
+		kept += f.recorder.add(&w.changes, r.ref, r.Envelope)
 		w.memory += kept
 		memory += kept
 		if memory >= withdrawnAtOnce {
@@ -179,13 +190,14 @@ func (o *Operator) withdrawRecords(
 // discardForwarded discards this node's copies of the forwarded messages that sel picks. The receiver still has those
 // messages, and may deliver them. If dryRun is set, it only counts the messages.
 func (o *Operator) discardForwarded(
-	ctx context.Context, s *Snapshot, sel selector, dryRun bool,
+	ctx context.Context, s *Snapshot, sel selector, dryRun bool, recorder *recorder,
 ) (count int, err error) {
 	if !sel.picksState(api.Forwarded) {
 		return 0, nil
 	}
 	sel.State = api.Forwarded
 	picked := map[string]*positions.Bitmap{}
+	var changes history.Batch
 	for r, err := range o.rows(ctx, s, &sel) {
 		if err != nil {
 			return 0, err
@@ -198,6 +210,7 @@ func (o *Operator) discardForwarded(
 			picked[r.ref.destination] = &positions.Bitmap{}
 		}
 		picked[r.ref.destination].Add(r.position)
+		recorder.add(&changes, r.ref, r.Envelope)
 	}
 
 	for name, records := range picked {
@@ -210,10 +223,12 @@ func (o *Operator) discardForwarded(
 	if len(picked) > 0 {
 		err = o.dir.Messages.Sync()
 	}
+	recorder.write(&changes)
 	return count, err
 }
 
 func (o *Operator) withdraw(ctx context.Context, s *Snapshot, selection api.Selection, f fate) (api.Result, error) {
+	defer f.recorder.sync()
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
 		count, err := o.withdrawParked(ctx, s, sel, dryRun, false, f)
 		if err == nil {
@@ -223,7 +238,7 @@ func (o *Operator) withdraw(ctx context.Context, s *Snapshot, selection api.Sele
 		}
 		if err == nil && f.parkAs == nil {
 			var forwarded int
-			forwarded, err = o.discardForwarded(ctx, s, *sel, dryRun)
+			forwarded, err = o.discardForwarded(ctx, s, *sel, dryRun, f.recorder)
 			count += forwarded
 		}
 		return count, stoppedAfter(count, err)
@@ -232,19 +247,21 @@ func (o *Operator) withdraw(ctx context.Context, s *Snapshot, selection api.Sele
 
 // Discard drops undelivered messages. Unless this is a dry run, the caller must first halt their destinations.
 func (o *Operator) Discard(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
-	return o.withdraw(ctx, s, selection, fate{})
+	return o.withdraw(ctx, s, selection, fate{recorder: o.recorder(ctx, api.ActionDiscard)})
 }
 
 // AddDead turns undelivered messages into dead letters. These dead letters do not hold back later messages with the
 // same key. Unless this is a dry run, the caller must first halt the messages' destinations.
 func (o *Operator) AddDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	dead := queue.DeadLetter(api.Stopped, "an operator made it a dead letter")
-	return o.withdraw(ctx, s, selection, fate{parkAs: &dead})
+	return o.withdraw(ctx, s, selection, fate{parkAs: &dead, recorder: o.recorder(ctx, api.ActionDeadAdd)})
 }
 
 // DiscardDead drops dead letters.
 func (o *Operator) DiscardDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
+	f := fate{recorder: o.recorder(ctx, api.ActionDeadDiscard)}
+	defer f.recorder.sync()
 	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
-		return o.withdrawParked(ctx, s, sel, dryRun, true, fate{})
+		return o.withdrawParked(ctx, s, sel, dryRun, true, f)
 	})
 }

@@ -1,7 +1,8 @@
-// Package history keeps webhook attempts in a journal of their own, for operators to look up.
-// Nothing depends on this journal, so it is written without an fsync and is dropped when disk space is short.
+// Package history keeps what has happened to messages, for operators to look up: each Attempt to call a webhook, and
+// each Change by an operator. Nothing depends on this journal, so attempts are written without an fsync, and the
+// journal is dropped when disk space is short.
 //
-// An entry's body is an envelope.Block. Each envelope has a message's id, topic, origin, key and
+// The body of an entry of attempts is an envelope.Block. Each envelope has a message's id, topic, origin, key and
 // time, and in place of its payload:
 //
 //	home, payload size, attempt number, time (Unix ms), status, destination, reply, error, exact (1)
@@ -37,10 +38,11 @@ type Attempt struct {
 // maxError limits the bytes of an attempt's error text, so that every attempt fits in one envelope.Block.
 const maxError = 16 << 10
 
-// A Batch collects attempts that have not been written to the history yet. Its zero value is empty.
+// A Batch collects attempts, or changes, that have not been written to the history yet. Its zero value is empty.
 type Batch struct {
-	parts []*part
-	data  []byte
+	parts   []*part
+	data    []byte
+	changes bool // set if the batch holds changes, and not attempts
 }
 
 // A part collects the attempts that will be stored in one entry of the journal.
@@ -50,12 +52,11 @@ type part struct {
 	lowest, highest uint64 // the lowest and the highest Attempt.Home in this part
 }
 
-// Empty reports whether b holds no attempt.
+// Empty reports whether b holds nothing.
 func (b *Batch) Empty() bool { return len(b.parts) == 0 }
 
 // Add adds an attempt.
 func (b *Batch) Add(a *Attempt) {
-	m := a.Message
 	text := a.Error[:min(len(a.Error), maxError)]
 	millis := uint64(a.Time.UnixMilli())
 	b.data = wire.Uints(b.data[:0], a.Home, uint64(a.Bytes), uint64(a.Number), millis, uint64(a.Status))
@@ -65,10 +66,14 @@ func (b *Batch) Add(a *Attempt) {
 	if a.Exact {
 		b.data = append(b.data, 1)
 	}
+	b.add(a.Message, a.Home)
+}
 
+// add adds a message, with b.data in place of its payload.
+func (b *Batch) add(m *envelope.Envelope, home uint64) {
 	e := envelope.Envelope{ID: m.ID, Topic: m.Topic, Origin: m.Origin, Key: m.Key, Time: m.Time, Data: b.data}
 	if b.Empty() || !b.parts[len(b.parts)-1].Add(&e) {
-		next := &part{lowest: a.Home}
+		next := &part{lowest: home}
 		if !b.Empty() {
 			next.GrowLike(&b.parts[len(b.parts)-1].Builder)
 		}
@@ -81,8 +86,8 @@ func (b *Batch) Add(a *Attempt) {
 
 	p := b.parts[len(b.parts)-1]
 	p.tags = routing.Tag(m.ID).Append(p.tags)
-	p.lowest = min(p.lowest, a.Home)
-	p.highest = max(p.highest, a.Home)
+	p.lowest = min(p.lowest, home)
+	p.highest = max(p.highest, home)
 }
 
 // Commit returns the commit that writes b.
@@ -91,6 +96,9 @@ func (b *Batch) Commit() journal.Commit {
 	for _, p := range b.parts {
 		block := p.Block()
 		meta := wire.Uints(nil, p.lowest, p.highest)
+		if b.changes {
+			meta = wire.Uints(meta, 1)
+		}
 		c.Entries = append(c.Entries, journal.Entry{Count: block.Count(), Body: block, Meta: meta, Tags: p.tags})
 	}
 	return c
@@ -115,6 +123,9 @@ func Attempts(
 	unpacker *envelope.Unpacker,
 	keep func(*envelope.Envelope) bool,
 ) (iter.Seq2[int, *Attempt], error) {
+	if HasChanges(e) {
+		return func(func(int, *Attempt) bool) {}, nil
+	}
 	envelopes, err := unpacker.Unpack(e.Body)
 	return func(yield func(int, *Attempt) bool) {
 		for i := range envelopes {

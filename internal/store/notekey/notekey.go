@@ -25,6 +25,10 @@ const (
 	Probe  = "probe"  // always empty: relay writes it to test whether a failed disk works again
 )
 
+// Begun is followed by a random number. It is a key in the audit's journal, and stores the entry of an admin request
+// that is running. It is deleted when the request ends, or after the next start.
+const Begun = "begun/"
+
 // The keys of the notes (stored values) about a queue, in the journal of messages. When a site is forgotten, the notes
 // of its queue are deleted.
 const (

@@ -24,6 +24,7 @@ import (
 
 	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/audit"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/receipts"
@@ -70,7 +71,8 @@ type Dir struct {
 	// positions in Messages that the queues must skip.
 	ParkedLog *journal.Journal
 	Claims    *journal.Journal // the claims of the embedded dedupe store
-	History   *journal.Journal // the log of calls to webhooks; see package history
+	History   *journal.Journal // the calls to webhooks, and the replays and discards; see package history
+	Audit     *audit.Log       // who changed what
 	Parked    *parked.Store    // the parked messages; nil if the directory is read-only
 	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes
 	// (the small key-value map) of Messages.
@@ -148,6 +150,7 @@ func (d *Dir) open() (err error) {
 	d.History = open("history", limits.segmentBytes(), nil, routing.TagsOf)
 	if err == nil {
 		d.Receipts = receipts.Open(d.Messages)
+		d.Audit, err = d.openAudit()
 	}
 
 	if err == nil && !d.opts.ReadOnly {
@@ -192,7 +195,7 @@ func (d *Dir) lock() error {
 
 func (d *Dir) path(name string) string { return filepath.Join(d.opts.Path, name) }
 
-// Journals returns all the directory's journals.
+// Journals returns all the directory's journals, except the one that Audit manages.
 func (d *Dir) Journals() []*journal.Journal {
 	return []*journal.Journal{d.Messages, d.ParkedLog, d.Claims, d.History}
 }
@@ -215,6 +218,9 @@ func (d *Dir) Limits() Limits { return *d.limits.Load() }
 func (d *Dir) Close() (err error) {
 	if d.Parked != nil {
 		err = d.Parked.Close()
+	}
+	if d.Audit != nil {
+		err = errors.Join(err, d.Audit.Close())
 	}
 	for _, j := range d.Journals() {
 		if j != nil {

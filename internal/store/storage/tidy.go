@@ -26,6 +26,7 @@ func (d *Dir) Tidy(ctx context.Context) (freed []Freed) {
 	d.readSummaries(ctx)
 	d.Receipts.Expire()
 	d.expire(ctx)
+	d.Audit.Tidy()
 	d.sampleBacklogs(ctx)
 	d.checkRoom(ctx)
 	d.recoverWrites()

@@ -67,6 +67,9 @@ func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 		report.scan(ctx, "parked", dir.ParkedLog, nil),
 		report.scan(ctx, "claims", dir.Claims, nil),
 		report.scan(ctx, "history", dir.History, nil))
+	if j := dir.Audit.Journal(); j != nil {
+		err = errors.Join(err, report.scan(ctx, "audit", j, nil))
+	}
 	if ctx.Err() != nil {
 		err = ctx.Err()
 	}
