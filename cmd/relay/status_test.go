@@ -71,6 +71,8 @@ type twins struct {
 	selections chan api.Selection
 }
 
+func (twins) Record(api.AuditEntry) func(api.AuditEntry) { return func(api.AuditEntry) {} }
+
 func (twins) Search(_ context.Context, q api.Query) (page api.Page, _ error) {
 	for _, ref := range []string{"ref-a", "ref-b"} {
 		if q.Ref == "" || q.Ref == ref {

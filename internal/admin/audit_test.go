@@ -5,9 +5,13 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
+	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,9 +19,69 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-func (f *fake) Audit(context.Context, api.AuditQuery) (api.Audit, error) { return api.Audit{}, nil }
+// Audit returns pages of two entries.
+func (f *fake) Audit(_ context.Context, q api.AuditQuery) (page api.Audit, err error) {
+	f.with(func() { page.Entries = slices.Clone(f.audit) })
+	page.Entries = slices.DeleteFunc(page.Entries, func(e api.AuditEntry) bool { return q.By != "" && q.By != e.By })
+	from, _ := strconv.Atoi(q.After)
+	page.Entries = page.Entries[from:]
+	if len(page.Entries) > 2 {
+		page = api.Audit{Entries: page.Entries[:2], Next: strconv.Itoa(from + 2)}
+	}
+	return page, nil
+}
 
-func (f *fake) Record(api.AuditEntry) func(api.AuditEntry) { return func(api.AuditEntry) {} }
+func (f *fake) Record(api.AuditEntry) func(api.AuditEntry) {
+	return func(e api.AuditEntry) {
+		f.with(func() { f.audit = slices.Insert(f.audit, 0, e) })
+	}
+}
+
+// A request can change something only if it is in the audit. That also holds for a request that claims to be a dry run,
+// on a route that has none.
+func TestNoRouteChangesAnythingOutsideTheAudit(t *testing.T) {
+	bodies := []string{"", `{"dry_run": true}`, `{"dry_run": true, "enabled": true}`, `{"dry_run": true, "name": "a"}`}
+	for _, rt := range routes(&fake{}, nil) {
+		if rt.path == "/v1/receipts/now" {
+			continue
+		}
+		for _, body := range bodies {
+			f := &fake{}
+			path := regexp.MustCompile(`\{.*?\}`).ReplaceAllString(rt.path, "a")
+			request := httptest.NewRequestWithContext(t.Context(), rt.method, path, strings.NewReader(body))
+			NewHandler(f, http.NotFoundHandler()).ServeHTTP(httptest.NewRecorder(), request)
+			if rt.method != http.MethodGet && body == "" {
+				assert.Len(t, f.audit, 1, "%s %s", rt.method, path)
+			} else {
+				assert.Empty(t, f.take(), "%s %s %s", rt.method, path, body)
+			}
+		}
+	}
+}
+
+func showsTheAudit(browser context.Context, t *testing.T, f *fake) {
+	change := func(by, action string) api.Change { return api.Change{Time: noon(), By: by, Action: action} }
+	f.audit = []api.AuditEntry{
+		{Change: change("ann", "discard"), Outcome: "done", Count: new(3), Details: map[string]string{"id": "<b>7"}},
+		{Change: change("bob", "revoke"), Outcome: "refused"},
+		{Change: change("ann", "pause"), Outcome: "done"},
+	}
+	f.messages = []api.Message{{Ref: "1", ID: "a", State: api.Pending, Changes: []api.Change{change("bob", "replay")}}}
+
+	p := open(browser, t, NewHandler(f, nil), "")
+	p.press("#to-audit", kb.Enter)
+	p.see("#audit .arguments", "id=<b>7")
+	p.see("#audit .count", "3 messages")
+	p.fitsPhone()
+	p.press("#audit .older", kb.Enter)
+	p.see("#audit .action", "pause")
+	p.press("#audit .by", kb.Enter)
+	p.see("#audit h2", "Changes by ann")
+	p.await("[...document.querySelectorAll('#audit .action')].map(e => e.innerText)", "discard,pause")
+
+	p.eval("location.hash = '#/audit?open=1'")
+	p.see("#details .fields", "replay by bob")
+}
 
 type recorderFunc func(api.AuditEntry)
 

@@ -28,9 +28,10 @@ type fake struct {
 	status   api.Status
 	messages []api.Message
 	sites    []api.Site
-	pageSize int          // the size of a page of search results; zero means the query's limit
-	before   func() error // if set, runs before each call; if it returns an error, the call fails
-	warning  string       // the warning that each result carries
+	audit    []api.AuditEntry // newest first
+	pageSize int              // the size of a page of search results; zero means the query's limit
+	before   func() error     // if set, runs before each call; if it returns an error, the call fails
+	warning  string           // the warning that each result carries
 	calls    [][]any
 	queries  []api.Query
 }

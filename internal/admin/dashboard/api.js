@@ -1,6 +1,6 @@
 // Calls to the node's admin API.
 
-/** @import { Counts, Filter, Page, Result, Site, Status } from "./types.js" */
+/** @import { Audit, Counts, Filter, Page, Result, Site, Status } from "./types.js" */
 
 const tokenKey = "relay.token";
 const statusMilliseconds = 4000;
@@ -81,6 +81,12 @@ export function payload(ref, signal) {
   const path = `payload?${new URLSearchParams({ ref })}`;
   return patiently(request("GET", path, undefined, signal, (response) => response.arrayBuffer()));
 }
+
+/**
+ * @param {Filter} query
+ * @returns {Promise<Audit>}
+ */
+export const audit = (query) => patiently(call("GET", `audit?${new URLSearchParams(query)}`));
 
 /** @returns {Promise<Site[]>} */
 export async function sites() {

@@ -2,6 +2,7 @@
 
 /** @import { Status } from "./types.js" */
 import * as api from "./api.js";
+import { showAudit } from "./audit.js";
 import { Charts } from "./charts.js";
 import { countDown } from "./destinations.js";
 import { refreshDetails, showDetails } from "./details.js";
@@ -101,6 +102,9 @@ function showView() {
   }
   if (view === "fleet") {
     showFleet(latest, params);
+  }
+  if (view === "audit") {
+    showAudit(address !== shown);
   }
   if (address !== shown) {
     shown = address;

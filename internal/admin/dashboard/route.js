@@ -4,7 +4,7 @@
 
 /** @typedef {{view: string, params: Filter, open: string}} Route */
 
-export const views = ["overview", "dead", "search", "fleet"];
+export const views = ["overview", "dead", "search", "fleet", "audit"];
 
 /** @returns {Route} */
 export function route() {

@@ -80,6 +80,18 @@
  */
 
 /**
+ * @typedef {object} AuditEntry
+ * @property {string} time
+ * @property {string} by
+ * @property {string} action
+ * @property {Record<string, string>} [details]
+ * @property {string} outcome
+ * @property {number} [count]
+ */
+
+/** @typedef {{entries: AuditEntry[], next: string}} Audit */
+
+/**
  * @typedef {object} Site
  * @property {string} name
  * @property {boolean} invited

@@ -54,6 +54,7 @@ func scrape(t *testing.T, status func(context.Context) (api.Status, error)) stri
 	m.RetryDelay("hq", 2*time.Second)
 	m.Deliveries("hq")(-time.Hour)
 	m.DeadLetter("app", api.Refused, 4)
+	m.Audited(api.OutcomeDone)
 	m.Synced(time.Millisecond)
 	stats := func() loop.Stats {
 		return loop.Stats{Lag: 250 * time.Millisecond, Pools: []loop.PoolStats{{Name: "hq", Size: 8, Running: 2}}}
