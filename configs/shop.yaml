@@ -7,6 +7,9 @@ role: primary
 name: ${STORE}
 heartbeat: 1m # lets head office tell a quiet shop from a dead one
 
+admin:
+  remote: write # head office may look here and mend things, with --at
+
 storage:
   max_bytes: 2GiB
   retain: 3d # so that Friday's sale can be looked up on Monday

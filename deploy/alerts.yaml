@@ -160,6 +160,30 @@ groups:
           summary: "{{ $value }} origins have stopped sending heartbeats"
           description: "`relay status` on {{ $labels.instance }} names them."
 
+      - alert: RelaySitesFull
+        expr: relay_sites_in_trouble{trouble="full"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} sites of {{ $labels.instance }} are full, and refuse new messages"
+          description: "`relay sites` lists them first."
+
+      - alert: RelaySitesInTrouble
+        expr: relay_sites_in_trouble{trouble=~"stuck|dead"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sites of {{ $labels.instance }} report trouble: {{ $labels.trouble }}"
+          description: "`relay sites` lists them first, and `relay status --at SITE` says more."
+
+      - alert: RelaySitesOld
+        expr: relay_sites_in_trouble{trouble="old"} > 0
+        for: 1d
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} sites run an older release than {{ $labels.instance }}"
+          description: "`relay sites` shows each site's version."
+
       - alert: RelaySlowFsync
         expr: histogram_quantile(0.99, rate(relay_fsync_seconds_bucket[5m])) > 0.5
         for: 10m

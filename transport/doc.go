@@ -18,7 +18,8 @@
 //	link_carrier.go                whether a batch goes on a stream or as a POST
 //	link_post*.go                  one batch as a POST
 //	link_stream_*.go               the stream's frames, and its two ends
-//	link_site_*.go                 the streams that go down to sites
+//	link_site_*.go                 the streams that go down to sites, and sites' reports of their health
+//	link_site_line*.go             the lines that carry head office's admin requests to a site
 //	link_steps.go                  reads and writes that show progress on a slow network
 //
 // The other files serve both jobs: the server and the client, routing, uploads, the memory budget and errors.

@@ -61,6 +61,9 @@ type Options struct {
 	Admits func(*http.Request) bool
 	// Sites serves the sites that ask to receive messages. It may be nil.
 	Sites Sites
+	// TakeReport stores a report that a site has sent about its health. It keeps no reference to the report. It may be
+	// nil.
+	TakeReport func(site string, report []byte) error
 	// Logger logs each refused request, at debug level. It may be nil.
 	Logger *slog.Logger
 }
@@ -84,6 +87,10 @@ type Handler interface {
 	Inbound(Webhook) http.Handler
 	// Subscribe returns a site's receiving end of the link, which shares this handler's limits and memory budget.
 	Subscribe(SubscriptionOptions) *Subscription
+	// CallSite passes an admin request to a site, and returns the site's answer, whose only header is Content-Type.
+	// Nothing in the answer can be trusted, but its size and its time are limited. The caller must close the Body.
+	// ErrSiteAway and the errors beside it mean that the site has not seen the request.
+	CallSite(site string, r *http.Request) (*http.Response, error)
 	// Close ends the streams, and waits for the batches that are being stored, until the context ends.
 	Close(context.Context)
 }
@@ -94,6 +101,7 @@ type handler struct {
 	budget   *budget
 	decoders *decoders
 	streams  streams
+	lines    lines
 	run      uint64 // a random id of this process, which a site sends as the field "run" of receiveHeader
 
 	subscribers sync.Map // a secondary's id → the *Subscription that receives from it
@@ -117,6 +125,7 @@ func NewHandler(node Node, o Options) Handler {
 		budget:   &budget{limit: cmp.Or(o.InFlightBytes, 64<<20)},
 		decoders: newDecoders(),
 		streams:  streams{limit: maxStreams, admits: o.Admits},
+		lines:    lines{streams: map[string]*Downlink{}, pools: map[string]*linePool{}},
 		run:      rand.Uint64(),
 	}
 }
@@ -131,6 +140,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.post(w, r, (*handler).batch)
 	case path == linkPath:
 		h.post(w, r, (*handler).link)
+	case path == reportPath:
+		h.post(w, r, (*handler).report)
 	case path == streamPath:
 		h.stream(w, r)
 	case path == healthPath:

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/envelope"
@@ -24,6 +23,9 @@ import (
 //	run       random, and the same for all the streams of one process
 //	ping      the longest time that the site stays silent, in milliseconds
 //	has       the id of a secondary from which the site already receives; may repeat
+//	admin     "on" if the site takes admin requests on this link, and otherwise "off"; missing before relay 0.3.0
+//
+// A site that takes admin requests may ask for no topic. Its stream then carries only the calls for lines: see line.
 //
 // The answer has the secondary's id in secondaryHeader. The status is 409 if the site has listed that id under "has".
 const (
@@ -54,9 +56,11 @@ type Downlink struct {
 	Node   uint64   // the id of the site's node, the same as in envelope.Batch.Node
 	Run    uint64   // a random id of the site's process; all the streams of that process have the same id
 
+	refusal error // why the site takes no admin requests, or nil if it takes them
+
 	stream  *stream
-	bytes   *atomic.Uint64
-	streams *streams      // the handler's open streams
+	socket  *socket
+	handler *handler
 	place   *list.Element // this stream's entry in the handler's list of open streams
 
 	mu        sync.Mutex
@@ -65,7 +69,7 @@ type Downlink struct {
 
 // downlink serves a site's request for a stream.
 func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
-	d := &Downlink{Site: h.Origin(r.Context()), streams: &h.streams}
+	d := &Downlink{Site: h.Origin(r.Context()), handler: h}
 	ping, has, err := d.readRequest(r.Header.Get(receiveHeader))
 	switch {
 	case err != nil:
@@ -77,7 +81,10 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 
 	id, timeout, err := h.Sites.AdmitSite(d.Site)
 	w.Header().Set(secondaryHeader, id)
-	if err != nil {
+	receives := len(d.Topics) > 0
+	if !receives {
+		timeout = lineSilence // any invited relay may open a stream for admin requests, even if it gets no messages
+	} else if err != nil {
 		return err
 	}
 	if slices.Contains(has, id) {
@@ -96,7 +103,7 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return nil //nolint:nilerr // the WebSocket library has already answered the request
 	}
-	d.bytes = &sock.conn.bytes
+	d.socket = sock
 
 	d.place = h.streams.add(&openStream{request: r, leave: sock.close, stays: true})
 	if d.place == nil {
@@ -104,11 +111,14 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	d.stream.start(nil, func(context.Context) (*socket, error) { return sock, nil })
-	h.Sites.Attach(d)
+	h.lines.addStream(d)
+	if receives {
+		h.Sites.Attach(d)
+	}
 	return nil
 }
 
-// readRequest parses the value of receiveHeader. It sets d's Topics, Node and Run, and returns the other fields.
+// readRequest parses the value of receiveHeader. It sets the fields of d, and returns the other values.
 func (d *Downlink) readRequest(header string) (ping time.Duration, has []string, err error) {
 	values, err := url.ParseQuery(header)
 	var ms uint64
@@ -117,7 +127,15 @@ func (d *Downlink) readRequest(header string) (ping time.Duration, has []string,
 	d.Run, errs[1] = strconv.ParseUint(values.Get("run"), 16, 64)
 	ms, errs[2] = strconv.ParseUint(values.Get("ping"), 10, 32)
 	d.Topics = values["topic"]
-	if errors.Join(err, errors.Join(errs[:]...)) != nil || len(d.Topics) == 0 || len(d.Topics) > MaxReceive {
+	switch values.Get("admin") {
+	case "on":
+	case "":
+		d.refusal = ErrSiteTooOld
+	default:
+		d.refusal = ErrSiteRefuses
+	}
+	useless := len(d.Topics) == 0 && d.refusal != nil
+	if errors.Join(err, errors.Join(errs[:]...)) != nil || useless || len(d.Topics) > MaxReceive {
 		return 0, nil, fmt.Errorf("want node, run, ping, and 1 to %d topics", MaxReceive)
 	}
 	for _, pattern := range d.Topics {
@@ -146,7 +164,8 @@ func (d *Downlink) pushed(receiver string, r envelope.Receipt) {
 }
 
 func (d *Downlink) ended(e ending) {
-	d.streams.remove(d.place)
+	d.handler.lines.removeStream(d)
+	d.handler.streams.remove(d.place)
 	for _, c := range e.calls {
 		c.done(envelope.Ack{}, &SendError{Err: e.cause, NotSent: !c.sent})
 	}
@@ -188,7 +207,7 @@ func (d *Downlink) Heard() time.Time {
 }
 
 // Bytes returns how many bytes the stream has carried both ways, before any encryption.
-func (d *Downlink) Bytes() uint64 { return d.bytes.Load() }
+func (d *Downlink) Bytes() uint64 { return d.socket.conn.bytes.Load() }
 
 // Drop ends the stream. It never blocks.
 func (d *Downlink) Drop(why error) { d.stream.stop(why) }

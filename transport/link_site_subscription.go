@@ -23,12 +23,16 @@ const (
 	defaultPing = 45 * time.Second
 	// steadyAfter is how long a stream must stay open to reset the count of failures in a row.
 	steadyAfter = 5 * time.Second
+	// unsupportedPause is how long a site waits after a relay or a proxy has shown that it does not support a stream
+	// that is only for admin requests. No message waits for such a stream.
+	unsupportedPause = 15 * time.Minute
 )
 
 // SubscriptionOptions say what a site receives, and from where.
 type SubscriptionOptions struct {
-	Arrival     envelope.Arrival
-	Node        uint64 // the id of the site's node, the same as in envelope.Batch.Node
+	Arrival     envelope.Arrival // with no topics, the streams are only for admin requests
+	Admin       *RemoteAdmin     // nil if the site takes no admin requests
+	Node        uint64           // the id of the site's node, the same as in envelope.Batch.Node
 	Peers       []Peer
 	Timeout     time.Duration
 	PreferFirst bool // if set, and a secondary has several addresses, prefer the first
@@ -50,10 +54,11 @@ type Subscription struct {
 
 // An address is the state of the site's connection to one URL in SubscriptionOptions.Peers.
 type address struct {
-	secondary string // the id of the secondary that last answered at the address
-	tried     bool   // set once the address has been dialed or skipped, since Subscription.Run began
-	open      bool   // set while a stream to the address is open
-	err       error  // why the last stream failed or ended
+	secondary string    // the id of the secondary that last answered at the address
+	tried     bool      // set once the address has been dialed or skipped, since Subscription.Run began
+	open      bool      // set while a stream to the address is open
+	err       error     // why the last stream failed or ended
+	dialedAt  time.Time // when the last attempt to open a stream ended
 }
 
 // Subscribe returns a Subscription, with which a site receives messages from the secondaries in o.Peers. Nothing
@@ -90,11 +95,23 @@ func (s *Subscription) Run(ctx context.Context, ping time.Duration, took func())
 				if opened && time.Since(began) >= steadyAfter {
 					failures = 1
 				}
-				s.pause(ctx, s.Delay(failures))
+				s.pause(ctx, s.delay(i, failures))
 			}
 		})
 	}
 	wg.Wait()
+}
+
+// delay returns how long to wait before address i is dialed again.
+func (s *Subscription) delay(i, failures int) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p, refused := errors.AsType[*Problem](s.addresses[i].err)
+	unsupported := refused && (p.Status == http.StatusBadRequest || p.Status == http.StatusUpgradeRequired)
+	if unsupported && len(s.Arrival.Topics) == 0 {
+		return unsupportedPause
+	}
+	return s.Delay(failures)
 }
 
 // dropClaims releases the secondaries that this subscription has reserved, so that the node's other subscriptions may
@@ -199,6 +216,7 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 			tried:     true,
 			open:      err == nil,
 			err:       err,
+			dialedAt:  time.Now(),
 		}
 	})
 	if err != nil {
@@ -213,6 +231,9 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 		ping:          ping,
 		received:      history{size: siteHistoryBytes},
 		progressEvery: max(time.Duration(progress)*time.Millisecond, minProgress),
+	}
+	if s.Admin != nil {
+		e.called = func() { go s.openLine(&s.Peers[i]) }
 	}
 	stopWatching := context.AfterFunc(ctx, e.leave)
 	defer stopWatching()
@@ -244,8 +265,12 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 		"ping":  {strconv.FormatInt(ping.Milliseconds(), 10)},
 		"node":  {strconv.FormatUint(s.Node, 16)},
 		"run":   {strconv.FormatUint(s.handler.run, 16)},
+		"admin": {"off"},
 	}
 	s.mu.Unlock()
+	if s.Admin != nil {
+		request.Set("admin", "on")
+	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -284,6 +309,19 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 		err = s.Peers[i].broken(ctx, err)
 	}
 	return sock, d.header, err
+}
+
+// Open returns the address of each open stream, with the time at which that stream opened.
+func (s *Subscription) Open() map[string]time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	open := map[string]time.Time{}
+	for i, a := range s.addresses {
+		if a.open {
+			open[s.Peers[i].URL] = a.dialedAt
+		}
+	}
+	return open
 }
 
 // State returns how many streams are open. The error says why each of the other addresses has no stream. It leaves out

@@ -44,9 +44,9 @@ type streams struct {
 }
 
 type openStream struct {
-	request *http.Request
-	leave   func() // ends the stream, and never blocks
-	stays   bool   // set if the stream sends to a site; such a stream is never closed because of maxStreams
+	request *http.Request // the request that opened the stream; nil if this node opened the stream
+	leave   func()        // ends the stream, and never blocks
+	stays   bool          // set if the stream sends to a site; such a stream is never closed because of maxStreams
 }
 
 // add registers a stream, and returns its entry in the list. It returns nil if the handler is closed.
@@ -99,7 +99,7 @@ func (ss *streams) all() (all []*openStream) {
 // recheck ends the streams whose tokens are no longer valid.
 func (ss *streams) recheck() {
 	for _, s := range ss.all() {
-		if !ss.admits(s.request) {
+		if s.request != nil && !ss.admits(s.request) {
 			s.leave()
 		}
 	}
@@ -142,6 +142,11 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Upgrade", "websocket")
 		detail := "this path takes only a WebSocket with the protocol " + streamProtocol
 		WriteProblem(w, http.StatusUpgradeRequired, detail+"; a proxy may have dropped the upgrade")
+		return
+	case r.Header.Get(lineHeader) != "":
+		if err := h.acceptLine(w, r); err != nil {
+			WriteProblem(w, statusOf(err), err.Error())
+		}
 		return
 	case r.Header.Get(receiveHeader) != "":
 		if err := h.downlink(w, r); err != nil {

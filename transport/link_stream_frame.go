@@ -31,11 +31,12 @@ const (
 	// frameTaken is a short acknowledgement, with no body. It says that the receiver stored the batch directly after
 	// the previous batch, and that the other fields of the previous acknowledgement still apply.
 	frameTaken    = 4
-	frameProblem  = 5 // says that a batch is refused; the body is an HTTP status, and then the error's text
-	frameFatal    = 6 // an error that ends the stream; the body is an HTTP status, and then the error's text
-	frameProgress = 7 // no body; shows that this end is still working, for example while a long frame arrives
-	frameReceipt  = 8 // carries a receipt; a lane of 0 in it means the same lane as in the previous receipt
-	framePing     = 9 // no body; asks the other end to answer with a frameProgress
+	frameProblem  = 5  // says that a batch is refused; the body is an HTTP status, and then the error's text
+	frameFatal    = 6  // an error that ends the stream; the body is an HTTP status, and then the error's text
+	frameProgress = 7  // no body; shows that this end is still working, for example while a long frame arrives
+	frameReceipt  = 8  // carries a receipt; a lane of 0 in it means the same lane as in the previous receipt
+	framePing     = 9  // no body; asks the other end to answer with a frameProgress
+	frameCall     = 10 // no body; asks a site to open a line for admin requests: see line
 
 	// wantsProgress is a flag in the first byte of a batch's frame. It asks the receiver to send a frameProgress at
 	// once, which shows that the stream still works.

@@ -36,6 +36,7 @@ type receivingEnd struct {
 	progressEvery time.Duration // how often to send frameProgress while a frame arrives
 	idle          time.Duration // the stream is closed if no frame arrives for this long
 	ping          time.Duration // a framePing is sent if no frame arrives for this long; zero means never
+	called        func()        // is called for each frameCall, and must not block; nil if the sender may not send that frame
 
 	timer    *time.Timer // closes the stream when it fires
 	busy     atomic.Bool // set while a frame is being read or handled
@@ -135,6 +136,10 @@ func (e *receivingEnd) serve(kind byte, rest io.Reader, prepare func(*envelope.B
 	if err != nil || kind == frameProgress {
 		return err
 	}
+	if kind == frameCall {
+		e.called()
+		return nil
+	}
 	b, err := readBatch(&wire.Reader{Rest: body})
 	if err != nil {
 		return refusal{http.StatusBadRequest, err}
@@ -176,8 +181,8 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 	head := []byte{kind}
 	size := int64(-1)
 	most := limit{maxSmallBody, "a small batch"}
-	switch kind &^ wantsProgress {
-	case frameBatch:
+	switch plain := kind &^ wantsProgress; {
+	case plain == frameBatch:
 		n, err := binary.ReadUvarint(src)
 		if err != nil {
 			return nil, refusal{http.StatusBadRequest, errBadFrame}
@@ -185,7 +190,7 @@ func (e *receivingEnd) readBody(u *upload, kind byte, src *frameBody) (body []by
 		head = wire.Uints(head, n)
 		size = int64(min(n, maxLinkBytes)) + 4
 		most = limit{maxLinkBytes, "a link request"}
-	case frameSmallBatch, frameProgress:
+	case plain == frameSmallBatch, plain == frameProgress, kind == frameCall && e.called != nil:
 	default:
 		return nil, refusal{http.StatusBadRequest, fmt.Errorf("%w: its kind is %d", errBadFrame, kind)}
 	}

@@ -33,9 +33,12 @@ type jsonEscaper struct{ w io.Writer }
 func (j jsonEscaper) Write(lines []byte) (int, error) {
 	safe := make([]byte, 0, len(lines))
 	for _, r := range string(lines) {
-		// In valid JSON, a control character (below U+0020) can only be white space between tokens, so it is not
-		// escaped.
-		if r < ' ' || unicode.IsGraphic(r) {
+		// In valid JSON, these three control characters can only be white space between tokens, so they are not
+		// escaped. A carriage return becomes a space, because it would let later text cover earlier text.
+		if r == '\r' {
+			r = ' '
+		}
+		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
 			safe = utf8.AppendRune(safe, r)
 			continue
 		}

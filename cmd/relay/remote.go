@@ -44,6 +44,7 @@ func (a *app) asSecondaryRemote(cmd *cobra.Command, run remoteFunc) *cobra.Comma
 func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFunc) *cobra.Command {
 	var (
 		address string
+		site    string
 		creds   credentials
 		r       remote
 	)
@@ -51,10 +52,15 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	jsonFlag(cmd, &r.json)
 	adminUsage := "the daemon's admin `ADDR` or URL (default " + first + ", else " + second + ")"
 	cmd.Flags().Var((*nonEmpty)(&address), "admin", adminUsage)
+	cmd.Flags().Var((*nonEmpty)(&site), "at", "have head office pass the command to this `SITE`")
 	creds.flags(cmd, "RELAY_ADMIN_TOKEN")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if address == "" {
+		switch {
+		case address != "":
+		case site != "": // only a secondary has sites
+			address = a.secondary.Admin.Listen
+		default:
 			address = a.findDaemon(first, second)
 		}
 		e, err := a.endpoint(address, creds)
@@ -63,6 +69,9 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 		}
 		defer e.http.CloseIdleConnections()
 		r.Client = admin.NewClient(e.url, e.token, e.http)
+		if site != "" {
+			r.Client = r.At(site)
+		}
 		return e.explain(plainly(run(cmd.Context(), r, args)), "--admin")
 	}
 	return cmd
@@ -81,6 +90,12 @@ func plainly(err error) error {
 		return usagef("%s", cause)
 	case api.ErrNotFound.Error(), api.ErrConflict.Error():
 		return errors.New(cause)
+	}
+	if strings.HasPrefix(problem.Detail, `site "`) { // head office could not pass the request to a site
+		return errors.New(problem.Detail)
+	}
+	if problem.Status == http.StatusNotFound && strings.Contains(problem.Detail, `has no "/v1/sites/`) {
+		return errors.New("this head office runs a relay that is too old for --at: upgrade it to 0.3.0 or later")
 	}
 	if problem.Status == http.StatusNotFound {
 		return fmt.Errorf("%w\nthis is not relay's admin API: --admin takes the address in admin.listen", err)

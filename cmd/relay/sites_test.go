@@ -42,3 +42,25 @@ func TestSitesNameTheirState(t *testing.T) {
 		assert.Equal(t, want, siteState(s))
 	}
 }
+
+func TestHeadOfficeFindsAndMendsASite(t *testing.T) {
+	t.Parallel()
+	hq := startDaemon(t, "secondary", "--sink", "stdout")
+	invite := func(name string) string { return strings.TrimSpace(hq.ok("invite", name, "--url", "http://"+hq.url)) }
+	invite("store-1")
+	settings := "role: primary\nadmin: {remote: write}\nstorage: {min_free: 1000TiB}\n" +
+		"destinations: [{name: hq, to: " + invite("store-2") + "}]"
+	shop := startDaemon(t, "primary", "--name", "till-pc", "--config", writeFile(t, settings))
+
+	require.Eventually(t, func() bool { return hq.status().SiteHealth.Full == 1 }, patience, poll)
+	assert.Regexp(t, `TROUBLE\nstore-2 .* full.*\nstore-1 `, hq.ok("sites"))
+	assert.Contains(t, hq.ok("status"), "SITES IN TROUBLE: 1 full")
+	assert.Contains(t, hq.ok("sites", "store-2"), "relay status --at store-2")
+
+	// The report can arrive before the site's stream has opened.
+	require.Eventually(t, func() bool { return hq.start("status", "--at", "store-2").wait() == 0 }, patience, poll)
+	assert.Contains(t, hq.ok("status", "--at", "store-2"), "till-pc")
+	hq.ok("pause", "--at", "store-2")
+	assert.Equal(t, "paused", shop.status().Destinations[0].State)
+	assert.Contains(t, hq.fails(1, "status", "--at", "store-9"), `no invited site is named "store-9"`)
+}

@@ -74,6 +74,7 @@ func printStatus(w io.Writer, s api.Status) error {
 	duplicates := counted(s.Duplicates, "duplicate")
 	p.row(fmt.Sprintf("%s accepted, %s, %s", number(s.Accepted), duplicates, counted(s.Dead, "dead letter")))
 	p.refusals(s)
+	p.siteHealth(s.SiteHealth)
 
 	p.destinations(s.Destinations)
 	for _, d := range s.Destinations {
@@ -173,15 +174,21 @@ func (p page) origins(origins []api.Origin, now time.Time) {
 	}
 	p.row()
 	p.row("ORIGIN", "STATE", "LAST HEARD", "BACKLOG", "CLOCK")
-	for _, o := range origins {
+	isSilent := func(o api.Origin) bool { return o.State == "silent" }
+	silent := slices.DeleteFunc(slices.Clone(origins), func(o api.Origin) bool { return !isSilent(o) })
+	others := slices.DeleteFunc(slices.Clone(origins), isSilent)
+	for _, o := range append(silent, others...) {
 		heard := span(now.Sub(o.LastHeard).Seconds()) + " ago"
 		p.row(o.Name, o.State, heard, number(o.Backlog), offset(o.ClockOffsetSeconds))
 	}
 }
 
+func storageUsage[T int64 | uint64](bytes, maxBytes, free T) string {
+	return fmt.Sprintf("%s of %s, with %s free on the volume", size(bytes), size(maxBytes), size(free))
+}
+
 func (p page) storage(s api.Storage) {
-	usage := fmt.Sprintf("%s of %s, with %s free on the volume", size(s.Bytes), size(s.MaxBytes), size(s.FreeBytes))
-	p.row("storage", usage)
+	p.row("storage", storageUsage(s.Bytes, s.MaxBytes, s.FreeBytes))
 	switch {
 	case s.Error != "":
 		p.row("", "NOT ACCEPTING: "+s.Error)

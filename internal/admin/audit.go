@@ -137,6 +137,10 @@ func finish(entry api.AuditEntry, held *heldReply, err error) api.AuditEntry {
 		entry.Count = &partly.count
 	case status >= http.StatusInternalServerError:
 		entry.Outcome = api.OutcomeFailed
+	case status >= http.StatusBadRequest && err == nil && entry.Details["at"] != "":
+		// The refusal is the site's word, which may be false. So the entry still says which site was asked.
+		entry.Outcome = api.OutcomeRefused
+		entry.Details = map[string]string{"at": entry.Details["at"]}
 	case status >= http.StatusBadRequest:
 		// A wrong argument may be a secret that was pasted in the wrong place.
 		entry.Outcome = api.OutcomeRefused

@@ -20,6 +20,7 @@ type Client struct {
 	base  string
 	token string
 	http  *http.Client
+	site  string // the site to which the node passes each request; empty if the node answers itself
 }
 
 // NewClient returns a client for the admin API at addr, which is host:port or a URL. The token may be empty. A replay
@@ -29,6 +30,11 @@ func NewClient(addr, token string, hc *http.Client) *Client {
 		addr = "http://" + addr
 	}
 	return &Client{base: strings.TrimRight(addr, "/"), token: token, http: hc}
+}
+
+// At returns a client for the admin API of one of the node's sites. The node passes each request to that site.
+func (c *Client) At(site string) *Client {
+	return &Client{base: c.base + "/v1/sites/" + segment(site) + "/admin", token: c.token, http: c.http, site: site}
 }
 
 // Status returns the node's state.

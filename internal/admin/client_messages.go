@@ -55,6 +55,13 @@ type Match struct {
 	JSON json.RawMessage `json:"-"`
 }
 
+// Head office limits each answer of a site, but a site could announce further pages for ever. So Message reads at most
+// this much from a site.
+const (
+	maxSitePages = 100
+	maxSiteBytes = 64 << 20
+)
+
 // Message returns every message that has the given id and matches the filter f. It ignores f.ID. It returns an error if
 // there is no such message.
 func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match, error) {
@@ -64,7 +71,12 @@ func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match,
 	}
 	f.ID = ""
 	var matches []Match
-	for query := encodeFilter(f); ; {
+	query := encodeFilter(f)
+	size := 0
+	for pages := 0; ; pages++ {
+		if c.site != "" && (pages == maxSitePages || size > maxSiteBytes) {
+			return nil, fmt.Errorf("site %q has too many matches for that id: choose one with a filter", c.site)
+		}
 		p, err := call[page](ctx, c, http.MethodGet, "/v1/messages/"+segment(id)+"?"+query.Encode(), nil)
 		if err != nil {
 			return nil, err
@@ -75,6 +87,7 @@ func (c *Client) Message(ctx context.Context, id string, f api.Filter) ([]Match,
 				return nil, fmt.Errorf("reading a match: %w", err)
 			}
 			matches = append(matches, m)
+			size += len(object)
 		}
 		if p.Next == "" {
 			return matches, nil

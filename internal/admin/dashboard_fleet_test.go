@@ -26,6 +26,7 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	away.Connected = false
 	away.Receive = []string{"*"}
 	away.Pending = 3
+	away.Trouble = []string{api.TroubleAwaited}
 	f.status.Origins[1].State = "silent"
 	f.status.Destinations = []api.Destination{
 		{Name: "shops", Kind: "sites", State: "ready", Sites: &api.Fleet{Count: 120, Connected: 119, Awaited: 1}},

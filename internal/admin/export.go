@@ -13,6 +13,8 @@ import (
 // program that reads the saved file can mistake the file for a whole export.
 const incomplete = "the export is incomplete: "
 
+const exportType = "application/x-ndjson"
+
 // deadFields are the extra JSON fields of an exported dead letter. Each exported line is a message in the format of
 // /v1/batch, plus these fields.
 type deadFields struct {
@@ -42,7 +44,7 @@ func (s server) export(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	w.Header().Set("Content-Type", "application/x-ndjson")
+	w.Header().Set("Content-Type", exportType)
 	for write(w, lines) == nil && next != "" {
 		q.After = next
 		lines, next, err = s.exportPage(r.Context(), q)

@@ -18,6 +18,13 @@ paths:
       responses:
         "200": {description: The metrics., content: {text/plain: {schema: {type: string}}}}
         default: {$ref: "#/components/responses/Problem"}
+  /metrics/sites:
+    get:
+      operationId: siteMetrics
+      summary: Prometheus metrics, with a series for each site
+      responses:
+        "200": {description: The metrics., content: {text/plain: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/status:
     get:
       operationId: status
@@ -30,8 +37,37 @@ paths:
       operationId: sites
       summary: Each site, with what waits at it and for it
       responses:
-        "200": {description: "The sites, in natural order.", content: {application/json: {schema: {$ref: "#/components/schemas/Sites"}}}}
+        "200": {description: "The sites, those in trouble first, and otherwise in natural order.", content: {application/json: {schema: {$ref: "#/components/schemas/Sites"}}}}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/sites/{name}/admin/v1/{path}:
+    get:
+      operationId: getAtSite
+      summary: Pass a GET of /v1/{path}, with its query, to a site that allows it
+      parameters: [{$ref: "#/components/parameters/siteName"}, {$ref: "#/components/parameters/sitePath"}]
+      responses:
+        "200": {description: "The site's answer, of at most 64 MiB."}
+        default: {$ref: "#/components/responses/SiteProblem"}
+    post:
+      operationId: postAtSite
+      summary: Pass a POST of /v1/{path}, with its body, to a site that allows it
+      parameters: [{$ref: "#/components/parameters/siteName"}, {$ref: "#/components/parameters/sitePath"}]
+      responses:
+        "200": {description: "The site's answer, of at most 64 MiB."}
+        default: {$ref: "#/components/responses/SiteProblem"}
+    put:
+      operationId: putAtSite
+      summary: Pass a PUT of /v1/{path}, with its body, to a site that allows it
+      parameters: [{$ref: "#/components/parameters/siteName"}, {$ref: "#/components/parameters/sitePath"}]
+      responses:
+        "200": {description: "The site's answer, of at most 64 MiB."}
+        default: {$ref: "#/components/responses/SiteProblem"}
+    delete:
+      operationId: deleteAtSite
+      summary: Pass a DELETE of /v1/{path}, with its query, to a site that allows it
+      parameters: [{$ref: "#/components/parameters/siteName"}, {$ref: "#/components/parameters/sitePath"}]
+      responses:
+        "200": {description: "The site's answer, of at most 64 MiB."}
+        default: {$ref: "#/components/responses/SiteProblem"}
   /v1/messages:
     get:
       operationId: search
@@ -311,6 +347,8 @@ components:
     token: {type: http, scheme: bearer, description: "admin.token or one of admin.tokens, if the node has any. admin.read_token, or a token with read_only, opens only what changes nothing."}
 
   parameters:
+    siteName: {name: name, in: path, required: true, schema: {type: string}}
+    sitePath: {name: path, in: path, required: true, description: 'It may have slashes, as in "dead/replay".', schema: {type: string}}
     name: {name: name, in: path, required: true, schema: {type: string}}
     ref: {name: ref, in: query, description: "A message's `ref`, which picks that record alone.", schema: {type: string}}
     id: {name: id, in: query, schema: {type: string}}
@@ -335,6 +373,9 @@ components:
     Done: {description: It is done., content: {application/json: {schema: {$ref: "#/components/schemas/Done"}}}}
     Page: {description: A page of messages., content: {application/json: {schema: {$ref: "#/components/schemas/Page"}}}}
     Result: {description: How many messages., content: {application/json: {schema: {$ref: "#/components/schemas/Result"}}}}
+    SiteProblem:
+      description: The site's own error; or 403 admin.remote forbids it, 404 no such site, 501 the site is too old, 502 a bad answer, 503 the site is away, 504 it does not respond.
+      content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
     Problem:
       description: 400 malformed, 401 no valid token, 403 a read-only token or another site, 404 not found, 409 not possible now, 413 too large, 5xx the node failed.
       content: {application/problem+json: {schema: {$ref: "#/components/schemas/Problem"}}}
@@ -375,6 +416,7 @@ components:
         destinations: {type: array, items: {$ref: "#/components/schemas/Destination"}}
         sources: {type: array, description: Absent if there is none., items: {$ref: "#/components/schemas/Source"}}
         origins: {type: array, items: {$ref: "#/components/schemas/Origin"}}
+        site_health: {$ref: "#/components/schemas/SiteHealth"}
         warnings: {type: array, items: {type: string}}
     Retry:
       type: object
@@ -475,6 +517,35 @@ components:
         remote_dead: {type: integer}
         cause: {type: string, description: Why messages are not moving. Absent when nothing waits.}
         next_step: {type: string, description: "What happens next, or what to do."}
+        health: {$ref: "#/components/schemas/Health"}
+        trouble: {type: array, items: {type: string, enum: [full, stuck, dead, awaited, old]}, description: The most urgent first.}
+    Health:
+      type: [object, "null"]
+      description: A site's last report. Null if it has sent none.
+      properties:
+        at: {type: string, format: date-time, description: When this node got the report.}
+        version: {type: string}
+        full: {type: boolean, description: "It refuses new messages for some destination, for lack of room or because its disk fails."}
+        dead: {type: integer, description: Dead letters that it holds.}
+        stuck: {type: array, maxItems: 8, items: {$ref: "#/components/schemas/Stuck"}}
+        storage_bytes: {type: integer}
+        max_bytes: {type: integer}
+        free_bytes: {type: integer}
+        remote: {type: string, enum: ["off", read, write], description: Its admin.remote.}
+    Stuck:
+      type: object
+      properties:
+        destination: {type: string}
+        cause: {type: string}
+    SiteHealth:
+      type: object
+      description: How many invited sites last reported each kind of trouble. Absent if no site is invited.
+      properties:
+        full: {type: integer}
+        stuck: {type: integer}
+        dead: {type: integer}
+        old: {type: integer}
+        unreported: {type: integer, description: Sites that have sent no report.}
     Inbox:
       type: object
       properties:

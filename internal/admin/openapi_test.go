@@ -51,6 +51,9 @@ func TestOpenAPIHasEveryRouteAndQueryKey(t *testing.T) {
 	for _, r := range routes(&fake{}, nil) {
 		want[r.method+" "+strings.ReplaceAll(r.path, "...", "")] = slices.Sorted(slices.Values(r.query))
 	}
+	for _, method := range []string{"GET", "POST", "PUT", "DELETE"} {
+		want[method+" "+strings.ReplaceAll(sitePath, "...", "")] = nil
+	}
 	s := readSpec(t)
 	for path, operations := range s.Get("paths").Map() {
 		for method, operation := range operations.Map() {
@@ -72,6 +75,7 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 	s := readSpec(t)
 	for _, v := range []any{
 		api.Status{}, api.Retry{}, api.Storage{}, api.Dedupe{}, api.Destination{}, api.Condition{}, api.Inbox{},
+		api.Health{}, api.Stuck{}, api.SiteHealth{},
 		api.Origin{}, api.Source{},
 		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{},
 		api.Result{}, api.Audit{}, api.AuditEntry{}, api.Change{}, api.Invite{},

@@ -122,12 +122,20 @@ func readSelection(w http.ResponseWriter, r *http.Request) (api.Selection, error
 // readBody decodes a request's body, which must be one JSON object, into v. It ignores the Content-Type header. An
 // empty body leaves v unchanged.
 func readBody(w http.ResponseWriter, r *http.Request, v any) error {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	body, err := readBytes(w, r)
 	if err != nil {
-		return fmt.Errorf("%w: reading a body of at most %d bytes: %w", api.ErrInvalid, maxBody, err)
+		return err
 	}
 	if err := api.DecodeBody(body, v); err != nil {
 		return invalid("%v", err)
 	}
 	return nil
+}
+
+func readBytes(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBody))
+	if err != nil {
+		return nil, fmt.Errorf("%w: reading a body of at most %d bytes: %w", api.ErrInvalid, maxBody, err)
+	}
+	return body, nil
 }

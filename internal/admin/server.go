@@ -73,7 +73,7 @@ type Node interface {
 const writeTimeout = time.Minute
 
 // NewHandler returns the handler of the admin port. The handler serves the dashboard, and the admin API for the given
-// backend. It passes requests for /metrics to the given metrics handler.
+// backend. It passes requests for /metrics and /metrics/sites to the given metrics handler.
 func NewHandler(backend Node, metrics http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	methods := map[string][]string{}
@@ -93,12 +93,17 @@ func NewHandler(backend Node, metrics http.Handler) http.Handler {
 	mux.HandleFunc("/", serveStatic)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Security-Policy", contentSecurityPolicy)
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		w.Header().Set("Referrer-Policy", "no-referrer")
-		w.Header().Set("Cache-Control", "no-store")
+		protect(w, contentSecurityPolicy)
 		mux.ServeHTTP(w, r)
 	})
+}
+
+// protect sets the headers that limit what a browser may do with an answer.
+func protect(w http.ResponseWriter, policy string) {
+	w.Header().Set("Content-Security-Policy", policy)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	w.Header().Set("Cache-Control", "no-store")
 }
 
 // A handler answers a request. It may return an error only if it has written nothing, because the caller then writes
@@ -114,11 +119,13 @@ type route struct {
 
 func routes(b Backend, metrics http.Handler) []route {
 	s := server{b}
+	serveMetrics := func(w http.ResponseWriter, r *http.Request) error {
+		metrics.ServeHTTP(w, r)
+		return nil
+	}
 	return []route{
-		{http.MethodGet, "/metrics", nil, func(w http.ResponseWriter, r *http.Request) error {
-			metrics.ServeHTTP(w, r)
-			return nil
-		}},
+		{http.MethodGet, "/metrics", nil, serveMetrics},
+		{http.MethodGet, "/metrics/sites", nil, serveMetrics},
 		{http.MethodGet, "/v1/status", nil, s.status},
 		{http.MethodGet, "/v1/sites", nil, s.sites},
 		{http.MethodGet, "/v1/messages", append(filterKeys(), "limit", "after", "details"), s.search},

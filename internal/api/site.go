@@ -3,7 +3,7 @@ package api
 import "time"
 
 // Sites lists the sites that this node has invited. It also includes a site whose invite was revoked, as long as this
-// node keeps a queue for that site.
+// node keeps a queue for that site. The sites in trouble come first.
 type Sites struct {
 	Sites []Site `json:"sites"`
 }
@@ -30,6 +30,9 @@ type Site struct {
 	// happens next or what to do.
 	Cause    string `json:"cause,omitempty"`
 	NextStep string `json:"next_step,omitempty"`
+
+	Health  *Health  `json:"health"`  // null if the site has sent no report
+	Trouble []string `json:"trouble"` // the site's kinds of trouble, in the order of Troubles
 }
 
 // A Fleet gives the number of sites that one destination sends to, and how many of them are connected.

@@ -64,6 +64,7 @@ func (l *loader) check(c *Config) {
 	// problem in them would be reported again for each destination.
 	if len(l.problems) == 0 {
 		l.checkDestinations(c)
+		l.checkRemote(c)
 		l.checkSources(c)
 		l.checkInbound(c)
 		l.checkReplies(c)

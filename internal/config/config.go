@@ -76,6 +76,8 @@ type Admin struct {
 	// checked only if no admin token is set.
 	Hosts []string  `key:"hosts"`
 	TLS   ServerTLS `key:"tls"`
+	// Remote says what head office may do at this node, if it is a site: "off" (the default), "read" or "write".
+	Remote string `key:"remote"`
 }
 
 // Auth says who may send to the node.

@@ -3,6 +3,8 @@ package config
 import (
 	"log/slog"
 	"time"
+
+	"github.com/relay/relay/internal/api"
 )
 
 const day = 24 * time.Hour
@@ -12,6 +14,7 @@ const day = 24 * time.Hour
 func Default(role Role) *Config {
 	c := &Config{
 		Role:    role,
+		Admin:   Admin{Remote: api.RemoteOff},
 		Storage: Storage{MaxBytes: 10 * GiB, MinFree: 256 * MiB, Retain: time.Hour, History: 7 * day},
 		Limits:  Limits{MessageBytes: 8 * MiB, BatchBytes: 32 * MiB, InFlightBytes: 64 * MiB},
 		Retry:   Retry{Enabled: true, Initial: time.Second, Max: 30 * time.Second, Multiplier: 2, Jitter: 0.2},

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/connect/secure"
@@ -21,6 +22,9 @@ func (c *Config) Routing() string {
 	fmt.Fprintln(&b, strings.TrimSpace(string(c.Role)+" "+c.Name))
 	row("listen", c.Listen)
 	row("admin", c.Admin.Listen)
+	if c.Admin.Remote != api.RemoteOff {
+		row("remote", "head office may "+c.Admin.Remote)
+	}
 	row("data", c.DataDir)
 	if c.hasSink() {
 		row("dedupe", c.Dedupe.describe())

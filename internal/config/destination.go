@@ -53,6 +53,10 @@ type Destination struct {
 	// IsSite is set if this node is a site that also receives messages from one of Peers. The receive setting may be on
 	// this destination, or on another destination with the same peer.
 	IsSite bool
+	// Invited is set if one of Peers has an invite as its token. The link then reports this node's health.
+	Invited bool
+	// TakesAdmin is set if the relays in Peers may send admin requests to this node, as far as admin.remote allows.
+	TakesAdmin bool
 
 	// Topics are patterns for the topics that the destination takes. A * matches any run of characters. Default: "*".
 	Topics []string `key:"topics"`

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
@@ -68,4 +69,30 @@ func (d *Destination) receivesFrom(peers []Peer, same func(a, b Peer) bool) bool
 	return len(d.Receive) > 0 && slices.ContainsFunc(d.Peers, func(own Peer) bool {
 		return slices.ContainsFunc(peers, func(p Peer) bool { return same(own, p) })
 	})
+}
+
+// checkRemote checks the setting admin.remote. It also sets the fields Invited and TakesAdmin of each destination.
+//
+// Only head office may send admin requests. If this node receives from any relay, head office is the relays that it
+// receives from. Otherwise head office is the relays that have invited this node.
+func (l *loader) checkRemote(c *Config) {
+	allowed := c.Admin.Remote == api.RemoteRead || c.Admin.Remote == api.RemoteWrite
+	l.require(allowed || c.Admin.Remote == api.RemoteOff, "admin.remote", "want off, read or write")
+	receives := slices.ContainsFunc(c.Destinations, func(d Destination) bool { return len(d.Receive) > 0 })
+
+	var offices []Peer // the peers of the destinations that take admin requests
+	isOffice := func(p Peer) bool {
+		return slices.ContainsFunc(offices, func(office Peer) bool { return office.URL == p.URL })
+	}
+	for i := range c.Destinations {
+		d := &c.Destinations[i]
+		hasInvite := slices.ContainsFunc(d.Peers, func(p Peer) bool { return secure.LooksLikeInvite(p.Token) })
+		d.Invited = hasInvite || len(d.Receive) > 0
+		toHeadOffice := d.Invited && (len(d.Receive) > 0 || !receives)
+		d.TakesAdmin = allowed && toHeadOffice && !slices.ContainsFunc(d.Peers, isOffice)
+		if d.TakesAdmin {
+			offices = append(offices, d.Peers...)
+		}
+	}
+	l.unused(c, allowed && offices == nil, "admin.remote", "no destination has an invite in `to`")
 }

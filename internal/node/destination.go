@@ -2,11 +2,9 @@ package node
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
@@ -113,20 +111,9 @@ func (d *destination) openLink() (sink.Sink, error) {
 	size, monthly, _ := c.Budget.Parts()
 	d.spec.Budget = ordered.Budget{Bytes: uint64(size), Monthly: monthly}
 	d.spec.IsSite = c.IsSite
+	d.spec.Checks.WhilePaused = c.TakesAdmin
 
-	if len(c.Receive) > 0 {
-		d.spec.Receive = d.node.link.Subscribe(transport.SubscriptionOptions{
-			Arrival: envelope.Arrival{
-				Destination: c.Name,
-				Topics:      c.Receive,
-			},
-			Node:        d.node.intake.Hop(),
-			Peers:       peers,
-			Timeout:     c.Timeout,
-			PreferFirst: c.PreferFirst,
-			Delay:       func(failures int) time.Duration { return d.spec.Retry.Delay(failures, 0) },
-		})
-	}
+	d.actAsSite(link.Sender, peers)
 	return link, nil
 }
 
@@ -241,6 +228,9 @@ func (d *destination) closeClients() {
 func (d *destination) close() {
 	for _, client := range d.http {
 		client.CloseIdleConnections()
+	}
+	if d.spec.Standby != nil {
+		d.spec.Standby.Admin.SetOpen(false)
 	}
 	if d.spec.Sink != nil {
 		_ = d.spec.Sink.Close()

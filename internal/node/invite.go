@@ -110,5 +110,5 @@ func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Resul
 	if (invited || queued) && errors.Is(err, api.ErrNotFound) {
 		err = nil
 	}
-	return result, err
+	return result, errors.Join(err, n.board.Forget(name))
 }

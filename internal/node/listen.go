@@ -10,6 +10,7 @@ import (
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/admin"
+	"github.com/relay/relay/internal/admin/metrics"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
@@ -59,7 +60,13 @@ func (n *Node) openListeners(cfg *config.Config) error {
 		return err
 	}
 
-	adminAPI := admin.NewHandler(n, n.metrics.Handler(n.Status, n.loop.Stats))
+	allMetrics := http.NewServeMux()
+	allMetrics.Handle("/", n.metrics.Handler(n.Status, n.loop.Stats))
+	allMetrics.Handle("/metrics/sites", metrics.SitesHandler(n.Sites))
+	allMetrics.Handle("/metrics/sites/", metrics.SitesHandler(n.Sites))
+	adminAPI := admin.NewHandler(n, allMetrics)
+	n.forHeadOffice = admin.ForHeadOffice(adminAPI, n.Name(), n.remoteAdmin, n.log)
+	adminAPI = (&admin.Sites{Name: n.Name(), Logger: n.log, Audit: n, Call: n.callSite}).Wrap(adminAPI)
 	return n.bind(&n.admin, "admin.listen", cfg.Admin.Listen, serverFiles(cfg.Admin.TLS), n.admin.guard.Wrap(adminAPI))
 }
 
@@ -78,6 +85,7 @@ func (n *Node) transportOptions(cfg *config.Config) transport.Options {
 		Origin:           secure.Origin,
 		Admits:           n.producer.guard.Admits,
 		Sites:            sites{n.Engine, n.intake.Hop()},
+		TakeReport:       n.board.Take,
 		Logger:           n.log,
 	}
 }

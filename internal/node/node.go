@@ -10,6 +10,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,7 @@ import (
 	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery"
+	"github.com/relay/relay/internal/deliver/sitehealth"
 	"github.com/relay/relay/internal/node/migrate"
 	"github.com/relay/relay/internal/store/claimlog"
 	"github.com/relay/relay/internal/store/storage"
@@ -95,6 +97,10 @@ type Node struct {
 	sources  sources
 	inbound  atomic.Pointer[webhooks]
 
+	board         *sitehealth.Board      // the health of this node's sites
+	forHeadOffice http.Handler           // answers the admin requests of head office, if this node is a site
+	remote        atomic.Pointer[string] // the setting admin.remote
+
 	mu     iolock.Mutex // guards config, and allows only one reload at a time
 	config *config.Config
 
@@ -110,6 +116,7 @@ type Node struct {
 func Open(cfg *config.Config, env Env) (*Node, error) {
 	n := &Node{env: env, role: cfg.Role, config: cfg, metrics: metrics.New(), started: time.Now()}
 	n.log = cmp.Or(env.Logger, slog.New(slog.DiscardHandler))
+	n.remote.Store(&cfg.Admin.Remote)
 	n.loop = loop.New(loop.Options{Logger: n.log, WatchEvery: cfg.Loop.WatchEvery, StallAfter: cfg.Loop.StallAfter})
 
 	err := n.openEngine(cfg)
@@ -175,6 +182,7 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	})
 
 	n.producer.invites = secure.NewInvites(n.env.FS, invitesFile(cfg), n.log)
+	n.board = sitehealth.NewBoard(n.dir.Messages, n.env.Version)
 	n.Engine, err = delivery.New(delivery.Options{
 		Name:      self.Name,
 		Loop:      n.loop,
@@ -217,6 +225,7 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 		s.Warnings = append(s.Warnings, notAcceptingWarning)
 	}
 	s.Sources = n.sources.status()
+	s.SiteHealth = n.siteHealth()
 	s.Role = string(n.role)
 	s.Version = n.env.Version
 	s.UptimeSeconds = time.Since(n.started).Round(time.Millisecond).Seconds()

@@ -64,6 +64,7 @@ func (n *Node) reload(ctx context.Context) error {
 	}
 	n.producer.guard.Set(producerPolicy(next))
 	n.admin.guard.Set(adminPolicy(next))
+	n.remote.Store(&next.Admin.Remote)
 	n.dir.SetLimits(storageLimits(next))
 	if n.env.Level != nil {
 		n.env.Level.Set(next.Log.Level)

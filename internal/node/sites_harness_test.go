@@ -33,10 +33,14 @@ const (
 )
 
 func startHeadOffice(t *testing.T, siteKeys, nodeKeys string) *relay {
+	return reserveHeadOffice(t).startOn(headOffice, siteKeys, nodeKeys)
+}
+
+func reserveHeadOffice(t *testing.T) *relay {
 	r := reserve(t)
 	r.role = config.Secondary
 	r.token = "head-office-token"
-	return r.startOn(headOffice, siteKeys, nodeKeys)
+	return r
 }
 
 func (r *relay) invite(name string) string {

@@ -2,6 +2,7 @@
 
 import { Silence } from "./api.js";
 import { dialog, fill, find, setText, showFields } from "./dom.js";
+import { shownSite } from "./site.js";
 
 /** @typedef {{text: string, tone: string}} Outcome */
 
@@ -91,7 +92,8 @@ export function onAction(button, action) {
  */
 function explain(error) {
   const unknown = "The node did not answer, so it is not known whether that was done. Look again when it is back.";
-  return { text: error instanceof Silence ? unknown : `The node answered: ${error.message}`, tone: "bad" };
+  const answer = `${shownSite ? "The answer was" : "The node answered"}: ${error.message}`;
+  return { text: error instanceof Silence ? unknown : answer, tone: "bad" };
 }
 
 /** @type {number | undefined} */
@@ -130,7 +132,7 @@ export function confirmed({ question, covers, consequence, verb, danger }) {
     return Promise.resolve(false);
   }
   fill(box, { "#question": question, ".consequence": consequence, "[value=yes]": verb });
-  showFields(find(".fields", box), covers);
+  showFields(find(".fields", box), [["at site", shownSite], ...covers]);
   find("[value=yes]", box).className = danger ? "danger" : "primary";
   // Escape closes the dialog without setting a value, so the previous answer must be cleared.
   box.returnValue = "";

@@ -1,10 +1,13 @@
 // Calls to the node's admin API.
 
 /** @import { Audit, Counts, Filter, Page, Result, Site, Status } from "./types.js" */
+import { apiRoot, shownSite } from "./site.js";
 
 const tokenKey = "relay.token";
-const statusMilliseconds = 4000;
-const commandMilliseconds = 8000;
+// Head office gives up on a silent site within 20 s, and says why. The page waits longer, to get that answer.
+const siteMilliseconds = 25_000;
+const statusMilliseconds = shownSite ? siteMilliseconds : 4000;
+const commandMilliseconds = shownSite ? siteMilliseconds : 8000;
 // A count reads every matching message, so it stops at this many.
 const countLimit = 2_000_000;
 
@@ -179,7 +182,7 @@ async function request(method, path, body, signal, read) {
   }
   let response;
   try {
-    response = await fetch(`v1/${path}`, { method, headers, signal, body: JSON.stringify(body) });
+    response = await fetch(apiRoot + path, { method, headers, signal, body: JSON.stringify(body) });
     if (response.ok) {
       return await read(response);
     }

@@ -5,14 +5,17 @@ import { confirmed, done, onAction } from "./actions.js";
 import * as api from "./api.js";
 import { fill, find, setLink, setPill, showList } from "./dom.js";
 import { ago, count, duration, plural, sentence, tone } from "./format.js";
+import { showHealth } from "./health.js";
 import { Reader } from "./reader.js";
 import { href, replace, route } from "./route.js";
 
-/** @typedef {{name: string, state: string, awaited: boolean, site?: Site, origin?: Origin}} Member */
+/** @typedef {{name: string, state: string, trouble: string[], site?: Site, origin?: Origin}} Member */
 
 const pageSize = 100;
 const refreshMilliseconds = 1500;
 const states = ["silent", "away", "never heard", "revoked", "connected", "active", "quiet"];
+/** The kinds of trouble, the most urgent first. */
+const troubles = ["full", "stuck", "silent", "dead", "awaited", "old"];
 const natural = new Intl.Collator("en", { numeric: true });
 
 const root = find("#fleet");
@@ -104,10 +107,10 @@ function show({ name = "", state = "" }) {
  * @param {string} state  the filter's state; empty for any
  */
 function fitsState(member, state) {
-  if (state === "awaited") {
-    return member.awaited;
+  if (state === "trouble") {
+    return member.trouble.length > 0;
   }
-  return state === "" || state === member.state;
+  return state === "" || state === member.state || member.trouble.includes(state);
 }
 
 /**
@@ -126,7 +129,11 @@ function tally(all, fitting) {
       parts.push(`${count(n)} ${state}`);
     }
   }
-  const text = `${parts.join(", ")}.`;
+  let text = `${parts.join(", ")}.`;
+  const troubled = all.filter((m) => m.trouble.length > 0).length;
+  if (troubled > 0) {
+    text += ` ${count(troubled)} in trouble.`;
+  }
   if (fitting === all.length) {
     return text;
   }
@@ -157,28 +164,24 @@ function members(invited, origins) {
   const all = [...names].map((name) => {
     const site = siteOf.get(name);
     const origin = originOf.get(name);
-    const awaited = site !== undefined && !site.connected && site.pending + site.forwarded > 0;
-    return { name, site, origin, state: stateOf(site, origin), awaited };
+    const state = stateOf(site, origin);
+    const trouble = troubles.filter((kind) => kind === state || site?.trouble?.includes(kind));
+    return { name, site, origin, state, trouble };
   });
   return all.sort((a, b) => rank(a) - rank(b) || natural.compare(a.name, b.name));
 }
 
 /**
- * Returns a lower number for a member that needs attention sooner.
+ * Returns a lower number for a member that needs attention sooner. A site that has been heard and is now away comes
+ * before the members that have no trouble.
  * @param {Member} member
  */
-function rank(member) {
-  if (member.state === "silent") {
-    return 0;
+function rank({ trouble, state }) {
+  if (trouble.length > 0) {
+    return troubles.indexOf(trouble[0]);
   }
-  if (hasDead(member)) {
-    return 1;
-  }
-  return member.awaited ? 2 : 3;
+  return troubles.length + (state === "away" ? 0 : 1);
 }
-
-/** @param {Member} member */
-const hasDead = ({ site }) => site !== undefined && site.dead + site.remote_dead > 0;
 
 /**
  * @param {Site | undefined} site
@@ -210,16 +213,19 @@ function showMember(row, member) {
   const offset = origin?.clock_offset_seconds ?? 0;
   const queued = site?.destinations?.length ? site : undefined;
   setLink(find(".name", row), name, href("search", { origin: name }));
-  const troubled = (member.awaited || hasDead(member)) && state !== "silent";
+  const troubled = member.trouble.some((kind) => kind !== "old") && state !== "silent";
   setPill(find(".state", row), state, troubled ? "warn" : tone(state));
   fill(row, {
     ".cause": (site?.connected && site.cause) || "",
     ".heard": heard ? ago(heard, status.time) : "never",
     ".heartbeat": origin?.heartbeat_seconds ? `heartbeat ${duration(origin.heartbeat_seconds)}` : "",
     ".clock": aboutClock(offset),
-    ".backlog": heard ? count(site?.backlog ?? origin?.backlog ?? 0) : "–",
+    ".backlog": origin ? count(origin.backlog) : "–",
+    // A relay gives its backlog with each batch or heartbeat, so the figure is as old as the last of those.
+    ".backlog-age": origin ? `as of ${ago(origin.last_heard, status.time)}` : "",
     ".delivered": queued ? count(queued.delivered) : "–",
   });
+  showHealth(row, site, status.time);
   const pending = queued ? count(queued.pending) : "–";
   setLink(find(".pending", row), pending, href("search", { site: name, state: "pending" }));
   if (!queued?.pending) {

@@ -8,17 +8,20 @@ import { countDown } from "./destinations.js";
 import { refreshDetails, showDetails } from "./details.js";
 import { fill, find, setText } from "./dom.js";
 import { showFleet } from "./fleet.js";
-import { brief, duration } from "./format.js";
+import { brief, duration, sentence } from "./format.js";
 import { MessageList } from "./list.js";
 import { askForToken } from "./login.js";
 import { showOverview } from "./overview.js";
 import { showRetry } from "./retry.js";
 import { route, views } from "./route.js";
 import { showSearchForm } from "./search.js";
+import { shownSite } from "./site.js";
 import { showSummary, summarize } from "./summary.js";
 import { moment } from "./time.js";
 
-const pollMilliseconds = 1000;
+// A site's link may be slow or metered, so the page asks a site less often, and not at all while the tab is hidden.
+const pollMilliseconds = shownSite ? 3000 : 1000;
+const subject = shownSite || "this node";
 
 const charts = new Charts();
 /** @type {Record<string, MessageList | undefined>} */
@@ -36,7 +39,9 @@ async function run() {
         document.addEventListener(name, resolve, { signal: pause.signal });
       }
     });
-    await poll();
+    if (!shownSite || !document.hidden) {
+      await poll();
+    }
     await Promise.race([woken, new Promise((resolve) => setTimeout(resolve, pollMilliseconds))]);
     pause.abort();
   }
@@ -55,14 +60,36 @@ async function poll() {
     await askForToken();
     return poll();
   }
+  try {
+    showStatus(status);
+  } catch (error) {
+    // A site can answer with any JSON. This node's own status always has the right form.
+    if (!shownSite) {
+      throw error;
+    }
+    latest = undefined;
+    shown = "";
+    showUnreachable(new api.Refusal(502, "it is not the status of a relay"));
+  }
+}
+
+/** @param {Status} status */
+function showStatus(status) {
   latest = status;
-  heardAt = Date.now();
   showStale("");
   showFrame(status);
   charts.add(status);
   showView();
   lists[route().view]?.follow(status);
   refreshDetails();
+  heardAt = Date.now();
+  showAge();
+}
+
+/** Says how old the figures of a site are. */
+function showAge() {
+  const seconds = Math.floor((Date.now() - heardAt) / 1000);
+  setText(find("#site-age"), heardAt > 0 ? `Its figures are ${duration(seconds)} old.` : "");
 }
 
 /**
@@ -76,7 +103,8 @@ function showFrame(status) {
     about.push("read-only");
   }
   fill(document, {
-    "#name": status.name,
+    // A site is shown under the name of its invite, whatever it calls itself.
+    "#name": shownSite || status.name,
     "#about": about.join(" · "),
     "#dead-count": status.dead > 0 ? brief(status.dead) : "",
   });
@@ -128,14 +156,15 @@ function showView() {
 function showUnreachable(error) {
   let cause = "It is stopped or hung, or the network to it is down.";
   if (error instanceof api.Refusal) {
-    cause = `The answer was: ${error.message}.`;
+    cause = shownSite ? sentence(error.message) : `The answer was: ${error.message}.`;
   }
   const age = heardAt > 0 ? ` This page is as it was at ${moment(heardAt)}.` : "";
   if (latest === undefined) {
     document.body.dataset.session = "none";
+    find("#overview").hidden = false; // the cause is shown there
   }
-  showStale(`Cannot reach this node.${age}`);
-  showSummary({ tone: "bad", headline: "Cannot reach this node", subline: `${cause} This page keeps trying.` });
+  showStale(`Cannot reach ${subject}.${age}`);
+  showSummary({ tone: "bad", headline: `Cannot reach ${subject}`, subline: `${cause} This page keeps trying.` });
 }
 
 /**
@@ -166,5 +195,10 @@ find("#change-token").onclick = () => {
   api.forgetToken();
   document.dispatchEvent(new Event("acted"));
 };
+if (shownSite) {
+  find("#site").hidden = false;
+  fill(document, { "#name": shownSite, "#site-name": shownSite });
+  setInterval(showAge, 250);
+}
 setInterval(countDown, 250);
 run();

@@ -4,6 +4,7 @@
 import { showDestinations } from "./destinations.js";
 import { fill, find, linkTo, setContent, setPill, showFields, showList } from "./dom.js";
 import { bytes, capital, count, plural, tone } from "./format.js";
+import { showSitesInTrouble } from "./health.js";
 import { setProse } from "./prose.js";
 import { href } from "./route.js";
 import { sourceStuck } from "./summary.js";
@@ -24,6 +25,7 @@ export function showOverview(status) {
     (_, i) => String(i),
     (item, text) => setProse(item, text, "", status),
   );
+  showSitesInTrouble(status);
   showSilent(status);
   showDestinations(status);
   showList(

@@ -3,6 +3,7 @@
 /** @import { Destination, Source, Status } from "./types.js" */
 import { fill, find } from "./dom.js";
 import { bytes, count, duration, names, plural, sentence } from "./format.js";
+import { reportedTrouble } from "./health.js";
 
 /** @typedef {{tone: string, headline: string, subline: string}} Summary */
 
@@ -24,7 +25,23 @@ export const awaitsBudget = (d) => d.state === "waiting" && d.condition.detail.s
  * @param {Status} status
  * @returns {Summary}
  */
-export const summarize = (status) => refusals(status) ?? faults(status) ?? calm(status);
+export function summarize(status) {
+  return refusals(status) ?? atSites(status, ["full"]) ?? faults(status) ?? atSites(status, ["stuck"]) ?? calm(status);
+}
+
+/**
+ * Returns a headline if sites have reported one of the given kinds of trouble.
+ * @param {Status} status
+ * @param {string[]} kinds
+ * @returns {Summary | undefined}
+ */
+function atSites(status, kinds) {
+  const worst = reportedTrouble(status.site_health).find(({ kind }) => kinds.includes(kind));
+  if (worst?.kind === "full") {
+    return { tone: "bad", headline: worst.text, subline: "A full site refuses new messages. Fleet lists it first." };
+  }
+  return worst && { tone: "warn", headline: worst.text, subline: "Fleet lists the sites in trouble first." };
+}
 
 /**
  * @param {Status} status
@@ -116,7 +133,8 @@ function faults({ destinations, sources = [], origins }) {
  * @param {Status} status
  * @returns {Summary}
  */
-function calm({ destinations, sources = [], dead, warnings, dedupe }) {
+function calm(status) {
+  const { destinations, sources = [], dead, warnings, dedupe } = status;
   const paused = destinations.filter((d) => d.state === "paused");
   const waiting = destinations.filter((d) => d.state === "waiting" && d.pending > 0);
   const explained = destinations.filter((d) => d.cause && d.state !== "paused");
@@ -134,6 +152,10 @@ function calm({ destinations, sources = [], dead, warnings, dedupe }) {
   }
   if (warned > 0) {
     return { tone: "warn", headline: `${plural(warned, "warning")} to look at`, subline };
+  }
+  const reported = atSites(status, ["dead", "old"]);
+  if (reported) {
+    return reported;
   }
   const holding = destinations.filter((d) => d.cause && d.forwarded && d.pending === 0);
   if (holding.length > 0) {

@@ -16,6 +16,7 @@
  * @property {Destination[]} destinations
  * @property {Origin[]} origins
  * @property {Source[]} [sources]
+ * @property {SiteHealth} [site_health]
  * @property {string[]} warnings
  */
 
@@ -106,7 +107,24 @@
  * @property {number} dead
  * @property {number} remote_dead
  * @property {string} [cause]
+ * @property {Health | null} health
+ * @property {string[] | null} trouble
  */
+
+/**
+ * @typedef {object} Health
+ * @property {string} at
+ * @property {string} version
+ * @property {boolean} full
+ * @property {number} dead
+ * @property {{destination: string, cause: string}[]} stuck
+ * @property {number} storage_bytes
+ * @property {number} max_bytes
+ * @property {number} free_bytes
+ * @property {string} remote
+ */
+
+/** @typedef {{full: number, stuck: number, dead: number, old: number}} SiteHealth */
 
 /**
  * @typedef {object} Source

@@ -25,7 +25,8 @@ import (
 
 func status() api.Status {
 	return api.Status{
-		Role: "secondary", Name: `a"b`, Version: "1", Accepted: 12, Duplicates: 3, Dead: 4,
+		SiteHealth: &api.SiteHealth{Full: 1, Stuck: 2, Dead: 3, Old: 4, Unreported: 5},
+		Role:       "secondary", Name: `a"b`, Version: "1", Accepted: 12, Duplicates: 3, Dead: 4,
 		Storage: api.Storage{Bytes: 100, MaxBytes: 200, Error: "fsync failed"},
 		Dedupe:  &api.Dedupe{Store: "redis", Evicted: 9},
 		Destinations: []api.Destination{
@@ -168,6 +169,7 @@ func TestRulesAndPanelsUseOnlyRealMetrics(t *testing.T) {
 
 func TestDocsListEveryMetricAndAlert(t *testing.T) {
 	docs := read(t, "docs/reference/metrics.md")
-	assert.Equal(t, distinct(`# TYPE (relay_\w+)`, scrapeOf(t, status())), distinct(`(relay_\w+)`, docs))
+	served := scrapeOf(t, status()) + scrapeSites(t, troubledSite("store-1"))
+	assert.Equal(t, distinct(`# TYPE (relay_\w+)`, served), distinct(`(relay_\w+)`, docs))
 	assert.Equal(t, distinct(`alert: (\w+)`, read(t, "deploy/alerts.yaml")), distinct("`(Relay[A-Z]\\w+)`", docs))
 }

@@ -38,7 +38,8 @@ type node struct {
 func healthyNode() *node {
 	n := &node{Metrics: New(), loop: loop.Stats{Pools: []loop.PoolStats{{Name: "hq", Size: 8}}}, Status: api.Status{
 		// Storage is nearly full, but only with delivered messages that can be dropped.
-		Storage: api.Storage{Bytes: 90, MaxBytes: 100, FreeBytes: 1 << 40},
+		Storage:    api.Storage{Bytes: 90, MaxBytes: 100, FreeBytes: 1 << 40},
+		SiteHealth: &api.SiteHealth{Unreported: 1},
 		Dedupe: &api.Dedupe{
 			Store: "redis",
 		},
@@ -151,6 +152,9 @@ func TestEachAlertFiresForItsFaultAlone(t *testing.T) {
 		"RelayDedupeWindowShortened":    func(n *node) { n.Dedupe.Evicted = 1 },
 		"RelayOriginSilent":             func(n *node) { n.Origins = []api.Origin{{State: "silent"}} },
 		"RelaySourceStuck":              func(n *node) { n.Sources = []api.Source{{Name: "orders", State: "backoff"}} },
+		"RelaySitesFull":                func(n *node) { n.SiteHealth.Full = 1 },
+		"RelaySitesInTrouble":           func(n *node) { n.SiteHealth.Stuck = 1 },
+		"RelaySitesOld":                 func(n *node) { n.SiteHealth.Old = 1 },
 		"RelaySlowFsync":                func(n *node) { n.Synced(time.Second) },
 		"RelayLoopStalled":              func(n *node) { n.loop.Stalls = 1 },
 	}
@@ -163,12 +167,18 @@ func TestEachAlertFiresForItsFaultAlone(t *testing.T) {
 	delayed.hq.Forwarded = 1
 	delayed.hq.RemoteDelayed = 1
 	tests := []any{delayed.expect(t, 15, map[string][]string{"ALERTS": nil})}
+	deadAtASite := healthyNode()
+	deadAtASite.SiteHealth.Dead = 1
+	tests = append(tests, deadAtASite.expect(t, 15, map[string][]string{firing: {`{alertname="RelaySitesInTrouble"}`}}))
 	for alert, cause := range faults {
 		n := healthyNode()
 		minutes := 15
 		cause(n)
 		if n.hq.State == "paused" {
 			minutes += 4 * 60
+		}
+		if n.SiteHealth.Old > 0 {
+			minutes += 24 * 60
 		}
 		tests = append(tests, n.expect(t, minutes, map[string][]string{firing: {fmt.Sprintf("{alertname=%q}", alert)}}))
 	}

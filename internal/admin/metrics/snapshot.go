@@ -25,6 +25,9 @@ func (s snapshot) status(st api.Status) {
 	s.gauge("relay_dead_letters", "Dead letters held, those of no destination included.", float64(st.Dead))
 	s.storage(st.Storage)
 	s.origins(st.Origins)
+	if st.SiteHealth != nil {
+		s.siteHealth(*st.SiteHealth)
+	}
 	if st.Dedupe != nil {
 		s.with("store", st.Dedupe.Store).dedupe(*st.Dedupe)
 	}

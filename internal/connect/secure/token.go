@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -31,3 +32,10 @@ func presentedTokens(r *http.Request) (tokens []string, basic bool) {
 	}
 	return slices.DeleteFunc(tokens, func(token string) bool { return token == "" }), basic
 }
+
+// inviteToken matches the end of every token that a secondary makes, which comes from rand.Text.
+var inviteToken = regexp.MustCompile(`[A-Z2-7]{26}$`)
+
+// LooksLikeInvite reports whether a token has the form of an invite's token. Only the relay that checks the token knows
+// whether it is one.
+func LooksLikeInvite(token string) bool { return inviteToken.MatchString(token) }

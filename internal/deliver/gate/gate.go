@@ -23,6 +23,8 @@ type Checks struct {
 	StopWhen health.Check // if true, failed messages become dead letters; polled while sends are failing
 
 	Interval, Timeout time.Duration
+
+	WhilePaused bool // if set, SendWhen is also polled while the destination is paused; see AllowsButForPause
 }
 
 // Options connect a gate to its destination.
@@ -46,6 +48,7 @@ type Gate struct {
 	policy  retry.Policy
 
 	own, sendWhen, stopWhen *poller
+	whilePaused             bool // the same as Checks.WhilePaused
 
 	limit, hold *Obstacle // what SetObstacle and SetHold were last given
 	obstacle    *Obstacle // the one of those two that is in force, or nil
@@ -70,7 +73,7 @@ func New(opts Options) *Gate {
 	}
 	g.pool = opts.Loop.NewPool(opts.Name+"/checks", maxOverlap+2)
 	g.own = g.newPoller(maxOverlap, g.probing)
-	g.sendWhen = g.newPoller(1, func() bool { return g.trying() && opts.Demand() })
+	g.sendWhen = g.newPoller(1, func() bool { return g.watching() && opts.Demand() })
 	// Forget a false result of send_when when polling stops. Otherwise an idle destination would keep it for ever.
 	g.sendWhen.lapses = true
 	g.stopWhen = g.newPoller(1, func() bool {
@@ -81,6 +84,7 @@ func New(opts Options) *Gate {
 
 // Configure replaces the checks. Polling of the new checks stops when ctx ends.
 func (g *Gate) Configure(ctx context.Context, c Checks) {
+	g.whilePaused = c.WhilePaused
 	g.own.set(ctx, c.Own, c)
 	g.sendWhen.set(ctx, c.SendWhen, c)
 	g.stopWhen.set(ctx, c.StopWhen, c)
@@ -98,6 +102,11 @@ func (g *Gate) Close() {
 // trying reports whether sending is allowed now, or can resume without any action by an operator.
 func (g *Gate) trying() bool {
 	return g.decision.Send || (g.decision.State != retry.Paused && g.decision.State != retry.Held)
+}
+
+// watching reports whether the answer of the send_when condition can matter now.
+func (g *Gate) watching() bool {
+	return g.trying() || (g.whilePaused && g.decision.State == retry.Paused)
 }
 
 // probing reports whether sending now depends on the receiver's health check (Checks.Own). That check matters only
@@ -124,10 +133,13 @@ func (g *Gate) Permits() (permits bool, wait time.Duration) {
 
 // Allows reports whether the link may be used at all: the destination is not paused, no Obstacle is set, and the
 // send_when condition is true.
-func (g *Gate) Allows() bool {
+func (g *Gate) Allows() bool { return g.AllowsButForPause() && g.decision.State != retry.Paused }
+
+// AllowsButForPause is like Allows, but ignores a pause. Set Checks.WhilePaused to use it, or it will also ignore the
+// send_when condition during a pause.
+func (g *Gate) AllowsButForPause() bool {
 	g.Poll()
-	return g.obstacle == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
-		(g.sendWhen.current() || !g.trying())
+	return g.obstacle == nil && g.sendWhen.result.Holds && (g.sendWhen.current() || !g.watching())
 }
 
 // An Obstacle is a reason to send nothing that comes from this node and not from the receiver, such as a byte budget

@@ -74,6 +74,10 @@ func (d *Destination) linkWarnings() (warnings []string) {
 		const text = "Destination %q cannot receive from %s. Messages are kept there, and relay tries again."
 		warnings = append(warnings, fmt.Sprintf(text, d.Name, strings.TrimSuffix(r.LastError, ".")))
 	}
+	if l.Unreachable != nil {
+		const text = "Destination %q has no stream for admin requests, so `--at` cannot reach this node from %v"
+		warnings = append(warnings, fmt.Sprintf(text, d.Name, l.Unreachable))
+	}
 	if l.Ungrouped {
 		const text = "The receivers of destination %q cannot drop each other's repeats, " +
 			"so a failover or a resend may deliver a message twice. Give them the same dedupe.redis and dedupe.group."

@@ -87,6 +87,8 @@ type Link struct {
 	Skew     time.Duration // the difference between the two nodes' clocks; see envelope.Ack
 	Spending *ordered.Spending
 	Receive  *api.Receive // the state of receiving as a site; nil unless this node does so over the link
+	// Unreachable is why a site has no stream that is only for admin requests, although it needs one.
+	Unreachable error
 
 	Lingering bool      // set if the link has asked for receipts, and some messages are still unsettled
 	Failure   error     // why a receiver that has unsettled messages did not answer

@@ -89,6 +89,8 @@ const (
 	// site asks for. Each site has one such note until the site is forgotten.
 	Site      = "site/"
 	LastHeard = "last-heard/" // SITE: when the site's last stream ended. One for each site, until it is forgotten.
+	Health    = "health/"     // SITE: the site's last report of its health. One for each site, until it is forgotten.
+	Reported  = "reported"    // the last report that this node, as a site, has sent to head office. One note.
 )
 
 // The keys of the notes (stored values) about messages that other relays have sent here, in the journal of messages.

@@ -1,11 +1,14 @@
 package driver
 
 import (
+	"context"
 	"time"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/reply"
+	"github.com/relay/relay/internal/deliver/sitehealth"
 	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/routing"
@@ -42,9 +45,20 @@ type Spec struct {
 	// IsSite is set if this node receives messages as a site from the relay that this link points to. It may receive
 	// them through this destination or through another.
 	IsSite bool
+	// Standby is the streams on which head office can reach this node while the link receives no messages. It is nil if
+	// the link takes no admin requests.
+	Standby *transport.Subscription
+	Reports *Reports // nil if the link does not report this node's health
 
 	Address   func() string // returns where the destination sends, without secrets
 	WireBytes func() uint64 // returns how many bytes the destination's connections have carried
+}
+
+// Reports is what a site's link needs to report the node's health to head office.
+type Reports struct {
+	Health   func(context.Context) (api.Health, error) // returns the present report; not for use on the event loop
+	Schedule *sitehealth.Schedule
+	Send     func(ctx context.Context, address string, report []byte) error
 }
 
 // UnroutedSpec returns the settings of the internal destination that holds unrouted messages.

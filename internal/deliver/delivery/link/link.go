@@ -8,7 +8,6 @@
 package link
 
 import (
-	"context"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -71,6 +70,9 @@ type Link struct {
 
 	prefers   bool      // set while the link uses a fallback address, and checks the addresses listed before it
 	checkedAt time.Time // when the addresses listed before the current address were last checked
+
+	answeredBy string // the receiver that last answered a batch of this link; empty until one has
+	reportDue  bool   // set if a report of this node's health was due when the link last looked
 }
 
 // New returns the driver of a destination whose sink is a sink.Forwarder.
@@ -102,8 +104,8 @@ func newLink(dest *driver.Destination, source Source, keys *atomic.Int64, option
 	return l
 }
 
-// Start starts the link's extra tasks: asking for receipts and, if configured, receiving as a site and checking
-// preferred addresses. It implements driver.Forwarder.
+// Start starts the link's extra tasks: asking for receipts and, if configured, receiving and reporting as a site, and
+// checking preferred addresses. It implements driver.Forwarder.
 func (l *Link) Start() {
 	spec := l.dest.Spec
 	tasks := l.dest.Tasks
@@ -112,8 +114,11 @@ func (l *Link) Start() {
 	}
 	l.budget.open()
 	tasks.Repeat(l.dest.Name+"/ask", l.ask, nil)
-	if spec.Receive != nil {
+	if spec.Receive != nil || spec.Standby != nil {
 		tasks.Repeat(l.dest.Name+"/receive", l.receive, nil)
+	}
+	if spec.Reports != nil {
+		tasks.Repeat(l.dest.Name+"/report", l.report, nil)
 	}
 	if spec.PreferFirst {
 		tasks.Repeat(l.dest.Name+"/prefer", l.prefer, nil)
@@ -141,7 +146,8 @@ func (l *Link) Finish(t *loop.Task) {
 // Asks reports whether the link needs to contact the other relay even with no message to send. It implements
 // driver.Driver.
 func (l *Link) Asks() bool {
-	return l.dest.Spec.Receive != nil || l.asker.wanted || l.prefers || l.sender.Asks()
+	keepsStreams := l.dest.Spec.Receive != nil || l.dest.Spec.Standby != nil
+	return keepsStreams || l.reportDue || l.asker.wanted || l.prefers || l.sender.Asks()
 }
 
 // GateChanged cancels the running sends if sending is now forbidden, and updates the count of bytes used from the
@@ -154,8 +160,8 @@ func (l *Link) GateChanged() {
 // Hurry asks for receipts at once. If this node receives as a site, Hurry also reconnects its failed streams at once.
 // It implements driver.Driver.
 func (l *Link) Hurry() {
-	if receive := l.dest.Spec.Receive; receive != nil {
-		receive.Hurry()
+	if streams := l.wantedStreams(); streams != nil {
+		streams.Hurry()
 	}
 	l.AskNow()
 }
@@ -204,6 +210,9 @@ func (l *Link) Describe(d *operate.Destination) {
 			d.Link.Receive.LastError = err.Error()
 		}
 	}
+	if standby := l.dest.Spec.Standby; standby != nil && l.wantedStreams() == standby {
+		_, d.Link.Unreachable = standby.State()
+	}
 }
 
 // noteAnswer records which receiver has answered a request. Set current if the request was a batch or a heartbeat, and
@@ -221,6 +230,7 @@ func (l *Link) noteAnswer(ack *envelope.Ack, current bool) {
 			l.notedAt = time.Time{}
 		}
 		l.receivers.Current = ack.Receiver
+		l.answeredBy = ack.Receiver
 		r.Promised = l.dest.Heartbeat > 0
 		l.skew = ack.Skew
 		if l.receivers.Suspects() {
@@ -267,35 +277,5 @@ func (l *Link) prefer(t *loop.Task) error {
 		l.dest.Log.Info("an earlier address works again", "target", l.dest.Spec.Address())
 	}
 	l.budget.count()
-	return nil
-}
-
-// receive keeps open the streams on which this node receives messages as a site. It closes the streams while the link
-// is paused, has used up its byte budget, or has a send_when condition that is false.
-func (l *Link) receive(t *loop.Task) error {
-	dest := l.dest
-	if !dest.Gate.Allows() {
-		return dest.Tasks.Wait(t, 0)
-	}
-	ctx, cancel := context.WithCancel(dest.Tasks.Context())
-	defer cancel()
-	subscription := dest.Spec.Receive
-	heartbeat := dest.Heartbeat
-	received := func() {}
-	if l.budget.spending != nil {
-		received = func() { dest.Node.Loop.Post("received", l.budget.count) }
-	}
-	over := driver.SubmitApart(loop.Lasting(ctx), dest, func(ctx context.Context) (struct{}, error) {
-		subscription.Run(ctx, heartbeat, received)
-		return struct{}{}, nil
-	})
-
-	for dest.Gate.Allows() && dest.Heartbeat == heartbeat && !dest.Tasks.Halting() {
-		if dest.Tasks.Wait(t, 0) != nil {
-			break
-		}
-	}
-	cancel()
-	_, _ = over.Await(t)
 	return nil
 }
