@@ -23,7 +23,8 @@ const answerWithin = 15 * time.Second
 // A remote is a command's client for the admin API of a running daemon.
 type remote struct {
 	*admin.Client
-	json bool // whether the user gave --json
+	json bool   // whether the user gave --json
+	site string // the value of --at; empty if the daemon itself is meant
 }
 
 type remoteFunc func(ctx context.Context, r remote, args []string) error
@@ -44,7 +45,6 @@ func (a *app) asSecondaryRemote(cmd *cobra.Command, run remoteFunc) *cobra.Comma
 func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFunc) *cobra.Command {
 	var (
 		address string
-		site    string
 		creds   credentials
 		r       remote
 	)
@@ -52,13 +52,13 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 	jsonFlag(cmd, &r.json)
 	adminUsage := "the daemon's admin `ADDR` or URL (default " + first + ", else " + second + ")"
 	cmd.Flags().Var((*nonEmpty)(&address), "admin", adminUsage)
-	cmd.Flags().Var((*nonEmpty)(&site), "at", "have head office pass the command to this `SITE`")
+	cmd.Flags().Var((*nonEmpty)(&r.site), "at", "have head office pass the command to this `SITE`")
 	creds.flags(cmd, "RELAY_ADMIN_TOKEN")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case address != "":
-		case site != "": // only a secondary has sites
+		case r.site != "": // only a secondary has sites
 			address = a.secondary.Admin.Listen
 		default:
 			address = a.findDaemon(first, second)
@@ -69,8 +69,8 @@ func (a *app) asRemoteAt(first, second string, cmd *cobra.Command, run remoteFun
 		}
 		defer e.http.CloseIdleConnections()
 		r.Client = admin.NewClient(e.url, e.token, e.http)
-		if site != "" {
-			r.Client = r.At(site)
+		if r.site != "" {
+			r.Client = r.At(r.site)
 		}
 		return e.explain(plainly(run(cmd.Context(), r, args)), "--admin")
 	}

@@ -59,7 +59,10 @@ func TestHeadOfficeFindsAndMendsASite(t *testing.T) {
 
 	// The report can arrive before the site's stream has opened.
 	require.Eventually(t, func() bool { return hq.start("status", "--at", "store-2").wait() == 0 }, patience, poll)
-	assert.Contains(t, hq.ok("status", "--at", "store-2"), "till-pc")
+	status := hq.start("status", "--at", "store-2")
+	require.Zero(t, status.wait())
+	assert.Contains(t, status.stdout.String(), "till-pc")
+	assert.Contains(t, status.stderr.String(), "Add --at store-2 to any command")
 	hq.ok("pause", "--at", "store-2")
 	assert.Equal(t, "paused", shop.status().Destinations[0].State)
 	assert.Contains(t, hq.fails(1, "status", "--at", "store-9"), `no invited site is named "store-9"`)

@@ -27,6 +27,10 @@ func (a *app) statusCommand() *cobra.Command {
 	watch := cmd.Flags().BoolP("watch", "w", false, "show it again every second, until interrupted")
 	return a.asRemote(cmd, func(ctx context.Context, r remote, _ []string) error {
 		s, err := r.status(ctx)
+		// A site's advice names commands without --at, which would act on head office.
+		if err == nil && r.site != "" && !r.json {
+			a.notef("This is the status of a site. Add --at %s to any command that it suggests.", r.site)
+		}
 		switch {
 		case err != nil:
 			return err

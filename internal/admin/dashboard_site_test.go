@@ -60,6 +60,9 @@ func mendsASite(browser context.Context, t *testing.T, f *fake) {
 	assert.NotEmpty(t, shop.take())
 	assert.Empty(t, f.take())
 	p.fitsPhone()
+	p.change(shop, func() { shop.status.Warnings = []string{"Run `relay reload`."} })
+	p.press("#to-overview", kb.Enter)
+	p.see("#warnings", "relay reload --at store-12")
 
 	p.change(f, func() {
 		answer.Store(new(siteCall(func(string, *http.Request) (*http.Response, error) {
@@ -70,7 +73,7 @@ func mendsASite(browser context.Context, t *testing.T, f *fake) {
 	p.change(f, func() { answer.Store(new(says(http.StatusOK, "application/json", `{"origins": 7}`))) })
 	p.see("#subline", "not the status of a relay")
 	p.change(f, func() { answer.Store(new(answerWith(NewHandler(shop, nil)))) })
-	p.see("#dead h2", "0 dead letters")
+	p.see("#headline", "Delivery to hq is stuck")
 }
 
 // A siteCall stands for a site, in the field Sites.Call.

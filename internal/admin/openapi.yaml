@@ -517,8 +517,9 @@ components:
         remote_dead: {type: integer}
         cause: {type: string, description: Why messages are not moving. Absent when nothing waits.}
         next_step: {type: string, description: "What happens next, or what to do."}
+        silent: {type: boolean, description: It has missed three heartbeats.}
         health: {$ref: "#/components/schemas/Health"}
-        trouble: {type: array, items: {type: string, enum: [full, stuck, dead, awaited, old]}, description: The most urgent first.}
+        trouble: {type: array, items: {type: string, enum: [full, stuck, silent, dead, awaited, old]}, description: The most urgent first.}
     Health:
       type: [object, "null"]
       description: A site's last report. Null if it has sent none.

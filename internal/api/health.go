@@ -36,6 +36,7 @@ const (
 const (
 	TroubleFull    = "full"    // the site refuses new messages
 	TroubleStuck   = "stuck"   // one of the site's destinations is stuck
+	TroubleSilent  = "silent"  // the site has missed three heartbeats
 	TroubleDead    = "dead"    // the site holds dead letters, or head office holds some for the site
 	TroubleAwaited = "awaited" // the site is not connected, and messages wait for it
 	TroubleOld     = "old"     // the site runs an older release than head office
@@ -43,7 +44,7 @@ const (
 
 // Troubles returns every kind of trouble, the most urgent first.
 func Troubles() []string {
-	return []string{TroubleFull, TroubleStuck, TroubleDead, TroubleAwaited, TroubleOld}
+	return []string{TroubleFull, TroubleStuck, TroubleSilent, TroubleDead, TroubleAwaited, TroubleOld}
 }
 
 // SiteHealth counts a head office's invited sites by what they last reported. One site can count in several fields.

@@ -14,6 +14,7 @@ type Site struct {
 	Name         string     `json:"name"`
 	Invited      bool       `json:"invited"`      // false once the site's invite is revoked
 	Connected    bool       `json:"connected"`    // set while the site has a connection open to receive messages
+	Silent       bool       `json:"silent"`       // set if the site has missed three heartbeats
 	LastHeard    *time.Time `json:"last_heard"`   // null if the site has never been heard from
 	Receive      []string   `json:"receive"`      // the topics that the site asks for; null if not yet known
 	Destinations []string   `json:"destinations"` // the destinations that keep a queue for the site

@@ -62,8 +62,9 @@ func (n *Node) openListeners(cfg *config.Config) error {
 
 	allMetrics := http.NewServeMux()
 	allMetrics.Handle("/", n.metrics.Handler(n.Status, n.loop.Stats))
-	allMetrics.Handle("/metrics/sites", metrics.SitesHandler(n.Sites))
-	allMetrics.Handle("/metrics/sites/", metrics.SitesHandler(n.Sites))
+	siteMetrics := metrics.SitesHandler(n.Sites)
+	allMetrics.Handle("/metrics/sites", siteMetrics)
+	allMetrics.Handle("/metrics/sites/", siteMetrics)
 	adminAPI := admin.NewHandler(n, allMetrics)
 	n.forHeadOffice = admin.ForHeadOffice(adminAPI, n.Name(), n.remoteAdmin, n.log)
 	adminAPI = (&admin.Sites{Name: n.Name(), Logger: n.log, Audit: n, Call: n.callSite}).Wrap(adminAPI)

@@ -217,3 +217,15 @@ func TestAReportIsOnlyEverTheSendersOwn(t *testing.T) {
 		assert.Nil(t, hq.site("store-2").Health)
 	})
 }
+
+func TestASiteThatOnlySendsIsInTroubleOnceItsHeartbeatsStop(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		hq := startHeadOffice(t, "", "")
+		shop := start(t, reportingShop, hq.invite("store-1"), "", tillFile, "heartbeat: 2s")
+		hq.awaitReport("store-1")
+		assert.Empty(t, hq.site("store-1").Trouble)
+		shop.stop()
+		silent := hq.awaitSite("store-1", "trouble", func(s api.Site) bool { return len(s.Trouble) > 0 })
+		assert.Equal(t, []string{api.TroubleSilent}, silent.Trouble)
+	})
+}

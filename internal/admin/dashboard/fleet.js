@@ -110,6 +110,9 @@ function fitsState(member, state) {
   if (state === "trouble") {
     return member.trouble.length > 0;
   }
+  if (state === "not connected") {
+    return member.site !== undefined && !member.site.connected;
+  }
   return state === "" || state === member.state || member.trouble.includes(state);
 }
 
@@ -225,6 +228,7 @@ function showMember(row, member) {
     ".backlog-age": origin ? `as of ${ago(origin.last_heard, status.time)}` : "",
     ".delivered": queued ? count(queued.delivered) : "–",
   });
+  find(".cause", row).title = site?.cause ?? ""; // a long cause is cut short in the row
   showHealth(row, site, status.time);
   const pending = queued ? count(queued.pending) : "–";
   setLink(find(".pending", row), pending, href("search", { site: name, state: "pending" }));

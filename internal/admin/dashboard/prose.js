@@ -9,6 +9,7 @@ import { linkTo, make, setContent, visible } from "./dom.js";
 import { capital, plural } from "./format.js";
 import { retryNow, setPaused, switchRetry } from "./retry.js";
 import { href } from "./route.js";
+import { shownSite } from "./site.js";
 
 /**
  * @param {string} label
@@ -82,7 +83,8 @@ export function setProse(element, text, destination, { read_only: readOnly }) {
         return visible(reword(part, controls[i + 1]));
       }
       const code = make("code", {});
-      code.append(...visible(part));
+      // A site's advice names commands without --at, which would act on head office.
+      code.append(...visible(shownSite && part.startsWith("relay ") ? `${part} --at ${shownSite}` : part));
       return controls[i] ?? code;
     });
   });

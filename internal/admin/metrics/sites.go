@@ -1,12 +1,15 @@
 package metrics
 
 import (
+	"bufio"
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"slices"
+	"strings"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/klauspost/compress/gzhttp"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/transport"
@@ -14,8 +17,11 @@ import (
 
 // SitesHandler serves the series of each site. They are apart from the node's own metrics, because their number grows
 // with the fleet.
+//
+// The handler writes Prometheus's text format itself, line by line. A prometheus.Registry would first build every
+// series in memory, which takes about 9 KB for each site.
 func SitesHandler(list func(context.Context) ([]api.Site, error)) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return gzhttp.GzipHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), statusTimeout)
 		defer cancel()
 		sites, err := list(ctx)
@@ -23,46 +29,65 @@ func SitesHandler(list func(context.Context) ([]api.Site, error)) http.Handler {
 			transport.WriteProblem(w, http.StatusServiceUnavailable, err.Error())
 			return
 		}
-
-		now := prometheus.NewRegistry()
-		now.MustRegister(unchecked(func(ch chan<- prometheus.Metric) {
-			for _, site := range sites {
-				snapshot{out: ch}.with("site", site.Name).site(site)
-			}
-		}))
-		promhttp.HandlerFor(now, promhttp.HandlerOpts{}).ServeHTTP(w, r)
-	})
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		out := bufio.NewWriter(w)
+		writeSites(out, sites)
+		_ = out.Flush() // A failed write means that the client has gone.
+	}))
 }
 
-// unchecked is a collector that describes no series in advance. A prometheus.CollectorFunc would make every series
-// twice, once just to describe it.
-type unchecked func(chan<- prometheus.Metric)
-
-func (unchecked) Describe(chan<- *prometheus.Desc)      {}
-func (u unchecked) Collect(ch chan<- prometheus.Metric) { u(ch) }
-
-func (s snapshot) site(site api.Site) {
-	s.gauge("relay_site_connected", "1 while a site has a stream open to receive on.", flag(site.Connected))
-	s.gauge("relay_site_pending_messages", "Messages that wait here for a site.", float64(site.Pending))
-	s.gauge("relay_site_backlog_messages", "Messages that waited at a site when it last sent.", float64(site.Backlog))
-	if site.LastHeard != nil {
-		s.gauge("relay_site_last_heard_timestamp_seconds",
-			"When a site was last heard.", float64(site.LastHeard.Unix()))
+func writeSites(w io.Writer, sites []api.Site) {
+	var all, heard, reported []*api.Site
+	for i := range sites {
+		s := &sites[i]
+		all = append(all, s)
+		if s.LastHeard != nil {
+			heard = append(heard, s)
+		}
+		if s.Invited && s.Health != nil {
+			reported = append(reported, s)
+		}
 	}
-	h := site.Health
-	if h == nil || !site.Invited {
-		return
+	begin := func(name, help string) { fmt.Fprintf(w, "# HELP %s %s\n# TYPE %[1]s gauge\n", name, help) }
+	gauge := func(name, help string, of []*api.Site, value func(*api.Site) uint64) {
+		begin(name, help)
+		for _, s := range of {
+			fmt.Fprintf(w, "%s{site=\"%s\"} %d\n", name, labelEscaper.Replace(s.Name), value(s))
+		}
 	}
-	s.with("version", h.Version).gauge("relay_site_info", "Always 1. The label is the version that a site runs.", 1)
-	s.gauge("relay_site_old",
-		"1 if a site runs an older release than this node.", flag(slices.Contains(site.Trouble, api.TroubleOld)))
-	s.gauge("relay_site_full", "1 while a site refuses new messages.", flag(h.Full))
-	s.gauge("relay_site_stuck_destinations", "A site's destinations that are stuck.", float64(len(h.Stuck)))
-	s.gauge("relay_site_dead_letters", "Dead letters that a site holds.", float64(h.Dead))
-	s.gauge("relay_site_storage_bytes", "Size of a site's data directory.", float64(h.StorageBytes))
-	s.gauge("relay_site_storage_max_bytes", "A site's setting storage.max_bytes.", float64(h.MaxBytes))
-	s.gauge("relay_site_storage_free_bytes", "Free space on a site's volume.", float64(h.FreeBytes))
+
+	gauge("relay_site_connected", "1 while a site has a stream open to receive on.", all,
+		func(s *api.Site) uint64 { return uint64(flag(s.Connected)) })
+	gauge("relay_site_pending_messages", "Messages that wait here for a site.", all,
+		func(s *api.Site) uint64 { return s.Pending })
+	gauge("relay_site_backlog_messages", "Messages that waited at a site when it last sent.", all,
+		func(s *api.Site) uint64 { return s.Backlog })
+	gauge("relay_site_last_heard_timestamp_seconds", "When a site was last heard.", heard,
+		func(s *api.Site) uint64 { return uint64(s.LastHeard.Unix()) })
+
+	begin("relay_site_info", "Always 1. The label is the version that a site runs.")
+	for _, s := range reported {
+		fmt.Fprintf(w, "relay_site_info{site=\"%s\",version=\"%s\"} 1\n",
+			labelEscaper.Replace(s.Name), labelEscaper.Replace(s.Health.Version))
+	}
+	gauge("relay_site_old", "1 if a site runs an older release than this node.", reported,
+		func(s *api.Site) uint64 { return uint64(flag(slices.Contains(s.Trouble, api.TroubleOld))) })
+	gauge("relay_site_full", "1 while a site refuses new messages.", reported,
+		func(s *api.Site) uint64 { return uint64(flag(s.Health.Full)) })
+	gauge("relay_site_stuck_destinations", "A site's destinations that are stuck.", reported,
+		func(s *api.Site) uint64 { return uint64(len(s.Health.Stuck)) })
+	gauge("relay_site_dead_letters", "Dead letters that a site holds.", reported,
+		func(s *api.Site) uint64 { return s.Health.Dead })
+	gauge("relay_site_storage_bytes", "Size of a site's data directory.", reported,
+		func(s *api.Site) uint64 { return s.Health.StorageBytes })
+	gauge("relay_site_storage_max_bytes", "A site's setting storage.max_bytes.", reported,
+		func(s *api.Site) uint64 { return s.Health.MaxBytes })
+	gauge("relay_site_storage_free_bytes", "Free space on a site's volume.", reported,
+		func(s *api.Site) uint64 { return s.Health.FreeBytes })
 }
+
+// labelEscaper escapes the three characters that a label's value cannot hold in the text format.
+var labelEscaper = strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 
 // siteHealth exports how many sites have each kind of trouble. It exports no series for a single site.
 func (s snapshot) siteHealth(counts api.SiteHealth) {

@@ -153,6 +153,7 @@ func (o *Operator) Sites(s *Snapshot, invited []string) []api.Site {
 		if known := byName[origin.Name]; known != nil {
 			known.LastHeard = &origin.LastHeard
 			known.Backlog = origin.Backlog
+			known.Silent = origin.State == "silent"
 		}
 	}
 

@@ -116,6 +116,7 @@ func TestTroubleComesFirst(t *testing.T) {
 		{Name: "old", Invited: true},
 		{Name: "awaited", Invited: true, Pending: 1},
 		{Name: "dead here", Invited: true, Dead: 1},
+		{Name: "silent", Invited: true, Silent: true},
 		{Name: "stuck", Invited: true},
 		{Name: "full", Invited: true},
 	}
@@ -124,7 +125,7 @@ func TestTroubleComesFirst(t *testing.T) {
 	for _, s := range sites {
 		names = append(names, s.Name)
 	}
-	assert.Equal(t, []string{"full", "stuck", "dead here", "awaited", "old", "away", "unheard", "revoked"}, names)
+	assert.Equal(t, "full, stuck, silent, dead here, awaited, old, away, unheard, revoked", strings.Join(names, ", "))
 	assert.Equal(t, &api.SiteHealth{Full: 1, Stuck: 1, Dead: 1, Old: 1, Unreported: 1},
 		b.Count([]string{"full", "stuck", "old", "unheard"}))
 }

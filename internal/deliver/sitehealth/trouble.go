@@ -42,6 +42,7 @@ func troubleOf(s *api.Site, e entry) []string {
 	}
 	add(api.TroubleFull, e.health.Full)
 	add(api.TroubleStuck, len(e.health.Stuck) > 0)
+	add(api.TroubleSilent, s.Invited && s.Silent)
 	add(api.TroubleDead, e.health.Dead+s.Dead+s.RemoteDead > 0)
 	add(api.TroubleAwaited, !s.Connected && s.Pending+s.Forwarded > 0)
 	add(api.TroubleOld, e.old)
