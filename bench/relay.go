@@ -41,7 +41,7 @@ func (t *trial) startRelay(setup relaySetup) *relayPair {
 	}
 	to := "http://" + addr
 	if setup.tls {
-		invite, err := p.secondary.admin.Invite(t.ctx, "primary", "https://"+addr)
+		invite, err := p.secondary.admin.Invite(t.ctx, api.InviteRequest{Name: "primary", URL: "https://" + addr})
 		t.check(err)
 		to = invite.URL
 	}

@@ -106,7 +106,7 @@ func (t *trial) downToOneSite(n int) figures {
 	p := &relayPair{t: t, primary: t.startHeadOffice(settings{})}
 	p.sink = oneFile{fileSink{p, 1}}
 	p.route = &route{system: downlink{p.sink, p}, t: t}
-	invite, err := p.primary.admin.Invite(t.ctx, "store-1", "")
+	invite, err := p.primary.admin.Invite(t.ctx, api.InviteRequest{Name: "store-1"})
 	t.check(err)
 	p.secondary = t.startSite("store-1", invite.URL, p.urls()[0], nil)
 	return p.route.throughput(orders(n), batches())
@@ -123,7 +123,7 @@ func (t *trial) fleet(connected, invited int) figures {
 	t.check(os.WriteFile(t.path("invites"), invites, 0o600))
 	files := t.certificate()
 	hq := t.startHeadOffice(settings{"tls": settings{"cert": files.Cert, "key": files.Key}})
-	invite, err := hq.admin.Invite(t.ctx, "pin", "")
+	invite, err := hq.admin.Invite(t.ctx, api.InviteRequest{Name: "pin"})
 	t.check(err)
 	address, err := url.Parse(invite.URL)
 	t.check(err)

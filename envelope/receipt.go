@@ -26,7 +26,9 @@ const (
 
 // deadReasons are the reasons for a dead letter. The reason at index i has the State firstDead+i. States are stored and
 // sent, so add a new reason only at the end.
-var deadReasons = []string{"", "refused", "conflict", "expired", "stopped", "unrouted", "too_large", "attempts", "loop"}
+var deadReasons = []string{
+	"", "refused", "conflict", "expired", "stopped", "unrouted", "too_large", "attempts", "loop", "forbidden",
+}
 
 // Dead returns the State of a dead letter that has the given reason.
 func Dead(reason string) State { return firstDead + State(max(slices.Index(deadReasons, reason), 0)) }

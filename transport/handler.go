@@ -91,6 +91,8 @@ type Handler interface {
 	// Nothing in the answer can be trusted, but its size and its time are limited. The caller must close the Body.
 	// ErrSiteAway and the errors beside it mean that the site has not seen the request.
 	CallSite(site string, r *http.Request) (*http.Response, error)
+	// Recheck ends at once the streams whose tokens are no longer valid. Without it, they end within a second.
+	Recheck()
 	// Close ends the streams, and waits for the batches that are being stored, until the context ends.
 	Close(context.Context)
 }

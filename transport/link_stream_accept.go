@@ -96,13 +96,20 @@ func (ss *streams) all() (all []*openStream) {
 	return all
 }
 
-// recheck ends the streams whose tokens are no longer valid.
-func (ss *streams) recheck() {
+func (h *handler) Recheck() { h.streams.endRevoked() }
+
+// endRevoked ends the streams whose tokens are no longer valid.
+func (ss *streams) endRevoked() {
 	for _, s := range ss.all() {
 		if s.request != nil && !ss.admits(s.request) {
 			s.leave()
 		}
 	}
+}
+
+// recheck calls endRevoked, and runs again later while any stream is open.
+func (ss *streams) recheck() {
+	ss.endRevoked()
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if ss.open.Len() == 0 {

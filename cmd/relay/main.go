@@ -105,7 +105,7 @@ them when it can. A secondary drops repeats and delivers to your application.`
 		a.messagesCommand(), a.auditCommand(), a.drainCommand())
 	group("Control", a.retryCommand(), a.pauseCommand(), a.resumeCommand(), a.reloadCommand(),
 		a.deadCommand(), a.replayCommand(), a.resendCommand(), a.discardCommand())
-	group("Set up", a.inviteCommand(), a.revokeCommand(), a.forgetCommand(), a.configCommand(),
+	group("Set up", a.inviteCommand(), a.invitesCommand(), a.revokeCommand(), a.forgetCommand(), a.configCommand(),
 		a.schemaCommand(), a.verifyCommand())
 
 	root.AddCommand(a.versionCommand())

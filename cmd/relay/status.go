@@ -79,6 +79,7 @@ func printStatus(w io.Writer, s api.Status) error {
 	p.row(fmt.Sprintf("%s accepted, %s, %s", number(s.Accepted), duplicates, counted(s.Dead, "dead letter")))
 	p.refusals(s)
 	p.siteHealth(s.SiteHealth)
+	p.refusedTokens(s.Refusals)
 
 	p.destinations(s.Destinations)
 	for _, d := range s.Destinations {

@@ -146,15 +146,24 @@ func (c *Client) Forget(ctx context.Context, name string, discard bool) (api.Res
 	return call[api.Result](ctx, c, http.MethodPost, "/v1/forget", forgetRequest{name, discard})
 }
 
-// Invite creates an invite for a primary. With the invite, the primary may send messages whose origin is name. url, if
-// not empty, is the address at which that primary reaches the node.
-func (c *Client) Invite(ctx context.Context, name, url string) (api.Invite, error) {
-	return call[api.Invite](ctx, c, http.MethodPost, "/v1/invites", inviteRequest{name, url})
+// Invite creates an invite for a primary, or a fleet invite.
+func (c *Client) Invite(ctx context.Context, request api.InviteRequest) (api.Invite, error) {
+	return call[api.Invite](ctx, c, http.MethodPost, "/v1/invites", request)
 }
 
-// Revoke cancels the invites of the primary with this name, so that their tokens no longer work.
-func (c *Client) Revoke(ctx context.Context, name string) error {
-	return c.command(ctx, http.MethodDelete, "/v1/invites/"+segment(name))
+// Invites lists the tokens that are not revoked.
+func (c *Client) Invites(ctx context.Context) ([]api.Token, error) {
+	all, err := call[api.Invites](ctx, c, http.MethodGet, "/v1/invites", nil)
+	return all.Invites, err
+}
+
+// Revoke ends the token with an id, or all of a name's tokens if id is empty.
+func (c *Client) Revoke(ctx context.Context, name, id string) error {
+	path := "/v1/invites/" + segment(name)
+	if id != "" {
+		path += "?id=" + url.QueryEscape(id)
+	}
+	return c.command(ctx, http.MethodDelete, path)
 }
 
 // segment escapes a name for use as one segment of a URL's path. It escapes dots too, so that a name such as ".." does

@@ -17,11 +17,6 @@ type done struct {
 	OK bool `json:"ok"`
 }
 
-type inviteRequest struct {
-	Name string `json:"name"`
-	URL  string `json:"url,omitempty"`
-}
-
 func (s server) status(w http.ResponseWriter, r *http.Request) error {
 	status, err := s.backend.Status(r.Context())
 	if err != nil {
@@ -90,21 +85,6 @@ func (s server) discard(ctx context.Context, sel api.Selection) (api.Result, err
 		return api.Result{}, invalid(`besides the destination, give a filter such as "before", or "all"`)
 	}
 	return s.backend.Discard(ctx, sel)
-}
-
-func (s server) invite(w http.ResponseWriter, r *http.Request) error {
-	var body inviteRequest
-	if err := readBody(w, r, &body); err != nil {
-		return err
-	}
-	if body.Name == "" {
-		return invalid(`"name" is missing: it is the origin that the invite may send as`)
-	}
-	invite, err := s.backend.Invite(r.Context(), body.Name, body.URL)
-	if err != nil {
-		return err
-	}
-	return reply(w, invite)
 }
 
 func (s server) resend(w http.ResponseWriter, r *http.Request) error {

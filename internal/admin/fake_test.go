@@ -24,6 +24,8 @@ var _ Backend = (*Client)(nil)
 
 // A fake is a Backend that has a status and some messages, and records each change that it is asked to make.
 type fake struct {
+	tokens []api.Token
+
 	mu       sync.Mutex
 	status   api.Status
 	messages []api.Message
@@ -165,9 +167,9 @@ func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
 	return result, err
 }
 
-func (f *fake) RetryNow(context.Context) error              { return f.note("RetryNow") }
-func (f *fake) Reload(context.Context) error                { return f.note("Reload") }
-func (f *fake) Revoke(_ context.Context, name string) error { return f.note("Revoke", name) }
+func (f *fake) RetryNow(context.Context) error                  { return f.note("RetryNow") }
+func (f *fake) Reload(context.Context) error                    { return f.note("Reload") }
+func (f *fake) Revoke(_ context.Context, name, id string) error { return f.note("Revoke", name, id) }
 
 func (f *fake) StopAccepting(context.Context) error { return f.note("StopAccepting") }
 
@@ -187,9 +189,11 @@ func (f *fake) Forget(_ context.Context, name string, discard bool) (api.Result,
 	return api.Result{}, f.note("Forget", name, discard)
 }
 
-func (f *fake) Invite(_ context.Context, name, url string) (api.Invite, error) {
-	return api.Invite{Name: name, URL: url + "#sha256=pin"}, f.note("Invite", name, url)
+func (f *fake) Invite(_ context.Context, r api.InviteRequest) (api.Invite, error) {
+	return api.Invite{Name: r.Name, URL: r.URL + "#sha256=pin"}, f.note("Invite", r)
 }
+
+func (f *fake) Invites(context.Context) ([]api.Token, error) { return f.tokens, nil }
 
 func (f *fake) ReplayDead(_ context.Context, s api.Selection) (api.Result, error) {
 	return f.remove("ReplayDead", s)

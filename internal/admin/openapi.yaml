@@ -326,9 +326,15 @@ paths:
         "200": {$ref: "#/components/responses/Result"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/invites:
+    get:
+      operationId: invites
+      summary: The tokens and fleet invites that are not revoked, with no secret
+      responses:
+        "200": {description: The tokens., content: {application/json: {schema: {$ref: "#/components/schemas/Invites"}}}}
+        default: {$ref: "#/components/responses/Problem"}
     post:
       operationId: invite
-      summary: Let a primary send as one origin
+      summary: Let a primary send as one origin, or let sites enrol
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/InviteRequest"}}}}
       responses:
         "200": {description: The invite., content: {application/json: {schema: {$ref: "#/components/schemas/Invite"}}}}
@@ -336,8 +342,10 @@ paths:
   /v1/invites/{name}:
     delete:
       operationId: revoke
-      summary: End an invite
-      parameters: [{$ref: "#/components/parameters/name"}]
+      summary: End a name's tokens, or the fleet invites that have a pattern
+      parameters:
+        - {$ref: "#/components/parameters/name"}
+        - {name: id, in: query, description: End only the token with this id., schema: {type: string}}
       responses:
         "200": {$ref: "#/components/responses/Done"}
         default: {$ref: "#/components/responses/Problem"}
@@ -382,7 +390,7 @@ components:
 
   schemas:
     State: {type: string, enum: [pending, retrying, delayed, dead, forwarded, delivered, duplicate, discarded, superseded]}
-    Reason: {type: string, enum: [refused, conflict, expired, stopped, unrouted, too_large, attempts, loop, key, claim]}
+    Reason: {type: string, enum: [refused, conflict, expired, stopped, unrouted, too_large, attempts, loop, forbidden, key, claim]}
     When:
       type: string
       description: RFC 3339, a date with or without a time of day in the node's time zone, or how long ago.
@@ -417,6 +425,7 @@ components:
         sources: {type: array, description: Absent if there is none., items: {$ref: "#/components/schemas/Source"}}
         origins: {type: array, items: {$ref: "#/components/schemas/Origin"}}
         site_health: {$ref: "#/components/schemas/SiteHealth"}
+        refusals: {$ref: "#/components/schemas/Refusals"}
         warnings: {type: array, items: {type: string}}
     Retry:
       type: object
@@ -745,10 +754,42 @@ components:
       required: [name]
       additionalProperties: false
       properties:
-        name: {type: string, description: The origin that the invite may send as.}
+        name: {type: string, description: "The origin that the invite may send as. With a *, the pattern of a fleet invite."}
         url: {type: string, description: Where the primary reaches this node.}
+        uses: {type: integer, minimum: 1, description: How many sites a fleet invite may enrol. By default any number.}
+        expires: {type: string, description: "How long a fleet invite or a rejoin enrols, such as 30d. By default 7d, and 1d for a rejoin."}
+        rejoin: {type: boolean, description: "End the name's tokens, keep its queue, and let one new machine enrol."}
+        topics: {type: array, items: {type: string}, description: "What the name may send, under any token. If absent, that stays as it is."}
+        inbound: {type: boolean, description: "Whether the name may pass on inbound webhooks, although it is in a fleet. If absent, that stays as it is."}
+    Invites:
+      type: object
+      properties:
+        invites: {type: array, items: {$ref: "#/components/schemas/Token"}, description: Those that need attention come first.}
+    Token:
+      type: object
+      properties:
+        id: {type: string}
+        name: {type: string}
+        kind: {type: string, enum: [invited, enrolled, fleet, rejoin]}
+        state: {type: string, enum: [valid, expired, used_up, conflict]}
+        created: {type: [string, "null"], format: date-time, description: Null if a release before 0.3.0 made it.}
+        last_used: {type: [string, "null"], format: date-time, description: When this node last admitted it.}
+        expires: {type: string, format: date-time}
+        uses: {type: integer, description: How many sites a fleet invite may enrol. Absent for any number.}
+        used: {type: integer, description: How many sites a fleet invite has enrolled. Absent for none.}
+        via: {type: string, description: The id of the invite with which a site enrolled it.}
+        topics: {type: array, items: {type: string}, description: What its name may send. Absent for every topic.}
+        inbound: {type: boolean, description: Its name was invited to pass on inbound webhooks.}
+    Refusals:
+      type: object
+      description: The requests that were refused for their invite or token, since the node started.
+      properties:
+        count: {type: integer}
+        reasons: {type: object, additionalProperties: {type: integer}, description: "The counts for wrong, revoked, expired, used_up, bad_name and name_taken."}
     Invite:
       type: object
       properties:
+        id: {type: string, description: The token's id. It is no secret.}
         name: {type: string}
+        expires: {type: string, format: date-time, description: Only for a fleet invite or a rejoin.}
         url: {type: string, description: "The primary's `to`. A secret, shown only once."}

@@ -78,8 +78,9 @@ func TestOpenAPIHasEveryFieldWithItsType(t *testing.T) {
 		api.Health{}, api.Stuck{}, api.SiteHealth{},
 		api.Origin{}, api.Source{},
 		api.Page{}, api.Counts{}, api.Grouping{}, api.Group{}, api.Message{}, api.Attempt{}, api.Selection{},
-		api.Result{}, api.Audit{}, api.AuditEntry{}, api.Change{}, api.Invite{},
-		api.Sites{}, api.Site{}, api.Fleet{}, api.Receive{}, done{}, inviteRequest{}, transport.Problem{},
+		api.Result{}, api.Audit{}, api.AuditEntry{}, api.Change{},
+		api.Invite{}, api.Invites{}, api.Token{}, api.Refusals{},
+		api.Sites{}, api.Site{}, api.Fleet{}, api.Receive{}, done{}, api.InviteRequest{}, transport.Problem{},
 	} {
 		typ := reflect.TypeOf(v)
 		name := strings.ToUpper(typ.Name()[:1]) + typ.Name()[1:]

@@ -59,8 +59,10 @@ type Backend interface {
 	// Forget removes a site or an origin from the node. If messages still wait for the site, Forget fails, unless
 	// discard is set. With discard, it drops those messages and returns their number.
 	Forget(ctx context.Context, name string, discard bool) (api.Result, error)
-	Invite(ctx context.Context, name, url string) (api.Invite, error)
-	Revoke(ctx context.Context, name string) error
+	Invite(ctx context.Context, request api.InviteRequest) (api.Invite, error)
+	Invites(ctx context.Context) ([]api.Token, error)
+	// Revoke ends the token with an id, or all of a name's tokens if id is empty.
+	Revoke(ctx context.Context, name, id string) error
 }
 
 // A Node is a Backend that also records the changes that are asked of it.
@@ -166,9 +168,8 @@ func routes(b Backend, metrics http.Handler) []route {
 
 		{http.MethodPost, "/v1/forget", nil, s.forget},
 		{http.MethodPost, "/v1/invites", nil, s.invite},
-		{http.MethodDelete, "/v1/invites/{name}", nil, command(func(r *http.Request) error {
-			return b.Revoke(r.Context(), r.PathValue("name"))
-		})},
+		{http.MethodGet, "/v1/invites", nil, s.invites},
+		{http.MethodDelete, "/v1/invites/{name}", []string{"id"}, command(s.revoke)},
 	}
 }
 

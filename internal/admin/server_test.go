@@ -33,19 +33,20 @@ func TestCommandsReachTheBackend(t *testing.T) {
 		c.SetRetry(ctx, false),
 		c.RetryNow(ctx),
 		c.Reload(ctx),
-		c.Revoke(ctx, "store-12"),
+		c.Revoke(ctx, "store-*", "3f9a"),
 		c.SetPaused(ctx, "a/b.c", true),
 		c.SetPaused(ctx, "hq", false),
 		c.SetPaused(ctx, "", true),
 		c.SetPaused(ctx, "", false),
 	))
-	invite, err := c.Invite(ctx, "ship", "https://hq:7080")
+	request := api.InviteRequest{Name: "ship", URL: "https://hq:7080", Topics: []string{"a"}, Inbound: new(false)}
+	invite, err := c.Invite(ctx, request)
 	require.NoError(t, err)
 	assert.Equal(t, api.Invite{Name: "ship", URL: "https://hq:7080#sha256=pin"}, invite)
 	assert.Equal(t, [][]any{
-		{"SetRetry", false}, {"RetryNow"}, {"Reload"}, {"Revoke", "store-12"},
+		{"SetRetry", false}, {"RetryNow"}, {"Reload"}, {"Revoke", "store-*", "3f9a"},
 		{"SetPaused", "a/b.c", true}, {"SetPaused", "hq", false}, {"SetPaused", "", true}, {"SetPaused", "", false},
-		{"Invite", "ship", "https://hq:7080"},
+		{"Invite", request},
 	}, f.take())
 }
 
@@ -113,6 +114,7 @@ func TestBadRequestsNameTheirCauseAndChangeNothing(t *testing.T) {
 		{"POST /v1/discard", `{"all":true}`, 400, `"destination" is missing`},
 		{"POST /v1/discard", `{"destination":"hq"}`, 400, "besides the destination"},
 		{"POST /v1/invites", `{}`, 400, `"name" is missing`},
+		{"DELETE /v1/invites/a?id=", "", 400, `"id"`},
 		{"GET /v1/dead/discard", "", 405, "takes POST"},
 		{"POST /", "", 405, "takes GET"},
 		{"GET /v2/status", "", 404, "/openapi.yaml"},

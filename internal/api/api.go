@@ -21,9 +21,3 @@ type Result struct {
 	// Warning, if set, explains why a replay may have left out some of the messages that its filter asks for.
 	Warning string `json:"warning,omitempty"`
 }
-
-// Invite is all that a primary needs to reach a secondary. Its URL is a secret, shown only once.
-type Invite struct {
-	Name string `json:"name"`
-	URL  string `json:"url"`
-}

@@ -30,6 +30,8 @@ const (
 	TooLarge = "too_large"
 	Attempts = "attempts"
 	Loop     = "loop"
+	// Forbidden means that the invite of the message's sender does not allow the message.
+	Forbidden = "forbidden"
 )
 
 // These are the reasons why a parked message waits, other than a delay or a retry timer. BehindKey means that the
@@ -47,7 +49,7 @@ func States() []string {
 
 // DeadReasons returns all the reasons for a dead letter.
 func DeadReasons() []string {
-	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop}
+	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop, Forbidden}
 }
 
 // A Filter selects the messages that match all of its fields. A field with the zero value matches every message. Topic

@@ -55,6 +55,7 @@ func (l *loader) check(c *Config) {
 	l.checkListeners(c)
 	l.checkSizes(c)
 	l.require(c.Dedupe.TTL >= time.Millisecond, "dedupe.ttl", "must be at least 1ms")
+	l.checkSharedInvites(c)
 	if c.Dedupe.Redis != "" {
 		l.checkRedisURL("dedupe.redis", c.Dedupe.Redis)
 	}

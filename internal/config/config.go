@@ -88,6 +88,8 @@ type Auth struct {
 	// InvitesFile is the path of the file that stores a hash of each invite's token. Default: "invites" in the data
 	// directory.
 	InvitesFile string `key:"invites_file"`
+	// ShareInvites, if set, makes the members of a dedupe group merge their invites through Dedupe.Redis.
+	ShareInvites bool `key:"share_invites"`
 }
 
 // TLS holds the main listener's TLS settings, and the default certificate authorities for the servers that the node

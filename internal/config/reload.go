@@ -28,6 +28,7 @@ func RestartOnly(running, next *Config) []string {
 	// By default auth.invites_file is inside data_dir, so it changes whenever data_dir changes. In that case, report
 	// only data_dir.
 	note("auth.invites_file", running.Auth.InvitesFile != next.Auth.InvitesFile && running.DataDir == next.DataDir)
+	note("auth.share_invites", running.Auth.ShareInvites != next.Auth.ShareInvites)
 	note("tls.cert", (running.TLS.Cert == "") != (next.TLS.Cert == ""))
 	note("tls.terminated", running.TLS.Terminated != next.TLS.Terminated)
 	note("admin.tls.cert", (running.Admin.TLS.Cert == "") != (next.Admin.TLS.Cert == ""))

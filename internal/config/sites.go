@@ -96,3 +96,16 @@ func (l *loader) checkRemote(c *Config) {
 	}
 	l.unused(c, allowed && offices == nil, "admin.remote", "no destination has an invite in `to`")
 }
+
+// checkSharedInvites checks that a node with auth.share_invites has a group to share its invites with.
+func (l *loader) checkSharedInvites(c *Config) {
+	if !c.Auth.ShareInvites {
+		return
+	}
+	const key = "auth.share_invites"
+	l.require(c.Role == Secondary, key, "only a secondary has invites")
+	l.require(c.Dedupe.Redis != "", key, "needs dedupe.redis, through which the group merges its invites")
+	// A generated name would be lost with the data directory, and the node could not find its invites again.
+	l.require(c.Dedupe.Redis == "" || c.Dedupe.Group != "" || c.Name != "", key,
+		"needs dedupe.group, with the same value on every member")
+}

@@ -48,7 +48,8 @@ func (l *loader) checkUnused(c *Config) {
 	l.unused(c, c.Heartbeat > 0 && !c.has(KindRelay), "heartbeat", "no destination is another relay")
 
 	for _, key := range []string{"redis", "ttl", "group", "max_memory"} {
-		l.unused(c, !c.hasSink(), "dedupe."+key, "dedupe runs only on a node that has a sink")
+		sharesInvites := c.Auth.ShareInvites && (key == "redis" || key == "group")
+		l.unused(c, !c.hasSink() && !sharesInvites, "dedupe."+key, "dedupe runs only on a node that has a sink")
 	}
 	l.unused(c, c.hasSink() && c.Dedupe.Redis != "", "dedupe.max_memory", "it bounds only the embedded store")
 	l.unused(c, c.hasSink() && c.Dedupe.Redis == "", "dedupe.group", "nodes share a group only through dedupe.redis")

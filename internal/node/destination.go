@@ -6,6 +6,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/invite"
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/gate"
@@ -95,7 +96,11 @@ func (d *destination) openLink() (sink.Sink, error) {
 		if err != nil {
 			return nil, err
 		}
-		peers = append(peers, transport.Peer{URL: p.URL, Token: p.Token, Client: client})
+		peer := transport.Peer{URL: p.URL, Token: p.Token, Client: client}
+		if invite.Enrols(p.Token) {
+			peer.Client = d.node.keyring.Client(c.Name, peer)
+		}
+		peers = append(peers, peer)
 	}
 	link := relay.NewLink(transport.SenderOptions{
 		Peers:       peers,

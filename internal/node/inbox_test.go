@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
@@ -18,7 +17,8 @@ import (
 
 	"github.com/relay/relay/client"
 	"github.com/relay/relay/internal/api"
-	"github.com/relay/relay/internal/connect/secure"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/invite"
 )
 
 const jobs = quick + "destinations: [{name: jobs, sink: inbox, %s}]\n"
@@ -240,8 +240,7 @@ func TestAnInboxWithNoTokenClosesAtTheFirstInvite(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		r := start(t, jobs+"auth: {invites_file: $DIR/invites}", "")
 		r.fetch("")
-		_, err := secure.NewInvites(r.fs, r.path("invites"), slog.New(slog.DiscardHandler)).Invite(t.Context(), "shop")
-		require.NoError(t, err)
+		require.NoError(t, vfs.WriteFile(r.fs, r.path("invites"), []byte(invite.Hash("token")+" shop\n")))
 		r.await("a warning", func(s api.Status) bool { return len(s.Warnings) > 0 })
 		status, text := r.inbox("jobs/fetch", "", "")
 		assert.Equal(t, http.StatusUnauthorized, status)

@@ -7,16 +7,48 @@ import (
 	"net"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/invite"
 	"github.com/relay/relay/internal/connect/secure"
 )
 
-// Invite creates an invite: a URL with which a primary may send messages whose origin is name. base is the address at
-// which the primary reaches this node. If base is empty, the URL has the listener's address, or the host's name when
-// the node listens on every interface.
-func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error) {
+// Invite creates an invite: a URL with which a primary may send under one name, or with which sites may enrol. If the
+// request gives no address, the URL has the listener's address, or the host's name when the node listens on every
+// interface.
+func (n *Node) Invite(ctx context.Context, request api.InviteRequest) (made api.Invite, err error) {
+	base, pin, err := n.inviteAddress(request.URL)
+	if err != nil {
+		return made, err
+	}
+
+	var token string
+	n.FetchInvites(ctx)
+	err = n.ChangeInvites(ctx, func(book *invite.Book) (err error) {
+		known := book.Knows(request.Name) || n.NameInUse(request.Name)
+		made, token, err = book.Invite(request, time.Now())
+		if err == nil && request.Rejoin && !known {
+			const text = "%w: no site is named %.80q, so it cannot rejoin; `relay sites` lists them"
+			return fmt.Errorf(text, api.ErrNotFound, request.Name)
+		}
+		return err
+	})
+	if err != nil {
+		return api.Invite{}, err
+	}
+	if request.Rejoin {
+		n.link.Recheck()
+	}
+
+	n.log.Info("invited a primary", "origin", made.Name, "id", made.ID, "rejoin", request.Rejoin)
+	made.URL, err = secure.InviteURL(base, token, pin)
+	return made, err
+}
+
+// inviteAddress returns the address and the pin for an invite's URL. asked is the address that the operator gave, or "".
+func (n *Node) inviteAddress(asked string) (base string, pin []byte, err error) {
 	n.mu.Lock()
 	cfg := n.config
 	n.mu.Unlock()
@@ -25,43 +57,25 @@ func (n *Node) Invite(ctx context.Context, name, base string) (api.Invite, error
 	// producers that have no token would be refused.
 	if cfg.Role != config.Secondary {
 		const why = "this is a primary, and invites are made on the secondary that it sends to"
-		return api.Invite{}, fmt.Errorf("%w: %s", api.ErrConflict, why)
+		return "", nil, fmt.Errorf("%w: %s", api.ErrConflict, why)
 	}
-	if base == "" && cfg.TLS.Terminated {
+	if asked == "" && cfg.TLS.Terminated {
 		const why = "tls.terminated is set, so give the proxy's address with --url"
-		return api.Invite{}, fmt.Errorf("%w: %s", api.ErrInvalid, why)
+		return "", nil, fmt.Errorf("%w: %s", api.ErrInvalid, why)
 	}
 
-	var pin []byte
 	if n.producer.tls != nil && !cfg.TLS.Terminated {
 		pin = n.producer.tls.Pin()
 	}
+	base = asked
 	if base == "" {
 		base = n.ownURL()
 	}
-	// Check the address (base) with a dummy token first, so that a bad address creates no invite.
+	// Check the address with a dummy token, so that a bad address creates no invite.
 	if _, err := secure.InviteURL(base, "token", pin); err != nil {
-		return api.Invite{}, fmt.Errorf("%w: %w", api.ErrInvalid, err)
+		return "", nil, fmt.Errorf("%w: %w", api.ErrInvalid, err)
 	}
-
-	// Update the engine's list of sites before adding the invite, so that the new site does not get earlier messages
-	// that were sent to all sites. The error is ignored: if the invites file cannot be read, the Invite call below
-	// reports that.
-	_ = n.RefreshSites(ctx)
-	token, err := n.producer.invites.Invite(ctx, name)
-	if err == nil {
-		err = n.RefreshSites(ctx)
-	}
-	if errors.Is(err, secure.ErrBadName) {
-		err = fmt.Errorf("%w: %w", api.ErrInvalid, err)
-	}
-	if err != nil {
-		return api.Invite{}, err
-	}
-
-	n.log.Info("invited a primary", "origin", name)
-	url, err := secure.InviteURL(base, token, pin)
-	return api.Invite{Name: name, URL: url}, err
+	return base, pin, nil
 }
 
 func (n *Node) ownURL() string {
@@ -75,15 +89,26 @@ func (n *Node) ownURL() string {
 	return "https://" + net.JoinHostPort(host, port)
 }
 
-// Revoke cancels every invite that was made for name, so that their tokens no longer work.
-func (n *Node) Revoke(ctx context.Context, name string) error {
-	err := n.producer.invites.Revoke(ctx, name)
-	if errors.Is(err, secure.ErrNotInvited) {
-		return fmt.Errorf("%w: %w", api.ErrNotFound, err)
+// Invites lists the tokens that are not revoked.
+func (n *Node) Invites(context.Context) ([]api.Token, error) {
+	book, err := n.producer.invites.Book()
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the invites: %w", err)
 	}
+	tokens := book.List(time.Now())
+	for i := range tokens {
+		tokens[i].LastUsed = n.producer.invites.Usage.Last(tokens[i].ID)
+	}
+	return tokens, nil
+}
+
+// Revoke ends the token with an id, or all of a name's tokens if id is empty.
+func (n *Node) Revoke(ctx context.Context, name, id string) error {
+	n.FetchInvites(ctx)
+	err := n.ChangeInvites(ctx, func(book *invite.Book) error { return book.Revoke(name, id, time.Now()) })
 	if err == nil {
-		n.log.Info("revoked a primary", "origin", name)
-		err = n.RefreshSites(ctx)
+		n.link.Recheck()
+		n.log.Info("revoked a primary", "origin", name, "id", id)
 	}
 	return err
 }
@@ -93,11 +118,19 @@ func (n *Node) Revoke(ctx context.Context, name string) error {
 // those messages are dropped.
 func (n *Node) Forget(ctx context.Context, name string, discard bool) (api.Result, error) {
 	invited := false
+	n.FetchInvites(ctx)
 	result, queued, err := n.ForgetSite(ctx, name, discard, func() error {
 		names, err := n.producer.invites.Invited(true)
 		invited = slices.Contains(names, name)
-		if invited {
-			return n.Revoke(ctx, name)
+		switch {
+		case invited:
+			return n.Revoke(ctx, name, "")
+		case err == nil && n.producer.invites.InUse() && n.NameInUse(name):
+			// The node is about to lose its other traces of the name, and a fleet invite must still not take the name.
+			return n.ChangeInvites(ctx, func(book *invite.Book) error {
+				book.Reserve(name, time.Now())
+				return nil
+			})
 		}
 		return err
 	})

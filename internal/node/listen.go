@@ -12,6 +12,7 @@ import (
 	"github.com/relay/relay/internal/admin"
 	"github.com/relay/relay/internal/admin/metrics"
 	"github.com/relay/relay/internal/config"
+	"github.com/relay/relay/internal/connect/enrol"
 	"github.com/relay/relay/internal/connect/secure"
 	"github.com/relay/relay/transport"
 )
@@ -52,7 +53,7 @@ func (n *Node) openListeners(cfg *config.Config) error {
 	}
 	n.link = transport.NewHandler(backend, n.transportOptions(cfg))
 	n.producer.closeStreams = n.link.Close
-	guarded := n.producer.guard.Wrap(n.link)
+	guarded := enrol.NewDesk(n, n.producer.invites, n.log).Wrap(n.producer.guard.Wrap(n.link))
 	// Inboxes and inbound webhooks check their own credentials. So their requests are handled first, and skip the token
 	// check for producers.
 	producerAPI := n.serveInboxes(n.serveInbound(n.link, guarded))

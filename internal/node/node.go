@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/relay/relay/dedupe"
 	"github.com/relay/relay/internal/accept/intake"
@@ -26,7 +27,8 @@ import (
 	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/connect/secure"
+	"github.com/relay/relay/internal/connect/enrol"
+	"github.com/relay/relay/internal/connect/share"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/delivery"
 	"github.com/relay/relay/internal/deliver/sitehealth"
@@ -88,14 +90,16 @@ type Node struct {
 	metrics  *metrics.Metrics
 	dir      *storage.Dir
 	intake   *intake.Intake
-	redis    io.Closer   // the Redis client of dedupe; nil if claims are kept on the node's disk
-	closers  []io.Closer // closed in reverse order when the node stops
+	redis    redis.UniversalClient // the Redis client of dedupe; nil if claims are kept on the node's disk
+	closers  []io.Closer           // closed in reverse order when the node stops
 	link     transport.Handler
 	entrance entrance
 	producer listener
 	admin    listener
 	sources  sources
 	inbound  atomic.Pointer[webhooks]
+	keyring  *enrol.Keyring // the tokens that this node has made as a site
+	member   *share.Member  // shares the invites with the group; nil without auth.share_invites
 
 	board         *sitehealth.Board      // the health of this node's sites
 	forHeadOffice http.Handler           // answers the admin requests of head office, if this node is a site
@@ -173,15 +177,16 @@ func (n *Node) openEngine(cfg *config.Config) (err error) {
 	if claims.Traits().Shared {
 		self.Group = xxhash.Sum64String(group) | 1
 	}
+	n.openInvites(cfg, self.Name)
 	nodeDeduper := deduper.New(claims, group, n.dir.Messages, n.dir.Receipts)
 	n.intake = intake.New(n.dir, self, intake.Hooks{
 		Abandon: claims.Abandon,
 		// FindSite is a closure and not a method value, because n.Engine is not set yet.
 		FindSite: func(name string) error { return n.FindSite(name) },
+		Permit:   n.producer.invites.Permit,
 		Preview:  nodeDeduper.Preview,
 	})
 
-	n.producer.invites = secure.NewInvites(n.env.FS, invitesFile(cfg), n.log)
 	n.board = sitehealth.NewBoard(n.dir.Messages, n.env.Version)
 	n.Engine, err = delivery.New(delivery.Options{
 		Name:      self.Name,
@@ -221,6 +226,7 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 	s, err := n.Engine.Status(ctx)
 	n.noteClosedInboxes(&s)
 	n.noteUnwrittenAudit(&s)
+	n.noteInvites(&s)
 	if n.entrance.closed.Load() {
 		s.Warnings = append(s.Warnings, notAcceptingWarning)
 	}

@@ -28,8 +28,11 @@ func (n *Node) Run(ctx context.Context) error {
 
 	n.mu.Lock()
 	cfg := n.config
+	// A member that was down must learn of the group's revokes before it admits anybody.
+	n.FetchInvites(ctx)
 	err := n.configure(loopCtx, cfg)
 	n.mu.Unlock()
+	wg.Go(func() { n.maintainInvites(loopCtx, cfg) })
 	if err == nil {
 		n.leaveDamageBehind()
 		n.dir.CheckAtStart(ctx)

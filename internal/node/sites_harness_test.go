@@ -44,7 +44,7 @@ func reserveHeadOffice(t *testing.T) *relay {
 }
 
 func (r *relay) invite(name string) string {
-	invite, err := r.Invite(r.t.Context(), name, "")
+	invite, err := r.Invite(r.t.Context(), api.InviteRequest{Name: name})
 	require.NoError(r.t, err)
 	return invite.URL
 }

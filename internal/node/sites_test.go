@@ -54,7 +54,7 @@ func TestAMessageForNoSiteIsRefused(t *testing.T) {
 		hq.invite("store-1")
 		hq.invite("warehouse")
 		hq.invite("store-gone")
-		require.NoError(t, hq.Revoke(t.Context(), "store-gone"))
+		require.NoError(t, hq.Revoke(t.Context(), "store-gone", ""))
 		for text, want := range map[string]string{
 			commandFor("a", "store-9"):                       `"store-9" is not invited`,
 			commandFor("a", "store-gone"):                    `"store-gone" is not invited`,
@@ -165,7 +165,7 @@ func TestARevokedSiteGetsNothingMoreAndKeepsItsQueue(t *testing.T) {
 		site := startShop(t, both, hq.invite("store-1"))
 		hq.send(price("p1"))
 		hq.awaitDeliveredTo("store-1", 1)
-		require.NoError(t, hq.Revoke(t.Context(), "store-1"))
+		require.NoError(t, hq.Revoke(t.Context(), "store-1", ""))
 		hq.send(price("p2"))
 		site.await("a warning", func(s api.Status) bool { return strings.Contains(fmt.Sprint(s.Warnings), "revoked") })
 		assert.Equal(t, []string{"p1"}, site.ids("till"))

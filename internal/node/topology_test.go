@@ -135,7 +135,7 @@ func startSecondary(t *testing.T, names ...string) (hq *relay, invites []string)
 	hq.role = config.Secondary
 	hq.startOn(inbox, "")
 	for _, name := range names {
-		invite, err := hq.Invite(t.Context(), name, "")
+		invite, err := hq.Invite(t.Context(), api.InviteRequest{Name: name})
 		require.NoError(t, err)
 		invites = append(invites, invite.URL)
 	}

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
 )
@@ -22,6 +23,7 @@ type Batch struct {
 	relay *routing.Sender
 
 	relayHop uint64 // identifies the relay that sent the messages over a link; see Intake.Hop
+	permit   permit // of the invited sender whose message was checked last
 }
 
 // staged holds the facts, other than the messages themselves, that decided a journal entry's destinations. They are
@@ -34,8 +36,21 @@ type staged struct {
 // Begin starts an empty batch of messages, which a later call of Commit stores.
 func (in *Intake) Begin() *Batch { return &Batch{in: in, routes: in.routes.Load()} }
 
-// Add adds messages, which must be valid. It copies them, so the caller may reuse their memory.
+// Add adds messages, which must be valid. It copies them, so the caller may reuse their memory. A message that its
+// sender may not send becomes a dead letter.
 func (b *Batch) Add(envelopes []envelope.Envelope) {
+	start := 0
+	for i := range envelopes {
+		if cause := b.forbids(&envelopes[i]); cause != "" {
+			b.addAllowed(envelopes[start:i])
+			b.AddDead(envelopes[i], api.Forbidden, cause)
+			start = i + 1
+		}
+	}
+	b.addAllowed(envelopes[start:])
+}
+
+func (b *Batch) addAllowed(envelopes []envelope.Envelope) {
 	for len(envelopes) > 0 {
 		first := &envelopes[0]
 		how := staged{sender: b.senderOf(first), returnsTo: b.returnsTo(first)}

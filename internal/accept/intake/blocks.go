@@ -68,7 +68,7 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		switch {
 		case mixed:
 			positions = b.addMixed(envelopes, positions)
-		case changed:
+		case changed || b.forbidsAny(envelopes):
 			b.Add(envelopes)
 		default:
 			b.addBlock(block, envelopes)
@@ -161,6 +161,8 @@ func (b *Batch) addMixed(envelopes []envelope.Envelope, positions envelope.Runs)
 	var run []envelope.Envelope
 	for i, e := range envelopes {
 		switch {
+		case b.forbids(&e) != "":
+			run = append(run, e) // Add makes it a forbidden dead letter, which a replay of all the others leaves alone
 		case !b.asked(&e):
 			b.Add(run)
 			run = nil

@@ -18,6 +18,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/base/group"
 	"github.com/relay/relay/internal/base/iolock"
+	"github.com/relay/relay/internal/connect/invite"
 	"github.com/relay/relay/internal/store/routing"
 	"github.com/relay/relay/internal/store/storage"
 )
@@ -72,6 +73,8 @@ type Hooks struct {
 	// FindSite creates the named site's queues, if the site has just been invited and has none yet. FindSite may be
 	// nil.
 	FindSite func(name string) error
+	// Permit returns what an invited name may send. Permit may be nil.
+	Permit func(name string) invite.Permit
 	// Preview gives dedupe a packed block of messages for a sink, together with the unpacked messages. Dedupe then need
 	// not unpack the block again. Preview may be nil.
 	Preview func(envelope.Block, []envelope.Envelope)

@@ -90,6 +90,9 @@ func (in *Intake) LastHeard(site string) time.Time {
 	return time.Time{}
 }
 
+// Knows reports whether Origins lists a name.
+func (in *Intake) Knows(name string) bool { return in.dir.Messages.Note(notekey.Origin+name) != nil }
+
 // Origins lists the relays that have sent to this node, sorted by name.
 func (in *Intake) Origins() []api.Origin {
 	notes := in.dir.Messages.Notes(notekey.Origin)

@@ -95,6 +95,7 @@ const reasons = {
   too_large: "Too large for the path",
   attempts: "Out of attempts",
   loop: "It went round a loop of relays",
+  forbidden: "Its sender may not send it",
   key: "Behind an earlier message with its key",
   claim: "Another node has claimed it",
 };

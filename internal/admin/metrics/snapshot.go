@@ -23,6 +23,7 @@ func (s snapshot) status(st api.Status) {
 	s.counter("relay_accepted_total", "Messages accepted and synced.", float64(st.Accepted))
 	s.counter("relay_duplicates_total", "Messages that dedupe dropped as repeats.", float64(st.Duplicates))
 	s.gauge("relay_dead_letters", "Dead letters held, those of no destination included.", float64(st.Dead))
+	s.counter("relay_refused_tokens_total", "Requests refused for their invite or token.", float64(st.Refusals.Count))
 	s.storage(st.Storage)
 	s.origins(st.Origins)
 	if st.SiteHealth != nil {

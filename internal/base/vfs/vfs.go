@@ -78,6 +78,26 @@ func MkdirAll(fsys FS, dir string) error {
 	return fsys.SyncDir(parent)
 }
 
+// maxReadBytes is the size of the largest file that ReadFile reads.
+const maxReadBytes = 64 << 20
+
+// ReadFile returns the content of a file of up to 64 MiB.
+func ReadFile(fsys FS, name string) ([]byte, error) {
+	f, err := fsys.OpenFile(name, os.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.NewSectionReader(f, 0, maxReadBytes+1))
+	if err == nil && len(data) > maxReadBytes {
+		err = &fs.PathError{Op: "read", Path: name, Err: errors.New("larger than 64 MiB")}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return data, nil
+}
+
 // TempSuffix is added to a file's name to form the name of the temporary file that WriteFile writes first.
 const TempSuffix = ".tmp"
 

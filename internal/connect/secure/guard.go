@@ -7,11 +7,15 @@
 package secure
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/hex"
+	"errors"
 	"net/http"
 	"sync/atomic"
 
+	"github.com/relay/relay/internal/connect/invite"
 	"github.com/relay/relay/transport"
 )
 
@@ -83,6 +87,9 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p := g.policy.Load()
 		origin, status, why := g.decide(r, p)
+		if status == http.StatusUnauthorized {
+			why = cmp.Or(g.countRefusal(r), why)
+		}
 		if status != http.StatusOK {
 			g.refuse(w, status, why)
 			return
@@ -113,6 +120,10 @@ func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, w
 		return "", http.StatusOK, ""
 	}
 
+	if errors.Is(invited.err, ErrNotMerged) && r.URL.Path != "/live" {
+		return "", http.StatusServiceUnavailable, ErrNotMerged.Error()
+	}
+
 	tokens, basic := presentedTokens(r)
 	// Refuse Basic authentication from another website's page. A browser adds a remembered Basic password to requests
 	// from any page, so the password does not prove that the user wanted this request.
@@ -127,9 +138,13 @@ func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, w
 			}
 			return "", http.StatusOK, ""
 		}
-		// This map look-up does not take constant time, but that is safe. Its timing can reveal only the hashes of
+		if !invited.inUse || invited.err != nil {
+			continue
+		}
+		// This look-up does not take constant time, but that is safe. Its timing can reveal only the hashes of
 		// tokens, and a token cannot be computed from its hash.
-		if origin, ok := invited.origins[presented]; ok {
+		if origin, id := invited.book.Sender(hex.EncodeToString(presented[:])); origin != "" {
+			g.invites.Usage.Note(id)
 			return origin, http.StatusOK, ""
 		}
 	}
@@ -142,6 +157,19 @@ func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, w
 		return "", http.StatusUnauthorized, `a token is needed: send "Authorization: Bearer TOKEN"`
 	}
 	return "", http.StatusUnauthorized, "the token is wrong, or has been revoked"
+}
+
+// countRefusal counts a request whose token no invite allows, and returns what its sender should do. It returns "" if
+// the request has no token, or the listener has no invites to compare it with.
+func (g *Guard) countRefusal(r *http.Request) (advice string) {
+	invited := g.invites.current()
+	tokens, _ := presentedTokens(r)
+	if len(tokens) == 0 || !invited.inUse || invited.err != nil {
+		return ""
+	}
+	refusal := invited.book.Refuse(invite.Hash(tokens[0]))
+	g.invites.Refused(refusal)
+	return refusal.Advice
 }
 
 func onlyReads(r *http.Request) bool {

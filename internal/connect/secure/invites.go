@@ -2,25 +2,22 @@ package secure
 
 import (
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"log/slog"
-	"maps"
 	"net/url"
 	"path/filepath"
-	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/relay/relay/envelope"
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/iolock"
 	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/invite"
 )
 
 const (
@@ -31,23 +28,26 @@ const (
 	lockWait    = 5 * time.Second
 )
 
-// Invite and Revoke return these errors when the caller's request is wrong.
-var (
-	ErrBadName    = errors.New("a name is 1 to 255 bytes of letters and digits, in any script, and . _ : @ -")
-	ErrNotInvited = errors.New("nobody of that name is invited")
-)
+// ErrBadName says what a valid name is.
+var ErrBadName = errors.New("a name is 1 to 255 bytes of letters and digits, in any script, and . _ : @ -")
+
+// ErrNotMerged is the error of a node that shares its invites, and has none of its own yet.
+var ErrNotMerged = errors.New("this member has no invites yet, and admits nobody until it has read its group's Redis")
 
 // ValidName reports whether name is a valid name for a node. An invite is named after the invited node, so the same
 // rule applies to invites.
 func ValidName(name string) bool { return envelope.CheckOrigin(name) == nil }
 
-// Invites manages the file that lists a node's invites. The file has a line for each invite: the SHA-256 of its token
-// in hex, a space, and the invited origin. Several processes may share the file. While the file exists, requests need a
-// token. The file stays even after the last invite is revoked.
+// Invites manages the file that holds a node's invite.Book. Several processes may share the file. While the file
+// exists, requests need a token. The file stays even after the last invite is revoked.
 type Invites struct {
-	fs   vfs.FS
-	path string
-	log  *slog.Logger
+	Usage    Usage
+	Refusals invite.Refusals
+
+	fs     vfs.FS
+	path   string
+	log    *slog.Logger
+	shared bool
 
 	mu      iolock.Mutex // locked while the invites file is read
 	latest  atomic.Pointer[invited]
@@ -56,10 +56,12 @@ type Invites struct {
 
 // invited is the content of the invites file at one time.
 type invited struct {
-	at      time.Time
-	text    string
-	origins map[digest]string
-	names   []string // the invited origins, sorted
+	at   time.Time
+	text string
+	// book is the last content that could be read. While err is set, it admits nobody, but still limits the requests
+	// that were admitted before.
+	book  *invite.Book
+	names []string // the invited origins, sorted
 	// err says why the file could not be read. It is always nil while requests need no token (see inUse).
 	err     error
 	existed bool // set if the file has existed at any time since the node started
@@ -69,38 +71,40 @@ type invited struct {
 // NewInvites returns an Invites for the invites file at path. The file need not exist.
 func NewInvites(fsys vfs.FS, path string, log *slog.Logger) *Invites {
 	in := &Invites{fs: fsys, path: path, log: log}
-	in.latest.Store(&invited{})
+	in.latest.Store(&invited{book: invite.Parse("", nil)})
 	return in
 }
 
-// Invite adds an invite, and returns its new token. The token allows sending only with name as the origin. Earlier
-// tokens for the same name stay valid.
-func (in *Invites) Invite(ctx context.Context, name string) (token string, err error) {
-	if !ValidName(name) {
-		return "", ErrBadName
-	}
-	token = rand.Text()
-	err = in.edit(ctx, func(lines []string) ([]string, error) {
-		return append(lines, fmt.Sprintf("%x %s", sha256.Sum256([]byte(token)), name)), nil
-	})
-	if err != nil {
-		return "", err
-	}
-	return token, nil
+// Share says that a group shares these invites. A missing file then means that the node has yet to call Merge, and not
+// that nobody is invited. Call Share before any other method.
+func (in *Invites) Share() { in.shared = true }
+
+// Book returns the invites, which may be up to half a second old. The caller must not change the book.
+func (in *Invites) Book() (*invite.Book, error) {
+	now := in.current()
+	return now.book, now.err
 }
 
-// Revoke removes every invite for name, so that their tokens stop working.
-func (in *Invites) Revoke(ctx context.Context, name string) error {
-	return in.edit(ctx, func(lines []string) ([]string, error) {
-		kept := slices.DeleteFunc(lines, func(line string) bool {
-			_, origin, ok := parseInvite(line)
-			return ok && origin == name
-		})
-		if len(kept) == len(lines) {
-			return nil, ErrNotInvited
-		}
-		return kept, nil
-	})
+// InUse reports whether the node has invites, so that every request needs a token.
+func (in *Invites) InUse() bool { return in.current().inUse }
+
+// Permit returns what an invited name may send.
+func (in *Invites) Permit(name string) invite.Permit { return in.current().book.Permit(name) }
+
+// Refused counts a refusal for status, and logs it unless it is a repeat.
+func (in *Invites) Refused(r *invite.Refusal) {
+	news := in.Refusals.Add(r)
+	if news && r.Name != "" {
+		in.log.Warn("refused a site", "site", r.Name, "reason", r.Reason)
+	}
+}
+
+// Change passes the invites to the function change, and stores what that function has added, unless it fails.
+func (in *Invites) Change(ctx context.Context, change func(*invite.Book) error) error {
+	if _, err := in.Book(); errors.Is(err, ErrNotMerged) {
+		return fmt.Errorf("%w: %w", api.ErrConflict, err)
+	}
+	return in.Merge(ctx, change)
 }
 
 // Invited returns the invited origins, sorted. If the argument afresh is true, Invited reads the invites file first.
@@ -110,7 +114,10 @@ func (in *Invites) Invited(afresh bool) ([]string, error) {
 		in.reread(time.Now())
 	}
 	now := in.current()
-	return now.names, now.err
+	if now.err != nil {
+		return nil, now.err
+	}
+	return now.names, nil
 }
 
 // InviteURL returns the invite URL to give to a primary. base is the URL at which the primary reaches this node.
@@ -132,24 +139,26 @@ func InviteURL(base, token string, pin []byte) (string, error) {
 	return u.String(), nil
 }
 
-// edit changes the invites file under a lock. It passes the file's lines to the function change, and writes back the
-// lines that the function returns. The lines are not parsed, so comments and damaged lines are kept.
-func (in *Invites) edit(ctx context.Context, change func(lines []string) ([]string, error)) error {
+// Merge is Change for the caller that adds the group's invites. It also works on a member that has no invites yet.
+func (in *Invites) Merge(ctx context.Context, change func(*invite.Book) error) error {
 	lock, err := in.lock(ctx)
 	if err != nil {
 		return fmt.Errorf("lock the invites file: %w", err)
 	}
 	defer lock.Close()
-	text, err := readFile(in.fs, in.path)
+	text, err := vfs.ReadFile(in.fs, in.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("read the invites file: %w", err)
 	}
-	lines, err := change(splitLines(string(text)))
-	if err != nil {
+	book := invite.Parse(string(text), in.latest.Load().book)
+	before := book.Len()
+	if err := change(book); err != nil {
 		return err
 	}
-	if err := vfs.WriteFile(in.fs, in.path, []byte(strings.Join(append(lines, ""), "\n"))); err != nil {
-		return fmt.Errorf("write the invites file: %w", err)
+	if book.Len() > before {
+		if err := vfs.WriteFile(in.fs, in.path, []byte(book.Text())); err != nil {
+			return fmt.Errorf("write the invites file: %w", err)
+		}
 	}
 	in.reread(time.Now())
 	return nil
@@ -196,7 +205,7 @@ func (in *Invites) reread(since time.Time) *invited {
 		return &next
 	}
 	next.at = time.Now()
-	data, err := readFile(in.fs, in.path)
+	data, err := vfs.ReadFile(in.fs, in.path)
 	// Decide whether requests need a token (inUse). Once the invites file has existed, requests need a token, even if
 	// the file goes missing. If the file is not known to have existed, and a disk error prevents reading it, requests
 	// need a token only while the error lasts.
@@ -205,50 +214,25 @@ func (in *Invites) reread(since time.Time) *invited {
 		_, statErr := in.fs.Stat(in.path)
 		next.existed = err == nil || statErr == nil
 	}
-	next.inUse = next.existed || !missing
+	next.inUse = next.existed || !missing || in.shared
+	if missing && in.shared {
+		err = ErrNotMerged
+	}
 	next.err = nil
 	if next.inUse {
 		next.err = err
+	}
+	if next.inUse && !errors.Is(err, ErrNotMerged) {
 		in.problem.note(in.log, "cannot read the invites file; no invite is honoured", err)
 	}
-	if string(data) != next.text {
+	if err == nil && string(data) != next.text {
 		next.text = string(data)
-		next.origins = in.parse(next.text)
-		next.names = slices.Compact(slices.Sorted(maps.Values(next.origins)))
+		next.book = invite.Parse(next.text, next.book)
+		next.names = next.book.Invited()
+		if damaged := next.book.Damaged(); damaged > 0 {
+			in.log.Warn("skipped damaged lines in the invites file", "path", in.path, "lines", damaged)
+		}
 	}
 	in.latest.Store(&next)
 	return &next
-}
-
-func (in *Invites) parse(text string) map[digest]string {
-	origins := map[digest]string{}
-	damaged := 0
-	for _, line := range splitLines(text) {
-		if hash, origin, ok := parseInvite(line); ok {
-			origins[hash] = origin
-		} else if !strings.HasPrefix(line, "#") {
-			damaged++
-		}
-	}
-	if damaged > 0 {
-		in.log.Warn("skipped damaged lines in the invites file", "path", in.path, "lines", damaged)
-	}
-	return origins
-}
-
-func splitLines(text string) []string {
-	isLineBreak := func(r rune) bool { return r == '\n' || r == '\r' }
-	return strings.FieldsFunc(strings.TrimPrefix(text, byteOrderMark), isLineBreak)
-}
-
-func parseInvite(line string) (hash digest, origin string, ok bool) {
-	words := strings.Fields(line)
-	if len(words) != 2 || !ValidName(words[1]) {
-		return hash, "", false
-	}
-	raw, err := hex.DecodeString(words[0])
-	if err != nil || len(raw) != len(hash) {
-		return hash, "", false
-	}
-	return digest(raw), words[1], true
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/connect/invite"
 )
 
 func invitesPath(t *testing.T) string { return filepath.Join(t.TempDir(), "shared", "invites") }
@@ -23,48 +25,60 @@ func secondary(path string) (*Invites, *Guard) {
 	return invites, NewProducerGuard(Policy{}, invites)
 }
 
-func invite(t *testing.T, invites *Invites, name string) string {
+func tryInvite(t *testing.T, invites *Invites, name string) (token string, err error) {
+	err = invites.Change(t.Context(), func(b *invite.Book) (err error) {
+		_, token, err = b.Invite(api.InviteRequest{Name: name}, time.Now())
+		return err
+	})
+	return token, err
+}
+
+func mustInvite(t *testing.T, invites *Invites, name string) string {
 	t.Helper()
-	token, err := invites.Invite(t.Context(), name)
+	token, err := tryInvite(t, invites, name)
 	require.NoError(t, err)
 	return token
 }
 
+func revoke(t *testing.T, invites *Invites, name string) error {
+	return invites.Change(t.Context(), func(b *invite.Book) error { return b.Revoke(name, "", time.Now()) })
+}
+
 func TestAnInviteNamesItsOriginAndIsRevokedAlone(t *testing.T) {
 	invites, g := secondary(invitesPath(t))
-	a := invite(t, invites, "a")
-	again := invite(t, invites, "a")
-	b := invite(t, invites, "b")
+	a := mustInvite(t, invites, "a")
+	again := mustInvite(t, invites, "a")
+	b := mustInvite(t, invites, "b")
 	g.Set(Policy{Token: "any"})
 	for token, origin := range map[string]string{a: "a", again: "a", b: "b", "any": ""} {
 		assert.Equal(t, origin, send(g, token).Body.String())
 	}
 
-	require.NoError(t, invites.Revoke(t.Context(), "a"))
+	require.NoError(t, revoke(t, invites, "a"))
 	assert.Equal(t, 401, send(g, a).Code)
 	assert.Equal(t, 401, send(g, again).Code)
 	assert.Equal(t, 401, call(g, "GET", "http://hq/health", "Authorization", "Bearer "+a).Code)
 	assert.Equal(t, 200, send(g, b).Code)
 
-	assert.ErrorIs(t, invites.Revoke(t.Context(), "a"), ErrNotInvited)
-	_, err := invites.Invite(t.Context(), "a\nb")
-	assert.ErrorIs(t, err, ErrBadName)
+	assert.ErrorIs(t, revoke(t, invites, "a"), api.ErrNotFound)
+	_, err := tryInvite(t, invites, "a\nb")
+	assert.ErrorIs(t, err, api.ErrInvalid)
 }
 
 func TestTheDoorStaysShutAfterTheFirstInvite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := invitesPath(t)
 		invites, g := secondary(path)
-		require.ErrorIs(t, invites.Revoke(t.Context(), "a"), ErrNotInvited)
+		require.ErrorIs(t, revoke(t, invites, "a"), api.ErrNotFound)
 		require.Equal(t, 200, send(g, "").Code)
 
-		invite(t, invites, "a")
-		require.NoError(t, invites.Revoke(t.Context(), "a"))
+		mustInvite(t, invites, "a")
+		require.NoError(t, revoke(t, invites, "a"))
 		assert.Equal(t, 401, send(g, "").Code)
 		_, restarted := secondary(path)
 		assert.Equal(t, 401, send(restarted, "").Code)
 
-		token := invite(t, invites, "a")
+		token := mustInvite(t, invites, "a")
 		require.NoError(t, os.Remove(path))
 		time.Sleep(time.Second)
 		assert.Equal(t, 401, send(g, "").Code)
@@ -83,10 +97,10 @@ func TestAnotherSecondarySeesAChangeWithinASecond(t *testing.T) {
 		_, other := secondary(path)
 		send(other, "")
 
-		token := invite(t, invites, "a")
+		token := mustInvite(t, invites, "a")
 		time.Sleep(time.Second)
 		assert.Equal(t, "a", send(other, token).Body.String())
-		require.NoError(t, invites.Revoke(t.Context(), "a"))
+		require.NoError(t, revoke(t, invites, "a"))
 		time.Sleep(time.Second)
 		assert.Equal(t, 401, send(other, token).Code)
 	})
@@ -99,7 +113,7 @@ func TestConcurrentWritersLoseNoInvite(t *testing.T) {
 	for i := range tokens {
 		wg.Go(func() {
 			var err error
-			tokens[i], err = NewInvites(vfs.OS{}, path, quiet()).Invite(t.Context(), fmt.Sprint(i))
+			tokens[i], err = tryInvite(t, NewInvites(vfs.OS{}, path, quiet()), fmt.Sprint(i))
 			assert.NoError(t, err)
 		})
 	}
@@ -113,13 +127,13 @@ func TestConcurrentWritersLoseNoInvite(t *testing.T) {
 func TestTheFileIsPrivateAndSurvivesAnEditor(t *testing.T) {
 	path := invitesPath(t)
 	invites, _ := secondary(path)
-	token := invite(t, invites, "a")
+	token := mustInvite(t, invites, "a")
 	requirePrivate(t, path)
 	text := string(read(t, path))
 	assert.NotContains(t, text, token)
 
 	put(t, path, []byte(byteOrderMark+strings.ReplaceAll(text+"\n# note\nabc damaged", "\n", "\r\n")))
-	other := invite(t, invites, "b")
+	other := mustInvite(t, invites, "b")
 	_, g := secondary(path)
 	assert.Equal(t, "a", send(g, token).Body.String())
 	assert.Equal(t, "b", send(g, other).Body.String())

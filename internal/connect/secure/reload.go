@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	maxFileBytes  = 64 << 20
 	byteOrderMark = "\uFEFF"
 )
 
@@ -80,7 +79,7 @@ func (r *reloading[T]) get() *T {
 func (r *reloading[T]) reload() error {
 	files := make([][]byte, len(r.paths))
 	for i, path := range r.paths {
-		data, err := readFile(r.fs, path)
+		data, err := vfs.ReadFile(r.fs, path)
 		if err != nil {
 			return err
 		}

@@ -41,7 +41,7 @@ func OwnCertificate(fsys vfs.FS, dir string, log *slog.Logger) (ServerFiles, err
 }
 
 func ownKey(fsys vfs.FS, path string, log *slog.Logger) (*ecdsa.PrivateKey, error) {
-	switch data, err := readFile(fsys, path); {
+	switch data, err := vfs.ReadFile(fsys, path); {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		return nil, err

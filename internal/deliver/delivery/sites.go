@@ -26,6 +26,9 @@ func (e *Engine) AdmitSite(site string) (time.Duration, error) { return e.node.R
 // FindSite creates the queues for a site that has just been invited.
 func (e *Engine) FindSite(site string) error { return e.node.Roster.Find(site) }
 
+// HasSite reports whether any destination keeps a queue for a site.
+func (e *Engine) HasSite(site string) bool { return len(e.node.Roster.Sites(site)) > 0 }
+
 // Attach registers a stream that a site has opened, so that messages are sent to the site until the stream ends. It
 // implements transport.Sites.
 func (e *Engine) Attach(stream *transport.Downlink) {

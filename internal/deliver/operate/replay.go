@@ -20,20 +20,33 @@ import (
 //
 // If a message's destination no longer takes its topic, the message goes to the destinations that take the topic and
 // have never had the message. If there is no such destination, the message stays a dead letter.
+//
+// A forbidden dead letter is sent only if the selection asks for that reason, or for that one message.
 func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	recorder := o.recorder(ctx, api.ActionDeadReplay)
 	defer recorder.sync()
-	return o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
+	forbidden := 0
+	result, err := o.run(ctx, s, selection, func(sel *selector, dryRun bool) (int, error) {
+		allowed, err := o.asksForForbidden(ctx, sel)
+		if err != nil {
+			return 0, err
+		}
 		plan := o.queues.Plan(o.intake.Table())
 		stay := 0
+		forbidden = 0
 		count, err := o.eachParked(ctx, sel, true, func(destination string, batch []parked.Message) (err error) {
 			var keyed queue.Change
 			var requeue []parked.Message
 			var changes history.Batch
 			d := s.find(destination)
 			staying := 0
+			barred := 0
 			for i := range batch {
 				m := &batch[i]
+				if m.Reason == api.Forbidden && !allowed {
+					barred++
+					continue
+				}
 				m.Replay = m.Replay || queue.Claimed(m)
 				m.Conflict = m.Conflict || m.Reason == api.Conflict
 				m.ExpiresIn = 0
@@ -64,10 +77,11 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 			if err == nil {
 				stay += staying
 				recorder.write(&changes)
+				forbidden += barred
 			}
 			return err
 		})
-		count -= stay
+		count -= stay + forbidden
 		if err == nil && stay > 0 && count == 0 {
 			const text = "%w: no destination takes the topics of these dead letters, " +
 				"or each that does has had them; add one and reload, or discard them"
@@ -75,6 +89,25 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 		}
 		return count, stoppedAfter(count, err)
 	})
+	if forbidden > 0 {
+		const text = "This leaves out %s that the sender's invite forbids. " +
+			"To deliver such messages anyway, replay with --reason forbidden."
+		result.Warning = fmt.Sprintf(text, Messages(uint64(forbidden)))
+	}
+	return result, err
+}
+
+// asksForForbidden reports whether a replay may send forbidden dead letters. An id counts only if one dead letter has
+// it, because a site can give its message the id of any other.
+func (o *Operator) asksForForbidden(ctx context.Context, sel *selector) (bool, error) {
+	if sel.Reason == api.Forbidden || sel.ref != nil {
+		return true, nil
+	}
+	if sel.ID == "" {
+		return false, nil
+	}
+	count, err := o.eachParked(ctx, sel, true, func(string, []parked.Message) error { return nil })
+	return count == 1, err
 }
 
 // Replay sends delivered and forwarded messages again, if they are still retained. They are flagged as replays, so that
