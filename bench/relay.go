@@ -5,6 +5,7 @@ import (
 	"log/slog"
 
 	"github.com/relay/relay/client"
+	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/vfs"
 	"github.com/relay/relay/internal/connect/secure"
 )

@@ -2,12 +2,13 @@
 # Run it on two machines for a standby.
 #
 # It listens off loopback with no certificate, so it makes its own, and admits only those
-# whom `relay invite NAME` has invited, and head office's own programs.
+# whom `relay invite 'store-*'` has let enrol, and head office's own programs.
 role: secondary
 listen: 0.0.0.0:7080
 
 auth:
   token: ${HQ_TOKEN} # for the programs that send prices and commands
+  share_invites: true # a shop that either machine admits may use both; give both the same key.pem
 
 dedupe:
   redis: ${REDIS_URL} # such as redis://:password@redis:6379/0, with no query

@@ -1,8 +1,8 @@
 # A shop whose tills keep selling while the link to head office is down, and that takes
 # prices and commands from there with no open port.
 #
-# HQ_INVITE and STANDBY_INVITE are what `relay invite store-12` printed on the two
-# secondaries that run head-office.yaml.
+# HQ_INVITE is what `relay invite 'store-*'` printed on a secondary that runs head-office.yaml.
+# STANDBY_INVITE is the same URL with the other secondary's host. Only STORE differs between shops.
 role: primary
 name: ${STORE}
 heartbeat: 1m # lets head office tell a quiet shop from a dead one

@@ -68,5 +68,5 @@ type Token struct {
 // Refusals counts the requests that the node has refused for their invite or token, since it started.
 type Refusals struct {
 	Count   uint64            `json:"count"`
-	Reasons map[string]uint64 `json:"reasons"` // the counts by reason, such as "expired"
+	Reasons map[string]uint64 `json:"reasons,omitempty"` // the counts by reason, such as "expired"
 }

@@ -26,10 +26,10 @@ type Status struct {
 	Sources      []Source      `json:"sources,omitempty"`
 	Origins      []Origin      `json:"origins"`
 	SiteHealth   *SiteHealth   `json:"site_health,omitempty"` // set on a node that has invited a site
-	Refusals     Refusals      `json:"refusals"`
 	// Warnings lists other problems that an operator should know about. Each entry describes a problem and says what to
 	// do.
 	Warnings []string `json:"warnings"`
+	Refusals Refusals `json:"refusals"`
 }
 
 // Retry says whether the node retries failed sends. An operator changes this with `relay retry on` and `relay retry

@@ -63,7 +63,7 @@ func TestTheAuditAndEachMessageSayWhoChangedIt(t *testing.T) {
 		r.send(line("waits"), line("stopped"), line("untouched"))
 		r.run(r.as("ann").Discard, api.Filter{Destination: "app", ID: "waits"})
 		r.run(r.as("bob").AddDead, api.Filter{ID: "stopped"})
-		require.Error(t, r.as("bob").Revoke(t.Context(), "nobody"))
+		require.Error(t, r.as("bob").Revoke(t.Context(), "nobody", ""))
 		r.Node.ReloadOnSignal(t.Context())
 		r.restart()
 

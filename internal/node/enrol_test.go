@@ -53,8 +53,8 @@ func (r *relay) awaitRefusal(advice string) {
 	r.awaitFirst(advice, func(d api.Destination) bool { return d.Pending > 0 && strings.Contains(d.Cause, advice) })
 }
 
-// as returns the node as a producer sees it that holds an invite.
-func (r *relay) as(invite string) *relay {
+// holding returns the node as a producer sees it that holds an invite.
+func (r *relay) holding(invite string) *relay {
 	u, err := url.Parse(invite)
 	require.NoError(r.t, err)
 	producer := *r
@@ -69,7 +69,7 @@ func TestShopsEnrolWithOneInvite(t *testing.T) {
 	eachInVirtualTime(t, carriers, func(t *testing.T, carrier string) {
 		hq := startHeadOffice(t, "", "")
 		fleet := hq.invite("store-*")
-		assert.Equal(t, http.StatusUnauthorized, hq.as(fleet).post(saleLine("x")), "the invite itself sends nothing")
+		assert.Equal(t, http.StatusUnauthorized, hq.holding(fleet).post(saleLine("x")), "the invite itself sends nothing")
 		one := start(t, fleetShop, "store-1", fleet, carrier)
 		one.send(saleLine("a"))
 		hq.awaitSales("a")
@@ -200,7 +200,7 @@ func TestWhatASenderMayNotSendIsAForbiddenDeadLetter(t *testing.T) {
 		shop.send(saleLine("a"), line("b", "topic", "sales.void"), saleLine("c"), line("d", "topic", "sales.void"))
 		require.Equal(t, http.StatusAccepted, shop.hook("pay", "{}", http.Header{}))
 		hq.awaitDead(3)
-		assert.Equal(t, http.StatusAccepted, hq.as(hq.invite("store-1")).post(line("e", "topic", "sales.void")))
+		assert.Equal(t, http.StatusAccepted, hq.holding(hq.invite("store-1")).post(line("e", "topic", "sales.void")))
 		hq.awaitDead(4)
 		hq.awaitSales("a", "c")
 		assert.Len(t, hq.search(api.Filter{Reason: api.Forbidden}), 4)
@@ -254,7 +254,7 @@ destinations: [{sink: "file://$DIR/sales"}]`, redistest.As(redistest.Dedupe, red
 	answers := func(r *relay, invite string, want int) {
 		t.Helper()
 		eventually(t, func() string { return fmt.Sprint(want) }, func() bool {
-			return r.as(invite).post(saleLine("a")) == want
+			return r.holding(invite).post(saleLine("a")) == want
 		})
 	}
 	a := join()
@@ -269,13 +269,13 @@ destinations: [{sink: "file://$DIR/sales"}]`, redistest.As(redistest.Dedupe, red
 	redis.Kill()
 	b.wipe()
 	b.start()
-	assert.Equal(t, http.StatusServiceUnavailable, b.as(kept).post(saleLine("b")))
+	assert.Equal(t, http.StatusServiceUnavailable, b.holding(kept).post(saleLine("b")))
 	assert.Equal(t, http.StatusServiceUnavailable, b.post(saleLine("b")))
 	assert.Contains(t, fmt.Sprint(b.status().Warnings), "Invites are not being shared")
-	assert.Equal(t, http.StatusAccepted, a.as(kept).post(saleLine("b")))
+	assert.Equal(t, http.StatusAccepted, a.holding(kept).post(saleLine("b")))
 
 	redis.RestartEmpty()
 	answers(b, kept, http.StatusAccepted)
-	assert.Equal(t, http.StatusUnauthorized, b.as(ended).post(saleLine("b")))
+	assert.Equal(t, http.StatusUnauthorized, b.holding(ended).post(saleLine("b")))
 	redis.RequireNoDenials()
 }
