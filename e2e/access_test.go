@@ -46,12 +46,11 @@ func TestAReadTokenLooksAndChangesNothing(t *testing.T) {
 	ask := func(method, path string) answer {
 		return request(method, "http://"+s.admin+path, nil, "Authorization", "Bearer looking")
 	}
-	for _, path := range []string{"/v1/status", "/v1/messages", "/v1/dead/export", "/metrics"} {
+	for _, path := range []string{"/v1/status", "/v1/messages", "/v1/dead/export", "/v1/invites", "/metrics"} {
 		got := ask(http.MethodGet, path)
 		assert.Equal(t, http.StatusOK, got.status, path)
 		assert.NotContains(t, got.body, token)
 	}
-	assert.Equal(t, http.StatusMethodNotAllowed, ask(http.MethodGet, "/v1/invites").status)
 	for _, path := range []string{"/v1/invites", "/v1/pause", "/v1/discard", "/v1/reload"} {
 		assert.Equal(t, http.StatusForbidden, ask(http.MethodPost, path).status, path)
 	}

@@ -81,6 +81,7 @@ func TestDashboard(t *testing.T) {
 		"finds messages, and keeps the focus": findsMessages,
 		"shows what was sent, as text":        showsWhatWasSent,
 		"shows a fleet, and forgets one site": showsAFleet,
+		"makes and revokes invites":           managesInvites,
 		"shows who changed what":              showsTheAudit,
 		"shows health, and mends a site":      mendsASite,
 	} {

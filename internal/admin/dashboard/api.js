@@ -1,6 +1,6 @@
 // Calls to the node's admin API.
 
-/** @import { Audit, Counts, Filter, Page, Result, Site, Status } from "./types.js" */
+/** @import { Audit, Counts, Filter, InviteRequest, Page, Result, Site, Status, Token } from "./types.js" */
 import { apiRoot, shownSite } from "./site.js";
 
 const tokenKey = "relay.token";
@@ -103,6 +103,26 @@ export async function sites() {
  * @returns {Promise<Result>}
  */
 export const forget = (name, discard) => patiently(call("POST", "forget", { name, discard }));
+
+/** @returns {Promise<Token[]>} */
+export async function invites() {
+  const answer = await patiently(call("GET", "invites"));
+  return answer.invites;
+}
+
+/**
+ * @param {InviteRequest} request
+ * @returns {Promise<{name: string, url: string}>}
+ */
+export const invite = (request) => patiently(call("POST", "invites", request));
+
+/**
+ * @param {string} name
+ * @param {string} id
+ */
+export function revoke(name, id) {
+  return patiently(call("DELETE", `invites/${encodeURIComponent(name)}?${new URLSearchParams({ id })}`));
+}
 
 /**
  * Returns the path prefix of a command for one destination. An empty name means all destinations.

@@ -86,7 +86,7 @@ async function ask(action, selection, covers, changed) {
   const trial = await api.dead(action, { ...selection, dry_run: true });
   const what = plural(trial.count, "dead letter");
   if (trial.count === 0) {
-    return done(`There is nothing to ${action}.`);
+    return done(`There is nothing to ${action}.`, trial.warning);
   }
   // The user may have left this view during a long count.
   if (location.hash !== here) {

@@ -9,6 +9,7 @@ import { refreshDetails, showDetails } from "./details.js";
 import { fill, find, setText } from "./dom.js";
 import { showFleet } from "./fleet.js";
 import { brief, duration, sentence } from "./format.js";
+import { showInvites } from "./invites.js";
 import { MessageList } from "./list.js";
 import { askForToken } from "./login.js";
 import { showOverview } from "./overview.js";
@@ -111,6 +112,7 @@ function showFrame(status) {
   find("#change-token").hidden = !api.hasToken();
   const hasFleet = status.role === "secondary" || status.origins.length > 0 || status.destinations.some((d) => d.sites);
   find("#to-fleet").hidden = !hasFleet && route().view !== "fleet";
+  find("#to-invites").hidden = status.role !== "secondary" && route().view !== "invites";
   showRetry(status);
   showSummary(summarize(status));
 }
@@ -130,6 +132,9 @@ function showView() {
   }
   if (view === "fleet") {
     showFleet(latest, params);
+  }
+  if (view === "invites") {
+    showInvites(latest, address !== shown);
   }
   if (view === "audit") {
     showAudit(address !== shown);

@@ -4,7 +4,7 @@
 
 /** @typedef {{view: string, params: Filter, open: string}} Route */
 
-export const views = ["overview", "dead", "search", "fleet", "audit"];
+export const views = ["overview", "dead", "search", "fleet", "invites", "audit"];
 
 /** @returns {Route} */
 export function route() {

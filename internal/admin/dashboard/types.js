@@ -18,6 +18,7 @@
  * @property {Source[]} [sources]
  * @property {SiteHealth} [site_health]
  * @property {string[]} warnings
+ * @property {{count: number, reasons?: Record<string, number>}} refusals
  */
 
 /**
@@ -152,6 +153,32 @@
 /** @typedef {{messages: Message[], next: string}} Page */
 /** @typedef {{field: string, values: {value: string, count: number}[], other: number}} Grouping */
 /** @typedef {{count: number, more: boolean, groups: Grouping[]}} Counts */
+/**
+ * @typedef {object} Token
+ * @property {string} id
+ * @property {string} name
+ * @property {string} kind
+ * @property {string} state
+ * @property {string | null} created
+ * @property {string | null} last_used
+ * @property {string} [expires]
+ * @property {number} [uses]
+ * @property {number} [used]
+ * @property {string[]} [topics]
+ * @property {boolean} inbound
+ */
+
+/**
+ * @typedef {object} InviteRequest
+ * @property {string} name
+ * @property {string} [url]
+ * @property {number} [uses]
+ * @property {string} [expires]
+ * @property {string[]} [topics]
+ * @property {boolean} [inbound]
+ * @property {boolean} rejoin
+ */
+
 /** @typedef {{count: number, as_of?: string, warning?: string}} Result */
 /** @typedef {Record<string, string>} Filter */
 

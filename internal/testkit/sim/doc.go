@@ -64,6 +64,9 @@
 //	LEASED TWICE   dying-workers: a clean stop ends a lease
 //	LEAKED         forget: a shop gets another shop's message; LEAKED REPLY is the reply to one
 //	REMEMBERED     forget: head office keeps notes or totals of the shop
+//	LOCKED OUT     enrolment: a shop is told to rejoin, although neither end has lost a disk
+//	WRONG TOKENS   enrolment: the head offices do not come to list exactly the tokens that the shops have
+//	ADMITTED       enrolment: a token that has ended works, or a fleet invite sends, or enrols past its uses
 //
 // The features renames, replicas and lost-invites need only the checks that every seed has.
 //

@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// A redis models the commands and the three scripts that relay sends. The scripts themselves are
-// tested against redis-server, in packages dedupe and sink.
+// A redis models the commands and the four scripts that relay sends. The scripts themselves are
+// tested against redis-server, in packages dedupe, sink and share.
 type redis struct {
 	mu sync.Mutex
 	redisData
@@ -161,6 +161,13 @@ func (r *redis) eval(script string, keys, args []string) string {
 			r.takeovers++
 		}
 		r.set(keys[0], args[1], args[2])
+		return ":1\r\n"
+	case strings.Contains(script, "local digest"):
+		if digest := r.get(keys[0]); digest != "" && digest != args[0] {
+			return ":0\r\n"
+		}
+		r.set(keys[1], args[2], "")
+		r.set(keys[0], args[1], "")
 		return ":1\r\n"
 	case strings.Contains(script, "local position"):
 		position := r.get(keys[0])

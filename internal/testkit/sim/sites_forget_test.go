@@ -32,9 +32,10 @@ const (
 // writes what it gets of both topics to a file, which must hold nothing of another shop's.
 func (s *topology) addForget() *feature {
 	office := s.headOffice()
-	if office == nil {
+	if office == nil || office.enrols {
 		return nil
 	}
+	office.writesInvites = true
 	office.replies = true
 	office.sinks = []string{toWebhook}
 	office.topics = []string{salesTopic, unroutedTopic}

@@ -24,9 +24,10 @@ func (t *tier) invites() (text []byte) {
 // or earlier, and replays the dead letters.
 func (s *topology) addLostInvites() *feature {
 	office := s.headOffice()
-	if office == nil {
+	if office == nil || office.enrols {
 		return nil
 	}
+	office.writesInvites = true
 	return &feature{
 		faults: []func(){func() { s.wipeWithInvites(pick(s.rand, office.running()...)) }, s.inviteAgain},
 		heal:   s.inviteEverywhere,
@@ -37,11 +38,16 @@ func (s *topology) wipeWithInvites(h *host) {
 	wipe := s.losing(h, wiped, memfs.New(), isSettled)
 	h.lacksInvites.Store(true)
 	s.noteUnroutable()
-	h.crash(ending{"loses its disk and its invites", wipe.silent, func(old *memfs.FS) *memfs.FS {
+	h.crash(withoutInvites(wipe), pick(s.rand, 0, s.length()))
+}
+
+// withoutInvites returns a wipe that takes the file of invites too.
+func withoutInvites(wipe ending) ending {
+	return ending{"loses its disk and its invites", wipe.silent, func(old *memfs.FS) *memfs.FS {
 		disk := wipe.disk(old)
 		_ = disk.Remove(invitesFile) // an earlier wipe may have taken the file
 		return disk
-	}}, pick(s.rand, 0, s.length()))
+	}}
 }
 
 // inviteAgain puts the file of invites back at each head office that lacks an invite, and whose disk has had no fault.

@@ -21,6 +21,7 @@ var onlyTopologyFeatures = flag.String(
 type feature struct {
 	faults []func() // are picked at random, among all other faults
 
+	begin        func() // prepares the running system, before any traffic
 	heal         func() // is the operator's part in ending the feature's faults
 	probe        func() // checks progress on the healed system, where no other fault excuses a wait
 	afterReclaim func() // checks what is left at the very end
@@ -40,6 +41,7 @@ var topologyFeatures = []struct {
 	{"lost-invites", (*topology).addLostInvites},
 	{"forget", (*topology).addForget},
 	{"dying-workers", (*topology).addDyingWorkers},
+	{"enrolment", (*topology).addEnrolment},
 }
 
 // chooseFeatures adds some features at random. A feature's settings depend only on the seed, so that -with can

@@ -102,7 +102,7 @@ func (s *topology) listingOf(h *host) (l listing, ok bool) {
 	ok = s.ask(h, func(ctx context.Context, n *node.Node) error {
 		for _, filter := range filters {
 			page, err := n.Search(ctx, api.Query{Filter: filter, Limit: 1 << 20, Brief: true})
-			isUnknownSite := errors.Is(err, api.ErrNotFound) && h.lacksInvites.Load()
+			isUnknownSite := errors.Is(err, api.ErrNotFound) && (h.lacksInvites.Load() || s.tierOf(h).enrols)
 			if err != nil && !isUnknownSite {
 				return err
 			}

@@ -80,6 +80,7 @@ func (s *topology) playWithFeatures() (checked tally) {
 func (s *topology) play() tally {
 	s.logf("%s", s.describe())
 	defer s.startHelpers()()
+	s.runSteps(func(f *feature) func() { return f.begin })
 	faults := s.chooseFaults()
 	s.noteRisks()
 	for range 12 + s.rand.IntN(16) {

@@ -27,10 +27,12 @@ type tier struct {
 	postOnly   bool
 
 	// Features set these.
-	twoAddresses bool // its senders also reach its one relay through a proxy
-	renamed      *renamedSink
-	replicas     *replicas
-	replies      bool // it is a head office whose webhook replies to the shops
+	twoAddresses  bool // its senders also reach its one relay through a proxy
+	renamed       *renamedSink
+	replicas      *replicas
+	replies       bool // it is a head office whose webhook replies to the shops
+	enrols        bool // it is a head office whose shops enrol, and whose relays share their invites
+	writesInvites bool // it is a head office whose operator replaces the file of invites
 
 	lost      map[string]bool // the ways in which it has lost a disk
 	lostSink  atomic.Int32    // how many of its routes to a sink or to Redis are broken
