@@ -135,11 +135,12 @@ func (b *Book) Refuse(hash string) *Refusal {
 	switch t := b.tokens[hash]; {
 	case t == nil:
 		return &Refusal{Reason: Wrong, Advice: wrong}
+	case t.Kind == api.TokenFleet || t.Kind == api.TokenRejoin:
+		return &Refusal{Reason: Wrong, Advice: "this invite only enrols sites, and cannot send or receive: " +
+			"put it in the `to` of a relay of 0.3.0 or later"}
 	case t.ended:
 		return &Refusal{Reason: Revoked, Name: t.Name, Advice: wrong}
-	case t.lost:
+	default:
 		return &Refusal{Reason: Taken, Name: t.Name, Advice: "another machine took the name " + t.Name + " first"}
 	}
-	return &Refusal{Reason: Wrong, Advice: "this invite only enrols sites, and cannot send or receive: " +
-		"put it in the `to` of a relay of 0.3.0 or later"}
 }
