@@ -94,11 +94,11 @@ func TestASiteTakesOnlySoManyRequestsAtOnce(t *testing.T) {
 		})
 		var unfinished []io.Closer
 		for range maxLines {
-			resp, err := ask() //nolint:bodyclose // closed below
+			resp, err := ask()
 			require.NoError(t, err)
 			unfinished = append(unfinished, resp.Body)
 		}
-		_, err := ask() //nolint:bodyclose // there is no answer
+		_, err := ask()
 		require.ErrorIs(t, err, ErrSiteBusy)
 
 		for _, body := range unfinished {

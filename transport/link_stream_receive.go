@@ -36,7 +36,7 @@ type receivingEnd struct {
 	progressEvery time.Duration // how often to send frameProgress while a frame arrives
 	idle          time.Duration // the stream is closed if no frame arrives for this long
 	ping          time.Duration // a framePing is sent if no frame arrives for this long; zero means never
-	called        func()        // is called for each frameCall, and must not block; nil if the sender may not send that frame
+	called        func()        // handles a frameCall, and must not block; nil if that frame is not allowed
 
 	timer    *time.Timer // closes the stream when it fires
 	busy     atomic.Bool // set while a frame is being read or handled

@@ -64,11 +64,8 @@ func mendsASite(browser context.Context, t *testing.T, f *fake) {
 	p.press("#to-overview", kb.Enter)
 	p.see("#warnings", "relay reload --at store-12")
 
-	p.change(f, func() {
-		answer.Store(new(siteCall(func(string, *http.Request) (*http.Response, error) {
-			return nil, transport.ErrSiteAway
-		})))
-	})
+	away := func(string, *http.Request) (*http.Response, error) { return nil, transport.ErrSiteAway }
+	p.change(f, func() { answer.Store(&away) })
 	p.see("#stale", "Cannot reach store-12. This page is as it was at")
 	p.change(f, func() { answer.Store(new(says(http.StatusOK, "application/json", `{"origins": 7}`))) })
 	p.see("#subline", "not the status of a relay")

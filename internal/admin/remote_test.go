@@ -87,7 +87,8 @@ func TestAnExportThatBreaksOffAtASiteIsAnError(t *testing.T) {
 			client := clientOf(t, func(string, *http.Request) (*http.Response, error) {
 				sent := strings.NewReader(strings.Repeat(line, lines) + `{"id":`)
 				body := io.NopCloser(io.MultiReader(sent, iotest.ErrReader(errors.New("the link broke"))))
-				return &http.Response{StatusCode: 200, Header: http.Header{"Content-Type": {exportType}}, Body: body}, nil
+				header := http.Header{"Content-Type": {exportType}}
+				return &http.Response{StatusCode: http.StatusOK, Header: header, Body: body}, nil
 			})
 			_, err := client.ExportDead(t.Context(), api.Filter{}, io.Discard)
 			require.Error(t, err)

@@ -140,7 +140,7 @@ func TestASiteThatCannotWriteAtAllStillReportsAndAnswers(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		hq := startHeadOffice(t, "", "")
 		disk := memfs.New()
-		shop := prepare(t, disk).startOn(reportingShop, hq.invite("store-1"), receives, tillFile, "admin: {remote: read}")
+		shop := prepare(t, disk).startOn(reportingShop, hq.invite("store-1"), receives, tillFile, mayWrite)
 		defer shop.halt()
 		hq.awaitReport("store-1")
 		disk.SetHook(func(c memfs.Call) error {
@@ -175,8 +175,8 @@ func TestAHealthySiteWithNothingToSendDoesNotConnect(t *testing.T) {
 
 func TestReportsOutliveARestartOfHeadOfficeAndReachAWipedOne(t *testing.T) {
 	eachInVirtualTime(t, linkKinds, func(t *testing.T, link string) {
-		hq := reserveHeadOffice(t).startOn(strings.Replace(headOffice, "token}", "token, invites_file: $DIR/invites}", 1),
-			"", "")
+		keepsInvites := strings.Replace(headOffice, "token}", "token, invites_file: $DIR/invites}", 1)
+		hq := reserveHeadOffice(t).startOn(keepsInvites, "", "")
 		shop := start(t, reportingShop, hq.invite("store-1"), link, tillFile, "")
 		shop.send(sale("s1"))
 		first := hq.awaitReport("store-1")

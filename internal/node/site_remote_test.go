@@ -66,7 +66,11 @@ func TestHeadOfficeMendsASiteAndBothLogWhoAsked(t *testing.T) {
 
 // Each of these commands closes the stream on which the site was asked.
 func TestCommandsThatStopTheLinkAreAnsweredAndLeaveTheSiteInReach(t *testing.T) {
-	links := map[string]string{"receives": receives, "only sends": "", "send_when": receives + ", send_when: {file: $DIR}"}
+	links := map[string]string{
+		"receives":   receives,
+		"only sends": "",
+		"send_when":  receives + ", send_when: {file: $DIR}",
+	}
 	eachInVirtualTime(t, links, func(t *testing.T, link string) {
 		hq := startHeadOffice(t, "", "")
 		invite := hq.invite("store-1")

@@ -20,6 +20,7 @@
 // of seed must check a minimum amount, so relaxing too many checks fails the test. The journals' notes (see
 // journal.Notes) are counted too, and these failures are reported:
 //
+//	STALE HEALTH   all has drained, and a head office has no report of a connected shop, or one of trouble
 //	NOTES GROW     beside a backlog, a node has more notes than its queues, lanes and chunks explain
 //	NOTES LEFT     a node has drained and freed its records, and keeps notes about them
 //

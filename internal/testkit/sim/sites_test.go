@@ -97,6 +97,9 @@ func (s *topology) connectSites(t *tier, c *config.Config) error {
 		link.Topics = []string{salesTopic}
 		link.Receive = t.topics
 		link.IsSite = true
+		link.Invited = true
+		link.TakesAdmin = true
+		c.Admin.Remote = api.RemoteWrite
 		token = t.invite()
 	}
 	for i := range link.Peers {

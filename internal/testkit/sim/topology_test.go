@@ -102,6 +102,7 @@ func (s *topology) play() tally {
 	s.settle(0)
 	s.checkApps()
 	s.checkSenders()
+	s.checkHealth()
 	s.reclaim()
 	s.runSteps(func(f *feature) func() { return f.afterReclaim })
 	return checked
