@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/hex"
 	"fmt"
 	"log/slog"
@@ -37,13 +38,15 @@ func siteRows(up *measurement) []row {
 		runDown      = func(t *trial) figures { return t.downToOneSite(t.count(million)) }
 		down         = measure("relay", "down", everyRun, runDown)
 		small, large = fleet(1000), fleet(10_000)
+		thin         = measure("relay", "thin-fleet", once, func(t *trial) figures { return t.thinFleet(t.count(10_000)) })
 	)
 	down.noBaseline = true
 	small.noBaseline = true
+	thin.noBaseline = true
 	large.noBaseline = true // skip the baseline binary, because earlier releases do not support sites
 	return []row{
 		{"sites-down", "batches down to one site, beside the uplink", rate, down, up, times(0.8), ""},
-		{"sites-memory", "1,000 connected sites: the secondary's peak memory", senderPeak, small, nil, atMost(200), ""},
+		{"sites-memory", "1,000 connected sites: the secondary's peak memory", senderPeak, small, nil, atMost(128), ""},
 		{"sites-idle", "its idle CPU, of one core", idleCPU, small, nil, atMost(2), ""},
 		{"sites-broadcast", "a broadcast, until all have it", duration, small, nil, atMost(2), ""},
 		{"sites-disk", "its disk, over the payload", diskBytes, small, nil, atMost(2048), ""},
@@ -53,6 +56,10 @@ func siteRows(up *measurement) []row {
 		{"sites-10k-broadcast", "a broadcast", duration, large, nil, target{}, ""},
 		{"sites-10k-one", "accepting a message for one", addressedTime, large, nil, target{}, ""},
 		{"sites-10k-list", "listing them", listTime, large, nil, target{}, ""},
+		{"sites-thin-memory", "10,000 connected thin sites: peak memory", senderPeak, thin, nil, atMost(1024), ""},
+		{"sites-thin-idle", "idle CPU", idleCPU, thin, nil, target{}, ""},
+		{"sites-thin-broadcast", "a broadcast, until all have it", duration, thin, nil, atMost(5), ""},
+		{"sites-thin-restart", "a restart, until all have the next broadcast", restartTime, thin, nil, target{}, ""},
 	}
 }
 
@@ -112,10 +119,9 @@ func (t *trial) downToOneSite(n int) figures {
 	return p.route.throughput(orders(n), batches())
 }
 
-// fleet measures a secondary that has invited many sites, some of which connect over TLS. The connected sites are
-// complete nodes that run inside the benchmark's own process, with their files in memory. Each site first sends one
-// message, so that its connections for sending and for receiving are both open.
-func (t *trial) fleet(connected, invited int) figures {
+// startFleetOffice starts a secondary with TLS, which has invited the sites store-0, store-1 and so on. Their tokens are
+// token-0, token-1 and so on. It also returns an invite's URL, which has the secondary's address and pin.
+func (t *trial) startFleetOffice(invited int) (*relayNode, *url.URL) {
 	var invites []byte
 	for i := range invited {
 		invites = fmt.Appendf(invites, "%x store-%d\n", sha256.Sum256(fmt.Append(nil, "token-", i)), i)
@@ -127,18 +133,37 @@ func (t *trial) fleet(connected, invited int) figures {
 	t.check(err)
 	address, err := url.Parse(invite.URL)
 	t.check(err)
+	return hq, address
+}
+
+// awaitFleet waits until done accepts the status of the two destinations of a node from trial.startHeadOffice.
+func (n *relayNode) awaitFleet(done func(shops, sales api.Destination) bool) {
+	for s := n.status(); !done(s.Destinations[0], s.Destinations[1]); s = n.status() {
+		n.t.sleep(50 * time.Millisecond)
+	}
+}
+
+// idleCPU returns the percentage of one core that the node uses in a minute with no messages. That is long enough to
+// include each site's periodic check of its connection.
+func (n *relayNode) idleCPU() float64 {
+	idle := max(n.t.shorten(time.Minute), time.Second)
+	before := n.cpuSeconds()
+	n.t.sleep(idle)
+	return 100 * (n.cpuSeconds() - before) / idle.Seconds()
+}
+
+// fleet measures a secondary that has invited many sites, some of which connect over TLS. The connected sites are
+// complete nodes that run inside the benchmark's own process, with their files in memory. Each site first sends one
+// message, so that its connections for sending and for receiving are both open.
+func (t *trial) fleet(connected, invited int) figures {
+	hq, address := t.startFleetOffice(invited)
 	t.deal(4, connected, func(_, i int) {
 		own := *address
 		own.User = url.User(fmt.Sprint("token-", i))
 		site := t.startSite(fmt.Sprint("store-", i), own.String(), "file:///till", memfs.New())
 		t.dialRaw(site.addr).post(httpRequest("/v1/topics/sales", "", []byte("{}")))
 	})
-	await := func(done func(shops, sales api.Destination) bool) {
-		for s := hq.status(); !done(s.Destinations[0], s.Destinations[1]); s = hq.status() {
-			t.sleep(50 * time.Millisecond)
-		}
-	}
-	await(func(shops, sales api.Destination) bool {
+	hq.awaitFleet(func(shops, sales api.Destination) bool {
 		return shops.Sites.Connected == connected && int(sales.Delivered) == connected
 	})
 
@@ -148,7 +173,7 @@ func (t *trial) fleet(connected, invited int) figures {
 	broadcast := func() {
 		send("", payload)
 		sent += connected
-		await(func(shops, _ api.Destination) bool { return int(shops.Delivered) == sent })
+		hq.awaitFleet(func(shops, _ api.Destination) bool { return int(shops.Delivered) == sent })
 	}
 	// The first message to all sites takes longer, because it includes each site's setup.
 	found := figures{duration: t.clock(broadcast)}
@@ -164,10 +189,7 @@ func (t *trial) fleet(connected, invited int) figures {
 	}
 	broadcast()
 
-	idle := max(t.shorten(time.Minute), time.Second)
-	cpu := hq.cpuSeconds() // the idle period that follows includes each site's periodic check of its connection
-	t.sleep(idle)
-	found[idleCPU] = 100 * (hq.cpuSeconds() - cpu) / idle.Seconds()
+	found[idleCPU] = hq.idleCPU()
 	for i := range invited { // send each site one message, so that the journal keeps a counter for every site
 		send(fmt.Sprint("store-", i), payload)
 	}
@@ -183,11 +205,7 @@ func (t *trial) fleet(connected, invited int) figures {
 // producerOverTLS returns a function that sends one message over TLS to the secondary at addr. The message is for the
 // named site, or for all sites if site is empty.
 func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []byte) {
-	sum, err := hex.DecodeString(strings.TrimPrefix(pin, "sha256="))
-	t.check(err)
-	config, err := secure.ClientTLS(vfs.OS{}, secure.ClientOptions{Pin: sum}, slog.New(slog.DiscardHandler))
-	t.check(err)
-	httpClient := &http.Client{Transport: &http.Transport{TLSClientConfig: config}}
+	httpClient := &http.Client{Transport: &http.Transport{TLSClientConfig: t.pinned(pin)}}
 	c, err := client.New("https://"+addr, client.WithToken(producerToken), client.WithHTTPClient(httpClient))
 	t.check(err)
 	t.cleanup(func() { _ = c.Close() })
@@ -195,4 +213,13 @@ func (t *trial) producerOverTLS(addr, pin string) func(site string, payload []by
 		_, err := c.Send(t.ctx, client.Message{Topic: "orders", To: site, Data: payload})
 		t.check(err)
 	}
+}
+
+// pinned returns the TLS settings of a client that trusts only the server with the given pin.
+func (t *trial) pinned(pin string) *tls.Config {
+	sum, err := hex.DecodeString(strings.TrimPrefix(pin, "sha256="))
+	t.check(err)
+	config, err := secure.ClientTLS(vfs.OS{}, secure.ClientOptions{Pin: sum}, slog.New(slog.DiscardHandler))
+	t.check(err)
+	return config
 }
