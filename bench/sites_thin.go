@@ -50,12 +50,11 @@ func (t *trial) thinFleet(n int) figures {
 	found[senderPeak] = hq.peakMiB()
 
 	hq.kill()
-	found[restartTime] = t.clock(func() {
-		hq.launch()
-		hq.awaitFleet(func(shops, _ api.Destination) bool { return shops.Sites.Connected == n })
-		send("", payload)
-		t.until(func() bool { return int(taken.Load()) == sent+n })
-	})
+	killed := time.Now()
+	hq.launch()
+	send("", payload)
+	t.until(func() bool { return int(taken.Load()) == sent+n })
+	found[restartTime] = time.Since(killed).Seconds()
 	found[senderPeak] = max(found[senderPeak], hq.peakMiB())
 	return found
 }

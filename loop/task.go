@@ -104,14 +104,17 @@ func (t *Task) Sleep(d time.Duration) error {
 // A Signal lets tasks wait for a change in the loop's state. A Notify that comes while no task is waiting is lost. So a
 // task must check the state that it needs, wait, and check again. The zero value is ready for use.
 type Signal struct {
-	waiting []*Task
+	waiting []waiter
 }
+
+// A waiter is a task in [Signal.Wait], or a function that was passed to [Signal.Then].
+type waiter interface{ wake() }
 
 // Notify wakes the tasks that are waiting now. They resume after the current
 // event, in the order in which they began to wait.
 func (s *Signal) Notify() {
-	for _, t := range s.waiting {
-		t.wake()
+	for _, w := range s.waiting {
+		w.wake()
 	}
 	clear(s.waiting)
 	s.waiting = s.waiting[:0]
@@ -125,8 +128,37 @@ func (s *Signal) Wait(t *Task, limit time.Duration) error {
 	}
 	s.waiting = append(s.waiting, t)
 	err := t.suspend()
-	if i := slices.Index(s.waiting, t); i >= 0 {
+	s.remove(t)
+	return err
+}
+
+func (s *Signal) remove(w waiter) {
+	if i := slices.Index(s.waiting, w); i >= 0 {
 		s.waiting = slices.Delete(s.waiting, i, i+1)
 	}
-	return err
+}
+
+// Then runs fn on the loop once, at the moment at which [Signal.Wait] would return. It needs no task, and so no stack,
+// while it waits. Shutdown does not wait for fn.
+func (s *Signal) Then(l *Loop, limit time.Duration, name string, fn func()) {
+	c := &callback{loop: l, name: name, fn: fn}
+	if limit > 0 {
+		c.timer = l.After(limit, name, func() {
+			s.remove(c)
+			fn()
+		})
+	}
+	s.waiting = append(s.waiting, c)
+}
+
+type callback struct {
+	loop  *Loop
+	name  string
+	fn    func()
+	timer *Timer // nil if the wait has no limit
+}
+
+func (c *callback) wake() {
+	c.timer.Stop()
+	c.loop.Post(c.name, c.fn)
 }

@@ -105,7 +105,7 @@ func (h *handler) downlink(w http.ResponseWriter, r *http.Request) error {
 	}
 	d.socket = sock
 
-	d.place = h.streams.add(&openStream{request: r, leave: sock.close, stays: true})
+	d.place = h.streams.add(&openStream{request: withoutHandshake(r), leave: sock.close, stays: true})
 	if d.place == nil {
 		sock.close()
 		return nil

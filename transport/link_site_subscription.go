@@ -237,11 +237,13 @@ func (s *Subscription) receive(ctx context.Context, i int, ping time.Duration, t
 	}
 	stopWatching := context.AfterFunc(ctx, e.leave)
 	defer stopWatching()
-	err = e.run(func(b *envelope.Batch) error {
+	ended := make(chan error, 1)
+	e.start(func(b *envelope.Batch) error {
 		b.Arrival = &s.Arrival
 		took()
 		return nil
-	})
+	}, func(cause error) { ended <- cause })
+	err = <-ended
 
 	if e.silent.Load() {
 		err = fmt.Errorf("the stream went silent, and a check got no answer within %s", s.Timeout)

@@ -5,9 +5,12 @@ import (
 	"container/list"
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,7 +40,8 @@ type streams struct {
 	admits func(*http.Request) bool
 
 	mu      sync.Mutex
-	open    list.List // each *openStream, the least recently used first
+	open    list.List // each *openStream that counts toward the limit, the least recently used first
+	staying list.List // each *openStream that has openStream.stays
 	timer   *time.Timer
 	closed  bool
 	serving sync.WaitGroup
@@ -60,16 +64,11 @@ func (ss *streams) add(s *openStream) *list.Element {
 	if ss.timer == nil {
 		ss.timer = time.AfterFunc(recheckEvery, ss.recheck)
 	}
+	if s.stays {
+		return ss.staying.PushBack(s)
+	}
 	if ss.open.Len() >= ss.limit {
-		var others []*list.Element
-		for e := ss.open.Front(); e != nil; e = e.Next() {
-			if !e.Value.(*openStream).stays {
-				others = append(others, e)
-			}
-		}
-		if len(others) >= ss.limit {
-			ss.open.Remove(others[0]).(*openStream).leave()
-		}
+		ss.open.Remove(ss.open.Front()).(*openStream).leave()
 	}
 	return ss.open.PushBack(s)
 }
@@ -83,15 +82,18 @@ func (ss *streams) used(e *list.Element) {
 func (ss *streams) remove(e *list.Element) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	ss.open.Remove(e)
+	ss.open.Remove(e) // Remove does nothing if e is in the other list.
+	ss.staying.Remove(e)
 	ss.serving.Done()
 }
 
 func (ss *streams) all() (all []*openStream) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	for e := ss.open.Front(); e != nil; e = e.Next() {
-		all = append(all, e.Value.(*openStream))
+	for _, streams := range []*list.List{&ss.open, &ss.staying} {
+		for e := streams.Front(); e != nil; e = e.Next() {
+			all = append(all, e.Value.(*openStream))
+		}
 	}
 	return all
 }
@@ -112,7 +114,7 @@ func (ss *streams) recheck() {
 	ss.endRevoked()
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	if ss.open.Len() == 0 {
+	if ss.open.Len()+ss.staying.Len() == 0 {
 		ss.timer = nil
 	} else {
 		ss.timer.Reset(recheckEvery)
@@ -175,20 +177,36 @@ func (h *handler) stream(w http.ResponseWriter, r *http.Request) {
 		progressEvery: max(time.Duration(progress)*time.Millisecond, minProgress),
 	}
 
-	place := h.streams.add(&openStream{request: r, leave: e.leave})
+	opener := withoutHandshake(r)
+	place := h.streams.add(&openStream{request: opener, leave: e.leave})
 	if place == nil {
 		sock.close()
 		return
 	}
-	defer h.streams.remove(place)
 
-	_ = e.run(func(*envelope.Batch) error {
+	prepare := func(*envelope.Batch) error {
 		h.streams.used(place)
-		if !h.Admits(r) {
+		if !h.Admits(opener) {
 			return errRevoked
 		}
 		return nil
-	})
+	}
+	// The handler does not wait, so that the server frees its buffers for the connection.
+	e.start(prepare, func(error) { h.streams.remove(place) })
+}
+
+// withoutHandshake returns a copy of a stream's request, without the headers that served only to open the stream. The
+// copy is kept for as long as the stream, for Options.Admits.
+func withoutHandshake(r *http.Request) *http.Request {
+	kept := *r
+	kept.Header = http.Header{}
+	for name, values := range r.Header {
+		handshake := name == "Upgrade" || name == "Connection" || strings.HasPrefix(name, "Sec-Websocket-")
+		if !handshake && name != receiveHeader && name != progressHeader {
+			kept.Header[name] = slices.Clone(values)
+		}
+	}
+	return &kept
 }
 
 // acceptStream upgrades a request to a stream. wrote is called after each write to the stream, and may be nil.
@@ -210,13 +228,19 @@ type hijacker struct {
 
 func (h *hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffers, err := http.NewResponseController(h.ResponseWriter).Hijack()
-	if err == nil {
-		conn = countedConn{conn, &h.stepped.bytes}
-		h.stepped.ReadWriteCloser = conn
-		err = errors.Join(buffers.Flush(), conn.SetDeadline(time.Time{}))
-		buffers.Writer.Reset(h.stepped)
+	if err != nil {
+		return nil, nil, err
 	}
-	return conn, buffers, err
+	conn = countedConn{conn, &h.stepped.bytes}
+	h.stepped.ReadWriteCloser = conn
+
+	// Replace the server's buffers with smaller ones. Peek moves over any bytes that the server has already read. The
+	// library takes those, and then reads from conn.
+	early := buffers.Reader.Buffered()
+	reader := bufio.NewReaderSize(io.LimitReader(buffers, int64(early)), max(bufferBytes, early))
+	_, err = reader.Peek(early)
+	small := bufio.NewReadWriter(reader, bufio.NewWriterSize(h.stepped, bufferBytes))
+	return conn, small, errors.Join(err, buffers.Flush(), conn.SetDeadline(time.Time{}))
 }
 
 // A countedConn counts the bytes that it sends and receives.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"io"
+	"runtime"
 	"sync"
 
 	"github.com/relay/relay/envelope"
@@ -28,6 +29,9 @@ var (
 		w, _ := flate.NewWriter(nil, 7) // use level 7: lower levels do not look for repeated text in a short input
 		return w
 	}}
+	// deflating limits how many compressors are in use. A broadcast starts a writer for each site at once, and each
+	// writer that the scheduler interrupts would keep a compressor of its own.
+	deflating = make(chan struct{}, runtime.GOMAXPROCS(0))
 	inflaters = sync.Pool{New: func() any { return flate.NewReader(nil) }}
 )
 
@@ -40,6 +44,8 @@ func (h *history) add(body []byte) {
 
 func (h *history) deflate(dst, body []byte) []byte {
 	out := bytes.NewBuffer(dst)
+	deflating <- struct{}{}
+	defer func() { <-deflating }()
 	w := deflaters.Get()
 	defer deflaters.Put(w)
 	w.ResetDict(out, h.bodies)

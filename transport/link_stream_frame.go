@@ -51,6 +51,11 @@ const (
 	// siteHistoryBytes is the size of the compression dictionary (see history) on a stream to a site. It is smaller
 	// than historyBytes, since a secondary may have thousands of such streams.
 	siteHistoryBytes = 4 << 10
+
+	// bufferBytes is the size of the read buffer and of the write buffer of a stream that this node has accepted. They
+	// are small, since a secondary may have thousands of streams. A larger frame borrows a buffer: see steppedConn.
+	bufferBytes        = 512
+	maxWebSocketHeader = 14
 )
 
 // A socket carries frames. Only one goroutine may read from it, and any goroutine may write to it.
@@ -75,7 +80,11 @@ func (s *socket) write(parts ...[]byte) error {
 	s.sumOut = checksum(s.sumOut, parts...)
 	if len(parts) == 1 {
 		frame := binary.LittleEndian.AppendUint32(parts[0], s.sumOut)
-		return s.ws.Write(context.Background(), websocket.MessageBinary, frame)
+		write := func() error { return s.ws.Write(context.Background(), websocket.MessageBinary, frame) }
+		if len(frame) > bufferBytes-maxWebSocketHeader {
+			return s.conn.gather(write)
+		}
+		return write()
 	}
 	return s.conn.gather(func() error {
 		w, err := s.ws.Writer(context.Background(), websocket.MessageBinary)
@@ -119,3 +128,17 @@ func (s *socket) verify(head, rest []byte) ([]byte, error) {
 
 // close ends the stream without a WebSocket close frame, and does not wait.
 func (s *socket) close() { go func() { _ = s.ws.CloseNow() }() }
+
+// eachFrame calls serve again and again in the background, until it fails. It then calls ended with the error.
+//
+// Each call has a new goroutine, because Go rarely shrinks a stack that has grown. A stream that waits for its next
+// frame then has only a small stack, and a secondary may have thousands of such streams.
+func eachFrame(serve func() error, ended func(error)) {
+	go func() {
+		if err := serve(); err != nil {
+			ended(err)
+		} else {
+			eachFrame(serve, ended)
+		}
+	}()
+}

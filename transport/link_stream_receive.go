@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -39,6 +40,7 @@ type receivingEnd struct {
 	called        func()        // handles a frameCall, and must not block; nil if that frame is not allowed
 
 	timer    *time.Timer // closes the stream when it fires
+	pinger   *time.Timer // sends a framePing when it fires
 	busy     atomic.Bool // set while a frame is being read or handled
 	leaving  atomic.Bool // if set, the stream must end after the current frame
 	silent   atomic.Bool // set if the stream was closed because it timed out
@@ -57,38 +59,50 @@ type receivingEnd struct {
 	receiptLane uint64 // the lane of the latest receipt
 }
 
-// run serves frames until the stream ends, and returns why it ended. It calls prepare with each batch before the node
-// gets the batch. An error from prepare ends the stream.
-func (e *receivingEnd) run(prepare func(*envelope.Batch) error) error {
+// start serves frames in the background until the stream ends, and then calls ended with the cause. It calls prepare with
+// each batch before the node gets the batch. An error from prepare ends the stream.
+func (e *receivingEnd) start(prepare func(*envelope.Batch) error, ended func(error)) {
 	e.timer = time.AfterFunc(e.idle, func() {
 		e.silent.Store(true)
 		e.close()
 	})
 	e.watcher = e.handler.node.Watch(e.notify)
-	ping := cmp.Or(e.ping, math.MaxInt64)
 	// Ignore a ping that cannot be written: the stream then stays silent, and its idle timer ends it.
-	pinger := time.AfterFunc(ping, func() { _ = e.write([]byte{framePing}) })
-	defer func() {
-		pinger.Stop()
+	e.pinger = time.AfterFunc(cmp.Or(e.ping, math.MaxInt64), func() { _ = e.write([]byte{framePing}) })
+
+	eachFrame(func() error { return e.serveNext(prepare) }, func(cause error) {
+		e.pinger.Stop()
 		e.timer.Stop()
 		e.watcher.Watch(0)
 		e.close()
-	}()
+		ended(cause)
+	})
+}
 
-	for !e.leaving.Load() {
-		kind, rest, err := e.next()
-		if err != nil {
-			return err
+// serveNext waits for one frame, and serves it. An error says why the stream must end. As in the HTTP server, a panic
+// ends only this connection.
+func (e *receivingEnd) serveNext(prepare func(*envelope.Batch) error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			e.handler.Logger.Error("panic while serving a stream", "error", cause, "stack", string(debug.Stack()))
+			err = errStreamClosed
 		}
-		e.busy.Store(true)
-		if err := e.serve(kind, rest, prepare); err != nil {
-			e.refuse(err, rest)
-			return err
-		}
-		e.busy.Store(false)
-		e.timer.Reset(e.idle)
-		pinger.Reset(ping)
+	}()
+	if e.leaving.Load() {
+		return errStreamClosed
 	}
+	kind, rest, err := e.next()
+	if err != nil {
+		return err
+	}
+	e.busy.Store(true)
+	if err := e.serve(kind, rest, prepare); err != nil {
+		e.refuse(err, rest)
+		return err
+	}
+	e.busy.Store(false)
+	e.timer.Reset(e.idle)
+	e.pinger.Reset(cmp.Or(e.ping, math.MaxInt64))
 	return nil
 }
 

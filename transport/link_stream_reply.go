@@ -24,33 +24,30 @@ type replyReader struct {
 	receiptLane uint64       // the lane of the latest receipt
 }
 
-// run reads frames until the stream ends, and returns why it ended.
-func (r *replyReader) run() error {
-	for {
-		kind, rest, err := r.socket.next()
-		var frame []byte
-		if err == nil {
-			frame, err = io.ReadAll(io.LimitReader(rest, maxReplyBytes+1))
-		}
-		switch {
-		case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || websocket.CloseStatus(err) != -1:
-			return errStreamClosed
-		case err != nil:
-			return err
-		case len(frame) > maxReplyBytes:
-			return fmt.Errorf("bad answer on the stream: a frame is over %d bytes", maxReplyBytes)
-		}
-		frame, err = r.socket.verify([]byte{kind}, frame)
-		if err == nil {
-			err = r.take(kind, &wire.Reader{Rest: frame})
-		}
-		if _, refused := errors.AsType[*Problem](err); refused {
-			return err
-		} else if err != nil {
-			r.stream.heard(false, false)
-			return fmt.Errorf("bad answer on the stream: %w", err)
-		}
+// read waits for one frame, and handles it. An error says why the stream has ended.
+func (r *replyReader) read() error {
+	kind, rest, err := r.socket.next()
+	var frame []byte
+	if err == nil {
+		frame, err = io.ReadAll(io.LimitReader(rest, maxReplyBytes+1))
 	}
+	switch {
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || websocket.CloseStatus(err) != -1:
+		return errStreamClosed
+	case err != nil:
+		return err
+	case len(frame) > maxReplyBytes:
+		return fmt.Errorf("bad answer on the stream: a frame is over %d bytes", maxReplyBytes)
+	}
+	frame, err = r.socket.verify([]byte{kind}, frame)
+	if err == nil {
+		err = r.take(kind, &wire.Reader{Rest: frame})
+	}
+	if _, refused := errors.AsType[*Problem](err); err == nil || refused {
+		return err
+	}
+	r.stream.heard(false, false)
+	return fmt.Errorf("bad answer on the stream: %w", err)
 }
 
 func (r *replyReader) take(kind byte, body *wire.Reader) error {

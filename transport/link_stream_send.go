@@ -103,13 +103,13 @@ func (s *stream) start(first *outgoing, open func(context.Context) (*socket, err
 	go func() {
 		began := time.Now()
 		sock, err := open(s.ctx)
-		if err == nil {
-			context.AfterFunc(s.ctx, sock.close)
-			s.opened(sock, time.Since(began))
-			err = (&replyReader{stream: s, socket: sock}).run()
+		if err != nil {
+			s.end(err)
+			return
 		}
-		s.stop(err)
-		s.end()
+		context.AfterFunc(s.ctx, sock.close)
+		s.opened(sock, time.Since(began))
+		eachFrame((&replyReader{stream: s, socket: sock}).read, s.end)
 	}()
 }
 
@@ -123,7 +123,8 @@ func (s *stream) opened(sock *socket, took time.Duration) {
 	s.startWriter()
 }
 
-func (s *stream) end() {
+func (s *stream) end(cause error) {
+	s.stop(cause)
 	s.mu.Lock()
 	e := ending{cause: context.Cause(s.ctx), calls: s.calls, opened: !s.heardAt.IsZero()}
 	_, timedOut := errors.AsType[stalled](e.cause)

@@ -20,6 +20,8 @@ const (
 	paceEvery = 100 * time.Millisecond
 	// smallHeap is the usual size of the live heap of a node that only forwards messages.
 	smallHeap = 6 << 20
+	// smallStacks is the most that goroutines' stacks take on a node with few connections.
+	smallStacks = 4 << 20
 )
 
 // tuneRuntime adjusts Go's scheduler and garbage collector to relay's work. A setting of GOMAXPROCS or GOGC in the
@@ -41,8 +43,12 @@ func tuneRuntime() {
 // at least the live heap's size minus smallHeap. It is at most mostGarbage, or a quarter of the live heap if that is
 // more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB, and a heap of
 // 400 MiB by 100 MiB.
+//
+// Stacks beyond smallStacks count toward mostGarbage. So a secondary with many sites spends that memory on their
+// connections, and its heap grows by only a quarter.
 type pacer struct {
 	garbage float64   // how many bytes the heap may grow by before the next collection
+	stacks  float64   // the bytes in goroutines' stacks
 	busy    float64   // the collector's total CPU seconds at the last measurement
 	at      time.Time // when the last measurement was made
 }
@@ -52,10 +58,12 @@ func (p *pacer) pace() {
 		{Name: "/gc/heap/live:bytes"},
 		{Name: "/cpu/classes/gc/total:cpu-seconds"},
 		{Name: "/cpu/classes/gc/mark/idle:cpu-seconds"},
+		{Name: "/memory/classes/heap/stacks:bytes"},
 	}
 	metrics.Read(samples)
 	live := samples[0].Value.Uint64()
 	busy := samples[1].Value.Float64() - samples[2].Value.Float64()
+	p.stacks = float64(samples[3].Value.Uint64())
 	debug.SetGCPercent(p.percent(live, busy, time.Now()))
 
 	// Nothing refers to this new object, so the next garbage collection frees it. The object's cleanup then calls pace
@@ -77,6 +85,7 @@ func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
 		p.busy = busy
 		p.at = now
 	}
-	p.garbage = min(max(p.garbage, float64(live)-smallHeap, leastGarbage), mostGarbage)
+	most := mostGarbage - max(p.stacks-smallStacks, 0)
+	p.garbage = max(min(max(p.garbage, float64(live)-smallHeap), most), leastGarbage)
 	return int(max(100*p.garbage/float64(max(live, leastHeap)), 25))
 }

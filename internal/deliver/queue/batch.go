@@ -96,4 +96,9 @@ func (b *Batch) share() {
 		b.shared = append(b.shared, shared)
 		b.Blocks[i] = unsafe.Slice(unsafe.StringData(shared.Value()), len(block))
 	}
+	// The blocks are now copies, so only messages to park can still point into the read buffers. Without this, each of
+	// thousands of sites would hold a whole buffer until its answer came.
+	if b.Park.Empty() {
+		b.buffers.Free()
+	}
 }

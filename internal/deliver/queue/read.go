@@ -78,6 +78,7 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 		}
 	}
 	buffers := &b.buffers
+	buffers.Brief = read.Share
 	if read.Form == Items { // Items are still used after Batch.Free, so they must not point into reused buffers.
 		buffers = nil
 	}

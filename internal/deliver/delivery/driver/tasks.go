@@ -97,6 +97,33 @@ func (ts *Tasks) Repeat(name string, step func(*loop.Task) error, finish func(*l
 	})
 }
 
+// Whenever starts a task that runs work each time that due returns true, until End is called. It calls due at once, after
+// each work, at each Wake signal, and when the wait that due last returned has passed. A zero wait means no timeout.
+//
+// No task exists in between, which saves a stack for each of a fleet's thousands of sites.
+func (ts *Tasks) Whenever(name string, due func() (now bool, wait time.Duration), work func(*loop.Task)) {
+	r := ts.run
+	var check func()
+	check = func() {
+		if ts.run != r || r.halting {
+			return
+		}
+		if now, wait := due(); !now {
+			ts.Wake.Then(ts.loop, wait, name, check)
+			return
+		}
+		r.busy++
+		ts.loop.Go(name, func(t *loop.Task) {
+			defer ts.done(r)
+			work(t)
+			if t.Context().Err() == nil {
+				check()
+			}
+		})
+	}
+	ts.loop.Post(name, check)
+}
+
 // Rest sleeps for the given length of time. It ignores the Wake signal, but returns early if the tasks are told to
 // stop.
 func (ts *Tasks) Rest(t *loop.Task, length time.Duration) {

@@ -40,29 +40,29 @@ func (l *Link) needsRound() bool {
 	return !l.asker.met && l.asker.unasked > 0 && len(l.receivers.Unmet(l.to.Addresses())) > 0
 }
 
-// ask is one step of the task that asks for receipts. Once the schedule says that it is time, and sending is permitted,
-// it queries the receivers. Until then it waits.
-func (l *Link) ask(t *loop.Task) error {
+// askDue reports whether to ask for receipts now: the schedule says that it is time, and sending is permitted. If not,
+// wait is how long that may take, or zero if it is unknown.
+func (l *Link) askDue() (now bool, wait time.Duration) {
 	a := &l.asker
-	tasks := l.dest.Tasks
 	wait, planned := a.schedule.Wait(time.Now(), l.ledger.ForwardedFrom)
 	a.wanted = planned && wait <= 0 && l.needsRound()
 	switch {
 	case !planned:
-		return tasks.Wait(t, 0)
+		return false, 0
 	case wait > 0:
-		return tasks.Wait(t, wait)
+		return false, wait
 	case !a.wanted:
 		a.schedule.Begin()
-		return nil
+		return l.askDue()
 	}
-	if permits, until := l.dest.Gate.Permits(); !permits {
-		return tasks.Wait(t, until)
-	}
-	a.schedule.Begin()
+	return l.dest.Gate.Permits()
+}
+
+// ask is the task that asks for receipts. It runs one round.
+func (l *Link) ask(t *loop.Task) {
+	l.asker.schedule.Begin()
 	l.round(t)
-	a.wanted = false
-	return nil
+	l.asker.wanted = false
 }
 
 // A roundResult collects the results of one round of requests for receipts (see ordered.Round).

@@ -113,7 +113,7 @@ func (l *Link) Start() {
 		l.latest = forward.NewLatest(l.ledger, l.keys)
 	}
 	l.budget.open()
-	tasks.Repeat(l.dest.Name+"/ask", l.ask, nil)
+	tasks.Whenever(l.dest.Name+"/ask", l.askDue, l.ask)
 	if spec.Receive != nil || spec.Standby != nil {
 		tasks.Repeat(l.dest.Name+"/receive", l.receive, nil)
 	}
