@@ -39,6 +39,9 @@ func (h *history) add(body []byte) {
 	size := cmp.Or(h.size, historyBytes)
 	body = body[max(0, len(body)-size):]
 	kept := h.bodies[max(0, len(h.bodies)+len(body)-size):]
+	if need := len(kept) + len(body); need > cap(h.bodies) {
+		h.bodies = make([]byte, 0, min(2*need, size)) // append could allocate more than size
+	}
 	h.bodies = append(append(h.bodies[:0], kept...), body...)
 }
 

@@ -44,8 +44,8 @@ func tuneRuntime() {
 // more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB, and a heap of
 // 400 MiB by 100 MiB.
 //
-// Stacks beyond smallStacks count toward mostGarbage. So a secondary with many sites spends that memory on their
-// connections, and its heap grows by only a quarter.
+// Stacks beyond smallStacks are subtracted from the allowed growth, down to an eighth of the live heap. So a secondary
+// with many sites spends that memory on their connections, and collects more often.
 type pacer struct {
 	garbage float64   // how many bytes the heap may grow by before the next collection
 	stacks  float64   // the bytes in goroutines' stacks
@@ -85,7 +85,8 @@ func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
 		p.busy = busy
 		p.at = now
 	}
-	most := mostGarbage - max(p.stacks-smallStacks, 0)
-	p.garbage = max(min(max(p.garbage, float64(live)-smallHeap), most), leastGarbage)
-	return int(max(100*p.garbage/float64(max(live, leastHeap)), 25))
+	p.garbage = min(max(p.garbage, float64(live)-smallHeap, leastGarbage), mostGarbage)
+	heap := float64(max(live, leastHeap))
+	growth := max(p.garbage, heap/4) - max(p.stacks-smallStacks, 0)
+	return int(100 * max(growth, heap/8) / heap)
 }

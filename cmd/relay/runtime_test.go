@@ -22,6 +22,11 @@ func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
 	assert.Equal(t, 100*leastGarbage/live, collect(live, 0.01))
 	assert.Equal(t, 100*(16<<20-smallHeap)/(16<<20), collect(16<<20, 0.01))
 	assert.Equal(t, 25, collect(1<<30, 0.5))
+
+	p.stacks = smallStacks + 8<<20
+	assert.Equal(t, 50, collect(32<<20, 0.5), "stacks take a part of the allowed growth")
+	p.stacks = 1 << 30
+	assert.Equal(t, 12, collect(32<<20, 0.5))
 }
 
 func TestThePacerIgnoresABurst(t *testing.T) {

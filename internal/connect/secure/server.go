@@ -63,30 +63,54 @@ func (s *Server) Set(files ServerFiles) error {
 // Config returns the TLS settings to pass to tls.NewListener. The settings offer only HTTP/1.1 to clients.
 func (s *Server) Config() *tls.Config {
 	secret := rand.Text()
+	var latest atomic.Pointer[sharedConfig]
 	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
 		loaded := s.loaded.Load()
-		config := &tls.Config{
-			Certificates: []tls.Certificate{*loaded.pair.get()},
-			ClientCAs:    loaded.clients.get(),
-			NextProtos:   []string{"http/1.1"},
+		inputs := configInputs{pair: loaded.pair.get(), clients: loaded.clients.get(), day: time.Now().Unix() / 86400}
+		shared := latest.Load()
+		if shared == nil || shared.inputs != inputs {
+			shared = &sharedConfig{inputs, inputs.config(secret)}
+			latest.Store(shared)
 		}
-		config.SetSessionTicketKeys(ticketKeys(secret, config.Certificates[0].Leaf))
-		if config.ClientCAs != nil {
-			config.ClientAuth = tls.RequireAndVerifyClientCert
-			// Turn off TLS session resumption. A client that resumes a session would not have its certificate checked
-			// again after the ClientCA file changes.
-			config.SessionTicketsDisabled = true
-		}
-		return config, nil
+		return shared.config, nil
 	}}
+}
+
+// A sharedConfig serves every new connection until its inputs change. Each connection keeps its settings in memory, so
+// thousands of connections should not have a copy each.
+type sharedConfig struct {
+	inputs configInputs
+	config *tls.Config
+}
+
+type configInputs struct {
+	pair    *tls.Certificate
+	clients *x509.CertPool
+	day     int64 // the days since 1970
+}
+
+func (in configInputs) config(secret string) *tls.Config {
+	config := &tls.Config{
+		Certificates: []tls.Certificate{*in.pair},
+		ClientCAs:    in.clients,
+		NextProtos:   []string{"http/1.1"},
+	}
+	config.SetSessionTicketKeys(ticketKeys(secret, in.day, in.pair.Leaf))
+	if config.ClientCAs != nil {
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		// Turn off TLS session resumption. A client that resumes a session would not have its certificate checked again
+		// after the ClientCA file changes.
+		config.SessionTicketsDisabled = true
+	}
+	return config
 }
 
 // ticketKeys returns today's and yesterday's keys for encrypting TLS session tickets, with which clients resume
 // sessions. The keys depend on cert. So after the certificate is renewed, old tickets stop working, and clients see the
 // new certificate at once.
-func ticketKeys(secret string, cert *x509.Certificate) (keys [][32]byte) {
+func ticketKeys(secret string, today int64, cert *x509.Certificate) (keys [][32]byte) {
 	for age := range int64(2) {
-		keys = append(keys, sha256.Sum256(fmt.Append(nil, secret, time.Now().Unix()/86400-age, cert.Signature)))
+		keys = append(keys, sha256.Sum256(fmt.Append(nil, secret, today-age, cert.Signature)))
 	}
 	return keys
 }

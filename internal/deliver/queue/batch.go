@@ -101,4 +101,5 @@ func (b *Batch) share() {
 	if b.Park.Empty() {
 		b.buffers.Free()
 	}
+	b.buffers = journal.Buffers{}
 }

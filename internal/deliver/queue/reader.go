@@ -96,7 +96,7 @@ func (r *reader) finish(head journal.Head) {
 	r.addSource(routing.Source{})
 	// If the read left records out, its buffers hold mostly unwanted bytes, and the records to park may point into
 	// them. So do not keep the buffers for reuse.
-	if r.builder.sparse {
+	if r.builder.sparse && !r.read.Share { // Batch.share decides for a batch that shares its blocks.
 		b.buffers = journal.Buffers{}
 	}
 }

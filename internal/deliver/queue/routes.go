@@ -76,9 +76,8 @@ func (r *Routes) scanInto(
 	entries := r.journal.ScanInto(buffers, from, to)
 	if r.Shared != "" {
 		// Many queues read a shared route, and their records may be a small part of the journal. So read only the
-		// entries on the queue's routes. buffers is not used, because the batches of these queues share memory (see
-		// Batch.share).
-		entries = r.journal.ScanRoutes(from, to, r.Own, r.Shared)
+		// entries on the queue's routes.
+		entries = r.journal.ScanRoutes(buffers, from, to, r.Own, r.Shared)
 	}
 	return func(yield func(*journal.Entry, error) bool) {
 		for e, err := range entries {

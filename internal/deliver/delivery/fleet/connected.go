@@ -21,6 +21,10 @@ const (
 	siteBytes  = 32 << 10
 )
 
+// While more than manySites are being sent to, each has only one unanswered batch. Every batch takes some kilobytes of
+// memory beyond its messages, so a burst of small broadcasts is cheaper as a few larger batches.
+const manySites = 256
+
 // connected is the state of one site that has an open stream. It implements link.Source, which tells the site's link
 // which records it may read.
 type connected struct {
@@ -134,14 +138,21 @@ func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, e
 // read up to there. It implements link.Source.
 func (c *connected) Readable() uint64 { return c.site.Filtered(c.dest.Spec.Topics) }
 
-// MaxBytes returns this site's share of fleetBytes, the memory that all sites may use for batches. It implements
-// link.Source.
-func (c *connected) MaxBytes() int { return max(fleetBytes/max(len(c.fleet.sending), 1), siteBytes) }
+// share returns this site's share of fleetBytes, the memory that all sites may use for batches.
+func (c *connected) share() int { return max(fleetBytes/max(len(c.fleet.sending), 1), siteBytes) }
+
+// MaxBytes returns the limit on the site's unanswered batches. It implements link.Source.
+func (c *connected) MaxBytes() int {
+	if len(c.fleet.sending) > manySites {
+		return 0 // The first batch is always sent.
+	}
+	return c.share()
+}
 
 // Adjust limits a read to this site's share of the memory for batches, and counts the site as sending. It implements
 // link.Source.
 func (c *connected) Adjust(read *queue.Read) {
 	c.fleet.sending[c] = true
-	read.Bytes = min(read.Bytes, c.MaxBytes())
+	read.Bytes = min(read.Bytes, c.share())
 	read.Share = len(c.fleet.connected) > 1
 }
