@@ -118,3 +118,17 @@ func TestAPanicEndsTheProcessWithTheTasksStack(t *testing.T) {
 	assert.Contains(t, string(out), `task "doomed": boom`)
 	assert.Contains(t, string(out), "loop_test.explode(")
 }
+
+func TestThenRunsOnceAtASignalOrAtItsLimit(t *testing.T) {
+	inBubble(t, func(t *testing.T, l *loop.Loop) {
+		began := time.Now()
+		var signal loop.Signal
+		var ran []time.Duration
+		for _, limit := range []time.Duration{0, time.Second, 3 * time.Second} {
+			signal.Then(l, limit, "then", func() { ran = append(ran, time.Since(began)) })
+		}
+		l.Every(2*time.Second, "notify", signal.Notify)
+		runFor(t, l, time.Minute)
+		assert.Equal(t, []time.Duration{time.Second, 2 * time.Second, 2 * time.Second}, ran)
+	})
+}

@@ -19,6 +19,8 @@ type Routes struct {
 	// Address, if set, replaces the To field (the site's name) of each message that the queue parks. A parked copy of a
 	// record from the Shared route is then for this queue's site only, even after an export.
 	Address string
+	// Gaps must be set if Shared is. It is the same for all the queues that read that route.
+	Gaps *Gaps
 
 	journal *journal.Journal
 	delayed string // the name of the extra route that counts how many of Own's messages have a delay
@@ -77,7 +79,9 @@ func (r *Routes) scanInto(
 	if r.Shared != "" {
 		// Many queues read a shared route, and their records may be a small part of the journal. So read only the
 		// entries on the queue's routes.
-		entries = r.journal.ScanRoutes(buffers, from, to, r.Own, r.Shared)
+		entries = r.Gaps.scan(r.Shared, from, func(at journal.Place) iter.Seq2[*journal.Entry, error] {
+			return r.journal.ScanRoutesInto(buffers, at, to, r.Own, r.Shared)
+		})
 	}
 	return func(yield func(*journal.Entry, error) bool) {
 		for e, err := range entries {

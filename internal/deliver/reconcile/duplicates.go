@@ -117,7 +117,7 @@ func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, vie
 func (f *firstCopies) findRequeued(
 	ctx context.Context, j *journal.Journal, q *queue.Queue, view *forward.View, from, sinkTo uint64,
 ) error {
-	for e, err := range j.ScanRoutes(nil, journal.Place{Position: from}, q.RequeuedTo(), routing.Requeues) {
+	for e, err := range j.ScanRoutes(journal.Place{Position: from}, q.RequeuedTo(), routing.Requeues) {
 		if err == nil {
 			err = ctx.Err()
 		}

@@ -167,7 +167,7 @@ func (f *Fleet) expiringEntries(ctx context.Context, from journal.Place, to uint
 		if from.Position >= to {
 			return
 		}
-		for e, err := range f.dir.Messages.ScanRoutes(nil, from, to, f.name, routing.Addressed(f.name), routing.Requeues) {
+		for e, err := range f.dir.Messages.ScanRoutes(from, to, f.name, routing.Addressed(f.name), routing.Requeues) {
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				yield(nil, err)
 				return

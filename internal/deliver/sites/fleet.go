@@ -26,6 +26,7 @@ type Fleet struct {
 	queues     *queue.Set
 	ledgers    *forward.Set
 	broadcasts *forward.Ledger
+	gaps       queue.Gaps
 
 	joinFrom atomic.Uint64 // a site that joins later may get the broadcasts from this position on
 	unsure   atomic.Bool   // set while the invites cannot be read, so that the fleet may lack some sites
@@ -103,7 +104,7 @@ func (f *Fleet) NoteChange() { f.changes.Add(1) }
 func (f *Fleet) Keys() *atomic.Int64 { return &f.keys }
 
 func (f *Fleet) routes(site string, since uint64) queue.Routes {
-	return queue.Routes{Own: routing.SiteRoute(f.name, site), Shared: f.name, Since: since, Address: site}
+	return queue.Routes{Own: routing.SiteRoute(f.name, site), Shared: f.name, Since: since, Address: site, Gaps: &f.gaps}
 }
 
 // load opens a site from its saved state, and adds it to the fleet. If the note of its membership is missing, the

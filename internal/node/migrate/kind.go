@@ -58,7 +58,7 @@ func Kinds(dir *storage.Dir, embedded bool) error {
 // hasRecord reports whether the journal has a record for the destination, in the range that starts at "from" and ends
 // at "to".
 func hasRecord(j *journal.Journal, destination string, from journal.Place, to uint64) (bool, error) {
-	for e, err := range j.ScanRoutes(nil, from, to, destination) {
+	for e, err := range j.ScanRoutes(from, to, destination) {
 		if err != nil || e.Route(destination) != nil {
 			return err == nil, err
 		}

@@ -116,9 +116,14 @@ func (j *Journal) openFrames(s Segment, whole bool) (vfs.File, *frameReader, err
 	return file, &frameReader{file: file, salt: s.salt, size: s.Size}, nil
 }
 
-// ScanRoutes is like ScanInto, but may skip the segments that have no record for any of the destinations in routes. It
+// ScanRoutes is like Scan, but may skip the segments that have no record for any of the destinations in routes. It
 // skips only finished segments whose Summary is already in memory.
-func (j *Journal) ScanRoutes(buffers *Buffers, from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
+func (j *Journal) ScanRoutes(from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
+	return j.ScanRoutesInto(nil, from, to, routes...)
+}
+
+// ScanRoutesInto is like ScanRoutes, but reads into buffers, as ScanInto does.
+func (j *Journal) ScanRoutesInto(buffers *Buffers, from Place, to uint64, routes ...string) iter.Seq2[*Entry, error] {
 	return func(yield func(*Entry, error) bool) {
 		segments := j.Segments()
 		for _, s := range segments[:max(len(segments)-1, 0)] {
