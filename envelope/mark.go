@@ -61,6 +61,9 @@ type Batch struct {
 
 	// If Receives is set, the sender is a site that also receives messages. It has, or is opening, a stream for that.
 	Receives bool
+	// If Values is set, the batch goes to a site from a destination with `keep: state`. Each of its broadcasts that has
+	// a key is then a value, which the site must not take after a newer one.
+	Values bool
 	// Arrival is set only at a site, on a batch that came down from the secondary that invited the site.
 	Arrival *Arrival
 }

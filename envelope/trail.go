@@ -16,7 +16,7 @@ type Trail struct {
 	// encoded again.
 	Via string
 	// Skew is how far this node's clock is ahead of the origin's. It is kept only for a message with
-	// a delay or an expiry.
+	// a delay or an expiry, and for a message with a key that this node forwards.
 	Skew time.Duration
 	// Sunk is true if a node that the message passed earlier also routed it to a sink.
 	Sunk bool

@@ -21,7 +21,7 @@ import (
 //
 //	a batch    lane, from, to, hash, an unused 0, backlog, heartbeat, sender,
 //	           a list of (receiver, position), a list of block lengths, the blocks,
-//	           node, flags (1: known, 2: receives),
+//	           node, flags (1: known, 2: receives, 4: values),
 //	           the distance from After to from plus one or else 0, After's hash if it is set,
 //	           the distance from freed to from, the positions as a string of envelope.Runs, current,
 //	           a list of gone, a list of queries (receiver, lane, first, length, digest), the sender's clock
@@ -71,7 +71,7 @@ func batchParts(head []byte, b *envelope.Batch, blocks []envelope.Block) [][]byt
 	}
 	parts[0] = head
 
-	tail := wire.Uints(make([]byte, 0, 64), b.Node, bit(b.Known)|bit(b.Receives)<<1)
+	tail := wire.Uints(make([]byte, 0, 64), b.Node, bit(b.Known)|bit(b.Receives)<<1|bit(b.Values)<<2)
 	if b.After == (envelope.Mark{}) {
 		tail = append(tail, 0)
 	} else {
@@ -116,9 +116,10 @@ func readBatch(r *wire.Reader) (*envelope.Batch, error) {
 // readTail reads the last fields of an encoded batch into b. These fields come after the blocks of messages.
 func readTail(r *wire.Reader, b *envelope.Batch) {
 	b.Node = r.Uint()
-	flags := r.UpTo(3)
+	flags := r.UpTo(7)
 	b.Known = flags&1 != 0
 	b.Receives = flags&2 != 0
+	b.Values = flags&4 != 0
 	if distance := r.UpTo(b.From + 1); distance > 0 {
 		b.After = envelope.Mark{Lane: b.To.Lane, Position: b.From - (distance - 1), Hash: r.Uint()}
 	}

@@ -23,6 +23,7 @@ import (
 //	run       random, and the same for all the streams of one process
 //	ping      the longest time that the site stays silent, in milliseconds
 //	has       the id of a secondary from which the site already receives; may repeat
+//	values    present if the site can read a batch that has envelope.Batch.Values set
 //	admin     "on" if the site takes admin requests on this link, and otherwise "off"; missing before relay 0.3.0
 //
 // A site that takes admin requests may ask for no topic. Its stream then carries only the calls for lines: see line.
@@ -56,7 +57,8 @@ type Downlink struct {
 	Node   uint64   // the id of the site's node, the same as in envelope.Batch.Node
 	Run    uint64   // a random id of the site's process; all the streams of that process have the same id
 
-	refusal error // why the site takes no admin requests, or nil if it takes them
+	takesValues bool  // set if the site can read a batch that has envelope.Batch.Values set
+	refusal     error // why the site takes no admin requests, or nil if it takes them
 
 	stream  *stream
 	socket  *socket
@@ -127,6 +129,7 @@ func (d *Downlink) readRequest(header string) (ping time.Duration, has []string,
 	d.Run, errs[1] = strconv.ParseUint(values.Get("run"), 16, 64)
 	ms, errs[2] = strconv.ParseUint(values.Get("ping"), 10, 32)
 	d.Topics = values["topic"]
+	d.takesValues = values.Has("values")
 	switch values.Get("admin") {
 	case "on":
 	case "":
@@ -186,6 +189,7 @@ func (d *Downlink) Listen(l Listener) (stop func()) {
 // Start sends a batch to the site, and does not wait. Batches are sent and answered in the order of the calls to Start.
 // done is called with the result, and must not block. An error passed to done is a *SendError.
 func (d *Downlink) Start(ctx context.Context, b *envelope.Batch, done func(envelope.Ack, error)) {
+	b.Values = b.Values && d.takesValues
 	if !d.stream.add(&outgoing{ctx: ctx, batch: b, done: done}) {
 		done(envelope.Ack{}, &SendError{Err: errStreamClosed, NotSent: true})
 	}

@@ -273,6 +273,7 @@ func (s *Subscription) dial(ctx context.Context, i int, ping time.Duration) (*so
 	if s.Admin != nil {
 		request.Set("admin", "on")
 	}
+	request.Set("values", "1")
 
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -72,6 +72,9 @@ func linkFields(d api.Destination) (fields [][2]string) {
 	if f := d.Sites; f != nil {
 		add(true, "sites", fmt.Sprintf("%s of %s connected; see 'relay sites'", number(f.Connected), number(f.Count)))
 	}
+	if d.Sites != nil && d.Sites.State != nil {
+		add(true, "state", stateText(d.Sites.State))
+	}
 	if r := d.Receive; r != nil {
 		add(true, "receives", fmt.Sprintf("%s, on %s", strings.Join(r.Topics, ", "), counted(r.Connected, "stream")))
 	}
@@ -79,6 +82,18 @@ func linkFields(d api.Destination) (fields [][2]string) {
 		add(true, "budget", fmt.Sprintf("%s of %s left, until %s", size(b.LeftBytes), size(b.Bytes), clock(b.RenewsAt)))
 	}
 	return fields
+}
+
+// stateText describes the values of a destination with `keep: state`, as in "1,200 keys, 48 KiB, 3 unsettled".
+func stateText(s *api.State) string {
+	text := counted(s.Keys, "key") + ", " + size(s.Bytes)
+	if s.Deleted > 0 {
+		text += ", " + number(s.Deleted) + " deleted"
+	}
+	if s.Unsettled > 0 {
+		text += ", " + number(s.Unsettled) + " unsettled"
+	}
+	return text
 }
 
 // nextAttempt returns a text that says when a destination will send again, or "" if no attempt is planned. A

@@ -42,6 +42,18 @@ type Fleet struct {
 	Connected int `json:"connected"`
 	// Awaited counts the sites that are not connected, and for which this node has pending or forwarded messages.
 	Awaited int `json:"awaited"`
+	// State is set if the destination has `keep: state`.
+	State *State `json:"state,omitempty"`
+}
+
+// State counts the current values of a destination with `keep: state`.
+type State struct {
+	Keys    uint64 `json:"keys"`    // the keys that have a value
+	Deleted uint64 `json:"deleted"` // the deleted keys whose delete is still kept
+	Bytes   uint64 `json:"bytes"`   // the size of the values' payloads
+	// Unsettled counts the values and deletes that wait for a site that was known when they came, or that no site has
+	// taken yet.
+	Unsettled uint64 `json:"unsettled"`
 }
 
 // Receive is reported by a node that is a site. It describes the connections (streams) that the site opens to receive

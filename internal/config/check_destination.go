@@ -110,7 +110,16 @@ func (l *loader) checkLink(path string, d *Destination) {
 		l.refuseKeys(path, d.Link, new(Config).newDestination().Link, "another relay, with `to`,", d.Kind)
 		return
 	}
-	l.require(d.Keep == KeepAll || d.Keep == KeepLatest, path+".keep", "want %s or %s", KeepAll, KeepLatest)
+	switch {
+	case d.Keep == KeepAll || d.Keep == KeepLatest:
+	case d.Kind == KindSites:
+		l.require(d.Keep == KeepState, path+".keep", "want %s, %s or %s", KeepAll, KeepLatest, KeepState)
+	case d.Keep == KeepState:
+		l.require(false, path+".keep", "%s is for a destination with `sites`; a link takes %s or %s",
+			KeepState, KeepAll, KeepLatest)
+	default:
+		l.require(false, path+".keep", "want %s or %s", KeepAll, KeepLatest)
+	}
 	l.require(d.Carrier == CarrierStream || d.Carrier == CarrierPost, path+".carrier",
 		"want %s or %s", CarrierStream, CarrierPost)
 }

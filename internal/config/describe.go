@@ -55,7 +55,7 @@ func (c *Config) Routing() string {
 		if size, _, _ := d.Budget.Parts(); size > 0 {
 			row("budget", string(d.Budget))
 		}
-		if d.Keep == KeepLatest {
+		if d.Keep == KeepLatest || d.Keep == KeepState {
 			row("keep", d.Keep)
 		}
 		if !d.Retry.Enabled {

@@ -86,6 +86,7 @@ type Destination struct {
 const (
 	KeepAll    = "all"
 	KeepLatest = "latest"
+	KeepState  = "state"
 
 	CarrierStream = "stream"
 	CarrierPost   = "post"
@@ -102,8 +103,9 @@ type Link struct {
 	PreferFirst bool `key:"prefer_first"`
 	// Budget limits the bytes on the network in each day or month. Zero, the default, is no limit.
 	Budget Budget `key:"budget"`
-	// Keep is KeepAll, the default, or KeepLatest. With KeepLatest, a waiting message is dropped when a newer message
-	// has the same origin, topic and key.
+	// Keep is KeepAll by default. With KeepLatest, a waiting message is dropped when a newer message
+	// has the same origin, topic and key. KeepState is only for a destination with sites. It keeps the newest broadcast
+	// of each topic and key, and gives that set to every site.
 	Keep string `key:"keep"`
 	// Carrier is how batches travel. CarrierStream, the default, uses one long connection, and changes to POST if that
 	// connection cannot be opened. CarrierPost always makes one POST for each batch.

@@ -127,6 +127,7 @@ func (d *destination) openSites() (sink.Sink, error) {
 	d.spec.Sites = c.Sites
 	d.spec.ResendAfter = c.ResendAfter
 	d.spec.KeepLatest = c.Keep == config.KeepLatest
+	d.spec.KeepState = c.Keep == config.KeepState
 	return relay.Sites{}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/state"
 )
 
 // A Batch gathers messages to store in one commit: either all are stored or none is. A batch that is never committed
@@ -24,6 +25,9 @@ type Batch struct {
 
 	relayHop uint64 // identifies the relay that sent the messages over a link; see Intake.Hop
 	permit   permit // of the invited sender whose message was checked last
+
+	values   *state.Check    // set if the messages have come down from a destination with `keep: state`
+	outdated routing.Sources // the values that are left out, because this site has newer ones
 }
 
 // staged holds the facts, other than the messages themselves, that decided a journal entry's destinations. They are

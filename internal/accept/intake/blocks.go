@@ -43,7 +43,11 @@ func (b *Batch) addBlocks(from *envelope.Batch, origin string) error {
 		var positions envelope.Runs
 		positions, rest = rest.Cut(uint64(len(envelopes)))
 
-		changed := block.Loose()
+		if b.values != nil {
+			envelopes, positions = b.leaveOutOutdated(envelopes, from.To.Lane, positions)
+		}
+
+		changed := block.Loose() || len(envelopes) < block.Count()
 		mixed := false
 		forwards := false
 		for i := range envelopes {
@@ -119,9 +123,14 @@ func arrive(e *envelope.Envelope, from *envelope.Batch, origin string, forwards 
 		}
 		e.Origin = origin
 	}
-	if (e.Delay > 0 || e.ExpiresIn > 0) && from.Skew.Abs() >= leastSkew {
+	// A message with a key may become a value of `keep: state`, here or further on. Values are compared by their times.
+	mayBeValue := forwards && e.Key != ""
+	if (e.Delay > 0 || e.ExpiresIn > 0 || mayBeValue) && from.Skew.Abs() >= leastSkew {
 		e.Trail.Skew += from.Skew
 		changed = true
+	}
+	if mayBeValue {
+		limitToNow(e)
 	}
 	if forwards {
 		e.Trail.Left(from.Node)

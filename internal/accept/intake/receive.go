@@ -63,14 +63,16 @@ func (in *Intake) Receive(b *envelope.Batch, origin string) (envelope.Ack, error
 	}
 	batch := in.Begin()
 	batch.Checkpoint(next.Note())
-	err := batch.addBlocks(b, origin)
-	if errors.Is(err, ErrNoInvites) {
+	err := batch.commitChecked(b, func() error {
+		err := batch.addBlocks(b, origin)
+		if err != nil && !errors.Is(err, ErrNoInvites) {
+			return &Refusal{Err: err}
+		}
+		return err
+	})
+	if _, refused := errors.AsType[*Refusal](err); refused || errors.Is(err, ErrNoInvites) {
 		return envelope.Ack{}, err
 	}
-	if err != nil {
-		return envelope.Ack{}, &Refusal{Err: err}
-	}
-	err = batch.Commit()
 	if lacksRoom(err) {
 		err = fmt.Errorf("the link is stopped, since it keeps its order: %w", err)
 	}

@@ -47,7 +47,7 @@ func (e *Engine) tidy(t *loop.Task) {
 		_ = e.node.Chore(t, func(ctx context.Context) error {
 			e.node.Dedupe.Expire()
 			e.node.Deduper.Expire()
-			return errors.Join(e.node.Ledgers.Tidy(ctx), e.node.Roster.Purge())
+			return errors.Join(e.node.Ledgers.Tidy(ctx, e.node.Roster.Freed), e.node.Roster.Purge())
 		})
 		if t.Sleep(e.node.TidyEvery) != nil {
 			return

@@ -38,7 +38,7 @@ func (l *Ledger) recover(ctx context.Context) (doubted uint64, err error) {
 		}
 		for i := range e.Count {
 			p := e.Place.Position + uint64(i)
-			if p >= sealed.first && route.Has(i) && view.State(p, meta) == Delivered {
+			if p >= max(sealed.first, routes.Since) && route.Has(i) && view.State(p, meta) == Delivered {
 				runs = runs.Add(p, p+1)
 				doubted++
 			}

@@ -27,6 +27,9 @@ func (l *Ledger) Unneeded() *positions.Bitmap {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	unneeded.AddAll(l.unwanted)
+	if l.queue.Routes().Shared != "" { // See PassSuperseded.
+		l.ends.AddTo(unneeded)
+	}
 	return unneeded
 }
 
@@ -104,7 +107,11 @@ func (l *Ledger) forget(f storage.Freed) {
 	for run := range positions.Spans(within, l.layers()...) {
 		freed.RemoveRun(run)
 	}
+	cursor := l.queue.Cursor().Position
 	for run := range positions.Spans(within, positions.MapOf(freed, envelope.Pending)) {
+		if run.End > cursor && l.queue.Routes().Shared != "" {
+			l.queue.ForgetRun(run) // Otherwise an absent site's notes would grow with every value that is replaced.
+		}
 		l.ends.Set(run, envelope.Unsaid)
 		l.unwanted.RemoveRun(run)
 		l.lost.RemoveRun(run)

@@ -80,9 +80,10 @@ func (s *Set) Recover(ctx context.Context) (doubted uint64, err error) {
 }
 
 // Tidy frees the records that have been kept long enough, and deletes the notes about them. One goroutine at a time
-// may call it.
-func (s *Set) Tidy(ctx context.Context) error {
+// may call it. It calls forget with each freed range, so that the caller can delete its own notes too.
+func (s *Set) Tidy(ctx context.Context, forget func(storage.Freed)) error {
 	return s.queues.Tidy(ctx, func(f storage.Freed) {
+		forget(f)
 		s.mu.Lock()
 		ledgers := slices.Collect(maps.Values(s.ledgers))
 		s.mu.Unlock()

@@ -26,6 +26,9 @@ func (o *Operator) OnlyCopies(ctx context.Context, s *Snapshot) (uint64, error) 
 				return homes.Len(), err
 			}
 		}
+		if err := addOnlyValues(ctx, &homes, d); err != nil {
+			return homes.Len(), err
+		}
 	}
 	err := o.addParkedOnlyCopies(ctx, &homes)
 	return homes.Len(), err

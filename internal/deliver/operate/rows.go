@@ -34,7 +34,7 @@ func (r *row) lineage(claimed bool) routing.Lineage { return r.lineages.At(r.ind
 type destinationView struct {
 	*Destination
 	records *forward.View
-	since   uint64 // the destination has no record before this position
+	since   uint64 // the position at which the site joined; see stateOf
 	sinkTo  uint64 // see forward.Set.SinkTo
 }
 
@@ -49,6 +49,16 @@ var stateNames = [...]string{
 	forward.Superseded: api.Superseded,
 }
 
+// stateOf returns the name of a record's state, or "" if the record is not listed here. A record from before a site
+// joined is listed only while the site is being given it, as a value of `keep: state`.
+func (v *destinationView) stateOf(position uint64, meta routing.Meta) string {
+	state := v.records.State(position, meta)
+	if position < v.since && state != forward.Queued && state != forward.Forwarded {
+		return ""
+	}
+	return stateNames[state]
+}
+
 // A rowReader reads from the journal the rows (records at a destination) that a selector picks. Their states are all
 // taken at one moment. It leaves out records that have left their queue to be parked or discarded.
 type rowReader struct {
@@ -56,6 +66,8 @@ type rowReader struct {
 	views    map[string]*destinationView   // the view of each destination and site, by the name of its queue
 	fleets   map[string][]*destinationView // by destination: the views of its sites, sorted by name
 	unpacker envelope.Unpacker
+	// values has, for each destination with `keep: state`, the view of its own ledger. Only a search sets it.
+	values map[string]*destinationView
 }
 
 func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
@@ -109,6 +121,12 @@ func (r *rowReader) start(from ref) uint64 {
 			start = 0
 		}
 	}
+	for _, v := range r.values {
+		if r.sel.State == "" || r.sel.State == api.Delivered {
+			start = 0
+		}
+		start = min(start, v.records.FirstUndelivered())
+	}
 	return max(start, from.home.Position())
 }
 
@@ -128,7 +146,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 			routes = append(routes, reading{route, []*destinationView{view}})
 		}
 	}
-	if routes == nil {
+	if routes == nil && !r.hasValues(e) {
 		return true, nil
 	}
 	lineages := routing.LineagesOf(e)
@@ -150,14 +168,17 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 				at := route.views[k]
 				found.at = at
 				found.ref = ref{home: lineages.Home(i), destination: at.Name}
-				if !r.sel.picksRef(found.ref) || found.position < at.since {
+				if !r.sel.picksRef(found.ref) {
 					continue
 				}
-				found.state = stateNames[at.records.State(found.position, meta)]
+				found.state = at.stateOf(found.position, meta)
 				if found.state != "" && r.sel.picksState(found.state) && !visit(found) {
 					return false, nil
 				}
 			}
+		}
+		if !r.visitValue(found, meta, visit) {
+			return false, nil
 		}
 	}
 	return err == nil, err

@@ -34,6 +34,7 @@ func (o *Operator) Search(ctx context.Context, s *Snapshot, q api.Query) (api.Pa
 	}
 
 	rows := o.rowReader(s, &sel)
+	rows.addValues(s)
 	if err := o.searchHomes(ctx, rows, p); err != nil {
 		return result, err
 	}

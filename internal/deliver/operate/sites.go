@@ -51,7 +51,7 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var waiting uint64
 	var first api.Destination // the status of the first stuck site; if none is stuck, of the first site with a Cause
 	whole := *d
-	fleet := &api.Fleet{}
+	fleet := &api.Fleet{State: describeState(d.Fleet.Sites)}
 	whole.Counts = forward.Counts{}
 	// The destination's own dead letters are messages to all sites that no site took.
 	whole.Counts.Parked = d.Counts.Parked

@@ -29,6 +29,9 @@ type Settings struct {
 	sink.Traits
 	Timeout   time.Duration
 	Bandwidth int // in bytes a second; zero means no limit
+	// AsksAtStart makes a new sender ask for the mark even with nothing to send, so that a receiver that has lost
+	// data is found at once.
+	AsksAtStart bool
 }
 
 // A Sender is the state of one destination's sending. Only one goroutine may use it.
@@ -131,6 +134,8 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	case b.End.Position > b.From.Position:
 		return Pass, 0
 	case at.Failures > 0: // ask even with nothing to send, because only an answer from the receiver ends the backoff
+		return AskIdle, 0
+	case s.settings.AsksAtStart && s.spokeAt.IsZero():
 		return AskIdle, 0
 	case at.AskEvery == 0:
 		return Wait, 0

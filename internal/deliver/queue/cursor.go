@@ -40,9 +40,18 @@ func (q *Queue) PassRuns(runs envelope.Runs, tally journal.Tally) {
 	defer q.mu.Unlock()
 	for _, run := range runs {
 		q.done.AddRun(run)
+		q.reopened.RemoveRun(run)
 		q.changed = true
 	}
 	q.progress.Finished = q.progress.Finished.Plus(tally)
+}
+
+// ForgetRun deletes what PassRuns has noted about some records that have since been freed.
+func (q *Queue) ForgetRun(run envelope.Run) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.done.RemoveRun(run)
+	q.changed = true
 }
 
 // Finish marks one record as finished. The record counts as delivered if delivered is set, and otherwise it is a
@@ -130,6 +139,7 @@ func (q *Queue) Reopen(runs envelope.Runs, tally journal.Tally) {
 	p := &q.progress
 	for _, run := range runs {
 		q.reopened.AddRun(run)
+		q.done.RemoveRun(run)
 	}
 	p.Finished = p.Finished.Minus(tally)
 	if len(runs) > 0 && runs[0].First < p.Cursor.Position {

@@ -42,8 +42,9 @@ func Claimed(m *parked.Message) bool {
 func (s *Set) Requeue(
 	ctx context.Context, messages []parked.Message, flags func(*parked.Message) routing.Flag,
 ) (stay []*parked.Message, err error) {
-	if len(messages) == 0 {
-		return nil, nil
+	messages, err = s.removeReplaced(ctx, messages)
+	if err != nil || len(messages) == 0 {
+		return nil, err
 	}
 	// If there is no room, fail only while an earlier requeued record is still queued, since its delivery will free
 	// room. Otherwise waiting would not help, so go on: these messages free room once they are delivered.

@@ -15,7 +15,9 @@ import (
 type Routes struct {
 	Own    string // the route that only this queue reads
 	Shared string // a second route, which other queues read too; may be empty
-	Since  uint64 // records before this position do not belong to the queue
+	// Since is the position at which the queue began. An earlier record is queued only if it is on the Shared route, and
+	// Queue.Reopen has queued it.
+	Since uint64
 	// Address, if set, replaces the To field (the site's name) of each message that the queue parks. A parked copy of a
 	// record from the Shared route is then for this queue's site only, even after an export.
 	Address string
@@ -29,10 +31,10 @@ type Routes struct {
 // Of returns which records of a journal entry belong to the queue, or nil if none does.
 func (r *Routes) Of(e *journal.Entry) *journal.Route {
 	switch {
-	case e.Place.Position < r.Since:
-		return nil
 	case r.Shared == "":
 		return e.Route(r.Own)
+	case e.Place.Position < r.Since:
+		return e.Route(r.Shared)
 	}
 	return routing.Union(e.Route(r.Own), e.Route(r.Shared))
 }

@@ -43,7 +43,7 @@ func (q *Queue) View(verdicts *deduper.Verdicts) *View {
 		cursor:     q.progress.Cursor.Position,
 		done:       q.done.Clone().Reader(),
 		doneTo:     q.done.End(),
-		reopenedTo: q.progress.ReopenedTo,
+		reopenedTo: max(q.progress.ReopenedTo, q.routes.Since),
 		reopened:   q.reopened.Clone().Reader(),
 		skipped:    q.Skipped().Reader(),
 		verdicts:   verdicts,

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/state"
 	"github.com/relay/relay/transport"
 )
 
@@ -33,15 +34,16 @@ func (r *Roster) Addressable(in *intake.Intake, m *envelope.Envelope) error {
 		return fmt.Errorf("%w %q from a site: nothing that a site sends goes down to the others",
 			transport.ErrUnrouted, m.Topic)
 	}
-	return r.reachesAnySite(table, m.Topic)
+	return r.reachesAnySite(table, m)
 }
 
-// reachesAnySite returns an error if a broadcast with this topic would reach no site. It is called for topics that only
+// reachesAnySite returns an error if a broadcast would reach no site. It is called for topics that only
 // destinations with sites take.
-func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
+func (r *Roster) reachesAnySite(table routing.Table, m *envelope.Envelope) error {
 	hasSite := func(l listing) bool {
 		rule := table.Find(l.rule.Destination)
-		return rule != nil && rule.Takes(topic) && len(l.fleet.Sites()) > 0
+		isValue := l.rule.State && state.IsValue(m) // A value waits for a site that is invited later.
+		return rule != nil && rule.Takes(m.Topic) && (isValue || len(l.fleet.Sites()) > 0)
 	}
 	if slices.ContainsFunc(r.listings(), hasSite) {
 		return nil
@@ -50,7 +52,7 @@ func (r *Roster) reachesAnySite(table routing.Table, topic string) error {
 		return err
 	}
 	return fmt.Errorf("%w %q: it goes only to sites, and no invite matches their `sites`; "+
-		"run `relay invite NAME` first", transport.ErrUnrouted, topic)
+		"run `relay invite NAME` first", transport.ErrUnrouted, m.Topic)
 }
 
 // reachesSite returns an error if a message cannot reach the site that it is addressed to (m.To). fromSite is true if a

@@ -45,6 +45,9 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	need := unsettledNeeds(sites)
 	ended.KeepOnly(need.unneeded, need.from)
 	ended.RemoveAll(need.kept)
+	if err := f.settleValues(ctx, sites, ended); err != nil {
+		return err
+	}
 
 	untaken := untakenBy(sites, ended)
 	ended.RemoveAll(untaken)
@@ -88,10 +91,10 @@ type needs struct {
 	kept     *positions.Bitmap // the records that a ledger still needs, although its cursor has passed them
 }
 
-// unsettledNeeds returns the records that are queued or unsettled at any site.
+// unsettledNeeds returns the records that are queued or unsettled at any site that had joined when they came.
 func unsettledNeeds(sites []*Site) needs {
-	cursor := func(l *forward.Ledger) uint64 { return l.Queue().Cursor().Position }
-	return needsOf(ledgersOf(sites), cursor, (*forward.Ledger).AddUnsettled)
+	cursor := func(l *forward.Ledger) uint64 { return max(l.Queue().Cursor().Position, l.Queue().Routes().Since) }
+	return needsOf(ledgersOf(sites), cursor, addUnsettledSinceJoining)
 }
 
 // needsOf returns the records that at least one of the ledgers needs. A ledger needs the records at or after the

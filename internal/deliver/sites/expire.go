@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/state"
 )
 
 // letterBytes is about how many bytes a dead letter takes on disk, in addition to its payload.
@@ -159,6 +160,9 @@ func (w *sweep) readEntry(e *journal.Entry, envelopes []envelope.Envelope, in *s
 	lineages := routing.LineagesOf(e)
 	for i := range envelopes {
 		m := &envelopes[i]
+		if w.isValue(e, i, m) { // An expired value leaves no dead letter; see Site.Prune.
+			continue
+		}
 		if !m.Expired(w.now) {
 			in.next = earlier(in.next, expiryOf(m))
 			continue
@@ -179,6 +183,13 @@ func (w *sweep) readEntry(e *journal.Entry, envelopes []envelope.Envelope, in *s
 		w.bytes += parked.IndexBytes + len(m.Data)
 		w.letters += len(sites)
 	}
+}
+
+// isValue reports whether m, an entry's i'th message, is a value of `keep: state`.
+func (w *sweep) isValue(e *journal.Entry, i int, m *envelope.Envelope) bool {
+	set := w.fleet.State()
+	shared := e.Route(w.fleet.name)
+	return set != nil && shared != nil && shared.Has(i) && state.IsValue(m) && e.Place.Position >= set.Since()
 }
 
 // reserve subtracts the room for extra copies of a payload from the room that is left for dead letters, and returns 0.

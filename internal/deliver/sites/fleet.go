@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/state"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -37,6 +38,9 @@ type Fleet struct {
 	needed atomic.Pointer[needsMemo]
 	expiry expiryIndex // only the goroutine that calls FindExpired may use this index
 
+	state     atomic.Pointer[state.Set] // nil unless the destination has `keep: state`
+	lastEnded atomic.Pointer[records]   // the last result of describeEnded
+
 	mu       sync.RWMutex
 	byName   map[string]*Site
 	sites    []*Site // the fleet's sites; elements are never overwritten, so readers need no copy
@@ -53,6 +57,7 @@ func newFleet(name string, dir *storage.Dir, queues *queue.Set, ledgers *forward
 		byName:     map[string]*Site{},
 	}
 	f.joinFrom.Store(envelope.MaxPosition)
+	f.state.Store(state.Open(dir.Messages, name))
 	return f
 }
 
@@ -130,6 +135,10 @@ func (f *Fleet) join(name string, head journal.Head) {
 
 func (f *Fleet) add(name string, ledger *forward.Ledger, asked *request) {
 	s := &Site{name: name, fleet: f, dir: f.dir, ledger: ledger, queue: ledger.Queue(), asked: asked}
+	_, s.filled = decodeMembership(f.dir.Messages.Note(notekey.Filled + s.queue.Name()))
+	if f.dir.Messages.RecoveredPastDamage() { // The notes of the values that wait for the site may be gone.
+		s.LostData()
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.byName[name] = s
@@ -151,6 +160,7 @@ func (f *Fleet) retire(s *Site) {
 
 	name := s.queue.Name()
 	notes := journal.Notes{notekey.Site + name: nil, notekey.Receivers + name: nil, notekey.Destination + name: nil}
+	notes[notekey.Filled+name] = nil
 	f.ledgers.Close(name, notes)
 	f.dir.Messages.SetNotes(notes)
 }

@@ -39,7 +39,7 @@ func (f *Fleet) needs() *needsMemo {
 	}
 	memo := &needsMemo{
 		version:   version,
-		position:  version.joinFrom,
+		position:  min(version.joinFrom, f.statePosition()),
 		addressed: sync.OnceValue(f.findAddressed),
 		kept:      sync.OnceValues(f.findKept),
 		unneeded:  sync.OnceValue(f.findUnneeded),
@@ -74,14 +74,15 @@ func (f *Fleet) readers() []*forward.Ledger { return append(ledgersOf(f.Sites())
 func (f *Fleet) SavedPosition() uint64 { return f.needs().position }
 
 // Kept returns the positions that any of the fleet's ledgers still needs, although its cursor has passed them: the
-// records that are queued to be sent again, and the copies of forwarded records. It implements storage.Backlog.
+// records that are queued to be sent again, and the copies of forwarded records. A current value counts as queued.
+// Kept implements storage.Backlog.
 func (f *Fleet) Kept() (queued, copies *positions.Bitmap) {
 	queued, copies = f.needs().kept()
 	return queued.Clone(), copies.Clone()
 }
 
 func (f *Fleet) findKept() (queued, copies *positions.Bitmap) {
-	queued = &positions.Bitmap{}
+	queued = f.currentValues()
 	copies = &positions.Bitmap{}
 	for _, l := range f.readers() {
 		ownQueued, ownCopies := l.Kept()
@@ -96,13 +97,16 @@ func (f *Fleet) findKept() (queued, copies *positions.Bitmap) {
 func (f *Fleet) Unneeded() *positions.Bitmap { return f.needs().unneeded().Clone() }
 
 func (f *Fleet) findUnneeded() *positions.Bitmap {
-	joinFrom := f.joinFrom.Load()
+	// Read the position first. Each value before it that is current later is then among the current values.
+	undecided := min(f.joinFrom.Load(), f.statePosition())
+	current := f.currentValues()
 	need := needsOf(f.readers(), (*forward.Ledger).SavedPosition, func(l *forward.Ledger, kept *positions.Bitmap) {
 		queued, copies := l.Kept()
 		kept.AddAll(queued)
 		kept.AddAll(copies)
 	})
-	need.unneeded.RemoveRun(envelope.Run{First: joinFrom, End: envelope.MaxPosition})
+	need.unneeded.RemoveRun(envelope.Run{First: undecided, End: envelope.MaxPosition})
+	need.unneeded.RemoveAll(current)
 	return need.unneeded
 }
 
@@ -142,6 +146,14 @@ func (f *Fleet) Queued() (all, delayed journal.Tally) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	return f.measured.backlog.Plus(f.routedAt(head).Minus(f.measured.routed)), delayed
+}
+
+// Values returns the count and bytes of the fleet's current values. It implements storage.Fleet.
+func (f *Fleet) Values() journal.Tally {
+	if set := f.State(); set != nil {
+		return set.Summary().Tally()
+	}
+	return journal.Tally{}
 }
 
 // PayloadBytes returns the bytes of the pending messages, as Queued counts them, and of the dead letters.

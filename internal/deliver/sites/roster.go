@@ -32,6 +32,7 @@ type Rule struct {
 	Destination string
 	Patterns    []string
 	Timeout     time.Duration // how long a send to one of the sites may go without progress
+	State       bool          // set if the destination has `keep: state`
 }
 
 // Matches reports whether a site's name matches the rule's patterns. It does not check that the name is invited.
@@ -142,6 +143,7 @@ func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 		f := r.Fleet(name)
 		f.joinFrom.Store(envelope.MaxPosition)
 		f.unsure.Store(false)
+		f.keepState(false)
 		if err := f.SettleBroadcasts(ctx); err != nil {
 			return fmt.Errorf("destination %q cannot end its last broadcasts: %w", name, err)
 		}
@@ -151,6 +153,7 @@ func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 	var listed []listing
 	for _, rule := range rules {
 		r.dir.Messages.SetNote(notekey.Fleet+rule.Destination, []byte{1})
+		r.Fleet(rule.Destination).keepState(rule.State)
 		listed = append(listed, listing{rule, r.Fleet(rule.Destination)})
 	}
 	r.listed.Store(&listed)

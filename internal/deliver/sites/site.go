@@ -5,8 +5,9 @@
 // adds each invited name to the fleets whose patterns match the name.
 //
 // Invariants:
-//   - A site gets the broadcasts that are stored after its invite, and no earlier ones.
-//   - A broadcast is settled once no site needs it. If no site has taken it, it becomes a dead letter.
+//   - A site gets the broadcasts that are stored after its invite, and no earlier ones, except for current values.
+//   - A broadcast is settled once no site needs it. If no site has taken it, it becomes a dead letter. A
+//     value of `keep: state` waits for a site instead.
 //   - A message expires even while its site is disconnected. But an expired broadcast stays queued if its dead letters,
 //     one for each site, would take too much room.
 //   - After a site is removed (see [Roster.Forget]), nothing about it stays in memory or in the journal's notes.
@@ -46,6 +47,11 @@ type Site struct {
 
 	swept    bool // set if FindExpired has checked the site's whole queue since the site last asked for topics
 	expiring bool // set if FindExpired has found expired messages that Expire has not removed yet
+
+	// Under `keep: state`, every current value that filled asks for is queued for the site, or was sent to the node in
+	// filled. It is nil until the first call to Fill.
+	filled *request
+	pruned *pruning // nil until the first call to Prune
 
 	first    queuedRecord // the first record in the queue, as of the last Advance
 	advanced awayState    // the queue's state at the last Advance
@@ -182,4 +188,5 @@ func (s *Site) setAsked(r *request) {
 	s.swept = false
 	s.filtered = queue.Cursor{}
 	s.dir.Messages.SetNote(notekey.Site+s.queue.Name(), encodeMembership(s.queue.Routes().Since, r))
+	s.narrowFilled()
 }

@@ -93,6 +93,20 @@ const (
 	Reported  = "reported"    // the last report that this node, as a site, has sent to head office. One note.
 )
 
+// The keys of the notes (stored values) of `keep: state`, in the journal of messages.
+const (
+	State = "state/" // DEST: the position from which DEST has `keep: state`. One for each such destination.
+	// EndedValues is followed by DEST/MAP. It stores the values that were replaced or have expired. They are deleted as
+	// the records are freed.
+	EndedValues = "ended-values/"
+	// Filled is followed by DEST:SITE. It stores which data directory of the site has been given the current values,
+	// and of which topics. Each site has at most one such note, until the site is forgotten.
+	Filled = "filled/"
+	// Newest stores, at a site, the times of the values that came last. Once it has 2 KiB, they move to a journal of
+	// their own. One note.
+	Newest = "newest"
+)
+
 // The keys of the notes (stored values) about messages that other relays have sent here, in the journal of messages.
 const (
 	Origin = "origin/" // NAME: when the sender with that name was last heard. About 32,768 such notes at most.

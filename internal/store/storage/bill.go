@@ -19,6 +19,9 @@ func (d *Dir) Bill(destination string) int64 {
 		return bytes
 	}
 	queued, delayed := h.Queued()
+	if fleet, ok := h.(Fleet); ok && fleet.Values().Weight() > queued.Weight() {
+		queued = fleet.Values() // Take the larger of the two, because a value that is queued too is stored once.
+	}
 	if queued.Count == 0 {
 		return bytes
 	}

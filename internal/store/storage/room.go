@@ -153,5 +153,6 @@ func (d *Dir) dropHistory(before uint64) bool {
 }
 
 func (d *Dir) size() int64 {
-	return d.Messages.Size() + d.Parked.Size() + d.Claims.Size() + d.History.Size() + d.Tickets.Size() + d.Audit.Size()
+	journals := d.Messages.Size() + d.Claims.Size() + d.History.Size() + d.guardBytes()
+	return journals + d.Parked.Size() + d.Tickets.Size() + d.Audit.Size()
 }

@@ -29,6 +29,7 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 	"github.com/relay/relay/internal/store/receipts"
 	"github.com/relay/relay/internal/store/routing"
+	"github.com/relay/relay/internal/store/state"
 	"github.com/relay/relay/internal/store/tickets"
 )
 
@@ -78,6 +79,7 @@ type Dir struct {
 	// (the small key-value map) of Messages.
 	Receipts *receipts.Tracker
 	Tickets  *tickets.Store // which item of a source each message came from; nil if the directory is read-only
+	Guard    *state.Guard   // the newest value of each key that this node has taken as a site
 
 	opts     Options
 	opened   time.Time
@@ -152,6 +154,9 @@ func (d *Dir) open() (err error) {
 		d.Receipts = receipts.Open(d.Messages)
 		d.Audit, err = d.openAudit()
 	}
+	if err == nil {
+		err = d.openGuard()
+	}
 
 	if err == nil && !d.opts.ReadOnly {
 		d.Tickets, err = tickets.Open(d.opts.FS, d.path("sources"), d.Messages)
@@ -197,7 +202,11 @@ func (d *Dir) path(name string) string { return filepath.Join(d.opts.Path, name)
 
 // Journals returns all the directory's journals, except the one that Audit manages.
 func (d *Dir) Journals() []*journal.Journal {
-	return []*journal.Journal{d.Messages, d.ParkedLog, d.Claims, d.History}
+	journals := []*journal.Journal{d.Messages, d.ParkedLog, d.Claims, d.History}
+	if log := d.GuardLog(); log != nil {
+		journals = append(journals, log)
+	}
+	return journals
 }
 
 // SetLimits changes the limits of an open directory.

@@ -33,6 +33,8 @@ type Backlog interface {
 // addressed to that site. The disk space of all the sites counts as the destination's (see Dir.Bill).
 type Fleet interface {
 	Backlogs() iter.Seq2[string, Backlog]
+	// Values counts the broadcasts that are kept as current values, whether any site waits for them or not.
+	Values() journal.Tally
 }
 
 // Users are the parts of a node that use disk space in the directory, or can free some: the queues and dedupe.

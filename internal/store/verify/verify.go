@@ -70,6 +70,9 @@ func Dir(ctx context.Context, fsys vfs.FS, path string) (Report, error) {
 	if j := dir.Audit.Journal(); j != nil {
 		err = errors.Join(err, report.scan(ctx, "audit", j, nil))
 	}
+	if log := dir.GuardLog(); log != nil {
+		err = errors.Join(err, report.scan(ctx, "state", log, nil))
+	}
 	if ctx.Err() != nil {
 		err = ctx.Err()
 	}

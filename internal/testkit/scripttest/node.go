@@ -227,7 +227,7 @@ func (n *Node) tidy(Line) {
 	}
 	n.Must(n.Roster.Refresh())
 	n.OK(n.Roster.Purge())
-	if n.OK(n.Ledgers.Tidy(n.Context())) {
+	if n.OK(n.Ledgers.Tidy(n.Context(), n.Roster.Freed)) {
 		n.OK(n.Dir.CompactParked(n.Context()))
 	}
 }

@@ -82,6 +82,7 @@ type Sender struct {
 func NewSender(dest *driver.Destination, receiver Receiver, options Options) *Sender {
 	spec := dest.Spec
 	settings := ordered.Settings{Traits: spec.Traits(), Timeout: spec.Timeout, Bandwidth: spec.Bandwidth}
+	settings.AsksAtStart = spec.KeepState
 	return &Sender{
 		dest:       dest,
 		receiver:   receiver,

@@ -40,6 +40,7 @@ type Spec struct {
 	ResendAfter time.Duration
 	PreferFirst bool
 	KeepLatest  bool
+	KeepState   bool // set only for a destination with sites
 	Budget      ordered.Budget
 	Receive     *transport.Subscription // the streams on which this node receives as a site; nil if it does not
 	// IsSite is set if this node receives messages as a site from the relay that this link points to. It may receive
@@ -101,7 +102,7 @@ func (s *Spec) IsRelay() bool { return s.Sink != nil && s.Sink.Traits().Forwards
 // SitesRule returns the rule that says which invited names are sites of this destination. If s.Sites is empty, the rule
 // matches no name.
 func (s *Spec) SitesRule() *sites.Rule {
-	return &sites.Rule{Destination: s.Name, Patterns: s.Sites, Timeout: s.Timeout}
+	return &sites.Rule{Destination: s.Name, Patterns: s.Sites, Timeout: s.Timeout, State: s.KeepState}
 }
 
 // Rule returns the routing rule that says which topics go to this destination.

@@ -36,6 +36,7 @@ type connected struct {
 	to        *relay.Site
 	bytesFrom uint64   // the stream's byte count when this site's link started
 	progress  progress // the site's progress when Fleet.Step last checked it
+	prunedTo  uint64   // under `keep: state`, the link may read up to this position
 }
 
 // A progress is a snapshot of a site's queue. Two snapshots differ if the site was sent a message, or settled a
@@ -118,16 +119,24 @@ func (f *Fleet) disconnect(c *connected) {
 
 func (c *connected) wireBytes() uint64 { return c.to.Bytes() - c.bytesFrom }
 
-// Prepare removes from the site's queue the messages whose topics the site has not asked for. It implements
+// Prepare removes from the site's queue the messages whose topics the site has not asked for. Under
+// `keep: state`, it also adds the values that the site lacks, and removes the ones that have ended. It implements
 // link.Source.
 func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, err error) {
 	c.site.CatchUpTo(c.dest.Node.Dir.Messages.Head())
 	if !sender.UnderWay() {
 		delete(c.fleet.sending, c)
 	}
+	changed, err = c.fill(t, sender)
+	if err == nil && c.dest.Spec.KeepState {
+		var pruned bool
+		pruned, err = c.prune(t, sender)
+		changed = changed || pruned
+	}
+
 	head := c.dest.Node.Head.Position
 	doubt := sender.Core().Trouble().Doubt
-	for err == nil && c.Readable() < head && !c.dest.Tasks.Halting() {
+	for err == nil && c.site.Filtered(c.dest.Spec.Topics) < head && !c.dest.Tasks.Halting() {
 		err = c.dest.Tasks.Complete(t, func(ctx context.Context) error { return c.site.Filter(ctx, doubt) })
 		changed = true
 	}
@@ -136,7 +145,13 @@ func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, e
 
 // Readable returns the position up to which Prepare has removed unwanted topics from the site's queue. The link may
 // read up to there. It implements link.Source.
-func (c *connected) Readable() uint64 { return c.site.Filtered(c.dest.Spec.Topics) }
+func (c *connected) Readable() uint64 {
+	filtered := c.site.Filtered(c.dest.Spec.Topics)
+	if c.dest.Spec.KeepState {
+		return min(filtered, c.prunedTo)
+	}
+	return filtered
+}
 
 // share returns this site's share of fleetBytes, the memory that all sites may use for batches.
 func (c *connected) share() int { return max(fleetBytes/max(len(c.fleet.sending), 1), siteBytes) }

@@ -55,6 +55,7 @@ type Fleet struct {
 
 	quiet  driver.Quiet[sites.Version]
 	expiry expiry
+	ends   uint64 // the state.Progress.Ends for which the connected sites were last woken
 
 	unsaved     int       // how many sites had unsaved progress when upkeep last ran
 	savedAt     time.Time // when the sites were last saved
@@ -185,9 +186,11 @@ func (f *Fleet) Step(t *loop.Task) error {
 	for _, c := range f.connected {
 		c.noteProgress()
 	}
+	stateErr := f.advanceState(t)
 	version := f.sites.Version()
 	changed := !f.quiet.At(version)
 	more, err := f.expire(t, changed)
+	err = errors.Join(stateErr, err)
 
 	began := time.Now()
 	if changed || f.sites.Version() != version {
@@ -211,6 +214,7 @@ func (f *Fleet) upkeep(t *loop.Task) (err error) {
 	topics := f.dest.Spec.Topics
 	f.unsaved = 0
 	for _, s := range f.sites.Sites() {
+		err = cmp.Or(err, f.pruneAbsent(t, s))
 		s.CatchUpTo(node.Head)
 		if f.mayWorkOn(s) && s.NeedsAdvance(topics, node.Head) {
 			advance := func(ctx context.Context) error { return s.Advance(ctx, topics) }

@@ -37,6 +37,8 @@ type Source interface {
 	MaxBytes() int
 	// Adjust lets the source change a read request, such as its size limit, before the queue is read.
 	Adjust(*queue.Read)
+	// LostData is called when the receiver turns out to have lost records that it had acknowledged.
+	LostData()
 }
 
 // wholeQueue is the Source of an ordinary link, as opposed to a site. It lets the link read every record, with no size
@@ -47,6 +49,7 @@ func (wholeQueue) Prepare(*loop.Task, *batch.Sender) (bool, error) { return fals
 func (wholeQueue) Readable() uint64                                { return envelope.MaxPosition }
 func (wholeQueue) MaxBytes() int                                   { return math.MaxInt }
 func (wholeQueue) Adjust(*queue.Read)                              {}
+func (wholeQueue) LostData()                                       {}
 
 // A Link is the driver that sends messages to another relay, or to one connected site.
 type Link struct {
@@ -253,6 +256,7 @@ func (l *Link) describeSender(request *envelope.Batch, sending uint64) {
 	request.Backlog = pending - min(pending, sending)
 	request.Gone = l.receivers.Gone(time.Now())
 	request.Receives = l.dest.Spec.IsSite
+	request.Values = l.dest.Spec.KeepState
 	if request.After == (envelope.Mark{}) {
 		request.Freed = l.ledger.Forgotten()
 	}

@@ -116,6 +116,7 @@ func (r receiver) Recover(t *loop.Task, ack *envelope.Ack) error {
 	l := r.link
 	dest := l.dest
 	if ack != nil { // The receiver has lost records. Ask for receipts to find out which.
+		l.source.LostData()
 		l.receivers.FoundBehind(ack.Receiver, time.Now())
 		l.notedAt = time.Time{}
 		l.AskNow()
