@@ -26,6 +26,7 @@ func comparison() []section {
 		{"Links", slices.Concat(quietRows(), linkRows())},
 		{"Disk and memory", slices.Concat(writeRows(), backlogRows())},
 		{"Sites", siteRows(uplink)},
+		{"State", stateRows()},
 	}
 }
 

@@ -26,6 +26,7 @@ destinations:
   - name: shops
     sites: ["store-*"]
     topics: ["prices.*", "commands.*"]
+    keep: state # a new or wiped shop gets the newest broadcast of each topic and key
 
   # It takes every topic, so nothing that a shop sends is left without a destination.
   - name: archive

@@ -31,6 +31,7 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	f.status.Destinations = []api.Destination{
 		{Name: "shops", Kind: "sites", State: "ready", Sites: &api.Fleet{Count: 120, Connected: 119, Awaited: 1}},
 	}
+	f.status.Destinations[0].Sites.State = &api.State{Keys: 4321, Bytes: 2048, Unsettled: 7}
 	f.messages = []api.Message{
 		{Ref: "1", ID: "for-70", Destination: "shops", Site: away.Name, State: api.Pending},
 		{Ref: "2", Site: "store-1", State: api.Pending},
@@ -39,6 +40,8 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	p := open(browser, t, NewHandler(f, nil), "")
 	p.see("#headline", "Heartbeats have stopped from store-40")
 	p.see(".destination", "119 of 120")
+	p.see(".destination", "4,321")
+	p.see(".destination", "Unsettled keys")
 	p.press("#silent a", kb.Enter)
 	p.see("#fleet tbody .state", "silent")
 

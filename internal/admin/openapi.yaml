@@ -497,6 +497,15 @@ components:
         count: {type: integer}
         connected: {type: integer}
         awaited: {type: integer, description: "Those that are not connected, and have messages pending or forwarded."}
+        state: {$ref: "#/components/schemas/State"}
+    State:
+      type: object
+      description: "Only for a destination with keep: state. Its current values."
+      properties:
+        keys: {type: integer, description: The keys that have a value.}
+        deleted: {type: integer, description: The deleted keys whose delete is still kept.}
+        bytes: {type: integer, description: The size of the values' payloads.}
+        unsettled: {type: integer, description: "The values and deletes that wait for a site, or that no site has yet."}
     Receive:
       type: object
       description: Only for a destination with receive.

@@ -16,6 +16,8 @@ func TestBadSettingsForSitesAreRefused(t *testing.T) {
 		{`{sites: ["a*"], bandwidth: 1MiB}`, "set it at each site"},
 		{`{sites: ["a*"], concurrency: 2}`, "only a webhook"},
 		{`{sites: ["a*"], stop_when: {file: /x}}`, "for as long as it takes"},
+		{`{sites: ["a*"], keep: newest}`, "keep: want all, latest or state"},
+		{`{to: "http://hq", keep: state}`, "state is for a destination with `sites`"},
 		{`{sink: stdout, receive: [a]}`, "receive: only another relay"},
 		{`{to: "http://hq", receive: [a]}, ` + till, "only a site can receive"},
 		{`{to: "http://t@hq", receive: [a]}`, "add a destination with a sink"},

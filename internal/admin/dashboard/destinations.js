@@ -130,9 +130,13 @@ export function countDown() {
 function showFigures(card, d, status) {
   const { inbox, sites, receive } = d;
   const link = d.kind === "relay" || sites !== undefined;
+  const values = sites?.state;
   const sinceFetch = inbox?.last_fetch && ago(inbox.last_fetch, status.time);
   showFields(find(".figures", card), [
     ["Connected", sites && `${count(sites.connected)} of ${count(sites.count)}`],
+    ["Keys", values && `${count(values.keys)} (${bytes(values.bytes)})`],
+    ["Deleted keys", Boolean(values?.deleted) && count(values?.deleted ?? 0)],
+    ["Unsettled keys", Boolean(values?.unsettled) && count(values?.unsettled ?? 0)],
     ["Pending", count(d.pending)],
     ["Oldest", d.pending > d.delayed ? duration(d.oldest_pending_seconds) : "–"],
     ["Retrying", (!link || d.retrying > 0) && count(d.retrying)],

@@ -129,6 +129,16 @@ func TestWhatSitesHoldIsShownAsALinksIs(t *testing.T) {
 	assert.NotContains(t, text, "relay_link_streams")
 }
 
+func TestStateIsShown(t *testing.T) {
+	fleet := &api.Fleet{State: &api.State{Keys: 7, Bytes: 90, Unsettled: 2}}
+	text := scrapeOf(t, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: fleet}}})
+	assert.Subset(t, strings.Split(text, "\n"), []string{
+		`relay_state_keys{destination="shops"} 7`,
+		`relay_state_bytes{destination="shops"} 90`,
+		`relay_state_unsettled_messages{destination="shops"} 2`,
+	})
+}
+
 func TestOriginsAddNoSeries(t *testing.T) {
 	many := status()
 	for i := range 500 {

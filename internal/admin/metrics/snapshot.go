@@ -101,6 +101,16 @@ func (s snapshot) destination(d api.Destination) {
 	if d.Carrier != "" {
 		s.link(d.Link)
 	}
+	if d.Sites != nil && d.Sites.State != nil {
+		s.state(d.Sites.State)
+	}
+}
+
+func (s snapshot) state(values *api.State) {
+	s.gauge("relay_state_keys", "Keys that have a value, under keep: state.", float64(values.Keys))
+	s.gauge("relay_state_bytes", "Size of the current values.", float64(values.Bytes))
+	s.gauge("relay_state_unsettled_messages",
+		"Current values that wait for a site, or that no site has yet.", float64(values.Unsettled))
 }
 
 func (s snapshot) receipts(l api.Link) {

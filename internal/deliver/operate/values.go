@@ -76,6 +76,9 @@ func addOnlyValues(ctx context.Context, homes *positions.Bitmap, d *Destination)
 	if d.Fleet == nil {
 		return nil
 	}
+	if err := d.Fleet.Sites.AdvanceState(ctx); err != nil {
+		return err
+	}
 	unsettled := d.Fleet.Sites.UnsettledValues()
 	for e, err := range d.Fleet.Sites.Broadcasts().Queue().Routes().Entries(ctx, unsettled) {
 		if err != nil {

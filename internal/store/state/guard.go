@@ -15,7 +15,7 @@ import (
 )
 
 // A Guard keeps a site from taking a value after a newer one. It remembers the newest value of each key that has come
-// down from any head office. It compares the times that the head offices give, so the site's own clock has no effect.
+// down from any head office. It compares the times that the head offices give, and not the times of arrival.
 type Guard struct {
 	messages *journal.Journal
 	openLog  func() (*journal.Journal, error)
@@ -51,7 +51,7 @@ type Check struct {
 	guard   *Guard
 	sender  uint64
 	lane    uint16
-	sent    time.Time // when the batch was sent, by its sender's clock
+	now     time.Time // the later of the site's clock and the sender's; a value that is dated after it has a wrong time
 	changed map[key]taken
 }
 
@@ -66,7 +66,7 @@ func (g *Guard) Begin(b *envelope.Batch) (*Check, error) {
 		guard:   g,
 		sender:  b.Node,
 		lane:    shortHash(b.To.Lane),
-		sent:    time.Now().Add(-b.Skew),
+		now:     time.Now().Add(max(-b.Skew, 0)),
 		changed: map[key]taken{},
 	}, nil
 }
@@ -101,10 +101,10 @@ func (c *Check) Outdated(m *envelope.Envelope) bool {
 // that order is not known, and the first to arrive stays.
 func (c *Check) follows(m *envelope.Envelope, v, old taken) bool {
 	if !v.samePath(old.stamp) {
-		return v.lead(old.stamp, c.sent.Add(longestTransit)) > 0
+		return v.lead(old.stamp, c.now.Add(longestTransit)) > 0
 	}
-	lead := v.lead(old.stamp, c.sent)
-	if m.Replay || m.Trail.Late { // An operator has sent it again, so its place in the journal says nothing.
+	lead := v.lead(old.stamp, c.now)
+	if mayBeOvertaken(m) {
 		return lead > 0
 	}
 	// On one lane, head office has already put the values in order, even if its clock was set back between them. But it

@@ -169,7 +169,7 @@ func (s *Set) addEntry(e *journal.Entry, envelopes []envelope.Envelope) {
 			continue
 		}
 		path := lineages.Source(i).Lane
-		if m.Replay || m.Trail.Late || m.Trail.Lost || m.Trail.Hops() > 1 { // It may have been overtaken on its way.
+		if mayBeOvertaken(m) || m.Trail.Hops() > 1 {
 			path = 0
 		}
 		v := value{stamp: stampOf(m, e.Time, path), position: position, bytes: uint32(len(m.Data))}

@@ -43,6 +43,9 @@ func stampOf(m *envelope.Envelope, arrived time.Time, path uint64) stamp {
 // shortHash reduces a random id to 16 bits. The result is never zero.
 func shortHash(id uint64) uint16 { return uint16((id>>1)%math.MaxUint16) + 1 }
 
+// mayBeOvertaken reports whether a message has been sent again, so that newer messages may have gone before it.
+func mayBeOvertaken(m *envelope.Envelope) bool { return m.Replay || m.Trail.Late || m.Trail.Lost }
+
 // samePath reports whether two values came by the same path.
 func (s stamp) samePath(other stamp) bool { return s.path != 0 && s.path == other.path }
 

@@ -84,6 +84,16 @@
 //	DELETED        a row was deleted before every application had its message, and nobody discarded the message
 //	ROWS LEFT      a row stays in the table, and is not a dead letter's
 //
+// # Seeds of state
+//
+// These publish values under keep: state to one or two head offices, directly or through another relay. They wipe,
+// restore and crash both the offices and the shops, damage the offices, invite shops late, and change the topics that
+// a shop asks for. At the end they wipe every shop once more.
+//
+//	OVERWRITTEN    a shop's sink has a value after a newer one
+//	STALE          a shop lacks the newest value of a key, although an office has it
+//	UNSETTLED      every shop has every value, and some relay still waits
+//
 // # Limits
 //
 // A seed fixes the topology, the traffic and the faults. It does not fix the order of goroutines or
