@@ -84,10 +84,10 @@ func (t *trial) holdState(n int) figures {
 	peak := hq.peakMiB()
 
 	hq.kill()
-	restart := t.clock(func() {
-		hq.launch()
-		t.awaitShops(hq, func(d api.Destination) bool { return int(d.Sites.State.Keys) == n })
-	})
+	began := time.Now()
+	hq.launch()
+	t.awaitShops(hq, func(d api.Destination) bool { return int(d.Sites.State.Keys) == n })
+	restart := time.Since(began).Seconds()
 	t.openShop(hq, n)
 	return figures{senderPeak: max(peak, hq.peakMiB()), restartTime: restart}
 }

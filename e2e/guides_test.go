@@ -115,6 +115,20 @@ func TestGuideToAFleet(t *testing.T) {
 	for name, want := range received {
 		assert.Equal(t, want, ids(shops[name], name), name)
 	}
+
+	hq.run("send", "prices", "110", "--key", "milk", "--token", "try-me")
+	hq.run("send", "prices", "120", "--key", "milk", "--token", "try-me")
+	hq.run("send", "prices", "", "--key", "bread", "--token", "try-me")
+	fourth := g.daemon("primary", "shop.yaml")
+	fourth.env["STORE"] = "store-4"
+	invite := regexp.MustCompile(`http://\S+`).FindString(hq.run("invite", "store-4", "--url", hq.url()))
+	writeFile(t, filepath.Join(fourth.dir, "store-4.invite"), invite)
+	fourth.start()
+	await(t, "a new shop to have a price and a delete", func() bool {
+		return regexp.MustCompile(`till +ready +0 +- +0 +2 `).MatchString(fourth.run("status"))
+	})
+	assert.Regexp(t, `^[^\n]*"milk".*120.*\n.*"bread".*\n$`, readFile(t, filepath.Join(fourth.dir, "store-4.ndjson")))
+	assert.Contains(t, hq.run("status"), "1 key, 3 B, 1 deleted")
 }
 
 func TestGuideToAShip(t *testing.T) {

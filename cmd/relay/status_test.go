@@ -64,6 +64,14 @@ func TestStatusShowsTheUnsettledRowsOfASource(t *testing.T) {
 	assert.Regexp(t, `ACCEPTED +UNSETTLED +TABLE\norders +ready +90 +4 +outbox`, text.String())
 }
 
+func TestStatusShowsTheKeysOfState(t *testing.T) {
+	t.Parallel()
+	fleet := &api.Fleet{State: &api.State{Keys: 1200, Deleted: 3, Bytes: 900, Unsettled: 2}}
+	var text strings.Builder
+	require.NoError(t, printStatus(&text, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: fleet}}}))
+	assert.Regexp(t, `state:? +1,200 keys, 900 B, 3 deleted, 2 unsettled`, text.String())
+}
+
 // twins is a fake node that has two records with the same id. It sends the selection of each replay to a channel, for
 // the test to check.
 type twins struct {

@@ -12,6 +12,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/api"
+	"github.com/relay/relay/internal/base/vfs"
+	"github.com/relay/relay/internal/store/journal"
+	"github.com/relay/relay/internal/store/notekey"
 )
 
 const keepState = ", keep: state"
@@ -108,6 +111,44 @@ func TestASiteGetsTheValuesOfATopicThatItNewlyAsksFor(t *testing.T) {
 		site.awaitTill("a1", "rule", "a2")
 		hq.awaitValues(api.State{Keys: 2})
 		hq.awaitDeliveredTo("store-1", 3)
+	})
+}
+
+func TestASiteCostsNothingForTheValuesThatItDoesNotAskFor(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		hq := startHeadOffice(t, keepState, "")
+		startShop(t, `"commands.*"`, hq.invite("store-1"))
+		startShop(t, both, hq.invite("store-2"))
+		hq.awaitConnected("store-1", true)
+		hq.send(value("a1"))
+		hq.awaitValues(api.State{Keys: 1})
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, map[string]string{"store-2": api.Delivered}, hq.statesOf("a1"))
+
+		hq.stop()
+		j, err := journal.Open(journal.Options{FS: vfs.OS{}, Dir: hq.path("data/messages"), ReadOnly: true})
+		require.NoError(t, err)
+		assert.Empty(t, j.Notes(notekey.Unwanted))
+	})
+}
+
+func TestASiteCanBeForgottenWhileValuesWaitForIt(t *testing.T) {
+	inVirtualTime(t, func(t *testing.T) {
+		hq := startHeadOffice(t, keepState, "")
+		hq.send(value("a1"), value("b1"))
+		time.Sleep(3 * time.Second)
+		hq.pause("shops", true)
+		site := startShop(t, both, hq.invite("store-1"))
+		hq.awaitSite("store-1", "the values to wait", func(s api.Site) bool { return s.Pending == 2 })
+		assert.Equal(t, map[string]string{"store-1": api.Pending}, hq.statesOf("a1"))
+		site.stop()
+		_, err := hq.Forget(t.Context(), "store-1", true)
+		require.NoError(t, err)
+
+		hq.pause("shops", false)
+		time.Sleep(3 * time.Second)
+		hq.awaitValues(api.State{Keys: 2, Unsettled: 2})
+		startShop(t, both, hq.invite("store-1")).awaitTill("a1", "b1")
 	})
 }
 

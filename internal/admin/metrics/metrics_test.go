@@ -40,6 +40,7 @@ func status() api.Status {
 				StoredBytes:          80,
 				Full:                 "no room",
 				Link:                 api.Link{Carrier: "stream", Forwarded: 3, Budget: &api.Budget{Bytes: 9}},
+				Sites:                &api.Fleet{State: &api.State{}},
 			},
 			{Name: "app", State: "ready", DeadBytes: 16, RefusesEverything: true, Inbox: &api.Inbox{Leased: 2}},
 		},

@@ -8,7 +8,7 @@ import (
 )
 
 // This file has what a site's ledger does with records of a shared route that are kept for longer than their delivery,
-// as the values of `keep: state` are. Only the goroutine that moves the queue's cursor may change the ledger with it.
+// as the values of `keep: state` are. Only the goroutine that moves the queue's cursor may call PassSuperseded or Offer.
 
 // PassSuperseded takes some queued records of the shared route out of the queue, as superseded. tally is their count
 // and bytes, and sources identifies them at the relays that sent them here. The ledger that owns the shared route stays
@@ -29,6 +29,21 @@ func (l *Ledger) AddEnded(to *positions.Bitmap) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.ends.AddTo(to)
+}
+
+// ForgetUnwanted deletes what PassUnwanted has noted about those of some records that the saved cursor has passed. They
+// then look delivered. settled returns the records, and is called only if anything is noted.
+func (l *Ledger) ForgetUnwanted(settled func() *positions.Bitmap) {
+	known := l.Unwanted()
+	known.RemoveRun(envelope.Run{First: l.queue.SavedPosition(), End: envelope.MaxPosition})
+	if known.Empty() {
+		return
+	}
+	known.KeepOnly(settled(), 0)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unwanted.RemoveAll(known)
+	l.changed = l.changed || !known.Empty()
 }
 
 // Offer queues some records of the shared route that are neither queued, skipped nor forwarded. They may lie before the

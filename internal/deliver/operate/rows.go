@@ -11,6 +11,7 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/deduper"
 	"github.com/relay/relay/internal/deliver/forward"
+	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/routing"
 )
@@ -34,8 +35,9 @@ func (r *row) lineage(claimed bool) routing.Lineage { return r.lineages.At(r.ind
 type destinationView struct {
 	*Destination
 	records *forward.View
-	since   uint64 // the position at which the site joined; see stateOf
-	sinkTo  uint64 // see forward.Set.SinkTo
+	since   uint64      // the position at which the site joined; see stateOf
+	sinkTo  uint64      // see forward.Set.SinkTo
+	site    *sites.Site // nil unless the view is of a site
 }
 
 // stateNames are the admin API's names for the states of records. A skipped record (one that left the queue to be
@@ -50,10 +52,14 @@ var stateNames = [...]string{
 }
 
 // stateOf returns the name of a record's state, or "" if the record is not listed here. A record from before a site
-// joined is listed only while the site is being given it, as a value of `keep: state`.
-func (v *destinationView) stateOf(position uint64, meta routing.Meta) string {
-	state := v.records.State(position, meta)
-	if position < v.since && state != forward.Queued && state != forward.Forwarded {
+// joined is listed only while the site is being given it, as a value of `keep: state`. A value that has passed a site by
+// looks delivered (see sites.Fleet.ForgetSettledValues), and is not listed either.
+func (v *destinationView) stateOf(r *row, meta routing.Meta) string {
+	state := v.records.State(r.position, meta)
+	switch {
+	case r.position < v.since && state != forward.Queued && state != forward.Forwarded:
+		return ""
+	case state == forward.Delivered && v.site != nil && v.site.IsUnasked(r.Envelope):
 		return ""
 	}
 	return stateNames[state]
@@ -99,6 +105,8 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 			}
 			r.views[name] = v
 			if d.Fleet != nil {
+				_, site := routing.SplitRoute(name)
+				v.site = d.Fleet.Sites.Site(site)
 				r.fleets[d.Name] = append(r.fleets[d.Name], v)
 			}
 		}
@@ -171,7 +179,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 				if !r.sel.picksRef(found.ref) {
 					continue
 				}
-				found.state = at.stateOf(found.position, meta)
+				found.state = at.stateOf(found, meta)
 				if found.state != "" && r.sel.picksState(found.state) && !visit(found) {
 					return false, nil
 				}

@@ -48,7 +48,7 @@ func (r *rowReader) visitValue(found *row, meta routing.Meta, visit func(*row) b
 	if len(r.values) == 0 || !state.IsValue(found.Envelope) {
 		return true
 	}
-	listsIt := func(site *destinationView) bool { return site.stateOf(found.position, meta) != "" }
+	listsIt := func(site *destinationView) bool { return site.stateOf(found, meta) != "" }
 	for k := range found.entry.Routes {
 		route := &found.entry.Routes[k]
 		at := r.values[route.Destination]
@@ -60,7 +60,7 @@ func (r *rowReader) visitValue(found *row, meta routing.Meta, visit func(*row) b
 		}
 		found.at = at
 		found.ref = ref{home: found.lineages.Home(found.index()), destination: at.Name}
-		found.state = at.stateOf(found.position, meta)
+		found.state = at.stateOf(found, meta)
 		if found.state == api.Forwarded { // The destination's own ledger says that of every unsettled broadcast.
 			found.state = api.Pending
 		}

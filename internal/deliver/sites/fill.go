@@ -9,7 +9,6 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/internal/store/positions"
-	"github.com/relay/relay/internal/store/routing"
 )
 
 // NeedsFill reports whether the site may lack current values that are not in its queue. That is so if the site is new,
@@ -77,17 +76,7 @@ func (s *Site) passedValues() *positions.Bitmap {
 	unsettled := &positions.Bitmap{}
 	s.ledger.AddUnsettled(unsettled)
 	current.RemoveAll(unsettled)
-
-	view := s.queue.View(nil)
-	passed := &positions.Bitmap{}
-	for run := range positions.Spans(positions.Everywhere, positions.MapOf(current, envelope.Pending)) {
-		for p := run.First; p < run.End; p++ {
-			if view.State(p, routing.Meta{}) == queue.Finished {
-				passed.Add(p)
-			}
-		}
-	}
-	return passed
+	return inState(s.queue.View(nil), current, queue.Finished)
 }
 
 // LostData records that the site has lost messages that it had acknowledged, as after a restore from a backup. It is

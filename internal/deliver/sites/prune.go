@@ -41,15 +41,10 @@ func (s *Site) Prune(ctx context.Context, sent uint64) (removed bool, err error)
 	now := &pruning{max(sent, view.Position()), set.Progress().Ends, s.ledger.Resends()}
 
 	ended := set.Ended(now.from)
-	ended.RemoveAll(s.ledger.Unneeded())
-	queued := &positions.Bitmap{}
-	for run := range positions.Spans(positions.Everywhere, positions.MapOf(ended, envelope.Pending)) {
-		for p := run.First; p < run.End; p++ {
-			if view.State(p, routing.Meta{}) == queue.Queued {
-				queued.Add(p)
-			}
-		}
+	if !ended.Empty() {
+		ended.RemoveAll(s.ledger.Unneeded())
 	}
+	queued := inState(view, ended, queue.Queued)
 	found := &records{}
 	if !queued.Empty() {
 		found, err = s.fleet.describeEnded(ctx, queued)
@@ -67,6 +62,19 @@ func (s *Site) Prune(ctx context.Context, sent uint64) (removed bool, err error)
 		s.first = queuedRecord{}
 	}
 	return len(found.runs) > 0, nil
+}
+
+// inState returns the broadcasts, among some, that have a given state in a site's queue.
+func inState(view *queue.View, broadcasts *positions.Bitmap, state queue.State) *positions.Bitmap {
+	found := &positions.Bitmap{}
+	for run := range positions.Spans(positions.Everywhere, positions.MapOf(broadcasts, envelope.Pending)) {
+		for p := run.First; p < run.End; p++ {
+			if view.State(p, routing.Meta{}) == state {
+				found.Add(p)
+			}
+		}
+	}
+	return found
 }
 
 // records describes some of a fleet's broadcasts. It is not changed once it is complete.

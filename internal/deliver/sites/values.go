@@ -2,6 +2,7 @@ package sites
 
 import (
 	"context"
+	"sync"
 
 	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/deliver/forward"
@@ -60,13 +61,37 @@ func (f *Fleet) currentValues() *positions.Bitmap {
 }
 
 // UnsettledValues returns the positions of the current values that are not settled yet.
-func (f *Fleet) UnsettledValues() *positions.Bitmap {
-	current := f.currentValues()
+func (f *Fleet) UnsettledValues() *positions.Bitmap { return f.unsettledAmong(f.currentValues()) }
+
+func (f *Fleet) unsettledAmong(current *positions.Bitmap) *positions.Bitmap {
 	unsettled := current.Clone()
 	unsettled.RemoveBefore(f.broadcasts.Queue().Cursor().Position)
 	f.broadcasts.AddUnsettled(unsettled)
 	unsettled.KeepOnly(current, 0)
 	return unsettled
+}
+
+// ForgetSettledValues deletes each site's notes of the settled values that it did not ask for. A value's record may
+// never be freed, so those notes would otherwise grow with the number of sites times the number of keys.
+func (f *Fleet) ForgetSettledValues() {
+	if f.State() == nil {
+		return
+	}
+	settled := sync.OnceValue(func() *positions.Bitmap {
+		current := f.currentValues()
+		current.RemoveAll(f.unsettledAmong(current))
+		return current
+	})
+	for _, s := range f.Sites() {
+		s.ledger.ForgetUnwanted(settled)
+	}
+}
+
+// IsUnasked reports whether a broadcast is a value whose topic the site does not ask for.
+func (s *Site) IsUnasked(m *envelope.Envelope) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.fleet.State() != nil && state.IsValue(m) && !s.asked.wants(m.Topic)
 }
 
 // Freed deletes what the fleets have noted about values whose records have been freed.

@@ -117,6 +117,20 @@ func (m *Map) AddTo(b *Bitmap) {
 	}
 }
 
+// From returns the positions of m that are at or after a position. It copies none of the earlier ones.
+func (m *Map) From(position uint64) *Bitmap {
+	later := &Bitmap{}
+	for _, s := range m.all() {
+		part := &Bitmap{}
+		for _, number := range s.set.appendNumbers(nil, envelope.Run{First: position, End: Everywhere.End}) {
+			part.put(number, *s.set.chunks[number])
+		}
+		later.AddAll(part)
+	}
+	later.RemoveBefore(position)
+	return later
+}
+
 // Clone returns a copy of m. The copy has no unsaved changes, so Flush would write nothing for it.
 func (m *Map) Clone() *Map {
 	clone := &Map{}

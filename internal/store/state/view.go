@@ -47,10 +47,7 @@ func (s *Set) Current() *positions.Bitmap {
 func (s *Set) Ended(from uint64) *positions.Bitmap {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ended := &positions.Bitmap{}
-	s.ended.AddTo(ended)
-	ended.RemoveBefore(from)
-	return ended
+	return s.ended.From(from)
 }
 
 // Sort looks up some records, at one moment. It returns which of them are current values, and how the values among them

@@ -227,6 +227,7 @@ func (f *Fleet) upkeep(t *loop.Task) (err error) {
 
 	err = errors.Join(err, f.dest.Tasks.Do(t, func(ctx context.Context) error {
 		defer f.sites.Measure()
+		f.sites.ForgetSettledValues()
 		return f.sites.SettleBroadcasts(ctx)
 	}))
 	if f.dest.Ledger.Changed() {
