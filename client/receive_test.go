@@ -57,6 +57,6 @@ func TestAMessageThatCameAloneIsAcknowledgedBeforeTheNextIsHandled(t *testing.T)
 		})
 		require.ErrorIs(t, err, context.Canceled)
 		assert.Equal(t, []int32{0, 1, 2}, ackedBefore)
-		time.Sleep(time.Minute) // let the timer of reportGrace end before the test does
+		time.Sleep(time.Minute) // let the client's timer for last acks end before the test does
 	})
 }

@@ -24,7 +24,7 @@ func openLog(t testing.TB, disk vfs.FS) dedupe.Log {
 }
 
 // boot acts as one run of a node: it opens a store on disk, with a TTL of an hour, and calls f. Every run starts at the
-// same virtual time, plus wall. boot returns the disk as a power cut leaves it.
+// same virtual time, plus the given duration. boot returns the disk as a power cut leaves it.
 func boot(t *testing.T, disk *memfs.FS, wall time.Duration, f func(*testing.T, *dedupe.Embedded)) *memfs.FS {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(wall)

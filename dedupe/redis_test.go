@@ -49,7 +49,7 @@ func TestCopyWaitsUntilTheClaimantHasDelivered(t *testing.T) {
 	a := node{1}
 	b := node{2}
 	a.expect(t, s, deliver, a.claim("a", "x", position))
-	b.expect(t, s, contested, b.claim("a", "x", 1)) // before any Publish
+	b.expect(t, s, contested, b.claim("a", "x", 1)) // before the first node has published any watermark
 	a.publish(t, s, position)
 	b.expect(t, s, contested, b.claim("a", "x", 1))
 	a.publish(t, s, position+1)
@@ -124,7 +124,7 @@ func TestLostRepliesDropNothing(t *testing.T) {
 	a.expect(t, s, deliver, a.claims(0, 10, 0)...)
 	require.Zero(t, proxy.Pending())
 
-	proxy.LoseReplies("nx", 4) // the pipeline twice, and then one claim twice
+	proxy.LoseReplies("nx", 4) // lose the reply to the whole pipeline twice, and then to a single claim twice
 	_, err := s.Claim(t.Context(), a.claims(10, 10, 10), a.mine)
 	require.Error(t, err)
 	assert.EqualValues(t, 21, server.Do("dbsize"))

@@ -28,8 +28,8 @@ const (
 	contested = dedupe.Contested
 )
 
-// A node stands for one relay in a test. It lists the epochs (see Token) of that relay's journal, and makes its claims
-// in the last epoch.
+// A node stands for one relay in a test. It lists the epochs of that relay's journal, and makes its claims in the last
+// epoch.
 type node []uint64
 
 func (n node) mine(t dedupe.Token) bool { return slices.Contains(n, t.Epoch) }
@@ -153,7 +153,8 @@ func conform(t *testing.T, backend backend) {
 		a.expect(t, s, conflict, typed("application/json", `{"a":2}`, 5), typed("text/plain", compact+"\n", 6))
 	})
 	run("a claim of the first release matches the same bytes", func(t *testing.T, s dedupe.Store) {
-		a.expect(t, s, deliver, typed("", spread, 1)) // it took every payload as this takes untyped ones
+		// A claim of an earlier version, which hashed every payload as untyped ones are hashed now, still matches.
+		a.expect(t, s, deliver, typed("", spread, 1))
 		a.expect(t, s, deliver, typed("application/json", spread, 1))
 		a.expect(t, s, duplicate, typed("application/json", spread, 2))
 	})

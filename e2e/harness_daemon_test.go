@@ -38,7 +38,7 @@ type daemon struct {
 	exited chan struct{}
 }
 
-// primary starts a primary whose config file has the given lines. The function secondary does the same for a secondary.
+// primary starts a primary whose config file has the given lines.
 func primary(t testing.TB, config ...string) *daemon {
 	return newDaemon(t, "primary", config...).brisk().start()
 }
@@ -47,8 +47,7 @@ func secondary(t testing.TB, config ...string) *daemon {
 	return newDaemon(t, "secondary", config...).brisk().start()
 }
 
-// to returns the config line for one destination that is a link, with any further keys. The function sink does the same
-// for a sink.
+// to returns the config line for one destination that is a link, with any further keys.
 func to(url string, keys ...string) string   { return destination("to", url, keys) }
 func sink(url string, keys ...string) string { return destination("sink", url, keys) }
 

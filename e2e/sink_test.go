@@ -55,8 +55,8 @@ func TestHalfALineIsWrittenAgainWhole(t *testing.T) {
 	drain(p)
 	p.kill()
 
-	// Make it look as if the daemon had died in the middle of writing the file: restore its earlier data directory, and
-	// cut the file inside a line.
+	// Make it look as if the daemon had died in the middle of writing the sink's file: restore its earlier data
+	// directory, and cut the file inside a line.
 	copyDir(t, beforeWriting, p.dataDir())
 	written, _, _ := strings.Cut(readFile(t, app.path), `"n":60`)
 	writeFile(t, app.path, written)

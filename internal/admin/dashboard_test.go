@@ -65,7 +65,7 @@ func outage() *fake {
 	}}
 }
 
-// These CSS selectors find the dashboard's cards for the two destinations of the fake node that outage returns.
+// These CSS selectors find the dashboard's cards for the fake node's two destinations.
 const billingCard, hqCard = "[data-key=billing] ", "[data-key=hq] "
 
 func TestDashboard(t *testing.T) {

@@ -141,7 +141,7 @@ func (f *fake) remove(method string, s api.Selection) (api.Result, error) {
 	result := api.Result{DryRun: s.DryRun}
 	err := f.note(method, s)
 	f.with(func() {
-		// In this fake, an as_of token is the list of the refs that its dry run counted.
+		// In this fake, the token of a dry run (as_of) is the list of the records that the dry run counted.
 		var refs []string
 		for i, m := range f.messages {
 			if m.State == api.Dead && fits(s.Filter, m) &&

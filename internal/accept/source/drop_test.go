@@ -141,7 +141,8 @@ func TestTheRowsAfterATruncateKeepTheirOrder(t *testing.T) {
 		insert(table, "old1", "old2")
 		pass(1500 * time.Millisecond)
 		table.Truncate()
-		insert(table, "new1", "new2", "new3") // Only the last has a number that polls search.
+		// Only the last row gets a sequence number that is high enough for the relay's polls to find.
+		insert(table, "new1", "new2", "new3")
 		pass(5 * time.Second)
 		out.setDown(false)
 		require.Equal(t, []string{"new1", "new2", "new3"}, out.after(recovery))

@@ -60,7 +60,7 @@ func (p *partner) setDown(down bool) {
 	p.down = down
 }
 
-// after lets some time pass, and returns what the partner has taken by then.
+// after lets some time pass, and returns the first word of each payload that the fake sink has taken by then.
 func (p *partner) after(d time.Duration) []string {
 	pass(d)
 	p.mu.Lock()
@@ -68,7 +68,7 @@ func (p *partner) after(d time.Duration) []string {
 	return slices.Clone(p.got)
 }
 
-// spec returns a destination that sends some topics to the partner.
+// spec returns the settings of a destination that sends the given topics to the fake sink.
 func (p *partner) spec(name string, topics ...string) *driver.Spec {
 	spec := enginetest.Spec(name, p)
 	spec.Topics = topics
@@ -80,13 +80,13 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-// A replica is one relay that reads a table: an engine, and a Runner.
+// A replica is one test relay that reads an outbox table: a delivery engine, and the code that runs the source.
 type replica struct {
 	*enginetest.Rig
 	conn       *sourcetest.Conn
 	runner     *source.Runner
 	stopRunner func()
-	halfDrops  atomic.Bool // if set, DropCopies drops only the first copy, and fails
+	halfDrops  atomic.Bool // if set, dropping a source's messages drops only the first, and fails
 }
 
 func (r *replica) HoldBack(lane uint64) func() { return r.Engine.HoldBack(lane) }
@@ -108,7 +108,8 @@ func startReplica(t *testing.T, table *sourcetest.Table, specs ...*driver.Spec) 
 	return r
 }
 
-// run starts a Runner on the running engine, which is held back as at a node's start.
+// run starts to read the outbox table into the running engine. As at a node's start, the engine sends none of the
+// table's earlier messages until the reader allows it.
 func (r *replica) run() {
 	r.runner = source.New(source.Options{
 		Name:       "orders",
@@ -133,7 +134,7 @@ func (r *replica) run() {
 	synctest.Wait()
 }
 
-// kill ends the replica as SIGKILL would. The table can be reached again after the kill.
+// kill stops the test relay as SIGKILL would. The outbox table can be reached again afterwards.
 func (r *replica) kill() {
 	r.conn.SetReachable(false)
 	r.stopRunner()
@@ -151,7 +152,7 @@ func (r *replica) status() api.Source {
 	return r.runner.Status()
 }
 
-// withTable runs a test on a table, and one replica that sends the topic "orders" to a partner.
+// withTable runs a test on a fake outbox table, and one relay that sends its topic "orders" to a fake sink.
 func withTable(t *testing.T, test func(*testing.T, *sourcetest.Table, *replica, *partner)) {
 	synctest.Test(t, func(t *testing.T) {
 		table := &sourcetest.Table{}
@@ -162,7 +163,7 @@ func withTable(t *testing.T, test func(*testing.T, *sourcetest.Table, *replica, 
 
 func order(data string) sourcetest.Row { return sourcetest.Row{Topic: "orders", Data: data} }
 
-// insert commits one order for each payload, and lets the next poll find them.
+// insert commits one row with the topic "orders" for each payload, and waits until the relay has polled the table.
 func insert(table *sourcetest.Table, payloads ...string) {
 	for _, data := range payloads {
 		table.Insert(order(data))

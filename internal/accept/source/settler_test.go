@@ -111,7 +111,7 @@ func TestARowWhoseCopyIsDestroyedIsReadAgain(t *testing.T) {
 	})
 }
 
-// flipFirst damages the first place in a folder's files that holds the given text.
+// flipFirst flips a bit at the first occurrence of the given text in a folder's files.
 func flipFirst(t *testing.T, fs *memfs.FS, dir, text string) {
 	entries, err := fs.ReadDir(dir)
 	require.NoError(t, err)

@@ -7,7 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// listed returns a listing of some Seq numbers, made while the writers from oldest up to next may have been running.
+// listed returns a listing of the items with the given sequence numbers. The transactions with ids from oldest up to
+// next may have been running when it was made.
 func listed(oldest, next uint64, seqs ...int64) Listing {
 	listing := Listing{OldestWriter: oldest, NextWriter: next}
 	for _, seq := range seqs {

@@ -71,7 +71,7 @@ func TestEachSilentHostHasItsOwnTimeout(t *testing.T) {
 	})
 }
 
-// A health check has a deadline that is shorter than the timeout of a host.
+// A health check may have a deadline that is shorter than the timeout for connecting to one host.
 func TestACallThatEndsAtASilentHostLetsTheNextCallPassIt(t *testing.T) {
 	t.Parallel()
 	db := pgtest.New(t)

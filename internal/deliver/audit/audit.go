@@ -35,7 +35,7 @@ type Auditor struct {
 	log     *slog.Logger
 
 	started bool // set once a call to Run has succeeded
-	damage  int  // the value of dir.Damaged() at the start of the last successful Run
+	damage  int  // how many damaged ranges were known when the last successful search began
 }
 
 // New returns an auditor. Call it before dedupe checks any message.
@@ -49,8 +49,7 @@ func New(dir *storage.Dir, ledgers *forward.Set, d *deduper.Deduper, log *slog.L
 // Run brings the receipts up to date. backlogs must have every backlog of the node. Run may have to read all of them,
 // but usually reads nothing. Call it about once a second.
 func (a *Auditor) Run(ctx context.Context, backlogs []Backlog) error {
-	// Call ClaimsInDoubt only for its side effect: it records any new damage, before more records are added to the
-	// journal.
+	// Ignore the result. The call records any new damage, and must do so before more records are added to the journal.
 	a.dir.ClaimsInDoubt()
 	damage := a.dir.Damaged()
 	for _, b := range backlogs {
@@ -89,9 +88,9 @@ func (a *Auditor) repeatDead(ctx context.Context, q *queue.Queue, reporter *rece
 	return nil
 }
 
-// missesRecords reports whether a backlog seems to have lost records: the reporter tracks more unsettled messages than
-// the backlog has. A commit in progress can also cause that for a moment. This is harmless, because findLost then finds
-// nothing.
+// missesRecords reports whether a backlog seems to have lost records: more of its messages are listed as unsettled than
+// it holds. A commit in progress can also cause that for a moment. This is harmless, because the search for lost
+// records then finds nothing.
 func missesRecords(l *forward.Ledger, reporter *receipts.Reporter) bool {
 	listed := reporter.Stored()
 	if listed == 0 {

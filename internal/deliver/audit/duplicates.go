@@ -48,8 +48,8 @@ func (f *firstCopies) found(claim uint64, state envelope.State) {
 	}
 }
 
-// findFirstCopies returns the states of the messages that made the claims at the given positions, as a receipts.Finder
-// does. It searches the journal first and the parked store second, so it does not miss a record that is being parked.
+// findFirstCopies returns the states of the messages that made the claims at the given positions. It searches the
+// journal first and the parked store second, so it does not miss a record that is being parked.
 func (a *Auditor) findFirstCopies(
 	ctx context.Context, backlogs []Backlog, claims *positions.Bitmap,
 ) (*positions.Map, error) {
@@ -86,7 +86,8 @@ func (a *Auditor) findFirstCopies(
 }
 
 // findInPlace finds the first copies that are still unsettled at the journal positions where they made their claims.
-// Such a copy lies before sinkTo (see forward.Set.SinkTo). If its sink has become a link, it may have been forwarded.
+// Such a copy lies before sinkTo, the position up to which its destination was a sink. If its sink has become a link,
+// it may have been forwarded.
 func (f *firstCopies) findInPlace(ctx context.Context, routes *queue.Routes, view *forward.View, sinkTo uint64) error {
 	ahead := f.claims.Clone()
 	ahead.RemoveRun(envelope.Run{First: sinkTo, End: envelope.MaxPosition})

@@ -26,8 +26,8 @@ type Batch struct {
 	Oldest time.Time // when the first of the records was accepted
 
 	claims []dedupe.Claim
-	routed []journal.Entry // the journal entries that have claims; only their Place and Routes fields are kept
-	linked []journal.Entry // the entries in routed that may have come from another relay, without their bodies
+	routed []journal.Entry // the journal entries whose records make claims; only their places and routes are kept
+	linked []journal.Entry // those of the batch's entries that may have come from another relay, without bodies
 }
 
 // destinations returns where the record with the i'th claim goes.
@@ -38,8 +38,8 @@ func (b *Batch) destinations(i int) []string {
 	return routing.DestinationsOf(e, int(position-e.Place.Position))
 }
 
-// Read returns the next batch of claims to make. The batch starts at the cursor from, and ends at or before the
-// position to. It covers the records that dedupe has not seen, and that go to one of the sinks in from.Sinks.
+// Read returns the next batch of claims to make. The batch starts at the given cursor, and ends at or before the
+// position to. It covers the records that dedupe has not seen, and that go to one of the sinks that the cursor lists.
 func (d *Deduper) Read(from Cursor, to uint64) (*Batch, error) {
 	b := &Batch{
 		From:   from,
@@ -70,7 +70,7 @@ type batchReader struct {
 	duplicates *positions.Reader // the positions of known duplicates, which make no second claim
 	bytes      int
 
-	// Buffers that are reused for each journal entry.
+	// These buffers are reused for each journal entry.
 	unpacker envelope.Unpacker
 	routes   []*journal.Route
 	claims   []dedupe.Claim

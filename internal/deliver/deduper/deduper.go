@@ -42,8 +42,8 @@ type Deduper struct {
 	tracker  *receipts.Tracker
 	previews previews
 
-	// deciding keeps Void from running while records are being checked for duplicates. A check holds it from the first
-	// request to the store until the duplicates are reported to tracker.
+	// deciding is a lock that keeps claims from being cancelled while records are being checked for duplicates. A check
+	// holds it from the first request to the store until the duplicates are reported for receipts.
 	deciding *semaphore.Weighted
 	// noting is held while the stored verdicts are changed, from reading them until the change is committed.
 	noting iolock.Mutex

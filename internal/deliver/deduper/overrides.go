@@ -17,8 +17,8 @@ import (
 // a void of record 5, if the copy does not go to the destination that made the void. For example, if a is renamed to b,
 // then 8 is delivered at b. But if a still takes the topic, then b has not replaced a, and 8 is a duplicate at b.
 
-// An override is a verdict (deliver or not) on one claim that applies at one sink only. At that sink it replaces the
-// verdict of the whole node.
+// An override is a verdict on one claim that applies at one sink only. At that sink it replaces the verdict that the
+// node's other sinks use.
 type override struct {
 	sink    string
 	index   int
@@ -26,8 +26,9 @@ type override struct {
 	holder  dedupe.Token // for a duplicate, the record that is delivered at this sink in place of this copy
 }
 
-// A probe is the state of a search for one copy of a message at one sink, after the copy has failed to claim a key. The
-// search finds out whether the claim that the copy lost to is cancelled at that sink (see Void).
+// A probe is the state of a search for one copy of a message at one sink, after dedupe has found the message already
+// claimed. The search finds out whether that claim is cancelled at the sink, because the first copy was discarded
+// there.
 type probe struct {
 	index        int // the index of the copy's claim
 	sink         string
@@ -36,15 +37,15 @@ type probe struct {
 	// key is the store key that the copy failed to claim. It is either the message's key, or a successor key, which
 	// copies compete for after a claim was cancelled.
 	key      dedupe.Key
-	override *override // the result; all probes for the same copy and sink share it
+	override *override // the verdict that the search finds; all searches for one copy and sink share it
 }
 
 // withholds reports whether a verdict means that a copy is never delivered to its sinks.
 func withholds(v dedupe.Verdict) bool { return v == dedupe.Duplicate || v == dedupe.Conflict }
 
-// overrides finds the copies that lost to a claim which is cancelled at some sink (see Void). It returns a separate
-// verdict for each such copy and sink. The function destinations returns the destinations of the copy whose claim has
-// the given index.
+// overrides finds the apparent duplicates whose first copy was discarded at some sink, which cancelled its claim there.
+// It returns a separate verdict for each such copy and sink. The function destinations returns the destinations of the
+// copy whose claim has the given index.
 func (d *Deduper) overrides(
 	ctx context.Context,
 	claims []dedupe.Claim,
@@ -110,8 +111,8 @@ func (d *Deduper) overrides(
 				p.override.verdict = dedupe.Deliver
 			}
 		}
-		// A copy that has claimed a successor key may have been discarded too, which cancels that claim. So search
-		// again for the copies that are still not to be delivered.
+		// When a first copy is discarded, a later copy takes over its right to be delivered. That later copy may have
+		// been discarded too. So search again for the copies that are still not to be delivered.
 		probes = slices.DeleteFunc(probes, func(p probe) bool { return p.override.verdict == dedupe.Deliver })
 	}
 
@@ -122,9 +123,9 @@ func (d *Deduper) overrides(
 	return overrides, nil
 }
 
-// successors finds the cancelled claims (see Void) that the given probes have lost to. Each cancellation has a
-// successor key, and the copy that claims that key is delivered. successors returns a new probe for each successor key
-// to try, in the order of the given probes.
+// successors looks up whether the claims that some copies have lost to are cancelled, because the first copy was
+// discarded. Each cancellation has a successor key in the store, and the copy that claims that key is delivered.
+// successors returns a new search for each successor key to try, in the order of the given searches.
 func (d *Deduper) successors(ctx context.Context, probes []probe) (next []probe, err error) {
 	keys := make([]dedupe.Key, len(probes))
 	for k, p := range probes {
@@ -161,9 +162,10 @@ func (d *Deduper) successors(ctx context.Context, probes []probe) (next []probe,
 	return next, nil
 }
 
-// inheritedVoids returns, for each probe, the keys of the cancellations (see Void) that its sink inherits from other
-// destinations. A sink inherits from a destination that it may have replaced, as after a rename. met[k] is the claim
-// that probes[k] has lost to.
+// inheritedVoids finds the cancellations of claims that a sink inherits from other destinations. A claim is cancelled
+// at a destination when its message is discarded there. A sink inherits from a destination that it may have replaced,
+// as after a rename. The result has the cancellations' store keys for each probe. met[k] is the claim that the copy in
+// probes[k] has lost to.
 func (d *Deduper) inheritedVoids(ctx context.Context, probes []probe, met []claimID) ([][]dedupe.Key, error) {
 	lists, err := d.readLists(ctx, met)
 	if err != nil {

@@ -10,22 +10,23 @@ import (
 )
 
 const (
-	// maxPreviewed bounds the claims that Preview has computed and Read has not yet used. They take 64 bytes each.
+	// maxPreviewed bounds the claims that were computed while their messages were being stored, and that dedupe has not
+	// yet used. They take 64 bytes each.
 	maxPreviewed = 1 << 16
-	// previewLife is how long the claims that Preview has computed are kept. A limit is needed because their block of
-	// messages may never be stored, and then Read never uses them.
+	// previewLife is how long claims that were computed in advance are kept. A limit is needed because their block of
+	// messages may never be stored, and then dedupe never uses them.
 	previewLife = 10 * time.Second
 )
 
-// previews caches the claims that Preview has computed, for blocks of messages that Read has not reached yet. The
-// claims' Token.Epoch and Token.Position are not filled in.
+// previews caches the claims that were computed in advance, for blocks of messages that dedupe has not reached yet. The
+// claims do not yet have their records' epochs and positions.
 type previews struct {
 	seed maphash.Seed
 
 	mu      sync.Mutex
 	byBlock map[uint64][]dedupe.Claim
 	count   int
-	since   time.Time // when byBlock was last empty
+	since   time.Time // when the cache of claims was last empty
 }
 
 // Preview computes the claims of a block that is about to be stored, while intake has the block unpacked. Read then
@@ -83,7 +84,7 @@ func (p *previews) take(block envelope.Block) []dedupe.Claim {
 	return claims
 }
 
-// Expire empties the cache of claims that Preview has computed, if the cache has not been empty for previewLife. Call
+// Expire empties the cache of claims that were computed in advance, if the cache has not been empty for a while. Call
 // it every few seconds.
 func (d *Deduper) Expire() {
 	p := &d.previews

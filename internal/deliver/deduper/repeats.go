@@ -101,8 +101,8 @@ func (d *Deduper) addAliases(
 	return nil
 }
 
-// expiredClaims finds the duplicates in repeats whose first copy's claim has expired, so that their entry in holders is
-// zero. It returns the indexes of their claims, in order. It leaves out the claims that have an override.
+// expiredClaims finds the duplicates whose first copy's claim has expired, so that no record holds the claim any more.
+// It returns the indexes of their claims, in order. It leaves out a duplicate that has a separate verdict at one sink.
 func expiredClaims(repeats []repeat, holders []dedupe.Token, overrides []override) (indexes []int) {
 	overridden := map[int]bool{}
 	for _, o := range overrides {
@@ -132,8 +132,8 @@ func (d *Deduper) askAgain(ctx context.Context, claims []dedupe.Claim, verdicts 
 	return nil
 }
 
-// lookUpAgain asks the store again which record has claimed each key. It fills in only the entries of holders that are
-// zero.
+// lookUpAgain asks the store again which record has claimed each key. It asks only about the keys whose holder is not
+// known yet.
 func (d *Deduper) lookUpAgain(ctx context.Context, keys []dedupe.Key, holders []dedupe.Token) error {
 	now, err := d.lookup(ctx, keys)
 	for i, holder := range now {

@@ -18,8 +18,8 @@ import (
 //	a requeued record                    ContestRequeued
 //	a parked message                     TakenOver
 //
-// A record from one of this node's own sources never waits for another node (see seizer). The source itself says
-// whether this node must still deliver such a record.
+// A record from one of this node's own sources never waits for another node. The source itself says whether this node
+// must still deliver such a record.
 
 // Reach tests the connection to the store of claims. It returns an error if the store does not answer.
 func (d *Deduper) Reach(ctx context.Context) error {

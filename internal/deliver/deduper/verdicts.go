@@ -11,8 +11,8 @@ import (
 )
 
 // verdictKeys are the keys in the journal's notes under which a set of positions is stored for each verdict, such as
-// Duplicate. A record that is in no set is delivered. If one sink's verdict differs from the verdict of the whole node,
-// the record is also in a separate set for that sink.
+// Duplicate. A record that is in no set is delivered. If one sink's verdict differs from the verdict that the node's
+// other sinks use, the record is also in a separate set for that sink.
 var verdictKeys = [...]string{
 	dedupe.Deliver:   notekey.Deliver,
 	dedupe.Duplicate: notekey.Duplicate,

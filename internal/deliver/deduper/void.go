@@ -34,8 +34,8 @@ func derive(key dedupe.Key, label string, numbers ...uint64) dedupe.Key {
 	return dedupe.Key(sum[:])
 }
 
-// derive returns a store key that is computed from this claim and a label. The result is the same whether the record
-// was the first to make the claim, or took the claim over from another node.
+// derive returns a key for the store of claims that is computed from this claim and a label. The result is the same
+// whether the record was the first to make the claim, or took the claim over from another node.
 func (c claimID) derive(label string) dedupe.Key {
 	return derive(c.key, label, min(c.holder.Epoch, takeoverID(c.holder.Epoch)), c.holder.Position)
 }
@@ -46,12 +46,13 @@ func (c claimID) voidKey(destination string) dedupe.Key { return c.derive("relea
 func (c claimID) hadKey(destination string) dedupe.Key  { return c.derive("had/" + destination) }
 func (c claimID) listKey(n int) dedupe.Key              { return derive(c.derive("voids"), "item", uint64(n)) }
 
-// anyVoidKey returns a key that is in the store for as long as the group has any voided claim (see Void). If the key is
-// absent, a duplicate needs no look-up of whether its claim is voided.
+// anyVoidKey returns a key that is in the store for as long as any of the group's claims is cancelled. A claim is
+// cancelled at a destination when its message is discarded there, so that a resend is delivered. If the key is absent,
+// a duplicate needs no look-up of whether the claim that it met is cancelled.
 func (d *Deduper) anyVoidKey() dedupe.Key { return derive(dedupe.Key{}, "releases/"+d.group) }
 
-// listItem returns the store entry for item n of this claim's list of void keys. A void key says that the claim is
-// cancelled at one destination (see Void). The entry's token holds the bytes of void.
+// listItem returns the store entry for the n'th item in the list of a claim's cancellations. A claim is cancelled at a
+// destination when its message is discarded there. The entry's value holds void, the store key of that cancellation.
 func (c claimID) listItem(n int, void dedupe.Key) dedupe.Claim {
 	token := dedupe.Token{
 		Epoch:       c.holder.Epoch,
@@ -61,15 +62,16 @@ func (c claimID) listItem(n int, void dedupe.Key) dedupe.Claim {
 	return dedupe.Claim{Key: c.listKey(n), Token: token}
 }
 
-// voidIn returns the key that listItem packed into a token.
+// voidIn returns the store key of a claim's cancellation, given the value of an item in the claim's list of
+// cancellations.
 func voidIn(item dedupe.Token) (void dedupe.Key) {
 	binary.BigEndian.PutUint64(void[:8], item.Position)
 	binary.BigEndian.PutUint64(void[8:], item.Fingerprint)
 	return void
 }
 
-// readLists reads each claim's list of void keys from the store. A void key says that the claim is cancelled at one
-// destination (see Void).
+// readLists reads from the store the keys of each claim's cancellations. A claim is cancelled at a destination when its
+// message is discarded there.
 func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID][]dedupe.Key, error) {
 	lists := map[claimID][]dedupe.Key{}
 	for n := 0; len(claims) > 0; n++ {
@@ -83,7 +85,8 @@ func (d *Deduper) readLists(ctx context.Context, claims []claimID) (map[claimID]
 		}
 		var longer []claimID
 		for i, c := range claims {
-			// claims may have the same claim twice. Check the length of its list, so that item n is appended only once.
+			// The same claim may be asked for twice. Check the length of its list of cancellations, so that each item
+			// is appended only once.
 			if items[i] != (dedupe.Token{}) && len(lists[c]) == n {
 				lists[c] = append(lists[c], voidIn(items[i]))
 				longer = append(longer, c)
@@ -115,14 +118,14 @@ func (d *Deduper) claimIDs(r Record) (ids []claimID) {
 	return ids
 }
 
-// exclusive is the whole weight of the semaphore Deduper.deciding. Void takes this weight, and so runs alone. Decide
-// and Recheck each take a weight of one.
+// exclusive is the whole weight of the semaphore that guards the store of claims. Cancelling claims takes this weight,
+// and so runs alone. Each check for duplicates takes a weight of one.
 const exclusive = math.MaxInt32
 
 // Void cancels the claims of some records at one destination, so that a resend of those messages is not a duplicate
 // there. Call it before the records are discarded at that destination.
 //
-// Void first waits for the running calls of Decide and Recheck. Those calls have not seen the cancellation, so each
+// Void first waits for the checks for duplicates that are running. Those checks have not seen the cancellation, so each
 // must report the duplicates that it found before the original record is discarded.
 func (d *Deduper) Void(ctx context.Context, destination string, records []Record) error {
 	var ids []claimID
@@ -162,13 +165,13 @@ func (d *Deduper) Void(ctx context.Context, destination string, records []Record
 	if d.store.Traits().Shared {
 		return nil
 	}
-	// Sync the journal, because the embedded store's new keys reach the disk only with it; see dedupe.Log.
+	// Sync the journal, because the new keys of the embedded store of claims reach the disk only with the journal.
 	return d.journal.Sync()
 }
 
-// listWith returns the store entries for a claim's whole list of void keys (see Void), with void added at the end. The
-// caller stores the earlier entries again too. Otherwise the earlier entries would expire first, and readLists, which
-// stops at the first missing entry, would not find the later entries.
+// listWith returns the store entries that list all the destinations at which a claim is cancelled, with one more
+// cancellation added at the end. The caller stores the earlier entries again too. Otherwise they would expire first,
+// and a reader, which stops at the first missing entry, would not find the later entries.
 func (c claimID) listWith(list []dedupe.Key, void dedupe.Key) (items []dedupe.Claim) {
 	for _, other := range list {
 		if other != void {

@@ -68,7 +68,7 @@ func TestVoidWaitsForAVerdictThatHasMissedIt(t *testing.T) {
 					first = Record{Envelope: &m, Lineage: lineages.At(0, true)}
 					second = Record{Envelope: &m, Lineage: lineages.At(1, true)}
 				}
-				_, err := d.Recheck(t.Context(), "app", []Record{first}) // which claims it
+				_, err := d.Recheck(t.Context(), "app", []Record{first}) // this makes the first record's claim
 				require.NoError(t, err)
 				batch, err := d.Read(Cursor{Sinks: []string{"app"}}, 2)
 				require.NoError(t, err)

@@ -37,8 +37,9 @@ func DeliveredBefore(position uint64) Watermarks {
 	return Watermarks{Own: Watermark{Position: position}, Takeover: Watermark{Position: position}}
 }
 
-// takeoverID returns a second id for a journal.Epoch (a range of records that one process wrote). A record in that
-// range claims under this id when it takes over another node's claim; see Watermarks.
+// takeoverID returns a second id for an epoch. A record of that epoch claims under this id when it takes over another
+// node's claim. The second id has a watermark of its own, because the first id's watermark may already have passed the
+// record.
 func takeoverID(epoch uint64) uint64 { return ^epoch }
 
 // watermarks computes a node's watermarks. No sink has a queued record before the given position. undelivered lists the

@@ -21,7 +21,8 @@ func parkedAt(positions ...uint64) (all []routing.Lineage) {
 
 func mark(position uint64, except ...uint64) Watermark { return Watermark{position, except} }
 
-// both returns watermarks that are alike, as they are when no message waits on another node.
+// both returns a node's two watermarks (for its own claims, and for claims that it took over) with the same value. They
+// are equal when no message waits on another node.
 func both(position uint64, except ...uint64) Watermarks {
 	return Watermarks{mark(position, except...), mark(position, except...)}
 }

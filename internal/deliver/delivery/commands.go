@@ -42,7 +42,7 @@ func (e *Engine) Replay(ctx context.Context, s api.Selection) (api.Result, error
 	return result, err
 }
 
-// A command is an operator's action, such as replay or discard, on the messages that match a selection.
+// A command is an operator's action, such as replay or discard, on the messages that the operator has selected.
 type command func(context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
 
 // operate runs an operator's command, and logs what it did. Set withdraws if the command takes undelivered messages out
@@ -73,7 +73,8 @@ func (e *Engine) operate(
 	return result, err
 }
 
-// exclusively calls do while no reload or command runs. It then starts the destinations that do has halted.
+// exclusively calls the given function while no config reload or other command runs. It then restarts the destinations
+// that the function has stopped.
 func (e *Engine) exclusively(ctx context.Context, what string, do func() error) error {
 	if err := e.operating.Acquire(ctx, 1); err != nil {
 		return err
@@ -117,7 +118,7 @@ func (e *Engine) RetryNow(ctx context.Context) error {
 	})
 }
 
-// SetRetryAt is SetRetry for one destination.
+// SetRetryAt switches retry on or off for one destination, until the next config reload.
 func (e *Engine) SetRetryAt(ctx context.Context, name string, enabled bool) error {
 	return e.steer(ctx, name, func(d *destination) {
 		d.Log.Info("retry switched", "enabled", enabled)
@@ -125,7 +126,7 @@ func (e *Engine) SetRetryAt(ctx context.Context, name string, enabled bool) erro
 	})
 }
 
-// RetryNowAt is RetryNow for one destination.
+// RetryNowAt retries at once everything that is waiting after a failure at one destination.
 func (e *Engine) RetryNowAt(ctx context.Context, name string) error {
 	return e.steer(ctx, name, (*destination).retryNow)
 }

@@ -102,8 +102,8 @@ func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 	return routes
 }
 
-// prepareBacklogs tells sites.Roster which sites belong to which destination. It also records which destinations are
-// links and which are sinks.
+// prepareBacklogs records which sites belong to which destination. It also records which destinations are links and
+// which are sinks.
 func (e *Engine) prepareBacklogs(ctx context.Context, configured []*driver.Spec) error {
 	var rules []sites.Rule
 	for _, spec := range configured {

@@ -57,8 +57,9 @@ func (d *dedupeDriver) follow() {
 	d.checkedTo.Store(d.node.Deduped.Place.Position)
 }
 
-// unclaimed returns a function for storage.Users.Unclaimed, which is valid until the set of sinks changes. A record can
-// still need a claim only if it lies after dedupe's cursor, and waits in the queue of some sink.
+// unclaimed returns a function that counts the stored records for which dedupe has yet to make a claim, so that storage
+// can reserve room. The function is valid until the set of sinks changes. A record can still need a claim only if it
+// lies after dedupe's cursor, and waits in the queue of some sink.
 func (d *dedupeDriver) unclaimed() func() uint64 {
 	sinks := d.sinks()
 	return func() uint64 {

@@ -22,8 +22,8 @@ type destination struct {
 	// leases is the driver of a webhook or an inbox, and nil for other destinations. It is kept here so that its leases
 	// can survive a change of the destination's settings.
 	leases lease.Driver
-	// keysFreed is the spec (the destination's settings) for which Engine.freeKeys last succeeded. It prevents a second
-	// run for the same spec.
+	// keysFreed is the destination's settings for which dead letters were last made to stop blocking their keys. It
+	// prevents doing that work twice for the same settings.
 	keysFreed *driver.Spec
 }
 

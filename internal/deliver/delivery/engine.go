@@ -35,8 +35,8 @@ import (
 )
 
 const (
-	// Traffic counts as heavy if at least busyCount records have arrived since Engine.look last checked the journal.
-	// The next check is then delayed by gatherFor, so that batches are larger.
+	// Traffic counts as heavy if at least busyCount records have arrived since the engine last checked the journal. The
+	// next check is then delayed by gatherFor, so that batches are larger.
 	busyCount = 8
 	gatherFor = 20 * time.Millisecond
 
@@ -68,14 +68,14 @@ type Engine struct {
 	invites  sites.Invites
 
 	operating *semaphore.Weighted // lets only one config reload or operator's command run at a time
-	announced atomic.Bool         // set if a call to Engine.look is already scheduled
+	announced atomic.Bool         // set if a check of the journal for new records is already scheduled
 
 	// Only code on the event loop may use the fields below.
 	destinations destinations
 	dedupe       dedupeDriver
 	retryDefault bool     // whether the config has retry on
 	retrySwitch  *bool    // an operator's override of retryDefault; nil if there is none; a config reload clears it
-	heldLanes    []uint64 // one entry for each HoldBack that is not released yet
+	heldLanes    []uint64 // the sources' lanes whose messages must not be sent for now; one entry for each request
 	stopped      bool
 }
 
@@ -151,7 +151,8 @@ func (e *Engine) look() {
 	}
 	before := e.node.Head
 	e.node.Head = e.node.Dir.Messages.Head()
-	if len(e.heldLanes) > 0 { // A message of such a lane may have come to another destination.
+	// A message of a lane that must not be sent for now may have moved to another destination.
+	if len(e.heldLanes) > 0 {
 		e.holdBack()
 	}
 	e.dedupe.wake.Notify()

@@ -48,7 +48,7 @@ func (l *list) setDown(down bool) {
 	l.down = down
 }
 
-// after lets the time d pass, and returns the ids of all the messages that the fake sink has taken by then.
+// after lets some time pass, and returns the ids of all the messages that the fake sink has taken by then.
 func (l *list) after(r *enginetest.Rig, d time.Duration) []string {
 	r.After(d)
 	l.mu.Lock()
@@ -56,7 +56,8 @@ func (l *list) after(r *enginetest.Rig, d time.Duration) []string {
 	return slices.Clone(l.ids)
 }
 
-// withList runs a test on an engine whose only destination, "out", is a fake sink of the type list.
+// withList runs a test on an engine whose only destination, "out", is a fake sink that remembers the ids of its
+// messages.
 func withList(t *testing.T, test func(*enginetest.Rig, *list)) {
 	out := &list{}
 	options := enginetest.Options{Specs: []*driver.Spec{enginetest.Spec("out", out)}}

@@ -18,13 +18,14 @@ import (
 
 // These tests run in real time, because they need Redis.
 
-// A member is one engine of a dedupe group, with one list as its sink.
+// A member is one engine of a dedupe group. Its only sink is a fake that remembers the ids of its messages.
 type member struct {
 	*enginetest.Rig
 	out *list
 }
 
-// join starts a member. Its claims stand for an hour after it has stopped, so no test passes by waiting for them.
+// join starts a member of the dedupe group. Its claims stay valid for an hour after it has stopped, so no test passes
+// by waiting for them to lapse.
 func join(t *testing.T, server *redistest.Server, down bool) member {
 	out := &list{down: down}
 	claims := dedupe.NewRedis(redistest.Open(t, server.URL()), time.Hour, dedupe.WithSilence(time.Hour))
@@ -33,7 +34,7 @@ func join(t *testing.T, server *redistest.Server, down bool) member {
 	return member{enginetest.Start(t, options), out}
 }
 
-// read stores messages on a lane, and waits until dedupe has checked them.
+// read stores messages as if they were read from a source with the given lane, and waits until dedupe has checked them.
 func (m member) read(local bool, lane uint64, ids ...string) {
 	var messages []envelope.Envelope
 	for _, id := range ids {
@@ -88,7 +89,8 @@ func TestAnotherMemberDeliversWhatThisMemberDrops(t *testing.T) {
 
 	old.Drop(lane)
 	assert.Equal(t, []string{"waited for"}, other.delivered(1))
-	// The old member's watermark has now passed all three claims, as if it had delivered them.
+	// The watermark of the member that first read the messages has now passed all three claims, as if that member had
+	// delivered them.
 	other.read(true, lane, "create", "pay", "cancel")
 	assert.Equal(t, []string{"waited for", "create", "pay", "cancel"}, other.delivered(4))
 	assert.Equal(t, states{lost, lost, lost}, old.States(lane))

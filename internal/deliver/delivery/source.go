@@ -35,7 +35,7 @@ func (e *Engine) HoldBack(lane uint64) (release func()) {
 	})
 }
 
-// holdBack tells each destination whether it has messages of a lane that is held back.
+// holdBack tells each destination whether it has messages of a source's lane that must not be sent for now.
 func (e *Engine) holdBack() {
 	held := map[string]*gate.Obstacle{}
 	for _, lane := range e.heldLanes {
@@ -53,7 +53,7 @@ func (e *Engine) holdBack() {
 // DropCopies has returned nil, none of the copies is sent again.
 //
 // An error or a crash can leave some of the copies. A key's later message could then be sent without its earlier one.
-// So hold the lane back (see HoldBack) until a call has succeeded.
+// So stop the sending of the lane's messages, with HoldBack, until a call has succeeded.
 func (e *Engine) DropCopies(ctx context.Context, lane uint64, at *positions.Bitmap) error {
 	part := receipts.Part{Lane: lane, Positions: at}
 	if len(e.node.Dir.Receipts.Destinations(part)) == 0 {
@@ -79,8 +79,9 @@ func (e *Engine) DropCopies(ctx context.Context, lane uint64, at *positions.Bitm
 	})
 }
 
-// haltWith halts each destination at which a message of a part is unsettled, and returns their names. A message may
-// move to another destination before its own has stopped, so haltWith looks again until it finds no new destination.
+// haltWith stops each destination at which any of the selected messages of a lane is unsettled, and returns their
+// names. A message may move to another destination before its own has stopped, so haltWith looks again until it finds
+// no new destination.
 func (e *Engine) haltWith(ctx context.Context, part receipts.Part) (map[string]bool, error) {
 	names := map[string]bool{}
 	for {

@@ -43,7 +43,8 @@ func listSpec(name string, to *list, topics ...string) *driver.Spec {
 	return spec
 }
 
-// withLists runs a test on an engine with two lists. Both take the topic "orders", and only b takes "other".
+// withLists runs a test on an engine with two fake sinks, "a" and "b". Both take the topic "orders", and only "b" takes
+// the topic "other".
 func withLists(t *testing.T, test func(r *enginetest.Rig, a, b *list)) {
 	a := &list{}
 	b := &list{}
@@ -60,8 +61,9 @@ func addDead(r *enginetest.Rig, id string) {
 	require.NoError(r.T, err)
 }
 
-// storeEveryState stores a lane whose first message is delivered. The others are, at "a": a dead letter, delayed, a
-// dead letter of no destination, and two that are pending. "b" takes the pending ones.
+// storeEveryState stores a source's messages so that each has a different state. The first is delivered. At the sink
+// "a", the next is a dead letter, the next is delayed, the next is a dead letter of no destination, and the last two
+// are pending. The sink "b" delivers those two.
 func storeEveryState(r *enginetest.Rig, a *list) {
 	r.Receive(lane, message("done"), delayed("dead"), delayed("late"), stray("stray"))
 	r.After(time.Second)
@@ -82,8 +84,8 @@ func TestDroppedCopiesAreLostAndPassDedupeWhenTheyAreStoredAgain(t *testing.T) {
 		assert.Equal(r.T, []string{"done", "own"}, a.after(r, 2*time.Minute))
 		assert.Equal(r.T, states{delivered, lost, lost, lost, lost, lost}, r.States(lane))
 		assert.ElementsMatch(r.T, []string{
-			"done delivered", "own delivered", // at a
-			"done delivered", "first delivered", "second delivered", "own delivered", // at b
+			"done delivered", "own delivered", // at the sink "a"
+			"done delivered", "first delivered", "second delivered", "own delivered", // at the sink "b"
 		}, r.Listed())
 		assert.EqualValues(r.T, 2, r.After(0).Delivered)
 

@@ -13,7 +13,8 @@ func (e *Engine) snapshot(ctx context.Context) (*operate.Snapshot, error) {
 	return e.snapshotOf(ctx, func() destinations { return e.destinations.configured("") })
 }
 
-// snapshotOf returns a snapshot with the destinations that list returns. list runs on the event loop.
+// snapshotOf returns the current state of some destinations, for status and for commands. The function list picks the
+// destinations, and runs on the event loop.
 func (e *Engine) snapshotOf(ctx context.Context, list func() destinations) (*operate.Snapshot, error) {
 	return loop.Call(ctx, e.node.Loop, "snapshot", func() *operate.Snapshot {
 		s := &operate.Snapshot{
@@ -57,7 +58,7 @@ func (e *Engine) Search(ctx context.Context, q api.Query) (api.Page, error) {
 	return e.operator.Search(ctx, s, q)
 }
 
-// OnlyCopies counts the undelivered messages that no other relay or source has. See [operate.Operator.OnlyCopies].
+// OnlyCopies counts the undelivered messages that no other relay or source has.
 func (e *Engine) OnlyCopies(ctx context.Context) (uint64, error) {
 	s, err := e.snapshot(ctx)
 	if err != nil {

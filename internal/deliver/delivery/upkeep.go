@@ -55,8 +55,8 @@ func (e *Engine) tidy(t *loop.Task) {
 	}
 }
 
-// compact is the task that periodically frees the disk space of messages that have left the parked store. It also calls
-// freeKeys for each destination.
+// compact is the task that periodically frees the disk space of messages that have left the parked store. It also stops
+// dead letters from blocking their keys, at each destination whose settings no longer ask for that.
 func (e *Engine) compact(t *loop.Task) {
 	for t.Sleep(e.node.TidyEvery) == nil {
 		_ = e.node.Chore(t, e.node.Dir.CompactParked)
@@ -76,7 +76,7 @@ func (e *Engine) freeKeys(t *loop.Task, d *destination) {
 	}
 	freed := false
 	_ = e.node.Chore(t, func(ctx context.Context) error {
-		// Do not wait for an operator's command that is running. The compact task calls freeKeys again later.
+		// Do not wait for an operator's command that is running. A periodic task tries again later.
 		if e.operating.TryAcquire(1) {
 			defer e.operating.Release(1)
 			freed = e.node.Queues.FreeKeys(ctx, d.Queue) == nil

@@ -9,7 +9,7 @@
 // Invariants:
 //   - Only the first unfinished message of a key is ever leased. If that message is parked, the key's later messages
 //     are parked behind it.
-//   - The cursor stays at the oldest record that is neither finished nor stored as skipped.
+//   - The cursor stays at the oldest record that is neither delivered nor stored as parked or discarded.
 //   - Retries get at most half of the slots (the leases allowed at once). While calls are slow, retries and the
 //     messages that arrived before the latest slow call leave a quarter of the slots free, and the newest messages
 //     go ahead.
@@ -91,21 +91,21 @@ type Message struct {
 	source   source
 	state    messageState
 	at       queue.Cursor // the cursor just before this message's record, if the message came from the queue
-	next     *Message     // the next message in the list of unfinished records; see window.first
+	next     *Message     // the next of the records in memory that the queue's cursor must not pass yet
 	previous *Message
 	open     bool // set while the message is an unfinished record that the queue's cursor must not pass
 
-	class    class     // the category of messages whose share of the leases this message uses; see class
-	suspect  bool      // set if the lease is expected to be slow, and so is counted in schedule.suspects
+	class    class     // the category, such as retries, whose share of the leases this message uses
+	suspect  bool      // set if the lease is expected to be slow; such leases have a lower limit
 	trial    bool      // set if the message was leased as a test, while the destination was failing
-	number   uint64    // the serial number of this message's latest lease; see schedule.started
+	number   uint64    // the serial number of this message's latest lease
 	began    time.Time // when this message's latest lease began
 	failure  error     // the error of this message's latest failed call since it was loaded into memory
 	failedAt uint64    // the serial number of the dispatcher's newest lease when this message last failed
 
 	grant    grant
 	alone    bool     // set once a lease of this message has run out; the message is then fetched alone
-	sameHome *Message // the next message that was first stored at the same journal position; see grants.byHome
+	sameHome *Message // the next message in memory that was first stored at the same journal position
 }
 
 // A source says where a message in the dispatcher's memory was loaded from.
@@ -113,7 +113,7 @@ type source uint8
 
 const (
 	fromQueue  source = iota
-	fromSample        // from the queue, but picked from the part that is not yet read in order; see Sampler
+	fromSample        // from the queue, but picked from further on than the queue has been read in order
 	fromBehind        // from the parked store, where the message waited for an earlier message of its key
 	fromRetry         // from the parked store, where the message waited for its retry timer
 	sources

@@ -24,7 +24,7 @@ type term struct {
 	index       int // this term's index in the heap grants.terms
 }
 
-// terms is a heap of groups of leases (see term). The group that runs out first is on top.
+// terms is a heap of groups of leases. The group that runs out first is on top.
 type terms []*term
 
 func (ts terms) Len() int           { return len(ts) }

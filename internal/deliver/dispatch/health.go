@@ -34,7 +34,7 @@ type health struct {
 	passed   uint64 // the highest serial number of a lease whose message was delivered
 	passedAt time.Time
 	streak   int // how many calls have failed since the destination last took or refused a message
-	untried  int // how many of the failures counted in streak were a message's first attempt
+	untried  int // how many of the current series of failures were a message's first attempt
 	refusals int
 	refusal  sink.Reply
 
@@ -46,11 +46,11 @@ type health struct {
 	provenStatus int
 
 	cause *sink.Reply // the failure that started the current test calls or backoff; nil if there is none
-	// blamed is the serial number of the newest lease when cause was recorded. Failures of leases up to this number
-	// count as part of that same failure.
+	// blamed is the serial number of the newest lease when the destination's failure was recorded. Failures of leases
+	// up to this number count as part of that same failure.
 	blamed    uint64
 	round     *round
-	backOff   bool // set if a backoff must begin, and the BackOff method has not reported it yet
+	backOff   bool // set if a backoff must begin, and the driver has not been told yet
 	backoffs  int  // how many backoffs have begun since the destination last took or refused a message
 	trials    int  // how many test calls are running
 	trialAt   time.Time
@@ -64,7 +64,7 @@ type round struct {
 	began   time.Time // when the first test call began; zero before that, as while the backlog is being sampled
 	retries bool      // if set, the next test call may use a message that has been tried before
 
-	triedLast bool // set once this round has tested the message that lastUntried returned
+	triedLast bool // set once this series of test calls has tried the newest untried message
 }
 
 // aboutOneMessage reports whether a failure could be about one message, as a 404 could.
@@ -260,7 +260,7 @@ func (d *Dispatcher) chooseTrial(r *round) *Message {
 	if m := d.newestUntried(); m != nil {
 		return m
 	}
-	// Leave the last test call before a backoff to anyUntried, which picks from the whole backlog.
+	// Do not pick the message for the last test call before a backoff here. That one is picked from the whole backlog.
 	if m := d.lastUntried(); m != nil && !r.triedLast && r.left > 1 {
 		r.triedLast = true
 		return m
@@ -385,8 +385,8 @@ func (d *Dispatcher) trialStarted(m *Message, now time.Time) {
 		if r.began.IsZero() {
 			r.began = now
 		}
-		// A series of test calls repeats at most one message that was tried before. The exception is a failure of the
-		// kind sink.Failed, after which each failed message has already waited for its own retry timer.
+		// A series of test calls repeats at most one message that was tried before. The exception is a failure that may
+		// be about one message, after which each failed message has already waited for its own retry timer.
 		r.retries = r.retries && d.cause != nil && d.cause.Outcome == sink.Failed
 	}
 }

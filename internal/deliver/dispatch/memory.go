@@ -32,7 +32,7 @@ type sharedRead struct {
 	userCount int
 	bytes     int
 	usedBytes int
-	element   *list.Element // this read's entry in sparseReads; nil while over half of its memory is in use
+	element   *list.Element // this read's entry in the list of mostly unused reads; nil while over half is in use
 }
 
 // sparseReads lists the reads of the queue whose remaining messages use at most half of the read's memory, oldest

@@ -77,7 +77,7 @@ func (d *Dispatcher) TakeUpdate() *Update {
 	return u
 }
 
-// Updated tells the dispatcher that u, which TakeUpdate returned, is committed.
+// Updated tells the dispatcher that the changes to parked messages which it handed out are now committed.
 func (d *Dispatcher) Updated(u *Update) {
 	for _, ref := range u.refs {
 		delete(d.loaded, ref)
@@ -114,7 +114,7 @@ func (d *Dispatcher) NextParking(bytes int, now time.Time) *Parking {
 	return p
 }
 
-// Parked tells the dispatcher that p, the latest result of NextParking, is committed.
+// Parked tells the dispatcher that the records which it last handed out for parking are now stored as parked.
 func (d *Dispatcher) Parked(p *Parking) {
 	for _, m := range d.toPark[:p.count] {
 		d.drop(m.Message)

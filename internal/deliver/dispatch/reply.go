@@ -14,7 +14,7 @@ import (
 // then surely expired when the wait ends.
 const expiryMargin = 50 * time.Millisecond
 
-// Conditions are the facts that the caller passes to Reply when a call ends.
+// Conditions are the facts about a destination and a lease that the dispatcher needs when a delivery attempt ends.
 type Conditions struct {
 	Now      time.Time
 	StopWhen bool   // set if the destination's stop_when condition is true
@@ -28,8 +28,8 @@ type Conditions struct {
 	MaxAttempts *int
 }
 
-// An Effect tells the caller of Reply what the reply has changed. The caller must also call BackOff, to learn whether a
-// backoff begins.
+// An Effect tells the driver what the result of a delivery attempt has changed. The driver must also call BackOff, to
+// learn whether a backoff begins.
 type Effect struct {
 	Works bool          // set if the destination works, so that any backoff ends
 	Wait  time.Duration // how long this message waits for its retry; zero if it got no retry timer
@@ -99,7 +99,7 @@ func (d *Dispatcher) Done(m *Message, now time.Time) bool {
 }
 
 // DoneParked marks a parked message as delivered, because a worker acknowledged it late. Use it in place of Done for a
-// message that the dispatcher does not hold in memory (see Loaded).
+// message that the dispatcher does not hold in memory.
 func (d *Dispatcher) DoneParked(p *parked.Message) {
 	d.loaded[p.Ref] = &Message{Content: p, source: sourceOf(p.State), state: gone}
 	d.finishParked(d.loaded[p.Ref])
@@ -149,8 +149,8 @@ func (d *Dispatcher) retry(m *Message, r sink.Reply, c Conditions) (wait time.Du
 	switch {
 	case Exhausted(m.Content.Attempts, policy.MaxAttempts):
 		d.deadLetter(m, queue.DeadLetter(api.Attempts, parked.WithReply(r.Err.Error(), r.Body)))
-	// Park a failed message that was read ahead as a sample (see Sampler), even if the failure is not its fault. That
-	// makes room in memory for the next sample.
+	// Park a failed message that was picked from further on in the queue as a test, even if the failure is not its
+	// fault. That makes room in memory for the next such message.
 	case (own || m.source == fromSample) && (!c.RanOut || !policy.Enabled):
 		wait = policy.Delay(m.Content.Attempts, r.RetryAfter)
 		if c.Delay != nil {

@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// Limits on one sample. A sample is a few messages from the part of the backlog that does not fit in memory; see
-// Sampler.
+// These constants limit one sample: a few messages that are picked from the part of the backlog that does not fit in
+// memory.
 const (
 	sampleRecords = 256 << 10 // the most records to read for one sample
 	sampleRead    = 1 << 30   // the most bytes to read for one sample
@@ -18,7 +18,7 @@ const (
 	sampleBytes  = 4 << 20 // the most bytes of a sample's newest messages, and also of its evenly spread messages
 )
 
-// sampling says when the dispatcher needs its next sample of the unread backlog; see Sampler.
+// sampling says when the dispatcher next needs a few messages from the part of the backlog that does not fit in memory.
 type sampling struct {
 	round  *round    // the round of test calls that the last sample was taken for
 	nextAt time.Time // the earliest time for the next sample that is taken because calls are slow
@@ -33,15 +33,15 @@ func (d *Dispatcher) stalled(now time.Time) bool {
 	return d.Leased() > 0 && d.Leased() < d.allowed && d.Runnable() == 0 && now.Sub(d.leasedAt) >= slowCall
 }
 
-// needsSample reports whether the current round of test calls must wait for a sample of the unread backlog; see
-// Sampler.
+// needsSample reports whether the test calls to a failing destination must wait for a few messages from the part of the
+// backlog that does not fit in memory.
 func (d *Dispatcher) needsSample() bool {
 	return d.round != nil && d.sampling.round != d.round && d.unread > 0 &&
 		d.cause != nil && aboutOneMessage(d.cause) && d.settings.Policy.Enabled && !d.keepsOrder()
 }
 
-// WantsSample reports whether the caller must call AddSample. If read is also true, the caller should first get the
-// items from a Sampler. Otherwise no items are needed, because the ordinary reads still have room.
+// WantsSample reports whether the dispatcher needs a few messages from further on in the backlog, which the caller must
+// give it with AddSample. If read is false, the caller need not read any, because the ordinary reads still have room.
 func (d *Dispatcher) WantsSample(now time.Time) (wants, read bool) {
 	stuck := (d.slow(now) || d.stalled(now)) && d.settings.Slots > 1 && d.hidden()
 	wants = d.needsSample() || (stuck && !now.Before(d.sampling.nextAt))

@@ -11,7 +11,7 @@ type Saved struct {
 	Home     routing.Location
 	Ref      uint64 // the message's id in the parked store; zero if the message is in the queue
 	Position uint64 // the message's position, if the message is in the queue
-	Sampled  bool   // set if the message was loaded ahead of the ordinary reads of the queue; see Sampler
+	Sampled  bool   // set if the message was loaded ahead of the ordinary reads of the queue
 
 	Attempts int
 	Alone    bool

@@ -104,7 +104,7 @@ func (d *Dispatcher) unscheduleAll(pick func(*Message) bool) (picked []*Message)
 // A Gate says which calls the destination's retry state allows now.
 type Gate uint8
 
-// The values of Gate. Shut allows no call.
+// These values say which webhook calls may be made now. Shut allows no call.
 const (
 	Shut      Gate = iota
 	Open           // the destination works, as far as is known
@@ -201,7 +201,7 @@ func (d *Dispatcher) Sweep(now time.Time, stopWhen bool) (stopped bool) {
 				stopped = true
 			}
 			m = first(d.running[m.key()])
-			// Stop unless the key's next message must be parked too.
+			// Stop, unless parking this message has uncovered the next message of its key, which must be parked too.
 			if m == nil || !due(m) || !d.unschedule(m) {
 				break
 			}
@@ -223,7 +223,7 @@ func (d *Dispatcher) isSuspect(m *Message, now time.Time) bool {
 	return m.source == fromRetry || (d.slow(now) && !m.Content.Since.After(d.slowBegan))
 }
 
-// slowSlots returns how many of the slots may go to calls that are likely to be slow.
+// slowSlots returns how many of the leases that are allowed at once may go to calls that are likely to be slow.
 func (d *Dispatcher) slowSlots() int { return d.settings.Slots - max(d.settings.Slots/4, 1) }
 
 // pick returns the next message to lease, from the class (category of messages) that has the fewest active leases.
@@ -298,7 +298,9 @@ func (d *Dispatcher) timeCall(m *Message, passed bool, now time.Time) {
 			d.slowBegan = m.began
 		}
 	}
-	if passed { // A faster call lowers d.quickest at once. A slower call raises it by a sixteenth of the difference.
+	// A faster call lowers the estimate of the quickest call at once. A slower call raises it by a sixteenth of the
+	// difference.
+	if passed {
 		before := cmp.Or(d.quickest, took)
 		d.quickest = max(min(took, before+(took-before)/16), 1)
 	}

@@ -8,24 +8,24 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// These constants limit the messages that a dispatcher holds in memory (its window). Each source of messages, such as
-// the queue, has its own share. A source is read again only when its share is within ReadCount, ReadBytes and
-// windowBytes. One read adds up to ReadCount messages and ReadBytes. A large message counts only partly toward
+// These constants limit the messages that a dispatcher holds in memory. Each place that messages come from, such as the
+// queue or the parked store, has its own share. That place is read again only when its share is within all three
+// limits. One read adds up to ReadCount messages and ReadBytes bytes. A large message counts only partly toward
 // ReadBytes, so that a few large messages do not keep the small messages behind them from being read.
 const (
 	ReadCount = 2048
 	ReadBytes = 2 << 20
 
-	largeBytes  = 64 << 10 // the most that one message counts toward ReadBytes
+	largeBytes  = 64 << 10 // the most that one message counts toward the limit on bytes in memory
 	windowBytes = 16 << 20
 
 	// fetchedBytes bounds the total size of the messages that are leased to an inbox's workers. These messages do not
-	// count toward ReadCount, ReadBytes or windowBytes.
+	// count toward the other limits on messages in memory.
 	fetchedBytes = 64 << 20
 )
 
-// A load counts the messages in memory that came from one source, and their bytes. In capped, each message counts for
-// at most largeBytes.
+// A load counts the messages in memory that came from one place, such as the queue, and their bytes. It has a second
+// total, capped, in which a large message counts only up to a fixed size.
 type load struct{ count, capped, bytes int }
 
 func (l *load) add(m *Message, sign int) {
@@ -60,7 +60,7 @@ type window struct {
 	loaded      map[uint64]*Message // messages from the parked store, by Ref, until their outcome is stored
 	loads       [sources]load
 
-	fetched      [sources]load // for each source, the part of loads that is leased to an inbox's workers
+	fetched      [sources]load // by where they were loaded from: the messages that are leased to an inbox's workers
 	fetchedBytes int
 }
 
@@ -99,7 +99,8 @@ func (d *Dispatcher) Loaded() map[uint64]bool {
 	return refs
 }
 
-// IsLoaded reports whether the parked message with the id ref is in the set that Loaded returns.
+// IsLoaded reports whether the dispatcher holds the parked message with the given id in memory, or has yet to store its
+// outcome.
 func (d *Dispatcher) IsLoaded(ref uint64) bool { return d.loaded[ref] != nil }
 
 // LoadedCount returns how many parked messages in the state s, which is Retrying or Behind, the dispatcher holds in
@@ -118,8 +119,8 @@ func (d *Dispatcher) Oldest() time.Time {
 	return d.first.Content.Since
 }
 
-// AddBatch adds a batch that was read at the cursor that ReadFrom returned. The caller must already have parked the
-// records in b.Park. blocked says for each item whether its key has a parked message.
+// AddBatch gives the dispatcher the next batch that was read from the queue. The caller must already have parked the
+// batch's records that need parking. blocked says for each message whether an earlier message with its key is parked.
 func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 	for _, passed := range b.Duplicates {
 		d.progress.Finish(passed, false)
@@ -131,8 +132,8 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		if m := d.sampled[item.At.Position]; m != nil {
 			d.adopt(m, item.At)
 		} else if !d.progress.Finished(item.At.Position) {
-			// Add only unfinished records. A record that was read ahead as a sample (see Sampler) may have been
-			// delivered while this batch was being read.
+			// Add only records that are not delivered yet. A record that was picked early from further on in the queue
+			// may have been delivered while this batch was being read.
 			m := d.admit(&contents[i], item, fromQueue)
 			read.add(m)
 			d.link(m)
@@ -143,7 +144,7 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 		d.copyAllOut(read)
 	}
 	for position := range d.sampled {
-		// A record that was read ahead as a sample may have been parked by the read of this batch.
+		// A record that was picked early from further on in the queue may have been parked by the read of this batch.
 		if position < b.End.Position {
 			d.Withdraw(func(p uint64) bool { return p == position }, nil)
 		}
@@ -151,15 +152,15 @@ func (d *Dispatcher) AddBatch(b *queue.Batch, blocked []bool) {
 	d.SkipTo(b.End)
 }
 
-// SkipTo moves the read position to c. The caller promises that the queue has no unread record for this destination
-// before c.
+// SkipTo moves forward the place at which the next read of the queue starts. The caller promises that the queue has no
+// unread record for this destination before the new place.
 func (d *Dispatcher) SkipTo(c queue.Cursor) {
 	d.read = c
 	d.moveCursor()
 }
 
-// AddParked adds parked messages that are ready for delivery, as returned by parked.Store.Ready. None of them may
-// already be in the set that Loaded returns.
+// AddParked gives the dispatcher parked messages that are ready for delivery. The dispatcher must not hold any of them
+// already.
 func (d *Dispatcher) AddParked(ready []parked.Message) {
 	for i := range ready {
 		m := &Message{Content: cloneContent(&ready[i]), source: sourceOf(ready[i].State)}
@@ -170,8 +171,8 @@ func (d *Dispatcher) AddParked(ready []parked.Message) {
 	}
 }
 
-// admit makes a Message from an item of the queue, and counts it as held in memory. It fills in content, which becomes
-// the Message's Content.
+// admit wraps a record that was read from the queue as one of the dispatcher's messages, and counts it as held in
+// memory. The caller provides the memory for the message's content.
 func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) *Message {
 	m := &Message{Content: content, at: item.At, source: s}
 	m.Content.Envelope = item.Envelope
@@ -183,8 +184,8 @@ func (d *Dispatcher) admit(content *parked.Message, item *queue.Item, s source) 
 	return m
 }
 
-// adopt turns a message that was loaded early (see Sampler) into an ordinary unfinished record, now that the queue has
-// been read up to that message.
+// adopt turns a message that was picked early from further on in the queue into an ordinary queued record, now that the
+// queue has been read up to that message.
 func (d *Dispatcher) adopt(m *Message, at queue.Cursor) {
 	delete(d.sampled, m.Position())
 	wasRunnable := m.state == waiting && d.unschedule(m)
@@ -214,8 +215,8 @@ func (d *Dispatcher) link(m *Message) {
 	d.last = m
 }
 
-// drop takes a message out of the window (the messages held in memory). A message from the parked store stays in the
-// set that Loaded returns.
+// drop takes a message out of the dispatcher's memory. A message from the parked store still counts as loaded until its
+// outcome is stored.
 func (d *Dispatcher) drop(m *Message) {
 	m.state = gone
 	d.loads[m.source].add(m, -1)
@@ -265,9 +266,9 @@ func (d *Dispatcher) messages() (all []*Message) {
 	return all
 }
 
-// Withdraw forgets the messages that an operator has taken out of delivery. skipped selects such messages in the queue,
-// by position. removed selects parked messages that are now removed or dead, by Ref. If a withdrawn message is leased,
-// the reply to its call is ignored.
+// Withdraw forgets the messages that an operator has taken out of delivery. The first function selects such messages in
+// the queue, by position. The second selects parked messages that are now removed or dead, by their ids. If such a
+// message is leased, the reply to its call is ignored.
 func (d *Dispatcher) Withdraw(skipped func(position uint64) bool, removed map[uint64]bool) {
 	out := map[*Message]bool{}
 	for _, m := range d.messages() {

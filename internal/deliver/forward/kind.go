@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// The kinds of destination, as saved in the journal note notekey.Kind. If a link used to be a sink, a uvarint follows:
+// These are the kinds of destination, as saved in the journal's notes. If a link used to be a sink, a uvarint follows:
 // the end of the journal at the time of that edit.
 const (
 	LinkKind = "link"

@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	// MaxKeys is the largest number of keys that one Latest tracks. For any further key, no record is superseded, so
-	// all its records are sent.
+	// MaxKeys is the largest number of keys that `keep: latest` tracks for one link. For any further key, no record is
+	// superseded, so all its records are sent.
 	MaxKeys = 100_000
-	// maxSharedKeys limits the total number of keys in all the Latest indexes that share one counter, such as the
-	// indexes of one destination's sites.
+	// maxSharedKeys limits the total number of keys that `keep: latest` tracks for several links together, such as the
+	// links to one destination's sites.
 	maxSharedKeys = 4 * MaxKeys
-	// maxSuperseded limits how many records one call to Advance supersedes. The call may exceed the limit by the
+	// maxSuperseded limits how many records `keep: latest` supersedes in one commit. The limit may be exceeded by the
 	// records of one journal entry.
 	maxSuperseded = 1 << 16
 )
@@ -32,10 +32,10 @@ type Latest struct {
 	seeds   [2]maphash.Seed
 	newest  map[keyHash]keyed
 	at      journal.Place // the index has seen the records before this place
-	sweptAt uint64        // the position at which hasRoom last removed the keys of settled records
+	sweptAt uint64        // the position at which the keys of settled records were last removed from the index
 
 	shared  *atomic.Int64 // the total number of keys in all the indexes that share this counter
-	counted int           // how many keys this index has added to the counter shared
+	counted int           // how many keys this index has added to the total that it shares with other indexes
 }
 
 type keyHash [2]uint64
@@ -49,7 +49,8 @@ type keyed struct {
 	accepted int64 // when the message was accepted by its origin, in Unix milliseconds
 }
 
-// olderThan reports whether k's message is certainly older than m, which reached this node later. from is m's source.
+// olderThan reports whether a key's newest known record is certainly older than the message m, which reached this node
+// later. from is m's lane and position at its sender.
 //
 // A message that arrives later over a link may still be the older one, because of a resend, a replay or a second path.
 // So the times at which the origin accepted the two messages are compared. If both times are the same millisecond, as
@@ -75,11 +76,11 @@ func NewLatest(l *Ledger, keys *atomic.Int64) *Latest {
 	}
 }
 
-// Position returns how far the index has read. Each record before that position has already superseded the earlier
-// records of its key.
+// Position returns how far the index for `keep: latest` has read the journal. Each record before that position has
+// already superseded the earlier records of its key.
 func (x *Latest) Position() uint64 { return x.at.Position }
 
-// Trim empties the index if all the records that the index has read are settled.
+// Trim empties the index for `keep: latest` if all the records that the index has read are settled.
 func (x *Latest) Trim() {
 	if unsettled := x.ledger.FirstUnsettled(); unsettled >= x.at.Position {
 		x.Close()
@@ -102,7 +103,7 @@ func (x *Latest) countKeys() int64 {
 	return all
 }
 
-// An advance is what one call to Advance has found so far.
+// An advance is what one pass of `keep: latest` over new records has found so far.
 type advance struct {
 	view     *queue.View
 	sent     uint64 // the records before this position may be in a send that is in progress
@@ -135,7 +136,7 @@ func (x *Latest) Advance(ctx context.Context, to, sent, doubt uint64) (supersede
 	return len(a.change.Skipped()), nil
 }
 
-// scan adds the records up to a position to the index, and returns where it stopped.
+// scan adds the records up to a position to the index of each key's newest record, and returns where it stopped.
 func (x *Latest) scan(ctx context.Context, a *advance, to uint64) (end journal.Place, _ error) {
 	routes := x.ledger.queue.Routes()
 	end = x.at
@@ -200,8 +201,9 @@ func (x *Latest) add(a *advance, m *envelope.Envelope, position uint64, source r
 }
 
 func (x *Latest) hash(m *envelope.Envelope) keyHash {
-	// Relays that share a source have one origin, and each gives a message the time at which it read the message. A
-	// relay that takes over may read an old message last. So only messages from one first relay are compared.
+	// Compare the times of two messages only if the same relay stored both first. Relays that share a source have one
+	// origin, and each gives a message the time at which it read the message. A relay that takes over may read an old
+	// message last.
 	name := [5]string{m.Origin, m.Topic, m.Key, m.Trail.First()}
 	// On a link that leads to several sites, a message for one site must not supersede a message for other sites. So
 	// the address is part of the key.
@@ -225,7 +227,7 @@ func (x *Latest) hasRoom(position uint64) bool {
 	return len(x.newest) < MaxKeys && x.countKeys() < maxSharedKeys
 }
 
-// noteSuperseded records the results of Latest.Advance in the ledger. skipped has the queued records that were
+// noteSuperseded records in the ledger what `keep: latest` has found. skipped has the queued records that were
 // superseded. outdated has the records that have a newer record of their key, but were already sent.
 func (l *Ledger) noteSuperseded(skipped []uint64, outdated envelope.Runs) {
 	l.mu.Lock()

@@ -46,11 +46,11 @@ type Ledger struct {
 	ends      *positions.Map                          // the records that were discarded or superseded
 	lost      *positions.Bitmap                       // the unsettled records that a receiver has lost to disk damage
 	outdated  *positions.Bitmap                       // the unsettled records whose key has a newer record
-	unwanted  *positions.Bitmap                       // the records that left with no result; see PassUnwanted and Drop
+	unwanted  *positions.Bitmap                       // records that a site did not want, or that were dropped
 	totals    Totals
 	resends   uint64 // how many times Resend has run since the node started
 
-	checksum uint64 // the checksum of the ledger's sets of positions, as last saved in the journal; see seal
+	checksum uint64 // the checksum of the ledger's sets of positions, as last saved in the journal
 	changed  bool   // set if Save has something to write
 	closed   bool   // set once the ledger's saved state is deleted; Save must not write it again
 }
@@ -93,8 +93,8 @@ func (l *Ledger) Acknowledge(b *queue.Batch, receiver string) {
 	l.Forward(b, h)
 }
 
-// Forward moves the cursor past a batch, and marks its records as forwarded to the receiver and the lane in h. The
-// records are kept until they are settled.
+// Forward moves the cursor past a batch, and marks its records as forwarded to the given receiver, on the given lane.
+// The records are kept until they are settled.
 func (l *Ledger) Forward(b *queue.Batch, h ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -104,8 +104,8 @@ func (l *Ledger) Forward(b *queue.Batch, h ordered.ReceiverLane) {
 	l.queue.Pass(b)
 }
 
-// ReceiverLanes returns each pair of a receiver and a lane that has unsettled records. It leaves out inDoubt, which has
-// no receiver that could be asked for a receipt.
+// ReceiverLanes returns each pair of a receiver and a lane that has unsettled records. It leaves out the records whose
+// receiver is unknown because of damage, since nobody can be asked for their receipts.
 func (l *Ledger) ReceiverLanes() (all []ordered.ReceiverLane) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -10,14 +10,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// inDoubt is the key in Ledger.unsettled for forwarded records whose receiver, lane and state were lost to journal
-// damage.
+// inDoubt stands in for the receiver and the lane of forwarded records, if journal damage has destroyed those facts and
+// the records' states.
 var inDoubt = ordered.ReceiverLane{}
 
-// recover checks the ledger's saved sets of positions against their saved checksum (see seal). If they differ, damage
-// has destroyed part of the sets, and a record that looks delivered may really be unsettled. recover then marks each
-// such record as missing at its receiver, so that the link sends it again. It returns how many records it marked. Call
-// it before the first Save.
+// recover checks the ledger's saved sets of positions against their saved checksum. If they differ, damage has
+// destroyed part of the sets, and a record that looks delivered may really be unsettled. recover then marks each such
+// record as missing at its receiver, so that the link sends it again. It returns how many records it marked. Call it
+// before the first Save.
 func (l *Ledger) recover(ctx context.Context) (doubted uint64, err error) {
 	_, sealed := decodeNote(l.dir.Messages.Note(notekey.Ledger + l.queue.Name()))
 	if sealed == nil || sealed.checksum == l.checksum {
@@ -50,8 +50,8 @@ func (l *Ledger) recover(ctx context.Context) (doubted uint64, err error) {
 	for _, run := range runs {
 		l.statesAt(inDoubt).Set(run, envelope.NotHeld)
 	}
-	// At the last save, only sealed.forwarded records were unsettled. Any records beyond that number were already
-	// counted as delivered, and will be counted again after the resend. So subtract them now.
+	// The last save says how many records were unsettled then. Any records beyond that number were already counted as
+	// delivered, and will be counted again after the resend. So subtract them from the count now.
 	again := l.count(nil) - min(l.count(nil), sealed.forwarded)
 	l.totals.Delivered -= min(l.totals.Delivered, again)
 	l.changed = true

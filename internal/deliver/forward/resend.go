@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// GiveUp marks forwarded records as missing at their receiver, so that Resend queues them again. It marks the unsettled
+// GiveUp marks forwarded records as missing at their receiver, so that they are sent again. It marks the unsettled
 // records at or after from, for each receiver and lane for which pick returns true. It returns how many such records
 // there are.
 func (l *Ledger) GiveUp(pick func(ordered.ReceiverLane) bool, from uint64) (n uint64) {
@@ -35,8 +35,8 @@ func (l *Ledger) GiveUp(pick func(ordered.ReceiverLane) bool, from uint64) (n ui
 	return n
 }
 
-// GiveUpCopied calls GiveUp for every forwarded record of which this node still has a copy. Records whose copies were
-// dropped cannot be sent again, so they keep waiting for a receipt.
+// GiveUpCopied marks every forwarded record of which this node still has a copy to be sent again. Records whose copies
+// were dropped cannot be sent again, so they keep waiting for a receipt.
 func (l *Ledger) GiveUpCopied() uint64 {
 	l.mu.Lock()
 	from := l.totals.DroppedTo
@@ -44,21 +44,21 @@ func (l *Ledger) GiveUpCopied() uint64 {
 	return l.GiveUp(func(ordered.ReceiverLane) bool { return true }, from)
 }
 
-// Missing reports whether any forwarded record must be sent again. See Resend.
+// Missing reports whether any forwarded record must be sent again.
 func (l *Ledger) Missing() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.count(envelope.State.Missing) > 0
 }
 
-// Resends returns a number that changes whenever Resend may have moved the cursor back.
+// Resends returns a number that changes whenever the cursor may have moved back to send records again.
 func (l *Ledger) Resends() uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.resends
 }
 
-// Resent is the result of a call to Ledger.Resend.
+// Resent counts the results of queueing again the records that a receiver has lost.
 type Resent struct {
 	Queued uint64 // the records that will be sent again
 	// Gone counts the records that cannot be sent again: this node's copy was dropped or damaged, and no earlier relay
@@ -88,7 +88,8 @@ func (l *Ledger) Resend(ctx context.Context) (Resent, error) {
 	}
 	goneCount := gone.Count(nil)
 	// A message whose copy is gone here is not lost if the relay that sent it here will send it again.
-	goneCount -= min(goneCount, l.reporter.Gone(gone, l.sinkTo())) // Earlier relays will resend some of them.
+	// The relays that sent these messages here will resend some of them.
+	goneCount -= min(goneCount, l.reporter.Gone(gone, l.sinkTo()))
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -128,7 +129,8 @@ func (l *Ledger) supersedeMissing(ctx context.Context) error {
 	return l.update(ctx, positions.MapOf(superseded, envelope.Superseded))
 }
 
-// find returns the positions in states whose records the journal still has, and the count and bytes of those records.
+// find checks which of the given forwarded records the journal still has. It returns their positions, and their count
+// and bytes.
 func (l *Ledger) find(ctx context.Context, states *positions.Map) (found envelope.Runs, tally journal.Tally, _ error) {
 	wanted := &positions.Bitmap{}
 	states.AddTo(wanted)

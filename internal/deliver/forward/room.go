@@ -12,8 +12,8 @@ import (
 // A ledger is a storage.Backlog: it says which records its destination still needs.
 var _ storage.Backlog = (*Ledger)(nil)
 
-// SavedPosition returns a position before which the ledger needs no record, except those that Kept returns. It
-// implements storage.Backlog.
+// SavedPosition returns the saved cursor. Before it, the ledger needs only the records that are queued to be sent
+// again, and the copies of forwarded records. It implements storage.Backlog.
 func (l *Ledger) SavedPosition() uint64 { return l.queue.SavedPosition() }
 
 // Queued counts the queued records (all), and the queued records that have a delay and are not parked yet (delayed). It
@@ -30,8 +30,8 @@ func (l *Ledger) Unneeded() *positions.Bitmap {
 	return unneeded
 }
 
-// Kept returns the positions before SavedPosition that are still needed: the records that are queued to be sent again,
-// and the copies of forwarded records. It implements storage.Backlog.
+// Kept returns the positions before the saved cursor that are still needed: the records that are queued to be sent
+// again, and the copies of forwarded records. It implements storage.Backlog.
 func (l *Ledger) Kept() (queued, copies *positions.Bitmap) {
 	queued = &positions.Bitmap{}
 	copies = &positions.Bitmap{}
@@ -89,8 +89,8 @@ func (l *Ledger) forget(f storage.Freed) {
 	if l.ends.Empty() && l.unwanted.Empty() && l.lost.Empty() && l.outdated.Empty() {
 		return
 	}
-	// Keep the unwanted positions that lie after the saved cursor. Storage needs l.unwanted to know that the queue does
-	// not need those records.
+	// Keep the positions after the saved cursor of the records that the receiver did not ask for. They tell storage
+	// that the queue does not need those records.
 	freed := l.unwanted.Clone()
 	freed.RemoveRun(envelope.Run{First: l.queue.SavedPosition(), End: envelope.MaxPosition})
 	l.ends.AddTo(freed)

@@ -24,7 +24,7 @@ type Totals struct {
 	DroppedTo  uint64 // this node's copies of the forwarded records before this position were dropped, to free space
 }
 
-// Encode returns the totals in the format of a ledger's saved note, without the checksum part (see seal).
+// Encode returns the ledger's totals in the format of its saved note, without the checksum that follows them.
 func (t Totals) Encode() []byte { return wire.Uints(nil, t.Delivered, t.Superseded, t.DroppedTo) }
 
 // A seal is a checksum and summary of a ledger's saved sets of positions, which is used to detect damage. The sets are
@@ -38,12 +38,12 @@ func (t Totals) Encode() []byte { return wire.Uints(nil, t.Delivered, t.Supersed
 //	delivered, superseded, dropped to
 //	checksum, first, forwarded
 type seal struct {
-	checksum  uint64 // the sum of hashNote over all the notes that hold the ledger's sets
+	checksum  uint64 // the sum of the hashes of all the notes that hold the ledger's sets of positions
 	first     uint64 // none of the ledger's sets has a position before this one
 	forwarded uint64 // how many records were forwarded and unsettled
 }
 
-// sealedPrefixes are the key prefixes of the journal notes that a ledger's checksum covers (see seal).
+// sealedPrefixes are the key prefixes of the journal notes that a ledger's checksum covers.
 var sealedPrefixes = []string{
 	notekey.Forwarded, notekey.RemoteEnds, notekey.Lost, notekey.Outdated, notekey.Unwanted, notekey.Reopened,
 }

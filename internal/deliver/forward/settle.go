@@ -51,15 +51,15 @@ func (l *Ledger) ApplyReceipt(ctx context.Context, receiver string, receipt *env
 	return !news.Empty(), l.update(ctx, news)
 }
 
-// Settle gives some forwarded records the final state end, without waiting for a receipt. An operator's discard uses
-// it, for example. The receiver is not told, and may still deliver the records.
+// Settle gives some forwarded records a final state, such as discarded, without waiting for a receipt. An operator's
+// discard uses it, for example. The receiver is not told, and may still deliver the records.
 func (l *Ledger) Settle(ctx context.Context, records *positions.Bitmap, end envelope.State) error {
 	l.settling.Lock()
 	defer l.settling.Unlock()
 	return l.update(ctx, positions.MapOf(records, end))
 }
 
-// update gives forwarded records the new states in news. It first records those states for the relays that sent the
+// update gives forwarded records the given new states. It first records those states for the relays that sent the
 // records to this node. That step reads the records, so it must happen before they are settled and can be freed. The
 // caller holds l.settling.
 func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
@@ -95,8 +95,8 @@ func (l *Ledger) update(ctx context.Context, news *positions.Map) error {
 	return nil
 }
 
-// noteEnd updates the ledger's counts and sets for some forwarded records that have just been settled, with the final
-// state end. The caller holds l.mu.
+// noteEnd updates the ledger's counts and sets for some forwarded records that have just been settled, given their
+// final state. The caller holds l.mu.
 func (l *Ledger) noteEnd(run envelope.Run, end envelope.State) {
 	l.lost.RemoveRun(run)
 	l.outdated.RemoveRun(run)

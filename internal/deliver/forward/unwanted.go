@@ -57,7 +57,8 @@ func (l *Ledger) drop(records *positions.Bitmap) {
 	l.unwanted.AddAll(dropped)
 }
 
-// Unwanted returns the positions of the records that PassUnwanted or Drop has taken out, and that are not freed yet.
+// Unwanted returns the positions of the records that left the queue with no result, and are not freed yet. Either the
+// receiver did not ask for their topics, or this node dropped them.
 func (l *Ledger) Unwanted() *positions.Bitmap {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -121,8 +122,8 @@ func (l *Ledger) Reject(ctx context.Context, records *positions.Bitmap, as parke
 		return err
 	}
 
-	// The records still in gone were not found in the journal, because they were dropped or damaged. The relays that
-	// sent them to this node must send them again.
+	// The remaining records were not found in the journal, because they were dropped or damaged. The relays that sent
+	// them to this node must send them again.
 	missing := positions.MapOf(gone, envelope.NotHeld)
 	l.reporter.Gone(missing, l.sinkTo())
 	l.mu.Lock()

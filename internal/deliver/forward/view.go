@@ -11,7 +11,7 @@ import (
 // A State says what has happened to a record at one destination.
 type State uint8
 
-// The states of a record at a destination.
+// These are the states that a record can have at a destination.
 const (
 	Queued     State = iota
 	Skipped          // The record was parked, dropped, discarded while it was queued, or not asked for by a site.
@@ -102,7 +102,7 @@ func (c *Counts) Add(other *Counts) {
 // Undelivered returns how many messages are pending or forwarded.
 func (c *Counts) Undelivered() uint64 { return c.Pending().Count + c.Forwarded }
 
-// Counts returns the destination's counts.
+// Counts returns how many of the destination's messages are pending, forwarded, delivered and so on.
 func (l *Ledger) Counts() Counts {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -58,8 +58,8 @@ func (g *Gate) Explain(d *api.Destination) {
 	}
 }
 
-// log writes a line when the state changes. A webhook's state can change with every call. So after logBurst lines, only
-// one line is written every logEvery, and it gives the state at the time of writing.
+// log writes a line when the state changes. A webhook's state can change with every call. So after a few lines, further
+// lines are written only at intervals, and each gives the state at the time of writing.
 func (g *Gate) log() {
 	passing := g.decision.State == retry.Backoff && (g.decision.Trial || (g.probing() && !g.own.current()))
 	if g.decision.State == g.logged || passing || g.logLater != nil {

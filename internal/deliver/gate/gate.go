@@ -25,7 +25,7 @@ type Checks struct {
 	Interval, Timeout time.Duration
 }
 
-// Options connect a gate to its destination.
+// Options connect a gate, which decides when one destination may send, to that destination.
 type Options struct {
 	Name   string
 	Loop   *loop.Loop
@@ -33,7 +33,7 @@ type Options struct {
 
 	Demand   func() bool         // reports whether there is something to send
 	Retrying func() bool         // reports whether any single message is being retried
-	OnChange func()              // called when Open or Stopping may have a new answer
+	OnChange func()              // called when the right to send, or the stop_when condition, may have changed
 	OnDelay  func(time.Duration) // called with the length of each new backoff timer
 }
 
@@ -47,8 +47,8 @@ type Gate struct {
 
 	own, sendWhen, stopWhen *poller
 
-	limit, hold *Obstacle // what SetObstacle and SetHold were last given
-	obstacle    *Obstacle // the one of those two that is in force, or nil
+	limit, hold *Obstacle // two independent reasons to send nothing, such as a used-up budget; each may be nil
+	obstacle    *Obstacle // the reason to send nothing that is now in force, or nil
 
 	decision  retry.Decision
 	timer     *loop.Timer
@@ -60,7 +60,8 @@ type Gate struct {
 	logLater *loop.Timer
 }
 
-// New returns a gate in the state ready. The gate has no checks until Configure is called.
+// New returns a gate, which decides when one destination may send. It starts in the state ready, and has no checks
+// until Configure is called.
 func New(opts Options) *Gate {
 	g := &Gate{
 		opts:    opts,
@@ -79,7 +80,7 @@ func New(opts Options) *Gate {
 	return g
 }
 
-// Configure replaces the checks. Polling of the new checks stops when ctx ends.
+// Configure replaces the destination's health check and conditions. Polling of the new checks stops when ctx ends.
 func (g *Gate) Configure(ctx context.Context, c Checks) {
 	g.own.set(ctx, c.Own, c)
 	g.sendWhen.set(ctx, c.SendWhen, c)
@@ -122,8 +123,8 @@ func (g *Gate) Permits() (permits bool, wait time.Duration) {
 	return g.obstacle == nil && g.trying() && g.sendWhen.current() && g.sendWhen.result.Holds && wait == 0, wait
 }
 
-// Allows reports whether the link may be used at all: the destination is not paused, no Obstacle is set, and the
-// send_when condition is true.
+// Allows reports whether the link may be used at all: the destination is not paused, nothing else, such as a used-up
+// budget, forbids sending, and the send_when condition is true.
 func (g *Gate) Allows() bool {
 	g.Poll()
 	return g.obstacle == nil && g.decision.State != retry.Paused && g.sendWhen.result.Holds &&
@@ -140,7 +141,8 @@ func (g *Gate) SetObstacle(obstacle *Obstacle) {
 	g.obstacleChanged()
 }
 
-// SetHold is like SetObstacle, for a second reason that comes and goes on its own. Sending needs both to be nil.
+// SetHold stops all sending for the given reason, or ends that stop if the reason is nil. It is independent of
+// SetObstacle, which sets a second such reason. Sending needs both to be nil.
 func (g *Gate) SetHold(hold *Obstacle) {
 	g.hold = hold
 	g.obstacleChanged()
@@ -253,8 +255,7 @@ func (g *Gate) condition() health.Result {
 	return g.sendWhen.result
 }
 
-// changed asks the retry machine for a new decision, and sets the timer that the
-// decision needs.
+// changed decides again whether the destination may send, and sets the timer that the decision needs.
 func (g *Gate) changed() {
 	now := time.Now()
 	g.machine.Observe(now, g.condition().Holds)

@@ -17,12 +17,12 @@ const maxOverlap = 6
 // often, so that checking takes at most a tenth of the time.
 const busyInterval = 250 * time.Millisecond
 
-// A poller runs one check every interval, for as long as its wanted function returns true.
+// A poller runs one health check or condition at regular intervals, for as long as its answer matters.
 type poller struct {
 	gate    *Gate
 	wanted  func() bool
 	overlap int
-	lapses  bool // if set, a false result is reset to true when polling stops because wanted returns false
+	lapses  bool // if set, a false result is reset to true when polling stops because the answer does not matter
 
 	ctx               context.Context
 	check             health.Check
@@ -41,7 +41,7 @@ type poller struct {
 	wasBusy  bool // set if a send has been in progress since the last poll began
 	polledAt time.Time
 	took     time.Duration // how long the last poll took
-	soon     bool          // set if the timer uses the shorter interval that applies during sends; see busyInterval
+	soon     bool          // set if the timer uses the shorter interval that applies during sends
 }
 
 func (g *Gate) newPoller(overlap int, wanted func() bool) *poller {

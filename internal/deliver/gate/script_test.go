@@ -47,7 +47,7 @@ type driver struct {
 	checks map[string]*check
 	demand bool
 
-	stopping bool // the result of Stopping at the last call of OnChange
+	stopping bool // whether stop_when was true when the gate last reported a change
 }
 
 var checkNames = []string{"own", "send_when", "stop_when"}

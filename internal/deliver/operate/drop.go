@@ -8,9 +8,10 @@ import (
 	"github.com/relay/relay/internal/store/receipts"
 )
 
-// Drop removes this node's undelivered copies of some of a source's messages, in every state, and voids their claims.
-// Unlike Discard, it settles nothing: the messages, and the duplicates that wait for them, are reported as lost. A
-// relay to which a message was forwarded is not told, and keeps its own copy.
+// Drop removes this node's undelivered copies of some of a source's messages, in every state, and cancels their claims,
+// so that dedupe lets the messages through again. Unlike Discard, it settles nothing: the messages, and the duplicates
+// that wait for them, are reported as lost. A relay to which a message was forwarded is not told, and keeps its own
+// copy.
 //
 // destinations must have the name of each destination where those messages are unsettled. The caller must first halt
 // these destinations. Drop returns the number of copies that it removed.

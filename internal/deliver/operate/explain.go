@@ -62,8 +62,8 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 		out.NextStep = ""
 	}
 
-	// Assume that waiting messages are stuck. The explain methods below clear Stuck if the wait is expected, as with a
-	// rate limit.
+	// Assume that waiting messages are stuck. The code below takes that back if the wait is expected, as with a rate
+	// limit.
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
 	out.MaxPendingBytes = d.MaxPendingBytes
@@ -144,8 +144,8 @@ func (d *Destination) refusals() string {
 	return text + "."
 }
 
-// explainNoRoom sets out.Cause if a webhook's latest call was not made because there was no room to store its reply.
-// That cause replaces any earlier failure of the webhook.
+// explainNoRoom sets the cause in a webhook's status, if its latest call was not made because there was no room to
+// store the reply. That cause replaces any earlier failure of the webhook.
 func (d *Destination) explainNoRoom(out *api.Destination) {
 	if d.Dispatcher == nil || d.Dispatcher.NoRoom == nil || out.Pending == 0 {
 		return
@@ -157,7 +157,7 @@ func (d *Destination) explainNoRoom(out *api.Destination) {
 	out.NextStep = "Messages are kept. Calls go on once the destinations of reply_topic have room."
 }
 
-// explain sets out.Cause to the reason why messages wait at a destination that is neither paused nor backing off.
+// explain puts into a destination's status why its messages wait, when it is neither paused nor backing off.
 func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	switch {
 	case isFull(d.Trouble):
@@ -192,7 +192,8 @@ func (s *Snapshot) explain(d *Destination, out *api.Destination) {
 	}
 }
 
-// explainPace sets out.Cause if nothing has failed, but a rate limit or a slow answer keeps messages waiting.
+// explainPace sets the cause in a destination's status if nothing has failed, but a rate limit or a slow answer keeps
+// messages waiting.
 func (s *Snapshot) explainPace(d *Destination, out *api.Destination) {
 	sending := s.elapsed(d.Unanswered)
 	deduping := s.elapsed(s.Dedupe.Asked)

@@ -14,8 +14,9 @@ import (
 const shownAttempts = 100
 
 // eachAttempt calls visit for the stored attempts to call a webhook, oldest first. visit also gets each attempt's
-// position in the history. eachAttempt takes only attempts whose record could be on the page p, and for whose message
-// keep returns true. If keep accepts only one message id, pass that id to make the search quicker.
+// position in the history. eachAttempt takes only attempts whose record could be on the given page of search results,
+// and for whose message keep returns true. If keep accepts only one message id, pass that id to make the search
+// quicker.
 func (o *Operator) eachAttempt(
 	ctx context.Context,
 	p *page,
@@ -118,8 +119,8 @@ func (o *Operator) addHistory(ctx context.Context, s *Snapshot, messages []found
 	})
 }
 
-// owns reports whether a webhook attempt was made for f's record. The caller has checked that both have the same
-// message id.
+// owns reports whether a webhook attempt was made for a record that a search has found. The caller has checked that
+// both have the same message id.
 func (f *found) owns(a *history.Attempt) bool {
 	if f.Destination != a.Destination {
 		return false

@@ -31,7 +31,8 @@ func (o *Operator) OnlyCopies(ctx context.Context, s *Snapshot) (uint64, error) 
 	return homes.Len(), err
 }
 
-// addQueuedOnlyCopies adds to homes the home of each message that is queued in a ledger and has no copy at a sender.
+// addQueuedOnlyCopies collects the queued messages of which no sender has a copy. It adds to a set the position at
+// which each was first stored.
 func (o *Operator) addQueuedOnlyCopies(
 	ctx context.Context, homes *positions.Bitmap, d *Destination, ledger *forward.Ledger,
 ) error {
@@ -68,7 +69,8 @@ func (o *Operator) addQueuedOnlyCopies(
 	return nil
 }
 
-// addParkedOnlyCopies adds to homes the home of each parked message or dead letter that has no copy at a sender.
+// addParkedOnlyCopies collects the parked messages and dead letters of which no sender has a copy. It adds to a set the
+// position at which each was first stored.
 func (o *Operator) addParkedOnlyCopies(ctx context.Context, homes *positions.Bitmap) error {
 	everything := func(string, parked.State) bool { return true }
 	for m, err := range o.dir.Parked.Scan(ctx, parked.Cursor{}, everything) {

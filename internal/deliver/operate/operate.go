@@ -22,7 +22,8 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// An Operator works on one data directory. It is safe for concurrent use.
+// An Operator carries out searches, replays and discards on one data directory, and describes its status. It is safe
+// for concurrent use.
 type Operator struct {
 	dir     *storage.Dir
 	queues  *queue.Set
@@ -30,8 +31,12 @@ type Operator struct {
 	deduper *deduper.Deduper
 	intake  *intake.Intake
 
-	requeued spans // lets a search skip files of the journal of messages that have no results; see spans
-	history  spans // lets a search skip files of the webhook history that have no results; see spans
+	// requeued caches, for each segment of the journal of messages, the range of positions at which its requeued
+	// records were first stored. With it, a search reads only the segments that can have results.
+	requeued spans
+	// history caches, for each segment of the webhook history, the range of positions at which its messages were first
+	// stored. With it, a search reads only the segments that can have results.
+	history spans
 }
 
 // New returns an operator.
@@ -56,8 +61,8 @@ func (o *Operator) ledgersOf(d *Destination) (ledgers []*forward.Ledger) {
 	return ledgers
 }
 
-// allLedgersOf is like ledgersOf. For a destination with sites, it adds the destination's own ledger, which tracks each
-// broadcast once more.
+// allLedgersOf returns every ledger of a destination. For a destination with sites, these are the ledger of each site,
+// and the destination's own ledger, which tracks each broadcast once more.
 func (o *Operator) allLedgersOf(d *Destination) []*forward.Ledger {
 	if d.Fleet == nil {
 		return o.ledgersOf(d)

@@ -33,13 +33,14 @@ func newPage(from ref, limit int, details bool) *page {
 	return &page{from: from, last: routing.MaxLocation, limit: max(limit, 1), details: details}
 }
 
-// overlaps reports whether the page could have a record that was first stored at a position from lowest to highest.
+// overlaps reports whether this page of search results could have a record that was first stored at a position from
+// lowest to highest.
 func (p *page) overlaps(lowest, highest routing.Location) bool {
 	return highest >= p.from.home && lowest <= p.last
 }
 
-// add puts a message on the page, if r is in the page's range. If the page already has a message for r, the new message
-// replaces the old message only if newer is set.
+// add puts a message on the page of search results, if its record is in the page's range. If the page already has that
+// record, the new message replaces the old message only if newer is set.
 func (p *page) add(r ref, e *envelope.Envelope, m api.Message, newer bool) {
 	if r.compare(p.from) < 0 || (p.end != nil && r.compare(*p.end) >= 0) {
 		return

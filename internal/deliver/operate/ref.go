@@ -12,7 +12,7 @@ import (
 // A ref names one record at one destination. As text it is HOME@DESTINATION, or HOME.SERIAL@DESTINATION. HOME stands
 // for the journal position at which the record was first stored.
 type ref struct {
-	home routing.Location // where the record was first stored; see routing.Lineage
+	home routing.Location // the position at which the record was first stored
 	// serial tells apart records from version 1 of the storage format, whose first position is not known exactly. It is
 	// zero for all other records.
 	serial      uint64
@@ -34,7 +34,7 @@ func (r ref) compare(other ref) int {
 	)
 }
 
-// cursor returns where a scan of the parked store must begin to reach r.
+// cursor returns where a scan of the parked store must begin to reach this record.
 func (r ref) cursor() parked.Cursor {
 	if r.home == routing.Nowhere {
 		return parked.Cursor{Ref: r.serial}

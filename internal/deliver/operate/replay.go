@@ -70,8 +70,8 @@ func (o *Operator) ReplayDead(ctx context.Context, s *Snapshot, selection api.Se
 }
 
 // Replay sends delivered and forwarded messages again, if they are still retained. They are flagged as replays, so that
-// no dedupe drops them. The filter's Since also picks a message that was accepted earlier at its origin, but arrived
-// here after Since.
+// no dedupe drops them. A filter on the start time also picks a message that was accepted earlier at its origin, but
+// arrived here after that time.
 func (o *Operator) Replay(ctx context.Context, s *Snapshot, selection api.Selection) (api.Result, error) {
 	if selection.State != "" && selection.State != api.Delivered && selection.State != api.Forwarded {
 		const text = "%w: only delivered and forwarded messages can be replayed this way; " +

@@ -35,11 +35,11 @@ type destinationView struct {
 	*Destination
 	records *forward.View
 	since   uint64 // the destination has no record before this position
-	sinkTo  uint64 // see forward.Set.SinkTo
+	sinkTo  uint64 // the position up to which the destination was a sink, so that its records made claims
 }
 
-// stateNames are the admin API's names for the states of records. A skipped record (one that left the queue to be
-// parked or discarded) has no name here, and is not listed.
+// stateNames are the admin API's names for the states of records. A record that left the queue to be parked or
+// discarded has no name here, and is not listed.
 var stateNames = [...]string{
 	forward.Queued:     api.Pending,
 	forward.Duplicate:  api.Duplicate,
@@ -49,8 +49,8 @@ var stateNames = [...]string{
 	forward.Superseded: api.Superseded,
 }
 
-// A rowReader reads from the journal the rows (records at a destination) that a selector picks. Their states are all
-// taken at one moment. It leaves out records that have left their queue to be parked or discarded.
+// A rowReader reads from the journal the rows (records at a destination) that an operator's filter picks. Their states
+// are all taken at one moment. It leaves out records that have left their queue to be parked or discarded.
 type rowReader struct {
 	sel      *selector
 	views    map[string]*destinationView   // the view of each destination and site, by the name of its queue
@@ -95,8 +95,8 @@ func (o *Operator) rowReader(s *Snapshot, sel *selector) *rowReader {
 	return r
 }
 
-// start returns the journal position at which to begin reading, to find the rows whose ref is at or after from. No
-// earlier position is needed, because a record never lies before its home, the position at which it was first stored.
+// start returns the journal position at which a search must begin to read, given the first record that it may return.
+// No earlier position is needed, because a record never lies before the position at which it was first stored.
 func (r *rowReader) start(from ref) uint64 {
 	start := uint64(math.MaxUint64)
 	for _, v := range r.views {
@@ -112,8 +112,8 @@ func (r *rowReader) start(from ref) uint64 {
 	return max(start, from.home.Position())
 }
 
-// rowsOf calls visit for each row (a record at a destination) of a journal entry that the selector picks, until visit
-// returns false. more is true if the caller should go on to the next entry.
+// rowsOf calls visit for each row (a record at a destination) of a journal entry that the operator's filter picks,
+// until visit returns false. more is true if the caller should go on to the next entry.
 func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, err error) {
 	type reading struct {
 		*journal.Route
@@ -163,7 +163,7 @@ func (r *rowReader) rowsOf(e *journal.Entry, visit func(*row) bool) (more bool, 
 	return err == nil, err
 }
 
-// rows yields all the rows (records at a destination) that sel picks, in the journal's order.
+// rows yields each record that an operator's filter picks, once for each of its destinations, in the journal's order.
 func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Seq2[*row, error] {
 	return func(yield func(*row, error) bool) {
 		head := o.dir.Messages.Head().Position
@@ -183,8 +183,8 @@ func (o *Operator) rows(ctx context.Context, s *Snapshot, sel *selector) iter.Se
 	}
 }
 
-// scan is like Journal.Scan, but stops when ctx ends. If id is not empty, it skips most entries that have no message
-// with that id.
+// scan yields the journal's entries in a range, until ctx ends. If id is not empty, it skips most entries that have no
+// message with that id.
 func scan(ctx context.Context, j *journal.Journal, id string, from, to uint64) iter.Seq2[*journal.Entry, error] {
 	entries := j.Scan(journal.Place{Position: from}, to)
 	if id != "" {

@@ -10,11 +10,11 @@ import (
 	"github.com/relay/relay/internal/store/storage"
 )
 
-// A command changes the messages that a selector picks. In a dry run, it only counts them.
+// A command changes the messages that an operator's filter picks. In a dry run, it only counts them.
 type command func(sel *selector, dryRun bool) (count int, err error)
 
-// run applies a command to the selected messages. If the selection has the token from an earlier dry run (see asOf),
-// run first counts the messages. It changes nothing if more messages match now than the dry run counted.
+// run applies a command to the selected messages. If the selection has the token from an earlier dry run, run first
+// counts the messages. It changes nothing if more messages match now than the dry run counted.
 func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection, do command) (api.Result, error) {
 	result := api.Result{DryRun: selection.DryRun}
 	sel, err := o.checkFilter(s, &selection.Filter)
@@ -51,9 +51,9 @@ func (o *Operator) run(ctx context.Context, s *Snapshot, selection api.Selection
 	return result, err
 }
 
-// eachParked calls visit with the parked messages that sel picks, in batches that each have one destination. If dead is
-// set, it takes only dead letters, and otherwise only the other parked messages. It returns how many messages were
-// visited without an error.
+// eachParked calls visit with the parked messages that an operator's filter picks, in batches that each have one
+// destination. If dead is set, it takes only dead letters, and otherwise only the other parked messages. It returns how
+// many messages were visited without an error.
 func (o *Operator) eachParked(
 	ctx context.Context,
 	sel *selector,

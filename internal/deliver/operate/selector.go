@@ -20,7 +20,8 @@ type selector struct {
 	ref  *ref
 	asOf *asOf
 
-	// Only Drop sets these two fields. The selector then picks only the part's messages, at those destinations.
+	// These two fields are set only when a source's messages are being dropped. They limit the selection to the given
+	// messages of the source's lane, at the given destinations.
 	part         *receipts.Part
 	destinations map[string]bool
 }
@@ -38,7 +39,7 @@ func newSelector(f *api.Filter) (selector, error) {
 	return s, nil
 }
 
-// from returns the lowest ref (the name of a record at a destination) that s can pick. A search starts there.
+// from returns the first record, in the order of search results, that the filter can pick. A search starts there.
 func (s *selector) from() ref {
 	if s.ref != nil {
 		return *s.ref
@@ -46,7 +47,7 @@ func (s *selector) from() ref {
 	return ref{}
 }
 
-// picksMessage reports whether s picks a message, whatever its state and destination.
+// picksMessage reports whether the filter picks a message, whatever its state and destination.
 func (s *selector) picksMessage(e *envelope.Envelope) bool {
 	return (s.ID == "" || s.ID == e.ID) &&
 		(s.Key == "" || s.Key == e.Key) &&
@@ -74,7 +75,8 @@ func (s *selector) picksSource(source routing.Source) bool {
 	return s.part == nil || s.part.Has(source)
 }
 
-// picksAnySource reports whether picksSource is true for any of the first count records of an entry.
+// picksAnySource reports whether the filter picks any of the first count records of an entry, judging only by the lane
+// and position that each had at its sender.
 func (s *selector) picksAnySource(lineages *routing.Lineages, count int) bool {
 	for i := range count {
 		if s.picksSource(lineages.Source(i)) {
@@ -86,13 +88,13 @@ func (s *selector) picksAnySource(lineages *routing.Lineages, count int) bool {
 
 func (s *selector) picksState(state string) bool { return s.State == "" || s.State == state }
 
-// scope reports whether s can pick any parked message that has this destination and this state. The parked store
-// applies this test without reading any message.
+// scope reports whether the filter can pick any parked message that has this destination and this state. The parked
+// store applies this test without reading any message.
 func (s *selector) scope(destination string, state parked.State) bool {
 	return s.picksDestination(destination) && s.picksState(parkedState(state))
 }
 
-// onlyParked reports whether s filters on a field that only parked messages have.
+// onlyParked reports whether the filter tests a field that only parked messages have.
 func (s *selector) onlyParked() bool { return s.Reason != "" || s.Error != "" || s.Reply != "" }
 
 func (s *selector) picksParked(m *parked.Message) bool {
@@ -128,8 +130,8 @@ func parkedReason(m *parked.Message) string {
 	}
 }
 
-// checkFilter returns the selector for a filter. It refuses a filter with an unknown destination, an unknown site or a
-// malformed ref.
+// checkFilter parses an operator's filter. It refuses a filter with an unknown destination, an unknown site or a
+// malformed ref (the name of one record).
 func (o *Operator) checkFilter(s *Snapshot, f *api.Filter) (selector, error) {
 	if f.Destination != "" && !o.knowsDestination(s, f.Destination) {
 		return selector{}, NoSuchDestination(f.Destination)

@@ -49,7 +49,7 @@ func (s *Snapshot) connected(site string) bool {
 func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	var away, stuck []string
 	var waiting uint64
-	var first api.Destination // the status of the first stuck site; if none is stuck, of the first site with a Cause
+	var first api.Destination // the status of the first stuck site, or else of the first site with a reason to wait
 	whole := *d
 	fleet := &api.Fleet{}
 	whole.Counts = forward.Counts{}

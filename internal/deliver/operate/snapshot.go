@@ -84,7 +84,7 @@ type Destination struct {
 // Link is the state of a destination that is another relay.
 type Link struct {
 	Streams  bool
-	Skew     time.Duration // the difference between the two nodes' clocks; see envelope.Ack
+	Skew     time.Duration // the difference between the two nodes' clocks
 	Spending *ordered.Spending
 	Receive  *api.Receive // the state of receiving as a site; nil unless this node does so over the link
 
@@ -92,16 +92,16 @@ type Link struct {
 	Failure   error     // why a receiver that has unsettled messages did not answer
 	ResendAt  time.Time // when the unsettled messages of a receiver that does not answer will go to another receiver
 
-	Ungrouped bool // set if the receivers do not share their claims, so repeats can pass; see ordered.Receivers.Spread
-	Balanced  bool // set if several receivers answer at one address; see ordered.Receivers.Spread
-	Cloned    bool // set if several receivers run on copies of one data directory; see ordered.Receivers.Cloned
+	Ungrouped bool // set if the receivers do not share their claims, so repeats can pass
+	Balanced  bool // set if several receivers answer at one address
+	Cloned    bool // set if several receivers run on copies of one data directory
 }
 
 // Dispatcher is the state of a webhook's calls, or of an inbox's leases.
 type Dispatcher struct {
 	Calling   int
 	LastError error
-	Streak    int // how many calls in a row have failed; see dispatch.Dispatcher.Streak
+	Streak    int // how many calls in a row have failed
 	Refusals  int // how many messages in a row the webhook has refused; zero if too few to report
 	Refusal   sink.Reply
 	NoRoom    error // set if the webhook is not called because there is no room to store its reply
@@ -112,7 +112,7 @@ type Dispatcher struct {
 
 // Losses record when a destination last showed that it may have lost messages that it had acknowledged.
 type Losses struct {
-	NotRetained time.Time // when the destination last lost messages that this node no longer had all copies of
+	NotRetained time.Time // when the destination last lost messages, some of which were no longer stored here
 }
 
 // LossStands is how long the status warns that a destination has lost messages. A replay ends the warning sooner.

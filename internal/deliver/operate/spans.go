@@ -18,7 +18,7 @@ type spans struct {
 }
 
 type span struct {
-	end             uint64 // where the journal's segment (file) ended when this span was computed
+	end             uint64 // where the segment ended when its range of homes was computed
 	lowest, highest routing.Location
 }
 

@@ -44,8 +44,8 @@ func unixNano(t time.Time) int64 {
 	return t.UnixNano()
 }
 
-// pin sets s.Since and s.Before to the times that an earlier request used, given in Unix nanoseconds. A filter such as
-// "1h ago" would otherwise mean a later time in each request.
+// pin fixes the filter's start and end at the times that an earlier request used, given in Unix nanoseconds. A filter
+// such as "1h ago" would otherwise mean a later time in each request.
 func (s *selector) pin(since, before int64) {
 	if since != 0 && !s.Since.IsZero() {
 		s.Since = time.Unix(0, since)
@@ -57,8 +57,8 @@ func (s *selector) pin(since, before int64) {
 
 const pinnedFormat = "%x,%x"
 
-// next returns the token with which a client asks for the next page of a search. The token has r, the first record of
-// that page, and the filter's times. The method resume parses the token.
+// next returns the token with which a client asks for the next page of a search. The token names the first record of
+// that page, and has the filter's times.
 func (s *selector) next(r ref) string {
 	if s.Since.IsZero() && s.Before.IsZero() {
 		return r.String()

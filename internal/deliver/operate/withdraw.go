@@ -17,8 +17,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// withdrawnAtOnce limits the bytes of memory that one command uses for all its uncommitted changes together (see
-// withdrawal). There can be many such changes at once, because each site has its own.
+// withdrawnAtOnce limits the bytes of memory that one command, such as a discard, uses for all its uncommitted changes
+// together. There can be many such changes at once, because each site has its own.
 const withdrawnAtOnce = 16 << 20
 
 // A fate is what becomes of the messages that a command takes out of delivery. With the zero value they are discarded.
@@ -31,15 +31,15 @@ type fate struct {
 type withdrawal struct {
 	change    queue.Change
 	forwarded positions.Bitmap // the forwarded records to drop
-	report    receipts.Report  // the states of the messages in forwarded
+	report    receipts.Report  // the states to report in receipts for the forwarded records that are dropped
 	discarded []deduper.Record // the messages whose claims must be cancelled
 	count     int
-	memory    int // about how many bytes of memory the withdrawal takes
+	memory    int // about how many bytes of memory the collected messages take
 }
 
-// add adds a record to the withdrawal. A forwarded record can only be lost. Set claimed if dedupe has already checked
-// the record. Set voids if a removal must also cancel the record's claim. add returns about how many bytes of memory it
-// used.
+// add adds a record to those that the next commit takes out of delivery. A forwarded record can only be dropped as
+// lost. Set claimed if dedupe has already checked the record. Set voids if removing the record must also cancel its
+// claim. add returns about how many bytes of memory it used.
 func (w *withdrawal) add(r *row, f fate, claimed, voids bool) int {
 	const positionBytes = 16
 	w.count++
@@ -52,7 +52,8 @@ func (w *withdrawal) add(r *row, f fate, claimed, voids bool) int {
 	if r.state == api.Forwarded {
 		w.forwarded.Add(r.position)
 		w.report.Add(&lineage, envelope.Lost)
-		voids = lineage.Claim != routing.Nowhere // It has a claim only if it was at a sink before.
+		// A forwarded record has a claim only if it was at a sink before.
+		voids = lineage.Claim != routing.Nowhere
 	} else {
 		w.change.Discard(r.position, r.Envelope, lineage)
 	}
@@ -75,8 +76,8 @@ func (s *Snapshot) voids(destination string) bool {
 	return slices.ContainsFunc(s.Destinations, func(d Destination) bool { return !d.Traits.Forwards })
 }
 
-// commit stores a withdrawal. It first cancels the claims of the discarded messages, so that dedupe does not drop those
-// messages if a producer sends them again.
+// commit takes the collected messages out of delivery. It first cancels the claims of the discarded messages, so that
+// dedupe does not drop those messages if a producer sends them again.
 func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, w *withdrawal) error {
 	if s.voids(destination) {
 		d := s.find(destination)
@@ -93,8 +94,9 @@ func (o *Operator) commit(ctx context.Context, s *Snapshot, destination string, 
 	return o.queues.Queue(destination).Commit(ctx, &w.change)
 }
 
-// withdrawParked gives a fate to the parked messages that sel picks. If dead is set, it takes only dead letters, and
-// otherwise only the other parked messages. It returns the number of messages. If dryRun is set, it only counts them.
+// withdrawParked discards, drops or makes dead letters of the parked messages that an operator's filter picks. If dead
+// is set, it takes only dead letters, and otherwise only the other parked messages. It returns the number of messages.
+// If dryRun is set, it only counts them.
 func (o *Operator) withdrawParked(
 	ctx context.Context, s *Snapshot, sel *selector, dryRun, dead bool, f fate,
 ) (int, error) {
@@ -120,8 +122,9 @@ func (o *Operator) withdrawParked(
 	})
 }
 
-// withdrawRecords gives a fate to the journal's records that sel picks, and that have a state: api.Pending or
-// api.Forwarded. It returns the number of records. If dryRun is set, it only counts them.
+// withdrawRecords discards, drops or makes dead letters of the journal's records that an operator's filter picks. It
+// takes only records in the given state, which is pending or forwarded. It returns the number of records. If dryRun is
+// set, it only counts them.
 func (o *Operator) withdrawRecords(
 	ctx context.Context, s *Snapshot, sel selector, dryRun bool, state string, f fate,
 ) (count int, err error) {
@@ -176,8 +179,8 @@ func (o *Operator) withdrawRecords(
 	return count, err
 }
 
-// discardForwarded discards this node's copies of the forwarded messages that sel picks. The receiver still has those
-// messages, and may deliver them. If dryRun is set, it only counts the messages.
+// discardForwarded discards this node's copies of the forwarded messages that an operator's filter picks. The receiver
+// still has those messages, and may deliver them. If dryRun is set, it only counts the messages.
 func (o *Operator) discardForwarded(
 	ctx context.Context, s *Snapshot, sel selector, dryRun bool,
 ) (count int, err error) {

@@ -17,8 +17,8 @@ import (
 type Exchange struct {
 	Batch        *queue.Batch
 	Request      *envelope.Batch
-	Idle         bool // set if the request only asked for the mark while there was nothing to send; see AskIdle
-	Failures     int  // how many exchanges in a row had failed before this exchange
+	Idle         bool // set if the request only asked for the mark while there was nothing to send
+	Failures     int  // how many requests in a row had failed before this one
 	Began, Ended time.Time
 	Ack          envelope.Ack
 	Err          error
@@ -31,26 +31,26 @@ type Outcome uint8
 const (
 	InStep      Outcome = iota // a query found the receiver's mark where the sender expects it
 	Acknowledge                // move the cursor past the batch
-	// Verify means that the receiver's mark is ahead of the cursor. Read the queue up to that mark, and pass the result
-	// to Verified.
+	// Verify means that the receiver's mark is ahead of the cursor. The caller must read the queue up to that mark, so
+	// that the sender can check whether the receiver really has those records.
 	Verify
-	// Rewind means that the receiver has lost messages that it acknowledged. Move the cursor back to the position that
-	// RewindTo returns. If the receiver is a relay, resend the messages instead.
+	// Rewind means that the receiver has lost messages that it acknowledged. Move the cursor back to the first lost
+	// message. If the receiver is a relay, resend the messages instead.
 	Rewind
 	// Reread means that the receiver did not take the batch. Read a new batch at the cursor, and send it at once.
 	Reread
-	BackOff // the send failed: wait before the next send, and see Result for details
+	BackOff // the send failed: wait before the next send
 	// Missed means that a query for the mark failed while there was nothing to send. This failure must not delay the
 	// next message.
 	Missed
 )
 
-// A Result is an outcome and its details.
+// A Result says what a sender's caller must do after a request has ended, with the details.
 type Result struct {
 	Outcome    Outcome
 	Err        error
 	RetryAfter time.Duration
-	First      bool // set if Outcome is Missed for the first time since the receiver last answered
+	First      bool // set if this is the first query for the mark that failed since the receiver last answered
 }
 
 // Answered records the result of one request to a receiver, and returns what the caller must do next.
@@ -131,7 +131,7 @@ func (s *Sender) Cancelled(b *queue.Batch) {
 	}
 }
 
-// failed handles an exchange that ended in an error.
+// failed handles a request to the receiver that ended in an error.
 func (s *Sender) failed(x *Exchange) Result {
 	b := x.Batch
 	if x.Idle && x.Failures == 0 { // a missed heartbeat must not delay the next message
@@ -141,7 +141,8 @@ func (s *Sender) failed(x *Exchange) Result {
 	}
 	if r, ok := errors.AsType[*sink.Rejection](x.Err); ok && r.Index < len(b.Records) {
 		s.rejected = &rejection{b.Records[r.Index].Mark.Position - 1, queue.DeadLetter(r.Reason, r.Error())}
-		if r.Index == 0 && r.Reason == api.Refused { // otherwise the sink would take the messages before this one
+		// Count a refusal only of the batch's first message. Otherwise the sink would take the earlier ones.
+		if r.Index == 0 && r.Reason == api.Refused {
 			s.refusals++
 			s.refusal = r
 		}
@@ -161,9 +162,8 @@ func (s *Sender) failed(x *Exchange) Result {
 
 	if how.TooLarge && b.Count > 0 {
 		// A network path may refuse everything for a moment. So a message counts as too large only after these steps:
-		// it is refused, an empty batch passes, it is refused again, and another empty batch passes. asksFirst causes
-		// the first empty batch, and Next causes the second. The second also fetches the receiver's mark, which shows
-		// whether the receiver has the message after all.
+		// it is refused, an empty batch passes, it is refused again, and another empty batch passes. The second empty
+		// batch also fetches the receiver's mark, which shows whether the receiver has the message after all.
 		if b.Count == 1 && s.refusedTo == b.First+1 {
 			s.Reject(b, x.Err.Error())
 		} else if b.Count == 1 {
@@ -193,8 +193,8 @@ func (s *Sender) Verified(x *Exchange, measured *queue.Batch) Result {
 	theirs := x.Ack.Previous
 	if measured != nil && measured.Mark.Hash != 0 && x.Ack.Since <= x.Request.From {
 		// A request may reach the receiver late, after this node has taken some of its records out of the queue. The
-		// hash of a mark covers such skipped records, but the late request's hash does not. So also accept the hash
-		// that leaves them out.
+		// hash of a mark covers which records were taken out, but the late request's hash does not. So also accept the
+		// hash that leaves them out.
 		unskipped := measured.Mark.Hash - measured.End.SkipHash + measured.From.SkipHash
 		if theirs.Hash == measured.Mark.Hash || theirs.Hash == unskipped {
 			s.lane.acknowledged(x.Ack.Receiver, x.Request.From, theirs.Position)
@@ -210,8 +210,8 @@ func (s *Sender) RewindTo(ack envelope.Ack) uint64 {
 	return cmp.Or(ack.Previous.Position, s.lane.Acked()[ack.Receiver].First)
 }
 
-// Rewound records that the cursor has moved back to the position that RewindTo returned. This changes the lane, which
-// must be synced to disk before it is used.
+// Rewound records that the cursor has moved back to the first record that the receiver has lost. This changes the lane,
+// which must be synced to disk before it is used.
 func (s *Sender) Rewound(ack envelope.Ack) {
 	s.doubt = 0
 	s.lane.rewind(ack.Receiver, ack.Previous.Position)

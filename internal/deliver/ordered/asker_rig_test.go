@@ -128,8 +128,8 @@ func (r *askerRig) behind(l scripttest.Line) {
 	}
 }
 
-// show runs the script command "receivers at=(ADDRESSES)". It prints the known and the replaced receivers, and what
-// Receivers.Spread says about the addresses.
+// show runs the script command "receivers at=(ADDRESSES)". It prints the known and the replaced receivers, and whether
+// the receivers at the addresses are in different dedupe groups, or behind a load balancer.
 func (r *askerRig) show(l scripttest.Line) {
 	ungrouped, balanced := r.receivers.Spread(l.List("at"))
 	known := slices.Sorted(maps.Keys(r.receivers.Known))

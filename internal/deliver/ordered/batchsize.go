@@ -40,10 +40,10 @@ type batchSize struct {
 	quick  time.Duration // a batch that is answered within this time lets the size grow
 
 	ceiling int       // a temporary limit on a batch's bytes, after a batch was refused as too large
-	until   time.Time // when the limit in ceiling ends
+	until   time.Time // when the temporary limit after a batch that was too large ends
 
 	waryBytes int       // after a 503, batches grow only to this size: about half of the refused batch
-	waryUntil time.Time // when the limit in waryBytes ends
+	waryUntil time.Time // when the limit on the batch size after a 503 ends
 }
 
 func newBatchSize(s Settings) batchSize {

@@ -92,12 +92,13 @@ func (s *Spending) Reserve(bytes int) bool {
 // Unreserve returns to the budget the bytes that are reserved but not spent.
 func (s *Spending) Unreserve() { s.reserved = s.Spent }
 
-// Encode returns the stored form of s: the start of the day or month in Unix seconds, and the reserved bytes.
+// Encode returns the stored form of how much of the budget is used: the start of the day or month in Unix seconds, and
+// the reserved bytes.
 func (s *Spending) Encode() []byte {
 	return wire.Uints(nil, uint64(max(s.since.Unix(), 0)), s.reserved)
 }
 
-// DecodeSpending parses the bytes that Spending.Encode wrote. All reserved bytes count as spent.
+// DecodeSpending decodes how much of a link's budget was used, from its stored form. All reserved bytes count as spent.
 func DecodeSpending(b Budget, note []byte) *Spending {
 	r := wire.Reader{Rest: note}
 	s := &Spending{Budget: b, since: time.Unix(int64(r.Uint()), 0), reserved: r.Uint()}

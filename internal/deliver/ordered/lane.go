@@ -20,7 +20,7 @@ type Lane struct {
 	mu      sync.Mutex
 	id      uint64
 	acked   map[string]Span // what each receiver has acknowledged, by the receiver's id
-	changed bool            // set if the lane has changed since the Note method last encoded it
+	changed bool            // set if the lane has changed since it was last encoded for the journal
 	stored  bool            // set if this destination's lane has been saved in the journal
 }
 
@@ -36,7 +36,7 @@ func LoadLane(j *journal.Journal, destination string) *Lane {
 	return DecodeLane(destination, j.Note(notekey.Lane+destination))
 }
 
-// DecodeLane parses the bytes that EncodeLane wrote. If note is empty, it returns a new lane.
+// DecodeLane decodes a lane from its stored form. If note is empty, it returns a new lane.
 func DecodeLane(destination string, note []byte) *Lane {
 	r := wire.Reader{Rest: note}
 	l := &Lane{destination: destination, id: r.Uint(), acked: map[string]Span{}}
@@ -76,8 +76,8 @@ func (l *Lane) Acked() map[string]Span {
 	return maps.Clone(l.acked)
 }
 
-// Changed reports whether the lane has changes that the Note method has not yet encoded for the journal. A new lane
-// counts as changed.
+// Changed reports whether the lane has changes that have not been encoded for the journal yet. A new lane counts as
+// changed.
 func (l *Lane) Changed() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -162,7 +162,7 @@ func (l *Lane) latest() (receiver string, span Span) {
 	return receiver, span
 }
 
-// rename moves the range of acknowledged positions from the receiver with the id from to the receiver with the id to.
+// rename moves the range of acknowledged positions from a receiver's old id to its new id.
 func (l *Lane) rename(from, to string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -171,7 +171,7 @@ func (l *Lane) rename(from, to string) {
 	l.changed = true
 }
 
-// makeRoom forgets the receiver that is furthest behind, if the lane remembers maxReceivers.
+// makeRoom forgets the receiver that is furthest behind, if the lane already remembers as many receivers as it may.
 func (l *Lane) makeRoom() {
 	if len(l.acked) < maxReceivers {
 		return

@@ -4,24 +4,25 @@ import (
 	"github.com/relay/relay/envelope"
 )
 
-// Done is a special value in Questions.Pages. It means that a lane has no more pages of receipts to ask for.
+// Done stands in for the position of a lane's next page of receipts, when there are no more pages to ask for.
 const Done = ^uint64(0)
 
-// Questions are one request for receipts. They share no memory with the Round that made them, so another goroutine may
-// send the request.
+// Questions are one request for receipts. They share no memory with the rest of the sender's state, so another
+// goroutine may send the request.
 type Questions struct {
-	// Pages lists the receiver lanes to ask about, each with the position at which its next page of receipts starts.
-	// The caller advances these positions as receipts arrive.
+	// Pages lists the pairs of a receiver and a lane to ask about, each with the position at which its next page of
+	// receipts starts. The caller advances these positions as receipts arrive.
 	Pages map[ReceiverLane]uint64
 
-	// believes is set if a receiver that says it lacks messages is believed without further checks. See denials.
+	// believes is set if a receiver that says it lacks messages is believed at once, without asking again on new
+	// connections.
 	believes bool
 	denied   map[ReceiverLane]bool // for each lane's receipt, whether it said that the receiver lacks messages
 }
 
 // Screen must be called with each receipt before the receipt is applied. A receipt may say that the receiver lacks some
-// messages. Until that is confirmed (see denials), Screen removes the first such range of messages from the receipt,
-// and all later ranges. The receipt may be left empty.
+// messages. Until further answers have confirmed that, Screen removes the first such range of messages from the
+// receipt, and all later ranges. The receipt may be left empty.
 func (q *Questions) Screen(h ReceiverLane, receipt *envelope.Receipt) {
 	if q.believes {
 		return
@@ -39,8 +40,8 @@ func (q *Questions) Screen(h ReceiverLane, receipt *envelope.Receipt) {
 	}
 }
 
-// How many answers in a row must say that a receiver lacks messages before the sender believes it. The larger number
-// applies if the receiver is known to have clones (running copies of its data directory).
+// These constants say how many answers in a row must say that a receiver lacks messages before the sender believes it.
+// The larger number applies if the receiver is known to have clones (running copies of its data directory).
 const (
 	denialsBelieved       = 8
 	denialsBelievedCloned = 32

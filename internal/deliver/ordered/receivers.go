@@ -24,7 +24,7 @@ type Receiver struct {
 	Earlier []string      // other addresses where the receiver has answered, newest first
 	Heard   time.Time     // when the receiver last answered
 	Silent  time.Duration // how long the receiver has been silent; counts only time in which another answered
-	Group   uint64        // the receiver's dedupe group: see envelope.Ack
+	Group   uint64        // the id of the receiver's dedupe group
 
 	// Displaced is set if another receiver has answered at Address since this receiver last answered.
 	Displaced bool
@@ -37,15 +37,15 @@ type Receiver struct {
 	Balanced bool
 	// Promised is set if this receiver expects heartbeats from the sender.
 	Promised bool
-	// Behind is set if this receiver has refused a batch because it lacks earlier batches. Behind is cleared once a
-	// Round has asked the receiver for its receipts.
+	// Behind is set if this receiver has refused a batch because it lacks earlier batches. Behind is cleared once the
+	// sender has asked the receiver for its receipts.
 	Behind bool
-	// Recheck makes the sender check again whether this receiver lacks batches. It is set together with Behind, and
-	// stays set if the next Round fails to get the receiver's receipts. While it is set, batches leave out this
-	// receiver's id. The receiver then refuses them, which sets Behind again.
+	// Recheck makes the sender check again whether this receiver lacks batches. It is set when the receiver refuses a
+	// batch for that reason, and stays set if the next request for its receipts fails. While it is set, batches leave
+	// out this receiver's id. The receiver then refuses them, which causes another request for receipts.
 	Recheck bool
 
-	countedTo time.Time // the time up to which Silent has been counted; zero while it is not counted
+	countedTo time.Time // the time up to which the receiver's silence has been counted; zero if it is not counted
 	clonedAt  time.Time // when two directories with this receiver's id were last seen
 }
 
@@ -144,8 +144,8 @@ func (rs *Receivers) balance(address string) {
 }
 
 // FoundBehind records that a receiver has refused a batch because it lacks messages that it acknowledged. The sender
-// must take a new lane. The refusal may have come from a clone (a running copy of the receiver's data directory). So a
-// Round then asks for receipts, to find out which messages are really missing.
+// must take a new lane. The refusal may have come from a clone (a running copy of the receiver's data directory). So
+// the sender then asks for receipts, to find out which messages are really missing.
 func (rs *Receivers) FoundBehind(receiver string, now time.Time) {
 	if r := rs.Known[receiver]; r != nil && !r.cloned(now) {
 		r.Behind = true
@@ -158,8 +158,8 @@ func (rs *Receivers) Cloned(now time.Time) bool {
 	return rs.any(func(r *Receiver) bool { return r.cloned(now) })
 }
 
-// makeRoom forgets one receiver if maxReceivers are known. Among the receivers with no unsettled messages, it picks the
-// receiver that has been silent longest.
+// makeRoom forgets one receiver if the sender already knows as many as it may. Among the receivers with no unsettled
+// messages, it picks the receiver that has been silent longest.
 func (rs *Receivers) makeRoom(hasUnsettled func(string) bool) {
 	if rs.Known == nil {
 		rs.Known = map[string]*Receiver{}
@@ -185,13 +185,14 @@ func (rs *Receivers) any(pick func(*Receiver) bool) bool {
 }
 
 // Suspects reports whether any receiver's data directory may have been replaced, or restored from a backup. If so, no
-// batch may be sent until a Round has checked that receiver, because any resent messages must go before newer messages.
+// batch may be sent until that receiver has been asked for receipts, because any resent messages must go before newer
+// messages.
 func (rs *Receivers) Suspects() bool {
 	return rs.any(func(r *Receiver) bool { return r.Suspect || r.Behind })
 }
 
 // Introduce lists the known receivers in a batch. A receiver that is not in the list refuses the batch. A receiver that
-// may need a resend first (see Receiver.Recheck) is left out on purpose, so that it refuses the batch too.
+// may need a resend first is left out on purpose, so that it refuses the batch too.
 func (rs *Receivers) Introduce(b *envelope.Batch) {
 	for id, r := range rs.Known {
 		if r.Recheck {

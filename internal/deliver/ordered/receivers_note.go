@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// The flags of one receiver's entry in the stored form of Receivers; see Receivers.Encode.
+// These flags are stored with what a sender knows about each receiver.
 const (
 	displacedFlag = 1 << iota
 	suspectFlag
@@ -32,8 +32,9 @@ func (r *Receiver) flags() map[uint64]*bool {
 	}
 }
 
-// Encode returns the stored form of rs: the current receiver's id, and then entries up to the end. An entry has an id,
-// an address, the time of the last answer in Unix milliseconds, the silence in milliseconds, a group, and flags.
+// Encode returns the stored form of what a sender knows about its receivers: the current receiver's id, and then
+// entries up to the end. An entry has an id, an address, the time of the last answer in Unix milliseconds, the silence
+// in milliseconds, a group, and flags.
 //
 // A receiver has an entry for each of its addresses, oldest first, and only the last entry has its state. A replaced
 // receiver has one entry, with the time when the replacement was found, and with only goneFlag set.
@@ -63,7 +64,7 @@ func appendEntry(b []byte, id string, r *Receiver, flags uint64) []byte {
 	return wire.Uints(b, uint64(max(r.Heard.UnixMilli(), 0)), uint64(r.Silent.Milliseconds()), r.Group, flags)
 }
 
-// DecodeReceivers parses the bytes that Receivers.Encode wrote.
+// DecodeReceivers decodes what a sender knows about its receivers, from its stored form.
 func DecodeReceivers(note []byte) Receivers {
 	src := wire.Reader{Rest: note}
 	rs := Receivers{Current: src.Text(), Known: map[string]*Receiver{}, gone: map[string]time.Time{}}

@@ -25,15 +25,15 @@ type ReceiverLane struct {
 // round also finds out which receiver is at each address that has never answered.
 type Round struct {
 	receivers *Receivers
-	// open holds the receiver lanes whose receipts are still to be fetched. Each value is the position at which the
-	// next page of receipts starts.
+	// open holds the pairs of a receiver and a lane whose receipts are still to be fetched. Each value is the position
+	// at which the next page of receipts starts.
 	open     map[ReceiverLane]uint64
 	answered map[string]bool // the receivers that have answered in this round
 	unmet    []string        // the addresses that have never answered
 	// replaced lists the receivers whose data directory was found to be a new one. The method Replaced empties the
 	// list.
 	replaced  []string
-	behind    []string // the receivers whose Receiver.Behind was set when the round began
+	behind    []string // the receivers that, when the round began, had refused a batch for lack of earlier ones
 	all       []string // all the destination's addresses
 	addresses []string // the addresses still to visit; the first is being visited
 
@@ -47,8 +47,8 @@ type Round struct {
 	denials denials
 }
 
-// NewRound returns a round that asks the given addresses about the given receiver lanes. If meet is set, the round also
-// visits the addresses that have never answered.
+// NewRound returns one pass of requests for receipts. It asks the given addresses about the given pairs of a receiver
+// and a lane. If meet is set, it also visits the addresses that have never answered.
 func (rs *Receivers) NewRound(lanes []ReceiverLane, addresses []string, meet bool) *Round {
 	r := &Round{
 		receivers: rs,
@@ -81,8 +81,8 @@ func (rs *Receivers) NewRound(lanes []ReceiverLane, addresses []string, meet boo
 		r.unmet = rs.Unmet(addresses)
 	}
 
-	// First visit the addresses of receivers that may have been replaced (see Receiver.Suspect), because no batch is
-	// sent until those receivers are checked. Next visit the current receiver's address.
+	// First visit the addresses of receivers that may have been replaced, because no batch is sent until those
+	// receivers are checked. Next visit the current receiver's address.
 	urgency := func(address string) int {
 		if rs.suspectAt(address) {
 			return 0
@@ -125,7 +125,7 @@ func (r *Round) hasUnsettled(receiver string) bool {
 	return false
 }
 
-// wanted reports whether the round still needs an answer from a receiver.
+// wanted reports whether this pass of requests for receipts still needs an answer from a receiver.
 func (r *Round) wanted(id string) bool {
 	k := r.receivers.Known[id]
 	if k == nil {
@@ -135,7 +135,8 @@ func (r *Round) wanted(id string) bool {
 	return r.hasUnsettled(id) || (!r.answered[id] && (k.Suspect || left))
 }
 
-// Next returns the address to ask next, and whether to use a new connection. ok is false at the end of the round.
+// Next returns the address to ask for receipts next, and whether to use a new connection. ok is false once no address
+// is left.
 func (r *Round) Next() (address string, fresh, ok bool) {
 	for ; len(r.addresses) > 0; r.leave() {
 		address = r.addresses[0]
@@ -165,8 +166,8 @@ func (r *Round) Next() (address string, fresh, ok bool) {
 	return "", false, false
 }
 
-// leave ends the visit to an address. If a receiver at that address is still Suspect, because it did not answer, the
-// receiver counts as replaced by a new data directory.
+// leave stops asking an address for receipts. A receiver there that may have been replaced, and that has not answered,
+// now counts as replaced by a new data directory.
 func (r *Round) leave() {
 	rs := r.receivers
 	for id, k := range rs.Known {
@@ -177,8 +178,8 @@ func (r *Round) leave() {
 		}
 	}
 	r.addresses = r.addresses[1:]
-	// An answer in this round may have made another receiver Suspect (possibly replaced). Visit that receiver's address
-	// before the round ends.
+	// An answer may have suggested that another receiver was replaced. Ask that receiver's address too, before this
+	// pass of requests for receipts ends.
 	if i := slices.IndexFunc(r.all, rs.suspectAt); i >= 0 && len(r.addresses) == 0 {
 		r.addresses = []string{r.all[i]}
 	}
@@ -265,8 +266,8 @@ func (r *Round) Answered(receiver string, q *Questions, now time.Time) {
 // Failed records that no receiver has answered at the current address.
 func (r *Round) Failed() {
 	if r.denials.checking() {
-		// The round was asking again, on new connections, to confirm that a receiver has lost messages (see denials).
-		// The network may allow only the connection that is already open. So stop asking, and believe the receiver.
+		// The sender was asking again, on new connections, to confirm that a receiver has lost messages. The network
+		// may allow only the connection that is already open. So stop asking, and believe the receiver.
 		r.denials = denials{believed: true}
 		r.tries = 0
 		return
@@ -282,9 +283,9 @@ type End struct {
 	Within time.Duration
 }
 
-// End finishes the round and returns its result. The messages of a receiver that has been silent for resendAfter must
-// be resent; zero turns this off. Silence is counted only between rounds in which another receiver has answered, so an
-// outage of the sender's own network causes no resend.
+// End finishes a pass of requests for receipts, and returns its result. The messages of a receiver that has been silent
+// for resendAfter must be resent; zero turns this off. Silence is counted only between rounds in which another receiver
+// has answered, so an outage of the sender's own network causes no resend.
 func (r *Round) End(now time.Time, resendAfter time.Duration) (end End) {
 	for id, k := range r.receivers.Known {
 		if !slices.ContainsFunc(r.all, k.hasAnsweredAt) {

@@ -19,7 +19,7 @@ type Schedule struct {
 	interval time.Duration
 
 	batchDue  time.Time // when to ask for the receipts of the latest batches, if they are still unsettled
-	batchFrom uint64    // the first position of the batches that batchDue is for
+	batchFrom uint64    // the first position of the latest batches, whose receipts have not been asked for
 	// restTo is the earliest time at which a new batch may cause a Round of requests for receipts. It keeps a costly
 	// round from being repeated at once.
 	restTo time.Time

@@ -9,7 +9,7 @@
 //   - A receiver's mark is believed only if this journal has the same hash at the mark's position, and that receiver
 //     has itself taken every record from the cursor up to the mark.
 //   - A record is "in doubt" if the receiver may have it without the sender knowing. Such a record is parked only after
-//     a query for the mark, or else as "withdrawn", which leaves the hash unchanged. After a withdrawal, no message is
+//     a query for the mark, or else in a way that leaves the hash unchanged. After the second way, no message is
 //     sent before a query for the mark.
 //   - A resend takes a new lane. After a receiver is replaced, the resend goes before any newer message.
 package ordered
@@ -41,7 +41,7 @@ type Sender struct {
 	newSink bool
 
 	doubt   uint64    // records before this position may have reached the receiver, with no answer yet
-	spokeAt time.Time // when the last exchange ended
+	spokeAt time.Time // when the last request to the receiver ended
 	// missed is the error of the last query for the mark that was made with nothing to send. It is cleared when the
 	// receiver answers.
 	missed error
@@ -82,14 +82,14 @@ func New(s Settings, lane *Lane, head uint64) *Sender {
 type Situation struct {
 	Now      time.Time
 	Batch    *queue.Batch // the batch at the cursor
-	Failures int          // how many exchanges in a row have failed
+	Failures int          // how many requests in a row have failed
 	StopWhen bool         // set if the destination's stop_when condition is true
 	Down     bool         // set if the receiver fails its health check
-	// Withdrawn is set if a record was parked although the receiver may already have it. See queue.Queue.HasWithdrawn.
+	// Withdrawn is set if a record was parked although the receiver may already have it.
 	Withdrawn bool
 	AskEvery  time.Duration // how often to ask for the mark while idle; zero means never
-	Missing   bool          // set if some records must be sent again: see forward.Ledger.Missing
-	Suspects  bool          // set if a receiver may have been replaced: see Receivers.Suspects
+	Missing   bool          // set if a receiver has lost records, which must be sent again
+	Suspects  bool          // set if a receiver may have been replaced by a new data directory
 }
 
 // A Step is what to do with the batch at the cursor.
@@ -99,14 +99,15 @@ type Step uint8
 const (
 	Wait    Step = iota // wait for new messages, or until it is time to ask for the receiver's mark again
 	Pass                // move the cursor past the batch, which has nothing to send
-	Park                // park the records that are listed in the batch's Park field
+	Park                // park those of the batch's records that must not be sent now
 	Send                // send the batch
 	Ask                 // ask for the receiver's mark before doing anything with the batch
 	AskIdle             // ask for the receiver's mark, although there is nothing to send
 	Resend              // take a new lane, and queue again the records that a receiver has lost
 )
 
-// Next returns the next step. With Wait it also returns the longest time to wait, where zero means no limit.
+// Next returns what to do with the batch at the cursor. If that is to wait, it also returns the longest time to wait,
+// where zero means no limit.
 func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	b := at.Batch
 	first, parks := b.Park.First()
@@ -141,7 +142,7 @@ func (s *Sender) Next(at Situation) (Step, time.Duration) {
 	return AskIdle, 0
 }
 
-// Follows reports whether the batch may be sent now, while earlier batches are still under way.
+// Follows reports whether a batch may be sent now, while earlier batches still wait for their answers.
 func (s *Sender) Follows(at Situation) bool {
 	return at.Batch.Count > 0 && at.Batch.Park.Empty() && !at.Withdrawn && !at.Missing && !at.Suspects
 }
@@ -179,8 +180,8 @@ func (s *Sender) Stopping(at Situation, position uint64) bool {
 	return at.StopWhen && (position < s.failedTo || at.Down)
 }
 
-// DeadLetter returns the function for queue.Read's DeadLetter field, for a read that starts at from. The function says
-// which records must become dead letters. It is nil if none must.
+// DeadLetter returns a function that says which records must become dead letters, for a read of the queue that starts
+// at from. It returns nil if none must.
 func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Message, bool) {
 	switch r := s.rejected; {
 	case s.Stopping(at, from):
@@ -196,9 +197,9 @@ func (s *Sender) DeadLetter(at Situation, from uint64) func(uint64) (parked.Mess
 	return nil
 }
 
-// Parked records that the records in at.Batch.Park are now parked. It reports whether the backoff should end. The
-// backoff ends if the stop_when condition made the failed messages dead letters and the receiver is not down, because
-// each later message must still get one attempt.
+// Parked records that the batch's records which needed parking are now parked. It reports whether the backoff should
+// end. The backoff ends if the stop_when condition made the failed messages dead letters and the receiver is not down,
+// because each later message must still get one attempt.
 func (s *Sender) Parked(at Situation) (retry bool) {
 	b := at.Batch
 	stopping := s.Stopping(at, b.From.Position)
@@ -226,7 +227,7 @@ func (s *Sender) Request(b *queue.Batch) *envelope.Batch {
 	for receiver, span := range acked {
 		r.Acked[receiver] = span.Last
 	}
-	// Make an unknown sink (a Postgres table or a Redis stream) refuse the batch. meetSink can then first decide
+	// Make an unknown sink (a Postgres table or a Redis stream) refuse the batch. The sender can then first decide
 	// whether that sink is a copy of the previous sink.
 	r.Known = s.settings.MayLose && len(acked) > 0 && !s.newSink
 	return r

@@ -14,30 +14,30 @@ import (
 // A Batch is the result of one read of a queue: the messages to send, and the records to park.
 type Batch struct {
 	From Cursor
-	End  Cursor // where the cursor will be after the receiver takes the messages and Park is committed
+	End  Cursor // where the cursor will be once the batch's records are all sent or parked
 	Full bool   // set if the read stopped because the batch reached a limit
 
-	// The messages to send. Read.Form chooses which of these three fields holds them.
+	// One of these three fields holds the messages to send, in the form that the read asked for.
 	Blocks  []envelope.Block
 	Records []envelope.Record
 	Items   []Item
 
 	Count     int           // how many messages there are to send
-	Size      int           // the messages' size in bytes, as counted for the limit Read.Bytes
+	Size      int           // the messages' size in bytes, as counted for the limit on a batch's size
 	First     uint64        // the position of the first message
 	Mark      envelope.Mark // the mark after the last message
-	Positions envelope.Runs // the position of each message; not set with Records or Items
+	Positions envelope.Runs // the position of each message; set only if the messages stay compressed
 
 	Park       Change   // the records that must be parked and not sent
-	Duplicates []Passed // the duplicates that the read left out; set only if Read.Form is Items
+	Duplicates []Passed // the duplicates that the read left out; set only for a webhook or an inbox
 
 	Oldest  time.Time // when this node accepted the first message
 	Sent    time.Time // when the first message was accepted by its origin
 	Expires time.Time // the earliest time at which any of the messages expires; zero if none expires
 
 	finished journal.Tally // counts the messages to send, plus the duplicates that the read left out
-	// sources identifies the records that finished counts, at the relays that sent them here. It is not set if
-	// Read.Form is Blocks or Items.
+	// sources identifies the batch's messages, and the duplicates left out, at the relays that sent them here. It is
+	// not set if the messages stay compressed, or are read for a webhook or an inbox.
 	sources routing.Sources
 	shared  []unique.Handle[string]
 	buffers journal.Buffers

@@ -25,7 +25,7 @@ type builder struct {
 
 	raw      int                 // the size in bytes of the batch's messages, before compression
 	loose    []envelope.Envelope // the messages that still have to be compressed into Batch.Blocks
-	looseRaw int                 // the size in bytes of the messages in loose
+	looseRaw int                 // the size in bytes of the messages that still have to be compressed
 	// sparse is set once the read has left any record out of the batch. Later messages are then copied. Without a copy,
 	// a message would keep the whole read buffer in memory, including the records that were left out.
 	sparse bool
@@ -73,8 +73,9 @@ func (w *builder) addBlock(e *journal.Entry) bool {
 	return true
 }
 
-// admit counts one message into the batch, and returns its size. If w.sparse is set, it also replaces *m with a copy.
-// It returns false if the batch is full. The first message of a batch always fits.
+// admit counts one message into the batch, and returns its size. If the read has left any record out, it also replaces
+// the message with a copy, so that the read's buffer can be freed. It returns false if the batch is full. The first
+// message of a batch always fits.
 func (w *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bool) {
 	b := w.batch
 	size = len(m.Data) + len(m.ID) + len(m.To) + len(m.Key) + len(m.Path) + len(m.Query) + len(m.Trail.Via)
@@ -97,8 +98,8 @@ func (w *builder) admit(e *journal.Entry, m *envelope.Envelope) (size int, ok bo
 	return size, true
 }
 
-// addLoose adds a message that admit has accepted to the block that is being filled. An eighth of each block is
-// reserved for the messages' metadata, which size does not include.
+// addLoose adds a message, which is already counted into the batch, to the block that is being filled. An eighth of
+// each block is reserved for the messages' metadata, which size does not include.
 func (w *builder) addLoose(m *envelope.Envelope, size int) {
 	if w.looseRaw+size > envelope.BlockBytes*7/8 || len(w.loose) == envelope.BlockCount {
 		w.packLoose()
@@ -107,8 +108,8 @@ func (w *builder) addLoose(m *envelope.Envelope, size int) {
 	w.looseRaw += size
 }
 
-// packLoose compresses the messages in w.loose into blocks. In the batch's Size, the size of the blocks replaces the
-// size of those messages.
+// packLoose compresses the batch's remaining uncompressed messages into blocks. In the batch's size, the size of the
+// blocks replaces the size of those messages.
 func (w *builder) packLoose() {
 	b := w.batch
 	for rest := w.loose; len(rest) > 0; {

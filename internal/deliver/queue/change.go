@@ -8,13 +8,15 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A Change is what one commit does to one queue: it skips (parks or discards) queued records, and updates or removes
-// parked messages. Its zero value is empty.
+// A Change is what one commit does to one queue: it parks or discards queued records, and updates or removes parked
+// messages. Its zero value is empty.
 type Change struct {
-	// InDoubt is set if the receiver may already have the records that this change skips. Cursor.SkipHash then leaves
-	// those records out until Queue.ResolveWithdrawn is called, so that the receiver's mark can still be verified.
+	// InDoubt is set if the receiver may already have the records that this change parks or discards. The hash in each
+	// mark then ignores that those records have left the queue, until the receiver's mark is known. So that mark can
+	// still be verified.
 	InDoubt bool
-	// Lost is set if Discard and Remove must report their messages as lost, and not as discarded. Set it first.
+	// Lost is set if the messages that this change removes must be reported as lost, and not as discarded. Set it
+	// before adding any message.
 	Lost bool
 
 	parked  parked.Change
@@ -27,13 +29,14 @@ type Change struct {
 	bytes    int
 }
 
-// Empty reports whether c changes nothing.
+// Empty reports whether the change does nothing.
 func (c *Change) Empty() bool { return len(c.skipped) == 0 && c.parked.Empty() }
 
-// Skipped returns the positions that c skips, in the order in which they were added.
+// Skipped returns the positions of the records that this change parks or discards, in the order in which they were
+// added.
 func (c *Change) Skipped() []uint64 { return c.skipped }
 
-// First returns the first position that c skips, and whether there is one.
+// First returns the position of the first record that this change parks or discards, and whether there is one.
 func (c *Change) First() (uint64, bool) {
 	if len(c.skipped) == 0 {
 		return 0, false
@@ -41,7 +44,7 @@ func (c *Change) First() (uint64, bool) {
 	return c.skipped[0], true
 }
 
-// Bytes returns about how much room c takes, in memory or on disk.
+// Bytes returns about how much room the change takes, in memory or on disk.
 func (c *Change) Bytes() int { return c.bytes }
 
 // Discard takes a record out of the queue, and does not park a copy.

@@ -14,7 +14,7 @@ import (
 )
 
 // totalKey is the last part of the key of one note, which holds the count and the bytes of all the records that a queue
-// has skipped. The key has the same prefix as the notes of SkippedSet.
+// has parked or discarded. The notes with those records' positions have the same key prefix.
 const totalKey = "total"
 
 // tallies are the counts of a queue that are stored with its parked messages, and change in the same commits. The note
@@ -24,7 +24,7 @@ type tallies struct {
 	delivered  uint64 // parked messages that were delivered
 	duplicates uint64 // parked messages that proved to be duplicates
 	superseded uint64 // queued records that were superseded
-	withdrawn  bool   // set if the queue's withdrawnSet has any position
+	withdrawn  bool   // set if records were parked or discarded that the receiver may already have had
 }
 
 func loadTallies(log *journal.Journal, queue string) tallies {
@@ -39,14 +39,14 @@ func loadTallies(log *journal.Journal, queue string) tallies {
 	}
 }
 
-// SkippedSet returns the positions of the records that a queue has skipped (parked or discarded). log is the parked
-// store's journal.
+// SkippedSet returns the positions of the records that a queue has parked or discarded. log is the parked store's
+// journal.
 func SkippedSet(log *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: log, Prefix: notekey.Skipped + queue + "/"}
 }
 
-// withdrawnSet returns the positions of a queue's withdrawn records. These are records that the queue skipped (parked
-// or discarded) at a time when its receiver might already have had them. See Change.InDoubt.
+// withdrawnSet returns the positions of the records that a queue parked or discarded at a time when its receiver might
+// already have had them.
 func withdrawnSet(log *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: log, Prefix: notekey.Withdrawn + queue + "/"}
 }
@@ -89,12 +89,12 @@ func (q *Queue) Commit(ctx context.Context, c *Change) error {
 	return nil
 }
 
-// apply commits a change to the parked store. The same commit updates the queue's skipped positions and tallies, which
-// are kept in that store's notes.
+// apply commits a change to the parked store. The same commit updates the queue's counts, and the positions of its
+// parked and discarded records, which are kept in that store's notes.
 func (q *Queue) apply(c *Change) error {
 	q.committing.Lock()
 	defer q.committing.Unlock()
-	// Reading q.tallies needs no q.mu here, because only the holder of q.committing changes it.
+	// Reading the queue's counts needs no lock here: only a commit changes them, and commits run one at a time.
 	t := q.tallies
 	t.skipped = t.skipped.Plus(c.tallies.skipped)
 	t.delivered += c.tallies.delivered
@@ -138,17 +138,17 @@ func newDeadLetters(lists ...[]parked.Message) map[string]int {
 	return dead
 }
 
-// HasWithdrawn reports whether, since the last ResolveWithdrawn, the queue has skipped any record that its receiver
-// might already have. See Change.InDoubt.
+// HasWithdrawn reports whether the queue has parked or discarded any record that its receiver might already have, and
+// the receiver's mark has not yet cleared that doubt.
 func (q *Queue) HasWithdrawn() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.tallies.withdrawn
 }
 
-// ResolveWithdrawn clears the set of withdrawn records: the skipped records that the receiver might already have had
-// (see Change.InDoubt). Call it once the cursor has reached the receiver's mark, and has been saved. From then on,
-// Cursor.SkipHash counts the withdrawn records after the cursor like any other skipped record.
+// ResolveWithdrawn ends the doubt about the records that were parked or discarded when the receiver might already have
+// had them. Call it once the cursor has reached the receiver's mark, and has been saved. From then on, the hash in each
+// mark counts such records after the cursor as not sent.
 func (q *Queue) ResolveWithdrawn(context.Context) error {
 	if err := q.dir.Messages.Sync(); err != nil {
 		return err
@@ -167,7 +167,7 @@ func (q *Queue) ResolveWithdrawn(context.Context) error {
 	return nil
 }
 
-// forget removes the positions in [from, to) from the queue's stored sets of skipped and withdrawn records. The
+// forget removes the positions in [from, to) from the queue's stored sets of parked and discarded records. The
 // positions in keep stay. keep may be nil.
 func (q *Queue) forget(from, to uint64, keep *positions.Bitmap) error {
 	q.committing.Lock()

@@ -61,8 +61,8 @@ func (s *Set) Redecide(ctx context.Context, q *Queue, refused *Change) error {
 		return nil
 	}
 	var positions []uint64
-	// A sink's change parks every record that it skips, so refused.skipped and refused.parked.Add list the same records
-	// in the same order.
+	// A sink parks every record that this change takes out of its queue. So the change's positions and its new parked
+	// messages list the same records, in the same order.
 	for i, position := range refused.skipped {
 		if refused.parked.Add[i].State == parked.Contested {
 			positions = append(positions, position)

@@ -58,14 +58,14 @@ func (q *Queue) Queued() (all, delayed journal.Tally) {
 	}
 	delayed = head.Totals.Of(q.routes.delayed).Minus(p.Cursor.Delayed)
 	if delayed.Count > 0 {
-		// Subtract the skipped records after the cursor: a webhook parks delayed records before its cursor reaches
-		// them.
+		// Subtract the records after the cursor that are parked or discarded: a webhook parks delayed records before
+		// its cursor reaches them.
 		delayed.Count -= min(delayed.Count, q.skippedAhead(head))
 	}
 	return q.routes.Total(head).Minus(p.Finished.Plus(q.tallies.skipped)), delayed
 }
 
-// skippedAhead returns how many records after the cursor are skipped. The caller holds q.mu.
+// skippedAhead returns how many records after the cursor are parked or discarded. The caller holds q.mu.
 func (q *Queue) skippedAhead(head journal.Head) uint64 {
 	c := &q.counted
 	cursor := q.progress.Cursor.Position
@@ -96,7 +96,7 @@ func (q *Queue) RequeuedTo() uint64 {
 // RequeuedAhead reports whether a record that was moved back from the parked store may still be queued.
 func (q *Queue) RequeuedAhead() bool { return q.Cursor().Position < q.RequeuedTo() }
 
-// Ended returns how many records have left the queue: finished (sent, or a duplicate) or skipped (parked or discarded).
+// Ended returns how many records have left the queue: sent, dropped as duplicates, parked or discarded.
 func (q *Queue) Ended() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()

@@ -13,8 +13,9 @@ func (q *Queue) Cursor() Cursor {
 	return q.progress.Cursor
 }
 
-// Acknowledge moves the cursor past a batch, and counts its messages as delivered. The caller must already have
-// committed b.Park. The second argument, the receiver's name, is ignored, because a delivery is final.
+// Acknowledge moves the cursor past a batch, and counts its messages as delivered. The caller must already have parked
+// the batch's records that need parking. The second argument, the receiver's name, is ignored, because a delivery is
+// final.
 func (q *Queue) Acknowledge(b *Batch, _ string) {
 	q.observer.Delivered(b.sources)
 	q.mu.Lock()
@@ -33,8 +34,8 @@ func (q *Queue) Pass(b *Batch) {
 	q.moveTo(b.End)
 }
 
-// PassRuns finishes some queued records that lie after the cursor, and does not move the cursor. Like Pass, it does not
-// count or report them as delivered. tally is the records' count and bytes.
+// PassRuns marks some queued records after the cursor as done with, and does not move the cursor. It does not count or
+// report them as delivered. tally is the records' count and bytes.
 func (q *Queue) PassRuns(runs envelope.Runs, tally journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -45,8 +46,8 @@ func (q *Queue) PassRuns(runs envelope.Runs, tally journal.Tally) {
 	q.progress.Finished = q.progress.Finished.Plus(tally)
 }
 
-// Finish marks one record as finished. The record counts as delivered if delivered is set, and otherwise it is a
-// duplicate. Earlier records may still be queued.
+// Finish takes one record out of the queue: as delivered if delivered is set, and otherwise as a duplicate. Earlier
+// records may still be queued.
 func (q *Queue) Finish(r Passed, delivered bool) {
 	q.observer.DeliveredOne(r.Source)
 	q.mu.Lock()
@@ -64,7 +65,7 @@ func (q *Queue) Finish(r Passed, delivered bool) {
 	q.changed = true
 }
 
-// Finished reports whether a record is finished, or lies before the cursor.
+// Finished reports whether a record has been sent or found to be a duplicate, or lies before the cursor.
 func (q *Queue) Finished(position uint64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -85,7 +86,7 @@ func (q *Queue) Failed(position uint64, attempts int) {
 	q.changed = true
 }
 
-// MoveTo moves the cursor forward, past records that are all finished or skipped.
+// MoveTo moves the cursor forward, past records that have all left the queue.
 func (q *Queue) MoveTo(c Cursor) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -96,7 +97,8 @@ func (q *Queue) MoveTo(c Cursor) {
 
 func (q *Queue) moveTo(c Cursor) {
 	p := &q.progress
-	if q.routes.Shared != "" && c.Position < p.Cursor.Position { // Another goroutine has called CatchUpTo meanwhile.
+	// Another goroutine has moved the cursor further meanwhile.
+	if q.routes.Shared != "" && c.Position < p.Cursor.Position {
 		return
 	}
 	q.reopened.RemoveRun(envelope.Run{First: p.Cursor.Position, End: c.Position})
@@ -122,8 +124,9 @@ func (q *Queue) Rewind(b *Batch) {
 	q.changed = true
 }
 
-// Reopen queues some finished records again, at their old positions in the journal. tally is their count and bytes. The
-// cursor goes back to the first of these records. The other finished records after that position stay finished.
+// Reopen queues some records that were already sent again, at their old positions in the journal. tally is their count
+// and bytes. The cursor goes back to the first of these records. The other sent records after that position are not
+// sent again.
 func (q *Queue) Reopen(runs envelope.Runs, tally journal.Tally) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -140,15 +143,15 @@ func (q *Queue) Reopen(runs envelope.Runs, tally journal.Tally) {
 	q.changed = true
 }
 
-// AddReopened adds to a bitmap the positions of the records that Reopen has queued again, and that still wait.
+// AddReopened adds to a bitmap the positions of the records that were queued a second time, and that still wait.
 func (q *Queue) AddReopened(to *positions.Bitmap) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	to.AddAll(q.reopened)
 }
 
-// Ahead returns c moved to the journal's head (its end), if the queue has no record between c and the head. Otherwise
-// it returns c unchanged. It reads no records.
+// Ahead returns the given cursor moved to the journal's end, if the queue has no record in between. Otherwise it
+// returns the cursor unchanged. It reads no records.
 func (q *Queue) Ahead(c Cursor) Cursor { return q.routes.Ahead(c, q.dir.Messages.Head()) }
 
 // CatchUp moves the queue's cursor to the journal's head (its end), if the queue has no record in between. Once the
@@ -156,8 +159,8 @@ func (q *Queue) Ahead(c Cursor) Cursor { return q.routes.Ahead(c, q.dir.Messages
 // pending.
 func (q *Queue) CatchUp() { q.CatchUpTo(q.dir.Messages.Head()) }
 
-// CatchUpTo is like CatchUp, but moves the cursor only up to head, which the caller read earlier. If the queue has a
-// shared route (Routes.Shared), any goroutine may call it.
+// CatchUpTo moves the queue's cursor up to an end of the journal that the caller read earlier, if the queue has no
+// record in between. For a queue that shares records with other queues, as a site's does, any goroutine may call it.
 func (q *Queue) CatchUpTo(head journal.Head) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -182,9 +185,9 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 	if p.Cursor.Position < head.Position {
 		return
 	}
-	// Count every routed record that was not skipped as finished. If damage destroyed the journal's end, more records
-	// may be skipped than routed. The unsigned difference then wraps around, and finished plus skipped still equals
-	// routed.
+	// Count every routed record that was not parked or discarded as sent. If damage destroyed the journal's end, more
+	// records may be parked or discarded than routed. The unsigned difference then wraps around, and the two counts
+	// still add up to the routed records.
 	routed := q.routes.Total(head)
 	skipped := q.tallies.skipped
 	p.Finished = journal.Tally{Count: routed.Count - skipped.Count, Bytes: routed.Bytes - skipped.Bytes}
@@ -198,10 +201,10 @@ func (q *Queue) CatchUpTo(head journal.Head) {
 // drained reports whether the queue has nothing left to read between its cursor and head, the end of the journal. The
 // caller holds q.mu.
 //
-// For a queue with two routes, Cursor.Routed is not exact, because a journal entry has the running totals only of the
-// routes that it uses. So drained checks that the finished and the skipped records add up to all the records routed up
-// to head. That check is not valid if a record after head is already finished or skipped, so drained then returns
-// false.
+// For a queue with two routes, the cursor's count of earlier records is not exact, because a journal entry has the
+// running totals only of the routes that it uses. So drained checks that the records that have left the queue add up to
+// all the records routed up to head. That check is not valid if a record after head has already left the queue, so
+// drained then returns false.
 func (q *Queue) drained(head journal.Head) bool {
 	p := &q.progress
 	skipped := q.tallies.skipped
@@ -229,7 +232,8 @@ func (q *Queue) distrustNotes() {
 		// routes.
 		p.Cursor.Routed = 0
 	}
-	// Forget the reopened records that the cursor has passed. Damage may have undone their earlier removal.
+	// Forget the records that were queued a second time, if the cursor has passed them. Damage may have undone their
+	// earlier removal.
 	q.reopened.RemoveBefore(p.Cursor.Position)
 	if p.ReopenedTo == 0 {
 		q.reopened.RemoveBefore(envelope.MaxPosition)

@@ -22,8 +22,8 @@ type circumstances struct {
 	sendsExpired bool // if set, an expired record is sent anyway, because there was no room to park it
 }
 
-// dispose returns a record's disposition: the state, reason and time with which the record must be parked. It returns
-// nil if the record may be sent.
+// dispose decides whether a record must be parked, and returns the state, reason and time with which to park it. It
+// returns nil if the record may be sent.
 func dispose(m *envelope.Envelope, c *circumstances) *parked.Message {
 	delay := c.delay(m)
 	switch {

@@ -7,7 +7,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Due is the result of one call to RequeueDue.
+// Due is the result of moving one batch of parked messages that are due back to their queue.
 type Due struct {
 	Found     int   // how many parked messages were due
 	DedupeErr error // if not nil, why dedupe could not decide again about the messages that another node has claimed

@@ -15,12 +15,12 @@ type Plan struct {
 	table   routing.Table
 	journal *journal.Journal
 	// earlier has, for each queue, the messages that earlier plans moved to that queue. A message is identified by the
-	// position at which it was first stored (routing.Lineage.Home).
+	// position at which it was first stored.
 	earlier map[string]*positions.Reader
-	moved   map[string][]uint64 // like earlier, but for the messages that this plan has moved
+	moved   map[string][]uint64 // for each queue, the homes of the messages that this plan has moved there
 }
 
-// Plan returns a new plan that uses the given routing table.
+// Plan returns a new plan for where parked messages go when they are requeued, under the given routing rules.
 func (s *Set) Plan(table routing.Table) *Plan {
 	return &Plan{
 		table:   table,
@@ -36,7 +36,7 @@ func movedSet(j *journal.Journal, queue string) positions.Set {
 
 // Destinations returns the queues to which a parked message must go. If the queue that parked the message still takes
 // its topic, the result is only that queue. Otherwise the result is the queues that take the topic, and have never been
-// given the message. Call it for messages roughly in the order in which they were first stored (routing.Lineage.Home).
+// given the message. Call it for messages roughly in the order in which they were first stored.
 func (p *Plan) Destinations(m *parked.Message) (queues []string) {
 	table := p.table.ForStored(&m.Envelope, &m.Lineage)
 	if table.Keeps(m.Destination, m.Topic) {

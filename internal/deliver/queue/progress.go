@@ -15,14 +15,15 @@ import (
 // A Cursor is a place in the journal, with running counts of one queue's records before that place.
 type Cursor struct {
 	journal.Place
-	// Routed is how many of the queue's records lie before the place. It may be too low after the cursor has crossed
+	// Routed is how many of the queue's records lie before the cursor. It may be too low after the cursor has crossed
 	// freed or damaged records, or has moved back.
 	Routed  uint64
-	Delayed journal.Tally // counts the records before the place that had a delay, except requeued records
-	// Own counts the records before the place that are on the route Routes.Own. It is updated only at the end of each
-	// journal entry, and only if the queue also has a shared route.
+	Delayed journal.Tally // counts the records before the cursor that had a delay, except requeued records
+	// Own counts the records before the cursor that are routed to this queue alone, such as messages addressed to one
+	// site. It is updated only at the end of each journal entry, and only if the queue also reads a route that other
+	// queues share.
 	Own journal.Tally
-	// SkipHash is a hash of the positions before the place that were skipped (parked or discarded), and so not sent. It
+	// SkipHash is a hash of the positions before the cursor whose records were parked or discarded, and so not sent. It
 	// is part of the hash in each mark.
 	SkipHash uint64
 }
@@ -37,10 +38,11 @@ type Progress struct {
 	// be duplicates.
 	Duplicates uint64
 	Attempts   map[uint64]int // by position: how many attempts to deliver each queued record have failed
-	// ReopenedTo is where the cursor was before Queue.Reopen moved it back. It is zero once the cursor is there again.
+	// ReopenedTo is where the cursor was before it moved back to send records again. It is zero once the cursor is
+	// there again.
 	ReopenedTo uint64
-	// Miscounted is set after journal damage. Finished may then count records that the journal's totals no longer
-	// include.
+	// Miscounted is set after journal damage. The count of sent records may then include records that the journal's
+	// totals no longer have.
 	Miscounted bool
 }
 
@@ -55,8 +57,8 @@ func doneSet(j *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: j, Prefix: notekey.Done + queue + "/"}
 }
 
-// ReopenedSet returns the saved positions of the records that Queue.Reopen has queued again. j is the journal of
-// messages.
+// ReopenedSet returns the saved positions of the records that are queued a second time, for a resend. j is the journal
+// of messages.
 func ReopenedSet(j *journal.Journal, queue string) positions.Set {
 	return positions.Set{Journal: j, Prefix: notekey.Reopened + queue + "/"}
 }
@@ -114,8 +116,8 @@ func decodeProgress(note []byte) (p Progress) {
 
 func readTally(r *wire.Reader) journal.Tally { return journal.Tally{Count: r.Uint(), Bytes: r.Uint()} }
 
-// Note adds changes to notes that save p as the named queue's progress. done has the positions after p's cursor whose
-// records are already finished.
+// Note adds changes to notes that save a queue's cursor and counts. done has the positions after the cursor whose
+// records are already sent, or are duplicates.
 func (p *Progress) Note(notes journal.Notes, j *journal.Journal, queue string, done []uint64) {
 	notes[notekey.Cursor+queue] = p.encode()
 	doneSet(j, queue).Add(notes, done)

@@ -38,26 +38,26 @@ type Queue struct {
 	observer Observer
 	events   Events
 
-	// committing is held while a commit reads the set of skipped positions, changes the set, and stores it.
+	// committing is locked while a commit reads, changes and stores the positions of the parked and discarded records.
 	committing iolock.Mutex
 
 	mu       sync.Mutex
 	progress Progress
-	done     *positions.Bitmap // the finished records after the cursor
-	// reopened has the finished records that Reopen has queued again. They all lie before progress.ReopenedTo.
+	done     *positions.Bitmap // the records after the cursor that are already sent, or are duplicates
+	// reopened has the records that were sent, and are now queued again for a resend. They all lie before the furthest
+	// position that the cursor has reached.
 	reopened   *positions.Bitmap
 	changed    bool    // set if Save has something to write
-	saved      uint64  // the position that SavedPosition returns
+	saved      uint64  // the position before which no record is needed, as of the last save
 	tallies    tallies // the counts as of the last commit to the parked store
 	requeuedTo uint64  // no requeued record lies at or after this position
 
-	// counted caches how many records after the cursor are skipped (see skippedAhead). It is valid while the cursor and
-	// the total of skipped records stay the same.
+	// counted caches how many records after the cursor are parked or discarded. It is valid while the cursor and the
+	// total of such records stay the same.
 	counted struct{ cursor, skipped, ahead uint64 }
 }
 
-// An Observer is told what happens to a queue's messages, so that it can send receipts. See receipts.Reporter for its
-// methods.
+// An Observer is told what happens to a queue's messages, so that it can send receipts.
 type Observer interface {
 	Delivered(routing.Sources)
 	DeliveredOne(routing.Source)
@@ -88,7 +88,7 @@ func open(routes *Routes, dir *storage.Dir, observer Observer, events Events) *Q
 	return q
 }
 
-// Name returns the queue's name. The route that only this queue reads (Routes.Own) has the same name.
+// Name returns the queue's name. The route of the records that are for this queue alone has the same name.
 func (q *Queue) Name() string { return q.name }
 
 // Routes returns the queue's routes, which say which of the journal's records belong to the queue.
@@ -126,16 +126,16 @@ func (q *Queue) SaveWith(notes journal.Notes, complete func()) {
 	q.saved = p.Furthest()
 }
 
-// SavedPosition returns a position before which the queue needs no record, except the records that Reopen has queued
-// again. Once the journal's notes are synced, this holds even after a crash.
+// SavedPosition returns a position before which the queue needs no record, except the records that are queued a second
+// time for a resend. Once the journal's notes are synced, this holds even after a crash.
 func (q *Queue) SavedPosition() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return q.saved
 }
 
-// savedCursor returns a position before which the queue will never read again, even after a crash. While records that
-// Reopen has queued again are waiting, this position lies before SavedPosition.
+// savedCursor returns a position before which the queue will never read again, even after a crash. While records are
+// queued a second time for a resend, this position lies before the furthest one that was saved.
 func (q *Queue) savedCursor() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()

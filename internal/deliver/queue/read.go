@@ -20,7 +20,7 @@ type Form uint8
 const (
 	Blocks  Form = iota // compressed, as the journal stores messages
 	Records             // unpacked, for a sink that takes batches
-	Items               // unpacked, each with its routing.Lineage, for a sink that takes single messages
+	Items               // unpacked, each with its home and claim, for a sink that takes single messages
 	counted             // the batch only counts the messages, and does not hold them
 )
 
@@ -39,10 +39,10 @@ type Read struct {
 	// DeadLetter, if set, is called for each record that would be sent. If it returns true, the record is not sent, and
 	// becomes the dead letter that the function returned.
 	DeadLetter func(position uint64) (parked.Message, bool)
-	// Lost, if set, has the positions of records that a receiver has lost to damage. Their messages are sent with the
-	// flag Trail.Lost, so that dedupe does not drop them as duplicates.
+	// Lost, if set, has the positions of records that a receiver has lost to damage. Their messages are sent with a
+	// flag, so that dedupe does not drop them as duplicates.
 	Lost *positions.Bitmap
-	// AnyTopic, if set, sends a record even if Table no longer routes the record's topic to the queue.
+	// AnyTopic, if set, sends a record even if the routing rules no longer send the record's topic to the queue.
 	AnyTopic bool
 	// Expired, if set, sends expired messages too. The receiver must then park them.
 	Expired bool
@@ -78,7 +78,8 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 		}
 	}
 	buffers := &b.buffers
-	if read.Form == Items { // Items are still used after Batch.Free, so they must not point into reused buffers.
+	// A webhook or an inbox keeps its messages after the batch is freed, so they must not point into reused buffers.
+	if read.Form == Items {
 		buffers = nil
 	}
 	for e, err := range q.routes.scanInto(ctx, buffers, read.From.Place, read.To) {
@@ -101,7 +102,7 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 
 // Measure returns the batch that would be sent for the records between a cursor and an end position, but with counts
 // only and no messages. The batch's mark is at the end position. The mark's hash is zero if the journal no longer knows
-// which journal.Epoch wrote the last record before that position.
+// which epoch has the last record before that position.
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
 	all := Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts}
 	b, err := q.Read(ctx, all)
@@ -135,7 +136,9 @@ func (q *Queue) checkFront(from Cursor, head journal.Head) error {
 	}
 
 	passed := from.Routed + uint64(q.Skipped().Reader().Count(from.Position, to))
-	if q.routes.Shared != "" { // With two routes, from.Routed is not exact. See drained for the reason.
+	// With two routes, the cursor's count of earlier records is not exact, because a journal entry has the running
+	// totals only of the routes that it uses.
+	if q.routes.Shared != "" {
 		q.mu.Lock()
 		passed = q.progress.Finished.Count + q.tallies.skipped.Count
 		q.mu.Unlock()

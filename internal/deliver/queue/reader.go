@@ -10,7 +10,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A reader reads one batch from the journal. batch.End is the reader's current place, and advances as it reads.
+// A reader reads one batch from the journal. The end of the batch is the reader's current place, and advances as it
+// reads.
 type reader struct {
 	read      Read
 	batch     *Batch
@@ -19,15 +20,15 @@ type reader struct {
 	rule      routing.Rule
 	view      *View
 	withdrawn *positions.Reader
-	parkBytes int // the limit on the bytes of the records in batch.Park
+	parkBytes int // the limit on the bytes of the batch's records that must be parked
 	now       time.Time
 
-	hashedTo uint64              // batch.End.SkipHash already includes the skipped positions before this one
+	hashedTo uint64              // the mark's hash already covers the parked and discarded records before this position
 	unpacked []envelope.Envelope // the messages of the journal entry that is being read
 	scratch  envelope.Unpacker
 
-	// sourceLane and sourceRun collect the sources (see routing.Source) of the latest finished records, while those are
-	// consecutive. addSource later adds them to the batch as one run.
+	// sourceLane and sourceRun collect the positions that the latest records had on their sender's lane, while those
+	// are consecutive. They are later added to the batch as one range.
 	sourceLane uint64
 	sourceRun  envelope.Run
 }
@@ -85,7 +86,8 @@ func (r *reader) entry(e *journal.Entry) (err error) {
 // finish completes the batch. head is the journal's end at the time when the read began.
 func (r *reader) finish(head journal.Head) {
 	b := r.batch
-	if !b.Full { // Any positions left before read.To have no record: it was freed, or damaged.
+	// Any positions left before the read's end have no record: it was freed, or damaged.
+	if !b.Full {
 		b.End.Position = max(b.End.Position, r.read.To)
 	}
 	if b.End.Position == head.Position {
@@ -101,8 +103,8 @@ func (r *reader) finish(head journal.Head) {
 	}
 }
 
-// hashTo adds the skipped positions before end to the batch's Cursor.SkipHash. It uses the stored set of skipped
-// positions, because the records themselves may have been freed.
+// hashTo adds the positions of the parked and discarded records before end to the hash for the batch's mark. It uses
+// the stored set of those positions, because the records themselves may have been freed.
 func (r *reader) hashTo(end uint64) {
 	for position := range r.view.skipped.All(r.hashedTo, end) {
 		if !r.withdrawn.Has(position) {
@@ -113,8 +115,8 @@ func (r *reader) hashTo(end uint64) {
 }
 
 // markAfter returns the mark that a receiver has after it takes the record at position. The mark's hash is the sum of
-// two parts. The entry's epoch (see journal.Epoch) identifies the journal's contents up to that record. Cursor.SkipHash
-// identifies which of those records were skipped, and so which were sent.
+// two parts. The entry's epoch identifies the journal's contents up to that record. The second part identifies which of
+// those records were parked or discarded, and so which were sent.
 func (r *reader) markAfter(e *journal.Entry, position uint64) envelope.Mark {
 	r.hashTo(position)
 	return envelope.Mark{Lane: r.read.Lane, Position: position + 1, Hash: e.Epoch + r.batch.End.SkipHash}
@@ -138,7 +140,7 @@ func (r *reader) unpack(block envelope.Block) ([]envelope.Envelope, error) {
 	return b.memory.unpacker.UnpackMore(block)
 }
 
-// pass moves the batch's End to the end of a journal entry, and updates the running counts in End.
+// pass moves the end of the batch to the end of a journal entry, and updates the running counts of records.
 func (r *reader) pass(e *journal.Entry, route *journal.Route) {
 	end := &r.batch.End
 	end.Place = e.End()
@@ -190,8 +192,8 @@ func (r *reader) sendsAsStored(e *journal.Entry, route *journal.Route) bool {
 	return envelope.Block(e.Body).Size() >= envelope.TightBytes
 }
 
-// record handles the i'th record of entry e, which is at the batch's End. It adds the record to the batch, parks it, or
-// leaves it out. If the batch has no room for the record, it sets the batch's Full instead.
+// record handles the next record of the queue, which is the i'th of its entry. It adds the record to the batch, parks
+// it, or leaves it out. If the batch has no room for the record, it marks the batch as full instead.
 func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.Lineages, i int) {
 	b := r.batch
 	m := &r.unpacked[i]
@@ -233,7 +235,7 @@ func (r *reader) record(e *journal.Entry, meta routing.Meta, lineages *routing.L
 	}
 }
 
-// park adds the record at the batch's End to the batch's Park. If Park has reached its size limit, park marks the batch
+// park lists the next record as one that must be parked. If that list has reached its size limit, park marks the batch
 // as full instead.
 func (r *reader) park(m *envelope.Envelope, l routing.Lineage, as *parked.Message) {
 	b := r.batch
@@ -245,8 +247,8 @@ func (r *reader) park(m *envelope.Envelope, l routing.Lineage, as *parked.Messag
 	}
 }
 
-// addSource adds the source of a finished record to the batch. Consecutive sources are first collected into one run.
-// Pass the zero Source at the end, to add the last run to the batch.
+// addSource adds to the batch the lane and position that a record had at the relay that sent it here. Consecutive
+// positions are first collected into one range. Pass the zero value at the end, to add the last range to the batch.
 func (r *reader) addSource(s routing.Source) {
 	switch {
 	case r.read.Form == Blocks || r.read.Form == Items:
@@ -321,7 +323,8 @@ func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool 
 	return true
 }
 
-// expectedCount estimates how many messages the batch will have, assuming that they are as large as those in e.
+// expectedCount estimates how many messages the batch will have, assuming that they are as large as those in the given
+// journal entry.
 func (r *reader) expectedCount(e *journal.Entry) int {
 	size := max(envelope.Block(e.Body).Size()/e.Count, 1)
 	fit := min(r.read.Count, r.read.Bytes/size+16)

@@ -30,8 +30,8 @@ func (s *Set) Requeues() uint64 { return s.requeues.Load() }
 
 // Claimed reports whether dedupe on this node has already seen a parked message.
 //
-// Version 1 of the storage format kept no routing.Lineage for some messages. Dedupe had seen all such messages, except
-// the messages that were parked because no destination took their topic.
+// Version 1 of the storage format did not store the claim's position for some messages. Dedupe had seen all such
+// messages, except the messages that were parked because no destination took their topic.
 func Claimed(m *parked.Message) bool {
 	return m.Claim != routing.Nowhere || (m.Home == routing.Nowhere && m.Destination != routing.Unrouted)
 }
@@ -76,8 +76,8 @@ type requeue struct {
 	queues  map[string]bool // the names of the queues that get at least one of the messages
 }
 
-// add adds a parked message to the requeue. It returns false, and adds nothing, if the plan has no queue for the
-// message.
+// add adds a parked message to those that one commit moves back to the journal. It returns false, and adds nothing, if
+// no queue takes the message.
 func (r *requeue) add(m *parked.Message, flags routing.Flag) bool {
 	queues := r.plan.Destinations(m)
 	if len(queues) == 0 {
@@ -89,7 +89,8 @@ func (r *requeue) add(m *parked.Message, flags routing.Flag) bool {
 	if queues[0] != m.Destination {
 		m.Unroute(m.Destination)
 	} else if shared := routing.Owner(m.Destination); shared != m.Destination && m.WasRouted(shared) {
-		m.To = "" // The message is a broadcast to all sites. To named one site only while the message was parked.
+		// The message is a broadcast to all sites. It was addressed to one site only while it was parked.
+		m.To = ""
 	}
 	r.records.Add(&m.Envelope, m.Lineage, routing.Meta{Flags: flags}, queues...)
 	r.move.Add(&m.Lineage, ReceiptState(m), m.Destination, queues)
@@ -100,7 +101,8 @@ func (r *requeue) add(m *parked.Message, flags routing.Flag) bool {
 	return true
 }
 
-// commitRequeue stores the records, and removes the parked messages. The caller holds s.requeuing.
+// commitRequeue writes parked messages to the journal as new records, and removes them from the parked store. The
+// caller holds s.requeuing.
 func (s *Set) commitRequeue(r *requeue) error {
 	if len(r.refs) == 0 {
 		return nil

@@ -7,8 +7,8 @@ import (
 	"github.com/relay/relay/internal/store/parked"
 )
 
-// Each calls visit with the parked messages that both match and pick accept, starting at from. The messages come in the
-// order in which they were first stored (routing.Lineage.Home), in batches that each fit in one commit.
+// Each calls visit with the parked messages that pass both of the given filters, starting at the given cursor. The
+// messages come in the order in which they were first stored, in batches that each fit in one commit.
 func (s *Set) Each(
 	ctx context.Context,
 	from parked.Cursor,
@@ -66,7 +66,7 @@ func (s *Set) revise(
 }
 
 // EndTimers makes a queue's retrying messages due now. It does not change the messages that an inbox's workers hold:
-// leased has their ids in the parked store (parked.Message.Ref).
+// leased has their ids in the parked store.
 func (s *Set) EndTimers(ctx context.Context, q *Queue, leased map[uint64]bool) error {
 	pick := func(m *parked.Message) bool { return !leased[m.Ref] && m.Due.After(time.Now()) }
 	return s.revise(ctx, q, parked.Retrying, pick, func(m parked.Message) parked.Message { return m })

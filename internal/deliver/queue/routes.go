@@ -21,7 +21,7 @@ type Routes struct {
 	Address string
 
 	journal *journal.Journal
-	delayed string // the name of the extra route that counts how many of Own's messages have a delay
+	delayed string // the name of the extra route that counts the queue's own messages that have a delay
 }
 
 // Of returns which records of a journal entry belong to the queue, or nil if none does.
@@ -43,8 +43,8 @@ func (r *Routes) Total(head journal.Head) journal.Tally {
 	return head.Totals.Of(r.Own).Plus(head.Totals.Of(r.Shared))
 }
 
-// CursorAt returns c moved to a journal head, with its running counts set to the head's totals. c.SkipHash does not
-// change.
+// CursorAt returns the given cursor moved to an end of the journal, with its running counts set to the totals there.
+// Its hash of the parked and discarded records does not change.
 func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	c.Position = head.Position
 	c.Routed = r.Total(head).Count
@@ -55,8 +55,8 @@ func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	return c
 }
 
-// Ahead returns c moved to a journal head, if these routes have no record between c and the head. Otherwise it returns
-// c unchanged.
+// Ahead returns the given cursor moved to an end of the journal, if the queue has no record in between. Otherwise it
+// returns the cursor unchanged.
 func (r *Routes) Ahead(c Cursor, head journal.Head) Cursor {
 	if c.Routed == r.Total(head).Count && c.Position < head.Position {
 		return r.CursorAt(c, head)
@@ -76,8 +76,8 @@ func (r *Routes) scanInto(
 	entries := r.journal.ScanInto(buffers, from, to)
 	if r.Shared != "" {
 		// Many queues read a shared route, and their records may be a small part of the journal. So read only the
-		// entries on the queue's routes. buffers is not used, because the batches of these queues share memory (see
-		// Batch.share).
+		// entries on the queue's routes. Do not use the caller's reusable buffers, because the batches of these queues
+		// share memory with each other.
 		entries = r.journal.ScanRoutes(from, to, r.Own, r.Shared)
 	}
 	return func(yield func(*journal.Entry, error) bool) {

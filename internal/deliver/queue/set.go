@@ -36,7 +36,7 @@ type Set struct {
 
 	requeuing iolock.Mutex // held while parked messages are moved back to the journal
 	// unremoved has the parked store's ids of the messages that are already back in the journal, but are not yet
-	// removed from that store. It is guarded by requeuing.
+	// removed from that store. The lock in the field requeuing guards it.
 	unremoved []uint64
 	requeues  atomic.Uint64
 
@@ -65,7 +65,7 @@ func (s *Set) Recover() (err error) {
 		}
 	}
 	// If damage destroyed the journal's end, new records will reuse the positions of the lost records. So forget which
-	// positions after the head were skipped.
+	// records after the journal's end were parked or discarded.
 	head := s.dir.Messages.Head().Position
 	for _, name := range s.Names() {
 		err = errors.Join(err, s.Queue(name).forget(head, envelope.MaxPosition, nil))
@@ -91,8 +91,7 @@ func (s *Set) Open(routes Routes) *Queue {
 	return s.open(routes)
 }
 
-// Begin is like Open, but for a new queue, whose cursor starts at the given journal head. The caller must save the
-// queue.
+// Begin opens a new queue, whose cursor starts at the given end of the journal. The caller must save the queue.
 func (s *Set) Begin(routes Routes, head journal.Head) *Queue {
 	q := s.Open(routes)
 	// A new queue must not count any earlier record of its own route. Take that route's total from the journal's
@@ -132,8 +131,8 @@ func (s *Set) Close(name string, notes journal.Notes) {
 	j.DeleteAll(notes, ReopenedSet(j, name).Prefix)
 }
 
-// Purge deletes the counts and the skipped positions that the parked store keeps for the named queues. The queues must
-// be closed, and must have no parked message.
+// Purge deletes the counts, and the positions of parked and discarded records, that the parked store keeps for the
+// named queues. The queues must be closed, and must have no parked message.
 func (s *Set) Purge(names []string) error {
 	log := s.dir.ParkedLog
 	notes := journal.Notes{}
@@ -173,8 +172,8 @@ func (s *Set) Tidy(ctx context.Context, forget func(storage.Freed)) error {
 		return err
 	}
 
-	// A skipped position is needed to compute Cursor.SkipHash until the cursor on disk has passed it. So read the saved
-	// cursors, sync them, and forget only the skipped positions that they have passed.
+	// The position of a parked or discarded record is needed for the hash in a mark until the cursor on disk has passed
+	// it. So read the saved cursors, sync them, and forget only the positions that they have passed.
 	cursors := map[*Queue]uint64{}
 	for _, name := range s.Names() {
 		q := s.Queue(name)

@@ -12,7 +12,7 @@ import (
 // A State says what has happened to a record in one queue.
 type State uint8
 
-// The states of a record in a queue.
+// These are the states that a record can have in a queue.
 const (
 	Queued    State = iota
 	Skipped         // The record was parked or discarded. If parked, it is now in the parked store, or was requeued.
@@ -33,9 +33,9 @@ type View struct {
 	attempts   map[uint64]int
 }
 
-// View returns a view of the queue. The view's cursor and finished records are fixed at the time of this call, but the
-// view may also see records that are skipped later. verdicts are dedupe's decisions for the queue's sink, and may be
-// nil.
+// View returns a view of the states of the queue's records. The cursor and the sent records are fixed at the time of
+// this call, but the view may also see records that are parked or discarded later. verdicts are dedupe's decisions for
+// the queue's sink, and may be nil.
 func (q *Queue) View(verdicts *deduper.Verdicts) *View {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -51,11 +51,12 @@ func (q *Queue) View(verdicts *deduper.Verdicts) *View {
 	}
 }
 
-// Snapshot is like View, but the result does not see any later change, not even records that are skipped later.
+// Snapshot returns a view of the states of the queue's records that sees no later change, not even a record that is
+// parked or discarded later.
 func (q *Queue) Snapshot(verdicts *deduper.Verdicts) *View {
 	v := q.View(verdicts)
-	// Read the skipped positions after the cursor. In the opposite order, a record could be parked and passed by the
-	// cursor between the two reads, and would then look finished.
+	// Read the cursor first, and then the positions of the parked and discarded records. In the opposite order, a
+	// record could be parked and passed by the cursor between the two reads, and would then look sent.
 	v.skipped = q.Skipped().Load().Reader()
 	return v
 }
@@ -66,7 +67,7 @@ func (v *View) Position() uint64 { return v.cursor }
 // Furthest returns the furthest position that the cursor has reached.
 func (v *View) Furthest() uint64 { return max(v.cursor, v.reopenedTo) }
 
-// PassedTo returns a position such that no record at or after it is finished.
+// PassedTo returns a position such that no record at or after it has been sent, or passed as a duplicate.
 func (v *View) PassedTo() uint64 { return max(v.Furthest(), v.doneTo) }
 
 // Attempts returns how many attempts to deliver the queued record at a position have failed.
@@ -92,12 +93,12 @@ func (v *View) Passed(position uint64) bool {
 	return position < v.cursor || v.done.Has(position) || (position < v.reopenedTo && !v.reopened.Has(position))
 }
 
-// Withdrawn reports whether a record was skipped (parked or discarded), or was finished before the cursor reached it.
+// Withdrawn reports whether a record was parked or discarded, or was delivered before the cursor reached it.
 func (v *View) Withdrawn(position uint64) bool {
 	return v.skipped.Has(position) || v.done.Has(position)
 }
 
-// noneQueued reports whether [from, to) is known to have no queued record after Queue.Reopen has moved the cursor back.
+// noneQueued reports whether [from, to) is known to have no queued record after the cursor has moved back for a resend.
 // That is so if the cursor had passed the whole range before, and no record in the range was queued again.
 func (v *View) noneQueued(from, to uint64) bool {
 	return to <= v.reopenedTo && !v.reopened.Any(from, to)

@@ -28,8 +28,8 @@ func message(to *envelope.Envelope, answer *sink.Reply, c *sink.Content, bytes i
 		e.ContentType = ""
 	}
 
-	// meta adds a relay-meta- header, if applies is true and the header is valid. Headers must be sorted, so call meta
-	// in the order of the names.
+	// meta adds a relay-meta- header to a webhook's stored reply, if applies is true and the header is valid. Headers
+	// must be sorted, so call meta in the order of the names.
 	meta := func(name, value string, applies bool) {
 		if applies {
 			e.Headers = append(e.Headers, envelope.Header{Name: "relay-meta-" + name, Value: value})

@@ -40,7 +40,7 @@ type Settings struct {
 
 // A Place says where a message waits for delivery: in the queue, or in the store of parked messages.
 type Place struct {
-	Home     routing.Location // where the message was first stored; see routing.Lineage
+	Home     routing.Location // the position at which the message was first stored
 	Ref      uint64           // the message's id in the store of parked messages; zero if it is in the queue
 	Position uint64           // the message's position, if the message is in the queue
 }
@@ -70,7 +70,7 @@ type Recorder struct {
 	// notes to the place where the call's message waited.
 	noted map[string]Place
 	// recovered holds the call outcomes that were saved in the journal before a crash, but that the queue had not yet
-	// recorded. The map's key is the message's Place.Home.
+	// recorded. The map's key is the position at which the message was first stored.
 	recovered map[routing.Location]outcome
 }
 
@@ -121,7 +121,7 @@ func (r *Recorder) Noted() bool {
 }
 
 // Forget deletes the saved call outcomes that are no longer needed. An outcome is needed only while its message still
-// waits in the same Place.
+// waits in the same place, in the queue or in the parked store.
 func (r *Recorder) Forget(ctx context.Context) error {
 	r.mu.Lock()
 	noted := maps.Clone(r.noted)

@@ -89,8 +89,9 @@ func (r *Roster) reachesSite(table routing.Table, m *envelope.Envelope, fromSite
 	return nil
 }
 
-// findSender makes sure that a message's origin is in its fleets, if the origin is an invited name. Another secondary
-// may have just invited the origin as a site, and this node must know that before it routes the message.
+// findSender makes sure that a message's origin is listed as a site wherever it should be, if the origin is an invited
+// name. Another secondary may have just invited the origin as a site, and this node must know that before it routes the
+// message.
 func (r *Roster) findSender(origin string) error {
 	if r.Empty() {
 		return nil
@@ -112,7 +113,7 @@ func (r *Roster) invited(name string, afresh bool) (bool, error) {
 
 // MayBeSite reports whether the named node may be one of a rule's sites, or may have been one in the past. It returns
 // false only if the name is invited, and the rule does not match it. A name without an invite may belong to a site that
-// was since removed (see Forget).
+// was since removed.
 func (r *Roster) MayBeSite(rule *Rule, name string) bool {
 	invited, _ := r.invited(name, false)
 	return !invited || rule.Matches(name)

@@ -25,8 +25,8 @@ func (s *Site) waits() bool {
 	return queued.Count > 0
 }
 
-// NeedsAdvance reports whether Advance has anything to do. topics are the topics of the site's destination. Call
-// CatchUpTo with the same head first.
+// NeedsAdvance reports whether a disconnected site's queue needs maintenance: removing unwanted records, or moving the
+// cursor. topics are the topics of the site's destination. Call CatchUpTo with the same head first.
 func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
 	now := s.awayState()
 	s.mu.Lock()
@@ -36,8 +36,8 @@ func (s *Site) NeedsAdvance(topics []string, head journal.Head) bool {
 }
 
 // Advance maintains the queue of a site that is not connected, and so has no sender to do this work. It removes the
-// records that the site does not ask for (see Filter), and moves the cursor up to the first queued record. Only the
-// goroutine that moves the cursor may call it.
+// records that the site does not ask for, and moves the cursor up to the first queued record. Only the goroutine that
+// moves the cursor may call it.
 func (s *Site) Advance(ctx context.Context, topics []string) error {
 	defer s.fleet.NoteChange()
 	head := s.dir.Messages.Head().Position
@@ -102,7 +102,7 @@ func (s *Site) moveToFirst(ctx context.Context) (queuedRecord, error) {
 	return queuedRecord{position: b.First, accepted: b.Oldest}, nil
 }
 
-// Oldest returns when the site's first queued message was accepted, as of the last Advance.
+// Oldest returns when a disconnected site's first queued message was accepted, as of the last maintenance of its queue.
 func (s *Site) Oldest() time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()

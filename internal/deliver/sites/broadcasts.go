@@ -13,8 +13,8 @@ import (
 	"github.com/relay/relay/internal/store/positions"
 )
 
-// toSites is the receiver and lane to which Fleet.broadcasts marks every broadcast as forwarded. It is a placeholder
-// for all the fleet's sites.
+// toSites is a placeholder for all of a fleet's sites. The destination's own ledger uses it as the receiver and lane to
+// which every broadcast is forwarded.
 var toSites = ordered.ReceiverLane{Receiver: "sites", Lane: 1}
 
 var untakenLetter = queue.DeadLetter(api.Unrouted,
@@ -39,7 +39,8 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	if ended.Empty() || f.unsure.Load() {
 		return nil
 	}
-	// Read joinFrom before the list of sites. The list then has every site that joined before that position.
+	// Read the position from which a new site may get broadcasts before reading the list of sites. The list then has
+	// every site that joined before that position.
 	joinFrom := f.joinFrom.Load()
 	sites := f.Sites()
 	need := unsettledNeeds(sites)
@@ -83,8 +84,8 @@ func notYetTakenBy(sites []*Site, broadcasts *positions.Bitmap) *positions.Bitma
 
 // needs describes the records that at least one of several ledgers still needs.
 type needs struct {
-	from     uint64            // every record at or after this position is needed, unless it is in unneeded
-	unneeded *positions.Bitmap // the records that no ledger needs, although they lie at or after from
+	from     uint64            // every record from this position on is needed, unless it is listed as unneeded
+	unneeded *positions.Bitmap // the records that no ledger needs, although some cursor has not passed them
 	kept     *positions.Bitmap // the records that a ledger still needs, although its cursor has passed them
 }
 
@@ -94,9 +95,9 @@ func unsettledNeeds(sites []*Site) needs {
 	return needsOf(ledgersOf(sites), cursor, (*forward.Ledger).AddUnsettled)
 }
 
-// needsOf returns the records that at least one of the ledgers needs. A ledger needs the records at or after the
-// position that cursor returns, except those in its Unneeded. It also needs the records that addKept adds to the
-// bitmap.
+// needsOf returns the records that at least one of the ledgers needs. The function cursor gives the position from which
+// a ledger needs its records, except those that have left its queue. The function addKept adds the earlier records that
+// a ledger still needs.
 func needsOf(
 	ledgers []*forward.Ledger, cursor func(*forward.Ledger) uint64, addKept func(*forward.Ledger, *positions.Bitmap),
 ) needs {
@@ -104,8 +105,8 @@ func needsOf(
 		ledger *forward.Ledger
 		cursor uint64
 	}
-	// Read the cursors before calling addKept. If a cursor passes a record in between, addKept then adds that record,
-	// so no needed record is missed.
+	// Read the cursors before collecting the earlier records that are still needed. If a cursor passes a record in
+	// between, that record is then collected, so no needed record is missed.
 	readers := make([]reader, len(ledgers))
 	for i, l := range ledgers {
 		readers[i] = reader{l, cursor(l)}

@@ -35,16 +35,16 @@ type expiredRecord struct {
 // Sites returns the sites for which the batch has at least one expired message.
 func (x *Expired) Sites() []*Site { return slices.Collect(maps.Keys(x.bySite)) }
 
-// A sweep holds the state of one call to FindExpired.
+// A sweep holds the state of one search for expired messages in the queues of disconnected sites.
 type sweep struct {
 	fleet   *Fleet
 	now     time.Time
 	absent  map[string]*absentSite // the disconnected sites, by the name of each site's queue
 	expired *Expired
 	bytes   int // the size of the expired messages found so far
-	letters int // how many dead letters those messages will become: one for each message and site
+	letters int // how many dead letters the expired messages will become: one for each message and site
 
-	// The room that is left for more dead letters: in bytes on disk, and in bytes of payload.
+	// These fields hold the room that is left for more dead letters: in bytes on disk, and in bytes of payload.
 	spareStored  int64
 	sparePayload int64
 }
@@ -95,8 +95,8 @@ func (f *Fleet) FindExpired(ctx context.Context, absent []*Site, maxPendingBytes
 	return expired, err
 }
 
-// newSweep prepares one call to FindExpired. If earlier calls have missed a site, for example because it was connected,
-// newSweep also makes the expiry index check that site's queue again.
+// newSweep prepares one search for expired messages of disconnected sites. If earlier searches have missed a site, for
+// example because it was connected, this search checks that site's queue again.
 func (f *Fleet) newSweep(absent []*Site, maxPendingBytes uint64, expired *Expired) *sweep {
 	f.Measure()
 	pending, dead := f.PayloadBytes()
@@ -126,8 +126,8 @@ func (f *Fleet) newSweep(absent []*Site, maxPendingBytes uint64, expired *Expire
 
 func (w *sweep) full() bool { return w.bytes >= w.fleet.dir.MoveBytes() || w.letters >= maxLetters }
 
-// readSpan adds to the batch the expired messages in the i'th span (a range of the journal) of the expiry index. If the
-// batch becomes full, the unread part of the span becomes a separate span.
+// readSpan collects the expired messages in the i'th of the journal's ranges that are known to have expiring messages.
+// If the batch becomes full, the unread part becomes a separate range.
 func (w *sweep) readSpan(ctx context.Context, i int) error {
 	x := &w.fleet.expiry
 	rest := x.spans[i]
@@ -153,8 +153,8 @@ func (w *sweep) readSpan(ctx context.Context, i int) error {
 	return nil
 }
 
-// readEntry adds a journal entry's expired messages to the batch. For the messages that stay queued, it records in the
-// span in when to check them again.
+// readEntry adds a journal entry's expired messages to the batch. For the messages that stay queued, it records when
+// their range of the journal must be checked again.
 func (w *sweep) readEntry(e *journal.Entry, envelopes []envelope.Envelope, in *span) {
 	lineages := routing.LineagesOf(e)
 	for i := range envelopes {
@@ -224,7 +224,7 @@ func (w *sweep) waitingFor(e *journal.Entry, i int, topic string) (sites []*Site
 	return sites
 }
 
-// Expire turns the site's messages in a batch from FindExpired into dead letters. The site may already have received
+// Expire turns the site's messages in a batch of expired messages into dead letters. The site may already have received
 // those messages, because this node does not remember what it last sent to a disconnected site. Only the goroutine that
 // moves the cursor may call Expire.
 func (s *Site) Expire(ctx context.Context, expired *Expired) error {

@@ -12,16 +12,17 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// maxSpans limits the number of spans in an expiryIndex. A full index merges each pair of neighbouring spans.
+// maxSpans limits how many ranges of the journal with expiring messages a fleet remembers. At the limit, each pair of
+// neighbouring ranges is merged.
 const maxSpans = 8192
 
 // An expiryIndex says where in the journal a fleet has messages with an expiry time, and when to read them. The index
 // is only in memory, so the node reads the backlog once after each start to rebuild it.
 type expiryIndex struct {
-	spans     []span        // in the journal's order
+	spans     []span        // the ranges of the journal that have expiring messages, in order
 	at        journal.Place // the index has seen the entries before this place
-	absent    int           // how many sites were disconnected at the last call to FindExpired
-	doublings int           // a new span covers up to 1<<doublings journal entries
+	absent    int           // how many sites were disconnected at the last search for expired messages
+	doublings int           // a new range covers up to 2 to the power of this many journal entries
 }
 
 // A span is a part of the journal that has messages with an expiry.
@@ -31,7 +32,7 @@ type span struct {
 	entries int // how many journal entries in the span have a message with an expiry
 
 	first time.Time // the earliest expiry time of the span's messages
-	next  time.Time // when to read the span again; zero: never
+	next  time.Time // when to search this range for expired messages again; zero means never
 	// lacks is not zero if an expired broadcast in the span was left queued, because its dead letters did not fit. It
 	// is the smallest number of free bytes that would let such a broadcast be parked.
 	lacks int64
@@ -73,7 +74,8 @@ func (s *span) join(later span) {
 	s.lacks = smaller(s.lacks, later.lacks)
 }
 
-// add appends a span to the index. The span must lie after all the spans that the index already has.
+// add appends a range of the journal that has expiring messages to the index. The range must lie after all those that
+// the index already has.
 func (x *expiryIndex) add(s span) {
 	if n := len(x.spans); n > 0 && x.spans[n-1].entries < 1<<x.doublings {
 		x.spans[n-1].join(s)
@@ -94,7 +96,7 @@ func (x *expiryIndex) add(s span) {
 	x.doublings++
 }
 
-// dropBefore forgets the records before a position.
+// dropBefore removes the records before a position from the index of expiring messages.
 func (x *expiryIndex) dropBefore(position uint64) {
 	x.spans = slices.DeleteFunc(x.spans, func(s span) bool { return s.to <= position })
 	if len(x.spans) < maxSpans/8 {
@@ -105,7 +107,8 @@ func (x *expiryIndex) dropBefore(position uint64) {
 	}
 }
 
-// reopenFrom makes FindExpired check the messages at or after a position again, even if they expired long ago.
+// reopenFrom makes the next search for expired messages check those at or after a position again, even if they expired
+// long ago.
 func (x *expiryIndex) reopenFrom(position uint64) {
 	for i := range x.spans {
 		if s := &x.spans[i]; s.to > position {
@@ -125,7 +128,8 @@ func (x *expiryIndex) noteAbsent(sites int) {
 	x.absent = sites
 }
 
-// next returns the earliest time at which a span must be read again, or the zero time if there is no such span.
+// next returns the earliest time at which a range of the journal must be searched for expired messages again, or the
+// zero time if none must.
 func (x *expiryIndex) next() (next time.Time) {
 	for i := range x.spans {
 		next = earlier(next, x.spans[i].next)
@@ -133,7 +137,7 @@ func (x *expiryIndex) next() (next time.Time) {
 	return next
 }
 
-// indexExpiries adds the entries up to the journal's head to the fleet's index.
+// indexExpiries adds the entries up to the journal's end to the fleet's index of expiring messages.
 func (f *Fleet) indexExpiries(ctx context.Context) error {
 	x := &f.expiry
 	head := f.dir.Messages.Head().Position

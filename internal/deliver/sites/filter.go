@@ -23,7 +23,8 @@ func (s *Site) Filtered(topics []string) uint64 {
 	return s.filterFrom().Position
 }
 
-// filterFrom returns the place in the journal at which Filter must continue. The caller holds s.mu.
+// filterFrom returns the place in the journal from which the site's queue may still have topics that the site does not
+// ask for. The caller holds s.mu.
 func (s *Site) filterFrom() journal.Place {
 	if resends := s.ledger.Resends(); resends != s.resends {
 		s.resends = resends
@@ -35,7 +36,7 @@ func (s *Site) filterFrom() journal.Place {
 	return s.filtered.Place
 }
 
-// A filtering is what one call to Filter has found.
+// A filtering collects the records in a site's queue whose topics the site has not asked for.
 type filtering struct {
 	asked *request
 	view  *queue.View

@@ -31,10 +31,11 @@ type Fleet struct {
 	unsure   atomic.Bool   // set while the invites cannot be read, so that the fleet may lack some sites
 	keys     atomic.Int64  // the total number of keys in the sites' indexes for `keep: latest`
 
-	changes atomic.Uint64 // counts the calls to NoteChange; part of the fleet's Version
-	// needed caches which records the fleet still needs. It is nil until storage asks for that, and after each Measure.
+	changes atomic.Uint64 // counts the changes to sites that were not saved at once
+	// needed caches which records the fleet still needs. It is nil until storage asks for that, and after each recount
+	// of the backlog.
 	needed atomic.Pointer[needsMemo]
-	expiry expiryIndex // only the goroutine that calls FindExpired may use this index
+	expiry expiryIndex // where the expiring messages are; only the goroutine that expires them may use it
 
 	mu       sync.RWMutex
 	byName   map[string]*Site
@@ -88,7 +89,8 @@ type Version struct {
 // Version returns the fleet's current Version. The cost of the call does not depend on the number of sites.
 func (f *Fleet) Version() Version {
 	return Version{
-		// Read joinFrom before the count of changes. The count then includes every site that joined before.
+		// Read the position from which a new site may get broadcasts before reading the count of changes. The count
+		// then includes every site that joined before.
 		joinFrom: f.joinFrom.Load(),
 		unsure:   f.unsure.Load(),
 		changes:  f.changes.Load(),
@@ -96,7 +98,8 @@ func (f *Fleet) Version() Version {
 	}
 }
 
-// NoteChange changes the fleet's version. Call it after a change to a site that is not saved at once.
+// NoteChange records that the fleet may have new work to do. Call it after a change to a site that is not saved at
+// once.
 func (f *Fleet) NoteChange() { f.changes.Add(1) }
 
 // Keys returns the counter of the keys in all the sites' indexes for `keep: latest`. Pass it to forward.NewLatest.

@@ -21,7 +21,7 @@ var (
 	_ storage.Fleet   = (*Fleet)(nil)
 )
 
-// A needsMemo caches which records a fleet's ledgers still need. It is used until the fleet's Version changes. Each
+// A needsMemo caches which records a fleet's ledgers still need. It is used until anything in the fleet changes. Each
 // function computes its result on the first call. An outdated result is safe, because a ledger never starts to need a
 // record that it had stopped needing.
 type needsMemo struct {
@@ -69,8 +69,8 @@ func (f *Fleet) findAddressed() map[string]storage.Backlog {
 // readers returns every ledger that reads the broadcasts.
 func (f *Fleet) readers() []*forward.Ledger { return append(ledgersOf(f.Sites()), f.broadcasts) }
 
-// SavedPosition returns a position before which the fleet needs no broadcast, except those that Kept returns. It
-// implements storage.Backlog.
+// SavedPosition returns a position before which the fleet needs only the broadcasts that are queued to be sent again,
+// or are forwarded and unsettled. It implements storage.Backlog.
 func (f *Fleet) SavedPosition() uint64 { return f.needs().position }
 
 // Kept returns the positions that any of the fleet's ledgers still needs, although its cursor has passed them: the
@@ -91,7 +91,7 @@ func (f *Fleet) findKept() (queued, copies *positions.Bitmap) {
 	return queued, copies
 }
 
-// Unneeded returns the positions after SavedPosition that no site needs, not even a site that may still join. It
+// Unneeded returns the positions after the saved cursors that no site needs, not even a site that may still join. It
 // implements storage.Backlog.
 func (f *Fleet) Unneeded() *positions.Bitmap { return f.needs().unneeded().Clone() }
 
@@ -124,7 +124,7 @@ func (f *Fleet) DropCopies(ctx context.Context, before uint64) error {
 	return nil
 }
 
-// A measurement is the size of a fleet's backlog at the time of one call to Measure.
+// A measurement is the size of a fleet's backlog when it was last counted.
 type measurement struct {
 	backlog journal.Tally // the queued messages; a broadcast counts once, and not once for each site
 	routed  journal.Tally // all the messages that had been routed to the fleet at the time of the measurement
@@ -144,7 +144,8 @@ func (f *Fleet) Queued() (all, delayed journal.Tally) {
 	return f.measured.backlog.Plus(f.routedAt(head).Minus(f.measured.routed)), delayed
 }
 
-// PayloadBytes returns the bytes of the pending messages, as Queued counts them, and of the dead letters.
+// PayloadBytes returns the bytes of the fleet's pending messages, with each broadcast counted once, and of its dead
+// letters.
 func (f *Fleet) PayloadBytes() (pending, dead uint64) {
 	queued, _ := f.Queued()
 	f.mu.RLock()
@@ -152,8 +153,8 @@ func (f *Fleet) PayloadBytes() (pending, dead uint64) {
 	return queued.Bytes, f.measured.dead
 }
 
-// Measure recounts the fleet's backlog and dead letters, for Queued and PayloadBytes. It also clears the cache of which
-// records the fleet still needs.
+// Measure recounts the fleet's backlog and dead letters. It also clears the cache of which records the fleet still
+// needs.
 func (f *Fleet) Measure() {
 	f.needed.Store(nil)
 	head := f.dir.Messages.Head()

@@ -55,12 +55,12 @@ type Roster struct {
 	damagedAt uint64
 
 	listed  atomic.Pointer[[]listing]
-	changed atomic.Bool // set if the invited names have changed since the last call to Changed
+	changed atomic.Bool // set if the invited names have changed since the engine last asked
 
 	joining iolock.Mutex // held while sites join or leave
-	retired bool         // set if Purge may have something to delete; guarded by joining
-	names   []string     // the invited names, as last read; guarded by joining
-	readAt  journal.Head // the journal's end just before names was last read; guarded by joining
+	retired bool         // set if a removed site may have left something to delete; the lock joining guards it
+	names   []string     // the invited names, as last read; the lock joining guards them
+	readAt  journal.Head // the journal's end just before the invites were last read; the lock joining guards it
 
 	mu     sync.Mutex
 	fleets map[string]*Fleet
@@ -165,7 +165,8 @@ func (r *Roster) Configure(ctx context.Context, rules []Rule) error {
 	r.rereadFromNow()
 	r.joining.Unlock()
 
-	_ = r.Refresh() // An error is ignored: r.invites reports its own errors, and Refresh runs again each second.
+	// Ignore an error: the store of invites reports its own errors, and the invites are read again each second.
+	_ = r.Refresh()
 	return nil
 }
 
@@ -195,8 +196,8 @@ func (f *Fleet) retireAll(ctx context.Context, pick func(site string) bool) {
 	f.Measure()
 }
 
-// rereadFromNow makes the next Refresh check every invited name, and the next Purge check every queue. A site that this
-// Refresh adds gets the broadcasts from now on. The caller holds r.joining.
+// rereadFromNow makes the roster check every invited name at its next read of the invites, and every queue at its next
+// clean-up. A site that this read adds gets the broadcasts from now on. The caller holds r.joining.
 func (r *Roster) rereadFromNow() {
 	r.retired = true
 	r.names = nil

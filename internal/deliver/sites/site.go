@@ -9,7 +9,7 @@
 //   - A broadcast is settled once no site needs it. If no site has taken it, it becomes a dead letter.
 //   - A message expires even while its site is disconnected. But an expired broadcast stays queued if its dead letters,
 //     one for each site, would take too much room.
-//   - After a site is removed (see [Roster.Forget]), nothing about it stays in memory or in the journal's notes.
+//   - After a site is removed, nothing about it stays in memory or in the journal's notes.
 //
 // Everything except [Streams] is safe for concurrent use. Only one goroutine at a time may move a site's cursor.
 package sites
@@ -41,14 +41,14 @@ type Site struct {
 	asked   *request // the topics that the site asks for; nil until the site has said which
 	retired bool     // set once the site has left the fleet; its membership must not be saved again
 
-	filtered queue.Cursor // Filter has checked the queued records before this cursor, and the site wants them
-	resends  uint64       // ledger.Resends() when filtered was set; if that number changes, filtered is reset
+	filtered queue.Cursor // the site wants all the queued records before this cursor
+	resends  uint64       // the ledger's count of resends; when it changes, the topics are checked again
 
-	swept    bool // set if FindExpired has checked the site's whole queue since the site last asked for topics
-	expiring bool // set if FindExpired has found expired messages that Expire has not removed yet
+	swept    bool // set if the whole queue was searched for expiries since the site last asked for topics
+	expiring bool // set if expired messages have been found, and are not yet dead letters
 
-	first    queuedRecord // the first record in the queue, as of the last Advance
-	advanced awayState    // the queue's state at the last Advance
+	first    queuedRecord // the first record in the queue, as of the queue's last maintenance
+	advanced awayState    // the queue's state when it was last maintained
 }
 
 // A request is the topics that a site asks for. A request is never modified, only replaced.
@@ -106,11 +106,11 @@ func (s *Site) Acknowledge(b *queue.Batch, receiver string) { s.ledger.Acknowled
 // Commit stores a change to the site's queue.
 func (s *Site) Commit(ctx context.Context, c *queue.Change) error { return s.ledger.Commit(ctx, c) }
 
-// Save stores the site's progress together with the caller's notes. See forward.Ledger.Save.
+// Save stores the site's progress together with the caller's notes.
 func (s *Site) Save(notes journal.Notes) { s.ledger.Save(notes) }
 
 // CatchUpTo moves the site's cursor to a journal head, if the site has no record in between. It does the same for the
-// place where Filter continues. It reads no records.
+// place up to which unwanted topics have been removed. It reads no records.
 func (s *Site) CatchUpTo(head journal.Head) {
 	s.queue.CatchUpTo(head)
 	s.mu.Lock()
@@ -133,13 +133,15 @@ func (s *Site) Asked() []string {
 func (s *Site) Ask(node uint64, topics []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.swept = false // FindExpired does not check a connected site, so it must check the whole queue again later.
+	// A connected site is not searched for expired messages, so its whole queue must be searched later.
+	s.swept = false
 	if old := s.asked; old == nil || old.node != node || !slices.Equal(old.topics, topics) {
 		s.setAsked(&request{node, topics})
 	}
 }
 
-// IsNews reports whether a call to Heard with the same arguments would change the topics that the site asks for.
+// IsNews reports whether a batch from a node under the site's name would change the topics that the site asks for.
+// receives is true if that node says that it also wants to receive messages.
 func (s *Site) IsNews(node uint64, receives bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -147,8 +149,7 @@ func (s *Site) IsNews(node uint64, receives bool) bool {
 }
 
 // Heard updates the topics that the site asks for, when a node sends messages under the site's name. receives is true
-// if that node says that it also wants to receive messages. If it is false, the site may stop getting any topic; see
-// isNews.
+// if that node says that it also wants to receive messages. If it is false, the site may stop getting any topic.
 func (s *Site) Heard(node uint64, receives bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -161,8 +162,9 @@ func (s *Site) Heard(node uint64, receives bool) {
 	}
 }
 
-// isNews is IsNews for a caller that holds s.mu. Several nodes may send under one site's name. So a node that does not
-// receive can cancel only a request that it made itself, and not the request of another node.
+// isNews reports whether a batch from a node would change the topics that the site asks for. The caller holds s.mu.
+// Several nodes may send under one site's name. So a node that does not receive can cancel only a request that it made
+// itself, and not the request of another node.
 func (s *Site) isNews(node uint64, receives bool) bool {
 	switch r := s.asked; {
 	case r == nil:

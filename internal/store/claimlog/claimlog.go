@@ -53,7 +53,7 @@ func (l *Log) Trim(before uint64) error { return l.journal.Drop(before) }
 func (l *Log) Shed() (first uint64, ok bool) {
 	for _, s := range l.journal.Segments() {
 		if s.End > s.First {
-			// Ignore the error of Drop: the result says whether the segment is gone.
+			// Ignore an error from deleting the segment: the result says whether the segment is gone.
 			_ = l.journal.Drop(s.End)
 			return s.End, l.journal.First() >= s.End
 		}

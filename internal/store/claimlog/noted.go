@@ -29,7 +29,7 @@ type Noted struct {
 	messages *journal.Journal
 	most     int
 
-	noted [][]byte // the records that are only in notes; they follow the Log's last record
+	noted [][]byte // the claims that are stored only in the journal's notes so far, oldest first
 	bytes int
 }
 
@@ -41,14 +41,15 @@ func NewNoted(claims, messages *journal.Journal) *Noted {
 	notes := journal.Notes{}
 	for name, data := range messages.Notes(notekey.Claims) {
 		notes[notekey.Claims+name] = nil
-		// Skip a record whose position is before the Log's end: that record has already been moved to the Log.
+		// Skip claims that have already been moved from the notes to the journal of claims. Those lie before the end of
+		// that journal.
 		position, err := strconv.ParseUint(name, 16, 64)
 		if err == nil && position >= l.Log.End() {
 			found[position] = data
 		}
 	}
-	// Damage may have left gaps between the positions. So store the records in the notes again, at consecutive
-	// positions.
+	// Damage may have left gaps between the positions of the claims that were kept in notes. So store the claims in the
+	// notes again, at consecutive positions.
 	for _, position := range slices.Sorted(maps.Keys(found)) {
 		l.note(notes, found[position])
 	}
@@ -79,8 +80,8 @@ func (l *Noted) Append(data []byte) error {
 	return nil
 }
 
-// move appends the records in l.noted, and then the records in more, to the Log in one synced commit. It then deletes
-// the notes that held the records of l.noted.
+// move empties the notes that hold the newest claims. It appends those claims, and then the extra ones in more, to the
+// journal of claims in one synced commit. It then deletes the notes.
 func (l *Noted) move(more ...[]byte) error {
 	notes := journal.Notes{}
 	for i := range l.noted {

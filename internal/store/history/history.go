@@ -43,17 +43,17 @@ type Batch struct {
 	data  []byte
 }
 
-// A part collects the attempts that will be stored in one entry of the journal.
+// A part collects the webhook attempts that will be stored in one entry of the history's journal.
 type part struct {
 	envelope.Builder
 	tags            []byte
-	lowest, highest uint64 // the lowest and the highest Attempt.Home in this part
+	lowest, highest uint64 // the range of the positions at which the attempts' messages were first stored
 }
 
-// Empty reports whether b holds no attempt.
+// Empty reports whether the batch holds no webhook attempt.
 func (b *Batch) Empty() bool { return len(b.parts) == 0 }
 
-// Add adds an attempt.
+// Add adds a webhook attempt to the batch.
 func (b *Batch) Add(a *Attempt) {
 	m := a.Message
 	text := a.Error[:min(len(a.Error), maxError)]
@@ -85,7 +85,7 @@ func (b *Batch) Add(a *Attempt) {
 	p.highest = max(p.highest, a.Home)
 }
 
-// Commit returns the commit that writes b.
+// Commit returns the journal commit that stores the batch's webhook attempts, without a sync.
 func (b *Batch) Commit() journal.Commit {
 	c := journal.Commit{Lazy: true}
 	for _, p := range b.parts {

@@ -150,7 +150,8 @@ func TestNoFaultDuringRecoveryLosesOrSplitsACommit(t *testing.T) {
 		l.commit(j, 700, true, i > 0)
 	}
 	for _, p := range l.commits {
-		// The process ends here, so a later sync does not promise to store its lazy commits.
+		// The simulated process ends here. Its commits that were never synced may now be lost, even if the next process
+		// syncs the journal.
 		p.lazy = false
 	}
 	t.Run("killed", func(t *testing.T) { sweep(t, disk.Kill(), l, 1) })

@@ -64,7 +64,7 @@ func (j *Journal) reportGap(s Segment, file io.ReaderAt, from, to int64) {
 func (j *Journal) reportMissing(s Segment) {
 	var listed bool
 	// Journal.Drop deletes a segment's file first, and then removes the segment from j.segments. So read j.segments
-	// under j.queue.Alone, which waits until Drop has done both.
+	// with the exclusive right to write, which waits until Drop has done both.
 	j.queue.Alone(func() {
 		listed = j.indexOf(s) >= 0
 		if listed && j.newest().number == s.number {

@@ -53,7 +53,8 @@ func TestATornTailIsCutAtAnyByte(t *testing.T) {
 			edit(t, disk, j.path(*j.newest()), func(b []byte) []byte { return append(b[:cut], make([]byte, zeros)...) })
 			want := []string{"earlier"}
 			note := ""
-			if cut >= j.Size()-headerSize { // the cut hits only the kindSeal frame that follows the commit
+			// Only the marker that follows a synced commit is cut, so the commit itself survives.
+			if cut >= j.Size()-headerSize {
 				want = []string{"earlier", "a", "b"}
 				note = "v"
 			}

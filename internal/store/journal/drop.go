@@ -38,8 +38,8 @@ func (j *Journal) dropOldest(before uint64) (bool, error) {
 	return true, j.opts.FS.SyncDir(j.opts.Dir)
 }
 
-// unlink deletes the i'th segment. If there is a previous segment, its End moves to the deleted segment's End. The
-// caller must be inside j.queue.Alone, so that no commit is written meanwhile.
+// unlink deletes the i'th segment. If there is a previous segment, that one now ends where the deleted segment ended.
+// The caller must have the exclusive right to write, so that no commit is written meanwhile.
 func (j *Journal) unlink(i int) error {
 	j.files.Lock()
 	defer j.files.Unlock()

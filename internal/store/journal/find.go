@@ -41,8 +41,8 @@ func (j *Journal) Find(tag Tag, from, to uint64) iter.Seq2[*Entry, error] {
 	}
 }
 
-// findAt yields the entry at p, unless the entry has been freed or lies wholly before the position from. It reports
-// whether the search should continue.
+// findAt yields the entry at one place that a search by message id has found. It yields nothing if the entry has been
+// freed, or lies wholly before the position from. It reports whether the search should continue.
 func (j *Journal) findAt(p Place, from uint64, yield func(*Entry, error) bool) bool {
 	for e, err := range j.Scan(p, p.Position+1) {
 		if (err != nil || e.End().Position > from) && (!yield(e, err) || err != nil) {

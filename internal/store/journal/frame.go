@@ -181,8 +181,8 @@ func appendTrailed(dst []byte, of Segment, k kind, payload []byte) []byte {
 	return append(dst, trailer...)
 }
 
-// trailedFrame reads the frame that appendTrailed wrote and that ends at the offset end. ok is false if that frame is
-// damaged, or is not of kind k.
+// trailedFrame reads a frame backwards, given the file offset at which the frame ends. The frame's last bytes must give
+// its length. ok is false if the frame is damaged, or is not of kind k.
 func (r *frameReader) trailedFrame(end int64, k kind) (f frame, ok bool, err error) {
 	if end < headerSize+trailerBytes {
 		return f, false, nil

@@ -24,8 +24,8 @@ func (hs *hints) add(p Place) {
 	*hs = append(*hs, p)
 }
 
-// hint returns a Place from which to start reading for a position. The Place has the file offset of the nearest entry
-// in j.hints at or before that position, if there is such an entry.
+// hint returns a place from which to start reading for a position. It has the file offset of the nearest remembered
+// entry at or before that position, if there is such an entry.
 func (j *Journal) hint(position uint64) (p Place) {
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -11,7 +11,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// tagsOf returns the tags of a test entry's two records: 1000, and the first byte of the entry's body.
+// tagsOf returns the tags (hashes for searches) of a test entry's two records. The first is always 1000, and the second
+// is the first byte of the entry's body.
 func tagsOf(e *Entry) []byte { return Tag(e.Body[0]).Append(Tag(1000).Append(nil)) }
 
 func openIndexed(t *testing.T, disk *memfs.FS) *Journal {
@@ -20,7 +21,8 @@ func openIndexed(t *testing.T, disk *memfs.FS) *Journal {
 	return j
 }
 
-// fill writes entries, eight to a segment. Every second entry has its Tags set, and Options.Tags tags the rest.
+// fill writes test entries, eight to a segment. Every second entry comes with its tags (hashes for searches), and the
+// journal computes the tags of the rest.
 func fill(t *testing.T, j *Journal, from, to byte) {
 	for n := from; n < to; n++ {
 		es := entries(string(bytes.Repeat([]byte{n}, leastIndexed/8)))

@@ -88,7 +88,7 @@ type Journal struct {
 	stray    string // the path of a segment file that roll failed to create fully, and must delete
 	padded   int64  // the offset up to which the newest segment may be padded with zeros
 	rollAt   int64  // the size of the newest segment at which the next segment is begun
-	nextSize int64  // the SegmentBytes of the next segment
+	nextSize int64  // the size limit of the next segment file
 	anchored bool   // true if the newest segment has an undamaged snapshot of the journal's state
 	synced   Place  // how far the newest segment is known to be on the disk
 	unsynced bool   // true if a commit has been written since the last fsync; see Commit.Lazy
@@ -105,7 +105,7 @@ type Journal struct {
 	mu        sync.Mutex
 	state     state
 	segments  []Segment
-	opening   int64               // the bytes of the newest segment's first frames: two snapshots and a kindSeal
+	opening   int64               // the bytes of the frames that begin the newest segment, before any commit
 	summaries map[uint64]*Summary // each segment's Summary, by segment number; only the newest one changes
 	hints     hints
 	tagIndex  index           // the newest segment's index, for the entries that this process wrote

@@ -16,8 +16,8 @@ import (
 
 const (
 	testDir = "/data/journal"
-	tiny    = 1       // a SegmentBytes with which a segment ends after a few commits
-	roomy   = 1 << 20 // a SegmentBytes with which one segment holds everything
+	tiny    = 1       // a segment size so small that a segment ends after a few commits
+	roomy   = 1 << 20 // a segment size so large that one segment holds everything
 )
 
 func open(t require.TestingT, fsys vfs.FS, segmentBytes int64) *Journal {

@@ -104,6 +104,6 @@ func (j *Journal) upgrade() error {
 			return err
 		}
 	}
-	// The renames need no sync here: j.resume syncs the directory before anything new is written.
+	// The renames need no sync here, because Open syncs the directory before anything new is written.
 	return nil
 }

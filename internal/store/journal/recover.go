@@ -103,8 +103,8 @@ func (j *Journal) replay(i int, result *replay) error {
 	s.Size = r.size
 	j.segments[i].Size = r.size
 	summary := newSummary()
-	// This discards the summaries of the segments that were read earlier. The newest segment is read last, so its
-	// summary stays.
+	// Keep the summary (the counts of contents) of only the segment that is being read. The newest segment is read
+	// last, so its summary stays.
 	j.summaries = map[uint64]*Summary{s.number: summary}
 	*result = replay{}
 	j.state.Position = max(j.state.Position, s.First)

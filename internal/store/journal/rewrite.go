@@ -69,8 +69,8 @@ func (j *Journal) anchor() (err error) {
 	return j.Roll()
 }
 
-// install replaces the file of segment s with the rewritten file temp, by renaming temp. The caller must be inside
-// j.queue.Alone, so that no commit is written meanwhile.
+// install replaces the file of segment s with the rewritten file temp, by renaming temp. The caller must have the
+// exclusive right to write, so that no commit is written meanwhile.
 func (j *Journal) install(temp string, s Segment, size int64) error {
 	j.files.Lock()
 	defer j.files.Unlock()

@@ -14,8 +14,9 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// threeSegments returns a journal with a note, three finished segments and a newest one. Each entry
-// has two positions, so "a0" is at 0 and "d0" at 18.
+// threeSegments returns a journal that has one note, three finished segments, and a fourth that is still being written.
+// The entries are named after their segments, from "a0" to "d0". Each has two records, so "a0" is at position 0 and
+// "d0" at 18.
 func threeSegments(t *testing.T, disk vfs.FS) *Journal {
 	j := open(t, disk, roomy)
 	require.NoError(t, j.Append(Commit{Notes: Notes{"k": []byte("v")}}))
@@ -27,7 +28,7 @@ func threeSegments(t *testing.T, disk vfs.FS) *Journal {
 	return j
 }
 
-// keeping returns the argument for a Rewrite of the segments that keeps only the entries with the given bodies.
+// keeping returns instructions for rewriting some segments so that only the entries with the given bodies stay.
 func keeping(segments []Segment, bodies ...string) (parts []Part) {
 	for _, s := range segments {
 		parts = append(parts, Part{s, func(e *Entry) (*Entry, error) {
@@ -40,7 +41,7 @@ func keeping(segments []Segment, bodies ...string) (parts []Part) {
 	return parts
 }
 
-// layout returns each entry as BODY@POSITION.
+// layout lists a journal's entries as text, each in the form BODY@POSITION.
 func layout(t *testing.T, j *Journal) string {
 	var all []string
 	for e, err := range j.Scan(Place{}, j.Head().Position) {
@@ -61,7 +62,7 @@ func TestARewriteLeavesHolesThatAreNoDamage(t *testing.T) {
 		parts    func([]Segment) []Part
 		want     string
 		segments int
-		usage    Usage // the first segment's usage, without Stored
+		usage    Usage // the wanted counts for the first segment after the rewrite, apart from its bytes on disk
 	}{
 		"one segment": {
 			parts:    func(s []Segment) []Part { return keeping(s[:1], "a1") },

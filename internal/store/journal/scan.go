@@ -34,8 +34,8 @@ func (j *Journal) ScanInto(buffers *Buffers, from Place, to uint64) iter.Seq2[*E
 	}
 }
 
-// scanSegment scans the first segment that ends after the place from. It returns the segment's end position, and
-// whether the scan should continue.
+// scanSegment yields the entries of one segment: the first segment that ends after the starting place. It returns the
+// segment's end position, and whether the scan should continue.
 func (j *Journal) scanSegment(
 	buffers *Buffers, from Place, to uint64, yield func(*Entry, error) bool,
 ) (end uint64, more bool, err error) {

@@ -38,8 +38,8 @@ func newState() state {
 	return state{Head: Head{Totals: Totals{recent: map[string]Tally{}}}, notes: folders{}}
 }
 
-// add updates the state for a new entry. It changes s.Totals in place, so s.Totals must not have been given to a reader
-// yet.
+// add updates the journal's end and its totals for a new entry. It changes the totals in place, so they must not have
+// been given to a reader yet.
 func (s *state) add(e *Entry) {
 	s.Position = e.End().Position
 	for _, r := range e.Routes {

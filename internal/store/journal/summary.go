@@ -151,9 +151,10 @@ func (j *Journal) readSummary(s Segment) (*Summary, error) {
 	return decodeSummary(f.payload), nil
 }
 
-// narrow returns the summary of segment s after an interrupted Rewrite. The Rewrite had merged later segments into the
-// file of s, but had not deleted them. So merged, the summary in that file, covers too much. narrow counts the entries
-// of s again, and takes from merged only what a scan cannot find out, such as which records were freed.
+// narrow corrects a segment's summary (the counts of its contents) after an interrupted rewrite. The rewrite had merged
+// later segments into this segment's file, but had not deleted them. So the summary in the file covers too much. narrow
+// counts the segment's entries again. From the file's summary it takes only what a scan cannot find out, such as which
+// records were freed.
 func (j *Journal) narrow(merged *Summary, s Segment) (*Summary, error) {
 	summary, err := j.summarize(s)
 	if err != nil {

@@ -4,10 +4,10 @@ package journal
 // a backlog, without reading the backlog.
 type Tally struct{ Count, Bytes uint64 }
 
-// Plus returns t + u.
+// Plus adds two counts of messages and bytes.
 func (t Tally) Plus(u Tally) Tally { return Tally{t.Count + u.Count, t.Bytes + u.Bytes} }
 
-// Minus returns t - u. A field that would be negative is zero.
+// Minus subtracts one count of messages and bytes from another. A number that would be negative is zero.
 func (t Tally) Minus(u Tally) Tally {
 	return Tally{t.Count - min(t.Count, u.Count), t.Bytes - min(t.Bytes, u.Bytes)}
 }

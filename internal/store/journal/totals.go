@@ -63,7 +63,7 @@ func (t Totals) ChangedSince(earlier Totals) iter.Seq[string] {
 // maxRecent limits the size of Totals.recent. When the map reaches this size, clone merges it into a new Totals.base.
 const maxRecent = 128
 
-// clone returns a copy of t whose recent map the caller may change.
+// clone returns a copy of the totals. The caller may change the copy's map of recently changed totals.
 func (t Totals) clone() Totals {
 	if len(t.recent) < maxRecent {
 		return Totals{t.base, maps.Clone(t.recent)}

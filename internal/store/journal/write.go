@@ -46,7 +46,8 @@ func (j *Journal) flush(commits []*Commit) error {
 
 	j.unsynced = !sync
 	if sync {
-		// The last frame, a kindSeal, was written after the fsync, so it does not count as synced.
+		// The last frame only marks that the earlier bytes are synced. It was written after the fsync, so it does not
+		// count as synced itself.
 		j.synced = Place{Position: w.head.Position, Offset: w.offset - headerSize}
 	}
 	j.publish(commits, noted, w)

@@ -6,7 +6,7 @@ const (
 	// writeChunk bounds the memory in which frames are gathered for one write call.
 	writeChunk = 256 << 10
 	// maxPadding is the largest number of zero bytes that are written after a small commit, so that the next commits
-	// need not grow the file. See writer.pad.
+	// need not grow the file.
 	maxPadding = 128 << 10
 	pageBytes  = 4 << 10
 )

@@ -29,18 +29,18 @@ const (
 // of its queue are deleted.
 const (
 	Cursor = "cursor/" // QUEUE: the queue's cursor (its read position) and counts. One for each queue.
-	// Done is followed by QUEUE/SET (see the package comment). Its notes list the positions of the finished records
-	// after the queue's cursor. A position is removed when the cursor passes it.
+	// Done is the key prefix for the positions of the records after a queue's cursor that are already delivered or
+	// parked. The rest of the key is QUEUE/SET. A position is removed when the cursor passes it.
 	Done = "done/"
-	// Reopened is followed by QUEUE/SET. It stores the records that are queued a second time. They are deleted as the
-	// queue's cursor (its read position) passes them.
+	// Reopened is the key prefix for the positions of the records that are queued a second time. The rest of the key is
+	// QUEUE/SET. The positions are deleted as the queue's cursor passes them.
 	Reopened    = "again/"
 	Lane        = "lane/"        // QUEUE: the lane on which the queue sends. One for each queue.
 	Destination = "destination/" // QUEUE: the queue's pause, Retry-After and warnings. One for each queue.
 
 	Requeued = "returned" // the parked messages that were last written back to the journal. One note.
-	// Moved is followed by DEST/SET. It stores the records that were moved to the destination DEST because topics
-	// changed in the config. It is deleted once no message waits.
+	// Moved is the key prefix for the positions of the records that were moved to a destination because topics changed
+	// in the config. The rest of the key is DEST/SET. The notes are deleted once no message waits.
 	Moved  = "moved/"
 	Reply  = "reply/"  // DEST/ID: the outcome of a webhook's call. Deleted once the queue has saved that outcome.
 	Leases = "leases/" // DEST/N: an inbox's leases at a stop, 4,096 in a note. Deleted at the next start.
@@ -48,11 +48,11 @@ const (
 
 // The keys of the notes (stored values) about a queue, in the journal that holds the parked messages.
 const (
-	// Skipped is followed by QUEUE/SET or QUEUE/total. It stores the records that left the queue because they were
-	// parked or discarded. They are deleted as the records are freed.
+	// Skipped is the key prefix for the positions of the records that left a queue because they were parked or
+	// discarded. The rest of the key is QUEUE/SET or QUEUE/total. The positions are deleted as the records are freed.
 	Skipped = "left/"
-	// Withdrawn is followed by QUEUE/SET. It stores the records that were parked or discarded when the receiver may
-	// already have had them. It is deleted at the receiver's next answer.
+	// Withdrawn is the key prefix for the positions of the records that were parked or discarded when the receiver may
+	// already have had them. The rest of the key is QUEUE/SET. The notes are deleted at the receiver's next answer.
 	Withdrawn = "withdrawn/"
 	Ended     = "ended/" // QUEUE: counts of how the queue's parked messages ended. One for each queue.
 
@@ -60,18 +60,19 @@ const (
 )
 
 // The keys of the notes (stored values) of a link's ledger, in the journal of messages. The ledger tracks the states of
-// the messages that the link has forwarded; see forward.Ledger.
+// the messages that the link has forwarded.
 const (
-	Kind      = "kind/"      // DEST: whether DEST is a link, and since where, or a sink. One for each destination.
+	// DEST: whether DEST is a sink, or a link and from which position. One for each.
+	Kind      = "kind/"
 	Ledger    = "ledger/"    // QUEUE: the ledger's counts, and a checksum of its sets. One for each link or site.
 	Forwarded = "forwarded/" // QUEUE/LANE.RECEIVER/MAP: the states of unsettled records. Deleted as they settle.
 	Lost      = "lost/"      // QUEUE/SET: unsettled records that a receiver lost to damage. Deleted as they settle.
-	// Outdated is followed by QUEUE/SET. It stores the unsettled records for which a newer message with the same key
-	// exists. They are deleted as they settle.
+	// Outdated is the key prefix for the positions of the unsettled records for which a newer message with the same key
+	// exists. The rest of the key is QUEUE/SET. The positions are deleted as the records settle.
 	Outdated   = "outdated/"
 	RemoteEnds = "far-ends/" // QUEUE/MAP: discarded and superseded records. Deleted as they are freed.
-	// Unwanted is followed by QUEUE/SET. It stores the messages to all sites that this site did not ask for. They are
-	// deleted as the records are freed.
+	// Unwanted is the key prefix for the positions of the broadcasts that a site did not ask for. The rest of the key
+	// is QUEUE/SET. The positions are deleted as the records are freed.
 	Unwanted = "passed/"
 
 	Receivers = "receivers/" // QUEUE: the relays that have answered the queue's sends. One for each link or site.
@@ -81,8 +82,8 @@ const (
 // The keys of the notes (stored values) about sites, in the journal of messages.
 const (
 	Fleet = "fleet/" // DEST: says that DEST has sites. One for each such destination.
-	// Site is followed by DEST:SITE. It stores the journal position at which the site joined, and the topics that the
-	// site asks for. Each site has one such note until the site is forgotten.
+	// Site is the key prefix for the journal position at which a site joined, and the topics that the site asks for.
+	// The rest of the key is DEST:SITE. Each site has one such note until the site is forgotten.
 	Site      = "site/"
 	LastHeard = "last-heard/" // SITE: when the site's last stream ended. One for each site, until it is forgotten.
 )
@@ -91,18 +92,18 @@ const (
 const (
 	Origin = "origin/" // NAME: when the sender with that name was last heard. About 32,768 such notes at most.
 	Mark   = "mark/"   // LANE: how far the lane has come. At most 32,768 such notes, plus the lanes in use.
-	// Doubted is followed by LANE. It stores a position: damage to the journal may have destroyed the states of the
-	// lane's messages before that position. It is deleted with the lane's mark.
+	// Doubted is the key prefix for a position on a lane. Damage to the journal may have destroyed the states of the
+	// lane's messages before that position. The rest of the key is LANE. The note is deleted with the lane's mark.
 	Doubted = "doubted/"
 
 	Replaced = "replaced" // the data directories that senders have lately reported as replaced. One note.
 
 	Unsettled = "owed/" // LANE/QUEUE/MAP: the states of unsettled messages. Deleted as they settle.
-	// Ends is followed by LANE/MAP. It stores the final states other than delivered, such as discarded. They are
-	// deleted once the sender has freed those messages.
+	// Ends is the key prefix for received messages' final states other than delivered, such as discarded. The rest of
+	// the key is LANE/MAP. The states are deleted once the sender has freed those messages.
 	Ends = "ends/"
-	// Aliases is followed by QUEUE/LANE.CHUNK. For up to 1,024 received messages, it stores the record from which each
-	// gets its state; see receipts.Alias. It is deleted once those messages are settled.
+	// Aliases is the key prefix for the aliases of up to 1,024 received messages: the record from which each gets its
+	// state. The rest of the key is QUEUE/LANE.CHUNK. The note is deleted once those messages are settled.
 	Aliases = "aliases/"
 )
 
@@ -110,23 +111,24 @@ const (
 const (
 	DedupeCursor = "judged" // the journal position up to which dedupe has checked the records. One note.
 
-	// Duplicate is followed by SET. It stores the records that dedupe found to be duplicates. Its notes, like those
-	// under Conflict, Contested and Verdict, are deleted as the records are freed.
+	// Duplicate is the key prefix for the positions of the records that dedupe found to be duplicates. The rest of the
+	// key is SET. These notes, like those of the other verdicts, are deleted as the records are freed.
 	Duplicate = "duplicate/"
 	Conflict  = "conflict/"  // SET: the records whose id was already used for a different message
 	Contested = "contested/" // SET: the records that another node of the group has claimed, and not yet delivered
-	Verdict   = "verdict/"   // DEST/VERDICT/SET: records for which dedupe's decision at the sink DEST is not the node's
+	Verdict   = "verdict/"   // DEST/VERDICT/SET: records whose verdict at the sink DEST differs from the usual one
 	Deliver   = "deliver/"   // SET: the records that dedupe lets through; used only as VERDICT in a Verdict key
 
-	// Claims is followed by POSITION. It stores the newest claims, if dedupe uses the node's disk. Once these notes
-	// reach 12 KiB, the claims move to a journal of their own.
+	// Claims is the key prefix for the newest claims, if dedupe uses the node's disk. The rest of the key is a
+	// position. Once these notes reach 12 KiB, the claims move to a journal of their own.
 	Claims = "claim/at/"
 
-	// Source is followed by a source's name. It stores how many items were taken from the source. After an upgrade from
-	// format 2, it also lists the rows that were stored last, until they are deleted. One for each source.
+	// Source is the key prefix for how many items were taken from a source. The rest of the key is the source's name.
+	// After an upgrade from format 2, the note also lists the rows that were stored last, until they are deleted. There
+	// is one for each source.
 	Source = "source/"
 	Book   = "book/" // NAME: the lane of the source with that name; see package tickets. One for each source.
-	// OpenTickets is followed by NAME/SET. It stores the positions, on the lane of the source NAME, of the messages
-	// whose items are still at the source. They are deleted as the items are.
+	// OpenTickets is the key prefix for the positions, on a source's lane, of the messages whose items are still at the
+	// source. The rest of the key is NAME/SET. The positions are deleted as the items are.
 	OpenTickets = "tickets/"
 )

@@ -29,7 +29,8 @@ func keys(t *testing.T) map[string]string {
 	return found
 }
 
-// The owner of a prefix reads and deletes every note under it, so it would take another owner's notes for its own.
+// No key may begin with another key. The code that owns a key prefix reads and deletes every note under that prefix, so
+// it would mistake the other key's notes for its own.
 func TestNoKeyEqualsAnotherOrLiesUnderAnothersPrefix(t *testing.T) {
 	all := keys(t)
 	for name, key := range all {
@@ -40,7 +41,8 @@ func TestNoKeyEqualsAnotherOrLiesUnderAnothersPrefix(t *testing.T) {
 	}
 }
 
-// Package migrate converts and deletes these notes at every start.
+// The migration of old data directories converts and deletes the notes under these keys at every start, so no current
+// key may clash with them.
 func TestNoKeyIsOneThatAnOlderFormatUsed(t *testing.T) {
 	for name, key := range keys(t) {
 		for _, old := range []string{"progress/", "parked/ledger", "queue/", "alias/"} {

@@ -59,9 +59,8 @@ func (s *Store) RemoveRequeued(refs []uint64) error {
 	return err
 }
 
-// blocks encodes c as blocks to append at head, the end of the journal. A new
-// message's Ref is the position of its first record plus one, so no two messages have
-// the same Ref.
+// blocks encodes a change to the parked messages as blocks, to append at the end of the journal (head). A new message's
+// id in the store (Ref) is the position of its first record plus one, so no two messages have the same id.
 func (c *Change) blocks(now reading, head uint64) []block {
 	added := make([]record, len(c.Add))
 	updated := make([]record, len(c.Update))

@@ -67,7 +67,8 @@ type record struct {
 	due, since tick
 }
 
-// setStatus copies into r the fields that Change.Update replaces, such as the state and the due time.
+// setStatus copies into the record the fields that an update of a parked message replaces, such as the state and the
+// due time.
 func (r *record) setStatus(from *record) {
 	r.Message.State = from.Message.State
 	r.Message.Reason = from.Message.Reason

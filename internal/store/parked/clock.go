@@ -15,7 +15,7 @@ type tick = uint64
 // can lengthen a wait by at most the time for which the store was closed.
 type clock struct {
 	start time.Time
-	base  atomic.Uint64 // the clock's value at the time start
+	base  atomic.Uint64 // the time that this clock showed when it was started
 }
 
 // A reading is one moment, on both the store's clock and the wall clock.
@@ -24,8 +24,8 @@ type reading struct {
 	wall time.Time
 }
 
-// resume starts the clock from last, the time that an earlier run saved, plus the wall time that has passed since then.
-// If last is zero, the clock starts from the wall time.
+// resume starts the parked store's clock from the time that an earlier process saved, plus the wall time that has
+// passed since then. If no time was saved, the clock starts from the wall time.
 func (c *clock) resume(last reading) {
 	c.start = time.Now()
 	if last.tick == 0 {
@@ -46,7 +46,7 @@ func (c *clock) reach(t tick) {
 	}
 }
 
-// after returns the time on the store's clock that is wait later than r.
+// after adds a duration to this reading of the parked store's clock. A negative duration counts as zero.
 func (r reading) after(wait time.Duration) tick { return r.tick + tick(max(wait, 0).Microseconds()) }
 
 // at converts a wall time to a time on the store's clock. It adds half a millisecond, and then rounds up to a whole
@@ -58,7 +58,7 @@ func (r reading) at(t time.Time) tick {
 	return tick(max(exact+millisecond*3/2, millisecond)) / millisecond * millisecond
 }
 
-// before returns the time on the store's clock that is wait earlier than r. The result is at least 1.
+// before subtracts a duration from this reading of the parked store's clock. The result is at least 1.
 func (r reading) before(wait time.Duration) tick {
 	return r.tick - min(tick(max(wait, 0).Microseconds()), r.tick-1)
 }

@@ -42,8 +42,8 @@ func (s *Store) Compact(ctx context.Context, urgent func() bool) error {
 	})
 }
 
-// compactJournal frees the journal's segments, oldest first, for as long as that is worthwhile (see Compact). It visits
-// each segment at most once.
+// compactJournal frees the parked store's segments, oldest first, for as long as enough of their bytes belong to
+// removed messages. It visits each segment at most once.
 func (s *Store) compactJournal(ctx context.Context, urgent func() bool) error {
 	const least = 4 << 10
 	s.residue = min(s.residue, s.waste())
@@ -148,7 +148,8 @@ func (s *Store) moveAll(ctx context.Context, from journal.Segment) (whole bool, 
 	var d decoder
 	var refs []uint64
 	var unpacked, stored int64 // the size of the batch in memory, and on disk
-	// In batches of under 4 KiB, the frames would take too much of the room.
+	// Copy at least 4 KiB in each commit. In a smaller commit, the frames' headers would take too much of the disk
+	// space.
 	mostStored := max(s.journal.SegmentBytes()/4, 4<<10)
 	whole, err = s.survey(ctx, from.First, from.End, func(e *journal.Entry) error {
 		if !d.decodeMeta(e) || d.kind != kindPut {

@@ -178,7 +178,7 @@ func TestUnwritableIndexRefusesAdditionsUntilItIsWritable(t *testing.T) {
 	require.NoError(t, os.WriteFile(r.indexDir, nil, 0o600))
 	r.add(letters(0, 200)...)
 	require.ErrorContains(t, r.Apply(Change{Add: letters(200, 1)}), "writing the index")
-	r.apply(Change{Remove: []uint64{1}}) // a removal works although the index cannot be written
+	r.apply(Change{Remove: []uint64{1}}) // removing a message works although the index cannot be written
 	require.Len(t, r.all(), 199)
 
 	require.NoError(t, os.Remove(r.indexDir))

@@ -7,7 +7,8 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A want names one record that fetch must read: the place of its block in the journal, and which message it is for.
+// A want names one record that must be read from the parked store's journal: the place of its block, and which message
+// it is for.
 type want struct {
 	at      journal.Place
 	message int
@@ -36,8 +37,8 @@ func (s *Store) fetch(slots []slot) ([]record, error) {
 	return f.records, nil
 }
 
-// A fetcher reads the records that fetch needs, in the journal's order. So a message's full copy (kindPut) is always
-// read before its later change of state (kindUpdate).
+// A fetcher reads parked messages from the journal, in the journal's order. So a message's full copy is always read
+// before a later change of its state.
 type fetcher struct {
 	decoder decoder
 	slots   []slot
@@ -49,8 +50,8 @@ type fetcher struct {
 // a new scan.
 const near = 64 << 10
 
-// readRun reads the first block in f.wants. In the same scan, it also reads the next blocks in f.wants, as long as each
-// is close to the previous block in the file.
+// readRun reads the next block that holds a wanted parked message. In the same scan, it also reads the wanted blocks
+// that follow, as long as each is close to the previous block in the file.
 func (f *fetcher) readRun(j *journal.Journal) error {
 	for e, err := range j.Scan(f.wants[0].at, f.wants[len(f.wants)-1].at.Position+1) {
 		if err != nil {
@@ -74,8 +75,8 @@ func (f *fetcher) readRun(j *journal.Journal) error {
 	return errLostBlock
 }
 
-// take copies the records that wants names from the entry e into f.records. It reports false if the entry is damaged,
-// or lacks one of the records.
+// take copies the wanted parked messages out of one journal entry. It reports false if the entry is damaged, or lacks
+// one of the messages.
 func (f *fetcher) take(e *journal.Entry, wants []want) bool {
 	if !f.decoder.decode(e) {
 		return false

@@ -11,7 +11,7 @@ import (
 // journal. Once its file has an error, its answers must not be used.
 type index struct {
 	file   *btree.File
-	slots  *btree.Tree // each message's slot, keyed by its Ref
+	slots  *btree.Tree // the data about each parked message, keyed by the message's id (Ref)
 	lists  *btree.Tree // the sorted lists of messages; a row is a destination, a list, a rank and a Ref
 	queues *btree.Tree // the order of each key's messages; a row is a queueID (two words) and a Ref
 
@@ -33,13 +33,13 @@ const indexVersion = 3
 type list = State
 
 const (
-	// ripening lists the Delayed and Contested messages, by due time.
+	// ripening lists the parked messages that are delayed, or wait for another node's claim. It is sorted by due time.
 	ripening list = states + iota
 	// retryable lists the Retrying messages that do not wait for an earlier message with their key. It is sorted by due
 	// time.
 	retryable
-	// free lists the messages in state Behind that no longer wait for an earlier message with their key. The message
-	// that has waited longest is first.
+	// free lists the messages that were parked behind an earlier message with their key, and no longer wait for it. The
+	// message that has waited longest is first.
 	free
 )
 
@@ -90,8 +90,8 @@ func (x *index) first(destination uint64, l list) (rank, ref uint64) {
 	return 0, 0
 }
 
-// next returns the first Ref in the key's queue q that is greater than after, or zero if there is none. With after = 0,
-// it returns the first Ref of the queue.
+// next returns the id (Ref) of the parked message that follows the given id, among the messages of one key. It returns
+// zero if there is none. The id zero gives the key's first message.
 func (x *index) next(q queueID, after uint64) uint64 {
 	if row := x.queues.Seek(q[0], q[1], after+1); row != nil && queueID(row) == q {
 		return row[2]
@@ -131,8 +131,8 @@ func (x *index) apply(b *block, i int) edit {
 	return edit{before, after}
 }
 
-// locate records in the index, for each message in b, where the journal has stored b. Call it only after x.apply has
-// been called for the records of b.
+// locate records in the index where the journal has stored a block, for each message in the block. Call it only after
+// the block's records have been applied to the index.
 func (x *index) locate(b *block, at journal.Place) {
 	for i := range b.records {
 		if s := x.slot(b.records[i].Message.Ref); s.ref != 0 {
@@ -196,8 +196,9 @@ func (x *index) setListed(s *slot, on bool) {
 	}
 	setRow(x.queues, on, s.queue[0], s.queue[1], s.ref)
 	if head := x.next(s.queue, 0); head == 0 || head >= s.ref {
-		// Only the first message of a key's queue may be delivered. If s is added as the first, the message after s may
-		// no longer be delivered. If s was the first and is removed, the message after s now may be.
+		// Only the first parked message of a key may be delivered. If this message is added as the first, the message
+		// after it may no longer be delivered. If this message was the first and is removed, the message after it now
+		// may be.
 		x.setCallable(s, on)
 		if ref := x.next(s.queue, s.ref); ref != 0 {
 			follower := x.slot(ref)

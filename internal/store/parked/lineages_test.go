@@ -22,7 +22,7 @@ func TestLineagesFindAMessageThatACommitMovesToAnEmptyList(t *testing.T) {
 				assert.NoError(t, err)
 				assert.Len(t, found, 1)
 			})
-			// Wait until the call to Lineages is blocked by the unfinished commit.
+			// Wait until the search of the parked messages is blocked by the unfinished commit.
 			synctest.Wait()
 		})
 		r.fs.SetHook(func(c memfs.Call) error {

@@ -42,7 +42,8 @@ type Message struct {
 	Since  time.Time     // set by the store: when the message began to wait
 	Died   Moment        // set by the store: when the message became a dead letter
 
-	// Lineage is set by the caller. Scan sorts messages by Lineage.Home, the place where each message was first stored.
+	// Lineage says where the message was first stored, and where it made its claim. The caller sets it. Scan sorts
+	// messages by where they were first stored.
 	routing.Lineage
 }
 
@@ -59,8 +60,8 @@ type Cursor struct {
 // message that is no longer parked is ignored.
 type Change struct {
 	Add []Message
-	// Update changes the parked messages that have the same Refs. It replaces their State, Reason, Error, Attempts,
-	// Keyed, Wait and Replay. If Replay is set, the message no longer expires.
+	// Update gives new values to messages that are already parked, which it finds by their ids (Ref). It replaces the
+	// fields State, Reason, Error, Attempts, Keyed, Wait and Replay. If Replay is set, the message no longer expires.
 	Update []Message
 	Remove []uint64
 	Notes  journal.Notes // the caller's own notes, written in the same commit
@@ -82,11 +83,11 @@ type Summary struct {
 	Bytes     uint64 // the payload bytes of the messages that are not dead letters
 	DeadBytes uint64 // the payload bytes of the dead letters
 
-	// NextRipe is when Store.Ripe will next return a message. NextRetry is when Store.Ready will next return a Retrying
-	// message, and NextFree is when it will next return a Behind message. Each time may be too early, but never too
-	// late. Zero means never.
+	// NextRipe is when a message that is delayed, or waits for another node's claim, is next due. NextRetry is when a
+	// failed message may next be retried. NextFree is when a message that waited behind its key may next be delivered.
+	// Each time may be too early, but never too late. Zero means never.
 	NextRipe, NextRetry, NextFree time.Time
-	// when the oldest message that is neither dead nor delayed began to wait
+	// Oldest is when the oldest message that is neither dead nor delayed began to wait.
 	Oldest time.Time
 }
 

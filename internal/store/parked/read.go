@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// A pick collects the messages that one read will return, as their slots in the index, until a Limit is reached.
+// A pick collects the parked messages that one read will return, until the read's limit on count or bytes is reached.
 type pick struct {
 	limit Limit
 	slots []slot
@@ -27,7 +27,7 @@ func (p *pick) add(s slot) bool {
 	return !p.full
 }
 
-// A chooser selects the messages that a read returns, by adding their slots to p. now is the time of the read.
+// A chooser selects the parked messages that a read returns, by adding them to p. now is the time of the read.
 type chooser func(x *index, p *pick, now tick)
 
 // read returns the messages that choose picks, up to a limit.
@@ -109,8 +109,8 @@ func (s *Store) Lineages(
 	}
 	err = s.withIndex(ctx, func(x *index) error {
 		found = nil
-		// Call s.lists again, now that the store is locked. Since the first call, a commit may have moved a message to
-		// a list that was empty.
+		// Look up the index's lists of matching messages again, now that the store is locked. Since the first look-up,
+		// a commit may have moved a message to a list that was empty.
 		for ref := range x.merge(s.lists(match), Cursor{Home: from}) {
 			at := x.slot(ref)
 			found = append(found, routing.Lineage{Home: routing.Location(at.home), Claim: routing.Location(at.claim)})

@@ -19,8 +19,8 @@ func (s *Store) newIndex() *index {
 	return newIndex(filepath.Join(s.opts.IndexDir, "parked.index"), s.opts.cacheBytes)
 }
 
-// stamp returns bytes that identify the journal's current contents and counters. Close saves these bytes with the
-// index. Open uses the saved index only if stamp still returns the same bytes.
+// stamp returns bytes that identify the journal's current contents and counters. The store's Close saves these bytes
+// with the index. Open uses the saved index only if stamp still returns the same bytes.
 func (s *Store) stamp() []byte {
 	head := s.journal.Head().Position
 	stamp := wire.Uints(nil, indexVersion, head, s.journal.Epochs().At(head-1))

@@ -118,7 +118,7 @@ func message(id, key string, state State, wait time.Duration) Message {
 	}
 }
 
-// letters returns n dead letters, each of which blocks a different key.
+// letters returns n dead letters, each with a different key, whose later messages it would hold up.
 func letters(from, n int) (messages []Message) {
 	for i := from; i < from+n; i++ {
 		messages = append(messages, message(fmt.Sprint("m", i), fmt.Sprint("k", i), Dead, 0))

@@ -9,14 +9,14 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Scan and Compact read at most this many messages and bytes each time that they lock
-// the store.
+// A scan or a compaction reads at most this many parked messages, and this many bytes, each time that it locks the
+// store.
 const (
 	stepCount = 1024
 	stepBytes = 1 << 20
 )
 
-// before reports whether c comes earlier in a scan than other.
+// before reports whether a scan of the parked messages reaches this cursor earlier than the other cursor.
 func (c Cursor) before(other Cursor) bool {
 	return cmp.Or(cmp.Compare(c.Home, other.Home), cmp.Compare(c.Ref, other.Ref)) < 0
 }
@@ -87,7 +87,8 @@ type listReader struct {
 	at          Cursor // the reader's current message; Ref is zero at the end of the list
 }
 
-// lists returns a listReader for each pair of destination and state that match accepts, and that has a message.
+// lists returns a reader of the parked messages for each destination and state that the filter accepts. It leaves out
+// those with no message.
 func (s *Store) lists(match Match) (readers []listReader) {
 	for dest, a := range s.accounts() {
 		for state := range states {
@@ -107,7 +108,8 @@ func (r *listReader) seek(x *index, from Cursor) {
 	}
 }
 
-// merge yields the Refs of the messages on all the readers' lists, sorted by Home and then by Ref.
+// merge yields the ids of the parked messages on several sorted lists. They are sorted by where each message was first
+// stored, and then by id.
 func (x *index) merge(readers []listReader, from Cursor) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
 		for i := range readers {

@@ -20,7 +20,8 @@ type slot struct {
 	body, status journal.Place
 }
 
-// A standing is the fields of a slot that decide which of the index's sorted lists the message is on. See list.
+// A standing is the facts about a parked message, such as its destination and state, that decide which of the index's
+// sorted lists the message is on.
 type standing struct {
 	destination uint64
 	queue       queueID
@@ -56,7 +57,8 @@ func (s *slot) ready() (list, tick) {
 	}
 }
 
-// locate stores in the slot where the journal has the message's newest record. k is the kind of that record.
+// locate remembers where the journal has the newest record about a parked message. k says whether that record is a full
+// copy or an update.
 func (s *slot) locate(k kind, at journal.Place) {
 	s.status = at
 	if k == kindPut {

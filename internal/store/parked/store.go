@@ -49,8 +49,8 @@ type Store struct {
 	journal  *journal.Journal
 	clock    clock
 	counters atomic.Pointer[counters] // the per-destination counts as of the last commit; never modified
-	// shown, if not nil, replaces counters in Summary until the next commit. RemoveRequeued sets it when a removal
-	// fails.
+	// shown, if not nil, is the counts of parked messages that the status shows until the next commit. It is set when
+	// requeued messages could not be removed, so that they are not counted twice.
 	shown      atomic.Pointer[counters]
 	resets     atomic.Uint64 // how many times the index has been deleted to be rebuilt
 	indexBytes atomic.Int64  // the size of the index when the store was last unlocked
@@ -58,12 +58,13 @@ type Store struct {
 	close      func() error
 	background sync.WaitGroup
 
-	// appending is held from the start of a commit's write until counters has that commit. See awaitCounters.
+	// appending is locked from the start of a commit's write until the counts of parked messages include that commit. A
+	// reader takes the lock to wait for the counts.
 	appending iolock.Mutex
 
 	compacting iolock.Mutex
-	// residue is the number of unneeded bytes that stayed in the journal after the last full pass of compaction. It is
-	// guarded by compacting.
+	// residue is the number of unneeded bytes that stayed in the journal after the last full pass of compaction. The
+	// lock in the field compacting guards it.
 	residue int64
 
 	// turn is the store's lock. It is a channel so that a goroutine can stop waiting for the lock. The lock guards the
@@ -72,7 +73,7 @@ type Store struct {
 	index    *index
 	replayed *journal.Place // how far a rebuild has read the journal; nil if the index is complete
 	peak     uint64         // the highest number of messages since the index was built
-	noted    tick           // when the counters were last written
+	noted    tick           // when the counts of parked messages, and the clock, were last saved
 }
 
 // Open returns a store without waiting for its index. If the index must be rebuilt from the journal, the rebuild runs
@@ -209,7 +210,7 @@ func (s *Store) endTurn() {
 	messages, _, _ := s.accounts().total()
 	s.peak = max(s.peak, messages)
 
-	// During a rebuild the reported size does not shrink, because the index will grow back.
+	// While the index is being rebuilt, do not report a smaller size for it, because it will grow back.
 	if size := s.index.file.Size(); s.replayed == nil || size > s.indexBytes.Load() {
 		s.indexBytes.Store(size)
 	}

@@ -167,8 +167,7 @@ func TestWaitsOutliveAWallClockThatJumps(t *testing.T) {
 		t.Run(jump.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				r := newRig(t)
-				// reboot crashes and reopens the store, as if the wall clock had moved
-				// by jump meanwhile.
+				// reboot crashes and reopens the store, as if the wall clock had meanwhile moved by the given duration.
 				reboot := func(jump time.Duration) {
 					l, last := loadCounters(r.journal)
 					last.wall = time.Now().Add(-jump)

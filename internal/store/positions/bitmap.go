@@ -68,8 +68,8 @@ func (b *Bitmap) noteChange(number uint64, existed bool) {
 // Add adds a position.
 func (b *Bitmap) Add(position uint64) {
 	number := position / chunkSize
-	// Usually the position's bit can be set in place. If the bit would complete a byte, the whole chunk may become
-	// full. AddRun handles that case, because full chunks share memory.
+	// Usually the position's bit can be set in place. But if the bit would complete a byte, the whole chunk may become
+	// full. That case takes the slower path below, because all full chunks share one piece of memory.
 	if c := b.chunks[number]; c != nil && !c.has(position) {
 		if bits := c[position%chunkSize/8] | 1<<(position%8); bits != 0xff {
 			c[position%chunkSize/8] = bits
@@ -187,7 +187,7 @@ func (b *Bitmap) End() (end uint64) {
 }
 
 // Cover returns a few ranges of positions, in rising order, that together contain every position of b. The ranges may
-// contain other positions too, because only a long gap (see coverGap) starts a new range.
+// contain other positions too, because only a long gap starts a new range.
 func (b *Bitmap) Cover() (cover envelope.Runs) {
 	numbers := b.appendNumbers(nil, Everywhere)
 	slices.Sort(numbers)
@@ -201,8 +201,9 @@ func (b *Bitmap) Cover() (cover envelope.Runs) {
 	return cover
 }
 
-// coverGap is the longest gap that Cover includes in one range, measured in chunks of 1,024 positions. No journal entry
-// is that long. Across a shorter gap, it is quicker to keep reading the journal than to search for the next entry.
+// coverGap is the longest gap between positions that is still read as part of one range, measured in chunks of 1,024
+// positions. No journal entry is that long. Across a shorter gap, it is quicker to keep reading the journal than to
+// search for the next entry.
 const coverGap = 256
 
 // Reader returns a reader of b. b must not change while the reader is in use.

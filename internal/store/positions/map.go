@@ -11,9 +11,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A Map gives a state to some positions. Every other position has the state envelope.Unsaid. Positions are grouped in
-// chunks of 1,024. A chunk with mixed states takes one bit for each position and state. A chunk with a single state
-// takes a few bytes. The zero value is empty, and a nil Map can be read.
+// A Map gives a state to some positions. Every other position has no state, which is written as envelope.Unsaid.
+// Positions are grouped in chunks of 1,024. A chunk with mixed states takes one bit for each position and state. A
+// chunk with a single state takes a few bytes. The zero value is empty, and a nil Map can be read.
 //
 // A Map is stored as one [Set] for each state. The set's key is a prefix followed by the state's number.
 type Map struct{ sets []stateSet }

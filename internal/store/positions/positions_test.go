@@ -107,8 +107,8 @@ func TestAFlushMakesASetEqualToItsBitmap(t *testing.T) {
 	})
 }
 
-// The encoding of a set is stored in data directories, and receivers store sums of Hash. A change to either would make
-// existing data unreadable.
+// The encoding of a set of positions is stored in data directories, and receivers store sums of the positions' hashes.
+// A change to either would make existing data unreadable.
 func TestTheStoredFormsDoNotChange(t *testing.T) {
 	notes := journal.Notes{}
 	newSet(t).Add(notes, []uint64{17, 33, 26*chunkSize + 1023})

@@ -31,8 +31,8 @@ const aliasesPerNote = 1024
 // one note of the journal.
 type aliasChunk struct{ lane, number uint64 }
 
-// An aliasIndex lists the stored chunks of aliases of one account (see lane.unsettled). For each chunk, it has a range
-// of journal positions that contains every Alias.Position in the chunk.
+// An aliasIndex lists the stored chunks of aliases of one account. For each chunk, it has a range of journal positions
+// that contains every record that the chunk's aliases point to.
 type aliasIndex map[aliasChunk]envelope.Run
 
 func (c aliasChunk) key(account string) string {
@@ -99,7 +99,8 @@ func (c aliasChunk) decode(note []byte) iter.Seq[Alias] {
 	}
 }
 
-// followed returns the smallest range of journal positions that contains the Position of every Alias stored in note.
+// followed returns the smallest range of journal positions that contains every record that a stored chunk of aliases
+// points to.
 func (c aliasChunk) followed(note []byte) envelope.Run {
 	run := envelope.Run{First: envelope.MaxPosition}
 	for a := range c.decode(note) {
@@ -124,7 +125,7 @@ func loadAliases(j *journal.Journal) map[string]aliasIndex {
 }
 
 // ImportAliases adds aliases that were read from an older format of the data directory. account is the name under which
-// that format stored them; see lane.unsettled.
+// that format stored them.
 func (t *Tracker) ImportAliases(account string, aliases []Alias) { t.addAliases(account, aliases, nil) }
 
 // addAliases stores aliases for the messages of an account (see lane.unsettled). It then adds the messages in pending
@@ -201,8 +202,8 @@ func (t *Tracker) readAliases(account string, chunk aliasChunk) (aliases []Alias
 	return aliases
 }
 
-// followAliases updates the messages of an account (see lane.unsettled) that have an Alias. Each message gets the state
-// that states has at the alias's Position. It returns how many messages changed.
+// followAliases gives each message of an account that has an alias the state of the record that the alias points to.
+// states has the records' states by position. It returns how many messages changed.
 func (t *Tracker) followAliases(account string, states *positions.Map) (changed uint64) {
 	if states.Empty() {
 		return 0

@@ -30,7 +30,7 @@ func (t *Tracker) states(id uint64, within envelope.Run) iter.Seq2[envelope.Run,
 			return r.First >= r.End || yield(r, s)
 		}
 		// unnoted yields the state of received positions for which the tracker has no stored state. Such a position was
-		// delivered. But before doubted, damage may have destroyed the stored state, so the position counts as lost.
+		// delivered. But a position whose stored state may have been destroyed by damage counts as lost.
 		unnoted := func(end uint64) bool {
 			return upTo(min(end, doubted), envelope.Lost) && upTo(end, envelope.Delivered)
 		}
@@ -62,8 +62,8 @@ func (t *Tracker) States(lane uint64, at *positions.Bitmap) *positions.Map {
 	return states
 }
 
-// MaxDigestRuns is the most runs (ranges of positions with one state) that may be hashed into the digest of one query
-// for receipts. See positions.Digest.
+// MaxDigestRuns is the most runs (ranges of positions with one state) that one query for receipts may cover with its
+// hash of the states that the sender believes.
 const MaxDigestRuns = 1 << 16
 
 // Answer returns a receipt for a sender's query about a range of positions. spans is the most spans (ranges with one
@@ -105,9 +105,8 @@ func (t *Tracker) Answer(q envelope.Query, spans int) envelope.Receipt {
 	return receipt
 }
 
-// digestOf returns a hash of the runs of positions that are held here and unsettled (see envelope.State.Held), and the
-// number of those runs. With more than MaxDigestRuns such runs, it stops early, and returns a hash that matches no
-// query.
+// digestOf returns a hash of the runs of positions whose messages are here and unsettled, and the number of those runs.
+// If there are more runs than a query may cover, it stops early, and returns a hash that matches no query.
 func digestOf(states iter.Seq2[envelope.Run, envelope.State]) (sum uint64, held int) {
 	var digest positions.Digest
 	for r, s := range states {

@@ -16,8 +16,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// scattered is how many messages the test lane (see crowdedLane) begins with. Every second message is delayed, and the
-// rest are delivered.
+// scattered is how many messages the lane in these tests begins with. Every second message is delayed, and the rest are
+// delivered.
 const scattered = 20_000
 
 // A crowdedLane is a Tracker with many unsettled messages on one lane. It also keeps the states that the lane's sender

@@ -31,7 +31,7 @@ func (r *Reporter) Audit(find func(*Audit) error) (lost uint64, err error) {
 	return t.loseUnseen(a.search), nil
 }
 
-// Found tells the audit that the queue still has the records of these messages, so they are not lost.
+// Found tells the audit that the queue still has the records of the given messages, so they are not lost.
 func (a *Audit) Found(sources routing.Sources) {
 	a.tracker.mu.Lock()
 	defer a.tracker.mu.Unlock()
@@ -108,8 +108,8 @@ func (r *Reporter) Stored() (n uint64) {
 	return n
 }
 
-// Unaudited reports whether the queues still need to be checked with Reporter.Audit. That is so if damage to the
-// journal may have destroyed stored states, and Audited has not been called.
+// Unaudited reports whether the queues still need to be searched for lost records. That is so if damage to the journal
+// may have destroyed stored states, and no such search has finished since.
 func (t *Tracker) Unaudited() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -12,18 +12,18 @@ import (
 // this node drops its own copies. A dropped message must never look settled, or the source would delete it. So its
 // state is Lost.
 
-// A Part is some of the messages of one lane.
+// A Part selects some of the messages of one lane, by their positions.
 type Part struct {
 	Lane      uint64
 	Positions *positions.Bitmap // nil means every position
 }
 
-// Has reports whether a message is in the part.
+// Has reports whether a message, named by its lane and its position there, is one of the selected messages.
 func (p Part) Has(s routing.Source) bool {
 	return s.Lane == p.Lane && (p.Positions == nil || p.Positions.Has(s.Position))
 }
 
-// in returns the part's positions that have a state in states.
+// in returns the positions of the selected messages that have any state in the given map.
 func (p Part) in(states *positions.Map) *positions.Bitmap {
 	found := &positions.Bitmap{}
 	states.AddTo(found)
@@ -33,7 +33,7 @@ func (p Part) in(states *positions.Map) *positions.Bitmap {
 	return found
 }
 
-// Destinations returns the names of the destinations at which some message of a part is unsettled.
+// Destinations returns the names of the destinations at which any of the selected messages of a lane is unsettled.
 func (t *Tracker) Destinations(p Part) map[string]bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -48,8 +48,8 @@ func (t *Tracker) Destinations(p Part) map[string]bool {
 	return names
 }
 
-// Drop gives the state Lost to the unsettled messages of a part, and calls remove, which must remove their copies. The
-// states are synced first, so no crash can make a dropped message look delivered.
+// Drop gives the state Lost to the selected messages of a lane that are unsettled, and calls remove, which must remove
+// their copies. The states are synced first, so no crash can make a dropped message look delivered.
 //
 // The messages stay listed at their destinations until remove has succeeded. So after an error or a crash,
 // Destinations still says where copies may be left, and a second call of Drop removes those.
@@ -77,8 +77,8 @@ func (t *Tracker) Drop(p Part, remove func(freed func() *positions.Bitmap) error
 	return t.journal.Sync()
 }
 
-// eachUnsettled calls edit, with t.mu locked, for each range of a part's messages that is unsettled in an account (see
-// lane.unsettled). It then gives the changes to the journal.
+// eachUnsettled calls edit, with the tracker locked, for each range of the selected messages that is unsettled in some
+// account. It then gives the changes to the journal.
 func (t *Tracker) eachUnsettled(p Part, edit func(l *lane, account string, run envelope.Run)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -99,7 +99,8 @@ func (t *Tracker) eachUnsettled(p Part, edit func(l *lane, account string, run e
 	t.note()
 }
 
-// freedCopies returns the journal positions of a part's forwarded records that Reporter.DropCopies has let go.
+// freedCopies returns the journal positions of the selected messages that were forwarded, and whose copies were then
+// dropped to make room.
 func (t *Tracker) freedCopies(p Part) *positions.Bitmap {
 	var queues []string
 	t.mu.Lock()

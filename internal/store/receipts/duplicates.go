@@ -9,8 +9,8 @@ import (
 )
 
 // A sink never delivers a duplicate, so the receipt for a duplicate gives the state of the message's first copy. Until
-// the first copy is settled, the tracker lists the duplicate as unsettled in a separate account (see lane.unsettled),
-// named by this prefix and the sink's name. An Alias links the duplicate to the first copy's claim.
+// the first copy is settled, the tracker lists the duplicate as unsettled in a separate account, named by this prefix
+// and the sink's name. An Alias links the duplicate to the first copy's claim.
 
 const duplicatesPrefix = "(duplicates)"
 
@@ -46,8 +46,8 @@ type Finder func(claims *positions.Bitmap) (*positions.Map, error)
 // the given position, since later first copies are known to be still queued.
 //
 // A first copy that find does not return counts as delivered, because a discard would have been reported. There is one
-// exception. Damage to the journal may have destroyed records before the position that doubted returns. If the missing
-// copy's claim is before that position, its duplicates are reported as lost.
+// exception. Damage to the journal may have destroyed records before a certain position, which the function doubted
+// returns. If the missing copy's claim is before that position, its duplicates are reported as lost.
 func (t *Tracker) FollowDuplicates(sink string, before uint64, find Finder, doubted func() uint64) error {
 	account := duplicatesPrefix + sink
 	claims := &positions.Bitmap{}

@@ -19,8 +19,8 @@ type ReadEntries func(wanted *positions.Bitmap) iter.Seq2[*journal.Entry, error]
 // receipts. Call it while those records cannot be freed. A record that the next relay lacks is reported as pending,
 // because this node will send it again.
 //
-// A forwarded record may be the first copy of some duplicates, if it was at a sink before. See routing.Lineage.ClaimAt
-// for sinkTo.
+// A forwarded record may be the first copy of some duplicates, if it was at a sink before. sinkTo is the position up to
+// which the destination was a sink, so that its records made claims.
 func (r *Reporter) PassOn(remote *positions.Map, sinkTo uint64, read ReadEntries) error {
 	if remote.Empty() || !r.waitsFor(remote) {
 		return nil
@@ -56,7 +56,8 @@ func (r *Reporter) PassOn(remote *positions.Map, sinkTo uint64, read ReadEntries
 	return err
 }
 
-// waitsFor reports whether any receipt may depend on the given states of a queue's forwarded records.
+// waitsFor reports whether a receipt for the previous relay may depend on the states that the next relay gave for
+// forwarded records.
 func (r *Reporter) waitsFor(remote *positions.Map) bool {
 	if r.Unsettled() > 0 {
 		return true
@@ -65,8 +66,9 @@ func (r *Reporter) waitsFor(remote *positions.Map) bool {
 	return undelivered > 0 && (r.readsUnsettledBroadcasts() || len(r.tracker.SinksWithDuplicates()) > 0)
 }
 
-// claimsInPlace returns the states in remote that end a record undelivered, for the positions before sinkTo. Each such
-// record made its claim at its own position, so this works even for a record that is freed.
+// claimsInPlace picks, from the states at the next relay, those that end a message undelivered, such as discarded. It
+// looks only at the records from when the destination was still a sink. Each such record made its claim at its own
+// position, so this works even for a record that is freed.
 func claimsInPlace(remote *positions.Map, sinkTo uint64) *positions.Map {
 	claims := &positions.Map{}
 	for run, state := range positions.Spans(envelope.Run{End: sinkTo}, remote) {
@@ -106,7 +108,7 @@ func (r *Reporter) DropCopies(remote *positions.Map, read ReadEntries) error {
 // Gone reports that the next relay lacks some messages, and that this node has dropped its copies of them. remote has
 // their states at the next relay. Gone returns how many of the messages the previous relay will send again.
 //
-// The duplicates of the records before sinkTo (see PassOn) are reported as lost.
+// The destination was a sink for the records before the position sinkTo. Their duplicates are reported as lost.
 func (r *Reporter) Gone(remote *positions.Map, sinkTo uint64) uint64 {
 	claims := &positions.Map{}
 	for run := range positions.Spans(envelope.Run{End: sinkTo}, remote) {

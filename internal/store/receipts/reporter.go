@@ -70,7 +70,8 @@ func (p *Report) Add(l *routing.Lineage, state envelope.State) {
 	if l.Claim == routing.Nowhere || (state != envelope.Discarded && state != envelope.Lost) {
 		return
 	}
-	// If the message was parked before dedupe reached it, its duplicates may have met a claim at its first position.
+	// If the message was parked before dedupe reached it, dedupe may still have made a claim at the position where the
+	// message was first stored. So give that position the state too, for the message's duplicates.
 	for _, claim := range []routing.Location{l.Claim, cmp.Or(l.Home, l.Claim)} {
 		p.claims.Set(envelope.Run{First: claim.Position(), End: claim.Position() + 1}, state)
 	}
@@ -123,7 +124,8 @@ func (r *Reporter) Commit(report *Report, prepare func(), commit func() error) e
 // step, so a crash can lose them.
 func (r *Reporter) Repeat(report *Report) { r.apply(report, envelope.State.Held) }
 
-// apply gives the tracker each state in the report for which pick returns true. It returns how many messages changed.
+// apply gives the tracker of receipts those of a queue's collected changes of state for which pick returns true. It
+// returns how many messages changed.
 func (r *Reporter) apply(report *Report, pick func(envelope.State) bool) (changed uint64) {
 	for state, sources := range report.states {
 		if !pick(state) {

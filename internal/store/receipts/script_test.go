@@ -78,7 +78,7 @@ func (d *driver) ask(l scripttest.Line) {
 }
 
 // alias runs the script command "alias ACCOUNT at=RUN to=POSITION". The received messages in RUN then get their states
-// from this node's records, from POSITION on; see Alias.
+// from this node's records, from POSITION on.
 func (d *driver) alias(l scripttest.Line) {
 	var aliases []receipts.Alias
 	for p := range (envelope.Runs{l.Run("at")}).All() {

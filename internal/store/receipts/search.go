@@ -10,8 +10,7 @@ import (
 // move. The tracker's lock guards the fields.
 type search struct {
 	account string
-	// unseen has, by lane, the unsettled messages of the account (see lane.unsettled) that the search has not found
-	// yet.
+	// unseen has, by lane, the unsettled messages that the search has not found yet.
 	unseen map[uint64]*positions.Map
 	// moved has the positions of the claims of the messages that went from the parked store back to the journal during
 	// the search.

@@ -11,14 +11,14 @@ import (
 )
 
 const (
-	// manyRuns is a number of runs (ranges of unsettled positions with one state). If a query covers more runs than
-	// this, Answer tries to avoid listing every state.
+	// manyRuns is a number of runs (ranges of unsettled positions with one state). If a sender's query for receipts
+	// covers more runs than this, the answer tries to list only the changes.
 	manyRuns = 16
 
 	// pushesTake is how long a pushed receipt is assumed to be still on its way to the sender.
 	pushesTake = 5 * time.Second
-	// trustPushes is how long Answer ignores signs that a sender has wrong states, while receipts are being pushed to
-	// that sender. The pushed receipts are expected to correct the sender.
+	// trustPushes is how long a receiver ignores signs that a sender has wrong states, while receipts are being pushed
+	// to that sender. The pushed receipts are expected to correct the sender.
 	trustPushes = time.Minute
 )
 
@@ -33,17 +33,17 @@ type senderView struct {
 	pushedAt  time.Time // when the last receipt was pushed
 	continues bool      // set if the last answer hit its size limit, so the next query asks for the remaining positions
 
-	// wrongSince is when Answer first ignored a query whose hash showed that the sender has wrong states. It is zero if
-	// the sender has been right since. A sender asks about a lane in several queries, one for each range of positions,
-	// and may be right in one range but wrong in another; see wrongAt.
+	// wrongSince is when the receiver first ignored a query whose hash showed that the sender has wrong states. It is
+	// zero if the sender has been right since.
 	wrongSince time.Time
-	// wrongAt is the middle position of the query that set wrongSince. Only the answer to a query that covers this
-	// position clears wrongSince.
+	// wrongAt is the middle position of the first ignored query that showed the sender to have wrong states. A sender
+	// asks about a lane in several queries, one for each range, and may be right in one range but wrong in another. So
+	// only the answer to a query that covers this position ends the doubt.
 	wrongAt uint64
 }
 
-// changing saves in senderView.stale the states that the sender believes for the positions in r. Call it before those
-// positions get a new state.
+// changing remembers the states that the sender now believes for a range of positions. Call it before those positions
+// get a new state.
 func (l *lane) changing(r envelope.Run) {
 	stale := l.sender.stale
 	if stale == nil {
@@ -61,8 +61,8 @@ func (l *lane) changing(r envelope.Run) {
 	}
 }
 
-// asked starts tracking the sender's outdated states if a query is large. held is the number of runs of unsettled
-// positions in the query's range.
+// asked starts to track which of a sender's states are out of date, if the sender's query for receipts is large. held
+// is the number of runs of unsettled positions in the query's range.
 func (v *senderView) asked(held int) {
 	if held > manyRuns && v.stale == nil {
 		v.stale = &positions.Map{}
@@ -101,7 +101,7 @@ func (v *senderView) awaitsPushes(q envelope.Query) bool {
 	return time.Since(v.wrongSince) < trustPushes
 }
 
-// answered updates the view after a receipt was given as the answer to q.
+// answered updates the guess of which states the sender knows, after the sender's query was answered with a receipt.
 func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
 	v.clearStale(receipt)
 	if q.First <= v.wrongAt && v.wrongAt < q.End {
@@ -110,7 +110,7 @@ func (v *senderView) answered(q envelope.Query, receipt *envelope.Receipt) {
 	v.continues = receipt.End() < q.End
 }
 
-// pushed updates the view after a receipt was sent to the sender without a query.
+// pushed updates the guess of which states the sender knows, after a receipt was sent to the sender without a query.
 func (v *senderView) pushed(receipt *envelope.Receipt) {
 	v.clearStale(receipt)
 	v.pushedAt = time.Now()

@@ -41,10 +41,11 @@ type Tracker struct {
 	mu       sync.Mutex
 	lanes    map[uint64]*lane
 	unnoted  map[uint64]bool       // the lanes with changes that have not been given to the journal yet
-	counts   map[string]uint64     // the number of unsettled messages in each account; see lane.unsettled
-	aliases  map[string]aliasIndex // an index of the stored Alias values, by account; see lane.unsettled
-	searches map[*search]bool      // the searches that are running, for Reporter.Audit and for FollowDuplicates
-	// unaudited is set if damage to the journal may have destroyed stored states, and Audited has not been called yet.
+	counts   map[string]uint64     // the number of unsettled messages in each account
+	aliases  map[string]aliasIndex // an index of the stored aliases of each account
+	searches map[*search]bool      // the running searches for lost records and for first copies of duplicates
+	// unaudited is set if damage to the journal may have destroyed stored states, and the queues have not been searched
+	// for lost records since.
 	unaudited bool
 
 	expiredAt time.Time // when Expire last ran; only Expire uses it
@@ -58,7 +59,7 @@ type lane struct {
 	ends      *positions.Map
 	watchers  map[*Watcher]bool
 	sender    senderView
-	// Damage to the journal may have destroyed the stored states of the positions before doubted. Such a position
+	// doubted is a position before which damage to the journal may have destroyed stored states. An earlier position
 	// counts as lost if it has no stored state. So for these positions, the state Delivered is stored too.
 	doubted uint64
 }
@@ -151,9 +152,8 @@ func (t *Tracker) add(account string, sources routing.Sources) {
 	t.change(sources, func(id uint64, run envelope.Run) { t.addRun(id, account, run) })
 }
 
-// update gives a new state to each message of sources that is unsettled in an account (see lane.unsettled), and returns
-// how many messages changed. The messages stay in the account only if state.Held() is true. The state envelope.Unsaid
-// removes the messages without a result, which undoes add.
+// update gives a new state to each of the given messages that is unsettled in an account, and returns how many messages
+// changed. A final state removes the messages from the account. So does envelope.Unsaid, which records no result.
 func (t *Tracker) update(account string, sources routing.Sources, state envelope.State) (changed uint64) {
 	t.change(sources, func(id uint64, run envelope.Run) {
 		changed += t.updateRun(id, account, run, state)

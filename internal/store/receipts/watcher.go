@@ -12,7 +12,7 @@ type Watcher struct {
 
 	// The tracker's mutex guards these fields.
 	lane uint64        // the id of the watched lane; zero if no lane is watched
-	news positions.Map // the positions that have changed since Take last reported them
+	news positions.Map // the positions whose state has changed since the last pushed receipt
 }
 
 // NewWatcher returns a watcher that watches no lane yet. The watcher calls changed when Take may have something new.
@@ -46,7 +46,7 @@ func (w *Watcher) Watch(id uint64) {
 	}
 }
 
-// Recheck makes Take report the states of some positions, whether or not they have changed.
+// Recheck puts some positions in the next pushed receipt, whether or not their states have changed.
 func (w *Watcher) Recheck(r envelope.Run) {
 	w.tracker.mu.Lock()
 	defer w.tracker.mu.Unlock()

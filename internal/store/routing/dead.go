@@ -15,7 +15,8 @@ func DeadEntry(e envelope.Envelope, reason, cause string) journal.Entry {
 	return entry
 }
 
-// DeadOf returns the reason and the cause that DeadEntry stored in an entry. The entry must have the flag Dead.
+// DeadOf returns why a new message was a dead letter from the start: the reason and the cause in its journal entry. The
+// entry must have the flag Dead.
 func DeadOf(e *journal.Entry) (reason, cause string) {
 	r := wire.Reader{Rest: e.Meta}
 	_ = r.Uint() // skip Meta.Flags

@@ -17,15 +17,16 @@ type Flag uint64
 // These flags may be set in a journal entry's metadata. Each applies to the entry as a whole.
 const (
 	Expiring  Flag = 1 << iota // at least one of the entry's records has an expiry
-	Requeued                   // the records were in the journal before; each has a stored Lineage
+	Requeued                   // the records were in the journal before; each stores where it was first
 	Served                     // the records have already waited for their delay
 	Copied                     // the records are copies of delivered messages, made by an operator's replay
 	Delivered                  // the records' messages were delivered while they were parked
 	Duplicate                  // dedupe found the messages to be duplicates while they were parked
 	Unclaimed                  // the records were written to the journal again before dedupe had seen them
-	Dead                       // the record was a dead letter from the start; see DeadEntry
+	Dead                       // the message was a dead letter from the moment that it was stored
 
-	// Finished matches records that are stored only so that a search can find them. Such records are never delivered.
+	// Finished is the flags of records that are stored only so that a search can find them. Such records are never
+	// delivered.
 	Finished = Delivered | Duplicate
 )
 
@@ -40,13 +41,14 @@ type Meta struct {
 	Attempts int // if the flag Delivered is set: how many delivery attempts each record took
 }
 
-// The tags that identify the fields in a journal entry's metadata. See Meta for the format.
+// These numbers identify the fields in a journal entry's metadata. Each field is stored as its number, its length and
+// its bytes.
 const (
-	tagLineage = 1  // each record's Lineage.Home, Epoch and Claim, as varint differences from the previous record
-	tagRouted  = 2  // Lineage.Routed, which is the same for all the entry's records
+	tagLineage = 1  // each record's home, epoch and claim, as varint differences from the previous record
+	tagRouted  = 2  // the destinations that the records must not be moved to; the same for the whole entry
 	tagLane    = 3  // the lane on which new records arrived, and their positions on that lane as envelope.Runs
 	tagSources = 4  // each requeued record's Source (lane, position), as varint differences from the previous record
-	tagBarred  = 5  // a destination that the entry's new records must never be moved to; see SetBarred
+	tagBarred  = 5  // a destination that the entry's new records must never be moved to
 	tagSender  = 6  // the sender of the entry's new records: a SenderKind, then an optional name
 	tagDead    = 15 // a dead letter's reason (such as "refused") and the text that explains it
 )
@@ -88,19 +90,20 @@ type Lineage struct {
 	Epoch uint64
 	Claim Location
 	// Routed is a comma-separated list of the destinations that the record must not be moved to. These are the
-	// destinations that it was first routed to, and any destination given to SetBarred. The list also has special
-	// names, such as "(site)", that describe the record's Sender.
+	// destinations that it was first routed to, and the link that it came down or the webhook whose reply it is. The
+	// list also has special names, such as "(site)", that describe the record's sender.
 	Routed string
 	Source Source
 }
 
-// PossibleClaim returns the position at which the record has made, or may have made, its claim in dedupe. A record
-// that was parked before dedupe reached it has no Claim, but dedupe still makes a claim at the record's Home.
+// PossibleClaim returns the position at which the record has made, or may have made, its claim in dedupe. A record that
+// was parked before dedupe reached it knows of no claim, but dedupe still makes one at the position where the record
+// was first stored.
 func (l *Lineage) PossibleClaim() Location { return cmp.Or(l.Claim, l.Home) }
 
-// ClaimAt is like PossibleClaim, for the record's copy at one destination. Dedupe makes claims only for sinks, and that
-// destination was a sink for the records before the position sinkTo. A later record has a claim only if it was moved
-// there from a sink.
+// ClaimAt returns the position at which the record's copy at one destination has made, or may have made, its claim in
+// dedupe. Dedupe makes claims only for sinks. sinkTo is the position up to which the destination was a sink. A later
+// record has a claim only if it was moved there from a sink.
 func (l *Lineage) ClaimAt(sinkTo uint64) Location {
 	if l.Home.Before(sinkTo) {
 		return l.PossibleClaim()
@@ -113,23 +116,23 @@ func (l *Lineage) WasRouted(destination string) bool {
 	return slices.Contains(strings.Split(l.Routed, ","), destination)
 }
 
-// Destinations returns the destinations in l.Routed. It leaves out the special names that describe the sender, such as
-// "(site)".
+// Destinations returns the names of the destinations that the record must not be moved to, such as those that it was
+// first routed to.
 func (l *Lineage) Destinations() []string {
 	return slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool {
 		return name == "" || isSenderMark(name)
 	})
 }
 
-// Unroute removes a destination from l.Routed. Call it when the record leaves that destination undelivered, so that the
-// record may be moved back there later.
+// Unroute allows the record to be moved to a destination again. Call it when the record leaves that destination
+// undelivered.
 func (l *Lineage) Unroute(destination string) {
 	names := slices.DeleteFunc(strings.Split(l.Routed, ","), func(name string) bool { return name == destination })
 	l.Routed = strings.Join(names, ",")
 }
 
-// appendLineages encodes the lineages of requeued records, and appends them to an entry's metadata. All the lineages
-// must have the same Routed.
+// appendLineages encodes the lineages of requeued records, and appends them to an entry's metadata. All the records
+// must have the same list of destinations that they must not be moved to.
 func appendLineages(meta []byte, lineages []Lineage) []byte {
 	var field, sources []byte
 	var previous Lineage
@@ -155,12 +158,14 @@ type Lineages struct {
 	entry  *journal.Entry
 	meta   Meta
 	stored []Lineage // the lineages in the entry's metadata; nil unless the records were requeued
-	barred string    // the destination from SetBarred, after a comma; At adds it to a new record's Routed
-	sender string    // the special names that describe the sender; At adds them to a new record's Routed
+	barred string    // a comma, and a destination that the entry's new records must never be moved to
+	sender string    // the special names, such as ",(site)", that describe who sent the new records
 
-	lane          uint64
-	runs          envelope.Runs
-	run, runStart int // the index in runs at which Source last stopped, and the index of that run's first record
+	lane uint64
+	runs envelope.Runs
+	// Looking up a record's position at its sender resumes where the last look-up stopped. run is the index of that
+	// range of positions, and runStart is the index of the range's first record.
+	run, runStart int
 }
 
 // LineagesOf returns the lineages of an entry's records.
@@ -212,7 +217,8 @@ func (ls *Lineages) Home(i int) Location {
 	return LocationOf(ls.entry.Place.Position + uint64(i))
 }
 
-// At returns the Lineage of the entry's i'th record. Set claimed if dedupe has already checked the record.
+// At returns where the entry's i'th record was first stored, and where it made its claim. Set claimed if dedupe has
+// already checked the record.
 func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	position := ls.entry.Place.Position + uint64(i)
 	if i < len(ls.stored) {
@@ -234,8 +240,8 @@ func (ls *Lineages) At(i int, claimed bool) (l Lineage) {
 	return l
 }
 
-// ClaimedAt returns the Lineage of the entry's i'th record at one destination, with the Claim that the record has made
-// or may still make. See Lineage.ClaimAt for sinkTo.
+// ClaimedAt returns where the entry's i'th record was first stored, and where its copy at one destination has made, or
+// may still make, its claim in dedupe. sinkTo is the position up to which that destination was a sink.
 func (ls *Lineages) ClaimedAt(i int, sinkTo uint64) Lineage {
 	l := ls.At(i, ls.entry.Place.Position+uint64(i) < sinkTo)
 	l.Claim = l.ClaimAt(sinkTo)

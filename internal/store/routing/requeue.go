@@ -19,7 +19,8 @@ type run struct {
 	lineages     []Lineage
 }
 
-// accepts reports whether a message can be stored in the same journal entries as the messages in r.
+// accepts reports whether a message that is being requeued can share journal entries with this group of messages. It
+// can if it has the same metadata and destinations.
 func (r *run) accepts(l *Lineage, meta Meta, destinations []string) bool {
 	return r.meta == meta && r.lineages[0].Routed == l.Routed && slices.Equal(r.destinations, destinations)
 }
@@ -43,8 +44,8 @@ func (q *Requeue) Add(e *envelope.Envelope, l Lineage, meta Meta, destinations .
 	r.lineages = append(r.lineages, l)
 }
 
-// overtakes reports whether adding a message to q.runs[i] would break the order at one of the message's destinations.
-// That happens if a later element of q.runs already has a message to deliver there.
+// overtakes reports whether adding a message to the i'th group of requeued messages would break the order at one of the
+// message's destinations. That happens if a later group already has a message to deliver there.
 func (q *Requeue) overtakes(i int, destinations []string) bool {
 	return slices.ContainsFunc(q.runs[i+1:], func(r run) bool {
 		return !r.meta.Has(Finished) &&

@@ -1,6 +1,6 @@
 // Package routing decides which destinations a message is for when the message is accepted. It writes that decision on
-// the message's journal entry, as routes (see journal.Route). So a later edit of the config cannot make a destination
-// overlook its backlog. Also, a destination can pass on a block of packed messages without unpacking it.
+// the message's journal entry, as routes. So a later edit of the config cannot make a destination overlook its backlog.
+// Also, a destination can pass on a block of packed messages without unpacking it.
 package routing
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// Names of special routes. A route says which of a journal entry's records are for a destination; see journal.Route. No
+// These are the names of special routes. A route says which of a journal entry's records are for a destination. No
 // configured destination can have one of these names.
 const (
 	// Accepted is a route that every new message has. The route has no queue, and is used only to count the messages.
@@ -32,7 +32,8 @@ const (
 // reserve room for parking those messages.
 func Delayed(destination string) string { return delayedPrefix + destination }
 
-// DelayedFor returns the destination in a route name that Delayed made. ok is false for any other route.
+// DelayedFor takes the name of a route that counts a sink's delayed messages, and returns the sink's name. ok is false
+// for any other route.
 func DelayedFor(route string) (destination string, ok bool) {
 	return strings.CutPrefix(route, delayedPrefix)
 }
@@ -50,8 +51,8 @@ type Rule struct {
 	Topics      []string
 	Sink        bool   // set if the destination is an application, and not another relay
 	Sites       Roster // the destination's sites; nil unless it has sites
-	// MayBeSite reports whether an invited sender must be treated as a site, although its name is not in Sites.
-	// MayBeSite may be nil.
+	// MayBeSite reports whether an invited sender must be treated as a site, although it is not in the list of the
+	// destination's sites. MayBeSite may be nil.
 	MayBeSite func(name string) bool
 
 	broadcastsOnly bool // if set, the destination takes no message that is addressed to a single site
@@ -94,8 +95,8 @@ func (t Table) Forwards(topic string) (forwards, sinks bool) {
 	return forwards, sinks
 }
 
-// Pack packs new messages into routed journal entries, and appends the entries to dst. It sets Trail.Sunk on each
-// message that goes both to a sink and to another relay, so that later nodes know that a sink has taken the message.
+// Pack packs new messages into routed journal entries, and appends the entries to dst. It flags each message that goes
+// both to a sink and to another relay, so that later nodes know that a sink has taken the message.
 func (t Table) Pack(dst []journal.Entry, envelopes []envelope.Envelope) []journal.Entry {
 	return t.PackInto(nil, dst, envelopes)
 }
@@ -138,7 +139,7 @@ func (t Table) Entry(block envelope.Block, envelopes []envelope.Envelope) journa
 		rule := &t[i]
 		add(rule.Destination, rule.ID(), func(i int) bool {
 			m := &envelopes[i]
-			// a message to one site is routed by appendAddressed
+			// Leave out a message that is addressed to one site: it gets that site's own route below.
 			return rule.offers(m) && (rule.Sites == nil || m.To == "")
 		})
 		if rule.Sites != nil {

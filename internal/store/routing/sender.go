@@ -19,7 +19,7 @@ import (
 // A Sender identifies the producer or relay that gave a message to this node.
 type Sender struct {
 	Kind SenderKind
-	Name string // the name on the sender's invite; without an invite, the OriginName of the message
+	Name string // the name on the sender's invite; without an invite, the first part of the message's origin
 }
 
 // A SenderKind says whether a sender is a site. The values are stored on disk, so they must not change.
@@ -27,8 +27,8 @@ type SenderKind uint8
 
 // These values say whether the producer or relay that sent a message is a site, may become one, or never will.
 const (
-	// Invited means that the sender was not a site when its message arrived, but may be treated as a site later; see
-	// Rule.MayBeSite. A record that has no stored sender has this kind.
+	// Invited means that the sender had an invite, but was not a site when its message arrived. It may be treated as a
+	// site later. A record that has no stored sender has this kind.
 	Invited SenderKind = iota
 	// Site means that the sender was a site when its message came.
 	Site
@@ -36,7 +36,8 @@ const (
 	Uninvited
 )
 
-// These special names describe a record's sender in the list Lineage.Routed. No destination can have such a name.
+// These special names describe a record's sender. They are stored in the record's list of destinations that it must not
+// be moved to. No destination can have such a name.
 const (
 	siteMark      = "(site)"
 	uninvitedMark = "(uninvited)"
@@ -82,8 +83,8 @@ func (t Table) Classify(s Sender) Sender {
 	return s
 }
 
-// From returns the table for routing new messages from s, which must be a result of Classify. If s is a site, the table
-// leaves out the destinations that have sites.
+// From returns the routing rules for new messages from a sender, which Classify must have checked. If the sender is a
+// site, the rules leave out the destinations that have sites.
 func (t Table) From(s Sender) Table {
 	if s.Kind == Site {
 		return t.WithoutSites()
@@ -137,8 +138,8 @@ func SetSender(e *journal.Entry, s Sender, first *envelope.Envelope) {
 	}
 }
 
-// senderMarks decodes the field that SetSender wrote. It returns the special names, such as ",(site)", that describe
-// the sender in Lineage.Routed.
+// senderMarks decodes the sender that is stored in an entry's metadata. It returns the special names, such as
+// ",(site)", that describe the sender in a record's lineage.
 func senderMarks(field wire.Reader) (marks string) {
 	switch SenderKind(field.Uint()) {
 	case Site:

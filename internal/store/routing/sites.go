@@ -8,9 +8,9 @@ import (
 	"github.com/relay/relay/internal/store/journal"
 )
 
-// A destination with sites has two kinds of route (see journal.Route). A broadcast, which is a message to all sites,
-// takes the route with the destination's own name, so it is stored only once. A message that is addressed to one site
-// takes that site's route.
+// A destination with sites has two kinds of route. A broadcast, which is a message to all sites, takes the route with
+// the destination's own name, so it is stored only once. A message that is addressed to one site takes that site's
+// route.
 
 // A Roster says which sites have a queue at a destination. Has never blocks.
 type Roster interface{ Has(site string) bool }
@@ -18,7 +18,8 @@ type Roster interface{ Has(site string) bool }
 // SiteRoute returns the name of the route, and of the queue, for one of a destination's sites.
 func SiteRoute(destination, site string) string { return destination + ":" + site }
 
-// SplitRoute splits a name that SiteRoute made into its destination and site. For any other name, site is empty.
+// SplitRoute splits the name of a site's route or queue into its destination and site. For any other name, site is
+// empty.
 func SplitRoute(route string) (destination, site string) {
 	destination, site, _ = strings.Cut(route, ":")
 	return destination, site
@@ -118,8 +119,8 @@ func appendAddressed(routes []journal.Route, rule *Rule, envelopes []envelope.En
 	return append(routes, sum)
 }
 
-// unrouted reports whether e, the i'th message of an entry with the given routes, needs the route Unrouted. That is so
-// if e goes to no destination, or if e is addressed to a site and no route leads to that site.
+// unrouted reports whether the i'th message of an entry must count as unrouted. That is so if the message goes to no
+// destination, or if it is addressed to a site and no route leads to that site.
 func (t Table) unrouted(routes []journal.Route, i int, e *envelope.Envelope) bool {
 	taken := false
 	for k := range routes {

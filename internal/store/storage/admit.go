@@ -10,7 +10,7 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// Errors for messages that do not fit.
+// These errors say that there is no disk space for new messages.
 var (
 	ErrFull = errors.New("storage is full")
 	// ErrTooLarge means that the messages would not fit even in an empty directory.
@@ -76,10 +76,11 @@ func (d *Dir) Admit(c journal.Commit) error { return d.admit(c, d.requestFor(&c)
 // destination is a link, which passes messages on to a further node.
 //
 // Set inRing if the sender and this node wait for each other, in a ring of full relays. No backlog in that ring can
-// shrink until one relay takes a batch. So such a batch may use room that other messages must leave free (see
-// shortfall), and everything that can be freed is freed for it (see makeRoom).
+// shrink until one relay takes a batch. So such a batch may use room that other messages must leave free, and
+// everything that can be freed is freed for it.
 func (d *Dir) AdmitFromLink(c journal.Commit, forwards func(destination string) bool, inRing bool) error {
-	if len(c.Entries) == 0 { // Every message has come back to this node, so only the sender's mark is stored.
+	// The batch has only messages that this node has seen before on their way, so only the sender's mark is stored.
+	if len(c.Entries) == 0 {
 		return d.Messages.Append(c)
 	}
 	r := d.requestFor(&c)
@@ -131,9 +132,9 @@ func (d *Dir) reserve(r request) (unreserve func(), _ error) {
 			return nil, d.explain(short)
 		}
 	}
-	// Webhook replies, and messages that pass through or come from a full ring, may use room that producers may not
-	// use. So accepting them does not show that a producer's message would fit, and the destinations stay recorded as
-	// full.
+	// Clear the record that these destinations are full only if this request had no special rights. Webhook replies,
+	// and messages that pass through or come from a ring of full relays, may use room that producers may not use. So
+	// accepting them does not show that a producer's message would fit.
 	if !r.reply && r.onward == nil && !r.inRing {
 		d.clearRefusals(r.destinations...)
 	}

@@ -30,8 +30,8 @@ type surveyKey struct {
 }
 
 // assess estimates how many bytes of a segment's entries are still needed, and reports whether rewriting the segment
-// would free enough to meet the threshold t. Set newest if s is the segment that is being written. assess reads the
-// segment only if the segment's summary is not enough to decide.
+// would free at least 1/t of it. Set newest if s is the segment that is being written. assess reads the segment only if
+// the segment's summary is not enough to decide.
 func (d *Dir) assess(
 	ctx context.Context, s journal.Segment, ns needs, t threshold, newest bool,
 ) (needed int64, worth bool) {
@@ -57,7 +57,7 @@ func (d *Dir) assess(
 	inputs := uint64(s.Size)
 	for name, usage := range summary.Routes {
 		n := ns.by[name]
-		// usage.Stored, the estimated bytes of a destination's records, may have been rounded down to zero. Count at
+		// The estimate of the bytes that a destination's records take may have been rounded down to zero. Count at
 		// least one byte for each record, so that needed records never seem to take no space.
 		usage.Stored = max(usage.Stored, int64(usage.Tally.Count))
 		if n == nil || usage.Stored == 0 {

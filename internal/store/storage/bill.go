@@ -11,7 +11,7 @@ import (
 //
 // The backlog's bytes are an estimate. Bill assumes that the backlog compresses at the same ratio as all the
 // destination's records in the same segments. Once the backlog stops moving, the ratio is measured on the waiting
-// records only. See sampleBacklogs.
+// records only.
 func (d *Dir) Bill(destination string) int64 {
 	bytes := d.parkedBytes(destination)
 	h := d.users.Load().Backlogs[destination]
@@ -45,7 +45,7 @@ func (d *Dir) Bill(destination string) int64 {
 }
 
 // SpareBytes returns how many bytes may be added before the destinations together use half of the space that the
-// directory may use (see Bill). The result is negative if they already use more than half.
+// directory may use. The result is negative if they already use more than half.
 func (d *Dir) SpareBytes() int64 {
 	whole := d.Limits().MaxBytes
 	if free, ok := d.volumeRoom(); ok {
@@ -69,7 +69,7 @@ func (d *Dir) parkedBytes(destination string) int64 {
 	return d.Parked.SizeOf(func(queue string) bool { return routing.Owner(queue) == destination })
 }
 
-// largest returns which of the given destinations uses the most disk space, and how many bytes it uses (see Bill).
+// largest returns which of the given destinations uses the most disk space, and how many bytes it uses.
 func (d *Dir) largest(destinations []string) (name string, bill int64) {
 	for _, candidate := range destinations {
 		if b := d.Bill(candidate); name == "" || b > bill {

@@ -2,7 +2,7 @@ package storage
 
 import "slices"
 
-// keepClaims always returns false. Pass it to makeRoom as mayShed, so that makeRoom never drops dedupe's claims.
+// keepClaims always answers no to the question of whether dedupe's oldest claims may be dropped to make room.
 func keepClaims(*shortage) bool { return false }
 
 // claimsGiveWay reports whether dedupe's oldest claims should be dropped early to make room for a request, when nothing
@@ -23,8 +23,9 @@ func (d *Dir) claimsGiveWay(r request, short *shortage) bool {
 		// Keep dedupe's claims: a smaller batch will fit now.
 		return false
 	case r.inRing:
-		// Each message that passes through a node leaves a claim there. Unless claims are dropped, they grow until no
-		// node of the ring has room for a message from its neighbour.
+		// Drop claims for a batch from a ring of full relays. Each message that passes through a node leaves a claim
+		// there. Unless claims are dropped, they grow until no node of the ring has room for a message from its
+		// neighbour.
 		return true
 	case smallFits && d.totalBill() >= short.missing:
 		// Keep dedupe's claims: this batch will fit once the backlogs are delivered.

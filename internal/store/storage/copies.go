@@ -9,8 +9,7 @@ import (
 )
 
 // dropCopies makes room by giving up this node's copies of forwarded messages. It does so in the oldest segment where
-// that would free enough space to meet the threshold t. It reports whether any copy was dropped. The caller holds
-// d.freeing.
+// that would free at least 1/t of the segment. It reports whether any copy was dropped. The caller holds d.freeing.
 //
 // If one destination's own bytes cause the shortage, another destination's copies are dropped only if they take more
 // room than the first destination does. Otherwise one stuck destination would make all other destinations lose their

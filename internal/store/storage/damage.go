@@ -19,8 +19,8 @@ func (d *Dir) ClaimsInDoubt() uint64 {
 	noted := note.Uint()
 	before := note.Uint()
 	if found > noted {
-		// Begin a new journal.Epoch. This node then stops telling its group about the records of the old epoch, so
-		// other nodes can take over the claims of those records.
+		// Begin a new epoch. This node then stops telling its group about the records of the old epoch, so other nodes
+		// can take over the claims of those records.
 		before = j.EndEpoch()
 	}
 	// Save the count of damaged ranges whenever it differs. It falls if an operator deletes the copies of the damaged

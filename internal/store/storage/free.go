@@ -12,9 +12,9 @@ import (
 // holeBytes is about the size of a rewritten segment that has no entries.
 const holeBytes = 256
 
-// free deletes the segments of d.Messages that no queue needs. It rewrites a partly needed segment if that frees enough
-// to meet the threshold t. It works oldest first, until enough returns true. The caller holds d.freeing. After an
-// error, the next call tries again.
+// free deletes the journal's segments that no queue needs. It rewrites a partly needed segment if that frees at least
+// 1/t of the segment. It works oldest first, until the function enough returns true. The caller holds d.freeing. After
+// an error, the next call tries again.
 func (d *Dir) free(ctx context.Context, ns needs, t threshold, enough func() bool) {
 	synced := false
 	// Sync the queues' saved positions before freeing. Otherwise a crash could move a queue's position back among freed
@@ -36,8 +36,8 @@ func (d *Dir) free(ctx context.Context, ns needs, t threshold, enough func() boo
 			if !sync() || d.Messages.Drop(s.End) != nil {
 				return
 			}
-			// Drop keeps the newest segment if that segment has grown meanwhile. So ask the journal where it now
-			// begins, and report only the records before that position as freed.
+			// The journal does not delete its newest segment if that segment has grown meanwhile. So ask the journal
+			// where it now begins, and report only the records before that position as freed.
 			d.freed = append(d.freed, Freed{To: d.Messages.First()})
 		} else {
 			needed, worth := d.assess(ctx, s, ns, t, newest)

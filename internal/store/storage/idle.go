@@ -36,7 +36,8 @@ const (
 	eagerCalls = 5
 )
 
-// due reports whether this call to Tidy must look for records to free.
+// due reports whether this periodic clean-up must look for records to free. It looks less often while the data
+// directory does not change.
 func (i *idleness) due(version Version) bool {
 	if version != i.version {
 		i.version = version

@@ -31,7 +31,7 @@ func (b *backlog) Kept() (queued, copies *positions.Bitmap) {
 	return new(positions.Bitmap), new(positions.Bitmap)
 }
 
-// pass moves the fake backlog's cursor to the given position. It also skips about a third of the next records, as if
+// pass moves the fake backlog's cursor to the given position. It also gives up about a third of the next records, as if
 // they were parked.
 func (b *backlog) pass(t *testing.T, r *rand.Rand, to uint64) {
 	notes := journal.Notes{}
@@ -136,8 +136,8 @@ func TestNoNeededRecordIsFreedWhateverItsNeighboursAre(t *testing.T) {
 	}
 }
 
-// A growingBacklog is a fake Backlog that appends a record when storage calls Kept. So a segment grows after storage
-// has listed the segments.
+// A growingBacklog is a fake queue that appends a record when storage asks which records it still needs. So a segment
+// grows after storage has listed the segments.
 type growingBacklog struct {
 	backlog
 	grow func()

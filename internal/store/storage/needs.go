@@ -19,13 +19,13 @@ type needs struct {
 	withoutCopies bool
 }
 
-// A need says which records one queue needs. A record is needed if its position is at or after the field from, or is in
-// kept. But a position in skipped is never needed.
+// A need says which records one queue needs: all from a certain position on, and some earlier ones, such as copies of
+// forwarded messages. A record that has left the queue, as a parked one has, is never needed.
 type need struct {
 	from    uint64
 	backlog Backlog
-	skipped *positions.Bitmap // caches backlog.Unneeded; nil until the method skips is called
-	kept    *positions.Bitmap // caches backlog.Kept; nil until the method keeps is called
+	skipped *positions.Bitmap // the records that have left the queue, as by parking; nil until first used
+	kept    *positions.Bitmap // the records before the cursor that are still needed; nil until first used
 }
 
 func (d *Dir) needs() needs {

@@ -139,7 +139,9 @@ func (d *Dir) checkRoom(ctx context.Context) {
 		short := d.roomFor(ctx, request{bytes: bytes, destinations: []string{name}})
 		if short != nil {
 			d.refuse(short, 0)
-		} else if refused { // A refusal that came during this check was for a larger request, so it must stay.
+		} else if refused {
+			// Clear only a refusal from before this check. A refusal that came during the check was for a larger
+			// request, so it must stay.
 			d.clearRefusals(name)
 		}
 	}

@@ -37,8 +37,8 @@ func (d *Dir) spendReserve() {
 	}
 }
 
-// failed records a failed write, and deletes the reserve file (see reserveFile) to free some space. It deletes the file
-// after any error, because systems report a full disk or quota with many different errors.
+// failed records a failed write, and frees some space by deleting the file of zeros that reserves disk space. It
+// deletes the file after any error, because systems report a full disk or quota with many different errors.
 func (d *Dir) failed(err error) {
 	earlier := d.failure.Swap(&err)
 	if earlier == nil {
@@ -48,7 +48,7 @@ func (d *Dir) failed(err error) {
 }
 
 // recoverWrites tests whether the directory works again after a failed write. If writes work, it makes sure that the
-// file of reserved disk space exists (see reserveFile).
+// file of reserved disk space exists.
 func (d *Dir) recoverWrites() {
 	if failure := d.failure.Load(); failure != nil {
 		probe := journal.Commit{Notes: journal.Notes{notekey.Probe: nil}}

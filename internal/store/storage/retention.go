@@ -98,11 +98,12 @@ func (d *Dir) Retain(destination string, settled envelope.Runs) {
 	l.by[destination] = ends
 }
 
-// retain adds to n, the records that a destination needs, the forwarded records that were settled within the last
-// period of length age. So those records are not freed yet.
+// retain adds the recently settled forwarded records to the records that a destination needs, so that they are not
+// freed yet. age says how recently they must have been settled.
 func (l *lateEnds) retain(destination string, n *need, age time.Duration) {
-	// Load the queue's copies of forwarded messages before reading l.by. A record that is settled moves from the copies
-	// to l.by. In the opposite order, such a record could be missed in both places, and be freed too early.
+	// Load the queue's copies of forwarded messages before reading the list of recently settled records. A record that
+	// is settled moves from the copies to that list. In the opposite order, such a record could be missed in both
+	// places, and be freed too early.
 	n.keeps()
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -113,9 +113,9 @@ func (d *Dir) makeRoom(ctx context.Context, check func() *shortage, mayShed func
 	return short
 }
 
-// freeSpare frees delivered messages, webhook history and copies of forwarded messages, in that order, until check
-// returns nil. It rewrites only the segments that meet the threshold t. It returns the shortage that remains, or nil.
-// The caller holds d.freeing.
+// freeSpare frees delivered messages, webhook history and copies of forwarded messages, in that order, until the
+// function check finds no shortage of room. It rewrites only the segments of which that frees at least 1/t. It returns
+// the shortage that remains, or nil. The caller holds d.freeing.
 func (d *Dir) freeSpare(ctx context.Context, t threshold, check func() *shortage) (short *shortage) {
 	enough := func() bool {
 		short = check()
@@ -123,7 +123,7 @@ func (d *Dir) freeSpare(ctx context.Context, t threshold, check func() *shortage
 	}
 	reserved := d.reserved.Load()
 	d.free(ctx, d.needs(), t, enough)
-	// A failed rewrite has deleted the reserve file (see reserveFile). That freed some space, so try again.
+	// A failed rewrite has deleted the file of zeros that reserves disk space. That freed some space, so try again.
 	if reserved && !d.reserved.Load() {
 		d.free(ctx, d.needs(), t, enough)
 	}
@@ -147,7 +147,7 @@ func (d *Dir) dropHistory(before uint64) bool {
 	if len(segments) == 0 || segments[0].End > before {
 		return false
 	}
-	// Ignore the error of Drop: the result says whether the segment is gone.
+	// Ignore an error from deleting the segment: the result says whether the segment is gone.
 	_ = d.History.Drop(segments[0].End)
 	return d.History.Segments()[0] != segments[0]
 }

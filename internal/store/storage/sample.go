@@ -12,8 +12,8 @@ import (
 	"github.com/relay/relay/internal/store/routing"
 )
 
-// sampleRest limits sampleBacklogs to 1/50 of the time. For example, if one call works for 10 ms, the next work starts
-// no sooner than 500 ms after that call began.
+// sampleRest limits the measuring of how well backlogs compress to 1/50 of the time. For example, if one measurement
+// takes 10 ms, the next starts no sooner than 500 ms after that one began.
 const sampleRest = 50
 
 // samples hold measurements of how well each backlog's records are compressed. They cover only the segments whose
@@ -26,7 +26,7 @@ type samples struct {
 	published atomic.Pointer[map[string]segmentSamples] // each destination's measurements; a stored map never changes
 
 	// Only Tidy uses these fields.
-	cursors   map[string]uint64 // each destination's Backlog.SavedPosition at the last call to sampleBacklogs
+	cursors   map[string]uint64 // each destination's saved cursor when the backlogs were last measured
 	doneAt    Version           // the directory's version when all samples were last up to date
 	notBefore time.Time
 }
@@ -63,9 +63,9 @@ func rewrittenSize(s journal.Segment, summary journal.Summary) int64 {
 	return 0
 }
 
-// correct takes all, the size of all of a destination's records in a segment. It subtracts the records that were no
-// longer waiting when the sample p was taken. It returns all unchanged if p is nil, or was taken before the segment was
-// rewritten.
+// correct returns the size of the records that still wait for a destination in a segment. It takes the size of all the
+// destination's records there, and subtracts those that this measurement found to be no longer waiting. It subtracts
+// nothing if the measurement is nil, or was made before the segment was rewritten.
 func (p *sample) correct(all usage, s journal.Segment, summary journal.Summary) usage {
 	if p == nil || p.size != rewrittenSize(s, summary) {
 		return all
@@ -80,9 +80,9 @@ func (s *samples) of(destination string) segmentSamples {
 	return nil
 }
 
-// sampleBacklogs measures how well each backlog is compressed, for Bill (see samples). It measures only the backlogs
-// whose saved position has not moved since the last call. A measurement of a moving backlog would be out of date at
-// once.
+// sampleBacklogs measures how well each backlog is compressed, to estimate the disk space that it uses. It measures
+// only the backlogs whose saved position has not moved since the last call. A measurement of a moving backlog would be
+// out of date at once.
 func (d *Dir) sampleBacklogs(ctx context.Context) {
 	state := &d.samples
 	version := d.Version()
@@ -120,8 +120,8 @@ func (d *Dir) sampleBacklogs(ctx context.Context) {
 	}
 }
 
-// waitingAt returns the part of ns that belongs to one destination and its sites. The result has only the records that
-// wait for delivery, and not the copies of forwarded messages.
+// waitingAt narrows the set of needed records to those of one destination and its sites. The result has only the
+// records that wait for delivery, and not the copies of forwarded messages.
 func (ns needs) waitingAt(destination string) needs {
 	own := needs{head: envelope.MaxPosition, by: map[string]*need{}}
 	for name, n := range ns.by {
@@ -133,9 +133,8 @@ func (ns needs) waitingAt(destination string) needs {
 	return own
 }
 
-// sampleBacklog measures a destination's waiting records in each segment (see samples). complete is true if no
-// measurement is missing or out of date. It reads at most one segment in each call, so that Tidy's other work is not
-// delayed.
+// sampleBacklog measures a destination's waiting records in each segment. complete is true if no measurement is missing
+// or out of date. It reads at most one segment in each call, so that the rest of the periodic clean-up is not delayed.
 func (d *Dir) sampleBacklog(ctx context.Context, destination string, ns needs) (_ segmentSamples, complete bool) {
 	old := d.samples.of(destination)
 	found := segmentSamples{}
@@ -190,8 +189,7 @@ func (ns needs) waitingIn(s journal.Segment, summary journal.Summary) (whole, so
 	return whole, some, hash
 }
 
-// readSample reads a segment, measures the records that are needed according to ns, and adds their size to
-// into.waiting.
+// readSample reads a segment, measures the records in it that are still needed, and adds their size to a measurement.
 func (d *Dir) readSample(ctx context.Context, s journal.Segment, ns needs, into *sample) error {
 	filter := ns.filter(&positions.Bitmap{})
 	for e, err := range d.Messages.Scan(journal.Place{Position: s.First}, s.End) {

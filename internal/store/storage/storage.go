@@ -5,7 +5,7 @@
 //   - Undelivered messages come first. To make room for them, delivered messages and webhook history are dropped,
 //     and then the copies of forwarded messages. When nothing is left to drop, new messages are refused.
 //     Dedupe's claims are dropped only if that refusal would last until the claims expire.
-//   - The bytes of each destination are counted separately (see Dir.Bill). With several destinations, messages for a
+//   - The bytes of each destination are counted separately. With several destinations, messages for a
 //     destination that uses much room are refused first, so that the other destinations keep working.
 //   - New messages leave one segment's worth of storage.max_bytes free, in which to park messages and rewrite
 //     segments. For the same purpose, a small reserve file is deleted when the volume is full. Only a batch from a
@@ -52,11 +52,11 @@ type Options struct {
 	IndexDir string // where the parked store's index goes, on the real file system; empty means inside Path
 	Logger   *slog.Logger
 
-	// UpgradeParked, if set, is called with Dir.ParkedLog before the parked store reads that journal. It converts the
-	// notes that an older format of the data directory has left there.
+	// UpgradeParked, if set, is called with the journal of parked messages, before the parked store reads that journal.
+	// It converts the notes that an older format of the data directory has left there.
 	UpgradeParked func(*journal.Journal)
 
-	OnCommit func()               // called when Messages has grown; must not block
+	OnCommit func()               // called when the journal of messages has grown; must not block
 	OnSync   func(time.Duration)  // called with the time that an fsync took
 	OnDamage func(journal.Damage) // called when a damaged range is found for the first time
 }
@@ -66,14 +66,14 @@ type Dir struct {
 	// Messages is the journal of accepted messages. Its notes (a small key-value map) hold the marks, dedupe's
 	// decisions, and how far each queue has come.
 	Messages *journal.Journal
-	// ParkedLog is the journal in which Parked stores its messages. Its notes (a small key-value map) hold the
-	// positions in Messages that the queues must skip.
+	// ParkedLog is the journal that holds the parked messages. Its notes say which records of the journal of messages
+	// have left their queues, because they were parked or discarded.
 	ParkedLog *journal.Journal
 	Claims    *journal.Journal // the claims of the embedded dedupe store
 	History   *journal.Journal // the log of calls to webhooks; see package history
 	Parked    *parked.Store    // the parked messages; nil if the directory is read-only
-	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes
-	// (the small key-value map) of Messages.
+	// Receipts tracks the delivery states of messages that came from other nodes. It stores the states in the notes of
+	// the journal of messages.
 	Receipts *receipts.Tracker
 	Tickets  *tickets.Store // which item of a source each message came from; nil if the directory is read-only
 
@@ -85,8 +85,8 @@ type Dir struct {
 	admitted atomic.Int64 // the bytes reserved for requests that are accepted, but not yet in the journal
 	refusals refusals
 	failure  atomic.Pointer[error] // the error of the last failed write, until writes work again
-	reserved atomic.Bool           // true if the reserve file exists; see reserveFile
-	pins     atomic.Int32          // how many callers of Pin have not unpinned yet
+	reserved atomic.Bool           // true if the file of zeros that reserves disk space exists
+	pins     atomic.Int32          // how many callers now forbid the freeing of any record
 	lateEnds lateEnds
 	samples  samples
 

@@ -13,16 +13,17 @@ import (
 // A Backlog is one destination's queue, as storage sees it: it says which records must not be freed. Its methods are
 // safe for concurrent use, and only DropCopies blocks.
 type Backlog interface {
-	// SavedPosition returns a position before which the queue needs no record, except those that Kept returns. That
-	// position is already saved in the notes of Dir.Messages.
+	// SavedPosition returns the queue's cursor as it was last saved in the journal's notes. Before that position, the
+	// queue needs only the records that are queued again, and the copies of forwarded messages.
 	SavedPosition() uint64
-	// Kept returns the positions before SavedPosition that are still needed: the records that are queued again, and the
-	// copies of forwarded messages. The caller may change both results.
+	// Kept returns the positions before the queue's saved cursor that are still needed: the records that are queued
+	// again, and the copies of forwarded messages. The caller may change both results.
 	Kept() (queued, copies *positions.Bitmap)
 	// DropCopies gives up the copies of the forwarded messages that lie before a position, so that storage can free
 	// them.
 	DropCopies(ctx context.Context, before uint64) error
-	// Unneeded returns the positions after SavedPosition that the queue does not need, such as parked records.
+	// Unneeded returns the positions after the queue's saved cursor that the queue does not need, such as parked
+	// records.
 	Unneeded() *positions.Bitmap
 	// Queued counts the queue's records that wait in the journal (all). It also counts how many of these records have a
 	// delay, and are not parked yet (delayed).
@@ -30,7 +31,7 @@ type Backlog interface {
 }
 
 // A Fleet is the Backlog of a destination that has sites. Each site has a Backlog of its own, for the messages that are
-// addressed to that site. The disk space of all the sites counts as the destination's (see Dir.Bill).
+// addressed to that site. The disk space of all the sites counts as the destination's.
 type Fleet interface {
 	Backlogs() iter.Seq2[string, Backlog]
 }

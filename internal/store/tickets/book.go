@@ -30,8 +30,8 @@ type Book struct {
 
 func newLane() uint64 { return rand.Uint64() | 1 }
 
-// newBook returns an empty book. If damage destroyed the note of an earlier book with this name, newBook closes the
-// tickets of that book.
+// newBook returns an empty book (the set of one source's tickets). If damage destroyed the note of an earlier book with
+// this name, newBook closes the tickets of that book.
 func newBook(s *Store, name string) *Book {
 	b := &Book{store: s, name: name, lane: newLane()}
 	b.open = b.openSet().Load()
@@ -40,15 +40,16 @@ func newBook(s *Store, name string) *Book {
 	return b
 }
 
-// loadBook returns a book without its files. note is the value of the book's note, which is its lane as a uvarint.
+// loadBook returns a source's book of tickets, without its files. note is the stored value that describes the book: its
+// lane, as a uvarint.
 func loadBook(s *Store, name string, note []byte) *Book {
 	b := &Book{store: s, name: name, lane: new(wire.Reader{Rest: note}).Uint()}
 	b.open = b.openSet().Load()
 	return b
 }
 
-// loadFile adds an existing file to the book. Files must be added in order of position. No ticket is ever added to such
-// a file, because its end may be torn.
+// loadFile adds an existing file of tickets to a source's book. Files must be added in order of position. No ticket is
+// ever added to such a file, because its end may be half written.
 func (b *Book) loadFile(first uint64) error {
 	f := newFile(first)
 	info, err := b.store.fs.Stat(b.store.path(b.lane, f))
@@ -82,8 +83,8 @@ func (b *Book) Lane() uint64 {
 	return b.lane
 }
 
-// Resume makes the book agree with its lane's mark, which is the position after the last message that was stored. It
-// closes the tickets whose messages were never stored. Call it before the first Issue.
+// Resume makes a source's tickets agree with the mark of its lane, which is the position after the last message that
+// was stored. It closes the tickets whose messages were never stored. Call it before issuing any ticket.
 func (b *Book) Resume(mark uint64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -94,8 +95,8 @@ func (b *Book) Resume(mark uint64) {
 	}
 }
 
-// Renew moves the book to a new lane, if it has had tickets and none of them is open. The receipts can then forget the
-// old lane.
+// Renew moves a source to a new lane, if it has had tickets and all their items are deleted. The old lane's states can
+// then be forgotten.
 func (b *Book) Renew() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A rig is one source's book, on a filesystem in memory.
+// A rig is the tickets of one source, for a test, on a filesystem in memory.
 type rig struct {
 	t       *testing.T
 	fs      *memfs.FS
@@ -30,13 +30,14 @@ func openRig(t *testing.T, fs *memfs.FS) *rig {
 	return &rig{t, fs, j, store, store.Book("orders")}
 }
 
-// afterPowerCut syncs the journal, cuts the power, and opens the book again.
+// afterPowerCut syncs the journal, cuts the power, and loads the tickets again.
 func (r *rig) afterPowerCut() *rig {
 	require.NoError(r.t, r.journal.Sync())
 	return openRig(r.t, r.fs.Crash(memfs.KeepNone))
 }
 
-// issue opens tickets for the Seq numbers from first to last. Each ticket's Sum is seven times its Seq.
+// issue opens tickets for the items with the sequence numbers from first to last. Each item's hash is seven times its
+// number.
 func (r *rig) issue(first, last int64) envelope.Run {
 	var refs []Ref
 	for seq := first; seq <= last; seq++ {

@@ -33,7 +33,7 @@ const (
 type file struct {
 	first           uint64 // the first position that belongs to the file
 	bytes           int64
-	lowest, highest int64 // every ticket in the file has a Seq from lowest to highest
+	lowest, highest int64 // the range of the sequence numbers of the items in the file's tickets
 }
 
 func newFile(first uint64) *file {
@@ -42,7 +42,7 @@ func newFile(first uint64) *file {
 
 func (f *file) positions() envelope.Run { return envelope.Run{First: f.first, End: f.first + perFile} }
 
-// include widens the file's range of Seq numbers so that it covers the given tickets.
+// include widens the file's range of items' sequence numbers so that it covers the given tickets.
 func (f *file) include(tickets []Ticket) {
 	for _, t := range tickets {
 		f.lowest = min(f.lowest, t.Seq)

@@ -27,7 +27,7 @@ func (b *Book) Open() *positions.Bitmap {
 	return b.open.Clone()
 }
 
-// KeepOpen removes from at each position that has no open ticket.
+// KeepOpen removes from the given set each position that has no open ticket (one whose item is not deleted yet).
 func (b *Book) KeepOpen(at *positions.Bitmap) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -45,8 +45,8 @@ func (b *Book) At(at *positions.Bitmap, visit func(Ticket)) error {
 	})
 }
 
-// Find returns the position of the newest open ticket for each of the Seq numbers that has one. seqs must be in rising
-// order.
+// Find looks items up by their sequence numbers, which must be in rising order. It returns the position of the newest
+// open ticket for each item that has one.
 func (b *Book) Find(seqs []int64) (map[int64]uint64, error) {
 	found := map[int64]uint64{}
 	mayHave := func(f *file) bool {
@@ -61,7 +61,8 @@ func (b *Book) Find(seqs []int64) (map[int64]uint64, error) {
 	return found, err
 }
 
-// Between calls visit with each open ticket whose Seq is from first to last, both included. visit must not use b.
+// Between calls visit with each open ticket whose item has a sequence number from first to last, both included. visit
+// must not use the book of tickets.
 func (b *Book) Between(first, last int64, visit func(Ticket)) error {
 	mayHave := func(f *file) bool { return f.lowest <= last && first <= f.highest }
 	return b.each(mayHave, func(t Ticket) {

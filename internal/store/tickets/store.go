@@ -46,7 +46,8 @@ type Store struct {
 	books map[string]*Book
 }
 
-// Open loads the books whose files are in dir, and whose notes are in j. It deletes the files that no book uses.
+// Open loads every source's tickets from the files in dir and the notes in the journal. It deletes the files that no
+// source uses.
 func Open(fsys vfs.FS, dir string, j *journal.Journal) (*Store, error) {
 	s := &Store{fs: fsys, dir: dir, journal: j, books: map[string]*Book{}}
 	byLane := map[uint64]*Book{}
@@ -74,7 +75,7 @@ func Open(fsys vfs.FS, dir string, j *journal.Journal) (*Store, error) {
 	return s, nil
 }
 
-// Book returns the book of the source with the given name. It makes an empty book if the source has none.
+// Book returns the tickets of the source with the given name. It makes an empty book if the source has none.
 func (s *Store) Book(name string) *Book {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -81,9 +81,9 @@ func Spec(name string, to sink.Sink) *driver.Spec {
 	}
 }
 
-// Run starts a Rig inside synctest.Test, which gives it virtual time, and calls the given function with the Rig. If
-// options.Specs contain channels, timers or the current time, those must be created inside synctest.Test too. In that
-// case, call synctest.Test yourself, and use Start.
+// Run starts a Rig inside synctest.Test, which gives it virtual time, and calls the given function with the Rig. If the
+// destinations' settings contain channels, timers or the current time, those must be created inside synctest.Test too.
+// In that case, call synctest.Test yourself, and use Start.
 func Run(t *testing.T, options Options, test func(*Rig)) {
 	synctest.Test(t, func(t *testing.T) { test(Start(t, options)) })
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/relay/relay/internal/store/receipts"
 )
 
-// Receive stores messages at the next positions of a lane, as a batch from another relay. It fills in their empty
-// fields as Accept does. It does not wait for the engine, so it also works in real time.
+// Receive stores messages at the next positions of a lane, as a batch from another relay. It gives default values to
+// their empty fields, such as the id and the topic. It does not wait for the engine, so it also works in real time.
 func (r *Rig) Receive(lane uint64, messages ...envelope.Envelope) {
 	r.fillIn(messages)
 	from := r.Dir.Receipts.Mark(lane).Position

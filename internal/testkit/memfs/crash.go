@@ -11,15 +11,15 @@ const sectorBytes = 512
 // Keep says which of the unsynced changes survive a simulated power cut.
 type Keep int64
 
-// With KeepNone, the disk keeps none of the unsynced changes at a power cut. With KeepAll, it keeps all of them.
+// KeepNone makes the disk keep none of the unsynced changes at a power cut. KeepAll makes it keep all of them.
 const (
 	KeepNone Keep = -1
 	KeepAll  Keep = -2
 )
 
-// KeepSome returns a Keep under which a random subset of the unsynced changes survives, regardless of their order. Each
-// disk sector, file size and directory change is decided separately. The same seed and the same calls on the FS give
-// the same result.
+// KeepSome returns a rule for a power cut under which a random subset of the unsynced changes survives, regardless of
+// their order. Each disk sector, file size and directory change is decided separately. The same seed and the same
+// filesystem calls give the same result.
 func KeepSome(seed uint64) Keep { return Keep(seed << 1 >> 1) }
 
 // Crash cuts the power, so that every later call on m and its files fails. It returns the filesystem that the next
@@ -164,7 +164,7 @@ func (n *node) crash(d dice) {
 	n.shortest = len(n.disk)
 }
 
-// dice decide, according to a Keep, whether each unsynced change survives a crash.
+// dice decide whether each unsynced change survives a simulated power cut.
 type dice struct {
 	keep Keep
 	rand *rand.Rand

@@ -218,7 +218,7 @@ func (m *FS) SyncDir(name string) error {
 	})
 }
 
-// Free returns how many more bytes the filesystem can hold. See SetCapacity.
+// Free returns how many more bytes the filesystem can hold.
 func (m *FS) Free(dir string) (free int64, err error) {
 	err = m.onExisting(OpFree, dir, func(link) error {
 		free = m.free()

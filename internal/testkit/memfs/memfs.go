@@ -93,8 +93,8 @@ var _ vfs.FS = (*FS)(nil)
 // New returns an empty filesystem with a capacity of 1 TiB.
 func New() *FS { return &FS{root: newDir(), locks: map[*node]bool{}, capacity: 1 << 40} }
 
-// SetHook sets the Hook that is called before each filesystem call. nil removes the Hook. The FS that Crash or Kill
-// returns has no Hook.
+// SetHook sets the function that is called before each filesystem call, and that may make the call fail. nil removes
+// it. The filesystem of the next simulated process has no hook.
 func (m *FS) SetHook(hook Hook) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -141,8 +141,8 @@ func (m *FS) call(op Op, path string, fn func() error) error {
 	})
 }
 
-// faultyCall works like call, but runs fn even if the hook fails the call, and passes fn the hook's error. It is
-// for calls that have an effect when they fail, such as a short write.
+// faultyCall performs one filesystem operation, even if the test's hook has made it fail, and passes the hook's error
+// to fn. It is for calls that have an effect when they fail, such as a short write.
 func (m *FS) faultyCall(op Op, path string, fn func(fault error) error) error {
 	m.mu.Lock()
 	m.calls++

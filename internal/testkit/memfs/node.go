@@ -15,8 +15,8 @@ type node struct {
 	entries, diskEntries map[string]*node
 
 	data, disk []byte
-	dirty      []span // the parts of data that were written since the last Sync
-	shortest   int    // the smallest len(data) since the last Sync
+	dirty      []span // the parts of the file that were written since the last sync
+	shortest   int    // the smallest size that the file has had since the last sync
 }
 
 type span struct{ from, to int }

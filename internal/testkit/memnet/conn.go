@@ -141,7 +141,7 @@ func (c *Conn) wait(until time.Time) {
 	c.changed.Wait()
 }
 
-// Write sends p to the peer. It blocks only while the peer has too many unread bytes: see WireOptions.Window.
+// Write sends p to the peer. It blocks only while the peer has more unread bytes than the connection buffers.
 func (c *Conn) Write(p []byte) (written int, err error) {
 	delay := c.opts.Delay(c, p)
 	c.mu.Lock()
@@ -159,8 +159,7 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 	return written, nil
 }
 
-// awaitRoom waits until this end may write more bytes without exceeding WireOptions.Window. It returns how many bytes
-// may be written.
+// awaitRoom waits until the peer has read enough for this end to write more. It returns how many bytes may be written.
 func (c *Conn) awaitRoom() (int, error) {
 	for {
 		room := c.window - c.unread

@@ -68,14 +68,14 @@ type DB struct {
 	t testing.TB
 }
 
-// New returns a DB on the server that a package's tests share.
+// New returns a new, empty schema on the Postgres server that a package's tests share.
 func New(t testing.TB) *DB {
 	t.Helper()
 	needs(t, launchShared())
 	return shared.New(t)
 }
 
-// New returns a DB on this server.
+// New returns a new, empty schema on this Postgres server.
 func (s *Server) New(t testing.TB) *DB {
 	t.Helper()
 	schema := fmt.Sprint("test", schemas.Add(1))

@@ -50,7 +50,7 @@ func (db *DB) Pooled(mode PoolMode, settings ...string) *DB {
 	t.Helper()
 	program, err := exec.LookPath("pgbouncer")
 	if err != nil {
-		// Debian installs it here, which is not on every user's PATH.
+		// Debian installs PgBouncer in this directory, which is not on every user's PATH.
 		program, err = exec.LookPath("/usr/sbin/pgbouncer")
 	}
 	if err != nil {

@@ -18,7 +18,7 @@ func StartSentinel(t testing.TB) *Sentinel {
 	return (*TLS)(nil).StartSentinel(t)
 }
 
-// StartSentinel works like the function [StartSentinel], but over TLS.
+// StartSentinel runs a Redis master, a replica and a Sentinel that speak TLS. It returns once a failover is possible.
 func (certs *TLS) StartSentinel(t testing.TB) *Sentinel {
 	t.Helper()
 	s := &Sentinel{master: certs.Start(t)}
@@ -69,7 +69,7 @@ func StartCluster(t testing.TB) *Cluster {
 	return (*TLS)(nil).StartCluster(t)
 }
 
-// StartCluster works like the function [StartCluster], but over TLS.
+// StartCluster runs a Redis Cluster that speaks TLS, and returns once the Cluster is ready to serve every key.
 func (certs *TLS) StartCluster(t testing.TB) *Cluster {
 	t.Helper()
 	c := &Cluster{t: t, tls: certs}

@@ -46,7 +46,7 @@ func Start(t testing.TB, args ...string) *Server {
 	return (*TLS)(nil).Start(t, args...)
 }
 
-// Start works like the function [Start], but over TLS.
+// Start runs a Redis server that speaks TLS, with extra arguments such as "--maxmemory", "2mb".
 func (certs *TLS) Start(t testing.TB, args ...string) *Server {
 	t.Helper()
 	return start(t, certs, serverConfig(t), func() []string { return args })

@@ -62,7 +62,7 @@ func NewTLS(t testing.TB) *TLS {
 	return certs
 }
 
-// Open returns a Redis client as the function [Open] does, but the client uses TLS with the test certificate.
+// Open returns a Redis client with the settings that relay uses. The client speaks TLS with the test certificate.
 func (certs *TLS) Open(t testing.TB, url string) redis.UniversalClient {
 	t.Helper()
 	if certs == nil {

@@ -22,8 +22,8 @@ type backlog struct {
 	shown journal.Head    // the end of the journal, as recorded by the last "look" command
 }
 
-// BacklogCommands returns the script commands of Node.Commands, plus commands that act in place of the node's drivers
-// (the code that sends to each destination) and of other nodes.
+// BacklogCommands returns the script commands that every node has, plus commands that act in place of the node's
+// drivers (the code that sends to each destination) and of other nodes.
 func BacklogCommands(s *Script) Commands {
 	b := &backlog{node: NewNode(s)}
 	return b.node.Commands(Commands{
@@ -119,7 +119,7 @@ func (b *backlog) withdraw(l Line) {
 }
 
 // resolve is a script command that acts as if the receiver has reported its mark. After that, no discarded record is
-// "in doubt" (possibly received) any more. See queue.Change.InDoubt.
+// "in doubt" (possibly received) any more.
 func (b *backlog) resolve(Line) { b.node.OK(b.queue().ResolveWithdrawn(b.node.Context())) }
 
 // rewind is the script command "rewind to=POSITION". It moves the queue's cursor back, as a sender does when the

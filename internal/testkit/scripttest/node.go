@@ -47,7 +47,7 @@ type Node struct {
 	deduped      deduper.Cursor
 	random       *rand.ChaCha8
 	batches      int    // how many batches "accept repeat=N" has stored; appended to ids to make them unique
-	asOf         string // the api.Result.AsOf that the last dry run returned
+	asOf         string // the token of the last dry run, which limits the real command to what it counted
 }
 
 // NewNode returns a node that is not running yet. The script starts it with the command "start".
@@ -70,7 +70,7 @@ func (n *Node) Commands(own Commands) Commands {
 }
 
 // start is the script command "start [max=SIZE] [min_free=SIZE] [retain=DURATION] [history=DURATION]". It opens the
-// data directory. Its input lines list the destinations, in the format that Node.reload describes.
+// data directory. Its input lines list the destinations, one on each line.
 func (n *Node) start(l Line) {
 	n.limits = storage.Limits{
 		MaxBytes: int64(cmp.Or(l.Int("max"), 1<<30)),
@@ -191,8 +191,8 @@ func (n *Node) damage(l Line) {
 	n.open()
 }
 
-// notes is the script command "notes TEXT". It lists the keys of the journals' notes (see journal.Notes), and the names
-// of the routes for which the journal keeps a running total. It lists only the keys and names that contain TEXT.
+// notes is the script command "notes TEXT". It lists the keys of the journals' notes, and the names of the routes for
+// which the journal keeps a running total. It lists only the keys and names that contain TEXT.
 func (n *Node) notes(l Line) {
 	keys := slices.Collect(maps.Keys(n.Dir.Messages.Notes("")))
 	keys = slices.AppendSeq(keys, maps.Keys(n.Dir.ParkedLog.Notes("")))

@@ -14,8 +14,8 @@ import (
 type operatorMethod func(*operate.Operator, context.Context, *operate.Snapshot, api.Selection) (api.Result, error)
 
 // operatorCommands returns the script commands that discard or replay messages, and that add, discard or replay dead
-// letters. Each command takes a filter, and optionally dry_run or as_of. An as_of without a value uses the token
-// (api.Result.AsOf) of the last dry run.
+// letters. Each command takes a filter, and optionally dry_run or as_of. An as_of without a value uses the token of the
+// last dry run.
 func (n *Node) operatorCommands() Commands {
 	command := func(do operatorMethod) func(Line) {
 		return func(l Line) {

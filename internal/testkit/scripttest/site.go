@@ -44,7 +44,7 @@ func (b *backlog) look(Line) { b.shown = b.node.Dir.Messages.Head() }
 func (b *backlog) catchUp(Line) { b.site().CatchUpTo(b.shown) }
 
 // settle is the script command "settle [DESTINATION]". It finishes the broadcasts (messages to all sites) that no site
-// needs any more. See sites.Fleet.SettleBroadcasts.
+// needs any more.
 func (b *backlog) settle(l Line) {
 	n := b.node
 	b.name = cmp.Or(l.Word(), b.name)

@@ -158,7 +158,7 @@ func (n *Node) drain(destination string) (ids []string) {
 	}
 }
 
-// IDs returns the ids of the messages in a batch, whether the batch holds them as Blocks, Records or Items.
+// IDs returns the ids of the messages in a batch, whether they are compressed or not.
 func (n *Node) IDs(b *queue.Batch) (ids []string) {
 	for _, block := range b.Blocks {
 		messages, err := block.Unpack(nil)

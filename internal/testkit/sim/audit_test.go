@@ -6,15 +6,16 @@ import (
 	"time"
 )
 
-// Rules say which messages a sink may hold, and which of them keep their order.
+// Rules tell the check of a simulated sink which messages the sink may hold, and which of them must keep their order.
 type rules interface {
 	mayArrive(m *message, sink string) bool
 	mustKeepOrder(m *message, sink string) bool
-	// wayOf names the relays that a message passed, where it could have passed others. Order holds within one way.
+	// wayOf names the relays that a message went through, wherever it could have gone through others. Only messages
+	// that went through the same relays must keep their order.
 	wayOf(m *message, sink string) string
 }
 
-// An audit checks one sink.
+// An audit compares the messages that arrived at one simulated sink with the messages that were sent.
 type audit struct {
 	*world
 	*tally
@@ -26,14 +27,16 @@ type audit struct {
 	problems []string
 }
 
-// A queue is messages that keep their order.
+// A queue identifies messages that must stay in order: those with the same primary, the same key, and the same relays
+// on their way.
 type queue struct {
 	primary *host
 	way     string
 	key     string
 }
 
-// audit counts a sink's arrivals, and finds those that are unwanted, altered, early or out of order.
+// audit counts how often each message arrived at a sink. It finds the messages that should not be there, are altered,
+// came early or came out of order.
 func (w *world) audit(sink string, r rules, total *tally, arrivals []arrival) *audit {
 	a := &audit{
 		world: w,

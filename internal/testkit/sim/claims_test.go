@@ -13,7 +13,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// retaining returns a pair that frees no segment, which would take syncs of its own.
+// retaining returns the settings for one primary and one secondary that keep delivered records for an hour. They then
+// free no segment, which would cause extra syncs.
 func retaining() plan {
 	p := pair(toFile)
 	p.retain = time.Hour
@@ -60,13 +61,13 @@ func TestADeliveredMessageWhoseClaimAPowerCutUndidIsClaimedAgain(t *testing.T) {
 				return nil
 			})
 		}
-		const many = 600 // so that the claims have a file to read
+		const many = 600 // enough messages that their claims get a file of their own, which must be read
 		w.send(w.batch(p, many, 1)...)
 		w.drain(time.Second)
 
 		failWhile(func(c memfs.Call) bool { return c.Op == memfs.OpWrite && slices.Contains(sinkFiles(), c.Path) })
 		last := w.batch(p, 2, 100)
-		for _, m := range last { // the second's commit syncs the first's claim
+		for _, m := range last { // the commit of the second message syncs the claim of the first
 			w.send(m)
 			time.Sleep(time.Second)
 		}
@@ -75,7 +76,8 @@ func TestADeliveredMessageWhoseClaimAPowerCutUndidIsClaimedAgain(t *testing.T) {
 		require.Len(t, w.arrivals(toFile), many+2)
 
 		var started atomic.Bool
-		failWhile(func(c memfs.Call) bool { // so the sink finds its mark before dedupe has caught up
+		// Make dedupe slow to start, so that the sink finds its mark before dedupe has caught up.
+		failWhile(func(c memfs.Call) bool {
 			if strings.Contains(c.Path, "history") {
 				started.Store(true)
 			}

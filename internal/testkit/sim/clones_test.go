@@ -32,7 +32,7 @@ func TestClonesBehindABalancerCauseNoEndlessResends(t *testing.T) {
 	w.run(t, func(t *testing.T) {
 		p := w.primaries[0]
 		original := w.secondaries[0]
-		require.NoError(t, original.setPaused(true)) // so that the messages stay unsettled
+		require.NoError(t, original.setPaused(true)) // pause the secondary, so that its messages stay unsettled
 		image := original.peek()
 		w.secondaries[1].crash(ending{"becomes a clone", false, func(*memfs.FS) *memfs.FS { return image }}, 0)
 		time.Sleep(time.Second)

@@ -10,24 +10,25 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// Where several relays stand in for each other, the promises of order and of no repeats hold among the messages that
-// took the same way. So the model learns from the disks which relays have stored each message. It looks at a disk
-// whenever records may be about to leave it, and at the end.
+// Where several relays stand in for each other, order and the absence of repeats are promised only among the messages
+// that went through the same relays. So the simulation reads each relay's disk to learn which messages it has stored.
+// It reads a disk whenever records may be about to be deleted from it, and at the end.
 
 // A directory is one of a relay's data directories. A relay that loses its disk has a new one.
 type directory struct {
 	host   *host
-	losses int32 // how many disks the relay had lost before
+	losses int32 // how many disks the relay had lost before it got this directory
 }
 
-// noteCopies records which messages are in the relay's journal now.
+// noteCopies tells the model which messages are in a relay's journal now.
 func (h *host) noteCopies() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.noteCopiesOn(h.disk, h.losses.Load())
 }
 
-// noteCopiesOn is noteCopies for a disk that the relay had after a number of losses.
+// noteCopiesOn tells the model which messages are in the journal on one of a relay's disks. losses says which disk: how
+// many the relay had lost before it.
 func (h *host) noteCopiesOn(disk *memfs.FS, losses int32) {
 	if !h.hasSiblings {
 		return
@@ -45,7 +46,8 @@ func (h *host) noteCopiesOn(disk *memfs.FS, losses int32) {
 		envelopes, err := unpacker.Unpack(entry.Body)
 		mustRead(err)
 		for i := range envelopes {
-			stored[strings.Clone(envelopes[i].ID)] = true // The next Unpack overwrites the string.
+			// Copy the id, because unpacking the next block overwrites it.
+			stored[strings.Clone(envelopes[i].ID)] = true
 		}
 	}
 	here := directory{h, losses}
@@ -57,15 +59,15 @@ func (h *host) noteCopiesOn(disk *memfs.FS, losses int32) {
 	})
 }
 
-// copiesAt returns the directories of some relays that have stored the message.
+// copiesAt returns the data directories, among those of the given relays, that have stored the message.
 func (m *message) copiesAt(hosts []*host) []directory {
 	return slices.DeleteFunc(slices.Clone(m.copies), func(d directory) bool { return !slices.Contains(hosts, d.host) })
 }
 
-// failedOver reports whether the message went to more than one directory of some relays.
+// failedOver reports whether more than one data directory of the given relays has stored the message.
 func (m *message) failedOver(hosts []*host) bool { return len(m.copiesAt(hosts)) > 1 }
 
-// wayThrough names the directories of some relays that have stored the message.
+// wayThrough returns, as text, which data directories of the given relays have stored the message.
 func (m *message) wayThrough(hosts []*host) (way string) {
 	for _, d := range m.copiesAt(hosts) {
 		way += fmt.Sprint(d.host.name, "/", d.losses, " ")

@@ -19,7 +19,8 @@ func (w *world) reached(m *message, sink string) bool {
 	return slices.ContainsFunc(w.arrivals(sink), func(a arrival) bool { return a.ID == m.ID })
 }
 
-// The journal's count of messages goes back with the damage, while the cursor's does not.
+// Damage to a record lowers the journal's count of messages, but not the count that was saved with the queue's cursor.
+// That difference must not hide a later message.
 func TestDamageToADeliveredMessageLosesNoLaterOne(t *testing.T) {
 	t.Parallel()
 	plan := pair(toFile)
@@ -47,7 +48,8 @@ func TestDamageToADeliveredCommandLosesNoBroadcast(t *testing.T) {
 	s, office := fedOffice(t)
 	shop := s.tierOf(office).shops[0]
 	s.run(t, func(*testing.T) {
-		batch := s.batch(s.primaries[0], 2, 100) // of one size, so that one could pass for the other
+		// The two messages have the same size, so that relay's counts could mistake one for the other.
+		batch := s.batch(s.primaries[0], 2, 100)
 		s.model.update(batch[:1], func(m *message) { m.To = shop.site() })
 		s.send(batch[0])
 		s.drain(4 * time.Second)
@@ -85,7 +87,8 @@ func TestAStandbyDeliversWhatARunningSecondaryLostToDamage(t *testing.T) {
 		require.Positive(t, first.mustStatus().Storage.Damaged)
 		w.setImpairment(w.link(), unimpaired)
 		w.setImpairment(route{w.primaries[0].ip, w.secondaries[1].ip}, refused)
-		w.send(w.batch(w.primaries[0], 1, 100)...) // a later claim, of which the first has news for its group
+		// This message makes a later claim, so the first secondary has new progress to publish to its group.
+		w.send(w.batch(w.primaries[0], 1, 100)...)
 		time.Sleep(3 * time.Minute)
 		assert.True(t, w.reached(m, toFile))
 	})
@@ -102,7 +105,7 @@ func TestDamageToWhatASiteHoldsSettlesNoBroadcast(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		shop.hosts[0].crash(powerCut(memfs.KeepAll), forever)
 		time.Sleep(6 * time.Minute)
-		batch := s.batch(s.primaries[0], 1, 100) // so that the site's cursor is saved again
+		batch := s.batch(s.primaries[0], 1, 100) // a further message makes relay save the site's cursor again
 		s.model.update(batch, func(m *message) { m.Topic = "audit" })
 		s.send(batch...)
 		time.Sleep(6 * time.Minute)
@@ -133,7 +136,8 @@ func TestOldDamageRepeatsNoLaterMessage(t *testing.T) {
 		require.NoError(t, s.setPaused(true))
 		w.send(batch[2])
 		time.Sleep(time.Second)
-		p.restart(time.Minute) // so that it has no receipt before the secondary starts again
+		// Stop the primary, so that it gets no receipt before the secondary starts again.
+		p.restart(time.Minute)
 		time.Sleep(time.Second)
 		require.NoError(t, s.setPaused(false))
 		time.Sleep(time.Second)
@@ -148,7 +152,8 @@ func TestAProducersRepeatOfAMessageFromAfterDamageIsDropped(t *testing.T) {
 	plan.retain = time.Hour
 	plan.ttl = forever
 	w := newWorld(t, 1, plan)
-	w.tidyEvery.Store(int64(10 * time.Second)) // so that the message comes before the first upkeep
+	// Slow the nodes' periodic maintenance, so that the message comes before it first runs.
+	w.tidyEvery.Store(int64(10 * time.Second))
 	w.run(t, func(*testing.T) {
 		batch := w.batch(w.primaries[0], 3, 100)
 		for _, m := range batch[:2] {
@@ -164,7 +169,7 @@ func TestAProducersRepeatOfAMessageFromAfterDamageIsDropped(t *testing.T) {
 	})
 }
 
-// Damage may take the note that a record was parked, and leave the parked message.
+// Damage may destroy the note that says that a record was parked, while the parked message itself survives.
 func TestDamageToTheNoteOfAParkedRecordLeavesNoDeadLetterBehind(t *testing.T) {
 	t.Parallel()
 	plan := pair(toFile)
@@ -180,7 +185,8 @@ func TestDamageToTheNoteOfAParkedRecordLeavesNoDeadLetterBehind(t *testing.T) {
 			return disk
 		}}
 		var hasParked atomic.Bool
-		s.setTrap(func(c memfs.Call) error { // it ends the node before the cursor is saved
+		// Crash the node after it has parked the message, and before it saves its cursor.
+		s.setTrap(func(c memfs.Call) error {
 			if c.Op == memfs.OpSync && strings.HasPrefix(c.Path, dataDir+"/parked/") {
 				hasParked.Store(true)
 			}

@@ -15,11 +15,11 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// What damage may do to one message. [host.damage] puts these in message.atRisk, so that a check excuses only
-// the messages that the damage concerns.
+// These constants say what damage to a journal may have done to one message. The simulation marks each message with
+// those that apply, so that its checks are relaxed only for the messages that the damage concerns.
 const (
-	// bitFlipped marks a message whose record was destroyed at its first relay. It may be lost.
-	// As an event of the model, it says only that some journal was damaged.
+	// bitFlipped marks a message whose record was destroyed at its first relay, so the message may be lost. Without a
+	// message, it only records that some journal was damaged.
 	bitFlipped = "a journal was damaged"
 
 	// destroyedAtReceiver marks a message whose record was destroyed at a later relay. It must be sent again.
@@ -32,7 +32,7 @@ const (
 	takenBeforeDamage = "a damaged node had taken it"
 )
 
-// damage ends the node with an ending that flips a bit, and marks the messages that the damage concerns.
+// damage stops a node and flips a bit on its disk. It then marks the messages that the damage concerns.
 func (h *host) damage(e ending, downtime time.Duration) {
 	h.world.model.note(bitFlipped)
 	h.wasDamaged.Store(true)
@@ -46,7 +46,8 @@ func (h *host) damage(e ending, downtime time.Duration) {
 	h.crash(e, downtime)
 }
 
-// markDamage compares two copies of the disk, from just before the damage and from just after it.
+// markDamage marks the messages that damage to a disk concerns. It finds them by comparing copies of the disk from just
+// before and just after the damage.
 func (h *host) markDamage(before, after *memfs.FS) {
 	w := h.world
 	had := h.recordsOn(before)
@@ -75,10 +76,12 @@ func (h *host) markDamage(before, after *memfs.FS) {
 	mark(takenBeforeDamage, func(m *message) bool { return taken[m.ID] })
 }
 
-// hasOriginal reports whether the relay accepted a message from a producer, so that nothing can send it there again.
+// hasOriginal reports whether this relay accepted the message from a producer. If so, no other relay can send it here
+// again.
 func (h *host) hasOriginal(m *message) bool { return m.primary == h && h.table == nil }
 
-// deliveredFrom returns what the node's own file has, and what the shared sinks have if the node may feed them.
+// deliveredFrom returns the messages that a node may have delivered: those in its own file, and those at the shared
+// webhook and stream if the node sends to them.
 func (h *host) deliveredFrom(disk *memfs.FS) []arrival {
 	w := h.world
 	delivered, _ := readLines(disk, sinkFiles()...)

@@ -16,9 +16,9 @@
 // seeds a sync may stall for over a second, so that the node's periodic maintenance runs during a commit. The checks of
 // relay's speed do not count that time. A seed also chooses how much a connection buffers before its writer blocks.
 //
-// After a fault, the checks are relaxed only for the messages that the fault can affect: see message.atRisk. Each kind
-// of seed must check a minimum amount, so relaxing too many checks fails the test. The journals' notes (see
-// journal.Notes) are counted too, and these failures are reported:
+// After a fault, the checks are relaxed only for the messages that the fault can affect. Each kind of seed must check a
+// minimum amount, so relaxing too many checks fails the test. The journals' notes are counted too, and these failures
+// are reported:
 //
 //	NOTES GROW     beside a backlog, a node has more notes than its queues, lanes and chunks explain
 //	NOTES LEFT     a node has drained and freed its records, and keeps notes about them
@@ -68,8 +68,7 @@
 // The features renames, replicas and lost-invites need only the checks that every seed has.
 //
 // A repeated or reordered message fails the test, unless a limit stated in the docs allows it for that message. Where
-// relays stand in for each other, the model reads from their disks which of them stored each message: see
-// message.failedOver.
+// relays stand in for each other, the model reads from their disks which of them stored each message.
 //
 // # Seeds of tables
 //

@@ -29,7 +29,8 @@ func TestARestoredPrimaryDoesNotTrustAMarkFromItsLostFuture(t *testing.T) {
 
 		w.setImpairment(w.link(), refused)
 		p.crash(restoredFrom(backup), 0)
-		w.send(w.batch(p, 5, 100)...) // at the positions that the secondary's mark covers, and past them
+		// Send messages at the positions that the secondary's mark already covers, and past them.
+		w.send(w.batch(p, 5, 100)...)
 		w.setImpairment(w.link(), unimpaired)
 		assert.Equal(t, tally{11, 11, 11, 11}, w.finish(0))
 	})
@@ -88,7 +89,7 @@ func TestAReadErrorWhileVerifyingAMarkKeepsTheBatchInDoubt(t *testing.T) {
 		batch := w.batch(p, 4, 100)
 		require.NoError(t, p.setPaused(true))
 		batch[1].ExpiresIn = "1ms"
-		batch[2].ExpiresIn = "10s" // one leaves before the send, one could after
+		batch[2].ExpiresIn = "10s" // one message expires before the send, and this one could expire after it
 		w.send(batch[:2]...)
 		w.send(batch[2:]...)
 		time.Sleep(time.Second)
@@ -110,7 +111,7 @@ func TestAPowerCutAtTheMomentOfAnAnswerLosesNothing(t *testing.T) {
 	w.run(t, func(*testing.T) {
 		p := w.primaries[0]
 		s := w.secondaries[0]
-		for _, count := range []int{1, 5} { // each has its own endpoint
+		for _, count := range []int{1, 5} { // a single message and a batch go to different HTTP endpoints
 			w.setImpairment(w.link(), refused)
 			w.send(w.batch(p, count, 100)...)
 			p.crash(powerCut(memfs.KeepNone), 0)
@@ -137,7 +138,8 @@ func TestAStopDoesNotWaitForAReloadThatWaitsForAFrozenRedis(t *testing.T) {
 		w.send(w.batch(p, 1, 100)...)
 		time.Sleep(100 * time.Millisecond)
 		edit := func(c *config.Config) { c.Destinations[0].Timeout = time.Minute }
-		go func() { _ = s.reload(edit) }() // The stop may fail it.
+		// Ignore the error: stopping the node may make the reload fail.
+		go func() { _ = s.reload(edit) }()
 		synctest.Wait()
 
 		stopping := s.serving()

@@ -12,10 +12,11 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// A fault begins at once, and ends by itself.
+// A fault is a function that breaks something in the simulation. The fault begins at once, and ends by itself.
 type fault func(*simulation)
 
-// chooseFaults leaves out some kinds at random, so that the others come thicker.
+// chooseFaults picks the kinds of fault for one seed. It leaves out some kinds at random, so that the others happen
+// more often.
 func (s *simulation) chooseFaults(strict bool) {
 	kinds := []fault{
 		(*simulation).breakLink, (*simulation).intercept, (*simulation).breakSink, (*simulation).breakRedis,
@@ -96,7 +97,7 @@ func (s *simulation) rotate() {
 	}
 }
 
-// withdraw has an operator make dead letters of one topic's backlog.
+// withdraw acts as an operator who turns one topic's undelivered messages into dead letters.
 func (s *simulation) withdraw() {
 	s.model.note(withdrawn)
 	_ = s.anyHost().operate(func(ctx context.Context, n *node.Node) error {
@@ -105,7 +106,7 @@ func (s *simulation) withdraw() {
 	})
 }
 
-// replayOne has a node send one delivered message again.
+// replayOne acts as an operator who makes a node send one delivered message again.
 func (s *simulation) replayOne() {
 	h := s.anyHost()
 	sent := s.model.find(func(m *message) bool { return m.accepted })
@@ -117,7 +118,8 @@ func (s *simulation) replayOne() {
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		result, err := n.Replay(ctx, api.Selection{Filter: api.Filter{ID: m.ID}})
 		h.logf("replays %s: %d, %v", m.ID, result.Count, err)
-		if err != nil { // a commit whose fsync failed may have been stored, with a copy for each destination
+		// A replay whose fsync failed may have been stored all the same, with a copy for each destination.
+		if err != nil {
 			result.Count = len(s.plan.topics)
 		}
 		s.model.update([]*message{m}, func(m *message) { m.replays += result.Count })
@@ -127,7 +129,7 @@ func (s *simulation) replayOne() {
 
 func everything(*message) bool { return true }
 
-// backUp copies a host's disk, and a while later puts the copy back.
+// backUp copies a machine's disk, and a while later restores the machine from that copy.
 func (s *simulation) backUp(h *host, restored func()) {
 	h.logf("is backed up")
 	backup := h.peek()
@@ -178,7 +180,8 @@ func (s *simulation) clonePrimary() {
 }
 
 func (s *simulation) rollRedisBack() {
-	if s.rollingBack.Swap(true) { // or a later snapshot would bring back what an earlier one lost
+	// Run one rollback of Redis at a time. Otherwise a later snapshot would bring back what an earlier one lost.
+	if s.rollingBack.Swap(true) {
 		return
 	}
 	s.logf("Redis saves a snapshot")

@@ -11,7 +11,7 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// The heap is the whole process's. So this test is not parallel, and ends before any parallel test begins.
+// This test measures the heap of the whole process. So it is not parallel, and ends before any parallel test begins.
 func TestNodesThatHaveDrainedKeepNoMoreMemoryThanBefore(t *testing.T) {
 	const warmUp, rounds, perRound = 3, 15, 1000
 	plan := pair(toFile, toWebhook)
@@ -37,8 +37,8 @@ func TestNodesThatHaveDrainedKeepNoMoreMemoryThanBefore(t *testing.T) {
 	})
 }
 
-// playRound has messages delivered, repeated, delayed, retried and replayed. It checks that they have all arrived,
-// and then makes the harness forget them.
+// playRound sends messages so that some are delivered, repeated, delayed, retried and replayed. It checks that they
+// have all arrived, and then makes the simulation forget them, so that they take no memory.
 func (w *world) playRound(count int) {
 	p := w.primaries[0]
 	s := w.secondaries[0]
@@ -57,7 +57,8 @@ func (w *world) playRound(count int) {
 		}
 		w.send(batch...)
 		w.send(batch[:30]...)
-		// The process keeps the buffers of one read, of any size, for reuse. This pause keeps every read small.
+		// Pause between batches, so that every read of a queue is small. The process keeps the buffers of one read for
+		// reuse, however large they are, and that would look like a leak.
 		time.Sleep(200 * time.Millisecond)
 	}
 	time.Sleep(2 * time.Second)
@@ -68,10 +69,11 @@ func (w *world) playRound(count int) {
 	w.webhook.reset()
 	w.model.forget()
 	w.forgetHistory()
-	time.Sleep(3 * time.Minute) // for claims to expire, segments to be freed and idle connections to close
+	// Wait for claims to expire, segments to be freed and idle connections to close.
+	time.Sleep(3 * time.Minute)
 }
 
-// heapOutsideDisks returns the live heap, less the files in memory.
+// heapOutsideDisks returns the size of the live heap, not counting the simulated disks, which are in memory too.
 func (w *world) heapOutsideDisks() int64 {
 	runtime.GC()
 	runtime.GC() // a sync.Pool gives up its items at the second collection
@@ -114,7 +116,7 @@ func TestNotesDoNotGrowWithABacklog(t *testing.T) {
 					send(w, w.batch(w.primaries[0], 200, 8))
 				}
 				time.Sleep(5 * time.Second)
-				require.NoError(t, s.setPaused(true)) // which syncs the notes
+				require.NoError(t, s.setPaused(true)) // pausing makes the node sync its notes, so they can be counted
 				w.checkNotesAtPeak()
 				require.NoError(t, s.setPaused(false))
 				w.finish(time.Second)

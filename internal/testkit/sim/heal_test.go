@@ -20,10 +20,11 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// emptyJournal is more than the notes in a journal that holds no entry.
+// emptyJournal is an upper limit on the bytes of a journal that holds only notes, and no message.
 const emptyJournal = 8 << 10
 
-// unfreedNotes is how many bytes of old notes it takes for storage to begin a new segment.
+// unfreedNotes is how many bytes of outdated notes a journal may have before storage frees them by beginning a new
+// segment.
 const unfreedNotes = 64 << 10
 
 // drain replays every dead letter, and waits until each node has had nothing to do for a while.
@@ -73,7 +74,7 @@ func (h *host) drained() error {
 	return nil
 }
 
-// sentAll is drained for a node that need not have its receipts.
+// sentAll returns an error if a node still has pending messages. It does not demand that their receipts have come.
 func (h *host) sentAll() error {
 	if d := h.destination(); d.Pending > 0 {
 		return fmt.Errorf("%s has %d pending", h.name, d.Pending)
@@ -88,13 +89,14 @@ func (s stuck) Error() string {
 	return "STUCK: " + string(text)
 }
 
-// replayDead first checks that each dead letter has deserved it.
+// replayDead replays a node's dead letters. It first checks that each message had a reason to become one.
 func (h *host) replayDead() error {
 	w := h.world
 	return h.operate(func(ctx context.Context, n *node.Node) error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead}, Limit: 1000})
 		for _, dead := range page.Messages {
-			if dead.Topic == replyTopic && dead.Reason == api.Unrouted { // to a site that is forgotten
+			// A reply to a site that has been forgotten is rightly unrouted.
+			if dead.Topic == replyTopic && dead.Reason == api.Unrouted {
 				continue
 			}
 			if m := w.unwantedCopyOf(&dead); m != nil {
@@ -128,8 +130,8 @@ func (m *message) mayDie(reason string) bool {
 		(reason == api.Stopped && (m.Topic == withdrawnTopic || m.stopped))
 }
 
-// finish ends a test whose faults are over. It settles the system, checks the sinks, and demands
-// the space back.
+// finish ends a test whose faults are over. It waits until everything is delivered, checks the sinks, and checks that
+// the nodes free their disk space.
 func (w *world) finish(calm time.Duration) tally {
 	w.t.Helper()
 	w.settle(calm)
@@ -139,7 +141,8 @@ func (w *world) finish(calm time.Duration) tally {
 	return checked
 }
 
-// settle drains the system, cuts all power so that only what was synced counts, and drains again.
+// settle waits until everything is delivered. It then cuts the power of every node, so that only what was synced
+// counts, and waits for delivery again.
 func (w *world) settle(calm time.Duration) {
 	w.t.Helper()
 	w.webhook.cure()
@@ -152,13 +155,14 @@ func (w *world) settle(calm time.Duration) {
 	w.drain(0)
 }
 
-// checkCounters compares what status says a file was given with the lines in it.
+// checkCounters compares each file sink's count of delivered messages in the status with the number of lines in the
+// file.
 func (w *world) checkCounters() {
 	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn) {
 		return
 	}
 	for _, h := range w.everyHost() {
-		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
+		if h.wasDamaged.Load() { // a damaged node may have lost the notes that hold its counts
 			continue
 		}
 		for _, d := range h.mustStatus().Destinations {
@@ -210,7 +214,8 @@ func (w *world) reclaim() {
 	})
 	for _, h := range w.everyHost() {
 		w.await(10*time.Second, time.Second, func() error {
-			return errors.Join(h.setPaused(false), h.leftoverNotes(passingNotes...)) // a resume syncs the notes
+			// Resume the node only because that syncs its notes, so that they can be counted.
+			return errors.Join(h.setPaused(false), h.leftoverNotes(passingNotes...))
 		})
 	}
 }
@@ -223,12 +228,14 @@ func holdsNoRecord(disk *memfs.FS, folder string) bool {
 
 var claimKey = regexp.MustCompile("claim/at/")
 
-// notedClaims returns the bytes of dedupe's newest claims in a journal's files. They stay for dedupe.ttl.
+// notedClaims returns how many bytes of a journal's files are notes that hold dedupe's newest claims. Those notes
+// rightly stay for the time dedupe.ttl.
 func notedClaims(disk *memfs.FS, journal string) (size int64) {
 	for _, file := range segmentsIn(disk, journal) {
 		content, err := disk.ReadFile(dataDir + "/" + journal + "/" + file.Name())
 		mustRead(err)
-		for _, at := range claimKey.FindAllIndex(content, -1) { // a key and its value are each behind their length
+		// A note is stored as the key's length, the key, the value's length and the value.
+		for _, at := range claimKey.FindAllIndex(content, -1) {
 			key := int(content[at[0]-1])
 			value, n := binary.Uvarint(content[at[0]+key:])
 			size += int64(1+key+n) + int64(value)

@@ -24,15 +24,15 @@ const (
 	dataDir     = "/data"
 	sinkFile    = "/out/inbox.ndjson"
 	invitesFile = "/etc/invites"
-	roomy       = 1 << 40 // a volume's capacity
+	roomy       = 1 << 40 // a disk capacity that no test fills
 
 	alarmsFile    = "/out/alarms.ndjson"
-	convertedFile = "/out/converted.ndjson" // of a link that was reloaded into a sink
+	convertedFile = "/out/converted.ndjson" // the file of a link that a config reload has turned into a file sink
 
 	maxRotations = 4
 )
 
-// sinkFiles returns the names that a file sink's lines may be under, oldest first.
+// sinkFiles returns the names of a file sink's file and of its rotated files, oldest first.
 func sinkFiles() (names []string) {
 	for i := range maxRotations {
 		names = append(names, fmt.Sprint(sinkFile, ".", i+1))
@@ -40,43 +40,44 @@ func sinkFiles() (names []string) {
 	return append(names, sinkFile)
 }
 
-// A host is a machine that runs one node, and starts it again whenever it ends.
+// A host is a simulated machine that runs one node, and starts the node again whenever it stops.
 type host struct {
 	world    *world
 	name, ip string
-	origin   string // the node's name, which a clone shares
+	origin   string // the node's name, which a clone of the node has too
 	role     config.Role
-	token    string // that its producers need, if any
-	table    *table // that it reads in place of a producer's requests, if any
+	token    string // the token that the node's producers need, if any
+	table    *table // the outbox table that the node reads instead of taking producers' requests, or nil
 
-	hasSiblings bool // other relays stand in for it, so the model notes which messages it stores
+	hasSiblings bool // set if other relays stand in for this one, so the model tracks what it stores
 
-	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
+	trap       atomic.Pointer[memfs.Hook] // makes filesystem calls fail; nil until the first disk fault
 	shedClaims atomic.Bool
 	wasDamaged atomic.Bool
-	retired    atomic.Bool  // it never starts again
-	losses     atomic.Int32 // of its disk
+	retired    atomic.Bool  // set if the node never starts again
+	losses     atomic.Int32 // how many times the machine has lost its disk
 	rotations  int
 
-	goneBeforeLoss atomic.Uint64 // how many messages it had reported as gone when it last lost its disk
+	goneBeforeLoss atomic.Uint64 // how many messages the node had logged as lost when it last lost its disk
 
-	lacksInvites atomic.Bool // it is a head office that has lost or forgotten a site's invite
+	lacksInvites atomic.Bool // set for a head office that has lost or forgotten a site's invite
 
 	mu          sync.Mutex
 	disk        *memfs.FS
-	edits       []func(*config.Config) // on top of the plan
-	incarnation *incarnation           // nil while it is down
-	downtime    time.Duration          // before the next start
+	edits       []func(*config.Config) // changes to the config that the test's settings give
+	incarnation *incarnation           // the node's running process; nil while the node is down
+	downtime    time.Duration          // how long the node stays down before its next start
 }
 
-// An incarnation is one run of a node.
+// An incarnation is one simulated process of a node, from its start until it stops.
 type incarnation struct {
 	*process
-	node *node.Node // nil until it has opened
+	node *node.Node // nil until the node has opened its data directory
 	stop context.CancelFunc
 }
 
-// An ending says what the next process finds on the disk.
+// An ending is a way for a simulated node to stop, such as a kill or a power cut. It says what the next process finds
+// on the disk.
 type ending struct {
 	name   string
 	silent bool
@@ -93,7 +94,8 @@ func powerCut(keep memfs.Keep) ending {
 	return ending{"loses power, keeping " + kept, true, func(disk *memfs.FS) *memfs.FS { return disk.Crash(keep) }}
 }
 
-// restoredFrom puts a backup in place of the data directory. The invites and the sink's files stay as they are.
+// restoredFrom returns a way to stop a node after which its data directory is replaced by a backup. The invites and the
+// sink's files stay as they are.
 func restoredFrom(backup *memfs.FS) ending {
 	return ending{"is restored from its backup", false, func(disk *memfs.FS) *memfs.FS {
 		restored := backup.Clone()
@@ -109,7 +111,8 @@ func restoredFrom(backup *memfs.FS) ending {
 	}}
 }
 
-// damaged flips one bit in one of a journal's files. The choice is any number.
+// damaged returns a way to stop a node that flips one bit in one of a journal's files. choice is a random number, which
+// picks the file and the bit.
 func damaged(journal string, choice uint64) ending {
 	return ending{"is killed, and a bit flips in " + journal, false, func(old *memfs.FS) *memfs.FS {
 		disk := old.Kill().Clone()
@@ -125,7 +128,8 @@ func damaged(journal string, choice uint64) ending {
 	}}
 }
 
-// spot picks any byte of a segment or, half the time, one in any frame. Notes are small, and would seldom be hit.
+// spot picks the byte of a segment to damage. Half the time it picks any byte. Otherwise it picks a frame first,
+// because the frames of notes are small and would seldom be hit.
 func spot(segment []byte, choice uint64) int {
 	const magic = "\xf7rly"
 	if frames := bytes.Split(segment, []byte(magic)); choice%2 == 0 && len(frames) > 1 {
@@ -136,7 +140,7 @@ func spot(segment []byte, choice uint64) int {
 
 func (h *host) logf(format string, args ...any) { h.world.logf(h.name+" "+format, args...) }
 
-// address is where producers and other relays reach it.
+// address returns the address at which producers and other relays reach the node.
 func (h *host) address() string {
 	if h.role == config.Primary {
 		return h.ip + ":7070"
@@ -166,7 +170,8 @@ func (h *host) live(ctx context.Context) {
 	h.incarnation = l
 	h.mu.Unlock()
 	disk.SetHook(func(c memfs.Call) error { return h.onCall(l.process, c) })
-	defer disk.SetHook(nil) // An operator may write a file while the node is down.
+	// Remove the disk faults when the node stops, because an operator may write a file while it is down.
+	defer disk.SetHook(nil)
 
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
@@ -191,7 +196,8 @@ func (h *host) live(ctx context.Context) {
 func (h *host) onCall(p *process, c memfs.Call) error {
 	if c.Op == memfs.OpSync || c.Op == memfs.OpSyncDir {
 		h.world.awaitSync(p)
-		if p.isOver() { // a trap must not end the next incarnation
+		// This process has ended, so its call must not trigger a fault that is meant for the next process.
+		if p.isOver() {
 			return errDown
 		}
 	}
@@ -215,7 +221,8 @@ func (h *host) disarm() {
 	}
 }
 
-// atCall runs fault in place of the n'th filesystem call from now that counts.
+// atCall injects a fault into the n'th filesystem call from now. It counts only the kinds of call for which counts
+// returns true.
 func (h *host) atCall(n int, counts func(memfs.Op) bool, fault memfs.Hook) {
 	var seen atomic.Int64
 	h.setTrap(func(c memfs.Call) error {
@@ -230,7 +237,7 @@ func (h *host) atCall(n int, counts func(memfs.Op) bool, fault memfs.Hook) {
 func anyCall(memfs.Op) bool    { return true }
 func isWrite(op memfs.Op) bool { return op == memfs.OpWrite }
 
-// changesDisk reports whether a call can need space.
+// changesDisk reports whether a kind of filesystem call can need disk space.
 func changesDisk(op memfs.Op) bool {
 	switch op {
 	case memfs.OpStat, memfs.OpReadDir, memfs.OpFree, memfs.OpRead, memfs.OpClose:
@@ -239,7 +246,7 @@ func changesDisk(op memfs.Op) bool {
 	return true
 }
 
-// crash ends the node at once, if it is running. It may be called from a trap.
+// crash stops the node at once, if it is running. It may be called in the middle of one of the node's filesystem calls.
 func (h *host) crash(e ending, downtime time.Duration) {
 	h.logf("%s, for %s", e.name, downtime)
 	h.mu.Lock()
@@ -256,7 +263,7 @@ func (h *host) crash(e ending, downtime time.Duration) {
 	h.downtime = downtime
 }
 
-// crashing returns a fault for atCall.
+// crashing returns a disk fault that crashes the node in the middle of a filesystem call.
 func (h *host) crashing(e ending, downtime time.Duration) memfs.Hook {
 	return func(memfs.Call) error {
 		h.crash(e, downtime)
@@ -281,10 +288,11 @@ func (h *host) volume() *memfs.FS {
 	return h.disk
 }
 
-// peek returns a copy of the disk, whose calls meet no trap.
+// peek returns a copy of the node's disk, on which no fault is injected.
 func (h *host) peek() *memfs.FS { return h.volume().Clone() }
 
-// mustRead panics on an error from a copy of a disk, which has no faults. A file that does not exist is empty.
+// mustRead panics if reading a copy of a disk has failed, since such a copy has no faults. A missing file is not an
+// error.
 func mustRead(err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		panic(err)
@@ -308,7 +316,7 @@ func bytesIn(disk *memfs.FS, journal string) (size int64) {
 
 var errDown = errors.New("the node is down")
 
-// serving returns the node, or nil if it is not serving.
+// serving returns the machine's node, or nil if the node is not serving requests.
 func (h *host) serving() *node.Node {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -318,7 +326,7 @@ func (h *host) serving() *node.Node {
 	return nil
 }
 
-// operate runs an operator's command.
+// operate runs an operator's command on the node. It returns an error if the node is down.
 func (h *host) operate(command func(context.Context, *node.Node) error) error {
 	n := h.serving()
 	if n == nil {

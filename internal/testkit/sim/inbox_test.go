@@ -15,21 +15,23 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// workerLease is shorter than a slow message takes, so that needs an extend.
+// workerLease is the lease that a simulated inbox worker asks for. A slow message takes longer, so the worker must
+// extend its lease.
 const workerLease = 2 * time.Second
 
-// A message whose id ends in deadly kills the worker that fetches it, while the crew is vulnerable.
+// deadly is a suffix for a message's id. Such a message crashes the inbox worker that fetches it, while the test allows
+// workers to crash.
 const deadly = "-deadly"
 
-// A crew is what the workers of a seed share.
+// A crew is the state that all the simulated inbox workers of one seed share.
 type crew struct {
 	vulnerable atomic.Bool
 
 	mu     sync.Mutex
-	deaths map[string]int // for each id, the batches with that message that killed a worker
+	deaths map[string]int // by message id: how many fetches with that message have crashed a worker
 }
 
-// diesOf reports whether a batch kills its worker, and counts the death.
+// diesOf reports whether a batch of fetched messages crashes the inbox worker, and counts the crash.
 func (c *crew) diesOf(batch []leased) bool {
 	isDeadly := func(m leased) bool { return strings.HasSuffix(m.ID, deadly) }
 	if !c.vulnerable.Load() || !slices.ContainsFunc(batch, isDeadly) {
@@ -52,12 +54,13 @@ func (c *crew) deathsWith(id string) int {
 	return c.deaths[id]
 }
 
-// useInbox makes an inbox of the webhook's destination, if the scenario has that feature.
+// useInbox replaces the webhook with an inbox, if this seed has chosen to test inboxes.
 func (s *scenario) useInbox() {
 	if !s.has[withInbox] {
 		return
 	}
-	s.killed = s.has[withRestarts] // a lease may run out during a restart, which repeats messages as a kill does
+	// Count a restart as a kill: a lease may run out meanwhile, which repeats messages as a kill does.
+	s.killed = s.has[withRestarts]
 	s.editDestinations(func(d *config.Destination) {
 		d.Sink = "inbox"
 		d.Kind = config.KindInbox
@@ -65,7 +68,8 @@ func (s *scenario) useInbox() {
 	}, toWebhook)
 }
 
-// startWorkers starts programs that fetch from a host's inbox, for an application that is otherwise a webhook.
+// startWorkers starts programs that fetch from a node's inbox. They pass the messages to the same simulated application
+// that a webhook would call.
 func (w *world) startWorkers(h *host, app string, count int) (stop func()) {
 	return w.startCrew(&crew{}, h, app, count)
 }
@@ -104,7 +108,8 @@ func (w *worker) away() bool {
 	return w.network.impairmentOf(route{w.node.ip, webhookIP}) != unimpaired
 }
 
-// errs decides whether the worker fails a message by chance. It spares the first, which shows that all works.
+// errs decides at random whether an inbox worker fails a message. It never fails the application's first message, which
+// shows that delivery works.
 func (w *worker) errs(m leased, oneIn int) bool {
 	return m.Attempt == 1 && len(w.webhook.received()) > 0 && w.rand.IntN(oneIn) == 0
 }
@@ -133,7 +138,8 @@ func (w *worker) run() {
 	}
 }
 
-// work gives the messages to the application. It answers for those that hang by saying nothing.
+// work gives an inbox worker's fetched messages to the application, and acks or nacks each. It sends no answer for a
+// message on which the application hangs.
 func (w *worker) work(messages []leased) {
 	byStatus := map[int][]leased{}
 	var slowOnes, untried []leased
@@ -153,7 +159,8 @@ func (w *worker) work(messages []leased) {
 	}
 	w.answer("extend", slowOnes, fields{"lease": (slowCall + workerLease).String()})
 	w.answer("ack", byStatus[http.StatusOK], fields{})
-	if untried != nil { // after the ack: a full node takes its time over a nack, and the other leases would run out
+	// Nack only after the ack. A full node is slow to answer a nack, and the other leases would run out meanwhile.
+	if untried != nil {
 		w.call("nack", fields{"leases": leasesOf(untried), "delay": pick(w.rand, "0s", "300ms")}, new(any))
 	}
 	for status, failed := range byStatus {
@@ -162,7 +169,7 @@ func (w *worker) work(messages []leased) {
 				"nack",
 				fields{"leases": leasesOf(failed), "dead": status == http.StatusUnprocessableEntity},
 				new(any),
-			) // a full node may refuse it
+			) // ignore a failed nack: a full node may refuse it
 		}
 	}
 	if slowOnes != nil {
@@ -171,7 +178,7 @@ func (w *worker) work(messages []leased) {
 	}
 }
 
-// answer tries until the node has taken the answer.
+// answer sends an inbox worker's ack, nack or extend, and retries until the node has taken it.
 func (w *worker) answer(verb string, messages []leased, body fields) {
 	for body["leases"] = leasesOf(messages); len(messages) > 0 && w.ctx.Err() == nil && !w.call(verb, body, new(any)); {
 		sleep(w.ctx, 100*time.Millisecond)
@@ -186,7 +193,8 @@ func leasesOf(messages []leased) (leases []string) {
 }
 
 func (w *worker) call(verb string, body fields, answer any) bool {
-	ctx, cancel := context.WithTimeout(w.ctx, 12*time.Second) // a node that has lost power says nothing
+	// Limit the wait, because a node that has lost power never answers.
+	ctx, cancel := context.WithTimeout(w.ctx, 12*time.Second)
 	defer cancel()
 	text, _ := json.Marshal(body)
 	request, _ := http.NewRequestWithContext(
@@ -201,7 +209,8 @@ func (w *worker) call(verb string, body fields, answer any) bool {
 		return false
 	}
 	defer response.Body.Close()
-	shut := response.StatusCode == http.StatusUnauthorized && w.node.trap.Load() != nil // it could not look for invites
+	// A node with a failing disk may answer 401, because it cannot read its invites.
+	shut := response.StatusCode == http.StatusUnauthorized && w.node.trap.Load() != nil
 	if response.StatusCode/100 == 4 && !shut {
 		w.problem("INBOX", "a worker's %s got %s", verb, response.Status)
 	}

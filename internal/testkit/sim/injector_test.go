@@ -9,21 +9,21 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// An injector makes a seed's random choices, and has the faults that suit any world.
+// An injector makes a seed's random choices, and injects the faults that every kind of simulation can have.
 type injector struct {
 	world *world
 	rand  *rand.Rand
-	busy  sync.WaitGroup // faults that have yet to end
+	busy  sync.WaitGroup // counts the faults that have not ended yet
 }
 
-// chance is true one time in n.
+// chance returns true at random, on average once in n calls.
 func (in *injector) chance(n int) bool { return in.rand.IntN(n) == 0 }
 
 func (in *injector) upTo(d time.Duration) time.Duration {
 	return time.Duration(in.rand.Int64N(d.Milliseconds())) * time.Millisecond
 }
 
-// after runs end after a time that is usually short.
+// after calls the given function, which ends a fault, once a random and usually short time has passed.
 func (in *injector) after(end func()) { in.later(in.length(), end) }
 
 func (in *injector) later(wait time.Duration, do func()) {
@@ -33,7 +33,7 @@ func (in *injector) later(wait time.Duration, do func()) {
 	})
 }
 
-// length returns how long a fault lasts.
+// length returns a random duration for a fault.
 func (in *injector) length() time.Duration {
 	longest := []time.Duration{
 		100 * time.Millisecond, 2 * time.Second, 5 * time.Second, 5 * time.Second,
@@ -44,7 +44,8 @@ func (in *injector) length() time.Duration {
 
 func (in *injector) anyHost() *host { return pick(in.rand, in.world.everyHost()...) }
 
-// victim returns a host that is about to be down.
+// victim picks a random machine for a fault that will stop its node. If it is a secondary, victim tells the model that
+// a secondary was down.
 func (in *injector) victim() *host {
 	h := in.anyHost()
 	if h.role == config.Secondary {
@@ -75,7 +76,7 @@ func (in *injector) crashAtCall() {
 	h.atCall(1+in.rand.IntN(20), changesDisk, h.crashing(anyEnding(in.rand), in.length()))
 }
 
-// failCalls fails one call, or every few for a while.
+// failCalls makes a random node's disk fail: either one filesystem call, or every few calls for a while.
 func (in *injector) failCalls() {
 	h := in.victim()
 	err := pick(in.rand, memfs.ErrIO, memfs.ErrNoSpace, memfs.ErrShortWrite)

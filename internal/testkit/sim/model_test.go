@@ -15,7 +15,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// Events that put some promise out of force. Whatever is not listed here excuses nothing.
+// These are the events after which the simulation relaxes some of its checks. No other event excuses a lost, repeated
+// or reordered message.
 const (
 	primaryRestored   = "a primary was restored"
 	primaryCloned     = "a primary was cloned"
@@ -29,28 +30,29 @@ const (
 )
 
 const (
-	unroutedTopic  = "unrouted" // reloads give it to a sink and take it away
-	movingTopic    = "moving"   // reloads move it between destinations
+	unroutedTopic  = "unrouted" // a topic that config reloads give to a sink, and take away again
+	movingTopic    = "moving"   // a topic that config reloads move between destinations
 	withdrawnTopic = "audit"
 )
 
-// A model knows what was sent and what happened to the system, and from that what the sinks must hold.
+// A model knows which messages were sent and which faults happened in a simulation. From that it works out what the
+// sinks must hold.
 type model struct {
 	mu       sync.Mutex
 	messages []*message
 	byID     map[string]*message
 	events   map[string]bool
 
-	forgotten int // messages, whose ids are not used again
+	forgotten int // how many messages the model has forgotten; their ids are not used again
 }
 
-// An arrival is a message as a sink has it.
+// An arrival is one message, as it arrived at a simulated sink.
 type arrival struct {
 	ID, Topic, Origin, Key string
 	Data                   []byte `json:"data_base64"`
 
-	at                  time.Duration // zero in a file
-	app, idempotencyKey string        // at a webhook
+	at                  time.Duration // when the message arrived; zero if the sink is a file
+	app, idempotencyKey string        // set only if the sink is a webhook
 }
 
 func (m *model) add(msg *message, idSuffix string) {
@@ -65,7 +67,7 @@ func (m *model) add(msg *message, idSuffix string) {
 	m.byID[msg.ID] = msg
 }
 
-// forget drops every message.
+// forget removes every message from the model, to free memory.
 func (m *model) forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,7 +104,7 @@ func (m *model) find(match func(*message) bool) []*message {
 	return slices.DeleteFunc(slices.Clone(m.messages), func(msg *message) bool { return !match(msg) })
 }
 
-// withIDs returns the message of each id.
+// withIDs returns the model's message for each of the given ids.
 func (m *model) withIDs(ids ...string) (messages []*message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -112,7 +114,7 @@ func (m *model) withIDs(ids ...string) (messages []*message) {
 	return messages
 }
 
-// snapshot is find, but returns copies that later events leave as they are.
+// snapshot returns copies of the model's messages for which match is true. Later events do not change the copies.
 func (m *model) snapshot(match func(*message) bool) (copies []*message) {
 	m.update(m.find(match), func(msg *message) {
 		twin := *msg
@@ -122,7 +124,8 @@ func (m *model) snapshot(match func(*message) bool) (copies []*message) {
 	return copies
 }
 
-// note records an event, and the messages whose only copy it may have taken.
+// note tells the model that a fault or another event has happened. It also marks the given messages as possibly
+// affected by that event.
 func (m *model) note(event string, atRisk ...*message) {
 	m.update(atRisk, func(msg *message) { msg.atRisk[event] = true })
 	m.mu.Lock()
@@ -139,18 +142,20 @@ func (m *model) happened(events ...string) bool {
 	return slices.ContainsFunc(events, func(event string) bool { return m.events[event] })
 }
 
-// mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Its replay
-// then passes dedupe, and comes out of order.
+// mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Dedupe then lets its
+// replay through, and the replay arrives out of order.
 func (m *message) mayDieBeforeDedupe() bool {
 	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted || m.isBad()
 }
 
-// retained reports whether a sender can always send again what its receiver has lost.
+// retained reports whether every sender in this simulation keeps its delivered messages, and so can always send again
+// what its receiver has lost.
 func (w *world) retained() bool {
 	return w.plan.retain == forever && w.plan.maxBytes == 0 && !w.model.happened(diskFilled, clockJumped)
 }
 
-// mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
+// mustArrive reports whether a sink must have a message. Relay promises that no accepted message is lost, unless a
+// fault destroyed its only copy.
 func (w *world) mustArrive(m *message, sink string) bool {
 	switch {
 	case !m.accepted || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
@@ -160,12 +165,14 @@ func (w *world) mustArrive(m *message, sink string) bool {
 	case sink == toStream && m.atRisk[redisRolledBack] && (!w.retained() || w.model.happened(secondaryRestored)):
 		return false
 	case m.atRisk[secondaryRestored] || m.atRisk[destroyedAtReceiver]:
-		return w.plan.maxBytes == 0 && !w.model.happened(diskFilled) // or its copy may have given way
+		// A sender that was short of room may have dropped its copy, and then cannot resend the message.
+		return w.plan.maxBytes == 0 && !w.model.happened(diskFilled)
 	}
 	return true
 }
 
-// mustBeOnce is promise 3: either the marks leave only one copy, or dedupe drops the others.
+// mustBeOnce reports whether a message may arrive at a sink only once. That is so if the marks prevent a second copy,
+// or dedupe drops it.
 func (w *world) mustBeOnce(m *message, sink string) bool {
 	copied := w.model.happened(primaryRestored, primaryCloned)
 	failedOver := m.failedOver(w.secondaries)
@@ -175,7 +182,7 @@ func (w *world) mustBeOnce(m *message, sink string) bool {
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
 	case w.model.happened(secondaryRestored),
-		m.replays > 0 && (copied || failedOver): // every copy of a replay passes dedupe
+		m.replays > 0 && (copied || failedOver): // dedupe lets every copy of a replay through
 		return false
 	case m.requests == 1 && !copied && !failedOver:
 		return true
@@ -194,7 +201,8 @@ func (w *world) embeddedHolds(h *host) bool {
 	return w.plan.ttl == forever && !shed && !w.model.happened(clockJumped)
 }
 
-// mustKeepOrder is promise 4, for a message's first arrival.
+// mustKeepOrder reports whether a message's first arrival at a sink must be in the order in which the messages were
+// sent.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
 	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored]:
@@ -218,7 +226,7 @@ func (w *world) wayOf(m *message, sink string) string {
 	return m.wayThrough(w.secondaries)
 }
 
-// arrivals returns what a sink holds, in its order.
+// arrivals returns the messages that a sink has received, in the order of their arrival.
 func (w *world) arrivals(sink string) (all []arrival) {
 	hosts := w.secondaries
 	switch sink {
@@ -237,11 +245,12 @@ func (w *world) arrivals(sink string) (all []arrival) {
 	return all
 }
 
-// lines returns the messages in a host's files.
+// lines returns the messages that a file sink has written to the given files on a machine.
 func (h *host) lines(files ...string) []arrival {
 	w := h.world
 	all, broken := readLines(h.peek(), files...)
-	// A torn end is repaired by the next send, and a copy may have nothing to send.
+	// A half-written last line is repaired only by the next send, and a restored or cloned node may have nothing to
+	// send. So allow such a line in those cases.
 	mayBeTorn := w.plan.connect != nil || w.model.happened(primaryRestored, primaryCloned, secondaryRestored)
 	if len(broken) > 0 && !mayBeTorn {
 		w.problem("BROKEN LINE", "in %s's file: %.200q", h.name, broken[0])
@@ -267,7 +276,7 @@ func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte)
 	return all, broken
 }
 
-// check compares every sink with the model. Call it once nothing moves.
+// check compares every sink's messages with what the model expects. Call it once all delivery has ended.
 func (w *world) check() (total tally) {
 	for _, h := range w.secondaries {
 		h.noteCopies()

@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// An impairment is what a route does to the connections on it.
+// An impairment is a way in which the simulated network between two addresses is broken.
 type impairment string
 
 const (
@@ -24,30 +24,31 @@ const (
 	flaky        impairment = "flaky"     // any write may reset its connection
 	lostReplies  impairment = "lost replies"
 	lateReplies  impairment = "late replies"
-	lateRequests impairment = "late requests" // they arrive after their sender has given up
-	intercepted  impairment = "intercepted"   // the middlebox answers
+	lateRequests impairment = "late requests" // requests arrive after their sender has given up
+	intercepted  impairment = "intercepted"   // a fake proxy answers in the server's place
 )
 
 const (
 	latency  = 2 * time.Millisecond
-	lateness = 15 * time.Second // past a destination's timeout
+	lateness = 15 * time.Second // the delay of late traffic; longer than a destination's timeout
 
 	defaultWindow = 256 << 10
 )
 
-// Addresses are on loopback only so that no proxy variable applies. None reaches a real socket.
+// These are the addresses of the simulated programs. They are loopback addresses only so that no proxy from the
+// environment applies. None reaches a real socket.
 const (
 	producerIP  = "127.0.0.2"
 	webhookIP   = "127.0.0.3"
 	redisIP     = "127.0.0.4"
 	middleboxIP = "127.0.0.5"
-	streamIP    = "127.0.0.6" // Redis again, so that a stream can be cut off while dedupe is not
+	streamIP    = "127.0.0.6" // a second address of Redis, so that a stream sink can be cut off without dedupe
 )
 
-// A route leads from a client's address to a server's.
+// A route is the simulated network's path from a client's address to a server's.
 type route struct{ from, to string }
 
-// A network joins processes in memory.
+// A network connects the simulated processes to each other, in memory.
 type network struct {
 	window int
 
@@ -100,7 +101,8 @@ func (n *network) newWire(r route, client, server *process) *wire {
 		Server: memnet.Addr(server.ip + ":1"),
 		Window: n.window,
 		Delay: func(from *memnet.Conn, data []byte) time.Duration {
-			// An upgrade does not count as a reply. If the upgrade were lost, no batch would follow.
+			// Do not treat the answer that opens a WebSocket as a reply to lose or delay. If it were lost, no batch
+			// would follow.
 			upgrades := bytes.HasPrefix(data, []byte("HTTP/1.1 101"))
 			return n.carry(w, from == w.Server && !upgrades)
 		},
@@ -109,7 +111,8 @@ func (n *network) newWire(r route, client, server *process) *wire {
 	return w
 }
 
-// carry applies the impairment to a write, and returns how long that takes to arrive.
+// carry applies the network's current fault, if any, to one write on a connection. It returns how long the data takes
+// to arrive.
 func (n *network) carry(w *wire, isReply bool) time.Duration {
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -130,7 +133,7 @@ func (n *network) forget(w *wire) {
 	delete(n.wires, w)
 }
 
-// A process is the network as one program sees it, until that ends.
+// A process is one simulated program's access to the network. It lasts until that program ends.
 type process struct {
 	network *network
 	ip      string
@@ -151,14 +154,15 @@ func (p *process) isOver() bool {
 	}
 }
 
-// end closes all of a process's sockets. After a power cut, its peers hear nothing of that.
+// end closes all of a simulated process's sockets. If silently is set, as for a power cut, the other ends do not
+// notice.
 func (p *process) end(silently bool) {
 	n := p.network
 	n.mu.Lock()
 	if !p.isOver() {
 		close(p.ended)
 	}
-	peers := map[*memnet.Conn]*process{} // by this process's end of the wire
+	peers := map[*memnet.Conn]*process{} // the other process of each connection, by this process's end of it
 	for w := range n.wires {
 		if w.client == p {
 			peers[w.Client] = w.server
@@ -169,7 +173,7 @@ func (p *process) end(silently bool) {
 	}
 	n.mu.Unlock()
 	for c, peer := range peers {
-		if silently && peer.ip != producerIP { // which shares the machine
+		if silently && peer.ip != producerIP { // a producer is on the same machine, so it does notice
 			c.Silence()
 		}
 		_ = c.Close()
@@ -189,7 +193,8 @@ func (p *process) dial(ctx context.Context, _, addr string) (net.Conn, error) {
 	}
 }
 
-// connect returns neither a connection nor an error if nothing answers.
+// connect opens a connection on the simulated network. If the network drops the attempt silently, it returns neither a
+// connection nor an error.
 func (p *process) connect(addr string) (net.Conn, error) {
 	n := p.network
 	n.mu.Lock()
@@ -212,7 +217,7 @@ func (p *process) connect(addr string) (net.Conn, error) {
 	return w.Client, nil
 }
 
-// listen takes only the port from addr.
+// listen opens a listener on the simulated process's own IP address. It uses only the port of the given address.
 func (p *process) listen(addr string) (net.Listener, error) {
 	_, port, err := net.SplitHostPort(addr)
 	l := &listener{
@@ -227,7 +232,7 @@ func (p *process) listen(addr string) (net.Listener, error) {
 	return l, err
 }
 
-// serve answers HTTP on port 80 until the process ends.
+// serve answers HTTP on port 80 until the simulated process ends.
 func (p *process) serve(handler http.Handler) {
 	l, _ := p.listen(":80")
 	go func() {

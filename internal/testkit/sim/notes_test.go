@@ -9,13 +9,15 @@ import (
 	"github.com/relay/relay/internal/store/notekey"
 )
 
-// chunkPositions is how many positions share one note of a set.
+// chunkPositions is how many consecutive positions of a stored set of positions share one note.
 const chunkPositions = 1024
 
-// notesPerChunk allows for a map, which has one set for each state that is in use.
+// notesPerChunk is how many notes one chunk of positions may need. A map of states has one note for each state that is
+// in use.
 const notesPerChunk = 8
 
-// passingNotes are about messages that are under way. A node that has drained and freed its records has none.
+// passingNotes are the keys of the notes about messages that are still on their way. A node that has delivered
+// everything, and freed its records, must have none.
 var passingNotes = []string{
 	notekey.Done, notekey.Reopened, notekey.Requeued, notekey.Moved, notekey.Reply, notekey.Withdrawn,
 	notekey.Forwarded, notekey.Lost, notekey.Outdated, notekey.RemoteEnds, notekey.Unwanted,
@@ -25,12 +27,13 @@ var passingNotes = []string{
 
 // A noteCensus counts the notes that a node would load at a start.
 type noteCensus struct {
-	byKind map[string]int // by the key up to its first slash, or by the whole key
+	byKind map[string]int // how many notes have each key, counting a key only up to its first slash
 	queues int
-	chunks int // that the journal's positions cover
+	chunks int // how many chunks of 1,024 positions the journal covers
 }
 
-// countNotes leaves out dedupe's newest claims, which have a limit of their own.
+// countNotes counts the notes in a node's journals. It leaves out dedupe's newest claims, which have a limit of their
+// own.
 func (h *host) countNotes() noteCensus {
 	c := noteCensus{byKind: map[string]int{}}
 	disk := h.peek()
@@ -54,7 +57,8 @@ func (h *host) countNotes() noteCensus {
 	return c
 }
 
-// checkNotesAtPeak is promise 6 while there is a backlog: notes follow queues, lanes and chunks, but not messages.
+// checkNotesAtPeak checks that a node with a backlog has few notes. Their number may grow with its queues, lanes and
+// chunks, but not with its messages.
 func (w *world) checkNotesAtPeak() {
 	for _, h := range w.everyHost() {
 		c := h.countNotes()

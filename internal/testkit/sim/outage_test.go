@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// destination returns the status of a host's first destination, once all is still.
+// destination returns the status of a node's first destination, once every goroutine is idle.
 func (h *host) destination() api.Destination {
 	synctest.Wait()
 	return h.mustStatus().Destinations[0]
@@ -106,7 +106,8 @@ func TestALostAcknowledgementAndAnOutagePastTheTTLRepeatNothing(t *testing.T) {
 			require.EqualValues(t, 5, p.destination().Pending)
 
 			w.setImpairment(w.link(), refused)
-			w.send(w.batch(p, 5, 100)...) // so that the next batch is not the same one
+			// Send more messages, so that the next batch differs from the one already sent.
+			w.send(w.batch(p, 5, 100)...)
 			for _, h := range w.everyHost() {
 				h.crash(powerCut(memfs.KeepNone), time.Second)
 			}
@@ -125,7 +126,7 @@ func TestAWebhookDownForADayMakesNoDeadLetterAndParksNothing(t *testing.T) {
 	s := w.secondaries[0]
 	s.edit(func(c *config.Config) {
 		c.Destinations[0].Health.Interval = time.Minute
-		c.Destinations[0].Retry.Max = 5 * time.Minute // to save the test's own time
+		c.Destinations[0].Retry.Max = 5 * time.Minute // fewer retries make the test quicker
 	})
 	w.run(t, func(t *testing.T) {
 		toApp := route{s.ip, webhookIP}
@@ -175,7 +176,7 @@ func TestAClockThatGoesBackDoesNotLengthenARetryAfter(t *testing.T) {
 
 func TestManyPrimariesFacing429SpreadOutAndObeyRetryAfter(t *testing.T) {
 	t.Parallel()
-	const retryAfter = 40 * time.Second // past retry.max
+	const retryAfter = 40 * time.Second // longer than the setting retry.max
 	plan := pair(toFile)
 	plan.primaries = 10
 	w := newWorld(t, 1, plan)

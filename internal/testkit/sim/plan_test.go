@@ -12,39 +12,42 @@ import (
 const (
 	day = 24 * time.Hour
 
-	// forever outlasts any seed.
+	// forever is longer than any simulation runs.
 	forever = 30 * day
 )
 
-// The destinations' names.
+// These are the names of the simulated nodes' destinations.
 const (
-	toLink    = "link"  // on each primary
+	toLink    = "link"  // a link on each primary
 	toLocal   = "local" // a file on each primary
-	toFile    = "file"  // and the rest are on each secondary
+	toFile    = "file"  // a file on each secondary, as are the webhook and the stream below
 	toWebhook = "webhook"
 	toStream  = "stream"
-	toAlarms  = "alarms" // a second file, under sinksOnPrimary
+	toAlarms  = "alarms" // a second file, if the sinks are on the primary
 )
 
-// A plan is a topology and its settings. A zero setting is relay's default, but for retain.
+// A plan says which nodes and destinations a simulation has, and their settings. A setting that is zero gets relay's
+// default, except that a zero retain means zero.
 type plan struct {
 	primaries, secondaries int
-	topics                 map[string][]string // of each destination that exists
+	// topics is the topics of each destination; a destination that is missing does not exist.
+	topics map[string][]string
 
-	// sinksOnPrimary moves the webhook, the stream, Redis dedupe and maxBytes to the primary.
+	// sinksOnPrimary, if set, gives the primary what the secondary usually has: the webhook, the stream, dedupe in
+	// Redis, and the limit on storage.
 	sinksOnPrimary bool
 
 	redisDedupe bool
-	postOnly    bool // the links open no stream
+	postOnly    bool // if set, the links use POST requests, and open no stream
 	ttl, retain time.Duration
 	heartbeat   time.Duration
 	maxBytes    config.Size
 
-	// connect, if set, gives each host its destinations in place of topics.
+	// connect, if set, fills in each node's destinations. The field topics is then not used for that.
 	connect func(*host, *config.Config) error
 }
 
-// pair returns the plan of one primary and one secondary, whose sinks take every topic.
+// pair returns the settings for a simulation of one primary and one secondary, whose sinks take every topic.
 func pair(sinks ...string) plan {
 	p := plan{primaries: 1, secondaries: 1, topics: map[string][]string{toLink: {"*"}}}
 	for _, name := range sinks {
@@ -75,7 +78,7 @@ func (p *plan) config(h *host) (c *config.Config, err error) {
 	c.Heartbeat = p.heartbeat
 	c.Storage.Retain = p.retain
 	c.Storage.MinFree = 0
-	c.Loop.WatchEvery = time.Hour // no virtual time passes while a task runs
+	c.Loop.WatchEvery = time.Hour // in effect, turn the watchdog off: no virtual time passes while a task runs
 	if p.ttl != 0 {
 		c.Dedupe.TTL = p.ttl
 	}

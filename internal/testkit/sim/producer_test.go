@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// A message is what a producer sends. Its JSON is a line of a batch.
+// A message is what a simulated producer sends. Encoded as JSON, it is one line of a batch for the producer API.
 type message struct {
 	ID        string `json:"id"`
 	Topic     string `json:"topic"`
@@ -20,21 +20,21 @@ type message struct {
 	Delay     string `json:"delay,omitempty"`
 	ExpiresIn string `json:"expires_in,omitempty"`
 
-	// The rest is the model's, under its lock.
+	// The remaining fields are what the model knows about the message. The model's lock guards them.
 	primary  *host
 	sequence int
 	sentAt   time.Duration
-	requests int // that may have stored it
+	requests int // how many of the producer's requests may have stored the message
 	accepted bool
 	replays  int
-	settled  bool            // its first relay has been seen to have its receipt
-	stopped  bool            // an operator may have made it a dead letter
-	atRisk   map[string]bool // the restores and rollbacks that it may not have survived
-	copies   []directory     // that have stored it, of the relays that have siblings
+	settled  bool            // set once the message's first relay was seen to have its receipt
+	stopped  bool            // set if an operator may have made the message a dead letter
+	atRisk   map[string]bool // the faults, such as a restore, that may have affected the message
+	copies   []directory     // the data directories that stored the message, among relays that have a standby
 
-	commitsLate   bool     // its row may commit after later rows, so it keeps its order only within its key
-	mayBeUnrouted bool     // a head office may have had no site for it
-	unwantedBy    []string // the sites that did not take it when it was sent
+	commitsLate   bool     // set if the message's row may commit after later rows, so only its key keeps order
+	mayBeUnrouted bool     // set if a head office may have had no site to send the message to
+	unwantedBy    []string // the sites that did not take the message's topic when it was sent
 }
 
 func (m *message) describe() string {
@@ -42,9 +42,11 @@ func (m *message) describe() string {
 		m.primary.name, m.requests, m.Topic, m.To, m.Key, m.Delay, m.ExpiresIn, m.atRisk)
 }
 
-// compose returns a new message for a primary. Its payload is not text, and does not compress.
+// compose returns a new test message for a primary. The payload is random bytes, so it is not text and does not
+// compress.
 func (w *world) compose(h *host, topic string, size int, idSuffix string) *message {
-	if h.table != nil { // any replica may read it, so the first stands for them all
+	// Any relay that reads the outbox table may take the message, so record the first such relay as its primary.
+	if h.table != nil {
 		h = h.table.replicas[0]
 	}
 	m := &message{Topic: topic, Data: make([]byte, 1+size), primary: h, atRisk: map[string]bool{}}
@@ -56,7 +58,7 @@ func (w *world) compose(h *host, topic string, size int, idSuffix string) *messa
 	return m
 }
 
-// batch returns n plain messages.
+// batch returns n new messages on the topic "orders", with no key, delay or expiry.
 func (w *world) batch(h *host, n, size int) (messages []*message) {
 	for range n {
 		messages = append(messages, w.compose(h, "orders", size, ""))
@@ -64,7 +66,8 @@ func (w *world) batch(h *host, n, size int) (messages []*message) {
 	return messages
 }
 
-// post sends messages in one request or one transaction, and reports whether they were accepted.
+// post sends messages as a producer would: in one HTTP request, or in one transaction on an outbox table. It reports
+// whether they were accepted.
 func (w *world) post(messages ...*message) bool {
 	h := messages[0].primary
 	if h.table != nil {
@@ -83,7 +86,8 @@ func (w *world) post(messages ...*message) bool {
 		body, _ := io.ReadAll(resp.Body)
 		_ = resp.Body.Close()
 		status = resp.StatusCode
-		shut := status == http.StatusUnauthorized && h.trap.Load() != nil // it could not look for invites
+		// A node with a failing disk may answer 401, because it cannot read its invites.
+		shut := status == http.StatusUnauthorized && h.trap.Load() != nil
 		noSite := status == http.StatusUnprocessableEntity && h.lacksInvites.Load()
 		if status != http.StatusAccepted && status != http.StatusServiceUnavailable && !shut && !noSite {
 			w.t.Errorf("%s answers a good request with %d %s", h.name, status, body)
@@ -96,7 +100,7 @@ func (w *world) post(messages ...*message) bool {
 	return status == http.StatusAccepted
 }
 
-// send posts messages until they are accepted.
+// send gives messages to their primary as a producer would, and retries until they are accepted.
 func (w *world) send(messages ...*message) {
 	w.t.Helper()
 	w.await(time.Minute, 250*time.Millisecond, func() error {
@@ -120,7 +124,8 @@ func newRequest(url string, messages []*message) *http.Request {
 				req.Header.Set(name, value)
 			}
 		}
-		req.GetBody = nil // or net/http could repeat it without the model's knowledge
+		// Stop net/http from repeating the request by itself, which the model would not know about.
+		req.GetBody = nil
 		return req
 	}
 	var lines bytes.Buffer

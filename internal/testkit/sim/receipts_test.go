@@ -17,9 +17,9 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// These are the cases that random seeds seldom reach.
+// The tests in this file cover faults around receipts that the random simulations seldom produce.
 
-// damagedAt flips a bit where the journal first has some bytes.
+// damagedAt returns a way to stop a node that flips a bit in its journal, at the first occurrence of the given bytes.
 func damagedAt(text []byte) ending {
 	return ending{"is killed, and a bit flips", false, func(old *memfs.FS) *memfs.FS {
 		disk := old.Kill().Clone()
@@ -28,7 +28,7 @@ func damagedAt(text []byte) ending {
 	}}
 }
 
-// flipAt damages the journal of messages where it has a text.
+// flipAt flips a bit in the journal of messages on a disk, at the first occurrence of the given text.
 func flipAt(disk *memfs.FS, text []byte) { flipIn(disk, "messages", text) }
 
 func flipIn(disk *memfs.FS, folder string, text []byte) {
@@ -81,7 +81,7 @@ func TestAPowerCutDoesNotTurnAFarDiscardIntoADelivery(t *testing.T) {
 		s := w.secondaries[0]
 		w.send(w.compose(p, "orders", 100, poison))
 		time.Sleep(time.Second)
-		require.NoError(t, p.setPaused(false)) // which syncs
+		require.NoError(t, p.setPaused(false)) // resuming makes the node sync its journal
 		require.NoError(t, s.operate(func(ctx context.Context, n *node.Node) error {
 			_, err := n.DiscardDead(ctx, api.Selection{All: true})
 			return err

@@ -16,13 +16,13 @@ import (
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// A redis models the commands and the three scripts that relay sends. The scripts themselves are
-// tested against redis-server, in packages dedupe and sink.
+// A redis is a fake Redis server. It imitates the commands and the three Lua scripts that relay sends. The scripts
+// themselves are tested against a real redis-server, in packages dedupe and sink.
 type redis struct {
 	mu sync.Mutex
 	redisData
-	clock     func() time.Duration // which never jumps
-	takeovers int                  // claims that one record took from another
+	clock     func() time.Duration // the server's time, which never jumps
+	takeovers int                  // how many claims one record has taken over from another
 }
 
 type redisData struct {
@@ -32,7 +32,7 @@ type redisData struct {
 
 type redisValue struct {
 	text    string
-	expires time.Duration // zero: never
+	expires time.Duration // when the key expires; zero means never
 }
 
 func (r *redis) snapshot() redisData {
@@ -47,7 +47,7 @@ func (r *redis) restore(data redisData) {
 	r.redisData = data
 }
 
-// serve answers until the process ends.
+// serve answers Redis commands until the simulated process ends.
 func (r *redis) serve(p *process) {
 	l, _ := p.listen(":6379")
 	go func() {
@@ -174,7 +174,8 @@ func (r *redis) eval(script string, keys, args []string) string {
 	panic("the model of Redis does not know this script:\n" + script)
 }
 
-// addEntries is the stream sink's script.
+// addEntries imitates the Lua script with which the stream sink adds a batch to a Redis stream. It returns the stream's
+// mark.
 func (r *redis) addEntries(markKey string, args []string) (mark string) {
 	mark = max(r.get(markKey), "00000000000000000000:0000000000000000")
 	if position, _, _ := strings.Cut(mark, ":"); position < args[0] || position > args[1] {

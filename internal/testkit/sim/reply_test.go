@@ -15,8 +15,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// TestSimulationOfReplies demands one reply for each message, among keys, delays, retries, dead
-// letters, a small cap, reloads, and crashes or disk errors at any filesystem call.
+// TestSimulationOfReplies checks that a webhook stores exactly one reply for each message. The seeds mix keys, delays,
+// retries, dead letters, little storage, config reloads, and crashes or disk errors at any filesystem call.
 func TestSimulationOfReplies(t *testing.T) {
 	t.Parallel()
 	runSeeds(t, func(t *testing.T, seed uint64) (checked tally) {
@@ -47,7 +47,7 @@ func TestSimulationOfReplies(t *testing.T) {
 				case 2:
 					_ = h.reload(
 						webhook(func(d *config.Destination) { d.Concurrency = n }),
-					) // or else at its next start
+					) // if the reload fails, the edit applies at the node's next start
 				case 3:
 					h.restart(0)
 				}

@@ -23,7 +23,8 @@ const (
 	returnLimit = 2 * time.Second
 )
 
-// outputs returns what a destination's application holds. A converted link has two applications.
+// outputs returns the messages that arrived through a destination, in one list for each application. The link has two:
+// the secondary's file, and the file that it writes after a reload has made it a sink.
 func (s *scenario) outputs(d *destination) [][]arrival {
 	if d.name == toLink {
 		return [][]arrival{s.arrivals(toFile), s.node.lines(convertedFile)}
@@ -31,7 +32,7 @@ func (s *scenario) outputs(d *destination) [][]arrival {
 	return [][]arrival{s.arrivals(d.name)}
 }
 
-// missing returns the messages that nothing blocks, and that a destination has not delivered.
+// missing returns the messages that a destination has not delivered, although nothing blocks them.
 func (s *scenario) missing(d *destination) []*message {
 	arrived := map[string]bool{}
 	for _, a := range slices.Concat(s.outputs(d)...) {
@@ -51,8 +52,9 @@ func (s *scenario) plusDelay(limit time.Duration) time.Duration {
 	return limit
 }
 
-// waitForTrial returns how much longer a message may wait because it lies within a run of calls that hang. Relay
-// tries one message of the run each second. Only a delayed message gets there, if it falls due while the run is sent.
+// waitForTrial returns how much longer a message may wait because it is queued among many messages whose webhook calls
+// hang. Relay tries one of those each second. Only a delayed message ends up among them, if it falls due while they are
+// being sent.
 func (s *scenario) waitForTrial(m *message, d *destination) time.Duration {
 	if d.name != toWebhook || s.hangingRun == nil || m.Delay == "" || m.sequence > s.hangingRun[0].sequence {
 		return 0
@@ -60,7 +62,8 @@ func (s *scenario) waitForTrial(m *message, d *destination) time.Duration {
 	return time.Duration(len(s.hangingRun)) * time.Second
 }
 
-// awaitProgress is promise 8: what is not stuck arrives, while the stuck stays stuck.
+// awaitProgress checks that every message that nothing blocks arrives in time, while other destinations and messages
+// stay stuck.
 func (s *scenario) awaitProgress() {
 	limit := s.plusDelay(progressLimit)
 	began := s.freeTime()
@@ -73,7 +76,7 @@ func (s *scenario) awaitProgress() {
 		if len(missing) > 0 {
 			status := s.statusOf(d)
 			if s.has[withInbox] && d.name == toWebhook && status.Condition.Detail == "storage is full" {
-				continue // a worker may have failed them by chance, and a retry needs room
+				continue // an inbox worker may have failed these messages at random, and a retry needs room
 			}
 			s.problem("STARVED", "%s and %d more have not reached %s after %s; it is %s, with %d pending: %s",
 				missing[0].ID, len(missing)-1, d.name, limit, status.State, status.Pending, status.Cause)
@@ -81,10 +84,11 @@ func (s *scenario) awaitProgress() {
 	}
 }
 
-// checkStillStuck makes sure that a stuck destination has delivered only the message from before,
-// and that status says why.
+// checkStillStuck checks that each stuck destination has delivered only the one message that was sent before it got
+// stuck, and that the status says why.
 func (s *scenario) checkStillStuck() {
-	s.sleepFree(3 * time.Second) // after a start, the first attempt must have its time to fail
+	// Wait, because after a start the first send needs time to fail.
+	s.sleepFree(3 * time.Second)
 	for _, d := range s.destinations {
 		if d.stuck == "" {
 			continue
@@ -107,7 +111,7 @@ func (s *scenario) checkStillStuck() {
 // checkWebhookReturn brings back a webhook that was down, which must then be called at once.
 func (s *scenario) checkWebhookReturn() {
 	d := s.destination(toWebhook)
-	if d.stuck != down || s.has[withInbox] { // an inbox's worker may die with the first messages
+	if d.stuck != down || s.has[withInbox] { // skip an inbox: its worker may crash on the first messages
 		return
 	}
 	d.stuck = ""
@@ -120,8 +124,8 @@ func (s *scenario) checkWebhookReturn() {
 	}
 }
 
-// watchDisk checks the data directory's size ten times a second, until it is stopped. The size may
-// briefly pass the cap by a segment and a commit.
+// watchDisk checks the data directory's size ten times a second, until it is stopped. The size may briefly exceed
+// storage.max_bytes by a segment and a commit.
 func (s *scenario) watchDisk() (stop func()) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	var watching sync.WaitGroup
@@ -136,20 +140,22 @@ func (s *scenario) watchDisk() (stop func()) {
 	}
 }
 
-// checkDisk compares the cap with the files, and with status, which also counts the parked index.
+// checkDisk checks that the data directory exceeds storage.max_bytes by at most the given size. It checks both the
+// files and the status, which also counts the index of parked messages.
 func (s *scenario) checkDisk(excess config.Size) {
 	if s.plan.maxBytes == 0 {
 		return
 	}
 	if s.plan.maxBytes < 256*config.KiB {
-		excess += 48 * config.KiB // snapshots and padding
+		excess += 48 * config.KiB // allow for the copies of the notes, and the padding, in each segment
 	}
 	status, err := s.node.status()
 	if err != nil && !s.replacing.Load() {
 		s.problem("NO STATUS", "%v", err)
 	}
 	files, err := bytesUnder(s.node.volume(), dataDir)
-	if err != nil && !errors.Is(err, memfs.ErrPowerCut) { // the next look finds the next process's disk
+	// After a power cut the disk cannot be read. The next check sees the disk of the next process.
+	if err != nil && !errors.Is(err, memfs.ErrPowerCut) {
 		s.problem("NO FILES", "%v", err)
 	}
 	if max(files, status.Storage.Bytes) > int64(s.plan.maxBytes+excess) {
@@ -163,7 +169,8 @@ func (s *scenario) checkDisk(excess config.Size) {
 	}
 }
 
-// checkDiskAtRest gives the node time to free what it can, and then allows only a few notes more.
+// checkDiskAtRest gives the node time to free what it can, and then checks that it barely exceeds storage.max_bytes, if
+// at all.
 func (s *scenario) checkDiskAtRest() {
 	if s.plan.maxBytes != 0 {
 		s.sleepFree(refusalLimit)
@@ -171,7 +178,8 @@ func (s *scenario) checkDiskAtRest() {
 	}
 }
 
-// bytesUnder leaves out the reserve file, whose size is fixed.
+// bytesUnder returns the total size of the files beneath a directory. It leaves out the file that only reserves disk
+// space, whose size is fixed.
 func bytesUnder(disk *memfs.FS, dir string) (int64, error) {
 	files, err := disk.ReadDir(dir)
 	if err != nil {
@@ -199,8 +207,8 @@ func bytesOf(disk *memfs.FS, dir string, file fs.DirEntry) (int64, error) {
 	return info.Size(), nil
 }
 
-// checkTotals makes sure that every record is counted once: as pending, dead, forwarded, delivered, a
-// duplicate or discarded. A message may be counted twice while it changes state, so it tries again.
+// checkTotals makes sure that every record is counted once: as pending, dead, forwarded, delivered, a duplicate or
+// discarded. A message may be counted twice while it changes state, so a failed check is repeated.
 func (s *scenario) checkTotals() {
 	s.awaitAnswers()
 	for _, d := range s.destinations {
@@ -234,7 +242,8 @@ func (s *scenario) checkTotals() {
 		s.problem("MISCOUNTED", "%d accepted in status, of %d", status.Accepted, s.records)
 	}
 	want := s.duplicates
-	if s.has[withMoves] || s.destination(toLink).converted { // a record may meet dedupe again at each destination
+	// A message that moves between destinations may count as a duplicate at each of them.
+	if s.has[withMoves] || s.destination(toLink).converted {
 		want.most *= len(s.destinations)
 	}
 	if !want.hold(status.Duplicates) && !s.claimsShed() {
@@ -242,7 +251,7 @@ func (s *scenario) checkTotals() {
 	}
 }
 
-// checkSinks compares every application with the model. Call it once nothing moves.
+// checkSinks compares every application's messages with what the model expects. Call it once all delivery has ended.
 func (s *scenario) checkSinks() (total tally) {
 	anywhere := map[*message]int{}
 	for _, d := range s.destinations {
@@ -303,7 +312,8 @@ func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total 
 			s.problem("LOST", "%s", s.describe(m, d, counts[m]))
 		}
 		delivered += min(counts[m], want.most)
-		// After a kill, a webhook may have had a message that the node then handed over.
+		// The count of deliveries is not exact after a kill: the webhook may have had a message that the node then
+		// moved to another destination.
 		exact = exact && !e.inDoubt && (d.name != toWebhook || !s.killed || !e.optional)
 	}
 	if got := s.statusOf(d).Delivered; exact && int(got) != delivered {

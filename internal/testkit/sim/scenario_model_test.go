@@ -8,14 +8,14 @@ import (
 
 // An entry is what the model knows of one message at one destination.
 type entry struct {
-	records   int  // that were routed here: the first, and the producer's repeats
-	replays   int  // of the delivered message
-	optional  bool // an edit of topics may have handed it over, to here or from here
-	withdrawn bool // by discard or dead add, which ends its place in the order
-	inDoubt   bool // it may have arrived before it was withdrawn
-	doubts    int  // how often
+	records   int  // how many records of the message were routed here, counting the producer's repeats
+	replays   int  // how many times an operator has replayed the delivered message
+	optional  bool // set if an edit of topics may have moved the message to or from this destination
+	withdrawn bool // set if the message was discarded or made a dead letter, so its order is not checked
+	inDoubt   bool // set if the message may have arrived before an operator took it out of delivery
+	doubts    int  // how many times an operator took the message out of delivery when it may have arrived
 	discarded bool
-	resent    bool // after it was discarded here
+	resent    bool // set if the producer sent the message again after it was discarded here
 }
 
 func (e *entry) withdraw(mayHaveArrived bool) {
@@ -58,7 +58,8 @@ func (s *scenario) noteAccepted(m *message, fresh bool) {
 	}
 }
 
-// noteMove follows an edit of topics. Only a destination that has always taken a message must get it.
+// noteMove updates the model after an edit of a destination's topics. From then on, only a destination that has always
+// taken a message's topic must get the message.
 func (s *scenario) noteMove(d *destination) {
 	for _, m := range s.sent {
 		switch e := d.entries[m]; {
@@ -89,7 +90,7 @@ func (s *scenario) claimsShed() bool {
 	return !s.plan.redisDedupe && !s.embeddedHolds(s.node)
 }
 
-// deliveries returns how often an application must get a message, apart from a webhook's repeats
+// deliveries returns the least and the most times that an application may get a message, apart from a webhook's repeats
 // after a kill.
 func (s *scenario) deliveries(m *message, d *destination) bounds {
 	e := d.entries[m]
@@ -100,14 +101,17 @@ func (s *scenario) deliveries(m *message, d *destination) bounds {
 	if e.optional {
 		b.least = 0
 	}
-	if e.inDoubt && (d.isSink() || e.discarded && !e.resent) { // else the secondary's dedupe drops the second copy
+	// A discarded message that had already arrived may arrive twice, unless the secondary's dedupe drops the second
+	// copy.
+	if e.inDoubt && (d.isSink() || e.discarded && !e.resent) {
 		b.most += max(e.doubts, 1)
 	}
-	if d.converted && m.Topic == movingTopic && e.records > 1 { // a repeat may have made the claim, for another sink
+	// A producer's repeat may have made the message's claim, for another sink, so one more copy may arrive.
+	if d.converted && m.Topic == movingTopic && e.records > 1 {
 		b.most++
 	}
 	if !d.isSink() && m.Topic == movingTopic &&
-		(m.stopped || m.mayDie(api.Refused)) { // a replay passes dedupe, beside any repeat
+		(m.stopped || m.mayDie(api.Refused)) { // dedupe lets a replay through, in addition to a repeat
 		b.most += m.requests - 1
 	}
 	if d.isSink() && s.claimsShed() {
@@ -137,7 +141,7 @@ func (s *scenario) counted(m *message, d *destination, drained bool) bounds {
 	return bounds{records, records}
 }
 
-// blocked reports whether anything excuses a message for not arriving before the repair.
+// blocked reports whether a message has a good reason not to reach a destination until the test repairs all faults.
 func (s *scenario) blocked(m *message, d *destination) bool {
 	e := d.entries[m]
 	switch {
@@ -158,7 +162,8 @@ func (s *scenario) mustKeepOrder(m *message, name string) bool {
 	switch e := d.entries[m]; {
 	case m.Delay != "" || e.optional || e.withdrawn || (m.Topic == unroutedTopic && s.has[withUnrouted]):
 		return false
-	case d.converted && (e.records > 1 || e.replays > 0): // its first copy may have gone by the link
+	case d.converted && (e.records > 1 || e.replays > 0):
+		// The message's first copy may have been sent while the destination was a link.
 		return false
 	}
 	return name != toWebhook || m.Key != ""

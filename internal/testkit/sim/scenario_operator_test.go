@@ -29,7 +29,7 @@ func (s *scenario) editDestinations(change func(*config.Destination), names ...s
 
 func (s *scenario) reload() { require.NoError(s.t, s.node.reload(func(*config.Config) {})) }
 
-// gateRoute leads to the address that a gated destination's send_when checks.
+// gateRoute returns the network path to the address that a destination's send_when condition checks.
 func (s *scenario) gateRoute() route { return route{s.node.ip, middleboxIP} }
 
 func (s *scenario) makeStuck() {
@@ -69,8 +69,8 @@ func (s *scenario) makeStuck() {
 	s.sleepFree(2 * time.Second)
 }
 
-// repair removes every obstacle. Each destination takes the moving topic, so that every unrouted
-// dead letter can be replayed.
+// repair ends every fault, pause and failure that keeps messages from being delivered. It also makes each destination
+// take the topic that edits have been moving, so that every unrouted dead letter can be replayed.
 func (s *scenario) repair() {
 	s.logf("repairing")
 	s.webhook.cure()
@@ -86,7 +86,7 @@ func (s *scenario) repair() {
 		s.setMoving(func(d *destination) bool { return d.name != toAlarms })
 	}
 	require.NoError(s.t, s.secondaries[0].reload(routeUnrouted(true)))
-	for _, d := range s.destinations { // which must all accept again
+	for _, d := range s.destinations { // check that every destination accepts messages again
 		m := s.compose(s.node, ownTopic(d.name), 100, "")
 		s.await(5*time.Minute, time.Second, func() error {
 			if s.try(m) {
@@ -101,7 +101,7 @@ func (s *scenario) moveTopic() {
 	s.setMoving(func(d *destination) bool { return d.name != toAlarms && s.chance(2) })
 }
 
-// setMoving gives the moving topic to some destinations, and takes it from the others.
+// setMoving edits the config so that only the destinations for which the function returns true take the topic "moving".
 func (s *scenario) setMoving(takes func(*destination) bool) {
 	for _, d := range s.destinations {
 		d.moving = takes(d)
@@ -113,8 +113,8 @@ func (s *scenario) setMoving(takes func(*destination) bool) {
 	s.reload()
 }
 
-// convertLink reloads the link into a file sink. The node must refuse that while the link has undelivered messages,
-// and only then.
+// convertLink reloads the config with the link turned into a file sink. The node must refuse that while the link has
+// undelivered messages, and only then.
 func (s *scenario) convertLink() {
 	d := s.destination(toLink)
 	if d.converted || s.chance(2) {
@@ -154,7 +154,8 @@ func (s *scenario) convertLink() {
 	}
 }
 
-// discardUndelivered discards a link's pending and forwarded messages, apart from those with several records.
+// discardUndelivered discards a link's pending and forwarded messages. It leaves out a message that has several records
+// there.
 func (s *scenario) discardUndelivered(d *destination) {
 	for _, state := range []string{api.Pending, api.Forwarded} {
 		filter := api.Filter{Destination: d.name, State: state}
@@ -192,7 +193,7 @@ func (s *scenario) kill() {
 	s.replaceNode(func() { s.node.crash(anyEnding(s.rand), 0) })
 }
 
-// replaceNode ends the node, and waits for the next one.
+// replaceNode stops the node by calling the given function, and waits until the node has started again.
 func (s *scenario) replaceNode(end func()) {
 	s.replacing.Store(true)
 	defer s.replacing.Store(false)
@@ -207,10 +208,10 @@ func (s *scenario) replaceNode(end func()) {
 	s.client.CloseIdleConnections()
 }
 
-// A command is one of the node's methods that act on a selection.
+// A command is an operator's command, such as discard or replay, as a method of the node.
 type command func(*node.Node, context.Context, api.Selection) (api.Result, error)
 
-// command runs an operator's command, and returns its count.
+// command runs an operator's command, and returns how many messages it changed.
 func (s *scenario) command(name string, run command, f api.Filter) (int, error) {
 	result, err := run(s.node.serving(), s.ctx, api.Selection{Filter: f})
 	s.logf("%s at %s, id %q, topic %q: %d, %v", name, f.Destination, f.ID, f.Topic, result.Count, err)
@@ -226,11 +227,11 @@ func (s *scenario) lackedRoom(err error) bool {
 	return false
 }
 
-// awaitAnswers lets dedupe and the healthy links and streams answer, so that only an unanswered
-// destination has a batch in doubt.
+// awaitAnswers waits until dedupe, the healthy links and the streams have answered. After that, only a destination
+// whose replies are being lost has a batch that may or may not have arrived.
 func (s *scenario) awaitAnswers() { s.sleepFree(250 * time.Millisecond) }
 
-// mayHaveArrived reports whether a receiver may have a message that it has not answered for.
+// mayHaveArrived reports whether a destination may have received a message without the node knowing.
 func mayHaveArrived(m *message, d *destination) bool {
 	return d.stuck == unanswered || strings.HasSuffix(m.ID, slow)
 }
@@ -299,7 +300,7 @@ func (s *scenario) fillWithDeadLetters() {
 			freed += len(letters[i].Data)
 		}
 	}
-	if freed < int(s.plan.maxBytes/5) { // others had most of the room
+	if freed < int(s.plan.maxBytes/5) { // too little was discarded to matter: other destinations use most of the room
 		return
 	}
 	m := s.compose(s.node, ownTopic(toWebhook), 100, "")
@@ -330,12 +331,13 @@ func (s *scenario) addDead() {
 
 func (s *scenario) replayDead() {
 	s.logf("dead replay")
-	if err := s.node.replayDead(); !errors.Is(err, api.ErrConflict) { // no destination takes them, or there is no room
+	// A conflict is expected if no destination takes the dead letters, or there is no room.
+	if err := s.node.replayDead(); !errors.Is(err, api.ErrConflict) {
 		require.NoError(s.t, err)
 	}
 }
 
-// replay has one destination deliver a message again.
+// replay acts as an operator who makes one destination deliver a random message again.
 func (s *scenario) replay() {
 	m := pick(s.rand, s.sent...)
 	if m.Topic == movingTopic || m.Topic == unroutedTopic {
@@ -348,7 +350,8 @@ func (s *scenario) replay() {
 	}
 }
 
-// search pages through one destination's messages while their states change.
+// search reads every page of a search for one destination's messages, while their states change, and checks that no
+// record is missed or listed twice.
 func (s *scenario) search() {
 	d := s.anyDestination()
 	q := api.Query{Filter: api.Filter{Destination: d.name}, Limit: 3 + len(d.entries)/6}

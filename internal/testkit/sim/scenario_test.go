@@ -20,22 +20,22 @@ var onlyFeatures = flag.String(
 	"give every scenario exactly these features, separated by commas; or none",
 )
 
-// The features that a scenario may combine.
+// These are the features that one seed of TestSimulationOfFeatures may combine.
 const (
 	withStuck    = "stuck"    // destinations that deliver nothing until the end
-	withCap      = "cap"      // a small storage.max_bytes, and floods that pass it
+	withCap      = "cap"      // a small storage.max_bytes, and more messages than fit
 	withDelays   = "delays"   // delayed messages
 	withKeys     = "keys"     // ordering keys
-	withRepeats  = "repeats"  // a producer's repeats
+	withRepeats  = "repeats"  // messages that the producer sends twice
 	withPoison   = "poison"   // single messages that the webhook fails
-	withRuns     = "runs"     // long runs of them, and large ones
+	withRuns     = "runs"     // long series of messages that the webhook fails, and large such messages
 	withSlow     = "slow"     // slow calls, and token and timeout edits during them
 	withMoves    = "moves"    // edits that move a topic between destinations
-	withConvert  = "convert"  // an edit that makes a sink of the link
+	withConvert  = "convert"  // a config edit that turns the link into a sink
 	withUnrouted = "unrouted" // a topic that the secondary takes only at the end
-	withDiscards = "discards" // discard, and dead discard
-	withResends  = "resends"  // those, and then the producer's resend
-	withDeadAdd  = "dead-add" // dead add, and dead replay
+	withDiscards = "discards" // the commands "discard" and "dead discard"
+	withResends  = "resends"  // discards, after which the producer sends the message again
+	withDeadAdd  = "dead-add" // the commands "dead add" and "dead replay"
 	withReplays  = "replays"  // replays of delivered messages
 	withSearches = "searches" // paged searches
 	withRestarts = "restarts" // clean stops
@@ -43,7 +43,7 @@ const (
 	withKills    = "kills"    // kills and power cuts
 )
 
-// features lists each feature with the steps that it adds to a scenario.
+// features lists each feature that a seed may test, with the actions that it adds for producers and operators.
 var features = []struct {
 	name  string
 	steps []step
@@ -83,37 +83,37 @@ type scenario struct {
 	has  map[string]bool
 
 	destinations []*destination
-	sent         []*message // those that were accepted, in order
+	sent         []*message // the messages that the primary accepted, in order
 	resent       map[*message]bool
-	records      int    // accepted, with repeats
-	duplicates   bounds // what the node's status must count
+	records      int    // how many messages the primary accepted, counting repeats
+	duplicates   bounds // the least and the most duplicates that the node's status may show
 
-	hangingRun []*message // messages with no key, whose calls all hang
+	hangingRun []*message // a series of messages with no key, whose webhook calls all hang
 
-	replacing atomic.Bool // the node is being stopped or started
+	replacing atomic.Bool // set while the node is being stopped or started
 	killed    bool
-	taken     map[string]int // the costly steps so far
+	taken     map[string]int // how many times each costly action has been tried, by name
 }
 
 // A step is something that a producer or an operator does.
 type step func(*scenario)
 
-// The ways in which a destination is stuck.
+// These are the reasons for which a simulated destination can be stuck.
 const (
 	paused     = "paused"
-	gated      = "gated" // by send_when
+	gated      = "gated" // its send_when condition is false
 	down       = "down"
-	unanswered = "unanswered" // its replies are lost, so a batch stays in doubt
+	unanswered = "unanswered" // its replies are lost, so the node cannot tell whether a batch arrived
 )
 
 // A destination is the model of one of the primary's destinations.
 type destination struct {
 	name      string
-	ip        string   // empty for a file
-	topics    []string // without movingTopic
-	moving    bool     // it takes movingTopic now
+	ip        string   // the address that the destination sends to; empty for a file
+	topics    []string // the topics that the destination always takes
+	moving    bool     // set while the destination takes the topic that config edits move around
 	stuck     string
-	converted bool // from a link to a file
+	converted bool // set once a reload has turned this link into a file sink
 	entries   map[*message]*entry
 }
 
@@ -173,7 +173,8 @@ func runScenario(t *testing.T, seed uint64) (checked tally) {
 
 func (s *scenario) chance(n int) bool { return s.rand.IntN(n) == 0 }
 
-// atMost counts a costly step, and reports whether it may still be taken.
+// atMost counts one more try of a costly action, and reports whether the action is still within the given number of
+// times.
 func (s *scenario) atMost(times int, step string) bool {
 	s.taken[step]++
 	return s.taken[step] <= times
@@ -205,8 +206,8 @@ func (s *scenario) chooseFeatures(t *testing.T) (names []string, steps []step) {
 	return names, steps
 }
 
-// choosePlan gives each destination a topic of its own, and some that it shares. The alarms file
-// shares none and is never stuck, so nothing excuses a refusal of its topic.
+// choosePlan picks the destinations and settings for one seed. Each destination gets a topic of its own, and some that
+// it shares. The file sink "alarms" shares none and is never stuck, so the node must never refuse its topic.
 func (s *scenario) choosePlan() plan {
 	p := plan{
 		primaries: 1, secondaries: 1, sinksOnPrimary: true, redisDedupe: s.chance(2), ttl: forever,
@@ -249,5 +250,5 @@ func (s *scenario) destination(name string) *destination {
 	return s.destinations[slices.IndexFunc(s.destinations, func(d *destination) bool { return d.name == name })]
 }
 
-// anyDestination returns any but the alarms file.
+// anyDestination returns a random destination, other than the file sink "alarms", which must stay healthy.
 func (s *scenario) anyDestination() *destination { return pick(s.rand, s.destinations[1:]...) }

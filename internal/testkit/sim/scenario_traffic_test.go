@@ -13,15 +13,16 @@ import (
 const (
 	longestDelay = 20 * time.Second
 
-	// refusalLimit is how long a topic whose destinations hold nothing may be refused. A segment
-	// that is mostly unneeded is freed within 10 s.
+	// refusalLimit is how long a node may refuse a topic whose destinations have no backlog. It allows for freeing a
+	// segment that is mostly unneeded, which takes up to 10 s.
 	refusalLimit = 15 * time.Second
 
-	// blockedKey is the only key that a failing message may have, and so hold back.
+	// blockedKey is the only key that a failing message may have. So only messages with this key can be held up behind
+	// a failure.
 	blockedKey = "x"
 )
 
-// takers returns the destinations that take any of a request's topics.
+// takers returns the destinations that take the topic of any of the given messages.
 func (s *scenario) takers(request ...*message) []*destination {
 	return slices.DeleteFunc(slices.Clone(s.destinations), func(d *destination) bool {
 		return !slices.ContainsFunc(request, func(m *message) bool { return d.takes(m.Topic) })
@@ -31,7 +32,7 @@ func (s *scenario) takers(request ...*message) []*destination {
 // routed reports whether some destination takes a topic now.
 func (s *scenario) routed(topic string) bool { return len(s.takers(&message{Topic: topic})) > 0 }
 
-// try posts a request once, and notes it in the model if it is accepted.
+// try sends messages in one request, without a retry. If the node accepts them, try tells the model.
 func (s *scenario) try(request ...*message) bool {
 	fresh := !request[0].accepted
 	if !s.post(request...) {
@@ -43,8 +44,8 @@ func (s *scenario) try(request ...*message) bool {
 	return true
 }
 
-// offer posts a request, and reports whether it was accepted. Only a destination of its own that
-// is stuck or holds messages excuses a lasting refusal.
+// offer sends messages in one request, and reports whether the node accepted them. A lasting refusal fails the test,
+// unless one of the messages' own destinations is stuck or has a backlog.
 func (s *scenario) offer(request ...*message) bool {
 	takers := s.takers(request...)
 	for began := s.freeTime(); !s.try(request...); {
@@ -67,9 +68,9 @@ func (s *scenario) offer(request ...*message) bool {
 	return true
 }
 
-// exceedsRoom is the manual's last rule for room: nobody gets past storage.max_bytes less a segment. A destination
-// that is stuck stops before the last tenth, so the rule can refuse only a request that is larger than the
-// difference. Bytes that the node could free do not count as taken.
+// exceedsRoom reports whether the node may refuse a request for its size alone. No request may use the last segment's
+// worth of storage.max_bytes. A stuck destination stops before the last tenth, so only a request that is larger than
+// the difference can be refused for this reason. Bytes that the node could free do not count as used.
 func (s *scenario) exceedsRoom(request []*message) bool {
 	whole := int64(s.plan.maxBytes)
 	segment := whole / 16
@@ -87,9 +88,10 @@ func (s *scenario) exceedsRoom(request []*message) bool {
 	return taken+needs > whole-segment
 }
 
-// roomFor returns about how much room a request takes. A delayed message also takes index at each of its sinks.
+// roomFor returns about how much disk space a request's messages take. A delayed message also takes a row in the index
+// of parked messages at each of its sinks.
 func (s *scenario) roomFor(request []*message) (bytes int64) {
-	const besidePayload = 64 // its id, its topic and its claim
+	const besidePayload = 64 // the bytes of a message's id, topic and claim
 	for _, m := range request {
 		bytes += int64(len(m.Data)) + besidePayload
 		for _, d := range s.takers(m) {
@@ -101,8 +103,9 @@ func (s *scenario) roomFor(request []*message) (bytes int64) {
 	return bytes
 }
 
-// indexTakesTheLastTenth is the manual's limit for the smallest caps: one destination has filled its room, and
-// another has parked its first messages.
+// indexTakesTheLastTenth reports whether the node may refuse all messages, as the manual allows for a very small
+// storage.max_bytes. That happens when one destination has used all the room that it may, and the index of another's
+// parked messages takes the rest.
 func (s *scenario) indexTakesTheLastTenth() bool {
 	all := s.node.mustStatus().Destinations
 	return s.plan.maxBytes != 0 && s.plan.maxBytes < 256*config.KiB &&
@@ -112,7 +115,7 @@ func (s *scenario) indexTakesTheLastTenth() bool {
 		})
 }
 
-// room says whose bytes fill the node.
+// room describes which journals and destinations use the node's disk space, for a failure message.
 func (s *scenario) room() string {
 	status := s.node.mustStatus()
 	text := fmt.Sprintf("%d of %d bytes are in use", status.Storage.Bytes, status.Storage.MaxBytes)
@@ -192,7 +195,7 @@ func (s *scenario) anyDelay() string {
 	return pick(s.rand, time.Second, 8*time.Second, longestDelay).String()
 }
 
-// sendSome sends one request of mixed topics.
+// sendSome sends one request with a few random messages on different topics.
 func (s *scenario) sendSome() {
 	request := make([]*message, pick(s.rand, 1, 1, 3, 12))
 	for i := range request {
@@ -207,7 +210,8 @@ func (s *scenario) sendToEach() {
 	}
 }
 
-// repeat sends some recent messages again. It leaves discarded ones to discardAndResend.
+// repeat acts as a producer that sends some recent messages again. It leaves out the messages that an operator has
+// discarded.
 func (s *scenario) repeat() {
 	for range 4 {
 		if m := pick(
@@ -227,7 +231,8 @@ func (s *scenario) sendManyDelayed() {
 		return
 	}
 	count := pick(s.rand, 40, 40, 400)
-	if s.plan.maxBytes != 0 { // or the request could be more than the node ever holds
+	// Limit the count, or the request could be larger than the node's whole storage.
+	if s.plan.maxBytes != 0 {
 		count = min(count, int(s.plan.maxBytes/config.KiB)/len(s.takers(&message{Topic: topic})))
 	}
 	request := s.many(count, topic, 8, "")
@@ -235,7 +240,8 @@ func (s *scenario) sendManyDelayed() {
 	s.offer(request...)
 }
 
-// fill offers up to one and a half times the cap on a topic, and returns what was accepted.
+// fill sends messages on a topic until the node refuses one, or they total one and a half times storage.max_bytes. It
+// returns the accepted messages.
 func (s *scenario) fill(topic, idSuffix string) (accepted []*message) {
 	for range 96 {
 		request := s.many(1, topic, int(s.plan.maxBytes/64), idSuffix)
@@ -248,7 +254,8 @@ func (s *scenario) fill(topic, idSuffix string) (accepted []*message) {
 	return accepted
 }
 
-// flood may fill one destination's room, and then sends more alarms than the node could hold.
+// flood may first fill the room of a random destination. It then sends the healthy file sink "alarms" more messages
+// than the node could hold at once.
 func (s *scenario) flood() {
 	if !s.atMost(2, "flood") {
 		return
@@ -259,7 +266,7 @@ func (s *scenario) flood() {
 	s.fill(ownTopic(toAlarms), "")
 }
 
-// sendPoisonRun sends the webhook a run of messages that fail alike, and good ones behind it.
+// sendPoisonRun sends the webhook a series of messages that all fail in the same way, and good messages after them.
 func (s *scenario) sendPoisonRun() {
 	if !s.atMost(1, "run") {
 		return

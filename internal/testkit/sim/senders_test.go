@@ -14,8 +14,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// checkSenders is promise 10 at this moment, for primaries that send straight to their secondaries: each sink has
-// every message that a link lists as delivered. Damage excuses nothing.
+// checkSenders checks that each sink now has every message that a primary's link lists as delivered, even after damage.
+// It is for primaries that send straight to their secondaries.
 func (w *world) checkSenders() {
 	var delivered []*message
 	for _, h := range w.primaries {
@@ -47,7 +47,8 @@ func (h *host) listedAsDelivered() []*message {
 	return h.world.model.snapshot(func(m *message) bool { return listed[m.ID] })
 }
 
-// arrivedSoFar returns the ids at one of the secondaries' sinks. A file may end in a torn line.
+// arrivedSoFar returns the ids of the messages that have arrived at one of the secondaries' sinks. It ignores a
+// half-written line at the end of a file.
 func (w *world) arrivedSoFar(sink string) map[string]bool {
 	var arrivals []arrival
 	if sink == toFile {
@@ -76,7 +77,9 @@ func TestDamageToTheNoteOfAForwardedMessageDoesNotMakeItDelivered(t *testing.T) 
 		p := w.primaries[0]
 		s := w.secondaries[0]
 		require.NoError(t, s.setPaused(true))
-		for range 2 { // Each order has a note of its own, and the second is saved with a later cursor.
+		// Send two messages with a pause between them, so that the state of each is saved separately, the second with a
+		// later cursor.
+		for range 2 {
 			w.send(w.compose(p, "orders", 100, ""))
 			time.Sleep(5 * time.Second)
 			between := w.batch(p, chunkPositions, 8)
@@ -90,12 +93,14 @@ func TestDamageToTheNoteOfAForwardedMessageDoesNotMakeItDelivered(t *testing.T) 
 		w.checkSenders()
 		assert.EqualValues(t, 2, p.destination().Forwarded)
 
-		s.crash(restoredFrom(memfs.New()), 0) // Only the primary's copy is left.
+		// Wipe the secondary, so that only the primary's copy is left.
+		s.crash(restoredFrom(memfs.New()), 0)
 		w.finish(time.Second)
 	})
 }
 
-// One of these repeats meets a claim that expires between the verdict and the look-up of the claim's holder.
+// This test sends many repeats near the end of their claims' lifetime. One of them meets a claim that expires after
+// dedupe's verdict, and before the look-up of which record holds the claim.
 func TestARepeatAtTheEndOfTheTTLIsNotDeliveredBeforeItsFirstCopy(t *testing.T) {
 	t.Parallel()
 	plan := pair(toWebhook)

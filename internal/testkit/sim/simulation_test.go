@@ -27,7 +27,8 @@ func TestSimulationOfFaults(t *testing.T) {
 	runSeeds(t, simulate)
 }
 
-// runSeeds runs the seeds that the flags ask for, and logs how much they checked.
+// runSeeds runs a simulation once for each seed that the command line asks for, and logs how many deliveries were
+// checked.
 func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 	first := *firstSeed
 	count := *seeds
@@ -41,7 +42,8 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 	t.Cleanup(func() {
 		t.Logf("%d seeds; of %d pairs of a message and a sink, %d had to arrive, %d only once, and %d in order",
 			count, total.pairs, total.arrived, total.once, total.ordered)
-		if finished >= 3 && *onlyFeatures == "" { // one seed may rightly check little
+		// Demand a minimum of checked deliveries only from several seeds, because one seed may rightly check few.
+		if finished >= 3 && *onlyFeatures == "" {
 			checkFloor(t, total, finished)
 		}
 	})
@@ -57,7 +59,7 @@ func runSeeds(t *testing.T, simulate func(*testing.T, uint64) tally) {
 	}
 }
 
-// A simulation is one seed of random faults.
+// A simulation is one run of a whole system under random faults.
 type simulation struct {
 	*world
 	*injector
@@ -69,7 +71,8 @@ type simulation struct {
 	producers sync.WaitGroup
 }
 
-// simulate runs a seed. An odd one is strict: none of its faults excuses a loss or a change of order.
+// simulate runs a whole system under the random faults of one seed. An odd seed is strict: it has no fault that excuses
+// a lost message or a change of order.
 func simulate(t *testing.T, seed uint64) (checked tally) {
 	r := newRand(seed)
 	strict := seed%2 == 1
@@ -148,7 +151,7 @@ func (s *simulation) runFaults() {
 	s.busy.Wait()
 }
 
-// routeUnrouted returns the edit that gives unroutedTopic to the plan's sink for it, or takes it away.
+// routeUnrouted returns a config edit that makes a sink take the topic "unrouted", or stop taking it.
 func routeUnrouted(routed bool) func(*config.Config) {
 	const disabled = unroutedTopic + ".not-yet"
 	from := unroutedTopic
@@ -171,13 +174,14 @@ func (s *simulation) heal() {
 	for _, h := range s.everyHost() {
 		h.disarm()
 		h.volume().SetCapacity(roomy)
-		s.await(5*time.Minute, time.Second, func() error { return h.setPaused(false) }) // a backup may be paused
+		// Resume the node, because it may have been restored from a backup that was paused.
+		s.await(5*time.Minute, time.Second, func() error { return h.setPaused(false) })
 	}
 	for _, h := range s.secondaries {
 		s.await(5*time.Minute, time.Second, func() error { return h.reload(routeUnrouted(true)) })
 	}
 	s.drain(0)
-	for _, h := range s.primaries { // which must all accept again
+	for _, h := range s.primaries { // check that every primary accepts messages again
 		s.send(s.compose(h, "orders.paid", 100, ""))
 	}
 }
@@ -194,10 +198,11 @@ func (s *simulation) produce(h *host) {
 			}
 			request := make([]*message, pick(r, 1, 1, 1, 2, 5, 12))
 			if r.IntN(60) == 0 {
-				request = make([]*message, 120) // more than one block, and more than a first batch
+				request = make([]*message, 120) // so many messages that they need several blocks, and several batches
 			}
 			for i := range request {
-				request[i] = s.invent(r, h, i%20 == 0 || len(request) <= 5) // no request outgrows storage.max_bytes
+				// Allow few large messages in a long request, so that no request exceeds storage.max_bytes.
+				request[i] = s.invent(r, h, i%20 == 0 || len(request) <= 5)
 			}
 			for tries := 0; tries < 8 && s.traffic.Err() == nil; tries++ {
 				if s.post(request...) {
@@ -221,7 +226,7 @@ func (s *simulation) invent(r *rand.Rand, h *host, mayBeLarge bool) *message {
 		topic = unroutedTopic
 	case 1:
 		if mayBeLarge {
-			size = 20 << 10 // a block that crosses the link whole
+			size = 20 << 10 // large enough that the message's block crosses the link without being repacked
 		}
 	case 2:
 		suffix = poison

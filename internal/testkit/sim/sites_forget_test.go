@@ -20,16 +20,18 @@ import (
 const (
 	replyTopic = "replies"
 
-	// anyUnroutedTopic matches unroutedTopic, and routeUnrouted leaves it alone.
+	// anyUnroutedTopic is a pattern that matches the topic "unrouted". The config edits that turn that topic on and off
+	// do not change the pattern.
 	anyUnroutedTopic = unroutedTopic + "*"
 
-	// forgotten is an event behind a shop's name.
+	// forgotten follows a shop's name in an event of the model, which marks the messages that the shop may never get.
 	forgotten = " was forgotten before the message had arrived"
 )
 
-// addForget has head office forget a shop, and later invite it again. Head office's webhook replies to each sale.
-// The shops also send a topic that only the sites destination takes, which makes unrouted dead letters. Each shop
-// writes what it gets of both topics to a file, which must hold nothing of another shop's.
+// addForget adds a fault to the seed: head office forgets a shop, and later invites it again. Head office's webhook
+// replies to each message from a shop. The shops also send a topic that only head office's destination for sites takes,
+// which makes unrouted dead letters. Each shop writes the messages that it gets of both topics to a file, which must
+// hold nothing of another shop's.
 func (s *topology) addForget() *feature {
 	office := s.headOffice()
 	if office == nil {
@@ -38,7 +40,8 @@ func (s *topology) addForget() *feature {
 	office.replies = true
 	office.sinks = []string{toWebhook}
 	office.topics = []string{salesTopic, unroutedTopic}
-	office.shops[0].topics = []string{"orders", "audit"} // so that the forgotten shop is not alone in taking a topic
+	// Make this shop take every topic, so that the forgotten shop is not the only one that takes a topic.
+	office.shops[0].topics = []string{"orders", "audit"}
 	for _, h := range office.hosts {
 		h.edit(routeUnrouted(false))
 	}
@@ -50,7 +53,8 @@ func (s *topology) addForget() *feature {
 	}
 }
 
-// connectReplies adds the replies, and the unrouted topic, to the config of a head office or a shop.
+// connectReplies edits the config of a head office or a shop, so that it carries the webhook's replies and the topic
+// "unrouted".
 func connectReplies(t *tier, c *config.Config) error {
 	downward := []string{replyTopic, anyUnroutedTopic}
 	link := &c.Destinations[0]
@@ -75,7 +79,7 @@ func (s *topology) forgetWhileMessagesWait(shop *tier) {
 		office.lacksInvites.Store(true)
 		s.noteUnroutable()
 		s.noteForgotten(shop)
-		_ = forget(office, shop) // a relay that is down or failing does not forget
+		_ = forget(office, shop) // ignore the error: a relay that is down or failing does not forget the shop
 		_ = office.replayDead()
 	}
 }
@@ -88,7 +92,8 @@ func forget(office *host, shop *tier) error {
 	})
 }
 
-// noteForgotten marks what a shop may never get: the operator discards its queue, and broadcasts then pass it by.
+// noteForgotten marks the messages that a forgotten shop may never get. The operator discards the shop's queue, and
+// broadcasts then leave the shop out.
 func (s *topology) noteForgotten(shop *tier) {
 	shop.forgotten = true
 	unsettled := s.model.find(func(m *message) bool { return !m.settled && shop.takes(m) })
@@ -115,7 +120,8 @@ func (s *topology) checkPrivacy(office *tier) {
 	}
 }
 
-// forgetForGood forgets a shop once the seed is over. Head office must keep nothing of it.
+// forgetForGood makes head office forget a shop at the end of the simulation, and checks that head office keeps nothing
+// about the shop.
 func (s *topology) forgetForGood(shop *tier) {
 	for _, office := range shop.office.running() {
 		if err := forget(office, shop); !errors.Is(err, api.ErrNotFound) {
@@ -124,7 +130,7 @@ func (s *topology) forgetForGood(shop *tier) {
 		var left []string
 		gone := s.within(2*time.Minute, func() bool {
 			time.Sleep(5 * time.Second)
-			require.NoError(s.t, office.setPaused(false)) // which syncs
+			require.NoError(s.t, office.setPaused(false)) // resuming makes the node sync its journal
 			left = tracesOf(office, shop.site())
 			return left == nil
 		})

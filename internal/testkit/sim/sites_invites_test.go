@@ -9,7 +9,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// headOffice returns the tier that has shops, or nil.
+// headOffice returns the relays that have shops as their sites, or nil if this seed has none.
 func (s *topology) headOffice() *tier { return s.tiers[len(s.tiers)-1].office }
 
 // invites returns a head office's file of invites.
@@ -20,8 +20,8 @@ func (t *tier) invites() (text []byte) {
 	return text
 }
 
-// addLostInvites wipes a head office together with its invites. The operator invites the shops again while healing,
-// or earlier, and replays the dead letters.
+// addLostInvites adds a fault to the seed: a head office loses its disk and its invites. By the end of the faults, the
+// operator invites the shops again, and replays the dead letters.
 func (s *topology) addLostInvites() *feature {
 	office := s.headOffice()
 	if office == nil {
@@ -53,7 +53,8 @@ func (s *topology) inviteAgain() {
 	}
 }
 
-// inviteEverywhere is inviteAgain for disks that are healed.
+// inviteEverywhere puts the file of invites back at every head office that lacks an invite. Call it once the disks have
+// no more faults.
 func (s *topology) inviteEverywhere() {
 	for _, h := range s.headOffice().running() {
 		s.await(time.Minute, time.Second, func() error { return s.restoreInvites(h) })
@@ -67,13 +68,13 @@ func (s *topology) restoreInvites(h *host) error {
 	if err := h.volume().WriteFile(invitesFile, s.headOffice().invites()); err != nil {
 		return err
 	}
-	s.sleepFree(3 * time.Second) // for the relay to read the file
+	s.sleepFree(3 * time.Second) // wait for the relay to read the file of invites
 	s.noteRisks()
 	h.lacksInvites.Store(false)
 	return nil
 }
 
-// noteUnroutable marks the messages that a head office may have no site for, at this moment.
+// noteUnroutable marks the messages that may now become unrouted, because a head office has no site for them.
 func (s *topology) noteUnroutable() {
 	office := s.headOffice()
 	if office == nil {
@@ -90,8 +91,8 @@ func (s *topology) noteUnroutable() {
 	s.model.update(unroutable, func(m *message) { m.mayBeUnrouted = true })
 }
 
-// askForEveryTopic has a shop begin to take the topic that no shop took. Each broadcast of that topic must have
-// waited, as an unrouted dead letter, and must arrive after a replay.
+// askForEveryTopic makes a shop begin to take a topic that no shop took so far. Each earlier broadcast of that topic
+// must have waited as an unrouted dead letter, and must arrive after a replay.
 func (s *topology) askForEveryTopic() {
 	office := s.headOffice()
 	takesAudit := func(t *tier) bool { return slices.Contains(t.topics, "audit") }

@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	salesTopic  = "sales" // which goes up from the shops
+	salesTopic  = "sales" // the topic that the shops send to head office
 	officeToken = "the-token-of-head-office"
 )
 
-// TestSimulationOfSites is TestSimulationOfTopologies for a head office, perhaps with a standby and a
-// relay that sends to them, and shops that open their own streams.
+// TestSimulationOfSites runs a head office and its shops under random faults. The shops open their own streams. Head
+// office may have a standby, and a relay that sends to it.
 func TestSimulationOfSites(t *testing.T) {
 	t.Parallel()
 	runSeeds(t, func(t *testing.T, seed uint64) tally {
@@ -45,7 +45,7 @@ func (s *topology) chooseSites(t *testing.T) {
 		shop := s.addTier("shop-"+name, 1, true, pick(s.rand, toFile, toFile, toWebhook))
 		s.tiers[len(s.tiers)-2].next = office
 		shop.next = office
-		shop.office = office // addTier has chained them
+		shop.office = office // a shop belongs to head office, and is not the next step of a chain
 		shop.grouped = false
 		shop.topics = pick(s.rand, []string{"orders", "audit"}, []string{"orders"})
 		office.shops = append(office.shops, shop)
@@ -58,7 +58,7 @@ func (s *topology) chooseSites(t *testing.T) {
 	}
 }
 
-// site returns the name under which a shop is invited, or nothing for any other tier.
+// site returns the name under which a shop is invited. It returns "" if the tier is not a shop.
 func (t *tier) site() string {
 	if t.office == nil {
 		return ""
@@ -68,12 +68,12 @@ func (t *tier) site() string {
 
 func (t *tier) invite() string { return "the-invite-of-" + t.site() }
 
-// connectSites adds what a head office, and the relays that send to one, have besides.
+// connectSites adds the settings that sites need to the config of a head office, or of a relay that sends to one.
 func (s *topology) connectSites(t *tier, c *config.Config) error {
 	if t.shops != nil {
 		c.Auth.Token = officeToken
 		c.Auth.InvitesFile = invitesFile
-		d := c.Destinations[0] // for the defaults
+		d := c.Destinations[0] // copy a destination, to get the default settings
 		d.Name = toLink
 		d.Kind = config.KindSites
 		d.Sink = ""
@@ -108,7 +108,8 @@ func (s *topology) connectSites(t *tier, c *config.Config) error {
 	return nil
 }
 
-// address gives a new message the topic of its direction, and perhaps one shop.
+// address sets a new message's topic, according to whether it goes to head office or to the shops. It may also address
+// the message to one shop.
 func (s *topology) address(m *message) {
 	office := s.headOffice()
 	switch {
@@ -128,11 +129,12 @@ func (s *topology) address(m *message) {
 	}
 }
 
-// unwantedCopy is a broadcast that expired for a shop that had not yet said what it takes.
+// unwantedCopy marks a broadcast that expired while it waited for a shop that had not yet said which topics it takes.
 const unwantedCopy = "the operator discarded its dead letter for a shop that does not ask for it"
 
-// unwantedCopyOf returns the message of a dead letter that is such a broadcast after a replay, or nil. No further
-// replay can deliver that letter.
+// unwantedCopyOf recognises a dead letter that no replay can deliver, and returns its message, or else nil. Such a
+// letter is a broadcast that expired for a shop, was replayed, and then turned out to have a topic that the shop does
+// not take.
 func (w *world) unwantedCopyOf(dead *api.Message) *message {
 	if dead.Reason != api.Unrouted || !strings.HasPrefix(dead.LastError, "the site does not ask for") {
 		return nil
@@ -146,7 +148,7 @@ func (w *world) unwantedCopyOf(dead *api.Message) *message {
 	return found[0]
 }
 
-// leave takes a shop away for a long time.
+// leave crashes a random shop, and keeps it down for a long time.
 func (s *topology) leave() {
 	if office := s.headOffice(); office != nil {
 		h := pick(s.rand, office.shops...).hosts[0]
@@ -154,7 +156,8 @@ func (s *topology) leave() {
 	}
 }
 
-// fedOffice returns a relay that sends to one head office, and its shops.
+// fedOffice returns a simulation in which a relay sends to a single head office, which has shops. It also returns that
+// head office.
 func fedOffice(t *testing.T) (s *topology, office *host) {
 	for seed := uint64(1); ; seed++ {
 		s = newTopology(t, seed)
@@ -208,7 +211,7 @@ func TestAnOfficeThatCannotReadItsInvitesSettlesNoBroadcast(t *testing.T) {
 func TestAnOfficeWarnsOfMessagesThatASiteLostWithTheirOnlyCopy(t *testing.T) {
 	t.Parallel()
 	s := newTopology(t, 1)
-	// Look for a head office that has no relay before it.
+	// Try seeds until one gives a head office that no other relay sends to.
 	for seed := uint64(2); len(s.tiers) == 0 || len(s.secondaries) > 0 || s.latest; seed++ {
 		s = newTopology(t, seed)
 		s.chooseSites(t)

@@ -39,7 +39,7 @@ func TestAFullVolumeAtRestartStartsDrainsAndAcceptsAgain(t *testing.T) {
 					if spent {
 						require.NoError(t, h.volume().Remove(dataDir+"/reserve"))
 					}
-					h.volume().SetCapacity(h.volume().Used()) // another program keeps the rest
+					h.volume().SetCapacity(h.volume().Used()) // fill the disk, as another program might
 					time.Sleep(3 * time.Second)
 					require.True(t, h.mustStatus().Storage.Full)
 					assert.Equal(t, h != p, w.post(w.batch(p, 1, 100)...))
@@ -56,7 +56,7 @@ func TestAFullVolumeAtRestartStartsDrainsAndAcceptsAgain(t *testing.T) {
 
 func TestOnePoisonMessageInEachSegmentPinsNoSpace(t *testing.T) {
 	t.Parallel()
-	const segment, segments = 32 << 10, 24 // together past storage.max_bytes
+	const segment, segments = 32 << 10, 24 // together, these segments exceed storage.max_bytes
 	plan := pair(toWebhook)
 	plan.maxBytes = 16 * segment
 	w := newWorld(t, 1, plan)
@@ -80,7 +80,8 @@ func TestOnePoisonMessageInEachSegmentPinsNoSpace(t *testing.T) {
 	})
 }
 
-// Each sink parks a copy of its own, so the node cannot park them all.
+// Each sink parks its own copy of a message that another node has claimed, so the full standby in this test has no room
+// to park them all.
 func TestAFullStandbyTakesOverClaimsThatItHasNoRoomToPark(t *testing.T) {
 	t.Parallel()
 	s := newTopology(t, 1)

@@ -18,10 +18,12 @@ import (
 
 var fullSweep = flag.Bool("sweep", false, "inject each fault at every filesystem call, and not at a sample")
 
-// sampleSize is how many calls get each fault, on each node, without -sweep.
+// sampleSize is how many filesystem calls of each node get each kind of fault, unless the flag -sweep asks for all
+// calls.
 const sampleSize = 1
 
-// An injection is a fault at the n'th of the calls that it counts.
+// An injection is one kind of disk fault, which a test can inject at the n'th filesystem call of the kinds that it
+// applies to.
 type injection struct {
 	name   string
 	counts func(memfs.Op) bool
@@ -90,13 +92,13 @@ func TestSweepOfARecovery(t *testing.T) {
 	})
 }
 
-// sweep runs a test once to count each node's calls, and then with each injection at each call. The
-// order of calls varies a little between runs. It returns the secondary's calls.
+// sweep runs a test once to count each node's filesystem calls, and then again with each kind of fault at each call.
+// The order of calls varies a little between runs. sweep returns the secondary's calls.
 func sweep(t *testing.T, test func(t *testing.T, w *world, victim *host, arm func())) (seen []string) {
 	run := func(t *testing.T, n, victim int, arm func(*host)) {
 		p := pair(toFile, toWebhook)
 		p.ttl = forever
-		p.maxBytes = 128 * config.KiB // for short segments
+		p.maxBytes = 128 * config.KiB // little storage makes the segments short
 		w := newWorld(t, uint64(n), p)
 		h := w.everyHost()[victim]
 		test(t, w, h, func() { arm(h) })
@@ -147,8 +149,9 @@ func (c *callLog) count(counts func(memfs.Op) bool) int {
 	return len(slices.DeleteFunc(slices.Clone(c.ops), func(op memfs.Op) bool { return !counts(op) }))
 }
 
-// fill leaves messages delivered, duplicate, delayed, retrying, behind their key and dead. The
-// secondary's dead letter shares a segment with a large delayed message, so compaction moves it.
+// fill sends messages so that the nodes have some in every state: delivered, duplicate, delayed, retrying, behind their
+// key and dead. The secondary's dead letter shares a segment with a large delayed message, so compaction moves the dead
+// letter.
 func (w *world) fill() {
 	p := w.primaries[0]
 	one := func(size int, idSuffix string, edit func(*message)) *message {

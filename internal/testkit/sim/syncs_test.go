@@ -6,14 +6,14 @@ import (
 	"time"
 )
 
-// A syncSpeed says how long the syncs of a world's disks take. With the zero value they take no time.
+// A syncSpeed says how long a sync takes on the simulated disks. With the zero value it takes no time.
 type syncSpeed struct {
 	usual      time.Duration // the most that an ordinary sync takes
-	stallOneIn int           // zero: no sync stalls
+	stallOneIn int           // one in this many syncs takes over a second; zero means that none does
 }
 
-// A sync that stalls takes between these times. That is long enough for the upkeep of each second to run
-// during one commit.
+// A sync that stalls takes between these two times. That is long enough for the node's maintenance, which runs every
+// second, to run during one commit.
 const (
 	shortestStall = 1100 * time.Millisecond
 	longestStall  = 2200 * time.Millisecond
@@ -27,17 +27,18 @@ var syncSpeeds = []syncSpeed{
 	{usual: 5 * time.Millisecond, stallOneIn: 25},
 }
 
-// A syncClock draws the duration of each sync, and keeps the time during which no sync was under way.
+// A syncClock picks a random duration for each simulated sync, and tracks how much time has passed with no sync
+// running.
 type syncClock struct {
 	mu        sync.Mutex
 	speed     syncSpeed
 	rand      *rand.Rand
-	busy      time.Duration // for how long some sync was under way, up to busyUntil
+	busy      time.Duration // the total time during which some sync was running, up to the latest sync's end
 	busyUntil time.Duration
 }
 
-// varyHardware lets the seed choose how long syncs take, and how much a connection buffers. Call it before run.
-// It has its own random numbers, so it changes no other choice of the seed.
+// varyHardware lets the seed choose how long syncs take, and how much a connection buffers. Call it before the
+// simulation starts. It has its own random numbers, so it changes no other choice of the seed.
 func (w *world) varyHardware() {
 	r := newRand(^w.seed)
 	w.syncs.rand = r
@@ -63,8 +64,8 @@ func (c *syncClock) begin(now time.Duration) time.Duration {
 	return takes
 }
 
-// freeTime is a clock that stands still while any disk syncs. Limits on relay's speed use this clock, since
-// relay cannot be faster than its disk.
+// freeTime returns the time on a clock that stands still while any disk syncs. The checks of relay's speed use this
+// clock, since relay cannot be faster than its disk.
 func (w *world) freeTime() time.Duration {
 	c := &w.syncs
 	c.mu.Lock()
@@ -72,7 +73,7 @@ func (w *world) freeTime() time.Duration {
 	return max(w.now(), c.busyUntil) - c.busy
 }
 
-// sleepFree sleeps until freeTime has advanced by d.
+// sleepFree sleeps for the given duration, not counting the time during which any disk syncs.
 func (w *world) sleepFree(d time.Duration) {
 	end := w.freeTime() + d
 	for left := d; left > 0; left = end - w.freeTime() {
@@ -80,7 +81,7 @@ func (w *world) sleepFree(d time.Duration) {
 	}
 }
 
-// awaitSync takes the time of one sync, or less if the process ends.
+// awaitSync sleeps for as long as one simulated sync takes, or until the process ends.
 func (w *world) awaitSync(p *process) {
 	takes := w.syncs.begin(w.now())
 	if takes == 0 {

@@ -10,18 +10,20 @@ import (
 )
 
 const (
-	// databaseIP only names the routes to the table. Nothing listens there.
+	// databaseIP is the address of the simulated database. Nothing listens there: the address only lets a test break
+	// the network to the database.
 	databaseIP = "127.0.0.7"
 
-	// databaseTimeout is how long a call waits for a database that says nothing.
+	// databaseTimeout is how long a relay waits for a simulated database that does not answer.
 	databaseTimeout = 5 * time.Second
 
-	// lockLingers is how long the database takes to notice that the lock's holder has ended.
+	// lockLingers is how long the simulated database takes to notice that the process with the outbox table's lock has
+	// ended.
 	lockLingers = 1500 * time.Millisecond
 )
 
-// A tableConn is one process's connection to a table. Its calls take time, suffer the impairment of their route, and
-// fail once the process has ended.
+// A tableConn is one relay's connection to a simulated outbox table. Its calls take time, suffer the network's faults,
+// and fail once the relay's process has ended.
 type tableConn struct {
 	*sourcetest.Conn
 	table   *table
@@ -39,7 +41,8 @@ func (t *table) connect(h *host, p *process) source.Source {
 	return c
 }
 
-// call runs one statement at the database. If the route is impaired, the connection ends, and so does its lock.
+// call runs one statement on the simulated database. If the network to the database is broken, the connection ends, and
+// loses its lock on the table.
 func (c *tableConn) call(ctx context.Context, statement func() error) error {
 	sleep(ctx, latency)
 	if c.process.isOver() {
@@ -90,7 +93,8 @@ func (c *tableConn) List(ctx context.Context, q source.Query) (listing source.Li
 	return listing, err
 }
 
-// Read also gives each message the fields for which a sourcetest.Row has no column.
+// Read reads rows of the simulated outbox table. It also gives each message the fields for which that table has no
+// column.
 func (c *tableConn) Read(ctx context.Context, seqs []int64, maxBytes int) (items []source.Item, done int, err error) {
 	err = c.call(ctx, func() error {
 		items, done, err = c.Conn.Read(ctx, seqs, maxBytes)

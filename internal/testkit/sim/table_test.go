@@ -8,16 +8,17 @@ import (
 	"github.com/relay/relay/internal/testkit/sourcetest"
 )
 
-// A message whose id ends in bad has a row that cannot be carried. It is a dead letter until it is replayed.
+// bad is a suffix for a message's id. Such a message has an invalid row in the outbox table, so it is a dead letter
+// until it is replayed.
 const bad = "-bad"
 
-// What may happen to a message from a table.
+// These events of the model mark what may have happened to a message from an outbox table.
 const (
 	rowRemoved  = "a TRUNCATE or a restore removed its row"
 	rowRestored = "a restore brought its row back"
 )
 
-// A table is an application's outbox, with the relays that read it.
+// A table is a simulated outbox table, together with the relays that read it.
 type table struct {
 	world    *world
 	replicas []*host
@@ -25,7 +26,7 @@ type table struct {
 	// onDelete is called, under mu, with the messages whose rows a relay has just deleted.
 	onDelete func([]*message)
 
-	// mu makes each change below look like one step to the relays.
+	// mu guards the fields below, so that each change to the table looks like one step to the relays.
 	mu      sync.Mutex
 	rows    sourcetest.Table
 	lastSeq int64
@@ -47,10 +48,10 @@ type transaction struct {
 	table    *table
 	tx       *sourcetest.Tx
 	messages []*message
-	resets   int // of the table, when the transaction began
+	resets   int // how many times the table had been truncated or restored when the transaction began
 }
 
-// begin inserts a row for each message.
+// begin starts a transaction on the outbox table, and inserts a row for each message.
 func (t *table) begin(messages ...*message) *transaction {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -63,7 +64,8 @@ func (t *table) begin(messages ...*message) *transaction {
 	return &transaction{table: t, tx: tx, messages: messages, resets: t.resets}
 }
 
-// commit reports whether the transaction has committed. It rolls back if the table has been reset since it began.
+// commit ends the transaction, and reports whether it committed. It rolls back instead if the table has been truncated
+// or restored since the transaction began.
 func (x *transaction) commit() bool {
 	t := x.table
 	t.mu.Lock()
@@ -90,7 +92,8 @@ func (t *table) backUp() tableBackup {
 	return tableBackup{t.rows.Rows(), t.lastSeq}
 }
 
-// reset puts a backup in the table's place. New rows then get seq numbers that were used before.
+// reset replaces the outbox table's rows with those of a backup. New rows then get sequence numbers that were used
+// before.
 func (t *table) reset(to tableBackup) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -126,7 +129,7 @@ func (t *table) messagesOf(rows []sourcetest.Row) []*message {
 	return t.world.model.withIDs(ids...)
 }
 
-// left returns the ids of the committed rows.
+// left returns the ids of the committed rows that are still in the outbox table.
 func (t *table) left() (ids []string) {
 	for _, row := range t.backUp().rows {
 		ids = append(ids, row.ID)

@@ -11,18 +11,21 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// A takeover is one way for a group's member to be away while its standby takes a delayed message over.
+// A takeover is one test case in which a member of a dedupe group is away, while its standby takes over the claim of a
+// delayed message.
 type takeover struct {
 	sink string
-	// leave runs one second after the message was sent, which is nine seconds before it is due.
+	// leave takes the member away. It runs one second after the message was sent, which is nine seconds before the
+	// message is due.
 	leave func(w *world, member *host)
-	// comeBack runs five minutes later. It may be nil, since a crashed member starts again by itself.
+	// comeBack brings the member back, five minutes after it left. It may be nil, since a crashed member starts again
+	// by itself.
 	comeBack func(w *world, member *host)
 }
 
 const absence = 4 * time.Minute
 
-// moveToAlarms gives the file's topics to a second file.
+// moveToAlarms edits a config so that the first file sink's topics go to a second file sink instead.
 func moveToAlarms(c *config.Config) {
 	moved := c.Destinations[0]
 	moved.Name = toAlarms
@@ -170,7 +173,8 @@ func TestAWipedMemberThatRestartsKeepsTheOrderOfAResend(t *testing.T) {
 		w.send(w.batch(primary, 3, 10)...)
 		time.Sleep(time.Second)
 
-		// The new directory stores the resend and a newer message, and restarts before it can claim any of them.
+		// Wipe the member while it cannot reach Redis. Its new data directory stores the resent messages and a newer
+		// message, and it restarts before it can claim any of them.
 		w.setImpairment(route{member.ip, redisIP}, refused)
 		member.crash(restoredFrom(memfs.New()), 0)
 		w.send(w.batch(primary, 1, 10)...)
@@ -186,8 +190,8 @@ func TestAWipedMemberThatRestartsKeepsTheOrderOfAResend(t *testing.T) {
 	})
 }
 
-// Two members get a third member's messages in opposite orders, and each takes one claim over. So each has a copy that
-// waits on the other member, ahead of the claim on which that other member waits.
+// In this test, two members of a dedupe group get a third member's messages in opposite orders, and each takes one
+// claim over. So each has a copy that waits on the other member, ahead of the claim on which that other member waits.
 func TestMembersThatTakeOverInOppositeOrdersDoNotWaitForEachOther(t *testing.T) {
 	t.Parallel()
 	p := pair(toFile)
@@ -195,7 +199,8 @@ func TestMembersThatTakeOverInOppositeOrdersDoNotWaitForEachOther(t *testing.T) 
 	p.secondaries = 3
 	p.redisDedupe = true
 	w := newWorld(t, 1, p)
-	for i, h := range w.primaries { // They have one name, and each sends to its own member.
+	// Give all primaries the same origin, and make each send to its own secondary.
+	for i, h := range w.primaries {
 		h.origin = "p"
 		h.edit(editing(toLink, func(d *config.Destination) { d.Peers = d.Peers[i : i+1] }))
 	}
@@ -210,8 +215,8 @@ func TestMembersThatTakeOverInOppositeOrdersDoNotWaitForEachOther(t *testing.T) 
 		sendTo(0, batch[0])
 		sendTo(0, batch[1])
 
-		// A copy is checked again every two seconds after it is parked. These come half a second apart, so that
-		// each member's second copy is the first copy of its message to be checked once the claims are free.
+		// Dedupe checks a parked copy again every two seconds. These sends are half a second apart, so that each
+		// member's second copy is the first copy of its message to be checked once the claims are free.
 		sendTo(1, batch[0])
 		sendTo(2, batch[1])
 		sendTo(1, batch[1])

@@ -6,7 +6,8 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// A tally counts pairs of a message and a sink, and how many of them each promise was checked for.
+// A tally counts how much a simulation has checked: the pairs of a message and a sink, and how many of those had to
+// arrive, to arrive only once, and to arrive in order.
 type tally struct{ pairs, arrived, once, ordered int }
 
 func (t *tally) add(other tally) {
@@ -16,8 +17,9 @@ func (t *tally) add(other tally) {
 	t.ordered += other.ordered
 }
 
-// floors has, for each kind of seed, the least that an average seed must check. A wide excuse, or traffic that
-// stops early, then fails the test. Each floor is about three quarters of the average over many seeds.
+// floors has, for each kind of simulation, the least number of deliveries that an average seed must check. So the test
+// fails if too many checks are relaxed, or the traffic stops early. Each number is about three quarters of the average
+// over many seeds.
 var floors = map[string]tally{
 	"TestSimulationOfFaults":     {pairs: 250, arrived: 240, once: 160, ordered: 190},
 	"TestSimulationOfFeatures":   {pairs: 450, arrived: 400, once: 320, ordered: 190},
@@ -27,10 +29,11 @@ var floors = map[string]tally{
 	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 60, ordered: 45},
 }
 
-// manySeeds is how many seeds it takes for their average to be steady.
+// manySeeds is how many seeds it takes for the average number of checked deliveries to be steady.
 const manySeeds = 100
 
-// checkFloor fails the test if its seeds have checked too little. In a small sample, one seed in five counts.
+// checkFloor fails the test if its seeds have checked too few deliveries. With only a few seeds, it demands a fifth of
+// the usual minimum.
 func checkFloor(t *testing.T, total tally, seeds int) {
 	floor, known := floors[t.Name()]
 	assert.True(t, known, "this kind of seed has no floor")

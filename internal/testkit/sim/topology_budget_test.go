@@ -11,12 +11,14 @@ import (
 const (
 	dailyBudget = config.Budget("72KiB/day")
 
-	// Relay lets one message pass its budget by 32 KiB. So after a filler, the rest is too small for a large message.
+	// These are the sizes of two test messages. Relay lets one message exceed a link's budget by 32 KiB. Once the first
+	// message has used part of the budget, the rest is too small for the second.
 	fillerBytes = 36 << 10
 	largeBytes  = 70 << 10
 )
 
-// addBudget gives one tier's links a budget that the seed spends. In half of the seeds it renews meanwhile.
+// addBudget gives one tier's links a daily budget of bytes, which the simulation uses up. In half of the seeds, a new
+// day begins meanwhile.
 func (s *topology) addBudget() *feature {
 	t := s.anyTier(func(t *tier) bool { return t.next != nil && t.produces })
 	if t == nil {
@@ -32,10 +34,11 @@ func (s *topology) addBudget() *feature {
 	}
 }
 
-// tiny reports whether a large message may be more than a tier's relays can store.
+// tiny reports whether a tier's relays have so little storage that a large test message may not fit.
 func (t *tier) tiny() bool { return t.maxBytes < 512*config.KiB }
 
-// outspend sends a message that is too large for the rest of the budget and soon expires, and then a small one.
+// outspend sends a message that is too large for the rest of a link's budget and soon expires, and then a small
+// message.
 func (s *topology) outspend(h *host) {
 	if s.outspent || slices.ContainsFunc(s.tiers, (*tier).tiny) {
 		return
@@ -52,7 +55,8 @@ func (s *topology) outspend(h *host) {
 
 // checkNotHeldBack makes sure that a link does not go on waiting for a budget for a message that has expired.
 func (s *topology) checkNotHeldBack(h *host, expired *message) {
-	if h.trap.Load() != nil || s.mayRunShort(s.tierOf(h)) { // a dead letter takes a write, and room
+	// Skip the check if the disk may fail or be full, because making the expired message a dead letter needs a write.
+	if h.trap.Load() != nil || s.mayRunShort(s.tierOf(h)) {
 		return
 	}
 	var cause string
@@ -62,7 +66,7 @@ func (s *topology) checkNotHeldBack(h *host, expired *message) {
 			return true
 		}
 		cause = status.Destinations[0].Cause
-		return !strings.Contains(cause, "the next message takes 70 KiB") // largeBytes
+		return !strings.Contains(cause, "the next message takes 70 KiB") // the size of the large test message
 	})
 	if !moves {
 		s.problem("HELD BACK", "%s has expired, and %s says: %s", expired.ID, h.name, cause)

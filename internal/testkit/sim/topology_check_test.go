@@ -7,10 +7,10 @@ import (
 	"strings"
 )
 
-// What may happen to one message.
+// These events of the model mark what may have happened to one message.
 const (
 	oneCopy   = "its copy at the first relay gave way for room"
-	discarded = " discarded it as a dead letter" // behind a tier's name
+	discarded = " discarded it as a dead letter" // follows a tier's name in the event's text
 )
 
 // reportedGone returns how many messages a relay has logged as lost, with no copy to send again.
@@ -30,7 +30,7 @@ var goneLine = regexp.MustCompile(
 	`log=(\S+) msg="the receiver lost messages whose copies here are gone".* messages=(\d+)`,
 )
 
-// checkApps compares every application with the model. Call it once nothing moves.
+// checkApps compares every application's messages with what the model expects. Call it once all delivery has ended.
 func (s *topology) checkApps() (total tally) {
 	s.noteRisks()
 	for _, h := range s.everyHost() {
@@ -53,7 +53,7 @@ func (s *topology) checkApps() (total tally) {
 			}
 			s.checkNewestIsLast(a, list)
 		}
-		if !a.grouped && a.sink == toFile { // each relay drops only its own repeats
+		if !a.grouped && a.sink == toFile { // without a dedupe group, each relay drops only the repeats that it sees
 			counts = atOne
 		}
 		for _, m := range s.model.find(a.takes) {
@@ -80,7 +80,8 @@ func (s *topology) checkApps() (total tally) {
 	return total
 }
 
-// checkLossesAreReported makes sure that each first relay has reported at least as many messages as it has lost.
+// checkLossesAreReported checks that each relay that accepted messages has logged at least as many losses as really
+// happened.
 func (s *topology) checkLossesAreReported(lost map[*message]bool) {
 	ids := map[*host][]string{}
 	for m := range lost {
@@ -119,13 +120,14 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 	}
 }
 
-// checkSenders makes sure that each first relay has counted the end of every message once, and warns of a loss.
+// checkSenders checks that each relay that accepted messages has counted the final state of every message once, and
+// warns of any loss.
 func (s *topology) checkSenders() {
 	for _, h := range s.primaries {
-		if h.table != nil { // it may read a row any number of times
+		if h.table != nil { // skip a relay that reads an outbox table: it may read a row many times
 			continue
 		}
-		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
+		if h.wasDamaged.Load() { // a damaged relay may have lost the notes that hold its counts
 			continue
 		}
 		t := s.tierOf(h)
@@ -134,7 +136,8 @@ func (s *topology) checkSenders() {
 		ended := status.Destinations[0].Delivered + status.Destinations[0].Superseded
 		most := status.Accepted * uint64(max(len(t.shops), 1))
 		tooFew := ended+gone+s.discardedRecords(h) < status.Accepted
-		if ended > most || (tooFew && !s.receives(t)) { // a relay that receives has accepted others' messages too
+		// Too few final states are allowed at a relay that others send to, because it has accepted their messages too.
+		if ended > most || (tooFew && !s.receives(t)) {
 			const format = "%s has accepted %d, of which %d are delivered or superseded, and %d gone"
 			s.problem("MISCOUNTED", format, h.name, status.Accepted, ended, gone)
 		}
@@ -145,7 +148,8 @@ func (s *topology) checkSenders() {
 	}
 }
 
-// discardedRecords returns how many of a first relay's records an operator may have discarded, at any relay.
+// discardedRecords returns how many of the records that a relay accepted from producers may have been discarded by an
+// operator, at any relay.
 func (s *topology) discardedRecords(h *host) (records uint64) {
 	for _, m := range s.model.snapshot(func(m *message) bool { return m.primary == h }) {
 		discardedAt := func(t *tier) bool { return m.atRisk[t.name+discarded] || m.atRisk[t.name+forgotten] }

@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// connect gives a relay its tier's destinations.
+// connect fills in a simulated relay's config with the destinations and settings of its tier.
 func (s *topology) connect(h *host, c *config.Config) (err error) {
 	s.topicsMu.Lock()
 	defer s.topicsMu.Unlock()
@@ -73,7 +73,8 @@ func (s *topology) balancerIP(t *tier) string {
 	return fmt.Sprint("127.0.3.", 1+slices.Index(s.tiers, t))
 }
 
-// startHelpers starts the proxies, a stream's own server, and the workers of the inboxes.
+// startHelpers starts the simulated programs around the relays: the proxies, a stream sink's own Redis, and the workers
+// of the inboxes.
 func (s *topology) startHelpers() (stop func()) {
 	var stops []func()
 	for _, t := range s.tiers {

@@ -11,13 +11,14 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// secondAddressIP is a proxy in front of one relay.
+// secondAddressIP is the address of a proxy, through which one relay can be reached a second way.
 const secondAddressIP = "127.0.4.1"
 
-// hasFixedSender reports whether a probe can choose which of a tier's relays sends a message.
+// hasFixedSender reports whether a test can choose which of a tier's relays sends a message.
 func (t *tier) hasFixedSender() bool { return t.produces && (!t.readsTable || len(t.hosts) == 1) }
 
-// addPreferFirst has a tier prefer the first relay of its list, which at times is healthy but refuses batches.
+// addPreferFirst makes a tier's links prefer the first relay in their list of addresses. At times that relay passes its
+// health check, but refuses batches.
 func (s *topology) addPreferFirst() *feature {
 	t := s.anyTier(func(t *tier) bool {
 		return t.hasFixedSender() && t.next != nil && len(t.next.hosts) > 1 && !t.next.balanced
@@ -35,7 +36,8 @@ func (s *topology) addPreferFirst() *feature {
 	}
 }
 
-// probePreferFirst demands that a sender leaves a first relay that refuses batches, and returns when they work.
+// probePreferFirst checks that a sender leaves its preferred relay while that relay refuses batches, and returns once
+// it takes them again.
 func (s *topology) probePreferFirst(t *tier, toFirst route) {
 	if len(t.next.running()) < len(t.next.hosts) {
 		return

@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// What may happen at a tier. The model knows each as an event, behind the tier's name.
+// These events of the model mark what may have happened to a tier's relays. Each text follows the tier's name.
 const (
 	interrupted   = " had a relay stop, fail or lose its way to a sink"
 	lostDisk      = " lost a disk"
@@ -22,14 +22,15 @@ const (
 	shedClaims    = " was full, and dropped claims"
 )
 
-// The ways to lose a disk.
+// These are the ways in which a simulated relay can lose its disk.
 const (
 	wiped    = "wiped"
 	restored = "restored"
 	retired  = "retired"
 )
 
-// chooseFaults leaves out some kinds at random, but always has a way to lose a disk.
+// chooseFaults picks the kinds of fault for one seed. It leaves out some kinds at random, but always keeps a way to
+// lose a disk.
 func (s *topology) chooseFaults() []func(*topology) {
 	kinds := []func(*topology){
 		(*topology).breakLink,
@@ -73,7 +74,7 @@ func (s *topology) chooseFaults() []func(*topology) {
 	return kinds
 }
 
-// anyReceiver returns a relay that others send to.
+// anyReceiver returns a random relay that others send to.
 func (s *topology) anyReceiver() *host {
 	return pick(s.rand, slices.DeleteFunc(s.everyHost(), func(h *host) bool { return !s.receives(s.tierOf(h)) })...)
 }
@@ -107,13 +108,13 @@ func (s *topology) breakSink() {
 	s.setImpairment(r, s.anyImpairment())
 	s.after(func() {
 		s.setImpairment(r, unimpaired)
-		time.Sleep(lateness + time.Second) // for what is still on its way
+		time.Sleep(lateness + time.Second) // wait for the delayed traffic that is still on its way
 		s.model.note(t.name+interrupted, s.model.find(everything)...)
 		t.lostSink.Add(-1)
 	})
 }
 
-// stall pauses a whole tier, so that what it is sent stays unsettled.
+// stall pauses all the relays of a tier for a while, so that the messages sent to them stay unsettled.
 func (s *topology) stall() {
 	t := s.tierOf(s.anyReceiver())
 	length := 5*time.Second + s.upTo(30*time.Second)
@@ -124,7 +125,8 @@ func (s *topology) stall() {
 	}
 }
 
-// flood sends more than a small node holds to a stalled tier, so that copies must give way.
+// flood pauses a tier, and sends more messages than a relay with little storage can hold. Senders must then drop their
+// copies of forwarded messages to make room.
 func (s *topology) flood() {
 	if s.flooded || !slices.ContainsFunc(s.tiers, (*tier).small) {
 		return
@@ -142,7 +144,7 @@ func (s *topology) flood() {
 
 func (t *tier) small() bool { return t.maxBytes < ample }
 
-// resend is the operator's command.
+// resend acts as an operator who makes a random relay send its unsettled messages again.
 func (s *topology) resend() { s.resendFrom(s.anyHost()) }
 
 func (s *topology) resendFrom(h *host) {
@@ -156,7 +158,7 @@ func (s *topology) resendFrom(h *host) {
 
 func (s *topology) discardDead() { s.discardRefused(s.anyReceiver()) }
 
-// discardRefused discards one of the dead letters that a webhook has refused, or that a bad row has made.
+// discardRefused discards one dead letter: a message that a webhook has refused, or an invalid row of an outbox table.
 func (s *topology) discardRefused(h *host) {
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		page, err := n.Search(ctx, api.Query{Filter: api.Filter{State: api.Dead, Reason: api.Refused}, Limit: 1})
@@ -173,7 +175,7 @@ func (s *topology) discardRefused(h *host) {
 	})
 }
 
-// strike ends a relay now, in a few milliseconds, or at one of its next filesystem calls.
+// strike crashes a relay: at once, within a second, or at one of its next filesystem calls.
 func (s *topology) strike(h *host, e ending) {
 	downtime := pick(s.rand, 0, s.length())
 	if s.chance(2) {
@@ -183,8 +185,8 @@ func (s *topology) strike(h *host, e ending) {
 	}
 }
 
-// losing returns an ending after which a relay has the disk of a backup, which may be empty. safe
-// picks the messages that were settled before the time that the loss undoes.
+// losing returns a way to stop a relay after which its disk is replaced by a backup, which may be empty. The function
+// safe picks the messages that the loss cannot affect, because they were settled before the backup's time.
 func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*message) bool) ending {
 	t := s.tierOf(h)
 	e := restoredFrom(backup)
@@ -206,13 +208,14 @@ func (s *topology) wipe() {
 	s.strike(h, s.losing(h, wiped, memfs.New(), isSettled))
 }
 
-// replace is a wipe after which the relay has another name too.
+// replace wipes a random receiver's disk, and gives the relay another name too.
 func (s *topology) replace() {
 	h := s.anyReceiver()
 	name := s.rand.Uint32()
 	e := s.losing(h, wiped, memfs.New(), isSettled)
 	s.later(s.upTo(time.Second), func() {
-		if !s.tierOf(h).produces { // a producer's name is its messages' origin
+		// Do not rename a relay that has producers, because its name is the origin of their messages.
+		if !s.tierOf(h).produces {
 			h.edit(func(c *config.Config) { c.Name = fmt.Sprint(h.name, "-", name) })
 		}
 		h.crash(e, 0)
@@ -222,7 +225,8 @@ func (s *topology) replace() {
 func (s *topology) restore() {
 	h := s.anyReceiver()
 	h.logf("is backed up")
-	if r := s.tierOf(h).renamed; r != nil { // the backup may have a backlog under any name
+	// Keep the sink's former names in the config, because the backup may have a backlog under any of them.
+	if r := s.tierOf(h).renamed; r != nil {
 		r.dropsFormer.Store(nil)
 	}
 	safe := s.model.find(isSettled)
@@ -235,7 +239,7 @@ func (s *topology) restore() {
 	})
 }
 
-// withNewerOfKey returns those of some messages that keep: latest may have superseded by now.
+// withNewerOfKey returns those of the given messages that `keep: latest` may have superseded by now.
 func (s *topology) withNewerOfKey(messages []*message) []*message {
 	return slices.DeleteFunc(messages, func(m *message) bool {
 		newer := s.model.find(func(other *message) bool {
@@ -245,7 +249,7 @@ func (s *topology) withNewerOfKey(messages []*message) []*message {
 	})
 }
 
-// retire ends a relay for ever, if another can stand in for it.
+// retire stops a relay for ever, if another relay can stand in for it. Otherwise it wipes a relay's disk.
 func (s *topology) retire() {
 	h := s.anyReceiver()
 	if !slices.ContainsFunc(

@@ -17,16 +17,18 @@ var onlyTopologyFeatures = flag.String(
 	"give every topology exactly these features, where they fit it, separated by commas; or none",
 )
 
-// A feature is what a seed adds to its tiers: settings, and the steps that go with them. Any step may be nil.
+// A feature is something extra that a seed tests, such as a budget: its settings, and the functions that exercise and
+// check it. Any of the functions may be nil.
 type feature struct {
-	faults []func() // are picked at random, among all other faults
+	faults []func() // the feature's own faults, which are picked at random among all others
 
-	heal         func() // is the operator's part in ending the feature's faults
-	probe        func() // checks progress on the healed system, where no other fault excuses a wait
-	afterReclaim func() // checks what is left at the very end
+	heal         func() // does what an operator must do to end the feature's faults
+	probe        func() // checks that messages move once all faults have ended
+	afterReclaim func() // checks what is left at the very end, after the nodes have freed their space
 }
 
-// topologyFeatures lists the functions that add a feature. Each returns nil if its feature does not fit the tiers.
+// topologyFeatures lists the functions that add a feature, such as a budget, to a seed. Each returns nil if its feature
+// does not fit the seed's relays.
 var topologyFeatures = []struct {
 	name string
 	add  func(*topology) *feature
@@ -42,8 +44,8 @@ var topologyFeatures = []struct {
 	{"dying-workers", (*topology).addDyingWorkers},
 }
 
-// chooseFeatures adds some features at random. A feature's settings depend only on the seed, so that -with can
-// narrow a failure.
+// chooseFeatures adds some random features, such as a budget, to the seed. A feature's settings depend only on the
+// seed, so that the flag -with can narrow a failure to some features.
 func (s *topology) chooseFeatures() {
 	asked := strings.Split(*onlyTopologyFeatures, ",")
 	known := []string{"", "none"}
@@ -71,7 +73,8 @@ func (s *topology) addFeature(name string, f *feature) {
 	}
 }
 
-// runSteps runs one step of each feature that has that step.
+// runSteps calls the same function, such as the one that ends faults, of each of the seed's features. stepOf picks that
+// function, which may be nil.
 func (s *topology) runSteps(stepOf func(*feature) func()) {
 	for _, f := range s.features {
 		if step := stepOf(f); step != nil {
@@ -80,7 +83,7 @@ func (s *topology) runSteps(stepOf func(*feature) func()) {
 	}
 }
 
-// anyTier returns a tier for which fits is true, or nil.
+// anyTier returns a random tier for which the given function returns true, or nil.
 func (s *topology) anyTier(fits func(*tier) bool) *tier {
 	fitting := slices.DeleteFunc(slices.Clone(s.tiers), func(t *tier) bool { return !fits(t) })
 	if len(fitting) == 0 {
@@ -89,12 +92,12 @@ func (s *topology) anyTier(fits func(*tier) bool) *tier {
 	return pick(s.rand, fitting...)
 }
 
-// running returns the relays of a tier that are not retired.
+// running returns the relays of a tier that have not been stopped for ever.
 func (t *tier) running() []*host {
 	return slices.DeleteFunc(slices.Clone(t.hosts), func(h *host) bool { return h.retired.Load() })
 }
 
-// editing returns an edit of the destination with a name.
+// editing returns a config edit that changes the destination with the given name.
 func editing(name string, change func(*config.Destination)) func(*config.Config) {
 	return func(c *config.Config) {
 		for i := range c.Destinations {
@@ -112,7 +115,8 @@ func (t *tier) edit(name string, change func(*config.Destination)) {
 	}
 }
 
-// applyEdits has a relay take its edited config now. If a reload fails, the operator kills the relay.
+// applyEdits makes a relay use its edited config now, by a reload. If the reload fails, it kills the relay, which then
+// restarts with that config.
 func (s *topology) applyEdits(h *host) {
 	err := h.reload(func(*config.Config) {})
 	h.logf("is reloaded: %v", err)
@@ -121,14 +125,15 @@ func (s *topology) applyEdits(h *host) {
 	}
 }
 
-// probeMessage returns a message that some application takes, and that no operator has a reason to stop.
+// probeMessage returns a new test message that some application takes, and that no simulated operator will discard or
+// make a dead letter.
 func (s *topology) probeMessage(h *host, idSuffix string) *message {
 	m := s.plain(h, "orders", 100, idSuffix)
 	s.model.update([]*message{m}, func(m *message) { m.To = "" })
 	return m
 }
 
-// within reports whether a condition comes true before a limit. The time of syncs does not count.
+// within reports whether a condition comes true within a time limit. Time during which a disk syncs does not count.
 func (w *world) within(limit time.Duration, condition func() bool) bool {
 	for deadline := w.freeTime() + limit; !condition(); w.sleepFree(250 * time.Millisecond) {
 		if w.freeTime() > deadline {

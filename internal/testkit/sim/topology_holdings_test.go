@@ -7,7 +7,8 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// received returns what an application holds: in one list, or in one for each relay's file.
+// received returns the messages that have arrived at an application. For a file sink, it returns one list for each
+// relay's file. Otherwise it returns one list.
 func (s *topology) received(a app) (lists [][]arrival) {
 	switch a.sink {
 	case toWebhook:
@@ -21,7 +22,8 @@ func (s *topology) received(a app) (lists [][]arrival) {
 	return lists
 }
 
-// Holdings are the messages that each application has, which are read when they are first needed.
+// Holdings cache which messages have arrived at each application. An application's messages are read when they are
+// first needed.
 type holdings struct {
 	system *topology
 	by     map[app]map[string]bool
@@ -43,7 +45,8 @@ func (h holdings) read(a app) {
 	}
 }
 
-// idsAt returns the ids that an application holds. It runs after each step, so it parses each line of a file only once.
+// idsAt returns the ids of the messages that have arrived at an application. It is called very often, so it parses each
+// line of a file only once.
 func (s *topology) idsAt(a app) (ids []string) {
 	if a.sink != toFile {
 		for _, got := range s.received(a)[0] {
@@ -68,15 +71,18 @@ func (s *topology) idsAt(a app) (ids []string) {
 	return ids
 }
 
-// ended reports whether a message has arrived, or an operator or a newer message has ended it.
+// ended reports whether an application need not wait for a message any more: the message has arrived, or was discarded
+// or superseded.
 func (h holdings) ended(a app, m *message) bool {
 	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten] ||
 		m.atRisk[badRowDiscarded]
-	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted // no shop took the message at the time
+	// No shop took the broadcast's topic at the time, so the discarded dead letter was its only copy.
+	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted
 	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
 }
 
-// superseded reports whether keep: latest may spare a message. That the newest arrives is checked at the end.
+// superseded reports whether `keep: latest` allows a message never to arrive, because a newer one has the same key. A
+// later check makes sure that the newest arrives.
 func (s *topology) superseded(a app, m *message) bool {
 	return s.latest && m.Key != "" && slices.ContainsFunc(s.model.messages[m.sequence:], func(newer *message) bool {
 		return newer.requests > 0 && sameKey(m, newer) && a.takes(newer)

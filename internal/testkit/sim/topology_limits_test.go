@@ -13,33 +13,38 @@ func (s *topology) mayHaveLostOnlyCopy(m *message) bool {
 	return m.atRisk[oneCopy] && m.wasLostAt(s.tiers)
 }
 
-// wasLostAt reports whether one of some tiers may have lost the message, before its sender had a receipt.
+// wasLostAt reports whether one of the given tiers may have lost the message before its sender had a receipt.
 func (m *message) wasLostAt(tiers []*tier) bool {
 	withDisk := slices.ContainsFunc(tiers, func(t *tier) bool { return m.atRisk[t.name+lostUnsettled] })
 	return withDisk || m.atRisk[destroyedAtReceiver]
 }
 
-// anySender reports whether an event at any tier that forwards has put a message at risk.
+// anySender reports whether the given event, such as a crash, may have affected a message at any tier that forwards
+// messages.
 func (s *topology) anySender(m *message, event string) bool {
 	return slices.ContainsFunc(s.tiers, func(t *tier) bool {
 		return (t.next != nil || t.shops != nil) && m.atRisk[t.name+event]
 	})
 }
 
-// mustBeOnce has a case for each limit on repeats that the manual states.
+// mustBeOnce reports whether a message may arrive at an application only once. Each case below is a situation in which
+// the manual allows a repeat.
 func (s *topology) mustBeOnce(m *message, a app) bool {
 	wasInterrupted := m.atRisk[a.name+interrupted]
 	mayComeAgain := m.requests > 1 || s.anySender(m, interrupted) // a sender's crash may undo a receipt
 	wasMoved := m.atRisk[a.name+moved] && a.renamed.app() == a
 	switch {
-	case m.atRisk[takenBeforeDamage]: // what damage may have taken passes dedupe
-	case a.sink == toWebhook && wasInterrupted: // it gets each at least once
-	case wasMoved && (wasInterrupted || a.sink == toWebhook): // two destinations had it, and the first was in doubt
-	case m.atRisk[a.name+lostUnsettled]: // delivered after the last receipt, or to only some sinks
+	case m.atRisk[takenBeforeDamage]: // dedupe lets through a message that damage may have destroyed
+	case a.sink == toWebhook && wasInterrupted: // after a crash or an outage, a webhook may get a message again
+	case wasMoved && (wasInterrupted || a.sink == toWebhook):
+		// The message moved to another destination when the first may already have delivered it.
+	case m.atRisk[a.name+lostUnsettled]: // a lost disk had delivered it after its last receipt, or to only some sinks
 	case m.atRisk[a.name+lostDisk] && mayComeAgain:
-	case m.mayDieBeforeDedupe(): // a replay passes dedupe
-	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
-	case m.failedOver(a.hosts) && a.grouped && s.redis.takeovers > 0 && wasInterrupted: // one was silent
+	case m.mayDieBeforeDedupe(): // dedupe lets the replay of a dead letter through
+	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile:
+		// Two relays had the message, and without a dedupe group they cannot drop each other's repeats.
+	case m.failedOver(a.hosts) && a.grouped && s.redis.takeovers > 0 && wasInterrupted:
+		// A member of the dedupe group was silent for too long, and another took its claims over.
 	case !a.grouped && m.atRisk[a.name+shedClaims]:
 	default:
 		return true
@@ -47,7 +52,7 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 	return false
 }
 
-// appRules are the rules of one application's audit.
+// appRules say which messages one application may get, and which of them must keep their order.
 type appRules struct {
 	system *topology
 	app    app
@@ -61,7 +66,7 @@ func (r appRules) mustKeepOrder(m *message, sink string) bool {
 
 func (r appRules) wayOf(m *message, _ string) (way string) {
 	for _, t := range r.system.pathTo(m, r.app) {
-		if !t.readsRowOf(m) { // a takeover keeps the order
+		if !t.readsRowOf(m) { // order holds even if another relay takes over the outbox table
 			way += m.wayThrough(t.hosts)
 		}
 	}
@@ -71,7 +76,8 @@ func (r appRules) wayOf(m *message, _ string) (way string) {
 	return way
 }
 
-// keepsOrder has a case for each limit on order that the manual states.
+// keepsOrder reports whether a message must arrive at an application in order. Each case below is a situation in which
+// the manual allows a change of order.
 func (s *topology) keepsOrder(m *message, a app) bool {
 	if m.Delay != "" || m.mayDieBeforeDedupe() || m.lostAtOrigin() || m.atRisk[oneCopy] || m.atRisk[heldAtDamage] {
 		return false
@@ -79,7 +85,8 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 	if m.atRisk[a.name+discarded] || m.atRisk[a.name+moved] || m.atRisk[a.name+forgotten] || s.lostByReplica(m, a) {
 		return false
 	}
-	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) { // the first copy may have given way
+	// The producer repeated the message, and its first copy may have been dropped to make room.
+	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) {
 		return false
 	}
 	mayBeSuperseded := s.latest && m.Key != ""
@@ -90,18 +97,19 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		switch {
 		case m.failedOver(t.hosts) && !t.readsRowOf(m):
 		case t.readsRowOf(m) && !isHop && a.sink == toFile && m.requests > 1 && m.failedOver(t.hosts):
-			// Its first row reached the file of one replica, and its second row that of another.
+			// The message's row was in the table twice, and each time reached the file of a different relay.
 		case t.readsRowOf(m) && s.superseded(a, m) && (m.atRisk[rowRestored] || m.failedOver(t.hosts)):
-			// Its row was read again after it was superseded.
-		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]: // a failover, to what may be another relay
+			// The message's row was read again after the message was superseded.
+		case t.twoAddresses && m.atRisk[t.name+lostUnsettled]:
+			// The sender switched to its second address, which for all it knows may be another relay.
 		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk] && !t.readsRowOf(m):
-			// A returning directory looks like a sibling.
+			// A data directory that comes back from a backup looks to the sender like a second relay.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
-			// The hop may have no copy, and its sender then resends behind newer messages.
+			// The hop may have dropped its copy. The relay before it then resends the message, behind newer messages.
 		case claimedByWiped && (m.atRisk[resent] || (isHop && t.lost[wiped] && m.atRisk[t.name+lostUnsettled])):
-			// No sender says that the old claims are void.
+			// No sender tells the dedupe group that the claims of the wiped relay no longer count.
 		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
-			// The sender keeps what a site's queue has superseded.
+			// The sender keeps a message that a site's queue has superseded, and may resend it after a newer one.
 		case m.atRisk[t.name+cameBack]:
 		default:
 			continue

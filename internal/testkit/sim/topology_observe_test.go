@@ -11,8 +11,8 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// observe is promises 9 and 10 at this moment. A sender lists as delivered only what every application
-// has, and keeps all else, or counts it as having one copy.
+// observe checks the senders against the applications at this moment. A sender may list as delivered only what every
+// application has. It must keep every other message, or count it as having no copy here.
 func (s *topology) observe() {
 	synctest.Wait()
 	s.noteRisks()
@@ -29,8 +29,8 @@ func (s *topology) observe() {
 	}
 }
 
-// noteRisks marks the messages that exist now with the lasting faults since its last call. A message that is sent
-// after a fault has ended has no excuse from that fault.
+// noteRisks marks the messages that exist now as possibly affected by the faults that were active since its last call.
+// A message that is sent after a fault has ended is still checked strictly.
 func (s *topology) noteRisks() {
 	all := s.model.find(everything)
 	for _, t := range s.tiers {
@@ -78,12 +78,13 @@ func (s *topology) statusOf(h *host) (status api.Status, ok bool) {
 	return status, ok
 }
 
-// A row is a message, and the site if a head office lists it for one.
+// A row identifies one message in a sender's search results. If a head office lists the message for one site, the row
+// names that site too.
 type row struct{ id, site string }
 
-// A listing is what a sender says of its own messages, at its link or its sites.
+// A listing is the states that a sender's search shows for its own messages, at its link or its sites.
 type listing struct {
-	states  map[row][]string // of each record
+	states  map[row][]string // the state of each of a message's records
 	oneCopy uint64
 }
 
@@ -92,7 +93,7 @@ func (s *topology) listingOf(h *host) (l listing, ok bool) {
 	filter := api.Filter{Destination: toLink, Origin: h.origin}
 	filters := []api.Filter{filter}
 	if shops := s.tierOf(h).shops; shops != nil {
-		filters[0].State = api.Dead // an unrouted letter is for no site
+		filters[0].State = api.Dead // an unrouted dead letter belongs to no site, so it needs a search of its own
 		filters[0].Reason = api.Unrouted
 		for _, shop := range shops {
 			filter.Site = shop.site()
@@ -119,7 +120,7 @@ func (s *topology) listingOf(h *host) (l listing, ok bool) {
 	return l, ok
 }
 
-// of returns the states of a message's records that are on their way to an application.
+// of returns the states that a sender lists for those of a message's records that are on their way to an application.
 func (l listing) of(m *message, a app) []string {
 	if a.site() == "" {
 		return l.states[row{m.ID, ""}]

@@ -9,21 +9,23 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// moved is an event behind a tier's name.
+// moved follows a tier's name in an event of the model, which marks the messages that were unsettled when their sink
+// was renamed.
 const moved = " moved the topic to another destination while the message was unsettled"
 
 // A renamedSink is one application whose destination gets new names. The application stays the same.
 type renamedSink struct {
 	*tier
 	sink    string
-	current atomic.Int32 // the number of the name that has the topics; 0 is the first name
+	current atomic.Int32 // which of the sink's names now has the topics; 0 is its first name
 
-	// dropsFormer is the relay whose config leaves out the former names, if any. The other relays keep those
+	// dropsFormer is the relay whose config leaves out the sink's former names, if any. The other relays keep those
 	// destinations, with topics that nobody sends.
 	dropsFormer atomic.Pointer[host]
 }
 
-// addRenames renames a sink, or moves its topics to a new destination, beside dead, discarded and delayed messages.
+// addRenames adds a fault to the seed: an operator renames a sink, or moves its topics to a new destination, while it
+// has dead, discarded and delayed messages.
 func (s *topology) addRenames() *feature {
 	t := s.anyTier(func(t *tier) bool { return t.sinks != nil && !t.inbox && t.shops == nil })
 	if t == nil || t.sinks[len(t.sinks)-1] == toStream {
@@ -48,7 +50,7 @@ func (r *renamedSink) nameOf(number int32) string {
 	return fmt.Sprint(r.sink, "-", number+1)
 }
 
-// configure gives the sink's destination its present name, and adds the former ones.
+// configure gives a renamed sink its present name in a relay's config, and adds a destination for each former name.
 func (r *renamedSink) configure(h *host, c *config.Config) {
 	at := slices.IndexFunc(c.Destinations, func(d config.Destination) bool { return d.Name == r.sink })
 	current := r.current.Load()
@@ -76,7 +78,8 @@ func (s *topology) rename(r *renamedSink, dropFormer bool) {
 	r.dropsFormer.Store(nil)
 	s.logf("%s is now named %s", r.app(), r.nameOf(r.current.Add(1)))
 
-	// A backup may have a backlog under a former name, so a relay that may be restored keeps them all.
+	// A backup may have a backlog under one of the sink's former names, so a relay that may be restored keeps all those
+	// names in its config.
 	h := pick(s.rand, r.running()...)
 	if dropFormer && !r.lost[restored] && h.serving() != nil && h.trap.Load() == nil {
 		r.dropsFormer.Store(h)
@@ -91,7 +94,8 @@ func (s *topology) rename(r *renamedSink, dropFormer bool) {
 	}
 }
 
-// renameAndSendAgain renames the sink while a message is dead or discarded there. Then the message comes again.
+// renameAndSendAgain renames the sink while a message is dead or discarded there. It then has the same message sent
+// again.
 func (s *topology) renameAndSendAgain(r *renamedSink) {
 	m := s.plain(s.anySenderTo(r.tier), "orders", 100, poison)
 	if !s.offer(m) {
@@ -102,15 +106,16 @@ func (s *topology) renameAndSendAgain(r *renamedSink) {
 		s.discardRefused(pick(s.rand, r.running()...))
 	}
 	s.rename(r, s.chance(2))
-	if s.latest || s.chance(2) { // under keep: latest a repeat would supersede a newer message
+	// Under `keep: latest`, a producer's repeat would supersede a newer message, so use a resend instead.
+	if s.latest || s.chance(2) {
 		s.resendFrom(m.primary)
 	} else {
 		s.post(m)
 	}
 }
 
-// moveDelayed moves the topics of many delayed messages. With syncs that take time, that commit meets the audit of
-// receipts.
+// moveDelayed moves the topics of many delayed messages to another destination. If syncs take time, the commit that
+// moves them overlaps with the periodic search for missing receipts.
 func (s *topology) moveDelayed(r *renamedSink) {
 	h := s.anySenderTo(r.tier)
 	var request []*message
@@ -123,7 +128,7 @@ func (s *topology) moveDelayed(r *renamedSink) {
 	s.rename(r, false)
 }
 
-// anySenderTo returns a producer's relay whose messages go toward a tier.
+// anySenderTo returns a random relay that has producers, and whose messages go toward the given tier.
 func (s *topology) anySenderTo(t *tier) *host {
 	senders := slices.DeleteFunc(slices.Clone(s.primaries), func(h *host) bool {
 		return (s.tierOf(h) == t && !t.readsTable) || s.tierOf(h).office != nil

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// notReplicated is a message that the stream had, and that the replica which took over did not have.
+// notReplicated marks a message that a Redis stream had, and that the replica which took over did not have.
 const notReplicated = "Redis failed over to a replica that lacked it"
 
 // Replicas are the Redis servers that have held a tier's stream, one after the other, each at its own address.
@@ -21,7 +21,8 @@ type replicas struct {
 
 func (r *replicas) ip() string { return fmt.Sprint("127.0.5.", 1+r.current.Load()) }
 
-// addReplicas fails a stream over to a replica that is behind. The operator edits the sink's URL.
+// addReplicas adds a fault to the seed: a stream sink's Redis fails over to a replica that lacks the latest entries.
+// The operator edits the sink's URL.
 func (s *topology) addReplicas() *feature {
 	t := s.anyTier(func(t *tier) bool { return slices.Contains(t.sinks, toStream) })
 	if t == nil {
@@ -39,7 +40,8 @@ func (s *topology) startReplica(r *replicas) {
 
 func (s *topology) failStreamOver(t *tier) {
 	r := t.replicas
-	if r.switching.Swap(true) { // or a later copy would bring back what an earlier one lost
+	// Run one failover at a time. Otherwise a later copy of Redis would bring back what an earlier one lost.
+	if r.switching.Swap(true) {
 		return
 	}
 	s.logf("the stream's replica falls behind")
@@ -47,7 +49,7 @@ func (s *topology) failStreamOver(t *tier) {
 	hosts := t.running()
 	s.after(func() {
 		r.server.end(false)
-		time.Sleep(time.Millisecond) // for the commands that the server has read
+		time.Sleep(time.Millisecond) // let Redis finish the commands that it has already read
 		for _, lost := range s.redis.snapshot().stream[len(replicated.stream):] {
 			s.model.note(notReplicated, s.model.find(func(m *message) bool { return m.ID == lost.ID })...)
 		}
@@ -62,7 +64,8 @@ func (s *topology) failStreamOver(t *tier) {
 	})
 }
 
-// rollStreamBack takes the stream and its marks from older data. Dedupe's keys stay, as if on another server.
+// rollStreamBack replaces the fake Redis's stream, and the stream's marks, with older data. Dedupe's keys stay, as if
+// they were on another server.
 func (r *redis) rollStreamBack(older redisData) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,8 +79,8 @@ func (r *redis) rollStreamBack(older redisData) {
 	r.stream = older.stream
 }
 
-// lostByReplica reports whether a stream may lack a message for good. A relay sends a gap again only from its
-// own journal.
+// lostByReplica reports whether a Redis stream may lack a message for ever after a failover. A relay can send lost
+// entries again only if its own journal still has them.
 func (s *topology) lostByReplica(m *message, a app) bool {
 	mayBeFreed := s.mayRunShort(a.tier) || m.atRisk[a.name+lostDisk] || m.atRisk[destroyedAtReceiver]
 	return a.sink == toStream && m.atRisk[notReplicated] && mayBeFreed

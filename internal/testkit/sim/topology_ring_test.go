@@ -9,7 +9,8 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// addMaxPending limits the backlog of each link in a ring, and fills them all at once. The ring must drain.
+// addMaxPending adds a test to a seed whose relays forward to each other in a ring. It limits the backlog of each link,
+// and fills them all at once. All the messages must still be delivered.
 func (s *topology) addMaxPending() *feature {
 	isRing := !slices.ContainsFunc(s.tiers, func(t *tier) bool { return t.next == nil })
 	if !isRing {
@@ -43,7 +44,8 @@ func (s *topology) fillRing() {
 	s.pauseLinks(false)
 }
 
-// pauseLinks does nothing at a relay that is down. Healing resumes a link that stays paused for that reason.
+// pauseLinks pauses or resumes every primary's link. It does nothing at a relay that is down. A link that stays paused
+// for that reason is resumed when the faults end.
 func (s *topology) pauseLinks(paused bool) {
 	for _, h := range s.primaries {
 		err := h.operate(func(ctx context.Context, n *node.Node) error { return n.SetPaused(ctx, toLink, paused) })

@@ -11,7 +11,7 @@ import (
 // badRowDiscarded marks a message that no sink needs any more.
 const badRowDiscarded = "an operator discarded the dead letter of its bad row"
 
-// addTableFaults returns what may happen to a table, and to the relay that reads it.
+// addTableFaults returns the faults that may happen to an outbox table, and to the relay that reads it.
 func (s *topology) addTableFaults() *feature {
 	replicas := s.tiers[0]
 	if s.chance(4) {
@@ -38,7 +38,8 @@ func (s *topology) wipeReader() {
 	s.strike(h, s.losing(h, wiped, memfs.New(), isSettled))
 }
 
-// cutDatabase cuts the reader, or every replica, off from the database. They go on sending what they have.
+// cutDatabase cuts the relay that reads the outbox table, or every relay that could, off from the database. They go on
+// sending the messages that they have.
 func (s *topology) cutDatabase() {
 	t := s.tiers[0]
 	hosts := pick(s.rand, []*host{s.table.lastReader()}, t.hosts)
@@ -55,7 +56,7 @@ func (s *topology) cutDatabase() {
 	})
 }
 
-// breakLock ends the reader's connection, as a restart of the database does.
+// breakLock ends the connection of the relay that has the outbox table's lock, as a restart of the database does.
 func (s *topology) breakLock() {
 	s.logf("the table's lock is broken")
 	s.tiers[0].lostSink.Add(1)
@@ -63,7 +64,8 @@ func (s *topology) breakLock() {
 	s.later(0, s.endTakeover)
 }
 
-// endTakeover waits until the former reader knows that it has lost the lock. Until then, two relays may send.
+// endTakeover waits until the relay that was reading the outbox table knows that it has lost the lock. Until then, two
+// relays may send the table's messages.
 func (s *topology) endTakeover() {
 	s.sleepFree(databaseTimeout + 2*time.Second)
 	s.model.note(s.tiers[0].name+interrupted, s.model.find(everything)...)
@@ -87,7 +89,7 @@ func (s *topology) commitLate() {
 	})
 }
 
-// rollBack leaves a gap in the seq numbers.
+// rollBack inserts a row into the outbox table and later rolls it back, which leaves a gap in the sequence numbers.
 func (s *topology) rollBack() {
 	s.after(s.table.begin(s.probeMessage(s.table.replicas[0], "")).tx.Rollback)
 }
@@ -96,7 +98,7 @@ func (s *topology) insertBadRow() {
 	s.table.begin(s.probeMessage(s.table.replicas[0], bad)).commit()
 }
 
-// lockRow inserts a row, and keeps it locked for a while.
+// lockRow inserts a row into the outbox table, and keeps the row locked for a while.
 func (s *topology) lockRow() {
 	m := s.invent(s.table.replicas[0])
 	tx := s.table.begin(m)

@@ -9,8 +9,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// TestSimulationOfTables is TestSimulationOfTopologies for a first tier of one to three replicas that read one table.
-// They deliver to their own sinks, along a chain, or down to sites.
+// TestSimulationOfTables runs one to three relays that read one outbox table, under random faults. They deliver to
+// their own sinks, along a chain of relays, or down to sites.
 func TestSimulationOfTables(t *testing.T) {
 	t.Parallel()
 	runSeeds(t, func(t *testing.T, seed uint64) tally {
@@ -32,7 +32,8 @@ func TestSimulationOfTables(t *testing.T) {
 	})
 }
 
-// readTable makes a tier's relays the replicas on the table. They share one name, which is the origin of the messages.
+// readTable makes a tier's relays read the outbox table, one at a time. They share one name, which is the origin of the
+// messages.
 func (s *topology) readTable(t *tier) {
 	t.readsTable = true
 	s.table.replicas = t.hosts
@@ -43,10 +44,11 @@ func (s *topology) readTable(t *tier) {
 	}
 }
 
-// readsRowOf reports whether a tier takes a message from the table. A head office also gets messages from its shops.
+// readsRowOf reports whether a tier gets a message from the outbox table. A head office also gets messages from its
+// shops.
 func (t *tier) readsRowOf(m *message) bool { return t.readsTable && m.primary.table != nil }
 
-// connectTable adds the table to a replica's config.
+// connectTable adds the simulated outbox table to a relay's config, as a source.
 func connectTable(c *config.Config) {
 	c.Sources = []config.Outbox{{
 		Name:     "outbox",
@@ -56,7 +58,8 @@ func connectTable(c *config.Config) {
 	}}
 }
 
-// A deletion is some rows that a relay deleted, with what each application had at that moment.
+// A deletion is the messages of some rows that a relay deleted from the outbox table, with the messages that each
+// application had at that moment.
 type deletion struct {
 	messages []*message
 	have     holdings
@@ -99,8 +102,8 @@ func (s *topology) checkDeletion(m *message, have holdings) {
 	}
 }
 
-// probeDeadRow demands that a dead letter's row outlasts the disk that has the letter, and holds up no other row. It is
-// the only row that stays. The next drain replays the letter.
+// probeDeadRow checks that a dead letter's row stays in the outbox table even after the relay's disk is wiped, and
+// holds up no other row. It must be the only row that stays. The dead letter is replayed later.
 func (s *topology) probeDeadRow() {
 	h := s.table.lastReader()
 	dead := s.probeMessage(h, bad)

@@ -14,37 +14,37 @@ func TestSimulationOfTopologies(t *testing.T) {
 	runSeeds(t, runTopology)
 }
 
-// A topology is one seed's chain or ring of relays, whose disks and machines may be lost. Its requests
-// and its looks at the senders run one at a time, while faults strike at any moment.
+// A topology is one seed's chain or ring of relays, whose disks and machines may be lost. The producers' requests and
+// the checks of the senders run one at a time, while faults strike at any moment.
 type topology struct {
 	*world
 	*injector
-	test  *testing.T // outside the bubble
+	test  *testing.T // the test itself, outside virtual time
 	tiers []*tier
 
 	topicsMu sync.Mutex // held to change a tier's topics, and to read them for a config
 
 	features     []*feature
 	featureNames []string
-	clockAhead   time.Duration // of midnight, at the start
+	clockAhead   time.Duration // how long after midnight the simulated clock starts
 	crew         crew
 
-	latest      bool // every link has keep: latest
+	latest      bool // set if every link has `keep: latest`
 	resendAfter time.Duration
 
-	table     *table     // that the first tier reads, if any
-	deletions []deletion // since the last observeTable; guarded by table.mu
+	table     *table     // the outbox table that the first tier reads, or nil
+	deletions []deletion // the rows deleted since the table was last checked; guarded by table.mu
 
-	accepted [][]*message // requests
+	accepted [][]*message // the messages of each request that was accepted
 	flooded  bool
 	outspent bool
-	lastSeen map[*host]*node.Node // by noteRisks
+	lastSeen map[*host]*node.Node // each machine's node at the last check; a different node means a restart
 
 	parsing  sync.Mutex
-	idOfLine map[string]string // of the lines that idsAt has parsed
+	idOfLine map[string]string // caches the message id in each line of a file sink
 }
 
-// newTopology returns one that has no tier yet.
+// newTopology returns the simulation of a chain or ring of relays for one seed, with no relays yet.
 func newTopology(t *testing.T, seed uint64) *topology {
 	r := newRand(seed)
 	s := &topology{
@@ -106,7 +106,7 @@ func (s *topology) play() tally {
 	return checked
 }
 
-// probe runs each feature's probe on a system that has nothing else to do.
+// probe runs each feature's check that messages move, on a system that has no faults and nothing else to do.
 func (s *topology) probe() {
 	for _, f := range s.features {
 		if f.probe != nil {
@@ -134,7 +134,7 @@ func (s *topology) heal() {
 		)
 	}
 	s.drain(4 * time.Second)
-	for _, h := range s.primaries { // which must all accept again
+	for _, h := range s.primaries { // check that every primary accepts messages again
 		s.send(s.plain(h, "orders", 100, ""))
 	}
 }

@@ -9,35 +9,35 @@ import (
 	"github.com/relay/relay/internal/config"
 )
 
-// A tier is relays that stand in for each other.
+// A tier is a set of simulated relays that stand in for each other, at one step of a message's way.
 type tier struct {
 	name       string
 	hosts      []*host
-	next       *tier   // nil at the end of a chain
-	shops      []*tier // of a head office
-	office     *tier   // of a shop
+	next       *tier   // the tier that this one forwards to; nil at the end of a chain
+	shops      []*tier // the sites, if this tier is a head office
+	office     *tier   // the head office, if this tier is a shop
 	produces   bool
-	readsTable bool     // its messages come from the table
-	balanced   bool     // its senders know only a load balancer's address
-	grouped    bool     // its relays share Redis dedupe
-	sinks      []string // of each relay
-	topics     []string // that they take
-	inbox      bool     // in the webhook's place
+	readsTable bool     // set if the tier's messages come from the outbox table
+	balanced   bool     // set if the tier's senders know only a load balancer's address
+	grouped    bool     // set if the tier's relays share their claims in Redis
+	sinks      []string // the names of the sinks that each relay has
+	topics     []string // the topics that the tier's sinks take
+	inbox      bool     // set if the relays have an inbox in place of the webhook
 	maxBytes   config.Size
 	postOnly   bool
 
-	// Features set these.
-	twoAddresses bool // its senders also reach its one relay through a proxy
+	// The optional features of a seed set the fields below.
+	twoAddresses bool // set if senders also reach the tier's only relay through a proxy
 	renamed      *renamedSink
 	replicas     *replicas
-	replies      bool // it is a head office whose webhook replies to the shops
+	replies      bool // set for a head office whose webhook replies to the shops
 
-	lost      map[string]bool // the ways in which it has lost a disk
-	lostSink  atomic.Int32    // how many of its routes to a sink or to Redis are broken
-	forgotten bool            // it is a shop that head office has forgotten, at some time
+	lost      map[string]bool // the ways, such as a wipe, in which the tier has lost a disk
+	lostSink  atomic.Int32    // how many of the tier's network paths to a sink or to Redis are broken
+	forgotten bool            // set for a shop that head office has forgotten at some time
 }
 
-// An app is an application: one kind of sink, at all of a tier's relays.
+// An app is one simulated application, which all of a tier's relays feed through the same kind of sink.
 type app struct {
 	*tier
 	sink string
@@ -91,7 +91,7 @@ func (s *topology) addTier(name string, size int, produces bool, sinks ...string
 }
 
 func (s *topology) chooseTiers() {
-	if s.chance(4) { // a ring, which of two is a pair that forward to each other
+	if s.chance(4) { // make a ring of two or three relays; two simply forward to each other
 		for _, name := range []string{"a", "b", "c"}[:2+s.rand.IntN(2)] {
 			s.addTier(name, 1, true, pick(s.rand, []string{toFile}, []string{toFile, toWebhook})...)
 		}
@@ -102,7 +102,7 @@ func (s *topology) chooseTiers() {
 	s.addChain()
 }
 
-// addChain adds up to two hops, and a last tier.
+// addChain adds a chain of relays to the simulation: up to two hops, and then a tier that has the sinks.
 func (s *topology) addChain() {
 	for _, name := range []string{"h", "i"}[:pick(s.rand, 0, 0, 1, 1, 1, 2)] {
 		s.addTier(name, pick(s.rand, 1, 1, 2), false, pick(s.rand, nil, nil, []string{toFile})...)
@@ -116,7 +116,7 @@ func (s *topology) anySinks() []string {
 	return pick(s.rand, choices...)
 }
 
-// addLastTier adds a tier that forwards nothing, and that takes unroutedTopic only once the faults are healed.
+// addLastTier adds a tier that forwards nothing. It takes the topic "unrouted" only once the faults have ended.
 func (s *topology) addLastTier(name string, size int, produces bool, sinks []string) {
 	last := s.addTier(name, size, produces, sinks...)
 	last.inbox = slices.Contains(sinks, toWebhook) && s.chance(3)
@@ -151,7 +151,7 @@ func (s *topology) tierOf(h *host) *tier {
 	return s.tiers[slices.IndexFunc(s.tiers, func(t *tier) bool { return slices.Contains(t.hosts, h) })]
 }
 
-// path returns the tiers that a message reaches after its first relay, or after its table.
+// path returns the tiers that a message reaches after the relay that accepted it, or after its outbox table.
 func (s *topology) path(m *message) (tiers []*tier) {
 	first := s.tierOf(m.primary)
 	if first.readsTable {
@@ -173,7 +173,7 @@ func (t *tier) takes(m *message) bool {
 	return slices.Contains(t.topics, m.Topic) && (m.To == "" || m.To == t.site())
 }
 
-// receives reports whether any relay or table sends to a tier.
+// receives reports whether a tier gets messages from another relay or from an outbox table.
 func (s *topology) receives(t *tier) bool {
 	linked := slices.ContainsFunc(s.tiers, func(from *tier) bool { return from.next == t })
 	return linked || t.office != nil || t.readsTable

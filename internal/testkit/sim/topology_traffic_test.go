@@ -2,7 +2,8 @@ package sim
 
 import "time"
 
-// offer posts a request, and tries a few times more if that fails.
+// offer sends messages in one request as a producer would, and tries a few more times if that fails. It reports whether
+// they were accepted.
 func (s *topology) offer(request ...*message) bool {
 	for range 3 {
 		if s.post(request...) {
@@ -15,7 +16,9 @@ func (s *topology) offer(request ...*message) bool {
 }
 
 func (s *topology) sendSome() {
-	if len(s.accepted) > 0 && !s.latest && s.chance(8) { // under keep: latest a repeat would supersede a newer message
+	// Sometimes repeat an earlier request, but not under `keep: latest`, where a repeat would supersede a newer
+	// message.
+	if len(s.accepted) > 0 && !s.latest && s.chance(8) {
 		s.post(pick(s.rand, s.accepted...)...)
 	}
 	h := pick(s.rand, s.primaries...)

@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// addDyingWorkers sends messages that kill an inbox's workers, and restarts the inbox while workers hold leases.
+// addDyingWorkers adds faults to the seed: messages that crash an inbox's workers, and restarts of the inbox while
+// workers hold leases.
 func (s *topology) addDyingWorkers() *feature {
 	t := s.anyTier(func(t *tier) bool {
 		return slices.Contains(t.sinks, toWebhook) && t.renamed == nil && t.shops == nil
@@ -31,13 +32,14 @@ func (s *topology) addDyingWorkers() *feature {
 	}
 }
 
-// deadlyRequest returns some messages with no key, of which the first kills a worker.
+// deadlyRequest returns four messages with no key, of which the first crashes the inbox worker that fetches it.
 func (s *topology) deadlyRequest(t *tier) []*message {
 	h := s.anySenderTo(t)
 	return []*message{s.probeMessage(h, deadly), s.probeMessage(h, ""), s.probeMessage(h, ""), s.probeMessage(h, "")}
 }
 
-// probeDeadlyMessage demands that a message that kills workers fails the rest of its batch only once.
+// probeDeadlyMessage checks that a message that crashes inbox workers makes the other messages of its fetch fail only
+// once.
 func (s *topology) probeDeadlyMessage(t *tier) {
 	s.crew.vulnerable.Store(true)
 	defer s.crew.vulnerable.Store(false)
@@ -53,7 +55,8 @@ func (s *topology) probeDeadlyMessage(t *tier) {
 
 // probeRestartUnderLease demands that no second worker gets a message whose lease outlasts a clean stop.
 func (s *topology) probeRestartUnderLease(t *tier) {
-	if t.readsTable && len(t.hosts) > 1 { // another replica may take the row over, and has its own leases
+	// Skip the check: another relay may take the outbox table over, and has leases of its own.
+	if t.readsTable && len(t.hosts) > 1 {
 		return
 	}
 	s.drain(time.Second)
@@ -67,7 +70,7 @@ func (s *topology) probeRestartUnderLease(t *tier) {
 		return
 	}
 	leaseEnd := runs()[0].at + slowCall + workerLease
-	time.Sleep(250 * time.Millisecond) // for the worker to extend its lease
+	time.Sleep(250 * time.Millisecond) // wait for the worker to extend its lease
 	for _, h := range t.running() {
 		h.restart(0)
 	}

@@ -9,25 +9,28 @@ import (
 	"time"
 )
 
-// Until a webhook is cured, it fails the messages whose ids end in these.
+// These are suffixes for message ids. The simulated webhook fails each such message in its own way, until the test
+// cures the webhook.
 const (
-	poison   = "-poison"   // refused, and so a dead letter
-	stubborn = "-stubborn" // retried on its own timer
-	notFound = "-404"      // as if the whole webhook were missing
-	gateway  = "-502"      // as if the whole webhook were down
-	hanging  = "-hanging"  // never answered
+	poison   = "-poison"   // the webhook refuses the message, which becomes a dead letter
+	stubborn = "-stubborn" // the call fails, and the message is retried on its own timer
+	notFound = "-404"      // the answer is 404, as if the whole webhook were missing
+	gateway  = "-502"      // the answer is 502, as if the whole webhook were down
+	hanging  = "-hanging"  // the call is never answered
 )
 
-// A message whose id ends in slow is taken at once, and answered after slowCall.
+// slow is a suffix for a message's id. The simulated webhook takes such a message at once, but answers only after the
+// time slowCall.
 const (
 	slow     = "-slow"
 	slowCall = 3 * time.Second
 )
 
-// neverAnswer stands for a status.
+// neverAnswer takes the place of an HTTP status when the simulated webhook does not answer a call at all.
 const neverAnswer = -1
 
-// failure returns the status that a message gets until the webhook is cured, or zero if it is taken.
+// failure returns the HTTP status with which the simulated webhook fails a message, judging by the message's id. It
+// returns zero if the webhook takes the message.
 func failure(id string) int {
 	switch id[max(strings.LastIndexByte(id, '-'), 0):] {
 	case poison:
@@ -44,12 +47,12 @@ func failure(id string) int {
 	return 0
 }
 
-// A webhook is the application behind the webhook sinks.
+// A webhook is the simulated application that the webhook sinks call.
 type webhook struct {
 	clock func() time.Duration
 
 	mu       sync.Mutex
-	outage   int // the status that it gives to every call, unless zero
+	outage   int // if not zero, the HTTP status with which every call fails
 	cured    bool
 	arrivals []arrival
 }
@@ -78,7 +81,8 @@ func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// take returns a call's status, and records the message if that is 200.
+// take returns the HTTP status for a call to the simulated webhook. If the status is 200, it records the message as
+// arrived.
 func (h *webhook) take(a arrival, readErr error) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -107,7 +111,7 @@ func (h *webhook) cure() {
 	h.cured = true
 }
 
-// reset forgets the arrivals and the cure.
+// reset makes the simulated webhook forget the messages that have arrived, and fail the marked messages again.
 func (h *webhook) reset() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -121,7 +125,7 @@ func (h *webhook) received() []arrival {
 	return slices.Clone(h.arrivals)
 }
 
-// A middlebox answers in a secondary's place, on a route that is intercepted.
+// A middlebox is a fake proxy that answers in a secondary's place, while a test diverts the network to it.
 type middlebox struct {
 	mu     sync.Mutex
 	answer http.HandlerFunc // called by one request at a time
@@ -140,7 +144,7 @@ func (m *middlebox) set(answer http.HandlerFunc) {
 	m.answer = answer
 }
 
-// answering gives every batch a status and a body, and passes every health check.
+// answering returns a handler that answers every batch with the given status and body, and passes every health check.
 func answering(status int, body string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {

@@ -25,14 +25,14 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// A world is one whole system. Its disks, its sinks and its model outlast a period, which is one synctest
-// bubble, and so one setting of the clock.
+// A world is one whole simulated system. It runs in one or more periods, each a call of synctest.Test with its own
+// virtual clock. The disks, the sinks and the model last from one period to the next.
 type world struct {
 	plan     plan
 	seed     uint64
 	indexDir string
 
-	tidyEvery atomic.Int64 // a duration, which a test that lasts days makes long to save its own time
+	tidyEvery atomic.Int64 // the interval of the nodes' maintenance; long in a test that simulates days
 
 	primaries, secondaries []*host
 	redis                  *redis
@@ -42,24 +42,24 @@ type world struct {
 	syncs                  syncClock
 	window                 int // the bytes that a connection buffers in each direction
 
-	elapsed time.Duration // in earlier periods
+	elapsed time.Duration // the virtual time that passed in earlier calls of synctest.Test
 
-	// Each period has its own of these.
+	// The fields below are made anew for each call of synctest.Test.
 	t       *testing.T
 	began   time.Time
 	network *network
-	client  *http.Client // the producers'
+	client  *http.Client // the HTTP client that the producers use
 	ctx     context.Context
 	hosts   sync.WaitGroup
 
 	historyMu sync.Mutex
 	history   bytes.Buffer
-	reported  sync.Map // the kinds of problem
+	reported  sync.Map // the kinds of problem that have already been reported
 }
 
 func newRand(seed uint64) *rand.Rand { return rand.New(rand.NewPCG(seed, 0x72656c6179)) }
 
-// newWorld returns a world that prints its history if the test fails.
+// newWorld returns a simulated system that prints its log of events if the test fails.
 func newWorld(t *testing.T, seed uint64, p plan) *world {
 	w := &world{plan: p, seed: seed, indexDir: t.TempDir(), window: defaultWindow}
 	w.redis = &redis{clock: w.now, redisData: redisData{keys: map[string]redisValue{}}}
@@ -75,7 +75,8 @@ func newWorld(t *testing.T, seed uint64, p plan) *world {
 		if t.Failed() || *oneSeed != 0 {
 			t.Logf("seed %d, plan %+v, syncs %+v, window %d\n%s", seed, w.plan, w.syncs.speed, w.window, &w.history)
 		}
-		*w = world{} // package testing keeps this closure until the last seed is over
+		// Free the memory now: package testing keeps this closure until the last seed is over.
+		*w = world{}
 	})
 	return w
 }
@@ -86,10 +87,11 @@ func (w *world) newHost(role config.Role, name, ip string) *host {
 
 func (w *world) everyHost() []*host { return slices.Concat(w.primaries, w.secondaries) }
 
-// run starts the system in a new bubble, runs test, and stops it.
+// run starts the simulated system in virtual time, calls the given test function, and stops the system.
 func (w *world) run(t *testing.T, test func(*testing.T)) { w.runAt(t, 0, test) }
 
-// runAt is run with the clock set ahead. A later period with less of that sees the clock go back.
+// runAt starts the simulated system with its clock set ahead by the given duration, calls the test function, and stops
+// the system. If a later call sets the clock less far ahead, the nodes see the clock go back.
 func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) {
 	synctest.Test(t, func(t *testing.T) {
 		time.Sleep(ahead)
@@ -103,25 +105,25 @@ func (w *world) runAt(t *testing.T, ahead time.Duration, test func(*testing.T)) 
 		defer func() {
 			stop()
 			w.hosts.Wait()
-			w.hosts = sync.WaitGroup{} // a WaitGroup belongs to one bubble
+			w.hosts = sync.WaitGroup{} // a WaitGroup cannot be used in a second call of synctest.Test
 			for _, p := range others {
 				p.end(false)
 			}
 			w.elapsed = w.now()
-			time.Sleep(time.Minute) // for net/http to give up on the connections
+			time.Sleep(time.Minute) // wait for net/http to give up on the connections
 		}()
 		for _, h := range w.everyHost() {
 			w.start(h)
 		}
 		if w.syncs.speed.usual > 0 {
-			w.sleepFree(time.Millisecond) // until the nodes have opened
+			w.sleepFree(time.Millisecond) // wait until the nodes have opened their data directories
 		}
 		synctest.Wait()
 		test(t)
 	})
 }
 
-// startOthers starts all that is not relay.
+// startOthers starts the simulated programs that are not relays, such as the webhook and Redis.
 func (w *world) startOthers() []*process {
 	n := w.network
 	producers := n.spawn(producerIP)
@@ -139,7 +141,7 @@ func (w *world) startOthers() []*process {
 
 func (w *world) start(h *host) { w.hosts.Go(func() { h.supervise(w.ctx) }) }
 
-// now is the time since the first period began, without the jumps.
+// now returns the virtual time since the simulation began, not counting jumps of the clock.
 func (w *world) now() time.Duration { return w.elapsed + time.Since(w.began) }
 
 func (w *world) setImpairment(r route, to impairment) {
@@ -147,7 +149,7 @@ func (w *world) setImpairment(r route, to impairment) {
 	w.network.set(r, to)
 }
 
-// link is the route from the first primary to the first secondary.
+// link returns the network path from the first primary to the first secondary.
 func (w *world) link() route { return route{w.primaries[0].ip, w.secondaries[0].ip} }
 
 func (w *world) logf(format string, args ...any) {
@@ -163,7 +165,7 @@ func (w *world) problem(kind, format string, args ...any) {
 	}
 }
 
-// Write adds a line to the history.
+// Write adds a line to the simulation's log of events, which is printed if the test fails.
 func (w *world) Write(line []byte) (int, error) {
 	w.historyMu.Lock()
 	defer w.historyMu.Unlock()
@@ -195,8 +197,8 @@ func sleep(ctx context.Context, d time.Duration) {
 	}
 }
 
-// await polls until check finds nothing wrong, and fails the test if that takes longer than limit.
-// The time of syncs counts toward ten times the limit only.
+// await calls check repeatedly until it returns nil, and fails the test if that takes longer than limit. Time during
+// which a disk syncs does not count, unless the whole wait reaches ten times the limit.
 func (w *world) await(limit, every time.Duration, check func() error) {
 	w.t.Helper()
 	deadline := w.freeTime() + limit

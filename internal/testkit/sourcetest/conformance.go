@@ -13,21 +13,24 @@ import (
 	"github.com/relay/relay/internal/accept/source"
 )
 
-// A Fixture is one empty source, as its application sees it. Every method fails the test if it cannot do its work.
+// A Fixture gives the conformance tests the application's side of one empty source, such as an outbox table. Every
+// method fails the test if it cannot do its work.
 type Fixture interface {
-	// Connect returns a new relay's adapter for the source.
+	// Connect returns a new connection to the source, as a relay would have.
 	Connect() source.Source
-	// Write starts to add an item with the topic "orders", and returns its Seq. The item appears when commit is called.
+	// Write starts to add an item with the topic "orders", and returns the item's sequence number. The item appears
+	// when commit is called.
 	Write(data string) (seq int64, commit func())
-	// Replace gives an item's Seq to a new item with another payload, as a restore can.
+	// Replace gives an item's sequence number to a new item with another payload, as a restore from a backup can.
 	Replace(seq int64, data string)
 	// LockItem makes the application change an item, until unlock is called. The item then is as it was before.
 	LockItem(seq int64) (unlock func())
-	// BreakLock makes the source's reader lose its lock, without telling the reader.
+	// BreakLock takes the source's lock from the relay that is reading it, without telling that relay.
 	BreakLock()
 }
 
-// patience is how long a rule waits for something that another program does a little later, such as freeing a lock.
+// patience is how long a conformance test waits for something that another program does a little later, such as freeing
+// a lock.
 const patience = time.Minute
 
 // Conform checks every rule of source.Source. newFixture must return a new, empty source for each rule.
@@ -54,7 +57,8 @@ func Conform(t *testing.T, newFixture func(*testing.T) Fixture) {
 	}
 }
 
-// A trial is the check of one rule. It starts with an empty source, and a reader that has the lock.
+// A trial checks one rule that every source must obey. It starts with an empty source, and a connection that has the
+// source's lock.
 type trial struct {
 	t       *testing.T
 	fixture Fixture
@@ -67,7 +71,7 @@ func (tr *trial) connect() source.Source {
 	return s
 }
 
-// add adds an item for each payload, and returns their Seq numbers.
+// add adds an item to the source for each payload, and returns the items' sequence numbers.
 func (tr *trial) add(payloads ...string) (seqs []int64) {
 	for _, data := range payloads {
 		seq, commit := tr.fixture.Write(data)
@@ -77,14 +81,14 @@ func (tr *trial) add(payloads ...string) (seqs []int64) {
 	return seqs
 }
 
-// list lists up to limit items in the given ranges, with their sums.
+// list lists up to limit items in the given ranges of sequence numbers, with a hash of each item.
 func (tr *trial) list(limit int, ranges ...source.Range) source.Listing {
 	listing, err := tr.reader.List(tr.t.Context(), source.Query{Ranges: ranges, Limit: limit, Sums: true})
 	require.NoError(tr.t, err)
 	return listing
 }
 
-// all returns the Ref of every item in the source.
+// all returns the sequence number and the hash of every item in the source.
 func (tr *trial) all() (refs []source.Ref) {
 	for _, head := range tr.list(1000, source.Everything).Heads {
 		refs = append(refs, head.Ref)
@@ -105,14 +109,14 @@ func (tr *trial) delete(s source.Source, refs ...source.Ref) (busy []source.Ref)
 	return busy
 }
 
-// await calls done until it returns true.
+// await calls the given function until it returns true, and fails the test after a minute.
 func (tr *trial) await(what string, done func() bool) {
 	for deadline := time.Now().Add(patience); !done(); time.Sleep(10 * time.Millisecond) {
 		require.True(tr.t, time.Now().Before(deadline), "still waiting until %s", what)
 	}
 }
 
-// takeOver waits until s has the lock, and makes s the trial's reader.
+// takeOver waits until the given connection has the source's lock, and uses that connection from then on.
 func (tr *trial) takeOver(s source.Source) {
 	tr.await("the lock is free", func() bool {
 		err := s.Lock(tr.t.Context())

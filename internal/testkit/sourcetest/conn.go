@@ -8,7 +8,7 @@ import (
 	"github.com/relay/relay/internal/accept/source"
 )
 
-// Errors from the methods of a Conn.
+// These are the errors of a connection to the fake outbox table.
 var (
 	ErrUnreachable = errors.New("the database cannot be reached")
 	errTruncated   = errors.New("the table has been truncated")
@@ -19,9 +19,9 @@ var (
 type Conn struct {
 	table *Table
 
-	// table.mu guards these.
+	// The table's mutex guards the fields below.
 	cut         bool
-	truncations int // of the table, when this connection took the lock
+	truncations int // how many times the table had been truncated when this connection took the lock
 }
 
 // Connect returns a new connection to the table.
@@ -48,7 +48,7 @@ func (c *Conn) check(ctx context.Context, needsLock bool) error {
 	return ctx.Err()
 }
 
-// Lock implements source.Source.
+// Lock takes the table's lock, unless another connection has it. It implements source.Source.
 func (c *Conn) Lock(ctx context.Context) error {
 	t := c.table
 	t.mu.Lock()
@@ -64,7 +64,7 @@ func (c *Conn) Lock(ctx context.Context) error {
 	return nil
 }
 
-// Unlock implements source.Source.
+// Unlock gives up the table's lock, if this connection has it. It implements source.Source.
 func (c *Conn) Unlock() {
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
@@ -73,13 +73,14 @@ func (c *Conn) Unlock() {
 	}
 }
 
-// Warning implements source.Source.
+// Warning returns "", because the fake table never has a warning. It implements source.Source.
 func (c *Conn) Warning() string { return "" }
 
-// Close implements source.Source. The connection can still be used afterwards, by the relay's next start.
+// Close gives up the table's lock. The connection can still be used afterwards, by the relay's next start. It
+// implements source.Source.
 func (c *Conn) Close() { c.Unlock() }
 
-// List implements source.Source.
+// List lists the committed rows that match a query. It implements source.Source.
 func (c *Conn) List(ctx context.Context, q source.Query) (source.Listing, error) {
 	t := c.table
 	t.mu.Lock()
@@ -107,7 +108,7 @@ func (c *Conn) List(ctx context.Context, q source.Query) (source.Listing, error)
 	return listing, nil
 }
 
-// Read implements source.Source.
+// Read returns the messages of the rows with the given sequence numbers. It implements source.Source.
 func (c *Conn) Read(ctx context.Context, seqs []int64, maxBytes int) (items []source.Item, done int, err error) {
 	t := c.table
 	t.mu.Lock()
@@ -131,7 +132,7 @@ func (c *Conn) Read(ctx context.Context, seqs []int64, maxBytes int) (items []so
 	return items, done, nil
 }
 
-// Delete implements source.Source.
+// Delete deletes the given rows, and returns those that the application has locked. It implements source.Source.
 func (c *Conn) Delete(ctx context.Context, refs []source.Ref) (busy []source.Ref, err error) {
 	t := c.table
 	t.mu.Lock()

@@ -15,7 +15,7 @@ import (
 
 // A Row is one row of a Table.
 type Row struct {
-	Seq                  int64 // chosen by the table
+	Seq                  int64 // the row's sequence number, which the table chooses
 	ID, Topic, Key, Data string
 	Bad                  bool // if set, the row becomes a dead letter
 	Oversized            bool // if set, the row is too large to read
@@ -64,7 +64,7 @@ func (t *Table) Begin() *Tx {
 	return &Tx{table: t, number: t.lastWriter}
 }
 
-// Insert adds a row to the transaction, and returns the row with its Seq.
+// Insert adds a row to the transaction, and returns the row with its new sequence number.
 func (tx *Tx) Insert(row Row) Row {
 	tx.table.mu.Lock()
 	defer tx.table.mu.Unlock()
@@ -85,20 +85,20 @@ func (tx *Tx) Commit() {
 	delete(t.writers, tx.number)
 }
 
-// Rollback ends the transaction. The Seq numbers of its rows are never used.
+// Rollback ends the transaction without adding its rows. Their sequence numbers are never used.
 func (tx *Tx) Rollback() {
 	tx.rows = nil
 	tx.Commit()
 }
 
-// Insert commits one row, and returns the row with its Seq.
+// Insert commits one row, and returns the row with its new sequence number.
 func (t *Table) Insert(row Row) Row {
 	tx := t.Begin()
 	defer tx.Commit()
 	return tx.Insert(row)
 }
 
-// Put commits a row under the Seq that it has. It replaces any row with that Seq.
+// Put commits a row under the sequence number that it already has. It replaces any row with that number.
 func (t *Table) Put(row Row) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -114,7 +114,7 @@ func (t *Table) Remove(seq int64) {
 	}
 }
 
-// Truncate deletes every row, and makes the Seq numbers start again from 1. No transaction may be open.
+// Truncate deletes every row, and makes the sequence numbers start again from 1. No transaction may be open.
 func (t *Table) Truncate() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -151,8 +151,8 @@ func (t *Table) Rows() []Row {
 	return slices.Clone(t.rows)
 }
 
-// Listed returns how many rows the relays' polls have listed so far. It does not count the listings with sums, which
-// are the sweep's.
+// Listed returns how many rows the relays' polls have listed so far. It does not count the slow scans of the whole
+// table, which also ask for each row's hash.
 func (t *Table) Listed() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -6,7 +6,7 @@ import (
 	"github.com/relay/relay/internal/accept/source"
 )
 
-// model lets the conformance suite check a Table.
+// model lets the conformance tests for sources run on the fake outbox table.
 type model struct{ table Table }
 
 func (m *model) Connect() source.Source    { return m.table.Connect() }

@@ -12,7 +12,8 @@ import (
 	"github.com/relay/relay/internal/base/wire"
 )
 
-// rowOf returns a row that the given transaction wrote. names are its id, topic, key and content type.
+// rowOf returns an outbox row as if the given transaction had written it. The last arguments are its id, topic, key and
+// content type.
 func rowOf(seq int64, transaction uint32, data string, names ...string) *row {
 	r := &row{Ref: source.Ref{Seq: seq}, data: []byte(data)}
 	binary.BigEndian.PutUint32(r.inserter[:], transaction)
@@ -21,7 +22,7 @@ func rowOf(seq int64, transaction uint32, data string, names ...string) *row {
 }
 
 func TestARowWithNoIDGetsTheIDThatReleasedRelaysGiveIt(t *testing.T) {
-	// Relay 0.2.0 made these two ids.
+	// These two ids are what relay 0.2.0 gave to rows without an id. They must not change.
 	assert.Equal(t, "1-b633e1fb48fd509d", rowOf(1, 731, "x", "", "t", "k", "a/b").madeUpID())
 	assert.Equal(t, "2-05ff415d8ca9d092", rowOf(2, 731, "", "", "t").madeUpID())
 
@@ -32,11 +33,11 @@ func TestARowWithNoIDGetsTheIDThatReleasedRelaysGiveIt(t *testing.T) {
 	assert.Equal(t, rowOf(1, transaction, "x", "", "t", "k", "a/b").madeUpID(), r.items(r.locked())[0].Message.ID)
 }
 
-// withCheckpoint gives the rig a note from format 2. The note says that 7 rows were taken, of which the last were row a
-// with seq 1 and row c with seq 3.
+// withCheckpoint gives the source a saved note from format 2 of the data directory. The note says that 7 rows were
+// taken, of which the last were row "a" with sequence number 1 and row "c" with sequence number 3.
 func (r *rig) withCheckpoint() *rig {
 	r.note = wire.Uints(nil, 7, rowOf(1, 0, "x", "a", "t").hash()+rowOf(3, 0, "x", "c", "t").hash())
-	for range 2 { // each run begins 1 after the end of the run before it, and has the length 1
+	for range 2 { // encode the sequence numbers 1 and 3 as two ranges, each with a gap of 1 and a length of 1
 		r.note = wire.Uints(binary.AppendVarint(r.note, 1), 1)
 	}
 	return r

@@ -29,7 +29,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-// A fixture is the application's side of a table.
+// A fixture gives the conformance tests the application's side of a real outbox table.
 type fixture struct{ rig *rig }
 
 func (f fixture) Connect() source.Source {

@@ -13,7 +13,7 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-// eachWay runs a test on a direct connection, and through each kind of pooler.
+// eachWay runs a test on a direct connection to Postgres, and through PgBouncer in each of its modes.
 func eachWay(t *testing.T, test func(*rig)) {
 	t.Parallel()
 	t.Run("direct", func(t *testing.T) { test(newRig(t, standardTable)) })
@@ -56,7 +56,7 @@ func TestASilentHolderLosesTheLockAndLearnsIt(t *testing.T) {
 		r.fill(1)
 		first := r.locked(func(o *Options) { o.Silence = time.Second })
 		second := r.locked()
-		for range 2 { // the second call must not take the lock again by itself
+		for range 2 { // call twice, to check that a failed call does not take the lock again
 			_, err := first.List(r.Context(), everything)
 			require.Error(r, err)
 		}
@@ -99,7 +99,7 @@ func TestNothingStaysOnAPooledConnection(t *testing.T) {
 		UNION ALL SELECT statement FROM pg_prepared_statements
 		UNION ALL SELECT name FROM pg_cursors WHERE name <> ''
 		UNION ALL SELECT locktype FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()`
-	// Two open transactions get both of the pool's connections.
+	// Open two transactions at once, so as to see the state of both of the pooler's connections.
 	states := func() (both [2]string) {
 		for i := range both {
 			conn := pool.Connect()
@@ -121,7 +121,8 @@ func TestNothingStaysOnAPooledConnection(t *testing.T) {
 
 func TestAPoolOfOneConnection(t *testing.T) {
 	t.Parallel()
-	brisk := func(o *Options) { o.Timeout = 15 * time.Second } // Lock waits for a fifth of this
+	// Shorten the timeout, because taking the table's lock waits for a fifth of it.
+	brisk := func(o *Options) { o.Timeout = 15 * time.Second }
 	t.Run("works in session mode", func(t *testing.T) {
 		r := newRig(t, standardTable)
 		r.goVia(r.db.Pooled(pgtest.SessionMode, "default_pool_size = 1"))

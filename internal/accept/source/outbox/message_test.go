@@ -15,7 +15,7 @@ import (
 	"github.com/relay/relay/internal/testkit/pgtest"
 )
 
-// headers takes names and values in turn.
+// headers returns message headers. Its arguments are a name, its value, the next name, and so on.
 func headers(pairs ...string) (list []envelope.Header) {
 	for i := 0; i < len(pairs); i += 2 {
 		list = append(list, envelope.Header{Name: pairs[i], Value: pairs[i+1]})
@@ -170,7 +170,8 @@ func TestAPayloadThatIsNotBase64IsKeptAsItIs(t *testing.T) {
 	assert.Equal(t, "not base64", string(item.Message.Data))
 }
 
-// newRigIn is newRig, in a new database with the given encoding.
+// newRigIn sets up an outbox table for a test, in a new database with the given text encoding. create is the SQL that
+// makes the table.
 func newRigIn(t *testing.T, encoding, create string) *rig {
 	t.Parallel()
 	db := pgtest.New(t)
@@ -179,8 +180,8 @@ func newRigIn(t *testing.T, encoding, create string) *rig {
 	return rigOn(t, db, "CREATE SCHEMA "+db.Schema+"; "+create)
 }
 
-// withByte returns the SQL for a table whose first four rows have the byte in their key, topic, path and payload. The
-// fifth row has é in Latin-1 as its payload.
+// withByte returns the SQL for an outbox table with five rows. The first four have the given byte in their key, topic,
+// path and payload, in that order. The fifth has é in Latin-1 as its payload.
 func withByte(hex string) string {
 	return fmt.Sprintf(`CREATE TABLE outbox (seq serial PRIMARY KEY, topic text, key text, data text, url text);
 		INSERT INTO outbox (topic, key, data, url) VALUES

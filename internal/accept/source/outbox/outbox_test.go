@@ -20,7 +20,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // the tests mostly wait, but more of them would use up the server's connections
+	// The tests mostly wait, so run several at once. More would use up the server's connections.
+	_ = flag.Set("test.parallel", "6")
 	pgtest.Main(m)
 }
 
@@ -28,13 +29,13 @@ const patience = time.Minute
 
 var standardTable = postgres.Outbox.Create(postgres.Table{"outbox"})
 
-// A rig is a table named outbox, and a user who has only the privileges that the manual asks for.
+// A rig is a Postgres table named outbox for a test, and a user who has only the privileges that the manual asks for.
 type rig struct {
 	*testing.T
 	db     *pgtest.DB
 	admin  *pgx.Conn
 	user   string
-	url    string       // relay's way to the database
+	url    string       // the URL with which relay connects to the database
 	writes atomic.Int64 // how often relay has written to a connection
 	note   []byte       // the source's note in the data directory
 }
@@ -46,7 +47,7 @@ func (r *rig) Save(note []byte) error {
 	return nil
 }
 
-// newRig runs the SQL that makes the table.
+// newRig sets up an outbox table for a test. create is the SQL that makes the table.
 func newRig(t *testing.T, create string) *rig {
 	t.Parallel()
 	return rigOn(t, pgtest.New(t), create)
@@ -82,12 +83,12 @@ func (r *rig) begin(sql string) (commit func()) {
 	}
 }
 
-// fill adds n rows.
+// fill adds n rows to the outbox table.
 func (r *rig) fill(n int) {
 	r.exec(fmt.Sprintf("INSERT INTO outbox (topic, data) SELECT 't', 'x' FROM generate_series(1, %d)", n))
 }
 
-// left returns the seq of each row in the table.
+// left returns the sequence number of each row that is still in the outbox table.
 func (r *rig) left() []int64 {
 	rows, _ := r.admin.Query(r.Context(), "SELECT seq FROM outbox ORDER BY seq")
 	seqs, err := pgx.CollectRows(rows, pgx.RowTo[int64])
@@ -123,7 +124,7 @@ func (r *rig) open(changes ...func(*Options)) *Outbox {
 
 func withColumns(columns Columns) func(*Options) { return func(o *Options) { o.Columns = columns } }
 
-// locked returns an Outbox that has the lock.
+// locked returns a connection to the outbox table that has taken the table's lock.
 func (r *rig) locked(changes ...func(*Options)) *Outbox {
 	r.Helper()
 	o := r.open(changes...)
@@ -145,7 +146,7 @@ func (r *rig) list(o *Outbox, q source.Query) source.Listing {
 	return listing
 }
 
-// refs lists every row.
+// refs returns the sequence number and the hash of every row in the outbox table.
 func (r *rig) refs(o *Outbox) (refs []source.Ref) {
 	r.Helper()
 	for _, head := range r.list(o, everything).Heads {
@@ -161,7 +162,8 @@ func seqsOf(refs []source.Ref) (seqs []int64) {
 	return seqs
 }
 
-// items reads every row. It checks that each message is valid, and that List and Read agree.
+// items reads every row of the outbox table. It checks that each message is valid, and that listing and reading a row
+// give the same hash.
 func (r *rig) items(o *Outbox) (all []source.Item) {
 	r.Helper()
 	refs := r.refs(o)
@@ -181,7 +183,8 @@ func (r *rig) items(o *Outbox) (all []source.Item) {
 	return all
 }
 
-// delete returns the seq of each row that is busy.
+// delete deletes rows of the outbox table. It returns the sequence numbers of the rows that stayed because they are
+// locked.
 func (r *rig) delete(o *Outbox, refs []source.Ref) []int64 {
 	r.Helper()
 	busy, err := o.Delete(r.Context(), refs)
@@ -189,7 +192,7 @@ func (r *rig) delete(o *Outbox, refs []source.Ref) []int64 {
 	return seqsOf(busy)
 }
 
-// drain reads and deletes every row.
+// drain reads and deletes every row of the outbox table.
 func (r *rig) drain(o *Outbox) []source.Item {
 	r.Helper()
 	items := r.items(o)
@@ -204,7 +207,7 @@ func (r *rig) drain(o *Outbox) []source.Item {
 func TestAnIdlePollIsOneRoundTrip(t *testing.T) {
 	r := newRig(t, standardTable)
 	o := r.locked()
-	r.await(func(c *assert.CollectT) { // now and then, a poll also reads the catalog
+	r.await(func(c *assert.CollectT) { // try again if needed: now and then, a poll also reads the table's definition
 		before := r.writes.Load()
 		r.list(o, everything)
 		assert.EqualValues(c, 1, r.writes.Load()-before)
@@ -223,7 +226,8 @@ func TestIdlePollsUndoTheSmallBatchesThatTimeoutsCaused(t *testing.T) {
 
 func TestAWriterThatBeganAfterTheLatestCommitIsCounted(t *testing.T) {
 	t.Parallel()
-	r := rigOn(t, pgtest.Start(t).New(t), standardTable) // the transactions of other tests would hide the fault
+	// Use a separate Postgres server, because the transactions of other tests would hide the fault.
+	r := rigOn(t, pgtest.Start(t).New(t), standardTable)
 	o := r.locked()
 	commitFirst := r.begin("SELECT pg_current_xact_id()")
 	commitSecond := r.begin("INSERT INTO outbox (topic, data) VALUES ('late', '')")
@@ -339,7 +343,8 @@ func TestARowIsNotSeenUntilASynchronousStandbyHasIt(t *testing.T) {
 	}
 	setStandby("away")
 
-	// The setting takes effect a little later. Until then, a commit does not wait.
+	// The changed Postgres setting, which makes commits wait, takes effect a little later. So insert rows until a
+	// commit waits.
 	app := r.db.Connect()
 	ended := make(chan error, 1)
 	for waiting := false; !waiting; {

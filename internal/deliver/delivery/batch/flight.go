@@ -152,8 +152,8 @@ func (s *Sender) abandonFlight() {
 	s.Reread()
 }
 
-// conclude acts on result, which is ordered.Sender's decision about one request and its answer. For example, it
-// acknowledges the batch or starts a backoff.
+// conclude carries out what was decided about one sent batch and its answer. For example, it acknowledges the batch or
+// starts a backoff.
 func (s *Sender) conclude(t *loop.Task, x *ordered.Exchange, result ordered.Result) (err error) {
 	dest := s.dest
 	if result.Err == nil && (x.Batch.Count > 0 || x.Idle) {

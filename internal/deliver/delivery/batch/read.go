@@ -9,10 +9,10 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// Reread makes the next call to Step read its batch from the queue again, instead of using the batch in memory.
+// Reread makes the sender read its next batch from the queue again, instead of using the batch in memory.
 func (s *Sender) Reread() { s.readAt = time.Time{} }
 
-// RereadFewer is like Reread, but also limits the new batch to count messages.
+// RereadFewer makes the sender read its next batch from the queue again, with at most count messages.
 func (s *Sender) RereadFewer(count int) {
 	s.fewer = count
 	s.Reread()

@@ -34,7 +34,7 @@ type Receiver interface {
 	MaxUnderWay() int
 	// Adjust lets the receiver change a read request, such as its size limit, before the queue is read.
 	Adjust(*queue.Read)
-	// Inform fills in the receiver's fields of the Situation, from which ordered.Sender chooses what to do next.
+	// Inform adds what is known about the receiver to the facts from which the sender's next action is chosen.
 	Inform(*ordered.Situation)
 	// Chosen tells the receiver which action, such as send or park, has been chosen for the next batch.
 	Chosen(ordered.Step, *queue.Batch)
@@ -48,7 +48,7 @@ type Receiver interface {
 	// Acknowledged is called after the receiver has taken a batch, and the queue has moved past that batch.
 	Acknowledged(*queue.Batch)
 	// Recover arranges to send again the records that the receiver acknowledged and then lost. ack is the answer that
-	// showed the loss. It is nil if the loss was reported through ordered.Situation.Missing.
+	// showed the loss. It is nil if the loss was found in another way, such as a receipt.
 	Recover(t *loop.Task, ack *envelope.Ack) error
 }
 
@@ -73,7 +73,7 @@ type Sender struct {
 	next       *queue.Batch // the batch that has been read but not yet sent, or nil
 	readAt     time.Time    // when the batch in s.next was read; zero if that batch must be read again
 	flight     flight
-	stepHead   uint64 // the position of the journal's end when the current call to Step began
+	stepHead   uint64 // the position of the journal's end when the sender's current step began
 	expiredTo  uint64 // expired messages before this position are sent anyway, as there was no room to park them
 	fewer      int    // if not zero, the maximum number of messages in the next batch
 }
@@ -91,7 +91,7 @@ func NewSender(dest *driver.Destination, receiver Receiver, options Options) *Se
 	}
 }
 
-// Core returns the state machine that the sender drives.
+// Core returns the state machine that decides what the sender does next.
 func (s *Sender) Core() *ordered.Sender { return s.core }
 
 // Step does the next piece of work: it handles an answer, or reads a batch and then sends, parks or skips it. If there
@@ -236,12 +236,13 @@ func (s *Sender) sendBehind(t *loop.Task) error {
 	return s.Wait(t, 0)
 }
 
-// park stores at.Batch.Park: the messages of the next batch that must be parked instead of sent.
+// park moves to the parked store those messages of the next batch that must not be sent now, such as delayed or expired
+// ones.
 func (s *Sender) park(t *loop.Task, at ordered.Situation) error {
 	b := at.Batch
 	err := s.dest.Commit(t, &b.Park)
 	// Read the batch again after an error, or after parking a record that the receiver may already have. Parking such a
-	// record changes the hash in the batch's mark; see queue.Change.InDoubt.
+	// record changes the hash in the batch's mark.
 	if err != nil || b.Park.InDoubt {
 		s.Reread()
 	}
@@ -269,8 +270,8 @@ func (s *Sender) acknowledge(b *queue.Batch, receiver string) {
 	s.dest.Node.Progressed.Notify()
 }
 
-// send sends a batch if the destination's state (see gate.Gate), Receiver.Admit and the rate limit all allow it.
-// Otherwise it waits for a change. Set idle if the request is only the periodic query of an idle destination.
+// send sends a batch if the destination's state, the receiver's own limits and the rate limit all allow it. Otherwise
+// it waits for a change. Set idle if the request is only the periodic query of an idle destination.
 func (s *Sender) send(t *loop.Task, b *queue.Batch, idle bool) error {
 	if open, _ := s.dest.Gate.Open(); !open || s.dest.Tasks.Halting() {
 		if s.next != nil && (s.outgrown(s.next) || !s.next.Expires.IsZero()) {

@@ -33,8 +33,8 @@ func NewSink(dest *driver.Destination) *Sink {
 // driver.Noter.
 func (s *Sink) Note(notes journal.Notes) { s.lane.Note(notes) }
 
-// Hurry does nothing, because this driver has no retry timer of its own: the destination's gate.Gate has the only one.
-// It implements driver.Driver.
+// Hurry does nothing, because this driver has no retry timer of its own: the destination's backoff is the only one. It
+// implements driver.Driver.
 func (s *Sink) Hurry() {}
 
 // A sinkReceiver is the Receiver for a sink. It sends one batch at a time. A batch counts as delivered as soon as the

@@ -23,7 +23,7 @@ import (
 type Driver interface {
 	// Step does one unit of work. If there is no work, it waits for work. It is called repeatedly.
 	Step(*loop.Task) error
-	// Finish is called once after the last Step, when the destination's tasks are being stopped.
+	// Finish is called once when the destination is being stopped, after the driver's last step of work.
 	Finish(*loop.Task)
 	// Asks reports whether the driver needs to contact the receiver even with no message to send, as for a heartbeat.
 	Asks() bool
@@ -88,8 +88,8 @@ type Destination struct {
 	Ledger  *forward.Ledger // tracks the records of Queue that are forwarded but not yet settled
 
 	State   State
-	saved   State // the destination's State as of the last Save
-	unsaved bool  // if set, the next Save writes even if nothing has changed; see SaveSoon
+	saved   State // the destination's state, such as its pause, when it was last saved
+	unsaved bool  // if set, the next save writes even if the destination has made no progress
 
 	Delivered  func(latency time.Duration) // counts a delivery in the metrics
 	Pace       *rate.Limiter               // limits sending to Spec.Rate; nil if there is no rate limit
@@ -110,7 +110,7 @@ func (d *Destination) Readable() uint64 {
 }
 
 // NewRead returns a request to read the queue, starting at from. The caller must still set the request's size limits
-// and its Form.
+// and the form in which the messages are returned.
 func (d *Destination) NewRead(from queue.Cursor) queue.Read {
 	return queue.Read{From: from, To: d.Readable(), Table: d.Node.Intake.Table(), Verdicts: d.Verdicts()}
 }

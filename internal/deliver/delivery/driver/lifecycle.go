@@ -93,7 +93,7 @@ func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
 	d.Queue.CatchUp()
 }
 
-// SetRetry switches retry on or off, until the next Adopt.
+// SetRetry switches retry on or off, until the destination's settings are next applied.
 func (d *Destination) SetRetry(enabled bool) {
 	policy := d.Spec.Retry
 	policy.Enabled = enabled

@@ -24,16 +24,15 @@ type Spec struct {
 	HoldKey     bool // if set, a dead letter blocks the later messages that have the same key
 	Replies     reply.Settings
 
-	Checks          gate.Checks // the health checks and conditions; Destination.checks adds the sink's built-in check
+	Checks          gate.Checks // the health checks and conditions from the config, without the sink's built-in check
 	Retry           retry.Policy
 	Timeout         time.Duration
 	Rate            float64 // the most messages to send in a second; zero means no limit
 	Bandwidth       int     // the limit in bytes per second, which Sink enforces; zero means no limit
 	MaxPendingBytes uint64  // the limit on the backlog's size; zero means no limit
 
-	// The settings of a destination that is another relay.
-	// ResendAfter is how long a receiver may be silent, while another receiver answers, before its unsettled messages
-	// are sent again. Zero means no limit.
+	// These settings are for a destination that is another relay. ResendAfter is how long a receiver may be silent,
+	// while another receiver answers, before its unsettled messages are sent again. Zero means no limit.
 	ResendAfter time.Duration
 	PreferFirst bool
 	KeepLatest  bool

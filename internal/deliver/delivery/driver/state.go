@@ -43,7 +43,7 @@ func (s *State) Encode() []byte {
 	return wire.Uints(b, uint64(s.Asked.Milliseconds()))
 }
 
-// DecodeState reads what Encode wrote.
+// DecodeState decodes the state that a destination keeps across restarts, such as its pause.
 func DecodeState(note []byte) State {
 	r := wire.Reader{Rest: note}
 	s := State{Paused: r.Uint() == 1}

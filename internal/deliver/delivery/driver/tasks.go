@@ -34,7 +34,8 @@ type run struct {
 	done    chan struct{}
 }
 
-// NewTasks returns a Tasks that is not running yet; see Begin. Its jobs will run on pool.
+// NewTasks returns the manager of one destination's tasks, which are not running yet. Their jobs will run on the given
+// pool of workers.
 func NewTasks(l *loop.Loop, pool *loop.Pool, log *slog.Logger) *Tasks {
 	return &Tasks{loop: l, Pool: pool, log: log}
 }
@@ -42,11 +43,11 @@ func NewTasks(l *loop.Loop, pool *loop.Pool, log *slog.Logger) *Tasks {
 // Running reports whether the tasks are running. After End, it stays true until the last task or job has finished.
 func (ts *Tasks) Running() bool { return ts.run != nil }
 
-// Halting reports whether End has told the tasks to stop. Call it only while Running is true.
+// Halting reports whether the destination's tasks have been told to stop. Call it only while they are still running.
 func (ts *Tasks) Halting() bool { return ts.run.halting }
 
-// Context returns the context for the tasks' jobs. It is cancelled at most haltGrace after a call to End. Call Context
-// only while Running is true.
+// Context returns the context for the jobs of a destination's tasks. It is cancelled shortly after the tasks are told
+// to stop. Call Context only while the tasks are running.
 func (ts *Tasks) Context() context.Context { return ts.run.ctx }
 
 // OnEnd registers fn, which is called each time the last running task or job has finished.
@@ -165,13 +166,14 @@ func submitTo[T any](
 	return f
 }
 
-// Do runs a job on a worker, and waits for its result. If End is called, the job is cancelled after haltGrace.
+// Do runs a job on a worker, and waits for its result. If the tasks are told to stop, the job is cancelled after a
+// short grace period.
 func (ts *Tasks) Do(t *loop.Task, job func(context.Context) error) error {
 	return ts.await(ts.run.ctx, t, job)
 }
 
-// Complete runs a job on a worker, and waits for its result. Unlike with Do, End does not cancel the job. The job is
-// cancelled only if the event loop stops.
+// Complete runs a job on a worker, and waits for its result. Telling the tasks to stop does not cancel the job. The job
+// is cancelled only if the event loop stops.
 func (ts *Tasks) Complete(t *loop.Task, job func(context.Context) error) error {
 	return ts.await(t.Context(), t, job)
 }

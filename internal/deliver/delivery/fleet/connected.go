@@ -42,7 +42,7 @@ type progress struct {
 }
 
 // noteProgress checks whether the site has made progress since the last call. If so, it marks the sites as changed, so
-// that Fleet.Step examines them. This is needed because a site's progress is not saved at once.
+// that the fleet's background task examines them. This is needed because a site's progress is not saved at once.
 func (c *connected) noteProgress() {
 	if now := (progress{c.dest.Queue.Cursor().Position, c.dest.Ledger.Counts()}); now != c.progress {
 		c.progress = now
@@ -130,8 +130,8 @@ func (c *connected) Prepare(t *loop.Task, sender *batch.Sender) (changed bool, e
 	return changed, err
 }
 
-// Readable returns the position up to which Prepare has removed unwanted topics from the site's queue. The link may
-// read up to there. It implements link.Source.
+// Readable returns the position up to which messages with unwanted topics have been removed from the site's queue. The
+// link may read up to there. It implements link.Source.
 func (c *connected) Readable() uint64 { return c.site.Filtered(c.dest.Spec.Topics) }
 
 // MaxBytes returns this site's share of fleetBytes, the memory that all sites may use for batches. It implements

@@ -148,8 +148,8 @@ func (f *Fleet) Describe(d *operate.Destination) {
 }
 
 // Committed wakes the sites for which new records have been committed. before is the end of the journal before that
-// commit. Each such site first skips ahead to before, if it has no earlier records, so that it does not read through
-// other sites' messages.
+// commit. Each such site first moves its cursor to that end, if it has no earlier records, so that it does not read
+// through other sites' messages.
 func (f *Fleet) Committed(before journal.Head) {
 	totals := f.dest.Node.Head.Totals
 	for route := range totals.ChangedSince(before.Totals) {

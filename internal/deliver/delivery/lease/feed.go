@@ -24,11 +24,11 @@ type feed struct {
 	core *dispatch.Dispatcher
 
 	paced *loop.Timer // wakes the task when the rate limit allows the next lease
-	// suspended blocks new leases. It is set when the destination's tasks are told to stop, and cleared by review after
-	// they have started again.
+	// suspended blocks new leases. It is set when the destination's tasks are told to stop. It is cleared once they
+	// have started again, and have checked which messages an operator removed meanwhile.
 	suspended bool
-	// outdated is set when the task stops. An operator may then discard messages that are still in memory, so
-	// dropWithdrawn must check those messages.
+	// outdated is set when the task stops. An operator may then discard messages that are still in memory, so those
+	// messages must be checked before the next lease.
 	outdated  bool
 	draining  bool // set if the task is stopping and may never start again, as at shutdown
 	lastError error
@@ -126,12 +126,12 @@ func (f *feed) rateAllows() bool {
 	return wait == 0
 }
 
-// reply ends a message's lease with the result of the delivery attempt. It completes c for the dispatcher, with the
-// value of the stop_when condition and the number of parked messages that wait for a retry.
+// reply ends a message's lease with the result of the delivery attempt. It also tells the dispatcher the value of the
+// stop_when condition and the number of parked messages that wait for a retry.
 func (f *feed) reply(m *dispatch.Message, reply sink.Reply, c dispatch.Conditions) {
 	f.record(m.Content, reply, c.Now)
-	// The goroutine that made the call may already have decided whether this attempt is the last; c.MaxAttempts is then
-	// set. In that case keep the value of stop_when that it used, so that the dispatcher decides the same.
+	// The goroutine that made the call may already have decided whether this attempt is the last. In that case keep the
+	// value of stop_when that it used, so that the dispatcher decides the same.
 	if c.MaxAttempts == nil {
 		c.StopWhen = f.dest.Gate.Stopping()
 	}

@@ -54,7 +54,7 @@ func (f *feed) loadParked(t *loop.Task, state parked.State) error {
 	return err
 }
 
-// blockedKeys says for each item whether its key has a parked message.
+// blockedKeys says for each message that was read from the queue whether an earlier message with its key is parked.
 func (f *feed) blockedKeys(items []queue.Item) ([]bool, error) {
 	if !slices.ContainsFunc(items, func(item queue.Item) bool { return item.Key != "" }) {
 		return make([]bool, len(items)), nil

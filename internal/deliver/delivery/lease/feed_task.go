@@ -19,8 +19,8 @@ import (
 // historyEvery is how often delivery attempts are written to the history while messages are being delivered.
 const historyEvery = 50 * time.Millisecond
 
-// work stores the results of finished deliveries, and loads more messages into the dispatcher's memory. It calls
-// startLeases both before and after doing so.
+// work stores the results of finished deliveries, and loads more messages into the dispatcher's memory. It starts new
+// leases both before and after doing so.
 func (f *feed) work(t *loop.Task, startLeases func()) error {
 	f.sweep()
 	f.core.FreeMemory()
@@ -85,8 +85,8 @@ func (f *feed) dropWithdrawn(t *loop.Task) error {
 	return nil
 }
 
-// finish is called when the task stops. It calls takeReplies, and then stores the results of deliveries and the history
-// of attempts. If a result cannot be stored, its message is sent again later.
+// finish is called when the task stops. It handles the replies that have arrived, and then stores the results of
+// deliveries and the history of attempts. If a result cannot be stored, its message is sent again later.
 //
 // finish first drops from memory the messages that an operator has discarded, because parking such a message would undo
 // its discard. They can still be in memory if the task was stopped twice in quick succession, as for two discards.

@@ -19,8 +19,8 @@ import (
 const (
 	// fetchBytes limits the size of one fetch: no more messages are added once their payloads total this many bytes.
 	fetchBytes = 4 << 20
-	// runOutCount is the most expired leases that one call to Step ends. The limit lets other work on the event loop
-	// run in between.
+	// runOutCount is the most expired leases that an inbox ends in one step. The limit lets other work on the event
+	// loop run in between.
 	runOutCount = 1024
 )
 
@@ -49,7 +49,7 @@ type inboxDriver struct {
 	// answer is served until it is empty.
 	toRestore []dispatch.Saved
 	noted     bool // set if the journal holds saved leases of this inbox
-	finished  bool // set if Finish has run since the last Step
+	finished  bool // set if the inbox's task has stopped, and has not started again
 }
 
 // A fetch is a worker's request for messages. Until done is closed, only code on the event loop may use messages and
@@ -135,7 +135,7 @@ func (in *inboxDriver) Suspend(drain bool) {
 func (in *inboxDriver) Finish(t *loop.Task) {
 	in.feed.finish(t, func() {
 		if in.feed.draining && len(in.toRestore) == 0 {
-			// Ignore the error, which takeAnswers has already passed to the waiting workers.
+			// Ignore the error: the workers whose acks, nacks or extends were waiting have already been given it.
 			late, _ := in.takeAnswers(t)
 			_ = in.takeLateAcks(t, late)
 		}

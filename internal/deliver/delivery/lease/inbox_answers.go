@@ -79,7 +79,7 @@ func (in *inboxDriver) commitUpdates(t *loop.Task) (err error) {
 }
 
 // apply ends or extends each active lease that a worker's request names. If the request acknowledges a lease that has
-// already ended, apply adds the message to a.late.
+// already ended, apply lists the message as acknowledged late, to be looked up afterwards.
 func (in *inboxDriver) apply(a *answer) {
 	c := dispatch.Conditions{Now: time.Now(), Delay: a.request.Delay}
 	reply := acked

@@ -56,8 +56,8 @@ func (in *inboxDriver) liesAhead(answers []*answer) bool {
 	return false
 }
 
-// finishInWindow applies each ack in a.late (the acks for leases that had ended) whose message is in the dispatcher's
-// memory. It removes the applied acks from a.late.
+// finishInWindow applies the acks that came after their leases had ended, for the messages that are in the dispatcher's
+// memory. It removes the applied acks from the request's list of late acks.
 func (in *inboxDriver) finishInWindow(a *answer) {
 	now := time.Now()
 	before := len(a.late)
@@ -85,7 +85,7 @@ func (in *inboxDriver) finishSubject(s inbox.Subject, now time.Time) bool {
 	return false
 }
 
-// finishParked applies the acks in a.late (the acks for leases that had ended) whose messages are now parked, as after
+// finishParked applies the acks that came after their leases had ended, for the messages that are now parked, as after
 // another worker's nack.
 func (in *inboxDriver) finishParked(t *loop.Task, a *answer) error {
 	summary := in.dest.Queue.Parked()

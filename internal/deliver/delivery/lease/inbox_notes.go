@@ -127,7 +127,8 @@ func encodeNote(all []dispatch.Saved, now time.Time) []byte {
 	return b
 }
 
-// decodeNote reads what encodeNote wrote. A clock that has gone back since then makes no lease longer.
+// decodeNote decodes the leases that an inbox saved in one note of the journal. A clock that has gone back since then
+// makes no lease longer.
 func decodeNote(note []byte, now time.Time) (all []dispatch.Saved) {
 	var homes, places, ids, ends series
 	r := &wire.Reader{Rest: note}

@@ -9,8 +9,9 @@ import (
 	"github.com/relay/relay/internal/sink/inbox"
 )
 
-// When a fetch's own wait has ended, it waits up to fillGrace longer if stored messages are still being loaded, and
-// checks every fillEvery. So even a fetch with a zero wait finds the messages that were accepted before it.
+// When the time that a worker's fetch asked to wait has passed, the fetch waits up to fillGrace longer if stored
+// messages are still being loaded. It checks at the interval fillEvery. So even a fetch with a zero wait finds the
+// messages that were accepted before it.
 const (
 	fillGrace = time.Second
 	fillEvery = 5 * time.Millisecond

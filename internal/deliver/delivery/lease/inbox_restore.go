@@ -79,7 +79,7 @@ func (in *inboxDriver) restoreParked(t *loop.Task) error {
 }
 
 // restoreSamples loads, one by one, the saved records that were leased as samples. A sample is a record from further on
-// in the queue than the dispatcher had read (see dispatch.Sampler).
+// in the queue than the dispatcher had read.
 func (in *inboxDriver) restoreSamples(t *loop.Task) error {
 	var reads []queue.Read
 	for _, s := range in.toRestore {

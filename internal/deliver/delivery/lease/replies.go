@@ -11,8 +11,7 @@ import (
 	"github.com/relay/relay/loop"
 )
 
-// forgetEvery is how often forgetReplies runs while webhook calls are running. It clears the journal's notes of which
-// messages already have a stored reply.
+// forgetEvery is how often a busy webhook clears the journal's notes of which messages already have a stored reply.
 const forgetEvery = 100 * time.Millisecond
 
 // retryLimits are the settings that decide whether a failed call is the last attempt for its message.
@@ -40,15 +39,15 @@ func (w *webhook) GateChanged() {
 	w.limits.Store(&retryLimits{w.dest.Gate.Stopping(), w.dest.Gate.Policy().MaxAttempts})
 }
 
-// Configure applies the destination's current settings. It also refreshes the retry limits, because GateChanged may not
-// be called for a policy that changes while the destination is stopped.
+// Configure applies the destination's current settings. It also refreshes the retry limits, because nothing else tells
+// the driver of a retry policy that changes while the destination is stopped.
 func (w *webhook) Configure() {
 	w.feed.configure()
 	w.GateChanged()
 }
 
-// recoverReplies creates w.recorder, and makes it load its saved state about stored replies. It must succeed before the
-// webhook's first HTTP call.
+// recoverReplies sets up the storing of the application's replies as new messages, and loads the saved state about
+// those replies. It must succeed before the webhook's first HTTP call.
 func (w *webhook) recoverReplies(t *loop.Task) error {
 	recorder := reply.NewRecorder(w.dest.Node.Dir, w.dest.Node.Intake, w.dest.Queue, w.dest.Node.Name, w.dest.Name)
 	err := w.dest.Tasks.Do(t, recorder.Recover)
@@ -81,7 +80,8 @@ func (w *webhook) noteRoom(err error) {
 	}
 }
 
-// recordedJob is the variant of webhook.job for a webhook that stores the application's replies as new messages.
+// recordedJob returns the function that makes the HTTP call for a message, at a webhook that stores the application's
+// replies as new messages.
 func (w *webhook) recordedJob(m *dispatch.Message) func(context.Context) (callResult, error) {
 	caller := w.dest.Spec.Caller()
 	recorder := w.recorder

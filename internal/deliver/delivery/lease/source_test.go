@@ -39,7 +39,8 @@ func TestAWebhookDropsCopiesInEveryStateAndThenTakesThemAgainInOrder(t *testing.
 			}
 		}
 		r.Receive(sourceLane, rows()...)
-		for range 20 { // These succeed, so the failures count as the fault of their own messages.
+		// These messages succeed, so a failure counts as the fault of its own message, and not of the webhook.
+		for range 20 {
 			r.Accept(job("", ""))
 			r.After(time.Second)
 		}

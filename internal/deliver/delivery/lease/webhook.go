@@ -25,7 +25,7 @@ type webhook struct {
 	ctx     context.Context // the context of all HTTP calls
 	cancel  context.CancelFunc
 	onWire  time.Duration // the time needed to transmit the recently started calls at the bandwidth limit
-	replies []func()      // one function for each reply that arrived while the task was stopped; see takeReplies
+	replies []func()      // one function for each reply that arrived while the task was stopped, to run later
 
 	recorder *reply.Recorder // stores the application's replies; nil until recoverReplies has succeeded
 	forgotAt time.Time
@@ -33,7 +33,7 @@ type webhook struct {
 
 	noRoom    error // set if the latest call was not made because there was no room to store its reply
 	roomTimer *loop.Timer
-	waitsRoom bool // if set, no call starts until roomTimer fires or another call ends
+	waitsRoom bool // if set, there was no room for a reply: no call starts until a timer fires or a call ends
 }
 
 func newWebhook(dest *driver.Destination) *webhook {
@@ -72,8 +72,8 @@ func (w *webhook) Step(t *loop.Task) error {
 	return w.feed.idle(t)
 }
 
-// Finish stores the results of the calls that have ended. If Suspend was called with drain set, Finish first waits for
-// the running calls.
+// Finish stores the results of the calls that have ended. If the driver may never run again, Finish first waits for the
+// running calls.
 func (w *webhook) Finish(t *loop.Task) {
 	w.feed.finish(t, func() {
 		for w.feed.draining {
@@ -103,8 +103,9 @@ func (w *webhook) startCalls() {
 // the timeout. Without this limit, the calls would slow each other down until all of them timed out.
 func (w *webhook) wireRoom() time.Duration { return max(w.dest.Spec.Timeout/4, 1) }
 
-// joinWire adds a call's transmission time to w.onWire. The time is subtracted when the caller calls leave, or when the
-// request must have been fully sent, whichever is first. So a slow answer delays no other call.
+// joinWire adds a call's transmission time to the total for the calls that are being sent. The time is subtracted when
+// the caller calls leave, or when the request must have been fully sent, whichever is first. So a slow answer delays no
+// other call.
 func (w *webhook) joinWire(m *dispatch.Message) (leave func()) {
 	if w.dest.Spec.Bandwidth == 0 {
 		return func() {}

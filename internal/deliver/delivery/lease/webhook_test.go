@@ -14,7 +14,7 @@ import (
 	"github.com/relay/relay/internal/sink"
 )
 
-// takes returns an argument for application.responds with which every webhook call succeeds after the time d.
+// takes returns a behaviour for the fake application, with which every webhook call succeeds after the given time.
 func takes(d time.Duration) func(*envelope.Envelope, int) (sink.Reply, time.Duration) {
 	return func(*envelope.Envelope, int) (sink.Reply, time.Duration) { return taken, d }
 }

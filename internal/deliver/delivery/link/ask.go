@@ -12,7 +12,7 @@ import (
 )
 
 // asker is the state of the task that asks for receipts. The task works in rounds. In one round it asks every receiver
-// that has an unsettled record. See ordered.Round.
+// that has an unsettled record.
 type asker struct {
 	schedule ordered.Schedule
 	wanted   bool // set while a round of requests for receipts is due or running
@@ -65,7 +65,7 @@ func (l *Link) ask(t *loop.Task) error {
 	return nil
 }
 
-// A roundResult collects the results of one round of requests for receipts (see ordered.Round).
+// A roundResult collects the results of asking each of a link's receivers for receipts once.
 type roundResult struct {
 	news    bool
 	busy    time.Duration // the time that this node spent on making the queries

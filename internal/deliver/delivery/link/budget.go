@@ -23,7 +23,7 @@ type budget struct {
 	sender *batch.Sender
 
 	spending *ordered.Spending // the bytes used in this period; nil if the link has no budget, or is stopped
-	counted  uint64            // the value of Spec.WireBytes when spending was last updated
+	counted  uint64            // the link's total of network bytes when the bytes spent were last updated
 
 	shutUntil time.Time // when the budget renews, if the budget now blocks sending; otherwise zero
 	// tooLarge is the position of the message that blocks sending because it is larger than the remaining budget. It is

@@ -65,8 +65,8 @@ type Link struct {
 	latest *forward.Latest // finds superseded messages; set only while a link with `keep: latest` is running
 
 	receivers ordered.Receivers
-	heard     bool          // set if the receivers field has changed since it was last saved
-	notedAt   time.Time     // when the receivers field was last saved; zero makes Note save a change at once
+	heard     bool          // set if what the link knows about its receivers has changed since it was last saved
+	notedAt   time.Time     // when the facts about the receivers were last saved; zero means save a change at once
 	skew      time.Duration // the difference between this node's clock and that of the current receiver
 
 	prefers   bool      // set while the link uses a fallback address, and checks the addresses listed before it

@@ -87,8 +87,8 @@ func (r receiver) Send(ctx context.Context, b *queue.Batch, request *envelope.Ba
 	}
 	hasMessages := b.Count > 0
 	l.to.Start(ctx, request, func(ack envelope.Ack, err error) {
-		// Tell intake whether the receiver has room. Only a batch with messages shows that, and only if it failed or
-		// was taken.
+		// Tell intake whether the receiver has room for more messages. Only a batch that has messages shows that, and
+		// only if the batch failed or was taken.
 		if hasMessages && (err != nil || ack.Taken) {
 			l.dest.Node.Intake.LinkAnswered(l.dest.Name, err)
 		}

@@ -27,7 +27,7 @@ func withLink(t *testing.T, edit func(*driver.Spec), test func(*rig)) {
 	withOptions(t, enginetest.Options{}, edit, test)
 }
 
-// withOptions is like withLink, for a rig with other options.
+// withOptions runs a test on a delivery engine that has the given options, and one link to a fake relay.
 func withOptions(t *testing.T, options enginetest.Options, edit func(*driver.Spec), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		far := &farEnd{

@@ -24,13 +24,15 @@ type states = []envelope.State
 
 func message(id string) envelope.Envelope { return envelope.Envelope{ID: id} }
 
-// withReceipts runs a test on a rig that audits its receipts every second, and retains its records.
+// withReceipts runs a test on an engine with one link. The engine searches for missing receipts every second, and keeps
+// delivered records.
 func withReceipts(t *testing.T, test func(*rig)) {
 	options := enginetest.Options{Limits: storage.Limits{Retain: time.Hour}, TidyEvery: time.Second}
 	withOptions(t, options, nil, test)
 }
 
-// reports makes the far end give one state to all that it has, and waits until the link has acted on that.
+// reports makes the fake receiver give one state to every message that it has, and waits until the link has acted on
+// that receipt.
 func (r *rig) reports(state envelope.State) {
 	r.far.change(func() { r.far.state = state })
 	require.NoError(r.T, r.Engine.AskForReceipts(r.T.Context()))
@@ -39,8 +41,8 @@ func (r *rig) reports(state envelope.State) {
 	r.After(10 * time.Second)
 }
 
-// withShedCopies runs a test on a full rig. It has forwarded "a" and "b" from a source, and has then given up their
-// copies to make room for its own messages.
+// withShedCopies runs a test on an engine whose storage is full. The engine has forwarded the messages "a" and "b" from
+// a source, and has then dropped their copies to make room for its own messages.
 func withShedCopies(t *testing.T, test func(*rig)) {
 	options := enginetest.Options{Limits: storage.Limits{MaxBytes: 1 << 20}, TidyEvery: time.Second}
 	withOptions(t, options, nil, func(r *rig) {
@@ -85,7 +87,8 @@ func TestDroppedCopiesAreNeitherSentAgainNorSettled(t *testing.T) {
 func TestADroppedBatchInDoubtCausesNoRepeatOfItsNeighbours(t *testing.T) {
 	withReceipts(t, func(r *rig) {
 		r.Receive(sourceLane, message("a"), message("b"), message("c"))
-		r.Kill() // The far end has taken the batch, and its answer is lost.
+		// The receiver has taken the batch, and its answer is lost.
+		r.Kill()
 		var release func()
 		r.Starting = func() { release = r.Engine.HoldBack(sourceLane) }
 		r.Start()

@@ -30,7 +30,7 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// A page stores one node of a tree. Its first word has the number of rows (see Tree), and the sorted rows follow.
+// A page stores one node of a B-tree. Its first 64-bit word has the number of rows, and the sorted rows follow.
 type page struct {
 	words *[pageWords]uint64
 	id    uint32
@@ -114,7 +114,8 @@ func (f *File) page(id uint32) *page {
 
 func offset(id uint32) int64 { return int64(id-1) * pageBytes }
 
-// allocate returns a new page with no rows written yet. head becomes the page's first word (see Tree).
+// allocate returns a new page with no rows written yet. head becomes the page's first word, which has the number of
+// rows and says whether the page is a branch.
 func (f *File) allocate(head uint64) *page {
 	id := uint32(len(f.sums))
 	if n := len(f.free); n > 0 {

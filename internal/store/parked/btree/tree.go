@@ -15,7 +15,7 @@ type Tree struct {
 	file       *File
 	key, width int
 	root       uint32 // the id of the root page; zero if the tree is empty
-	recent     uint32 // the leaf where a seek last ended, or zero
+	recent     uint32 // the id of the leaf page where the last search ended, or zero
 }
 
 const branchBit = 1 << 32
