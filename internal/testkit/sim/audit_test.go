@@ -78,10 +78,8 @@ func (a *audit) arrive(got arrival) {
 		a.problem("ALTERED", m.ID, "Idempotency-Key %q, then %q", key, got.idempotencyKey)
 	}
 	a.keys[m] = got.idempotencyKey
-	if delay, _ := time.ParseDuration(
-		m.Delay,
-	); got.at != 0 && got.at < m.sentAt+delay-time.Millisecond &&
-		!a.model.happened(clockJumped) {
+	delay, _ := time.ParseDuration(m.Delay)
+	if got.at != 0 && got.at < m.sentAt+delay-time.Millisecond && !m.atRisk[clockJumped] {
 		a.problem("EARLY", m.ID, "after %s of its %s", got.at-m.sentAt, delay)
 	}
 	a.count[m]++

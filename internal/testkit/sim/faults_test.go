@@ -99,11 +99,13 @@ func (s *simulation) rotate() {
 
 // withdraw acts as an operator who turns one topic's undelivered messages into dead letters.
 func (s *simulation) withdraw() {
-	s.model.note(withdrawn)
-	_ = s.anyHost().operate(func(ctx context.Context, n *node.Node) error {
+	h := s.anyHost()
+	h.hasWithdrawn.Store(true)
+	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		_, err := n.AddDead(ctx, api.Selection{Filter: api.Filter{Topic: withdrawnTopic}})
 		return err
 	})
+	s.model.note(withdrawn, s.model.find(func(m *message) bool { return m.Topic == withdrawnTopic })...)
 }
 
 // replayOne acts as an operator who makes a node send one delivered message again.
@@ -135,6 +137,7 @@ func (s *simulation) backUp(h *host, restored func()) {
 	backup := h.peek()
 	downtime := s.upTo(time.Second)
 	s.after(func() {
+		h.diskReplaced.Store(true)
 		h.crash(restoredFrom(backup), downtime)
 		restored()
 	})
@@ -144,6 +147,7 @@ func (s *simulation) restorePrimary() {
 	h := pick(s.rand, s.primaries...)
 	safe := s.model.find(func(m *message) bool { return m.primary == h && m.accepted })
 	s.backUp(h, func() {
+		s.model.note(primaryCopied, s.model.find(h.hasOriginal)...)
 		s.model.note(
 			primaryRestored,
 			s.model.find(func(m *message) bool { return m.primary == h && !slices.Contains(safe, m) })...)
@@ -151,7 +155,7 @@ func (s *simulation) restorePrimary() {
 }
 
 func (s *simulation) restoreSecondary() {
-	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.note(secondaryRestored, s.model.find(everything)...) })
+	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.noteAll(secondaryRestored) })
 }
 
 func (s *simulation) flipBit() {
@@ -173,7 +177,8 @@ func (s *simulation) clonePrimary() {
 	clone.rotations = original.rotations
 	clone.disk.SetCapacity(roomy)
 	clone.logf("is a clone of %s", original.name)
-	s.model.note(primaryCloned)
+	clone.diskReplaced.Store(true)
+	s.model.note(primaryCopied, s.model.find(original.hasOriginal)...)
 	s.primaries = append(s.primaries, clone)
 	s.start(clone)
 	s.produce(clone)
@@ -194,6 +199,6 @@ func (s *simulation) rollRedisBack() {
 		s.logf("Redis goes back to its snapshot; empty: %t", empty)
 		s.redis.restore(snapshot)
 		s.rollingBack.Store(false)
-		s.model.note(redisRolledBack, s.model.find(everything)...)
+		s.model.noteAll(redisRolledBack)
 	})
 }

@@ -158,11 +158,11 @@ func (w *world) settle(calm time.Duration) {
 // checkCounters compares each file sink's count of delivered messages in the status with the number of lines in the
 // file.
 func (w *world) checkCounters() {
-	if w.model.happened(primaryRestored, primaryCloned, secondaryRestored, withdrawn) {
-		return
-	}
 	for _, h := range w.everyHost() {
-		if h.wasDamaged.Load() { // a damaged node may have lost the notes that hold its counts
+		if h.diskReplaced.Load() || h.hasWithdrawn.Load() { // it may have written lines that it has not counted
+			continue
+		}
+		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
 			continue
 		}
 		for _, d := range h.mustStatus().Destinations {

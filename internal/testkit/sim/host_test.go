@@ -51,8 +51,11 @@ type host struct {
 
 	hasSiblings bool // set if other relays stand in for this one, so the model tracks what it stores
 
-	trap       atomic.Pointer[memfs.Hook] // makes filesystem calls fail; nil until the first disk fault
-	shedClaims atomic.Bool
+	shedUpTo     atomic.Int64 // the sequence number of the newest message when it last dropped claims
+	diskReplaced atomic.Bool  // it has been wiped or restored, or it is a clone
+	hasWithdrawn atomic.Bool  // an operator has made dead letters there
+
+	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
 	wasDamaged atomic.Bool
 	retired    atomic.Bool  // set if the node never starts again
 	losses     atomic.Int32 // how many times the machine has lost its disk
@@ -202,7 +205,7 @@ func (h *host) onCall(p *process, c memfs.Call) error {
 		}
 	}
 	if c.Op == memfs.OpRemove && strings.Contains(c.Path, "claims") {
-		h.shedClaims.Store(true)
+		h.shedUpTo.Store(int64(h.world.model.newest()))
 	}
 	if (c.Op == memfs.OpRemove || c.Op == memfs.OpRename) && strings.HasPrefix(c.Path, dataDir+"/messages/") {
 		h.noteCopies()

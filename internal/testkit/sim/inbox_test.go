@@ -59,8 +59,6 @@ func (s *scenario) useInbox() {
 	if !s.has[withInbox] {
 		return
 	}
-	// Count a restart as a kill: a lease may run out meanwhile, which repeats messages as a kill does.
-	s.killed = s.has[withRestarts]
 	s.editDestinations(func(d *config.Destination) {
 		d.Sink = "inbox"
 		d.Kind = config.KindInbox

@@ -15,11 +15,11 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// These are the events after which the simulation relaxes some of its checks. No other event excuses a lost, repeated
-// or reordered message.
+// Events that put some promise out of force, for the messages that they mark. Whatever is not listed here excuses
+// nothing.
 const (
 	primaryRestored   = "a primary was restored"
-	primaryCloned     = "a primary was cloned"
+	primaryCopied     = "its primary was restored or cloned"
 	secondaryRestored = "a secondary was restored"
 	redisRolledBack   = "Redis was rolled back"
 	clockJumped       = "the clock jumped"
@@ -136,6 +136,16 @@ func (m *model) note(event string, atRisk ...*message) {
 	m.events[event] = true
 }
 
+// noteAll records an event that may concern any message so far, but no later one.
+func (m *model) noteAll(event string) { m.note(event, m.find(everything)...) }
+
+// newest returns the sequence number of the newest message.
+func (m *model) newest() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.forgotten + len(m.messages)
+}
+
 func (m *model) happened(events ...string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -148,25 +158,24 @@ func (m *message) mayDieBeforeDedupe() bool {
 	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted || m.isBad()
 }
 
-// retained reports whether every sender in this simulation keeps its delivered messages, and so can always send again
-// what its receiver has lost.
-func (w *world) retained() bool {
-	return w.plan.retain == forever && w.plan.maxBytes == 0 && !w.model.happened(diskFilled, clockJumped)
+// retained reports whether a sender can always send a message again, if its receiver loses it.
+func (w *world) retained(m *message) bool {
+	return w.plan.retain == forever && !w.mayLackRoom() && !m.atRisk[clockJumped]
 }
 
-// mustArrive reports whether a sink must have a message. Relay promises that no accepted message is lost, unless a
-// fault destroyed its only copy.
+func (w *world) mayLackRoom() bool { return w.plan.maxBytes != 0 || w.model.happened(diskFilled) }
+
+// mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
 func (w *world) mustArrive(m *message, sink string) bool {
 	switch {
 	case !m.accepted || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
 		return false
 	case sink == toLocal:
 		return true
-	case sink == toStream && m.atRisk[redisRolledBack] && (!w.retained() || w.model.happened(secondaryRestored)):
+	case sink == toStream && m.atRisk[redisRolledBack] && !w.retained(m):
 		return false
 	case m.atRisk[secondaryRestored] || m.atRisk[destroyedAtReceiver]:
-		// A sender that was short of room may have dropped its copy, and then cannot resend the message.
-		return w.plan.maxBytes == 0 && !w.model.happened(diskFilled)
+		return !w.mayLackRoom() // or its copy may have given way
 	}
 	return true
 }
@@ -174,49 +183,51 @@ func (w *world) mustArrive(m *message, sink string) bool {
 // mustBeOnce reports whether a message may arrive at a sink only once. That is so if the marks prevent a second copy,
 // or dedupe drops it.
 func (w *world) mustBeOnce(m *message, sink string) bool {
-	copied := w.model.happened(primaryRestored, primaryCloned)
+	copied := m.atRisk[primaryCopied]
 	failedOver := m.failedOver(w.secondaries)
 	switch {
-	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.Topic == withdrawnTopic && w.model.happened(withdrawn):
+	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.atRisk[withdrawn]:
 		return false
 	case sink == toLocal:
-		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
-	case w.model.happened(secondaryRestored),
-		m.replays > 0 && (copied || failedOver): // dedupe lets every copy of a replay through
+		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary, m)))
+	case m.atRisk[secondaryRestored],
+		m.replays > 0 && (copied || failedOver): // every copy of a replay passes dedupe
 		return false
 	case m.requests == 1 && !copied && !failedOver:
 		return true
 	case m.mayDieBeforeDedupe():
 		return false
 	case w.plan.redisDedupe:
-		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) && failedOver
-		return w.plan.ttl == forever && !w.model.happened(redisRolledBack) && !takenOver
+		seemedSilent := w.model.happened(secondarySilent, clockJumped, redisRolledBack)
+		takenOver := seemedSilent && failedOver && w.redis.tookOver(dedupeGroup, m)
+		return w.plan.ttl == forever && !m.atRisk[redisRolledBack] && !takenOver
 	}
 	return !failedOver &&
-		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
+		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h, m) })
 }
 
-func (w *world) embeddedHolds(h *host) bool {
-	shed := h.shedClaims.Load() && (w.plan.maxBytes != 0 || w.model.happened(diskFilled))
-	return w.plan.ttl == forever && !shed && !w.model.happened(clockJumped)
+// embeddedHolds reports whether a relay's embedded dedupe must still have the claim of a message.
+func (w *world) embeddedHolds(h *host, m *message) bool {
+	shed := h.mayHaveShed(m) && w.mayLackRoom()
+	return w.plan.ttl == forever && !shed && !m.atRisk[clockJumped]
 }
 
-// mustKeepOrder reports whether a message's first arrival at a sink must be in the order in which the messages were
-// sent.
+// mayHaveShed reports whether the relay has dropped any claims since a message was composed.
+func (h *host) mayHaveShed(m *message) bool { return int64(m.sequence) <= h.shedUpTo.Load() }
+
+// mustKeepOrder is promise 4, for a message's first arrival.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
 	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored]:
 		return false
-	case m.atRisk[heldAtDamage]:
-		return false
-	case m.Topic == withdrawnTopic && w.model.happened(withdrawn):
+	case m.atRisk[heldAtDamage], m.atRisk[withdrawn]:
 		return false
 	case sink == toLocal:
-		return !w.model.happened(primaryCloned)
+		return !m.atRisk[primaryCopied]
 	case sink == toWebhook && m.Key == "", sink == toStream && !w.mustArrive(m, sink) && m.accepted:
 		return false
 	}
-	return !m.failedOver(w.secondaries) && !w.model.happened(secondaryRestored)
+	return !m.failedOver(w.secondaries) && !m.atRisk[secondaryRestored]
 }
 
 func (w *world) wayOf(m *message, sink string) string {
@@ -249,9 +260,9 @@ func (w *world) arrivals(sink string) (all []arrival) {
 func (h *host) lines(files ...string) []arrival {
 	w := h.world
 	all, broken := readLines(h.peek(), files...)
-	// A half-written last line is repaired only by the next send, and a restored or cloned node may have nothing to
-	// send. So allow such a line in those cases.
-	mayBeTorn := w.plan.connect != nil || w.model.happened(primaryRestored, primaryCloned, secondaryRestored)
+	// A torn end is repaired by the next send. Another data directory, or a relay that no longer reads a table, may have
+	// nothing to send.
+	mayBeTorn := h.diskReplaced.Load() || h.table != nil
 	if len(broken) > 0 && !mayBeTorn {
 		w.problem("BROKEN LINE", "in %s's file: %.200q", h.name, broken[0])
 	}

@@ -114,7 +114,7 @@ func (p *plan) config(h *host) (c *config.Config, err error) {
 	if p.sinksOnPrimary != (h.role == config.Primary) {
 		return c, err
 	}
-	c.Dedupe.Group = "hq"
+	c.Dedupe.Group = dedupeGroup
 	if p.redisDedupe {
 		c.Dedupe.Redis = "redis://" + redisIP + ":6379"
 	}

@@ -13,16 +13,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// A redis is a fake Redis server. It imitates the commands and the three Lua scripts that relay sends. The scripts
-// themselves are tested against a real redis-server, in packages dedupe and sink.
+// dedupeGroup is the dedupe.group of a plan's secondaries.
+const dedupeGroup = "hq"
+
+// A redis models the commands and the three scripts that relay sends. The scripts themselves are
+// tested against redis-server, in packages dedupe and sink.
 type redis struct {
 	mu sync.Mutex
 	redisData
-	clock     func() time.Duration // the server's time, which never jumps
-	takeovers int                  // how many claims one record has taken over from another
+	clock     func() time.Duration // which never jumps
+	takenOver []string             // the keys of the claims that one record took from another
 }
 
 type redisData struct {
@@ -47,7 +52,15 @@ func (r *redis) restore(data redisData) {
 	r.redisData = data
 }
 
-// serve answers Redis commands until the simulated process ends.
+// tookOver reports whether one record of a message has taken the claim of another, in a dedupe.group.
+func (r *redis) tookOver(group string, m *message) bool {
+	claim := dedupe.NewClaim(group, &envelope.Envelope{Origin: m.primary.origin, Topic: m.Topic, ID: m.ID}, 0, 0)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Contains(r.takenOver, "relay:"+string(claim.Key[:]))
+}
+
+// serve answers until the process ends.
 func (r *redis) serve(p *process) {
 	l, _ := p.listen(":6379")
 	go func() {
@@ -158,7 +171,7 @@ func (r *redis) eval(script string, keys, args []string) string {
 		if held := r.get(keys[0]); held != args[0] && held != "" {
 			return ":0\r\n"
 		} else if held != "" && held != args[1] {
-			r.takeovers++
+			r.takenOver = append(r.takenOver, keys[0])
 		}
 		r.set(keys[0], args[1], args[2])
 		return ":1\r\n"

@@ -246,7 +246,7 @@ func (s *scenario) checkTotals() {
 	if s.has[withMoves] || s.destination(toLink).converted {
 		want.most *= len(s.destinations)
 	}
-	if !want.hold(status.Duplicates) && !s.claimsShed() {
+	if !want.hold(status.Duplicates) && !s.anyRepeatMayPass() {
 		s.problem("MISCOUNTED", "%d duplicates in status, of %+v", status.Duplicates, want)
 	}
 }
@@ -265,7 +265,7 @@ func (s *scenario) checkSinks() (total tally) {
 			for _, m := range s.sent {
 				counts[m] += a.count[m]
 				anywhere[m] += a.count[m]
-				if a.count[m] > 0 && a.count[m] > s.deliveries(m, d).most && (d.name != toWebhook || !s.killed) {
+				if a.count[m] > 0 && a.count[m] > s.deliveries(m, d).most && !mayRepeatAfterKill(m, d) {
 					s.problem("REPEATED", "%s", s.describe(m, d, a.count[m]))
 				}
 			}
@@ -296,7 +296,7 @@ func (s *scenario) describe(m *message, d *destination, arrivals int) string {
 // checkArrivals makes sure that a destination has lost nothing, and that status counts what it delivered.
 func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total *tally) {
 	delivered := 0
-	exact := d.name != toLink && (d.name != toWebhook || !s.claimsShed())
+	exact := d.name != toLink && (d.name != toWebhook || !s.anyRepeatMayPass())
 	for _, m := range s.sent {
 		e := d.entries[m]
 		if e == nil {
@@ -305,16 +305,15 @@ func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total 
 		want := s.deliveries(m, d)
 		total.pairs++
 		total.arrived += min(want.least, 1)
-		if want.most == 1 && (d.name != toWebhook || !s.killed) {
+		if want.most == 1 && !mayRepeatAfterKill(m, d) {
 			total.once++
 		}
 		if counts[m] < want.least {
 			s.problem("LOST", "%s", s.describe(m, d, counts[m]))
 		}
 		delivered += min(counts[m], want.most)
-		// The count of deliveries is not exact after a kill: the webhook may have had a message that the node then
-		// moved to another destination.
-		exact = exact && !e.inDoubt && (d.name != toWebhook || !s.killed || !e.optional)
+		// After a kill, a webhook may have had a message that the node then handed over.
+		exact = exact && !e.inDoubt && (!mayRepeatAfterKill(m, d) || !e.optional)
 	}
 	if got := s.statusOf(d).Delivered; exact && int(got) != delivered {
 		s.problem(

@@ -6,6 +6,8 @@ import (
 	"github.com/relay/relay/internal/api"
 )
 
+const nodeKilled = "the node was killed"
+
 // An entry is what the model knows of one message at one destination.
 type entry struct {
 	records   int  // how many records of the message were routed here, counting the producer's repeats
@@ -85,9 +87,19 @@ func (s *scenario) hasOneRecord(m *message, d *destination) bool {
 	return e != nil && m.Topic != movingTopic && e.records == 1 && e.replays == 0 && !e.discarded
 }
 
-// claimsShed reports whether embedded dedupe has given up claims to make room.
-func (s *scenario) claimsShed() bool {
-	return !s.plan.redisDedupe && !s.embeddedHolds(s.node)
+// claimShed reports whether embedded dedupe may have given up a message's claim to make room.
+func (s *scenario) claimShed(m *message) bool {
+	return !s.plan.redisDedupe && !s.embeddedHolds(s.node, m)
+}
+
+// anyRepeatMayPass reports whether a producer has repeated a message whose claim may be gone.
+func (s *scenario) anyRepeatMayPass() bool {
+	return slices.ContainsFunc(s.sent, func(m *message) bool { return m.requests > 1 && s.claimShed(m) })
+}
+
+// mayRepeatAfterKill reports whether a kill may have made the node call a webhook again with a message.
+func mayRepeatAfterKill(m *message, d *destination) bool {
+	return d.name == toWebhook && m.atRisk[nodeKilled]
 }
 
 // deliveries returns the least and the most times that an application may get a message, apart from a webhook's repeats
@@ -114,7 +126,7 @@ func (s *scenario) deliveries(m *message, d *destination) bounds {
 		(m.stopped || m.mayDie(api.Refused)) { // dedupe lets a replay through, in addition to a repeat
 		b.most += m.requests - 1
 	}
-	if d.isSink() && s.claimsShed() {
+	if d.isSink() && s.claimShed(m) {
 		b.most += m.requests - 1
 	}
 	return b

@@ -186,10 +186,15 @@ func (s *scenario) editDuringSlowCalls() {
 	}
 }
 
-func (s *scenario) restart() { s.replaceNode(func() { s.node.restart(0) }) }
+func (s *scenario) restart() {
+	if s.has[withInbox] { // a lease may run out during a restart, which repeats messages as a kill does
+		s.model.noteAll(nodeKilled)
+	}
+	s.replaceNode(func() { s.node.restart(0) })
+}
 
 func (s *scenario) kill() {
-	s.killed = true
+	s.model.noteAll(nodeKilled)
 	s.replaceNode(func() { s.node.crash(anyEnding(s.rand), 0) })
 }
 
@@ -371,7 +376,7 @@ func (s *scenario) search() {
 		more = page.Next != ""
 	}
 	for _, m := range s.sent {
-		if s.hasOneRecord(m, d) && (rows[m.ID] > 1 || (rows[m.ID] == 0 && s.retained())) {
+		if s.hasOneRecord(m, d) && (rows[m.ID] > 1 || (rows[m.ID] == 0 && s.retained(m))) {
 			s.problem("SEARCH", "%s at %s is listed %d times, in pages of %d", m.ID, d.name, rows[m.ID], q.Limit)
 		}
 	}

@@ -90,9 +90,8 @@ type scenario struct {
 
 	hangingRun []*message // a series of messages with no key, whose webhook calls all hang
 
-	replacing atomic.Bool // set while the node is being stopped or started
-	killed    bool
-	taken     map[string]int // how many times each costly action has been tried, by name
+	replacing atomic.Bool    // the node is being stopped or started
+	taken     map[string]int // the costly steps so far
 }
 
 // A step is something that a producer or an operator does.
@@ -160,7 +159,7 @@ func runScenario(t *testing.T, seed uint64) (checked tally) {
 		s.repair()
 		s.drain(time.Second)
 		checked = s.checkSinks()
-		s.killed = true
+		s.model.noteAll(nodeKilled)
 		s.replacing.Store(true)
 		s.settle(0)
 		s.replacing.Store(false)

@@ -89,7 +89,7 @@ func simulate(t *testing.T, seed uint64) (checked tally) {
 				h.crash(anyEnding(s.rand), 0)
 			}
 		})
-		s.model.note(clockJumped)
+		s.model.noteAll(clockJumped)
 	}
 	s.runAt(t, ahead, func(*testing.T) {
 		s.runFaults()

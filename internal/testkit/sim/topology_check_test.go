@@ -95,7 +95,7 @@ func (s *topology) checkLossesAreReported(lost map[*message]bool) {
 }
 
 // checkNewestIsLast makes sure that under keep: latest no resend overwrites a key's newer message. A restored relay
-// may deliver again any message that is older than the restore.
+// may deliver again a message that had no receipt at the time of its backup.
 func (s *topology) checkNewestIsLast(a app, list []arrival) {
 	if !s.latest || a.sink == toWebhook {
 		return
@@ -103,8 +103,8 @@ func (s *topology) checkNewestIsLast(a app, list []arrival) {
 	var ordered []*message
 	for _, got := range list {
 		m := s.model.byID[got.ID]
-		predatesRestore := func(t *tier) bool { return t.lost[restored] && m.atRisk[t.name+lostDisk] }
-		if m.Key != "" && m.accepted && s.keepsOrder(m, a) && !slices.ContainsFunc(s.tiers, predatesRestore) {
+		undone := func(t *tier) bool { return m.atRisk[t.name+restored] }
+		if m.Key != "" && m.accepted && s.keepsOrder(m, a) && !slices.ContainsFunc(s.pathTo(m, a), undone) {
 			ordered = append(ordered, m)
 		}
 	}

@@ -19,14 +19,13 @@ const (
 	lostDisk      = " lost a disk"
 	lostUnsettled = " lost a disk while the message had no receipt"
 	cameBack      = " was restored from a backup with the message, which was superseded by then"
-	shedClaims    = " was full, and dropped claims"
 )
 
-// These are the ways in which a simulated relay can lose its disk.
+// The ways to lose a disk. Behind a tier's name, each marks the messages that had no receipt.
 const (
-	wiped    = "wiped"
-	restored = "restored"
-	retired  = "retired"
+	wiped    = " was wiped"
+	restored = " was restored"
+	retired  = " was retired"
 )
 
 // chooseFaults picks the kinds of fault for one seed. It leaves out some kinds at random, but always keeps a way to
@@ -108,8 +107,8 @@ func (s *topology) breakSink() {
 	s.setImpairment(r, s.anyImpairment())
 	s.after(func() {
 		s.setImpairment(r, unimpaired)
-		time.Sleep(lateness + time.Second) // wait for the delayed traffic that is still on its way
-		s.model.note(t.name+interrupted, s.model.find(everything)...)
+		time.Sleep(lateness + time.Second) // for what is still on its way
+		s.model.noteAll(t.name + interrupted)
 		t.lostSink.Add(-1)
 	})
 }
@@ -191,11 +190,14 @@ func (s *topology) losing(h *host, way string, backup *memfs.FS, safe func(*mess
 	t := s.tierOf(h)
 	e := restoredFrom(backup)
 	t.lost[way] = true
-	return ending{"loses its disk, and is " + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
-		s.model.note(t.name+lostDisk, s.model.find(everything)...)
-		s.model.note(t.name+lostUnsettled, s.model.find(func(m *message) bool { return !safe(m) })...)
+	return ending{"loses its disk: it" + way, s.chance(2), func(disk *memfs.FS) *memfs.FS {
+		unsettled := s.model.find(func(m *message) bool { return !safe(m) })
+		s.model.noteAll(t.name + lostDisk)
+		s.model.note(t.name+lostUnsettled, unsettled...)
+		s.model.note(t.name+way, unsettled...)
 		s.model.note(primaryRestored, s.model.find(h.hasOriginal)...)
 		h.losses.Add(1)
+		h.diskReplaced.Store(true)
 		h.goneBeforeLoss.Store(s.reportedGone(h))
 		return e.disk(disk)
 	}}

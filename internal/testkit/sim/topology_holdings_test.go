@@ -76,8 +76,7 @@ func (s *topology) idsAt(a app) (ids []string) {
 func (h holdings) ended(a app, m *message) bool {
 	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten] ||
 		m.atRisk[badRowDiscarded]
-	// No shop took the broadcast's topic at the time, so the discarded dead letter was its only copy.
-	wasOnlyCopy := m.atRisk[unwantedCopy] && m.mayBeUnrouted
+	wasOnlyCopy := m.atRisk[unwantedCopy] && slices.Contains(m.unwantedBy, a.site()) // it asked for the topic later
 	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
 }
 

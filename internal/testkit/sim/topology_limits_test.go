@@ -33,6 +33,7 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 	wasInterrupted := m.atRisk[a.name+interrupted]
 	mayComeAgain := m.requests > 1 || s.anySender(m, interrupted) // a sender's crash may undo a receipt
 	wasMoved := m.atRisk[a.name+moved] && a.renamed.app() == a
+	mayHaveShed := func(h *host) bool { return h.mayHaveShed(m) }
 	switch {
 	case m.atRisk[takenBeforeDamage]: // dedupe lets through a message that damage may have destroyed
 	case a.sink == toWebhook && wasInterrupted: // after a crash or an outage, a webhook may get a message again
@@ -40,12 +41,10 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 		// The message moved to another destination when the first may already have delivered it.
 	case m.atRisk[a.name+lostUnsettled]: // a lost disk had delivered it after its last receipt, or to only some sinks
 	case m.atRisk[a.name+lostDisk] && mayComeAgain:
-	case m.mayDieBeforeDedupe(): // dedupe lets the replay of a dead letter through
-	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile:
-		// Two relays had the message, and without a dedupe group they cannot drop each other's repeats.
-	case m.failedOver(a.hosts) && a.grouped && s.redis.takeovers > 0 && wasInterrupted:
-		// A member of the dedupe group was silent for too long, and another took its claims over.
-	case !a.grouped && m.atRisk[a.name+shedClaims]:
+	case m.mayDieBeforeDedupe(): // a replay passes dedupe
+	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
+	case m.failedOver(a.hosts) && a.grouped && s.redis.tookOver(a.name, m) && wasInterrupted: // one was silent
+	case !a.grouped && s.mayRunShort(a.tier) && slices.ContainsFunc(a.hosts, mayHaveShed):
 	default:
 		return true
 	}
@@ -90,7 +89,7 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		return false
 	}
 	mayBeSuperseded := s.latest && m.Key != ""
-	claimedByWiped := a.grouped && a.lost[wiped] && m.atRisk[a.name+lostUnsettled]
+	claimedByWiped := a.grouped && m.atRisk[a.name+wiped]
 	path := s.pathTo(m, a)
 	for i, t := range path {
 		isHop := t != a.tier
@@ -105,9 +104,9 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk] && !t.readsRowOf(m):
 			// A data directory that comes back from a backup looks to the sender like a second relay.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
-			// The hop may have dropped its copy. The relay before it then resends the message, behind newer messages.
-		case claimedByWiped && (m.atRisk[resent] || (isHop && t.lost[wiped] && m.atRisk[t.name+lostUnsettled])):
-			// No sender tells the dedupe group that the claims of the wiped relay no longer count.
+			// The hop may have no copy, and its sender then resends behind newer messages.
+		case claimedByWiped && (m.atRisk[resent] || (isHop && m.atRisk[t.name+wiped])):
+			// No sender says that the old claims are void.
 		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps a message that a site's queue has superseded, and may resend it after a newer one.
 		case m.atRisk[t.name+cameBack]:

@@ -41,9 +41,6 @@ func (s *topology) noteRisks() {
 				s.model.note(t.name+interrupted, all...)
 			}
 			s.lastSeen[h] = n
-			if h.shedClaims.Swap(false) && s.mayRunShort(t) {
-				s.model.note(t.name+shedClaims, all...)
-			}
 		}
 		if t.forgotten && slices.ContainsFunc(t.office.hosts, func(h *host) bool { return h.lacksInvites.Load() }) {
 			s.noteForgotten(t)

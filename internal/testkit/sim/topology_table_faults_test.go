@@ -68,7 +68,7 @@ func (s *topology) breakLock() {
 // relays may send the table's messages.
 func (s *topology) endTakeover() {
 	s.sleepFree(databaseTimeout + 2*time.Second)
-	s.model.note(s.tiers[0].name+interrupted, s.model.find(everything)...)
+	s.model.noteAll(s.tiers[0].name + interrupted)
 	s.tiers[0].lostSink.Add(-1)
 }
 
