@@ -51,6 +51,10 @@ type host struct {
 
 	hasSiblings bool // set if other relays stand in for this one, so the model tracks what it stores
 
+	// These say whether a trap has failed a filesystem call.
+	failedSinceStart atomic.Bool // of its node
+	failedSinceNote  atomic.Bool // since the last call to topology.noteRisks
+
 	shedUpTo     atomic.Int64 // the sequence number of the newest message when it last dropped claims
 	diskReplaced atomic.Bool  // it has been wiped or restored, or it is a clone
 	hasWithdrawn atomic.Bool  // an operator has made dead letters there
@@ -176,6 +180,7 @@ func (h *host) live(ctx context.Context) {
 	// Remove the disk faults when the node stops, because an operator may write a file while it is down.
 	defer disk.SetHook(nil)
 
+	h.failedSinceStart.Store(false)
 	cfg, _ := h.config()
 	n, err := node.Open(cfg, node.Env{
 		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
@@ -190,7 +195,7 @@ func (h *host) live(ctx context.Context) {
 	}
 	if err != nil && !l.isOver() {
 		h.logf("exits: %v", err)
-		if h.trap.Load() == nil && !errors.Is(err, memfs.ErrNoSpace) && !errors.Is(err, memfs.ErrIO) {
+		if !h.failedSinceStart.Load() && !errors.Is(err, memfs.ErrNoSpace) && !errors.Is(err, memfs.ErrIO) {
 			h.world.problem("EXITS", "%s, with no fault to excuse it: %v", h.name, err)
 		}
 	}
@@ -210,10 +215,16 @@ func (h *host) onCall(p *process, c memfs.Call) error {
 	if (c.Op == memfs.OpRemove || c.Op == memfs.OpRename) && strings.HasPrefix(c.Path, dataDir+"/messages/") {
 		h.noteCopies()
 	}
-	if trap := h.trap.Load(); trap != nil {
-		return (*trap)(c)
+	trap := h.trap.Load()
+	if trap == nil {
+		return nil
 	}
-	return nil
+	err := (*trap)(c)
+	if err != nil {
+		h.failedSinceStart.Store(true)
+		h.failedSinceNote.Store(true)
+	}
+	return err
 }
 
 func (h *host) setTrap(hook memfs.Hook) { h.trap.Store(&hook) }

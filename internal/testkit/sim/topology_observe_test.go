@@ -37,7 +37,8 @@ func (s *topology) noteRisks() {
 		for _, h := range t.running() {
 			n := h.serving()
 			last, seen := s.lastSeen[h]
-			if n == nil || (seen && n != last) || h.trap.Load() != nil || t.lostSink.Load() > 0 {
+			failed := h.failedSinceNote.Swap(false)
+			if n == nil || (seen && n != last) || failed || t.lostSink.Load() > 0 {
 				s.model.note(t.name+interrupted, all...)
 			}
 			s.lastSeen[h] = n
@@ -61,7 +62,7 @@ func (s *topology) ask(h *host, query func(context.Context, *node.Node) error) b
 		return true
 	}
 	h.logf("does not answer a query: %v", err)
-	if h.trap.Load() == nil && !s.within(time.Minute, func() bool { return h.serving() != n }) {
+	if !h.failedSinceStart.Load() && !s.within(time.Minute, func() bool { return h.serving() != n }) {
 		s.problem("NO ANSWER", "%s fails a query, with no fault to excuse that: %v", h.name, err)
 	}
 	return false

@@ -91,7 +91,8 @@ func (s *topology) observeTable() {
 
 func (s *topology) checkDeletion(m *message, have holdings) {
 	apps := slices.DeleteFunc(appsOf(s.path(m)...), func(a app) bool { return !a.takes(m) })
-	if len(apps) == 0 && !m.atRisk[badRowDiscarded] && !m.atRisk[unwantedCopy] && !s.latest {
+	mayBeSuperseded := s.latest && m.Key != ""
+	if len(apps) == 0 && !m.atRisk[badRowDiscarded] && !m.atRisk[unwantedCopy] && !mayBeSuperseded {
 		s.problem("DELETED", "the row of %s, which no sink takes; %s", m.ID, m.describe())
 	}
 	for _, a := range apps {
