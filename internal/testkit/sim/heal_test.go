@@ -159,10 +159,10 @@ func (w *world) settle(calm time.Duration) {
 // file.
 func (w *world) checkCounters() {
 	for _, h := range w.everyHost() {
-		if h.diskReplaced.Load() || h.hasWithdrawn.Load() { // it may have written lines that it has not counted
+		if h.diskReplaced.Load() || h.hasWithdrawn.Load() { // the node may have written lines that it never counted
 			continue
 		}
-		if h.wasDamaged.Load() { // its counts are notes, which damage may have taken
+		if h.wasDamaged.Load() { // a damaged node may have lost the notes that hold its counts
 			continue
 		}
 		for _, d := range h.mustStatus().Destinations {

@@ -51,15 +51,15 @@ type host struct {
 
 	hasSiblings bool // set if other relays stand in for this one, so the model tracks what it stores
 
-	// These say whether a trap has failed a filesystem call.
-	failedSinceStart atomic.Bool // of its node
+	// These say whether an injected disk fault has made a filesystem call fail.
+	failedSinceStart atomic.Bool // since the node last started
 	failedSinceNote  atomic.Bool // since the last call to topology.noteRisks
 
-	shedUpTo     atomic.Int64 // the sequence number of the newest message when it last dropped claims
-	diskReplaced atomic.Bool  // it has been wiped or restored, or it is a clone
-	hasWithdrawn atomic.Bool  // an operator has made dead letters there
+	shedUpTo     atomic.Int64 // the newest message's sequence number when dedupe last dropped claims to make room
+	diskReplaced atomic.Bool  // set if the host has been wiped or restored, or is a clone
+	hasWithdrawn atomic.Bool  // set if an operator has turned pending messages into dead letters on this host
 
-	trap       atomic.Pointer[memfs.Hook] // nil until it has had one
+	trap       atomic.Pointer[memfs.Hook] // makes filesystem calls fail; nil until the first disk fault
 	wasDamaged atomic.Bool
 	retired    atomic.Bool  // set if the node never starts again
 	losses     atomic.Int32 // how many times the machine has lost its disk

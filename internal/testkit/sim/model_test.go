@@ -15,8 +15,8 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// Events that put some promise out of force, for the messages that they mark. Whatever is not listed here excuses
-// nothing.
+// These are the events after which the simulation relaxes a check, and only for the messages that the event marks. No
+// other event excuses a lost, repeated or reordered message.
 const (
 	primaryRestored   = "a primary was restored"
 	primaryCopied     = "its primary was restored or cloned"
@@ -136,7 +136,7 @@ func (m *model) note(event string, atRisk ...*message) {
 	m.events[event] = true
 }
 
-// noteAll records an event that may concern any message so far, but no later one.
+// noteAll marks every message that exists so far with an event. Later messages are not marked.
 func (m *model) noteAll(event string) { m.note(event, m.find(everything)...) }
 
 // newest returns the sequence number of the newest message.
@@ -158,14 +158,16 @@ func (m *message) mayDieBeforeDedupe() bool {
 	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted || m.isBad()
 }
 
-// retained reports whether a sender can always send a message again, if its receiver loses it.
+// retained reports whether the sender keeps a message after delivery, and so can send it again if the receiver loses
+// it.
 func (w *world) retained(m *message) bool {
 	return w.plan.retain == forever && !w.mayLackRoom() && !m.atRisk[clockJumped]
 }
 
 func (w *world) mayLackRoom() bool { return w.plan.maxBytes != 0 || w.model.happened(diskFilled) }
 
-// mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
+// mustArrive reports whether a sink must have a message. Relay promises that no accepted message is lost, unless a
+// fault destroyed its only copy.
 func (w *world) mustArrive(m *message, sink string) bool {
 	switch {
 	case !m.accepted || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
@@ -175,7 +177,7 @@ func (w *world) mustArrive(m *message, sink string) bool {
 	case sink == toStream && m.atRisk[redisRolledBack] && !w.retained(m):
 		return false
 	case m.atRisk[secondaryRestored] || m.atRisk[destroyedAtReceiver]:
-		return !w.mayLackRoom() // or its copy may have given way
+		return !w.mayLackRoom() // a sender that was short of room may have dropped its copy
 	}
 	return true
 }
@@ -191,7 +193,7 @@ func (w *world) mustBeOnce(m *message, sink string) bool {
 	case sink == toLocal:
 		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary, m)))
 	case m.atRisk[secondaryRestored],
-		m.replays > 0 && (copied || failedOver): // every copy of a replay passes dedupe
+		m.replays > 0 && (copied || failedOver): // dedupe lets every copy of a replay through
 		return false
 	case m.requests == 1 && !copied && !failedOver:
 		return true
@@ -212,10 +214,11 @@ func (w *world) embeddedHolds(h *host, m *message) bool {
 	return w.plan.ttl == forever && !shed && !m.atRisk[clockJumped]
 }
 
-// mayHaveShed reports whether the relay has dropped any claims since a message was composed.
+// mayHaveShed reports whether the relay's dedupe has dropped claims to make room since a message was created.
 func (h *host) mayHaveShed(m *message) bool { return int64(m.sequence) <= h.shedUpTo.Load() }
 
-// mustKeepOrder is promise 4, for a message's first arrival.
+// mustKeepOrder reports whether a message's first arrival at a sink must be in the order in which the messages were
+// sent.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
 	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored]:
@@ -260,8 +263,8 @@ func (w *world) arrivals(sink string) (all []arrival) {
 func (h *host) lines(files ...string) []arrival {
 	w := h.world
 	all, broken := readLines(h.peek(), files...)
-	// A torn end is repaired by the next send. Another data directory, or a relay that no longer reads a table, may have
-	// nothing to send.
+	// A half-written last line is repaired only by the next send. A relay whose disk was replaced, or one that no
+	// longer reads its table, may have nothing to send. So allow such a line in those cases.
 	mayBeTorn := h.diskReplaced.Load() || h.table != nil
 	if len(broken) > 0 && !mayBeTorn {
 		w.problem("BROKEN LINE", "in %s's file: %.200q", h.name, broken[0])

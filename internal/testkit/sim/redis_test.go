@@ -18,15 +18,15 @@ import (
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// dedupeGroup is the dedupe.group of a plan's secondaries.
+// dedupeGroup is the value of dedupe.group in the config of each simulated secondary.
 const dedupeGroup = "hq"
 
-// A redis models the commands and the three scripts that relay sends. The scripts themselves are
-// tested against redis-server, in packages dedupe and sink.
+// A redis is a fake Redis server. It imitates the commands and the three Lua scripts that relay sends. The scripts
+// themselves are tested against a real redis-server, in packages dedupe and sink.
 type redis struct {
 	mu sync.Mutex
 	redisData
-	clock     func() time.Duration // which never jumps
+	clock     func() time.Duration // the server's time, which never jumps
 	takenOver []string             // the keys of the claims that one record took from another
 }
 
@@ -52,7 +52,7 @@ func (r *redis) restore(data redisData) {
 	r.redisData = data
 }
 
-// tookOver reports whether one record of a message has taken the claim of another, in a dedupe.group.
+// tookOver reports whether one copy of a message has taken over the dedupe claim of another copy, in the given group.
 func (r *redis) tookOver(group string, m *message) bool {
 	claim := dedupe.NewClaim(group, &envelope.Envelope{Origin: m.primary.origin, Topic: m.Topic, ID: m.ID}, 0, 0)
 	r.mu.Lock()
@@ -60,7 +60,7 @@ func (r *redis) tookOver(group string, m *message) bool {
 	return slices.Contains(r.takenOver, "relay:"+string(claim.Key[:]))
 }
 
-// serve answers until the process ends.
+// serve answers Redis commands until the simulated process ends.
 func (r *redis) serve(p *process) {
 	l, _ := p.listen(":6379")
 	go func() {

@@ -312,7 +312,8 @@ func (s *scenario) checkArrivals(d *destination, counts map[*message]int, total 
 			s.problem("LOST", "%s", s.describe(m, d, counts[m]))
 		}
 		delivered += min(counts[m], want.most)
-		// After a kill, a webhook may have had a message that the node then handed over.
+		// The count of deliveries is not exact after a kill: the webhook may have had a message that the node then
+		// moved to another destination.
 		exact = exact && !e.inDoubt && (!mayRepeatAfterKill(m, d) || !e.optional)
 	}
 	if got := s.statusOf(d).Delivered; exact && int(got) != delivered {

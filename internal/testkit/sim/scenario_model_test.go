@@ -92,7 +92,7 @@ func (s *scenario) claimShed(m *message) bool {
 	return !s.plan.redisDedupe && !s.embeddedHolds(s.node, m)
 }
 
-// anyRepeatMayPass reports whether a producer has repeated a message whose claim may be gone.
+// anyRepeatMayPass reports whether a producer has repeated a message whose dedupe claim may be gone.
 func (s *scenario) anyRepeatMayPass() bool {
 	return slices.ContainsFunc(s.sent, func(m *message) bool { return m.requests > 1 && s.claimShed(m) })
 }

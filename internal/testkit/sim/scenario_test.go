@@ -90,8 +90,8 @@ type scenario struct {
 
 	hangingRun []*message // a series of messages with no key, whose webhook calls all hang
 
-	replacing atomic.Bool    // the node is being stopped or started
-	taken     map[string]int // the costly steps so far
+	replacing atomic.Bool    // set while the node is being stopped or started
+	taken     map[string]int // how many times each costly action has been tried, by name
 }
 
 // A step is something that a producer or an operator does.

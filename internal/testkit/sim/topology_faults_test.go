@@ -21,7 +21,8 @@ const (
 	cameBack      = " was restored from a backup with the message, which was superseded by then"
 )
 
-// The ways to lose a disk. Behind a tier's name, each marks the messages that had no receipt.
+// These are the ways in which a simulated relay can lose its disk. Each is appended to a tier's name to form the event
+// that marks the messages which had no receipt at that moment.
 const (
 	wiped    = " was wiped"
 	restored = " was restored"
@@ -107,7 +108,7 @@ func (s *topology) breakSink() {
 	s.setImpairment(r, s.anyImpairment())
 	s.after(func() {
 		s.setImpairment(r, unimpaired)
-		time.Sleep(lateness + time.Second) // for what is still on its way
+		time.Sleep(lateness + time.Second) // wait for the delayed traffic that is still on its way
 		s.model.noteAll(t.name + interrupted)
 		t.lostSink.Add(-1)
 	})

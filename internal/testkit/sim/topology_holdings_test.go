@@ -76,7 +76,8 @@ func (s *topology) idsAt(a app) (ids []string) {
 func (h holdings) ended(a app, m *message) bool {
 	wasDiscarded := (a.sink == toWebhook && m.atRisk[a.name+discarded]) || m.atRisk[a.name+forgotten] ||
 		m.atRisk[badRowDiscarded]
-	wasOnlyCopy := m.atRisk[unwantedCopy] && slices.Contains(m.unwantedBy, a.site()) // it asked for the topic later
+	// The shop asked for the broadcast's topic only later, so the discarded dead letter was the only copy.
+	wasOnlyCopy := m.atRisk[unwantedCopy] && slices.Contains(m.unwantedBy, a.site())
 	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
 }
 

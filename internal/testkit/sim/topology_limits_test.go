@@ -41,9 +41,11 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 		// The message moved to another destination when the first may already have delivered it.
 	case m.atRisk[a.name+lostUnsettled]: // a lost disk had delivered it after its last receipt, or to only some sinks
 	case m.atRisk[a.name+lostDisk] && mayComeAgain:
-	case m.mayDieBeforeDedupe(): // a replay passes dedupe
-	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile: // they cannot drop each other's repeats
-	case m.failedOver(a.hosts) && a.grouped && s.redis.tookOver(a.name, m) && wasInterrupted: // one was silent
+	case m.mayDieBeforeDedupe(): // dedupe lets the replay of a dead letter through
+	case m.failedOver(a.hosts) && !a.grouped && a.sink != toFile:
+		// Two relays had the message, and without a dedupe group they cannot drop each other's repeats.
+	case m.failedOver(a.hosts) && a.grouped && s.redis.tookOver(a.name, m) && wasInterrupted:
+		// A member of the dedupe group was silent for too long, and another took its claims over.
 	case !a.grouped && s.mayRunShort(a.tier) && slices.ContainsFunc(a.hosts, mayHaveShed):
 	default:
 		return true
@@ -104,9 +106,9 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		case t.lost[wiped] && t.lost[restored] && m.atRisk[t.name+lostDisk] && !t.readsRowOf(m):
 			// A data directory that comes back from a backup looks to the sender like a second relay.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
-			// The hop may have no copy, and its sender then resends behind newer messages.
+			// The hop may have dropped its copy. The relay before it then resends the message, behind newer messages.
 		case claimedByWiped && (m.atRisk[resent] || (isHop && m.atRisk[t.name+wiped])):
-			// No sender says that the old claims are void.
+			// No sender tells the dedupe group that the claims of the wiped relay no longer count.
 		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps a message that a site's queue has superseded, and may resend it after a newer one.
 		case m.atRisk[t.name+cameBack]:
