@@ -25,7 +25,7 @@ type Routes struct {
 	Gaps *Gaps
 
 	journal *journal.Journal
-	delayed string // the name of the extra route that counts how many of Own's messages have a delay
+	delayed string // the name of the extra route that counts the queue's own messages that have a delay
 }
 
 // Of returns which records of a journal entry belong to the queue, or nil if none does.
@@ -47,8 +47,8 @@ func (r *Routes) Total(head journal.Head) journal.Tally {
 	return head.Totals.Of(r.Own).Plus(head.Totals.Of(r.Shared))
 }
 
-// CursorAt returns c moved to a journal head, with its running counts set to the head's totals. c.SkipHash does not
-// change.
+// CursorAt returns the given cursor moved to an end of the journal, with its running counts set to the totals there.
+// Its hash of the parked and discarded records does not change.
 func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	c.Position = head.Position
 	c.Routed = r.Total(head).Count
@@ -59,8 +59,8 @@ func (r *Routes) CursorAt(c Cursor, head journal.Head) Cursor {
 	return c
 }
 
-// Ahead returns c moved to a journal head, if these routes have no record between c and the head. Otherwise it returns
-// c unchanged.
+// Ahead returns the given cursor moved to an end of the journal, if the queue has no record in between. Otherwise it
+// returns the cursor unchanged.
 func (r *Routes) Ahead(c Cursor, head journal.Head) Cursor {
 	if c.Routed == r.Total(head).Count && c.Position < head.Position {
 		return r.CursorAt(c, head)

@@ -31,7 +31,7 @@ func (r *Reporter) Reconcile(find func(*Reconciliation) error) (lost uint64, err
 	return t.loseUnseen(a.search), nil
 }
 
-// Found tells the reconciliation that the queue still has the records of these messages, so they are not lost.
+// Found tells the reconciliation that the queue still has the records of the given messages, so they are not lost.
 func (a *Reconciliation) Found(sources routing.Sources) {
 	a.tracker.mu.Lock()
 	defer a.tracker.mu.Unlock()
@@ -108,8 +108,8 @@ func (r *Reporter) Stored() (n uint64) {
 	return n
 }
 
-// Unreconciled reports whether the queues still need to be checked with Reporter.Reconcile. That is so if damage to the
-// journal may have destroyed stored states, and Reconciled has not been called.
+// Unreconciled reports whether the queues still need to be searched for lost records. That is so if damage to the
+// journal may have destroyed stored states, and no such search has finished since.
 func (t *Tracker) Unreconciled() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()

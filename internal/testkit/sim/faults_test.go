@@ -12,10 +12,11 @@ import (
 	"github.com/relay/relay/internal/node"
 )
 
-// A fault begins at once, and ends by itself.
+// A fault is a function that breaks something in the simulation. The fault begins at once, and ends by itself.
 type fault func(*simulation)
 
-// chooseFaults leaves out some kinds at random, so that the others come thicker.
+// chooseFaults picks the kinds of fault for one seed. It leaves out some kinds at random, so that the others happen
+// more often.
 func (s *simulation) chooseFaults(strict bool) {
 	kinds := []fault{
 		(*simulation).breakLink, (*simulation).intercept, (*simulation).breakSink, (*simulation).breakRedis,
@@ -96,16 +97,18 @@ func (s *simulation) rotate() {
 	}
 }
 
-// withdraw has an operator make dead letters of one topic's backlog.
+// withdraw acts as an operator who turns one topic's undelivered messages into dead letters.
 func (s *simulation) withdraw() {
-	s.model.note(withdrawn)
-	_ = s.anyHost().operate(func(ctx context.Context, n *node.Node) error {
+	h := s.anyHost()
+	h.hasWithdrawn.Store(true)
+	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		_, err := n.AddDead(ctx, api.Selection{Filter: api.Filter{Topic: withdrawnTopic}})
 		return err
 	})
+	s.model.note(withdrawn, s.model.find(func(m *message) bool { return m.Topic == withdrawnTopic })...)
 }
 
-// replayOne has a node send one delivered message again.
+// replayOne acts as an operator who makes a node send one delivered message again.
 func (s *simulation) replayOne() {
 	h := s.anyHost()
 	sent := s.model.find(func(m *message) bool { return m.accepted })
@@ -117,7 +120,8 @@ func (s *simulation) replayOne() {
 	_ = h.operate(func(ctx context.Context, n *node.Node) error {
 		result, err := n.Replay(ctx, api.Selection{Filter: api.Filter{ID: m.ID}})
 		h.logf("replays %s: %d, %v", m.ID, result.Count, err)
-		if err != nil { // a commit whose fsync failed may have been stored, with a copy for each destination
+		// A replay whose fsync failed may have been stored all the same, with a copy for each destination.
+		if err != nil {
 			result.Count = len(s.plan.topics)
 		}
 		s.model.update([]*message{m}, func(m *message) { m.replays += result.Count })
@@ -127,12 +131,13 @@ func (s *simulation) replayOne() {
 
 func everything(*message) bool { return true }
 
-// backUp copies a host's disk, and a while later puts the copy back.
+// backUp copies a machine's disk, and a while later restores the machine from that copy.
 func (s *simulation) backUp(h *host, restored func()) {
 	h.logf("is backed up")
 	backup := h.peek()
 	downtime := s.upTo(time.Second)
 	s.after(func() {
+		h.diskReplaced.Store(true)
 		h.crash(restoredFrom(backup), downtime)
 		restored()
 	})
@@ -142,6 +147,7 @@ func (s *simulation) restorePrimary() {
 	h := pick(s.rand, s.primaries...)
 	safe := s.model.find(func(m *message) bool { return m.primary == h && m.accepted })
 	s.backUp(h, func() {
+		s.model.note(primaryCopied, s.model.find(h.hasOriginal)...)
 		s.model.note(
 			primaryRestored,
 			s.model.find(func(m *message) bool { return m.primary == h && !slices.Contains(safe, m) })...)
@@ -149,7 +155,7 @@ func (s *simulation) restorePrimary() {
 }
 
 func (s *simulation) restoreSecondary() {
-	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.note(secondaryRestored, s.model.find(everything)...) })
+	s.backUp(pick(s.rand, s.secondaries...), func() { s.model.noteAll(secondaryRestored) })
 }
 
 func (s *simulation) flipBit() {
@@ -171,14 +177,16 @@ func (s *simulation) clonePrimary() {
 	clone.rotations = original.rotations
 	clone.disk.SetCapacity(roomy)
 	clone.logf("is a clone of %s", original.name)
-	s.model.note(primaryCloned)
+	clone.diskReplaced.Store(true)
+	s.model.note(primaryCopied, s.model.find(original.hasOriginal)...)
 	s.primaries = append(s.primaries, clone)
 	s.start(clone)
 	s.produce(clone)
 }
 
 func (s *simulation) rollRedisBack() {
-	if s.rollingBack.Swap(true) { // or a later snapshot would bring back what an earlier one lost
+	// Run one rollback of Redis at a time. Otherwise a later snapshot would bring back what an earlier one lost.
+	if s.rollingBack.Swap(true) {
 		return
 	}
 	s.logf("Redis saves a snapshot")
@@ -191,6 +199,6 @@ func (s *simulation) rollRedisBack() {
 		s.logf("Redis goes back to its snapshot; empty: %t", empty)
 		s.redis.restore(snapshot)
 		s.rollingBack.Store(false)
-		s.model.note(redisRolledBack, s.model.find(everything)...)
+		s.model.noteAll(redisRolledBack)
 	})
 }

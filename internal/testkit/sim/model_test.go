@@ -15,10 +15,11 @@ import (
 	"github.com/relay/relay/internal/testkit/memfs"
 )
 
-// Events that put some promise out of force. Whatever is not listed here excuses nothing.
+// These are the events after which the simulation relaxes a check, and only for the messages that the event marks. No
+// other event excuses a lost, repeated or reordered message.
 const (
 	primaryRestored   = "a primary was restored"
-	primaryCloned     = "a primary was cloned"
+	primaryCopied     = "its primary was restored or cloned"
 	secondaryRestored = "a secondary was restored"
 	redisRolledBack   = "Redis was rolled back"
 	clockJumped       = "the clock jumped"
@@ -29,28 +30,29 @@ const (
 )
 
 const (
-	unroutedTopic  = "unrouted" // reloads give it to a sink and take it away
-	movingTopic    = "moving"   // reloads move it between destinations
+	unroutedTopic  = "unrouted" // a topic that config reloads give to a sink, and take away again
+	movingTopic    = "moving"   // a topic that config reloads move between destinations
 	withdrawnTopic = "audit"
 )
 
-// A model knows what was sent and what happened to the system, and from that what the sinks must hold.
+// A model knows which messages were sent and which faults happened in a simulation. From that it works out what the
+// sinks must hold.
 type model struct {
 	mu       sync.Mutex
 	messages []*message
 	byID     map[string]*message
 	events   map[string]bool
 
-	forgotten int // messages, whose ids are not used again
+	forgotten int // how many messages the model has forgotten; their ids are not used again
 }
 
-// An arrival is a message as a sink has it.
+// An arrival is one message, as it arrived at a simulated sink.
 type arrival struct {
 	ID, Topic, Origin, Key string
 	Data                   []byte `json:"data_base64"`
 
-	at                  time.Duration // zero in a file
-	app, idempotencyKey string        // at a webhook
+	at                  time.Duration // when the message arrived; zero if the sink is a file
+	app, idempotencyKey string        // set only if the sink is a webhook
 }
 
 func (m *model) add(msg *message, idSuffix string) {
@@ -65,7 +67,7 @@ func (m *model) add(msg *message, idSuffix string) {
 	m.byID[msg.ID] = msg
 }
 
-// forget drops every message.
+// forget removes every message from the model, to free memory.
 func (m *model) forget() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -102,7 +104,7 @@ func (m *model) find(match func(*message) bool) []*message {
 	return slices.DeleteFunc(slices.Clone(m.messages), func(msg *message) bool { return !match(msg) })
 }
 
-// withIDs returns the message of each id.
+// withIDs returns the model's message for each of the given ids.
 func (m *model) withIDs(ids ...string) (messages []*message) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -112,7 +114,7 @@ func (m *model) withIDs(ids ...string) (messages []*message) {
 	return messages
 }
 
-// snapshot is find, but returns copies that later events leave as they are.
+// snapshot returns copies of the model's messages for which match is true. Later events do not change the copies.
 func (m *model) snapshot(match func(*message) bool) (copies []*message) {
 	m.update(m.find(match), func(msg *message) {
 		twin := *msg
@@ -122,7 +124,8 @@ func (m *model) snapshot(match func(*message) bool) (copies []*message) {
 	return copies
 }
 
-// note records an event, and the messages whose only copy it may have taken.
+// note tells the model that a fault or another event has happened. It also marks the given messages as possibly
+// affected by that event.
 func (m *model) note(event string, atRisk ...*message) {
 	m.update(atRisk, func(msg *message) { msg.atRisk[event] = true })
 	m.mu.Lock()
@@ -133,82 +136,101 @@ func (m *model) note(event string, atRisk ...*message) {
 	m.events[event] = true
 }
 
+// noteAll marks every message that exists so far with an event. Later messages are not marked.
+func (m *model) noteAll(event string) { m.note(event, m.find(everything)...) }
+
+// newest returns the sequence number of the newest message.
+func (m *model) newest() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.forgotten + len(m.messages)
+}
+
 func (m *model) happened(events ...string) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.ContainsFunc(events, func(event string) bool { return m.events[event] })
 }
 
-// mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Its replay
-// then passes dedupe, and comes out of order.
+// mayDieBeforeDedupe reports whether a message may become a dead letter before dedupe has seen it. Dedupe then lets its
+// replay through, and the replay arrives out of order.
 func (m *message) mayDieBeforeDedupe() bool {
 	return m.ExpiresIn != "" || m.Topic == unroutedTopic || m.mayBeUnrouted || m.isBad()
 }
 
-// retained reports whether a sender can always send again what its receiver has lost.
-func (w *world) retained() bool {
-	return w.plan.retain == forever && w.plan.maxBytes == 0 && !w.model.happened(diskFilled, clockJumped)
+// retained reports whether the sender keeps a message after delivery, and so can send it again if the receiver loses
+// it.
+func (w *world) retained(m *message) bool {
+	return w.plan.retain == forever && !w.mayLackRoom() && !m.atRisk[clockJumped]
 }
 
-// mustArrive is promise 2: nothing accepted is dropped, unless its only copy was.
+func (w *world) mayLackRoom() bool { return w.plan.maxBytes != 0 || w.model.happened(diskFilled) }
+
+// mustArrive reports whether a sink must have a message. Relay promises that no accepted message is lost, unless a
+// fault destroyed its only copy.
 func (w *world) mustArrive(m *message, sink string) bool {
 	switch {
 	case !m.accepted || m.atRisk[primaryRestored] || m.atRisk[bitFlipped]:
 		return false
 	case sink == toLocal:
 		return true
-	case sink == toStream && m.atRisk[redisRolledBack] && (!w.retained() || w.model.happened(secondaryRestored)):
+	case sink == toStream && m.atRisk[redisRolledBack] && !w.retained(m):
 		return false
 	case m.atRisk[secondaryRestored] || m.atRisk[destroyedAtReceiver]:
-		return w.plan.maxBytes == 0 && !w.model.happened(diskFilled) // or its copy may have given way
+		return !w.mayLackRoom() // a sender that was short of room may have dropped its copy
 	}
 	return true
 }
 
-// mustBeOnce is promise 3: either the marks leave only one copy, or dedupe drops the others.
+// mustBeOnce reports whether a message may arrive at a sink only once. That is so if the marks prevent a second copy,
+// or dedupe drops it.
 func (w *world) mustBeOnce(m *message, sink string) bool {
-	copied := w.model.happened(primaryRestored, primaryCloned)
+	copied := m.atRisk[primaryCopied]
 	failedOver := m.failedOver(w.secondaries)
 	switch {
-	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.Topic == withdrawnTopic && w.model.happened(withdrawn):
+	case sink == toWebhook, m.atRisk[takenBeforeDamage], m.atRisk[withdrawn]:
 		return false
 	case sink == toLocal:
-		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary)))
-	case w.model.happened(secondaryRestored),
-		m.replays > 0 && (copied || failedOver): // every copy of a replay passes dedupe
+		return !copied && (m.requests == 1 || (!m.mayDieBeforeDedupe() && w.embeddedHolds(m.primary, m)))
+	case m.atRisk[secondaryRestored],
+		m.replays > 0 && (copied || failedOver): // dedupe lets every copy of a replay through
 		return false
 	case m.requests == 1 && !copied && !failedOver:
 		return true
 	case m.mayDieBeforeDedupe():
 		return false
 	case w.plan.redisDedupe:
-		takenOver := w.redis.takeovers > 0 && w.model.happened(secondarySilent, clockJumped) && failedOver
-		return w.plan.ttl == forever && !w.model.happened(redisRolledBack) && !takenOver
+		seemedSilent := w.model.happened(secondarySilent, clockJumped, redisRolledBack)
+		takenOver := seemedSilent && failedOver && w.redis.tookOver(dedupeGroup, m)
+		return w.plan.ttl == forever && !m.atRisk[redisRolledBack] && !takenOver
 	}
 	return !failedOver &&
-		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h) })
+		!slices.ContainsFunc(w.secondaries, func(h *host) bool { return !w.embeddedHolds(h, m) })
 }
 
-func (w *world) embeddedHolds(h *host) bool {
-	shed := h.shedClaims.Load() && (w.plan.maxBytes != 0 || w.model.happened(diskFilled))
-	return w.plan.ttl == forever && !shed && !w.model.happened(clockJumped)
+// embeddedHolds reports whether a relay's embedded dedupe must still have the claim of a message.
+func (w *world) embeddedHolds(h *host, m *message) bool {
+	shed := h.mayHaveShed(m) && w.mayLackRoom()
+	return w.plan.ttl == forever && !shed && !m.atRisk[clockJumped]
 }
 
-// mustKeepOrder is promise 4, for a message's first arrival.
+// mayHaveShed reports whether the relay's dedupe has dropped claims to make room since a message was created.
+func (h *host) mayHaveShed(m *message) bool { return int64(m.sequence) <= h.shedUpTo.Load() }
+
+// mustKeepOrder reports whether a message's first arrival at a sink must be in the order in which the messages were
+// sent.
 func (w *world) mustKeepOrder(m *message, sink string) bool {
 	switch {
 	case m.Delay != "" || m.mayDieBeforeDedupe() || m.replays > 0 || m.atRisk[primaryRestored]:
 		return false
-	case m.atRisk[heldAtDamage]:
-		return false
-	case m.Topic == withdrawnTopic && w.model.happened(withdrawn):
+	case m.atRisk[heldAtDamage], m.atRisk[withdrawn]:
 		return false
 	case sink == toLocal:
-		return !w.model.happened(primaryCloned)
+		return !m.atRisk[primaryCopied]
 	case sink == toWebhook && m.Key == "", sink == toStream && !w.mustArrive(m, sink) && m.accepted:
 		return false
 	}
-	return !m.failedOver(w.secondaries) && !w.model.happened(secondaryRestored)
+	return !m.failedOver(w.secondaries) && !m.atRisk[secondaryRestored]
 }
 
 func (w *world) wayOf(m *message, sink string) string {
@@ -218,7 +240,7 @@ func (w *world) wayOf(m *message, sink string) string {
 	return m.wayThrough(w.secondaries)
 }
 
-// arrivals returns what a sink holds, in its order.
+// arrivals returns the messages that a sink has received, in the order of their arrival.
 func (w *world) arrivals(sink string) (all []arrival) {
 	hosts := w.secondaries
 	switch sink {
@@ -237,12 +259,13 @@ func (w *world) arrivals(sink string) (all []arrival) {
 	return all
 }
 
-// lines returns the messages in a host's files.
+// lines returns the messages that a file sink has written to the given files on a machine.
 func (h *host) lines(files ...string) []arrival {
 	w := h.world
 	all, broken := readLines(h.peek(), files...)
-	// A torn end is repaired by the next send, and a copy may have nothing to send.
-	mayBeTorn := w.plan.connect != nil || w.model.happened(primaryRestored, primaryCloned, secondaryRestored)
+	// A half-written last line is repaired only by the next send. A relay whose disk was replaced, or one that no
+	// longer reads its table, may have nothing to send. So allow such a line in those cases.
+	mayBeTorn := h.diskReplaced.Load() || h.table != nil
 	if len(broken) > 0 && !mayBeTorn {
 		w.problem("BROKEN LINE", "in %s's file: %.200q", h.name, broken[0])
 	}
@@ -267,7 +290,7 @@ func readLines(disk *memfs.FS, files ...string) (all []arrival, broken [][]byte)
 	return all, broken
 }
 
-// check compares every sink with the model. Call it once nothing moves.
+// check compares every sink's messages with what the model expects. Call it once all delivery has ended.
 func (w *world) check() (total tally) {
 	for _, h := range w.secondaries {
 		h.noteCopies()

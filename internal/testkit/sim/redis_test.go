@@ -13,16 +13,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/relay/relay/dedupe"
+	"github.com/relay/relay/envelope"
 	"github.com/relay/relay/internal/testkit/memnet"
 )
 
-// A redis models the commands and the four scripts that relay sends. The scripts themselves are
-// tested against redis-server, in packages dedupe, sink and share.
+// dedupeGroup is the value of dedupe.group in the config of each simulated secondary.
+const dedupeGroup = "hq"
+
+// A redis is a fake Redis server. It imitates the commands and the four Lua scripts that relay sends. The scripts
+// themselves are tested against a real redis-server, in packages dedupe, sink and share.
 type redis struct {
 	mu sync.Mutex
 	redisData
-	clock     func() time.Duration // which never jumps
-	takeovers int                  // claims that one record took from another
+	clock     func() time.Duration // the server's time, which never jumps
+	takenOver []string             // the keys of the claims that one record took from another
 }
 
 type redisData struct {
@@ -32,7 +37,7 @@ type redisData struct {
 
 type redisValue struct {
 	text    string
-	expires time.Duration // zero: never
+	expires time.Duration // when the key expires; zero means never
 }
 
 func (r *redis) snapshot() redisData {
@@ -47,7 +52,15 @@ func (r *redis) restore(data redisData) {
 	r.redisData = data
 }
 
-// serve answers until the process ends.
+// tookOver reports whether one copy of a message has taken over the dedupe claim of another copy, in the given group.
+func (r *redis) tookOver(group string, m *message) bool {
+	claim := dedupe.NewClaim(group, &envelope.Envelope{Origin: m.primary.origin, Topic: m.Topic, ID: m.ID}, 0, 0)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Contains(r.takenOver, "relay:"+string(claim.Key[:]))
+}
+
+// serve answers Redis commands until the simulated process ends.
 func (r *redis) serve(p *process) {
 	l, _ := p.listen(":6379")
 	go func() {
@@ -158,7 +171,7 @@ func (r *redis) eval(script string, keys, args []string) string {
 		if held := r.get(keys[0]); held != args[0] && held != "" {
 			return ":0\r\n"
 		} else if held != "" && held != args[1] {
-			r.takeovers++
+			r.takenOver = append(r.takenOver, keys[0])
 		}
 		r.set(keys[0], args[1], args[2])
 		return ":1\r\n"
@@ -181,7 +194,8 @@ func (r *redis) eval(script string, keys, args []string) string {
 	panic("the model of Redis does not know this script:\n" + script)
 }
 
-// addEntries is the stream sink's script.
+// addEntries imitates the Lua script with which the stream sink adds a batch to a Redis stream. It returns the stream's
+// mark.
 func (r *redis) addEntries(markKey string, args []string) (mark string) {
 	mark = max(r.get(markKey), "00000000000000000000:0000000000000000")
 	if position, _, _ := strings.Cut(mark, ":"); position < args[0] || position > args[1] {
