@@ -43,7 +43,7 @@ func tuneRuntime() {
 // 400 MiB by 100 MiB.
 type pacer struct {
 	garbage float64   // how many bytes the heap may grow by before the next collection
-	busy    float64   // the collector's total CPU seconds at the last measurement
+	busy    float64   // the garbage collector's CPU seconds at the last measurement, without its work on idle CPUs
 	at      time.Time // when the last measurement was made
 }
 

@@ -20,7 +20,8 @@ import (
 // maxReplaced is the largest number of replaced data directories whose ids are stored.
 const maxReplaced = 256
 
-// abandon tells dedupe that some data directories have been replaced. The ids reach the disk with the next commit.
+// abandon tells dedupe to stop waiting for the claims of receivers whose data directories have been replaced. ids
+// identifies those directories, and the journal's next commit stores them.
 func (in *Intake) abandon(ids []string) {
 	for _, id := range ids {
 		in.hooks.Abandon(id)

@@ -34,11 +34,14 @@ type Metrics struct {
 	fsync       prometheus.Histogram
 }
 
+// goCollector reports on Go's runtime. It is costly to make, so all the nodes of a process share it.
+var goCollector = sync.OnceValue(func() prometheus.Collector { return collectors.NewGoCollector() })
+
 // New returns metrics with their own Prometheus registry, so that one process can run several nodes.
 func New() *Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
-		collectors.NewGoCollector(),
+		goCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	add := promauto.With(registry)

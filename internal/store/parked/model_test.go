@@ -34,13 +34,15 @@ func TestStoreFollowsItsModel(t *testing.T) {
 			m.rig.open()
 			defer m.rig.stop()
 			t.Repeat(map[string]func(*rapid.T){
-				"add":              func(t *rapid.T) { m.change(Change{Add: m.drawChange(t).Add}) },
-				"change":           func(t *rapid.T) { m.change(m.drawChange(t)) },
-				"refuse":           m.refuse,
-				"wait":             func(t *rapid.T) { time.Sleep(drawWait(t)) },
-				"compact":          func(*rapid.T) { m.rig.compact() },
-				"compact urgently": func(t *rapid.T) { require.NoError(t, m.rig.Compact(context.Background(), urgent)) },
-				"restart":          func(*rapid.T) { m.rig.restart() },
+				"add":     func(t *rapid.T) { m.change(Change{Add: m.drawChange(t).Add}) },
+				"change":  func(t *rapid.T) { m.change(m.drawChange(t)) },
+				"refuse":  m.refuse,
+				"wait":    func(t *rapid.T) { time.Sleep(drawWait(t)) },
+				"compact": func(*rapid.T) { m.rig.compact() },
+				"compact urgently": func(t *rapid.T) {
+					require.NoError(t, m.rig.Compact(context.Background(), urgent))
+				},
+				"restart": func(*rapid.T) { m.rig.restart() },
 				"crash": func(t *rapid.T) {
 					m.rig.crash(memfs.KeepSome(rapid.Uint64().Draw(t, "seed")))
 					m.rig.start()

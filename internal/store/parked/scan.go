@@ -70,8 +70,12 @@ func (s *Store) scanStep(ctx context.Context, from Cursor, match Match) (iter.Se
 	if len(lists) == 0 {
 		return slices.Values([]Message{}), nil
 	}
+	var listed uint64
+	for _, l := range lists {
+		listed += l.length
+	}
 	return s.read(ctx, Limit{stepCount, stepBytes}, func(x *index, p *pick, _ tick) {
-		p.slots = make([]slot, 0, stepCount)
+		p.slots = make([]slot, 0, min(listed, stepCount))
 		for ref := range x.merge(lists, from) {
 			if !p.add(x.slot(ref)) {
 				return
@@ -84,6 +88,7 @@ func (s *Store) scanStep(ctx context.Context, from Cursor, match Match) (iter.Se
 type listReader struct {
 	destination uint64
 	list        list
+	length      uint64 // how many messages the list had when the reader was made
 	at          Cursor // the reader's current message; Ref is zero at the end of the list
 }
 
@@ -93,7 +98,8 @@ func (s *Store) lists(match Match) (readers []listReader) {
 	for dest, a := range s.accounts() {
 		for state := range states {
 			if a.count[state] > 0 && (match == nil || match(dest, state)) {
-				readers = append(readers, listReader{destination: destinationID(dest), list: state})
+				reader := listReader{destination: destinationID(dest), list: state, length: a.count[state]}
+				readers = append(readers, reader)
 			}
 		}
 	}

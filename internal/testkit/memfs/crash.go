@@ -61,8 +61,9 @@ func (m *FS) Clone() *FS {
 	backup.unsynced = nil
 	backup.walk(func(n *node) {
 		n.diskEntries = maps.Clone(n.entries)
-		n.dirty = []span{{0, len(n.data)}}
-		n.sync()
+		n.disk = n.data // safe, because every file of a copy is marked as shared
+		n.dirty = nil
+		n.shortest = len(n.data)
 	})
 	return backup
 }
@@ -114,10 +115,13 @@ func (c copier) of(n *node) *node {
 	if n == nil || c[n] != nil {
 		return c[n]
 	}
+	// Most files never change again, so their bytes are copied only when they do.
+	n.shared = true
 	twin := &node{
 		modified: n.modified,
-		data:     slices.Clone(n.data),
-		disk:     slices.Clone(n.disk),
+		data:     n.data,
+		disk:     n.disk,
+		shared:   true,
 		dirty:    slices.Clone(n.dirty),
 		shortest: n.shortest,
 	}
@@ -137,6 +141,10 @@ func (c copier) all(entries map[string]*node) map[string]*node {
 
 // crash replaces a file's contents with what the disk held when the power was cut.
 func (n *node) crash(d dice) {
+	if n.isSynced() {
+		return
+	}
+	n.unshare()
 	if n.shortest < len(n.disk) && d.keeps() {
 		n.disk = n.disk[:n.shortest]
 	}

@@ -87,6 +87,27 @@ func TestOnlyWhatIsSyncedSurvivesAPowerCut(t *testing.T) {
 	assert.ErrorIs(t, disk.Mkdir("/late"), memfs.ErrPowerCut)
 }
 
+func TestAChangeToAFileIsNotSeenInItsCopies(t *testing.T) {
+	disk := memfs.New()
+	require.NoError(t, disk.WriteFile("/f", []byte("first")))
+	overwrite := func(disk *memfs.FS, text string) vfs.File {
+		f, err := disk.OpenFile("/f", os.O_RDWR)
+		require.NoError(t, err)
+		_, err = f.WriteAt([]byte(text), 0)
+		require.NoError(t, err)
+		return f
+	}
+	untouched := disk.Clone()
+	unsynced := disk.Clone()
+	require.NoError(t, overwrite(disk, "other").Sync())
+	overwrite(unsynced, "third")
+
+	assert.Equal(t, "first", content(untouched, "/f"))
+	assert.Equal(t, "other", content(disk, "/f"))
+	assert.Equal(t, "third", content(unsynced.Crash(memfs.KeepAll), "/f"))
+	assert.Equal(t, "first", content(unsynced.Crash(memfs.KeepNone), "/f"))
+}
+
 func TestASeedPicksSectorsAndSizes(t *testing.T) {
 	disk := memfs.New()
 	require.NoError(t, disk.WriteFile("/f", nil))

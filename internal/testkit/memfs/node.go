@@ -1,7 +1,9 @@
 package memfs
 
 import (
+	"bytes"
 	"io/fs"
+	"slices"
 	"time"
 )
 
@@ -15,6 +17,7 @@ type node struct {
 	entries, diskEntries map[string]*node
 
 	data, disk []byte
+	shared     bool   // set if a copy of the file may use the same memory for data or disk
 	dirty      []span // the parts of the file that were written since the last sync
 	shortest   int    // the smallest size that the file has had since the last sync
 }
@@ -28,14 +31,24 @@ func newDir() *node {
 func (n *node) isDir() bool { return n.entries != nil }
 
 func (n *node) memory() int64 {
-	bytes := int64(cap(n.data) + cap(n.disk))
+	total := int64(cap(n.data) + cap(n.disk))
 	for _, entry := range n.entries {
-		bytes += entry.memory()
+		total += entry.memory()
 	}
-	return bytes
+	return total
+}
+
+// unshare gives the file memory of its own. Call it before any change to the file's bytes.
+func (n *node) unshare() {
+	if n.shared {
+		n.data = slices.Clone(n.data)
+		n.disk = slices.Clone(n.disk)
+		n.shared = false
+	}
 }
 
 func (n *node) write(b []byte, at int) {
+	n.unshare()
 	n.data = resized(n.data, max(len(n.data), at+len(b)))
 	copy(n.data[at:], b)
 	if last := len(n.dirty) - 1; last >= 0 && n.dirty[last].to == at {
@@ -47,6 +60,7 @@ func (n *node) write(b []byte, at int) {
 }
 
 func (n *node) truncate(size int) {
+	n.unshare()
 	n.data = resized(n.data, size)
 	n.shortest = min(n.shortest, size)
 	n.modified = time.Now()
@@ -55,7 +69,13 @@ func (n *node) truncate(size int) {
 	}
 }
 
+// isSynced reports whether the disk holds exactly the bytes that a process sees.
+func (n *node) isSynced() bool {
+	return len(n.dirty) == 0 && n.shortest == len(n.data) && bytes.Equal(n.data, n.disk)
+}
+
 func (n *node) sync() {
+	n.unshare()
 	n.disk = resized(n.disk[:n.shortest], len(n.data))
 	for _, s := range n.dirty {
 		copy(n.disk[s.from:], n.data[s.from:s.to])
@@ -69,7 +89,13 @@ func resized(b []byte, size int) []byte {
 	if size <= len(b) {
 		return b[:size]
 	}
-	return append(b, make([]byte, size-len(b))...)
+	if size > cap(b) {
+		grown := make([]byte, size, max(size, 2*len(b)))
+		copy(grown, b)
+		return grown
+	}
+	clear(b[len(b):size])
+	return b[:size]
 }
 
 // info describes a file or a directory in memory. It implements fs.FileInfo.

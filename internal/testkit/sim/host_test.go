@@ -118,8 +118,8 @@ func restoredFrom(backup *memfs.FS) ending {
 	}}
 }
 
-// damaged returns a way to stop a node that flips one bit in one of a journal's files. choice is a random number, which
-// picks the file and the bit.
+// damaged returns a way to stop a node: kill it, then flip one bit in one of a journal's files. choice is a random
+// number, which picks the file and the bit.
 func damaged(journal string, choice uint64) ending {
 	return ending{"is killed, and a bit flips in " + journal, false, func(old *memfs.FS) *memfs.FS {
 		disk := old.Kill().Clone()

@@ -19,8 +19,8 @@ import (
 //	free     uvarints, to the end
 func (f *File) manifest() string { return f.path + ".manifest" }
 
-// Save writes all changed pages to the disk, and a manifest file that describes the pages. stamp is any bytes that
-// identify the contents: Load restores the trees only if it is given the same stamp.
+// Save writes all changed pages to the file, and then a manifest that describes the pages. The manifest is not synced.
+// stamp is any bytes that identify the contents: Load restores the trees only if it is given the same stamp.
 func (f *File) Save(stamp []byte) error {
 	for _, p := range f.cached {
 		if err := f.write(p); err != nil {
