@@ -70,9 +70,10 @@ func newDestination(n *Node, name string, pool *loop.Pool, log, gateLog *slog.Lo
 func (d *Destination) Adopt(spec *Spec, backlog Backlog) {
 	old := d.Spec
 	wait := d.State.Wait()
-	d.Spec = spec
-	d.Backlog = backlog
+	// With the same spec, jobs may be running on workers. They read the fields below, so do not write them then.
 	if old != spec {
+		d.Spec = spec
+		d.Backlog = backlog
 		d.Driver = nil
 		d.Pace = nil
 		if spec.Rate > 0 {

@@ -95,6 +95,23 @@ func TestAReloadOrADiscardRepeatsNoCall(t *testing.T) {
 	})
 }
 
+// A reload does not stop a destination whose settings stay the same. The race detector fails this test if the reload
+// writes anything that the destination's workers read.
+func TestAReloadThatChangesNothingRunsBesideCommits(t *testing.T) {
+	withWebhook(t, nil, func(r *rig, _ *application) {
+		expired := envelope.Envelope{Topic: "orders", Time: time.Now().Add(-time.Hour), ExpiresIn: time.Second}
+		for i := range 200 {
+			// Do not wait for the engine, which is about to commit the message as a dead letter.
+			expired.ID = fmt.Sprint(i)
+			batch := r.Intake.Begin()
+			batch.Add([]envelope.Envelope{expired})
+			require.NoError(t, batch.Commit())
+			require.NoError(t, r.Configure(r.spec))
+		}
+		r.expectCounts(0, 0, 200)
+	})
+}
+
 func TestAStopWaitsForCalls(t *testing.T) {
 	withWebhook(t, nil, func(r *rig, app *application) {
 		app.responds(takes(5 * time.Second))
