@@ -122,8 +122,8 @@ func (m *Map) From(position uint64) *Bitmap {
 	later := &Bitmap{}
 	for _, s := range m.all() {
 		part := &Bitmap{}
-		for _, number := range s.set.appendNumbers(nil, envelope.Run{First: position, End: Everywhere.End}) {
-			part.put(number, *s.set.chunks[number])
+		for _, number := range s.appendNumbers(nil, envelope.Run{First: position, End: Everywhere.End}) {
+			part.put(number, *s.chunks[number])
 		}
 		later.AddAll(part)
 	}
