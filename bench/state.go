@@ -51,7 +51,7 @@ func (t *trial) awaitShops(hq *relayNode, done func(api.Destination) bool) {
 func (t *trial) openShop(hq *relayNode, n int) oneFile {
 	p := &relayPair{t: t, primary: hq}
 	till := oneFile{fileSink{p, 1}}
-	invite, err := hq.admin.Invite(t.ctx, "store-1", "")
+	invite, err := hq.admin.Invite(t.ctx, api.InviteRequest{Name: "store-1"})
 	t.check(err)
 	p.secondary = t.startSite("store-1", invite.URL, till.urls()[0], nil)
 	for till.arrived() < n {
@@ -76,7 +76,7 @@ func (t *trial) fillNewSite(n int) figures {
 // and sends them all to a new site.
 func (t *trial) holdState(n int) figures {
 	hq := t.startStateOffice()
-	_, err := hq.admin.Invite(t.ctx, "store-absent", "")
+	_, err := hq.admin.Invite(t.ctx, api.InviteRequest{Name: "store-absent"})
 	t.check(err)
 	t.publish(hq, values(n, 0))
 	t.publish(hq, values(n, 1))
