@@ -46,6 +46,8 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 		// Two relays had the message, and without a dedupe group they cannot drop each other's repeats.
 	case m.failedOver(a.hosts) && a.grouped && s.redis.tookOver(a.name, m) && wasInterrupted:
 		// A member of the dedupe group was silent for too long, and another took its claims over.
+	case m.failedOver(a.hosts) && a.readsRowOf(m) && wasInterrupted:
+		// Another relay took the table over, and read the message's row again before the row was settled.
 	case !a.grouped && s.mayRunShort(a.tier) && slices.ContainsFunc(a.hosts, mayHaveShed):
 	default:
 		return true
