@@ -155,7 +155,12 @@ func (w *worker) work(messages []leased) {
 			byStatus[status] = append(byStatus[status], m)
 		}
 	}
-	w.answer("extend", slowOnes, fields{"lease": (slowCall + workerLease).String()})
+	// Work on the slow messages beside the other answers. Those may wait for a stalled disk, and use up the lease.
+	var slowWork sync.WaitGroup
+	defer slowWork.Wait()
+	if slowOnes != nil {
+		slowWork.Go(func() { w.workSlowly(slowOnes) })
+	}
 	w.answer("ack", byStatus[http.StatusOK], fields{})
 	// Nack only after the ack. A full node is slow to answer a nack, and the other leases would run out meanwhile.
 	if untried != nil {
@@ -170,10 +175,14 @@ func (w *worker) work(messages []leased) {
 			) // ignore a failed nack: a full node may refuse it
 		}
 	}
-	if slowOnes != nil {
-		sleep(w.ctx, slowCall)
-		w.answer("ack", slowOnes, fields{})
-	}
+}
+
+// workSlowly extends the leases of some messages, and acks them once the application has had time for slow calls.
+func (w *worker) workSlowly(messages []leased) {
+	done := time.Now().Add(slowCall)
+	w.answer("extend", messages, fields{"lease": (slowCall + workerLease).String()})
+	sleep(w.ctx, time.Until(done))
+	w.answer("ack", messages, fields{})
 }
 
 // answer sends an inbox worker's ack, nack or extend, and retries until the node has taken it.
