@@ -78,7 +78,14 @@ func (h holdings) ended(a app, m *message) bool {
 		m.atRisk[badRowDiscarded]
 	// The shop asked for the broadcast's topic only later, so the discarded dead letter was the only copy.
 	wasOnlyCopy := m.atRisk[unwantedCopy] && slices.Contains(m.unwantedBy, a.site())
-	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m)
+	return h.has(a, m) || wasDiscarded || wasOnlyCopy || h.system.superseded(a, m) || h.lostToRestoredRow(a, m)
+}
+
+// lostToRestoredRow reports whether an application has got an older message of the same key in place of m, because a
+// restore of the database brought the older row back. Under `keep: latest`, that row counts as the newest.
+func (h holdings) lostToRestoredRow(a app, m *message) bool {
+	cameBack := func(older *message) bool { return older.atRisk[rowRestored] && sameKey(m, older) && h.has(a, older) }
+	return h.system.latest && m.Key != "" && slices.ContainsFunc(h.system.model.messages[:m.sequence-1], cameBack)
 }
 
 // superseded reports whether `keep: latest` allows a message never to arrive, because a newer one has the same key. A
