@@ -93,6 +93,10 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		return false
 	}
 	mayBeSuperseded := s.latest && m.Key != ""
+	// The producer's repeat may have superseded the first copy. The message then arrives in the repeat's place.
+	if m.requests > 1 && mayBeSuperseded && !s.tiers[0].readsRowOf(m) {
+		return false
+	}
 	claimedByWiped := a.grouped && m.atRisk[a.name+wiped]
 	path := s.pathTo(m, a)
 	for i, t := range path {
