@@ -165,15 +165,20 @@ func (w *world) checkCounters() {
 		if h.wasDamaged.Load() { // a damaged node may have lost the notes that hold its counts
 			continue
 		}
-		for _, d := range h.mustStatus().Destinations {
-			if d.Kind == "file" {
-				assert.EqualValues(
-					w.t,
-					len(h.lines(sinkFiles()...)),
-					d.Delivered,
-					"MISCOUNTED: delivered at %s",
-					h.name,
-				)
+		status := h.mustStatus()
+		// After a crash, a node asks Redis again about its last deliveries. If a claim has expired meanwhile, another
+		// node may have made it, and the line that was written then counts as a duplicate.
+		var recounted uint64
+		if w.plan.redisDedupe && w.plan.ttl != forever {
+			recounted = status.Duplicates
+		}
+		for _, d := range status.Destinations {
+			if d.Kind != "file" {
+				continue
+			}
+			lines := uint64(len(h.lines(sinkFiles()...)))
+			if d.Delivered > lines || d.Delivered+recounted < lines {
+				w.problem("MISCOUNTED", "%d delivered at %s, whose file has %d lines", d.Delivered, h.name, lines)
 			}
 		}
 	}
