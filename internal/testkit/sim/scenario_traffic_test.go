@@ -104,15 +104,13 @@ func (s *scenario) roomFor(request []*message) (bytes int64) {
 }
 
 // indexTakesTheLastTenth reports whether the node may refuse all messages, as the manual allows for a very small
-// storage.max_bytes. That happens when one destination has used all the room that it may, and the index of another's
-// parked messages takes the rest.
+// storage.max_bytes. That happens when one destination has used all the room that it may, and the index of parked
+// messages takes the rest.
 func (s *scenario) indexTakesTheLastTenth() bool {
 	all := s.node.mustStatus().Destinations
 	return s.plan.maxBytes != 0 && s.plan.maxBytes < 256*config.KiB &&
 		slices.ContainsFunc(all, func(d api.Destination) bool { return d.Retrying+d.Dead > 0 }) &&
-		slices.ContainsFunc(all, func(d api.Destination) bool {
-			return d.Retrying+d.Dead == 0 && d.StoredBytes > uint64(s.plan.maxBytes*3/4)
-		})
+		slices.ContainsFunc(all, func(d api.Destination) bool { return d.StoredBytes > uint64(s.plan.maxBytes*3/4) })
 }
 
 // room describes which journals and destinations use the node's disk space, for a failure message.

@@ -48,6 +48,9 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 		// A member of the dedupe group was silent for too long, and another took its claims over.
 	case m.failedOver(a.hosts) && a.readsRowOf(m) && wasInterrupted:
 		// Another relay took the table over, and read the message's row again before the row was settled.
+	case m.requests > 1 && s.tiers[0].readsRowOf(m) && m.failedOver(s.tiers[0].hosts) && m.Delay != "":
+		// Two rows have one id, and two relays have read them. A relay that found the first row gone while its message
+		// still waited has sent the second row past dedupe.
 	case !a.grouped && s.mayRunShort(a.tier) && slices.ContainsFunc(a.hosts, mayHaveShed):
 	default:
 		return true
@@ -101,6 +104,7 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 	path := s.pathTo(m, a)
 	for i, t := range path {
 		isHop := t != a.tier
+		mayHaveForgotten := m.atRisk[t.name+wiped] || m.atRisk[t.name+interrupted]
 		switch {
 		case m.failedOver(t.hosts) && !t.readsRowOf(m):
 		case t.readsRowOf(m) && !isHop && a.sink == toFile && m.requests > 1 && m.failedOver(t.hosts):
@@ -113,8 +117,9 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 			// A data directory that comes back from a backup looks to the sender like a second relay.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
 			// The hop may have dropped its copy. The relay before it then resends the message, behind newer messages.
-		case claimedByWiped && (m.atRisk[resent] || (isHop && m.atRisk[t.name+wiped])):
-			// No sender tells the dedupe group that the claims of the wiped relay no longer count.
+		case claimedByWiped && (m.atRisk[resent] || (isHop && mayHaveForgotten)):
+			// No sender tells the dedupe group that the claims of the wiped relay no longer count. A sender that has
+			// crashed may have forgotten to which relay it sent the message.
 		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps a message that a site's queue has superseded, and may resend it after a newer one.
 		case m.atRisk[t.name+cameBack]:
