@@ -195,6 +195,10 @@ func (w *world) mustBeOnce(m *message, sink string) bool {
 	case m.atRisk[secondaryRestored],
 		m.replays > 0 && (copied || failedOver): // dedupe lets every copy of a replay through
 		return false
+	case m.ExpiresIn != "" && len(w.secondaries) > 1:
+		// A primary cannot learn from one secondary that the other has the message. The message may then expire at the
+		// primary too, and dedupe lets its replay through.
+		return false
 	case m.requests == 1 && !copied && !failedOver:
 		return true
 	case m.mayDieBeforeDedupe():

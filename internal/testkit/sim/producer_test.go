@@ -33,6 +33,7 @@ type message struct {
 	copies   []directory     // the data directories that stored the message, among relays that have a standby
 
 	commitsLate   bool     // set if the message's row may commit after later rows, so only its key keeps order
+	rowReads      int      // how many times a relay has read a row of the message from the outbox table
 	mayBeUnrouted bool     // set if a head office may have had no site to send the message to
 	unwantedBy    []string // the sites that did not take the message's topic when it was sent
 }

@@ -104,6 +104,7 @@ func (c *tableConn) Read(ctx context.Context, seqs []int64, maxBytes int) (items
 	for i := range items {
 		e := &items[i].Message
 		model.update(model.withIDs(e.ID), func(m *message) {
+			m.rowReads++
 			e.To = m.To
 			e.Delay, _ = time.ParseDuration(m.Delay)
 			e.ExpiresIn, _ = time.ParseDuration(m.ExpiresIn)

@@ -46,8 +46,8 @@ func (s *topology) mustBeOnce(m *message, a app) bool {
 		// Two relays had the message, and without a dedupe group they cannot drop each other's repeats.
 	case m.failedOver(a.hosts) && a.grouped && s.redis.tookOver(a.name, m) && wasInterrupted:
 		// A member of the dedupe group was silent for too long, and another took its claims over.
-	case m.failedOver(a.hosts) && a.readsRowOf(m) && wasInterrupted:
-		// Another relay took the table over, and read the message's row again before the row was settled.
+	case a.readsRowOf(m) && m.rowReads > 1 && wasInterrupted:
+		// The relay lost the table's lock before the message's row was deleted, so the row was read again.
 	case m.requests > 1 && s.tiers[0].readsRowOf(m) && m.failedOver(s.tiers[0].hosts) && m.Delay != "":
 		// Two rows have one id, and two relays have read them. A relay that found the first row gone while its message
 		// still waited has sent the second row past dedupe.
@@ -101,10 +101,11 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		return false
 	}
 	claimedByWiped := a.grouped && m.atRisk[a.name+wiped]
+	origin := s.tierOf(m.primary)
+	originCrashed := origin != a.tier && m.atRisk[origin.name+interrupted]
 	path := s.pathTo(m, a)
 	for i, t := range path {
 		isHop := t != a.tier
-		mayHaveForgotten := m.atRisk[t.name+wiped] || m.atRisk[t.name+interrupted]
 		switch {
 		case m.failedOver(t.hosts) && !t.readsRowOf(m):
 		case t.readsRowOf(m) && !isHop && a.sink == toFile && m.requests > 1 && m.failedOver(t.hosts):
@@ -117,7 +118,7 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 			// A data directory that comes back from a backup looks to the sender like a second relay.
 		case isHop && s.mayRunShort(t) && m.wasLostAt(path[i+1:]):
 			// The hop may have dropped its copy. The relay before it then resends the message, behind newer messages.
-		case claimedByWiped && (m.atRisk[resent] || (isHop && mayHaveForgotten)):
+		case claimedByWiped && (m.atRisk[resent] || originCrashed || (isHop && m.atRisk[t.name+wiped])):
 			// No sender tells the dedupe group that the claims of the wiped relay no longer count. A sender that has
 			// crashed may have forgotten to which relay it sent the message.
 		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
