@@ -85,7 +85,7 @@ func linkFields(d api.Destination) (fields [][2]string) {
 }
 
 // stateText describes the values of a destination with `keep: state`, as in "1,200 keys, 48 KiB, 3 unsettled".
-func stateText(s *api.State) string {
+func stateText(s *api.Values) string {
 	text := counted(s.Keys, "key") + ", " + size(s.Bytes)
 	if s.Deleted > 0 {
 		text += ", " + number(s.Deleted) + " deleted"

@@ -66,7 +66,7 @@ func TestStatusShowsTheUnsettledRowsOfASource(t *testing.T) {
 
 func TestStatusShowsTheKeysOfState(t *testing.T) {
 	t.Parallel()
-	fleet := &api.Fleet{State: &api.State{Keys: 1200, Deleted: 3, Bytes: 900, Unsettled: 2}}
+	fleet := &api.Fleet{State: &api.Values{Keys: 1200, Deleted: 3, Bytes: 900, Unsettled: 2}}
 	var text strings.Builder
 	require.NoError(t, printStatus(&text, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: fleet}}}))
 	assert.Regexp(t, `state:? +1,200 keys, 900 B, 3 deleted, 2 unsettled`, text.String())

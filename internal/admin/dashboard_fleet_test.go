@@ -31,7 +31,7 @@ func showsAFleet(browser context.Context, t *testing.T, f *fake) {
 	f.status.Destinations = []api.Destination{
 		{Name: "shops", Kind: "sites", State: "ready", Sites: &api.Fleet{Count: 120, Connected: 119, Awaited: 1}},
 	}
-	f.status.Destinations[0].Sites.State = &api.State{Keys: 4321, Bytes: 2048, Unsettled: 7}
+	f.status.Destinations[0].Sites.State = &api.Values{Keys: 4321, Bytes: 2048, Unsettled: 7}
 	f.messages = []api.Message{
 		{Ref: "1", ID: "for-70", Destination: "shops", Site: away.Name, State: api.Pending},
 		{Ref: "2", Site: "store-1", State: api.Pending},

@@ -497,8 +497,8 @@ components:
         count: {type: integer}
         connected: {type: integer}
         awaited: {type: integer, description: "Those that are not connected, and have messages pending or forwarded."}
-        state: {$ref: "#/components/schemas/State"}
-    State:
+        state: {$ref: "#/components/schemas/Values"}
+    Values:
       type: object
       description: "Only for a destination with keep: state. Its current values."
       properties:

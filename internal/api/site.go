@@ -43,11 +43,11 @@ type Fleet struct {
 	// Awaited counts the sites that are not connected, and for which this node has pending or forwarded messages.
 	Awaited int `json:"awaited"`
 	// State is set if the destination has `keep: state`.
-	State *State `json:"state,omitempty"`
+	State *Values `json:"state,omitempty"`
 }
 
-// State counts the current values of a destination with `keep: state`.
-type State struct {
+// Values counts the current values of a destination with `keep: state`.
+type Values struct {
 	Keys    uint64 `json:"keys"`    // the keys that have a value
 	Deleted uint64 `json:"deleted"` // the deleted keys whose delete is still kept
 	Bytes   uint64 `json:"bytes"`   // the size of the values' payloads

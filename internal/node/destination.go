@@ -98,7 +98,7 @@ func (d *destination) openLink() (sink.Sink, error) {
 		}
 		peer := transport.Peer{URL: p.URL, Token: p.Token, Client: client}
 		if invite.Enrols(p.Token) {
-			peer.Client = d.node.keyring.Client(c.Name, peer)
+			peer.Client = d.node.keyring.Client(c.Name, peer, p.Pin)
 		}
 		peers = append(peers, peer)
 	}

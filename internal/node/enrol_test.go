@@ -117,7 +117,11 @@ func TestARefusedShopIsToldWhatToDoAndKeepsItsBacklog(t *testing.T) {
 		shop.awaitRefusal(c.advice)
 		status := hq.status()
 		assert.Positive(t, status.Refusals.Reasons[reason])
-		assert.Contains(t, fmt.Sprint(status.Warnings), c.advice)
+		if reason == "wrong" {
+			assert.Empty(t, status.Warnings, "anybody can send a wrong invite")
+		} else {
+			assert.Contains(t, fmt.Sprint(status.Warnings), c.advice)
+		}
 
 		mended := hq.inviteWith(api.InviteRequest{Name: c.name, Rejoin: reason == "name_taken"})
 		require.NoError(t, shop.reload(fleetShop, c.name, mended.URL, ""))

@@ -26,7 +26,7 @@ func deletion(id string) string {
 	return fmt.Sprintf(`{"id":%q,"topic":"prices.set","key":%q,"data_base64":""}`, id, id[:1])
 }
 
-func (r *relay) awaitValues(want api.State) {
+func (r *relay) awaitValues(want api.Values) {
 	r.t.Helper()
 	r.awaitFirst(fmt.Sprintf("the state %+v", want), func(d api.Destination) bool {
 		got := *d.Sites.State
@@ -49,7 +49,7 @@ func TestANewOrWipedSiteGetsTheCurrentValues(t *testing.T) {
 		hq.send(value("a1"), value("b1"), value("c1"), price("no-key"), commandFor("for-1", "store-1"))
 		one.awaitTill("a1", "b1", "c1", "no-key", "for-1")
 		hq.send(value("a2"), deletion("c2"))
-		hq.awaitValues(api.State{Keys: 2, Deleted: 1})
+		hq.awaitValues(api.Values{Keys: 2, Deleted: 1})
 		time.Sleep(5 * time.Second)
 
 		hq.restart()
@@ -89,6 +89,33 @@ func TestASiteThatIsRestoredFromABackupCatchesUp(t *testing.T) {
 	})
 }
 
+func TestARestoredSiteCatchesUpThoughItsTopicsHaveGrown(t *testing.T) {
+	growsFirst := map[string]bool{"before the restore": true, "at the restore": false}
+	eachInVirtualTime(t, growsFirst, func(t *testing.T, growsFirst bool) {
+		hq := startHeadOffice(t, keepState, "")
+		invite := hq.invite("store-1")
+		site := startShop(t, `"prices.*"`, invite)
+		hq.send(value("a1"))
+		hq.awaitDeliveredTo("store-1", 1)
+		site.stop()
+		backup := t.TempDir()
+		require.NoError(t, os.CopyFS(backup, os.DirFS(site.dir)))
+		site.start()
+		hq.send(value("a2"))
+		hq.awaitDeliveredTo("store-1", 2)
+		if growsFirst {
+			require.NoError(t, site.reload(shop, invite, both, "file://$DIR/till"))
+			time.Sleep(5 * time.Second)
+		}
+
+		site.stop()
+		require.NoError(t, os.RemoveAll(site.dir))
+		require.NoError(t, os.CopyFS(site.dir, os.DirFS(backup)))
+		site.startOn(shop, invite, both, "file://$DIR/till")
+		site.awaitTill("a1", "a2")
+	})
+}
+
 func TestASiteGetsTheValuesOfATopicThatItNewlyAsksFor(t *testing.T) {
 	inVirtualTime(t, func(t *testing.T) {
 		hq := startHeadOffice(t, keepState, "")
@@ -100,16 +127,16 @@ func TestASiteGetsTheValuesOfATopicThatItNewlyAsksFor(t *testing.T) {
 		}
 		hq.send(value("a1"), line("rule", "topic", "commands.rule", "key", "a"))
 		site.awaitTill("a1")
-		hq.awaitValues(api.State{Keys: 2, Unsettled: 1})
+		hq.awaitValues(api.Values{Keys: 2, Unsettled: 1})
 		assert.Zero(t, hq.status().Dead, "a value that no site asks for is no dead letter")
 
 		askFor(`"commands.*"`)
 		site.awaitTill("a1", "rule")
 		hq.send(value("a2"))
-		hq.awaitValues(api.State{Keys: 2, Unsettled: 1})
+		hq.awaitValues(api.Values{Keys: 2, Unsettled: 1})
 		askFor(both)
 		site.awaitTill("a1", "rule", "a2")
-		hq.awaitValues(api.State{Keys: 2})
+		hq.awaitValues(api.Values{Keys: 2})
 		hq.awaitDeliveredTo("store-1", 3)
 	})
 }
@@ -121,7 +148,7 @@ func TestASiteCostsNothingForTheValuesThatItDoesNotAskFor(t *testing.T) {
 		startShop(t, both, hq.invite("store-2"))
 		hq.awaitConnected("store-1", true)
 		hq.send(value("a1"))
-		hq.awaitValues(api.State{Keys: 1})
+		hq.awaitValues(api.Values{Keys: 1})
 		time.Sleep(5 * time.Second)
 		assert.Equal(t, map[string]string{"store-2": api.Delivered}, hq.statesOf("a1"))
 
@@ -147,7 +174,7 @@ func TestASiteCanBeForgottenWhileValuesWaitForIt(t *testing.T) {
 
 		hq.pause("shops", false)
 		time.Sleep(3 * time.Second)
-		hq.awaitValues(api.State{Keys: 2, Unsettled: 2})
+		hq.awaitValues(api.Values{Keys: 2, Unsettled: 2})
 		startShop(t, both, hq.invite("store-1")).awaitTill("a1", "b1")
 	})
 }
@@ -158,7 +185,7 @@ func TestAValueSettlesOverTheSitesThatWereKnownWhenItCame(t *testing.T) {
 		assert.Equal(t, http.StatusUnprocessableEntity, hq.post(price("no-key")))
 		feeder := start(t, quick+"destinations: [{to: %q}]", hq.invite("feeder"))
 		feeder.send(value("a1"), value("a2"), value("b1"))
-		hq.awaitValues(api.State{Keys: 2, Unsettled: 2})
+		hq.awaitValues(api.Values{Keys: 2, Unsettled: 2})
 		feeder.awaitFirst("a1 to end", func(d api.Destination) bool { return d.Superseded == 1 && d.Forwarded == 2 })
 		assert.Equal(t, map[string]string{"": api.Superseded}, hq.statesOf("a1"))
 		assert.Equal(t, map[string]string{"": api.Pending}, hq.statesOf("a2"))
@@ -171,7 +198,7 @@ func TestAValueSettlesOverTheSitesThatWereKnownWhenItCame(t *testing.T) {
 
 		site.stop()
 		feeder.send(value("c1"))
-		hq.awaitValues(api.State{Keys: 3, Unsettled: 1})
+		hq.awaitValues(api.Values{Keys: 3, Unsettled: 1})
 		time.Sleep(3 * time.Second)
 		stuck := newApp(t, always(http.StatusServiceUnavailable))
 		start(t, shop, hq.invite("store-2"), both, stuck.URL)
@@ -208,15 +235,15 @@ func TestValuesAndDeletesExpire(t *testing.T) {
 		hq := startHeadOffice(t, keepState, "")
 		invite := hq.invite("store-1")
 		hq.send(value("a1"), value("a2", "expires_in", "10s"), value("b1"), deletion("b2"), value("c1"))
-		hq.awaitValues(api.State{Keys: 2, Deleted: 1, Unsettled: 3})
+		hq.awaitValues(api.Values{Keys: 2, Deleted: 1, Unsettled: 3})
 		time.Sleep(12 * time.Second)
-		hq.awaitValues(api.State{Keys: 1, Deleted: 1, Unsettled: 2})
+		hq.awaitValues(api.Values{Keys: 1, Deleted: 1, Unsettled: 2})
 		assert.Zero(t, hq.status().Dead)
 
 		hq.stop()
 		time.Sleep(30 * 24 * time.Hour)
 		hq.start()
-		hq.awaitValues(api.State{Keys: 1, Unsettled: 1})
+		hq.awaitValues(api.Values{Keys: 1, Unsettled: 1})
 		startShop(t, both, invite).awaitTill("c1")
 	})
 }

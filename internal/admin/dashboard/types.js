@@ -54,14 +54,14 @@
  * @property {number} [one_copy]
  * @property {number} [superseded]
  * @property {string} [carrier]
- * @property {{count: number, connected: number, awaited: number, state?: State}} [sites]
+ * @property {{count: number, connected: number, awaited: number, state?: Values}} [sites]
  * @property {{topics: string[], connected: number, last_error?: string}} [receive]
  * @property {{bytes: number, left_bytes: number, renews_at: string}} [budget]
  */
 
 /**
  * The current values of a destination with `keep: state`.
- * @typedef {{keys: number, deleted: number, bytes: number, unsettled: number}} State
+ * @typedef {{keys: number, deleted: number, bytes: number, unsettled: number}} Values
  */
 
 /**

@@ -40,7 +40,7 @@ func status() api.Status {
 				StoredBytes:          80,
 				Full:                 "no room",
 				Link:                 api.Link{Carrier: "stream", Forwarded: 3, Budget: &api.Budget{Bytes: 9}},
-				Sites:                &api.Fleet{State: &api.State{}},
+				Sites:                &api.Fleet{State: &api.Values{}},
 			},
 			{Name: "app", State: "ready", DeadBytes: 16, RefusesEverything: true, Inbox: &api.Inbox{Leased: 2}},
 		},
@@ -131,7 +131,7 @@ func TestWhatSitesHoldIsShownAsALinksIs(t *testing.T) {
 }
 
 func TestStateIsShown(t *testing.T) {
-	fleet := &api.Fleet{State: &api.State{Keys: 7, Bytes: 90, Unsettled: 2}}
+	fleet := &api.Fleet{State: &api.Values{Keys: 7, Bytes: 90, Unsettled: 2}}
 	text := scrapeOf(t, api.Status{Destinations: []api.Destination{{Name: "shops", Sites: fleet}}})
 	assert.Subset(t, strings.Split(text, "\n"), []string{
 		`relay_state_keys{destination="shops"} 7`,

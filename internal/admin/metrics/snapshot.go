@@ -106,7 +106,7 @@ func (s snapshot) destination(d api.Destination) {
 	}
 }
 
-func (s snapshot) state(values *api.State) {
+func (s snapshot) state(values *api.Values) {
 	s.gauge("relay_state_keys", "Keys that have a value, under keep: state.", float64(values.Keys))
 	s.gauge("relay_state_bytes", "Size of the current values.", float64(values.Bytes))
 	s.gauge("relay_state_unsettled_messages",

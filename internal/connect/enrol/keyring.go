@@ -30,7 +30,8 @@ type Keyring struct {
 type place struct {
 	Destination string `json:"destination"`
 	URL         string `json:"url"`
-	Invite      string `json:"invite"` // the hash of the invite's token
+	Invite      string `json:"invite"`        // the hash of the invite's token
+	Pin         string `json:"pin,omitempty"` // the hash of the head office's key, in hex, if the config has it
 }
 
 // An entry is one line of the file. The newest is last.
@@ -58,17 +59,24 @@ func (k *Keyring) token(p place, stale string) (string, error) {
 	}
 	entries := k.parse(string(data))
 	e := entry{Site: k.site, place: p, Token: find(entries, p)}
+	var added []entry
 	if e.Token == "" || e.Token == stale {
 		e.Token = rand.Text()
+		added = otherAddresses(entries, p, stale)
 	}
+	added = append(added, e)
 
 	if slices.Contains(entries, e) {
 		// An earlier process may have died before it synced the file's name.
 		err = k.fs.SyncDir(filepath.Dir(k.path))
 	} else {
-		line, _ := json.Marshal(e) // strings always have a JSON form
-		text := strings.TrimSpace(strings.TrimSpace(string(data))+"\n"+string(line)) + "\n"
-		err = vfs.WriteFile(k.fs, k.path, []byte(text))
+		text := strings.TrimSpace(string(data))
+		for _, a := range added {
+			a.Token = e.Token
+			line, _ := json.Marshal(a) // strings always have a JSON form
+			text += "\n" + string(line)
+		}
+		err = vfs.WriteFile(k.fs, k.path, []byte(strings.TrimSpace(text)+"\n"))
 	}
 	if err != nil {
 		return "", fmt.Errorf("cannot store this site's token: %w", err)
@@ -88,12 +96,27 @@ func (k *Keyring) parse(text string) (entries []entry) {
 	return entries
 }
 
+// otherAddresses returns the entries that have a stale token for the same head office as p, at its other addresses.
+// Those are the addresses that have shared an invite with p's address. The token has ended there too.
+func otherAddresses(entries []entry, p place, stale string) (others []entry) {
+	for _, other := range entries {
+		sharesInvite := func(e entry) bool { return e.URL == p.URL && e.Invite == other.Invite }
+		if other.Token == stale && other.URL != p.URL && slices.ContainsFunc(entries, sharesInvite) {
+			others = append(others, other)
+		}
+	}
+	return others
+}
+
 // find returns the newest token that was used with a place's address or invite. Failing that, it returns the newest
-// token of the place's destination, or "".
+// token of the place's destination, unless the pins show that it was made for another head office. It returns "" if
+// there is none.
 func find(entries []entry, p place) string {
 	i := slices.IndexFunc(entries, func(e entry) bool { return e.URL == p.URL || e.Invite == p.Invite })
 	if i < 0 {
-		i = slices.IndexFunc(entries, func(e entry) bool { return e.Destination == p.Destination })
+		i = slices.IndexFunc(entries, func(e entry) bool {
+			return e.Destination == p.Destination && (e.Pin == p.Pin || e.Pin == "" || p.Pin == "")
+		})
 	}
 	if i < 0 {
 		return ""

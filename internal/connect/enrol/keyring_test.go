@@ -39,6 +39,28 @@ func TestATokenOutlastsEditsAndIsKeptFromOthers(t *testing.T) {
 	assert.Equal(t, renewed, tokenOf(t, disk, "shop", headOffice(), ""))
 }
 
+func TestAnotherHeadOfficeUnderTheSameDestinationGetsItsOwnToken(t *testing.T) {
+	disk := memfs.New()
+	ours := place{Destination: "hq", URL: "https://hq", Invite: "fleet", Pin: "aa"}
+	theirs := place{Destination: "hq", URL: "https://other", Invite: "theirs", Pin: "bb"}
+	assert.NotEqual(t, tokenOf(t, disk, "shop", ours, ""), tokenOf(t, disk, "shop", theirs, ""))
+}
+
+func TestARenewedTokenIsUsedAtEveryAddressOfItsHeadOffice(t *testing.T) {
+	disk := memfs.New()
+	standby := place{Destination: "hq", URL: "https://standby", Invite: "fleet"}
+	independent := place{Destination: "hq", URL: "https://independent", Invite: "theirs"}
+	token := tokenOf(t, disk, "shop", headOffice(), "")
+	require.Equal(t, token, tokenOf(t, disk, "shop", standby, ""))
+	require.Equal(t, token, tokenOf(t, disk, "shop", independent, ""))
+
+	rejoin := headOffice()
+	rejoin.Invite = "rejoin"
+	renewed := tokenOf(t, disk, "shop", rejoin, token)
+	assert.Equal(t, renewed, tokenOf(t, disk, "shop", standby, ""))
+	assert.Equal(t, token, tokenOf(t, disk, "shop", independent, ""), "the token has not ended there")
+}
+
 func TestATokenThatWasGivenOutSurvivesAPowerCut(t *testing.T) {
 	for call := 1; ; call++ {
 		disk := memfs.New()

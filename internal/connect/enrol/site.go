@@ -3,6 +3,7 @@ package enrol
 import (
 	"bytes"
 	"context"
+	"encoding/hex"
 	"encoding/json"
 	"net/http"
 	"sync/atomic"
@@ -13,13 +14,18 @@ import (
 
 // Client returns the HTTP client for a peer whose token is an invite that enrols. The client enrols the site when that
 // is needed, and sends the site's own token in place of the invite. If head office refuses the site, its refusal is the
-// answer to each request.
-func (k *Keyring) Client(destination string, peer transport.Peer) *http.Client {
+// answer to each request. pin is the hash of the peer's key, or nil.
+func (k *Keyring) Client(destination string, peer transport.Peer, pin []byte) *http.Client {
 	client := *peer.Client
 	client.Transport = &enroller{
 		keyring: k,
 		peer:    peer,
-		place:   place{Destination: destination, URL: peer.URL, Invite: invite.Hash(peer.Token)},
+		place: place{
+			Destination: destination,
+			URL:         peer.URL,
+			Invite:      invite.Hash(peer.Token),
+			Pin:         hex.EncodeToString(pin),
+		},
 	}
 	return &client
 }

@@ -87,7 +87,9 @@ func (b *Book) Check(a Application, now time.Time) error {
 
 	switch {
 	case via == nil || (via.Kind != api.TokenFleet && via.Kind != api.TokenRejoin):
-		return refuse(Wrong, "head office does not know this invite: check that `to` has the whole URL, or %s", newInvite)
+		// The refusal has no name, because the caller may be anybody and must not write to status or the log.
+		const unknown = "head office does not know this invite: check that `to` has the whole URL, or "
+		return &Refusal{Reason: Wrong, Advice: unknown + newInvite}
 	case !envelope.Match(via.Name, a.Name):
 		return refuse(BadName, "the invite is for %q, and this site's name is %q: set `name`, and restart", via.Name, a.Name)
 	case own != nil && rejoins && via == n.rejoin:

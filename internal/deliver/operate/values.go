@@ -13,13 +13,13 @@ import (
 )
 
 // describeState returns the status of a fleet's values, or nil unless its destination has `keep: state`.
-func describeState(f *sites.Fleet) *api.State {
+func describeState(f *sites.Fleet) *api.Values {
 	set := f.State()
 	if set == nil {
 		return nil
 	}
 	sum := set.Summary()
-	return &api.State{Keys: sum.Keys, Deleted: sum.Deleted, Bytes: sum.Bytes, Unsettled: f.UnsettledValues().Len()}
+	return &api.Values{Keys: sum.Keys, Deleted: sum.Deleted, Bytes: sum.Bytes, Unsettled: f.UnsettledValues().Len()}
 }
 
 // addValues makes the reader also yield the values of `keep: state` that it lists for no site, such as the ones that

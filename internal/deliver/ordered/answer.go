@@ -75,6 +75,7 @@ func (s *Sender) Answered(x *Exchange) Result {
 		return Result{Outcome: Reread} // this refusal does not show which messages the receiver has
 	}
 
+	s.sawMark = true
 	s.doubt = 0
 	s.missed = nil
 	s.asksFirst = false

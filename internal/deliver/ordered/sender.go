@@ -45,6 +45,7 @@ type Sender struct {
 
 	doubt   uint64    // records before this position may have reached the receiver, with no answer yet
 	spokeAt time.Time // when the last request to the receiver ended
+	sawMark bool      // set once an answer has shown the receiver's mark
 	// missed is the error of the last query for the mark that was made with nothing to send. It is cleared when the
 	// receiver answers.
 	missed error
@@ -171,6 +172,10 @@ func (s *Sender) Limits(streams bool) (bytes, count int) {
 func (s *Sender) Reject(b *queue.Batch, cause string) {
 	s.rejected = &rejection{b.First, queue.DeadLetter(api.TooLarge, cause)}
 }
+
+// SawMark reports whether the receiver has shown its mark since the sender was made. Only then is it known whether the
+// receiver has lost records of the current lane.
+func (s *Sender) SawMark() bool { return s.sawMark }
 
 // NewLane starts a new lane, whose id no receiver knows. The lane must be synced to disk before it is used.
 func (s *Sender) NewLane() {

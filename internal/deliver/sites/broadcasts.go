@@ -43,9 +43,7 @@ func (f *Fleet) SettleBroadcasts(ctx context.Context) error {
 	// every site that joined before that position.
 	joinFrom := f.joinFrom.Load()
 	sites := f.Sites()
-	need := unsettledNeeds(sites)
-	ended.KeepOnly(need.unneeded, need.from)
-	ended.RemoveAll(need.kept)
+	unsettledNeeds(sites).removeFrom(ended)
 	if err := f.settleValues(ctx, sites, ended); err != nil {
 		return err
 	}
@@ -90,6 +88,12 @@ type needs struct {
 	from     uint64            // every record from this position on is needed, unless it is listed as unneeded
 	unneeded *positions.Bitmap // the records that no ledger needs, although some cursor has not passed them
 	kept     *positions.Bitmap // the records that a ledger still needs, although its cursor has passed them
+}
+
+// removeFrom removes the needed records from a bitmap.
+func (n needs) removeFrom(records *positions.Bitmap) {
+	records.KeepOnly(n.unneeded, n.from)
+	records.RemoveAll(n.kept)
 }
 
 // unsettledNeeds returns the records that are queued or unsettled at any site that had joined when they came.

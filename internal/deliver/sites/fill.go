@@ -19,6 +19,13 @@ func (s *Site) NeedsFill() bool {
 	return s.fleet.State() != nil && s.asked != nil && !s.filled.covers(s.asked)
 }
 
+// WasFilled reports whether the site's present data directory has been given the values of some topics before.
+func (s *Site) WasFilled() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.filled != nil && s.asked != nil && s.filled.node == s.asked.node
+}
+
 // covers reports whether a node that has been given all that r asks for also has all that other asks for.
 func (r *request) covers(other *request) bool {
 	isNew := func(pattern string) bool { return !r.wants(pattern) }
@@ -27,7 +34,13 @@ func (r *request) covers(other *request) bool {
 
 // Fill puts into the site's queue the current values that the site asks for and may lack. Only the goroutine that moves
 // the cursor may call it, while no batch is under way. See forward.Ledger.Offer for what else the caller must do.
-func (s *Site) Fill(ctx context.Context) error {
+func (s *Site) Fill(ctx context.Context) error { return s.fill(ctx, true) }
+
+// FillIfComplete records that the site is filled, if it turns out to lack no value. Otherwise it changes nothing. It
+// never moves the cursor, so it needs no new lane.
+func (s *Site) FillIfComplete(ctx context.Context) error { return s.fill(ctx, false) }
+
+func (s *Site) fill(ctx context.Context, mayQueue bool) error {
 	f := s.fleet
 	// No record is freed meanwhile, so a value that ends during the call is still there for Prune to remove.
 	defer s.dir.Pin()()
@@ -54,7 +67,7 @@ func (s *Site) Fill(ctx context.Context) error {
 		}
 		return true
 	})
-	if err != nil {
+	if err != nil || (len(found.runs) > 0 && !mayQueue) {
 		return err
 	}
 	// Only the settling of a value needs to know that this site did not take it.

@@ -145,6 +145,13 @@ func (f *Fleet) settleValues(ctx context.Context, sites []*Site, broadcasts *pos
 		sites[i].removeFilled(waiting)
 	}
 	values.RemoveAll(waiting)
+
+	// Meanwhile a value may have been put into a site's queue, or may have been replaced and taken out of one. Either
+	// looks like a delivery above, so leave such values for the next call.
+	unsettledNeeds(sites).removeFrom(values)
+	stillCurrent, _ := set.Sort(current)
+	current.RemoveAll(stillCurrent)
+	values.RemoveAll(current)
 	return f.broadcasts.Settle(ctx, values, envelope.Delivered)
 }
 

@@ -17,6 +17,8 @@ const stretch = 1024
 type expiries struct {
 	due  map[uint64]time.Time // the earliest expiry in each stretch of positions, by the stretch's first position
 	next time.Time            // the earliest time in due; zero if due is empty
+	// taken is the time at which stretches were taken out of due, until their values have ended. Otherwise it is zero.
+	taken time.Time
 }
 
 // expiryOf returns when a value that was stored at a time ends by itself, or the zero time if it never does.
@@ -53,6 +55,7 @@ func (x *expiries) take(now time.Time) (firsts []uint64) {
 		return nil
 	}
 	x.next = time.Time{}
+	x.taken = now
 	for first, at := range x.due {
 		if now.Before(at) {
 			x.note(first, at)
@@ -83,6 +86,9 @@ func (s *Set) expire(ctx context.Context) (err error) {
 			s.mu.Unlock()
 		}
 	}
+	s.mu.Lock()
+	s.expiries.taken = time.Time{}
+	s.mu.Unlock()
 	return err
 }
 

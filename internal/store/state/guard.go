@@ -28,7 +28,8 @@ type Guard struct {
 	compacted int // how many keys the guard had when the log was last rewritten or loaded
 
 	mu     sync.Mutex
-	newest table[taken] // changed only while both locks are held
+	newest table[taken]  // changed only while both locks are held
+	skew   time.Duration // how far the site's clock was ahead of head office's, at the last batch
 }
 
 // A taken describes the newest value of a key that the site has stored.
@@ -62,6 +63,9 @@ func (g *Guard) Begin(b *envelope.Batch) (*Check, error) {
 		g.checking.Unlock()
 		return nil, err
 	}
+	g.mu.Lock()
+	g.skew = b.Skew
+	g.mu.Unlock()
 	return &Check{
 		guard:   g,
 		sender:  b.Node,
@@ -140,6 +144,12 @@ func (c *Check) End(stored bool) {
 	_ = g.moveNote() // After an error the rows stay in the note, and Begin tries again.
 }
 
+// Freeze keeps the site from taking values until thaw is called. The answers of Replaced stay true until then.
+func (g *Guard) Freeze() (thaw func()) {
+	g.checking.Lock()
+	return g.checking.Unlock
+}
+
 // Replaced reports whether the site has taken a newer value since it stored m, which came from another relay. It never
 // blocks.
 func (g *Guard) Replaced(m *envelope.Envelope) bool {
@@ -152,7 +162,11 @@ func (g *Guard) Replaced(m *envelope.Envelope) bool {
 	if !known || newest.id == idOf(m) {
 		return false
 	}
+	// A message with a delay or an expiry was stored with a time by the site's clock. The guard has head office's times.
+	asSent := *m
+	if m.Delay > 0 || m.ExpiresIn > 0 {
+		asSent.Trail.Skew -= max(g.skew, 0)
+	}
 	// A message that is later than the newest value is no value: its head office no longer has `keep: state`.
-	now := time.Now()
-	return stampOf(m, now, 0).lead(newest.stamp, time.UnixMilli(newest.at)) <= 0
+	return stampOf(&asSent, time.Now(), 0).lead(newest.stamp, time.UnixMilli(newest.at)) <= 0
 }

@@ -121,6 +121,17 @@ func TestTheLogFollowsTheKeysAndNotTheUpdates(t *testing.T) {
 	})
 }
 
+func TestADelayedValueIsReplacedAtASiteWhoseClockIsAhead(t *testing.T) {
+	s := openSite(t, memfs.New())
+	batch := from(3, 30)
+	batch.Skew = time.Minute
+	delayed := price("k", "hq", 90*time.Second)
+	delayed.Delay = time.Hour
+	s.takes(batch, delayed, price("k", "standby", time.Minute))
+	delayed.Trail.Skew += batch.Skew // as when it was stored
+	assert.True(t, s.Replaced(&delayed))
+}
+
 func TestAStoredValueIsReplacedOnlyByANewerOne(t *testing.T) {
 	s := openSite(t, memfs.New())
 	older := price("k", "hq", 2*time.Minute)

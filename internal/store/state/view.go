@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/relay/relay/envelope"
@@ -21,7 +22,7 @@ type Progress struct {
 func (s *Set) Progress() Progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Progress{Position: s.at.Position, Ends: s.ends, Expires: s.expiries.next}
+	return Progress{Position: s.at.Position, Ends: s.ends, Expires: cmp.Or(s.expiries.taken, s.expiries.next)}
 }
 
 // Behind reports whether Advance has anything to do, given the end of the journal.

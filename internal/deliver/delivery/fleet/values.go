@@ -46,6 +46,16 @@ func (c *connected) fill(t *loop.Task, sender *batch.Sender) (changed bool, err 
 	if sender.UnderWay() || !c.site.NeedsFill() {
 		return false, nil
 	}
+	if c.site.WasFilled() {
+		// Only the site's mark on the old lane shows whether it was restored from a backup. So look at that mark first,
+		// and keep the lane unless there are values to send.
+		if !sender.Core().SawMark() {
+			return false, nil
+		}
+		if err := c.dest.Tasks.Complete(t, c.site.FillIfComplete); err != nil || !c.site.NeedsFill() {
+			return true, err
+		}
+	}
 	sender.Core().NewLane() // The values lie before the site's mark on the old lane.
 	if err := c.dest.Tasks.Complete(t, c.site.Fill); err != nil {
 		return true, err
