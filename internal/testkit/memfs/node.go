@@ -84,7 +84,8 @@ func (n *node) sync() {
 	n.shortest = len(n.data)
 }
 
-// resized returns b with the given length. It cuts b, or pads b with zeros.
+// resized returns b with the given length. It cuts b, or pads b with zeros. It doubles the capacity itself,
+// because append grows in smaller steps, and each allocation is slow under the race detector.
 func resized(b []byte, size int) []byte {
 	if size <= len(b) {
 		return b[:size]

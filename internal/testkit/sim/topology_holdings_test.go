@@ -85,13 +85,16 @@ func (h holdings) ended(a app, m *message) bool {
 // restore of the database brought the older row back. Under `keep: latest`, that row counts as the newest.
 func (h holdings) lostToRestoredRow(a app, m *message) bool {
 	cameBack := func(older *message) bool { return older.atRisk[rowRestored] && sameKey(m, older) && h.has(a, older) }
-	return h.system.latest && m.Key != "" && slices.ContainsFunc(h.system.model.messages[:m.sequence-1], cameBack)
+	return h.system.mayBeSuperseded(m) && slices.ContainsFunc(h.system.model.messages[:m.sequence-1], cameBack)
 }
+
+// mayBeSuperseded reports whether `keep: latest` applies to a message.
+func (s *topology) mayBeSuperseded(m *message) bool { return s.latest && m.Key != "" }
 
 // superseded reports whether `keep: latest` allows a message never to arrive, because a newer one has the same key. A
 // later check makes sure that the newest arrives.
 func (s *topology) superseded(a app, m *message) bool {
-	return s.latest && m.Key != "" && slices.ContainsFunc(s.model.messages[m.sequence:], func(newer *message) bool {
+	return s.mayBeSuperseded(m) && slices.ContainsFunc(s.model.messages[m.sequence:], func(newer *message) bool {
 		return newer.requests > 0 && sameKey(m, newer) && a.takes(newer)
 	})
 }

@@ -95,9 +95,8 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 	if m.requests > 1 && s.mayRunShort(s.tierOf(m.primary)) {
 		return false
 	}
-	mayBeSuperseded := s.latest && m.Key != ""
 	// The producer's repeat may have superseded the first copy. The message then arrives in the repeat's place.
-	if m.requests > 1 && mayBeSuperseded && !s.tiers[0].readsRowOf(m) {
+	if m.requests > 1 && s.mayBeSuperseded(m) && !s.tiers[0].readsRowOf(m) {
 		return false
 	}
 	claimedByWiped := a.grouped && m.atRisk[a.name+wiped]
@@ -121,7 +120,7 @@ func (s *topology) keepsOrder(m *message, a app) bool {
 		case claimedByWiped && (m.atRisk[resent] || originCrashed || (isHop && m.atRisk[t.name+wiped])):
 			// No sender tells the dedupe group that the claims of the wiped relay no longer count. A sender that has
 			// crashed may have forgotten to which relay it sent the message.
-		case t.shops != nil && isHop && mayBeSuperseded && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
+		case t.shops != nil && isHop && s.mayBeSuperseded(m) && (m.atRisk[resent] || m.atRisk[t.name+lostDisk]):
 			// The sender keeps a message that a site's queue has superseded, and may resend it after a newer one.
 		case m.atRisk[t.name+cameBack]:
 		default:

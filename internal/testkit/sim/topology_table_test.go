@@ -91,8 +91,7 @@ func (s *topology) observeTable() {
 
 func (s *topology) checkDeletion(m *message, have holdings) {
 	apps := slices.DeleteFunc(appsOf(s.path(m)...), func(a app) bool { return !a.takes(m) })
-	mayBeSuperseded := s.latest && m.Key != ""
-	if len(apps) == 0 && !m.atRisk[badRowDiscarded] && !m.atRisk[unwantedCopy] && !mayBeSuperseded {
+	if len(apps) == 0 && !m.atRisk[badRowDiscarded] && !m.atRisk[unwantedCopy] && !s.mayBeSuperseded(m) {
 		s.problem("DELETED", "the row of %s, which no sink takes; %s", m.ID, m.describe())
 	}
 	for _, a := range apps {
