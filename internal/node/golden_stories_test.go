@@ -18,27 +18,26 @@ import (
 
 // A story is a set of golden directories (saved data directories in testdata) from several nodes. The nodes were
 // stopped while messages between them were unsettled. The function write creates the story in dir, with a folder for
-// each node, and the function check tests it. Stories exist from format 2 on, because that format added sites, receipts
-// and sources.
+// each node, and the function check tests it.
 type story struct {
+	firstFormat  int // the first format that could hold the story
 	write, check func(t *testing.T, dir string)
 }
 
-const firstFormatWithStories = 2
-
 func stories() map[string]story {
 	return map[string]story{
-		"fleet":      {writeFleet, checkFleet},
-		"unsettled":  {writeUnsettled, checkUnsettled},
-		"duplicates": {writeDuplicates, checkDuplicates},
-		"outbox":     {writeOutbox, checkOutbox},
+		"fleet":      {2, writeFleet, checkFleet},
+		"unsettled":  {2, writeUnsettled, checkUnsettled},
+		"duplicates": {2, writeDuplicates, checkDuplicates},
+		"outbox":     {2, writeOutbox, checkOutbox},
+		"enrolled":   {3, writeEnrolled, checkEnrolled},
 	}
 }
 
 func TestEveryFormatsStoriesGoOnToTheirEnd(t *testing.T) {
 	t.Parallel()
-	for format := firstFormatWithStories; format <= journal.Format; format++ {
-		for name, s := range stories() {
+	for name, s := range stories() {
+		for format := s.firstFormat; format <= journal.Format; format++ {
 			t.Run(fmt.Sprint(format, "/", name), func(t *testing.T) {
 				t.Parallel()
 				s.check(t, goldenDir(t, format, name))
@@ -93,9 +92,13 @@ type goldenFleet struct {
 	hq, erp, picky, absent *relay
 }
 
-func (f *goldenFleet) startHeadOffice() {
+func (f *goldenFleet) prepareHeadOffice() {
 	f.hq.role = config.Secondary
 	f.hq.token = "head-office-token"
+}
+
+func (f *goldenFleet) startHeadOffice() {
+	f.prepareHeadOffice()
 	f.hq.startOn(headOffice+lasting, "", "", roomy)
 }
 
