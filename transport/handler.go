@@ -59,6 +59,9 @@ type Options struct {
 	// Admits reports whether the credentials of the request that opened a stream are still valid. If they are not, the
 	// stream is closed. Admits may be nil.
 	Admits func(*http.Request) bool
+	// Rules returns a comparable value that changes whenever Admits may give another answer. While the value stays the
+	// same, idle streams are checked only once a minute. If Rules is nil, they are checked every second.
+	Rules func() any
 	// Sites serves the sites that ask to receive messages. It may be nil.
 	Sites Sites
 	// TakeReport stores a report that a site has sent about its health. It keeps no reference to the report. It may be
@@ -126,7 +129,7 @@ func NewHandler(node Node, o Options) Handler {
 		node:     node,
 		budget:   &budget{limit: cmp.Or(o.InFlightBytes, 64<<20)},
 		decoders: newDecoders(),
-		streams:  streams{limit: maxStreams, admits: o.Admits},
+		streams:  streams{limit: maxStreams, admits: o.Admits, rules: o.Rules},
 		lines:    lines{streams: map[string]*Downlink{}, pools: map[string]*linePool{}},
 		run:      rand.Uint64(),
 	}

@@ -29,6 +29,9 @@ const (
 	// recheckEvery is how often the handler checks that each open stream's access token is still valid, even if the
 	// stream is idle.
 	recheckEvery = time.Second
+	// recheckAnyway is how often that check runs while the rules of access have not changed. The check also records that
+	// each token is still in use.
+	recheckAnyway = time.Minute
 )
 
 var errRevoked = refusal{http.StatusUnauthorized, errors.New("the token is wrong, or has been revoked")}
@@ -38,11 +41,17 @@ var errRevoked = refusal{http.StatusUnauthorized, errors.New("the token is wrong
 type streams struct {
 	limit  int
 	admits func(*http.Request) bool
+	rules  func() any // see Options.Rules
+
+	// Only recheck uses these fields.
+	checkedRules any
+	checkedAt    time.Time
 
 	mu      sync.Mutex
 	open    list.List // each *openStream that counts toward the limit, the least recently used first
 	staying list.List // each *openStream that has openStream.stays
 	timer   *time.Timer
+	added   bool // set if a stream has opened since the last check; its token may have ended while it opened
 	closed  bool
 	serving sync.WaitGroup
 }
@@ -61,6 +70,7 @@ func (ss *streams) add(s *openStream) *list.Element {
 		return nil
 	}
 	ss.serving.Add(1)
+	ss.added = true
 	if ss.timer == nil {
 		ss.timer = time.AfterFunc(recheckEvery, ss.recheck)
 	}
@@ -109,9 +119,22 @@ func (ss *streams) endRevoked() {
 	}
 }
 
-// recheck calls endRevoked, and runs again later while any stream is open.
+// recheck calls endRevoked if that is due, and runs again later while any stream is open.
 func (ss *streams) recheck() {
-	ss.endRevoked()
+	var rules any
+	if ss.rules != nil {
+		rules = ss.rules()
+	}
+	ss.mu.Lock()
+	added := ss.added
+	ss.added = false
+	ss.mu.Unlock()
+	if added || rules == nil || rules != ss.checkedRules || time.Since(ss.checkedAt) >= recheckAnyway {
+		ss.checkedRules = rules
+		ss.checkedAt = time.Now()
+		ss.endRevoked()
+	}
+
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	if ss.open.Len()+ss.staying.Len() == 0 {

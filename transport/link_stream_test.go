@@ -338,6 +338,28 @@ func TestARevokeClosesAStream(t *testing.T) {
 	})
 }
 
+func TestAnIdleStreamIsCheckedWhenTheRulesChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var revoked atomic.Bool
+		var checks atomic.Int32
+		admits := func(*http.Request) bool {
+			checks.Add(1)
+			return !revoked.Load()
+		}
+		p := newPath(t, NewHandler(&fakeNode{}, Options{Admits: admits, Rules: func() any { return revoked.Load() }}))
+		idle, heard := p.sender()
+		mustSend(t, idle, batchOf(1))
+		time.Sleep(2 * recheckEvery)
+
+		checks.Store(0)
+		time.Sleep(recheckAnyway)
+		assert.EqualValues(t, 1, checks.Load())
+		revoked.Store(true)
+		time.Sleep(2 * recheckEvery)
+		assert.EqualValues(t, 1, heard.cuts.Load())
+	})
+}
+
 func TestPOSTCarriesTheBatchesWhereNoStreamOpens(t *testing.T) {
 	answer := func(status int) func(http.ResponseWriter, *http.Request) bool {
 		return func(w http.ResponseWriter, _ *http.Request) bool {

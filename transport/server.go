@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -83,6 +84,12 @@ func newConnections(limit int) *connections {
 }
 
 func (c *connections) track(conn net.Conn, state http.ConnState) {
+	if state == http.StateNew {
+		// This runs in the server's accept loop. Let the connections that are already accepted do their work first. After
+		// a restart, thousands of sites connect at once. They then wait in the kernel's queue, at no cost. Otherwise they
+		// would all start their TLS handshakes, and most would be displaced before they had finished.
+		defer runtime.Gosched()
+	}
 	displaced := c.move(conn, state)
 	if secure, ok := displaced.(*tls.Conn); ok {
 		// Close the connection beneath TLS. Closing TLS itself writes to the client, which could block the accept loop.

@@ -13,6 +13,8 @@ const (
 	// garbage collections. If a quarter of the live heap is more than mostGarbage, the heap may grow by that quarter.
 	leastGarbage = 2 << 20
 	mostGarbage  = 24 << 20
+	// freeGarbage is the most that the heap may grow by while collecting it costs little.
+	freeGarbage = 14 << 20
 	// collectorShare is the largest fraction of one CPU core that the garbage collector should use.
 	collectorShare = 0.07
 	// paceEvery is the shortest time over which the garbage collector's CPU use is measured. Over a shorter time, a
@@ -40,9 +42,9 @@ func tuneRuntime() {
 // default, a small and busy heap is collected all the time, and a large dedupe table needs twice its memory.
 //
 // The pacer lets the heap grow just enough to keep the collector's CPU use within collectorShare. The allowed growth is
-// at least the live heap's size minus smallHeap. It is at most mostGarbage, or a quarter of the live heap if that is
-// more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB, and a heap of
-// 400 MiB by 100 MiB.
+// at least the live heap's size minus smallHeap, up to freeGarbage. It is at most mostGarbage, or a quarter of the live
+// heap if that is more. For example, on an idle node a live heap of 4 MiB may grow by 2 MiB, a heap of 16 MiB by 10 MiB,
+// a heap of 48 MiB by 14 MiB, and a heap of 400 MiB by 100 MiB.
 //
 // Stacks beyond smallStacks are subtracted from the allowed growth, down to an eighth of the live heap. So a secondary
 // with many sites spends that memory on their connections, and collects more often.
@@ -85,7 +87,7 @@ func (p *pacer) percent(live uint64, busy float64, now time.Time) int {
 		p.busy = busy
 		p.at = now
 	}
-	p.garbage = min(max(p.garbage, float64(live)-smallHeap, leastGarbage), mostGarbage)
+	p.garbage = min(max(p.garbage, min(float64(live)-smallHeap, freeGarbage), leastGarbage), mostGarbage)
 	heap := float64(max(live, leastHeap))
 	growth := max(p.garbage, heap/4) - max(p.stacks-smallStacks, 0)
 	return int(100 * max(growth, heap/8) / heap)

@@ -21,6 +21,7 @@ func TestThePacerAllowsMoreGarbageOnlyWhileCollectingIsCostly(t *testing.T) {
 	assert.Equal(t, 100*mostGarbage/live, collect(live, 0.5))
 	assert.Equal(t, 100*leastGarbage/live, collect(live, 0.01))
 	assert.Equal(t, 100*(16<<20-smallHeap)/(16<<20), collect(16<<20, 0.01))
+	assert.Equal(t, 100*freeGarbage/(48<<20), collect(48<<20, 0.01))
 	assert.Equal(t, 25, collect(1<<30, 0.5))
 
 	p.stacks = smallStacks + 8<<20

@@ -86,6 +86,7 @@ func (n *Node) transportOptions(cfg *config.Config) transport.Options {
 		InFlightBytes:    int64(cfg.Limits.InFlightBytes),
 		Origin:           secure.Origin,
 		Admits:           n.producer.guard.Admits,
+		Rules:            n.producer.guard.Rules,
 		Sites:            sites{n.Engine, n.intake.Hop()},
 		TakeReport:       n.board.Take,
 		Logger:           n.log,

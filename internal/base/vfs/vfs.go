@@ -5,6 +5,7 @@
 package vfs
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -82,20 +83,24 @@ func MkdirAll(fsys FS, dir string) error {
 const maxReadBytes = 64 << 20
 
 // ReadFile returns the content of a file of up to 64 MiB.
-func ReadFile(fsys FS, name string) ([]byte, error) {
+func ReadFile(fsys FS, name string) ([]byte, error) { return ReadFileInto(nil, fsys, name) }
+
+// ReadFileInto is like ReadFile, but reuses the memory of buffer.
+func ReadFileInto(buffer []byte, fsys FS, name string) ([]byte, error) {
 	f, err := fsys.OpenFile(name, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	data, err := io.ReadAll(io.NewSectionReader(f, 0, maxReadBytes+1))
-	if err == nil && len(data) > maxReadBytes {
+	data := bytes.NewBuffer(buffer[:0])
+	_, err = data.ReadFrom(io.NewSectionReader(f, 0, maxReadBytes+1))
+	if err == nil && data.Len() > maxReadBytes {
 		err = &fs.PathError{Op: "read", Path: name, Err: errors.New("larger than 64 MiB")}
 	}
 	if err != nil {
 		return nil, err
 	}
-	return data, nil
+	return data.Bytes(), nil
 }
 
 // TempSuffix is added to a file's name to form the name of the temporary file that WriteFile writes first.

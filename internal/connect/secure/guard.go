@@ -111,6 +111,17 @@ func (g *Guard) Admits(r *http.Request) bool {
 	return status == http.StatusOK && origin == Origin(r.Context())
 }
 
+// Rules returns a comparable value that changes whenever Admits may give another answer for some request.
+func (g *Guard) Rules() any {
+	type rules struct {
+		policy          *policy
+		book            *invite.Book
+		inUse, readable bool
+	}
+	invited := g.invites.current()
+	return rules{g.policy.Load(), invited.book, invited.inUse, invited.err == nil}
+}
+
 func (g *Guard) decide(r *http.Request, p *policy) (origin string, status int, why string) {
 	invited := g.invites.current()
 	if len(p.holders) == 0 && !p.NeedsToken && !invited.inUse {

@@ -50,6 +50,7 @@ type Invites struct {
 	shared bool
 
 	mu      iolock.Mutex // locked while the invites file is read
+	buffer  []byte       // the memory that each read reuses, since a fleet's file has megabytes; guarded by mu
 	latest  atomic.Pointer[invited]
 	problem problemLog
 }
@@ -205,7 +206,8 @@ func (in *Invites) reread(since time.Time) *invited {
 		return &next
 	}
 	next.at = time.Now()
-	data, err := vfs.ReadFile(in.fs, in.path)
+	data, err := vfs.ReadFileInto(in.buffer, in.fs, in.path)
+	in.buffer = data
 	// Decide whether requests need a token (inUse). Once the invites file has existed, requests need a token, even if
 	// the file goes missing. If the file is not known to have existed, and a disk error prevents reading it, requests
 	// need a token only while the error lasts.

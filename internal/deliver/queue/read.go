@@ -78,7 +78,7 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 		}
 	}
 	buffers := &b.buffers
-	buffers.Brief = read.Share
+	buffers.Brief = read.Share || read.Form == counted
 	// A webhook or an inbox keeps its messages after the batch is freed, so they must not point into reused buffers.
 	if read.Form == Items {
 		buffers = nil
@@ -107,8 +107,12 @@ func (q *Queue) Read(ctx context.Context, read Read) (*Batch, error) {
 func (q *Queue) Measure(ctx context.Context, from Cursor, to uint64, verdicts *deduper.Verdicts) (*Batch, error) {
 	all := Read{From: from, To: to, Bytes: math.MaxInt, Count: math.MaxInt, Form: counted, Verdicts: verdicts}
 	b, err := q.Read(ctx, all)
-	if err != nil || b.Mark.Position == to {
-		return b, err
+	if err != nil {
+		return nil, err
+	}
+	b.buffers.Free()
+	if b.Mark.Position == to {
+		return b, nil
 	}
 	// The read has not ended in a mark at the requested position, because the record just before it is freed or is not
 	// queued here. So compute that mark.

@@ -53,9 +53,10 @@ type frame struct {
 
 	offset  int64
 	payload []byte
+	unread  int64 // the size of the payload, if it was left unread: see frameReader.entriesOnly
 }
 
-func (f *frame) end() int64    { return f.offset + headerSize + int64(len(f.payload)) }
+func (f *frame) end() int64    { return f.offset + headerSize + int64(len(f.payload)) + f.unread }
 func (f *frame) isEntry() bool { return f.kind == kindEntry || f.kind == kindAtomicEntry }
 
 // appendFrame appends f's header and f.payload to dst. tail is the rest of the payload: the header's length and
@@ -83,6 +84,9 @@ type frameReader struct {
 	salt   uint32
 	offset int64
 	size   int64
+	// entriesOnly, if set, leaves the payload of a large frame unread and unchecked, unless the frame is an entry. The
+	// notes of thousands of sites take megabytes, and each of those sites may scan past them.
+	entriesOnly bool
 
 	buffers  *Buffers // the memory to read into; if nil, each read allocates
 	window   []byte
@@ -136,22 +140,26 @@ func (r *frameReader) frameAt(at int64) (f frame, ok bool, err error) {
 	if at+size > r.size {
 		return f, false, nil
 	}
-	whole, err := r.view(at, size)
-	if err != nil {
-		return f, false, err
-	}
-
 	f = frame{
 		kind:     kind(h[36]),
 		position: le.Uint64(h[16:]),
 		epoch:    le.Uint64(h[24:]),
 		count:    le.Uint32(h[32:]),
 		offset:   at,
-		payload:  whole[headerSize:size:size],
 	}
 	if !f.isEntry() {
 		f.count = 0 // Only entries have records. A count here would make a scan skip the records that follow.
+		if r.entriesOnly && size > readAhead {
+			f.unread = size - headerSize
+			return f, true, nil
+		}
 	}
+
+	whole, err := r.view(at, size)
+	if err != nil {
+		return frame{}, false, err
+	}
+	f.payload = whole[headerSize:size:size]
 	return f, le.Uint32(h[8:]) == crc32.Checksum(f.payload, castagnoli), nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"runtime"
 	"testing"
 	"testing/synctest"
 
@@ -165,6 +166,21 @@ func TestNoHintMakesAScanSkipEntries(t *testing.T) {
 		hinted := Place{Position: 2, Segment: 1, Offset: offset}
 		require.Equal(t, numbered(4)[1:], readFrom(t, j, hinted), "offset %d", offset)
 	}
+	assert.Zero(t, j.Damaged())
+}
+
+func TestAScanDoesNotReadLargeNotes(t *testing.T) {
+	disk := memfs.New()
+	j := open(t, disk, 16*roomy)
+	write(t, j, "before")
+	require.NoError(t, j.Append(Commit{Notes: Notes{"large": make([]byte, 20*readAhead)}}))
+	write(t, j, "after")
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	assert.Equal(t, []string{"before", "after"}, read(t, j))
+	runtime.ReadMemStats(&after)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(10*readAhead))
 	assert.Zero(t, j.Damaged())
 }
 

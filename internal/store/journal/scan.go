@@ -57,6 +57,7 @@ func (j *Journal) scanSegment(
 	defer file.Close()
 
 	r.buffers = buffers
+	r.entriesOnly = true
 	if from.Segment != s.number {
 		from = j.hint(from.Position)
 	}
