@@ -28,7 +28,7 @@ func TestMistakesInApplicationsAreNamed(t *testing.T) {
 	const sink = "\ndestinations: [{sink: stdout, topics: t}]"
 	const source = "sources: [{postgres: 'postgres://db/x?table=t', "
 	for _, test := range []struct{ yaml, want string }{
-		{"sources: [{name: a}]" + sink, "line 1: sources[0].postgres: want a URL"},
+		{"sources: [{name: a}]" + sink, "line 1: sources[0]: want exactly one of these keys: postgres"},
 		{"sources: [{postgres: 'postgres://u:s3cret@db/x'}]" + sink, "name one table"},
 		{source + "columns: {aggregatetype: topic}}]" + sink, `sources[0].columns: "aggregatetype" is not a field`},
 		{source + "columns: {time: created_at}}]" + sink, "time cannot come from a column"},

@@ -57,7 +57,7 @@ type Config struct {
 	Log          Log           `key:"log"`
 	Loop         Loop          `key:"loop"`
 	Destinations []Destination `key:"destinations"`
-	Sources      []Outbox      `key:"sources"`
+	Sources      []SourceEntry `key:"sources"`
 	Inbound      []Inbound     `key:"inbound"`
 
 	// Unused has a warning for each setting that was given but has no effect in this config.

@@ -3,8 +3,6 @@ package config
 import (
 	"cmp"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/relay/relay/internal/api"
@@ -136,20 +134,6 @@ func (c *Config) describeInbound(b *strings.Builder, row func(label, value strin
 		row("topic", in.Topic)
 		if c.TLS.ClientCA != "" {
 			row("warning", "tls.client_ca shuts out any provider that has no client certificate from it")
-		}
-	}
-}
-
-func (c *Config) describeSources(b *strings.Builder, row func(label, value string)) {
-	for _, s := range c.Sources {
-		fmt.Fprintf(b, "\nsource %s\n", s.Name)
-		row("postgres", describeTable(s.Postgres))
-		for _, field := range slices.Sorted(maps.Keys(s.Columns)) {
-			row("column", fmt.Sprintf("%q holds %s", s.Columns[field], field))
-		}
-		row("poll", s.Poll.String())
-		if c.Name == "" {
-			row("warning", "the node has no name, so it will not start on a new data directory")
 		}
 	}
 }

@@ -78,7 +78,7 @@ func TestTheReferenceNamesEveryKey(t *testing.T) {
 		}
 	}
 	check(node, reflect.ValueOf(Config{}), "")
-	for _, section := range []any{Destination{}, Condition{}, RedisCondition{}, Outbox{}, Inbound{}} {
+	for _, section := range []any{Destination{}, Condition{}, RedisCondition{}, SourceEntry{}, Inbound{}} {
 		check(destinations, reflect.ValueOf(section), "")
 	}
 

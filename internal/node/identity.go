@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,7 +46,8 @@ func identity(j *journal.Journal, configuredName string) intake.Identity {
 // generated name would be lost with the directory. The node would then read the same rows again under a new origin, and
 // dedupe would not recognise their messages as repeats.
 func checkLastingName(j *journal.Journal, cfg *config.Config) error {
-	if len(cfg.Sources) == 0 || cfg.Name != "" || j.Note(notekey.Name) != nil {
+	keepsItems := func(s config.SourceEntry) bool { return s.KeepsItems() }
+	if !slices.ContainsFunc(cfg.Sources, keepsItems) || cfg.Name != "" || j.Note(notekey.Name) != nil {
 		return nil
 	}
 	return fmt.Errorf("%w: a node with sources needs a name: set `name`, to the same value on every relay that reads "+

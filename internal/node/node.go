@@ -59,9 +59,9 @@ type Env struct {
 	IndexDir string
 	// TidyEvery is how often the node frees the disk space that it no longer needs. The default is every second.
 	TidyEvery time.Duration
-	// OpenSource is optional. If it is set, the node calls it to open each source, and does not connect to Postgres.
+	// OpenSource is optional. If it is set, the node calls it to open each outbox, and does not connect to Postgres.
 	// Tests use it to supply a fake table.
-	OpenSource func(config.Outbox) source.Source
+	OpenSource func(config.SourceEntry) source.Source
 }
 
 // System returns the real filesystem, network and stdout.

@@ -8,20 +8,29 @@ import (
 	"sync"
 	"time"
 
-	"github.com/relay/relay/internal/accept/source"
-	"github.com/relay/relay/internal/accept/source/outbox"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
-	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/store/journal"
-	"github.com/relay/relay/internal/store/notekey"
 )
 
-// lockSilence is how long a relay may be late in polling a source's table. After that time the relay loses its lock on
-// the table, so that another relay can take over.
-const lockSilence = 20 * time.Second
+// sourceKinds maps each kind of source to the function that builds its runner. The function must start nothing, because
+// a runner that is planned may never run.
+var sourceKinds = map[config.SourceKind]func(*Node, config.SourceEntry, *config.Config) (sourceRunner, error){
+	config.SourcePostgres: (*Node).planOutbox,
+}
 
-// sources are the node's running sources, which are the Postgres tables that it takes messages from.
+// A sourceRunner takes the messages of one source into the node.
+type sourceRunner interface {
+	// HoldBack is called before Run, when the node starts. It may keep the node from sending the messages that it took
+	// from the source before the start.
+	HoldBack()
+	// Run takes messages until ctx ends. It is called once.
+	Run(ctx context.Context)
+	// Status is safe for concurrent use.
+	Status() api.Source
+}
+
+// sources are the node's running sources.
 type sources struct {
 	mu      sync.Mutex
 	running []*runningSource
@@ -31,51 +40,22 @@ type sources struct {
 
 // A runningSource is one source, with the settings that it was built from.
 type runningSource struct {
-	config     config.Outbox
+	config     config.SourceEntry
 	retryEvery time.Duration
-	runner     *source.Runner
+	runner     sourceRunner
 	stop       func() // stops the runner, and waits until it has ended; nil until the runner is started
 }
 
 // planSources builds a runner for each source in cfg. It does not start the runners.
 func (n *Node) planSources(cfg *config.Config) (planned []*runningSource, err error) {
 	for _, c := range cfg.Sources {
-		target, err := postgres.Parse(c.Postgres)
+		runner, err := sourceKinds[c.Kind](n, c, cfg)
 		if err != nil {
 			return nil, fmt.Errorf("%w: source %q: %w", ErrConfig, c.Name, err)
 		}
-		runner := source.New(source.Options{
-			Name:       c.Name,
-			Kind:       "postgres",
-			Target:     target.String(),
-			Source:     n.openSource(c, target, cfg.Limits),
-			Origin:     n.Name(),
-			Poll:       c.Poll,
-			RetryEvery: cfg.Health.Interval,
-			Timeout:    c.Timeout,
-			Dir:        n.dir,
-			Intake:     n.intake,
-			Delivery:   n.Engine,
-			Logger:     n.log,
-		})
 		planned = append(planned, &runningSource{config: c, retryEvery: cfg.Health.Interval, runner: runner})
 	}
 	return planned, nil
-}
-
-func (n *Node) openSource(c config.Outbox, target *postgres.Target, limits config.Limits) source.Source {
-	if n.env.OpenSource != nil {
-		return n.env.OpenSource(c)
-	}
-	return outbox.New(outbox.Options{
-		Target:       target,
-		Columns:      c.Columns,
-		Dial:         n.env.Dial,
-		Timeout:      c.Timeout,
-		Silence:      lockSilence + c.Poll,
-		MessageBytes: int(limits.MessageBytes),
-		Note:         sourceNote{n.dir.Messages, notekey.Source + c.Name},
-	})
 }
 
 // A sourceNote lets a source load and save its own state. The state is stored as a note in the journal of messages.

@@ -185,7 +185,7 @@ func (h *host) live(ctx context.Context) {
 	n, err := node.Open(cfg, node.Env{
 		FS: disk, Dial: l.dial, Listen: l.listen, Load: h.config, TidyEvery: time.Duration(h.world.tidyEvery.Load()),
 		Logger: h.world.logger(h.name), IndexDir: filepath.Join(h.world.indexDir, h.name),
-		OpenSource: func(config.Outbox) source.Source { return h.table.connect(h, l.process) },
+		OpenSource: func(config.SourceEntry) source.Source { return h.table.connect(h, l.process) },
 	})
 	if err == nil {
 		h.mu.Lock()

@@ -50,12 +50,11 @@ func (t *tier) readsRowOf(m *message) bool { return t.readsTable && m.primary.ta
 
 // connectTable adds the simulated outbox table to a relay's config, as a source.
 func connectTable(c *config.Config) {
-	c.Sources = []config.Outbox{{
-		Name:     "outbox",
+	c.Sources = []config.SourceEntry{{Name: "outbox", Kind: config.SourcePostgres, Outbox: config.Outbox{
 		Postgres: "postgres://" + databaseIP + "/app?table=outbox",
 		Poll:     200 * time.Millisecond, // the default would cost the test five times as many polls
 		Timeout:  databaseTimeout,
-	}}
+	}}}
 }
 
 // A deletion is the messages of some rows that a relay deleted from the outbox table, with the messages that each
