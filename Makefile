@@ -12,6 +12,7 @@ SEEDS    ?= 2000
 DURATION ?= 10m
 FUZZTIME ?= 2m
 IMAGE    ?= relay
+RUN      ?= .
 
 PLATFORMS := linux-amd64 linux-arm64 linux-armv7 darwin-amd64 darwin-arm64 windows-amd64.exe
 BINARIES  := $(PLATFORMS:%=dist/relay-%)
@@ -21,7 +22,7 @@ BUILD      = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.version=$(
 NODE_TYPES = $(dir $(realpath $(shell command -v tsc)))../../@types
 
 # The binaries are phony too: go knows best what is out of date.
-.PHONY: help build test lint vuln sim soak fuzz bench dist deb image kube clean $(BINARIES)
+.PHONY: help build test arm arm-arm64 arm-armv7 lint vuln sim soak fuzz bench dist deb image kube clean $(BINARIES)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -31,6 +32,13 @@ build: ## Build bin/relay
 
 test: ## Run the tests, with the race detector
 	go test -race ./...
+
+arm: arm-arm64 arm-armv7 ## Run the end-to-end tests that match RUN on the ARM binaries; needs qemu-user-static
+
+arm-arm64: EMULATOR = qemu-aarch64-static
+arm-armv7: EMULATOR = qemu-arm-static
+arm-arm64 arm-armv7: arm-%: dist/relay-linux-%
+	E2E_BINARY=$(abspath $<) E2E_EMULATOR=$(EMULATOR) go test ./e2e -short -count 1 -parallel 4 -timeout 30m -run '$(RUN)'
 
 lint: ## Run golangci-lint on every module, and check the dashboard and the examples
 	for module in $(MODULES); do (cd $$module && golangci-lint run --allow-serial-runners ./...) || exit; done

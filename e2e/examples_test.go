@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/programtest"
 )
 
 const exampleToken, exampleSecret = "t0ken", "whsec_c2VjcmV0LWtleQ=="
@@ -31,10 +32,7 @@ type example struct {
 
 func startExample(t *testing.T, relay *daemon, script string, args ...string) example {
 	name := map[string]string{".py": "python3", ".mjs": "node"}[filepath.Ext(script)]
-	interpreter, err := exec.LookPath(name)
-	if err != nil {
-		t.Skip(name + " is not installed")
-	}
+	interpreter := programtest.Find(t, name)
 	dir := t.TempDir()
 	e := example{
 		command(interpreter, append([]string{"../examples/" + script}, args...)...),

@@ -95,7 +95,7 @@ func (d *daemon) launch() bool {
 	defer log.Close()
 	earlier := len(d.log())
 
-	cmd := command(relayPath, append([]string{d.role, "--config", d.configFile()}, d.flags...)...)
+	cmd := relayCommand(append([]string{d.role, "--config", d.configFile()}, d.flags...)...)
 	exited := make(chan struct{})
 	cmd.Dir = d.dir
 	cmd.Stdout = d.stdout

@@ -157,7 +157,7 @@ func (p *pod) command(a action) *exec.Cmd {
 	if timeout := slices.Index(args, "--timeout"); timeout >= 0 {
 		args[timeout+1] = patience.String()
 	}
-	cmd := command(relayPath, args...)
+	cmd := relayCommand(args...)
 	for _, variable := range p.Env {
 		cmd.Env = append(cmd.Env, variable.Name+"="+p.env[variable.Name])
 	}

@@ -29,6 +29,9 @@ const patience = 2 * time.Minute
 // relayPath is the path of the relay binary under test. Only TestMain changes it.
 var relayPath = os.Getenv("E2E_BINARY")
 
+// emulator is the program that runs relayPath if that is for another processor, such as qemu-arm-static.
+var emulator = os.Getenv("E2E_EMULATOR")
+
 func TestMain(m *testing.M) {
 	// These tests mostly wait, so run 8 in parallel. A -parallel flag on the command line overrides this number.
 	_ = flag.Set("test.parallel", "8")
@@ -69,10 +72,18 @@ func command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// relayCommand is like command, for the relay binary under test.
+func relayCommand(args ...string) *exec.Cmd {
+	if emulator == "" {
+		return command(relayPath, args...)
+	}
+	return command(emulator, append([]string{relayPath}, args...)...)
+}
+
 // cli runs a relay command, waits for it to exit, and returns its exit status and output.
 func cli(t testing.TB, args ...string) (code int, output string) {
 	t.Helper()
-	cmd := command(relayPath, args...)
+	cmd := relayCommand(args...)
 	out, err := cmd.CombinedOutput()
 	require.NotNil(t, cmd.ProcessState, "%v", err)
 	return cmd.ProcessState.ExitCode(), string(out)

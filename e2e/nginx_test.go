@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/programtest"
 	"github.com/relay/relay/internal/testkit/proxytest"
 )
 
@@ -61,9 +61,7 @@ func startNginx(t testing.TB, rules string, upstreams ...*daemon) nginx {
 // runNginx starts an nginx in a directory. The given lines go into the http block of its config, and must make nginx
 // listen at addr.
 func runNginx(t testing.TB, addr, dir, lines string) nginx {
-	if _, err := exec.LookPath("nginx"); err != nil {
-		t.Skip("nginx is not installed")
-	}
+	programtest.Find(t, "nginx")
 	writeFile(t, filepath.Join(dir, "nginx.conf"), fmt.Sprintf(nginxConfig, lines))
 	cmd := command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
 	cmd.Stderr = os.Stderr

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/programtest"
 )
 
 // testSettings are the settings of a test's server. Autovacuum is off because it can lock a table at any moment, which
@@ -22,6 +23,7 @@ var testSettings = []string{"fsync=off", "autovacuum=off"}
 // Start runs a Postgres server that only this test uses, so the test may kill the server.
 func Start(t testing.TB) *Server {
 	t.Helper()
+	programtest.SkipIfShort(t, "Postgres")
 	s, err := Launch(porttest.Reserve(t), testSettings...)
 	needs(t, err)
 	t.Cleanup(s.Remove)
@@ -71,6 +73,7 @@ type DB struct {
 // New returns a new, empty schema on the Postgres server that a package's tests share.
 func New(t testing.TB) *DB {
 	t.Helper()
+	programtest.SkipIfShort(t, "Postgres")
 	needs(t, launchShared())
 	return shared.New(t)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/testkit/porttest"
+	"github.com/relay/relay/internal/testkit/programtest"
 )
 
 const (
@@ -60,9 +61,7 @@ func serverConfig(t testing.TB) string {
 // because another program may have taken the port first.
 func start(t testing.TB, certs *TLS, config string, args func() []string) *Server {
 	t.Helper()
-	if _, err := exec.LookPath("redis-server"); err != nil {
-		t.Skip("redis-server is not installed")
-	}
+	programtest.Find(t, "redis-server")
 	s := &Server{t: t, tls: certs, dir: t.TempDir()}
 	t.Cleanup(s.Kill)
 	for range 5 {
