@@ -28,6 +28,7 @@ const (
 // sent, so add a new reason only at the end.
 var deadReasons = []string{
 	"", "refused", "conflict", "expired", "stopped", "unrouted", "too_large", "attempts", "loop", "forbidden",
+	"incomplete",
 }
 
 // Dead returns the State of a dead letter that has the given reason.

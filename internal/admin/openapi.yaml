@@ -390,7 +390,9 @@ components:
 
   schemas:
     State: {type: string, enum: [pending, retrying, delayed, dead, forwarded, delivered, duplicate, discarded, superseded]}
-    Reason: {type: string, enum: [refused, conflict, expired, stopped, unrouted, too_large, attempts, loop, forbidden, key, claim]}
+    Reason:
+      type: string
+      enum: [refused, conflict, expired, stopped, unrouted, too_large, attempts, loop, forbidden, incomplete, key, claim]
     When:
       type: string
       description: RFC 3339, a date with or without a time of day in the node's time zone, or how long ago.

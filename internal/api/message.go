@@ -32,6 +32,8 @@ const (
 	Loop     = "loop"
 	// Forbidden means that the invite of the message's sender does not allow the message.
 	Forbidden = "forbidden"
+	// Incomplete is for the last part of a file whose other parts are missing or wrong.
+	Incomplete = "incomplete"
 )
 
 // These are the reasons why a parked message waits, other than a delay or a retry timer. BehindKey means that the
@@ -49,7 +51,7 @@ func States() []string {
 
 // DeadReasons returns all the reasons for a dead letter.
 func DeadReasons() []string {
-	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop, Forbidden}
+	return []string{Refused, Conflict, Expired, Stopped, Unrouted, TooLarge, Attempts, Loop, Forbidden, Incomplete}
 }
 
 // A Filter selects the messages that match all of its fields. A field with the zero value matches every message. Topic

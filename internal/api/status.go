@@ -24,6 +24,7 @@ type Status struct {
 	Dedupe       *Dedupe       `json:"dedupe,omitempty"` // nil unless the node has a sink
 	Destinations []Destination `json:"destinations"`
 	Sources      []Source      `json:"sources,omitempty"`
+	Transfers    []Transfer    `json:"transfers,omitempty"` // the files that are on their way
 	Origins      []Origin      `json:"origins"`
 	SiteHealth   *SiteHealth   `json:"site_health,omitempty"` // set on a node that has invited a site
 	// Warnings lists other problems that an operator should know about. Each entry describes a problem and says what to
@@ -62,7 +63,7 @@ type Dedupe struct {
 // Destination is the state of one destination.
 type Destination struct {
 	Name   string `json:"name"`
-	Kind   string `json:"kind"`   // "relay", "sites", "webhook", "inbox", "redis", "postgres", "file" or "stdout"
+	Kind   string `json:"kind"`   // such as "relay", "sites", "webhook" or "dir"
 	Target string `json:"target"` // the address or path that the destination sends to, without secrets
 	// State says whether the destination is sending. It is "ready", "backoff", "waiting", "held" or "paused".
 	State string `json:"state"`

@@ -88,8 +88,8 @@ type Traits struct {
 	BatchBytes, BatchCount int
 }
 
-// A Rejection is a Batcher's error for a record that the sink will never take. The sink has stored nothing of the
-// batch. The record becomes a dead letter, and the other records are sent again.
+// A Rejection is a Batcher's error for a record that the sink will never take. The record becomes a dead letter, and
+// the other records are sent again. The sink has stored nothing of the batch, or else it passes over what it has.
 type Rejection struct {
 	Index  int    // the record's index in the batch's Records
 	Reason string // the dead letter's reason, such as api.TooLarge

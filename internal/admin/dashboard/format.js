@@ -96,6 +96,7 @@ const reasons = {
   attempts: "Out of attempts",
   loop: "It went round a loop of relays",
   forbidden: "Its sender may not send it",
+  incomplete: "Parts of its file are missing",
   key: "Behind an earlier message with its key",
   claim: "Another node has claimed it",
 };

@@ -38,6 +38,12 @@ func (OS) Rename(from, to string) error { return rename(from, to) }
 // Stat returns information about a file, such as its size.
 func (OS) Stat(name string) (fs.FileInfo, error) { return os.Stat(name) }
 
+// Lstat is like Stat, but describes a symbolic link itself, and not its target.
+func (OS) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(name) }
+
+// Chmod sets a file's permissions.
+func (OS) Chmod(name string, mode fs.FileMode) error { return os.Chmod(name, mode) }
+
 // ReadDir lists a directory's entries, sorted by name.
 func (OS) ReadDir(name string) ([]fs.DirEntry, error) { return os.ReadDir(name) }
 

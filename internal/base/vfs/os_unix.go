@@ -40,3 +40,9 @@ func (f osFile) SetLocked(held bool) {
 		continue
 	}
 }
+
+// NoFollow is the flags that keep OpenFile from following a symbolic link, and from waiting on a pipe.
+const NoFollow = unix.O_NOFOLLOW | unix.O_NONBLOCK
+
+// FolderLock returns the name to give to Lock, to lock a folder that belongs to another program.
+func FolderLock(dir string) string { return dir + "/" }

@@ -1,8 +1,10 @@
 package vfs
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"golang.org/x/sys/windows"
 )
@@ -53,3 +55,19 @@ func (OS) Free(dir string) (int64, error) {
 
 // SetLocked does nothing on Windows, because a file lock there would also block programs that only read the file.
 func (osFile) SetLocked(bool) {}
+
+// NoFollow is the flags that keep OpenFile from following a symbolic link. Windows has none.
+const NoFollow = 0
+
+// FolderLock returns the name to give to Lock, to lock a folder that belongs to another program. Windows cannot lock a
+// folder, so the name is that of a file in the folder.
+func FolderLock(dir string) string { return filepath.Join(dir, ".relay.lock") }
+
+// Changed returns when a file was created, in Unix nanoseconds, which tells a new copy of a file from the old copy. It
+// is zero for a file that is not on the real filesystem.
+func Changed(info fs.FileInfo) int64 {
+	if data, ok := info.Sys().(*syscall.Win32FileAttributeData); ok {
+		return data.CreationTime.Nanoseconds()
+	}
+	return 0
+}

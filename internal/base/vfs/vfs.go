@@ -27,6 +27,8 @@ type FS interface {
 	// the replaced file open still see its old bytes.
 	Rename(from, to string) error
 	Stat(name string) (fs.FileInfo, error)
+	Lstat(name string) (fs.FileInfo, error)
+	Chmod(name string, mode fs.FileMode) error
 	// ReadDir lists a directory. The names are up to date, but on NTFS the sizes and times may not be. For a current
 	// size or time, call Stat on the FS or on the open file.
 	ReadDir(name string) ([]fs.DirEntry, error)

@@ -178,6 +178,12 @@ func (m *FS) Stat(name string) (found fs.FileInfo, err error) {
 	return found, err
 }
 
+// Lstat is the same as Stat, because an FS has no symbolic links.
+func (m *FS) Lstat(name string) (fs.FileInfo, error) { return m.Stat(name) }
+
+// Chmod does nothing, because an FS has no permissions.
+func (*FS) Chmod(string, fs.FileMode) error { return nil }
+
 // ReadDir lists a directory's entries, sorted by name.
 func (m *FS) ReadDir(name string) (found []fs.DirEntry, err error) {
 	err = m.onExisting(OpReadDir, name, func(l link) error {
@@ -230,10 +236,10 @@ func (m *FS) Free(dir string) (free int64, err error) {
 func (m *FS) free() int64 { return max(m.capacity-m.used, 0) }
 
 // Lock takes an exclusive lock on a file, and creates the file if necessary. It fails with vfs.ErrLocked if the file is
-// already locked.
+// already locked. To lock a directory, end its name with "/".
 func (m *FS) Lock(name string) (lock io.Closer, err error) {
 	err = m.call(OpLock, name, func() error {
-		n, err := m.open(name, os.O_CREATE)
+		n, err := m.lockable(name)
 		if err != nil {
 			return err
 		}
@@ -246,4 +252,15 @@ func (m *FS) Lock(name string) (lock io.Closer, err error) {
 		return nil
 	})
 	return lock, err
+}
+
+func (m *FS) lockable(name string) (*node, error) {
+	if !strings.HasSuffix(name, "/") {
+		return m.open(name, os.O_CREATE)
+	}
+	l, err := m.resolve(name)
+	if err == nil && l.node == nil {
+		err = fs.ErrNotExist
+	}
+	return l.node, err
 }
