@@ -33,7 +33,7 @@ func Example() {
 	})
 	fmt.Println(id, err)
 
-	_, err = c.Send(ctx, client.Message{Topic: "no spaces"})
+	_, err = c.Send(ctx, client.Message{Topic: "no*star"})
 	fmt.Println(errors.Is(err, client.ErrInvalid))
 	// Output:
 	// order-1 <nil>

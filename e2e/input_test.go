@@ -27,12 +27,12 @@ func TestABadRequestIsExplainedAndStoresNothing(t *testing.T) {
 	}{
 		{"a malformed line", "/v1/batch", "", good + good + `{"topic": "sales", "data": }`, 400, "line 3"},
 		{"a misspelt field", "/v1/batch", "", good + `{"tpoic": "sales", "data": 1}`, 400, "tpoic"},
-		{"a bad topic in a batch", "/v1/batch", "", good + `{"topic": "a b", "data": 1}`, 400, "line 2: .*topic"},
+		{"a bad topic in a batch", "/v1/batch", "", good + `{"topic": "a*b", "data": 1}`, 400, "line 2: .*topic"},
 		{"a bad id in a batch", "/v1/batch", "", good + badID, 400, "line 2: .*id"},
 		{"a topic that nothing takes", "/v1/batch", "", good + `{"topic": "stock", "data": 1}`, 422, "stock"},
 		{"an oversized batch", "/v1/batch", "", strings.Repeat(large, 32), 413, "batch"},
 		{"an oversized message", "/v1/topics/sales", "", strings.Repeat("x", 8<<20+1), 413, "message_bytes"},
-		{"a bad topic", "/v1/topics/a%20b", "", "1", 400, "topic"},
+		{"a bad topic", "/v1/topics/a%0Ab", "", "1", 400, "topic"},
 		{"a bad id", "/v1/topics/sales", strings.Repeat("x", 256), "1", 400, "255"},
 	} {
 		// Send "Expect: 100-continue", as curl does for a large body. Otherwise the server may close the connection

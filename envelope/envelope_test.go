@@ -27,6 +27,7 @@ func orZero[T any](g *rapid.Generator[T]) *rapid.Generator[T] {
 func envelopes() *rapid.Generator[Envelope] {
 	name := rapid.StringMatching(`[ab]|[a-zA-Z0-9._:@-]{1,12}`)
 	text := rapid.StringMatching(`[!-~é😀]([ -~é]{0,10}[!-~])?`)
+	topic := rapid.OneOf(name, text.Filter(func(s string) bool { return !strings.Contains(s, "*") }))
 	id := rapid.OneOf(text, rapid.StringMatching(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{11}[0-9a-fA-G]`))
 	duration := orZero(rapid.Map(rapid.Int64Range(1, MaxDuration.Milliseconds()), func(ms int64) time.Duration {
 		return time.Duration(ms) * time.Millisecond
@@ -46,7 +47,7 @@ func envelopes() *rapid.Generator[Envelope] {
 	return rapid.Custom(func(t *rapid.T) Envelope {
 		e := Envelope{
 			ID:          id.Draw(t, "id"),
-			Topic:       name.Draw(t, "topic"),
+			Topic:       topic.Draw(t, "topic"),
 			Origin:      name.Draw(t, "origin"),
 			Time:        time.UnixMilli(rapid.Int64Range(0, 1<<42).Draw(t, "time")).UTC(),
 			Key:         orZero(text).Draw(t, "key"),
@@ -116,6 +117,19 @@ func TestNamesMayBeInAnyScript(t *testing.T) {
 		assert.NoError(t, CheckTopic("/"+name+"/../temp"))
 	}
 	assert.Error(t, CheckTopic("K\xf6ln"))
+}
+
+func TestATopicIsAnyPrintableTextButAStar(t *testing.T) {
+	for _, topic := range []string{"zigbee/Living room (1)/°C", "$SYS/a+b#", `"<b>'\%2F?&,;`, "🚢\u3000a", "\ufffd"} {
+		assert.NoError(t, CheckTopic(topic))
+		assert.NoError(t, CheckPattern(topic+" *"))
+		assert.True(t, httpguts.ValidHeaderFieldValue(topic))
+	}
+	for _, topic := range []string{
+		" a", "a ", "a\u00a0", "\u3000a", "a*", "a\tb", "a\nb", "a\x00", "a\x1b[2J", "a\u0085b", "a\u2028b", "\ufeffa",
+	} {
+		assert.Error(t, CheckTopic(topic), "%q", topic)
+	}
 }
 
 func TestValidTextIsSafeInAHeader(t *testing.T) {

@@ -30,7 +30,7 @@ var Methods = []string{"POST", "PUT", "PATCH", "DELETE", "GET"}
 
 // Validate returns an error that names the first field of e that breaks a rule. The fields of a valid envelope are safe
 // in an HTTP header and in a log line. Its Path cannot use ".." to reach outside the path of the webhook's URL. But a
-// valid topic may contain "../", so escape the topic before it goes into a URL or a file name.
+// valid topic may contain "../", quotes and any other sign, so escape it for a URL, a file name, a page or a command.
 func (e *Envelope) Validate() error {
 	if err := CheckTopic(e.Topic); err != nil {
 		return err
@@ -69,11 +69,28 @@ func (e *Envelope) Validate() error {
 	if err := checkText("query", e.Query, MaxQuery); err != nil {
 		return err
 	}
-	return checkHeaders(e.Headers)
+	return CheckHeaders(e.Headers)
 }
 
-// CheckTopic returns nil if s is a valid topic, or an error that says why not.
-func CheckTopic(s string) error { return checkName("topic", s, "._-:@/") }
+// CheckTopic returns nil if s is a valid topic, or an error that says why not. A topic is any printable text that has
+// no space at either end, and no *, which is the wildcard of patterns.
+func CheckTopic(s string) error {
+	if s == "" || len(s) > MaxName {
+		return fmt.Errorf("topic must be 1 to %d bytes long, not %d", MaxName, len(s))
+	}
+	if !utf8.ValidString(s) {
+		return fmt.Errorf("topic %q is not UTF-8", s)
+	}
+	for _, c := range s {
+		if c == '*' || !unicode.IsGraphic(c) {
+			return fmt.Errorf("topic %q has the character %q: use any printable text but *", s, c)
+		}
+	}
+	if len(strings.TrimSpace(s)) != len(s) {
+		return fmt.Errorf("topic %q begins or ends with a space", s)
+	}
+	return nil
+}
 
 // CheckOrigin returns nil if s is a valid origin (the name of a node), or an error that says why not.
 func CheckOrigin(s string) error { return checkName("origin", s, "._-:@") }
@@ -144,7 +161,8 @@ func Carried(name string) bool {
 	return name == "traceparent" || name == "tracestate" || strings.HasPrefix(name, metaPrefix) || IsAttribute(name)
 }
 
-func checkHeaders(headers []Header) error {
+// CheckHeaders returns nil if a message may have these headers, or an error that says why not.
+func CheckHeaders(headers []Header) error {
 	size := 0
 	for _, h := range headers {
 		if !Carried(h.Name) && !isInbound(h.Name) || !httpguts.ValidHeaderFieldName(h.Name) ||

@@ -58,7 +58,7 @@ func TestOneBadLineRefusesAllAndIsNamed(t *testing.T) {
 		detail string
 	}{
 		{first + "\n\n{oops\n" + second, 400, "line 3: invalid JSON"},
-		{many + `{"topic":"a b","data":1}`, 400, "line 8001: topic"},
+		{many + `{"topic":"a*b","data":1}`, 400, "line 8001: topic"},
 		{first + "\n" + `{"topic":"nowhere","data":1}`, 422, "line 2: no destination"},
 		{first + "\n" + `{"topic":"a","data":"a payload of 21 bytes"}`, 413, "line 2: a payload"},
 		{"[" + first + ",\n" + `{"topic":"a"}]`, 400, "line 2, element 2: exactly one"},

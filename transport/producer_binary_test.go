@@ -105,7 +105,7 @@ func TestOneBadBinaryMessageRefusesAllAndIsNamed(t *testing.T) {
 		{edited(func(e *envelope.Envelope) { e.Replay = true }), 400, malformed},
 		{edited(func(e *envelope.Envelope) { e.Conflict = true }), 400, malformed},
 		{edited(func(e *envelope.Envelope) { e.Trail.Lost = true }), 400, malformed},
-		{edited(func(e *envelope.Envelope) { e.Topic = "a b" }), 400, "topic"},
+		{edited(func(e *envelope.Envelope) { e.Topic = "a*b" }), 400, "topic"},
 		{
 			edited(func(e *envelope.Envelope) { e.Headers = []envelope.Header{{Name: "ce-a"}, {Name: "ce-a"}} }),
 			400, "metadata",

@@ -160,7 +160,7 @@ func TestABadLineIsNamedAndAllBeforeItIsSent(t *testing.T) {
 	good := strings.Repeat(`{"topic":"orders","data":1}`+"\n\n", 50)
 	for name, c := range map[string]struct{ line, want string }{
 		"malformed": {`{"topic":`, "invalid JSON"},
-		"invalid":   {`{"topic":"a b","data":1}`, "has the character"},
+		"invalid":   {`{"topic":"a*b","data":1}`, "has the character"},
 		"unrouted":  {`{"topic":"other","data":1}`, "422"},
 		"too large": {`{"topic":"orders","data":"` + strings.Repeat("x", 2000) + `"}`, "413"},
 	} {

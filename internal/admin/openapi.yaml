@@ -591,7 +591,10 @@ components:
         name: {type: string}
         kind: {type: string, enum: [postgres]}
         target: {type: string, description: "Where it reads, without secrets."}
-        state: {type: string, enum: [ready, backoff, waiting, standby]}
+        state: {type: string, enum: [ready, backoff, waiting, standby, connecting]}
+        client_id: {type: string, description: Only for an MQTT broker.}
+        protocol: {type: string, enum: ["5", "3.1.1"], description: The version of MQTT. Absent unless connected.}
+        warning: {type: string, description: How an MQTT source may have lost messages during the last day.}
         cause: {type: string, description: Why rows are not moving. Absent when nothing is stuck.}
         next_step: {type: string, description: "What happens next, or what to do."}
         accepted: {type: integer, description: Rows taken since the data directory was made.}

@@ -18,4 +18,9 @@ type Source struct {
 	Oversized int    `json:"oversized"` // rows that stay in the table because they are too large to store
 	Failures  int    `json:"failures"`  // how many attempts to use the table have failed in a row
 	LastError string `json:"last_error"`
+
+	// These fields are only for an MQTT broker.
+	ClientID string `json:"client_id,omitempty"`
+	Protocol string `json:"protocol,omitempty"` // "5" or "3.1.1", while the node is connected
+	Warning  string `json:"warning,omitempty"`  // says how messages may have been lost during the last day
 }

@@ -67,6 +67,7 @@ func (l *loader) check(c *Config) {
 		l.checkDestinations(c)
 		l.checkRemote(c)
 		l.checkSources(c)
+		l.checkClientIDs(c)
 		l.checkInbound(c)
 		l.checkReplies(c)
 	}

@@ -140,6 +140,6 @@ func (l *loader) checkProduced(c *Config, path, topic string, from *Destination)
 func (l *loader) checkPatterns(path string, patterns []string) {
 	for _, pattern := range patterns {
 		l.require(envelope.CheckPattern(pattern) == nil, path,
-			`want a list of patterns made of letters, digits and . _ : @ / - *, such as ["orders.*", "alarm"]`)
+			`want a list of patterns of printable text with no space at either end, such as ["orders.*", "alarm"]`)
 	}
 }

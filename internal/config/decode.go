@@ -108,6 +108,11 @@ func (l *loader) set(f field, path, where string, n *yaml.Node) {
 		l.fail(path, "want a list such as [program, argument]; no shell is run")
 		return
 	}
+	// A topic may have a comma, so "a, b" would be taken for one topic, which nobody sends.
+	if slices.Contains([]string{"topics", "receive", "subscribe"}, f.key) && strings.Contains(n.Value, ",") {
+		l.fail(path, `want a list of patterns, such as [a, b]; write one that has a comma as ["a,b"]`)
+		return
+	}
 	l.decode(n, f.value, path)
 }
 

@@ -83,6 +83,8 @@ func (d *Destination) Target() string {
 		return "/v1/inbox/" + d.Name
 	case KindTable:
 		return describeTable(d.Sink)
+	case KindBroker:
+		return redactBroker(d.Sink)
 	case KindStream:
 		return fmt.Sprintf("%q on %s", d.Stream, redisconn.Redact(d.Sink))
 	}

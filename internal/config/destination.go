@@ -22,6 +22,7 @@ const (
 	KindInbox   Kind = "inbox"
 	KindStream  Kind = "stream"
 	KindTable   Kind = "postgres"
+	KindBroker  Kind = "mqtt"
 	KindFile    Kind = "file"
 	KindStdout  Kind = "stdout"
 )

@@ -21,7 +21,7 @@ func TestBadSettingsForSitesAreRefused(t *testing.T) {
 		{`{sink: stdout, receive: [a]}`, "receive: only another relay"},
 		{`{to: "http://hq", receive: [a]}, ` + till, "only a site can receive"},
 		{`{to: "http://t@hq", receive: [a]}`, "add a destination with a sink"},
-		{`{to: "http://t@hq", receive: ["a b"]}, ` + till, "want a list of patterns"},
+		{`{to: "http://t@hq", receive: ["a "]}, ` + till, "want a list of patterns"},
 		{`{to: "http://t@hq", receive: [a]}, {name: b, to: "http://u@hq", receive: [b]}`,
 			"receives from the same secondary"},
 	} {

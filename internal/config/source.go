@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -15,6 +16,7 @@ type SourceEntry struct {
 	Kind SourceKind
 
 	Outbox
+	Broker
 }
 
 // SourceKind says what a source takes its messages from.
@@ -28,6 +30,8 @@ type sourceKind struct {
 	// check fills in the defaults of an entry, and reports its problems.
 	check    func(l *loader, c *Config, path string, s *SourceEntry)
 	describe func(c *Config, s *SourceEntry, row func(label, value string))
+	// shares lists the keys of other kinds that this kind takes too.
+	shares []string
 	// keepsItems is set if the source keeps each item until its message is settled.
 	keepsItems bool
 }
@@ -35,6 +39,7 @@ type sourceKind struct {
 // sourceKinds lists every kind of source.
 var sourceKinds = []sourceKind{
 	outboxKind,
+	brokerKind,
 }
 
 func (s *SourceEntry) kind() sourceKind {
@@ -89,7 +94,8 @@ func (l *loader) refuseOtherSourceKeys(path string, s *SourceEntry) {
 		}
 		for _, f := range fieldsOf(reflect.ValueOf(other.section(s))) {
 			key := join(path, f.key)
-			l.require(!l.given(key), key, "only a source with `%s` takes this key", other.kind)
+			isShared := slices.Contains(s.kind().shares, f.key)
+			l.require(isShared || !l.given(key), key, "only a source with `%s` takes this key", other.kind)
 		}
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-const needsTLSURL = "has no effect without TLS; the URL must start with https or rediss"
+const needsTLSURL = "has no effect without TLS; the URL must start with https, rediss or mqtts"
 
 // ClientTLS names the PEM files for connections from this node to a server.
 type ClientTLS struct {
@@ -37,7 +37,7 @@ func (t *ClientTLS) inherit(from ClientTLS) {
 
 func usesTLS(rawURL string) bool {
 	scheme := schemeOf(rawURL)
-	return scheme == "https" || strings.HasPrefix(scheme, "rediss")
+	return scheme == "https" || scheme == "mqtts" || strings.HasPrefix(scheme, "rediss")
 }
 
 // givesTLSFiles reports whether any key of the tls section under path was given.

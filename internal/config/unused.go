@@ -71,6 +71,9 @@ func (l *loader) checkUnused(c *Config) {
 		l.checkUnusedAt(c, destinationPath(i), d)
 		trusts = trusts || d.verifiesChain() || d.conditionUsesTLS()
 	}
+	for i := range c.Sources {
+		trusts = trusts || usesTLS(c.Sources[i].MQTT)
+	}
 	l.unused(c, !trusts, "tls.ca", "no server is checked against authorities; tls.client_ca is the key for clients")
 }
 
@@ -97,6 +100,9 @@ func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 		why := fmt.Sprintf("destination %s is not a webhook, and retries until it delivers", d.Name)
 		l.unused(c, true, "retry.max_attempts", why)
 	}
+
+	c.warnOfLiteralPatterns(path+".topics", d.Topics)
+	c.warnOfLiteralPatterns(path+".receive", d.Receive)
 
 	encrypted := d.verifiesChain() || slices.ContainsFunc(d.To, usesTLS)
 	l.require(!l.givesTLSFiles(path) || encrypted || d.conditionUsesTLS(), path+".tls", needsTLSURL)
@@ -132,6 +138,17 @@ func (l *loader) checkUnusedAt(c *Config, path string, d *Destination) {
 	for key, condition := range d.Conditions() {
 		if condition.Redis != nil {
 			l.unusedInRedisURL(c, join(path, key)+".redis.url", condition.Redis.URL, false)
+		}
+	}
+}
+
+// warnOfLiteralPatterns warns of each topic pattern that was probably meant as an MQTT filter. Such a pattern is
+// valid, but matches only a topic that has those very signs.
+func (c *Config) warnOfLiteralPatterns(path string, patterns []string) {
+	for _, pattern := range patterns {
+		levels := strings.Split(pattern, "/")
+		if slices.Contains(levels, "#") || slices.Contains(levels, "+") {
+			c.warnUnused("the # or + of %q in %s is no wildcard: write * there", pattern, path)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/relay/relay/internal/connect/mqttconn"
 	"github.com/relay/relay/internal/connect/postgres"
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/sink/webhook"
@@ -166,12 +167,15 @@ func (d *Destination) parseSink() (err error) {
 	case strings.HasPrefix(scheme, "redis"):
 		d.Kind = KindStream
 		d.Stream, err = parseStream(d.Sink)
+	case mqttconn.IsURL(d.Sink):
+		d.Kind = KindBroker
+		_, err = mqttconn.Parse(d.Sink)
 	case postgres.IsURL(d.Sink):
 		d.Kind = KindTable
 		_, err = postgres.Parse(d.Sink)
 	default:
 		err = errors.New("want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, " +
-			"file:PATH, inbox or stdout")
+			"mqtt://host, file:PATH, inbox or stdout")
 	}
 	return err
 }

@@ -33,6 +33,7 @@ var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindInbox:   (*destination).openInbox,
 	config.KindStream:  (*destination).openStream,
 	config.KindTable:   (*destination).openTable,
+	config.KindBroker:  (*destination).openBroker,
 	config.KindFile:    (*destination).openFile,
 	config.KindStdout:  (*destination).openStdout,
 }

@@ -231,6 +231,11 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 		s.Warnings = append(s.Warnings, notAcceptingWarning)
 	}
 	s.Sources = n.sources.status()
+	for _, source := range s.Sources {
+		if source.Warning != "" {
+			s.Warnings = append(s.Warnings, "source "+source.Name+": "+source.Warning)
+		}
+	}
 	s.SiteHealth = n.siteHealth()
 	s.Role = string(n.role)
 	s.Version = n.env.Version

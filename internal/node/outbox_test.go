@@ -141,7 +141,7 @@ func TestADeadLetterKeepsItsRowInTheOutbox(t *testing.T) {
 	partner := newApp(t, failing("bad", http.StatusUnprocessableEntity))
 	r := table.startReader("{sink: %q}", partner.URL)
 	table.Exec(`INSERT INTO outbox (id, topic, data) VALUES
-		('good', 't', ''), ('bad1', 't', ''), ('bad2', 't', ''), ('invalid', 'no spaces', ''), ('last', 't', '')`)
+		('good', 't', ''), ('bad1', 't', ''), ('bad2', 't', ''), ('invalid', 'no * here', ''), ('last', 't', '')`)
 	r.awaitDead(3)
 	table.awaitRows("bad1", "bad2", "invalid")
 	r.awaitUnsettled(3)
@@ -158,7 +158,7 @@ func TestADeadLetterKeepsItsRowInTheOutbox(t *testing.T) {
 func TestAnUpdateMendsABadRowOfTheOutbox(t *testing.T) {
 	table := newOutbox(t)
 	r := table.startReader("{sink: 'file://$DIR/inbox'}")
-	table.Exec("INSERT INTO outbox (id, topic, data) VALUES ('a', 'no spaces', '')")
+	table.Exec("INSERT INTO outbox (id, topic, data) VALUES ('a', 'no * here', '')")
 	r.awaitDead(1)
 	table.Exec("UPDATE outbox SET topic = 'orders'")
 	table.awaitRows()

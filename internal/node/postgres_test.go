@@ -30,14 +30,14 @@ func TestPostgresFromTableToTable(t *testing.T) {
 	const both = toTable + "sources: [{name: orders, postgres: '%[1]s&table=outbox'}]\n"
 
 	r := start(t, toTable, db.URL)
-	insert(`('a', 't', ''), ('refused', 't', ''), ('bad', 'no spaces', ''),
+	insert(`('a', 't', ''), ('refused', 't', ''), ('bad', 'no * here', ''),
 		('lost', 'other', ''), ('a', 't', ''), ('b', 't', '')`)
 	require.NoError(t, r.reload(both, db.URL))
 	holds("a", "b")
 	s := r.awaitDead(3)
 	assert.Equal(t, map[string]string{"refused": api.Refused, "bad": api.Refused, "lost": api.Unrouted}, r.reasons())
 	assert.Contains(t, r.search(api.Filter{ID: "refused"})[0].LastError, "picky")
-	assert.Contains(t, r.search(api.Filter{ID: "bad"})[0].LastError, `topic "no spaces"`)
+	assert.Contains(t, r.search(api.Filter{ID: "bad"})[0].LastError, `topic "no * here"`)
 	assert.Equal(t, "postgres", s.Destinations[0].Kind)
 	assert.NotContains(t, s.Destinations[0].Target+s.Sources[0].Target, pgtest.Password)
 

@@ -17,6 +17,7 @@ import (
 // a runner that is planned may never run.
 var sourceKinds = map[config.SourceKind]func(*Node, config.SourceEntry, *config.Config) (sourceRunner, error){
 	config.SourcePostgres: (*Node).planOutbox,
+	config.SourceMQTT:     (*Node).planBroker,
 }
 
 // A sourceRunner takes the messages of one source into the node.

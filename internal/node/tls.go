@@ -76,6 +76,9 @@ func CheckTLS(fsys vfs.FS, cfg *config.Config) error {
 			clients[fmt.Sprintf("destination %q, %s", d.Name, key)] = condition.TLS
 		}
 	}
+	for _, s := range cfg.Sources {
+		clients[fmt.Sprintf("source %q", s.Name)] = s.TLS
+	}
 	for _, user := range slices.Sorted(maps.Keys(clients)) {
 		if _, err := secure.ClientTLS(fsys, clientOptions(clients[user], nil), quiet); err != nil {
 			return fmt.Errorf("TLS for %s: %w", user, err)

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,12 +37,14 @@ type subject struct {
 // subjects lists every kind of sink that the conformance test checks. A sink's traits decide which rules apply to the
 // sink.
 var subjects = map[string]func(*testing.T) subject{
-	"relay":    linkSubject,
-	"webhook":  webhookSubject,
-	"redis":    streamSubject,
-	"file":     fileSubject,
-	"stdout":   stdoutSubject,
-	"postgres": tableSubject,
+	"relay":      linkSubject,
+	"webhook":    webhookSubject,
+	"redis":      streamSubject,
+	"file":       fileSubject,
+	"stdout":     stdoutSubject,
+	"postgres":   tableSubject,
+	"mqtt":       brokerSubject,
+	"mqtt 3.1.1": oldBrokerSubject,
 }
 
 var rules = []struct {
@@ -77,7 +80,7 @@ func TestConformance(t *testing.T) {
 			defer sample.Close()
 			_, isCaller := sample.(sink.Caller)
 			require.NotEqual(t, isCaller, isBatcher(sample), "a sink is a Batcher or a Caller")
-			require.Equal(t, kind, sample.Traits().Kind)
+			require.Equal(t, strings.Fields(kind)[0], sample.Traits().Kind)
 			for _, rule := range rules {
 				if rule.applies(sample) {
 					t.Run(rule.name, func(t *testing.T) {
@@ -91,7 +94,7 @@ func TestConformance(t *testing.T) {
 	}
 }
 
-// A trial tests one sink against one rule of the sink contract. In a trial, each message's id is its position.
+// A trial tests one sink against one rule of the sink contract. Each message's id and payload is its position.
 type trial struct {
 	*testing.T
 	subject
@@ -112,7 +115,8 @@ func mark(position int) envelope.Mark {
 }
 
 func message(position int) envelope.Envelope {
-	return envelope.Envelope{ID: strconv.Itoa(position), Topic: "t", Origin: "o", Time: time.Now(), Data: []byte("x")}
+	id := strconv.Itoa(position)
+	return envelope.Envelope{ID: id, Topic: "t", Origin: "o", Time: time.Now(), Data: []byte(id)}
 }
 
 func (t *trial) batch(from, to int) *envelope.Batch {

@@ -41,7 +41,7 @@ func (s snapshot) status(st api.Status) {
 }
 
 func (s snapshot) source(source api.Source) {
-	for _, state := range []string{"ready", "backoff", "waiting", "standby"} {
+	for _, state := range []string{"ready", "backoff", "waiting", "standby", "connecting"} {
 		s.with("state", state).
 			gauge("relay_source_state", "1 for the state that a source is in.", flag(source.State == state))
 	}

@@ -148,6 +148,9 @@ const (
 	// is one for each source.
 	Source = "source/"
 	Book   = "book/" // NAME: the lane of the source with that name; see package tickets. One for each source.
+	// Subscriptions is the key prefix for the topic filters that a source's session at an MQTT broker has. The rest of
+	// the key is the source's name. There is one for each such source.
+	Subscriptions = "subscriptions/"
 	// OpenTickets is the key prefix for the positions, on a source's lane, of the messages whose items are still at the
 	// source. The rest of the key is NAME/SET. The positions are deleted as the items are.
 	OpenTickets = "tickets/"

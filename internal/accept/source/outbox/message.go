@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/cespare/xxhash/v2"
@@ -19,9 +17,6 @@ import (
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/base/wire"
 )
-
-// invalidTopic is the topic of a dead letter whose row has no valid topic; see also repair.
-const invalidTopic = "relay.invalid"
 
 // item converts a row. If the row is invalid or too large, the item has a Fault.
 func (t *table) item(r *row, messageBytes int) source.Item {
@@ -127,20 +122,15 @@ func (r *row) hash() uint64 {
 // has each valid field of the row. An invalid value is kept, quoted, in the header relay-meta-invalid-FIELD.
 //
 // Some fields must not simply be left out. If an operator replays a message that has lost its site or its path, it
-// would go to the wrong place. So such a message gets invalidTopic, as does one whose payload is not valid base64.
+// would go to the wrong place. So such a message gets the invalid topic, as does one whose payload is not base64.
 func (t *table) repair(r *row) envelope.Envelope {
 	var notes []envelope.Header
-	note := func(field, value string) {
-		quoted := strconv.Quote(value)
-		shortened := strings.TrimSpace(strings.ToValidUTF8(quoted[:min(len(quoted), 2048)], ""))
-		name := "relay-meta-invalid-" + strings.ReplaceAll(field, "_", "-")
-		notes = append(notes, envelope.Header{Name: name, Value: shortened})
-	}
+	note := func(field, value string) { notes = append(notes, source.InvalidNote(field, value)) }
 
 	// good starts with no field of the row, and gets each field that leaves it valid.
 	good := row{extras: make([][]byte, len(r.extras))}
 	good.names[idField] = r.madeUpID()
-	good.names[topicField] = invalidTopic
+	good.names[topicField] = source.InvalidTopic
 	isValid := func() bool {
 		_, err := t.message(&good)
 		return err == nil
@@ -166,9 +156,9 @@ func (t *table) repair(r *row) envelope.Envelope {
 	}
 	good.data = r.data
 	decodes := isValid()
-	if (!whole || !decodes) && good.names[topicField] != invalidTopic {
+	if (!whole || !decodes) && good.names[topicField] != source.InvalidTopic {
 		note("topic", good.names[topicField])
-		good.names[topicField] = invalidTopic
+		good.names[topicField] = source.InvalidTopic
 	}
 
 	e, _ := t.message(&good)

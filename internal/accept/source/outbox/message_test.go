@@ -120,7 +120,7 @@ func TestABadRowHasAFaultAndKeepsWhatIsValid(t *testing.T) {
 	r := newRig(t, standardTable+`ALTER TABLE outbox
 		ADD site text, ADD labels text, ADD wait text, ALTER topic DROP NOT NULL`)
 	r.exec(`INSERT INTO outbox (id, topic, key, data, site, labels, wait) VALUES
-		('a', 'no spaces', 'k', 'x', NULL, NULL, NULL),
+		('a', 'no * here', 'k', 'x', NULL, NULL, NULL),
 		(E'b\n', 't', repeat('é', 9000), 'x', NULL, NULL, NULL),
 		('c', NULL, NULL, 'x', NULL, NULL, NULL),
 		('d', 't', NULL, 'x', 'shop', '{}, "replay": true', 'soon'),
@@ -132,7 +132,7 @@ func TestABadRowHasAFaultAndKeepsWhatIsValid(t *testing.T) {
 	require.Len(t, items, 8)
 
 	for i, want := range []struct{ reason, cause string }{
-		{api.Refused, `the row with seq 1 is not a valid message: topic "no spaces"`},
+		{api.Refused, `the row with seq 1 is not a valid message: topic "no * here"`},
 		{api.Refused, "control character"},
 		{api.Refused, "topic must be"},
 		{api.Refused, `field "meta" must be a JSON object`},
@@ -148,11 +148,11 @@ func TestABadRowHasAFaultAndKeepsWhatIsValid(t *testing.T) {
 
 	x := []byte("x")
 	for i, want := range map[int]envelope.Envelope{
-		0: {ID: "a", Topic: invalidTopic, Key: "k", Data: x, Headers: headers(
-			"relay-meta-invalid-topic", `"no spaces"`)},
+		0: {ID: "a", Topic: source.InvalidTopic, Key: "k", Data: x, Headers: headers(
+			"relay-meta-invalid-topic", `"no * here"`)},
 		3: {ID: "d", Topic: "t", To: "shop", Data: x, Headers: headers(
 			"relay-meta-invalid-delay", `"soon"`, "relay-meta-invalid-meta", `"{}, \"replay\": true"`)},
-		4: {ID: "e", Topic: invalidTopic, Data: x, Headers: headers(
+		4: {ID: "e", Topic: source.InvalidTopic, Data: x, Headers: headers(
 			"relay-meta-a", "b", "relay-meta-invalid-to", `""`, "relay-meta-invalid-topic", `"t"`)},
 	} {
 		assert.Equal(t, want, items[i].Message)
@@ -166,7 +166,7 @@ func TestAPayloadThatIsNotBase64IsKeptAsItIs(t *testing.T) {
 		INSERT INTO outbox VALUES (DEFAULT, 't', 'not base64')`)
 	item := r.drain(r.locked(withColumns(Columns{"data_base64": "body"})))[0]
 	assert.Contains(t, item.Fault.Cause, "data_base64")
-	assert.Equal(t, invalidTopic, item.Message.Topic)
+	assert.Equal(t, source.InvalidTopic, item.Message.Topic)
 	assert.Equal(t, "not base64", string(item.Message.Data))
 }
 
