@@ -17,6 +17,9 @@ type Peer struct {
 	URL    string       // the relay's base URL; the paths of relay's API are appended to it
 	Token  string       // the bearer token; may be empty
 	Client *http.Client // makes the requests to the peer; nil means NewHTTPClient's defaults
+
+	// Toll is shared by the peers whose bytes count toward a budget. It is nil if this peer's bytes are free.
+	Toll *Toll
 }
 
 // newPeer returns a copy of p that has a default HTTP client if p has no client. It removes the parts of the URL that
@@ -36,6 +39,9 @@ func newPeer(p Peer) Peer {
 }
 
 func (p *Peer) newRequest(ctx context.Context, method, path string) (*http.Request, error) {
+	if p.Toll.barred() {
+		return nil, errBarred
+	}
 	req, err := http.NewRequestWithContext(ctx, method, p.URL+path, nil)
 	if err != nil {
 		return nil, err

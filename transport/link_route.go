@@ -26,6 +26,7 @@ const (
 type route struct {
 	preferFirst bool
 	peers       []standing
+	barred      []bool // for each peer, whether it must not be used now; at least one peer is not barred
 
 	current  int
 	failures int  // how many sends to the current peer have failed in a row
@@ -44,11 +45,36 @@ type standing struct {
 }
 
 func newRoute(peers int, preferFirst bool) route {
-	return route{preferFirst: preferFirst, peers: make([]standing, peers), nextTrial: noPeer, fallback: noPeer}
+	return route{
+		preferFirst: preferFirst,
+		peers:       make([]standing, peers),
+		barred:      make([]bool, peers),
+		nextTrial:   noPeer,
+		fallback:    noPeer,
+	}
+}
+
+// bar says which peers must not be used from now on. It ends any trial.
+func (r *route) bar(barred []bool) {
+	r.barred = barred
+	r.nextTrial = noPeer
+	r.fallback = noPeer
+	if barred[r.current] {
+		r.moveTo(slices.Index(barred, false))
+	}
+}
+
+// following returns the first peer after the current peer that is not barred. That may be the current peer itself.
+func (r *route) following() int {
+	next := (r.current + 1) % len(r.peers)
+	for r.barred[next] {
+		next = (next + 1) % len(r.peers)
+	}
+	return next
 }
 
 func (r *route) moveTo(peer int) {
-	if peer == r.current {
+	if peer == r.current || r.barred[peer] {
 		return
 	}
 	r.current = peer
@@ -100,7 +126,7 @@ func (r *route) failed(refused bool, now time.Time) (trial bool) {
 	peer.failing = true
 	peer.trialWait = min(max(2*peer.trialWait, firstTrialWait), lastTrialWait)
 	wait := peer.trialWait
-	next := (r.current + 1) % len(r.peers)
+	next := r.following()
 	if trial {
 		next = r.fallback
 		// Wait at least ten times as long as the failed test of this peer took. Tests that time out then use at most a
@@ -133,7 +159,7 @@ func (r *route) candidates() (order []int) {
 // that it may not be tested again yet.
 func (r *route) earlier(now time.Time) (order []int) {
 	for i, peer := range r.peers[:r.current] {
-		if !now.Before(peer.trialAt) {
+		if !now.Before(peer.trialAt) && !r.barred[i] {
 			order = append(order, i)
 		}
 	}
@@ -143,6 +169,9 @@ func (r *route) earlier(now time.Time) (order []int) {
 // returnTo moves to a peer that is earlier in the list and has passed a health check. It reports whether it moved. If
 // that peer's sends were failing, returnTo does not move: it only plans to test the peer with the next batch.
 func (r *route) returnTo(peer int) bool {
+	if r.barred[peer] {
+		return false
+	}
 	if r.peers[peer].failing {
 		r.nextTrial = peer
 		return false

@@ -37,7 +37,7 @@ func (p page) destinations(destinations []api.Destination) {
 func (p page) trouble(d api.Destination, now time.Time) {
 	next := nextAttempt(d, now)
 	link := linkFields(d)
-	if d.Full+d.Cause+d.NextStep+next == "" && d.Retrying+d.Delayed == 0 && link == nil {
+	if d.Full+d.Cause+d.NextStep+next == "" && d.Retrying+d.Delayed+d.Dropped == 0 && link == nil {
 		return
 	}
 	p.row()
@@ -51,6 +51,9 @@ func (p page) trouble(d api.Destination, now time.Time) {
 	p.field("next attempt", next)
 	if d.Retrying+d.Delayed > 0 {
 		p.field("parked", fmt.Sprintf("%s retrying, %s delayed", number(d.Retrying), number(d.Delayed)))
+	}
+	if d.Dropped > 0 {
+		p.field("dropped", counted(d.Dropped, "message")+", to make room")
 	}
 	for _, f := range link {
 		p.field(f[0], f[1])

@@ -464,6 +464,8 @@ components:
         stuck: {type: boolean, description: "The cause is a fault, and not a pause, a delay, a limit, send_when or an answer that is merely slow."}
         retry_enabled: {type: boolean}
         max_pending_bytes: {type: integer, description: Zero is no limit.}
+        drops_oldest: {type: boolean, description: Whether when_full is drop_oldest.}
+        dropped: {type: integer, description: The messages and dead letters that drop_oldest has dropped.}
         next_step: {type: string, description: "What happens next, or what to do."}
         pending: {type: integer, description: "All that is not delivered, forwarded or dead."}
         pending_bytes: {type: integer}

@@ -95,6 +95,10 @@ type Destination struct {
 	// directory. A message that waits for several destinations is counted in full at each of those destinations.
 	StoredBytes     uint64 `json:"stored_bytes"`
 	MaxPendingBytes uint64 `json:"max_pending_bytes"` // the limit on the backlog; zero means no limit
+	// DropsOldest is set if the destination has when_full: drop_oldest. Dropped counts the messages and dead letters
+	// that it has dropped for that reason.
+	DropsOldest bool   `json:"drops_oldest"`
+	Dropped     uint64 `json:"dropped"`
 	// Full is set while the node refuses new messages for this destination with HTTP 503. It gives the reason, and how
 	// to fix the problem.
 	Full string `json:"full,omitempty"`

@@ -27,6 +27,8 @@ func (l *loader) checkDestinations(c *Config) {
 		path := destinationPath(i)
 		l.checkDestination(path, d)
 		l.checkInboxAccess(c, path, d)
+		l.checkUnmetered(c, path, d)
+		l.checkWhenFull(path, d)
 		if d.Kind == KindSites {
 			l.checkSites(c, path, d)
 		}

@@ -38,13 +38,14 @@ func (r Role) addresses() (listen, admin string) {
 // c.
 func (c *Config) newDestination() Destination {
 	return Destination{
-		Name:    DefaultName,
-		Topics:  []string{"*"},
-		Retry:   c.Retry,
-		Health:  c.Health,
-		TLS:     ClientTLS{CA: c.TLS.CA},
-		Timeout: 10 * time.Second,
-		Link:    Link{ResendAfter: 10 * time.Minute, Keep: KeepAll, Carrier: CarrierStream},
-		Webhook: Webhook{Concurrency: 32, DeadOn: []int{400, 413, 415, 422}, OnDead: HoldKey},
+		Name:     DefaultName,
+		Topics:   []string{"*"},
+		Retry:    c.Retry,
+		Health:   c.Health,
+		TLS:      ClientTLS{CA: c.TLS.CA},
+		Timeout:  10 * time.Second,
+		WhenFull: Refuse,
+		Link:     Link{ResendAfter: 10 * time.Minute, Keep: KeepAll, Carrier: CarrierStream},
+		Webhook:  Webhook{Concurrency: 32, DeadOn: []int{400, 413, 415, 422}, OnDead: HoldKey},
 	}
 }

@@ -53,6 +53,12 @@ func (c *Config) Routing() string {
 		if size, _, _ := d.Budget.Parts(); size > 0 {
 			row("budget", string(d.Budget))
 		}
+		if len(d.Unmetered) > 0 {
+			row("unmetered", strings.Join(d.Unmetered, ", "))
+		}
+		if d.WhenFull == DropOldest {
+			row("when full", "drops its oldest messages")
+		}
 		if d.Keep == KeepLatest || d.Keep == KeepState {
 			row("keep", d.Keep)
 		}

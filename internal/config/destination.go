@@ -75,9 +75,10 @@ type Destination struct {
 	Bandwidth Size `key:"bandwidth"`
 	// Rate limits how many messages are sent per second, retries included. Zero, the default, is no limit.
 	Rate Rate `key:"rate"`
-	// MaxPendingBytes limits the backlog. While the backlog is above the limit, new messages for this destination are
-	// refused. Zero, the default, is no limit.
+	// MaxPendingBytes limits the backlog. Zero, the default, is no limit.
 	MaxPendingBytes Size `key:"max_pending_bytes"`
+	// WhenFull says what happens at that limit. It is Refuse, the default, or DropOldest.
+	WhenFull string `key:"when_full"`
 
 	Link
 	Webhook
@@ -104,6 +105,9 @@ type Link struct {
 	PreferFirst bool `key:"prefer_first"`
 	// Budget limits the bytes on the network in each day or month. Zero, the default, is no limit.
 	Budget Budget `key:"budget"`
+	// Unmetered lists addresses of Destination.To, each as host:port. Budget and Destination.Bandwidth do not apply to
+	// them.
+	Unmetered []string `key:"unmetered"`
 	// Keep is KeepAll by default. With KeepLatest, a waiting message is dropped when a newer message
 	// has the same origin, topic and key. KeepState is only for a destination with sites. It keeps the newest broadcast
 	// of each topic and key, and gives that set to every site.
@@ -168,6 +172,8 @@ type Peer struct {
 	Token string
 	// Pin is the SHA-256 of the peer's public key, or nil.
 	Pin []byte
+	// Unmetered is set if Link.Unmetered lists the peer.
+	Unmetered bool
 }
 
 // takes reports whether a destination takes a topic.

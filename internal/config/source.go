@@ -34,6 +34,8 @@ type sourceKind struct {
 	shares []string
 	// keepsItems is set if the source keeps each item until its message is settled.
 	keepsItems bool
+	// onlyTopic returns the topic of all the source's messages. It is nil if they may have any topic.
+	onlyTopic func(*SourceEntry) string
 }
 
 // sourceKinds lists every kind of source.
@@ -65,6 +67,7 @@ func (l *loader) checkSources(c *Config) {
 		if s.Kind != "" {
 			l.refuseOtherSourceKeys(path, s)
 			s.kind().check(l, c, path, s)
+			l.refuseDropping(c, s)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/connect/invite"
 	"github.com/relay/relay/internal/connect/postgres"
@@ -71,6 +72,10 @@ func (d *destination) build() (err error) {
 		WireBytes:       d.meter.Bytes,
 	}
 
+	if c.WhenFull == config.DropOldest {
+		d.spec.Overflow = &intake.Overflow{}
+	}
+
 	d.spec.Checks.SendWhen, err = d.condition(c.SendWhen)
 	if err != nil {
 		return err
@@ -91,13 +96,25 @@ func (d *destination) openLink() (sink.Sink, error) {
 	c := &d.config
 	d.meter.SkipKeepAlive()
 
+	unmetered := transport.NewMeter(d.node.env.Dial)
+	unmetered.SkipKeepAlive()
+	d.spec.MeteredBytes = d.meter.Bytes
+	d.spec.WireBytes = func() uint64 { return d.meter.Bytes() + unmetered.Bytes() }
+
+	toll := &transport.Toll{}
 	var peers []transport.Peer
 	for _, p := range d.config.Peers {
-		client, err := d.node.httpClient(p.URL, d.meter.Dial, d.config.TLS, p.Pin, 2)
+		peer := transport.Peer{URL: p.URL, Token: p.Token, Toll: toll}
+		meter := d.meter
+		if p.Unmetered {
+			peer.Toll = nil
+			meter = unmetered
+		}
+		client, err := d.node.httpClient(p.URL, meter.Dial, d.config.TLS, p.Pin, 2)
 		if err != nil {
 			return nil, err
 		}
-		peer := transport.Peer{URL: p.URL, Token: p.Token, Client: client}
+		peer.Client = client
 		if invite.Enrols(p.Token) {
 			peer.Client = d.node.keyring.Client(c.Name, peer, p.Pin)
 		}

@@ -51,6 +51,10 @@ type Forwarder interface {
 	Ask(ctx context.Context, address string, fresh bool, b *envelope.Batch) (envelope.Ack, error)
 	Prefers() bool
 	CheckEarlier(context.Context) error
+
+	Metered() bool
+	HasUnmetered() bool
+	BarMetered(bool)
 }
 
 // A Caller is a sink that takes one message in each call, and many calls at the same time. Call is told the number of

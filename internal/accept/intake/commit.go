@@ -9,6 +9,11 @@ import (
 // Commit stores the batch, and returns once the batch is synced. The batch must not be used again, even after an error.
 func (b *Batch) Commit() error {
 	defer b.arena.Free()
+	isFor := func(destination string) bool { return b.tallyFor(destination).Count > 0 }
+	return b.in.storeWithDrops(isFor, b.store)
+}
+
+func (b *Batch) store() error {
 	b.in.rerouting.RLock()
 	defer b.in.rerouting.RUnlock()
 

@@ -27,6 +27,8 @@ type Limit struct {
 	// PayloadBytes returns the payload bytes of the destination's pending messages and of its dead letters. It must not
 	// block.
 	PayloadBytes func() (pending, dead uint64)
+	// Overflow is set if the destination drops its oldest messages. It is nil if the destination refuses new ones.
+	Overflow *Overflow
 
 	refused  atomic.Pointer[refusal]
 	admitted atomic.Bool // set once this limit has let a request through since the start or the last reload
@@ -40,6 +42,9 @@ type refusal struct {
 // check returns ErrBacklog if the given number of extra bytes would take the backlog over max_pending_bytes. An empty
 // backlog accepts any size, because waiting would never make more room.
 func (l *Limit) check(adding uint64) error {
+	if l.Overflow != nil {
+		return l.checkDrops()
+	}
 	pending, dead := l.PayloadBytes()
 	if pending+dead == 0 || pending+dead+adding <= l.MaxBytes {
 		return nil
@@ -107,10 +112,7 @@ func (in *Intake) nextRequest(l *Limit) uint64 {
 
 // Full returns an error that says why a destination refuses new messages. It returns nil if the destination has room.
 func (in *Intake) Full(destination string) error {
-	for _, l := range in.routes.Load().Limits {
-		if l.Destination != destination {
-			continue
-		}
+	if l := in.Limit(destination); l != nil {
 		if err := l.check(in.nextRequest(l)); err != nil {
 			return err
 		}

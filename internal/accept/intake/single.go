@@ -27,6 +27,15 @@ func (in *Intake) Accept(e *envelope.Envelope) error {
 		return b.Commit()
 	}
 
+	isFor := func(destination string) bool {
+		rule := in.Table().Find(destination)
+		return rule != nil && rule.Takes(e.Topic)
+	}
+	return in.storeWithDrops(isFor, func() error { return in.acceptSmall(e) })
+}
+
+// acceptSmall stores a small message, together with those of any concurrent calls.
+func (in *Intake) acceptSmall(e *envelope.Envelope) error {
 	routes := in.routes.Load()
 	for _, limit := range routes.Limits {
 		if routes.Table.Find(limit.Destination).Takes(e.Topic) {

@@ -148,6 +148,7 @@ function showFigures(card, d, status) {
     ["Delayed there", Boolean(d.remote_delayed) && count(d.remote_delayed ?? 0)],
     ["Only there", Boolean(d.one_copy) && count(d.one_copy ?? 0)],
     ["Superseded", Boolean(d.superseded) && count(d.superseded ?? 0)],
+    ["Dropped", Boolean(d.drops_oldest || d.dropped) && count(d.dropped ?? 0)],
     ["Dead", count(d.dead)],
     ["Delivered", count(d.delivered)],
     ["Receiving", receive && (receive.connected > 0 ? `on ${plural(receive.connected, "stream")}` : "no")],
@@ -168,7 +169,8 @@ function showMeters(card, d, { storage }) {
   const meters = [{ name: "Room", used: d.stored_bytes, of: storage.max_bytes, note: "of storage" }];
   if (d.max_pending_bytes > 0) {
     const used = d.pending_bytes + d.dead_bytes;
-    meters.push({ name: "Backlog", used, of: d.max_pending_bytes, note: "allowed" });
+    const note = d.drops_oldest ? "kept; the oldest are dropped" : "allowed";
+    meters.push({ name: "Backlog", used, of: d.max_pending_bytes, note });
   }
   if (d.budget) {
     const used = d.budget.bytes - d.budget.left_bytes;

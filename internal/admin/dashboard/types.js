@@ -40,6 +40,8 @@
  * @property {number} stored_bytes
  * @property {number} dead_bytes
  * @property {number} max_pending_bytes
+ * @property {boolean} [drops_oldest]
+ * @property {number} [dropped]
  * @property {string} [full]
  * @property {boolean} refuses_everything
  * @property {number} oldest_pending_seconds

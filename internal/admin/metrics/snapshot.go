@@ -94,6 +94,7 @@ func (s snapshot) destination(d api.Destination) {
 	s.gauge("relay_consecutive_failures", "Failed sends since the last one that worked.", float64(d.Failures))
 	s.gauge("relay_condition_holds", "1 while a destination's checks pass.", flag(d.Condition.Holds))
 	s.counter("relay_delivered_total", "Messages delivered.", float64(d.Delivered))
+	s.counter("relay_dropped_total", "Messages that drop_oldest has dropped to make room.", float64(d.Dropped))
 	s.counter("relay_wire_bytes_total", "Bytes sent and received on the network.", float64(d.WireBytes))
 	if d.Carrier != "" || d.Sites != nil {
 		s.receipts(d.Link)

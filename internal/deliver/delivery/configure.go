@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/deliver/delivery/driver"
 	"github.com/relay/relay/internal/deliver/delivery/lease"
+	"github.com/relay/relay/internal/deliver/delivery/overflow"
 	"github.com/relay/relay/internal/deliver/sites"
 	"github.com/relay/relay/internal/store/storage"
 )
@@ -95,8 +96,7 @@ func (e *Engine) routes(configured []*driver.Spec) (routes intake.Routes) {
 		}
 		routes.Table = append(routes.Table, rule)
 		if spec.MaxPendingBytes > 0 {
-			limit := &intake.Limit{Destination: spec.Name, MaxBytes: spec.MaxPendingBytes, PayloadBytes: payloadBytes}
-			routes.Limits = append(routes.Limits, limit)
+			routes.Limits = append(routes.Limits, spec.Limit(payloadBytes))
 		}
 	}
 	return routes
@@ -181,7 +181,7 @@ func (e *Engine) resume() {
 	}
 	e.holdBack()
 	for _, d := range e.destinations {
-		d.start()
+		d.start(overflow.Engine{Operator: e.operator, Operating: e.operating, Snapshot: e.snapshot})
 	}
 	e.dedupe.wake.Notify()
 	e.destinations.wake()

@@ -9,6 +9,7 @@ import (
 	"github.com/relay/relay/internal/deliver/delivery/fleet"
 	"github.com/relay/relay/internal/deliver/delivery/lease"
 	"github.com/relay/relay/internal/deliver/delivery/link"
+	"github.com/relay/relay/internal/deliver/delivery/overflow"
 	"github.com/relay/relay/internal/store/routing"
 )
 
@@ -64,11 +65,15 @@ func (d *destination) setRetry(enabled bool) {
 }
 
 // start starts the destination's tasks, unless they are running.
-func (d *destination) start() {
+func (d *destination) start(engine overflow.Engine) {
+	if !d.Start(d.newDriver) {
+		return
+	}
+	overflow.Start(d.Destination, engine)
 	// A destination with sites needs no requeue task: it parks only dead letters, and no timer returns a dead letter to
 	// the queue.
-	if d.Start(d.newDriver) && d.Spec.Sites == nil {
-		d.Tasks.Repeat(d.Name+"/requeue", d.requeueDue, nil)
+	if d.Spec.Sites == nil {
+		d.Work(d.Name+"/requeue", d.requeueDue)
 	}
 }
 

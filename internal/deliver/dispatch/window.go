@@ -99,6 +99,23 @@ func (d *Dispatcher) Loaded() map[uint64]bool {
 	return refs
 }
 
+// LeasedMessages returns the positions of the queued records that are leased, and the refs of the parked messages that
+// are leased.
+func (d *Dispatcher) LeasedMessages() (positions, refs map[uint64]bool) {
+	positions = map[uint64]bool{}
+	refs = map[uint64]bool{}
+	for _, m := range d.messages() {
+		switch {
+		case m.state != leased:
+		case m.queued():
+			positions[m.Position()] = true
+		default:
+			refs[m.Content.Ref] = true
+		}
+	}
+	return positions, refs
+}
+
 // IsLoaded reports whether the dispatcher holds the parked message with the given id in memory, or has yet to store its
 // outcome.
 func (d *Dispatcher) IsLoaded(ref uint64) bool { return d.loaded[ref] != nil }

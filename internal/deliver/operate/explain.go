@@ -67,6 +67,8 @@ func (s *Snapshot) describe(d *Destination) api.Destination {
 	out.Stuck = out.Stuck || out.Cause == ""
 	out.RetryEnabled = d.RetryEnabled
 	out.MaxPendingBytes = d.MaxPendingBytes
+	out.DropsOldest = d.DropOldest
+	out.Dropped = d.Counts.Dropped
 
 	age := func(since time.Time, applies bool) {
 		if applies && !since.IsZero() {

@@ -55,6 +55,7 @@ func (s *Snapshot) describeFleet(d *Destination) api.Destination {
 	whole.Counts = forward.Counts{}
 	// The destination's own dead letters are messages to all sites that no site took.
 	whole.Counts.Parked = d.Counts.Parked
+	whole.Counts.Dropped = d.Counts.Dropped
 	whole.Oldest = time.Time{}
 
 	for _, member := range d.Fleet.Sites.Sites() {

@@ -63,6 +63,8 @@ type Destination struct {
 	Bandwidth int
 
 	MaxPendingBytes uint64
+	DropOldest      bool
+	UnderWay        UnderWay // set only while the destination is still for DropOldest
 
 	Gate         api.Destination // the destination's state (such as backoff), last error and next attempt
 	RetryEnabled bool

@@ -3,7 +3,6 @@ package operate
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/relay/relay/envelope"
@@ -70,6 +69,86 @@ func (w *withdrawal) add(r *row, f fate, claimed, voids bool) int {
 	return parked.IndexBytes + len(r.Data)
 }
 
+// remove adds the removal of a parked message to the withdrawal. sinkTo is the result of forward.Set.SinkTo for the
+// message's queue. The message must not change before the commit.
+func (w *withdrawal) remove(m *parked.Message, sinkTo uint64) {
+	w.count++
+	// Name the position of the message's claim, so that the duplicates that wait for this message count as discarded or
+	// lost too.
+	m.Claim = m.ClaimAt(sinkTo)
+	w.change.Remove(m)
+	w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})
+}
+
+// withdrawals are the uncommitted withdrawals of one command: at most one for each queue.
+type withdrawals struct {
+	operator *Operator
+	snapshot *Snapshot
+	fate     fate
+
+	open      map[string]*withdrawal // by the queue's name
+	memory    int                    // about how many bytes of memory the open withdrawals take
+	committed int                    // how many messages the commits so far have changed
+}
+
+func (o *Operator) withdrawals(s *Snapshot, f fate) *withdrawals {
+	return &withdrawals{operator: o, snapshot: s, fate: f, open: map[string]*withdrawal{}}
+}
+
+// at returns the open withdrawal of a queue.
+func (ws *withdrawals) at(name string) *withdrawal {
+	if ws.open[name] == nil {
+		ws.open[name] = &withdrawal{change: queue.Change{Lost: ws.fate.lost}}
+	}
+	return ws.open[name]
+}
+
+// addRecord adds a record of the journal, and commits if enough has been collected.
+func (ws *withdrawals) addRecord(ctx context.Context, r *row) error {
+	name := r.ref.destination
+	w := ws.at(name)
+	w.change.InDoubt = w.change.InDoubt || r.position < r.at.Sender.Doubt
+	claimed := !r.at.Traits.Forwards && r.position < ws.snapshot.Deduped
+	memory := w.add(r, ws.fate, claimed, ws.snapshot.voids(name))
+	memory += ws.fate.recorder.add(&w.changes, r.ref, r.Envelope)
+	return ws.grew(ctx, name, memory)
+}
+
+// grew records that a queue's withdrawal takes more memory, and commits if enough has been collected.
+func (ws *withdrawals) grew(ctx context.Context, name string, memory int) error {
+	w := ws.open[name]
+	w.memory += memory
+	ws.memory += memory
+	switch {
+	case ws.memory >= withdrawnAtOnce:
+		return ws.commitAll(ctx)
+	case w.change.Bytes() >= ws.operator.dir.MoveBytes():
+		return ws.commit(ctx, name)
+	}
+	return nil
+}
+
+func (ws *withdrawals) commit(ctx context.Context, name string) error {
+	w := ws.open[name]
+	delete(ws.open, name)
+	ws.memory -= w.memory
+	if err := ws.operator.commit(ctx, ws.snapshot, name, w); err != nil {
+		return err
+	}
+	ws.fate.recorder.write(&w.changes)
+	ws.committed += w.count
+	return nil
+}
+
+func (ws *withdrawals) commitAll(ctx context.Context) error {
+	for name := range ws.open {
+		if err := ws.commit(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // voids reports whether discarding messages at a destination must also void (cancel) their claims in dedupe. That is so
 // if the node has any sink, unless the destination is a site. A link makes no claims, and neither does the queue of
 // unrouted messages, but a sink may have claimed the same message.
@@ -116,11 +195,7 @@ func (o *Operator) withdrawParked(
 			if f.parkAs != nil {
 				w.change.Update(m, *f.parkAs)
 			} else {
-				// Name the position of the message's claim, so that the duplicates that wait for this message count as
-				// discarded or lost too.
-				m.Claim = m.ClaimAt(sinkTo)
-				w.change.Remove(m)
-				w.discarded = append(w.discarded, deduper.Record{Envelope: &m.Envelope, Lineage: m.Lineage})
+				w.remove(m, sinkTo)
 			}
 		}
 		if err := o.commit(ctx, s, destination, &w); err != nil {
@@ -142,52 +217,21 @@ func (o *Operator) withdrawRecords(
 	}
 	sel.State = state
 
-	open := map[string]*withdrawal{}
-	memory := 0
-	commit := func(destinations ...string) error {
-		for _, name := range destinations {
-			w := open[name]
-			delete(open, name)
-			memory -= w.memory
-			if err := o.commit(ctx, s, name, w); err != nil {
-				return err
-			}
-			f.recorder.write(&w.changes)
-			count += w.count
-		}
-		return nil
-	}
-
+	ws := o.withdrawals(s, f)
 	for r, err := range o.rows(ctx, s, &sel) {
-		if err != nil {
-			return count, err
-		}
-		if dryRun {
-			count++
-			continue
-		}
-
-		name := r.ref.destination
-		sink := !r.at.Traits.Forwards
-		if open[name] == nil {
-			open[name] = &withdrawal{change: queue.Change{InDoubt: r.position < r.at.Sender.Doubt, Lost: f.lost}}
-		}
-		w := open[name]
-		kept := w.add(r, f, sink && r.position < s.Deduped, s.voids(name))
-		kept += f.recorder.add(&w.changes, r.ref, r.Envelope)
-		w.memory += kept
-		memory += kept
-		if memory >= withdrawnAtOnce {
-			err = commit(slices.Collect(maps.Keys(open))...)
-		} else if w.change.Bytes() >= o.dir.MoveBytes() {
-			err = commit(name)
+		if err == nil && !dryRun {
+			err = ws.addRecord(ctx, r)
 		}
 		if err != nil {
-			return count, err
+			return ws.committed, err
 		}
+		count++
 	}
-	err = commit(slices.Collect(maps.Keys(open))...)
-	return count, err
+	if dryRun {
+		return count, nil
+	}
+	err = ws.commitAll(ctx)
+	return ws.committed, err
 }
 
 // discardForwarded discards this node's copies of the forwarded messages that an operator's filter picks. The receiver

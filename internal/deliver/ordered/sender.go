@@ -82,6 +82,15 @@ func New(s Settings, lane *Lane, head uint64) *Sender {
 	return sender
 }
 
+// SetBandwidth changes Settings.Bandwidth, as when a link moves to an unmetered address. After a change, batches start
+// small again.
+func (s *Sender) SetBandwidth(bytesPerSecond int) {
+	if s.settings.Bandwidth != bytesPerSecond {
+		s.settings.Bandwidth = bytesPerSecond
+		s.size = newBatchSize(s.settings)
+	}
+}
+
 // A Situation is the facts that the caller passes to Sender.Next, which chooses the next step from them.
 type Situation struct {
 	Now      time.Time

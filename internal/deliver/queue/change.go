@@ -53,6 +53,9 @@ func (c *Change) Discard(position uint64, e *envelope.Envelope, l routing.Lineag
 	c.report.Add(&l, c.discarded())
 }
 
+// CountDropped counts one of the messages that c discards or removes as dropped to make room.
+func (c *Change) CountDropped() { c.tallies.dropped++ }
+
 // discarded returns the state to report for a message that is removed undelivered.
 func (c *Change) discarded() envelope.State {
 	if c.Lost {

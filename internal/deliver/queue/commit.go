@@ -18,12 +18,13 @@ import (
 const totalKey = "total"
 
 // tallies are the counts of a queue that are stored with its parked messages, and change in the same commits. The note
-// under notekey.Ended holds the fields delivered, duplicates and superseded, as uvarints.
+// under notekey.Ended holds the fields delivered, duplicates, superseded and dropped, as uvarints.
 type tallies struct {
 	skipped    journal.Tally
 	delivered  uint64 // parked messages that were delivered
 	duplicates uint64 // parked messages that proved to be duplicates
 	superseded uint64 // queued records that were superseded
+	dropped    uint64 // messages that were dropped to make room
 	withdrawn  bool   // set if records were parked or discarded that the receiver may already have had
 }
 
@@ -35,6 +36,7 @@ func loadTallies(log *journal.Journal, queue string) tallies {
 		delivered:  ended.Uint(),
 		duplicates: ended.Uint(),
 		superseded: ended.Uint(),
+		dropped:    ended.Uint(),
 		withdrawn:  !withdrawnSet(log, queue).Load().Empty(),
 	}
 }
@@ -100,6 +102,7 @@ func (q *Queue) apply(c *Change) error {
 	t.delivered += c.tallies.delivered
 	t.duplicates += c.tallies.duplicates
 	t.superseded += c.tallies.superseded
+	t.dropped += c.tallies.dropped
 
 	change := c.parked
 	change.Notes = journal.Notes{}
@@ -111,8 +114,8 @@ func (q *Queue) apply(c *Change) error {
 			t.withdrawn = true
 		}
 	}
-	if c.tallies.delivered+c.tallies.duplicates+c.tallies.superseded > 0 {
-		change.Notes[notekey.Ended+q.name] = wire.Uints(nil, t.delivered, t.duplicates, t.superseded)
+	if c.tallies.delivered+c.tallies.duplicates+c.tallies.superseded+c.tallies.dropped > 0 {
+		change.Notes[notekey.Ended+q.name] = wire.Uints(nil, t.delivered, t.duplicates, t.superseded, t.dropped)
 	}
 	if err := q.dir.Parked.Apply(change); err != nil {
 		return err

@@ -14,6 +14,7 @@ type Counts struct {
 	// counts all other duplicates.
 	Duplicates uint64
 	Superseded uint64
+	Dropped    uint64 // the messages that were dropped to make room
 }
 
 // Add adds another queue's counts.
@@ -22,6 +23,7 @@ func (c *Counts) Add(other *Counts) {
 	c.Delivered += other.Delivered
 	c.Duplicates += other.Duplicates
 	c.Superseded += other.Superseded
+	c.Dropped += other.Dropped
 	c.Parked.Bytes += other.Parked.Bytes
 	c.Parked.DeadBytes += other.Parked.DeadBytes
 	for state, n := range other.Parked.Count {
@@ -43,6 +45,7 @@ func (q *Queue) Counts() (c Counts) {
 	c.Delivered = q.progress.Delivered + q.tallies.delivered
 	c.Duplicates = q.progress.Duplicates + q.tallies.duplicates
 	c.Superseded = q.tallies.superseded
+	c.Dropped = q.tallies.dropped
 	return c
 }
 

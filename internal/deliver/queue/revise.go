@@ -2,10 +2,22 @@ package queue
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/relay/relay/internal/store/parked"
 )
+
+// Scan is like parked.Store.Scan, but leaves out the messages that are already back in the journal.
+func (s *Set) Scan(ctx context.Context, from parked.Cursor, match parked.Match) iter.Seq2[parked.Message, error] {
+	return func(yield func(parked.Message, error) bool) {
+		if err := s.finishRequeue(); err != nil {
+			yield(parked.Message{}, err)
+			return
+		}
+		s.dir.Parked.Scan(ctx, from, match)(yield)
+	}
+}
 
 // Each calls visit with the parked messages that pass both of the given filters, starting at the given cursor. The
 // messages come in the order in which they were first stored, in batches that each fit in one commit.
@@ -16,13 +28,10 @@ func (s *Set) Each(
 	pick func(*parked.Message) bool,
 	visit func([]parked.Message) error,
 ) error {
-	if err := s.finishRequeue(); err != nil {
-		return err
-	}
 	var batch []parked.Message
 	limit := s.Limit()
 	bytes := 0
-	for m, err := range s.dir.Parked.Scan(ctx, from, match) {
+	for m, err := range s.Scan(ctx, from, match) {
 		if err != nil {
 			return err
 		}

@@ -63,3 +63,12 @@ func (*Site) Prefers() bool { return false }
 // CheckEarlier does nothing and returns nil. On a link, this method checks the addresses that are listed before the
 // address in use, but a site has only one address.
 func (*Site) CheckEarlier(context.Context) error { return nil }
+
+// Metered returns true. A destination with sites has no budget and no bandwidth, so that changes nothing.
+func (*Site) Metered() bool { return true }
+
+// HasUnmetered returns false, because only a site's own config can call an address unmetered.
+func (*Site) HasUnmetered() bool { return false }
+
+// BarMetered does nothing, because a destination with sites has no budget.
+func (*Site) BarMetered(bool) {}

@@ -76,6 +76,7 @@ type Sender struct {
 	stepHead   uint64 // the position of the journal's end when the sender's current step began
 	expiredTo  uint64 // expired messages before this position are sent anyway, as there was no room to park them
 	fewer      int    // if not zero, the maximum number of messages in the next batch
+	yielded    bool   // set from Yield until the cursor has passed the records that were dropped meanwhile
 }
 
 // NewSender returns the sender of a destination.
@@ -120,6 +121,10 @@ func (s *Sender) Step(t *loop.Task) error {
 	b, err := s.upcoming(t, q.Cursor())
 	if err != nil {
 		return err
+	}
+	if s.yielded {
+		s.yielded = false
+		return s.passDropped(t, b)
 	}
 	at := s.situation(b)
 	step, limit := s.core.Next(at)

@@ -98,6 +98,9 @@ type Destination struct {
 	// RecheckErr is the error from the latest attempt to ask dedupe again about parked messages whose claims another
 	// node holds. It is nil if that attempt worked.
 	RecheckErr error
+
+	still    stillness        // for a site, the stillness of its Owner is used
+	underWay operate.UnderWay // what the driver's Yield returned, for as long as the driver waits
 }
 
 // Readable returns the journal position up to which the destination may read. A sink may read only the records that

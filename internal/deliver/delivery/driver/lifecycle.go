@@ -111,7 +111,8 @@ func (d *Destination) Start(newDriver func() Driver) bool {
 		d.Driver = newDriver()
 	}
 	d.Gate.Configure(d.Tasks.Context(), d.checks())
-	d.Tasks.Repeat(d.Name+"/send", d.Driver.Step, d.Driver.Finish)
+	yielder, _ := d.Driver.(Yielder)
+	d.work(d.Name+"/send", d.Driver.Step, yielder, d.Driver.Finish)
 	if f, ok := d.Driver.(Forwarder); ok {
 		f.Start()
 	}
@@ -171,6 +172,8 @@ func (d *Destination) Snapshot() operate.Destination {
 		Rate:            d.Spec.Rate,
 		Bandwidth:       d.Spec.Bandwidth,
 		MaxPendingBytes: d.Spec.MaxPendingBytes,
+		DropOldest:      d.Spec.Overflow != nil,
+		UnderWay:        d.underWay,
 		RetryEnabled:    d.Gate.Policy().Enabled,
 		Counts:          d.Ledger.Counts(),
 		Unanswered:      d.Unanswered,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
@@ -33,6 +34,8 @@ type Spec struct {
 	Rate            float64 // the most messages to send in a second; zero means no limit
 	Bandwidth       int     // the limit in bytes per second, which Sink enforces; zero means no limit
 	MaxPendingBytes uint64  // the limit on the backlog's size; zero means no limit
+	// Overflow is set if old messages are dropped at that limit. If it is nil, new messages are refused.
+	Overflow *intake.Overflow
 
 	// These settings are for a destination that is another relay. ResendAfter is how long a receiver may be silent,
 	// while another receiver answers, before its unsettled messages are sent again. Zero means no limit.
@@ -52,6 +55,8 @@ type Spec struct {
 
 	Address   func() string // returns where the destination sends, without secrets
 	WireBytes func() uint64 // returns how many bytes the destination's connections have carried
+	// MeteredBytes is like WireBytes, without the unmetered addresses. It must be set if Budget is.
+	MeteredBytes func() uint64
 }
 
 // Reports is what a site's link needs to report the node's health to head office.
@@ -107,4 +112,14 @@ func (s *Spec) SitesRule() *sites.Rule {
 // Rule returns the routing rule that says which topics go to this destination.
 func (s *Spec) Rule() routing.Rule {
 	return routing.Rule{Destination: s.Name, Topics: s.Topics, Sink: !s.Traits().Forwards}
+}
+
+// Limit returns the limit that intake applies to the destination's backlog, whose size payloadBytes returns.
+func (s *Spec) Limit(payloadBytes func() (pending, dead uint64)) *intake.Limit {
+	return &intake.Limit{
+		Destination:  s.Name,
+		MaxBytes:     s.MaxPendingBytes,
+		PayloadBytes: payloadBytes,
+		Overflow:     s.Overflow,
+	}
 }

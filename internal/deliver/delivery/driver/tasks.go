@@ -22,6 +22,8 @@ type Tasks struct {
 	run     *run        // the state of the running tasks; nil while they are stopped
 	Trouble error       // the error of the latest step, while its task pauses before trying again; otherwise nil
 	ended   func()      // called each time all tasks and jobs have stopped; may be nil
+
+	interrupts int // how many times interrupt has been called
 }
 
 // A run is one period in which a destination's tasks are running. It starts at Tasks.Begin, and ends when the last task
@@ -126,12 +128,21 @@ func (ts *Tasks) Whenever(name string, due func() (now bool, wait time.Duration)
 }
 
 // Rest sleeps for the given length of time. It ignores the Wake signal, but returns early if the tasks are told to
-// stop.
+// stop, or are interrupted.
 func (ts *Tasks) Rest(t *loop.Task, length time.Duration) {
 	until := time.Now().Add(length)
-	for time.Until(until) > 0 && ts.Wait(t, time.Until(until)) == nil && !ts.run.halting {
-		continue
+	interrupts := ts.interrupts
+	for time.Until(until) > 0 && ts.Wait(t, time.Until(until)) == nil {
+		if ts.run.halting || ts.interrupts != interrupts {
+			return
+		}
 	}
+}
+
+// interrupt ends the present Wait or Rest of each task.
+func (ts *Tasks) interrupt() {
+	ts.interrupts++
+	ts.Wake.Notify()
 }
 
 // Wait blocks until the Wake signal fires, or until limit has passed. A zero limit means no timeout. Wait returns at

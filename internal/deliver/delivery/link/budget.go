@@ -12,30 +12,35 @@ import (
 	"github.com/relay/relay/internal/deliver/gate"
 	"github.com/relay/relay/internal/deliver/ordered"
 	"github.com/relay/relay/internal/deliver/queue"
+	"github.com/relay/relay/internal/sink"
 	"github.com/relay/relay/internal/store/notekey"
 	"github.com/relay/relay/loop"
 )
 
 // A budget limits how many network bytes a link may use per day or per month. It stops the link from sending while too
-// few bytes are left.
+// few bytes are left. If the link has an unmetered address, it stops only the use of the other addresses.
 type budget struct {
 	dest   *driver.Destination
 	sender *batch.Sender
+	to     sink.Forwarder
 
 	spending *ordered.Spending // the bytes used in this period; nil if the link has no budget, or is stopped
-	counted  uint64            // the link's total of network bytes when the bytes spent were last updated
+	counted  uint64            // the value of Spec.MeteredBytes when spending was last updated
 
 	shutUntil time.Time // when the budget renews, if the budget now blocks sending; otherwise zero
 	// tooLarge is the position of the message that blocks sending because it is larger than the remaining budget. It is
 	// nil if no message does, as when the budget is completely used up.
 	tooLarge *uint64
 	renewal  *loop.Timer
+	// barred says why the metered addresses are not used, while the link goes on with its unmetered addresses. At any
+	// other time it is nil.
+	barred *gate.Obstacle
 }
 
 func (b *budget) open() {
 	if spec := b.dest.Spec; spec.Budget.Bytes > 0 {
 		b.spending = ordered.DecodeSpending(spec.Budget, b.dest.Node.Dir.Messages.Note(notekey.Budget+b.dest.Name))
-		b.counted = spec.WireBytes()
+		b.counted = spec.MeteredBytes()
 		b.count()
 	}
 }
@@ -63,7 +68,7 @@ func (b *budget) count() {
 	if s == nil || !b.dest.Tasks.Running() {
 		return
 	}
-	reading := b.dest.Spec.WireBytes()
+	reading := b.dest.Spec.MeteredBytes()
 	s.Add(time.Now(), reading-b.counted)
 	b.counted = reading
 	if s.Reserve(0) {
@@ -90,12 +95,26 @@ func (b *budget) shutGate(why string) {
 	s := b.spending
 	b.shutUntil = s.Renews()
 	b.watchRenewal()
-	b.dest.Gate.SetObstacle(&gate.Obstacle{
-		Detail: "the budget " + why,
-		Cause:  fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
-		NextStep: fmt.Sprintf("Messages are kept until it renews, at %s. To send sooner, raise budget and reload.",
-			s.Renews().UTC().Format(time.RFC3339)),
-	})
+	renews := fmt.Sprintf("renews, at %s. To send sooner, raise budget and reload.",
+		s.Renews().UTC().Format(time.RFC3339))
+	obstacle := &gate.Obstacle{
+		Detail:   "the budget " + why,
+		Cause:    fmt.Sprintf("The budget of %s %s.", humanize.IBytes(s.Bytes), why),
+		NextStep: "Messages are kept until it " + renews,
+	}
+	if !b.to.HasUnmetered() {
+		b.dest.Gate.SetObstacle(obstacle)
+		return
+	}
+	obstacle.NextStep = "Messages are kept until an unmetered address answers, or the budget " + renews
+	b.setBarred(obstacle)
+}
+
+// setBarred stops the use of the metered addresses, for the given reason. Call it with nil to allow them again.
+func (b *budget) setBarred(why *gate.Obstacle) {
+	b.barred = why
+	b.to.BarMetered(why != nil)
+	b.dest.Tasks.Wake.Notify()
 }
 
 func (b *budget) reopenGate() {
@@ -103,6 +122,9 @@ func (b *budget) reopenGate() {
 	b.tooLarge = nil
 	b.renewal.Stop()
 	b.dest.Gate.SetObstacle(nil)
+	if b.barred != nil {
+		b.setBarred(nil)
+	}
 }
 
 // watchRenewal sets a timer that allows sending again when the budget renews. The timer checks at least once a minute,
@@ -119,7 +141,7 @@ func (b *budget) watchRenewal() {
 
 // limit reduces the size of a read, so that the batch fits in the remaining budget.
 func (b *budget) limit(read *queue.Read) {
-	if b.spending != nil && b.spending.Left() > 0 {
+	if b.spending != nil && b.spending.Left() > 0 && b.to.Metered() {
 		read.Bytes = min(read.Bytes, b.spending.BatchBytes(b.sender.BytesUnderWay()))
 	}
 }
@@ -132,6 +154,9 @@ func (b *budget) admit(t *loop.Task, next *queue.Batch) (bool, error) {
 		return true, nil
 	}
 	b.count()
+	if !b.to.Metered() {
+		return true, nil
+	}
 	underWay := b.sender.BytesUnderWay()
 	size := humanize.IBytes(uint64(next.Size))
 	switch fits, ever := b.spending.Fits(next.Size, underWay); {
@@ -142,11 +167,11 @@ func (b *budget) admit(t *loop.Task, next *queue.Batch) (bool, error) {
 		// message's overhead.
 		b.sender.RereadFewer(next.Count / 2)
 		return false, nil
-	case !ever:
+	case !ever && !b.to.HasUnmetered():
 		b.sender.Core().Reject(next, fmt.Sprintf("it takes %s, which is more than the whole budget", size))
 		b.sender.Reread()
 		return false, nil
-	case !fits:
+	case !fits || !ever:
 		if b.shutUntil.IsZero() {
 			b.tooLarge = new(next.First)
 			left := humanize.IBytes(b.spending.Left())

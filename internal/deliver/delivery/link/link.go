@@ -101,7 +101,7 @@ func newLink(dest *driver.Destination, source Source, keys *atomic.Int64, option
 	}
 	options.Lane = l.lane
 	l.sender = batch.NewSender(dest, receiver{l}, options)
-	l.budget = &budget{dest: dest, sender: l.sender}
+	l.budget = &budget{dest: dest, sender: l.sender, to: l.to}
 	l.asker.schedule.Within(time.Now(), 0)
 	l.to.Listen(listener{l})
 	return l
@@ -130,6 +130,9 @@ func (l *Link) Start() {
 
 // Step does the next piece of sending work, or waits for work. It implements driver.Driver.
 func (l *Link) Step(t *loop.Task) error { return l.sender.Step(t) }
+
+// Yield implements driver.Yielder.
+func (l *Link) Yield(t *loop.Task) operate.UnderWay { return l.sender.Yield(t) }
 
 // Finish handles the last answers and receipts when the link stops, and saves the link's state. It implements
 // driver.Driver.
@@ -203,6 +206,14 @@ func (l *Link) Describe(d *operate.Destination) {
 		Cloned:    l.receivers.Cloned(time.Now()),
 	}
 	d.Link.Ungrouped, d.Link.Balanced = l.receivers.Spread(l.to.Addresses())
+	if !l.to.Metered() {
+		d.Bandwidth = 0
+	}
+	if why := l.budget.barred; why != nil && l.dest.Gate.Down() && l.dest.Gate.Allows() {
+		d.Gate.Condition.Detail = why.Detail
+		d.Gate.Cause = why.Cause + " " + d.Gate.Cause
+		d.Gate.NextStep = why.NextStep
+	}
 	if l.budget.spending != nil {
 		d.Link.Spending = new(*l.budget.spending)
 	}

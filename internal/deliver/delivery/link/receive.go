@@ -10,9 +10,11 @@ import (
 
 // wantedStreams returns the streams that this node, as a site, must keep open now, or nil.
 //
-// A site keeps no stream while the link has used up its budget, or has a send_when condition that is false. While the
-// link is paused, the site receives no messages. But it still keeps a stream for admin requests, if it allows them.
-// Otherwise head office could pause a site, and then not resume it.
+// A site keeps no stream while the link has used up its budget, or has a send_when condition that is false. A used-up
+// budget does not close the streams to unmetered addresses.
+//
+// While the link is paused, the site receives no messages. But it still keeps a stream for admin requests, if it allows
+// them. Otherwise head office could pause a site, and then not resume it.
 func (l *Link) wantedStreams() *transport.Subscription {
 	spec := l.dest.Spec
 	switch {
@@ -37,6 +39,7 @@ func (l *Link) receive(t *loop.Task) error {
 	ctx, cancel := context.WithCancel(dest.Tasks.Context())
 	defer cancel()
 	heartbeat := dest.Heartbeat
+	barred := l.budget.barred
 	received := func() {}
 	if l.budget.spending != nil {
 		received = func() { dest.Node.Loop.Post("received", l.budget.count) }
@@ -46,7 +49,11 @@ func (l *Link) receive(t *loop.Task) error {
 		return struct{}{}, nil
 	})
 
-	for l.wantedStreams() == subscription && dest.Heartbeat == heartbeat && !dest.Tasks.Halting() {
+	// Start again when the budget bars or allows the metered addresses. That closes or opens the streams to them.
+	unchanged := func() bool {
+		return l.wantedStreams() == subscription && dest.Heartbeat == heartbeat && l.budget.barred == barred
+	}
+	for unchanged() && !dest.Tasks.Halting() {
 		if dest.Tasks.Wait(t, 0) != nil {
 			break
 		}

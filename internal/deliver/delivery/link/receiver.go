@@ -22,6 +22,12 @@ func (r receiver) MaxUnderWay() int { return r.link.source.MaxBytes() }
 func (r receiver) Prepare(t *loop.Task) error {
 	l := r.link
 	l.applyPushed() // Some receipts may have been waiting until their batches were acknowledged.
+	bandwidth := 0
+	if l.to.Metered() {
+		bandwidth = l.dest.Spec.Bandwidth
+	}
+	l.sender.Core().SetBandwidth(bandwidth)
+
 	changed, err := l.source.Prepare(t, l.sender)
 	if changed {
 		l.sender.Reread()
