@@ -17,6 +17,9 @@ type Mark struct {
 type Record struct {
 	Envelope
 	Mark Mark
+	// Routed is relay's own note of where the message came from. It is set only for a sink that replies, and says where
+	// a reply must go.
+	Routed string
 }
 
 // A Batch holds a lane's messages from the position From up to the mark To. An empty

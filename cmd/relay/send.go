@@ -19,7 +19,7 @@ import (
 // sendOptions are the flags and arguments of "relay send".
 type sendOptions struct {
 	template             envelope.Envelope // the fields that the flags set in every message
-	url, file            string
+	url, file, as        string
 	lines, batch, newIDs bool
 	json                 bool
 	timeout              time.Duration
@@ -33,12 +33,15 @@ func (a *app) sendCommand() *cobra.Command {
 		Short: "Send a message, or a file of them",
 		Long: `Send DATA, a file or stdin as one message, and print its id once it is synced.
 
+With --as, a file of any size goes in parts, which a dir: sink joins again.
+
 With --lines, each line is one payload. With --batch, or --lines and no TOPIC,
 each line is a message as /v1/batch takes it and 'relay dead export' writes it.
 A batch may also be one JSON array of such messages.
 Both stream input of any size, in order, and stop at the first bad line.`,
 		Example: `  relay send orders '{"total": 12}' --id order-1042
   relay send photos --file receipt.jpg
+  relay send catalogue --file out.zip --as catalogue/2027.zip
   tail -f app.log | relay send logs --lines --timeout 0
   relay send --batch --file export.ndjson`,
 		Args: cobra.MatchAll(takes(0, 2), func(_ *cobra.Command, args []string) error { return o.check(args) }),
@@ -49,6 +52,7 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 	t := &o.template
 	f.SortFlags = false
 	f.VarP((*nonEmpty)(&o.file), "file", "f", "read this `FILE`, not stdin")
+	f.Var((*nonEmpty)(&o.as), "as", "send the input in parts, as the file `NAME`")
 	f.BoolVar(&o.lines, "lines", false, "send each line as one payload")
 	const batchUsage = "send each line, or each element of a JSON array, as the message that it describes"
 	f.BoolVar(&o.batch, "batch", false, batchUsage)
@@ -71,6 +75,11 @@ Both stream input of any size, in order, and stop at the first bad line.`,
 // stores the topic from args in o, and sets o.batch if --lines has no topic.
 func (o *sendOptions) check(args []string) error {
 	o.batch = o.batch || (o.lines && len(args) == 0)
+	if o.as != "" {
+		if err := o.checkAs(); err != nil {
+			return err
+		}
+	}
 	t := &o.template
 	switch {
 	case o.batch && len(args) > 0:
@@ -110,6 +119,9 @@ func (a *app) send(ctx context.Context, o sendOptions, args []string) error {
 	if o.lines || o.batch {
 		return a.sendLines(ctx, p, o, input, length)
 	}
+	if o.as != "" {
+		return a.sendFile(ctx, p, o, input, length)
+	}
 	return a.sendOne(ctx, p, o, input)
 }
 
@@ -137,28 +149,35 @@ func (a *app) openInput(file string, args []string) (io.ReadCloser, int64, error
 	return input, -1, nil
 }
 
-func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.Reader) error {
-	m := o.template
-	read := make(chan error, 1)
-	// A read of the input cannot be cancelled. So the read runs in its own goroutine, and after an interrupt sendOne
-	// returns without waiting for that goroutine.
+// untilInterrupted returns the result of read, or errInterrupted if ctx ends first. A read of the input cannot be
+// cancelled, so it runs in a goroutine of its own, which may outlast the call.
+func untilInterrupted[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
+	var result T
+	done := make(chan error, 1)
 	go func() {
 		var err error
-		m.Data, err = io.ReadAll(io.LimitReader(input, envelope.MaxData+1))
-		read <- err
+		result, err = read()
+		done <- err
 	}()
 	select {
 	case <-ctx.Done():
-		return errInterrupted
-	case err := <-read:
-		if err != nil {
-			return err
-		}
+		return none, errInterrupted
+	case err := <-done:
+		return result, err
+	}
+}
+
+func (a *app) sendOne(ctx context.Context, p *producer, o sendOptions, input io.Reader) (err error) {
+	m := o.template
+	readAll := func() ([]byte, error) { return io.ReadAll(io.LimitReader(input, envelope.MaxData+1)) }
+	m.Data, err = untilInterrupted(ctx, readAll)
+	if err != nil {
+		return err
 	}
 
 	if len(m.Data) > envelope.MaxData {
-		return fmt.Errorf("the payload is over %s, the most that a message can hold; to send its lines, add --lines",
-			size(envelope.MaxData))
+		return fmt.Errorf("the payload is over %s, the most that a message can hold; "+
+			"to send it in parts, add --as NAME; to send its lines, add --lines", size(envelope.MaxData))
 	}
 	m.ContentType = cmp.Or(m.ContentType, contentType(m.Data))
 	if err := complete(&m); err != nil {

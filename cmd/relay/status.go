@@ -86,6 +86,7 @@ func printStatus(w io.Writer, s api.Status) error {
 		p.trouble(d, s.Time)
 	}
 	p.sources(s.Sources)
+	p.transfers(s.Transfers)
 	p.origins(s.Origins, s.Time)
 	p.row()
 	p.storage(s.Storage)

@@ -82,6 +82,7 @@ func TestDashboard(t *testing.T) {
 		"shows what was sent, as text":        showsWhatWasSent,
 		"shows a fleet, and forgets one site": showsAFleet,
 		"makes and revokes invites":           managesInvites,
+		"shows transfers":                     showsTransfers,
 		"shows who changed what":              showsTheAudit,
 		"shows health, and mends a site":      mendsASite,
 	} {

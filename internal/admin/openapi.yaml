@@ -425,6 +425,10 @@ components:
         dedupe: {$ref: "#/components/schemas/Dedupe"}
         destinations: {type: array, items: {$ref: "#/components/schemas/Destination"}}
         sources: {type: array, description: Absent if there is none., items: {$ref: "#/components/schemas/Source"}}
+        transfers:
+          type: array
+          description: The files that are on their way, up to 50 for each folder. Absent if there is none.
+          items: {$ref: "#/components/schemas/Transfer"}
         origins: {type: array, items: {$ref: "#/components/schemas/Origin"}}
         site_health: {$ref: "#/components/schemas/SiteHealth"}
         refusals: {$ref: "#/components/schemas/Refusals"}
@@ -591,19 +595,31 @@ components:
       type: object
       properties:
         name: {type: string}
-        kind: {type: string, enum: [postgres]}
+        kind: {type: string, enum: [postgres, dir, mqtt]}
         target: {type: string, description: "Where it reads, without secrets."}
         state: {type: string, enum: [ready, backoff, waiting, standby, connecting]}
         client_id: {type: string, description: Only for an MQTT broker.}
         protocol: {type: string, enum: ["5", "3.1.1"], description: The version of MQTT. Absent unless connected.}
         warning: {type: string, description: How an MQTT source may have lost messages during the last day.}
-        cause: {type: string, description: Why rows are not moving. Absent when nothing is stuck.}
+        cause: {type: string, description: Why items are not moving. Absent when nothing is stuck.}
         next_step: {type: string, description: "What happens next, or what to do."}
-        accepted: {type: integer, description: Rows taken since the data directory was made.}
-        unsettled: {type: integer, description: Rows that were taken and stay in the table until they are settled.}
-        oversized: {type: integer, description: Rows that stay in the table because they are too large to store.}
+        accepted: {type: integer, description: Messages taken since the data directory was made.}
+        unsettled: {type: integer, description: "Rows that were taken and stay in the table, or files in the folder."}
+        stuck: {type: integer, description: Files that stay in the folder because they cannot go on.}
+        oversized: {type: integer, description: Items that stay at the source because they are too large to store.}
         failures: {type: integer, description: In a row.}
         last_error: {type: string}
+    Transfer:
+      type: object
+      properties:
+        source: {type: string, description: The source that sends the file. Absent at a sink.}
+        destination: {type: string, description: The sink that receives the file. Absent at a source.}
+        origin: {type: string, description: The node that sends the file. Only at a sink.}
+        file: {type: string}
+        state: {type: string, enum: [waiting, sending, sent, receiving, stuck]}
+        cause: {type: string, description: "Why the file does not move, and what to do."}
+        bytes: {type: integer, description: The file's size. Zero if the sender has not said it yet.}
+        done_bytes: {type: integer, description: "What the fastest destination has taken, or what has arrived."}
     Origin:
       type: object
       properties:

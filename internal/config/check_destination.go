@@ -91,7 +91,11 @@ func (l *loader) checkDestination(path string, d *Destination) {
 // refuseForeignKeys reports a problem for each webhook-only config key that is set on d, which is not a webhook. A key
 // that is set to its default value is allowed, so that one config template can serve every kind of destination.
 func (l *loader) refuseForeignKeys(path string, d *Destination) {
-	l.refuseKeys(path, d.Webhook, new(Config).newDestination().Webhook, "a webhook", d.Kind)
+	allowed := new(Config).newDestination().Webhook
+	if d.Kind == KindDir {
+		allowed.ReplyTopic = d.ReplyTopic
+	}
+	l.refuseKeys(path, d.Webhook, allowed, "a webhook", d.Kind)
 	l.require(d.Token == "" || d.Kind == KindRelay, path+".token", "only a relay, a webhook or an inbox takes a token")
 }
 

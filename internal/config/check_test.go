@@ -180,7 +180,7 @@ func TestNothingStartsOpenByAccident(t *testing.T) {
 func TestURLsAreTakenApart(t *testing.T) {
 	peer, err := parsePeer("https://a%2Fb:c@[::1]:7080/relay/#sha256=" + strings.Repeat("AB", 32))
 	require.NoError(t, err)
-	assert.Equal(t, Peer{"https://[::1]:7080/relay", "a/b:c", bytes.Repeat([]byte{0xab}, 32)}, peer)
+	assert.Equal(t, Peer{URL: "https://[::1]:7080/relay", Token: "a/b:c", Pin: bytes.Repeat([]byte{0xab}, 32)}, peer)
 
 	for raw, want := range map[string]string{
 		"file:///a/b%20c":    "/a/b c",

@@ -94,7 +94,7 @@ func (d *Destination) Target() string {
 	case KindStream:
 		return fmt.Sprintf("%q on %s", d.Stream, redisconn.Redact(d.Sink))
 	}
-	return cmp.Or(d.File, "standard output")
+	return cmp.Or(d.File, d.Folder, "standard output")
 }
 
 func (d Dedupe) describe() string {

@@ -24,6 +24,7 @@ const (
 	KindTable   Kind = "postgres"
 	KindBroker  Kind = "mqtt"
 	KindFile    Kind = "file"
+	KindDir     Kind = "dir"
 	KindStdout  Kind = "stdout"
 )
 
@@ -46,11 +47,14 @@ type Destination struct {
 	// For a webhook, Load copies the token to Headers. For an inbox, Token is the token that workers must send.
 	Token string `key:"token,secret"`
 
-	// Load works out Kind from the URLs. It also sets Peers for a relay, Stream for a Redis stream, or File for a file.
-	Kind   Kind
-	Peers  []Peer
-	Stream string
-	File   string
+	// Load works out Kind from the URLs. It also sets Peers for a relay, Stream for a Redis stream, File for a file,
+	// or Folder and Replace for a folder.
+	Kind    Kind
+	Peers   []Peer
+	Stream  string
+	File    string
+	Folder  string
+	Replace bool
 	// IsSite is set if this node is a site that also receives messages from one of Peers. The receive setting may be on
 	// this destination, or on another destination with the same peer.
 	IsSite bool
@@ -160,7 +164,7 @@ type Webhook struct {
 	// OAuth2, if set, has the credentials with which the node gets an access token for its requests.
 	OAuth2 *OAuth2 `key:"oauth2"`
 	// ReplyTopic, if set, is a topic for the webhook's answers. The final answer to each message becomes a new message
-	// on this topic.
+	// on this topic. A folder takes this key too, and announces each finished file.
 	ReplyTopic string `key:"reply_topic"`
 }
 

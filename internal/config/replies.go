@@ -8,7 +8,7 @@ func (l *loader) checkReplies(c *Config) {
 	for i := range c.Destinations {
 		d := &c.Destinations[i]
 		path := destinationPath(i) + ".reply_topic"
-		if d.ReplyTopic != "" && d.Kind == KindWebhook {
+		if d.ReplyTopic != "" && (d.Kind == KindWebhook || d.Kind == KindDir) {
 			l.checkProduced(c, path, d.ReplyTopic, d)
 			cycle := c.replyCycle([]string{d.Name}, d, map[string]bool{})
 			l.require(cycle == nil, path,

@@ -17,6 +17,7 @@ type SourceEntry struct {
 
 	Outbox
 	Broker
+	Folder
 }
 
 // SourceKind says what a source takes its messages from.
@@ -42,6 +43,7 @@ type sourceKind struct {
 var sourceKinds = []sourceKind{
 	outboxKind,
 	brokerKind,
+	folderKind,
 }
 
 func (s *SourceEntry) kind() sourceKind {

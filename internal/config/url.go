@@ -164,6 +164,9 @@ func (d *Destination) parseSink() (err error) {
 	case scheme == "file":
 		d.Kind = KindFile
 		d.File, err = parseFileURL(d.Sink)
+	case scheme == "dir":
+		d.Kind = KindDir
+		err = d.parseFolderURL()
 	case strings.HasPrefix(scheme, "redis"):
 		d.Kind = KindStream
 		d.Stream, err = parseStream(d.Sink)
@@ -175,13 +178,22 @@ func (d *Destination) parseSink() (err error) {
 		_, err = postgres.Parse(d.Sink)
 	default:
 		err = errors.New("want https://host/path, redis://host?stream=NAME, postgres://host/database?table=NAME, " +
-			"mqtt://host, file:PATH, inbox or stdout")
+			"mqtt://host, file:PATH, dir:PATH, inbox or stdout")
 	}
 	return err
 }
 
 func parseFileURL(raw string) (string, error) {
-	_, path, _ := strings.Cut(raw, ":")
+	path, err := parseLocalURL(raw)
+	if name := path[strings.LastIndex(path, "/")+1:]; err == nil && strings.Trim(name, ".") == "" {
+		return "", errors.New("want the path of a file, such as file:///var/lib/app/inbox.ndjson")
+	}
+	return filepath.Clean(path), err
+}
+
+// parseLocalURL returns the path in a URL such as file:///a/b, file:/a/b or dir:a/b.
+func parseLocalURL(raw string) (string, error) {
+	scheme, path, _ := strings.Cut(raw, ":")
 	if rest, ok := strings.CutPrefix(path, "//"); ok {
 		switch host, _, _ := strings.Cut(rest, "/"); host {
 		case "", ".", "..":
@@ -189,15 +201,13 @@ func parseFileURL(raw string) (string, error) {
 		case "localhost":
 			path = strings.TrimPrefix(rest, host)
 		default:
-			return "", errors.New("write file:///absolute/path, with three slashes, or file:relative/path, with none")
+			const format = "write %[1]s:///absolute/path, with three slashes, or %[1]s:relative/path, with none"
+			return "", fmt.Errorf(format, scheme)
 		}
 	}
 	decoded, err := url.PathUnescape(path)
 	if err != nil || strings.ContainsAny(path, "?#") {
-		return "", errors.New("percent-encode any % ? or # in the file's path")
-	}
-	if name := decoded[strings.LastIndex(decoded, "/")+1:]; strings.Trim(name, ".") == "" {
-		return "", errors.New("want the path of a file, such as file:///var/lib/app/inbox.ndjson")
+		return "", errors.New("percent-encode any % ? or # in the path")
 	}
 	if strings.HasPrefix(decoded, "~") {
 		return "", errors.New(tildeRule)
@@ -206,7 +216,7 @@ func parseFileURL(raw string) (string, error) {
 	if drive := strings.TrimPrefix(decoded, "/"); filepath.VolumeName(drive) != "" {
 		decoded = drive
 	}
-	return filepath.Clean(decoded), nil
+	return decoded, nil
 }
 
 func (l *loader) checkRedisURL(path, raw string) {

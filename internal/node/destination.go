@@ -36,6 +36,7 @@ var sinks = map[config.Kind]func(*destination) (sink.Sink, error){
 	config.KindTable:   (*destination).openTable,
 	config.KindBroker:  (*destination).openBroker,
 	config.KindFile:    (*destination).openFile,
+	config.KindDir:     (*destination).openFolder,
 	config.KindStdout:  (*destination).openStdout,
 }
 

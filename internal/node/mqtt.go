@@ -19,13 +19,11 @@ func (n *Node) planBroker(c config.SourceEntry, cfg *config.Config) (sourceRunne
 		return nil, err
 	}
 	return broker.New(broker.Options{
-		Name:         c.Name,
+		Storer:       n.storer(c),
 		Broker:       options,
 		Filters:      c.Subscribe,
-		Origin:       n.Name(),
 		MessageBytes: int(cfg.Limits.MessageBytes),
 		RetryEvery:   cfg.Health.Interval,
-		Intake:       n.intake,
 		Note:         sourceNote{n.dir.Messages, notekey.Subscriptions + c.Name},
 		Logger:       n.log,
 	}), nil

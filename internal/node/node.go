@@ -236,6 +236,7 @@ func (n *Node) Status(ctx context.Context) (api.Status, error) {
 			s.Warnings = append(s.Warnings, "source "+source.Name+": "+source.Warning)
 		}
 	}
+	s.Transfers = n.transfers()
 	s.SiteHealth = n.siteHealth()
 	s.Role = string(n.role)
 	s.Version = n.env.Version

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/api"
 	"github.com/relay/relay/internal/config"
 	"github.com/relay/relay/internal/store/journal"
@@ -17,6 +18,7 @@ import (
 // a runner that is planned may never run.
 var sourceKinds = map[config.SourceKind]func(*Node, config.SourceEntry, *config.Config) (sourceRunner, error){
 	config.SourcePostgres: (*Node).planOutbox,
+	config.SourceDir:      (*Node).planFolder,
 	config.SourceMQTT:     (*Node).planBroker,
 }
 
@@ -57,6 +59,10 @@ func (n *Node) planSources(cfg *config.Config) (planned []*runningSource, err er
 		planned = append(planned, &runningSource{config: c, retryEvery: cfg.Health.Interval, runner: runner})
 	}
 	return planned, nil
+}
+
+func (n *Node) storer(c config.SourceEntry) source.Storer {
+	return source.Storer{Name: c.Name, Origin: n.Name(), Intake: n.intake}
 }
 
 // A sourceNote lets a source load and save its own state. The state is stored as a note in the journal of messages.
@@ -140,6 +146,17 @@ func (s *sources) stop() {
 	defer s.mu.Unlock()
 	s.stopped = true
 	stopAll(s.running)
+}
+
+func (s *sources) transfers() (all []api.Transfer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, o := range s.running {
+		if folder, ok := o.runner.(transferrer); ok {
+			all = append(all, folder.Transfers()...)
+		}
+	}
+	return all
 }
 
 func (s *sources) status() []api.Source {

@@ -20,16 +20,14 @@ func (n *Node) planOutbox(c config.SourceEntry, cfg *config.Config) (sourceRunne
 		return nil, err
 	}
 	return source.New(source.Options{
-		Name:       c.Name,
+		Storer:     n.storer(c),
 		Kind:       string(c.Kind),
 		Target:     target.String(),
 		Source:     n.openOutbox(c, target, cfg.Limits),
-		Origin:     n.Name(),
 		Poll:       c.Poll,
 		RetryEvery: cfg.Health.Interval,
 		Timeout:    c.Timeout,
 		Dir:        n.dir,
-		Intake:     n.intake,
 		Delivery:   n.Engine,
 		Logger:     n.log,
 	}), nil

@@ -41,6 +41,7 @@ var subjects = map[string]func(*testing.T) subject{
 	"webhook":    webhookSubject,
 	"redis":      streamSubject,
 	"file":       fileSubject,
+	"dir":        folderSubject,
 	"stdout":     stdoutSubject,
 	"postgres":   tableSubject,
 	"mqtt":       brokerSubject,

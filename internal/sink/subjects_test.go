@@ -21,12 +21,14 @@ import (
 	"github.com/relay/relay/internal/connect/redisconn"
 	"github.com/relay/relay/internal/node"
 	"github.com/relay/relay/internal/sink"
+	"github.com/relay/relay/internal/sink/dir"
 	"github.com/relay/relay/internal/sink/file"
 	"github.com/relay/relay/internal/sink/relay"
 	"github.com/relay/relay/internal/sink/stdout"
 	"github.com/relay/relay/internal/sink/stream"
 	"github.com/relay/relay/internal/sink/table"
 	"github.com/relay/relay/internal/sink/webhook"
+	"github.com/relay/relay/internal/testkit/memfs"
 	"github.com/relay/relay/internal/testkit/pgtest"
 	"github.com/relay/relay/internal/testkit/redistest"
 	"github.com/relay/relay/transport"
@@ -68,6 +70,24 @@ func fileSubject(t *testing.T) subject {
 		arrived: func() []string {
 			lines, _ := os.ReadFile(path)
 			return (&output{lines: lines}).ids()
+		},
+	}
+}
+
+func folderSubject(t *testing.T) subject {
+	disk := memfs.New()
+	return subject{
+		open: func(transport.DialFunc) sink.Sink {
+			return dir.New(dir.Options{FS: disk, Path: "/out", MinFree: func() int64 { return 0 }})
+		},
+		// Each message is a file that is named by its id. A folder has no order, so the ids are sorted as numbers.
+		arrived: func() (ids []string) {
+			entries, _ := disk.ReadDir("/out/o")
+			for _, entry := range entries {
+				ids = append(ids, entry.Name())
+			}
+			slices.SortStableFunc(ids, func(a, b string) int { return len(a) - len(b) })
+			return ids
 		},
 	}
 }

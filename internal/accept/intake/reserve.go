@@ -69,13 +69,13 @@ func (r *Reservation) Fit(bytes int) int {
 	return min(bytes, r.bytes)
 }
 
-// Commit stores a webhook's reply e, which must be valid. The same commit stores a note under the given key. Commit
+// Commit stores a webhook's reply e, which must be valid. The same commit stores the given notes. Commit
 // returns once both are synced. The argument "request" identifies the message that the reply answers.
-func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, key string, note []byte) error {
+func (r *Reservation) Commit(e envelope.Envelope, request routing.Request, notes journal.Notes) error {
 	r.in.rerouting.RLock()
 	defer r.in.rerouting.RUnlock()
 	entry := r.in.Table().ReplyEntry(e, request, r.maker)
-	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{entry}, Notes: journal.Notes{key: note}})
+	return r.in.dir.Messages.Append(journal.Commit{Entries: []journal.Entry{entry}, Notes: notes})
 }
 
 // Free gives up the reserved storage room. If a reply was committed, the reply now counts as stored bytes instead.

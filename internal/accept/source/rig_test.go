@@ -112,14 +112,12 @@ func startReplica(t *testing.T, table *sourcetest.Table, specs ...*driver.Spec) 
 // table's earlier messages until the reader allows it.
 func (r *replica) run() {
 	r.runner = source.New(source.Options{
-		Name:       "orders",
+		Storer:     source.Storer{Name: "orders", Origin: enginetest.Name, Intake: r.Intake},
 		Source:     r.conn,
-		Origin:     enginetest.Name,
 		Poll:       poll,
 		RetryEvery: time.Second,
 		Timeout:    timeout,
 		Dir:        r.Dir,
-		Intake:     r.Intake,
 		Delivery:   r,
 		Logger:     slog.New(slog.NewTextHandler(r.T.Output(), nil)),
 	})

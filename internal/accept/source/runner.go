@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/accept/intake"
 	"github.com/relay/relay/internal/store/storage"
 	"github.com/relay/relay/internal/store/tickets"
 )
@@ -19,16 +18,14 @@ const lastDeleteTime = 750 * time.Millisecond
 
 // Options configure a Runner. All are required.
 type Options struct {
-	Name         string
+	Storer
 	Kind, Target string // shown in status
 	Source       Source
-	Origin       string        // the origin of the source's messages
 	Poll         time.Duration // how long to wait when the source has no new item
 	RetryEvery   time.Duration // how long to wait after a failure, or while another relay has the lock
 	Timeout      time.Duration // how long delivery may be held back while the source does not answer
 
 	Dir      *storage.Dir
-	Intake   *intake.Intake
 	Delivery Delivery
 	Logger   *slog.Logger
 }

@@ -20,7 +20,7 @@ func (r *Runner) Status() api.Source {
 	s.Cause = cmp.Or(s.Cause, r.opts.Source.Warning())
 	s.Kind = r.opts.Kind
 	s.Target = r.opts.Target
-	s.Accepted = r.accepted()
+	s.Accepted = r.opts.Accepted()
 	s.Unsettled = r.book.Len()
 	return s
 }

@@ -1,4 +1,4 @@
-// The overview: notices, destinations, sources and totals.
+// The overview: notices, destinations, sources, files and totals.
 
 /** @import { Destination, Source, Status } from "./types.js" */
 import { showDestinations } from "./destinations.js";
@@ -8,6 +8,7 @@ import { showSitesInTrouble } from "./health.js";
 import { setProse } from "./prose.js";
 import { href } from "./route.js";
 import { sourceStuck } from "./summary.js";
+import { showTransfers } from "./transfers.js";
 
 const namedOrigins = 5;
 
@@ -35,6 +36,7 @@ export function showOverview(status) {
     (source) => source.name,
     (card, source) => showSource(card, source, status),
   );
+  showTransfers(status);
   showFields(find("#totals"), [
     ["Accepted", count(status.accepted)],
     ["Duplicates dropped", count(status.duplicates)],
@@ -86,8 +88,11 @@ function showSource(card, source, status) {
   setProse(find(".next-step", card), capital(source.next_step ?? ""), "", status);
   find(".trouble", card).hidden = !source.cause;
   showFields(find(".figures", card), [
-    ["Rows taken", count(source.accepted)],
-    ["Unsettled", count(source.unsettled)],
+    [source.kind === "postgres" ? "Rows taken" : "Messages taken", count(source.accepted)],
+    ["Unsettled", source.kind === "postgres" && count(source.unsettled)],
+    ["Files left", source.kind === "dir" && count(source.unsettled)],
+    ["Stuck files", Boolean(source.stuck) && count(source.stuck ?? 0)],
+    ["MQTT version", source.protocol],
     ["Too large to take", source.oversized > 0 && count(source.oversized)],
   ]);
 }

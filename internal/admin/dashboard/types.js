@@ -16,6 +16,7 @@
  * @property {Destination[]} destinations
  * @property {Origin[]} origins
  * @property {Source[]} [sources]
+ * @property {Transfer[]} [transfers]
  * @property {SiteHealth} [site_health]
  * @property {string[]} warnings
  * @property {{count: number, reasons?: Record<string, number>}} refusals
@@ -135,8 +136,23 @@
 /** @typedef {{full: number, stuck: number, dead: number, old: number}} SiteHealth */
 
 /**
+ * @typedef {object} Transfer
+ * @property {string} [source]
+ * @property {string} [destination]
+ * @property {string} [origin]
+ * @property {string} file
+ * @property {string} state
+ * @property {string} [cause]
+ * @property {number} bytes
+ * @property {number} done_bytes
+ */
+
+/**
  * @typedef {object} Source
  * @property {string} name
+ * @property {string} kind
+ * @property {string} [protocol]
+ * @property {number} [stuck]
  * @property {string} target
  * @property {string} state
  * @property {string} [cause]

@@ -45,11 +45,16 @@ func (s snapshot) source(source api.Source) {
 		s.with("state", state).
 			gauge("relay_source_state", "1 for the state that a source is in.", flag(source.State == state))
 	}
-	s.counter("relay_source_accepted_total", "Rows taken from an outbox.", float64(source.Accepted))
+	s.counter("relay_source_accepted_total", "Messages taken from a source.", float64(source.Accepted))
+	if source.Kind == "dir" {
+		s.gauge("relay_source_files", "Files that are in a source's folder.", float64(source.Unsettled))
+		s.gauge("relay_source_stuck_files", "Files that stay in a folder because they cannot go on.", float64(source.Stuck))
+		return
+	}
 	s.gauge("relay_source_unsettled_rows",
 		"Rows that were taken, and stay in an outbox until their messages are settled.", float64(source.Unsettled))
 	s.gauge("relay_source_oversized_rows",
-		"Rows that stay in an outbox because they are too large to store.", float64(source.Oversized))
+		"Rows or MQTT messages that stay at a source because they are too large to store.", float64(source.Oversized))
 }
 
 func (s snapshot) storage(st api.Storage) {

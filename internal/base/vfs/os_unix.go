@@ -41,6 +41,9 @@ func (f osFile) SetLocked(held bool) {
 	}
 }
 
+// ErrOtherVolume is the error of Rename if the two names are on different volumes.
+const ErrOtherVolume = unix.EXDEV
+
 // NoFollow is the flags that keep OpenFile from following a symbolic link, and from waiting on a pipe.
 const NoFollow = unix.O_NOFOLLOW | unix.O_NONBLOCK
 

@@ -56,6 +56,9 @@ func (OS) Free(dir string) (int64, error) {
 // SetLocked does nothing on Windows, because a file lock there would also block programs that only read the file.
 func (osFile) SetLocked(bool) {}
 
+// ErrOtherVolume is the error of Rename if the two names are on different volumes.
+const ErrOtherVolume = windows.ERROR_NOT_SAME_DEVICE
+
 // NoFollow is the flags that keep OpenFile from following a symbolic link. Windows has none.
 const NoFollow = 0
 

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/relay/relay/internal/deliver/gate"
+	"github.com/relay/relay/internal/deliver/queue"
 	"github.com/relay/relay/internal/store/positions"
 	"github.com/relay/relay/internal/store/receipts"
 )
@@ -17,6 +18,32 @@ var awaitsSource = &gate.Obstacle{
 	Cause: "Some of its messages came from a source, " +
 		"and relay waits for the source's database to say whether another relay has taken over.",
 	NextStep: "Messages are kept. Sending goes on once the database answers, or after the source's timeout.",
+}
+
+// Reached returns the journal position up to which the fastest destination or site has taken the messages of a topic.
+// It returns zero if none takes the topic. It is safe for concurrent use, and never blocks.
+func (e *Engine) Reached(topic string) (position uint64) {
+	head := e.node.Dir.Messages.Head().Position
+	consider := func(q *queue.Queue) {
+		if queued, _ := q.Queued(); queued.Count == 0 {
+			position = head
+		}
+		position = max(position, q.Cursor().Position)
+	}
+	for _, rule := range e.node.Intake.Table() {
+		switch {
+		case !rule.Takes(topic):
+		case rule.Sites == nil:
+			consider(e.node.Queues.Queue(rule.Destination))
+		default:
+			for _, site := range e.node.Roster.Fleet(rule.Destination).Sites() {
+				if site.Wants(topic) {
+					consider(site.Ledger().Queue())
+				}
+			}
+		}
+	}
+	return position
 }
 
 // HoldBack stops the sending at each destination that has unsettled messages of a source's lane, until release is

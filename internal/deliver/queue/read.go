@@ -46,6 +46,8 @@ type Read struct {
 	AnyTopic bool
 	// Expired, if set, sends expired messages too. The receiver must then park them.
 	Expired bool
+	// Routed, if set, fills in envelope.Record.Routed.
+	Routed bool
 	// Share, if set, makes the batch's blocks share memory with equal blocks in other batches. Set it when other queues
 	// read the same records.
 	Share bool

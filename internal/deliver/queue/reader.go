@@ -302,7 +302,11 @@ func (r *reader) send(e *journal.Entry, lineages *routing.Lineages, i int) bool 
 			b.Records = make([]envelope.Record, 0, r.expectedCount(e))
 		}
 		b.Records = append(b.Records, envelope.Record{})
-		b.Records[len(b.Records)-1].Envelope = *m
+		record := &b.Records[len(b.Records)-1]
+		record.Envelope = *m
+		if r.read.Routed {
+			record.Routed = lineages.At(i, true).Routed
+		}
 	case Items:
 		if b.Items == nil {
 			b.Items = make([]Item, 0, r.expectedCount(e))

@@ -195,7 +195,7 @@ func (r *Recorder) Call(ctx context.Context, s Settings, caller sink.Caller, c C
 	o := outcome{c.Place, r.prefix() + e.ID, answer}
 	request := routing.Request{Message: c.Message, Lineage: c.Lineage}
 	// Retry until the reply is stored. Package storage logs each error.
-	for room.Commit(e, request, o.key, o.encode()) != nil {
+	for room.Commit(e, request, journal.Notes{o.key: o.encode()}) != nil {
 		select {
 		case <-time.After(commitRetry):
 		case <-ctx.Done():

@@ -134,6 +134,13 @@ func (s *Site) Asked() []string {
 	return s.asked.topics
 }
 
+// Wants reports whether the site asks for a topic, or has not yet said which topics it wants.
+func (s *Site) Wants(topic string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.asked.wants(topic)
+}
+
 // Ask records the topics that the site asks for. Call it when a node opens a stream to receive under the site's name.
 // node is the id of that node's data directory.
 func (s *Site) Ask(node uint64, topics []string) {

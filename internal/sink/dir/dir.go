@@ -49,7 +49,7 @@ type Options struct {
 
 	// Announce is called for each finished file, once the file is synced. last is the message that finished the file.
 	// After a crash or an error, it can be called for that file again.
-	Announce func(last *envelope.Envelope, file Finished) error
+	Announce func(last *envelope.Record, file Finished) error
 	// DiscardDead discards the dead letters of a try, after a later try has delivered the file. It is never called
 	// during Send.
 	DiscardDead func(context.Context, Letters) error
@@ -131,7 +131,7 @@ func (s *Sink) Send(ctx context.Context, b *envelope.Batch) (envelope.Ack, error
 		if record.Mark.Lane == done.Lane && record.Mark.Position <= done.Position {
 			continue
 		}
-		if err := w.write(ctx, &record.Envelope); err != nil {
+		if err := w.write(ctx, record); err != nil {
 			failure = blame(i, err)
 		} else {
 			done = record.Mark

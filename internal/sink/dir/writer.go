@@ -33,7 +33,7 @@ type writer struct {
 // An arrival is a file that the batch has finished.
 type arrival struct {
 	Finished
-	last  *envelope.Envelope
+	last  *envelope.Record
 	began time.Time // when the file's first part came
 }
 
@@ -57,8 +57,8 @@ func (w *writer) close() {
 }
 
 // write stores one message. The message may be acknowledged only after commit.
-func (w *writer) write(ctx context.Context, e *envelope.Envelope) error {
-	part, name, err := partOf(e)
+func (w *writer) write(ctx context.Context, e *envelope.Record) error {
+	part, name, err := partOf(&e.Envelope)
 	switch {
 	case err != nil:
 		return err
@@ -69,7 +69,7 @@ func (w *writer) write(ctx context.Context, e *envelope.Envelope) error {
 }
 
 // writeWhole stores a message that is a whole file.
-func (w *writer) writeWhole(ctx context.Context, e *envelope.Envelope, part envelope.Part, name string) error {
+func (w *writer) writeWhole(ctx context.Context, e *envelope.Record, part envelope.Part, name string) error {
 	sum := sha256.Sum256(e.Data)
 	size := int64(len(e.Data))
 	chosen, present, err := w.choose(ctx, name, size, sum[:])
@@ -105,7 +105,7 @@ func (w *writer) createWhole(name string, data []byte) error {
 }
 
 // writePart stores one part of a file. If it is the last part, writePart finishes the file.
-func (w *writer) writePart(ctx context.Context, e *envelope.Envelope, part envelope.Part, name string) error {
+func (w *writer) writePart(ctx context.Context, e *envelope.Record, part envelope.Part, name string) error {
 	t, err := w.tryOf(e, part)
 	if err != nil {
 		return err
@@ -135,7 +135,7 @@ func (w *writer) writePart(ctx context.Context, e *envelope.Envelope, part envel
 }
 
 // tryOf returns the try to which a part belongs.
-func (w *writer) tryOf(e *envelope.Envelope, part envelope.Part) (*try, error) {
+func (w *writer) tryOf(e *envelope.Record, part envelope.Part) (*try, error) {
 	folder := triesOf(e.Origin, part.File)
 	path := w.folder.Path(folder + "/" + shortHash(part.Transfer))
 	if t := w.tries[path]; t != nil {

@@ -93,6 +93,17 @@
 //	STALE          a shop lacks the newest value of a key, although an office has it
 //	UNSETTLED      every shop has every value, and some relay still waits
 //
+// # Seeds of folders
+//
+// These send the files of a ship's folder to folders on the ship, on shore and at sites, while files are added and
+// replaced. They also wipe and damage data directories, and delete the parts that a sink has. Beside the files, the ship
+// records readings under drop_oldest.
+//
+//	PARTIAL        a sink's folder shows bytes that no file ever had
+//	LET GO         a file has left the ship, and some sink does not have it
+//	FILES LEFT     a file never leaves the ship
+//	READINGS       a reading came twice or out of order, or is missing and does not count as dropped
+//
 // # Limits
 //
 // A seed fixes the topology, the traffic and the faults. It does not fix the order of goroutines or

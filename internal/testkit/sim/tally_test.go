@@ -26,6 +26,7 @@ var floors = map[string]tally{
 	"TestSimulationOfReplies":    {pairs: 25, arrived: 25, once: 25},
 	"TestSimulationOfTopologies": {pairs: 230, arrived: 170, once: 75, ordered: 50},
 	"TestSimulationOfTables":     {pairs: 180, arrived: 165, once: 70, ordered: 85},
+	"TestSimulationOfFolders":    {pairs: 15, arrived: 15},
 	"TestSimulationOfState":      {pairs: 450, arrived: 400, ordered: 480},
 	"TestSimulationOfSites":      {pairs: 145, arrived: 105, once: 60, ordered: 45},
 }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/relay/relay/internal/accept/intake"
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/connect/mqttconn"
 )
 
@@ -29,14 +29,12 @@ type Note interface {
 
 // Options configure a Runner. All are required.
 type Options struct {
-	Name         string
+	source.Storer
 	Broker       mqttconn.Options // the Runner sets ClientID, KeepSession and Before311
 	Filters      []string
-	Origin       string
 	MessageBytes int           // a larger message becomes a dead letter
 	RetryEvery   time.Duration // the longest wait after a failure
 
-	Intake *intake.Intake
 	Note   Note // remembers the session's subscriptions
 	Logger *slog.Logger
 }

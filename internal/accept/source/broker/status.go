@@ -29,7 +29,7 @@ func (r *Runner) Status() api.Source {
 	s.Kind = "mqtt"
 	s.Target = r.opts.Broker.Target.String()
 	s.ClientID = r.opts.Broker.ClientID
-	s.Accepted = r.accepted()
+	s.Accepted = r.opts.Accepted()
 	return s
 }
 

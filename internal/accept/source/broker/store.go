@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/relay/relay/envelope"
-	"github.com/relay/relay/internal/base/wire"
-	"github.com/relay/relay/internal/store/notekey"
+	"github.com/relay/relay/internal/accept/source"
 	"github.com/relay/relay/internal/store/storage"
 )
 
@@ -70,26 +68,11 @@ func (s *session) drop(n int) {
 
 // commit stores the messages of all the items, or of none, and returns once they are synced.
 func (r *Runner) commit(items []item) error {
-	batch := r.opts.Intake.Begin()
-	good := make([]envelope.Envelope, 0, len(items))
+	stored := make([]source.Item, len(items))
 	for i := range items {
-		if fault := items[i].fault; fault != nil {
-			batch.Add(good)
-			good = good[:0]
-			batch.AddDead(items[i].message, fault.Reason, fault.Cause)
-		} else {
-			good = append(good, items[i].message)
-		}
+		stored[i] = source.Item{Message: items[i].message, Fault: items[i].fault}
 	}
-	batch.Add(good)
-	batch.Checkpoint(notekey.Source+r.opts.Name, wire.Uints(nil, r.accepted()+uint64(len(items))))
-	return batch.Commit()
-}
-
-// accepted returns how many messages have been stored since the data directory was made.
-func (r *Runner) accepted() uint64 {
-	note := r.opts.Intake.Checkpoint(notekey.Source + r.opts.Name)
-	return new(wire.Reader{Rest: note}).Uint()
+	return r.opts.Store(stored)
 }
 
 // acknowledge lets the broker forget the items' messages.

@@ -49,11 +49,15 @@ func (r *sinkReceiver) Prepare(*loop.Task) error                     { return ni
 func (r *sinkReceiver) Readable() uint64                             { return r.dest.Readable() }
 func (r *sinkReceiver) Streams() bool                                { return false }
 func (r *sinkReceiver) MaxUnderWay() int                             { return math.MaxInt }
-func (r *sinkReceiver) Adjust(read *queue.Read)                      { read.Form = queue.Records }
 func (r *sinkReceiver) Chosen(ordered.Step, *queue.Batch)            {}
 func (r *sinkReceiver) Admit(*loop.Task, *queue.Batch) (bool, error) { return true, nil }
 func (r *sinkReceiver) Answered(*envelope.Ack)                       {}
 func (r *sinkReceiver) Acknowledged(*queue.Batch)                    {}
+
+func (r *sinkReceiver) Adjust(read *queue.Read) {
+	read.Form = queue.Records
+	read.Routed = r.dest.Spec.Replies.Topic != ""
+}
 
 // Inform makes the sender periodically ask an idle sink for its mark, to detect lost messages. It does so only if this
 // kind of sink can lose messages, and the journal still has messages that could be sent again. After a failed query
