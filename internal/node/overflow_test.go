@@ -117,11 +117,11 @@ func TestABoxRecordsForEverInBoundedRoom(t *testing.T) {
 func TestDropsBesideASlowLinkRepeatAndReorderNothing(t *testing.T) {
 	onEachCarrier(t, func(t *testing.T, carrier string) {
 		shore := start(t, inbox, "")
-		proxy := slowProxy(t, shore.Addr().String(), 2000)
-		ship := start(t, link, proxy.URL(), carrier+", max_pending_bytes: 10KiB, when_full: drop_oldest")
-		ids, _ := series("m", 200)
+		proxy := slowProxy(t, shore.Addr().String(), 1000)
+		ship := start(t, link, proxy.URL(), carrier+", max_pending_bytes: 2KiB, when_full: drop_oldest")
+		ids, _ := series("m", 500)
 		for _, id := range ids {
-			ship.send(line(id, "data", noise(1000)))
+			ship.send(line(id, "data", noise(200)))
 			time.Sleep(20 * time.Millisecond)
 		}
 		d := ship.settle().Destinations[0]
@@ -129,7 +129,7 @@ func TestDropsBesideASlowLinkRepeatAndReorderNothing(t *testing.T) {
 		got := shore.ids("inbox")
 		assert.Equal(t, slices.DeleteFunc(ids, func(id string) bool { return !slices.Contains(got, id) }), got)
 		assert.Positive(t, d.Dropped)
-		assert.EqualValues(t, 200, len(got)+int(d.Dropped))
+		assert.EqualValues(t, 500, len(got)+int(d.Dropped))
 	})
 }
 

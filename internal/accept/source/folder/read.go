@@ -37,6 +37,7 @@ type load struct {
 	items []source.Item
 	files []*file // the file of each item
 	room  int64   // how many more bytes it may have
+	free  []byte  // the memory for those bytes
 	// forced is set if the load may have one part that does not fit its room.
 	forced bool
 }
@@ -69,7 +70,8 @@ func (s *session) send() (more bool, err error) {
 	if !l.fits(first) {
 		return false, nil
 	}
-	s.buffer = slices.Grow(s.buffer[:0], int(max(l.room, first)))
+	s.buffer = slices.Grow(s.buffer[:0], int(max(l.room, s.opts.PartBytes)))
+	l.free = s.buffer[:cap(s.buffer)]
 	for _, f := range class[:min(len(class), commitFiles)] {
 		if f.stage == reading && !s.read(l, f) {
 			break
@@ -120,8 +122,8 @@ func (s *session) readParts(l *load, f *file) (finished bool, err error) {
 		if !l.fits(bytes) {
 			break
 		}
-		data := s.buffer[len(s.buffer):][:bytes]
-		s.buffer = s.buffer[:len(s.buffer)+len(data)]
+		data := l.free[:bytes]
+		l.free = l.free[bytes:]
 		if _, err = io.ReadFull(io.NewSectionReader(in, offset, bytes), data); err != nil {
 			break
 		}
